@@ -1,0 +1,1 @@
+"""The dashboard. It draws; `rackpulse.analysis` computes."""

@@ -1,0 +1,1 @@
+"""Stream processors: samples in; increases, windows and alerts out."""

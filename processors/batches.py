@@ -1,0 +1,76 @@
+"""Turns samples into Arrow columns, with impossible readings taken out and counted."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import astuple
+
+from rackpulse.model import Sample
+from rackpulse.model.catalogue import FAMILIES, Family
+from rackpulse.model.metrics import INT64_MAX, Gauge
+from rackpulse.sinks.engine import TIMESTAMP
+
+
+class Accepted(NamedTuple):
+    offset: int
+    message_number: int
+    """How many of the node's messages were accepted before this one."""
+    sample: Sample
+
+
+def to_readings(batch: Sequence[Accepted]) -> dict[Family, pa.Table]:
+    """One row per reading in stream order, for each family that has any."""
+    samples = [accepted.sample for accepted in batch]
+    envelopes = pa.table(
+        {
+            "offset": pa.array([accepted.offset for accepted in batch], pa.int64()),
+            "message_number": pa.array([accepted.message_number for accepted in batch], pa.int64()),
+            "ts": pa.array([sample.ts_us for sample in samples], TIMESTAMP),
+            "tick_ms": pa.array([sample.tick_ms for sample in samples], pa.int64()),
+            "node": pa.array([sample.node for sample in samples], pa.string()),
+            "origin": pa.array([sample.origin for sample in samples], pa.string()),
+            "boot_id": pa.array([sample.boot_id for sample in samples], pa.string()),
+        }
+    )
+    tables = {}
+    for family in FAMILIES:
+        readings = [getattr(sample, family.name) for sample in samples]
+        if any(readings):
+            table = envelopes.take(np.repeat(np.arange(len(samples)), list(map(len, readings))))
+            columns = zip(*map(astuple, chain.from_iterable(readings)), strict=True)
+            tables[family] = _with_fields(table, family, list(columns))
+    return tables
+
+
+def _with_fields(table: pa.Table, family: Family, columns: Sequence[Sequence[int | str | None]]) -> pa.Table:
+    arrays = dict(zip(table.column_names, table.columns, strict=True))
+    invalid_values = np.zeros(table.num_rows, np.int64)
+    for (name, kind), values in zip(family.fields.items(), columns, strict=True):
+        if kind is str:
+            arrays[name] = pa.array(values, pa.string())
+            continue
+        metric = family.metrics.get(name)
+        least, greatest = metric.valid if isinstance(metric, Gauge) else (0, INT64_MAX)
+        array = _to_int64(values)
+        extremes = pc.min_max(array).as_py()
+        if extremes["min"] is not None and not least <= extremes["min"] <= extremes["max"] <= greatest:
+            invalid = pc.or_(pc.less(array, least), pc.greater(array, greatest)).fill_null(False)
+            invalid_values += invalid.to_numpy(zero_copy_only=False)
+            array = pc.if_else(invalid, None, array)
+        arrays[name] = array
+    return pa.table(arrays | {"invalid_values": invalid_values})
+
+
+def _to_int64(values: Sequence[int | str | None]) -> pa.Array:
+    try:
+        return pa.array(values, pa.int64())
+    except OverflowError:
+        # The wire carries 64 unsigned bits and Delta only signed ones. This value is invalid for any metric.
+        too_large = -INT64_MAX
+        return pa.array(
+            [too_large if isinstance(v, int) and v > INT64_MAX else v for v in values], pa.int64()
+        )

@@ -1,0 +1,156 @@
+"""Turns raw counters into increases.
+
+A device's baseline is put in front of its new readings as if it were one of them, so the result is the same
+wherever the stream is cut into batches.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rackpulse.model.catalogue import Family
+from rackpulse.model.metrics import Counter, Epoch
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+FORGET_AFTER_MESSAGES = 86_400
+"""A device's baseline lapses once this many of its node's messages have come without it."""
+_UNREAD = -1  # Counters and the monotonic clock are never negative.
+
+
+class _Timeline(NamedTuple):
+    """Baselines and readings together, each device's rows side by side in stream order."""
+
+    rows: pa.Table
+    clock_us: Ints
+    run_start: Ints
+    """For each row, the first row that it may be compared with."""
+    of_readings: Ints
+    """Where each new reading is."""
+    of_baselines: Ints
+    """Where the last row of each device worth remembering is."""
+
+
+def add_increases(
+    family: Family, readings: pa.Table, baselines: pa.Table | None
+) -> tuple[pa.Table, pa.Table]:
+    """The readings as rows of the raw table, and the baselines for the next batch.
+
+    For the rules, rows also have `series`, which names the device, and for each error counter
+    `<name>_growth`: the increase, or its lower bound when the counter has just saturated.
+    """
+    counters = family.of_kind(Counter)
+    readings = readings.append_column("series", _joined(readings, ["node", *family.device_keys]))
+    timeline = _arrange(family, readings, baselines)
+    here = timeline.of_readings
+    has_previous = here > timeline.run_start[here]
+    interval_us = timeline.clock_us[here] - timeline.clock_us[here - 1]
+    invalid_values = _ints(readings["invalid_values"]).copy()
+
+    columns = dict(zip(readings.column_names, readings.columns, strict=True))
+    kept = timeline.rows.take(timeline.of_baselines)
+    next_baselines = {
+        name: kept[name] for name in ("series", "node", "epoch", "message_number", "monotonic_us")
+    }
+    for name, counter in counters.items():
+        values, read_us = _ints(timeline.rows[name]), _ints(timeline.rows[f"{name}_read_us"])
+        last_read = np.maximum.accumulate(np.where(values != _UNREAD, np.arange(len(values)), -1))
+        before = last_read[here - 1]
+        comparable = has_previous & (before >= timeline.run_start[here]) & (values[here] != _UNREAD)
+        elapsed_us = read_us[here] - read_us[before]
+        growth, possible, impossible = _judge(counter, readings, values[here] - values[before], elapsed_us)
+        invalid_values += comparable & impossible
+        known = comparable & possible
+
+        columns[name] = pa.array(growth, mask=~known | _is_saturated(readings, name))
+        if counter.rate:
+            columns[f"{name}_spans_gap"] = pa.array(known & (elapsed_us != interval_us))
+        if counter.is_error:
+            columns[f"{name}_total"] = readings[name]
+            columns[f"{name}_growth"] = pa.array(growth, mask=~known)
+
+        baseline = last_read[timeline.of_baselines]
+        unread = baseline < timeline.run_start[timeline.of_baselines]
+        next_baselines[name] = pa.array(values[baseline], mask=unread)
+        next_baselines[f"{name}_read_us"] = pa.array(read_us[baseline], mask=unread)
+
+    columns["interval_us"] = pa.array(interval_us, mask=~has_previous)
+    columns["invalid_values"] = pa.array(invalid_values)
+    return pa.table(columns), pa.table(next_baselines)
+
+
+def _arrange(family: Family, readings: pa.Table, baselines: pa.Table | None) -> _Timeline:
+    new = {name: readings[name] for name in ("series", "node", "message_number", "monotonic_us")}
+    new["epoch"] = _joined(readings, ["boot_id", *family.of_kind(Epoch)])
+    for name in family.of_kind(Counter):
+        new |= {name: readings[name], f"{name}_read_us": readings["monotonic_us"]}
+    # Matching by name lets baselines from another release lack counters, or have more.
+    tables = [pa.table(new)] if baselines is None else [baselines, pa.table(new)]
+    rows = pa.concat_tables(tables, promote_options="default")
+    series = _codes(rows["series"])
+    order = np.argsort(series, kind="stable")
+    rows, series = rows.take(order), series[order]
+    clock_us, number = _ints(rows["monotonic_us"]), _ints(rows["message_number"])
+
+    is_new_device = np.diff(series, prepend=-1) != 0
+    starts_run = is_new_device.copy()
+    starts_run[1:] |= (
+        (np.diff(_codes(rows["epoch"])) != 0)
+        | (np.diff(clock_us) <= 0)
+        | (np.diff(number) > FORGET_AFTER_MESSAGES)
+    )
+    nodes = _codes(rows["node"])
+    latest_number = np.zeros(nodes.max() + 1, np.int64)
+    np.maximum.at(latest_number, nodes, number)
+    is_last = np.append(is_new_device[1:], True)
+    return _Timeline(
+        rows,
+        clock_us,
+        run_start=np.maximum.accumulate(np.where(starts_run, np.arange(len(order)), 0)),
+        of_readings=np.argsort(order)[-readings.num_rows :],
+        of_baselines=np.flatnonzero(is_last & (latest_number[nodes] - number <= FORGET_AFTER_MESSAGES)),
+    )
+
+
+def _judge(counter: Counter, readings: pa.Table, change: Ints, elapsed_us: Ints) -> tuple[Ints, Mask, Mask]:
+    """The growth, where it can be believed, and where it is impossible. A reset is neither."""
+    greatest = np.full(len(change), np.inf)
+    if ceiling := counter.ceiling:
+        basis = _ints(readings[ceiling.field])
+        applies = basis > 0
+        if ceiling.kind:
+            applies &= pc.equal(readings["kind"], ceiling.kind).to_numpy()
+        greatest = np.where(applies, basis * float(ceiling.per_us) * elapsed_us, np.inf)
+    is_growth = change >= 0
+    if counter.wraps_at:
+        modulus = _ints(readings[counter.wraps_at])
+        change = np.where(change < 0, change + modulus, change)
+        # Given time to wrap more than once, the counter no longer tells how often it did.
+        is_growth = (change >= 0) & (greatest <= modulus)
+    impossible = is_growth & (change >= greatest)
+    return change, is_growth & ~impossible, impossible
+
+
+def _is_saturated(readings: pa.Table, counter: str) -> Mask:
+    if "saturated" not in readings.column_names:
+        return np.zeros(readings.num_rows, bool)
+    lists = [names for names in pc.unique(readings["saturated"]).to_pylist() if counter in names.split(",")]
+    return np.asarray(pc.is_in(readings["saturated"], pa.array(lists, pa.string())).to_numpy(), bool)
+
+
+def _joined(table: pa.Table, names: list[str]) -> pa.ChunkedArray:
+    # No node's name holds this separator, so one node cannot pose as a device of another.
+    texts = [table[name].cast(pa.string()) for name in names]
+    return pc.binary_join_element_wise(*texts, "\x1f", null_handling="replace")
+
+
+def _codes(texts: pa.ChunkedArray) -> Ints:
+    return np.asarray(texts.combine_chunks().dictionary_encode().indices.to_numpy(), np.int64)
+
+
+def _ints(column: pa.ChunkedArray) -> Ints:
+    return np.asarray(column.fill_null(_UNREAD).to_numpy(), np.int64)

@@ -1,0 +1,75 @@
+"""The partitions that a processor owns, and the order in which their results become durable."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from rackpulse.processors.checkpoints import Checkpoints
+from rackpulse.processors.partition import PartitionProcessor
+from rackpulse.sinks.schemas import ALERTS, WINDOW_TABLES
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.windows import summarise
+from rackpulse.stream.interface import Outgoing, Partition, Record
+
+
+class Pipeline:
+    """All its methods block, and one thread at a time may call them."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._tables = store.open_tables()
+        self._checkpoints = Checkpoints(store.checkpoints_folder)
+        self._owned: dict[Partition, PartitionProcessor] = {}
+
+    @property
+    def offsets(self) -> dict[Partition, int]:
+        """The next offset to process in each owned partition."""
+        return {partition: processor.state.offset for partition, processor in self._owned.items()}
+
+    @property
+    def unflushed_rows(self) -> int:
+        return sum(processor.unflushed_rows for processor in self._owned.values())
+
+    def assign(self, partitions: Sequence[Partition]) -> None:
+        """Drop all state, and resume these partitions from their checkpoints."""
+        with self._store.errors():
+            states = {partition: self._checkpoints.load(partition) for partition in partitions}
+            for table in self._tables.values():
+                table.refresh()
+            self._owned = {
+                partition: PartitionProcessor(
+                    partition,
+                    state,
+                    max(table.stored_offset(partition.id) for table in self._tables.values()),
+                )
+                for partition, state in states.items()
+            }
+
+    def process(self, records: Mapping[Partition, Sequence[Record]]) -> list[Outgoing]:
+        return [
+            message
+            for partition, batch in records.items()
+            for message in self._owned[partition].process(batch)
+        ]
+
+    def commit_tables(self) -> None:
+        """Store the rows so far. Each table skips those it has, so this is safe after losing a partition."""
+        taken = [processor.take_slices() for processor in self._owned.values()]
+        with self._store.errors():
+            for family, windows in WINDOW_TABLES.items():
+                if slices := [one[family.name] for one in taken if family.name in one]:
+                    self._tables[family.name].append(slices)
+                    for spec in windows:
+                        shape = partial(summarise, family=family, window_s=spec.window_s)
+                        self._tables[spec.name].append(slices, shape)
+            if slices := [one[ALERTS.name] for one in taken if ALERTS.name in one]:
+                self._tables[ALERTS.name].append(slices)
+
+    def save_checkpoints(self) -> dict[Partition, int]:
+        """Give the offsets that moved. Call it only once tables are committed and messages published."""
+        moved = {}
+        with self._store.errors():
+            for partition, processor in self._owned.items():
+                if processor.state.offset > processor.saved_offset:
+                    self._checkpoints.save(partition, processor.state)
+                    moved[partition] = processor.saved_offset = processor.state.offset
+        return moved

@@ -1,0 +1,142 @@
+"""The processor's run loop: poll, process, publish, and flush on a timer."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
+
+from rackpulse.model.settings import Settings
+from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.upkeep import Upkeep
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.views import refresh_views_file
+from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
+from rackpulse.stream.kafka import open_kafka_stream
+from rackpulse.stream.local import open_local_stream
+from rackpulse.system.files import Heartbeat
+from rackpulse.system.logs import Warnings, log
+from rackpulse.system.waiting import wait_for_event
+
+FLUSH_EVERY_S = 5
+_FLUSH_ROWS = 500_000
+_POLL_S = 0.5
+_BACKLOG_RECORDS = 500
+_DRAIN_S = 20
+_PUBLISH_BATCH = 200
+
+
+class Processor:
+    def __init__(self, store: Store, stream: Stream, heartbeat: Heartbeat) -> None:
+        self._store = store
+        self._stream = stream
+        self._heartbeat = heartbeat
+        self._pipeline = Pipeline(store)
+        self._upkeep = Upkeep(store)
+        self._upkeep_round: asyncio.Task[None] | None = None
+        self._unpublished: list[Outgoing] = []
+        self._has_joined = False
+        self._flush_at_s = time.monotonic() + FLUSH_EVERY_S
+        self._warnings = Warnings()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Process until `stop` is set, then drain what the stream holds at that moment."""
+        async with asyncio.TaskGroup() as tasks:
+            while not stop.is_set():
+                started_s = time.monotonic()
+                try:
+                    is_behind = await self._step(_POLL_S) >= _BACKLOG_RECORDS
+                    self._warnings.clear("stream", "Kafka answers again")
+                    self._heartbeat.beat()
+                except StreamUnavailableError as error:
+                    is_behind = False
+                    self._warnings.warn("stream", f"Waiting: {error}")
+                if self._is_flush_due():
+                    await self._flush()
+                    self._start_upkeep(tasks, stop)
+                if not is_behind:  # Let live records gather: a batch costs little more than one record.
+                    await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
+            await self._drain()
+            await self._flush()
+        await asyncio.to_thread(refresh_views_file, self._store)
+
+    async def _step(self, timeout_s: float) -> int:
+        """Handle one poll, and say how many records it brought."""
+        polled = await self._stream.poll(timeout_s)
+        if isinstance(polled, Assignment):
+            await self._take_over(polled.partitions)
+            return 0
+        if polled:
+            self._unpublished += await asyncio.to_thread(self._pipeline.process, polled)
+        await self._publish()
+        return sum(map(len, polled.values()))
+
+    async def _take_over(self, partitions: list[Partition]) -> None:
+        await self._flush()
+        if not self._has_joined or set(partitions) != self._pipeline.offsets.keys():
+            numbers = ", ".join(str(partition.number) for partition in partitions) or "none"
+            log.info("Storing into %s; partitions: %s", self._store.folder, numbers)
+        await asyncio.to_thread(self._pipeline.assign, partitions)
+        for partition, offset in self._pipeline.offsets.items():
+            self._stream.seek(partition, offset)
+        self._has_joined = True
+
+    async def _publish(self) -> None:
+        while self._unpublished:
+            await self._stream.publish(self._unpublished[:_PUBLISH_BATCH])
+            del self._unpublished[:_PUBLISH_BATCH]
+
+    def _is_flush_due(self) -> bool:
+        return time.monotonic() >= self._flush_at_s or self._pipeline.unflushed_rows >= _FLUSH_ROWS
+
+    async def _flush(self) -> None:
+        """Exactly once rests on this order: tables and topics, then checkpoints, then the input."""
+        self._flush_at_s = time.monotonic() + FLUSH_EVERY_S
+        await asyncio.to_thread(self._pipeline.commit_tables)
+        if self._unpublished:
+            return  # Without a checkpoint, a replay raises these messages again.
+        if moved := await asyncio.to_thread(self._pipeline.save_checkpoints):
+            with suppress(StreamUnavailableError):  # The next release covers this one.
+                await self._stream.release(moved)
+
+    def _start_upkeep(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
+        is_ours = any(partition.number == 0 for partition in self._pipeline.offsets)
+        if is_ours and (self._upkeep_round is None or self._upkeep_round.done()):
+            self._upkeep_round = tasks.create_task(asyncio.to_thread(self._upkeep.run_round, stop.is_set))
+
+    async def _drain(self) -> None:
+        deadline_s = time.monotonic() + _DRAIN_S
+        ends: dict[Partition, int] = {}
+        try:
+            while time.monotonic() < deadline_s:
+                await self._step(0.1)
+                if self._is_flush_due():
+                    await self._flush()
+                offsets = self._pipeline.offsets
+                if not offsets.keys() <= ends.keys():
+                    ends = dict.fromkeys(offsets, 0) | await self._stream.end_offsets() | ends
+                if self._has_joined and all(
+                    offset >= ends[partition] for partition, offset in offsets.items()
+                ):
+                    return
+        except StreamUnavailableError as error:
+            log.warning("Stopping without the last samples, which stay in the stream: %s", error)
+        else:
+            log.warning("Stopping with a backlog, which stays in the stream for the next processor")
+
+
+@asynccontextmanager
+async def open_processor(settings: Settings, spool_folder: Path | None) -> AsyncIterator[Processor]:
+    """A processor on Kafka if the settings name it, and otherwise on the spool."""
+    store = Store(settings.data)
+    identity = await asyncio.to_thread(store.prepare)
+    opening: AbstractAsyncContextManager[Stream]
+    if settings.kafka:
+        # A group for each store: its processors share the partitions, and another store gets them all too.
+        opening = open_kafka_stream(settings.kafka, f"rackpulse-{identity.id}", settings.partitions)
+    else:
+        assert spool_folder
+        opening = open_local_stream(spool_folder)
+    async with opening as stream:
+        await asyncio.to_thread(refresh_views_file, store)
+        yield Processor(store, stream, Heartbeat(settings.heartbeat))

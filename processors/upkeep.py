@@ -1,0 +1,52 @@
+"""Work for the whole store, which the owner of partition 0 does on the side. It is safe to repeat."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rackpulse.sinks.compaction import compact_once, vacuum
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.views import refresh_views_file
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.logs import Warnings
+
+_VACUUM_EVERY_S = 600
+_MERGES_PER_TABLE = 4
+"""Bounds a round, so that a backlog of merges does not keep the views file old."""
+
+
+class Upkeep:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._tables = store.open_tables()
+        self._viewed_versions: list[int] = []
+        self._vacuum_at_s = time.monotonic() + _VACUUM_EVERY_S
+        self._warnings = Warnings()
+
+    def run_round(self, is_stopping: Callable[[], bool]) -> None:
+        for name, table in self._tables.items():
+            with self._tolerating(f"compact {name}"):
+                for _ in range(_MERGES_PER_TABLE):
+                    if is_stopping() or not compact_once(table):
+                        break
+        if is_stopping():
+            return
+        versions = [table.snapshot.version() for table in self._tables.values()]
+        if versions != self._viewed_versions:
+            with self._tolerating("refresh the views file"):
+                refresh_views_file(self._store)
+                self._viewed_versions = versions
+        if time.monotonic() > self._vacuum_at_s:
+            self._vacuum_at_s = time.monotonic() + _VACUUM_EVERY_S
+            for name, table in self._tables.items():
+                with self._tolerating(f"vacuum {name}"):
+                    vacuum(table)
+
+    @contextmanager
+    def _tolerating(self, task: str) -> Iterator[None]:
+        """Samples must go on being stored while upkeep fails."""
+        try:
+            with self._store.errors():
+                yield
+        except RackpulseError as error:
+            self._warnings.warn(task, f"Could not {task}: {error}")

@@ -1,0 +1,28 @@
+"""Telemetry for GPU and HPC clusters.
+
+The public Python interface is `connect` and `rackpulse.model`. Everything else is private.
+"""
+
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+__all__ = ["connect"]
+
+
+def connect(data: str | PathLike[str] | None = None) -> DuckDBPyConnection:
+    """Open an in-memory DuckDB connection with the views over the store in the folder `data`.
+
+    Without `data`, the store is the one that the command line would use. The views show the store as
+    it is now and stay readable for an hour; connect again to see newer rows.
+    """
+    # Imported here so that the agent never loads DuckDB.
+    from rackpulse.model.settings import load_settings
+    from rackpulse.sinks.views import connect_views
+
+    return connect_views(load_settings().data if data is None else Path(data).expanduser())

@@ -1,0 +1,3 @@
+from rackpulse.cli.main import main
+
+main()

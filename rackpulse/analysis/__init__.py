@@ -1,0 +1,1 @@
+"""Questions answered from the views, for the command line and the dashboard alike."""

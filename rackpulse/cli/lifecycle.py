@@ -1,0 +1,61 @@
+"""Stopping in order: signals, and child processes that never outlive us."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError
+
+_PR_SET_PDEATHSIG = 1
+_CHILD_STOP_S = 10
+
+
+class ReportedByChildError(Exception):
+    """A child process has failed, and has said why."""
+
+
+def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """Run the service with an event that Ctrl-C, SIGTERM and a closed terminal set."""
+
+    async def run() -> None:
+        stop = asyncio.Event()
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # It is ignored under nohup.
+            numbers.append(signal.SIGHUP)
+        for number in numbers:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await service(stop)
+
+    asyncio.run(run())
+
+
+async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> None:
+    """Run `rackpulse COMMAND` until it ends or `stop` is set."""
+    prctl = ctypes.CDLL(None).prctl
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RACKPULSE_")}
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "rackpulse", command),
+        env=inherited | settings.as_environment(),
+        stdin=asyncio.subprocess.DEVNULL,
+        process_group=0,  # Ctrl-C reaches us alone, and we stop the parts in order.
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+    )
+    ended, stopping = asyncio.create_task(child.wait()), asyncio.create_task(stop.wait())
+    try:
+        await asyncio.wait([ended, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopping.cancel()
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if not ended.done():
+                with suppress(ProcessLookupError):
+                    child.send_signal(number)
+                await asyncio.wait([ended], timeout=_CHILD_STOP_S)
+    if child.returncode == 1:
+        raise ReportedByChildError
+    if child.returncode and not stop.is_set():
+        raise RackpulseError(f"the {command} ended unexpectedly, with status {child.returncode}")

@@ -1,0 +1,61 @@
+"""The entry point, which turns every expected failure into one line."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from rackpulse.cli.lifecycle import ReportedByChildError
+from rackpulse.cli.services import agent, dashboard, demo, process, up
+from rackpulse.cli.sql import sql
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import configure_logging, printable
+
+
+@click.group(
+    commands=[up, demo, agent, process, dashboard, sql],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="rackpulse", prog_name="rackpulse")
+def rackpulse() -> None:
+    """Telemetry for GPU and HPC clusters.
+
+    Start with `rackpulse up`. Flags beat RACKPULSE_* variables, which beat the settings file.
+    """
+
+
+def main() -> NoReturn:
+    configure_logging()
+    try:
+        sys.exit(rackpulse.main(prog_name="rackpulse", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        _fail(_explain(error), 1)
+
+
+def _explain(error: Exception) -> str:
+    """The line for an expected failure. Anything else is a bug, and is raised with its traceback."""
+    match error:
+        case ExceptionGroup():
+            return _explain(error.exceptions[0])
+        case ReportedByChildError():
+            sys.exit(1)
+        case RackpulseError():
+            return str(error)
+        case OSError():
+            return f"{error.filename}: {describe(error)}" if error.filename else describe(error)
+        case ModuleNotFoundError():
+            return f"this command needs the package {error.name}, which a slim install lacks"
+    raise error
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"Error: {printable(message)}", err=True)
+    sys.exit(status)

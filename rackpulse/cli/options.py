@@ -1,0 +1,49 @@
+"""The flags that commands share. Their values are checked by the settings, whatever their source."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rackpulse.model.settings import load_settings
+
+_FLAGS = {
+    "data": ("DIR", "The store's folder.  [default: ~/.local/share/rackpulse]"),
+    "spool": ("DIR", "The spool's folder, on this node's own disk."),
+    "kafka": ("HOST:PORT", "Brokers, joined by commas. Without them, samples stay on this machine."),
+    "node": ("NAME", "This node's name.  [default: the short host name]"),
+    "root": ("DIR", "Where the host's proc and sys are.  [default: /]"),
+    "interval": ("SECONDS", "Time between samples.  [default: 1]"),
+    "duration": ("SECONDS", "Run this long, then drain and exit."),
+    "heartbeat": ("FILE", "A file to touch while work goes on, for health checks."),
+    "port": ("PORT", "The dashboard's port.  [default: 8501]"),
+    "address": ("ADDRESS", "Where the dashboard listens.  [default: 127.0.0.1]"),
+    "no_login": (None, "Let the dashboard listen beyond loopback although it has no login."),
+    "format": ("table|csv|json", "How to print rows.  [default: table]"),
+}
+DASHBOARD_FLAGS = ("port", "address", "no_login")
+
+
+def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these flags and --config, and pass it the merged settings as its first argument."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def run(config: Path | None, **options: Any) -> None:
+            flags = {name: options.pop(name) for name in names}
+            command(load_settings(flags, config), **options)
+
+        decorated = click.option(
+            "--config", metavar="FILE", type=click.Path(path_type=Path), help="A TOML file of settings."
+        )(run)
+        for name in reversed(names):
+            metavar, text = _FLAGS[name]
+            flag = "--" + name.replace("_", "-")
+            decorated = click.option(flag, metavar=metavar, is_flag=not metavar, default=None, help=text)(
+                decorated
+            )
+        return decorated
+
+    return decorate

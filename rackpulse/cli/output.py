@@ -1,0 +1,86 @@
+"""Prints rows as a table, CSV or JSON. In each, text from nodes stays text."""
+
+import csv
+import sys
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import chain, count, islice
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rackpulse.system.logs import printable
+
+Row = Sequence[object]
+
+TABLE_ROWS = 1000
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_JSON = msgspec.json.Encoder(decimal_format="number")
+
+
+def print_rows(names: Sequence[str], rows: Iterator[Row], format: str) -> None:
+    # A query that fails at once should print nothing but its error.
+    rows = chain(list(islice(rows, 1)), rows)
+    {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](names, rows)
+
+
+def _print_table(names: Sequence[str], rows: Iterator[Row]) -> None:
+    shown = list(islice(rows, TABLE_ROWS))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(names):
+        is_number = any(isinstance(row[index], int | float | Decimal) for row in shown)
+        table.add_column(Text(printable(name)), justify="right" if is_number else "left", no_wrap=True)
+    for row in shown:
+        table.add_row(*map(_cell, row))
+    # Wider than any screen, since a number that is cut to fit is a wrong number.
+    console, screen = Console(width=1_000_000), Console()
+    if shown and screen.is_terminal and console.measure(table).maximum > screen.width:
+        table = _one_column_a_line(names, shown)
+    console.print(table)
+    if next(rows, None) is not None:
+        print(f"These are the first {TABLE_ROWS} rows; --format csv or json gives all.", file=sys.stderr)
+
+
+def _one_column_a_line(names: Sequence[str], rows: Sequence[Row]) -> Table:
+    table = Table(box=box.HORIZONTALS, show_edge=False, show_header=False, pad_edge=False)
+    for row in rows:
+        for name, value in zip(names, row, strict=True):
+            table.add_row(Text(printable(name), style="bold"), _cell(value))
+        table.add_section()
+    return table
+
+
+def _cell(value: object) -> Text:
+    if value is None:
+        return Text("NULL", style="dim")
+    if isinstance(value, float):
+        return Text(f"{value:.3f}".rstrip("0").rstrip(".") if 1 <= abs(value) < 1e15 else f"{value:.4g}")
+    return Text(printable(_plain(value)))
+
+
+def _print_csv(names: Sequence[str], rows: Iterator[Row]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows(map(_csv_field, row) for row in chain([names], rows))
+
+
+def _csv_field(value: object) -> str:
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"  # A spreadsheet would run it.
+    return "" if value is None else _plain(value)
+
+
+def _print_json(names: Sequence[str], rows: Iterator[Row]) -> None:
+    keys: list[str] = []
+    for name in names:  # A query may repeat a column's name; an object may not.
+        keys.append(next(key for n in count() if (key := f"{name}_{n}" if n else name) not in keys))
+    sys.stdout.write("[")
+    for index, row in enumerate(rows):
+        sys.stdout.write((",\n " if index else "") + _JSON.encode(dict(zip(keys, row, strict=True))).decode())
+    sys.stdout.write("]\n")
+
+
+def _plain(value: object) -> str:
+    return _JSON.encode(value).decode() if isinstance(value, list | dict | bool) else str(value)

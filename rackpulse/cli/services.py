@@ -1,0 +1,123 @@
+"""The commands that run the pipeline, whole or in parts."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+from msgspec.structs import replace
+
+from rackpulse.cli.lifecycle import run_child, run_until_stopped
+from rackpulse.cli.options import DASHBOARD_FLAGS, with_settings
+from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError
+
+_no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
+
+
+@click.command()
+@with_settings("data", "spool", "kafka", "node", "root", "interval", "duration", *DASHBOARD_FLAGS)
+@_no_dashboard
+def up(settings: Settings, no_dashboard: bool) -> None:
+    """Run the agent, a processor and the dashboard on this machine."""
+    settings = replace(settings, spool=settings.spool or settings.data / "spool")
+    # The agent is a process of its own, so that processing cannot disturb its timing.
+    _run_together(settings, lambda stop: run_child("agent", settings, stop), not no_dashboard)
+
+
+@click.command()
+@with_settings("interval", "duration", *DASHBOARD_FLAGS)
+@click.option(
+    "--data",
+    metavar="DIR",
+    type=click.Path(path_type=Path, resolve_path=True),
+    help="The store's folder. Only this flag sets it.  [default: a temporary one]",
+)
+@click.option(
+    "--nodes", metavar="N", type=click.IntRange(1, 512), default=16, show_default=True, help="Cluster size."
+)
+@click.option(
+    "--seed", metavar="N", type=int, default=0, show_default=True, help="Chooses the jobs and the fault."
+)
+@_no_dashboard
+def demo(settings: Settings, data: Path | None, nodes: int, seed: int, no_dashboard: bool) -> None:
+    """Run a processor and the dashboard over a simulated cluster."""
+    from rackpulse.simulator.feed import feed
+
+    with ExitStack() as stack:
+        # Settings that point at the real store or broker must not bring simulated nodes into them.
+        data = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-demo-")))
+        spool = data / "demo-spool"
+        settings = replace(settings, data=data, spool=spool, kafka=None)
+        _run_together(settings, lambda stop: feed(settings, spool, nodes, seed, stop), not no_dashboard)
+
+
+@click.command()
+@with_settings("kafka", "spool", "node", "root", "interval", "duration", "heartbeat")
+def agent(settings: Settings) -> None:
+    """Sample this node into its spool, and send that to Kafka."""
+    from rackpulse.producers.agent import run_agent
+
+    run_until_stopped(lambda stop: run_agent(settings, _node_spool(settings), stop))
+
+
+@click.command()
+@with_settings("data", "kafka", "spool", "duration", "heartbeat")
+def process(settings: Settings) -> None:
+    """Store samples from Kafka, or from this machine's spool, and raise alerts."""
+
+    async def run(stop: asyncio.Event) -> None:
+        from rackpulse.processors.service import open_processor
+
+        async with open_processor(settings, None if settings.kafka else _node_spool(settings)) as processor:
+            if settings.duration is not None:
+                asyncio.get_running_loop().call_later(settings.duration, stop.set)
+            await processor.run(stop)
+
+    run_until_stopped(run)
+
+
+@click.command()
+@with_settings("data", "duration", *DASHBOARD_FLAGS)
+def dashboard(settings: Settings) -> None:
+    """Serve the dashboard over a store."""
+    from rackpulse.app.server import serve
+
+    serve(settings)
+
+
+def _run_together(
+    settings: Settings, produce: Callable[[asyncio.Event], Awaitable[None]], with_dashboard: bool
+) -> None:
+    """Run a producer and a processor. The processor stops last, so that it drains all that was produced."""
+    from rackpulse.app.server import check_address
+
+    async def run(stop: asyncio.Event) -> None:
+        from rackpulse.processors.service import open_processor
+
+        produced = asyncio.Event()
+        async with open_processor(settings, settings.spool) as processor, asyncio.TaskGroup() as tasks:
+            tasks.create_task(processor.run(produced))
+            if with_dashboard:
+                tasks.create_task(run_child("dashboard", replace(settings, duration=None), produced))
+            await produce(stop)
+            produced.set()
+
+    if with_dashboard:
+        check_address(settings)
+    run_until_stopped(run)
+
+
+def _node_spool(settings: Settings) -> Path:
+    """The default is under /var/tmp, since on a cluster all nodes tend to share one home folder."""
+    if settings.spool:
+        return settings.spool
+    ours = Path(f"/var/tmp/rackpulse-{os.getuid()}")
+    ours.mkdir(mode=0o700, exist_ok=True)
+    if ours.lstat().st_uid != os.getuid():
+        raise RackpulseError(f"{ours} belongs to another user; name a folder with --spool")
+    return ours / f"spool-{quote(settings.node, safe='')}"

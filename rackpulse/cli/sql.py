@@ -1,0 +1,61 @@
+"""`rackpulse sql`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from rackpulse.cli.options import with_settings
+from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError
+
+
+@click.command()
+@click.argument("query", required=False)
+@with_settings("data", "format")
+@click.option(
+    "--export-views",
+    "views_file",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write a DuckDB file with the views, for the store's path as seen from here.",
+)
+def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
+    """Answer a DuckDB QUERY from the store; - reads it from standard input.
+
+    `show tables` lists the views, and `describe gpu` the columns of one.
+    """
+    if query is None and views_file is None:
+        raise click.UsageError('give a query, such as "select * from nodes", or --export-views FILE')
+    if views_file:
+        _export(settings, views_file)
+    if query is not None:
+        _answer(settings, sys.stdin.read().removeprefix("\ufeff") if query == "-" else query)
+
+
+def _answer(settings: Settings, query: str) -> None:
+    import duckdb
+
+    from rackpulse.cli.output import print_rows
+    from rackpulse.sinks.views import connect_views
+
+    with connect_views(settings.data) as connection:
+        try:
+            if not connection.extract_statements(query):
+                raise RackpulseError("the query is empty")
+            result = connection.execute(query)
+            names = [column[0] for column in result.description or []]
+            rows = (row for batch in iter(lambda: result.fetchmany(10_000), []) for row in batch)
+            print_rows(names, rows, settings.format)
+        except duckdb.Error as error:
+            # DuckDB ends its message with a copy of the query.
+            raise RackpulseError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
+
+
+def _export(settings: Settings, path: Path) -> None:
+    from rackpulse.sinks.store import Store
+    from rackpulse.sinks.views import export_views, holds_only_views
+
+    if path.exists() and path.stat().st_size and not holds_only_views(path):
+        raise RackpulseError(f"{path} holds something other than views; it was left as it is")
+    export_views(Store(settings.data), path.absolute())

@@ -1,0 +1,131 @@
+"""What travels on each topic."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from rackpulse.model.metrics import INT64_MAX
+from rackpulse.model.readings import CpuReading, GpuReading, NicReading
+
+SAMPLES_TOPIC = "rackpulse.samples"
+ALERTS_TOPIC = "rackpulse.alerts"
+DEAD_LETTERS_TOPIC = "rackpulse.dead-letters"
+
+WIRE_VERSION = 1
+"""Appending a field keeps the version. It changes only when old readers would misread a message."""
+MAX_MESSAGE_BYTES = 512 * 1024
+_YEAR_2200_US = 7_258_118_400_000_000
+
+NodeName = Annotated[str, Meta(max_length=255, pattern=r"\A[^\x00-\x1f\x7f]+\Z")]
+Origin = Literal["measured", "simulated", "imported"]
+Severity = Literal["info", "warning", "critical"]
+T = TypeVar("T")
+
+
+class BadMessageError(ValueError):
+    """A message that cannot be decoded. The text says why."""
+
+
+class Sample(msgspec.Struct, array_like=True, kw_only=True):
+    """All that one node read on one tick. Fields are only ever appended."""
+
+    version: int = WIRE_VERSION
+    node: NodeName
+    ts_us: Annotated[int, Meta(ge=0, lt=_YEAR_2200_US)]
+    """The tick, in microseconds since 1970 UTC."""
+    tick_ms: Annotated[int, Meta(ge=1, le=86_400_000)]
+    """The sampling interval."""
+    boot_id: Annotated[str, Meta(max_length=64)]
+    spool_id: Annotated[str, Meta(max_length=64)] = ""
+    sequence: Annotated[int, Meta(ge=0, le=INT64_MAX)] = 0
+    """Counts this node's messages in this spool, which shows resends and gaps."""
+    origin: Origin = "measured"
+    cpu: Annotated[list[CpuReading], Meta(max_length=1)] = []
+    gpu: list[GpuReading] = []
+    nic: list[NicReading] = []
+
+
+class Alert(msgspec.Struct, kw_only=True, frozen=True):
+    """One revision of an episode. A message with the same `id` and `revision` is a repeat."""
+
+    id: str
+    revision: int
+    rule: str
+    severity: Severity
+    state: Literal["firing", "resolved"]
+    node: str | None
+    device: str | None
+    job_id: str | None
+    started_at: datetime
+    resolved_at: datetime | None
+    summary: str
+    action: str
+    evidence: dict[str, Any]
+    origin: Origin
+
+
+class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):
+    """A message from the samples topic that could not be decoded."""
+
+    reason: str
+    stream: str
+    partition: int
+    offset: int
+    size_bytes: int
+    payload: bytes
+    """The message, cut at the size limit."""
+
+
+class _Versioned(msgspec.Struct, array_like=True):
+    version: int
+
+
+_SAMPLES = msgspec.msgpack.Decoder(Sample)
+_VERSIONS = msgspec.msgpack.Decoder(_Versioned)
+_ALERTS = msgspec.json.Decoder(Alert)
+_DEAD_LETTERS = msgspec.json.Decoder(DeadLetter)
+
+
+def encode(message: Sample | Alert | DeadLetter) -> bytes:
+    """A message as its topic carries it: MessagePack for samples, JSON for the rest."""
+    return msgspec.msgpack.encode(message) if isinstance(message, Sample) else msgspec.json.encode(message)
+
+
+def decode_sample(payload: bytes | None) -> Sample:
+    if payload and len(payload) > MAX_MESSAGE_BYTES:
+        raise BadMessageError(f"the message has {len(payload)} bytes; the limit is {MAX_MESSAGE_BYTES}")
+    try:
+        sample = _decode(_SAMPLES, payload)
+    except BadMessageError as error:
+        # A newer version explains the failure better than whichever field happened to differ.
+        if isinstance(error.__cause__, msgspec.ValidationError):
+            _check_version(_decode(_VERSIONS, payload).version)
+        raise
+    _check_version(sample.version)
+    return sample
+
+
+def decode_alert(payload: bytes | None) -> Alert:
+    return _decode(_ALERTS, payload)
+
+
+def decode_dead_letter(payload: bytes | None) -> DeadLetter:
+    return _decode(_DEAD_LETTERS, payload)
+
+
+def _check_version(version: int) -> None:
+    if version != WIRE_VERSION:
+        raise BadMessageError(f"the message has wire version {version}; this release reads {WIRE_VERSION}")
+
+
+def _decode(decoder: msgspec.msgpack.Decoder[T] | msgspec.json.Decoder[T], payload: bytes | None) -> T:
+    if not payload:
+        raise BadMessageError("the message is empty")
+    try:
+        return decoder.decode(payload)
+    except RecursionError:
+        raise BadMessageError("the message is nested too deeply") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadMessageError(f"the message is malformed: {str(error)[:300]}") from error

@@ -1,0 +1,133 @@
+"""Settings. Flags beat RACKPULSE_* variables, which beat the TOML file."""
+
+import difflib
+import os
+import re
+import socket
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from rackpulse.model.messages import NodeName
+from rackpulse.system.errors import RackpulseError, describe
+
+_PREFIX = "RACKPULSE_"
+_MAX_FILE_BYTES = 1024 * 1024
+_BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
+
+
+def _default_store() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "rackpulse").expanduser()
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Each field is a key of the file and, in capitals, a variable. Descriptions complete "must be"."""
+
+    data: Annotated[Path, Meta(description="a folder")] = msgspec.field(default_factory=_default_store)
+    spool: Annotated[Path | None, Meta(description="a folder")] = None
+    spool_limit_mb: Annotated[int, Meta(ge=1, description="a whole number of megabytes, at least 1")] = 512
+    kafka: Annotated[str | None, Meta(description="HOST:PORT, or several joined by commas")] = None
+    partitions: Annotated[int, Meta(ge=1, le=10_000, description="a whole number from 1 to 10000")] = 12
+    node: Annotated[NodeName, Meta(description="a name of 1 to 255 printable characters")] = msgspec.field(
+        default_factory=lambda: socket.gethostname().partition(".")[0]
+    )
+    root: Annotated[Path, Meta(description="a folder")] = Path("/")
+    interval: Annotated[float, Meta(ge=0.05, le=3600, description="a number of seconds, 0.05 to 3600")] = 1.0
+    duration: Annotated[
+        Annotated[float, Meta(ge=0, le=1e9)] | None, Meta(description="a number of seconds, 0 or more")
+    ] = None
+    heartbeat: Annotated[Path | None, Meta(description="a file")] = None
+    address: Annotated[str, Meta(min_length=1, description="an IP address or host name")] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=1, le=65535, description="a whole number from 1 to 65535")] = 8501
+    allowed_hosts: Annotated[str, Meta(description="host names joined by commas")] = ""
+    no_login: Annotated[bool, Meta(description="true or false")] = False
+    format: Annotated[Literal["table", "csv", "json"], Meta(description="table, csv or json")] = "table"
+
+    @property
+    def tick_ms(self) -> int:
+        return round(self.interval * 1000)
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give a child process these settings."""
+        values = msgspec.structs.asdict(self)
+        return {_PREFIX + name.upper(): str(value) for name, value in values.items() if value is not None}
+
+
+_TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+
+
+def load_settings(
+    flags: Mapping[str, object] | None = None,
+    config: Path | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> Settings:
+    """Merge the three sources. A flag of None was not given."""
+    if config is None and environment.get(_PREFIX + "CONFIG"):
+        config = Path(environment[_PREFIX + "CONFIG"])
+    values = (_from_file(config) if config else {}) | _from_environment(environment)
+    for name, value in (flags or {}).items():
+        if value is not None:
+            values[name] = _convert(name, value, "--" + name.replace("_", "-"), Path())
+    return Settings(**values)
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise RackpulseError(f"the settings file {path} is larger than 1 MiB")
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise RackpulseError(f"the settings file {path} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise RackpulseError(f"cannot read the settings file {path}: {describe(error)}") from None
+    for name in table:
+        if name not in _TYPES:
+            nearest = difflib.get_close_matches(name.lower(), _TYPES, n=1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else "the settings are " + ", ".join(_TYPES)
+            raise RackpulseError(f"unknown setting {name!r} in {path}; {hint}")
+    return {name: _convert(name, value, f"{name} in {path}", path.parent) for name, value in table.items()}
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+    values = {}
+    for variable, value in environment.items():
+        name = variable.removeprefix(_PREFIX).lower()
+        if not variable.startswith(_PREFIX) or name == "config" or not value:
+            continue
+        if name in _TYPES:
+            values[name] = _convert(name, value, variable, Path())
+        # Other programs set variables with our prefix too, so only a near miss counts as a mistake.
+        elif nearest := difflib.get_close_matches(name, [*_TYPES, "config"], n=1, cutoff=0.75):
+            raise RackpulseError(f"unknown setting {variable}; did you mean {_PREFIX}{nearest[0].upper()}?")
+    return values
+
+
+def _convert(name: str, value: object, label: str, base: Path) -> Any:
+    def to_path(_: type, text: object) -> Path:
+        if not isinstance(text, str) or not text or "\0" in text:
+            raise ValueError(text)
+        return Path(os.path.abspath(base / os.path.expanduser(text)))
+
+    try:
+        converted = msgspec.convert(value, _TYPES[name], strict=False, dec_hook=to_path)
+        if converted is None:  # Lax conversion reads the text "null" as None.
+            raise ValueError(value)
+        return _brokers(converted) if name == "kafka" else converted
+    except (msgspec.ValidationError, ValueError):
+        expected = _TYPES[name].__metadata__[-1].description
+        raise RackpulseError(f"{label} must be {expected}, not {value!r}") from None
+
+
+def _brokers(text: str) -> str:
+    brokers = [broker.strip() for broker in text.split(",")]
+    for broker in brokers:
+        match = _BROKER.fullmatch(broker)
+        if not match or not 0 < int(match["port"]) < 65536:
+            raise ValueError(broker)
+    return ",".join(brokers)

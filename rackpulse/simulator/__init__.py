@@ -1,0 +1,1 @@
+"""A made-up cluster, for people without such hardware. Its rows have the origin `simulated`."""

@@ -1,0 +1,1 @@
+"""Ordered, replayable streams of messages: Kafka, or the spool on one machine."""

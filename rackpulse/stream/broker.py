@@ -1,0 +1,121 @@
+"""Talking to Kafka: its failures as one error, its topics, and sending to them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    NodeNotReadyError,
+    TopicAlreadyExistsError,
+    for_code,
+)
+
+from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
+from rackpulse.stream.interface import StreamUnavailableError
+from rackpulse.system.errors import describe
+
+REQUEST_TIMEOUT_S = 10
+_MAX_REQUEST_BYTES = 1_000_000
+
+
+@asynccontextmanager
+async def reaching(brokers: str, timeout_s: float = REQUEST_TIMEOUT_S) -> AsyncIterator[None]:
+    """Bound some calls to Kafka in time, since many of aiokafka's wait for ever in an outage."""
+    try:
+        async with asyncio.timeout(timeout_s):
+            yield
+    except TimeoutError:
+        raise StreamUnavailableError(
+            f"cannot reach Kafka at {brokers}: no answer in {timeout_s:g} s"
+        ) from None
+    except (KafkaConnectionError, NodeNotReadyError, OSError) as error:
+        raise StreamUnavailableError(f"cannot reach Kafka at {brokers}: no broker answers there") from error
+    except KafkaError as error:
+        raise StreamUnavailableError(f"Kafka at {brokers} refused a request: {describe(error)}") from error
+
+
+async def stop_quickly(stopping: Awaitable[None]) -> None:
+    """Give a client a moment to stop. With the broker away it may block, or raise CancelledError."""
+    task = asyncio.ensure_future(stopping)
+    await asyncio.wait([task], timeout=1)
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+
+
+async def create_missing_topics(brokers: str, partitions: int) -> None:
+    wanted = {SAMPLES_TOPIC: partitions, ALERTS_TOPIC: 1, DEAD_LETTERS_TOPIC: 1}
+    admin = AIOKafkaAdminClient(bootstrap_servers=brokers, client_id="rackpulse")
+    try:
+        await admin.start()
+        while missing := wanted.keys() - await admin.list_topics():
+            replicas = min(3, len((await admin.describe_cluster())["brokers"]))
+            # With three replicas, an acknowledged message is on two and one broker may be down.
+            config = {"min.insync.replicas": str(max(1, replicas - 1))}
+            topics = [NewTopic(name, wanted[name], replicas, topic_configs=config) for name in missing]
+            for name, code, *_ in (await admin.create_topics(topics)).topic_errors:
+                if code not in (0, TopicAlreadyExistsError.errno):
+                    raise for_code(code)(f"cannot create the topic {name}")
+            await asyncio.sleep(0.1)
+    finally:
+        await stop_quickly(admin.close())
+
+
+class Sender:
+    """A producer that waits for all replicas, and that is built anew after any failure.
+
+    It is not idempotent, because aiokafka's idempotent producer never gives up in an outage. Readers
+    recognise repeats by the messages' own numbers.
+    """
+
+    def __init__(self, brokers: str, partitions: int, compression: str | None = None) -> None:
+        self._brokers = brokers
+        self._partitions = partitions
+        self._compression = compression
+        self._producer: AIOKafkaProducer | None = None
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[AIOKafkaProducer]:
+        try:
+            async with reaching(self._brokers):
+                yield self._producer or await self._start()
+        except StreamUnavailableError:
+            await self.close()
+            raise
+
+    async def connect(self) -> None:
+        """Reach the cluster and create its missing topics."""
+        async with self.connected():
+            pass
+
+    async def send_in_order(self, topic: str, partition: int, messages: Sequence[tuple[bytes, bytes]]) -> int:
+        """Send the first messages as one batch, which lands whole or not at all, and say how many."""
+        async with self.connected() as producer:
+            batch = producer.create_batch()
+            for key, payload in messages:
+                if batch.append(key=key, value=payload, timestamp=None) is None:
+                    break
+            await (await producer.send_batch(batch, topic, partition=partition))
+            return int(batch.record_count())
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer:
+            await stop_quickly(producer.stop())
+            await stop_quickly(producer.client.close())  # In case the stop was cut short.
+
+    async def _start(self) -> AIOKafkaProducer:
+        await create_missing_topics(self._brokers, self._partitions)
+        self._producer = AIOKafkaProducer(
+            bootstrap_servers=self._brokers,
+            client_id="rackpulse",
+            acks="all",
+            compression_type=self._compression,
+            max_batch_size=_MAX_REQUEST_BYTES,
+            request_timeout_ms=REQUEST_TIMEOUT_S * 1000 // 2,
+        )
+        await self._producer.start()
+        return self._producer

@@ -1,0 +1,79 @@
+"""Moves one node's samples from its spool to Kafka."""
+
+import asyncio
+from itertools import takewhile
+
+from aiokafka.partitioner import DefaultPartitioner
+
+from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.stream.broker import Sender
+from rackpulse.stream.interface import StreamUnavailableError
+from rackpulse.stream.spool import Spool
+from rackpulse.system.logs import Warnings
+
+_BATCH_BYTES = 512 * 1024
+_RETRY_S = 1
+
+
+class Forwarder:
+    """Keeps one batch in flight, so that messages arrive in order: repeated at worst, never passed over."""
+
+    def __init__(self, spool: Spool, brokers: str, partitions: int) -> None:
+        self._spool = spool
+        self._sender = Sender(brokers, partitions, compression="zstd")
+        self._warnings = Warnings()
+        self._partitions: dict[bytes, int] = {}
+        self._appended = asyncio.Event()
+        self._finishing = False
+
+    def notify(self) -> None:
+        """Say that the spool has new messages."""
+        self._appended.set()
+
+    def finish(self) -> None:
+        """Let `run` return once the spool is empty."""
+        self._finishing = True
+        self.notify()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._appended.clear()
+                finishing = self._finishing
+                if not await self._forward_batch():
+                    if finishing:
+                        return
+                    await self._appended.wait()
+        finally:
+            await self._sender.close()
+
+    async def _forward_batch(self) -> bool:
+        """Send the oldest messages, and say whether there were any."""
+        oldest = await asyncio.to_thread(self._spool.read, 0, _BATCH_BYTES)
+        if not oldest:
+            return False
+        # A spool holds the messages of more than one node only after a renaming.
+        key = oldest[0][0]
+        records = [record for _, record in takewhile(lambda found: found[0] == key, oldest)]
+        try:
+            partition = await self._partition_of(key)
+            messages = [(key, record.payload or b"") for record in records]
+            sent = await self._sender.send_in_order(SAMPLES_TOPIC, partition, messages)
+        except StreamUnavailableError as error:
+            self._warnings.warn("kafka", f"Samples wait in the spool: {error}")
+            self._partitions.clear()
+            await asyncio.sleep(_RETRY_S)
+        else:
+            self._warnings.clear("kafka", "Kafka takes samples again")
+            await asyncio.to_thread(self._spool.release, records[sent - 1].offset + 1)
+        return True
+
+    async def _partition_of(self, key: bytes) -> int:
+        if key not in self._partitions:
+            async with self._sender.connected() as producer:
+                numbers = sorted(await producer.partitions_for(SAMPLES_TOPIC))
+            by_key = DefaultPartitioner()(key, numbers, numbers)
+            self._partitions[key] = await asyncio.to_thread(
+                self._spool.keep_partition, key.decode(), by_key, len(numbers)
+            )
+        return self._partitions[key]

@@ -1,0 +1,148 @@
+"""The samples topic as a stream, shared out by a consumer group."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
+
+from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.stream.broker import REQUEST_TIMEOUT_S, Sender, reaching, stop_quickly
+from rackpulse.stream.interface import Assignment, Outgoing, Partition, Record, StreamUnavailableError
+from rackpulse.stream.topic_ids import fetch_topic_id
+from rackpulse.system.errors import RackpulseError
+
+_BATCH_RECORDS = 5_000
+
+
+class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Only takes notes, because aiokafka swallows whatever a listener raises."""
+
+    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+        self._consumer = consumer
+        self.rebalancing = True
+        self.announced = False
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        self.rebalancing, self.announced = True, False
+
+    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        self._consumer.pause(*assigned)
+        self.rebalancing, self.announced = False, False
+
+
+class KafkaStream:
+    def __init__(self, brokers: str, consumer: AIOKafkaConsumer, sender: Sender) -> None:
+        self._brokers = brokers
+        self._consumer = consumer
+        self._sender = sender
+        self._membership = _Membership(consumer)
+        self._name = ""
+        consumer.subscribe([SAMPLES_TOPIC], listener=self._membership)
+
+    async def poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
+        try:
+            return await self._poll(timeout_s)
+        except StreamUnavailableError:
+            # Records may have been fetched and not handed over, so the reader has to seek again.
+            self._membership.announced = False
+            raise
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        if self._membership.announced:  # If not, another assignment is on its way.
+            self._consumer.seek(_to_kafka(partition), offset)
+            self._consumer.resume(_to_kafka(partition))
+
+    async def end_offsets(self) -> dict[Partition, int]:
+        owned = list(self._consumer.assignment())
+        if not owned:
+            return {}
+        async with reaching(self._brokers, timeout_s=3):
+            starts = await self._consumer.beginning_offsets(owned)
+            ends = await self._consumer.end_offsets(owned)
+        return {Partition(self._name, one.partition): end for one, end in ends.items() if end > starts[one]}
+
+    async def release(self, offsets: Mapping[Partition, int]) -> None:
+        """Commit the offsets to the group, for tools that watch lag. We resume from the store's."""
+        owned = {
+            _to_kafka(partition): offset
+            for partition, offset in offsets.items()
+            if partition.stream == self._name and _to_kafka(partition) in self._consumer.assignment()
+        }
+        if owned and self._membership.announced:
+            async with reaching(self._brokers, timeout_s=2):
+                await self._consumer.commit(owned)
+
+    async def publish(self, messages: Sequence[Outgoing]) -> None:
+        async with self._sender.connected() as producer:
+            receipts = [await producer.send(topic, payload, key) for topic, key, payload in messages]
+            await asyncio.gather(*receipts)
+
+    async def _poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
+        fetched, out_of_range = {}, {}
+        async with reaching(self._brokers, timeout_s + REQUEST_TIMEOUT_S):
+            try:
+                async with asyncio.timeout(timeout_s + 0.1):  # A rebalance blocks past the call's own limit.
+                    fetched = await self._consumer.getmany(
+                        timeout_ms=timeout_s * 1000, max_records=_BATCH_RECORDS
+                    )
+            except OffsetOutOfRangeError as error:
+                out_of_range = error.args[0]
+            except (TimeoutError, NoOffsetForPartitionError):  # The latter is yet to be sought.
+                pass
+        # Asked after the fetch, so that no record of a recreated topic is filed under the old name.
+        async with self._sender.connected() as producer:
+            name = f"kafka-{await fetch_topic_id(producer.client, SAMPLES_TOPIC)}"
+        if self._membership.rebalancing:
+            return {}
+        if name != self._name or not self._membership.announced:
+            return self._announce(name)
+        for partition, offset in out_of_range.items():
+            await self._skip_expired(partition, offset)
+        return {
+            Partition(name, partition.partition): [Record(record.offset, record.value) for record in records]
+            for partition, records in fetched.items()
+        }
+
+    def _announce(self, name: str) -> Assignment:
+        owned = sorted(self._consumer.assignment())
+        self._consumer.pause(*owned)
+        self._name, self._membership.announced = name, True
+        return Assignment([Partition(name, partition.partition) for partition in owned])
+
+    async def _skip_expired(self, partition: TopicPartition, offset: int) -> None:
+        async with reaching(self._brokers):
+            oldest = (await self._consumer.beginning_offsets([partition]))[partition]
+        if offset > oldest:
+            raise RackpulseError(
+                f"partition {partition.partition} of {SAMPLES_TOPIC} ends before offset {offset}, which the "
+                "store already has: the broker has lost data; delete the topic so that it starts anew"
+            )
+        self.seek(Partition(self._name, partition.partition), oldest)
+
+
+def _to_kafka(partition: Partition) -> TopicPartition:
+    return TopicPartition(SAMPLES_TOPIC, partition.number)
+
+
+@asynccontextmanager
+async def open_kafka_stream(brokers: str, group: str, partitions: int) -> AsyncIterator[KafkaStream]:
+    """Join the group, after creating any missing topic with `partitions` partitions for samples."""
+    async with AsyncExitStack() as stack:
+        sender = Sender(brokers, partitions)
+        stack.push_async_callback(sender.close)
+        await sender.connect()
+        consumer = AIOKafkaConsumer(
+            bootstrap_servers=brokers,
+            client_id="rackpulse",
+            group_id=group,
+            enable_auto_commit=False,
+            auto_offset_reset="none",  # Otherwise records that expired unread would pass unnoticed.
+            heartbeat_interval_ms=1000,
+            metadata_max_age_ms=30_000,
+        )
+        stack.push_async_callback(lambda: stop_quickly(consumer.stop()))
+        async with reaching(brokers):
+            await consumer.start()
+        yield KafkaStream(brokers, consumer, sender)

@@ -1,0 +1,1 @@
+"""What every layer needs from the operating system: files, locks and logs."""

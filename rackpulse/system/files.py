@@ -1,0 +1,77 @@
+"""Files that survive a power cut, and locks between processes."""
+
+import fcntl
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from rackpulse.system.errors import RackpulseError, describe
+
+
+def make_writable_folder(folder: Path, purpose: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except FileExistsError:
+        raise RackpulseError(f"cannot write the {purpose} in {folder}: it is not a folder") from None
+    except OSError as error:
+        raise RackpulseError(f"cannot write the {purpose} in {folder}: {describe(error)}") from None
+
+
+def sync(path: Path) -> None:
+    """Force a file, or a folder's list of names, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path to write, then put it in the place of `path`, whole and on disk."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
+        sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for the lock at `path` and hold it."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def claim(path: Path, refusal: str) -> IO[str]:
+    """Take the lock at `path` until the returned file is closed, or fail at once with `refusal`."""
+    file = path.open("a")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise RackpulseError(refusal) from None
+    return file
+
+
+class Heartbeat:
+    """A file that is touched whenever work gets done, for a health check to watch."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        if path:
+            make_writable_folder(path.parent, "heartbeat")
+
+    def beat(self) -> None:
+        if self._path:
+            with suppress(OSError):  # The health check will tell.
+                self._path.touch()

@@ -1,0 +1,49 @@
+"""Logging that stays short however long a fault lasts."""
+
+import logging
+import time
+from collections.abc import Hashable
+
+log = logging.getLogger("rackpulse")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from a node cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+class _OneLineFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+def configure_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLineFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.handlers = [handler]
+    log.setLevel(logging.INFO)
+    # aiokafka logs dozens of lines a second in an outage; we report each outage once ourselves.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+
+
+class Warnings:
+    """Logs at most one warning for each subject in a period."""
+
+    def __init__(self, period_s: float = 600) -> None:
+        self._period_s = period_s
+        self._warned_at_s: dict[Hashable, float] = {}
+
+    def warn(self, subject: Hashable, message: str) -> None:
+        expired_s = time.monotonic() - self._period_s
+        if self._warned_at_s.get(subject, expired_s) > expired_s:
+            return
+        recent = {key: at_s for key, at_s in self._warned_at_s.copy().items() if at_s > expired_s}
+        self._warned_at_s = recent | {subject: time.monotonic()}
+        log.warning(message)
+
+    def clear(self, subject: Hashable, message: str) -> None:
+        """Say that the trouble is over, if it had been reported."""
+        if self._warned_at_s.pop(subject, None) is not None:
+            log.info(message)

@@ -1,0 +1,1 @@
+"""The store: Delta tables, their upkeep, and the SQL views over them."""

@@ -1,0 +1,94 @@
+"""Merges small files, so that queries and commits stay quick."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake.transaction import RemoveAction
+
+from rackpulse.sinks.parquet import PARTITION_COLUMN, write_files
+from rackpulse.sinks.table import DataFile, Table, list_files
+from rackpulse.sinks.windows import merge_parts
+
+_FAN_IN = 8
+_SMALL_ROWS = 1024
+_FULL_ROWS = 1_000_000
+"""A file this long is left alone. A merge holds less than twice as many rows in memory."""
+_MAX_INPUTS = 256
+_SETTLED_MS = 15 * 60 * 1000
+
+
+def choose_files(files: Iterable[DataFile], now_ms: int) -> list[DataFile]:
+    """The files to merge next, if any.
+
+    Only files of about one size are merged, so that a row is rewritten a few times rather than every
+    time. Once a period has had no new file for a while, all of its files are merged.
+    """
+    by_period = defaultdict(list)
+    for file in files:
+        by_period[file.period].append(file)
+    for period_files in by_period.values():
+        settled = now_ms - max(file.modified_ms for file in period_files) > _SETTLED_MS
+        by_size = defaultdict(list)
+        for file in sorted(period_files, key=lambda file: file.modified_ms):
+            if file.rows < _FULL_ROWS:
+                by_size[0 if settled else int(math.log(max(file.rows / _SMALL_ROWS, 1), _FAN_IN))].append(
+                    file
+                )
+        for _, peers in sorted(by_size.items()):
+            if len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= _FULL_ROWS:
+                return _up_to_full(peers[:_MAX_INPUTS])
+    return []
+
+
+def compact_once(table: Table) -> bool:
+    """Do one merge, and say whether there was one to do. It is safe beside any other writer."""
+    table.refresh()
+    inputs = choose_files(list_files(table.snapshot), time.time_ns() // 1_000_000)
+    if inputs:
+        replace_files(table, inputs)
+    return bool(inputs)
+
+
+def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
+    """Commit one file in the place of `inputs`, which the table's current snapshot must have listed.
+
+    On that snapshot, Delta notices that someone else has replaced them meanwhile. On a newer one it would
+    accept the commit, and the rows would be there twice.
+    """
+    # Each file brings its own columns, so those of a newer release are kept.
+    pieces = [
+        pq.ParquetFile(table.folder / file.path, page_checksum_verification=True).read() for file in inputs
+    ]
+    rows = pa.concat_tables(pieces, promote_options="default")
+    if table.spec.window_s:
+        rows = merge_parts(rows)
+    # Written by us, since deltalake's own compaction drops the order and the encodings.
+    added = write_files(table.folder, table.spec, rows, is_new_data=False)
+    now_ms = time.time_ns() // 1_000_000
+    removed = [
+        RemoveAction(file.path, False, now_ms, file.size_bytes, {PARTITION_COLUMN: str(file.period)})
+        for file in inputs
+    ]
+    committed = table.commit([*added, *removed], {})
+    table.refresh()
+    return committed
+
+
+def vacuum(table: Table) -> None:
+    """Delete files that were replaced, or written and never committed, more than an hour ago."""
+    table.refresh()
+    table.snapshot.vacuum(dry_run=False, full=True)
+    table.refresh()
+
+
+def _up_to_full(files: list[DataFile]) -> list[DataFile]:
+    rows = 0
+    for count, file in enumerate(files, start=1):
+        rows += file.rows
+        if rows >= _FULL_ROWS:
+            return files[:count]
+    return files

@@ -1,0 +1,94 @@
+"""Makes a Delta log durable, and mends one that a power cut has torn.
+
+deltalake never syncs what it writes. We sync the log before any input is released, so whatever is torn is
+still in the stream and will be written again.
+"""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rackpulse.system.files import sync
+from rackpulse.system.logs import log
+
+ACTION_COUNT = "rackpulseActions"
+"""Our commits state how many actions they hold. Without it, an entry that was cut at the end of a line would
+pass for whole, and could add a file but not its offsets."""
+_POINTER = "_last_checkpoint"
+_RECENT_VERSIONS = 64
+"""More than can be unsynced at once: each writer syncs after each of its commits."""
+
+
+class DeltaLog:
+    def __init__(self, table_folder: Path) -> None:
+        self._folder = table_folder / "_delta_log"
+        self._synced_version = -1
+
+    def versions(self) -> list[int]:
+        return sorted(int(path.stem) for path in self._folder.glob("*.json") if path.stem.isdigit())
+
+    def first_torn_version(self) -> int | None:
+        recent = self.versions()[-_RECENT_VERSIONS:]
+        return next((version for version in recent if not _is_whole(self._entry(version))), None)
+
+    def sync(self, version: int) -> None:
+        """Force all up to `version` to disk, including what other writers have not yet synced."""
+        if version <= self._synced_version:
+            return
+        unsynced = range(max(self._synced_version + 1, version - _RECENT_VERSIONS), version + 1)
+        files = [path for one in unsynced for path in (self._entry(one), self._checkpoint(one))]
+        for path in [*files, self._folder / _POINTER, self._folder]:
+            with suppress(FileNotFoundError):
+                sync(path)
+        self._synced_version = version
+
+    def mend(self) -> None:
+        """Set aside a torn entry with all that follows it, and any torn checkpoint."""
+        torn = self.first_torn_version()
+        versions = self.versions()
+        lost = [] if torn is None else [version for version in versions if version >= torn]
+        checkpoints = [
+            path
+            for version in versions[-_RECENT_VERSIONS:]
+            if (path := self._checkpoint(version)).exists() and (version in lost or not _is_parquet(path))
+        ]
+        # The pointer goes first and the torn entry last, so that an interrupted repair is taken up again.
+        damaged = [*checkpoints, *map(self._entry, reversed(lost))]
+        if not damaged:
+            return
+        (self._folder / _POINTER).unlink(missing_ok=True)
+        aside = self._folder.parent / "_torn" / str(time.time_ns())
+        aside.mkdir(parents=True)
+        for path in damaged:
+            path.rename(aside / path.name)
+        sync(self._folder)
+        log.warning("Set aside the torn end of a table's log, as after a power cut: see %s", aside)
+
+    def _entry(self, version: int) -> Path:
+        return self._folder / f"{version:020}.json"
+
+    def _checkpoint(self, version: int) -> Path:
+        return self._folder / f"{version:020}.checkpoint.parquet"
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        actions = [json.loads(line) for line in entry.read_bytes().splitlines()]
+    except FileNotFoundError:  # It has just expired.
+        return True
+    except ValueError:
+        return False
+    stated = max((action.get("commitInfo", {}).get(ACTION_COUNT, 0) for action in actions), default=0)
+    return len(actions) > stated  # The commitInfo line is one more.
+
+
+def _is_parquet(path: Path) -> bool:
+    try:
+        pq.read_metadata(path)
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -1,0 +1,33 @@
+"""DuckDB connections, the types that they share with Arrow, and outside text as part of a statement."""
+
+from datetime import datetime
+
+import duckdb
+import pyarrow as pa
+
+TIMESTAMP = pa.timestamp("us", "UTC")
+ARROW_TYPES = {int: pa.int64(), str: pa.string(), float: pa.float64(), datetime: TIMESTAMP}
+SQL_TYPES = {
+    pa.int64(): "BIGINT",
+    pa.string(): "VARCHAR",
+    pa.float64(): "DOUBLE",
+    pa.bool_(): "BOOLEAN",
+    TIMESTAMP: "TIMESTAMPTZ",
+}
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def connect_in_memory() -> duckdb.DuckDBPyConnection:
+    """A connection in UTC that fetches no extension of its own accord."""
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    )
+    connection.execute("SET GLOBAL TimeZone = 'UTC'")
+    return connection

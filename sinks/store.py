@@ -1,0 +1,84 @@
+"""The store's folder: what is where, and its format version."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+from deltalake.exceptions import DeltaError
+
+from rackpulse.sinks.schemas import TABLES, TableSpec
+from rackpulse.sinks.table import Table
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.files import locked, make_writable_folder, replacing, sync
+
+STORE_FORMAT = 1
+_UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[\\\x00-\x1f]")
+
+
+class Identity(msgspec.Struct):
+    format: int
+    id: str
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.views_file = self.folder / "rackpulse.duckdb"
+        self.checkpoints_folder = self.folder / "checkpoints"
+        self._identity_file = self.folder / "store.json"
+        # deltalake reads a path as a URL, and would write to another folder.
+        if unusable := _UNUSABLE_IN_PATH.search(str(self.folder)):
+            raise RackpulseError(f"the store's path {self.folder} cannot contain {unusable[0]!r}")
+
+    def identity(self) -> Identity | None:
+        """None where no processor has run yet."""
+        try:
+            identity = msgspec.json.decode(self._identity_file.read_bytes(), type=Identity)
+        except FileNotFoundError:
+            return None
+        except (OSError, msgspec.DecodeError) as error:
+            raise RackpulseError(f"cannot read {self._identity_file}: {describe(error)}") from None
+        if identity.format > STORE_FORMAT:
+            raise RackpulseError(
+                f"the store in {self.folder} has format {identity.format}, and this release reads up to "
+                f"{STORE_FORMAT}; upgrade rackpulse"
+            )
+        return identity
+
+    def prepare(self) -> Identity:
+        """Create the store, or bring it up to date, for writing."""
+        make_writable_folder(self.folder, "store")
+        self.identity()  # A newer store is refused before anything in it is touched.
+        with self.errors(), locked(self.folder / "prepare.lock"):
+            identity = self.identity()
+            if identity is None:
+                identity = Identity(STORE_FORMAT, uuid.uuid4().hex[:16])
+                with replacing(self._identity_file) as scratch:
+                    scratch.write_bytes(msgspec.json.encode(identity))
+            self.checkpoints_folder.mkdir(exist_ok=True)
+            for spec in TABLES:
+                self.table_folder(spec).mkdir(parents=True, exist_ok=True)
+                Table.prepare(self.table_folder(spec), spec)
+            sync(self.folder / "tables")
+            sync(self.folder)
+        return identity
+
+    def table_folder(self, spec: TableSpec) -> Path:
+        return self.folder / "tables" / spec.name
+
+    def open_tables(self) -> dict[str, Table]:
+        """New handles on a prepared store, for one thread."""
+        with self.errors():
+            return {spec.name: Table(self.table_folder(spec), spec) for spec in TABLES}
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Turn a full disk or a damaged file into a message."""
+        try:
+            yield
+        except (OSError, DeltaError, pa.ArrowInvalid) as error:
+            raise RackpulseError(f"cannot use the store in {self.folder}: {describe(error)}") from error
