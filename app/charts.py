@@ -37,13 +37,13 @@ def history_chart(
         .transform_calculate(value=value)
         .encode(
             alt.X("ts:T", title=None, axis=alt.Axis(labelExpr=_TIME_LABEL, tickCount=6)).scale(
-                type="utc", domain=[since.timestamp() * 1000, until.timestamp() * 1000]
+                type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
             ),
             alt.Y("value:Q", title=unit or None),
             alt.Color(
                 "device:N",
                 title=None,
-                legend=None if family is CPU else alt.Legend(orient="bottom", columns=4),
+                legend=None if family is CPU else alt.Legend(rowPadding=0),
             ).scale(range=_COLOURS),
         )
     )

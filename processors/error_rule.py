@@ -65,6 +65,7 @@ def check_errors(family: Family, rows: pa.Table, episodes: dict[str, Episode]) -
     if not len(troubled):
         return
     columns = ["offset", "ts", "series", "node", "origin", *{"device", *family.device_keys}]
+    columns += family.fields.keys() & {"saturated"}
     columns += [f"{name}_{figure}" for name in counters for figure in ("growth", "total")]
     for row in rows.select(columns).filter(pc.is_in(rows["series"], troubled)).to_pylist():
         growth = {name: row[f"{name}_growth"] for name in counters if row[f"{name}_growth"]}
@@ -121,7 +122,11 @@ def _revise(episode: Episode, family: Family, row: dict[str, Any]) -> Alert:
     )
     device = f"GPU {row['device']}" if family is GPU else row["device"]
     port = f" port {row['port']}" if row.get("port") is not None else ""
-    growth = ", ".join(f"{name} grew by {amount}" for name, amount in episode.increases.items())
+    saturated = row.get("saturated", "").split(",")
+    growth = ", ".join(
+        f"{name} grew by {'at least ' if name in saturated else ''}{amount}"
+        for name, amount in episode.increases.items()
+    )
     episode.alert = replace(
         episode.alert,
         revision=episode.alert.revision + 1,

@@ -50,7 +50,7 @@ class Device:
         self._descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
 
     def text(self, guard: Guard, file: str, *, asks_firmware: bool = False) -> str | None:
-        """The file's content. Each refusal by firmware makes a kernel log line, so it is not soon repeated."""
+        """The file's content. Each refusal by firmware makes a kernel log line, so we seldom ask again."""
         if file in self._retry_at_s and time.monotonic() < self._retry_at_s[file]:
             return None
         try:

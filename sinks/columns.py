@@ -35,6 +35,7 @@ def view_columns(family: Family) -> list[Column]:
             "interval_us / 1e6",
             "interval_us__sum / 1e6",
         ),
+        Column("tick_s", "s", "The sampling interval", "tick_ms / 1000", "tick_ms__last / 1000"),
         *(column for name, metric in family.stored.items() for column in _columns(name, metric)),
         Column("samples", "", "Raw rows in the window", None, "samples__sum"),
         Column(

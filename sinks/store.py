@@ -16,7 +16,7 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import locked, make_writable_folder, replacing, sync
 
 STORE_FORMAT = 1
-_UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[\\\x00-\x1f]")
+_UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
 
 
 class Identity(msgspec.Struct):
@@ -30,7 +30,7 @@ class Store:
         self.views_file = self.folder / "rackpulse.duckdb"
         self.checkpoints_folder = self.folder / "checkpoints"
         self._identity_file = self.folder / "store.json"
-        # deltalake reads a path as a URL, and would write to another folder.
+        # deltalake and DuckDB read these as parts of a URL, and would write to another folder.
         if unusable := _UNUSABLE_IN_PATH.search(str(self.folder)):
             raise RackpulseError(f"the store's path {self.folder} cannot contain {unusable[0]!r}")
 

@@ -58,6 +58,7 @@ def _part_columns(family: Family) -> Iterator[_PartColumn]:
     yield _PartColumn("ts__min", datetime, "ts")
     yield _PartColumn("ts__max", datetime, "ts")
     yield from last("origin", str)
+    yield from last("tick_ms", int)
     for name, metric in family.stored.items():
         match metric:
             case Text() | Flags():

@@ -14,6 +14,8 @@ from rackpulse.sinks.engine import identifier
 class Resolution(NamedTuple):
     view_suffix: str
     label: str
+    step_s: str
+    """SQL for the time from one row to the next when none is missing."""
 
 
 _DEVICE_LABELS = {
@@ -25,10 +27,10 @@ _DEVICE_LABELS = {
 
 def resolution_for(span: timedelta) -> Resolution:
     if span <= timedelta(minutes=15):
-        return Resolution("", "every sample")
+        return Resolution("", "every sample", "tick_s")
     if span <= timedelta(days=1):
-        return Resolution("_1m", "1-minute means")
-    return Resolution("_1h", "1-hour means")
+        return Resolution("_1m", "1-minute means", "60")
+    return Resolution("_1h", "1-hour means", "3600")
 
 
 def list_nodes(connection: DuckDBPyConnection) -> pa.Table:
@@ -52,16 +54,15 @@ def node_history(
     span: timedelta,
 ) -> pa.Table:
     """`ts`, `device` and the columns. `stretch` changes at each gap, so that no line is drawn across one."""
-    view = family.name + resolution_for(span).view_suffix
+    resolution = resolution_for(span)
     return connection.sql(
         f"""WITH rows AS (
-            SELECT ts, {_DEVICE_LABELS[family]} AS device, {", ".join(map(identifier, columns))}
-            FROM {view} WHERE node = $node AND ts BETWEEN $since AND $until
-        ), steps AS (
-            SELECT *, epoch(ts - lag(ts) OVER (PARTITION BY device ORDER BY ts)) AS step_s FROM rows
+            SELECT ts, {_DEVICE_LABELS[family]} AS device, {resolution.step_s} AS step_s,
+                {", ".join(map(identifier, columns))}
+            FROM {family.name}{resolution.view_suffix} WHERE node = $node AND ts BETWEEN $since AND $until
         ), gaps AS (
-            SELECT *, step_s > 1.5 * greatest(lag(step_s) OVER w, lead(step_s) OVER w) AS follows_gap
-            FROM steps WINDOW w AS (PARTITION BY device ORDER BY ts)
+            SELECT *, epoch(ts - lag(ts) OVER w) > greatest(step_s, lag(step_s) OVER w) AS follows_gap
+            FROM rows WINDOW w AS (PARTITION BY device ORDER BY ts)
         )
         SELECT * EXCLUDE (step_s, follows_gap),
             count(*) FILTER (follows_gap) OVER (PARTITION BY device ORDER BY ts) AS stretch

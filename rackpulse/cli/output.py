@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import chain, count, islice
+from typing import NamedTuple
 
 import msgspec
 from rich import box
@@ -21,10 +22,18 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 
-def print_rows(names: Sequence[str], rows: Iterator[Row], format: str) -> None:
+class Column(NamedTuple):
+    name: str
+    holds_json: bool = False
+
+
+def print_rows(columns: Sequence[Column], rows: Iterator[Row], format: str) -> None:
     # A query that fails at once should print nothing but its error.
     rows = chain(list(islice(rows, 1)), rows)
-    {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](names, rows)
+    if format == "json":
+        _print_json(columns, rows)
+    else:
+        {"table": _print_table, "csv": _print_csv}[format]([column.name for column in columns], rows)
 
 
 def _print_table(names: Sequence[str], rows: Iterator[Row]) -> None:
@@ -72,13 +81,17 @@ def _csv_field(value: object) -> str:
     return "" if value is None else _plain(value)
 
 
-def _print_json(names: Sequence[str], rows: Iterator[Row]) -> None:
+def _print_json(columns: Sequence[Column], rows: Iterator[Row]) -> None:
     keys: list[str] = []
-    for name in names:  # A query may repeat a column's name; an object may not.
+    for name, _ in columns:  # A query may repeat a column's name; an object may not.
         keys.append(next(key for n in count() if (key := f"{name}_{n}" if n else name) not in keys))
     sys.stdout.write("[")
     for index, row in enumerate(rows):
-        sys.stdout.write((",\n " if index else "") + _JSON.encode(dict(zip(keys, row, strict=True))).decode())
+        values = {
+            key: msgspec.Raw(value) if column.holds_json and isinstance(value, str) else value
+            for key, column, value in zip(keys, columns, row, strict=True)
+        }
+        sys.stdout.write((",\n " if index else "") + _JSON.encode(values).decode())
     sys.stdout.write("]\n")
 
 

@@ -36,7 +36,7 @@ def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
 def _answer(settings: Settings, query: str) -> None:
     import duckdb
 
-    from rackpulse.cli.output import print_rows
+    from rackpulse.cli.output import Column, print_rows
     from rackpulse.sinks.views import connect_views
 
     with connect_views(settings.data) as connection:
@@ -44,9 +44,9 @@ def _answer(settings: Settings, query: str) -> None:
             if not connection.extract_statements(query):
                 raise RackpulseError("the query is empty")
             result = connection.execute(query)
-            names = [column[0] for column in result.description or []]
+            columns = [Column(name, str(kind) == "JSON") for name, kind, *_ in result.description or []]
             rows = (row for batch in iter(lambda: result.fetchmany(10_000), []) for row in batch)
-            print_rows(names, rows, settings.format)
+            print_rows(columns, rows, settings.format)
         except duckdb.Error as error:
             # DuckDB ends its message with a copy of the query.
             raise RackpulseError(" ".join(str(error).partition("\nLINE ")[0].split())) from error

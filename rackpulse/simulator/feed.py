@@ -24,9 +24,9 @@ async def feed(
     now_us = time.time_ns() // 1000 // step_us * step_us
     with Spool(spool_folder, "writer", limit_bytes=settings.spool_limit_mb * 10**6) as spool:
         count = 0 if spool.end_offset() else min(_HISTORY_TICKS, _HISTORY_SAMPLES // node_count)
-        nodes = build_cluster(node_count, seed, boot_us=now_us - (count + 1) * step_us)
+        nodes = build_cluster(node_count, seed, boot_us=now_us - count * step_us)
         log.info("Simulating %d nodes, with %d minutes of history", node_count, count * step_us // 60_000_000)
-        past_us = range(now_us - count * step_us, now_us, step_us)
+        past_us = range(now_us - (count - 1) * step_us, now_us + 1, step_us)
         history = (node.sample(ts_us, _HISTORY_TICK_MS) for ts_us in past_us for node in nodes)
         await asyncio.to_thread(spool.append_samples, history)
         async for ts_us in ticks(settings.tick_ms, stop, settings.duration):

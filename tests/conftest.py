@@ -1,0 +1,93 @@
+import asyncio
+import inspect
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from rackpulse.sinks.store import Store
+from tests.support.kafka import Broker
+from tests.support.network import PrivateNetwork
+from tests.support.nvml import StandInNvml, compile_stand_in
+from tests.support.programs import Programs, require
+
+CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
+
+
+@pytest.fixture(autouse=True)
+def _isolated_settings(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("RACKPULSE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = Store(tmp_path / "store")
+    store.prepare()
+    return store
+
+
+@pytest.fixture
+def programs(tmp_path):
+    with Programs(tmp_path) as programs:
+        yield programs
+
+
+@pytest.fixture
+def capture(tmp_path):
+    """Unpacks a tree that was captured on real hardware."""
+
+    def unpack(name):
+        if not (CAPTURES / name).exists():
+            pytest.skip(f"the captures are not part of the repository, and {CAPTURES / name} is absent")
+        with tarfile.open(CAPTURES / name) as archive:
+            archive.extractall(tmp_path / "capture", filter="tar")
+        return tmp_path / "capture"
+
+    return unpack
+
+
+@pytest.fixture(scope="session")
+def _broker(tmp_path_factory):
+    require("java", "mvn")
+    broker = Broker(tmp_path_factory.mktemp("kafka"))
+    broker.start()
+    yield broker
+    broker.kill()
+
+
+@pytest.fixture
+def broker(_broker):
+    """Real Kafka, without topics."""
+    _broker.start()
+    _broker.delete_topics()
+    return _broker
+
+
+@pytest.fixture
+def network():
+    with PrivateNetwork() as network:
+        yield network
+
+
+@pytest.fixture(scope="session")
+def _nvml_builds(tmp_path_factory):
+    return {age: compile_stand_in(tmp_path_factory.mktemp("nvml"), age) for age in ("NEW", "OLD")}
+
+
+@pytest.fixture
+def nvml(_nvml_builds, tmp_path, monkeypatch):
+    """Child processes find the stand-in as libnvidia-ml.so.1."""
+    return StandInNvml(tmp_path / "nvml", _nvml_builds, monkeypatch)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Run `async def` tests."""
+    if not inspect.iscoroutinefunction(pyfuncitem.obj):
+        return None
+    names = inspect.signature(pyfuncitem.obj).parameters
+    asyncio.run(pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names}))
+    return True

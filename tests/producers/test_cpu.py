@@ -1,0 +1,60 @@
+import os
+
+import psutil
+import pytest
+
+from rackpulse.producers.cpu import CpuSource
+from tests.support.trees import guarded, write
+
+
+@pytest.fixture(autouse=True)
+def _restore_procfs_path(monkeypatch):
+    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
+
+
+def read(root):
+    [reading] = guarded(CpuSource(root)).collect()
+    return reading
+
+
+def package(number, energy_uj, zone="intel-rapl"):
+    files = {"name": f"package-{number}", "energy_uj": energy_uj, "max_energy_range_uj": 1000}
+    return {f"sys/class/powercap/{zone}:{number}/{name}": value for name, value in files.items()}
+
+
+def test_the_x86_capture(capture):
+    reading = read(capture("host/host-mixed-x86.tar.gz"))
+    assert reading.cores == 8
+    assert reading.busy_us == (301854 + 612 + 111922 + 2 + 3944) * 10_000  # Guest time is not added again.
+    assert reading.mem_total_bytes == 3_831_959_552
+    assert reading.mem_used_bytes is None  # This kernel gives no MemAvailable.
+    assert (reading.load1_milli, reading.load5_milli, reading.load15_milli) == (210, 370, 390)
+    assert (reading.pkg_energy_uj, reading.pkg_energy_range_uj) == (240_422_366_267, 262_143_328_850)
+
+
+def test_the_arm_capture(capture):
+    root = capture("host/host-gb10-arm.tar.gz")
+    reading = read(root)
+    _, _, nice, _, _, _, irq, softirq, *_ = (root / "proc/stat").read_text().split()
+    assert reading.cores == 20
+    assert reading.busy_us == 6_728_200_000 + 3_765_340_000 + (int(nice) + int(irq) + int(softirq)) * 10_000
+    assert (reading.mem_total_bytes, reading.mem_used_bytes) == (125_508_468 * 1024, 3_770_656 * 1024)
+    assert (reading.load1_milli, reading.pkg_energy_uj) == (None, None)
+
+
+def test_packages_add_up_and_their_doubles_do_not(tmp_path):
+    reading = read(write(tmp_path, package(0, 900) | package(1, 300) | package(0, 900, "intel-rapl-mmio")))
+    assert (reading.packages, reading.pkg_energy_uj) == (2, (900 + 300) % 1000)
+
+
+def test_half_of_the_packages_is_no_figure(tmp_path):
+    reading = read(write(tmp_path, package(0, 900) | package(1, "") | {"proc/loadavg": "1 2 3"}))
+    assert (reading.pkg_energy_uj, reading.load15_milli) == (None, 3000)
+
+
+@pytest.mark.parametrize("garbage", ["", "cpu\n", "cpu a b c d e f g h i j\n"])
+def test_a_garbled_and_a_hanging_file_cost_only_their_own_values(tmp_path, garbage):
+    write(tmp_path, {"proc/stat": garbage, "proc/loadavg": "0.50 0.25 0.10 1/80 7"})
+    os.mkfifo(tmp_path / "proc/meminfo")
+    reading = read(tmp_path)
+    assert (reading.busy_us, reading.mem_total_bytes, reading.load1_milli) == (None, None, 500)

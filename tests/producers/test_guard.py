@@ -1,0 +1,67 @@
+import threading
+
+import pytest
+
+from rackpulse.model import CpuReading
+from rackpulse.producers.guard import GuardedSource
+from tests.support.programs import wait_until
+
+
+class Devices:
+    """Each device has ten calls. Those of `sick` block until `recovered` is set."""
+
+    def __init__(self):
+        self.recovered = threading.Event()
+        self.blocked_calls = 0
+
+    def block(self):
+        self.blocked_calls += not self.recovered.is_set()
+        return self.recovered.wait()
+
+    def read(self, guard):
+        for number, (device, call) in enumerate([("before", bool), ("sick", self.block), ("after", bool)]):
+            answers = [guard.call(device, f"call {index}", call) for index in range(10)]
+            yield device, CpuReading(number, cores=10 - answers.count(None))
+
+
+def answers(source):
+    return {reading.monotonic_us: reading.cores for reading in source.collect()}
+
+
+def test_a_hanging_device_costs_its_own_values_and_two_threads_until_it_recovers(caplog):
+    devices = Devices()
+    source = GuardedSource("test", devices, interval_s=0.4)
+    wait_until(lambda: answers(source) == {0: 10, 1: 0, 2: 10})
+    for _ in range(5):
+        source.collect()
+    assert devices.blocked_calls == 2
+    assert len([line for line in caplog.messages if "No answer from sick" in line]) == 1
+    devices.recovered.set()
+    wait_until(lambda: answers(source) == {0: 10, 1: 10, 2: 10})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_failing_source_keeps_what_it_had_read_and_is_reported_once(caplog):
+    class Failing:
+        def read(self, guard):
+            yield "first", CpuReading(0, cores=1)
+            raise ZeroDivisionError("a bug")
+
+    source = GuardedSource("test", Failing(), interval_s=8)
+    assert [answers(source), answers(source)] == [{0: 1}, {0: 1}]
+    assert caplog.messages == ["The test source failed: a bug"]
+
+
+def test_a_source_that_is_slower_than_its_deadline_delivers_on_a_later_tick():
+    go_on = threading.Event()
+
+    class Slow:
+        def read(self, guard):
+            yield "quick", CpuReading(0, cores=1)
+            go_on.wait()
+            yield "slow", CpuReading(1, cores=1)
+
+    source = GuardedSource("test", Slow(), interval_s=0.1)
+    assert wait_until(lambda: answers(source)) == {0: 1}
+    go_on.set()
+    wait_until(lambda: 1 in answers(source))

@@ -1,0 +1,34 @@
+from aiokafka.admin import NewPartitions
+
+from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.stream.forwarder import Forwarder
+from rackpulse.stream.spool import Spool
+from tests.support.samples import sample
+
+
+async def forward(broker, spool, samples):
+    spool.append_samples(samples)
+    forwarder = Forwarder(spool, broker.address, partitions=2)
+    forwarder.finish()
+    await forwarder.run()
+    assert spool.waiting() == 0
+
+
+async def test_nodes_are_keyed_and_stay_in_their_partitions_when_more_are_added(broker, tmp_path):
+    nodes = [f"n{number}" for number in range(8)]
+    with Spool(tmp_path, "writer") as spool:
+        await forward(broker, spool, [sample(0, node) for node in nodes])
+        async with broker.admin() as admin:
+            await admin.create_partitions({SAMPLES_TOPIC: NewPartitions(7)})
+        await forward(broker, spool, [sample(1, node) for node in nodes])
+    placed = [tuple(line.decode().split()) for line in broker.kcat(SAMPLES_TOPIC, "%k %p\\n")]
+    assert len(placed) == 16
+    assert sorted(node for node, _ in set(placed)) == nodes
+    assert {partition for _, partition in placed} == {"0", "1"}
+
+
+async def test_a_backlog_larger_than_a_request_arrives_whole(broker, tmp_path):
+    ports = [{"device": f"mlx5_{number}", "tx_bytes": 2**50} for number in range(100)]
+    with Spool(tmp_path, "writer") as spool:
+        await forward(broker, spool, (sample(second, nic=ports) for second in range(1000)))
+    assert len(broker.kcat(SAMPLES_TOPIC, "%o\\n")) == 1000

@@ -1,0 +1,29 @@
+"""A small table of numbered rows."""
+
+import pyarrow as pa
+from deltalake import DeltaTable
+
+from rackpulse.sinks.engine import TIMESTAMP
+from rackpulse.sinks.schemas import TableSpec
+from rackpulse.sinks.table import Slice, Table
+from tests.support.samples import at
+
+SPEC = TableSpec("numbers", pa.schema({"ts": TIMESTAMP, "number": pa.int64()}), order=("number",))
+
+
+def open_table(folder, spec=SPEC):
+    folder.mkdir(exist_ok=True)
+    Table.prepare(folder, spec)
+    return Table(folder, spec)
+
+
+def numbered(start, end, partition="p0", **more):
+    numbers = list(range(start, end))
+    times = pa.array([at(number / 1000) for number in numbers], TIMESTAMP)
+    return Slice(partition, end, pa.table({"offset": numbers, "ts": times, "number": numbers} | more))
+
+
+def stored(folder, name="number"):
+    """As deltalake's own reader sees it, in the order of the numbers."""
+    rows = pa.table(DeltaTable(folder).to_pyarrow_table(engine="datafusion"))
+    return rows.sort_by("number")[name].to_pylist()

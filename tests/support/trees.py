@@ -1,0 +1,31 @@
+"""Made-up /proc and /sys trees."""
+
+from rackpulse.producers.guard import GuardedSource
+
+PORT = "sys/class/infiniband/mlx5_0/ports/1"
+
+
+def write(root, files):
+    """Each file changes at once, as the kernel's do."""
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = path.with_name(".new")
+        scratch.write_text(str(content))
+        scratch.replace(path)
+    return root
+
+
+def rdma_port(root, adapter="mlx5_0", **counters):
+    port = PORT.replace("mlx5_0", adapter)
+    files = {f"{port}/counters/{name}": f"{value}\n" for name, value in counters.items()}
+    return write(root, {f"{port}/state": "4: ACTIVE\n", f"{port}/rate": "400 Gb/sec (4X NDR)\n"} | files)
+
+
+def guarded(source):
+    """A source as the agent runs it. The long interval keeps a busy machine from passing for a hang."""
+    return GuardedSource("test", source, interval_s=8)
+
+
+def by_device(readings):
+    return {(one.device, one.port) if one.port else one.device: one for one in readings}
