@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: up demo kafka test lint bench docs pins
+
+up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
+	@exec $(BIN)/rackpulse up $(ARGS)
+
+demo: .venv/.runtime  ## the same over a simulated cluster
+	@exec $(BIN)/rackpulse demo $(ARGS)
+
+kafka:  ## a local broker on 127.0.0.1:9092, in the foreground
+	@exec $(PYTHON) tools/local_kafka.py $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p rackpulse -p tools -p benchmarks
+	$(BIN)/lint-imports
+
+bench: .venv/.runtime
+	$(BIN)/python -m benchmarks.pipeline $(ARGS)
+
+docs: .venv/.runtime  ## rewrite docs/columns.md from the metric catalogue
+	$(BIN)/python -m tools.column_docs > docs/columns.md
+
+pins:  ## pin the newest versions that pyproject.toml allows
+	rm -rf build/pins && $(PYTHON) -m venv build/pins
+	build/pins/bin/pip install --quiet --editable '.[dev]'
+	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rackpulse needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/.runtime

@@ -1,0 +1,109 @@
+# docker compose up                                      Kafka, a processor, the dashboard and an agent
+# docker compose --profile nvidia up --scale agent=0     the same, with this host's NVIDIA GPUs
+# docker compose up demo                                 only a simulated cluster
+name: rackpulse
+
+x-rackpulse: &rackpulse
+  build: .
+  image: rackpulse:0.1.0
+  pull_policy: build
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 30s
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-often: &often
+  interval: 10s
+  timeout: 10s
+  start_period: 60s
+
+x-heartbeat: &heartbeat
+  <<: *often
+  test: [CMD-SHELL, "find /tmp/heartbeat -mmin -1 | grep -q ."]
+
+x-answers: &answers
+  <<: *often
+  test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8501/_stcore/health')"]
+
+x-agent: &agent
+  <<: *rackpulse
+  command: [agent, --root, /host, --spool, /spool, --heartbeat, /tmp/heartbeat]
+  environment:
+    RACKPULSE_KAFKA: kafka:19092
+  uts: host  # For the host's name.
+  volumes:
+    - /proc:/host/proc:ro
+    - /sys:/host/sys:ro
+    - spool:/spool
+  healthcheck: *heartbeat
+  depends_on:
+    kafka: {condition: service_healthy}
+
+services:
+  kafka:
+    image: apache/kafka:4.4.0
+    restart: unless-stopped
+    environment:
+      CLUSTER_ID: cmFja3B1bHNlLWthZmthIQ
+      KAFKA_NODE_ID: "1"
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: HOST://:9092,INSIDE://:19092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,INSIDE://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: "1"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    healthcheck:
+      <<: *often
+      test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/19092"]
+
+  processor:
+    <<: *rackpulse
+    command: [process, --data, /data, --heartbeat, /tmp/heartbeat]
+    environment:
+      RACKPULSE_KAFKA: kafka:19092
+    volumes: ["data:/data"]
+    healthcheck: *heartbeat
+    depends_on:
+      kafka: {condition: service_healthy}
+
+  dashboard:
+    <<: *rackpulse
+    # It listens on the container's every address, and is published on the host's loopback alone.
+    command: [dashboard, --data, /data, --address, 0.0.0.0, --no-login]
+    ports: ["127.0.0.1:8501:8501"]
+    volumes: ["data:/data:ro"]
+    healthcheck: *answers
+    depends_on:
+      processor: {condition: service_healthy}
+
+  agent: *agent
+
+  agent-nvidia:
+    <<: *agent
+    profiles: [nvidia]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: all, capabilities: [gpu, utility]}
+
+  demo:
+    <<: *rackpulse
+    profiles: [demo]
+    command: [demo, --address, 0.0.0.0, --no-login]
+    ports: ["127.0.0.1:8502:8501"]
+    healthcheck: *answers
+
+volumes:
+  kafka:
+  data:
+  spool:

@@ -1,0 +1,142 @@
+"""compose.yaml without a Docker engine.
+
+Compose itself reads the file. Each service's exact command, environment, mounts and health check then run as
+local processes: bubblewrap gives them their folders and host names, and a namespace their network.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import REPOSITORY, require, wait_until
+from tools import local_kafka
+
+ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (REPOSITORY / "Dockerfile").read_text(), re.M)[1])
+
+
+@pytest.fixture(scope="module")
+def services():
+    require("docker-compose")
+    command = ["docker-compose", "--profile", "*", "config", "--format", "json"]
+    return json.loads(subprocess.check_output(command, cwd=REPOSITORY))["services"]
+
+
+class Containers:
+    def __init__(self, services, network, programs, folder):
+        self._services, self._network, self._programs, self._folder = services, network, programs, folder
+        (folder / "hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename} {' '.join(services)}\n")
+
+    def volume(self, name):
+        (self._folder / name).mkdir(exist_ok=True)
+        return self._folder / name
+
+    def inside(self, name, *command):
+        service = self._services[name]
+        image = [
+            path for path in Path("/").iterdir() if path.name not in ("dev", "proc", "tmp", "var", "data")
+        ]
+        mounts = [["--ro-bind-try", path, path] for path in image]
+        mounts += [
+            ["--dev", "/dev"],
+            ["--bind", "/proc", "/proc"],
+            ["--bind", self.volume(f"{name}-tmp"), "/tmp"],
+        ]
+        # These may lie under /tmp or /var.
+        mounts += [["--ro-bind-try", path, path] for path in (REPOSITORY, sys.prefix, local_kafka.CACHE)]
+        mounts += [["--ro-bind", self._folder / "hosts", "/etc/hosts"]]
+        for volume in service.get("volumes", []):
+            source = volume["source"] if volume["type"] == "bind" else self.volume(volume["source"])
+            mounts += [["--ro-bind" if volume.get("read_only") else "--bind", source, volume["target"]]]
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        stand_in = {
+            name: os.environ[name] for name in ("LD_LIBRARY_PATH", "STAND_IN_NVML") if name in os.environ
+        }
+        environment = {"PATH": path, "HOME": "/tmp"} | service.get("environment", {})
+        if "deploy" in service:  # As the NVIDIA runtime would bring the driver's library.
+            environment |= stand_in
+            mounts += [["--ro-bind", folder, folder] for folder in stand_in.values()]
+        variables = [f"{key}={value}" for key, value in environment.items()]
+        bwrap = ["bwrap", "--cap-drop", "ALL", "--chdir", "/", *(part for mount in mounts for part in mount)]
+        return [*self._network.inside, *bwrap, "env", "-i", *variables, *command]
+
+    def is_healthy(self, name):
+        kind, *test = self._services[name]["healthcheck"]["test"]
+        command = ["sh", "-c", *test] if kind == "CMD-SHELL" else test
+        return subprocess.run(self.inside(name, *command), capture_output=True).returncode == 0
+
+    def start(self, name, command=None):
+        assert not self.is_healthy(name)
+        program = self._programs.start(
+            *self.inside(name, *(command or ENTRYPOINT + self._services[name]["command"]))
+        )
+        wait_until(lambda: program.poll() is not None or self.is_healthy(name))
+        assert program.poll() is None, program.output
+        return program
+
+    def start_kafka(self):
+        """The image's own class turns the variables into a configuration and formats the storage."""
+        folder = self.volume("kafka-tmp")
+        for name in ("default", "mounted", "final"):
+            (folder / name).mkdir()
+        for name in ("server.properties", "log4j2.yaml", "tools-log4j2.yaml"):
+            (folder / "default" / name).touch()
+        options = [f"--{name}-configs-dir=/tmp/{name}" for name in ("default", "mounted", "final")]
+        setup = local_kafka.java_command("kafka.docker.KafkaDockerWrapper", "setup", *options)
+        subprocess.run(self.inside("kafka", *setup), check=True)
+        return self.start("kafka", local_kafka.java_command("kafka.Kafka", "/tmp/final/server.properties"))
+
+
+def stop(container):
+    container.descendants()[0].send_signal(signal.SIGTERM)
+    container.finish()
+
+
+@pytest.fixture
+def containers(services, network, programs, tmp_path):
+    require("bwrap", "java", "mvn")
+    return Containers(services, network, programs, tmp_path)
+
+
+def test_services_are_pinned_checked_not_root_and_published_on_loopback_only(services):
+    assert {name: service.get("profiles") for name, service in services.items()} == {
+        **dict.fromkeys(["kafka", "processor", "dashboard", "agent"]),
+        "agent-nvidia": ["nvidia"],
+        "demo": ["demo"],
+    }
+    assert services["kafka"]["image"] == f"apache/kafka:{local_kafka.VERSION}"
+    assert all(service["healthcheck"]["test"] and "user" not in service for service in services.values())
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {
+        "127.0.0.1"
+    }
+    dockerfile = (REPOSITORY / "Dockerfile").read_text()
+    assert re.findall(r"^USER (\d+)$", dockerfile, re.M) == ["10001"]
+    assert all(
+        re.match(r"python:3\.\d+\.\d+-", image) for image in re.findall(r"^FROM (\S+)", dockerfile, re.M)
+    )
+
+
+def test_the_pipelines_services_work_together(containers, nvml):
+    containers.start_kafka()
+    others = [containers.start(name) for name in ("processor", "dashboard")]
+    for name, view in [("agent", "nic where device = 'probe0'"), ("agent-nvidia", "gpu")]:
+        agent = containers.start(name)
+        counting = containers.inside(
+            "dashboard", *ENTRYPOINT, "sql", "--data=/data", "--format=json", f"from {view}"
+        )
+        wait_until(lambda command=counting: json.loads(subprocess.check_output(command)))
+        stop(agent)
+    for container in others:
+        stop(container)
+
+
+def test_the_demo_service_runs_alone(containers):
+    demo = containers.start("demo")
+    [store] = containers.volume("demo-tmp").glob("rackpulse-demo-*")
+    stop(demo)
+    assert "Simulating 16 nodes" in demo.output and not store.exists()
