@@ -1,6 +1,6 @@
 """Turns samples into Arrow columns, with impossible readings taken out and counted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -41,12 +41,14 @@ def to_readings(batch: Sequence[Accepted]) -> dict[Family, pa.Table]:
         readings = [getattr(sample, family.name) for sample in samples]
         if any(readings):
             table = envelopes.take(np.repeat(np.arange(len(samples)), list(map(len, readings))))
-            columns = zip(*map(astuple, chain.from_iterable(readings)), strict=True)
-            tables[family] = _with_fields(table, family, list(columns))
+            # Slicing one flat list is several times quicker than zip(*rows), which wakes the collector.
+            values = list(chain.from_iterable(map(astuple, chain.from_iterable(readings))))
+            width = len(family.fields)
+            tables[family] = _with_fields(table, family, (values[index::width] for index in range(width)))
     return tables
 
 
-def _with_fields(table: pa.Table, family: Family, columns: Sequence[Sequence[int | str | None]]) -> pa.Table:
+def _with_fields(table: pa.Table, family: Family, columns: Iterable[Sequence[int | str | None]]) -> pa.Table:
     arrays = dict(zip(table.column_names, table.columns, strict=True))
     invalid_values = np.zeros(table.num_rows, np.int64)
     for (name, kind), values in zip(family.fields.items(), columns, strict=True):

@@ -10,6 +10,8 @@ from rackpulse.sinks.views import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
 
+VIEWS_FILE_EVERY_S = 9
+"""Every second flush: writing the file costs as much as a flush does."""
 _VACUUM_EVERY_S = 600
 _MERGES_PER_TABLE = 4
 """Bounds a round, so that a backlog of merges does not keep the views file old."""
@@ -20,6 +22,7 @@ class Upkeep:
         self._store = store
         self._tables = store.open_tables()
         self._viewed_versions: list[int] = []
+        self._views_at_s = 0.0
         self._vacuum_at_s = time.monotonic() + _VACUUM_EVERY_S
         self._warnings = Warnings()
 
@@ -32,7 +35,8 @@ class Upkeep:
         if is_stopping():
             return
         versions = [table.snapshot.version() for table in self._tables.values()]
-        if versions != self._viewed_versions:
+        if versions != self._viewed_versions and time.monotonic() >= self._views_at_s:
+            self._views_at_s = time.monotonic() + VIEWS_FILE_EVERY_S
             with self._tolerating("refresh the views file"):
                 refresh_views_file(self._store)
                 self._viewed_versions = versions

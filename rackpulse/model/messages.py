@@ -28,7 +28,7 @@ class BadMessageError(ValueError):
     """A message that cannot be decoded. The text says why."""
 
 
-class Sample(msgspec.Struct, array_like=True, kw_only=True):
+class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     """All that one node read on one tick. Fields are only ever appended."""
 
     version: int = WIRE_VERSION

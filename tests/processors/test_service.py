@@ -4,7 +4,7 @@ import duckdb
 
 from rackpulse.model import DEAD_LETTERS_TOPIC, decode_dead_letter
 from rackpulse.model.settings import Settings
-from rackpulse.processors import service
+from rackpulse.processors import service, upkeep
 from rackpulse.processors.service import open_processor
 from rackpulse.sinks.table import list_files, read_snapshot
 from rackpulse.stream.interface import StreamUnavailableError
@@ -56,6 +56,7 @@ async def test_input_is_kept_until_its_alert_is_published(store, tmp_path, monke
 
 async def test_the_timer_stores_lone_samples_and_upkeep_follows(store, tmp_path, monkeypatch):
     monkeypatch.setattr(service, "FLUSH_EVERY_S", 0.1)
+    monkeypatch.setattr(upkeep, "VIEWS_FILE_EVERY_S", 0.1)
 
     def rows_in_views_file():
         with duckdb.connect(store.views_file, read_only=True) as connection:
