@@ -24,7 +24,7 @@ class KilledError(Exception):
 
 
 def make_streams(chance):
-    """Each partition's records, with resends, garbage, silences and missed reads, and the truth about them."""
+    """Each partition's records, with resends, garbage, silences and missed reads, and the true totals."""
     streams, rows, growth = {}, Counter(), Counter()
     for partition, nodes in PARTITIONS.items():
         messages, counters = [], Counter()

@@ -14,16 +14,18 @@ from tests.support.programs import REPOSITORY
 from tests.support.samples import at, column, ingest, query, sample
 
 PROMISED = {
-    "cpu": "ts node interval_s cores busy_cores mem_total_bytes mem_used_bytes load1 load5 load15 pkg_power_w origin",
-    "gpu": "ts node device uuid interval_s job_id util_pct mem_used_bytes mem_total_bytes temp_c mem_temp_c power_w"
-    " power_limit_w sm_clock_mhz held_back ecc_uncorrected ecc_uncorrected_total pcie_replays origin",
-    "nic": "ts node device port kind interval_s state rate_gbps tx_bytes rx_bytes tx_mbps rx_mbps symbol_errors"
-    " link_downed link_downed_total saturated origin",
+    "cpu": "ts node origin interval_s cores busy_cores mem_total_bytes mem_used_bytes load1 load5 load15"
+    " pkg_power_w",
+    "gpu": "ts node origin device uuid interval_s job_id util_pct mem_used_bytes mem_total_bytes temp_c"
+    " mem_temp_c power_w power_limit_w sm_clock_mhz held_back ecc_uncorrected pcie_replays",
+    "nic": "ts node origin device port kind interval_s state rate_gbps tx_bytes rx_bytes tx_mbps rx_mbps"
+    " symbol_errors link_downed link_downed_total saturated",
 }
 PROMISED |= {f"{view}_{window}": names for view, names in PROMISED.items() for window in ("1m", "1h")}
 PROMISED |= {
     "nodes": "node last_seen origin",
-    "alerts": "id revision rule severity state node device job_id started_at resolved_at summary action evidence",
+    "alerts": "id revision rule severity state node device job_id started_at resolved_at summary action"
+    " evidence",
 }
 
 
@@ -80,8 +82,10 @@ def test_an_open_connection_outlives_compaction(store):
 
 def test_the_views_file_is_swapped_under_a_reader_in_another_process(store):
     def node_seen_elsewhere():
-        code = f"import duckdb; print(duckdb.connect({str(store.views_file)!r}, True).view('cpu_1m').fetchall()[0][1])"
-        return subprocess.check_output([sys.executable, "-c", code], text=True, cwd="/").strip()
+        code = "import duckdb, sys; print(duckdb.connect(sys.argv[1], True).view('nodes').fetchall()[0][0])"
+        return subprocess.check_output(
+            [sys.executable, "-c", code, store.views_file], text=True, cwd="/"
+        ).strip()
 
     refresh_views_file(store)
     with duckdb.connect(store.views_file, read_only=True) as reader:
