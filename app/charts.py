@@ -39,7 +39,7 @@ def history_chart(
             alt.X("ts:T", title=None, axis=alt.Axis(labelExpr=_TIME_LABEL, tickCount=6)).scale(
                 type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
             ),
-            alt.Y("value:Q", title=unit or None),
+            alt.Y("value:Q", title=unit or None, axis=alt.Axis(format=",~f")),
             alt.Color(
                 "device:N",
                 title=None,

@@ -52,6 +52,9 @@ def serve(settings: Settings) -> None:
 
     # Streamlit would ask an outside service for our public address when a foreign page connects.
     net_util.get_external_ip = lambda: None  # type: ignore[assignment]
+    # The pages learn of the store, and of nothing else that they would have to check again.
+    for name in [name for name in os.environ if name.startswith("RACKPULSE_")]:
+        del os.environ[name]
     os.environ["RACKPULSE_DATA"] = str(settings.data)
     # Naming the hosts keeps a web page from reading the dashboard through DNS rebinding.
     hosts = [

@@ -18,7 +18,7 @@ from rackpulse.sinks.engine import TIMESTAMP
 class Accepted(NamedTuple):
     offset: int
     message_number: int
-    """How many of the node's messages were accepted before this one."""
+    """Counts the node's accepted messages, and so tells how old a baseline is."""
     sample: Sample
 
 

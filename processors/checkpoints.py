@@ -1,5 +1,8 @@
 """A partition's state, kept with the offset that it stands at."""
 
+from collections.abc import Collection
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
@@ -39,11 +42,24 @@ def _decode_table(_: type, content: bytes) -> pa.Table:
         raise ValueError(str(error)) from error
 
 
+class _Sequences(msgspec.Struct):
+    sequences: dict[str, NodeSequences]
+
+
+def _read_last_ticks_us(file: Path) -> dict[str, int]:
+    try:
+        sequences = msgspec.msgpack.decode(file.read_bytes(), type=_Sequences).sequences
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):  # Replaced or damaged: its owner's business.
+        return {}
+    return {node: sent.last_ts_us for node, sent in sequences.items()}
+
+
 class Checkpoints:
     """Each is named after its offset, so a former owner that wakes late cannot undo a newer one."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._last_ticks_us: dict[Path, dict[str, int]] = {}
 
     def load(self, partition: Partition) -> PartitionState:
         while files := self._files(partition):
@@ -67,6 +83,20 @@ class Checkpoints:
             scratch.write_bytes(msgspec.msgpack.encode(state, enc_hook=_encode_table))
         for older in self._files(partition)[:-1]:
             older.unlink(missing_ok=True)
+
+    def last_ticks_us(self, other_than: Collection[str]) -> dict[str, int]:
+        """Each node's last tick in the checkpoints of all other streams."""
+        folders = [one for one in self._folder.iterdir() if one.name.rpartition(".")[0] not in other_than]
+        known = self._last_ticks_us
+        self._last_ticks_us = {
+            file: known[file] if file in known else _read_last_ticks_us(file)
+            for folder in folders
+            for file in folder.glob("*.msgpack")
+        }
+        # Sorted by tick, so that the latest of a node's wins.
+        return dict(
+            sorted(chain.from_iterable(map(dict.items, self._last_ticks_us.values())), key=itemgetter(1))
+        )
 
     def _files(self, partition: Partition) -> list[Path]:
         return sorted((self._folder / partition.id).glob("*.msgpack"))

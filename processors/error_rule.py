@@ -74,6 +74,8 @@ def check_errors(family: Family, rows: pa.Table, episodes: dict[str, Episode]) -
             episode = episodes[row["series"]] = episode or _begin(row)
             if _add_growth(episode, growth, row["ts"]):
                 yield row["offset"], _revise(episode, family, row)
+        elif episode and row["ts"] < episode.last_growth_at:
+            episode.last_growth_at = row["ts"]  # The node's clock was stepped back.
         elif episode and _is_over(episode, row):
             del episodes[row["series"]]
             episode.alert = replace(episode.alert, state="resolved", resolved_at=row["ts"])

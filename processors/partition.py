@@ -1,7 +1,7 @@
 """Processes one partition's records. The same state and records always give the same rows and alerts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import pyarrow as pa
@@ -12,6 +12,7 @@ from rackpulse.model import (
     Alert,
     BadMessageError,
     DeadLetter,
+    Sample,
     decode_sample,
     encode,
 )
@@ -19,7 +20,7 @@ from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.processors.batches import Accepted, to_readings
 from rackpulse.processors.checkpoints import PartitionState
 from rackpulse.processors.error_rule import check_errors
-from rackpulse.processors.increases import add_increases
+from rackpulse.processors.increases import FORGET_AFTER_MESSAGES, add_increases
 from rackpulse.processors.sequences import NodeSequences
 from rackpulse.sinks.schemas import ALERTS, RAW_TABLES
 from rackpulse.sinks.table import Slice
@@ -43,8 +44,11 @@ class PartitionProcessor:
     def unflushed_rows(self) -> int:
         return sum(rows.num_rows for tables in self._unflushed.values() for rows in tables)
 
-    def process(self, records: Sequence[Record]) -> list[Outgoing]:
-        """Keep the records' rows for the next flush, and give their alerts and dead letters."""
+    def process(self, records: Sequence[Record], seen_elsewhere_us: Mapping[str, int]) -> list[Outgoing]:
+        """Keep the records' rows for the next flush, and give their alerts and dead letters.
+
+        `seen_elsewhere_us` has each node's last tick that reached the store through another stream.
+        """
         if records[0].offset > self.state.offset:
             self._note_gap(records[0].offset)
         accepted, outgoing = [], []
@@ -54,9 +58,8 @@ class PartitionProcessor:
             except BadMessageError as error:
                 outgoing.append(self._dead_letter(offset, payload or b"", str(error)))
                 continue
-            sequences = self.state.sequences.setdefault(sample.node, NodeSequences())
-            if sequences.accept(sample):
-                accepted.append(Accepted(offset, sequences.accepted, sample))
+            if (number := self._admit(sample, seen_elsewhere_us.get(sample.node, 0))) is not None:
+                accepted.append(Accepted(offset, number, sample))
         for family, readings in to_readings(accepted).items():
             baselines = self.state.baselines.get(family.name)
             rows, self.state.baselines[family.name] = add_increases(family, readings, baselines)
@@ -74,6 +77,23 @@ class PartitionProcessor:
             name: Slice(self.partition.id, self.state.offset, pa.concat_tables(tables).combine_chunks())
             for name, tables in unflushed.items()
         }
+
+    def _admit(self, sample: Sample, seen_elsewhere_us: int) -> int | None:
+        """The sample's number among its node's, or None for a resend."""
+        sequences = self.state.sequences.setdefault(sample.node, NodeSequences())
+        missing = sequences.missing_before(sample)
+        if missing < 0:
+            return None
+        if missing:
+            self._warnings.warn(
+                ("missing", sample.node), f"{missing} samples from {sample.node} never arrived"
+            )
+        was_silent = sample.ts_us - sequences.last_ts_us > sample.tick_ms * 1000
+        if was_silent and seen_elsewhere_us > sequences.last_ts_us:
+            # The other stream has stored growth from within this silence. Let the baselines lapse.
+            sequences.accepted += FORGET_AFTER_MESSAGES
+        sequences.accept(sample)
+        return sequences.accepted
 
     def _note_gap(self, resumed_at: int) -> None:
         if lost := max(0, resumed_at - max(self.state.offset, self._furthest_stored)):

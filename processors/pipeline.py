@@ -19,6 +19,7 @@ class Pipeline:
         self._tables = store.open_tables()
         self._checkpoints = Checkpoints(store.checkpoints_folder)
         self._owned: dict[Partition, PartitionProcessor] = {}
+        self._seen_elsewhere_us: dict[str, int] = {}
 
     @property
     def offsets(self) -> dict[Partition, int]:
@@ -43,12 +44,13 @@ class Pipeline:
                 )
                 for partition, state in states.items()
             }
+            self._look_elsewhere()
 
     def process(self, records: Mapping[Partition, Sequence[Record]]) -> list[Outgoing]:
         return [
             message
             for partition, batch in records.items()
-            for message in self._owned[partition].process(batch)
+            for message in self._owned[partition].process(batch, self._seen_elsewhere_us)
         ]
 
     def commit_tables(self) -> None:
@@ -72,4 +74,9 @@ class Pipeline:
                 if processor.state.offset > processor.saved_offset:
                     self._checkpoints.save(partition, processor.state)
                     moved[partition] = processor.saved_offset = processor.state.offset
+            self._look_elsewhere()
         return moved
+
+    def _look_elsewhere(self) -> None:
+        if ours := {partition.stream for partition in self._owned}:
+            self._seen_elsewhere_us = self._checkpoints.last_ticks_us(other_than=ours)

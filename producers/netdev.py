@@ -35,7 +35,7 @@ class NetdevSource:
         return reading
 
     def _read_link(self, guard: Guard, interface: Device, reading: NicReading) -> None:
-        reading.ifindex = interface.count(guard, "ifindex")
+        reading.ifindex = interface.fixed_count(guard, "ifindex")
         reading.state = interface.text(guard, "operstate") or None
         reading.carrier_changes = interface.count(guard, "carrier_changes")
         if reading.state in ("up", "unknown"):

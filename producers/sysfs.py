@@ -46,6 +46,7 @@ class Device:
         self._on_sysfs = on_sysfs
         self._descriptors: dict[str, int] = {}
         self._retry_at_s: dict[str, float] = {}
+        self._fixed_counts: dict[str, int | None] = {}
         self._existence: dict[str, tuple[bool, float]] = {}
         self._descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
 
@@ -64,6 +65,12 @@ class Device:
 
     def count(self, guard: Guard, file: str, *, asks_firmware: bool = False) -> int | None:
         return parse_count(self.text(guard, file, asks_firmware=asks_firmware))
+
+    def fixed_count(self, guard: Guard, file: str) -> int | None:
+        """A number that lasts as long as the device, so that no later failure can take it away."""
+        if self._fixed_counts.get(file) is None:
+            self._fixed_counts[file] = self.count(guard, file)
+        return self._fixed_counts[file]
 
     def has(self, guard: Guard, file: str) -> bool:
         exists, checked_s = self._existence.get(file, (False, -math.inf))

@@ -105,7 +105,10 @@ def _view_queries(scans: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _nodes_query(cpu_hours: str, gpu_hours: str, nic_hours: str) -> str:
-    """A device counts if it reported in the node's last minute."""
+    """A device counts if it reported in the node's last minute.
+
+    Rows from over a day ahead count only for a node that has no others, or one such row would stay its last.
+    """
     seen = "node, ts__min, ts__max, origin__last"
     is_recent = "epoch(last_seen) - epoch(ts__max) <= 60"
     return f"""
@@ -113,6 +116,9 @@ def _nodes_query(cpu_hours: str, gpu_hours: str, nic_hours: str) -> str:
             SELECT {seen}, cores__max, mem_total_bytes__max FROM {cpu_hours}
             UNION ALL BY NAME SELECT {seen}, uuid FROM {gpu_hours}
             UNION ALL BY NAME SELECT {seen}, device || '/' || port AS rdma_port FROM {nic_hours}
+        ), dated AS (
+            SELECT *, epoch(ts__max) > epoch(now()) + 86400 AS is_ahead FROM parts
+            QUALIFY is_ahead = min(is_ahead) OVER (PARTITION BY node)
         )
         SELECT
             node,
@@ -123,5 +129,5 @@ def _nodes_query(cpu_hours: str, gpu_hours: str, nic_hours: str) -> str:
             count(DISTINCT uuid) FILTER ({is_recent}) AS gpus,
             count(DISTINCT rdma_port) FILTER ({is_recent}) AS rdma_ports,
             arg_max(origin__last, ts__max) AS origin
-        FROM (SELECT *, max(ts__max) OVER (PARTITION BY node) AS last_seen FROM parts)
+        FROM (SELECT *, max(ts__max) OVER (PARTITION BY node) AS last_seen FROM dated)
         GROUP BY node, last_seen"""

@@ -1,5 +1,6 @@
 """The entry point, which turns every expected failure into one line."""
 
+import io
 import signal
 import sys
 from typing import NoReturn
@@ -27,6 +28,8 @@ def rackpulse() -> None:
 
 def main() -> NoReturn:
     configure_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A node's name may not fit the locale.
     try:
         sys.exit(rackpulse.main(prog_name="rackpulse", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import printable
 
 Row = Sequence[object]
@@ -91,9 +92,16 @@ def _print_json(columns: Sequence[Column], rows: Iterator[Row]) -> None:
             key: msgspec.Raw(value) if column.holds_json and isinstance(value, str) else value
             for key, column, value in zip(keys, columns, row, strict=True)
         }
-        sys.stdout.write((",\n " if index else "") + _JSON.encode(values).decode())
+        sys.stdout.write((",\n " if index else "") + _to_json(values))
     sys.stdout.write("]\n")
 
 
+def _to_json(value: object) -> str:
+    try:
+        return _JSON.encode(value).decode()
+    except TypeError as error:
+        raise RackpulseError(f"a value has no JSON form, so cast it to VARCHAR: {error}") from None
+
+
 def _plain(value: object) -> str:
-    return _JSON.encode(value).decode() if isinstance(value, list | dict | bool) else str(value)
+    return _to_json(value) if isinstance(value, list | dict | bool) else str(value)

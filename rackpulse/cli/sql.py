@@ -1,5 +1,7 @@
 """`rackpulse sql`."""
 
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -30,7 +32,11 @@ def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
     if views_file:
         _export(settings, views_file)
     if query is not None:
-        _answer(settings, sys.stdin.read().removeprefix("\ufeff") if query == "-" else query)
+        try:
+            text = (sys.stdin.buffer.read() if query == "-" else os.fsencode(query)).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise RackpulseError("the query is not UTF-8 text") from None
+        _answer(settings, text)
 
 
 def _answer(settings: Settings, query: str) -> None:
@@ -39,6 +45,8 @@ def _answer(settings: Settings, query: str) -> None:
     from rackpulse.cli.output import Column, print_rows
     from rackpulse.sinks.views import connect_views
 
+    # Ctrl-C ends a query at once, wherever DuckDB is: there is nothing to drain.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     with connect_views(settings.data) as connection:
         try:
             if not connection.extract_statements(query):

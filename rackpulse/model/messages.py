@@ -40,7 +40,7 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     boot_id: Annotated[str, Meta(max_length=64)]
     spool_id: Annotated[str, Meta(max_length=64)] = ""
     sequence: Annotated[int, Meta(ge=0, le=INT64_MAX)] = 0
-    """Counts this node's messages in this spool, which shows resends and gaps."""
+    """Counts this node's messages in this spool, if there is one. It shows resends and gaps."""
     origin: Origin = "measured"
     cpu: Annotated[list[CpuReading], Meta(max_length=1)] = []
     gpu: list[GpuReading] = []
@@ -104,6 +104,9 @@ def decode_sample(payload: bytes | None) -> Sample:
             _check_version(_decode(_VERSIONS, payload).version)
         raise
     _check_version(sample.version)
+    devices = {card.uuid for card in sample.gpu} | {(one.kind, one.device, one.port) for one in sample.nic}
+    if len(devices) < len(sample.gpu) + len(sample.nic):
+        raise BadMessageError("the message has two readings of one device")
     return sample
 
 

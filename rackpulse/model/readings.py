@@ -15,7 +15,8 @@ MILLI = 1_000
 MICRO = 1_000_000
 
 Int = int | None
-Str = str | None
+Name = Annotated[str, msgspec.Meta(max_length=256)]
+Str = Name | None
 
 
 class Reading(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -89,7 +90,7 @@ _UP_TO_10_KW = (0, 10_000 * MILLI)
 
 
 class GpuReading(Reading):
-    uuid: Annotated[str, Key("The card's UUID, which outlasts its index")]
+    uuid: Annotated[Name, Key("The card's UUID, which outlasts its index")]
     device: Annotated[Str, Text("The card's index, as nvidia-smi shows it")] = None
     job_id: Annotated[Str, Key("The job that holds the card", names_device=False)] = None
     run: Annotated[Int, Key("Which run of that job", names_device=False)] = None
@@ -129,15 +130,17 @@ def _errors(meaning: str, bits: int | None = None) -> Counter:
 
 
 class NicReading(Reading):
-    kind: Annotated[str, Key("`rdma` for an adapter's port, `netdev` for a network interface")]
-    device: Annotated[str, Key("The adapter's or interface's name")]
+    kind: Annotated[Name, Key("`rdma` for an adapter's port, `netdev` for a network interface")]
+    device: Annotated[Name, Key("The adapter's or interface's name")]
     port: Annotated[Int, Key("The adapter's port number; NULL for a netdev")] = None
     ifindex: Annotated[Int, Epoch("Tells an interface from an earlier one of the same name")] = None
     state: Annotated[Str, Text("As the kernel spells it: `ACTIVE`, `DOWN`, `up`, `down`, ...")] = None
     rate_mbps: Annotated[
         Int, Gauge("Link rate each way; NULL while down", unit="Gb/s", column="rate_gbps", per=MILLI)
     ] = None
-    saturated: Annotated[str, Text("Counters that have stopped at their limit", is_list=True)] = ""
+    saturated: Annotated[
+        str, msgspec.Meta(max_length=4096), Text("Counters that have stopped at their limit", is_list=True)
+    ] = ""
     tx_bytes: Annotated[Int, _traffic("sent", "tx_mbps")] = None
     rx_bytes: Annotated[Int, _traffic("received", "rx_mbps")] = None
     tx_packets: Annotated[Int, Counter("Packets sent", bits=32)] = None

@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from rackpulse.model.messages import NodeName
 from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import log
 
 _PREFIX = "RACKPULSE_"
 _MAX_FILE_BYTES = 1024 * 1024
@@ -105,6 +106,8 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
         # Other programs set variables with our prefix too, so only a near miss counts as a mistake.
         elif nearest := difflib.get_close_matches(name, [*_TYPES, "config"], n=1, cutoff=0.75):
             raise RackpulseError(f"unknown setting {variable}; did you mean {_PREFIX}{nearest[0].upper()}?")
+        elif longer := [known for known in _TYPES if name.startswith(f"{known}_")]:
+            log.warning("%s is not a setting; did you mean %s%s?", variable, _PREFIX, longer[0].upper())
     return values
 
 
@@ -115,6 +118,7 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
         return Path(os.path.abspath(base / os.path.expanduser(text)))
 
     try:
+        str(value).encode()  # Refuses bytes that were not UTF-8.
         converted = msgspec.convert(value, _TYPES[name], strict=False, dec_hook=to_path)
         if converted is None:  # Lax conversion reads the text "null" as None.
             raise ValueError(value)

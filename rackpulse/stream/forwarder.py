@@ -7,8 +7,8 @@ from aiokafka.partitioner import DefaultPartitioner
 
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.broker import Sender
-from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.spool import Spool
+from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
 
 _BATCH_BYTES = 512 * 1024
@@ -24,6 +24,7 @@ class Forwarder:
         self._warnings = Warnings()
         self._partitions: dict[bytes, int] = {}
         self._appended = asyncio.Event()
+        self._offset = 0
         self._finishing = False
 
     def notify(self) -> None:
@@ -40,32 +41,35 @@ class Forwarder:
             while True:
                 self._appended.clear()
                 finishing = self._finishing
-                if not await self._forward_batch():
-                    if finishing:
-                        return
+                try:
+                    had_messages = await self._forward_batch()
+                except RackpulseError as error:
+                    self._warnings.warn("stuck", f"Samples wait in the spool: {error}")
+                    self._partitions.clear()
+                    await asyncio.sleep(_RETRY_S)
+                    continue
+                if had_messages:
+                    self._warnings.clear("stuck", "Samples reach Kafka again")
+                elif finishing:
+                    return
+                else:
                     await self._appended.wait()
         finally:
             await self._sender.close()
 
     async def _forward_batch(self) -> bool:
         """Send the oldest messages, and say whether there were any."""
-        oldest = await asyncio.to_thread(self._spool.read, 0, _BATCH_BYTES)
+        oldest = await asyncio.to_thread(self._spool.read, self._offset, _BATCH_BYTES)
         if not oldest:
             return False
         # A spool holds the messages of more than one node only after a renaming.
         key = oldest[0][0]
         records = [record for _, record in takewhile(lambda found: found[0] == key, oldest)]
-        try:
-            partition = await self._partition_of(key)
-            messages = [(key, record.payload or b"") for record in records]
-            sent = await self._sender.send_in_order(SAMPLES_TOPIC, partition, messages)
-        except StreamUnavailableError as error:
-            self._warnings.warn("kafka", f"Samples wait in the spool: {error}")
-            self._partitions.clear()
-            await asyncio.sleep(_RETRY_S)
-        else:
-            self._warnings.clear("kafka", "Kafka takes samples again")
-            await asyncio.to_thread(self._spool.release, records[sent - 1].offset + 1)
+        messages = [(key, record.payload or b"") for record in records]
+        sent = await self._sender.send_in_order(SAMPLES_TOPIC, await self._partition_of(key), messages)
+        # Kept here too, so that a disk too full to record it does not make us send the batch for ever.
+        self._offset = records[sent - 1].offset + 1
+        await asyncio.to_thread(self._spool.release, self._offset)
         return True
 
     async def _partition_of(self, key: bytes) -> int:

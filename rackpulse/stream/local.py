@@ -8,6 +8,7 @@ from pathlib import Path
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Record
 from rackpulse.stream.spool import Spool
+from rackpulse.system.errors import RackpulseError
 
 _BATCH_BYTES = 4_000_000
 
@@ -31,6 +32,11 @@ class LocalStream:
         return {self._partition: records} if records else {}
 
     def seek(self, partition: Partition, offset: int) -> None:
+        if offset > self._samples.end_offset():
+            raise RackpulseError(
+                f"the spool in {self._samples.folder} ends before offset {offset}, which the store already "
+                "has: it is an older copy; delete it so that it starts anew"
+            )
         self._position = offset
 
     async def end_offsets(self) -> dict[Partition, int]:

@@ -26,6 +26,12 @@ def configure_logging() -> None:
     log.setLevel(logging.INFO)
     # aiokafka logs dozens of lines a second in an outage; we report each outage once ourselves.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_not_about_kafka)
+
+
+def _is_not_about_kafka(record: logging.LogRecord) -> bool:
+    """Requests that we gave up on fail later, and asyncio would print each one's traceback."""
+    return not (record.exc_info and type(record.exc_info[1]).__module__.startswith("aiokafka."))
 
 
 class Warnings:

@@ -28,9 +28,11 @@ def assert_one_line(result, cause, status=1):
         (["agent", "--root", "/dev/null", "--spool", "spool"], "holds neither a proc nor a sys folder", 1),
         (["up", "--config", "absent.toml"], "absent.toml: No such file", 1),
         (["sql", "--format", "xml", "select 1"], "--format must be table, csv or json", 1),
+        (["agent", "--node", os.fsdecode(b"\xff")], "--node must be a name", 1),
+        (["sql", os.fsdecode(b"select '\xff'")], "the query is not UTF-8", 1),
         (["dashboard", "--address", "0.0.0.0"], "--no-login", 1),
     ],
-    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+    ids=lambda value: ascii(" ".join(value)) if isinstance(value, list) else "",
 )
 def test_a_wrong_flag(tmp_path, arguments, cause, status):
     assert_one_line(run(*arguments, cwd=tmp_path), cause, status)

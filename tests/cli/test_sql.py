@@ -1,5 +1,6 @@
 import csv
 import shutil
+import signal
 import subprocess
 
 import duckdb
@@ -88,3 +89,11 @@ def test_an_export_never_replaces_a_users_data(store, tmp_path):
         before = path.read_bytes()
         assert run("sql", "--data", store.folder, "--export-views", path).returncode == 1
         assert path.read_bytes() == before
+
+
+def test_ctrl_c_ends_a_query_quietly(store, programs):
+    endless = "from range(1000000000000)"
+    query = programs.rackpulse("sql", "--data", store.folder, "--format", "csv", endless)
+    query.wait_for("range")
+    query.send_signal(signal.SIGINT)
+    assert query.wait(60) == -signal.SIGINT and "Traceback" not in query.output

@@ -54,6 +54,8 @@ def test_a_newer_agents_extra_fields_are_passed_over():
         (pack([1, "n1", 2**62, *ENVELOPE[3:]]), r"\$\[2\]"),
         (pack([*ENVELOPE, [[5, 1.5]]]), "got `float`"),
         (pack([*ENVELOPE, [], [], [], *[[]] * 30])[:-1] + b"\x91" * 400_000 + b"\x00", "nested too deeply"),
+        (encode(sample(0, nic={"device": "x" * 257})), "length <= 256"),
+        (encode(sample(0, gpu=[{}, {}])), "two readings of one device"),
         (bytes(MAX_MESSAGE_BYTES + 1), "the limit is"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -72,3 +72,8 @@ def test_other_programs_variables_are_left_alone(load):
 def test_every_setting_is_in_the_manual():
     manual = (REPOSITORY / "docs" / "commands.md").read_text()
     assert [name for name in Settings.__struct_fields__ if f"| `{name}` |" not in manual] == []
+
+
+def test_a_variable_that_extends_a_settings_name_gets_a_warning(load, caplog):
+    assert load("", RACKPULSE_KAFKA_BROKERS="a:1").kafka is None
+    assert caplog.messages == ["RACKPULSE_KAFKA_BROKERS is not a setting; did you mean RACKPULSE_KAFKA?"]

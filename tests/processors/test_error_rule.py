@@ -74,3 +74,9 @@ def test_a_replay_gives_the_same_messages_and_they_have_the_views_columns(store,
     [message] = ingest(store, errors(0, 0), errors(1, 1))
     assert ingest(other, errors(0, 0)) + ingest(other, errors(1, 1)) == [message]
     assert list(json.loads(message.payload)) == [name for name, *_ in query(store, "describe alerts")]
+
+
+def test_growth_seen_by_a_clock_that_was_ahead_still_resolves(store):
+    ahead = sample(10**8, nic={"symbol_errors": 1}, clock_s=1001, sequence=1)
+    raised = alerts(store, errors(0, 0), ahead, errors(2, 1), errors(602, 1))
+    assert [one.state for one in raised] == ["firing", "resolved"]

@@ -157,3 +157,15 @@ def test_growth_across_expired_records_is_kept_unless_part_of_it_is_already_stor
     successor.commit_tables()
     assert column(store, "tx_bytes", "nic") == increases
     assert f"{6 - len(increases)} messages left partition" in caplog.text
+
+
+def test_a_node_that_returns_from_another_stream_does_not_count_that_growth_again(store):
+    ingest(store, *counting([0, 1]), sample(1, "stays", nic={"tx_bytes": 0}))
+    other, elsewhere = Pipeline(store), Partition("other", 0)
+    other.assign([elsewhere])
+    other.process({elsewhere: records(counting([5, 6]))})
+    other.commit_tables()
+    other.save_checkpoints()
+    ingest(store, *counting([10, 11]), sample(10, "stays", nic={"tx_bytes": 90}))
+    assert column(store, "tx_bytes", "nic where node = 'n1'") == [None, 10, None, 10, None, 10]
+    assert column(store, "tx_bytes", "nic where node = 'stays'") == [None, 90]

@@ -157,7 +157,7 @@ def test_one_nodes_nonsense_leaves_anothers_rows_alone(store):
             "port": 2**64 - 1,
             "state": "\0",
         }
-        ahead = sample(86_400 + second, "wild", nic=[wild, wild], cpu={"mem_used_bytes": 2**63 - 1})
+        ahead = sample(86_400 + second, "wild", nic=wild, cpu={"mem_used_bytes": 2**63 - 1})
         messages += [sample(second, nic={"tx_bytes": second * 100}), ahead, b"\xc1"]
     ingest(store, *messages)
     assert query(store, "select node, tx_bytes from nic_1m order by 1") == [("n1", 500), ("wild", None)]
@@ -174,3 +174,8 @@ def test_a_device_that_stays_away_is_forgotten_however_the_stream_is_cut(store, 
     for start in range(0, 6, batch_size):
         ingest(store, *messages[start : start + batch_size])
     assert column(store, "tx_bytes", "nic where device = 'brief'") == [None, 2, None]
+
+
+def test_samples_that_no_spool_has_numbered_are_never_taken_for_resends(store):
+    ingest(store, *(sample(n, nic={"tx_bytes": n}, spool_id="", sequence=0) for n in range(3)))
+    assert column(store, "tx_bytes", "nic") == [None, 1, 1]

@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -65,3 +66,14 @@ def test_a_source_that_is_slower_than_its_deadline_delivers_on_a_later_tick():
     assert wait_until(lambda: answers(source)) == {0: 1}
     go_on.set()
     wait_until(lambda: 1 in answers(source))
+
+
+def test_calls_that_are_slow_every_time_do_not_starve_the_devices_behind_them():
+    class SlowFirst:
+        def read(self, guard):
+            for number in range(6):
+                guard.call(f"slow {number}", "call", time.sleep, 0.15)
+            yield "healthy", CpuReading(0, cores=1)
+
+    source = GuardedSource("test", SlowFirst(), interval_s=0.4)
+    wait_until(lambda: all(answers(source) for _ in range(10)), timeout_s=30)

@@ -41,3 +41,10 @@ def test_real_interfaces_that_come_go_and_swap_names(network):
 
     network.run("ip", "link", "delete", "spare")
     assert not {"spare", "probe0"} & by_device(source.collect()).keys()
+
+
+def test_an_interface_keeps_its_identity_through_a_failed_read(tmp_path):
+    source = guarded(NetdevSource(write(tmp_path, {"sys/class/net/eth0/ifindex": 4})))
+    source.collect()
+    write(tmp_path, {"sys/class/net/eth0/ifindex": ""})
+    assert source.collect()[0].ifindex == 4

@@ -61,6 +61,7 @@ def test_nodes_count_the_devices_that_still_report(store):
         sample(0, cpu={"cores": 8}, gpu=cards, nic=ports),
         sample(7200, cpu={"cores": 4}, gpu=cards[:1], nic=ports),
         sample(5, "no-cpu", nic={}, origin="simulated"),
+        sample(4 * 10**9, cpu={"cores": 1}),  # From a clock that was a century ahead.
     )
     assert query(
         store, "select node, first_seen, last_seen, cores, gpus, rdma_ports, origin from nodes order by 1"

@@ -12,6 +12,7 @@ from rackpulse.stream.interface import Outgoing
 from rackpulse.stream.kafka import open_kafka_stream
 from rackpulse.stream.local import open_local_stream
 from rackpulse.stream.spool import Spool
+from rackpulse.system.errors import RackpulseError
 from tests.support.streams import assignment, take
 
 
@@ -118,3 +119,14 @@ async def test_published_messages_reach_their_topics(backend):
         await stream.publish([Outgoing(ALERTS_TOPIC, b"1", b"a"), Outgoing(DEAD_LETTERS_TOPIC, b"2", b"b")])
     assert await asyncio.to_thread(backend.published, ALERTS_TOPIC) == [b"1 a"]
     assert await asyncio.to_thread(backend.published, DEAD_LETTERS_TOPIC) == [b"2 b"]
+
+
+async def test_a_stream_that_ends_before_the_stored_offset_stops_the_reader(backend):
+    async def resume_at_10(stream):
+        [partition] = await assignment(stream)
+        stream.seek(partition, 10)
+        await take(stream, partition, 1)
+
+    async with backend.open() as stream:
+        with pytest.raises(RackpulseError, match="ends before offset 10"):
+            await resume_at_10(stream)

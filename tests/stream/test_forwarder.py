@@ -3,6 +3,7 @@ from aiokafka.admin import NewPartitions
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.forwarder import Forwarder
 from rackpulse.stream.spool import Spool
+from rackpulse.system.errors import RackpulseError
 from tests.support.samples import sample
 
 
@@ -32,3 +33,18 @@ async def test_a_backlog_larger_than_a_request_arrives_whole(broker, tmp_path):
     with Spool(tmp_path, "writer") as spool:
         await forward(broker, spool, (sample(second, nic=ports) for second in range(1000)))
     assert len(broker.kcat(SAMPLES_TOPIC, "%o\\n")) == 1000
+
+
+async def test_a_spool_that_cannot_be_written_neither_stops_nor_repeats_the_sending(
+    broker, tmp_path, monkeypatch
+):
+    def refuse(offset):
+        raise RackpulseError("the disk is full")
+
+    with Spool(tmp_path, "writer") as spool:
+        spool.append_samples([sample(0), sample(1)])
+        monkeypatch.setattr(spool, "release", refuse)
+        forwarder = Forwarder(spool, broker.address, partitions=1)
+        forwarder.finish()
+        await forwarder.run()
+    assert broker.kcat(SAMPLES_TOPIC, "%o\\n") == [b"0", b"1"]

@@ -1,11 +1,8 @@
 import asyncio
 from contextlib import suppress
 
-import pytest
-
 from rackpulse.stream.interface import Assignment, StreamUnavailableError
 from rackpulse.stream.kafka import open_kafka_stream
-from rackpulse.system.errors import RackpulseError
 from tests.support.streams import assignment, take
 
 
@@ -46,11 +43,3 @@ async def test_a_topic_recreated_under_a_reader_is_never_read_under_the_old_name
                     assert old not in polled
                     found += [record for records in polled.values() for record in records]
         assert found == [(0, b"new 0"), (1, b"new 1")]
-
-
-async def test_a_partition_that_ends_before_the_stored_offset_stops_the_reader(broker):
-    async with open_kafka_stream(broker.address, "short", partitions=1) as stream:
-        [partition] = await assignment(stream)
-        stream.seek(partition, 10)
-        with pytest.raises(RackpulseError, match="ends before offset 10"):
-            await take(stream, partition, 1)
