@@ -10,6 +10,7 @@ from aiokafka.errors import (
     KafkaConnectionError,
     KafkaError,
     NodeNotReadyError,
+    RequestTimedOutError,
     TopicAlreadyExistsError,
     for_code,
 )
@@ -32,7 +33,7 @@ async def reaching(brokers: str, timeout_s: float = REQUEST_TIMEOUT_S) -> AsyncI
         raise StreamUnavailableError(
             f"cannot reach Kafka at {brokers}: no answer in {timeout_s:g} s"
         ) from None
-    except (KafkaConnectionError, NodeNotReadyError, OSError) as error:
+    except (KafkaConnectionError, NodeNotReadyError, RequestTimedOutError, OSError) as error:
         raise StreamUnavailableError(f"cannot reach Kafka at {brokers}: no broker answers there") from error
     except KafkaError as error:
         raise StreamUnavailableError(f"Kafka at {brokers} refused a request: {describe(error)}") from error
