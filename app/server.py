@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from rackpulse.model.settings import Settings
+from rackpulse.model.settings import Settings, without_settings
 from rackpulse.system.errors import RackpulseError, describe
 
 _OPTIONS = {
@@ -53,7 +53,7 @@ def serve(settings: Settings) -> None:
     # Streamlit would ask an outside service for our public address when a foreign page connects.
     net_util.get_external_ip = lambda: None  # type: ignore[assignment]
     # The pages learn of the store, and of nothing else that they would have to check again.
-    for name in [name for name in os.environ if name.startswith("RACKPULSE_")]:
+    for name in os.environ.keys() - without_settings(os.environ):
         del os.environ[name]
     os.environ["RACKPULSE_DATA"] = str(settings.data)
     # Naming the hosts keeps a web page from reading the dashboard through DNS rebinding.

@@ -1,8 +1,6 @@
 """A partition's state, kept with the offset that it stands at."""
 
 from collections.abc import Collection
-from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 
 import msgspec
@@ -59,7 +57,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._last_ticks_us: dict[Path, dict[str, int]] = {}
+        self._ticks_by_file: dict[Path, dict[str, int]] = {}
 
     def load(self, partition: Partition) -> PartitionState:
         while files := self._files(partition):
@@ -87,16 +85,17 @@ class Checkpoints:
     def last_ticks_us(self, other_than: Collection[str]) -> dict[str, int]:
         """Each node's last tick in the checkpoints of all other streams."""
         folders = [one for one in self._folder.iterdir() if one.name.rpartition(".")[0] not in other_than]
-        known = self._last_ticks_us
-        self._last_ticks_us = {
+        known = self._ticks_by_file
+        self._ticks_by_file = {
             file: known[file] if file in known else _read_last_ticks_us(file)
             for folder in folders
             for file in folder.glob("*.msgpack")
         }
-        # Sorted by tick, so that the latest of a node's wins.
-        return dict(
-            sorted(chain.from_iterable(map(dict.items, self._last_ticks_us.values())), key=itemgetter(1))
-        )
+        latest_us: dict[str, int] = {}
+        for ticks_us in self._ticks_by_file.values():
+            for node, ts_us in ticks_us.items():
+                latest_us[node] = max(ts_us, latest_us.get(node, 0))
+        return latest_us
 
     def _files(self, partition: Partition) -> list[Path]:
         return sorted((self._folder / partition.id).glob("*.msgpack"))

@@ -11,6 +11,7 @@ class NodeSequences(msgspec.Struct):
     """What one node has sent so far."""
 
     accepted: int = 0
+    """Ages the node's baselines: one for each sample, and a leap to make them lapse."""
     last_ts_us: int = 0
     last_by_sender: dict[str, int] = {}
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from rackpulse.model.settings import Settings
+from rackpulse.model.settings import Settings, without_settings
 from rackpulse.system.errors import RackpulseError
 
 _PR_SET_PDEATHSIG = 1
@@ -37,10 +37,9 @@ def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> No
 async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> None:
     """Run `rackpulse COMMAND` until it ends or `stop` is set."""
     prctl = ctypes.CDLL(None).prctl
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RACKPULSE_")}
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "rackpulse", command),
-        env=inherited | settings.as_environment(),
+        env=without_settings(os.environ) | settings.as_environment(),
         stdin=asyncio.subprocess.DEVNULL,
         process_group=0,  # Ctrl-C reaches us alone, and we stop the parts in order.
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),

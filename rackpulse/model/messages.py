@@ -1,11 +1,13 @@
 """What travels on each topic."""
 
 from datetime import datetime
+from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
 
+from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings import CpuReading, GpuReading, NicReading
 
@@ -104,9 +106,7 @@ def decode_sample(payload: bytes | None) -> Sample:
             _check_version(_decode(_VERSIONS, payload).version)
         raise
     _check_version(sample.version)
-    devices = {card.uuid for card in sample.gpu} | {(one.kind, one.device, one.port) for one in sample.nic}
-    if len(devices) < len(sample.gpu) + len(sample.nic):
-        raise BadMessageError("the message has two readings of one device")
+    _check_devices(sample)
     return sample
 
 
@@ -121,6 +121,13 @@ def decode_dead_letter(payload: bytes | None) -> DeadLetter:
 def _check_version(version: int) -> None:
     if version != WIRE_VERSION:
         raise BadMessageError(f"the message has wire version {version}; this release reads {WIRE_VERSION}")
+
+
+def _check_devices(sample: Sample) -> None:
+    for family in FAMILIES:
+        readings = getattr(sample, family.name)
+        if len(readings) > 1 and len(set(map(attrgetter(*family.device_keys), readings))) < len(readings):
+            raise BadMessageError("the message has two readings of one device")
 
 
 def _decode(decoder: msgspec.msgpack.Decoder[T] | msgspec.json.Decoder[T], payload: bytes | None) -> T:
