@@ -13,6 +13,7 @@ from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import INT64_MAX, Gauge
 from rackpulse.sinks.engine import TIMESTAMP
+from rackpulse.sinks.windows import FAMILY_COLUMN
 
 
 class Accepted(NamedTuple):
@@ -31,6 +32,7 @@ def to_readings(batch: Sequence[Accepted]) -> dict[Family, pa.Table]:
             "message_number": pa.array([accepted.message_number for accepted in batch], pa.int64()),
             "ts": pa.array([sample.ts_us for sample in samples], TIMESTAMP),
             "tick_ms": pa.array([sample.tick_ms for sample in samples], pa.int64()),
+            "slow_tick_ms": pa.array([sample.slow_tick_ms for sample in samples], pa.int64()),
             "node": pa.array([sample.node for sample in samples], pa.string()),
             "origin": pa.array([sample.origin for sample in samples], pa.string()),
             "boot_id": pa.array([sample.boot_id for sample in samples], pa.string()),
@@ -50,6 +52,8 @@ def to_readings(batch: Sequence[Accepted]) -> dict[Family, pa.Table]:
 
 def _with_fields(table: pa.Table, family: Family, columns: Iterable[Sequence[int | str | None]]) -> pa.Table:
     arrays = dict(zip(table.column_names, table.columns, strict=True))
+    if family.is_slow:
+        arrays |= {"tick_ms": arrays["slow_tick_ms"], FAMILY_COLUMN: pa.repeat(family.name, table.num_rows)}
     invalid_values = np.zeros(table.num_rows, np.int64)
     for (name, kind), values in zip(family.fields.items(), columns, strict=True):
         if kind is str:

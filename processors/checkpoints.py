@@ -7,6 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from rackpulse.processors.error_rule import Episode
+from rackpulse.processors.happenings import NodeMemory
 from rackpulse.processors.sequences import NodeSequences
 from rackpulse.stream.interface import Partition
 from rackpulse.system.errors import describe
@@ -24,6 +25,8 @@ class PartitionState(msgspec.Struct):
     """By family."""
     episodes: dict[str, dict[str, Episode]] = {}
     """By family and series."""
+    memories: dict[str, NodeMemory] = {}
+    """By node."""
 
 
 def _encode_table(table: pa.Table) -> memoryview:

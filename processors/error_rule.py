@@ -42,6 +42,9 @@ WATCHED = {
     "symbol_errors": _NOISY_LINK,
     "link_error_recovery": _NOISY_LINK,
     "port_rcv_errors": _NOISY_LINK,
+    "link_down_events_phy": _BAD_LINK,
+    "rx_pcs_symbol_err_phy": _NOISY_LINK,
+    "rx_crc_errors_phy": _NOISY_LINK,
     "rx_errors": _NOISY_LINK,
     "tx_errors": _NOISY_LINK,
 }
@@ -68,6 +71,8 @@ def check_errors(family: Family, rows: pa.Table, episodes: dict[str, Episode]) -
     columns += family.fields.keys() & {"saturated"}
     columns += [f"{name}_{figure}" for name in counters for figure in ("growth", "total")]
     for row in rows.select(columns).filter(pc.is_in(rows["series"], troubled)).to_pylist():
+        if row["origin"] == "imported":  # An episode in a file from the past would never end.
+            continue
         growth = {name: row[f"{name}_growth"] for name in counters if row[f"{name}_growth"]}
         episode = episodes.get(row["series"])
         if growth:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -16,18 +17,22 @@ from rackpulse.model import (
     decode_sample,
     encode,
 )
+from rackpulse.model.catalogue import Family
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
+from rackpulse.model.metrics import Counter
 from rackpulse.processors.batches import Accepted, to_readings
 from rackpulse.processors.checkpoints import PartitionState
 from rackpulse.processors.error_rule import check_errors
+from rackpulse.processors.happenings import NodeMemory, happenings
 from rackpulse.processors.increases import FORGET_AFTER_MESSAGES, add_increases
 from rackpulse.processors.sequences import NodeSequences
-from rackpulse.sinks.schemas import ALERTS, RAW_TABLES
+from rackpulse.sinks.schemas import ALERTS, TABLES, TABLES_OF
 from rackpulse.sinks.table import Slice
 from rackpulse.stream.interface import Outgoing, Partition, Record
 from rackpulse.system.logs import Warnings, log
 
-_ALERT_ROWS = ALERTS.schema.append(pa.field("offset", pa.int64()))
+_SCHEMAS = {spec.name: spec.schema.append(pa.field("offset", pa.int64())) for spec in TABLES}
+_COLUMNS = {name: set(schema.names) for name, schema in _SCHEMAS.items()}
 
 
 class PartitionProcessor:
@@ -61,12 +66,8 @@ class PartitionProcessor:
             if (number := self._admit(sample, seen_elsewhere_us.get(sample.node, 0))) is not None:
                 accepted.append(Accepted(offset, number, sample))
         for family, readings in to_readings(accepted).items():
-            baselines = self.state.baselines.get(family.name)
-            rows, self.state.baselines[family.name] = add_increases(family, readings, baselines)
-            self._unflushed[family.name].append(rows.select(["offset", *RAW_TABLES[family].schema.names]))
-            if alerts := list(check_errors(family, rows, self.state.episodes.setdefault(family.name, {}))):
-                self._unflushed[ALERTS.name].append(_alert_rows(alerts))
-                outgoing += [Outgoing(ALERTS_TOPIC, alert.id.encode(), encode(alert)) for _, alert in alerts]
+            outgoing += self._process_readings(family, readings)
+        self._process_happenings(accepted)
         self.state.offset = records[-1].offset + 1
         return outgoing
 
@@ -74,9 +75,34 @@ class PartitionProcessor:
         """The rows since the last call, by raw table."""
         unflushed, self._unflushed = self._unflushed, defaultdict(list)
         return {
-            name: Slice(self.partition.id, self.state.offset, pa.concat_tables(tables).combine_chunks())
+            name: Slice(self.partition.id, self.state.offset, _joined(tables, _SCHEMAS[name]))
             for name, tables in unflushed.items()
         }
+
+    def _process_readings(self, family: Family, rows: pa.Table) -> list[Outgoing]:
+        if family.of_kind(Counter):
+            baselines = self.state.baselines.get(family.name)
+            rows, self.state.baselines[family.name] = add_increases(family, rows, baselines)
+        name = TABLES_OF[family].raw.name
+        self._unflushed[name].append(rows.select([one for one in rows.column_names if one in _COLUMNS[name]]))
+        alerts = list(check_errors(family, rows, self.state.episodes.setdefault(family.name, {})))
+        self._keep(ALERTS.name, [_alert_row(offset, alert) for offset, alert in alerts])
+        return [Outgoing(ALERTS_TOPIC, alert.id.encode(), encode(alert)) for _, alert in alerts]
+
+    def _process_happenings(self, accepted: Sequence[Accepted]) -> None:
+        rows_by_table = defaultdict(list)
+        for offset, _, sample in accepted:
+            if sample.events or sample.logs or sample.inventory:
+                for name, row in happenings(
+                    sample, self.state.memories.setdefault(sample.node, NodeMemory())
+                ):
+                    rows_by_table[name].append(row | {"offset": offset})
+        for name, rows in rows_by_table.items():
+            self._keep(name, rows)
+
+    def _keep(self, table_name: str, rows: list[dict[str, Any]]) -> None:
+        if rows:
+            self._unflushed[table_name].append(pa.Table.from_pylist(rows, _SCHEMAS[table_name]))
 
     def _admit(self, sample: Sample, seen_elsewhere_us: int) -> int | None:
         """The sample's number among its node's, or None for a resend."""
@@ -89,7 +115,7 @@ class PartitionProcessor:
                 ("missing", sample.node), f"{missing} samples from {sample.node} never arrived"
             )
         was_silent = sample.ts_us - sequences.last_ts_us > sample.tick_ms * 1000
-        if was_silent and seen_elsewhere_us > sequences.last_ts_us:
+        if was_silent and seen_elsewhere_us > sequences.last_ts_us and sample.origin != "imported":
             # The other stream has stored growth from within this silence. Let the baselines lapse.
             sequences.accepted += FORGET_AFTER_MESSAGES
         sequences.accept(sample)
@@ -116,10 +142,13 @@ class PartitionProcessor:
         return Outgoing(DEAD_LETTERS_TOPIC, place.encode(), encode(letter))
 
 
-def _alert_rows(alerts: Sequence[tuple[int, Alert]]) -> pa.Table:
-    rows = [
-        msgspec.structs.asdict(alert)
-        | {"evidence": msgspec.json.encode(alert.evidence).decode(), "offset": offset}
-        for offset, alert in alerts
-    ]
-    return pa.Table.from_pylist(rows, _ALERT_ROWS)
+def _alert_row(offset: int, alert: Alert) -> dict[str, Any]:
+    return msgspec.structs.asdict(alert) | {
+        "evidence": msgspec.json.encode(alert.evidence).decode(),
+        "offset": offset,
+    }
+
+
+def _joined(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    """Families that share a table get NULL in each other's columns."""
+    return pa.concat_tables([schema.empty_table(), *tables], promote_options="default").combine_chunks()

@@ -5,10 +5,12 @@ from functools import partial
 
 from rackpulse.processors.checkpoints import Checkpoints
 from rackpulse.processors.partition import PartitionProcessor
-from rackpulse.sinks.schemas import ALERTS, WINDOW_TABLES
+from rackpulse.sinks.schemas import SAMPLE_TABLES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.windows import summarise
 from rackpulse.stream.interface import Outgoing, Partition, Record
+
+_BY_RAW_TABLE = {tables.raw.name: tables for tables in SAMPLE_TABLES}
 
 
 class Pipeline:
@@ -57,14 +59,13 @@ class Pipeline:
         """Store the rows so far. Each table skips those it has, so this is safe after losing a partition."""
         taken = [processor.take_slices() for processor in self._owned.values()]
         with self._store.errors():
-            for family, windows in WINDOW_TABLES.items():
-                if slices := [one[family.name] for one in taken if family.name in one]:
-                    self._tables[family.name].append(slices)
-                    for spec in windows:
-                        shape = partial(summarise, family=family, window_s=spec.window_s)
-                        self._tables[spec.name].append(slices, shape)
-            if slices := [one[ALERTS.name] for one in taken if ALERTS.name in one]:
-                self._tables[ALERTS.name].append(slices)
+            for name, table in self._tables.items():
+                if slices := [one[name] for one in taken if name in one]:
+                    table.append(slices)
+                    if tables := _BY_RAW_TABLE.get(name):
+                        for spec in (tables.minutes, tables.hours):
+                            shape = partial(summarise, families=tables.families, window_s=spec.window_s)
+                            self._tables[spec.name].append(slices, shape)
 
     def save_checkpoints(self) -> dict[Partition, int]:
         """Give the offsets that moved. Call it only once tables are committed and messages published."""

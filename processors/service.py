@@ -27,12 +27,12 @@ _PUBLISH_BATCH = 200
 
 
 class Processor:
-    def __init__(self, store: Store, stream: Stream, heartbeat: Heartbeat) -> None:
+    def __init__(self, store: Store, stream: Stream, settings: Settings) -> None:
         self._store = store
         self._stream = stream
-        self._heartbeat = heartbeat
+        self._heartbeat = Heartbeat(settings.heartbeat)
         self._pipeline = Pipeline(store)
-        self._upkeep = Upkeep(store)
+        self._upkeep = Upkeep(store, settings.keep_logs_days)
         self._upkeep_round: asyncio.Task[None] | None = None
         self._unpublished: list[Outgoing] = []
         self._has_joined = False
@@ -139,4 +139,4 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
         opening = open_local_stream(spool_folder)
     async with opening as stream:
         await asyncio.to_thread(refresh_views_file, store)
-        yield Processor(store, stream, Heartbeat(settings.heartbeat))
+        yield Processor(store, stream, settings)

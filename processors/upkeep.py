@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
-from rackpulse.sinks.compaction import compact_once, vacuum
+from rackpulse.sinks.compaction import compact_once, expire, vacuum
+from rackpulse.sinks.schemas import LOGS
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views import refresh_views_file
 from rackpulse.system.errors import RackpulseError
@@ -18,7 +20,8 @@ _MERGES_PER_TABLE = 4
 
 
 class Upkeep:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, keep_logs_days: int) -> None:
+        self._keep_logs = timedelta(days=keep_logs_days)
         self._store = store
         self._tables = store.open_tables()
         self._viewed_versions: list[int] = []
@@ -27,6 +30,8 @@ class Upkeep:
         self._warnings = Warnings()
 
     def run_round(self, is_stopping: Callable[[], bool]) -> None:
+        with self._tolerating("expire logs"):
+            expire(self._tables[LOGS.name], (datetime.now(UTC) - self._keep_logs).date())
         for name, table in self._tables.items():
             with self._tolerating(f"compact {name}"):
                 for _ in range(_MERGES_PER_TABLE):

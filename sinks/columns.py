@@ -22,19 +22,22 @@ class Column(NamedTuple):
     """SQL over a window's merged parts."""
 
 
+_INTERVAL = Column(
+    "interval_s",
+    "s",
+    "Time since the device's previous reading, which counters' increases span",
+    "interval_us / 1e6",
+    "interval_us__sum / 1e6",
+)
+
+
 def view_columns(family: Family) -> list[Column]:
     keys = family.of_kind(Key)
     return [
         Column("ts", "", "The tick, or the window's start", "ts", "ts"),
         Column("node", "", "The node's name", "node", "node"),
         *(Column(name, "", key.meaning, name, name) for name, key in keys.items()),
-        Column(
-            "interval_s",
-            "s",
-            "Time since the device's previous reading, which counters' increases span",
-            "interval_us / 1e6",
-            "interval_us__sum / 1e6",
-        ),
+        *([_INTERVAL] if family.of_kind(Counter) else []),
         Column("tick_s", "s", "The sampling interval", "tick_ms / 1000", "tick_ms__last / 1000"),
         *(column for name, metric in family.stored.items() for column in _columns(name, metric)),
         Column("samples", "", "Raw rows in the window", None, "samples__sum"),

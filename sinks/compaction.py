@@ -1,9 +1,10 @@
-"""Merges small files, so that queries and commits stay quick."""
+"""Merges small files, so that queries and commits stay quick, and drops old ones."""
 
 import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -68,14 +69,17 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
         rows = merge_parts(rows)
     # Written by us, since deltalake's own compaction drops the order and the encodings.
     added = write_files(table.folder, table.spec, rows, is_new_data=False)
-    now_ms = time.time_ns() // 1_000_000
-    removed = [
-        RemoveAction(file.path, False, now_ms, file.size_bytes, {PARTITION_COLUMN: str(file.period)})
-        for file in inputs
-    ]
-    committed = table.commit([*added, *removed], {})
+    committed = table.commit([*added, *_removals(inputs, changes_data=False)], {})
     table.refresh()
     return committed
+
+
+def expire(table: Table, first_day_kept: date) -> None:
+    """Drop the earlier days of a table whose period is a day."""
+    table.refresh()
+    if expired := [file for file in list_files(table.snapshot) if file.period < first_day_kept]:
+        table.commit(_removals(expired, changes_data=True), {})
+        table.refresh()
 
 
 def vacuum(table: Table) -> None:
@@ -83,6 +87,14 @@ def vacuum(table: Table) -> None:
     table.refresh()
     table.snapshot.vacuum(dry_run=False, full=True)
     table.refresh()
+
+
+def _removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAction]:
+    now_ms = time.time_ns() // 1_000_000
+    return [
+        RemoveAction(file.path, changes_data, now_ms, file.size_bytes, {PARTITION_COLUMN: str(file.period)})
+        for file in files
+    ]
 
 
 def _up_to_full(files: list[DataFile]) -> list[DataFile]:

@@ -1,14 +1,14 @@
 """The store's tables and their columns, derived from the metric catalogue."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter
 from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
-from rackpulse.sinks.windows import part_schema
+from rackpulse.sinks.windows import FAMILY_COLUMN, part_schema
 
 
 @dataclass(frozen=True)
@@ -24,34 +24,66 @@ class TableSpec:
     """Set for a table that holds the parts of windows."""
 
 
-def _raw_table(family: Family) -> TableSpec:
-    columns = {
-        "ts": TIMESTAMP,
-        "node": pa.string(),
-        "origin": pa.string(),
-        "tick_ms": pa.int64(),
-        "interval_us": pa.int64(),
-        "invalid_values": pa.int64(),
-    }
+class SampleTables(NamedTuple):
+    families: tuple[Family, ...]
+    raw: TableSpec
+    minutes: TableSpec
+    hours: TableSpec
+
+
+def raw_schema(family: Family) -> pa.Schema:
+    columns = {"ts": TIMESTAMP, "node": pa.string()} | (
+        {FAMILY_COLUMN: pa.string()} if family.is_slow else {}
+    )
+    columns |= {"origin": pa.string()} | dict.fromkeys(
+        ["tick_ms", "interval_us", "invalid_values"], pa.int64()
+    )
     for name, metric in family.stored.items():
         columns[name] = ARROW_TYPES[family.fields[name]]
         if isinstance(metric, Counter) and metric.is_error:
             columns[f"{name}_total"] = pa.int64()
         if isinstance(metric, Counter) and metric.rate:
             columns[f"{name}_spans_gap"] = pa.bool_()
-    return TableSpec(family.name, pa.schema(columns), ("node", *family.device_keys, "ts"))
+    return pa.schema(columns)
 
 
-def _window_tables(raw: TableSpec, family: Family) -> list[TableSpec]:
-    return [
-        TableSpec(f"{raw.name}_1m", part_schema(family), raw.order, window_s=60),
-        TableSpec(f"{raw.name}_1h", part_schema(family), raw.order, period="month", window_s=3600),
-    ]
+def _sample_tables(name: str, *families: Family) -> SampleTables:
+    keys = dict.fromkeys(key for family in families for key in family.device_keys)
+    order = (*([FAMILY_COLUMN] if families[0].is_slow else []), "node", *keys, "ts")
+    parts = part_schema(families)
+    return SampleTables(
+        families,
+        TableSpec(name, pa.unify_schemas(list(map(raw_schema, families))), order),
+        minutes=TableSpec(f"{name}_1m", parts, order, window_s=60),
+        hours=TableSpec(f"{name}_1h", parts, order, period="month", window_s=3600),
+    )
 
 
-RAW_TABLES = {family: _raw_table(family) for family in FAMILIES}
-WINDOW_TABLES = {family: _window_tables(raw, family) for family, raw in RAW_TABLES.items()}
+def _columns(**types: pa.DataType) -> pa.Schema:
+    return pa.schema({"ts": TIMESTAMP, "node": pa.string()} | types | {"origin": pa.string()})
 
+
+# Each table costs a commit on each flush, so the slow families share theirs.
+SAMPLE_TABLES = [
+    *(_sample_tables(family.name, family) for family in FAMILIES if not family.is_slow),
+    _sample_tables("slow", *(family for family in FAMILIES if family.is_slow)),
+]
+TABLES_OF = {family: tables for tables in SAMPLE_TABLES for family in tables.families}
+
+EVENTS = TableSpec(
+    "events",
+    _columns(
+        **dict.fromkeys(["device", "kind"], pa.string()),
+        code=pa.int64(),
+        **dict.fromkeys(["message", "meaning", "cause", "action", "uuid", "pci"], pa.string()),
+        pid=pa.int64(),
+        **dict.fromkeys(["process", "witness", "id"], pa.string()),
+    ),
+    order=("node", "ts"),
+    period="month",
+)
+LOGS = TableSpec("logs", _columns(log=pa.string(), line=pa.string()), order=("node", "log", "ts"))
+INVENTORY = TableSpec("inventories", _columns(document=pa.string()), order=("node", "ts"), period="month")
 ALERTS = TableSpec(
     "alerts",
     pa.schema(
@@ -65,4 +97,10 @@ ALERTS = TableSpec(
     period="month",
 )
 
-TABLES = [*RAW_TABLES.values(), *(table for tables in WINDOW_TABLES.values() for table in tables), ALERTS]
+TABLES = [
+    *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes, tables.hours)),
+    EVENTS,
+    LOGS,
+    INVENTORY,
+    ALERTS,
+]

@@ -19,6 +19,8 @@ from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Key, Text
 from rackpulse.sinks.engine import ARROW_TYPES, connect_in_memory, identifier
 
+FAMILY_COLUMN = "family"
+"""Tells apart the families that share a table."""
 _MERGES = {
     "sum": "sum({column})",
     "min": "min({column})",
@@ -41,10 +43,15 @@ def rate_sql(counter: str) -> str:
 
 
 @cache
-def part_schema(family: Family) -> pa.Schema:
-    keys = {"ts": datetime, "node": str} | {name: family.fields[name] for name in family.of_kind(Key)}
-    parts = {part.name: part.type for part in _part_columns(family)}
-    return pa.schema({name: ARROW_TYPES[kind] for name, kind in (keys | parts).items()})
+def part_schema(families: tuple[Family, ...]) -> pa.Schema:
+    parts = {part.name: part.type for family in families for part in _part_columns(family)}
+    columns = {"ts": datetime} | _keys(families) | parts
+    return pa.schema({name: ARROW_TYPES[kind] for name, kind in columns.items()})
+
+
+def _keys(families: tuple[Family, ...]) -> dict[str, type]:
+    keys = {name: family.fields[name] for family in families for name in family.of_kind(Key)}
+    return {"node": str} | ({FAMILY_COLUMN: str} if families[0].is_slow else {}) | keys
 
 
 def _part_columns(family: Family) -> Iterator[_PartColumn]:
@@ -104,17 +111,17 @@ def merge_parts(parts: pa.Table) -> pa.Table:
     """The same windows in fewer rows, or the same rows if a newer release has added an operation."""
     if any(name.rpartition("__")[2] not in _MERGES for name in parts.column_names if "__" in name):
         return parts
-    return _query(merge_sql("source", parts.schema), parts).cast(parts.schema)
+    return _query(merge_sql("given_rows", parts.schema), parts).cast(parts.schema)
 
 
-def summarise(rows: pa.Table, family: Family, window_s: int) -> pa.Table:
+def summarise(rows: pa.Table, families: tuple[Family, ...], window_s: int) -> pa.Table:
     """The parts that these raw rows add to their windows."""
     window_us = window_s * 1_000_000
     start = f"make_timestamptz(epoch_us(ts) // {window_us} * {window_us}) AS ts"
-    columns = [f"{part.of_row} AS {part.name}" for part in _part_columns(family)]
+    columns = {f"{part.of_row} AS {part.name}": None for family in families for part in _part_columns(family)}
     # Within its own SELECT, `ts` still means the row's time rather than the alias.
-    parts = f"(SELECT {', '.join([start, 'node', *family.of_kind(Key), *columns])} FROM source)"
-    return _query(merge_sql(parts, part_schema(family)), rows)
+    parts = f"(SELECT {', '.join([start, *_keys(families), *columns])} FROM given_rows)"
+    return _query(merge_sql(parts, part_schema(families)), rows)
 
 
 @cache
@@ -124,4 +131,4 @@ def _engine() -> duckdb.DuckDBPyConnection:
 
 def _query(sql: str, source: pa.Table) -> pa.Table:
     with _engine().cursor() as cursor:
-        return cursor.register("source", source).sql(sql).to_arrow_table()
+        return cursor.register("given_rows", source).sql(sql).to_arrow_table()

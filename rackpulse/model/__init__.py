@@ -1,5 +1,7 @@
 """The messages on rackpulse's topics, and their decoders."""
 
+from rackpulse.model.events import Event, LogLine
+from rackpulse.model.inventory import AdapterInventory, GpuInventory, Inventory, Link
 from rackpulse.model.messages import (
     ALERTS_TOPIC,
     DEAD_LETTERS_TOPIC,
@@ -14,20 +16,46 @@ from rackpulse.model.messages import (
     decode_sample,
     encode,
 )
-from rackpulse.model.readings import CpuReading, GpuReading, NicReading
+from rackpulse.model.readings import (
+    CpuReading,
+    DiskReading,
+    FilesystemReading,
+    GpuProcessReading,
+    GpuReading,
+    InferenceReading,
+    MigReading,
+    NicReading,
+    ProcessReading,
+    SensorReading,
+    SourceReading,
+)
 
 __all__ = [
     "ALERTS_TOPIC",
     "DEAD_LETTERS_TOPIC",
     "SAMPLES_TOPIC",
     "WIRE_VERSION",
+    "AdapterInventory",
     "Alert",
     "BadMessageError",
     "CpuReading",
     "DeadLetter",
+    "DiskReading",
+    "Event",
+    "FilesystemReading",
+    "GpuInventory",
+    "GpuProcessReading",
     "GpuReading",
+    "InferenceReading",
+    "Inventory",
+    "Link",
+    "LogLine",
+    "MigReading",
     "NicReading",
+    "ProcessReading",
     "Sample",
+    "SensorReading",
+    "SourceReading",
     "decode_alert",
     "decode_dead_letter",
     "decode_sample",

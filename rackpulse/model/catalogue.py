@@ -4,18 +4,33 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar, get_args, get_type_hints
 
-from rackpulse.model.metrics import Epoch, Key, Metric
-from rackpulse.model.readings import CpuReading, GpuReading, NicReading, Reading
+from rackpulse.model.metrics import Counter, Epoch, Key, Metric
+from rackpulse.model.readings import (
+    CpuReading,
+    DiskReading,
+    FilesystemReading,
+    GpuProcessReading,
+    GpuReading,
+    InferenceReading,
+    MigReading,
+    NicReading,
+    ProcessReading,
+    Reading,
+    SensorReading,
+    SourceReading,
+)
 
 M = TypeVar("M", bound=Metric)
 
 
 @dataclass(frozen=True)
 class Family:
-    """One kind of reading. Its name is that of its field in a sample, its table and its view."""
+    """One kind of reading. Its name is that of its field in a sample, and of its view."""
 
     name: str
     reading: type[Reading]
+    is_slow: bool = False
+    """Read once in each slow interval, rather than on every tick."""
 
     @cached_property
     def fields(self) -> dict[str, type]:
@@ -45,6 +60,10 @@ class Family:
         """The fields that name a device within its node."""
         return [name for name, key in self.of_kind(Key).items() if key.names_device]
 
+    @cached_property
+    def error_counters(self) -> list[str]:
+        return [name for name, counter in self.of_kind(Counter).items() if counter.is_error]
+
     def of_kind(self, kind: type[M]) -> dict[str, M]:
         return {name: metric for name, metric in self.metrics.items() if isinstance(metric, kind)}
 
@@ -52,4 +71,12 @@ class Family:
 CPU = Family("cpu", CpuReading)
 GPU = Family("gpu", GpuReading)
 NIC = Family("nic", NicReading)
-FAMILIES = (CPU, GPU, NIC)
+MIG = Family("mig", MigReading, is_slow=True)
+GPU_PROCESS = Family("gpu_process", GpuProcessReading, is_slow=True)
+DISK = Family("disk", DiskReading, is_slow=True)
+FILESYSTEM = Family("filesystem", FilesystemReading, is_slow=True)
+SENSOR = Family("sensor", SensorReading, is_slow=True)
+PROCESS = Family("process", ProcessReading, is_slow=True)
+INFERENCE = Family("inference", InferenceReading, is_slow=True)
+SOURCE = Family("source", SourceReading, is_slow=True)
+FAMILIES = (CPU, GPU, NIC, MIG, GPU_PROCESS, DISK, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)

@@ -8,8 +8,23 @@ import msgspec
 from msgspec import Meta
 
 from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.events import Event, LogLine
+from rackpulse.model.inventory import Inventory
 from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.readings import CpuReading, GpuReading, NicReading
+from rackpulse.model.readings import (
+    CpuReading,
+    DiskReading,
+    FilesystemReading,
+    GpuProcessReading,
+    GpuReading,
+    InferenceReading,
+    MigReading,
+    NicReading,
+    ProcessReading,
+    SensorReading,
+    SourceReading,
+)
+from rackpulse.model.readings.base import Moment
 
 SAMPLES_TOPIC = "rackpulse.samples"
 ALERTS_TOPIC = "rackpulse.alerts"
@@ -18,11 +33,11 @@ DEAD_LETTERS_TOPIC = "rackpulse.dead-letters"
 WIRE_VERSION = 1
 """Appending a field keeps the version. It changes only when old readers would misread a message."""
 MAX_MESSAGE_BYTES = 512 * 1024
-_YEAR_2200_US = 7_258_118_400_000_000
 
 NodeName = Annotated[str, Meta(max_length=255, pattern=r"\A[^\x00-\x1f\x7f]+\Z")]
 Origin = Literal["measured", "simulated", "imported"]
 Severity = Literal["info", "warning", "critical"]
+Interval = Annotated[int, Meta(ge=1, le=86_400_000)]
 T = TypeVar("T")
 
 
@@ -35,9 +50,9 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
 
     version: int = WIRE_VERSION
     node: NodeName
-    ts_us: Annotated[int, Meta(ge=0, lt=_YEAR_2200_US)]
-    """The tick, in microseconds since 1970 UTC."""
-    tick_ms: Annotated[int, Meta(ge=1, le=86_400_000)]
+    ts_us: Moment
+    """The tick."""
+    tick_ms: Interval
     """The sampling interval."""
     boot_id: Annotated[str, Meta(max_length=64)]
     spool_id: Annotated[str, Meta(max_length=64)] = ""
@@ -47,6 +62,20 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     cpu: Annotated[list[CpuReading], Meta(max_length=1)] = []
     gpu: list[GpuReading] = []
     nic: list[NicReading] = []
+    slow_tick_ms: Interval = 10_000
+    """The sampling interval of the readings below."""
+    mig: list[MigReading] = []
+    gpu_process: list[GpuProcessReading] = []
+    disk: list[DiskReading] = []
+    filesystem: list[FilesystemReading] = []
+    sensor: list[SensorReading] = []
+    process: list[ProcessReading] = []
+    inference: list[InferenceReading] = []
+    source: list[SourceReading] = []
+    events: list[Event] = []
+    logs: list[LogLine] = []
+    inventory: Inventory | None = None
+    """Comes at the agent's start, on any change, and once an hour in case that message was lost."""
 
 
 class Alert(msgspec.Struct, kw_only=True, frozen=True):

@@ -42,6 +42,9 @@ class Flags(Metric):
 
     words: tuple[tuple[int, str], ...]
 
+    def in_words(self, mask: int) -> str:
+        return ", ".join(word for bits, word in self.words if mask & bits)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gauge(Metric):

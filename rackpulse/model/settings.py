@@ -1,13 +1,15 @@
 """Settings. Flags beat RACKPULSE_* variables, which beat the TOML file."""
 
 import difflib
+import math
 import os
 import re
 import socket
 import tomllib
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
@@ -23,6 +25,33 @@ _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
 
 def _default_store() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "rackpulse").expanduser()
+
+
+SourceName = Literal[
+    "cpu",
+    "gpu",
+    "rdma",
+    "netdev",
+    "kernel_log",
+    "disk",
+    "filesystem",
+    "sensor",
+    "bmc",
+    "process",
+    "inference",
+    "log_files",
+    "inventory",
+]
+SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
+Label = Annotated[str, Meta(min_length=1, max_length=64)]
+Pattern = Annotated[str, Meta(min_length=1)]
+MetricName = Annotated[str, Meta(pattern=r"\A[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]
+
+
+class InferenceServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    url: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s/@]+(/\S*)?\Z")]
+    waiting: MetricName = "vllm:num_requests_waiting"
+    running: MetricName = "vllm:num_requests_running"
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,19 +75,66 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     port: Annotated[int, Meta(ge=1, le=65535, description="a whole number from 1 to 65535")] = 8501
     allowed_hosts: Annotated[str, Meta(description="host names joined by commas")] = ""
     no_login: Annotated[bool, Meta(description="true or false")] = False
+    slow_interval: Annotated[
+        float, Meta(ge=0.05, le=3600, description="a number of seconds, 0.05 to 3600")
+    ] = 10.0
+    exclude_sources: Annotated[
+        tuple[SourceName, ...], Meta(description="a list of names among " + ", ".join(SOURCE_NAMES))
+    ] = ()
+    exclude_devices: Annotated[
+        tuple[Pattern, ...], Meta(description='a list of names or patterns, as in ["veth*"]')
+    ] = ()
+    fabrics: Annotated[
+        dict[Label, tuple[Pattern, ...]],
+        Meta(description='a table of lists of subnets or patterns, as in compute = ["mlx5_*"]'),
+    ] = {}
+    inference_servers: Annotated[
+        dict[Label, InferenceServer],
+        Meta(
+            max_length=64,
+            description="a table of up to 64 servers, as in chat.url = 'http://127.0.0.1:8000/metrics'",
+        ),
+    ] = {}
+    log_files: Annotated[tuple[Path, ...], Meta(description="a list of files or patterns")] = ()
+    keep_logs_days: Annotated[
+        int, Meta(ge=1, le=36_500, description="a whole number of days, at least 1")
+    ] = 2
     format: Annotated[Literal["table", "csv", "json"], Meta(description="table, csv or json")] = "table"
 
     @property
     def tick_ms(self) -> int:
         return round(self.interval * 1000)
 
+    @property
+    def slow_tick_ms(self) -> int:
+        """The slow interval, rounded up to whole ticks."""
+        return math.ceil(round(self.slow_interval * 1000) / self.tick_ms) * self.tick_ms
+
+    def excludes(self, *device_names: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.exclude_devices for name in device_names)
+
     def as_environment(self) -> dict[str, str]:
         """The variables that give a child process these settings."""
         values = msgspec.structs.asdict(self)
-        return {_PREFIX + name.upper(): str(value) for name, value in values.items() if value is not None}
+        return {
+            _PREFIX + name.upper(): _as_text(value) for name, value in values.items() if value is not None
+        }
 
 
 _TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+
+
+def _as_text(value: object) -> str:
+    return (
+        msgspec.json.encode(value, enc_hook=str).decode() if isinstance(value, tuple | dict) else str(value)
+    )
+
+
+def _from_text(text: str, kind: object) -> object:
+    """A variable gives a table or list as JSON, or a list as names joined by commas."""
+    if kind is dict or (kind is tuple and text.startswith("[")):
+        return msgspec.json.decode(text)
+    return [item.strip() for item in text.split(",") if item.strip()] if kind is tuple else text
 
 
 def load_settings(
@@ -123,11 +199,12 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
 
     try:
         str(value).encode()  # Refuses bytes that were not UTF-8.
-        converted = msgspec.convert(value, _TYPES[name], strict=False, dec_hook=to_path)
+        given = _from_text(value, get_origin(_TYPES[name].__origin__)) if isinstance(value, str) else value
+        converted = msgspec.convert(given, _TYPES[name], strict=False, dec_hook=to_path)
         if converted is None:  # Lax conversion reads the text "null" as None.
             raise ValueError(value)
         return _brokers(converted) if name == "kafka" else converted
-    except (msgspec.ValidationError, ValueError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         expected = _TYPES[name].__metadata__[-1].description
         raise RackpulseError(f"{label} must be {expected}, not {value!r}") from None
 

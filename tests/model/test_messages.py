@@ -27,7 +27,7 @@ pack = msgspec.msgpack.encode
 
 def test_fields_keep_their_places_on_the_wire():
     for name, struct in [("sample", Sample), *((family.name, family.reading) for family in FAMILIES)]:
-        expected = tuple(FIELDS_OF_VERSION_1[name].split())
+        expected = tuple(FIELDS_OF_VERSION_1.get(name, "").split())
         assert struct.__struct_fields__[: len(expected)] == expected
 
 
@@ -37,7 +37,9 @@ def test_an_older_agents_missing_fields_are_not_measured():
 
 
 def test_a_newer_agents_extra_fields_are_passed_over():
-    decoded = decode_sample(pack([*ENVELOPE, [[5, 64, *[1] * 100]], [], [], *[[]] * 20]))
+    decoded = decode_sample(
+        pack([*ENVELOPE, [[5, 64, *[1] * 100]], [], [], 1000, *[[]] * 10, None, *[[]] * 20])
+    )
     assert decoded.cpu[0].cores == 64
 
 
@@ -53,7 +55,12 @@ def test_a_newer_agents_extra_fields_are_passed_over():
         (pack([1, "bad\nname", *ENVELOPE[2:]]), r"\$\[1\]"),
         (pack([1, "n1", 2**62, *ENVELOPE[3:]]), r"\$\[2\]"),
         (pack([*ENVELOPE, [[5, 1.5]]]), "got `float`"),
-        (pack([*ENVELOPE, [], [], [], *[[]] * 30])[:-1] + b"\x91" * 400_000 + b"\x00", "nested too deeply"),
+        (
+            pack([*ENVELOPE, [], [], [], 1000, *[[]] * 10, None, *[[]] * 20])[:-1]
+            + b"\x91" * 400_000
+            + b"\x00",
+            "nested too deeply",
+        ),
         (encode(sample(0, nic={"device": "x" * 257})), "length <= 256"),
         (encode(sample(0, gpu=[{}, {}])), "two readings of one device"),
         (bytes(MAX_MESSAGE_BYTES + 1), "the limit is"),

@@ -1,0 +1,69 @@
+"""What a node is made of. Fields travel and are stored by name, so any may be added; None is unknown."""
+
+from typing import Annotated
+
+import msgspec
+
+from rackpulse.model.readings.base import Name, Str
+
+_Number = Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None
+
+
+class GpuInventory(msgspec.Struct, omit_defaults=True):
+    uuid: Name
+    device: Name
+    name: Str = None
+    pci: Str = None
+    serial: Str = None
+    vbios: Str = None
+    firmware: Str = None
+    compute_capability: Str = None
+    numa_node: _Number = None
+    slowdown_temp_c: _Number = None
+    nvlinks: _Number = None
+    nvlink_domain: Str = None
+    """Cluster UUID and clique. None where NVLink ends at this machine."""
+    nvlink_domain_state: Str = None
+    nvlink_domain_bandwidth: Str = None
+    nearest_adapters: list[Name] = []
+    nearest_path: Str = None
+
+
+class AdapterInventory(msgspec.Struct, omit_defaults=True):
+    device: Name
+    driver: Str = None
+    model: Str = None
+    board: Str = None
+    firmware: Str = None
+    guid: Str = None
+    pci: Str = None
+    numa_node: _Number = None
+    pcie_speed: Str = None
+    pcie_width: _Number = None
+
+
+class Link(msgspec.Struct, omit_defaults=True):
+    """The way from a card to another card, or to an adapter."""
+
+    device: Name
+    peer_kind: Name
+    peer: Name
+    path: Name
+    """As `nvidia-smi topo -m` spells it: `NV18`, `PIX`, `PXB`, `PHB`, `NODE` or `SYS`."""
+
+
+class Inventory(msgspec.Struct, omit_defaults=True):
+    vendor: Str = None
+    product: Str = None
+    bios: Str = None
+    cpu_model: Str = None
+    numa_nodes: _Number = None
+    kernel: Str = None
+    agent_version: Str = None
+    gpu_driver: Str = None
+    cuda_version: Str = None
+    imex_state: Str = None
+    imex_channels: _Number = None
+    gpus: list[GpuInventory] = []
+    adapters: list[AdapterInventory] = []
+    links: list[Link] = []

@@ -1,0 +1,46 @@
+"""What all readings share."""
+
+from typing import Annotated
+
+import msgspec
+
+from rackpulse.model.metrics import INT64_MAX, Counter, Rate
+
+MILLI = 1_000
+MICRO = 1_000_000
+PERCENT = (0, 100)
+DEGREES_C = (-60, 200)
+YES_OR_NO = (0, 1)
+NAME_BYTES = 256
+PROSE_BYTES = 1024
+
+Int = int | None
+Name = Annotated[str, msgspec.Meta(max_length=NAME_BYTES)]
+Str = Name | None
+Prose = Annotated[str, msgspec.Meta(max_length=PROSE_BYTES)]
+Moment = Annotated[int, msgspec.Meta(ge=0, lt=7_258_118_400_000_000)]
+"""Microseconds since 1970 UTC, before the year 2200."""
+
+
+class Reading(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """One device at one moment. A field added here would move those of every subclass."""
+
+    monotonic_us: Annotated[int, msgspec.Meta(ge=0, le=INT64_MAX)]
+
+
+def wire_text(text: str, limit_bytes: int = NAME_BYTES) -> str:
+    """Outside text, cut to fit. One string that is too long, or not UTF-8, would cost the whole sample."""
+    encoded = text.encode(errors="backslashreplace")
+    if len(encoded) <= limit_bytes:
+        return encoded.decode()
+    return encoded[: limit_bytes - 3].decode(errors="ignore") + "…"
+
+
+def errors(meaning: str, bits: int | None = None) -> Counter:
+    return Counter(meaning, is_error=True, bits=bits)
+
+
+def time_spent(column: str, meaning: str, per_us: int = 1) -> Counter:
+    """A counter of time, shown as `<column>_s` and as a share of all time."""
+    share = Rate(f"{column}_pct", f"Share of time {meaning}", "%", factor=100 / per_us)
+    return Counter(f"Time {meaning}", unit="s", column=f"{column}_s", per=MICRO * per_us, rate=share)

@@ -1,0 +1,193 @@
+"""GPUs, their MIG instances and the processes that hold them."""
+
+from typing import Annotated
+
+from rackpulse.model.metrics import Ceiling, Counter, Flags, Gauge, Key, Rate, Text
+from rackpulse.model.readings.base import (
+    DEGREES_C,
+    MILLI,
+    PERCENT,
+    YES_OR_NO,
+    Int,
+    Name,
+    Prose,
+    Reading,
+    Str,
+    errors,
+    time_spent,
+)
+
+# Bit 0x1 only says that the card is idle, so it has no word.
+_HOLD_BACKS = (
+    (0x2, "application clocks"),
+    (0x4, "power cap"),
+    (0x8, "hardware slowdown"),
+    (0x10, "sync boost"),
+    (0x20, "software thermal"),
+    (0x40, "hardware thermal"),
+    (0x80, "power brake"),
+    (0x100, "display clocks"),
+    (0x200, "board limit"),
+    (0x400, "reliability"),
+    (~0x7FF, "other"),
+)
+_UP_TO_10_KW = (0, 10_000 * MILLI)
+_CLOCK_MHZ = (0, 20_000)
+_MEMORY_BYTES = (0, 2**50)
+_PCIE_GENERATIONS = (1, 15)
+_PCIE_LANES = (1, 64)
+
+
+def _activity(column: str, meaning: str) -> Gauge:
+    """Its native unit is the basis point: a hundredth of a percent."""
+    return Gauge(f"{meaning} (Hopper and later)", unit="%", column=column, per=100, valid=(0, 100 * 100))
+
+
+def _nvlink_traffic(verb: str, rate_column: str) -> Counter:
+    rate = Rate(rate_column, f"Data {verb} over all NVLinks, in 10^6 bits a second", "Mb/s", factor=8)
+    return Counter(f"Data {verb} over all NVLinks", unit="B", rate=rate)
+
+
+_SM_ACTIVE = _activity("sm_active_pct", "Share of the SMs that had work")
+_SM_OCCUPANCY = _activity("sm_occupancy_pct", "Share of the SMs' warp slots in use")
+_TENSOR_ACTIVE = _activity("tensor_active_pct", "Share of time in which tensor cores worked")
+_DRAM_ACTIVE = _activity("dram_active_pct", "Share of the memory's bandwidth in use")
+
+
+class GpuReading(Reading):
+    uuid: Annotated[Name, Key("The card's UUID, which outlasts its index")]
+    device: Annotated[Str, Text("The card's index, as nvidia-smi shows it")] = None
+    job_id: Annotated[Str, Key("The job that holds the card", names_device=False)] = None
+    run: Annotated[Int, Key("Which run of that job", names_device=False)] = None
+    util_pct: Annotated[Int, Gauge("Share of time in which a kernel ran", unit="%", valid=PERCENT)] = None
+    mem_used_bytes: Annotated[Int, Gauge("GPU memory in use", unit="B", valid=_MEMORY_BYTES)] = None
+    mem_total_bytes: Annotated[Int, Gauge("GPU memory installed", unit="B", valid=(1, 2**50))] = None
+    temp_c: Annotated[Int, Gauge("Core temperature", unit="°C", valid=DEGREES_C)] = None
+    mem_temp_c: Annotated[Int, Gauge("Memory temperature", unit="°C", valid=DEGREES_C)] = None
+    power_mw: Annotated[
+        Int, Gauge("Power drawn", unit="W", column="power_w", per=MILLI, valid=_UP_TO_10_KW)
+    ] = None
+    power_limit_mw: Annotated[
+        Int, Gauge("Power limit in force", unit="W", column="power_limit_w", per=MILLI, valid=_UP_TO_10_KW)
+    ] = None
+    sm_clock_mhz: Annotated[Int, Gauge("SM clock", unit="MHz", valid=_CLOCK_MHZ)] = None
+    held_back_bits: Annotated[
+        Int, Flags("What holds the clock down; empty if nothing does", column="held_back", words=_HOLD_BACKS)
+    ] = None
+    ecc_uncorrected: Annotated[Int, errors("Uncorrected memory errors")] = None
+    pcie_replays: Annotated[Int, errors("PCIe packets sent again")] = None
+    state: Annotated[Str, Text("`ok`, `reset required`, or `lost` for a card that is off the bus")] = None
+    mem_util_pct: Annotated[
+        Int, Gauge("Share of time in which memory was read or written", unit="%", valid=PERCENT)
+    ] = None
+    mem_reserved_bytes: Annotated[
+        Int, Gauge("GPU memory that the driver keeps", unit="B", valid=_MEMORY_BYTES)
+    ] = None
+    temp_margin_c: Annotated[
+        Int, Gauge("Degrees left before the card slows down", unit="°C", valid=(-200, 200))
+    ] = None
+    power_instant_mw: Annotated[
+        Int,
+        Gauge(
+            "Power at that instant; `power_w` is a 1 s mean on chips after the A100",
+            unit="W",
+            column="power_instant_w",
+            per=MILLI,
+            valid=_UP_TO_10_KW,
+        ),
+    ] = None
+    energy_mj: Annotated[
+        Int,
+        Counter(
+            "Energy used",
+            unit="J",
+            column="energy_j",
+            per=MILLI,
+            rate=Rate("mean_power_w", "Energy over time, which misses no spike", "W", factor=1000),
+            ceiling=Ceiling("power_limit_mw", per_us=10e-6),  # Ten times the limit.
+        ),
+    ] = None
+    sm_clock_top_mhz: Annotated[Int, Gauge("Highest SM clock", unit="MHz", valid=_CLOCK_MHZ)] = None
+    mem_clock_mhz: Annotated[Int, Gauge("Memory clock", unit="MHz", valid=_CLOCK_MHZ)] = None
+    power_capped_ns: Annotated[
+        Int, time_spent("power_capped", "held back by the power limit", per_us=1000)
+    ] = None
+    heat_capped_ns: Annotated[Int, time_spent("heat_capped", "held back by heat", per_us=1000)] = None
+    ecc_corrected: Annotated[Int, errors("Corrected memory errors")] = None
+    ecc_corrected_lifetime: Annotated[Int, Gauge("Corrected memory errors in the card's life")] = None
+    ecc_uncorrected_lifetime: Annotated[Int, Gauge("Uncorrected memory errors in the card's life")] = None
+    rows_remapped_corrected: Annotated[Int, errors("Memory rows replaced after corrected errors")] = None
+    rows_remapped_uncorrected: Annotated[Int, errors("Memory rows replaced after uncorrected errors")] = None
+    remap_pending: Annotated[
+        Int, Gauge("1 while a row waits for a reset to be replaced", valid=YES_OR_NO)
+    ] = None
+    remap_failed: Annotated[Int, Gauge("1 once a row could not be replaced", valid=YES_OR_NO)] = None
+    pages_retired: Annotated[Int, errors("Memory pages taken out of use (before Ampere)")] = None
+    retirement_pending: Annotated[
+        Int, Gauge("1 while a page waits for a reset to retire", valid=YES_OR_NO)
+    ] = None
+    recovery_action: Annotated[Str, Text("What the driver asks for: `none`, `reset`, `reboot`, ...")] = None
+    pcie_gen: Annotated[Int, Gauge("PCIe generation; an idle card drops to 1", valid=_PCIE_GENERATIONS)] = (
+        None
+    )
+    pcie_gen_top: Annotated[Int, Gauge("Highest generation of card and slot", valid=_PCIE_GENERATIONS)] = None
+    pcie_width: Annotated[Int, Gauge("PCIe lanes in use", valid=_PCIE_LANES)] = None
+    pcie_width_top: Annotated[Int, Gauge("Most lanes of card and slot", valid=_PCIE_LANES)] = None
+    pcie_tx_mbps: Annotated[
+        Int, Gauge("Sent over PCIe (Hopper and later)", unit="Mb/s", valid=(0, 10**7))
+    ] = None
+    pcie_rx_mbps: Annotated[
+        Int, Gauge("Received over PCIe (Hopper and later)", unit="Mb/s", valid=(0, 10**7))
+    ] = None
+    sm_active_bp: Annotated[Int, _SM_ACTIVE] = None
+    sm_occupancy_bp: Annotated[Int, _SM_OCCUPANCY] = None
+    tensor_active_bp: Annotated[Int, _TENSOR_ACTIVE] = None
+    dram_active_bp: Annotated[Int, _DRAM_ACTIVE] = None
+    processes: Annotated[Int, Gauge("Processes that hold the card")] = None
+    mig_instances: Annotated[Int, Gauge("GPU instances; NULL unless MIG is on")] = None
+    nvlinks_up: Annotated[Int, Gauge("NVLinks that are active")] = None
+    nvlink_tx_bytes: Annotated[Int, _nvlink_traffic("sent", "nvlink_tx_mbps")] = None
+    nvlink_rx_bytes: Annotated[Int, _nvlink_traffic("received", "nvlink_rx_mbps")] = None
+    nvlink_replays: Annotated[Int, errors("NVLink packets sent again (before Blackwell)")] = None
+    nvlink_crc_errors: Annotated[Int, errors("NVLink packets with a bad checksum (before Blackwell)")] = None
+    nvlink_recoveries: Annotated[Int, errors("Times that an NVLink retrained")] = None
+    nvlink_failed_recoveries: Annotated[Int, errors("Times that an NVLink failed to retrain (Blackwell)")] = (
+        None
+    )
+    nvlink_malformed_packets: Annotated[Int, errors("Malformed NVLink packets (Blackwell)")] = None
+    nvlink_buffer_overruns: Annotated[Int, errors("NVLink packets lost to a full buffer (Blackwell)")] = None
+    nvlink_rcv_errors: Annotated[Int, errors("Bad NVLink packets received (Blackwell)")] = None
+    nvlink_integrity_errors: Annotated[Int, errors("Bursts of physical NVLink errors (Blackwell)")] = None
+    nvlink_xmit_discards: Annotated[Int, errors("NVLink packets dropped unsent (Blackwell)")] = None
+    nvlink_effective_errors: Annotated[Int, errors("NVLink errors left after correction (Blackwell)")] = None
+    nvlink_symbol_errors: Annotated[Int, errors("NVLink symbol errors (Blackwell)")] = None
+
+
+class MigReading(Reading):
+    """A GPU instance. Its compute instances share its memory, so they have no rows of their own."""
+
+    uuid: Annotated[Name, Key("The card's UUID. Power, temperature and clocks are the card's, in `gpu`")]
+    gpu_instance: Annotated[int, Key("The GPU instance's id on its card")]
+    device: Annotated[Str, Text("The card's index")] = None
+    profile: Annotated[Str, Text("Such as `3g.71gb`")] = None
+    mig_uuids: Annotated[
+        Prose | None, Text("Its MIG devices: one for each compute instance", is_list=True)
+    ] = None
+    sms: Annotated[Int, Gauge("SMs in its compute instances")] = None
+    mem_used_bytes: Annotated[Int, Gauge("Its memory in use", unit="B", valid=_MEMORY_BYTES)] = None
+    mem_total_bytes: Annotated[Int, Gauge("Its memory", unit="B", valid=_MEMORY_BYTES)] = None
+    sm_active_bp: Annotated[Int, _SM_ACTIVE] = None
+    sm_occupancy_bp: Annotated[Int, _SM_OCCUPANCY] = None
+    tensor_active_bp: Annotated[Int, _TENSOR_ACTIVE] = None
+    dram_active_bp: Annotated[Int, _DRAM_ACTIVE] = None
+
+
+class GpuProcessReading(Reading):
+    uuid: Annotated[Name, Key("The card's UUID")]
+    pid: Annotated[int, Key("The process's id on the host")]
+    gpu_instance: Annotated[Int, Key("The GPU instance; NULL without MIG")] = None
+    device: Annotated[Str, Text("The card's index")] = None
+    name: Annotated[Str, Text("The kernel's name for the process; NULL if the agent cannot see it")] = None
+    user: Annotated[Str, Text("Its user's name, or else number")] = None
+    pgid: Annotated[Int, Text("Its group in `process`")] = None
+    gpu_mem_bytes: Annotated[Int, Gauge("GPU memory that it holds", unit="B", valid=_MEMORY_BYTES)] = None

@@ -1,0 +1,112 @@
+"""Processors, memory, disks and temperatures."""
+
+from typing import Annotated
+
+from rackpulse.model.metrics import Ceiling, Counter, Gauge, Key, Rate, Text
+from rackpulse.model.readings.base import (
+    DEGREES_C,
+    MICRO,
+    MILLI,
+    YES_OR_NO,
+    Int,
+    Name,
+    Reading,
+    Str,
+    time_spent,
+)
+
+
+class CpuReading(Reading):
+    cores: Annotated[Int, Gauge("Logical CPUs online", unit="cores")] = None
+    busy_us: Annotated[
+        Int,
+        Counter(
+            "CPU time in user, nice, system and interrupt modes",
+            unit="s",
+            column="busy_s",
+            per=MICRO,
+            rate=Rate("busy_cores", "Cores kept busy; waiting for I/O and steal are not busy", "cores"),
+            ceiling=Ceiling("cores", per_us=2),
+        ),
+    ] = None
+    steal_us: Annotated[
+        Int,
+        Counter(
+            "CPU time that the hypervisor gave to others",
+            unit="s",
+            column="steal_s",
+            per=MICRO,
+            rate=Rate("steal_cores", "Cores lost to the hypervisor", "cores"),
+            ceiling=Ceiling("cores", per_us=2),
+        ),
+    ] = None
+    mem_total_bytes: Annotated[Int, Gauge("Memory installed", unit="B")] = None
+    mem_used_bytes: Annotated[Int, Gauge("Memory in use: total less available", unit="B")] = None
+    load1_milli: Annotated[Int, Gauge("Load average over 1 minute", column="load1", per=MILLI)] = None
+    load5_milli: Annotated[Int, Gauge("Load average over 5 minutes", column="load5", per=MILLI)] = None
+    load15_milli: Annotated[Int, Gauge("Load average over 15 minutes", column="load15", per=MILLI)] = None
+    packages: Annotated[Int, Gauge("CPU packages that have an energy counter")] = None
+    pkg_energy_uj: Annotated[
+        Int,
+        Counter(
+            "Energy used by all CPU packages (RAPL)",
+            unit="J",
+            column="pkg_energy_j",
+            per=MICRO,
+            rate=Rate("pkg_power_w", "Power drawn by all CPU packages", "W"),
+            wraps_at="pkg_energy_range_uj",
+            ceiling=Ceiling("packages", per_us=1000),  # 1 kW a package
+        ),
+    ] = None
+    pkg_energy_range_uj: Int = None
+    cpu_some_us: Annotated[Int, time_spent("cpu_pressure", "in which some task waited for a CPU")] = None
+    memory_some_us: Annotated[Int, time_spent("memory_pressure", "in which some task waited for memory")] = (
+        None
+    )
+    memory_full_us: Annotated[Int, time_spent("memory_stall", "in which all tasks waited for memory")] = None
+    io_some_us: Annotated[Int, time_spent("io_pressure", "in which some task waited for I/O")] = None
+    io_full_us: Annotated[Int, time_spent("io_stall", "in which all tasks waited for I/O")] = None
+    irq_full_us: Annotated[Int, time_spent("irq_stall", "that tasks lost to interrupts")] = None
+
+
+def _transfer(verb: str, rate_column: str) -> Counter:
+    return Counter(f"Bytes {verb}", unit="B", rate=Rate(rate_column, f"Bytes {verb} a second", "B/s", MICRO))
+
+
+class DiskReading(Reading):
+    device: Annotated[Name, Key("A whole disk. Partitions and volumes would repeat its traffic")]
+    read_bytes: Annotated[Int, _transfer("read", "read_bytes_per_s")] = None
+    written_bytes: Annotated[Int, _transfer("written", "written_bytes_per_s")] = None
+    reads: Annotated[Int, Counter("Reads completed")] = None
+    writes: Annotated[Int, Counter("Writes completed")] = None
+    busy_us: Annotated[Int, time_spent("busy", "with a request in flight")] = None
+
+
+class FilesystemReading(Reading):
+    mount: Annotated[Name, Key("Where the file system is mounted")]
+    type: Annotated[Str, Text("Such as `ext4`")] = None
+    total_bytes: Annotated[Int, Gauge("Size", unit="B")] = None
+    used_bytes: Annotated[Int, Gauge("Space in use", unit="B")] = None
+    free_bytes: Annotated[
+        Int, Gauge("Space left for users; root's reserve is in neither figure", unit="B")
+    ] = None
+    total_inodes: Annotated[Int, Gauge("Files that it can hold")] = None
+    used_inodes: Annotated[Int, Gauge("Files that it holds")] = None
+    read_only: Annotated[Int, Gauge("1 if it is mounted read-only", valid=YES_OR_NO)] = None
+
+
+class SensorReading(Reading):
+    device: Annotated[Name, Key("The chip, as its driver and its place; or `bmc`")]
+    sensor: Annotated[Name, Key("The sensor within the chip")]
+    label: Annotated[Str, Text("The hardware's name for the sensor")] = None
+    role: Annotated[Str, Text("`inlet`, `cpu` or `other`, going by the label and the driver")] = None
+    temp_mc: Annotated[
+        Int,
+        Gauge(
+            "Temperature",
+            unit="°C",
+            column="temp_c",
+            per=MILLI,
+            valid=(DEGREES_C[0] * MILLI, DEGREES_C[1] * MILLI),
+        ),
+    ] = None

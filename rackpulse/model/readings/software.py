@@ -1,0 +1,40 @@
+"""What runs on a node, the agent's own sources included."""
+
+from typing import Annotated
+
+from rackpulse.model.metrics import Gauge, Key, Text
+from rackpulse.model.readings.base import MICRO, MILLI, Int, Name, Prose, Reading, Str
+
+
+class ProcessReading(Reading):
+    pgid: Annotated[int, Key("The process group's id; for a process that the agent cannot see, its own")]
+    name: Annotated[Str, Text("The kernel's name for the member that has used most CPU time")] = None
+    user: Annotated[Str, Text("That member's user's name, or else number")] = None
+    processes: Annotated[Int, Gauge("Members")] = None
+    busy_millicores: Annotated[
+        Int, Gauge("Cores kept busy since the previous look", unit="cores", column="busy_cores", per=MILLI)
+    ] = None
+    resident_bytes: Annotated[Int, Gauge("Resident memory; shared pages count in each member", unit="B")] = (
+        None
+    )
+    gpus: Annotated[Str, Text("Indexes of the cards that it holds", is_list=True)] = None
+    gpu_mem_bytes: Annotated[Int, Gauge("GPU memory that it holds", unit="B")] = None
+
+
+class InferenceReading(Reading):
+    server: Annotated[Name, Key("The server's name in the settings")]
+    waiting: Annotated[Int, Gauge("Requests accepted and not yet started", unit="requests")] = None
+    running: Annotated[Int, Gauge("Requests being served", unit="requests")] = None
+
+
+class SourceReading(Reading):
+    source: Annotated[Name, Key("A part of the agent, as `rackpulse doctor` names it")]
+    state: Annotated[
+        Name,
+        Text("`ok`; `absent`, `off` or `paused`; or `denied`, `failed` or `stalled`, in whole or in part"),
+    ]
+    reason: Annotated[Prose, Text("What is not measured, and why")] = ""
+    fix: Annotated[Prose, Text("What to do about it")] = ""
+    duration_us: Annotated[
+        Int, Gauge("Time that its latest read took", unit="s", column="duration_s", per=MICRO)
+    ] = None

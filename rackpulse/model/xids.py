@@ -1,0 +1,115 @@
+"""NVIDIA's Xid errors: finding them in the kernel's log, and what each one means."""
+
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+from rackpulse.model.events import FROM_KERNEL_LOG, Event
+from rackpulse.model.readings.base import MICRO, PROSE_BYTES, wire_text
+
+_ADDRESS = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
+_XID = re.compile(rf"(?:NVRM: |\b(?P<switch>S))Xid \((?:PCI:)?{_ADDRESS}[^)]{{0,40}}\): (?P<code>\d{{1,9}}),")
+_OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{_ADDRESS}:? (?:GPU )?has fallen off the bus")
+_PROCESS = re.compile(r" pid=(\d{1,9})(?:, name=([^,]+))?")
+_DMESG_TIME = re.compile(r"(?:19[7-9]|2[01]\d)\d-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)")
+OFF_THE_BUS = 79
+
+
+class Explanation(NamedTuple):
+    meaning: str
+    cause: str
+    """Whose fault it usually is."""
+    action: str
+
+
+_RESTART = "Restart the application."
+_RESET = "Reset the GPU."
+_NOTHING = "Nothing to do."
+_BY_CODES = {
+    (13,): ("A kernel raised an exception", "application", _RESTART),
+    (31,): ("A kernel touched memory that it does not own", "application", _RESTART),
+    (8, 11, 25, 32, 69, 80): ("Commands to the GPU stalled or were corrupt", "application", _RESTART),
+    (43,): ("The driver stopped an application after its fault", "application", _NOTHING),
+    (45,): ("Cleanup after a kill or an earlier error", "consequence", "Act on the Xid before it, if any."),
+    (46, 62, 109, 158): ("The GPU or one of its controllers stopped or timed out", "gpu", _RESET),
+    (48,): ("An uncorrectable double-bit memory error", "memory", "Drain the node and reset the GPU."),
+    (171, 172): ("Where a double-bit memory error was", "memory", "Drain the node and reset the GPU."),
+    (54,): ("The card lacks auxiliary power", "cabling", "Inspect its power cables."),
+    (63,): ("A memory row is marked for replacement", "memory", "Nothing now; the next reset replaces it."),
+    (64,): ("A memory row could not be replaced", "memory", "Reset the GPU, then call the vendor."),
+    (74,): ("An NVLink error", "link", "Reset the GPU; call the vendor if it returns."),
+    (OFF_THE_BUS,): ("The GPU has fallen off the bus", "gpu", "Reboot the node, then call the vendor."),
+    (92,): ("Corrected memory errors are frequent", "memory", "Nothing now; watch the card."),
+    (94,): ("A memory error that hit one application", "memory", _RESTART),
+    (95,): ("A memory error that may have hit every application", "memory", _RESET),
+    (140,): ("A memory error that the driver could not recover from", "memory", _RESET),
+    (110,): ("A security fault in the GPU", "gpu", _RESET),
+    (136,): ("A link failed to train", "gpu", _RESET),
+    (143,): ("The GPU failed to start", "gpu", _RESET),
+    (155,): ("An NVLink went down", "link", _RESET),
+    (156,): ("A part of the GPU was taken out of use", "gpu", _RESET),
+    (119,): ("The GPU's firmware did not answer", "firmware", _RESET),
+    (120,): ("The GPU's firmware failed", "firmware", _RESET),
+    (121,): ("A corrected error on the link to the CPU", "link", _NOTHING),
+    (137,): ("A forbidden access over NVLink", "application", _NOTHING),
+    (154,): ("The driver asks for a recovery action", "consequence", "Do what the message says."),
+}
+_EXPLANATIONS = {code: Explanation(*fields) for codes, fields in _BY_CODES.items() for code in codes}
+_NVLINK_5 = range(144, 151)
+
+
+def explain(event: Event) -> Explanation | None:
+    """None for an event that is no Xid."""
+    if event.kind == "sxid":
+        return _by_severity("An NVSwitch error", event.message, "Drain the node and reset all its GPUs.")
+    if event.kind != "xid":
+        return None
+    if event.code in _NVLINK_5:
+        return _by_severity("An NVLink error", event.message, _RESET)
+    unknown = Explanation("Not known to this release", "unknown", "Look it up in NVIDIA's Xid catalogue.")
+    return _EXPLANATIONS.get(event.code or 0, unknown)
+
+
+def _by_severity(meaning: str, message: str, if_fatal: str) -> Explanation:
+    if re.search(r"\bNon-?fatal\b", message):
+        return Explanation(f"{meaning}, not fatal", "link", "Nothing now; watch the link.")
+    if re.search(r"\bFatal\b", message):
+        return Explanation(f"{meaning}, fatal", "link", if_fatal)
+    return Explanation(meaning, "link", "See in the kernel log whether it was fatal.")
+
+
+def find_xid(line: str, ts_us: int, position: int | None = None) -> Event | None:
+    """The Xid or SXid in a line of the kernel's log, whatever comes before the driver's message."""
+    match = _XID.search(line) or _OFF_THE_BUS.search(line)
+    if not match:
+        return None
+    fields = match.groupdict()
+    pid, name = process.groups() if (process := _PROCESS.search(line)) else (None, None)
+    pci = short_pci_address(match["pci"])
+    return Event(
+        ts_us,
+        "sxid" if fields.get("switch") else "xid",
+        wire_text(line[match.start() :].strip(), PROSE_BYTES),
+        int(fields.get("code", OFF_THE_BUS)),
+        device=pci,
+        pci=pci,
+        pid=None if pid is None else int(pid),
+        process=wire_text(name) if name and name != "<unknown>" else None,
+        witness=FROM_KERNEL_LOG,
+        position=position,
+    )
+
+
+def dmesg_time_us(line: str) -> int | None:
+    """The time of a line from `dmesg --time-format iso` or `journalctl -k -o short-iso-precise`."""
+    match = _DMESG_TIME.search(line, 0, 64)
+    try:
+        return max(round(datetime.fromisoformat(match[0]).timestamp() * MICRO), 0) if match else None
+    except ValueError:
+        return None
+
+
+def short_pci_address(address: str) -> str:
+    """`00000000:1A:00.0` as the driver logs it: `0000:1a:00`."""
+    domain, bus, device = address.lower().partition(".")[0].split(":")
+    return f"{int(domain, 16):04x}:{bus}:{device}"

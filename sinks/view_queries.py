@@ -1,0 +1,91 @@
+"""The SQL of each view."""
+
+import glob
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from rackpulse.model.catalogue import CPU, FAMILIES, GPU, NIC, Family
+from rackpulse.sinks.columns import view_columns
+from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
+from rackpulse.sinks.inventory_views import inventory_queries
+from rackpulse.sinks.schemas import ALERTS, EVENTS, INVENTORY, LOGS, TABLES_OF, TableSpec, raw_schema
+from rackpulse.sinks.windows import FAMILY_COLUMN, merge_sql, part_schema
+
+Files = Mapping[str, Sequence[Path]]
+"""Each table's current files."""
+
+
+def view_queries(files: Files) -> Iterator[tuple[str, str]]:
+    """Each view's name and query."""
+
+    def scan(spec: TableSpec) -> str:
+        return _scan(files[spec.name], spec.schema)
+
+    for family in FAMILIES:
+        yield from _sample_queries(family, files)
+    yield (
+        "alerts",
+        f"""SELECT * REPLACE (evidence::JSON AS evidence) FROM {scan(ALERTS)}
+        QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1""",
+    )
+    yield "events", f"FROM {scan(EVENTS)} QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY ts) = 1"
+    yield "logs", f"FROM {scan(LOGS)}"
+    yield from inventory_queries(scan(INVENTORY))
+    yield "nodes", _nodes_query(*(scan(TABLES_OF[family].hours) for family in (CPU, GPU, NIC)))
+
+
+def _sample_queries(family: Family, files: Files) -> Iterator[tuple[str, str]]:
+    def scan(spec: TableSpec, schema: pa.Schema) -> str:
+        rows = _scan(files[spec.name], schema)
+        return f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')" if family.is_slow else rows
+
+    tables, columns, parts = TABLES_OF[family], view_columns(family), part_schema((family,))
+    raw = ", ".join(f"{column.of_row} AS {identifier(column.name)}" for column in columns if column.of_row)
+    yield family.name, f"SELECT {raw} FROM {scan(tables.raw, raw_schema(family))}"
+    windowed = ", ".join(f"{column.of_window} AS {identifier(column.name)}" for column in columns)
+    for suffix, spec in [("_1m", tables.minutes), ("_1h", tables.hours)]:
+        yield family.name + suffix, f"SELECT {windowed} FROM ({merge_sql(scan(spec, parts), parts)})"
+
+
+def _scan(files: Sequence[Path], schema: pa.Schema) -> str:
+    types = {field.name: SQL_TYPES[field.type] for field in schema}
+    if not files:
+        nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in types.items())
+        return f"(SELECT {nulls} WHERE false)"
+    paths = ", ".join(literal(glob.escape(str(file))) for file in files)
+    # Stating the columns lets older files lack some, without union_by_name opening them all beforehand.
+    columns = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
+    )
+    return f"read_parquet([{paths}], schema = MAP {{{columns}}}, hive_partitioning = false)"
+
+
+def _nodes_query(cpu_hours: str, gpu_hours: str, nic_hours: str) -> str:
+    """A device counts if it reported in the node's last minute.
+
+    Rows from over a day ahead count only for a node that has no others, or one such row would stay its last.
+    """
+    seen = "node, ts__min, ts__max, origin__last"
+    is_recent = "epoch(last_seen) - epoch(ts__max) <= 60"
+    return f"""
+        WITH parts AS (
+            SELECT {seen}, cores__max, mem_total_bytes__max FROM {cpu_hours}
+            UNION ALL BY NAME SELECT {seen}, uuid FROM {gpu_hours}
+            UNION ALL BY NAME SELECT {seen}, device || '/' || port AS rdma_port FROM {nic_hours}
+        ), dated AS (
+            SELECT *, epoch(ts__max) > epoch(now()) + 86400 AS is_ahead FROM parts
+            QUALIFY is_ahead = min(is_ahead) OVER (PARTITION BY node)
+        )
+        SELECT
+            node,
+            min(ts__min) AS first_seen,
+            last_seen,
+            arg_max(cores__max, ts__max) AS cores,
+            arg_max(mem_total_bytes__max, ts__max) AS mem_total_bytes,
+            count(DISTINCT uuid) FILTER ({is_recent}) AS gpus,
+            count(DISTINCT rdma_port) FILTER ({is_recent}) AS rdma_ports,
+            arg_max(origin__last, ts__max) AS origin
+        FROM (SELECT *, max(ts__max) OVER (PARTITION BY node) AS last_seen FROM dated)
+        GROUP BY node, last_seen"""
