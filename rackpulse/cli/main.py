@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import click
 
+from rackpulse.cli.imports import import_files
 from rackpulse.cli.lifecycle import ReportedByChildError
 from rackpulse.cli.services import agent, dashboard, demo, process, up
 from rackpulse.cli.sql import sql
@@ -15,7 +16,7 @@ from rackpulse.system.logs import configure_logging, printable
 
 
 @click.group(
-    commands=[up, demo, agent, process, dashboard, sql],
+    commands=[up, demo, agent, process, dashboard, sql, import_files],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rackpulse", prog_name="rackpulse")
