@@ -23,7 +23,7 @@ _DRAIN_S = 3
 async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event) -> None:
     """Sample until `stop` is set or the duration is over, then drain."""
     _allow_more_open_files()
-    sampler = Sampler(settings)
+    sampler = Sampler(settings, spool_folder)
     heartbeat = Heartbeat(settings.heartbeat)
     with ExitStack() as stack:
         spool = stack.enter_context(

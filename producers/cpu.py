@@ -1,39 +1,48 @@
-"""CPU time, memory, load and package energy."""
+"""CPU time, memory, load, pressure and package energy."""
 
+import errno
 import re
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Hashable, Iterator
+from functools import partial
 
 import psutil
 
 from rackpulse.model.readings import MICRO, MILLI, CpuReading
+from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import Guard, monotonic_us
-from rackpulse.producers.sysfs import DeviceClass
+from rackpulse.producers.health import Gap
+from rackpulse.producers.sysfs import DeviceClass, parse_count
 
 _TOP_ZONE = re.compile(r"intel-rapl:\d+")
+_PRESSURES = {
+    "cpu": {"some": "cpu_some_us"},
+    "memory": {"some": "memory_some_us", "full": "memory_full_us"},
+    "io": {"some": "io_some_us", "full": "io_full_us"},
+    "irq": {"full": "irq_full_us"},
+}
+_PRESSURE_FIX = dict.fromkeys(["cpu", "memory", "io"], "Boot Linux 4.20 or later with psi=1.")
 
 
 class CpuSource:
-    def __init__(self, root: Path) -> None:
-        self._proc = root / "proc"
-        self._power_zones = DeviceClass(root, "powercap")
+    def __init__(self, settings: Settings) -> None:
+        self._proc = settings.root / "proc"
+        self._power_zones = DeviceClass(settings, "powercap")
         self._kernel_gives_available_memory = False
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, CpuReading]]:
         psutil.PROCFS_PATH = str(self._proc)
         reading = CpuReading(monotonic_us())
-        self._fill(guard, "stat", self._read_times, reading)
+        guard.attempt("CPU time", partial(self._read_times, reading))
         self._read_energy(guard, reading)
-        self._fill(guard, "meminfo", self._read_memory, reading)
-        self._fill(guard, "loadavg", self._read_load, reading)
+        for resource, fields in _PRESSURES.items():
+            read = partial(self._read_pressure, resource, fields, reading)
+            guard.attempt(f"{resource} pressure", read, if_absent=_PRESSURE_FIX.get(resource, ""))
+        guard.attempt("memory", partial(self._read_memory, reading))
+        guard.attempt("load", partial(self._read_load, reading))
+        if reading.mem_total_bytes and not self._kernel_gives_available_memory:
+            guard.note(Gap("memory in use", "absent", "the kernel does not give MemAvailable"))
         if reading != CpuReading(reading.monotonic_us):
             yield "cpu", reading
-
-    def _fill(self, guard: Guard, file: str, read: Callable[[CpuReading], None], reading: CpuReading) -> None:
-        # Each file is a device of its own: they do not hang together.
-        with suppress(OSError, ValueError, LookupError, TypeError, OverflowError):
-            guard.call(str(self._proc / file), "read", read, reading)
 
     def _read_times(self, reading: CpuReading) -> None:
         times = psutil.cpu_times()
@@ -56,9 +65,24 @@ class CpuSource:
         loads = [round(float(load) * MILLI) for load in (self._proc / "loadavg").read_text().split()[:3]]
         reading.load1_milli, reading.load5_milli, reading.load15_milli = loads
 
+    def _read_pressure(self, resource: str, fields: dict[str, str], reading: CpuReading) -> None:
+        try:
+            table = (self._proc / "pressure" / resource).read_text()
+        except OSError as error:
+            if error.errno == errno.EOPNOTSUPP:  # Some kernels have the files even when it is switched off.
+                raise FileNotFoundError(errno.ENOENT, resource) from error
+            raise
+        for line in table.splitlines():
+            if field := fields.get(line[:4]):
+                setattr(reading, field, parse_count(line.rpartition("total=")[2]))
+
     def _read_energy(self, guard: Guard, reading: CpuReading) -> None:
         # Zones such as intel-rapl:0:0 are parts of a package, and intel-rapl-mmio:0 repeats one.
         zones = [zone for zone in self._power_zones.scan(guard) if _TOP_ZONE.fullmatch(zone.name)]
+        if not zones:
+            guard.note(
+                Gap("package power", "absent", "there is no RAPL counter, as on Arm and in virtual machines")
+            )
         names = [zone.text(guard, "name") for zone in zones]
         packages = [
             zone for zone, name in zip(zones, names, strict=True) if (name or "").startswith("package")

@@ -10,14 +10,11 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
-from rackpulse.model.readings import Reading
-from rackpulse.system.errors import describe
-from rackpulse.system.logs import Warnings
+from rackpulse.producers.health import Gap, Health, gap_from
 
 P = ParamSpec("P")
 T = TypeVar("T")
-R = TypeVar("R", bound=Reading)
-R_co = TypeVar("R_co", bound=Reading, covariant=True)
+T_co = TypeVar("T_co", covariant=True)
 
 _LATE_CALLS_OF_A_SICK_DEVICE = 2
 _LONGEST_REST_INTERVALS = 64
@@ -33,8 +30,14 @@ class _AbandonedError(BaseException):
 
 class _Call(NamedTuple):
     key: tuple[str, str]
-    """The device, and the call's name."""
+    """The device, if there is one, and the call's name."""
     started_s: float
+
+
+class _Pass(NamedTuple):
+    gaps: list[Gap]
+    has_values: bool
+    duration_us: int
 
 
 class _Bench:
@@ -54,7 +57,15 @@ class _Bench:
             for key, (until_s, _) in self._entries.copy().items()
             if key[0] == device and until_s > now_s
         ]
-        return name in names or len(names) >= _LATE_CALLS_OF_A_SICK_DEVICE
+        return name in names or (bool(device) and len(names) >= _LATE_CALLS_OF_A_SICK_DEVICE)
+
+    def gaps(self) -> list[Gap]:
+        fix = "Look for the cause in the kernel log; the rest is still read."
+        return [
+            Gap(name, "stalled", "no answer", fix, device)
+            for (device, name), (until_s, _) in self._entries.copy().items()
+            if until_s > time.monotonic()
+        ]
 
     def note_hanging(self, call: _Call) -> None:
         _, intervals = self._entries.get(call.key, (0, 0))
@@ -76,6 +87,20 @@ class Guard:
         self._lock = threading.Lock()
         self._current: _Call | None = None
         self._abandoned = False
+        self.gaps: list[Gap] = []
+
+    def note(self, gap: Gap) -> None:
+        self.gaps.append(gap)
+
+    def attempt(
+        self, what: str, function: Callable[[], T], device: str = "", *, if_absent: str = ""
+    ) -> T | None:
+        """Like `call`, but a failure to read or parse is noted as a gap, and gives None."""
+        try:
+            return self.call(device, what, function)
+        except (OSError, ValueError, LookupError, TypeError, OverflowError) as error:
+            self.note(gap_from(error, what, device, if_absent=if_absent))
+            return None
 
     def call(
         self, device: str, name: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
@@ -93,58 +118,81 @@ class Guard:
                 if self._abandoned:
                     raise _AbandonedError
 
-    def abandon_if_hung(self, patience_s: float) -> _Call | None:
+    def abandon_if_hung(self, patience_s: float) -> bool:
         with self._lock:
             call = self._current
             if call is None or time.monotonic() - call.started_s < patience_s:
-                return None
+                return False
             self._abandoned = True
             self._bench.note_hanging(call)
-            return call
+            return True
 
 
-class Source(Protocol[R_co]):
-    def read(self, guard: Guard) -> Iterator[tuple[Hashable, R_co]]:
+class Source(Protocol[T_co]):
+    def read(self, guard: Guard) -> Iterator[tuple[Hashable, T_co]]:
         """Each device's key and reading."""
 
 
-class GuardedSource(Generic[R]):
-    def __init__(self, name: str, source: Source[R], interval_s: float) -> None:
-        self._name = name
+class GuardedSource(Generic[T]):
+    def __init__(self, source: Source[T], interval_s: float, patience_s: float | None = None) -> None:
+        """A call that takes `patience_s` counts as hanging."""
         self._source = source
         self._deadline_s = 0.8 * interval_s
-        self._patience_s = min(max(interval_s / 4, 0.1), 2)
+        self._patience_s = patience_s or min(max(interval_s / 4, 0.1), 2)
         self._bench = _Bench(interval_s)
-        self._readings: dict[Hashable, R] = {}
-        self._warnings = Warnings()
+        self._readings: dict[Hashable, T] = {}
         self._guard = Guard(self._bench)
         self._thread = threading.Thread()
+        self._last_pass: _Pass | None = None
 
-    def collect(self) -> list[R]:
+    @property
+    def is_reading(self) -> bool:
+        return self._thread.is_alive()
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """Those of the last whole pass, and the calls that are passed over now."""
+        return [*(self._last_pass.gaps if self._last_pass else []), *self._bench.gaps()]
+
+    @property
+    def health(self) -> Health | None:
+        """None until there is something to say."""
+        if self._last_pass:
+            return Health(self.gaps, self._last_pass.has_values, self._last_pass.duration_us)
+        return Health(gaps) if (gaps := self.gaps) else None
+
+    def collect(self) -> list[T]:
         """Block until the source is read or its deadline is over. Later readings go with the next tick."""
-        deadline_s = time.monotonic() + self._deadline_s
-        if not self._thread.is_alive():
+        self.start()
+        return self.harvest(self._deadline_s)
+
+    def start(self) -> None:
+        if not self.is_reading:
             self._start_pass()
-        while (left_s := deadline_s - time.monotonic()) > 0:
-            self._thread.join(min(left_s, self._patience_s / 4))
-            if not self._thread.is_alive():
-                break
-            if call := self._guard.abandon_if_hung(self._patience_s):
-                device, name = call.key
-                self._warnings.warn(device, f"No answer from {device} ({name}); reading the rest")
+
+    def harvest(self, wait_s: float) -> list[T]:
+        """What has been read since the last call, once the pass or the wait is over."""
+        deadline_s = time.monotonic() + wait_s
+        while self.is_reading:
+            if self._guard.abandon_if_hung(self._patience_s):
                 self._start_pass()
+            if (left_s := deadline_s - time.monotonic()) <= 0:
+                break
+            self._thread.join(min(left_s, self._patience_s / 4))
         return [self._readings.pop(key) for key in list(self._readings)]
 
     def _start_pass(self) -> None:
         self._guard = Guard(self._bench)
-        self._thread = threading.Thread(target=self._read, args=[self._guard], name=self._name, daemon=True)
+        self._thread = threading.Thread(target=self._read, args=[self._guard], daemon=True)
         self._thread.start()
 
     def _read(self, guard: Guard) -> None:
+        started_us, has_values = monotonic_us(), False
         try:
             for key, reading in self._source.read(guard):
-                self._readings[key] = reading
+                self._readings[key], has_values = reading, True
         except _AbandonedError:
-            pass
+            return
         except Exception as error:
-            self._warnings.warn("failed", f"The {self._name} source failed: {describe(error)}")
+            guard.note(gap_from(error, "the rest of its values" if has_values else "its values"))
+        self._last_pass = _Pass(guard.gaps, has_values, monotonic_us() - started_us)

@@ -1,9 +1,9 @@
 """Network interfaces. RDMA traffic does not pass through them."""
 
 from collections.abc import Hashable, Iterator
-from pathlib import Path
 
 from rackpulse.model import NicReading
+from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.sysfs import Device, DeviceClass, parse_count
 
@@ -13,9 +13,10 @@ _UNKNOWN_SPEEDS = (0, 65535, 2**32 - 1)
 
 
 class NetdevSource:
-    def __init__(self, root: Path) -> None:
-        self._interfaces = DeviceClass(root, "net")
-        self._proc_table = root / "proc" / "net" / "dev"
+    def __init__(self, settings: Settings) -> None:
+        self._interfaces = DeviceClass(settings, "net")
+        self._excludes = settings.excludes
+        self._proc_table = settings.root / "proc" / "net" / "dev"
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, NicReading]]:
         interfaces = self._interfaces.scan(guard)
@@ -44,14 +45,11 @@ class NetdevSource:
 
     def _read_proc(self, guard: Guard) -> dict[str, NicReading]:
         read_at_us = monotonic_us()
-        try:
-            table = guard.call(str(self._proc_table), "read", self._proc_table.read_bytes) or b""
-        except OSError:
-            return {}
+        table = guard.attempt("interfaces' counters", self._proc_table.read_bytes) or b""
         readings = {}
         for line in table.decode(errors="backslashreplace").splitlines()[2:]:
             name, _, rest = line.strip().rpartition(":")
-            if name and len(columns := rest.split()) >= 16:
+            if name and not self._excludes(name) and len(columns := rest.split()) >= 16:
                 readings[name] = NicReading(read_at_us, "netdev", name)
                 for counter, column in _COUNTERS.items():
                     setattr(readings[name], counter, parse_count(columns[column]))

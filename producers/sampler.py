@@ -1,64 +1,166 @@
 """Reads all of a node's sources into one sample."""
 
 import asyncio
+import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from rackpulse.model import Sample
-from rackpulse.model.settings import Settings
-from rackpulse.producers.cpu import CpuSource
-from rackpulse.producers.gpu import GpuSource
-from rackpulse.producers.guard import GuardedSource, R
-from rackpulse.producers.netdev import NetdevSource
-from rackpulse.producers.rdma import RdmaSource
+from msgspec.structs import replace
+
+from rackpulse.model import Event, Inventory, LogLine, Sample
+from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.settings import SOURCE_NAMES, Settings
+from rackpulse.model.xids import short_pci_address
+from rackpulse.producers.gpu.source import GpuSource
+from rackpulse.producers.guard import GuardedSource, monotonic_us
+from rackpulse.producers.health import FAULTS, Gap, Health
+from rackpulse.producers.inventory import changes
+from rackpulse.producers.kernel_log import KernelLog
+from rackpulse.producers.logs import OwnLog
+from rackpulse.producers.outbox import Outbox
+from rackpulse.producers.sources import Scheduled, scheduled_sources
 from rackpulse.system.errors import RackpulseError
+from rackpulse.system.logs import Warnings, log
 
 _BOOT_ID = "proc/sys/kernel/random/boot_id"
+_FIELDS = {family.reading: family.name for family in FAMILIES}
+_EAGER_TICKS = 2
+"""Slow sources are read on each of the first ticks, so that their rates are known soon."""
+_INVENTORY_EVERY_S = 3600
 
 
 class Sampler:
-    def __init__(self, settings: Settings) -> None:
-        root, interval_s = settings.root, settings.interval
+    def __init__(self, settings: Settings, spool_folder: Path | None = None) -> None:
+        """Given the spool's folder, the GPU source obeys `rackpulse pause`."""
+        root = settings.root
         if not (root / "proc").is_dir() and not (root / "sys").is_dir():
             raise RackpulseError(f"the root {root} holds neither a proc nor a sys folder")
         self._settings = settings
         self._boot_id = _read_boot_id(root)
-        self._cpu = GuardedSource("CPU", CpuSource(root), interval_s)
-        self._rdma = GuardedSource("RDMA", RdmaSource(root), interval_s)
-        self._netdev = GuardedSource("network", NetdevSource(root), interval_s)
-        self._gpu = GpuSource(interval_s)
+        self._gpu = GpuSource(settings, spool_folder)
+        self._kernel_log = KernelLog(root)
+        self._sources = scheduled_sources(settings, self._gpu)
+        self._own_log = OwnLog()
+        self._events: Outbox[Event] = Outbox("events", bytes_per_sample=200_000)
+        self._logs: Outbox[LogLine] = Outbox("log lines", bytes_per_sample=100_000)
+        self._tick_count = self._slow_tick = 0
+        self._inventory: Inventory | None = None
+        self._inventory_due_s = 0.0
+        self._states: dict[str, str] = {}
+        self._warnings = Warnings()
         # The sources' own, so that no slow disk under the spool can keep them waiting for a thread.
-        self._waiters = ThreadPoolExecutor(thread_name_prefix="collect")
+        self._waiters = ThreadPoolExecutor(len(SOURCE_NAMES), thread_name_prefix="collect")
 
     async def __aenter__(self) -> Self:
-        await self._gpu.warm_up()
+        log.addHandler(self._own_log)
+        if self._is_on("gpu"):
+            await self._gpu.warm_up()
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        log.removeHandler(self._own_log)
         await self._gpu.close()
+        self._kernel_log.close()
         self._waiters.shutdown()
 
-    async def sample(self, ts_us: int) -> Sample:
-        cpu, rdma, netdev, gpu = await asyncio.gather(
-            self._collect(self._cpu),
-            self._collect(self._rdma),
-            self._collect(self._netdev),
-            self._gpu.collect(),
-        )
-        return Sample(
-            node=self._settings.node,
-            ts_us=ts_us,
-            tick_ms=self._settings.tick_ms,
-            boot_id=self._boot_id,
-            cpu=cpu,
-            gpu=gpu,
-            nic=rdma + netdev,
-        )
+    @property
+    def health(self) -> dict[str, Health]:
+        """Each source that has something to say yet."""
+        known = {name: scheduled.source.health for name, scheduled in self._sources.items()}
+        known |= {"gpu": self._gpu.health, "kernel_log": self._kernel_log.health}
+        if not self._settings.log_files:
+            known["log_files"] = Health(
+                [Gap("logs", "off", "the settings name no file", "Add it to log_files.")]
+            )
+        for name in self._settings.exclude_sources:
+            known[name] = Health(
+                [Gap("everything", "off", "the settings exclude it", "See exclude_sources.")]
+            )
+        return {name: health for name in SOURCE_NAMES if (health := known[name])}
 
-    def _collect(self, source: GuardedSource[R]) -> asyncio.Future[list[R]]:
-        return asyncio.get_running_loop().run_in_executor(self._waiters, source.collect)
+    async def sample(self, ts_us: int) -> Sample:
+        settings = self._settings
+        slow_tick = ts_us // (settings.slow_tick_ms * 1000)
+        is_slow = slow_tick != self._slow_tick or self._tick_count < _EAGER_TICKS
+        self._slow_tick, self._tick_count = slow_tick, self._tick_count + 1
+        sample = Sample(
+            node=settings.node,
+            ts_us=ts_us,
+            tick_ms=settings.tick_ms,
+            slow_tick_ms=settings.slow_tick_ms,
+            boot_id=self._boot_id,
+        )
+        self._file(sample, await self._collect(is_slow))
+        self._report_health(sample, is_slow)
+        sample.events = self._events.pass_through(map(self._with_card, sample.events))
+        sample.logs = self._logs.pass_through(sample.logs + self._own_log.take())
+        return sample
+
+    async def _collect(self, is_slow: bool) -> list[Any]:
+        deadline_s = time.monotonic() + 0.8 * self._settings.interval
+
+        async def read(sources: Iterable[Scheduled]) -> list[Any]:
+            found = await asyncio.gather(*(self._read(one, is_slow, deadline_s) for one in sources))
+            return [item for items in found for item in items]
+
+        async def read_gpus_and_then_their_users() -> list[Any]:
+            from_nvml = await self._gpu.collect(is_slow) if self._is_on("gpu") else []
+            # Read second and sent first, so that an Xid's log line reaches the processor before NVML's word.
+            logged = self._kernel_log.read() if self._is_on("kernel_log") else []
+            return logged + from_nvml + await read(one for one in self._sources.values() if one.needs_gpus)
+
+        first, second = await asyncio.gather(
+            read(one for one in self._sources.values() if not one.needs_gpus),
+            read_gpus_and_then_their_users(),
+        )
+        return first + second
+
+    async def _read(self, scheduled: Scheduled, is_slow: bool, deadline_s: float) -> list[Any]:
+        source: GuardedSource[Any] = scheduled.source
+        if scheduled.is_slow and not is_slow:
+            return source.harvest(0)
+        source.start()
+        wait_s = deadline_s - time.monotonic()
+        return await asyncio.get_running_loop().run_in_executor(self._waiters, source.harvest, wait_s)
+
+    def _file(self, sample: Sample, items: Iterable[Any]) -> None:
+        for item in items:
+            match item:
+                case Event():
+                    sample.events.append(item)
+                case list():
+                    sample.logs += item
+                case Inventory():
+                    self._take_inventory(sample, item)
+                case _:
+                    getattr(sample, _FIELDS[type(item)]).append(item)
+
+    def _take_inventory(self, sample: Sample, inventory: Inventory) -> None:
+        if inventory != self._inventory or time.monotonic() >= self._inventory_due_s:
+            sample.events += changes(self._inventory or inventory, inventory, sample.ts_us)
+            sample.inventory = self._inventory = inventory
+            self._inventory_due_s = time.monotonic() + _INVENTORY_EVERY_S
+
+    def _with_card(self, event: Event) -> Event:
+        for card in self._gpu.inventory.gpus:
+            if card.pci and short_pci_address(card.pci) == event.pci:
+                return replace(event, device=card.device, uuid=card.uuid)
+        return event
+
+    def _report_health(self, sample: Sample, is_slow: bool) -> None:
+        for name, health in self.health.items():
+            if is_slow or health.state != self._states.get(name):
+                sample.source.append(health.as_reading(name, monotonic_us()))
+                self._states[name] = health.state
+            for gap in health.gaps:
+                if gap.state in FAULTS:
+                    self._warnings.warn((name, gap.device), f"The {name} source lacks {gap}")
+
+    def _is_on(self, source: str) -> bool:
+        return source not in self._settings.exclude_sources
 
 
 def _read_boot_id(root: Path) -> str:

@@ -5,11 +5,19 @@ import math
 import os
 import resource
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
+from rackpulse.model.readings import wire_text
+from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import Guard
+from rackpulse.producers.health import Gap, gap_from
+
+T = TypeVar("T")
 
 _RETRY_MISSING_S = 5
+_RETRY_DENIED_S = 60
 _RETRY_REFUSED_S = 3600
 _SPARE_DESCRIPTORS = 128
 
@@ -28,10 +36,20 @@ def list_folder(guard: Guard, folder: Path) -> dict[str, int] | None:
         try:
             with os.scandir(folder) as entries:
                 return {entry.name: entry.inode() for entry in entries if entry.is_dir()}
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             return {}
 
-    return guard.call(str(folder), "listing", scan)
+    return guard.attempt("the list", scan, str(folder))
+
+
+class _Failure(NamedTuple):
+    retry_at_s: float
+    gap: Gap | None
+
+
+def _read_once(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(256).decode(errors="replace").strip()
 
 
 class Device:
@@ -41,27 +59,48 @@ class Device:
         self.folder = folder
         self.inode = inode
         # Linux allows names that are not UTF-8; the wire does not.
-        self.name = os.fsencode(folder.name).decode(errors="backslashreplace")
-        self._label = str(folder)
+        self.name = wire_text(os.fsencode(folder.name).decode(errors="backslashreplace"))
         self._on_sysfs = on_sysfs
         self._descriptors: dict[str, int] = {}
-        self._retry_at_s: dict[str, float] = {}
+        self._failures: dict[str, _Failure] = {}
+        self._answered: set[str] = set()
         self._fixed_counts: dict[str, int | None] = {}
         self._existence: dict[str, tuple[bool, float]] = {}
         self._descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
 
     def text(self, guard: Guard, file: str, *, asks_firmware: bool = False) -> str | None:
-        """The file's content. Each refusal by firmware makes a kernel log line, so we seldom ask again."""
-        if file in self._retry_at_s and time.monotonic() < self._retry_at_s[file]:
-            return None
-        try:
-            return guard.call(self._label, file, self._read, file)
-        except OSError as error:
-            if isinstance(error, FileNotFoundError):
-                self._retry_at_s[file] = time.monotonic() + _RETRY_MISSING_S
-            elif asks_firmware and error.errno in (errno.EINVAL, errno.EOPNOTSUPP):
-                self._retry_at_s[file] = time.monotonic() + _RETRY_REFUSED_S
-            return None
+        if file in self._failures and time.monotonic() < self._failures[file].retry_at_s:
+            gap = self._failures[file].gap
+        else:
+            try:
+                return guard.call(self.name, file, self._read, file)
+            except OSError as error:
+                _, gap = self._failures[file] = self._judge(error, file, asks_firmware)
+        if gap:
+            guard.note(gap)
+        return None
+
+    def fact(self, guard: Guard, file: str) -> str | None:
+        """Text that is seldom read, so its file is not kept open. Many devices lack it."""
+        return self._optional(guard, file, lambda: wire_text(_read_once(self.folder / file))) or None
+
+    def names(self, guard: Guard, folder: str) -> list[str] | None:
+        """What a subfolder holds. None means that it does not answer."""
+
+        def listing() -> list[str]:
+            try:
+                return sorted(os.listdir(self.folder / folder))
+            except (FileNotFoundError, NotADirectoryError):
+                return []
+
+        return guard.attempt(folder, listing, self.name)
+
+    def target(self, guard: Guard, link: str) -> Path | None:
+        return self._optional(guard, link, lambda: (self.folder / link).resolve(strict=True))
+
+    def driver(self, guard: Guard) -> str | None:
+        link = self._optional(guard, "driver", (self.folder / "device/driver").readlink)
+        return wire_text(link.name) if link else None
 
     def count(self, guard: Guard, file: str, *, asks_firmware: bool = False) -> int | None:
         return parse_count(self.text(guard, file, asks_firmware=asks_firmware))
@@ -75,7 +114,7 @@ class Device:
     def has(self, guard: Guard, file: str) -> bool:
         exists, checked_s = self._existence.get(file, (False, -math.inf))
         if not exists and time.monotonic() - checked_s > _RETRY_MISSING_S:
-            exists = bool(guard.call(self._label, file, os.path.exists, self.folder / file))
+            exists = bool(guard.call(self.name, file, os.path.exists, self.folder / file))
             self._existence[file] = exists, time.monotonic()
         return exists
 
@@ -83,6 +122,28 @@ class Device:
         self._descriptor_limit = 0
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
+
+    def _optional(self, guard: Guard, name: str, read: Callable[[], T]) -> T | None:
+        try:
+            return guard.call(self.name, name, read)
+        except OSError:
+            return None
+
+    def _judge(self, error: OSError, file: str, asks_firmware: bool) -> _Failure:
+        now_s = time.monotonic()
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENODEV):
+            return _Failure(now_s + _RETRY_MISSING_S, None)
+        what = "counters" if asks_firmware else file
+        if error.errno in (errno.EACCES, errno.EPERM):
+            return _Failure(now_s + _RETRY_DENIED_S, gap_from(error, what, self.name))
+        if asks_firmware and error.errno in (errno.EINVAL, errno.EOPNOTSUPP):
+            # Each refusal makes a kernel log line. Only a counter that has answered before may do so again.
+            fix = "If the adapter only manages a switch, add it to exclude_devices."
+            gap = Gap("some counters", "absent", "the firmware refuses them", fix, self.name)
+            return _Failure(now_s + _RETRY_REFUSED_S if file in self._answered else math.inf, gap)
+        # Drivers use all manner of errors to say that a link has no speed, or a sensor no value.
+        is_fault = asks_firmware or error.errno in (errno.EMFILE, errno.ENFILE)
+        return _Failure(now_s, gap_from(error, what, self.name) if is_fault else None)
 
     def _read(self, file: str) -> str:
         # Taken out while in use, so that nobody closes it under a read that hangs.
@@ -98,6 +159,7 @@ class Device:
         except OSError:
             os.close(descriptor)
             raise
+        self._answered.add(file)
         if descriptor < self._descriptor_limit:
             self._descriptors[file] = descriptor
         else:
@@ -106,11 +168,12 @@ class Device:
 
 
 class DeviceClass:
-    """The devices in `sys/class/<name>`, as they come and go."""
+    """The devices in `sys/class/<name>`, as they come and go. Excluded ones are never read."""
 
-    def __init__(self, root: Path, name: str) -> None:
-        self._folder = root / "sys" / "class" / name
-        self._on_sysfs = os.path.ismount(root / "sys")
+    def __init__(self, settings: Settings, name: str) -> None:
+        self._folder = settings.root / "sys" / "class" / name
+        self._on_sysfs = os.path.ismount(settings.root / "sys")
+        self._excludes = settings.excludes
         self._devices: dict[str, Device] = {}
 
     def scan(self, guard: Guard) -> list[Device]:
@@ -119,5 +182,6 @@ class DeviceClass:
             for name in [name for name, device in self._devices.items() if inodes.get(name) != device.inode]:
                 self._devices.pop(name).close()
             for name in sorted(inodes.keys() - self._devices.keys()):
-                self._devices[name] = Device(self._folder / name, inodes[name], self._on_sysfs)
+                if not self._excludes(name):
+                    self._devices[name] = Device(self._folder / name, inodes[name], self._on_sysfs)
         return list(self._devices.values())

@@ -13,7 +13,7 @@ def _restore_procfs_path(monkeypatch):
 
 
 def read(root):
-    [reading] = guarded(CpuSource(root)).collect()
+    [reading] = guarded(CpuSource, root).collect()
     return reading
 
 

@@ -29,28 +29,29 @@ def answers(source):
     return {reading.monotonic_us: reading.cores for reading in source.collect()}
 
 
-def test_a_hanging_device_costs_its_own_values_and_two_threads_until_it_recovers(caplog):
+def test_a_hanging_device_costs_its_own_values_and_two_threads_until_it_recovers():
     devices = Devices()
-    source = GuardedSource("test", devices, interval_s=0.4)
+    source = GuardedSource(devices, interval_s=0.4)
     wait_until(lambda: answers(source) == {0: 10, 1: 0, 2: 10})
     for _ in range(5):
         source.collect()
     assert devices.blocked_calls == 2
-    assert len([line for line in caplog.messages if "No answer from sick" in line]) == 1
+    assert [str(gap) for gap in source.health.gaps] == [f"call {n} of sick: no answer" for n in (0, 1)]
     devices.recovered.set()
     wait_until(lambda: answers(source) == {0: 10, 1: 10, 2: 10})
+    assert source.health.state == "ok"
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_failing_source_keeps_what_it_had_read_and_is_reported_once(caplog):
+def test_a_failing_source_keeps_what_it_had_read_and_says_why():
     class Failing:
         def read(self, guard):
             yield "first", CpuReading(0, cores=1)
             raise ZeroDivisionError("a bug")
 
-    source = GuardedSource("test", Failing(), interval_s=8)
+    source = GuardedSource(Failing(), interval_s=8)
     assert [answers(source), answers(source)] == [{0: 1}, {0: 1}]
-    assert caplog.messages == ["The test source failed: a bug"]
+    assert (source.health.state, str(*source.health.gaps)) == ("failed", "the rest of its values: a bug")
 
 
 def test_a_source_that_is_slower_than_its_deadline_delivers_on_a_later_tick():
@@ -62,7 +63,7 @@ def test_a_source_that_is_slower_than_its_deadline_delivers_on_a_later_tick():
             go_on.wait()
             yield "slow", CpuReading(1, cores=1)
 
-    source = GuardedSource("test", Slow(), interval_s=0.1)
+    source = GuardedSource(Slow(), interval_s=0.1)
     assert wait_until(lambda: answers(source)) == {0: 1}
     go_on.set()
     wait_until(lambda: 1 in answers(source))
@@ -75,5 +76,5 @@ def test_calls_that_are_slow_every_time_do_not_starve_the_devices_behind_them():
                 guard.call(f"slow {number}", "call", time.sleep, 0.15)
             yield "healthy", CpuReading(0, cores=1)
 
-    source = GuardedSource("test", SlowFirst(), interval_s=0.4)
+    source = GuardedSource(SlowFirst(), interval_s=0.4)
     wait_until(lambda: all(answers(source) for _ in range(10)), timeout_s=30)

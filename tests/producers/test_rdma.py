@@ -3,13 +3,13 @@ import resource
 
 import pytest
 
-from rackpulse.producers.rdma import RdmaSource
+from rackpulse.producers.rdma.source import RdmaSource
 from tests.support.programs import wait_until
 from tests.support.trees import PORT, by_device, guarded, rdma_port, write
 
 
 def read(root):
-    return by_device(guarded(RdmaSource(root)).collect())
+    return by_device(guarded(RdmaSource, root).collect())
 
 
 def test_the_h100_capture(capture):
@@ -62,7 +62,7 @@ def test_rates(tmp_path, state, rate, rate_mbps):
 def test_a_counter_that_firmware_refuses_is_not_asked_again(tmp_path):
     rdma_port(tmp_path, link_downed=1)
     (tmp_path / PORT / "counters/symbol_error").symlink_to("/sys/class/net/lo/speed")  # Gives EINVAL.
-    source = guarded(RdmaSource(tmp_path))
+    source = guarded(RdmaSource, tmp_path)
     source.collect()
     rdma_port(tmp_path, symbol_error=5, link_downed=2)
     [port] = source.collect()
@@ -73,7 +73,7 @@ def test_a_hanging_file_costs_one_value_until_it_answers(tmp_path):
     rdma_port(rdma_port(tmp_path, link_downed=1), "mlx5_1", symbol_error=7)
     stuck = tmp_path / PORT / "counters/symbol_error"
     os.mkfifo(stuck)
-    source = guarded(RdmaSource(tmp_path))
+    source = guarded(RdmaSource, tmp_path)
     for _ in range(3):
         assert [(port.symbol_errors, port.link_downed) for port in source.collect()] == [(None, 1), (7, None)]
     os.close(os.open(stuck, os.O_WRONLY))

@@ -1,5 +1,6 @@
 """Made-up /proc and /sys trees."""
 
+from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import GuardedSource
 
 PORT = "sys/class/infiniband/mlx5_0/ports/1"
@@ -22,9 +23,9 @@ def rdma_port(root, adapter="mlx5_0", **counters):
     return write(root, {f"{port}/state": "4: ACTIVE\n", f"{port}/rate": "400 Gb/sec (4X NDR)\n"} | files)
 
 
-def guarded(source):
+def guarded(source_class, root, **settings):
     """A source as the agent runs it. The long interval keeps a busy machine from passing for a hang."""
-    return GuardedSource("test", source, interval_s=8)
+    return GuardedSource(source_class(Settings(root=root, **settings)), interval_s=8)
 
 
 def by_device(readings):

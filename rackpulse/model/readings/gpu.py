@@ -83,9 +83,9 @@ class GpuReading(Reading):
     mem_reserved_bytes: Annotated[
         Int, Gauge("GPU memory that the driver keeps", unit="B", valid=_MEMORY_BYTES)
     ] = None
-    temp_margin_c: Annotated[
-        Int, Gauge("Degrees left before the card slows down", unit="°C", valid=(-200, 200))
-    ] = None
+    temp_margin_c: Annotated[Int, Gauge("Degrees below the card's limit", unit="°C", valid=(-200, 200))] = (
+        None
+    )
     power_instant_mw: Annotated[
         Int,
         Gauge(

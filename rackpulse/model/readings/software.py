@@ -7,7 +7,7 @@ from rackpulse.model.readings.base import MICRO, MILLI, Int, Name, Prose, Readin
 
 
 class ProcessReading(Reading):
-    pgid: Annotated[int, Key("The process group's id; for a process that the agent cannot see, its own")]
+    pgid: Annotated[int, Key("The process group's id")]
     name: Annotated[Str, Text("The kernel's name for the member that has used most CPU time")] = None
     user: Annotated[Str, Text("That member's user's name, or else number")] = None
     processes: Annotated[Int, Gauge("Members")] = None

@@ -1,0 +1,66 @@
+"""What the SMs, tensor cores and memory really do, from the performance monitors of Hopper and later."""
+
+import math
+import time
+from typing import Any
+
+import pynvml
+
+_MBPS_PER_MIB_PER_S = 8 * 2**20 / 10**6
+# Each field's metric, and the factor to its unit.
+_OF_AN_INSTANCE = {
+    "sm_active_bp": (pynvml.NVML_GPM_METRIC_SM_UTIL, 100.0),
+    "sm_occupancy_bp": (pynvml.NVML_GPM_METRIC_SM_OCCUPANCY, 100.0),
+    "tensor_active_bp": (pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL, 100.0),
+    "dram_active_bp": (pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL, 100.0),
+}
+_OF_A_CARD = _OF_AN_INSTANCE | {
+    "pcie_tx_mbps": (pynvml.NVML_GPM_METRIC_PCIE_TX_PER_SEC, _MBPS_PER_MIB_PER_S),
+    "pcie_rx_mbps": (pynvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC, _MBPS_PER_MIB_PER_S),
+}
+_SHORTEST_SPAN_S = 0.11
+
+
+class Activity:
+    """Each figure is the mean between two samples, so the first read gives none."""
+
+    def __init__(self, gpu_instance: int | None = None) -> None:
+        self._gpu_instance = gpu_instance
+        self._metrics = _OF_A_CARD if gpu_instance is None else _OF_AN_INSTANCE
+        self._buffers: list[Any] = []
+        self._sampled_at_s: float | None = None
+
+    def read(self, card: object) -> dict[str, int]:
+        if not self._buffers:
+            if not pynvml.nvmlGpmQueryDeviceSupport(card).isSupportedDevice:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+            self._buffers = [pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()]
+        previous_s, now_s = self._sampled_at_s, time.monotonic()
+        if previous_s is not None and now_s - previous_s < _SHORTEST_SPAN_S:
+            return {}
+        self._sampled_at_s = None
+        self._buffers.reverse()
+        if self._gpu_instance is None:
+            pynvml.nvmlGpmSampleGet(card, self._buffers[1])
+        else:
+            pynvml.nvmlGpmMigSampleGet(card, self._gpu_instance, self._buffers[1])
+        self._sampled_at_s = time.monotonic()
+        return {} if previous_s is None else self._between_samples()
+
+    def free(self) -> None:
+        while self._buffers:
+            pynvml.nvmlGpmSampleFree(self._buffers.pop())
+
+    def _between_samples(self) -> dict[str, int]:
+        request = pynvml.c_nvmlGpmMetricsGet_t()
+        request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(self._metrics)
+        request.sample1, request.sample2 = self._buffers
+        slots = list(zip(self._metrics.items(), request.metrics, strict=False))
+        for (_, (metric, _)), slot in slots:
+            slot.metricId = metric
+        pynvml.nvmlGpmMetricsGet(request)
+        return {
+            name: round(min(max(slot.value * factor, -(2**62)), 2**62))
+            for (name, (_, factor)), slot in slots
+            if slot.nvmlReturn == pynvml.NVML_SUCCESS and math.isfinite(slot.value)
+        }

@@ -1,0 +1,49 @@
+"""Making a running agent let go of NVML, which would block a GPU reset or a change of MIG mode.
+
+Two files in the spool's folder do it. One is the request, and its time says when that ends. The other is
+locked by the NVML process, so the lock is free exactly when that process is gone.
+"""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+from typing import IO
+
+from rackpulse.system.files import replacing
+
+
+class GpuPause:
+    def __init__(self, spool_folder: Path) -> None:
+        self._request = spool_folder / "gpu.paused"
+        self._lock = spool_folder / "gpu.lock"
+
+    def request(self, until_s: float) -> None:
+        with replacing(self._request) as scratch:
+            scratch.touch()
+            os.utime(scratch, (until_s, until_s))
+
+    def withdraw(self) -> None:
+        self._request.unlink(missing_ok=True)
+
+    def is_requested(self) -> bool:
+        try:
+            return self._request.stat().st_mtime > time.time()
+        except OSError:
+            return False
+
+    def hold(self) -> IO[str]:
+        """The lock that the NVML process is to inherit."""
+        file = self._lock.open("a")
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return file
+
+    def is_held(self) -> bool:
+        try:
+            with self._lock.open() as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False

@@ -1,0 +1,34 @@
+"""What the agent and its NVML process say to each other."""
+
+import struct
+from typing import Literal
+
+import msgspec
+
+from rackpulse.model import Event, GpuProcessReading, GpuReading, Inventory, MigReading
+from rackpulse.producers.health import Gap
+
+TICK, SLOW_TICK = b"t", b"s"
+LENGTH = struct.Struct("!I")
+"""Comes before each report."""
+
+
+class Survey(msgspec.Struct):
+    """What is read once in each slow interval."""
+
+    inventory: Inventory
+    has_every_card: bool
+    mig: list[MigReading] = []
+    holders: list[GpuProcessReading] | None = None
+    """None if no card would say."""
+
+
+class Report(msgspec.Struct):
+    state: Literal["ready", "starting", "absent", "failed"] = "ready"
+    gaps: list[Gap] = []
+    cards: list[GpuReading] = []
+    lost: list[str] = []
+    """Indexes of cards that NVML counts and cannot reach."""
+    events: list[Event] = []
+    survey: Survey | None = None
+    duration_us: int | None = None

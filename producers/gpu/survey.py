@@ -1,0 +1,159 @@
+"""What is read once in each slow interval, in a thread of its own so that no tick waits for it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import pynvml
+from msgspec.structs import replace
+
+from rackpulse.model import GpuProcessReading, Inventory, Link, MigReading
+from rackpulse.model.readings import wire_text
+from rackpulse.producers.gpu.calls import Asker, newest
+from rackpulse.producers.gpu.cards import Card, Cards
+from rackpulse.producers.gpu.events import XidListener
+from rackpulse.producers.gpu.mig import MigInstances
+from rackpulse.producers.gpu.report import Survey
+from rackpulse.producers.gpu.topology import active_links, find_links, read_domain
+from rackpulse.producers.gpu.wear import LinkErrors, read_memory_wear
+from rackpulse.producers.guard import Guard, monotonic_us
+from rackpulse.producers.health import Gap
+
+_NO_INSTANCE = 0xFFFFFFFF
+_ADA = (8, 9)
+_MAX_LINKS = 64
+_SCRAMBLES_PIDS = re.compile(r"535\.\d\d\.")
+"""These releases have another layout for the list of processes than the binding expects."""
+_TEXTS = {
+    "name": ("the name", pynvml.nvmlDeviceGetName),
+    "serial": ("the serial number", pynvml.nvmlDeviceGetSerial),
+    "vbios": ("the VBIOS version", pynvml.nvmlDeviceGetVbiosVersion),
+    "firmware": ("the firmware version", pynvml.nvmlDeviceGetGspFirmwareVersion),
+}
+
+
+class SurveySource:
+    def __init__(self, cards: Cards, xids: XidListener) -> None:
+        self._cards, self._xids = cards, xids
+        self._mig: dict[str, MigInstances] = defaultdict(MigInstances)
+        self._link_errors: dict[str, LinkErrors] = defaultdict(LinkErrors)
+        self._active_links: dict[str, list[int]] = {}
+        self._links: list[Link] = []
+        self._links_are_of: object = None
+
+    def read(self, guard: Guard) -> Iterator[tuple[Hashable, Survey]]:
+        ask = Asker(guard, "")
+        driver = ask("the driver's version", pynvml.nvmlSystemGetDriverVersion)
+        cuda = ask("the CUDA version", pynvml.nvmlSystemGetCudaDriverVersion)
+        mig: list[MigReading] = []
+        holders: list[GpuProcessReading] = []
+        has_every_card = self._cards.are_all_found()
+        cards, knows_holders = self._cards.answering(), False
+        for card in cards:
+            ask = Asker(guard, card.label)
+            _read_facts(ask, card)
+            ask("Xids", self._xids.watch, card)
+            instances, its_holders = (
+                self._mig[card.facts.uuid].read(ask, card),
+                _read_holders(ask, card, driver),
+            )
+            card.slow_values = {
+                **read_memory_wear(ask, card.handle),
+                **_read_limits(ask, card),
+                **self._read_nvlinks(ask, card),
+                "mig_instances": None if instances is None else len(instances),
+                "processes": None if its_holders is None else len({holder.pid for holder in its_holders}),
+            }
+            mig += instances or ()
+            holders += its_holders or ()
+            knows_holders |= its_holders is not None
+        self._find_links(guard, cards)
+        inventory = Inventory(
+            gpu_driver=driver,
+            cuda_version=cuda and f"{cuda // 1000}.{cuda % 1000 // 10}",
+            gpus=[replace(card.facts) for card in self._cards.known()],
+            links=self._links,
+        )
+        yield "survey", Survey(inventory, has_every_card, mig, holders if knows_holders else None)
+
+    def _read_nvlinks(self, ask: Asker, card: Card) -> dict[str, int | None]:
+        [count] = ask.fields("NVLinks", card.handle, [pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT])
+        if count is not None and 0 <= count <= _MAX_LINKS:
+            card.facts.nvlinks = count
+        if not (count := card.facts.nvlinks):
+            return {}
+        active = ask("NVLinks", active_links, card.handle, count)
+        self._active_links[card.facts.uuid] = active or []
+        errors = self._link_errors[card.facts.uuid].read(ask, card.handle, count)
+        return {"nvlinks_up": None if active is None else len(active), **errors}
+
+    def _find_links(self, guard: Guard, cards: list[Card]) -> None:
+        """It takes hundreds of calls, so it is done again only after a change or a failure."""
+        situation = [
+            (card.facts.uuid, card.facts.nvlink_domain_state, self._active_links.get(card.facts.uuid))
+            for card in cards
+        ]
+        if situation != self._links_are_of:
+            self._links = list(find_links(guard, cards, self._active_links))
+            self._links_are_of = situation if len(self._links) == len(cards) * (len(cards) - 1) else None
+
+
+def _read_facts(ask: Asker, card: Card) -> None:
+    facts, handle = card.facts, card.handle
+    for name, (what, function) in _TEXTS.items():
+        if getattr(facts, name) is None and (text := ask(what, function, handle)):
+            setattr(
+                facts, name, wire_text(text.decode(errors="replace") if isinstance(text, bytes) else text)
+            )
+    if capability := ask("compute capability", pynvml.nvmlDeviceGetCudaComputeCapability, handle):
+        facts.compute_capability = "{}.{}".format(*capability)
+        if capability < _ADA and facts.slowdown_temp_c is None:  # Later cards give a margin instead.
+            slowdown = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
+            facts.slowdown_temp_c = ask(
+                "temperature margin", pynvml.nvmlDeviceGetTemperatureThreshold, handle, slowdown
+            )
+    if facts.numa_node is None:
+        scope = pynvml.NVML_AFFINITY_SCOPE_NODE
+        [nodes] = ask("the NUMA node", pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, scope) or [0]
+        facts.numa_node = nodes.bit_length() - 1 if nodes.bit_count() == 1 else None
+    read_domain(ask, handle, facts)
+
+
+def _read_limits(ask: Asker, card: Card) -> dict[str, int | None]:
+    return {
+        "sm_clock_top_mhz": ask(
+            "SM clock", pynvml.nvmlDeviceGetMaxClockInfo, card.handle, pynvml.NVML_CLOCK_SM
+        ),
+        "pcie_gen_top": ask("PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, card.handle),
+        "pcie_width_top": ask("PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, card.handle),
+    }
+
+
+def _read_holders(ask: Asker, card: Card, driver: str | None) -> list[GpuProcessReading] | None:
+    if _SCRAMBLES_PIDS.match(driver or ""):
+        ask.note(Gap("processes", "absent", f"driver {driver} garbles their list", "Upgrade the driver."))
+        return None
+    computing = ask("processes", _running, "Compute", card.handle)
+    if computing is None:
+        return None
+    holders = {}
+    # One that both computes and draws is in both lists, with all its memory in each.
+    for process in [*(ask("graphics processes", _running, "Graphics", card.handle) or ()), *computing]:
+        instance = None if process.gpuInstanceId == _NO_INSTANCE else process.gpuInstanceId
+        holders[process.pid, instance] = GpuProcessReading(
+            monotonic_us(),
+            card.facts.uuid,
+            process.pid,
+            instance,
+            card.facts.device,
+            gpu_mem_bytes=process.usedGpuMemory,
+        )
+    return list(holders.values())
+
+
+def _running(kind: str, handle: object) -> Any:
+    function = f"nvmlDeviceGet{kind}RunningProcesses"
+    return newest(
+        lambda: getattr(pynvml, f"{function}_v3")(handle), lambda: getattr(pynvml, f"{function}_v2")(handle)
+    )

@@ -1,0 +1,94 @@
+"""How cards are joined to each other, and to other machines."""
+
+import ctypes
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
+from typing import Any
+
+import pynvml
+
+from rackpulse.model import GpuInventory, Link
+from rackpulse.producers.gpu.calls import Asker, newest
+from rackpulse.producers.gpu.cards import Card, pci_address
+from rackpulse.producers.guard import Guard
+
+_SWITCH = "switch"
+_PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}  # 0 is one board.
+_DOMAIN_STATES = {1: "not started", 2: "joining", 3: "joined"}
+_DOMAIN_BANDWIDTHS = {1: "degraded", 2: "full"}
+
+
+def active_links(handle: object, link_count: int) -> list[int]:
+    return [link for link in range(link_count) if _is_active(handle, link)]
+
+
+def _is_active(handle: object, link: int) -> bool:
+    try:
+        return bool(pynvml.nvmlDeviceGetNvLinkState(handle, link))
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
+        if link == 0:  # The card takes no such questions, as under MIG.
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED) from None
+        return False
+
+
+def find_links(guard: Guard, cards: Sequence[Card], active: Mapping[str, Sequence[int]]) -> Iterator[Link]:
+    """Each ordered pair of cards whose way can be told. `active` has each card's links by its UUID."""
+    far_ends = {}
+    for card in cards:
+        links = active.get(card.facts.uuid, ())
+        far_ends[card.facts.uuid] = Asker(guard, card.label)("NVLink peers", _far_ends, card.handle, links)
+    for one, other in permutations(cards, 2):
+        ask, ours, theirs = Asker(guard, one.label), far_ends[one.facts.uuid], far_ends[other.facts.uuid]
+        if ours is None or theirs is None:
+            continue
+        count = ours[other.facts.pci]
+        # Behind a switch the far end is never a peer, and the switch may keep two cards apart.
+        if switched := min(ours[_SWITCH], theirs[_SWITCH]):
+            capability = pynvml.NVML_P2P_CAPS_INDEX_NVLINK
+            status = ask("NVLink peers", pynvml.nvmlDeviceGetP2PStatus, one.handle, other.handle, capability)
+            if status is None:
+                continue
+            count += switched if status == pynvml.NVML_P2P_STATUS_OK else 0
+        if count:
+            yield Link(one.facts.device, "gpu", other.facts.device, f"NV{count}")
+        elif path := _PCIE_PATHS.get(
+            ask("PCIe paths", pynvml.nvmlDeviceGetTopologyCommonAncestor, one.handle, other.handle)
+        ):
+            yield Link(one.facts.device, "gpu", other.facts.device, path)
+
+
+def _far_ends(handle: object, links: Sequence[int]) -> Counter[str | None]:
+    """How many links lead to each PCI address, or to a switch."""
+
+    def far_end(link: int) -> str:
+        kind = newest(lambda: pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(handle, link), lambda: None)
+        if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
+            return _SWITCH
+        return pci_address(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link))
+
+    return Counter(map(far_end, links))
+
+
+def read_domain(ask: Asker, handle: object, facts: GpuInventory) -> None:
+    if not (fabric := ask("the NVLink domain", _fabric, handle)):
+        return
+    cluster = bytes(fabric.clusterUuid)
+    state = "failed" if fabric.state == 3 and fabric.status else _DOMAIN_STATES.get(fabric.state)
+    # An all-zero UUID means that NVLink ends at this machine, even once the card has joined.
+    is_member = state == "joined" and any(cluster)
+    facts.nvlink_domain = f"{uuid.UUID(bytes=cluster)}.{fabric.cliqueId}" if is_member else None
+    facts.nvlink_domain_state = state
+    facts.nvlink_domain_bandwidth = _DOMAIN_BANDWIDTHS.get(getattr(fabric, "healthMask", 0) & 3)
+
+
+def _fabric(handle: object) -> Any:
+    def filled(function: Any, answer: Any) -> Any:
+        function(handle, ctypes.byref(answer))
+        return answer
+
+    return newest(
+        lambda: filled(pynvml.nvmlDeviceGetGpuFabricInfoV, pynvml.c_nvmlGpuFabricInfoV_t()),
+        lambda: filled(pynvml.nvmlDeviceGetGpuFabricInfo, pynvml.c_nvmlGpuFabricInfo_t()),
+    )

@@ -1,0 +1,35 @@
+"""Holds events or log lines until a sample has room for them."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from rackpulse.system.logs import Warnings
+
+T = TypeVar("T")
+_MAX_WAITING = 20_000
+
+
+class Outbox(Generic[T]):
+    def __init__(self, name: str, bytes_per_sample: int) -> None:
+        self._name = name
+        self._bytes_per_sample = bytes_per_sample
+        self._waiting: deque[T] = deque()
+        self._warnings = Warnings()
+
+    def pass_through(self, items: Iterable[T]) -> list[T]:
+        """Queue these, and give the oldest that fit. When it is full the first stay: they name the cause."""
+        for item in items:
+            if len(self._waiting) < _MAX_WAITING:
+                self._waiting.append(item)
+            else:
+                self._warnings.warn(
+                    "full", f"Some {self._name} are lost: they come faster than they can be sent"
+                )
+        taken, room_bytes = [], self._bytes_per_sample
+        while self._waiting and room_bytes > 0:
+            taken.append(self._waiting.popleft())
+            room_bytes -= len(msgspec.msgpack.encode(taken[-1]))
+        return taken

@@ -1,0 +1,1 @@
+"""The ports of RDMA adapters: InfiniBand, RoCE, iWARP, EFA and Omni-Path."""

@@ -1,0 +1,79 @@
+"""Which files hold a port's counters. That is told by the files themselves, never by the adapter's name."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from rackpulse.model import NicReading
+from rackpulse.model.catalogue import NIC
+from rackpulse.model.metrics import Counter
+from rackpulse.producers.guard import Guard
+from rackpulse.producers.sysfs import Device
+
+_BYTES_PER_WORD = 4  # Whatever the number of lanes.
+_NETDEV_ONLY = ("tx_errors", "rx_errors", "carrier_changes")
+_STANDARD_NAMES = {"symbol_errors": "symbol_error", "vl15_dropped": "VL15_dropped"}
+# Traffic as InfiniBand names it, as EFA and bnxt_re do, and as irdma does after `ip4` and `ip6`.
+_TRAFFIC = {
+    "tx_bytes": ("port_xmit_data", "tx_bytes", "OutOctets"),
+    "rx_bytes": ("port_rcv_data", "rx_bytes", "InOctets"),
+    "tx_packets": ("port_xmit_packets", "tx_pkts", "OutPkts"),
+    "rx_packets": ("port_rcv_packets", "rx_pkts", "InPkts"),
+}
+
+
+class CounterFiles(NamedTuple):
+    files: tuple[str, ...]
+    """Their sum is the count."""
+    factor: int = 1
+    limit: int | None = None
+    """The value at which the counter stops."""
+
+
+def _candidates(name: str, counter: Counter) -> Iterator[CounterFiles]:
+    """Where the counter may be, best first."""
+    limit = 2**counter.bits - 1 if counter.bits else None
+    if name in _TRAFFIC:
+        standard, own, by_ip_version = _TRAFFIC[name]
+        factor = _BYTES_PER_WORD if counter.unit == "B" else 1
+        yield CounterFiles((f"hw_counters/{own}",))
+        yield CounterFiles((f"hw_counters/ip4{by_ip_version}", f"hw_counters/ip6{by_ip_version}"))
+        yield CounterFiles((f"counters_ext/{standard}_64",), factor)  # Old kernels keep the wide ones apart.
+        yield CounterFiles((f"counters/{standard}",), factor, limit)
+    elif limit:
+        yield CounterFiles((f"counters/{_STANDARD_NAMES.get(name, name)}",), limit=limit)
+    elif name not in _NETDEV_ONLY:
+        yield CounterFiles((f"hw_counters/{name}",))
+
+
+_CANDIDATES = {name: list(_candidates(name, counter)) for name, counter in NIC.of_kind(Counter).items()}
+
+
+def find_counters(guard: Guard, adapter: Device, port_folder: str) -> dict[str, CounterFiles] | None:
+    """None if a folder does not answer: going over to other files would look like growth."""
+    present: set[str] = set()
+    for folder in ("counters", "counters_ext", "hw_counters"):
+        if (names := adapter.names(guard, f"{port_folder}/{folder}")) is None:
+            return None
+        present.update(f"{folder}/{name}" for name in names)
+    found = {}
+    for name, candidates in _CANDIDATES.items():
+        if best := next((one for one in candidates if present.issuperset(one.files)), None):
+            found[name] = best._replace(files=tuple(f"{port_folder}/{file}" for file in best.files))
+    return found
+
+
+def read_counters(
+    guard: Guard, adapter: Device, counters: Mapping[str, CounterFiles], reading: NicReading
+) -> None:
+    saturated = []
+    for name, (files, factor, limit) in counters.items():
+        total = 0
+        for file in files:
+            if (count := adapter.count(guard, file, asks_firmware=True)) is None:
+                break
+            total += count
+        else:
+            setattr(reading, name, min(total * factor, 2**64 - 1))
+            if total == limit:
+                saturated.append(name)
+    reading.saturated = ",".join(saturated)

@@ -1,0 +1,47 @@
+"""The sources that run in threads, and how often each is read."""
+
+from typing import Any, NamedTuple
+
+from rackpulse.model.settings import Settings
+from rackpulse.producers import inference
+from rackpulse.producers.cpu import CpuSource
+from rackpulse.producers.disks import DiskSource, FilesystemSource
+from rackpulse.producers.gpu.source import GpuSource
+from rackpulse.producers.guard import GuardedSource, Source
+from rackpulse.producers.inventory import IMEX_TIMEOUT_S, InventorySource
+from rackpulse.producers.logs import LogFileSource
+from rackpulse.producers.netdev import NetdevSource
+from rackpulse.producers.processes import ProcessSource
+from rackpulse.producers.rdma.source import RdmaSource
+from rackpulse.producers.sensors import BMC_TIMEOUT_S, BmcSource, SensorSource
+
+
+class Scheduled(NamedTuple):
+    source: GuardedSource[Any]
+    is_slow: bool = False
+    needs_gpus: bool = False
+
+
+def scheduled_sources(settings: Settings, gpu: GpuSource) -> dict[str, Scheduled]:
+    def every_tick(source: Source[Any]) -> Scheduled:
+        return Scheduled(GuardedSource(source, settings.interval))
+
+    def slow(source: Source[Any], timeout_s: float = 0, *, needs_gpus: bool = False) -> Scheduled:
+        """`timeout_s` is the longest of the source's own, which should strike before the guard does."""
+        return Scheduled(GuardedSource(source, settings.slow_tick_ms / 1000, timeout_s + 2), True, needs_gpus)
+
+    sources = {
+        "cpu": every_tick(CpuSource(settings)),
+        "rdma": every_tick(RdmaSource(settings)),
+        "netdev": every_tick(NetdevSource(settings)),
+        "disk": slow(DiskSource(settings)),
+        "filesystem": slow(FilesystemSource(settings)),
+        "sensor": slow(SensorSource(settings)),
+        "bmc": slow(BmcSource(settings), BMC_TIMEOUT_S),
+        "inference": slow(inference.InferenceSource(settings), inference.TIMEOUT_S),
+        "process": slow(ProcessSource(settings, lambda: gpu.holders), needs_gpus=True),
+        "inventory": slow(InventorySource(settings, lambda: gpu.inventory), IMEX_TIMEOUT_S, needs_gpus=True),
+    }
+    if settings.log_files:
+        sources["log_files"] = every_tick(LogFileSource(settings))
+    return {name: source for name, source in sources.items() if name not in settings.exclude_sources}
