@@ -1,9 +1,92 @@
 """`rackpulse import`."""
 
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime, tzinfo
+from pathlib import Path
+from typing import TypeVar
+
 import click
+
+from rackpulse.cli.options import with_settings
+from rackpulse.model.settings import Settings
+from rackpulse.system.logs import printable
+
+T = TypeVar("T")
+
+
+def _to_zone(text: str) -> tzinfo | None:
+    from zoneinfo import ZoneInfo
+
+    try:
+        is_offset = re.fullmatch(r"[+-]\d\d:?\d\d", text)
+        return datetime.strptime(text, "%z").tzinfo if is_offset else ZoneInfo(text)
+    except (ValueError, KeyError, OSError):
+        raise ValueError(
+            f"{text!r} is neither a zone such as Europe/Berlin nor an offset such as +02:00"
+        ) from None
 
 
 @click.command("import")
-def import_files() -> None:
-    """Store nvidia-smi CSV logs and saved kernel logs."""
-    raise click.ClickException("no format can be read yet")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@with_settings("data", "node")
+@click.option(
+    "--columns",
+    metavar="A,B,...",
+    help="nvidia-smi's names for the columns of a file without a header; - skips one.",
+)
+@click.option(
+    "--timezone",
+    "zone",
+    metavar="ZONE",
+    type=_to_zone,
+    help="The zone of a CSV log's times, as Europe/Berlin or +02:00.  [default: this machine's]",
+)
+@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 04/05/26.")
+@click.option(
+    "--gpus",
+    metavar="N",
+    type=click.IntRange(1, 32),
+    help="How many cards take turns in a log that names none.",
+)
+def import_files(
+    settings: Settings,
+    files: tuple[Path, ...],
+    columns: str | None,
+    zone: tzinfo | None,
+    date_order: str | None,
+    gpus: int | None,
+) -> None:
+    """Store nvidia-smi CSV logs and saved kernel logs.
+
+    Reads the output of `nvidia-smi --query-gpu=timestamp,... --format=csv`, also after a spreadsheet has
+    saved it, and the Xid errors in that of `dmesg --time-format iso`. What the store already has is left
+    out. If any file cannot be read, nothing is stored.
+    """
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    from rackpulse.importers.contents import Hints
+    from rackpulse.importers.formats import read_all
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Reading", total=None)
+
+        def track(items: Iterable[T], total: int, task: str) -> Iterator[T]:
+            progress.reset(bar, total=total, description=escape(printable(task)))
+            yield from progress.track(items, total, task_id=bar)
+
+        hints = Hints(tuple(columns.split(",")) if columns else (), zone, date_order, gpus)
+        contents = read_all(files, hints, track)
+
+        # Loading the store's libraries takes a second, which a mistake in a file need not wait for.
+        from rackpulse.importers.storing import store_all
+        from rackpulse.importers.summary import summarise
+        from rackpulse.sinks.store import Store
+
+        outcomes = store_all(Store(settings.data), settings.node, contents, track)
+    for file, outcome in zip(contents, outcomes, strict=True):
+        for line in summarise(file, outcome, settings.node):
+            click.echo(printable(line))

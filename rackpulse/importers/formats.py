@@ -1,0 +1,34 @@
+"""The formats that can be imported. Each recognises its own files by their content."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from rackpulse.importers import kernel_log, smi_csv
+from rackpulse.importers.contents import Contents, Hints, Track, untracked
+from rackpulse.importers.text import TextFile, read_files
+from rackpulse.system.errors import RackpulseError
+
+
+class Format(Protocol):
+    NAME: str
+
+    def recognises(self, file: TextFile) -> bool: ...
+
+    def read(self, file: TextFile, hints: Hints, track: Track) -> Contents: ...
+
+
+FORMATS: tuple[Format, ...] = (kernel_log, smi_csv)
+"""The first that recognises a file reads it, so the least particular comes last."""
+
+
+def read_all(paths: Sequence[Path], hints: Hints, track: Track = untracked) -> list[Contents]:
+    return [_format_of(file).read(file, hints, track) for file in read_files(paths)]
+
+
+def _format_of(file: TextFile) -> Format:
+    for format in FORMATS:
+        if format.recognises(file):
+            return format
+    names = " or ".join(format.NAME for format in FORMATS)
+    raise RackpulseError(f"{file.path} does not look like {names}")

@@ -1,0 +1,92 @@
+"""Numbers as nvidia-smi prints them, and as spreadsheets of any locale save them."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TypeVar
+
+from rackpulse.importers.text import BadCellError
+
+T = TypeVar("T")
+
+_ABSENT = re.compile(
+    r"\[.*\]|[-\u2013\u2014]*|#?n/?a|nan|null|err!|unknown error|not (supported|available|found)"
+    r"|insufficient permissions|gpu (is lost|requires reset)",
+    re.IGNORECASE,
+)
+_NUMBER_AND_UNIT = re.compile(r"'?([-+]?[\d.,][\d.,'\u2019\s]{0,40}?(?:[eE][-+]?\d\d?)?)\s*([^\d\s.,]*)")
+_BY_DECIMAL_MARK = {
+    mark: re.compile(
+        rf"[-+]?(\d*([{mark}]\d+)?([eE][-+]?\d+)?|[1-9]\d{{0,2}}([{other}'\u2019\s]\d{{3}})+([{mark}]\d+)?)"
+    )
+    for mark, other in (".,", ",.")
+}
+_BEYOND_THE_WIRE = 2**63
+
+
+def is_absent(cell: str) -> bool:
+    return bool(_ABSENT.fullmatch(cell))
+
+
+def convert_cells(cells: Sequence[str], convert: Callable[[str], T]) -> list[T | None]:
+    """Convert each distinct cell once. `convert` raises ValueError with the reason for a refusal."""
+    converted: dict[str, T | None] = dict.fromkeys(cells)
+    for cell in converted:
+        try:
+            converted[cell] = None if is_absent(cell) else convert(cell)
+        except ValueError as error:
+            raise BadCellError(cells.index(cell), str(error)) from None
+    return [converted[cell] for cell in cells]
+
+
+@dataclass(frozen=True)
+class Quantity:
+    units: Mapping[str, int]
+    """Native units in each. The first is nvidia-smi's, and holds where none is named."""
+    is_whole: bool = True
+    """Whether nvidia-smi prints it without a fraction."""
+    greatest: int = _BEYOND_THE_WIRE
+    """Rules out one reading of a number that has two."""
+
+    def __call__(self, cells: Sequence[str], header_unit: str) -> list[int | None]:
+        options = convert_cells(cells, lambda cell: self._by_decimal_mark(cell, header_unit))
+        by_cell = {cell: option for cell, option in zip(cells, options, strict=True) if option}
+        # A cell such as 1,234 has two readings, and follows the other cells of its column.
+        marks = set(_BY_DECIMAL_MARK).intersection(*by_cell.values())
+
+        def choose(cell: str) -> int:
+            values = set(by_cell[cell].values())
+            if len(values) > 1:
+                values = {by_cell[cell][mark] for mark in marks}
+            if len(values) != 1:
+                raise ValueError("can be read in two ways; save the numbers without thousands separators")
+            return values.pop()
+
+        return convert_cells(cells, choose)
+
+    def _by_decimal_mark(self, cell: str, header_unit: str) -> dict[str, int]:
+        """The value in native units, for each decimal mark under which it makes sense."""
+        match = _NUMBER_AND_UNIT.fullmatch(cell.replace("\u2212", "-"))
+        numbers = {
+            mark: Decimal(re.sub(rf"[^-+\deE{mark}]", "", match[1]).replace(",", "."))
+            for mark, pattern in _BY_DECIMAL_MARK.items()
+            if match and pattern.fullmatch(match[1])
+        }
+        if not match or not numbers:
+            raise ValueError("is not a number; correct it, or make it N/A")
+        usual = next(iter(self.units))
+        unit = match[2] or header_unit or usual
+        scale = next((scale for name, scale in self.units.items() if name.lower() == unit.lower()), None)
+        if scale is None:
+            raise ValueError(f"is in {unit[:20]}, not {usual or 'a plain count'}; check the columns' names")
+        if any(int(number.as_tuple().exponent) > 0 for number in numbers.values()):
+            raise ValueError("has lost digits; format the column as plain numbers and save it again")
+        if usual == "%" and not match[2] and all(0 < number < 1 for number in numbers.values()):
+            raise ValueError("looks like a share of 1; save the column as whole percent")
+        if self.is_whole and scale == self.units[usual]:
+            numbers = {mark: one for mark, one in numbers.items() if one == int(one)} or numbers
+        values = {mark: round(number * scale) for mark, number in numbers.items()}
+        if any(abs(value) >= _BEYOND_THE_WIRE for value in values.values()):
+            raise ValueError("is too large; correct it, or make it N/A")
+        return {mark: value for mark, value in values.items() if value <= self.greatest} or values

@@ -1,0 +1,102 @@
+"""Tells what the store already has of a node, so that nothing is stored twice."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Sequence
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from rackpulse.importers.contents import Card, GpuLog
+from rackpulse.model import Event
+from rackpulse.model.readings import MICRO, MILLI
+
+_SAME_EVENT_US = 2 * MICRO
+"""dmesg works out the time of boot anew on each run, so it never dates a record quite the same."""
+_LONGEST_REACH_US = 86_400 * MICRO
+
+# A row reaches half a tick each way. A spreadsheet may have cut its time to the second or minute, and
+# then it reaches over all that was cut. One missed tick does not end a period.
+_PERIODS = """
+    WITH steps AS (
+        SELECT *, ts_us - lag(ts_us) OVER w > 2.5 * least(tick_us, lag(tick_us) OVER w) AS starts,
+            CASE 0 WHEN ts_us % 60_000_000 THEN 60_000_000 WHEN ts_us % 1_000_000 THEN 1_000_000 END AS cut_us
+        FROM ({rows}) WINDOW w AS (PARTITION BY uuid, device ORDER BY ts_us)
+    ), numbered AS (
+        SELECT *, count(*) FILTER (starts) OVER (PARTITION BY uuid, device ORDER BY ts_us) AS period
+        FROM steps
+    )
+    SELECT uuid, device, min(ts_us - tick_us // 2),
+        max(ts_us + greatest(tick_us // 2, least(tick_us, coalesce(cut_us, 0)) - 1))
+    FROM numbered GROUP BY uuid, device, period"""
+_STORED_ROWS = """
+    SELECT uuid, device, epoch_us(ts) AS ts_us, round(tick_s * 1e6)::BIGINT AS tick_us FROM gpu
+    WHERE node = $node AND ts BETWEEN make_timestamptz($first_us) AND make_timestamptz($last_us)"""
+
+
+class Overlap:
+    """What it lets through counts as stored, so files of one import may overlap too."""
+
+    def __init__(self, views: duckdb.DuckDBPyConnection, node: str, logs: Sequence[GpuLog]) -> None:
+        self._views = views
+        self._periods_us: dict[Card, list[tuple[int, int]]] = defaultdict(list)
+        self._event_times_us: dict[str, list[int]] = defaultdict(list)
+        if logs:
+            first_us = min(min(log.times_us) for log in logs) - _LONGEST_REACH_US
+            last_us = max(max(log.times_us) for log in logs) + _LONGEST_REACH_US
+            self._add_periods(_STORED_ROWS, {"node": node, "first_us": first_us, "last_us": last_us})
+        stored = views.execute("SELECT message, epoch_us(ts) FROM events WHERE node = ? ORDER BY ts", [node])
+        for message, ts_us in stored.fetchall():
+            self._event_times_us[message].append(ts_us)
+
+    def take_rows(self, log: GpuLog) -> set[int]:
+        """The log's rows that lie outside all periods for which their card has rows."""
+        sweep_us = {row: log.times_us[sweep[0]] for sweep in log.sweeps for row in sweep}
+        by_card = defaultdict(list)
+        for row in sweep_us:
+            by_card[log.cards[row]].append(row)
+        new: list[int] = []
+        for card, rows in by_card.items():
+            is_covered = self._covers(card, [sweep_us[row] for row in rows], log.tick_ms * MILLI)
+            new += (row for row, covered in zip(rows, is_covered, strict=True) if not covered)
+        taken = {
+            "uuid": pa.array([log.cards[row].uuid for row in new], pa.string()),
+            "device": pa.array([log.cards[row].device for row in new], pa.string()),
+            "ts_us": pa.array([sweep_us[row] for row in new], pa.int64()),
+        }
+        self._views.register("taken", pa.table(taken))
+        self._add_periods(
+            "SELECT *, $tick_us::BIGINT AS tick_us FROM taken", {"tick_us": log.tick_ms * MILLI}
+        )
+        return set(new)
+
+    def take_events(self, events: Sequence[Event]) -> list[Event]:
+        """The events without a stored twin. Each stored one is the twin of one only: storms repeat lines."""
+        unmatched_from: dict[str, int] = defaultdict(int)
+        new = []
+        for event in sorted(events, key=lambda event: event.ts_us):
+            times_us = self._event_times_us[event.message]
+            twin = bisect_left(times_us, event.ts_us - _SAME_EVENT_US, unmatched_from[event.message])
+            if twin < len(times_us) and times_us[twin] <= event.ts_us + _SAME_EVENT_US:
+                unmatched_from[event.message] = twin + 1
+            else:
+                new.append(event)
+        for event in new:
+            insort(self._event_times_us[event.message], event.ts_us)
+        return new
+
+    def _add_periods(self, rows: str, parameters: dict[str, object]) -> None:
+        for uuid, device, *period_us in self._views.execute(
+            _PERIODS.format(rows=rows), parameters
+        ).fetchall():
+            self._periods_us[Card(uuid, device)].append((period_us[0], period_us[1]))
+
+    def _covers(self, card: Card, times_us: list[int], tick_us: int) -> list[bool]:
+        periods_us = [one for other, ones in self._periods_us.items() if card.may_be(other) for one in ones]
+        starts_us, ends_us = np.sort(np.array(periods_us, np.int64).reshape(-1, 2), axis=0).T
+        earliest_us = np.array(times_us)
+        cut_us = max(unit_us for unit_us in (1, MICRO, 60 * MICRO) if not (earliest_us % unit_us).any())
+        latest_us = earliest_us + min(cut_us, tick_us) - 1
+        started, ended = starts_us.searchsorted(latest_us, "right"), ends_us.searchsorted(earliest_us)
+        return list(started > ended)

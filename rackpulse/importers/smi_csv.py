@@ -1,0 +1,119 @@
+"""Logs of `nvidia-smi --query-gpu=... --format=csv`."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from rackpulse.importers.contents import Card, Contents, GpuLog, Hints, Track
+from rackpulse.importers.smi_fields import (
+    BUS_ID,
+    HOST,
+    IDENTITIES,
+    INDEX,
+    MEASURES,
+    TIME,
+    UUID,
+    passed_over,
+    to_metrics,
+)
+from rackpulse.importers.smi_table import Table, looks_like_log, read_sheet
+from rackpulse.importers.sweeps import distinct_rows, find_sweeps, median_step_ms, turns
+from rackpulse.importers.text import BadCellError, TextFile, quoted
+from rackpulse.importers.times import to_utc_us
+from rackpulse.model.catalogue import GPU
+from rackpulse.model.metrics import Gauge
+
+NAME = "a CSV log of nvidia-smi --query-gpu"
+
+_NAMES_SHOWN = 20
+
+recognises = looks_like_log
+
+
+def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+    sheet = read_sheet(file, track(file.lines, len(file.lines), f"Reading {file.path.name}"), hints.columns)
+    notes = sheet.notes
+    logs = [_read_table(file, table, hints, notes) for table in sheet.tables]
+    names = [name for table in sheet.tables for name in passed_over(table.names) if name not in ("", "-")]
+    if names := list(dict.fromkeys(names)):
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        notes.append(f"Columns passed over: {', '.join(name[:60] for name in names[:_NAMES_SHOWN])}{more}.")
+    if lines := sheet.other_lines:
+        notes.append(f"Lines that hold no whole row: {len(lines):,}, the first being line {lines[0]}.")
+    return Contents(file.path, gpu_logs=logs, notes=list(dict.fromkeys(notes)))
+
+
+def _read_table(file: TextFile, table: Table, hints: Hints, notes: list[str]) -> GpuLog:
+    @contextmanager
+    def blaming(name: str) -> Iterator[None]:
+        try:
+            yield
+        except BadCellError as error:
+            cell = quoted(table.cells[name][error.row])
+            raise file.error(table.lines[error.row], f"{name} {cell} {error}") from None
+
+    columns = {}
+    for name, parse in (IDENTITIES | MEASURES).items():
+        if name in table.cells:
+            with blaming(name):
+                columns[name] = parse(table.cells[name], table.headings[table.places[name]].unit)
+    with blaming(HOST):
+        _refuse_other_hosts(columns.get(HOST, ()))
+    values = to_metrics(columns)
+    named = _named_cards(columns, len(table.lines))
+    with blaming(TIME):
+        times_us, is_local = to_utc_us(table.cells[TIME], named, hints.zone, hints.date_order)
+        if any(named):
+            cards = {row: card for row, card in enumerate(named) if card}
+        else:
+            numbered = [Card(f"index-{place}", str(place)) for place in range(hints.gpus or 1)]
+            cards = {row: numbered[place] for row, place in turns(times_us, hints.gpus).items()}
+            taken = (
+                f"{len(numbered)} cards in turn, numbered from 0" if numbered[1:] else "one card, as device 0"
+            )
+            notes.append(f"No column names the card, so the rows were taken to be {taken}.")
+        rows = distinct_rows(cards, times_us, list(values.values()))
+    if is_local:
+        zone = hints.zone or f"this machine's zone, {'/'.join(dict.fromkeys(time.tzname))} (see --timezone)"
+        notes.append(f"Times were read in {zone}.")
+    counts = {
+        "Rows passed over because their card is unknown": len(table.lines) - len(cards),
+        "Rows passed over because they repeat another": len(cards) - len(rows),
+        "Impossible values, stored as NULL": _count_impossible(values),
+    }
+    notes += [f"{label}: {count:,}." for label, count in counts.items() if count]
+    tick_ms = median_step_ms(rows, cards, times_us)
+    return GpuLog(cards, times_us, values, find_sweeps(rows, cards, times_us, tick_ms), tick_ms)
+
+
+def _named_cards(columns: Mapping[str, Sequence[Any]], row_count: int) -> list[Card | None]:
+    unnamed = [None] * row_count
+    names = list(zip(*(columns.get(name, unnamed) for name in (UUID, INDEX, BUS_ID)), strict=True))
+    # A card that is lost keeps its index, but no longer tells its UUID.
+    uuids = {index or address: uuid for uuid, index, address in names if uuid and (index or address)}
+
+    @cache
+    def card(uuid: str | None, index: str | None, address: str | None) -> Card | None:
+        stand_in = f"index-{index}" if index else address and f"pci-{address}"
+        key = uuid or uuids.get(index or address) or stand_in
+        return Card(key, index or address) if key else None
+
+    return [card(*name) for name in names]
+
+
+def _refuse_other_hosts(hosts: Sequence[str | None]) -> None:
+    first = next(filter(None, hosts), None)
+    for row, host in enumerate(hosts):
+        if host and host != first:
+            raise BadCellError(row, "is a second node; import one file for each, with its --node")
+
+
+def _count_impossible(values: Mapping[str, Sequence[Any]]) -> int:
+    ranges = {name: gauge.valid for name, gauge in GPU.of_kind(Gauge).items() if name in values}
+    return sum(
+        value is not None and not least <= value <= greatest
+        for name, (least, greatest) in ranges.items()
+        for value in values[name]
+    )

@@ -1,0 +1,107 @@
+"""Finds the passes that nvidia-smi made over the cards."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from statistics import median
+
+from rackpulse.importers.contents import Card
+from rackpulse.importers.text import BadCellError
+from rackpulse.importers.times import KEEP_TIMES, oldest_first
+from rackpulse.model.readings import MICRO, MILLI
+
+_LONE_TICK_MS = 1000
+_LONGEST_TICK_MS = 86_400_000
+# Cards are read some 25 ms apart, and `nvidia-smi -l` pauses for a second or more.
+_LEAST_PAUSE_US = 50_000
+_SURE_PAUSE_US = 900_000
+
+
+def turns(times_us: Sequence[int], gpus: int | None) -> dict[int, int]:
+    """Each row's place in its sweep, for a log that names no card. Rows whose place is unknown have none."""
+    in_file = oldest_first(list(range(len(times_us))), times_us)
+    if gpus == 1:
+        return dict.fromkeys(in_file, 0)
+    # Identical times may be one row that was saved twice, which is settled by its values.
+    bursts = _bursts(sorted(in_file, key=times_us.__getitem__), times_us)
+    if gpus is None:
+        sizes = [len({times_us[row] for row in burst}) for burst in bursts]
+        if sum(size for size in sizes if size > 1) >= sum(sizes) / 2:
+            [(size, _)] = Counter(size for size in sizes if size > 1).most_common(1)
+            raise BadCellError(
+                bursts[sizes.index(size)][0],
+                f"starts a burst of {size} rows, as if several cards took turns, and no column names the "
+                "card; give their number with --gpus, which may be 1",
+            )
+        return dict.fromkeys(in_file, 0)
+    if len(bursts) in (1, len(in_file)):  # There are no pauses to go by.
+        _refuse_disorder(in_file, times_us)
+        return {row: number % gpus for number, row in enumerate(in_file)}
+    if any(times_us[before] == times_us[after] for burst in bursts for before, after in pairwise(burst)):
+        _refuse_disorder(in_file, times_us)
+    is_cut_off = len(bursts[-1]) < gpus
+    odd = [burst for burst in bursts[: len(bursts) - is_cut_off] if len(burst) != gpus]
+    # Times in whole seconds cut sweeps in two, and join halves of different ones to the right size.
+    if odd and (sum(map(len, odd)) > len(in_file) / 2 or not any(time_us % MICRO for time_us in times_us)):
+        raise BadCellError(odd[0][0], f"starts a sweep of {len(odd[0])}, which does not fit --gpus {gpus}")
+    whole = [burst for burst in bursts if len(burst) == gpus] + bursts[-1:] * is_cut_off
+    return {row: place for burst in whole for place, row in enumerate(burst)}
+
+
+def _refuse_disorder(rows: list[int], times_us: Sequence[int]) -> None:
+    for before, after in pairwise(rows):
+        if times_us[after] < times_us[before]:
+            raise BadCellError(
+                after, "is out of order, and only order tells the cards apart; use the original"
+            )
+
+
+def _bursts(rows: list[int], times_us: Sequence[int]) -> list[list[int]]:
+    steps_us = sorted(times_us[after] - times_us[before] for before, after in pairwise(rows)) or [0]
+    long_us = steps_us[int(len(steps_us) * 0.97)]  # One step in 32 or more lies between sweeps.
+    pause_us = min(max(long_us / 2, _LEAST_PAUSE_US), _SURE_PAUSE_US)
+    bursts = [rows[:1]]
+    for before, row in pairwise(rows):
+        if times_us[row] - times_us[before] >= pause_us:
+            bursts.append([])
+        bursts[-1].append(row)
+    return bursts
+
+
+def distinct_rows(
+    cards: Mapping[int, Card], times_us: Sequence[int], columns: Sequence[Sequence[object]]
+) -> list[int]:
+    """The rows in order of time, without those that repeat another in full."""
+    last: dict[str, int] = {}
+    rows = []
+    for row in sorted(cards, key=times_us.__getitem__):
+        twin = last.get(cards[row].uuid)
+        if twin is None or times_us[twin] != times_us[row]:
+            last[cards[row].uuid] = row
+            rows.append(row)
+        elif cards[twin] != cards[row] or any(column[twin] != column[row] for column in columns):
+            fix = f"if times were cut short, {KEEP_TIMES}; if cards take turns unnamed, give --gpus"
+            raise BadCellError(row, f"is the time of two different readings of one card; {fix}")
+    return rows
+
+
+def median_step_ms(rows: Sequence[int], cards: Mapping[int, Card], times_us: Sequence[int]) -> int:
+    last_us: dict[str, int] = {}
+    steps_us = []
+    for row in rows:
+        if cards[row].uuid in last_us:
+            steps_us.append(times_us[row] - last_us[cards[row].uuid])
+        last_us[cards[row].uuid] = times_us[row]
+    return min(max(round(median(steps_us) / MILLI), 1), _LONGEST_TICK_MS) if steps_us else _LONE_TICK_MS
+
+
+def find_sweeps(
+    rows: Sequence[int], cards: Mapping[int, Card], times_us: Sequence[int], tick_ms: int
+) -> list[list[int]]:
+    """A sweep ends at a pause, or when a card has its turn again."""
+    sweeps = [{cards[rows[0]].uuid: rows[0]}]
+    for before, row in pairwise(rows):
+        if cards[row].uuid in sweeps[-1] or times_us[row] - times_us[before] > tick_ms * MILLI / 2:
+            sweeps.append({})
+        sweeps[-1][cards[row].uuid] = row
+    return [list(sweep.values()) for sweep in sweeps]

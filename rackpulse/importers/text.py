@@ -1,0 +1,75 @@
+"""Files as lines of text, within a size limit."""
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rackpulse.system.errors import RackpulseError
+
+LIMIT_BYTES = 256 * 2**20
+LIMIT_LINES = 2_000_000
+_HEAD_LINES = 200
+_SHOWN_CHARACTERS = 60
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or zip archive; save the sheet as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
+    b"\x1f\x8b": "compressed; unpack it with gunzip",
+}
+
+
+class TextFile(NamedTuple):
+    path: Path
+    lines: list[str]
+    """Each with its line feed, which only the last one can lack."""
+
+    @property
+    def head(self) -> list[str]:
+        return self.lines[:_HEAD_LINES]
+
+    def error(self, line: int, message: str) -> RackpulseError:
+        return RackpulseError(f"{self.path}, line {line}: {message}")
+
+
+class BadCellError(ValueError):
+    """A value that cannot be read. The text completes a sentence that starts with the value."""
+
+    def __init__(self, row: int, reason: str) -> None:
+        super().__init__(reason)
+        self.row = row
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…")
+
+
+def read_files(paths: Sequence[Path]) -> Iterator[TextFile]:
+    """The limit holds for all files together, since all are in memory before any is stored."""
+    bytes_left, lines_left = LIMIT_BYTES, LIMIT_LINES
+    contents = []
+    for path in paths:
+        with path.open("rb") as file:
+            contents.append(content := file.read(bytes_left + 1))
+        bytes_left -= len(content)
+        lines_left -= max(content.count(b"\n"), content.count(b"\r"))
+        if bytes_left < 0 or lines_left < 0:
+            raise RackpulseError(
+                f"{path} takes this import past its limit of {LIMIT_BYTES // 2**20} MiB or {LIMIT_LINES:,} "
+                "lines; import fewer files at a time, or cut the file up with split"
+            )
+    for path in paths:
+        yield _decode(path, contents.pop(0))
+
+
+def _decode(path: Path, content: bytes) -> TextFile:
+    for signature, kind in _NOT_TEXT.items():
+        if content.startswith(signature):
+            raise RackpulseError(f"{path} is {kind}")
+    # Whatever is read from these files is ASCII, so a title in another encoding may be garbled.
+    lines = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").readlines()
+    if not any(map(str.strip, lines)):
+        raise RackpulseError(f"{path} is empty")
+    if "\0" in lines[0]:
+        raise RackpulseError(f"{path} is not a text file")
+    return TextFile(path, lines)
