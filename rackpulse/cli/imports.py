@@ -72,11 +72,12 @@ def import_files(
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Reading", total=None)
+        progress.add_task("Importing", total=None)  # It also moves between the steps that can be counted.
 
         def track(items: Iterable[T], total: int, task: str) -> Iterator[T]:
-            progress.reset(bar, total=total, description=escape(printable(task)))
+            bar = progress.add_task(escape(printable(task)), total=total)
             yield from progress.track(items, total, task_id=bar)
+            progress.remove_task(bar)
 
         hints = Hints(tuple(columns.split(",")) if columns else (), zone, date_order, gpus)
         contents = read_all(files, hints, track)

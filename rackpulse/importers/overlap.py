@@ -19,17 +19,19 @@ _LONGEST_REACH_US = 86_400 * MICRO
 # A row reaches half a tick each way. A spreadsheet may have cut its time to the second or minute, and
 # then it reaches over all that was cut. One missed tick does not end a period.
 _PERIODS = """
-    WITH steps AS (
-        SELECT *, ts_us - lag(ts_us) OVER w > 2.5 * least(tick_us, lag(tick_us) OVER w) AS starts,
-            CASE 0 WHEN ts_us % 60_000_000 THEN 60_000_000 WHEN ts_us % 1_000_000 THEN 1_000_000 END AS cut_us
-        FROM ({rows}) WINDOW w AS (PARTITION BY uuid, device ORDER BY ts_us)
-    ), numbered AS (
-        SELECT *, count(*) FILTER (starts) OVER (PARTITION BY uuid, device ORDER BY ts_us) AS period
-        FROM steps
+    WITH edges AS (
+        SELECT *,
+            coalesce(ts_us - lag(ts_us) OVER w > 2.5 * least(tick_us, lag(tick_us) OVER w), true) AS starts,
+            coalesce(lead(ts_us) OVER w - ts_us > 2.5 * least(tick_us, lead(tick_us) OVER w), true) AS ends
+        FROM ({rows}) WINDOW w AS (PARTITION BY uuid, device ORDER BY ts_us) QUALIFY starts OR ends
+    ), reaches AS (
+        SELECT *,
+            CASE 0 WHEN ts_us % 60e6 THEN 60_000_000 WHEN ts_us % 1e6 THEN 1_000_000 ELSE 0 END AS cut_us,
+            ts_us + greatest(tick_us // 2, least(tick_us, cut_us) - 1) AS end_us
+        FROM edges
     )
-    SELECT uuid, device, min(ts_us - tick_us // 2),
-        max(ts_us + greatest(tick_us // 2, least(tick_us, coalesce(cut_us, 0)) - 1))
-    FROM numbered GROUP BY uuid, device, period"""
+    SELECT uuid, device, ts_us - tick_us // 2, CASE WHEN ends THEN end_us ELSE lead(end_us) OVER w END
+    FROM reaches WINDOW w AS (PARTITION BY uuid, device ORDER BY ts_us, starts) QUALIFY starts"""
 _STORED_ROWS = """
     SELECT uuid, device, epoch_us(ts) AS ts_us, round(tick_s * 1e6)::BIGINT AS tick_us FROM gpu
     WHERE node = $node AND ts BETWEEN make_timestamptz($first_us) AND make_timestamptz($last_us)"""
