@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -7,7 +8,11 @@ from tests.support.trees import write
 MIB = 2**20
 LOADED_H100 = {
     "handle": 0,
+    "events": 0,
+    "name": "NVIDIA H100 80GB HBM3",
+    "capability": "9.0",
     "busy": 100,
+    "mem_busy": 11,
     "used": 19818 * MIB,
     "reserved": 479 * MIB,
     "total": 81559 * MIB,
@@ -20,6 +25,7 @@ LOADED_H100 = {
     "ecc_uncorrected": 0,
     "replays": 67,
 }
+PCI_ADDRESSES = [f"00000000:{bus}:00.0" for bus in ("19", "3B", "4C", "5D", "9B", "BB", "CB", "DB")]
 
 
 def compile_stand_in(folder, age):
@@ -31,15 +37,19 @@ def compile_stand_in(folder, age):
 
 
 class StandInNvml:
-    """Two loaded H100s, until told otherwise."""
+    """Two loaded H100s, until told otherwise. libnvidia-ml.c names the answers."""
 
     def __init__(self, folder, builds, monkeypatch):
         self._folder, self._builds, self._monkeypatch = folder, builds, monkeypatch
         monkeypatch.setenv("STAND_IN_NVML", str(folder))
         self.use_driver("NEW")
-        self.set(init=0, count=2)
+        self._xid_count = 0
+        self.set(init=0, count=2, driver="590.48.01", cuda=13010)
         for index in range(2):
-            self.set(index, uuid=f"GPU-{index}", **LOADED_H100)
+            self.add_card(index)
+
+    def add_card(self, index):
+        self.set(index, uuid=f"GPU-{index}", pci=PCI_ADDRESSES[index], **LOADED_H100)
 
     def use_driver(self, age):
         self._monkeypatch.setenv("LD_LIBRARY_PATH", str(self._builds[age]))
@@ -47,3 +57,16 @@ class StandInNvml:
     def set(self, card=None, **answers):
         prefix = "" if card is None else f"{card}."
         write(self._folder, {prefix + name: answer for name, answer in answers.items()})
+
+    def xid(self, card, code):
+        """The event API announces it once, as soon as the card is watched."""
+        self._xid_count += 1
+        write(self._folder, {f"xid.{self._xid_count:06}": f"{card} {code}"})
+
+    def clear(self):
+        """Forget every answer."""
+        shutil.rmtree(self._folder)
+
+    def gpm_buffers_in_use(self):
+        tally = (self._folder / "gpm_buffers").read_text()
+        return tally.count("+") - tally.count("-")
