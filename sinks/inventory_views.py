@@ -1,7 +1,8 @@
 """Views over each node's latest inventory, whose columns are the fields of its structs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec import inspect
@@ -12,20 +13,24 @@ from rackpulse.sinks.engine import literal
 _VIEWS_OF_LISTS = {"gpus": "gpu_inventory", "adapters": "adapter_inventory", "links": "topology"}
 
 
-def inventory_queries(scan: str) -> Iterator[tuple[str, str]]:
+def inventory_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:
     structure = _structure(inspect.type_info(Inventory))
 
-    def latest(fields: dict[str, Any]) -> str:
+    def latest(columns: str, fields: dict[str, Any]) -> str:
         parsed = f"from_json(arg_max(document, ts), {literal(json.dumps(fields))})"
-        return f"""(SELECT node, max(ts) AS since, arg_max(origin, ts) AS origin, {parsed} AS parts
-            FROM {scan} GROUP BY node)"""
+        return f"""SELECT node, {columns}, since, origin FROM (
+            SELECT node, max(ts) AS since, arg_max(origin, ts) AS origin, {parsed} AS parts
+            FROM {scan()} GROUP BY node)"""
 
     own = {name: kind for name, kind in structure.items() if name not in _VIEWS_OF_LISTS}
-    yield "node_inventory", f"SELECT node, parts.*, since, origin FROM {latest(own)}"
-    for name, view in _VIEWS_OF_LISTS.items():
-        rows = latest({name: structure[name]})
-        yield view, f"SELECT node, unnest(parts.{name}, max_depth := 2), since, origin FROM {rows}"
-    yield "inventories", f"SELECT ts, node, document::JSON AS document, origin FROM {scan}"
+    return {
+        "inventories": lambda: f"SELECT ts, node, document::JSON AS document, origin FROM {scan()}",
+        "node_inventory": partial(latest, "parts.*", own),
+        **{
+            view: partial(latest, f"unnest(parts.{name}, max_depth := 2)", {name: structure[name]})
+            for name, view in _VIEWS_OF_LISTS.items()
+        },
+    }
 
 
 def _structure(kind: inspect.Type) -> Any:

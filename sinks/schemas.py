@@ -11,7 +11,7 @@ from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
 from rackpulse.sinks.windows import FAMILY_COLUMN, part_schema
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TableSpec:
     name: str
     schema: pa.Schema

@@ -1,7 +1,8 @@
 """The SQL of each view."""
 
 import glob
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,40 +14,47 @@ from rackpulse.sinks.inventory_views import inventory_queries
 from rackpulse.sinks.schemas import ALERTS, EVENTS, INVENTORY, LOGS, TABLES_OF, TableSpec, raw_schema
 from rackpulse.sinks.windows import FAMILY_COLUMN, merge_sql, part_schema
 
-Files = Mapping[str, Sequence[Path]]
-"""Each table's current files."""
+Files = Callable[[TableSpec], Sequence[Path]]
+"""Gives a table's current files."""
 
 
-def view_queries(files: Files) -> Iterator[tuple[str, str]]:
-    """Each view's name and query."""
+def view_queries(files: Files) -> dict[str, Callable[[], str]]:
+    """What makes each view's query, so that a view which is not wanted costs nothing."""
 
     def scan(spec: TableSpec) -> str:
-        return _scan(files[spec.name], spec.schema)
+        return _scan(files(spec), spec.schema)
 
+    queries: dict[str, Callable[[], str]] = {}
     for family in FAMILIES:
-        yield from _sample_queries(family, files)
-    yield (
-        "alerts",
-        f"""SELECT * REPLACE (evidence::JSON AS evidence) FROM {scan(ALERTS)}
-        QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1""",
+        tables = TABLES_OF[family]
+        for suffix, spec in [("", tables.raw), ("_1m", tables.minutes), ("_1h", tables.hours)]:
+            queries[family.name + suffix] = partial(_sample_query, family, spec, files)
+    return (
+        queries
+        | inventory_queries(lambda: scan(INVENTORY))
+        | {
+            "alerts": lambda: (
+                f"""SELECT * REPLACE (evidence::JSON AS evidence) FROM {scan(ALERTS)}
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1"""
+            ),
+            "events": lambda: (
+                f"""FROM {scan(EVENTS)}
+            QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY ts) = 1"""
+            ),
+            "logs": lambda: f"FROM {scan(LOGS)}",
+            "nodes": lambda: _nodes_query(*(scan(TABLES_OF[family].hours) for family in (CPU, GPU, NIC))),
+        }
     )
-    yield "events", f"FROM {scan(EVENTS)} QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY ts) = 1"
-    yield "logs", f"FROM {scan(LOGS)}"
-    yield from inventory_queries(scan(INVENTORY))
-    yield "nodes", _nodes_query(*(scan(TABLES_OF[family].hours) for family in (CPU, GPU, NIC)))
 
 
-def _sample_queries(family: Family, files: Files) -> Iterator[tuple[str, str]]:
-    def scan(spec: TableSpec, schema: pa.Schema) -> str:
-        rows = _scan(files[spec.name], schema)
-        return f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')" if family.is_slow else rows
-
-    tables, columns, parts = TABLES_OF[family], view_columns(family), part_schema((family,))
-    raw = ", ".join(f"{column.of_row} AS {identifier(column.name)}" for column in columns if column.of_row)
-    yield family.name, f"SELECT {raw} FROM {scan(tables.raw, raw_schema(family))}"
-    windowed = ", ".join(f"{column.of_window} AS {identifier(column.name)}" for column in columns)
-    for suffix, spec in [("_1m", tables.minutes), ("_1h", tables.hours)]:
-        yield family.name + suffix, f"SELECT {windowed} FROM ({merge_sql(scan(spec, parts), parts)})"
+def _sample_query(family: Family, spec: TableSpec, files: Files) -> str:
+    schema = part_schema((family,)) if spec.window_s else raw_schema(family)
+    rows = _scan(files(spec), schema)
+    if family.is_slow:
+        rows = f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')"
+    values = {one.name: one.of_window if spec.window_s else one.of_row for one in view_columns(family)}
+    columns = ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items() if value)
+    return f"SELECT {columns} FROM {f'({merge_sql(rows, schema)})' if spec.window_s else rows}"
 
 
 def _scan(files: Sequence[Path], schema: pa.Schema) -> str:

@@ -1,11 +1,13 @@
 """The SQL views, over the files that each table has at the moment."""
 
+from collections.abc import Collection
+from functools import cache, partial
 from pathlib import Path
 
 import duckdb
 
 from rackpulse.sinks.engine import connect_in_memory, literal
-from rackpulse.sinks.schemas import TABLES, TableSpec
+from rackpulse.sinks.schemas import TableSpec
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files, read_snapshot
 from rackpulse.sinks.view_queries import view_queries
@@ -16,12 +18,13 @@ from rackpulse.system.logs import log
 _OLDEST_CLIENT = "v1.3.0"  # The first DuckDB that matches a schema's columns by name.
 
 
-def connect_views(data: Path) -> duckdb.DuckDBPyConnection:
+def connect_views(data: Path, only: Collection[str] = ()) -> duckdb.DuckDBPyConnection:
+    """With all views, or more quickly with `only` those named."""
     store = Store(data)
     if store.identity() is None:
         log.warning("There is no store in %s yet, so the views are empty", store.folder)
     connection = connect_in_memory()
-    _create_views(connection, store)
+    _create_views(connection, store, only)
     return connection
 
 
@@ -55,10 +58,10 @@ def refresh_views_file(store: Store) -> None:
         export_views(store, store.views_file)
 
 
-def _create_views(connection: duckdb.DuckDBPyConnection, store: Store) -> None:
+def _create_views(connection: duckdb.DuckDBPyConnection, store: Store, only: Collection[str] = ()) -> None:
+    queries = view_queries(cache(partial(_current_files, store)))
     with store.errors():
-        files = {spec.name: _current_files(store, spec) for spec in TABLES}
-    statements = [f"CREATE VIEW {name} AS {query}" for name, query in view_queries(files)]
+        statements = [f"CREATE VIEW {name} AS {queries[name]()}" for name in only or queries]
     try:
         connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))
     except duckdb.Error as error:

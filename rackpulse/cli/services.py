@@ -1,20 +1,18 @@
 """The commands that run the pipeline, whole or in parts."""
 
 import asyncio
-import os
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from pathlib import Path
-from urllib.parse import quote
 
 import click
 from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_child, run_until_stopped
 from rackpulse.cli.options import DASHBOARD_FLAGS, with_settings
+from rackpulse.cli.spools import spool_of_agent, spool_of_up
 from rackpulse.model.settings import Settings
-from rackpulse.system.errors import RackpulseError
 
 _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
 
@@ -24,7 +22,7 @@ _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the das
 @_no_dashboard
 def up(settings: Settings, no_dashboard: bool) -> None:
     """Run the agent, a processor and the dashboard on this machine."""
-    settings = replace(settings, spool=settings.spool or settings.data / "spool")
+    settings = replace(settings, spool=spool_of_up(settings))
     # The agent is a process of its own, so that processing cannot disturb its timing.
     _run_together(settings, lambda stop: run_child("agent", settings, stop), not no_dashboard)
 
@@ -62,7 +60,7 @@ def agent(settings: Settings) -> None:
     """Sample this node into its spool, and send that to Kafka."""
     from rackpulse.producers.agent import run_agent
 
-    run_until_stopped(lambda stop: run_agent(settings, _node_spool(settings), stop))
+    run_until_stopped(lambda stop: run_agent(settings, spool_of_agent(settings), stop))
 
 
 @click.command()
@@ -73,7 +71,9 @@ def process(settings: Settings) -> None:
     async def run(stop: asyncio.Event) -> None:
         from rackpulse.processors.service import open_processor
 
-        async with open_processor(settings, None if settings.kafka else _node_spool(settings)) as processor:
+        async with open_processor(
+            settings, None if settings.kafka else spool_of_agent(settings)
+        ) as processor:
             if settings.duration is not None:
                 asyncio.get_running_loop().call_later(settings.duration, stop.set)
             await processor.run(stop)
@@ -110,14 +110,3 @@ def _run_together(
     if with_dashboard:
         check_address(settings)
     run_until_stopped(run)
-
-
-def _node_spool(settings: Settings) -> Path:
-    """The default is under /var/tmp, since on a cluster all nodes tend to share one home folder."""
-    if settings.spool:
-        return settings.spool
-    ours = Path(f"/var/tmp/rackpulse-{os.getuid()}")
-    ours.mkdir(mode=0o700, exist_ok=True)
-    if ours.lstat().st_uid != os.getuid():
-        raise RackpulseError(f"{ours} belongs to another user; name a folder with --spool")
-    return ours / f"spool-{quote(settings.node, safe='')}"

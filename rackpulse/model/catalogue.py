@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from rackpulse.model.metrics import Counter, Epoch, Key, Metric
 from rackpulse.model.readings import (
@@ -65,7 +65,13 @@ class Family:
         return [name for name, counter in self.of_kind(Counter).items() if counter.is_error]
 
     def of_kind(self, kind: type[M]) -> dict[str, M]:
-        return {name: metric for name, metric in self.metrics.items() if isinstance(metric, kind)}
+        if kind not in self._by_kind:
+            self._by_kind[kind] = {name: one for name, one in self.metrics.items() if isinstance(one, kind)}
+        return self._by_kind[kind]
+
+    @cached_property
+    def _by_kind(self) -> dict[type, dict[str, Any]]:
+        return {}
 
 
 CPU = Family("cpu", CpuReading)

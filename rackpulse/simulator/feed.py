@@ -1,33 +1,47 @@
 """Writes a simulated cluster's samples into a spool, from where they take the real path."""
 
 import asyncio
+import math
 import time
 from pathlib import Path
 
+from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
 from rackpulse.simulator.cluster import build_cluster
 from rackpulse.stream.spool import Spool
 from rackpulse.system.logs import log
 from rackpulse.system.waiting import ticks
 
-_HISTORY_TICK_MS = 10_000
-_HISTORY_TICKS = 360
-_HISTORY_SAMPLES = 20_000
-"""Shortens the history of a large cluster, so that the demo starts quickly."""
+HISTORY_S = 3 * 3600
+_FINE_S, _FINE_STEP_S = 900, 5
+_HISTORY_SAMPLES = 6000
+"""A large cluster gets coarser history, so that the demo starts as quickly."""
+
+
+def past_ticks(now_s: int, node_count: int) -> list[tuple[int, int]]:
+    """Each tick of the history and its interval, in seconds: fine for the last minutes, and coarse before."""
+    most = _HISTORY_SAMPLES // node_count // 2
+    fine_from_s = now_s // _FINE_STEP_S * _FINE_STEP_S - min(_FINE_S, most * _FINE_STEP_S)
+    step_s = 60 * math.ceil(HISTORY_S / 60 / most)
+    coarse = range((now_s - HISTORY_S) // step_s * step_s, fine_from_s, step_s)
+    fine = range(fine_from_s, now_s + 1, _FINE_STEP_S)
+    return [(ts_s, part.step) for part in (coarse, fine) for ts_s in part]
 
 
 async def feed(
     settings: Settings, spool_folder: Path, node_count: int, seed: int, stop: asyncio.Event
 ) -> None:
-    """Up to an hour of history, unless the spool was fed before, and then live samples until `stop`."""
-    step_us = _HISTORY_TICK_MS * 1000
-    now_us = time.time_ns() // 1000 // step_us * step_us
+    """Hours of history, unless the spool was fed before, and then live samples until `stop`."""
+    now_s = int(time.time())
     with Spool(spool_folder, "writer", limit_bytes=settings.spool_limit_mb * 10**6) as spool:
-        count = 0 if spool.end_offset() else min(_HISTORY_TICKS, _HISTORY_SAMPLES // node_count)
-        nodes = build_cluster(node_count, seed, boot_us=now_us - count * step_us)
-        log.info("Simulating %d nodes, with %d minutes of history", node_count, count * step_us // 60_000_000)
-        past_us = range(now_us - (count - 1) * step_us, now_us + 1, step_us)
-        history = (node.sample(ts_us, _HISTORY_TICK_MS) for ts_us in past_us for node in nodes)
+        past = [] if spool.end_offset() else past_ticks(now_s, node_count)
+        nodes = build_cluster(node_count, seed, boot_us=(past[0][0] if past else now_s) * MICRO)
+        log.info(
+            "Simulating %d nodes%s",
+            node_count,
+            f", with {HISTORY_S // 3600} hours of history" if past else "",
+        )
+        history = (node.sample(ts_s * MICRO, step_s * 1000) for ts_s, step_s in past for node in nodes)
         await asyncio.to_thread(spool.append_samples, history)
         async for ts_us in ticks(settings.tick_ms, stop, settings.duration):
             await asyncio.to_thread(

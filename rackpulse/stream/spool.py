@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rackpulse.model import SAMPLES_TOPIC, Sample, encode
 from rackpulse.stream.interface import Record
 from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.files import claim, locked, make_writable_folder
+from rackpulse.system.files import claim, is_locked, locked, make_writable_folder
 from rackpulse.system.logs import Warnings
 
 SPOOL_VERSION = 1
@@ -23,6 +23,11 @@ _SCHEMA = (
     "CREATE TABLE messages (position INTEGER PRIMARY KEY, key BLOB NOT NULL, payload BLOB NOT NULL)",
 )
 _HOLDERS = {"writer": "another agent writes to", "reader": "another process reads"}
+
+
+def has_writer(folder: Path) -> bool:
+    """Whether an agent is running on this spool."""
+    return is_locked(folder / f"{SAMPLES_TOPIC}.writer.lock")
 
 
 class Spool:

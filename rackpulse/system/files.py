@@ -63,6 +63,17 @@ def claim(path: Path, refusal: str) -> IO[str]:
     return file
 
 
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
 class Heartbeat:
     """A file that is touched whenever work gets done, for a health check to watch."""
 

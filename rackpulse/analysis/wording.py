@@ -1,0 +1,78 @@
+"""Figures and findings in words, the same in the terminal and on the page. Rows are those of the views."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+Row = Mapping[str, Any]
+
+_STALE_AFTER = timedelta(seconds=30)
+"""Well beyond the time that a sample takes to reach the store."""
+
+
+def is_stale(ts: datetime, tick_s: float, now: datetime) -> bool:
+    return now - ts > _STALE_AFTER + timedelta(seconds=2 * tick_s)
+
+
+def duration(span: timedelta) -> str:
+    seconds = abs(span.total_seconds())
+    for unit, unit_s in [("days", 86_400), ("h", 3600), ("min", 60)]:
+        if seconds >= 2 * unit_s:
+            return f"{seconds // unit_s:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _scaled(value: float, step: int, units: list[str]) -> str:
+    while value >= 999.5 and len(units) > 1:
+        value, units = value / step, units[1:]
+    return f"{value:.{2 if 0 < value < 9.995 else 1 if 0 < value < 99.95 else 0}f} {units[0]}"
+
+
+def bit_rate(mbps: float) -> str:
+    return _scaled(mbps * 1e6, 1000, ["b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"])
+
+
+def size(size_bytes: float) -> str:
+    return _scaled(size_bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def port_name(port: Row) -> str:
+    """Most adapters have one port, which then goes by the adapter's name."""
+    return str(port["device"]) if port["port"] in (None, 1) else f"{port['device']}:{port['port']}"
+
+
+def card_faults(card: Row) -> list[str]:
+    """What an operator has to act on."""
+    is_narrow = (card["pcie_width"] or 64) < (card["pcie_width_top"] or 0)
+    uncorrected = card["ecc_uncorrected_total"]
+    faults = {
+        "off the bus": card["state"] == "lost",
+        "needs a reset": card["state"] == "reset required",
+        f"the driver asks for: {card['recovery_action']}": card["recovery_action"] not in (None, "none"),
+        counted(uncorrected or 0, "uncorrected ECC error"): uncorrected,
+        "a row could not be remapped": card["remap_failed"],
+        "a row remap waits for a reset": card["remap_pending"],
+        "a page retirement waits for a reset": card["retirement_pending"],
+        f"PCIe x{card['pcie_width']} of x{card['pcie_width_top']}": is_narrow,
+    }
+    return [fault for fault, holds in faults.items() if holds]
+
+
+def card_wear(card: Row) -> list[str]:
+    """What has piled up, and matters only if it grows."""
+    counters = {
+        "corrected ECC error": ["ecc_corrected"],
+        "remapped row": ["rows_remapped_corrected", "rows_remapped_uncorrected"],
+        "retired page": ["pages_retired"],
+        "PCIe replay": ["pcie_replays"],
+        "NVLink replay": ["nvlink_replays"],
+        "NVLink retrain": ["nvlink_recoveries"],
+        "NVLink CRC error": ["nvlink_crc_errors"],
+        "bad NVLink packet": ["nvlink_rcv_errors"],
+    }
+    totals = {noun: sum(card[f"{name}_total"] or 0 for name in names) for noun, names in counters.items()}
+    return [counted(total, noun) for noun, total in totals.items() if total]

@@ -1,0 +1,128 @@
+"""The commands about one node."""
+
+import asyncio
+import logging
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from rackpulse.cli.lifecycle import run_until_stopped
+from rackpulse.cli.options import with_settings
+from rackpulse.cli.spools import spool_of_agent, spool_of_up
+from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.logs import log
+
+_LET_GO_S = 20
+
+
+@click.command()
+@click.argument("name", metavar="[NODE]", required=False)
+@with_settings("kafka", "data", "node", "root", "interval", "duration")
+@click.option("--once", is_flag=True, help="Print one frame and exit.")
+def top(settings: Settings, name: str | None, once: bool) -> None:
+    """Watch a node's GPUs and ports; q quits.
+
+    Alone, it reads this machine and needs no agent. With --kafka or --data, it shows what NODE's agent sent.
+    """
+    from rackpulse.cli.top import feeds
+    from rackpulse.cli.top.loop import show
+
+    flags = {flag for flag in ("kafka", "data") if click.get_current_context().params[flag] is not None}
+    if len(flags) > 1:
+        raise click.UsageError("give --kafka or --data, not both")
+    node = name or settings.node
+    if not node.isprintable():
+        raise click.UsageError(f"{node!r} cannot be a node's name")
+    log.setLevel(logging.ERROR)  # The screen has the sources' health.
+
+    async def run(stop: asyncio.Event) -> None:
+        if settings.duration is not None and not once:
+            asyncio.get_running_loop().call_later(settings.duration, stop.set)
+        if not flags and node == settings.node:
+            feed, where = feeds.from_this_machine(settings, stop), "on this machine"
+        elif settings.kafka and "data" not in flags:
+            feed = feeds.from_kafka(settings.kafka, node, stop)
+            where = f"in Kafka at {settings.kafka} from the last 2 minutes; --data shows older ones"
+        else:
+            feed, where = feeds.from_store(settings, node, stop), f"in the store in {settings.data}"
+        await show(feed, stop, f"the node {node} has no samples {where}", once=once)
+
+    run_until_stopped(run)
+
+
+@click.command()
+@with_settings("root", "format")
+def doctor(settings: Settings) -> None:
+    """List what this node can measure, what it cannot, and the fix.
+
+    Run it as the agent's user, with the agent's settings. It exits with 1 if a source has failed or hangs.
+    """
+    from rackpulse.cli.doctor import Finding, examine, has_fault, print_findings
+    from rackpulse.cli.output import Column, print_rows
+
+    log.setLevel(logging.ERROR)  # The findings say it all.
+    findings = asyncio.run(examine(replace(settings, interval=2.0)))
+    if settings.format == "table":
+        print_findings(findings)
+    else:
+        print_rows([Column(name) for name in Finding._fields], iter(findings), settings.format)
+    raise click.exceptions.Exit(int(has_fault(findings)))
+
+
+@click.command()
+@with_settings("spool", "data", "node")
+@click.option(
+    "--minutes",
+    metavar="N",
+    type=click.IntRange(1, 10_080),
+    default=30,
+    show_default=True,
+    help="Resume by itself after this long.",
+)
+def pause(settings: Settings, minutes: int) -> None:
+    """Make this node's agent let go of the GPUs, for a reset or a change of MIG mode.
+
+    It returns once NVML is closed. The other sources go on, and so do Xids from the kernel log.
+    """
+    from rackpulse.producers.gpu.pause import GpuPause
+    from rackpulse.stream.spool import has_writer
+
+    pauses = [GpuPause(folder) for folder in _spools(settings) if has_writer(folder)]
+    if not pauses:
+        places = " or ".join(map(str, _spools(settings)))
+        raise RackpulseError(f"no agent is running with its spool in {places}; name its folder with --spool")
+    until_s, deadline_s = time.time() + 60 * minutes, time.monotonic() + _LET_GO_S + settings.interval
+    for one in pauses:
+        one.request(until_s)
+    while any(one.is_held() for one in pauses):
+        if time.monotonic() > deadline_s:
+            raise RackpulseError(
+                "the pause is requested, but the NVML process is still there: either the agent's next tick "
+                "has not come yet, or the process is stuck in the driver"
+            )
+        time.sleep(0.1)
+    until = f"{datetime.fromtimestamp(until_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    click.echo(f"The agent has let go of the GPUs until {until}, or until `rackpulse resume`.")
+
+
+@click.command()
+@with_settings("spool", "data", "node")
+def resume(settings: Settings) -> None:
+    """End a pause of the GPU source."""
+    from rackpulse.producers.gpu.pause import GpuPause
+
+    paused = [one for one in map(GpuPause, _spools(settings)) if one.is_requested()]
+    for one in paused:
+        one.withdraw()
+    places = " or ".join(map(str, _spools(settings)))
+    click.echo(
+        "The agent reads the GPUs again from its next tick." if paused else f"Nothing is paused in {places}."
+    )
+
+
+def _spools(settings: Settings) -> list[Path]:
+    return list(dict.fromkeys([spool_of_agent(settings), spool_of_up(settings)]))

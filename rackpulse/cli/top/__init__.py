@@ -1,0 +1,1 @@
+"""`rackpulse top`: one node on one screen."""

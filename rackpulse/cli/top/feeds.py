@@ -1,0 +1,53 @@
+"""The three places that a node's latest rows come from. Each gives None while it knows no such node."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from rackpulse.analysis.recent import VIEWS, LiveRows, Recent, stored_recent
+from rackpulse.model.settings import Settings
+from rackpulse.system.waiting import ticks, wait_for_event
+
+Feed = AsyncGenerator[Recent | None, None]
+_NOT_SHOWN = ("disk", "filesystem", "sensor", "bmc", "process", "inference", "log_files")
+_STORE_EVERY_S = 5
+
+
+async def from_this_machine(settings: Settings, stop: asyncio.Event) -> Feed:
+    from msgspec.structs import replace
+
+    from rackpulse.producers.sampler import Sampler
+
+    rows = LiveRows()
+    async with Sampler(
+        replace(settings, exclude_sources=(*settings.exclude_sources, *_NOT_SHOWN))
+    ) as sampler:
+        async for ts_us in ticks(settings.tick_ms, stop):
+            has_rates = rows.recent() is not None
+            rows.add(await sampler.sample(ts_us))
+            if has_rates:
+                yield rows.recent()
+
+
+async def from_kafka(brokers: str, node: str, stop: asyncio.Event) -> Feed:
+    from rackpulse.stream.follow import follow_node
+
+    rows = LiveRows()
+    async with follow_node(brokers, node) as (follower, samples):
+        while not stop.is_set():
+            for sample in samples:
+                rows.add(sample)
+            yield rows.recent()
+            await wait_for_event(stop, 1)
+            samples = await follower.poll(0.1)
+
+
+async def from_store(settings: Settings, node: str, stop: asyncio.Event) -> Feed:
+    from rackpulse.sinks.views import connect_views
+
+    def read() -> Recent | None:
+        with connect_views(settings.data, VIEWS) as connection:
+            return stored_recent(connection, node)
+
+    while not stop.is_set():
+        yield await asyncio.to_thread(read)
+        await wait_for_event(stop, _STORE_EVERY_S)

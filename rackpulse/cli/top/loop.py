@@ -1,0 +1,66 @@
+"""Shows a feed: in place on a terminal, frame after frame in a pipe."""
+
+import asyncio
+import os
+import sys
+import termios
+import tty
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from datetime import UTC, datetime
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from rackpulse.cli.top.feeds import Feed
+from rackpulse.cli.top.screen import Screen
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.logs import printable
+
+_NARROWEST = 60
+
+
+async def show(feed: Feed, stop: asyncio.Event, if_unknown: str, *, once: bool) -> None:
+    console = Console(highlight=False)
+    async with aclosing(feed):
+        recent = await anext(feed, None)
+        if stop.is_set() and recent is None:
+            return
+        if recent is None:
+            raise RackpulseError(if_unknown)
+        if once or not console.is_terminal or console.is_dumb_terminal:
+            console.width = max(console.width, _NARROWEST)
+            console.print(Screen(recent, datetime.now(UTC), must_fit=False))
+            while not once and (recent := await anext(feed, None)):
+                console.print("", Screen(recent, datetime.now(UTC), must_fit=False))
+            return
+        with Live(console=console, screen=True, auto_refresh=False) as live, _stopping_on_q(stop):
+            while recent:
+                is_too_narrow = console.width < _NARROWEST
+                refusal = Text(f"{printable(recent.node)}: the terminal needs {_NARROWEST} columns")
+                live.update(
+                    refusal if is_too_narrow else Screen(recent, datetime.now(UTC), must_fit=True),
+                    refresh=True,
+                )
+                recent = await anext(feed, None)
+
+
+@contextmanager
+def _stopping_on_q(stop: asyncio.Event) -> Iterator[None]:
+    if not sys.stdin.isatty():
+        yield
+        return
+
+    def read_keys() -> None:
+        if (keys := os.read(0, 64)) == b"" or b"q" in keys.lower():
+            stop.set()
+
+    loop, modes = asyncio.get_running_loop(), termios.tcgetattr(0)
+    tty.setcbreak(0)
+    loop.add_reader(0, read_keys)
+    try:
+        yield
+    finally:
+        loop.remove_reader(0)
+        termios.tcsetattr(0, termios.TCSAFLUSH, modes)

@@ -1,0 +1,69 @@
+"""Each device's recent rows, lined up with the node's ticks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from natsort import natsorted
+
+from rackpulse.analysis.recent import Recent
+from rackpulse.analysis.wording import Row, port_name
+from rackpulse.model.catalogue import GPU, NIC, Family
+
+_QUIET_MBPS = 1
+
+
+class Series:
+    def __init__(self, family: Family, recent: Recent, rows: list[Row]) -> None:
+        self.last = rows[-1]
+        self._by_age = {round((recent.ts - row["ts"]).total_seconds() / recent.tick_s): row for row in rows}
+        self.name = (
+            f"GPU {self.last['device']}" if family is GPU else port_name(self.last) if family is NIC else ""
+        )
+        self.fresh_errors = +Counter(
+            {name: sum(row[name] or 0 for row in rows) for name in family.error_counters}
+        )
+
+    @property
+    def is_reporting(self) -> bool:
+        return 0 in self._by_age
+
+    def now(self, column: str) -> Any:
+        """None for a device that missed the latest tick: its last value is not the present one."""
+        return self.last[column] if self.is_reporting else None
+
+    def history(self, column: str, length: int) -> list[float | None]:
+        """Oldest first."""
+        return [row[column] if (row := self._by_age.get(age)) else None for age in reversed(range(length))]
+
+    def peak_mbps(self) -> float:
+        return max(
+            float(row[column] or 0) for row in self._by_age.values() for column in ("tx_mbps", "rx_mbps")
+        )
+
+
+def series_of(family: Family, recent: Recent) -> Iterator[Series]:
+    by_device: dict[tuple[object, ...], list[Row]] = {}
+    for row in recent.rows[family]:
+        by_device.setdefault(tuple(row[key] for key in family.device_keys), []).append(row)
+    return (Series(family, recent, rows) for rows in by_device.values())
+
+
+def cards(recent: Recent) -> list[Series]:
+    return natsorted(series_of(GPU, recent), key=lambda card: card.name)
+
+
+def ports(recent: Recent) -> list[Series]:
+    """RDMA ports by their interfaces' names, then the interfaces that have something of their own to show."""
+    everything = natsorted(series_of(NIC, recent), key=lambda one: (one.last["netdev"] or one.name, one.name))
+    rdma = [one for one in everything if one.last["kind"] == "rdma"]
+
+    def is_worth_a_row(interface: Series) -> bool:
+        if interface.name == "lo" or not interface.is_reporting:
+            return False
+        if interface.fresh_errors or interface.peak_mbps() >= _QUIET_MBPS:
+            return True
+        return not rdma and (interface.last["state"] == "up" or interface.peak_mbps() > 0)
+
+    interfaces = [one for one in everything if one.last["kind"] != "rdma"]
+    return rdma + [one for one in interfaces if is_worth_a_row(one)] or interfaces

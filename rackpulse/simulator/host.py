@@ -1,0 +1,82 @@
+"""A simulated node's processors, memory, disk and air."""
+
+import math
+import random
+
+from rackpulse.model import CpuReading, DiskReading, FilesystemReading, SensorReading
+from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.simulator.workload import GIB, Moment, jittered
+
+CORES = 96
+_ENERGY_RANGE_UJ = 262_143_328_850
+
+
+class Host:
+    def __init__(self, chance: random.Random, *, has_cards: bool) -> None:
+        self._chance = chance
+        self._share_of_cores = 0.3 if has_cards else 0.99
+        self._disk_used = chance.uniform(0.1, 0.7)
+        self._inlet_c = chance.uniform(19, 24)
+        self._loads = dict.fromkeys((1, 5, 15), 0.0)
+        self._busy_us = self._energy_uj = self._read_bytes = self._written_bytes = 0
+        self.busy_cores = 0.0
+
+    def cpu(self, now: Moment) -> CpuReading:
+        self.busy_cores = (0.003 + jittered(self._chance, now.load) * self._share_of_cores) * CORES
+        self._busy_us += round(self.busy_cores * now.elapsed_us)
+        self._energy_uj += round((160 + 540 * self.busy_cores / CORES) * now.elapsed_us)
+        self._read_bytes += round(jittered(self._chance, now.load) * 150 * now.elapsed_us)
+        self._written_bytes += round((now.job.load - now.load + 0.001) * 1500 * now.elapsed_us)
+        for minutes, load in self._loads.items():
+            self._loads[minutes] += (self.busy_cores - load) * -math.expm1(
+                -now.elapsed_us / (60 * MICRO * minutes)
+            )
+        return CpuReading(
+            now.clock_us,
+            cores=CORES,
+            busy_us=self._busy_us,
+            mem_total_bytes=1024 * GIB,
+            mem_used_bytes=20 * GIB + job_memory_bytes(now),
+            load1_milli=round(self._loads[1] * MILLI),
+            load5_milli=round(self._loads[5] * MILLI),
+            load15_milli=round(self._loads[15] * MILLI),
+            packages=2,
+            pkg_energy_uj=self._energy_uj % _ENERGY_RANGE_UJ,
+            pkg_energy_range_uj=_ENERGY_RANGE_UJ,
+            cpu_some_us=self._busy_us // 5000,
+            memory_some_us=0,
+            io_some_us=self._written_bytes // 5000,
+        )
+
+    def disk(self, now: Moment) -> DiskReading:
+        return DiskReading(now.clock_us, "nvme0n1", self._read_bytes, self._written_bytes)
+
+    def filesystems(self, now: Moment) -> list[FilesystemReading]:
+        return [
+            FilesystemReading(
+                now.clock_us,
+                mount,
+                "xfs",
+                size * GIB,
+                round(size * used * GIB),
+                round(size * (1 - used) * GIB),
+            )
+            for mount, size, used in [
+                ("/", 400, 0.2),
+                ("/scratch", 7000, self._disk_used + 0.1 * now.job.load),
+            ]
+        ]
+
+    def sensors(self, now: Moment) -> list[SensorReading]:
+        inlet_c = self._inlet_c + math.sin(now.clock_us / (1500 * MICRO))
+        package_c = 38 + 40 * self.busy_cores / CORES
+        return [
+            SensorReading(now.clock_us, "bmc", "7.1/04h", "Inlet Temp", "inlet", round(inlet_c) * MILLI),
+            SensorReading(
+                now.clock_us, "coretemp@coretemp.0", "temp1", "Package id 0", "cpu", round(package_c) * MILLI
+            ),
+        ]
+
+
+def job_memory_bytes(now: Moment) -> int:
+    return round(600 * now.job.load * GIB)
