@@ -1,18 +1,25 @@
 """Charts that pages share. Units come from the views' own columns."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 import altair as alt
+import pandas as pd
 import pyarrow as pa
+from natsort import natsorted
 
 from rackpulse.model.catalogue import CPU, Family
 from rackpulse.sinks.columns import view_columns
+from rackpulse.system.logs import printable
 
 # The palette of Okabe and Ito, which colour-blind readers can tell apart, with grey in the place of black.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#999999", "#d8c800"]
-
-
+_DASHES = [[1, 0], [6, 3], [2, 2]]
+MOST_LINES = len(_COLOURS) * len(_DASHES)
+# For a column's unit, the larger ones that a chart may use, each with its size.
+_LARGER_UNITS = {"B": {"GiB": 2**30}, "B/s": {"MiB/s": 2**20}, "Mb/s": {"Mb/s": 1, "Gb/s": 1000}}
+_ONLY_LINE = "node"
 _TIME_LABEL = (
     "utcFormat(datum.value, utcseconds(datum.value) ? '%H:%M:%S'"
     " : utchours(datum.value) + utcminutes(datum.value) ? '%H:%M' : '%b %d')"
@@ -21,39 +28,94 @@ _TIME_LABEL = (
 
 class Plot(NamedTuple):
     title: str
-    column: str
+    family: Family
+    columns: Mapping[str, str]
+    """Each with the name that its lines go by, beside their device's."""
+    hint: str
+    condition: str = "true"
+    """SQL that chooses the rows."""
+    limit: str | None = None
+    """A column whose latest value is drawn as a dashed line."""
 
 
-def history_chart(
-    rows: pa.Table, family: Family, plot: Plot, since: datetime, until: datetime
-) -> alt.LayerChart:
-    """One line for each device, from `node_history`'s rows."""
-    unit = next(column.unit for column in view_columns(family) if column.name == plot.column)
-    value = f"datum.{plot.column}"
-    if unit == "B":
-        unit, value = "GiB", f"isValid({value}) ? {value} / pow(2, 30) : null"
-    base = (
-        alt.Chart(rows.select(["ts", "device", "stretch", plot.column]).to_pandas())
-        .transform_calculate(value=value)
-        .encode(
-            alt.X("ts:T", title=None, axis=alt.Axis(labelExpr=_TIME_LABEL, tickCount=6)).scale(
-                type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
-            ),
-            alt.Y("value:Q", title=unit or None, axis=alt.Axis(format=",~f")),
-            alt.Color(
-                "device:N",
-                title=None,
-                legend=None if family is CPU else alt.Legend(rowPadding=0),
-            ).scale(range=_COLOURS),
-        )
+class Lines(NamedTuple):
+    points: pd.DataFrame
+    """`ts`, `line`, `stretch` and `value`."""
+    unit: str
+    limit: float | None
+    are_too_many: bool
+
+
+def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
+    """From `node_history`'s rows. None if nothing was measured."""
+    frame = rows.to_pandas()
+    points = frame.melt(["ts", "device", "stretch"], list(plot.columns), var_name="column")
+    names = points["column"].map(plot.columns)
+    points["line"] = (names if plot.family is CPU else points["device"] + " " + names).str.strip()
+    points["line"] = points["line"].map(
+        {name: printable(name) or _ONLY_LINE for name in points["line"].unique()}
     )
-    # The points carry the tooltips, and show a stretch that is only one reading long.
-    points = base.mark_circle(size=12 if rows.num_rows < 200 else 4, opacity=1).encode(
-        tooltip=[
-            alt.Tooltip("ts:T", title="UTC", format="%Y-%m-%d %H:%M:%S", formatType="utc"),
-            alt.Tooltip("device:N"),
-            alt.Tooltip("value:Q", title=unit or plot.column, format=",.2f"),
-        ]
+    points["value"] = points["value"].astype(float)
+    # A value that was not measured breaks its line too.
+    points["stretch"] += points["value"].isna().cumsum()
+    points = points.dropna(subset="value")
+    if points.empty:
+        return None
+    peaks = points.groupby("line")["value"].max()
+    points = points[points["line"].isin(peaks.nlargest(MOST_LINES).index)]
+    unit = next((column.unit for column in view_columns(plot.family) if column.name in plot.columns), "")
+    choices = list(_LARGER_UNITS.get(unit, {unit: 1}).items())
+    unit, per = next((choice for choice in reversed(choices) if peaks.max() >= choice[1]), choices[0])
+    limits = (
+        frame.dropna(subset=plot.limit).groupby("device")[plot.limit].last().unique() if plot.limit else []
     )
-    lines = base.mark_line(strokeWidth=1.5).encode(detail="stretch:N")
-    return alt.LayerChart(layer=[lines, points], title=plot.title, height=280)
+    return Lines(
+        points[["ts", "line", "stretch"]].assign(value=points["value"] / per),
+        unit,
+        float(limits[0]) / per if len(limits) == 1 else None,  # One line cannot stand for different limits.
+        len(peaks) > MOST_LINES,
+    )
+
+
+def history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerChart:
+    points, names = lines.points, natsorted(lines.points["line"].unique())
+    time = alt.X("ts:T", title=None, axis=alt.Axis(labelExpr=_TIME_LABEL, tickCount=6)).scale(
+        type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
+    )
+    value = alt.Y("value:Q", title=lines.unit or None, axis=alt.Axis(format=",~f"))
+    if not points["value"].any() and lines.limit is None:
+        value = value.scale(domain=[0, 1])
+    legend = (
+        None
+        if names == [_ONLY_LINE]
+        else alt.Legend(rowPadding=0, symbolType="stroke", columns=1 + len(names) // 13)
+    )
+    colour = alt.Color("line:N", title=None, legend=legend).scale(domain=names, range=_COLOURS)
+    dashes = [_DASHES[index // len(_COLOURS)] for index in range(len(names))]
+    dash = alt.StrokeDash("line:N", title=None, legend=legend).scale(domain=names, range=dashes)
+    alone = points[~points.duplicated(["line", "stretch"], keep=False)]
+    layers = [
+        alt.Chart(points)
+        .mark_line(strokeWidth=1.5, clip=True)
+        .encode(time, value, colour, dash, detail="stretch:N"),
+        alt.Chart(alone).mark_circle(size=14, opacity=1, clip=True).encode(time, value, colour),
+        _tooltips(points, names, time),
+    ]
+    if lines.limit is not None:
+        rule = alt.Chart(pd.DataFrame({"value": [lines.limit]})).mark_rule(strokeDash=[4, 4], color="#999999")
+        layers.append(rule.encode(value))
+    return alt.LayerChart(layer=layers, height=230)
+
+
+def _tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
+    """One unseen mark for each moment, with all lines' values. One a point would stall the browser."""
+    fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega would parse a device's name.
+    moments = points.pivot_table("value", "ts", "line").rename(columns=fields).reset_index()
+    tooltip = [
+        alt.Tooltip("ts:T", title="UTC", format="%Y-%m-%d %H:%M:%S", formatType="utc"),
+        *(alt.Tooltip(f"{field}:Q", title=name, format=",.2~f") for name, field in fields.items()),
+    ]
+    chart: alt.Chart = (
+        alt.Chart(moments).mark_rule(opacity=0, strokeWidth=8, aria=False).encode(time, tooltip=tooltip)
+    )
+    return chart

@@ -2,5 +2,12 @@
 
 import streamlit as st
 
+from rackpulse.app.tables import STYLE
+
 st.set_page_config(page_title="rackpulse", layout="wide")
-st.navigation([st.Page("nodes_page.py", title="rackpulse", default=True)]).run()
+st.html(STYLE)
+pages = [
+    st.Page("nodes_page.py", title="Nodes", default=True),
+    st.Page("node_page.py", title="Node", url_path="node"),
+]
+st.navigation(pages, position="top").run()

@@ -1,4 +1,4 @@
-"""The nodes, and one node's metrics over time."""
+"""One node's metrics over time."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -7,42 +7,39 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.model.catalogue import CPU, GPU, NIC, Family
+from rackpulse.model.catalogue import CPU, DISK, GPU, INFERENCE, MIG, NIC, PROCESS, SENSOR, Family
 from rackpulse.sinks.engine import identifier
+
+NEW_ERRORS = "new_errors"
+"""Stands for the sum of a device's error counters' increases, among the columns of `node_history`."""
+_LATE_BY_STEPS = 1.5
+"""Imported rows are not evenly spaced."""
 
 
 class Resolution(NamedTuple):
     view_suffix: str
     label: str
-    step_s: str
-    """SQL for the time from one row to the next when none is missing."""
+    window_s: int
 
 
 _DEVICE_LABELS = {
     CPU: "'node'",
     GPU: "'GPU ' || coalesce(device, uuid)",
-    NIC: "concat_ws(' port ', device, port)",
+    MIG: "concat('GPU ', device, ' instance ', gpu_instance)",
+    NIC: "concat_ws(':', device, nullif(port, 1))",
+    DISK: "device",
+    SENSOR: "concat(coalesce(label, sensor), ' (', device, ')')",
+    PROCESS: "concat(name, ' ', pgid)",
+    INFERENCE: "server",
 }
 
 
 def resolution_for(span: timedelta) -> Resolution:
     if span <= timedelta(minutes=15):
-        return Resolution("", "every sample", "tick_s")
+        return Resolution("", "every sample", 0)
     if span <= timedelta(days=1):
-        return Resolution("_1m", "1-minute means", "60")
-    return Resolution("_1h", "1-hour means", "3600")
-
-
-def list_nodes(connection: DuckDBPyConnection) -> pa.Table:
-    """The `nodes` view in natural order (n2 before n10), with the number of firing alerts."""
-    return connection.sql(
-        r"""SELECT nodes.*, (SELECT count(*) FROM alerts WHERE alerts.node = nodes.node AND state = 'firing')
-            AS firing_alerts
-        FROM nodes
-        ORDER BY list_transform(
-            regexp_extract_all(node, '\d+|\D+'), lambda part: if(part ~ '\d+', lpad(part, 20, '0'), part)
-        ), node"""
-    ).to_arrow_table()
+        return Resolution("_1m", "1-minute means", 60)
+    return Resolution("_1h", "1-hour means", 3600)
 
 
 def node_history(
@@ -52,16 +49,26 @@ def node_history(
     columns: Sequence[str],
     until: datetime,
     span: timedelta,
+    condition: str = "true",
 ) -> pa.Table:
     """`ts`, `device` and the columns. `stretch` changes at each gap, so that no line is drawn across one."""
     resolution = resolution_for(span)
+    values = [
+        f"list_sum([{', '.join(family.error_counters)}])::DOUBLE AS {name}"
+        if name == NEW_ERRORS
+        else identifier(name)
+        for name in columns
+    ]
     return connection.sql(
         f"""WITH rows AS (
-            SELECT ts, {_DEVICE_LABELS[family]} AS device, {resolution.step_s} AS step_s,
-                {", ".join(map(identifier, columns))}
-            FROM {family.name}{resolution.view_suffix} WHERE node = $node AND ts BETWEEN $since AND $until
+            SELECT ts, {_DEVICE_LABELS[family]} AS device, greatest(tick_s, {resolution.window_s}) AS step_s,
+                {", ".join(values)}
+            FROM {family.name}{resolution.view_suffix}
+            WHERE node = $node AND ts BETWEEN $since AND $until AND ({condition})
         ), gaps AS (
-            SELECT *, epoch(ts - lag(ts) OVER w) > greatest(step_s, lag(step_s) OVER w) AS follows_gap
+            SELECT *,
+                epoch(ts - lag(ts) OVER w) > {_LATE_BY_STEPS} * greatest(step_s, lag(step_s) OVER w)
+                    AS follows_gap
             FROM rows WINDOW w AS (PARTITION BY device ORDER BY ts)
         )
         SELECT * EXCLUDE (step_s, follows_gap),

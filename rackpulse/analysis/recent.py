@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from rackpulse.analysis.wording import Row
+from rackpulse.analysis.queries import Row, select
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.metrics import INT64_MAX, Counter, Epoch, Flags, Gauge, Text
@@ -41,25 +42,20 @@ class Recent(NamedTuple):
 
 
 def stored_recent(connection: DuckDBPyConnection, node: str) -> Recent | None:
-    def select(query: str, **parameters: object) -> list[Row]:
-        rows: list[Row] = (
-            connection.sql(query, params={"node": node} | parameters).to_arrow_table().to_pylist()
-        )
-        return rows
-
-    if not (seen := select("SELECT last_seen, origin FROM nodes WHERE node = $node")):
+    of_node = partial(select, connection, node=node)
+    if not (seen := of_node("SELECT last_seen, origin FROM nodes WHERE node = $node")):
         return None
     until = seen[0]["last_seen"]
     ticks = " UNION ALL ".join(f"SELECT node, ts, tick_s FROM {family.name}" for family in (CPU, GPU, NIC))
     last_tick = f"SELECT coalesce(max(tick_s), 1) AS tick_s FROM ({ticks}) WHERE node = $node AND ts = $until"
-    tick_s = select(last_tick, until=until)[0]["tick_s"]
+    tick_s = of_node(last_tick, until=until)[0]["tick_s"]
     between = "WHERE node = $node AND ts > $since AND ts <= $until"
     since = until - timedelta(seconds=RECENT_TICKS * tick_s)
     rows = {
-        family: select(f"FROM {family.name} {between} ORDER BY ts", since=since, until=until)
+        family: of_node(f"FROM {family.name} {between} ORDER BY ts", since=since, until=until)
         for family in FAMILIES
     }
-    xids = select(
+    xids = of_node(
         f"FROM events WHERE node = $node AND ts > $since AND kind IN {XID_KINDS} ORDER BY ts",
         since=until - XIDS_WITHIN,
     )

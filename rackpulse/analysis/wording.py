@@ -1,11 +1,10 @@
 """Figures and findings in words, the same in the terminal and on the page. Rows are those of the views."""
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any
 
-Row = Mapping[str, Any]
+from rackpulse.analysis.queries import Row
 
+HARMLESS_HOLD_BACKS = ("", "power cap")
 _STALE_AFTER = timedelta(seconds=30)
 """Well beyond the time that a sample takes to reach the store."""
 

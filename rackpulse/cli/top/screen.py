@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rackpulse.analysis.recent import RECENT_TICKS, Recent
-from rackpulse.analysis.wording import bit_rate, card_faults, duration, is_stale
+from rackpulse.analysis.wording import HARMLESS_HOLD_BACKS, bit_rate, card_faults, duration, is_stale
 from rackpulse.cli.top.series import Series, cards, ports, series_of
 from rackpulse.model.catalogue import CPU, SOURCE
 from rackpulse.system.logs import printable
@@ -19,7 +19,6 @@ _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇", "_.-:=*#"  # A full block would ru
 _NAME_COLUMNS = 16
 _SHORTEST_SPARKLINE = 3
 _ALARM, _WARNING = "bold red", "yellow"
-_HARMLESS_HOLD_BACKS = ("", "power cap")
 Cell = str | Text
 
 
@@ -78,7 +77,7 @@ class Screen:
                     if card.now("state") == "lost"
                     else Text(
                         "-" if held_back is None else held_back,
-                        "" if held_back in _HARMLESS_HOLD_BACKS else _WARNING,
+                        "" if held_back in HARMLESS_HOLD_BACKS else _WARNING,
                     ),
                 ]
             )

@@ -6,8 +6,9 @@ from typing import Any
 
 from natsort import natsorted
 
+from rackpulse.analysis.queries import Row
 from rackpulse.analysis.recent import Recent
-from rackpulse.analysis.wording import Row, port_name
+from rackpulse.analysis.wording import port_name
 from rackpulse.model.catalogue import GPU, NIC, Family
 
 _QUIET_MBPS = 1

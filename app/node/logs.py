@@ -1,0 +1,33 @@
+"""The ends of the node's logs."""
+
+import streamlit as st
+
+from rackpulse.analysis.nodes import last_lines, log_names
+from rackpulse.app.store import opened
+from rackpulse.system.logs import printable
+
+_FOLLOW_EVERY_S = 5
+_LINES_IN_VIEW = 20
+
+
+def show_logs(node: str) -> None:
+    st.subheader("Logs", anchor=False)
+    with opened(["logs"]) as connection:
+        names = log_names(connection, node)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        log = st.selectbox(
+            "Log", names, format_func=lambda name: "the agent's own" if name == "agent" else name, width=420
+        )
+        count = st.selectbox("Last lines", [_LINES_IN_VIEW, 200, 1000], width=140)
+        follows = st.toggle(f"Follow, every {_FOLLOW_EVERY_S} s")
+    st.fragment(_show_lines, run_every=_FOLLOW_EVERY_S if follows else None)(node, log, count)
+
+
+def _show_lines(node: str, log: str, count: int) -> None:
+    with opened(["logs"]) as connection:
+        lines = last_lines(connection, node, log, count)
+    if not lines:
+        st.caption("This log has no lines in the store. They are kept only briefly.")
+        return
+    text = "\n".join(f"{line['ts']:%m-%d %H:%M:%S}  {printable(line['line'].expandtabs())}" for line in lines)
+    st.code(text, language=None)

@@ -1,0 +1,69 @@
+"""Everything about one node."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
+from rackpulse.analysis.queries import select
+from rackpulse.app.node import fabric, gpus, overview, software
+from rackpulse.app.node.history import show_history
+from rackpulse.app.node.logs import show_logs
+from rackpulse.app.store import NO_SAMPLES, REFRESH_S, opened
+from rackpulse.app.tables import show_title
+
+
+def node_names() -> list[str]:
+    with opened(["nodes", "alerts"]) as connection:
+        return [node["node"] for node in list_nodes(connection)]
+
+
+def choose_node(names: list[str], asked: str) -> str | None:
+    # Binding the widget to the URL would quietly show another node for a link to an unknown one.
+    return st.selectbox(
+        "Node",
+        names,
+        index=names.index(asked) if asked in names else None,
+        key="chosen_node",
+        on_change=lambda: st.query_params.update(node=st.session_state.chosen_node or names[0]),
+        width=320,
+    )
+
+
+@st.fragment(run_every=REFRESH_S)
+def wait_for_other_nodes(names: list[str]) -> None:
+    if node_names() != names:
+        st.session_state.pop("chosen_node", None)
+        st.rerun()
+
+
+@st.fragment(run_every=REFRESH_S)
+def show_state(node: str) -> None:
+    with opened(["nodes", *STATE_VIEWS]) as connection:
+        [summary] = select(connection, "FROM nodes WHERE node = $node", node=node)
+        state = node_state(connection, node, summary["last_seen"], datetime.now(UTC))
+    overview.show_headline(summary, state)
+    overview.show_trouble(state)
+    gpus.show_cards(state)
+    fabric.show_ports(state)
+    gpus.show_nvlink(state)
+    software.show_processes(state)
+    overview.show_host(state)
+
+
+names = node_names()
+asked = st.query_params.get("node", names[0] if names else "")
+if not names:
+    st.info(NO_SAMPLES)
+    wait_for_other_nodes(names)
+elif (chosen := choose_node(names, asked)) is None:
+    st.warning(
+        "The store has no node of this name. It has never been seen, or its agent goes by another name."
+    )
+    st.text(asked)
+    wait_for_other_nodes(names)
+else:
+    show_title(chosen)
+    show_state(chosen)
+    show_history(chosen)
+    show_logs(chosen)

@@ -1,0 +1,138 @@
+"""The nodes, and the last known state of one."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from duckdb import DuckDBPyConnection
+from natsort import natsorted
+
+from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.wording import is_stale
+from rackpulse.model.catalogue import (
+    CPU,
+    FILESYSTEM,
+    GPU,
+    INFERENCE,
+    MIG,
+    NIC,
+    PROCESS,
+    SENSOR,
+    SOURCE,
+    Family,
+)
+
+GROWTH_WITHIN = timedelta(minutes=15)
+EVENTS_SHOWN = 12
+_LOOK_BACK = timedelta(days=1)
+"""A source that fell silent longer before its node did is not shown at all."""
+_FAMILIES = (CPU, GPU, NIC, MIG, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
+# What a tick does not list is over. Any other device is only missing from it.
+_LISTS = (MIG, PROCESS)
+_INVENTORY_VIEWS = ("node_inventory", "gpu_inventory", "adapter_inventory", "topology")
+STATE_VIEWS = ("alerts", "events", *_INVENTORY_VIEWS, *(family.name for family in _FAMILIES))
+
+
+def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
+    """The `nodes` view in natural order (n2 before n10), with the number of firing alerts."""
+    firing = "SELECT count(*) FROM alerts WHERE alerts.node = nodes.node AND state = 'firing'"
+    nodes = select(connection, f"SELECT nodes.*, ({firing}) AS firing_alerts FROM nodes")
+    return natsorted(nodes, key=lambda row: row["node"])
+
+
+@dataclass(frozen=True)
+class NodeState:
+    now: datetime
+    latest: dict[Family, list[Row]]
+    """Each device's last row, in natural order. An error counter holds its growth within `GROWTH_WITHIN`."""
+    host: Row | None
+    cards: list[Row]
+    adapters: list[Row]
+    links: list[Row]
+    alerts: list[Row]
+    events: list[Row]
+    """The latest of each code and device, with a `count`."""
+
+    def is_stale(self, row: Row) -> bool:
+        return is_stale(row["ts"], row["tick_s"], self.now)
+
+    @property
+    def tick_s(self) -> float:
+        return max((row["tick_s"] for family in (CPU, GPU, NIC) for row in self.latest[family]), default=0)
+
+    @property
+    def ports(self) -> list[Row]:
+        return [port for port in self.latest[NIC] if port["kind"] == "rdma"]
+
+    @property
+    def inlet(self) -> Row | None:
+        """The warmest, where there are several."""
+        inlets = [row for row in self.latest[SENSOR] if row["role"] == "inlet" and row["temp_c"] is not None]
+        return max(inlets, key=lambda row: (row["ts"], row["temp_c"]), default=None)
+
+    @property
+    def fullest_filesystem(self) -> Row | None:
+        sized = [row for row in self.latest[FILESYSTEM] if row["total_bytes"]]
+        return min(sized, key=lambda row: row["free_bytes"] / row["total_bytes"], default=None)
+
+    @property
+    def free_gpus(self) -> int | None:
+        """Cards that work and that no process holds. None if one that works would not say."""
+        working = [card for card in self.latest[GPU] if card["state"] in ("ok", None)]
+        if not self.latest[GPU] or any(card["processes"] is None or self.is_stale(card) for card in working):
+            return None
+        return sum(card["processes"] == 0 for card in working)
+
+
+def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, now: datetime) -> NodeState:
+    def of_node(view: str, rest: str = "") -> list[Row]:
+        return select(connection, f"FROM {view} WHERE node = $node {rest}", node=node)
+
+    host, cards, adapters, links = map(of_node, _INVENTORY_VIEWS)
+    latest = {family: _latest(connection, family, node, last_seen) for family in _FAMILIES}
+    cut_up = {card["uuid"] for card in latest[GPU] if card["mig_instances"]}
+    latest[MIG] = [instance for instance in latest[MIG] if instance["uuid"] in cut_up]
+    events = select(
+        connection,
+        f"""SELECT *, count(*) OVER same AS count FROM events WHERE node = $node
+        WINDOW same AS (PARTITION BY device, kind, code, ts::DATE)
+        QUALIFY row_number() OVER (same ORDER BY ts DESC) = 1
+        ORDER BY ts DESC LIMIT {EVENTS_SHOWN}""",
+        node=node,
+    )
+    alerts = of_node("alerts", "AND state = 'firing' ORDER BY started_at DESC")
+    return NodeState(now, latest, next(iter(host), None), cards, adapters, links, alerts, events)
+
+
+def _latest(connection: DuckDBPyConnection, family: Family, node: str, last_seen: datetime) -> list[Row]:
+    rows = f"FROM {family.name} WHERE node = $node AND ts BETWEEN $since AND $until"
+    [last] = select(
+        connection, f"SELECT max(ts) AS ts {rows}", node=node, since=last_seen - _LOOK_BACK, until=last_seen
+    )
+    if last["ts"] is None:
+        return []
+    same_device = f"PARTITION BY {', '.join(['node', *family.device_keys])}"
+    growth = ", ".join(
+        f"TRY_CAST(sum({name}) OVER ({same_device}) AS BIGINT) AS {name}" for name in family.error_counters
+    )
+    found = select(
+        connection,
+        f"""SELECT * {f"REPLACE ({growth})" if growth else ""} {rows}
+        QUALIFY row_number() OVER ({same_device} ORDER BY ts DESC) = 1""",
+        node=node,
+        since=last["ts"] - (timedelta() if family in _LISTS else GROWTH_WITHIN),
+        until=last["ts"],
+    )
+    return natsorted(found, key=lambda row: [str(row.get(key)) for key in ("device", *family.device_keys)])
+
+
+def log_names(connection: DuckDBPyConnection, node: str) -> list[str]:
+    """The agent's own comes first."""
+    rows = select(
+        connection, "SELECT DISTINCT log FROM logs WHERE node = $node AND log != 'agent'", node=node
+    )
+    return ["agent", *natsorted(row["log"] for row in rows)]
+
+
+def last_lines(connection: DuckDBPyConnection, node: str, log: str, count: int) -> list[Row]:
+    query = "FROM logs WHERE node = $node AND log = $log ORDER BY ts DESC LIMIT $count"
+    return select(connection, query, node=node, log=log, count=count)[::-1]
