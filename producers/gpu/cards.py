@@ -41,32 +41,30 @@ class Cards:
         self._excludes = settings.excludes
         count = pynvml.nvmlDeviceGetCount()
         self._indexes = [index for index in range(count) if not settings.excludes(f"gpu{index}")]
+        self._silent = set(self._indexes)
+        """Those that have yet to give an answer or an error."""
         self._known: dict[int, Card] = {}
         self._lost: set[int] = set()
         self._has_driver_changed = False
 
     def visit(self, guard: Guard) -> Iterator[tuple[Card, Asker]]:
         """Each card that answers. What the caller then asks also counts in telling whether it is lost."""
-        if not self._indexes:
-            guard.note(Gap("GPUs", "absent", "the driver has none that is not excluded"))
         for index in list(self._indexes):
             ask = Asker(guard, f"GPU {index}")
-            if card := self._find(ask, index):
+            card = self._find(ask, index)
+            if card or ask.errors:
+                self._silent.discard(index)
+            if card:
                 yield card, ask
             self._has_driver_changed |= bool(ask.errors & _DRIVER_CHANGED)
             if pynvml.NVML_ERROR_GPU_IS_LOST in ask.errors or (not card and ask.errors & _UNREACHABLE):
                 self._lost.add(index)
-                guard.note(
-                    Gap(
-                        "everything",
-                        "failed",
-                        "the card is lost",
-                        "Drain the node and reboot it.",
-                        ask.device,
-                    )
-                )
+                fix = "Drain the node and reboot it."
+                guard.note(Gap("everything", "failed", "the card is lost", fix, ask.device))
             elif card:
                 self._lost.discard(index)
+        if not self._indexes:
+            guard.note(Gap("GPUs", "absent", "the driver has none that is not excluded"))
 
     def known(self) -> list[Card]:
         """Lost ones too."""
@@ -76,7 +74,7 @@ class Cards:
         return [card for card in self.known() if card.facts.device not in self.lost()]
 
     def are_all_found(self) -> bool:
-        return self._known.keys() | self._lost >= set(self._indexes)
+        return not self._silent.intersection(self._indexes)
 
     def lost(self) -> list[str]:
         return [str(index) for index in sorted(self._lost.copy())]
@@ -97,8 +95,11 @@ class Cards:
         card.handle = handle
         if not card.facts.pci and (bus := ask("the PCI address", pynvml.nvmlDeviceGetPciInfo, handle)):
             card.facts.pci = pci_address(bus)
-        if self._excludes(uuid, card.facts.pci or ""):
+        pci = card.facts.pci
+        # An address may be copied from sysfs, or from nvidia-smi.
+        if self._excludes(uuid, *([pci, pci.upper().zfill(len("00000000:00:00.0"))] if pci else [])):
             self._indexes.remove(index)
+            self._known.pop(index, None)
             return None
         self._known[index] = card
         return card

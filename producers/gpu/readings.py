@@ -34,10 +34,8 @@ class ReadingSource:
             )
             if pynvml.NVML_ERROR_RESET_REQUIRED in ask.errors:
                 reading.state = "reset required"
-            elif (
-                pynvml.NVML_ERROR_UNKNOWN in ask.errors and not has_values
-            ):  # The usual word for a lost card.
-                ask.errors.add(pynvml.NVML_ERROR_GPU_IS_LOST)
+            elif pynvml.NVML_ERROR_UNKNOWN in ask.errors and not has_values:
+                ask.errors.add(pynvml.NVML_ERROR_GPU_IS_LOST)  # "Unknown" is the usual word for it.
             if pynvml.NVML_ERROR_GPU_IS_LOST in ask.errors:
                 reading = GpuReading(reading.monotonic_us, reading.uuid, reading.device, state="lost")
             yield reading.uuid, reading

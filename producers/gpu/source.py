@@ -1,6 +1,7 @@
 """The agent's side of the GPU source. NVML lives in a child process, which may crash or freeze alone."""
 
 import asyncio
+import math
 import os
 import sys
 import time
@@ -20,6 +21,7 @@ from rackpulse.system.logs import log
 
 _SILENCE_LIMIT_S = 10
 _WARM_UP_S = 3
+_WAIT_FOR_EVERY_CARD_S = 60
 _FIRST_RETRY_S = 1
 # Each try costs an interpreter's start, which a node without GPUs should seldom pay.
 _LAST_RETRY_S = 300
@@ -37,6 +39,7 @@ class GpuSource:
         self._retry_s = _FIRST_RETRY_S
         self._retry_at_s = 0.0
         self._drivers_cards: set[str] | None = None
+        self._first_survey_s = math.inf
         self._uuids: dict[str, str] = {}
         """By index, for cards that can no longer tell."""
         self._lost: list[str] = []
@@ -54,7 +57,7 @@ class GpuSource:
 
     async def collect(self, is_slow_tick: bool) -> list[GpuReading | MigReading | Event]:
         if is_slow_tick:
-            self._notice_new_cards()
+            self._notice_other_cards()
         self._cards = []
         has_answered = await self._ask_within(
             0.9 * self._settings.interval, SLOW_TICK if is_slow_tick else TICK
@@ -117,16 +120,18 @@ class GpuSource:
             self.holders = None
         elif survey := report.survey:
             self._mig, self.holders = survey.mig, survey.holders
-            if survey.has_every_card or not self.inventory.gpus:  # A card that is slow to answer is not gone.
+            # A card that is slow to answer is neither gone nor new, but may not hide the rest for ever.
+            self._first_survey_s = min(self._first_survey_s, time.monotonic())
+            is_overdue = time.monotonic() >= self._first_survey_s + _WAIT_FOR_EVERY_CARD_S
+            if survey.has_every_card or (is_overdue and not self.inventory.gpus):
                 self.inventory = survey.inventory
 
     async def _exchange(self, request: bytes) -> Report:
         if self._child is None:
             with ExitStack() as stack:
                 locks = [stack.enter_context(self._pause.hold()).fileno()] if self._pause else []
-                if (
-                    self._is_paused()
-                ):  # Asked under the lock, or a pause could slip in before the child starts.
+                # Asked under the lock, or a pause could slip in before the child starts.
+                if self._is_paused():
                     return Report("starting")
                 self._child = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-m", "rackpulse.producers.gpu.child"),
@@ -141,14 +146,18 @@ class GpuSource:
         [length] = LENGTH.unpack(await self._child.stdout.readexactly(LENGTH.size))
         return msgspec.msgpack.decode(await self._child.stdout.readexactly(length), type=Report)
 
-    def _notice_new_cards(self) -> None:
-        """NVML counts cards only as it starts, but the driver lists them as they come."""
-        cards: set[str] = set()
-        with suppress(OSError):
+    def _notice_other_cards(self) -> None:
+        """NVML counts cards only as it starts, but the driver lists them as they come and go."""
+        try:
             cards = set(os.listdir(self._settings.root / "proc/driver/nvidia/gpus"))
-        if self._drivers_cards is not None and cards - self._drivers_cards:
+        except FileNotFoundError:
+            cards = set()
+        except OSError:
+            return
+        if self._drivers_cards not in (None, cards):
             self._let_go()
             self._retry_s, self._retry_at_s = _FIRST_RETRY_S, 0
+            self.health, self._lost, self._uuids = None, [], {}  # Indexes may now mean other cards.
         self._drivers_cards = cards
 
     def _let_go(self) -> asyncio.Task[None]:

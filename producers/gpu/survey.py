@@ -38,7 +38,7 @@ class SurveySource:
         self._cards, self._xids = cards, xids
         self._mig: dict[str, MigInstances] = defaultdict(MigInstances)
         self._link_errors: dict[str, LinkErrors] = defaultdict(LinkErrors)
-        self._active_links: dict[str, list[int]] = {}
+        self._active_links: dict[str, list[int] | None] = {}
         self._links: list[Link] = []
         self._links_are_of: object = None
 
@@ -54,10 +54,8 @@ class SurveySource:
             ask = Asker(guard, card.label)
             _read_facts(ask, card)
             ask("Xids", self._xids.watch, card)
-            instances, its_holders = (
-                self._mig[card.facts.uuid].read(ask, card),
-                _read_holders(ask, card, driver),
-            )
+            instances = self._mig[card.facts.uuid].read(ask, card)
+            its_holders = _read_holders(ask, card, driver)
             card.slow_values = {
                 **read_memory_wear(ask, card.handle),
                 **_read_limits(ask, card),
@@ -71,7 +69,7 @@ class SurveySource:
         self._find_links(guard, cards)
         inventory = Inventory(
             gpu_driver=driver,
-            cuda_version=cuda and f"{cuda // 1000}.{cuda % 1000 // 10}",
+            cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
             gpus=[replace(card.facts) for card in self._cards.known()],
             links=self._links,
         )
@@ -83,8 +81,7 @@ class SurveySource:
             card.facts.nvlinks = count
         if not (count := card.facts.nvlinks):
             return {}
-        active = ask("NVLinks", active_links, card.handle, count)
-        self._active_links[card.facts.uuid] = active or []
+        active = self._active_links[card.facts.uuid] = ask("NVLinks", active_links, card.handle, count)
         errors = self._link_errors[card.facts.uuid].read(ask, card.handle, count)
         return {"nvlinks_up": None if active is None else len(active), **errors}
 
@@ -95,7 +92,7 @@ class SurveySource:
             for card in cards
         ]
         if situation != self._links_are_of:
-            self._links = list(find_links(guard, cards, self._active_links))
+            self._links = list(find_links(guard, cards))
             self._links_are_of = situation if len(self._links) == len(cards) * (len(cards) - 1) else None
 
 

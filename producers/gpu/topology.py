@@ -3,7 +3,8 @@
 import ctypes
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import permutations
 from typing import Any
 
@@ -21,27 +22,25 @@ _DOMAIN_BANDWIDTHS = {1: "degraded", 2: "full"}
 
 
 def active_links(handle: object, link_count: int) -> list[int]:
-    return [link for link in range(link_count) if _is_active(handle, link)]
+    if not (states := _link_states(handle, link_count)):  # The card takes no such questions, as under MIG.
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return [link for link, is_active in states.items() if is_active]
 
 
-def _is_active(handle: object, link: int) -> bool:
-    try:
-        return bool(pynvml.nvmlDeviceGetNvLinkState(handle, link))
-    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
-        if link == 0:  # The card takes no such questions, as under MIG.
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED) from None
-        return False
+def _link_states(handle: object, link_count: int) -> dict[int, int]:
+    states = {}
+    for link in range(link_count):
+        with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
+            states[link] = pynvml.nvmlDeviceGetNvLinkState(handle, link)
+    return states
 
 
-def find_links(guard: Guard, cards: Sequence[Card], active: Mapping[str, Sequence[int]]) -> Iterator[Link]:
-    """Each ordered pair of cards whose way can be told. `active` has each card's links by its UUID."""
-    far_ends = {}
-    for card in cards:
-        links = active.get(card.facts.uuid, ())
-        far_ends[card.facts.uuid] = Asker(guard, card.label)("NVLink peers", _far_ends, card.handle, links)
+def find_links(guard: Guard, cards: Sequence[Card]) -> Iterator[Link]:
+    """Each ordered pair of cards whose way can be told. Links that cannot be read must not pass for none."""
+    far_ends = {card.facts.uuid: Asker(guard, card.label)("NVLink peers", _far_ends, card) for card in cards}
     for one, other in permutations(cards, 2):
         ask, ours, theirs = Asker(guard, one.label), far_ends[one.facts.uuid], far_ends[other.facts.uuid]
-        if ours is None or theirs is None:
+        if ours is None or theirs is None or other.facts.pci is None:
             continue
         count = ours[other.facts.pci]
         # Behind a switch the far end is never a peer, and the switch may keep two cards apart.
@@ -59,16 +58,17 @@ def find_links(guard: Guard, cards: Sequence[Card], active: Mapping[str, Sequenc
             yield Link(one.facts.device, "gpu", other.facts.device, path)
 
 
-def _far_ends(handle: object, links: Sequence[int]) -> Counter[str | None]:
+def _far_ends(card: Card) -> Counter[str]:
     """How many links lead to each PCI address, or to a switch."""
 
     def far_end(link: int) -> str:
-        kind = newest(lambda: pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(handle, link), lambda: None)
+        kind = newest(lambda: pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(card.handle, link), lambda: None)
         if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
             return _SWITCH
-        return pci_address(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link))
+        return pci_address(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(card.handle, link))
 
-    return Counter(map(far_end, links))
+    states = _link_states(card.handle, card.facts.nvlinks or pynvml.NVML_NVLINK_MAX_LINKS)
+    return Counter(far_end(link) for link, is_active in states.items() if is_active)
 
 
 def read_domain(ask: Asker, handle: object, facts: GpuInventory) -> None:
