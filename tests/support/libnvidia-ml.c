@@ -214,9 +214,9 @@ int nvmlDeviceGetFieldValues(card_t card, int count, field_t *fields) {
 
 typedef struct { unsigned pid; u64 bytes; unsigned gpu_instance, compute_instance; } process_t;
 
-static int processes(card_t card, const char *name, unsigned *count, process_t *list) {
+static int processes(card_t card, const char *name, int *count, process_t *list) {
     u64 numbers[MAX_NUMBERS];
-    unsigned room = *count;
+    int room = *count;
     TRY(wides(card, name, numbers, MAX_NUMBERS));
     *count = 0;
     for (u64 *one = numbers; one < numbers + MAX_NUMBERS && *one; one += 3)
@@ -225,7 +225,7 @@ static int processes(card_t card, const char *name, unsigned *count, process_t *
 }
 
 #define PROCESSES(call, name) \
-    int nvmlDeviceGet##call(card_t card, unsigned *n, process_t *out) { return processes(card, name, n, out); }
+    int nvmlDeviceGet##call(card_t card, int *n, process_t *out) { return processes(card, name, n, out); }
 
 PROCESSES(ComputeRunningProcesses_v2, "compute")
 PROCESSES(GraphicsRunningProcesses_v2, "graphics")

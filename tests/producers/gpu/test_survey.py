@@ -1,0 +1,22 @@
+"""The processes that hold the cards."""
+
+from tests.support.nvml import MIB
+from tests.support.trees import write
+
+
+def test_a_process_that_the_agent_cannot_see_keeps_its_row(nvml, start, root):
+    stat = "42 (python3) S 1 40 40 0 -1 0" + " 0" * 20
+    write(root, {"proc/42/stat": stat, "proc/42/status": "Name:\tpython3\nUid:\t1000\t1000\n"})
+    nvml.set(0, compute=f"42 {5 * MIB} -1 77 -1 -1", graphics="")
+    sample = start().settle()
+    rows = [(one.pid, one.name, one.user, one.pgid, one.gpu_mem_bytes) for one in sample.gpu_process]
+    assert rows == [(42, "python3", "1000", 40, 5 * MIB), (77, None, None, None, None)]
+    assert [card.processes for card in sample.gpu] == [2, None]
+
+
+def test_a_driver_that_garbles_the_list_is_not_asked(nvml, start):
+    nvml.set(driver="535.86.10")
+    nvml.set(0, compute="crash")
+    node = start()
+    sample = node.settle()
+    assert (sample.gpu_process, sample.gpu[0].processes, node.health.state) == ([], None, "ok")
