@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.support.programs import run, sql
+from tests.support.programs import run
+from tests.support.samples import query
 
 pytestmark = [
     pytest.mark.gpu,
@@ -59,7 +60,7 @@ def nvidia_smi(field):
 
 
 def ours(data, column, view):
-    return {row["uuid"]: row["v"] for row in sql(data, f"select uuid, {column} v from {view} group by 1")}
+    return dict(query(data, f"select uuid, {column} from {view} group by 1"))
 
 
 def test_a_real_card_agrees_with_nvidia_smi(tmp_path):
@@ -71,7 +72,7 @@ def test_a_real_card_agrees_with_nvidia_smi(tmp_path):
     states = ours(tmp_path, "max(state)", "gpu")
     assert states and states == dict.fromkeys(nvidia_smi("index"), "ok")
     faults = "select reason from source where source = 'gpu' and state = 'failed'"
-    assert sql(tmp_path, faults) == []
+    assert query(tmp_path, faults) == []
     for column, (field, drift) in numbers.items():
         medians = ours(tmp_path, f"median({column})", "gpu")
         for uuid in before[field]:
