@@ -4,10 +4,12 @@ import ipaddress
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from rackpulse.model.settings import Settings, without_settings
 from rackpulse.system.errors import RackpulseError, describe
@@ -44,7 +46,7 @@ def check_address(settings: Settings) -> None:
         ) from None
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings) -> NoReturn:
     """Run the dashboard in this process until a signal comes or the duration is over."""
     check_address(settings)
     from streamlit import net_util
@@ -69,6 +71,9 @@ def serve(settings: Settings) -> None:
     arguments += [f"--server.allowedHosts={host}" for host in hosts]
     threading.Thread(target=_announce, args=[settings], daemon=True).start()
     cli.main(["run", str(Path(__file__).with_name("main.py")), *arguments], standalone_mode=False)
+    # A page's thread may still be inside DuckDB, where the interpreter's own exit would abort it.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def _announce(settings: Settings) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import INT64_MAX, Gauge
-from rackpulse.sinks.engine import TIMESTAMP
+from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
 from rackpulse.sinks.windows import FAMILY_COLUMN
 
 
@@ -56,6 +56,9 @@ def _with_fields(table: pa.Table, family: Family, columns: Iterable[Sequence[int
         arrays |= {"tick_ms": arrays["slow_tick_ms"], FAMILY_COLUMN: pa.repeat(family.name, table.num_rows)}
     invalid_values = np.zeros(table.num_rows, np.int64)
     for (name, kind), values in zip(family.fields.items(), columns, strict=True):
+        if values[0] is None and values.count(None) == len(values):  # Most devices lack most metrics.
+            arrays[name] = pa.nulls(len(values), ARROW_TYPES[kind])
+            continue
         if kind is str:
             arrays[name] = pa.array(values, pa.string())
             continue

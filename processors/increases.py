@@ -56,7 +56,12 @@ def add_increases(
     next_baselines = {
         name: kept[name] for name in ("series", "node", "epoch", "message_number", "monotonic_us")
     }
+    saturated = _saturated_rows(readings)
     for name, counter in counters.items():
+        if timeline.rows[name].null_count == timeline.rows.num_rows:  # Most devices lack most counters.
+            growth_columns = [f"{name}_total", f"{name}_growth"] if counter.is_error else []
+            columns |= dict.fromkeys(growth_columns, readings[name])
+            continue
         values, read_us = _ints(timeline.rows[name]), _ints(timeline.rows[f"{name}_read_us"])
         last_read = np.maximum.accumulate(np.where(values != _UNREAD, np.arange(len(values)), -1))
         before = last_read[here - 1]
@@ -66,7 +71,7 @@ def add_increases(
         invalid_values += comparable & impossible
         known = comparable & possible
 
-        columns[name] = pa.array(growth, mask=~known | _is_saturated(readings, name))
+        columns[name] = pa.array(growth, mask=~known | saturated.get(name, False))
         if counter.rate:
             columns[f"{name}_spans_gap"] = pa.array(known & (elapsed_us != interval_us))
         if counter.is_error:
@@ -135,11 +140,16 @@ def _judge(counter: Counter, readings: pa.Table, change: Ints, elapsed_us: Ints)
     return change, is_growth & ~impossible, impossible
 
 
-def _is_saturated(readings: pa.Table, counter: str) -> Mask:
+def _saturated_rows(readings: pa.Table) -> dict[str, Mask]:
+    """For each counter that is saturated anywhere, where."""
     if "saturated" not in readings.column_names:
-        return np.zeros(readings.num_rows, bool)
-    lists = [names for names in pc.unique(readings["saturated"]).to_pylist() if counter in names.split(",")]
-    return np.asarray(pc.is_in(readings["saturated"], pa.array(lists, pa.string())).to_numpy(), bool)
+        return {}
+    lists = readings["saturated"].combine_chunks().dictionary_encode()
+    names = [set(names.split(",")) for names in lists.dictionary.to_pylist()]
+    return {
+        counter: np.array([counter in some for some in names])[lists.indices.to_numpy()]
+        for counter in set().union(*names) & set(readings.column_names)
+    }
 
 
 def _joined(table: pa.Table, names: list[str]) -> pa.ChunkedArray:
@@ -153,4 +163,4 @@ def _codes(texts: pa.ChunkedArray) -> Ints:
 
 
 def _ints(column: pa.ChunkedArray) -> Ints:
-    return np.asarray(column.fill_null(_UNREAD).to_numpy(), np.int64)
+    return np.asarray((column.fill_null(_UNREAD) if column.null_count else column).to_numpy(), np.int64)

@@ -7,7 +7,7 @@ from rackpulse.processors.checkpoints import Checkpoints
 from rackpulse.processors.partition import PartitionProcessor
 from rackpulse.sinks.schemas import SAMPLE_TABLES
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.windows import summarise
+from rackpulse.sinks.summaries import summarise
 from rackpulse.stream.interface import Outgoing, Partition, Record
 
 _BY_RAW_TABLE = {tables.raw.name: tables for tables in SAMPLE_TABLES}

@@ -15,6 +15,7 @@ from natsort import natsorted
 from rackpulse.model import GpuProcessReading, ProcessReading
 from rackpulse.model.readings import MICRO, MILLI, wire_text
 from rackpulse.model.settings import Settings
+from rackpulse.producers.gpu.report import Holders
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.health import Gap
 
@@ -37,10 +38,7 @@ class _Process(NamedTuple):
 
 
 class ProcessSource:
-    def __init__(
-        self, settings: Settings, gpu_holders: Callable[[], Sequence[GpuProcessReading] | None]
-    ) -> None:
-        """`gpu_holders` gives None while it is not known who holds the GPUs."""
+    def __init__(self, settings: Settings, gpu_holders: Callable[[], Holders]) -> None:
         self._root = settings.root
         self._proc = str(settings.root / "proc")
         self._gpu_holders = gpu_holders
@@ -61,7 +59,7 @@ class ProcessSource:
 
         known = processes if self._sees_the_host(guard) else {}
         held = defaultdict(list)
-        for holder in holders or ():
+        for holder in holders.processes:
             if owner := known.get(holder.pid):
                 holder = replace(holder, name=owner.name, user=self._user(guard, owner.pid), pgid=owner.pgid)
             yield (holder.uuid, holder.pid, holder.gpu_instance), holder
@@ -73,10 +71,11 @@ class ProcessSource:
             *(group for group in busy[:BUSIEST_GROUPS] if group.busy_millicores),
             *large[:LARGEST_GROUPS],
         ]
-        for pgid in {group.pgid for group in listed} | held.keys():
+        holding = set(held)
+        for pgid in {group.pgid for group in listed} | holding:
             group, main = groups[pgid], max(members[pgid], key=lambda process: process.cpu_ticks)
             group.name, group.user = main.name, self._user(guard, main.pid)
-            if holders is not None and known:
+            if pgid in holding or (holders.is_complete and known):
                 group.gpus = wire_text(",".join(natsorted({holder.device or "" for holder in held[pgid]})))
                 sizes = [holder.gpu_mem_bytes for holder in held[pgid]]
                 group.gpu_mem_bytes = None if None in sizes else sum(filter(None, sizes))

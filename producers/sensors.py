@@ -60,16 +60,16 @@ class SensorSource:
 
     def _read_chip(self, guard: Guard, chip: Device) -> Iterator[SensorReading]:
         # Old drivers keep their files under `device`.
-        folder = "device" if not chip.fact(guard, "name") and chip.fact(guard, "device/name") else "."
-        driver, place = chip.fact(guard, f"{folder}/name"), chip.target(guard, "device")
+        prefix = "device/" if not chip.fact(guard, "name") and chip.fact(guard, "device/name") else ""
+        driver, place = chip.fact(guard, f"{prefix}name"), chip.target(guard, "device")
         # The number in hwmon3 changes between boots, and two chips may share a driver.
         name = wire_text(f"{driver}@{place.name if place else chip.name}" if driver else chip.name)
         if self._excludes(name):
             return
-        for match in filter(None, map(_INPUT.fullmatch, chip.names(guard, folder) or ())):
-            value = chip.text(guard, f"{folder}/{match[0]}") or ""
+        for match in filter(None, map(_INPUT.fullmatch, chip.names(guard, prefix or ".") or ())):
+            value = chip.text(guard, f"{prefix}{match[0]}") or ""
             if _DEGREES.fullmatch(value):
-                label = chip.fact(guard, f"{folder}/{match[1]}_label")
+                label = chip.fact(guard, f"{prefix}{match[1]}_label")
                 yield SensorReading(monotonic_us(), name, match[1], label, _role(label, driver), int(value))
 
 

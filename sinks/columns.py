@@ -4,6 +4,7 @@ The tables hold integers in native units. The last division and the display unit
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from rackpulse.model.catalogue import Family
@@ -31,6 +32,7 @@ _INTERVAL = Column(
 )
 
 
+@cache
 def view_columns(family: Family) -> list[Column]:
     keys = family.of_kind(Key)
     return [
@@ -59,8 +61,11 @@ def _columns(field: str, metric: Metric) -> Iterator[Column]:
         return Column(name, metric.unit, metric.meaning, _shown(of_row, metric), _shown(of_window, metric))
 
     match metric:
-        case Text() | Flags():
+        case Text():
             yield column(field, f"{field}__last")
+        case Flags():
+            yield column(field, f"{field}__last")
+            yield Column(field, "", f"`{name}` as the driver's own bit mask", field, f"{field}__last")
         case Gauge():
             yield column(field, f"{field}_weighted__sum / {field}_weight__sum")
             yield _maximum(name, metric.unit, _shown(f"{field}__max", metric))

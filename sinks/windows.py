@@ -10,7 +10,6 @@ heard of. A column without an operation is a key.
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
-from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -30,13 +29,6 @@ _MERGES = {
 }
 
 
-class _PartColumn(NamedTuple):
-    name: str
-    type: type
-    of_row: str
-    """SQL for its value in the part that is one raw row."""
-
-
 def rate_sql(counter: str) -> str:
     """A raw row's rate in native units per microsecond."""
     return f"(CASE WHEN NOT {counter}_spans_gap THEN {counter} / interval_us END)"
@@ -44,7 +36,7 @@ def rate_sql(counter: str) -> str:
 
 @cache
 def part_schema(families: tuple[Family, ...]) -> pa.Schema:
-    parts = {part.name: part.type for family in families for part in _part_columns(family)}
+    parts = {name: kind for family in families for name, kind in _part_columns(family)}
     columns = {"ts": datetime} | _keys(families) | parts
     return pa.schema({name: ARROW_TYPES[kind] for name, kind in columns.items()})
 
@@ -54,41 +46,33 @@ def _keys(families: tuple[Family, ...]) -> dict[str, type]:
     return {"node": str} | ({FAMILY_COLUMN: str} if families[0].is_slow else {}) | keys
 
 
-def _part_columns(family: Family) -> Iterator[_PartColumn]:
-    def last(name: str, kind: type) -> Iterator[_PartColumn]:
-        yield _PartColumn(f"{name}__last", kind, name)
-        yield _PartColumn(f"{name}__at", datetime, f"CASE WHEN {name} IS NOT NULL THEN ts END")
+def _part_columns(family: Family) -> Iterator[tuple[str, type]]:
+    def last(name: str, kind: type) -> list[tuple[str, type]]:
+        return [(f"{name}__last", kind), (f"{name}__at", datetime)]
 
-    yield _PartColumn("samples__sum", int, "1")
-    yield _PartColumn("interval_us__sum", int, "interval_us")
-    yield _PartColumn("invalid_values__sum", int, "invalid_values")
-    yield _PartColumn("ts__min", datetime, "ts")
-    yield _PartColumn("ts__max", datetime, "ts")
-    yield from last("origin", str)
-    yield from last("tick_ms", int)
+    yield from [("samples__sum", int), ("interval_us__sum", int), ("invalid_values__sum", int)]
+    yield from [("ts__min", datetime), ("ts__max", datetime), *last("origin", str), *last("tick_ms", int)]
     for name, metric in family.stored.items():
         match metric:
             case Text() | Flags():
                 yield from last(name, family.fields[name])
             case Gauge():
-                # A reading stands for its own tick, however long the silence before it.
                 # Bytes of memory times milliseconds pass 2^63 within an hour, hence the float.
-                yield _PartColumn(f"{name}_weighted__sum", float, f"{name}::DOUBLE * tick_ms")
-                yield _PartColumn(
-                    f"{name}_weight__sum", int, f"CASE WHEN {name} IS NOT NULL THEN tick_ms END"
-                )
-                yield _PartColumn(f"{name}__max", int, name)
+                yield from [
+                    (f"{name}_weighted__sum", float),
+                    (f"{name}_weight__sum", int),
+                    (f"{name}__max", int),
+                ]
             case Counter():
-                yield _PartColumn(f"{name}__sum", int, name)
+                yield f"{name}__sum", int
                 if metric.is_error:
                     yield from last(f"{name}_total", int)
                 if metric.rate:
-                    has_rate = f"{rate_sql(name)} IS NOT NULL"
-                    yield _PartColumn(f"{name}_timed__sum", int, f"CASE WHEN {has_rate} THEN {name} END")
-                    yield _PartColumn(
-                        f"{name}_weight__sum", int, f"CASE WHEN {has_rate} THEN interval_us END"
-                    )
-                    yield _PartColumn(f"{name}_rate__max", float, rate_sql(name))
+                    yield from [
+                        (f"{name}_timed__sum", int),
+                        (f"{name}_weight__sum", int),
+                        (f"{name}_rate__max", float),
+                    ]
 
 
 def merge_sql(parts: str, schema: pa.Schema) -> str:
@@ -111,24 +95,11 @@ def merge_parts(parts: pa.Table) -> pa.Table:
     """The same windows in fewer rows, or the same rows if a newer release has added an operation."""
     if any(name.rpartition("__")[2] not in _MERGES for name in parts.column_names if "__" in name):
         return parts
-    return _query(merge_sql("given_rows", parts.schema), parts).cast(parts.schema)
-
-
-def summarise(rows: pa.Table, families: tuple[Family, ...], window_s: int) -> pa.Table:
-    """The parts that these raw rows add to their windows."""
-    window_us = window_s * 1_000_000
-    start = f"make_timestamptz(epoch_us(ts) // {window_us} * {window_us}) AS ts"
-    columns = {f"{part.of_row} AS {part.name}": None for family in families for part in _part_columns(family)}
-    # Within its own SELECT, `ts` still means the row's time rather than the alias.
-    parts = f"(SELECT {', '.join([start, *_keys(families), *columns])} FROM given_rows)"
-    return _query(merge_sql(parts, part_schema(families)), rows)
+    with _engine().cursor() as cursor:
+        merged = cursor.register("parts", parts).sql(merge_sql("parts", parts.schema))
+        return merged.to_arrow_table().cast(parts.schema)
 
 
 @cache
 def _engine() -> duckdb.DuckDBPyConnection:
     return connect_in_memory()
-
-
-def _query(sql: str, source: pa.Table) -> pa.Table:
-    with _engine().cursor() as cursor:
-        return cursor.register("given_rows", source).sql(sql).to_arrow_table()

@@ -4,6 +4,7 @@ import os
 import tarfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rackpulse.sinks.store import Store
@@ -15,11 +16,18 @@ from tests.support.programs import Programs, require
 CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
 
 
+def captured(name):
+    if not (CAPTURES / name).exists():
+        pytest.skip(f"the captures are not part of the repository, and {CAPTURES / name} is absent")
+    return CAPTURES / name
+
+
 @pytest.fixture(autouse=True)
 def _isolated_settings(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("RACKPULSE_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")  # The CPU source sets it for the whole process.
 
 
 @pytest.fixture
@@ -40,9 +48,7 @@ def capture(tmp_path):
     """Unpacks a tree that was captured on real hardware."""
 
     def unpack(name):
-        if not (CAPTURES / name).exists():
-            pytest.skip(f"the captures are not part of the repository, and {CAPTURES / name} is absent")
-        with tarfile.open(CAPTURES / name) as archive:
+        with tarfile.open(captured(name)) as archive:
             archive.extractall(tmp_path / "capture", filter="tar")
         return tmp_path / "capture"
 

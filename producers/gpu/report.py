@@ -13,14 +13,19 @@ LENGTH = struct.Struct("!I")
 """Comes before each report."""
 
 
+class Holders(msgspec.Struct, frozen=True):
+    processes: list[GpuProcessReading] = []
+    is_complete: bool = False
+    """Whether every card that works has said who holds it."""
+
+
 class Survey(msgspec.Struct):
     """What is read once in each slow interval."""
 
     inventory: Inventory
     has_every_card: bool
     mig: list[MigReading] = []
-    holders: list[GpuProcessReading] | None = None
-    """None if no card would say."""
+    holders: Holders = Holders()
 
 
 class Report(msgspec.Struct):

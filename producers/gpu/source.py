@@ -11,10 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from rackpulse.model import Event, GpuProcessReading, GpuReading, Inventory, MigReading
+from rackpulse.model import Event, GpuReading, Inventory, MigReading
 from rackpulse.model.settings import Settings, without_settings
 from rackpulse.producers.gpu.pause import GpuPause
-from rackpulse.producers.gpu.report import LENGTH, SLOW_TICK, TICK, Report
+from rackpulse.producers.gpu.report import LENGTH, SLOW_TICK, TICK, Holders, Report
 from rackpulse.producers.guard import monotonic_us
 from rackpulse.producers.health import Gap, Health
 from rackpulse.system.logs import log
@@ -49,7 +49,7 @@ class GpuSource:
         self.health: Health | None = None
         self.inventory = Inventory()
         """The last known: cards do not come and go with their driver."""
-        self.holders: list[GpuProcessReading] | None = None
+        self.holders = Holders()
 
     async def warm_up(self) -> None:
         """Give NVML a moment to start, so that the first sample has the GPUs."""
@@ -63,7 +63,7 @@ class GpuSource:
             0.9 * self._settings.interval, SLOW_TICK if is_slow_tick else TICK
         )
         if not has_answered and self.health and self.health.has_values:
-            self.health, self.holders = Health([_SILENT]), None
+            self.health, self.holders = Health([_SILENT]), Holders()
         known = [index for index in self._lost if index in self._uuids]
         lost = [GpuReading(monotonic_us(), self._uuids[index], index, state="lost") for index in known]
         cards = {card.uuid: card for card in [*lost, *self._cards]}
@@ -78,7 +78,7 @@ class GpuSource:
         """Say whether no answer is outstanding."""
         if self._is_paused():
             if self.health is not _PAUSED:
-                self.health, self.holders, self._lost = _PAUSED, None, []
+                self.health, self.holders, self._lost = _PAUSED, Holders(), []
                 self._let_go()
                 log.info("The GPU source is paused, and has let go of NVML")
             return True
@@ -117,7 +117,7 @@ class GpuSource:
         if report.lost or report.state in ("ready", "absent"):
             self._lost = report.lost
         if report.state != "ready":
-            self.holders = None
+            self.holders = Holders()
         elif survey := report.survey:
             self._mig, self.holders = survey.mig, survey.holders
             # A card that is slow to answer is neither gone nor new, but may not hide the rest for ever.

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from rackpulse.model import GpuProcessReading, Inventory, Link, MigReading
 from rackpulse.model.readings import wire_text
-from rackpulse.producers.gpu.calls import Asker, newest
+from rackpulse.producers.gpu.calls import Asker, Field, newest
 from rackpulse.producers.gpu.cards import Card, Cards
 from rackpulse.producers.gpu.events import XidListener
 from rackpulse.producers.gpu.mig import MigInstances
-from rackpulse.producers.gpu.report import Survey
+from rackpulse.producers.gpu.report import Holders, Survey
 from rackpulse.producers.gpu.topology import active_links, find_links, read_domain
 from rackpulse.producers.gpu.wear import LinkErrors, read_memory_wear
 from rackpulse.producers.guard import Guard, monotonic_us
@@ -49,7 +49,7 @@ class SurveySource:
         mig: list[MigReading] = []
         holders: list[GpuProcessReading] = []
         has_every_card = self._cards.are_all_found()
-        cards, knows_holders = self._cards.answering(), False
+        cards, has_every_holder = self._cards.answering(), has_every_card
         for card in cards:
             ask = Asker(guard, card.label)
             _read_facts(ask, card)
@@ -65,7 +65,7 @@ class SurveySource:
             }
             mig += instances or ()
             holders += its_holders or ()
-            knows_holders |= its_holders is not None
+            has_every_holder &= its_holders is not None
         self._find_links(guard, cards)
         inventory = Inventory(
             gpu_driver=driver,
@@ -73,7 +73,7 @@ class SurveySource:
             gpus=[replace(card.facts) for card in self._cards.known()],
             links=self._links,
         )
-        yield "survey", Survey(inventory, has_every_card, mig, holders if knows_holders else None)
+        yield "survey", Survey(inventory, has_every_card, mig, Holders(holders, has_every_holder))
 
     def _read_nvlinks(self, ask: Asker, card: Card) -> dict[str, int | None]:
         [count] = ask.fields("NVLinks", card.handle, [pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT])
@@ -82,6 +82,15 @@ class SurveySource:
         if not (count := card.facts.nvlinks):
             return {}
         active = self._active_links[card.facts.uuid] = ask("NVLinks", active_links, card.handle, count)
+        if active and card.facts.nvlink_mbps is None:
+            fields: list[Field] = [
+                (pynvml.NVML_FI_DEV_NVLINK_GET_SPEED, active[0]),
+                pynvml.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON,
+            ]
+            speeds_mb_per_s = ask.fields("NVLink speed", card.handle, fields)
+            card.facts.nvlink_mbps = next(
+                (8 * speed for speed in speeds_mb_per_s if speed and 0 < speed < 2**32), None
+            )
         errors = self._link_errors[card.facts.uuid].read(ask, card.handle, count)
         return {"nvlinks_up": None if active is None else len(active), **errors}
 

@@ -21,6 +21,8 @@ class GpuInventory(msgspec.Struct, omit_defaults=True):
     numa_node: _Number = None
     slowdown_temp_c: _Number = None
     nvlinks: _Number = None
+    nvlink_mbps: _Number = None
+    """Each link's rate, each way, in 10^6 bits a second."""
     nvlink_domain: Str = None
     """Cluster UUID and clique. None where NVLink ends at this machine."""
     nvlink_domain_state: Str = None

@@ -3,28 +3,14 @@ from datetime import timedelta
 import pytest
 
 import rackpulse
-from rackpulse.analysis.history import list_nodes, node_history
-from rackpulse.model.catalogue import CPU
+from rackpulse.analysis.history import NEW_ERRORS, node_history
+from rackpulse.model.catalogue import CPU, NIC
 from tests.support.samples import at, ingest, sample
 
 
 def history(store, span):
     with rackpulse.connect(store.folder) as connection:
         return node_history(connection, CPU, "n1", ["cores"], until=at(200), span=span).to_pydict()
-
-
-def test_nodes_come_in_natural_order_with_their_firing_alerts(store):
-    ingest(
-        store,
-        *(
-            sample(n, node, nic={"link_downed": n * (node == "n2")})
-            for node in ("n10", "n2", "m")
-            for n in (0, 1)
-        ),
-    )
-    with rackpulse.connect(store.folder) as connection:
-        nodes = list_nodes(connection).to_pydict()
-    assert (nodes["node"], nodes["firing_alerts"]) == (["m", "n2", "n10"], [0, 1, 0])
 
 
 def test_a_gap_starts_a_new_stretch_and_a_longer_interval_does_not(store):
@@ -37,3 +23,11 @@ def test_a_gap_starts_a_new_stretch_and_a_longer_interval_does_not(store):
 def test_the_span_chooses_the_resolution(store, hours, cores):
     ingest(store, *(sample(second, cpu={"cores": count}) for second, count in [(0, 2), (1, 4), (60, 9)]))
     assert history(store, timedelta(hours=hours))["cores"] == cores
+
+
+def test_new_errors_add_up_the_error_counters_that_are_measured(store):
+    ports = [{"symbol_errors": 10 + 3 * n, "link_downed": n, "port_xmit_wait": 99 * n} for n in range(2)]
+    ingest(store, *(sample(n, nic=port) for n, port in enumerate(ports)))
+    with rackpulse.connect(store.folder) as connection:
+        rows = node_history(connection, NIC, "n1", [NEW_ERRORS], until=at(9), span=timedelta(minutes=5))
+    assert rows[NEW_ERRORS].to_pylist() == [None, 3 + 1]

@@ -65,7 +65,9 @@ def test_an_install_runs_up_with_the_dashboard(source, wheel, clone, programs, t
 import rackpulse, streamlit.testing.v1 as testing
 assert rackpulse.__file__.startswith({str(site)!r})
 page = testing.AppTest.from_file({str(site / "rackpulse/app/main.py")!r}, default_timeout=60).run()
-assert not page.exception and page.subheader[0].value == "CPU and memory", page
+assert not page.exception and page.title[0].value == "Nodes", page
+page.switch_page("node_page.py").run()
+assert not page.exception and page.metric[0].label == "Cores busy", page
 """
     subprocess.run(
         [rackpulse.with_name("python"), "-c", page], cwd=tmp_path, env={"RACKPULSE_DATA": "store"}, check=True
@@ -84,5 +86,7 @@ def test_the_slim_install_runs_the_agent_and_explains_what_it_lacks(wheel, progr
         "process", "--spool", tmp_path / "spool", "--data", tmp_path / "s", "--duration", 0
     ).finish()
     assert query(tmp_path / "s", "from cpu")
+    for command in (["top", "--once"], ["doctor"]):
+        assert "CPU" in subprocess.run([rackpulse, *command], capture_output=True, text=True).stdout.upper()
     refusal = subprocess.run([rackpulse, "sql", "select 1"], capture_output=True, text=True)
     assert refusal.stderr == "Error: this command needs the package duckdb, which a slim install lacks\n"

@@ -1,34 +1,26 @@
 import json
 import random
+from pathlib import Path
 
 import msgspec
 import pytest
 
+import rackpulse.model
 from rackpulse.model import BadMessageError, decode_sample, encode
 from rackpulse.model.catalogue import FAMILIES
-from rackpulse.model.messages import MAX_MESSAGE_BYTES, Sample
+from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from tests.support.samples import sample
 
-# The order of version 1. Fields may be appended to the structs, and nothing else.
-FIELDS_OF_VERSION_1 = {
-    "sample": "version node ts_us tick_ms boot_id spool_id sequence origin cpu gpu nic",
-    "cpu": "monotonic_us cores busy_us steal_us mem_total_bytes mem_used_bytes load1_milli load5_milli"
-    " load15_milli packages pkg_energy_uj pkg_energy_range_uj",
-    "gpu": "monotonic_us uuid device job_id run util_pct mem_used_bytes mem_total_bytes temp_c mem_temp_c"
-    " power_mw power_limit_mw sm_clock_mhz held_back_bits ecc_uncorrected pcie_replays",
-    "nic": "monotonic_us kind device port ifindex state rate_mbps saturated tx_bytes rx_bytes tx_packets"
-    " rx_packets tx_errors rx_errors carrier_changes symbol_errors link_downed link_error_recovery"
-    " local_link_integrity_errors excessive_buffer_overrun_errors port_rcv_errors port_xmit_discards"
-    " port_xmit_wait",
-}
 ENVELOPE = [1, "n1", 1_000_000, 1000, "boot", "spool", 7, "measured"]
 pack = msgspec.msgpack.encode
 
 
 def test_fields_keep_their_places_on_the_wire():
-    for name, struct in [("sample", Sample), *((family.name, family.reading) for family in FAMILIES)]:
-        expected = tuple(FIELDS_OF_VERSION_1.get(name, "").split())
-        assert struct.__struct_fields__[: len(expected)] == expected
+    _, *entries = Path(__file__).with_name("wire_order.txt").read_text().split("\n\n")
+    pinned = {name: tuple(fields) for name, *fields in map(str.split, entries)}
+    assert pinned.keys() > {family.reading.__name__ for family in FAMILIES}
+    for name, fields in pinned.items():
+        assert getattr(rackpulse.model, name).__struct_fields__[: len(fields)] == fields
 
 
 def test_an_older_agents_missing_fields_are_not_measured():

@@ -44,6 +44,24 @@ def test_settings_reach_a_child_process_unchanged():
     assert load_settings(environment=settings.as_environment()) == settings
 
 
+def test_lists_and_tables_come_from_the_file_or_a_variable_and_reach_a_child(load, tmp_path):
+    content = """
+        log_files = ["a,b.log"]
+        fabrics.compute = ["mlx5_[0-7]"]
+        inference_servers.chat = {url = "http://127.0.0.1:8000/metrics", waiting = "queue"}
+    """
+    settings = load(content, RACKPULSE_EXCLUDE_DEVICES="gpu3, veth*")
+    assert (settings.log_files, settings.fabrics) == ((tmp_path / "a,b.log",), {"compute": ("mlx5_[0-7]",)})
+    assert settings.inference_servers["chat"].running == "vllm:num_requests_running"
+    assert [settings.excludes(name) for name in ("gpu3", "veth9", "gpu31")] == [True, True, False]
+    assert load_settings(environment=settings.as_environment()) == settings
+
+
+@pytest.mark.parametrize(("interval", "slow_tick_ms"), [(1, 10_000), (3, 12_000), (60, 60_000)])
+def test_the_slow_interval_is_whole_ticks(interval, slow_tick_ms):
+    assert Settings(interval=interval).slow_tick_ms == slow_tick_ms
+
+
 @pytest.mark.parametrize(
     ("content", "environment", "message"),
     [
@@ -52,6 +70,9 @@ def test_settings_reach_a_child_process_unchanged():
         ("", {"RACKPULSE_KAFAK": "a:1"}, r"did you mean RACKPULSE_KAFKA\?"),
         ("interval = 0", {}, "interval in .* must be a number of seconds, 0.05 to 3600, not 0"),
         ("interval = nan", {}, "must be a number of seconds"),
+        ('exclude_sources = ["gpus"]', {}, "must be a list of names among cpu, gpu, "),
+        ('inference_servers.a.url = "file:///etc/passwd"', {}, "must be a table of up to 64 servers"),
+        ("", {"RACKPULSE_FABRICS": "compute"}, "must be a table of lists"),
         ("data = 5", {}, "must be a folder"),
         ("", {"RACKPULSE_KAFKA": "broker"}, "RACKPULSE_KAFKA must be HOST:PORT"),
         ("", {"RACKPULSE_KAFKA": "broker:99999"}, "RACKPULSE_KAFKA must be HOST:PORT"),

@@ -1,15 +1,9 @@
 import os
 
-import psutil
 import pytest
 
 from rackpulse.producers.cpu import CpuSource
 from tests.support.trees import guarded, write
-
-
-@pytest.fixture(autouse=True)
-def _restore_procfs_path(monkeypatch):
-    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
 
 
 def read(root):
@@ -30,6 +24,12 @@ def test_the_x86_capture(capture):
     assert reading.mem_used_bytes is None  # This kernel gives no MemAvailable.
     assert (reading.load1_milli, reading.load5_milli, reading.load15_milli) == (210, 370, 390)
     assert (reading.pkg_energy_uj, reading.pkg_energy_range_uj) == (240_422_366_267, 262_143_328_850)
+    assert (reading.cpu_some_us, reading.io_some_us, reading.io_full_us) == (
+        14_036_781,
+        159_886_802,
+        159_229_614,
+    )
+    assert (reading.memory_some_us, reading.memory_full_us, reading.irq_full_us) == (0, 0, 8494)
 
 
 def test_the_arm_capture(capture):
@@ -39,7 +39,7 @@ def test_the_arm_capture(capture):
     assert reading.cores == 20
     assert reading.busy_us == 6_728_200_000 + 3_765_340_000 + (int(nice) + int(irq) + int(softirq)) * 10_000
     assert (reading.mem_total_bytes, reading.mem_used_bytes) == (125_508_468 * 1024, 3_770_656 * 1024)
-    assert (reading.load1_milli, reading.pkg_energy_uj) == (None, None)
+    assert (reading.load1_milli, reading.pkg_energy_uj, reading.cpu_some_us) == (None, None, None)
 
 
 def test_packages_add_up_and_their_doubles_do_not(tmp_path):

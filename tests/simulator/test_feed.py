@@ -1,6 +1,11 @@
 import os
 
+import pytest
+
+import rackpulse
+from rackpulse.model.catalogue import FAMILIES
 from rackpulse.simulator.cluster import build_cluster
+from rackpulse.simulator.feed import past_ticks
 from tests.support.programs import run
 from tests.support.samples import query
 
@@ -17,8 +22,21 @@ def test_the_demo_is_labelled_has_history_and_keeps_away_from_the_real_store_and
     for data in ([], ["--data", tmp_path / "demo"], ["--data", tmp_path / "demo"]):
         assert run("demo", "--no-dashboard", "--nodes", 4, "--duration", 1, *data, env=real).returncode == 0
     assert not (tmp_path / "real").exists()
-    summary = "origin, count(*), sum(gpus), min(last_seen - first_seen) > interval 59 minutes"
-    assert query(tmp_path / "demo", f"select {summary} from nodes group by 1") == [("simulated", 4, 24, True)]
-    doubled = "count(*) - count(distinct (node, device, ts))"
-    assert query(tmp_path / "demo", f"select {doubled}, sum(invalid_values) from nic") == [(0, 0)]
-    assert query(tmp_path / "demo", "select count(distinct node) from alerts") == [(1,)]
+    demo = tmp_path / "demo"
+    summary = "origin, list(gpus order by node), min(last_seen - first_seen) >= interval 3 hours"
+    assert query(demo, f"select {summary} from nodes group by 1") == [("simulated", [8, 8, 4, 0], True)]
+    with rackpulse.connect(demo) as connection:
+        for family in FAMILIES:
+            doubled = f"count(*) - count(distinct ({', '.join(['node', 'ts', *family.device_keys])}))"
+            figures = f"select {doubled}, sum(invalid_values), list(distinct origin) from {family.name}"
+            assert connection.sql(figures).fetchall() == [(0, 0, ["simulated"])], family.name
+    assert query(demo, "select distinct node from alerts") == [("sim001",)]
+    assert query(demo, "select list(code order by ts) from events") == [([48, 63, 94],)]
+    assert query(demo, "select distinct node from mig") == [("sim003",)]
+
+
+@pytest.mark.parametrize("node_count", [1, 16, 100, 512])
+def test_every_cluster_gets_hours_of_history_in_a_bounded_number_of_samples(node_count):
+    moments = [ts_s for ts_s, _ in past_ticks(1_000_000_007, node_count)]
+    assert moments == sorted(set(moments)) and moments[-1] - moments[0] >= 3 * 3600 - 5
+    assert len(moments) * node_count < 7000

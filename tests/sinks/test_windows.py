@@ -1,5 +1,6 @@
 import pytest
 
+from rackpulse.model import DiskReading, MigReading, SensorReading
 from rackpulse.sinks.compaction import replace_files
 from rackpulse.sinks.table import list_files
 from tests.support.samples import at, ingest, query, sample
@@ -52,3 +53,30 @@ def test_a_cards_windows_split_by_job_run_while_its_counters_go_on(store):
         ("7", 1, 2),
         (None, None, None),
     ]
+
+
+def test_families_that_share_a_table_keep_their_own_rows_keys_and_interval(store):
+    def slow(second, written_bytes, temp_mc):
+        clock_us = second * 10**6
+        return sample(
+            second,
+            disk=[DiskReading(clock_us, "same", written_bytes=written_bytes, busy_us=clock_us // 4)],
+            sensor=[SensorReading(clock_us, "same", "temp1", temp_mc=temp_mc)],
+            mig=[MigReading(clock_us, "GPU-a", 2, device=str(second), mem_used_bytes=second)],
+        )
+
+    ingest(store, slow(10, 0, 20_000), slow(20, 500, 23_000))
+    ingest(store, slow(30, 2000, 29_000))
+    for table in ("slow", "slow_1m"):
+        table = store.open_tables()[table]
+        replace_files(table, list_files(table.snapshot))
+    assert query(store, "select written_bytes_per_s, tick_s from disk order by ts") == [
+        (None, 10),
+        (50, 10),
+        (150, 10),
+    ]
+    assert query(store, "select device, written_bytes_per_s, busy_pct, samples from disk_1m") == [
+        ("same", 100, 25, 3)
+    ]
+    assert query(store, "select device, temp_c, temp_c_max from sensor_1m") == [("same", 24, 29)]
+    assert query(store, "select gpu_instance, device, mem_used_bytes from mig_1h") == [(2, "30", 20)]

@@ -23,6 +23,29 @@ def rdma_port(root, adapter="mlx5_0", **counters):
     return write(root, {f"{port}/state": "4: ACTIVE\n", f"{port}/rate": "400 Gb/sec (4X NDR)\n"} | files)
 
 
+def refuse(path):
+    """Make the file answer EINVAL."""
+    path.unlink(missing_ok=True)
+    path.symlink_to("/sys/class/net/lo/speed")
+
+
+def link(root, name, target):
+    (root / target).mkdir(parents=True, exist_ok=True)
+    (root / name).parent.mkdir(parents=True, exist_ok=True)
+    (root / name).symlink_to(root / target)
+
+
+def program(folder, monkeypatch, name, script):
+    """Puts a shell script first on the path."""
+    path = write(folder / "bin", {name: f"#!/bin/sh\n{script}\n"}) / name
+    path.chmod(0o755)
+    monkeypatch.setenv("PATH", str(path.parent), prepend=":")
+
+
+def gaps(source):
+    return [str(gap) for gap in source.health.gaps]
+
+
 def guarded(source_class, root, **settings):
     """A source as the agent runs it. The long interval keeps a busy machine from passing for a hang."""
     return GuardedSource(source_class(Settings(root=root, **settings)), interval_s=8)

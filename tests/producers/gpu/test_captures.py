@@ -92,7 +92,7 @@ CARDS = {
     },
     "h100-80gb-hbm3 idle": {
         "util_pct": 0, USED: 0, RESERVED: 479, "power_w": 69.85, "sm_clock_mhz": 345, "held_back": "",
-        "nvlinks_up": 18, "processes": 0, "mig_instances": None,
+        "nvlinks_up": 18, "processes": 0, "mig_instances": None, "held_back_bits": 0x1,
     },
     "h100-80gb-hbm3 load": {
         "util_pct": 100, USED: 19818, TOTAL: 81559, "temp_c": 59, "mem_temp_c": 54, "temp_margin_c": 26,
@@ -122,7 +122,12 @@ FACTS = {
     "gtx-1660-ti": {"name": "Graphics Device", "pci": "0000:43:00.0", "vbios": "90.16.25.00.4C"},
     "tesla-t4": {"slowdown_temp_c": 93, "pci": "0000:00:1e.0", "firmware": "515.105.01"},
     "rtx-4000-sff-ada-v13": {"slowdown_temp_c": None, "uuid": "GPU-37037c3f-65c8-ec4d-24a9-420204ad8026"},
-    "h100-80gb-hbm3 idle": {"nvlink_domain_state": "joined", "nvlink_domain": None, "nvlinks": 18},
+    "h100-80gb-hbm3 idle": {
+        "nvlink_domain_state": "joined",
+        "nvlink_domain": None,
+        "nvlinks": 18,
+        "nvlink_mbps / 8000": 26.562,
+    },
     "h200 idle": {"name": "NVIDIA H200", "compute_capability": "9.0"},
     "535.129": {"name": "NVIDIA A10", "serial": "1324521052681"},
 }
@@ -224,3 +229,4 @@ def test_eight_cards_behind_nvswitches(select):
 
 def test_twelve_links_on_each_a100(select):
     assert select("a100-links", "nvlinks_up") == [(12,)] * 8
+    assert select("a100-links", "nvlink_mbps / 8000", view="gpu_inventory") == [(25,)] * 8

@@ -3,9 +3,10 @@ import resource
 
 import pytest
 
+from rackpulse.producers import sysfs
 from rackpulse.producers.rdma.source import RdmaSource
 from tests.support.programs import wait_until
-from tests.support.trees import PORT, by_device, guarded, rdma_port, write
+from tests.support.trees import PORT, by_device, gaps, guarded, rdma_port, refuse, write
 
 
 def read(root):
@@ -22,6 +23,12 @@ def test_the_h100_capture(capture):
     assert ports["mlx5_bond_0", 1].rx_bytes == 922_159_499_729_932
     assert second.rx_bytes == 820_514_751_096_996
     assert (first.port_rcv_errors, first.port_xmit_wait) == (14, 2_489_603_687)
+    assert (first.roce_adp_retrans, first.local_ack_timeout_err, first.rx_drops) == (3, 0, None)
+    assert (first.transport, first.phys_state, ports["mlx5_bond_0", 1].transport) == (
+        "InfiniBand",
+        "LinkUp",
+        "RoCE",
+    )
     assert first.saturated == "excessive_buffer_overrun_errors"
     assert (second.link_downed, second.saturated) == (255, "link_downed,excessive_buffer_overrun_errors")
 
@@ -40,6 +47,7 @@ def test_the_qib_capture(capture):
     port = read(capture("fabric/sysfs-qib-saturated.tar.gz"))["qib0", 1]
     assert (port.state, port.rate_mbps, port.symbol_errors, port.link_downed) == ("ACTIVE", 40_000, 0, 0)
     assert port.saturated == "tx_bytes,rx_bytes,tx_packets,rx_packets"
+    assert (port.netdev, port.fabric_id) == ("ib0", "ib:fe80::/sm1")
 
 
 def test_a_machine_without_rdma_is_quiet(tmp_path, caplog):
@@ -59,14 +67,20 @@ def test_rates(tmp_path, state, rate, rate_mbps):
     assert read(tmp_path)["mlx5_0", 1].rate_mbps == rate_mbps
 
 
-def test_a_counter_that_firmware_refuses_is_not_asked_again(tmp_path):
-    rdma_port(tmp_path, link_downed=1)
-    (tmp_path / PORT / "counters/symbol_error").symlink_to("/sys/class/net/lo/speed")  # Gives EINVAL.
-    source = guarded(RdmaSource, tmp_path)
+@pytest.mark.parametrize(("has_answered", "in_the_end"), [(False, None), (True, 5)])
+def test_a_refused_counter_is_asked_again_only_if_it_has_answered_before(
+    tmp_path, monkeypatch, has_answered, in_the_end
+):
+    monkeypatch.setattr(sysfs, "_RETRY_REFUSED_S", 0)
+    source = guarded(RdmaSource, rdma_port(tmp_path, link_downed=1, symbol_error=4))
+    if has_answered:
+        source.collect()
+    refuse(tmp_path / PORT / "counters/symbol_error")
     source.collect()
+    assert "some counters of mlx5_0: the firmware refuses them" in gaps(source)
     rdma_port(tmp_path, symbol_error=5, link_downed=2)
     [port] = source.collect()
-    assert (port.symbol_errors, port.link_downed) == (None, 2)
+    assert (port.symbol_errors, port.link_downed) == (in_the_end, 2)
 
 
 def test_a_hanging_file_costs_one_value_until_it_answers(tmp_path):

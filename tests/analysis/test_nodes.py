@@ -1,0 +1,60 @@
+import pytest
+
+import rackpulse
+from rackpulse.analysis.nodes import list_nodes, node_state
+from rackpulse.model import MigReading, ProcessReading
+from rackpulse.model.catalogue import CPU, GPU, MIG, PROCESS
+from tests.support.samples import at, ingest, sample
+
+
+def state_at(store, last_seen_s, now_s):
+    with rackpulse.connect(store.folder) as connection:
+        return node_state(connection, "n1", at(last_seen_s), at(now_s))
+
+
+def test_nodes_come_in_natural_order_with_their_firing_alerts(store):
+    names = ("n10", "n2", "m")
+    ingest(
+        store, *(sample(n, node, nic={"link_downed": n * (node == "n2")}) for node in names for n in (0, 1))
+    )
+    with rackpulse.connect(store.folder) as connection:
+        nodes = list_nodes(connection)
+    assert [(node["node"], node["firing_alerts"]) for node in nodes] == [("m", 0), ("n2", 1), ("n10", 0)]
+
+
+def test_only_recent_growth_counts_and_a_silent_source_is_stale_on_a_live_node(store):
+    errors = {0: 40, 100: 45, 1500: 45, 1600: 47, 2000: 50}
+    ingest(
+        store,
+        *(
+            sample(
+                second,
+                cpu={"cores": 1},
+                nic={"symbol_errors": count},
+                gpu={"processes": 0} if second < 2000 else None,
+            )
+            for second, count in errors.items()
+        ),
+    )
+    state = state_at(store, 2000, 2005)
+    assert [(port["symbol_errors"], port["symbol_errors_total"]) for port in state.ports] == [(5, 50)]
+    assert [state.is_stale(*state.latest[family]) for family in (CPU, GPU)] == [False, True]
+    assert state.free_gpus is None
+
+
+def test_what_has_ended_is_not_shown_as_running(store):
+    before = {"process": [ProcessReading(0, 7)], "mig": [MigReading(0, "GPU-a", 1)]}
+    ingest(
+        store,
+        sample(0, gpu={"mig_instances": 1}, **before),
+        sample(10, gpu={}, process=[ProcessReading(0, 8)]),
+    )
+    state = state_at(store, 10, 10)
+    assert ([group["pgid"] for group in state.latest[PROCESS]], state.latest[MIG]) == ([8], [])
+
+
+@pytest.mark.parametrize(("third", "free"), [({"state": "lost"}, 1), ({"processes": 0}, 2), ({}, None)])
+def test_a_card_is_free_only_if_it_works_and_is_known_to_be_unheld(store, third, free):
+    cards = [{"processes": 0}, {"processes": 2}, third]
+    ingest(store, sample(0, gpu=[{"uuid": str(n), "state": "ok"} | card for n, card in enumerate(cards)]))
+    assert state_at(store, 0, 1).free_gpus == free

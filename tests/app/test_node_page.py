@@ -1,0 +1,150 @@
+"""The pages as served, in a real browser."""
+
+import re
+import shutil
+import time
+from urllib.parse import quote, urlparse
+
+import psutil
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from rackpulse.app.node.plots import SECTIONS
+from rackpulse.model import GpuInventory, Inventory, Link, LogLine, ProcessReading, SourceReading
+from rackpulse.simulator.cluster import build_cluster
+from tests.support.programs import require
+from tests.support.samples import START, at, ingest, sample
+from tools.local_kafka import free_port
+
+AWKWARD_NAME = "![x](http:x) **<b>'"
+
+
+@pytest.fixture
+def page():
+    require("chromium")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        expect.set_options(timeout=60_000)
+        yield browser.new_page(timezone_id="Asia/Kathmandu", viewport={"width": 1400, "height": 9000})
+        browser.close()
+
+
+@pytest.fixture
+def dashboard(store, programs):
+    port = free_port()
+    dashboard = programs.rackpulse("dashboard", "--data", store.folder, "--port", port)
+    dashboard.address = f"http://127.0.0.1:{port}"
+    dashboard.wait_for(f"Dashboard: {dashboard.address}")
+    yield dashboard
+    dashboard.interrupt()
+
+
+def seconds_now():
+    return round(time.time() - START.timestamp())
+
+
+def awkward_node(second, line=AWKWARD_NAME):
+    """Every text that a node sends is one that a page could mistake for markup."""
+    cards = [
+        GpuInventory(f"GPU-{n}", str(n), AWKWARD_NAME, nvlink_domain="rack.7", nvlink_domain_state="joined")
+        for n in range(2)
+    ]
+    return sample(
+        second,
+        AWKWARD_NAME,
+        gpu={"uuid": "GPU-0", "util_pct": 80},
+        nic={
+            "device": AWKWARD_NAME,
+            "state": "DOWN",
+            "tx_bytes": second,
+            "link_downed": 255,
+            "saturated": "link_downed",
+        },
+        process=[ProcessReading(0, 7, AWKWARD_NAME, AWKWARD_NAME, busy_millicores=1500)],
+        source=[SourceReading(0, "gpu", "stalled", AWKWARD_NAME)],
+        logs=[LogLine(round((START.timestamp() + second) * 1e6), "agent", line)],
+        inventory=Inventory(
+            imex_state="up", imex_channels=1, gpus=cards, links=[Link("0", "gpu", "1", "NV4")]
+        ),
+    )
+
+
+def expect_texts(page, *texts):
+    for text in texts:
+        expect(page.get_by_test_id("stMain")).to_contain_text(text)
+    expect(page.get_by_test_id("stException")).to_have_count(0)
+
+
+def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, page):
+    hosts = set()
+    page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
+    page.goto(dashboard.address)
+    expect_texts(page, "No samples yet")
+
+    silent_since = seconds_now() - 7200
+    ingest(
+        store, *map(awkward_node, range(silent_since - 100, silent_since))
+    )  # The page refreshes by itself.
+    page.get_by_role("link", name=AWKWARD_NAME).click()
+    expect(page.get_by_role("heading", name=AWKWARD_NAME)).to_be_visible()
+    expect_texts(
+        page,
+        "Stale: nothing has come from this node for 2 h",
+        f"gpu source stalled {AWKWARD_NAME}",
+        "1 no recent readings",
+        "On no fabric",
+        "link_downed 255 (stuck at its limit)",
+        "In the NVLink domain rack.7",
+        "IMEX: up, 1 channel",
+        "The 15 min before the node was last seen",
+        "Not measured: GPU power; GPU memory used",
+    )
+    charts = page.get_by_test_id("stVegaLiteChart")
+    expect(charts).to_have_count(3)
+    expect(charts.last).to_contain_text(f"{AWKWARD_NAME} 7")
+    # The axis is in UTC, whatever the browser's zone.
+    utc_minutes = [f"{at(silent_since - back_s):%H:%M}" for back_s in range(0, 900, 60)]
+    expect(charts.first).to_contain_text(re.compile("|".join(utc_minutes)))
+
+    page.get_by_text("Follow, every 5 s").click()
+    expect(page.get_by_test_id("stCode")).to_contain_text(AWKWARD_NAME)
+    ingest(store, awkward_node(seconds_now(), "a newer line"))
+    expect(page.get_by_test_id("stCode")).to_contain_text("a newer line", timeout=25_000)
+
+    page.goto(f"{dashboard.address}/?node={quote('**gone**')}")
+    expect_texts(page, "The store has no node of this name", "**gone**")
+    expect(charts).to_have_count(0)
+
+    assert hosts - {None} == {"127.0.0.1"}  # So no image from a name, and no usage statistics.
+    listening = [one for one in psutil.Process(dashboard.pid).net_connections() if one.status == "LISTEN"]
+    assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
+
+
+def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
+    now_s = int(time.time())
+    moments_s = range(now_s - 3 * 3600, now_s + 1, 60)
+    nodes = build_cluster(4, seed=0, boot_us=moments_s[0] * 10**6)
+    ingest(store, *(node.sample(ts_s * 10**6, 60_000) for ts_s in moments_s for node in nodes))
+
+    page.goto(f"{dashboard.address}/node?node=sim001")
+    expect_texts(page, "This node is simulated", "96 cores", "Inlet air", "Disk free", "GPUs free", "Xid 48")
+    expect_texts(
+        page, "software thermal", "a row remap waits for a reset", "On compute, storage.", "(growing: +"
+    )
+    expect_texts(page, "NVLink reaches no further", "mlx5_7 (PIX)", "python3", "INFO Simulating sim001")
+    expect(page.get_by_text("NV18", exact=True)).to_have_count(8 * 7)
+    absent = {"SMs active, by MIG instance", "Interfaces", "Inference requests"}
+    plots = [plot for plots in SECTIONS.values() for plot in plots if plot.title not in absent]
+    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(len(plots))
+    expect_texts(page, *(plot.hint for plot in plots))
+
+    page.get_by_role("combobox").first.click()
+    page.get_by_role("option", name="sim003", exact=True).click()
+    expect(page).to_have_url(re.compile("node=sim003"))
+    page.get_by_text("6 h", exact=True).click()
+    expect_texts(page, "3g.40gb", "Requests waiting", "showing 1-minute means", "Inference requests")
+
+    page.goto(f"{dashboard.address}/node?node=sim004&range=7+d")
+    expect_texts(page, "showing 1-hour means", "Load average", "Follow, every")
+    expect(page.get_by_role("heading", name="GPUs")).to_have_count(0)

@@ -1,0 +1,179 @@
+"""Whatever one source meets, the others keep their pace, and the data says what happened."""
+
+import os
+import resource
+import shutil
+import socket
+import time
+
+import pytest
+
+from rackpulse.model import decode_sample, encode
+from rackpulse.model.settings import SOURCE_NAMES, InferenceServer, Settings
+from rackpulse.producers.sampler import Sampler
+from rackpulse.stream.spool import Spool
+from rackpulse.system.logs import log
+from tests.support.programs import RACKPULSE, require
+from tests.support.trees import PORT, rdma_port, refuse, write
+
+HOST = {
+    "proc/loadavg": "0.5 0.25 0.1 1/80 7",
+    "proc/diskstats": f"8 0 sda{' 1' * 11}\n",
+    "sys/class/net/eth0/statistics/tx_bytes": 5,
+}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return rdma_port(write(tmp_path / "root", HOST), link_downed=1)
+
+
+class Agent:
+    def __init__(self, root, **settings):
+        self.sampler = Sampler(
+            Settings(**{"root": root, "interval": 2, "exclude_sources": ("gpu",)} | settings)
+        )
+        self.samples = []
+
+    async def __aenter__(self):
+        await self.sampler.__aenter__()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.sampler.__aexit__()
+
+    async def tick(self, count=1):
+        for _ in range(count):
+            self.samples.append(
+                decode_sample(encode(await self.sampler.sample(len(self.samples) * 2 * 10**6)))
+            )
+        return self.samples[-1]
+
+
+def assert_kept_pace(samples):
+    assert samples
+    for sample in samples:
+        assert sample.cpu[0].load1_milli == 500
+        assert [one.tx_bytes for one in sample.nic if one.device == "eth0"] == [5]
+
+
+def health(samples):
+    return {one.source: one for sample in samples for one in sample.source}
+
+
+def adapters(sample):
+    return [one.device for one in sample.nic if one.kind == "rdma"]
+
+
+async def test_slow_sources_are_read_at_the_start_and_then_once_in_their_interval(root):
+    async with Agent(root) as agent:
+        await agent.tick(11)
+    assert [n for n, sample in enumerate(agent.samples) if sample.disk] == [0, 1, 5, 10]
+    assert [n for n, sample in enumerate(agent.samples) if sample.inventory] == [0]
+    assert [one.source for one in agent.samples[10].source] == list(SOURCE_NAMES)
+    assert_kept_pace(agent.samples)
+
+
+async def test_an_adapter_that_appears_and_vanishes(root):
+    async with Agent(root, slow_interval=2) as agent:
+        await agent.tick()
+        rdma_port(root, "mlx5_1", link_downed=0)
+        came = await agent.tick()
+        shutil.rmtree(root / "sys/class/infiniband/mlx5_0")
+        went = await agent.tick()
+    assert (adapters(came), adapters(went)) == (["mlx5_0", "mlx5_1"], ["mlx5_1"])
+    events = [(event.kind, event.device) for sample in agent.samples for event in sample.events]
+    assert events == [("device_added", "mlx5_1"), ("device_removed", "mlx5_0")]
+    assert [adapter.device for adapter in went.inventory.adapters] == ["mlx5_1"]
+    assert_kept_pace(agent.samples)
+
+
+async def test_a_counter_that_answers_einval(root):
+    refuse(root / PORT / "counters/symbol_error")
+    async with Agent(root) as agent:
+        await agent.tick(3)
+    assert {
+        (one.symbol_errors, one.link_downed) for sample in agent.samples for one in sample.nic if one.port
+    } == {(None, 1)}
+    assert_kept_pace(agent.samples)
+
+
+async def test_what_the_settings_exclude_is_never_touched(root):
+    rdma_port(root, "mlx5_1")
+    for file in ("ports/1/state", "fw_ver"):  # A read would hang, and show as a stall.
+        (root / "sys/class/infiniband/mlx5_1" / file).unlink(missing_ok=True)
+        os.mkfifo(root / "sys/class/infiniband/mlx5_1" / file)
+    async with Agent(root, exclude_devices=("mlx5_[1-9]",), exclude_sources=("gpu", "disk")) as agent:
+        sample = await agent.tick(2)
+    assert (adapters(sample), sample.disk) == (["mlx5_0"], [])
+    assert [health([sample])[name].state for name in ("rdma", "inventory", "disk")] == ["ok", "ok", "off"]
+    assert_kept_pace(agent.samples)
+
+
+async def test_a_hanging_sensor_and_a_silent_server(root, caplog):
+    os.mkfifo(write(root, {"sys/class/hwmon/hwmon0/name": "nvme"}) / "sys/class/hwmon/hwmon0/temp1_input")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = {"chat": InferenceServer(f"http://127.0.0.1:{silent.getsockname()[1]}")}
+        async with Agent(root, inference_servers=servers) as agent:
+            while not health(agent.samples).keys() >= {"sensor", "inference"}:
+                await agent.tick()
+                time.sleep(0.1)
+            await agent.tick()
+    states = health(agent.samples)
+    assert (states["sensor"].state, states["sensor"].reason) == (
+        "stalled",
+        "temp1_input of hwmon0: no answer",
+    )
+    assert (states["inference"].state, states["inference"].reason) == (
+        "failed",
+        "requests of chat: timed out",
+    )
+    own_log = [line.line for sample in agent.samples for line in sample.logs]
+    assert own_log.count("WARNING The inference source lacks requests of chat: timed out") == 1
+    assert_kept_pace(agent.samples)
+
+
+async def test_a_storm_of_xids_and_log_lines_is_spread_over_messages_that_fit(root):
+    lines = (f"4,{n},{n},-;NVRM: Xid (PCI:0000:19:00): 13, {'é' * 900}\n" for n in range(1000))
+    async with Agent(write(root, {"dev/kmsg": "".join(lines)})) as agent:
+        for _ in range(200):
+            log.warning("é" * 2000)
+        await agent.tick(7)
+    assert [event.position for sample in agent.samples for event in sample.events] == list(range(1000))
+    assert sum("é" in line.line for sample in agent.samples for line in sample.logs) > 190
+    assert_kept_pace(agent.samples)
+
+
+def run_agent(programs, root, *wrapper, **options):
+    spool = root.parent / "spool"
+    arguments = ["agent", "--root", root, "--spool", spool, "--duration", 3]
+    programs.start(*wrapper, RACKPULSE, *arguments, **options).finish()
+    with Spool(spool, "reader") as opened:
+        return [decode_sample(record.payload) for _, record in opened.read(0, 10**8)]
+
+
+def test_a_low_descriptor_limit(root, programs, nvml):
+    for number in range(1, 18):
+        rdma_port(root, f"mlx5_{number}", symbol_error=0, link_downed=1, port_xmit_data=3)
+    samples = run_agent(
+        programs, root, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+    )
+    assert [one.link_downed for one in samples[-1].nic if one.port] == [1] * 18
+    assert len(samples[-1].gpu) == 2
+    assert_kept_pace(samples)
+
+
+def test_without_root(root, programs):
+    require("setpriv")
+    zone = "sys/class/powercap/intel-rapl:0"
+    closed = {f"{zone}/energy_uj": 5, "dev/kmsg": "", "dev/ipmi0": ""}
+    write(root, closed | {f"{zone}/name": "package-0", f"{zone}/max_energy_range_uj": 1000})
+    for name in closed:
+        (root / name).chmod(0)
+    without_capabilities = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    samples = run_agent(programs, root, *without_capabilities)
+    denied = {name: one for name, one in health(samples).items() if one.state == "denied"}
+    assert denied.keys() == {"cpu", "kernel_log", "bmc"} and all(one.fix for one in denied.values())
+    assert {sample.cpu[0].pkg_energy_uj for sample in samples} == {None}
+    assert not any("WARNING" in line.line for sample in samples for line in sample.logs)
+    assert_kept_pace(samples)
