@@ -13,7 +13,7 @@ kafka:  ## a local broker on 127.0.0.1:9092, in the foreground
 	@exec $(PYTHON) tools/local_kafka.py $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

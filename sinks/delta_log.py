@@ -31,9 +31,6 @@ class DeltaLog:
     def versions(self) -> list[int]:
         return sorted(int(path.stem) for path in self._folder.glob("*.json") if path.stem.isdigit())
 
-    def has(self, version: int) -> bool:
-        return self._entry(version).exists()
-
     def first_torn_version(self) -> int | None:
         recent = self.versions()[-_RECENT_VERSIONS:]
         return next((version for version in recent if not _is_whole(self._entry(version))), None)

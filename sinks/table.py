@@ -26,7 +26,6 @@ _PROPERTIES = {
     "delta.deletedFileRetentionDuration": "interval 1 hours",
 }
 _COMMIT_ATTEMPTS = 20
-_TRUSTED_S = 60
 
 
 class Slice(NamedTuple):
@@ -69,7 +68,6 @@ class Table:
         self.folder = folder
         self.spec = spec
         self._log = DeltaLog(folder)
-        self._updated_s = time.time()
         self.snapshot = DeltaTable(folder)
 
     @staticmethod
@@ -90,10 +88,7 @@ class Table:
         sync(folder)
 
     def refresh(self) -> None:
-        # Looking for the next entry is far cheaper, but after a long time it may have come and expired.
-        if self._log.has(self.snapshot.version() + 1) or time.time() - self._updated_s > _TRUSTED_S:
-            self._updated_s = time.time()
-            self.snapshot.update_incremental()
+        self.snapshot.update_incremental()
         self._log.sync(self.snapshot.version())
 
     def stored_offset(self, partition_id: str) -> int:

@@ -90,6 +90,14 @@ def nvml(_nvml_builds, tmp_path, monkeypatch):
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share something slow to set up, such as the broker, run in one worker."""
+    for item in items:
+        if shared := {"_broker", "select", "wheel"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(min(shared)))
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     """Run `async def` tests."""
     if not inspect.iscoroutinefunction(pyfuncitem.obj):

@@ -14,7 +14,7 @@ _FLAGS = {
     "spool": ("DIR", "The spool's folder, on this node's own disk."),
     "kafka": ("HOST:PORT", "Brokers, joined by commas. Without them, samples stay on this machine."),
     "node": ("NAME", "This node's name.  [default: the short host name]"),
-    "root": ("DIR", "Where the host's proc and sys are.  [default: /]"),
+    "root": ("DIR", "Where the host's proc, sys and dev/kmsg are.  [default: /]"),
     "interval": ("SECONDS", "Time between samples.  [default: 1]"),
     "duration": ("SECONDS", "Run this long, then drain and exit."),
     "heartbeat": ("FILE", "A file to touch while work goes on, for health checks."),

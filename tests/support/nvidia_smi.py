@@ -95,7 +95,7 @@ def load_capture(nvml, path, phase):
 def set_link_status(nvml, card, status):
     """From the card's part of `nvidia-smi nvlink --status`."""
     if links := re.findall(r"Link (\d+): [\d.]+ GB/s", status):
-        nvml.set(index, field90=round(1000 * float(re.search(r"([\d.]+) GB/s", status)[1])))
+        nvml.set(card, field90=round(1000 * float(re.search(r"([\d.]+) GB/s", status)[1])))
         nvml.set(card, field91=len(links), **{f"link{link}": "switch" for link in links})
 
 
