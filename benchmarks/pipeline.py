@@ -9,17 +9,19 @@ from pathlib import Path
 
 import psutil
 
-import rackpulse
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.simulator.cluster import build_cluster
 from rackpulse.sinks.compaction import compact_once
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files
+from rackpulse.sinks.views import connect_views
 from rackpulse.stream.spool import Spool
+from tools.local_kafka import free_port
 
 RACKPULSE = [sys.executable, "-m", "rackpulse"]
 NODES, TICKS = 128, 900
 WATCH_S = 60
+DEMO_NODES = 16
 
 
 def backlog(folder: Path) -> None:
@@ -53,9 +55,27 @@ def backlog(folder: Path) -> None:
     print(f"  {size_bytes / values:.2f} bytes per value on disk, windows included")
 
 
+def demo(folder: Path) -> None:
+    def has_history() -> bool:
+        with connect_views(folder, ["nodes"]) as connection:
+            history = "SELECT count(*) FROM nodes WHERE last_seen - first_seen >= INTERVAL 3 HOURS"
+            return connection.sql(history).fetchall() == [(DEMO_NODES,)]
+
+    started_s = time.monotonic()
+    command = [*RACKPULSE, "demo", f"--data={folder}", f"--port={free_port()}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as running:
+        try:
+            assert running.stdout and running.stdout.readline()  # The dashboard's address.
+            while not has_history():
+                time.sleep(0.5)
+            print(f"  the dashboard and all history are ready after {time.monotonic() - started_s:.0f} s")
+        finally:
+            running.terminate()
+
+
 def live(folder: Path) -> None:
     def newest_sample_s() -> float | None:
-        with rackpulse.connect(folder) as connection:
+        with connect_views(folder, ["cpu"]) as connection:
             [(newest_s,)] = connection.sql("SELECT max(epoch(ts)) FROM cpu").fetchall()
         return newest_s and float(newest_s)
 
@@ -85,6 +105,7 @@ def live(folder: Path) -> None:
 def main() -> None:
     for title, measure in [
         (f"A backlog of {TICKS} samples from each of {NODES} simulated nodes", backlog),
+        (f"`rackpulse demo`, with its {DEMO_NODES} nodes", demo),
         (f"This machine under `rackpulse up`, for {WATCH_S} s", live),
     ]:
         print(title, flush=True)

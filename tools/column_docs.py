@@ -26,9 +26,7 @@ def main() -> None:
                 where = "" if column.of_row else " (windows only)"
                 print(f"| `{column.name}`{kin} | {column.unit} | {column.meaning}{where} |")
         if listed is shared:
-            print(
-                "\nBelow, `_max` means that windows also have the column's greatest value as `<name>_max`, and"
-            )
+            print("\nBelow, `_max` means that windows also have the greatest value as `<name>_max`, and")
             print("`_total` that `<name>_total` is the hardware's own count.")
     print("\n## Other views\n\n| View | Columns |\n|---|---|")
     connection, queries = connect_in_memory(), view_queries(lambda _: [])
