@@ -15,42 +15,57 @@ from rackpulse.sinks.schemas import EVENTS, INVENTORY, LOGS
 
 _SAME_XID_US = 30_000_000
 """How far apart the two witnesses may date one Xid."""
+_LOG_DRIFT_US = 900_000_000
+"""The same, for a log that is read long afterwards and dated by its own clock."""
 _XIDS_KEPT = 256
+
+
+class _Unlogged(msgspec.Struct, array_like=True):
+    xid: str
+    ts_us: int
+    id: str
 
 
 class NodeMemory(msgspec.Struct):
     """What a node has told us before, so that nothing is stored twice."""
 
     inventory_digest: str = ""
+    inventory_revision: int = 0
     boot_id: str = ""
     log_position: int = -1
     logged_at_us: dict[str, int] = {}
     """When the kernel log last had each card's each Xid."""
-    unlogged: list[tuple[str, int]] = []
-    """Xids that were stored on NVML's word alone, with their times."""
+    unlogged: list[_Unlogged] = []
+    """Xids that were stored on NVML's word alone."""
 
 
 def happenings(sample: Sample, memory: NodeMemory) -> Iterator[tuple[str, dict[str, Any]]]:
     """The sample's new rows, each with its table's name."""
     envelope = {"node": sample.node, "origin": sample.origin}
     for event in sample.events:
-        if _is_new(event, sample, memory):
+        if event_id := _admit(event, sample, memory):
             explanation = explain(event)
             row = asdict(event) | (explanation._asdict() if explanation else {})
-            yield EVENTS.name, envelope | row | {"id": _event_id(event, sample), "ts": event.ts_us}
+            yield EVENTS.name, envelope | row | {"id": event_id, "ts": event.ts_us}
     for line in sample.logs:
         yield LOGS.name, envelope | asdict(line) | {"ts": line.ts_us}
     if sample.inventory:
         document = msgspec.json.encode(sample.inventory)
         if (digest := _digest(document)) != memory.inventory_digest:
-            memory.inventory_digest = digest
-            yield INVENTORY.name, envelope | {"ts": sample.ts_us, "document": document.decode()}
+            # It grows whatever the node's clock does, and still orders those that came by different streams.
+            revision = max(sample.ts_us, memory.inventory_revision + 1)
+            memory.inventory_digest, memory.inventory_revision = digest, revision
+            yield (
+                INVENTORY.name,
+                envelope | {"ts": sample.ts_us, "revision": revision, "document": document.decode()},
+            )
 
 
-def _is_new(event: Event, sample: Sample, memory: NodeMemory) -> bool:
-    """The kernel log has more to say than NVML, so it wins unless it comes second."""
-    if sample.origin == "imported":
-        return True  # Files come in any order. The view shows each id once.
+def _admit(event: Event, sample: Sample, memory: NodeMemory) -> str | None:
+    """The id to store the event under, if it is to be stored. The view shows one row for each id."""
+    event_id = _event_id(event, sample)
+    if sample.origin == "imported":  # Files come in any order.
+        return event_id
     if sample.boot_id != memory.boot_id:
         memory.boot_id, memory.log_position = sample.boot_id, -1
         memory.logged_at_us, memory.unlogged = {}, []
@@ -58,23 +73,23 @@ def _is_new(event: Event, sample: Sample, memory: NodeMemory) -> bool:
     was_just_logged = abs(event.ts_us - memory.logged_at_us.get(xid, -math.inf)) <= _SAME_XID_US
     if event.witness == FROM_NVML:
         if was_just_logged:
-            return False
-        memory.unlogged = [*memory.unlogged[-_XIDS_KEPT:], (xid, event.ts_us)]
+            return None
+        memory.unlogged = [*memory.unlogged[-_XIDS_KEPT:], _Unlogged(xid, event.ts_us, event_id)]
     elif event.witness == FROM_KERNEL_LOG and event.position is not None:
         if event.position <= memory.log_position:  # An agent reads the whole log at each start.
-            return False
+            return None
         memory.log_position = event.position
         if event.code == OFF_THE_BUS and was_just_logged:  # The driver says so twice, in two ways.
-            return False
+            return None
         memory.logged_at_us.pop(xid, None)
         memory.logged_at_us[xid] = event.ts_us
         if len(memory.logged_at_us) > _XIDS_KEPT:
             del memory.logged_at_us[next(iter(memory.logged_at_us))]
-        for stored in memory.unlogged:
-            if stored[0] == xid and abs(event.ts_us - stored[1]) <= _SAME_XID_US:
-                memory.unlogged.remove(stored)
-                return False
-    return True
+        for twin in memory.unlogged:
+            if twin.xid == xid and abs(event.ts_us - twin.ts_us) <= _LOG_DRIFT_US:
+                memory.unlogged.remove(twin)
+                return twin.id  # The log has more to say, and takes the place of NVML's row.
+    return event_id
 
 
 def _event_id(event: Event, sample: Sample) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from rackpulse.producers.sysfs import parse_count
 
 # Partitions, device-mapper and RAID volumes, and NVMe paths such as nvme3c3n1 repeat these disks' traffic.
 _WHOLE_DISK = re.compile(r"(sd|vd|xvd|hd|dasd)[a-z]+|nvme\d+n\d+|(mmcblk|pmem|rbd|nbd)\d+")
+_NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
 _SECTOR_BYTES = 512
 # Each field's column in /proc/diskstats, and the factor to its unit.
 _DISK_COLUMNS = {
@@ -37,17 +39,25 @@ class DiskSource:
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, DiskReading]]:
         table = guard.attempt("disk traffic", (self._settings.root / "proc/diskstats").read_text) or ""
         read_at_us = monotonic_us()
+        disks, paths = {}, defaultdict(list)
         for columns in map(str.split, table.splitlines()):
-            if (
-                len(columns) >= 14
-                and _WHOLE_DISK.fullmatch(name := columns[2])
-                and not self._settings.excludes(name)
-            ):
-                reading = DiskReading(read_at_us, name)
-                for field, (column, factor) in _DISK_COLUMNS.items():
-                    if (count := parse_count(columns[column])) is not None:
-                        setattr(reading, field, min(count * factor, 2**64 - 1))
-                yield name, reading
+            if len(columns) < 14:
+                continue
+            if _WHOLE_DISK.fullmatch(columns[2]) and not self._settings.excludes(columns[2]):
+                disks[columns[2]] = columns
+            elif path := _NVME_PATH.fullmatch(columns[2]):
+                paths[path[1] + path[2]].append(columns)
+        for name, columns in disks.items():
+            # Older kernels count a multipath disk's traffic on its paths alone.
+            rows = paths[name] if paths[name] and columns[3] == columns[7] == "0" else [columns]
+            reading = DiskReading(read_at_us, name)
+            for field, (column, factor) in _DISK_COLUMNS.items():
+                counts = [parse_count(row[column]) for row in rows]
+                if None not in counts and (
+                    field != "busy_us" or len(rows) == 1
+                ):  # Paths' busy times overlap.
+                    setattr(reading, field, min(sum(filter(None, counts)) * factor, 2**64 - 1))
+            yield name, reading
 
 
 class FilesystemSource:
@@ -59,6 +69,9 @@ class FilesystemSource:
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, FilesystemReading]]:
         mounts = guard.attempt("mounts", self._local_mounts) or []
+        if len(mounts) > _MAX_FILESYSTEMS:
+            why = f"only the {_MAX_FILESYSTEMS} with the shortest paths are read"
+            guard.note(Gap("some file systems", "absent", why, "Leave others out with exclude_devices."))
         for mount, device, kind in mounts[:_MAX_FILESYSTEMS]:
             match guard.attempt("space", partial(self._read_space, mount, device, kind), mount):
                 case FilesystemReading() as reading:

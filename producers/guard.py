@@ -184,7 +184,11 @@ class GuardedSource(Generic[T]):
     def _start_pass(self) -> None:
         self._guard = Guard(self._bench)
         self._thread = threading.Thread(target=self._read, args=[self._guard], daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            gap = Gap("its values", "failed", str(error), "Raise the agent's limit of tasks.")
+            self._last_pass = _Pass([gap], False, 0)
 
     def _read(self, guard: Guard) -> None:
         started_us, has_values = monotonic_us(), False

@@ -45,7 +45,7 @@ class Health(msgspec.Struct):
     @property
     def state(self) -> State:
         """It is normal for hardware to lack some readings, so that alone leaves a source `ok`."""
-        gravest = self.gaps[0].state if self.gaps else "ok"
+        gravest = self.gaps[0].state if self.gaps else "absent"
         return "ok" if gravest == "absent" and self.has_values else gravest
 
     def as_reading(self, source: str, now_us: int) -> SourceReading:

@@ -12,22 +12,30 @@ from rackpulse.producers.health import Gap
 from rackpulse.system.errors import describe
 
 TIMEOUT_S = 3
+_CHECK_IT = "Check that the server runs, and its url in inference_servers."
 _MAX_PAGE_BYTES = 16 * 2**20
 
 
 class InferenceSource:
     def __init__(self, settings: Settings) -> None:
         self._servers = settings.inference_servers
+        self._silent: list[str] = []
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, InferenceReading]]:
         if not self._servers:
             guard.note(Gap("requests", "off", "the settings name no server", "Add it to inference_servers."))
-        for name, server in self._servers.items():
+        # Each silent server costs a whole timeout, so they take turns, after the others.
+        names = [name for name in self._servers if name not in self._silent]
+        if self._silent:
+            names.append(self._silent.pop(0))
+        guard.gaps += (Gap("requests", "failed", "timed out", _CHECK_IT, name) for name in self._silent)
+        for name in names:
+            server = self._servers[name]
             try:
                 counts = guard.call(name, "requests", _scrape, server)
-            except (OSError, HTTPException, ValueError) as error:
-                fix = "Check that the server runs, and its url in inference_servers."
-                guard.note(Gap("requests", "failed", describe(error), fix, name))
+            except (OSError, HTTPException, ValueError, OverflowError) as error:
+                guard.note(Gap("requests", "failed", describe(error), _CHECK_IT, name))
+                self._silent += [name] if isinstance(error, TimeoutError) else []
                 continue
             if counts is None:
                 continue

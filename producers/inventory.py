@@ -50,7 +50,8 @@ class InventorySource:
         for adapter in natsorted(self._adapters.scan(guard), key=lambda adapter: adapter.name):
             place = guard.attempt("the place", partial(locate, adapter.folder / "device"), adapter.name)
             inventory.adapters.append(_describe(guard, adapter, place))
-            if place:
+            # A virtual function is where its adapter is, and there may be hundreds.
+            if place and not adapter.target(guard, "device/physfn"):
                 places[adapter.name] = place
         inventory.gpus, inventory.links = [replace(card) for card in inventory.gpus], list(inventory.links)
         for card in inventory.gpus:

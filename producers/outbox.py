@@ -13,13 +13,12 @@ _MAX_WAITING = 20_000
 
 
 class Outbox(Generic[T]):
-    def __init__(self, name: str, bytes_per_sample: int) -> None:
+    def __init__(self, name: str) -> None:
         self._name = name
-        self._bytes_per_sample = bytes_per_sample
         self._waiting: deque[T] = deque()
         self._warnings = Warnings()
 
-    def pass_through(self, items: Iterable[T]) -> list[T]:
+    def pass_through(self, items: Iterable[T], room_bytes: int) -> list[T]:
         """Queue these, and give the oldest that fit. When it is full the first stay: they name the cause."""
         for item in items:
             if len(self._waiting) < _MAX_WAITING:
@@ -28,7 +27,7 @@ class Outbox(Generic[T]):
                 self._warnings.warn(
                     "full", f"Some {self._name} are lost: they come faster than they can be sent"
                 )
-        taken, room_bytes = [], self._bytes_per_sample
+        taken = []
         while self._waiting and room_bytes > 0:
             taken.append(self._waiting.popleft())
             room_bytes -= len(msgspec.msgpack.encode(taken[-1]))

@@ -10,8 +10,9 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from rackpulse.model import Event, Inventory, LogLine, Sample
+from rackpulse.model import Event, Inventory, LogLine, Sample, encode
 from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.settings import SOURCE_NAMES, Settings
 from rackpulse.model.xids import short_pci_address
 from rackpulse.producers.gpu.source import GpuSource
@@ -44,9 +45,10 @@ class Sampler:
         self._kernel_log = KernelLog(root)
         self._sources = scheduled_sources(settings, self._gpu)
         self._own_log = OwnLog()
-        self._events: Outbox[Event] = Outbox("events", bytes_per_sample=200_000)
-        self._logs: Outbox[LogLine] = Outbox("log lines", bytes_per_sample=100_000)
+        self._events: Outbox[Event] = Outbox("events")
+        self._logs: Outbox[LogLine] = Outbox("log lines")
         self._tick_count = self._slow_tick = 0
+        self._users_wait = False
         self._inventory: Inventory | None = None
         self._inventory_due_s = 0.0
         self._states: dict[str, str] = {}
@@ -95,32 +97,38 @@ class Sampler:
         )
         self._file(sample, await self._collect(is_slow))
         self._report_health(sample, is_slow)
-        sample.events = self._events.pass_through(map(self._with_card, sample.events))
-        sample.logs = self._logs.pass_through(sample.logs + self._own_log.take())
+        events, lines, sample.events, sample.logs = sample.events, sample.logs, [], []
+        room_bytes = MAX_MESSAGE_BYTES - len(encode(sample))
+        sample.events = self._events.pass_through(map(self._with_card, events), room_bytes // 2)
+        sample.logs = self._logs.pass_through(lines + self._own_log.take(), room_bytes // 4)
         return sample
 
     async def _collect(self, is_slow: bool) -> list[Any]:
         deadline_s = time.monotonic() + 0.8 * self._settings.interval
 
-        async def read(sources: Iterable[Scheduled]) -> list[Any]:
-            found = await asyncio.gather(*(self._read(one, is_slow, deadline_s) for one in sources))
+        async def read(*, needs_gpus: bool, is_due: bool) -> list[Any]:
+            sources = (one for one in self._sources.values() if one.needs_gpus == needs_gpus)
+            found = await asyncio.gather(*(self._read(one, is_due, deadline_s) for one in sources))
             return [item for items in found for item in items]
 
         async def read_gpus_and_then_their_users() -> list[Any]:
             from_nvml = await self._gpu.collect(is_slow) if self._is_on("gpu") else []
             # Read second and sent first, so that an Xid's log line reaches the processor before NVML's word.
             logged = self._kernel_log.read() if self._is_on("kernel_log") else []
-            return logged + from_nvml + await read(one for one in self._sources.values() if one.needs_gpus)
+            # They wait for a late survey, but not past the next slow tick.
+            is_wanted, is_overdue = is_slow or self._users_wait, is_slow and self._users_wait
+            self._users_wait = is_wanted and self._gpu.awaits_survey
+            is_due = is_overdue or (is_wanted and not self._users_wait)
+            return logged + from_nvml + await read(needs_gpus=True, is_due=is_due)
 
         first, second = await asyncio.gather(
-            read(one for one in self._sources.values() if not one.needs_gpus),
-            read_gpus_and_then_their_users(),
+            read(needs_gpus=False, is_due=is_slow), read_gpus_and_then_their_users()
         )
         return first + second
 
-    async def _read(self, scheduled: Scheduled, is_slow: bool, deadline_s: float) -> list[Any]:
+    async def _read(self, scheduled: Scheduled, is_due: bool, deadline_s: float) -> list[Any]:
         source: GuardedSource[Any] = scheduled.source
-        if scheduled.is_slow and not is_slow:
+        if scheduled.is_slow and not is_due:
             return source.harvest(0)
         source.start()
         wait_s = deadline_s - time.monotonic()

@@ -9,7 +9,7 @@ from rackpulse.producers.disks import DiskSource, FilesystemSource
 from rackpulse.producers.gpu.source import GpuSource
 from rackpulse.producers.guard import GuardedSource, Source
 from rackpulse.producers.inventory import IMEX_TIMEOUT_S, InventorySource
-from rackpulse.producers.logs import LogFileSource
+from rackpulse.producers.log_files import LogFileSource
 from rackpulse.producers.netdev import NetdevSource
 from rackpulse.producers.processes import ProcessSource
 from rackpulse.producers.rdma.source import RdmaSource

@@ -17,9 +17,10 @@ def inventory_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:
     structure = _structure(inspect.type_info(Inventory))
 
     def latest(columns: str, fields: dict[str, Any]) -> str:
-        parsed = f"from_json(arg_max(document, ts), {literal(json.dumps(fields))})"
+        parsed = f"from_json(arg_max(document, revision), {literal(json.dumps(fields))})"
         return f"""SELECT node, {columns}, since, origin FROM (
-            SELECT node, max(ts) AS since, arg_max(origin, ts) AS origin, {parsed} AS parts
+            SELECT node, arg_max(ts, revision) AS since, arg_max(origin, revision) AS origin,
+                {parsed} AS parts
             FROM {scan()} GROUP BY node)"""
 
     own = {name: kind for name, kind in structure.items() if name not in _VIEWS_OF_LISTS}

@@ -83,7 +83,9 @@ EVENTS = TableSpec(
     period="month",
 )
 LOGS = TableSpec("logs", _columns(log=pa.string(), line=pa.string()), order=("node", "log", "ts"))
-INVENTORY = TableSpec("inventories", _columns(document=pa.string()), order=("node", "ts"), period="month")
+INVENTORY = TableSpec(
+    "inventories", _columns(revision=pa.int64(), document=pa.string()), order=("node", "ts"), period="month"
+)
 ALERTS = TableSpec(
     "alerts",
     pa.schema(

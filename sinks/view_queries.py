@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from rackpulse.model.catalogue import CPU, FAMILIES, GPU, NIC, Family
+from rackpulse.model.events import FROM_NVML
 from rackpulse.sinks.columns import view_columns
 from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
 from rackpulse.sinks.inventory_views import inventory_queries
@@ -39,7 +40,7 @@ def view_queries(files: Files) -> dict[str, Callable[[], str]]:
             ),
             "events": lambda: (
                 f"""FROM {scan(EVENTS)}
-            QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY ts) = 1"""
+            QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY witness = '{FROM_NVML}', ts) = 1"""
             ),
             "logs": lambda: f"FROM {scan(LOGS)}",
             "nodes": lambda: _nodes_query(*(scan(TABLES_OF[family].hours) for family in (CPU, GPU, NIC))),

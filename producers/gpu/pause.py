@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import IO
 
-from rackpulse.system.files import replacing
+from rackpulse.system.files import is_locked, replacing
 
 
 class GpuPause:
@@ -39,11 +39,4 @@ class GpuPause:
         return file
 
     def is_held(self) -> bool:
-        try:
-            with self._lock.open() as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return is_locked(self._lock)

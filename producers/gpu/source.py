@@ -50,6 +50,12 @@ class GpuSource:
         self.inventory = Inventory()
         """The last known: cards do not come and go with their driver."""
         self.holders = Holders()
+        self._has_survey = False
+
+    @property
+    def awaits_survey(self) -> bool:
+        """Whether the cards answer, but have yet to say who holds them in this slow interval."""
+        return bool(self._cards) and not self._has_survey
 
     async def warm_up(self) -> None:
         """Give NVML a moment to start, so that the first sample has the GPUs."""
@@ -58,6 +64,7 @@ class GpuSource:
     async def collect(self, is_slow_tick: bool) -> list[GpuReading | MigReading | Event]:
         if is_slow_tick:
             self._notice_other_cards()
+            self.holders, self._has_survey = Holders(), False
         self._cards = []
         has_answered = await self._ask_within(
             0.9 * self._settings.interval, SLOW_TICK if is_slow_tick else TICK
@@ -119,7 +126,7 @@ class GpuSource:
         if report.state != "ready":
             self.holders = Holders()
         elif survey := report.survey:
-            self._mig, self.holders = survey.mig, survey.holders
+            self._mig, self.holders, self._has_survey = survey.mig, survey.holders, True
             # A card that is slow to answer is neither gone nor new, but may not hide the rest for ever.
             self._first_survey_s = min(self._first_survey_s, time.monotonic())
             is_overdue = time.monotonic() >= self._first_survey_s + _WAIT_FOR_EVERY_CARD_S

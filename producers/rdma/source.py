@@ -69,6 +69,10 @@ class _Port:
             reading.rate_mbps = round(float(rate[1]) * 1000) or None
         if reading.tx_bytes is None:
             guard.note(Gap("traffic", "absent", "the port gives no byte counts", device=adapter.name))
+        if reading.link_downed is None:
+            guard.note(
+                Gap("link errors", "absent", "the port gives no standard counters", device=adapter.name)
+            )
         if reading.saturated:
             why = f"stopped at the limit: {reading.saturated.replace(',', ', ')}"
             guard.note(

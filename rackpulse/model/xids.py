@@ -53,7 +53,11 @@ _BY_CODES = {
     (120,): ("The GPU's firmware failed", "firmware", _RESET),
     (121,): ("A corrected error on the link to the CPU", "link", _NOTHING),
     (137,): ("A forbidden access over NVLink", "application", _NOTHING),
-    (154,): ("The driver asks for a recovery action", "consequence", "Do what the message says."),
+    (154,): (
+        "The driver asks for a recovery action",
+        "consequence",
+        "Do what the card's recovery_action says.",
+    ),
 }
 _EXPLANATIONS = {code: Explanation(*fields) for codes, fields in _BY_CODES.items() for code in codes}
 _NVLINK_5 = range(144, 151)

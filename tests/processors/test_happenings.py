@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link, LogLine
 from rackpulse.model.xids import find_xid
 from rackpulse.processors.pipeline import Pipeline
@@ -35,7 +37,7 @@ def test_each_xid_is_stored_once_whichever_witness_comes_first(store):
     ingest(store, *samples[2:])
     assert query(store, "select ts, code, witness from events order by all") == [
         *[(at(0), 31, "kernel log")] * 2,
-        (at(100), 31, "NVML"),
+        (at(100), 31, "kernel log"),
         (at(200), 31, "NVML"),
         (at(201), 31, "NVML"),
         (at(300), 13, "kernel log"),
@@ -75,6 +77,15 @@ def test_an_inventory_is_stored_when_it_changes_and_the_views_show_the_latest(st
         ("GPU-a", 1, ["mlx5_0"])
     ]
     assert query(store, "select device, peer, path from topology") == [("0", "mlx5_0", "PIX")]
+
+
+@pytest.mark.parametrize("seconds", [(5000, 0), (10**9, 5000)], ids=["behind", "after being ahead"])
+def test_a_wrong_clock_does_not_hide_a_later_inventory(store, seconds):
+    ingest(
+        store,
+        *(sample(second, sequence=n, inventory=Inventory(bios=str(n))) for n, second in enumerate(seconds)),
+    )
+    assert query(store, "select bios, since from node_inventory") == [("1", at(seconds[1]))]
 
 
 def test_logs_are_kept_briefly(store):

@@ -24,6 +24,15 @@ def test_a_path_to_an_nvme_disk_is_not_a_second_disk(tmp_path):
     assert [disk.device for disk in guarded(DiskSource, tmp_path).collect()] == ["nvme3n1"]
 
 
+def test_a_disk_that_an_older_kernel_leaves_at_zero_has_the_traffic_of_its_paths(tmp_path):
+    counts = {"nvme0c0n1": 3, "nvme0c1n1": 4, "nvme0n1": 0}
+    write(
+        tmp_path, {"proc/diskstats": "".join(f"259 0 {name}{f' {n}' * 11}\n" for name, n in counts.items())}
+    )
+    [disk] = guarded(DiskSource, tmp_path).collect()
+    assert (disk.device, disk.read_bytes, disk.busy_us) == ("nvme0n1", 7 * 512, None)
+
+
 def test_this_machines_space_is_what_df_shows():
     readings = guarded(FilesystemSource, Path("/")).collect()
     assert readings

@@ -5,6 +5,7 @@ import pytest
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from rackpulse.model.settings import InferenceServer
+from rackpulse.producers import inference
 from rackpulse.producers.inference import InferenceSource
 from tests.support.trees import gaps, guarded
 from tools.local_kafka import free_port
@@ -63,3 +64,20 @@ def test_requests_add_up_over_models_and_one_servers_failure_spares_the_rest(url
         "requests of cut: the server's page was cut short",
         "batch of other: the server does not give it",
     }
+
+
+def test_silent_servers_take_turns_after_the_one_that_answers(url, tmp_path, monkeypatch):
+    asked, scrape = [], inference._scrape
+
+    def scrape_or_time_out(server):
+        asked.append(server.url.removeprefix(url))
+        if server.url != url:
+            raise TimeoutError("timed out")
+        return scrape(server)
+
+    monkeypatch.setattr(inference, "_scrape", scrape_or_time_out)
+    servers = {name: InferenceServer(url + path) for name, path in [("a", "/a"), ("b", "/b"), ("good", "")]}
+    source = guarded(InferenceSource, tmp_path, inference_servers=servers)
+    assert [len(source.collect()) for _ in range(3)] == [1, 1, 1]
+    assert asked == ["/a", "/b", "", "", "/a", "", "/b"]
+    assert gaps(source) == ["requests of a, b: timed out"]

@@ -1,7 +1,12 @@
+import os
+import threading
+
 import pytest
 
 from rackpulse.producers import logs
-from rackpulse.producers.logs import BURST_LINES, LogFileSource
+from rackpulse.producers.log_files import LogFileSource
+from rackpulse.producers.logs import BURST_LINES
+from tests.support.programs import wait_until
 from tests.support.trees import gaps, guarded
 
 
@@ -34,6 +39,30 @@ def test_a_file_is_followed_from_its_end_through_rotation_and_truncation(tmp_pat
     assert source.lines() == ["two \ufffd", "three and more"]
     path.write_text("four\n")
     assert (source.lines(), source.lines()) == (["four"], [])
+    (tmp_path / "app.log.1").rename(tmp_path / "app.log.2")
+    path.rename(tmp_path / "app.log.1")
+    append(tmp_path / "app.log.3.gz", b"\x1f\x8b\n")
+    assert source.lines() == []
+    append(tmp_path / "app.log.1", b"from a program that has not reopened its log\n")
+    append(path, b"five\n")
+    assert source.lines() == ["from a program that has not reopened its log", "five"]
+
+
+def test_a_file_that_hangs_holds_up_no_other_and_loses_no_line(tmp_path, follow, monkeypatch):
+    hanging, healthy = tmp_path / "a.log", tmp_path / "b.log"
+    source, recovered, pread = follow("*.log"), threading.Event(), os.pread
+
+    def slow_pread(descriptor, *arguments):
+        if os.fstat(descriptor).st_ino == hanging.stat().st_ino:
+            recovered.wait()
+        return pread(descriptor, *arguments)
+
+    append(hanging, b"late\n")
+    append(healthy, b"on time\n")
+    monkeypatch.setattr(os, "pread", slow_pread)
+    assert (source.lines(), source.health.state) == (["on time"], "stalled")
+    recovered.set()
+    assert wait_until(source.lines) == ["late"]
 
 
 def test_a_file_that_appears_later_is_read_from_its_start(tmp_path, follow):

@@ -1,10 +1,12 @@
 """Whatever one source meets, the others keep their pace, and the data says what happened."""
 
+import json
 import os
 import resource
 import shutil
 import socket
 import time
+from itertools import pairwise
 
 import pytest
 
@@ -144,12 +146,36 @@ async def test_a_storm_of_xids_and_log_lines_is_spread_over_messages_that_fit(ro
     assert_kept_pace(agent.samples)
 
 
-def run_agent(programs, root, *wrapper, **options):
+def run_agent(programs, root, *wrapper, duration_s=3, **options):
     spool = root.parent / "spool"
-    arguments = ["agent", "--root", root, "--spool", spool, "--duration", 3]
+    arguments = ["agent", "--root", root, "--spool", spool, "--duration", duration_s]
     programs.start(*wrapper, RACKPULSE, *arguments, **options).finish()
     with Spool(spool, "reader") as opened:
         return [decode_sample(record.payload) for _, record in opened.read(0, 10**8)]
+
+
+@pytest.mark.parametrize("nvml_hangs_in", ["init", "all", "0.power"])
+def test_a_real_agent_misses_no_tick_while_everything_that_can_hang_does(root, programs, nvml, nvml_hangs_in):
+    nvml.set(**{nvml_hangs_in: "hang"})
+    for file in (f"{PORT}/counters/symbol_error", "sys/class/hwmon/hwmon0/temp1_input", "proc/meminfo"):
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
+        os.mkfifo(root / file)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = json.dumps({"chat": {"url": f"http://127.0.0.1:{silent.getsockname()[1]}"}})
+        samples = run_agent(
+            programs, root, duration_s=6, env=os.environ | {"RACKPULSE_INFERENCE_SERVERS": servers}
+        )
+    assert [later.ts_us - earlier.ts_us for earlier, later in pairwise(samples)] == [10**6] * (
+        len(samples) - 1
+    )
+    assert len(samples) >= 5
+    assert {name for name, one in health(samples).items() if one.state == "stalled"} >= {
+        "gpu",
+        "rdma",
+        "sensor",
+        "cpu",
+    }
+    assert_kept_pace(samples[1:])
 
 
 def test_a_low_descriptor_limit(root, programs, nvml):
