@@ -19,6 +19,7 @@ _DASHES = [[1, 0], [6, 3], [2, 2]]
 MOST_LINES = len(_COLOURS) * len(_DASHES)
 # For a column's unit, the larger ones that a chart may use, each with its size.
 _LARGER_UNITS = {"B": {"GiB": 2**30}, "B/s": {"MiB/s": 2**20}, "Mb/s": {"Mb/s": 1, "Gb/s": 1000}}
+_MOST_TOOLTIPS = 200
 _ONLY_LINE = "node"
 _TIME_LABEL = (
     "utcFormat(datum.value, utcseconds(datum.value) ? '%H:%M:%S'"
@@ -108,9 +109,10 @@ def history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerCh
 
 
 def _tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
-    """One unseen mark for each moment, with all lines' values. One a point would stall the browser."""
+    """One unseen mark every few pixels, with all lines' values. One a point would stall the browser."""
     fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega would parse a device's name.
     moments = points.pivot_table("value", "ts", "line").rename(columns=fields).reset_index()
+    moments = moments.iloc[:: 1 + len(moments) // _MOST_TOOLTIPS]
     tooltip = [
         alt.Tooltip("ts:T", title="UTC", format="%Y-%m-%d %H:%M:%S", formatType="utc"),
         *(alt.Tooltip(f"{field}:Q", title=name, format=",.2~f") for name, field in fields.items()),

@@ -6,7 +6,7 @@ import streamlit as st
 
 from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
 from rackpulse.analysis.queries import select
-from rackpulse.app.node import fabric, gpus, overview, software
+from rackpulse.app.node import fabric, gpus, host, overview, software, trouble
 from rackpulse.app.node.history import show_history
 from rackpulse.app.node.logs import show_logs
 from rackpulse.app.store import NO_SAMPLES, REFRESH_S, opened
@@ -43,12 +43,12 @@ def show_state(node: str) -> None:
         [summary] = select(connection, "FROM nodes WHERE node = $node", node=node)
         state = node_state(connection, node, summary["last_seen"], datetime.now(UTC))
     overview.show_headline(summary, state)
-    overview.show_trouble(state)
+    trouble.show_trouble(state)
     gpus.show_cards(state)
     fabric.show_ports(state)
     gpus.show_nvlink(state)
     software.show_processes(state)
-    overview.show_host(state)
+    host.show_host(state)
 
 
 names = node_names()
@@ -65,5 +65,7 @@ elif (chosen := choose_node(names, asked)) is None:
 else:
     show_title(chosen)
     show_state(chosen)
-    show_history(chosen)
+    history = st.container()  # The charts come before the logs, and take longer.
     show_logs(chosen)
+    with history:
+        show_history(chosen)

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import streamlit as st
 
 from rackpulse.analysis.nodes import list_nodes
-from rackpulse.analysis.wording import duration, size
+from rackpulse.analysis.wording import age, size
 from rackpulse.app.store import NO_SAMPLES, REFRESH_S, opened
 from rackpulse.app.tables import Cell, Span, measured, show_table
 
@@ -24,7 +24,7 @@ def show_nodes() -> None:
     rows: list[list[Cell]] = [
         [
             Span(node["node"], link="node?" + urlencode({"node": node["node"]})),
-            f"{duration(now - node['last_seen'])} {'ago' if now >= node['last_seen'] else 'ahead'}",
+            age(node["last_seen"], now),
             measured(node["cores"]),
             measured(node["mem_total_bytes"], size),
             str(node["gpus"]),

@@ -24,7 +24,9 @@ _OPTIONS = {
     "logger.level": "warning",
     "server.fileWatcherType": "none",
     "server.headless": "true",
-    "theme.primaryColor": "#0072b2",
+    # One colour for both themes would switch the dark one off.
+    "theme.dark.primaryColor": "#56b4e9",
+    "theme.light.primaryColor": "#0072b2",
 }
 
 

@@ -10,7 +10,7 @@ from rackpulse.system.logs import printable
 
 # Translucent colours suit both the light and the dark theme.
 STYLE = """<style>
-.rp-scroll { overflow: auto; max-height: 48rem }
+.stElementContainer:has(.rp-table) { overflow-x: auto } /* It outlives a refresh, and so does its scroll. */
 .rp-table { border-collapse: collapse; width: 100%; font-size: .875rem; font-variant-numeric: tabular-nums }
 .rp-table th { font-weight: 600; opacity: .7; white-space: nowrap }
 .rp-table th, .rp-table td { text-align: left; vertical-align: top; padding: .3rem .9rem .3rem 0;
@@ -53,7 +53,7 @@ def measured(value: float | None, shown: str | Callable[[float], str] = "{:,.0f}
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     head = "".join(f"<th>{_html(heading)}</th>" for heading in headings)
     body = "".join("<tr>" + "".join(f"<td>{_html(cell)}</td>" for cell in row) + "</tr>" for row in rows)
-    st.html(f'<div class="rp-scroll"><table class="rp-table"><tr>{head}</tr>{body}</table></div>')
+    st.html(f'<table class="rp-table"><tr>{head}</tr>{body}</table>')
 
 
 def show_title(text: str) -> None:

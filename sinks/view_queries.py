@@ -43,7 +43,7 @@ def view_queries(files: Files) -> dict[str, Callable[[], str]]:
             QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY witness = '{FROM_NVML}', ts) = 1"""
             ),
             "logs": lambda: f"FROM {scan(LOGS)}",
-            "nodes": lambda: _nodes_query(*(scan(TABLES_OF[family].hours) for family in (CPU, GPU, NIC))),
+            "nodes": lambda: _nodes_query(scan),
         }
     )
 
@@ -71,18 +71,23 @@ def _scan(files: Sequence[Path], schema: pa.Schema) -> str:
     return f"read_parquet([{paths}], schema = MAP {{{columns}}}, hive_partitioning = false)"
 
 
-def _nodes_query(cpu_hours: str, gpu_hours: str, nic_hours: str) -> str:
-    """A device counts if it reported in the node's last minute.
+def _nodes_query(scan: Callable[[TableSpec], str]) -> str:
+    """A device counts if it reported in the node's last minute. A node may have only imported events.
 
     Rows from over a day ahead count only for a node that has no others, or one such row would stay its last.
     """
+    cpu_hours, gpu_hours, nic_hours = (scan(TABLES_OF[family].hours) for family in (CPU, GPU, NIC))
     seen = "node, ts__min, ts__max, origin__last"
     is_recent = "epoch(last_seen) - epoch(ts__max) <= 60"
     return f"""
-        WITH parts AS (
+        WITH sampled AS (
             SELECT {seen}, cores__max, mem_total_bytes__max FROM {cpu_hours}
             UNION ALL BY NAME SELECT {seen}, uuid FROM {gpu_hours}
             UNION ALL BY NAME SELECT {seen}, device || '/' || port AS rdma_port FROM {nic_hours}
+        ), parts AS (
+            FROM sampled UNION ALL BY NAME
+            SELECT node, ts AS ts__min, ts AS ts__max, origin AS origin__last FROM {scan(EVENTS)}
+            WHERE origin = 'imported' AND node NOT IN (SELECT node FROM sampled)
         ), dated AS (
             SELECT *, epoch(ts__max) > epoch(now()) + 86400 AS is_ahead FROM parts
             QUALIFY is_ahead = min(is_ahead) OVER (PARTITION BY node)

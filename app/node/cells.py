@@ -2,13 +2,21 @@
 
 from rackpulse.analysis.nodes import NodeState
 from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import duration
-from rackpulse.app.tables import Span
+from rackpulse.analysis.wording import age
+from rackpulse.app.tables import Span, Tone
+
+SOURCE_TONES: dict[str, Tone] = {
+    "ok": "plain",
+    "paused": "warn",
+    "denied": "warn",
+    "failed": "bad",
+    "stalled": "bad",
+}
 
 
 def staleness(state: NodeState, row: Row) -> str:
     """Empty for a fresh row."""
-    return f"stale: {duration(state.now - row['ts'])} old" if state.is_stale(row) else ""
+    return f"stale: from {age(row['ts'], state.now)}" if state.is_stale(row) else ""
 
 
 def named(state: NodeState, row: Row, name: str) -> list[str | Span]:

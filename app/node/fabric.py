@@ -16,11 +16,14 @@ def show_ports(state: NodeState) -> None:
     if not state.ports and not state.adapters:
         return
     st.subheader("Fabric", anchor=False)
-    active = [port for port in state.ports if port["state"] == "ACTIVE"]
+    known = [port for port in state.ports if port["state"] and not state.is_stale(port)]
+    active = [port for port in known if port["state"] == "ACTIVE"]
     if fabrics := sorted({port["fabric"] or port["fabric_id"] for port in active} - {None}):
         show_line(f"On {', '.join(fabrics)}.")
-    elif not active:
+    elif known and known == state.ports and not active:
         show_line(Span("On no fabric:", "bad"), "no port is active, so no RDMA traffic can leave this node.")
+    elif not active:
+        show_line("Which fabrics it is on now is not known.")
     adapters = {adapter["device"]: adapter for adapter in state.adapters}
     headings = ["Port", "Netdev", "State", "Rate", "Physically on", "Sent", "Received", "Errors since boot"]
     rows = [_port_row(state, port, adapters.get(port["device"], {})) for port in state.ports]
@@ -50,7 +53,7 @@ def _port_row(state: NodeState, port: Row, adapter: Row) -> list[Cell]:
         measured(port["rate_gbps"], "{:g} Gb/s"),
         [*place, Span(port["fabric_id"] or "unknown subnet", "faint")]
         if is_active
-        else Span("nothing", "faint"),
+        else Span("nothing" if port["state"] else "unknown", "faint"),
         _traffic(port, "tx"),
         _traffic(port, "rx"),
         Items([*_errors(port)] or [Span("none" if is_measured else "not measured", "faint")]),

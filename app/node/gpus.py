@@ -64,7 +64,7 @@ def _card_row(state: NodeState, card: Row) -> list[Cell]:
         busy = [Span("MIG: see its instances", "faint")]
     held_back = card["held_back"]
     notes = [
-        *(Span(fault, "bad") for fault in card_faults(card)),
+        *(Span(fault, "bad") for fault in card_faults(card, state.latest[GPU])),
         *(Span(f"{name} grew by {card[name]:,}", "warn") for name in GPU.error_counters if card[name]),
         *(Span(wear, "faint") for wear in card_wear(card)),
     ]
@@ -99,16 +99,22 @@ def show_nvlink(state: NodeState) -> None:
         return
     st.subheader("NVLink and topology", anchor=False)
     domains = sorted({card["nvlink_domain"] for card in state.cards} - {None})
+    if unjoined := [
+        card["device"] for card in state.cards if card["nvlink_domain_state"] not in (None, "joined")
+    ]:
+        show_line(
+            Span(f"Not joined to the NVLink fabric: GPU {', '.join(unjoined)}.", "bad"),
+            "Check the fabric manager.",
+        )
     if domains:
         show_line(
-            f"In the NVLink domain {', '.join(domains)}: NVLink reaches the other nodes of that domain."
+            f"In the NVLink domain {', '.join(domains)}: joined cards reach its other nodes over NVLink."
         )
-    elif any(card["nvlink_domain_state"] in ("joining", "failed", "not started") for card in state.cards):
-        show_line(Span("Not every card has joined its NVLink fabric.", "bad"), "Check the fabric manager.")
-    elif any(card["nvlinks"] for card in state.cards):
-        show_line("NVLink reaches no further than this machine.")
-    else:
-        show_line("No card reports an NVLink.")
+    elif not unjoined:
+        has_links = any(card["nvlinks"] for card in state.cards)
+        show_line(
+            "NVLink reaches no further than this machine." if has_links else "No card reports an NVLink."
+        )
     imex = f"IMEX: {host['imex_state'] or 'unknown'}" + (
         f", {counted(count, 'channel')}" if (count := host["imex_channels"]) else ""
     )
@@ -118,7 +124,7 @@ def show_nvlink(state: NodeState) -> None:
         if host[name]
     ]
     show_line(Span(" · ".join([imex, *versions]), "faint"))
-    links_up = {card["uuid"]: card["nvlinks_up"] for card in state.latest[GPU]}
+    links_up = {card["uuid"]: card["nvlinks_up"] for card in state.latest[GPU] if not state.is_stale(card)}
     headings = [
         "GPU",
         "Model",
@@ -156,10 +162,12 @@ def _inventory_row(card: Row, links_up: int | None) -> list[Cell]:
         card["pci"],
         card["vbios"],
         measured(card["numa_node"]),
-        None if links_up is None else f"{links_up} of {card['nvlinks']}",
+        None
+        if links_up is None
+        else Span(f"{links_up} of {card['nvlinks']}", "plain" if links_up == card["nvlinks"] else "warn"),
         card["nearest_path"] and f"{', '.join(card['nearest_adapters'])} ({card['nearest_path']})",
         [
-            across or Span("no", "faint"),
+            Span(across, "plain" if across == "joined" else "bad") if across else Span("no", "faint"),
             *(
                 [Span(f"{bandwidth} bandwidth", "plain" if bandwidth == "full" else "bad")]
                 if bandwidth

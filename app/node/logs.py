@@ -29,5 +29,7 @@ def _show_lines(node: str, log: str, count: int) -> None:
     if not lines:
         st.caption("This log has no lines in the store. They are kept only briefly.")
         return
-    text = "\n".join(f"{line['ts']:%m-%d %H:%M:%S}  {printable(line['line'].expandtabs())}" for line in lines)
+    text = "\n".join(
+        f"{line['ts']:%m-%d %H:%M:%S} UTC  {printable(line['line'].expandtabs())}" for line in lines
+    )
     st.code(text, language=None)

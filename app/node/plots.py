@@ -19,7 +19,7 @@ SECTIONS = {
             "GPU power",
             GPU,
             {"power_w": ""},
-            "The dashed line is the enforced limit. Busy at low power means waiting.",
+            "A dashed line is the enforced limit. Busy at low power means waiting.",
             limit="power_limit_w",
         ),
         Plot(
@@ -92,7 +92,7 @@ SECTIONS = {
             "Cores busy",
             CPU,
             {"busy_cores": ""},
-            "All processes together. The dashed line is the number of cores.",
+            "All processes together. A dashed line is the number of cores.",
             limit="cores",
         ),
         Plot(

@@ -60,7 +60,7 @@ class Cards:
             if pynvml.NVML_ERROR_GPU_IS_LOST in ask.errors or (not card and ask.errors & _UNREACHABLE):
                 self._lost.add(index)
                 fix = "Drain the node and reboot it."
-                guard.note(Gap("everything", "failed", "the card is lost", fix, ask.device))
+                guard.note(Gap("readings", "failed", "the card is lost", fix, ask.device))
             elif card:
                 self._lost.discard(index)
         if not self._indexes:

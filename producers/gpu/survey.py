@@ -129,10 +129,10 @@ def _read_facts(ask: Asker, card: Card) -> None:
 def _read_limits(ask: Asker, card: Card) -> dict[str, int | None]:
     return {
         "sm_clock_top_mhz": ask(
-            "SM clock", pynvml.nvmlDeviceGetMaxClockInfo, card.handle, pynvml.NVML_CLOCK_SM
+            "top SM clock", pynvml.nvmlDeviceGetMaxClockInfo, card.handle, pynvml.NVML_CLOCK_SM
         ),
-        "pcie_gen_top": ask("PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, card.handle),
-        "pcie_width_top": ask("PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, card.handle),
+        "pcie_gen_top": ask("top PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, card.handle),
+        "pcie_width_top": ask("top PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, card.handle),
     }
 
 

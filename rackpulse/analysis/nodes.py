@@ -7,7 +7,7 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis.queries import Row, select
-from rackpulse.analysis.wording import is_stale
+from rackpulse.analysis.wording import card_faults, is_stale
 from rackpulse.model.catalogue import (
     CPU,
     FILESYSTEM,
@@ -20,9 +20,9 @@ from rackpulse.model.catalogue import (
     SOURCE,
     Family,
 )
+from rackpulse.model.xids import HARMLESS_CAUSES
 
 GROWTH_WITHIN = timedelta(minutes=15)
-EVENTS_SHOWN = 12
 _LOOK_BACK = timedelta(days=1)
 """A source that fell silent longer before its node did is not shown at all."""
 _FAMILIES = (CPU, GPU, NIC, MIG, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
@@ -30,6 +30,18 @@ _FAMILIES = (CPU, GPU, NIC, MIG, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
 _LISTS = (MIG, PROCESS)
 _INVENTORY_VIEWS = ("node_inventory", "gpu_inventory", "adapter_inventory", "topology")
 STATE_VIEWS = ("alerts", "events", *_INVENTORY_VIEWS, *(family.name for family in _FAMILIES))
+# Harmless events have a few rows of their own, so that no storm of them can hide the fault that began it.
+_EVENTS = f"""
+    WITH latest AS (
+        SELECT *, count(*) OVER same AS count,
+            coalesce(cause IN {HARMLESS_CAUSES}, kind = 'device_added') AS is_harmless
+        FROM events WHERE node = $node
+        WINDOW same AS (PARTITION BY device, kind, code, ts::DATE)
+        QUALIFY row_number() OVER (same ORDER BY ts DESC) = 1
+    )
+    SELECT *, count(*) OVER () AS rows_in_all FROM latest
+    QUALIFY row_number() OVER (PARTITION BY is_harmless ORDER BY ts DESC) <= if(is_harmless, 4, 12)
+    ORDER BY ts DESC"""
 
 
 def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
@@ -50,7 +62,7 @@ class NodeState:
     links: list[Row]
     alerts: list[Row]
     events: list[Row]
-    """The latest of each code and device, with a `count`."""
+    """Each day's latest of each code and device, with a `count`."""
 
     def is_stale(self, row: Row) -> bool:
         return is_stale(row["ts"], row["tick_s"], self.now)
@@ -71,13 +83,15 @@ class NodeState:
 
     @property
     def fullest_filesystem(self) -> Row | None:
-        sized = [row for row in self.latest[FILESYSTEM] if row["total_bytes"]]
+        sized = [
+            row for row in self.latest[FILESYSTEM] if row["total_bytes"] and row["free_bytes"] is not None
+        ]
         return min(sized, key=lambda row: row["free_bytes"] / row["total_bytes"], default=None)
 
     @property
     def free_gpus(self) -> int | None:
-        """Cards that work and that no process holds. None if one that works would not say."""
-        working = [card for card in self.latest[GPU] if card["state"] in ("ok", None)]
+        """Cards that have no fault and that no process holds. None if one without a fault would not say."""
+        working = [card for card in self.latest[GPU] if not card_faults(card, self.latest[GPU])]
         if not self.latest[GPU] or any(card["processes"] is None or self.is_stale(card) for card in working):
             return None
         return sum(card["processes"] == 0 for card in working)
@@ -91,16 +105,14 @@ def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, n
     latest = {family: _latest(connection, family, node, last_seen) for family in _FAMILIES}
     cut_up = {card["uuid"] for card in latest[GPU] if card["mig_instances"]}
     latest[MIG] = [instance for instance in latest[MIG] if instance["uuid"] in cut_up]
-    events = select(
-        connection,
-        f"""SELECT *, count(*) OVER same AS count FROM events WHERE node = $node
-        WINDOW same AS (PARTITION BY device, kind, code, ts::DATE)
-        QUALIFY row_number() OVER (same ORDER BY ts DESC) = 1
-        ORDER BY ts DESC LIMIT {EVENTS_SHOWN}""",
-        node=node,
-    )
+    latest[GPU] = [card for card in latest[GPU] if not _has_successor(card, latest[GPU])]
+    events = select(connection, _EVENTS, node=node)
     alerts = of_node("alerts", "AND state = 'firing' ORDER BY started_at DESC")
     return NodeState(now, latest, next(iter(host), None), cards, adapters, links, alerts, events)
+
+
+def _has_successor(card: Row, cards: list[Row]) -> bool:
+    return any(other["device"] == card["device"] and other["ts"] > card["ts"] for other in cards)
 
 
 def _latest(connection: DuckDBPyConnection, family: Family, node: str, last_seen: datetime) -> list[Row]:

@@ -1,6 +1,8 @@
 """Figures and findings in words, the same in the terminal and on the page. Rows are those of the views."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from statistics import median_low
 
 from rackpulse.analysis.queries import Row
 
@@ -10,7 +12,12 @@ _STALE_AFTER = timedelta(seconds=30)
 
 
 def is_stale(ts: datetime, tick_s: float, now: datetime) -> bool:
-    return now - ts > _STALE_AFTER + timedelta(seconds=2 * tick_s)
+    """A row that is dated ahead is no present figure either."""
+    return abs(now - ts) > _STALE_AFTER + timedelta(seconds=2 * tick_s)
+
+
+def age(ts: datetime, now: datetime) -> str:
+    return f"{duration(now - ts)} {'ago' if now - ts > -timedelta(seconds=1) else 'ahead of this clock'}"
 
 
 def duration(span: timedelta) -> str:
@@ -44,8 +51,10 @@ def port_name(port: Row) -> str:
     return str(port["device"]) if port["port"] in (None, 1) else f"{port['device']}:{port['port']}"
 
 
-def card_faults(card: Row) -> list[str]:
-    """What an operator has to act on."""
+def card_faults(card: Row, peers: Sequence[Row]) -> list[str]:
+    """What an operator has to act on. Only a node's other cards tell how many NVLinks should be up."""
+    usual_links = median_low([peer["nvlinks_up"] for peer in peers if peer["nvlinks_up"] is not None] or [0])
+    lacks_links = card["nvlinks_up"] is not None and card["nvlinks_up"] < usual_links
     is_narrow = (card["pcie_width"] or 64) < (card["pcie_width_top"] or 0)
     uncorrected = card["ecc_uncorrected_total"]
     faults = {
@@ -57,6 +66,7 @@ def card_faults(card: Row) -> list[str]:
         "a row remap waits for a reset": card["remap_pending"],
         "a page retirement waits for a reset": card["retirement_pending"],
         f"PCIe x{card['pcie_width']} of x{card['pcie_width_top']}": is_narrow,
+        f"{card['nvlinks_up']} NVLinks up, against {usual_links} on its peers": lacks_links,
     }
     return [fault for fault, holds in faults.items() if holds]
 

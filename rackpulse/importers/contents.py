@@ -67,3 +67,8 @@ class Contents:
     events: list[Event] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was assumed or passed over, for the summary."""
+
+    def outer_times_us(self) -> list[int]:
+        """Among them are the file's first and last."""
+        ends_us = [log.times_us[log.sweeps[end][0]] for log in self.gpu_logs for end in (0, -1)]
+        return ends_us + [event.ts_us for event in self.events]

@@ -1,11 +1,14 @@
 """Takes what was read the same way as an agent's samples: through a spool and the pipeline."""
 
 import sys
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 from itertools import chain
 from typing import NamedTuple
 
+from rackpulse.analysis.wording import duration
 from rackpulse.importers.contents import Contents, GpuLog, Track, untracked
 from rackpulse.importers.overlap import Overlap
 from rackpulse.model import Event, Sample
@@ -14,11 +17,13 @@ from rackpulse.sinks.store import Store
 from rackpulse.sinks.views import connect_views, refresh_views_file
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
+from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import locked
 from rackpulse.system.logs import log
 
 SPOOL_FOLDER = "import-spool"
 _BATCH_BYTES = 2_000_000
+_CLOCK_SKEW = timedelta(minutes=5)
 _FLUSH_ROWS = 200_000
 _EVENTS_PER_SAMPLE = 200  # The longest possible events still fit in a message.
 
@@ -31,6 +36,8 @@ class Outcome(NamedTuple):
 
 
 def store_all(store: Store, node: str, files: Sequence[Contents], track: Track = untracked) -> list[Outcome]:
+    for file in files:
+        _refuse_the_future(file)
     store.prepare()
     # Imports wait for each other, since each must see all that the one before it stored.
     with (
@@ -58,6 +65,16 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
         _drain(store, spool, track)
     refresh_views_file(store)
     return outcomes
+
+
+def _refuse_the_future(file: Contents) -> None:
+    """Such rows would stand in for the node's present ones, and cannot be taken back."""
+    ahead = timedelta(microseconds=max(file.outer_times_us(), default=0) - time.time_ns() // 1000)
+    if ahead > _CLOCK_SKEW:
+        raise RackpulseError(
+            f"{file.path} ends {duration(ahead)} in the future; "
+            "check --timezone, --date-order and this machine's clock"
+        )
 
 
 def _gpu_samples(node: str, gpu_log: GpuLog, sweeps: Iterable[list[int]], new: set[int]) -> Iterator[Sample]:

@@ -13,6 +13,8 @@ _OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{_ADDRESS}:? (?:GPU )?has fallen 
 _PROCESS = re.compile(r" pid=(\d{1,9})(?:, name=([^,]+))?")
 _DMESG_TIME = re.compile(r"(?:19[7-9]|2[01]\d)\d-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)")
 OFF_THE_BUS = 79
+HARMLESS_CAUSES = ("application", "consequence")
+"""An Xid of these does not itself point to the hardware."""
 XID_KINDS = ("xid", "sxid")
 
 

@@ -37,7 +37,7 @@ async def feed(
         past = [] if spool.end_offset() else past_ticks(now_s, node_count)
         nodes = build_cluster(node_count, seed, boot_us=(past[0][0] if past else now_s) * MICRO)
         log.info(
-            "Simulating %d nodes%s",
+            "Simulating a cluster of %d%s",
             node_count,
             f", with {HISTORY_S // 3600} hours of history" if past else "",
         )

@@ -4,6 +4,7 @@ import rackpulse
 from rackpulse.analysis.nodes import list_nodes, node_state
 from rackpulse.model import MigReading, ProcessReading
 from rackpulse.model.catalogue import CPU, GPU, MIG, PROCESS
+from rackpulse.model.xids import find_xid
 from tests.support.samples import at, ingest, sample
 
 
@@ -53,8 +54,36 @@ def test_what_has_ended_is_not_shown_as_running(store):
     assert ([group["pgid"] for group in state.latest[PROCESS]], state.latest[MIG]) == ([8], [])
 
 
-@pytest.mark.parametrize(("third", "free"), [({"state": "lost"}, 1), ({"processes": 0}, 2), ({}, None)])
+@pytest.mark.parametrize(
+    ("third", "free"),
+    [({"state": "lost"}, 1), ({"processes": 0}, 2), ({"processes": 0, "ecc_uncorrected": 1}, 1), ({}, None)],
+)
 def test_a_card_is_free_only_if_it_works_and_is_known_to_be_unheld(store, third, free):
     cards = [{"processes": 0}, {"processes": 2}, third]
-    ingest(store, sample(0, gpu=[{"uuid": str(n), "state": "ok"} | card for n, card in enumerate(cards)]))
+    ingest(
+        store,
+        sample(
+            0, gpu=[{"uuid": str(n), "device": str(n), "state": "ok"} | card for n, card in enumerate(cards)]
+        ),
+    )
     assert state_at(store, 0, 1).free_gpus == free
+
+
+def test_a_storm_of_harmless_xids_does_not_hide_the_one_that_began_it(store):
+    xids = [(0, 48), *((bus, code) for bus in range(8) for code in (45, 43))]
+    one = sample(0, origin="imported")
+    one.events = [
+        find_xid(f"NVRM: Xid (PCI:0000:{bus:02}:00): {code}, x", one.ts_us + n)
+        for n, (bus, code) in enumerate(xids)
+    ]
+    ingest(store, one)
+    events = state_at(store, 0, 0).events
+    assert (events[-1]["code"], len(events), events[0]["rows_in_all"]) == (48, 5, 17)
+    with rackpulse.connect(store.folder) as connection:
+        assert [(node["node"], node["gpus"]) for node in list_nodes(connection)] == [("n1", 0)]
+
+
+def test_a_replaced_card_is_not_listed_beside_its_successor_and_a_row_dated_ahead_is_stale(store):
+    ingest(store, sample(0, gpu={"uuid": "old"}), sample(100, gpu={"uuid": "new"}))
+    state = state_at(store, 100, 0)
+    assert [(card["uuid"], state.is_stale(card)) for card in state.latest[GPU]] == [("new", True)]

@@ -90,10 +90,10 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
     expect(page.get_by_role("heading", name=AWKWARD_NAME)).to_be_visible()
     expect_texts(
         page,
-        "Stale: nothing has come from this node for 2 h",
+        "Stale: this node's last figures are from 2 h ago",
         f"gpu source stalled {AWKWARD_NAME}",
         "1 no recent readings",
-        "On no fabric",
+        "Which fabrics it is on now is not known",
         "link_downed 255 (stuck at its limit)",
         "In the NVLink domain rack.7",
         "IMEX: up, 1 channel",
@@ -111,6 +111,7 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
     expect(page.get_by_test_id("stCode")).to_contain_text(AWKWARD_NAME)
     ingest(store, awkward_node(seconds_now(), "a newer line"))
     expect(page.get_by_test_id("stCode")).to_contain_text("a newer line", timeout=25_000)
+    expect_texts(page, "On no fabric")
 
     page.goto(f"{dashboard.address}/?node={quote('**gone**')}")
     expect_texts(page, "The store has no node of this name", "**gone**")

@@ -9,6 +9,7 @@ from rackpulse.importers.contents import Hints
 from rackpulse.importers.formats import read_all
 from rackpulse.importers.storing import store_all
 from rackpulse.processors.pipeline import Pipeline
+from rackpulse.system.errors import RackpulseError
 from tests.importers.logs import MIB, START, log_of, real, store_logs
 from tests.support.samples import START as LIVE_START
 from tests.support.samples import column, ingest, query, sample
@@ -97,3 +98,10 @@ def test_an_interrupted_import_is_finished_by_the_next(store, monkeypatch):
             store_logs(store, series(range(5)))
     assert store_logs(store, series(range(5))) == [(0, 5)]
     assert query(store, "select count(*), (select sum(samples) from gpu_1m) from gpu") == [(5, 5)]
+
+
+def test_a_log_from_the_future_is_refused(store, tmp_path):
+    (tmp_path / "gpu.csv").write_text("timestamp, index, power.draw\n2150/01/01 00:00:00.000, 0, 70\n")
+    with pytest.raises(RackpulseError, match="days in the future; check --timezone"):
+        store_all(store, "n1", read_all([tmp_path / "gpu.csv"], Hints(zone=UTC)))
+    assert query(store, "from gpu") == []

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 import termios
 import tty
@@ -13,10 +14,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from rackpulse.analysis.recent import Recent
 from rackpulse.cli.top.feeds import Feed
 from rackpulse.cli.top.screen import Screen
 from rackpulse.system.errors import RackpulseError
-from rackpulse.system.logs import printable
 
 _NARROWEST = 60
 
@@ -31,19 +32,31 @@ async def show(feed: Feed, stop: asyncio.Event, if_unknown: str, *, once: bool) 
             raise RackpulseError(if_unknown)
         if once or not console.is_terminal or console.is_dumb_terminal:
             console.width = max(console.width, _NARROWEST)
-            console.print(Screen(recent, datetime.now(UTC), must_fit=False))
+            console.print(_frame(console, recent, must_fit=False))
             while not once and (recent := await anext(feed, None)):
-                console.print("", Screen(recent, datetime.now(UTC), must_fit=False))
+                console.print("", _frame(console, recent, must_fit=False))
             return
         with Live(console=console, screen=True, auto_refresh=False) as live, _stopping_on_q(stop):
+
+            def redraw() -> None:
+                if recent:
+                    live.update(_frame(console, recent, must_fit=True), refresh=True)
+
+            asyncio.get_running_loop().add_signal_handler(signal.SIGWINCH, redraw)
             while recent:
-                is_too_narrow = console.width < _NARROWEST
-                refusal = Text(f"{printable(recent.node)}: the terminal needs {_NARROWEST} columns")
-                live.update(
-                    refusal if is_too_narrow else Screen(recent, datetime.now(UTC), must_fit=True),
-                    refresh=True,
-                )
+                redraw()
                 recent = await anext(feed, None)
+
+
+def _frame(console: Console, recent: Recent, *, must_fit: bool) -> Screen | Text:
+    if console.width < _NARROWEST:
+        return Text(f"The terminal needs {_NARROWEST} columns")
+    # Python writes UTF-8 even in the C locale.
+    is_ascii = console.options.ascii_only or (os.environ.get("LC_ALL") or os.environ.get("LANG")) in (
+        "C",
+        "POSIX",
+    )
+    return Screen(recent, datetime.now(UTC), must_fit=must_fit, is_ascii=is_ascii)
 
 
 @contextmanager

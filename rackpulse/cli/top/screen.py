@@ -1,44 +1,52 @@
 """Draws one frame. Colour only repeats what words and marks say, and no number is ever cut to fit."""
 
-from collections import defaultdict
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
-from rich.console import Console, ConsoleOptions, Group, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
 from rackpulse.analysis.recent import RECENT_TICKS, Recent
-from rackpulse.analysis.wording import HARMLESS_HOLD_BACKS, bit_rate, card_faults, duration, is_stale
+from rackpulse.analysis.wording import HARMLESS_HOLD_BACKS, age, bit_rate, is_stale
+from rackpulse.cli.top.notes import LONGEST_HOLD_BACK, Note, find_notes
 from rackpulse.cli.top.series import Series, cards, ports, series_of
-from rackpulse.model.catalogue import CPU, SOURCE
+from rackpulse.model.catalogue import CPU
 from rackpulse.system.logs import printable
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇", "_.-:=*#"  # A full block would run into the line above.
 _NAME_COLUMNS = 16
 _SHORTEST_SPARKLINE = 3
+_NOTES_ALWAYS_SHOWN = 3
 _ALARM, _WARNING = "bold red", "yellow"
 Cell = str | Text
 
 
 class Screen:
-    def __init__(self, recent: Recent, now: datetime, *, must_fit: bool) -> None:
-        """With `must_fit`, ports go two to a line where the terminal is too short for one each."""
+    def __init__(self, recent: Recent, now: datetime, *, must_fit: bool, is_ascii: bool = False) -> None:
+        """With `must_fit`, ports go two to a line in a short terminal, and any cut is announced."""
         self._recent, self._now, self._must_fit = recent, now, must_fit
         self._cards, self._ports = cards(recent), ports(recent)
-        self._bars = _BARS
+        self._notes = find_notes(recent, self._cards, self._ports)
+        self._bars = _ASCII_BARS if is_ascii else _BARS
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        self._bars = _ASCII_BARS if options.ascii_only else _BARS
-        width = options.max_width
-        above, notes = Group(self._heading(), *self._card_table(width)), Group(*self._notes())
-        taken = len(console.render_lines(Group(above, notes), options.update(height=None)))
-        is_crowded = self._must_fit and taken + len(self._ports) + 1 > console.height
-        yield above
-        if self._ports:
-            yield self._port_table(width, is_crowded)
-        yield notes
+        def lines_of(*parts: RenderableType) -> list[list[Segment]]:
+            return console.render_lines(Group(*parts), options.update(height=None), pad=False, new_lines=True)
+
+        width, height = options.max_width, console.height if self._must_fit else sys.maxsize
+        above = lines_of(self._heading(), *self._card_table(width))
+        notes = lines_of(*map(_note_line, self._notes))
+        is_crowded = len(above) + 1 + len(self._ports) + len(notes) > height
+        tables = above + (lines_of(self._port_table(width, is_crowded)) if self._ports else [])
+        if (excess := len(tables) + len(notes) - height) > 0:
+            notes = notes[: max(height - 1 - len(tables), _NOTES_ALWAYS_SHOWN)]
+            tables = tables[: max(height - 1 - len(notes), 0)]
+            notes += lines_of(Text(f"+{excess + 1} lines: enlarge the terminal, or use --once", _ALARM))
+        return chain.from_iterable(tables + notes)
 
     def _heading(self) -> Text:
         recent = self._recent
@@ -46,9 +54,7 @@ class Screen:
         if recent.origin != "measured":
             parts.append(Text(recent.origin.upper(), _WARNING))
         if is_stale(recent.ts, recent.tick_s, self._now):
-            parts.append(
-                Text(f"STALE: {duration(self._now - recent.ts)} old, of {recent.ts:%Y-%m-%d}", _ALARM)
-            )
+            parts.append(Text(f"STALE: {age(recent.ts, self._now)}, of {recent.ts:%Y-%m-%d}", _ALARM))
         for cpu in series_of(CPU, recent):
             parts.append(Text(f"CPU {_number(cpu.now('busy_cores'), 1)}/{_number(cpu.now('cores'))}"))
             parts.append(Text(f"RAM {_gib(cpu.now('mem_used_bytes'), cpu.now('mem_total_bytes'))} GiB"))
@@ -59,32 +65,13 @@ class Screen:
         if not self._cards:
             return
         rows: list[list[Cell]] = [["GPU", "Busy", "", "Memory GiB", "Temp", "Power W", "Held back by"]]
-        for card in self._cards:
-            held_back, is_mig = card.now("held_back"), card.now("mig_instances") is not None
-            rows.append(
-                [
-                    _marked(card.last["device"] or "?", card, bool(card_faults(card.last))),
-                    "",
-                    "MIG"
-                    if is_mig and card.now("util_pct") is None
-                    else _number(card.now("util_pct"), unit="%"),
-                    _gib(card.now("mem_used_bytes"), card.now("mem_total_bytes")),
-                    _number(card.now("temp_c"), unit=" C"),
-                    f"{_number(card.now('power_w'))}/{_number(card.now('power_limit_w'))}",
-                    Text("no data", _ALARM)
-                    if not card.is_reporting
-                    else Text("LOST", _ALARM)
-                    if card.now("state") == "lost"
-                    else Text(
-                        "-" if held_back is None else held_back,
-                        "" if held_back in HARMLESS_HOLD_BACKS else _WARNING,
-                    ),
-                ]
-            )
-        length = _sparkline_length(rows, width, sparklines=[1], at_least=10)
+        rows += (
+            [self._marked(card.last["device"] or "?", card), "", *_card_cells(card)] for card in self._cards
+        )
+        length = _sparkline_length(rows, width, sparklines=[1], at_least=4)
         for row, card in zip(rows[1:], self._cards, strict=True):
             row[1] = self._sparkline(card.history("util_pct", length), 100, "green")
-        yield _table(rows, right=[2, 3, 4, 5], wrapping=6)
+        yield _table(rows, right=[2, 3, 4, 5])
 
     def _port_table(self, width: int, is_crowded: bool) -> Table:
         # One scale for all, so that a slow port stands out from its peers.
@@ -97,7 +84,7 @@ class Screen:
             "RX",
             "b/s" if is_crowded else "",
         ]
-        rows = [heading, *(_port_row(port, is_short=is_crowded) for port in self._ports)]
+        rows = [heading, *(self._port_row(port, is_short=is_crowded) for port in self._ports)]
         length = _sparkline_length(
             rows, (width - 2) // 2 if is_crowded else width, sparklines=[2, 4], at_least=0
         )
@@ -121,63 +108,58 @@ class Screen:
             style,
         )
 
-    def _notes(self) -> Iterator[Text]:
-        for subjects, note, style in self._findings():
-            yield Text(printable(f"! {', '.join(subjects)}: {note}"), style)
+    def _marked(self, name: str, device: Series) -> Text:
+        """The mark points to a note below the tables."""
+        has_note = any(device.name in note.subjects for note in self._notes)
+        return Text(_short(name) + "!", _ALARM) if has_note else Text(_short(name))
 
-    def _findings(self) -> Iterator[tuple[list[str], str, str]]:
-        """Devices with the same finding share a line."""
-        found: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for card in self._cards:
-            if faults := card_faults(card.last):
-                found["; ".join(faults), _ALARM].append(card.name)
-        for xid in {(xid["device"], xid["kind"], xid["code"]): xid for xid in self._recent.xids}.values():
-            kind, subject = "SXid" if xid["kind"] == "sxid" else "Xid", xid["device"] or "?"
-            note = f"{kind} {xid['code']} at {xid['ts']:%H:%M:%S}. {xid['meaning']}"
-            found[note, _WARNING if xid["cause"] in ("application", "consequence") else _ALARM].append(
-                f"GPU {subject}" if kind == "Xid" else subject
-            )
-        first_ts = min(
-            (rows[0]["ts"] for rows in self._recent.rows.values() if rows), default=self._recent.ts
-        )
-        for device in [*self._cards, *self._ports]:
-            if growth := ", ".join(f"{name} +{count}" for name, count in device.fresh_errors.items()):
-                found[f"{growth} in the last {duration(self._recent.ts - first_ts)}", _WARNING].append(
-                    device.name
-                )
-        for port in self._ports:
-            for counter in port.last["saturated"]:
-                found[f"{counter} is stuck at its limit", _WARNING].append(port.name)
-        for source in series_of(SOURCE, self._recent):
-            if source.last["state"] in ("paused", "failed", "stalled"):
-                found[source.last["reason"], _ALARM].append(f"{source.last['source']} source")
-        return ((subjects, note, style) for (note, style), subjects in found.items())
+    def _port_row(self, port: Series, *, is_short: bool) -> list[Cell]:
+        is_rdma = port.last["kind"] == "rdma"
+
+        def rate(column: str) -> Cell:
+            if not port.is_reporting:
+                return Text("GONE", _ALARM)
+            if is_rdma and port.now("state") not in (None, "ACTIVE"):
+                return Text(printable(port.now("state"))[:5], _WARNING)
+            if (mbps := port.now(column)) is None:
+                return "-"
+            return bit_rate(mbps).removesuffix("b/s").replace(" ", "") if is_short else bit_rate(mbps)
+
+        name, netdev = (port.name, port.last["netdev"] or "-") if is_rdma else ("-", port.name)
+        return [self._marked(name, port), _short(netdev), "", rate("tx_mbps"), "", rate("rx_mbps")]
 
 
-def _port_row(port: Series, *, is_short: bool) -> list[Cell]:
-    is_rdma = port.last["kind"] == "rdma"
-
-    def rate(column: str) -> Cell:
-        if is_rdma and port.now("state") not in (None, "ACTIVE"):
-            return Text(printable(port.now("state"))[:5], _WARNING)
-        if (mbps := port.now(column)) is None:
-            return "-"
-        return bit_rate(mbps).removesuffix("b/s").replace(" ", "") if is_short else bit_rate(mbps)
-
-    name, netdev = (port.name, port.last["netdev"] or "-") if is_rdma else ("-", port.name)
-    return [_marked(name, port, False), _short(netdev), "", rate("tx_mbps"), "", rate("rx_mbps")]
+def _card_cells(card: Series) -> list[Cell]:
+    is_mig = card.now("mig_instances") is not None and card.now("util_pct") is None
+    return [
+        "MIG" if is_mig else _number(card.now("util_pct"), unit="%"),
+        _gib(card.now("mem_used_bytes"), card.now("mem_total_bytes")),
+        _number(card.now("temp_c"), unit=" C"),
+        f"{_number(card.now('power_w'))}/{_number(card.now('power_limit_w'))}",
+        _hold_back(card),
+    ]
 
 
-def _marked(name: str, device: Series, has_fault: bool) -> Text:
-    """The mark points to a note below the tables."""
-    return Text(_short(name) + "!", _ALARM) if has_fault or device.fresh_errors else Text(_short(name))
+def _hold_back(card: Series) -> Cell:
+    if not card.is_reporting or card.now("state") == "lost":
+        return Text("LOST" if card.is_reporting else "no data", _ALARM)
+    if (reasons := card.now("held_back")) is None or reasons in HARMLESS_HOLD_BACKS:
+        return "-" if reasons is None else str(reasons)
+    return Text(
+        reasons if len(reasons) <= LONGEST_HOLD_BACK else f"{reasons.count(',') + 1} reasons", _WARNING
+    )
+
+
+def _note_line(note: Note) -> Text:
+    return Text(
+        printable(f"! {', '.join(note.subjects)}: {note.text}"), _ALARM if note.is_grave else _WARNING
+    )
 
 
 def _short(name: str) -> str:
+    """Names differ at their ends, so the start goes."""
     name = printable(name)
-    return (
-        name if len(name) <= _NAME_COLUMNS else "~" + name[1 - _NAME_COLUMNS :]
-    )  # Names differ at their ends.
+    return name if len(name) <= _NAME_COLUMNS else "~" + name[1 - _NAME_COLUMNS :]
 
 
 def _number(value: float | None, decimals: int = 0, unit: str = "") -> str:
@@ -195,12 +177,10 @@ def _sparkline_length(rows: list[list[Cell]], width: int, sparklines: list[int],
     return min(max(room // len(sparklines), at_least), RECENT_TICKS // 2)
 
 
-def _table(rows: list[list[Cell]], right: list[int], wrapping: int | None = None) -> Table:
+def _table(rows: list[list[Cell]], right: list[int]) -> Table:
     table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="bold underline")
     for index, title in enumerate(rows[0]):
-        table.add_column(
-            title, justify="right" if index in right else "left", no_wrap=index != wrapping, overflow="fold"
-        )
+        table.add_column(title, justify="right" if index in right else "left", no_wrap=True, overflow="fold")
     for row in rows[1:]:
         table.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
     return table

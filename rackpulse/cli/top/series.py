@@ -51,7 +51,9 @@ def series_of(family: Family, recent: Recent) -> Iterator[Series]:
 
 
 def cards(recent: Recent) -> list[Series]:
-    return natsorted(series_of(GPU, recent), key=lambda card: card.name)
+    """Where two have had one index, the later."""
+    by_name = {card.name: card for card in sorted(series_of(GPU, recent), key=lambda card: card.last["ts"])}
+    return natsorted(by_name.values(), key=lambda card: card.name)
 
 
 def ports(recent: Recent) -> list[Series]:

@@ -27,10 +27,10 @@ def test_a_late_survey_is_waited_for_and_the_one_before_it_is_not_used(nvml, sta
         return [one.pid for one in sample.gpu_process]
 
     nvml.set(0, compute=f"42 {MIB} -1", graphics="")
-    node = start(interval=1, slow_interval=50)
+    node = start(interval=1, slow_interval=5)
     node.until(lambda sample: holders(sample) == [42])
     nvml.set(0, compute="hang")
-    node.until(lambda sample: len(node.samples) > 2 and sample.ts_us % 50_000_000 == 0)
+    node.until(lambda sample: len(node.samples) > 2 and sample.ts_us % 5_000_000 == 0)
     late = len(node.samples) - 1
     nvml.set(0, compute=f"43 {MIB} -1")
     node.until(lambda sample: holders(sample) == [43])

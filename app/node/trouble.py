@@ -1,0 +1,48 @@
+"""What is wrong with the node: its alerts, its failed sources and its events."""
+
+import streamlit as st
+
+from rackpulse.analysis.nodes import NodeState
+from rackpulse.analysis.queries import Row
+from rackpulse.analysis.wording import counted
+from rackpulse.app.node.cells import SOURCE_TONES
+from rackpulse.app.tables import Cell, Span, Tone, show_line, show_table
+from rackpulse.model.catalogue import SOURCE
+
+_TOLD_IN_MESSAGE = ("consequence", "unknown")
+
+
+def show_trouble(state: NodeState) -> None:
+    for alert in state.alerts:
+        tone: Tone = "bad" if alert["severity"] == "critical" else "warn"
+        show_line(
+            Span(f"{alert['severity']} alert", tone), f"{alert['summary']}.", Span(alert["action"], "faint")
+        )
+    for source in state.latest[SOURCE]:
+        if source["state"] in ("paused", "failed", "stalled"):
+            label = Span(f"{source['source']} source {source['state']}", SOURCE_TONES[source["state"]])
+            show_line(label, f"{source['reason']}.", Span(source["fix"], "faint"))
+    if state.events:
+        st.subheader("Latest events", anchor=False)
+        show_table(
+            ["Last (UTC)", "Device", "Event", "That day", "Meaning", "Action"], map(_event_row, state.events)
+        )
+        if left_out := state.events[0]["rows_in_all"] - len(state.events):
+            st.caption(f"{counted(left_out, 'earlier row')} left out. The view `events` has them all.")
+
+
+def _event_row(event: Row) -> list[Cell]:
+    name = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}"}.get(
+        event["kind"], event["kind"].replace("_", " ")
+    )
+    return [
+        f"{event['ts']:%Y-%m-%d %H:%M:%S}",
+        f"GPU {event['device']}" if event["uuid"] else event["device"],
+        Span(name, "plain" if event["is_harmless"] else "bad", event["message"]),
+        counted(event["count"], "time"),
+        [
+            event["meaning"] or event["message"],
+            Span(event["message"] if event["cause"] in _TOLD_IN_MESSAGE else "", "faint"),
+        ],
+        event["action"] or "",
+    ]
