@@ -15,7 +15,7 @@ from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC
 from rackpulse.stream.spool import Spool
 from tests.support.programs import is_running, sql, wait_until
 from tests.support.samples import query
-from tests.support.trees import rdma_port
+from tests.support.trees import rdma_port, write
 from tools.local_kafka import free_port
 
 
@@ -123,6 +123,22 @@ def test_gpus_reach_sql_in_display_units(nvml, programs, tmp_path):
     assert query(tmp_path / "store", f"select distinct {columns} from gpu order by 1") == [
         ("0", 100, 631.95, 700, "", 67, None),
         ("1", None, 631.95, 700, "hardware slowdown, power brake", 67, None),
+    ]
+
+
+def test_an_xid_that_both_witnesses_report_is_stored_once_on_its_card(nvml, programs, tmp_path):
+    data, root = tmp_path / "store", write(tmp_path / "root", {"proc/loadavg": "1 1 1", "dev/kmsg": ""})
+    up = programs.rackpulse("up", "--no-dashboard", "--data", data, "--root", root)
+    wait_until(lambda: query(data, "from gpu_inventory"))
+    with (root / "dev/kmsg").open("a") as log:
+        log.write("4,7,1000,-;NVRM: Xid (PCI:0000:3b:00): 31, pid=5, name=train, MMU Fault\n")
+    nvml.xid(1, 31)
+    nvml.xid(0, 119)
+    wait_until(lambda: query(data, "from events where code = 119"))
+    up.interrupt()
+    assert query(data, "select device, uuid, code, witness, process, action from events order by code") == [
+        ("1", "GPU-1", 31, "kernel log", "train", "Restart the application."),
+        ("0", "GPU-0", 119, "NVML", None, "Reset the GPU."),
     ]
 
 
