@@ -53,9 +53,8 @@ class DiskSource:
             reading = DiskReading(read_at_us, name)
             for field, (column, factor) in _DISK_COLUMNS.items():
                 counts = [parse_count(row[column]) for row in rows]
-                if None not in counts and (
-                    field != "busy_us" or len(rows) == 1
-                ):  # Paths' busy times overlap.
+                is_addable = field != "busy_us" or len(rows) == 1  # Paths' busy times overlap.
+                if None not in counts and is_addable:
                     setattr(reading, field, min(sum(filter(None, counts)) * factor, 2**64 - 1))
             yield name, reading
 
