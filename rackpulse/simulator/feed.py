@@ -5,6 +5,7 @@ import math
 import time
 from pathlib import Path
 
+from rackpulse.analysis.wording import counted
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
 from rackpulse.simulator.cluster import build_cluster
@@ -37,8 +38,8 @@ async def feed(
         past = [] if spool.end_offset() else past_ticks(now_s, node_count)
         nodes = build_cluster(node_count, seed, boot_us=(past[0][0] if past else now_s) * MICRO)
         log.info(
-            "Simulating a cluster of %d%s",
-            node_count,
+            "Simulating %s%s",
+            counted(node_count, "node"),
             f", with {HISTORY_S // 3600} hours of history" if past else "",
         )
         history = (node.sample(ts_s * MICRO, step_s * 1000) for ts_s, step_s in past for node in nodes)
