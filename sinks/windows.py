@@ -1,7 +1,8 @@
 """Windows as mergeable parts.
 
-Every raw row is a part of its window, and parts merge into larger parts by one rule, whether a processor,
-compaction or a view does it. So an open window is as fresh as the raw rows, and late data is nothing special.
+Every raw row is a part of its window, and parts merge into larger parts by the same operations: in Arrow
+in a processor (`summaries`), and in SQL in compaction and the views. So an open window is as fresh as the raw
+rows, and late data is nothing special.
 
 A part's column is named `<figure>__<operation>`, which lets a release merge figures that it has never
 heard of. A column without an operation is a key.
