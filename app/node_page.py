@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state, node_summary
 from rackpulse.app.node import fabric, gpus, host, overview, software, trouble
 from rackpulse.app.node.history import show_history
 from rackpulse.app.node.logs import show_logs
@@ -40,7 +39,7 @@ def wait_for_other_nodes(names: list[str]) -> None:
 @st.fragment(run_every=REFRESH_S)
 def show_state(node: str) -> None:
     with opened(["nodes", *STATE_VIEWS]) as connection:
-        [summary] = select(connection, "FROM nodes WHERE node = $node", node=node)
+        summary = node_summary(connection, node)
         state = node_state(connection, node, summary["last_seen"], datetime.now(UTC))
     overview.show_headline(summary, state)
     trouble.show_trouble(state)

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
-from rackpulse.model.metrics import INT64_MAX, Gauge
+from rackpulse.model.metrics import INT64_MAX
 from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
 from rackpulse.sinks.windows import FAMILY_COLUMN
 
@@ -62,8 +62,7 @@ def _with_fields(table: pa.Table, family: Family, columns: Iterable[Sequence[int
         if kind is str:
             arrays[name] = pa.array(values, pa.string())
             continue
-        metric = family.metrics.get(name)
-        least, greatest = metric.valid if isinstance(metric, Gauge) else (0, INT64_MAX)
+        least, greatest = family.valid_range(name)
         array = _to_int64(values)
         extremes = pc.min_max(array).as_py()
         if extremes["min"] is not None and not least <= extremes["min"] <= extremes["max"] <= greatest:

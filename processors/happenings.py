@@ -10,13 +10,11 @@ from msgspec.structs import asdict
 
 from rackpulse.model import Event, Sample
 from rackpulse.model.events import FROM_KERNEL_LOG, FROM_NVML
-from rackpulse.model.xids import OFF_THE_BUS, explain
+from rackpulse.model.xids import OFF_THE_BUS, SAME_XID_US, event_columns
 from rackpulse.sinks.schemas import EVENTS, INVENTORY, LOGS
 
-_SAME_XID_US = 30_000_000
-"""How far apart the two witnesses may date one Xid."""
 _LOG_DRIFT_US = 900_000_000
-"""The same, for a log that is read long afterwards and dated by its own clock."""
+"""How far from NVML's time a log may date an Xid, when it is read long afterwards by its own clock."""
 _XIDS_KEPT = 256
 
 
@@ -44,9 +42,7 @@ def happenings(sample: Sample, memory: NodeMemory) -> Iterator[tuple[str, dict[s
     envelope = {"node": sample.node, "origin": sample.origin}
     for event in sample.events:
         if event_id := _admit(event, sample, memory):
-            explanation = explain(event)
-            row = asdict(event) | (explanation._asdict() if explanation else {})
-            yield EVENTS.name, envelope | row | {"id": event_id, "ts": event.ts_us}
+            yield EVENTS.name, envelope | event_columns(event) | {"id": event_id, "ts": event.ts_us}
     for line in sample.logs:
         yield LOGS.name, envelope | asdict(line) | {"ts": line.ts_us}
     if sample.inventory:
@@ -70,7 +66,7 @@ def _admit(event: Event, sample: Sample, memory: NodeMemory) -> str | None:
         memory.boot_id, memory.log_position = sample.boot_id, -1
         memory.logged_at_us, memory.unlogged = {}, []
     xid = f"{event.pci}/{event.kind}/{event.code}"
-    was_just_logged = abs(event.ts_us - memory.logged_at_us.get(xid, -math.inf)) <= _SAME_XID_US
+    was_just_logged = abs(event.ts_us - memory.logged_at_us.get(xid, -math.inf)) <= SAME_XID_US
     if event.witness == FROM_NVML:
         if was_just_logged:
             return None

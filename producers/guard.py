@@ -137,7 +137,6 @@ class GuardedSource(Generic[T]):
     def __init__(self, source: Source[T], interval_s: float, patience_s: float | None = None) -> None:
         """A call that takes `patience_s` counts as hanging."""
         self._source = source
-        self._deadline_s = 0.8 * interval_s
         self._patience_s = patience_s or min(max(interval_s / 4, 0.1), 2)
         self._bench = _Bench(interval_s)
         self._readings: dict[Hashable, T] = {}
@@ -161,17 +160,12 @@ class GuardedSource(Generic[T]):
             return Health(self.gaps, self._last_pass.has_values, self._last_pass.duration_us)
         return Health(gaps) if (gaps := self.gaps) else None
 
-    def collect(self) -> list[T]:
-        """Block until the source is read or its deadline is over. Later readings go with the next tick."""
-        self.start()
-        return self.harvest(self._deadline_s)
-
     def start(self) -> None:
         if not self.is_reading:
             self._start_pass()
 
     def harvest(self, wait_s: float) -> list[T]:
-        """What has been read since the last call, once the pass or the wait is over."""
+        """What has been read since the last call, once the pass or the wait is over. The rest comes later."""
         deadline_s = time.monotonic() + wait_s
         while self.is_reading:
             if self._guard.abandon_if_hung(self._patience_s):

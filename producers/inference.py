@@ -35,7 +35,8 @@ class InferenceSource:
                 counts = guard.call(name, "requests", _scrape, server)
             except (OSError, HTTPException, ValueError, OverflowError) as error:
                 guard.note(Gap("requests", "failed", describe(error), _CHECK_IT, name))
-                self._silent += [name] if isinstance(error, TimeoutError) else []
+                if isinstance(error, TimeoutError):
+                    self._silent.append(name)
                 continue
             if counts is None:
                 continue

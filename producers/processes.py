@@ -71,11 +71,10 @@ class ProcessSource:
             *(group for group in busy[:BUSIEST_GROUPS] if group.busy_millicores),
             *large[:LARGEST_GROUPS],
         ]
-        holding = set(held)
-        for pgid in {group.pgid for group in listed} | holding:
+        for pgid in {group.pgid for group in listed} | held.keys():
             group, main = groups[pgid], max(members[pgid], key=lambda process: process.cpu_ticks)
             group.name, group.user = main.name, self._user(guard, main.pid)
-            if pgid in holding or (holders.is_complete and known):
+            if pgid in held or (holders.is_complete and known):
                 group.gpus = wire_text(",".join(natsorted({holder.device or "" for holder in held[pgid]})))
                 sizes = [holder.gpu_mem_bytes for holder in held[pgid]]
                 group.gpu_mem_bytes = None if None in sizes else sum(filter(None, sizes))

@@ -8,7 +8,7 @@ import streamlit as st
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.history import node_history, resolution_for
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.nodes import node_summary
 from rackpulse.app.charts import MOST_LINES, Plot, history_chart, to_lines
 from rackpulse.app.node.plots import SECTIONS
 from rackpulse.app.store import opened
@@ -36,7 +36,7 @@ def show_history(node: str) -> None:
     span, until = _SPANS[label], datetime.now(UTC)
     resolution = resolution_for(span)
     with opened({"nodes", *(plot.family.name + resolution.view_suffix for plot in _PLOTS)}) as connection:
-        [summary] = select(connection, "FROM nodes WHERE node = $node", node=node)
+        summary = node_summary(connection, node)
         period = f"The last {label}"
         if (
             abs(until - summary["last_seen"]) > _SILENT_AFTER

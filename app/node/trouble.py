@@ -4,7 +4,7 @@ import streamlit as st
 
 from rackpulse.analysis.nodes import NodeState
 from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import counted
+from rackpulse.analysis.wording import ALARMING_SOURCE_STATES, counted
 from rackpulse.app.node.cells import SOURCE_TONES
 from rackpulse.app.tables import Cell, Span, Tone, show_line, show_table
 from rackpulse.model.catalogue import SOURCE
@@ -19,7 +19,7 @@ def show_trouble(state: NodeState) -> None:
             Span(f"{alert['severity']} alert", tone), f"{alert['summary']}.", Span(alert["action"], "faint")
         )
     for source in state.latest[SOURCE]:
-        if source["state"] in ("paused", "failed", "stalled"):
+        if source["state"] in ALARMING_SOURCE_STATES:
             label = Span(f"{source['source']} source {source['state']}", SOURCE_TONES[source["state"]])
             show_line(label, f"{source['reason']}.", Span(source["fix"], "faint"))
     if state.events:

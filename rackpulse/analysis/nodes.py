@@ -51,6 +51,12 @@ def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
     return natsorted(nodes, key=lambda row: row["node"])
 
 
+def node_summary(connection: DuckDBPyConnection, node: str) -> Row:
+    """A known node's row of the `nodes` view."""
+    [summary] = select(connection, "FROM nodes WHERE node = $node", node=node)
+    return summary
+
+
 @dataclass(frozen=True)
 class NodeState:
     now: datetime

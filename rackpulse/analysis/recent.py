@@ -17,16 +17,16 @@ from msgspec.structs import asdict
 from rackpulse.analysis.queries import Row, select
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
-from rackpulse.model.metrics import INT64_MAX, Counter, Epoch, Flags, Gauge, Text
-from rackpulse.model.xids import XID_KINDS, explain
+from rackpulse.model.metrics import Counter, Epoch, Flags, Text
+from rackpulse.model.xids import XID_KINDS, event_columns
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 RECENT_TICKS = 120
 XIDS_WITHIN = timedelta(hours=1)
-FAMILIES = (CPU, GPU, NIC, SOURCE)
-VIEWS = ("nodes", "events", *(family.name for family in FAMILIES))
+_SHOWN_FAMILIES = (CPU, GPU, NIC, SOURCE)
+VIEWS = ("nodes", "events", *(family.name for family in _SHOWN_FAMILIES))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -53,7 +53,7 @@ def stored_recent(connection: DuckDBPyConnection, node: str) -> Recent | None:
     since = until - timedelta(seconds=RECENT_TICKS * tick_s)
     rows = {
         family: of_node(f"FROM {family.name} {between} ORDER BY ts", since=since, until=until)
-        for family in FAMILIES
+        for family in _SHOWN_FAMILIES
     }
     xids = of_node(
         f"FROM events WHERE node = $node AND ts > $since AND kind IN {XID_KINDS} ORDER BY ts",
@@ -84,14 +84,14 @@ class LiveRows:
         if last and is_same_sender and sample.sequence <= last.sequence:
             return  # A resend.
         self._last = sample
-        self._ticks.append({family: list(self._rows(family, sample)) for family in FAMILIES})
+        self._ticks.append({family: list(self._rows(family, sample)) for family in _SHOWN_FAMILIES})
         self._xids += (_xid_row(event) for event in sample.events if event.kind in XID_KINDS)
 
     def recent(self) -> Recent | None:
         if not (last := self._last):
             return None
         ts = _moment(last.ts_us)
-        rows = {family: [row for tick in self._ticks for row in tick[family]] for family in FAMILIES}
+        rows = {family: [row for tick in self._ticks for row in tick[family]] for family in _SHOWN_FAMILIES}
         xids = [xid for xid in self._xids if xid["ts"] > ts - XIDS_WITHIN]
         return Recent(last.node, ts, last.tick_ms / 1000, last.origin, rows, xids)
 
@@ -142,8 +142,7 @@ def _growth(counter: Counter, fields: dict[str, Any], change: int, elapsed_us: i
 
 
 def _believable(family: Family, name: str, value: object) -> object:
-    metric = family.metrics.get(name)
-    least, greatest = metric.valid if isinstance(metric, Gauge) else (0, INT64_MAX)
+    least, greatest = family.valid_range(name)
     return None if isinstance(value, int) and not least <= value <= greatest else value
 
 
@@ -159,8 +158,7 @@ def _shown(metric: Any, value: Any) -> Any:
 
 
 def _xid_row(event: Event) -> Row:
-    explanation = explain(event)
-    return asdict(event) | {"ts": _moment(event.ts_us)} | (explanation._asdict() if explanation else {})
+    return event_columns(event) | {"ts": _moment(event.ts_us)}
 
 
 def _moment(ts_us: int) -> datetime:

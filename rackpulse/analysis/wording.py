@@ -7,6 +7,7 @@ from statistics import median_low
 from rackpulse.analysis.queries import Row
 
 HARMLESS_HOLD_BACKS = ("", "power cap")
+ALARMING_SOURCE_STATES = ("paused", "failed", "stalled")
 _STALE_AFTER = timedelta(seconds=30)
 """Well beyond the time that a sample takes to reach the store."""
 

@@ -5,8 +5,7 @@ import re
 
 from rackpulse.importers.contents import Contents, Hints, Track
 from rackpulse.importers.text import TextFile
-from rackpulse.model.readings import MICRO
-from rackpulse.model.xids import OFF_THE_BUS, dmesg_time_us, find_xid
+from rackpulse.model.xids import OFF_THE_BUS, SAME_XID_US, dmesg_time_us, find_xid
 
 NAME = "a kernel log"
 
@@ -21,7 +20,6 @@ _RECORD = re.compile(
     )""",
     re.VERBOSE,
 )
-_SAME_FALL_US = 30 * MICRO
 
 
 def recognises(file: TextFile) -> bool:
@@ -42,7 +40,7 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
             )
         event.ts_us = ts_us
         if event.kind == "xid" and event.code == OFF_THE_BUS:  # The driver says so twice, in two ways.
-            if abs(ts_us - fell_at_us.get(event.pci, -math.inf)) <= _SAME_FALL_US:
+            if abs(ts_us - fell_at_us.get(event.pci, -math.inf)) <= SAME_XID_US:
                 continue
             fell_at_us[event.pci] = ts_us
         contents.events.append(event)

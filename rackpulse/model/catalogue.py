@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, get_args, get_type_hints
 
-from rackpulse.model.metrics import Counter, Epoch, Key, Metric
+from rackpulse.model.metrics import INT64_MAX, Counter, Epoch, Gauge, Key, Metric
 from rackpulse.model.readings import (
     CpuReading,
     DiskReading,
@@ -63,6 +63,11 @@ class Family:
     @cached_property
     def error_counters(self) -> list[str]:
         return [name for name, counter in self.of_kind(Counter).items() if counter.is_error]
+
+    def valid_range(self, field: str) -> tuple[int, int]:
+        """The least and greatest value that is believed, in native units."""
+        metric = self.metrics.get(field)
+        return metric.valid if isinstance(metric, Gauge) else (0, INT64_MAX)
 
     def of_kind(self, kind: type[M]) -> dict[str, M]:
         if kind not in self._by_kind:

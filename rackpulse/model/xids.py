@@ -2,7 +2,9 @@
 
 import re
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
 
 from rackpulse.model.events import FROM_KERNEL_LOG, Event
 from rackpulse.model.readings.base import MICRO, PROSE_BYTES, wire_text
@@ -13,6 +15,8 @@ _OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{_ADDRESS}:? (?:GPU )?has fallen 
 _PROCESS = re.compile(r" pid=(\d{1,9})(?:, name=([^,]+))?")
 _DMESG_TIME = re.compile(r"(?:19[7-9]|2[01]\d)\d-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)")
 OFF_THE_BUS = 79
+SAME_XID_US = 30 * MICRO
+"""How far apart two reports of one Xid may be dated."""
 HARMLESS_CAUSES = ("application", "consequence")
 """An Xid of these does not itself point to the hardware."""
 XID_KINDS = ("xid", "sxid")
@@ -75,6 +79,12 @@ def explain(event: Event) -> Explanation | None:
         return _by_severity("An NVLink error", event.message, _RESET)
     unknown = Explanation("Not known to this release", "unknown", "Look it up in NVIDIA's Xid catalogue.")
     return _EXPLANATIONS.get(event.code or 0, unknown)
+
+
+def event_columns(event: Event) -> dict[str, Any]:
+    """The event's fields, with its explanation's where it has one."""
+    explanation = explain(event)
+    return asdict(event) | (explanation._asdict() if explanation else {})
 
 
 def _by_severity(meaning: str, message: str, if_fatal: str) -> Explanation:

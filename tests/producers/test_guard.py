@@ -4,8 +4,8 @@ import time
 import pytest
 
 from rackpulse.model import CpuReading
-from rackpulse.producers.guard import GuardedSource
 from tests.support.programs import wait_until
+from tests.support.trees import TickedSource
 
 
 class Devices:
@@ -31,7 +31,7 @@ def answers(source):
 
 def test_a_hanging_device_costs_its_own_values_and_two_threads_until_it_recovers():
     devices = Devices()
-    source = GuardedSource(devices, interval_s=0.4)
+    source = TickedSource(devices, interval_s=0.4)
     wait_until(lambda: answers(source) == {0: 10, 1: 0, 2: 10})
     for _ in range(5):
         source.collect()
@@ -49,7 +49,7 @@ def test_a_failing_source_keeps_what_it_had_read_and_says_why():
             yield "first", CpuReading(0, cores=1)
             raise ZeroDivisionError("a bug")
 
-    source = GuardedSource(Failing(), interval_s=8)
+    source = TickedSource(Failing(), interval_s=8)
     assert [answers(source), answers(source)] == [{0: 1}, {0: 1}]
     assert (source.health.state, str(*source.health.gaps)) == ("failed", "the rest of its values: a bug")
 
@@ -63,7 +63,7 @@ def test_a_source_that_is_slower_than_its_deadline_delivers_on_a_later_tick():
             go_on.wait()
             yield "slow", CpuReading(1, cores=1)
 
-    source = GuardedSource(Slow(), interval_s=0.1)
+    source = TickedSource(Slow(), interval_s=0.1)
     assert wait_until(lambda: answers(source)) == {0: 1}
     go_on.set()
     wait_until(lambda: 1 in answers(source))
@@ -76,5 +76,5 @@ def test_calls_that_are_slow_every_time_do_not_starve_the_devices_behind_them():
                 guard.call(f"slow {number}", "call", time.sleep, 0.15)
             yield "healthy", CpuReading(0, cores=1)
 
-    source = GuardedSource(SlowFirst(), interval_s=0.4)
+    source = TickedSource(SlowFirst(), interval_s=0.4)
     wait_until(lambda: all(answers(source) for _ in range(10)), timeout_s=30)

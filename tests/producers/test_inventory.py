@@ -1,12 +1,11 @@
 from rackpulse.model import AdapterInventory, Inventory
 from rackpulse.model.settings import Settings
-from rackpulse.producers.guard import GuardedSource
 from rackpulse.producers.inventory import InventorySource
-from tests.support.trees import write
+from tests.support.trees import TickedSource, write
 
 
 def read(root):
-    [inventory] = GuardedSource(InventorySource(Settings(root=root), Inventory), interval_s=8).collect()
+    [inventory] = TickedSource(InventorySource(Settings(root=root), Inventory), interval_s=8).collect()
     return inventory
 
 

@@ -9,16 +9,15 @@ import pytest
 from rackpulse.model import GpuProcessReading, ProcessReading
 from rackpulse.model.settings import Settings
 from rackpulse.producers.gpu.report import Holders
-from rackpulse.producers.guard import GuardedSource
 from rackpulse.producers.processes import BUSIEST_GROUPS, LARGEST_GROUPS, ProcessSource
 from tests.support.programs import wait_until
-from tests.support.trees import gaps, write
+from tests.support.trees import TickedSource, gaps, write
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 def source_of(root, holders=(), is_complete=False):
-    return GuardedSource(
+    return TickedSource(
         ProcessSource(Settings(root=root), lambda: Holders(list(holders), is_complete)), interval_s=8
     )
 

@@ -46,9 +46,21 @@ def gaps(source):
     return [str(gap) for gap in source.health.gaps]
 
 
+class TickedSource(GuardedSource):
+    """Reads one tick at a time, and waits as long as the sampler would."""
+
+    def __init__(self, source, interval_s):
+        super().__init__(source, interval_s)
+        self.wait_s = 0.8 * interval_s
+
+    def collect(self):
+        self.start()
+        return self.harvest(self.wait_s)
+
+
 def guarded(source_class, root, **settings):
     """A source as the agent runs it. The long interval keeps a busy machine from passing for a hang."""
-    return GuardedSource(source_class(Settings(root=root, **settings)), interval_s=8)
+    return TickedSource(source_class(Settings(root=root, **settings)), interval_s=8)
 
 
 def by_device(readings):

@@ -17,15 +17,15 @@ async def from_this_machine(settings: Settings, stop: asyncio.Event) -> Feed:
 
     from rackpulse.producers.sampler import Sampler
 
-    rows = LiveRows()
+    rows, has_rates = LiveRows(), False
     async with Sampler(
         replace(settings, exclude_sources=(*settings.exclude_sources, *_NOT_SHOWN))
     ) as sampler:
         async for ts_us in ticks(settings.tick_ms, stop):
-            has_rates = rows.recent() is not None
             rows.add(await sampler.sample(ts_us))
             if has_rates:
                 yield rows.recent()
+            has_rates = True
 
 
 async def from_kafka(brokers: str, node: str, stop: asyncio.Event) -> Feed:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.recent import Recent
-from rackpulse.analysis.wording import card_faults, duration
+from rackpulse.analysis.wording import ALARMING_SOURCE_STATES, card_faults, duration
 from rackpulse.cli.top.series import Series, series_of
 from rackpulse.model.catalogue import SOURCE
 from rackpulse.model.xids import HARMLESS_CAUSES
@@ -39,7 +39,7 @@ def _findings(
         if not port.is_reporting and port.last["kind"] == "rdma":
             yield True, port.name, f"no readings since {port.last['ts']:%H:%M:%S}"
     for source in series_of(SOURCE, recent):
-        if source.last["state"] in ("paused", "failed", "stalled"):
+        if source.last["state"] in ALARMING_SOURCE_STATES:
             yield True, f"{source.last['source']} source", source.last["reason"]
     for card in cards:
         if len(reasons := card.now("held_back") or "") > LONGEST_HOLD_BACK:
