@@ -146,6 +146,7 @@ class GpuSource:
                     stdin=PIPE,
                     stdout=PIPE,
                     pass_fds=locks,
+                    start_new_session=True,  # Ctrl-C would end it with a traceback while it still imports.
                 )
         assert self._child.stdin and self._child.stdout
         self._child.stdin.write(request)

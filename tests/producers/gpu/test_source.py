@@ -1,5 +1,6 @@
 """Each failure of the GPUs, as the samples show it."""
 
+import os
 import shutil
 import signal
 import time
@@ -9,7 +10,7 @@ import pytest
 
 from rackpulse.producers.gpu import source
 from rackpulse.producers.gpu.pause import GpuPause
-from tests.support.programs import is_running
+from tests.support.programs import is_running, wait_until
 from tests.support.trees import write
 
 BOTH = {"GPU-0": "ok", "GPU-1": "ok"}
@@ -304,3 +305,10 @@ def test_a_frozen_process_is_replaced(start, monkeypatch):
     assert node.health.state == "stalled"
     until_cards(node, BOTH)
     assert not is_running(child)
+
+
+def test_ctrl_c_does_not_reach_an_nvml_process_that_is_still_starting(nvml, programs, tmp_path):
+    agent = programs.rackpulse("agent", "--spool", tmp_path / "spool")
+    [child] = wait_until(lambda: [one for one in agent.descendants() if "gpu.child" in str(one.cmdline())])
+    assert os.getpgid(child.pid) != agent.pid
+    agent.interrupt()
