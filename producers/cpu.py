@@ -14,6 +14,10 @@ from rackpulse.producers.health import Gap
 from rackpulse.producers.sysfs import DeviceClass, parse_count
 
 _TOP_ZONE = re.compile(r"intel-rapl:\d+")
+_FREE_OR_CACHED = {"MemFree", "Buffers", "Cached", "SwapCached", "Slab"}
+_MEMORY_LINE = re.compile(
+    rf"^(MemTotal|MemAvailable|{'|'.join(_FREE_OR_CACHED)}): +(\d{{1,15}}) kB", re.MULTILINE
+)
 _PRESSURES = {
     "cpu": {"some": "cpu_some_us"},
     "memory": {"some": "memory_some_us", "full": "memory_full_us"},
@@ -27,7 +31,6 @@ class CpuSource:
     def __init__(self, settings: Settings) -> None:
         self._proc = settings.root / "proc"
         self._power_zones = DeviceClass(settings, "powercap")
-        self._kernel_gives_available_memory = False
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, CpuReading]]:
         psutil.PROCFS_PATH = str(self._proc)
@@ -39,7 +42,7 @@ class CpuSource:
             guard.attempt(f"{resource} pressure", read, if_absent=_PRESSURE_FIX.get(resource, ""))
         guard.attempt("memory", partial(self._read_memory, reading))
         guard.attempt("load", partial(self._read_load, reading))
-        if reading.mem_total_bytes and not self._kernel_gives_available_memory:
+        if reading.mem_total_bytes and reading.mem_used_bytes is None:
             guard.note(Gap("memory in use", "absent", "the kernel does not give MemAvailable"))
         if reading != CpuReading(reading.monotonic_us):
             yield "cpu", reading
@@ -48,18 +51,21 @@ class CpuSource:
         times = psutil.cpu_times()
         # Guest time is already inside user and nice.
         reading.busy_us = round((times.user + times.nice + times.system + times.irq + times.softirq) * MICRO)
+        reading.task_us = round((times.user + times.nice + times.system) * MICRO)
+        reading.user_us = round(times.user * MICRO)
         reading.steal_us = round(times.steal * MICRO)
         # psutil.cpu_count() and psutil.getloadavg() would ignore the root.
         reading.cores = len(psutil.cpu_times(percpu=True)) or None
 
     def _read_memory(self, reading: CpuReading) -> None:
-        memory = psutil.virtual_memory()
-        reading.mem_total_bytes = memory.total
-        # Without the kernel's figure psutil guesses, and counts shared memory as free.
-        if not self._kernel_gives_available_memory:
-            self._kernel_gives_available_memory = b"MemAvailable:" in (self._proc / "meminfo").read_bytes()
-        if self._kernel_gives_available_memory:
-            reading.mem_used_bytes = memory.total - memory.available
+        # psutil guesses where the kernel gives no MemAvailable, and counts some of the slab as cache too.
+        table = (self._proc / "meminfo").read_text()
+        sizes = {name: int(size_kib) * 1024 for name, size_kib in _MEMORY_LINE.findall(table)}
+        total = reading.mem_total_bytes = sizes["MemTotal"]
+        if "MemAvailable" in sizes:
+            reading.mem_used_bytes = total - sizes["MemAvailable"]
+        if sizes.keys() >= _FREE_OR_CACHED:
+            reading.mem_uncached_bytes = max(total - sum(sizes[name] for name in _FREE_OR_CACHED), 0)
 
     def _read_load(self, reading: CpuReading) -> None:
         loads = [round(float(load) * MILLI) for load in (self._proc / "loadavg").read_text().split()[:3]]

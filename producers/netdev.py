@@ -10,6 +10,7 @@ from rackpulse.producers.sysfs import Device, DeviceClass, parse_count
 # The name under statistics/, which is ours too, and the column in /proc/net/dev.
 _COUNTERS = {"rx_bytes": 0, "rx_packets": 1, "rx_errors": 2, "tx_bytes": 8, "tx_packets": 9, "tx_errors": 10}
 _UNKNOWN_SPEEDS = (0, 65535, 2**32 - 1)
+_MEDIA = {1: "ethernet", 32: "infiniband", 772: "loopback"}  # By the kernel's ARPHRD number.
 
 
 class NetdevSource:
@@ -37,6 +38,7 @@ class NetdevSource:
 
     def _read_link(self, guard: Guard, interface: Device, reading: NicReading) -> None:
         reading.ifindex = interface.fixed_count(guard, "ifindex")
+        reading.medium = _medium(guard, interface)
         reading.state = interface.text(guard, "operstate") or None
         reading.carrier_changes = interface.count(guard, "carrier_changes")
         if reading.state in ("up", "unknown"):
@@ -54,3 +56,11 @@ class NetdevSource:
                 for counter, column in _COUNTERS.items():
                     setattr(readings[name], counter, parse_count(columns[column]))
         return readings
+
+
+def _medium(guard: Guard, interface: Device) -> str | None:
+    if (number := interface.fixed_count(guard, "type")) is None:
+        return None
+    medium = _MEDIA.get(number, "virtual")
+    # Bonds, VLANs, bridges and veths have no hardware, and repeat the traffic of those that do.
+    return "virtual" if medium == "ethernet" and not interface.has(guard, "device") else medium

@@ -81,7 +81,7 @@ class Sampler:
             known[name] = Health(
                 [Gap("everything", "off", "the settings exclude it", "See exclude_sources.")]
             )
-        return {name: health for name in SOURCE_NAMES if (health := known[name])}
+        return {name: health for name in SOURCE_NAMES if (health := known.get(name))}
 
     async def sample(self, ts_us: int) -> Sample:
         settings = self._settings

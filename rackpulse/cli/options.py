@@ -18,6 +18,7 @@ _FLAGS = {
     "interval": ("SECONDS", "Time between samples.  [default: 1]"),
     "duration": ("SECONDS", "Run this long, then drain and exit."),
     "heartbeat": ("FILE", "A file to touch while work goes on, for health checks."),
+    "slurm": (None, "Also ask Slurm's controller about all jobs. One agent in a cluster should."),
     "port": ("PORT", "The dashboard's port.  [default: 8501]"),
     "address": ("ADDRESS", "Where the dashboard listens.  [default: 127.0.0.1]"),
     "no_login": (None, "Let the dashboard listen beyond loopback although it has no login."),

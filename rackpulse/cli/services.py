@@ -18,7 +18,7 @@ _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the das
 
 
 @click.command()
-@with_settings("data", "spool", "kafka", "node", "root", "interval", "duration", *DASHBOARD_FLAGS)
+@with_settings("data", "spool", "kafka", "node", "root", "interval", "duration", "slurm", *DASHBOARD_FLAGS)
 @_no_dashboard
 def up(settings: Settings, no_dashboard: bool) -> None:
     """Run the agent, a processor and the dashboard on this machine."""
@@ -55,7 +55,7 @@ def demo(settings: Settings, data: Path | None, nodes: int, seed: int, no_dashbo
 
 
 @click.command()
-@with_settings("kafka", "spool", "node", "root", "interval", "duration", "heartbeat")
+@with_settings("kafka", "spool", "node", "root", "interval", "duration", "heartbeat", "slurm")
 def agent(settings: Settings) -> None:
     """Sample this node into its spool, and send that to Kafka."""
     from rackpulse.producers.agent import run_agent

@@ -2,6 +2,7 @@
 
 from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import AdapterInventory, GpuInventory, Inventory, Link
+from rackpulse.model.job_records import JobRecord
 from rackpulse.model.messages import (
     ALERTS_TOPIC,
     DEAD_LETTERS_TOPIC,
@@ -23,8 +24,12 @@ from rackpulse.model.readings import (
     GpuProcessReading,
     GpuReading,
     InferenceReading,
+    JobPerfReading,
+    JobUsageReading,
+    LustreReading,
     MigReading,
     NicReading,
+    PerfReading,
     ProcessReading,
     SensorReading,
     SourceReading,
@@ -48,10 +53,15 @@ __all__ = [
     "GpuReading",
     "InferenceReading",
     "Inventory",
+    "JobPerfReading",
+    "JobRecord",
+    "JobUsageReading",
     "Link",
     "LogLine",
+    "LustreReading",
     "MigReading",
     "NicReading",
+    "PerfReading",
     "ProcessReading",
     "Sample",
     "SensorReading",

@@ -12,8 +12,12 @@ from rackpulse.model.readings import (
     GpuProcessReading,
     GpuReading,
     InferenceReading,
+    JobPerfReading,
+    JobUsageReading,
+    LustreReading,
     MigReading,
     NicReading,
+    PerfReading,
     ProcessReading,
     Reading,
     SensorReading,
@@ -82,6 +86,7 @@ class Family:
 CPU = Family("cpu", CpuReading)
 GPU = Family("gpu", GpuReading)
 NIC = Family("nic", NicReading)
+JOB_USAGE = Family("job_usage", JobUsageReading)
 MIG = Family("mig", MigReading, is_slow=True)
 GPU_PROCESS = Family("gpu_process", GpuProcessReading, is_slow=True)
 DISK = Family("disk", DiskReading, is_slow=True)
@@ -90,4 +95,10 @@ SENSOR = Family("sensor", SensorReading, is_slow=True)
 PROCESS = Family("process", ProcessReading, is_slow=True)
 INFERENCE = Family("inference", InferenceReading, is_slow=True)
 SOURCE = Family("source", SourceReading, is_slow=True)
-FAMILIES = (CPU, GPU, NIC, MIG, GPU_PROCESS, DISK, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
+LUSTRE = Family("lustre", LustreReading, is_slow=True)
+PERF = Family("perf", PerfReading, is_slow=True)
+JOB_PERF = Family("job_perf", JobPerfReading, is_slow=True)
+FAMILIES = (
+    *(CPU, GPU, NIC, JOB_USAGE),
+    *(MIG, GPU_PROCESS, DISK, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE, LUSTRE, PERF, JOB_PERF),
+)

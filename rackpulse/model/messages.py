@@ -10,6 +10,7 @@ from msgspec import Meta
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import Inventory
+from rackpulse.model.job_records import JobRecord
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings import (
     CpuReading,
@@ -18,8 +19,12 @@ from rackpulse.model.readings import (
     GpuProcessReading,
     GpuReading,
     InferenceReading,
+    JobPerfReading,
+    JobUsageReading,
+    LustreReading,
     MigReading,
     NicReading,
+    PerfReading,
     ProcessReading,
     SensorReading,
     SourceReading,
@@ -76,6 +81,12 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     logs: list[LogLine] = []
     inventory: Inventory | None = None
     """Comes at the agent's start, on any change, and once an hour in case that message was lost."""
+    job_usage: list[JobUsageReading] = []
+    """Read on every tick, unlike the three below."""
+    lustre: list[LustreReading] = []
+    perf: list[PerfReading] = []
+    job_perf: list[JobPerfReading] = []
+    job_records: list[JobRecord] = []
 
 
 class Alert(msgspec.Struct, kw_only=True, frozen=True):

@@ -32,6 +32,9 @@ SourceName = Literal[
     "gpu",
     "rdma",
     "netdev",
+    "job",
+    "perf",
+    "lustre",
     "kernel_log",
     "disk",
     "filesystem",
@@ -41,6 +44,7 @@ SourceName = Literal[
     "inference",
     "log_files",
     "inventory",
+    "slurm",
 ]
 SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
 Label = Annotated[str, Meta(min_length=1, max_length=64)]
@@ -99,6 +103,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     keep_logs_days: Annotated[
         int, Meta(ge=1, le=36_500, description="a whole number of days, at least 1")
     ] = 2
+    slurm: Annotated[bool, Meta(description="true or false")] = False
+    slurm_interval: Annotated[float, Meta(ge=1, le=3600, description="a number of seconds, 1 to 3600")] = 30.0
     format: Annotated[Literal["table", "csv", "json"], Meta(description="table, csv or json")] = "table"
 
     @property

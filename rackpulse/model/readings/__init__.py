@@ -7,8 +7,16 @@ raw, and None means not measured.
 
 from rackpulse.model.readings.base import MICRO, MILLI, Reading, wire_text
 from rackpulse.model.readings.gpu import GpuProcessReading, GpuReading, MigReading
-from rackpulse.model.readings.host import CpuReading, DiskReading, FilesystemReading, SensorReading
+from rackpulse.model.readings.host import (
+    CpuReading,
+    DiskReading,
+    FilesystemReading,
+    LustreReading,
+    SensorReading,
+)
+from rackpulse.model.readings.jobs import JobUsageReading
 from rackpulse.model.readings.nic import NicReading
+from rackpulse.model.readings.perf import JobPerfReading, PerfReading
 from rackpulse.model.readings.software import InferenceReading, ProcessReading, SourceReading
 
 __all__ = [
@@ -20,8 +28,12 @@ __all__ = [
     "GpuProcessReading",
     "GpuReading",
     "InferenceReading",
+    "JobPerfReading",
+    "JobUsageReading",
+    "LustreReading",
     "MigReading",
     "NicReading",
+    "PerfReading",
     "ProcessReading",
     "Reading",
     "SensorReading",

@@ -16,6 +16,7 @@ from rackpulse.model.readings.base import (
     errors,
     time_spent,
 )
+from rackpulse.model.readings.jobs import RUN
 
 # Bit 0x1 only says that the card is idle, so it has no word.
 _HOLD_BACKS = (
@@ -57,8 +58,8 @@ _DRAM_ACTIVE = _activity("dram_active_pct", "Share of the memory's bandwidth in 
 class GpuReading(Reading):
     uuid: Annotated[Name, Key("The card's UUID, which outlasts its index")]
     device: Annotated[Str, Text("The card's index, as nvidia-smi shows it")] = None
-    job_id: Annotated[Str, Key("The job that holds the card", names_device=False)] = None
-    run: Annotated[Int, Key("Which run of that job", names_device=False)] = None
+    job_id: Annotated[Str, Key("The job that has the whole card to itself", names_device=False)] = None
+    run: Annotated[Int, RUN] = None
     util_pct: Annotated[Int, Gauge("Share of time in which a kernel ran", unit="%", valid=PERCENT)] = None
     mem_used_bytes: Annotated[Int, Gauge("GPU memory in use", unit="B", valid=_MEMORY_BYTES)] = None
     mem_total_bytes: Annotated[Int, Gauge("GPU memory installed", unit="B", valid=(1, 2**50))] = None
@@ -161,6 +162,12 @@ class GpuReading(Reading):
     nvlink_xmit_discards: Annotated[Int, errors("NVLink packets dropped unsent (Blackwell)")] = None
     nvlink_effective_errors: Annotated[Int, errors("NVLink errors left after correction (Blackwell)")] = None
     nvlink_symbol_errors: Annotated[Int, errors("NVLink symbol errors (Blackwell)")] = None
+    reserved: Annotated[
+        Int,
+        Gauge(
+            "1 if a job has the card; with MIG, the instances that jobs have; NULL if unknown", valid=(0, 64)
+        ),
+    ] = None
 
 
 class MigReading(Reading):
@@ -180,6 +187,8 @@ class MigReading(Reading):
     sm_occupancy_bp: Annotated[Int, _SM_OCCUPANCY] = None
     tensor_active_bp: Annotated[Int, _TENSOR_ACTIVE] = None
     dram_active_bp: Annotated[Int, _DRAM_ACTIVE] = None
+    job_id: Annotated[Str, Key("The job that has the instance to itself", names_device=False)] = None
+    run: Annotated[Int, RUN] = None
 
 
 class GpuProcessReading(Reading):

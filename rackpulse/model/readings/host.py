@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from rackpulse.model.metrics import Ceiling, Counter, Gauge, Key, Rate, Text
+from rackpulse.model.metrics import Ceiling, Counter, Epoch, Gauge, Key, Rate, Text
 from rackpulse.model.readings.base import (
     DEGREES_C,
     MICRO,
@@ -67,6 +67,29 @@ class CpuReading(Reading):
     io_some_us: Annotated[Int, time_spent("io_pressure", "in which some task waited for I/O")] = None
     io_full_us: Annotated[Int, time_spent("io_stall", "in which all tasks waited for I/O")] = None
     irq_full_us: Annotated[Int, time_spent("irq_stall", "that tasks lost to interrupts")] = None
+    task_us: Annotated[
+        Int,
+        Counter(
+            "CPU time in user, nice and system modes",
+            unit="s",
+            column="task_s",
+            per=MICRO,
+            ceiling=Ceiling("cores", per_us=2),
+        ),
+    ] = None
+    user_us: Annotated[
+        Int,
+        Counter(
+            "CPU time in user mode", unit="s", column="user_s", per=MICRO, ceiling=Ceiling("cores", per_us=2)
+        ),
+    ] = None
+    mem_uncached_bytes: Annotated[
+        Int, Gauge("Memory that is neither free, nor page cache, nor the kernel's slab", unit="B")
+    ] = None
+    jobs: Annotated[Int, Gauge("Slurm jobs on the node; NULL without Slurm")] = None
+    reserved_cores: Annotated[
+        Int, Gauge("Logical CPUs that jobs have reserved; NULL if unknown", unit="cores", valid=(0, 2**16))
+    ] = None
 
 
 def _transfer(verb: str, rate_column: str) -> Counter:
@@ -80,6 +103,25 @@ class DiskReading(Reading):
     reads: Annotated[Int, Counter("Reads completed")] = None
     writes: Annotated[Int, Counter("Writes completed")] = None
     busy_us: Annotated[Int, time_spent("busy", "with a request in flight")] = None
+
+
+class LustreReading(Reading):
+    filesystem: Annotated[Name, Key("The Lustre file system's name. Its mounts on the node are summed")]
+    epoch: Annotated[Int, Epoch("Changes whenever the counts cannot be compared with earlier ones")] = None
+    read_bytes: Annotated[Int, _transfer("read", "read_bytes_per_s")] = None
+    written_bytes: Annotated[Int, _transfer("written", "written_bytes_per_s")] = None
+    metadata_ops: Annotated[Int, Counter("Calls such as open, stat and unlink, also if a cache answers")] = (
+        None
+    )
+    opens_and_closes: Annotated[Int, Counter("Calls of open and close")] = None
+    mdc_requests: Annotated[Int, Counter("Requests to metadata servers, pings included")] = None
+    mdc_wait_us: Annotated[
+        Int, Counter("Time that those waited for an answer", unit="s", column="mdc_wait_s", per=MICRO)
+    ] = None
+    osc_requests: Annotated[Int, Counter("Requests to storage servers, pings included")] = None
+    osc_wait_us: Annotated[
+        Int, Counter("Time that those waited for an answer", unit="s", column="osc_wait_s", per=MICRO)
+    ] = None
 
 
 class FilesystemReading(Reading):

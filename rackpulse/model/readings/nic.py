@@ -90,3 +90,6 @@ class NicReading(Reading):
     np_ecn_marked_roce_packets: Annotated[Int, Counter("Packets that came marked as congested (mlx5)")] = None
     rp_cnp_handled: Annotated[Int, Counter("Congestion notices obeyed (mlx5)")] = None
     roce_slow_restart: Annotated[Int, Counter("Times that sending restarted slowly (mlx5)")] = None
+    medium: Annotated[
+        Str, Text("`ethernet` for a physical port, `infiniband`, `loopback` or `virtual` (netdev)")
+    ] = None
