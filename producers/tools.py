@@ -1,21 +1,28 @@
 """Running a vendor's program, for the few facts that no file or library gives."""
 
 import subprocess
+from collections.abc import Mapping
 
 
-def run_tool(*command: str, timeout_s: float) -> str:
-    """Its output. Every failure is an OSError, and a program that is not installed a FileNotFoundError."""
+def run_tool(
+    *command: str, timeout_s: float, environment: Mapping[str, str] | None = None, must_succeed: bool = False
+) -> str:
+    """Its output. Every failure is an OSError, and a program that is not installed a FileNotFoundError.
+
+    What a failing program printed counts as its answer, unless it `must_succeed`.
+    """
     try:
         result = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
             timeout=timeout_s,
+            env=environment,
         )
     except subprocess.TimeoutExpired:
         raise OSError(f"{command[0]} gave no answer in {timeout_s:g} s") from None
-    if result.returncode and not result.stdout.strip():
+    if result.returncode and (must_succeed or not result.stdout.strip()):
         raise OSError(f"{command[0]} failed: {result.stderr.strip() or result.returncode}")
     return result.stdout
