@@ -12,6 +12,7 @@ from tests.support.kafka import Broker
 from tests.support.network import PrivateNetwork
 from tests.support.nvml import StandInNvml, compile_stand_in
 from tests.support.programs import Programs, require
+from tests.support.slurm import Slurm
 
 CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
 
@@ -72,6 +73,21 @@ def broker(_broker):
     return _broker
 
 
+@pytest.fixture(scope="session")
+def _slurm():
+    with Slurm() as slurm:
+        yield slurm
+
+
+@pytest.fixture
+def slurm(_slurm):
+    """Real Slurm, with an idle node."""
+    logged = len(_slurm.log)
+    yield _slurm
+    print(_slurm.log[logged:])
+    _slurm.reset()
+
+
 @pytest.fixture
 def network():
     with PrivateNetwork() as network:
@@ -93,7 +109,7 @@ def nvml(_nvml_builds, tmp_path, monkeypatch):
 def pytest_collection_modifyitems(items):
     """Tests that share something slow to set up, such as the broker, run in one worker."""
     for item in items:
-        if shared := {"_broker", "select", "wheel"}.intersection(item.fixturenames):
+        if shared := {"_broker", "_slurm", "select", "wheel"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(min(shared)))
 
 
