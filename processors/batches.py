@@ -23,10 +23,9 @@ class Accepted(NamedTuple):
     sample: Sample
 
 
-def to_readings(batch: Sequence[Accepted]) -> dict[Family, pa.Table]:
-    """One row per reading in stream order, for each family that has any."""
+def to_envelopes(batch: Sequence[Accepted]) -> pa.Table:
     samples = [accepted.sample for accepted in batch]
-    envelopes = pa.table(
+    return pa.table(
         {
             "offset": pa.array([accepted.offset for accepted in batch], pa.int64()),
             "message_number": pa.array([accepted.message_number for accepted in batch], pa.int64()),
@@ -38,6 +37,11 @@ def to_readings(batch: Sequence[Accepted]) -> dict[Family, pa.Table]:
             "boot_id": pa.array([sample.boot_id for sample in samples], pa.string()),
         }
     )
+
+
+def to_readings(batch: Sequence[Accepted], envelopes: pa.Table) -> dict[Family, pa.Table]:
+    """One row per reading in stream order, for each family that has any."""
+    samples = [accepted.sample for accepted in batch]
     tables = {}
     for family in FAMILIES:
         readings = [getattr(sample, family.name) for sample in samples]

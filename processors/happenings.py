@@ -1,4 +1,4 @@
-"""Rows for what comes now and then: events, log lines and inventories."""
+"""Rows for what comes now and then: events, log lines, inventories and Slurm's records."""
 
 import hashlib
 import math
@@ -10,8 +10,9 @@ from msgspec.structs import asdict
 
 from rackpulse.model import Event, Sample
 from rackpulse.model.events import FROM_KERNEL_LOG, FROM_NVML
+from rackpulse.model.readings import MICRO
 from rackpulse.model.xids import OFF_THE_BUS, SAME_XID_US, event_columns
-from rackpulse.sinks.schemas import EVENTS, INVENTORY, LOGS
+from rackpulse.sinks.schemas import EVENTS, INVENTORY, JOB_RECORDS, LOGS
 
 _LOG_DRIFT_US = 900_000_000
 """How far from NVML's time a log may date an Xid, when it is read long afterwards by its own clock."""
@@ -45,6 +46,13 @@ def happenings(sample: Sample, memory: NodeMemory) -> Iterator[tuple[str, dict[s
             yield EVENTS.name, envelope | event_columns(event) | {"id": event_id, "ts": event.ts_us}
     for line in sample.logs:
         yield LOGS.name, envelope | asdict(line) | {"ts": line.ts_us}
+    for record in sample.job_records:
+        times = {f"{name}_at": getattr(record, f"{name}_us") for name in ("submitted", "started", "ended")}
+        cpu_time_s = None if record.cpu_time_us is None else record.cpu_time_us / MICRO
+        yield (
+            JOB_RECORDS.name,
+            envelope | asdict(record) | times | {"ts": sample.ts_us, "cpu_time_s": cpu_time_s},
+        )
     if sample.inventory:
         document = msgspec.json.encode(sample.inventory)
         if (digest := _digest(document)) != memory.inventory_digest:

@@ -20,11 +20,12 @@ from rackpulse.model import (
 from rackpulse.model.catalogue import Family
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.metrics import Counter
-from rackpulse.processors.batches import Accepted, to_readings
+from rackpulse.processors.batches import Accepted, to_envelopes, to_readings
 from rackpulse.processors.checkpoints import PartitionState
 from rackpulse.processors.error_rule import check_errors
 from rackpulse.processors.happenings import NodeMemory, happenings
 from rackpulse.processors.increases import FORGET_AFTER_MESSAGES, add_increases
+from rackpulse.processors.ledger import MESSAGE_SCHEMA, MESSAGES, to_messages
 from rackpulse.processors.sequences import NodeSequences
 from rackpulse.sinks.schemas import ALERTS, TABLES, TABLES_OF
 from rackpulse.sinks.table import Slice
@@ -32,6 +33,7 @@ from rackpulse.stream.interface import Outgoing, Partition, Record
 from rackpulse.system.logs import Warnings, log
 
 _SCHEMAS = {spec.name: spec.schema.append(pa.field("offset", pa.int64())) for spec in TABLES}
+_SCHEMAS[MESSAGES] = MESSAGE_SCHEMA
 _COLUMNS = {name: set(schema.names) for name, schema in _SCHEMAS.items()}
 
 
@@ -65,14 +67,16 @@ class PartitionProcessor:
                 continue
             if (number := self._admit(sample, seen_elsewhere_us.get(sample.node, 0))) is not None:
                 accepted.append(Accepted(offset, number, sample))
-        for family, readings in to_readings(accepted).items():
+        envelopes = to_envelopes(accepted)
+        self._unflushed[MESSAGES].append(to_messages(envelopes, self.partition.id))
+        for family, readings in to_readings(accepted, envelopes).items():
             outgoing += self._process_readings(family, readings)
         self._process_happenings(accepted)
         self.state.offset = records[-1].offset + 1
         return outgoing
 
     def take_slices(self) -> dict[str, Slice]:
-        """The rows since the last call, by raw table."""
+        """The rows since the last call, by raw table, and the messages that they came in."""
         unflushed, self._unflushed = self._unflushed, defaultdict(list)
         return {
             name: Slice(self.partition.id, self.state.offset, _joined(tables, _SCHEMAS[name]))
@@ -92,7 +96,7 @@ class PartitionProcessor:
     def _process_happenings(self, accepted: Sequence[Accepted]) -> None:
         rows_by_table = defaultdict(list)
         for offset, _, sample in accepted:
-            if sample.events or sample.logs or sample.inventory:
+            if sample.events or sample.logs or sample.inventory or sample.job_records:
                 for name, row in happenings(
                     sample, self.state.memories.setdefault(sample.node, NodeMemory())
                 ):

@@ -1,11 +1,13 @@
 """The partitions that a processor owns, and the order in which their results become durable."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 from rackpulse.processors.checkpoints import Checkpoints
+from rackpulse.processors.ledger import MESSAGES, LedgerEntries
 from rackpulse.processors.partition import PartitionProcessor
-from rackpulse.sinks.schemas import SAMPLE_TABLES
+from rackpulse.sinks.schemas import LEDGER_HOURS, LEDGER_MINUTES, SAMPLE_TABLES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.summaries import summarise
 from rackpulse.stream.interface import Outgoing, Partition, Record
@@ -57,15 +59,22 @@ class Pipeline:
 
     def commit_tables(self) -> None:
         """Store the rows so far. Each table skips those it has, so this is safe after losing a partition."""
-        taken = [processor.take_slices() for processor in self._owned.values()]
+        taken = defaultdict(list)
+        for processor in self._owned.values():
+            for name, part in processor.take_slices().items():
+                taken[name].append(part)
         with self._store.errors():
             for name, table in self._tables.items():
-                if slices := [one[name] for one in taken if name in one]:
+                if slices := taken.get(name):
                     table.append(slices)
                     if tables := _BY_RAW_TABLE.get(name):
                         for spec in (tables.minutes, tables.hours):
                             shape = partial(summarise, families=tables.families, window_s=spec.window_s)
                             self._tables[spec.name].append(slices, shape)
+            if messages := taken.get(MESSAGES):
+                entries = LedgerEntries(taken)
+                self._tables[LEDGER_MINUTES.name].append(messages, entries.minutes)
+                self._tables[LEDGER_HOURS.name].append(messages, entries.hours)
 
     def save_checkpoints(self) -> dict[Partition, int]:
         """Give the offsets that moved. Call it only once tables are committed and messages published."""

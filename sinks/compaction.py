@@ -67,6 +67,9 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     rows = pa.concat_tables(pieces, promote_options="default")
     if table.spec.window_s:
         rows = merge_parts(rows)
+    if key := table.spec.revised:
+        latest = rows.group_by(key).aggregate([("revision", "max")])
+        rows = rows.join(latest, [key, "revision"], [key, "revision_max"], join_type="left semi")
     # Written by us, since deltalake's own compaction drops the order and the encodings.
     added = write_files(table.folder, table.spec, rows, is_new_data=False)
     committed = table.commit([*added, *_removals(inputs, changes_data=False)], {})

@@ -1,12 +1,13 @@
 """DuckDB connections, the types that they share with Arrow, and outside text as part of a statement."""
 
 from datetime import datetime
+from functools import cache
 
 import duckdb
 import pyarrow as pa
 
 TIMESTAMP = pa.timestamp("us", "UTC")
-ARROW_TYPES = {int: pa.int64(), str: pa.string(), float: pa.float64(), datetime: TIMESTAMP}
+ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), str: pa.string(), float: pa.float64(), datetime: TIMESTAMP}
 SQL_TYPES = {
     pa.int64(): "BIGINT",
     pa.string(): "VARCHAR",
@@ -31,3 +32,9 @@ def connect_in_memory() -> duckdb.DuckDBPyConnection:
     )
     connection.execute("SET GLOBAL TimeZone = 'UTC'")
     return connection
+
+
+@cache
+def shared_engine() -> duckdb.DuckDBPyConnection:
+    """For work on Arrow tables, each piece through a cursor of its own."""
+    return connect_in_memory()

@@ -7,7 +7,9 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter
+from rackpulse.sinks import ledger
 from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
+from rackpulse.sinks.job_tables import RECORD_SCHEMA, SUMMARY_SCHEMA
 from rackpulse.sinks.windows import FAMILY_COLUMN, part_schema
 
 
@@ -22,6 +24,8 @@ class TableSpec:
     """The span of `time_column` that one Delta partition holds."""
     window_s: int = 0
     """Set for a table that holds the parts of windows."""
+    revised: str | None = None
+    """Set if, among rows with one value in this column, only those of the greatest `revision` count."""
 
 
 class SampleTables(NamedTuple):
@@ -98,6 +102,13 @@ ALERTS = TableSpec(
     time_column="started_at",
     period="month",
 )
+_LEDGER_ORDER = ("job_id", "node", "kind", "device", "ts")
+LEDGER_MINUTES = TableSpec("ledger_1m", ledger.SCHEMA, _LEDGER_ORDER, window_s=60)
+LEDGER_HOURS = TableSpec("ledger_1h", ledger.SCHEMA, _LEDGER_ORDER, period="month", window_s=3600)
+JOB_RECORDS = TableSpec("job_records", RECORD_SCHEMA, ("job_id", "ts"), "started_at", "month")
+JOB_SUMMARIES = TableSpec(
+    "job_summaries", SUMMARY_SCHEMA, ("job_id", "run"), "started_at", "month", revised="job_id"
+)
 
 TABLES = [
     *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes, tables.hours)),
@@ -105,4 +116,8 @@ TABLES = [
     LOGS,
     INVENTORY,
     ALERTS,
+    LEDGER_MINUTES,
+    LEDGER_HOURS,
+    JOB_RECORDS,
+    JOB_SUMMARIES,
 ]

@@ -10,9 +10,23 @@ import pyarrow as pa
 from rackpulse.model.catalogue import CPU, FAMILIES, GPU, NIC, Family
 from rackpulse.model.events import FROM_NVML
 from rackpulse.sinks.columns import view_columns
+from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, efficiency_sql
 from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
 from rackpulse.sinks.inventory_views import inventory_queries
-from rackpulse.sinks.schemas import ALERTS, EVENTS, INVENTORY, LOGS, TABLES_OF, TableSpec, raw_schema
+from rackpulse.sinks.job_tables import job_queries
+from rackpulse.sinks.schemas import (
+    ALERTS,
+    EVENTS,
+    INVENTORY,
+    JOB_RECORDS,
+    JOB_SUMMARIES,
+    LEDGER_HOURS,
+    LEDGER_MINUTES,
+    LOGS,
+    TABLES_OF,
+    TableSpec,
+    raw_schema,
+)
 from rackpulse.sinks.windows import FAMILY_COLUMN, merge_sql, part_schema
 
 Files = Callable[[TableSpec], Sequence[Path]]
@@ -23,17 +37,22 @@ def view_queries(files: Files) -> dict[str, Callable[[], str]]:
     """What makes each view's query, so that a view which is not wanted costs nothing."""
 
     def scan(spec: TableSpec) -> str:
-        return _scan(files(spec), spec.schema)
+        return scan_files(files(spec), spec.schema)
 
     queries: dict[str, Callable[[], str]] = {}
     for family in FAMILIES:
         tables = TABLES_OF[family]
         for suffix, spec in [("", tables.raw), ("_1m", tables.minutes), ("_1h", tables.hours)]:
             queries[family.name + suffix] = partial(_sample_query, family, spec, files)
+    for suffix, spec in [("", LEDGER_MINUTES), ("_1h", LEDGER_HOURS)]:
+        queries[f"efficiency{suffix}"] = partial(_efficiency_query, "node", spec, scan)
+        queries[f"job_efficiency{suffix}"] = partial(_efficiency_query, "job", spec, scan)
     return (
         queries
         | inventory_queries(lambda: scan(INVENTORY))
+        | job_queries(lambda: scan(JOB_SUMMARIES))
         | {
+            "job_records": lambda: f"FROM {scan(JOB_RECORDS)}",
             "alerts": lambda: (
                 f"""SELECT * REPLACE (evidence::JSON AS evidence) FROM {scan(ALERTS)}
             QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1"""
@@ -48,9 +67,25 @@ def view_queries(files: Files) -> dict[str, Callable[[], str]]:
     )
 
 
+def private_queries(files: Files) -> dict[str, Callable[[], str]]:
+    """Whole tables, for our own reports. They are made only when they are named."""
+
+    def whole(spec: TableSpec) -> str:
+        return f"FROM {scan_files(files(spec), spec.schema)}"
+
+    return {f"_{spec.name}": partial(whole, spec) for spec in (LEDGER_MINUTES, LEDGER_HOURS, JOB_SUMMARIES)}
+
+
+def _efficiency_query(kind: str, spec: TableSpec, scan: Callable[[TableSpec], str]) -> str:
+    parts = f"(FROM {scan(spec)} WHERE kind = '{kind}')"
+    if kind == "node":
+        return efficiency_sql(parts, ["ts", "node"], NODE_FIGURES)
+    return efficiency_sql(parts, ["ts", "node", "job_id"], JOB_FIGURES)
+
+
 def _sample_query(family: Family, spec: TableSpec, files: Files) -> str:
     schema = part_schema((family,)) if spec.window_s else raw_schema(family)
-    rows = _scan(files(spec), schema)
+    rows = scan_files(files(spec), schema)
     if family.is_slow:
         rows = f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')"
     values = {one.name: one.of_window if spec.window_s else one.of_row for one in view_columns(family)}
@@ -58,7 +93,7 @@ def _sample_query(family: Family, spec: TableSpec, files: Files) -> str:
     return f"SELECT {columns} FROM {f'({merge_sql(rows, schema)})' if spec.window_s else rows}"
 
 
-def _scan(files: Sequence[Path], schema: pa.Schema) -> str:
+def scan_files(files: Sequence[Path], schema: pa.Schema) -> str:
     types = {field.name: SQL_TYPES[field.type] for field in schema}
     if not files:
         nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in types.items())

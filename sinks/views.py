@@ -10,7 +10,7 @@ from rackpulse.sinks.engine import connect_in_memory, literal
 from rackpulse.sinks.schemas import TableSpec
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files, read_snapshot
-from rackpulse.sinks.view_queries import view_queries
+from rackpulse.sinks.view_queries import private_queries, view_queries
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import locked, replacing
 from rackpulse.system.logs import log
@@ -59,9 +59,11 @@ def refresh_views_file(store: Store) -> None:
 
 
 def _create_views(connection: duckdb.DuckDBPyConnection, store: Store, only: Collection[str] = ()) -> None:
-    queries = view_queries(cache(partial(_current_files, store)))
+    files = cache(partial(_current_files, store))
+    public = view_queries(files)
+    queries = public | private_queries(files)
     with store.errors():
-        statements = [f"CREATE VIEW {name} AS {queries[name]()}" for name in only or queries]
+        statements = [f"CREATE VIEW {name} AS {queries[name]()}" for name in only or public]
     try:
         connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))
     except duckdb.Error as error:

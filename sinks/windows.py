@@ -12,12 +12,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
 
-import duckdb
 import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Key, Text
-from rackpulse.sinks.engine import ARROW_TYPES, connect_in_memory, identifier
+from rackpulse.sinks.engine import ARROW_TYPES, identifier, shared_engine
 
 FAMILY_COLUMN = "family"
 """Tells apart the families that share a table."""
@@ -96,11 +95,6 @@ def merge_parts(parts: pa.Table) -> pa.Table:
     """The same windows in fewer rows, or the same rows if a newer release has added an operation."""
     if any(name.rpartition("__")[2] not in _MERGES for name in parts.column_names if "__" in name):
         return parts
-    with _engine().cursor() as cursor:
+    with shared_engine().cursor() as cursor:
         merged = cursor.register("parts", parts).sql(merge_sql("parts", parts.schema))
         return merged.to_arrow_table().cast(parts.schema)
-
-
-@cache
-def _engine() -> duckdb.DuckDBPyConnection:
-    return connect_in_memory()
