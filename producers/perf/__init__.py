@@ -1,0 +1,1 @@
+"""The processors' hardware counters, through `perf_event_open`."""

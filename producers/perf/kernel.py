@@ -1,0 +1,107 @@
+"""The system call, and all else that asks the running kernel instead of the tree under the root."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import platform
+import resource
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+_SYSCALL_NUMBERS = {"x86_64": 298, "aarch64": 241}
+# Type, size, config, period, sample type, read format, flags, wakeup, breakpoint type, config1.
+_ATTRIBUTES = struct.Struct("=IIQQQQQIIQ")
+_READ_TIMES_AND_GROUP = 1 | 2 | 8
+_DISABLED = 1
+_CLOSE_ON_EXEC = 8
+_ENABLE = 0x2400
+_ALL_PROCESSES = -1
+_SPARE_DESCRIPTORS = 256
+_SYSFS_MAGIC, _PROC_MAGIC = 0x62656572, 0x9FA0
+_MAGIC_BY_PATH = {
+    "proc/cpuinfo": _PROC_MAGIC,
+    "sys/bus/event_source/devices": _SYSFS_MAGIC,
+    "sys/devices/system/cpu": _SYSFS_MAGIC,
+}
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Encoded(NamedTuple):
+    """An event as the kernel takes it."""
+
+    type: int
+    config: int
+    config1: int = 0
+
+
+class Snapshot(NamedTuple):
+    enabled_ns: int
+    running_ns: int
+    """The part of that time in which the group had the counters."""
+    values: tuple[int, ...]
+
+
+class OpenGroup:
+    """Events that the kernel puts on the counters together or not at all."""
+
+    def __init__(self, events: Sequence[Encoded], cpu: int, pid: int = _ALL_PROCESSES) -> None:
+        self._descriptors: list[int] = []
+        try:
+            for event in events:
+                leader = self._descriptors[0] if self._descriptors else -1
+                self._descriptors.append(_open_event(event, pid, cpu, leader))
+            fcntl.ioctl(self._descriptors[0], _ENABLE, 0)
+        except OSError:
+            self.close()
+            raise
+
+    def read(self) -> Snapshot:
+        layout = struct.Struct(f"={3 + len(self._descriptors)}Q")
+        content = os.read(self._descriptors[0], layout.size)
+        if len(content) != layout.size:  # The kernel breaks up the groups of a CPU that goes offline.
+            raise OSError(errno.ENODEV, "the group has lost events")
+        _, enabled_ns, running_ns, *values = layout.unpack(content)
+        return Snapshot(enabled_ns, running_ns, tuple(values))
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+
+class Kernel:
+    def is_shown_by(self, root: Path) -> bool:
+        """A copied or made-up tree would have another processor's events counted on this one."""
+        return all(_filesystem_magic(root / path) == magic for path, magic in _MAGIC_BY_PATH.items())
+
+    def free_descriptors(self) -> int:
+        """Less some for the agent's other sources, its spool and its connections."""
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return limit - len(os.listdir("/proc/self/fd")) - _SPARE_DESCRIPTORS
+
+    def open_group(self, events: Sequence[Encoded], cpu: int) -> OpenGroup:
+        return OpenGroup(events, cpu)
+
+
+def _open_event(event: Encoded, pid: int, cpu: int, leader: int) -> int:
+    if (number := _SYSCALL_NUMBERS.get(platform.machine())) is None:
+        raise OSError(errno.ENOSYS, "perf_event_open")
+    flags = _DISABLED if leader < 0 else 0  # The leader waits for the others.
+    attributes = _ATTRIBUTES.pack(
+        event.type, _ATTRIBUTES.size, event.config, 0, 0, _READ_TIMES_AND_GROUP, flags, 0, 0, event.config1
+    )
+    arguments = map(ctypes.c_long, (pid, cpu, leader, _CLOSE_ON_EXEC))
+    descriptor: int = _libc.syscall(
+        ctypes.c_long(number), ctypes.create_string_buffer(attributes), *arguments
+    )
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "perf_event_open")
+    return descriptor
+
+
+def _filesystem_magic(path: Path) -> int | None:
+    statfs = (ctypes.c_long * 32)()  # Larger than the struct, which begins with the type.
+    return None if _libc.statfs(os.fsencode(path), statfs) else int(statfs[0])
