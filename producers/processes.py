@@ -1,11 +1,9 @@
 """What runs here. Command lines hold secrets, so they are never read."""
 
 import os
-import pwd
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +16,7 @@ from rackpulse.model.settings import Settings
 from rackpulse.producers.gpu.report import Holders
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.health import Gap
+from rackpulse.producers.users import UserNames
 
 BUSIEST_GROUPS = 10
 LARGEST_GROUPS = 3
@@ -46,7 +45,7 @@ class ProcessSource:
         self._previous_us: int | None = None
         self._kernel_threads: dict[int, int] = {}
         """Each one's inode under /proc, which a reused pid would not keep. They are most of all processes."""
-        self._user_names: dict[int, str] = {}
+        self._users = UserNames(settings.root)
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, ProcessReading | GpuProcessReading]]:
         now_us, processes = monotonic_us(), self._walk(guard)
@@ -130,29 +129,22 @@ class ProcessSource:
 
     def _sees_the_host(self, guard: Guard) -> bool:
         """The driver gives the host's pids. In a container, the same number is some other process."""
-        with suppress(OSError):
-            if self._root == Path("/") and os.readlink("/proc/self/ns/pid") != _HOSTS_PID_NAMESPACE:
-                fix = "Mount the host's /proc and name it with --root."
-                guard.note(Gap("the host's processes", "absent", "the agent runs in a container", fix))
-                return False
+        if self._root == Path("/") and is_in_container():
+            fix = "Mount the host's /proc and name it with --root."
+            guard.note(Gap("the host's processes", "absent", "the agent runs in a container", fix))
+            return False
         return True
 
     def _user(self, guard: Guard, pid: int) -> str | None:
         with suppress(OSError, ValueError, IndexError):
             status = guard.call(f"process {pid}", "the user", Path(self._proc, str(pid), "status").read_bytes)
             uid = int((status or b"").partition(b"\nUid:")[2].split()[0])
-            # The directory may be slow or away, and then the number has to do.
-            if uid not in self._user_names and (
-                name := guard.call("", "user names", partial(self._look_up, uid))
-            ):
-                self._user_names[uid] = wire_text(name)
-            return self._user_names.get(uid, str(uid))
+            return self._users.of(guard, uid)
         return None
 
-    def _look_up(self, uid: int) -> str | None:
-        with suppress(KeyError, OSError):
-            if self._root == Path("/"):
-                return pwd.getpwuid(uid).pw_name
-            accounts = (self._root / "etc/passwd").read_text(errors="replace").splitlines()
-            return {fields[2]: fields[0] for line in accounts if len(fields := line.split(":")) > 2}[str(uid)]
-        return None
+
+def is_in_container() -> bool:
+    """Whether the agent has a PID namespace other than the host's."""
+    with suppress(OSError):
+        return os.readlink("/proc/self/ns/pid") != _HOSTS_PID_NAMESPACE
+    return False

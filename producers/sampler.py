@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from rackpulse.model import Event, Inventory, LogLine, Sample, encode
+from rackpulse.model import Event, Inventory, JobRecord, LogLine, Sample, encode
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.settings import SOURCE_NAMES, Settings
@@ -19,9 +20,11 @@ from rackpulse.producers.gpu.source import GpuSource
 from rackpulse.producers.guard import GuardedSource, monotonic_us
 from rackpulse.producers.health import FAULTS, Gap, Health
 from rackpulse.producers.inventory import changes
+from rackpulse.producers.jobs.source import Census, JobSource
 from rackpulse.producers.kernel_log import KernelLog
 from rackpulse.producers.logs import OwnLog
 from rackpulse.producers.outbox import Outbox
+from rackpulse.producers.perf.source import PerfSource
 from rackpulse.producers.sources import Scheduled, scheduled_sources
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings, log
@@ -31,6 +34,27 @@ _FIELDS = {family.reading: family.name for family in FAMILIES}
 _EAGER_TICKS = 2
 """Slow sources are read on each of the first ticks, so that their rates are known soon."""
 _INVENTORY_EVERY_S = 3600
+_NO_POLLER = Gap(
+    "jobs' names, limits and final states", "off", "this agent does not ask Slurm", "Give one agent --slurm."
+)
+_MAX_WAITING_RECORDS = 100_000
+_RECORDS_AT_ONCE = 2000
+
+
+class _RecordOutbox:
+    """The first poll of a large cluster gives more records than an outbox holds, so it is fed in parts."""
+
+    def __init__(self) -> None:
+        self._backlog: deque[JobRecord] = deque(maxlen=_MAX_WAITING_RECORDS)
+        self._outbox: Outbox[JobRecord] = Outbox("job records")
+        self._vacancies = _RECORDS_AT_ONCE
+
+    def pass_through(self, records: Iterable[JobRecord], room_bytes: int) -> list[JobRecord]:
+        self._backlog += records
+        part = [self._backlog.popleft() for _ in range(min(self._vacancies, len(self._backlog)))]
+        taken = self._outbox.pass_through(part, room_bytes)
+        self._vacancies += len(taken) - len(part)
+        return taken
 
 
 class Sampler:
@@ -43,10 +67,13 @@ class Sampler:
         self._boot_id = _read_boot_id(root)
         self._gpu = GpuSource(settings, spool_folder)
         self._kernel_log = KernelLog(root)
-        self._sources = scheduled_sources(settings, self._gpu)
+        self._jobs = JobSource(settings, self._boot_id)
+        self._perf = PerfSource(settings, self._jobs.exclusive_cpus)
+        self._sources = scheduled_sources(settings, self._gpu, self._jobs, self._perf)
         self._own_log = OwnLog()
         self._events: Outbox[Event] = Outbox("events")
         self._logs: Outbox[LogLine] = Outbox("log lines")
+        self._records = _RecordOutbox()
         self._tick_count = self._slow_tick = 0
         self._users_wait = False
         self._inventory: Inventory | None = None
@@ -67,6 +94,8 @@ class Sampler:
         await self._gpu.close()
         self._kernel_log.close()
         self._waiters.shutdown()
+        self._jobs.close()
+        self._perf.close()
 
     @property
     def health(self) -> dict[str, Health]:
@@ -77,6 +106,10 @@ class Sampler:
             known["log_files"] = Health(
                 [Gap("logs", "off", "the settings name no file", "Add it to log_files.")]
             )
+        if not self._settings.slurm:
+            known["slurm"] = Health([_NO_POLLER])
+        elif polled := known.get("slurm"):
+            polled.has_values |= not polled.gaps  # A poll without news is a good one too.
         for name in self._settings.exclude_sources:
             known[name] = Health(
                 [Gap("everything", "off", "the settings exclude it", "See exclude_sources.")]
@@ -95,12 +128,16 @@ class Sampler:
             slow_tick_ms=settings.slow_tick_ms,
             boot_id=self._boot_id,
         )
-        self._file(sample, await self._collect(is_slow))
+        began_us = monotonic_us()
+        census = self._file(sample, await self._collect(is_slow))
+        self._jobs.mark(sample, census, began_us, self._gpu.inventory, self._gpu.holders)
         self._report_health(sample, is_slow)
         events, lines, sample.events, sample.logs = sample.events, sample.logs, [], []
+        records, sample.job_records = sample.job_records, []
         room_bytes = MAX_MESSAGE_BYTES - len(encode(sample))
         sample.events = self._events.pass_through(map(self._with_card, events), room_bytes // 2)
         sample.logs = self._logs.pass_through(lines + self._own_log.take(), room_bytes // 4)
+        sample.job_records = self._records.pass_through(records, room_bytes // 5)
         return sample
 
     async def _collect(self, is_slow: bool) -> list[Any]:
@@ -134,7 +171,9 @@ class Sampler:
         wait_s = deadline_s - time.monotonic()
         return await asyncio.get_running_loop().run_in_executor(self._waiters, source.harvest, wait_s)
 
-    def _file(self, sample: Sample, items: Iterable[Any]) -> None:
+    def _file(self, sample: Sample, items: Iterable[Any]) -> Census | None:
+        """The jobs are handed back, since they bear on the other readings."""
+        census = None
         for item in items:
             match item:
                 case Event():
@@ -143,8 +182,13 @@ class Sampler:
                     sample.logs += item
                 case Inventory():
                     self._take_inventory(sample, item)
+                case Census():
+                    census = item
+                case JobRecord():
+                    sample.job_records.append(item)
                 case _:
                     getattr(sample, _FIELDS[type(item)]).append(item)
+        return census
 
     def _take_inventory(self, sample: Sample, inventory: Inventory) -> None:
         if inventory != self._inventory or time.monotonic() >= self._inventory_due_s:

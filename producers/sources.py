@@ -3,14 +3,17 @@
 from typing import Any, NamedTuple
 
 from rackpulse.model.settings import Settings
-from rackpulse.producers import inference
+from rackpulse.producers import inference, slurm
 from rackpulse.producers.cpu import CpuSource
 from rackpulse.producers.disks import DiskSource, FilesystemSource
 from rackpulse.producers.gpu.source import GpuSource
 from rackpulse.producers.guard import GuardedSource, Source
 from rackpulse.producers.inventory import IMEX_TIMEOUT_S, InventorySource
+from rackpulse.producers.jobs.source import JobSource
 from rackpulse.producers.log_files import LogFileSource
+from rackpulse.producers.lustre import LustreSource
 from rackpulse.producers.netdev import NetdevSource
+from rackpulse.producers.perf.source import PerfSource
 from rackpulse.producers.processes import ProcessSource
 from rackpulse.producers.rdma.source import RdmaSource
 from rackpulse.producers.sensors import BMC_TIMEOUT_S, BmcSource, SensorSource
@@ -22,7 +25,9 @@ class Scheduled(NamedTuple):
     needs_gpus: bool = False
 
 
-def scheduled_sources(settings: Settings, gpu: GpuSource) -> dict[str, Scheduled]:
+def scheduled_sources(
+    settings: Settings, gpu: GpuSource, jobs: JobSource, perf: PerfSource
+) -> dict[str, Scheduled]:
     def every_tick(source: Source[Any]) -> Scheduled:
         return Scheduled(GuardedSource(source, settings.interval))
 
@@ -34,6 +39,9 @@ def scheduled_sources(settings: Settings, gpu: GpuSource) -> dict[str, Scheduled
         "cpu": every_tick(CpuSource(settings)),
         "rdma": every_tick(RdmaSource(settings)),
         "netdev": every_tick(NetdevSource(settings)),
+        "job": every_tick(jobs),
+        "perf": slow(perf),
+        "lustre": slow(LustreSource(settings)),
         "disk": slow(DiskSource(settings)),
         "filesystem": slow(FilesystemSource(settings)),
         "sensor": slow(SensorSource(settings)),
@@ -44,4 +52,6 @@ def scheduled_sources(settings: Settings, gpu: GpuSource) -> dict[str, Scheduled
     }
     if settings.log_files:
         sources["log_files"] = every_tick(LogFileSource(settings))
+    if settings.slurm:
+        sources["slurm"] = slow(slurm.SlurmPoller(settings), slurm.TIMEOUT_S)
     return {name: source for name, source in sources.items() if name not in settings.exclude_sources}

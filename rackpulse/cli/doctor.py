@@ -20,8 +20,11 @@ from rackpulse.system.logs import printable
 _LONGEST_WAIT_S = 45
 _PAUSE_S = 0.25
 _STYLES = {"ok": "green", "denied": "yellow", "failed": "bold red", "stalled": "bold red"}
+_SOURCES_OF_FAMILIES = {"mig": "gpu", "gpu_process": "process", "job_usage": "job", "job_perf": "perf"}
 _NO_COLUMNS = {
     "kernel_log": "Xids, in events",
+    "job": "how many jobs there are, and the cores that they reserve, in cpu",
+    "slurm": "jobs' names, limits and final states",
     "inventory": "models, firmware and topology",
     "log_files": "lines, in logs",
 }
@@ -91,7 +94,7 @@ def _source_of(family: Family, reading: object) -> str:
         return str(getattr(reading, "kind", ""))
     if family.name == "sensor" and getattr(reading, "device", "") == "bmc":
         return "bmc"
-    return {"mig": "gpu", "gpu_process": "process"}.get(family.name, family.name)
+    return _SOURCES_OF_FAMILIES.get(family.name, family.name)
 
 
 def _column(name: str, metric: Metric) -> str:

@@ -1,0 +1,1 @@
+"""Slurm's jobs on this node, found in cgroups with no call to the controller."""

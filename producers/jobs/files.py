@@ -1,0 +1,89 @@
+"""Reading cgroups, which may vanish at any moment. That gives nothing; any other failure is raised."""
+
+import errno
+import os
+import resource
+from collections.abc import Iterator
+
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
+_SPARE_DESCRIPTORS = 128
+_TABLE_BYTES = 8192
+
+
+def subfolders(folder: str) -> dict[str, int]:
+    """The inode of each, by name."""
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
+    except OSError as error:
+        _raise_unless_gone(error)
+        return {}
+
+
+def walk(folder: str) -> Iterator[str]:
+    """The folder and all below it, the nearest first."""
+    waiting = [folder]
+    for one in waiting:
+        yield one
+        waiting += (f"{one}/{name}" for name in sorted(subfolders(one)))
+
+
+def read(path: str, limit_bytes: int = _TABLE_BYTES) -> str:
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit_bytes).decode(errors="replace")
+    except OSError as error:
+        _raise_unless_gone(error)
+        return ""
+
+
+def pids(cgroup: str) -> list[int]:
+    """The file is opened anew each time: version 1 would repeat its last list to an open one."""
+    return [int(pid) for pid in read(f"{cgroup}/cgroup.procs", -1).split()]
+
+
+def entry(table: str, name: str) -> int | None:
+    """The number on one line of a table such as `memory.stat`."""
+    value = f"\n{table}".partition(f"\n{name} ")[2].partition("\n")[0]
+    return number(value)
+
+
+def number(text: str) -> int | None:
+    text = text.strip()
+    return count if text.isascii() and text.isdigit() and (count := int(text[:20])) < 2**63 else None
+
+
+class OpenFiles:
+    """Files that are read on every tick, and kept open because `pread` costs a tenth of `open`."""
+
+    def __init__(self, keeps_open: bool) -> None:
+        """In a copied tree, a file that was replaced would go on giving its old content."""
+        self._descriptors: dict[str, int] = {}
+        self._limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS if keeps_open else 0
+
+    def read(self, path: str) -> str:
+        # Taken out while in use, so that nobody closes it under a read that hangs.
+        descriptor = self._descriptors.pop(path, None)
+        try:
+            if descriptor is None:
+                descriptor = os.open(path, os.O_RDONLY)
+            content = os.pread(descriptor, _TABLE_BYTES, 0)
+            if descriptor < self._limit:
+                self._descriptors[path], descriptor = descriptor, None
+            return content.decode(errors="replace")
+        except OSError as error:
+            _raise_unless_gone(error)
+            return ""
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def close(self) -> None:
+        self._limit = 0
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    if error.errno not in _GONE:
+        raise error

@@ -1,0 +1,19 @@
+"""Tells a job's cgroup from one that Slurm has left behind."""
+
+from rackpulse.producers.jobs.files import pids, walk
+from rackpulse.producers.jobs.pace import Pace
+
+
+class Occupancy:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._witness: str | None = None
+        """The cgroup in which a process was last seen."""
+        self._pace = Pace()
+
+    def has_process(self) -> bool:
+        if self._witness and pids(self._witness):
+            return True
+        if self._witness or self._pace.is_due():
+            self._witness = next(filter(pids, walk(self._folder)), None)
+        return self._witness is not None
