@@ -137,7 +137,7 @@ class Sampler:
         room_bytes = MAX_MESSAGE_BYTES - len(encode(sample))
         sample.events = self._events.pass_through(map(self._with_card, events), room_bytes // 2)
         sample.logs = self._logs.pass_through(lines + self._own_log.take(), room_bytes // 4)
-        sample.job_records = self._records.pass_through(records, room_bytes // 5)
+        sample.job_records = self._records.pass_through(records, room_bytes // 8)
         return sample
 
     async def _collect(self, is_slow: bool) -> list[Any]:

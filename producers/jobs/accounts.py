@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 
 from rackpulse.model import JobUsageReading
 from rackpulse.model.readings import MICRO
-from rackpulse.producers.jobs.files import OpenFiles, entry, number, pids, read, walk
+from rackpulse.producers.jobs.files import OpenFiles, entry, has_process, number, read, walk
 from rackpulse.producers.jobs.layout import Place
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
@@ -70,7 +70,11 @@ class AccountsV1(Accounts):
     def cpus(self) -> frozenset[int] | None:
         # A new cpuset starts as its parent's. Slurm puts no process in it until that has been put right.
         folder = self._place.under("cpuset")
-        return (_cpu_list(read(f"{folder}/cpuset.cpus")) or None) if any(map(pids, walk(folder))) else None
+        return (
+            (_cpu_list(read(f"{folder}/cpuset.cpus")) or None)
+            if any(map(has_process, walk(folder)))
+            else None
+        )
 
     def _count_oom_kills(self, folder: str, node_oom_kills: int | None) -> int | None:
         """There is a cgroup for each task, so they are walked only after a kill somewhere on the node."""

@@ -5,6 +5,8 @@ import os
 import resource
 from collections.abc import Iterator
 
+LIMIT_BYTES = 4 * 2**20
+
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
 _SPARE_DESCRIPTORS = 128
 _TABLE_BYTES = 8192
@@ -28,18 +30,31 @@ def walk(folder: str) -> Iterator[str]:
         waiting += (f"{one}/{name}" for name in sorted(subfolders(one)))
 
 
-def read(path: str, limit_bytes: int = _TABLE_BYTES) -> str:
+def read(path: str, limit_bytes: int = LIMIT_BYTES) -> str:
+    """Without a file object, which would treble the system calls."""
+    content = bytearray()
     try:
-        with open(path, "rb") as file:
-            return file.read(limit_bytes).decode(errors="replace")
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            while len(content) < limit_bytes and (
+                part := os.read(descriptor, min(_TABLE_BYTES, limit_bytes))
+            ):
+                content += part
+        finally:
+            os.close(descriptor)
     except OSError as error:
         _raise_unless_gone(error)
         return ""
+    return content.decode(errors="replace")
+
+
+def has_process(cgroup: str) -> bool:
+    """The file is opened anew each time: version 1 would repeat its last list to an open one."""
+    return read(f"{cgroup}/cgroup.procs", limit_bytes=1).isdigit()
 
 
 def pids(cgroup: str) -> list[int]:
-    """The file is opened anew each time: version 1 would repeat its last list to an open one."""
-    return [int(pid) for pid in read(f"{cgroup}/cgroup.procs", -1).split()]
+    return [int(pid) for pid in read(f"{cgroup}/cgroup.procs").split()]
 
 
 def entry(table: str, name: str) -> int | None:

@@ -41,7 +41,8 @@ class GpuOwners:
         slots |= {uuid: (one.uuid, one.gpu_instance) for one in self._instances for uuid in _devices(one)}
         # Slurm's releases differ in where they count MIG devices, which shifts the whole cards too.
         has_mig = split or any(uuid.startswith("MIG-") for look in looks for uuid in look.grant.uuids)
-        orders = possible_orders(cards, driver) if cards and not has_mig else set()
+        last_index = max((index for look in looks for index in look.grant.indexes), default=0)
+        orders = possible_orders(cards, driver, last_index) if cards and not has_mig else set()
 
         # Every job has its say on the numbering before any is judged by it.
         strays = [self._strays(look, slots, orders) for look in looks]

@@ -17,8 +17,9 @@ Order = tuple[str | None, ...]
 _DOUBT_S = 24 * 3600
 
 
-def possible_orders(cards: Sequence[GpuInventory], driver: Driver | None) -> set[Order]:
-    if not driver or None in driver.minors.values():
+def possible_orders(cards: Sequence[GpuInventory], driver: Driver | None, last_index: int) -> set[Order]:
+    """There is none if Slurm has granted an index past the last card."""
+    if not driver or None in driver.minors.values() or 0 < len(driver.minors) <= last_index:
         return set()
     if not driver.minors:
         by_index = {int(card.device): card.uuid for card in cards}

@@ -1,6 +1,6 @@
 """Tells a job's cgroup from one that Slurm has left behind."""
 
-from rackpulse.producers.jobs.files import pids, walk
+from rackpulse.producers.jobs.files import has_process, walk
 from rackpulse.producers.jobs.pace import Pace
 
 
@@ -11,9 +11,9 @@ class Occupancy:
         """The cgroup in which a process was last seen."""
         self._pace = Pace()
 
-    def has_process(self) -> bool:
-        if self._witness and pids(self._witness):
+    def is_occupied(self) -> bool:
+        if self._witness and has_process(self._witness):
             return True
         if self._witness or self._pace.is_due():
-            self._witness = next(filter(pids, walk(self._folder)), None)
+            self._witness = next(filter(has_process, walk(self._folder)), None)
         return self._witness is not None

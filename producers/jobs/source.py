@@ -124,7 +124,7 @@ class JobSource:
             return _NO_SLURM
         known = self._occupancies
         self._occupancies = known = {place: known.get(place) or Occupancy(place.folder) for place in places}
-        running = [place for place in places if known[place].has_process()]
+        running = [place for place in places if known[place].is_occupied()]
         # Version 1 does not list the processes of other namespaces, so all jobs would seem to have ended.
         is_blind = self._is_in_container and self._node.has_real_cgroups and not running
         return _HIDDEN if is_blind and any(place.controller for place in places) else running
@@ -148,7 +148,7 @@ class JobSource:
         return total_kib and total_kib * 1024
 
     def _read_oom_kills(self) -> int | None:
-        return entry(read(f"{self._node.root}/proc/vmstat", -1), "oom_kill")
+        return entry(read(f"{self._node.root}/proc/vmstat"), "oom_kill")
 
 
 def _reserved_cores(looks: list[Look], node_cores: int | None) -> int | None:

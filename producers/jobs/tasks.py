@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterable
 
 from rackpulse.model.readings import MICRO
-from rackpulse.producers.jobs.files import number, read
+from rackpulse.producers.jobs.files import LIMIT_BYTES, number, read
 
 _STEPD = "slurmstepd"
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
-_ENVIRONMENT_BYTES = 4 * 2**20
 _NEEDED = (
     *("SLURM_JOB_ID", "SLURM_HET_SIZE", "SLURM_JOB_UID", "SLURM_RESTART_COUNT", "SLURM_CPUS_ON_NODE"),
     *("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"),
@@ -36,11 +35,11 @@ class Processes:
 
     def environment(self, pid: int, job_id: str) -> dict[str, str] | None:
         """The few variables that we need, if Slurm set them for this job."""
-        text = read(f"{self._proc}/{pid}/environ", _ENVIRONMENT_BYTES)
+        text = read(f"{self._proc}/{pid}/environ")
         variables = dict(_VARIABLE.findall(f"\0{text}"))
         # The parts of a heterogeneous job may go by their leader's id.
         is_ours = variables.get("SLURM_JOB_ID") == job_id or "SLURM_HET_SIZE" in variables
-        return variables if is_ours and len(text) < _ENVIRONMENT_BYTES else None
+        return variables if is_ours and len(text.encode()) < LIMIT_BYTES else None
 
     def greatest_age_us(self, pids: Iterable[int], guests: Iterable[int]) -> int:
         """Of the guests only a slurmstepd counts: another may have been adopted when it was old already."""
