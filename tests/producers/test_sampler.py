@@ -10,9 +10,10 @@ from itertools import pairwise
 
 import pytest
 
-from rackpulse.model import decode_sample, encode
+from rackpulse.model import JobRecord, decode_sample, encode
 from rackpulse.model.settings import SOURCE_NAMES, InferenceServer, Settings
 from rackpulse.producers.sampler import Sampler
+from rackpulse.producers.slurm import SlurmPoller
 from rackpulse.stream.spool import Spool
 from rackpulse.system.logs import log
 from tests.support.programs import RACKPULSE, require
@@ -203,3 +204,15 @@ def test_without_root(root, programs):
     assert {sample.cpu[0].pkg_energy_uj for sample in samples} == {None}
     assert not any("WARNING" in line.line for sample in samples for line in sample.logs)
     assert_kept_pace(samples)
+
+
+async def test_the_first_poll_of_a_large_cluster_is_spread_over_messages_that_fit(root, monkeypatch):
+    records = [JobRecord(str(number), 10**15, "RUNNING", name="n" * 40) for number in range(100_000)]
+    polls = iter([enumerate(records)])
+    monkeypatch.setattr(SlurmPoller, "read", lambda *_: next(polls, ()))
+    others = tuple(name for name in SOURCE_NAMES if name != "slurm")
+    async with Agent(root, slurm=True, interval=20, exclude_sources=others) as agent:
+        while (await agent.tick()).job_records:
+            pass
+        assert agent.sampler.health["slurm"].state == "ok"
+    assert [record for sample in agent.samples for record in sample.job_records] == records
