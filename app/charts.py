@@ -7,6 +7,7 @@ from typing import NamedTuple
 import altair as alt
 import pandas as pd
 import pyarrow as pa
+import streamlit as st
 from natsort import natsorted
 
 from rackpulse.model.catalogue import CPU, Family
@@ -21,6 +22,7 @@ MOST_LINES = len(_COLOURS) * len(_DASHES)
 _LARGER_UNITS = {"B": {"GiB": 2**30}, "B/s": {"MiB/s": 2**20}, "Mb/s": {"Mb/s": 1, "Gb/s": 1000}}
 _MOST_TOOLTIPS = 200
 _ONLY_LINE = "node"
+_MOMENT = alt.Tooltip("ts:T", title="UTC", format="%Y-%m-%d %H:%M:%S", formatType="utc")
 _TIME_LABEL = (
     "utcFormat(datum.value, utcseconds(datum.value) ? '%H:%M:%S'"
     " : utchours(datum.value) + utcminutes(datum.value) ? '%H:%M' : '%b %d')"
@@ -78,11 +80,20 @@ def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
     )
 
 
-def history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerChart:
+def show_chart(title: str, hint: str, chart: alt.Chart | alt.LayerChart) -> None:
+    with st.container(gap="xsmall"):
+        st.markdown(f"**{title}**  \n:small[:gray[{hint}]]")
+        st.altair_chart(chart, width="stretch")
+
+
+def show_plot(plot: Plot, lines: Lines, since: datetime, until: datetime) -> None:
+    cut = f" Only the {MOST_LINES} highest lines are drawn." if lines.are_too_many else ""
+    show_chart(plot.title, plot.hint + cut, _history_chart(lines, since, until))
+
+
+def _history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerChart:
     points, names = lines.points, natsorted(lines.points["line"].unique())
-    time = alt.X("ts:T", title=None, axis=alt.Axis(labelExpr=_TIME_LABEL, tickCount=6)).scale(
-        type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
-    )
+    time = _time_axis(since, until)
     value = alt.Y("value:Q", title=lines.unit or None, axis=alt.Axis(format=",~f"))
     if not points["value"].any() and lines.limit is None:
         value = value.scale(domain=[0, 1])
@@ -108,13 +119,65 @@ def history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerCh
     return alt.LayerChart(layer=layers, height=230)
 
 
+def heat_map(rows: pa.Table, column: str, step_s: int, since: datetime, until: datetime) -> alt.Chart:
+    """A strip for each device, from `ts`, `device` and a percentage. What was not measured stays blank."""
+    cells = rows.select(["ts", "device", column]).to_pandas().dropna()
+    cells["device"] = cells["device"].map(printable)
+    cells["end"] = (cells["ts"] + pd.Timedelta(seconds=step_s)).dt.floor(f"{step_s}s")
+    names = natsorted(cells["device"].unique())
+    chart: alt.Chart = (
+        alt.Chart(cells, height=alt.Step(14))
+        .mark_rect(clip=True, aria=False)
+        .encode(
+            _time_axis(since, until),
+            alt.X2("end:T"),
+            alt.Y("device:N", title=None, sort=names, axis=alt.Axis(labelLimit=320, labelOverlap=False)),
+            alt.Color(f"{column}:Q", title="%").scale(scheme="viridis", domain=[0, 100]),
+            tooltip=[
+                alt.Tooltip("device:N", title="GPU"),
+                _MOMENT,
+                alt.Tooltip(f"{column}:Q", title="%", format=".0f"),
+            ],
+        )
+    )
+    return chart
+
+
+def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Chart:
+    """Each name's unused and used amount, in the given order."""
+    parts = ["unused", "used"]
+    frame = pd.DataFrame(
+        {"name": printable(name), "part": part, "value": value}
+        for name, values in bars.items()
+        for part, value in zip(parts, values, strict=True)
+    )
+    chart: alt.Chart = (
+        alt.Chart(frame, height=alt.Step(22))
+        .mark_bar()
+        .encode(
+            alt.X("value:Q", title=unit),
+            alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelOverlap=False)),
+            alt.Color("part:N", title=None).scale(domain=parts, range=[_COLOURS[1], _COLOURS[0]]),
+            alt.Order("part:N"),
+            tooltip=["name:N", "part:N", alt.Tooltip("value:Q", title=unit, format=",.3~r")],
+        )
+    )
+    return chart
+
+
+def _time_axis(since: datetime, until: datetime) -> alt.X:
+    return alt.X("ts:T", title=None, axis=alt.Axis(labelExpr=_TIME_LABEL, tickCount=6)).scale(
+        type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
+    )
+
+
 def _tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
     """One unseen mark every few pixels, with all lines' values. One a point would stall the browser."""
     fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega would parse a device's name.
     moments = points.pivot_table("value", "ts", "line").rename(columns=fields).reset_index()
     moments = moments.iloc[:: 1 + len(moments) // _MOST_TOOLTIPS]
     tooltip = [
-        alt.Tooltip("ts:T", title="UTC", format="%Y-%m-%d %H:%M:%S", formatType="utc"),
+        _MOMENT,
         *(alt.Tooltip(f"{field}:Q", title=name, format=",.2~f") for name, field in fields.items()),
     ]
     chart: alt.Chart = (

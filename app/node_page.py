@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
+from rackpulse.analysis.layouts import NO_SAMPLES
 from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state, node_summary
 from rackpulse.app.node import fabric, gpus, host, overview, software, trouble
 from rackpulse.app.node.history import show_history
 from rackpulse.app.node.logs import show_logs
-from rackpulse.app.store import NO_SAMPLES, REFRESH_S, opened
+from rackpulse.app.store import REFRESH_S, opened
 from rackpulse.app.tables import show_title
 
 

@@ -5,9 +5,10 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
+from rackpulse.analysis.layouts import NO_SAMPLES, SIMULATED
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.wording import age, size
-from rackpulse.app.store import NO_SAMPLES, REFRESH_S, opened
+from rackpulse.app.store import REFRESH_S, opened
 from rackpulse.app.tables import Cell, Span, measured, show_table
 
 
@@ -19,7 +20,7 @@ def show_nodes() -> None:
         st.info(NO_SAMPLES)
         return
     if any(node["origin"] == "simulated" for node in nodes):
-        st.info("This store holds simulated nodes: their figures were never measured.")
+        st.info(SIMULATED)
     now = datetime.now(UTC)
     rows: list[list[Cell]] = [
         [

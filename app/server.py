@@ -14,6 +14,7 @@ from typing import NoReturn
 from rackpulse.model.settings import Settings, without_settings
 from rackpulse.system.errors import RackpulseError, describe
 
+_PAGES_SETTINGS = ("RACKPULSE_DATA", "RACKPULSE_JOB_THRESHOLDS")
 _OPTIONS = {
     "browser.gatherUsageStats": "false",
     "client.showErrorDetails": "none",
@@ -56,10 +57,10 @@ def serve(settings: Settings) -> NoReturn:
 
     # Streamlit would ask an outside service for our public address when a foreign page connects.
     net_util.get_external_ip = lambda: None  # type: ignore[assignment]
-    # The pages learn of the store, and of nothing else that they would have to check again.
+    # The pages learn what they need, and nothing else that they would have to check again.
     for name in os.environ.keys() - without_settings(os.environ):
         del os.environ[name]
-    os.environ["RACKPULSE_DATA"] = str(settings.data)
+    os.environ |= {name: settings.as_environment()[name] for name in _PAGES_SETTINGS}
     # Naming the hosts keeps a web page from reading the dashboard through DNS rebinding.
     hosts = [
         "localhost",

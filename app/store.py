@@ -11,7 +11,6 @@ from rackpulse.sinks.views import connect_views
 from rackpulse.system.errors import RackpulseError
 
 REFRESH_S = 10
-NO_SAMPLES = "No samples yet. They appear within seconds of starting an agent and a processor."
 
 
 @contextmanager

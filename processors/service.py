@@ -58,6 +58,8 @@ class Processor:
                     await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
             await self._drain()
             await self._flush()
+        if self._does_upkeep():
+            await asyncio.to_thread(self._upkeep.summarise_jobs, stop.is_set)
         await asyncio.to_thread(refresh_views_file, self._store)
 
     async def _step(self, timeout_s: float) -> int:
@@ -99,9 +101,11 @@ class Processor:
             with suppress(StreamUnavailableError):  # The next release covers this one.
                 await self._stream.release(moved)
 
+    def _does_upkeep(self) -> bool:
+        return any(partition.number == 0 for partition in self._pipeline.offsets)
+
     def _start_upkeep(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
-        is_ours = any(partition.number == 0 for partition in self._pipeline.offsets)
-        if is_ours and (self._upkeep_round is None or self._upkeep_round.done()):
+        if self._does_upkeep() and (self._upkeep_round is None or self._upkeep_round.done()):
             self._upkeep_round = tasks.create_task(asyncio.to_thread(self._upkeep.run_round, stop.is_set))
 
     async def _drain(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from rackpulse.processors.job_summaries import Batches, JobSummaries
 from rackpulse.sinks.compaction import compact_once, expire, vacuum
 from rackpulse.sinks.schemas import LOGS
 from rackpulse.sinks.store import Store
@@ -14,6 +15,9 @@ from rackpulse.system.logs import Warnings
 
 VIEWS_FILE_EVERY_S = 9
 """Every second flush: writing the file costs as much as a flush does."""
+_JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_ROUND_S = 9, 120, 30
+_JOBS_SHARE = 0.05
+"""Of all time, at most so much goes into jobs' summaries: a large cluster's are updated less often."""
 _VACUUM_EVERY_S = 600
 _MERGES_PER_TABLE = 4
 """Bounds a round, so that a backlog of merges does not keep the views file old."""
@@ -24,12 +28,16 @@ class Upkeep:
         self._keep_logs = timedelta(days=keep_logs_days)
         self._store = store
         self._tables = store.open_tables()
+        self._jobs = JobSummaries(store)
+        self._jobs_at_s = 0.0
         self._viewed_versions: list[int] = []
         self._views_at_s = 0.0
         self._vacuum_at_s = time.monotonic() + _VACUUM_EVERY_S
         self._warnings = Warnings()
 
     def run_round(self, is_stopping: Callable[[], bool]) -> None:
+        if time.monotonic() >= self._jobs_at_s:
+            self.summarise_jobs(is_stopping)
         with self._tolerating("expire logs"):
             expire(self._tables[LOGS.name], (datetime.now(UTC) - self._keep_logs).date())
         for name, table in self._tables.items():
@@ -50,6 +58,21 @@ class Upkeep:
             for name, table in self._tables.items():
                 with self._tolerating(f"vacuum {name}"):
                     vacuum(table)
+
+    def summarise_jobs(self, is_stopping: Callable[[], bool]) -> None:
+        """Once stopping, it does only the newest jobs. The next start takes up the rest."""
+        started_s = time.monotonic()
+
+        def while_there_is_time(batches: Batches, *_: object) -> Batches:
+            for batch in batches:
+                yield batch
+                if is_stopping() or time.monotonic() - started_s > _JOBS_ROUND_S:
+                    return
+
+        with self._tolerating("summarise jobs"):
+            self._jobs.catch_up(while_there_is_time)
+        took_s = time.monotonic() - started_s
+        self._jobs_at_s = started_s + min(max(_JOBS_EVERY_S, took_s / _JOBS_SHARE), _JOBS_AT_LEAST_EVERY_S)
 
     @contextmanager
     def _tolerating(self, task: str) -> Iterator[None]:

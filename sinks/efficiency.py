@@ -11,8 +11,9 @@ class Figure(NamedTuple):
     sql: str
 
 
-def mean(flow: str) -> str:
-    return f"(sum({flow}__sum) / nullif(sum({flow}_span_s__sum), 0))"
+def mean(flow: str, condition: str = "") -> str:
+    only = f" FILTER ({condition})" if condition else ""
+    return f"(sum({flow}__sum){only} / nullif(sum({flow}_span_s__sum){only}, 0))"
 
 
 def _use(unit: str, label: str) -> list[Figure]:

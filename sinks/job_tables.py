@@ -65,6 +65,7 @@ METRIC_COLUMNS = {
 NODE_COLUMNS = {
     "node": Field(str, "The node's name"),
     "cores": Field(int, "Logical CPUs reserved"),
+    "gpus": Field(int, "GPUs reserved"),
     "busy_cores": Field(float, "Cores kept busy"),
     "mem_peak_bytes": Field(int, "Without page cache"),
     "mem_limit_bytes": Field(int, "Memory reserved"),

@@ -1,6 +1,7 @@
 """The SQL views, over the files that each table has at the moment."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from rackpulse.sinks.engine import connect_in_memory, literal
 from rackpulse.sinks.schemas import TableSpec
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files, read_snapshot
-from rackpulse.sinks.view_queries import private_queries, view_queries
+from rackpulse.sinks.view_queries import Files, private_queries, view_queries
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import locked, replacing
 from rackpulse.system.logs import log
@@ -24,8 +25,18 @@ def connect_views(data: Path, only: Collection[str] = ()) -> duckdb.DuckDBPyConn
     if store.identity() is None:
         log.warning("There is no store in %s yet, so the views are empty", store.folder)
     connection = connect_in_memory()
-    _create_views(connection, store, only)
+    create_views(connection, store, only)
     return connection
+
+
+@contextmanager
+def opened_views(data: Path, only: Collection[str]) -> Iterator[duckdb.DuckDBPyConnection]:
+    """For our own queries, which fail only on a damaged store."""
+    with connect_views(data, only) as connection:
+        try:
+            yield connection
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+            raise RackpulseError(f"cannot read the store in {data}: {describe(error)}") from error
 
 
 def export_views(store: Store, path: Path) -> None:
@@ -37,7 +48,7 @@ def export_views(store: Store, path: Path) -> None:
                 f"ATTACH {literal(str(scratch))} AS views (STORAGE_VERSION '{_OLDEST_CLIENT}')"
             )
             connection.execute("USE views")
-            _create_views(connection, store)
+            create_views(connection, store)
     except (OSError, duckdb.Error) as error:
         raise RackpulseError(f"cannot write the views to {path}: {describe(error)}") from error
 
@@ -58,8 +69,13 @@ def refresh_views_file(store: Store) -> None:
         export_views(store, store.views_file)
 
 
-def _create_views(connection: duckdb.DuckDBPyConnection, store: Store, only: Collection[str] = ()) -> None:
-    files = cache(partial(_current_files, store))
+def create_views(
+    connection: duckdb.DuckDBPyConnection,
+    store: Store,
+    only: Collection[str] = (),
+    files: Files | None = None,
+) -> None:
+    files = files or cache(partial(_current_files, store))
     public = view_queries(files)
     queries = public | private_queries(files)
     with store.errors():

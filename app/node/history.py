@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.history import node_history, resolution_for
 from rackpulse.analysis.nodes import node_summary
-from rackpulse.app.charts import MOST_LINES, Plot, history_chart, to_lines
+from rackpulse.app.charts import Plot, show_plot, to_lines
 from rackpulse.app.node.plots import SECTIONS
 from rackpulse.app.store import opened
 
@@ -69,9 +69,7 @@ def _show_section(heading: str, plots: list[tuple[Plot, pa.Table]], since: datet
     for index, (plot, lines) in enumerate(drawn):
         if index % 2 == 0:
             cells = st.columns(2)
-        with cells[index % 2].container(gap="xsmall"):
-            cut = f" Only the {MOST_LINES} highest lines are drawn." if lines.are_too_many else ""
-            st.markdown(f"**{plot.title}**  \n:small[:gray[{plot.hint}{cut}]]")
-            st.altair_chart(history_chart(lines, since, until), width="stretch")
+        with cells[index % 2]:
+            show_plot(plot, lines, since, until)
     if unmeasured := [plot.title for plot, lines in candidates if not lines]:
         st.caption(f"Not measured: {'; '.join(unmeasured)}.")

@@ -59,20 +59,23 @@ def node_history(
         else identifier(name)
         for name in columns
     ]
-    return connection.sql(
-        f"""WITH rows AS (
-            SELECT ts, {_DEVICE_LABELS[family]} AS device, greatest(tick_s, {resolution.window_s}) AS step_s,
-                {", ".join(values)}
-            FROM {family.name}{resolution.view_suffix}
-            WHERE node = $node AND ts BETWEEN $since AND $until AND ({condition})
-        ), gaps AS (
+    rows = f"""
+        SELECT ts, {_DEVICE_LABELS[family]} AS device, greatest(tick_s, {resolution.window_s}) AS step_s,
+            {", ".join(values)}
+        FROM {family.name}{resolution.view_suffix}
+        WHERE node = $node AND ts BETWEEN $since AND $until AND ({condition})"""
+    bounds = {"node": node, "since": until - span, "until": until}
+    return connection.sql(with_stretches(rows), params=bounds).to_arrow_table()
+
+
+def with_stretches(rows: str) -> str:
+    """For a query with `ts`, `device` and `step_s`, the same with a `stretch` that changes at each gap."""
+    return f"""WITH gaps AS (
             SELECT *,
                 epoch(ts - lag(ts) OVER w) > {_LATE_BY_STEPS} * greatest(step_s, lag(step_s) OVER w)
                     AS follows_gap
-            FROM rows WINDOW w AS (PARTITION BY device ORDER BY ts)
+            FROM ({rows}) WINDOW w AS (PARTITION BY device ORDER BY ts)
         )
         SELECT * EXCLUDE (step_s, follows_gap),
             count(*) FILTER (follows_gap) OVER (PARTITION BY device ORDER BY ts) AS stretch
-        FROM gaps ORDER BY device, ts""",
-        params={"node": node, "since": until - span, "until": until},
-    ).to_arrow_table()
+        FROM gaps ORDER BY device, ts"""

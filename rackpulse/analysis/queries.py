@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,6 +12,12 @@ Row = Mapping[str, Any]
 
 
 def select(connection: DuckDBPyConnection, query: str, /, **parameters: object) -> list[Row]:
+    return list(stream(connection, query, **parameters))
+
+
+def stream(connection: DuckDBPyConnection, query: str, /, **parameters: object) -> Iterator[Row]:
+    """The connection takes no other query until the last row is read."""
     result = connection.execute(query, parameters)
     names = [name for name, *_ in result.description]
-    return [dict(zip(names, values, strict=True)) for values in result.fetchall()]
+    while batch := result.fetchmany(1000):
+        yield from (dict(zip(names, values, strict=True)) for values in batch)

@@ -43,8 +43,31 @@ def size(size_bytes: float) -> str:
     return _scaled(size_bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
 
 
+def amount(value: float) -> str:
+    """Three digits or the whole number, so that nothing small looks like none."""
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{float(f'{value:.3g}'):f}".rstrip("0").rstrip(".")
+
+
+def percent(value_pct: float) -> str:
+    return f"{value_pct:.1f}%"
+
+
+def clock_span(span_s: float) -> str:
+    """As Slurm reads and writes it: `[D-]HH:MM:SS`."""
+    minutes, seconds = divmod(round(span_s), 60)
+    days, minutes = divmod(minutes, 24 * 60)
+    return f"{f'{days}-' if days else ''}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def gpu_name(gpu: Row) -> str:
+    """Of a row of `job_gpus`."""
+    return f"{gpu['node']} {gpu['label']}"
 
 
 def port_name(port: Row) -> str:

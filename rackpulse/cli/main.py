@@ -10,6 +10,7 @@ import click
 from rackpulse.cli.imports import import_files
 from rackpulse.cli.lifecycle import ReportedByChildError
 from rackpulse.cli.node import doctor, pause, resume, top
+from rackpulse.cli.reports import efficiency, job, jobs
 from rackpulse.cli.services import agent, dashboard, demo, process, up
 from rackpulse.cli.sql import sql
 from rackpulse.system.errors import RackpulseError, describe
@@ -17,7 +18,22 @@ from rackpulse.system.logs import configure_logging, printable
 
 
 @click.group(
-    commands=[up, demo, agent, process, dashboard, top, doctor, pause, resume, sql, import_files],
+    commands=[
+        up,
+        demo,
+        agent,
+        process,
+        dashboard,
+        top,
+        doctor,
+        pause,
+        resume,
+        efficiency,
+        jobs,
+        job,
+        sql,
+        import_files,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rackpulse", prog_name="rackpulse")

@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain, count, islice
 from typing import NamedTuple
@@ -35,6 +35,10 @@ def print_rows(columns: Sequence[Column], rows: Iterator[Row], format: str) -> N
         _print_json(columns, rows)
     else:
         {"table": _print_table, "csv": _print_csv}[format]([column.name for column in columns], rows)
+
+
+def print_records(names: Sequence[str], records: Iterable[Mapping[str, object]], format: str) -> None:
+    print_rows(list(map(Column, names)), ([record[name] for name in names] for record in records), format)
 
 
 def _print_table(names: Sequence[str], rows: Iterator[Row]) -> None:

@@ -58,6 +58,28 @@ class InferenceServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     running: MetricName = "vllm:num_requests_running"
 
 
+Percent = Annotated[float, Meta(ge=0, le=100)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class JobThresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    least_runtime_s: Amount = 300
+    least_measured_pct: Percent = 80
+    idle_gpu_pct: Percent = 1
+    low_gpu_pct: Percent = 15
+    idle_node_cores: Amount = 0.05
+    serial_least_cores: Amount = 0.85
+    serial_most_cores: Amount = 1.1
+    low_cpu_pct: Percent = 65
+    low_memory_pct: Percent = 70
+    least_unused_memory_gib: Amount = 1
+    memory_margin_pct: Amount = 20
+    low_time_pct: Percent = 10
+    time_margin_pct: Amount = 100
+    imbalance_pct: Percent = 25
+    metadata_ops_per_s: Amount = 5000
+
+
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """Each field is a key of the file and, in capitals, a variable. Descriptions complete "must be"."""
 
@@ -105,6 +127,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = 2
     slurm: Annotated[bool, Meta(description="true or false")] = False
     slurm_interval: Annotated[float, Meta(ge=1, le=3600, description="a number of seconds, 1 to 3600")] = 30.0
+    job_thresholds: Annotated[
+        JobThresholds, Meta(description="a table of numbers, as in low_cpu_pct = 50")
+    ] = JobThresholds()
     format: Annotated[Literal["table", "csv", "json"], Meta(description="table, csv or json")] = "table"
 
     @property
@@ -131,14 +156,13 @@ _TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fi
 
 
 def _as_text(value: object) -> str:
-    return (
-        msgspec.json.encode(value, enc_hook=str).decode() if isinstance(value, tuple | dict) else str(value)
-    )
+    is_nested = isinstance(value, tuple | dict | msgspec.Struct)
+    return msgspec.json.encode(value, enc_hook=str).decode() if is_nested else str(value)
 
 
 def _from_text(text: str, kind: object) -> object:
     """A variable gives a table or list as JSON, or a list as names joined by commas."""
-    if kind is dict or (kind is tuple and text.startswith("[")):
+    if kind in (dict, JobThresholds) or (kind is tuple and text.startswith("[")):
         return msgspec.json.decode(text)
     return [item.strip() for item in text.split(",") if item.strip()] if kind is tuple else text
 
@@ -203,16 +227,18 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
             raise ValueError(text)
         return Path(os.path.abspath(base / os.path.expanduser(text)))
 
+    kind = _TYPES[name].__origin__
     try:
         str(value).encode()  # Refuses bytes that were not UTF-8.
-        given = _from_text(value, get_origin(_TYPES[name].__origin__)) if isinstance(value, str) else value
+        given = _from_text(value, get_origin(kind) or kind) if isinstance(value, str) else value
         converted = msgspec.convert(given, _TYPES[name], strict=False, dec_hook=to_path)
         if converted is None:  # Lax conversion reads the text "null" as None.
             raise ValueError(value)
         return _brokers(converted) if name == "kafka" else converted
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         expected = _TYPES[name].__metadata__[-1].description
-        raise RackpulseError(f"{label} must be {expected}, not {value!r}") from None
+        fault = f": {describe(error)}" if kind is JobThresholds else f", not {value!r}"
+        raise RackpulseError(f"{label} must be {expected}{fault}") from None
 
 
 def _brokers(text: str) -> str:

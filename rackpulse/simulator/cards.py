@@ -12,6 +12,7 @@ _MEMORY_BYTES = 81_559 * 2**20
 _IDLE, _POWER_CAP, _TOO_HOT = 0x1, 0x4, 0x20
 # Each GPU instance's id, profile, SMs and memory.
 _INSTANCES = [(2, "3g.40gb", 60, 40), (3, "2g.20gb", 32, 20), (9, "1g.10gb", 16, 10), (10, "1g.10gb", 16, 10)]
+_IN_USE = _INSTANCES[:3]
 _MEMORY_FAULT = [
     (48, "An uncorrectable double bit error was simulated"),
     (63, "A simulated row is marked for remapping"),
@@ -45,7 +46,7 @@ class Card:
             return []
         self.memory_fails_at_us, self._uncorrected = None, 1
         prefix = f"NVRM: Xid (PCI:{short_pci_address(self.facts.pci or '')}):"
-        lines = [f"{prefix} {code}, {text.format(pid=now.job.pgid)}" for code, text in _MEMORY_FAULT]
+        lines = [f"{prefix} {code}, {text.format(pid=now.share.pgid)}" for code, text in _MEMORY_FAULT]
         events = [event for n, line in enumerate(lines) if (event := find_xid(line, now.ts_us - 3 + n))]
         for event in events:
             event.device, event.uuid = self.facts.device, self.facts.uuid
@@ -65,7 +66,7 @@ class Card:
             self.facts.uuid,
             self.facts.device,
             state="ok",
-            mem_used_bytes=round(0.95 * now.job.load * _MEMORY_BYTES),
+            mem_used_bytes=round(0.95 * now.share.load * _MEMORY_BYTES),
             mem_total_bytes=_MEMORY_BYTES,
             temp_c=temp_c,
             mem_temp_c=temp_c + 4,
@@ -88,10 +89,12 @@ class Card:
             pcie_width_top=16,
             processes=len(self.holders(now)),
         )
+        reading.reserved = bool(now.share.job) * (len(_IN_USE) if self._has_mig else 1)
         if self._has_mig:  # Such a card tells nothing of its busy time, its links or its rows.
             reading.mig_instances = len(_INSTANCES)
             reading.mem_used_bytes = sum(holder.gpu_mem_bytes or 0 for holder in self.holders(now))
             return reading
+        reading.job_id, reading.run = now.share.ids
         self._nvlink_bytes += round(work * 60_000 * now.elapsed_us)
         reading.util_pct, reading.mem_util_pct = round(100 * activity), round(45 * work)
         reading.sm_active_bp, reading.tensor_active_bp = round(8800 * activity), round(5200 * work)
@@ -115,15 +118,17 @@ class Card:
                 mem_used_bytes=used_bytes.get(instance, 0),
                 mem_total_bytes=memory_gb * 10**9,
                 sm_active_bp=round(8000 * jittered(self._chance, now.load)) if instance in used_bytes else 0,
+                job_id=now.share.ids[0] if instance in used_bytes else None,
+                run=now.share.ids[1] if instance in used_bytes else None,
             )
             for instance, profile, sms, memory_gb in (_INSTANCES if self._has_mig else ())
         ]
 
     def holders(self, now: Moment) -> list[GpuProcessReading]:
-        job = now.job
+        job = now.share
         shares: list[tuple[int | None, float]] = [(None, 0.95 * job.load * _MEMORY_BYTES)]
         if self._has_mig:
-            shares = [(instance, 0.85 * memory_gb * GIB) for instance, _, _, memory_gb in _INSTANCES[:3]]
+            shares = [(instance, 0.85 * memory_gb * GIB) for instance, _, _, memory_gb in _IN_USE]
         return [
             GpuProcessReading(
                 now.clock_us,

@@ -2,31 +2,34 @@
 
 import math
 import random
+from collections.abc import Sequence
 
-from rackpulse.model import CpuReading, DiskReading, FilesystemReading, SensorReading
+from rackpulse.model import CpuReading, DiskReading, FilesystemReading, NicReading, SensorReading
 from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.simulator.stays import Stay
 from rackpulse.simulator.workload import GIB, Moment, jittered
 
 CORES = 96
+_SYSTEM_CORES = 0.3
 _ENERGY_RANGE_UJ = 262_143_328_850
 
 
 class Host:
-    def __init__(self, chance: random.Random, *, has_cards: bool) -> None:
+    def __init__(self, chance: random.Random) -> None:
         self._chance = chance
-        self._share_of_cores = 0.3 if has_cards else 0.99
         self._disk_used = chance.uniform(0.1, 0.7)
         self._inlet_c = chance.uniform(19, 24)
         self._loads = dict.fromkeys((1, 5, 15), 0.0)
         self._busy_us = self._energy_uj = self._read_bytes = self._written_bytes = 0
         self.busy_cores = 0.0
 
-    def cpu(self, now: Moment) -> CpuReading:
-        self.busy_cores = (0.003 + jittered(self._chance, now.load) * self._share_of_cores) * CORES
+    def cpu(self, now: Moment, stays: Sequence[Stay]) -> CpuReading:
+        self.busy_cores = _SYSTEM_CORES + sum(stay.busy_cores for stay in stays)
+        memory_bytes = 20 * GIB + sum(stay.memory_bytes for stay in stays)
         self._busy_us += round(self.busy_cores * now.elapsed_us)
         self._energy_uj += round((160 + 540 * self.busy_cores / CORES) * now.elapsed_us)
         self._read_bytes += round(jittered(self._chance, now.load) * 150 * now.elapsed_us)
-        self._written_bytes += round((now.job.load - now.load + 0.001) * 1500 * now.elapsed_us)
+        self._written_bytes += round((now.share.load - now.load + 0.001) * 1500 * now.elapsed_us)
         for minutes, load in self._loads.items():
             self._loads[minutes] += (self.busy_cores - load) * -math.expm1(
                 -now.elapsed_us / (60 * MICRO * minutes)
@@ -36,7 +39,7 @@ class Host:
             cores=CORES,
             busy_us=self._busy_us,
             mem_total_bytes=1024 * GIB,
-            mem_used_bytes=20 * GIB + job_memory_bytes(now),
+            mem_used_bytes=memory_bytes,
             load1_milli=round(self._loads[1] * MILLI),
             load5_milli=round(self._loads[5] * MILLI),
             load15_milli=round(self._loads[15] * MILLI),
@@ -46,6 +49,23 @@ class Host:
             cpu_some_us=self._busy_us // 5000,
             memory_some_us=0,
             io_some_us=self._written_bytes // 5000,
+            task_us=self._busy_us,
+            user_us=self._busy_us * 19 // 20,
+            mem_uncached_bytes=memory_bytes,
+            jobs=len(stays),
+            reserved_cores=sum(stay.job.habit.cores for stay in stays),
+        )
+
+    def interface(self, now: Moment) -> NicReading:
+        sent_bytes = self._written_bytes // 1000
+        return NicReading(
+            now.clock_us,
+            "netdev",
+            "eno1",
+            state="up",
+            tx_bytes=sent_bytes,
+            rx_bytes=2 * sent_bytes,
+            medium="ethernet",
         )
 
     def disk(self, now: Moment) -> DiskReading:
@@ -63,7 +83,7 @@ class Host:
             )
             for mount, size, used in [
                 ("/", 400, 0.2),
-                ("/scratch", 7000, self._disk_used + 0.1 * now.job.load),
+                ("/scratch", 7000, self._disk_used + 0.1 * now.share.load),
             ]
         ]
 
@@ -76,7 +96,3 @@ class Host:
                 now.clock_us, "coretemp@coretemp.0", "temp1", "Package id 0", "cpu", round(package_c) * MILLI
             ),
         ]
-
-
-def job_memory_bytes(now: Moment) -> int:
-    return round(600 * now.job.load * GIB)

@@ -22,7 +22,7 @@ class Port:
         line_bytes = rate_mbps / 8 * now.elapsed_us
         sent = received = 0.6 * now.load * (0.7 if self.has_bad_cable else 1)
         if self._is_for_storage:
-            sent, received = 0.3 * (now.job.load - now.load), 0.02 * now.load
+            sent, received = 0.3 * (now.share.load - now.load), 0.02 * now.load
         self._tx_bytes += round(jittered(self._chance, sent) * line_bytes)
         self._rx_bytes += round(jittered(self._chance, received) * line_bytes)
         if self.has_bad_cable and self._chance.random() < now.elapsed_us / (15 * MICRO):

@@ -1,0 +1,35 @@
+"""The reports' tables, with links to nodes and jobs."""
+
+from collections.abc import Iterable, Sequence
+from urllib.parse import urlencode
+
+from rackpulse.analysis.layouts import Heading
+from rackpulse.analysis.queries import Row
+from rackpulse.app.tables import Cell, Span, show_table
+
+
+def job_link(job: Row) -> str:
+    return "jobs?" + urlencode({"job": job["job_id"], "run": job["run"]})
+
+
+def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **kept: str) -> None:
+    """`kept` goes into the links to lists of jobs."""
+
+    def cell(heading: Heading, row: Row) -> Cell:
+        text, value = heading.text(row), row[heading.column]
+        if text is None or value is None:
+            return text and Span(text, "faint")
+        match heading.column:
+            case "node":
+                return Span(text, link="node?" + urlencode({"node": value}))
+            case "user" | "account" | "partition":
+                return Span(text, link="jobs?" + urlencode({heading.column: value} | kept))
+            case "label" if "job_id" in row:
+                return Span(text, link=job_link(row))
+            case "remarks" if text:
+                return Span(text, "warn") if row["has_findings"] else Span(text, "faint")
+        return Span(text)
+
+    show_table(
+        [heading.title for heading in headings], ([cell(one, row) for one in headings] for row in rows)
+    )

@@ -1,0 +1,133 @@
+"""Keeps jobs' summaries up with the ledger and Slurm's records. It is safe to repeat, or to run twice."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from rackpulse.analysis.jobs.inputs import IS_WANTED, VIEWS, load_runs, node_imbalances, outdated
+from rackpulse.analysis.jobs.summary import summarise_run
+from rackpulse.analysis.queries import select
+from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.metrics import INT64_MAX
+from rackpulse.sinks.engine import connect_in_memory
+from rackpulse.sinks.job_tables import latest_summaries
+from rackpulse.sinks.parquet import write_files
+from rackpulse.sinks.schemas import JOB_RECORDS, JOB_SUMMARIES, LEDGER_HOURS, LEDGER_MINUTES
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.table import Table, list_files
+from rackpulse.sinks.view_queries import scan_files
+from rackpulse.sinks.views import create_views
+from rackpulse.system.errors import RackpulseError, describe
+
+_BATCH_JOBS = 2000
+_WATCHED = (LEDGER_HOURS, JOB_RECORDS, JOB_SUMMARIES)
+Batches = Iterable[list[str]]
+
+
+class JobSummaries:
+    """One thread at a time may use it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        with store.errors():
+            self._tables = {
+                spec: Table(store.table_folder(spec), spec) for spec in (*_WATCHED, LEDGER_MINUTES)
+            }
+        self._seen_files: set[Path] = set()
+        self._due: set[str] = set()
+        """Jobs to look at again whatever the files hold: those that run, and those that a round left over."""
+
+    def catch_up(
+        self,
+        track: Callable[[Batches, int, str], Batches] = lambda batches, *_: batches,
+        now: datetime | None = None,
+    ) -> None:
+        """`track` passes the batches of jobs on, and may end the round by withholding the rest."""
+        with self._store.errors():
+            # Taken first, so that of two summaries the one that has seen more wins.
+            revision = time.time_ns() // 1000
+            files = {spec: self._current_files(table) for spec, table in self._tables.items()}
+            new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
+            if not self._due and not any(new.values()):
+                return
+            try:
+                with connect_in_memory() as connection:
+                    touched = self._jobs_in(connection, new)
+                    if touched or self._due:
+                        create_views(connection, self._store, VIEWS, files.__getitem__)
+                        self._due |= outdated(connection, touched)
+                    self._seen_files = {file for spec in _WATCHED for file in files[spec]}
+                    due = sorted(self._due, key=lambda job_id: (len(job_id), job_id), reverse=True)
+                    batches = [due[start : start + _BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
+                    for batch in track(batches, len(batches), "Summarising jobs"):
+                        self._revise(connection, batch, revision, now or datetime.now(UTC))
+            except duckdb.Error as error:
+                raise RackpulseError(
+                    f"cannot read the jobs in {self._store.folder}: {describe(error)}"
+                ) from error
+
+    def _current_files(self, table: Table) -> list[Path]:
+        table.refresh()
+        return [table.folder / file.path for file in list_files(table.snapshot)]
+
+    def _jobs_in(self, connection: duckdb.DuckDBPyConnection, files: dict[Any, list[Path]]) -> list[str]:
+        """Those that these files name. Any that their summaries show as running become due."""
+        names = pa.schema({"job_id": pa.string(), "state": pa.string()})
+        if files[JOB_SUMMARIES] and not self._seen_files:
+            latest = latest_summaries(scan_files(files[JOB_SUMMARIES], JOB_SUMMARIES.schema))
+            running = select(connection, f"SELECT job_id {latest} WHERE state IN {UNFINISHED_STATES}")
+            self._due |= {row["job_id"] for row in running}
+        scan = scan_files([file for some in files.values() for file in some], names)
+        return [
+            row["job_id"]
+            for row in select(connection, f"SELECT DISTINCT job_id FROM {scan} WHERE job_id NOTNULL")
+        ]
+
+    def _revise(
+        self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], revision: int, now: datetime
+    ) -> None:
+        runs = load_runs(connection, job_ids)
+        imbalances = node_imbalances(connection, runs)
+        stored: dict[str, dict[int, Any]] = {job_id: {} for job_id in job_ids}
+        latest = latest_summaries(f"(FROM _job_summaries WHERE {IS_WANTED})")
+        for row in select(connection, latest, job_ids=list(job_ids)):
+            stored[row["job_id"]][row["run"]] = row
+        revised, running = [], set()
+        for job_id, its_runs in runs.items():
+            before = stored[job_id]
+            inputs = sum(
+                run.records + sum(stay.own["samples__sum"] for stay in run.stays) for run in its_runs
+            )
+            rows = []
+            for run in its_runs:
+                # It alone needs the minutes, which need not be kept for ever.
+                imbalance = imbalances.get(
+                    (job_id, run.number), before.get(run.number, {}).get("node_imbalance")
+                )
+                rows.append(summarise_run(job_id, run, imbalance, now) | {"inputs": inputs})
+            if any(row["ended_at"] is None for row in rows):
+                running.add(job_id)
+            if not all(row.items() <= before.get(row["run"], {}).items() for row in rows):
+                later = max([revision, *(row["revision"] + 1 for row in before.values())])
+                revised += [row | {"revision": later} for row in rows]
+        self._store_rows(revised)
+        self._due = self._due.difference(job_ids) | running
+
+    def _store_rows(self, rows: list[dict[str, Any]]) -> None:
+        if not rows:
+            return
+        for row in rows:  # One node's nonsense must not keep all other jobs out.
+            row |= {name: None for name, value in row.items() if isinstance(value, int) and value > INT64_MAX}
+        table = self._tables[JOB_SUMMARIES]
+        files = write_files(
+            table.folder, table.spec, pa.Table.from_pylist(rows, table.spec.schema), is_new_data=True
+        )
+        table.refresh()
+        if not table.commit(files, {}):
+            raise RackpulseError(f"cannot commit to {table.folder}: another writer came first")
+        table.refresh()

@@ -1,0 +1,129 @@
+"""Works out a run's metrics from their declared formulas."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rackpulse.analysis.jobs.runs import Run, Stay
+from rackpulse.analysis.queries import Row
+from rackpulse.model.job_metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
+
+_JOULES_PER_KWH = 3.6e6
+
+
+class Metrics(NamedTuple):
+    values: dict[str, float | None]
+    missing: dict[str, str]
+    """The reason for each None."""
+    node_wide: list[str]
+    """Those that other jobs on a shared node have a part in."""
+
+
+def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
+    metrics = Metrics({}, {}, [])
+    gpus = [gpu for stay in run.stays for gpu in stay.gpus]
+    for metric in JOB_METRICS:
+        sources: list[tuple[Stay, Row]] = []
+        match metric.formula:
+            case Mean() | Ratio() | Peak() | Rest() as formula:
+                sources = [(stay, row) for stay in run.stays if (row := source_of(stay, formula))]
+                value = evaluate(formula, [row for _, row in sources])
+            case WorstSocket(ratio):
+                sources = [(stay, row) for stay in run.stays for row in stay.sockets]
+                value = greatest(evaluate(ratio, rows) for rows in by_device(row for _, row in sources))
+            case OfGpus(formula):
+                value = evaluate(formula, gpus)
+            case "GPU energy":
+                energy_j = whole_sum(gpu["gpu_j__sum"] for gpu in gpus)
+                value = None if energy_j is None else energy_j / _JOULES_PER_KWH
+            case "GPU imbalance":
+                value = spread(evaluate(Mean("gpu_busy_s"), rows) for rows in by_device(gpus))
+            case "node imbalance":
+                value = node_imbalance
+        metrics.values[metric.name] = value
+        if value is None:
+            metrics.missing[metric.name] = _why_missing(metric, run)
+        elif any(stay.is_shared and row is not stay.own for stay, row in sources):
+            metrics.node_wide.append(metric.name)
+    return metrics
+
+
+def source_of(stay: Stay, formula: Mean | Ratio | Peak | Rest) -> Row | None:
+    """The job's own figures where it has them, and else the node's."""
+    return next((row for row in (stay.own, stay.host) if _has(row, formula)), None)
+
+
+def evaluate(formula: Mean | Ratio | Peak | Rest, rows: Sequence[Row]) -> float | None:
+    rows = [row for row in rows if _has(row, formula)]
+    match formula:
+        case Mean(flow, per):
+            return _divide(
+                sum(row[f"{flow}__sum"] for row in rows), per * sum(_span_s(row, flow) for row in rows)
+            )
+        case Ratio(flow, of, per):
+            # Either may have missed a reading, so both are taken over the same time.
+            upper = sum(row[f"{flow}__sum"] / _span_s(row, flow) * _span_s(row, of) for row in rows)
+            return _divide(upper, per * sum(row[f"{of}__sum"] for row in rows))
+        case Peak(figure, per):
+            return greatest(row[f"{figure}__max"] / per for row in rows)
+        case Rest(ratio):
+            value = evaluate(ratio, rows)
+            return None if value is None else max(1 - value, 0)
+
+
+def by_device(rows: Iterable[Row]) -> list[list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["node"], row["device"]].append(row)
+    return list(groups.values())
+
+
+def greatest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def whole_sum(values: Iterable[float | None]) -> float | None:
+    """None unless all are known."""
+    listed = list(values)
+    return None if None in listed or not listed else sum(filter(None, listed))
+
+
+def spread(values: Iterable[float | None]) -> float | None:
+    """How far the least is below the greatest, as a share of it."""
+    known = [value for value in values if value is not None]
+    return None if not known else 1 - min(known) / max(known) if max(known) else 0
+
+
+def _has(row: Row, formula: Mean | Ratio | Peak | Rest) -> bool:
+    match formula:
+        case Mean(flow):
+            return bool(_span_s(row, flow))
+        case Ratio(flow, of) | Rest(Ratio(flow, of)):
+            return bool(_span_s(row, flow) and _span_s(row, of))
+        case Peak(figure):
+            return row[f"{figure}__max"] is not None
+    raise AssertionError(formula)
+
+
+def _span_s(row: Row, flow: str) -> float:
+    return float(row[f"{flow}_span_s__sum"] or 0)
+
+
+def _divide(upper: float, lower: float) -> float | None:
+    return upper / lower if lower else None
+
+
+def _why_missing(metric: JobMetric, run: Run) -> str:
+    if not run.stays:
+        return "no node has samples of this job"
+    if metric.group.title == "GPUs" and not any(stay.gpus for stay in run.stays):
+        has_none = all(stay.own["gpus__max"] == 0 for stay in run.stays) or run.record.get("gpus") == 0
+        return "the job has no GPUs" if has_none else "no GPU is known to be this job's"
+    if isinstance(metric.formula, Ratio) and any(source_of(stay, metric.formula) for stay in run.stays):
+        return "the job did none of these"
+    if all(stay.own["samples__sum"] < 2 for stay in run.stays):
+        return "the job was sampled only once"
+    if all(stay.own["origin__max"] == "imported" for stay in run.stays):
+        return "the imported files do not give it"
+    gaps = (stay.host[f"{metric.group.source}_gap__max"] for stay in run.stays if metric.group.source)
+    return next(filter(None, gaps), metric.if_missing or metric.group.if_missing)

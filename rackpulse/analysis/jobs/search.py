@@ -1,0 +1,92 @@
+"""Finds jobs among the summaries, and judges them."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.hostlists import holds
+from rackpulse.analysis.jobs.findings import Verdict, judge
+from rackpulse.analysis.queries import Row, select, stream
+from rackpulse.model.settings import JobThresholds
+from rackpulse.sinks.job_tables import latest_summaries
+
+VIEWS = ("_job_summaries",)
+ANY_FINDING = "any"
+ORDERS = {
+    "newest": "started_at DESC",
+    "gpus": "unused_gpu_hours DESC NULLS LAST, unused_core_hours DESC NULLS LAST",
+    "cores": "unused_core_hours DESC NULLS LAST",
+    "energy": "unused_kwh DESC NULLS LAST",
+}
+_NESTED = ("missing", "node_wide", "per_node", "per_gpu")
+_JOBS = f"SELECT * EXCLUDE (inputs, revision) {latest_summaries('_job_summaries')}"
+
+
+class Filter(NamedTuple):
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    state: str | None = None
+    name: str | None = None
+    """Any part of it."""
+    node: str | None = None
+    finding: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+class Job(NamedTuple):
+    row: Row
+    verdict: Verdict
+
+
+_CONDITIONS = {
+    "user": '"user" = $user',
+    "account": "account = $account",
+    "partition": "partition = $partition",
+    "state": "state = upper($state)",
+    "name": "contains(lower(name), lower($name))",
+    "since": "coalesce(ended_at >= $since, true)",
+    "until": "started_at < $until",
+}
+
+
+def find_jobs(
+    connection: DuckDBPyConnection, wanted: Filter, limits: JobThresholds, order: str = "newest"
+) -> Iterator[Job]:
+    given = {name: value for name in _CONDITIONS if (value := getattr(wanted, name))}
+    conditions = " AND ".join(["true", *(_CONDITIONS[name] for name in given)])
+    for row in stream(
+        connection, f"FROM ({_JOBS}) WHERE {conditions} ORDER BY {ORDERS[order]}, job_id, run", **given
+    ):
+        if wanted.node and not holds(row["node_list"] or "", wanted.node):
+            continue
+        job = _judged(row, limits)
+        kinds = [finding.kind for finding in job.verdict.findings]
+        if not wanted.finding or wanted.finding in kinds or (wanted.finding == ANY_FINDING and kinds):
+            yield job
+
+
+def runs_of(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) -> list[Job]:
+    """Oldest first. The id may be an alias, such as `123_4`."""
+    rows = select(
+        connection, f"FROM ({_JOBS}) WHERE $id IN (job_id, alias) ORDER BY started_at", id=job_id.strip()
+    )
+    return [_judged(row, limits) for row in rows]
+
+
+def choices(connection: DuckDBPyConnection) -> Row:
+    """The values that each of the exact filters can take."""
+    lists = (
+        f'coalesce(list(DISTINCT "{name}" ORDER BY "{name}") FILTER ("{name}" NOTNULL), []) AS "{name}"'
+        for name in ("user", "account", "partition", "state")
+    )
+    return select(connection, f"SELECT {', '.join(lists)} FROM ({_JOBS})")[0]
+
+
+def _judged(row: Row, limits: JobThresholds) -> Job:
+    parsed: dict[str, Any] = {**row, **{name: msgspec.json.decode(row[name]) for name in _NESTED}}
+    return Job(parsed, judge(parsed, limits))

@@ -1,0 +1,171 @@
+"""A run's row in the table of summaries."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from natsort import natsorted
+
+from rackpulse.analysis.hostlists import fold
+from rackpulse.analysis.jobs.metrics import (
+    by_device,
+    compute_metrics,
+    evaluate,
+    greatest,
+    source_of,
+    whole_sum,
+)
+from rackpulse.analysis.jobs.runs import Run, Stay
+from rackpulse.analysis.queries import Row
+from rackpulse.model.job_metrics import Mean, Peak
+from rackpulse.model.job_records import UNFINISHED_STATES
+
+_FROM_SLURM = ("alias", "name", "account", "partition", "exit_code", "submitted_at", "time_limit_s")
+_ENOUGH_MEASURED_PCT = 50
+"""With less of a job in the samples, Slurm's accounting is the better witness."""
+
+
+def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: datetime) -> dict[str, Any]:
+    record, stays = run.record, run.stays
+    state, until = run.standing(now)
+    elapsed_s = max((until - run.started_at).total_seconds(), 0)
+    nodes, gpus = _per_node(run), _per_gpu(stays)
+    node_count = max(record.get("nodes", 0), len(nodes))
+    has_every_node = len(nodes) == node_count
+    covered_s = sum(stay.own["covered_s__sum"] for stay in stays)
+
+    def reserved(name: str, of_nodes: Iterable[float | None]) -> Any:
+        """The nodes' word comes first, since use is measured against it."""
+        total = whole_sum(of_nodes) if has_every_node else None
+        return record.get(name) if total is None else total
+
+    row: dict[str, Any] = {name: record.get(name) for name in _FROM_SLURM} | {
+        "job_id": job_id,
+        "run": run.number,
+        "user": record.get("user") or next(filter(None, (stay.own["user__max"] for stay in stays)), None),
+        "state": state,
+        "started_at": run.started_at,
+        "ended_at": None if state in UNFINISHED_STATES else until,
+        "elapsed_s": elapsed_s,
+        "nodes": node_count or None,
+        "node_list": record.get("node_list") or fold(node["node"] for node in nodes) or None,
+        **{
+            name: reserved(name, (node[name] for node in nodes))
+            for name in ("cores", "gpus", "mem_limit_bytes")
+        },
+        "oom_kills": whole_sum(stay.own["oom_kills__max"] for stay in stays),
+        "time_efficiency_pct": _percent(elapsed_s, record.get("time_limit_s")),
+        "measured_pct": min(_percent(covered_s, elapsed_s * node_count) or 100 * bool(stays), 100),
+        "origin": next((stay.own["origin__max"] for stay in stays), None) or record["origin"],
+    }
+    if "cpu_time_s" in record and row["measured_pct"] < _ENOUGH_MEASURED_PCT:
+        row |= _accounted_use(record, elapsed_s)
+    elif stays:
+        row |= _sampled_use(run, nodes, has_every_node)
+    metrics = compute_metrics(run, node_imbalance)
+    intervals = {"fabric_interval_s": "fabric_bytes", "mds_interval_s": "metadata_ops"}
+    notes = {"missing": metrics.missing, "node_wide": metrics.node_wide, "per_node": nodes, "per_gpu": gpus}
+    return (
+        row
+        | metrics.values
+        | {name: _of_hosts(stays, Peak(f"{flow}_interval_s")) for name, flow in intervals.items()}
+        | {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
+    )
+
+
+def _accounted_use(record: Row, elapsed_s: float) -> Row:
+    cpu_time_s, reserved_s = record["cpu_time_s"], elapsed_s * record.get("cores", 0)
+    return {
+        "basis": "accounting",
+        "cpu_time_s": cpu_time_s,
+        "busy_cores": cpu_time_s / elapsed_s if elapsed_s else None,
+        "cpu_efficiency_pct": _percent(cpu_time_s, reserved_s),
+        "unused_core_hours": max(reserved_s - cpu_time_s, 0) / 3600 if reserved_s else None,
+        "mem_peak_bytes": record.get("mem_peak_bytes"),
+        "mem_efficiency_pct": _percent(record.get("mem_peak_bytes"), record.get("mem_limit_bytes")),
+    }
+
+
+def _sampled_use(run: Run, nodes: Sequence[Row], has_every_node: bool) -> Row:
+    def total(figure: str) -> float | None:
+        known = [stay.efficiency[figure] for stay in run.stays if stay.efficiency[figure] is not None]
+        return sum(known) if known else None
+
+    def of_all_nodes(values: Iterable[float | None]) -> float | None:
+        return whole_sum(values) if has_every_node else None
+
+    use = {
+        "basis": "samples",
+        "cpu_time_s": of_all_nodes(
+            stay.own["cpu_time_s__max"] or stay.own["cpu_s__sum"] for stay in run.stays
+        ),
+        "busy_cores": of_all_nodes(node["busy_cores"] for node in nodes),
+        "mem_peak_bytes": of_all_nodes(node["mem_peak_bytes"] for node in nodes),
+        "mem_efficiency_pct": greatest(
+            _percent(one["mem_peak_bytes"], one["mem_limit_bytes"]) for one in nodes
+        ),
+        "unused_kwh": total("unused_kwh"),
+    }
+    for unit, label in [("core", "cpu"), ("gpu", "gpu")]:
+        measured, used = total(f"measured_{unit}_hours"), total(f"used_{unit}_hours")
+        use[f"{label}_efficiency_pct"] = _percent(used, measured)
+        use[f"unused_{unit}_hours"] = None if measured is None else max(measured - (used or 0), 0)
+    if use["cpu_efficiency_pct"] is None:  # Nodes that do not confine jobs cannot tell their cores.
+        use["cpu_efficiency_pct"] = _percent(use["busy_cores"], run.record.get("cores"))  # type: ignore[arg-type]
+    return use
+
+
+def _per_node(run: Run) -> list[Row]:
+    by_node = defaultdict(list)
+    for stay in run.stays:
+        by_node[stay.node].append(stay)
+    return [_of_node(node, by_node[node], run) for node in natsorted(by_node)]
+
+
+def _of_node(node: str, stays: Sequence[Stay], run: Run) -> Row:
+    def peak(figure: str) -> float | None:
+        return greatest(stay.own[f"{figure}__max"] for stay in stays)
+
+    def own(formula: Mean | Peak) -> float | None:
+        """A node that the job had to itself may stand in for its cgroup."""
+        rows = [stay.own if stay.is_shared else source_of(stay, formula) or stay.own for stay in stays]
+        return evaluate(formula, rows)
+
+    is_only_node = run.record.get("nodes") == 1
+    mem_peak_bytes = own(Peak("mem_bytes"))
+    return {
+        "node": node,
+        "cores": peak("cores") or (run.record.get("cores") if is_only_node else None),
+        "gpus": peak("gpus"),
+        "busy_cores": own(Mean("cpu_s")),
+        "mem_peak_bytes": None if mem_peak_bytes is None else round(mem_peak_bytes),
+        "mem_limit_bytes": peak("mem_limit_bytes")
+        or (run.record.get("mem_limit_bytes") if is_only_node else None),
+        "is_shared": any(stay.is_shared for stay in stays),
+    }
+
+
+def _per_gpu(stays: Sequence[Stay]) -> list[Row]:
+    gpus = [
+        {
+            "node": rows[0]["node"],
+            "uuid": rows[0]["device"],
+            "label": rows[0]["label__max"] or rows[0]["device"],
+            "util_pct": evaluate(Mean("gpu_busy_s", 0.01), rows),
+            "mem_peak_bytes": greatest(row["mem_bytes__max"] for row in rows),
+            "mem_total_bytes": greatest(row["mem_limit_bytes__max"] for row in rows),
+            "energy_j": whole_sum(row["gpu_j__sum"] for row in rows),
+        }
+        for rows in by_device(gpu for stay in stays for gpu in stay.gpus)
+    ]
+    return natsorted(gpus, key=lambda gpu: (gpu["node"], gpu["label"]))
+
+
+def _of_hosts(stays: Sequence[Stay], formula: Peak) -> float | None:
+    return evaluate(formula, [stay.host for stay in stays])
+
+
+def _percent(part: float | None, whole: float | None) -> float | None:
+    return 100 * part / whole if whole and part is not None else None

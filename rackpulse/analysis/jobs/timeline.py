@@ -1,0 +1,85 @@
+"""One run's use of each of its nodes and GPUs, over time."""
+
+import math
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.history import with_stretches
+from rackpulse.analysis.queries import Row
+from rackpulse.sinks.efficiency import mean
+
+VIEWS = ("_ledger_1m", "_ledger_1h", "job_usage", "gpu", "mig")
+_CLOCKS_APART = timedelta(seconds=2)
+_WITHIN = "WHERE ts BETWEEN $since AND $until"
+
+# Each gives ts, device, tick_s, a weighted `load` and its `weight`, and `mem_used_bytes`.
+_RAW_NODES = """SELECT ts, node AS device, tick_s, busy_s AS load, interval_s AS weight, mem_used_bytes
+    FROM job_usage WHERE job_id = $job_id AND busy_cores NOTNULL"""
+_RAW_GPUS = """
+    SELECT ts, concat(node, ' GPU ', device) AS device, tick_s, util_pct AS load, 1 AS weight, mem_used_bytes
+    FROM gpu WHERE job_id = $job_id UNION ALL
+    SELECT ts, concat(node, ' GPU ', device, ' instance ', gpu_instance, ' (', profile, ')'), tick_s,
+        sm_active_pct, 1, mem_used_bytes
+    FROM mig WHERE job_id = $job_id"""
+_LEDGER_NODES = f"""
+    SELECT max(ts__max) AS ts, node AS device, max(tick_s__max) AS tick_s,
+        {mean("cpu_s", "kind = 'job'")} AS load, 1 AS weight,
+        coalesce(
+            max(mem_bytes__max) FILTER (kind = 'job'), max(mem_bytes__max) FILTER (jobs__max = 1)
+        ) AS mem_used_bytes
+    FROM {{ledger}} AS parts WHERE job_id = $job_id AND kind IN ('job', 'host') GROUP BY parts.ts, node"""
+_LEDGER_GPUS = """
+    SELECT ts__max AS ts, concat(node, ' ', label__max) AS device, tick_s__max AS tick_s,
+        100 * gpu_busy_s__sum AS load, gpu_busy_s_span_s__sum AS weight, mem_bytes__max AS mem_used_bytes
+    FROM {ledger} WHERE job_id = $job_id AND kind = 'gpu'"""
+
+
+class _Level(NamedTuple):
+    nodes: str
+    gpus: str
+    window_s: int
+    longest_s: float
+
+
+_LEVELS = (
+    _Level(_RAW_NODES, _RAW_GPUS, 1, longest_s=20 * 60),
+    *(
+        _Level(_LEDGER_NODES.format(ledger=ledger), _LEDGER_GPUS.format(ledger=ledger), window_s, longest_s)
+        for ledger, window_s, longest_s in [("_ledger_1m", 60, 2 * 86_400), ("_ledger_1h", 3600, math.inf)]
+    ),
+)
+
+
+class Timeline(NamedTuple):
+    since: datetime
+    until: datetime
+    step_s: int
+    nodes: pa.Table
+    """`ts`, `device`, `stretch`, `busy_cores` and `mem_used_bytes`. `stretch` changes at each gap."""
+    gpus: pa.Table
+    """The same, with `util_pct` for `busy_cores`."""
+
+
+def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> Timeline:
+    """From the finest rows that are worth reading and that the store has."""
+    since, span_s = job["started_at"], job["elapsed_s"]
+    until = since + timedelta(seconds=span_s)
+    bounds = {"job_id": job["job_id"], "since": since, "until": until + _CLOCKS_APART}
+    for level in (level for level in _LEVELS if span_s <= level.longest_s):
+        query = f"SELECT max(tick_s) FROM ({level.nodes}) {_WITHIN}"
+        if tick_s := connection.execute(query, bounds).fetchall()[0][0]:
+            break
+    finest_s = max(level.window_s, math.ceil(tick_s or 0))
+    step_s = finest_s * max(math.ceil(span_s / most_steps / finest_s), 1)
+
+    def steps(rows: str, load: str) -> pa.Table:
+        query = f"""SELECT greatest(to_timestamp(floor(epoch(ts) / {step_s}) * {step_s}), $since) AS ts,
+                device, greatest(max(tick_s), {step_s}) AS step_s, max(mem_used_bytes) AS mem_used_bytes,
+                sum(load) / sum(weight) FILTER (load NOTNULL) AS {load}
+            FROM ({rows}) {_WITHIN} GROUP BY ALL"""
+        return connection.sql(with_stretches(query), params=bounds).to_arrow_table()
+
+    return Timeline(since, until, step_s, steps(level.nodes, "busy_cores"), steps(level.gpus, "util_pct"))

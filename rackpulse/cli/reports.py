@@ -1,0 +1,129 @@
+"""`rackpulse efficiency`, `jobs` and `job`."""
+
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+import click
+
+from rackpulse.cli.options import with_settings
+from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError
+
+_TABLE_JOBS = 50
+
+
+def _with_period(command: Callable[..., None]) -> Callable[..., None]:
+    since = click.option(
+        "--since", metavar="WHEN", help="As 24h, 7d, 2026-03-01 or 2026-03-01T14:00, in UTC."
+    )
+    return since(click.option("--until", metavar="WHEN", help="Likewise.  [default: now]")(command))
+
+
+def _choice(flag: str, names: str, text: str, *, has_default: bool = True) -> Callable[[Any], Any]:
+    """The names are spelt out here, so that `--help` need not load DuckDB."""
+    default = names.split()[0] if has_default else None
+    return click.option(flag, type=click.Choice(names.split()), default=default, show_default=True, help=text)
+
+
+@click.command()
+@with_settings("data", "format")
+@_with_period
+@_choice("--by", "node partition user account cluster", "What each row sums up.")
+@_choice("--sort", "gpus cores energy name", "Rank by what is unused, or go by name.")
+def efficiency(settings: Settings, since: str | None, until: str | None, by: Any, sort: str) -> None:
+    """Show what is reserved, what is used, and who can give it back.
+
+    Without --since and --until, it shows the last minute or two.
+    """
+    from rackpulse.analysis.efficiency import VIEWS, choose_period, columns_of, report
+    from rackpulse.analysis.periods import parse_period
+    from rackpulse.cli.output import print_records
+    from rackpulse.cli.report_text import print_efficiency
+    from rackpulse.sinks.views import opened_views
+
+    now = datetime.now(UTC)
+    asked = parse_period(since, until, now)
+    with opened_views(settings.data, VIEWS) as connection:
+        found = report(connection, choose_period(connection, *asked, now), by, sort)
+    if settings.format == "table":
+        print_efficiency(found, by, now)
+    else:
+        print_records(columns_of(by), found.rows, settings.format)
+
+
+@click.command()
+@with_settings("data", "format")
+@_with_period
+@click.option("--user", metavar="NAME", help="Only this user's.")
+@click.option("--account", metavar="NAME", help="Only this account's.")
+@click.option("--partition", metavar="NAME", help="Only this partition's.")
+@click.option("--state", metavar="STATE", help="Only those in this state, such as running or completed.")
+@click.option("--name", metavar="TEXT", help="Only those with this in their name.")
+@click.option("--node", "on_node", metavar="NAME", help="Only those that had this node.")
+@click.option("--finding", metavar="KIND", help="Only those with this finding, such as idle_gpus; or any.")
+@_choice("--sort", "newest gpus cores energy", "Go by start, or rank by what is unused.")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1, 10**9),
+    help=f"At most so many.  [default: {_TABLE_JOBS} in a table]",
+)
+def jobs(
+    settings: Settings,
+    since: str | None,
+    until: str | None,
+    on_node: str | None,
+    sort: str,
+    limit: int | None,
+    **wanted: Any,
+) -> None:
+    """List jobs with their efficiency and findings, one row for each run."""
+    from rackpulse.analysis.jobs.findings import TITLES
+    from rackpulse.analysis.jobs.search import ANY_FINDING, VIEWS, Filter, find_jobs
+    from rackpulse.analysis.periods import parse_period
+    from rackpulse.cli.report_text import print_jobs
+    from rackpulse.sinks.views import opened_views
+
+    if wanted["finding"] not in (None, ANY_FINDING, *TITLES):
+        raise click.BadParameter(
+            f"it must be {ANY_FINDING} or one of {', '.join(TITLES)}", param_hint="--finding"
+        )
+    start, end = parse_period(since, until, datetime.now(UTC))
+    chosen = Filter(node=on_node, since=start, until=end, **wanted)
+    with opened_views(settings.data, VIEWS) as connection:
+        found = find_jobs(connection, chosen, settings.job_thresholds, sort)
+        shown = limit or (_TABLE_JOBS if settings.format == "table" else None)
+        print_jobs(islice(found, shown), settings.format, is_filtered=any(chosen))
+        if not limit and next(found, None):
+            print(f"These are the first {shown} jobs; --limit gives more.", file=sys.stderr)
+
+
+@click.command()
+@click.argument("job_id", metavar="ID")
+@with_settings("data", "format")
+@click.option(
+    "--run", metavar="N", type=click.IntRange(0), help="Which run of a requeued job.  [default: the last]"
+)
+def job(settings: Settings, job_id: str, run: int | None) -> None:
+    """Show one job: findings, timelines and metrics. ID may be an array task's, as 123_4."""
+    from rackpulse.analysis.jobs import search, timeline
+    from rackpulse.cli.report_text import SPARK_STEPS, print_job, print_job_record
+    from rackpulse.sinks.views import opened_views
+
+    with opened_views(settings.data, search.VIEWS + timeline.VIEWS) as connection:
+        runs = search.runs_of(connection, job_id, settings.job_thresholds)
+        if not runs:
+            raise RackpulseError(
+                f"the store has no job {job_id!r}; `rackpulse jobs` lists those that have started"
+            )
+        numbers = [one.row["run"] for one in runs]
+        if run not in (None, *numbers):
+            raise RackpulseError(f"job {job_id} has no run {run}, only {', '.join(map(str, numbers))}")
+        chosen = runs[-1 if run is None else numbers.index(run)]
+        if settings.format == "table":
+            print_job(chosen, runs, timeline.job_timeline(connection, chosen.row, SPARK_STEPS))
+        else:
+            print_job_record(chosen, settings.format)

@@ -1,0 +1,52 @@
+"""A simulated node's hardware counters and Lustre client."""
+
+from collections.abc import Iterable
+
+from rackpulse.model import LustreReading, PerfReading
+from rackpulse.model.readings import MICRO
+from rackpulse.simulator.stays import Stay, core_counts
+from rackpulse.simulator.workload import Moment
+
+_SOCKETS = 2
+
+
+class Counters:
+    def __init__(self) -> None:
+        self._busy_us = self._metadata_ops = 0.0
+
+    def advance(self, now: Moment, stays: Iterable[Stay]) -> None:
+        for stay in stays:
+            self._busy_us += stay.busy_cores * now.elapsed_us
+            self._metadata_ops += stay.metadata_ops_per_s * now.elapsed_us / MICRO
+
+    def sockets(self, now: Moment) -> list[PerfReading]:
+        busy_us = round(self._busy_us / _SOCKETS)
+        accesses = 30 * busy_us
+        return [
+            PerfReading(
+                now.clock_us,
+                socket,
+                dram_bytes=64 * accesses,
+                dram_accesses=accesses,
+                dram_activations=accesses * 3 // 10,
+                sf_evictions=(2 + socket) * busy_us,
+                llc_reads=40 * busy_us,
+                **core_counts(busy_us),
+            )
+            for socket in range(_SOCKETS)
+        ]
+
+    def lustre(self, now: Moment) -> LustreReading:
+        calls, transfers = round(self._metadata_ops), round(self._busy_us / MICRO)
+        return LustreReading(
+            now.clock_us,
+            "scratch",
+            read_bytes=transfers * 2**20,
+            written_bytes=transfers * 2**18,
+            metadata_ops=calls,
+            opens_and_closes=calls // 2,
+            mdc_requests=calls // 3,
+            mdc_wait_us=calls // 3 * 410,
+            osc_requests=transfers,
+            osc_wait_us=transfers * 5200,
+        )

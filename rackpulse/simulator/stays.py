@@ -1,0 +1,66 @@
+"""A simulated job's cgroup on one node."""
+
+import random
+
+from rackpulse.model import JobPerfReading, JobUsageReading
+from rackpulse.model.readings import MICRO
+from rackpulse.simulator.workload import GIB, Job, Moment, jittered
+
+_GHZ = 2.9
+_FILLS_MEMORY_IN_US = 180 * MICRO
+
+
+def core_counts(busy_us: int) -> dict[str, int]:
+    """What cores count in so much CPU time."""
+    cycles = round(busy_us * 1000 * _GHZ)
+    single, double = cycles // 10, cycles // 4
+    return {
+        "cycles": cycles,
+        "instructions": round(cycles * 1.7),
+        "clock_cycles": cycles,
+        "unhalted_ns": busy_us * 1000,
+        "flops": 11 * single + 6 * double,
+        "flops_32b": 11 * single,
+        "fp_instructions_32b": single,
+        "flops_64b": 6 * double,
+        "fp_instructions_64b": double,
+    }
+
+
+class Stay:
+    def __init__(self, chance: random.Random, job: Job, pace: float) -> None:
+        self._chance, self.job, self._pace = chance, job, pace
+        self._age_us = self._busy_us = self.memory_bytes = 0
+        self.busy_cores = self.metadata_ops_per_s = 0.0
+
+    def advance(self, ts_us: int) -> None:
+        habit, age_us = self.job.habit, ts_us - self.job.started_us
+        self.busy_cores = habit.cores * jittered(self._chance, self._pace * habit.busy_cores / habit.cores)
+        self._busy_us += round(self.busy_cores * (age_us - self._age_us))
+        self._age_us = age_us
+        self.memory_bytes = round(
+            habit.used_gib * GIB * bool(self._pace) * min(age_us / _FILLS_MEMORY_IN_US, 1)
+        )
+        self.metadata_ops_per_s = habit.metadata_ops_per_s * jittered(self._chance, 0.9)
+
+    def reading(self, now: Moment) -> JobUsageReading:
+        habit = self.job.habit
+        return JobUsageReading(
+            now.clock_us,
+            self.job.job_id,
+            self.job.pgid,
+            self._age_us // 1000,
+            run=0,
+            user=habit.user,
+            cores=habit.cores,
+            gpus=habit.gpus,
+            busy_us=self._busy_us,
+            user_us=self._busy_us * 19 // 20,
+            cpu_time_us=self._busy_us,
+            mem_used_bytes=self.memory_bytes,
+            mem_limit_bytes=habit.memory_gib * GIB,
+            oom_kills=0,
+        )
+
+    def core_events(self, now: Moment) -> JobPerfReading:
+        return JobPerfReading(now.clock_us, self.job.job_id, self.job.pgid, **core_counts(self._busy_us))
