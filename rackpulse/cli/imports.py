@@ -33,14 +33,14 @@ def _to_zone(text: str) -> tzinfo | None:
 @click.option(
     "--columns",
     metavar="A,B,...",
-    help="nvidia-smi's names for the columns of a file without a header; - skips one.",
+    help="nvidia-smi's or sacct's names for the columns of a file without a header; - skips one.",
 )
 @click.option(
     "--timezone",
     "zone",
     metavar="ZONE",
     type=_to_zone,
-    help="The zone of a CSV log's times, as Europe/Berlin or +02:00.  [default: this machine's]",
+    help="The zone of times that name none, as Europe/Berlin or +02:00.  [default: this machine's]",
 )
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 04/05/26.")
 @click.option(
@@ -57,11 +57,12 @@ def import_files(
     date_order: str | None,
     gpus: int | None,
 ) -> None:
-    """Store nvidia-smi CSV logs and saved kernel logs.
+    """Store the files of sacct, HPCPerfStats, nvidia-smi and dmesg.
 
-    Reads the output of `nvidia-smi --query-gpu=timestamp,... --format=csv`, also after a spreadsheet has
-    saved it, and the Xid errors in that of `dmesg --time-format iso`. What the store already has is left
-    out. If any file cannot be read, nothing is stored.
+    Reads the jobs in the output of `sacct -P` or `sacct --json`; the raw files of HPCPerfStats (TACC Stats),
+    which name their own node; the output of `nvidia-smi --query-gpu=timestamp,... --format=csv`; and the Xid
+    errors in that of `dmesg --time-format iso`. Files may be gzipped. What the store already has is left out.
+    If any file cannot be read, nothing is stored.
     """
     from rich.console import Console
     from rich.markup import escape
@@ -79,7 +80,8 @@ def import_files(
             yield from progress.track(items, total, task_id=bar)
             progress.remove_task(bar)
 
-        hints = Hints(tuple(columns.split(",")) if columns else (), zone, date_order, gpus)
+        node = settings.node if click.get_current_context().params["node"] else None
+        hints = Hints(tuple(columns.split(",")) if columns else (), zone, date_order, gpus, node)
         contents = read_all(files, hints, track)
 
         # Loading the store's libraries takes a second, which a mistake in a file need not wait for.

@@ -6,7 +6,8 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from rackpulse.model import Event, GpuReading
+from rackpulse.importers.snapshots import Snapshot
+from rackpulse.model import Event, GpuReading, JobRecord
 
 T = TypeVar("T")
 
@@ -28,6 +29,8 @@ class Hints(NamedTuple):
     """None is this machine's."""
     date_order: str | None = None
     gpus: int | None = None
+    node: str | None = None
+    """Overrules the name that a file gives its node."""
 
 
 class Card(NamedTuple):
@@ -60,15 +63,44 @@ class GpuLog:
         return GpuReading(self.times_us[row], *self.cards[row], **values)
 
 
+class Run(NamedTuple):
+    record: JobRecord
+    seen_us: int
+    """When it ended, or else the latest moment at which the file shows it running."""
+
+
+class NodeLog(NamedTuple):
+    node: str
+    host: str
+    """As the file spells it."""
+    snapshots: list[Snapshot]
+    """In order of time."""
+
+
 @dataclass
 class Contents:
     path: Path
+    noun: str
+    """What the summary counts."""
     gpu_logs: list[GpuLog] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    node_logs: list[NodeLog] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was assumed or passed over, for the summary."""
 
     def outer_times_us(self) -> list[int]:
         """Among them are the file's first and last."""
-        ends_us = [log.times_us[log.sweeps[end][0]] for log in self.gpu_logs for end in (0, -1)]
-        return ends_us + [event.ts_us for event in self.events]
+        return [
+            *(log.times_us[log.sweeps[end][0]] for log in self.gpu_logs for end in (0, -1)),
+            *(event.ts_us for event in self.events),
+            *(ts_us for run in self.runs for ts_us in (run.record.started_us, run.seen_us)),
+            *(log.snapshots[end].ts_us for log in self.node_logs for end in (0, -1)),
+        ]
+
+    def count(self) -> int:
+        """How many of its `noun` it has."""
+        gpu_rows = sum(len(sweep) for log in self.gpu_logs for sweep in log.sweeps)
+        return (
+            gpu_rows + len(self.events) + len(self.runs) + sum(len(log.snapshots) for log in self.node_logs)
+        )

@@ -27,7 +27,7 @@ def recognises(file: TextFile) -> bool:
 
 
 def read(file: TextFile, hints: Hints, track: Track) -> Contents:
-    contents = Contents(file.path)
+    contents = Contents(file.path, "Xid event")
     fell_at_us: dict[str | None, int] = {}
     for number, line in enumerate(track(file.lines, len(file.lines), f"Reading {file.path.name}"), 1):
         if not (event := find_xid(line, 0, number)):

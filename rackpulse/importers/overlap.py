@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import duckdb
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from rackpulse.importers.contents import Card, GpuLog
-from rackpulse.model import Event
+from rackpulse.model import Event, Sample
 from rackpulse.model.readings import MICRO, MILLI
 
 _SAME_EVENT_US = 2 * MICRO
@@ -40,13 +41,13 @@ _STORED_ROWS = """
 class Overlap:
     """What it lets through counts as stored, so files of one import may overlap too."""
 
-    def __init__(self, views: duckdb.DuckDBPyConnection, node: str, logs: Sequence[GpuLog]) -> None:
+    def __init__(self, views: duckdb.DuckDBPyConnection, node: str, times_us: Sequence[int]) -> None:
+        """Among `times_us` are the first and the last at which cards will be asked about."""
         self._views = views
         self._periods_us: dict[Card, list[tuple[int, int]]] = defaultdict(list)
         self._event_times_us: dict[str, list[int]] = defaultdict(list)
-        if logs:
-            first_us = min(min(log.times_us) for log in logs) - _LONGEST_REACH_US
-            last_us = max(max(log.times_us) for log in logs) + _LONGEST_REACH_US
+        if times_us:
+            first_us, last_us = min(times_us) - _LONGEST_REACH_US, max(times_us) + _LONGEST_REACH_US
             self._add_periods(_STORED_ROWS, {"node": node, "first_us": first_us, "last_us": last_us})
         stored = views.execute("SELECT message, epoch_us(ts) FROM events WHERE node = ? ORDER BY ts", [node])
         for message, ts_us in stored.fetchall():
@@ -72,6 +73,15 @@ class Overlap:
             "SELECT *, $tick_us::BIGINT AS tick_us FROM taken", {"tick_us": log.tick_ms * MILLI}
         )
         return set(new)
+
+    def without_known_cards(self, sample: Sample) -> Sample:
+        """The node may be new to the store where its cards are not."""
+        new = [
+            reading
+            for reading in sample.gpu
+            if not self._covers(Card(reading.uuid, reading.device), [sample.ts_us], tick_us=1)[0]
+        ]
+        return replace(sample, gpu=new)
 
     def take_events(self, events: Sequence[Event]) -> list[Event]:
         """The events without a stored twin. Each stored one is the twin of one only: storms repeat lines."""

@@ -1,6 +1,5 @@
 """Logs of `nvidia-smi --query-gpu=... --format=csv`."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -20,8 +19,8 @@ from rackpulse.importers.smi_fields import (
 )
 from rackpulse.importers.smi_table import Table, looks_like_log, read_sheet
 from rackpulse.importers.sweeps import distinct_rows, find_sweeps, median_step_ms, turns
-from rackpulse.importers.text import BadCellError, TextFile, quoted
-from rackpulse.importers.times import to_utc_us
+from rackpulse.importers.text import BadCellError, TextFile, passed_lines, quoted
+from rackpulse.importers.times import to_utc_us, zone_note
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.metrics import Gauge
 
@@ -40,9 +39,8 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
     if names := list(dict.fromkeys(names)):
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         notes.append(f"Columns passed over: {', '.join(name[:60] for name in names[:_NAMES_SHOWN])}{more}.")
-    if lines := sheet.other_lines:
-        notes.append(f"Lines that hold no whole row: {len(lines):,}, the first being line {lines[0]}.")
-    return Contents(file.path, gpu_logs=logs, notes=list(dict.fromkeys(notes)))
+    notes += passed_lines(sheet.other_lines)
+    return Contents(file.path, "GPU reading", gpu_logs=logs, notes=list(dict.fromkeys(notes)))
 
 
 def _read_table(file: TextFile, table: Table, hints: Hints, notes: list[str]) -> GpuLog:
@@ -76,8 +74,7 @@ def _read_table(file: TextFile, table: Table, hints: Hints, notes: list[str]) ->
             notes.append(f"No column names the card, so the rows were taken to be {taken}.")
         rows = distinct_rows(cards, times_us, list(values.values()))
     if is_local:
-        zone = hints.zone or f"this machine's zone, {'/'.join(dict.fromkeys(time.tzname))} (see --timezone)"
-        notes.append(f"Times were read in {zone}.")
+        notes.append(zone_note(hints.zone))
     counts = {
         "Rows passed over because their card is unknown": len(table.lines) - len(cards),
         "Rows passed over because they repeat another": len(cards) - len(rows),

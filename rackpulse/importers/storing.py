@@ -3,15 +3,27 @@
 import sys
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
+from duckdb import DuckDBPyConnection
+from msgspec import msgpack
+
 from rackpulse.analysis.wording import duration
-from rackpulse.importers.contents import Contents, GpuLog, Track, untracked
+from rackpulse.importers.contents import Contents, GpuLog, Run, Track, untracked
+from rackpulse.importers.node_overlap import new_stretches
+from rackpulse.importers.node_samples import node_samples
 from rackpulse.importers.overlap import Overlap
+from rackpulse.importers.run_overlap import RunOverlap
+from rackpulse.importers.snapshots import Snapshot
 from rackpulse.model import Event, Sample
+from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.messages import MAX_MESSAGE_BYTES
+from rackpulse.model.readings import MICRO
+from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views import connect_views, refresh_views_file
@@ -24,18 +36,29 @@ from rackpulse.system.logs import log
 SPOOL_FOLDER = "import-spool"
 _BATCH_BYTES = 2_000_000
 _CLOCK_SKEW = timedelta(minutes=5)
+_DAY_US = 86_400 * MICRO
 _FLUSH_ROWS = 200_000
 _EVENTS_PER_SAMPLE = 200  # The longest possible events still fit in a message.
 
 
 class Outcome(NamedTuple):
-    """Counts a file's readings and events."""
+    """Counts what a file holds."""
 
     stored: int
     left_out: int
 
 
+class _Share(NamedTuple):
+    """Some of what the store lacks."""
+
+    counts: Counter[int]
+    """How much of it is from each file, by the file's place in the import."""
+    samples: Iterable[Sample]
+
+
 def store_all(store: Store, node: str, files: Sequence[Contents], track: Track = untracked) -> list[Outcome]:
+    """`node` is that of the files that name none."""
+    _refuse_shared_names(files)
     for file in files:
         _refuse_the_future(file)
     store.prepare()
@@ -47,24 +70,77 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
         if spool.waiting():
             log.info("Storing the rest of an interrupted import first")
             _drain(store, spool, track)
-        outcomes = []
-        streams: list[Iterator[Sample]] = []
         with connect_views(store.folder) as views:
-            overlap = Overlap(views, node, [gpu_log for file in files for gpu_log in file.gpu_logs])
-            for file in files:
-                events = overlap.take_events(file.events)
-                streams.append(_event_samples(node, events))
-                stored, found = len(events), len(file.events)
-                for gpu_log in file.gpu_logs:
-                    rows = overlap.take_rows(gpu_log)
-                    sweeps = track(gpu_log.sweeps, len(gpu_log.sweeps), f"Spooling {file.path.name}")
-                    streams.append(_gpu_samples(node, gpu_log, sweeps, rows))
-                    stored, found = stored + len(rows), found + sum(map(len, gpu_log.sweeps))
-                outcomes.append(Outcome(stored, found - stored))
-        spool.append_samples(chain.from_iterable(streams))
+            overlaps = {
+                name: Overlap(views, name, times_us) for name, times_us in _times_us(node, files).items()
+            }
+            shares = [
+                *_card_and_event_shares(overlaps[node], node, files, track),
+                *_node_shares(views, overlaps, files, track),
+                *_run_shares(views, node, files),
+            ]
+        spool.append_samples(chain.from_iterable(share.samples for share in shares))
         _drain(store, spool, track)
+    JobSummaries(store).catch_up(track)
     refresh_views_file(store)
-    return outcomes
+    stored = sum((share.counts for share in shares), Counter())
+    return [Outcome(stored[place], file.count() - stored[place]) for place, file in enumerate(files)]
+
+
+def _times_us(node: str, files: Sequence[Contents]) -> dict[str, list[int]]:
+    """For each node, times among which are the first and the last of its readings."""
+    times_us: dict[str, list[int]] = {node: []}
+    for file in files:
+        for name in [node] if file.gpu_logs else [node_log.node for node_log in file.node_logs]:
+            times_us.setdefault(name, []).extend(file.outer_times_us())
+    return times_us
+
+
+def _node_shares(
+    views: DuckDBPyConnection, overlaps: Mapping[str, Overlap], files: Sequence[Contents], track: Track
+) -> Iterator[_Share]:
+    """A node's files are taken together, so that the interval between two of them is not lost."""
+    by_node: dict[str, list[Snapshot]] = defaultdict(list)
+    places: dict[int, int] = {}
+    for place, file in enumerate(files):
+        for node_log in file.node_logs:
+            by_node[node_log.node] += node_log.snapshots
+            places |= dict.fromkeys(map(id, node_log.snapshots), place)
+    for node, snapshots in by_node.items():
+        stretches = new_stretches(views, node, snapshots)
+        counts = Counter(places[id(snapshot)] for stretch in stretches for snapshot in stretch.snapshots)
+        yield _Share(counts, map(overlaps[node].without_known_cards, node_samples(node, stretches, track)))
+
+
+def _card_and_event_shares(
+    overlap: Overlap, node: str, files: Sequence[Contents], track: Track
+) -> Iterator[_Share]:
+    for place, file in enumerate(files):
+        events = overlap.take_events(file.events)
+        yield _Share(Counter({place: len(events)}), _event_samples(node, events))
+        for gpu_log in file.gpu_logs:
+            rows = overlap.take_rows(gpu_log)
+            sweeps = track(gpu_log.sweeps, len(gpu_log.sweeps), f"Spooling {file.path.name}")
+            yield _Share(Counter({place: len(rows)}), _gpu_samples(node, gpu_log, sweeps, rows))
+
+
+def _run_shares(views: DuckDBPyConnection, node: str, files: Sequence[Contents]) -> Iterator[_Share]:
+    overlap = RunOverlap(views, [run for file in files for run in file.runs])
+    for place, file in enumerate(files):
+        runs = overlap.take(file.runs)
+        yield _Share(Counter({place: len(runs)}), _run_samples(node, runs))
+
+
+def _refuse_shared_names(files: Sequence[Contents]) -> None:
+    hosts: dict[str, str] = {}
+    for file in files:
+        for node, host, _ in file.node_logs:
+            other = hosts.setdefault(node, host)
+            if not (f"{host}.".startswith(f"{other}.") or f"{other}.".startswith(f"{host}.")):
+                raise RackpulseError(
+                    f"{file.path}: the hosts {other} and {host} would both be node {node}; "
+                    "leave out --node, or import each with its own"
+                )
 
 
 def _refuse_the_future(file: Contents) -> None:
@@ -97,6 +173,24 @@ def _event_samples(node: str, events: list[Event]) -> Iterator[Sample]:
     for start in range(0, len(events), _EVENTS_PER_SAMPLE):
         some = events[start : start + _EVENTS_PER_SAMPLE]
         yield Sample(node=node, ts_us=some[0].ts_us, tick_ms=1000, boot_id="", origin="imported", events=some)
+
+
+def _run_samples(node: str, runs: list[Run]) -> Iterator[Sample]:
+    """A sample's time tells how stale an unfinished run's record is. Ended runs can travel together."""
+
+    def batch(run: Run) -> tuple[bool, int]:
+        has_ended = run.record.state not in UNFINISHED_STATES
+        return has_ended, run.seen_us // _DAY_US if has_ended else run.seen_us
+
+    for _, group in groupby(sorted(runs, key=lambda run: (batch(run), run.seen_us)), batch):
+        alike = list(group)
+        longest_bytes = max(len(msgpack.encode(run.record)) for run in alike)
+        size = MAX_MESSAGE_BYTES // 2 // longest_bytes
+        for some in (alike[start : start + size] for start in range(0, len(alike), size)):
+            ts_us, records = some[-1].seen_us, [run.record for run in some]
+            yield Sample(
+                node=node, ts_us=ts_us, tick_ms=1000, boot_id="", origin="imported", job_records=records
+            )
 
 
 def _drain(store: Store, spool: Spool, track: Track) -> None:

@@ -10,15 +10,24 @@ from rackpulse.model.readings import MICRO
 
 
 def summarise(file: Contents, outcome: Outcome, node: str) -> Iterator[str]:
-    kind = "GPU reading" if file.gpu_logs else "Xid event"
-    yield f"{file.path}: stored {counted(outcome.stored, kind)} for node {node}"
+    whose, subject = _described(file, node)
+    yield f"{file.path}: stored {counted(outcome.stored, file.noun)}{whose}"
     if times_us := file.outer_times_us():
-        cards = {card.uuid for log in file.gpu_logs for card in log.cards.values()}
-        subject = f"It has {counted(len(cards), 'card')}" if cards else "Its Xids are"
         yield f"  {subject} from {_shown(min(times_us))} to {_shown(max(times_us))} UTC."
     if outcome.left_out:
-        yield f"  Left out {counted(outcome.left_out, kind)} that the store already has."
+        yield f"  Left out {counted(outcome.left_out, file.noun)} that the store already has."
     yield from (f"  {note}" for note in file.notes)
+
+
+def _described(file: Contents, node: str) -> tuple[str, str]:
+    """Whose the contents are, and how the sentence on their period starts."""
+    if nodes := sorted({log.node for log in file.node_logs}):
+        jobs = {job_id for log in file.node_logs for snapshot in log.snapshots for job_id in snapshot.jobs}
+        whose = f" for {counted(len(nodes), 'node')}" if nodes[1:] else f" for node {nodes[0]}"
+        return whose, f"It has {counted(len(jobs), 'job')}"
+    if cards := {card.uuid for log in file.gpu_logs for card in log.cards.values()}:
+        return f" for node {node}", f"It has {counted(len(cards), 'card')}"
+    return (f" for node {node}", "Its Xids are") if file.noun == "Xid event" else ("", "They ran")
 
 
 def _shown(ts_us: int) -> str:

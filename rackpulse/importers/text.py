@@ -1,7 +1,9 @@
 """Files as lines of text, within a size limit."""
 
+import gzip
 import io
 import json
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +17,12 @@ _SHOWN_CHARACTERS = 60
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or zip archive; save the sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
-    b"\x1f\x8b": "compressed; unpack it with gunzip",
+    b"\x28\xb5\x2f\xfd": "compressed; unpack it with unzstd",
+    b"\xfd7zXZ": "compressed; unpack it with unxz",
+    b"BZh9": "compressed; unpack it with bunzip2",
 }
+_GZIP = b"\x1f\x8b"
+_TAR, _TAR_AT = b"ustar", 257
 
 
 class TextFile(NamedTuple):
@@ -30,6 +36,13 @@ class TextFile(NamedTuple):
 
     def error(self, line: int, message: str) -> RackpulseError:
         return RackpulseError(f"{self.path}, line {line}: {message}")
+
+
+def passed_lines(numbers: Sequence[int]) -> list[str]:
+    """The note on titles, prompts, totals and the like."""
+    if not numbers:
+        return []
+    return [f"Lines that hold no whole row: {len(numbers):,}, the first being line {numbers[0]}."]
 
 
 class BadCellError(ValueError):
@@ -49,8 +62,7 @@ def read_files(paths: Sequence[Path]) -> Iterator[TextFile]:
     bytes_left, lines_left = LIMIT_BYTES, LIMIT_LINES
     contents = []
     for path in paths:
-        with path.open("rb") as file:
-            contents.append(content := file.read(bytes_left + 1))
+        contents.append(content := _read(path, bytes_left + 1))
         bytes_left -= len(content)
         lines_left -= max(content.count(b"\n"), content.count(b"\r"))
         if bytes_left < 0 or lines_left < 0:
@@ -62,11 +74,23 @@ def read_files(paths: Sequence[Path]) -> Iterator[TextFile]:
         yield _decode(path, contents.pop(0))
 
 
+def _read(path: Path, most_bytes: int) -> bytes:
+    with path.open("rb") as file:
+        if not file.peek(len(_GZIP)).startswith(_GZIP):
+            return file.read(most_bytes)
+        try:
+            return gzip.GzipFile(fileobj=file).read(most_bytes)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise RackpulseError(f"{path} is a damaged gzip file ({error}); see what zcat can save") from None
+
+
 def _decode(path: Path, content: bytes) -> TextFile:
+    if content.startswith(_TAR, _TAR_AT) and b"\0" in content[:_TAR_AT]:
+        raise RackpulseError(f"{path} is a tar archive; unpack it, and import its files")
     for signature, kind in _NOT_TEXT.items():
         if content.startswith(signature):
             raise RackpulseError(f"{path} is {kind}")
-    # Whatever is read from these files is ASCII, so a title in another encoding may be garbled.
+    # All that counts in these files is ASCII, so a title or job name in another encoding may be garbled.
     lines = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").readlines()
     if not any(map(str.strip, lines)):
         raise RackpulseError(f"{path} is empty")

@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import cache, lru_cache
 from itertools import groupby, pairwise
 from math import inf
+from time import tzname
 from typing import NamedTuple
 
 from rackpulse.importers.text import BadCellError
@@ -41,10 +42,37 @@ def looks_like_time(cell: str) -> bool:
     return len(cell) < 80 and bool(_SPELT.fullmatch(cell) or re.fullmatch(r"[\d:]+:\d\d([.,]\d+)?", cell))
 
 
+def is_time(cell: str) -> bool:
+    """In any spelling that can be read, though its date may still prove invalid."""
+    return len(cell) < 80 and any(form.fullmatch(cell) for form in (_SPELT, _SERIAL, _UNIX))
+
+
+def lacks_seconds(cell: str) -> bool:
+    return bool((match := _SPELT.fullmatch(cell)) and not match["second"])
+
+
+def zone_note(zone: tzinfo | None) -> str:
+    name = zone or f"this machine's zone, {'/'.join(dict.fromkeys(tzname))} (see --timezone)"
+    return f"Times were read in {name}."
+
+
 def to_utc_us(
     cells: Sequence[str], series: Sequence[Hashable], zone: tzinfo | None, date_order: str | None
 ) -> tuple[list[int], bool]:
     """The times, and whether any rests on `zone`. Rows of one series were written in order of time."""
+    early_us, late_us, is_local = both_readings_us(cells, zone, date_order)
+    if early_us != late_us:
+        for _, rows in groupby(
+            sorted(range(len(cells)), key=lambda row: str(series[row])), series.__getitem__
+        ):
+            _settle_repeated_hours(oldest_first(list(rows), early_us), early_us, late_us)
+    return early_us, is_local
+
+
+def both_readings_us(
+    cells: Sequence[str], zone: tzinfo | None, date_order: str | None
+) -> tuple[list[int], list[int], bool]:
+    """The early and the late times, which differ in the hour that daylight saving repeats."""
     times = [_split(row, cell) for row, cell in enumerate(cells)]
     days = _days([time.day for time in times], date_order)
 
@@ -61,12 +89,7 @@ def to_utc_us(
             raise BadCellError(row, "is in the hour that daylight saving skips; name the log's --timezone")
         early_us.append(local_us - before_us)
         late_us.append(local_us - after_us)
-    if early_us != late_us:
-        for _, rows in groupby(
-            sorted(range(len(cells)), key=lambda row: str(series[row])), series.__getitem__
-        ):
-            _settle_repeated_hours(oldest_first(list(rows), early_us), early_us, late_us)
-    return early_us, any(time.offset_us is None for time in times)
+    return early_us, late_us, any(time.offset_us is None for time in times)
 
 
 def oldest_first(rows: list[int], times_us: Sequence[int]) -> list[int]:

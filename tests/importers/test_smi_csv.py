@@ -109,7 +109,7 @@ def test_the_notes_say_what_was_passed_over(tmp_path):
 REFUSED = {
     "is empty": "\n \n",
     "has no rows": HEAD,
-    "gunzip": gzip.compress(CLEAN.encode()),
+    "damaged gzip": gzip.compress(CLEAN.encode())[:-20],
     "save the sheet as CSV": b"PK\x03\x04\x14\x00",
     "is not a text file": b"\x7fELF\x02\x01\x01\x00\x00",
     "does not look like": "Dear colleague,\nthe log follows.\n",

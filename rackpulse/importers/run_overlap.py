@@ -1,0 +1,67 @@
+"""Tells which records of runs would add to what the store has."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import duckdb
+from msgspec.structs import asdict, replace
+
+from rackpulse.importers.contents import Run
+from rackpulse.model import JobRecord
+from rackpulse.model.job_records import UNFINISHED_STATES
+
+_RENAMED = {"submitted_us": "submitted_at", "ended_us": "ended_at", "cpu_time_us": "cpu_time_s"}
+_FIELDS = [name for name in JobRecord.__struct_fields__ if name not in ("job_id", "started_us", "state")]
+_HAS = ", ".join(
+    f"CASE WHEN \"{_RENAMED.get(name, name)}\" IS NOT NULL THEN '{name}' END" for name in _FIELDS
+)
+_STORED = f"""
+    SELECT job_id, epoch_us(started_at), alias, state, epoch_us(ts), [{_HAS}] FROM job_records
+    WHERE started_at BETWEEN make_timestamptz(?) AND make_timestamptz(?)"""
+
+
+@dataclass(slots=True)
+class _Known:
+    fields: frozenset[str | None] = field(default_factory=frozenset)
+    progress: tuple[int, int] = (-1, 0)
+
+
+class RunOverlap:
+    """What it lets through counts as stored, so files of one import may overlap too."""
+
+    def __init__(self, views: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> None:
+        self._known: dict[tuple[str, int], _Known] = defaultdict(_Known)
+        self._ids: dict[tuple[str | None, int], str] = {}
+        """By alias and start. A file without JobIDRaw has only the alias, and a run must keep one id."""
+        self._shared: dict[frozenset[str | None], frozenset[str | None]] = {}
+        if starts_us := [run.record.started_us for run in runs]:
+            stored = views.execute(_STORED, [min(starts_us), max(starts_us)]).fetchall()
+            for job_id, started_us, alias, state, ts_us, fields in stored:
+                self._learn(JobRecord(job_id, started_us, state, alias=alias), ts_us, fields)
+        for record, _ in runs:
+            if record.alias and record.job_id != record.alias:
+                self._ids.setdefault((record.alias, record.started_us), record.job_id)
+
+    def take(self, runs: Sequence[Run]) -> list[Run]:
+        new = []
+        for record, seen_us in runs:
+            record = replace(record, job_id=self._ids.get((record.alias, record.started_us), record.job_id))
+            if self._learn(
+                record,
+                seen_us,
+                [name for name, value in asdict(record).items() if value is not None and name in _FIELDS],
+            ):
+                new.append(Run(record, seen_us))
+        return new
+
+    def _learn(self, record: JobRecord, seen_us: int, fields: list[str]) -> bool:
+        """Whether the record has a field that was missing, or shows the run further on."""
+        if record.alias:
+            self._ids.setdefault((record.alias, record.started_us), record.job_id)
+        known = self._known[record.job_id, record.started_us]
+        progress = (0, seen_us) if record.state in UNFINISHED_STATES else (1 + (record.state != "UNKNOWN"), 0)
+        is_news = progress > known.progress or not known.fields.issuperset(fields)
+        merged = known.fields.union(fields)
+        known.fields, known.progress = self._shared.setdefault(merged, merged), max(progress, known.progress)
+        return is_news
