@@ -57,7 +57,7 @@ def show_report(asked: Asked, by: Grouping, ranking: str) -> None:
         st.info(note)
     show_rankings(found, by)
     period = {"since": f"{found.period.since:%Y-%m-%dT%H:%M}"} | ({"until": asked[1]} if asked[1] else {})
-    for title, headings, rows in layouts.efficiency_tables(by, found.rows):
+    for title, headings, rows in layouts.efficiency_tables(found, by):
         st.subheader(title, anchor=False)
         show_rows(headings, rows[:MOST_ROWS], **period)
         if rows[MOST_ROWS:]:

@@ -47,6 +47,7 @@ def show_state(node: str) -> None:
     gpus.show_cards(state)
     fabric.show_ports(state)
     gpus.show_nvlink(state)
+    software.show_jobs(state)
     software.show_processes(state)
     host.show_host(state)
 

@@ -15,7 +15,7 @@ STYLE = """<style>
 .rp-table th { font-weight: 600; opacity: .7; white-space: nowrap }
 .rp-table th, .rp-table td { text-align: left; vertical-align: top; padding: .3rem .9rem .3rem 0;
     border-bottom: 1px solid #80808033 }
-.rp-table a { color: #2b8ccc }
+.stHtml a { color: #2b8ccc }
 .rp-bad, .rp-warn, .rp-good { border-radius: .25rem; padding: 0 .3rem; box-decoration-break: clone }
 .rp-bad { background: #d55e0055; font-weight: 600 }
 .rp-warn { background: #e69f0044 }

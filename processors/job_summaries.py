@@ -10,8 +10,9 @@ import duckdb
 import pyarrow as pa
 
 from rackpulse.analysis.jobs.inputs import IS_WANTED, VIEWS, load_runs, node_imbalances, outdated
+from rackpulse.analysis.jobs.runs import Run
 from rackpulse.analysis.jobs.summary import summarise_run
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.queries import Row, select
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.sinks.engine import connect_in_memory
@@ -105,10 +106,7 @@ class JobSummaries:
             )
             rows = []
             for run in its_runs:
-                # It alone needs the minutes, which need not be kept for ever.
-                imbalance = imbalances.get(
-                    (job_id, run.number), before.get(run.number, {}).get("node_imbalance")
-                )
+                imbalance = imbalances.get((job_id, run.number), _earlier_imbalance(run, before.values()))
                 rows.append(summarise_run(job_id, run, imbalance, now) | {"inputs": inputs})
             if any(row["ended_at"] is None for row in rows):
                 running.add(job_id)
@@ -131,3 +129,9 @@ class JobSummaries:
         if not table.commit(files, {}):
             raise RackpulseError(f"cannot commit to {table.folder}: another writer came first")
         table.refresh()
+
+
+def _earlier_imbalance(run: Run, summaries: Iterable[Row]) -> float | None:
+    """This metric alone needs the ledger's minutes, which need not be kept for ever."""
+    starts = {run.started_at, min((stay.began_at for stay in run.stays), default=None)}
+    return next((row["node_imbalance"] for row in summaries if row["started_at"] in starts), None)

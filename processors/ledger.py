@@ -59,7 +59,10 @@ class LedgerEntries:
             cursor.register("messages", messages.append_column("minute", _floor(messages["ts"], "minute")))
             for name, spec in _INPUTS.items():
                 cursor.register(name, _joined(self._slices.get(spec.name, ()), spec.schema, query))
-            entries = cursor.sql(query).to_arrow_table()
+            # As a relation, the query would be bound twice, which is a third of its cost.
+            entries = (
+                cursor.execute(f"CREATE TEMP TABLE entries AS {query}").table("entries").to_arrow_table()
+            )
         return pa.concat_tables([SCHEMA.empty_table(), _typed(entries)], promote_options="default")
 
 

@@ -14,8 +14,9 @@ from rackpulse.sinks.ledger import (
 )
 
 _MESSAGE = 'partition_id, "offset"'
-# What was reserved during a longer silence is not known.
-_IS_UNBROKEN = "interval_us <= 2500 * tick_ms"
+_UNBROKEN_TICKS = 2.5
+"""What was reserved during a longer silence is not known."""
+_IS_UNBROKEN = f"interval_us / 1e3 <= {_UNBROKEN_TICKS} * tick_ms"
 _SOURCES_APART_S = 0.1
 """A tick's sources are not read at quite the same moment."""
 Figures = dict[str, str]
@@ -84,8 +85,9 @@ _GPU_USE = """
     sum(energy_j * (1 - busy)) FILTER (is_reserved) AS unused_gpu_j"""
 _GPU_USE_FIGURES = {"judged_gpu_s": "judged_gpu_s", "used_gpu_s": "used_gpu_s"}
 _STAYS = f"""
-    SELECT *,
-        CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 ELSE least(tick_ms, age_ms) / 1e3 END AS covered_s
+    SELECT *, interval_us IS NULL AND age_ms BETWEEN 1 AND {_UNBROKEN_TICKS} * tick_ms AS is_first,
+        CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 WHEN is_first THEN age_ms / 1e3
+            ELSE least(tick_ms, age_ms) / 1e3 END AS covered_s
     FROM job_usage JOIN (SELECT {_MESSAGE} FROM messages) USING ({_MESSAGE}) WHERE age_ms IS NOT NULL"""
 
 
@@ -169,7 +171,9 @@ def _job_entries() -> str:
             WHEN stay.cpu_time_us IS NULL AND cpu.jobs = 1 AND NOT cpu.busy_us_spans_gap
                 AND {_within_job("cpu.interval_us / 1e6")} THEN cpu.{node_counter} / cpu.interval_us END"""
 
-    busy = cores("busy_us", "task_us")
+    # A cgroup counts from zero, so a new job's first reading is an increase too.
+    busy = f"CASE WHEN is_first THEN cpu_time_us / age_ms / 1e3 ELSE {cores('busy_us', 'task_us')} END"
+    span_s = "coalesce(stay.interval_us / 1e6, covered_s)"
     figures = {
         "covered_s": "covered_s",
         "began": "sample.ts - to_milliseconds(age_ms)",
@@ -177,7 +181,7 @@ def _job_entries() -> str:
         "oom_kills": "oom_kills_total",
         "cpu_time_s": "cpu_time_us / 1e6",
         "mem_bytes": "stay.mem_used_bytes",
-        **_flows({"cpu_s": busy, "user_s": cores("user_us", "user_us")}, "(stay.interval_us / 1e6)"),
+        **_flows({"cpu_s": busy, "user_s": cores("user_us", "user_us")}, span_s),
         **_flows({"reserved_core_s": "stay.cores", "reserved_gpu_s": "stay.gpus"}, "covered_s"),
         **_flows({name: f"own.{name} / own.span_s" for name in CORE_EVENTS}, "own.span_s"),
         **_cpu_use("stay.cores", busy, "covered_s"),

@@ -8,15 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from rackpulse.model import DiskReading, FilesystemReading
+from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
 from rackpulse.model.readings import MILLI, wire_text
 from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.health import Gap
 from rackpulse.producers.sysfs import parse_count
 
-# Partitions, device-mapper and RAID volumes, and NVMe paths such as nvme3c3n1 repeat these disks' traffic.
-_WHOLE_DISK = re.compile(r"(sd|vd|xvd|hd|dasd)[a-z]+|nvme\d+n\d+|(mmcblk|pmem|rbd|nbd)\d+")
-_NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
 _SECTOR_BYTES = 512
 # Each field's column in /proc/diskstats, and the factor to its unit.
 _DISK_COLUMNS = {
@@ -43,9 +41,9 @@ class DiskSource:
         for columns in map(str.split, table.splitlines()):
             if len(columns) < 14:
                 continue
-            if _WHOLE_DISK.fullmatch(columns[2]) and not self._settings.excludes(columns[2]):
+            if WHOLE_DISK.fullmatch(columns[2]) and not self._settings.excludes(columns[2]):
                 disks[columns[2]] = columns
-            elif path := _NVME_PATH.fullmatch(columns[2]):
+            elif path := NVME_PATH.fullmatch(columns[2]):
                 paths[path[1] + path[2]].append(columns)
         for name, columns in disks.items():
             # Older kernels count a multipath disk's traffic on its paths alone.

@@ -1,4 +1,4 @@
-"""Holds events or log lines until a sample has room for them."""
+"""Holds events, log lines or job records until a sample has room for them."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -9,19 +9,18 @@ import msgspec
 from rackpulse.system.logs import Warnings
 
 T = TypeVar("T")
-_MAX_WAITING = 20_000
 
 
 class Outbox(Generic[T]):
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, limit: int = 20_000) -> None:
+        self._name, self._limit = name, limit
         self._waiting: deque[T] = deque()
         self._warnings = Warnings()
 
     def pass_through(self, items: Iterable[T], room_bytes: int) -> list[T]:
         """Queue these, and give the oldest that fit. When it is full the first stay: they name the cause."""
         for item in items:
-            if len(self._waiting) < _MAX_WAITING:
+            if len(self._waiting) < self._limit:
                 self._waiting.append(item)
             else:
                 self._warnings.warn(

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -38,23 +37,6 @@ _NO_POLLER = Gap(
     "jobs' names, limits and final states", "off", "this agent does not ask Slurm", "Give one agent --slurm."
 )
 _MAX_WAITING_RECORDS = 100_000
-_RECORDS_AT_ONCE = 2000
-
-
-class _RecordOutbox:
-    """The first poll of a large cluster gives more records than an outbox holds, so it is fed in parts."""
-
-    def __init__(self) -> None:
-        self._backlog: deque[JobRecord] = deque(maxlen=_MAX_WAITING_RECORDS)
-        self._outbox: Outbox[JobRecord] = Outbox("job records")
-        self._vacancies = _RECORDS_AT_ONCE
-
-    def pass_through(self, records: Iterable[JobRecord], room_bytes: int) -> list[JobRecord]:
-        self._backlog += records
-        part = [self._backlog.popleft() for _ in range(min(self._vacancies, len(self._backlog)))]
-        taken = self._outbox.pass_through(part, room_bytes)
-        self._vacancies += len(taken) - len(part)
-        return taken
 
 
 class Sampler:
@@ -73,7 +55,7 @@ class Sampler:
         self._own_log = OwnLog()
         self._events: Outbox[Event] = Outbox("events")
         self._logs: Outbox[LogLine] = Outbox("log lines")
-        self._records = _RecordOutbox()
+        self._records: Outbox[JobRecord] = Outbox("job records", _MAX_WAITING_RECORDS)
         self._tick_count = self._slow_tick = 0
         self._users_wait = False
         self._inventory: Inventory | None = None

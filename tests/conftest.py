@@ -1,13 +1,16 @@
 import asyncio
 import inspect
+import json
 import os
+import shutil
 import tarfile
+import uuid
 from pathlib import Path
 
 import psutil
 import pytest
 
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.store import STORE_FORMAT, Store
 from tests.support.kafka import Broker
 from tests.support.network import PrivateNetwork
 from tests.support.nvml import StandInNvml, compile_stand_in
@@ -31,11 +34,19 @@ def _isolated_settings(monkeypatch, tmp_path):
     monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")  # The CPU source sets it for the whole process.
 
 
+@pytest.fixture(scope="session")
+def _empty_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("empty-store")
+    Store(folder).prepare()
+    return folder
+
+
 @pytest.fixture
-def store(tmp_path):
-    store = Store(tmp_path / "store")
-    store.prepare()
-    return store
+def store(_empty_store, tmp_path):
+    """A copy with an id of its own, which is quicker than preparing each."""
+    folder = shutil.copytree(_empty_store, tmp_path / "store")
+    (folder / "store.json").write_text(json.dumps({"format": STORE_FORMAT, "id": uuid.uuid4().hex[:16]}))
+    return Store(folder)
 
 
 @pytest.fixture

@@ -26,9 +26,6 @@ def show_jobs() -> None:
             st.text_input(label, key=key, bind="query-params", width=140).strip()
             for label, key in [("Name has", "name"), ("On node", "on")]
         )
-        if job_id := st.text_input("Go to job", placeholder="id", width=140).strip():
-            st.query_params.from_dict({"job": job_id})
-            st.rerun()
     with st.container(horizontal=True):
         order = st.segmented_control(
             "First",
@@ -42,6 +39,9 @@ def show_jobs() -> None:
             bind="query-params",
         )
         asked = choose_range("all")
+        if job_id := st.text_input("Go to job", placeholder="id", width=140).strip():
+            st.query_params.from_dict({"job": job_id})
+            st.rerun()
     _show_list(Filter(name=name, node=node, finding=finding)._replace(**exact), asked, order)  # type: ignore[arg-type]
 
 

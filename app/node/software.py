@@ -1,12 +1,42 @@
 """What runs on the node."""
 
+from urllib.parse import urlencode
+
 import streamlit as st
 
 from rackpulse.analysis.nodes import NodeState
-from rackpulse.analysis.wording import size
-from rackpulse.app.node.cells import named
-from rackpulse.app.tables import Cell, Span, measured, show_table
-from rackpulse.model.catalogue import INFERENCE, PROCESS
+from rackpulse.analysis.wording import clock_span, size
+from rackpulse.app.node.cells import named, staleness
+from rackpulse.app.tables import Cell, Span, measured, show_line, show_table
+from rackpulse.model.catalogue import CPU, INFERENCE, JOB_USAGE, PROCESS
+
+
+def show_jobs(state: NodeState) -> None:
+    cpu = next(iter(state.latest[CPU]), None)
+    if not state.latest[JOB_USAGE] and (cpu is None or cpu["jobs"] is None):
+        return
+    st.subheader("Jobs", anchor=False)
+    rows: list[list[Cell]] = [
+        [
+            [
+                Span(row["job_id"], link="jobs?" + urlencode({"job": row["job_id"]})),
+                Span(staleness(state, row), "faint"),
+            ],
+            row["user"],
+            measured(row["age_s"], clock_span),
+            [measured(row["busy_cores"], "{:.1f}"), "of", measured(row["cores"])],
+            measured(row["gpus"]),
+            [measured(row["mem_used_bytes"], size), "of", measured(row["mem_limit_bytes"], size)],
+        ]
+        for row in state.latest[JOB_USAGE]
+    ]
+    if rows:
+        show_table(["Job", "User", "Here for", "Cores busy", "GPUs", "Memory"], rows)
+    node = (cpu or state.latest[JOB_USAGE][0])["node"]
+    show_line(
+        "" if rows else "None now.",
+        Span("All jobs that had this node", link="jobs?" + urlencode({"on": node})),
+    )
 
 
 def show_processes(state: NodeState) -> None:

@@ -83,6 +83,7 @@ class Report(NamedTuple):
     period: Period
     cluster: Row
     rows: list[Row]
+    ranking: str
 
 
 def columns_of(by: Grouping) -> tuple[str, ...]:
@@ -113,16 +114,17 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
     rows = nodes = select(connection, _NODES, **bounds)
     cluster = _cluster(nodes)
     if by == "cluster":
-        return Report(period, cluster, [cluster])
+        return Report(period, cluster, [cluster], ranking)
     if by != "node":
         span_s = (period.until - period.since).total_seconds()
         if period.is_latest:
             span_s = max((node["covered_s"] for node in nodes), default=span_s)
         rows = select(connection, _group_sql(by), span_h=span_s / 3600, **bounds)
-    by_name = natsorted(rows, key=lambda row: row[by] or "")
-    return Report(
-        period, cluster, sorted(by_name, key=lambda row: [-(row[name] or 0) for name in RANKINGS[ranking]])
-    )
+    return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
+
+
+def ranked(rows: list[Row], ranking: str) -> list[Row]:
+    return sorted(rows, key=lambda row: [-(row[name] or 0) for name in RANKINGS[ranking]])
 
 
 def _group_sql(by: Grouping) -> str:

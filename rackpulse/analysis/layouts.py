@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rackpulse.analysis.efficiency import Grouping, Period, Report
+from rackpulse.analysis.efficiency import Grouping, Period, Report, ranked
 from rackpulse.analysis.jobs.findings import Verdict
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.analysis.periods import shown
@@ -102,12 +102,14 @@ JOB_GPUS = [
 ]
 
 
-def efficiency_tables(by: Grouping, rows: list[Row]) -> list[tuple[str, list[Heading], list[Row]]]:
+def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Heading], list[Row]]]:
     """Each with its title."""
+    rows = report.rows
     if by == "cluster":
         return []
     if by == "node":
-        tables = [("GPUs", _GPU_NODES, [row for row in rows if row["gpus"]]), ("Cores", _NODES, rows)]
+        of_cores = ranked(rows, "cores") if report.ranking == "gpus" else rows
+        tables = [("GPUs", _GPU_NODES, [row for row in rows if row["gpus"]]), ("Cores", _NODES, of_cores)]
         return [table for table in tables if table[2]]
     headings = [
         Heading(by.capitalize(), by, if_null=UNKNOWN),

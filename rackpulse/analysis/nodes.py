@@ -13,6 +13,7 @@ from rackpulse.model.catalogue import (
     FILESYSTEM,
     GPU,
     INFERENCE,
+    JOB_USAGE,
     MIG,
     NIC,
     PROCESS,
@@ -25,9 +26,9 @@ from rackpulse.model.xids import HARMLESS_CAUSES
 GROWTH_WITHIN = timedelta(minutes=15)
 _LOOK_BACK = timedelta(days=1)
 """A source that fell silent longer before its node did is not shown at all."""
-_FAMILIES = (CPU, GPU, NIC, MIG, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
+_FAMILIES = (CPU, GPU, NIC, JOB_USAGE, MIG, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
 # What a tick does not list is over. Any other device is only missing from it.
-_LISTS = (MIG, PROCESS)
+_LISTS = (MIG, PROCESS, JOB_USAGE)
 _INVENTORY_VIEWS = ("node_inventory", "gpu_inventory", "adapter_inventory", "topology")
 STATE_VIEWS = ("alerts", "events", *_INVENTORY_VIEWS, *(family.name for family in _FAMILIES))
 # Harmless events have a few rows of their own, so that no storm of them can hide the fault that began it.
@@ -112,6 +113,8 @@ def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, n
     cut_up = {card["uuid"] for card in latest[GPU] if card["mig_instances"]}
     latest[MIG] = [instance for instance in latest[MIG] if instance["uuid"] in cut_up]
     latest[GPU] = [card for card in latest[GPU] if not _has_successor(card, latest[GPU])]
+    if any(cpu["jobs"] == 0 for cpu in latest[CPU]):
+        latest[JOB_USAGE] = []
     events = select(connection, _EVENTS, node=node)
     alerts = of_node("alerts", "AND state = 'firing' ORDER BY started_at DESC")
     return NodeState(now, latest, next(iter(host), None), cards, adapters, links, alerts, events)

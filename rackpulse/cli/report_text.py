@@ -1,5 +1,6 @@
 """Prints the reports on efficiency and jobs."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -26,11 +27,13 @@ from rackpulse.sinks.job_tables import JOB_COLUMNS
 from rackpulse.system.logs import printable
 
 SPARK_STEPS = 30
+_PIPE_WIDTH = 1000
+"""So that a sentence stays on one line, where it can be searched for."""
 _BARS = "▁▂▃▄▅▆▇█"
 
 
 def print_efficiency(report: Report, by: Grouping, now: datetime) -> None:
-    tables = layouts.efficiency_tables(by, report.rows)
+    tables = layouts.efficiency_tables(report, by)
     if not report.cluster["nodes"] and report.period.is_latest:
         _say(layouts.NO_SAMPLES)
         return
@@ -152,11 +155,7 @@ def _print_table(headings: Sequence[Heading], rows: Iterable[Row]) -> None:
     for row in rows:
         texts = (heading.text(row) for heading in headings)
         table.add_row(*(Text("-", "dim") if text is None else Text(printable(text)) for text in texts))
-    # Never cut to fit, which would make wrong numbers; and never padded, which would wrap for nothing.
-    console = Console(width=1_000_000)
-    with console.capture() as capture:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    _print(table, width=1_000_000)  # A number that is cut to fit is a wrong number.
 
 
 def _print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
@@ -171,15 +170,12 @@ def _print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
 def _say(line: str, style: str = "", indent: int = 0) -> None:
     if line.startswith("\n"):
         print()
-    text = Text(printable(line.removeprefix("\n")), style)
-    if indent:
-        _print(text, indent)
-    else:
-        Console().print(text, soft_wrap=True)
+    _print(Text(printable(line.removeprefix("\n")), style), indent)
 
 
-def _print(content: RenderableType, indent: int) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:  # A flag that is broken over two lines cannot be copied or searched for.
-        console.width = 200
-    console.print(Padding(content, (0, 0, 0, indent), expand=False))
+def _print(content: RenderableType, indent: int = 0, width: int | None = None) -> None:
+    console = Console(highlight=False, width=width or (None if sys.stdout.isatty() else _PIPE_WIDTH))
+    for segments in console.render_lines(Padding(content, (0, 0, 0, indent), expand=False), pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()  # Padding would wrap a line that fits.
+        console.print(line, soft_wrap=True)

@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable, Iterator
 
 from rackpulse.importers.snapshots import Counts, Snapshot
 from rackpulse.model import CpuReading, DiskReading, GpuReading, LustreReading, NicReading
+from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
 from rackpulse.model.lustre import METADATA_OPERATIONS
 from rackpulse.model.metrics import INT64_MAX
 
-_WHOLE_DISK = re.compile(r"(sd|vd|xvd|hd|dasd)[a-z]+|nvme\d+n\d+|(mmcblk|pmem|rbd|nbd)\d+")
-_NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
 _MEDIA = {
     "loopback": r"lo",
     "infiniband": r"(ib|opa|hfi).*",
@@ -54,9 +53,9 @@ def disks(snapshot: Snapshot) -> Iterator[DiskReading]:
     """Volumes and the paths to an NVMe disk would repeat its traffic."""
     table, paths = snapshot.table("block"), defaultdict(list)
     for name, counts in table.items():
-        if path := _NVME_PATH.fullmatch(name):
+        if path := NVME_PATH.fullmatch(name):
             paths[path[1] + path[2]].append(counts)
-    for name in filter(_WHOLE_DISK.fullmatch, table):
+    for name in filter(WHOLE_DISK.fullmatch, table):
         # Older kernels count a multipath disk's traffic on its paths alone.
         rows = paths[name] if paths[name] and not total([table[name]], "rd_ios", "wr_ios") else [table[name]]
         yield DiskReading(

@@ -139,7 +139,7 @@ JOB_METRICS = (
               "Energy that all its GPUs used while they were measured.",
               "not all its GPUs report energy; a MIG instance has none of its own"),
     JobMetric("gpu_held_back", "%", OfGpus(Mean("held_back_s", 0.01)), _GPUS,
-              "Share of time in which its GPUs' clocks were held down, most often by the harmless power cap."),
+              "Share of time in which its GPUs' clocks were held down, mostly by the harmless power cap."),
     JobMetric("gpu_imbalance", "0 to 1", "GPU imbalance", _GPUS,
               "How far the least busy GPU stayed behind the busiest, over the whole job. 0 is even."),
 )

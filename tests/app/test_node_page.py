@@ -1,43 +1,17 @@
 """The pages as served, in a real browser."""
 
 import re
-import shutil
 import time
 from urllib.parse import quote, urlparse
 
 import psutil
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from rackpulse.app.node.plots import SECTIONS
 from rackpulse.model import GpuInventory, Inventory, Link, LogLine, ProcessReading, SourceReading
 from rackpulse.simulator.cluster import build_cluster
-from tests.support.programs import require
+from tests.support.pages import AWKWARD_NAME, expect_texts
 from tests.support.samples import START, at, ingest, sample
-from tools.local_kafka import free_port
-
-AWKWARD_NAME = "![x](http:x) **<b>'"
-
-
-@pytest.fixture
-def page():
-    require("chromium")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        expect.set_options(timeout=60_000)
-        yield browser.new_page(timezone_id="Asia/Kathmandu", viewport={"width": 1400, "height": 9000})
-        browser.close()
-
-
-@pytest.fixture
-def dashboard(store, programs):
-    port = free_port()
-    dashboard = programs.rackpulse("dashboard", "--data", store.folder, "--port", port)
-    dashboard.address = f"http://127.0.0.1:{port}"
-    dashboard.wait_for(f"Dashboard: {dashboard.address}")
-    yield dashboard
-    dashboard.interrupt()
 
 
 def seconds_now():
@@ -68,12 +42,6 @@ def awkward_node(second, line=AWKWARD_NAME):
             imex_state="up", imex_channels=1, gpus=cards, links=[Link("0", "gpu", "1", "NV4")]
         ),
     )
-
-
-def expect_texts(page, *texts):
-    for text in texts:
-        expect(page.get_by_test_id("stMain")).to_contain_text(text)
-    expect(page.get_by_test_id("stException")).to_have_count(0)
 
 
 def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, page):
@@ -133,9 +101,16 @@ def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
     expect_texts(
         page, "software thermal", "a row remap waits for a reset", "On compute, storage.", "(growing: +"
     )
-    expect_texts(page, "NVLink reaches no further", "mlx5_7 (PIX)", "python3", "INFO Simulating sim001")
+    expect_texts(
+        page,
+        "NVLink reaches no further",
+        "mlx5_7 (PIX)",
+        "All jobs that had this node",
+        "python3",
+        "INFO Simulating sim001",
+    )
     expect(page.get_by_text("NV18", exact=True)).to_have_count(8 * 7)
-    absent = {"SMs active, by MIG instance", "Interfaces", "Inference requests"}
+    absent = {"SMs active, by MIG instance", "Inference requests"}
     plots = [plot for plots in SECTIONS.values() for plot in plots if plot.title not in absent]
     expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(len(plots))
     expect_texts(page, *(plot.hint for plot in plots))

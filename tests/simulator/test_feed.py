@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -33,6 +34,19 @@ def test_the_demo_is_labelled_has_history_and_keeps_away_from_the_real_store_and
     assert query(demo, "select distinct node from alerts") == [("sim001",)]
     assert query(demo, "select list(code order by ts) from events") == [([48, 63, 94],)]
     assert query(demo, "select distinct node from mig") == [("sim003",)]
+    jobs = json.loads(run("jobs", "--data", demo, "--format", "json").stdout)
+    findings = {(job["name"], one["kind"]) for job in jobs for one in job["findings"]}
+    assert findings >= {
+        ("one-gpu-script", "idle_gpus"),
+        ("segment", "low_gpu_use"),
+        ("pipeline-parallel", "gpu_imbalance"),
+        ("r-script", "serial_code"),
+        ("r-script", "memory_over_requested"),
+        ("cfd-refined", "time_over_requested"),
+        ("unpack-reads", "shared_metadata_storm"),
+    }
+    judged = {job["name"] for job in jobs if job["state"] == "COMPLETED" and not job["not_judged"]}
+    assert judged - {name for name, _ in findings} >= {"pretrain", "finetune", "serve-chat"}
 
 
 @pytest.mark.parametrize("node_count", [1, 16, 100, 512])

@@ -1,10 +1,12 @@
 """Hand-made samples, and the shortest real path from them to SQL."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
-import rackpulse
 from rackpulse.model import CpuReading, GpuReading, NicReading, Sample, encode
 from rackpulse.processors.pipeline import Pipeline
+from rackpulse.sinks.view_queries import view_queries
+from rackpulse.sinks.views import connect_views
 from rackpulse.stream.interface import Partition, Record
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -54,8 +56,14 @@ def ingest(store, *messages):
     return outgoing
 
 
+def views_for(store, text):
+    """Making only the views that the text names takes a fraction of the time."""
+    named = view_queries(lambda _: []).keys() & re.findall(r"\w+", text)
+    return connect_views(getattr(store, "folder", store), named)
+
+
 def query(store, text):
-    with rackpulse.connect(getattr(store, "folder", store)) as connection:
+    with views_for(store, text) as connection:
         return connection.sql(text).fetchall()
 
 

@@ -13,7 +13,7 @@ from rackpulse.analysis.wording import clock_span, counted, gpu_name, size
 from rackpulse.model.settings import JobThresholds
 
 _MIB, _GIB = 2**20, 2**30
-_NAMED_GPUS = 8
+_NAMED_GPUS = 4
 _TARGET_CPU_SHARE = 0.9
 
 
@@ -72,8 +72,8 @@ def _unchecked(job: Row) -> Iterator[str]:
     if not _ran_its_course(job):
         yield "memory and time requests: only a job that ran to its end shows what it needs"
     else:
-        if job["mem_efficiency_pct"] is None:
-            yield "the memory request: its limit or its peak is unknown"
+        if _peak_on_a_node_bytes(job) is None:
+            yield "the memory request: its limit, or its peak on each node, is unknown"
         if job["time_efficiency_pct"] is None:
             yield "the time request: no limit is known"
 
@@ -111,7 +111,8 @@ def _idle_gpus(job: Row, limits: JobThresholds) -> Advice:
     idle = [gpu for gpu in _measured_gpus(job) if gpu["util_pct"] < limits.idle_gpu_pct]
     if not idle:
         return None
-    names = ", ".join(map(gpu_name, idle[:_NAMED_GPUS])) + (", ..." if len(idle) > _NAMED_GPUS else "")
+    others = f" and {len(idle) - _NAMED_GPUS} more" if idle[_NAMED_GPUS:] else ""
+    names = ", ".join(map(gpu_name, idle[:_NAMED_GPUS])) + others
     total = max(job["gpus"] or 0, len(job["per_gpu"]))
     evidence = f"{len(idle)} of {counted(total, 'GPU')} stayed under {limits.idle_gpu_pct:g}% busy: {names}."
     if len(idle) == total:
@@ -180,19 +181,20 @@ def _low_cpu_use(job: Row, limits: JobThresholds) -> Advice:
     return evidence, f"Ask for fewer cores ({flags}), or find what they wait for."
 
 
-def _memory_request(job: Row, limits: JobThresholds) -> Advice:
-    share_pct, limit_bytes = job["mem_efficiency_pct"], job["mem_limit_bytes"]
-    if not _ran_its_course(job) or share_pct is None or share_pct >= limits.low_memory_pct or not limit_bytes:
+def _peak_on_a_node_bytes(job: Row) -> int | None:
+    """None unless every node's is known: one of them may have needed all that it had."""
+    if job["mem_efficiency_pct"] is None or job["mem_peak_bytes"] is None or not job["mem_limit_bytes"]:
         return None
     if job["basis"] == "accounting":
-        if job["nodes"] != 1:  # One node may have needed all that it had.
-            return None
-        peak_bytes = job["mem_peak_bytes"]
-    elif job["mem_peak_bytes"] is None:
+        return job["mem_peak_bytes"] if job["nodes"] == 1 else None
+    return int(max(node["mem_peak_bytes"] for node in job["per_node"]))
+
+
+def _memory_request(job: Row, limits: JobThresholds) -> Advice:
+    peak_bytes = _peak_on_a_node_bytes(job)
+    if not _ran_its_course(job) or peak_bytes is None or job["mem_efficiency_pct"] >= limits.low_memory_pct:
         return None
-    else:
-        peak_bytes = max(node["mem_peak_bytes"] for node in job["per_node"])
-    each_bytes = limit_bytes / job["nodes"]
+    each_bytes = job["mem_limit_bytes"] / job["nodes"]
     enough_bytes, flag = _memory_flag(peak_bytes * (1 + limits.memory_margin_pct / 100))
     if (each_bytes - peak_bytes) < limits.least_unused_memory_gib * _GIB or enough_bytes >= each_bytes:
         return None

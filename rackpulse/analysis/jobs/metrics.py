@@ -19,7 +19,13 @@ class Metrics(NamedTuple):
     """Those that other jobs on a shared node have a part in."""
 
 
+_NAMES = [metric.name for metric in JOB_METRICS]
+_UNSAMPLED = Metrics(dict.fromkeys(_NAMES), dict.fromkeys(_NAMES, "no node has samples of this job"), [])
+
+
 def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
+    if not run.stays:
+        return _UNSAMPLED
     metrics = Metrics({}, {}, [])
     gpus = [gpu for stay in run.stays for gpu in stay.gpus]
     for metric in JOB_METRICS:
@@ -114,8 +120,6 @@ def _divide(upper: float, lower: float) -> float | None:
 
 
 def _why_missing(metric: JobMetric, run: Run) -> str:
-    if not run.stays:
-        return "no node has samples of this job"
     if metric.group.title == "GPUs" and not any(stay.gpus for stay in run.stays):
         has_none = all(stay.own["gpus__max"] == 0 for stay in run.stays) or run.record.get("gpus") == 0
         return "the job has no GPUs" if has_none else "no GPU is known to be this job's"

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from natsort import natsorted
+from natsort import natsort_keygen
 
 from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.jobs.metrics import (
@@ -19,9 +19,11 @@ from rackpulse.analysis.jobs.metrics import (
 )
 from rackpulse.analysis.jobs.runs import Run, Stay
 from rackpulse.analysis.queries import Row
+from rackpulse.analysis.wording import gpu_name
 from rackpulse.model.job_metrics import Mean, Peak
 from rackpulse.model.job_records import UNFINISHED_STATES
 
+_NATURAL = natsort_keygen()
 _FROM_SLURM = ("alias", "name", "account", "partition", "exit_code", "submitted_at", "time_limit_s")
 _ENOUGH_MEASURED_PCT = 50
 """With less of a job in the samples, Slurm's accounting is the better witness."""
@@ -121,7 +123,7 @@ def _per_node(run: Run) -> list[Row]:
     by_node = defaultdict(list)
     for stay in run.stays:
         by_node[stay.node].append(stay)
-    return [_of_node(node, by_node[node], run) for node in natsorted(by_node)]
+    return [_of_node(node, by_node[node], run) for node in sorted(by_node, key=_NATURAL)]
 
 
 def _of_node(node: str, stays: Sequence[Stay], run: Run) -> Row:
@@ -160,7 +162,7 @@ def _per_gpu(stays: Sequence[Stay]) -> list[Row]:
         }
         for rows in by_device(gpu for stay in stays for gpu in stay.gpus)
     ]
-    return natsorted(gpus, key=lambda gpu: (gpu["node"], gpu["label"]))
+    return sorted(gpus, key=lambda gpu: _NATURAL(gpu_name(gpu)))
 
 
 def _of_hosts(stays: Sequence[Stay], formula: Peak) -> float | None:

@@ -1,0 +1,121 @@
+import pytest
+
+from rackpulse.analysis.jobs.findings import judge
+from rackpulse.model.settings import JobThresholds
+from tests.support.jobs import GIB
+
+GOOD = {
+    "state": "COMPLETED", "elapsed_s": 3600, "time_limit_s": 7200, "time_efficiency_pct": 50,
+    "basis": "samples", "measured_pct": 100, "oom_kills": 0, "node_imbalance": 0,
+    "max_mds": 40, "node_wide": [],
+}  # fmt: skip
+
+
+def job(busy=(15,), gpus_pct=(), peak_gib=50, limit_gib=64, **changes):
+    """On nodes with 16 cores each."""
+    nodes = [
+        {"node": f"n{n}", "cores": 16, "busy_cores": one, "mem_peak_bytes": peak_gib * GIB}
+        for n, one in enumerate(busy, 1)
+    ]
+    return GOOD | {
+        "nodes": len(busy),
+        "cores": 16 * len(busy),
+        "busy_cores": sum(busy),
+        "cpu_efficiency_pct": 100 * sum(busy) / 16 / len(busy),
+        "gpus": len(gpus_pct),
+        "gpu_efficiency_pct": None,
+        "mem_peak_bytes": peak_gib * GIB * len(busy),
+        "mem_limit_bytes": limit_gib * GIB * len(busy),
+        "mem_efficiency_pct": 100 * peak_gib / limit_gib,
+        "per_node": nodes,
+        "per_gpu": [{"node": "n1", "label": f"GPU {n}", "util_pct": pct} for n, pct in enumerate(gpus_pct)],
+    } | changes  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("row", "kind", "evidence", "change"),
+    [
+        (
+            job(gpus_pct=[90, 0, 0.5, 88]),
+            "idle_gpus",
+            "2 of 4 GPUs stayed under 1% busy: n1 GPU 1, n1 GPU 2.",
+            "--gpus=2,",
+        ),
+        (job(gpus_pct=[0] * 6), "idle_gpus", "n1 GPU 3 and 2 more", "drop --gpus"),
+        (job(gpus_pct=[14, 6]), "low_gpu_use", "10% busy", "--gpus=1"),
+        (
+            job(gpus_pct=[90, 45]),
+            "gpu_imbalance",
+            "n1 GPU 1 was 45% busy, and n1 GPU 0 90%",
+            "--gpus-per-task",
+        ),
+        (job(busy=[15, 0.01, 0]), "unused_node", "n[2-3]", "--nodes=1,"),
+        (job(busy=[0.98]), "serial_code", "0.98 of its 16 cores", "--cpus-per-task=1,"),
+        (job(busy=[4]), "low_cpu_use", "which is 25%", "--cpus-per-task=5 "),
+        (job(busy=[0, 0]), "low_cpu_use", "0.00 of its 32 cores", "next to nothing"),
+        (
+            job(busy=[16, 8], node_imbalance=0.5),
+            "node_imbalance",
+            "n2 used 50% of its cores",
+            "--ntasks-per-node",
+        ),
+        (job(peak_gib=9.5), "memory_over_requested", "at most 9.50 GiB of 64.0 GiB", "--mem=12G,"),
+        (
+            job(busy=[15, 15], peak_gib=0.5),
+            "memory_over_requested",
+            "512 MiB of 64.0 GiB on a node",
+            "--mem=700M,",
+        ),
+        (
+            job(time_limit_s=172_800, time_efficiency_pct=2.1),
+            "time_over_requested",
+            "of the 2-00:00:00",
+            "--time=02:00:00",
+        ),
+        (job(max_mds=24_000), "metadata_storm", "24,000", "$TMPDIR"),
+        (job(max_mds=24_000, node_wide=["max_mds"]), "shared_metadata_storm", "may be theirs", "$TMPDIR"),
+        (job(oom_kills=2, peak_gib=3), "out_of_memory", "killed 2 processes", "--mem=128G"),
+        (job(state="OUT_OF_MEMORY", elapsed_s=9), "out_of_memory", "killed it", "--mem=128G"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "_" in value else "",
+)
+def test_a_finding_comes_alone_with_its_evidence_and_a_change(row, kind, evidence, change):
+    [finding] = judge(row, JobThresholds()).findings
+    assert finding.kind == kind and evidence in finding.evidence and change in finding.change
+
+
+@pytest.mark.parametrize(
+    ("row", "unchecked"),
+    [
+        (job(), ""),
+        (job(busy=[1], gpus_pct=[95]), ""),
+        (job(peak_gib=0.1, limit_gib=1), ""),
+        (job(peak_gib=1, state="RUNNING"), "only a job that ran to its end"),
+        (job(peak_gib=1, state="FAILED", time_efficiency_pct=1), "only a job that ran to its end"),
+        (job(gpus_pct=[None, 90]), "1 of its 2 were not measured"),
+        (job(busy=[1], gpus=None), "its reservation of GPUs is unknown"),
+        (job(busy=[15, 15], peak_gib=9, basis="accounting", per_node=[]), "the memory request"),
+    ],
+)
+def test_no_advice_is_given_that_could_be_wrong(row, unchecked):
+    verdict = judge(row, JobThresholds())
+    assert (verdict.findings, verdict.not_judged) == ([], None)
+    assert unchecked in " ".join(verdict.unchecked) and bool(verdict.unchecked) == bool(unchecked)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"elapsed_s": 299}, "too short"),
+        ({"basis": None}, "not measured"),
+        ({"measured_pct": 79.9}, "only 79%"),
+    ],
+)
+def test_a_job_too_short_or_not_measured_is_not_judged(changes, reason):
+    verdict = judge(job(busy=[0], **changes), JobThresholds())
+    assert verdict.findings == [] and reason in verdict.not_judged
+
+
+def test_thresholds_are_settings():
+    assert [one.kind for one in judge(job(), JobThresholds(low_cpu_pct=95)).findings] == ["low_cpu_use"]
+    assert judge(job(busy=[4]), JobThresholds(low_cpu_pct=20)).findings == []

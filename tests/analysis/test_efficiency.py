@@ -1,0 +1,151 @@
+import math
+import re
+
+import pytest
+
+from rackpulse.analysis.efficiency import VIEWS, choose_period, report
+from rackpulse.model import MigReading
+from rackpulse.sinks.views import connect_views
+from tests.conftest import captured
+from tests.support.jobs import clock_us, rows, summarise, told, usage, with_jobs
+from tests.support.samples import at, ingest, sample
+
+CPU_LINE = re.compile(r"(\w+): (\d+) CPUS (\d+)%/.* = (\d+)% core reservation")
+GPU_LINE = re.compile(r"(\w+): (\d+) (.*) GPUS (\d+)%/(\d+)%")
+
+
+def reported(store, by="node", since=None, until=None, now_s=10**5, ranking="gpus"):
+    with connect_views(store.folder, VIEWS) as connection:
+        bounds = (None if second is None else at(second) for second in (since, until))
+        return report(connection, choose_period(connection, *bounds, at(now_s)), by, ranking)
+
+
+def examples_gpus(second, count, models, busy_pct, reserved_pct):
+    """The example's seven GPUs on a node with MIG are taken as two whole cards and five instances."""
+    count, active = int(count), int(reserved_pct) // 100
+    shares_pct = [(int(busy_pct) + n) // active if n < active else 0 for n in range(count)]
+    profiles = re.findall(r"a100-(\dg)-(\d+gb)", models)
+    whole = 2 if profiles else count
+    cards = [
+        {"uuid": f"GPU-{n}", "util_pct": shares_pct[n], "reserved": int(n < active)} for n in range(whole)
+    ]
+    instances = [
+        MigReading(
+            clock_us(second), "GPU-cut", n, profile=".".join(profiles[n % 4]),
+            sm_active_bp=shares_pct[n] * 100, job_id="7" if n < active else None,
+        )
+        for n in range(whole, count)
+    ]  # fmt: skip
+    cut = {"uuid": "GPU-cut", "mig_instances": len(instances), "reserved": max(active - whole, 0)}
+    return {"gpu": cards + [cut] * bool(instances), "mig": instances}
+
+
+def test_the_figures_of_the_university_of_cape_towns_report(store):
+    text = captured("../examples/uct-cluster-efficiency.txt").read_text()
+    gpus = {node: rest for node, *rest in GPU_LINE.findall(text)}
+    ingest(
+        store,
+        *(
+            sample(
+                second,
+                node,
+                cpu={
+                    "cores": int(cores),
+                    "busy_us": second * int(busy_pct) * 10_000,
+                    "reserved_cores": math.ceil(int(cores) * int(reserved_pct) / 100),  # It truncates.
+                },
+                **examples_gpus(second, *gpus[node]) if node in gpus else {},
+            )
+            for second in range(3)
+            for node, cores, busy_pct, reserved_pct in CPU_LINE.findall(text)
+        ),
+    )
+    found = reported(store)
+    counts = ["reserved_nodes", "reserved_cores", "gpus", "reserved_gpus", "active_gpus"]
+    assert [found.cluster[name] for name in counts] == [33, 1177, 44, 19, 19]
+    shares = ["mean_cpu_efficiency_pct", "cpu_efficiency_pct", "gpu_efficiency_pct"]
+    assert [round(found.cluster[name], 1) for name in shares] == [65.7, 71.5, 52.9]
+    nodes = {row["node"]: row for row in found.rows}
+    assert nodes["srvcntgpu009"]["cpu_efficiency_pct"] == pytest.approx(16.55)
+    assert nodes["srvcntgpu009"]["mig_profiles"] == ["1g.5gb", "2g.10gb", "3g.20gb", "4g.20gb"]
+    assert nodes["srvcnthpc127"]["cpu_efficiency_pct"] == pytest.approx(4039 / 40)
+    assert nodes["srvcnthpc113"]["cpu_efficiency_pct"] is None
+    assert found.rows[0]["node"] == "srvcntgpu006"  # 400% less 183% is the most that is unused.
+
+
+def test_without_slurm_use_is_shown_and_reservation_is_unknown(store):
+    ingest(
+        store,
+        *(sample(n, cpu={"cores": 8, "busy_us": n * 2_000_000}, gpu={"util_pct": 40}) for n in range(3)),
+    )
+    [minute] = rows(store, "from efficiency")
+    assert [minute[name] for name in ("cpu_util_pct", "busy_cores", "gpus", "busy_gpus")] == pytest.approx(
+        [25, 2, 1, 0.4]
+    )
+    assert not [
+        name for name in minute if re.search("reserved|efficiency|unused", name) and minute[name] is not None
+    ]
+    assert reported(store).cluster["reserved_nodes"] is None
+
+
+@pytest.fixture
+def three_hours(store):
+    """Sampled each minute. Ann has 4 cores and a card in the second hour, and Bob 2 cores from its start."""
+
+    def tick(second):
+        anns = [usage(second, "1", began=3600, user="ann", gpus=1)] * (3600 <= second <= 7200)
+        bobs = [usage(second, "2", began=3600, busy=2, cores=2, cgroup_id=2, user="bob")] * (second >= 3600)
+        busy_s = min(second, 3600) * 0.5 + min(max(second - 3600, 0), 3600) + max(second - 3600, 0) * 2
+        power = {"packages": 1, "pkg_energy_range_uj": 10**15, "pkg_energy_uj": second * 200 * 10**6}
+        has_card = 3600 < second <= 7200
+        card = {
+            "util_pct": 25 * has_card,
+            "power_mw": 400_000,
+            "reserved": int(has_card),
+            "job_id": "1" if has_card else None,
+        }
+        return with_jobs(
+            second, *anns, *bobs, tick_s=60, cpu={"busy_us": round(busy_s * 1e6), **power}, gpu=card
+        )
+
+    history = {"origin": "imported", "cores": 10, "gpus": 2, "user": "cy", "account": "old"}
+    summarise(
+        store,
+        *map(tick, range(0, 10_801, 60)),
+        told(3600, "1", began=3600, account="vision", partition="gpu"),
+        told(9000, "3", "COMPLETED", began=0, ended=7200, cpu_time_us=4 * 7200 * 10**6, **history),
+        now_s=10_801,
+    )
+    return store
+
+
+def test_hours_and_energy_over_a_period(three_hours):
+    def figures(found, *names):
+        return [[row[name] for name in names] for row in found.rows]
+
+    # The busy first hour had no reservation, so it is no part of the efficiency.
+    [node] = reported(three_hours, since=0, until=10_860).rows
+    assert [node[f"{name}_core_hours"] for name in ("reserved", "used", "unused")] == pytest.approx([8, 5, 3])
+    assert (node["cpu_efficiency_pct"], node["gpu_efficiency_pct"]) == pytest.approx((100 * 5 / 8, 25))
+    kwh = 0.4 * 0.75 + 0.2 * 3 / 8  # The card's idle share, and three of eight cores' share of the package.
+    assert (node["unused_gpu_hours"], node["unused_kwh"]) == pytest.approx((0.75, kwh))
+
+    names = ("user", "reserved_core_hours", "cpu_efficiency_pct", "unused_core_hours", "unused_gpu_hours")
+    by_user = figures(reported(three_hours, "user", 0, 10_860, ranking="cores"), *names)
+    assert by_user == [
+        pytest.approx(row)
+        for row in (["cy", 20, 40, 12, None], ["ann", 4, 25, 3, 0.75], ["bob", 4, 100, 0, None])
+    ]
+
+    # It cuts two hours, and holds none whole. Rows are dated by the end of their minute.
+    by_account = figures(
+        reported(three_hours, "account", 5400, 8100, ranking="name"), "account", "reserved_core_hours"
+    )
+    assert by_account == [
+        pytest.approx(row) for row in ([None, 2 * 45 / 60], ["old", 10 * 0.5], ["vision", 4 * 31 / 60])
+    ]
+
+    now = reported(three_hours, "user", now_s=10_801)
+    assert figures(now, "user", "reserved_cores") == [pytest.approx(["bob", 2])] and now.period.since == at(
+        10_740
+    )

@@ -1,0 +1,28 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import require
+from tools.local_kafka import free_port
+
+
+@pytest.fixture
+def page():
+    require("chromium")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        expect.set_options(timeout=60_000)
+        yield browser.new_page(timezone_id="Asia/Kathmandu", viewport={"width": 1400, "height": 9000})
+        browser.close()
+
+
+@pytest.fixture
+def dashboard(store, programs):
+    port = free_port()
+    dashboard = programs.rackpulse("dashboard", "--data", store.folder, "--port", port)
+    dashboard.address = f"http://127.0.0.1:{port}"
+    dashboard.wait_for(f"Dashboard: {dashboard.address}")
+    yield dashboard
+    dashboard.interrupt()

@@ -1,0 +1,68 @@
+"""The pages about efficiency and jobs, in a real browser."""
+
+import re
+import time
+
+from playwright.sync_api import expect
+
+from rackpulse.model.job_metrics import JOB_METRICS
+from rackpulse.simulator.cluster import build_cluster
+from tests.support.jobs import summarise, told
+from tests.support.pages import AWKWARD_NAME, expect_texts
+from tests.support.samples import START
+
+
+def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboard, page):
+    page.goto(f"{dashboard.address}/jobs")
+    expect_texts(page, "No jobs yet")
+
+    now_s = int(time.time())
+    moments_s = range(now_s - 3 * 3600, now_s + 1, 60)
+    nodes = build_cluster(8, seed=0, boot_us=moments_s[0] * 10**6)
+    odd = dict.fromkeys(["name", "user", "account", "partition"], AWKWARD_NAME)
+    summarise(
+        store,
+        *(node.sample(ts_s * 10**6, 60_000) for ts_s in moments_s for node in nodes),
+        told(0, "7", "FAILED", ended=1, **odd),
+        now_s=now_s - START.timestamp(),
+    )
+    page.goto(f"{dashboard.address}/efficiency")
+    expect_texts(
+        page, "simulated", "weighted by cores", "Simulated H100 80GB", "1g.10gb", "Most unused GPU-hours"
+    )
+    page.get_by_text("24h", exact=True).click()
+    page.get_by_text("user", exact=True).click()
+    expect(page).to_have_url(re.compile("by=user"))
+    page.get_by_role("link", name="user02").click()
+
+    expect_texts(page, "finetune", "Idle GPUs", "Uneven GPUs")
+    expect(page.get_by_role("cell", name="user01")).to_have_count(0)
+    page.get_by_role("row").filter(has_text="Memory over-requested").get_by_role("link").first.click()
+    expect_texts(
+        page,
+        "GPUs stayed under 1% busy",
+        "--gpus=",
+        "--mem=54G",
+        *(metric.explanation for metric in JOB_METRICS),
+    )
+    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(4)
+    expect(page.get_by_role("link", name="sim00").first).to_have_attribute(
+        "href", re.compile(r"node\?node=sim00")
+    )
+
+    page.get_by_role("link", name="All jobs").click()
+    page.get_by_role("combobox", name="State").click()
+    page.get_by_role("option", name="FAILED").click()
+    expect(page).to_have_url(re.compile("state=FAILED"))
+    expect(page.get_by_role("cell", name="COMPLETED")).to_have_count(0)
+    page.get_by_role("textbox", name="Go to job").fill("7")
+    page.keyboard.press("Enter")
+    expect_texts(page, f"Account{AWKWARD_NAME}", "Not judged", "no node has samples of this job")
+
+    for address, text in [
+        ("jobs?job=**9**", "**9**"),
+        ("jobs?user=nobody", "No job matches"),
+        ("efficiency?since=soon", "'soon' is neither"),
+    ]:
+        page.goto(f"{dashboard.address}/{address}")
+        expect_texts(page, text)

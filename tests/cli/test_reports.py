@@ -1,0 +1,110 @@
+"""`efficiency`, `jobs` and `job`, as people run them."""
+
+import csv
+import json
+
+import pytest
+
+from rackpulse.sinks.store import Store
+from tests.support.jobs import GIB, summarise, told, usage, with_jobs
+from tests.support.programs import run
+
+ODD_NAME = "=cmd|\x1b[2J[bold]"
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    """Runs a command on ten minutes of two jobs. One has a single thread, and a GPU that it never uses."""
+
+    def tick(second):
+        memory = {"mem_used_bytes": 9 * GIB, "mem_limit_bytes": 64 * GIB}
+        jobs = [
+            usage(second, "7", user="ann", gpus=1, run=1, **memory),
+            usage(second, "8", busy=4, user="bob"),
+        ]
+        card = {"util_pct": 0, "job_id": "7", "reserved": 1}
+        return with_jobs(second, *jobs, tick_s=20, cpu={"busy_us": second * 5 * 10**6}, gpu=card)
+
+    store = Store(tmp_path_factory.mktemp("store"))
+    store.prepare()
+    facts = {"name": ODD_NAME, "alias": "5_2", "account": "vision", "user": "ann"}
+    summarise(
+        store,
+        *map(tick, range(0, 601, 20)),
+        told(0, "7", "REQUEUED", began=-900, ended=-800, run=0, **facts),
+        told(601, "7", "COMPLETED", ended=600, run=1, **facts),
+        now_s=601,
+    )
+
+    def report(*arguments, status=0):
+        result = run(*arguments, "--data", store.folder)
+        assert result.returncode == status, result.stderr
+        return result.stderr if status else result.stdout
+
+    return report
+
+
+pytestmark = pytest.mark.xdist_group("reports")
+
+
+def test_efficiency_says_how_old_its_figures_are_and_ranks(reports):
+    text = reports("efficiency")
+    assert "The last samples, from" in text and "62.5% weighted by cores" in text and "1 reserved" in text
+    by_user = json.loads(
+        reports("efficiency", "--by", "user", "--since", "2026-03-01T12:00", "--format", "json")
+    )
+    assert [(row["user"], row["unused_core_hours"]) for row in by_user] == [
+        ("ann", pytest.approx(3 / 6)),
+        ("bob", 0),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "runs"),
+    [
+        ([], ["7/1", "8/0", "7/0"]),
+        (["--user", "ann", "--state", "requeued", "--name", "CMD", "--account", "vision"], ["7/0"]),
+        (["--node", "n1", "--sort", "cores", "--limit", "1", "--since", "2026-03-01"], ["7/1"]),
+        (["--finding", "any", "--until", "2026-03-02"], ["7/1"]),
+        (["--user", "' or 1=1 --"], []),
+    ],
+)
+def test_filters(reports, flags, runs):
+    listed = list(csv.DictReader(reports("jobs", *flags, "--format", "csv").splitlines()))
+    assert [f"{row['job_id']}/{row['run']}" for row in listed] == runs
+    assert all(row["name"] in ("", f"'{ODD_NAME}") for row in listed)
+
+
+def test_a_job_by_its_alias_with_findings_timelines_and_metrics(reports):
+    text = reports("job", "5_2")
+    for part in ("Job 5_2 run 1", "0 (REQUEUED)", "Idle GPUs", "--mem=11G", "▃▃▃▃▃", "▁▁▁▁▁", "avg_cpuusage"):
+        assert part in text
+    assert r"=cmd|\x1b[2J[bold]" in text and "\x1b" not in text + reports("jobs")
+    assert "Not judged, since it is too short" in reports("job", "7", "--run", "0")
+
+
+def test_thresholds_come_from_the_settings(reports, tmp_path):
+    (config := tmp_path / "site.toml").write_text("[job_thresholds]\nmemory_margin_pct = 100\n")
+    [job] = json.loads(reports("job", "7", "--config", config, "--format", "json"))
+    assert "--mem=18G" in job["findings"][-1]["change"] and job["mem_hwm"] == 9
+    config.write_text("[job_thresholds]\nmemory_margin = 100\n")
+    assert "unknown field `memory_margin`" in reports("jobs", "--config", config, status=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["job", "9"], 1, "has no job '9'"),
+        (["job", "7", "--run", "5"], 1, "no run 5, only 0, 1"),
+        (["jobs", "--finding", "idle"], 2, "idle_gpus"),
+        (["efficiency", "--since", "last week"], 1, "such as 30m"),
+    ],
+)
+def test_a_mistake_gives_one_line(reports, arguments, status, message):
+    [line] = reports(*arguments, status=status).splitlines()
+    assert message in line
+
+
+def test_an_empty_store_says_what_to_do(store):
+    assert "No samples yet" in run("efficiency", "--data", store.folder).stdout
+    assert "No jobs yet" in run("jobs", "--data", store.folder).stdout

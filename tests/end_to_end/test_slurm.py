@@ -1,0 +1,81 @@
+"""Real jobs under real Slurm, from `sbatch` to their findings."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support.jobs import MIB, rows
+from tests.support.programs import RACKPULSE, run, wait_until
+
+# Each job ends by printing its cgroup's accounting, so that nothing of ours has a part in what is expected.
+ACCOUNT = """
+cgroup=$(ls -d /sys/fs/cgroup/cpuacct/slurm*/uid_*/job_$SLURM_JOB_ID)
+cat $cgroup/cpuacct.usage
+grep -w total_rss $(echo $cgroup | sed s/cpuacct/memory/)/memory.stat | cut -d ' ' -f 2
+"""
+WORK = """
+import os, sys, time
+started, held = time.monotonic(), b"x" * int(sys.argv[2])
+while time.monotonic() - started < 25:
+    if sys.argv[1] == "sleep":
+        time.sleep(0.1)
+time.sleep(0.5)
+os.system(sys.argv[3])
+print(time.monotonic() - started)
+"""
+
+
+def test_jobs_that_burn_sleep_and_hold_memory_agree_with_the_kernel(slurm, programs, tmp_path):
+    data, config = tmp_path / "store", tmp_path / "site.toml"
+    config.write_text("slurm_interval = 2\ninterval = 0.5\n[job_thresholds]\nleast_runtime_s = 20\n")
+    flags = ["--slurm", "--no-dashboard", "--node", slurm.node, "--data", data, "--config", config]
+    up = programs.start(*slurm.inside, RACKPULSE, "up", *flags, env=slurm.environment)
+    up.wait_for("Sampling")
+
+    def submit(name, mode, held_bytes, *options):
+        # Other tests keep the machine busy, and must not take the job's core.
+        script = f"exec nice -n -20 {sys.executable} - {mode} {held_bytes} \"$1\" <<'END'\n{WORK}\nEND"
+        account = ACCOUNT.replace("'", '"')
+        return slurm.sbatch(
+            f"set -- '{account}'\n{script}", "--partition=shared", f"--job-name={name}", *options
+        )
+
+    ids = {
+        "burn": submit("burn", "burn", 0, "--cpus-per-task=2", "--time=2"),
+        "sleep": submit("sleep", "sleep", 0, "--cpus-per-task=2", "--time=600"),
+        "hold": submit("hold", "sleep", 500 * 10**6, "--cpus-per-task=2", "--mem=4G", "--time=2"),
+    }
+    wait_until(
+        lambda: rows(data, "select count(*) as jobs from jobs where ended_at is null") == [{"jobs": 3}]
+    )
+    wait_until(lambda: len(rows(data, "from jobs where state = 'COMPLETED'")) == 3)
+    up.interrupt()
+
+    jobs, findings = {}, {}
+    for name, job_id in ids.items():
+        [job] = json.loads(run("job", job_id, "--data", data, "--config", config, "--format", "json").stdout)
+        cpu_ns, resident_bytes, elapsed_s = map(float, slurm.output(job_id).split())
+        assert job["avg_cpuusage"] == pytest.approx(cpu_ns / 1e9 / elapsed_s, rel=0.05, abs=0.005)
+        assert [job[column] for column in ("name", "user", "partition", "cores")] == [
+            name,
+            "root",
+            "shared",
+            2,
+        ]
+        assert job["cpu_time_s"] == pytest.approx(cpu_ns / 1e9, rel=0.05, abs=0.05)
+        jobs[name] = job, cpu_ns / 1e9 / elapsed_s, resident_bytes
+        findings[name] = {one["kind"]: one["change"] for one in job["findings"]}
+
+    job, busy_cores, _ = jobs["burn"]
+    assert job["cpu_efficiency_pct"] == pytest.approx(100 * busy_cores / 2, rel=0.05)
+    assert list(findings["burn"]) == ["serial_code"]
+
+    assert jobs["sleep"][0]["cpu_efficiency_pct"] < 1
+    assert list(findings["sleep"]) == ["low_cpu_use", "time_over_requested"]
+
+    job, _, resident_bytes = jobs["hold"]
+    assert job["mem_hwm"] * 1024 * MIB == pytest.approx(resident_bytes, rel=0.05)
+    assert resident_bytes == pytest.approx(500e6, rel=0.05)
+    assert list(findings["hold"]) == ["low_cpu_use", "memory_over_requested"]
+    assert "--mem=600M" in findings["hold"]["memory_over_requested"]

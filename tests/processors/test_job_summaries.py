@@ -1,0 +1,70 @@
+import shutil
+
+from rackpulse.processors.job_summaries import JobSummaries
+from rackpulse.sinks.compaction import replace_files
+from rackpulse.sinks.schemas import JOB_SUMMARIES, TABLES
+from rackpulse.sinks.table import list_files
+from tests.support.jobs import rows, summarise, told, usage, with_jobs
+from tests.support.samples import at, ingest
+
+
+def two_nodes(seconds):
+    return [
+        with_jobs(s, usage(s, busy=busy), node=node) for s in seconds for node, busy in [("a", 4), ("b", 1)]
+    ]
+
+
+def summary(store):
+    query = "select run, state, elapsed_s, node_imbalance from jobs join job_metrics using (job_id, run)"
+    return [tuple(row.values()) for row in rows(store, query)]
+
+
+def test_a_summary_follows_its_job_and_outlives_the_samples(store):
+    summaries, table = JobSummaries(store), store.open_tables()[JOB_SUMMARIES.name]
+    ingest(store, *two_nodes(range(5)))
+    summaries.catch_up(now=at(5))
+    assert summary(store) == [(0, "RUNNING", 4, 0.75)]
+
+    ingest(store, *two_nodes(range(5, 10)), with_jobs(10, node="a"), with_jobs(10, node="b"))
+    summaries.catch_up(now=at(10))
+    assert summary(store) == [(0, "ENDED", 9, 0.75)]
+
+    for spec in TABLES:
+        if spec.name not in ("job_summaries", "job_records", "ledger_1h"):
+            shutil.rmtree(store.table_folder(spec))
+    store.prepare()
+    assert summary(store) == [(0, "ENDED", 9, 0.75)]
+
+    summarise(store, told(30, "7", "TIMEOUT", ended=10, run=2), now_s=30)  # The run's number was not known.
+    assert summary(store) == [(2, "TIMEOUT", 10, 0.75)]
+
+    summarise(store, now_s=99)
+    table.refresh()
+    assert [file.rows for file in list_files(table.snapshot)] == [1, 1, 1]  # Nothing new, nothing written.
+    replace_files(table, list_files(table.snapshot))
+    assert [file.rows for file in list_files(table.snapshot)] == [1]
+    assert summary(store) == [(2, "TIMEOUT", 10, 0.75)]
+
+
+def test_jobs_that_a_round_leaves_are_taken_up_by_the_next(store):
+    ingest(store, told(9, "7", "COMPLETED", ended=5))
+    summaries = JobSummaries(store)
+    summaries.catch_up(lambda *_: [])
+    assert rows(store, "from jobs") == []
+    summaries.catch_up()
+    assert len(rows(store, "from jobs")) == 1
+
+
+def test_one_nodes_nonsense_keeps_no_other_job_out(store):
+    huge = {"mem_used_bytes": 2**63 - 1, "mem_limit_bytes": 2**63 - 1, "oom_kills": 2**63 - 1}
+    ticks = [
+        with_jobs(second, usage(second, "bad", **huge, busy_us=second * 2**62), node=node)
+        for second in range(2)
+        for node in "ab"
+    ]
+    ancient = with_jobs(0, usage(0, "old", began=-(10**12), busy=None), node="d")
+    summarise(store, *ticks, ancient, with_jobs(0, usage(0, "good"), node="c"), now_s=2)
+    assert rows(store, "select job_id, mem_limit_bytes from jobs order by job_id") == [
+        {"job_id": "bad", "mem_limit_bytes": None},
+        {"job_id": "good", "mem_limit_bytes": None},
+    ]
