@@ -21,7 +21,7 @@ from rackpulse.sinks.parquet import write_files
 from rackpulse.sinks.schemas import JOB_RECORDS, JOB_SUMMARIES, LEDGER_HOURS, LEDGER_MINUTES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import Table, list_files
-from rackpulse.sinks.view_queries import scan_files
+from rackpulse.sinks.view_queries import listing, scan_files
 from rackpulse.sinks.views import create_views
 from rackpulse.system.errors import RackpulseError, describe
 
@@ -60,7 +60,7 @@ class JobSummaries:
                 with connect_in_memory() as connection:
                     touched = self._jobs_in(connection, new)
                     if touched or self._due:
-                        create_views(connection, self._store, VIEWS, files.__getitem__)
+                        create_views(connection, self._store, VIEWS, lambda spec: listing(files[spec]))
                         self._due |= outdated(connection, touched)
                     self._seen_files = {file for spec in _WATCHED for file in files[spec]}
                     due = sorted(self._due, key=lambda job_id: (len(job_id), job_id), reverse=True)
@@ -80,10 +80,10 @@ class JobSummaries:
         """Those that these files name. Any that their summaries show as running become due."""
         names = pa.schema({"job_id": pa.string(), "state": pa.string()})
         if files[JOB_SUMMARIES] and not self._seen_files:
-            latest = latest_summaries(scan_files(files[JOB_SUMMARIES], JOB_SUMMARIES.schema))
+            latest = latest_summaries(scan_files(listing(files[JOB_SUMMARIES]), JOB_SUMMARIES.schema))
             running = select(connection, f"SELECT job_id {latest} WHERE state IN {UNFINISHED_STATES}")
             self._due |= {row["job_id"] for row in running}
-        scan = scan_files([file for some in files.values() for file in some], names)
+        scan = scan_files(listing([file for some in files.values() for file in some]), names)
         return [
             row["job_id"]
             for row in select(connection, f"SELECT DISTINCT job_id FROM {scan} WHERE job_id NOTNULL")

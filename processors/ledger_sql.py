@@ -123,9 +123,7 @@ def _cpu_use(reserved: str, busy: str, span_s: str) -> Figures:
 
 def _node_entries() -> str:
     busy = "CASE WHEN NOT cpu.busy_us_spans_gap THEN cpu.busy_us / cpu.interval_us END"
-    covered_s = (
-        "coalesce(CASE WHEN cpu.interval_us <= 2500 * cpu.tick_ms THEN cpu.interval_us / 1e6 END, tick_s)"
-    )
+    covered_s = f"if(cpu.interval_us / 1e6 <= {_UNBROKEN_TICKS} * tick_s, cpu.interval_us / 1e6, tick_s)"
     # In a long interval, such as an imported file has, the jobs may have come only at its end.
     held_s = f"least({covered_s}, stays_s)"
     figures = {

@@ -10,7 +10,7 @@ from rackpulse.model.settings import Settings
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.processors.upkeep import Upkeep
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import refresh_views_file
+from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
 from rackpulse.stream.kafka import open_kafka_stream
 from rackpulse.stream.local import open_local_stream

@@ -9,7 +9,7 @@ from rackpulse.processors.job_summaries import Batches, JobSummaries
 from rackpulse.sinks.compaction import compact_once, expire, vacuum
 from rackpulse.sinks.schemas import LOGS
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import refresh_views_file
+from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
 

@@ -29,8 +29,12 @@ from rackpulse.sinks.schemas import (
 )
 from rackpulse.sinks.windows import FAMILY_COLUMN, merge_sql, part_schema
 
-Files = Callable[[TableSpec], Sequence[Path]]
-"""Gives a table's current files."""
+Files = Callable[[TableSpec], str]
+"""Gives SQL for the list of a table's current files, or nothing if it has none."""
+
+
+def listing(files: Sequence[Path]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]" if files else ""
 
 
 def view_queries(files: Files) -> dict[str, Callable[[], str]]:
@@ -93,17 +97,16 @@ def _sample_query(family: Family, spec: TableSpec, files: Files) -> str:
     return f"SELECT {columns} FROM {f'({merge_sql(rows, schema)})' if spec.window_s else rows}"
 
 
-def scan_files(files: Sequence[Path], schema: pa.Schema) -> str:
+def scan_files(files: str, schema: pa.Schema) -> str:
     types = {field.name: SQL_TYPES[field.type] for field in schema}
     if not files:
         nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in types.items())
         return f"(SELECT {nulls} WHERE false)"
-    paths = ", ".join(literal(glob.escape(str(file))) for file in files)
     # Stating the columns lets older files lack some, without union_by_name opening them all beforehand.
     columns = ", ".join(
         f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
     )
-    return f"read_parquet([{paths}], schema = MAP {{{columns}}}, hive_partitioning = false)"
+    return f"read_parquet({files}, schema = MAP {{{columns}}}, hive_partitioning = false)"
 
 
 def _nodes_query(scan: Callable[[TableSpec], str]) -> str:

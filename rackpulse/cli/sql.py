@@ -43,11 +43,11 @@ def _answer(settings: Settings, query: str) -> None:
     import duckdb
 
     from rackpulse.cli.output import Column, print_rows
-    from rackpulse.sinks.views import connect_views
+    from rackpulse.sinks.views import connect_views, views_named_in
 
     # Ctrl-C ends a query at once, wherever DuckDB is: there is nothing to drain.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with connect_views(settings.data) as connection:
+    with connect_views(settings.data, views_named_in(query)) as connection:
         try:
             if not connection.extract_statements(query):
                 raise RackpulseError("the query is empty")
@@ -62,7 +62,7 @@ def _answer(settings: Settings, query: str) -> None:
 
 def _export(settings: Settings, path: Path) -> None:
     from rackpulse.sinks.store import Store
-    from rackpulse.sinks.views import export_views, holds_only_views
+    from rackpulse.sinks.views_file import export_views, holds_only_views
 
     if path.exists() and path.stat().st_size and not holds_only_views(path):
         raise RackpulseError(f"{path} holds something other than views; it was left as it is")

@@ -26,13 +26,15 @@ from rackpulse.model.readings import MICRO
 from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import connect_views, refresh_views_file
+from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import locked
 from rackpulse.system.logs import log
 
+_COMPARED_VIEWS = ("cpu", "gpu", "job_usage", "events", "job_records")
 SPOOL_FOLDER = "import-spool"
 _BATCH_BYTES = 2_000_000
 _CLOCK_SKEW = timedelta(minutes=5)
@@ -70,7 +72,7 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
         if spool.waiting():
             log.info("Storing the rest of an interrupted import first")
             _drain(store, spool, track)
-        with connect_views(store.folder) as views:
+        with connect_views(store.folder, _COMPARED_VIEWS) as views:
             overlaps = {
                 name: Overlap(views, name, times_us) for name, times_us in _times_us(node, files).items()
             }

@@ -14,13 +14,18 @@ cgroup=$(ls -d /sys/fs/cgroup/cpuacct/slurm*/uid_*/job_$SLURM_JOB_ID)
 cat $cgroup/cpuacct.usage
 grep -w total_rss $(echo $cgroup | sed s/cpuacct/memory/)/memory.stat | cut -d ' ' -f 2
 """
+SETTINGS = """
+interval = 0.5
+slurm_interval = 2
+job_thresholds = { least_runtime_s = 15, least_measured_pct = 50 }
+"""
 WORK = """
 import os, sys, time
 started, held = time.monotonic(), b"x" * int(sys.argv[2])
-while time.monotonic() - started < 25:
+while time.monotonic() - started < 20 or not os.path.exists("enough"):
     if sys.argv[1] == "sleep":
         time.sleep(0.1)
-time.sleep(0.5)
+time.sleep(1)
 os.system(sys.argv[3])
 print(time.monotonic() - started)
 """
@@ -28,34 +33,36 @@ print(time.monotonic() - started)
 
 def test_jobs_that_burn_sleep_and_hold_memory_agree_with_the_kernel(slurm, programs, tmp_path):
     data, config = tmp_path / "store", tmp_path / "site.toml"
-    config.write_text("slurm_interval = 2\ninterval = 0.5\n[job_thresholds]\nleast_runtime_s = 20\n")
+    config.write_text(SETTINGS)
     flags = ["--slurm", "--no-dashboard", "--node", slurm.node, "--data", data, "--config", config]
     up = programs.start(*slurm.inside, RACKPULSE, "up", *flags, env=slurm.environment)
     up.wait_for("Sampling")
 
     def submit(name, mode, held_bytes, *options):
         # Other tests keep the machine busy, and must not take the job's core.
-        script = f"exec nice -n -20 {sys.executable} - {mode} {held_bytes} \"$1\" <<'END'\n{WORK}\nEND"
+        first = "echo -20 > /proc/self/autogroup; exec nice -n -20"
+        script = f"{first} {sys.executable} - {mode} {held_bytes} \"$1\" <<'END'\n{WORK}\nEND"
         account = ACCOUNT.replace("'", '"')
         return slurm.sbatch(
             f"set -- '{account}'\n{script}", "--partition=shared", f"--job-name={name}", *options
         )
 
     ids = {
-        "burn": submit("burn", "burn", 0, "--cpus-per-task=2", "--time=2"),
+        "burn": submit("burn", "burn", 0, "--cpus-per-task=2", "--time=3"),
         "sleep": submit("sleep", "sleep", 0, "--cpus-per-task=2", "--time=600"),
-        "hold": submit("hold", "sleep", 500 * 10**6, "--cpus-per-task=2", "--mem=4G", "--time=2"),
+        "hold": submit("hold", "sleep", 500 * 10**6, "--cpus-per-task=2", "--mem=4G", "--time=3"),
     }
     wait_until(
         lambda: rows(data, "select count(*) as jobs from jobs where ended_at is null") == [{"jobs": 3}]
     )
+    (slurm.folder / "jobs/enough").touch()
     wait_until(lambda: len(rows(data, "from jobs where state = 'COMPLETED'")) == 3)
     up.interrupt()
 
     jobs, findings = {}, {}
     for name, job_id in ids.items():
         [job] = json.loads(run("job", job_id, "--data", data, "--config", config, "--format", "json").stdout)
-        cpu_ns, resident_bytes, elapsed_s = map(float, slurm.output(job_id).split())
+        cpu_ns, resident_bytes, elapsed_s = map(float, slurm.output(job_id).split()[-3:])
         assert job["avg_cpuusage"] == pytest.approx(cpu_ns / 1e9 / elapsed_s, rel=0.05, abs=0.005)
         assert [job[column] for column in ("name", "user", "partition", "cores")] == [
             name,

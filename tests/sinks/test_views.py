@@ -8,7 +8,7 @@ import rackpulse
 from rackpulse.sinks.compaction import replace_files, vacuum
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files
-from rackpulse.sinks.views import refresh_views_file
+from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from tests.support.programs import REPOSITORY
 from tests.support.samples import at, column, ingest, query, sample
@@ -94,6 +94,20 @@ def test_the_views_file_is_swapped_under_a_reader_in_another_process(store):
         refresh_views_file(store)
         assert reader.view("cpu").fetchall() == []
         assert node_seen_elsewhere() == "n1"
+
+
+def test_the_views_file_follows_the_files_can_be_attached_and_is_mended(store):
+    def rows_in_file():
+        refresh_views_file(store)
+        with duckdb.connect() as connection:
+            connection.execute(f"attach '{store.views_file}' as site (read_only)")
+            return connection.sql("select count(*) from site.cpu").fetchall()[0][0]
+
+    for second in range(3):
+        ingest(store, sample(second, cpu={"cores": 1}))
+        assert rows_in_file() == second + 1
+    store.views_file.write_bytes(store.views_file.read_bytes()[:5000])
+    assert rows_in_file() == 3
 
 
 @pytest.mark.parametrize("name", ["it's a [new] *one*", "ü#100%", "period=2020-01-01"])

@@ -1,12 +1,10 @@
 """Hand-made samples, and the shortest real path from them to SQL."""
 
-import re
 from datetime import UTC, datetime, timedelta
 
 from rackpulse.model import CpuReading, GpuReading, NicReading, Sample, encode
 from rackpulse.processors.pipeline import Pipeline
-from rackpulse.sinks.view_queries import view_queries
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views import connect_views, views_named_in
 from rackpulse.stream.interface import Partition, Record
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -57,9 +55,7 @@ def ingest(store, *messages):
 
 
 def views_for(store, text):
-    """Making only the views that the text names takes a fraction of the time."""
-    named = view_queries(lambda _: []).keys() & re.findall(r"\w+", text)
-    return connect_views(getattr(store, "folder", store), named)
+    return connect_views(getattr(store, "folder", store), views_named_in(text))
 
 
 def query(store, text):
