@@ -8,9 +8,10 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+from natsort import natsorted
 
 from rackpulse.analysis.jobs.inputs import IS_WANTED, VIEWS, load_runs, node_imbalances, outdated
-from rackpulse.analysis.jobs.runs import Run
+from rackpulse.analysis.jobs.runs import UNKNOWN, Run
 from rackpulse.analysis.jobs.summary import summarise_run
 from rackpulse.analysis.queries import Row, select
 from rackpulse.model.job_records import UNFINISHED_STATES
@@ -26,6 +27,7 @@ from rackpulse.sinks.views import create_views
 from rackpulse.system.errors import RackpulseError, describe
 
 _BATCH_JOBS = 2000
+_AWAIT_END_US = 300_000_000
 _WATCHED = (LEDGER_HOURS, JOB_RECORDS, JOB_SUMMARIES)
 Batches = Iterable[list[str]]
 
@@ -40,8 +42,8 @@ class JobSummaries:
                 spec: Table(store.table_folder(spec), spec) for spec in (*_WATCHED, LEDGER_MINUTES)
             }
         self._seen_files: set[Path] = set()
-        self._due: set[str] = set()
-        """Jobs to look at again whatever the files hold: those that run, and those that a round left over."""
+        self._due: dict[str, None] = {}
+        """Jobs to look at whatever the files hold, in turn: those that run, and those that a round left."""
 
     def catch_up(
         self,
@@ -61,9 +63,9 @@ class JobSummaries:
                     touched = self._jobs_in(connection, new)
                     if touched or self._due:
                         create_views(connection, self._store, VIEWS, lambda spec: listing(files[spec]))
-                        self._due |= outdated(connection, touched)
+                        self._due |= dict.fromkeys(natsorted(outdated(connection, touched), reverse=True))
                     self._seen_files = {file for spec in _WATCHED for file in files[spec]}
-                    due = sorted(self._due, key=lambda job_id: (len(job_id), job_id), reverse=True)
+                    due = list(self._due)
                     batches = [due[start : start + _BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
                     for batch in track(batches, len(batches), "Summarising jobs"):
                         self._revise(connection, batch, revision, now or datetime.now(UTC))
@@ -82,7 +84,7 @@ class JobSummaries:
         if files[JOB_SUMMARIES] and not self._seen_files:
             latest = latest_summaries(scan_files(listing(files[JOB_SUMMARIES]), JOB_SUMMARIES.schema))
             running = select(connection, f"SELECT job_id {latest} WHERE state IN {UNFINISHED_STATES}")
-            self._due |= {row["job_id"] for row in running}
+            self._due |= {row["job_id"]: None for row in running}
         scan = scan_files(listing([file for some in files.values() for file in some]), names)
         return [
             row["job_id"]
@@ -98,7 +100,7 @@ class JobSummaries:
         latest = latest_summaries(f"(FROM _job_summaries WHERE {IS_WANTED})")
         for row in select(connection, latest, job_ids=list(job_ids)):
             stored[row["job_id"]][row["run"]] = row
-        revised, running = [], set()
+        revised, running = [], []
         for job_id, its_runs in runs.items():
             before = stored[job_id]
             inputs = sum(
@@ -108,13 +110,18 @@ class JobSummaries:
             for run in its_runs:
                 imbalance = imbalances.get((job_id, run.number), _earlier_imbalance(run, before.values()))
                 rows.append(summarise_run(job_id, run, imbalance, now) | {"inputs": inputs})
-            if any(row["ended_at"] is None for row in rows):
-                running.add(job_id)
+            last_revision = max((row["revision"] for row in before.values()), default=0)
             if not all(row.items() <= before.get(row["run"], {}).items() for row in rows):
-                later = max([revision, *(row["revision"] + 1 for row in before.values())])
-                revised += [row | {"revision": later} for row in rows]
+                last_revision = max(revision, last_revision + 1)
+                revised += [row | {"revision": last_revision} for row in rows]
+            # In a backlog, the list that lacks a job may be stored just after its last sample.
+            may_yet_end = revision - last_revision < _AWAIT_END_US
+            if any(row["ended_at"] is None or (row["state"] == UNKNOWN and may_yet_end) for row in rows):
+                running.append(job_id)
         self._store_rows(revised)
-        self._due = self._due.difference(job_ids) | running
+        for job_id in job_ids:
+            del self._due[job_id]
+        self._due |= dict.fromkeys(running)
 
     def _store_rows(self, rows: list[dict[str, Any]]) -> None:
         if not rows:

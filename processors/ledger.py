@@ -1,6 +1,7 @@
 """Enters a flush's messages in the ledger."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -55,10 +56,11 @@ class LedgerEntries:
     def _enter(self, messages: pa.Table) -> pa.Table:
         has_jobs = bool(self._slices.get(_INPUTS["job_usage"].name))
         query = entries_sql(has_jobs=has_jobs)
+        words = set(re.findall(r"\w+", query))
         with shared_engine().cursor() as cursor:
             cursor.register("messages", messages.append_column("minute", _floor(messages["ts"], "minute")))
             for name, spec in _INPUTS.items():
-                cursor.register(name, _joined(self._slices.get(spec.name, ()), spec.schema, query))
+                cursor.register(name, _joined(self._slices.get(spec.name, ()), spec.schema, words))
             # As a relation, the query would be bound twice, which is a third of its cost.
             entries = (
                 cursor.execute(f"CREATE TEMP TABLE entries AS {query}").table("entries").to_arrow_table()
@@ -74,8 +76,9 @@ def _typed(entries: pa.Table) -> pa.Table:
     return entries.cast(pa.schema([SCHEMA.field(name) for name in entries.column_names]))
 
 
-def _joined(slices: Iterable[Slice], schema: pa.Schema, query: str) -> pa.Table:
-    names = ["offset", *(name for name in schema.names if name in query)]  # Planning costs by the column.
+def _joined(slices: Iterable[Slice], schema: pa.Schema, words: Collection[str]) -> pa.Table:
+    """With only the columns that the query names, since planning costs by the column."""
+    names = ["offset", *(name for name in schema.names if name in words)]
     empty = Slice("", 0, schema.append(pa.field("offset", pa.int64())).empty_table())
     return pa.concat_tables(
         rows.select(names).append_column("partition_id", pa.repeat(partition_id, rows.num_rows))

@@ -175,7 +175,8 @@ def _job_entries() -> str:
     figures = {
         "covered_s": "covered_s",
         "began": "sample.ts - to_milliseconds(age_ms)",
-        **{name: f"stay.{name}" for name in ("run", "user", "cores", "gpus", "mem_limit_bytes")},
+        **{name: f"stay.{name}" for name in ("run", "user", "cores", "gpus")},
+        **{name: name for name in ("mem_limit_bytes", "mem_with_cache_bytes", "mem_peak_bytes")},
         "oom_kills": "oom_kills_total",
         "cpu_time_s": "cpu_time_us / 1e6",
         "mem_bytes": "stay.mem_used_bytes",
@@ -198,6 +199,7 @@ def _job_entries() -> str:
 
 def _host_entries() -> str:
     figures = {"jobs": "cpu.jobs", "mem_bytes": "mem_uncached_bytes", "load15": "load15_milli / 1e3"}
+    figures["threads_per_core"] = "threads_per_core"
     rows = f"LEFT JOIN cpu USING ({_MESSAGE})"
     for source, (readings, rates) in _NODE_RATES.items():
         span_s = f"{source}.span_s"

@@ -60,7 +60,7 @@ class Upkeep:
                     vacuum(table)
 
     def summarise_jobs(self, is_stopping: Callable[[], bool]) -> None:
-        """Once stopping, it does only the newest jobs. The next start takes up the rest."""
+        """Once stopping, it does only one batch. The next start takes up the rest."""
         started_s = time.monotonic()
 
         def while_there_is_time(batches: Batches, *_: object) -> Batches:

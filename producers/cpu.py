@@ -11,13 +11,14 @@ from rackpulse.model.readings import MICRO, MILLI, CpuReading
 from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.health import Gap
-from rackpulse.producers.sysfs import DeviceClass, parse_count
+from rackpulse.producers.sysfs import Device, DeviceClass, parse_count
 
 _TOP_ZONE = re.compile(r"intel-rapl:\d+")
 _FREE_OR_CACHED = {"MemFree", "Buffers", "Cached", "SwapCached", "Slab"}
 _MEMORY_LINE = re.compile(
     rf"^(MemTotal|MemAvailable|{'|'.join(_FREE_OR_CACHED)}): +(\d{{1,15}}) kB", re.MULTILINE
 )
+_HEX = re.compile("[0-9a-f]+")
 _PRESSURES = {
     "cpu": {"some": "cpu_some_us"},
     "memory": {"some": "memory_some_us", "full": "memory_full_us"},
@@ -31,6 +32,7 @@ class CpuSource:
     def __init__(self, settings: Settings) -> None:
         self._proc = settings.root / "proc"
         self._power_zones = DeviceClass(settings, "powercap")
+        self._first_cpu = Device(settings.root / "sys/devices/system/cpu/cpu0", 0, on_sysfs=False)
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, CpuReading]]:
         psutil.PROCFS_PATH = str(self._proc)
@@ -41,6 +43,7 @@ class CpuSource:
             read = partial(self._read_pressure, resource, fields, reading)
             guard.attempt(f"{resource} pressure", read, if_absent=_PRESSURE_FIX.get(resource, ""))
         guard.attempt("memory", partial(self._read_memory, reading))
+        reading.threads_per_core = self._threads_per_core(guard)
         guard.attempt("load", partial(self._read_load, reading))
         if reading.mem_total_bytes and reading.mem_used_bytes is None:
             guard.note(Gap("memory in use", "absent", "the kernel does not give MemAvailable"))
@@ -66,6 +69,10 @@ class CpuSource:
             reading.mem_used_bytes = total - sizes["MemAvailable"]
         if sizes.keys() >= _FREE_OR_CACHED:
             reading.mem_uncached_bytes = max(total - sum(sizes[name] for name in _FREE_OR_CACHED), 0)
+
+    def _threads_per_core(self, guard: Guard) -> int | None:
+        mask = (self._first_cpu.text(guard, "topology/thread_siblings") or "").replace(",", "")
+        return int(mask, 16).bit_count() or None if _HEX.fullmatch(mask) else None
 
     def _read_load(self, reading: CpuReading) -> None:
         loads = [round(float(load) * MILLI) for load in (self._proc / "loadavg").read_text().split()[:3]]

@@ -31,10 +31,14 @@ JOB_COLUMNS = {
     "submitted_at": Field(datetime, "From Slurm"),
     "started_at": Field(datetime, "By Slurm, or else its nodes"),
     "ended_at": Field(datetime, "NULL while it runs; for `UNKNOWN`, when it was last seen"),
-    "elapsed_s": Field(float, "Up to its end, or to when it was last seen"),
+    "elapsed_s": Field(float, "Up to its end, or to when it was last seen, less `suspended_s`"),
+    "suspended_s": Field(
+        float, "By Slurm's accounting, or as the poller saw it; NULL if neither tells of any"
+    ),
     "nodes": Field(int, "How many it had"),
     "node_list": Field(str, "Their names, as a hostlist"),
     "cores": Field(int, "Logical CPUs reserved, on all nodes together"),
+    "threads_per_core": Field(int, "Logical CPUs in each physical core of its nodes"),
     "gpus": Field(int, "GPUs reserved, on all nodes together"),
     "mem_limit_bytes": Field(int, "Memory reserved, on all nodes together"),
     "time_limit_s": Field(int, "From Slurm"),
@@ -53,7 +57,8 @@ JOB_COLUMNS = {
     "unused_kwh": Field(float, "The share of measured energy that falls on those"),
     "measured_pct": Field(float, "Share of its nodes' time that has samples"),
     "basis": Field(
-        str, "Where its use comes from: `samples` or Slurm's `accounting`; NULL if neither has it"
+        str,
+        "Where its use of CPUs and memory comes from: `samples`, Slurm's `accounting`, or NULL",
     ),
     "origin": Field(str, "`measured`, `simulated` or `imported`"),
 }
@@ -68,6 +73,9 @@ NODE_COLUMNS = {
     "gpus": Field(int, "GPUs reserved"),
     "busy_cores": Field(float, "Cores kept busy"),
     "mem_peak_bytes": Field(int, "Without page cache"),
+    "mem_needed_bytes": Field(
+        int, "The same, with what the samples may have missed; NULL if that is unknown"
+    ),
     "mem_limit_bytes": Field(int, "Memory reserved"),
     "is_shared": Field(bool, "Whether another job was there at any time"),
 }
@@ -92,7 +100,7 @@ RECORD_SCHEMA = pa.schema(
         for kind, names in [
             (datetime, "ts started_at submitted_at ended_at"),
             (str, "node job_id state alias name user account partition exit_code node_list origin"),
-            (int, "run nodes cores gpus mem_limit_bytes time_limit_s mem_peak_bytes"),
+            (int, "run nodes cores gpus mem_limit_bytes time_limit_s mem_peak_bytes suspended_s"),
             (float, "cpu_time_s"),
         ]
         for name in names.split()

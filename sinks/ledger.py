@@ -60,8 +60,10 @@ PARTS: dict[str, type] = {
     "mig_profiles__max": str,
     "perf_gap__max": str,
     "lustre_gap__max": str,
-    **dict.fromkeys(["cores__max", "gpus__max", "jobs__max", "oom_kills__max"], int),
-    **dict.fromkeys(["mem_bytes__max", "mem_limit_bytes__max"], int),
+    **dict.fromkeys(["cores__max", "gpus__max", "jobs__max", "oom_kills__max", "threads_per_core__max"], int),
+    **dict.fromkeys(
+        ["mem_bytes__max", "mem_limit_bytes__max", "mem_with_cache_bytes__max", "mem_peak_bytes__max"], int
+    ),
     **dict.fromkeys(["cpu_time_s__max", "load15__max", "gpu_j__sum", "unused_j__sum"], float),
     # The part of a reservation whose use was measured, and that use.
     **dict.fromkeys(

@@ -24,7 +24,7 @@ _HOURS = [
     for unit in ("core", "gpu")
     for figure in ("reserved", "measured", "used", "unused")
 ]
-_COUNTS = ("cores", "reserved_cores", "busy_cores", "gpus", "reserved_gpus", "active_gpus", "busy_gpus")
+_MEANS = ("reserved_cores", "busy_cores", "reserved_gpus", "active_gpus", "busy_gpus")
 NODE_COLUMNS = ("node", *(figure.name for figure in NODE_FIGURES), "gpu_models")
 GROUP_COLUMNS = (
     "jobs",
@@ -49,27 +49,36 @@ _NODES = f"""
     LEFT JOIN (SELECT node, list(DISTINCT name ORDER BY name) FILTER (name NOTNULL) AS gpu_models
         FROM gpu_inventory GROUP BY node) USING (node)"""
 _PARTS_OF_RUNS = f"""(
-    SELECT parts.*, jobs.run, jobs.user AS named_user, account, partition, basis
-    FROM (FROM {_PARTS} WHERE kind = 'job') AS parts
+    SELECT parts.*, jobs.run FROM (FROM {_PARTS} WHERE kind = 'job') AS parts
     ASOF LEFT JOIN jobs ON parts.job_id = jobs.job_id AND ts__max + INTERVAL 1 MINUTE >= started_at
-) WHERE basis IS DISTINCT FROM 'accounting'"""
-# A run that no node has sampled counts by Slurm's figures, spread evenly over its time.
+)"""
+# Where Slurm's figures stand in for samples, they are spread evenly over the run's time.
 _RUNS = f"""
-    WITH sampled AS (
-        {efficiency_sql(_PARTS_OF_RUNS, ["job_id", "run", "named_user", "account", "partition"], JOB_FIGURES)}
-    ), accounted AS (
-        SELECT *, (
-            least(epoch(started_at) + elapsed_s, epoch($until)) - greatest(epoch(started_at), epoch($since))
-        ) / 3600 AS hours
-        FROM jobs ANTI JOIN sampled USING (job_id, run) WHERE basis IS DISTINCT FROM 'samples' AND hours > 0
+    WITH sampled AS ({efficiency_sql(_PARTS_OF_RUNS, ["job_id", "run"], JOB_FIGURES)}),
+    timed AS (
+        SELECT *, elapsed_s + coalesce(suspended_s, 0) AS span_s,
+            least(epoch(started_at) + span_s, epoch($until)) - greatest(epoch(started_at), epoch($since))
+                AS inside_s
+        FROM jobs
+    ), runs AS (
+        SELECT sampled.*, account, partition, cores, gpus, sampled.job_id IS NULL OR basis = 'accounting'
+                AS by_slurm,
+            CASE WHEN inside_s > 0 THEN inside_s / span_s END AS share, share * elapsed_s / 3600 AS hours,
+            timed.unused_core_hours AS all_unused_hours, timed.cpu_efficiency_pct AS whole_pct,
+            coalesce(timed.user, sampled.user) AS owner
+        FROM sampled FULL JOIN timed ON sampled.job_id = timed.job_id AND sampled.run = timed.run
+        WHERE sampled.job_id NOTNULL OR (inside_s > 0 AND basis IS DISTINCT FROM 'samples')
     )
-    SELECT * REPLACE (coalesce(named_user, "user") AS "user") FROM sampled
-    UNION ALL BY NAME SELECT "user", account, partition,
-        cores * hours AS reserved_core_hours, gpus * hours AS reserved_gpu_hours,
-        CASE WHEN cpu_efficiency_pct NOTNULL THEN cores * hours END AS measured_core_hours,
-        cores * hours * cpu_efficiency_pct / 100 AS used_core_hours,
-        unused_core_hours * hours * 3600 / elapsed_s AS unused_core_hours
-    FROM accounted"""
+    SELECT owner AS "user", account, partition,
+        if(by_slurm, cores * hours, reserved_core_hours) AS reserved_core_hours,
+        if(by_slurm, gpus * hours, reserved_gpu_hours) AS reserved_gpu_hours,
+        if(by_slurm, if(whole_pct NOTNULL, cores * hours, NULL), measured_core_hours) AS measured_core_hours,
+        if(by_slurm, cores * hours * whole_pct / 100, used_core_hours) AS used_core_hours,
+        if(by_slurm, all_unused_hours * share, unused_core_hours) AS unused_core_hours,
+        measured_gpu_hours, used_gpu_hours, unused_gpu_hours, unused_kwh
+    FROM runs"""
+_SPAN = f"""SELECT max(epoch(ts__max)) - min(epoch(ts__max) - covered_s__sum) AS span_s
+    FROM {_PARTS} WHERE kind = 'node'"""
 
 
 class Period(NamedTuple):
@@ -112,14 +121,13 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
         "last_hour": period.until.replace(**hour),  # type: ignore[arg-type]
     }
     rows = nodes = select(connection, _NODES, **bounds)
-    cluster = _cluster(nodes)
+    span_s = None if period.is_latest else select(connection, _SPAN, **bounds)[0]["span_s"]
+    cluster = _cluster(nodes, span_s)
     if by == "cluster":
         return Report(period, cluster, [cluster], ranking)
     if by != "node":
-        span_s = (period.until - period.since).total_seconds()
-        if period.is_latest:
-            span_s = max((node["covered_s"] for node in nodes), default=span_s)
-        rows = select(connection, _group_sql(by), span_h=span_s / 3600, **bounds)
+        now_h = max(node["covered_s"] for node in nodes) / 3600 if period.is_latest and nodes else None
+        rows = select(connection, _group_sql(by), now_h=now_h, **bounds)
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
 
 
@@ -129,17 +137,24 @@ def ranked(rows: list[Row], ranking: str) -> list[Row]:
 
 def _group_sql(by: Grouping) -> str:
     return f"""SELECT "{by}", count(*) AS jobs,
-            sum(reserved_core_hours) / $span_h AS reserved_cores,
-            sum(reserved_gpu_hours) / $span_h AS reserved_gpus,
+            sum(reserved_core_hours) / $now_h::DOUBLE AS reserved_cores,
+            sum(reserved_gpu_hours) / $now_h::DOUBLE AS reserved_gpus,
             100 * sum(used_core_hours) / nullif(sum(measured_core_hours), 0) AS cpu_efficiency_pct,
             100 * sum(used_gpu_hours) / nullif(sum(measured_gpu_hours), 0) AS gpu_efficiency_pct,
             {", ".join(f"sum({name}) AS {name}" for name in (*_HOURS, "unused_kwh"))}
         FROM ({_RUNS}) GROUP BY ALL"""
 
 
-def _cluster(nodes: list[Row]) -> Row:
+def _cluster(nodes: list[Row], span_s: float | None = None) -> Row:
+    """Over a span, a node that was there for half of it adds half of its mean."""
+
     def known(name: str) -> list[float]:
         return [node[name] for node in nodes if node[name] is not None]
+
+    def total(name: str) -> float | None:
+        if span_s and name in _MEANS and known(name):
+            return float(sum((node[name] or 0) * min(node["covered_s"] / span_s, 1) for node in nodes))
+        return sum(known(name)) if known(name) else None
 
     def efficiency_pct(unit: str) -> float | None:
         measured = sum(known(f"measured_{unit}_hours"))
@@ -155,4 +170,4 @@ def _cluster(nodes: list[Row]) -> Row:
         else None,
         "gpu_efficiency_pct": efficiency_pct("gpu"),
         "origin": max((node["origin"] for node in nodes), default=None),
-    } | {name: sum(known(name)) if known(name) else None for name in (*_COUNTS, *_HOURS, "unused_kwh")}
+    } | {name: total(name) for name in ("cores", "gpus", *_MEANS, *_HOURS, "unused_kwh")}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 from natsort import natsorted
@@ -24,6 +25,11 @@ def holds(hostlist: str, name: str) -> bool:
     if name in hostlist.split(","):
         return True
     try:
-        return bool(_PLAIN.fullmatch(name)) and name in NodeSet(hostlist, resolver=RESOLVER_NOGROUP)
+        return "[" in hostlist and bool(_PLAIN.fullmatch(name)) and name in _parsed(hostlist)
     except (NodeSetException, ValueError):
         return False
+
+
+@lru_cache(maxsize=16)
+def _parsed(hostlist: str) -> NodeSet:
+    return NodeSet(hostlist, resolver=RESOLVER_NOGROUP)

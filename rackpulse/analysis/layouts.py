@@ -111,13 +111,18 @@ def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Head
         of_cores = ranked(rows, "cores") if report.ranking == "gpus" else rows
         tables = [("GPUs", _GPU_NODES, [row for row in rows if row["gpus"]]), ("Cores", _NODES, of_cores)]
         return [table for table in tables if table[2]]
+    cores = Heading("Reserved core-h", "reserved_core_hours", amount, UNKNOWN)
+    gpus = Heading("Reserved GPU-h", "reserved_gpu_hours", amount, UNKNOWN)
+    if report.period.is_latest:
+        cores = cores._replace(title="Reserved cores", column="reserved_cores")
+        gpus = gpus._replace(title="Reserved GPUs", column="reserved_gpus")
     headings = [
         Heading(by.capitalize(), by, if_null=UNKNOWN),
         Heading("Jobs", "jobs", amount),
-        Heading("Reserved core-h", "reserved_core_hours", amount, UNKNOWN),
+        cores,
         _CPU_EFFICIENCY,
         _UNUSED_CORES,
-        Heading("Reserved GPU-h", "reserved_gpu_hours", amount, UNKNOWN),
+        gpus,
         _GPU_EFFICIENCY,
         _UNUSED_GPUS,
         _UNUSED_ENERGY,
@@ -207,6 +212,8 @@ def job_facts(job: Row) -> Iterator[tuple[str, str]]:
         yield "Last seen" if job["state"] == "UNKNOWN" else "Ended", shown(job["ended_at"])
     limit = "" if job["time_limit_s"] is None else f" of {clock_span(job['time_limit_s'])}"
     yield "Elapsed", f"{clock_span(job['elapsed_s'])}{limit}{share('time_efficiency_pct')}"
+    if job["suspended_s"]:
+        yield "Suspended", clock_span(job["suspended_s"])
     yield "Nodes", known("nodes") + (f": {job['node_list']}" if job["node_list"] else "")
     yield "Cores", f"{known('busy_cores')} busy of {known('cores')}{share('cpu_efficiency_pct')}"
     yield "CPU time", known("cpu_time_s", clock_span)

@@ -119,8 +119,17 @@ def _run(job: Entry, started_us: int, steps: list[Entry], *, counts_gpus: bool) 
         record.ended_us, record.exit_code = job.ended_us or lasted_until_us, job.exit_code
         # 0 is what `sacct -X` prints, and what a site has that gathers nothing.
         record.cpu_time_us = job.cpu_time_us or _cpu_time_us(steps) or None
+        record.suspended_s = job.suspended_s or _unaccounted_s(job, started_us)
         record.mem_peak_bytes = _mem_peak_bytes(job, steps, record.nodes)
     return Run(record, record.ended_us or lasted_until_us or started_us)
+
+
+def _unaccounted_s(job: Entry, started_us: int) -> int | None:
+    """Elapsed leaves out the time in which a job was suspended."""
+    if not job.ended_us or job.elapsed_s is None:
+        return None
+    unaccounted_s = (job.ended_us - started_us) // MICRO - job.elapsed_s
+    return unaccounted_s if unaccounted_s > 1 else None
 
 
 def _cpu_time_us(steps: list[Entry]) -> int:

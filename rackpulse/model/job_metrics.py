@@ -58,7 +58,7 @@ class JobMetric(NamedTuple):
 
 
 _CPU = Group("CPU and memory", "the nodes did not report it")
-_CORE = Group("Inside the cores", "the processor has no such counter, or it could not be read", "perf")
+_CORE = Group("Inside the cores", "the nodes give no such counter; `rackpulse doctor` there says why", "perf")
 _MEMORY = Group("Memory system", _CORE.if_missing, "perf")
 _NETWORK = Group("Network", "no RDMA port gave whole traffic counters")
 _FILES = Group("Files", "no Lustre client gave it", "lustre")

@@ -46,3 +46,4 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     """By Slurm's accounting, once the run has ended."""
     mem_peak_bytes: _Number = None
     """The largest step's memory on all nodes together, by Slurm's accounting."""
+    suspended_s: _Number = None

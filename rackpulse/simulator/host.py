@@ -53,6 +53,7 @@ class Host:
             user_us=self._busy_us * 19 // 20,
             mem_uncached_bytes=memory_bytes,
             jobs=len(stays),
+            threads_per_core=1,
             reserved_cores=sum(stay.job.habit.cores for stay in stays),
         )
 

@@ -58,6 +58,8 @@ class Stay:
             user_us=self._busy_us * 19 // 20,
             cpu_time_us=self._busy_us,
             mem_used_bytes=self.memory_bytes,
+            mem_with_cache_bytes=self.memory_bytes,
+            mem_peak_bytes=self.memory_bytes,
             mem_limit_bytes=habit.memory_gib * GIB,
             oom_kills=0,
         )

@@ -149,3 +149,27 @@ def test_hours_and_energy_over_a_period(three_hours):
     assert figures(now, "user", "reserved_cores") == [pytest.approx(["bob", 2])] and now.period.since == at(
         10_740
     )
+
+
+def test_nodes_that_take_turns_do_not_add_up(store):
+    turns = {"a": range(0, 601, 60), "b": range(600, 1201, 60), "c": range(1200, 1801, 60)}
+    ticks = [
+        sample(s, node, cpu={"cores": 8, "reserved_cores": 8}, tick_ms=60_000)
+        for node in turns
+        for s in turns[node][1:]
+    ]
+    ingest(store, *ticks)
+    assert reported(store, until=7200).cluster["reserved_cores"] == pytest.approx(8)
+
+
+def test_accounting_replaces_sparse_samples_of_cores_but_not_of_gpus(store):
+    card = {"util_pct": 0, "reserved": 1, "job_id": "7"}
+    summarise(
+        store,
+        *(with_jobs(second, usage(second, gpus=1), tick_s=60, gpu=card) for second in range(60, 901, 60)),
+        told(3600, "7", "COMPLETED", ended=3600, cores=4, gpus=1, user="ann", cpu_time_us=3 * 3600 * 10**6),
+        now_s=3600,
+    )
+    [ann] = reported(store, "user", since=0).rows
+    names = ("jobs", "unused_core_hours", "reserved_gpu_hours", "unused_gpu_hours")
+    assert [ann[name] for name in names] == pytest.approx([1, 1, 1, 0.25])

@@ -40,7 +40,7 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
     page.get_by_role("row").filter(has_text="Memory over-requested").get_by_role("link").first.click()
     expect_texts(
         page,
-        "GPUs stayed under 1% busy",
+        "GPUs averaged under 1% busy",
         "--gpus=",
         "--mem=54G",
         *(metric.explanation for metric in JOB_METRICS),

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import psutil
 import pytest
 
 from tests.support.jobs import MIB, rows
@@ -76,7 +77,10 @@ def test_jobs_that_burn_sleep_and_hold_memory_agree_with_the_kernel(slurm, progr
 
     job, busy_cores, _ = jobs["burn"]
     assert job["cpu_efficiency_pct"] == pytest.approx(100 * busy_cores / 2, rel=0.05)
-    assert list(findings["burn"]) == ["serial_code"]
+    # Where the two are threads of one core, nothing less can be had.
+    assert list(findings["burn"]) == (
+        ["serial_code"] if psutil.cpu_count(False) == psutil.cpu_count() else []
+    )
 
     assert jobs["sleep"][0]["cpu_efficiency_pct"] < 1
     assert list(findings["sleep"]) == ["low_cpu_use", "time_over_requested"]

@@ -62,9 +62,27 @@ def test_one_nodes_nonsense_keeps_no_other_job_out(store):
         for second in range(2)
         for node in "ab"
     ]
+    ticks.append(with_jobs(0, node="e", gpu=[{"uuid": uuid, "mig_instances": 2**62} for uuid in "xy"]))
     ancient = with_jobs(0, usage(0, "old", began=-(10**12), busy=None), node="d")
     summarise(store, *ticks, ancient, with_jobs(0, usage(0, "good"), node="c"), now_s=2)
     assert rows(store, "select job_id, mem_limit_bytes from jobs order by job_id") == [
         {"job_id": "bad", "mem_limit_bytes": None},
         {"job_id": "good", "mem_limit_bytes": None},
     ]
+
+
+def test_running_jobs_take_turns_when_rounds_are_short(store, monkeypatch):
+    monkeypatch.setattr("rackpulse.processors.job_summaries._BATCH_JOBS", 1)
+    ingest(store, told(0, "1"), told(0, "2"))
+    summaries = JobSummaries(store)
+    for second in (1, 2):
+        summaries.catch_up(lambda batches, *_: batches[:1], now=at(second))
+    assert len(rows(store, "from jobs")) == 2
+
+
+def test_an_end_that_a_backlog_brings_late_is_noticed(store):
+    summaries = JobSummaries(store)
+    for sample in (with_jobs(0, usage(0)), with_jobs(1)):
+        ingest(store, sample)
+        summaries.catch_up(now=at(3600))
+    assert rows(store, "select state from jobs") == [{"state": "ENDED"}]

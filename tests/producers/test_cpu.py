@@ -58,3 +58,15 @@ def test_a_garbled_and_a_hanging_file_cost_only_their_own_values(tmp_path, garba
     os.mkfifo(tmp_path / "proc/meminfo")
     reading = read(tmp_path)
     assert (reading.busy_us, reading.mem_total_bytes, reading.load1_milli) == (None, None, 500)
+
+
+def test_the_figures_that_stand_in_for_a_jobs_cgroup(tmp_path):
+    sizes_kib = {"MemTotal": 1000, "MemFree": 300, "Buffers": 20, "Cached": 200, "SwapCached": 5, "Slab": 75}
+    files = {
+        "proc/stat": "cpu  700 20 100 0 0 30 40 0 0 0\ncpu0 700 20 100 0 0 30 40 0 0 0\n",
+        "proc/meminfo": "".join(f"{name}: {size:8} kB\n" for name, size in sizes_kib.items()),
+        "sys/devices/system/cpu/cpu0/topology/thread_siblings": "00000001,00000001\n",
+    }
+    reading = read(write(tmp_path, files))
+    assert (reading.user_us, reading.task_us) == (700 * 10_000, (700 + 20 + 100) * 10_000)
+    assert (reading.mem_uncached_bytes, reading.threads_per_core) == (400 * 1024, 2)

@@ -48,3 +48,17 @@ def test_an_interface_keeps_its_identity_through_a_failed_read(tmp_path):
     source.collect()
     write(tmp_path, {"sys/class/net/eth0/ifindex": ""})
     assert source.collect()[0].ifindex == 4
+
+
+def test_only_a_physical_port_is_ethernet(tmp_path):
+    types = {"eno1": 1, "bond0": 1, "ib0": 32, "lo": 772, "tun0": 65534}
+    write(tmp_path, {f"sys/class/net/{name}/type": number for name, number in types.items()})
+    write(tmp_path, {f"sys/class/net/{name}/device/vendor": "0x15b3" for name in ("eno1", "ib0")})
+    media = {one.device: one.medium for one in guarded(NetdevSource, tmp_path).collect()}
+    assert media == {
+        "eno1": "ethernet",
+        "bond0": "virtual",
+        "ib0": "infiniband",
+        "lo": "loopback",
+        "tun0": "virtual",
+    }

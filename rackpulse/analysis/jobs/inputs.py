@@ -25,13 +25,14 @@ _OVER = f"""
     ) AS stay SEMI JOIN (SELECT node, ts, jobs_listed__max FROM _ledger_1h WHERE kind = 'node') AS list
     ON stay.node = list.node AND hour = ts AND jobs_listed__max > seen_at"""
 
-# A rate belongs to the minute, or to the longer sampling interval, that is nearest.
+# A rate belongs to the nearest minute, or longer sampling interval. One across a gap belongs to none.
 _IMBALANCE = f"""
     WITH rates AS (
         SELECT job_id, run, node, round(epoch(ts) / step_s) AS step,
             sum(user_s__sum) / sum(user_s_span_s__sum) AS rate, sum(user_s_span_s__sum) AS span_s
         FROM _ledger_1m JOIN stays USING ({_STAY_SQL})
-        WHERE kind = 'job' AND user_s_span_s__sum > 0 AND {IS_WANTED} GROUP BY ALL
+        WHERE kind = 'job' AND user_s_span_s__sum > 0 AND {IS_WANTED}
+        GROUP BY job_id, run, node, step HAVING span_s <= 2.5 * max(step_s)
     ), lags AS (
         SELECT *, 1 - rate / max(rate) OVER peers AS lag
         FROM rates WINDOW peers AS (PARTITION BY job_id, run, step)

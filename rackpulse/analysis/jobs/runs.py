@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
+from rackpulse.analysis.hostlists import holds
 from rackpulse.analysis.queries import Row
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
 
 UNKNOWN, ENDED = "UNKNOWN", "ENDED"
 _SILENT_AFTER = timedelta(minutes=10)
 _RECORD_HOLDS = timedelta(seconds=2 * REPEAT_UNFINISHED_S)
-_CLOCKS_APART = timedelta(minutes=1)
+_CLOCKS_APART, _CLOCKS_FAR_APART = timedelta(minutes=1), timedelta(minutes=10)
 _SAME_RUN_WITHIN = timedelta(days=1)
 """Any later, the same id and requeue count are another job's."""
 
@@ -45,6 +46,11 @@ class Stay:
         return timedelta(seconds=self.own["tick_s__max"])
 
     @property
+    def is_watched_closely(self) -> bool:
+        unseen = self.seen_at - self.began_at - timedelta(seconds=self.own["covered_s__sum"])
+        return max(self.tick, unseen) <= timedelta(minutes=1)
+
+    @property
     def is_shared(self) -> bool:
         return bool((self.host["jobs__max"] or 1) > 1)
 
@@ -56,6 +62,7 @@ class Run:
     number: int = 0
     records: int = 0
     """How many were merged into `record`."""
+    seen_suspended_s: float = 0
 
     @property
     def started_at(self) -> datetime:
@@ -77,10 +84,10 @@ class Run:
             not stay.is_over and now - stay.seen_at < _SILENT_AFTER + 2 * stay.tick for stay in self.stays
         ):
             return record.get("state", "RUNNING"), seen_at
+        if record and now - record["ts"] < _RECORD_HOLDS:  # Its nodes may see it only during its steps.
+            return record["state"], seen_at if latest else max(now, seen_at)
         if latest and latest.is_over:
             return ENDED, seen_at
-        if record and now - record["ts"] < _RECORD_HOLDS:
-            return record["state"], max(now, seen_at)
         return UNKNOWN, max(seen_at, record.get("ts", seen_at))
 
 
@@ -108,8 +115,12 @@ def _recorded_runs(records: Sequence[Row]) -> list[Run]:
     for record in sorted(records, key=lambda record: (record["started_at"], _finality(record), record["ts"])):
         if not runs or not _continues(runs[-1].record, record):
             runs.append(Run())
-        runs[-1].records += 1
-        runs[-1].record |= {name: value for name, value in record.items() if value is not None}
+        run = runs[-1]
+        if "SUSPENDED" in (run.record.get("state"), record["state"]):
+            since = run.record["ts"] if run.record.get("state") == "SUSPENDED" else record["ts"]
+            run.seen_suspended_s += max((record["ts"] - since).total_seconds(), 1)
+        run.records += 1
+        run.record |= {name: value for name, value in record.items() if value is not None}
     return runs
 
 
@@ -125,7 +136,13 @@ def _may_hold(run: Run, stay: Stay) -> bool:
     if requeues is not None and run.requeues is not None:
         # A node may see a run only while a step of it is there.
         return bool(requeues == run.requeues and _distance(run, stay) < _SAME_RUN_WITHIN)
-    return _distance(run, stay) <= (_CLOCKS_APART if run.record else stay.tick)
+    if not run.record:
+        return _distance(run, stay) <= stay.tick
+    # A node's only stay in a run that Slurm puts there is that run's, even if its clock is well off.
+    is_awaited = holds(run.record.get("node_list", ""), stay.node) and all(
+        one.node != stay.node for one in run.stays
+    )
+    return _distance(run, stay) <= (_CLOCKS_FAR_APART if is_awaited else _CLOCKS_APART)
 
 
 def _distance(run: Run, stay: Stay) -> timedelta:

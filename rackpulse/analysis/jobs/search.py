@@ -49,6 +49,7 @@ _CONDITIONS = {
     "partition": "partition = $partition",
     "state": "state = upper($state)",
     "name": "contains(lower(name), lower($name))",
+    "node": "node_list IN (SELECT unnest($node::VARCHAR[]))",
     "since": "coalesce(ended_at >= $since, true)",
     "until": "started_at < $until",
 }
@@ -58,12 +59,13 @@ def find_jobs(
     connection: DuckDBPyConnection, wanted: Filter, limits: JobThresholds, order: str = "newest"
 ) -> Iterator[Job]:
     given = {name: value for name in _CONDITIONS if (value := getattr(wanted, name))}
+    if wanted.node:
+        lists = select(connection, "SELECT DISTINCT node_list FROM _job_summaries WHERE node_list NOTNULL")
+        given["node"] = [row["node_list"] for row in lists if holds(row["node_list"], wanted.node)]
     conditions = " AND ".join(["true", *(_CONDITIONS[name] for name in given)])
     for row in stream(
         connection, f"FROM ({_JOBS}) WHERE {conditions} ORDER BY {ORDERS[order]}, job_id, run", **given
     ):
-        if wanted.node and not holds(row["node_list"] or "", wanted.node):
-            continue
         job = _judged(row, limits)
         kinds = [finding.kind for finding in job.verdict.findings]
         if not wanted.finding or wanted.finding in kinds or (wanted.finding == ANY_FINDING and kinds):

@@ -32,7 +32,9 @@ _ENOUGH_MEASURED_PCT = 50
 def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: datetime) -> dict[str, Any]:
     record, stays = run.record, run.stays
     state, until = run.standing(now)
-    elapsed_s = max((until - run.started_at).total_seconds(), 0)
+    span_s = max((until - run.started_at).total_seconds(), 0)
+    suspended_s = record.get("suspended_s") or run.seen_suspended_s
+    elapsed_s = max(span_s - suspended_s, 0)
     nodes, gpus = _per_node(run), _per_gpu(stays)
     node_count = max(record.get("nodes", 0), len(nodes))
     has_every_node = len(nodes) == node_count
@@ -51,6 +53,8 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
         "started_at": run.started_at,
         "ended_at": None if state in UNFINISHED_STATES else until,
         "elapsed_s": elapsed_s,
+        "suspended_s": suspended_s or None,
+        "threads_per_core": greatest(stay.host["threads_per_core__max"] for stay in stays),
         "nodes": node_count or None,
         "node_list": record.get("node_list") or fold(node["node"] for node in nodes) or None,
         **{
@@ -59,13 +63,13 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
         },
         "oom_kills": whole_sum(stay.own["oom_kills__max"] for stay in stays),
         "time_efficiency_pct": _percent(elapsed_s, record.get("time_limit_s")),
-        "measured_pct": min(_percent(covered_s, elapsed_s * node_count) or 100 * bool(stays), 100),
+        "measured_pct": min(_percent(covered_s, span_s * node_count) or 100 * bool(stays), 100),
         "origin": next((stay.own["origin__max"] for stay in stays), None) or record["origin"],
     }
-    if "cpu_time_s" in record and row["measured_pct"] < _ENOUGH_MEASURED_PCT:
-        row |= _accounted_use(record, elapsed_s)
-    elif stays:
+    if stays:
         row |= _sampled_use(run, nodes, has_every_node)
+    if "cpu_time_s" in record and (row["measured_pct"] < _ENOUGH_MEASURED_PCT or suspended_s):
+        row |= _accounted_use(record, elapsed_s)
     metrics = compute_metrics(run, node_imbalance)
     intervals = {"fabric_interval_s": "fabric_bytes", "mds_interval_s": "metadata_ops"}
     notes = {"missing": metrics.missing, "node_wide": metrics.node_wide, "per_node": nodes, "per_gpu": gpus}
@@ -143,10 +147,25 @@ def _of_node(node: str, stays: Sequence[Stay], run: Run) -> Row:
         "gpus": peak("gpus"),
         "busy_cores": own(Mean("cpu_s")),
         "mem_peak_bytes": None if mem_peak_bytes is None else round(mem_peak_bytes),
+        "mem_needed_bytes": _needed_bytes(stays, mem_peak_bytes, run.record if is_only_node else {}),
         "mem_limit_bytes": peak("mem_limit_bytes")
         or (run.record.get("mem_limit_bytes") if is_only_node else None),
         "is_shared": any(stay.is_shared for stay in stays),
     }
+
+
+def _needed_bytes(stays: Sequence[Stay], seen_bytes: float | None, record: Row) -> int | None:
+    """The kernel's peak misses nothing, but includes page cache. So it counts in full only across gaps."""
+    kernels_bytes, cached_bytes = (
+        greatest(stay.own[f"{figure}__max"] for stay in stays)
+        for figure in ("mem_peak_bytes", "mem_with_cache_bytes")
+    )
+    if seen_bytes is not None and all(stay.is_watched_closely for stay in stays):
+        return round(
+            seen_bytes + (max(kernels_bytes - cached_bytes, 0) if kernels_bytes and cached_bytes else 0)
+        )
+    bound_bytes = kernels_bytes or record.get("mem_peak_bytes")
+    return None if bound_bytes is None else round(max(bound_bytes, seen_bytes or 0))
 
 
 def _per_gpu(stays: Sequence[Stay]) -> list[Row]:

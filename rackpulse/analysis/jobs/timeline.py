@@ -65,7 +65,7 @@ class Timeline(NamedTuple):
 
 def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> Timeline:
     """From the finest rows that are worth reading and that the store has."""
-    since, span_s = job["started_at"], job["elapsed_s"]
+    since, span_s = job["started_at"], job["elapsed_s"] + (job["suspended_s"] or 0)
     until = since + timedelta(seconds=span_s)
     bounds = {"job_id": job["job_id"], "since": since, "until": until + _CLOCKS_APART}
     for level in (level for level in _LEVELS if span_s <= level.longest_s):

@@ -145,7 +145,7 @@ class GpuReading(Reading):
     tensor_active_bp: Annotated[Int, _TENSOR_ACTIVE] = None
     dram_active_bp: Annotated[Int, _DRAM_ACTIVE] = None
     processes: Annotated[Int, Gauge("Processes that hold the card")] = None
-    mig_instances: Annotated[Int, Gauge("GPU instances; NULL unless MIG is on")] = None
+    mig_instances: Annotated[Int, Gauge("GPU instances; NULL unless MIG is on", valid=(0, 64))] = None
     nvlinks_up: Annotated[Int, Gauge("NVLinks that are active")] = None
     nvlink_tx_bytes: Annotated[Int, _nvlink_traffic("sent", "nvlink_tx_mbps")] = None
     nvlink_rx_bytes: Annotated[Int, _nvlink_traffic("received", "nvlink_rx_mbps")] = None

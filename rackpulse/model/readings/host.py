@@ -90,6 +90,7 @@ class CpuReading(Reading):
     reserved_cores: Annotated[
         Int, Gauge("Logical CPUs that jobs have reserved; NULL if unknown", unit="cores", valid=(0, 2**16))
     ] = None
+    threads_per_core: Annotated[Int, Gauge("Logical CPUs in each physical core", valid=(1, 64))] = None
 
 
 def _transfer(verb: str, rate_column: str) -> Counter:

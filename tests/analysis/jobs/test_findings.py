@@ -8,13 +8,20 @@ GOOD = {
     "state": "COMPLETED", "elapsed_s": 3600, "time_limit_s": 7200, "time_efficiency_pct": 50,
     "basis": "samples", "measured_pct": 100, "oom_kills": 0, "node_imbalance": 0,
     "max_mds": 40, "node_wide": [],
+    "job_id": "7", "run": 0, "alias": None, "origin": "measured", "suspended_s": None, "threads_per_core": 1,
 }  # fmt: skip
 
 
 def job(busy=(15,), gpus_pct=(), peak_gib=50, limit_gib=64, **changes):
     """On nodes with 16 cores each."""
     nodes = [
-        {"node": f"n{n}", "cores": 16, "busy_cores": one, "mem_peak_bytes": peak_gib * GIB}
+        {
+            "node": f"n{n}",
+            "cores": 16,
+            "busy_cores": one,
+            "mem_needed_bytes": peak_gib * GIB,
+            "mem_limit_bytes": limit_gib * GIB,
+        }
         for n, one in enumerate(busy, 1)
     ]
     return GOOD | {
@@ -38,10 +45,23 @@ def job(busy=(15,), gpus_pct=(), peak_gib=50, limit_gib=64, **changes):
         (
             job(gpus_pct=[90, 0, 0.5, 88]),
             "idle_gpus",
-            "2 of 4 GPUs stayed under 1% busy: n1 GPU 1, n1 GPU 2.",
+            "2 of 4 GPUs averaged under 1% busy: n1 GPU 1, n1 GPU 2.",
             "--gpus=2,",
         ),
         (job(gpus_pct=[0] * 6), "idle_gpus", "n1 GPU 3 and 2 more", "drop --gpus"),
+        (job(gpus_pct=[0.8]), "idle_gpus", "1 of 1 GPU", "only briefly"),
+        (job(busy=[15, 15], gpus_pct=[90, 0]), "idle_gpus", "1 of 2", "--nodes=1 --gpus=1"),
+        (
+            job(busy=[4], threads_per_core=2),
+            "low_cpu_use",
+            "of its 8 physical cores",
+            "task=10 or --ntasks=5",
+        ),
+        (job(busy=[8], threads_per_core=None), "low_cpu_use", "50% is full use", "fewer cores"),
+        (job(busy=[4], gpus=None, origin="imported"), "low_cpu_use", "if it had GPUs", "fewer cores"),
+        (job(peak_gib=1, state="ENDED"), "memory_over_requested", "1.00 GiB", "that it ran to its end"),
+        (job(peak_gib=1, alias="5_1"), "memory_over_requested", "1.00 GiB", "other tasks"),
+        (job(busy=[15, 15], oom_kills=1, mem_limit_bytes=66 * GIB), "out_of_memory", "64.0 GiB", "=128G"),
         (job(gpus_pct=[14, 6]), "low_gpu_use", "10% busy", "--gpus=1"),
         (
             job(gpus_pct=[90, 45]),
@@ -54,7 +74,7 @@ def job(busy=(15,), gpus_pct=(), peak_gib=50, limit_gib=64, **changes):
         (job(busy=[4]), "low_cpu_use", "which is 25%", "--cpus-per-task=5 "),
         (job(busy=[0, 0]), "low_cpu_use", "0.00 of its 32 cores", "next to nothing"),
         (
-            job(busy=[16, 8], node_imbalance=0.5),
+            job(busy=[16, 8]),
             "node_imbalance",
             "n2 used 50% of its cores",
             "--ntasks-per-node",
@@ -92,6 +112,11 @@ def test_a_finding_comes_alone_with_its_evidence_and_a_change(row, kind, evidenc
         (job(peak_gib=0.1, limit_gib=1), ""),
         (job(peak_gib=1, state="RUNNING"), "only a job that ran to its end"),
         (job(peak_gib=1, state="FAILED", time_efficiency_pct=1), "only a job that ran to its end"),
+        (job(busy=[7.9], threads_per_core=2), ""),
+        (job(busy=[1], cores=2, cpu_efficiency_pct=50, threads_per_core=2), ""),
+        (job(busy=[15, 15], node_imbalance=0.5), ""),
+        (job(run=1, time_limit_s=172_800, time_efficiency_pct=2.1), "an earlier run"),
+        (job(gpus_pct=[0], basis="accounting", measured_pct=1), "1 of its 1 were not measured"),
         (job(gpus_pct=[None, 90]), "1 of its 2 were not measured"),
         (job(busy=[1], gpus=None), "its reservation of GPUs is unknown"),
         (job(busy=[15, 15], peak_gib=9, basis="accounting", per_node=[]), "the memory request"),
@@ -108,6 +133,7 @@ def test_no_advice_is_given_that_could_be_wrong(row, unchecked):
     [
         ({"elapsed_s": 299}, "too short"),
         ({"basis": None}, "not measured"),
+        ({"suspended_s": 60}, "suspended"),
         ({"measured_pct": 79.9}, "only 79%"),
     ],
 )

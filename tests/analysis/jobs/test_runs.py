@@ -92,3 +92,64 @@ def test_accounting_stands_in_where_the_nodes_saw_too_little(store):
         "basis, cpu_efficiency_pct, unused_core_hours * 3600, time_efficiency_pct, measured_pct, account"
     )
     assert runs(store, "7", columns) == [("accounting", 75, pytest.approx(200), 25, 5, "first")]
+
+
+def test_slurm_knows_better_than_a_node_between_steps_or_with_a_wrong_clock(store):
+    summarise(
+        store,
+        *stay("salloc", 0, 5),
+        told(1, "salloc"),
+        *stay("skewed", 300, 310, node="n2"),
+        told(20, "skewed", "COMPLETED", ended=10, node_list="n[1-2]"),
+        now_s=400,
+    )
+    assert runs(store, "salloc", "state") == [("RUNNING",)]
+    assert runs(store, "skewed", "run, state, basis") == [(0, "COMPLETED", "samples")]
+
+
+def test_time_in_suspension_is_not_waste(store):
+    accounted = {"cores": 8, "cpu_time_us": 8 * 3600 * 10**6, "suspended_s": 3 * 3600}
+    summarise(
+        store,
+        told(4 * 3600, "accounted", "COMPLETED", ended=4 * 3600, **accounted),
+        *(
+            told(second, "polled", state)
+            for second, state in [(1, "RUNNING"), (30, "SUSPENDED"), (90, "RUNNING")]
+        ),
+        told(101, "polled", "COMPLETED", ended=100),
+        now_s=5 * 3600,
+    )
+    assert runs(store, "accounted", "elapsed_s, cpu_efficiency_pct") == [(3600, 100)]
+    assert runs(store, "polled", "suspended_s, elapsed_s") == [
+        (pytest.approx(60, abs=1), pytest.approx(40, abs=1))
+    ]
+
+
+def test_a_peak_of_memory_that_the_samples_missed_is_still_needed(store):
+    def ticks(node, seconds, kernels_gib):
+        memory = {"mem_used_bytes": 4 * GIB, "mem_with_cache_bytes": 30 * GIB}
+        peak = {"mem_peak_bytes": kernels_gib and kernels_gib * GIB}
+        return [with_jobs(second, usage(second, **memory, **peak), node=node) for second in seconds]
+
+    summarise(
+        store,
+        *ticks("cached", range(3), 30),
+        *ticks("spiked", range(3), 36),
+        *ticks("unwatched", [0, 1, 600], 30),
+        *ticks("unwatched-on-an-old-kernel", [0, 1, 600], None),
+        now_s=600,
+    )
+    needed = rows(store, "select mem_needed_bytes / 2**30 as gib from job_nodes order by node")
+    assert [row["gib"] for row in needed] == [4, 4 + 6, 30, None]
+
+
+def test_a_gap_makes_no_imbalance(store):
+    def tick(node, second):
+        user_us = max(second - 600, 0) * 10**6 + min(second, 600) * 10**5  # Slow at first, on both nodes.
+        return with_jobs(second, usage(second, user_us=user_us), node=node, tick_s=60)
+
+    seconds = range(0, 1201, 60)
+    summarise(
+        store, *(tick("a", s) for s in seconds), *(tick("b", s) for s in seconds if not 60 < s < 900), now_s=0
+    )
+    assert rows(store, "select node_imbalance from job_metrics") == [{"node_imbalance": 0}]
