@@ -53,7 +53,7 @@ def show_report(asked: Asked, by: Grouping, ranking: str) -> None:
     with st.container(gap=None):
         for line in layouts.cluster_lines(found.cluster):
             show_line(line)
-    if note := layouts.why_empty(found, by):
+    if note := layouts.table_note(found, by):
         st.info(note)
     show_rankings(found, by)
     period = {"since": f"{found.period.since:%Y-%m-%dT%H:%M}"} | ({"until": asked[1]} if asked[1] else {})

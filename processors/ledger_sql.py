@@ -123,7 +123,8 @@ def _cpu_use(reserved: str, busy: str, span_s: str) -> Figures:
 
 def _node_entries() -> str:
     busy = "CASE WHEN NOT cpu.busy_us_spans_gap THEN cpu.busy_us / cpu.interval_us END"
-    covered_s = f"if(cpu.interval_us / 1e6 <= {_UNBROKEN_TICKS} * tick_s, cpu.interval_us / 1e6, tick_s)"
+    first_s = "least(tick_s, stays_s)"
+    covered_s = f"if(cpu.interval_us / 1e6 <= {_UNBROKEN_TICKS} * tick_s, cpu.interval_us / 1e6, {first_s})"
     # In a long interval, such as an imported file has, the jobs may have come only at its end.
     held_s = f"least({covered_s}, stays_s)"
     figures = {
@@ -133,7 +134,7 @@ def _node_entries() -> str:
         "gpus": "gpus",
         "mig_profiles": "mig_profiles",
         **_flow("cpu_s", busy, covered_s),
-        **_flow("reserved_core_s", f"cpu.reserved_cores * {held_s} / {covered_s}", covered_s),
+        **_flow("reserved_core_s", f"cpu.reserved_cores * {held_s} / nullif({covered_s}, 0)", covered_s),
         **_flow("reserved_gpu_s", "reserved_gpus", covered_s),
         **_flows({"busy_card_s": "busy_cards", "active_card_s": "active_cards"}, "tick_s"),
         **_flows({"busy_instance_s": "busy_instances", "active_instance_s": "active_instances"}, "slow_s"),

@@ -26,10 +26,15 @@ def choose_range(unbounded: str) -> Asked:
     )
     if label != _OTHER:
         return None if label == unbounded else label, None
-    since = st.text_input(
-        "From (UTC)", placeholder="2026-03-01T14:00", key="since", bind="query-params", width=180
-    )
-    return since, st.text_input("Until (UTC)", placeholder="now", key="until", bind="query-params", width=180)
+    with st.container(horizontal=True, width=380):
+        since, until = (
+            st.text_input(label, placeholder=example, key=key, bind="query-params", width=180)
+            for label, example, key in [
+                ("From (UTC)", "2026-03-01T14:00", "since"),
+                ("Until (UTC)", "now", "until"),
+            ]
+        )
+    return since, until
 
 
 def parsed(asked: Asked) -> tuple[datetime | None, datetime | None]:

@@ -28,7 +28,7 @@ def show_jobs() -> None:
         )
     with st.container(horizontal=True):
         order = st.segmented_control(
-            "First",
+            "Order",
             list(ORDERS),
             default="newest",
             format_func=lambda order: (

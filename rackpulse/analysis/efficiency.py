@@ -127,7 +127,7 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
         return Report(period, cluster, [cluster], ranking)
     if by != "node":
         now_h = max(node["covered_s"] for node in nodes) / 3600 if period.is_latest and nodes else None
-        rows = select(connection, _group_sql(by), now_h=now_h, **bounds)
+        rows = select(connection, _group_sql(by), now_h=now_h or None, **bounds)
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
 
 

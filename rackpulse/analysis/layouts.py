@@ -30,6 +30,8 @@ class Heading(NamedTuple):
     if_null: str | None = None
     """None is drawn as not measured."""
     is_about_gpus: bool = False
+    spare: int = 0
+    """In a narrow terminal, the columns with the highest number go first. With 0 it stays."""
 
     @property
     def is_number(self) -> bool:
@@ -68,20 +70,20 @@ _GPU_NODES = [
     Heading("Busy", "busy_gpus", amount),
     _GPU_EFFICIENCY,
     _UNUSED_GPUS,
-    Heading("Model", "gpu_models", ", ".join),
-    Heading("MIG profiles", "mig_profiles", ", ".join, ""),
+    Heading("Model", "gpu_models", ", ".join, spare=1),
+    Heading("MIG profiles", "mig_profiles", ", ".join, "", spare=2),
 ]
 JOBS = [
     Heading("Job", "label"),
     Heading("User", "user"),
-    Heading("Name", "name", lambda name: name if len(name) <= 24 else name[:23] + "…"),
+    Heading("Name", "name", lambda name: name if len(name) <= 24 else name[:23] + "…", spare=2),
     Heading("State", "state"),
-    Heading("Started (UTC)", "started_at", "{:%Y-%m-%d %H:%M}".format),
-    Heading("Elapsed", "elapsed_s", clock_span),
-    Heading("Nodes", "nodes", amount),
-    Heading("Cores", "cores", amount),
+    Heading("Started (UTC)", "started_at", "{:%Y-%m-%d %H:%M}".format, spare=6),
+    Heading("Elapsed", "elapsed_s", clock_span, spare=1),
+    Heading("Nodes", "nodes", amount, spare=5),
+    Heading("Cores", "cores", amount, spare=3),
     _CPU_EFFICIENCY,
-    *_of_gpus(Heading("GPUs", "gpus", amount), _GPU_EFFICIENCY),
+    *_of_gpus(Heading("GPUs", "gpus", amount, spare=4), _GPU_EFFICIENCY),
     Heading("Mem. eff.", "mem_efficiency_pct", percent),
     Heading("Findings", "remarks"),
 ]
@@ -90,15 +92,15 @@ JOB_NODES = [
     Heading("Cores", "cores", amount),
     Heading("Busy", "busy_cores", amount),
     Heading("Peak memory", "mem_peak_bytes", size),
-    Heading("Limit", "mem_limit_bytes", size),
-    Heading("Shared", "is_shared", lambda is_shared: "yes" if is_shared else "no"),
+    Heading("Limit", "mem_limit_bytes", size, spare=1),
+    Heading("Shared", "is_shared", lambda is_shared: "yes" if is_shared else "no", spare=2),
 ]
 JOB_GPUS = [
     Heading("Node", "node"),
     Heading("GPU", "label"),
     Heading("Busy", "util_pct", percent),
     Heading("Peak memory", "mem_peak_bytes", size),
-    Heading("Of", "mem_total_bytes", size),
+    Heading("Of", "mem_total_bytes", size, spare=1),
 ]
 
 
@@ -193,7 +195,8 @@ def listed(job: Job) -> Row:
         **job.row,
         "label": job_label(job.row),
         "has_findings": bool(titles),
-        "remarks": titles or ("not judged" if job.verdict.not_judged else ""),
+        "remarks": titles
+        or ("not judged" if job.verdict.not_judged else "partly judged" if job.verdict.is_partial else ""),
     }
 
 
@@ -215,18 +218,24 @@ def job_facts(job: Row) -> Iterator[tuple[str, str]]:
     if job["suspended_s"]:
         yield "Suspended", clock_span(job["suspended_s"])
     yield "Nodes", known("nodes") + (f": {job['node_list']}" if job["node_list"] else "")
-    yield "Cores", f"{known('busy_cores')} busy of {known('cores')}{share('cpu_efficiency_pct')}"
+    busy = "" if job["busy_cores"] is None else f", with {job['busy_cores']:,.2f} busy"
+    yield "Cores", f"{known('cores')}{busy}{share('cpu_efficiency_pct')}"
     yield "CPU time", known("cpu_time_s", clock_span)
     if job["gpus"] != 0:
-        yield "GPUs", f"{known('gpus')}, busy {known('gpu_efficiency_pct', percent)}"
-    limit = "" if job["mem_limit_bytes"] is None else f" of {size(job['mem_limit_bytes'])}"
-    yield "Peak memory", f"{known('mem_peak_bytes', size)}{limit}"
+        busy = "" if job["gpu_efficiency_pct"] is None else f", {percent(job['gpu_efficiency_pct'])} busy"
+        yield "GPUs", known("gpus") + busy
+    limit = "" if job["mem_limit_bytes"] is None else f", with a limit of {size(job['mem_limit_bytes'])}"
+    ran_out = job["oom_kills"] or job["state"] == "OUT_OF_MEMORY"
+    seen = " as last seen, before it ran out" if ran_out and job["mem_peak_bytes"] is not None else ""
+    yield "Peak memory", f"{known('mem_peak_bytes', size)}{seen}{limit}"
     if unused := _unused(job):
         yield "Unused", unused
     sampled = f"{job['origin']} samples, over {job['measured_pct']:.0f}% of its nodes' time"
     yield (
         "Figures from",
-        {"samples": sampled, "accounting": "Slurm's accounting"}.get(job["basis"], "nowhere"),
+        {"samples": sampled, "accounting": "Slurm's accounting"}.get(
+            job["basis"], "Slurm's controller alone"
+        ),
     )
 
 
@@ -264,7 +273,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     yield from (f"Not checked for {what}." for what in verdict.unchecked)
 
 
-def why_empty(report: Report, by: Grouping) -> str | None:
+def table_note(report: Report, by: Grouping) -> str | None:
     if by in ("node", "cluster"):
         hint = "For jobs that were imported from sacct, go by user, account or partition."
         return None if report.cluster["nodes"] else f"No node has samples in this period. {hint}"
@@ -272,4 +281,5 @@ def why_empty(report: Report, by: Grouping) -> str | None:
         return "No job is known in this period."
     if by != "user" and all(row[by] is None for row in report.rows):
         return f"Only Slurm's controller knows a job's {by}: run one agent with --slurm."
-    return None
+    totals = "The totals at the top are of nodes that have samples. The rows sum jobs, imported ones too."
+    return totals if report.cluster["nodes"] and not report.period.is_latest else None

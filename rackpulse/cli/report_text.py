@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
+from typing import Literal
 
 import pyarrow as pa
 from rich import box
@@ -27,6 +28,7 @@ from rackpulse.sinks.job_tables import JOB_COLUMNS
 from rackpulse.system.logs import printable
 
 SPARK_STEPS = 30
+_UNLIMITED_WIDTH, _LEAST_FINDINGS_WIDTH = 1_000_000, 18
 _PIPE_WIDTH = 1000
 """So that a sentence stays on one line, where it can be searched for."""
 _BARS = "▁▂▃▄▅▆▇█"
@@ -45,7 +47,7 @@ def print_efficiency(report: Report, by: Grouping, now: datetime) -> None:
     for title, headings, rows in tables:
         _say(f"\n{title}", "bold")
         _print_table(headings, rows)
-    if note := layouts.why_empty(report, by):
+    if note := layouts.table_note(report, by):
         _say(note)
 
 
@@ -53,6 +55,8 @@ def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool) -> None:
     if format != "table":
         print_records([*JOB_COLUMNS, "findings", "not_judged"], map(_record, jobs), format)
     elif rows := [layouts.listed(job) for job in jobs]:
+        if any(row["origin"] == "simulated" for row in rows):
+            _say(layouts.SIMULATED)
         _print_table(layouts.JOBS, rows)
     else:
         _say(layouts.NO_MATCH if is_filtered else layouts.NO_JOBS)
@@ -64,7 +68,7 @@ def print_job_record(job: Job, format: str) -> None:
 
 
 def _record(job: Job) -> Row:
-    findings, not_judged, unchecked = job.verdict
+    findings, not_judged, unchecked, _ = job.verdict
     return {
         **job.row,
         "findings": [one._asdict() for one in findings],
@@ -134,10 +138,14 @@ def _sparks(timeline: Timeline, rows: pa.Table, column: str, tops: Row) -> dict[
     for device, by_step in values.items():
         top = tops[device] or max(1, *by_step.values())
         sparks[device] = "".join(
-            _BARS[round(min(by_step[step] / top, 1) * (len(_BARS) - 1))] if step in by_step else " "
-            for step in range(first, last + 1)
+            _bar(by_step[step] / top) if step in by_step else " " for step in range(first, last + 1)
         )
     return sparks
+
+
+def _bar(share: float) -> str:
+    """The lowest is kept for what is idle."""
+    return _BARS[max(round(min(share, 1) * (len(_BARS) - 1)), share >= 0.01)]
 
 
 def _print_timelines(
@@ -147,15 +155,29 @@ def _print_timelines(
     _print_table([*headings, Heading("Busy over time", "spark")], with_sparks)
 
 
-def _print_table(headings: Sequence[Heading], rows: Iterable[Row]) -> None:
+def _print_table(headings: Sequence[Heading], rows: Sequence[Row]) -> None:
+    """A narrow terminal gets fewer columns, and wraps the findings. A number is never cut to fit."""
+    screen = Console()
+    width = screen.width if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    for least_spare in sorted({heading.spare for heading in headings}, reverse=True):
+        table = _table([heading for heading in headings if heading.spare <= least_spare], rows)
+        needed = Console(width=_UNLIMITED_WIDTH).measure(table).maximum
+        findings_width = max((len(row.get("remarks", "")) for row in rows), default=0)
+        if (needed := needed - max(findings_width - _LEAST_FINDINGS_WIDTH, 0)) <= width:
+            break
+    _print(table, width=max(width, needed))
+
+
+def _table(headings: Sequence[Heading], rows: Sequence[Row]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
         title = heading.title.replace(" ", "\n", 1) if heading.is_number else heading.title
-        table.add_column(title, justify="right" if heading.is_number else "left", no_wrap=True)
+        justify: Literal["left", "right"] = "right" if heading.is_number else "left"
+        table.add_column(title, justify=justify, no_wrap=heading.column != "remarks")
     for row in rows:
         texts = (heading.text(row) for heading in headings)
         table.add_row(*(Text("-", "dim") if text is None else Text(printable(text)) for text in texts))
-    _print(table, width=1_000_000)  # A number that is cut to fit is a wrong number.
+    return table
 
 
 def _print_pairs(pairs: Iterable[tuple[str, str]]) -> None:

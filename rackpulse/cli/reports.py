@@ -82,15 +82,15 @@ def jobs(
 ) -> None:
     """List jobs with their efficiency and findings, one row for each run."""
     from rackpulse.analysis.jobs.findings import TITLES
-    from rackpulse.analysis.jobs.search import ANY_FINDING, VIEWS, Filter, find_jobs
+    from rackpulse.analysis.jobs.search import ANY_FINDING, STATES, VIEWS, Filter, find_jobs
     from rackpulse.analysis.periods import parse_period
     from rackpulse.cli.report_text import print_jobs
     from rackpulse.sinks.views import opened_views
 
-    if wanted["finding"] not in (None, ANY_FINDING, *TITLES):
-        raise click.BadParameter(
-            f"it must be {ANY_FINDING} or one of {', '.join(TITLES)}", param_hint="--finding"
-        )
+    for name, known in [("finding", [ANY_FINDING, *TITLES]), ("state", [state.lower() for state in STATES])]:
+        wanted[name] = wanted[name] and wanted[name].lower()
+        if wanted[name] not in (None, *known):
+            raise click.BadParameter(f"it must be one of {', '.join(known)}", param_hint=f"--{name}")
     start, end = parse_period(since, until, datetime.now(UTC))
     chosen = Filter(node=on_node, since=start, until=end, **wanted)
     with opened_views(settings.data, VIEWS) as connection:

@@ -34,7 +34,9 @@ ON_WHOLE_CARDS = (
     TRAINING,
     _TUNING._replace(name="one-gpu-script", card_paces=(1,) + (0,) * 7, busy_cores=3, used_gib=45),
     _TUNING,
-    TRAINING._replace(name="segment", user="user03", account="vision", load=0.12, busy_cores=90),
+    TRAINING._replace(
+        name="segment", user="user03", account="vision", load=0.12, busy_cores=90, metadata_ops_per_s=24_000
+    ),
     _TUNING._replace(name="pipeline-parallel", card_paces=(1,) * 6 + (0.45, 0.4)),
 )
 ON_MIG_CARDS = (Habit("serve-chat", "user03", "vision", 48, 12, 256, 200, gpus=12, load=0.8),)
@@ -46,7 +48,7 @@ ON_MANY_CORES = (
 ON_FEWER_CORES = (
     _SIDE_JOB,
     _SIDE_JOB._replace(name="r-script", busy_cores=1, used_gib=9.5),
-    _SIDE_JOB._replace(name="unpack-reads", busy_cores=8, metadata_ops_per_s=24_000),
+    _SIDE_JOB._replace(name="unpack-reads", busy_cores=8),
 )
 
 

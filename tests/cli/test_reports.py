@@ -2,12 +2,17 @@
 
 import csv
 import json
+import re
 
 import pytest
 
+from rackpulse.analysis.jobs.findings import Finding, Verdict
+from rackpulse.analysis.jobs.search import Job
+from rackpulse.cli.report_text import print_jobs
 from rackpulse.sinks.store import Store
 from tests.support.jobs import GIB, summarise, told, usage, with_jobs
 from tests.support.programs import run
+from tests.support.samples import START
 
 ODD_NAME = "=cmd|\x1b[2J[bold]"
 
@@ -62,7 +67,7 @@ def test_efficiency_says_how_old_its_figures_are_and_ranks(reports):
 @pytest.mark.parametrize(
     ("flags", "runs"),
     [
-        ([], ["7/1", "8/0", "7/0"]),
+        ([], ["8/0", "7/1", "7/0"]),
         (["--user", "ann", "--state", "requeued", "--name", "CMD", "--account", "vision"], ["7/0"]),
         (["--node", "n1", "--sort", "cores", "--limit", "1", "--since", "2026-03-01"], ["7/1"]),
         (["--finding", "any", "--until", "2026-03-02"], ["7/1"]),
@@ -83,6 +88,21 @@ def test_a_job_by_its_alias_with_findings_timelines_and_metrics(reports):
     assert "Not judged, since it is too short" in reports("job", "7", "--run", "0")
 
 
+def test_a_narrow_terminal_gets_fewer_columns_and_whole_numbers(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    row = dict.fromkeys(["nodes", "cores", "gpus", "elapsed_s"], 1) | dict.fromkeys(["user", "name"], "x" * 8)
+    row |= {"job_id": "123456789", "alias": None, "run": 0, "state": "OUT_OF_MEMORY", "started_at": START}
+    row |= {f"{name}_efficiency_pct": 100 for name in ("cpu", "gpu", "mem")} | {"origin": "measured"}
+    findings = [
+        Finding("", title, "", "") for title in ("Serial code on many cores", "Memory over-requested")
+    ]
+    print_jobs([Job(row, Verdict(findings))], "table", is_filtered=False)
+    text = capsys.readouterr().out
+    assert max(map(len, re.sub("\x1b.*?m", "", text).splitlines())) <= 80 and "Started" not in text
+    assert text.count("100.0%") == 3 and "123456789" in text and "over-requested" in text
+
+
 def test_thresholds_come_from_the_settings(reports, tmp_path):
     (config := tmp_path / "site.toml").write_text("[job_thresholds]\nmemory_margin_pct = 100\n")
     [job] = json.loads(reports("job", "7", "--config", config, "--format", "json"))
@@ -97,6 +117,7 @@ def test_thresholds_come_from_the_settings(reports, tmp_path):
         (["job", "9"], 1, "has no job '9'"),
         (["job", "7", "--run", "5"], 1, "no run 5, only 0, 1"),
         (["jobs", "--finding", "idle"], 2, "idle_gpus"),
+        (["jobs", "--state", "done"], 2, "completed"),
         (["efficiency", "--since", "last week"], 1, "such as 30m"),
     ],
 )

@@ -299,3 +299,11 @@ def test_more_records_than_fit_in_a_message(store):
     rows = "".join(f"{job}|FAILED|1773480000|{'n' * 30_000}\n" for job in range(1, 41))
     assert store_logs(store, "JobID|State|Start|NodeList\n" + rows) == [(40, 0)]
     assert query(store, "select count(*) from job_records") == [(40,)]
+
+
+def test_what_elapsed_leaves_out_was_suspension(tmp_path):
+    (path := tmp_path / "jobs.txt").write_text(
+        f"JobID|State|Start|End|Elapsed\n7|COMPLETED|{TIMES}|00:15:00\n"
+    )
+    [contents] = read_all([path], Hints(zone=UTC))
+    assert [run.record.suspended_s for run in contents.runs] == [45 * 60]

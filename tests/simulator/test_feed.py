@@ -43,7 +43,8 @@ def test_the_demo_is_labelled_has_history_and_keeps_away_from_the_real_store_and
         ("r-script", "serial_code"),
         ("r-script", "memory_over_requested"),
         ("cfd-refined", "time_over_requested"),
-        ("unpack-reads", "shared_metadata_storm"),
+        ("segment", "metadata_storm"),
+        ("unpack-reads", "low_cpu_use"),
     }
     judged = {job["name"] for job in jobs if job["state"] == "COMPLETED" and not job["not_judged"]}
     assert judged - {name for name, _ in findings} >= {"pretrain", "finetune", "serve-chat"}

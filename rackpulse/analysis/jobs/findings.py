@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rackpulse.analysis.jobs.advice import Advice, cores, gpus, requests
+from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import clock_span
 from rackpulse.model.settings import JobThresholds
@@ -24,6 +25,8 @@ class Verdict(NamedTuple):
     """Why not."""
     unchecked: tuple[str, ...] = ()
     """What a judged job was not checked for, and why."""
+    is_partial: bool = False
+    """Its use of cores or GPUs is among those."""
 
 
 def judge(job: Row, limits: JobThresholds) -> Verdict:
@@ -37,7 +40,10 @@ def judge(job: Row, limits: JobThresholds) -> Verdict:
         for kind in kinds
         if (advice := _RULES[kind].check(job, limits))
     ]
-    return Verdict(findings, reason, () if reason else tuple(_unchecked(job)))
+    if reason:
+        return Verdict(findings, reason)
+    use = tuple(_unchecked_use(job))
+    return Verdict(findings, None, (*use, *_unchecked_requests(job)), bool(use))
 
 
 def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
@@ -56,7 +62,7 @@ def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
     return None
 
 
-def _unchecked(job: Row) -> Iterator[str]:
+def _unchecked_use(job: Row) -> Iterator[str]:
     if job["cpu_efficiency_pct"] is None:
         yield "cores: their reservation or use is unknown"
     if job["gpus"] is None:
@@ -64,6 +70,11 @@ def _unchecked(job: Row) -> Iterator[str]:
         yield f"{what}: its reservation of GPUs is unknown"
     elif (unmeasured := job["gpus"] - len(gpus.measured(job))) > 0:
         yield f"GPUs: {unmeasured} of its {job['gpus']} were not measured"
+
+
+def _unchecked_requests(job: Row) -> Iterator[str]:
+    if job["state"] == ENDED and not job["oom_kills"]:
+        yield "how it ended: only the poller learns of a crash, or of a kill for memory in its last second"
     if reason := requests.why_memory_is_unchecked(job):
         yield f"the memory request: {reason}"
     if reason := requests.why_time_is_unchecked(job):

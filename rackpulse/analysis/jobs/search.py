@@ -9,12 +9,16 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.hostlists import holds
 from rackpulse.analysis.jobs.findings import Verdict, judge
+from rackpulse.analysis.jobs.runs import ENDED, UNKNOWN
 from rackpulse.analysis.queries import Row, select, stream
+from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.settings import JobThresholds
+from rackpulse.model.slurm_text import FINAL_STATES
 from rackpulse.sinks.job_tables import latest_summaries
 
 VIEWS = ("_job_summaries",)
 ANY_FINDING = "any"
+STATES = sorted({*UNFINISHED_STATES, *FINAL_STATES, "REQUEUED", "RESIZED", ENDED, UNKNOWN})
 ORDERS = {
     "newest": "started_at DESC",
     "gpus": "unused_gpu_hours DESC NULLS LAST, unused_core_hours DESC NULLS LAST",
@@ -64,7 +68,9 @@ def find_jobs(
         given["node"] = [row["node_list"] for row in lists if holds(row["node_list"], wanted.node)]
     conditions = " AND ".join(["true", *(_CONDITIONS[name] for name in given)])
     for row in stream(
-        connection, f"FROM ({_JOBS}) WHERE {conditions} ORDER BY {ORDERS[order]}, job_id, run", **given
+        connection,
+        f"FROM ({_JOBS}) WHERE {conditions} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC",
+        **given,
     ):
         job = _judged(row, limits)
         kinds = [finding.kind for finding in job.verdict.findings]

@@ -70,6 +70,8 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
         row |= _sampled_use(run, nodes, has_every_node)
     if "cpu_time_s" in record and (row["measured_pct"] < _ENOUGH_MEASURED_PCT or suspended_s):
         row |= _accounted_use(record, elapsed_s)
+    if row["oom_kills"] or state == "OUT_OF_MEMORY":
+        row["mem_efficiency_pct"] = None  # It wanted more than its limit, whatever the samples saw.
     metrics = compute_metrics(run, node_imbalance)
     intervals = {"fabric_interval_s": "fabric_bytes", "mds_interval_s": "metadata_ops"}
     notes = {"missing": metrics.missing, "node_wide": metrics.node_wide, "per_node": nodes, "per_gpu": gpus}

@@ -117,6 +117,7 @@ def test_a_finding_comes_alone_with_its_evidence_and_a_change(row, kind, evidenc
         (job(busy=[15, 15], node_imbalance=0.5), ""),
         (job(run=1, time_limit_s=172_800, time_efficiency_pct=2.1), "an earlier run"),
         (job(gpus_pct=[0], basis="accounting", measured_pct=1), "1 of its 1 were not measured"),
+        (job(state="ENDED"), "how it ended"),
         (job(gpus_pct=[None, 90]), "1 of its 2 were not measured"),
         (job(busy=[1], gpus=None), "its reservation of GPUs is unknown"),
         (job(busy=[15, 15], peak_gib=9, basis="accounting", per_node=[]), "the memory request"),
