@@ -23,7 +23,7 @@ job_thresholds = { least_runtime_s = 15, least_measured_pct = 50 }
 WORK = """
 import os, sys, time
 started, held = time.monotonic(), b"x" * int(sys.argv[2])
-while time.monotonic() - started < 20 or not os.path.exists("enough"):
+while time.monotonic() - started < 30 or not os.path.exists("enough"):
     if sys.argv[1] == "sleep":
         time.sleep(0.1)
 time.sleep(1)
