@@ -17,6 +17,7 @@ _MESSAGE = 'partition_id, "offset"'
 _UNBROKEN_TICKS = 2.5
 """What was reserved during a longer silence is not known."""
 _IS_UNBROKEN = f"interval_us / 1e3 <= {_UNBROKEN_TICKS} * tick_ms"
+_NEW_JOB_MS = 30_000
 _SOURCES_APART_S = 0.1
 """A tick's sources are not read at quite the same moment."""
 Figures = dict[str, str]
@@ -85,7 +86,8 @@ _GPU_USE = """
     sum(energy_j * (1 - busy)) FILTER (is_reserved) AS unused_gpu_j"""
 _GPU_USE_FIGURES = {"judged_gpu_s": "judged_gpu_s", "used_gpu_s": "used_gpu_s"}
 _STAYS = f"""
-    SELECT *, interval_us IS NULL AND age_ms BETWEEN 1 AND {_UNBROKEN_TICKS} * tick_ms AS is_first,
+    SELECT *, busy_us IS NULL AND cpu_time_us NOTNULL
+            AND age_ms BETWEEN 1 AND greatest({_UNBROKEN_TICKS} * tick_ms, {_NEW_JOB_MS}) AS is_first,
         CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 WHEN is_first THEN age_ms / 1e3
             ELSE least(tick_ms, age_ms) / 1e3 END AS covered_s
     FROM job_usage JOIN (SELECT {_MESSAGE} FROM messages) USING ({_MESSAGE}) WHERE age_ms IS NOT NULL"""
@@ -172,7 +174,7 @@ def _job_entries() -> str:
 
     # A cgroup counts from zero, so a new job's first reading is an increase too.
     busy = f"CASE WHEN is_first THEN cpu_time_us / age_ms / 1e3 ELSE {cores('busy_us', 'task_us')} END"
-    span_s = "coalesce(stay.interval_us / 1e6, covered_s)"
+    span_s = "if(is_first, age_ms / 1e3, stay.interval_us / 1e6)"
     figures = {
         "covered_s": "covered_s",
         "began": "sample.ts - to_milliseconds(age_ms)",
@@ -184,7 +186,7 @@ def _job_entries() -> str:
         **_flows({"cpu_s": busy, "user_s": cores("user_us", "user_us")}, span_s),
         **_flows({"reserved_core_s": "stay.cores", "reserved_gpu_s": "stay.gpus"}, "covered_s"),
         **_flows({name: f"own.{name} / own.span_s" for name in CORE_EVENTS}, "own.span_s"),
-        **_cpu_use("stay.cores", busy, "covered_s"),
+        **_cpu_use("stay.cores", busy, "if(is_first, age_ms / 1e3, covered_s)"),
         **_GPU_USE_FIGURES,
     }
     rows = f"""

@@ -41,7 +41,7 @@ def test_jobs_that_burn_sleep_and_hold_memory_agree_with_the_kernel(slurm, progr
 
     def submit(name, mode, held_bytes, *options):
         # Other tests keep the machine busy, and must not take the job's core.
-        first = "echo -20 > /proc/self/autogroup; exec nice -n -20"
+        first = "echo -20 > /proc/self/autogroup; exec nice -n -20" if mode == "burn" else "exec"
         script = f"{first} {sys.executable} - {mode} {held_bytes} \"$1\" <<'END'\n{WORK}\nEND"
         account = ACCOUNT.replace("'", '"')
         return slurm.sbatch(

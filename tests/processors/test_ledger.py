@@ -44,5 +44,5 @@ def test_a_silence_is_neither_reserved_nor_unused(store):
 
 
 def test_a_new_jobs_first_reading_counts_and_an_old_ones_does_not(store):
-    ingest(store, with_jobs(2, usage(2, busy=3)), with_jobs(500, usage(500, busy=3), node="n2"))
-    assert core_seconds(store, "job_efficiency") == [pytest.approx((8, 6)), pytest.approx((4, None))]
+    ingest(store, with_jobs(5, usage(5, busy=3)), with_jobs(500, usage(500, busy=3), node="n2"))
+    assert core_seconds(store, "job_efficiency") == [pytest.approx((20, 15)), pytest.approx((4, None))]
