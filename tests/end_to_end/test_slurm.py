@@ -9,26 +9,27 @@ import pytest
 from tests.support.jobs import MIB, rows
 from tests.support.programs import RACKPULSE, run, wait_until
 
-# Each job ends by printing its cgroup's accounting, so that nothing of ours has a part in what is expected.
-ACCOUNT = """
-cgroup=$(ls -d /sys/fs/cgroup/cpuacct/slurm*/uid_*/job_$SLURM_JOB_ID)
-cat $cgroup/cpuacct.usage
-grep -w total_rss $(echo $cgroup | sed s/cpuacct/memory/)/memory.stat | cut -d ' ' -f 2
-"""
 SETTINGS = """
 interval = 0.5
 slurm_interval = 2
 job_thresholds = { least_runtime_s = 15, least_measured_pct = 50 }
 """
+# Each job ends by printing its cgroup's accounting, so that nothing of ours has a part in what is expected.
 WORK = """
-import os, sys, time
+import glob, os, re, sys, time
+
+def account(controller, name):
+    [path] = glob.glob(f"/sys/fs/cgroup/{controller}/slurm*/uid_*/job_{os.environ['SLURM_JOB_ID']}/{name}")
+    return open(path).read()
+
 started, held = time.monotonic(), b"x" * int(sys.argv[2])
 while time.monotonic() - started < 30 or not os.path.exists("enough"):
     if sys.argv[1] == "sleep":
         time.sleep(0.1)
+resident = re.search("total_rss ([0-9]+)", account("memory", "memory.stat"))[1]
+del held  # That costs CPU time, which must come before both the last sample and the account.
 time.sleep(1)
-os.system(sys.argv[3])
-print(time.monotonic() - started)
+print(account("cpuacct", "cpuacct.usage"), resident, time.monotonic() - started)
 """
 
 
@@ -42,11 +43,8 @@ def test_jobs_that_burn_sleep_and_hold_memory_agree_with_the_kernel(slurm, progr
     def submit(name, mode, held_bytes, *options):
         # Other tests keep the machine busy, and must not take the job's core.
         first = "echo -20 > /proc/self/autogroup; exec nice -n -20" if mode == "burn" else "exec"
-        script = f"{first} {sys.executable} - {mode} {held_bytes} \"$1\" <<'END'\n{WORK}\nEND"
-        account = ACCOUNT.replace("'", '"')
-        return slurm.sbatch(
-            f"set -- '{account}'\n{script}", "--partition=shared", f"--job-name={name}", *options
-        )
+        script = f"{first} {sys.executable} - {mode} {held_bytes} <<'END'\n{WORK}\nEND"
+        return slurm.sbatch(script, "--partition=shared", f"--job-name={name}", *options)
 
     ids = {
         "burn": submit("burn", "burn", 0, "--cpus-per-task=2", "--time=3"),
@@ -63,14 +61,9 @@ def test_jobs_that_burn_sleep_and_hold_memory_agree_with_the_kernel(slurm, progr
     jobs, findings = {}, {}
     for name, job_id in ids.items():
         [job] = json.loads(run("job", job_id, "--data", data, "--config", config, "--format", "json").stdout)
-        cpu_ns, resident_bytes, elapsed_s = map(float, slurm.output(job_id).split()[-3:])
+        cpu_ns, resident_bytes, elapsed_s = map(float, slurm.output(job_id).split()[:3])
         assert job["avg_cpuusage"] == pytest.approx(cpu_ns / 1e9 / elapsed_s, rel=0.05, abs=0.005)
-        assert [job[column] for column in ("name", "user", "partition", "cores")] == [
-            name,
-            "root",
-            "shared",
-            2,
-        ]
+        assert (job["name"], job["user"], job["partition"], job["cores"]) == (name, "root", "shared", 2)
         assert job["cpu_time_s"] == pytest.approx(cpu_ns / 1e9, rel=0.05, abs=0.05)
         jobs[name] = job, cpu_ns / 1e9 / elapsed_s, resident_bytes
         findings[name] = {one["kind"]: one["change"] for one in job["findings"]}
