@@ -52,11 +52,13 @@ def test_jobs_that_burn_sleep_and_hold_memory_agree_with_the_kernel(slurm, progr
         "hold": submit("hold", "sleep", 500 * 10**6, "--cpus-per-task=2", "--mem=4G", "--time=3"),
     }
     wait_until(
-        lambda: rows(data, "select count(*) as jobs from jobs where ended_at is null") == [{"jobs": 3}]
+        lambda: rows(data, "select count(*) as jobs from jobs where ended_at is null") == [{"jobs": 3}],
+        timeout_s=150,  # On a busy machine, summaries may be 2 minutes apart.
     )
     (slurm.folder / "jobs/enough").touch()
-    wait_until(lambda: len(rows(data, "from jobs where state = 'COMPLETED'")) == 3)
-    up.interrupt()
+    wait_until(lambda: len(rows(data, "from job_records where state = 'COMPLETED'")) == 3)
+    up.interrupt()  # It summarises once more as it stops.
+    assert len(rows(data, "from jobs where state = 'COMPLETED'")) == 3
 
     jobs, findings = {}, {}
     for name, job_id in ids.items():
