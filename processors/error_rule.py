@@ -104,6 +104,7 @@ def _begin(row: dict[str, Any]) -> Episode:
         action="",
         evidence={},
         origin=row["origin"],
+        updated_at=row["ts"],
     )
     return Episode(alert, {}, row["ts"])
 

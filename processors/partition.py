@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from rackpulse.model import (
@@ -27,6 +26,7 @@ from rackpulse.processors.happenings import NodeMemory, happenings
 from rackpulse.processors.increases import FORGET_AFTER_MESSAGES, add_increases
 from rackpulse.processors.ledger import MESSAGE_SCHEMA, MESSAGES, to_messages
 from rackpulse.processors.sequences import NodeSequences
+from rackpulse.sinks.alerts import to_row
 from rackpulse.sinks.schemas import ALERTS, TABLES, TABLES_OF
 from rackpulse.sinks.table import Slice
 from rackpulse.stream.interface import Outgoing, Partition, Record
@@ -147,10 +147,7 @@ class PartitionProcessor:
 
 
 def _alert_row(offset: int, alert: Alert) -> dict[str, Any]:
-    return msgspec.structs.asdict(alert) | {
-        "evidence": msgspec.json.encode(alert.evidence).decode(),
-        "offset": offset,
-    }
+    return to_row(alert) | {"offset": offset}
 
 
 def _joined(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:

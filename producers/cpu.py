@@ -18,6 +18,7 @@ _FREE_OR_CACHED = {"MemFree", "Buffers", "Cached", "SwapCached", "Slab"}
 _MEMORY_LINE = re.compile(
     rf"^(MemTotal|MemAvailable|{'|'.join(_FREE_OR_CACHED)}): +(\d{{1,15}}) kB", re.MULTILINE
 )
+_OOM_KILLS = re.compile(r"\noom_kill (\d{1,18})\n")
 _HEX = re.compile("[0-9a-f]+")
 _PRESSURES = {
     "cpu": {"some": "cpu_some_us"},
@@ -45,6 +46,7 @@ class CpuSource:
         guard.attempt("memory", partial(self._read_memory, reading))
         reading.threads_per_core = self._threads_per_core(guard)
         guard.attempt("load", partial(self._read_load, reading))
+        guard.attempt("OOM kills", partial(self._read_oom_kills, reading))
         if reading.mem_total_bytes and reading.mem_used_bytes is None:
             guard.note(Gap("memory in use", "absent", "the kernel does not give MemAvailable"))
         if reading != CpuReading(reading.monotonic_us):
@@ -77,6 +79,10 @@ class CpuSource:
     def _read_load(self, reading: CpuReading) -> None:
         loads = [round(float(load) * MILLI) for load in (self._proc / "loadavg").read_text().split()[:3]]
         reading.load1_milli, reading.load5_milli, reading.load15_milli = loads
+
+    def _read_oom_kills(self, reading: CpuReading) -> None:
+        if match := _OOM_KILLS.search((self._proc / "vmstat").read_text()):  # Since Linux 4.13.
+            reading.oom_kills = int(match[1])
 
     def _read_pressure(self, resource: str, fields: dict[str, str], reading: CpuReading) -> None:
         try:

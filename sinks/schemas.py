@@ -97,6 +97,7 @@ ALERTS = TableSpec(
         | dict.fromkeys(["rule", "severity", "state", "node", "device", "job_id"], pa.string())
         | dict.fromkeys(["started_at", "resolved_at"], TIMESTAMP)
         | dict.fromkeys(["summary", "action", "evidence", "origin"], pa.string())
+        | {"updated_at": TIMESTAMP, "jobs": pa.string(), "silenced": pa.bool_()}
     ),
     order=("id", "revision"),
     time_column="started_at",

@@ -58,7 +58,8 @@ def view_queries(files: Files) -> dict[str, Callable[[], str]]:
         | {
             "job_records": lambda: f"FROM {scan(JOB_RECORDS)}",
             "alerts": lambda: (
-                f"""SELECT * REPLACE (evidence::JSON AS evidence) FROM {scan(ALERTS)}
+                f"""SELECT * REPLACE (evidence::JSON AS evidence, jobs::JSON::VARCHAR[] AS jobs)
+            FROM {scan(ALERTS)}
             QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1"""
             ),
             "events": lambda: (

@@ -106,6 +106,11 @@ class Alert(msgspec.Struct, kw_only=True, frozen=True):
     action: str
     evidence: dict[str, Any]
     origin: Origin
+    updated_at: datetime
+    """When this revision was made."""
+    jobs: tuple[str, ...] = ()
+    """All the jobs that it has affected."""
+    silenced: bool = False
 
 
 class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):

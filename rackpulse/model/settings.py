@@ -14,6 +14,18 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 from msgspec import Meta
 
+from rackpulse.model.alert_settings import (
+    AlertThresholds,
+    Amount,
+    Expected,
+    OwnRule,
+    Pattern,
+    Percent,
+    Receiver,
+    RuleName,
+    Silence,
+    check_rule_names,
+)
 from rackpulse.model.messages import NodeName
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
@@ -48,7 +60,6 @@ SourceName = Literal[
 ]
 SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
 Label = Annotated[str, Meta(min_length=1, max_length=64)]
-Pattern = Annotated[str, Meta(min_length=1)]
 MetricName = Annotated[str, Meta(pattern=r"\A[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]
 
 
@@ -56,10 +67,6 @@ class InferenceServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     url: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s/@]+(/\S*)?\Z")]
     waiting: MetricName = "vllm:num_requests_waiting"
     running: MetricName = "vllm:num_requests_running"
-
-
-Percent = Annotated[float, Meta(ge=0, le=100)]
-Amount = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class JobThresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -130,6 +137,23 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     job_thresholds: Annotated[
         JobThresholds, Meta(description="a table of numbers, as in low_cpu_pct = 50")
     ] = JobThresholds()
+    alert_thresholds: Annotated[
+        AlertThresholds, Meta(description="a table of numbers, as in disk_full_pct = 95")
+    ] = AlertThresholds()
+    alert_rules: Annotated[
+        dict[RuleName, OwnRule],
+        Meta(max_length=100, description="a table of up to 100 named rules, as in [alert_rules.hot_gpu]"),
+    ] = {}
+    silences: Annotated[
+        tuple[Silence, ...], Meta(max_length=1000, description="a list of up to 1000 [[silences]] tables")
+    ] = ()
+    expected: Annotated[
+        tuple[Expected, ...], Meta(max_length=1000, description="a list of up to 1000 [[expected]] tables")
+    ] = ()
+    receivers: Annotated[
+        dict[Label, Receiver],
+        Meta(max_length=64, description="a table of up to 64 named receivers, as in [receivers.oncall]"),
+    ] = {}
     format: Annotated[Literal["table", "csv", "json"], Meta(description="table, csv or json")] = "table"
 
     @property
@@ -153,6 +177,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_THRESHOLDS = (JobThresholds, AlertThresholds)
+_ENTRIES = {"alert_rules": "rule", "silences": "silence", "expected": "entry", "receivers": "receiver"}
+"""Settings that hold tables, and what one of those is called."""
 
 
 def _as_text(value: object) -> str:
@@ -162,7 +189,7 @@ def _as_text(value: object) -> str:
 
 def _from_text(text: str, kind: object) -> object:
     """A variable gives a table or list as JSON, or a list as names joined by commas."""
-    if kind in (dict, JobThresholds) or (kind is tuple and text.startswith("[")):
+    if kind in (dict, *_THRESHOLDS) or (kind is tuple and text.startswith("[")):
         return msgspec.json.decode(text)
     return [item.strip() for item in text.split(",") if item.strip()] if kind is tuple else text
 
@@ -179,7 +206,12 @@ def load_settings(
     for name, value in (flags or {}).items():
         if value is not None:
             values[name] = _convert(name, value, "--" + name.replace("_", "-"), Path())
-    return Settings(**values)
+    settings = Settings(**values)
+    try:
+        check_rule_names(settings.alert_rules, settings.silences)
+    except ValueError as error:
+        raise RackpulseError(str(error)) from None
+    return settings
 
 
 def without_settings(environment: Mapping[str, str]) -> dict[str, str]:
@@ -231,14 +263,35 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
     try:
         str(value).encode()  # Refuses bytes that were not UTF-8.
         given = _from_text(value, get_origin(kind) or kind) if isinstance(value, str) else value
+        if name in _ENTRIES:
+            _check_entries(given, kind, _ENTRIES[name], label)
         converted = msgspec.convert(given, _TYPES[name], strict=False, dec_hook=to_path)
         if converted is None:  # Lax conversion reads the text "null" as None.
             raise ValueError(value)
         return _brokers(converted) if name == "kafka" else converted
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         expected = _TYPES[name].__metadata__[-1].description
-        fault = f": {describe(error)}" if kind is JobThresholds else f", not {value!r}"
+        is_long = kind in _THRESHOLDS or name in _ENTRIES
+        fault = f": {describe(error)}" if is_long else f", not {value!r}"
         raise RackpulseError(f"{label} must be {expected}{fault}") from None
+
+
+def _check_entries(given: object, kind: Any, noun: str, label: str) -> None:
+    """Names the table that is wrong, which msgspec's own message does not."""
+    entries: list[tuple[object, object, Any]] = []
+    if get_origin(kind) is dict and isinstance(given, dict):
+        entries = [
+            (repr(key), part, its_kind)
+            for key, entry in given.items()
+            for part, its_kind in zip((key, entry), get_args(kind), strict=True)
+        ]
+    elif get_origin(kind) is tuple and isinstance(given, list):
+        entries = [(number, entry, get_args(kind)[0]) for number, entry in enumerate(given, 1)]
+    for name, part, its_kind in entries:
+        try:
+            msgspec.convert(part, its_kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise RackpulseError(f"{noun} {name} of {label} is refused: {describe(error)}") from None
 
 
 def _brokers(text: str) -> str:

@@ -12,6 +12,7 @@ from rackpulse.model.readings.base import (
     Name,
     Reading,
     Str,
+    errors,
     time_spent,
 )
 
@@ -91,6 +92,9 @@ class CpuReading(Reading):
         Int, Gauge("Logical CPUs that jobs have reserved; NULL if unknown", unit="cores", valid=(0, 2**16))
     ] = None
     threads_per_core: Annotated[Int, Gauge("Logical CPUs in each physical core", valid=(1, 64))] = None
+    oom_kills: Annotated[
+        Int, errors("Processes that the kernel killed for lack of memory, in jobs or not")
+    ] = None
 
 
 def _transfer(verb: str, rate_column: str) -> Counter:

@@ -1,0 +1,115 @@
+"""The settings that shape alerts: thresholds, users' own rules, silences and expected hardware."""
+
+from datetime import datetime
+from fnmatch import filter as matching
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.messages import Severity
+from rackpulse.model.rules import RULES
+
+Percent = Annotated[float, Meta(ge=0, le=100)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Seconds = Annotated[float, Meta(ge=0, le=30 * 86_400)]
+Pattern = Annotated[str, Meta(min_length=1)]
+Line = Annotated[str, Meta(max_length=500)]
+RuleName = Annotated[str, Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_-]{0,63}\Z")]
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class AlertThresholds(_Table, frozen=True):
+    resolve_after_s: Seconds = 120
+    quiet_after_s: Seconds = 600
+    xid_quiet_s: Seconds = 1200
+    forget_after_days: Annotated[float, Meta(gt=0, le=3650)] = 7
+    gpu_missing_s: Seconds = 60
+    nvml_stalled_s: Seconds = 30
+    thermal_s: Seconds = 60
+    power_brake_s: Seconds = 10
+    narrow_link_s: Seconds = 30
+    pcie_replays_per_gt: Amount = 0.06
+    nvlink_crc_errors_per_s: Amount = 100
+    port_down_s: Seconds = 60
+    boot_s: Seconds = 240
+    port_flaps: Amount = 3
+    symbol_errors_per_h: Amount = 120
+    link_recoveries_per_min: Amount = 5
+    bad_packets_per_s: Amount = 10
+    discards_per_s: Amount = 100
+    ack_timeouts_per_s: Amount = 1
+    disk_full_pct: Percent = 90
+    disk_critical_pct: Percent = 98
+    silent_s: Seconds = 60
+    reboot_s: Seconds = 600
+    outage_nodes: Annotated[int, Meta(ge=2)] = 3
+    clock_skew_s: Annotated[float, Meta(ge=15, le=1e9)] = 30
+    hang_s: Seconds = 120
+    hang_power_pct: Percent = 35
+    flat_traffic_mbps: Amount = 40
+    longest_pause_s: Seconds = 900
+    straggler_s: Seconds = 80
+    straggler_pct: Annotated[float, Meta(ge=1, le=100)] = 6
+    idle_gpus_s: Seconds = 900
+
+
+class OwnRule(_Table, frozen=True):
+    view: str
+    condition: Annotated[str, Meta(min_length=1, max_length=4000)]
+    duration_s: Seconds = 0
+    severity: Severity = "warning"
+    summary: Line = ""
+    action: Line = ""
+
+    def __post_init__(self) -> None:
+        if self.view not in (views := [family.name for family in FAMILIES]):
+            raise ValueError(f"its view must be one of {', '.join(views)}")
+
+
+class Silence(_Table, frozen=True):
+    """What is left out matches everything."""
+
+    nodes: Pattern = "*"
+    rules: tuple[Pattern, ...] = ("*",)
+    since: Annotated[datetime, Meta(tz=True)] | None = None
+    until: Annotated[datetime, Meta(tz=True)] | None = None
+    reason: Line = ""
+
+    def __post_init__(self) -> None:
+        if self.since and self.until and self.since >= self.until:
+            raise ValueError("it ends before it starts")
+        if (self.nodes, self.rules, self.until) == ("*", ("*",), None):
+            raise ValueError("it would silence everything for ever; give it nodes, rules or until")
+
+
+class Expected(_Table, frozen=True):
+    """Hardware that some nodes should have, whether or not they were ever seen with it."""
+
+    nodes: Pattern = "*"
+    gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
+    ports: tuple[Pattern, ...] = ()
+    rate_gbps: Amount | None = None
+
+    def __post_init__(self) -> None:
+        if self.rate_gbps and not self.ports:
+            raise ValueError("rate_gbps needs the ports that should have it")
+
+
+class Receiver(_Table, frozen=True):
+    kind: Literal["alertmanager", "slack", "webhook"]
+    url: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s/]+(/\S*)?\Z")]
+    least_severity: Severity = "warning"
+
+
+def check_rule_names(own_rules: dict[str, OwnRule], silences: tuple[Silence, ...]) -> None:
+    if taken := own_rules.keys() & RULES.keys():
+        raise ValueError(f"the rule {min(taken)!r} has the name of a built-in one")
+    for number, silence in enumerate(silences, 1):
+        for pattern in silence.rules:
+            if not matching([*RULES, *own_rules], pattern):
+                raise ValueError(f"silence {number} names the rule {pattern!r}, and there is none such")
