@@ -1,28 +1,47 @@
 """A simulated H100, whole or cut up by MIG."""
 
 import random
+from dataclasses import dataclass
 
-from rackpulse.model import Event, GpuInventory, GpuProcessReading, GpuReading, MigReading
+from rackpulse.model import GpuInventory, GpuProcessReading, GpuReading, MigReading
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.model.xids import find_xid, short_pci_address
-from rackpulse.simulator.workload import GIB, Moment, jittered
+from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_LIMIT_W, TOP_MHZ, Chip
+from rackpulse.simulator.noise import jittered
+from rackpulse.simulator.shares import Rank
+from rackpulse.simulator.tally import Tally
+from rackpulse.simulator.timeline import Moment, Span, Timeline
+from rackpulse.simulator.workload import GIB, TRAINING
 
 NVLINKS = 18
+IDLE, APPLICATION_CLOCKS, POWER_CAP, TOO_HOT, POWER_BRAKE = 0x1, 0x2, 0x4, 0x20, 0x88
 _MEMORY_BYTES = 81_559 * 2**20
-_IDLE, _POWER_CAP, _TOO_HOT = 0x1, 0x4, 0x20
+_CLOCK_STEP_MHZ = 15
+_HOUR_S = 3600
 # Each GPU instance's id, profile, SMs and memory.
 _INSTANCES = [(2, "3g.40gb", 60, 40), (3, "2g.20gb", 32, 20), (9, "1g.10gb", 16, 10), (10, "1g.10gb", 16, 10)]
 _IN_USE = _INSTANCES[:3]
-_MEMORY_FAULT = [
-    (48, "An uncorrectable double bit error was simulated"),
-    (63, "A simulated row is marked for remapping"),
-    (94, "pid={pid}, name=python3, A simulated contained error"),
-]
+
+
+@dataclass(frozen=True)
+class CardState:
+    is_present: bool = True
+    """Whether the driver found it at the boot."""
+    is_lost: bool = False
+    is_badly_cooled: bool = False
+    clock_share: float = 1
+    """The most that `held_back_bits` leave of the top clock."""
+    held_back_bits: int = 0
+    power_limit_w: float = TOP_LIMIT_W
+    pcie_width: int = 16
+    nvlinks_up: int = NVLINKS
+    remap_pending: bool = False
+    remap_failed: bool = False
+    recovery_action: str = "none"
 
 
 class Card:
     def __init__(self, chance: random.Random, index: int, *, has_mig: bool) -> None:
-        self._chance, self._index, self._has_mig = chance, index, has_mig
+        self._chance, self.index, self._has_mig = chance, index, has_mig
         self.facts = GpuInventory(
             f"GPU-simulated-{chance.getrandbits(64):016x}",
             str(index),
@@ -34,78 +53,80 @@ class Card:
             nvlink_domain_state="joined",
             nvlink_domain_bandwidth="full",
         )
-        self.runs_hot = False
-        self.memory_fails_at_us: int | None = None
-        self._pcie_replays = chance.randint(40, 120)
-        self._energy_mj = self._nvlink_bytes = self._power_capped_ns = self._heat_capped_ns = 0
-        self._uncorrected = 0
+        self.chip, self.states = Chip(chance, index), Timeline(CardState())
+        self.tally = Tally(chance)
+        self.wear = Tally(chance)
+        """The counts that outlast a reboot."""
+        self.tally.counts["pcie_replays"] = chance.randint(40, 120)
+        self._sm_share = chance.gauss(0.95, 0.005)
 
-    def events(self, now: Moment) -> list[Event]:
-        """Ask before the reading, which shows what they did."""
-        if self.memory_fails_at_us is None or now.ts_us < self.memory_fails_at_us:
-            return []
-        self.memory_fails_at_us, self._uncorrected = None, 1
-        prefix = f"NVRM: Xid (PCI:{short_pci_address(self.facts.pci or '')}):"
-        lines = [f"{prefix} {code}, {text.format(pid=now.share.pgid)}" for code, text in _MEMORY_FAULT]
-        events = [event for n, line in enumerate(lines) if (event := find_xid(line, now.ts_us - 3 + n))]
-        for event in events:
-            event.device, event.uuid = self.facts.device, self.facts.uuid
-        return events
+    def has_a_past(self) -> None:
+        """Counters that were high before anybody watched, and the odd harmless error since."""
+        old = self._chance.randint
+        self.tally.counts.update(
+            pcie_replays=old(0, 50_000),
+            ecc_corrected=old(0, 5000),
+            ecc_uncorrected=old(0, 1),
+            nvlink_crc_errors=old(0, 9000),
+            nvlink_replays=old(0, 300),
+        )
+        self.wear.counts.update(rows_remapped_corrected=old(0, 4), rows_remapped_uncorrected=old(0, 2))
+        self.tally.grows(Span(0), pcie_replays=6 / _HOUR_S, ecc_corrected=1 / _HOUR_S)
 
-    def reading(self, now: Moment) -> GpuReading:
-        activity = jittered(self._chance, now.load)
-        is_too_hot, is_capped = self.runs_hot and activity > 0.5, activity > 0.98
-        work = activity * (0.65 if is_too_hot else 1)
-        temp_c = self._chance.randint(86, 88) if is_too_hot else round(29 + self._index + 38 * activity)
-        power_mw = round((70 + 630 * work) * MILLI)
-        self._energy_mj += power_mw * now.elapsed_us // MICRO
-        self._power_capped_ns += now.elapsed_us * 1000 * (is_capped and not is_too_hot)
-        self._heat_capped_ns += now.elapsed_us * 1000 * is_too_hot
+    def reading(self, now: Moment, rank: Rank) -> GpuReading:
+        """Ask on every tick: counters move on here."""
+        state, chance, counts = self.states.at(now.at_us), self._chance, self.tally.counts
+        self.tally.advance(now.tick)
+        self.wear.advance(now.tick)
+        if state.is_lost:
+            reading = GpuReading(now.clock_us, self.facts.uuid, self.facts.device, state="lost")
+            return self._with_owner(reading, rank)
         reading = GpuReading(
             now.clock_us,
             self.facts.uuid,
             self.facts.device,
             state="ok",
-            mem_used_bytes=round(0.95 * now.share.load * _MEMORY_BYTES),
+            mem_used_bytes=sum(held_bytes for _, held_bytes in self._holdings(rank)),
             mem_total_bytes=_MEMORY_BYTES,
-            temp_c=temp_c,
-            mem_temp_c=temp_c + 4,
-            temp_margin_c=86 - temp_c,
-            power_mw=power_mw,
-            power_limit_mw=700 * MILLI,
-            energy_mj=self._energy_mj,
-            sm_clock_mhz=1290 if is_too_hot else 1980 if activity else 345,
-            sm_clock_top_mhz=1980,
+            sm_clock_top_mhz=TOP_MHZ,
             mem_clock_mhz=2619,
-            held_back_bits=_TOO_HOT if is_too_hot else _POWER_CAP if is_capped else 0 if activity else _IDLE,
-            power_capped_ns=self._power_capped_ns,
-            heat_capped_ns=self._heat_capped_ns,
-            ecc_corrected=0,
-            ecc_uncorrected=self._uncorrected,
-            pcie_replays=self._pcie_replays,
-            pcie_gen=5,
+            ecc_corrected=counts["ecc_corrected"],
+            ecc_uncorrected=counts["ecc_uncorrected"],
+            recovery_action=state.recovery_action,
+            pcie_replays=counts["pcie_replays"],
+            pcie_gen=5 if rank.has_process else 1,
             pcie_gen_top=5,
-            pcie_width=16,
+            pcie_width=state.pcie_width,
             pcie_width_top=16,
-            processes=len(self.holders(now)),
+            processes=len(self._holdings(rank)),
         )
-        reading.reserved = bool(now.share.job) * (len(_IN_USE) if self._has_mig else 1)
+        self._add_power(reading, now, rank, state)
         if self._has_mig:  # Such a card tells nothing of its busy time, its links or its rows.
             reading.mig_instances = len(_INSTANCES)
-            reading.mem_used_bytes = sum(holder.gpu_mem_bytes or 0 for holder in self.holders(now))
-            return reading
-        reading.job_id, reading.run = now.share.ids
-        self._nvlink_bytes += round(work * 60_000 * now.elapsed_us)
-        reading.util_pct, reading.mem_util_pct = round(100 * activity), round(45 * work)
-        reading.sm_active_bp, reading.tensor_active_bp = round(8800 * activity), round(5200 * work)
-        reading.nvlinks_up, reading.nvlink_replays, reading.nvlink_crc_errors = NVLINKS, 0, 0
-        reading.nvlink_tx_bytes = reading.nvlink_rx_bytes = self._nvlink_bytes
-        reading.rows_remapped_uncorrected = reading.remap_pending = self._uncorrected
-        reading.rows_remapped_corrected = reading.remap_failed = 0
-        return reading
+            return self._with_owner(reading, rank)
+        mean, latest, noise = rank.mean, rank.latest, chance.gauss(1, 0.015)
+        busy = latest.computing + latest.spinning
+        reading.util_pct = round(100 * min(max(busy + (1 - busy) * busy * chance.gauss(0, 0.3), 0), 1))
+        reading.mem_util_pct = round(50 * jittered(chance, latest.useful))
+        # A collective's kernel keeps a few SMs.
+        sms = (self._sm_share * mean.computing + 0.12 * mean.spinning) * noise
+        reading.sm_active_bp = round(10_000 * min(sms, 1))
+        reading.tensor_active_bp = round(5800 * mean.useful * noise)
+        reading.dram_active_bp = round(3500 * mean.useful * noise)
+        if rank.job and len(rank.job.cards) > 1:
+            sent = rank.job.habit.nvlink_bytes_per_s * mean.talking * now.tick.length_s
+            counts["nvlink_bytes"] += round(sent * noise)
+        reading.nvlink_tx_bytes = reading.nvlink_rx_bytes = counts["nvlink_bytes"]
+        reading.nvlinks_up, reading.nvlink_recoveries = state.nvlinks_up, counts["nvlink_recoveries"]
+        reading.nvlink_replays = counts["nvlink_replays"]
+        reading.nvlink_crc_errors = counts["nvlink_crc_errors"]
+        reading.rows_remapped_corrected = self.wear.counts["rows_remapped_corrected"]
+        reading.rows_remapped_uncorrected = self.wear.counts["rows_remapped_uncorrected"]
+        reading.remap_pending, reading.remap_failed = int(state.remap_pending), int(state.remap_failed)
+        return self._with_owner(reading, rank)
 
-    def instances(self, now: Moment) -> list[MigReading]:
-        used_bytes = {holder.gpu_instance: holder.gpu_mem_bytes for holder in self.holders(now)}
+    def instances(self, now: Moment, rank: Rank) -> list[MigReading]:
+        used_bytes, busy = dict(self._holdings(rank)), rank.mean.computing
         return [
             MigReading(
                 now.clock_us,
@@ -117,29 +138,75 @@ class Card:
                 sms=sms,
                 mem_used_bytes=used_bytes.get(instance, 0),
                 mem_total_bytes=memory_gb * 10**9,
-                sm_active_bp=round(8000 * jittered(self._chance, now.load)) if instance in used_bytes else 0,
-                job_id=now.share.ids[0] if instance in used_bytes else None,
-                run=now.share.ids[1] if instance in used_bytes else None,
+                sm_active_bp=round(8800 * jittered(self._chance, busy)) if instance in used_bytes else 0,
+                job_id=rank.job.job_id if rank.job and instance in used_bytes else None,
+                run=0 if instance in used_bytes else None,
             )
             for instance, profile, sms, memory_gb in (_INSTANCES if self._has_mig else ())
         ]
 
-    def holders(self, now: Moment) -> list[GpuProcessReading]:
-        job = now.share
-        shares: list[tuple[int | None, float]] = [(None, 0.95 * job.load * _MEMORY_BYTES)]
-        if self._has_mig:
-            shares = [(instance, 0.85 * memory_gb * GIB) for instance, _, _, memory_gb in _IN_USE]
+    def holders(self, now: Moment, rank: Rank) -> list[GpuProcessReading]:
+        if not rank.job or self.states.at(now.at_us).is_lost:
+            return []
+        holdings = self._holdings(rank)
         return [
             GpuProcessReading(
                 now.clock_us,
                 self.facts.uuid,
-                job.pgid + 1 + self._index * len(shares) + number,
+                rank.job.pgid + 1 + self.index * len(holdings) + number,
                 instance,
                 self.facts.device,
                 name="vllm" if self._has_mig else "python3",
-                user=job.user,
-                pgid=job.pgid,
-                gpu_mem_bytes=round(share_bytes),
+                user=rank.job.habit.user,
+                pgid=rank.job.pgid,
+                gpu_mem_bytes=held_bytes,
             )
-            for number, (instance, share_bytes) in enumerate(shares if job.load else ())
+            for number, (instance, held_bytes) in enumerate(holdings)
         ]
+
+    def _holdings(self, rank: Rank) -> list[tuple[int | None, int]]:
+        """Each process's GPU instance and memory."""
+        if not rank.job or not rank.has_process:
+            return []
+        if self._has_mig:
+            return [(instance, round(0.85 * memory_gb * GIB)) for instance, _, _, memory_gb in _IN_USE]
+        return [(None, round(0.95 * rank.job.habit.load * _MEMORY_BYTES))]
+
+    def _with_owner(self, reading: GpuReading, rank: Rank) -> GpuReading:
+        reading.reserved = bool(rank.job) * (len(_IN_USE) if self._has_mig else 1)
+        if rank.job and not self._has_mig:
+            reading.job_id, reading.run = rank.job.job_id, 0
+        return reading
+
+    def _add_power(self, reading: GpuReading, now: Moment, rank: Rank, state: CardState) -> None:
+        chip, chance, counts = self.chip, self._chance, self.tally.counts
+        computing_w = (rank.job.habit if rank.job else TRAINING).computing_w
+        capped_share = chip.clock_share(computing_w, state.power_limit_w)
+        share = min(capped_share, state.clock_share)
+        mean_w = chip.power_w(rank.mean, computing_w, share, is_held=rank.has_process) * chance.gauss(1, 0.01)
+        latest_w = chip.power_w(rank.latest, computing_w, share, is_held=rank.has_process)
+        chip.warm(mean_w, now.tick.length_s, is_badly_cooled=state.is_badly_cooled)
+
+        # A brake or a set clock always holds, heat while the card works, and the cap only within kernels.
+        is_hot = state.held_back_bits == TOO_HOT and rank.latest.computing > 0
+        is_capped = share == capped_share < 1
+        clock_mhz, bits = (TOP_MHZ, 0) if rank.has_process else (IDLE_MHZ, IDLE)
+        if state.held_back_bits in (POWER_BRAKE, APPLICATION_CLOCKS):
+            clock_mhz, bits = min(clock_mhz, round(share * TOP_MHZ)), state.held_back_bits
+        elif is_hot or (is_capped and chance.random() < rank.latest.computing):
+            steps = round(share * TOP_MHZ * chance.gauss(1, 0.015) / _CLOCK_STEP_MHZ)
+            clock_mhz, bits = min(steps * _CLOCK_STEP_MHZ, TOP_MHZ), TOO_HOT if is_hot else POWER_CAP
+
+        counts["energy_mj"] += round(mean_w * MILLI * now.elapsed_us / MICRO)
+        counts["power_capped_ns"] += round(1000 * now.elapsed_us * min(rank.mean.computing, 1) * is_capped)
+        counts["heat_capped_ns"] += 1000 * now.elapsed_us * is_hot
+        temp_c = round((SLOWDOWN_C if is_hot else chip.temp_c) + chance.gauss(0, 0.5))
+        reading.temp_c, reading.mem_temp_c, reading.temp_margin_c = (
+            temp_c,
+            temp_c + 4,
+            SLOWDOWN_C - 2 - temp_c,
+        )
+        reading.power_mw = round(latest_w * chance.gauss(1, 0.025) * MILLI)
+        reading.power_limit_mw = round(state.power_limit_w) * MILLI
+        reading.energy_mj, reading.sm_clock_mhz, reading.held_back_bits = counts["energy_mj"], clock_mhz, bits
+        reading.power_capped_ns, reading.heat_capped_ns = counts["power_capped_ns"], counts["heat_capped_ns"]

@@ -1,11 +1,12 @@
 """A simulated node's hardware counters and Lustre client."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rackpulse.model import LustreReading, PerfReading
 from rackpulse.model.readings import MICRO
+from rackpulse.simulator.shares import Share, storage_bytes
 from rackpulse.simulator.stays import Stay, core_counts
-from rackpulse.simulator.workload import Moment
+from rackpulse.simulator.timeline import Moment
 
 _SOCKETS = 2
 
@@ -13,8 +14,12 @@ _SOCKETS = 2
 class Counters:
     def __init__(self) -> None:
         self._busy_us = self._metadata_ops = 0.0
+        self._read_bytes = self._written_bytes = 0
 
-    def advance(self, now: Moment, stays: Iterable[Stay]) -> None:
+    def advance(self, now: Moment, stays: Iterable[Stay], shares: Sequence[Share]) -> None:
+        read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "lustre")
+        self._read_bytes += read_bytes
+        self._written_bytes += written_bytes
         for stay in stays:
             self._busy_us += stay.busy_cores * now.elapsed_us
             self._metadata_ops += stay.metadata_ops_per_s * now.elapsed_us / MICRO
@@ -37,12 +42,12 @@ class Counters:
         ]
 
     def lustre(self, now: Moment) -> LustreReading:
-        calls, transfers = round(self._metadata_ops), round(self._busy_us / MICRO)
+        calls, transfers = round(self._metadata_ops), (self._read_bytes + self._written_bytes) // 2**20
         return LustreReading(
             now.clock_us,
             "scratch",
-            read_bytes=transfers * 2**20,
-            written_bytes=transfers * 2**18,
+            read_bytes=self._read_bytes,
+            written_bytes=self._written_bytes,
             metadata_ops=calls,
             opens_and_closes=calls // 2,
             mdc_requests=calls // 3,

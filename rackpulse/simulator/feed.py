@@ -8,12 +8,11 @@ from pathlib import Path
 from rackpulse.analysis.wording import counted
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
-from rackpulse.simulator.cluster import build_cluster
+from rackpulse.simulator.cluster import HISTORY_S, DemoCluster
 from rackpulse.stream.spool import Spool
 from rackpulse.system.logs import log
 from rackpulse.system.waiting import ticks
 
-HISTORY_S = 3 * 3600
 _FINE_S, _FINE_STEP_S = 900, 5
 _HISTORY_SAMPLES = 6000
 """A large cluster gets coarser history, so that the demo starts as quickly."""
@@ -36,15 +35,13 @@ async def feed(
     now_s = int(time.time())
     with Spool(spool_folder, "writer", limit_bytes=settings.spool_limit_mb * 10**6) as spool:
         past = [] if spool.end_offset() else past_ticks(now_s, node_count)
-        nodes = build_cluster(node_count, seed, boot_us=(past[0][0] if past else now_s) * MICRO)
+        cluster = DemoCluster(node_count, seed, (past[0][0] if past else now_s) * MICRO, now_s * MICRO)
         log.info(
             "Simulating %s%s",
             counted(node_count, "node"),
             f", with {HISTORY_S // 3600} hours of history" if past else "",
         )
-        history = (node.sample(ts_s * MICRO, step_s * 1000) for ts_s, step_s in past for node in nodes)
+        history = (sample for ts_s, step_s in past for sample in cluster.samples(ts_s * MICRO, step_s * 1000))
         await asyncio.to_thread(spool.append_samples, history)
         async for ts_us in ticks(settings.tick_ms, stop, settings.duration):
-            await asyncio.to_thread(
-                spool.append_samples, [node.sample(ts_us, settings.tick_ms) for node in nodes]
-            )
+            await asyncio.to_thread(spool.append_samples, cluster.samples(ts_us, settings.tick_ms))

@@ -6,30 +6,41 @@ from collections.abc import Sequence
 
 from rackpulse.model import CpuReading, DiskReading, FilesystemReading, NicReading, SensorReading
 from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.simulator.shares import Share, storage_bytes
 from rackpulse.simulator.stays import Stay
-from rackpulse.simulator.workload import GIB, Moment, jittered
+from rackpulse.simulator.timeline import NEVER_US, Moment, Span
+from rackpulse.simulator.workload import GIB
 
 CORES = 96
+MOUNTS_GIB = {"/": 400, "/scratch": 7000}
 _SYSTEM_CORES = 0.3
+_SYSTEM_BYTES_PER_S = 50_000
 _ENERGY_RANGE_UJ = 262_143_328_850
 
 
 class Host:
     def __init__(self, chance: random.Random) -> None:
-        self._chance = chance
-        self._disk_used = chance.uniform(0.1, 0.7)
+        self._used_shares = {"/": 0.2, "/scratch": chance.uniform(0.1, 0.8)}
+        self.fillings = dict.fromkeys(MOUNTS_GIB, Span(NEVER_US - 1))
+        """By mount, the span in which it fills up."""
         self._inlet_c = chance.uniform(19, 24)
-        self._loads = dict.fromkeys((1, 5, 15), 0.0)
-        self._busy_us = self._energy_uj = self._read_bytes = self._written_bytes = 0
-        self.busy_cores = 0.0
+        self.boot()
 
-    def cpu(self, now: Moment, stays: Sequence[Stay]) -> CpuReading:
+    def boot(self) -> None:
+        self._loads = dict.fromkeys((1, 5, 15), 0.0)
+        self._busy_us = self._energy_uj = self._read_bytes = self._written_bytes = self._sent_bytes = 0
+        self.busy_cores, self.oom_kills = 0.0, 0
+
+    def cpu(self, now: Moment, stays: Sequence[Stay], shares: Sequence[Share]) -> CpuReading:
         self.busy_cores = _SYSTEM_CORES + sum(stay.busy_cores for stay in stays)
         memory_bytes = 20 * GIB + sum(stay.memory_bytes for stay in stays)
         self._busy_us += round(self.busy_cores * now.elapsed_us)
         self._energy_uj += round((160 + 540 * self.busy_cores / CORES) * now.elapsed_us)
-        self._read_bytes += round(jittered(self._chance, now.load) * 150 * now.elapsed_us)
-        self._written_bytes += round((now.share.load - now.load + 0.001) * 1500 * now.elapsed_us)
+        read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "disk")
+        system_bytes = round(_SYSTEM_BYTES_PER_S * now.tick.length_s)
+        self._read_bytes += read_bytes
+        self._written_bytes += written_bytes + system_bytes
+        self._sent_bytes += system_bytes
         for minutes, load in self._loads.items():
             self._loads[minutes] += (self.busy_cores - load) * -math.expm1(
                 -now.elapsed_us / (60 * MICRO * minutes)
@@ -55,17 +66,17 @@ class Host:
             jobs=len(stays),
             threads_per_core=1,
             reserved_cores=sum(stay.job.habit.cores for stay in stays),
+            oom_kills=self.oom_kills,
         )
 
     def interface(self, now: Moment) -> NicReading:
-        sent_bytes = self._written_bytes // 1000
         return NicReading(
             now.clock_us,
             "netdev",
             "eno1",
             state="up",
-            tx_bytes=sent_bytes,
-            rx_bytes=2 * sent_bytes,
+            tx_bytes=self._sent_bytes,
+            rx_bytes=2 * self._sent_bytes,
             medium="ethernet",
         )
 
@@ -73,20 +84,15 @@ class Host:
         return DiskReading(now.clock_us, "nvme0n1", self._read_bytes, self._written_bytes)
 
     def filesystems(self, now: Moment) -> list[FilesystemReading]:
-        return [
-            FilesystemReading(
-                now.clock_us,
-                mount,
-                "xfs",
-                size * GIB,
-                round(size * used * GIB),
-                round(size * (1 - used) * GIB),
+        readings = []
+        for mount, size_gib in MOUNTS_GIB.items():
+            usual, filling, size_bytes = self._used_shares[mount], self.fillings[mount], size_gib * GIB
+            filled = Span(0, now.at_us).overlap_us(filling) / MICRO / filling.length_s
+            used_bytes = round(size_bytes * (usual + (1 - usual) * filled))
+            readings.append(
+                FilesystemReading(now.clock_us, mount, "xfs", size_bytes, used_bytes, size_bytes - used_bytes)
             )
-            for mount, size, used in [
-                ("/", 400, 0.2),
-                ("/scratch", 7000, self._disk_used + 0.1 * now.share.load),
-            ]
-        ]
+        return readings
 
     def sensors(self, now: Moment) -> list[SensorReading]:
         inlet_c = self._inlet_c + math.sin(now.clock_us / (1500 * MICRO))

@@ -2,18 +2,22 @@
 
 import random
 from collections.abc import Sequence
-from itertools import permutations
+from dataclasses import dataclass
 from typing import Literal
 
-from rackpulse.model import InferenceReading, Inventory, Link, LogLine, ProcessReading, Sample, SourceReading
-from rackpulse.model.readings import MILLI
-from rackpulse.simulator.cards import NVLINKS, Card
+from rackpulse.model import InferenceReading, LogLine, NicReading, ProcessReading, Sample, SourceReading
+from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.simulator.cards import Card
 from rackpulse.simulator.counters import Counters
 from rackpulse.simulator.host import Host
-from rackpulse.simulator.ports import Port
+from rackpulse.simulator.inventory import take_inventory
+from rackpulse.simulator.kernel_log import KernelLog
+from rackpulse.simulator.noise import jittered
+from rackpulse.simulator.ports import Port, Role
 from rackpulse.simulator.queue import Queue
+from rackpulse.simulator.shares import Rank, Share, storage_bytes
 from rackpulse.simulator.stays import Stay
-from rackpulse.simulator.workload import Job, Moment, jittered
+from rackpulse.simulator.timeline import Moment, Span, Timeline
 
 Kind = Literal["h100", "mig", "cpu"]
 _CARDS_AND_PORTS = {"h100": (8, 8), "mig": (4, 1), "cpu": (0, 1)}
@@ -21,133 +25,172 @@ _PROGRAMS = {"h100": "python3", "mig": "vllm", "cpu": "solver"}
 _SLOW_TICK_MS = 10_000
 
 
+@dataclass(frozen=True)
+class NodeState:
+    boot_us: int
+    is_silent: bool = False
+    is_cut_off: bool = False
+    """The agent samples, but cannot deliver."""
+    is_nvml_stalled: bool = False
+    skew_us: int = 0
+
+
 class SimulatedNode:
     def __init__(self, name: str, kind: Kind, seed: int, boot_us: int, queues: Sequence[Queue]) -> None:
-        """Its cards and ports work for the first queue's jobs."""
-        self._name, self._kind, self._boot_us, self._queues = name, kind, boot_us, queues
+        self.name, self._kind, self._queues = name, kind, queues
         self._chance = chance = random.Random(f"{seed}/{name}")
         card_count, port_count = _CARDS_AND_PORTS[kind]
-        self._stays: dict[Job, Stay] = {}
-        self._counters = Counters()
-        self._host = Host(chance)
+        self.states, self.host, self.kernel_log = Timeline(NodeState(boot_us)), Host(chance), KernelLog()
         self.cards = [Card(chance, index, has_mig=kind == "mig") for index in range(card_count)]
-        self.ports = [
-            Port(chance, index, is_for_storage=index == port_count) for index in range(port_count + 1)
-        ]
-        self._previous: Moment | None = None
+        self.ports: list[Port] = []
+        for _ in range(port_count):
+            self.add_port("compute")
+        self.add_port("storage")
+        self.oom_kills: list[tuple[int, str]] = []
+        """When, and in which job."""
+        self._stays: dict[str, Stay] = {}
+        self._counters = Counters()
+        self._boot_us = self._sampled_us = boot_us
+        self._present = self.cards
+        self._slow_tick: int | None = None
+        self._gpu_state = "ok"
+
+    def add_port(self, role: Role) -> None:
+        self.ports.append(Port(self._chance, len(self.ports), role))
 
     def sample(self, ts_us: int, tick_ms: int) -> Sample:
-        now, previous = self._advance(ts_us), self._previous
-        stays = list(self._stays.values())
-        cards = [(card, now.of_card(index)) for index, card in enumerate(self.cards)]
-        self._previous, slow_tick_ms = now, max(tick_ms, _SLOW_TICK_MS)
+        """`ts_us` is the true time."""
+        state = self.states.at(ts_us)
+        if state.boot_us != self._boot_us:
+            self._reboot(state.boot_us)
+        tick = Span(self._sampled_us, max(ts_us, self._sampled_us))
+        now = Moment(tick, ts_us + state.skew_us, tick.end_us - self._boot_us)
+        shares = [share for queue in self._queues if (share := queue.share_of(self.name, tick))]
+        self._advance(now, shares)
+        stays, slow_tick_ms = list(self._stays.values()), max(tick_ms, _SLOW_TICK_MS)
+        ranks = {card: share.rank(card) for share in shares for card in share.job.cards}
+        cards = [(card, ranks.get(card.index, Rank())) for card in self._present]
         sample = Sample(
-            node=self._name,
-            ts_us=ts_us,
+            node=self.name,
+            ts_us=now.ts_us,
             tick_ms=tick_ms,
             slow_tick_ms=slow_tick_ms,
             boot_id=f"simulated-{self._boot_us}",
             origin="simulated",
-            events=[event for card, its_now in cards for event in card.events(its_now)],
-            cpu=[self._host.cpu(now, stays)],
-            gpu=[card.reading(its_now) for card, its_now in cards],
-            nic=[*(port.reading(now) for port in self.ports), self._host.interface(now)],
+            events=self.kernel_log.read(now),
+            cpu=[self.host.cpu(now, stays, shares)],
+            gpu=[card.reading(now, rank) for card, rank in cards],
+            nic=[*self._port_readings(now, shares, ranks), self.host.interface(now)],
             job_usage=[stay.reading(now) for stay in stays],
             job_records=[
                 record
                 for queue in self._queues
-                if queue.nodes[0] == self._name
+                if queue.lane.nodes[0] == self.name
                 for record in queue.news(ts_us)
             ],
         )
-        if previous is None:
-            sample.inventory = self._inventory()
-            sample.logs.append(
-                LogLine(ts_us, "agent", f"INFO Simulating {self._name}: none of this was measured")
-            )
-        if previous is None or previous.ts_us // (slow_tick_ms * 1000) != ts_us // (slow_tick_ms * 1000):
-            self._add_slow_readings(sample, now, cards)
+        if state.is_nvml_stalled:
+            sample.gpu, cards = [], []
+        if self._slow_tick is None:
+            sample.inventory = take_inventory(self._present, self.ports)
+            line = f"INFO Simulating {self.name}: none of this was measured"
+            sample.logs.append(LogLine(now.ts_us, "agent", line))
+        slow_tick = now.ts_us // (slow_tick_ms * 1000)
+        if slow_tick != self._slow_tick:
+            self._add_slow_readings(sample, now, shares, cards)
+        if self.cards:
+            health = _gpu_health(sample, now)
+            if slow_tick != self._slow_tick or health.state != self._gpu_state:
+                sample.source.append(health)
+            self._gpu_state = health.state
+        self._sampled_us, self._slow_tick = tick.end_us, slow_tick
         return sample
 
-    def _advance(self, ts_us: int) -> Moment:
-        previous_us = self._boot_us + (self._previous.clock_us if self._previous else 0)
-        at_us = max(ts_us, previous_us)
-        shares = [queue.share_of(self._name, at_us) for queue in self._queues]
-        now = Moment(ts_us, at_us - self._boot_us, at_us - previous_us, shares[0], shares[0].load_at(at_us))
-        self._stays = {
-            one.job: self._stays.get(one.job) or Stay(self._chance, one.job, one.pace)
-            for one in shares
-            if one.job
-        }
-        for stay in self._stays.values():
-            stay.advance(at_us)
-        self._counters.advance(now, self._stays.values())
-        return now
+    def _reboot(self, boot_us: int) -> None:
+        self._boot_us = self._sampled_us = boot_us
+        self._counters, self._slow_tick = Counters(), None
+        self.host.boot()
+        for tally in (*(card.tally for card in self.cards), *(port.tally for port in self.ports)):
+            tally.counts.clear()
+        # The driver numbers the cards that it finds, so those after a missing one move up.
+        self._present = [card for card in self.cards if card.states.at(boot_us).is_present]
+        for number, card in enumerate(self._present):
+            card.facts.device = str(number)
 
-    def _add_slow_readings(self, sample: Sample, now: Moment, cards: Sequence[tuple[Card, Moment]]) -> None:
-        host = self._host
+    def _advance(self, now: Moment, shares: Sequence[Share]) -> None:
+        jobs = (share.job for share in shares)
+        self._stays = {job.job_id: self._stays.get(job.job_id) or Stay(self._chance, job) for job in jobs}
+        for share in shares:
+            self._stays[share.job.job_id].advance(now.at_us, share)
+        for at_us, job_id in self.oom_kills:
+            if now.tick.has(at_us):
+                self.host.oom_kills += 1
+                if stay := self._stays.get(job_id):
+                    stay.oom_kills += 1
+        self._counters.advance(now, self._stays.values(), shares)
+
+    def _port_readings(
+        self, now: Moment, shares: Sequence[Share], ranks: dict[int, Rank]
+    ) -> list[NicReading]:
+        """Each card talks to other nodes through the port of its own number."""
+        readings = []
+        for index, port in enumerate(self.ports):
+            received_bytes = sent_bytes = 0.0
+            if port.role == "storage":
+                received_bytes, sent_bytes = storage_bytes(shares, now.elapsed_us, "lustre", "port")
+            elif (rank := ranks.get(index)) and rank.job and len(rank.job.nodes) > 1:
+                bytes_per_s = rank.job.habit.rdma_bytes_per_s * rank.mean.talking
+                received_bytes = sent_bytes = bytes_per_s * now.tick.length_s
+            elif not self.cards:  # The messages of MPI.
+                busy = sum(share.pace for share in shares if len(share.job.nodes) > 1)
+                received_bytes = sent_bytes = 5e9 * busy * now.tick.length_s
+            readings.append(port.reading(now, received_bytes, sent_bytes))
+        return readings
+
+    def _add_slow_readings(
+        self, sample: Sample, now: Moment, shares: Sequence[Share], cards: Sequence[tuple[Card, Rank]]
+    ) -> None:
         sample.perf, sample.lustre = self._counters.sockets(now), [self._counters.lustre(now)]
         sample.job_perf = [stay.core_events(now) for stay in self._stays.values()]
-        sample.disk, sample.filesystem, sample.sensor = (
-            [host.disk(now)],
-            host.filesystems(now),
-            host.sensors(now),
-        )
-        sample.mig = [instance for card, its_now in cards for instance in card.instances(its_now)]
-        sample.gpu_process = holders = [holder for card, its_now in cards for holder in card.holders(its_now)]
+        sample.disk, sample.filesystem = [self.host.disk(now)], self.host.filesystems(now)
+        sample.sensor = self.host.sensors(now)
+        sample.mig = [instance for card, rank in cards for instance in card.instances(now, rank)]
+        sample.gpu_process = [holder for card, rank in cards for holder in card.holders(now, rank)]
         sample.process = [ProcessReading(now.clock_us, 812, "slurmd", "root", 1, 4, 30 * 2**20, "", 0)]
-        for job, stay in self._stays.items():
+        for stay in self._stays.values():
+            holders = [holder for holder in sample.gpu_process if holder.pgid == stay.job.pgid]
             sample.process.append(
                 ProcessReading(
                     now.clock_us,
-                    job.pgid,
+                    stay.job.pgid,
                     _PROGRAMS[self._kind],
-                    job.user,
-                    processes=1 + (len(holders) or job.habit.cores),
+                    stay.job.habit.user,
+                    processes=1 + (len(holders) or stay.job.habit.cores),
                     busy_millicores=round(stay.busy_cores * MILLI),
                     resident_bytes=stay.memory_bytes,
                     gpus=",".join(dict.fromkeys(holder.device or "" for holder in holders)),
                     gpu_mem_bytes=sum(holder.gpu_mem_bytes or 0 for holder in holders),
                 )
             )
-        if now.load:
-            line = f"simulated step {now.clock_us // 10**6}: loss {2 + self._chance.random() / 10:.4f}"
+        load = max((share.job.habit.load * share.pace * share.speed for share in shares), default=0)
+        if load:
+            line = f"simulated step {now.clock_us // MICRO}: loss {2 + self._chance.random() / 10:.4f}"
             sample.logs.append(LogLine(now.ts_us, "/var/log/job.log", line))
         if self._kind == "mig":
-            demand = jittered(self._chance, 0.9 * now.load)
+            demand = jittered(self._chance, 0.9 * load)
             sample.inference = [
                 InferenceReading(now.clock_us, "chat", round(max(demand - 0.75, 0) * 200), round(demand * 64))
             ]
-        sources = ["cpu", "rdma", "job", "perf", "lustre", "process", *(["gpu"] if self.cards else [])]
+        sources = ("cpu", "rdma", "job", "perf", "lustre", "process")
         sample.source = [SourceReading(now.clock_us, source, "ok") for source in sources]
 
-    def _inventory(self) -> Inventory:
-        cards, adapters = [card.facts for card in self.cards], [port.facts for port in self.ports]
-        links = [
-            Link(one.device, "gpu", other.device, f"NV{NVLINKS}" if one.nvlinks else "NODE")
-            for one, other in permutations(cards, 2)
-        ]
-        for index, card in enumerate(cards):
-            nearest = adapters[min(index, len(adapters) - 2)]
-            card.nearest_adapters, card.nearest_path = [nearest.device], "PIX" if card.nvlinks else "PXB"
-            for adapter in adapters:
-                far = "NODE" if adapter.numa_node == card.numa_node else "SYS"
-                links.append(
-                    Link(
-                        card.device,
-                        "adapter",
-                        adapter.device,
-                        card.nearest_path if adapter is nearest else far,
-                    )
-                )
-        return Inventory(
-            product="Simulated server",
-            cpu_model="Simulated 48-core processor",
-            numa_nodes=2,
-            gpu_driver="simulated" if cards else None,
-            imex_state="not installed" if cards else None,
-            imex_channels=0 if cards else None,
-            gpus=cards,
-            adapters=adapters,
-            links=links,
-        )
+
+def _gpu_health(sample: Sample, now: Moment) -> SourceReading:
+    """In the real agent's words."""
+    if not sample.gpu:
+        fix = "It is tried again. Look for the cause in the kernel log."
+        return SourceReading(now.clock_us, "gpu", "stalled", "GPUs: NVML does not answer", fix)
+    if lost := ", ".join(f"GPU {card.device}" for card in sample.gpu if card.state == "lost"):
+        reason = f"readings of {lost}: the card is lost"
+        return SourceReading(now.clock_us, "gpu", "failed", reason, "Drain the node and reboot it.")
+    return SourceReading(now.clock_us, "gpu", "ok")

@@ -1,52 +1,75 @@
 """A simulated RDMA port."""
 
 import random
+from dataclasses import dataclass
+from typing import Literal
 
 from rackpulse.model import AdapterInventory, NicReading
-from rackpulse.model.readings import MICRO
-from rackpulse.simulator.workload import Moment, jittered
+from rackpulse.model.catalogue import NIC
+from rackpulse.model.metrics import Counter
+from rackpulse.simulator.tally import Tally
+from rackpulse.simulator.timeline import Moment, Span, Timeline
+
+Role = Literal["compute", "storage", "unused"]
+_ERRORS = ("symbol_errors", "link_downed", "link_error_recovery", "port_rcv_errors", "port_xmit_discards")
+_BITS = {name: counter.bits for name, counter in NIC.of_kind(Counter).items() if counter.bits}
+LIMITS = {name: 2 ** _BITS[name] - 1 for name in (*_ERRORS, "port_xmit_wait")}
+"""These counters stop at all ones."""
+_MANAGEMENT_BYTES_PER_S = 300
+_HOUR_S = 3600
+
+
+@dataclass(frozen=True)
+class PortState:
+    rate_mbps: int
+    is_up: bool
 
 
 class Port:
-    def __init__(self, chance: random.Random, index: int, *, is_for_storage: bool) -> None:
-        self._chance, self._index, self._is_for_storage = chance, index, is_for_storage
+    def __init__(self, chance: random.Random, index: int, role: Role) -> None:
+        self._chance, self._index, self.role = chance, index, role
         self.facts = AdapterInventory(
             f"mlx5_{index}", "mlx5_core", "Simulated ConnectX-7", numa_node=index // 4 % 2
         )
-        self.has_bad_cable = False
-        self._old_errors = chance.choice([0, 0, 0, 0, 3])
-        self._tx_bytes = self._rx_bytes = self._symbol_errors = 0
+        self.states = Timeline(PortState(400_000 if role == "compute" else 200_000, role != "unused"))
+        self.tally = Tally(chance)
+        self.tally.counts["port_xmit_discards"] = chance.choice([0, 0, 0, 0, 3])
 
-    def reading(self, now: Moment) -> NicReading:
-        rate_mbps = 200_000 if self._is_for_storage else 400_000
-        line_bytes = rate_mbps / 8 * now.elapsed_us
-        sent = received = 0.6 * now.load * (0.7 if self.has_bad_cable else 1)
-        if self._is_for_storage:
-            sent, received = 0.3 * (now.share.load - now.load), 0.02 * now.load
-        self._tx_bytes += round(jittered(self._chance, sent) * line_bytes)
-        self._rx_bytes += round(jittered(self._chance, received) * line_bytes)
-        if self.has_bad_cable and self._chance.random() < now.elapsed_us / (15 * MICRO):
-            self._symbol_errors += 1
-        return NicReading(
+    def has_a_past(self) -> None:
+        """Counters that were high before anybody watched, and the odd harmless error since."""
+        self.tally.counts.update({name: self._chance.randrange(LIMITS[name] // 2) for name in _ERRORS})
+        self.tally.counts["port_xmit_wait"] = self._chance.choice([0, LIMITS["port_xmit_wait"]])
+        self.tally.grows(Span(0), symbol_errors=4 / _HOUR_S)
+
+    def reading(self, now: Moment, received_bytes: float, sent_bytes: float) -> NicReading:
+        """Ask on every tick, with what the jobs moved since the previous one."""
+        state, counts = self.states.at(now.at_us), self.tally.counts
+        self.tally.advance(now.tick)
+        if state.is_up:
+            line_bytes = state.rate_mbps / 8 * now.elapsed_us
+            for name, wanted_bytes in (("rx_bytes", received_bytes), ("tx_bytes", sent_bytes)):
+                moved_bytes = min(wanted_bytes * self._chance.gauss(1, 0.02), line_bytes)
+                counts[name] += round(moved_bytes + _MANAGEMENT_BYTES_PER_S * now.tick.length_s)
+            counts["port_xmit_wait"] += round(sent_bytes / 10**7 * self._chance.random())
+        is_compute = self.role == "compute"
+        reading = NicReading(
             now.clock_us,
             "rdma",
             self.facts.device,
             1,
-            state="ACTIVE",
-            rate_mbps=rate_mbps,
-            tx_bytes=self._tx_bytes,
-            rx_bytes=self._rx_bytes,
-            tx_packets=self._tx_bytes // 4096,
-            rx_packets=self._rx_bytes // 4096,
-            symbol_errors=self._symbol_errors,
-            link_downed=0,
-            link_error_recovery=0,
-            port_rcv_errors=0,
-            port_xmit_discards=self._old_errors,
-            port_xmit_wait=self._tx_bytes // 10**9,
-            phys_state="LinkUp",
-            transport="RoCE" if self._is_for_storage else "InfiniBand",
-            netdev="eth0" if self._is_for_storage else f"ib{self._index}",
-            fabric_id="ip:192.0.2.0/24" if self._is_for_storage else "ib:fe80::/sm1",
-            fabric="storage" if self._is_for_storage else "compute",
+            state="ACTIVE" if state.is_up else "DOWN",
+            saturated=",".join(name for name, limit in LIMITS.items() if counts[name] >= limit),
+            tx_bytes=counts["tx_bytes"],
+            rx_bytes=counts["rx_bytes"],
+            tx_packets=counts["tx_bytes"] // 4096,
+            rx_packets=counts["rx_bytes"] // 4096,
+            phys_state="LinkUp" if state.is_up else "Disabled" if self.role == "unused" else "Polling",
+            transport="InfiniBand" if is_compute else "RoCE",
+            netdev=f"ib{self._index}" if is_compute else f"eth{int(self.role == 'unused')}",
         )
+        for name, limit in LIMITS.items():
+            setattr(reading, name, min(counts[name], limit))
+        if state.is_up:
+            reading.rate_mbps, reading.fabric = state.rate_mbps, self.role
+            reading.fabric_id = "ib:fe80::/sm1" if is_compute else "ip:192.0.2.0/24"
+        return reading

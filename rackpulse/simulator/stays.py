@@ -4,7 +4,10 @@ import random
 
 from rackpulse.model import JobPerfReading, JobUsageReading
 from rackpulse.model.readings import MICRO
-from rackpulse.simulator.workload import GIB, Job, Moment, jittered
+from rackpulse.simulator.noise import jittered
+from rackpulse.simulator.shares import Share
+from rackpulse.simulator.timeline import Moment
+from rackpulse.simulator.workload import GIB, Job
 
 _GHZ = 2.9
 _FILLS_MEMORY_IN_US = 180 * MICRO
@@ -28,20 +31,22 @@ def core_counts(busy_us: int) -> dict[str, int]:
 
 
 class Stay:
-    def __init__(self, chance: random.Random, job: Job, pace: float) -> None:
-        self._chance, self.job, self._pace = chance, job, pace
-        self._age_us = self._busy_us = self.memory_bytes = 0
+    def __init__(self, chance: random.Random, job: Job) -> None:
+        self._chance, self.job = chance, job
+        self._age_us = self._busy_us = self.memory_bytes = self.oom_kills = 0
         self.busy_cores = self.metadata_ops_per_s = 0.0
 
-    def advance(self, ts_us: int) -> None:
-        habit, age_us = self.job.habit, ts_us - self.job.started_us
-        self.busy_cores = habit.cores * jittered(self._chance, self._pace * habit.busy_cores / habit.cores)
+    def advance(self, at_us: int, share: Share) -> None:
+        habit, age_us = self.job.habit, at_us - self.job.span.start_us
+        # A rank that waits polls on one core, while its data loaders rest.
+        cores = share.speed * habit.busy_cores + (1 - share.speed) * min(habit.gpus, habit.busy_cores)
+        self.busy_cores = habit.cores * jittered(self._chance, share.pace * cores / habit.cores)
         self._busy_us += round(self.busy_cores * (age_us - self._age_us))
         self._age_us = age_us
         self.memory_bytes = round(
-            habit.used_gib * GIB * bool(self._pace) * min(age_us / _FILLS_MEMORY_IN_US, 1)
+            habit.used_gib * GIB * bool(share.pace) * min(age_us / _FILLS_MEMORY_IN_US, 1)
         )
-        self.metadata_ops_per_s = habit.metadata_ops_per_s * jittered(self._chance, 0.9)
+        self.metadata_ops_per_s = habit.metadata_ops_per_s * share.speed * jittered(self._chance, 0.9)
 
     def reading(self, now: Moment) -> JobUsageReading:
         habit = self.job.habit
@@ -61,7 +66,7 @@ class Stay:
             mem_with_cache_bytes=self.memory_bytes,
             mem_peak_bytes=self.memory_bytes,
             mem_limit_bytes=habit.memory_gib * GIB,
-            oom_kills=0,
+            oom_kills=self.oom_kills,
         )
 
     def core_events(self, now: Moment) -> JobPerfReading:

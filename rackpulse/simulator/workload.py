@@ -1,11 +1,15 @@
-"""The kinds of job that the simulated users run, and the moment that a node's parts are asked about."""
+"""The kinds of job that the simulated users run."""
 
 import random
 from typing import NamedTuple
 
-from rackpulse.model.readings import MICRO
+from rackpulse.simulator.pauses import Rhythm
+from rackpulse.simulator.spells import Effort, Spell
+from rackpulse.simulator.timeline import Span
 
 GIB = 2**30
+_IN_COLLECTIVES = 0.1
+"""The share of a healthy rank's busy time."""
 
 
 class Habit(NamedTuple):
@@ -24,9 +28,19 @@ class Habit(NamedTuple):
     later_nodes_pace: float = 1
     limit_minutes: int = 90
     metadata_ops_per_s: int = 20
+    minutes: tuple[int, int] = (20, 35)
+    """The least and the most that it runs."""
+    stage_loads: tuple[float, ...] = (1,)
+    """Its ranks are cut into as many pipeline stages. Light ones wait busily, unlike under `card_paces`."""
+    computing_w: float = 690
+    """What a typical card would draw in its kernels at the top clock."""
+    step_s: float = 2.3
+    nvlink_bytes_per_s: float = 60e9
+    rdma_bytes_per_s: float = 24e9
+    rhythm: Rhythm | None = None
 
 
-TRAINING = Habit("pretrain", "user01", "language", 96, 30, 900, 700, gpus=8)
+TRAINING = Habit("pretrain", "user01", "language", 96, 30, 900, 700, gpus=8, rhythm=Rhythm(40, 420, 15))
 _TUNING = TRAINING._replace(name="finetune", user="user02", load=0.8)
 _SOLVING = Habit("cfd", "user04", "fluids", 64, 63, 600, 510)
 _SIDE_JOB = Habit("assemble", "user05", "genomes", 31, 30, 200, 170)
@@ -52,62 +66,53 @@ ON_FEWER_CORES = (
 )
 
 
+def any_training(chance: random.Random, gpus: int, minutes: tuple[int, int]) -> Habit:
+    """A sound job, with `gpus` cards on each node, from all the variety that rules have to bear."""
+    stages = [chance.uniform(0.7, 1) for _ in range(chance.choice([1, 1, 1, 2, 4, 8]))]
+    return TRAINING._replace(
+        cores=12 * gpus,
+        busy_cores=chance.uniform(2, 6) * gpus,
+        memory_gib=110 * gpus,
+        used_gib=chance.uniform(30, 90) * gpus,
+        gpus=gpus,
+        load=chance.choice([1, 1, 0.98, 0.95, 0.85, 0.7]),
+        limit_minutes=2 * minutes[1],
+        minutes=minutes,
+        stage_loads=tuple(load / max(stages) for load in stages),
+        computing_w=chance.uniform(420, 820),
+        step_s=chance.uniform(0.4, 12),
+        nvlink_bytes_per_s=chance.uniform(5e9, 120e9),
+        rdma_bytes_per_s=chance.uniform(1e9, 24e9),
+        rhythm=Rhythm(
+            start_up_s=chance.uniform(60, 300),
+            work_s=chance.uniform(480, 1800),
+            checkpoint_s=chance.uniform(20, 300),
+            evaluation_s=chance.choice([0, chance.uniform(30, 240)]),
+        ),
+    )
+
+
 class Job(NamedTuple):
     job_id: str
     habit: Habit
-    started_us: int
-    ends_us: int
-
-    @property
-    def user(self) -> str:
-        return self.habit.user
+    span: Span
+    nodes: tuple[str, ...]
+    cards: range
+    """The same on each node."""
+    pauses: tuple[Spell, ...] = ()
+    final_state: str = "COMPLETED"
 
     @property
     def pgid(self) -> int:
         return int(self.job_id) * 20
 
+    def pace_on(self, node: str) -> float:
+        return 1 if node == self.nodes[0] else self.habit.later_nodes_pace
 
-class Share(NamedTuple):
-    """A job's part on one node or card."""
-
-    job: Job | None = None
-    pace: float = 1
-
-    @property
-    def load(self) -> float:
-        """From 0, for no job, to 1."""
-        return self.job.habit.load * self.pace if self.job else 0
-
-    @property
-    def user(self) -> str:
-        return self.job.user if self.job else ""
-
-    @property
-    def pgid(self) -> int:
-        return self.job.pgid if self.job else 0
-
-    @property
-    def ids(self) -> tuple[str | None, int | None]:
-        return (self.job.job_id, 0) if self.job else (None, None)
-
-    def load_at(self, ts_us: int) -> float:
-        is_checkpointing = self.job and (self.job.ends_us - ts_us) % (420 * MICRO) < 15 * MICRO
-        return self.load * (0.1 if is_checkpointing else 1)
-
-
-class Moment(NamedTuple):
-    ts_us: int
-    clock_us: int
-    """Since the node's boot."""
-    elapsed_us: int
-    share: Share
-    load: float
-    """The share's, less while its job writes a checkpoint."""
-
-    def of_card(self, index: int) -> "Moment":
-        pace = self.share.job.habit.card_paces[index] if self.share.job else 0
-        return self._replace(share=self.share._replace(pace=self.share.pace * pace), load=self.load * pace)
-
-
-def jittered(chance: random.Random, load: float) -> float:
-    return min(load * chance.gauss(1, 0.03), 1)
+    def usual_effort(self, node: str, card: int) -> Effort:
+        habit, place, ranks = self.habit, self.cards.index(card), len(self.nodes) * len(self.cards)
+        rank = self.nodes.index(node) * len(self.cards) + place
+        pace = self.pace_on(node) * habit.card_paces[place]
+        busy = habit.load * pace
+        computing = busy * (1 - _IN_COLLECTIVES) * habit.stage_loads[rank * len(habit.stage_loads) // ranks]
+        return Effort(computing, computing, busy - computing, busy)

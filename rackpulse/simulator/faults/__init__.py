@@ -1,0 +1,1 @@
+"""What can go wrong. Each fault changes a cluster's future, and returns a label that no sample carries."""

@@ -1,0 +1,38 @@
+"""Simulated nodes, the queues that give them work, and the way from them to the pipeline."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from rackpulse.model import Sample
+from rackpulse.simulator.node import Kind, SimulatedNode
+from rackpulse.simulator.queue import Lane, Queue
+from rackpulse.simulator.timeline import Span
+
+
+def node_name(number: int) -> str:
+    return f"sim{number + 1:03}"
+
+
+class Fleet:
+    def __init__(self, kinds: Mapping[str, Kind], lanes: Iterable[Lane], seed: int, boot_us: int) -> None:
+        self.queues = [Queue(number, lane, seed, boot_us) for number, lane in enumerate(lanes)]
+        self.nodes = {
+            name: SimulatedNode(name, kind, seed, boot_us, self.queues_of(name))
+            for name, kind in kinds.items()
+        }
+
+    def queues_of(self, node: str) -> list[Queue]:
+        return [queue for queue in self.queues if node in queue.lane.nodes]
+
+    def deliveries(self, span: Span, tick_ms: int) -> Iterator[tuple[int, list[Sample]]]:
+        """Each tick's true time, and the samples that reach the pipeline then."""
+        spools: dict[str, list[Sample]] = {name: [] for name in self.nodes}
+        for at_us in range(*span, tick_ms * 1000):
+            delivered: list[Sample] = []
+            for name, node in self.nodes.items():
+                state = node.states.at(at_us)
+                if not state.is_silent:
+                    spools[name].append(node.sample(at_us, tick_ms))
+                if not state.is_cut_off:
+                    delivered += spools[name]
+                    spools[name].clear()
+            yield at_us, delivered

@@ -1,0 +1,56 @@
+"""A healthy job's pauses: its start-up, checkpoints and evaluations."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, get_args
+
+from rackpulse.model.readings import MICRO
+from rackpulse.simulator.noise import log_uniform
+from rackpulse.simulator.spells import Spell, Store
+from rackpulse.simulator.timeline import Span, lasting
+
+
+class Rhythm(NamedTuple):
+    start_up_s: float
+    work_s: float
+    """From the end of one pause to the next."""
+    checkpoint_s: float
+    evaluation_s: float = 0
+    """If it has them, every other pause is an evaluation."""
+
+
+def plan_pauses(
+    chance: random.Random, rhythm: Rhythm, nodes: Sequence[str], first_card: int, run: Span
+) -> Iterator[Spell]:
+    store: Store = chance.choice(get_args(Store))
+    # Python starts, then the weights are read, and then all wait for the first node to index or compile.
+    imports = lasting(run.start_us, 0.3 * rhythm.start_up_s)
+    loading = lasting(imports.end_us, 0.3 * rhythm.start_up_s)
+    barrier = lasting(loading.end_us, 0.4 * rhythm.start_up_s)
+    yield Spell(imports, 0, "gone", store=store, read_bytes_per_s=2e7)
+    yield Spell(loading, 0, "idle", store=store, read_bytes_per_s=1e9)
+    yield Spell(barrier, 0, "idle", nodes[0], chance.choice([None, first_card]), store, read_bytes_per_s=5e7)
+
+    at_us, is_evaluation = barrier.end_us, False
+    checkpoint = _checkpoint(chance, nodes, first_card, store)
+    while (at_us := at_us + round(rhythm.work_s * chance.uniform(0.9, 1.1) * MICRO)) < run.end_us:
+        length_s = (rhythm.evaluation_s if is_evaluation else rhythm.checkpoint_s) * chance.uniform(0.8, 1)
+        span = lasting(at_us, length_s)
+        yield (
+            Spell(span, 0, "evaluating", nodes[0], first_card)
+            if is_evaluation
+            else checkpoint._replace(span=span)
+        )
+        at_us, is_evaluation = span.end_us, bool(rhythm.evaluation_s) and not is_evaluation
+
+
+def _checkpoint(chance: random.Random, nodes: Sequence[str], first_card: int, store: Store) -> Spell:
+    saving = Spell(Span(0, 0), 0, store=store, written_bytes_per_s=log_uniform(chance, 1e8, 3e9))
+    return chance.choice(
+        [
+            saving._replace(pose="idle", node=nodes[0], card=first_card),  # The first rank saves for all.
+            saving._replace(pose="idle", node=chance.choice(nodes)),  # One replica saves its shards.
+            saving._replace(node=chance.choice(nodes)),  # A process without a card writes.
+            saving._replace(pose="idle"),  # Every rank saves its own shard.
+        ]
+    )

@@ -1,0 +1,37 @@
+"""A device's counters, and what is going to happen to them."""
+
+import random
+from collections import Counter
+
+from rackpulse.model.readings import MICRO
+from rackpulse.simulator.noise import happenings
+from rackpulse.simulator.timeline import Span
+
+
+class Tally:
+    def __init__(self, chance: random.Random) -> None:
+        self._chance = chance
+        self.counts: Counter[str] = Counter()
+        self._growths: list[tuple[Span, dict[str, float]]] = []
+        self._jumps: list[tuple[int, dict[str, int]]] = []
+        self._clearings_us: list[int] = []
+
+    def grows(self, span: Span, **per_s: float) -> None:
+        self._growths.append((span, per_s))
+
+    def jumps(self, at_us: int, **counts: int) -> None:
+        self._jumps.append((at_us, counts))
+
+    def is_cleared(self, at_us: int) -> None:
+        self._clearings_us.append(at_us)
+
+    def advance(self, tick: Span) -> None:
+        if any(map(tick.has, self._clearings_us)):
+            self.counts.clear()
+        for at_us, counts in self._jumps:
+            if tick.has(at_us):
+                self.counts.update(counts)
+        for span, rates in self._growths:
+            if overlap_us := span.overlap_us(tick):
+                for name, per_s in rates.items():
+                    self.counts[name] += happenings(self._chance, per_s * overlap_us / MICRO)

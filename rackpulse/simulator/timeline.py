@@ -1,0 +1,69 @@
+"""Time as the simulator sees it. What will happen is laid down first, so nodes can be asked in any order."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from rackpulse.model.readings import MICRO
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+MINUTE_US = 60 * MICRO
+NEVER_US = 2**62
+State = TypeVar("State", bound="DataclassInstance")
+
+
+class Span(NamedTuple):
+    start_us: int
+    end_us: int = NEVER_US
+
+    def has(self, at_us: int) -> bool:
+        return self.start_us <= at_us < self.end_us
+
+    def overlap_us(self, other: "Span") -> int:
+        return max(min(self.end_us, other.end_us) - max(self.start_us, other.start_us), 0)
+
+    @property
+    def length_s(self) -> float:
+        return (self.end_us - self.start_us) / MICRO
+
+
+def lasting(start_us: int, length_s: float) -> Span:
+    return Span(start_us, start_us + round(length_s * MICRO))
+
+
+class Timeline(Generic[State]):
+    """A part's usual state, and the spans in which some of its fields differ."""
+
+    def __init__(self, usual: State) -> None:
+        self._usual = usual
+        self._changes: list[tuple[Span, dict[str, Any]]] = []
+
+    def during(self, span: Span, **changes: Any) -> None:
+        self._changes.append((span, changes))
+
+    def at(self, at_us: int) -> State:
+        state = self._usual
+        for span, changes in self._changes:
+            if span.has(at_us):
+                state = replace(state, **changes)
+        return state
+
+
+class Moment(NamedTuple):
+    """When a node's parts are asked."""
+
+    tick: Span
+    """In true time, from the previous sample to this one."""
+    ts_us: int
+    """By the node's wall clock, which may be wrong."""
+    clock_us: int
+    """Since the node's boot."""
+
+    @property
+    def at_us(self) -> int:
+        return self.tick.end_us
+
+    @property
+    def elapsed_us(self) -> int:
+        return self.tick.end_us - self.tick.start_us
