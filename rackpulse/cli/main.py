@@ -7,9 +7,11 @@ from typing import NoReturn
 
 import click
 
+from rackpulse.cli.alerts import alerts
 from rackpulse.cli.imports import import_files
 from rackpulse.cli.lifecycle import ReportedByChildError
 from rackpulse.cli.node import doctor, pause, resume, top
+from rackpulse.cli.notify import notify
 from rackpulse.cli.reports import efficiency, job, jobs
 from rackpulse.cli.services import agent, dashboard, demo, process, up
 from rackpulse.cli.sql import sql
@@ -23,6 +25,7 @@ from rackpulse.system.logs import configure_logging, printable
         demo,
         agent,
         process,
+        notify,
         dashboard,
         top,
         doctor,
@@ -31,6 +34,7 @@ from rackpulse.system.logs import configure_logging, printable
         efficiency,
         jobs,
         job,
+        alerts,
         sql,
         import_files,
     ],

@@ -1,5 +1,6 @@
 """The settings that shape alerts: thresholds, users' own rules, silences and expected hardware."""
 
+import re
 from datetime import datetime
 from fnmatch import filter as matching
 from typing import Annotated, Literal
@@ -101,9 +102,21 @@ class Expected(_Table, frozen=True):
 
 
 class Receiver(_Table, frozen=True):
+    """Its URL and headers hold secrets, so no error quotes them."""
+
     kind: Literal["alertmanager", "slack", "webhook"]
-    url: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s/]+(/\S*)?\Z")]
+    url: str
     least_severity: Severity = "warning"
+    headers: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"https?://[^\s/]+(/\S*)?", self.url):
+            raise ValueError("its url must be http:// or https:// and a host, without spaces")
+        for name, value in self.headers.items():
+            if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+                raise ValueError("a header's name must be letters, digits, - and _")
+            if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", value):
+                raise ValueError(f"its header {name} must be one line of ASCII, without spaces around it")
 
 
 def check_rule_names(own_rules: dict[str, OwnRule], silences: tuple[Silence, ...]) -> None:

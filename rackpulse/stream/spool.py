@@ -30,13 +30,20 @@ def has_writer(folder: Path) -> bool:
     return is_locked(folder / f"{SAMPLES_TOPIC}.writer.lock")
 
 
+def has_spool(folder: Path, topic: str) -> bool:
+    return (folder / f"{topic}.sqlite").exists()
+
+
 class Spool:
-    """One writer and one reader may have a spool open at a time. Any thread may call them."""
+    """One writer and one reader may have a spool open at a time. Any thread may call them.
+
+    Followers release nothing, so there may be any number of them.
+    """
 
     def __init__(
         self,
         folder: Path,
-        role: Literal["writer", "reader"],
+        role: Literal["writer", "reader", "follower"],
         topic: str = SAMPLES_TOPIC,
         limit_bytes: int = 64_000_000,
     ) -> None:
@@ -46,7 +53,9 @@ class Spool:
         self._limit_bytes = limit_bytes
         self._lock = threading.Lock()
         self._warnings = Warnings()
-        self._claim = claim(folder / f"{topic}.{role}.lock", f"{_HOLDERS[role]} the spool in {folder}")
+        self._claim = None
+        if role != "follower":
+            self._claim = claim(folder / f"{topic}.{role}.lock", f"{_HOLDERS[role]} the spool in {folder}")
         with self._errors(), locked(folder / "open.lock"):
             self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
             self.id = self._open()
@@ -57,7 +66,8 @@ class Spool:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._db.close()
-            self._claim.close()
+            if self._claim:
+                self._claim.close()
 
     def append_samples(self, samples: Iterable[Sample]) -> None:
         """Number each sample within its node, and keep it."""

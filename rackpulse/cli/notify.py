@@ -1,0 +1,57 @@
+"""The command that delivers alerts. It joins the topic's feed to the delivery, which may not import it."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import click
+
+from rackpulse.cli.lifecycle import run_until_stopped
+from rackpulse.cli.options import with_settings
+from rackpulse.cli.spools import spool_of_agent, spool_of_up
+from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError
+
+
+@click.command()
+@with_settings("data", "kafka", "spool", "duration", "heartbeat")
+def notify(settings: Settings) -> None:
+    """Deliver alerts to Alertmanager, Slack and webhooks."""
+    if not settings.receivers:
+        raise RackpulseError(
+            "there are no receivers; add a [receivers.NAME] table with a kind and a url to the --config file"
+        )
+    run_until_stopped(lambda stop: _run(settings, stop))
+
+
+async def _run(settings: Settings, stop: asyncio.Event) -> None:
+    from rackpulse.sinks.delivery.service import deliver_alerts
+    from rackpulse.stream.alert_feed import KafkaAlertFeed, SpoolAlertFeed
+
+    loop = asyncio.get_running_loop()
+    # Look-ups of names block a thread each, and may outlast a few tries.
+    loop.set_default_executor(ThreadPoolExecutor(4 * (len(settings.receivers) + 1)))
+    if settings.duration is not None:
+        loop.call_later(settings.duration, stop.set)
+    feed = KafkaAlertFeed(settings.kafka) if settings.kafka else SpoolAlertFeed(lambda: _spools(settings))
+    try:
+        await deliver_alerts(settings, feed, stop)
+    finally:
+        await feed.close()
+
+
+def _spools(settings: Settings) -> list[Path]:
+    """`up` and `process` have different defaults, and that of `process` may feed another store."""
+    if settings.spool or not _has_fed(spool_of_agent(settings), settings.data):
+        return [spool_of_up(settings)]
+    return [spool_of_up(settings), spool_of_agent(settings)]
+
+
+def _has_fed(folder: Path, data: Path) -> bool:
+    from rackpulse.stream.spool import Spool, has_spool
+
+    if not has_spool(folder, SAMPLES_TOPIC):
+        return False
+    with Spool(folder, "follower") as samples:
+        return (data / "checkpoints" / f"spool-{samples.id}.0").exists()

@@ -1,0 +1,171 @@
+"""The alerts topic, for a consumer that keeps its own offsets and recognises repeats.
+
+A feed joins no group, creates no topic and releases nothing. Offsets go by `Partition.id`, so a recreated
+topic or spool is read from its start.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import UnknownTopicOrPartitionError
+
+from rackpulse.model import ALERTS_TOPIC
+from rackpulse.stream.broker import reaching, stop_quickly
+from rackpulse.stream.interface import Partition, StreamUnavailableError
+from rackpulse.stream.spool import Spool, has_spool
+from rackpulse.stream.topic_ids import fetch_topic_id
+from rackpulse.system.logs import Warnings, log
+
+BATCH_BYTES = 1_000_000
+RECOUNT_EVERY_S = 30
+
+
+class Batch(NamedTuple):
+    payloads: list[bytes | None]
+    offsets: dict[str, int]
+    """Where the next read starts, for each partition that has moved."""
+    is_last: bool
+    """Whether it reaches the end that the topic had when the read began."""
+
+
+class SpoolAlertFeed:
+    def __init__(self, folders: Callable[[], Iterable[Path]]) -> None:
+        """Spools are looked for on each read, since a processor may start later than we do."""
+        self._folders = folders
+        self._warnings = Warnings()
+
+    async def read(self, offsets: Mapping[str, int]) -> Batch:
+        return await asyncio.to_thread(self._read, offsets)
+
+    async def close(self) -> None:
+        pass
+
+    def _read(self, offsets: Mapping[str, int]) -> Batch:
+        wanted = list(self._folders())
+        folders = [folder for folder in wanted if has_spool(folder, ALERTS_TOPIC)]
+        if not folders:
+            self._warnings.warn("absent", f"Waiting: no processor has used the spool in {wanted[0]}")
+        payloads: list[bytes | None] = []
+        moved, is_last = {}, True
+        for folder in folders:
+            with Spool(folder, "follower", ALERTS_TOPIC) as spool:
+                name, end = Partition(f"spool-{spool.id}", 0).id, spool.end_offset()
+                if offsets.get(name, 0) == end:
+                    continue
+                oldest = next((record.offset for _, record in spool.read(0, 0)), end)
+                start = _resume_at(offsets.get(name), oldest, end)
+                records = [record for _, record in spool.read(start, BATCH_BYTES)]
+            payloads += [record.payload for record in records]
+            moved[name] = records[-1].offset + 1 if records else end
+            is_last &= moved[name] >= end
+        return Batch(payloads, moved, is_last)
+
+
+class KafkaAlertFeed:
+    def __init__(self, brokers: str) -> None:
+        self._brokers = brokers
+        self._client: AIOKafkaClient | None = None
+        self._consumer: AIOKafkaConsumer | None = None
+        self._stream = ""
+        self._recount_at_s = 0.0
+        self._warnings = Warnings()
+
+    async def read(self, offsets: Mapping[str, int]) -> Batch:
+        try:
+            async with reaching(self._brokers):
+                return await self._read(offsets)
+        except (StreamUnavailableError, asyncio.CancelledError):
+            await self.close()  # The clients may be half started, so the next read makes new ones.
+            raise
+
+    async def close(self) -> None:
+        await self._stop_consumer()
+        client, self._client = self._client, None
+        if client:
+            await stop_quickly(client.close())
+
+    async def _read(self, offsets: Mapping[str, int]) -> Batch:
+        consumer = await self._consumer_of_topic()
+        if consumer is None:
+            self._warnings.warn("absent", f"Waiting: Kafka at {self._brokers} has no topic {ALERTS_TOPIC}")
+            return Batch([], {}, True)
+        payloads: list[bytes | None] = []
+        moved, is_last = {}, True
+        for partition, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
+            name = Partition(self._stream, partition.partition).id
+            if offsets.get(name, 0) == end:
+                continue
+            oldest = (await consumer.beginning_offsets([partition]))[partition]
+            found, moved[name] = await _fetch(
+                consumer, partition, _resume_at(offsets.get(name), oldest, end), end
+            )
+            payloads += found
+            is_last &= moved[name] >= end
+        return Batch(payloads, moved, is_last)
+
+    async def _consumer_of_topic(self) -> AIOKafkaConsumer | None:
+        """A consumer of all the partitions that the topic has now, each of them paused."""
+        if self._client is None:
+            self._client = AIOKafkaClient(bootstrap_servers=self._brokers, client_id="rackpulse")
+            await self._client.bootstrap()
+        try:
+            stream = f"kafka-{await fetch_topic_id(self._client, ALERTS_TOPIC)}"
+        except UnknownTopicOrPartitionError:
+            await self._stop_consumer()
+            return None
+        if self._consumer and stream == self._stream and time.monotonic() < self._recount_at_s:
+            return self._consumer
+        # This lists all topics, so it is done rarely. Asking for ours would make some brokers create it.
+        numbers = (await self._client.fetch_all_metadata()).partitions_for_topic(ALERTS_TOPIC) or ()
+        partitions = {TopicPartition(ALERTS_TOPIC, number) for number in numbers}
+        self._recount_at_s = time.monotonic() + RECOUNT_EVERY_S
+        if self._consumer is None or (stream, partitions) != (self._stream, self._consumer.assignment()):
+            await self._stop_consumer()
+            self._stream = stream
+            if partitions:
+                await self._start_consumer(partitions)
+        return self._consumer
+
+    async def _start_consumer(self, partitions: set[TopicPartition]) -> None:
+        self._consumer = AIOKafkaConsumer(
+            bootstrap_servers=self._brokers,
+            client_id="rackpulse",
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            fetch_max_wait_ms=50,  # A waiting fetch holds up our other requests.
+        )
+        await self._consumer.start()
+        self._consumer.assign(list(partitions))
+        self._consumer.pause(*partitions)
+
+    async def _stop_consumer(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer:
+            await stop_quickly(consumer.stop())
+
+
+async def _fetch(
+    consumer: AIOKafkaConsumer, partition: TopicPartition, start: int, end: int
+) -> tuple[list[bytes | None], int]:
+    """The first payloads from `start` on, and the offset after them."""
+    consumer.seek(partition, start)
+    consumer.resume(partition)
+    records: list[ConsumerRecord] = []
+    while not records and await consumer.position(partition) < end:
+        records = (await consumer.getmany(partition, timeout_ms=200)).get(partition, [])
+    consumer.pause(partition)
+    return [record.value for record in records], await consumer.position(partition)
+
+
+def _resume_at(offset: int | None, oldest: int, end: int) -> int:
+    if offset is None:
+        return oldest
+    if offset < oldest:
+        log.warning("%d messages of %s expired before they were read", oldest - offset, ALERTS_TOPIC)
+    elif offset > end:
+        log.warning("%s has lost messages that were read, so it is read again from its start", ALERTS_TOPIC)
+    return offset if oldest <= offset <= end else oldest
