@@ -10,14 +10,14 @@ import pyarrow as pa
 import streamlit as st
 from natsort import natsorted
 
-from rackpulse.model.catalogue import CPU, Family
+from rackpulse.model.catalogue import Family
 from rackpulse.sinks.columns import view_columns
 from rackpulse.system.logs import printable
 
 # The palette of Okabe and Ito, which colour-blind readers can tell apart, with grey in the place of black.
-_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#999999", "#d8c800"]
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#999999", "#d8c800"]
 _DASHES = [[1, 0], [6, 3], [2, 2]]
-MOST_LINES = len(_COLOURS) * len(_DASHES)
+MOST_LINES = len(COLOURS) * len(_DASHES)
 # For a column's unit, the larger ones that a chart may use, each with its size.
 _LARGER_UNITS = {"B": {"GiB": 2**30}, "B/s": {"MiB/s": 2**20}, "Mb/s": {"Mb/s": 1, "Gb/s": 1000}}
 _MOST_TOOLTIPS = 200
@@ -54,7 +54,7 @@ def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
     frame = rows.to_pandas()
     points = frame.melt(["ts", "device", "stretch"], list(plot.columns), var_name="column")
     names = points["column"].map(plot.columns)
-    points["line"] = (names if plot.family is CPU else points["device"] + " " + names).str.strip()
+    points["line"] = (points["device"].replace(_ONLY_LINE, "") + " " + names).str.strip()
     points["line"] = points["line"].map(
         {name: printable(name) or _ONLY_LINE for name in points["line"].unique()}
     )
@@ -93,7 +93,7 @@ def show_plot(plot: Plot, lines: Lines, since: datetime, until: datetime) -> Non
 
 def _history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerChart:
     points, names = lines.points, natsorted(lines.points["line"].unique())
-    time = _time_axis(since, until)
+    time = time_axis(since, until)
     value = alt.Y("value:Q", title=lines.unit or None, axis=alt.Axis(format=",~f"))
     if not points["value"].any() and lines.limit is None:
         value = value.scale(domain=[0, 1])
@@ -102,8 +102,8 @@ def _history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerC
         if names == [_ONLY_LINE]
         else alt.Legend(rowPadding=0, symbolType="stroke", columns=1 + len(names) // 13)
     )
-    colour = alt.Color("line:N", title=None, legend=legend).scale(domain=names, range=_COLOURS)
-    dashes = [_DASHES[index // len(_COLOURS)] for index in range(len(names))]
+    colour = alt.Color("line:N", title=None, legend=legend).scale(domain=names, range=COLOURS)
+    dashes = [_DASHES[index // len(COLOURS)] for index in range(len(names))]
     dash = alt.StrokeDash("line:N", title=None, legend=legend).scale(domain=names, range=dashes)
     alone = points[~points.duplicated(["line", "stretch"], keep=False)]
     layers = [
@@ -111,7 +111,7 @@ def _history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerC
         .mark_line(strokeWidth=1.5, clip=True)
         .encode(time, value, colour, dash, detail="stretch:N"),
         alt.Chart(alone).mark_circle(size=14, opacity=1, clip=True).encode(time, value, colour),
-        _tooltips(points, names, time),
+        tooltips(points, names, time),
     ]
     if lines.limit is not None:
         rule = alt.Chart(pd.DataFrame({"value": [lines.limit]})).mark_rule(strokeDash=[4, 4], color="#999999")
@@ -129,7 +129,7 @@ def heat_map(rows: pa.Table, column: str, step_s: int, since: datetime, until: d
         alt.Chart(cells, height=alt.Step(14))
         .mark_rect(clip=True, aria=False)
         .encode(
-            _time_axis(since, until),
+            time_axis(since, until),
             alt.X2("end:T"),
             alt.Y("device:N", title=None, sort=names, axis=alt.Axis(labelLimit=320, labelOverlap=False)),
             alt.Color(f"{column}:Q", title="%").scale(scheme="viridis", domain=[0, 100]),
@@ -157,7 +157,7 @@ def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Cha
         .encode(
             alt.X("value:Q", title=unit),
             alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelOverlap=False)),
-            alt.Color("part:N", title=None).scale(domain=parts, range=[_COLOURS[1], _COLOURS[0]]),
+            alt.Color("part:N", title=None).scale(domain=parts, range=[COLOURS[1], COLOURS[0]]),
             alt.Order("part:N"),
             tooltip=["name:N", "part:N", alt.Tooltip("value:Q", title=unit, format=",.3~r")],
         )
@@ -165,13 +165,13 @@ def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Cha
     return chart
 
 
-def _time_axis(since: datetime, until: datetime) -> alt.X:
+def time_axis(since: datetime, until: datetime) -> alt.X:
     return alt.X("ts:T", title=None, axis=alt.Axis(labelExpr=_TIME_LABEL, tickCount=6)).scale(
         type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
     )
 
 
-def _tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
+def tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
     """One unseen mark every few pixels, with all lines' values. One a point would stall the browser."""
     fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega would parse a device's name.
     moments = points.pivot_table("value", "ts", "line").rename(columns=fields).reset_index()

@@ -8,8 +8,9 @@ import streamlit as st
 from rackpulse.analysis.layouts import NO_SAMPLES, SIMULATED
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.wording import age, size
+from rackpulse.app.alerts.cells import alert_links
 from rackpulse.app.store import REFRESH_S, opened
-from rackpulse.app.tables import Cell, Span, measured, show_table
+from rackpulse.app.tables import Cell, Items, Span, measured, show_table
 
 
 @st.fragment(run_every=REFRESH_S)
@@ -30,7 +31,7 @@ def show_nodes() -> None:
             measured(node["mem_total_bytes"], size),
             str(node["gpus"]),
             str(node["rdma_ports"]),
-            Span(str(node["firing_alerts"]), "bad" if node["firing_alerts"] else "faint"),
+            Items(alert_links(node["alerts"])) if node["alerts"] else Span("none", "faint"),
             node["origin"],
         ]
         for node in nodes

@@ -20,6 +20,7 @@ STYLE = """<style>
 .rp-bad { background: #d55e0055; font-weight: 600 }
 .rp-warn { background: #e69f0044 }
 .rp-good { background: #0072b233 }
+.stHtml .rp-bad a, .stHtml .rp-warn a { color: inherit }
 .rp-whole { white-space: nowrap }
 .rp-faint { opacity: .6 }
 </style>"""

@@ -13,13 +13,13 @@ _OTHER = "other"
 Asked = tuple[str | None, str | None]
 
 
-def choose_range(unbounded: str) -> Asked:
+def choose_range(unbounded: str, default: str | None = None) -> Asked:
     """`since` and `until` as the command line takes them. `unbounded` is what to call having neither."""
-    default = _OTHER if st.query_params.keys() & {"since", "until"} else unbounded
+    first = _OTHER if st.query_params.keys() & {"since", "until"} else default or unbounded
     label = st.segmented_control(
         "Period",
         [unbounded, *_RANGES, _OTHER],
-        default=st.session_state.setdefault(f"first {unbounded}", default),
+        default=st.session_state.setdefault(f"first {unbounded} {default}", first),
         required=True,
         key="period",
         bind="query-params",

@@ -8,10 +8,11 @@ import streamlit as st
 
 from rackpulse.analysis import layouts
 from rackpulse.analysis.jobs import search, timeline
-from rackpulse.analysis.jobs.findings import Verdict
+from rackpulse.analysis.jobs.findings import Finding, Verdict
 from rackpulse.analysis.jobs.timeline import Timeline
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import clock_span, gpu_name
+from rackpulse.app.alerts.cells import alert_link
 from rackpulse.app.charts import MOST_LINES, Plot, heat_map, show_chart, show_plot, to_lines
 from rackpulse.app.jobs.cells import job_link, show_rows
 from rackpulse.app.store import opened
@@ -65,7 +66,7 @@ def show_job(job_id: str, run: str | None) -> None:
     with facts:
         show_table([], ([Span(title, "faint"), text] for title, text in layouts.job_facts(job)))
     with findings:
-        _show_verdict(verdict)
+        _show_verdict(job, verdict)
     if job["per_node"]:
         _show_nodes(job, steps)
     if job["per_gpu"]:
@@ -73,14 +74,27 @@ def show_job(job_id: str, run: str | None) -> None:
     _show_metrics(job)
 
 
-def _show_verdict(verdict: Verdict) -> None:
+def _show_verdict(job: Row, verdict: Verdict) -> None:
+    if verdict.alerted or job["per_node"]:
+        st.subheader(layouts.WHY_SLOW, anchor=False)
+        _show_findings(verdict.alerted)
+        if not verdict.alerted:
+            show_line(Span(layouts.NO_ALERTS, "faint"))
     st.subheader("Findings", anchor=False)
-    for finding in verdict.findings:
-        with st.container(border=True, gap="xsmall"):
-            show_line(Span(finding.title, "warn"), finding.evidence)
-            show_line(finding.change)
+    _show_findings(verdict.of_use)
     for line in layouts.verdict_lines(verdict):
         show_line(Span(line, "faint"))
+
+
+def _show_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        alert = finding.alert
+        with st.container(border=True, gap="xsmall"):
+            is_critical = alert and alert.severity == "critical"
+            show_line(Span(finding.title, "bad" if is_critical else "warn"), finding.evidence)
+            show_line(
+                finding.change, *([Span("Charts and evidence", link=alert_link(alert))] if alert else [])
+            )
 
 
 def _show_nodes(job: Row, steps: Timeline) -> None:

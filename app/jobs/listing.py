@@ -5,7 +5,7 @@ from itertools import islice
 import streamlit as st
 
 from rackpulse.analysis import layouts
-from rackpulse.analysis.jobs.findings import TITLES
+from rackpulse.analysis.jobs.alerted import KINDS
 from rackpulse.analysis.jobs.search import ANY_FINDING, ORDERS, VIEWS, Filter, choices, find_jobs
 from rackpulse.app.jobs.cells import show_rows
 from rackpulse.app.jobs.controls import Asked, choose, choose_range, parsed
@@ -21,7 +21,7 @@ def show_jobs() -> None:
         known = choices(connection)
     with st.container(horizontal=True):
         exact = {name: choose(name.capitalize(), name, values) for name, values in known.items()}
-        finding = choose("Finding", "finding", [ANY_FINDING, *TITLES], lambda kind: TITLES.get(kind, kind))
+        finding = choose("Finding", "finding", [ANY_FINDING, *KINDS], lambda kind: KINDS.get(kind, kind))
         name, node = (
             st.text_input(label, key=key, bind="query-params", width=140).strip()
             for label, key in [("Name has", "name"), ("On node", "on")]

@@ -2,11 +2,14 @@
 
 import streamlit as st
 
+from rackpulse.analysis.alerts.search import RECENT
+from rackpulse.analysis.alerts.wording import lasted, rule_title, sentence, standing
 from rackpulse.analysis.nodes import NodeState
 from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import ALARMING_SOURCE_STATES, counted
+from rackpulse.analysis.wording import ALARMING_SOURCE_STATES, counted, duration
+from rackpulse.app.alerts.cells import alert_link, alerts_of_node, show_alerts, tone
 from rackpulse.app.node.cells import SOURCE_TONES
-from rackpulse.app.tables import Cell, Span, Tone, show_line, show_table
+from rackpulse.app.tables import Cell, Span, show_line, show_table
 from rackpulse.model.catalogue import SOURCE
 
 _TOLD_IN_MESSAGE = ("consequence", "unknown")
@@ -14,14 +17,18 @@ _TOLD_IN_MESSAGE = ("consequence", "unknown")
 
 def show_trouble(state: NodeState) -> None:
     for alert in state.alerts:
-        tone: Tone = "bad" if alert["severity"] == "critical" else "warn"
-        show_line(
-            Span(f"{alert['severity']} alert", tone), f"{alert['summary']}.", Span(alert["action"], "faint")
-        )
+        if alert.state == "firing":
+            title = Span(rule_title(alert.rule), tone(alert), link=alert_link(alert))
+            since = Span(f"{alert.severity}, {standing(alert)} for {lasted(alert, state.now)}.", "faint")
+            show_line(title, since, sentence(alert.summary), Span(alert.action, "faint"))
     for source in state.latest[SOURCE]:
         if source["state"] in ALARMING_SOURCE_STATES:
             label = Span(f"{source['source']} source {source['state']}", SOURCE_TONES[source["state"]])
             show_line(label, f"{source['reason']}.", Span(source["fix"], "faint"))
+    if resolved := [alert for alert in state.alerts if alert.state == "resolved"]:
+        with st.expander(f"{counted(len(resolved), 'alert')} resolved in the last {duration(RECENT)}"):
+            show_alerts(resolved, state.now)
+            show_line(Span("All alerts of this node", link=alerts_of_node(resolved[0].node or "")))
     if state.events:
         st.subheader("Latest events", anchor=False)
         show_table(

@@ -16,6 +16,8 @@ UNKNOWN = "unknown"
 NO_SAMPLES = "No samples yet. They appear within seconds of starting an agent and a processor."
 SIMULATED = "This store holds simulated nodes: their figures were never measured."
 NO_MATCH = "No job matches."
+WHY_SLOW = "Why is my job slow?"
+NO_ALERTS = "No alert names this run: none of a hang, a straggler, idle GPUs or a fault of its nodes."
 RANKED_BY = {"gpus": "GPU-hours", "cores": "core-hours", "energy": "kWh", "name": "name"}
 NO_JOBS = (
     "No jobs yet. Agents find them in Slurm's cgroups, and `rackpulse doctor` on a node says if they can. "
@@ -190,7 +192,7 @@ def job_label(job: Row) -> str:
 
 def listed(job: Job) -> Row:
     """With the columns that `JOBS` adds."""
-    titles = ", ".join(finding.title for finding in job.verdict.findings)
+    titles = ", ".join(dict.fromkeys(finding.title for finding in job.verdict.findings))
     return {
         **job.row,
         "label": job_label(job.row),
@@ -268,8 +270,8 @@ def metric_note(metric: JobMetric, job: Row) -> str:
 def verdict_lines(verdict: Verdict) -> Iterator[str]:
     if verdict.not_judged:
         yield f"Not judged, since {verdict.not_judged}."
-    elif not verdict.findings:
-        yield "None: nothing that was checked is past its threshold."
+    elif not verdict.of_use:
+        yield f"None: nothing {'else ' if verdict.findings else ''}that was checked is past its threshold."
     yield from (f"Not checked for {what}." for what in verdict.unchecked)
 
 

@@ -1,13 +1,16 @@
 """The nodes, and the last known state of one."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
+from rackpulse.analysis.alerts.search import RECENT, by_urgency, select_alerts
 from rackpulse.analysis.queries import Row, select
 from rackpulse.analysis.wording import card_faults, is_stale
+from rackpulse.model import Alert
 from rackpulse.model.catalogue import (
     CPU,
     FILESYSTEM,
@@ -46,9 +49,11 @@ _EVENTS = f"""
 
 
 def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
-    """The `nodes` view in natural order (n2 before n10), with the number of firing alerts."""
-    firing = "SELECT count(*) FROM alerts WHERE alerts.node = nodes.node AND state = 'firing'"
-    nodes = select(connection, f"SELECT nodes.*, ({firing}) AS firing_alerts FROM nodes")
+    """The `nodes` view in natural order (n2 before n10), with each one's firing `alerts`, gravest first."""
+    firing = defaultdict(list)
+    for alert in by_urgency(select_alerts(connection, "state = 'firing'")):
+        firing[alert.node].append(alert)
+    nodes = ({**row, "alerts": firing[row["node"]]} for row in select(connection, "FROM nodes"))
     return natsorted(nodes, key=lambda row: row["node"])
 
 
@@ -67,7 +72,8 @@ class NodeState:
     cards: list[Row]
     adapters: list[Row]
     links: list[Row]
-    alerts: list[Row]
+    alerts: list[Alert]
+    """Those that are firing, gravest first, and then those that were lately resolved."""
     events: list[Row]
     """Each day's latest of each code and device, with a `count`."""
 
@@ -105,8 +111,8 @@ class NodeState:
 
 
 def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, now: datetime) -> NodeState:
-    def of_node(view: str, rest: str = "") -> list[Row]:
-        return select(connection, f"FROM {view} WHERE node = $node {rest}", node=node)
+    def of_node(view: str) -> list[Row]:
+        return select(connection, f"FROM {view} WHERE node = $node", node=node)
 
     host, cards, adapters, links = map(of_node, _INVENTORY_VIEWS)
     latest = {family: _latest(connection, family, node, last_seen) for family in _FAMILIES}
@@ -116,7 +122,8 @@ def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, n
     if any(cpu["jobs"] == 0 for cpu in latest[CPU]):
         latest[JOB_USAGE] = []
     events = select(connection, _EVENTS, node=node)
-    alerts = of_node("alerts", "AND state = 'firing' ORDER BY started_at DESC")
+    is_recent = "node = $node AND coalesce(resolved_at >= $since, true)"
+    alerts = by_urgency(select_alerts(connection, is_recent, node=node, since=now - RECENT))
     return NodeState(now, latest, next(iter(host), None), cards, adapters, links, alerts, events)
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain, count, islice
 from typing import NamedTuple
@@ -41,6 +41,14 @@ def print_records(names: Sequence[str], records: Iterable[Mapping[str, object]],
     print_rows(list(map(Column, names)), ([record[name] for name in names] for record in records), format)
 
 
+def record_printer(names: Sequence[str], format: str) -> Callable[[Mapping[str, object]], None]:
+    """For records that have no end. An array would never close, so JSON is an object a line."""
+    if format == "json":
+        return lambda record: print(_to_json({name: record[name] for name in names}))
+    _write_csv([names])
+    return lambda record: _write_csv([[record[name] for name in names]])
+
+
 def _print_table(names: Sequence[str], rows: Iterator[Row]) -> None:
     shown = list(islice(rows, TABLE_ROWS))
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -76,8 +84,11 @@ def _cell(value: object) -> Text:
 
 
 def _print_csv(names: Sequence[str], rows: Iterator[Row]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows(map(_csv_field, row) for row in chain([names], rows))
+    _write_csv(chain([names], rows))
+
+
+def _write_csv(rows: Iterable[Row]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_field, row) for row in rows)
 
 
 def _csv_field(value: object) -> str:
@@ -108,4 +119,4 @@ def _to_json(value: object) -> str:
 
 
 def _plain(value: object) -> str:
-    return _to_json(value) if isinstance(value, list | dict | bool) else str(value)
+    return _to_json(value) if isinstance(value, list | tuple | dict | bool) else str(value)

@@ -15,7 +15,7 @@ from rackpulse.system.errors import RackpulseError
 _TABLE_JOBS = 50
 
 
-def _with_period(command: Callable[..., None]) -> Callable[..., None]:
+def with_period(command: Callable[..., None]) -> Callable[..., None]:
     since = click.option(
         "--since", metavar="WHEN", help="As 24h, 7d, 2026-03-01 or 2026-03-01T14:00, in UTC."
     )
@@ -30,7 +30,7 @@ def _choice(flag: str, names: str, text: str, *, has_default: bool = True) -> Ca
 
 @click.command()
 @with_settings("data", "format")
-@_with_period
+@with_period
 @_choice("--by", "node partition user account cluster", "What each row sums up.")
 @_choice("--sort", "gpus cores energy name", "Rank by what is unused, or go by name.")
 def efficiency(settings: Settings, since: str | None, until: str | None, by: Any, sort: str) -> None:
@@ -56,7 +56,7 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
 
 @click.command()
 @with_settings("data", "format")
-@_with_period
+@with_period
 @click.option("--user", metavar="NAME", help="Only this user's.")
 @click.option("--account", metavar="NAME", help="Only this account's.")
 @click.option("--partition", metavar="NAME", help="Only this partition's.")
@@ -81,13 +81,13 @@ def jobs(
     **wanted: Any,
 ) -> None:
     """List jobs with their efficiency and findings, one row for each run."""
-    from rackpulse.analysis.jobs.findings import TITLES
+    from rackpulse.analysis.jobs.alerted import KINDS
     from rackpulse.analysis.jobs.search import ANY_FINDING, STATES, VIEWS, Filter, find_jobs
     from rackpulse.analysis.periods import parse_period
     from rackpulse.cli.report_text import print_jobs
     from rackpulse.sinks.views import opened_views
 
-    for name, known in [("finding", [ANY_FINDING, *TITLES]), ("state", [state.lower() for state in STATES])]:
+    for name, known in [("finding", [ANY_FINDING, *KINDS]), ("state", [state.lower() for state in STATES])]:
         wanted[name] = wanted[name] and wanted[name].lower()
         if wanted[name] not in (None, *known):
             raise click.BadParameter(f"it must be one of {', '.join(known)}", param_hint=f"--{name}")

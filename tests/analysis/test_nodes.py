@@ -20,7 +20,7 @@ def test_nodes_come_in_natural_order_with_their_firing_alerts(store):
     )
     with rackpulse.connect(store.folder) as connection:
         nodes = list_nodes(connection)
-    assert [(node["node"], node["firing_alerts"]) for node in nodes] == [("m", 0), ("n2", 1), ("n10", 0)]
+    assert [(node["node"], len(node["alerts"])) for node in nodes] == [("m", 0), ("n2", 1), ("n10", 0)]
 
 
 def test_only_recent_growth_counts_and_a_silent_source_is_stale_on_a_live_node(store):

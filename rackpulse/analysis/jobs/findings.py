@@ -9,6 +9,7 @@ from rackpulse.analysis.jobs.advice import Advice, cores, gpus, requests
 from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import clock_span
+from rackpulse.model import Alert
 from rackpulse.model.settings import JobThresholds
 
 
@@ -17,6 +18,8 @@ class Finding(NamedTuple):
     title: str
     evidence: str
     change: str
+    alert: Alert | None = None
+    """The one that it stands on."""
 
 
 class Verdict(NamedTuple):
@@ -27,6 +30,15 @@ class Verdict(NamedTuple):
     """What a judged job was not checked for, and why."""
     is_partial: bool = False
     """Its use of cores or GPUs is among those."""
+
+    @property
+    def alerted(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.alert]
+
+    @property
+    def of_use(self) -> list[Finding]:
+        """Those that its summary alone gave."""
+        return [finding for finding in self.findings if not finding.alert]
 
 
 def judge(job: Row, limits: JobThresholds) -> Verdict:

@@ -7,16 +7,19 @@ from typing import Any, NamedTuple
 import msgspec
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.alerts.search import ALERTS
 from rackpulse.analysis.hostlists import holds
+from rackpulse.analysis.jobs.alerted import with_alerts
 from rackpulse.analysis.jobs.findings import Verdict, judge
 from rackpulse.analysis.jobs.runs import ENDED, UNKNOWN
 from rackpulse.analysis.queries import Row, select, stream
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.settings import JobThresholds
 from rackpulse.model.slurm_text import FINAL_STATES
+from rackpulse.sinks.alerts import from_row
 from rackpulse.sinks.job_tables import latest_summaries
 
-VIEWS = ("_job_summaries",)
+VIEWS = ("_job_summaries", "alerts")
 ANY_FINDING = "any"
 STATES = sorted({*UNFINISHED_STATES, *FINAL_STATES, "REQUEUED", "RESIZED", ENDED, UNKNOWN})
 ORDERS = {
@@ -27,6 +30,11 @@ ORDERS = {
 }
 _NESTED = ("missing", "node_wide", "per_node", "per_gpu")
 _JOBS = f"SELECT * EXCLUDE (inputs, revision) {latest_summaries('_job_summaries')}"
+_WITH_ALERTS = f"""({_JOBS}) LEFT JOIN (
+    SELECT job_id, list(alert) AS alerts
+    FROM (SELECT unnest(list_distinct(list_append(jobs, job_id))) AS job_id, alert FROM {ALERTS} AS alert)
+    GROUP BY job_id
+) USING (job_id)"""
 
 
 class Filter(NamedTuple):
@@ -69,7 +77,7 @@ def find_jobs(
     conditions = " AND ".join(["true", *(_CONDITIONS[name] for name in given)])
     for row in stream(
         connection,
-        f"FROM ({_JOBS}) WHERE {conditions} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC",
+        f"FROM {_WITH_ALERTS} WHERE {conditions} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC",
         **given,
     ):
         job = _judged(row, limits)
@@ -81,7 +89,7 @@ def find_jobs(
 def runs_of(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) -> list[Job]:
     """Oldest first. The id may be an alias, such as `123_4`."""
     rows = select(
-        connection, f"FROM ({_JOBS}) WHERE $id IN (job_id, alias) ORDER BY started_at", id=job_id.strip()
+        connection, f"FROM {_WITH_ALERTS} WHERE $id IN (job_id, alias) ORDER BY started_at", id=job_id.strip()
     )
     return [_judged(row, limits) for row in rows]
 
@@ -97,4 +105,5 @@ def choices(connection: DuckDBPyConnection) -> Row:
 
 def _judged(row: Row, limits: JobThresholds) -> Job:
     parsed: dict[str, Any] = {**row, **{name: msgspec.json.decode(row[name]) for name in _NESTED}}
-    return Job(parsed, judge(parsed, limits))
+    alerts = map(from_row, parsed.pop("alerts") or ())
+    return Job(parsed, with_alerts(judge(parsed, limits), parsed, alerts))

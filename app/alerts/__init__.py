@@ -1,0 +1,1 @@
+"""The parts of the alerts page, some of which other pages show too."""

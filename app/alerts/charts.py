@@ -1,0 +1,94 @@
+"""The metrics around an alert: the culprit's lines over the band of its peers."""
+
+from datetime import datetime
+
+import altair as alt
+import pandas as pd
+import streamlit as st
+from natsort import natsorted
+
+from rackpulse.analysis.alerts.incident import HIGHEST, LOWEST, MEDIAN, Incident
+from rackpulse.analysis.wording import clock_span
+from rackpulse.app.charts import COLOURS, Lines, Plot, show_chart, time_axis, to_lines, tooltips
+from rackpulse.app.store import opened
+from rackpulse.model import Alert
+from rackpulse.model.catalogue import Family
+from rackpulse.sinks.columns import view_columns
+
+_RED, _GREY = "#d55e00", "#999999"
+_OF_CULPRITS = [_RED, *(colour for colour in COLOURS if colour not in (_RED, _GREY))]
+
+
+def show_incident(alert: Alert, now: datetime) -> None:
+    incident = Incident(alert, now)
+    if not incident.views:
+        return
+    with opened(incident.views) as connection:
+        plotted = [
+            (plot, to_lines(rows, plot) if rows.num_rows else None)
+            for family, columns, rows in incident.comparisons(connection)
+            for plot in (Plot(name, family, {name: ""}, _meaning(family, name)) for name in columns)
+        ]
+    drawn = [(plot, lines) for plot, lines in plotted if lines]
+    for index, (plot, lines) in enumerate(drawn):
+        if index % 2 == 0:
+            cells = st.columns(min(len(drawn), 2))
+        with cells[index % 2]:
+            show_chart(plot.title, plot.hint, _chart(lines, alert, incident))
+    notes = []
+    if drawn:
+        notes.append(
+            f"The alert's time is shaded. Each point stands for {clock_span(incident.step_s)}, in UTC."
+        )
+    if any(MEDIAN in lines.points["line"].array for _, lines in drawn):
+        peers = "job's" if incident.is_of_job else "node's" if alert.node else "nodes'"
+        notes.append(f"The grey band spans the {peers} other devices, from the lowest to the highest.")
+    if unmeasured := [plot.title for plot, lines in plotted if not lines]:
+        notes.append(f"Not measured around this time: {', '.join(unmeasured)}.")
+    st.caption(" ".join(notes))
+
+
+def _meaning(family: Family, name: str) -> str:
+    meanings = {column.name: column.meaning for column in view_columns(family)}
+    counter = name.removesuffix("_total")
+    return (
+        f"{meanings[counter]}, in all."
+        if counter != name and counter in meanings
+        else f"{meanings.get(name, '')}."
+    )
+
+
+def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
+    points = lines.points
+    culprits = natsorted(set(points["line"]) - {LOWEST, MEDIAN, HIGHEST})
+    peers = [HIGHEST, MEDIAN, LOWEST] if MEDIAN in points["line"].array else []
+    time = time_axis(incident.since, incident.until)
+    value = alt.Y("value:Q", title=lines.unit or None, axis=alt.Axis(format=",~f"))
+    if not points["value"].any():
+        value = value.scale(domain=[0, 1])
+    colours = [_OF_CULPRITS[index % len(_OF_CULPRITS)] for index in range(len(culprits))]
+    legend = alt.Legend(orient="bottom", columns=4, symbolType="stroke", labelLimit=240)
+    colour = alt.Color("line:N", title=None, legend=legend).scale(
+        domain=[*culprits, *peers[1:2]], range=[*colours, _GREY]
+    )
+    lowest, median, highest = (points[points["line"] == name] for name in (LOWEST, MEDIAN, HIGHEST))
+    band = lowest.merge(highest[["ts", "value"]].rename(columns={"value": "highest"}), on="ts")
+    own = points[points["line"].isin(culprits)]
+    alone = own[~own.duplicated(["line", "stretch"], keep=False)]
+    span = pd.DataFrame({"ts": [alert.started_at], "end": [alert.resolved_at or incident.until]})
+    layers = [
+        alt.Chart(span).mark_rect(color=_RED, opacity=0.08, clip=True, aria=False).encode(time, x2="end:T"),
+        alt.Chart(span).mark_rule(color=_RED, strokeDash=[4, 4], aria=False).encode(time),
+        alt.Chart(band)
+        .mark_area(color=_GREY, opacity=0.3, clip=True)
+        .encode(time, value, y2="highest:Q", detail="stretch:N"),
+        *(
+            alt.Chart(rows)
+            .mark_line(strokeWidth=width, clip=True)
+            .encode(time, value, colour, detail="stretch:N")
+            for rows, width in [(median, 1.5), (own, 2)]
+        ),
+        alt.Chart(alone).mark_circle(size=20, opacity=1, clip=True).encode(time, value, colour),
+        tooltips(points, [*culprits, *peers], time),
+    ]
+    return alt.LayerChart(layer=layers, height=260)

@@ -1,0 +1,109 @@
+"""The list of alerts with its filters, and the nodes that fail most often."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import streamlit as st
+
+from rackpulse.analysis.alerts import layouts, search
+from rackpulse.analysis.alerts.failing import ONE_INCIDENT_MIN, failing_nodes
+from rackpulse.analysis.alerts.search import Filter, Listing
+from rackpulse.analysis.alerts.wording import rule_title
+from rackpulse.analysis.layouts import NO_SAMPLES
+from rackpulse.analysis.nodes import list_nodes
+from rackpulse.analysis.periods import shown
+from rackpulse.analysis.queries import Row
+from rackpulse.analysis.wording import age, counted, is_stale
+from rackpulse.app.alerts.cells import alerts_of_node, node_link, show_alerts
+from rackpulse.app.jobs.controls import Asked, choose, choose_range, parsed
+from rackpulse.app.store import REFRESH_S, opened
+from rackpulse.app.tables import Cell, Span, show_line, show_table
+from rackpulse.model.rules import RULES, SEVERITIES
+
+_FAILING_DAYS, _MOST_FAILING = 30, 10
+_USUAL_TICK_S = 60
+
+
+def show_listing() -> None:
+    st.title("Alerts", anchor=False)
+    with opened(search.VIEWS) as connection:
+        rules = search.rule_names(connection)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        chosen: dict[str, Any] = {
+            "state": choose("State", "state", ["firing", "resolved"]),
+            "severity": choose("At least", "severity", SEVERITIES[::-1]),
+            "rule": choose("Rule", "rule", rules),
+        }
+        for name, label, key, example in [("node", "Nodes", "on", "n[01-16]"), ("job", "Job", "job", "id")]:
+            text = st.text_input(label, key=key, placeholder=example, bind="query-params", width=130)
+            chosen[name] = text.strip()
+        asked = choose_range("all", default="24h")
+        with_silenced = st.toggle("Silenced too", key="silenced", bind="query-params")
+    if chosen["severity"] not in (None, *SEVERITIES):
+        st.error(f"The severity must be one of {', '.join(SEVERITIES)}.")
+        return
+    _show_found(Filter(**chosen), asked, with_silenced)
+
+
+@st.fragment(run_every=REFRESH_S)
+def _show_found(wanted: Filter, asked: Asked, with_silenced: bool) -> None:
+    now, (since, until) = datetime.now(UTC), parsed(asked)
+    with opened(["nodes", *search.VIEWS]) as connection:
+        listing = search.sift(
+            search.alerts_within(connection, since, until), wanted, with_silenced=with_silenced
+        )
+        failing = failing_nodes(connection, now - timedelta(days=_FAILING_DAYS), _MOST_FAILING)
+        nodes = [] if listing.alerts or any(wanted) else list_nodes(connection)
+    if listing.alerts:
+        _show_list(listing, now)
+    elif any(wanted):
+        st.info("No alert matches in this period.")
+    else:
+        _show_all_quiet(nodes, now)
+    if listing.hidden:
+        st.caption(f"Left out: {counted(listing.hidden, 'silenced alert')}.")
+    if failing:
+        st.subheader("Nodes that fail most often", anchor=False)
+        show_table(
+            ["Node", "Incidents", "Last", "Alerts by rule"], (_failing_row(row, now) for row in failing)
+        )
+        st.caption(
+            f"Over the last {_FAILING_DAYS} days, whatever the filters. Alerts that start within "
+            f"{ONE_INCIDENT_MIN} minutes of the one before are one incident. Hangs, users' mistakes, "
+            "rules of your own, and what is silenced or only `info` do not count."
+        )
+
+
+def _show_list(listing: Listing, now: datetime) -> None:
+    if any(alert.origin == "simulated" for alert in listing.alerts):
+        st.info(layouts.SIMULATED)
+    show_line(f"{layouts.tally(listing)}.", Span("An id leads to its charts, evidence and action.", "faint"))
+    show_alerts(listing.alerts, now)
+
+
+def _show_all_quiet(nodes: list[Row], now: datetime) -> None:
+    """No alerts is good news only while samples come in."""
+    if not nodes:
+        st.info(f"No alerts. {NO_SAMPLES}")
+    elif all(is_stale(node["last_seen"], _USUAL_TICK_S, now) for node in nodes):
+        last = shown(max(node["last_seen"] for node in nodes))
+        st.warning(f"No alerts in this period, but no samples since {last}. Is a processor running?")
+    else:
+        st.success(f"No alerts in this period, on {counted(len(nodes), 'node')}.")
+    st.caption(
+        f"Processors apply {len(RULES)} rules to GPUs, ports, hosts and jobs, beside any of your own. "
+        "`rackpulse alerts --backtest` tries them on stored samples, "
+        "and `rackpulse demo` shows faults unfolding."
+    )
+
+
+def _failing_row(row: Row, now: datetime) -> list[Cell]:
+    by_rule: Mapping[str, int] = row["by_rule"]
+    ranked = sorted(by_rule, key=lambda rule: -by_rule[rule])
+    return [
+        node_link(row["node"]),
+        Span(f"{row['incidents']:,}", link=alerts_of_node(row["node"])),
+        Span(age(row["last_at"], now)),
+        ", ".join(f"{rule_title(rule)} ({by_rule[rule]:,})" for rule in ranked),
+    ]

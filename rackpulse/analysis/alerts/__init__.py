@@ -1,0 +1,1 @@
+"""The stored alerts: finding and following them, their wording, and the metrics around each."""

@@ -1,0 +1,29 @@
+"""The nodes that fail most often."""
+
+from datetime import datetime, timedelta
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.alerts.search import ALERTS, USERS_MISTAKES
+from rackpulse.analysis.queries import Row, select
+from rackpulse.model.rules import RULES
+
+ONE_INCIDENT_MIN = 5
+"""One fault often sets off several rules."""
+# The rank that differs in a hung job is as often the program's doing as the node's.
+_FAULTS = tuple(name for name in RULES if name not in (*USERS_MISTAKES, "pipeline_outage", "job_hang"))
+_RANKING = f"""
+    WITH faults AS (
+        SELECT *, started_at - lag(started_at) OVER (PARTITION BY node ORDER BY started_at) AS gap
+        FROM {ALERTS}
+        WHERE rule IN {_FAULTS} AND severity != 'info' AND NOT silenced AND node NOTNULL
+            AND coalesce(resolved_at >= $since, true)
+    )
+    SELECT node, count(*) FILTER (gap ISNULL OR gap > $together) AS incidents,
+        histogram(rule) AS by_rule, max(started_at) AS last_at
+    FROM faults GROUP BY node ORDER BY incidents DESC, last_at DESC, node LIMIT $most"""
+
+
+def failing_nodes(connection: DuckDBPyConnection, since: datetime, most: int) -> list[Row]:
+    """`node`, `incidents`, `last_at`, and `by_rule` with its count of alerts for each."""
+    return select(connection, _RANKING, since=since, together=timedelta(minutes=ONE_INCIDENT_MIN), most=most)

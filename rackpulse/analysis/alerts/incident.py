@@ -1,0 +1,130 @@
+"""The metrics around an alert: its culprit's, and the spread of its peers'."""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.history import with_stretches
+from rackpulse.model import Alert
+from rackpulse.model.catalogue import FAMILIES, FILESYSTEM, GPU, NIC, Family
+from rackpulse.model.rules import RULES
+from rackpulse.sinks.engine import identifier, literal
+
+LOWEST, MEDIAN, HIGHEST = "peers' lowest", "peers' median", "peers' highest"
+"""They stand in the place of a device's name."""
+_FAMILIES = {family.name: family for family in FAMILIES}
+_LEAST_MARGIN = timedelta(minutes=5)
+_STEPS, _MOST_COLUMNS = 150, 6
+_WINDOWS_S = {"": 1, "_1m": 60, "_1h": 3600}
+_MOST_TICKS, _MOST_NODE_TICKS = 7200, 100_000
+"""Beyond either, the next coarser view is read."""
+_LABELS = {
+    GPU: "concat(node, ' GPU ', coalesce(device, uuid))",
+    NIC: "concat_ws(':', concat(node, ' ', device), nullif(port, 1))",
+}
+
+
+class Comparison(NamedTuple):
+    family: Family
+    columns: list[str]
+    rows: pa.Table
+    """`ts`, `device`, `stretch` and the columns."""
+
+
+class Incident:
+    """The period and the views to read follow from the alert alone."""
+
+    def __init__(self, alert: Alert, now: datetime) -> None:
+        self._alert = alert
+        end = alert.resolved_at or max(now, alert.updated_at)
+        margin = max(_LEAST_MARGIN, (end - alert.started_at) / 4)
+        self.since, self.until = alert.started_at - margin, min(end + margin, max(now, end))
+        self.is_of_job = alert.rule in RULES and RULES[alert.rule].scope == "job"
+        self._nodes = alert.evidence.get("nodes") or [alert.node]
+        span_s = (self.until - self.since).total_seconds()
+        most_ticks = min(_MOST_TICKS, _MOST_NODE_TICKS / len(self._nodes))
+        self._suffix = next((name for name, one in _WINDOWS_S.items() if span_s / one <= most_ticks), "_1h")
+        window_s = _WINDOWS_S[self._suffix]
+        self.step_s = window_s * math.ceil(span_s / _STEPS / window_s)
+        self._charted = dict(_charted(alert))
+        self.views = [family.name + self._suffix for family in self._charted]
+
+    def comparisons(self, connection: DuckDBPyConnection) -> Iterator[Comparison]:
+        for (family, wanted), view in zip(self._charted.items(), self.views, strict=True):
+            schema = connection.sql(f"FROM {view} LIMIT 0").to_arrow_table().schema
+            numbers = {
+                one.name for one in schema if pa.types.is_integer(one.type) or one.type == pa.float64()
+            }
+            if columns := [name for name in dict.fromkeys(wanted) if name in numbers][:_MOST_COLUMNS]:
+                yield Comparison(family, columns, self._compare(connection, family, view, columns))
+
+    def _compare(
+        self, connection: DuckDBPyConnection, family: Family, view: str, columns: Sequence[str]
+    ) -> pa.Table:
+        """Peers are summed up here, so a job of any size gives a few hundred rows."""
+
+        def each(function: str) -> str:
+            return ", ".join(f"{function}({name}) AS {name}" for name in map(identifier, columns))
+
+        culprit, kin = _culprit(self._alert, family), self._kin(family)
+        is_culprit = " AND ".join(f"{identifier(key)} = $culprit_{key}" for key in culprit)
+        is_kin = "".join(f" AND {key} = ${key}" for key in kin)
+        label = _LABELS.get(family, f"concat_ws(' ', {', '.join(['node', *family.device_keys])})")
+        peers = (
+            f"SELECT ts, {literal(name)}, max(step_s), {each(function)} FROM others GROUP BY ts"
+            for name, function in [(LOWEST, "min"), (MEDIAN, "median"), (HIGHEST, "max")]
+        )
+        query = f"""
+            WITH steps AS MATERIALIZED (
+                SELECT to_timestamp(floor(epoch(ts) / {self.step_s}) * {self.step_s}) AS ts,
+                    {label} AS device, greatest(max(tick_s), {self.step_s}) AS step_s, {each("avg")},
+                    coalesce({is_culprit}, false) AS is_culprit
+                FROM {view}
+                WHERE ts BETWEEN $since AND $until AND node IN (SELECT unnest($nodes::VARCHAR[])){is_kin}
+                GROUP BY ALL
+            ), others AS (FROM steps WHERE NOT is_culprit)
+            SELECT * EXCLUDE is_culprit FROM steps WHERE is_culprit UNION ALL {" UNION ALL ".join(peers)}"""
+        parameters = {"since": self.since, "until": self.until, "nodes": self._nodes} | kin
+        parameters |= {f"culprit_{key}": value for key, value in culprit.items()}
+        return connection.sql(with_stretches(query), params=parameters).to_arrow_table()
+
+    def _kin(self, family: Family) -> dict[str, Any]:
+        """What the culprit and its peers have in common, beside their nodes."""
+        if family is NIC:
+            return {"kind": self._alert.evidence.get("kind", "rdma")}
+        return {"job_id": self._alert.job_id} if self.is_of_job else {}
+
+
+def _charted(alert: Alert) -> Iterator[tuple[Family, Sequence[str]]]:
+    evidence = alert.evidence
+    if alert.rule not in RULES:
+        if evidence.get("view") in _FAMILIES:
+            yield _FAMILIES[evidence["view"]], list(evidence.get("readings", ()))
+        return
+    family, columns = _FAMILIES[RULES[alert.rule].view], list(RULES[alert.rule].columns)
+    if grown := [f"{name}_total" for name in evidence.get("increases", ())]:
+        columns = [*grown[: _MOST_COLUMNS - 1], *(name for name in columns if not name.endswith("_total"))]
+    if family is GPU and _is_of_port(alert):
+        yield NIC, ["tx_mbps", "rate_gbps", "symbol_errors_total"]
+    elif alert.rule == "job_straggler":
+        columns.append("temp_c")
+    yield family, columns
+
+
+def _is_of_port(alert: Alert) -> bool:
+    return alert.rule in RULES and alert.evidence.get("port") is not None
+
+
+def _culprit(alert: Alert, family: Family) -> dict[str, Any]:
+    """The values that its rows have in the family's view. A node of None matches no row."""
+    if family is GPU and _is_of_port(alert):
+        return {"node": alert.node}
+    keys = {key: alert.evidence[key] for key in family.device_keys if alert.evidence.get(key) is not None}
+    name = "mount" if family is FILESYSTEM else "device"
+    if alert.device and name in family.fields and "uuid" not in keys:  # A reboot may renumber the cards.
+        keys.setdefault(name, alert.device)
+    return {"node": alert.node} | keys

@@ -1,0 +1,82 @@
+"""The tables and lines about alerts, the same in the terminal and on the pages."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import msgspec
+
+from rackpulse.analysis.alerts.search import Listing, jobs_of, nodes_of
+from rackpulse.analysis.alerts.wording import lasted, short_id, standing
+from rackpulse.analysis.layouts import Heading
+from rackpulse.analysis.periods import shown
+from rackpulse.analysis.queries import Row
+from rackpulse.analysis.wording import counted
+from rackpulse.model import Alert
+from rackpulse.model.rules import SEVERITIES
+
+SIMULATED = "Alerts about simulated nodes: none of their figures was measured."
+_MOMENT = "{:%Y-%m-%d %H:%M:%S}".format
+_NAMED_JOBS = 2
+ALERTS = [
+    Heading("Id", "short_id"),
+    Heading("Severity", "severity"),
+    Heading("State", "standing"),
+    Heading("Started (UTC)", "started_at", _MOMENT, spare=3),
+    Heading("For", "lasted", spare=1),
+    Heading("Node", "place"),
+    Heading("Jobs", "named_jobs", spare=4),
+    Heading("Rule", "rule", spare=2),
+    Heading("Summary", "remarks"),
+]
+REVISIONS = [
+    Heading("Revision", "revision", spare=1),
+    Heading("Made (UTC)", "updated_at", _MOMENT),
+    Heading("Severity", "severity"),
+    Heading("State", "standing"),
+    Heading("Summary", "remarks"),
+]
+
+
+def listed(alert: Alert, now: datetime) -> Row:
+    """With the columns that the headings add."""
+    jobs = jobs_of(alert)
+    return msgspec.structs.asdict(alert) | {
+        "short_id": short_id(alert),
+        "standing": standing(alert),
+        "lasted": lasted(alert, now),
+        "place": place(alert),
+        "named_jobs": counted(len(jobs), "job") if jobs[_NAMED_JOBS:] else ", ".join(jobs),
+        "remarks": alert.summary,
+    }
+
+
+def place(alert: Alert) -> str:
+    nodes = nodes_of(alert)
+    return counted(len(nodes), "node") if nodes[1:] else "".join(nodes)
+
+
+def tally(listing: Listing) -> str:
+    """As `3 firing (1 critical, 2 warning), 4 resolved`."""
+    firing = Counter(alert.severity for alert in listing.alerts if alert.state == "firing")
+    severities = ", ".join(f"{firing[name]:,} {name}" for name in reversed(SEVERITIES) if firing[name])
+    resolved = len(listing.alerts) - firing.total()
+    parts = [firing and f"{firing.total():,} firing ({severities})", resolved and f"{resolved:,} resolved"]
+    return ", ".join(part for part in parts if part)
+
+
+def count_by_rule(alerts: Sequence[Alert]) -> str:
+    return ", ".join(f"{rule} {count:,}" for rule, count in Counter(one.rule for one in alerts).most_common())
+
+
+def facts(alert: Alert, now: datetime) -> Iterator[tuple[str, str]]:
+    """All but the summary, the action, the evidence, and the node and jobs, which pages link to."""
+    yield "Rule", alert.rule
+    yield "State", f"{standing(alert)}, {alert.severity}"
+    yield "Started", shown(alert.started_at) + ("" if alert.resolved_at else f", {lasted(alert, now)} ago")
+    if alert.resolved_at:
+        yield "Resolved", f"{shown(alert.resolved_at)}, after {lasted(alert, now)}"
+    if reason := alert.evidence.get("closed"):
+        yield "Closed", f"without being seen to end: {reason}"
+    yield "Id", alert.id
+    yield "Origin", alert.origin

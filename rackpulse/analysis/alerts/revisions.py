@@ -1,0 +1,63 @@
+"""Every revision of the alerts. The view has only the last, so these read the table itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from rackpulse.analysis.alerts.search import select_alerts
+from rackpulse.model import Alert
+from rackpulse.sinks.engine import connect_in_memory
+from rackpulse.sinks.schemas import ALERTS
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.view_queries import scan_files
+from rackpulse.sinks.views import current_files
+from rackpulse.system.errors import RackpulseError, describe
+
+_IS_FIRING_NOW = "state = 'firing' AND (id, revision) IN (SELECT id, max(revision) FROM alerts GROUP BY id)"
+
+
+def history(data: Path, alert_id: str) -> list[Alert]:
+    """Oldest first."""
+    store = Store(data)
+    with _reading(store), connect_in_memory() as connection:
+        connection.execute(f"CREATE VIEW alerts AS {_revisions(current_files(store, ALERTS))}")
+        return select_alerts(connection, "id = $id ORDER BY revision", id=alert_id)
+
+
+class Follower:
+    def __init__(self, data: Path) -> None:
+        self._store = Store(data)
+        self._files: str | None = None
+        self._connection = connect_in_memory()
+        self._connection.execute("CREATE TABLE seen (id VARCHAR, revision BIGINT)")
+
+    def poll(self) -> list[Alert]:
+        """At first what is firing, and then the revisions stored since the last call. Oldest first."""
+        with _reading(self._store):
+            files = current_files(self._store, ALERTS)
+            if files == self._files:
+                return []
+            self._connection.execute(
+                f"""CREATE OR REPLACE TABLE alerts AS
+                FROM ({_revisions(files)}) ANTI JOIN seen USING (id, revision);
+                INSERT INTO seen SELECT id, revision FROM alerts"""
+            )
+        condition = _IS_FIRING_NOW if self._files is None else "true"
+        self._files = files
+        return select_alerts(self._connection, f"{condition} ORDER BY updated_at, id, revision")
+
+
+def _revisions(files: str) -> str:
+    return f"""SELECT DISTINCT ON (id, revision) * REPLACE (jobs::JSON::VARCHAR[] AS jobs)
+        FROM {scan_files(files, ALERTS.schema)}"""
+
+
+@contextmanager
+def _reading(store: Store) -> Iterator[None]:
+    try:
+        with store.errors():
+            yield
+    except (duckdb.IOException, duckdb.InvalidInputException) as error:
+        raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error

@@ -1,0 +1,123 @@
+"""Finds alerts, and puts the most urgent first."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.hostlists import holds
+from rackpulse.analysis.queries import select
+from rackpulse.model import Alert
+from rackpulse.model.messages import Severity
+from rackpulse.model.rules import SEVERITIES
+from rackpulse.sinks.alerts import from_row
+from rackpulse.system.errors import RackpulseError
+
+VIEWS = ("alerts",)
+RECENT = timedelta(hours=24)
+USERS_MISTAKES = ("xid_application", "oom_kill", "job_idle_gpus")
+# Rows of earlier releases lack these columns.
+ALERTS = """(SELECT * REPLACE (
+    coalesce(updated_at, resolved_at, started_at) AS updated_at,
+    coalesce(jobs, []) AS jobs,
+    coalesce(silenced, false) AS silenced
+) FROM alerts)"""
+_NAMED_IDS = 3
+_TOGETHER = timedelta(minutes=5)
+
+
+class Filter(NamedTuple):
+    node: str | None = None
+    """A hostlist."""
+    job: str | None = None
+    rule: str | None = None
+    """A name or a shell pattern."""
+    severity: Severity | None = None
+    """The least."""
+    state: str | None = None
+
+    def matches(self, alert: Alert) -> bool:
+        return (
+            (not self.state or alert.state == self.state)
+            and SEVERITIES.index(alert.severity) >= SEVERITIES.index(self.severity or SEVERITIES[0])
+            and (not self.rule or fnmatchcase(alert.rule, self.rule))
+            and (not self.job or self.job in jobs_of(alert))
+            and (not self.node or any(holds(self.node, node) for node in nodes_of(alert)))
+        )
+
+
+class Listing(NamedTuple):
+    alerts: list[Alert]
+    hidden: int
+    """How many more match, but are silenced."""
+
+
+def jobs_of(alert: Alert) -> list[str]:
+    return list(dict.fromkeys(filter(None, [alert.job_id, *alert.jobs])))
+
+
+def nodes_of(alert: Alert) -> list[str]:
+    """The culprit, or without one all that took part."""
+    return [alert.node] if alert.node else alert.evidence.get("nodes", [])
+
+
+def is_alarming(alert: Alert) -> bool:
+    return alert.state == "firing" and alert.severity != "info" and not alert.silenced
+
+
+def by_urgency(alerts: Iterable[Alert]) -> list[Alert]:
+    """Firing before resolved, then the gravest, then the newest."""
+    return sorted(
+        alerts,
+        key=lambda one: (one.state == "firing", SEVERITIES.index(one.severity), one.started_at, one.id),
+        reverse=True,
+    )
+
+
+def sift(alerts: Iterable[Alert], wanted: Filter, *, with_silenced: bool) -> Listing:
+    matching = list(filter(wanted.matches, alerts))
+    shown = by_urgency(alert for alert in matching if with_silenced or not alert.silenced)
+    return Listing(shown, len(matching) - len(shown))
+
+
+def alerts_within(
+    connection: DuckDBPyConnection, since: datetime | None, until: datetime | None
+) -> list[Alert]:
+    """Those that were firing at any time in the period."""
+    condition = "coalesce(resolved_at >= $since, true) AND coalesce(started_at < $until, true)"
+    return select_alerts(connection, condition, since=since, until=until)
+
+
+def alerts_beside(connection: DuckDBPyConnection, alert: Alert) -> list[Alert]:
+    """Those of its node or its jobs that fired with it, among which may be its cause."""
+    during = alerts_within(connection, alert.started_at - _TOGETHER, alert.resolved_at)
+    jobs = set(jobs_of(alert))
+    return by_urgency(
+        other
+        for other in during
+        if other.id != alert.id and ((alert.node and other.node == alert.node) or jobs & set(jobs_of(other)))
+    )
+
+
+def find_alert(connection: DuckDBPyConnection, prefix: str) -> Alert:
+    query = f"SELECT id FROM alerts WHERE starts_with(id, $prefix) ORDER BY id LIMIT {_NAMED_IDS + 1}"
+    ids = [row["id"] for row in select(connection, query, prefix=prefix.strip())]
+    if not ids or not prefix.strip():
+        raise RackpulseError(f"the store has no alert whose id starts with {prefix!r}")
+    if ids[1:]:
+        named = ", ".join(ids[:_NAMED_IDS]) + (" and more" if ids[_NAMED_IDS:] else "")
+        raise RackpulseError(f"several alerts have an id that starts with {prefix!r}: {named}")
+    return select_alerts(connection, "id = $id", id=ids[0])[0]
+
+
+def rule_names(connection: DuckDBPyConnection) -> list[str]:
+    """Of the rules that have ever fired."""
+    return [row["rule"] for row in select(connection, "SELECT DISTINCT rule FROM alerts ORDER BY rule")]
+
+
+def select_alerts(connection: DuckDBPyConnection, condition: str, /, **parameters: object) -> list[Alert]:
+    # Arrow makes Python's times several times faster than DuckDB does.
+    rows = connection.sql(f"FROM {ALERTS} WHERE {condition}", params=parameters).to_arrow_table()
+    return list(map(from_row, rows.to_pylist()))

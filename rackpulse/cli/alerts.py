@@ -1,0 +1,159 @@
+"""`rackpulse alerts`."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from rackpulse.cli.lifecycle import run_until_stopped
+from rackpulse.cli.options import with_settings
+from rackpulse.cli.reports import with_period
+from rackpulse.model.rules import RULES, SEVERITIES
+from rackpulse.model.settings import Settings
+from rackpulse.system.logs import log
+
+if TYPE_CHECKING:
+    from rackpulse.analysis.alerts.search import Filter
+
+_TABLE_ALERTS = 50
+_POLL_S = 1
+_Step = TypeVar("_Step")
+
+
+@click.command()
+@click.argument("alert_id", metavar="[ID]", required=False)
+@with_settings("data", "format", "duration")
+@with_period
+@click.option(
+    "--state",
+    type=click.Choice(["firing", "resolved", "all"]),
+    help="[default: firing; all with a period, --follow or --backtest]",
+)
+@click.option("--severity", type=click.Choice(SEVERITIES), help="Only those at least this grave.")
+@click.option("--node", "on_nodes", metavar="NAMES", help="Only these nodes', as n07 or n[01-16].")
+@click.option("--job", metavar="ID", help="Only those that affected this job.")
+@click.option("--rule", metavar="NAME", help="Only this rule's; a pattern such as 'port_*' will do.")
+@click.option("--silenced", "with_silenced", is_flag=True, help="Include those that are silenced.")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1, 10**9),
+    help=f"At most so many.  [default: {_TABLE_ALERTS} in a table]",
+)
+@click.option("--follow", "-f", is_flag=True, help="Print what is firing, then each change as it is stored.")
+@click.option("--backtest", is_flag=True, help="Try the rules on stored samples. Nothing is published.")
+def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
+    """List the alerts that are firing, or show one. The start of its ID is enough."""
+    from rackpulse.analysis.alerts.search import Filter
+    from rackpulse.analysis.periods import parse_period
+
+    if alert_id is not None:
+        _refuse_beside("an ID", flags, flags)
+        _show_one(settings, alert_id)
+        return
+    has_past = any(flags[name] for name in ("since", "until", "follow", "backtest"))
+    state = flags["state"] or ("all" if has_past else "firing")
+    wanted = Filter(
+        flags["on_nodes"], flags["job"], flags["rule"], flags["severity"], None if state == "all" else state
+    )
+    if wanted.rule and not any(fnmatchcase(name, wanted.rule) for name in [*RULES, *settings.alert_rules]):
+        # No error, since the store may hold alerts of a rule that these settings lack.
+        log.warning("%r matches no rule in these settings, nor any of %s", wanted.rule, ", ".join(RULES))
+    if flags["follow"]:
+        _refuse_beside("--follow", ["since", "until", "limit", "backtest"], flags)
+        run_until_stopped(lambda stop: _follow(settings, wanted, flags["with_silenced"], stop))
+    else:
+        period = parse_period(flags["since"], flags["until"], datetime.now(UTC))
+        _list(settings, wanted, period, flags["limit"], flags["with_silenced"], flags["backtest"])
+
+
+def _refuse_beside(what: str, names: Iterable[str], flags: dict[str, Any]) -> None:
+    for option in alerts.params:
+        if option.name in names and flags[option.name]:
+            raise click.UsageError(f"{option.opts[0]} cannot be given with {what}")
+
+
+def _show_one(settings: Settings, prefix: str) -> None:
+    from rackpulse.analysis.alerts.revisions import history
+    from rackpulse.analysis.alerts.search import VIEWS, find_alert
+    from rackpulse.cli.alerts_text import print_alert, print_alert_records
+    from rackpulse.sinks.views import opened_views
+
+    with opened_views(settings.data, VIEWS) as connection:
+        alert = find_alert(connection, prefix)
+    if settings.format == "table":
+        print_alert(history(settings.data, alert.id), datetime.now(UTC))
+    else:
+        print_alert_records([alert], settings.format)
+
+
+def _list(
+    settings: Settings,
+    wanted: Filter,
+    period: tuple[datetime | None, datetime | None],
+    limit: int | None,
+    with_silenced: bool,
+    is_backtest: bool,
+) -> None:
+    from rackpulse.analysis.alerts.search import RECENT, VIEWS, alerts_within, sift
+    from rackpulse.analysis.wording import counted, duration
+    from rackpulse.cli.alerts_text import print_alert_records, print_listing
+    from rackpulse.sinks.views import opened_views
+
+    now, (since, until), notes = datetime.now(UTC), period, []
+    if is_backtest:
+        from rackpulse.processors.rules.backtest import backtest
+
+        found = backtest(settings, since, until, _with_progress)
+    else:
+        is_of_now = wanted.state == "firing" and not since and not until
+        with opened_views(settings.data, VIEWS) as connection:
+            found = alerts_within(connection, now - RECENT if is_of_now else since, until)
+        over = sift(found, wanted._replace(state="resolved"), with_silenced=with_silenced).alerts
+        if is_of_now and over:
+            notes.append(f"Resolved in the last {duration(RECENT)}: {len(over):,}. --since 24h lists them.")
+    listing = sift(found, wanted, with_silenced=with_silenced)
+    if settings.format != "table":
+        print_alert_records(listing.alerts[:limit], settings.format)
+        return
+    if not limit and listing.alerts[_TABLE_ALERTS:]:
+        notes.append(f"These are the first {_TABLE_ALERTS}; --limit gives more.")
+    if listing.hidden:
+        notes.append(f"--silenced adds {counted(listing.hidden, 'silenced alert')}.")
+    print_listing(listing, wanted, limit or _TABLE_ALERTS, now, notes, is_backtest=is_backtest)
+
+
+def _with_progress(steps: Sequence[_Step]) -> Iterable[_Step]:
+    from rich.console import Console
+    from rich.progress import track
+
+    is_watched = sys.stderr.isatty()
+    return track(steps, "Replaying", console=Console(stderr=True), transient=True) if is_watched else steps
+
+
+async def _follow(settings: Settings, wanted: Filter, with_silenced: bool, stop: asyncio.Event) -> None:
+    from rackpulse.analysis.alerts.revisions import Follower
+    from rackpulse.cli.alerts_text import news_printer
+    from rackpulse.sinks.store import Store
+
+    if Store(settings.data).identity() is None:
+        log.warning("There is no store in %s yet; waiting for one", settings.data)
+    if settings.duration is not None:
+        asyncio.get_running_loop().call_later(settings.duration, stop.set)
+    follower, print_news = Follower(settings.data), news_printer(settings.format)
+    while True:
+        for alert in filter(wanted.matches, follower.poll()):
+            if with_silenced or not alert.silenced:
+                print_news(alert)
+        sys.stdout.flush()
+        if stop.is_set():
+            return
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), _POLL_S)

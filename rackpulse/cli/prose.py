@@ -1,0 +1,76 @@
+"""Prints lines and tables that fit the terminal, in which text from nodes stays text."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from rackpulse.analysis.layouts import Heading
+from rackpulse.analysis.queries import Row
+from rackpulse.system.logs import printable
+
+_UNLIMITED_WIDTH, _NARROWEST_REMARKS = 1_000_000, 18
+_PIPE_WIDTH = 1000
+"""So that a sentence stays on one line, where it can be searched for."""
+
+
+def print_table(
+    headings: Sequence[Heading], rows: Sequence[Row], least_remarks_width: int = _NARROWEST_REMARKS
+) -> None:
+    """A narrow terminal gets fewer columns, and wraps the `remarks`. A number is never cut to fit.
+
+    A row may have `styles`, by column.
+    """
+    width = Console().width if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    remarks_width = max((len(printable(row.get("remarks", ""))) for row in rows), default=0)
+    for least_spare in sorted({heading.spare for heading in headings}, reverse=True):
+        table = _table([heading for heading in headings if heading.spare <= least_spare], rows)
+        fixed = Console(width=_UNLIMITED_WIDTH).measure(table).maximum - remarks_width
+        if fixed + min(remarks_width, least_remarks_width) <= width:
+            break
+    show(table, width=max(width, fixed + min(remarks_width, _NARROWEST_REMARKS)))
+
+
+def _table(headings: Sequence[Heading], rows: Sequence[Row]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        title = heading.title.replace(" ", "\n", 1) if heading.is_number else heading.title
+        justify: Literal["left", "right"] = "right" if heading.is_number else "left"
+        table.add_column(title, justify=justify, no_wrap=heading.column != "remarks", overflow="fold")
+    for row in rows:
+        table.add_row(*(_cell(heading, row) for heading in headings))
+    return table
+
+
+def _cell(heading: Heading, row: Row) -> Text:
+    if (text := heading.text(row)) is None:
+        return Text("-", "dim")
+    return Text(printable(text), row.get("styles", {}).get(heading.column, ""))
+
+
+def print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True, style="dim")
+    table.add_column(overflow="fold")
+    for title, text in pairs:
+        table.add_row(Text(printable(title)), Text(printable(text)))
+    show(table, indent=2)
+
+
+def say(line: str, style: str = "", indent: int = 0) -> None:
+    if line.startswith("\n"):
+        print()
+    show(Text(printable(line.removeprefix("\n")), style), indent)
+
+
+def show(content: RenderableType, indent: int = 0, width: int | None = None) -> None:
+    console = Console(highlight=False, width=width or (None if sys.stdout.isatty() else _PIPE_WIDTH))
+    for segments in console.render_lines(Padding(content, (0, 0, 0, indent), expand=False), pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()  # Padding would wrap a line that fits.
+        console.print(line, soft_wrap=True)
