@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from pathlib import Path
 
 import click
@@ -35,10 +36,8 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
     if settings.duration is not None:
         loop.call_later(settings.duration, stop.set)
     feed = KafkaAlertFeed(settings.kafka) if settings.kafka else SpoolAlertFeed(lambda: _spools(settings))
-    try:
+    async with aclosing(feed):
         await deliver_alerts(settings, feed, stop)
-    finally:
-        await feed.close()
 
 
 def _spools(settings: Settings) -> list[Path]:

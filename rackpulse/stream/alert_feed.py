@@ -41,7 +41,7 @@ class SpoolAlertFeed:
     async def read(self, offsets: Mapping[str, int]) -> Batch:
         return await asyncio.to_thread(self._read, offsets)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         pass
 
     def _read(self, offsets: Mapping[str, int]) -> Batch:
@@ -79,10 +79,10 @@ class KafkaAlertFeed:
             async with reaching(self._brokers):
                 return await self._read(offsets)
         except (StreamUnavailableError, asyncio.CancelledError):
-            await self.close()  # The clients may be half started, so the next read makes new ones.
+            await self.aclose()  # The clients may be half started, so the next read makes new ones.
             raise
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._stop_consumer()
         client, self._client = self._client, None
         if client:

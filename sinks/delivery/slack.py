@@ -1,6 +1,7 @@
 """Slack's incoming webhooks, and those of chats that copy them."""
 
 import html
+import re
 from datetime import datetime
 
 import msgspec
@@ -67,4 +68,6 @@ def _inert(line: str) -> str:
     """One short line that can mention nobody, link nowhere and not close the fence."""
     line = html.escape(printable(line), quote=False)
     line = line.replace("`", "'").replace("@", f"@{_BREAK}").replace("://", f":{_BREAK}//")
-    return line if len(line) <= _LINE_CHARS else line[: _LINE_CHARS - 1] + "…"
+    if len(line) <= _LINE_CHARS:
+        return line
+    return re.sub(r"&\w*$", "", line[: _LINE_CHARS - 1]) + "…"  # Not in the middle of an escape.
