@@ -1,5 +1,6 @@
 # docker compose up                                      Kafka, a processor, the dashboard and an agent
 # docker compose --profile nvidia up --scale agent=0     the same, with this host's NVIDIA GPUs
+# docker compose --profile notify up                     also delivers alerts to $RACKPULSE_RECEIVERS
 # docker compose up demo                                 only a simulated cluster
 name: rackpulse
 
@@ -84,6 +85,18 @@ services:
     healthcheck: *answers
     depends_on:
       processor: {condition: service_healthy}
+
+  notify:
+    <<: *rackpulse
+    profiles: [notify]
+    command: [notify, --data, /data, --heartbeat, /tmp/heartbeat]
+    environment:
+      RACKPULSE_KAFKA: kafka:19092
+      RACKPULSE_RECEIVERS: ${RACKPULSE_RECEIVERS:-}
+    volumes: ["data:/data"]
+    healthcheck: *heartbeat
+    depends_on:
+      kafka: {condition: service_healthy}
 
   agent: *agent
 

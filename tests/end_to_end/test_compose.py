@@ -24,7 +24,9 @@ ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (REPOSITORY / "Dockerfile
 def services():
     require("docker-compose")
     command = ["docker-compose", "--profile", "*", "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command, cwd=REPOSITORY))["services"]
+    receivers = {"oncall": {"kind": "webhook", "url": "http://127.0.0.1:9093"}}
+    environment = os.environ | {"RACKPULSE_RECEIVERS": json.dumps(receivers)}
+    return json.loads(subprocess.check_output(command, cwd=REPOSITORY, env=environment))["services"]
 
 
 class Containers:
@@ -108,6 +110,7 @@ def test_services_are_pinned_checked_not_root_and_published_on_loopback_only(ser
         **dict.fromkeys(["kafka", "processor", "dashboard", "agent"]),
         "agent-nvidia": ["nvidia"],
         "demo": ["demo"],
+        "notify": ["notify"],
     }
     assert services["kafka"]["image"] == f"apache/kafka:{local_kafka.VERSION}"
     assert all(service["healthcheck"]["test"] and "user" not in service for service in services.values())
@@ -123,7 +126,7 @@ def test_services_are_pinned_checked_not_root_and_published_on_loopback_only(ser
 
 def test_the_pipelines_services_work_together(containers, nvml):
     containers.start_kafka()
-    others = [containers.start(name) for name in ("processor", "dashboard")]
+    others = [containers.start(name) for name in ("processor", "dashboard", "notify")]
     for name, view in [("agent", "nic where device = 'probe0'"), ("agent-nvidia", "gpu")]:
         agent = containers.start(name)
         counting = containers.inside(
