@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass
 
 from rackpulse.model import GpuInventory, GpuProcessReading, GpuReading, MigReading
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.readings import MILLI
 from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_LIMIT_W, TOP_MHZ, Chip
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.shares import Rank
@@ -81,12 +81,13 @@ class Card:
         if state.is_lost:
             reading = GpuReading(now.clock_us, self.facts.uuid, self.facts.device, state="lost")
             return self._with_owner(reading, rank)
+        holdings = self._holdings(rank)
         reading = GpuReading(
             now.clock_us,
             self.facts.uuid,
             self.facts.device,
             state="ok",
-            mem_used_bytes=sum(held_bytes for _, held_bytes in self._holdings(rank)),
+            mem_used_bytes=sum(held_bytes for _, held_bytes in holdings),
             mem_total_bytes=_MEMORY_BYTES,
             sm_clock_top_mhz=TOP_MHZ,
             mem_clock_mhz=2619,
@@ -98,7 +99,7 @@ class Card:
             pcie_gen_top=5,
             pcie_width=state.pcie_width,
             pcie_width_top=16,
-            processes=len(self._holdings(rank)),
+            processes=len(holdings),
         )
         self._add_power(reading, now, rank, state)
         if self._has_mig:  # Such a card tells nothing of its busy time, its links or its rows.
@@ -114,7 +115,7 @@ class Card:
         reading.tensor_active_bp = round(5800 * mean.useful * noise)
         reading.dram_active_bp = round(3500 * mean.useful * noise)
         if rank.job and len(rank.job.cards) > 1:
-            sent = rank.job.habit.nvlink_bytes_per_s * mean.talking * now.tick.length_s
+            sent = rank.job.habit.nvlink_bytes_per_s * mean.talking * now.elapsed_s
             counts["nvlink_bytes"] += round(sent * noise)
         reading.nvlink_tx_bytes = reading.nvlink_rx_bytes = counts["nvlink_bytes"]
         reading.nvlinks_up, reading.nvlink_recoveries = state.nvlinks_up, counts["nvlink_recoveries"]
@@ -185,7 +186,7 @@ class Card:
         share = min(capped_share, state.clock_share)
         mean_w = chip.power_w(rank.mean, computing_w, share, is_held=rank.has_process) * chance.gauss(1, 0.01)
         latest_w = chip.power_w(rank.latest, computing_w, share, is_held=rank.has_process)
-        chip.warm(mean_w, now.tick.length_s, is_badly_cooled=state.is_badly_cooled)
+        chip.warm(mean_w, now.elapsed_s, is_badly_cooled=state.is_badly_cooled)
 
         # A brake or a set clock always holds, heat while the card works, and the cap only within kernels.
         is_hot = state.held_back_bits == TOO_HOT and rank.latest.computing > 0
@@ -197,7 +198,7 @@ class Card:
             steps = round(share * TOP_MHZ * chance.gauss(1, 0.015) / _CLOCK_STEP_MHZ)
             clock_mhz, bits = min(steps * _CLOCK_STEP_MHZ, TOP_MHZ), TOO_HOT if is_hot else POWER_CAP
 
-        counts["energy_mj"] += round(mean_w * MILLI * now.elapsed_us / MICRO)
+        counts["energy_mj"] += round(mean_w * MILLI * now.elapsed_s)
         counts["power_capped_ns"] += round(1000 * now.elapsed_us * min(rank.mean.computing, 1) * is_capped)
         counts["heat_capped_ns"] += 1000 * now.elapsed_us * is_hot
         temp_c = round((SLOWDOWN_C if is_hot else chip.temp_c) + chance.gauss(0, 0.5))

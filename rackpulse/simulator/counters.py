@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from rackpulse.model import LustreReading, PerfReading
-from rackpulse.model.readings import MICRO
 from rackpulse.simulator.shares import Share, storage_bytes
 from rackpulse.simulator.stays import Stay, core_counts
 from rackpulse.simulator.timeline import Moment
@@ -22,7 +21,7 @@ class Counters:
         self._written_bytes += written_bytes
         for stay in stays:
             self._busy_us += stay.busy_cores * now.elapsed_us
-            self._metadata_ops += stay.metadata_ops_per_s * now.elapsed_us / MICRO
+            self._metadata_ops += stay.metadata_ops_per_s * now.elapsed_s
 
     def sockets(self, now: Moment) -> list[PerfReading]:
         busy_us = round(self._busy_us / _SOCKETS)

@@ -37,7 +37,7 @@ class Host:
         self._busy_us += round(self.busy_cores * now.elapsed_us)
         self._energy_uj += round((160 + 540 * self.busy_cores / CORES) * now.elapsed_us)
         read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "disk")
-        system_bytes = round(_SYSTEM_BYTES_PER_S * now.tick.length_s)
+        system_bytes = round(_SYSTEM_BYTES_PER_S * now.elapsed_s)
         self._read_bytes += read_bytes
         self._written_bytes += written_bytes + system_bytes
         self._sent_bytes += system_bytes

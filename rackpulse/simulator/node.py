@@ -68,7 +68,7 @@ class SimulatedNode:
         shares = [share for queue in self._queues if (share := queue.share_of(self.name, tick))]
         self._advance(now, shares)
         stays, slow_tick_ms = list(self._stays.values()), max(tick_ms, _SLOW_TICK_MS)
-        ranks = {card: share.rank(card) for share in shares for card in share.job.cards}
+        ranks = {card: rank for share in shares for card, rank in share.ranks().items()}
         cards = [(card, ranks.get(card.index, Rank())) for card in self._present]
         sample = Sample(
             node=self.name,
@@ -140,10 +140,10 @@ class SimulatedNode:
                 received_bytes, sent_bytes = storage_bytes(shares, now.elapsed_us, "lustre", "port")
             elif (rank := ranks.get(index)) and rank.job and len(rank.job.nodes) > 1:
                 bytes_per_s = rank.job.habit.rdma_bytes_per_s * rank.mean.talking
-                received_bytes = sent_bytes = bytes_per_s * now.tick.length_s
+                received_bytes = sent_bytes = bytes_per_s * now.elapsed_s
             elif not self.cards:  # The messages of MPI.
                 busy = sum(share.pace for share in shares if len(share.job.nodes) > 1)
-                received_bytes = sent_bytes = 5e9 * busy * now.tick.length_s
+                received_bytes = sent_bytes = 5e9 * busy * now.elapsed_s
             readings.append(port.reading(now, received_bytes, sent_bytes))
         return readings
 

@@ -49,7 +49,7 @@ class Port:
             line_bytes = state.rate_mbps / 8 * now.elapsed_us
             for name, wanted_bytes in (("rx_bytes", received_bytes), ("tx_bytes", sent_bytes)):
                 moved_bytes = min(wanted_bytes * self._chance.gauss(1, 0.02), line_bytes)
-                counts[name] += round(moved_bytes + _MANAGEMENT_BYTES_PER_S * now.tick.length_s)
+                counts[name] += round(moved_bytes + _MANAGEMENT_BYTES_PER_S * now.elapsed_s)
             counts["port_xmit_wait"] += round(sent_bytes / 10**7 * self._chance.random())
         is_compute = self.role == "compute"
         reading = NicReading(
@@ -58,7 +58,7 @@ class Port:
             self.facts.device,
             1,
             state="ACTIVE" if state.is_up else "DOWN",
-            saturated=",".join(name for name, limit in LIMITS.items() if counts[name] >= limit),
+            saturated="",
             tx_bytes=counts["tx_bytes"],
             rx_bytes=counts["rx_bytes"],
             tx_packets=counts["tx_bytes"] // 4096,
@@ -68,7 +68,9 @@ class Port:
             netdev=f"ib{self._index}" if is_compute else f"eth{int(self.role == 'unused')}",
         )
         for name, limit in LIMITS.items():
-            setattr(reading, name, min(counts[name], limit))
+            if (count := counts[name]) >= limit:
+                count, reading.saturated = limit, f"{reading.saturated},{name}".lstrip(",")
+            setattr(reading, name, count)
         if state.is_up:
             reading.rate_mbps, reading.fabric = state.rate_mbps, self.role
             reading.fabric_id = "ib:fe80::/sm1" if is_compute else "ip:192.0.2.0/24"

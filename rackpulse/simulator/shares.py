@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.noise import ripple
-from rackpulse.simulator.spells import FULL_SPEED, Effort, Spell, Store, effort
+from rackpulse.simulator.spells import FULL_SPEED, Effort, Pose, Spell, Store, effort
 from rackpulse.simulator.timeline import Span
 from rackpulse.simulator.workload import Job
 
@@ -42,8 +42,17 @@ class Share:
         self._ripples = ripple(tick, job.habit.step_s), ripple(second, job.habit.step_s)
         self.speed = sum(weight * spell.speed for weight, spell in self._stretches)
 
-    def rank(self, card: int) -> Rank:
-        usual = self.job.usual_effort(self._node, card)
+    def ranks(self) -> dict[int, Rank]:
+        """By card. Most are alike, and are worked out once."""
+        known: dict[tuple[Effort, tuple[Pose, ...]], Rank] = {}
+        ranks = {}
+        for card in self.job.cards:
+            poses = tuple(spell.pose_of(self._node, card) for _, spell in self._stretches)
+            key = self.job.usual_effort(self._node, card), poses
+            ranks[card] = known[key] = known.get(key) or self._rank(card, key[0])
+        return ranks
+
+    def _rank(self, card: int, usual: Effort) -> Rank:
         if not usual.computing:
             return Rank(self.job)
         over_tick, over_second = (_swung(usual, wave) for wave in self._ripples)

@@ -1,7 +1,7 @@
 """A device's counters, and what is going to happen to them."""
 
 import random
-from collections import Counter
+from collections import defaultdict
 
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.noise import happenings
@@ -11,7 +11,7 @@ from rackpulse.simulator.timeline import Span
 class Tally:
     def __init__(self, chance: random.Random) -> None:
         self._chance = chance
-        self.counts: Counter[str] = Counter()
+        self.counts: defaultdict[str, int] = defaultdict(int)
         self._growths: list[tuple[Span, dict[str, float]]] = []
         self._jumps: list[tuple[int, dict[str, int]]] = []
         self._clearings_us: list[int] = []
@@ -26,11 +26,12 @@ class Tally:
         self._clearings_us.append(at_us)
 
     def advance(self, tick: Span) -> None:
-        if any(map(tick.has, self._clearings_us)):
+        if self._clearings_us and any(map(tick.has, self._clearings_us)):
             self.counts.clear()
         for at_us, counts in self._jumps:
             if tick.has(at_us):
-                self.counts.update(counts)
+                for name, count in counts.items():
+                    self.counts[name] += count
         for span, rates in self._growths:
             if overlap_us := span.overlap_us(tick):
                 for name, per_s in rates.items():

@@ -50,20 +50,14 @@ class Timeline(Generic[State]):
         return state
 
 
-class Moment(NamedTuple):
+class Moment:
     """When a node's parts are asked."""
 
-    tick: Span
-    """In true time, from the previous sample to this one."""
-    ts_us: int
-    """By the node's wall clock, which may be wrong."""
-    clock_us: int
-    """Since the node's boot."""
-
-    @property
-    def at_us(self) -> int:
-        return self.tick.end_us
-
-    @property
-    def elapsed_us(self) -> int:
-        return self.tick.end_us - self.tick.start_us
+    def __init__(self, tick: Span, ts_us: int, clock_us: int) -> None:
+        self.tick = tick
+        """In true time, from the previous sample to this one."""
+        self.ts_us = ts_us
+        """By the node's wall clock, which may be wrong."""
+        self.clock_us = clock_us
+        """Since the node's boot."""
+        self.at_us, self.elapsed_us, self.elapsed_s = tick.end_us, tick.end_us - tick.start_us, tick.length_s

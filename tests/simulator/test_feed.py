@@ -5,17 +5,9 @@ import pytest
 
 import rackpulse
 from rackpulse.model.catalogue import FAMILIES
-from rackpulse.simulator.cluster import build_cluster
 from rackpulse.simulator.feed import past_ticks
 from tests.support.programs import run
 from tests.support.samples import query
-
-
-def test_the_seed_decides_the_cluster():
-    def samples(seed):
-        return [node.sample(tick * 10**7, 10_000) for node in build_cluster(4, seed, 0) for tick in range(50)]
-
-    assert samples(1) == samples(1) != samples(2)
 
 
 def test_the_demo_is_labelled_has_history_and_keeps_away_from_the_real_store_and_broker(tmp_path):

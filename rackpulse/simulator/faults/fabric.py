@@ -29,8 +29,13 @@ def flapping(site: Site) -> Label:
 
 
 def degraded_rate(site: Site) -> Label:
-    retrain_slower(site)
-    return site.label(site.port, ["port_degraded"], *BLINKED)
+    rate_mbps = site.chance.choice([200_000, 200_000, 100_000])
+    retrain(site, rate_mbps)
+    speed = rate_mbps * 1e6 / 8 / site.job.habit.rdma_bytes_per_s
+    if speed >= 1 or len(site.job.nodes) == 1:
+        return site.label(site.port, ["port_degraded"], *BLINKED)
+    site.slow_job(speed)
+    return site.label(site.port, ["port_degraded"], *BLINKED, "job_straggler")
 
 
 def symbol_errors(site: Site) -> Label:
@@ -54,6 +59,6 @@ def blink(site: Site, down: Span) -> None:
         site.queue.troubles.append(Spell(down, 0))
 
 
-def retrain_slower(site: Site) -> None:
+def retrain(site: Site, rate_mbps: int) -> None:
     blink(site, lasting(site.start_us, site.chance.uniform(2, 8)))
-    site.port.states.during(site.span, rate_mbps=site.chance.choice([200_000, 200_000, 100_000]))
+    site.port.states.during(site.span, rate_mbps=rate_mbps)

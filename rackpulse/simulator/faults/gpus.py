@@ -5,7 +5,7 @@ from rackpulse.simulator.faults.site import Label, Site
 from rackpulse.simulator.look_alikes import reboot
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.spells import Spell
-from rackpulse.simulator.timeline import MINUTE_US, Span
+from rackpulse.simulator.timeline import MINUTE_US, Span, lasting
 
 STUCK = ("job_hang", "job_idle_gpus")
 """What may be said of a job that has lost a rank."""
@@ -58,9 +58,9 @@ def off_the_bus(site: Site) -> Label:
 
 
 def missing_after_reboot(site: Site) -> Label:
-    boot_us = reboot(site.chance, site.fleet, site.node, site.start_us, drained_s=3600)
-    site.card.states.during(Span(boot_us), is_present=False)
-    after = Span(boot_us, boot_us + site.span.end_us - site.start_us)
+    back_us = reboot(site.chance, site.fleet, site.node, site.start_us, drained_s=3600)
+    site.card.states.during(site.from_now_on, is_present=False)
+    after = lasting(back_us, site.span.length_s)
     return site.label(site.card, ["gpu_lost"])._replace(span=after, job_id=None)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.cards import APPLICATION_CLOCKS
-from rackpulse.simulator.faults.fabric import BLINKED, retrain_slower
+from rackpulse.simulator.faults.fabric import BLINKED, retrain
 from rackpulse.simulator.faults.gpus import overheat
 from rackpulse.simulator.faults.site import Label, Site
 from rackpulse.simulator.noise import log_uniform
@@ -97,7 +97,7 @@ def lossy_port(site: Site) -> Label:
 
 
 def slow_port(site: Site) -> Label:
-    retrain_slower(site)
+    retrain(site, rate_mbps=200_000)
     site.slow_job(site.straggling_speed())
     return site.label(site.port, _STRAGGLER, "port_degraded", *BLINKED)
 

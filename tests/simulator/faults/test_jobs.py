@@ -1,0 +1,54 @@
+import pytest
+
+from rackpulse.simulator.faults.catalogue import FAULTS
+from tests.support.simulated import STEADY, cards_of, growth, ports_of, samples_at, struck
+
+
+@pytest.mark.parametrize("kind", [kind for kind in FAULTS if kind.startswith("hang_")])
+def test_in_a_hang_the_peers_spin_at_low_power_and_nothing_moves(kind):
+    fleet, label = struck(kind)
+    earlier, later = samples_at(fleet, 110, 170)
+    assert set(growth(cards_of(earlier), cards_of(later), "nvlink_tx_bytes").values()) == {0}
+    assert max(growth(ports_of(earlier), ports_of(later), "tx_bytes").values()) < 60 * 1000
+    apart = {
+        place
+        for place, card in cards_of(later).items()
+        if card.util_pct < 100 or card.power_mw > card.power_limit_mw / 4
+    }
+    culprits = {
+        place for place in cards_of(later) if place[0] == label.node and label.device in (None, place[1])
+    }
+    assert apart == culprits
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", [kind for kind in FAULTS if kind.startswith("straggler_")])
+def test_a_straggler_takes_10_to_30_percent_from_every_link_of_its_job(kind, seed):
+    moments = samples_at(struck(kind, seed)[0], *range(120, 361, 15))
+    for devices_of, counter, usual_per_s in [
+        (cards_of, "nvlink_tx_bytes", STEADY.nvlink_bytes_per_s),
+        (ports_of, "tx_bytes", STEADY.rdma_bytes_per_s),
+    ]:
+        moved = growth(devices_of(moments[0]), devices_of(moments[-1]), counter).values()
+        assert 0.68 < min(moved) / 240 / usual_per_s < 0.92
+        assert max(moved) / min(moved) < 1.04
+
+
+@pytest.mark.parametrize("kind", ["straggler_heat", "straggler_clock", "straggler_no_cause"])
+def test_a_slow_card_computes_longer_while_its_peers_wait_fully_busy(kind):
+    fleet, label = struck(kind)
+    cards = cards_of(samples_at(fleet, 110, 170)[1])
+    slow = cards.pop((label.node, label.device))
+    assert {card.util_pct for card in cards.values()} == {100}
+    assert slow.sm_active_bp > max(card.sm_active_bp for card in cards.values())
+    assert (slow.sm_clock_mhz < 0.95 * 1980) == (kind != "straggler_no_cause")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_label_lists_the_reserved_cards_that_idle(seed):
+    fleet, label = struck("idle_gpus", seed)
+    cards = cards_of(samples_at(fleet, 110, 170)[1])
+    assert {card.job_id for card in cards.values()} == {label.job_id}
+    assert [
+        f"{node} GPU {index}" for (node, index), card in cards.items() if not card.util_pct
+    ] == label.idle_gpus

@@ -1,0 +1,32 @@
+import pytest
+
+from rackpulse.simulator.cluster import HISTORY_S, DemoCluster, build_cluster
+from tests.support.simulated import MICRO
+
+LIVE_US = HISTORY_S * MICRO
+
+
+def test_the_seed_decides_the_cluster():
+    def samples(seed):
+        return [node.sample(tick * 10**7, 10_000) for node in build_cluster(4, seed, 0) for tick in range(50)]
+
+    assert samples(1) == samples(1) != samples(2)
+
+
+def test_the_demo_has_hangs_stragglers_and_bad_links_in_its_history_and_in_its_first_two_minutes():
+    labels = DemoCluster(16, 0, 0, LIVE_US).labels
+    for since_us, until_us in [(0, LIVE_US), (LIVE_US, LIVE_US + 120 * MICRO)]:
+        kinds = {label.kind.split("_")[0] for label in labels if since_us <= label.span.start_us < until_us}
+        assert kinds >= {"hang", "straggler", "port"}
+
+
+@pytest.mark.parametrize("node_count", [1, 2, 5])
+def test_a_fault_strikes_a_running_job_every_twenty_minutes(node_count):
+    cluster, running = DemoCluster(node_count, node_count, 0, 0), {}
+    for minute in range(0, 5 * 60 + 1, 4):
+        running[minute] = {
+            card.job_id for one in cluster.samples(minute * 60 * MICRO, 240_000) for card in one.gpu
+        }
+    later = {label.span.start_us / MICRO / 60: label for label in cluster.labels[-15:]}
+    assert list(later) == list(range(20, 5 * 60 + 1, 20))
+    assert all(label.job_id in running[minute] for minute, label in later.items())
