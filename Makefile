@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up demo kafka test lint bench docs pins
+.PHONY: up demo kafka test lint bench bench-alerts docs pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -23,6 +23,9 @@ lint: .venv/.dev
 
 bench: .venv/.runtime
 	$(BIN)/python -m benchmarks.pipeline $(ARGS)
+
+bench-alerts: .venv/.runtime  ## the alert rules against simulated faults
+	$(BIN)/python -m benchmarks.alerts $(ARGS)
 
 docs: .venv/.runtime  ## rewrite docs/columns.md from the metric catalogue
 	$(BIN)/python -m tools.column_docs > docs/columns.md

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from rackpulse.processors.error_rule import Episode
 from rackpulse.processors.happenings import NodeMemory
+from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.sequences import NodeSequences
 from rackpulse.stream.interface import Partition
 from rackpulse.system.errors import describe
@@ -23,9 +23,9 @@ class PartitionState(msgspec.Struct):
     """By node."""
     baselines: dict[str, pa.Table] = {}
     """By family."""
-    episodes: dict[str, dict[str, Episode]] = {}
-    """By family and series."""
     memories: dict[str, NodeMemory] = {}
+    """By node."""
+    rules: dict[str, NodeState] = {}
     """By node."""
 
 

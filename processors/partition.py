@@ -7,9 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from rackpulse.model import (
-    ALERTS_TOPIC,
     DEAD_LETTERS_TOPIC,
-    Alert,
     BadMessageError,
     DeadLetter,
     Sample,
@@ -21,13 +19,13 @@ from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.metrics import Counter
 from rackpulse.processors.batches import Accepted, to_envelopes, to_readings
 from rackpulse.processors.checkpoints import PartitionState
-from rackpulse.processors.error_rule import check_errors
 from rackpulse.processors.happenings import NodeMemory, happenings
 from rackpulse.processors.increases import FORGET_AFTER_MESSAGES, add_increases
 from rackpulse.processors.ledger import MESSAGE_SCHEMA, MESSAGES, to_messages
+from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.sequences import NodeSequences
 from rackpulse.sinks.alerts import to_row
-from rackpulse.sinks.schemas import ALERTS, TABLES, TABLES_OF
+from rackpulse.sinks.schemas import ALERTS, EVENTS, TABLES, TABLES_OF
 from rackpulse.sinks.table import Slice
 from rackpulse.stream.interface import Outgoing, Partition, Record
 from rackpulse.system.logs import Warnings, log
@@ -38,12 +36,15 @@ _COLUMNS = {name: set(schema.names) for name, schema in _SCHEMAS.items()}
 
 
 class PartitionProcessor:
-    def __init__(self, partition: Partition, state: PartitionState, furthest_stored: int) -> None:
+    def __init__(
+        self, partition: Partition, state: PartitionState, furthest_stored: int, rules: NodeRules
+    ) -> None:
         """`furthest_stored` is the greatest offset that any table has for the partition."""
         self.partition = partition
         self.state = state
         self.saved_offset = state.offset
         self._furthest_stored = furthest_stored
+        self._rules = rules
         self._unflushed: dict[str, list[pa.Table]] = defaultdict(list)
         self._warnings = Warnings(period_s=60)
 
@@ -59,21 +60,33 @@ class PartitionProcessor:
         if records[0].offset > self.state.offset:
             self._note_gap(records[0].offset)
         accepted, outgoing = [], []
+        returns: set[int] = set()
         for offset, payload in records:
             try:
                 sample = decode_sample(payload)
             except BadMessageError as error:
                 outgoing.append(self._dead_letter(offset, payload or b"", str(error)))
                 continue
-            if (number := self._admit(sample, seen_elsewhere_us.get(sample.node, 0))) is not None:
-                accepted.append(Accepted(offset, number, sample))
+            sequences = self.state.sequences.setdefault(sample.node, NodeSequences())
+            if self._is_resend(sample, sequences):
+                continue
+            if _is_back(sample, sequences, seen_elsewhere_us.get(sample.node, 0)):
+                # The other stream has stored growth from within this silence. Let the baselines lapse.
+                sequences.accepted += FORGET_AFTER_MESSAGES
+                returns.add(offset)
+            sequences.accept(sample)
+            accepted.append(Accepted(offset, sequences.accepted, sample))
         envelopes = to_envelopes(accepted)
         self._unflushed[MESSAGES].append(to_messages(envelopes, self.partition.id))
-        for family, readings in to_readings(accepted, envelopes).items():
-            outgoing += self._process_readings(family, readings)
-        self._process_happenings(accepted)
+        readings = {
+            family: self._process_readings(family, rows)
+            for family, rows in to_readings(accepted, envelopes).items()
+        }
+        events = self._process_happenings(accepted)
+        revisions = list(self._rules.check(self.state.rules, envelopes, readings, events, returns=returns))
+        self._keep(ALERTS.name, [to_row(one.alert) | {"offset": offset} for offset, one in revisions])
         self.state.offset = records[-1].offset + 1
-        return outgoing
+        return outgoing + [one.to_message() for _, one in revisions if one.is_published]
 
     def take_slices(self) -> dict[str, Slice]:
         """The rows since the last call, by raw table, and the messages that they came in."""
@@ -83,17 +96,16 @@ class PartitionProcessor:
             for name, tables in unflushed.items()
         }
 
-    def _process_readings(self, family: Family, rows: pa.Table) -> list[Outgoing]:
+    def _process_readings(self, family: Family, rows: pa.Table) -> pa.Table:
         if family.of_kind(Counter):
             baselines = self.state.baselines.get(family.name)
             rows, self.state.baselines[family.name] = add_increases(family, rows, baselines)
         name = TABLES_OF[family].raw.name
         self._unflushed[name].append(rows.select([one for one in rows.column_names if one in _COLUMNS[name]]))
-        alerts = list(check_errors(family, rows, self.state.episodes.setdefault(family.name, {})))
-        self._keep(ALERTS.name, [_alert_row(offset, alert) for offset, alert in alerts])
-        return [Outgoing(ALERTS_TOPIC, alert.id.encode(), encode(alert)) for _, alert in alerts]
+        return rows
 
-    def _process_happenings(self, accepted: Sequence[Accepted]) -> None:
+    def _process_happenings(self, accepted: Sequence[Accepted]) -> list[dict[str, Any]]:
+        """Give the new events."""
         rows_by_table = defaultdict(list)
         for offset, _, sample in accepted:
             if sample.events or sample.logs or sample.inventory or sample.job_records:
@@ -103,27 +115,18 @@ class PartitionProcessor:
                     rows_by_table[name].append(row | {"offset": offset})
         for name, rows in rows_by_table.items():
             self._keep(name, rows)
+        return rows_by_table[EVENTS.name]
 
     def _keep(self, table_name: str, rows: list[dict[str, Any]]) -> None:
         if rows:
             self._unflushed[table_name].append(pa.Table.from_pylist(rows, _SCHEMAS[table_name]))
 
-    def _admit(self, sample: Sample, seen_elsewhere_us: int) -> int | None:
-        """The sample's number among its node's, or None for a resend."""
-        sequences = self.state.sequences.setdefault(sample.node, NodeSequences())
-        missing = sequences.missing_before(sample)
-        if missing < 0:
-            return None
-        if missing:
+    def _is_resend(self, sample: Sample, sequences: NodeSequences) -> bool:
+        if (missing := sequences.missing_before(sample)) > 0:
             self._warnings.warn(
                 ("missing", sample.node), f"{missing} samples from {sample.node} never arrived"
             )
-        was_silent = sample.ts_us - sequences.last_ts_us > sample.tick_ms * 1000
-        if was_silent and seen_elsewhere_us > sequences.last_ts_us and sample.origin != "imported":
-            # The other stream has stored growth from within this silence. Let the baselines lapse.
-            sequences.accepted += FORGET_AFTER_MESSAGES
-        sequences.accept(sample)
-        return sequences.accepted
+        return missing < 0
 
     def _note_gap(self, resumed_at: int) -> None:
         if lost := max(0, resumed_at - max(self.state.offset, self._furthest_stored)):
@@ -146,8 +149,10 @@ class PartitionProcessor:
         return Outgoing(DEAD_LETTERS_TOPIC, place.encode(), encode(letter))
 
 
-def _alert_row(offset: int, alert: Alert) -> dict[str, Any]:
-    return to_row(alert) | {"offset": offset}
+def _is_back(sample: Sample, sequences: NodeSequences, seen_elsewhere_us: int) -> bool:
+    """From a time in which the node sent through another stream."""
+    was_silent = sample.ts_us - sequences.last_ts_us > sample.tick_ms * 1000
+    return was_silent and seen_elsewhere_us > sequences.last_ts_us and sample.origin != "imported"
 
 
 def _joined(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from rackpulse.model.settings import Settings
 from rackpulse.processors.checkpoints import Checkpoints
 from rackpulse.processors.ledger import MESSAGES, LedgerEntries
 from rackpulse.processors.partition import PartitionProcessor
+from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.schemas import LEDGER_HOURS, LEDGER_MINUTES, SAMPLE_TABLES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.summaries import summarise
@@ -18,7 +20,8 @@ _BY_RAW_TABLE = {tables.raw.name: tables for tables in SAMPLE_TABLES}
 class Pipeline:
     """All its methods block, and one thread at a time may call them."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, rules: NodeRules | None = None) -> None:
+        self._rules = rules or NodeRules(Settings())
         self._store = store
         self._tables = store.open_tables()
         self._checkpoints = Checkpoints(store.checkpoints_folder)
@@ -45,6 +48,7 @@ class Pipeline:
                     partition,
                     state,
                     max(table.stored_offset(partition.id) for table in self._tables.values()),
+                    self._rules,
                 )
                 for partition, state in states.items()
             }

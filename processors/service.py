@@ -8,6 +8,8 @@ from pathlib import Path
 
 from rackpulse.model.settings import Settings
 from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.rules.cluster.watch import ROUND_EVERY_S, ClusterWatch
+from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.upkeep import Upkeep
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views_file import refresh_views_file
@@ -24,14 +26,18 @@ _POLL_S = 0.5
 _BACKLOG_RECORDS = 500
 _DRAIN_S = 20
 _PUBLISH_BATCH = 200
+_WATCH_BEHIND_EVERY_S = 20
 
 
 class Processor:
-    def __init__(self, store: Store, stream: Stream, settings: Settings) -> None:
+    def __init__(self, store: Store, stream: Stream, settings: Settings, rules: NodeRules) -> None:
         self._store = store
         self._stream = stream
         self._heartbeat = Heartbeat(settings.heartbeat)
-        self._pipeline = Pipeline(store)
+        self._pipeline = Pipeline(store, rules)
+        self._watch = ClusterWatch(store, settings)
+        self._watch_round: asyncio.Task[None] | None = None
+        self._watched_at_s = time.monotonic()
         self._upkeep = Upkeep(store, settings.keep_logs_days)
         self._upkeep_round: asyncio.Task[None] | None = None
         self._unpublished: list[Outgoing] = []
@@ -54,11 +60,15 @@ class Processor:
                 if self._is_flush_due():
                     await self._flush()
                     self._start_upkeep(tasks, stop)
+                    self._start_watch(tasks, is_behind)
                 if not is_behind:  # Let live records gather: a batch costs little more than one record.
                     await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
             await self._drain()
             await self._flush()
         if self._does_upkeep():
+            await self._watch_cluster(is_last=True)
+            with suppress(StreamUnavailableError):  # The next owner of partition 0 publishes them.
+                await self._publish()
             await asyncio.to_thread(self._upkeep.summarise_jobs, stop.is_set)
         await asyncio.to_thread(refresh_views_file, self._store)
 
@@ -84,9 +94,9 @@ class Processor:
         self._has_joined = True
 
     async def _publish(self) -> None:
-        while self._unpublished:
-            await self._stream.publish(self._unpublished[:_PUBLISH_BATCH])
-            del self._unpublished[:_PUBLISH_BATCH]
+        while batch := self._unpublished[:_PUBLISH_BATCH]:
+            await self._stream.publish(batch)
+            del self._unpublished[: len(batch)]
 
     def _is_flush_due(self) -> bool:
         return time.monotonic() >= self._flush_at_s or self._pipeline.unflushed_rows >= _FLUSH_ROWS
@@ -107,6 +117,20 @@ class Processor:
     def _start_upkeep(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         if self._does_upkeep() and (self._upkeep_round is None or self._upkeep_round.done()):
             self._upkeep_round = tasks.create_task(asyncio.to_thread(self._upkeep.run_round, stop.is_set))
+
+    def _start_watch(self, tasks: asyncio.TaskGroup, is_behind: bool) -> None:
+        """With a backlog, a node may seem silent only because its turn has not come."""
+        waited_s = time.monotonic() - self._watched_at_s + _POLL_S
+        is_due = waited_s >= (_WATCH_BEHIND_EVERY_S if is_behind else ROUND_EVERY_S)
+        if is_due and self._does_upkeep() and (self._watch_round is None or self._watch_round.done()):
+            self._watched_at_s = time.monotonic()
+            self._watch_round = tasks.create_task(self._watch_cluster())
+
+    async def _watch_cluster(self, is_last: bool = False) -> None:
+        now_us, all_published = time.time_ns() // 1000, not self._unpublished
+        self._unpublished.extend(
+            await asyncio.to_thread(self._watch.run_round, now_us, all_published, is_last)
+        )
 
     async def _drain(self) -> None:
         deadline_s = time.monotonic() + _DRAIN_S
@@ -132,7 +156,7 @@ class Processor:
 @asynccontextmanager
 async def open_processor(settings: Settings, spool_folder: Path | None) -> AsyncIterator[Processor]:
     """A processor on Kafka if the settings name it, and otherwise on the spool."""
-    store = Store(settings.data)
+    store, rules = Store(settings.data), NodeRules(settings)
     identity = await asyncio.to_thread(store.prepare)
     opening: AbstractAsyncContextManager[Stream]
     if settings.kafka:
@@ -143,4 +167,4 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
         opening = open_local_stream(spool_folder)
     async with opening as stream:
         await asyncio.to_thread(refresh_views_file, store)
-        yield Processor(store, stream, settings)
+        yield Processor(store, stream, settings, rules)

@@ -29,6 +29,7 @@ class Store:
         self.folder = folder.resolve()
         self.views_file = self.folder / "rackpulse.duckdb"
         self.checkpoints_folder = self.folder / "checkpoints"
+        self.cluster_rules_folder = self.folder / "cluster-rules"
         self._identity_file = self.folder / "store.json"
         # deltalake and DuckDB read these as parts of a URL, and would write to another folder.
         if unusable := _UNUSABLE_IN_PATH.search(str(self.folder)):

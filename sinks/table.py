@@ -61,6 +61,17 @@ def list_files(snapshot: DeltaTable) -> list[DataFile]:
     return [DataFile(*values) for values in zip(*(actions[name].to_pylist() for name in names), strict=True)]
 
 
+def file_spans(snapshot: DeltaTable, time_column: str) -> dict[str, tuple[int, int]]:
+    """By path, the first and last time in each file, in microseconds."""
+    actions = pa.table(snapshot.get_add_actions(flatten=True))
+    if not actions.num_rows:
+        return {}
+    firsts, lasts = (actions[f"{end}.{time_column}"].cast(pa.int64()).to_pylist() for end in ("min", "max"))
+    # Delta may cut a file's statistics to milliseconds, and other writers may give none.
+    spans = ((first or 0, (last or 2**62) + 1000) for first, last in zip(firsts, lasts, strict=True))
+    return dict(zip(actions["path"].to_pylist(), spans, strict=True))
+
+
 class Table:
     """A handle for one thread. It stays on its snapshot until it is refreshed."""
 

@@ -90,12 +90,18 @@ def _efficiency_query(kind: str, spec: TableSpec, scan: Callable[[TableSpec], st
 
 def _sample_query(family: Family, spec: TableSpec, files: Files) -> str:
     schema = part_schema((family,)) if spec.window_s else raw_schema(family)
-    rows = scan_files(files(spec), schema)
+    return view_over(family, scan_files(files(spec), schema), is_windowed=bool(spec.window_s))
+
+
+def view_over(family: Family, rows: str, is_windowed: bool = False) -> str:
+    """The family's view over `rows`, which are those of its raw table or of a table of windows."""
     if family.is_slow:
         rows = f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')"
-    values = {one.name: one.of_window if spec.window_s else one.of_row for one in view_columns(family)}
+    values = {one.name: one.of_window if is_windowed else one.of_row for one in view_columns(family)}
     columns = ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items() if value)
-    return f"SELECT {columns} FROM {f'({merge_sql(rows, schema)})' if spec.window_s else rows}"
+    if is_windowed:
+        rows = f"({merge_sql(rows, part_schema((family,)))})"
+    return f"SELECT {columns} FROM {rows}"
 
 
 def scan_files(files: str, schema: pa.Schema) -> str:

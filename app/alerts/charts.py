@@ -1,6 +1,7 @@
 """The metrics around an alert: the culprit's lines over the band of its peers."""
 
-from datetime import datetime
+import re
+from datetime import datetime, timedelta
 
 import altair as alt
 import pandas as pd
@@ -8,7 +9,7 @@ import streamlit as st
 from natsort import natsorted
 
 from rackpulse.analysis.alerts.incident import HIGHEST, LOWEST, MEDIAN, Incident
-from rackpulse.analysis.wording import clock_span
+from rackpulse.analysis.wording import duration
 from rackpulse.app.charts import COLOURS, Lines, Plot, show_chart, time_axis, to_lines, tooltips
 from rackpulse.app.store import opened
 from rackpulse.model import Alert
@@ -27,7 +28,7 @@ def show_incident(alert: Alert, now: datetime) -> None:
         plotted = [
             (plot, to_lines(rows, plot) if rows.num_rows else None)
             for family, columns, rows in incident.comparisons(connection)
-            for plot in (Plot(name, family, {name: ""}, _meaning(family, name)) for name in columns)
+            for plot in (_plot(family, name) for name in columns)
         ]
     drawn = [(plot, lines) for plot, lines in plotted if lines]
     for index, (plot, lines) in enumerate(drawn):
@@ -35,27 +36,23 @@ def show_incident(alert: Alert, now: datetime) -> None:
             cells = st.columns(min(len(drawn), 2))
         with cells[index % 2]:
             show_chart(plot.title, plot.hint, _chart(lines, alert, incident))
-    notes = []
+    notes, step = [], duration(timedelta(seconds=incident.step_s))
     if drawn:
-        notes.append(
-            f"The alert's time is shaded. Each point stands for {clock_span(incident.step_s)}, in UTC."
-        )
+        notes.append(f"The alert's time is shaded. A point is the mean of up to {step}. Times are UTC.")
     if any(MEDIAN in lines.points["line"].array for _, lines in drawn):
         peers = "job's" if incident.is_of_job else "node's" if alert.node else "nodes'"
         notes.append(f"The grey band spans the {peers} other devices, from the lowest to the highest.")
-    if unmeasured := [plot.title for plot, lines in plotted if not lines]:
+    if unmeasured := [plot.hint for plot, lines in plotted if not lines]:
         notes.append(f"Not measured around this time: {', '.join(unmeasured)}.")
     st.caption(" ".join(notes))
 
 
-def _meaning(family: Family, name: str) -> str:
+def _plot(family: Family, name: str) -> Plot:
+    """Its title is the first clause of what the column means."""
     meanings = {column.name: column.meaning for column in view_columns(family)}
     counter = name.removesuffix("_total")
-    return (
-        f"{meanings[counter]}, in all."
-        if counter != name and counter in meanings
-        else f"{meanings.get(name, '')}."
-    )
+    title = re.split("[,;:]", meanings.get(counter) or meanings.get(name, name))[0]
+    return Plot(title if counter == name else f"{title}, in all", family, {name: ""}, f"{family.name}.{name}")
 
 
 def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
@@ -64,8 +61,8 @@ def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
     peers = [HIGHEST, MEDIAN, LOWEST] if MEDIAN in points["line"].array else []
     time = time_axis(incident.since, incident.until)
     value = alt.Y("value:Q", title=lines.unit or None, axis=alt.Axis(format=",~f"))
-    if not points["value"].any():
-        value = value.scale(domain=[0, 1])
+    # With room above, or a line at 100% would lie on the edge.
+    value = value.scale(domainMax=1.05 * float(points["value"].max()) if points["value"].any() else 1)
     colours = [_OF_CULPRITS[index % len(_OF_CULPRITS)] for index in range(len(culprits))]
     legend = alt.Legend(orient="bottom", columns=4, symbolType="stroke", labelLimit=240)
     colour = alt.Color("line:N", title=None, legend=legend).scale(
@@ -91,4 +88,4 @@ def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
         alt.Chart(alone).mark_circle(size=20, opacity=1, clip=True).encode(time, value, colour),
         tooltips(points, [*culprits, *peers], time),
     ]
-    return alt.LayerChart(layer=layers, height=260)
+    return alt.LayerChart(layer=layers, height=290)

@@ -10,11 +10,8 @@ from rackpulse.analysis.alerts import layouts, search
 from rackpulse.analysis.alerts.failing import ONE_INCIDENT_MIN, failing_nodes
 from rackpulse.analysis.alerts.search import Filter, Listing
 from rackpulse.analysis.alerts.wording import rule_title
-from rackpulse.analysis.layouts import NO_SAMPLES
-from rackpulse.analysis.nodes import list_nodes
-from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import age, counted, is_stale
+from rackpulse.analysis.wording import age, counted
 from rackpulse.app.alerts.cells import alerts_of_node, node_link, show_alerts
 from rackpulse.app.jobs.controls import Asked, choose, choose_range, parsed
 from rackpulse.app.store import REFRESH_S, opened
@@ -22,14 +19,17 @@ from rackpulse.app.tables import Cell, Span, show_line, show_table
 from rackpulse.model.rules import RULES, SEVERITIES
 
 _FAILING_DAYS, _MOST_FAILING = 30, 10
-_USUAL_TICK_S = 60
+_ABOUT = (
+    f"Processors apply {len(RULES)} rules to GPUs, ports, hosts and jobs, beside any of your own. "
+    "`rackpulse alerts --backtest` tries them on stored samples, and `rackpulse demo` shows faults unfolding."
+)
 
 
 def show_listing() -> None:
     st.title("Alerts", anchor=False)
     with opened(search.VIEWS) as connection:
         rules = search.rule_names(connection)
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    with st.container(horizontal=True):
         chosen: dict[str, Any] = {
             "state": choose("State", "state", ["firing", "resolved"]),
             "severity": choose("At least", "severity", SEVERITIES[::-1]),
@@ -39,7 +39,7 @@ def show_listing() -> None:
             text = st.text_input(label, key=key, placeholder=example, bind="query-params", width=130)
             chosen[name] = text.strip()
         asked = choose_range("all", default="24h")
-        with_silenced = st.toggle("Silenced too", key="silenced", bind="query-params")
+    with_silenced = st.toggle("Silenced too", key="silenced", bind="query-params")
     if chosen["severity"] not in (None, *SEVERITIES):
         st.error(f"The severity must be one of {', '.join(SEVERITIES)}.")
         return
@@ -54,13 +54,16 @@ def _show_found(wanted: Filter, asked: Asked, with_silenced: bool) -> None:
             search.alerts_within(connection, since, until), wanted, with_silenced=with_silenced
         )
         failing = failing_nodes(connection, now - timedelta(days=_FAILING_DAYS), _MOST_FAILING)
-        nodes = [] if listing.alerts or any(wanted) else list_nodes(connection)
+        out_of_date = layouts.why_out_of_date(search.newest_sample(connection, now), now)
+    if out_of_date:
+        st.warning(out_of_date)
     if listing.alerts:
         _show_list(listing, now)
     elif any(wanted):
         st.info("No alert matches in this period.")
     else:
-        _show_all_quiet(nodes, now)
+        (st.info if out_of_date or listing.hidden else st.success)("No alerts in this period.")
+        st.caption(_ABOUT)
     if listing.hidden:
         st.caption(f"Left out: {counted(listing.hidden, 'silenced alert')}.")
     if failing:
@@ -80,22 +83,6 @@ def _show_list(listing: Listing, now: datetime) -> None:
         st.info(layouts.SIMULATED)
     show_line(f"{layouts.tally(listing)}.", Span("An id leads to its charts, evidence and action.", "faint"))
     show_alerts(listing.alerts, now)
-
-
-def _show_all_quiet(nodes: list[Row], now: datetime) -> None:
-    """No alerts is good news only while samples come in."""
-    if not nodes:
-        st.info(f"No alerts. {NO_SAMPLES}")
-    elif all(is_stale(node["last_seen"], _USUAL_TICK_S, now) for node in nodes):
-        last = shown(max(node["last_seen"] for node in nodes))
-        st.warning(f"No alerts in this period, but no samples since {last}. Is a processor running?")
-    else:
-        st.success(f"No alerts in this period, on {counted(len(nodes), 'node')}.")
-    st.caption(
-        f"Processors apply {len(RULES)} rules to GPUs, ports, hosts and jobs, beside any of your own. "
-        "`rackpulse alerts --backtest` tries them on stored samples, "
-        "and `rackpulse demo` shows faults unfolding."
-    )
 
 
 def _failing_row(row: Row, now: datetime) -> list[Cell]:

@@ -29,6 +29,10 @@ def duration(span: timedelta) -> str:
     return f"{seconds:.0f} s"
 
 
+def duration_s(span_s: float) -> str:
+    return duration(timedelta(seconds=span_s))
+
+
 def _scaled(value: float, step: int, units: list[str]) -> str:
     while value >= 999.5 and len(units) > 1:
         value, units = value / step, units[1:]
@@ -63,6 +67,11 @@ def clock_span(span_s: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    shown = [*names] if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def gpu_name(gpu: Row) -> str:

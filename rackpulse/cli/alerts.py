@@ -102,23 +102,27 @@ def _list(
     with_silenced: bool,
     is_backtest: bool,
 ) -> None:
-    from rackpulse.analysis.alerts.search import RECENT, VIEWS, alerts_within, sift
+    from rackpulse.analysis.alerts.layouts import why_out_of_date
+    from rackpulse.analysis.alerts.search import RECENT, VIEWS, alerts_within, newest_sample, sift
     from rackpulse.analysis.wording import counted, duration
     from rackpulse.cli.alerts_text import print_alert_records, print_listing
     from rackpulse.sinks.views import opened_views
 
     now, (since, until), notes = datetime.now(UTC), period, []
+    is_of_now = wanted.state == "firing" and not (since or until or is_backtest)
+    with opened_views(settings.data, ["nodes", *VIEWS]) as connection:
+        newest = newest_sample(connection, now)
+        found = [] if is_backtest else alerts_within(connection, now - RECENT if is_of_now else since, until)
     if is_backtest:
         from rackpulse.processors.rules.backtest import backtest
 
         found = backtest(settings, since, until, _with_progress)
-    else:
-        is_of_now = wanted.state == "firing" and not since and not until
-        with opened_views(settings.data, VIEWS) as connection:
-            found = alerts_within(connection, now - RECENT if is_of_now else since, until)
-        over = sift(found, wanted._replace(state="resolved"), with_silenced=with_silenced).alerts
-        if is_of_now and over:
-            notes.append(f"Resolved in the last {duration(RECENT)}: {len(over):,}. --since 24h lists them.")
+        now = min(until or now, newest or now)  # What is still firing has lasted until the replay's end.
+    if out_of_date := why_out_of_date(newest, now):
+        notes.append(out_of_date)
+    over = sift(found, wanted._replace(state="resolved"), with_silenced=with_silenced).alerts
+    if is_of_now and over:
+        notes.append(f"Resolved in the last {duration(RECENT)}: {len(over):,}. --since 24h lists them.")
     listing = sift(found, wanted, with_silenced=with_silenced)
     if settings.format != "table":
         print_alert_records(listing.alerts[:limit], settings.format)

@@ -52,7 +52,9 @@ def print_listing(
 
 def print_alert(revisions: Sequence[Alert], now: datetime) -> None:
     alert = revisions[-1]
-    say(f"{rule_title(alert.rule)}: {sentence(alert.summary)}", f"bold {_style(alert)}")
+    say(rule_title(alert.rule), "bold")
+    say(sentence(alert.summary), _style(alert), indent=2)
+    print()
     places = [("Node", alert.node), ("Device", alert.device), ("Jobs", ", ".join(jobs_of(alert)))]
     print_pairs([*((title, text) for title, text in places if text), *layouts.facts(alert, now)])
     if alert.action:
@@ -73,7 +75,7 @@ def news_printer(format: str) -> Callable[[Alert], None]:
 
     def print_line(alert: Alert) -> None:
         state = (f"{standing(alert):8}  {alert.severity:8}", _style(alert))
-        what = printable("  ".join(filter(None, [layouts.place(alert), alert.rule, alert.summary])))
+        what = printable(f"{alert.rule}: {alert.summary}")
         moment = f"{alert.updated_at:%Y-%m-%dT%H:%M:%SZ}"
         console.print(Text.assemble(f"{moment}  {short_id(alert)}  ", state, f"  {what}"))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from rackpulse.model.events import FROM_KERNEL_LOG, Event
+from rackpulse.model.messages import Severity
 from rackpulse.model.readings.base import MICRO, PROSE_BYTES, wire_text
 
 _ADDRESS = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
@@ -14,7 +15,7 @@ _XID = re.compile(rf"(?:NVRM: |\b(?P<switch>S))Xid \((?:PCI:)?{_ADDRESS}[^)]{{0,
 _OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{_ADDRESS}:? (?:GPU )?has fallen off the bus")
 _PROCESS = re.compile(r" pid=(\d{1,9})(?:, name=([^,]+))?")
 _DMESG_TIME = re.compile(r"(?:19[7-9]|2[01]\d)\d-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)")
-OFF_THE_BUS = 79
+APPLICATION_STOPPED, OFF_THE_BUS = 43, 79
 SAME_XID_US = 30 * MICRO
 """How far apart two reports of one Xid may be dated."""
 HARMLESS_CAUSES = ("application", "consequence")
@@ -67,6 +68,7 @@ _BY_CODES = {
 }
 _EXPLANATIONS = {code: Explanation(*fields) for codes, fields in _BY_CODES.items() for code in codes}
 _NVLINK_5 = range(144, 151)
+_CONTAINED, _CORRECTED_LINK_ERROR = (63, 92, 94), 121
 
 
 def explain(event: Event) -> Explanation | None:
@@ -79,6 +81,15 @@ def explain(event: Event) -> Explanation | None:
         return _by_severity("An NVLink error", event.message, _RESET)
     unknown = Explanation("Not known to this release", "unknown", "Look it up in NVIDIA's Xid catalogue.")
     return _EXPLANATIONS.get(event.code or 0, unknown)
+
+
+def severity_of(kind: str, code: int | None, cause: str | None, message: str) -> Severity:
+    """Critical if the card or the node is unfit for jobs until someone acts."""
+    if kind == "sxid" or code in _NVLINK_5:
+        return "critical" if re.search(r"\bFatal\b", message) else "warning"
+    if cause in HARMLESS_CAUSES or code == _CORRECTED_LINK_ERROR:
+        return "info"
+    return "warning" if code in _CONTAINED or code not in _EXPLANATIONS else "critical"
 
 
 def event_columns(event: Event) -> dict[str, Any]:

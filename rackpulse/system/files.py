@@ -32,13 +32,16 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, only_if_new: bool = False) -> Iterator[Path]:
     """Give a scratch path to write, then put it in the place of `path`, whole and on disk."""
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         yield scratch
         sync(scratch)
-        scratch.replace(path)
+        if only_if_new:
+            path.hardlink_to(scratch)  # Raises FileExistsError.
+        else:
+            scratch.replace(path)
         sync(path.parent)
     finally:
         scratch.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from rackpulse.model import MigReading, ProcessReading
 from rackpulse.model.catalogue import CPU, GPU, MIG, PROCESS
 from rackpulse.model.xids import find_xid
 from tests.support.samples import at, ingest, sample
+from tests.support.stored_alerts import firing, resolved, store_alerts
 
 
 def state_at(store, last_seen_s, now_s):
@@ -15,9 +16,8 @@ def state_at(store, last_seen_s, now_s):
 
 def test_nodes_come_in_natural_order_with_their_firing_alerts(store):
     names = ("n10", "n2", "m")
-    ingest(
-        store, *(sample(n, node, nic={"link_downed": n * (node == "n2")}) for node in names for n in (0, 1))
-    )
+    ingest(store, *(sample(0, node, cpu={}) for node in names))
+    store_alerts(store, firing("a", node="n2"), resolved(firing("b", node="m"), 1))
     with rackpulse.connect(store.folder) as connection:
         nodes = list_nodes(connection)
     assert [(node["node"], len(node["alerts"])) for node in nodes] == [("m", 0), ("n2", 1), ("n10", 0)]

@@ -42,7 +42,7 @@ def test_the_list_has_what_is_firing_and_says_what_it_left_out(alerts):
     for part in ("2 firing (1 critical, 1 warning)", "last 24 h: 1.", "--silenced adds 1 silenced alert"):
         assert part in text
     assert r"=cmd|\x1b[2J[bold]" in text and "\x1b" not in text + alerts("aa")
-    assert "No matching alert is firing" in alerts("--job", "9")
+    assert "No samples yet" in text and "No matching alert is firing" in alerts("--job", "9")
 
 
 def test_flags_choose_the_alerts(alerts):
@@ -66,7 +66,7 @@ def test_json_is_the_topics_and_csv_runs_no_formula(alerts):
 
 
 def test_one_alert_in_full(alerts):
-    assert all(part in alerts("bb2") for part in ("Straggler: summary of bb22", SLOW.action, "n[1-2]"))
+    assert all(part in alerts("bb2") for part in ("Straggler\n  summary of bb22", SLOW.action, "n[1-2]"))
     assert re.search(
         r"seen to end: the rule was removed.*History.*firing.*resolved", alerts("bb3"), re.DOTALL
     )
@@ -113,6 +113,7 @@ def test_a_job_says_why_it_is_slow(store, alerts, command):
     assert re.search(
         r"slow\?\n  Straggler: summary of bb22.*rackpulse alerts bb22", command("job", "7"), re.S
     )
+    assert "nothing since has been judged" in alerts()
     assert "No alert names this run" in command("job", "9")
     [job] = json.loads(command("jobs", "--finding", "job_straggler", "--format", "json"))
     assert (job["job_id"], job["findings"][0]["alert"]) == ("7", "bb22")

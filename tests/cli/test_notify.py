@@ -1,12 +1,18 @@
 import asyncio
+import os
+import shutil
+import uuid
 
 import pytest
 
+from rackpulse.cli.spools import spool_of_agent
 from rackpulse.model import ALERTS_TOPIC, encode
+from rackpulse.model.settings import Settings
 from rackpulse.stream.broker import Sender
 from rackpulse.stream.spool import Spool
 from tests.support.programs import run, wait_until
 from tests.support.receivers import Hook, RealAlertmanager, alert, resolved
+from tests.support.samples import sample
 from tools.local_kafka import free_port
 
 
@@ -81,6 +87,25 @@ def test_the_spool_of_up_is_found_and_secrets_reach_neither_log_nor_store(add_re
     assert len(hook.accepted) == 1 and (tmp_path / "beat").exists()
     assert "SECRET" not in notify.output
     assert b"SECRET" not in (tmp_path / "store/notify/outbox.sqlite").read_bytes()
+
+
+def test_the_default_spool_of_process_is_read_only_for_the_store_that_it_feeds(add_receiver, tmp_path):
+    node = uuid.uuid4().hex
+    folder = spool_of_agent(Settings(node=node))
+    environment = os.environ | {"RACKPULSE_NODE": node}
+    try:
+        with Spool(folder, "writer") as samples, Spool(folder, "writer", ALERTS_TOPIC) as alerts:
+            samples.append_samples([sample(50, node)])
+            alerts.append(b"a", encode(alert()))
+        assert run("process", "--duration", 0, env=environment).returncode == 0
+        with Hook() as hook:
+            add_receiver("oncall", "webhook", hook.url)
+            run("notify", "--duration", 0, "--data", tmp_path / "other", env=environment, check=True)
+            assert hook.revisions == []
+            run("notify", "--duration", 0, env=environment, check=True)
+            assert "a1" in hook.revisions
+    finally:
+        shutil.rmtree(folder)
 
 
 def test_from_kafka_to_alertmanager_and_a_webhook_across_a_crash(broker, add_receiver, programs, tmp_path):

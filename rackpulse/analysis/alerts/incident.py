@@ -70,26 +70,35 @@ class Incident:
         def each(function: str) -> str:
             return ", ".join(f"{function}({name}) AS {name}" for name in map(identifier, columns))
 
+        label = _LABELS.get(family, f"concat_ws(' ', {', '.join(['node', *family.device_keys])})")
         culprit, kin = _culprit(self._alert, family), self._kin(family)
         is_culprit = " AND ".join(f"{identifier(key)} = $culprit_{key}" for key in culprit)
+        parameters = {f"culprit_{key}": value for key, value in culprit.items()}
+        if self._alert.rule == "job_idle_gpus" and (idle := self._alert.evidence.get("gpus")):
+            is_culprit, parameters = f"list_contains($idle, {label})", {"idle": idle}
+        parameters |= {"since": self.since, "until": self.until, "nodes": self._nodes} | kin
         is_kin = "".join(f" AND {key} = ${key}" for key in kin)
-        label = _LABELS.get(family, f"concat_ws(' ', {', '.join(['node', *family.device_keys])})")
+        # A storage port is no peer of a compute port.
+        fabric = "coalesce(fabric, transport)" if family is NIC else "NULL::VARCHAR"
         peers = (
             f"SELECT ts, {literal(name)}, max(step_s), {each(function)} FROM others GROUP BY ts"
             for name, function in [(LOWEST, "min"), (MEDIAN, "median"), (HIGHEST, "max")]
         )
+        # Ticks that do not divide the step land in steps that are up to one of each apart.
         query = f"""
             WITH steps AS MATERIALIZED (
                 SELECT to_timestamp(floor(epoch(ts) / {self.step_s}) * {self.step_s}) AS ts,
-                    {label} AS device, greatest(max(tick_s), {self.step_s}) AS step_s, {each("avg")},
-                    coalesce({is_culprit}, false) AS is_culprit
+                    {label} AS device, max(tick_s) + {self.step_s} AS step_s, {each("avg")},
+                    coalesce({is_culprit}, false) AS is_culprit, max({fabric}) AS fabric
                 FROM {view}
                 WHERE ts BETWEEN $since AND $until AND node IN (SELECT unnest($nodes::VARCHAR[])){is_kin}
                 GROUP BY ALL
-            ), others AS (FROM steps WHERE NOT is_culprit)
-            SELECT * EXCLUDE is_culprit FROM steps WHERE is_culprit UNION ALL {" UNION ALL ".join(peers)}"""
-        parameters = {"since": self.since, "until": self.until, "nodes": self._nodes} | kin
-        parameters |= {f"culprit_{key}": value for key, value in culprit.items()}
+            ), others AS (
+                FROM steps WHERE NOT is_culprit
+                    AND coalesce(fabric = (SELECT mode(fabric) FROM steps WHERE is_culprit), true)
+            )
+            SELECT * EXCLUDE (is_culprit, fabric) FROM steps WHERE is_culprit
+            UNION ALL {" UNION ALL ".join(peers)}"""
         return connection.sql(with_stretches(query), params=parameters).to_arrow_table()
 
     def _kin(self, family: Family) -> dict[str, Any]:

@@ -2,22 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
 from rackpulse.analysis.alerts.search import Listing, jobs_of, nodes_of
 from rackpulse.analysis.alerts.wording import lasted, short_id, standing
-from rackpulse.analysis.layouts import Heading
+from rackpulse.analysis.layouts import NO_SAMPLES, Heading
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import counted
+from rackpulse.analysis.wording import age, counted
 from rackpulse.model import Alert
 from rackpulse.model.rules import SEVERITIES
 
 SIMULATED = "Alerts about simulated nodes: none of their figures was measured."
 _MOMENT = "{:%Y-%m-%d %H:%M:%S}".format
 _NAMED_JOBS = 2
+_OUT_OF_DATE_AFTER = timedelta(minutes=3)
 ALERTS = [
     Heading("Id", "short_id"),
     Heading("Severity", "severity"),
@@ -63,6 +64,15 @@ def tally(listing: Listing) -> str:
     resolved = len(listing.alerts) - firing.total()
     parts = [firing and f"{firing.total():,} firing ({severities})", resolved and f"{resolved:,} resolved"]
     return ", ".join(part for part in parts if part)
+
+
+def why_out_of_date(newest_sample: datetime | None, now: datetime) -> str | None:
+    """No alert is good news only while samples come in."""
+    if newest_sample is None:
+        return NO_SAMPLES
+    if now - newest_sample < _OUT_OF_DATE_AFTER:
+        return None
+    return f"The newest sample is from {age(newest_sample, now)}, and nothing since has been judged."
 
 
 def count_by_rule(alerts: Sequence[Alert]) -> str:

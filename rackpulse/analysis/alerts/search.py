@@ -112,6 +112,12 @@ def find_alert(connection: DuckDBPyConnection, prefix: str) -> Alert:
     return select_alerts(connection, "id = $id", id=ids[0])[0]
 
 
+def newest_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | None:
+    """From the view `nodes`. Rules know nothing of the time since."""
+    newest: datetime | None = select(connection, "SELECT max(last_seen) AS ts FROM nodes")[0]["ts"]
+    return newest and min(newest, now)
+
+
 def rule_names(connection: DuckDBPyConnection) -> list[str]:
     """Of the rules that have ever fired."""
     return [row["rule"] for row in select(connection, "SELECT DISTINCT rule FROM alerts ORDER BY rule")]

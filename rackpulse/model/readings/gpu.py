@@ -32,6 +32,7 @@ _HOLD_BACKS = (
     (0x400, "reliability"),
     (~0x7FF, "other"),
 )
+POWER_CAP, HARDWARE_SLOWDOWN, TOO_HOT, POWER_BRAKE = 0x4, 0x8, 0x20 | 0x40, 0x80
 _UP_TO_10_KW = (0, 10_000 * MILLI)
 _CLOCK_MHZ = (0, 20_000)
 _MEMORY_BYTES = (0, 2**50)

@@ -20,13 +20,16 @@ def views(tmp_path_factory):
             {"uuid": f"GPU-{n}{c}", "device": str(c), "power_mw": (100 * n + c) * 1000, "job_id": "7778"[c]}
             for c in range(4)
         ]
-        ports = [{"device": f"mlx5_{p}", "rate_mbps": (100 * n + p) * 1000} for p in range(2)]
+        ports = [
+            {"device": f"mlx5_{p}", "rate_mbps": (100 * n + p) * 1000, "fabric": fabric}
+            for p, fabric in enumerate(["compute", "compute", "storage"])
+        ]
         ports.append({"kind": "netdev", "device": "eth0", "port": None, "rate_mbps": 1000})
-        return sample(second, f"n{n}", gpu=cards, nic=ports)
+        return sample(second, f"n{n}", gpu=cards, nic=ports, tick_ms=5000)
 
     store = Store(tmp_path_factory.mktemp("store"))
     store.prepare()
-    ingest(store, *(tick(second, n) for second in range(3) for n in (1, 2, 3)))
+    ingest(store, *(tick(second, n) for second in range(0, 50, 5) for n in (1, 2, 3)))
     with connect_views(store.folder) as connection:
         yield connection
 
@@ -56,10 +59,22 @@ def test_a_hang_without_a_culprit_has_only_peers(views):
     assert lines(views, firing("a", "job_hang", node=None, **OF_JOB), "power_w") == spread(100, 151, 202)
 
 
-def test_a_straggling_port_against_the_jobs_ports_of_its_kind(views):
+def test_a_straggling_port_against_the_jobs_ports_on_its_fabric(views):
     evidence = OF_JOB["evidence"] | {"kind": "rdma", "port": 1}
     alert = firing("a", "job_straggler", device="mlx5_1", job_id="7", evidence=evidence)
     assert lines(views, alert, "rate_gbps") == {"n1 mlx5_1": 101} | spread(100, 200, 201)
+
+
+def test_idle_cards_on_several_nodes_against_the_working_ones(views):
+    evidence = OF_JOB["evidence"] | {"gpus": ["n1 GPU 0", "n2 GPU 2"]}
+    alert = firing("a", "job_idle_gpus", node=None, job_id="7", evidence=evidence)
+    assert lines(views, alert, "util_pct").keys() == {*evidence["gpus"], LOWEST, MEDIAN, HIGHEST}
+
+
+def test_steps_that_the_tick_does_not_fit_break_no_line(views):
+    incident = Incident(firing("a", "gpu_lost"), at(200))
+    [comparison] = incident.comparisons(views)
+    assert (incident.step_s, set(comparison.rows["stretch"].to_pylist())) == (4, {0})
 
 
 def test_an_own_rule_shows_the_numbers_that_its_condition_names(views):

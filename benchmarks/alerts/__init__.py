@@ -1,0 +1,1 @@
+"""How well the alert rules find the simulator's faults."""

@@ -1,0 +1,143 @@
+"""Tries the rules on stored history. It writes and publishes nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from rackpulse.model import Alert
+from rackpulse.model.catalogue import CPU, JOB_USAGE, Family
+from rackpulse.model.readings import MICRO
+from rackpulse.model.settings import Settings
+from rackpulse.processors.rules.cluster.engine import ClusterRules
+from rackpulse.processors.rules.cluster.hearing import Pulse
+from rackpulse.processors.rules.episodes import Revision, microseconds
+from rackpulse.processors.rules.history import StoredHistory
+from rackpulse.processors.rules.jobs.steps import STEP_US, read_steps
+from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.processors.rules.node.state import NodeState
+from rackpulse.sinks.schemas import EVENTS, SAMPLE_TABLES
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.windows import FAMILY_COLUMN
+from rackpulse.system.errors import RackpulseError, describe
+
+Span = tuple[int, int]
+_CHUNK_ROWS = 300_000
+_ALL_TIME_US = (0, 2**62)
+
+
+def backtest(
+    settings: Settings,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    track: Callable[[Sequence[Any]], Iterable[Any]] = iter,
+) -> list[Alert]:
+    """The last revision of each alert that the settings would have raised. `track` may show progress."""
+    store, node_rules, cluster = Store(settings.data), NodeRules(settings), ClusterRules(settings)
+    if store.identity() is None:
+        raise RackpulseError(f"there is no store in {store.folder}")
+    period = [_ALL_TIME_US[end] if ts is None else microseconds(ts) for end, ts in enumerate((since, until))]
+    history, states = StoredHistory(store), dict[str, NodeState]()
+    presence = _Presence(cluster, settings)
+    alerts = {}
+    try:
+        with store.errors(), history.connection:
+            for span in track(_chunks(history, *period)):
+                for revision in (
+                    *_of_nodes(history, span, node_rules, states),
+                    *presence.follow(history, span),
+                    *(one for step in read_steps(history, *span) for one in cluster.judge_step(step)),
+                ):
+                    alerts[revision.alert.id] = revision.alert
+    except duckdb.Error as error:
+        raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
+    return sorted(alerts.values(), key=lambda alert: alert.started_at)
+
+
+def _chunks(history: StoredHistory, since_us: int, until_us: int) -> list[Span]:
+    """Whole steps with a bounded number of rows. Times without any cost nothing."""
+    rows_by_step = Counter[int]()
+    for spec in (EVENTS, *(tables.raw for tables in SAMPLE_TABLES)):
+        query = f"SELECT epoch_us(ts) // {STEP_US}, count(*) FROM {history.rows(spec, since_us, until_us)} GROUP BY 1"
+        rows_by_step.update(dict(history.connection.execute(query).fetchall()))
+    chunks: list[Span] = []
+    rows = _CHUNK_ROWS
+    for step, count in sorted(rows_by_step.items()):
+        start_us, rows = (
+            (max(step * STEP_US, since_us), count) if rows >= _CHUNK_ROWS else (chunks.pop()[0], rows + count)
+        )
+        chunks.append((start_us, min((step + 1) * STEP_US, until_us)))
+    return chunks
+
+
+def _of_nodes(
+    history: StoredHistory, span: Span, rules: NodeRules, states: dict[str, NodeState]
+) -> list[Revision]:
+    """Puts the rows back together into samples, and numbers those as a stream would."""
+
+    def rows_of(family: Family) -> str:
+        rows = history.raw_rows(family, *span)
+        return f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')" if family.is_slow else rows
+
+    def numbered(rows: str, more_columns: str = "") -> pa.Table:
+        query = f"""SELECT one.*, "offset"{more_columns} FROM {rows} AS one JOIN samples USING (ts, node)
+            ORDER BY "offset", """
+        return connection.execute(
+            query + "COLUMNS('^(kind|device|port|uuid|job_id|code|node)$')"
+        ).to_arrow_table()
+
+    connection, events = history.connection, history.rows(EVENTS, *span)
+    ticks = [
+        f"SELECT ts, node, origin, {'NULL' if one.is_slow else 'tick_ms'} AS tick_ms FROM {rows_of(one)}"
+        for one in rules.families
+    ]
+    connection.execute(
+        f"""CREATE OR REPLACE TEMP TABLE samples AS
+        SELECT ts, node, min(origin) AS origin, coalesce(max(tick_ms), 1000) AS tick_ms,
+            row_number() OVER (ORDER BY ts, node) AS "offset"
+        FROM ({" UNION ALL ".join(ticks)} UNION ALL SELECT ts, node, origin, NULL FROM {events}) GROUP BY ts, node"""
+    )
+    readings = {
+        family: numbered(
+            rows_of(family), "".join(f", {name} AS {name}_growth" for name in family.error_counters)
+        )
+        for family in rules.families
+    }
+    event_rows = numbered(f"(SELECT DISTINCT ON (node, id, witness) * FROM {events})")
+    happened = event_rows.set_column(0, "ts", event_rows["ts"].cast(pa.int64())).to_pylist()
+    envelopes = connection.execute('FROM samples ORDER BY "offset"').to_arrow_table()
+    return [
+        revision for _, revision in rules.check(states, envelopes, readings, happened, with_imported=True)
+    ]
+
+
+class _Presence:
+    """Takes each sample as heard at its own time. So history shows silence, but no skewed clock."""
+
+    def __init__(self, cluster: ClusterRules, settings: Settings) -> None:
+        self._cluster = cluster
+        self._pulses: dict[str, Pulse] = {}
+        self._now_us = 0
+        limits = settings.alert_thresholds
+        self._settled_us = round((max(limits.silent_s, limits.reboot_s) + 60) * MICRO)
+
+    def follow(self, history: StoredHistory, span: Span) -> Iterator[Revision]:
+        jobs = history.raw_rows(JOB_USAGE, *span)
+        query = f"""SELECT (epoch_us(ts) // {STEP_US} + 1) * {STEP_US} AS end_us, node,
+                epoch_us(max(ts)), max(cpu.tick_ms), min(cpu.origin), list(DISTINCT job_id) FILTER (job_id NOT NULL)
+            FROM {history.raw_rows(CPU, *span)} AS cpu LEFT JOIN {jobs} USING (ts, node)
+            WHERE cpu.origin != 'imported' GROUP BY end_us, node"""
+        by_step: dict[int, dict[str, Pulse]] = defaultdict(dict)
+        for end_us, node, ts_us, tick_ms, origin, job_ids in history.connection.execute(query).fetchall():
+            by_step[end_us][node] = Pulse(ts_us, tick_ms, origin, tuple(sorted(job_ids or ())))
+        for end_us, pulses in sorted(by_step.items()):
+            if self._pulses:  # Go through the start of a time in which all were silent.
+                for now_us in range(
+                    self._now_us + STEP_US, min(end_us, self._now_us + self._settled_us), STEP_US
+                ):
+                    yield from self._cluster.hear(self._pulses, now_us)
+            self._pulses, self._now_us = self._pulses | pulses, end_us
+            yield from self._cluster.hear(self._pulses, end_us)

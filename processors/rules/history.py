@@ -1,0 +1,56 @@
+"""Raw rows by time, as the rules read them from the store."""
+
+from typing import Protocol
+
+import duckdb
+import pyarrow as pa
+
+from rackpulse.model.catalogue import Family
+from rackpulse.sinks.engine import connect_in_memory
+from rackpulse.sinks.schemas import TABLES_OF, TableSpec, raw_schema
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.table import Table, file_spans
+from rackpulse.sinks.view_queries import listing, scan_files
+
+
+class History(Protocol):
+    connection: duckdb.DuckDBPyConnection
+
+    def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
+        """SQL for the rows of the family's raw table in that time."""
+
+
+def within(rows: str, since_us: int, until_us: int) -> str:
+    return f"(FROM {rows} WHERE ts >= make_timestamptz({since_us}) AND ts < make_timestamptz({until_us}))"
+
+
+class StoredHistory:
+    """Opens only the files that reach into the time asked for. It sees new ones after `refresh`."""
+
+    def __init__(self, store: Store) -> None:
+        self.connection = connect_in_memory()
+        self._store = store
+        self._tables: dict[TableSpec, Table] = {}
+        self._spans: dict[TableSpec, dict[str, tuple[int, int]]] = {}
+
+    def refresh(self) -> None:
+        self._spans = {}
+
+    def spans(self, spec: TableSpec) -> dict[str, tuple[int, int]]:
+        if spec not in self._spans:
+            if spec not in self._tables:
+                self._tables[spec] = Table(self._store.table_folder(spec), spec)
+            self._tables[spec].snapshot.update_incremental()
+            self._spans[spec] = file_spans(self._tables[spec].snapshot, spec.time_column)
+        return self._spans[spec]
+
+    def rows(self, spec: TableSpec, since_us: int, until_us: int, schema: pa.Schema | None = None) -> str:
+        files = [
+            self._store.table_folder(spec) / path
+            for path, (first_us, last_us) in self.spans(spec).items()
+            if first_us < until_us and last_us >= since_us
+        ]
+        return within(scan_files(listing(files), schema or spec.schema), since_us, until_us)
+
+    def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
+        return self.rows(TABLES_OF[family].raw, since_us, until_us, raw_schema(family))

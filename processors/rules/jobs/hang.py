@@ -1,0 +1,143 @@
+"""A job whose ranks wait for each other, while nothing else goes on that would end the wait."""
+
+from statistics import median, median_low
+from typing import NamedTuple
+
+from rackpulse.analysis.wording import counted, duration_s, port_name
+from rackpulse.processors.rules.episodes import Finding, Verdicts
+from rackpulse.processors.rules.jobs.state import IDLE_PCT, Look
+from rackpulse.processors.rules.jobs.steps import STEP_US, Card
+
+_CLEAR_S = 20
+_ODD_POWER = 1.5
+_BUSIER_CORES, _BUSIER_FACTOR = 2, 1.25
+
+
+class _Culprit(NamedTuple):
+    node: str
+    device: str | None
+    how: str
+
+
+def judge_hang(look: Look, is_firing: bool) -> Verdicts:
+    state, limits = look.state, look.limits
+    waiting = [card for card in look.used_cards if look.is_waiting(card)]
+    if not waiting or len(state.cards) < 2 or 2 * len(waiting) < len(look.used_cards) or _exchanges(look):
+        state.waiting_since_us = state.quiet_since_us = None
+        state.has_worked |= any(map(look.is_working, look.used_cards))
+        return {look.subject: None} if look.used_cards else {}
+    began_us = look.step.end_us - STEP_US
+    excuse = _excuse(look)
+    state.waiting_since_us = state.waiting_since_us or began_us
+    state.quiet_since_us = None if excuse else state.quiet_since_us or began_us
+    if not excuse and look.seconds_since(state.quiet_since_us) >= limits.hang_s:
+        return {look.subject: _finding(look, waiting, None)}
+    # Without its memory's activity, a card that never did more may just be running small kernels.
+    is_sure = state.has_worked or all(card.mem_util_pct is not None for card in waiting)
+    if is_firing:
+        return {}
+    if is_sure and look.seconds_since(state.waiting_since_us) >= limits.longest_pause_s:
+        return {look.subject: _finding(look, waiting, excuse or "it shows signs of life now and then")}
+    return {}
+
+
+def _exchanges(look: Look) -> bool:
+    """All nodes use the fabric, as ranks do that have no NVLink between them."""
+    busy = {port.node for port in look.step.ports if not look.is_flat(port.mbps)}
+    return len(busy) > 1 and busy == look.step.busy_cores.keys()
+
+
+def _excuse(look: Look) -> str | None:
+    """What the waiting ranks may be waiting for: a start, an evaluation or a checkpoint."""
+    step = look.step
+    if not look.state.has_worked:
+        return "it has not been seen to work yet"
+    if working := next(filter(look.is_working, step.cards), None):
+        return f"{working.name} is working"
+    moving = [node for node, mbps in step.io_mbps.items() if not look.is_flat(mbps)]
+    if moving := moving + [port.node for port in step.ports if not look.is_flat(port.mbps)]:
+        return f"{moving[0]} reads or writes data"
+    if cores := {node: busy for node, busy in step.busy_cores.items() if busy is not None}:
+        busiest, usual = max(cores, key=cores.__getitem__), median_low(cores.values())
+        if cores[busiest] > max(usual + _BUSIER_CORES, usual * _BUSIER_FACTOR):
+            return f"{busiest} is working on its CPUs"
+    if len(look.missing_nodes) > 1 or any(node in look.unaligned for node in look.missing_nodes):
+        return f"there are no current samples of {counted(len(look.missing_nodes), 'node')}"
+    return None
+
+
+def _culprit(look: Look, waiting: list[Card]) -> _Culprit | None:
+    """The one thing that differs. If several do, none is named."""
+    if look.missing_nodes:
+        node, *others = look.missing_nodes
+        return None if others else _Culprit(node, None, f"{node} has gone silent")
+    for suspects in (_gone(look), _fallen(look), _differing(look, waiting)):
+        if len(suspects) == 1:
+            return suspects[0]
+        if len({suspect.node for suspect in suspects}) == 1:
+            first = suspects[0]
+            return _Culprit(first.node, None, f"{first.how}, as do {len(suspects) - 1} more on that node")
+        if suspects:
+            break
+    return None
+
+
+def _gone(look: Look) -> list[_Culprit]:
+    present = {card.key for card in look.step.cards if not card.is_lost}
+    return [
+        _Culprit(node, device, f"{node} GPU {device} gives no readings")
+        for key, (node, device) in look.state.cards.items()
+        if key not in present
+    ]
+
+
+def _fallen(look: Look) -> list[_Culprit]:
+    return [
+        _Culprit(port.node, port.device, f"{port.node} {port_name(port._asdict())} reads down")
+        for port in look.step.ports
+        if not port.is_up and port.key in look.state.ports
+    ]
+
+
+def _differing(look: Look, waiting: list[Card]) -> list[_Culprit]:
+    usual_w = median(card.power_w or 0 for card in waiting)
+    odd = {}
+    for card in look.used_cards:
+        if card.util_pct is not None and card.util_pct < IDLE_PCT:
+            odd[card] = "sits idle"
+        elif (card.power_w or 0) > usual_w * _ODD_POWER:
+            odd[card] = f"draws {card.power_w:.0f} W"
+    return [_Culprit(card.node, card.device, f"{card.name} {how}") for card, how in odd.items()]
+
+
+def _finding(look: Look, waiting: list[Card], excuse: str | None) -> Finding:
+    culprit, since_us = _culprit(look, waiting), look.state.waiting_since_us
+    power_w = median(card.power_w or 0 for card in waiting)
+    facts = f"{len(waiting)} of its {len(look.state.cards)} GPUs read 100% busy at {power_w:.0f} W"
+    if excuse:
+        what = (
+            f"has waited for {duration_s(look.seconds_since(since_us))}, and may hang: {facts}, but {excuse}"
+        )
+    else:
+        what = f"hangs: {facts}, with no traffic; {culprit.how if culprit else 'no one rank differs'}"
+    where = (
+        f"Look at the rank's stack and the kernel log on {culprit.node}"
+        if culprit
+        else "Save the ranks' stacks"
+    )
+    return look.finding(
+        "warning" if excuse else "critical",
+        what,
+        f"{where}, then restart the job from its last checkpoint.",
+        node=culprit and culprit.node,
+        device=culprit and culprit.device,
+        evidence={
+            "gpus_waiting": len(waiting),
+            "gpus_used": len(look.state.cards),
+            "power_w": round(power_w),
+            "differs": culprit and culprit.how,
+            "excuse": excuse,
+        },
+        since_us=since_us,
+        clear_s=_CLEAR_S,
+    )

@@ -1,0 +1,55 @@
+"""GPUs that a job has reserved and leaves idle."""
+
+from natsort import natsorted
+
+from rackpulse.analysis.wording import counted, duration_s, listed
+from rackpulse.processors.rules.episodes import Verdicts
+from rackpulse.processors.rules.jobs.state import IDLE_PCT, Look
+from rackpulse.processors.rules.jobs.steps import STEP_US
+
+_MOST_LISTED = 256
+
+
+def judge_idle(look: Look) -> Verdicts:
+    state = look.state
+    known = [card for card in look.step.cards if card.util_pct is not None and not card.is_lost]
+    if not known or state.waiting_since_us:  # The rank that others wait for is the hang's business.
+        return {}
+    for card in known:
+        if (card.util_pct or 0) < IDLE_PCT:
+            state.idle_since_us.setdefault(card.key, look.step.end_us - STEP_US)
+        else:
+            state.idle_since_us.pop(card.key, None)
+    idle = [
+        card
+        for card in known
+        if card.key in state.idle_since_us
+        and look.seconds_since(state.idle_since_us[card.key]) >= look.limits.idle_gpus_s
+    ]
+    if not idle:
+        return {} if look.missing_nodes else {look.subject: None}
+    since_us = max(state.idle_since_us[card.key] for card in idle)
+    names = natsorted(card.name for card in idle)
+    what = (
+        f"has left {len(idle)} of its {counted(len(look.step.cards), 'GPU')} idle "
+        f"for {duration_s(look.seconds_since(since_us))}: {listed(names, 4)}"
+    )
+    is_all = len(idle) == len(look.step.cards)
+    finding = look.finding(
+        "warning",
+        what,
+        "Ask its user whether it still needs them."
+        if is_all
+        else "Start one rank a GPU, or ask for fewer GPUs.",
+        node=idle[0].node if len({card.node for card in idle}) == 1 else None,
+        device=idle[0].device if len(idle) == 1 else None,
+        evidence={
+            "gpus": names[:_MOST_LISTED],
+            "gpus_idle": len(idle),
+            "gpus_reserved": len(look.step.cards),
+        },
+        since_us=min(state.idle_since_us[card.key] for card in idle),
+        gist=str(len(idle)),
+        clear_s=look.limits.resolve_after_s,
+    )
+    return {look.subject: finding}

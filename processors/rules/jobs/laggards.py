@@ -1,0 +1,162 @@
+"""Finds what is apart from its peers in one step of a job, and why.
+
+Ranks may differ by design, as pipeline stages do. So a difference in load counts only if it is new, while a
+slower clock or link counts from the start.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from statistics import fmean, median, median_high
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from rackpulse.analysis.wording import bit_rate, port_name
+from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, POWER_CAP, TOO_HOT
+from rackpulse.processors.rules.jobs.state import Look, Usual
+from rackpulse.processors.rules.jobs.steps import Card, Port
+
+K = TypeVar("K")
+LOADS = {"util_pct": "busy time", "sm_active_pct": "SM activity", "power_w": "power"}
+_FULL_LINK = 0.8
+_CLEAR_LEAD = 2
+"""The odd one is at least this many times as far from the rest as any other."""
+
+
+class Laggard(NamedTuple):
+    culprit: Literal["gpu", "port", "node"]
+    node: str
+    device: str | None
+    cause: str
+    how: str
+    figures: dict[str, Any]
+
+
+def find_laggards(look: Look, slowed_pct: float | None) -> list[Laggard]:
+    """`slowed_pct` is how much the job's traffic has fallen."""
+    if certain := [*_slow_clocks(look), *_slow_links(look, only_if_full=True)]:
+        return certain
+    if slowed_pct is None or slowed_pct < look.limits.straggler_pct:
+        return []
+    ailing = [*_slow_links(look, only_if_full=False), *_faulty_links(look)]
+    if odd := _odd_load(look):
+        return [one for one in ailing if one.node == odd.node] or [odd]
+    return ailing if len({one.node for one in ailing}) == 1 else []
+
+
+def _slow_clocks(look: Look) -> Iterator[Laggard]:
+    """A card that its own work holds at the same power limit as its peers is healthy."""
+    by_model: dict[object, list[Card]] = defaultdict(list)
+    for card in look.used_cards:
+        if card.clock_mhz:
+            by_model[card.top_clock_mhz, card.mem_total_bytes].append(card)
+    for cards in by_model.values():
+        usual_mhz = median_high(card.clock_mhz or 0 for card in cards)
+        usual_limit_w = median_high(card.power_limit_w or 0 for card in cards)
+        for card in cards:
+            if (card.clock_mhz or 0) > usual_mhz * (1 - look.limits.straggler_pct / 100):
+                continue
+            how = f"runs at {card.clock_mhz:.0f} MHz against its peers' {usual_mhz:.0f}"
+            if card.held_back_bits & TOO_HOT:
+                cause, how = "heat", how + ("" if card.temp_c is None else f", at {card.temp_c} °C")
+            elif card.held_back_bits & (POWER_BRAKE | HARDWARE_SLOWDOWN):
+                cause = "power brake"
+            elif not card.held_back_bits & POWER_CAP:
+                cause = "clock"
+            elif card.power_limit_w and card.power_limit_w < usual_limit_w:
+                cause, how = (
+                    "power limit",
+                    f"{how}, limited to {card.power_limit_w:.0f} W of {usual_limit_w:.0f}",
+                )
+            else:
+                continue
+            figures = {"sm_clock_mhz": round(card.clock_mhz or 0), "peers_sm_clock_mhz": round(usual_mhz)}
+            yield _of_card(card, cause, how, figures | {"temp_c": card.temp_c})
+
+
+def _slow_links(look: Look, only_if_full: bool) -> Iterator[Laggard]:
+    """A port's peers are the ports of that name on the job's other nodes."""
+    by_name: dict[tuple[str, int], list[Port]] = defaultdict(list)
+    for port in _used_ports(look):
+        by_name[port.device, port.port].append(port)
+    for ports in by_name.values():
+        usual_gbps = median_high(port.rate_gbps or 0 for port in ports)
+        for port in ports:
+            rate_mbps = (port.rate_gbps or usual_gbps) * 1000
+            if rate_mbps < usual_gbps * 1000 and (
+                not only_if_full or (port.mbps or 0) > _FULL_LINK * rate_mbps
+            ):
+                how = f"has a link of {bit_rate(rate_mbps)} against its peers' {bit_rate(usual_gbps * 1000)}"
+                yield _of_port(
+                    port, "link rate", how, {"rate_gbps": port.rate_gbps, "peers_rate_gbps": usual_gbps}
+                )
+
+
+def _faulty_links(look: Look) -> Iterator[Laggard]:
+    for port in _used_ports(look):
+        if port.errors:
+            how = f"counts {port.errors:,.0f} link errors in 10 s"
+            yield _of_port(port, "link errors", how, {"errors": round(port.errors)})
+    for card in look.used_cards:
+        if card.nvlink_errors:
+            how = f"counts {card.nvlink_errors:,.0f} NVLink errors in 10 s"
+            yield _of_card(card, "NVLink errors", how, {"errors": round(card.nvlink_errors)})
+        elif card.is_narrow:
+            yield _of_card(card, "PCIe link", "has a narrowed PCIe link", {})
+        elif card.pcie_replays:
+            how = f"counts {card.pcie_replays:,.0f} PCIe replays in 10 s"
+            yield _of_card(card, "PCIe link", how, {"errors": round(card.pcie_replays)})
+
+
+def _odd_load(look: Look) -> Laggard | None:
+    """The one card, or else node, whose load has changed in another way than all the others'."""
+    least = look.limits.straggler_pct / 200  # Waiting takes only a part of the load away.
+    for column, noun in LOADS.items():
+        changes, by_node = {}, defaultdict(list)
+        for card in look.used_cards:
+            change = look.state.usual.get(f"{card.key} {column}", Usual()).change(getattr(card, column))
+            if change is not None:
+                changes[card] = change
+                by_node[card.node].append(change)
+        # Of two, only the one that has less to do can be told: the other spins while it waits.
+        is_lower_odd = column == "util_pct"
+        if odd_card := _odd_one(changes, least, is_lower_odd):
+            return _of_card(odd_card[0], "unknown", *_in_words(column, noun, *odd_card[1:]))
+        means = {node: fmean(values) for node, values in by_node.items()}
+        if odd_node := _odd_one(means, least, is_lower_odd):
+            return Laggard("node", odd_node[0], None, "unknown", *_in_words(column, noun, *odd_node[1:]))
+    return None
+
+
+def _odd_one(changes: Mapping[K, float], least: float, is_lower_odd: bool) -> tuple[K, float, float] | None:
+    """With its change and the usual one."""
+    if len(changes) < (2 if is_lower_odd else 3):
+        return None
+    usual = median_high(changes.values()) if len(changes) == 2 else median(changes.values())
+    *_, second, first = sorted(changes, key=lambda key: abs(changes[key] - usual))
+    if abs(changes[first] - usual) < max(least, _CLEAR_LEAD * abs(changes[second] - usual)):
+        return None
+    return first, changes[first], usual
+
+
+def _in_words(column: str, noun: str, change: float, usual: float) -> tuple[str, dict[str, Any]]:
+    figures = {
+        "column": column,
+        "change_pct": round(100 * change, 1),
+        "peers_change_pct": round(100 * usual, 1),
+    }
+    return f"has seen its {noun} change by {change:+.0%} against its peers' {usual:+.0%}", figures
+
+
+def _used_ports(look: Look) -> list[Port]:
+    is_spread = len(look.state.nodes) > 1
+    return [port for port in look.step.ports if is_spread and port.is_up and port.key in look.state.ports]
+
+
+def _of_card(card: Card, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
+    return Laggard("gpu", card.node, card.device, cause, f"{card.name} {how}", figures | {"uuid": card.uuid})
+
+
+def _of_port(port: Port, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
+    name = f"{port.node} {port_name(port._asdict())}"
+    return Laggard(
+        "port", port.node, port.device, cause, f"{name} {how}", figures | {"kind": "rdma", "port": port.port}
+    )

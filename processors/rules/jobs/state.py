@@ -1,0 +1,120 @@
+"""What the rules remember of a job, and what one of them is shown."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.model.messages import Severity
+from rackpulse.model.readings import MICRO
+from rackpulse.processors.rules.episodes import Finding
+from rackpulse.processors.rules.jobs.steps import Card, JobStep
+
+IDLE_PCT = 1
+_PINNED_PCT = 95
+_RESTING_MEMORY_PCT = 5
+_MOST_NODES_LISTED = 4096
+
+
+class Usual(msgspec.Struct, array_like=True):
+    """A mean that follows the last five minutes or so of work."""
+
+    mean: float = 0
+    steps: int = 0
+
+    def learn(self, value: float) -> None:
+        self.steps = min(self.steps + 1, 30)
+        self.mean += (value - self.mean) / self.steps
+
+    def change(self, value: float | None) -> float | None:
+        """As a share of the mean, once there is one to rely on."""
+        return value / self.mean - 1 if value is not None and self.steps >= 4 and self.mean > 0 else None
+
+
+class Suspicion(msgspec.Struct):
+    finding: Finding
+    since_us: int
+    score_s: float = 0
+    """Working time in which it was apart, less that in which it was not."""
+    is_firing: bool = False
+
+
+class JobState(msgspec.Struct):
+    """New fields need a default."""
+
+    seen_us: int = 0
+    nodes: set[str] = set()
+    cards: dict[str, tuple[str, str | None]] = {}
+    """The node and index of each card that it has used."""
+    ports: set[str] = set()
+    """Those that have carried traffic."""
+    has_worked: bool = False
+    waiting_since_us: int | None = None
+    quiet_since_us: int | None = None
+    idle_since_us: dict[str, int] = {}
+    usual: dict[str, Usual] = {}
+    suspicions: dict[str, Suspicion] = {}
+    """By node."""
+
+
+@dataclass
+class Look:
+    """A job in one step."""
+
+    subject: str
+    step: JobStep
+    state: JobState
+    limits: AlertThresholds
+    unaligned: Collection[str]
+    """Nodes that do send, but whose samples are not of this time."""
+
+    def seconds_since(self, ts_us: int | None) -> float:
+        return 0 if ts_us is None else (self.step.end_us - ts_us) / MICRO
+
+    @cached_property
+    def used_cards(self) -> list[Card]:
+        return [card for card in self.step.cards if card.key in self.state.cards]
+
+    @cached_property
+    def missing_nodes(self) -> list[str]:
+        return sorted(self.state.nodes - self.step.busy_cores.keys())
+
+    def is_flat(self, mbps: float | None) -> bool:
+        return (mbps or 0) <= self.limits.flat_traffic_mbps
+
+    def is_stuck(self, card: Card) -> bool:
+        """A kernel runs all the time, and moves no data."""
+        is_pinned = card.least_util_pct is not None and card.least_util_pct >= _PINNED_PCT
+        if not is_pinned or not self.is_flat(card.nvlink_mbps):
+            return False
+        return (
+            self.draws_little(card) if card.mem_util_pct is None else card.mem_util_pct < _RESTING_MEMORY_PCT
+        )
+
+    def draws_little(self, card: Card) -> bool:
+        if card.power_w is None or not card.power_limit_w:
+            return False
+        return card.power_w < card.power_limit_w * self.limits.hang_power_pct / 100
+
+    def is_waiting(self, card: Card) -> bool:
+        """As in a collective whose peer does not come."""
+        return self.is_stuck(card) and self.draws_little(card)
+
+    def is_working(self, card: Card) -> bool:
+        return (card.util_pct or 0) >= IDLE_PCT and not self.is_stuck(card)
+
+    def finding(self, severity: Severity, what: str, action: str, **more: Any) -> Finding:
+        """`what` follows the job's name."""
+        more["evidence"] = more["evidence"] | {"nodes": sorted(self.state.nodes)[:_MOST_NODES_LISTED]}
+        return Finding(
+            severity=severity,
+            summary=f"Job {self.step.job_id} {what}",
+            action=action,
+            job_id=self.step.job_id,
+            jobs=(self.step.job_id,),
+            origin=self.step.origin,
+            **more,
+        )

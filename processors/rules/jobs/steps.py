@@ -1,0 +1,156 @@
+"""What each GPU job did in each ten seconds, across all its nodes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rackpulse.model.catalogue import DISK, GPU, JOB_USAGE, LUSTRE, NIC, Family
+from rackpulse.model.messages import Origin
+from rackpulse.model.readings import MICRO
+from rackpulse.processors.rules.history import History
+from rackpulse.processors.rules.node.gpus import NVLINK_ERRORS
+from rackpulse.processors.rules.node.ports import LINK_ERRORS, UP_STATES
+from rackpulse.sinks.view_queries import view_over
+
+STEP_S = 10
+STEP_US = STEP_S * MICRO
+
+
+class Card(NamedTuple):
+    node: str
+    uuid: str
+    device: str | None
+    is_lost: bool
+    util_pct: float | None
+    least_util_pct: float | None
+    mem_util_pct: float | None
+    sm_active_pct: float | None
+    power_w: float | None
+    power_limit_w: float | None
+    clock_mhz: float | None
+    top_clock_mhz: int | None
+    mem_total_bytes: int | None
+    held_back_bits: int
+    temp_c: int | None
+    nvlink_mbps: float | None
+    nvlink_errors: int
+    pcie_replays: int
+    is_narrow: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.node} GPU {self.device or self.uuid}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.node} {self.uuid}"
+
+
+class Port(NamedTuple):
+    """Of an RDMA adapter."""
+
+    node: str
+    device: str
+    port: int
+    is_up: bool
+    rate_gbps: float | None
+    mbps: float | None
+    """In its busier direction."""
+    errors: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.node} {self.device} {self.port}"
+
+
+@dataclass
+class JobStep:
+    job_id: str
+    run: int | None
+    end_us: int
+    origin: Origin
+    cards: list[Card] = field(default_factory=list)
+    """Those that it has whole."""
+    ports: list[Port] = field(default_factory=list)
+    """All those of its nodes, which other jobs may use too."""
+    busy_cores: dict[str, float | None] = field(default_factory=dict)
+    """Has each node that reported the job."""
+    io_mbps: dict[str, float] = field(default_factory=dict)
+    """By node: disks, Lustre and network interfaces."""
+
+
+class Step(NamedTuple):
+    end_us: int
+    jobs: list[JobStep]
+    nodes: set[str]
+    """All that reported GPUs, ports or jobs."""
+
+
+def _total(columns: Collection[str]) -> str:
+    return " + ".join(f"coalesce(sum({name}::DOUBLE), 0)" for name in columns)
+
+
+_CARDS = f"""job_id, run, min(origin), node, uuid, max(device), coalesce(bool_or(state = 'lost'), false),
+    avg(util_pct), min(util_pct), avg(mem_util_pct), avg(sm_active_pct),
+    coalesce(avg(mean_power_w), avg(power_w)), min(power_limit_w),
+    avg(sm_clock_mhz), max(sm_clock_top_mhz), max(mem_total_bytes), coalesce(bit_or(held_back_bits), 0),
+    max(temp_c), avg(greatest(nvlink_tx_mbps, nvlink_rx_mbps)), {_total(NVLINK_ERRORS)},
+    {_total(["pcie_replays"])}, coalesce(bool_and(pcie_width < pcie_width_top), false)"""
+_PORTS = f"""kind, node, device, port, coalesce(bool_and(state IN {UP_STATES}), true),
+    min(rate_gbps), avg(greatest(tx_mbps, rx_mbps)), {_total(LINK_ERRORS)}"""
+_USAGE = "job_id, run, min(origin), node, avg(busy_cores)"
+_STORAGE = "node, avg(coalesce(read_bytes_per_s, 0) + coalesce(written_bytes_per_s, 0)) * 8 / 1e6"
+
+
+def read_steps(
+    history: History, since_us: int, until_us: int, without: Collection[str] = ()
+) -> Iterator[Step]:
+    """Those that have rows, in order. Both times are multiples of a step. `without` names nodes."""
+
+    def read(family: Family, figures: str, by: str, where: str = "true") -> list[Any]:
+        rows = view_over(family, history.raw_rows(family, since_us, until_us))
+        query = f"""SELECT (epoch_us(ts) // {STEP_US} + 1) * {STEP_US} AS end_us, {figures} FROM ({rows})
+            WHERE origin != 'imported' AND {where} GROUP BY end_us, node, {by} ORDER BY node, {by}"""
+        return history.connection.execute(query).fetchall()
+
+    jobs: dict[int, dict[tuple[str, int | None], JobStep]] = defaultdict(dict)
+    nodes: dict[int, set[str]] = defaultdict(set)
+
+    def job_at(end_us: int, job_id: str | None, run: int | None, origin: Origin, node: str) -> JobStep | None:
+        if node in without:
+            return None
+        nodes[end_us].add(node)
+        if job_id is None:
+            return None
+        if (job := jobs[end_us].get((job_id, run))) is None:
+            job = jobs[end_us][job_id, run] = JobStep(job_id, run, end_us, origin)
+        job.busy_cores.setdefault(node, None)
+        return job
+
+    for end_us, job_id, run, origin, *card in read(GPU, _CARDS, "uuid, job_id, run", "mig_instances IS NULL"):
+        if job := job_at(end_us, job_id, run, origin, card[0]):
+            job.cards.append(Card(*card))
+    if not nodes:
+        return
+    for end_us, job_id, run, origin, node, cores in read(JOB_USAGE, _USAGE, "job_id, run", "gpus > 0"):
+        if job := job_at(end_us, job_id, run, origin, node):
+            job.busy_cores[node] = cores
+    ports: dict[tuple[int, str], list[Port]] = defaultdict(list)
+    io_mbps: dict[tuple[int, str], float] = defaultdict(float)
+    if jobs:
+        is_real = "(kind = 'rdma' OR medium IN ('ethernet', 'infiniband'))"
+        for end_us, kind, *fields in read(NIC, _PORTS, "kind, device, port", is_real):
+            port = Port(*fields)
+            if kind == "rdma":
+                ports[end_us, port.node].append(port)
+            else:
+                io_mbps[end_us, port.node] += port.mbps or 0
+        for family in (DISK, LUSTRE):
+            for end_us, node, mbps in read(family, _STORAGE, ", ".join(family.device_keys)):
+                io_mbps[end_us, node] += mbps
+    for end_us in sorted(nodes):
+        for job in jobs[end_us].values():
+            job.ports = [port for node in job.busy_cores for port in ports.get((end_us, node), ())]
+            job.io_mbps = {node: io_mbps.get((end_us, node), 0) for node in job.busy_cores}
+        yield Step(end_us, list(jobs[end_us].values()), nodes[end_us])

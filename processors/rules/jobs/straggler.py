@@ -1,0 +1,95 @@
+"""A GPU, port or node that stays apart from its peers in a job, which then all wait for it."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from rackpulse.processors.rules.episodes import Finding, Verdicts
+from rackpulse.processors.rules.jobs.laggards import LOADS, Laggard, find_laggards
+from rackpulse.processors.rules.jobs.state import Look, Suspicion, Usual
+from rackpulse.processors.rules.jobs.steps import STEP_US
+
+_PACE = "pace"
+_CABLE = "check the cable, the transceivers and the switch port."
+_ACTIONS = {
+    "heat": "check the card's fans, heat sink and air or water flow.",
+    "power brake": "check its power supplies, their cables and the BMC's log.",
+    "power limit": "set the card's power limit as its peers have it (nvidia-smi -pl).",
+    "clock": "reset the card's clocks (nvidia-smi -rgc -rac).",
+    "link rate": _CABLE,
+    "link errors": _CABLE,
+    "NVLink errors": "reset the GPU, and call the vendor if they return.",
+    "PCIe link": "reseat the card and its riser.",
+    "unknown": "see whether the fault stays with the node or follows the rank.",
+}
+
+
+def judge_stragglers(look: Look, step_s: float) -> Verdicts:
+    """Only working time counts, so a pause neither starts nor ends anything."""
+    traffic_mbps = _traffic_mbps(look)
+    cards, suspicions = look.used_cards, look.state.suspicions
+    are_in_step = traffic_mbps is None or not look.is_flat(traffic_mbps)
+    if len(cards) < 2 or not are_in_step or not all(map(look.is_working, cards)):
+        return {}
+    change = look.state.usual.get(_PACE, Usual()).change(traffic_mbps)
+    slowed_pct = None if change is None else -100 * change
+    by_node = defaultdict(list)
+    for laggard in find_laggards(look, slowed_pct):
+        by_node[laggard.node].append(laggard)
+    for node, laggards in by_node.items():
+        finding = _finding(look, laggards, slowed_pct)
+        suspicion = suspicions.setdefault(node, Suspicion(finding, look.step.end_us - STEP_US))
+        suspicion.finding, finding.since_us = finding, suspicion.since_us
+    if not suspicions:
+        _learn(look, traffic_mbps)
+    verdicts: dict[str, Finding | None] = {}
+    for node, suspicion in list(suspicions.items()):
+        if node in look.missing_nodes:
+            continue
+        most_s = max(look.limits.straggler_s, look.limits.resolve_after_s, step_s)
+        suspicion.score_s = min(suspicion.score_s + (step_s if node in by_node else -step_s), most_s)
+        suspicion.is_firing |= suspicion.score_s >= look.limits.straggler_s
+        if suspicion.score_s <= 0:
+            verdicts[f"{look.subject} {node}"] = None
+            del suspicions[node]
+        elif suspicion.is_firing:
+            verdicts[f"{look.subject} {node}"] = suspicion.finding
+    return verdicts
+
+
+def _traffic_mbps(look: Look) -> float | None:
+    """Ranks exchange the same data in each training step, so their traffic shows the job's pace."""
+    rates = [card.nvlink_mbps for card in look.used_cards if card.nvlink_mbps is not None]
+    if look.is_flat(max(rates, default=0)) and len(look.state.nodes) > 1:
+        used = [port.mbps or 0 for port in look.step.ports if port.key in look.state.ports]
+        return fmean(used) if used else 0 if rates or look.step.ports else None
+    return fmean(rates) if rates else None
+
+
+def _learn(look: Look, traffic_mbps: float | None) -> None:
+    values = {f"{card.key} {column}": getattr(card, column) for card in look.used_cards for column in LOADS}
+    for key, value in (values | {_PACE: traffic_mbps}).items():
+        if value is not None:
+            look.state.usual.setdefault(key, Usual()).learn(value)
+
+
+def _finding(look: Look, laggards: list[Laggard], slowed_pct: float | None) -> Finding:
+    first = laggards[0]
+    if len(laggards) > 1:
+        how = f"{first.how}, and {len(laggards) - 1} more on that node are apart too"
+        first = first._replace(culprit="node", device=None, how=how)
+    is_measured = slowed_pct is not None and slowed_pct >= look.limits.straggler_pct
+    cause = "no cause shows" if first.cause == "unknown" else f"likely cause: {first.cause}"
+    return look.finding(
+        "warning",
+        f"{f'runs {slowed_pct:.0f}% slower' if is_measured else 'has a straggler'}: {first.how}; {cause}",
+        f"Restart the job without {first.node}, then {_ACTIONS[first.cause]}",
+        node=first.node,
+        device=first.device,
+        evidence=first.figures
+        | {
+            "culprit": first.culprit,
+            "cause": first.cause,
+            "job_slowed_pct": round(slowed_pct or 0, 1) if is_measured else None,
+        },
+        gist=first.cause,
+    )

@@ -1,0 +1,172 @@
+"""Runs the node rules over a batch.
+
+Arrow picks the samples that need a look, and Python sees only those. Each sample is decided on its own and
+in stream order, so alerts are the same wherever the stream is cut into batches.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import reduce
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rackpulse.analysis.hostlists import check_selection
+from rackpulse.analysis.queries import Row
+from rackpulse.model.catalogue import Family
+from rackpulse.model.messages import Origin
+from rackpulse.model.readings import MICRO
+from rackpulse.model.rules import RULES
+from rackpulse.model.settings import Settings
+from rackpulse.processors.rules.episodes import Revision
+from rackpulse.processors.rules.node.gpus import GPU_CHECK
+from rackpulse.processors.rules.node.hosts import CPU_CHECK, JOB_CHECK, SOURCE_CHECK, disk_check
+from rackpulse.processors.rules.node.own import own_check
+from rackpulse.processors.rules.node.ports import NIC_CHECK
+from rackpulse.processors.rules.node.state import Check, Look, NodeState
+from rackpulse.processors.rules.node.xids import take_xid
+from rackpulse.processors.rules.silences import Silences
+
+_GAP_US = 30 * MICRO
+"""Beyond two ticks, a longer silence breaks every hold."""
+
+
+class _Batch:
+    """One check's rows, by the place of their sample in the batch."""
+
+    def __init__(self, check: Check, rows: pa.Table | None, offsets: NDArray[np.int64]) -> None:
+        self.check = check
+        self.bounds, self.is_suspect = [0] * (len(offsets) + 1), [False] * len(offsets)
+        self.layouts: list[str] = [""] * len(offsets)
+        self._converted: dict[int, Row] = {}
+        if rows is None or not rows.num_rows:
+            return
+        bounds = np.append(np.searchsorted(rows["offset"].to_numpy(), offsets), rows.num_rows)
+        self.bounds, self._nodes, self._rows = bounds.tolist(), rows["node"], check.derive(rows)
+        if masks := list(check.suspect(self._rows)):
+            mask = reduce(pc.or_kleene, masks).fill_null(False).to_numpy(zero_copy_only=False)
+            self.is_suspect = (np.diff(np.append(0, np.cumsum(mask))[bounds]) > 0).tolist()
+        if check.layout:
+            texts = [rows[name].cast(pa.string()) for name in check.layout]
+            if "interval_us" in check.columns:  # A first reading tells of a new boot.
+                texts.append(pc.is_null(rows["interval_us"]).cast(pa.string()))
+            each = pc.binary_join_element_wise(*texts, " ", null_handling="replace").combine_chunks()
+            self.layouts = pc.binary_join(pa.ListArray.from_arrays(bounds, each), "\n").to_pylist()
+
+    def has_rows_at(self, place: int) -> bool:
+        return self.bounds[place] < self.bounds[place + 1]
+
+    def rows_at(self, place: int, node: str) -> list[Row]:
+        span = range(self.bounds[place], self.bounds[place + 1])
+        if span and span[0] not in self._converted:  # A node that needs one look mostly needs more.
+            numbers = pc.indices_nonzero(pc.equal(self._nodes, node))
+            rows = self._rows.select(self.check.columns).take(numbers).to_pylist()
+            self._converted.update(zip(numbers.to_pylist(), rows, strict=True))
+        return [self._converted[number] for number in span]
+
+
+class NodeRules:
+    def __init__(self, settings: Settings) -> None:
+        """Raises `RackpulseError` for a bad rule, silence or expectation."""
+        for number, entry in enumerate(settings.expected, 1):
+            check_selection(entry.nodes, f"expected entry {number}")
+        self._limits, self._expected = settings.alert_thresholds, settings.expected
+        self._silences = Silences(settings.silences)
+        self._forget_after_us = self._limits.forget_after_days * 86_400 * MICRO
+        own = [own_check(name, rule) for name, rule in settings.alert_rules.items()]
+        self._checks = [
+            SOURCE_CHECK,
+            JOB_CHECK,
+            CPU_CHECK,
+            GPU_CHECK,
+            NIC_CHECK,
+            disk_check(self._limits),
+            *own,
+        ]
+        self._names = {*RULES, *settings.alert_rules}
+        shaping = msgspec.json.encode([self._limits, self._expected, settings.alert_rules])
+        self._digest = hashlib.sha256(shaping).hexdigest()[:16]
+
+    @property
+    def families(self) -> set[Family]:
+        return {check.family for check in self._checks}
+
+    def check(
+        self,
+        states: dict[str, NodeState],
+        envelopes: pa.Table,
+        readings: Mapping[Family, pa.Table],
+        events: Sequence[Row],
+        *,
+        returns: Collection[int] = (),
+        with_imported: bool = False,
+    ) -> Iterator[tuple[int, Revision]]:
+        """Each new revision, with the offset that caused it. All rows have an `offset`, and are in its order.
+
+        `returns` are the offsets at which a node is back from another stream, whose rules went on without us.
+        """
+        offsets = envelopes["offset"].to_numpy()
+        batches = [_Batch(check, readings.get(check.family), offsets) for check in self._checks]
+        events_at = defaultdict(list)
+        for event in events:
+            events_at[event["offset"]].append(event)
+        columns = [
+            envelopes["ts"].cast(pa.int64()),
+            *envelopes.select(["offset", "node", "tick_ms", "origin"]),
+        ]
+        samples = zip(*(column.to_pylist() for column in columns), strict=True)
+        for place, (ts_us, offset, node, tick_ms, origin) in enumerate(samples):
+            if origin == "imported" and not with_imported:  # An episode in a file would never end.
+                continue
+            state = states.get(node)
+            if not state or offset in returns or ts_us - state.ts_us > self._forget_after_us:
+                state = states[node] = _afresh(state, ts_us)
+            look = self._look(node, state, ts_us, tick_ms, origin)
+            if any(batch.has_rows_at(place) for batch in batches):
+                for batch in batches:
+                    _judge(look, batch, place)
+            for event in events_at.get(offset, ()):
+                take_xid(look, event)
+            if state.episodes.open or state.episodes.ended:
+                state.episodes.expire(ts_us)
+                state.episodes.forget(ts_us)
+                yield from ((offset, one) for one in state.episodes.take_revisions(ts_us, self._silences))
+
+    def _look(self, node: str, state: NodeState, ts_us: int, tick_ms: int, origin: Origin) -> Look:
+        follows_gap = not 0 <= ts_us - state.ts_us <= _GAP_US + 2000 * max(tick_ms, state.tick_ms)
+        if follows_gap:
+            state.episodes.interrupt(ts_us)
+        if has_new_settings := state.settings_digest != self._digest:
+            state.settings_digest = self._digest
+            state.episodes.close(lambda rule, _: rule not in self._names, ts_us, "its rule was removed")
+        state.ts_us, state.tick_ms, state.origin = ts_us, tick_ms, origin
+        is_snapshot = follows_gap and origin == "imported"
+        return Look(node, state, ts_us, self._limits, self._expected, is_snapshot, has_new_settings)
+
+
+def _afresh(state: NodeState | None, ts_us: int) -> NodeState:
+    """The cluster's rules may have closed the same alerts already. That gives the same revisions."""
+    if not state:
+        return NodeState()
+    state.episodes.expire(ts_us)
+    state.episodes.close(lambda *_: True, ts_us, "the node was away")
+    return NodeState(episodes=state.episodes)
+
+
+def _judge(look: Look, batch: _Batch, place: int) -> None:
+    check, state = batch.check, look.state
+    if check.family.is_slow and not batch.has_rows_at(place):
+        return
+    is_new = bool(check.layout) and state.layouts.get(check.family.name) != batch.layouts[place]
+    is_awaited = bool(state.episodes.open) and not check.rules.keys().isdisjoint(state.episodes.open)
+    if is_new or is_awaited or look.is_changed or batch.is_suspect[place]:
+        if is_new:
+            state.layouts[check.family.name] = batch.layouts[place]
+        rows = batch.rows_at(place, look.name)
+        check.remember(look, rows)
+        for name, rule in check.rules.items():
+            state.episodes.observe(name, rule(look, rows), look.ts_us)

@@ -1,0 +1,249 @@
+"""The rules for RDMA ports and network interfaces."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cache, partial
+from typing import Any
+
+from rackpulse.analysis.queries import Row
+from rackpulse.analysis.wording import bit_rate, counted, listed, port_name
+from rackpulse.model.alert_settings import AlertThresholds, Expected
+from rackpulse.model.catalogue import NIC
+from rackpulse.model.messages import Severity
+from rackpulse.model.rules import gravest
+from rackpulse.processors.rules.episodes import Finding, Verdicts
+from rackpulse.processors.rules.node.growth import Limit, grown, growth_columns, judge_growth
+from rackpulse.processors.rules.node.state import Check, Look, Port
+
+UP_STATES = ("ACTIVE", "ACTIVE_DEFER", "up")
+_DOWNS = ("link_downed", "link_down_events_phy")
+_FLAP_WINDOW_S = 12 * 3600
+_CHECK_CABLE = "check the cable, the transceivers and the switch port."
+_ERROR_ACTIONS = {
+    "info": "Nothing now; watch the link.",
+    "warning": "If it goes on, " + _CHECK_CABLE,
+    "critical": "Drain the node, then " + _CHECK_CABLE,
+}
+_CONGESTION = ("port_xmit_discards", "local_ack_timeout_err")
+
+
+@cache
+def _limits(limits: AlertThresholds) -> dict[str, Limit]:
+    """Waits, and errors that came from upstream, say nothing of this link."""
+    symbols = Limit("critical", limits.symbol_errors_per_h, window_s=3600, below="info")
+    packets = Limit("warning", limits.bad_packets_per_s * 60, below="info")
+    return {
+        **dict.fromkeys(
+            ["local_link_integrity_errors", "excessive_buffer_overrun_errors"], Limit("critical")
+        ),
+        **dict.fromkeys(["symbol_errors", "rx_pcs_symbol_err_phy"], symbols),
+        "link_error_recovery": Limit("warning", limits.link_recoveries_per_min, below="info"),
+        **dict.fromkeys(["port_rcv_errors", "rx_crc_errors_phy", "rx_errors", "tx_errors"], packets),
+        "port_xmit_discards": Limit("warning", limits.discards_per_s * 60),
+        "local_ack_timeout_err": Limit("warning", limits.ack_timeouts_per_s * 60),
+    }
+
+
+_COUNTERS = (*_limits(AlertThresholds()), *_DOWNS)
+LINK_ERRORS = tuple(name for name in _COUNTERS if name not in _CONGESTION)
+
+
+def _subject(row: Row) -> str:
+    return f"{row['kind']} {row['device']} {row['port']}"
+
+
+def _finding(look: Look, row: Row, severity: Severity, what: str, action: str, **more: Any) -> Finding:
+    more["evidence"] = {"kind": row["kind"], "port": row["port"]} | more.get("evidence", {})
+    return look.finding(severity, f"{port_name(row)}: {what}", action, device=row["device"], **more)
+
+
+def _names(row: Row) -> tuple[str, str]:
+    return row["device"], f"{row['device']}:{row['port']}"
+
+
+def _expectation(look: Look, row: Row) -> Expected | None:
+    entries = [
+        entry
+        for entry in look.expected()
+        if any(fnmatchcase(name, pattern) for pattern in entry.ports for name in _names(row))
+    ]
+    return entries[-1] if entries else None
+
+
+def _links(look: Look, rows: Sequence[Row]) -> Iterator[tuple[Row, Port]]:
+    """Those that have a cable of their own. Virtual interfaces come and go with their containers."""
+    carried = {row["netdev"] for row in rows}
+    for row in rows:
+        is_physical = row["kind"] == "rdma" or (row["medium"] == "ethernet" and row["device"] not in carried)
+        if is_physical or _expectation(look, row):
+            port = Port(row["kind"], row["device"], row["port"], look.ts_us)
+            yield row, look.state.ports.setdefault(_subject(row), port)
+
+
+def _down(look: Look, rows: Sequence[Row]) -> Verdicts:
+    verdicts: dict[str, Finding | None] = {}
+    for row, port in _links(look, rows):
+        if row["state"] is None:
+            continue
+        is_up = row["state"] in UP_STATES
+        port.was_up_since_boot = is_up or (port.was_up_since_boot and row["interval_us"] is not None)
+        verdicts[_subject(row)] = None
+        if (port.up.meet(is_up, look) or _expectation(look, row)) and not is_up:
+            action = "Drain the node, then " + _CHECK_CABLE
+            if row["state"] in ("INIT", "ARMED"):
+                action = "The link is up but not configured: check the subnet manager."
+            states = ", ".join(filter(None, [row["state"], row["phys_state"]]))
+            why = "it was up before" if port.up.value else "it is expected to be up"
+            verdicts[_subject(row)] = _finding(
+                look,
+                row,
+                "critical" if row["kind"] == "rdma" else "warning",
+                f"down ({states}), and {why}",
+                action,
+                evidence={"state": row["state"], "phys_state": row["phys_state"]},
+                hold_s=look.limits.port_down_s if port.was_up_since_boot else look.limits.boot_s,
+            )
+    return verdicts | _absent(look, rows)
+
+
+def _absent(look: Look, rows: Sequence[Row]) -> dict[str, Finding | None]:
+    """Adapters that have left the bus, and expected ones that never showed."""
+    is_blind = look.state.sources.get("rdma") in ("stalled", "failed", "off", "denied")
+    if not rows or is_blind or look.state.origin == "imported":
+        return {}
+    present = set(map(_subject, rows))
+    missed = _vanished(look, present)
+    names = {name for row in [*rows, *missed.values()] for name in _names(row)}
+    for pattern in (pattern for entry in look.expected() for pattern in entry.ports):
+        if not any(fnmatchcase(name, pattern) for name in names):
+            missed[pattern] = {"kind": None, "device": pattern, "port": None}
+    has_settled = any(port.kind == "rdma" and port.was_up_since_boot for port in look.state.ports.values())
+    is_booting = not has_settled or all(row["interval_us"] is None for row in rows if row["kind"] == "rdma")
+    hold_s = look.limits.boot_s if is_booting else look.limits.port_down_s
+    action = "Drain the node and reboot it; reseat the adapter if it stays away."
+    return dict.fromkeys(look.state.episodes.open.get("port_down", {}).keys() - present) | {
+        subject: _finding(look, row, "critical", "the node has no such port", action, hold_s=hold_s)
+        for subject, row in missed.items()
+    }
+
+
+def _vanished(look: Look, present: set[str]) -> dict[str, Row]:
+    """RDMA ports that were up. If as many new ones have come since, they have only been renamed."""
+    ports, missed = look.state.ports, {}
+    gone = {subject: port for subject, port in ports.items() if subject not in present}
+    arrivals_us = [port.first_seen_us for port in ports.values() if port.kind == "rdma"]
+    for subject, port in gone.items():
+        was_up = port.kind == "rdma" and port.up.meet(0, look)
+        newcomers = sum(ts_us >= (port.up.below_since_us or 0) for ts_us in arrivals_us)
+        if was_up and newcomers < sum(other.kind == "rdma" for other in gone.values()):
+            missed[subject] = {"kind": port.kind, "device": port.device, "port": port.port}
+        else:
+            del ports[subject]
+    return {**missed}
+
+
+def _flapping(look: Look, rows: Sequence[Row]) -> Verdicts:
+    """A fall counts once the link is back, so a port that stays down is one alert."""
+    verdicts: dict[str, Finding | None] = {}
+    for row, port in _links(look, rows):
+        subject, falls = _subject(row), max(row[f"{name}_growth"] or 0 for name in _DOWNS)
+        if row["state"] is not None and row["state"] not in UP_STATES:
+            port.is_out = port.was_up_since_boot
+            continue
+        if row["interval_us"] is None or not port.was_up_since_boot:
+            falls, port.is_out = 0, False
+        falls, port.is_out = max(falls, port.is_out), False
+        verdicts[subject] = None
+        if falls:
+            recent = round(look.tally(f"{subject} falls", falls, _FLAP_WINDOW_S))
+            times = "once" if recent == 1 else counted(recent, "time")
+            is_flapping = recent >= look.limits.port_flaps
+            verdicts[subject] = _finding(
+                look,
+                row,
+                "critical" if is_flapping else "warning",
+                f"the link went down and came back {times} in 12 h",
+                _ERROR_ACTIONS["critical" if is_flapping else "warning"],
+                evidence={"falls": recent, "link_downed_total": row["link_downed_total"]},
+                clear_s=look.limits.quiet_after_s,
+            )
+    return verdicts
+
+
+def _degraded(look: Look, rows: Sequence[Row]) -> Verdicts:
+    verdicts: dict[str, Finding | None] = {}
+    for row, port in _links(look, rows):
+        if not (rate := row["rate_mbps"]) or row["state"] not in UP_STATES:  # Or the rate is a placeholder.
+            continue
+        usual, why = port.rate_mbps.meet(rate, look), "it had"
+        if (entry := _expectation(look, row)) and entry.rate_gbps:
+            usual, why = round(entry.rate_gbps * 1000), "it should have"
+        verdicts[_subject(row)] = None
+        if rate < usual:
+            verdicts[_subject(row)] = _finding(
+                look,
+                row,
+                "warning",
+                f"the link runs at {bit_rate(rate)}, and {why} {bit_rate(usual)}",
+                "Drain the node, then reseat or replace the cable.",
+                evidence={"rate_gbps": rate / 1000, "usual_rate_gbps": usual / 1000},
+                hold_s=look.limits.narrow_link_s,
+                gist=str(rate),
+            )
+    return verdicts
+
+
+def _errors(look: Look, rows: Sequence[Row]) -> Verdicts:
+    def describe(row: Row, severity: Severity, words: str, evidence: dict[str, Any]) -> Finding:
+        worst = look.state.episodes.get("port_errors", _subject(row))
+        action = _ERROR_ACTIONS[gravest(severity, worst.finding.severity) if worst else severity]
+        if evidence["increases"].keys() <= set(_CONGESTION):
+            action = "Look for congestion, or for a bad link elsewhere on its paths."
+        return _finding(look, row, severity, words, action, evidence=evidence)
+
+    verdicts: dict[str, Finding | None] = {}
+    for row in rows:
+        verdicts |= judge_growth(
+            look, "port_errors", _subject(row), row, _limits(look.limits), partial(describe, row)
+        )
+    return verdicts
+
+
+def _saturated(look: Look, rows: Sequence[Row]) -> Verdicts:
+    """A counter that was full before we came is history, but it still hides all new errors."""
+    verdicts: dict[str, Finding | None] = {}
+    for row in rows:
+        full = [name for name in (row["saturated"] or "").split(",") if name in LINK_ERRORS]
+        verdicts[_subject(row)] = None
+        if full:
+            # The store has no increase for the reading that fills a counter.
+            port = look.state.ports.get(_subject(row))
+            is_new = port is not None and port.full is not None and not set(full) <= set(port.full)
+            verdicts[_subject(row)] = _finding(
+                look,
+                row,
+                "warning" if is_new else "info",
+                f"{listed(full)} can count no higher, which hides new errors",
+                "Reset the port's counters (perfquery -R), and see whether they grow again.",
+                evidence={"saturated": full},
+                gist=",".join(full),
+            )
+        if port := look.state.ports.get(_subject(row)):
+            port.full = full
+    return verdicts
+
+
+_LAYOUT = ("kind", "device", "port", "state", "rate_mbps", "saturated")
+NIC_CHECK = Check(
+    NIC,
+    {
+        "port_flapping": _flapping,  # First, as it needs what the port was before this sample.
+        "port_down": _down,
+        "port_degraded": _degraded,
+        "port_errors": _errors,
+        "port_counter_saturated": _saturated,
+    },
+    columns=[*_LAYOUT, *growth_columns(_COUNTERS), "phys_state", "medium", "netdev", "interval_us"],
+    suspect=lambda rows: grown(rows, _COUNTERS),
+    layout=_LAYOUT,
+)

@@ -1,0 +1,119 @@
+"""Groups Xids into incidents: a storm or a cascade is one alert, which names its first cause."""
+
+from typing import Any
+
+from rackpulse.analysis.queries import Row
+from rackpulse.analysis.wording import listed
+from rackpulse.model.events import FROM_NVML
+from rackpulse.model.messages import Severity
+from rackpulse.model.readings import MICRO
+from rackpulse.model.rules import SEVERITIES
+from rackpulse.model.xids import APPLICATION_STOPPED, XID_KINDS, severity_of
+from rackpulse.processors.rules.episodes import Episode
+from rackpulse.processors.rules.node.state import Look
+
+_HARDWARE, _APPLICATION = "xid", "xid_application"
+_CASCADE_S = 30
+"""So soon after one Xid, another is taken for its consequence."""
+_MOST_LISTED = 32
+
+
+def take_xid(look: Look, event: Row) -> None:
+    """`event` is a row of the events table. It may be much older than the sample that brought it."""
+    if event["kind"] not in XID_KINDS:
+        return
+    ts_us, episodes = event["ts"], look.state.episodes
+    episodes.expire(min(ts_us, look.ts_us))
+    place = event["pci"] or event["uuid"] or event["device"] or ""
+    if not (incident := _incident_of(look, event, place)):
+        return
+    rule, subject = incident
+    episode = episodes.get(rule, subject)
+    earlier: dict[str, Any] = episode.finding.evidence if episode else {}
+    severity: Severity = severity_of(event["kind"], event["code"], event["cause"], event["message"])
+    evidence = _with_event(earlier or _first(event), event, place)
+    action = event["action"]
+    if episode and SEVERITIES.index(severity) <= SEVERITIES.index(episode.finding.severity):
+        action = episode.finding.action
+    # The jobs of now had no part in what the log kept from before the agent's start.
+    is_recent = look.seconds_since(ts_us) <= _CASCADE_S + look.state.tick_ms / 1000
+    card = look.state.cards.get(event["uuid"])
+    job_id = card.job_id if card and is_recent else None
+    is_over = rule == _APPLICATION and event["code"] == APPLICATION_STOPPED
+    finding = look.finding(
+        severity,
+        _in_words(evidence, rule),
+        action,
+        device=evidence["device"],
+        job_id=episode.finding.job_id if episode else job_id,
+        jobs=(job_id,) if job_id else look.state.jobs if is_recent else (),
+        evidence=evidence,
+        gist=" ".join([*evidence["counts"], *evidence["places"]]),
+        clear_s=_CASCADE_S if is_over else look.limits.xid_quiet_s,
+        is_momentary=True,
+    )
+    episodes.observe(rule, {subject: finding}, max(ts_us, episode.last_found_us) if episode else ts_us)
+
+
+def _incident_of(look: Look, event: Row, place: str) -> tuple[str, str] | None:
+    """The rule and subject of the incident that the event joins or starts."""
+
+    def follows(earlier_us: int) -> bool:
+        return bool(abs(event["ts"] - earlier_us) <= _CASCADE_S * MICRO)
+
+    def joined(rule: str) -> tuple[str, Episode] | None:
+        for subject, episode in look.state.episodes.open.get(rule, {}).items():
+            if place in episode.finding.evidence["places"] or follows(episode.started_us):
+                return subject, episode
+        return None
+
+    hardware = joined(_HARDWARE)
+    if hardware and (event["cause"] != "application" or follows(hardware[1].last_found_us)):
+        return _HARDWARE, hardware[0]
+    if event["cause"] not in ("application", "consequence"):
+        return _HARDWARE, place
+    if application := joined(_APPLICATION):
+        return _APPLICATION, application[0]
+    return (_APPLICATION, place) if event["cause"] == "application" else None  # Ctrl-C alone gives an Xid 45.
+
+
+def _first(event: Row) -> dict[str, Any]:
+    kept = {
+        name: event[name] for name in ("device", "uuid", "pci", "kind", "code", "cause", "meaning", "message")
+    }
+    return kept | {"pid": None, "process": None, "counts": {}, "places": [], "from_nvml": []}
+
+
+def _with_event(evidence: dict[str, Any], event: Row, place: str) -> dict[str, Any]:
+    counts, from_nvml, name = dict(evidence["counts"]), list(evidence["from_nvml"]), _name(event)
+    if event["id"] in from_nvml:  # The kernel log's word on an Xid that NVML has told of.
+        from_nvml.remove(event["id"])
+    elif name in counts or len(counts) < _MOST_LISTED:
+        counts[name] = counts.get(name, 0) + 1
+        from_nvml += [event["id"]] * (event["witness"] == FROM_NVML)
+    return evidence | {
+        "counts": counts,
+        "from_nvml": from_nvml[-_MOST_LISTED:],
+        "places": list(dict.fromkeys([*evidence["places"], place]))[:_MOST_LISTED],
+        **({} if evidence["pid"] else {"pid": event["pid"], "process": event["process"]}),
+    }
+
+
+def _name(event: Row) -> str:
+    return f"{'SXid' if event['kind'] == 'sxid' else 'Xid'} {event['code']}"
+
+
+def _in_words(evidence: dict[str, Any], rule: str) -> str:
+    first, counts = _name(evidence), evidence["counts"]
+    names = {name: name + (f" ({count:,} times)" if count > 1 else "") for name, count in counts.items()}
+    meaning = evidence["meaning"] or "no explanation"
+    words = f"{'NVSwitch' if evidence['kind'] == 'sxid' else 'GPU'} {evidence['device']}: "
+    words += f"{names.pop(first)}, {meaning[:1].lower()}{meaning[1:]}"
+    if names:
+        words += f"; then {listed(list(names.values()))}"
+    if len(evidence["places"]) > 1:
+        words += f"; {len(evidence['places'])} devices in all"
+    if rule == _APPLICATION:
+        process = " ".join(str(part) for part in (evidence["process"], evidence["pid"]) if part)
+        words += f"; the fault of {process or 'the application'}, not of the card"
+    return words
