@@ -180,7 +180,7 @@ def _job_entries() -> str:
         "began": "sample.ts - to_milliseconds(age_ms)",
         **{name: f"stay.{name}" for name in ("run", "user", "cores", "gpus")},
         **{name: name for name in ("mem_limit_bytes", "mem_with_cache_bytes", "mem_peak_bytes")},
-        "oom_kills": "oom_kills_total",
+        "oom_kills": "stay.oom_kills_total",
         "cpu_time_s": "cpu_time_us / 1e6",
         "mem_bytes": "stay.mem_used_bytes",
         **_flows({"cpu_s": busy, "user_s": cores("user_us", "user_us")}, span_s),

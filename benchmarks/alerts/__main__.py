@@ -7,9 +7,9 @@ import sys
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
 import click
-from benchmarks.alerts.replay import replay
 
 from benchmarks.alerts import report
+from benchmarks.alerts.replay import replay
 from benchmarks.alerts.scenarios import HEALTHY, HEALTHY_NODES
 from benchmarks.alerts.scoring import Outcome
 from benchmarks.alerts.trials import Trial, attempt, plan

@@ -61,7 +61,8 @@ def _chunks(history: StoredHistory, since_us: int, until_us: int) -> list[Span]:
     """Whole steps with a bounded number of rows. Times without any cost nothing."""
     rows_by_step = Counter[int]()
     for spec in (EVENTS, *(tables.raw for tables in SAMPLE_TABLES)):
-        query = f"SELECT epoch_us(ts) // {STEP_US}, count(*) FROM {history.rows(spec, since_us, until_us)} GROUP BY 1"
+        stored = history.rows(spec, since_us, until_us)
+        query = f"SELECT epoch_us(ts) // {STEP_US}, count(*) FROM {stored} GROUP BY 1"
         rows_by_step.update(dict(history.connection.execute(query).fetchall()))
     chunks: list[Span] = []
     rows = _CHUNK_ROWS
@@ -98,7 +99,8 @@ def _of_nodes(
         f"""CREATE OR REPLACE TEMP TABLE samples AS
         SELECT ts, node, min(origin) AS origin, coalesce(max(tick_ms), 1000) AS tick_ms,
             row_number() OVER (ORDER BY ts, node) AS "offset"
-        FROM ({" UNION ALL ".join(ticks)} UNION ALL SELECT ts, node, origin, NULL FROM {events}) GROUP BY ts, node"""
+        FROM ({" UNION ALL ".join(ticks)} UNION ALL SELECT ts, node, origin, NULL FROM {events})
+        GROUP BY ts, node"""
     )
     readings = {
         family: numbered(
@@ -127,7 +129,8 @@ class _Presence:
     def follow(self, history: StoredHistory, span: Span) -> Iterator[Revision]:
         jobs = history.raw_rows(JOB_USAGE, *span)
         query = f"""SELECT (epoch_us(ts) // {STEP_US} + 1) * {STEP_US} AS end_us, node,
-                epoch_us(max(ts)), max(cpu.tick_ms), min(cpu.origin), list(DISTINCT job_id) FILTER (job_id NOT NULL)
+                epoch_us(max(ts)), max(cpu.tick_ms), min(cpu.origin),
+                list(DISTINCT job_id) FILTER (job_id NOT NULL)
             FROM {history.raw_rows(CPU, *span)} AS cpu LEFT JOIN {jobs} USING (ts, node)
             WHERE cpu.origin != 'imported' GROUP BY end_us, node"""
         by_step: dict[int, dict[str, Pulse]] = defaultdict(dict)
