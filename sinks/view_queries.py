@@ -1,7 +1,7 @@
 """The SQL of each view."""
 
 import glob
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -93,11 +93,17 @@ def _sample_query(family: Family, spec: TableSpec, files: Files) -> str:
     return view_over(family, scan_files(files(spec), schema), is_windowed=bool(spec.window_s))
 
 
-def view_over(family: Family, rows: str, is_windowed: bool = False) -> str:
-    """The family's view over `rows`, which are those of its raw table or of a table of windows."""
+def view_over(
+    family: Family, rows: str, is_windowed: bool = False, only: Container[str] | None = None
+) -> str:
+    """The family's view over `rows`, which are those of its raw table or of a table of windows.
+
+    Most of a small query's time goes into binding columns, so it may name the `only` ones that it needs.
+    """
     if family.is_slow:
         rows = f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')"
-    values = {one.name: one.of_window if is_windowed else one.of_row for one in view_columns(family)}
+    wanted = [one for one in view_columns(family) if only is None or one.name in only]
+    values = {one.name: one.of_window if is_windowed else one.of_row for one in wanted}
     columns = ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items() if value)
     if is_windowed:
         rows = f"({merge_sql(rows, part_schema((family,)))})"

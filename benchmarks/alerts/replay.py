@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rackpulse.model import Alert, Sample, decode_alert, encode
 from rackpulse.model.catalogue import Family
@@ -13,55 +13,77 @@ from rackpulse.model.settings import Settings
 from rackpulse.processors.checkpoints import PartitionState
 from rackpulse.processors.partition import PartitionProcessor
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.rules.cluster.pulses import pulse_of
+from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.cluster.watch import ROUND_EVERY_S
 from rackpulse.processors.rules.history import within
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.sinks.schemas import TABLES_OF, raw_schema
+from rackpulse.sinks.schemas import ALERTS, SAMPLE_TABLES, TABLES_OF
 from rackpulse.stream.interface import Partition, Record
 
-_PARTITION = Partition("replay", 0)
+_TICKS_A_BATCH = 120
 
 
 class _Tables:
+    """Shows the rows of only those messages that have arrived."""
+
     def __init__(self) -> None:
         self.connection = connect_in_memory()
         self.connection.execute("SET threads = 1")
-        self.parts: dict[str, list[pa.Table]] = defaultdict(list)
+        self.next_offset = 0
+        for tables in SAMPLE_TABLES:
+            empty = tables.raw.schema.append(pa.field("offset", pa.int64())).empty_table()
+            self.connection.from_arrow(empty).create(tables.raw.name)
+
+    def add(self, name: str, rows: pa.Table, without_before_us: int) -> None:
+        self.connection.register("batch", rows)
+        self.connection.execute(
+            f"""CREATE OR REPLACE TABLE {name} AS FROM {name} WHERE epoch_us(ts) >= {without_before_us}
+            UNION ALL BY NAME FROM batch"""
+        )
 
     def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
-        name, schema = TABLES_OF[family].raw.name, raw_schema(family)
-        self.parts[name] = [part for part in self.parts[name] if pc.max(part["ts"]).value >= since_us]
-        parts = [part.select(schema.names) for part in self.parts[name]] or [schema.empty_table()]
-        self.connection.register("raw", pa.concat_tables(parts))
-        return within("raw", since_us, until_us)
+        arrived = f'(FROM {TABLES_OF[family].raw.name} WHERE "offset" < {self.next_offset})'
+        return within(arrived, since_us, until_us)
 
 
-def replay(
-    ticks: Iterable[tuple[int, list[Sample]]], settings: Settings | None = None
-) -> Iterator[tuple[int, Alert]]:
+def replay(ticks: Iterable[tuple[int, list[Sample]]]) -> Iterator[tuple[int, Alert]]:
     """Each tick is the true time with the samples that arrive then. Gives each revision with its true time.
 
-    Samples are processed once a round, so a node rule's alert comes up to ten seconds later than it would.
+    Node rules decide the same in batches of any size, so they run ahead in large ones.
     """
-    settings = settings or Settings()
-    processor = PartitionProcessor(_PARTITION, PartitionState(), 0, NodeRules(settings))
+    settings, ticks = Settings(), iter(ticks)
+    processor = PartitionProcessor(Partition("replay", 0), PartitionState(), 0, NodeRules(settings))
     cluster, tables = ClusterRules(settings), _Tables()
-    records: list[Record] = []
+    pulses: dict[str, Pulse] = {}
     round_us = 0
-    for now_us, samples in ticks:
-        first_offset = processor.state.offset + len(records)
-        records += [Record(offset, encode(sample)) for offset, sample in enumerate(samples, first_offset)]
-        if now_us - round_us < ROUND_EVERY_S * MICRO:
-            continue
-        messages = processor.process(records, {}) if records else []
-        records, round_us = [], now_us
-        for name, part in processor.take_slices().items():
-            if name in {spec.raw.name for spec in TABLES_OF.values()} and part.rows.num_rows:
-                tables.parts[name].append(part.rows)
-        pulses = {node: pulse_of(state, _PARTITION.id) for node, state in processor.state.rules.items()}
-        revisions = cluster.hear(pulses, now_us)
-        revisions += [revision for chunk in cluster.follow_jobs(tables) for revision in chunk]
-        messages += [revision.to_message() for revision in revisions if revision.is_published]
-        yield from ((now_us, decode_alert(message.payload)) for message in messages)
+    while batch := list(islice(ticks, _TICKS_A_BATCH)):
+        samples = [sample for _, arrivals in batch for sample in arrivals]
+        alerts_by_offset = _process(processor, samples, tables, cluster.state.judged_until_us)
+        for now_us, arrivals in batch:
+            for sample in arrivals:
+                yield from ((now_us, alert) for alert in alerts_by_offset[tables.next_offset])
+                tables.next_offset += 1
+                jobs = tuple(usage.job_id for usage in sample.job_usage)
+                pulses[sample.node] = Pulse(sample.ts_us, sample.tick_ms, sample.origin, jobs)
+            if now_us - round_us >= ROUND_EVERY_S * MICRO:
+                round_us = now_us
+                for revisions in (cluster.hear(pulses, now_us), *cluster.follow_jobs(tables)):
+                    yield from ((now_us, revision.alert) for revision in revisions)
+
+
+def _process(
+    processor: PartitionProcessor, samples: list[Sample], tables: _Tables, judged_until_us: int
+) -> dict[int, list[Alert]]:
+    """Gives the node rules' alerts by the offset that caused them."""
+    numbered = enumerate(samples, processor.state.offset)
+    messages = processor.process([Record(offset, encode(sample)) for offset, sample in numbered], {})
+    slices = processor.take_slices()
+    for name in (one.raw.name for one in SAMPLE_TABLES):
+        if name in slices:
+            tables.add(name, slices[name].rows, judged_until_us)
+    offsets = slices[ALERTS.name].rows["offset"].to_pylist() if ALERTS.name in slices else []
+    alerts = defaultdict(list)
+    for offset, message in zip(offsets, messages, strict=True):
+        alerts[offset].append(decode_alert(message.payload))
+    return alerts

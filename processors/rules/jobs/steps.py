@@ -1,5 +1,6 @@
 """What each GPU job did in each ten seconds, across all its nodes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -109,7 +110,8 @@ def read_steps(
     """Those that have rows, in order. Both times are multiples of a step. `without` names nodes."""
 
     def read(family: Family, figures: str, by: str, where: str = "true") -> list[Any]:
-        rows = view_over(family, history.raw_rows(family, since_us, until_us))
+        words = set(re.findall(r"\w+", f"ts origin {figures} {by} {where}"))
+        rows = view_over(family, history.raw_rows(family, since_us, until_us), only=words)
         query = f"""SELECT (epoch_us(ts) // {STEP_US} + 1) * {STEP_US} AS end_us, {figures} FROM ({rows})
             WHERE origin != 'imported' AND {where} GROUP BY end_us, node, {by} ORDER BY node, {by}"""
         return history.connection.execute(query).fetchall()
