@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import duckdb
@@ -19,6 +19,7 @@ from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import STEP_US, read_steps
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.rules.node.state import NodeState
+from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.schemas import EVENTS, SAMPLE_TABLES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.windows import FAMILY_COLUMN
@@ -54,7 +55,17 @@ def backtest(
                     alerts[revision.alert.id] = revision.alert
     except duckdb.Error as error:
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
+    alerts |= {one.alert.id: one.alert for one in _lapsed(states, settings, until)}
     return sorted(alerts.values(), key=lambda alert: alert.started_at)
+
+
+def _lapsed(states: dict[str, NodeState], settings: Settings, until: datetime | None) -> Iterator[Revision]:
+    """Incidents that time alone has ended since their node's last sample."""
+    end_us = min(microseconds(ts) for ts in (until, datetime.now(UTC)) if ts)
+    for state in states.values():
+        state.episodes.expire(end_us)
+        if ends_us := [one.ts_us for one in state.episodes.ended]:
+            yield from state.episodes.take_revisions(max(ends_us), Silences(settings.silences))
 
 
 def _chunks(history: StoredHistory, since_us: int, until_us: int) -> list[Span]:
@@ -85,10 +96,8 @@ def _of_nodes(
 
     def numbered(rows: str, more_columns: str = "") -> pa.Table:
         query = f"""SELECT one.*, "offset"{more_columns} FROM {rows} AS one JOIN samples USING (ts, node)
-            ORDER BY "offset", """
-        return connection.execute(
-            query + "COLUMNS('^(kind|device|port|uuid|job_id|code|node)$')"
-        ).to_arrow_table()
+            ORDER BY "offset", COLUMNS('^(kind|device|port|uuid|job_id|code|node)$')"""
+        return connection.sql(query).to_arrow_table()
 
     connection, events = history.connection, history.rows(EVENTS, *span)
     ticks = [
@@ -110,7 +119,7 @@ def _of_nodes(
     }
     event_rows = numbered(f"(SELECT DISTINCT ON (node, id, witness) * FROM {events})")
     happened = event_rows.set_column(0, "ts", event_rows["ts"].cast(pa.int64())).to_pylist()
-    envelopes = connection.execute('FROM samples ORDER BY "offset"').to_arrow_table()
+    envelopes = connection.sql('FROM samples ORDER BY "offset"').to_arrow_table()
     return [
         revision for _, revision in rules.check(states, envelopes, readings, happened, with_imported=True)
     ]

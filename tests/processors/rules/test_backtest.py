@@ -1,0 +1,93 @@
+import pytest
+
+from rackpulse.model import ALERTS_TOPIC, decode_alert
+from rackpulse.model.alert_settings import AlertThresholds, OwnRule
+from rackpulse.model.settings import Settings
+from rackpulse.processors.rules import backtest as backtests
+from rackpulse.processors.rules.backtest import backtest
+from rackpulse.sinks.store import Store
+from rackpulse.system.errors import RackpulseError
+from tests.conftest import captured
+from tests.support.programs import run
+from tests.support.samples import at, ingest, query, sample
+
+
+def tick(second, node):
+    """From 100 s on the job hangs and n2's card idles. n1 has a bad link at 50 s, and n3 dies at 200 s."""
+    card = {"job_id": "7", "util_pct": 100, "mem_util_pct": 40, "power_mw": 600_000, "temp_c": 60}
+    if second >= 100:
+        card |= {"mem_util_pct": 0, "power_mw": 140_000, "util_pct": 0 if node == "n2" else 100}
+    return sample(
+        second,
+        node,
+        cpu={},
+        gpu=None if node == "n3" else card | {"power_limit_mw": 700_000},
+        nic={"local_link_integrity_errors": int(node == "n1" and second >= 50)},
+        tick_ms=5000,
+        sequence=second // 5,
+    )
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    store = Store(tmp_path_factory.mktemp("history"))
+    store.prepare()
+    ticks = [(second, node) for second in range(0, 400, 5) for node in ("n1", "n2", "n3")]
+    published = ingest(store, *(tick(second, node) for second, node in ticks if node != "n3" or second < 200))
+    return store, [decode_alert(one.payload) for one in published if one.topic == ALERTS_TOPIC]
+
+
+def test_it_finds_what_the_stream_did_and_what_needs_all_nodes_and_stores_nothing(history):
+    store, published = history
+    link, hang, silent = backtest(Settings(data=store.folder))
+    assert [link] == published
+    assert (hang.rule, hang.node, hang.device, hang.started_at) == ("job_hang", "n2", "0", at(100))
+    assert (silent.rule, silent.node, silent.started_at) == ("node_silent", "n3", at(195))
+    assert query(store, "select id from alerts") == [(link.id,)]
+
+
+def test_the_size_of_its_chunks_changes_nothing(history, monkeypatch):
+    settings, chunks = Settings(data=history[0].folder), []
+    whole = backtest(settings)
+    monkeypatch.setattr(backtests, "_CHUNK_ROWS", 150)
+    assert backtest(settings, track=lambda spans: chunks.extend(spans) or spans) == whole
+    assert len(chunks) > 3
+
+
+def test_it_tries_other_thresholds_and_rules_within_a_period(history):
+    settings = Settings(
+        data=history[0].folder,
+        alert_thresholds=AlertThresholds(hang_s=600),
+        alert_rules={"cold": OwnRule("gpu", "power_w < 200 and node = 'n1'", duration_s=30)},
+    )
+    [alert] = backtest(settings, since=at(60), until=at(240))
+    assert (alert.rule, alert.node, alert.started_at, alert.updated_at) == ("cold", "n1", at(100), at(130))
+
+
+def test_a_folder_without_a_store_is_refused(tmp_path):
+    with pytest.raises(RackpulseError, match="no store"):
+        backtest(Settings(data=tmp_path))
+
+
+def incidents(data, name):
+    """The right answers are in the captures' SOURCES.md."""
+    assert run("import", "--data", data, "--node", "n1", captured(f"gpu/kernel-log/{name}")).returncode == 0
+    return backtest(Settings(data=data))
+
+
+def test_a_real_cascade_is_one_incident_that_names_its_first_cause(store):
+    [alert] = incidents(store.folder, "dmesg.0.log")
+    assert (alert.rule, alert.severity, alert.device) == ("xid", "critical", "0000:19:00")
+    assert (alert.evidence["code"], alert.evidence["pid"]) == (48, 1248209)
+    assert alert.evidence["counts"] == {"Xid 48": 1, "Xid 63": 1, "Xid 94": 9}
+
+
+def test_a_real_storm_is_seven_faults_of_an_application(store):
+    alerts = incidents(store.folder, "dmesg.decode.iso.log.0")
+    assert [(one.rule, one.severity) for one in alerts] == [("xid_application", "info")] * 7
+    assert [one.evidence["counts"]["Xid 43"] for one in alerts] == [1] * 7
+    assert sum(one.evidence["counts"]["Xid 13"] for one in alerts) == 629
+
+
+def test_real_peermem_lines_are_no_incident(store):
+    assert incidents(store.folder, "kmsg.2.peermem.log") == []

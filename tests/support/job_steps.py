@@ -1,0 +1,64 @@
+"""A hand-made training job on nodes n1, n2, ..., shown to the job rules ten seconds at a time."""
+
+from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.model.settings import Settings
+from rackpulse.processors.rules.cluster.engine import ClusterRules
+from rackpulse.processors.rules.episodes import microseconds
+from rackpulse.processors.rules.jobs.steps import Card, JobStep, Port, Step
+from tests.support.samples import at
+
+WORKING = Card(
+    *("", "", "", False),
+    util_pct=95,
+    least_util_pct=90,
+    mem_util_pct=40,
+    sm_active_pct=None,
+    power_w=600,
+    power_limit_w=700,
+    clock_mhz=1980,
+    top_clock_mhz=1980,
+    mem_total_bytes=80 << 30,
+    held_back_bits=0,
+    temp_c=60,
+    nvlink_mbps=200_000,
+    nvlink_errors=0,
+    pcie_replays=0,
+    is_narrow=False,
+)
+SPINNING = {"util_pct": 100, "least_util_pct": 100, "mem_util_pct": 0, "power_w": 140, "nvlink_mbps": 0}
+IDLE = SPINNING | {"util_pct": 0, "least_util_pct": 0, "power_w": 110}
+BUSY = {name: getattr(WORKING, name) for name in SPINNING}
+WAITING = {"cards": SPINNING, "ports": {"mbps": 0}}
+
+
+class Job:
+    def __init__(self, nodes=2, gpus=4, **thresholds):
+        self.rules = ClusterRules(Settings(alert_thresholds=AlertThresholds(**thresholds)))
+        self.nodes, self.gpus = [f"n{number + 1}" for number in range(nodes)], gpus
+        self.second = 0
+
+    def run(self, seconds, cards=None, ports=None, odd=None, without=(), io_mbps=None, cores=None, **step):
+        """Gives the new revisions. `odd` has the fields of "n1 3", "n1 mlx5_0" or the cards of "n1"."""
+        odd, nodes, alerts = odd or {}, [node for node in self.nodes if node not in without], []
+        for _ in range(seconds // 10):
+            self.second += 10
+            end_us = microseconds(at(self.second))
+            job = JobStep("7", step.get("run", 0), end_us, "measured")
+            for node in nodes:
+                for index in map(str, range(self.gpus)):
+                    fields = (cards or {}) | odd.get(node, {}) | odd.get(f"{node} {index}", {})
+                    job.cards.append(WORKING._replace(node=node, uuid=f"GPU-{index}", device=index, **fields))
+                port = Port(node, "mlx5_0", 1, is_up=True, rate_gbps=400, mbps=100_000, errors=0)
+                job.ports.append(port._replace(**(ports or {}) | odd.get(f"{node} mlx5_0", {})))
+                job.busy_cores[node] = (cores or {}).get(node, 8)
+                job.io_mbps[node] = (io_mbps or {}).get(node, 0)
+            whole = Step(end_us, [] if step.get("has_ended") else [job], set(nodes))
+            alerts += [one.alert for one in self.rules.judge_step(whole, step.get("unaligned", ()))]
+        return alerts
+
+
+def trained(**shape):
+    """A job that has worked for five minutes."""
+    job = Job(**shape)
+    assert job.run(300) == []
+    return job

@@ -1,0 +1,29 @@
+"""Nodes n01, n02, ... that the cluster's rules hear every ten seconds."""
+
+from rackpulse.model.settings import Settings
+from rackpulse.processors.rules.cluster.engine import ClusterRules
+from rackpulse.processors.rules.cluster.hearing import Pulse
+from rackpulse.processors.rules.episodes import microseconds
+from tests.support.samples import at
+
+
+class Cluster:
+    def __init__(self, nodes=8, jobs=("7",), tick_s=1):
+        self.rules, self.pulses, self.second = ClusterRules(Settings()), {}, 0
+        self.nodes = [f"n{number + 1:02}" for number in range(nodes)]
+        self._jobs, self._tick_s = jobs, tick_s
+        assert self.run(60) == []
+
+    def run(self, seconds, silent=(), ahead_s=None):
+        """Gives the new revisions. Odd and even nodes are in two partitions."""
+        alerts = []
+        for _ in range(seconds // 10):
+            self.second += 10
+            for number, node in enumerate(self.nodes):
+                if node not in silent:
+                    second = self.second // self._tick_s * self._tick_s + (ahead_s or {}).get(node, 0)
+                    self.pulses[node] = Pulse(
+                        microseconds(at(second)), self._tick_s * 1000, "measured", self._jobs, str(number % 2)
+                    )
+            alerts += [one.alert for one in self.rules.hear(self.pulses, microseconds(at(self.second)))]
+        return alerts
