@@ -60,9 +60,9 @@ def import_files(
     """Store the files of sacct, HPCPerfStats, nvidia-smi and dmesg.
 
     Reads the jobs in the output of `sacct -P` or `sacct --json`; the raw files of HPCPerfStats (TACC Stats),
-    which name their own node; the output of `nvidia-smi --query-gpu=timestamp,... --format=csv`; and the Xid
-    errors in that of `dmesg --time-format iso`. Files may be gzipped. What the store already has is left out.
-    If any file cannot be read, nothing is stored.
+    which name their own node; the output of `nvidia-smi -q` or `nvidia-smi --query-gpu=timestamp,...
+    --format=csv`; and the Xid errors in that of `dmesg --time-format iso`. Files may be gzipped. What the
+    store already has is left out. If any file cannot be read, nothing is stored.
     """
     from rich.console import Console
     from rich.markup import escape
@@ -86,10 +86,12 @@ def import_files(
 
         # Loading the store's libraries takes a second, which a mistake in a file need not wait for.
         from rackpulse.importers.storing import store_all
-        from rackpulse.importers.summary import summarise
+        from rackpulse.importers.summary import next_steps, summarise
         from rackpulse.sinks.store import Store
 
         outcomes = store_all(Store(settings.data), settings.node, contents, track)
     for file, outcome in zip(contents, outcomes, strict=True):
         for line in summarise(file, outcome, settings.node):
             click.echo(printable(line))
+    for line in next_steps(contents, outcomes):
+        click.echo(line)

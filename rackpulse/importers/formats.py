@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from rackpulse.importers import kernel_log, sacct, sacct_json, smi_csv, tacc_stats
+from rackpulse.importers import kernel_log, sacct, sacct_json, smi_csv, smi_report, tacc_stats
 from rackpulse.importers.contents import Contents, Hints, Track, untracked
 from rackpulse.importers.text import TextFile, read_files
 from rackpulse.system.errors import RackpulseError
@@ -18,7 +18,7 @@ class Format(Protocol):
     def read(self, file: TextFile, hints: Hints, track: Track) -> Contents: ...
 
 
-FORMATS: tuple[Format, ...] = (tacc_stats, sacct_json, kernel_log, sacct, smi_csv)
+FORMATS: tuple[Format, ...] = (tacc_stats, sacct_json, smi_report, kernel_log, sacct, smi_csv)
 """The first that recognises a file reads it, so the least particular comes last."""
 
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 _ABSENT = re.compile(
     r"\[.*\]|[-\u2013\u2014]*|#?n/?a|nan|null|err!|unknown error|not (supported|available|found)"
-    r"|insufficient permissions|gpu (is lost|requires reset)",
+    r"|insufficient permissions|gpu (is lost|requires reset)|requested functionality has been deprecated",
     re.IGNORECASE,
 )
 _NUMBER_AND_UNIT = re.compile(r"'?([-+]?[\d.,][\d.,'\u2019\s]{0,40}?(?:[eE][-+]?\d\d?)?)\s*([^\d\s.,]*)")
@@ -40,7 +40,7 @@ def convert_cells(cells: Sequence[str], convert: Callable[[str], T]) -> list[T |
     return [converted[cell] for cell in cells]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quantity:
     units: Mapping[str, int]
     """Native units in each. The first is nvidia-smi's, and holds where none is named."""

@@ -1,28 +1,22 @@
 """Logs of `nvidia-smi --query-gpu=... --format=csv`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
 
 from rackpulse.importers.contents import Card, Contents, GpuLog, Hints, Track
 from rackpulse.importers.smi_fields import (
-    BUS_ID,
     HOST,
     IDENTITIES,
-    INDEX,
     MEASURES,
     TIME,
-    UUID,
     passed_over,
     to_metrics,
 )
+from rackpulse.importers.smi_log import count_notes, gpu_log, named_cards
 from rackpulse.importers.smi_table import Table, looks_like_log, read_sheet
-from rackpulse.importers.sweeps import distinct_rows, find_sweeps, median_step_ms, turns
+from rackpulse.importers.sweeps import distinct_rows, turns
 from rackpulse.importers.text import BadCellError, TextFile, passed_lines, quoted
 from rackpulse.importers.times import to_utc_us, zone_note
-from rackpulse.model.catalogue import GPU
-from rackpulse.model.metrics import Gauge
 
 NAME = "a CSV log of nvidia-smi --query-gpu"
 
@@ -60,7 +54,7 @@ def _read_table(file: TextFile, table: Table, hints: Hints, notes: list[str]) ->
     with blaming(HOST):
         _refuse_other_hosts(columns.get(HOST, ()))
     values = to_metrics(columns)
-    named = _named_cards(columns, len(table.lines))
+    named = named_cards(columns, len(table.lines))
     with blaming(TIME):
         times_us, is_local = to_utc_us(table.cells[TIME], named, hints.zone, hints.date_order)
         if any(named):
@@ -78,26 +72,9 @@ def _read_table(file: TextFile, table: Table, hints: Hints, notes: list[str]) ->
     counts = {
         "Rows passed over because their card is unknown": len(table.lines) - len(cards),
         "Rows passed over because they repeat another": len(cards) - len(rows),
-        "Impossible values, stored as NULL": _count_impossible(values),
     }
-    notes += [f"{label}: {count:,}." for label, count in counts.items() if count]
-    tick_ms = median_step_ms(rows, cards, times_us)
-    return GpuLog(cards, times_us, values, find_sweeps(rows, cards, times_us, tick_ms), tick_ms)
-
-
-def _named_cards(columns: Mapping[str, Sequence[Any]], row_count: int) -> list[Card | None]:
-    unnamed = [None] * row_count
-    names = list(zip(*(columns.get(name, unnamed) for name in (UUID, INDEX, BUS_ID)), strict=True))
-    # A card that is lost keeps its index, but no longer tells its UUID.
-    uuids = {index or address: uuid for uuid, index, address in names if uuid and (index or address)}
-
-    @cache
-    def card(uuid: str | None, index: str | None, address: str | None) -> Card | None:
-        stand_in = f"index-{index}" if index else address and f"pci-{address}"
-        key = uuid or uuids.get(index or address) or stand_in
-        return Card(key, index or address) if key else None
-
-    return [card(*name) for name in names]
+    notes += count_notes(counts, values)
+    return gpu_log(rows, cards, times_us, values)
 
 
 def _refuse_other_hosts(hosts: Sequence[str | None]) -> None:
@@ -105,12 +82,3 @@ def _refuse_other_hosts(hosts: Sequence[str | None]) -> None:
     for row, host in enumerate(hosts):
         if host and host != first:
             raise BadCellError(row, "is a second node; import one file for each, with its --node")
-
-
-def _count_impossible(values: Mapping[str, Sequence[Any]]) -> int:
-    ranges = {name: gauge.valid for name, gauge in GPU.of_kind(Gauge).items() if name in values}
-    return sum(
-        value is not None and not least <= value <= greatest
-        for name, (least, greatest) in ranges.items()
-        for value in values[name]
-    )

@@ -28,7 +28,7 @@ def _matching(pattern: str, kind: str, convert: Callable[[str], object]) -> Pars
     return _text(check)
 
 
-_COUNT = Quantity({"": 1})
+COUNT = Quantity({"": 1})
 _PERCENT = Quantity({"%": 1}, greatest=100)
 _BYTES = Quantity({"MiB": 2**20, "GiB": 2**30, "KiB": 2**10, "B": 1})
 _DEGREES = Quantity({"C": 1, "°C": 1, "\ufffdC": 1}, greatest=200)
@@ -36,11 +36,17 @@ _POWER = Quantity({"W": MILLI, "mW": 1}, is_whole=False, greatest=10_000 * MILLI
 _CLOCK = Quantity({"MHz": 1}, greatest=20_000)
 _DURATION = Quantity({"us": 10**3, "ms": 10**6, "s": 10**9})
 _MASK = _matching(r"0x0*[0-9a-f]{1,15}|0", "a mask such as 0x4", lambda cell: int(cell, 16))
-_YES = _matching(
+YES = _matching(
     "yes|no|active|not active|true|false|1|0",
     "Yes, No, Active or Not Active",
     lambda cell: int(cell.lower() in ("yes", "active", "true", "1")),
 )
+
+
+def _recovery_action(cell: str) -> str:
+    """In the agent's words."""
+    return wire_text(cell.lower().replace("p2p", "peer traffic"))
+
 
 _METRICS: dict[str, tuple[str, Parser]] = {
     "utilization.gpu": ("util_pct", _PERCENT),
@@ -62,21 +68,21 @@ _METRICS: dict[str, tuple[str, Parser]] = {
     "clocks_event_reasons.active": ("held_back_bits", _MASK),
     "clocks_event_reasons_counters.sw_power_cap": ("power_capped_ns", _DURATION),
     "clocks_event_reasons_counters.sw_thermal_slowdown": ("heat_capped_ns", _DURATION),
-    "ecc.errors.corrected.volatile.total": ("ecc_corrected", _COUNT),
-    "ecc.errors.uncorrected.volatile.total": ("ecc_uncorrected", _COUNT),
-    "ecc.errors.corrected.aggregate.total": ("ecc_corrected_lifetime", _COUNT),
-    "ecc.errors.uncorrected.aggregate.total": ("ecc_uncorrected_lifetime", _COUNT),
-    "remapped_rows.correctable": ("rows_remapped_corrected", _COUNT),
-    "remapped_rows.uncorrectable": ("rows_remapped_uncorrected", _COUNT),
-    "remapped_rows.pending": ("remap_pending", _YES),
-    "remapped_rows.failure": ("remap_failed", _YES),
-    "retired_pages.pending": ("retirement_pending", _YES),
-    "gpu_recovery_action": ("recovery_action", _text(lambda cell: wire_text(cell.lower()))),
-    "pcie.link.gen.gpucurrent": ("pcie_gen", _COUNT),
-    "pcie.link.gen.current": ("pcie_gen", _COUNT),
-    "pcie.link.gen.max": ("pcie_gen_top", _COUNT),
-    "pcie.link.width.current": ("pcie_width", _COUNT),
-    "pcie.link.width.max": ("pcie_width_top", _COUNT),
+    "ecc.errors.corrected.volatile.total": ("ecc_corrected", COUNT),
+    "ecc.errors.uncorrected.volatile.total": ("ecc_uncorrected", COUNT),
+    "ecc.errors.corrected.aggregate.total": ("ecc_corrected_lifetime", COUNT),
+    "ecc.errors.uncorrected.aggregate.total": ("ecc_uncorrected_lifetime", COUNT),
+    "remapped_rows.correctable": ("rows_remapped_corrected", COUNT),
+    "remapped_rows.uncorrectable": ("rows_remapped_uncorrected", COUNT),
+    "remapped_rows.pending": ("remap_pending", YES),
+    "remapped_rows.failure": ("remap_failed", YES),
+    "retired_pages.pending": ("retirement_pending", YES),
+    "gpu_recovery_action": ("recovery_action", _text(_recovery_action)),
+    "pcie.link.gen.gpucurrent": ("pcie_gen", COUNT),
+    "pcie.link.gen.current": ("pcie_gen", COUNT),
+    "pcie.link.gen.max": ("pcie_gen_top", COUNT),
+    "pcie.link.width.current": ("pcie_width", COUNT),
+    "pcie.link.width.max": ("pcie_width_top", COUNT),
 }
 """Where several fields give one metric, the first that has a value counts."""
 _REASON_BITS = {
@@ -88,6 +94,7 @@ _REASON_BITS = {
     "clocks_event_reasons.sw_thermal_slowdown": 0x20,
     "clocks_event_reasons.hw_thermal_slowdown": 0x40,
     "clocks_event_reasons.hw_power_brake_slowdown": 0x80,
+    "clocks_event_reasons.display_clock_setting": 0x100,
 }
 _IDLE = 0x1
 _POWER_AND_HEAT = 0x4 | 0x8 | 0x20
@@ -95,8 +102,8 @@ _RETIRED_PAGES = ("retired_pages.single_bit_ecc.count", "retired_pages.double_bi
 
 MEASURES: dict[str, Parser] = (
     {name: parser for name, (_, parser) in _METRICS.items()}
-    | dict.fromkeys(_REASON_BITS, _YES)
-    | dict.fromkeys(_RETIRED_PAGES, _COUNT)
+    | dict.fromkeys(_REASON_BITS, YES)
+    | dict.fromkeys(_RETIRED_PAGES, COUNT)
 )
 IDENTITIES: dict[str, Parser] = {
     INDEX: _matching(r"\d{1,2}([.,]0+)?", "a card's index", lambda cell: str(int(re.split("[.,]", cell)[0]))),

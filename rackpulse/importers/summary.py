@@ -1,11 +1,12 @@
 """Says what an import did, and what it assumed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from rackpulse.analysis.wording import counted
 from rackpulse.importers.contents import Contents
 from rackpulse.importers.storing import Outcome
+from rackpulse.importers.tacc_readings import gpus
 from rackpulse.model.readings import MICRO
 
 
@@ -17,6 +18,17 @@ def summarise(file: Contents, outcome: Outcome, node: str) -> Iterator[str]:
     if outcome.left_out:
         yield f"  Left out {counted(outcome.left_out, file.noun)} that the store already has."
     yield from (f"  {note}" for note in file.notes)
+
+
+def next_steps(files: Sequence[Contents], outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """Imported rows raise no alerts by themselves, so a fault in them could go unseen."""
+    if any(outcome.stored and _tells_of_gpus(file) for file, outcome in zip(files, outcomes, strict=True)):
+        yield "`rackpulse alerts --backtest` tries the alert rules on what was stored."
+
+
+def _tells_of_gpus(file: Contents) -> bool:
+    snapshots = (snapshot for log in file.node_logs for snapshot in log.snapshots)
+    return bool(file.gpu_logs or file.events) or any(any(gpus(snapshot, set())) for snapshot in snapshots)
 
 
 def _described(file: Contents, node: str) -> tuple[str, str]:

@@ -1,6 +1,10 @@
 import os
 
-from tests.importers.logs import START, log_of, write
+import pytest
+
+from rackpulse.importers.storing import Outcome
+from rackpulse.importers.summary import next_steps
+from tests.importers.logs import START, log_of, read, write
 from tests.support.programs import run
 from tests.support.samples import query
 from tools.local_kafka import free_port
@@ -18,6 +22,7 @@ def test_an_import_stays_off_kafka_and_says_what_it_assumed(tmp_path):
         "  It has 1 card from 2026-03-14 12:00:06 to 2026-03-14 12:00:06 UTC.",
         "  Times were read in UTC+02:00.",
         "  Columns passed over: \\x1bcfan.",
+        "`rackpulse alerts --backtest` tries the alert rules on what was stored.",
     ]
     assert query(data, "select ts, node, power_w, origin from gpu") == [(START, "n7", 70.89, "imported")]
 
@@ -33,3 +38,17 @@ def test_one_bad_file_stores_nothing(tmp_path):
 def test_an_unknown_zone(tmp_path):
     result = run("import", write(tmp_path, LOG), "--timezone", "Mars/Olympus")
     assert result.returncode == 2 and "such as Europe/Berlin" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "stored", "is_suggested"),
+    [
+        (LOG, 1, True),
+        (LOG, 0, False),
+        ("2026-03-14T13:00:06,780000+01:00 NVRM: Xid (PCI:0000:19:00): 94, pid=7, Ch 00000008\n", 1, True),
+        ("JobID|State|Start|End\n7|COMPLETED|1773489600|1773489660\n", 1, False),
+    ],
+    ids=["GPU readings", "nothing new", "Xids", "jobs"],
+)
+def test_the_backtest_is_suggested_for_what_it_can_judge(tmp_path, content, stored, is_suggested):
+    assert any(next_steps([read(tmp_path, content)], [Outcome(stored, 1 - stored)])) == is_suggested

@@ -69,6 +69,7 @@ POWER_AND_HEAT = [REASON + name for name in ("sw_power_cap", "hw_slowdown", "sw_
         ({"retired_pages.sbe": 3, "retired_pages.dbe": 4}, "pages_retired", 7),
         ({"retired_pages.sbe": 3}, "pages_retired", None),
         ({"gpu_recovery_action": "Drain and Reset"}, "recovery_action", "drain and reset"),
+        ({"gpu_recovery_action": "Drain P2P"}, "recovery_action", "drain peer traffic"),
         ({REASON + "active": "0x0000000000000088"}, "held_back_bits", 0x88),
         ({REASON + "sw_power_cap": "Active", REASON + "hw_slowdown": "Active"}, "held_back_bits", 0xC),
         (dict.fromkeys(POWER_AND_HEAT, "Not Active"), "held_back_bits", 0),
