@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from rackpulse.analysis.wording import bit_rate, port_name
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, POWER_CAP, TOO_HOT
-from rackpulse.processors.rules.jobs.state import Look, Usual
+from rackpulse.processors.rules.jobs.pace import Usual
+from rackpulse.processors.rules.jobs.state import Look
 from rackpulse.processors.rules.jobs.steps import Card, Port
 
 K = TypeVar("K")
@@ -31,10 +32,10 @@ class Laggard(NamedTuple):
 
 
 def find_laggards(look: Look, slowed_pct: float | None) -> list[Laggard]:
-    """`slowed_pct` is how much the job's traffic has fallen."""
+    """`slowed_pct` is how much the job's traffic has fallen, if that is enough to count."""
     if certain := [*_slow_clocks(look), *_slow_links(look, only_if_full=True)]:
         return certain
-    if slowed_pct is None or slowed_pct < look.limits.straggler_pct:
+    if slowed_pct is None:
         return []
     ailing = [*_slow_links(look, only_if_full=False), *_faulty_links(look)]
     if odd := _odd_load(look):

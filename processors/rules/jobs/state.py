@@ -11,27 +11,13 @@ from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.messages import Severity
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.rules.episodes import Finding
+from rackpulse.processors.rules.jobs.pace import Pace, Usual
 from rackpulse.processors.rules.jobs.steps import Card, JobStep
 
 IDLE_PCT = 1
 _PINNED_PCT = 95
 _RESTING_MEMORY_PCT = 5
 _MOST_NODES_LISTED = 4096
-
-
-class Usual(msgspec.Struct, array_like=True):
-    """A mean that follows the last five minutes or so of work."""
-
-    mean: float = 0
-    steps: int = 0
-
-    def learn(self, value: float) -> None:
-        self.steps = min(self.steps + 1, 30)
-        self.mean += (value - self.mean) / self.steps
-
-    def change(self, value: float | None) -> float | None:
-        """As a share of the mean, once there is one to rely on."""
-        return value / self.mean - 1 if value is not None and self.steps >= 4 and self.mean > 0 else None
 
 
 class Suspicion(msgspec.Struct):
@@ -55,7 +41,10 @@ class JobState(msgspec.Struct):
     waiting_since_us: int | None = None
     quiet_since_us: int | None = None
     idle_since_us: dict[str, int] = {}
+    is_paused: bool = False
+    pace: Pace = msgspec.field(default_factory=Pace)
     usual: dict[str, Usual] = {}
+    """Each card's loads."""
     suspicions: dict[str, Suspicion] = {}
     """By node."""
 

@@ -1,14 +1,15 @@
 """A GPU, port or node that stays apart from its peers in a job, which then all wait for it."""
 
 from collections import defaultdict
+from itertools import product
 from statistics import fmean
 
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.jobs.laggards import LOADS, Laggard, find_laggards
-from rackpulse.processors.rules.jobs.state import Look, Suspicion, Usual
+from rackpulse.processors.rules.jobs.pace import Usual
+from rackpulse.processors.rules.jobs.state import Look, Suspicion
 from rackpulse.processors.rules.jobs.steps import STEP_US
 
-_PACE = "pace"
 _CABLE = "check the cable, the transceivers and the switch port."
 _ACTIONS = {
     "heat": "check the card's fans, heat sink and air or water flow.",
@@ -26,21 +27,26 @@ _ACTIONS = {
 def judge_stragglers(look: Look, step_s: float) -> Verdicts:
     """Only working time counts, so a pause neither starts nor ends anything."""
     traffic_mbps = _traffic_mbps(look)
-    cards, suspicions = look.used_cards, look.state.suspicions
-    are_in_step = traffic_mbps is None or not look.is_flat(traffic_mbps)
-    if len(cards) < 2 or not are_in_step or not all(map(look.is_working, cards)):
+    if not _works_throughout(look, traffic_mbps):
         return {}
-    change = look.state.usual.get(_PACE, Usual()).change(traffic_mbps)
-    slowed_pct = None if change is None else -100 * change
+    pace, suspicions, start_us = look.state.pace, look.state.suspicions, look.step.end_us - STEP_US
+    slowed_pct = None
+    if traffic_mbps is not None:
+        pace.take(start_us, traffic_mbps, is_usual=not suspicions)
+        slowed_pct = pace.slowed_pct()
+    if slowed_pct is not None and slowed_pct >= look.limits.straggler_pct:
+        start_us = pace.slow_since_us(look.limits.straggler_pct)
+    else:
+        slowed_pct = None
     by_node = defaultdict(list)
     for laggard in find_laggards(look, slowed_pct):
         by_node[laggard.node].append(laggard)
     for node, laggards in by_node.items():
         finding = _finding(look, laggards, slowed_pct)
-        suspicion = suspicions.setdefault(node, Suspicion(finding, look.step.end_us - STEP_US))
+        suspicion = suspicions.setdefault(node, Suspicion(finding, start_us))
         suspicion.finding, finding.since_us = finding, suspicion.since_us
     if not suspicions:
-        _learn(look, traffic_mbps)
+        _learn_loads(look)
     verdicts: dict[str, Finding | None] = {}
     for node, suspicion in list(suspicions.items()):
         if node in look.missing_nodes:
@@ -56,8 +62,17 @@ def judge_stragglers(look: Look, step_s: float) -> Verdicts:
     return verdicts
 
 
+def _works_throughout(look: Look, traffic_mbps: float | None) -> bool:
+    """The steps in which a pause begins and ends are only partly work."""
+    state, cards, was_paused = look.state, look.used_cards, look.state.is_paused
+    are_in_step = traffic_mbps is None or not look.is_flat(traffic_mbps)
+    state.is_paused = len(cards) < 2 or not are_in_step or not all(map(look.is_working, cards))
+    if state.is_paused and not was_paused:
+        state.pace.take_back()
+    return not (state.is_paused or was_paused)
+
+
 def _traffic_mbps(look: Look) -> float | None:
-    """Ranks exchange the same data in each training step, so their traffic shows the job's pace."""
     rates = [card.nvlink_mbps for card in look.used_cards if card.nvlink_mbps is not None]
     if look.is_flat(max(rates, default=0)) and len(look.state.nodes) > 1:
         used = [port.mbps or 0 for port in look.step.ports if port.key in look.state.ports]
@@ -65,11 +80,10 @@ def _traffic_mbps(look: Look) -> float | None:
     return fmean(rates) if rates else None
 
 
-def _learn(look: Look, traffic_mbps: float | None) -> None:
-    values = {f"{card.key} {column}": getattr(card, column) for card in look.used_cards for column in LOADS}
-    for key, value in (values | {_PACE: traffic_mbps}).items():
-        if value is not None:
-            look.state.usual.setdefault(key, Usual()).learn(value)
+def _learn_loads(look: Look) -> None:
+    for card, column in product(look.used_cards, LOADS):
+        if (value := getattr(card, column)) is not None:
+            look.state.usual.setdefault(f"{card.key} {column}", Usual()).learn(value)
 
 
 def _finding(look: Look, laggards: list[Laggard], slowed_pct: float | None) -> Finding:
@@ -77,11 +91,10 @@ def _finding(look: Look, laggards: list[Laggard], slowed_pct: float | None) -> F
     if len(laggards) > 1:
         how = f"{first.how}, and {len(laggards) - 1} more on that node are apart too"
         first = first._replace(culprit="node", device=None, how=how)
-    is_measured = slowed_pct is not None and slowed_pct >= look.limits.straggler_pct
     cause = "no cause shows" if first.cause == "unknown" else f"likely cause: {first.cause}"
     return look.finding(
         "warning",
-        f"{f'runs {slowed_pct:.0f}% slower' if is_measured else 'has a straggler'}: {first.how}; {cause}",
+        f"{f'runs {slowed_pct:.0f}% slower' if slowed_pct else 'has a straggler'}: {first.how}; {cause}",
         f"Restart the job without {first.node}, then {_ACTIONS[first.cause]}",
         node=first.node,
         device=first.device,
@@ -89,7 +102,7 @@ def _finding(look: Look, laggards: list[Laggard], slowed_pct: float | None) -> F
         | {
             "culprit": first.culprit,
             "cause": first.cause,
-            "job_slowed_pct": round(slowed_pct or 0, 1) if is_measured else None,
+            "job_slowed_pct": slowed_pct and round(slowed_pct, 1),
         },
         gist=first.cause,
     )

@@ -82,3 +82,12 @@ def test_a_checkpoint_does_not_end_the_episode():
 def test_short_dips_never_add_up():
     job = trained()
     assert [alert for _ in range(20) for alert in job.run(30, **SLOWED, odd=HOT) + job.run(40)] == []
+
+
+def test_a_small_slowdown_shows_through_traffic_that_swings_by_more():
+    job, alerts = Job(), []
+    for share, odd in [(1, {})] * 15 + [(0.9, {"n2 mlx5_0": {"errors": 30}})] * 8:
+        for swing in (0.8, 1.2):
+            alerts += job.run(10, cards={"nvlink_mbps": 200_000 * share * swing}, odd=odd)
+    [alert] = alerts
+    assert (alert.device, alert.started_at, alert.evidence["job_slowed_pct"]) == ("mlx5_0", at(300), 10)
