@@ -18,7 +18,7 @@ from rackpulse.system.logs import printable
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _REFRESH = timedelta(minutes=15)
 """Figures that merely move make a new revision no more often."""
-_MOST_JOBS = 100
+MOST_JOBS = 100
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -97,7 +97,7 @@ class Episodes(msgspec.Struct):
         for subject, finding in verdicts.items():
             episode = self.get(rule, subject)
             if finding:
-                if episode is None:
+                if episode is None or _had_a_break(episode, ts_us):
                     started_us = ts_us if finding.since_us is None else finding.since_us
                     episode = Episode(finding, started_us, ts_us, ts_us, ts_us)
                     self.open.setdefault(rule, {})[subject] = episode
@@ -121,6 +121,12 @@ class Episodes(msgspec.Struct):
             finding = episode.finding
             if not finding.is_momentary and ts_us - episode.last_judged_us > finding.forget_s * MICRO:
                 self._end(rule, subject, ts_us, "it is no longer reported")
+
+    def drop_pending(self, rule: str, unjudged_since_us: int) -> None:
+        """A fault that was seen before and after a blind spell may not have held in between."""
+        for subject, episode in list(self.open.get(rule, {}).items()):
+            if not episode.is_firing and episode.last_judged_us < unjudged_since_us:
+                self._end(rule, subject, unjudged_since_us)
 
     def close(self, is_meant: Callable[[str, str], bool], ts_us: int, reason: str) -> None:
         """`is_meant` is given each episode's rule and subject."""
@@ -166,10 +172,19 @@ def microseconds(ts: datetime) -> int:
     return (ts - _EPOCH) // timedelta(microseconds=1)
 
 
+def _had_a_break(episode: Episode, ts_us: int) -> bool:
+    """Whether a pending episode was seen to be healthy, and was not found again in time."""
+    was_healthy = not episode.is_firing and episode.last_judged_us > episode.last_found_us
+    return was_healthy and ts_us - episode.last_found_us > episode.finding.flicker_s * MICRO
+
+
 def _take(episode: Episode, finding: Finding, ts_us: int) -> None:
     if episode.is_firing:  # Within an episode severity only rises, and affected jobs only gather.
         finding.severity = gravest(finding.severity, episode.finding.severity)
-    finding.jobs = tuple(dict.fromkeys([*episode.finding.jobs, *finding.jobs]))[:_MOST_JOBS]
+    elif (shortened_s := episode.finding.hold_s - finding.hold_s) > 0:
+        # Time that a booting node was allowed does not count towards the shorter hold of its next stage.
+        episode.first_found_us = min(episode.first_found_us + round(shortened_s * MICRO), ts_us)
+    finding.jobs = tuple(dict.fromkeys([*episode.finding.jobs, *finding.jobs]))[:MOST_JOBS]
     episode.finding, episode.last_found_us, episode.last_judged_us = finding, ts_us, ts_us
     episode.is_firing |= ts_us - episode.first_found_us >= finding.hold_s * MICRO
 
@@ -197,6 +212,7 @@ def _revise(
     identity = msgspec.json.encode([rule, owner, subject, episode.started_us, episode.first_found_us])
     evidence = finding.evidence | {"last_found_at": moment(episode.last_found_us).isoformat()}
     episode.gist = finding.gist
+    ends_unheard = bool(end and earlier and not episode.was_published)
     episode.alert = alert = Alert(
         id=earlier.id if earlier else hashlib.sha256(identity).hexdigest()[:20],
         revision=earlier.revision + 1 if earlier else 1,
@@ -214,7 +230,7 @@ def _revise(
         origin=finding.origin,
         updated_at=now,
         jobs=finding.jobs,
-        silenced=silences.cover(rule, _nodes(finding), now),
+        silenced=ends_unheard or silences.cover(rule, _nodes(finding), now),
     )
     episode.was_published |= not alert.silenced
     return Revision(alert, episode.was_published)

@@ -70,3 +70,9 @@ def test_the_figures_that_stand_in_for_a_jobs_cgroup(tmp_path):
     reading = read(write(tmp_path, files))
     assert (reading.user_us, reading.task_us) == (700 * 10_000, (700 + 20 + 100) * 10_000)
     assert (reading.mem_uncached_bytes, reading.threads_per_core) == (400 * 1024, 2)
+
+
+@pytest.mark.parametrize(("line", "kills"), [("oom_kill 3\n", 3), ("", None), ("oom_kill x\n", None)])
+def test_oom_kills_are_unknown_on_a_kernel_that_does_not_count_them(tmp_path, line, kills):
+    files = {"proc/vmstat": f"drop_slab 7\n{line}numa_hit 9\n", "proc/loadavg": "1 2 3"}
+    assert read(write(tmp_path, files)).oom_kills == kills

@@ -170,3 +170,5 @@ def _judge(look: Look, batch: _Batch, place: int) -> None:
         check.remember(look, rows)
         for name, rule in check.rules.items():
             state.episodes.observe(name, rule(look, rows), look.ts_us)
+            if not check.family.is_slow:
+                state.episodes.drop_pending(name, look.ts_us - _GAP_US)

@@ -20,6 +20,7 @@ from rackpulse.processors.rules.node.state import Card, Check, Look, Rule
 _RESET = "Drain the node and reset the GPU."
 _FLICKER_S = 20
 """A card at its limit slows down, cools and speeds up again within seconds."""
+_HALVED_BY_HEAT = HARDWARE_SLOWDOWN | 0x40
 _PCIE_GT_PER_S = {1: 2.5, 2: 5}
 _NVLINK_FATAL = ("nvlink_recoveries", "nvlink_failed_recoveries", "nvlink_integrity_errors")
 _NVLINK_NOISE = (
@@ -40,9 +41,11 @@ def _finding(look: Look, row: Row, severity: Severity, what: str, action: str, *
 
 
 def _each_card(needs: Sequence[str], judge: Callable[[Look, Row], Finding | None]) -> Rule:
-    """A card is judged if it shows any of the columns that the rule `needs`."""
+    """A card is judged if it is on the bus and shows any of the columns that the rule `needs`."""
     return lambda look, rows: {
-        row["uuid"]: judge(look, row) for row in rows if any(row[name] is not None for name in needs)
+        row["uuid"]: judge(look, row)
+        for row in rows
+        if row["state"] != "lost" and any(row[name] is not None for name in needs)
     }
 
 
@@ -86,7 +89,7 @@ def _thermal(look: Look, row: Row) -> Finding | None:
     return _finding(
         look,
         row,
-        "critical" if row["held_back_bits"] & HARDWARE_SLOWDOWN else "warning",
+        "critical" if row["held_back_bits"] & _HALVED_BY_HEAT else "warning",
         f"heat slows it down{heat}{_clock(row)}",
         "Check the card's fans, heat sink and air or water flow.",
         evidence={name: row[name] for name in ("temp_c", "mem_temp_c", "sm_clock_mhz", "held_back_bits")},
@@ -121,7 +124,7 @@ def _power_brake(look: Look, rows: Sequence[Row]) -> Verdicts:
             "temps_c": [row["temp_c"] for row in braked],
         },
         "hold_s": look.limits.power_brake_s,
-        "flicker_s": _FLICKER_S,
+        "flicker_s": look.limits.power_brake_s / 2,  # Or two instants of it would do.
     }
     if len(braked) == 1:
         return {"": _finding(look, slowest, "critical", f"{cause} slows it{_clock(slowest)}", action, **more)}

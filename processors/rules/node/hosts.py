@@ -10,7 +10,7 @@ from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import counted, listed, size
 from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.catalogue import CPU, FILESYSTEM, JOB_USAGE, SOURCE
-from rackpulse.processors.rules.episodes import Finding, Verdicts
+from rackpulse.processors.rules.episodes import MOST_JOBS, Finding, Verdicts
 from rackpulse.processors.rules.node.growth import grown
 from rackpulse.processors.rules.node.state import Check, Look
 
@@ -32,7 +32,6 @@ def _nvml_stalled(look: Look, rows: Sequence[Row]) -> Verdicts:
                 "Look for an Xid in the kernel log; drain and reboot the node if it lasts.",
                 evidence={"state": row["state"], "reason": row["reason"]},
                 hold_s=look.limits.nvml_stalled_s,
-                flicker_s=look.limits.nvml_stalled_s / 2,
             )
         }
     return {}
@@ -90,10 +89,10 @@ def _oom_kill(look: Look, rows: Sequence[Row]) -> Verdicts:
     earlier = look.earlier("oom_kill", "")
     on_host, by_job = earlier.get("kills", 0), dict(earlier.get("kills_by_job", {}))
     for row in killed:
-        if "job_id" in row:
-            by_job[row["job_id"]] = min(by_job.get(row["job_id"], 0) + row["oom_kills_growth"], 2**40)
-        else:
+        if "job_id" not in row:
             on_host = min(on_host + row["oom_kills_growth"], 2**40)
+        elif row["job_id"] in by_job or len(by_job) < MOST_JOBS:
+            by_job[row["job_id"]] = min(by_job.get(row["job_id"], 0) + row["oom_kills_growth"], 2**40)
     victims = counted(max(on_host, sum(by_job.values())), "process")
     whose = f" (job {listed(list(by_job))})" if by_job else ""
     return {

@@ -19,14 +19,18 @@ from rackpulse.sinks.columns import view_columns
 from rackpulse.sinks.engine import connect_in_memory, identifier
 from rackpulse.sinks.schemas import raw_schema
 from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import Warnings
 
 _NOT_OF_ONE_ROW = re.compile(r'"class":"(SUBQUERY|WINDOW|STAR|PARAMETER)"')
+_warnings = Warnings()
 
 
 @cache
 def _engine() -> duckdb.DuckDBPyConnection:
     connection = connect_in_memory()
     connection.execute("SET enable_external_access = false; SET python_enable_replacements = false")
+    # Otherwise 0 / 0 is NaN, which SQL takes for greater than any number.
+    connection.execute("SET GLOBAL ieee_floating_point_ops = false")
     return connection
 
 
@@ -36,7 +40,9 @@ def own_check(name: str, rule: OwnRule) -> Check:
     values = {column.name: column.of_row for column in view_columns(family) if column.of_row}
     words = re.findall(r"\w+", rule.condition.lower())
     named = [column for column in dict.fromkeys(words) if column in values]
-    columns = list(dict.fromkeys([*family.device_keys, *(values.keys() & {"device", "job_id"}), *named]))
+    columns = list(
+        dict.fromkeys([*family.device_keys, "tick_s", *(values.keys() & {"device", "job_id"}), *named])
+    )
     schema = raw_schema(family)
 
     def evaluate(rows: pa.Table, shown: Sequence[str], condition: str) -> pa.Table:
@@ -47,7 +53,7 @@ def own_check(name: str, rule: OwnRule) -> Check:
                 "raw", pa.concat_tables([schema.empty_table(), present], promote_options="default")
             )
             query = f"SELECT *, {condition} AS holds FROM (SELECT {selected} FROM raw) AS {family.name}"
-            return cursor.execute(query).to_arrow_table()
+            return cursor.sql(query).to_arrow_table()
 
     try:
         condition = _one_expression(rule.condition)
@@ -57,10 +63,17 @@ def own_check(name: str, rule: OwnRule) -> Check:
             raise ValueError("it is neither true nor false; compare it with something")
         # A row that the condition fails on is not judged, and stops nothing.
         condition = f"TRY({condition})"
-        evaluate(schema.empty_table(), columns, condition)
+        # Some mistakes, such as an unknown time zone, show only on a row.
+        evaluate(pa.Table.from_pylist([{"ts": 0}], schema), columns, condition)
     except (duckdb.Error, ValueError) as error:
-        cause = " ".join(str(error).partition("\n\nLINE")[0].split()) or describe(error)
-        raise RackpulseError(f"the condition of the rule {name!r} is refused: {cause}") from None
+        raise RackpulseError(f"the condition of the rule {name!r} is refused: {_cause(error)}") from None
+
+    def derive(rows: pa.Table) -> pa.Table:
+        try:
+            return evaluate(rows, columns, condition)
+        except duckdb.Error as error:  # TRY lets some through, and a restart would meet the same rows.
+            _warnings.warn(name, f"The rule {name!r} left some rows unjudged: {_cause(error)}")
+            return evaluate(rows, columns, "NULL::BOOLEAN")
 
     def judge(look: Look, rows: Sequence[Row]) -> Verdicts:
         return {
@@ -76,8 +89,12 @@ def own_check(name: str, rule: OwnRule) -> Check:
         {name: judge},
         [*columns, "holds"],
         suspect=lambda rows: [rows["holds"]],
-        derive=lambda rows: evaluate(rows, columns, condition),
+        derive=derive,
     )
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).partition("\n\nLINE")[0].split()) or describe(error)
 
 
 def _one_expression(text: str) -> str:
@@ -104,7 +121,7 @@ def _finding(look: Look, family: Family, rule: OwnRule, row: Row, named: Sequenc
         job_id=row.get("job_id"),
         evidence=keys | {"view": rule.view, "condition": rule.condition, "readings": readings},
         hold_s=rule.duration_s,
-        forget_s=max(look.limits.quiet_after_s, 3 * look.state.tick_ms / 1000),
+        forget_s=max(look.limits.quiet_after_s, 3 * row["tick_s"]),
     )
 
 

@@ -16,6 +16,8 @@ from rackpulse.processors.rules.node.growth import Limit, grown, growth_columns,
 from rackpulse.processors.rules.node.state import Check, Look, Port
 
 UP_STATES = ("ACTIVE", "ACTIVE_DEFER", "up")
+_UNTOLD = (None, "unknown")
+"""Loopbacks, tunnels and some drivers say `unknown` while they work."""
 _DOWNS = ("link_downed", "link_down_events_phy")
 _FLAP_WINDOW_S = 12 * 3600
 _CHECK_CABLE = "check the cable, the transceivers and the switch port."
@@ -52,6 +54,10 @@ def _subject(row: Row) -> str:
     return f"{row['kind']} {row['device']} {row['port']}"
 
 
+def _is_down(row: Row) -> bool:
+    return row["state"] not in (*UP_STATES, *_UNTOLD)
+
+
 def _finding(look: Look, row: Row, severity: Severity, what: str, action: str, **more: Any) -> Finding:
     more["evidence"] = {"kind": row["kind"], "port": row["port"]} | more.get("evidence", {})
     return look.finding(severity, f"{port_name(row)}: {what}", action, device=row["device"], **more)
@@ -83,12 +89,12 @@ def _links(look: Look, rows: Sequence[Row]) -> Iterator[tuple[Row, Port]]:
 def _down(look: Look, rows: Sequence[Row]) -> Verdicts:
     verdicts: dict[str, Finding | None] = {}
     for row, port in _links(look, rows):
-        if row["state"] is None:
-            continue
         is_up = row["state"] in UP_STATES
         port.was_up_since_boot = is_up or (port.was_up_since_boot and row["interval_us"] is not None)
+        if row["state"] in _UNTOLD:
+            continue
         verdicts[_subject(row)] = None
-        if (port.up.meet(is_up, look) or _expectation(look, row)) and not is_up:
+        if (port.up.meet(int(is_up), look) or _expectation(look, row)) and not is_up:
             action = "Drain the node, then " + _CHECK_CABLE
             if row["state"] in ("INIT", "ARMED"):
                 action = "The link is up but not configured: check the subnet manager."
@@ -117,11 +123,12 @@ def _absent(look: Look, rows: Sequence[Row]) -> dict[str, Finding | None]:
     for pattern in (pattern for entry in look.expected() for pattern in entry.ports):
         if not any(fnmatchcase(name, pattern) for name in names):
             missed[pattern] = {"kind": None, "device": pattern, "port": None}
-    has_settled = any(port.kind == "rdma" and port.was_up_since_boot for port in look.state.ports.values())
+    ports = [port for subject, port in look.state.ports.items() if subject in present]
+    has_settled = any(port.kind == "rdma" and port.was_up_since_boot for port in ports)
     is_booting = not has_settled or all(row["interval_us"] is None for row in rows if row["kind"] == "rdma")
     hold_s = look.limits.boot_s if is_booting else look.limits.port_down_s
     action = "Drain the node and reboot it; reseat the adapter if it stays away."
-    return dict.fromkeys(look.state.episodes.open.get("port_down", {}).keys() - present) | {
+    return dict.fromkeys(sorted(look.state.episodes.open.get("port_down", {}).keys() - present)) | {
         subject: _finding(look, row, "critical", "the node has no such port", action, hold_s=hold_s)
         for subject, row in missed.items()
     }
@@ -129,7 +136,7 @@ def _absent(look: Look, rows: Sequence[Row]) -> dict[str, Finding | None]:
 
 def _vanished(look: Look, present: set[str]) -> dict[str, Row]:
     """RDMA ports that were up. If as many new ones have come since, they have only been renamed."""
-    ports, missed = look.state.ports, {}
+    ports, missed = look.state.ports, dict[str, Row]()
     gone = {subject: port for subject, port in ports.items() if subject not in present}
     arrivals_us = [port.first_seen_us for port in ports.values() if port.kind == "rdma"]
     for subject, port in gone.items():
@@ -139,7 +146,7 @@ def _vanished(look: Look, present: set[str]) -> dict[str, Row]:
             missed[subject] = {"kind": port.kind, "device": port.device, "port": port.port}
         else:
             del ports[subject]
-    return {**missed}
+    return missed
 
 
 def _flapping(look: Look, rows: Sequence[Row]) -> Verdicts:
@@ -147,17 +154,21 @@ def _flapping(look: Look, rows: Sequence[Row]) -> Verdicts:
     verdicts: dict[str, Finding | None] = {}
     for row, port in _links(look, rows):
         subject, falls = _subject(row), max(row[f"{name}_growth"] or 0 for name in _DOWNS)
-        if row["state"] is not None and row["state"] not in UP_STATES:
+        falls = max(falls, (row["carrier_changes_growth"] or 0) // 2)
+        if _is_down(row):
             port.is_out = port.was_up_since_boot
             continue
         if row["interval_us"] is None or not port.was_up_since_boot:
             falls, port.is_out = 0, False
-        falls, port.is_out = max(falls, port.is_out), False
+        falls, port.is_out = max(falls, int(port.is_out)), False
         verdicts[subject] = None
         if falls:
             recent = round(look.tally(f"{subject} falls", falls, _FLAP_WINDOW_S))
             times = "once" if recent == 1 else counted(recent, "time")
             is_flapping = recent >= look.limits.port_flaps
+            outage = look.state.episodes.get("port_down", subject)
+            if outage and outage.is_firing and not is_flapping:  # Its repair is no new fault.
+                continue
             verdicts[subject] = _finding(
                 look,
                 row,
@@ -203,6 +214,9 @@ def _errors(look: Look, rows: Sequence[Row]) -> Verdicts:
 
     verdicts: dict[str, Finding | None] = {}
     for row in rows:
+        # A link that is down or training counts noise, and a bond repeats the errors of its ports.
+        if _is_down(row) or row["medium"] in ("virtual", "loopback"):
+            continue
         verdicts |= judge_growth(
             look, "port_errors", _subject(row), row, _limits(look.limits), partial(describe, row)
         )
@@ -233,6 +247,7 @@ def _saturated(look: Look, rows: Sequence[Row]) -> Verdicts:
     return verdicts
 
 
+_WATCHED = (*_COUNTERS, "carrier_changes")
 _LAYOUT = ("kind", "device", "port", "state", "rate_mbps", "saturated")
 NIC_CHECK = Check(
     NIC,
@@ -243,7 +258,7 @@ NIC_CHECK = Check(
         "port_errors": _errors,
         "port_counter_saturated": _saturated,
     },
-    columns=[*_LAYOUT, *growth_columns(_COUNTERS), "phys_state", "medium", "netdev", "interval_us"],
-    suspect=lambda rows: grown(rows, _COUNTERS),
+    columns=[*_LAYOUT, *growth_columns(_WATCHED), "phys_state", "medium", "netdev", "interval_us"],
+    suspect=lambda rows: grown(rows, _WATCHED),
     layout=_LAYOUT,
 )

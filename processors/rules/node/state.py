@@ -12,6 +12,7 @@ from rackpulse.analysis.queries import Row
 from rackpulse.model.alert_settings import AlertThresholds, Expected
 from rackpulse.model.catalogue import Family
 from rackpulse.model.messages import Origin, Severity
+from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.rules.episodes import Episodes, Finding, Verdicts
 
@@ -70,7 +71,7 @@ class NodeState(msgspec.Struct):
     card_count: Best = msgspec.field(default_factory=Best)
     ports: dict[str, Port] = {}
     tallies: dict[str, list[tuple[int, int]]] = {}
-    """Recent growth, as times and amounts."""
+    """Recent growth: when each amount began to gather, and the amount."""
 
 
 @dataclass(slots=True)
@@ -99,17 +100,17 @@ class Look:
         return episode.finding.evidence if episode else {}
 
     def tally(self, key: str, growth: int, window_s: float, interval_us: int | None = None) -> float:
-        """The growth within the window. Growth over a longer interval counts only in proportion."""
-        window_us = round(window_s * MICRO)
+        """The growth that surely fell within the window. That of a longer interval counts in proportion."""
+        window_us, began_us = round(window_s * MICRO), self.ts_us - (interval_us or 0)
         if interval_us and interval_us > window_us:
             return growth * window_us / interval_us
-        kept = [one for one in self.state.tallies.get(key, ()) if 0 <= self.ts_us - one[0] < window_us]
-        if kept and self.ts_us - kept[-1][0] < window_us // _BUCKETS:
-            kept[-1] = (kept[-1][0], min(kept[-1][1] + growth, 2**62))
+        kept = [one for one in self.state.tallies.get(key, ()) if 0 <= self.ts_us - one[0] <= window_us]
+        if kept and began_us - kept[-1][0] < window_us // _BUCKETS:
+            kept[-1] = (kept[-1][0], min(kept[-1][1] + growth, INT64_MAX))
         else:
-            kept.append((self.ts_us, growth))
+            kept.append((began_us, growth))
         self.state.tallies[key] = kept
-        return sum(amount for _, amount in kept)
+        return min(sum(amount for _, amount in kept), INT64_MAX)
 
     def finding(self, severity: Severity, what: str, action: str, **more: Any) -> Finding:
         """`what` follows the node's name. A finding with a `job_id` affects that job, and any other all."""

@@ -22,24 +22,27 @@ def take_xid(look: Look, event: Row) -> None:
     """`event` is a row of the events table. It may be much older than the sample that brought it."""
     if event["kind"] not in XID_KINDS:
         return
-    ts_us, episodes = event["ts"], look.state.episodes
+    # It is read within its tick. Dated any later, it would keep its alert open until then.
+    ts_us = min(event["ts"], look.ts_us + look.state.tick_ms * 1000 + _CASCADE_S * MICRO)
+    severity = severity_of(event["kind"], event["code"], event["cause"], event["message"])
+    event, episodes = {**event, "ts": ts_us}, look.state.episodes
     episodes.expire(min(ts_us, look.ts_us))
     place = event["pci"] or event["uuid"] or event["device"] or ""
-    if not (incident := _incident_of(look, event, place)):
+    if not (incident := _incident_of(look, event, place, severity)):
         return
     rule, subject = incident
     episode = episodes.get(rule, subject)
     earlier: dict[str, Any] = episode.finding.evidence if episode else {}
-    severity: Severity = severity_of(event["kind"], event["code"], event["cause"], event["message"])
     evidence = _with_event(earlier or _first(event), event, place)
     action = event["action"]
-    if episode and SEVERITIES.index(severity) <= SEVERITIES.index(episode.finding.severity):
+    if episode and not _is_graver(severity, episode):
         action = episode.finding.action
     # The jobs of now had no part in what the log kept from before the agent's start.
     is_recent = look.seconds_since(ts_us) <= _CASCADE_S + look.state.tick_ms / 1000
     card = look.state.cards.get(event["uuid"])
     job_id = card.job_id if card and is_recent else None
-    is_over = rule == _APPLICATION and event["code"] == APPLICATION_STOPPED
+    is_cleanup = event["cause"] == "consequence" and f"Xid {APPLICATION_STOPPED}" in evidence["counts"]
+    is_over = rule == _APPLICATION and (event["code"] == APPLICATION_STOPPED or is_cleanup)
     finding = look.finding(
         severity,
         _in_words(evidence, rule),
@@ -55,15 +58,24 @@ def take_xid(look: Look, event: Row) -> None:
     episodes.observe(rule, {subject: finding}, max(ts_us, episode.last_found_us) if episode else ts_us)
 
 
-def _incident_of(look: Look, event: Row, place: str) -> tuple[str, str] | None:
+def _is_graver(severity: Severity, episode: Episode) -> bool:
+    return SEVERITIES.index(severity) > SEVERITIES.index(episode.finding.severity)
+
+
+def _incident_of(look: Look, event: Row, place: str, severity: Severity) -> tuple[str, str] | None:
     """The rule and subject of the incident that the event joins or starts."""
 
     def follows(earlier_us: int) -> bool:
         return bool(abs(event["ts"] - earlier_us) <= _CASCADE_S * MICRO)
 
     def joined(rule: str) -> tuple[str, Episode] | None:
-        for subject, episode in look.state.episodes.open.get(rule, {}).items():
-            if place in episode.finding.evidence["places"] or follows(episode.started_us):
+        incidents = look.state.episodes.open.get(rule, {})
+        if place in incidents:
+            return place, incidents[place]
+        for subject, episode in incidents.items():
+            is_involved = place in episode.finding.evidence["places"] or follows(episode.started_us)
+            # Otherwise a card with a mild fault would be named for another's grave one.
+            if is_involved and not _is_graver(severity, episode):
                 return subject, episode
         return None
 
@@ -107,7 +119,7 @@ def _in_words(evidence: dict[str, Any], rule: str) -> str:
     first, counts = _name(evidence), evidence["counts"]
     names = {name: name + (f" ({count:,} times)" if count > 1 else "") for name, count in counts.items()}
     meaning = evidence["meaning"] or "no explanation"
-    words = f"{'NVSwitch' if evidence['kind'] == 'sxid' else 'GPU'} {evidence['device']}: "
+    words = f"{'NVSwitch' if evidence['kind'] == 'sxid' else 'GPU'} {evidence['device'] or '?'}: "
     words += f"{names.pop(first)}, {meaning[:1].lower()}{meaning[1:]}"
     if names:
         words += f"; then {listed(list(names.values()))}"
