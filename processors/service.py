@@ -119,7 +119,7 @@ class Processor:
             self._upkeep_round = tasks.create_task(asyncio.to_thread(self._upkeep.run_round, stop.is_set))
 
     def _start_watch(self, tasks: asyncio.TaskGroup, is_behind: bool) -> None:
-        """With a backlog, a node may seem silent only because its turn has not come."""
+        """With a backlog, storing it comes first, and rounds are rarer."""
         waited_s = time.monotonic() - self._watched_at_s + _POLL_S
         is_due = waited_s >= (_WATCH_BEHIND_EVERY_S if is_behind else ROUND_EVERY_S)
         if is_due and self._does_upkeep() and (self._watch_round is None or self._watch_round.done()):

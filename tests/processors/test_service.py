@@ -5,6 +5,7 @@ import duckdb
 from rackpulse.model import DEAD_LETTERS_TOPIC, decode_dead_letter
 from rackpulse.model.settings import Settings
 from rackpulse.processors import service, upkeep
+from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.service import open_processor
 from rackpulse.sinks.table import list_files, read_snapshot
 from rackpulse.stream.interface import StreamUnavailableError
@@ -44,13 +45,13 @@ async def test_input_is_kept_until_its_alert_is_published(store, tmp_path, monke
         raise StreamUnavailableError("away")
 
     with Spool(tmp_path / "spool", "writer") as spool:
-        spool.append_samples(sample(n, nic={"link_downed": n}) for n in range(2))
+        spool.append_samples(sample(n, nic={"symbol_errors": n}) for n in range(2))
         with monkeypatch.context() as patches:
             patches.setattr(LocalStream, "publish", refuse)
             await drain(store, spool)
-        assert (spool.waiting(), column(store, "link_downed", "nic")) == (2, [None, 1])
+        assert (spool.waiting(), column(store, "symbol_errors", "nic")) == (2, [None, 1])
         await drain(store, spool)
-        assert (spool.waiting(), column(store, "link_downed", "nic")) == (0, [None, 1])
+        assert (spool.waiting(), column(store, "symbol_errors", "nic")) == (0, [None, 1])
     assert len(published(spool, "rackpulse.alerts")) == 1
 
 
@@ -79,3 +80,23 @@ async def test_the_timer_stores_lone_samples_and_upkeep_follows(store, tmp_path,
                 stop.set()
                 await running
     assert query(store, "select count(*), count(distinct ts) from cpu") == [(9, 9)]
+
+
+async def test_samples_are_stored_while_the_clusters_rules_fail(store, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(service, "FLUSH_EVERY_S", 0.1)
+    monkeypatch.setattr(service, "ROUND_EVERY_S", 0.1)
+    monkeypatch.setattr(ClusterRules, "hear", lambda *_: 1 / 0)
+    stop = asyncio.Event()
+    with Spool(tmp_path / "spool", "writer") as spool:
+        async with open_processor(Settings(data=store.folder), spool.folder) as processor:
+            running = asyncio.create_task(processor.run(stop))
+            try:
+                await asyncio.to_thread(
+                    wait_until, lambda: "ZeroDivisionError" in caplog.text or running.done()
+                )
+                spool.append_samples([sample(0, cpu={"cores": 3})])
+            finally:
+                stop.set()
+                await running
+    assert column(store, "cores", "cpu") == [3]
+    assert caplog.text.count("Could not run the cluster's rules") == 1

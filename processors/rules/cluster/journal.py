@@ -49,10 +49,10 @@ class Journal:
                 scratch.write_bytes(msgspec.msgpack.encode(entry))
         except FileExistsError:
             return False
-        *older, newest = self._files()
-        for one in older:
-            one.unlink(missing_ok=True)
-        return newest == file
+        files = self._files()
+        for older in files[:-2]:  # The last but one stands in if the last is damaged.
+            older.unlink(missing_ok=True)
+        return files[-1] == file
 
     def _files(self) -> list[Path]:
         return sorted(file for file in self._folder.glob("*.msgpack") if file.stem.isdigit())

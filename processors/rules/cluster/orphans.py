@@ -3,25 +3,27 @@
 That happens when a checkpoint is lost, a node moves to another partition or stream, or a node is retired.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
 from rackpulse.model import Alert
+from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
 from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.episodes import Revision, microseconds, moment
 
 
 class Orphans:
-    def __init__(self) -> None:
+    def __init__(self, forget_after_days: float) -> None:
+        self._forget_after_us = forget_after_days * 86_400 * MICRO
         self._suspects: set[tuple[str, int]] = set()
 
     def sweep(
         self,
         firing: Iterable[tuple[Alert, bool]],
         pulses: Mapping[str, Pulse],
-        is_retired: Callable[[str], bool],
+        unretired: Container[str],
         cluster_alert_ids: set[str],
         now_us: int,
     ) -> list[Revision]:
@@ -30,9 +32,10 @@ class Orphans:
         def reason(alert: Alert) -> str | None:
             if not is_node_rule(alert.rule):
                 return None if alert.id in cluster_alert_ids else "its rule lost track of it"
-            if alert.node is None or (pulse := pulses.get(alert.node)) is None:
-                return None
-            if is_retired(alert.node):
+            if (pulse := pulses.get(alert.node or "")) is None:  # Its checkpoint is lost, or yet to come.
+                is_old = now_us - microseconds(alert.updated_at) > self._forget_after_us
+                return "the node is retired" if is_old else None
+            if alert.node not in unretired:
                 return "the node is retired"
             is_dropped = alert.id not in pulse.alert_ids and pulse.ts_us > microseconds(alert.updated_at)
             return "its rule lost track of it" if is_dropped else None

@@ -1,13 +1,18 @@
 """What each partition's latest checkpoint says of its nodes. So the cluster's rules need no second reader."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from rackpulse.model.messages import Origin
+from rackpulse.model.readings import MICRO
 from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.episodes import Episodes
 from rackpulse.processors.rules.node.state import NodeState
+
+_FRESH_US = 30 * MICRO
+_FLUSH_JITTER_US = 10 * MICRO
 
 
 class _Node(msgspec.Struct):
@@ -36,19 +41,48 @@ class Pulses:
     def read(self) -> dict[str, Pulse]:
         """A node that has moved between streams or partitions counts where it sent last."""
         for folder in self._folder.iterdir():
-            newest = max(folder.glob("*.msgpack"), default=None)
-            if newest and newest != self._by_partition.get(folder.name, (None,))[0]:
-                try:
-                    nodes = msgspec.msgpack.decode(newest.read_bytes(), type=_Checkpoint).rules
-                except (FileNotFoundError, ValueError, msgspec.DecodeError):  # Replaced, or damaged.
-                    continue
-                self._by_partition[folder.name] = (
-                    newest,
-                    {name: pulse_of(node, folder.name) for name, node in nodes.items()},
-                )
+            self._update(folder)
         pulses: dict[str, Pulse] = {}
         for _, nodes_here in self._by_partition.values():
             for name, pulse in nodes_here.items():
                 if name not in pulses or pulse.ts_us > pulses[name].ts_us:
                     pulses[name] = pulse
         return pulses
+
+    def _update(self, folder: Path) -> None:
+        while newest := max(folder.glob("*.msgpack"), default=None):
+            if newest == self._by_partition.get(folder.name, (None,))[0]:
+                return
+            try:
+                nodes = msgspec.msgpack.decode(newest.read_bytes(), type=_Checkpoint).rules
+            except FileNotFoundError:  # Just replaced. Without the new one, its nodes would seem retired.
+                continue
+            except (ValueError, msgspec.DecodeError):  # Its owner sets it aside.
+                return
+            pulses = {name: pulse_of(node, folder.name) for name, node in nodes.items()}
+            self._by_partition[folder.name] = newest, pulses
+            return
+
+
+def held_up(
+    before: Mapping[str, Pulse], pulses: Mapping[str, Pulse], elapsed_us: int, now_us: int
+) -> set[str]:
+    """The nodes that have no new pulse while a backlog is worked off, in their partition or in its place.
+
+    A backlog shows as old samples that gain on the clock, which those of a node with a wrong clock do not.
+    """
+    moved, behind = set(), set()
+    for name, pulse in pulses.items():
+        if name in before and (gain_us := pulse.ts_us - before[name].ts_us):
+            moved.add(pulse.partition)
+            tick_us = pulse.tick_ms * 1000
+            is_old = now_us - pulse.ts_us > _FRESH_US + tick_us
+            if is_old and gain_us > 2 * elapsed_us + _FLUSH_JITTER_US + tick_us:
+                behind.add(pulse.partition)
+    return {
+        name
+        for name, pulse in pulses.items()
+        if behind
+        and pulse == before.get(name)
+        and (pulse.partition in behind or pulse.partition not in moved)
+    }

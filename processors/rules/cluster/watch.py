@@ -1,32 +1,37 @@
 """Runs the cluster's rules over the store, in the processor that owns partition 0."""
 
 import time
+from collections.abc import Mapping
 
-import duckdb
+import msgspec
 import pyarrow as pa
 
 from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
 from rackpulse.model.readings import MICRO
+from rackpulse.model.rules import is_node_rule
 from rackpulse.model.settings import Settings
-from rackpulse.processors.rules.cluster.engine import ClusterRules
+from rackpulse.processors.rules.cluster.engine import ClusterRules, ClusterState
+from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.cluster.journal import Entry, Journal
 from rackpulse.processors.rules.cluster.orphans import Orphans
-from rackpulse.processors.rules.cluster.pulses import Pulses
+from rackpulse.processors.rules.cluster.pulses import Pulses, held_up
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
+from rackpulse.processors.rules.jobs.steps import STEP_US
 from rackpulse.sinks.alerts import from_row, to_row
 from rackpulse.sinks.schemas import ALERTS
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import Slice, Table
 from rackpulse.sinks.view_queries import listing, scan_files
 from rackpulse.stream.interface import Outgoing
-from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.errors import describe
 from rackpulse.system.logs import Warnings
 
 ROUND_EVERY_S = 10
 _ROUND_S = 8
 _SAVE_EVERY_US = _SWEEP_EVERY_US = 60 * MICRO
+_SKIP_US = 300 * MICRO
 _WRITER = "cluster-rules"
 """Stands in the alerts table as a partition does, with generations for offsets."""
 
@@ -40,21 +45,22 @@ class ClusterWatch:
         self._journal = Journal(store.cluster_rules_folder)
         self._pulses = Pulses(store.checkpoints_folder)
         self._history = StoredHistory(store)
-        self._orphans = Orphans()
+        self._orphans = Orphans(settings.alert_thresholds.forget_after_days)
         with store.errors():
             self._alerts = Table(store.table_folder(ALERTS), ALERTS)
         self._entry: Entry | None = None
         self._on_disk = self._handed_over = self._saved_us = self._swept_us = 0
+        self._last_pulses: Mapping[str, Pulse] = {}
+        self._listened_us = self._job_failures = 0
         self._warnings = Warnings()
 
     def run_round(self, now_us: int, all_published: bool, is_last: bool = False) -> list[Outgoing]:
         """Store new alerts, and give them to publish. `all_published` is about those given before."""
         try:
-            with self._store.errors():
-                return self._round(now_us, all_published, is_last)
-        except (RackpulseError, duckdb.Error) as error:  # Samples must go on being stored.
+            return self._round(now_us, all_published, is_last)
+        except Exception as error:  # Samples must go on being stored, whatever it is.
             self._entry = None
-            self._warnings.warn("rules", f"Could not run the cluster's rules: {describe(error)}")
+            self._warn("run the cluster's rules", error)
             return []
 
     def _round(self, now_us: int, all_published: bool, is_last: bool) -> list[Outgoing]:
@@ -64,7 +70,7 @@ class ClusterWatch:
             entry.outbox = []
         revisions = self._judge(now_us)
         if revisions or has_sent or is_last or abs(now_us - self._saved_us) >= _SAVE_EVERY_US:
-            entry.generation += 1
+            entry.generation, entry.state = entry.generation + 1, self._rules.state
             entry.outbox += [(entry.generation, revision) for revision in revisions]
             if not self._journal.save(entry):
                 self._entry = None
@@ -77,41 +83,84 @@ class ClusterWatch:
 
     def _current_entry(self) -> Entry:
         if self._entry is None or self._journal.generation() != self._on_disk:
+            # The table first: read later, a rival's new rows would lift a stale entry above the rival's own.
+            self._alerts.refresh()
+            stored = self._alerts.stored_offset(_WRITER) - 1
             self._entry = self._journal.load()
             self._on_disk, self._handed_over, self._rules.state = self._entry.generation, 0, self._entry.state
             self._keep(self._entry.outbox, self._entry.generation)
             # If the journal was lost, the table would skip the generations that it has had.
-            self._alerts.refresh()
-            self._entry.generation = max(self._entry.generation, self._alerts.stored_offset(_WRITER) - 1)
+            self._entry.generation = max(self._entry.generation, stored)
         return self._entry
 
     def _judge(self, now_us: int) -> list[Revision]:
         deadline_s = time.monotonic() + _ROUND_S
-        followed = self._rules.alert_ids()
         pulses = self._pulses.read()
         self._history.refresh()  # After the checkpoints, so that the tables have all that they speak of.
+        self._excuse_backlog(pulses, now_us)
         revisions = self._rules.hear(pulses, now_us)
+        of_jobs, has_caught_up = self._follow_jobs(now_us, deadline_s)
+        revisions += of_jobs
         if abs(now_us - self._swept_us) >= _SWEEP_EVERY_US:
-            self._swept_us, known = now_us, self._rules.nodes
-            revisions += self._orphans.sweep(
-                self._firing(), pulses, lambda node: node not in known, followed, now_us
-            )
-        for chunk in self._rules.follow_jobs(self._history):
-            revisions += chunk
-            if time.monotonic() > deadline_s:
-                break
+            self._swept_us = now_us
+            followed = self._rules.alert_ids() | {one.alert.id for one in revisions}
+            try:
+                # Job rules that go over lost ground may yet come to their own alerts.
+                firing = [one for one in self._firing() if has_caught_up or is_node_rule(one[0].rule)]
+                revisions += self._orphans.sweep(firing, pulses, self._rules.nodes, followed, now_us)
+            except Exception as error:
+                self._warn("look for alerts that no rule follows", error)
         return revisions
+
+    def _excuse_backlog(self, pulses: Mapping[str, Pulse], now_us: int) -> None:
+        """A node whose samples may be waiting their turn is not silent, unless it was found so before."""
+        state = self._rules.state
+        for node in held_up(self._last_pulses, pulses, now_us - self._listened_us, now_us):
+            hearing = state.hearings.get(node) if node in self._rules.nodes else None
+            if hearing and not hearing.is_in_outage and not state.presence.get("node_silent", node):
+                hearing.heard_us = now_us - 1  # At `now_us` itself, its old sample would pass for a new one.
+        self._last_pulses, self._listened_us = pulses, now_us
+
+    def _follow_jobs(self, now_us: int, deadline_s: float) -> tuple[list[Revision], bool]:
+        """Also say whether they got to the end. Their failure must not keep silent nodes unreported."""
+        revisions: list[Revision] = []
+        whole = msgspec.msgpack.encode(self._rules.state)
+        try:
+            for chunk in self._rules.follow_jobs(self._history):
+                whole = msgspec.msgpack.encode(self._rules.state)
+                revisions += chunk
+                self._job_failures = 0
+                if time.monotonic() > deadline_s:
+                    return revisions, False
+        except Exception as error:
+            self._warn("run the job rules", error)
+            failed_at_us = self._rules.state.judged_until_us
+            self._rules.state = msgspec.msgpack.decode(whole, type=ClusterState)
+            self._job_failures += 1
+            if self._job_failures > 1:  # The same rows would stop them in every round.
+                self._rules.state.judged_until_us = min(failed_at_us + _SKIP_US, now_us) // STEP_US * STEP_US
+            return revisions, False
+        return revisions, True
 
     def _firing(self) -> list[tuple[Alert, bool]]:
         files = listing([self._alerts.folder / path for path in self._history.spans(ALERTS)])
         rows = select(
             self._history.connection,
-            f"""WITH revisions AS NOT MATERIALIZED (FROM {scan_files(files, ALERTS.schema)})
+            f"""WITH revisions AS NOT MATERIALIZED (
+                SELECT * REPLACE (  -- Older rows lack these.
+                    coalesce(updated_at, started_at) AS updated_at,
+                    coalesce(jobs, '[]') AS jobs,
+                    coalesce(silenced, false) AS silenced
+                ) FROM {scan_files(files, ALERTS.schema)}
+            )
             SELECT DISTINCT ON (id) *, NOT bool_and(silenced) OVER (PARTITION BY id) AS was_published
             FROM revisions WHERE id NOT IN (SELECT id FROM revisions WHERE state = 'resolved')
             ORDER BY id, revision DESC""",
         )
         return [(from_row(row), row["was_published"]) for row in rows]
+
+    def _warn(self, task: str, error: Exception) -> None:
+        self._warnings.warn(task, f"Could not {task}: {type(error).__name__}: {describe(error)}")
 
     def _keep(self, revisions: list[tuple[int, Revision]], generation: int) -> None:
         if revisions:

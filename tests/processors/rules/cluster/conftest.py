@@ -1,0 +1,89 @@
+import pytest
+
+from rackpulse.model import decode_alert
+from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.model.readings import MICRO
+from rackpulse.model.settings import Settings
+from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.rules.cluster import engine, watch
+from rackpulse.processors.rules.cluster.watch import ClusterWatch
+from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.stream.interface import Partition
+from tests.support.jobs import epoch_us
+from tests.support.samples import query, records, sample
+
+PARTITIONS = [Partition("test", 0), Partition("test", 1)]
+
+
+class Site:
+    """A pipeline and a watch on one store, with made-up times. Odd and even nodes are in two partitions."""
+
+    def __init__(self, store):
+        self.store, self.topic = store, []
+        self.configure()
+
+    def configure(self, silences=()):
+        self._settings = Settings(alert_thresholds=AlertThresholds(hang_s=30), silences=silences)
+        self._pipeline = None
+        self.restart_watch()
+
+    def new_watch(self):
+        return ClusterWatch(self.store, self._settings)
+
+    def restart_watch(self):
+        self.watch = self.new_watch()
+
+    def restart_pipeline(self):
+        self._pipeline.assign(PARTITIONS)
+
+    def send(self, *samples, partition=None, with_tables=True, with_checkpoints=True):
+        if self._pipeline is None:
+            self._pipeline = Pipeline(self.store, NodeRules(self._settings))
+            self.restart_pipeline()
+        for one in PARTITIONS:
+            number = one.number
+            if own := [
+                s for s in samples if number == (int(s.node[1:]) % 2 if partition is None else partition)
+            ]:
+                self._publish(self._pipeline.process({one: records(own, self._pipeline.offsets[one])}))
+        if with_tables:
+            self._pipeline.commit_tables()
+        if with_checkpoints:
+            self._pipeline.save_checkpoints()
+
+    def beat(self, second, *nodes):
+        """Only the checkpoints tell of these, which is quicker."""
+        self.send(*(sample(second, node) for node in nodes), with_tables=False)
+
+    def round(self, second, watch=None, all_published=True):
+        return self._publish((watch or self.watch).run_round(epoch_us(second), all_published))
+
+    def run(self, seconds, *nodes):
+        """A round at each of these times, after a sample from each of these nodes."""
+        alerts = []
+        for second in seconds:
+            self.beat(second, *nodes)
+            alerts += self.round(second)
+        return alerts
+
+    def story(self, rule):
+        """What the topic tells of each episode, without exact repeats. The view must agree."""
+        episodes = {}
+        for alert in self.topic:
+            if alert.rule == rule and alert not in episodes.setdefault(alert.id, []):
+                episodes[alert.id].append(alert)
+        stored = query(self.store, f"select id, revision, state from alerts where rule = '{rule}'")
+        assert set(stored) == {(id, told[-1].revision, told[-1].state) for id, told in episodes.items()}
+        return [[alert.state for alert in told] for told in episodes.values()]
+
+    def _publish(self, messages):
+        alerts = [decode_alert(message.payload) for message in messages]
+        self.topic += alerts
+        return alerts
+
+
+@pytest.fixture
+def site(store, monkeypatch):
+    monkeypatch.setattr(engine, "_OLDEST_US", 300 * MICRO)  # A first round would query six empty hours.
+    monkeypatch.setattr(watch, "_ROUND_S", 300)  # So that a slow machine changes nothing.
+    return Site(store)
