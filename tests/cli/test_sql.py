@@ -11,8 +11,8 @@ from tests.support.samples import ingest, sample
 
 
 def test_json_is_an_array_of_row_objects_with_plain_types(store):
-    ingest(store, *(sample(n, nic={"link_downed": n}) for n in range(2)))
-    query = """select min(ts) ts, sum(link_downed) n, 1.5 n, 'nan'::double x, any_value(saturated) list,
+    ingest(store, *(sample(n, nic={"symbol_errors": n}) for n in range(2)))
+    query = """select min(ts) ts, sum(symbol_errors) n, 1.5 n, 'nan'::double x, any_value(saturated) list,
         (select evidence.increases from alerts) evidence from nic"""
     assert sql(store.folder, query) == [
         {
@@ -21,7 +21,7 @@ def test_json_is_an_array_of_row_objects_with_plain_types(store):
             "n_1": 1.5,
             "x": None,
             "list": [],
-            "evidence": {"link_downed": 1},
+            "evidence": {"symbol_errors": 1},
         }
     ]
     assert sql(store.folder, "from gpu") == []

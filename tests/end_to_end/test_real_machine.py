@@ -93,9 +93,10 @@ def test_an_agent_and_two_processors_on_kafka_agree_with_the_kernel(
     assert_matches_the_kernel(data, "here", busy_core, network.tx_bytes() - before)
     sent = broker.kcat("rackpulse.samples", "%k\\n")
     assert query(data, "select count(*) from cpu where node = 'here'") == [(sent.count(b"here"),)]
-    [alert] = map(json.loads, set(broker.kcat(ALERTS_TOPIC)))
-    assert alert["summary"] == "cabled mlx5_0 port 1: symbol_errors grew by 7"
-    assert sql(data, "from alerts") == [alert]
+    # This machine may have a fault of its own, such as a full disk.
+    [alert] = (one for one in map(json.loads, set(broker.kcat(ALERTS_TOPIC))) if one["node"] == "cabled")
+    assert alert["summary"] == "cabled mlx5_0: symbol_errors grew by 7"
+    assert sql(data, "from alerts where node = 'cabled'") == [alert]
     [letter] = map(json.loads, set(broker.kcat(DEAD_LETTERS_TOPIC)))
     assert "malformed" in letter["reason"]
 
@@ -151,7 +152,10 @@ def test_a_saturated_capture_reaches_sql(capture, programs, tmp_path):
     assert query(tmp_path / "s", f"select {columns} from nic_1h where device = 'mlx5_1' order by ts")[-1] == (
         (400, 0, 0, None, 255, True)
     )
-    assert query(tmp_path / "s", "select rdma_ports, (select count(*) from alerts) from nodes") == [(9, 0)]
+    assert query(tmp_path / "s", "select rdma_ports from nodes") == [(9,)]
+    # Counters that were full before we came are history: worth a note, and no alarm.
+    noted = "select distinct rule, severity from alerts where rule like 'port%'"
+    assert query(tmp_path / "s", noted) == [("port_counter_saturated", "info")]
 
 
 @pytest.mark.parametrize("ending", ["Ctrl-C", "kill -9"])

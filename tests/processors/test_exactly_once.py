@@ -8,7 +8,11 @@ from unittest.mock import patch
 import pytest
 
 from rackpulse.model import decode_alert
+from rackpulse.model.settings import Settings
+from rackpulse.processors.checkpoints import PartitionState
+from rackpulse.processors.partition import PartitionProcessor
 from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.compaction import replace_files
 from rackpulse.sinks.table import Table, list_files
 from rackpulse.stream.interface import Partition
@@ -17,6 +21,7 @@ from tests.support.samples import PARTITION, column, ingest, owner, query, recor
 PARTITIONS = {Partition("test", 0): ["a", "b"], Partition("test", 1): ["c"]}
 TICKS = 60
 TICK_S = 70  # Crosses minutes and an hour.
+ENVELOPE = {"tick_ms": TICK_S * 1000}
 
 
 class KilledError(Exception):
@@ -42,12 +47,23 @@ def make_streams(chance):
                     if is_end or chance.random() < 0.9
                 ]
                 if is_end or chance.random() < 0.9:
-                    messages.append(sample(tick * TICK_S, node, nic=ports, cpu={"cores": 1}))
+                    messages.append(sample(tick * TICK_S, node, nic=ports, cpu={"cores": 1}, **ENVELOPE))
                     rows.update((node, one["port"]) for one in ports)
             if chance.random() < 0.15:
                 messages += [*messages[-chance.randint(1, 8) :], b"garbage"]
         streams[partition] = records(messages)
     return streams, {key: (rows[key], growth[key]) for key in rows}
+
+
+def undisturbed_alerts(streams):
+    return {
+        one.payload
+        for partition, stream in streams.items()
+        for one in PartitionProcessor(partition, PartitionState(), 0, NodeRules(Settings())).process(
+            stream, {}
+        )
+        if one.topic == "rackpulse.alerts"
+    }
 
 
 @contextmanager
@@ -114,9 +130,11 @@ def test_increases_add_up_to_the_growth_however_messages_are_batched_repeated_or
         stored = query(store, f"select node, port, {count}, sum(tx_bytes) from {view} group by all")
         assert {(node, port): (rows, total) for node, port, rows, total in stored} == truth, view
     # Each port's errors grew twice, more than ten minutes apart. Repeats are identical to the letter.
-    revisions = [(alert.id, alert.revision) for alert in map(decode_alert, published)]
-    assert len(revisions) == len(set(revisions)) == len(truth) * 2 * 2
-    assert query(store, "select count(*) from alerts where state = 'resolved'") == [(len(truth) * 2,)]
+    assert published == undisturbed_alerts(streams)
+    alerts = sorted(map(decode_alert, published), key=lambda alert: alert.revision)
+    latest = {alert.id: (alert.id, alert.revision, alert.state) for alert in alerts}
+    assert sorted(query(store, "select id, revision, state from alerts")) == sorted(latest.values())
+    assert {(one.node, one.evidence["port"]) for one in alerts if one.state == "resolved"} == truth.keys()
 
 
 def counting(seconds):

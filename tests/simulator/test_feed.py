@@ -5,6 +5,7 @@ import pytest
 
 import rackpulse
 from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.rules import RULES
 from rackpulse.simulator.feed import past_ticks
 from tests.support.programs import run
 from tests.support.samples import query
@@ -23,7 +24,8 @@ def test_the_demo_is_labelled_has_history_and_keeps_away_from_the_real_store_and
             doubled = f"count(*) - count(distinct ({', '.join(['node', 'ts', *family.device_keys])}))"
             figures = f"select {doubled}, sum(invalid_values), list(distinct origin) from {family.name}"
             assert connection.sql(figures).fetchall() == [(0, 0, ["simulated"])], family.name
-    assert query(demo, "select distinct node from alerts") == [("sim001",)]
+    assert query(demo, "select distinct node from alerts where rule not like 'job%'") == [("sim001",)]
+    assert query(demo, "select distinct node from alerts where rule = 'job_straggler'") == [("sim001",)]
     assert query(demo, "select list(code order by ts) from events") == [([48, 63, 94],)]
     assert query(demo, "select distinct node from mig") == [("sim003",)]
     jobs = json.loads(run("jobs", "--data", demo, "--format", "json").stdout)
@@ -37,9 +39,11 @@ def test_the_demo_is_labelled_has_history_and_keeps_away_from_the_real_store_and
         ("cfd-refined", "time_over_requested"),
         ("segment", "metadata_storm"),
         ("unpack-reads", "low_cpu_use"),
+        ("pretrain", "job_straggler"),
     }
     judged = {job["name"] for job in jobs if job["state"] == "COMPLETED" and not job["not_judged"]}
-    assert judged - {name for name, _ in findings} >= {"pretrain", "finetune", "serve-chat"}
+    wasteful = {name for name, kind in findings if kind not in RULES}
+    assert judged - wasteful >= {"pretrain", "finetune", "serve-chat"}
 
 
 @pytest.mark.parametrize("node_count", [1, 16, 100, 512])

@@ -30,7 +30,7 @@ PROMISED |= {
 
 
 def test_views_have_the_promised_columns_and_the_same_types_with_or_without_rows(store, tmp_path):
-    ingest(store, *(sample(n, cpu={"cores": 1}, gpu={"pcie_replays": n}, nic={}) for n in range(2)))
+    ingest(store, *(sample(n, cpu={"cores": 1}, gpu={"ecc_uncorrected": n}, nic={}) for n in range(2)))
     with rackpulse.connect(tmp_path / "nothing") as empty, rackpulse.connect(store.folder) as filled:
         for view, names in PROMISED.items():
             assert set(names.split()) <= set(filled.view(view).columns)
