@@ -63,6 +63,8 @@ class ClusterRules:
         nodes = {
             name: one for name, one in self.nodes.items() if name not in skewed and one.pulse.ts_us < ahead_us
         }
+        if not self.nodes:  # All are retired, and their jobs' alerts must end.
+            yield self.judge_step(Step(self._now_us, [], set()))
         if not nodes:
             return
         sending = [one.pulse for one in nodes.values() if one.is_sending]
@@ -78,6 +80,7 @@ class ClusterRules:
         while (since_us := state.judged_until_us) < until_us:
             end_us = min(since_us + _CHUNK_US, until_us)
             steps = list(read_steps(history, since_us, end_us, without=self.nodes.keys() - nodes.keys()))
+            steps = steps or [Step(end_us, [], set())]  # Time passes even if no GPU reports.
             state.judged_until_us = end_us
             yield [revision for step in steps for revision in self.judge_step(step, unaligned)]
 

@@ -6,10 +6,11 @@ slower clock or link counts from the start.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from statistics import fmean, median, median_high
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from rackpulse.analysis.wording import bit_rate, port_name
+from rackpulse.analysis.wording import bit_rate, counted, port_name
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, POWER_CAP, TOO_HOT
 from rackpulse.processors.rules.jobs.pace import Usual
 from rackpulse.processors.rules.jobs.state import Look
@@ -38,7 +39,8 @@ def find_laggards(look: Look, slowed_pct: float | None) -> list[Laggard]:
     if slowed_pct is None:
         return []
     ailing = [*_slow_links(look, only_if_full=False), *_faulty_links(look)]
-    if odd := _odd_load(look):
+    if odd_ones := list(_odd_loads(look)):
+        _, odd = max(odd_ones, key=itemgetter(0))
         return [one for one in ailing if one.node == odd.node] or [odd]
     return ailing if len({one.node for one in ailing}) == 1 else []
 
@@ -94,21 +96,21 @@ def _slow_links(look: Look, only_if_full: bool) -> Iterator[Laggard]:
 def _faulty_links(look: Look) -> Iterator[Laggard]:
     for port in _used_ports(look):
         if port.errors:
-            how = f"counts {port.errors:,.0f} link errors in 10 s"
+            how = f"counts {counted(round(port.errors), 'link error')} in 10 s"
             yield _of_port(port, "link errors", how, {"errors": round(port.errors)})
     for card in look.used_cards:
         if card.nvlink_errors:
-            how = f"counts {card.nvlink_errors:,.0f} NVLink errors in 10 s"
+            how = f"counts {counted(round(card.nvlink_errors), 'NVLink error')} in 10 s"
             yield _of_card(card, "NVLink errors", how, {"errors": round(card.nvlink_errors)})
         elif card.is_narrow:
             yield _of_card(card, "PCIe link", "has a narrowed PCIe link", {})
         elif card.pcie_replays:
-            how = f"counts {card.pcie_replays:,.0f} PCIe replays in 10 s"
+            how = f"counts {counted(round(card.pcie_replays), 'PCIe replay')} in 10 s"
             yield _of_card(card, "PCIe link", how, {"errors": round(card.pcie_replays)})
 
 
-def _odd_load(look: Look) -> Laggard | None:
-    """The one card, or else node, whose load has changed in another way than all the others'."""
+def _odd_loads(look: Look) -> Iterator[tuple[float, Laggard]]:
+    """By each kind of load, the one card or node that has changed in another way than all the others."""
     least = look.limits.straggler_pct / 200  # Waiting takes only a part of the load away.
     for column, noun in LOADS.items():
         changes, by_node = {}, defaultdict(list)
@@ -119,23 +121,26 @@ def _odd_load(look: Look) -> Laggard | None:
                 by_node[card.node].append(change)
         # Of two, only the one that has less to do can be told: the other spins while it waits.
         is_lower_odd = column == "util_pct"
-        if odd_card := _odd_one(changes, least, is_lower_odd):
-            return _of_card(odd_card[0], "unknown", *_in_words(column, noun, *odd_card[1:]))
         means = {node: fmean(values) for node, values in by_node.items()}
-        if odd_node := _odd_one(means, least, is_lower_odd):
-            return Laggard("node", odd_node[0], None, "unknown", *_in_words(column, noun, *odd_node[1:]))
-    return None
+        if odd_card := _odd_one(changes, least, is_lower_odd):
+            lead, card, change, usual = odd_card
+            yield lead, _of_card(card, "unknown", *_in_words(column, noun, change, usual))
+        elif odd_node := _odd_one(means, least, is_lower_odd):
+            lead, node, change, usual = odd_node
+            how, figures = _in_words(column, noun, change, usual)
+            yield lead, Laggard("node", node, None, "unknown", f"{node} {how}", figures)
 
 
-def _odd_one(changes: Mapping[K, float], least: float, is_lower_odd: bool) -> tuple[K, float, float] | None:
-    """With its change and the usual one."""
+def _odd_one(
+    changes: Mapping[K, float], least: float, is_lower_odd: bool
+) -> tuple[float, K, float, float] | None:
+    """By how much it stands out, its key, its change and the usual one."""
     if len(changes) < (2 if is_lower_odd else 3):
         return None
     usual = median_high(changes.values()) if len(changes) == 2 else median(changes.values())
     *_, second, first = sorted(changes, key=lambda key: abs(changes[key] - usual))
-    if abs(changes[first] - usual) < max(least, _CLEAR_LEAD * abs(changes[second] - usual)):
-        return None
-    return first, changes[first], usual
+    lead = abs(changes[first] - usual) - max(least, _CLEAR_LEAD * abs(changes[second] - usual))
+    return (lead, first, changes[first], usual) if lead >= 0 else None
 
 
 def _in_words(column: str, noun: str, change: float, usual: float) -> tuple[str, dict[str, Any]]:

@@ -18,6 +18,7 @@ IDLE_PCT = 1
 _PINNED_PCT = 95
 _RESTING_MEMORY_PCT = 5
 _MOST_NODES_LISTED = 4096
+_MOST_LEAD_STEPS = 6
 
 
 class Suspicion(msgspec.Struct):
@@ -26,6 +27,17 @@ class Suspicion(msgspec.Struct):
     score_s: float = 0
     """Working time in which it was apart, less that in which it was not."""
     is_firing: bool = False
+    lead_steps: int = 0
+    """By how many the finding's device and cause lead any others."""
+
+    def take(self, finding: Finding) -> None:
+        """A stray error beside the real cause must not take its place."""
+        is_same = (finding.device, finding.gist) == (self.finding.device, self.finding.gist)
+        if is_same or not self.lead_steps:
+            self.finding, finding.since_us = finding, self.since_us
+            self.lead_steps = min(self.lead_steps + 1, _MOST_LEAD_STEPS)
+        else:
+            self.lead_steps -= 1
 
 
 class JobState(msgspec.Struct):

@@ -43,8 +43,7 @@ def judge_stragglers(look: Look, step_s: float) -> Verdicts:
         by_node[laggard.node].append(laggard)
     for node, laggards in by_node.items():
         finding = _finding(look, laggards, slowed_pct)
-        suspicion = suspicions.setdefault(node, Suspicion(finding, start_us))
-        suspicion.finding, finding.since_us = finding, suspicion.since_us
+        suspicions.setdefault(node, Suspicion(finding, start_us)).take(finding)
     if not suspicions:
         _learn_loads(look)
     verdicts: dict[str, Finding | None] = {}

@@ -43,7 +43,7 @@ def test_a_hot_card_is_named_with_its_cause_its_cost_and_its_start():
 def test_causes(odd, device, cause):
     [alert] = trained(nodes=3).run(120, **SLOWED, odd=odd)
     assert (alert.node, alert.device, alert.evidence["cause"]) == ("n2", device, cause)
-    assert alert.evidence["job_slowed_pct"] == 20
+    assert alert.summary.startswith("Job 7 runs 20% slower: n2 ")
 
 
 def test_a_card_that_was_slow_from_the_start_is_named_without_a_cost():
@@ -91,3 +91,13 @@ def test_a_small_slowdown_shows_through_traffic_that_swings_by_more():
             alerts += job.run(10, cards={"nvlink_mbps": 200_000 * share * swing}, odd=odd)
     [alert] = alerts
     assert (alert.device, alert.started_at, alert.evidence["job_slowed_pct"]) == ("mlx5_0", at(300), 10)
+
+
+def test_a_stray_link_error_does_not_take_the_blame_from_the_card():
+    job, odd = trained(nodes=3), {"n2 1": {"power_w": 720}}
+    alerts = job.run(60, **SLOWED, odd=odd)
+    for _ in range(10):
+        alerts += job.run(20, **SLOWED, odd=odd) + job.run(
+            10, **SLOWED, odd=odd | {"n2 mlx5_0": {"errors": 1}}
+        )
+    assert [(one.device, one.evidence["cause"]) for one in alerts] == [("1", "unknown")]
