@@ -39,10 +39,12 @@ def find_laggards(look: Look, slowed_pct: float | None) -> list[Laggard]:
     if slowed_pct is None:
         return []
     ailing = [*_slow_links(look, only_if_full=False), *_faulty_links(look)]
-    if odd_ones := list(_odd_loads(look)):
-        _, odd = max(odd_ones, key=itemgetter(0))
+    has_one_suspect = len({one.node for one in ailing}) == 1
+    least = look.limits.straggler_pct / 200  # Waiting takes only a part of the load away.
+    lead, odd = max(_odd_loads(look, least), key=itemgetter(0), default=(0, None))
+    if odd and (lead >= least or not has_one_suspect):  # Loads are noisy, so a slight lead clears no link.
         return [one for one in ailing if one.node == odd.node] or [odd]
-    return ailing if len({one.node for one in ailing}) == 1 else []
+    return ailing if has_one_suspect else []
 
 
 def _slow_clocks(look: Look) -> Iterator[Laggard]:
@@ -109,9 +111,8 @@ def _faulty_links(look: Look) -> Iterator[Laggard]:
             yield _of_card(card, "PCIe link", how, {"errors": round(card.pcie_replays)})
 
 
-def _odd_loads(look: Look) -> Iterator[tuple[float, Laggard]]:
+def _odd_loads(look: Look, least: float) -> Iterator[tuple[float, Laggard]]:
     """By each kind of load, the one card or node that has changed in another way than all the others."""
-    least = look.limits.straggler_pct / 200  # Waiting takes only a part of the load away.
     for column, noun in LOADS.items():
         changes, by_node = {}, defaultdict(list)
         for card in look.used_cards:

@@ -101,3 +101,9 @@ def test_a_stray_link_error_does_not_take_the_blame_from_the_card():
             10, **SLOWED, odd=odd | {"n2 mlx5_0": {"errors": 1}}
         )
     assert [(one.device, one.evidence["cause"]) for one in alerts] == [("1", "unknown")]
+
+
+@pytest.mark.parametrize(("power_w", "culprit"), [(624, ("n2", "mlx5_0")), (720, ("n1", "0"))])
+def test_only_a_clear_change_of_load_elsewhere_clears_a_link_with_errors(power_w, culprit):
+    [alert] = trained().run(200, **SLOWED, odd={"n2 mlx5_0": {"errors": 30}, "n1 0": {"power_w": power_w}})
+    assert (alert.node, alert.device) == culprit
