@@ -1,6 +1,6 @@
 """A DuckDB file that holds only the views, for any client.
 
-The views get their tables' files from macros. Replacing those in a copy of the last file costs a fifth of
+The views get their tables' files from macros. Replacing those in a copy of the last file costs a third of
 making the views again.
 """
 
