@@ -53,7 +53,7 @@ class Job:
                 job.busy_cores[node] = (cores or {}).get(node, 8)
                 job.io_mbps[node] = (io_mbps or {}).get(node, 0)
             whole = Step(end_us, [] if step.get("has_ended") else [job], set(nodes))
-            alerts += [one.alert for one in self.rules.judge_step(whole, step.get("unaligned", ()))]
+            alerts += [one.alert for one in self.rules.judge_step(whole, step.get("sending", ()))]
         return alerts
 
 

@@ -29,12 +29,16 @@ def judge_clocks(
     by_partition = defaultdict(list)
     for node, own_s in ahead_s.items():
         by_partition[nodes[node].pulse.partition].append(own_s)
+    lagging = {
+        partition: usual_s - max(peers_s)
+        for partition, peers_s in by_partition.items()
+        if len(peers_s) > 1 and median_high(peers_s) - median_low(peers_s) < _STEADY_S
+    }
     verdicts: dict[str, Finding | None] = {}
     for node, own_s in ahead_s.items():
         one, apart_s = nodes[node], own_s - usual_s
         least_s = limits.clock_skew_s + one.allowance_s
-        peers_s = by_partition[one.pulse.partition]
-        is_lagging = len(peers_s) > 1 and max(peers_s) - usual_s < -least_s  # Its whole partition is behind.
+        is_lagging = lagging.get(one.pulse.partition, 0) > least_s  # Its whole partition is behind alike.
         if abs(apart_s) < least_s or abs(own_s) < least_s or is_lagging:
             one.hearing.apart_since_us, verdicts[node] = None, None
             continue

@@ -20,7 +20,6 @@ _DEAF_AFTER_US = 90 * MICRO
 """After so long a break between rounds, every node gets its time to be heard again."""
 _OLDEST_US = 6 * 3600 * MICRO
 _CHUNK_US = 300 * MICRO
-_ALIGNED_US = 15 * MICRO
 
 
 class ClusterState(msgspec.Struct):
@@ -53,8 +52,11 @@ class ClusterRules:
         self.nodes = listen(self.state.hearings, pulses, now_us, self._listening_since_us, forget_after_s)
         judge_silence(self.nodes, episodes, self._limits, now_us)
         judge_clocks(self.nodes, episodes, self._limits, now_us)
-        episodes.close(lambda _, node: node != "" and node not in self.nodes, now_us, "the node is retired")
+        episodes.close(self._is_of_retired_node, now_us, "the node is retired")
         return episodes.take_revisions(now_us, self._silences)
+
+    def _is_of_retired_node(self, rule: str, subject: str) -> bool:
+        return rule != "pipeline_outage" and subject not in self.nodes
 
     def follow_jobs(self, history: History) -> Iterator[list[Revision]]:
         """Judge the steps that have been stored whole since, a chunk at a time. The caller may stop early."""
@@ -72,20 +74,16 @@ class ClusterRules:
         if state.judged_until_us > ahead_us:  # Our own clock was stepped back.
             state.judged_until_us = until_us
         state.judged_until_us = max(state.judged_until_us, until_us - _OLDEST_US)
-        unaligned = {
-            name
-            for name, one in self.nodes.items()
-            if one.is_sending and (name not in nodes or one.pulse.ts_us < until_us - _ALIGNED_US)
-        }
+        alive = {name for name, one in self.nodes.items() if one.is_sending}
         while (since_us := state.judged_until_us) < until_us:
             end_us = min(since_us + _CHUNK_US, until_us)
             steps = list(read_steps(history, since_us, end_us, without=self.nodes.keys() - nodes.keys()))
             steps = steps or [Step(end_us, [], set())]  # Time passes even if no GPU reports.
             state.judged_until_us = end_us
-            yield [revision for step in steps for revision in self.judge_step(step, unaligned)]
+            yield [revision for step in steps for revision in self.judge_step(step, alive)]
 
-    def judge_step(self, step: Step, unaligned: Collection[str] = ()) -> list[Revision]:
+    def judge_step(self, step: Step, sending: Collection[str] = ()) -> list[Revision]:
         episodes = self.state.job_episodes
-        judge_jobs(step, self.state.jobs, episodes, self._limits, unaligned)
+        judge_jobs(step, self.state.jobs, episodes, self._limits, sending)
         episodes.forget(step.end_us)
         return episodes.take_revisions(step.end_us, self._silences)

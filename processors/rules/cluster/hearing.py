@@ -12,6 +12,7 @@ from rackpulse.model.readings import MICRO
 
 _USUAL_PAUSE_S = 25
 """Between two looks, a healthy node's next sample has always been stored."""
+_WAITED_FOR_US = 20 * MICRO
 
 
 class Pulse(NamedTuple):
@@ -24,11 +25,17 @@ class Pulse(NamedTuple):
     partition: str = ""
     alert_ids: frozenset[str] = frozenset()
 
+    @property
+    def reach_us(self) -> int:
+        """Its next sample will be no older than this."""
+        return self.ts_us + self.tick_ms * 1000
+
 
 class Hearing(msgspec.Struct):
     ts_us: int
     heard_us: int
-    is_in_outage: bool = False
+    outage: str | None = None
+    """Shared by the nodes that fell silent with it."""
     apart_since_us: int | None = None
     apart_by_s: float = 0
 
@@ -67,8 +74,13 @@ def listen(
 
 
 def watermark_us(pulses: list[Pulse]) -> int:
-    """Each partition has been stored up to here, for most of its nodes."""
+    """All is stored up to here, but for nodes that are far behind the rest of their partition."""
     by_partition = defaultdict(list)
     for pulse in pulses:
-        by_partition[pulse.partition].append(pulse.ts_us + pulse.tick_ms * 1000)
-    return min(map(median_low, by_partition.values()))
+        by_partition[pulse.partition].append(pulse.reach_us)
+    usual_us = {partition: median_low(reaches_us) for partition, reaches_us in by_partition.items()}
+    return min(
+        pulse.reach_us
+        for pulse in pulses
+        if pulse.reach_us + pulse.tick_ms * 1000 + _WAITED_FOR_US >= usual_us[pulse.partition]
+    )

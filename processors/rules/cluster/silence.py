@@ -1,5 +1,6 @@
 """Nodes that have stopped sending. Many at once are one outage."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from natsort import natsorted
@@ -21,22 +22,27 @@ def judge_silence(
 ) -> None:
     back = {node for node, one in nodes.items() if one.hearing.heard_us == now_us}
     for node in back:
-        nodes[node].hearing.is_in_outage = False
+        nodes[node].hearing.outage = None
     alone = episodes.open.get("node_silent", {}).keys() - back
     quiet = {node: one for node, one in nodes.items() if not one.is_sending and node not in alone}
     due = {node for node, one in quiet.items() if _silent_s(one, now_us) >= limits.silent_s + one.allowance_s}
     least = min(limits.outage_nodes, max(2, len(nodes) - len(alone)))
     _gather(quiet, due, least)
-    out = {node: one for node, one in nodes.items() if one.hearing.is_in_outage}
-    if len(out) < least:
-        for one in out.values():  # Those that stay away get a little longer, and then alerts of their own.
-            one.hearing.is_in_outage, one.hearing.heard_us = False, now_us
-        due, out = due - out.keys(), {}
-    outage = _outage(out, len(out) + len(alone) >= len(nodes), limits, now_us) if out else None
-    episodes.observe("pipeline_outage", {"": outage}, now_us)
+    groups: dict[str, dict[str, Heard]] = defaultdict(dict)
+    for node, one in nodes.items():
+        if one.hearing.outage:
+            groups[one.hearing.outage][node] = one
+    out = {node for group in groups.values() for node in group}
+    outages: dict[str, Finding | None] = dict.fromkeys(episodes.open.get("pipeline_outage", ()))
+    for name, group in groups.items():
+        if len(group) >= least:
+            outages[name] = _outage(group, len(group) == len(nodes) - len(alone), limits, now_us)
+            continue
+        for one in group.values():  # Those that stay away get a little longer, and then alerts of their own.
+            one.hearing.outage, one.hearing.heard_us = None, now_us
+    episodes.observe("pipeline_outage", outages, now_us)
     silent = {
-        node: _silent(node, nodes[node], limits, now_us)
-        for node in (due - out.keys()) | (alone & nodes.keys())
+        node: _silent(node, nodes[node], limits, now_us) for node in (due - out) | (alone & nodes.keys())
     }
     episodes.observe("node_silent", dict.fromkeys(back) | dict(sorted(silent.items())), now_us)
 
@@ -48,13 +54,15 @@ def _silent_s(node: Heard, now_us: int) -> float:
 
 
 def _gather(quiet: Mapping[str, Heard], due: set[str], least: int) -> None:
-    """Put the nodes in the outage that fell silent together with enough others."""
+    """Put the nodes in an outage that fell silent together with enough others."""
     times_us = {node: one.hearing.heard_us for node, one in quiet.items()}
-    for heard_us in {times_us[node] for node in due if not quiet[node].hearing.is_in_outage}:
+    for heard_us in sorted({times_us[node] for node in due if not quiet[node].hearing.outage}):
         together = [node for node, other_us in times_us.items() if abs(other_us - heard_us) <= _TOGETHER_US]
         if len(together) >= least:
-            for node in together:
-                quiet[node].hearing.is_in_outage = True
+            hearings = [quiet[node].hearing for node in together]
+            name = min((one.outage for one in hearings if one.outage), default=str(heard_us))
+            for hearing in hearings:
+                hearing.outage = hearing.outage or name
 
 
 def _severity(nodes: list[Heard], limits: AlertThresholds, now_us: int) -> Severity:

@@ -117,7 +117,7 @@ class ClusterWatch:
         state = self._rules.state
         for node in held_up(self._last_pulses, pulses, now_us - self._listened_us, now_us):
             hearing = state.hearings.get(node) if node in self._rules.nodes else None
-            if hearing and not hearing.is_in_outage and not state.presence.get("node_silent", node):
+            if hearing and not hearing.outage and not state.presence.get("node_silent", node):
                 hearing.heard_us = now_us - 1  # At `now_us` itself, its old sample would pass for a new one.
         self._last_pulses, self._listened_us = pulses, now_us
 

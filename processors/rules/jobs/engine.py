@@ -14,6 +14,9 @@ from rackpulse.processors.rules.jobs.straggler import judge_stragglers
 
 _GAP_S = 150
 """After so long without a sample of a job, what came before counts towards no hold."""
+_MOST_STEP_S = 20
+"""However long the tick, a few readings do not show what lasts."""
+_NEEDLESS_AFTER_STEPS = 18
 _ENDED_AFTER_S = 20
 _FORGET_AFTER_S = 3600
 
@@ -23,20 +26,21 @@ def judge_jobs(
     states: dict[str, JobState],
     episodes: Episodes,
     limits: AlertThresholds,
-    unaligned: Collection[str],
+    sending: Collection[str],
 ) -> None:
     for job in step.jobs:
         subject = f"{job.job_id}/{job.run}"
         if subject not in states and not job.cards:
             continue
         state = states.setdefault(subject, JobState(job.end_us - STEP_S * MICRO))
-        look = Look(subject, job, state, limits, unaligned)
+        look = Look(subject, job, state, limits, sending)
         if (step_s := look.seconds_since(state.seen_us)) > _GAP_S:
             state.waiting_since_us = state.quiet_since_us = None
             state.idle_since_us, step_s = {}, STEP_S
         _remember(look, step.nodes)
+        _note_work(look)
         episodes.observe("job_hang", judge_hang(look, bool(episodes.get("job_hang", subject))), step.end_us)
-        episodes.observe("job_straggler", judge_stragglers(look, step_s), step.end_us)
+        episodes.observe("job_straggler", judge_stragglers(look, min(step_s, _MOST_STEP_S)), step.end_us)
         episodes.observe("job_idle_gpus", judge_idle(look), step.end_us)
     for subject, state in list(states.items()):
         unseen_s = (step.end_us - state.seen_us) / MICRO
@@ -55,6 +59,27 @@ def _remember(look: Look, reporting: set[str]) -> None:
         card.key: (card.node, card.device) for card in job.cards if (card.util_pct or 0) >= IDLE_PCT
     }
     state.ports |= {port.key for port in job.ports if not look.is_flat(port.mbps)}
+
+
+def _note_work(look: Look) -> None:
+    """Learn what its work looks like, and what it has turned out not to need."""
+    state, job = look.state, look.step
+    working = [card for card in look.used_cards if look.is_working(card)]
+    if 2 * len(working) <= len(look.used_cards):
+        return
+    state.worked_steps += 1
+    for node, cores in job.busy_cores.items():
+        look.usual(f"{node} fabric").learn(look.fabric_mbps[node])
+        if cores is not None:
+            look.usual(f"{node} cores").learn(cores)
+    active = {card.key for card in job.cards if not card.is_lost and (card.util_pct or 0) >= IDLE_PCT}
+    active |= {port.key for port in job.ports if not look.is_flat(port.mbps)} | job.busy_cores.keys()
+    inactive = (state.nodes | state.cards.keys() | state.ports) - active
+    state.done_without = {key: state.done_without.get(key, 0) + 1 for key in sorted(inactive)}
+    for key, steps in state.done_without.items():
+        if steps >= _NEEDLESS_AFTER_STEPS:
+            state.cards.pop(key, None)
+            state.ports.discard(key)
 
 
 def _drop(subject: str, states: dict[str, JobState], episodes: Episodes, ts_us: int, reason: str) -> None:

@@ -1,5 +1,6 @@
 """A job whose ranks wait for each other, while nothing else goes on that would end the wait."""
 
+import math
 from statistics import median, median_low
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from rackpulse.processors.rules.jobs.steps import STEP_US, Card
 
 _CLEAR_S = 20
 _ODD_POWER = 1.5
+_EXCHANGING_SHARE = 0.25
+_ALIVE_AFTER_STEPS = 3
 _BUSIER_CORES, _BUSIER_FACTOR = 2, 1.25
 
 
@@ -22,14 +25,19 @@ class _Culprit(NamedTuple):
 def judge_hang(look: Look, is_firing: bool) -> Verdicts:
     state, limits = look.state, look.limits
     waiting = [card for card in look.used_cards if look.is_waiting(card)]
-    if not waiting or len(state.cards) < 2 or 2 * len(waiting) < len(look.used_cards) or _exchanges(look):
+    if not _are_most(waiting, look) or _exchanges(look):
+        if is_firing and _are_most(list(filter(look.is_stuck, look.used_cards)), look):
+            return {}  # A burst of traffic or an unread power is not work.
         state.waiting_since_us = state.quiet_since_us = None
-        state.has_worked |= any(map(look.is_working, look.used_cards))
         return {look.subject: None} if look.used_cards else {}
     began_us = look.step.end_us - STEP_US
     excuse = _excuse(look)
     state.waiting_since_us = state.waiting_since_us or began_us
     state.quiet_since_us = None if excuse else state.quiet_since_us or began_us
+    if late := [node for node in look.missing_nodes if node in look.sending]:
+        excuse = excuse or _no_samples_of(
+            late
+        )  # The wait counts on, as a node that dies seems late at first.
     if not excuse and look.seconds_since(state.quiet_since_us) >= limits.hang_s:
         return {look.subject: _finding(look, waiting, None)}
     # Without its memory's activity, a card that never did more may just be running small kernels.
@@ -41,10 +49,16 @@ def judge_hang(look: Look, is_firing: bool) -> Verdicts:
     return {}
 
 
+def _are_most(cards: list[Card], look: Look) -> bool:
+    return bool(cards) and len(look.state.cards) > 1 and 2 * len(cards) >= len(look.used_cards)
+
+
 def _exchanges(look: Look) -> bool:
-    """All nodes use the fabric, as ranks do that have no NVLink between them."""
-    busy = {port.node for port in look.step.ports if not look.is_flat(port.mbps)}
-    return len(busy) > 1 and busy == look.step.busy_cores.keys()
+    """All nodes use the fabric much as in work, as ranks do that have no NVLink between them."""
+    return len(look.fabric_mbps) > 1 and all(
+        not look.is_flat(mbps) and mbps > look.usual(f"{node} fabric").mean * _EXCHANGING_SHARE
+        for node, mbps in look.fabric_mbps.items()
+    )
 
 
 def _excuse(look: Look) -> str | None:
@@ -57,13 +71,28 @@ def _excuse(look: Look) -> str | None:
     moving = [node for node, mbps in step.io_mbps.items() if not look.is_flat(mbps)]
     if moving := moving + [port.node for port in step.ports if not look.is_flat(port.mbps)]:
         return f"{moving[0]} reads or writes data"
-    if cores := {node: busy for node, busy in step.busy_cores.items() if busy is not None}:
-        busiest, usual = max(cores, key=cores.__getitem__), median_low(cores.values())
-        if cores[busiest] > max(usual + _BUSIER_CORES, usual * _BUSIER_FACTOR):
-            return f"{busiest} is working on its CPUs"
-    if len(look.missing_nodes) > 1 or any(node in look.unaligned for node in look.missing_nodes):
-        return f"there are no current samples of {counted(len(look.missing_nodes), 'node')}"
+    if busiest := _computing_node(look):
+        return f"{busiest} is working on its CPUs"
+    # A node without whose samples the job worked on has lost no more than its agent.
+    worked_without = [look.state.done_without.get(node, 0) for node in look.missing_nodes]
+    if len(worked_without) > 1 or sum(worked_without) >= _ALIVE_AFTER_STEPS:
+        return _no_samples_of(look.missing_nodes)
     return None
+
+
+def _no_samples_of(nodes: list[str]) -> str:
+    return f"there are no current samples of {counted(len(nodes), 'node')}"
+
+
+def _computing_node(look: Look) -> str | None:
+    """One that is busier than the others, or than it is in work. A rank that waits spins on one core."""
+    if not (cores := {node: busy for node, busy in look.step.busy_cores.items() if busy is not None}):
+        return None
+    busiest = max(cores, key=cores.__getitem__)
+    ranks = sum(card.node == busiest for card in look.used_cards)
+    in_work = look.usual(f"{busiest} cores")
+    usual = min(median_low(cores.values()), max(in_work.mean, ranks) if in_work.steps else math.inf)
+    return busiest if cores[busiest] > max(usual + _BUSIER_CORES, usual * _BUSIER_FACTOR) else None
 
 
 def _culprit(look: Look, waiting: list[Card]) -> _Culprit | None:

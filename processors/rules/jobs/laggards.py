@@ -4,21 +4,22 @@ Ranks may differ by design, as pipeline stages do. So a difference in load count
 slower clock or link counts from the start.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from statistics import fmean, median, median_high
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from rackpulse.analysis.wording import bit_rate, counted, port_name
-from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, POWER_CAP, TOO_HOT
-from rackpulse.processors.rules.jobs.pace import Usual
+from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, NO_WORK, POWER_BRAKE, POWER_CAP, TOO_HOT
 from rackpulse.processors.rules.jobs.state import Look
 from rackpulse.processors.rules.jobs.steps import Card, Port
 
 K = TypeVar("K")
 LOADS = {"util_pct": "busy time", "sm_active_pct": "SM activity", "power_w": "power"}
 _FULL_LINK = 0.8
+_HARMLESS_STEPS = 12
+_LEAST_BUSY_PCT = 50
 _CLEAR_LEAD = 2
 """The odd one is at least this many times as far from the rest as any other."""
 
@@ -36,9 +37,9 @@ def find_laggards(look: Look, slowed_pct: float | None) -> list[Laggard]:
     """`slowed_pct` is how much the job's traffic has fallen, if that is enough to count."""
     if certain := [*_slow_clocks(look), *_slow_links(look, only_if_full=True)]:
         return certain
+    ailing = _newly_ailing(look, is_slowed=slowed_pct is not None)
     if slowed_pct is None:
         return []
-    ailing = [*_slow_links(look, only_if_full=False), *_faulty_links(look)]
     has_one_suspect = len({one.node for one in ailing}) == 1
     least = look.limits.straggler_pct / 200  # Waiting takes only a part of the load away.
     lead, odd = max(_odd_loads(look, least), key=itemgetter(0), default=(0, None))
@@ -47,11 +48,24 @@ def find_laggards(look: Look, slowed_pct: float | None) -> list[Laggard]:
     return ailing if has_one_suspect else []
 
 
+def _newly_ailing(look: Look, is_slowed: bool) -> list[Laggard]:
+    """A link that has long ailed at no cost to the job is not why it slows now."""
+    links = [*_slow_links(look, only_if_full=False), *_faulty_links(look)]
+    ailing = {f"{one.node} {one.device} {one.cause}": one for one in links}
+    steps = Counter(look.state.ailing_steps)
+    if not is_slowed:
+        steps.update(ailing.keys())
+        steps.subtract(steps.keys() - ailing.keys())
+        look.state.ailing_steps = {key: min(count, 2 * _HARMLESS_STEPS) for key, count in (+steps).items()}
+    return [one for key, one in ailing.items() if steps[key] < _HARMLESS_STEPS]
+
+
 def _slow_clocks(look: Look) -> Iterator[Laggard]:
     """A card that its own work holds at the same power limit as its peers is healthy."""
     by_model: dict[object, list[Card]] = defaultdict(list)
     for card in look.used_cards:
-        if card.clock_mhz:
+        # A card with little to do lowers its clock by itself.
+        if card.clock_mhz and not (card.held_back_bits & NO_WORK and (card.util_pct or 0) < _LEAST_BUSY_PCT):
             by_model[card.top_clock_mhz, card.mem_total_bytes].append(card)
     for cards in by_model.values():
         usual_mhz = median_high(card.clock_mhz or 0 for card in cards)
@@ -64,9 +78,9 @@ def _slow_clocks(look: Look) -> Iterator[Laggard]:
                 cause, how = "heat", how + ("" if card.temp_c is None else f", at {card.temp_c} °C")
             elif card.held_back_bits & (POWER_BRAKE | HARDWARE_SLOWDOWN):
                 cause = "power brake"
-            elif not card.held_back_bits & POWER_CAP:
+            elif not card.held_back_bits & POWER_CAP and (card.util_pct or 0) >= _LEAST_BUSY_PCT:
                 cause = "clock"
-            elif card.power_limit_w and card.power_limit_w < usual_limit_w:
+            elif card.held_back_bits & POWER_CAP and 0 < (card.power_limit_w or 0) < usual_limit_w:
                 cause, how = (
                     "power limit",
                     f"{how}, limited to {card.power_limit_w:.0f} W of {usual_limit_w:.0f}",
@@ -116,7 +130,7 @@ def _odd_loads(look: Look, least: float) -> Iterator[tuple[float, Laggard]]:
     for column, noun in LOADS.items():
         changes, by_node = {}, defaultdict(list)
         for card in look.used_cards:
-            change = look.state.usual.get(f"{card.key} {column}", Usual()).change(getattr(card, column))
+            change = look.usual(f"{card.key} {column}").change(getattr(card, column))
             if change is not None:
                 changes[card] = change
                 by_node[card.node].append(change)

@@ -16,7 +16,7 @@ from rackpulse.processors.rules.jobs.steps import Card, JobStep
 
 IDLE_PCT = 1
 _PINNED_PCT = 95
-_RESTING_MEMORY_PCT = 5
+_RESTING_MEMORY_PCT = 2
 _MOST_NODES_LISTED = 4096
 _MOST_LEAD_STEPS = 6
 
@@ -49,16 +49,25 @@ class JobState(msgspec.Struct):
     """The node and index of each card that it has used."""
     ports: set[str] = set()
     """Those that have carried traffic."""
-    has_worked: bool = False
+    worked_steps: int = 0
+    done_without: dict[str, int] = {}
+    """For how many steps it has now worked without each of those nodes, cards and ports."""
+    ailing_steps: dict[str, int] = {}
+    """For how many steps each ailing link has not slowed it."""
     waiting_since_us: int | None = None
     quiet_since_us: int | None = None
     idle_since_us: dict[str, int] = {}
     is_paused: bool = False
     pace: Pace = msgspec.field(default_factory=Pace)
     usual: dict[str, Usual] = {}
-    """Each card's loads."""
+    """Each card's loads, and each node's CPU load and fabric traffic."""
     suspicions: dict[str, Suspicion] = {}
     """By node."""
+
+    @property
+    def has_worked(self) -> bool:
+        """One step may be no more than the one in which it started."""
+        return self.worked_steps > 1
 
 
 @dataclass
@@ -69,8 +78,8 @@ class Look:
     step: JobStep
     state: JobState
     limits: AlertThresholds
-    unaligned: Collection[str]
-    """Nodes that do send, but whose samples are not of this time."""
+    sending: Collection[str]
+    """Nodes that are alive now, whether or not this step has samples of them."""
 
     def seconds_since(self, ts_us: int | None) -> float:
         return 0 if ts_us is None else (self.step.end_us - ts_us) / MICRO
@@ -82,6 +91,16 @@ class Look:
     @cached_property
     def missing_nodes(self) -> list[str]:
         return sorted(self.state.nodes - self.step.busy_cores.keys())
+
+    @cached_property
+    def fabric_mbps(self) -> dict[str, float]:
+        by_node = dict.fromkeys(self.step.busy_cores, 0.0)
+        for port in self.step.ports:
+            by_node[port.node] += port.mbps or 0
+        return by_node
+
+    def usual(self, key: str) -> Usual:
+        return self.state.usual.setdefault(key, Usual())
 
     def is_flat(self, mbps: float | None) -> bool:
         return (mbps or 0) <= self.limits.flat_traffic_mbps

@@ -85,14 +85,15 @@ class Step(NamedTuple):
     end_us: int
     jobs: list[JobStep]
     nodes: set[str]
-    """All that reported GPUs, ports or jobs."""
+    """All that told which jobs have their GPUs."""
 
 
 def _total(columns: Collection[str]) -> str:
     return " + ".join(f"coalesce(sum({name}::DOUBLE), 0)" for name in columns)
 
 
-_CARDS = f"""job_id, run, min(origin), node, uuid, max(device), coalesce(bool_or(state = 'lost'), false),
+_CARDS = f"""job_id, run, min(origin), count(reserved) > 0, node, uuid, max(device),
+    coalesce(bool_or(state = 'lost'), false),
     avg(util_pct), min(util_pct), avg(mem_util_pct), avg(sm_active_pct),
     coalesce(avg(mean_power_w), avg(power_w)), min(power_limit_w),
     avg(sm_clock_mhz), max(sm_clock_top_mhz), max(mem_total_bytes), coalesce(bit_or(held_back_bits), 0),
@@ -130,8 +131,9 @@ def read_steps(
         job.busy_cores.setdefault(node, None)
         return job
 
-    for end_us, job_id, run, origin, *card in read(GPU, _CARDS, "uuid, job_id, run", "mig_instances IS NULL"):
-        if job := job_at(end_us, job_id, run, origin, card[0]):
+    cards = read(GPU, _CARDS, "uuid, job_id, run", "mig_instances IS NULL")
+    for end_us, job_id, run, origin, knows_jobs, *card in cards:
+        if (job_id or knows_jobs) and (job := job_at(end_us, job_id, run, origin, card[0])):
             job.cards.append(Card(*card))
     if not nodes:
         return

@@ -6,7 +6,6 @@ from statistics import fmean
 
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.jobs.laggards import LOADS, Laggard, find_laggards
-from rackpulse.processors.rules.jobs.pace import Usual
 from rackpulse.processors.rules.jobs.state import Look, Suspicion
 from rackpulse.processors.rules.jobs.steps import STEP_US
 
@@ -82,7 +81,7 @@ def _traffic_mbps(look: Look) -> float | None:
 def _learn_loads(look: Look) -> None:
     for card, column in product(look.used_cards, LOADS):
         if (value := getattr(card, column)) is not None:
-            look.state.usual.setdefault(f"{card.key} {column}", Usual()).learn(value)
+            look.usual(f"{card.key} {column}").learn(value)
 
 
 def _finding(look: Look, laggards: list[Laggard], slowed_pct: float | None) -> Finding:

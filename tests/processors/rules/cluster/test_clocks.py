@@ -26,3 +26,8 @@ def test_a_partition_that_lags_is_no_skew():
 def test_the_processors_own_wrong_clock_blames_no_node():
     cluster = Cluster()
     assert cluster.run(600, ahead_s=dict.fromkeys(cluster.nodes, 500)) == []
+
+
+def test_two_wrong_clocks_that_make_up_a_partition_are_no_lag():
+    alerts = Cluster(nodes=5).run(600, ahead_s={"n02": -300, "n04": -600})
+    assert [one.node for one in alerts] == ["n02", "n04"]

@@ -50,3 +50,11 @@ def test_a_node_that_has_been_away_for_a_week_is_retired():
     cluster.second += 7 * 86_400
     [over] = cluster.run(120, silent=["n03"])
     assert (over.id, over.state, over.evidence["closed"]) == (alert.id, "resolved", "the node is retired")
+
+
+def test_nodes_that_were_switched_off_together_take_no_part_in_a_later_outage():
+    cluster = Cluster()
+    [off] = cluster.run(600, silent=cluster.nodes[:3])
+    firing, over = cluster.run(120, silent=cluster.nodes[:6]) + cluster.run(600, silent=cluster.nodes[:3])
+    assert (firing.evidence["nodes"], over.state) == (["n04", "n05", "n06"], "resolved")
+    assert off.id != firing.id == over.id

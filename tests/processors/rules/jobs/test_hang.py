@@ -42,7 +42,7 @@ def test_a_culprit_is_named_only_if_it_alone_differs(fault, culprit):
         ({"odd": {"n1 0": BUSY | {"nvlink_mbps": 0}}}, "n1 GPU 0 is working"),
         ({"cores": {"n2": 40}}, "n2 is working on its CPUs"),
         ({"without": ["n1", "n2"]}, "there are no current samples of 2 nodes"),
-        ({"without": ["n1"], "unaligned": ["n1"]}, "there are no current samples of 1 node"),
+        ({"without": ["n1"], "sending": ["n1"]}, "there are no current samples of 1 node"),
     ],
 )
 def test_a_wait_with_signs_of_life_is_only_a_warning_after_fifteen_minutes(pause, excuse):
@@ -71,3 +71,34 @@ def test_light_work_is_no_hang():
 
 def test_a_card_without_a_power_reading_is_never_called_hung():
     assert trained().run(1200, cards=SPINNING | {"power_w": None}, ports={"mbps": 0}) == []
+
+
+def test_a_node_that_lost_only_its_agent_may_be_writing_the_checkpoint():
+    job = trained(nodes=3)
+    assert job.run(600, without=["n1"]) + job.run(600, **WAITING, without=["n1"]) == []
+
+
+def test_a_lone_node_that_is_busier_than_in_work_is_not_hung():
+    assert trained(nodes=1).run(600, **WAITING, odd={"n1 0": IDLE}, cores={"n1": 60}) == []
+    assert len(trained(nodes=1).run(600, **WAITING, odd={"n1 0": IDLE})) == 1
+
+
+def test_a_trickle_on_the_fabric_does_not_hide_a_hang_for_good():
+    [doubt] = trained().run(1200, cards=SPINNING, ports={"mbps": 60})
+    assert (doubt.rule, doubt.severity) == ("job_hang", "warning")
+
+
+@pytest.mark.parametrize("blip", [{"cards": SPINNING}, WAITING | {"cards": SPINNING | {"power_w": None}}])
+def test_only_work_ends_a_hang(blip):
+    job = trained()
+    assert [one.state for one in job.run(200, **WAITING) + job.run(60, **blip) + job.run(300, **WAITING)] == [
+        "firing"
+    ]
+
+
+@pytest.mark.parametrize("old", [{"n1 mlx5_0": {"is_up": False, "mbps": 0}}, {"n1 0": IDLE}])
+def test_what_the_job_has_long_done_without_is_not_the_culprit(old):
+    job = trained()
+    assert job.run(300, odd=old) == []
+    [hang] = job.run(120, **WAITING, odd=old | {"n2 3": IDLE})
+    assert (hang.node, hang.device) == ("n2", "3")

@@ -107,3 +107,13 @@ def test_a_stray_link_error_does_not_take_the_blame_from_the_card():
 def test_only_a_clear_change_of_load_elsewhere_clears_a_link_with_errors(power_w, culprit):
     [alert] = trained().run(200, **SLOWED, odd={"n2 mlx5_0": {"errors": 30}, "n1 0": {"power_w": power_w}})
     assert (alert.node, alert.device) == culprit
+
+
+def test_a_link_that_was_always_narrow_is_not_why_the_job_slows():
+    job, narrow = Job(), {"n2 1": {"is_narrow": True}}
+    assert job.run(600, odd=narrow) + job.run(600, **SLOWED, odd=narrow) == []
+
+
+@pytest.mark.parametrize("bits", [0, 1])
+def test_a_card_with_little_to_do_may_lower_its_clock(bits):
+    assert trained().run(600, odd={"n1 0": {"util_pct": 4, "clock_mhz": 900, "held_back_bits": bits}}) == []
