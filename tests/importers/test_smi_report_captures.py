@@ -42,25 +42,38 @@ def test_two_cards_at_their_power_cap(tmp_path):
 def test_every_field_of_a_card_with_a_pending_remap(tmp_path):
     [one] = readings(read(tmp_path, capture(REMAPPING)))
     assert {name: getattr(one, name) for name in one.__struct_fields__ if getattr(one, name) is not None} == {
-        "monotonic_us": 1_727_260_824_000_000, "uuid": "GPU-73d12ef7-f589-f867-4259-c7090ab44736",
-        "device": "0", "state": "ok", "recovery_action": "none", "processes": 0,
-        "util_pct": 0, "mem_util_pct": 0, "held_back_bits": 1, "temp_c": 33, "temp_margin_c": 98 - 33,
-        "mem_used_bytes": 4 * MIB, "mem_total_bytes": 23028 * MIB, "mem_reserved_bytes": 512 * MIB,
-        "power_mw": 43_890, "power_limit_mw": 150_000,
-        "sm_clock_mhz": 225, "sm_clock_top_mhz": 1695, "mem_clock_mhz": 405,
-        "pcie_gen": 4, "pcie_gen_top": 4, "pcie_width": 16, "pcie_width_top": 16, "pcie_replays": 0,
-
-            "ecc_corrected": 0,
-            "ecc_uncorrected": 0,
-            "ecc_corrected_lifetime": 0,
-            "ecc_uncorrected_lifetime": 0
-        ,
-
-            "rows_remapped_corrected": 0,
-            "rows_remapped_uncorrected": 4,
-            "remap_pending": 1,
-            "remap_failed": 0
-        ,
+        "monotonic_us": 1_727_260_824_000_000,
+        "uuid": "GPU-73d12ef7-f589-f867-4259-c7090ab44736",
+        "device": "0",
+        "state": "ok",
+        "recovery_action": "none",
+        "processes": 0,
+        "util_pct": 0,
+        "mem_util_pct": 0,
+        "held_back_bits": 1,
+        "temp_c": 33,
+        "temp_margin_c": 98 - 33,
+        "mem_used_bytes": 4 * MIB,
+        "mem_total_bytes": 23028 * MIB,
+        "mem_reserved_bytes": 512 * MIB,
+        "power_mw": 43_890,
+        "power_limit_mw": 150_000,
+        "sm_clock_mhz": 225,
+        "sm_clock_top_mhz": 1695,
+        "mem_clock_mhz": 405,
+        "pcie_gen": 4,
+        "pcie_gen_top": 4,
+        "pcie_width": 16,
+        "pcie_width_top": 16,
+        "pcie_replays": 0,
+        "ecc_corrected": 0,
+        "ecc_uncorrected": 0,
+        "ecc_corrected_lifetime": 0,
+        "ecc_uncorrected_lifetime": 0,
+        "rows_remapped_corrected": 0,
+        "rows_remapped_uncorrected": 4,
+        "remap_pending": 1,
+        "remap_failed": 0,
     }
 
 
