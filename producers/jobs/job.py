@@ -57,7 +57,7 @@ class Job:
         self._facts = Facts(place, node.root)
         self._pace = Pace()
         self._began_us = monotonic_us()
-        self._is_dated = False
+        self._is_dated = self._had_cpu_time = False
         self._cpus: frozenset[int] | None = None
         self._user: str | None = None
         self._failure: Gap | None = None
@@ -77,8 +77,10 @@ class Job:
                 guard.note(Gap("some jobs", "denied", "no slurmstepd's title gives their id", fix))
             return None
         reading = guard.attempt("usage", partial(self._read, facts.job_id, node_oom_kills), self._label)
-        if not reading:
+        # Slurm is taking its cgroups down. Without CPU time of its own, it would be given the node's.
+        if not reading or (self._had_cpu_time and reading.cpu_time_us is None):
             return None
+        self._had_cpu_time = reading.cpu_time_us is not None
         if not self._is_reservation(reading.mem_limit_bytes, node_memory_bytes):
             reading.mem_limit_bytes = None
         if facts.has_environment or not self._pace.is_early:

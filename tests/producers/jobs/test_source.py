@@ -217,3 +217,12 @@ def test_version_1_keeps_the_oom_kills_of_steps_that_have_ended(tree, start):
     write(tree.root, {"proc/vmstat": "oom_kill 4\n"})
     one = agent.jobs()["5"]
     assert (one.oom_kills, one.cores) == (4, 2)
+
+
+def test_a_job_whose_accounts_are_being_removed_is_not_reported_without_them(tree, start):
+    tree.job(7, "0")
+    agent = start(tree.root)
+    assert list(agent.jobs()) == ["7"]
+    (tree.scope / "job_7/cpu.stat").unlink()
+    sample = agent.tick()
+    assert (sample.job_usage, totals(sample)) == ([], (None, None))
