@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import CPU, JOB_USAGE, Family
+from rackpulse.model.moments import microseconds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.cluster.hearing import Pulse
-from rackpulse.processors.rules.episodes import Revision, microseconds
+from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import STEP_US, read_steps
 from rackpulse.processors.rules.node.engine import NodeRules

@@ -2,23 +2,24 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
 
 from rackpulse.model import ALERTS_TOPIC, Alert, encode
 from rackpulse.model.messages import Origin, Severity
+from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import gravest, is_node_rule
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.stream.interface import Outgoing
 from rackpulse.system.logs import printable
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _REFRESH = timedelta(minutes=15)
 """Figures that merely move make a new revision no more often."""
 MOST_JOBS = 100
+MOST_NODES_LISTED = 4096
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -162,14 +163,6 @@ class Episodes(msgspec.Struct):
             del self.open[rule]
         if episode.is_firing:
             self.ended.append(_Ended(rule, subject, episode, max(ts_us, episode.started_us), reason))
-
-
-def moment(ts_us: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=ts_us)
-
-
-def microseconds(ts: datetime) -> int:
-    return (ts - _EPOCH) // timedelta(microseconds=1)
 
 
 def _had_a_break(episode: Episode, ts_us: int) -> bool:

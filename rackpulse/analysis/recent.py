@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +18,7 @@ from rackpulse.analysis.queries import Row, select
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
+from rackpulse.model.moments import moment
 from rackpulse.model.xids import XID_KINDS, event_columns
 
 if TYPE_CHECKING:
@@ -27,7 +28,6 @@ RECENT_TICKS = 120
 XIDS_WITHIN = timedelta(hours=1)
 _SHOWN_FAMILIES = (CPU, GPU, NIC, SOURCE)
 VIEWS = ("nodes", "events", *(family.name for family in _SHOWN_FAMILIES))
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Recent(NamedTuple):
@@ -90,7 +90,7 @@ class LiveRows:
     def recent(self) -> Recent | None:
         if not (last := self._last):
             return None
-        ts = _moment(last.ts_us)
+        ts = moment(last.ts_us)
         rows = {family: [row for tick in self._ticks for row in tick[family]] for family in _SHOWN_FAMILIES}
         xids = [xid for xid in self._xids if xid["ts"] > ts - XIDS_WITHIN]
         return Recent(last.node, ts, last.tick_ms / 1000, last.origin, rows, xids)
@@ -98,7 +98,7 @@ class LiveRows:
     def _rows(self, family: Family, sample: Sample) -> Iterator[Row]:
         for reading in getattr(sample, family.name):
             fields = {name: _believable(family, name, value) for name, value in asdict(reading).items()}
-            row: dict[str, Any] = {"ts": _moment(sample.ts_us)}
+            row: dict[str, Any] = {"ts": moment(sample.ts_us)}
             for name, metric in family.stored.items():
                 if not isinstance(metric, Counter):
                     row[metric.column or name] = _shown(metric, fields[name])
@@ -158,8 +158,4 @@ def _shown(metric: Any, value: Any) -> Any:
 
 
 def _xid_row(event: Event) -> Row:
-    return event_columns(event) | {"ts": _moment(event.ts_us)}
-
-
-def _moment(ts_us: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=ts_us)
+    return event_columns(event) | {"ts": moment(event.ts_us)}

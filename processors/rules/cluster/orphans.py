@@ -8,10 +8,11 @@ from collections.abc import Container, Iterable, Mapping
 from msgspec.structs import replace
 
 from rackpulse.model import Alert
+from rackpulse.model.moments import microseconds, moment
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
 from rackpulse.processors.rules.cluster.hearing import Pulse
-from rackpulse.processors.rules.episodes import Revision, microseconds, moment
+from rackpulse.processors.rules.episodes import Revision
 
 
 class Orphans:

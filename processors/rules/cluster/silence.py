@@ -9,12 +9,12 @@ from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.wording import counted
 from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.messages import Severity
+from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.rules.cluster.hearing import Heard
-from rackpulse.processors.rules.episodes import Episodes, Finding, moment
+from rackpulse.processors.rules.episodes import MOST_NODES_LISTED, Episodes, Finding
 
 _TOGETHER_US = 30 * MICRO
-_MOST_LISTED = 4096
 
 
 def judge_silence(
@@ -98,7 +98,7 @@ def _outage(nodes: Mapping[str, Heard], is_all: bool, limits: AlertThresholds, n
         severity="critical" if is_all else _severity(members, limits, now_us),
         summary=f"{'All ' if is_all else ''}{counted(len(nodes), 'node')} fell silent together: {listing}",
         action="Check Kafka, the processors, and the network and power that these nodes share.",
-        evidence={"nodes": natsorted(nodes)[:_MOST_LISTED], "nodes_silent": len(nodes)},
+        evidence={"nodes": natsorted(nodes)[:MOST_NODES_LISTED], "nodes_silent": len(nodes)},
         jobs=tuple(dict.fromkeys(job for node in members for job in node.pulse.jobs)),
         origin=members[0].pulse.origin,
         since_us=min(node.hearing.heard_us for node in members),

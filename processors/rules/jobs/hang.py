@@ -34,16 +34,15 @@ def judge_hang(look: Look, is_firing: bool) -> Verdicts:
     excuse = _excuse(look)
     state.waiting_since_us = state.waiting_since_us or began_us
     state.quiet_since_us = None if excuse else state.quiet_since_us or began_us
+    # The wait counts on, as a node that dies seems late at first.
     if late := [node for node in look.missing_nodes if node in look.sending]:
-        excuse = excuse or _no_samples_of(
-            late
-        )  # The wait counts on, as a node that dies seems late at first.
+        excuse = excuse or _no_samples_of(late)
     if not excuse and look.seconds_since(state.quiet_since_us) >= limits.hang_s:
         return {look.subject: _finding(look, waiting, None)}
-    # Without its memory's activity, a card that never did more may just be running small kernels.
-    is_sure = state.has_worked or all(card.mem_util_pct is not None for card in waiting)
     if is_firing:
         return {}
+    # Without its memory's activity, a card that never did more may just be running small kernels.
+    is_sure = state.has_worked or all(card.mem_util_pct is not None for card in waiting)
     if is_sure and look.seconds_since(state.waiting_since_us) >= limits.longest_pause_s:
         return {look.subject: _finding(look, waiting, excuse or "it shows signs of life now and then")}
     return {}

@@ -10,14 +10,13 @@ import msgspec
 from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.messages import Severity
 from rackpulse.model.readings import MICRO
-from rackpulse.processors.rules.episodes import Finding
+from rackpulse.processors.rules.episodes import MOST_NODES_LISTED, Finding
 from rackpulse.processors.rules.jobs.pace import Pace, Usual
 from rackpulse.processors.rules.jobs.steps import Card, JobStep
 
 IDLE_PCT = 1
 _PINNED_PCT = 95
 _RESTING_MEMORY_PCT = 2
-_MOST_NODES_LISTED = 4096
 _MOST_LEAD_STEPS = 6
 
 
@@ -128,7 +127,7 @@ class Look:
 
     def finding(self, severity: Severity, what: str, action: str, **more: Any) -> Finding:
         """`what` follows the job's name."""
-        more["evidence"] = more["evidence"] | {"nodes": sorted(self.state.nodes)[:_MOST_NODES_LISTED]}
+        more["evidence"] = more["evidence"] | {"nodes": sorted(self.state.nodes)[:MOST_NODES_LISTED]}
         return Finding(
             severity=severity,
             summary=f"Job {self.step.job_id} {what}",

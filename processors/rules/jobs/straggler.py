@@ -8,15 +8,15 @@ from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.jobs.laggards import LOADS, Laggard, find_laggards
 from rackpulse.processors.rules.jobs.state import Look, Suspicion
 from rackpulse.processors.rules.jobs.steps import STEP_US
+from rackpulse.processors.rules.node.ports import CHECK_CABLE
 
-_CABLE = "check the cable, the transceivers and the switch port."
 _ACTIONS = {
     "heat": "check the card's fans, heat sink and air or water flow.",
     "power brake": "check its power supplies, their cables and the BMC's log.",
     "power limit": "set the card's power limit as its peers have it (nvidia-smi -pl).",
     "clock": "reset the card's clocks (nvidia-smi -rgc -rac).",
-    "link rate": _CABLE,
-    "link errors": _CABLE,
+    "link rate": CHECK_CABLE,
+    "link errors": CHECK_CABLE,
     "NVLink errors": "reset the GPU, and call the vendor if they return.",
     "PCIe link": "reseat the card and its riser.",
     "unknown": "see whether the fault stays with the node or follows the rank.",
@@ -73,8 +73,9 @@ def _works_throughout(look: Look, traffic_mbps: float | None) -> bool:
 def _traffic_mbps(look: Look) -> float | None:
     rates = [card.nvlink_mbps for card in look.used_cards if card.nvlink_mbps is not None]
     if look.is_flat(max(rates, default=0)) and len(look.state.nodes) > 1:
-        used = [port.mbps or 0 for port in look.step.ports if port.key in look.state.ports]
-        return fmean(used) if used else 0 if rates or look.step.ports else None
+        if used := [port.mbps or 0 for port in look.step.ports if port.key in look.state.ports]:
+            return fmean(used)
+        return 0 if rates or look.step.ports else None
     return fmean(rates) if rates else None
 
 

@@ -20,11 +20,11 @@ _UNTOLD = (None, "unknown")
 """Loopbacks, tunnels and some drivers say `unknown` while they work."""
 _DOWNS = ("link_downed", "link_down_events_phy")
 _FLAP_WINDOW_S = 12 * 3600
-_CHECK_CABLE = "check the cable, the transceivers and the switch port."
+CHECK_CABLE = "check the cable, the transceivers and the switch port."
 _ERROR_ACTIONS = {
     "info": "Nothing now; watch the link.",
-    "warning": "If it goes on, " + _CHECK_CABLE,
-    "critical": "Drain the node, then " + _CHECK_CABLE,
+    "warning": "If it goes on, " + CHECK_CABLE,
+    "critical": "Drain the node, then " + CHECK_CABLE,
 }
 _CONGESTION = ("port_xmit_discards", "local_ack_timeout_err")
 
@@ -95,7 +95,7 @@ def _down(look: Look, rows: Sequence[Row]) -> Verdicts:
             continue
         verdicts[_subject(row)] = None
         if (port.up.meet(int(is_up), look) or _expectation(look, row)) and not is_up:
-            action = "Drain the node, then " + _CHECK_CABLE
+            action = "Drain the node, then " + CHECK_CABLE
             if row["state"] in ("INIT", "ARMED"):
                 action = "The link is up but not configured: check the subnet manager."
             states = ", ".join(filter(None, [row["state"], row["phys_state"]]))
