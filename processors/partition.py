@@ -24,8 +24,9 @@ from rackpulse.processors.increases import FORGET_AFTER_MESSAGES, add_increases
 from rackpulse.processors.ledger import MESSAGE_SCHEMA, MESSAGES, to_messages
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.sequences import NodeSequences
+from rackpulse.sinks import check_table
 from rackpulse.sinks.alerts import to_row
-from rackpulse.sinks.schemas import ALERTS, EVENTS, TABLES, TABLES_OF
+from rackpulse.sinks.schemas import ALERTS, CHECKS, EVENTS, TABLES, TABLES_OF
 from rackpulse.sinks.table import Slice
 from rackpulse.stream.interface import Outgoing, Partition, Record
 from rackpulse.system.logs import Warnings, log
@@ -66,6 +67,9 @@ class PartitionProcessor:
                 sample = decode_sample(payload)
             except BadMessageError as error:
                 outgoing.append(self._dead_letter(offset, payload or b"", str(error)))
+                continue
+            if sample.check:  # It is no sign of any node's life, and the views drop its repeats.
+                self._keep(CHECKS.name, [row | {"offset": offset} for row in check_table.to_rows(sample)])
                 continue
             sequences = self.state.sequences.setdefault(sample.node, NodeSequences())
             if self._is_resend(sample, sequences):

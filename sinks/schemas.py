@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter
-from rackpulse.sinks import ledger
+from rackpulse.sinks import check_table, ledger
 from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
 from rackpulse.sinks.job_tables import RECORD_SCHEMA, SUMMARY_SCHEMA
 from rackpulse.sinks.windows import FAMILY_COLUMN, part_schema
@@ -110,6 +110,7 @@ JOB_RECORDS = TableSpec("job_records", RECORD_SCHEMA, ("job_id", "ts"), "started
 JOB_SUMMARIES = TableSpec(
     "job_summaries", SUMMARY_SCHEMA, ("job_id", "run"), "started_at", "month", revised="job_id"
 )
+CHECKS = TableSpec("checks", check_table.SCHEMA, ("check_id", "position"), period="month")
 
 TABLES = [
     *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes, tables.hours)),
@@ -121,4 +122,5 @@ TABLES = [
     LEDGER_HOURS,
     JOB_RECORDS,
     JOB_SUMMARIES,
+    CHECKS,
 ]

@@ -123,9 +123,17 @@ class Table:
             files = write_files(self.folder, self.spec, shaped, is_new_data=True)
             if not self.commit(files, {part.partition_id: part.end_offset for part in unstored}):
                 time.sleep(random.uniform(0, 0.02 * attempt))
-        raise RackpulseError(
-            f"cannot commit to {self.folder}: other writers came first {_COMMIT_ATTEMPTS} times"
-        )
+        raise self._outpaced()
+
+    def add(self, rows: pa.Table) -> None:
+        """Commit rows that come from no stream, and return once that is on disk."""
+        files = write_files(self.folder, self.spec, rows, is_new_data=True)
+        for _ in range(_COMMIT_ATTEMPTS):
+            is_committed = self.commit(files, {})
+            self.refresh()
+            if is_committed:
+                return
+        raise self._outpaced()
 
     def commit(self, actions: Sequence[AddAction | RemoveAction], offsets: Mapping[str, int]) -> bool:
         """Commit on the current snapshot, and say whether no conflicting commit came first."""
@@ -144,6 +152,11 @@ class Table:
         except CommitFailedError:
             return False  # The files stay behind until the vacuum takes them.
         return True
+
+    def _outpaced(self) -> RackpulseError:
+        return RackpulseError(
+            f"cannot commit to {self.folder}: other writers came first {_COMMIT_ATTEMPTS} times"
+        )
 
     def _unstored(self, part: Slice) -> Slice:
         stored = self.stored_offset(part.partition_id)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import CPU, FAMILIES, GPU, NIC, Family
 from rackpulse.model.events import FROM_NVML
+from rackpulse.sinks.check_table import check_queries
 from rackpulse.sinks.columns import view_columns
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, efficiency_sql
 from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
@@ -16,6 +17,7 @@ from rackpulse.sinks.inventory_views import inventory_queries
 from rackpulse.sinks.job_tables import job_queries
 from rackpulse.sinks.schemas import (
     ALERTS,
+    CHECKS,
     EVENTS,
     INVENTORY,
     JOB_RECORDS,
@@ -54,6 +56,7 @@ def view_queries(files: Files) -> dict[str, Callable[[], str]]:
     return (
         queries
         | inventory_queries(lambda: scan(INVENTORY))
+        | check_queries(lambda: scan(CHECKS))
         | job_queries(lambda: scan(JOB_SUMMARIES))
         | {
             "job_records": lambda: f"FROM {scan(JOB_RECORDS)}",

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings import flag_of, load_settings
 
 _FLAGS = {
     "data": ("DIR", "The store's folder.  [default: ~/.local/share/rackpulse]"),
@@ -22,6 +22,17 @@ _FLAGS = {
     "port": ("PORT", "The dashboard's port.  [default: 8501]"),
     "address": ("ADDRESS", "Where the dashboard listens.  [default: 127.0.0.1]"),
     "no_login": (None, "Let the dashboard listen beyond loopback although it has no login."),
+    "check_launcher": (
+        "COMMAND",
+        "srun, ssh, or a command that runs its arguments on {node}.  [default: srun in a job, else ssh]",
+    ),
+    "check_method": (
+        "auto|rdma|tcp",
+        "auto takes RDMA where most nodes have it and perftest.  [default: auto]",
+    ),
+    "check_network": ("SUBNET|INTERFACE", "Where TCP goes.  [default: the fastest that the nodes share]"),
+    "check_seconds": ("SECONDS", "How long each measurement takes.  [default: 1]"),
+    "check_link_gbps": ("RATE", "What the links should carry.  [default: what the ports say]"),
     "format": ("table|csv|json", "How to print rows.  [default: table]"),
 }
 DASHBOARD_FLAGS = ("port", "address", "no_login")
@@ -41,10 +52,10 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         )(run)
         for name in reversed(names):
             metavar, text = _FLAGS[name]
-            flag = "--" + name.replace("_", "-")
-            decorated = click.option(flag, metavar=metavar, is_flag=not metavar, default=None, help=text)(
-                decorated
+            option = click.option(
+                flag_of(name), name, metavar=metavar, is_flag=not metavar, default=None, help=text
             )
+            decorated = option(decorated)
         return decorated
 
     return decorate

@@ -1,5 +1,14 @@
 """The messages on rackpulse's topics, and their decoders."""
 
+from rackpulse.model.checks import (
+    CheckFinding,
+    CheckPart,
+    Measurement,
+    NodeFigure,
+    Outline,
+    PortErrors,
+    Summary,
+)
 from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import AdapterInventory, GpuInventory, Inventory, Link
 from rackpulse.model.job_records import JobRecord
@@ -43,6 +52,8 @@ __all__ = [
     "AdapterInventory",
     "Alert",
     "BadMessageError",
+    "CheckFinding",
+    "CheckPart",
     "CpuReading",
     "DeadLetter",
     "DiskReading",
@@ -59,13 +70,18 @@ __all__ = [
     "Link",
     "LogLine",
     "LustreReading",
+    "Measurement",
     "MigReading",
     "NicReading",
+    "NodeFigure",
+    "Outline",
     "PerfReading",
+    "PortErrors",
     "ProcessReading",
     "Sample",
     "SensorReading",
     "SourceReading",
+    "Summary",
     "decode_alert",
     "decode_dead_letter",
     "decode_sample",

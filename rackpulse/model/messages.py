@@ -1,5 +1,6 @@
 """What travels on each topic."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeVar
@@ -8,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.checks import Check, CheckPart, CheckRow
 from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import Inventory
 from rackpulse.model.job_records import JobRecord
@@ -87,6 +89,8 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     perf: list[PerfReading] = []
     job_perf: list[JobPerfReading] = []
     job_records: list[JobRecord] = []
+    check: CheckPart | None = None
+    """A message that has one has nothing else, and is from no node: `node` is `check:` and the check's id."""
 
 
 class Alert(msgspec.Struct, kw_only=True, frozen=True):
@@ -138,6 +142,33 @@ _DEAD_LETTERS = msgspec.json.Decoder(DeadLetter)
 def encode(message: Sample | Alert | DeadLetter) -> bytes:
     """A message as its topic carries it: MessagePack for samples, JSON for the rest."""
     return msgspec.msgpack.encode(message) if isinstance(message, Sample) else msgspec.json.encode(message)
+
+
+def check_messages(check: Check) -> Iterator[Sample]:
+    position = 0
+    for rows in _message_loads(check.rows()):
+        yield Sample(
+            node=f"check:{check.id}",
+            ts_us=check.outline.ts_us,
+            tick_ms=1000,
+            boot_id="",
+            origin=check.origin,
+            check=CheckPart(check.id, check.source, position, rows),
+        )
+        position += len(rows)
+
+
+def _message_loads(rows: Iterator[CheckRow]) -> Iterator[list[CheckRow]]:
+    load: list[CheckRow] = []
+    load_bytes = 0
+    for row in rows:
+        row_bytes = len(msgspec.msgpack.encode(row))
+        if load and load_bytes + row_bytes > MAX_MESSAGE_BYTES // 2:
+            yield load
+            load, load_bytes = [], 0
+        load.append(row)
+        load_bytes += row_bytes
+    yield load
 
 
 def decode_sample(payload: bytes | None) -> Sample:

@@ -9,11 +9,11 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 
 class RuleFacts(NamedTuple):
-    scope: Literal["node", "job", "cluster"]
+    scope: Literal["node", "job", "cluster", "check"]
     """What it has to see. Node rules run in each partition, and the others in one processor."""
     title: str
-    view: str
-    columns: tuple[str, ...]
+    view: str = ""
+    columns: tuple[str, ...] = ()
 
 
 _WORK = ("util_pct", "power_w", "sm_clock_mhz")
@@ -46,6 +46,13 @@ RULES = {
     "job_hang": RuleFacts("job", "Hung job", "gpu", ("util_pct", "power_w", "nvlink_tx_mbps")),
     "job_straggler": RuleFacts("job", "Straggler", "gpu", _WORK),
     "job_idle_gpus": RuleFacts("job", "Reserved GPUs left idle", "gpu", ("util_pct",)),
+    "check_slow_node": RuleFacts("check", "Slow node in a check"),
+    "check_slow_pair": RuleFacts("check", "Slow pair in a check"),
+    "check_slow_fabric": RuleFacts("check", "Slow fabric in a check"),
+    "check_noisy_node": RuleFacts("check", "Noisy node in a check"),
+    "check_unreachable": RuleFacts("check", "Node left untested by a check"),
+    "check_bad_port": RuleFacts("check", "Bad port in a check"),
+    "check_wrong_results": RuleFacts("check", "Wrong results of a collective"),
 }
 
 

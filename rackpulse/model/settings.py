@@ -87,6 +87,18 @@ class JobThresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     metadata_ops_per_s: Amount = 5000
 
 
+class CheckThresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    node_bandwidth_pct: Percent = 3
+    pair_bandwidth_pct: Percent = 7
+    node_latency_pct: Amount = 50
+    pair_latency_pct: Amount = 100
+    tcp_bandwidth_slack_pct: Percent = 3
+    tcp_latency_slack_us: Amount = 100
+    noise_pct: Percent = 10
+    link_pct: Percent = 80
+    since_last_pct: Percent = 10
+
+
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """Each field is a key of the file and, in capitals, a variable. Descriptions complete "must be"."""
 
@@ -154,6 +166,26 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         dict[Label, Receiver],
         Meta(max_length=64, description="a table of up to 64 named receivers, as in [receivers.oncall]"),
     ] = {}
+    check_launcher: Annotated[
+        str, Meta(description="srun, ssh, or a command in which {node} is the node")
+    ] = ""
+    check_worker: Annotated[str, Meta(description="the command that runs rackpulse on a node")] = ""
+    check_method: Annotated[Literal["auto", "rdma", "tcp"], Meta(description="auto, rdma or tcp")] = "auto"
+    check_network: Annotated[str, Meta(description="a subnet, or an interface's name or pattern")] = ""
+    check_port: Annotated[int, Meta(ge=0, le=65535, description="a whole number from 0 to 65535")] = 0
+    check_seconds: Annotated[float, Meta(ge=0.1, le=600, description="a number of seconds, 0.1 to 600")] = 1.0
+    check_patience_s: Annotated[float, Meta(ge=1, le=3600, description="a number of seconds, 1 to 3600")] = (
+        30.0
+    )
+    check_link_gbps: Annotated[
+        Annotated[float, Meta(gt=0, le=1e6)] | None, Meta(description="a rate in Gb/s, above 0")
+    ] = None
+    check_perftest_options: Annotated[
+        tuple[Pattern, ...], Meta(description='a list of words, as in ["--gid-index=3"]')
+    ] = ()
+    check_thresholds: Annotated[
+        CheckThresholds, Meta(description="a table of numbers, as in node_bandwidth_pct = 5")
+    ] = CheckThresholds()
     format: Annotated[Literal["table", "csv", "json"], Meta(description="table, csv or json")] = "table"
 
     @property
@@ -177,7 +209,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Settings)}
-_THRESHOLDS = (JobThresholds, AlertThresholds)
+_THRESHOLDS = (JobThresholds, AlertThresholds, CheckThresholds)
 _ENTRIES = {"alert_rules": "rule", "silences": "silence", "expected": "entry", "receivers": "receiver"}
 """Settings that hold tables, and what one of those is called."""
 
@@ -205,13 +237,17 @@ def load_settings(
     values = (_from_file(config) if config else {}) | _from_environment(environment)
     for name, value in (flags or {}).items():
         if value is not None:
-            values[name] = _convert(name, value, "--" + name.replace("_", "-"), Path())
+            values[name] = _convert(name, value, flag_of(name), Path())
     settings = Settings(**values)
     try:
         check_rule_names(settings.alert_rules, settings.silences)
     except ValueError as error:
         raise RackpulseError(str(error)) from None
     return settings
+
+
+def flag_of(setting: str) -> str:
+    return "--" + setting.removeprefix("check_").replace("_", "-")
 
 
 def without_settings(environment: Mapping[str, str]) -> dict[str, str]:

@@ -114,6 +114,8 @@ def _charted(alert: Alert) -> Iterator[tuple[Family, Sequence[str]]]:
         if evidence.get("view") in _FAMILIES:
             yield _FAMILIES[evidence["view"]], list(evidence.get("readings", ()))
         return
+    if not RULES[alert.rule].view:
+        return
     family, columns = _FAMILIES[RULES[alert.rule].view], list(RULES[alert.rule].columns)
     if grown := [f"{name}_total" for name in evidence.get("increases", ())]:
         columns = [*grown[: _MOST_COLUMNS - 1], *(name for name in columns if not name.endswith("_total"))]

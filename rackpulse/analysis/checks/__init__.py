@@ -1,0 +1,1 @@
+"""Checks of the fabric: who is slow, and what to tell the operator."""

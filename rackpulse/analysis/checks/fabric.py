@@ -1,0 +1,106 @@
+"""Findings about a fabric that is slow for most nodes, which no comparison among them shows."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from natsort import natsorted
+
+from rackpulse.analysis.checks.comparison import Comparison
+from rackpulse.analysis.checks.wording import distance, figure, short_list, title
+from rackpulse.model.checks import Check, CheckFinding, Summary
+from rackpulse.model.readings import MICRO, wire_text
+from rackpulse.model.settings import CheckThresholds
+
+_FAR_AHEAD = 1.5
+_SOUND_RUN_COUNTS_US = 7 * 86_400 * MICRO
+_SHARED_CAUSES = "Look for what they share: the switches, PCIe settings, the MTU, firmware, or other traffic."
+
+
+class LinkRate(NamedTuple):
+    gbps: float
+    is_reachable: bool = True
+    """False where the test itself may be the limit."""
+
+
+def like_runs(
+    check: Check, comparison: Comparison, earlier: Sequence[Check]
+) -> Iterator[tuple[Check, Summary]]:
+    """Those that did the same test in the same way, on at least half of these nodes."""
+    for run in earlier:
+        shared = comparison.by_node.keys() & set(run.outline.nodes)
+        if run.source == check.source and 2 * len(shared) >= len(comparison.by_node) and shared:
+            for summary in run.summaries:
+                if (summary.test, summary.device) == (comparison.test, comparison.device) and summary.usual:
+                    yield run, summary
+
+
+def slow_fabric(
+    check: Check,
+    comparison: Comparison,
+    link: LinkRate | None,
+    earlier: Sequence[Check],
+    limits: CheckThresholds,
+) -> CheckFinding | None:
+    test, usual = comparison.test, comparison.usual
+    subject = f"{title(test, comparison.device)} among {short_list(comparison.by_node)}"
+
+    def finding(
+        summary: str,
+        action: str,
+        threshold: float | None = None,
+        severity: Literal["warning", "critical"] = "warning",
+    ) -> CheckFinding:
+        return CheckFinding(
+            rule="check_slow_fabric",
+            severity=severity,
+            summary=summary,
+            action=action,
+            test=test,
+            device=comparison.device,
+            nodes=tuple(natsorted(comparison.by_node)),
+            value=usual,
+            threshold=threshold,
+        )
+
+    if test not in ("bandwidth", "latency") or not comparison.measurements[0].peer:
+        return None
+    if usual is None:
+        [(error, _)] = Counter(one.error for one in comparison.measurements).most_common(1)
+        action = "Look for a firewall, or ports that are on different fabrics."
+        return finding(
+            f"{subject} could be measured for no pair ({wire_text(str(error))})", action, None, "critical"
+        )
+    if test == "latency":
+        return None
+    is_usually = f"{subject} is usually {figure(test, usual)}"
+    if link and link.is_reachable and usual < (least := link.gbps * limits.link_pct / 100):
+        share = f"only {usual / link.gbps:.0%} of the links' {figure(test, link.gbps)}"
+        return finding(f"{is_usually}, {share}", _SHARED_CAUSES, least)
+    if before := _baseline(check, comparison, earlier):
+        run_id, then = before
+        if usual < (least := then * (1 - limits.since_last_pct / 100)):
+            change = distance(usual, then, f"the {figure(test, then)} of check {run_id}")
+            return finding(f"{is_usually}, {change}", f"Ask what has changed. {_SHARED_CAUSES}", least)
+    ahead = [one for one in comparison.measurements if (one.value or 0) > _FAR_AHEAD * usual]
+    if ahead and (behind := comparison.by_node.keys() - {node for one in ahead for node in one.nodes}):
+        best = max(ahead, key=lambda one: one.value or 0)
+        reach = f"{best.node} and {best.peer} reach {figure(test, best.value or 0)}"
+        action = (
+            "Most nodes may be slow, or the links between switches too few. Check them among sound nodes."
+        )
+        return finding(f"{is_usually}, but {reach}; {short_list(behind)} never come near", action)
+    return None
+
+
+def _baseline(check: Check, comparison: Comparison, earlier: Sequence[Check]) -> tuple[str, float] | None:
+    """The last run, unless that was slow too and a recent one was not: a second look clears no fault."""
+    runs = list(like_runs(check, comparison, earlier))
+    place = ("check_slow_fabric", comparison.test, comparison.device)
+    sound = [
+        (run, summary)
+        for run, summary in runs
+        if check.outline.ts_us - run.outline.ts_us <= _SOUND_RUN_COUNTS_US
+        and not any((one.rule, one.test, one.device) == place for one in run.findings)
+    ]
+    return next(((run.id, summary.usual or 0) for run, summary in sound or runs), None)
