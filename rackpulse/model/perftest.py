@@ -1,0 +1,129 @@
+"""Reads the tables that perftest's programs print: `ib_write_bw`, `ib_write_lat` and their kin."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+# `MB/sec` is what builds before 2024 call 2^20 bytes a second.
+GBPS_PER_UNIT = {"Gb/sec": 1.0, "MiB/sec": 2**20 * 8 / 1e9, "MB/sec": 2**20 * 8 / 1e9}
+HEADER = re.compile(r"\s*#bytes\s+(?:#sl\s+)?#iterations\s")
+
+_TITLE = re.compile(r"(?:^|\s)(?:RDMA_)?(Write|Read|Send|Atomic)(?:_imm)?[ _][\w ]{0,60}Test\s*$")
+_DEVICE = re.compile(r"\bDevice\s*:\s*(\S+)")
+_COLUMN = re.compile(r"(#\w+|tps average)|([^\s\[][^\[]{0,40})\[([^\]]{0,20})\]")
+_ROW = re.compile(r"\s*[-+]?\d[\d.,]*\s+[-+]?\d")
+_LARGEST = 1e15
+_DETAILS = {
+    "#iterations": "iterations",
+    "#sl": "service_level",
+    "BW peak": "peak_gbps",
+    "BW Port1": "port1_gbps",
+    "BW Port2": "port2_gbps",
+    "MsgRate": "rate_mpps",
+    "MsgRate Port1": "port1_rate_mpps",
+    "MsgRate Port2": "port2_rate_mpps",
+    "t_min": "min_us",
+    "t_max": "max_us",
+    "t_avg": "mean_us",
+    "t_stdev": "stdev_us",
+    "99% percentile": "p99_us",
+    "99.9% percentile": "p999_us",
+    "tps average": "transactions_per_s",
+    "CPU_Util": "cpu_percent",
+}
+
+
+class Result(NamedTuple):
+    test: Literal["bandwidth", "latency"]
+    size_bytes: int
+    value: float
+    """The average in Gb/s, or the median in microseconds. A timed run (`-D`) has only a mean latency."""
+    details: dict[str, float]
+    operation: str | None = None
+    """`write`, `read`, `send` or `atomic`."""
+    directions: int | None = None
+    """2 if `value` adds up both directions. None if the title, which tells, is missing."""
+    device: str | None = None
+    """None also where server and client name different ones."""
+    given_unit: str | None = None
+    """That of the table."""
+
+
+def results(lines: Iterable[str]) -> list[Result]:
+    """Every row, in order. One that both server and client print is given once.
+
+    Raises ValueError if there is no row, or one that cannot be read.
+    """
+    found: dict[str, Result] = {}
+    units: dict[str, str] = {}
+    title = ""
+    devices: set[str] = set()
+    has_rows = False
+    for line in lines:
+        if HEADER.match(line):
+            units = {plain or name.strip(): unit for plain, name, unit in _COLUMN.findall(line)}
+        elif _TITLE.search(line):
+            # The settings of server and client may both come before the table that they share.
+            if has_rows or line.split() != title.split():
+                devices, has_rows = set(), False
+            title, units = line, {}
+        elif device := _DEVICE.search(line):
+            devices.add(device[1])
+        elif units and _ROW.match(line):
+            has_rows = True
+            row = result(_cells(line, units), units, title, min(devices) if len(devices) == 1 else None)
+            found.setdefault(repr(row), row)
+    if not found:
+        raise ValueError("perftest's output has no row of results")
+    return list(found.values())
+
+
+def result(cells: dict[str, str], units: dict[str, str], title: str, device: str | None) -> Result:
+    """One row, from its cells and their units, both by the name of the column."""
+    column = next((name for name in ("BW average", "t_typical", "t_avg") if name in cells), None)
+    if column is None:
+        raise ValueError("perftest's table has neither an average bandwidth nor a latency")
+    is_bandwidth = column == "BW average"
+    value = _figure(cells[column], column, units)
+    size = cells["#bytes"]
+    if not re.fullmatch(r"[0-9]{1,15}", size):
+        raise ValueError(f"perftest gives {size[:30]!r} as a size")
+    if value is None or not (value or is_bandwidth):
+        raise ValueError(f"perftest gives {cells[column][:30]!r} as {column} for {size} bytes")
+    details = {
+        _DETAILS[name]: figure
+        for name, cell in cells.items()
+        if name in _DETAILS and (figure := _figure(cell, name, units)) is not None
+    }
+    if details.get("peak_gbps") == 0:  # It was switched off.
+        del details["peak_gbps"]
+    named = _TITLE.search(title)
+    return Result(
+        test="bandwidth" if is_bandwidth else "latency",
+        size_bytes=int(size),
+        value=value,
+        details=details,
+        operation=named[1].lower() if named else None,
+        directions=(2 if "Bidirectional" in title else 1) if named else None,
+        device=device,
+        given_unit=units[column],
+    )
+
+
+def _cells(line: str, units: dict[str, str]) -> dict[str, str]:
+    cells = line.split()
+    # With service levels, the CPU's load falls on a line of its own.
+    if len(cells) != len(units) and not ("CPU_Util" in units and len(cells) == len(units) - 1):
+        raise ValueError(f"perftest's row {' '.join(cells)[:80]!r} does not have {len(units)} columns")
+    return dict(zip(units, cells, strict=False))
+
+
+def _figure(cell: str, column: str, units: dict[str, str]) -> float | None:
+    """In Gb/s if it is a bandwidth. None for what no test can give, such as `-nan` and `inf`."""
+    unit = units.get(column, "")
+    known = GBPS_PER_UNIT if column.startswith("BW") else {"usec": 1.0} if column.startswith("t_") else None
+    if known and unit not in known:
+        raise ValueError(f"perftest gives {column} in the unknown unit {unit!r}")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", cell) or float(cell) > _LARGEST:
+        return None
+    return float(cell) * (known[unit] if known else 1.0)
