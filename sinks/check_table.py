@@ -24,7 +24,7 @@ VIEWS: dict[type[CheckRow], str] = {
     checks.CheckFinding: "check_findings",
     checks.PortErrors: "check_port_errors",
 }
-_TIMES = {"ts_us": "ts", "ended_us": "ended_at"}
+TIMES = {"ts_us": "ts", "ended_us": "ended_at"}
 _AS_JSON = {
     "details": "JSON",
     "pairs": "JSON::VARCHAR[][]",
@@ -37,9 +37,9 @@ def _columns(kind: type[CheckRow]) -> Iterator[tuple[str, pa.DataType]]:
     for field in msgspec.structs.fields(kind):
         info = inspect.type_info(field.type)
         plain = type(info.types[0] if isinstance(info, inspect.UnionType) else info)
-        is_time = field.name in _TIMES
+        is_time = field.name in TIMES
         yield (
-            (_TIMES[field.name], TIMESTAMP) if is_time else (field.name, _ARROW_TYPES.get(plain, pa.string()))
+            (TIMES[field.name], TIMESTAMP) if is_time else (field.name, _ARROW_TYPES.get(plain, pa.string()))
         )
 
 
@@ -59,7 +59,7 @@ def to_rows(sample: Sample) -> Iterator[dict[str, Any]]:
         values = shared | {"kind": row.__struct_config__.tag, "position": position}
         for name, value in msgspec.structs.asdict(row).items():
             if value is not None:
-                values[_TIMES.get(name, name)] = (
+                values[TIMES.get(name, name)] = (
                     msgspec.json.encode(value).decode() if name in _AS_JSON else value
                 )
         yield values
@@ -68,7 +68,7 @@ def to_rows(sample: Sample) -> Iterator[dict[str, Any]]:
 def from_row(kind: type[R], row: Mapping[str, Any]) -> R:
     """Of the kind's view."""
     values = {name: value for name, value in row.items() if value is not None}
-    values |= {name: microseconds(values[column]) for name, column in _TIMES.items() if column in values}
+    values |= {name: microseconds(values[column]) for name, column in TIMES.items() if column in values}
     if isinstance(values.get("details"), str):
         values["details"] = msgspec.json.decode(values["details"])
     return msgspec.convert(values, kind)

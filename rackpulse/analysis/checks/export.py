@@ -1,0 +1,56 @@
+"""A check as the rows of its views, which `--format json` prints and `import` reads."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from rackpulse.model.checks import UNITS, Check, CheckRow, Outline
+from rackpulse.model.messages import Origin
+from rackpulse.model.moments import microseconds, moment
+from rackpulse.model.readings.base import Name
+from rackpulse.sinks.check_table import SCHEMA, TIMES
+
+COLUMNS = [*(name for name in SCHEMA.names if name != "position"), "unit"]
+
+
+class _Owner(msgspec.Struct, frozen=True):
+    check_id: Name
+    source: Name
+    origin: Origin
+
+
+def to_records(check: Check) -> Iterator[dict[str, Any]]:
+    owner = msgspec.structs.asdict(_Owner(check.id, check.source, check.origin))
+    for row in check.rows():
+        record = {"kind": row.__struct_config__.tag} | owner
+        for name, value in msgspec.structs.asdict(row).items():
+            record[TIMES.get(name, name)] = moment(value) if name in TIMES else value
+        yield record | ({"unit": UNITS.get(record["test"])} if "test" in record else {})
+
+
+def from_records(records: Sequence[dict[str, Any]]) -> Check:
+    """Of decoded JSON. Raises ValueError."""
+    owners, rows = set(), []
+    for number, record in enumerate(records, 1):
+        try:
+            owners.add(msgspec.convert(record, _Owner))
+            times = {name: _to_us(record[column]) for name, column in TIMES.items() if column in record}
+            rows.append(msgspec.convert(record | times, CheckRow))
+        except msgspec.ValidationError as error:
+            raise ValueError(f"row {number} is malformed: {error}") from None
+    outlines = [row for row in rows if isinstance(row, Outline)]
+    if len(owners) != 1 or len(outlines) != 1:
+        raise ValueError('it must hold one check, with one row of the kind "run"')
+    [owner], [outline] = owners, outlines
+    check = Check(id=owner.check_id, source=owner.source, origin=owner.origin, outline=outline)
+    check.add(rows)
+    return check
+
+
+def _to_us(text: object) -> int:
+    ts = msgspec.convert(text, datetime)
+    if ts.tzinfo is None:
+        raise msgspec.ValidationError("a time has no zone")
+    return microseconds(ts)
