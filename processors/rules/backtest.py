@@ -13,6 +13,7 @@ from rackpulse.model.catalogue import CPU, JOB_USAGE, Family
 from rackpulse.model.moments import microseconds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
+from rackpulse.processors.rules.cluster.checks import judge_check, new_checks
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.episodes import Revision
@@ -56,6 +57,9 @@ def backtest(
                     alerts[revision.alert.id] = revision.alert
     except duckdb.Error as error:
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
+    checks, silences = cluster.state.checks, Silences(settings.silences)
+    for check in new_checks(store, checks, (max(period[0], 0), period[1]), with_imported=True):
+        alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, silences)}
     alerts |= {one.alert.id: one.alert for one in _lapsed(states, settings, until)}
     return sorted(alerts.values(), key=lambda alert: alert.started_at)
 

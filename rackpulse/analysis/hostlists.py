@@ -1,5 +1,6 @@
 """Names of nodes in Slurm's short form, as `n[01-04,07]`."""
 
+import math
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -22,6 +23,25 @@ def fold(names: Iterable[str]) -> str:
     except (NodeSetException, ValueError):
         folded, plain = "", set()
     return ",".join(filter(None, [folded, *natsorted(distinct - plain)]))
+
+
+def expand(hostlist: str, most: int) -> list[str]:
+    """Each name once, in natural order. Too many are refused before any range is spelled out."""
+    hostlist = ",".join(filter(None, re.split(r"[,\s]+", hostlist)))
+    if foreign := re.search(r"[^\w.,\[\]-]", hostlist, re.ASCII):
+        raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: it holds {foreign[0]!r}")
+    terms = re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", hostlist)
+    if sum(math.prod(map(_count, re.findall(r"\[([^\]]*)", term))) for term in terms) > most:
+        raise RackpulseError(f"{hostlist[:200]!r} has more than the limit of {most:,} nodes")
+    try:
+        return natsorted(_parsed(hostlist))
+    except (NodeSetException, ValueError) as error:
+        raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: {error}") from None
+
+
+def _count(ranges: str) -> int:
+    ends = re.findall(r"(\d{1,30})(?:-(\d{1,30}))?", ranges)
+    return sum(max(1, int(last or first) - int(first) + 1) for first, last in ends)
 
 
 def holds(hostlist: str, name: str) -> bool:

@@ -1,7 +1,6 @@
 """Stopping in order: signals, and child processes that never outlive us."""
 
 import asyncio
-import ctypes
 import os
 import signal
 import sys
@@ -9,9 +8,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from rackpulse.model.settings import Settings, without_settings
+from rackpulse.system.children import end_with_parent
 from rackpulse.system.errors import RackpulseError
 
-_PR_SET_PDEATHSIG = 1
 _CHILD_STOP_S = 10
 
 
@@ -36,13 +35,12 @@ def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> No
 
 async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> None:
     """Run `rackpulse COMMAND` until it ends or `stop` is set."""
-    prctl = ctypes.CDLL(None).prctl
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "rackpulse", command),
         env=without_settings(os.environ) | settings.as_environment(),
         stdin=asyncio.subprocess.DEVNULL,
         process_group=0,  # Ctrl-C reaches us alone, and we stop the parts in order.
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+        preexec_fn=lambda: end_with_parent(signal.SIGTERM),
     )
     ended, stopping = asyncio.create_task(child.wait()), asyncio.create_task(stop.wait())
     try:

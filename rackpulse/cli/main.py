@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from rackpulse.cli.alerts import alerts
+from rackpulse.cli.check import check, check_worker
 from rackpulse.cli.imports import import_files
 from rackpulse.cli.lifecycle import ReportedByChildError
 from rackpulse.cli.node import doctor, pause, resume, top
@@ -35,6 +36,8 @@ from rackpulse.system.logs import configure_logging, printable
         jobs,
         job,
         alerts,
+        check,
+        check_worker,
         sql,
         import_files,
     ],

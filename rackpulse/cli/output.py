@@ -101,12 +101,19 @@ def _print_json(columns: Sequence[Column], rows: Iterator[Row]) -> None:
     keys: list[str] = []
     for name, _ in columns:  # A query may repeat a column's name; an object may not.
         keys.append(next(key for n in count() if (key := f"{name}_{n}" if n else name) not in keys))
-    sys.stdout.write("[")
-    for index, row in enumerate(rows):
-        values = {
+    print_objects(
+        {
             key: msgspec.Raw(value) if column.holds_json and isinstance(value, str) else value
             for key, column, value in zip(keys, columns, row, strict=True)
         }
+        for row in rows
+    )
+
+
+def print_objects(objects: Iterable[Mapping[str, object]]) -> None:
+    """As a JSON array. They need not have the same keys."""
+    sys.stdout.write("[")
+    for index, values in enumerate(objects):
         sys.stdout.write((",\n " if index else "") + _to_json(values))
     sys.stdout.write("]\n")
 

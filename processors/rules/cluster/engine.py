@@ -6,6 +6,7 @@ import msgspec
 
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
+from rackpulse.processors.rules.cluster.checks import CheckState
 from rackpulse.processors.rules.cluster.clocks import judge_clocks
 from rackpulse.processors.rules.cluster.hearing import Heard, Hearing, Pulse, listen, watermark_us
 from rackpulse.processors.rules.cluster.silence import judge_silence
@@ -31,6 +32,7 @@ class ClusterState(msgspec.Struct):
     jobs: dict[str, JobState] = {}
     job_episodes: Episodes = msgspec.field(default_factory=Episodes)
     judged_until_us: int = 0
+    checks: CheckState = msgspec.field(default_factory=CheckState)
 
 
 class ClusterRules:
@@ -42,7 +44,8 @@ class ClusterRules:
         self._now_us = self._listening_since_us = 0
 
     def alert_ids(self) -> set[str]:
-        return self.state.presence.alert_ids() | self.state.job_episodes.alert_ids()
+        state = self.state
+        return state.presence.alert_ids() | state.job_episodes.alert_ids() | state.checks.episodes.alert_ids()
 
     def hear(self, pulses: Mapping[str, Pulse], now_us: int) -> list[Revision]:
         if not 0 <= now_us - self._now_us <= _DEAF_AFTER_US:

@@ -1,7 +1,7 @@
 """Runs the cluster's rules over the store, in the processor that owns partition 0."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 import pyarrow as pa
@@ -11,6 +11,7 @@ from rackpulse.model import Alert
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
 from rackpulse.model.settings import Settings
+from rackpulse.processors.rules.cluster.checks import forget_checks, judge_check, new_checks
 from rackpulse.processors.rules.cluster.engine import ClusterRules, ClusterState
 from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.cluster.journal import Entry, Journal
@@ -19,8 +20,9 @@ from rackpulse.processors.rules.cluster.pulses import Pulses, held_up
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import STEP_US
+from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.alerts import from_row, to_row
-from rackpulse.sinks.schemas import ALERTS
+from rackpulse.sinks.schemas import ALERTS, CHECKS
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import Slice, Table
 from rackpulse.sinks.view_queries import listing, scan_files
@@ -48,6 +50,9 @@ class ClusterWatch:
         self._orphans = Orphans(settings.alert_thresholds.forget_after_days)
         with store.errors():
             self._alerts = Table(store.table_folder(ALERTS), ALERTS)
+        self._silences = Silences(settings.silences)
+        self._forget_after_s = settings.alert_thresholds.forget_after_days * 86_400
+        self._check_files: Collection[str] = ()
         self._entry: Entry | None = None
         self._on_disk = self._handed_over = self._saved_us = self._swept_us = 0
         self._last_pulses: Mapping[str, Pulse] = {}
@@ -63,23 +68,37 @@ class ClusterWatch:
             self._warn("run the cluster's rules", error)
             return []
 
+    def take_up_checks(self, now_us: int) -> None:
+        """Store the alerts of new checks, whether or not a processor runs. One that does publishes them."""
+        with self._store.errors():
+            while True:
+                entry = self._current_entry()
+                if not (revisions := self._judge_checks(now_us)) or self._record(entry, revisions, now_us):
+                    return self._keep(entry.outbox, entry.generation)
+
     def _round(self, now_us: int, all_published: bool, is_last: bool) -> list[Outgoing]:
         entry = self._current_entry()
         has_sent = all_published and bool(entry.outbox) and self._handed_over == entry.generation
         if has_sent:
             entry.outbox = []
         revisions = self._judge(now_us)
-        if revisions or has_sent or is_last or abs(now_us - self._saved_us) >= _SAVE_EVERY_US:
-            entry.generation, entry.state = entry.generation + 1, self._rules.state
-            entry.outbox += [(entry.generation, revision) for revision in revisions]
-            if not self._journal.save(entry):
-                self._entry = None
-                return []
-            self._on_disk, self._saved_us = entry.generation, now_us
+        is_due = revisions or has_sent or is_last or abs(now_us - self._saved_us) >= _SAVE_EVERY_US
+        if is_due and not self._record(entry, revisions, now_us):
+            return []
         unsent = [(made, revision) for made, revision in entry.outbox if made > self._handed_over]
         self._keep(unsent, entry.generation)
         self._handed_over = entry.generation
         return [revision.to_message() for _, revision in unsent if revision.is_published]
+
+    def _record(self, entry: Entry, revisions: list[Revision], now_us: int) -> bool:
+        """Save the next generation, and say whether nobody else came first."""
+        entry.generation, entry.state = entry.generation + 1, self._rules.state
+        entry.outbox += [(entry.generation, revision) for revision in revisions]
+        if not self._journal.save(entry):
+            self._entry = None
+            return False
+        self._on_disk, self._saved_us = entry.generation, now_us
+        return True
 
     def _current_entry(self) -> Entry:
         if self._entry is None or self._journal.generation() != self._on_disk:
@@ -88,6 +107,7 @@ class ClusterWatch:
             stored = self._alerts.stored_offset(_WRITER) - 1
             self._entry = self._journal.load()
             self._on_disk, self._handed_over, self._rules.state = self._entry.generation, 0, self._entry.state
+            self._check_files = ()
             self._keep(self._entry.outbox, self._entry.generation)
             # If the journal was lost, the table would skip the generations that it has had.
             self._entry.generation = max(self._entry.generation, stored)
@@ -100,7 +120,7 @@ class ClusterWatch:
         self._excuse_backlog(pulses, now_us)
         revisions = self._rules.hear(pulses, now_us)
         of_jobs, has_caught_up = self._follow_jobs(now_us, deadline_s)
-        revisions += of_jobs
+        revisions += of_jobs + self._judge_checks(now_us)
         if abs(now_us - self._swept_us) >= _SWEEP_EVERY_US:
             self._swept_us = now_us
             followed = self._rules.alert_ids() | {one.alert.id for one in revisions}
@@ -111,6 +131,19 @@ class ClusterWatch:
             except Exception as error:
                 self._warn("look for alerts that no rule follows", error)
         return revisions
+
+    def _judge_checks(self, now_us: int) -> list[Revision]:
+        state, revisions = self._rules.state.checks, []
+        try:
+            if (files := self._history.spans(CHECKS).keys()) and files != self._check_files:
+                for check in new_checks(
+                    self._store, state, (now_us - round(self._forget_after_s * MICRO), 2**62)
+                ):
+                    revisions += judge_check(check, state, self._silences)
+                self._check_files = files
+        except Exception as error:  # It must not keep silent nodes unreported.
+            self._warn("raise the alerts of checks", error)
+        return revisions + forget_checks(state, now_us, self._forget_after_s, self._silences)
 
     def _excuse_backlog(self, pulses: Mapping[str, Pulse], now_us: int) -> None:
         """A node whose samples may be waiting their turn is not silent, unless it was found so before."""

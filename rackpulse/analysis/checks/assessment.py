@@ -20,7 +20,7 @@ def assess(
     check: Check,
     limits: CheckThresholds,
     earlier: Sequence[Check] = (),
-    links: Mapping[str | None, LinkRate] = {},
+    links: Mapping[str, LinkRate] = {},
     *,
     compares_noise: bool = True,
 ) -> Check:
@@ -30,7 +30,7 @@ def assess(
     for comparison in natsorted(comparisons, lambda one: (list(UNITS).index(one.test), one.device or "")):
         if comparison.test == "noise" and not compares_noise:
             comparison.node_limit, comparison.slow_nodes, comparison.slow_pairs = None, set(), []
-        link = links.get(comparison.device) if comparison.test == "bandwidth" else None
+        link = links.get(comparison.device or "") if comparison.test == "bandwidth" else None
         last, last_summary = next(like_runs(check, comparison, earlier), (None, None))
         summary = _summarise(comparison)
         summary.link_gbps = link.gbps if link else None

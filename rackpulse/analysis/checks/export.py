@@ -24,10 +24,10 @@ class _Owner(msgspec.Struct, frozen=True):
 def to_records(check: Check) -> Iterator[dict[str, Any]]:
     owner = msgspec.structs.asdict(_Owner(check.id, check.source, check.origin))
     for row in check.rows():
-        record = {"kind": row.__struct_config__.tag} | owner
+        record: dict[str, Any] = {"kind": row.__struct_config__.tag} | owner
         for name, value in msgspec.structs.asdict(row).items():
             record[TIMES.get(name, name)] = moment(value) if name in TIMES else value
-        yield record | ({"unit": UNITS.get(record["test"])} if "test" in record else {})
+        yield record | ({"unit": UNITS[record["test"]]} if record.get("test") else {})
 
 
 def from_records(records: Sequence[dict[str, Any]]) -> Check:

@@ -1,0 +1,151 @@
+"""A check's findings as alerts. Each fires until a later check shows its subject sound."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from rackpulse.analysis.checks import stored
+from rackpulse.analysis.checks.comparison import badness
+from rackpulse.analysis.queries import select
+from rackpulse.model.checks import UNITS, Check, CheckFinding
+from rackpulse.model.moments import moment
+from rackpulse.model.readings import MICRO
+from rackpulse.processors.rules.episodes import Episodes, Finding, Revision
+from rackpulse.processors.rules.silences import Silences
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.views import opened_views
+
+
+class _Open(msgspec.Struct):
+    finding: CheckFinding
+    source: str
+    found_us: int
+
+
+class CheckState(msgspec.Struct):
+    episodes: Episodes = msgspec.field(default_factory=Episodes)
+    open: dict[str, _Open] = {}
+    """By rule and subject."""
+    judged: dict[str, int] = {}
+    """When each check ended. They may reach the store in any order."""
+
+
+def new_checks(
+    store: Store, state: CheckState, period_us: tuple[int, int], with_imported: bool = False
+) -> Iterator[Check]:
+    """Oldest first. Each is read when it is due, with the pairs of the findings that are open then."""
+    query = """SELECT check_id FROM check_runs
+        WHERE ended_at >= $since AND epoch_us(ended_at) < $until_us
+            AND (origin != 'imported' OR $with_imported)
+        ORDER BY ended_at, check_id"""
+    with opened_views(store.folder, stored.VIEWS) as views:
+        for row in select(
+            views, query, since=moment(period_us[0]), until_us=period_us[1], with_imported=with_imported
+        ):
+            if row["check_id"] not in state.judged:
+                paired = {node for one in state.open.values() for pair in one.finding.pairs for node in pair}
+                yield from stored.read_checks(views, [row["check_id"]], paired)
+
+
+def judge_check(check: Check, state: CheckState, silences: Silences) -> list[Revision]:
+    ts_us = state.judged[check.id] = check.outline.ended_us
+    found = {_key(finding, check.source): finding for finding in check.findings}
+    clears = _Clearing(check)
+    for key, earlier in list(state.open.items()):
+        if earlier.found_us > ts_us:
+            found.pop(key, None)
+        elif key not in found and clears(earlier):
+            del state.open[key]
+            state.episodes.close(
+                _is(earlier.finding.rule, key), ts_us, f"check {check.id} no longer finds it"
+            )
+    for key, finding in found.items():
+        state.open[key] = _Open(finding, check.source, ts_us)
+        state.episodes.observe(finding.rule, {key: _to_alert(finding, check)}, ts_us)
+    return state.episodes.take_revisions(ts_us, silences)
+
+
+def forget_checks(
+    state: CheckState, now_us: int, forget_after_s: float, silences: Silences
+) -> list[Revision]:
+    """Also gives the revisions that silences make as they start and end."""
+    oldest_us = now_us - forget_after_s * MICRO
+    state.judged = {check_id: ts_us for check_id, ts_us in state.judged.items() if ts_us >= oldest_us}
+    state.open = {key: one for key, one in state.open.items() if one.found_us >= oldest_us}
+    state.episodes.close(lambda _, key: key not in state.open, now_us, "no check has looked at it since")
+    return state.episodes.take_revisions(now_us, silences)
+
+
+def _key(finding: CheckFinding, source: str) -> str:
+    is_of_traffic = finding.test in ("bandwidth", "latency")
+    place = [finding.rule, is_of_traffic and source, finding.test, finding.device, finding.nodes]
+    return hashlib.sha256(msgspec.json.encode(place)).hexdigest()[:20]
+
+
+def _is(rule: str, key: str) -> Callable[[str, str], bool]:
+    return lambda *subject: subject == (rule, key)
+
+
+def _to_alert(finding: CheckFinding, check: Check) -> Finding:
+    evidence: dict[str, object] = {"check_id": check.id, "nodes": list(finding.nodes)}
+    if finding.test:
+        evidence |= {
+            "test": finding.test,
+            "value": finding.value,
+            "threshold": finding.threshold,
+            "unit": UNITS[finding.test],
+        }
+    return Finding(
+        severity=finding.severity,
+        summary=finding.summary,
+        action=finding.action,
+        evidence=evidence,
+        node=finding.node,
+        device=finding.device,
+        origin=check.origin,
+        gist=check.id,
+    )
+
+
+class _Clearing:
+    """Silence is not health: the check must have measured the same thing, and well enough."""
+
+    def __init__(self, check: Check) -> None:
+        self._check = check
+        self._figures = {(one.node, one.test, one.device): one for one in check.figures}
+        self._pairs = {(frozenset(one.nodes), one.test, one.device): one for one in check.measurements}
+        self._usual = {(one.test, one.device): one.usual for one in check.summaries}
+
+    def __call__(self, earlier: _Open) -> bool:
+        finding, check = earlier.finding, self._check
+        test, device, node = finding.test, finding.device, finding.node or ""
+        if test is None:
+            measured = {
+                (one.node, one.device if device else None) for one in check.figures if one.value is not None
+            }
+            return check.outline.is_complete and (node, device) in measured
+        if test == "collective":  # Right results in one run do not undo wrong ones.
+            return False
+        if test != "noise" and earlier.source != check.source:
+            return False
+
+        def is_enough(value: float | None) -> bool:
+            return value is not None and badness(test, value) <= badness(test, finding.threshold)
+
+        if finding.pairs:
+            pairs = [self._pairs.get((frozenset(pair), test, device)) for pair in finding.pairs]
+            return all(one and not one.is_slow and is_enough(one.value) for one in pairs)
+        if finding.node:
+            figure = self._figures.get((node, test, device))
+            return figure is not None and not figure.is_slow and is_enough(figure.value)
+        retested = sum((name, test, device) in self._figures for name in finding.nodes)
+        is_still = any(
+            (one.rule, one.test, one.device) == (finding.rule, test, device) for one in check.findings
+        )
+        return (
+            check.outline.is_complete
+            and not is_still
+            and 2 * retested > len(finding.nodes)
+            and is_enough(self._usual.get((test, device)))
+        )

@@ -1,0 +1,1 @@
+"""`rackpulse check`: starts a worker on each node, and has them test each other."""

@@ -1,0 +1,125 @@
+"""`rackpulse check`, and the worker that it starts."""
+
+import asyncio
+import signal
+import tempfile
+from pathlib import Path
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from rackpulse.cli.lifecycle import run_until_stopped
+from rackpulse.cli.options import with_settings
+from rackpulse.model.checks import Check
+from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import log
+
+HEALTHY, FINDINGS, INTERRUPTED = 0, 3, 128 + signal.SIGINT
+_FLAGS = ("check_launcher", "check_method", "check_network", "check_seconds", "check_link_gbps")
+
+
+@click.command()
+@click.option(
+    "--nodes", "hostlist", metavar="HOSTLIST", help="As 'n[01-30]'.  [default: the Slurm allocation's]"
+)
+@click.option("--quick", is_flag=True, help="Give each node two partners, and only suspects more.")
+@with_settings(*_FLAGS, "data", "kafka", "root", "format")
+@click.option("--show", metavar="ID", help="Print a stored check instead: the start of its id, or `last`.")
+def check(settings: Settings, hostlist: str | None, quick: bool, show: str | None) -> None:
+    """Test every pair of nodes, and name the bad node or pair.
+
+    It loads the network and all CPUs, so run it on idle nodes. The exit status is 0 if they are healthy, 3 if
+    there are findings, 1 if it could not run, and 130 after Ctrl-C, which keeps what was measured.
+    """
+    flags = click.get_current_context().params
+    if show is not None and (hostlist is not None or quick):
+        raise click.UsageError("--show measures nothing, so it takes neither --nodes nor --quick")
+    if flags["data"] is not None and flags["kafka"] is None:  # The flag beats a broker in the settings.
+        settings = replace(settings, kafka=None)
+    result = _run(settings, hostlist, quick) if show is None else _stored(settings, show)
+    if result is None:
+        log.warning("Interrupted before any pair was measured")
+        raise click.exceptions.Exit(INTERRUPTED)
+    _print(result, settings.format)
+    status = INTERRUPTED if not result.outline.is_complete else FINDINGS if result.findings else HEALTHY
+    raise click.exceptions.Exit(status)
+
+
+@click.command("check-worker", hidden=True)
+def check_worker() -> None:
+    """Serve the `rackpulse check` that is on standard input."""
+    from rackpulse.producers.probe.worker import work
+
+    work()
+
+
+def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | None:
+    from rackpulse.checker.launch import nodes_to_check
+
+    nodes = nodes_to_check(hostlist)
+
+    from rackpulse.checker.keeping import Keeper
+    from rackpulse.checker.run import Run
+    from rackpulse.cli.check_progress import shown_progress
+
+    result = None
+
+    async def run(stop: asyncio.Event) -> None:
+        nonlocal result
+        with shown_progress() as progress:
+            checking, keeper = Run(settings, nodes, progress, is_quick=is_quick), Keeper(settings)
+            await keeper.prepare()
+            earlier = keeper.earlier_checks(nodes)
+            result = await checking.check(stop, earlier or [])
+        if result:
+            if earlier is None:
+                result.outline.notes += (
+                    "There is no store here, so this run is not compared with the last.",
+                )
+            try:
+                await keeper.keep(result)
+            except (RackpulseError, OSError) as error:
+                _print(result, settings.format)
+                raise RackpulseError(
+                    f"{describe(error)}; `rackpulse import {_rescue(result)}` stores the results"
+                ) from error
+            log.info("Check %s is %s", result.id, keeper.place)
+
+    run_until_stopped(run)
+    return result
+
+
+def _rescue(result: Check) -> Path:
+    from rackpulse.analysis.checks.export import to_records
+
+    with tempfile.NamedTemporaryFile(
+        prefix=f"rackpulse-check-{result.id}-", suffix=".json", delete=False
+    ) as file:
+        file.write(msgspec.json.encode(list(to_records(result))))
+    return Path(file.name)
+
+
+def _stored(settings: Settings, prefix: str) -> Check:
+    from rackpulse.analysis.checks import stored
+    from rackpulse.sinks.views import opened_views
+
+    with opened_views(settings.data, stored.VIEWS) as views:
+        [found] = stored.read_checks(
+            views, [stored.find_check(views, prefix)], () if settings.format == "table" else None
+        )
+    return found
+
+
+def _print(result: Check, format: str) -> None:
+    from rackpulse.analysis.checks.export import COLUMNS, to_records
+    from rackpulse.cli.check_text import print_report
+    from rackpulse.cli.output import print_objects, print_records
+
+    if format == "table":
+        print_report(result)
+    elif format == "json":
+        print_objects(to_records(result))
+    else:
+        print_records(COLUMNS, (dict.fromkeys(COLUMNS) | record for record in to_records(result)), format)

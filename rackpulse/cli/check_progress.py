@@ -1,0 +1,36 @@
+"""A check's progress: a bar in a terminal, and a line now and then in a log."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from rackpulse.analysis.wording import duration_s
+from rackpulse.checker.progress import Progress
+from rackpulse.system.logs import log, printable
+
+_LINE_EVERY_S = 10
+_FIRST_LINES = 3
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    columns = bars.SpinnerColumn(), bars.BarColumn(), bars.TextColumn("{task.description}", markup=False)
+    bar = bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task_id, logged_s = bar.add_task("", total=None), -math.inf
+
+    def show(task: str, done: int, total: int, left_s: float | None) -> None:
+        nonlocal logged_s
+        text = printable(task) + ("" if left_s is None else f"; about {duration_s(left_s)} left")
+        if console.is_terminal:
+            bar.update(task_id, description=text, completed=done, total=total or None)
+        elif done < _FIRST_LINES or time.monotonic() - logged_s >= _LINE_EVERY_S:
+            logged_s = time.monotonic()
+            log.info("%s", text)
+
+    with bar:
+        yield Progress(show)
