@@ -30,6 +30,7 @@ def _to_zone(text: str) -> tzinfo | None:
 @click.command("import")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @with_settings("data", "node")
+@click.option("--peer", metavar="NAME", help="The other end of a perftest run, whose first is --node.")
 @click.option(
     "--columns",
     metavar="A,B,...",
@@ -52,18 +53,24 @@ def _to_zone(text: str) -> tzinfo | None:
 def import_files(
     settings: Settings,
     files: tuple[Path, ...],
+    peer: str | None,
     columns: str | None,
     zone: tzinfo | None,
     date_order: str | None,
     gpus: int | None,
 ) -> None:
-    """Store the files of sacct, HPCPerfStats, nvidia-smi and dmesg.
+    """Store the files of sacct, HPCPerfStats, nvidia-smi, dmesg and fabric tests.
 
     Reads the jobs in the output of `sacct -P` or `sacct --json`; the raw files of HPCPerfStats (TACC Stats),
     which name their own node; the output of `nvidia-smi -q` or `nvidia-smi --query-gpu=timestamp,...
-    --format=csv`; and the Xid errors in that of `dmesg --time-format iso`. Files may be gzipped. What the
-    store already has is left out. If any file cannot be read, nothing is stored.
+    --format=csv`; the Xid errors in that of `dmesg --time-format iso`; and, as checks, ClusterKit's report
+    and JSON matrix and the output of perftest, nccl-tests and `rackpulse check --format json`. Files may be
+    gzipped. What the store already has is left out. If any file cannot be read, nothing is stored.
     """
+    node = settings.node if click.get_current_context().params["node"] else None
+    if peer is not None and (not peer or node in (None, peer)):
+        raise click.UsageError("--peer needs a name, and --node with another; a loopback run has only --node")
+
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
@@ -80,13 +87,14 @@ def import_files(
             yield from progress.track(items, total, task_id=bar)
             progress.remove_task(bar)
 
-        node = settings.node if click.get_current_context().params["node"] else None
-        hints = Hints(tuple(columns.split(",")) if columns else (), zone, date_order, gpus, node)
+        names = tuple(columns.split(",")) if columns else ()
+        hints = Hints(names, zone, date_order, gpus, node, peer, settings.check_thresholds)
         contents = read_all(files, hints, track)
 
         # Loading the store's libraries takes a second, which a mistake in a file need not wait for.
+        from rackpulse.cli.check_text import print_report
         from rackpulse.importers.storing import store_all
-        from rackpulse.importers.summary import next_steps, summarise
+        from rackpulse.importers.summary import next_steps, reported, summarise
         from rackpulse.sinks.store import Store
 
         outcomes = store_all(Store(settings.data), settings.node, contents, track)
@@ -95,3 +103,6 @@ def import_files(
             click.echo(printable(line))
     for line in next_steps(contents, outcomes):
         click.echo(line)
+    for check in reported(contents, outcomes):
+        click.echo()
+        print_report(check)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from rackpulse.importers.snapshots import Snapshot
 from rackpulse.model import Event, GpuReading, JobRecord
+from rackpulse.model.checks import Check
+from rackpulse.model.settings import CheckThresholds
 
 T = TypeVar("T")
 
@@ -31,6 +33,9 @@ class Hints(NamedTuple):
     gpus: int | None = None
     node: str | None = None
     """Overrules the name that a file gives its node."""
+    peer: str | None = None
+    """The other end of a test of two nodes."""
+    check_thresholds: CheckThresholds = CheckThresholds()
 
 
 class Card(NamedTuple):
@@ -86,6 +91,7 @@ class Contents:
     events: list[Event] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     node_logs: list[NodeLog] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was assumed or passed over, for the summary."""
 
@@ -96,11 +102,11 @@ class Contents:
             *(event.ts_us for event in self.events),
             *(ts_us for run in self.runs for ts_us in (run.record.started_us, run.seen_us)),
             *(log.snapshots[end].ts_us for log in self.node_logs for end in (0, -1)),
+            *(ts_us for check in self.checks for ts_us in (check.outline.ts_us, check.outline.ended_us)),
         ]
 
     def count(self) -> int:
         """How many of its `noun` it has."""
         gpu_rows = sum(len(sweep) for log in self.gpu_logs for sweep in log.sweeps)
-        return (
-            gpu_rows + len(self.events) + len(self.runs) + sum(len(log.snapshots) for log in self.node_logs)
-        )
+        snapshots = sum(len(log.snapshots) for log in self.node_logs)
+        return gpu_rows + len(self.events) + len(self.runs) + snapshots + len(self.checks)

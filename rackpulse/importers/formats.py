@@ -4,7 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from rackpulse.importers import kernel_log, sacct, sacct_json, smi_csv, smi_report, tacc_stats
+from rackpulse.importers import (
+    check_json,
+    clusterkit_matrix,
+    clusterkit_report,
+    kernel_log,
+    nccl_log,
+    perftest_json,
+    perftest_log,
+    sacct,
+    sacct_json,
+    smi_csv,
+    smi_report,
+    tacc_stats,
+)
 from rackpulse.importers.contents import Contents, Hints, Track, untracked
 from rackpulse.importers.text import TextFile, read_files
 from rackpulse.system.errors import RackpulseError
@@ -18,7 +31,20 @@ class Format(Protocol):
     def read(self, file: TextFile, hints: Hints, track: Track) -> Contents: ...
 
 
-FORMATS: tuple[Format, ...] = (tacc_stats, sacct_json, smi_report, kernel_log, sacct, smi_csv)
+FORMATS: tuple[Format, ...] = (
+    tacc_stats,
+    sacct_json,
+    smi_report,
+    check_json,
+    kernel_log,
+    clusterkit_report,
+    clusterkit_matrix,
+    nccl_log,
+    perftest_log,
+    perftest_json,
+    sacct,
+    smi_csv,
+)
 """The first that recognises a file reads it, so the least particular comes last."""
 
 

@@ -20,11 +20,13 @@ from rackpulse.importers.overlap import Overlap
 from rackpulse.importers.run_overlap import RunOverlap
 from rackpulse.importers.snapshots import Snapshot
 from rackpulse.model import Event, Sample
+from rackpulse.model.checks import Check
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.processors.pipeline import Pipeline
+from rackpulse.sinks.checks import store_checks
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views import connect_views
 from rackpulse.sinks.views_file import refresh_views_file
@@ -83,10 +85,28 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
             ]
         spool.append_samples(chain.from_iterable(share.samples for share in shares))
         _drain(store, spool, track)
+        stored_checks = _store_new_checks(store, files)
     JobSummaries(store).catch_up(track)
     refresh_views_file(store)
-    stored = sum((share.counts for share in shares), Counter())
+    stored = sum((share.counts for share in shares), stored_checks)
     return [Outcome(stored[place], file.count() - stored[place]) for place, file in enumerate(files)]
+
+
+def _store_new_checks(store: Store, files: Sequence[Contents]) -> Counter[int]:
+    """How many are from each file. They skip the spool, since one commit holds them all."""
+    counts: Counter[int] = Counter()
+    if not any(file.checks for file in files):
+        return counts
+    with connect_views(store.folder, ("check_runs",)) as views:
+        known = {check_id for (check_id,) in views.sql("SELECT check_id FROM check_runs").fetchall()}
+    new: list[Check] = []
+    for place, file in enumerate(files):
+        lacking = [check for check in file.checks if check.id not in known]
+        known.update(check.id for check in lacking)
+        counts[place] = len(lacking)
+        new += lacking
+    store_checks(store, new)
+    return counts
 
 
 def _times_us(node: str, files: Sequence[Contents]) -> dict[str, list[int]]:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ _NOT_TEXT = {
     b"\xfd7zXZ": "compressed; unpack it with unxz",
     b"BZh9": "compressed; unpack it with bunzip2",
 }
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _GZIP = b"\x1f\x8b"
 _TAR, _TAR_AT = b"ustar", 257
 
@@ -51,6 +53,11 @@ class BadCellError(ValueError):
     def __init__(self, row: int, reason: str) -> None:
         super().__init__(reason)
         self.row = row
+
+
+def uncoloured(line: str) -> str:
+    """Without the codes that a program prints for a terminal."""
+    return _COLOUR.sub("", line)
 
 
 def quoted(text: str) -> str:

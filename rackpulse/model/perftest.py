@@ -124,6 +124,6 @@ def _figure(cell: str, column: str, units: dict[str, str]) -> float | None:
     known = GBPS_PER_UNIT if column.startswith("BW") else {"usec": 1.0} if column.startswith("t_") else None
     if known and unit not in known:
         raise ValueError(f"perftest gives {column} in the unknown unit {unit!r}")
-    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", cell) or float(cell) > _LARGEST:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?", cell) or float(cell) > _LARGEST:
         return None
     return float(cell) * (known[unit] if known else 1.0)

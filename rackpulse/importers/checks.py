@@ -1,0 +1,118 @@
+"""What the importers of fabric tests share: a check's id, time and limits."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterable, Sequence
+from datetime import UTC
+from typing import NamedTuple
+
+import msgspec
+from natsort import natsorted
+
+from rackpulse.importers.contents import Contents, Hints
+from rackpulse.importers.text import BadCellError, TextFile, quoted
+from rackpulse.importers.times import is_time, to_utc_us, zone_note
+from rackpulse.model.checks import (
+    LONGEST_NODE_NAME,
+    MOST_MEASUREMENTS,
+    MOST_NODES,
+    Check,
+    Measurement,
+    Outline,
+)
+from rackpulse.model.readings.base import PROSE_BYTES, wire_text
+from rackpulse.system.errors import RackpulseError
+
+NOUN = "check"
+LARGEST_VALUE = 1e15
+
+_ID_DIGITS = 12
+_FIGURE = re.compile(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_RESPELT = {
+    r"(\d{4})(\d\d)(\d\d)[_T -](\d\d)(\d\d)(\d\d)": r"\1-\2-\3 \4:\5:\6",
+    r"[A-Za-z]{3} ([A-Za-z]{3}) +(\d\d?) ([\d:]{8}) (\d{4})": r"\1 \2 \4 \3",
+}
+
+
+class Dating(NamedTuple):
+    ts_us: int
+    note: str
+    stated: int | str = ""
+    """What the file says: its clock's reading, whatever the zone, or the text if that cannot be read."""
+
+
+def dating(file: TextFile, hints: Hints, stated: str = "") -> Dating:
+    """The time that the file states, or else that of its last change."""
+    spelt = stated.strip()
+    for pattern, layout in _RESPELT.items():
+        if match := re.fullmatch(pattern, spelt):
+            spelt = match.expand(layout)
+    if is_time(spelt):
+        try:
+            [ts_us], is_local = to_utc_us([spelt], [None], hints.zone, hints.date_order)
+            [clock_us], _ = to_utc_us([spelt], [None], UTC, hints.date_order)
+        except BadCellError as error:
+            raise RackpulseError(f"{file.path}: {quoted(stated)} {error}") from None
+        return Dating(ts_us, zone_note(hints.zone) if is_local else "", clock_us)
+    # A file server's clock may be ahead of ours.
+    changed_ns = max(0, min(file.path.stat().st_mtime_ns, time.time_ns()))
+    why = f"The file's date, {quoted(stated)}, cannot be read" if spelt else "The file has no date"
+    return Dating(
+        changed_ns // 1000, f"{why}, so the check has the time at which it was last changed.", spelt
+    )
+
+
+def new_check(
+    source: str,
+    parsed: object,
+    when: Dating,
+    *,
+    method: str,
+    nodes: Iterable[str],
+    measurements: list[Measurement],
+    notes: Iterable[str] = (),
+) -> Check:
+    """The id comes from `parsed`: all that the file says of the run, however it was saved."""
+    digest = hashlib.sha256(
+        msgspec.json.encode([source, parsed, when.stated], order="deterministic")
+    ).hexdigest()
+    outline = Outline(
+        ts_us=when.ts_us,
+        ended_us=when.ts_us,
+        nodes=tuple(natsorted(set(nodes))),
+        method=wire_text(method, PROSE_BYTES),
+        notes=tuple(wire_text(note, PROSE_BYTES) for note in [*notes, when.note] if note),
+    )
+    return Check(
+        id=digest[:_ID_DIGITS], source=source, origin="imported", outline=outline, measurements=measurements
+    )
+
+
+def contents_of(file: TextFile, checks: Iterable[Check], notes: Iterable[str] = ()) -> Contents:
+    """A run that the file has twice counts once."""
+    distinct = {check.id: check for check in checks}
+    return Contents(file.path, NOUN, checks=list(distinct.values()), notes=list(notes))
+
+
+def to_figure(text: str) -> float | None:
+    """None for all that no test can give: negative, endless, or no number."""
+    return float(text) if _FIGURE.fullmatch(text) and float(text) <= LARGEST_VALUE else None
+
+
+def refuse_bad_names(file: TextFile, nodes: Sequence[str]) -> None:
+    if len(nodes) > MOST_NODES:
+        raise RackpulseError(f"{file.path} names {len(nodes):,} nodes; a check holds {MOST_NODES:,}")
+    for node in nodes:
+        if not (node.strip() and node.isprintable() and len(node.encode()) <= LONGEST_NODE_NAME):
+            raise RackpulseError(
+                f"{file.path}: {quoted(node)} is no node's name, "
+                f"which has 1 to {LONGEST_NODE_NAME} printable characters"
+            )
+
+
+def refuse_too_many(file: TextFile, results: int) -> None:
+    if results > MOST_MEASUREMENTS:
+        raise RackpulseError(
+            f"{file.path} has over {MOST_MEASUREMENTS:,} results, which is all a check holds"
+        )

@@ -1,0 +1,38 @@
+"""Sorts a log into what each task wrote, by the labels that `srun -l`, `mpirun` and `pdsh` put on lines."""
+
+import re
+from collections import defaultdict
+
+from rackpulse.importers.text import TextFile, uncoloured
+
+Lines = list[tuple[int, str]]
+"""Each with its number in the file."""
+
+_LABEL = re.compile(r"\s*([^\s#:]{1,200}):")
+
+
+def has_line(file: TextFile, word: str, pattern: re.Pattern[str]) -> bool:
+    """Anywhere, since debugging output may come first. Looking for the `word` keeps that quick."""
+    return any(pattern.match(_split(line)[1]) for line in file.lines if word in line)
+
+
+def by_task(file: TextFile, header: re.Pattern[str]) -> dict[str, Lines]:
+    """Of the tasks that wrote a `header`. Lines without such a task's label are those of the task ``."""
+    labels = {label for label, text in map(_split, file.lines) if header.match(text)}
+    tasks: dict[str, Lines] = defaultdict(list)
+    for number, line in enumerate(file.lines, 1):
+        label, text = _split(line)
+        if label in labels:
+            tasks[label].append((number, text))
+        elif "" in labels:
+            tasks[""].append((number, uncoloured(line)))
+    return tasks
+
+
+def label_notes(label: str, tasks: dict[str, Lines]) -> list[str]:
+    return [f"These are the lines labelled {label}."] if label and len(tasks) > 1 else []
+
+
+def _split(line: str) -> tuple[str, str]:
+    match = _LABEL.match(line := uncoloured(line))
+    return (match[1], line[match.end() :]) if match else ("", line)
