@@ -16,6 +16,7 @@ from rackpulse.simulator.queue import Lane, Queue
 from rackpulse.simulator.timeline import MINUTE_US, Span
 
 HISTORY_S = 3 * 3600
+WORN_ERRORS_PER_S = 1 / 15
 _KINDS: tuple[Kind, ...] = ("h100", "h100", "mig", "cpu")
 # When each fault starts, in seconds from the end of the history.
 _PAST_S = {"port_flapping": -8400, "oom_kill": -6600, "straggler_heat": -3900, "hang_dead_rank": -2400}
@@ -72,7 +73,8 @@ class DemoCluster:
     def _wear_out(self, queue: Queue, live_us: int) -> None:
         """The first node has a bad cable and a hot card throughout, and a card whose memory fails."""
         always = any_site(self._chance, self._fleet, queue, Span(self._boot_us))
-        always.port.tally.grows(always.span, symbol_errors=1 / 15)
+        always.port.tally.grows(always.span, symbol_errors=WORN_ERRORS_PER_S)
+        self.worn_device = always.port.facts.device
         gpus.overheat(always, speed=0.85)
         if (failure_us := live_us - 30 * MINUTE_US) > self._boot_us:
             failure = Span(failure_us, failure_us + MINUTE_US)

@@ -3,11 +3,14 @@
 import asyncio
 import math
 import time
+from itertools import chain
 from pathlib import Path
 
 from rackpulse.analysis.wording import counted
+from rackpulse.model.messages import check_messages
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
+from rackpulse.simulator.checks import past_checks
 from rackpulse.simulator.cluster import HISTORY_S, DemoCluster
 from rackpulse.stream.spool import Spool
 from rackpulse.system.logs import log
@@ -42,6 +45,8 @@ async def feed(
             f", with {HISTORY_S // 3600} hours of history" if past else "",
         )
         history = (sample for ts_s, step_s in past for sample in cluster.samples(ts_s * MICRO, step_s * 1000))
-        await asyncio.to_thread(spool.append_samples, history)
+        # They end before the history's jobs begin, as a check needs idle nodes.
+        checks = past_checks(cluster, seed, past[0][0] * MICRO) if past else []
+        await asyncio.to_thread(spool.append_samples, chain(*map(check_messages, checks), history))
         async for ts_us in ticks(settings.tick_ms, stop, settings.duration):
             await asyncio.to_thread(spool.append_samples, cluster.samples(ts_us, settings.tick_ms))

@@ -25,6 +25,8 @@ def test_the_demo_is_labelled_has_history_and_keeps_away_from_the_real_store_and
             figures = f"select {doubled}, sum(invalid_values), list(distinct origin) from {family.name}"
             assert connection.sql(figures).fetchall() == [(0, 0, ["simulated"])], family.name
     assert query(demo, "select distinct node from alerts where rule not like 'job%'") == [("sim001",)]
+    assert query(demo, "select origin, count(*) from check_runs group by 1") == [("simulated", 6)]
+    assert query(demo, "select rule, node from check_findings") == [("check_slow_node", "sim001")]
     assert query(demo, "select distinct node from alerts where rule = 'job_straggler'") == [("sim001",)]
     assert query(demo, "select list(code order by ts) from events") == [([48, 63, 94],)]
     assert query(demo, "select distinct node from mig") == [("sim003",)]

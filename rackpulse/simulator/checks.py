@@ -1,0 +1,98 @@
+"""The demo's past checks of the fabric. The first node slides from run to run, and the last run names it."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from rackpulse.analysis.checks.assessment import assess
+from rackpulse.analysis.checks.fabric import LinkRate
+from rackpulse.model.checks import Check, Measurement, Outline, PortErrors
+from rackpulse.model.readings import MICRO
+from rackpulse.model.settings import CheckThresholds
+from rackpulse.simulator.cluster import WORN_ERRORS_PER_S, DemoCluster
+
+MOST_NODES = 24
+"""Pairs grow as the square, and the demo has to start quickly."""
+LOSSES = (0, 0.003, 0.008, 0.014, 0.021, 0.12)
+"""The share of its bandwidth that the first node lacks in each run."""
+PAIR_LOSS = 0.4
+_LINK_GBPS, _USUAL_GBPS, _USUAL_US, _USUAL_EFFICIENCY = 400, 388, 1.65, 0.985
+_LEAF_NODES, _SPINE_US = 8, 0.45
+_LEAST_FOR_A_NODE, _LEAST_FOR_BOTH = 3, 5
+"""With fewer nodes, the faults would be the usual."""
+_DAY_US, _ROUND_S = 86_400 * MICRO, 12
+_METHOD = "simulated ib_write_bw and ib_write_lat on each compute adapter"
+
+
+def past_checks(cluster: DemoCluster, seed: int, until_us: int) -> list[Check]:
+    """One a day, oldest first. The last one ends at `until_us`."""
+    tester = _Tester(cluster, random.Random(f"{seed}/checks"))
+    links = dict.fromkeys(tester.nodes_of, LinkRate(_LINK_GBPS))
+    checks: list[Check] = []
+    for days_ago, loss in zip(reversed(range(len(LOSSES))), LOSSES, strict=True):
+        check = tester.run(until_us - days_ago * _DAY_US, loss, is_last=not days_ago)
+        checks.append(assess(check, CheckThresholds(), checks[::-1], links))
+    return checks
+
+
+class _Tester:
+    def __init__(self, cluster: DemoCluster, chance: random.Random) -> None:
+        self._chance, self._worn_device = chance, cluster.worn_device
+        self._nodes = [node.name for node in cluster.nodes[:MOST_NODES]]
+        self.nodes_of: dict[str, list[str]] = defaultdict(list)
+        for node in cluster.nodes[:MOST_NODES]:
+            for port in node.ports:
+                if port.role == "compute":
+                    self.nodes_of[port.facts.device].append(node.name)
+        is_common = len(self.nodes_of.get(self._worn_device, ())) >= _LEAST_FOR_BOTH
+        self._slow_device = self._worn_device if is_common else next(iter(self.nodes_of))
+        first, *others = self.nodes_of[self._slow_device]
+        self._slow_node = first if len(others) + 1 >= _LEAST_FOR_A_NODE else None
+        self._slow_pair = set(chance.sample(others, 2)) if len(others) + 1 >= _LEAST_FOR_BOTH else set()
+
+    def run(self, ended_us: int, loss: float, *, is_last: bool) -> Check:
+        count = len(self._nodes)
+        rounds = count - 1 + count % 2 if count > 1 else 0
+        length_s = (rounds + 1) * _ROUND_S
+        ts_us = ended_us - length_s * MICRO
+        check = Check(
+            id=f"{self._chance.getrandbits(48):012x}",
+            source="perftest",
+            origin="simulated",
+            outline=Outline(
+                ts_us=ts_us, ended_us=ended_us, nodes=tuple(self._nodes), method=_METHOD, rounds=rounds
+            ),
+        )
+        for device, nodes in self.nodes_of.items():
+            for pair in combinations(nodes, 2):
+                check.add(self._pair(ts_us, device, pair, loss, is_last=is_last))
+        for node in self._nodes:
+            efficiency = min(self._chance.gauss(_USUAL_EFFICIENCY, 0.004), 1)
+            check.add([Measurement(ts_us=ts_us, test="noise", node=node, value=round(efficiency, 4))])
+        if is_last and (errors := round(length_s * WORN_ERRORS_PER_S)):
+            place = {"node": self._nodes[0], "device": self._worn_device}
+            check.add([PortErrors(**place, counter="symbol_errors", increase=errors)])
+        return check
+
+    def _pair(
+        self, ts_us: int, device: str, pair: Sequence[str], loss: float, *, is_last: bool
+    ) -> Iterator[Measurement]:
+        node, peer = pair
+        if device == self._slow_device and is_last and set(pair) == self._slow_pair:
+            loss = PAIR_LOSS
+        elif device != self._slow_device or node != self._slow_node:
+            loss = 0
+        first, sent, received = (
+            round(_USUAL_GBPS * (1 - loss) * self._chance.gauss(1, 0.002), 2) for _ in range(3)
+        )
+        bandwidth = Measurement(ts_us=ts_us, test="bandwidth", node=node, peer=peer, device=device)
+        bandwidth.value, bandwidth.sent, bandwidth.received = min(sent, received), sent, received
+        if is_last and loss:
+            bandwidth.attempts, bandwidth.first_value = 3, first
+        yield bandwidth
+        leaves = {self._nodes.index(name) // _LEAF_NODES for name in pair}
+        latency_us = (_USUAL_US + _SPINE_US * (len(leaves) - 1)) * self._chance.gauss(1, 0.015)
+        yield Measurement(
+            ts_us=ts_us, test="latency", node=node, peer=peer, device=device, value=round(latency_us, 3)
+        )
