@@ -45,7 +45,7 @@ def show_state(node: str) -> None:
     overview.show_headline(summary, state)
     trouble.show_trouble(state)
     gpus.show_cards(state)
-    fabric.show_ports(state)
+    fabric.show_fabric(node, state)
     gpus.show_nvlink(state)
     software.show_jobs(state)
     software.show_processes(state)

@@ -1,5 +1,6 @@
 """Tables and lines in which outside text stays text. Streamlit's own would read it as Markdown."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Literal, NamedTuple
@@ -23,9 +24,15 @@ STYLE = """<style>
 .stHtml .rp-bad a, .stHtml .rp-warn a { color: inherit }
 .rp-whole { white-space: nowrap }
 .rp-faint { opacity: .6 }
+.rp-strong { font-weight: 600 }
+.rp-key { display: flex; flex-direction: column; gap: .3rem; font-size: .875rem }
+.rp-key i { display: inline-block; width: 1rem; height: 1rem; margin-right: .35rem; vertical-align: -.2rem;
+    border: 1px solid #80808066; color: white; font: normal .9rem/.8rem sans-serif; text-align: center;
+    overflow: hidden }
 </style>"""
 _UNBROKEN_CHARACTERS = 24
-Tone = Literal["plain", "faint", "good", "warn", "bad"]
+_LONG_WORD = re.compile(r"\S{30,}")
+Tone = Literal["plain", "faint", "strong", "good", "warn", "bad"]
 
 
 class Span(NamedTuple):
@@ -57,6 +64,10 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     st.html(f'<table class="rp-table"><tr>{head}</tr>{body}</table>')
 
 
+def show_pairs(pairs: Iterable[tuple[str, Cell]]) -> None:
+    show_table([], ([Span(title, "faint"), cell] for title, cell in pairs))
+
+
 def show_title(text: str) -> None:
     st.html(f'<h1 style="margin: 0">{_html(text)}</h1>')
 
@@ -77,4 +88,5 @@ def _html(cell: Cell) -> str:
             content = f'<a href="{escape(link)}">{_html(text)}</a>' if link else _html(text)
             classes = f"rp-{tone} rp-whole" if len(text) <= _UNBROKEN_CHARACTERS else f"rp-{tone}"
             return f'<span class="{classes}" title="{escape(tip)}">{content}</span>'
-    return escape(printable(cell))
+    # A hostlist has no space at which to wrap.
+    return _LONG_WORD.sub(lambda word: word[0].replace(",", ",<wbr>"), escape(printable(cell)))

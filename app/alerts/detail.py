@@ -9,8 +9,9 @@ from rackpulse.analysis.alerts.revisions import history
 from rackpulse.analysis.alerts.wording import evidence_lines, rule_title, sentence, standing
 from rackpulse.app.alerts.cells import job_links, node_link, show_alerts, tone
 from rackpulse.app.alerts.charts import show_incident
+from rackpulse.app.fabric.links import fabric_link
 from rackpulse.app.store import opened
-from rackpulse.app.tables import Cell, Items, Span, show_line, show_table, show_title
+from rackpulse.app.tables import Cell, Items, Span, show_line, show_pairs, show_title
 from rackpulse.model import Alert
 from rackpulse.model.settings import load_settings
 from rackpulse.system.errors import RackpulseError
@@ -36,17 +37,19 @@ def show_alert(prefix: str) -> None:
         show_line(Span(f"{alert.severity}, {standing(alert)}", tone(alert)), sentence(alert.summary))
         if alert.action:
             show_line(Span("What to do:", "faint"), alert.action)
+        if check_id := alert.evidence.get("check_id"):
+            _show_check_links(alert, str(check_id))
     if alert.origin == "simulated":
         st.info("This alert is about a simulated node: none of its figures was measured.")
     charts = st.container()  # They come first, and take longest.
     facts, evidence = st.columns(2, gap="large")
     with facts:
         st.subheader("Facts", anchor=False)
-        _show_pairs([*_places(alert), *layouts.facts(alert, now)])
+        show_pairs([*_places(alert), *layouts.facts(alert, now)])
     if lines := list(evidence_lines(alert.evidence)):
         with evidence:
             st.subheader("Evidence", anchor=False)
-            _show_pairs([*lines])
+            show_pairs([*lines])
     if nearby:
         st.subheader("At the same time, on this node or job", anchor=False)
         show_alerts(nearby, now)
@@ -54,6 +57,14 @@ def show_alert(prefix: str) -> None:
     show_alerts(revisions, now, layouts.REVISIONS)
     with charts:
         show_incident(alert, now)
+
+
+def _show_check_links(alert: Alert, check_id: str) -> None:
+    matrix = fabric_link(check=check_id, test=alert.evidence.get("test"), device=alert.device)
+    links: list[str | Span] = [Span(f"Check {check_id} on the fabric page", link=matrix)]
+    if alert.node:
+        links += ["·", Span("The node's trend", link=fabric_link(node=alert.node, device=alert.device))]
+    show_line(*links)
 
 
 def _places(alert: Alert) -> list[tuple[str, Cell]]:
@@ -64,7 +75,3 @@ def _places(alert: Alert) -> list[tuple[str, Cell]]:
         "Jobs": Items(jobs) if jobs else None,
     }
     return [(title, cell) for title, cell in cells.items() if cell]
-
-
-def _show_pairs(pairs: list[tuple[str, Cell]]) -> None:
-    show_table([], ([Span(title, "faint"), cell] for title, cell in pairs))

@@ -7,15 +7,26 @@ import streamlit as st
 from rackpulse.analysis.nodes import GROWTH_WITHIN, NodeState
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import bit_rate, duration, port_name
+from rackpulse.app.fabric.links import fabric_link
 from rackpulse.app.node.cells import named
 from rackpulse.app.tables import Cell, Items, Span, measured, show_line, show_table
 from rackpulse.model.catalogue import NIC
 
 
-def show_ports(state: NodeState) -> None:
-    if not state.ports and not state.adapters:
-        return
+def show_fabric(node: str, state: NodeState) -> None:
     st.subheader("Fabric", anchor=False)
+    if state.ports or state.adapters:
+        _show_ports(state)
+    else:
+        show_line("It reports no RDMA port.")
+    show_line(
+        Span("Its ports on the fabric page", link=fabric_link(on=node)),
+        "·",
+        Span("Its trend over checks", link=fabric_link(node=node)),
+    )
+
+
+def _show_ports(state: NodeState) -> None:
     known = [port for port in state.ports if port["state"] and not state.is_stale(port)]
     active = [port for port in known if port["state"] == "ACTIVE"]
     if fabrics := sorted({port["fabric"] or port["fabric_id"] for port in active} - {None}):
@@ -54,16 +65,16 @@ def _port_row(state: NodeState, port: Row, adapter: Row) -> list[Cell]:
         [*place, Span(port["fabric_id"] or "unknown subnet", "faint")]
         if is_active
         else Span("nothing" if port["state"] else "unknown", "faint"),
-        _traffic(port, "tx"),
-        _traffic(port, "rx"),
+        traffic_cell(port, "tx"),
+        traffic_cell(port, "rx"),
         Items([*_errors(port)] or [Span("none" if is_measured else "not measured", "faint")]),
     ]
 
 
-def _traffic(port: Row, way: str) -> Cell:
+def traffic_cell(port: Row, way: str) -> Cell:
     if f"{way}_bytes" in port["saturated"]:
         return Span("counter stuck", "warn")
-    return measured(port[f"{way}_mbps"], bit_rate)
+    return None if (mbps := port[f"{way}_mbps"]) is None else Span(bit_rate(mbps))
 
 
 def _errors(port: Row) -> Iterator[Span]:

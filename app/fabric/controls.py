@@ -1,0 +1,44 @@
+"""Choices that live in the address."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import streamlit as st
+
+from rackpulse.analysis.hostlists import check_selection, selects
+from rackpulse.system.errors import RackpulseError
+
+
+def pick(label: str, options: Mapping[str, Mapping[str, str | None]], default: str) -> str:
+    """Each option's name has the parameters that stand for it. A link may give only some of them."""
+    asked = {key: value for key in options[default] if (value := st.query_params.get(key))}
+    fitting = [name for name in (default, *options) if asked.items() <= options[name].items()]
+
+    def remember() -> None:
+        for key, value in options[st.session_state[f"picked {label}"]].items():
+            if value:
+                st.query_params[key] = value
+            else:
+                st.query_params.pop(key, None)
+
+    # A link to what is not there has to say so, or one would read the wrong figures.
+    st.session_state[f"picked {label}"] = fitting[0] if fitting else default
+    chosen = st.selectbox(label, list(options), key=f"picked {label}", on_change=remember, width=320)
+    if not fitting:
+        st.warning("What the link asks for is not among these, so this is another.")
+    return chosen
+
+
+def choose_nodes() -> Callable[[str], bool]:
+    """Whether a node is among those that were typed."""
+    typed = st.text_input("Nodes", key="on", placeholder="n[01-16] or gpu*", bind="query-params", width=220)
+    selection = typed.strip()
+    try:
+        check_selection(selection, "The filter")
+    except RackpulseError as error:
+        st.text(str(error))
+        return lambda _: False
+    return lambda node: not selection or selects(selection, node)
+
+
+def choose_count(label: str, key: str, counts: Sequence[int]) -> int:
+    return st.segmented_control(label, counts, default=counts[0], required=True, key=key, bind="query-params")

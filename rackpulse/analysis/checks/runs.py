@@ -1,0 +1,40 @@
+"""The list of checks, and the results of one over the sizes of its messages."""
+
+from itertools import groupby
+from operator import itemgetter
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.queries import Row, select
+from rackpulse.model.checks import Check, CheckFinding, Outline
+from rackpulse.sinks.check_table import from_row
+
+
+def list_runs(connection: DuckDBPyConnection, most: int) -> tuple[list[Check], int]:
+    """The latest, with only their outlines and findings, and how many there are in all."""
+    query = "SELECT *, count(*) OVER () AS runs FROM check_runs ORDER BY ts DESC, check_id LIMIT $most"
+    if not (rows := select(connection, query, most=most)):
+        return [], 0
+    runs = {
+        row["check_id"]: Check(
+            id=row["check_id"], source=row["source"], origin=row["origin"], outline=from_row(Outline, row)
+        )
+        for row in rows
+    }
+    for row in select(
+        connection, "FROM check_findings WHERE check_id IN $ids ORDER BY position", ids=[*runs]
+    ):
+        runs[row["check_id"]].findings.append(from_row(CheckFinding, row))
+    return list(runs.values()), rows[0]["runs"]
+
+
+def size_curves(connection: DuckDBPyConnection, check_id: str) -> list[list[Row]]:
+    """For each test and device that was run with several sizes, its results from the smallest on."""
+    query = """
+        SELECT test, device, node, peer, operation, directions, size_bytes, value
+        FROM checks WHERE check_id = $id AND size_bytes > 0
+        WINDOW same AS (PARTITION BY test, device)
+        QUALIFY min(size_bytes) OVER same < max(size_bytes) OVER same
+        ORDER BY test, device, size_bytes, position"""
+    rows = select(connection, query, id=check_id)
+    return [list(curve) for _, curve in groupby(rows, itemgetter("test", "device"))]

@@ -1,0 +1,211 @@
+"""Every port of the cluster: which fabric it is on, how it is now, and what is wrong with it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from statistics import median_low
+from typing import Literal, get_args
+
+from duckdb import DuckDBPyConnection
+from natsort import natsorted
+
+from rackpulse.analysis.alerts.search import by_urgency, is_alarming, select_alerts
+from rackpulse.analysis.nodes import GROWTH_WITHIN
+from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.wording import is_stale
+from rackpulse.model import Alert
+from rackpulse.model.catalogue import NIC
+from rackpulse.sinks.schemas import TABLES_OF, TableSpec
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.view_queries import scan_files
+from rackpulse.sinks.views import current_files
+
+VIEWS = ("nic", "alerts")
+LOOK_BACK = timedelta(days=7)
+ETHERNET = "Ethernet"
+UP_STATES = ("ACTIVE", "ACTIVE_DEFER", "up")
+UNCONFIGURED_STATES = ("INIT", "ARMED")
+LINK_ERRORS = (
+    *("symbol_errors", "link_downed", "link_error_recovery", "port_rcv_errors"),
+    *("local_link_integrity_errors", "excessive_buffer_overrun_errors"),
+    *("rx_pcs_symbol_err_phy", "rx_crc_errors_phy", "link_down_events_phy"),
+    *("rx_errors", "tx_errors", "carrier_changes"),
+)
+"""The other error counters tell of congestion, of another link, or of an application."""
+Trouble = Literal["down", "slow", "link errors", "alert", "stale", "stuck counters", "other errors"]
+TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
+"""The gravest first."""
+
+_TRAFFIC_WITHIN = timedelta(minutes=1)
+_KEYS = "node, kind, device, port"
+_GROWTH = ", ".join(f"{{'name': '{name}', 'count': sum({name}__sum)}}" for name in NIC.error_counters)
+_OF_HOURS = "max(rate_mbps__max) / 1000 AS best_gbps"
+_OF_MINUTES = f"""list_filter([{_GROWTH}], lambda one: one.count > 0) AS growth,
+    coalesce({", ".join(f"sum({name}__sum)" for name in NIC.error_counters)}) IS NOT NULL AS counts_errors"""
+_TICKS = f"""
+    SELECT {_KEYS}, max(ts) AS ts,
+        arg_max_null(state, ts) AS state, arg_max_null(phys_state, ts) AS phys_state,
+        arg_max_null(rate_gbps, ts) AS rate_gbps, arg_max(saturated, ts) AS saturated,
+        weighted_avg(tx_mbps, interval_s) AS tx_mbps, weighted_avg(rx_mbps, interval_s) AS rx_mbps
+    FROM nic
+    WHERE ts BETWEEN $since AND $until AND tick_s = $tick_s AND (kind = 'rdma' OR medium = 'ethernet')
+    GROUP BY ALL"""
+
+
+@dataclass
+class Port:
+    node: str
+    kind: str
+    device: str
+    port: int | None
+    last_seen: datetime
+    origin: str
+    fabric: str | None = None
+    """Where it is, or was when it was last up. None if it is unused."""
+    fabric_id: str | None = None
+    transport: str | None = None
+    was_up: bool = False
+    latest: Row | None = None
+    """Its state, rate and traffic. None if it is stale."""
+    growth: dict[str, int] | None = None
+    """The error counters that grew within `GROWTH_WITHIN`. None if none was measured."""
+    best_gbps: float | None = None
+    peers_gbps: float | None = None
+    alerts: list[Alert] = field(default_factory=list)
+    troubles: list[Trouble] = field(default_factory=list)
+
+    @property
+    def state(self) -> str | None:
+        """Some drivers say `unknown` while they work."""
+        return self.latest["state"] if self.latest and self.latest["state"] != "unknown" else None
+
+    @property
+    def is_up(self) -> bool:
+        return self.state in UP_STATES
+
+    @property
+    def rate_gbps(self) -> float | None:
+        return self.latest["rate_gbps"] if self.latest and self.is_up else None
+
+    @property
+    def stuck_counters(self) -> list[str]:
+        """`port_xmit_wait` is left out, as it fills up on any busy port."""
+        full = (self.latest and self.latest["saturated"]) or ()
+        return [name for name in full if name in (*NIC.error_counters, "tx_bytes", "rx_bytes")]
+
+
+def past_ports(connection: DuckDBPyConnection, store: Store, now: datetime) -> list[Row]:
+    """The costly part of `list_ports`, which may be some minutes old."""
+    query = _over_windows(store, TABLES_OF[NIC].hours, _OF_HOURS)
+    return select(connection, query, since=now - LOOK_BACK, until=now + LOOK_BACK)
+
+
+def list_ports(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
+    """The gravest troubles first, then in natural order. Ethernet shows on nodes with no RDMA in use."""
+    ports = _read(connection, store, past, now)
+    with_rdma = {one.node for one in ports if one.kind == "rdma" and one.was_up}
+    ports = [one for one in ports if one.kind == "rdma" or one.node not in with_rdma]
+    _add_alerts(connection, ports)
+    _add_peers(ports)
+    for one in ports:
+        one.troubles = list(_troubles(one))
+        if one.fabric is None and (one.was_up or one.troubles):
+            one.fabric = ETHERNET if one.kind == "netdev" else one.transport or "RDMA"
+    names = natsorted({name for one in ports for name in (one.node, one.device)})
+    rank = {name: index for index, name in enumerate(names)}
+    return sorted(ports, key=lambda one: (_urgency(one), rank[one.node], rank[one.device], one.port or 0))
+
+
+def _over_windows(store: Store, spec: TableSpec, figures: str) -> str:
+    """One row a port, straight from the parts: a view would first merge each window, which costs more.
+
+    A part keeps the last text that it saw, so a port that is down still has the fabric that it was on.
+    """
+    with store.errors():
+        parts = scan_files(current_files(store, spec), spec.schema)
+    return f"""
+        SELECT {_KEYS}, max(ts__max) AS ts, arg_max(tick_ms__last, ts__max) / 1000 AS tick_s,
+            arg_max(origin__last, ts__max) AS origin, arg_max(transport__last, ts__max) AS transport,
+            arg_max(coalesce(fabric__last, fabric_id__last), ts__max) AS fabric,
+            arg_max(fabric_id__last, ts__max) AS fabric_id,
+            bool_or(state__last IN {UP_STATES} OR rate_mbps__max > 0) AS was_up, {figures}
+        FROM {parts} WHERE ts BETWEEN $since AND $until AND (kind = 'rdma' OR medium__last = 'ethernet')
+        GROUP BY ALL"""
+
+
+def _key(row: Row) -> tuple[str, str, str, int | None]:
+    return row["node"], row["kind"], row["device"], row["port"]
+
+
+def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
+    """From hours, minutes and ticks, of which each adds to the one before."""
+    query = _over_windows(store, TABLES_OF[NIC].minutes, _OF_MINUTES)
+    minutes = select(connection, query, since=now - GROWTH_WITHIN, until=now + _TRAFFIC_WITHIN)
+    newest = {_key(row): row for row in (*past, *minutes)}
+    ports = {key: Port(*key, last_seen=row["ts"], origin=row["origin"]) for key, row in newest.items()}
+    for row in (*past, *minutes):
+        one = ports[_key(row)]
+        one.transport, one.was_up = row["transport"] or one.transport, one.was_up or bool(row["was_up"])
+        one.best_gbps = row.get("best_gbps", one.best_gbps)
+        if row["fabric"]:
+            one.fabric, one.fabric_id = row["fabric"], row["fabric_id"]
+        if row.get("counts_errors"):
+            one.growth = {grown["name"]: grown["count"] for grown in row["growth"]}
+    ticks_s = {key: row["tick_s"] for key, row in newest.items()}
+    for tick_s in set(ticks_s.values()):
+        reach = _TRAFFIC_WITHIN + timedelta(seconds=2 * tick_s)
+        for row in select(connection, _TICKS, since=now - reach, until=now + reach, tick_s=tick_s):
+            if ticks_s.get(_key(row)) == tick_s and not is_stale(row["ts"], tick_s, now):
+                ports[_key(row)].latest = row
+    return list(ports.values())
+
+
+def _add_alerts(connection: DuckDBPyConnection, ports: list[Port]) -> None:
+    """They know of ports that the settings expect, and of faults that are older than `LOOK_BACK`."""
+    by_key: Mapping[object, Port] = {(one.node, one.device, one.port): one for one in ports}
+    for alert in by_urgency(select_alerts(connection, "state = 'firing' AND starts_with(rule, 'port_')")):
+        if is_alarming(alert) and (one := by_key.get((alert.node, alert.device, alert.evidence.get("port")))):
+            one.alerts.append(alert)
+
+
+def _add_peers(ports: list[Port]) -> None:
+    """Sound nodes mix rates, so peers share their name and fabric, and their nodes have the same ports."""
+    builds: dict[str, frozenset[object]] = defaultdict(frozenset)
+    groups = defaultdict(list)
+    for one in ports:
+        builds[one.node] |= {(one.device, one.port)}
+    for one in ports:
+        if one.rate_gbps:
+            groups[one.fabric, one.device, one.port, builds[one.node]].append(one)
+    for peers in groups.values():
+        usual_gbps = median_low(one.rate_gbps or 0 for one in peers)
+        for one in peers:
+            one.peers_gbps = usual_gbps
+
+
+def _troubles(port: Port) -> Iterator[Trouble]:
+    is_down = port.state and not port.is_up
+    if (is_down or not port.latest) and not (port.was_up or port.alerts or port.state in UNCONFIGURED_STATES):
+        return  # It is unused, and its counters count noise.
+    if is_down:
+        yield "down"
+    if port.rate_gbps and port.rate_gbps < max(port.peers_gbps or 0, port.best_gbps or 0):
+        yield "slow"
+    grown = port.growth or {}
+    if any(name in LINK_ERRORS for name in grown):
+        yield "link errors"
+    if port.alerts:
+        yield "alert"
+    if port.latest is None:
+        yield "stale"
+    if port.stuck_counters:
+        yield "stuck counters"
+    if any(name not in LINK_ERRORS for name in grown):
+        yield "other errors"
+
+
+def _urgency(port: Port) -> tuple[int, int]:
+    if not port.troubles:
+        return len(TROUBLES) + (port.fabric is None), 0
+    return TROUBLES.index(port.troubles[0]), -sum((port.growth or {}).values())
