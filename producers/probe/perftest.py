@@ -10,10 +10,17 @@ from pathlib import Path
 from rackpulse.model.perftest import results
 from rackpulse.producers.probe.orders import Perftest
 from rackpulse.producers.probe.programs import Program
+from rackpulse.system.errors import describe
 
 PROGRAMS = {"bandwidth": "ib_write_bw", "latency": "ib_write_lat"}
-SIZES_BYTES = {"bandwidth": 1 << 20, "latency": 2}
+SIZES_BYTES = {"bandwidth": 256 << 10, "latency": 2}
+"""perftest locks twice this for each queue pair, and many systems let a user lock only 8 MiB."""
 _QUEUE_PAIRS, _EXCHANGES = 4, 10_000
+_RDMA_CM = {"-R", "--rdma_cm", "-z", "--com_rdma_cm"}
+_HINTS = {
+    "Couldn't create IB resources": "is the limit on locked memory (ulimit -l) under 4 MiB?",
+    "Problem in resolving basic address and port": "is it IPv6? Name an IPv4 network in check_network",
+}
 
 
 def is_installed() -> bool:
@@ -38,31 +45,52 @@ def command(order: Perftest, port: int) -> list[str]:
 
 async def serve(order: Perftest, root: Path) -> tuple[Program, int]:
     """Give the server and its port once it listens: a client tries only once."""
-    port = order.port or _free_port()
-    server = await Program.start(command(order, port), _local_cpus(root, order.adapter))
+    if refused := _RDMA_CM.intersection(order.options):
+        raise OSError(f"check_perftest_options has {min(refused)}, which picks the adapter by its address")
+    port = _free_port(order.port)
+    server = await _start(order, port, root)
     deadline_s = asyncio.get_running_loop().time() + order.timeout_s
     while not _is_listening(port):
         if server.has_ended or asyncio.get_running_loop().time() > deadline_s:
             with suppress(TimeoutError):
                 await server.output(0)
+                raise OSError(f"{PROGRAMS[order.test]} ended before it listened")
             raise OSError(f"{PROGRAMS[order.test]} did not listen within {order.timeout_s:g} s")
         await asyncio.sleep(0.02)
     return server, port
 
 
 async def measure(order: Perftest, root: Path) -> float:
-    client = await Program.start(command(order, order.port), _local_cpus(root, order.adapter))
+    """In Gb/s or microseconds. Raises OSError."""
+    name, client = PROGRAMS[order.test], await _start(order, order.port, root)
     output = await client.output(math.ceil(order.seconds) + order.timeout_s)
-    found = [one.value for one in results(output.splitlines()) if one.test == order.test]
-    if not found or not found[-1]:
-        raise OSError(f"{PROGRAMS[order.test]} moved no data")
-    return found[-1]
+    try:
+        found = results(output.splitlines())
+    except ValueError as error:
+        raise OSError(f"{name}: {error}") from None
+    # The operator's options come last and win, but the value is stored as that of our test.
+    asked = (order.test, order.adapter, SIZES_BYTES[order.test], 1)
+    if [(one.test, one.device, one.size_bytes, one.directions) for one in found] != [asked]:
+        raise OSError(f"check_perftest_options changes the adapter, size or direction of {name}")
+    if not found[0].value:
+        is_untimed = found[0].details.get("iterations")
+        raise OSError(f"{name} could not time the CPU's clock" if is_untimed else f"{name} moved no data")
+    return found[0].value
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])
+async def _start(order: Perftest, port: int, root: Path) -> Program:
+    return await Program.start(command(order, port), _local_cpus(root, order.adapter), _HINTS)
+
+
+def _free_port(wanted: int) -> int:
+    """Any, for 0. Another program that listened there would pass for our server."""
+    try:
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(wanted))  # As perftest does.
+            probe.bind(("", wanted))
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise OSError(f"perftest cannot listen on port {wanted}: {describe(error)}") from None
 
 
 def _is_listening(port: int) -> bool:

@@ -2,23 +2,32 @@
 
 import asyncio
 import os
+import resource
 import signal
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
 from rackpulse.system.children import end_with_parent
 
+_DYING_S = 0.5
+
 
 class Program:
-    def __init__(self, name: str, process: asyncio.subprocess.Process) -> None:
-        self._name, self._process = name, process
+    def __init__(self, name: str, process: asyncio.subprocess.Process, hints: Mapping[str, str]) -> None:
+        self._name, self._process, self._hints = name, process, hints
         self._streams = asyncio.ensure_future(process.communicate())
 
     @classmethod
-    async def start(cls, command: Sequence[str], cpus: Collection[int] = ()) -> Self:
+    async def start(
+        cls, command: Sequence[str], cpus: Collection[int] = (), hints: Mapping[str, str] = {}
+    ) -> Self:
+        """`hints` has advice, by the line of complaint that calls for it."""
+
         def prepare() -> None:
             end_with_parent(signal.SIGKILL)
+            _, most_bytes = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+            resource.setrlimit(resource.RLIMIT_MEMLOCK, (most_bytes, most_bytes))  # RDMA locks its buffers.
             if allowed := os.sched_getaffinity(0).intersection(cpus):
                 os.sched_setaffinity(0, allowed)
 
@@ -26,24 +35,29 @@ class Program:
         process = await asyncio.create_subprocess_exec(
             *command, stdin=null, stdout=pipe, stderr=pipe, preexec_fn=prepare
         )
-        return cls(command[0], process)
+        return cls(command[0], process, hints)
 
     @property
     def has_ended(self) -> bool:
         return self._streams.done()
 
-    def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            self._process.kill()
-
     async def output(self, timeout_s: float) -> str:
         """Once it has succeeded. Raises OSError with its complaint."""
         await asyncio.wait([self._streams], timeout=timeout_s)
         if not self.has_ended:
-            self.kill()
+            with suppress(ProcessLookupError):
+                self._process.kill()
+            await asyncio.wait([self._streams], timeout=_DYING_S)  # The next may need its port.
             raise TimeoutError(f"{self._name} did not end in {timeout_s:g} s")
         printed, complaints = (stream.decode(errors="replace") for stream in self._streams.result())
         if status := self._process.returncode:
-            lines = [line.strip() for line in complaints.splitlines() if line.strip()]
-            raise OSError(f"{self._name}: {'; '.join(lines[-3:]) or f'it ended with status {status}'}")
+            raise OSError(f"{self._name}: {self._cause(status, complaints)}")
         return printed
+
+    def _cause(self, status: int, complaints: str) -> str:
+        """perftest begins with the cause, and Python ends with it."""
+        lines = [line.strip() for line in complaints.splitlines() if line.strip()]
+        told = [*lines[:2], *lines[2:][-1:], *(hint for line, hint in self._hints.items() if line in lines)]
+        if status < 0:
+            told.append(f"it was killed by signal {-status}")
+        return "; ".join(told) or f"it ended with status {status}"
