@@ -60,7 +60,9 @@ def show_alert(prefix: str) -> None:
 
 
 def _show_check_links(alert: Alert, check_id: str) -> None:
-    matrix = fabric_link(check=check_id, test=alert.evidence.get("test"), device=alert.device)
+    test = alert.evidence.get("test")
+    has_matrix = test in ("bandwidth", "latency")
+    matrix = fabric_link(check=check_id, **({"test": test, "device": alert.device} if has_matrix else {}))
     links: list[str | Span] = [Span(f"Check {check_id} on the fabric page", link=matrix)]
     if alert.node:
         links += ["·", Span("The node's trend", link=fabric_link(node=alert.node, device=alert.device))]

@@ -24,7 +24,7 @@ def pick(label: str, options: Mapping[str, Mapping[str, str | None]], default: s
     st.session_state[f"picked {label}"] = fitting[0] if fitting else default
     chosen = st.selectbox(label, list(options), key=f"picked {label}", on_change=remember, width=320)
     if not fitting:
-        st.warning("What the link asks for is not among these, so this is another.")
+        st.warning(f"The {label.lower()} in the link has no results here, so another is shown.")
     return chosen
 
 

@@ -55,6 +55,7 @@ def _sum_up(name: str | None, ports: Sequence[Port]) -> Fabric:
 
 
 def _traffic(ports: Sequence[Port], column: str) -> Traffic:
-    rates = [port.latest[column] if port.latest else None for port in ports if port.is_up or not port.state]
-    known = [rate for rate in rates if rate is not None]
-    return Traffic(sum(known) if known else None, len(rates) - len(known))
+    rates = [(port, port.latest[column] if port.latest else None) for port in ports]
+    known = [rate for _, rate in rates if rate is not None]
+    unmeasured = sum(rate is None and (port.is_up or not port.state) for port, rate in rates)
+    return Traffic(sum(known) if known else None, unmeasured)
