@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up demo kafka test lint bench bench-alerts docs pins
+.PHONY: up demo kafka test test-long lint bench bench-alerts docs pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -13,7 +13,10 @@ kafka:  ## a local broker on 127.0.0.1:9092, in the foreground
 	@exec $(PYTHON) tools/local_kafka.py $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m 'not long' $(ARGS)
+
+test-long: .venv/.dev  ## repetitions and further seeds
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m long $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,9 +1,11 @@
 """Bandwidth and latency over TCP. The kernel moves and counts the bytes, so that Python is not the limit."""
 
+import fcntl
 import hmac
 import os
 import socket
 import struct
+import termios
 import threading
 import time
 from collections.abc import Sequence
@@ -14,11 +16,13 @@ from rackpulse.producers.probe.orders import MeasureTcp
 
 STREAMS = 4
 _CHUNK_BYTES = 1 << 20
-_WARM_UP_S = 0.25
+_WARM_UP_S = 0.2
+_MENDING_S, _LOOK_EVERY_S = 0.4, 0.002
 _EXCHANGES, _LONGEST_EXCHANGES_S = 1000, 0.25
 _GREETING_S, _IDLE_S = 5, 60
 _MOST_CONNECTIONS = 64
 _POUR, _ECHO, _WELCOME = b"P", b"E", b"W"
+_SO_MEMINFO = 55
 _BYTES_RECEIVED = struct.Struct("128xQ")  # Its place in the kernel's struct tcp_info.
 
 
@@ -129,13 +133,24 @@ def _drain(connection: socket.socket) -> None:
 
 
 def _received(connections: Sequence[socket.socket]) -> tuple[int, float]:
-    """The count and its time: of a few tries, the one that was least interrupted."""
-    tries = []
-    for _ in range(3):
+    """The count and its time. Bytes behind a lost packet count late, so it waits for a moment with few."""
+    looks = []
+    deadline_s = time.perf_counter() + _MENDING_S
+    while True:
         started_s = time.perf_counter()
+        waiting_bytes = sum(map(_out_of_order_bytes, connections))
         infos = [
             one.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size) for one in connections
         ]
-        took_s = time.perf_counter() - started_s
-        tries.append((took_s, sum(_BYTES_RECEIVED.unpack(info)[0] for info in infos), started_s + took_s / 2))
-    return min(tries)[1:]
+        ended_s = time.perf_counter()
+        doubt = ended_s - started_s > _LOOK_EVERY_S, waiting_bytes  # The look itself may be interrupted.
+        looks.append((doubt, sum(_BYTES_RECEIVED.unpack(info)[0] for info in infos), ended_s))
+        if not any(doubt) or ended_s > deadline_s:
+            return min(looks)[1:]
+        time.sleep(_LOOK_EVERY_S)
+
+
+def _out_of_order_bytes(connection: socket.socket) -> int:
+    """What the socket holds while it has nothing to read."""
+    is_readable = any(fcntl.ioctl(connection, termios.FIONREAD, bytes(4)))
+    return 0 if is_readable else connection.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO)

@@ -23,36 +23,36 @@ class Address(NamedTuple):
 def choose_addresses(
     equipment: Mapping[str, Equipment], network: str, *, is_for_load: bool
 ) -> dict[str, Address]:
-    """On the subnet that most share. Of several, load takes the fastest, and a handshake the slowest.
+    """On a subnet that most share. Of several, load takes the fastest, and a handshake the most common.
 
     A node that is not on it is reached by a route: through the same interface if it has one.
     """
-    candidates = _candidates(equipment, network)
+    candidates = {node: own for node, own in _candidates(equipment, network).items() if own}
+    if not candidates:
+        return {}
     sharers = Counter(subnet for own in candidates.values() for subnet in {one.ip.network for one in own})
     namesakes = Counter(name for own in candidates.values() for name in {one.interface for one in own})
 
-    def merit(one: Address) -> tuple[bool, int, float, int, str]:
-        speed = (one.gbps or 0) * (1 if is_for_load else -1)
-        return (
-            one.ip.version == 4,
-            sharers[one.ip.network],
-            speed,
-            namesakes[one.interface],
-            str(one.ip.network),
-        )
+    def is_common(one: Address) -> bool:
+        return 2 * sharers[one.ip.network] > len(candidates)
 
-    choices = {node: max(own, key=merit) for node, own in candidates.items() if own}
-    if not choices:
-        return {}
-    # One link that came up slow must not send its node to another network, which would hide the fault.
-    [(subnet, _)] = Counter(one.ip.network for one in choices.values()).most_common(1)
-    [(interface, _)] = Counter(one.interface for one in choices.values()).most_common(1)
+    def merit(one: Address) -> tuple[object, ...]:
+        gbps, shared = one.gbps or 0, sharers[one.ip.network]
+        fit = (gbps, shared) if is_for_load else (shared, -gbps)
+        return one.ip.version == 4, is_common(one), fit, namesakes[one.interface], str(one.ip.network)
+
+    # All follow the majority. A link that is slow or down must not send its node to another network.
+    favourites = [max(own, key=merit) for own in candidates.values()]
+    [(subnet, _)] = Counter(one.ip.network for one in favourites).most_common(1)
+    [(interface, _)] = Counter(one.interface for one in favourites).most_common(1)
+    choices = {
+        node: max(own, key=lambda one: (one.ip.network == subnet, one.interface == interface, merit(one)))
+        for node, own in candidates.items()
+    }
     return {
-        node: max(
-            candidates[node],
-            key=lambda one: (one.ip.network == subnet, one.interface == interface, merit(one)),
-        )
-        for node in choices
+        node: one
+        for node, one in choices.items()
+        if one.ip.network == subnet or not is_common(one) or not is_for_load
     }
 
 

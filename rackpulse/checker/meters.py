@@ -57,7 +57,7 @@ class TcpMeter:
         address, seconds = str(self._addresses[sender].ip.ip), self._settings.check_seconds
         order = MeasureTcp(test, address, self._ports[sender], self._tokens[sender], seconds, self._timeout_s)
         return await _against(
-            self._workers[sender], self._workers[receiver], order, seconds + 2 * self._timeout_s
+            self._workers[sender], self._workers[receiver], order, seconds + 1 + 2 * self._timeout_s
         )
 
 

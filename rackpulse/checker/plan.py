@@ -31,12 +31,13 @@ async def make_plan(equipment: Mapping[str, Equipment], crew: Crew, settings: Se
     if is_rdma and not able:
         raise RackpulseError(f"RDMA cannot be tested: {_why_no_rdma(equipment) or 'no node has an adapter'}")
     addresses = choose_addresses(equipment, settings.check_network, is_for_load=not is_rdma)
-    lack = f"address on {settings.check_network}" if settings.check_network else "address of its own"
     if not addresses:
-        raise RackpulseError(f"no node has an {lack}")
+        raise RackpulseError(f"no node has an address on {settings.check_network or 'a network'}")
     for node, one in equipment.items():
         if node not in addresses:
-            crew.workers[node].lose(f"it has no {lack} on an interface that is up")
+            crew.workers[node].lose(
+                f"it has no {tcp_lane(addresses).name} that is up and on the others' network"
+            )
         elif is_rdma and testable_ports(one) and not one.has_perftest:
             crew.workers[node].lose("perftest is not installed on it")
     present = {node: one for node, one in equipment.items() if crew.is_alive(node)}

@@ -1,7 +1,7 @@
 """What has to be measured, or measured again, before anyone is named."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 
 from rackpulse.analysis.checks.comparison import Comparison
 from rackpulse.checker.rounds import Pair
@@ -32,11 +32,17 @@ def to_retest(comparison: Comparison, alive: Sequence[str]) -> list[Measurement]
 
 def further_pairs(comparison: Comparison, alive: Sequence[str]) -> Iterator[Pair]:
     """After quick rounds a suspect has too few partners to be told from them, and so has a lost node's."""
-    suspects = comparison.slow_nodes.union(*(one.nodes for one in comparison.slow_pairs))
+    suspects = comparison.slow_nodes.union(
+        comparison.left_behind(), *(one.nodes for one in comparison.slow_pairs)
+    )
+    partners = {node: {one.partner_of(node) for one in comparison.by_node.get(node, ())} for node in alive}
+    # A sound node that met many suspects would look like one.
+    taint = {node: (node in suspects, len(partners[node] & suspects)) for node in alive}
     places = {node: place for place, node in enumerate(alive)}
     for node, place in places.items():
-        partners = {one.partner_of(node) for one in comparison.by_node.get(node, ())}
-        if len(partners) < (_PARTNERS_OF_A_SUSPECT if node in suspects else _PARTNERS_OF_ANY_NODE):
-            strangers = [other for other in chain(alive[place + 1 :], alive[:place]) if other not in partners]
-            for other in islice(sorted(strangers, key=suspects.__contains__), 1):
+        if len(partners[node]) < (_PARTNERS_OF_A_SUSPECT if node in suspects else _PARTNERS_OF_ANY_NODE):
+            strangers = (
+                other for other in chain(alive[place + 1 :], alive[:place]) if other not in partners[node]
+            )
+            if other := min(strangers, key=taint.__getitem__, default=None):
                 yield (node, other) if place < places[other] else (other, node)

@@ -30,7 +30,7 @@ def test_an_older_agents_missing_fields_are_not_measured():
 
 def test_a_newer_agents_extra_fields_are_passed_over():
     decoded = decode_sample(
-        pack([*ENVELOPE, [[5, 64, *[1] * 100]], [], [], 1000, *[[]] * 10, None, *[[]] * 20])
+        pack([*ENVELOPE, [[5, 64, *[1] * 100]], [], [], 1000, *[[]] * 10, None, *[[]] * 5, None, *[[]] * 15])
     )
     assert decoded.cpu[0].cores == 64
 
@@ -48,7 +48,7 @@ def test_a_newer_agents_extra_fields_are_passed_over():
         (pack([1, "n1", 2**62, *ENVELOPE[3:]]), r"\$\[2\]"),
         (pack([*ENVELOPE, [[5, 1.5]]]), "got `float`"),
         (
-            pack([*ENVELOPE, [], [], [], 1000, *[[]] * 10, None, *[[]] * 20])[:-1]
+            pack([*ENVELOPE, [], [], [], 1000, *[[]] * 10, None, *[[]] * 5, None, *[[]] * 15])[:-1]
             + b"\x91" * 400_000
             + b"\x00",
             "nested too deeply",

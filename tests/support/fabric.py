@@ -48,6 +48,9 @@ class Fabric:
     def inside(self, node):
         return ["ip", "netns", "exec", self._prefix + node]
 
+    def namespace(self, node):
+        return f"/run/netns/{self._prefix}{node}"
+
     def run(self, node, script):
         subprocess.run([*self.inside(node), "sh", "-ec", script], check=True)
 
@@ -66,7 +69,7 @@ class Fabric:
     def shape_towards(self, node, rate_mbps):
         """What the node receives."""
         self.run(
-            "switch", f"tc qdisc replace dev to-{node} root tbf rate {rate_mbps}mbit burst 64k latency 50ms"
+            "switch", f"tc qdisc replace dev to-{node} root tbf rate {rate_mbps}mbit burst 64k latency 5ms"
         )
 
     def shape_pair(self, node, peer, rate_mbps):

@@ -12,6 +12,7 @@ from rackpulse.model.settings import CheckThresholds
 _DEVIATIONS_PER_MEDIAN_DISTANCE = 1.4826  # In a normal distribution.
 _NODE_DEVIATIONS, _PAIR_DEVIATIONS = 2, 4
 _LEAST_PARTNERS = 2
+_FAR_AHEAD = 1.5
 
 
 def badness(test: Test, value: float | None) -> float:
@@ -68,6 +69,13 @@ class Comparison:
         """Those since the node last passed any traffic, latest first."""
         latest_first = sorted(self.with_sound_partners(node), key=lambda one: -one.ts_us)
         return list(takewhile(lambda one: one.value is None, latest_first))
+
+    def left_behind(self) -> set[str]:
+        """If most nodes are slow, so is the usual. Then some pairs are far ahead, and these are in none."""
+        if self.test != "bandwidth" or self.usual is None:
+            return set()
+        ahead = [one.nodes for one in self.measurements if (one.value or 0) > _FAR_AHEAD * self.usual]
+        return set(self.by_node).difference(*ahead) if ahead else set()
 
     def _middle(self, measurements: Iterable[Measurement]) -> float | None:
         return middle(self.test, (one.value for one in measurements))

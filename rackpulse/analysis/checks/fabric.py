@@ -12,7 +12,6 @@ from rackpulse.model.checks import Check, CheckFinding, Summary
 from rackpulse.model.readings import MICRO, wire_text
 from rackpulse.model.settings import CheckThresholds
 
-_FAR_AHEAD = 1.5
 _SOUND_RUN_COUNTS_US = 7 * 86_400 * MICRO
 _SHARED_CAUSES = "Look for what they share: the switches, PCIe settings, the MTU, firmware, or other traffic."
 
@@ -82,9 +81,8 @@ def slow_fabric(
         if usual < (least := then * (1 - limits.since_last_pct / 100)):
             change = distance(usual, then, f"the {figure(test, then)} of check {run_id}")
             return finding(f"{is_usually}, {change}", f"Ask what has changed. {_SHARED_CAUSES}", least)
-    ahead = [one for one in comparison.measurements if (one.value or 0) > _FAR_AHEAD * usual]
-    if ahead and (behind := comparison.by_node.keys() - {node for one in ahead for node in one.nodes}):
-        best = max(ahead, key=lambda one: one.value or 0)
+    if behind := comparison.left_behind():
+        best = max(comparison.measurements, key=lambda one: one.value or 0)
         reach = f"{best.node} and {best.peer} reach {figure(test, best.value or 0)}"
         action = (
             "Most nodes may be slow, or the links between switches too few. Check them among sound nodes."
