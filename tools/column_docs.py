@@ -2,6 +2,7 @@
 
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.job_metrics import JOB_METRICS
+from rackpulse.sinks import check_table
 from rackpulse.sinks.columns import view_columns
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES
 from rackpulse.sinks.engine import connect_in_memory
@@ -16,6 +17,7 @@ _OTHER_VIEWS = (
     "adapter_inventory",
     "topology",
     "job_records",
+    *check_table.VIEWS.values(),
 )
 
 

@@ -9,7 +9,7 @@ from rackpulse.analysis.fabrics import Fabric, Traffic, list_fabrics
 from rackpulse.analysis.layouts import NO_SAMPLES, SIMULATED
 from rackpulse.analysis.nodes import GROWTH_WITHIN, list_nodes
 from rackpulse.analysis.ports import (
-    LINK_ERRORS,
+    LINK_TROUBLE,
     LOOK_BACK,
     TROUBLES,
     UNCONFIGURED_STATES,
@@ -188,8 +188,8 @@ def _errors(port: Port) -> Iterator[Span]:
     def tone(grave: bool) -> Tone:
         return "faint" if not port.troubles else "bad" if grave else "warn"
 
-    for name, count in sorted((port.growth or {}).items(), key=lambda item: item[0] not in LINK_ERRORS):
-        yield Span(f"{name} +{count:,}", tone(name in LINK_ERRORS), NIC.metrics[name].meaning)
+    for name, count in sorted((port.growth or {}).items(), key=lambda item: item[0] not in LINK_TROUBLE):
+        yield Span(f"{name} +{count:,}", tone(name in LINK_TROUBLE), NIC.metrics[name].meaning)
     for name in port.stuck_counters:
         yield Span(f"{name} stuck at its limit", tone(False), NIC.metrics[name].meaning)
 

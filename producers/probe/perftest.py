@@ -19,8 +19,10 @@ _QUEUE_PAIRS, _EXCHANGES = 4, 10_000
 _RDMA_CM = {"-R", "--rdma_cm", "-z", "--com_rdma_cm"}
 _HINTS = {
     "Couldn't create IB resources": "is the limit on locked memory (ulimit -l) under 4 MiB?",
-    "Problem in resolving basic address and port": "is it IPv6? Name an IPv4 network in check_network",
 }
+ABOUT_OPTIONS = ("check_perftest_options", "Parser function")
+ABOUT_THE_NODE = (*_HINTS, "Unable to find the Infiniband", "cannot listen", "could not time")
+"""Complaints that say nothing about a link."""
 
 
 def is_installed() -> bool:

@@ -25,12 +25,14 @@ def fold(names: Iterable[str]) -> str:
     return ",".join(filter(None, [folded, *natsorted(distinct - plain)]))
 
 
-def expand(hostlist: str, most: int) -> list[str]:
+def expand(hostlist: str, most: int, longest: int = 255) -> list[str]:
     """Each name once, in natural order. Too many are refused before any range is spelled out."""
     hostlist = ",".join(filter(None, re.split(r"[,\s]+", hostlist)))
     if foreign := re.search(r"[^\w.,\[\]-]", hostlist, re.ASCII):
         raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: it holds {foreign[0]!r}")
     terms = re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", hostlist)
+    if any(len(re.sub(r"\[[^\]]*\]?", "0", term)) > longest for term in terms):
+        raise RackpulseError(f"{hostlist[:200]!r} has a name of over {longest} characters")
     if sum(math.prod(map(_count, re.findall(r"\[([^\]]*)", term))) for term in terms) > most:
         raise RackpulseError(f"{hostlist[:200]!r} has more than the limit of {most:,} nodes")
     try:

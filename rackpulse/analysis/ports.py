@@ -16,6 +16,7 @@ from rackpulse.analysis.queries import Row, select
 from rackpulse.analysis.wording import is_stale
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import NIC
+from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.sinks.schemas import TABLES_OF, TableSpec
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.view_queries import scan_files
@@ -24,14 +25,8 @@ from rackpulse.sinks.views import current_files
 VIEWS = ("nic", "alerts")
 LOOK_BACK = timedelta(days=7)
 ETHERNET = "Ethernet"
-UP_STATES = ("ACTIVE", "ACTIVE_DEFER", "up")
 UNCONFIGURED_STATES = ("INIT", "ARMED")
-LINK_ERRORS = (
-    *("symbol_errors", "link_downed", "link_error_recovery", "port_rcv_errors"),
-    *("local_link_integrity_errors", "excessive_buffer_overrun_errors"),
-    *("rx_pcs_symbol_err_phy", "rx_crc_errors_phy", "link_down_events_phy"),
-    *("rx_errors", "tx_errors", "carrier_changes"),
-)
+LINK_TROUBLE = (*LINK_ERRORS, "carrier_changes")
 """The other error counters tell of congestion, of another link, or of an application."""
 Trouble = Literal["down", "slow", "link errors", "alert", "stale", "stuck counters", "other errors"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
@@ -193,7 +188,7 @@ def _troubles(port: Port) -> Iterator[Trouble]:
     if port.rate_gbps and port.rate_gbps < max(port.peers_gbps or 0, port.best_gbps or 0):
         yield "slow"
     grown = port.growth or {}
-    if any(name in LINK_ERRORS for name in grown):
+    if any(name in LINK_TROUBLE for name in grown):
         yield "link errors"
     if port.alerts:
         yield "alert"
@@ -201,7 +196,7 @@ def _troubles(port: Port) -> Iterator[Trouble]:
         yield "stale"
     if port.stuck_counters:
         yield "stuck counters"
-    if any(name not in LINK_ERRORS for name in grown):
+    if any(name not in LINK_TROUBLE for name in grown):
         yield "other errors"
 
 

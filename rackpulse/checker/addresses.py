@@ -27,7 +27,12 @@ def choose_addresses(
 
     A node that is not on it is reached by a route: through the same interface if it has one.
     """
-    candidates = {node: own for node, own in _candidates(equipment, network).items() if own}
+    # Debian's perftest shakes hands only over IPv4.
+    candidates = {
+        node: usable
+        for node, own in _candidates(equipment, network).items()
+        if (usable := [one for one in own if is_for_load or one.ip.version == 4])
+    }
     if not candidates:
         return {}
     sharers = Counter(subnet for own in candidates.values() for subnet in {one.ip.network for one in own})

@@ -14,8 +14,9 @@ from rackpulse.checker.workers import Crew, LostError, RefusedError, Worker
 from rackpulse.model.settings import Settings
 from rackpulse.producers.probe import perftest, tcp
 from rackpulse.producers.probe.orders import MeasureTcp, OpenTcp, Order, PairTest, Perftest, Rest
+from rackpulse.system.errors import RackpulseError
 
-_TCP_TIMEOUT_S, _PERFTEST_TIMEOUT_S = 5, 15
+_TCP_TIMEOUT_S, _PERFTEST_TIMEOUT_S, _REST_S = 5, 15, 2
 
 
 class Meter(Protocol):
@@ -67,7 +68,6 @@ class PerftestMeter:
 
     def __init__(self, crew: Crew, addresses: Mapping[str, Address], settings: Settings) -> None:
         self._workers, self._addresses, self._settings = crew.workers, addresses, settings
-        self._timeout_s = min(_PERFTEST_TIMEOUT_S, settings.check_patience_s)
         self.method = (
             f"RDMA with {listed(list(perftest.PROGRAMS.values()))}, one adapter at a time; "
             "each way in turn, of which the slower counts"
@@ -75,11 +75,13 @@ class PerftestMeter:
 
     async def measure(self, test: PairTest, lane: Lane, sender: str, receiver: str) -> float:
         server, client = self._workers[receiver], self._workers[sender]
-        port = await server.ask(
-            self._order(test, lane, receiver, None, self._settings.check_port), int, self._timeout_s
-        )
+        order = self._order(test, lane, receiver, None, self._settings.check_port)
+        try:
+            port = await server.ask(order, int, _PERFTEST_TIMEOUT_S)
+        except RefusedError as error:
+            raise _blame({server: str(error)}) from None
         order = self._order(test, lane, sender, str(self._addresses[receiver].ip.ip), port)
-        return await _against(server, client, order, math.ceil(order.seconds) + self._timeout_s)
+        return await _against(server, client, order, math.ceil(order.seconds) + _PERFTEST_TIMEOUT_S)
 
     def _order(self, test: PairTest, lane: Lane, node: str, server: str | None, port: int) -> Perftest:
         link, settings = lane.links[node], self._settings
@@ -91,7 +93,7 @@ class PerftestMeter:
             server,
             port,
             settings.check_seconds,
-            self._timeout_s,
+            _PERFTEST_TIMEOUT_S,
             settings.check_perftest_options,
         )
 
@@ -100,8 +102,22 @@ async def _against(server: Worker, client: Worker, order: Order, work_s: float) 
     """The server must answer afterwards: if it hangs, the result says nothing about the link."""
     try:
         value = await client.ask(order, float, work_s)
-    except (RefusedError, LostError) as error:
-        complaint = await server.ask(Rest(), str, 1)
-        raise type(error)("; ".join(dict.fromkeys(filter(None, [str(error), complaint])))) from None
-    await server.ask(Rest(), str, 1)
+    except RefusedError as error:
+        raise _blame({client: str(error), server: await server.ask(Rest(), str, _REST_S)}) from None
+    except LostError:
+        await server.ask(Rest(), str, _REST_S)
+        raise
+    await server.ask(Rest(), str, _REST_S)
     return value
+
+
+def _blame(complaints: Mapping[Worker, str]) -> Exception:
+    """A failure counts against the link only if neither the settings nor a node's own set-up explains it."""
+    for worker, complaint in complaints.items():
+        if any(sign in complaint for sign in perftest.ABOUT_OPTIONS):
+            return RackpulseError(f"perftest cannot run with these options on {worker.node}: {complaint}")
+        if any(sign in complaint for sign in perftest.ABOUT_THE_NODE):
+            worker.lose(complaint)
+    if any(worker.loss for worker in complaints):
+        return LostError()
+    return RefusedError("; ".join(dict.fromkeys(filter(None, complaints.values()))))

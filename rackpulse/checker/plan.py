@@ -32,7 +32,9 @@ async def make_plan(equipment: Mapping[str, Equipment], crew: Crew, settings: Se
         raise RackpulseError(f"RDMA cannot be tested: {_why_no_rdma(equipment) or 'no node has an adapter'}")
     addresses = choose_addresses(equipment, settings.check_network, is_for_load=not is_rdma)
     if not addresses:
-        raise RackpulseError(f"no node has an address on {settings.check_network or 'a network'}")
+        raise RackpulseError(
+            f"no node has an {'IPv4 ' * is_rdma}address on {settings.check_network or 'a network'}"
+        )
     for node, one in equipment.items():
         if node not in addresses:
             crew.workers[node].lose(

@@ -77,6 +77,15 @@ def missing_ports(equipment: Mapping[str, Equipment], lanes: Sequence[Lane]) -> 
                     )
 
 
+def name_stand_ins(findings: Sequence[CheckFinding], lanes: Sequence[Lane]) -> None:
+    """A finding goes by its lane, but the operator has to pull the right cable."""
+    links = {lane.name: lane.links for lane in lanes}
+    for finding in findings:
+        link = links.get(finding.device or "", {}).get(finding.node or "")
+        if link and (name := name_of(link.reading)) != finding.device:
+            finding.action = f"On {finding.node}, that port is {name}. {finding.action}"
+
+
 def _bad_port(node: str, lane: Lane, summary: str, action: str = _MENDING) -> CheckFinding:
     return CheckFinding(
         rule="check_bad_port",

@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from rackpulse.analysis.checks.assessment import assess
@@ -14,11 +14,11 @@ from rackpulse.checker.launch import Launcher
 from rackpulse.checker.noise import NoiseTests
 from rackpulse.checker.pairs import PairTests
 from rackpulse.checker.plan import Plan, make_plan
-from rackpulse.checker.ports import broken_links, grown_errors
+from rackpulse.checker.ports import broken_links, grown_errors, name_stand_ins
 from rackpulse.checker.progress import Progress
 from rackpulse.checker.rounds import round_count
 from rackpulse.checker.workers import Crew, LostError, RefusedError, Worker
-from rackpulse.model.checks import MOST_MEASUREMENTS, Check, CheckFinding, Outline, PortErrors
+from rackpulse.model.checks import MOST_MEASUREMENTS, Check, CheckFinding, Measurement, Outline, PortErrors
 from rackpulse.model.settings import Settings
 from rackpulse.producers.probe.orders import PROTOCOL, Equipment, Survey
 from rackpulse.system.errors import RackpulseError
@@ -41,7 +41,6 @@ class Run:
         self._pairs: list[PairTests] = []
         self._noise: NoiseTests | None = None
         self._errors: list[PortErrors] = []
-        self._taking_part: set[str] = set()
 
     async def check(self, stop: asyncio.Event, earlier: Sequence[Check]) -> Check | None:
         """With all that was measured before `stop`. None if that is nothing."""
@@ -62,7 +61,6 @@ class Run:
     async def _measure(self) -> None:
         await self._start_workers()
         self._plan = plan = await make_plan(self._equipment, self._crew, self._settings)
-        self._taking_part = set(filter(self._crew.is_alive, self._nodes))
         self._refuse_too_many([len(lane.links) for lane in plan.lanes])
         limits = self._settings.check_thresholds
         self._pairs = [PairTests(lane, self._crew, plan.meter, limits) for lane in plan.lanes]
@@ -126,12 +124,10 @@ class Run:
         of_pairs = [one for tests in self._pairs for one in tests.measurements]
         if not plan or not noise or not (of_pairs or is_complete):
             return None
-        findings = [*self._losses(), *plan.findings, *broken_links(self._errors, plan.lanes)]
-        if is_complete and not findings and all(one.value is None for one in of_pairs):
-            errors = Counter(one.error for one in of_pairs).most_common(1)
-            raise RackpulseError(
-                f"no pair could be measured: {errors[0][0] if errors else 'no two nodes have a like port'}"
-            )
+        lost = [worker.finding() for worker in self._crew.workers.values() if worker.loss]
+        findings = [*lost, *plan.findings, *broken_links(self._errors, plan.lanes)]
+        if is_complete and all(one.value is None for one in of_pairs):
+            _refuse_empty(of_pairs, findings)
         notes = [
             *plan.notes,
             *(f"Noise could not be measured on {node}: {why}" for node, why in noise.failures.items()),
@@ -162,28 +158,14 @@ class Run:
         links = {
             lane.name: rate for lane in plan.lanes if (rate := lane.link_rate(self._settings.check_link_gbps))
         }
-        return assess(
-            check, self._settings.check_thresholds, earlier, links, compares_noise=noise.are_comparable
-        )
+        assess(check, self._settings.check_thresholds, earlier, links, compares_noise=noise.are_comparable)
+        name_stand_ins(check.findings, plan.lanes)
+        return check
 
-    def _losses(self) -> Iterator[CheckFinding]:
-        for node, worker in self._crew.workers.items():
-            if worker.loss:
-                had_begun = node in self._taking_part
-                what = (
-                    "hung or died in mid-run"
-                    if had_begun
-                    else "could not be tested"
-                    if node in self._equipment
-                    else "is unreachable"
-                )
-                yield CheckFinding(
-                    rule="check_unreachable",
-                    severity="critical" if had_begun else "warning",
-                    summary=f"{node} {what}: {worker.loss}",
-                    action="Look at its console and kernel log, then check it again."
-                    if had_begun
-                    else "Keep it from users until a check has reached it.",
-                    node=node,
-                    nodes=(node,),
-                )
+
+def _refuse_empty(failures: Sequence[Measurement], findings: Sequence[CheckFinding]) -> None:
+    """What fails everywhere is more likely the set-up, so nobody is blamed, unless one node explains it."""
+    if failures or len({one.node for one in findings}) != 1:
+        causes = Counter(one.error for one in failures) or Counter(one.summary for one in findings)
+        [(cause, _)] = causes.most_common(1) or [("no two nodes have a like port", 0)]
+        raise RackpulseError(f"no pair could be measured: {cause}")

@@ -13,6 +13,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from rackpulse.checker.launch import Launcher
+from rackpulse.model.checks import CheckFinding
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.probe.orders import HEARTBEAT_S, MARK, Order, Reply, Request
 
@@ -23,7 +24,7 @@ _GRACE_S = 2
 
 
 class LostError(Exception):
-    """The worker has ended or hangs, and takes no more orders."""
+    """The worker has ended, hangs or is unfit, and takes no more orders."""
 
 
 class RefusedError(Exception):
@@ -35,6 +36,7 @@ class Worker:
         self.node = node
         self.loss: str | None = None
         """Why it was lost."""
+        self.has_answered = self.fell_silent = False
         self._patience_s = patience_s
         self._process: asyncio.subprocess.Process | None = None
         self._listening: asyncio.Task[None] | None = None
@@ -71,8 +73,10 @@ class Worker:
         if not future.done():
             has_ended = self._listening.done()
             cause = f"its launcher {_ending(self._process)}" if has_ended else f"no answer in {limit_s:g} s"
+            self.fell_silent |= not self.loss
             self.lose("; ".join([cause, *self._complaints]))
             raise LostError
+        self.has_answered = True
         if (reply := future.result()).error is not None:
             raise RefusedError(wire_text(reply.error))
         try:
@@ -80,6 +84,26 @@ class Worker:
         except msgspec.DecodeError:
             self.lose("its rackpulse is of another release")
             raise LostError from None
+
+    def finding(self) -> CheckFinding:
+        """For one that was lost."""
+        is_hung = self.has_answered and self.fell_silent
+        what = (
+            "hung or died in mid-run"
+            if is_hung
+            else "could not be tested"
+            if self.has_answered
+            else "is unreachable"
+        )
+        first_step = "Look at its console and kernel log" if is_hung else "Keep it from users, mend that"
+        return CheckFinding(
+            rule="check_unreachable",
+            severity="critical" if is_hung else "warning",
+            summary=f"{self.node} {what}: {self.loss}",
+            action=f"{first_step}, and check it again.",
+            node=self.node,
+            nodes=(self.node,),
+        )
 
     def tell(self, line: bytes) -> None:
         if self._process and self._process.stdin and not self._process.stdin.is_closing():

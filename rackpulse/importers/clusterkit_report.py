@@ -52,7 +52,7 @@ class _Section:
 class _Report:
     def __init__(self, line: int, hostlist: str) -> None:
         self.line = line
-        self.nodes = _spelled_out(hostlist)
+        self.nodes = expand(hostlist, MOST_NODES, LONGEST_NODE_NAME)
         self.sections: dict[Test, _Section] = {}
         self._test: Test | None = None
         self._awaits_poor_nodes = False
@@ -84,7 +84,9 @@ class _Report:
         elif self._awaits_poor_nodes or (section.poor_nodes and set(text.split(",")) <= set(self.nodes)):
             if text.endswith(","):
                 raise ValueError("the list of poor nodes is cut off")
-            section.poor_nodes = self._examined([*section.poor_nodes, *sorted(_spelled_out(text))])
+            section.poor_nodes = self._examined(
+                [*section.poor_nodes, *sorted(expand(text, MOST_NODES, LONGEST_NODE_NAME))]
+            )
             self._awaits_poor_nodes = False
         else:
             return False
@@ -131,13 +133,6 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
     when = dating(file, hints)
     notes = [f"Lines passed over: {len(passed):,}, the first being line {passed[0]}."] if passed else []
     return contents_of(file, (_check(file, report, when) for report in reports), notes)
-
-
-def _spelled_out(hostlist: str) -> list[str]:
-    """A long name is refused first, since a range would multiply it."""
-    if any(len(name) > LONGEST_NODE_NAME for name in re.split("[, ]", re.sub(r"\[[^][]*\]", "0", hostlist))):
-        raise ValueError(f"{quoted(hostlist)} has a name of over {LONGEST_NODE_NAME} characters")
-    return expand(hostlist, MOST_NODES)
 
 
 def _check(file: TextFile, report: _Report, when: Dating) -> Check:

@@ -4,9 +4,9 @@ import pytest
 
 from rackpulse.checker.addresses import choose_addresses
 from rackpulse.checker.plan import make_plan
-from rackpulse.checker.ports import broken_links, grown_errors
+from rackpulse.checker.ports import broken_links, grown_errors, name_stand_ins
 from rackpulse.checker.workers import Crew
-from rackpulse.model import NicReading
+from rackpulse.model import CheckFinding, NicReading
 from rackpulse.model.settings import Settings
 from rackpulse.producers.probe.orders import PROTOCOL, Equipment, Link
 from rackpulse.system.errors import RackpulseError
@@ -70,6 +70,11 @@ def test_ports_meet_their_namesakes_or_stand_in_for_them():
     }
     assert (made.meter.source, made.findings, made.lanes[0].link_rate(None).gbps) == ("perftest", [], 400)
     assert "In the place of mlx5_1: n3 ibp2s0." in made.notes
+    slow = CheckFinding(
+        rule="", severity="warning", summary="", action="Drain it.", node="n3", device="mlx5_1"
+    )
+    name_stand_ins([slow], made.lanes)
+    assert slow.action == "On n3, that port is ibp2s0. Drain it."
 
 
 @pytest.mark.parametrize("count", [2, 3, 8])

@@ -164,7 +164,7 @@ def test_ssh_starts_the_workers_whatever_a_login_prints(store, tmp_path):
     with Fabric(3) as fabric, FabricSsh(fabric, tmp_path) as ssh:
         fabric.shape_towards("n1", SLOW_MBPS)
         result = ssh.run(
-            RACKPULSE, "check", "--nodes", fabric.hostlist, "--data", store.folder, "--seconds", "0.3"
+            RACKPULSE, "check", "--nodes", fabric.hostlist, "--data", store.folder, "--seconds", "0.5"
         )
     assert result.returncode == FINDINGS, result.stderr + result.stdout
     assert "n1 is slow on eth0 with all 2 partners when it receives" in result.stdout

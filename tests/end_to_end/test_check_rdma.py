@@ -103,3 +103,27 @@ def test_no_perftest_outlives_a_check_that_is_killed(programs, fabric, tmp_path)
     started = check.descendants()
     check.kill()
     wait_until(lambda: not any(map(is_running, started)))
+
+
+def test_a_node_on_which_perftest_cannot_run_is_untested_and_its_cable_is_not_blamed(
+    programs, fabric, tmp_path
+):
+    for node in fabric.nodes:
+        verbs.adapter(tmp_path / node, "mlx5_0", SOUND_GBPS)
+    (tmp_path / "n3/verbs/mlx5_0").rename(tmp_path / "n3/verbs/other")
+    check = start_check(
+        programs, fabric, tmp_path, 0.1, "--seconds", "0.1", "--nodes", "n[1-3]", "--link-gbps", 200
+    )
+    assert check.wait(240) == 3
+    assert "1 finding\n  warning: n3 could not be tested: ib_write_bw:" in check.output
+
+
+@pytest.mark.long
+def test_options_that_perftest_refuses_end_the_run_and_blame_nobody(programs, fabric, tmp_path, monkeypatch):
+    for node in fabric.nodes:
+        verbs.adapter(tmp_path / node, "mlx5_0", SOUND_GBPS)
+    monkeypatch.setenv("RACKPULSE_CHECK_PERFTEST_OPTIONS", "--qp=2")  # Only ib_write_bw has it.
+    check = start_check(programs, fabric, tmp_path, 0.1, "--seconds", "0.1")
+    assert check.wait(240) == 1
+    assert "Error: perftest cannot run with these options" in check.output
+    assert "Traceback" not in check.output and fabric.processes() == []

@@ -69,7 +69,7 @@ class Fabric:
     def shape_towards(self, node, rate_mbps):
         """What the node receives."""
         self.run(
-            "switch", f"tc qdisc replace dev to-{node} root tbf rate {rate_mbps}mbit burst 64k latency 5ms"
+            "switch", f"tc qdisc replace dev to-{node} root tbf rate {rate_mbps}mbit burst 64k latency 50ms"
         )
 
     def shape_pair(self, node, peer, rate_mbps):

@@ -10,12 +10,12 @@ from rackpulse.analysis.wording import bit_rate, counted, listed, port_name
 from rackpulse.model.alert_settings import AlertThresholds, Expected
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.messages import Severity
+from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.model.rules import gravest
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.growth import Limit, grown, growth_columns, judge_growth
 from rackpulse.processors.rules.node.state import Check, Look, Port
 
-UP_STATES = ("ACTIVE", "ACTIVE_DEFER", "up")
 _UNTOLD = (None, "unknown")
 """Loopbacks, tunnels and some drivers say `unknown` while they work."""
 _DOWNS = ("link_downed", "link_down_events_phy")
@@ -47,7 +47,6 @@ def _limits(limits: AlertThresholds) -> dict[str, Limit]:
 
 
 _COUNTERS = (*_limits(AlertThresholds()), *_DOWNS)
-LINK_ERRORS = tuple(name for name in _COUNTERS if name not in _CONGESTION)
 
 
 def _subject(row: Row) -> str:

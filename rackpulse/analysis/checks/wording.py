@@ -130,6 +130,9 @@ def verdict(check: Check) -> str:
         return counted(len(check.findings), "finding")
     if not check.outline.is_complete:
         return "Interrupted; no finding so far"
+    of_traffic = (one for one in check.summaries if one.test != "noise")
+    if not any(one.measured != 1 or one.link_gbps or one.last_usual for one in of_traffic):
+        return "No finding, but there was nothing to compare with"
     return "No finding" if check.origin == "imported" else "Healthy: no finding"
 
 

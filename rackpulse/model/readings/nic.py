@@ -7,6 +7,15 @@ import msgspec
 from rackpulse.model.metrics import Ceiling, Counter, Epoch, Gauge, Key, Rate, Text
 from rackpulse.model.readings.base import MILLI, Int, Name, Reading, Str, errors
 
+UP_STATES = ("ACTIVE", "ACTIVE_DEFER", "up")
+LINK_ERRORS = (
+    *("symbol_errors", "link_downed", "link_error_recovery", "port_rcv_errors"),
+    *("local_link_integrity_errors", "excessive_buffer_overrun_errors"),
+    *("rx_pcs_symbol_err_phy", "rx_crc_errors_phy", "link_down_events_phy"),
+    *("rx_errors", "tx_errors"),
+)
+"""Those that speak against the link itself, unlike congestion and damage from upstream."""
+
 
 def _traffic(verb: str, rate_column: str) -> Counter:
     # The speed of a virtual interface is nominal, and some drivers refresh their statistics only every

@@ -126,4 +126,5 @@ def test_where_most_nodes_are_slow_the_run_is_not_called_healthy():
 def test_two_nodes_name_neither():
     check = checked(matrix(2, 1))
     assert (check.findings, [one.is_slow for one in check.figures]) == ([], [None, None])
+    assert wording.verdict(check) == "No finding, but there was nothing to compare with"
     assert "With two nodes" in check.outline.notes[0]
