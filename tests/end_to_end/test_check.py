@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -147,6 +148,24 @@ def test_a_check_that_cannot_run_says_why_and_blames_no_node(store):
     assert result.returncode == COULD_NOT_RUN
     assert "no worker could be started. On n1: its launcher ended with status 9; no key" in result.stderr
     assert query(store, "from check_runs") == []
+
+
+def test_results_that_cannot_be_stored_are_left_in_a_file_to_import(store, tmp_path, programs):
+    table, aside = store.folder / "tables/checks", tmp_path / "aside"
+    with Fabric(2) as fabric:
+        checking = programs.rackpulse(
+            "check", *flags(fabric, store), env=os.environ | {"TMPDIR": str(tmp_path)}
+        )
+        checking.wait_for("round 1 of 1")
+        table.rename(aside)
+        assert checking.wait(90) == COULD_NOT_RUN
+    assert "Bandwidth on eth0" in checking.output
+    aside.rename(table)
+    [file] = re.findall(r"`rackpulse import (\S+)` stores the results", checking.output)
+    assert run("import", file, "--data", store.folder).returncode == 0
+    assert query(store, "select origin, value from checks where test = 'bandwidth'") == [
+        ("measured", gbps(RATE_MBPS))
+    ]
 
 
 def test_inside_an_allocation_srun_starts_the_workers(store):

@@ -1,5 +1,6 @@
 """Installs of this working tree, run from outside it. They reuse the tests' own copies of the libraries."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -88,5 +89,8 @@ def test_the_slim_install_runs_the_agent_and_explains_what_it_lacks(wheel, progr
     assert query(tmp_path / "s", "from cpu")
     for command in (["top", "--once"], ["doctor"]):
         assert "CPU" in subprocess.run([rackpulse, *command], capture_output=True, text=True).stdout.upper()
+    on_loopback = ["--nodes", "a,b", "--launcher", "env", "--method", "tcp", "--seconds", 0.1]
+    slim_workers = os.environ | {"RACKPULSE_CHECK_WORKER": str(rackpulse)}
+    programs.rackpulse("check", *on_loopback, "--data", tmp_path / "s", env=slim_workers).finish()
     refusal = subprocess.run([rackpulse, "sql", "select 1"], capture_output=True, text=True)
     assert refusal.stderr == "Error: this command needs the package duckdb, which a slim install lacks\n"
