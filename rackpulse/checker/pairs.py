@@ -9,7 +9,7 @@ from rackpulse.analysis.checks.comparison import Comparison
 from rackpulse.checker.lanes import Lane
 from rackpulse.checker.meters import Meter
 from rackpulse.checker.progress import Progress
-from rackpulse.checker.retests import further_pairs, to_retest
+from rackpulse.checker.retests import controls, further_pairs, to_retest
 from rackpulse.checker.rounds import Pair, disjoint, round_count, rounds
 from rackpulse.checker.workers import Crew, LostError, RefusedError
 from rackpulse.model.checks import Measurement
@@ -25,6 +25,10 @@ def replacing(earlier: Measurement | None, latest: Measurement) -> Measurement:
         latest.ts_us, latest.attempts = earlier.ts_us, earlier.attempts + 1
         latest.first_value = earlier.value if earlier.attempts == 1 else earlier.first_value
     return latest
+
+
+def _pair(one: Measurement) -> Pair:
+    return str(one.node), str(one.peer)
 
 
 class PairTests:
@@ -46,7 +50,7 @@ class PairTests:
             await self._round("latency", pairs)
             self.rounds_done += 1
         for test in _TESTS:
-            while due := self._due(test):
+            while due := await asyncio.to_thread(self._due, test):  # Workers need their heartbeats meanwhile.
                 # Half as many at a time, in case they only got in each other's way.
                 pairs = disjoint(due, max(1, len(self.lane.links) // 4))
                 progress.begin(f"{self.lane.name}, retesting {test}", extra_steps=-(-len(due) // len(pairs)))
@@ -58,9 +62,13 @@ class PairTests:
             return []
         comparison = Comparison(results, self._limits, self._meter.source)
         alive = list(filter(self._crew.is_alive, self.lane.links))
-        poor = [(str(one.node), str(one.peer)) for one in to_retest(comparison, alive)]
-        further = [pair for pair in further_pairs(comparison, alive) if self._can_measure(test, pair)]
-        return poor + further
+        for pairs in (
+            [*map(_pair, to_retest(comparison, alive)), *further_pairs(comparison, alive)],
+            map(_pair, controls(comparison, alive)),
+        ):
+            if due := [pair for pair in dict.fromkeys(pairs) if self._can_measure(test, pair)]:
+                return due
+        return []
 
     def _can_measure(self, test: PairTest, pair: Pair) -> bool:
         """A pair that passes no traffic has no latency, and is reported once."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rackpulse.analysis.checks.wording import growth, short_list
 from rackpulse.analysis.wording import listed
-from rackpulse.checker.lanes import Lane, name_of, rdma_ports
+from rackpulse.checker.lanes import Lane, name_of, rdma_ports, testable_ports
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.checks import CheckFinding, PortErrors
 from rackpulse.producers.probe.orders import Equipment
@@ -57,24 +57,20 @@ def broken_links(errors: Sequence[PortErrors], lanes: Sequence[Lane]) -> Iterato
 
 
 def missing_ports(equipment: Mapping[str, Equipment], lanes: Sequence[Lane]) -> Iterator[CheckFinding]:
-    """Ports that most nodes have. If more than a quarter lack one, those count as another kind of node."""
+    """Unused ports are often down, and nodes may differ in kind. So only what most nodes have is missed."""
     for lane in lanes:
         lacking = [node for node in equipment if node not in lane.links]
-        if len(lacking) <= max(1, len(equipment) // 4):
-            for node in lacking:
-                if port := rdma_ports(equipment[node]).get(lane.name):
-                    state = (
-                        listed(list(filter(None, [port.reading.state, port.reading.phys_state])))
-                        or "unreadable"
-                    )
-                    yield _bad_port(
-                        node, lane, f"{lane.name} of {node} is {state}, but active on the other nodes"
-                    )
-                elif len(lane.links) > 1:
-                    summary = f"{node} has no {lane.name}, which the other nodes have"
-                    yield _bad_port(
-                        node, lane, summary, "Look for the adapter with lspci, and in the kernel log."
-                    )
+        for node in lacking:
+            port = rdma_ports(equipment[node]).get(lane.name)
+            if port and (len(lacking) <= len(lane.links) or not testable_ports(equipment[node])):
+                state = listed(list(filter(None, [port.reading.state, port.reading.phys_state])))
+                summary = f"{lane.name} of {node} is {state or 'unreadable'}, but active on other nodes"
+                yield _bad_port(node, lane, summary)
+            elif not port and len(lacking) <= max(1, len(equipment) // 4) < len(lane.links):
+                summary = f"{node} has no {lane.name}, which the other nodes have"
+                yield _bad_port(
+                    node, lane, summary, "Look for the adapter with lspci, and in the kernel log."
+                )
 
 
 def name_stand_ins(findings: Sequence[CheckFinding], lanes: Sequence[Lane]) -> None:

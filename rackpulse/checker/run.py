@@ -127,7 +127,7 @@ class Run:
         lost = [worker.finding() for worker in self._crew.workers.values() if worker.loss]
         findings = [*lost, *plan.findings, *broken_links(self._errors, plan.lanes)]
         if is_complete and all(one.value is None for one in of_pairs):
-            _refuse_empty(of_pairs, findings)
+            _refuse_empty(of_pairs, findings, has_survivor=len(lost) < len(self._nodes))
         notes = [
             *plan.notes,
             *(f"Noise could not be measured on {node}: {why}" for node, why in noise.failures.items()),
@@ -163,9 +163,11 @@ class Run:
         return check
 
 
-def _refuse_empty(failures: Sequence[Measurement], findings: Sequence[CheckFinding]) -> None:
-    """What fails everywhere is more likely the set-up, so nobody is blamed, unless one node explains it."""
-    if failures or len({one.node for one in findings}) != 1:
+def _refuse_empty(
+    failures: Sequence[Measurement], findings: Sequence[CheckFinding], *, has_survivor: bool
+) -> None:
+    """What fails everywhere is more likely the set-up, so nobody is blamed."""
+    if failures or not findings or not has_survivor:
         causes = Counter(one.error for one in failures) or Counter(one.summary for one in findings)
         [(cause, _)] = causes.most_common(1) or [("no two nodes have a like port", 0)]
         raise RackpulseError(f"no pair could be measured: {cause}")

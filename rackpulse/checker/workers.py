@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Self, TypeVar
@@ -131,20 +131,25 @@ class Worker:
 
     async def _listen(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout and process.stderr
-        with suppress(ValueError):  # A line without end.
-            await asyncio.gather(self._take_replies(process.stdout), self._take_complaints(process.stderr))
+        await asyncio.gather(self._take_replies(process.stdout), self._take_complaints(process.stderr))
         await process.wait()
 
-    async def _take_replies(self, lines: asyncio.StreamReader) -> None:
-        async for line in lines:
+    async def _take_replies(self, stream: asyncio.StreamReader) -> None:
+        async for line in _lines(stream):
             with suppress(msgspec.DecodeError, KeyError, asyncio.InvalidStateError):
                 reply = msgspec.json.decode(line.partition(MARK)[2], type=Reply)
                 self._replies[reply.number].set_result(reply)
 
-    async def _take_complaints(self, lines: asyncio.StreamReader) -> None:
-        async for line in lines:
+    async def _take_complaints(self, stream: asyncio.StreamReader) -> None:
+        async for line in _lines(stream):
             if line.strip():
                 self._complaints.append(line.decode(errors="replace").strip())
+
+
+async def _lines(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    while not stream.at_eof():
+        with suppress(ValueError):  # A line past the limit is dropped.
+            yield await stream.readline()
 
 
 def _ending(process: asyncio.subprocess.Process | None) -> str:

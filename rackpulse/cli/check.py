@@ -38,11 +38,10 @@ def check(settings: Settings, hostlist: str | None, quick: bool, show: str | Non
         raise click.UsageError("--show measures nothing, so it takes neither --nodes nor --quick")
     if flags["data"] is not None and flags["kafka"] is None:  # The flag beats a broker in the settings.
         settings = replace(settings, kafka=None)
-    result = _run(settings, hostlist, quick) if show is None else _stored(settings, show)
+    result = _run(settings, hostlist, quick) if show is None else _show(settings, show)
     if result is None:
         log.warning("Interrupted before any pair was measured")
         raise click.exceptions.Exit(INTERRUPTED)
-    _print(result, settings.format)
     status = INTERRUPTED if not result.outline.is_complete else FINDINGS if result.findings else HEALTHY
     raise click.exceptions.Exit(status)
 
@@ -81,11 +80,11 @@ def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | No
             try:
                 await keeper.keep(result)
             except (RackpulseError, OSError) as error:
+                advice = f"`rackpulse import {_rescue(result)}` stores the results"
                 _print(result, settings.format)
-                raise RackpulseError(
-                    f"{describe(error)}; `rackpulse import {_rescue(result)}` stores the results"
-                ) from error
+                raise RackpulseError(f"{describe(error)}; {advice}") from error
             log.info("Check %s is %s", result.id, keeper.place)
+            _print(result, settings.format)  # Here, where a further Ctrl-C cannot cut it short.
 
     run_until_stopped(run)
     return result
@@ -101,7 +100,7 @@ def _rescue(result: Check) -> Path:
     return Path(file.name)
 
 
-def _stored(settings: Settings, prefix: str) -> Check:
+def _show(settings: Settings, prefix: str) -> Check:
     from rackpulse.analysis.checks import stored
     from rackpulse.sinks.views import opened_views
 
@@ -109,6 +108,7 @@ def _stored(settings: Settings, prefix: str) -> Check:
         [found] = stored.read_checks(
             views, [stored.find_check(views, prefix)], () if settings.format == "table" else None
         )
+    _print(found, settings.format)
     return found
 
 

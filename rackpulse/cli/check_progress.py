@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich import progress as bars
 from rich.console import Console
@@ -32,5 +32,9 @@ def shown_progress() -> Iterator[Progress]:
             logged_s = time.monotonic()
             log.info("%s", text)
 
-    with bar:
+    bar.start()
+    try:
         yield Progress(show)
+    finally:
+        with suppress(OSError):  # The terminal may be gone, and the results are yet to be stored.
+            bar.stop()

@@ -11,6 +11,8 @@ from rackpulse.model.readings.base import Moment, Name, Prose, Str
 
 Test = Literal["bandwidth", "latency", "noise", "collective"]
 UNITS: dict[Test, str] = {"bandwidth": "Gb/s", "latency": "us", "noise": "ratio", "collective": "GB/s"}
+LOOPBACK = "lo"
+"""The device of a check whose workers all ran on one host."""
 MOST_NODES = 4096
 LONGEST_NODE_NAME = 100
 """With these two, any row fits in a message."""

@@ -97,6 +97,7 @@ class CheckThresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     noise_pct: Percent = 10
     link_pct: Percent = 80
     since_last_pct: Percent = 10
+    ahead_pct: Amount = 15
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):

@@ -86,6 +86,23 @@ def test_a_port_that_is_down_on_one_node_is_a_finding(count, has_other_ports):
     assert [(one.node, one.device) for one in made.findings] == [("n1", "mlx5_1")]
 
 
+def test_infiniband_that_is_down_is_never_passed_over():
+    def with_active(count):
+        return cluster(*(node(n, port("mlx5_0", "ACTIVE" if n <= count else "DOWN")) for n in range(1, 5)))
+
+    assert [one.node for one in plan(with_active(2))[0].findings] == ["n3", "n4"]
+    assert [one.node for one in plan(with_active(1))[0].findings] == ["n2", "n3", "n4"]
+    with pytest.raises(RackpulseError, match=r"no active InfiniBand or RoCE port on n\[1-4\]"):
+        plan(with_active(0))
+
+
+def test_a_node_that_is_in_no_pair_is_told_of():
+    equipment = cluster(*(node(n, *[port("mlx5_0")] * (n < 3)) for n in range(1, 5)))
+    assert [name for name, worker in plan(equipment)[1].workers.items() if worker.loss] == ["n3", "n4"]
+    twins = cluster(node(1, port("mlx5_0")), node(2, port("mlx5_0")), node(2, port("mlx5_0"), stack="other"))
+    assert plan(twins)[1].workers["n2"].loss == "its eth0 has the same address as n3"
+
+
 def test_a_vanished_adapter_is_a_finding_but_another_kind_of_node_is_not():
     def found(small):
         ports = [port("mlx5_0"), port("mlx5_1")]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -130,6 +131,29 @@ def test_ctrl_c_keeps_what_was_measured_and_leaves_no_worker(fabric, store, prog
     assert "Interrupted" in checking.output and "Traceback" not in checking.output
     [(pairs,)] = query(store, "select count(value) from checks where test = 'bandwidth'")
     assert 2 <= pairs < 10
+    assert query(store, "select is_complete from check_runs") == [(False,)]
+
+
+@pytest.mark.long
+def test_a_link_that_is_cut_in_mid_run_is_blamed_on_its_node(fabric, store, programs):
+    checking = programs.rackpulse("check", *flags(fabric, store))
+    checking.wait_for("round 2 of 5")
+    fabric.run("switch", "ip link set to-n4 nomaster")
+    assert checking.wait(240) == FINDINGS
+    assert query(store, "select rule, node from alerts") == [("check_slow_node", "n4")]
+
+
+def test_a_terminal_that_closes_loses_no_result(fabric, store):
+    outer, inner = os.openpty()
+    command = ["setsid", "--ctty", RACKPULSE, "check", *map(str, flags(fabric, store, 0.5))]
+    with subprocess.Popen(
+        command, stdin=inner, stdout=inner, stderr=inner, env=os.environ | {"TERM": "xterm"}
+    ):
+        os.close(inner)
+        screen = b""
+        while not re.search(rb"round 2 of 5; about \d+ s left", screen):
+            screen += os.read(outer, 4096)
+        os.close(outer)
     assert query(store, "select is_complete from check_runs") == [(False,)]
 
 

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from itertools import dropwhile
 
 import msgspec
 
 from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.comparison import badness
 from rackpulse.analysis.queries import select
-from rackpulse.model.checks import UNITS, Check, CheckFinding
+from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding
 from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.rules.episodes import Episodes, Finding, Revision
@@ -34,32 +35,34 @@ class CheckState(msgspec.Struct):
 def new_checks(
     store: Store, state: CheckState, period_us: tuple[int, int], with_imported: bool = False
 ) -> Iterator[Check]:
-    """Oldest first. Each is read when it is due, with the pairs of the findings that are open then."""
+    """Oldest first, and after one that came late, the later ones again.
+
+    Each is read when it is due, with the pairs of the findings that are open then.
+    """
     query = """SELECT check_id FROM check_runs
         WHERE ended_at >= $since AND epoch_us(ended_at) < $until_us
             AND (origin != 'imported' OR $with_imported)
         ORDER BY ended_at, check_id"""
     with opened_views(store.folder, stored.VIEWS) as views:
-        for row in select(
+        rows = select(
             views, query, since=moment(period_us[0]), until_us=period_us[1], with_imported=with_imported
-        ):
-            if row["check_id"] not in state.judged:
-                paired = {node for one in state.open.values() for pair in one.finding.pairs for node in pair}
-                yield from stored.read_checks(views, [row["check_id"]], paired)
+        )
+        for check_id in dropwhile(state.judged.__contains__, (row["check_id"] for row in rows)):
+            paired = {node for one in state.open.values() for pair in one.finding.pairs for node in pair}
+            yield from stored.read_checks(views, [check_id], paired)
 
 
 def judge_check(check: Check, state: CheckState, silences: Silences) -> list[Revision]:
-    ts_us = state.judged[check.id] = check.outline.ended_us
     found = {_key(finding, check.source): finding for finding in check.findings}
-    clears = _Clearing(check)
+    ts_us = state.judged[check.id] = check.outline.ended_us
+    ends = _Ending(check)
     for key, earlier in list(state.open.items()):
-        if earlier.found_us > ts_us:
+        if earlier.found_us >= ts_us:
             found.pop(key, None)
-        elif key not in found and clears(earlier):
+        elif key not in found and ends(earlier):
             del state.open[key]
-            state.episodes.close(
-                _is(earlier.finding.rule, key), ts_us, f"check {check.id} no longer finds it"
-            )
+            reason = f"check {check.id} no longer finds it, or has a finding in its place"
+            state.episodes.close(_is(earlier.finding.rule, key), ts_us, reason)
     for key, finding in found.items():
         state.open[key] = _Open(finding, check.source, ts_us)
         state.episodes.observe(finding.rule, {key: _to_alert(finding, check)}, ts_us)
@@ -108,44 +111,45 @@ def _to_alert(finding: CheckFinding, check: Check) -> Finding:
     )
 
 
-class _Clearing:
-    """Silence is not health: the check must have measured the same thing, and well enough."""
+class _Ending:
+    """Silence is not health: a whole check must find the same thing sound, or tell of it anew."""
 
     def __init__(self, check: Check) -> None:
         self._check = check
         self._figures = {(one.node, one.test, one.device): one for one in check.figures}
         self._pairs = {(frozenset(one.nodes), one.test, one.device): one for one in check.measurements}
         self._usual = {(one.test, one.device): one.usual for one in check.summaries}
+        self._reached = {
+            (one.node, device)
+            for one in check.figures
+            for device in (one.device, None)
+            if one.value is not None and one.device not in (None, LOOPBACK)
+        }
 
     def __call__(self, earlier: _Open) -> bool:
         finding, check = earlier.finding, self._check
-        test, device, node = finding.test, finding.device, finding.node or ""
-        if test is None:
-            measured = {
-                (one.node, one.device if device else None) for one in check.figures if one.value is not None
-            }
-            return check.outline.is_complete and (node, device) in measured
-        if test == "collective":  # Right results in one run do not undo wrong ones.
+        test, device = finding.test, finding.device
+        if not check.outline.is_complete or test == "collective":  # Right results do not undo wrong ones.
             return False
+        if test is None:
+            return (finding.node, device) in self._reached
         if test != "noise" and earlier.source != check.source:
             return False
+        anew = [one for one in check.findings if (one.test, one.device) == (test, device)]
 
         def is_enough(value: float | None) -> bool:
             return value is not None and badness(test, value) <= badness(test, finding.threshold)
 
+        def is_settled(pair: tuple[str, str]) -> bool:
+            one = self._pairs.get((frozenset(pair), test, device))
+            is_told = any(new.node in pair or (new.pairs and set(pair) <= set(new.nodes)) for new in anew)
+            return one is not None and (is_told if one.is_slow else is_enough(one.value))
+
         if finding.pairs:
-            pairs = [self._pairs.get((frozenset(pair), test, device)) for pair in finding.pairs]
-            return all(one and not one.is_slow and is_enough(one.value) for one in pairs)
+            return all(map(is_settled, finding.pairs))
         if finding.node:
-            figure = self._figures.get((node, test, device))
+            figure = self._figures.get((finding.node, test, device))
             return figure is not None and not figure.is_slow and is_enough(figure.value)
         retested = sum((name, test, device) in self._figures for name in finding.nodes)
-        is_still = any(
-            (one.rule, one.test, one.device) == (finding.rule, test, device) for one in check.findings
-        )
-        return (
-            check.outline.is_complete
-            and not is_still
-            and 2 * retested > len(finding.nodes)
-            and is_enough(self._usual.get((test, device)))
-        )
+        is_told = any(one.rule == finding.rule for one in anew)
+        return 2 * retested > len(finding.nodes) and (is_told or is_enough(self._usual.get((test, device))))

@@ -5,8 +5,14 @@ from statistics import fmean
 
 from natsort import natsorted
 
-from rackpulse.analysis.checks.comparison import Comparison, compare
-from rackpulse.analysis.checks.culprits import slow_node, slow_pairs
+from rackpulse.analysis.checks.comparison import (
+    PROOFS_OF_A_NODE,
+    PROOFS_OF_A_ROUTE,
+    Comparison,
+    compare,
+    with_one_cause,
+)
+from rackpulse.analysis.checks.culprits import slow_node, slow_routes
 from rackpulse.analysis.checks.fabric import LinkRate, like_runs, slow_fabric
 from rackpulse.analysis.checks.wording import growth, short_list
 from rackpulse.analysis.wording import counted, listed
@@ -46,7 +52,7 @@ def assess(
             check.findings.append(finding)
     _add_errors(check)
     check.findings.sort(key=lambda one: -SEVERITIES.index(one.severity))
-    check.outline.notes += tuple(_notes(check, doubted))
+    check.outline.notes += tuple(_notes(check, comparisons, doubted))
     return check
 
 
@@ -95,18 +101,25 @@ def _node_figures(comparison: Comparison, last: Check | None) -> Iterator[NodeFi
 
 
 def _culprits(check: Check, comparison: Comparison, doubted: set[str]) -> Iterator[CheckFinding]:
-    """What we measured ourselves counts only after a retest. The rest goes into `doubted`."""
+    """What we measured ourselves counts only after retests. The rest goes into `doubted`."""
 
-    def is_confirmed(one: Measurement) -> bool:
-        return one.attempts > 1 or check.origin != "measured"
+    def retested(poor: Sequence[Measurement]) -> list[Measurement]:
+        return [one for one in poor if one.attempts > 1 or check.origin != "measured"]
 
     for node in natsorted(comparison.slow_nodes):
-        if any(map(is_confirmed, comparison.slow_of(node))):
+        # One less, since a partner may be lost before its turn.
+        if len(retested(slow := comparison.slow_of(node))) >= min(len(slow), PROOFS_OF_A_NODE - 1):
             yield slow_node(comparison, node)
         else:
             doubted.add(node)
-    yield from slow_pairs(comparison, list(filter(is_confirmed, comparison.slow_pairs)))
-    doubted.update(node for one in comparison.slow_pairs if not is_confirmed(one) for node in one.nodes)
+    proven = []
+    for group in with_one_cause(comparison.slow_pairs):
+        if len(proofs := retested(group)) >= PROOFS_OF_A_ROUTE:
+            proven.append(group)
+        else:
+            proven += with_one_cause(proofs)
+            doubted.update(node for one in group if not retested([one]) for node in one.nodes)
+    yield from slow_routes(comparison, proven)
 
 
 def _add_errors(check: Check) -> None:
@@ -117,11 +130,14 @@ def _add_errors(check: Check) -> None:
         finding.summary = wire_text(finding.summary, PROSE_BYTES)
 
 
-def _notes(check: Check, doubted: set[str]) -> Iterator[str]:
+def _notes(check: Check, comparisons: Sequence[Comparison], doubted: set[str]) -> Iterator[str]:
     if doubted:
         yield f"Results of {short_list(doubted)} look poor, but were not retested, so they are no finding."
     if passed := [
-        "-".join(one.nodes) for one in check.measurements if one.attempts > 1 and one.is_slow is False
+        "-".join(one.nodes)
+        for comparison in comparisons
+        for one in comparison.measurements
+        if one.attempts > 1 and one.is_slow is False and not comparison.was_sound(one)
     ]:
         names = listed(list(dict.fromkeys(passed)), 4)
         yield f"{counted(len(passed), 'poor result')} passed a retest: {names}."

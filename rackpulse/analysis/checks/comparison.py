@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 from statistics import median, median_low
 
 from rackpulse.model.checks import Measurement, Test
@@ -12,7 +11,10 @@ from rackpulse.model.settings import CheckThresholds
 _DEVIATIONS_PER_MEDIAN_DISTANCE = 1.4826  # In a normal distribution.
 _NODE_DEVIATIONS, _PAIR_DEVIATIONS = 2, 4
 _LEAST_PARTNERS = 2
-_FAR_AHEAD = 1.5
+_LATENCY_AHEAD = 3
+"""Between the nearest nodes and the farthest, a sound fabric has up to this factor."""
+PROOFS_OF_A_NODE, PROOFS_OF_A_ROUTE = 3, 20
+"""So many of its slow pairs must stay slow in retests. The rest are then believed."""
 
 
 def badness(test: Test, value: float | None) -> float:
@@ -32,6 +34,7 @@ class Comparison:
     def __init__(self, measurements: Sequence[Measurement], limits: CheckThresholds, source: str) -> None:
         self.measurements = measurements
         self.test, self.device = measurements[0].test, measurements[0].device
+        self._limits, self._is_tcp = limits, source == "tcp"
         self.by_node: dict[str, list[Measurement]] = defaultdict(list)
         for one in measurements:
             for node in one.nodes:
@@ -39,12 +42,14 @@ class Comparison:
         self.values = [one.value for one in measurements if one.value is not None]
         medians = [self._middle(own) for own in self.by_node.values()]
         self.usual = middle(self.test, [one for one in medians if one is not None] or self.values)
-        self.node_limit, self.pair_limit = self._limits(limits, is_tcp=source == "tcp")
+        self.node_limit, self.pair_limit = self._find_limits()
+        self.suspects: set[str] = set()
         self.slow_nodes: set[str] = set()
         self.slow_pairs: list[Measurement] = []
         """Those that no slow node explains."""
         if self.node_limit is not None:
-            self._name_slow_nodes()
+            self.suspects = {node for node, own in self.by_node.items() if self._speak_against(own)}
+            self.slow_nodes = set(filter(self._is_to_blame, self.suspects))
             self.slow_pairs = [
                 one for one in measurements if self.slow_nodes.isdisjoint(one.nodes) and self.is_slow(one)
             ]
@@ -56,6 +61,15 @@ class Comparison:
     def misses(self, value: float | None, limit: float | None) -> bool:
         return value is None or badness(self.test, value) > badness(self.test, limit)
 
+    def was_sound(self, one: Measurement) -> bool:
+        """Whether it was measured again although it had passed, to see if that still holds."""
+        return one.attempts > 1 and not self.misses(one.first_value, self.node_limit)
+
+    def turned_slow(self, measurements: Iterable[Measurement]) -> list[Measurement]:
+        return [
+            one for one in measurements if self.was_sound(one) and self.misses(one.value, self.pair_limit)
+        ]
+
     def with_sound_partners(self, node: str) -> list[Measurement]:
         return [one for one in self.by_node[node] if one.partner_of(node) not in self.slow_nodes]
 
@@ -65,68 +79,97 @@ class Comparison:
     def median_of(self, node: str) -> float | None:
         return self._middle(self.with_sound_partners(node) or self.by_node[node])
 
-    def last_failures(self, node: str) -> list[Measurement]:
-        """Those since the node last passed any traffic, latest first."""
-        latest_first = sorted(self.with_sound_partners(node), key=lambda one: -one.ts_us)
-        return list(takewhile(lambda one: one.value is None, latest_first))
+    def far_ahead(self) -> list[Measurement]:
+        """If most pairs are slow, so is the usual. Then only the few sound ones show it."""
+        if self.usual is None or self.pair_limit is None:
+            return []
+        if self.test == "latency":
+            limit = (self.usual - self._tcp_slack()) / _LATENCY_AHEAD
+        else:
+            margin = self.usual * self._limits.ahead_pct / 100 + self._tcp_slack()
+            limit = self.usual + max(margin, _PAIR_DEVIATIONS * self._deviation(of_worse_half=True))
+        return [one for one in self.measurements if not self.misses(one.value, limit)]
 
     def left_behind(self) -> set[str]:
-        """If most nodes are slow, so is the usual. Then some pairs are far ahead, and these are in none."""
-        if self.test != "bandwidth" or self.usual is None:
-            return set()
-        ahead = [one.nodes for one in self.measurements if (one.value or 0) > _FAR_AHEAD * self.usual]
-        return set(self.by_node).difference(*ahead) if ahead else set()
+        ahead = self.far_ahead()
+        return set(self.by_node).difference(*(one.nodes for one in ahead)) if ahead else set()
+
+    def trailing(self) -> set[str]:
+        """Nodes well short of the best one. Among few partners each, they may drag the usual down."""
+        if self.test != "bandwidth":
+            return self.left_behind()
+        medians = {node: self._middle(own) or 0 for node, own in self.by_node.items()}
+        least = max(medians.values()) * (1 - self._limits.pair_bandwidth_pct / 100) - self._tcp_slack()
+        return {node for node, value in medians.items() if value < least}
 
     def _middle(self, measurements: Iterable[Measurement]) -> float | None:
         return middle(self.test, (one.value for one in measurements))
 
-    def _limits(self, limits: CheckThresholds, *, is_tcp: bool) -> tuple[float | None, float | None]:
-        usual = self.usual
+    def _tcp_slack(self) -> float:
+        slack = {
+            "bandwidth": (self.usual or 0) * self._limits.tcp_bandwidth_slack_pct / 100,
+            "latency": self._limits.tcp_latency_slack_us,
+        }
+        return slack.get(self.test, 0) if self._is_tcp else 0
+
+    def _deviation(self, *, of_worse_half: bool) -> float:
+        """From one half only, since what is looked for is in the other."""
+        usual = self.usual or 0
+        half = [
+            value for value in self.values if value == usual or self.misses(value, usual) == of_worse_half
+        ]
+        return _DEVIATIONS_PER_MEDIAN_DISTANCE * median(abs(value - usual) for value in half)
+
+    def _find_limits(self) -> tuple[float | None, float | None]:
+        usual, limits = self.usual, self._limits
         if usual is None or len(self.by_node) <= _LEAST_PARTNERS or self.test == "collective":
             return None, None
-        # Only the better half tells the scatter, since faults are in the other.
-        distances = [abs(value - usual) for value in self.values if not self.misses(value, usual)]
-        deviation = _DEVIATIONS_PER_MEDIAN_DISTANCE * median(distances)
-        node_pct, pair_pct, tcp_slack = {
-            "bandwidth": (
-                limits.node_bandwidth_pct,
-                limits.pair_bandwidth_pct,
-                usual * limits.tcp_bandwidth_slack_pct / 100,
-            ),
-            "latency": (limits.node_latency_pct, limits.pair_latency_pct, limits.tcp_latency_slack_us),
-            "noise": (limits.noise_pct, limits.noise_pct, 0),
-        }[self.test]
+        deviation = self._deviation(of_worse_half=False)
 
         def limit(margin_pct: float, deviations: int) -> float:
-            margin = max(usual * margin_pct / 100 + (tcp_slack if is_tcp else 0), deviations * deviation)
+            margin = max(usual * margin_pct / 100 + self._tcp_slack(), deviations * deviation)
             return usual + margin if self.test == "latency" else max(0.0, usual - margin)
 
         if self.test == "noise":  # One figure a node scatters as a pair's does.
-            return limit(node_pct, _PAIR_DEVIATIONS), None
+            return limit(limits.noise_pct, _PAIR_DEVIATIONS), None
+        node_pct, pair_pct = (
+            (limits.node_latency_pct, limits.pair_latency_pct)
+            if self.test == "latency"
+            else (limits.node_bandwidth_pct, limits.pair_bandwidth_pct)
+        )
         return limit(node_pct, _NODE_DEVIATIONS), limit(pair_pct, _PAIR_DEVIATIONS)
 
-    def _name_slow_nodes(self) -> None:
-        """The clearest case first. Its pairs then count against none of its partners."""
-        suspects = {node: guilt for node in sorted(self.by_node) if (guilt := self._guilt(node))}
-        while suspects:
-            worst = max(suspects, key=suspects.__getitem__)
-            del suspects[worst]
-            self.slow_nodes.add(worst)
-            for partner in suspects.keys() & {one.partner_of(worst) for one in self.by_node[worst]}:
-                if guilt := self._guilt(partner):
-                    suspects[partner] = guilt
-                else:
-                    del suspects[partner]
+    def _speak_against(self, own: Sequence[Measurement]) -> bool:
+        """Most of a node's results are slow, or they turned so in mid-run."""
+        slow = [one for one in own if self.misses(one.value, self.node_limit)]
+        if len(slow) < (1 if self.test == "noise" else _LEAST_PARTNERS):
+            return False
+        return 2 * len(slow) > len(own) or len(self.turned_slow(slow)) >= _LEAST_PARTNERS
 
-    def _guilt(self, node: str) -> tuple[float, int, float] | None:
-        """None unless it is slow with most of its partners, or stopped passing traffic in mid-run."""
-        own, slow = self.with_sound_partners(node), self.slow_of(node)
-        is_alone = self.test == "noise"
-        if len(slow) < (1 if is_alone else _LEAST_PARTNERS):
-            return None
-        if 2 * len(slow) <= len(own) and len(self.last_failures(node)) < _LEAST_PARTNERS:
-            return None
-        return len(slow) / len(own), len(slow), badness(self.test, self._middle(own))
+    def _is_to_blame(self, suspect: str) -> bool:
+        """Only unsuspected partners bear witness. Suspects that do well together are behind one switch."""
+        clearly_sound = ((self.usual or 0) + (self.node_limit or 0)) / 2
+        witnessed = []
+        for one in self.by_node[suspect]:
+            if one.partner_of(suspect) not in self.suspects:
+                witnessed.append(one)
+            elif not self.misses(one.value, clearly_sound):
+                return False
+        return self._speak_against(witnessed)
+
+
+def with_one_cause(pairs: Sequence[Measurement]) -> list[list[Measurement]]:
+    """Pairs that share a node, directly or through others."""
+    groups: dict[str, set[str]] = {}
+    for one in pairs:
+        smaller, larger = sorted((groups.setdefault(node, {node}) for node in one.nodes), key=len)
+        if smaller is not larger:
+            larger |= smaller
+            groups |= dict.fromkeys(smaller, larger)
+    by_group = defaultdict(list)
+    for one in pairs:
+        by_group[id(groups[one.nodes[0]])].append(one)
+    return list(by_group.values())
 
 
 def compare(measurements: Iterable[Measurement], limits: CheckThresholds, source: str) -> list[Comparison]:

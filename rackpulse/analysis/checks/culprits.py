@@ -1,7 +1,8 @@
 """Findings about single nodes and pairs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from natsort import natsorted
 
@@ -16,29 +17,36 @@ _MOST_PAIR_FINDINGS, _MOST_PAIRS_LISTED = 10, 100
 
 
 def slow_node(comparison: Comparison, node: str) -> CheckFinding:
-    test, value, usual = comparison.test, comparison.median_of(node), comparison.usual or 0
-    slow, failures = comparison.slow_of(node), comparison.last_failures(node)
+    test, value, slow = comparison.test, comparison.median_of(node), comparison.slow_of(node)
     partners = len(comparison.with_sound_partners(node))
-    among = f"all {partners}" if len(slow) == partners else f"{len(slow)} of its {partners}"
+    among = (
+        f"with all {partners} partners"
+        if len(slow) == partners
+        else f"with {len(slow)} of its {partners} partners"
+    )
     rule, action = (
         "check_slow_node",
         "Drain it. Check its cable, switch port and PCIe link, then check it again.",
     )
-    is_cut_off = test != "noise" and (value is None or not comparison.misses(value, comparison.node_limit))
     if test == "noise":
         rule, action = "check_noisy_node", "Look for a stray process, an interrupt storm or a hot CPU on it."
         summary = f"{node} is noisy: its efficiency is {_against(comparison, value)}"
-    elif is_cut_off and 2 <= len(failures) < partners:
-        how = f"it failed with its last {len(failures)} partners{_why(failures)}"
-        summary = f"{node} stopped passing traffic{_on(comparison)} in mid-run: {how}"
-    elif is_cut_off:
-        summary = f"{node} passes no traffic{_on(comparison)} with {among} partners{_why(slow)}"
+    elif not comparison.misses(value, comparison.node_limit):
+        value = middle(test, (one.value for one in comparison.turned_slow(slow)))
+        now = (
+            f"no traffic passes{_why(slow)}"
+            if value is None
+            else f"its {test} is {_against(comparison, value)}"
+        )
+        summary = f"{node} went bad{_on(comparison)} in mid-run: with partners that had done well, {now}"
+    elif value is None:
+        summary = f"{node} passes no traffic{_on(comparison)} {among}{_why(slow)}"
     else:
-        when = f"with {among} partners{_direction(comparison, node, slow)}"
+        when = among + _direction(comparison, node, slow)
         summary = (
             f"{node} is slow{_on(comparison)} {when}: its median {test} is {_against(comparison, value)}"
         )
-    is_grave = is_cut_off or (test == "bandwidth" and (value or 0) < _CRITICAL_SHARE * usual)
+    is_grave = value is None or (test == "bandwidth" and value < _CRITICAL_SHARE * (comparison.usual or 0))
     return CheckFinding(
         rule=rule,
         severity="critical" if is_grave else "warning",
@@ -48,48 +56,44 @@ def slow_node(comparison: Comparison, node: str) -> CheckFinding:
         node=node,
         device=comparison.device,
         nodes=(node,),
-        value=None if is_cut_off else value,
+        value=value,
         threshold=comparison.node_limit,
     )
 
 
-def slow_pairs(comparison: Comparison, pairs: Sequence[Measurement]) -> Iterator[CheckFinding]:
-    """Pairs that share a node are one finding, and so are a great many: they have one cause."""
-    groups: list[tuple[str | None, Sequence[Measurement]]] = []
-    rest = pairs
-    while rest and len(groups) < _MOST_PAIR_FINDINGS:
-        [(hub, count)] = Counter(node for one in rest for node in one.nodes).most_common(1)
-        groups.append((hub if count > 1 else None, [one for one in rest if hub in one.nodes]))
-        rest = [one for one in rest if hub not in one.nodes]
-    for shared, group in [(None, pairs)] if rest else groups:
-        yield _of_pairs(comparison, shared, group)
+def slow_routes(comparison: Comparison, groups: Sequence[Sequence[Measurement]]) -> Iterator[CheckFinding]:
+    """A great many groups are one finding."""
+    for pairs in [list(chain(*groups))] if len(groups) > _MOST_PAIR_FINDINGS else groups:
+        yield _slow_route(comparison, pairs)
 
 
-def _of_pairs(comparison: Comparison, hub: str | None, pairs: Sequence[Measurement]) -> CheckFinding:
+def _slow_route(comparison: Comparison, pairs: Sequence[Measurement]) -> CheckFinding:
     test, value = comparison.test, middle(comparison.test, (one.value for one in pairs))
     nodes = natsorted({node for one in pairs for node in one.nodes})
-    if hub:
-        partners = len(comparison.with_sound_partners(hub))
-        who = f"{hub} with {short_list(set(nodes) - {hub})} ({len(pairs)} of its {partners} partners)"
-    elif pairs[1:]:
-        who = f"{counted(len(pairs), 'pair')} among {short_list(nodes)}"
-    else:
+    if not pairs[1:]:
         who = f"the pair {nodes[0]} and {nodes[1]}"
+    elif sides := _sides(pairs):
+        who = f"{counted(len(pairs), 'pair')} between {short_list(sides[0])} and {short_list(sides[1])}"
+    else:
+        who = f"{counted(len(pairs), 'pair')} among {short_list(nodes)}"
     if value is None:
         summary = f"No traffic passes{_on(comparison)} for {who}{_why(pairs)}"
     else:
         summary = f"The {test}{_on(comparison)} of {who} is {_against(comparison, value)}"
-    is_isolated = all(
-        len(comparison.with_sound_partners(node)) > len(comparison.slow_of(node)) for node in nodes
-    )
+    action = "Check the route between them: the switches, and the links that join those."
+    if comparison.turned_slow(pairs):
+        summary += "; some did well earlier in the run"
+        action = "Something they share changed in mid-run. Look at the switches, and check them again."
+    elif all(len(comparison.with_sound_partners(node)) > len(comparison.slow_of(node)) for node in nodes):
+        summary += "; each does well with others"
+    else:
+        action = "Check them among more sound nodes, to tell the nodes from the route."
     worst_first = sorted(pairs, key=lambda one: -badness(test, one.value))[:_MOST_PAIRS_LISTED]
     return CheckFinding(
         rule="check_slow_pair",
         severity="critical" if value is None else "warning",
-        summary=summary + ("; each does well with others" if is_isolated else ""),
-        action="Check the route between them: the switches, and the links that join those."
-        if is_isolated
-        else "Check them with more partners, to tell the nodes from the route.",
+        summary=summary,
+        action=action,
         test=test,
         device=comparison.device,
         nodes=tuple(nodes),
@@ -97,6 +101,20 @@ def _of_pairs(comparison: Comparison, hub: str | None, pairs: Sequence[Measureme
         value=value,
         threshold=comparison.pair_limit,
     )
+
+
+def _sides(pairs: Sequence[Measurement]) -> list[set[str]] | None:
+    """Two sets of nodes, the smaller first, if each pair has a node in each: as across a switch's uplinks."""
+    partners = defaultdict(set)
+    for one in pairs:
+        for node in one.nodes:
+            partners[node].add(one.partner_of(node))
+    sides, reached = [set[str](), set[str]()], {pairs[0].nodes[0]}
+    while reached:
+        sides = [sides[1], sides[0] | reached]
+        reached = set().union(*(partners[node] for node in reached)) - sides[0]
+    is_split = sides[0].isdisjoint(sides[1]) and len(sides[0]) + len(sides[1]) == len(partners)
+    return sorted(sides, key=lambda side: (len(side), min(side))) if is_split else None
 
 
 def _on(comparison: Comparison) -> str:

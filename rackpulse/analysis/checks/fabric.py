@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from natsort import natsorted
 
-from rackpulse.analysis.checks.comparison import Comparison
+from rackpulse.analysis.checks.comparison import Comparison, middle
 from rackpulse.analysis.checks.wording import distance, figure, short_list, title
-from rackpulse.model.checks import Check, CheckFinding, Summary
+from rackpulse.analysis.wording import counted
+from rackpulse.model.checks import Check, CheckFinding, Summary, Test
 from rackpulse.model.readings import MICRO, wire_text
 from rackpulse.model.settings import CheckThresholds
 
@@ -64,34 +65,50 @@ def slow_fabric(
 
     if test not in ("bandwidth", "latency") or not comparison.measurements[0].peer:
         return None
+    run_id, then = _baseline(check, comparison, earlier)
+    last_limit = _limit_since(test, then, check.source, limits) if then else None
+    link_limit = link.gbps * limits.link_pct / 100 if link and link.is_reachable else None
     if usual is None:
         [(error, _)] = Counter(one.error for one in comparison.measurements).most_common(1)
+        summary = f"{subject} could be measured for no pair ({wire_text(str(error))})"
         action = "Look for a firewall, or ports that are on different fabrics."
-        return finding(
-            f"{subject} could be measured for no pair ({wire_text(str(error))})", action, None, "critical"
-        )
-    if test == "latency":
-        return None
+        return finding(summary, action, link_limit or last_limit, "critical")
     is_usually = f"{subject} is usually {figure(test, usual)}"
-    if link and link.is_reachable and usual < (least := link.gbps * limits.link_pct / 100):
+    if link and comparison.misses(usual, link_limit):
         share = f"only {usual / link.gbps:.0%} of the links' {figure(test, link.gbps)}"
-        return finding(f"{is_usually}, {share}", _SHARED_CAUSES, least)
-    if before := _baseline(check, comparison, earlier):
-        run_id, then = before
-        if usual < (least := then * (1 - limits.since_last_pct / 100)):
-            change = distance(usual, then, f"the {figure(test, then)} of check {run_id}")
-            return finding(f"{is_usually}, {change}", f"Ask what has changed. {_SHARED_CAUSES}", least)
-    if behind := comparison.left_behind():
-        best = max(comparison.measurements, key=lambda one: one.value or 0)
-        reach = f"{best.node} and {best.peer} reach {figure(test, best.value or 0)}"
-        action = (
-            "Most nodes may be slow, or the links between switches too few. Check them among sound nodes."
+        return finding(f"{is_usually}, {share}", _SHARED_CAUSES, link_limit)
+    if comparison.misses(usual, last_limit):
+        change = distance(usual, then, f"the {figure(test, then)} of check {run_id}")
+        return finding(f"{is_usually}, {change}", f"Ask what has changed. {_SHARED_CAUSES}", last_limit)
+    if ahead := comparison.far_ahead():
+        reached = middle(test, (one.value for one in ahead)) or 0
+        who = (
+            f"{counted(len(ahead), 'pair')} reach"
+            if ahead[1:]
+            else f"{ahead[0].node} and {ahead[0].peer} reach"
         )
-        return finding(f"{is_usually}, but {reach}; {short_list(behind)} never come near", action)
+        behind = comparison.left_behind()
+        rest = f"{short_list(behind)} never come near" if behind else "each node is in one of those"
+        action = (
+            "Most nodes may be slow: check them among sound ones."
+            if behind
+            else "The links between switches are slow, or too few. If that is by design, raise ahead_pct."
+        )
+        return finding(
+            f"{is_usually}, but {who} {figure(test, reached)}; {rest}", action, (usual + reached) / 2
+        )
     return None
 
 
-def _baseline(check: Check, comparison: Comparison, earlier: Sequence[Check]) -> tuple[str, float] | None:
+def _limit_since(test: Test, then: float, source: str, limits: CheckThresholds) -> float:
+    if test == "bandwidth":
+        return then * (1 - limits.since_last_pct / 100)
+    return then * (1 + limits.pair_latency_pct / 100) + (
+        limits.tcp_latency_slack_us if source == "tcp" else 0
+    )
+
+
+def _baseline(check: Check, comparison: Comparison, earlier: Sequence[Check]) -> tuple[str, float]:
     """The last run, unless that was slow too and a recent one was not: a second look clears no fault."""
     runs = list(like_runs(check, comparison, earlier))
     place = ("check_slow_fabric", comparison.test, comparison.device)
@@ -101,4 +118,4 @@ def _baseline(check: Check, comparison: Comparison, earlier: Sequence[Check]) ->
         if check.outline.ts_us - run.outline.ts_us <= _SOUND_RUN_COUNTS_US
         and not any((one.rule, one.test, one.device) == place for one in run.findings)
     ]
-    return next(((run.id, summary.usual or 0) for run, summary in sound or runs), None)
+    return next(((run.id, summary.usual or 0) for run, summary in sound or runs), ("", 0))

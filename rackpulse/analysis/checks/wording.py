@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.wording import counted, duration_s
-from rackpulse.model.checks import UNITS, Check, CheckFinding, PortErrors, Summary, Test
+from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding, PortErrors, Summary, Test
 from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 
@@ -130,7 +130,9 @@ def verdict(check: Check) -> str:
         return counted(len(check.findings), "finding")
     if not check.outline.is_complete:
         return "Interrupted; no finding so far"
-    of_traffic = (one for one in check.summaries if one.test != "noise")
+    of_traffic = [one for one in check.summaries if one.test != "noise"]
+    if any(one.device == LOOPBACK for one in of_traffic):
+        return "No finding, but no network was tested"
     if not any(one.measured != 1 or one.link_gbps or one.last_usual for one in of_traffic):
         return "No finding, but there was nothing to compare with"
     return "No finding" if check.origin == "imported" else "Healthy: no finding"

@@ -65,18 +65,12 @@ def test_a_failure_counts_as_slow_but_in_no_average():
     assert (summary.measured, summary.failed, summary.minimum, summary.mean) == (6, 4, 100, 100)
 
 
-def test_a_node_whose_link_dies_late_in_the_run_is_named_rather_than_its_last_partners():
-    [finding] = checked(matrix(10, slow={("n1", "n9"): None, ("n1", "n10"): None})).findings
-    assert (finding.node, finding.severity) == ("n1", "critical")
-    assert "in mid-run" in finding.summary
-
-
 def test_slow_pairs_with_one_cause_are_one_finding():
     star = checked(matrix(10, slow={("n1", "n2"): 50, ("n1", "n3"): 50, ("n7", "n8"): 50}))
     assert named(star) == [("slow_pair", "n1", "n2", "n3"), ("slow_pair", "n7", "n8")]
     between_leaves = {(one, other): 50 for one in names(12) for other in names(24)[12:]}
     [finding] = checked(matrix(60, slow=between_leaves)).findings
-    assert "144 pairs among n[1-24]" in finding.summary
+    assert "144 pairs between n[1-12] and n[13-24]" in finding.summary
 
 
 def test_the_slow_direction_and_the_errors_that_grew_are_told():
@@ -121,6 +115,27 @@ def test_only_a_like_run_is_compared_with():
 def test_where_most_nodes_are_slow_the_run_is_not_called_healthy():
     [finding] = checked(matrix(4, slow={"n1": 50, "n2": 50})).findings
     assert "n3 and n4 reach 100.00 Gb/s; n[1-2] never come near" in finding.summary
+
+
+@pytest.mark.parametrize(("test", "usual", "across"), [("bandwidth", 100, 70), ("latency", 2, 200)])
+def test_a_fabric_that_is_fast_only_within_its_switches_is_not_called_healthy(test, usual, across):
+    slow = {(one, other): across for one in names(8) for other in names(16)[8:]}
+    [finding] = checked(matrix(16, usual, slow, test=test)).findings
+    assert (finding.rule, finding.node) == ("check_slow_fabric", None)
+    assert "but 56 pairs reach" in finding.summary
+
+
+def test_the_further_hops_of_a_small_switch_are_no_fault():
+    hops = {(one, other): 1.7 for one in names(4) for other in names(20)[4:]}
+    assert named(checked(matrix(20, 1.1, hops, test="latency"))) == []
+
+
+def test_latency_is_compared_with_the_last_run_too():
+    last = checked(matrix(4, 2, test="latency"))
+    assert [len(checked(matrix(4, value, test="latency"), 60, [last]).findings) for value in (3.9, 4.1)] == [
+        0,
+        1,
+    ]
 
 
 def test_two_nodes_name_neither():

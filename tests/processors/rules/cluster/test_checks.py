@@ -7,7 +7,7 @@ from rackpulse.processors.rules.cluster.checks import CheckState, judge_check
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.checks import store_checks
 from tests.support.jobs import epoch_us
-from tests.support.matrices import checked, matrix
+from tests.support.matrices import checked, matrix, names
 from tests.support.samples import query
 
 SLOW = {"n2": 50}
@@ -93,3 +93,29 @@ def test_a_slow_fabric_and_an_unreachable_node_are_cleared():
     )
     runs = [checked(matrix(4), 0, findings=[lost]), checked(matrix(4), 1), checked(matrix(5), 2)]
     assert states(*runs) == [["firing"], [], ["resolved"]]
+
+
+def test_a_second_look_at_the_slow_nodes_alone_or_an_interrupted_one_clears_nothing():
+    most = checked(matrix(8, slow=dict.fromkeys(names(5), 50)), 0)
+    assert states(most, checked(matrix(5, 50), 1)) == [["firing"], []]
+    assert states(checked(matrix(5, slow=SLOW), 0), checked(matrix(5), 1, is_complete=False)) == [
+        ["firing"],
+        [],
+    ]
+
+
+def test_a_finding_takes_the_place_of_an_earlier_one_about_the_same_fault():
+    links = {"mlx5_0": LinkRate(100)}
+    fabrics = (checked(matrix(count, 50), 8 - count, links=links) for count in (8, 7, 6))
+    faults = [{("n1", "n2"): 50}, {("n1", "n2"): 50, ("n1", "n3"): 50}, {"n1": 50}]
+    spreading = (checked(matrix(8, slow=slow), second) for second, slow in enumerate(faults))
+    assert (
+        states(*fabrics) == states(*spreading) == [["firing"], ["resolved", "firing"], ["resolved", "firing"]]
+    )
+
+
+def test_a_check_that_arrives_late_is_cleared_by_the_one_after_it(site):
+    for check in (checked(matrix(5), 60), checked(matrix(5, slow=SLOW), 0)):
+        store_checks(site.store, [check])
+        site.round(100)
+    assert site.story("check_slow_node") == [["firing", "resolved"]]
