@@ -85,5 +85,9 @@ def test_an_own_rule_shows_the_numbers_that_its_condition_names(views):
 
 def test_each_rules_columns_can_be_drawn(views):
     for name, rule in RULES.items():
-        [comparison] = Incident(firing("a", name, device="0"), at(60)).comparisons(views)
+        incident = Incident(firing("a", name, device="0"), at(60))
+        if rule.scope == "check":  # Its page links to the check instead.
+            assert incident.views == []
+            continue
+        [comparison] = incident.comparisons(views)
         assert set(comparison.columns) >= set(rule.columns), name
