@@ -15,7 +15,7 @@ kafka:  ## a local broker on 127.0.0.1:9092, in the foreground
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m 'not long' $(ARGS)
 
-test-long: .venv/.dev  ## repetitions and further seeds
+test-long: .venv/.dev  ## repetitions, further seeds and slow variants
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m long $(ARGS)
 
 lint: .venv/.dev

@@ -5,6 +5,7 @@ import time
 from urllib.parse import quote, urlparse
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from rackpulse.app.node.plots import SECTIONS
@@ -90,6 +91,7 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
     assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
 
 
+@pytest.mark.long
 def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
     now_s = int(time.time())
     moments_s = range(now_s - 3 * 3600, now_s + 1, 60)
