@@ -32,8 +32,10 @@ def _pair(one: Measurement) -> Pair:
 
 
 class PairTests:
-    def __init__(self, lane: Lane, crew: Crew, meter: Meter, limits: CheckThresholds) -> None:
-        self.lane = lane
+    def __init__(
+        self, lane: Lane, crew: Crew, meter: Meter, limits: CheckThresholds, *, shares_cpus: bool = False
+    ) -> None:
+        self.lane, self._shares_cpus = lane, shares_cpus
         self.rounds_done = 0
         self._crew, self._meter, self._limits = crew, meter, limits
         self._results: dict[PairTest, dict[Pair, Measurement]] = {test: {} for test in _TESTS}
@@ -77,7 +79,10 @@ class PairTests:
         return self._crew.is_alive(*pair) and not has_failed
 
     async def _round(self, test: PairTest, pairs: Iterable[Pair]) -> None:
-        await asyncio.gather(*(self._measure(test, pair) for pair in pairs if self._can_measure(test, pair)))
+        due = [pair for pair in pairs if self._can_measure(test, pair)]
+        # Nodes on one machine would wait for each other's turn on its CPUs, and call that latency.
+        for together in [[pair] for pair in due] if test == "latency" and self._shares_cpus else [due]:
+            await asyncio.gather(*(self._measure(test, pair) for pair in together))
 
     async def _measure(self, test: PairTest, pair: Pair) -> None:
         (node, peer), meter = pair, self._meter

@@ -63,8 +63,11 @@ class Run:
         self._plan = plan = await make_plan(self._equipment, self._crew, self._settings)
         self._refuse_too_many([len(lane.links) for lane in plan.lanes])
         limits = self._settings.check_thresholds
-        self._pairs = [PairTests(lane, self._crew, plan.meter, limits) for lane in plan.lanes]
         self._noise = NoiseTests(self._equipment, self._crew, self._settings)
+        shares_cpus = not self._noise.are_comparable
+        self._pairs = [
+            PairTests(lane, self._crew, plan.meter, limits, shares_cpus=shares_cpus) for lane in plan.lanes
+        ]
         self._progress.plan(
             1 + sum(round_count(len(lane.links), is_quick=self._is_quick) for lane in plan.lanes)
         )
@@ -134,7 +137,7 @@ class Run:
         ]
         if not noise.are_comparable and noise.measurements:
             notes.append(
-                "Some nodes share a machine, so they took turns at the noise test, and it names nobody."
+                "Some nodes share a machine, so they took turns at latency and noise, and noise names nobody."
             )
         outline = Outline(
             ts_us=started_us,

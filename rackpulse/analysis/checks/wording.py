@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from natsort import natsorted
+
 from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.wording import counted, duration_s
@@ -117,7 +119,7 @@ def _judgement_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]
             f"{figure(test, summary.last_usual)} in {summary.last_check_id}; the usual is now {now}",
         )
     own = [one for one in check.findings if (one.test, one.device) == (test, summary.device)]
-    if poor := [one.node for one in own if one.rule == "check_slow_node" and one.node]:
+    if poor := natsorted(one.node for one in own if one.rule == "check_slow_node" and one.node):
         yield (
             "Poor nodes",
             f"{','.join(poor) if len(poor) <= 8 else fold(poor)}: slow with all or most others",
