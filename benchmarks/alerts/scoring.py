@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rackpulse.model import Alert
-from rackpulse.model.messages import Severity
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import RULES, gravest
 from rackpulse.simulator.faults.catalogue import FAULTS
 from rackpulse.simulator.faults.site import Label

@@ -58,7 +58,7 @@ def backtest(
     except duckdb.Error as error:
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
     checks, silences = cluster.state.checks, Silences(settings.silences)
-    for check in new_checks(store, checks, (max(period[0], 0), period[1]), with_imported=True):
+    for check in new_checks(store, checks, (period[0], period[1]), with_imported=True):
         alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, silences)}
     alerts |= {one.alert.id: one.alert for one in _lapsed(states, settings, until)}
     return sorted(alerts.values(), key=lambda alert: alert.started_at)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rackpulse.model import ALERTS_TOPIC, Alert, encode
-from rackpulse.model.messages import Origin, Severity
 from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Origin, Severity
 from rackpulse.model.rules import gravest, is_node_rule
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.stream.interface import Outgoing

@@ -14,6 +14,7 @@ from rackpulse.importers.contents import Contents, Hints
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 from rackpulse.importers.times import is_time, to_utc_us, zone_note
 from rackpulse.model.checks import (
+    LARGEST_VALUE,
     LONGEST_NODE_NAME,
     MOST_MEASUREMENTS,
     MOST_NODES,
@@ -25,7 +26,6 @@ from rackpulse.model.readings.base import PROSE_BYTES, wire_text
 from rackpulse.system.errors import RackpulseError
 
 NOUN = "check"
-LARGEST_VALUE = 1e15
 
 _ID_DIGITS = 12
 _FIGURE = re.compile(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")

@@ -10,7 +10,6 @@ from rackpulse.analysis.checks.assessment import assess
 from rackpulse.analysis.checks.wording import short_list
 from rackpulse.importers import clusterkit
 from rackpulse.importers.checks import (
-    LARGEST_VALUE,
     contents_of,
     dating,
     new_check,
@@ -19,7 +18,7 @@ from rackpulse.importers.checks import (
 )
 from rackpulse.importers.contents import Contents, Hints, Track
 from rackpulse.importers.text import TextFile, quoted
-from rackpulse.model.checks import Measurement
+from rackpulse.model.checks import LARGEST_VALUE, Measurement
 from rackpulse.model.readings import wire_text
 from rackpulse.system.errors import RackpulseError
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from rackpulse.model.catalogue import FAMILIES
-from rackpulse.model.messages import Severity
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import RULES
 
 Percent = Annotated[float, Meta(ge=0, le=100)]

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.readings.base import Moment, Name, Prose, Str
+from rackpulse.model.readings.base import Moment, Name, Origin, Prose, Severity, Str
 
 Test = Literal["bandwidth", "latency", "noise", "collective"]
 UNITS: dict[Test, str] = {"bandwidth": "Gb/s", "latency": "us", "noise": "ratio", "collective": "GB/s"}
@@ -17,9 +17,10 @@ MOST_NODES = 4096
 LONGEST_NODE_NAME = 100
 """With these two, any row fits in a message."""
 MOST_MEASUREMENTS = 1_000_000
+LARGEST_VALUE = 1e15
 
 Count = Annotated[int, Meta(ge=0, le=INT64_MAX // 2)]
-Value = Annotated[float, Meta(ge=0, le=1e15)] | None
+Value = Annotated[float, Meta(ge=0, le=LARGEST_VALUE)] | None
 """In the unit of its test."""
 Nodes = Annotated[tuple[Name, ...], Meta(max_length=MOST_NODES)]
 
@@ -106,7 +107,7 @@ class Summary(_Row, tag="summary", kw_only=True):
 class CheckFinding(_Row, tag="finding", kw_only=True):
     rule: Name
     """That of its alert."""
-    severity: Literal["info", "warning", "critical"]
+    severity: Severity
     summary: Prose
     action: Prose
     test: Test | None = None
@@ -160,7 +161,7 @@ class Check(msgspec.Struct, kw_only=True):
     id: str
     source: str
     """`perftest`, `tcp`, `clusterkit` or `nccl-tests`."""
-    origin: Literal["measured", "simulated", "imported"]
+    origin: Origin
     outline: Outline
     measurements: list[Measurement] = []
     figures: list[NodeFigure] = []

@@ -31,7 +31,7 @@ from rackpulse.model.readings import (
     SensorReading,
     SourceReading,
 )
-from rackpulse.model.readings.base import Moment
+from rackpulse.model.readings.base import Moment, Origin, Severity
 
 SAMPLES_TOPIC = "rackpulse.samples"
 ALERTS_TOPIC = "rackpulse.alerts"
@@ -42,8 +42,6 @@ WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 512 * 1024
 
 NodeName = Annotated[str, Meta(max_length=255, pattern=r"\A[^\x00-\x1f\x7f]+\Z")]
-Origin = Literal["measured", "simulated", "imported"]
-Severity = Literal["info", "warning", "critical"]
 Interval = Annotated[int, Meta(ge=1, le=86_400_000)]
 T = TypeVar("T")
 

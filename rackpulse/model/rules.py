@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, get_args
 
-from rackpulse.model.messages import Severity
+from rackpulse.model.readings.base import Severity
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 """From the mildest to the gravest."""

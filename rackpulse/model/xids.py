@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from rackpulse.model.events import FROM_KERNEL_LOG, Event
-from rackpulse.model.messages import Severity
-from rackpulse.model.readings.base import MICRO, PROSE_BYTES, wire_text
+from rackpulse.model.readings.base import MICRO, PROSE_BYTES, Severity, wire_text
 
 _ADDRESS = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
 _XID = re.compile(rf"(?:NVRM: |\b(?P<switch>S))Xid \((?:PCI:)?{_ADDRESS}[^)]{{0,40}}\): (?P<code>\d{{1,9}}),")

@@ -9,7 +9,7 @@ import httpx
 
 from rackpulse.model import Alert
 from rackpulse.model.alert_settings import Receiver
-from rackpulse.model.messages import Severity
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import gravest
 from rackpulse.sinks.delivery.alertmanager import Alertmanager
 from rackpulse.sinks.delivery.dialect import Dialect

@@ -7,10 +7,10 @@ from playwright.sync_api import expect
 
 from rackpulse.model.checks import Measurement
 from rackpulse.sinks.checks import store_checks
+from tests.support.matrices import judged, pairs
 from tests.support.pages import AWKWARD_NAME, expect_texts
 from tests.support.samples import START, ingest, sample
 from tests.support.stored_alerts import firing, store_alerts
-from tests.support.stored_checks import judged, pairs
 
 NODES = [AWKWARD_NAME, *(f"n{number}" for number in range(1, 70))]
 

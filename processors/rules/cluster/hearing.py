@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from rackpulse.model.messages import Origin
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Origin
 
 _USUAL_PAUSE_S = 25
 """Between two looks, a healthy node's next sample has always been stored."""

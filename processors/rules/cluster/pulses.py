@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from rackpulse.model.messages import Origin
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Origin
 from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.episodes import Episodes
 from rackpulse.processors.rules.node.state import NodeState

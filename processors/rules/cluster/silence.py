@@ -8,9 +8,9 @@ from natsort import natsorted
 from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.wording import counted
 from rackpulse.model.alert_settings import AlertThresholds
-from rackpulse.model.messages import Severity
 from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Severity
 from rackpulse.processors.rules.cluster.hearing import Heard
 from rackpulse.processors.rules.episodes import MOST_NODES_LISTED, Episodes, Finding
 

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from rackpulse.model.alert_settings import AlertThresholds
-from rackpulse.model.messages import Severity
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Severity
 from rackpulse.processors.rules.episodes import MOST_NODES_LISTED, Finding
 from rackpulse.processors.rules.jobs.pace import Pace, Usual
 from rackpulse.processors.rules.jobs.steps import Card, JobStep

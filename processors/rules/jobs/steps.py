@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rackpulse.model.catalogue import DISK, GPU, JOB_USAGE, LUSTRE, NIC, Family
-from rackpulse.model.messages import Origin
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Origin
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.processors.rules.history import History
 from rackpulse.processors.rules.node.gpus import NVLINK_ERRORS

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from rackpulse.analysis.hostlists import check_selection
 from rackpulse.analysis.queries import Row
 from rackpulse.model.catalogue import Family
-from rackpulse.model.messages import Origin
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Origin
 from rackpulse.model.rules import RULES
 from rackpulse.model.settings import Settings
 from rackpulse.processors.rules.episodes import Revision

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import counted, listed
 from rackpulse.model.catalogue import GPU
-from rackpulse.model.messages import Severity
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, TOO_HOT
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.growth import Limit, grown, growth_columns, judge_growth, positive

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import duration_s
-from rackpulse.model.messages import Severity
 from rackpulse.model.metrics import INT64_MAX
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import gravest
 from rackpulse.processors.rules.episodes import Finding
 from rackpulse.processors.rules.node.state import Look

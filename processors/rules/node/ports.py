@@ -9,7 +9,7 @@ from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import bit_rate, counted, listed, port_name
 from rackpulse.model.alert_settings import AlertThresholds, Expected
 from rackpulse.model.catalogue import NIC
-from rackpulse.model.messages import Severity
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.model.rules import gravest
 from rackpulse.processors.rules.episodes import Finding, Verdicts

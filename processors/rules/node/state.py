@@ -11,9 +11,9 @@ from rackpulse.analysis.hostlists import selects
 from rackpulse.analysis.queries import Row
 from rackpulse.model.alert_settings import AlertThresholds, Expected
 from rackpulse.model.catalogue import Family
-from rackpulse.model.messages import Origin, Severity
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Origin, Severity
 from rackpulse.processors.rules.episodes import Episodes, Finding, Verdicts
 
 _BUCKETS = 60

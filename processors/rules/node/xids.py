@@ -5,8 +5,8 @@ from typing import Any
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import listed
 from rackpulse.model.events import FROM_NVML
-from rackpulse.model.messages import Severity
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.model.xids import APPLICATION_STOPPED, XID_KINDS, severity_of
 from rackpulse.processors.rules.episodes import Episode

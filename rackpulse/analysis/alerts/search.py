@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.hostlists import holds
 from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
-from rackpulse.model.messages import Severity
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.sinks.alerts import from_row
 from rackpulse.system.errors import RackpulseError

@@ -57,10 +57,8 @@ def assess(
 
 
 def _summarise(comparison: Comparison) -> Summary:
-    first, measured = (
-        comparison.measurements[0],
-        [one for one in comparison.measurements if one.value is not None],
-    )
+    first = comparison.measurements[0]
+    measured = [one for one in comparison.measurements if one.value is not None]
     summary = Summary(
         test=first.test,
         device=first.device,

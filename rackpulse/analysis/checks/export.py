@@ -7,9 +7,8 @@ from typing import Any
 import msgspec
 
 from rackpulse.model.checks import UNITS, Check, CheckRow, Outline
-from rackpulse.model.messages import Origin
 from rackpulse.model.moments import microseconds, moment
-from rackpulse.model.readings.base import Name
+from rackpulse.model.readings.base import Name, Origin
 from rackpulse.sinks.check_table import SCHEMA, TIMES
 
 COLUMNS = [*(name for name in SCHEMA.names if name != "position"), "unit"]

@@ -5,8 +5,9 @@ from operator import itemgetter
 
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.checks.stored import outlined
 from rackpulse.analysis.queries import Row, select
-from rackpulse.model.checks import Check, CheckFinding, Outline
+from rackpulse.model.checks import Check, CheckFinding
 from rackpulse.sinks.check_table import from_row
 
 
@@ -15,12 +16,7 @@ def list_runs(connection: DuckDBPyConnection, most: int) -> tuple[list[Check], i
     query = "SELECT *, count(*) OVER () AS runs FROM check_runs ORDER BY ts DESC, check_id LIMIT $most"
     if not (rows := select(connection, query, most=most)):
         return [], 0
-    runs = {
-        row["check_id"]: Check(
-            id=row["check_id"], source=row["source"], origin=row["origin"], outline=from_row(Outline, row)
-        )
-        for row in rows
-    }
+    runs = {row["check_id"]: outlined(row) for row in rows}
     for row in select(
         connection, "FROM check_findings WHERE check_id IN $ids ORDER BY position", ids=[*runs]
     ):

@@ -28,16 +28,17 @@ def find_check(connection: DuckDBPyConnection, prefix: str) -> str:
     return str(found[0]["check_id"])
 
 
+def outlined(row: Row) -> Check:
+    """A row of `check_runs` as a check that has no other rows yet."""
+    outline = check_table.from_row(Outline, row)
+    return Check(id=row["check_id"], source=row["source"], origin=row["origin"], outline=outline)
+
+
 def read_checks(
     connection: DuckDBPyConnection, ids: Sequence[str], measurements_of: Collection[str] | None = ()
 ) -> list[Check]:
     """In the order of `ids`. Measurements are many, so it reads those among some nodes; None is all."""
-    checks: dict[str, Check] = {}
-    for row in _rows(connection, Outline, ids):
-        outline = check_table.from_row(Outline, row)
-        checks[row["check_id"]] = Check(
-            id=row["check_id"], source=row["source"], origin=row["origin"], outline=outline
-        )
+    checks = {row["check_id"]: outlined(row) for row in _rows(connection, Outline, ids)}
     for kind in check_table.VIEWS:
         if (
             checks

@@ -1,6 +1,6 @@
 """What all readings share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -18,6 +18,8 @@ Int = int | None
 Name = Annotated[str, msgspec.Meta(max_length=NAME_BYTES)]
 Str = Name | None
 Prose = Annotated[str, msgspec.Meta(max_length=PROSE_BYTES)]
+Origin = Literal["measured", "simulated", "imported"]
+Severity = Literal["info", "warning", "critical"]
 Moment = Annotated[int, msgspec.Meta(ge=0, lt=7_258_118_400_000_000)]
 """Microseconds since 1970 UTC, before the year 2200."""
 

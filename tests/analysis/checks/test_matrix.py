@@ -5,7 +5,7 @@ from rackpulse.analysis.checks.matrix import Grade
 from rackpulse.model.checks import CheckFinding
 from rackpulse.sinks.checks import store_checks
 from rackpulse.sinks.views import connect_views
-from tests.support.stored_checks import judged, pairs
+from tests.support.matrices import judged, pairs
 
 NODES = [f"n{number}" for number in range(11)]
 

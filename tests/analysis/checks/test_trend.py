@@ -3,7 +3,7 @@ from rackpulse.analysis.checks.runs import list_runs, size_curves
 from rackpulse.analysis.checks.trend import node_trends
 from rackpulse.sinks.checks import store_checks
 from rackpulse.sinks.views import connect_views
-from tests.support.stored_checks import judged, pairs
+from tests.support.matrices import judged, pairs
 
 
 def with_first_at(gbps, **fields):
