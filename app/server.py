@@ -14,7 +14,9 @@ from typing import NoReturn
 from rackpulse.model.settings import Settings, without_settings
 from rackpulse.system.errors import RackpulseError, describe
 
-_PAGES_SETTINGS = ("RACKPULSE_DATA", "RACKPULSE_JOB_THRESHOLDS")
+_PAGES_SETTINGS = [
+    f"RACKPULSE_{name}" for name in ("DATA", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
+]
 _OPTIONS = {
     "browser.gatherUsageStats": "false",
     "client.showErrorDetails": "none",

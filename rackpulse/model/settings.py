@@ -121,6 +121,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     port: Annotated[int, Meta(ge=1, le=65535, description="a whole number from 1 to 65535")] = 8501
     allowed_hosts: Annotated[str, Meta(description="host names joined by commas")] = ""
     no_login: Annotated[bool, Meta(description="true or false")] = False
+    sql_seconds: Annotated[float, Meta(ge=1, le=3600, description="a number of seconds, 1 to 3600")] = 30.0
+    sql_memory_mb: Annotated[int, Meta(ge=512, description="a whole number of megabytes, at least 512")] = (
+        2048
+    )
+    sql_rows: Annotated[int, Meta(ge=1, le=10**7, description="a whole number from 1 to 10000000")] = 100_000
     slow_interval: Annotated[
         float, Meta(ge=0.05, le=3600, description="a number of seconds, 0.05 to 3600")
     ] = 10.0
