@@ -1,6 +1,5 @@
 """Prints rows as a table, CSV or JSON. In each, text from nodes stays text."""
 
-import csv
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -13,14 +12,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rackpulse.system.errors import RackpulseError
+from rackpulse.system.formats import plain, to_json, write_csv
 from rackpulse.system.logs import printable
 
 Row = Sequence[object]
 
 TABLE_ROWS = 1000
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_JSON = msgspec.json.Encoder(decimal_format="number")
 
 
 class Column(NamedTuple):
@@ -44,9 +41,9 @@ def print_records(names: Sequence[str], records: Iterable[Mapping[str, object]],
 def record_printer(names: Sequence[str], format: str) -> Callable[[Mapping[str, object]], None]:
     """For records that have no end. An array would never close, so JSON is an object a line."""
     if format == "json":
-        return lambda record: print(_to_json({name: record[name] for name in names}))
-    _write_csv([names])
-    return lambda record: _write_csv([[record[name] for name in names]])
+        return lambda record: print(to_json({name: record[name] for name in names}))
+    write_csv([names], sys.stdout)
+    return lambda record: write_csv([[record[name] for name in names]], sys.stdout)
 
 
 def _print_table(names: Sequence[str], rows: Iterator[Row]) -> None:
@@ -80,21 +77,11 @@ def _cell(value: object) -> Text:
         return Text("NULL", style="dim")
     if isinstance(value, float):
         return Text(f"{value:.3f}".rstrip("0").rstrip(".") if 1 <= abs(value) < 1e15 else f"{value:.4g}")
-    return Text(printable(_plain(value)))
+    return Text(printable(plain(value)))
 
 
 def _print_csv(names: Sequence[str], rows: Iterator[Row]) -> None:
-    _write_csv(chain([names], rows))
-
-
-def _write_csv(rows: Iterable[Row]) -> None:
-    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_field, row) for row in rows)
-
-
-def _csv_field(value: object) -> str:
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
-        return f"'{value}"  # A spreadsheet would run it.
-    return "" if value is None else _plain(value)
+    write_csv(chain([names], rows), sys.stdout)
 
 
 def _print_json(columns: Sequence[Column], rows: Iterator[Row]) -> None:
@@ -114,16 +101,5 @@ def print_objects(objects: Iterable[Mapping[str, object]]) -> None:
     """As a JSON array. They need not have the same keys."""
     sys.stdout.write("[")
     for index, values in enumerate(objects):
-        sys.stdout.write((",\n " if index else "") + _to_json(values))
+        sys.stdout.write((",\n " if index else "") + to_json(values))
     sys.stdout.write("]\n")
-
-
-def _to_json(value: object) -> str:
-    try:
-        return _JSON.encode(value).decode()
-    except TypeError as error:
-        raise RackpulseError(f"a value has no JSON form, so cast it to VARCHAR: {error}") from None
-
-
-def _plain(value: object) -> str:
-    return _to_json(value) if isinstance(value, list | tuple | dict | bool) else str(value)
