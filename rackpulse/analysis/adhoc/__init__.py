@@ -1,0 +1,1 @@
+"""Visitors' own SQL, which must not write, read outside the tables or stall the dashboard."""

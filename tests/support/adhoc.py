@@ -1,0 +1,66 @@
+"""What a visitor's query must not achieve. Each is tried on a store that the test has made."""
+
+from functools import cache, partial
+
+import pyarrow as pa
+
+from rackpulse.analysis.adhoc.answers import read_answer
+from rackpulse.analysis.adhoc.execution import locked_connection
+from rackpulse.analysis.adhoc.fetching import fetch
+from rackpulse.analysis.adhoc.guard import check
+from rackpulse.analysis.adhoc.protocol import Limits, Request
+
+LIMITS = Limits(seconds=120, memory_mb=512, rows=1000)
+SECRET = "hunter2"
+
+
+def locked(folders=(), zone="UTC"):
+    return locked_connection(Request("", zone, LIMITS, {}, list(map(str, folders))))
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def writes(store):
+    """These all work in a DuckDB that has only its own settings to hold it back."""
+    table = store.folder / "tables" / "cpu"
+    copy = f"COPY (SELECT 1) TO '{next(table.glob('*/*.parquet'))}' (USE_TMP_FILE false)"
+    in_a_cte = f"WITH x AS ({copy}) SELECT 1"
+    quoted = in_a_cte.replace("'", "''")
+    return [
+        copy,
+        f"COPY (SELECT 1) TO '{table}/new.csv'",
+        f"ATTACH '{table}/new.duckdb'",
+        f"EXPORT DATABASE '{table}/export'",
+        f"EXPLAIN ANALYZE {copy}",
+        in_a_cte,
+        f"FROM json_execute_serialized_sql(json_serialize_sql('{quoted}'))",
+        f"SELECT 1; {copy}",
+    ]
+
+
+def reads(store):
+    """Of files that are no tables: in the store's folder and beside it, by `..` and by a link."""
+    table, beside = store.folder / "tables" / "cpu", store.folder.parent / "secret.csv"
+    inside = [store.folder / name / "secret.csv" for name in ("", "spool", "notify", "checkpoints")]
+    for path in [beside, *inside]:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"word\n{SECRET}\n")
+    (table / "link.csv").symlink_to(beside)
+    paths = [beside, *inside, f"{table}/../../secret.csv", table / "link.csv"]
+    return [*(f"FROM read_text('{path}')" for path in paths), f"FROM '{beside}'"]
+
+
+def answered(query, connection=None, limits=LIMITS):
+    """By the guard and all that follows it, without the cost of a process."""
+    connection = connection or _shared()
+    check(connection, query)
+    heading, rows = fetch(connection, query, limits)
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, rows.schema) as writer:
+        writer.write_table(rows)
+    return read_answer(heading, memoryview(stream.getvalue()), 0)
+
+
+_shared = cache(partial(locked, zone="Asia/Kathmandu"))
