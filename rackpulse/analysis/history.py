@@ -7,7 +7,8 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.model.catalogue import CPU, DISK, GPU, INFERENCE, MIG, NIC, PROCESS, SENSOR, Family
+from rackpulse.analysis.devices import DEVICES
+from rackpulse.model.catalogue import Family
 from rackpulse.sinks.engine import identifier
 
 NEW_ERRORS = "new_errors"
@@ -22,24 +23,21 @@ class Resolution(NamedTuple):
     window_s: int
 
 
-_DEVICE_LABELS = {
-    CPU: "'node'",
-    GPU: "'GPU ' || coalesce(device, uuid)",
-    MIG: "concat('GPU ', device, ' instance ', gpu_instance)",
-    NIC: "concat_ws(':', device, nullif(port, 1))",
-    DISK: "device",
-    SENSOR: "concat(coalesce(label, sensor), ' (', device, ')')",
-    PROCESS: "concat(name, ' ', pgid)",
-    INFERENCE: "server",
-}
+RAW = Resolution("", "every sample", 0)
+MINUTES = Resolution("_1m", "1-minute means", 60)
+HOURS = Resolution("_1h", "1-hour means", 3600)
+RESOLUTIONS = (RAW, MINUTES, HOURS)
 
 
 def resolution_for(span: timedelta) -> Resolution:
     if span <= timedelta(minutes=15):
-        return Resolution("", "every sample", 0)
-    if span <= timedelta(days=1):
-        return Resolution("_1m", "1-minute means", 60)
-    return Resolution("_1h", "1-hour means", 3600)
+        return RAW
+    return MINUTES if span <= timedelta(days=1) else HOURS
+
+
+def new_errors_sql(family: Family) -> str:
+    """NULL where none of the family's error counters is measured."""
+    return f"list_sum([{', '.join(family.error_counters)}])::DOUBLE"
 
 
 def node_history(
@@ -54,13 +52,11 @@ def node_history(
     """`ts`, `device` and the columns. `stretch` changes at each gap, so that no line is drawn across one."""
     resolution = resolution_for(span)
     values = [
-        f"list_sum([{', '.join(family.error_counters)}])::DOUBLE AS {name}"
-        if name == NEW_ERRORS
-        else identifier(name)
-        for name in columns
+        f"{new_errors_sql(family)} AS {name}" if name == NEW_ERRORS else identifier(name) for name in columns
     ]
+    label = DEVICES[family].label if family in DEVICES else "'node'"
     rows = f"""
-        SELECT ts, {_DEVICE_LABELS[family]} AS device, greatest(tick_s, {resolution.window_s}) AS step_s,
+        SELECT ts, {label} AS device, greatest(tick_s, {resolution.window_s}) AS step_s,
             {", ".join(values)}
         FROM {family.name}{resolution.view_suffix}
         WHERE node = $node AND ts BETWEEN $since AND $until AND ({condition})"""

@@ -1,0 +1,1 @@
+"""Any metric over time, for any part of the cluster."""

@@ -1,0 +1,123 @@
+"""Why a question has no rows, and what to try."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from duckdb import DuckDBPyConnection
+from natsort import natsorted
+
+from rackpulse.analysis.devices import DEVICES
+from rackpulse.analysis.explore.conditions import node_condition
+from rackpulse.analysis.explore.plan import Plan, moment, overlaps
+from rackpulse.analysis.explore.question import Question
+from rackpulse.analysis.history import RAW
+from rackpulse.analysis.hostlists import fold
+from rackpulse.analysis.periods import shown
+from rackpulse.analysis.queries import select
+from rackpulse.analysis.wording import listed
+
+_HOUR = timedelta(hours=1)
+_MOST_CHARACTERS = 200
+
+
+class Absence(NamedTuple):
+    reason: str
+    period: tuple[datetime, datetime] | None = None
+    """One that has what was asked for."""
+
+
+def explain_absence(connection: DuckDBPyConnection, question: Question, plan: Plan) -> Absence:
+    return (
+        _of_job(question, plan)
+        or _of_user(connection, question, plan)
+        or _of_rows(connection, question, plan)
+        or _of_the_rest(question, plan)
+    )
+
+
+def _of_job(question: Question, plan: Plan) -> Absence | None:
+    if not question.job:
+        return None
+    job, runs = f"job {question.job}", plan.scope.runs
+    job = job if question.run is None else f"run {question.run} of {job}"
+    if not runs:
+        return Absence(f"The store knows no {job}. The Jobs page lists those that it has.")
+    last = runs[-1]
+    if not any(overlaps(run, plan.since, plan.until) for run in runs):
+        reason = f"This period is outside {job}, which started at {shown(last['started_at'])}."
+        return Absence(reason, (last["started_at"], last["ended_at"] or plan.settled_until))
+    if not any(run["seen_on"] for run in runs):
+        nodes = (
+            f" Slurm had it on {_cut(last['node_list'])}: ask for those nodes." if last["node_list"] else ""
+        )
+        return Absence(f"No agent saw {job}, so no samples are known to be its own.{nodes}")
+    return None
+
+
+def _of_user(connection: DuckDBPyConnection, question: Question, plan: Plan) -> Absence | None:
+    if question.job or not question.needs_runs:
+        return None
+    query = f"""SELECT DISTINCT "user" FROM jobs
+        WHERE started_at < {moment(plan.until)} AND coalesce(ended_at >= {moment(plan.since)}, true)"""
+    users = [row["user"] for row in select(connection, query)]
+    if not users:
+        return Absence("No Slurm job ran in this period. Try a longer one, or leave out jobs and users.")
+    if question.user and question.user not in users and not question.names_users:
+        others = f" These had: {listed(known)}." if (known := sorted(filter(None, users))) else ""
+        return Absence(f"The user {question.user} had no job in this period.{others}")
+    return None
+
+
+def _of_rows(connection: DuckDBPyConnection, question: Question, plan: Plan) -> Absence | None:
+    metric, devices = question.metric, DEVICES.get(question.metric.family)
+    is_on = node_condition(question.on) if question.on else "true"
+    is_chosen = " AND ".join(["true", *question.conditions()])
+    found = select(
+        connection,
+        f"""SELECT list(DISTINCT node) AS nodes, bool_or({is_on}) AS has_nodes,
+            {f"list(DISTINCT {devices.label}) FILTER ({is_on})" if devices else "[]"} AS devices,
+            max(ts) FILTER ({is_chosen} AND ts < {moment(plan.until)}) AS earlier,
+            min(ts) FILTER ({is_chosen} AND ts >= {moment(plan.until)}) AS later
+        FROM {metric.family.name}_1h WHERE {metric.value} IS NOT NULL""",
+    )[0]
+    if not found["nodes"]:
+        return Absence(
+            f"No node has ever reported {metric.name}. Choose another metric, or run "
+            '"rackpulse doctor" on a node to learn what it cannot measure, and why.'
+        )
+    if not found["has_nodes"]:
+        nodes = _cut(fold(found["nodes"]))
+        return Absence(f"No node in {_cut(question.on)} has reported {metric.name}. These have: {nodes}.")
+    if not found["earlier"] and not found["later"]:
+        names = listed(natsorted(filter(None, found["devices"])), most=12)
+        wanted = " of the kind ".join(filter(None, [question.device or metric.member, question.kind]))
+        return Absence(f"Nothing that matches {wanted} has reported {metric.name}. These have: {names}.")
+    if not found["earlier"]:
+        start = found["later"]
+        reason = f"The first samples after this period are from the hour after {shown(start)}."
+        return Absence(reason, (start, start + max(plan.until - plan.since, _HOUR)))
+    if (end := found["earlier"] + _HOUR) <= plan.since:
+        reason = f"The last samples before this period are from the hour before {shown(end)}."
+        return Absence(reason, (end - max(plan.until - plan.since, _HOUR), end))
+    return None
+
+
+def _of_the_rest(question: Question, plan: Plan) -> Absence:
+    if question.is_node_wide and plan.resolution != RAW:
+        return Absence(
+            f"No matching job had a matching node for a whole window of the {plan.resolution.label}, "
+            "and a window in part is not the job's alone. Try a shorter period, or ask for the nodes."
+        )
+    if question.job or question.user or question.needs_runs:
+        return Absence(
+            f"No sample of {question.metric.name} in this period belongs to a matching job or user. "
+            f"A {question.metric.member} that jobs share belongs to none. Try fewer filters."
+        )
+    return Absence(
+        "This period has no samples, though there are some within the hour. "
+        "The newest take some seconds to show. Try a longer period."
+    )
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"

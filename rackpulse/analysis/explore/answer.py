@@ -1,0 +1,57 @@
+"""Everything that the page shows for a question, from one connection."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.explore import marks
+from rackpulse.analysis.explore.absence import Absence, explain_absence
+from rackpulse.analysis.explore.marks import Mark, find_marks
+from rackpulse.analysis.explore.plan import Plan, make_plan
+from rackpulse.analysis.explore.question import Question
+from rackpulse.analysis.explore.series import Series, read_series
+from rackpulse.analysis.explore.sql import series_sql
+from rackpulse.analysis.history import RESOLUTIONS, resolution_for
+
+
+class Canvas(NamedTuple):
+    """How much a chart can show."""
+
+    most_steps: int
+    most_series: int
+    with_peaks: bool = True
+
+
+class Answer(NamedTuple):
+    question: Question
+    plan: Plan
+    sql: str
+    series: Series
+    marks: list[Mark]
+    absence: Absence | None
+    """Set if there is no series."""
+
+
+def views_for(question: Question, since: datetime, until: datetime) -> set[str]:
+    finest = 0 if question.job else RESOLUTIONS.index(resolution_for(until - since))
+    families = {question.metric.family.name, *(["cpu"] if question.stat == "total" else [])}
+    return {family + tier.view_suffix for family in families for tier in RESOLUTIONS[finest:]} | {
+        *marks.VIEWS
+    }
+
+
+def explore(
+    connection: DuckDBPyConnection,
+    question: Question,
+    since: datetime,
+    until: datetime,
+    now: datetime,
+    canvas: Canvas,
+) -> Answer:
+    plan = make_plan(connection, question, since, until, now, canvas.most_steps)
+    sql = series_sql(question, plan)
+    series = read_series(connection, question, plan, sql, canvas.most_series, canvas.with_peaks)
+    if not series.summaries:
+        return Answer(question, plan, sql, series, [], explain_absence(connection, question, plan))
+    return Answer(question, plan, sql, series, find_marks(connection, question, plan), None)

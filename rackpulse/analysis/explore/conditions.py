@@ -1,0 +1,83 @@
+"""Choices of nodes and devices as SQL that is short enough for an address."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import groupby
+
+from rackpulse.analysis.devices import Devices
+from rackpulse.analysis.hostlists import check_selection, expand
+from rackpulse.sinks.engine import literal
+from rackpulse.system.errors import RackpulseError
+
+_MOST_NODES = 50_000
+_MOST_LISTED = 12
+_MOST_PATTERNS = 50
+_LONGEST_NAME = 256
+
+
+@lru_cache(maxsize=64)
+def node_condition(selection: str) -> str:
+    """For a hostlist, or patterns with `*` and `?`."""
+    if not selection.isprintable():
+        raise RackpulseError(f"No node is called {selection[:80]!r}.")
+    if is_pattern := bool(re.search(r"[*?]", selection)):
+        check_selection(selection, "The filter")
+    elif "[" in selection and not re.search(r"[^\w.,\[\] -]", selection, re.ASCII):
+        return among(expand(selection, _MOST_NODES))
+    names = _terms(selection)
+    if all(re.fullmatch(r"[\w. -]+", name) for name in names):
+        names = [word for name in names for word in name.split()]  # As pasted from a column.
+    if any(len(name) > _LONGEST_NAME for name in names):
+        raise RackpulseError(f"No node is called {max(names, key=len)[:80]!r}.")
+    return _matching(["node"], names, "*?") if is_pattern else among(names)
+
+
+def device_condition(devices: Devices, selection: str) -> str:
+    """For names and patterns that commas keep apart. A card may be given as charts name it."""
+    return _matching(devices.names, [name.removeprefix("GPU ") for name in _terms(selection)], "*?[")
+
+
+def among(nodes: Collection[str]) -> str:
+    if len(nodes) <= _MOST_LISTED:
+        return is_one_of("node", sorted(nodes))
+    return f"regexp_full_match(node, {literal(_expression(sorted(set(nodes))))})"
+
+
+def is_one_of(column: str, values: Sequence[str]) -> str:
+    if len(values) == 1:
+        return f"{column} = {literal(values[0])}"
+    return f"{column} IN ({', '.join(map(literal, values))})" if values else "false"
+
+
+def _terms(selection: str) -> list[str]:
+    return list(filter(None, map(str.strip, selection.split(","))))
+
+
+def _matching(columns: Sequence[str], terms: Sequence[str], wildcards: str) -> str:
+    patterns = [term for term in terms if set(term) & set(wildcards)]
+    if len(patterns) > _MOST_PATTERNS:
+        raise RackpulseError(f"A filter holds at most {_MOST_PATTERNS} patterns.")
+    names = [term for term in terms if term not in patterns]
+    tests = [is_one_of(column, names) for column in columns if names or not patterns]
+    tests += [f"{column} GLOB {literal(pattern)}" for column in columns for pattern in patterns]
+    return f"({' OR '.join(tests)})" if tests[1:] else tests[0]
+
+
+def _expression(names: Sequence[str]) -> str:
+    """A regular expression for exactly these sorted names. Initials that go on alike share a class."""
+    initials_before: dict[str, str] = {}
+    for initial, group in groupby(filter(None, names), key=lambda name: name[0]):
+        rest = _expression([name[1:] for name in group])
+        initials_before[rest] = initials_before.get(rest, "") + initial
+    branches = [_any_of(initials) + rest for rest, initials in initials_before.items()]
+    if branches and "" in names:
+        return f"({'|'.join(branches)})?"
+    return f"({'|'.join(branches)})" if branches[1:] else "".join(branches)
+
+
+def _any_of(characters: str) -> str:
+    if len(characters) > 2 and characters in "0123456789":
+        return f"[{characters[0]}-{characters[-1]}]"
+    escaped = re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", characters)
+    return "[" + escaped.replace("-", r"\-") + "]" if characters[1:] else escaped

@@ -1,0 +1,91 @@
+"""The alerts and job starts that concern a question, gathered into a bounded number of marks."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.alerts.search import ALERTS
+from rackpulse.analysis.devices import DEVICES
+from rackpulse.analysis.explore.conditions import device_condition, is_one_of, node_condition
+from rackpulse.analysis.explore.plan import Plan, moment
+from rackpulse.analysis.explore.question import Question
+from rackpulse.analysis.queries import Row, select
+from rackpulse.model.catalogue import GPU, MIG, NIC
+from rackpulse.model.rules import SEVERITIES
+from rackpulse.sinks.engine import literal
+
+VIEWS = ("alerts", "jobs", "job_nodes")
+SLOTS = 60
+_NAMED = 4
+
+
+class Mark(NamedTuple):
+    kind: Literal["alert", "job"]
+    since: datetime
+    until: datetime
+    """The first and the last start among them."""
+    count_all: int
+    first: list[Row]
+    """The gravest alerts, or the largest jobs."""
+
+
+def find_marks(connection: DuckDBPyConnection, question: Question, plan: Plan) -> list[Mark]:
+    """At most `SLOTS` of each kind, in the order of time."""
+    slot_s = (plan.until - plan.since).total_seconds() / SLOTS
+
+    def marks(kind: Literal["alert", "job"], rows: str, weight: str) -> list[Mark]:
+        query = f"""SELECT min(started_at) AS since, max(started_at) AS until, count(*) AS count_all,
+                max_by(one, ({weight}, -epoch(started_at)), {_NAMED}) AS first
+            FROM ({rows}) AS one
+            WHERE started_at >= {moment(plan.since)} AND started_at < {moment(plan.until)}
+            GROUP BY floor((epoch(started_at) - {plan.since.timestamp()}) / {slot_s}) ORDER BY since"""
+        return [Mark(kind, **row) for row in select(connection, query)]
+
+    alerts = f"""SELECT id, rule, severity, node, device, summary, started_at FROM {ALERTS} AS alert
+        WHERE {" AND ".join(_of_alerts(question, plan))}"""
+    jobs = f"""SELECT job_id, run, name, "user", nodes, started_at FROM jobs
+        WHERE {" AND ".join(_of_jobs(question, plan) + _on_nodes(question))}"""
+    return [
+        *marks("alert", alerts, f"list_position({list(SEVERITIES)}, severity)"),
+        *marks("job", jobs, "coalesce(nodes, 0)"),
+    ]
+
+
+def _of_jobs(question: Question, plan: Plan) -> list[str]:
+    return [
+        "true",
+        *([is_one_of("jobs.job_id", plan.scope.job_ids)] if question.job else []),
+        *([f"run = {question.run}"] if question.run is not None else []),
+        *([f'"user" = {literal(question.user)}'] if question.user else []),
+    ]
+
+
+def _on_nodes(question: Question) -> list[str]:
+    if not question.on:
+        return []
+    return [f"(job_id, run) IN (SELECT (job_id, run) FROM job_nodes WHERE {node_condition(question.on)})"]
+
+
+def _of_alerts(question: Question, plan: Plan) -> list[str]:
+    conditions = ["NOT silenced"]
+    if question.on:
+        nodes = "if(alert.node IS NULL, TRY_CAST(evidence -> 'nodes' AS VARCHAR[]), [alert.node])"
+        conditions.append(f"len(list_filter({nodes}, lambda node: {node_condition(question.on)})) > 0")
+    if question.device and question.metric.family in (GPU, MIG, NIC):
+        # Those of a whole node concern each of its devices.
+        devices = DEVICES[question.metric.family]._replace(names=("device", "split_part(device, ':', 1)"))
+        conditions.append(f"(device IS NULL OR {device_condition(devices, question.device)})")
+    if question.job or question.user:
+        conditions.append(
+            f"""id IN (
+                SELECT id FROM (
+                    SELECT id, unnest(list_append(jobs, job_id)) AS job_id,
+                        started_at AS fired_at, resolved_at
+                    FROM {ALERTS}
+                ) JOIN jobs USING (job_id)
+                WHERE {" AND ".join(_of_jobs(question, plan))}
+                    AND coalesce(fired_at <= ended_at, true) AND coalesce(resolved_at >= started_at, true)
+            )"""
+        )
+    return conditions

@@ -1,0 +1,188 @@
+"""Which rows answer a question, and in what steps."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.explore.conditions import among, is_one_of
+from rackpulse.analysis.explore.question import Question
+from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution, resolution_for
+from rackpulse.analysis.queries import Row, select
+
+MOST_ROWS = 1_000_000
+"""What two cores read and merge in about half a second."""
+_ARRIVAL = timedelta(seconds=15)
+"""Until a sample is this old, those of other nodes may be on their way."""
+_ROUND_STEPS_S = (
+    *(1, 2, 5, 10, 15, 30),
+    *(60 * minutes for minutes in (1, 2, 5, 10, 15, 30)),
+    *(3600 * hours for hours in (1, 2, 3, 6, 12, 24)),
+)
+Fallback = Literal["not kept", "too many"]
+
+
+class Scope(NamedTuple):
+    """What narrows the rows before anything is joined to them."""
+
+    conditions: list[str]
+    runs: list[Row]
+    """Of the job that is asked for, whenever they were."""
+    job_ids: list[str]
+
+
+class Plan(NamedTuple):
+    scope: Scope
+    resolution: Resolution
+    fallback: Fallback | None
+    """Why the rows are coarser than the range calls for."""
+    step_s: int
+    is_slowed: bool
+    """Whether the step is longer than usual, to hold a sample of every node."""
+    is_uneven: bool
+    """Whether there are imported rows, which do not keep to their interval."""
+    since: datetime
+    until: datetime
+    """The range, widened to whole steps."""
+    shift: timedelta
+    """How much earlier the period before is, if it is asked for."""
+    settled_until: datetime
+    """Samples from before it have arrived."""
+
+    @property
+    def read_since(self) -> datetime:
+        return self.since - self.shift
+
+    @property
+    def read_until(self) -> datetime:
+        """A step that only some nodes have reported for would look like a drop."""
+        return min(self.until, _ceiling(self.settled_until, self.step_s))
+
+
+def make_plan(
+    connection: DuckDBPyConnection,
+    question: Question,
+    since: datetime,
+    until: datetime,
+    now: datetime,
+    most_steps: int,
+) -> Plan:
+    scope, span = _scope(connection, question, since, until), until - since
+    start, end = since - span * question.compare, until
+    if runs := [run for run in scope.runs if overlaps(run, start, end)]:
+        # A short job is worth its finer rows, however long the range.
+        start = max(start, min(run["started_at"] for run in runs))
+        end = max(start, min(end, max(run["ended_at"] or now for run in runs)))
+    wanted = resolution_for(min(span, end - start))
+    resolution, fallback, windows = _finest(connection, question, scope, wanted, start, end, now)
+
+    is_uneven = any(window["is_imported"] for window in windows)
+    tick_s = max((window["tick_s"] or 0 for window in windows), default=0)
+    tick_s *= 2 if is_uneven and question.stat == "total" else 1
+    window_s, round_s = resolution.window_s or 1, _round_step_s(span.total_seconds() / most_steps)
+    usual_s = _multiple(round_s, window_s)
+    step_s = _multiple(usual_s, _multiple(tick_s, window_s))
+    shift = timedelta(seconds=_multiple(span.total_seconds(), step_s) * question.compare)
+    bounds = _floor(since, step_s), _ceiling(until, step_s)
+    return Plan(
+        scope, resolution, fallback, step_s, tick_s > usual_s, is_uneven, *bounds, shift, now - _ARRIVAL
+    )
+
+
+def moment(ts: datetime) -> str:
+    return f"TIMESTAMPTZ '{ts.astimezone(UTC):%Y-%m-%d %H:%M:%S}+00'"
+
+
+def within(since: datetime, until: datetime) -> str:
+    return f"ts >= {moment(since)} AND ts < {moment(until)}"
+
+
+def _scope(connection: DuckDBPyConnection, question: Question, since: datetime, until: datetime) -> Scope:
+    if not question.job:
+        return Scope(question.conditions(), [], [])
+    runs = select(
+        connection,
+        """SELECT job_id, run, "user", started_at, ended_at, node_list, coalesce(seen, []) AS seen_on
+        FROM jobs LEFT JOIN (SELECT job_id, run, list(node) AS seen FROM job_nodes GROUP BY ALL)
+            USING (job_id, run)
+        WHERE $job IN (job_id, alias) AND coalesce(run = $run, true) ORDER BY started_at""",
+        job=question.job,
+        run=question.run,
+    )
+    job_ids = sorted({run["job_id"] for run in runs}) or [question.job]
+    nodes = {node for run in runs for node in run["seen_on"]}
+    own = among(nodes) if question.is_node_wide else is_one_of("job_id", job_ids)
+    return Scope([*question.conditions(), own], runs, job_ids)
+
+
+def overlaps(run: Row, since: datetime, until: datetime) -> bool:
+    return bool(run["started_at"] < until and (run["ended_at"] or until) >= since)
+
+
+def _finest(
+    connection: DuckDBPyConnection,
+    question: Question,
+    scope: Scope,
+    wanted: Resolution,
+    since: datetime,
+    until: datetime,
+    now: datetime,
+) -> tuple[Resolution, Fallback | None, list[Row]]:
+    """Each tier is judged by the next one's windows, which are cheap to read and outlive it."""
+
+    def rows(resolution: Resolution, start: datetime, end: datetime) -> str:
+        conditions = " AND ".join([within(start, end), *scope.conditions])
+        return f"FROM {question.metric.family.name}{resolution.view_suffix} WHERE {conditions}"
+
+    fallback: Fallback | None = None
+    windows: list[Row] = []
+    for fine, coarse in pairwise(RESOLUTIONS[RESOLUTIONS.index(wanted) :]):
+        window = timedelta(seconds=coarse.window_s)
+        windows = select(
+            connection,
+            f"""SELECT ts, count(*) AS devices, sum(samples) AS samples, max(tick_s) AS tick_s,
+                bool_or(origin = 'imported') AS is_imported
+            {rows(coarse, _floor(since, coarse.window_s), _ceiling(until, 1))} GROUP BY ts ORDER BY ts""",
+        )
+        if not windows:
+            continue
+        if sum(_rows_in(one, fine, window, since, until) for one in windows) > MOST_ROWS:
+            fallback = "too many"
+            continue
+        # Rows expire from the old end, so the first window tells.
+        start, end = windows[0]["ts"], windows[0]["ts"] + window
+        samples = "count(*)" if fine == RAW else "sum(samples)"
+        query = f"SELECT {samples} AS samples, min(ts) AS ts {rows(fine, start, end)}"
+        kept = select(connection, query)[0]
+        is_filling = end + _ARRIVAL > now  # The tables are written one after the other.
+        if kept["samples"] and (
+            kept["samples"] >= windows[0]["samples"] or kept["ts"] <= since or is_filling
+        ):
+            return fine, fallback or (None if fine == wanted else "not kept"), windows
+        fallback = "not kept"
+    return (HOURS, fallback, windows) if windows else (wanted, None, [])
+
+
+def _rows_in(window: Row, fine: Resolution, length: timedelta, since: datetime, until: datetime) -> float:
+    """About how many of the finer rows in that window fall within the range."""
+    overlap = min(window["ts"] + length, until) - max(window["ts"], since)
+    each_s = max(fine.window_s, window["samples"] and window["devices"] * length.seconds / window["samples"])
+    return float(window["devices"] * overlap.total_seconds() / each_s)
+
+
+def _round_step_s(least_s: float) -> int:
+    return next((step_s for step_s in _ROUND_STEPS_S if step_s >= least_s), _multiple(least_s, 86_400))
+
+
+def _multiple(least: float, unit: int) -> int:
+    return max(math.ceil(least / unit), 1) * unit
+
+
+def _floor(ts: datetime, step_s: int) -> datetime:
+    return datetime.fromtimestamp(ts.timestamp() // step_s * step_s, UTC)
+
+
+def _ceiling(ts: datetime, step_s: int) -> datetime:
+    return datetime.fromtimestamp(math.ceil(ts.timestamp() / step_s) * step_s, UTC)
