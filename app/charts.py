@@ -10,23 +10,24 @@ import pyarrow as pa
 import streamlit as st
 from natsort import natsorted
 
+from rackpulse.app.colours import BLUE, COLOURS, GREY, HEAT_SCHEME, ORANGE
+from rackpulse.app.time_axis import WHEN, time_axis, when
 from rackpulse.model.catalogue import Family
 from rackpulse.sinks.columns import view_columns
 from rackpulse.system.logs import printable
 
-# The palette of Okabe and Ito, which colour-blind readers can tell apart, with grey in the place of black.
-COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#999999", "#d8c800"]
 _DASHES = [[1, 0], [6, 3], [2, 2]]
 MOST_LINES = len(COLOURS) * len(_DASHES)
 # For a column's unit, the larger ones that a chart may use, each with its size.
-_LARGER_UNITS = {"B": {"GiB": 2**30}, "B/s": {"MiB/s": 2**20}, "Mb/s": {"Mb/s": 1, "Gb/s": 1000}}
+_BYTES = {name: 1024**power for power, name in enumerate(["B", "KiB", "MiB", "GiB", "TiB", "PiB"])}
+_LARGER_UNITS = {
+    "B": _BYTES,
+    "B/s": {f"{name}/s": per for name, per in _BYTES.items()},
+    "Mb/s": {"Mb/s": 1, "Gb/s": 10**3, "Tb/s": 10**6},
+    "W": {"W": 1, "kW": 10**3, "MW": 10**6},
+}
 _MOST_TOOLTIPS = 200
 _ONLY_LINE = "node"
-_MOMENT = alt.Tooltip("ts:T", title="UTC", format="%Y-%m-%d %H:%M:%S", formatType="utc")
-_TIME_LABEL = (
-    "utcFormat(datum.value, utcseconds(datum.value) ? '%H:%M:%S'"
-    " : utchours(datum.value) + utcminutes(datum.value) ? '%H:%M' : '%b %d')"
-)
 
 
 class Plot(NamedTuple):
@@ -67,8 +68,7 @@ def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
     peaks = points.groupby("line")["value"].max()
     points = points[points["line"].isin(peaks.nlargest(MOST_LINES).index)]
     unit = next((column.unit for column in view_columns(plot.family) if column.name in plot.columns), "")
-    choices = list(_LARGER_UNITS.get(unit, {unit: 1}).items())
-    unit, per = next((choice for choice in reversed(choices) if peaks.max() >= choice[1]), choices[0])
+    unit, per = human_unit(unit, peaks.max())
     limits = (
         frame.dropna(subset=plot.limit).groupby("device")[plot.limit].last().unique() if plot.limit else []
     )
@@ -78,6 +78,12 @@ def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
         float(limits[0]) / per if len(limits) == 1 else None,  # One line cannot stand for different limits.
         len(peaks) > MOST_LINES,
     )
+
+
+def human_unit(unit: str, peak: float) -> tuple[str, int]:
+    """The unit in which values up to `peak` read best, and how many of the given unit it is."""
+    choices = list(_LARGER_UNITS.get(unit, {unit: 1}).items())
+    return next((choice for choice in reversed(choices) if peak >= choice[1]), choices[0])
 
 
 def show_chart(title: str, hint: str, chart: alt.Chart | alt.LayerChart) -> None:
@@ -114,7 +120,7 @@ def _history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerC
         tooltips(points, names, time),
     ]
     if lines.limit is not None:
-        rule = alt.Chart(pd.DataFrame({"value": [lines.limit]})).mark_rule(strokeDash=[4, 4], color="#999999")
+        rule = alt.Chart(pd.DataFrame({"value": [lines.limit]})).mark_rule(strokeDash=[4, 4], color=GREY)
         layers.append(rule.encode(value))
     return alt.LayerChart(layer=layers, height=230)
 
@@ -124,6 +130,7 @@ def heat_map(rows: pa.Table, column: str, step_s: int, since: datetime, until: d
     cells = rows.select(["ts", "device", column]).to_pandas().dropna()
     cells["device"] = cells["device"].map(printable)
     cells["end"] = (cells["ts"] + pd.Timedelta(seconds=step_s)).dt.floor(f"{step_s}s")
+    cells["when"] = when(cells["ts"])
     names = natsorted(cells["device"].unique())
     chart: alt.Chart = (
         alt.Chart(cells, height=alt.Step(14))
@@ -132,10 +139,10 @@ def heat_map(rows: pa.Table, column: str, step_s: int, since: datetime, until: d
             time_axis(since, until),
             alt.X2("end:T"),
             alt.Y("device:N", title=None, sort=names, axis=alt.Axis(labelLimit=320, labelOverlap=False)),
-            alt.Color(f"{column}:Q", title="%").scale(scheme="viridis", domain=[0, 100]),
+            alt.Color(f"{column}:Q", title="%").scale(scheme=HEAT_SCHEME, domain=[0, 100]),
             tooltip=[
                 alt.Tooltip("device:N", title="GPU"),
-                _MOMENT,
+                WHEN,
                 alt.Tooltip(f"{column}:Q", title="%", format=".0f"),
             ],
         )
@@ -157,7 +164,7 @@ def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Cha
         .encode(
             alt.X("value:Q", title=unit),
             alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelOverlap=False)),
-            alt.Color("part:N", title=None).scale(domain=parts, range=[COLOURS[1], COLOURS[0]]),
+            alt.Color("part:N", title=None).scale(domain=parts, range=[ORANGE, BLUE]),
             alt.Order("part:N"),
             tooltip=["name:N", "part:N", alt.Tooltip("value:Q", title=unit, format=",.3~r")],
         )
@@ -165,19 +172,14 @@ def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Cha
     return chart
 
 
-def time_axis(since: datetime, until: datetime) -> alt.X:
-    return alt.X("ts:T", title=None, axis=alt.Axis(labelExpr=_TIME_LABEL, tickCount=6)).scale(
-        type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
-    )
-
-
 def tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
     """One unseen mark every few pixels, with all lines' values. One a point would stall the browser."""
     fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega would parse a device's name.
     moments = points.pivot_table("value", "ts", "line").rename(columns=fields).reset_index()
     moments = moments.iloc[:: 1 + len(moments) // _MOST_TOOLTIPS]
+    moments = moments.assign(when=when(moments["ts"]))
     tooltip = [
-        _MOMENT,
+        WHEN,
         *(alt.Tooltip(f"{field}:Q", title=name, format=",.2~f") for name, field in fields.items()),
     ]
     chart: alt.Chart = (

@@ -6,11 +6,12 @@ import streamlit as st
 
 from rackpulse.analysis import layouts
 from rackpulse.analysis.efficiency import GROUPINGS, RANKINGS, VIEWS, Grouping, Report, choose_period, report
+from rackpulse.analysis.periods import typed
 from rackpulse.analysis.wording import amount, percent
 from rackpulse.app.charts import ranking_chart
 from rackpulse.app.jobs.cells import show_rows
-from rackpulse.app.jobs.controls import Asked, choose_range, parsed
-from rackpulse.app.store import opened
+from rackpulse.app.period import chosen_period
+from rackpulse.app.store import live, opened
 from rackpulse.app.tables import show_line
 
 REFRESH_S = 30
@@ -36,9 +37,10 @@ def show_rankings(found: Report, by: Grouping) -> None:
             column.altair_chart(ranking_chart(bars, label), width="stretch")
 
 
-@st.fragment(run_every=REFRESH_S)
-def show_report(asked: Asked, by: Grouping, ranking: str) -> None:
-    now, (since, until) = datetime.now(UTC), parsed(asked)
+@live(REFRESH_S)
+def show_report(by: Grouping, ranking: str) -> None:
+    now = datetime.now(UTC)
+    since, until = chosen_period(now)
     with opened(VIEWS) as connection:
         found = report(connection, choose_period(connection, since, until, now), by, ranking)
     if found.period.is_latest and not found.cluster["nodes"]:
@@ -56,7 +58,7 @@ def show_report(asked: Asked, by: Grouping, ranking: str) -> None:
     if note := layouts.table_note(found, by):
         st.info(note)
     show_rankings(found, by)
-    period = {"since": f"{found.period.since:%Y-%m-%dT%H:%M}"} | ({"until": asked[1]} if asked[1] else {})
+    period = {"since": typed(found.period.since)} if found.period.is_latest else {}
     for title, headings, rows in layouts.efficiency_tables(found, by):
         st.subheader(title, anchor=False)
         show_rows(headings, rows[:MOST_ROWS], **period)
@@ -82,5 +84,4 @@ with st.container(horizontal=True):
         key="sort",
         bind="query-params",
     )
-    asked = choose_range("now")
-show_report(asked, by, ranking)
+show_report(by, ranking)

@@ -2,16 +2,34 @@
 
 import streamlit as st
 
-from rackpulse.app.tables import STYLE
+from rackpulse.app.period import ALL_TIME, NOW, show_picker
+from rackpulse.app.style import STYLE
 
-st.set_page_config(page_title="rackpulse", layout="wide")
-st.html(STYLE)
-pages = [
-    st.Page("nodes_page.py", title="Nodes", default=True),
-    st.Page("node_page.py", title="Node", url_path="node"),
-    st.Page("alerts_page.py", title="Alerts", url_path="alerts"),
-    st.Page("fabric_page.py", title="Fabric", url_path="fabric"),
-    st.Page("efficiency_page.py", title="Efficiency", url_path="efficiency"),
-    st.Page("jobs_page.py", title="Jobs", url_path="jobs"),
+# Each page's route, its title, and its range where none is chosen.
+PAGES = [
+    ("overview", "Overview", "24h"),
+    ("alerts", "Alerts", "24h"),
+    ("nodes", "Nodes", None),
+    ("node", "Node", "15m"),
+    ("fabric", "Fabric", None),
+    ("efficiency", "Efficiency", NOW),
+    ("jobs", "Jobs", ALL_TIME),
+    ("explore", "Explore", "1h"),
+    ("sql", "SQL", None),
 ]
-st.navigation(pages, position="top").run()
+# One alert or job has a time of its own.
+DETAILS = {"Alerts": "alert", "Jobs": "job"}
+
+st.set_page_config(page_icon=":material/monitor_heart:", layout="wide")
+page = st.navigation(
+    [
+        st.Page(f"{route}_page.py", title=title, url_path=route, default=route == "overview")
+        for route, title, _ in PAGES
+    ],
+    position="top",
+)
+st.set_page_config(page_title=f"{page.title} · rackpulse")
+st.html(STYLE)
+default_range = next(default for _, title, default in PAGES if title == page.title)
+show_picker(None if DETAILS.get(page.title, "") in st.query_params else default_range)
+page.run()

@@ -9,7 +9,7 @@ from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state, node_s
 from rackpulse.app.node import fabric, gpus, host, overview, software, trouble
 from rackpulse.app.node.history import show_history
 from rackpulse.app.node.logs import show_logs
-from rackpulse.app.store import REFRESH_S, opened
+from rackpulse.app.store import live, opened
 from rackpulse.app.tables import show_title
 
 
@@ -30,14 +30,14 @@ def choose_node(names: list[str], asked: str) -> str | None:
     )
 
 
-@st.fragment(run_every=REFRESH_S)
+@live()
 def wait_for_other_nodes(names: list[str]) -> None:
     if node_names() != names:
         st.session_state.pop("chosen_node", None)
         st.rerun()
 
 
-@st.fragment(run_every=REFRESH_S)
+@live()
 def show_state(node: str) -> None:
     with opened(["nodes", *STATE_VIEWS]) as connection:
         summary = node_summary(connection, node)

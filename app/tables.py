@@ -7,29 +7,9 @@ from typing import Literal, NamedTuple
 
 import streamlit as st
 
+from rackpulse.app.links import node_link, with_period
 from rackpulse.system.logs import printable
 
-# Translucent colours suit both the light and the dark theme.
-STYLE = """<style>
-.stElementContainer:has(.rp-table) { overflow-x: auto } /* It outlives a refresh, and so does its scroll. */
-.rp-table { border-collapse: collapse; width: 100%; font-size: .875rem; font-variant-numeric: tabular-nums }
-.rp-table th { font-weight: 600; opacity: .7; white-space: nowrap }
-.rp-table th, .rp-table td { text-align: left; vertical-align: top; padding: .3rem .9rem .3rem 0;
-    border-bottom: 1px solid #80808033 }
-.stHtml a { color: #2b8ccc }
-.rp-bad, .rp-warn, .rp-good { border-radius: .25rem; padding: 0 .3rem; box-decoration-break: clone }
-.rp-bad { background: #d55e0055; font-weight: 600 }
-.rp-warn { background: #e69f0044 }
-.rp-good { background: #0072b233 }
-.stHtml .rp-bad a, .stHtml .rp-warn a { color: inherit }
-.rp-whole { white-space: nowrap }
-.rp-faint { opacity: .6 }
-.rp-strong { font-weight: 600 }
-.rp-key { display: flex; flex-direction: column; gap: .3rem; font-size: .875rem }
-.rp-key i { display: inline-block; width: 1rem; height: 1rem; margin-right: .35rem; vertical-align: -.2rem;
-    border: 1px solid #80808066; color: white; font: normal .9rem/.8rem sans-serif; text-align: center;
-    overflow: hidden }
-</style>"""
 _UNBROKEN_CHARACTERS = 24
 _LONG_WORD = re.compile(r"\S{30,}")
 Tone = Literal["plain", "faint", "strong", "good", "warn", "bad"]
@@ -56,6 +36,10 @@ def measured(value: float | None, shown: str | Callable[[float], str] = "{:,.0f}
     if value is None:
         return Span("\N{EN DASH}", "faint", "not measured")
     return shown.format(value) if isinstance(shown, str) else shown(value)
+
+
+def node_span(node: str) -> Span:
+    return Span(node, link=node_link(node))
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
@@ -85,7 +69,7 @@ def _html(cell: Cell) -> str:
         case Items(spans):
             return ", ".join(map(_html, spans))
         case Span(text, tone, tip, link):
-            content = f'<a href="{escape(link)}">{_html(text)}</a>' if link else _html(text)
+            content = f'<a href="{escape(with_period(link))}">{_html(text)}</a>' if link else _html(text)
             classes = f"rp-{tone} rp-whole" if len(text) <= _UNBROKEN_CHARACTERS else f"rp-{tone}"
             return f'<span class="{classes}" title="{escape(tip)}">{content}</span>'
     # A hostlist has no space at which to wrap.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from urllib.parse import urlencode
 
 import streamlit as st
 
@@ -10,26 +9,19 @@ from rackpulse.analysis.alerts import layouts
 from rackpulse.analysis.alerts.search import is_alarming, jobs_of
 from rackpulse.analysis.alerts.wording import rule_title
 from rackpulse.analysis.layouts import Heading
-from rackpulse.app.tables import Cell, Items, Span, Tone, show_table
+from rackpulse.app.links import alert_link, job_link, link
+from rackpulse.app.tables import Cell, Items, Span, Tone, node_span, show_table
 from rackpulse.model import Alert
 
 _MOST_ROWS, _MOST_LINKS = 200, 3
 
 
-def alert_link(alert: Alert) -> str:
-    return "alerts?" + urlencode({"alert": alert.id})
-
-
 def alerts_of_node(node: str) -> str:
-    return "alerts?" + urlencode({"on": node, "period": "30d"})
-
-
-def node_link(node: str) -> Span:
-    return Span(node, link="node?" + urlencode({"node": node}))
+    return link("alerts", on=node, since="30d")
 
 
 def job_links(alert: Alert) -> list[Span]:
-    return [Span(job, link="jobs?" + urlencode({"job": job})) for job in jobs_of(alert)]
+    return [Span(job, link=job_link(job)) for job in jobs_of(alert)]
 
 
 def alert_links(alerts: Sequence[Alert]) -> list[Span]:
@@ -59,7 +51,7 @@ def _cells(alert: Alert, headings: Sequence[Heading], now: datetime) -> Iterable
             case "severity":
                 yield Span(text, tone(alert))
             case "place" if alert.node:
-                yield node_link(alert.node)
+                yield node_span(alert.node)
             case "named_jobs":
                 yield Items(_first(job_links(alert)))
             case "remarks":

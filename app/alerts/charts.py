@@ -10,14 +10,15 @@ from natsort import natsorted
 
 from rackpulse.analysis.alerts.incident import HIGHEST, LOWEST, MEDIAN, Incident
 from rackpulse.analysis.wording import duration
-from rackpulse.app.charts import COLOURS, Lines, Plot, show_chart, time_axis, to_lines, tooltips
+from rackpulse.app.charts import Lines, Plot, show_chart, to_lines, tooltips
+from rackpulse.app.colours import COLOURS, GREY, RED
 from rackpulse.app.store import opened
+from rackpulse.app.time_axis import time_axis
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import Family
 from rackpulse.sinks.columns import view_columns
 
-_RED, _GREY = "#d55e00", "#999999"
-_OF_CULPRITS = [_RED, *(colour for colour in COLOURS if colour not in (_RED, _GREY))]
+_OF_CULPRITS = [RED, *(colour for colour in COLOURS if colour not in (RED, GREY))]
 
 
 def show_incident(alert: Alert, now: datetime) -> None:
@@ -38,7 +39,7 @@ def show_incident(alert: Alert, now: datetime) -> None:
             show_chart(plot.title, plot.hint, _chart(lines, alert, incident))
     notes, step = [], duration(timedelta(seconds=incident.step_s))
     if drawn:
-        notes.append(f"The alert's time is shaded. A point is the mean of up to {step}. Times are UTC.")
+        notes.append(f"The alert's time is shaded. A point is the mean of up to {step}.")
     if any(MEDIAN in lines.points["line"].array for _, lines in drawn):
         peers = "job's" if incident.is_of_job else "node's" if alert.node else "nodes'"
         notes.append(f"The grey band spans the {peers} other devices, from the lowest to the highest.")
@@ -66,7 +67,7 @@ def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
     colours = [_OF_CULPRITS[index % len(_OF_CULPRITS)] for index in range(len(culprits))]
     legend = alt.Legend(orient="bottom", columns=4, symbolType="stroke", labelLimit=240)
     colour = alt.Color("line:N", title=None, legend=legend).scale(
-        domain=[*culprits, *peers[1:2]], range=[*colours, _GREY]
+        domain=[*culprits, *peers[1:2]], range=[*colours, GREY]
     )
     lowest, median, highest = (points[points["line"] == name] for name in (LOWEST, MEDIAN, HIGHEST))
     band = lowest.merge(highest[["ts", "value"]].rename(columns={"value": "highest"}), on="ts")
@@ -74,10 +75,10 @@ def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
     alone = own[~own.duplicated(["line", "stretch"], keep=False)]
     span = pd.DataFrame({"ts": [alert.started_at], "end": [alert.resolved_at or incident.until]})
     layers = [
-        alt.Chart(span).mark_rect(color=_RED, opacity=0.08, clip=True, aria=False).encode(time, x2="end:T"),
-        alt.Chart(span).mark_rule(color=_RED, strokeDash=[4, 4], aria=False).encode(time),
+        alt.Chart(span).mark_rect(color=RED, opacity=0.08, clip=True, aria=False).encode(time, x2="end:T"),
+        alt.Chart(span).mark_rule(color=RED, strokeDash=[4, 4], aria=False).encode(time),
         alt.Chart(band)
-        .mark_area(color=_GREY, opacity=0.3, clip=True)
+        .mark_area(color=GREY, opacity=0.3, clip=True)
         .encode(time, value, y2="highest:Q", detail="stretch:N"),
         *(
             alt.Chart(rows)

@@ -7,11 +7,11 @@ import streamlit as st
 from rackpulse.analysis.alerts import layouts, search
 from rackpulse.analysis.alerts.revisions import history
 from rackpulse.analysis.alerts.wording import evidence_lines, rule_title, sentence, standing
-from rackpulse.app.alerts.cells import job_links, node_link, show_alerts, tone
+from rackpulse.app.alerts.cells import job_links, show_alerts, tone
 from rackpulse.app.alerts.charts import show_incident
-from rackpulse.app.fabric.links import fabric_link
-from rackpulse.app.store import opened
-from rackpulse.app.tables import Cell, Items, Span, show_line, show_pairs, show_title
+from rackpulse.app.links import link
+from rackpulse.app.store import live, opened
+from rackpulse.app.tables import Cell, Items, Span, node_span, show_line, show_pairs, show_title
 from rackpulse.model import Alert
 from rackpulse.model.settings import load_settings
 from rackpulse.system.errors import RackpulseError
@@ -19,7 +19,7 @@ from rackpulse.system.errors import RackpulseError
 _REFRESH_S = 30
 
 
-@st.fragment(run_every=_REFRESH_S)
+@live(_REFRESH_S)
 def show_alert(prefix: str) -> None:
     show_line(Span("All alerts", link="alerts"))
     now = datetime.now(UTC)
@@ -62,17 +62,17 @@ def show_alert(prefix: str) -> None:
 def _show_check_links(alert: Alert, check_id: str) -> None:
     test = alert.evidence.get("test")
     has_matrix = test in ("bandwidth", "latency")
-    matrix = fabric_link(check=check_id, **({"test": test, "device": alert.device} if has_matrix else {}))
+    matrix = link("fabric", check=check_id, **({"test": test, "device": alert.device} if has_matrix else {}))
     links: list[str | Span] = [Span(f"Check {check_id} on the fabric page", link=matrix)]
     if alert.node:
-        links += ["·", Span("The node's trend", link=fabric_link(node=alert.node, device=alert.device))]
+        links += ["·", Span("The node's trend", link=link("fabric", node=alert.node, device=alert.device))]
     show_line(*links)
 
 
 def _places(alert: Alert) -> list[tuple[str, Cell]]:
     jobs = job_links(alert)
     cells: dict[str, Cell] = {
-        "Node": alert.node and node_link(alert.node),
+        "Node": alert.node and node_span(alert.node),
         "Device": alert.device,
         "Jobs": Items(jobs) if jobs else None,
     }

@@ -12,10 +12,11 @@ from rackpulse.analysis.alerts.search import Filter, Listing
 from rackpulse.analysis.alerts.wording import rule_title
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, counted
-from rackpulse.app.alerts.cells import alerts_of_node, node_link, show_alerts
-from rackpulse.app.jobs.controls import Asked, choose, choose_range, parsed
-from rackpulse.app.store import REFRESH_S, opened
-from rackpulse.app.tables import Cell, Span, show_line, show_table
+from rackpulse.app.alerts.cells import alerts_of_node, show_alerts
+from rackpulse.app.controls import choose
+from rackpulse.app.period import chosen_period
+from rackpulse.app.store import live, opened
+from rackpulse.app.tables import Cell, Span, node_span, show_line, show_table
 from rackpulse.model.rules import RULES, SEVERITIES
 
 _FAILING_DAYS, _MOST_FAILING = 30, 10
@@ -29,7 +30,7 @@ def show_listing() -> None:
     st.title("Alerts", anchor=False)
     with opened(search.VIEWS) as connection:
         rules = search.rule_names(connection)
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, vertical_alignment="bottom"):
         chosen: dict[str, Any] = {
             "state": choose("State", "state", ["firing", "resolved"]),
             "severity": choose("At least", "severity", SEVERITIES[::-1]),
@@ -38,17 +39,17 @@ def show_listing() -> None:
         for name, label, key, example in [("node", "Nodes", "on", "n[01-16]"), ("job", "Job", "job", "id")]:
             text = st.text_input(label, key=key, placeholder=example, bind="query-params", width=130)
             chosen[name] = text.strip()
-        asked = choose_range("all", default="24h")
-    with_silenced = st.toggle("Silenced too", key="silenced", bind="query-params")
+        with_silenced = st.toggle("Silenced too", key="silenced", bind="query-params")
     if chosen["severity"] not in (None, *SEVERITIES):
         st.error(f"The severity must be one of {', '.join(SEVERITIES)}.")
         return
-    _show_found(Filter(**chosen), asked, with_silenced)
+    _show_found(Filter(**chosen), with_silenced)
 
 
-@st.fragment(run_every=REFRESH_S)
-def _show_found(wanted: Filter, asked: Asked, with_silenced: bool) -> None:
-    now, (since, until) = datetime.now(UTC), parsed(asked)
+@live()
+def _show_found(wanted: Filter, with_silenced: bool) -> None:
+    now = datetime.now(UTC)
+    since, until = chosen_period(now)
     with opened(["nodes", *search.VIEWS]) as connection:
         listing = search.sift(
             search.alerts_within(connection, since, until), wanted, with_silenced=with_silenced
@@ -89,7 +90,7 @@ def _failing_row(row: Row, now: datetime) -> list[Cell]:
     by_rule: Mapping[str, int] = row["by_rule"]
     ranked = sorted(by_rule, key=lambda rule: -by_rule[rule])
     return [
-        node_link(row["node"]),
+        node_span(row["node"]),
         Span(f"{row['incidents']:,}", link=alerts_of_node(row["node"])),
         Span(age(row["last_at"], now)),
         ", ".join(f"{rule_title(rule)} ({by_rule[rule]:,})" for rule in ranked),

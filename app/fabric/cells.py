@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from rackpulse.analysis.checks.wording import verdict
 from rackpulse.analysis.hostlists import fold
-from rackpulse.app.fabric.links import fabric_link
+from rackpulse.app.links import link
 from rackpulse.app.tables import Cell, Span, Tone
 from rackpulse.model.checks import Check
 
@@ -22,7 +22,7 @@ def nodes_cell(nodes: Collection[str]) -> Cell:
 
 
 def check_link(check_id: str, **selection: str | None) -> Span:
-    return Span(check_id, link=fabric_link(check=check_id, **selection))
+    return Span(check_id, link=link("fabric", check=check_id, **selection))
 
 
 def verdict_span(check: Check) -> Span:

@@ -11,12 +11,12 @@ from rackpulse.analysis.checks.wording import figure, title
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import size
-from rackpulse.app.charts import COLOURS, time_axis
+from rackpulse.app.colours import COLOURS, GREY, LINK, RED
 from rackpulse.app.tables import Span, show_line
+from rackpulse.app.time_axis import time_axis
 from rackpulse.model.checks import UNITS, Check, Test
 from rackpulse.system.logs import printable
 
-_BLUE, _RED, _GREY = "#2b8ccc", "#d55e00", "#999999"
 _HEIGHT_PX = 260
 _SIZE_LABEL = (
     "datum.value >= pow(2, 30) ? datum.value / pow(2, 30) + ' GiB'"
@@ -41,7 +41,7 @@ def show_noise(check: Check) -> None:
     )
     rules = [
         alt.Chart(pd.DataFrame({"value": [level]})).mark_rule(color=colour, strokeDash=dash).encode(value)
-        for level, colour, dash in [(summary.usual, _GREY, [1, 0]), (summary.node_limit, _RED, [4, 4])]
+        for level, colour, dash in [(summary.usual, GREY, [1, 0]), (summary.node_limit, RED, [4, 4])]
         if level is not None
     ]
     hint = "Higher is quieter. The grey line is the usual"
@@ -108,13 +108,13 @@ def show_series(heading: str, hint: str, test: Test, rows: Sequence[Row]) -> Non
         time_axis(rows[0]["ts"] - margin, rows[-1]["ts"] + margin), tooltip=tooltip
     )
     layers = [
-        base.mark_line(color=_GREY, point={"color": _GREY, "size": 20}).encode(_value_axis(test, "usual")),
-        base.mark_line(color=_RED, strokeDash=[4, 4], strokeWidth=1).encode(_value_axis(test, "node_limit")),
-        base.mark_tick(color=_RED, orient="horizontal", size=10).encode(_value_axis(test, "node_limit")),
-        base.mark_line(color=_BLUE).encode(_value_axis(test)),
+        base.mark_line(color=GREY, point={"color": GREY, "size": 20}).encode(_value_axis(test, "usual")),
+        base.mark_line(color=RED, strokeDash=[4, 4], strokeWidth=1).encode(_value_axis(test, "node_limit")),
+        base.mark_tick(color=RED, orient="horizontal", size=10).encode(_value_axis(test, "node_limit")),
+        base.mark_line(color=LINK).encode(_value_axis(test)),
         _marked(base).encode(_value_axis(test)),
         base.transform_filter("!isValid(datum.value)")
-        .mark_text(text="\N{MULTIPLICATION SIGN} failed", color=_RED, fontWeight="bold", dy=-8)
+        .mark_text(text="\N{MULTIPLICATION SIGN} failed", color=RED, fontWeight="bold", dy=-8)
         .encode(y=alt.value("height")),
     ]
     _show(heading, hint, alt.LayerChart(layer=layers, height=_HEIGHT_PX))
@@ -124,7 +124,7 @@ def _marked(chart: alt.Chart) -> alt.Chart:
     """Slow figures differ in shape too."""
     is_slow = alt.when(alt.datum.is_slow)
     marked: alt.Chart = chart.mark_point(filled=True, opacity=1).encode(
-        color=is_slow.then(alt.value(_RED)).otherwise(alt.value(_BLUE)),
+        color=is_slow.then(alt.value(RED)).otherwise(alt.value(LINK)),
         shape=is_slow.then(alt.value("triangle")).otherwise(alt.value("circle")),
         size=is_slow.then(alt.value(140)).otherwise(alt.value(50)),
     )

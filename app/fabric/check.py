@@ -10,14 +10,13 @@ from rackpulse.analysis.checks import stored, wording
 from rackpulse.analysis.checks.matrix import with_pairs
 from rackpulse.analysis.checks.runs import size_curves
 from rackpulse.analysis.queries import Row
-from rackpulse.app.alerts.cells import node_link
 from rackpulse.app.fabric.cells import SEVERITY_TONES, verdict_span
 from rackpulse.app.fabric.charts import show_curve, show_noise
-from rackpulse.app.fabric.links import fabric_link
 from rackpulse.app.fabric.matrix import show_matrix
 from rackpulse.app.fabric.runs import HOW_TO_CHECK
+from rackpulse.app.links import link
 from rackpulse.app.store import opened
-from rackpulse.app.tables import Cell, Span, show_line, show_pairs, show_table, show_title
+from rackpulse.app.tables import Cell, Span, node_span, show_line, show_pairs, show_table, show_title
 from rackpulse.model.checks import Check, CheckFinding, Summary
 from rackpulse.system.errors import RackpulseError
 
@@ -75,7 +74,7 @@ def _finding_row(finding: CheckFinding, check: Check) -> list[Cell]:
     links: list[str | Span] = []
     nodes = [finding.node] if finding.node else finding.nodes
     for node in nodes if len(nodes) <= _MOST_LINKED_NODES else ():
-        links += [node_link(node), Span("(trend)", link=fabric_link(node=node, device=finding.device))]
+        links += [node_span(node), Span("(trend)", link=link("fabric", node=node, device=finding.device))]
     advice = " ".join(filter(None, [wording.since_last(finding, check), finding.action]))
     return [
         Span(finding.severity, SEVERITY_TONES[finding.severity]),
@@ -88,7 +87,7 @@ def _show_port_errors(check: Check) -> None:
     st.subheader("Port errors that grew during the run", anchor=False)
     by_node = groupby(natsorted(check.port_errors, lambda one: one.node), lambda one: one.node)
     with st.container(height=300 if len(check.port_errors) > 10 else "content", border=False):
-        show_table([], ([node_link(node), wording.growth(errors)] for node, errors in by_node))
+        show_table([], ([node_span(node), wording.growth(errors)] for node, errors in by_node))
 
 
 def _show_report(check: Check) -> None:

@@ -13,7 +13,7 @@ from rackpulse.analysis.checks.wording import distance, figure, short_list, titl
 from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import counted
-from rackpulse.app.fabric.controls import choose_nodes, pick
+from rackpulse.app.controls import choose_nodes, pick
 from rackpulse.app.store import opened
 from rackpulse.app.tables import Span, show_line
 from rackpulse.model.checks import Check, Summary

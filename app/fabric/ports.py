@@ -21,14 +21,13 @@ from rackpulse.analysis.ports import (
 )
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, bit_rate, counted, duration, listed, port_name
-from rackpulse.app.alerts.cells import alert_links, node_link
+from rackpulse.app.alerts.cells import alert_links
+from rackpulse.app.controls import choose, choose_count, choose_nodes
 from rackpulse.app.fabric.cells import nodes_cell
-from rackpulse.app.fabric.controls import choose_count, choose_nodes
-from rackpulse.app.fabric.links import fabric_link
-from rackpulse.app.jobs.controls import choose
+from rackpulse.app.links import link
 from rackpulse.app.node.fabric import traffic_cell
-from rackpulse.app.store import REFRESH_S, opened
-from rackpulse.app.tables import Cell, Items, Span, Tone, show_table
+from rackpulse.app.store import REFRESH_S, live, opened
+from rackpulse.app.tables import Cell, Items, Span, Tone, node_span, show_table
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.settings import load_settings
 from rackpulse.sinks.store import Store
@@ -56,7 +55,7 @@ def _present() -> tuple[list[Port], datetime]:
         return list_ports(connection, Store(load_settings().data), past, now), now
 
 
-@st.fragment(run_every=_REFRESH_S)
+@live(_REFRESH_S)
 def show_ports() -> None:
     ports, now = _present()
     if not ports:
@@ -66,7 +65,7 @@ def show_ports() -> None:
     if any(port.origin == "simulated" for port in ports):
         st.info(SIMULATED)
     if not any(port.latest for port in ports):
-        st.warning("No port has a fresh reading. `rackpulse status` tells whether agents and processors run.")
+        st.warning("No port has a fresh reading.")
     if not any(port.kind == "rdma" and port.was_up for port in ports):
         st.info(
             "No node has an RDMA port in use, so these are the physical Ethernet interfaces. "
@@ -94,7 +93,7 @@ def _explain_absence() -> None:
 
 
 def _fabric_row(fabric: Fabric) -> list[Cell]:
-    name = Span(fabric.name or _UNUSED, link=fabric_link(fabric=fabric.name or _UNUSED))
+    name = Span(fabric.name or _UNUSED, link=link("fabric", fabric=fabric.name or _UNUSED))
     subnets = [subnet for subnet in fabric.subnets if subnet != fabric.name]
     transports = [transport for transport in fabric.transports if transport != fabric.name]
     facts = Span(", ".join(filter(None, [*transports, listed(subnets, 3)])), "faint")
@@ -151,7 +150,7 @@ def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
 
 def _port_row(port: Port, now: datetime) -> list[Cell]:
     return [
-        node_link(port.node),
+        node_span(port.node),
         Span(port_name(vars(port))),
         Span(port.fabric or _UNUSED, "plain" if port.is_up else "faint", port.fabric_id or ""),
         _state(port, now),

@@ -8,9 +8,9 @@ from rackpulse.analysis.checks.runs import list_runs
 from rackpulse.analysis.checks.wording import short_list
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.wording import age
+from rackpulse.app.controls import choose_count
 from rackpulse.app.fabric.cells import check_link, nodes_cell, verdict_span
-from rackpulse.app.fabric.controls import choose_count
-from rackpulse.app.store import opened
+from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Cell, Span, show_line, show_table
 from rackpulse.model.checks import Check
 from rackpulse.model.moments import moment
@@ -24,7 +24,7 @@ _REFRESH_S = 30
 _RUN_COUNTS = (10, 100, 1000)
 
 
-@st.fragment(run_every=_REFRESH_S)
+@live(_REFRESH_S)
 def show_last_run() -> None:
     with opened(_VIEWS) as connection:
         runs, _ = list_runs(connection, 1)
@@ -33,7 +33,7 @@ def show_last_run() -> None:
         show_line("Last check:", check_link(run.id), Span(f"{run.origin}, {when}", "faint"), *_result(run))
 
 
-@st.fragment(run_every=_REFRESH_S)
+@live(_REFRESH_S)
 def show_runs() -> None:
     st.subheader("Checks", anchor=False)
     table = st.container()

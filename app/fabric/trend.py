@@ -9,14 +9,13 @@ from rackpulse.analysis.checks.trend import MOST_RUNS, Series, node_trends
 from rackpulse.analysis.checks.wording import distance, figure, title
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import Row
-from rackpulse.app.alerts.cells import node_link
+from rackpulse.app.controls import pick
 from rackpulse.app.fabric.cells import check_link
 from rackpulse.app.fabric.charts import show_series
-from rackpulse.app.fabric.controls import pick
-from rackpulse.app.fabric.links import fabric_link
 from rackpulse.app.fabric.runs import HOW_TO_CHECK
+from rackpulse.app.links import link
 from rackpulse.app.store import opened
-from rackpulse.app.tables import Cell, Span, show_line, show_table, show_title
+from rackpulse.app.tables import Cell, Span, node_span, show_line, show_table, show_title
 from rackpulse.system.logs import printable
 
 Trends = Mapping[Series, list[Row]]
@@ -26,9 +25,9 @@ def show_trend(node: str) -> None:
     show_line(
         Span("All ports and checks", link="fabric"),
         "·",
-        Span("This node's ports", link=fabric_link(on=node)),
+        Span("This node's ports", link=link("fabric", on=node)),
         "·",
-        node_link(node)._replace(text="This node's page"),
+        node_span(node)._replace(text="This node's page"),
     )
     show_title(f"{node} over its checks")
     with opened(stored.VIEWS) as connection:
@@ -46,7 +45,7 @@ def show_trend(node: str) -> None:
             show_series(title(series.test, series.device), _method(series), series.test, trends[series])
     st.caption(
         "Blue is the node's median over its partners, and a triangle a run that found it slow. Grey is the "
-        f"run's usual, and dashed red the limit for a node. Up to {MOST_RUNS} runs are drawn; times are UTC."
+        f"run's usual, and dashed red the limit for a node. Up to {MOST_RUNS} runs are drawn."
     )
     st.subheader("Latest figures", anchor=False)
     slow_first = sorted(trends, key=lambda series: not trends[series][-1]["is_slow"])

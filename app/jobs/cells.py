@@ -1,15 +1,11 @@
 """The reports' tables, with links to nodes and jobs."""
 
 from collections.abc import Iterable, Sequence
-from urllib.parse import urlencode
 
 from rackpulse.analysis.layouts import Heading
 from rackpulse.analysis.queries import Row
+from rackpulse.app.links import job_link, link, node_link
 from rackpulse.app.tables import Cell, Span, show_table
-
-
-def job_link(job: Row) -> str:
-    return "jobs?" + urlencode({"job": job["job_id"], "run": job["run"]})
 
 
 def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **kept: str) -> None:
@@ -21,11 +17,11 @@ def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **kept: str) -> 
             return text and Span(text, "faint")
         match heading.column:
             case "node":
-                return Span(text, link="node?" + urlencode({"node": value}))
+                return Span(text, link=node_link(value))
             case "user" | "account" | "partition":
-                return Span(text, link="jobs?" + urlencode({heading.column: value} | kept))
+                return Span(text, link=link("jobs", **{heading.column: value}, **kept))
             case "label" if "job_id" in row:
-                return Span(text, link=job_link(row))
+                return Span(text, link=job_link(row["job_id"], row["run"]))
             case "remarks" if text:
                 return Span(text, "warn") if row["has_findings"] else Span(text, "faint")
         return Span(text)

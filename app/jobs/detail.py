@@ -12,10 +12,10 @@ from rackpulse.analysis.jobs.findings import Finding, Verdict
 from rackpulse.analysis.jobs.timeline import Timeline
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import clock_span, gpu_name
-from rackpulse.app.alerts.cells import alert_link
 from rackpulse.app.charts import MOST_LINES, Plot, heat_map, show_chart, show_plot, to_lines
-from rackpulse.app.jobs.cells import job_link, show_rows
-from rackpulse.app.store import opened
+from rackpulse.app.jobs.cells import show_rows
+from rackpulse.app.links import alert_link, job_link
+from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Cell, Span, show_line, show_table, show_title
 from rackpulse.model.catalogue import GPU, JOB_USAGE
 from rackpulse.model.job_metrics import JOB_METRICS
@@ -43,7 +43,7 @@ _OF_NODES = (
 _GPU_MEMORY = Plot("GPU memory taken", GPU, {"mem_used_bytes": ""}, "Frameworks take more than they use.")
 
 
-@st.fragment(run_every=_REFRESH_S)
+@live(_REFRESH_S)
 def show_job(job_id: str, run: str | None) -> None:
     show_line(Span("All jobs", link="jobs"))
     with opened(search.VIEWS + timeline.VIEWS) as connection:
@@ -58,7 +58,11 @@ def show_job(job_id: str, run: str | None) -> None:
     show_title(f"Job {layouts.job_label(job)}")
     if others := [one.row for one in runs if one.row is not job]:
         show_line(
-            "Other runs:", *(Span(f"{one['run']} ({one['state']})", link=job_link(one)) for one in others)
+            "Other runs:",
+            *(
+                Span(f"{one['run']} ({one['state']})", link=job_link(one["job_id"], one["run"]))
+                for one in others
+            ),
         )
     if job["origin"] == "simulated":
         st.info("This job is simulated: none of its figures was measured.")
@@ -99,7 +103,7 @@ def _show_findings(findings: list[Finding]) -> None:
 
 def _show_nodes(job: Row, steps: Timeline) -> None:
     st.subheader("Nodes", anchor=False)
-    st.caption(f"Each point stands for {clock_span(steps.step_s)}. Times are UTC.")
+    st.caption(f"Each point stands for {clock_span(steps.step_s)}.")
     by_name = {node["node"]: node for node in job["per_node"]}
     for column, plot in zip(st.columns(2), _OF_NODES, strict=True):
         limits = [by_name.get(name, {}).get(plot.limit) for name in steps.nodes["device"].to_pylist()]

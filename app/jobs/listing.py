@@ -1,5 +1,6 @@
 """The list of jobs, with its filters."""
 
+from datetime import UTC, datetime
 from itertools import islice
 
 import streamlit as st
@@ -7,9 +8,10 @@ import streamlit as st
 from rackpulse.analysis import layouts
 from rackpulse.analysis.jobs.alerted import KINDS
 from rackpulse.analysis.jobs.search import ANY_FINDING, ORDERS, VIEWS, Filter, choices, find_jobs
+from rackpulse.app.controls import choose
 from rackpulse.app.jobs.cells import show_rows
-from rackpulse.app.jobs.controls import Asked, choose, choose_range, parsed
-from rackpulse.app.store import REFRESH_S, opened
+from rackpulse.app.period import chosen_period
+from rackpulse.app.store import live, opened
 from rackpulse.model.settings import load_settings
 
 _MOST_ROWS = 200
@@ -38,16 +40,15 @@ def show_jobs() -> None:
             key="sort",
             bind="query-params",
         )
-        asked = choose_range("all")
         if job_id := st.text_input("Go to job", placeholder="id", width=140).strip():
-            st.query_params.from_dict({"job": job_id})
+            st.query_params["job"] = job_id
             st.rerun()
-    _show_list(Filter(name=name, node=node, finding=finding)._replace(**exact), asked, order)  # type: ignore[arg-type]
+    _show_list(Filter(name=name, node=node, finding=finding)._replace(**exact), order)  # type: ignore[arg-type]
 
 
-@st.fragment(run_every=REFRESH_S)
-def _show_list(wanted: Filter, asked: Asked, order: str) -> None:
-    since, until = parsed(asked)
+@live()
+def _show_list(wanted: Filter, order: str) -> None:
+    since, until = chosen_period(datetime.now(UTC))
     wanted = wanted._replace(since=since, until=until)
     with opened(VIEWS) as connection:
         jobs = list(

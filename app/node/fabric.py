@@ -7,7 +7,7 @@ import streamlit as st
 from rackpulse.analysis.nodes import GROWTH_WITHIN, NodeState
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import bit_rate, duration, port_name
-from rackpulse.app.fabric.links import fabric_link
+from rackpulse.app.links import link
 from rackpulse.app.node.cells import named
 from rackpulse.app.tables import Cell, Items, Span, measured, show_line, show_table
 from rackpulse.model.catalogue import NIC
@@ -20,9 +20,9 @@ def show_fabric(node: str, state: NodeState) -> None:
     else:
         show_line("It reports no RDMA port.")
     show_line(
-        Span("Its ports on the fabric page", link=fabric_link(on=node)),
+        Span("Its ports on the fabric page", link=link("fabric", on=node)),
         "·",
-        Span("Its trend over checks", link=fabric_link(node=node)),
+        Span("Its trend over checks", link=link("fabric", node=node)),
     )
 
 

@@ -9,43 +9,38 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.history import node_history, resolution_for
 from rackpulse.analysis.nodes import node_summary
+from rackpulse.analysis.periods import shown_span
 from rackpulse.app.charts import Plot, show_plot, to_lines
+from rackpulse.app.links import link
 from rackpulse.app.node.plots import SECTIONS
-from rackpulse.app.store import opened
+from rackpulse.app.period import chosen_bounds
+from rackpulse.app.store import live, opened
+from rackpulse.app.tables import Span, show_line
 
 _REFRESH_S = 30
 _SILENT_AFTER = timedelta(minutes=2)
-_SPANS = {
-    "5 min": timedelta(minutes=5),
-    "15 min": timedelta(minutes=15),
-    "1 h": timedelta(hours=1),
-    "6 h": timedelta(hours=6),
-    "24 h": timedelta(days=1),
-    "7 d": timedelta(days=7),
-    "30 d": timedelta(days=30),
-}
 _PLOTS = [plot for plots in SECTIONS.values() for plot in plots]
 
 
-@st.fragment(run_every=_REFRESH_S)
+@live(_REFRESH_S)
 def show_history(node: str) -> None:
     st.subheader("History", anchor=False)
-    label = st.segmented_control(
-        "Range", list(_SPANS), default="15 min", required=True, key="range", bind="query-params"
-    )
-    span, until = _SPANS[label], datetime.now(UTC)
-    resolution = resolution_for(span)
+    now = datetime.now(UTC)
+    since, until = chosen_bounds(now)
+    span, resolution = until - since, resolution_for(until - since)
     with opened({"nodes", *(plot.family.name + resolution.view_suffix for plot in _PLOTS)}) as connection:
-        summary = node_summary(connection, node)
-        period = f"The last {label}"
-        if (
-            abs(until - summary["last_seen"]) > _SILENT_AFTER
-            and not until - span < summary["last_seen"] < until
-        ):
-            until, period = summary["last_seen"], f"The {label} before the node was last seen"
-        st.caption(f"{period}, showing {resolution.label}. Times are UTC.")
-        for heading, plots in SECTIONS.items():
-            _show_section(heading, _fetch(connection, node, plots, until, span), until - span, until)
+        last_seen = node_summary(connection, node)["last_seen"]
+        is_moved = until == now and abs(now - last_seen) > _SILENT_AFTER and not since < last_seen < now
+        if is_moved:
+            since, until = last_seen - span, last_seen
+        sections = {name: _fetch(connection, node, plots, until, span) for name, plots in SECTIONS.items()}
+    ending = ", when the node was last seen" * is_moved
+    st.caption(f"{shown_span(since, until)}{ending}, showing {resolution.label}.")
+    for heading, plots in sections.items():
+        _show_section(heading, plots, since, until)
+    if not any(rows.num_rows for plots in sections.values() for _, rows in plots):
+        st.info("The node has no samples in this period.")
+    show_line(Span("Any other metric, in Explore", link=link("explore", on=node, by="device")))
 
 
 def _fetch(

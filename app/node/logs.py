@@ -3,7 +3,8 @@
 import streamlit as st
 
 from rackpulse.analysis.nodes import last_lines, log_names
-from rackpulse.app.store import opened
+from rackpulse.analysis.periods import shown
+from rackpulse.app.store import live, opened
 from rackpulse.system.logs import printable
 
 _FOLLOW_EVERY_S = 5
@@ -20,7 +21,7 @@ def show_logs(node: str) -> None:
         )
         count = st.selectbox("Last lines", [_LINES_IN_VIEW, 200, 1000], width=140)
         follows = st.toggle(f"Follow, every {_FOLLOW_EVERY_S} s")
-    st.fragment(_show_lines, run_every=_FOLLOW_EVERY_S if follows else None)(node, log, count)
+    live(_FOLLOW_EVERY_S if follows else None)(_show_lines)(node, log, count)
 
 
 def _show_lines(node: str, log: str, count: int) -> None:
@@ -29,7 +30,5 @@ def _show_lines(node: str, log: str, count: int) -> None:
     if not lines:
         st.caption("This log has no lines in the store. They are kept only briefly.")
         return
-    text = "\n".join(
-        f"{line['ts']:%m-%d %H:%M:%S} UTC  {printable(line['line'].expandtabs())}" for line in lines
-    )
+    text = "\n".join(f"{shown(line['ts'])}  {printable(line['line'].expandtabs())}" for line in lines)
     st.code(text, language=None)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import streamlit as st
 
 from rackpulse.analysis.nodes import NodeState
+from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, counted, is_stale, size
 from rackpulse.app.node.cells import staleness
@@ -32,7 +33,7 @@ def show_headline(summary: Row, state: NodeState) -> None:
         host.get("product"),
         host.get("cpu_model"),
     ]
-    show_line(" · ".join(filter(None, [f"{seen}, at {summary['last_seen']:%Y-%m-%d %H:%M:%S} UTC", *facts])))
+    show_line(" · ".join(filter(None, [f"{seen}, at {shown(summary['last_seen'])}", *facts])))
     if summary["origin"] in _NOT_MEASURED:
         st.info(_NOT_MEASURED[summary["origin"]])
     if is_stale(summary["last_seen"], state.tick_s, state.now):
@@ -46,11 +47,11 @@ def show_headline(summary: Row, state: NodeState) -> None:
 
 def _figures(state: NodeState) -> Iterator[_Figure]:
     def figure(
-        label: str, row: Row | None, column: str, shown: Callable[[float], str], note: Callable[[Row], str]
+        label: str, row: Row | None, column: str, show: Callable[[float], str], note: Callable[[Row], str]
     ) -> _Figure:
         if row is None or row[column] is None:
             return _Figure(label)
-        return _Figure(label, shown(row[column]), ", ".join(filter(None, [note(row), staleness(state, row)])))
+        return _Figure(label, show(row[column]), ", ".join(filter(None, [note(row), staleness(state, row)])))
 
     def loads(row: Row) -> str:
         return " · ".join(

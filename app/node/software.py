@@ -1,11 +1,10 @@
 """What runs on the node."""
 
-from urllib.parse import urlencode
-
 import streamlit as st
 
 from rackpulse.analysis.nodes import NodeState
 from rackpulse.analysis.wording import clock_span, size
+from rackpulse.app.links import job_link, link
 from rackpulse.app.node.cells import named, staleness
 from rackpulse.app.tables import Cell, Span, measured, show_line, show_table
 from rackpulse.model.catalogue import CPU, INFERENCE, JOB_USAGE, PROCESS
@@ -19,7 +18,7 @@ def show_jobs(state: NodeState) -> None:
     rows: list[list[Cell]] = [
         [
             [
-                Span(row["job_id"], link="jobs?" + urlencode({"job": row["job_id"]})),
+                Span(row["job_id"], link=job_link(row["job_id"])),
                 Span(staleness(state, row), "faint"),
             ],
             row["user"],
@@ -35,7 +34,7 @@ def show_jobs(state: NodeState) -> None:
     node = (cpu or state.latest[JOB_USAGE][0])["node"]
     show_line(
         "" if rows else "None now.",
-        Span("All jobs that had this node", link="jobs?" + urlencode({"on": node})),
+        Span("All jobs that had this node", link=link("jobs", on=node)),
     )
 
 

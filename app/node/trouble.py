@@ -5,9 +5,11 @@ import streamlit as st
 from rackpulse.analysis.alerts.search import RECENT
 from rackpulse.analysis.alerts.wording import lasted, rule_title, sentence, standing
 from rackpulse.analysis.nodes import NodeState
+from rackpulse.analysis.periods import to_second, zone_name
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import ALARMING_SOURCE_STATES, counted, duration
-from rackpulse.app.alerts.cells import alert_link, alerts_of_node, show_alerts, tone
+from rackpulse.app.alerts.cells import alerts_of_node, show_alerts, tone
+from rackpulse.app.links import alert_link
 from rackpulse.app.node.cells import SOURCE_TONES
 from rackpulse.app.tables import Cell, Span, show_line, show_table
 from rackpulse.model.catalogue import SOURCE
@@ -32,7 +34,8 @@ def show_trouble(state: NodeState) -> None:
     if state.events:
         st.subheader("Latest events", anchor=False)
         show_table(
-            ["Last (UTC)", "Device", "Event", "That day", "Meaning", "Action"], map(_event_row, state.events)
+            [f"Last ({zone_name()})", "Device", "Event", "That day", "Meaning", "Action"],
+            map(_event_row, state.events),
         )
         if left_out := state.events[0]["rows_in_all"] - len(state.events):
             st.caption(f"{counted(left_out, 'earlier row')} left out. The view `events` has them all.")
@@ -43,7 +46,7 @@ def _event_row(event: Row) -> list[Cell]:
         event["kind"], event["kind"].replace("_", " ")
     )
     return [
-        f"{event['ts']:%Y-%m-%d %H:%M:%S}",
+        to_second(event["ts"]),
         f"GPU {event['device']}" if event["uuid"] else event["device"],
         Span(name, "plain" if event["is_harmless"] else "bad", event["message"]),
         counted(event["count"], "time"),

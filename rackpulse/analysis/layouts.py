@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rackpulse.analysis.efficiency import Grouping, Period, Report, ranked
 from rackpulse.analysis.jobs.findings import Verdict
 from rackpulse.analysis.jobs.search import Job
-from rackpulse.analysis.periods import shown
+from rackpulse.analysis.periods import shown, to_minute, to_second, zone_name
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, amount, clock_span, counted, is_stale, percent, size
 from rackpulse.model.job_metrics import JobMetric
@@ -26,7 +26,7 @@ NO_JOBS = (
 
 
 class Heading(NamedTuple):
-    title: str
+    name: str
     column: str
     show: Callable[[Any], str] = str
     if_null: str | None = None
@@ -34,6 +34,10 @@ class Heading(NamedTuple):
     is_about_gpus: bool = False
     spare: int = 0
     """In a narrow terminal, the columns with the highest number go first. With 0 it stays."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({zone_name()})" if self.show in (to_minute, to_second) else self.name
 
     @property
     def is_number(self) -> bool:
@@ -80,7 +84,7 @@ JOBS = [
     Heading("User", "user"),
     Heading("Name", "name", lambda name: name if len(name) <= 24 else name[:23] + "…", spare=2),
     Heading("State", "state"),
-    Heading("Started (UTC)", "started_at", "{:%Y-%m-%d %H:%M}".format, spare=6),
+    Heading("Started", "started_at", to_minute, spare=6),
     Heading("Elapsed", "elapsed_s", clock_span, spare=1),
     Heading("Nodes", "nodes", amount, spare=5),
     Heading("Cores", "cores", amount, spare=3),
@@ -118,8 +122,8 @@ def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Head
     cores = Heading("Reserved core-h", "reserved_core_hours", amount, UNKNOWN)
     gpus = Heading("Reserved GPU-h", "reserved_gpu_hours", amount, UNKNOWN)
     if report.period.is_latest:
-        cores = cores._replace(title="Reserved cores", column="reserved_cores")
-        gpus = gpus._replace(title="Reserved GPUs", column="reserved_gpus")
+        cores = cores._replace(name="Reserved cores", column="reserved_cores")
+        gpus = gpus._replace(name="Reserved GPUs", column="reserved_gpus")
     headings = [
         Heading(by.capitalize(), by, if_null=UNKNOWN),
         Heading("Jobs", "jobs", amount),

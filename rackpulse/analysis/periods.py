@@ -1,24 +1,41 @@
-"""Moments as people type them."""
+"""Moments as people type and read them."""
 
 import re
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from rackpulse.system.errors import RackpulseError
 
 _AGO = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d|w)", re.ASCII)
 _UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _YEARS = range(1970, 2200)
+_ZONE: ContextVar[ZoneInfo] = ContextVar("zone")
+
+
+def reader_zone() -> ZoneInfo:
+    """UTC, unless the visitor whom this thread serves has chosen another."""
+    return _ZONE.get(None) or ZoneInfo("UTC")
+
+
+def set_reader_zone(zone: ZoneInfo) -> None:
+    _ZONE.set(zone)
+
+
+def zone_name() -> str:
+    """Short enough for a table's heading."""
+    return reader_zone().key.rpartition("/")[2].replace("_", " ")
 
 
 def parse_moment(text: str, now: datetime) -> datetime:
-    """`now`, a span before now such as `24h`, or an ISO date or time, in UTC unless it has an offset."""
+    """`now`, a span before now such as `24h`, or an ISO date or time, in the reader's zone or its own."""
     given = text.strip()
     try:
         if match := _AGO.fullmatch(given.lower()):
             moment = now - timedelta(seconds=float(match[1]) * _UNITS_S[match[2]])
         else:
             moment = now if given.lower() == "now" else datetime.fromisoformat(given)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        moment = moment.replace(tzinfo=moment.tzinfo or reader_zone()).astimezone(UTC)
     except (ValueError, OverflowError):
         raise RackpulseError(
             f"{text!r} is neither a span such as 30m, 24h or 7d, nor a time such as 2026-03-01 or "
@@ -41,4 +58,24 @@ def parse_period(
 
 
 def shown(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    return f"{moment.astimezone(reader_zone()):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def to_second(moment: datetime) -> str:
+    return f"{moment.astimezone(reader_zone()):%Y-%m-%d %H:%M:%S}"
+
+
+def to_minute(moment: datetime) -> str:
+    return to_second(moment)[:-3]
+
+
+def shown_span(since: datetime | None, until: datetime | None) -> str:
+    start, end = (to_minute(moment) if moment else "" for moment in (since, until))
+    if not start:
+        return f"Up to {end or 'now'}"
+    return f"{start} to {end.removeprefix(start[:11]) or 'now'}"
+
+
+def typed(moment: datetime) -> str:
+    """What `parse_moment` reads as this moment in any zone."""
+    return moment.astimezone(reader_zone()).isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -9,21 +9,20 @@ import msgspec
 from rackpulse.analysis.alerts.search import Listing, jobs_of, nodes_of
 from rackpulse.analysis.alerts.wording import lasted, short_id, standing
 from rackpulse.analysis.layouts import NO_SAMPLES, Heading
-from rackpulse.analysis.periods import shown
+from rackpulse.analysis.periods import shown, to_second
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, counted
 from rackpulse.model import Alert
 from rackpulse.model.rules import SEVERITIES
 
 SIMULATED = "Alerts about simulated nodes: none of their figures was measured."
-_MOMENT = "{:%Y-%m-%d %H:%M:%S}".format
 _NAMED_JOBS = 2
 _OUT_OF_DATE_AFTER = timedelta(minutes=3)
 ALERTS = [
     Heading("Id", "short_id"),
     Heading("Severity", "severity"),
     Heading("State", "standing"),
-    Heading("Started (UTC)", "started_at", _MOMENT, spare=3),
+    Heading("Started", "started_at", to_second, spare=3),
     Heading("For", "lasted", spare=1),
     Heading("Node", "place"),
     Heading("Jobs", "named_jobs", spare=4),
@@ -32,7 +31,7 @@ ALERTS = [
 ]
 REVISIONS = [
     Heading("Revision", "revision", spare=1),
-    Heading("Made (UTC)", "updated_at", _MOMENT),
+    Heading("Made", "updated_at", to_second),
     Heading("Severity", "severity"),
     Heading("State", "standing"),
     Heading("Summary", "remarks"),

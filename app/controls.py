@@ -1,4 +1,4 @@
-"""Choices that live in the address."""
+"""Choices that live in the address, so that a link shows a colleague the same thing."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -42,3 +42,27 @@ def choose_nodes() -> Callable[[str], bool]:
 
 def choose_count(label: str, key: str, counts: Sequence[int]) -> int:
     return st.segmented_control(label, counts, default=counts[0], required=True, key=key, bind="query-params")
+
+
+def choose(label: str, key: str, options: Sequence[str], show: Callable[[str], str] = str) -> str | None:
+    """A value in a link stays the filter even if the store lacks it, or the link would show all jobs."""
+    asked = st.query_params.get(key)
+    listed = [*options, *([asked] if asked and asked not in options else [])]
+
+    def remember() -> None:
+        if chosen := st.session_state[f"chosen {key}"]:
+            st.query_params[key] = chosen
+        else:
+            st.query_params.pop(key, None)
+
+    st.session_state[f"chosen {key}"] = asked or None
+    return st.selectbox(
+        label,
+        listed,
+        None,
+        format_func=show,
+        key=f"chosen {key}",
+        on_change=remember,
+        placeholder="all",
+        width=170,
+    )
