@@ -41,7 +41,7 @@ class View(NamedTuple):
 
 @cache
 def described_views() -> dict[str, View]:
-    """All of them, the most used first."""
+    """Every public view, by name."""
     others = {name: View(row, _with_units(meanings)) for name, (row, meanings) in MEANINGS.items()}
     return dict(_sample_views()) | dict(_efficiency_views()) | dict(_job_views()) | others
 
@@ -52,6 +52,18 @@ def column_types(view: str) -> dict[str, str]:
     with shared_engine().cursor() as cursor:
         columns = cursor.sql(f"DESCRIBE {view_queries(lambda _: '')[view]()}").fetchall()
     return {name: kind.replace("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ") for name, kind, *_ in columns}
+
+
+def find_columns(text: str) -> list[tuple[str, list[str]]]:
+    """Those that have all the words, each with the views in which it means the same. Names come first."""
+    words = text.lower().split()
+    found: dict[tuple[str, Described], list[str]] = {}
+    for view, (_, columns) in described_views().items():
+        for name, described in columns.items():
+            if all(word in f"{view} {name} {described.meaning}".lower() for word in words):
+                found.setdefault((name, described), []).append(view)
+    listed = [(name, views) for (name, _), views in found.items()]
+    return sorted(listed, key=lambda one: not any(word in one[0] for word in words))
 
 
 def _sample_views() -> Iterator[tuple[str, View]]:

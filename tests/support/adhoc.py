@@ -60,7 +60,7 @@ def answered(query, connection=None, limits=LIMITS):
     stream = pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, rows.schema) as writer:
         writer.write_table(rows)
-    return read_answer(heading, memoryview(stream.getvalue()), 0)
+    return read_answer(heading, stream.getvalue().to_pybytes(), 0)
 
 
 _shared = cache(partial(locked, zone="Asia/Kathmandu"))

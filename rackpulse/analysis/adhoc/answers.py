@@ -22,8 +22,6 @@ _US_A_DAY = 86_400 * 10**6
 class Answer:
     rows: pa.Table
     """Numbers, truth values, dates, timestamps and text, under names that differ."""
-    types: dict[str, str]
-    """Each column's, as the query gave it."""
     nested: dict[str, pa.ChunkedArray]
     """Lists, structs and maps, which are JSON text in `rows`."""
     cut: Cut | None
@@ -34,12 +32,12 @@ class Answer:
         """A file gets passed on without the page's warning, so its name tells of a cut."""
         return f"rackpulse{f'-first-{len(self.rows)}-rows' if self.cut else ''}.{ending}"
 
-    def as_csv(self) -> str:
+    def as_csv(self) -> bytes:
         text = io.StringIO()
         write_csv([self.rows.column_names], text)
         for batch in self.rows.to_batches():
             write_csv(zip(*(column.to_pylist() for column in batch.columns), strict=True), text)
-        return text.getvalue()
+        return text.getvalue().encode()
 
     def as_parquet(self) -> bytes:
         columns = {name: self.nested.get(name, self.rows[name]) for name in self.rows.column_names}
@@ -49,12 +47,12 @@ class Answer:
         return file.getvalue()
 
 
-def read_answer(heading: Heading, stream: memoryview, elapsed_s: float) -> Answer:
+def read_answer(heading: Heading, stream: bytes, elapsed_s: float) -> Answer:
     columns = pa.ipc.open_stream(stream).read_all().columns
-    types = dict(zip(heading.names, heading.types, strict=True))
-    flat = {name: _usable(column, kind) for (name, kind), column in zip(types.items(), columns, strict=False)}
+    described = zip(heading.names, heading.types, columns, strict=False)
+    flat = {name: _usable(column, kind) for name, kind, column in described}
     nested = zip((heading.names[index] for index in heading.nested), columns[len(flat) :], strict=True)
-    return Answer(pa.table(flat), types, dict(nested), heading.cut, elapsed_s)
+    return Answer(pa.table(flat), dict(nested), heading.cut, elapsed_s)
 
 
 def _usable(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:

@@ -13,6 +13,7 @@ KINDS = ("lines", "bars", "points")
 MOST_POINTS, MOST_BARS = 10_000, 40
 _NUMBERS_THAT_NAME = {"run", "port", "pid", "pgid", "code", "socket", "gpu_instance", "cgroup_id"}
 _BOOKKEEPING = {"interval_s", "tick_s", "samples", "invalid_values", "revision", "position"}
+_LAST_RESORTS = {"uuid", "job_id", "run"}  # A card is better known by its node and index.
 _MOST_SUGGESTED, _MOST_NAMING = 4, 3
 _STEPS_THAT_ARE_A_GAP = 1.9
 _LONGEST_LABEL = 80
@@ -65,7 +66,7 @@ def _alike(values: list[str]) -> list[str]:
 def _telling_apart(rows: pa.Table, x: str, names: list[str]) -> list[str]:
     """The columns that rows with the same `x` differ in."""
     chosen, distinct = [x], len(rows[x].unique())
-    for name in sorted(names, key=lambda name: name == "uuid")[: 2 * _MOST_NAMING]:  # It is hard to read.
+    for name in sorted(names, key=lambda name: name in _LAST_RESORTS)[: 2 * _MOST_NAMING]:
         if (finer := len(rows.group_by([*chosen, name]).aggregate([]))) > distinct:
             chosen, distinct = [*chosen, name], finer
     return chosen[1 : 1 + _MOST_NAMING]

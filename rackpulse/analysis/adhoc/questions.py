@@ -34,6 +34,7 @@ _WORKED = {
         group by all order by gpu_hours desc""",
     "How long do jobs wait in each partition?": """
         -- Jobs that started in the last 7 days. Holds and dependencies count as waiting.
+        -- The time of submission comes from the Slurm poller, or from an import of sacct.
         select "partition", median(wait_s) / 60 as median_minutes,
             quantile_cont(wait_s, 0.9) / 60 as p90_minutes, count(*) as jobs
         from (select *, epoch(started_at) - epoch(submitted_at) as wait_s from jobs)
@@ -54,17 +55,17 @@ _WORKED = {
             and job_id = (select arg_max(job_id, gpus) from jobs where state = 'RUNNING')
         group by all order by ts, node""",
     "How much energy did the GPUs use each day?": """
-        -- Each hour counts for the day on which it starts. Today is not over yet.
+        -- Two weeks, of which today is not over yet. An hour counts for the day on which it starts.
         select ts::date as day, sum(energy_j) / 3.6e6 as energy_kwh
         from gpu_1h
-        where ts >= current_date - interval 30 days
+        where ts >= current_date - interval 13 days
         group by day order by day""",
     "Which GPUs run hotter than the others in their node?": """
-        -- Only minutes under load, since an idle card is always cooler.
+        -- The last 2 hours. Only minutes under load, since an idle card is always cooler.
         with cards as (
             select node, device, sum(temp_c * samples) / sum(samples) as temp_c
             from gpu_1m
-            where ts > now() - interval 6 hours and util_pct > 80 and temp_c is not null
+            where ts > now() - interval 2 hours and util_pct > 80 and temp_c is not null
             group by all
         )
         select node, device, temp_c - median(temp_c) over (partition by node) as above_median_c,
@@ -75,12 +76,12 @@ _WORKED = {
         from gpu_1h
         where ts > now() - interval 1 day
         group by all having slowed_minutes > 0 order by slowed_minutes desc""",
-    "Which GPUs had memory errors this month?": """
-        -- The last 30 days, by UUID, which follows a card to another slot.
+    "Which GPUs had memory errors in the last two weeks?": """
+        -- By UUID, which follows a card to another slot.
         select arg_max(node, ts) as node, arg_max(device, ts) as device,
             sum(ecc_uncorrected) as uncorrected_errors, sum(ecc_corrected) as corrected_errors, uuid
         from gpu_1h
-        where ts > now() - interval 30 days
+        where ts > now() - interval 14 days
         group by uuid having uncorrected_errors > 0 or corrected_errors > 0
         order by uncorrected_errors desc, corrected_errors desc""",
     "Which Xids were not an application's fault?": """

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import msgspec
 
+from rackpulse.analysis.adhoc import landlock
 from rackpulse.analysis.adhoc.answers import Answer, read_answer
 from rackpulse.analysis.adhoc.protocol import (
     MOST_CHARACTERS,
@@ -55,17 +56,27 @@ def run_query(
         raise QueryError(f"The query has {len(query):,} characters, and may have {MOST_CHARACTERS:,}.")
     if re.search("[\0\ud800-\udfff]", query):  # A parser may take a NUL for the end, and another not.
         raise QueryError("The query holds a character that is not text.")
+    _warn_without_landlock()
     began_s = time.monotonic()
     with _a_place(), _started(limits) as child:
         request = _request(Store(data), query, limits, zone)  # Meanwhile the process loads DuckDB.
         output = _exchange(child, request, lambda: waiting(time.monotonic() - began_s))
-    end = output.index(b"\n")
-    told: Heading | Failure = msgspec.json.decode(output[:end], type=Heading | Failure)
+    line, _, stream = output.partition(b"\n")
+    told: Heading | Failure = msgspec.json.decode(line, type=Heading | Failure)
     if isinstance(told, Failure):
         raise QueryError(
             _no_such_view(told.missing_view) if told.missing_view else told.message, told.position
         )
-    return read_answer(told, memoryview(output)[end + 1 :], time.monotonic() - began_s)
+    return read_answer(told, stream, time.monotonic() - began_s)
+
+
+@cache
+def _warn_without_landlock() -> None:
+    if not landlock.version():
+        log.warning(
+            "This kernel has no Landlock, so only the SQL page's own guard keeps queries from writing. "
+            "Run the dashboard with read-only access to the store."
+        )
 
 
 @contextmanager

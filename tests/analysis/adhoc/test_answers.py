@@ -11,7 +11,7 @@ from tests.support.adhoc import LIMITS, answered
 
 
 def from_csv(answer):
-    return list(csv.reader(io.StringIO(answer.as_csv(), newline="")))
+    return list(csv.reader(io.StringIO(answer.as_csv().decode(), newline="")))
 
 
 def from_parquet(answer):
