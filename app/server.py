@@ -1,99 +1,166 @@
-"""Starts Streamlit with safe settings."""
+"""Starts Streamlit with safe settings, behind the login."""
 
+import asyncio
 import ipaddress
+import logging
 import os
 import signal
 import socket
+import ssl
 import sys
-import threading
-import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NoReturn
 
+from rackpulse.app.colours import BLUE, COLOURS, SKY
+from rackpulse.model.login_settings import Login, host_of, public_origin, read_login
 from rackpulse.model.settings import Settings, without_settings
 from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import log
 
 _PAGES_SETTINGS = [
     f"RACKPULSE_{name}" for name in ("DATA", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
 ]
 _OPTIONS = {
-    "browser.gatherUsageStats": "false",
+    "browser.gatherUsageStats": False,
     "client.showErrorDetails": "none",
-    "client.showErrorLinks": "false",
+    "client.showErrorLinks": False,
     "client.toolbarMode": "minimal",
-    "global.developmentMode": "false",
-    "logger.hideWelcomeMessage": "true",
+    "global.developmentMode": False,
+    "logger.hideWelcomeMessage": True,
     "logger.level": "warning",
+    "server.allowedHosts": ["*"],  # KnownHosts does this, for every route.
+    "server.baseUrlPath": "",
     "server.fileWatcherType": "none",
-    "server.headless": "true",
+    "server.headless": True,
     # One colour for both themes would switch the dark one off.
-    "theme.dark.primaryColor": "#56b4e9",
-    "theme.light.primaryColor": "#0072b2",
+    "theme.dark.primaryColor": SKY,
+    "theme.light.primaryColor": BLUE,
+    "theme.dark.chartCategoricalColors": COLOURS,
+    "theme.light.chartCategoricalColors": COLOURS,
 }
 
 
-def check_address(settings: Settings) -> None:
-    """Refuse an address that is taken, or open to others by accident."""
+def check_dashboard(settings: Settings) -> Login | None:
+    """Refuse an address that is taken or open by accident, and a login or TLS that cannot work."""
+    login = read_login(settings)
+    _check_tls(settings)
     try:
-        family, _, _, _, address = socket.getaddrinfo(
-            settings.address, settings.port, type=socket.SOCK_STREAM
-        )[0]
-        if not ipaddress.ip_address(address[0]).is_loopback and not settings.no_login:
+        family, address = _resolve(settings)
+        if not login and not settings.no_login and (settings.public_url or not _is_loopback(settings)):
+            place = settings.public_url or settings.address
             raise RackpulseError(
-                f"the dashboard has no login, so anyone who reaches {settings.address} could read the store; "
-                "add --no-login to accept that"
+                f"the dashboard has no login, so anyone who reaches {place} could read the store; "
+                "give it --login-token-file or the OIDC settings, or add --no-login to accept that"
             )
         socket.create_server(address, family=family).close()
     except (OSError, UnicodeError) as error:
         raise RackpulseError(
             f"the dashboard cannot listen on {settings.address} port {settings.port}: {describe(error)}"
         ) from None
+    return login
 
 
 def serve(settings: Settings) -> NoReturn:
     """Run the dashboard in this process until a signal comes or the duration is over."""
-    check_address(settings)
-    from streamlit import net_util
-    from streamlit.web import cli
-
-    # Streamlit would ask an outside service for our public address when a foreign page connects.
-    net_util.get_external_ip = lambda: None  # type: ignore[assignment]
-    # The pages learn what they need, and nothing else that they would have to check again.
+    login = check_dashboard(settings)
+    # The server has these signals while it runs, and raises them again once it has stopped.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: _exit())
+    # The pages learn what they need: no secret, and nothing else that they would have to check again.
     for name in os.environ.keys() - without_settings(os.environ):
         del os.environ[name]
     os.environ |= {name: settings.as_environment()[name] for name in _PAGES_SETTINGS}
-    # Naming the hosts keeps a web page from reading the dashboard through DNS rebinding.
-    hosts = [
-        "localhost",
-        "127.0.0.1",
-        "::1",
-        settings.address,
-        *settings.allowed_hosts.replace(",", " ").split(),
-    ]
-    options = _OPTIONS | {"server.address": settings.address, "server.port": str(settings.port)}
-    arguments = [f"--{name}={value}" for name, value in options.items()]
-    arguments += [f"--server.allowedHosts={host}" for host in hosts]
-    threading.Thread(target=_announce, args=[settings], daemon=True).start()
-    cli.main(["run", str(Path(__file__).with_name("main.py")), *arguments], standalone_mode=False)
-    # A page's thread may still be inside DuckDB, where the interpreter's own exit would abort it.
-    sys.stdout.flush()
+    if login and not _is_loopback(settings) and not _url(settings).startswith("https:"):
+        log.warning("without TLS, the login and the pages cross the network in clear")
+    _run_streamlit(settings, login)
+    _exit()
+
+
+def _run_streamlit(settings: Settings, login: Login | None) -> None:
+    import streamlit as st
+    from starlette.middleware import Middleware
+    from streamlit import net_util
+
+    from rackpulse.app.login.gate import Gate
+    from rackpulse.app.login.hosts import KnownHosts
+    from rackpulse.app.login.oidc import streamlit_secrets
+
+    @asynccontextmanager
+    async def announce(_: object) -> AsyncIterator[None]:
+        print(f"Dashboard: {_url(settings)}", flush=True)
+        if settings.duration is not None:
+            asyncio.get_running_loop().call_later(settings.duration, signal.raise_signal, signal.SIGTERM)
+        yield
+
+    # Streamlit would ask an outside service for our public address when a foreign page connects.
+    net_util.get_external_ip = lambda: None  # type: ignore[assignment]
+    # The server sets its own log level after Streamlit has applied ours.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: record.levelno >= logging.WARNING)
+    origin = public_origin(settings)
+    middleware = [Middleware(KnownHosts, _host_names(settings))]
+    if login:
+        middleware.append(Middleware(Gate, login, settings.port, origin))
+    secrets = streamlit_secrets(login.provider) if login and login.provider else None
+    script = Path(__file__).with_name("main.py")
+    sys.argv = [str(script)]  # Streamlit puts this file's folder first among the modules.
+    st.App(script, secrets=secrets, lifespan=announce, middleware=middleware).run(
+        config=_OPTIONS
+        | {
+            "server.address": settings.address,
+            "server.port": settings.port,
+            "server.corsAllowedOrigins": [origin] if origin else [],
+            "server.sslCertFile": settings.tls_cert_file and str(settings.tls_cert_file),
+            "server.sslKeyFile": settings.tls_key_file and str(settings.tls_key_file),
+        }
+    )
+
+
+def _exit() -> NoReturn:
+    """A page's thread may still be inside DuckDB, where the interpreter's own exit would abort it."""
     os._exit(0)
 
 
-def _announce(settings: Settings) -> None:
+def _check_tls(settings: Settings) -> None:
+    certificate, key = settings.tls_cert_file, settings.tls_key_file
+    if not certificate and not key:
+        return
+    if not certificate or not key:
+        raise RackpulseError("TLS needs both tls_cert_file and tls_key_file")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        is_content = isinstance(error, ssl.SSLError)
+        cause = (
+            "they must be a certificate and its unencrypted key, in PEM" if is_content else describe(error)
+        )
+        raise RackpulseError(f"cannot use {certificate} and {key} for TLS: {cause}") from None
+
+
+def _resolve(settings: Settings) -> tuple[socket.AddressFamily, tuple[object, ...]]:
+    family, _, _, _, address = socket.getaddrinfo(settings.address, settings.port, type=socket.SOCK_STREAM)[0]
+    return family, address
+
+
+def _is_loopback(settings: Settings) -> bool:
+    _, (host, *_) = _resolve(settings)
+    return ipaddress.ip_address(str(host)).is_loopback
+
+
+def _host_names(settings: Settings) -> list[str]:
+    own = [socket.gethostname(), *([] if _is_loopback(settings) else [socket.getfqdn()])]
+    return [
+        "localhost",
+        settings.address,
+        *own,
+        *(name.partition(".")[0] for name in own),
+        *([host_of(settings.public_url)] if settings.public_url else []),
+        *settings.allowed_hosts.replace(",", " ").split(),
+    ]
+
+
+def _url(settings: Settings) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.address, settings.address)
-    while not _accepts(host, settings.port):
-        time.sleep(0.1)
-    print(f"Dashboard: http://{f'[{host}]' if ':' in host else host}:{settings.port}", flush=True)
-    if settings.duration is not None:
-        time.sleep(settings.duration)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _accepts(host: str, port: int) -> bool:
-    """Whether a request gets an answer. Streamlit listens some time before it serves."""
-    with suppress(OSError), socket.create_connection((host, port), timeout=30) as connection:
-        connection.sendall(b"GET /_stcore/health HTTP/1.0\r\nHost: localhost\r\n\r\n")
-        return b" 200 " in connection.recv(64)
-    return False
+    scheme = "https" if settings.tls_cert_file else "http"
+    return public_origin(settings) or f"{scheme}://{f'[{host}]' if ':' in host else host}:{settings.port}"

@@ -37,7 +37,7 @@ async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> No
     """Run `rackpulse COMMAND` until it ends or `stop` is set."""
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "rackpulse", command),
-        env=without_settings(os.environ) | settings.as_environment(),
+        env=without_settings(os.environ) | settings.as_environment(with_login=command == "dashboard"),
         stdin=asyncio.subprocess.DEVNULL,
         process_group=0,  # Ctrl-C reaches us alone, and we stop the parts in order.
         preexec_fn=lambda: end_with_parent(signal.SIGTERM),

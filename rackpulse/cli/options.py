@@ -21,7 +21,9 @@ _FLAGS = {
     "slurm": (None, "Also ask Slurm's controller about all jobs. One agent in a cluster should."),
     "port": ("PORT", "The dashboard's port.  [default: 8501]"),
     "address": ("ADDRESS", "Where the dashboard listens.  [default: 127.0.0.1]"),
-    "no_login": (None, "Let the dashboard listen beyond loopback although it has no login."),
+    "public_url": ("URL", "The dashboard's address in browsers, for a proxy or OIDC."),
+    "login_token_file": ("FILE", "Let only those into the dashboard who know the token in this file."),
+    "no_login": (None, "Let the dashboard listen beyond loopback without a login."),
     "check_launcher": (
         "COMMAND",
         "srun, ssh, or a command that runs its arguments on {node}.  [default: srun in a job, else ssh]",
@@ -35,7 +37,7 @@ _FLAGS = {
     "check_link_gbps": ("RATE", "What the links should carry.  [default: what the ports say]"),
     "format": ("table|csv|json", "How to print rows.  [default: table]"),
 }
-DASHBOARD_FLAGS = ("port", "address", "no_login")
+DASHBOARD_FLAGS = ("port", "address", "public_url", "login_token_file", "no_login")
 
 
 def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -94,7 +94,7 @@ def _run_together(
     settings: Settings, produce: Callable[[asyncio.Event], Awaitable[None]], with_dashboard: bool
 ) -> None:
     """Run a producer and a processor. The processor stops last, so that it drains all that was produced."""
-    from rackpulse.app.server import check_address
+    from rackpulse.app.server import check_dashboard
 
     async def run(stop: asyncio.Event) -> None:
         from rackpulse.processors.service import open_processor
@@ -108,5 +108,5 @@ def _run_together(
             produced.set()
 
     if with_dashboard:
-        check_address(settings)
+        check_dashboard(settings)
     run_until_stopped(run)

@@ -31,6 +31,8 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
 _PREFIX = "RACKPULSE_"
+_SECRETS = ("login_token", "oidc_client_secret")
+"""No flag sets them and no message quotes them."""
 _MAX_FILE_BYTES = 1024 * 1024
 _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
 
@@ -61,6 +63,11 @@ SourceName = Literal[
 SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
 Label = Annotated[str, Meta(min_length=1, max_length=64)]
 MetricName = Annotated[str, Meta(pattern=r"\A[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]
+Word = Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
+EmailPattern = Annotated[str, Meta(pattern=r"\A[^\s@,]+@[^\s@,]+\Z")]
+_ORIGIN = r"https?://(\[[0-9a-fA-F:]+\]|[a-zA-Z0-9_.-]+)(:[0-9]{1,5})?"
+Origin = Annotated[str, Meta(pattern=rf"\A{_ORIGIN}/?\Z")]
+Url = Annotated[str, Meta(pattern=rf"\A{_ORIGIN}(/[!-~]*)?\Z")]
 
 
 class InferenceServer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -120,7 +127,31 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     address: Annotated[str, Meta(min_length=1, description="an IP address or host name")] = "127.0.0.1"
     port: Annotated[int, Meta(ge=1, le=65535, description="a whole number from 1 to 65535")] = 8501
     allowed_hosts: Annotated[str, Meta(description="host names joined by commas")] = ""
+    public_url: Annotated[
+        Origin | None, Meta(description="a URL without a path, as in https://rackpulse.example.org")
+    ] = None
+    tls_cert_file: Annotated[Path | None, Meta(description="a file")] = None
+    tls_key_file: Annotated[Path | None, Meta(description="a file")] = None
     no_login: Annotated[bool, Meta(description="true or false")] = False
+    login_token: Annotated[str | None, Meta(description="text")] = None
+    login_token_file: Annotated[Path | None, Meta(description="a file")] = None
+    login_hours: Annotated[
+        float, Meta(gt=0, le=720, description="a number of hours, above 0 and up to 720")
+    ] = 24.0
+    oidc_issuer: Annotated[Url | None, Meta(description="a URL, as in https://accounts.google.com")] = None
+    oidc_client_id: Annotated[Word | None, Meta(description="text without spaces")] = None
+    oidc_client_secret: Annotated[str | None, Meta(description="text")] = None
+    oidc_client_secret_file: Annotated[Path | None, Meta(description="a file")] = None
+    oidc_allowed_emails: Annotated[
+        tuple[EmailPattern, ...], Meta(description='a list of addresses or patterns, as in ["*@example.org"]')
+    ] = ()
+    oidc_allowed_groups: Annotated[
+        tuple[Pattern, ...], Meta(description='a list of names, as in ["hpc-ops"]')
+    ] = ()
+    oidc_groups_claim: Annotated[Word, Meta(description="the name of a claim")] = "groups"
+    oidc_extra_scopes: Annotated[
+        tuple[Word, ...], Meta(description='a list of scopes, as in ["groups"]')
+    ] = ()
     sql_seconds: Annotated[float, Meta(ge=1, le=3600, description="a number of seconds, 1 to 3600")] = 30.0
     sql_memory_mb: Annotated[int, Meta(ge=512, description="a whole number of megabytes, at least 512")] = (
         2048
@@ -206,11 +237,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def excludes(self, *device_names: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.exclude_devices for name in device_names)
 
-    def as_environment(self) -> dict[str, str]:
-        """The variables that give a child process these settings."""
-        values = msgspec.structs.asdict(self)
+    def as_environment(self, *, with_login: bool = False) -> dict[str, str]:
+        """The variables that give a child process these settings; the login's secrets only if asked."""
         return {
-            _PREFIX + name.upper(): _as_text(value) for name, value in values.items() if value is not None
+            _PREFIX + name.upper(): _as_text(value)
+            for name, value in msgspec.structs.asdict(self).items()
+            if value is not None and (with_login or name not in _SECRETS)
         }
 
 
@@ -283,7 +315,8 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for variable, value in environment.items():
         name = variable.removeprefix(_PREFIX).lower()
-        if not variable.startswith(_PREFIX) or name == "config" or not value:
+        # An empty token is a script's mistake, and must not switch the login off.
+        if not variable.startswith(_PREFIX) or name == "config" or not (value or name == "login_token"):
             continue
         if name in _TYPES:
             values[name] = _convert(name, value, variable, Path())
@@ -315,7 +348,7 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
         expected = _TYPES[name].__metadata__[-1].description
         is_long = kind in _THRESHOLDS or name in _ENTRIES
         fault = f": {describe(error)}" if is_long else f", not {value!r}"
-        raise RackpulseError(f"{label} must be {expected}{fault}") from None
+        raise RackpulseError(f"{label} must be {expected}{'' if name in _SECRETS else fault}") from None
 
 
 def _check_entries(given: object, kind: Any, noun: str, label: str) -> None:

@@ -31,11 +31,25 @@ def assert_one_line(result, cause, status=1):
         (["agent", "--node", os.fsdecode(b"\xff")], "--node must be a name", 1),
         (["sql", os.fsdecode(b"select '\xff'")], "the query is not UTF-8", 1),
         (["dashboard", "--address", "0.0.0.0"], "--no-login", 1),
+        (["up", "--public-url", "https://pulse.test"], "anyone who reaches https://pulse.test", 1),
+        (["demo", "--login-token-file", "absent"], "absent: No such file", 1),
     ],
     ids=lambda value: ascii(" ".join(value)) if isinstance(value, list) else "",
 )
 def test_a_wrong_flag(tmp_path, arguments, cause, status):
     assert_one_line(run(*arguments, cwd=tmp_path), cause, status)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('tls_key_file = "a.toml"', "TLS needs both"),
+        ('tls_key_file = "a.toml"\ntls_cert_file = "a.toml"', "a certificate and its unencrypted key"),
+    ],
+)
+def test_tls_that_cannot_work(tmp_path, content, cause):
+    (tmp_path / "a.toml").write_text(content)
+    assert_one_line(run("dashboard", "--config", tmp_path / "a.toml"), cause)
 
 
 def test_a_misspelt_setting(tmp_path):

@@ -1,0 +1,55 @@
+"""Login by a token that everybody shares: typed once for a cookie, or sent with each request."""
+
+import hmac
+import secrets
+from hashlib import sha256
+
+from itsdangerous import BadData, URLSafeTimedSerializer
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response
+
+from rackpulse.app.login.visitors import Visitor
+
+COOKIE_PREFIX = "rackpulse_login_"
+
+
+class SharedToken:
+    def __init__(self, token: str, port: int, lifetime_s: float) -> None:
+        self._digest = sha256(token.encode()).digest()
+        # The token is the key, so a new token ends all logins, and a restart ends none.
+        self._signer = URLSafeTimedSerializer(
+            token, salt="rackpulse login", signer_kwargs={"key_derivation": "hmac", "digest_method": sha256}
+        )
+        self._cookie = f"{COOKIE_PREFIX}{port}"  # Browsers share cookies between the ports of a host.
+        self._lifetime_s = lifetime_s
+
+    def matches(self, text: str) -> bool:
+        # Digests have one length, so the time that this takes does not even tell the token's.
+        return hmac.compare_digest(sha256(text.strip().encode()).digest(), self._digest)
+
+    def is_bearer(self, connection: HTTPConnection) -> bool:
+        scheme, _, text = connection.headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and self.matches(text)
+
+    def visitor(self, connection: HTTPConnection) -> Visitor | None:
+        try:
+            login_id, since = self._signer.loads(
+                connection.cookies.get(self._cookie, ""), return_timestamp=True
+            )
+        except BadData:
+            return None
+        return Visitor(login_id, since.timestamp())
+
+    def remember(self, request: Request, response: Response) -> None:
+        response.set_cookie(
+            self._cookie,
+            self._signer.dumps(secrets.token_hex(16)),
+            max_age=round(self._lifetime_s),
+            httponly=True,
+            samesite="lax",  # "strict" would ask again at each link from a chat or a ticket.
+            # Behind a proxy, only the browser's Origin says that it speaks TLS.
+            secure=request.headers.get("origin", request.scope["scheme"]).startswith("https"),
+        )
+
+    def forget(self, response: Response) -> None:
+        response.delete_cookie(self._cookie)

@@ -1,0 +1,13 @@
+"""What a way of logging in knows of a visitor."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Visitor:
+    login_id: str
+    """Names this one login, so that logging out can end it in every tab."""
+    since_s: float
+    name: str = ""
+    refusal: str | None = None
+    """Why somebody who proved who they are still may not enter."""
