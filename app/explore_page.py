@@ -1,1 +1,44 @@
-"""The page."""
+"""The history of any metric, without writing SQL."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.explore.answer import explore, views_for
+from rackpulse.analysis.explore.metrics import DEFAULT_VIEWS, default_metric
+from rackpulse.analysis.explore.question import Question, parse_question
+from rackpulse.app.explore.controls import Look, parse_look, show_controls
+from rackpulse.app.explore.result import canvas_for, show_answer
+from rackpulse.app.explore.zoom import follow_zoom
+from rackpulse.app.period import chosen_bounds
+from rackpulse.app.store import live, opened
+from rackpulse.system.errors import RackpulseError
+
+_REFRESH_S = 30
+
+
+def first_metric() -> str:
+    with opened(DEFAULT_VIEWS) as connection:
+        return default_metric(connection)
+
+
+@live(_REFRESH_S)
+def show_history(question: Question, look: Look) -> None:
+    follow_zoom()
+    now = datetime.now(UTC)
+    since, until = chosen_bounds(now)
+    with opened(views_for(question, since, until)) as connection:
+        answer = explore(connection, question, since, until, now, canvas_for(question, look))
+    show_answer(answer, look)
+
+
+metric = st.query_params.get("metric") or first_metric()
+show_controls(metric)
+parameters = st.query_params.to_dict() | {"metric": metric}
+try:
+    asked = parse_question(parameters), parse_look(parameters)
+except RackpulseError as error:
+    st.error("This choice cannot be drawn.")
+    st.text(str(error))
+else:
+    show_history(*asked)

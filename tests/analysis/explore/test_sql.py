@@ -1,5 +1,4 @@
 import pytest
-from pytest import approx
 
 from rackpulse.analysis.adhoc import guard
 from rackpulse.analysis.explore.metrics import all_metrics
@@ -21,7 +20,7 @@ EACH_TIER = pytest.mark.parametrize("until_s", [300, HOUR_S, 2 * DAY_S])
 def test_a_mean_weighs_by_time_and_a_spike_stays_visible(views, until_s):
     answer = ask(views, 0, until_s, on="n[1-2]")
     # Three cards for 300 s each, though one has only five readings.
-    assert answer.series.summaries[0]["mean"] == approx((10 * 299 + 100 + 30 * 300 + 50 * 300) / 900)
+    assert answer.series.summaries[0]["mean"] == pytest.approx((10 * 299 + 100 + 30 * 300 + 50 * 300) / 900)
     peaks = points(answer, "peak")["all"]
     assert [second for second, peak in peaks.items() if peak == 100] == [
         SPIKE_S - SPIKE_S % answer.plan.step_s
@@ -36,7 +35,7 @@ def test_a_total_counts_a_card_once_through_a_handover_and_a_slow_node_in_every_
 
 def test_jobs_that_take_turns_do_not_add_up(views):
     answer = ask(views, 0, HOUR_S, metric="job_usage.cores", stat="total", on="n1")
-    assert points(answer)["all"] == approx(dict.fromkeys(range(0, 300, 60), 4))
+    assert points(answer)["all"] == pytest.approx(dict.fromkeys(range(0, 300, 60), 4))
 
 
 def test_a_users_total_counts_a_card_for_their_share_and_a_jobs_does_not_ramp(views):
@@ -57,8 +56,8 @@ def test_counts_add_up_to_the_counters_growth(views, until_s):
 def test_a_percentile_is_of_readings_when_raw_and_else_of_means(views):
     asked = {"on": "n1", "device": "GPU 0", "stat": "p99"}
     # Of 60 readings the 99th percentile lies 0.41 of the way from the second highest to the highest.
-    assert points(ask(views, steps=5, **asked))["all"][60] == approx(10 + 0.41 * 90)
-    assert points(ask(views, 0, HOUR_S, **asked))["all"][60] == approx(10 + 90 / 60)
+    assert points(ask(views, steps=5, **asked))["all"][60] == pytest.approx(10 + 0.41 * 90)
+    assert points(ask(views, 0, HOUR_S, **asked))["all"][60] == pytest.approx(10 + 90 / 60)
     assert points(ask(views, 0, HOUR_S, **asked | {"stat": "max"}))["all"][60] == 100
 
 

@@ -1,0 +1,145 @@
+"""The page's choices. The address holds them, and each control shows what the address says."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import streamlit as st
+
+from rackpulse.analysis.devices import DEVICES
+from rackpulse.analysis.explore.metrics import GROUPINGS, RANKINGS, STATS, Metric, all_metrics
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.logs import printable
+
+_STATS = {"mean": "Mean", "max": "Maximum", "total": "Total", "p50": "Median"}
+_VIEWS = {"lines": "Lines", "heat": "Heat map"}
+_SWITCH = ("true", "false")
+
+
+class Look(NamedTuple):
+    is_heat_map: bool
+    with_peaks: bool
+    with_marks: bool
+
+
+def parse_look(parameters: Mapping[str, str]) -> Look:
+    def one_of(name: str, options: Sequence[str]) -> str:
+        if (value := parameters.get(name) or options[0]) not in options:
+            raise RackpulseError(f"There is no {name}={value[:80]!r}. Choose one of: {', '.join(options)}.")
+        return value
+
+    is_heat_map = one_of("view", list(_VIEWS)) == "heat"
+    return Look(is_heat_map, one_of("peaks", _SWITCH) == "true", one_of("marks", _SWITCH) == "true")
+
+
+def stat_name(stat: str) -> str:
+    return _STATS.get(stat) or (f"{stat[1:]}th percentile" if stat in STATS else stat)
+
+
+def show_controls(default_metric: str) -> None:
+    metric = all_metrics().get(st.query_params.get("metric") or default_metric)
+    devices = DEVICES.get(metric.family) if metric else None
+    stats, groupings = (metric.stats, metric.groupings) if metric else (STATS, GROUPINGS)
+
+    def grouping_name(by: str) -> str:
+        return {"all": "Nothing", "device": devices.noun if devices else by}.get(by, by)
+
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        _select("Metric", "metric", list(all_metrics()), default_metric, _metric_name, width=None)
+        _select("Statistic", "stat", stats, stats[0], stat_name, width=150)
+        _select("Split by", "by", groupings, "all", lambda by: _capital(grouping_name(by)), width=150)
+        _select("Draw as", "view", list(_VIEWS), "lines", lambda view: _VIEWS.get(view, view), width=130)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        _text("Nodes", "on", "n[01-08] or n*", width=190)
+        if devices or st.query_params.get("device"):
+            _text(
+                _capital(devices.noun) if devices else "Device", "device", devices.example if devices else ""
+            )
+        if (kinds := devices.kinds if devices else ()) or st.query_params.get("kind"):
+            _select("Kind", "kind", ["", *kinds], "", lambda kind: kind or "all", width=110)
+        _text("Job", "job", "all")
+        if st.query_params.get("run"):
+            _text("Run", "run", "all", width=60)
+        _text("User", "user", "all")
+        if st.query_params.get("by", "all") != "all" or st.query_params.get("rank"):
+            _select(
+                "If too many, keep", "rank", RANKINGS, metric.ranking if metric else RANKINGS[0], width=130
+            )
+        with st.container(horizontal=True, width="content"):
+            _toggle("Period before", "compare", default=False)
+            _toggle("Peaks", "peaks", default=True)
+            _toggle("Alerts and jobs", "marks", default=True)
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _metric_name(name: str) -> str:
+    if metric := all_metrics().get(name):
+        return f"{name}: {metric.meaning.replace('`', '')}{f' ({metric.unit})' if metric.unit else ''}"
+    return name
+
+
+def _remember(name: str, default: str) -> None:
+    value = st.session_state[f"explore {name}"]
+    value = str(value).lower() if isinstance(value, bool) else (value or "").strip()
+    if value and (value != default or name == "metric"):  # The default metric depends on the cluster.
+        st.query_params[name] = value
+    else:
+        st.query_params.pop(name, None)
+    if name == "job":
+        st.query_params.pop("run", None)
+    if name == "view" and value == "heat" and "by" not in st.query_params:
+        st.query_params["by"] = "node"  # One strip is no map.
+
+
+def _change_metric(before: Metric | None) -> None:
+    """The choices that do not suit the new metric go, in plain sight, with the old one."""
+    _remember("metric", "")
+    if not (metric := all_metrics().get(st.query_params.get("metric", ""))):
+        return
+    is_alike = before is None or before.family == metric.family
+    suits = {
+        "stat": st.query_params.get("stat") in metric.stats,
+        "by": st.query_params.get("by") in metric.groupings,
+        "device": is_alike and metric.family in DEVICES,
+        "kind": is_alike,
+    }
+    for name in (name for name, does in suits.items() if not does):
+        st.query_params.pop(name, None)
+
+
+def _select(
+    label: str,
+    name: str,
+    options: Sequence[str],
+    default: str,
+    show: Callable[[str], str] = _capital,
+    *,
+    width: int | None,
+) -> None:
+    """A link's unknown value is listed too, so that no other one seems to be chosen."""
+    asked = st.session_state[f"explore {name}"] = st.query_params.get(name) or default
+    st.selectbox(
+        label,
+        list(dict.fromkeys([*options, asked])),
+        format_func=lambda option: printable(show(option)),
+        key=f"explore {name}",
+        on_change=lambda: (
+            _change_metric(all_metrics().get(asked)) if name == "metric" else _remember(name, default)
+        ),
+        width=width or "stretch",
+    )
+
+
+def _text(label: str, name: str, example: str, width: int = 110) -> None:
+    st.session_state[f"explore {name}"] = st.query_params.get(name, "")
+    st.text_input(
+        label, key=f"explore {name}", placeholder=example, on_change=_remember, args=(name, ""), width=width
+    )
+
+
+def _toggle(label: str, name: str, *, default: bool) -> None:
+    usual = str(default).lower()
+    st.session_state[f"explore {name}"] = (st.query_params.get(name) or usual) == "true"
+    st.toggle(label, key=f"explore {name}", on_change=_remember, args=(name, usual))
