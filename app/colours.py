@@ -11,3 +11,8 @@ LINK = "#2b8ccc"
 SEVERITY_COLOURS = {"critical": RED, "warning": ORANGE, "info": GREY}
 HEAT_SCHEME: Final = "viridis"
 """For amounts. It gets lighter at every step, so it reads without any sense of hue."""
+HEAT_COLOURS = [
+    *("#440154", "#482878", "#3e4989", "#31688e", "#26828e"),
+    *("#1f9e89", "#35b779", "#6ece58", "#b5de2b", "#fde725"),
+]
+"""Ten even steps of that scheme."""

@@ -8,7 +8,7 @@ from rackpulse.analysis.hostlists import check_selection, selects
 from rackpulse.system.errors import RackpulseError
 
 
-def pick(label: str, options: Mapping[str, Mapping[str, str | None]], default: str) -> str:
+def pick(label: str, options: Mapping[str, Mapping[str, str | None]], default: str, width: int = 320) -> str:
     """Each option's name has the parameters that stand for it. A link may give only some of them."""
     asked = {key: value for key in options[default] if (value := st.query_params.get(key))}
     fitting = [name for name in (default, *options) if asked.items() <= options[name].items()]
@@ -22,7 +22,7 @@ def pick(label: str, options: Mapping[str, Mapping[str, str | None]], default: s
 
     # A link to what is not there has to say so, or one would read the wrong figures.
     st.session_state[f"picked {label}"] = fitting[0] if fitting else default
-    chosen = st.selectbox(label, list(options), key=f"picked {label}", on_change=remember, width=320)
+    chosen = st.selectbox(label, list(options), key=f"picked {label}", on_change=remember, width=width)
     if not fitting:
         st.warning(f"The {label.lower()} in the link has no results here, so another is shown.")
     return chosen

@@ -44,7 +44,6 @@ def show_report(by: Grouping, ranking: str) -> None:
     with opened(VIEWS) as connection:
         found = report(connection, choose_period(connection, since, until, now), by, ranking)
     if found.period.is_latest and not found.cluster["nodes"]:
-        st.info(layouts.NO_SAMPLES)
         return
     st.caption(layouts.period_line(found.period, now))
     if found.cluster["origin"] == "simulated":

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from rackpulse.app.freshness import show_freshness
 from rackpulse.app.period import ALL_TIME, NOW, show_picker
 from rackpulse.app.style import STYLE
 
@@ -30,6 +31,7 @@ page = st.navigation(
 )
 st.set_page_config(page_title=f"{page.title} · rackpulse")
 st.html(STYLE)
+show_freshness()
 default_range = next(default for _, title, default in PAGES if title == page.title)
 show_picker(None if DETAILS.get(page.title, "") in st.query_params else default_range)
 page.run()

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.analysis.layouts import NO_SAMPLES
 from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state, node_summary
 from rackpulse.app.node import fabric, gpus, host, overview, software, trouble
 from rackpulse.app.node.history import show_history
@@ -55,7 +54,7 @@ def show_state(node: str) -> None:
 names = node_names()
 asked = st.query_params.get("node", names[0] if names else "")
 if not names:
-    st.info(NO_SAMPLES)
+    st.title("Node", anchor=False)
     wait_for_other_nodes(names)
 elif (chosen := choose_node(names, asked)) is None:
     st.warning(

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.analysis.layouts import NO_SAMPLES, SIMULATED
+from rackpulse.analysis.layouts import SIMULATED
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.wording import age, size
 from rackpulse.app.alerts.cells import alert_links
@@ -17,7 +17,6 @@ def show_nodes() -> None:
     with opened(["nodes", "alerts"]) as connection:
         nodes = list_nodes(connection)
     if not nodes:
-        st.info(NO_SAMPLES)
         return
     if any(node["origin"] == "simulated" for node in nodes):
         st.info(SIMULATED)

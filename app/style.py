@@ -5,10 +5,12 @@ from rackpulse.app.colours import BLUE, LINK, ORANGE, RED
 # Translucent colours suit both the light and the dark theme.
 STYLE = f"""<style>
 .stMainBlockContainer {{ padding: 4.2rem clamp(1rem, 3vw, 3rem) 4rem }}
-.stMainBlockContainer > .stVerticalBlock {{ position: relative }}
 .stMainBlockContainer h1 {{ font-size: 2rem; padding: 0 0 .2rem }}
 .stMainBlockContainer h3 {{ font-size: 1.35rem; padding: .6rem 0 .4rem }}
-div:has(> .st-key-picker) {{ position: absolute; top: 0; right: 0; z-index: 1; width: auto }}
+/* The picker takes no room, so it sits beside each page's title. */
+div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z-index: 1 }}
+.st-key-picker {{ align-self: start }}
+.st-key-waste > div {{ flex: 1 1 auto; width: auto }}
 .stElementContainer:has(.rp-table) {{ overflow-x: auto }} /* Its scroll outlives a refresh. */
 .rp-table {{ border-collapse: collapse; width: 100%; font-size: .875rem; font-variant-numeric: tabular-nums }}
 .rp-table th {{ font-weight: 600; opacity: .7; white-space: nowrap }}
@@ -27,4 +29,31 @@ div:has(> .st-key-picker) {{ position: absolute; top: 0; right: 0; z-index: 1; w
 .rp-key i {{ display: inline-block; width: 1rem; height: 1rem; margin-right: .35rem; vertical-align: -.2rem;
     border: 1px solid #80808066; color: white; font: normal .9rem/.8rem sans-serif; text-align: center;
     overflow: hidden }}
+.rp-figures {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(12rem, 1fr)); gap: .6rem }}
+.rp-figures > div {{ border: 1px solid #80808044; border-radius: .5rem; padding: .5rem .8rem;
+    font-size: .875rem }}
+.rp-figures > div:has(a):hover {{ border-color: {LINK} }}
+.stHtml .rp-figures a {{ display: block; color: inherit; text-decoration: none }}
+.rp-figures b {{ display: block; font-size: 1.75rem; line-height: 1.25; font-weight: 600;
+    white-space: nowrap }}
+.rp-figures small {{ font-size: inherit; opacity: .75; overflow-wrap: anywhere }}
+.rp-card-bad {{ background: {RED}33; box-shadow: inset 5px 0 {RED} }}
+.rp-card-warn {{ background: {ORANGE}2a; box-shadow: inset 5px 0 {ORANGE} }}
+.rp-card-good {{ box-shadow: inset 5px 0 {BLUE} }}
+.rp-heat {{ display: grid; grid-template-columns: fit-content(9rem) repeat(var(--columns), 1fr);
+    gap: 3px 4px }}
+.rp-heat > small {{ font: .7rem/var(--height) monospace; white-space: nowrap; overflow: hidden;
+    opacity: .75 }}
+.rp-heat i {{ display: block; height: var(--height); border-radius: 2px }}
+.stHtml .rp-heat a {{ color: inherit; text-decoration: none; min-width: 0 }}
+.rp-heat a:hover i {{ outline: 2px solid {LINK} }}
+.rp-named {{ grid-template-columns: repeat(auto-fill, minmax(8.5rem, 1fr)); gap: .4rem .8rem;
+    --height: 26px }}
+.rp-named small {{ display: flex; justify-content: space-between; gap: .4rem; white-space: nowrap }}
+.rp-named small span:first-child {{ overflow: hidden; text-overflow: ellipsis }}
+.rp-hatched {{ background: var(--stripes, none),
+    repeating-linear-gradient(135deg, #80808099 0 1px, #8080801a 1px 5px) }}
+.rp-alerted {{ outline: 2px solid {RED}; outline-offset: 1px }}
+.rp-heat-key {{ display: flex; flex-wrap: wrap; gap: .2rem .7rem; margin-top: .7rem; font-size: .8rem }}
+.rp-heat-key i {{ display: inline-block; width: .8rem; height: .8rem; margin: 0 .3rem -.1rem 0 }}
 </style>"""

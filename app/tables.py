@@ -43,8 +43,8 @@ def node_span(node: str) -> Span:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    head = "".join(f"<th>{_html(heading)}</th>" for heading in headings)
-    body = "".join("<tr>" + "".join(f"<td>{_html(cell)}</td>" for cell in row) + "</tr>" for row in rows)
+    head = "".join(f"<th>{as_html(heading)}</th>" for heading in headings)
+    body = "".join("<tr>" + "".join(f"<td>{as_html(cell)}</td>" for cell in row) + "</tr>" for row in rows)
     st.html(f'<table class="rp-table"><tr>{head}</tr>{body}</table>')
 
 
@@ -53,23 +53,27 @@ def show_pairs(pairs: Iterable[tuple[str, Cell]]) -> None:
 
 
 def show_title(text: str) -> None:
-    st.html(f'<h1 style="margin: 0">{_html(text)}</h1>')
+    st.html(f'<h1 style="margin: 0">{as_html(text)}</h1>')
 
 
 def show_line(*parts: str | Span) -> None:
-    st.html(f"<div>{_html(list(parts))}</div>")
+    st.html(f"<div>{as_html(list(parts))}</div>")
 
 
-def _html(cell: Cell) -> str:
+def anchor(link: str, html: str, attributes: str = "") -> str:
+    return f'<a href="{escape(with_period(link))}" {attributes}>{html}</a>'
+
+
+def as_html(cell: Cell) -> str:
     match cell:
         case None:
-            return _html(measured(None))
+            return as_html(measured(None))
         case list():
-            return " ".join(map(_html, cell))
+            return " ".join(map(as_html, cell))
         case Items(spans):
-            return ", ".join(map(_html, spans))
+            return ", ".join(map(as_html, spans))
         case Span(text, tone, tip, link):
-            content = f'<a href="{escape(with_period(link))}">{_html(text)}</a>' if link else _html(text)
+            content = anchor(link, as_html(text)) if link else as_html(text)
             classes = f"rp-{tone} rp-whole" if len(text) <= _UNBROKEN_CHARACTERS else f"rp-{tone}"
             return f'<span class="{classes}" title="{escape(tip)}">{content}</span>'
     # A hostlist has no space at which to wrap.

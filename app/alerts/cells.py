@@ -25,7 +25,7 @@ def job_links(alert: Alert) -> list[Span]:
 
 
 def alert_links(alerts: Sequence[Alert]) -> list[Span]:
-    return _first([Span(rule_title(one.rule), tone(one), one.summary, alert_link(one)) for one in alerts])
+    return first_of([Span(rule_title(one.rule), tone(one), one.summary, alert_link(one)) for one in alerts])
 
 
 def tone(alert: Alert) -> Tone:
@@ -53,13 +53,13 @@ def _cells(alert: Alert, headings: Sequence[Heading], now: datetime) -> Iterable
             case "place" if alert.node:
                 yield node_span(alert.node)
             case "named_jobs":
-                yield Items(_first(job_links(alert)))
+                yield Items(first_of(job_links(alert)))
             case "remarks":
                 yield Span(text, tip=alert.action)
             case _:
                 yield Span(text, "plain" if alert.state == "firing" else "faint")
 
 
-def _first(spans: list[Span]) -> list[Span]:
+def first_of(spans: list[Span]) -> list[Span]:
     more = len(spans) - _MOST_LINKS
     return spans[:_MOST_LINKS] + ([Span(f"{more:,} more", "faint")] if more > 0 else [])

@@ -56,8 +56,6 @@ def _show_found(wanted: Filter, with_silenced: bool) -> None:
         )
         failing = failing_nodes(connection, now - timedelta(days=_FAILING_DAYS), _MOST_FAILING)
         out_of_date = layouts.why_out_of_date(search.newest_sample(connection, now), now)
-    if out_of_date:
-        st.warning(out_of_date)
     if listing.alerts:
         _show_list(listing, now)
     elif any(wanted):

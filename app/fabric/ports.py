@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.fabrics import Fabric, Traffic, list_fabrics
-from rackpulse.analysis.layouts import NO_SAMPLES, SIMULATED
+from rackpulse.analysis.layouts import SIMULATED
 from rackpulse.analysis.nodes import GROWTH_WITHIN, list_nodes
 from rackpulse.analysis.ports import (
     LINK_TROUBLE,
@@ -89,7 +89,8 @@ def _explain_absence() -> None:
         f"No RDMA port and no physical Ethernet interface has reported in the last {duration(LOOK_BACK)}. "
         "`rackpulse doctor` on a node says what it can measure, and why not."
     )
-    st.info(no_ports if has_samples else NO_SAMPLES)
+    if has_samples:
+        st.info(no_ports)
 
 
 def _fabric_row(fabric: Fabric) -> list[Cell]:

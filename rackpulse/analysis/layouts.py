@@ -138,6 +138,14 @@ def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Head
     return [(f"By {by}", headings, rows)] if rows else []
 
 
+def waste_tables(ranking: str) -> tuple[list[Heading], list[Heading]]:
+    """The headings of users, and of jobs."""
+    unused, used = (_UNUSED_GPUS, _GPU_EFFICIENCY) if ranking == "gpus" else (_UNUSED_CORES, _CPU_EFFICIENCY)
+    user = Heading("User", "user", if_null=UNKNOWN)
+    in_all = unused._replace(name=f"{unused.name}, whole run")
+    return [user, unused, used], [JOBS[0], user, in_all, used, JOBS[-1]]
+
+
 def period_line(period: Period, now: datetime) -> str:
     span = (
         f"{shown(period.since)} to {shown(period.until)}"
@@ -181,11 +189,11 @@ def cluster_lines(cluster: Row) -> Iterator[str]:
             else f" GPU efficiency: {known('gpu_efficiency_pct', percent)}."
         )
         yield f"GPUs: {known('gpus')} in all, {known('active_gpus')} active, {reserved}.{efficiency}"
-    if unused := _unused(cluster):
+    if unused := unused_amounts(cluster):
         yield f"Reserved and unused: {unused}."
 
 
-def _unused(row: Row) -> str:
+def unused_amounts(row: Row) -> str:
     units = {"unused_core_hours": "core-hours", "unused_gpu_hours": "GPU-hours", "unused_kwh": "kWh"}
     return ", ".join(f"{amount(row[name])} {unit}" for name, unit in units.items() if row[name] is not None)
 
@@ -234,7 +242,7 @@ def job_facts(job: Row) -> Iterator[tuple[str, str]]:
     ran_out = job["oom_kills"] or job["state"] == "OUT_OF_MEMORY"
     seen = " as last seen, before it ran out" if ran_out and job["mem_peak_bytes"] is not None else ""
     yield "Peak memory", f"{known('mem_peak_bytes', size)}{seen}{limit}"
-    if unused := _unused(job):
+    if unused := unused_amounts(job):
         yield "Unused", unused
     sampled = f"{job['origin']} samples, over {job['measured_pct']:.0f}% of its nodes' time"
     yield (

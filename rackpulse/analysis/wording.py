@@ -8,13 +8,13 @@ from rackpulse.analysis.queries import Row
 
 HARMLESS_HOLD_BACKS = ("", "power cap")
 ALARMING_SOURCE_STATES = ("paused", "failed", "stalled")
-_STALE_AFTER = timedelta(seconds=30)
+STALE_AFTER = timedelta(seconds=30)
 """Well beyond the time that a sample takes to reach the store."""
 
 
 def is_stale(ts: datetime, tick_s: float, now: datetime) -> bool:
     """A row that is dated ahead is no present figure either."""
-    return abs(now - ts) > _STALE_AFTER + timedelta(seconds=2 * tick_s)
+    return abs(now - ts) > STALE_AFTER + timedelta(seconds=2 * tick_s)
 
 
 def age(ts: datetime, now: datetime) -> str:

@@ -58,11 +58,14 @@ def place(alert: Alert) -> str:
 
 def tally(listing: Listing) -> str:
     """As `3 firing (1 critical, 2 warning), 4 resolved`."""
-    firing = Counter(alert.severity for alert in listing.alerts if alert.state == "firing")
-    severities = ", ".join(f"{firing[name]:,} {name}" for name in reversed(SEVERITIES) if firing[name])
-    resolved = len(listing.alerts) - firing.total()
-    parts = [firing and f"{firing.total():,} firing ({severities})", resolved and f"{resolved:,} resolved"]
-    return ", ".join(part for part in parts if part)
+    firing = [alert for alert in listing.alerts if alert.state == "firing"]
+    counts = {f"firing ({by_severity(firing)})": len(firing), "resolved": len(listing.alerts) - len(firing)}
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+
+
+def by_severity(alerts: Sequence[Alert]) -> str:
+    counts = Counter(alert.severity for alert in alerts)
+    return ", ".join(f"{counts[name]:,} {name}" for name in reversed(SEVERITIES) if counts[name])
 
 
 def why_out_of_date(newest_sample: datetime | None, now: datetime) -> str | None:

@@ -1,0 +1,35 @@
+"""What every page says when its figures are not the present ones, and what to do about it."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.alerts.layouts import why_out_of_date
+from rackpulse.analysis.alerts.search import newest_sample
+from rackpulse.app.store import live, opened
+from rackpulse.model.settings import load_settings
+
+_TO_START = (
+    "`rackpulse up` starts both on this machine, and `rackpulse demo` shows a simulated cluster. If they run "
+    "already, give the dashboard the same `--data` as the processor. It reads this folder:"
+)
+_TO_RESTART = (
+    "Check that `rackpulse process` runs, that it reaches Kafka, and that the agents do. Agents keep their "
+    "samples in the meantime. For what is stored or imported, choose a period that covers it."
+)
+
+
+@live()
+def show_freshness() -> None:
+    now = datetime.now(UTC)
+    with opened(["nodes"]) as connection:
+        newest = newest_sample(connection, now)
+    was_empty, st.session_state["is empty"] = st.session_state.get("is empty"), newest is None
+    if not (why := why_out_of_date(newest, now)):
+        if was_empty:
+            st.rerun()
+    elif newest:
+        st.warning(f"**No samples arrive.** {why} {_TO_RESTART}")
+    else:
+        st.info(f"{why} {_TO_START}")
+        st.code(str(load_settings().data), language=None)

@@ -1,0 +1,20 @@
+"""The cluster's present, which the parts of the overview and all its viewers share."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import streamlit as st
+
+from rackpulse.analysis.overview.present import VIEWS, Present, present
+from rackpulse.app.store import REFRESH_S, opened
+from rackpulse.model.settings import load_settings
+
+
+def cluster_now() -> Present:
+    return _read(load_settings().data)
+
+
+@st.cache_resource(ttl=REFRESH_S / 2, show_spinner=False)
+def _read(store: Path) -> Present:
+    with opened(VIEWS) as connection:
+        return present(connection, datetime.now(UTC))

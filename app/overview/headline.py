@@ -1,0 +1,114 @@
+"""The headline figures and the firing alerts."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from rackpulse.analysis import efficiency
+from rackpulse.analysis.alerts import layouts
+from rackpulse.analysis.alerts.wording import lasted, rule_title
+from rackpulse.analysis.hostlists import fold
+from rackpulse.analysis.layouts import SIMULATED
+from rackpulse.analysis.overview.present import Present
+from rackpulse.analysis.periods import shown
+from rackpulse.analysis.queries import Row
+from rackpulse.analysis.wording import amount, counted, percent
+from rackpulse.app.alerts.cells import first_of, job_links, tone
+from rackpulse.app.figures import Figure, show_figures
+from rackpulse.app.links import alert_link, link
+from rackpulse.app.overview.cluster import cluster_now
+from rackpulse.app.store import live, opened
+from rackpulse.app.tables import Cell, Items, Span, node_span, show_line, show_table
+from rackpulse.model import Alert
+
+_MOST_ALERTS, _NAMED_NODES = 6, 30
+
+
+@live()
+def show_headline() -> None:
+    now, cluster = datetime.now(UTC), cluster_now()
+    if cluster.nodes:
+        with opened(efficiency.VIEWS) as connection:
+            period = efficiency.choose_period(connection, None, None, cluster.as_of)
+            use = efficiency.report(connection, period, "cluster").cluster
+        is_current = not layouts.why_out_of_date(cluster.as_of, now)
+        is_simulated = any(node["origin"] == "simulated" for node in cluster.nodes)
+        show_line(
+            Span(f"{'As of' if is_current else 'As last known, at'} {shown(cluster.as_of)}.", "faint"),
+            *[Span(SIMULATED, "good")] * is_simulated,
+        )
+        health = [_alerts(cluster, is_current), _nodes(cluster, is_current)]
+        show_figures([*health, *_use(use)])
+    if alerts := cluster.firing.alerts:
+        show_table(
+            ["Firing", "Severity", "For", "Node", "Jobs", "Summary"],
+            (_alert_row(alert, now) for alert in alerts[:_MOST_ALERTS]),
+        )
+    if alerts[_MOST_ALERTS:]:
+        show_line(Span(f"All {len(alerts):,} firing alerts", link=_all_firing()))
+
+
+def _all_firing() -> str:
+    return link("alerts", state="firing", until="now")
+
+
+def _alerts(cluster: Present, is_current: bool) -> Figure:
+    alerts, hidden = cluster.firing
+    notes = [layouts.by_severity(alerts), hidden and f"{hidden:,} more silenced"]
+    quiet = "nothing is known to be broken" if is_current else "nothing is being judged"
+    return Figure(
+        "Alerts firing",
+        f"{len(alerts):,}",
+        ", ".join(note for note in notes if note) or quiet,
+        tone(alerts[0]) if alerts else "good" if is_current else "plain",
+        _all_firing(),
+    )
+
+
+def _nodes(cluster: Present, is_current: bool) -> Figure:
+    total, silent = len(cluster.nodes), cluster.silent
+    if not is_current:
+        return Figure("Nodes reporting", f"0 of {total:,}", "no samples arrive", "bad", "nodes")
+    names = fold(silent)
+    note = f"silent: {names}" if len(names) <= _NAMED_NODES else f"{len(silent):,} silent"
+    return Figure(
+        "Nodes reporting",
+        f"{total - len(silent):,} of {total:,}",
+        note if silent else "none is silent",
+        "warn" if silent else "good",
+        "nodes",
+    )
+
+
+def _use(use: Row) -> Iterator[Figure]:
+    for unit, noun, metric in [("gpu", "GPU", "gpu.util_pct"), ("core", "core", "cpu.busy_cores")]:
+        if not (total := use[f"{unit}s"]):
+            continue
+        kind = "gpu" if unit == "gpu" else "cpu"
+        busy, reserved, used_pct = (
+            use[f"busy_{unit}s"],
+            use[f"reserved_{unit}s"],
+            use[f"{kind}_efficiency_pct"],
+        )
+        yield Figure(
+            f"{noun[0].upper()}{noun[1:]}s busy",
+            None if busy is None else percent(100 * busy / total),
+            f"{amount(busy)} of {counted(total, noun)}" if busy is not None else "not measured",
+            link=link("explore", metric=metric),
+        )
+        yield Figure(
+            f"{kind.upper()} efficiency",
+            None if used_pct is None else percent(used_pct),
+            "reservation unknown" if reserved is None else f"of {amount(reserved)} reserved",
+            link=link("efficiency", sort=f"{unit}s"),
+        )
+
+
+def _alert_row(alert: Alert, now: datetime) -> list[Cell]:
+    return [
+        Span(rule_title(alert.rule), link=alert_link(alert)),
+        Span(alert.severity, tone(alert)),
+        Span(lasted(alert, now)),
+        node_span(alert.node) if alert.node else layouts.place(alert),
+        Items(first_of(job_links(alert))),
+        Span(alert.summary, tip=alert.action),
+    ]

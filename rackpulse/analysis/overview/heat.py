@@ -1,0 +1,112 @@
+"""One present figure for each GPU, port or node of the cluster."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from statistics import fmean
+from typing import NamedTuple
+
+from duckdb import DuckDBPyConnection
+from natsort import natsort_keygen
+
+from rackpulse.analysis.nodes import GROWTH_WITHIN
+from rackpulse.analysis.overview.present import Present
+from rackpulse.analysis.wording import STALE_AFTER, duration
+from rackpulse.model.catalogue import CPU, GPU, NIC, Family
+
+_PERCENT = range(0, 100, 10)
+_COUNT = (0, 1, 10, 100, 1000)
+_DEVICES = {
+    CPU: "''",
+    GPU: "'GPU ' || coalesce(device, uuid)",
+    NIC: "concat_ws(':', device, nullif(port, 1))",
+}
+
+
+class Heat(NamedTuple):
+    title: str
+    family: Family
+    unit: str
+    levels: Sequence[float]
+    """Where each colour begins. They are fixed, so that a colour means the same on every day."""
+    column: str
+    """What tells most of its history."""
+    whole: str = ""
+    """SQL for what the column is a percentage of."""
+
+    @property
+    def counts_errors(self) -> bool:
+        return self.column in self.family.error_counters
+
+    @property
+    def view(self) -> str:
+        return self.family.name + "_1m" * self.counts_errors
+
+    @property
+    def method(self) -> str:
+        if self.counts_errors:
+            return f"All error counters together, over the last {duration(GROWTH_WITHIN)}."
+        return f"Means over the last {duration(STALE_AFTER)} and two ticks."
+
+
+HEATS = {
+    "gpu_busy": Heat("GPU busy", GPU, "%", _PERCENT, "util_pct"),
+    "gpu_sms": Heat("GPU SMs active", GPU, "%", _PERCENT, "sm_active_pct"),
+    "gpu_memory": Heat("GPU memory used", GPU, "%", _PERCENT, "mem_used_bytes", "mem_total_bytes"),
+    "gpu_power": Heat("GPU power, of its limit", GPU, "%", _PERCENT, "power_w", "power_limit_w"),
+    "gpu_temperature": Heat("GPU temperature", GPU, "°C", (0, *range(45, 90, 5)), "temp_c"),
+    "gpu_errors": Heat("New GPU errors", GPU, "", _COUNT, "ecc_corrected"),
+    "cpu_busy": Heat("Cores busy", CPU, "%", _PERCENT, "busy_cores", "cores"),
+    "memory": Heat("RAM in use", CPU, "%", _PERCENT, "mem_used_bytes", "mem_total_bytes"),
+    "port_sent": Heat("Port sending, of its rate", NIC, "%", _PERCENT, "tx_mbps", "1000 * rate_gbps"),
+    "port_received": Heat("Port receiving, of its rate", NIC, "%", _PERCENT, "rx_mbps", "1000 * rate_gbps"),
+    "port_errors": Heat("New port errors", NIC, "", _COUNT, "symbol_errors"),
+}
+SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {"mean": fmean, "highest": max, "lowest": min}
+Devices = Mapping[str, float | None]
+"""By name, in natural order. None was not measured."""
+
+
+def heats_of(cluster: Present) -> dict[str, Heat]:
+    return {name: heat for name, heat in HEATS.items() if heat.family is not GPU or cluster.has("gpus")}
+
+
+def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Present) -> dict[str, Devices]:
+    """Of the nodes that report such devices. Ports are RDMA's, or in a cluster without any, Ethernet's."""
+    ticks = timedelta(seconds=2 * max((node["tick_s"] for node in cluster.nodes), default=0))
+    if heat.counts_errors:
+        value = f"sum(list_sum([{', '.join(heat.family.error_counters)}]))"
+        since, rows = cluster.as_of - GROWTH_WITHIN, "true"
+    else:
+        value = f"avg(100 * {heat.column} / nullif({heat.whole}, 0))" if heat.whole else f"avg({heat.column})"
+        since = cluster.as_of - STALE_AFTER - ticks
+        rows = f"epoch($as_of) - epoch(ts) <= {STALE_AFTER.total_seconds()} + 2 * tick_s"
+    if heat.family is NIC:
+        rows += " AND " + ("kind = 'rdma'" if cluster.has("rdma_ports") else "medium = 'ethernet'")
+    found = connection.execute(
+        f"""SELECT node, {_DEVICES[heat.family]}, {value}::DOUBLE FROM {heat.view}
+        WHERE ts BETWEEN $since AND $as_of AND origin != 'imported' AND {rows} GROUP BY ALL""",
+        {"since": since, "as_of": cluster.as_of},
+    ).fetchall()
+    key = natsort_keygen()
+    order = {device: key(device) for device in {device for _, device, _ in found}}
+    by_node: dict[str, dict[str, float | None]] = defaultdict(dict)
+    for node, device, figure in sorted(found, key=lambda row: order[row[1]]):
+        by_node[node][device] = figure
+    return {node: by_node[node] for node in by_node.keys() - cluster.silent}
+
+
+def summarised(devices: Devices, summary: str) -> float | None:
+    values = [value for value in devices.values() if value is not None]
+    return SUMMARIES[summary](values) if values else None
+
+
+def ranking(by_node: Mapping[str, Devices]) -> list[tuple[str, str, float]]:
+    """Node, device and value of all that were measured, the lowest first."""
+    measured = (
+        (node, device, value)
+        for node, devices in by_node.items()
+        for device, value in devices.items()
+        if value is not None
+    )
+    return sorted(measured, key=lambda one: (one[2], one[0]))

@@ -1,0 +1,47 @@
+"""Which nodes the cluster has, which of them report, and what is firing."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.alerts.search import Filter, Listing, select_alerts, sift
+from rackpulse.analysis.nodes import list_nodes
+from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.wording import is_stale
+
+VIEWS = ("nodes", "alerts", "cpu_1h")
+RETIRED_AFTER = timedelta(days=7)
+_TICKS = "SELECT node, arg_max(tick_s, ts) AS tick_s FROM cpu_1h WHERE ts >= $since GROUP BY node"
+_LONGEST_TICKS = timedelta(hours=3)
+
+
+class Present(NamedTuple):
+    as_of: datetime
+    """The newest sample. If the pipeline stops, this is the cluster as it was last known."""
+    nodes: list[Row]
+    """As `list_nodes` gives them, with `tick_s` and `is_silent`."""
+    firing: Listing
+
+    @property
+    def silent(self) -> list[str]:
+        return [node["node"] for node in self.nodes if node["is_silent"]]
+
+    def has(self, devices: str) -> bool:
+        """`gpus` or `rdma_ports`."""
+        return any(node[devices] for node in self.nodes)
+
+
+def present(connection: DuckDBPyConnection, now: datetime) -> Present:
+    """A node that is only imported is no part of it, nor one that is long silent and has no alert."""
+    known = [node for node in list_nodes(connection) if node["origin"] != "imported"]
+    as_of = min(max((node["last_seen"] for node in known), default=now), now)
+    ticks_s = {row["node"]: row["tick_s"] for row in select(connection, _TICKS, since=as_of - _LONGEST_TICKS)}
+    nodes: list[Row] = [
+        {**node, "tick_s": tick_s, "is_silent": is_stale(node["last_seen"], tick_s, as_of)}
+        for node in known
+        for tick_s in [ticks_s.get(node["node"], 0)]
+        if node["alerts"] or as_of - node["last_seen"] < RETIRED_AFTER
+    ]
+    firing = sift(select_alerts(connection, "state = 'firing'"), Filter(), with_silenced=False)
+    return Present(as_of, nodes, firing)
