@@ -12,7 +12,7 @@ from deltalake.transaction import RemoveAction
 
 from rackpulse.sinks.parquet import PARTITION_COLUMN, write_files
 from rackpulse.sinks.table import DataFile, Table, list_files
-from rackpulse.sinks.windows import merge_parts
+from rackpulse.sinks.windows import can_merge, key_names, merge_parts
 
 _FAN_IN = 8
 _SMALL_ROWS = 1024
@@ -65,13 +65,16 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
         pq.ParquetFile(table.folder / file.path, page_checksum_verification=True).read() for file in inputs
     ]
     rows = pa.concat_tables(pieces, promote_options="default")
+    is_merged = False
     if table.spec.window_s:
         rows = merge_parts(rows)
+        # A key that this release does not know would leave several rows in one of its windows.
+        is_merged = can_merge(rows.schema) and key_names(rows.schema) <= key_names(table.spec.schema)
     if key := table.spec.revised:
         latest = rows.group_by(key).aggregate([("revision", "max")])
         rows = rows.join(latest, [key, "revision"], [key, "revision_max"], join_type="left semi")
     # Written by us, since deltalake's own compaction drops the order and the encodings.
-    added = write_files(table.folder, table.spec, rows, is_new_data=False)
+    added = write_files(table.folder, table.spec, rows, is_new_data=False, is_merged=is_merged)
     committed = table.commit([*added, *_removals(inputs, changes_data=False)], {})
     table.refresh()
     return committed

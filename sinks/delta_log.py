@@ -5,9 +5,12 @@ still in the stream and will be written again.
 """
 
 import json
+import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,7 +32,20 @@ class DeltaLog:
         self._synced_version = -1
 
     def versions(self) -> list[int]:
-        return sorted(int(path.stem) for path in self._folder.glob("*.json") if path.stem.isdigit())
+        return self._numbered(".json")
+
+    def file_actions(self) -> Iterator[dict[str, Any]]:
+        """The `add` actions of the last checkpoint, and all that follow it up to any torn entry."""
+        versions, torn = self.versions(), self.first_torn_version()
+        end = torn if torn is not None else versions[-1] + 1 if versions else 0
+        checkpoint = max((one for one in self._numbered(".checkpoint.parquet") if one < end), default=-1)
+        if checkpoint >= 0:
+            with pq.ParquetFile(self._checkpoint(checkpoint)) as file:
+                if "sidecar" in file.schema_arrow.names and file.read(["sidecar"]).drop_null():
+                    raise LookupError("the checkpoint keeps its actions in other files")
+                yield from file.read(["add.path", "add.stats"], use_threads=False).drop_null().to_pylist()
+        for version in range(checkpoint + 1, end):
+            yield from map(json.loads, self._entry(version).read_bytes().splitlines())
 
     def first_torn_version(self) -> int | None:
         recent = self.versions()[-_RECENT_VERSIONS:]
@@ -67,6 +83,14 @@ class DeltaLog:
             path.rename(aside / path.name)
         sync(self._folder)
         log.warning("Set aside the torn end of a table's log, as after a power cut: see %s", aside)
+
+    def _numbered(self, suffix: str) -> list[int]:
+        """A log holds an hour of commits, for which `Path.glob` is too slow."""
+        try:
+            stems = [name.removesuffix(suffix) for name in os.listdir(self._folder) if name.endswith(suffix)]
+        except FileNotFoundError:
+            return []
+        return sorted(int(stem) for stem in stems if stem.isdigit())
 
     def _entry(self, version: int) -> Path:
         return self._folder / f"{version:020}.json"

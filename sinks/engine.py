@@ -1,7 +1,8 @@
 """DuckDB connections, the types that they share with Arrow, and outside text as part of a statement."""
 
+import time
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 
 import duckdb
 import pyarrow as pa
@@ -15,6 +16,7 @@ SQL_TYPES = {
     pa.bool_(): "BOOLEAN",
     TIMESTAMP: "TIMESTAMPTZ",
 }
+_READING_ENGINE_LASTS_S = 60
 
 
 def literal(text: str) -> str:
@@ -38,3 +40,16 @@ def connect_in_memory() -> duckdb.DuckDBPyConnection:
 def shared_engine() -> duckdb.DuckDBPyConnection:
     """For work on Arrow tables, each piece through a cursor of its own."""
     return connect_in_memory()
+
+
+def reading_cursor() -> duckdb.DuckDBPyConnection:
+    """Readers share a database, which saves starting one and reading the same files' footers again.
+
+    It is soon replaced, so that the footers of deleted files do not pile up.
+    """
+    return reading_engine(int(time.monotonic() // _READING_ENGINE_LASTS_S)).cursor()
+
+
+@lru_cache(maxsize=1)
+def reading_engine(_generation: int) -> duckdb.DuckDBPyConnection:
+    return connect_in_memory().execute("SET GLOBAL parquet_metadata_cache = true")

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import duckdb
 
-from rackpulse.sinks.engine import connect_in_memory
+from rackpulse.sinks.engine import connect_in_memory, reading_cursor
+from rackpulse.sinks.overlaps import shared_times_sql
 from rackpulse.sinks.schemas import TableSpec
+from rackpulse.sinks.snapshots import stored_files
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.table import list_files, read_snapshot
-from rackpulse.sinks.view_queries import Files, listing, private_queries, view_queries
+from rackpulse.sinks.view_queries import Files, SharedTimes, listing, private_queries, view_queries
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
@@ -20,11 +21,11 @@ _LOOKS_AROUND = re.compile("duckdb_|pg_|sqlite_|information_schema|pragma|show|q
 
 
 def connect_views(data: Path, only: Collection[str] = ()) -> duckdb.DuckDBPyConnection:
-    """With all views, or more quickly with `only` those named."""
+    """With all views in a database of its own, or far more quickly with `only` those named, for reading."""
     store = Store(data)
     if store.identity() is None:
         log.warning("There is no store in %s yet, so the views are empty", store.folder)
-    connection = connect_in_memory()
+    connection = reading_cursor() if only else connect_in_memory()
     create_views(connection, store, only)
     return connection
 
@@ -51,18 +52,27 @@ def create_views(
     only: Collection[str] = (),
     files: Files | None = None,
 ) -> None:
-    files = files or cache(partial(current_files, store))
-    public = view_queries(files)
+    files, shared_times = (files, lambda _: None) if files else snapshot_of(store)
+    public = view_queries(files, shared_times)
     queries = public | private_queries(files)
+    # Each query binds its views anyway. Temporary ones are seen by no other cursor.
+    create = "CREATE TEMP VIEW {} WITH (DEFER_BINDING) AS {}" if only else "CREATE VIEW {} AS {}"
     with store.errors():
-        statements = [f"CREATE VIEW {name} AS {queries[name]()}" for name in only or public]
+        statements = [create.format(name, queries[name]()) for name in only or public]
     try:
         connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))
     except duckdb.Error as error:
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
 
 
+def snapshot_of(store: Store) -> tuple[Files, SharedTimes]:
+    """For `view_queries`. Each table's log is read once, when it is first needed."""
+    stored = cache(lambda spec: stored_files(store.table_folder(spec)))
+    return (
+        cache(lambda spec: listing([file.path for file in stored(spec)])),
+        cache(lambda spec: shared_times_sql(stored(spec))),
+    )
+
+
 def current_files(store: Store, spec: TableSpec) -> str:
-    folder = store.table_folder(spec)
-    snapshot = read_snapshot(folder)
-    return listing([folder / file.path for file in list_files(snapshot)] if snapshot else [])
+    return listing([file.path for file in stored_files(store.table_folder(spec))])

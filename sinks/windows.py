@@ -91,9 +91,18 @@ def merge_sql(parts: str, schema: pa.Schema) -> str:
     return f"SELECT {', '.join(keys + merged)} FROM {parts} GROUP BY {', '.join(keys)}"
 
 
+def can_merge(schema: pa.Schema) -> bool:
+    """Not if a newer release has added an operation."""
+    return all(name.rpartition("__")[2] in _MERGES for name in schema.names if "__" in name)
+
+
+def key_names(schema: pa.Schema) -> set[str]:
+    return {name for name in schema.names if "__" not in name}
+
+
 def merge_parts(parts: pa.Table) -> pa.Table:
-    """The same windows in fewer rows, or the same rows if a newer release has added an operation."""
-    if any(name.rpartition("__")[2] not in _MERGES for name in parts.column_names if "__" in name):
+    """The same windows in fewer rows, or the same rows if they cannot be merged."""
+    if not can_merge(parts.schema):
         return parts
     with shared_engine().cursor() as cursor:
         merged = cursor.register("parts", parts).sql(merge_sql("parts", parts.schema))
