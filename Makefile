@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up demo kafka test test-long lint bench bench-alerts docs pins
+.PHONY: up demo kafka test test-long lint bench bench-alerts bench-pages docs pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -29,6 +29,9 @@ bench: .venv/.runtime
 
 bench-alerts: .venv/.runtime  ## the alert rules against simulated faults
 	$(BIN)/python -m benchmarks.alerts $(ARGS)
+
+bench-pages: .venv/.dev  ## the dashboard's queries on a store of 256 nodes
+	$(BIN)/python -m benchmarks.pages $(ARGS)
 
 docs: .venv/.runtime  ## rewrite docs/columns.md from the metric catalogue
 	$(BIN)/python -m tools.column_docs > docs/columns.md

@@ -1,0 +1,45 @@
+"""Adds up the time that pages spend with the store."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pkgutil import resolve_name
+from typing import Any
+from unittest.mock import patch
+
+_OPENED = "rackpulse.app.store.opened"
+_OTHER_READERS = ("rackpulse.analysis.adhoc.runner.run_query", "rackpulse.analysis.alerts.revisions.history")
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.total_s = 0.0
+        self._depth = 0
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Before any page is imported, as pages take these functions by name."""
+        with ExitStack() as stack:
+            for name in _OTHER_READERS:
+                stack.enter_context(patch(name, self._running()(resolve_name(name))))
+            stack.enter_context(patch(_OPENED, self._around(resolve_name(_OPENED))))
+            yield
+
+    def _around(self, opened: Callable[..., AbstractContextManager[Any]]) -> Callable[..., Any]:
+        @contextmanager
+        def timed(*arguments: Any, **options: Any) -> Iterator[Any]:
+            with self._running(), opened(*arguments, **options) as connection:
+                yield connection
+
+        return timed
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        started_s = time.perf_counter()
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self.total_s += time.perf_counter() - started_s
