@@ -9,6 +9,7 @@ from rackpulse.analysis.efficiency import GROUPINGS, RANKINGS, VIEWS, Grouping, 
 from rackpulse.analysis.periods import typed
 from rackpulse.analysis.wording import amount, percent
 from rackpulse.app.charts import ranking_chart
+from rackpulse.app.figures import Figure, show_figures
 from rackpulse.app.jobs.cells import show_rows
 from rackpulse.app.period import chosen_period
 from rackpulse.app.store import live, opened
@@ -49,8 +50,10 @@ def show_report(by: Grouping, ranking: str) -> None:
     if found.cluster["origin"] == "simulated":
         st.info(layouts.SIMULATED)
     if found.cluster["nodes"]:
-        for column, (label, name, show) in zip(st.columns(len(HEADLINES)), HEADLINES, strict=True):
-            column.metric(label, "\N{EN DASH}" if found.cluster[name] is None else show(found.cluster[name]))
+        show_figures(
+            Figure(label, None if found.cluster[name] is None else show(found.cluster[name]))
+            for label, name, show in HEADLINES
+        )
     with st.container(gap=None):
         for line in layouts.cluster_lines(found.cluster):
             show_line(line)

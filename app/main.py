@@ -1,9 +1,12 @@
 """The script that Streamlit runs: the frame around the pages."""
 
+from importlib.metadata import version
+
 import streamlit as st
 
 from rackpulse.app.freshness import show_freshness
-from rackpulse.app.period import ALL_TIME, NOW, show_picker
+from rackpulse.app.login.link import logout_url
+from rackpulse.app.period import ALL_TIME, NOW, show_picker, use_chosen_zone
 from rackpulse.app.style import STYLE
 
 # Each page's route, its title, and its range where none is chosen.
@@ -21,7 +24,10 @@ PAGES = [
 # One alert or job has a time of its own.
 DETAILS = {"Alerts": "alert", "Jobs": "job"}
 
-st.set_page_config(page_icon=":material/monitor_heart:", layout="wide")
+# The menu that this brings also holds the choice of light or dark.
+ABOUT = f"rackpulse {version('rackpulse')}: telemetry for GPU and HPC clusters."
+
+st.set_page_config(page_icon=":material/monitor_heart:", layout="wide", menu_items={"About": ABOUT})
 page = st.navigation(
     [
         st.Page(f"{route}_page.py", title=title, url_path=route, default=route == "overview")
@@ -31,7 +37,12 @@ page = st.navigation(
 )
 st.set_page_config(page_title=f"{page.title} · rackpulse")
 st.html(STYLE)
+if not use_chosen_zone():
+    st.warning("The time zone is unknown, so times are in UTC. Zones have names such as Europe/Berlin.")
 show_freshness()
 default_range = next(default for _, title, default in PAGES if title == page.title)
-show_picker(None if DETAILS.get(page.title, "") in st.query_params else default_range)
+with st.container(key="picker", width="content", horizontal=True, vertical_alignment="center"):
+    show_picker(None if DETAILS.get(page.title, "") in st.query_params else default_range)
+    if logout := logout_url():
+        st.html(f'<a href="{logout}">Log out</a>', width="content")
 page.run()

@@ -27,12 +27,9 @@ _UNREADABLE = "Unreadable period"
 def show_picker(default: str | None) -> None:
     """`default` is the page's range if none is chosen. A page without one has only the zone to choose."""
     st.session_state["default range"] = default
-    is_zone_known = use_chosen_zone()
     zone = reader_zone().key
-    with st.container(key="picker", width="content"):
-        label = f"{_range_label(default)} · {zone}" if default else zone
-        picker = st.popover(label.replace("_", " "), icon=":material/schedule:", key="period")
-    with picker:
+    label = f"{_range_label(default)} · {zone}" if default else zone
+    with st.popover(label.replace("_", " "), icon=":material/schedule:", key="period"):
         if default:
             _show_shortcuts(default)
         else:
@@ -43,8 +40,6 @@ def show_picker(default: str | None) -> None:
         st.caption("A span before now, such as 90m or 2d, or a date and time in the zone below.")
         nearest = dict.fromkeys(["UTC", *{st.context.timezone} & _zones(), *sorted(_zones())])
         st.selectbox("Time zone", list(nearest), key="tz", bind="query-params", accept_new_options=True)
-    if not is_zone_known:
-        st.warning("The time zone is unknown, so times are in UTC. Zones have names such as Europe/Berlin.")
 
 
 def use_chosen_zone() -> bool:

@@ -29,7 +29,7 @@ div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z
 .rp-key i {{ display: inline-block; width: 1rem; height: 1rem; margin-right: .35rem; vertical-align: -.2rem;
     border: 1px solid #80808066; color: white; font: normal .9rem/.8rem sans-serif; text-align: center;
     overflow: hidden }}
-.rp-figures {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(12rem, 1fr)); gap: .6rem }}
+.rp-figures {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(8.5rem, 1fr)); gap: .6rem }}
 .rp-figures > div {{ border: 1px solid #80808044; border-radius: .5rem; padding: .5rem .8rem;
     font-size: .875rem }}
 .rp-figures > div:has(a):hover {{ border-color: {LINK} }}
@@ -51,8 +51,9 @@ div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z
     --height: 26px }}
 .rp-named small {{ display: flex; justify-content: space-between; gap: .4rem; white-space: nowrap }}
 .rp-named small span:first-child {{ overflow: hidden; text-overflow: ellipsis }}
-.rp-hatched {{ background: var(--stripes, none),
-    repeating-linear-gradient(135deg, #80808099 0 1px, #8080801a 1px 5px) }}
+.rp-named i {{ --seams: linear-gradient(270deg, #808080aa 1px, #0000 0) 0 0 / calc(100% / var(--count)) }}
+.rp-hatched {{ background: var(--seams, none), var(--stripes, none),
+    linear-gradient(135deg, #0000 40%, #80808088 0 60%, #0000 0) 0 0 / 6px 6px #8080801a }}
 .rp-alerted {{ outline: 2px solid {RED}; outline-offset: 1px }}
 .rp-heat-key {{ display: flex; flex-wrap: wrap; gap: .2rem .7rem; margin-top: .7rem; font-size: .8rem }}
 .rp-heat-key i {{ display: inline-block; width: .8rem; height: .8rem; margin: 0 .3rem -.1rem 0 }}

@@ -13,6 +13,7 @@ from rackpulse.analysis.checks.wording import distance, figure, short_list, titl
 from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import counted
+from rackpulse.app.colours import ORANGE, SKY
 from rackpulse.app.controls import choose_nodes, pick
 from rackpulse.app.store import opened
 from rackpulse.app.tables import Span, show_line
@@ -22,10 +23,10 @@ from rackpulse.system.logs import printable
 # Sound pairs are translucent, so they recede in both themes. Poor ones get darker as they get worse.
 _COLOURS = {
     Grade.UNJUDGED: "#8aa5b877",
-    Grade.USUAL: "#56b4e977",
-    Grade.TOLERABLE: "#56b4e960",
+    Grade.USUAL: f"{SKY}77",
+    Grade.TOLERABLE: f"{SKY}60",
     Grade.PAST_NODE_LIMIT: "#f0e442",
-    Grade.PAST_PAIR_LIMIT: "#e69f00",
+    Grade.PAST_PAIR_LIMIT: ORANGE,
     Grade.FAR: "#c23b00",
     Grade.FAILED: "#6a3d9a",
 }

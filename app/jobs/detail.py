@@ -1,5 +1,6 @@
 """One run of a job: findings, timelines and metrics."""
 
+from datetime import timedelta
 from itertools import groupby
 
 import pyarrow as pa
@@ -7,14 +8,16 @@ import pyarrow.compute as pc
 import streamlit as st
 
 from rackpulse.analysis import layouts
+from rackpulse.analysis.adhoc.starts import job_query
 from rackpulse.analysis.jobs import search, timeline
 from rackpulse.analysis.jobs.findings import Finding, Verdict
 from rackpulse.analysis.jobs.timeline import Timeline
+from rackpulse.analysis.periods import typed
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import clock_span, gpu_name
 from rackpulse.app.charts import MOST_LINES, Plot, heat_map, show_chart, show_plot, to_lines
 from rackpulse.app.jobs.cells import show_rows
-from rackpulse.app.links import alert_link, job_link
+from rackpulse.app.links import alert_link, job_link, link
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Cell, Span, show_line, show_table, show_title
 from rackpulse.model.catalogue import GPU, JOB_USAGE
@@ -64,6 +67,7 @@ def show_job(job_id: str, run: str | None) -> None:
                 for one in others
             ),
         )
+    _show_ways_on(job)
     if job["origin"] == "simulated":
         st.info("This job is simulated: none of its figures was measured.")
     facts, findings = st.columns(2, gap="large")
@@ -76,6 +80,22 @@ def show_job(job_id: str, run: str | None) -> None:
     if job["per_gpu"]:
         _show_gpus(job, steps)
     _show_metrics(job)
+
+
+def _show_ways_on(job: Row) -> None:
+    ways: list[str | Span] = [Span("Open in SQL", link=link("sql", q=job_query(job)))]
+    if job["per_node"] and job["started_at"]:
+        history = link(
+            "explore",
+            metric="gpu.util_pct" if job["per_gpu"] else "job_usage.busy_cores",
+            by="node",
+            job=job["job_id"],
+            run=job["run"],
+            since=typed(job["started_at"]),
+            until=job["ended_at"] and typed(job["ended_at"] + timedelta(seconds=1)),
+        )
+        ways[:0] = [Span("Any metric, in Explore", link=history), "·"]
+    show_line(*ways)
 
 
 def _show_verdict(job: Row, verdict: Verdict) -> None:

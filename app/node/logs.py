@@ -4,6 +4,7 @@ import streamlit as st
 
 from rackpulse.analysis.nodes import last_lines, log_names
 from rackpulse.analysis.periods import shown
+from rackpulse.app.controls import choose_count, pick
 from rackpulse.app.store import live, opened
 from rackpulse.system.logs import printable
 
@@ -16,11 +17,10 @@ def show_logs(node: str) -> None:
     with opened(["logs"]) as connection:
         names = log_names(connection, node)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        log = st.selectbox(
-            "Log", names, format_func=lambda name: "the agent's own" if name == "agent" else name, width=420
-        )
-        count = st.selectbox("Last lines", [_LINES_IN_VIEW, 200, 1000], width=140)
-        follows = st.toggle(f"Follow, every {_FOLLOW_EVERY_S} s")
+        options = {"the agent's own" if name == "agent" else name: {"log": name} for name in names}
+        log = options[pick("Log", options, next(iter(options)), width=420)]["log"]
+        count = choose_count("Last lines", "lines", [_LINES_IN_VIEW, 200, 1000])
+        follows = st.toggle(f"Follow, every {_FOLLOW_EVERY_S} s", key="follow", bind="query-params")
     live(_FOLLOW_EVERY_S if follows else None)(_show_lines)(node, log, count)
 
 

@@ -1,7 +1,6 @@
 """The node's headline figures."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import streamlit as st
 
@@ -9,20 +8,15 @@ from rackpulse.analysis.nodes import NodeState
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, counted, is_stale, size
+from rackpulse.app.figures import Figure, show_figures
 from rackpulse.app.node.cells import staleness
-from rackpulse.app.tables import Span, show_line
+from rackpulse.app.tables import show_line
 from rackpulse.model.catalogue import CPU, GPU
 
 _NOT_MEASURED = {
     "simulated": "This node is simulated: none of its figures was measured.",
     "imported": "This node's latest figures were imported from a file.",
 }
-
-
-class _Figure(NamedTuple):
-    label: str
-    value: str = "\N{EN DASH}"
-    note: str = "not measured"
 
 
 def show_headline(summary: Row, state: NodeState) -> None:
@@ -38,20 +32,18 @@ def show_headline(summary: Row, state: NodeState) -> None:
         st.info(_NOT_MEASURED[summary["origin"]])
     if is_stale(summary["last_seen"], state.tick_s, state.now):
         st.warning(f"Stale: this node's last figures are from {age(summary['last_seen'], state.now)}.")
-    figures = list(_figures(state))
-    for column, figure in zip(st.columns(len(figures)), figures, strict=True):
-        with column.container(gap=None):
-            st.metric(figure.label, figure.value)
-            show_line(Span(figure.note, "warn" if "stale: " in figure.note else "faint"))
+    show_figures(_figures(state))
 
 
-def _figures(state: NodeState) -> Iterator[_Figure]:
+def _figures(state: NodeState) -> Iterator[Figure]:
     def figure(
         label: str, row: Row | None, column: str, show: Callable[[float], str], note: Callable[[Row], str]
-    ) -> _Figure:
+    ) -> Figure:
         if row is None or row[column] is None:
-            return _Figure(label)
-        return _Figure(label, show(row[column]), ", ".join(filter(None, [note(row), staleness(state, row)])))
+            return Figure(label, None, "not measured")
+        stale = staleness(state, row)
+        notes = ", ".join(filter(None, [note(row), stale]))
+        return Figure(label, show(row[column]), notes, "warn" if stale else "plain")
 
     def loads(row: Row) -> str:
         return " · ".join(
@@ -80,6 +72,6 @@ def _figures(state: NodeState) -> Iterator[_Figure]:
     )
     if cards := max(len(state.latest[GPU]), len(state.cards)):
         if state.free_gpus is None:
-            yield _Figure("GPUs free", note=f"of {cards}; not known now")
+            yield Figure("GPUs free", None, f"of {cards}; not known now")
         else:
-            yield _Figure("GPUs free", str(state.free_gpus), f"of {cards}")
+            yield Figure("GPUs free", str(state.free_gpus), f"of {cards}")

@@ -24,7 +24,7 @@ def show_heat() -> None:
     cluster = cluster_now()
     if not cluster.nodes:
         return
-    st.subheader("Heat map", anchor=False)
+    st.subheader("Heat map, now", anchor=False)
     with st.container(horizontal=True):
         options = {heat.title: {"metric": name} for name, heat in heats_of(cluster).items()}
         heat = HEATS[options[pick("Metric", options, next(iter(options)), width=230)]["metric"]]
@@ -51,6 +51,10 @@ def show_heat() -> None:
         _show_extremes(heat, ranking(by_node))
     else:
         st.info("No node with such devices matches.")
+    if heat.column == "util_pct" and any(None in devices.values() for devices in by_node.values()):
+        st.caption(
+            "A card that is split by MIG does not report how busy it is. Its node's page has each part."
+        )
     metric = f"{heat.family.name}.{heat.column}"
     history = link("explore", metric=metric, by="node", on=st.query_params.get("on"))
     show_line(

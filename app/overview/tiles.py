@@ -30,9 +30,9 @@ def heat_map(heat: Heat, nodes: Sequence[Row], by_node: Mapping[str, Devices], s
     tiles = [_tile(heat, node, by_node.get(node["node"], {}), summary, is_named) for node in nodes]
     if is_named:
         return f'<div class="rp-heat rp-named">{"".join(tiles)}</div>'
-    columns, height = next(layout for most, *layout in _LAYOUTS if len(nodes) <= most)
+    columns, height = next((columns, height) for most, columns, height in _LAYOUTS if len(nodes) <= most)
     rows = (
-        f"<small>{as_html(node['node'])}</small>" * (index % columns == 0) + tile  # type: ignore[operator]
+        f"<small>{as_html(node['node'])}</small>" * (index % columns == 0) + tile
         for index, (node, tile) in enumerate(zip(nodes, tiles, strict=True))
     )
     return f'<div class="rp-heat" style="--columns: {columns}; --height: {height}">{"".join(rows)}</div>'
@@ -64,15 +64,18 @@ def _tile(heat: Heat, node: Row, devices: Devices, summary: str, is_named: bool)
         *(f"{device or heat.title}: {worded(heat, value)}" for device, value in devices.items()),
     ]
     classes = " ".join(["rp-hatched"] + ["rp-alerted"] * bool(alerts))
-    stripes = f'style="--stripes: linear-gradient(90deg, {", ".join(_stops(heat, values or [None]))})"'
+    style = f"--stripes: linear-gradient(90deg, {', '.join(_stops(heat, values or [None]))})"
     label = ""
     if is_named:
+        style += f"; --count: {len(values) or 1}"
         of_all = "highest" if heat.counts_errors else "mean"
         value = summarised(devices, of_all if summary == EACH else summary)
         figure = "silent" if node["is_silent"] else "\N{EN DASH}" if value is None else worded(heat, value)
         label = f"<small><span>{as_html(node['node'])}</span><span>{figure}</span></small>"
     tip = escape("\n".join(map(printable, lines)))
-    return anchor(node_link(node["node"]), f'{label}<i class="{classes}" {stripes}></i>', f'title="{tip}"')
+    return anchor(
+        node_link(node["node"]), f'{label}<i class="{classes}" style="{style}"></i>', f'title="{tip}"'
+    )
 
 
 def _stops(heat: Heat, values: Sequence[float | None]) -> Iterator[str]:
