@@ -32,6 +32,7 @@ def show_history(question: Question, look: Look) -> None:
     show_answer(answer, look)
 
 
+st.title("Explore", anchor=False)
 metric = st.query_params.get("metric") or first_metric()
 show_controls(metric)
 parameters = st.query_params.to_dict() | {"metric": metric}

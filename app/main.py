@@ -7,7 +7,7 @@ import streamlit as st
 from rackpulse.app.freshness import show_freshness
 from rackpulse.app.login.link import logout_url
 from rackpulse.app.period import ALL_TIME, NOW, show_picker, use_chosen_zone
-from rackpulse.app.style import STYLE
+from rackpulse.app.style import ICON, STYLE
 
 # Each page's route, its title, and its range where none is chosen.
 PAGES = [
@@ -27,7 +27,7 @@ DETAILS = {"Alerts": "alert", "Jobs": "job"}
 # The menu that this brings also holds the choice of light or dark.
 ABOUT = f"rackpulse {version('rackpulse')}: telemetry for GPU and HPC clusters."
 
-st.set_page_config(page_icon=":material/monitor_heart:", layout="wide", menu_items={"About": ABOUT})
+st.set_page_config(page_icon=ICON, layout="wide", menu_items={"About": ABOUT})
 page = st.navigation(
     [
         st.Page(f"{route}_page.py", title=title, url_path=route, default=route == "overview")

@@ -2,6 +2,11 @@
 
 from rackpulse.app.colours import BLUE, LINK, ORANGE, RED
 
+# Browsers would fetch one of Streamlit's own icons from another site.
+ICON = f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32">
+<rect width="32" height="32" rx="6" fill="{BLUE}"/>
+<path d="M4 17h6l4-10 5 18 3-8h6" fill="none" stroke="white" stroke-width="3" stroke-linejoin="round"/>
+</svg>"""
 # Translucent colours suit both the light and the dark theme.
 STYLE = f"""<style>
 .stMainBlockContainer {{ padding: 4.2rem clamp(1rem, 3vw, 3rem) 4rem }}
@@ -10,6 +15,7 @@ STYLE = f"""<style>
 /* The picker takes no room, so it sits beside each page's title. */
 div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z-index: 1 }}
 .st-key-picker {{ align-self: start }}
+.st-key-waste {{ row-gap: 1rem }}
 .st-key-waste > div {{ flex: 1 1 auto; width: auto }}
 .stElementContainer:has(.rp-table) {{ overflow-x: auto }} /* Its scroll outlives a refresh. */
 .rp-table {{ border-collapse: collapse; width: 100%; font-size: .875rem; font-variant-numeric: tabular-nums }}
@@ -29,13 +35,12 @@ div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z
 .rp-key i {{ display: inline-block; width: 1rem; height: 1rem; margin-right: .35rem; vertical-align: -.2rem;
     border: 1px solid #80808066; color: white; font: normal .9rem/.8rem sans-serif; text-align: center;
     overflow: hidden }}
-.rp-figures {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(8.5rem, 1fr)); gap: .6rem }}
+.rp-figures {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(7.8rem, 1fr)); gap: .6rem }}
 .rp-figures > div {{ border: 1px solid #80808044; border-radius: .5rem; padding: .5rem .8rem;
     font-size: .875rem }}
 .rp-figures > div:has(a):hover {{ border-color: {LINK} }}
 .stHtml .rp-figures a {{ display: block; color: inherit; text-decoration: none }}
-.rp-figures b {{ display: block; font-size: 1.75rem; line-height: 1.25; font-weight: 600;
-    white-space: nowrap }}
+.rp-figures b {{ display: block; font-size: clamp(1.3rem, 2vw, 1.75rem); line-height: 1.25 }}
 .rp-figures small {{ font-size: inherit; opacity: .75; overflow-wrap: anywhere }}
 .rp-card-bad {{ background: {RED}33; box-shadow: inset 5px 0 {RED} }}
 .rp-card-warn {{ background: {ORANGE}2a; box-shadow: inset 5px 0 {ORANGE} }}

@@ -22,7 +22,7 @@ def time_axis(since: datetime, until: datetime) -> alt.X:
     labels = ticks(since, until)
     axis = alt.Axis(values=list(labels), labelExpr=f"{json.dumps(labels)}[+datum.value]", labelOverlap=True)
     return alt.X("ts:T", title=None, axis=axis).scale(
-        type="utc", domain=[moment.timestamp() * 1000 for moment in (since, until)]
+        type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
     )
 
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import streamlit as st
 
 from rackpulse.analysis import layouts
-from rackpulse.analysis.adhoc.starts import job_query
+from rackpulse.analysis.adhoc.starts import job_metric, job_query
 from rackpulse.analysis.jobs import search, timeline
 from rackpulse.analysis.jobs.findings import Finding, Verdict
 from rackpulse.analysis.jobs.timeline import Timeline
@@ -87,7 +87,7 @@ def _show_ways_on(job: Row) -> None:
     if job["per_node"] and job["started_at"]:
         history = link(
             "explore",
-            metric="gpu.util_pct" if job["per_gpu"] else "job_usage.busy_cores",
+            metric=job_metric(job),
             by="node",
             job=job["job_id"],
             run=job["run"],

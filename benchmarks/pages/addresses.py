@@ -36,6 +36,7 @@ def addresses(data: Path) -> list[Address]:
         ).fetchall()
     return [
         _address("", _ANY_NODE),
+        _address("", _ANY_NODE, metric="port_errors", since="30d"),
         _address("nodes", node),
         _address("node", "mlx5_7", 10, node=node),
         _address("node", "mlx5_7", 10, node=node, since="24h"),
@@ -51,6 +52,14 @@ def addresses(data: Path) -> list[Address]:
         ),
         _address("jobs", _ANY_USER),
         _address("jobs", _ANY_NODE, 3, job=job),
+        *(
+            _address("explore", _ANY_NODE, 1, by="node", since=since)
+            for since in ("5m", "1h", "6h", "24h", "7d", "30d")
+        ),
+        _address("explore", _ANY_NODE, 1, by="device", view="heat", since="24h"),
+        _address("explore", _ANY_NODE, 1, metric="nic.new_errors", by="device", since="30d"),
+        _address("explore", _ANY_USER, 1, stat="p95", by="user", since="7d", compare="true"),
+        _address("explore", _ANY_NODE, 1, by="device", job=job, since="24h"),
         *(
             _address("sql", _ANY_NODE, q=query.format(end=end))._replace(label=f"/sql: {title}")
             for title, query in _QUESTIONS.items()
