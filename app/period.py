@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import streamlit as st
 
-from rackpulse.analysis.periods import parse_period, reader_zone, set_reader_zone, shown_span, typed
+from rackpulse.analysis.periods import is_span, parse_period, reader_zone, set_reader_zone, shown_span, typed
 from rackpulse.system.errors import RackpulseError
 
 NOW, ALL_TIME = "Now", "All time"
@@ -88,8 +88,8 @@ def _range_label(default: str) -> str:
         since, until = _parsed(datetime.now(UTC))
     except RackpulseError:
         return _UNREADABLE
-    if not until and (span := _chosen("since") or default) in _SPANS:
-        return f"Last {_SPANS[span]}"
+    if not until and is_span(span := _chosen("since") or default):
+        return f"Last {_SPANS.get(span, span)}"
     return shown_span(since, until) if since or until else default
 
 

@@ -10,7 +10,7 @@ ICON = f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32">
 # Translucent colours suit both the light and the dark theme.
 STYLE = f"""<style>
 .stMainBlockContainer {{ padding: 4.2rem clamp(1rem, 3vw, 3rem) 4rem }}
-.stMainBlockContainer h1 {{ font-size: 2rem; padding: 0 0 .2rem }}
+.stMainBlockContainer h1 {{ font-size: 2rem; padding: 0 0 .7rem }}
 .stMainBlockContainer h3 {{ font-size: 1.35rem; padding: .6rem 0 .4rem }}
 /* The picker takes no room, so it sits beside each page's title. */
 div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z-index: 1 }}

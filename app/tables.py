@@ -53,7 +53,7 @@ def show_pairs(pairs: Iterable[tuple[str, Cell]]) -> None:
 
 
 def show_title(text: str) -> None:
-    st.html(f'<h1 style="margin: 0">{as_html(text)}</h1>')
+    st.html(f'<h1 style="margin: 0; padding: 0">{as_html(text)}</h1>')
 
 
 def show_line(*parts: str | Span) -> None:

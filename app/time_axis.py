@@ -20,7 +20,10 @@ _STEPS = [
 
 def time_axis(since: datetime, until: datetime) -> alt.X:
     labels = ticks(since, until)
-    axis = alt.Axis(values=list(labels), labelExpr=f"{json.dumps(labels)}[+datum.value]", labelOverlap=True)
+    by_ms = json.dumps({round(moment.timestamp() * 1000): label for moment, label in labels.items()})
+    # Streamlit's Vega would take a number for a year.
+    values = [moment.isoformat() for moment in labels]
+    axis = alt.Axis(values=values, labelExpr=f"{by_ms}[+datum.value]", labelOverlap=True)
     return alt.X("ts:T", title=None, axis=axis).scale(
         type="utc", domain=[moment.isoformat(timespec="seconds") for moment in (since, until)]
     )
@@ -30,8 +33,8 @@ def when(times: pd.Series) -> pd.Series:
     return times.map({moment: shown(moment) for moment in times.dropna().unique()})
 
 
-def ticks(since: datetime, until: datetime) -> dict[int, str]:
-    """Round times on the reader's clock, by their milliseconds since 1970."""
+def ticks(since: datetime, until: datetime) -> dict[datetime, str]:
+    """Round times on the reader's clock, with their labels."""
     first, last = (
         pd.Timestamp(moment).tz_convert(reader_zone()).tz_localize(None) for moment in (since, until)
     )
@@ -41,7 +44,7 @@ def ticks(since: datetime, until: datetime) -> dict[int, str]:
     else:
         clock = pd.date_range(first.ceil("D"), last, freq=f"{least // timedelta(days=31) + 1}MS")
     moments = clock.tz_localize(reader_zone(), ambiguous="NaT", nonexistent="NaT").dropna()
-    return {round(one.timestamp() * 1000): _label(one) if step else f"{one:%b %Y}" for one in moments}
+    return {one: _label(one) if step else f"{one:%b %Y}" for one in moments}
 
 
 def _label(moment: datetime) -> str:

@@ -31,7 +31,7 @@ def show_answer(answer: Answer, look: Look) -> None:
         if look.with_marks and answer.marks:
             with st.expander("Alerts and job starts", key="explore marks listed"):
                 marks.show_marks(answer.marks)
-    show_line(Span("SQL", "strong"), Span("Open in SQL", link=link("sql", q=answer.sql)))
+    show_line("The query behind the chart:", Span("Open in SQL", link=link("sql", q=answer.sql)))
     st.code(answer.sql, language="sql", wrap_lines=True)
 
 

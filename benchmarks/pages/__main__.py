@@ -1,5 +1,6 @@
 """How long each page's queries take on a large store. See docs/performance.md."""
 
+import logging
 import os
 import sys
 import tempfile
@@ -11,7 +12,6 @@ from statistics import median
 
 import click
 import time_machine
-from streamlit.logger import set_log_level
 
 from benchmarks.pages.addresses import addresses
 from benchmarks.pages.build import build_store
@@ -55,7 +55,7 @@ def main(data: Path | None, racks: int, history: float, runs: int, only: str) ->
 def _measure(data: Path, runs: int, only: str) -> list[str]:
     """Gives the addresses that miss the target."""
     os.environ["RACKPULSE_DATA"] = str(data)
-    set_log_level("error")  # Streamlit warns that it has no server.
+    logging.disable(logging.WARNING)  # Streamlit warns that it has no server.
     stopwatch, slow = Stopwatch(), []
     # Pages ask relative to the clock, which stands still at the store's newest sample.
     with stopwatch.attached(), time_machine.travel(_describe(data), tick=False):

@@ -27,6 +27,10 @@ def zone_name() -> str:
     return reader_zone().key.rpartition("/")[2].replace("_", " ")
 
 
+def is_span(text: str) -> bool:
+    return bool(_AGO.fullmatch(text.strip().lower()))
+
+
 def parse_moment(text: str, now: datetime) -> datetime:
     """`now`, a span before now such as `24h`, or an ISO date or time, in the reader's zone or its own."""
     given = text.strip()

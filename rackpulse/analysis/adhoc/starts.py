@@ -33,7 +33,8 @@ def job_query(job: Row) -> str:
     if job["ended_at"]:
         conditions.append(f"ts <= '{job['ended_at'].astimezone(UTC)}'")
     where = "\n  and ".join(conditions)
-    return f"select ts, node, {_COLUMNS[view]}, mem_used_bytes\nfrom {view}{tier.view_suffix}\nwhere {where}\norder by all"
+    columns = f"ts, node, {_COLUMNS[view]}, mem_used_bytes"
+    return f"select {columns}\nfrom {view}{tier.view_suffix}\nwhere {where}\norder by all"
 
 
 def _main_view(job: Row) -> str:
