@@ -67,7 +67,8 @@ def chosen_bounds(now: datetime) -> tuple[datetime, datetime]:
 
 
 def set_period(since: datetime, until: datetime) -> None:
-    """For callbacks."""
+    """For callbacks, which run before the frame has set the zone."""
+    use_chosen_zone()
     _set(typed(since), typed(until))
 
 
@@ -119,6 +120,7 @@ def _show_shortcuts(default: str) -> None:
 
 def _move(since_spans: float, until_spans: float) -> None:
     """Each end by so many times the range's length, but not into the future."""
+    use_chosen_zone()
     now = datetime.now(UTC)
     since, until = _parsed(now)
     if since:

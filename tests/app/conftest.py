@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import streamlit as st
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import require
@@ -16,6 +17,14 @@ def page():
         expect.set_options(timeout=60_000)
         yield browser.new_page(timezone_id="Asia/Kathmandu", viewport={"width": 1400, "height": 9000})
         browser.close()
+
+
+@pytest.fixture
+def served(store, monkeypatch):
+    """The store, as the one that `visit` shows."""
+    monkeypatch.setenv("RACKPULSE_DATA", str(store.folder))
+    st.cache_resource.clear()
+    return store
 
 
 @pytest.fixture

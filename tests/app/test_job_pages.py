@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.simulator.cluster import build_cluster
 from tests.support.jobs import summarise, told
-from tests.support.pages import AWKWARD_NAME, expect_texts
+from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts
 from tests.support.samples import START
 
 
@@ -30,7 +30,7 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
     expect_texts(
         page, "simulated", "weighted by cores", "Simulated H100 80GB", "1g.10gb", "Most unused GPU-hours"
     )
-    page.get_by_text("24h", exact=True).click()
+    choose_range(page, "24 h")
     page.get_by_text("user", exact=True).click()
     expect(page).to_have_url(re.compile("by=user"))
     page.get_by_role("link", name="user02").click()

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from rackpulse.app.node.plots import SECTIONS
 from rackpulse.model import GpuInventory, Inventory, Link, LogLine, ProcessReading, SourceReading
 from rackpulse.simulator.cluster import build_cluster
-from tests.support.pages import AWKWARD_NAME, expect_texts
+from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts
 from tests.support.samples import START, at, ingest, sample
 
 
@@ -48,7 +48,7 @@ def awkward_node(second, line=AWKWARD_NAME):
 def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, page):
     hosts = set()
     page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
-    page.goto(dashboard.address)
+    page.goto(f"{dashboard.address}/nodes")
     expect_texts(page, "No samples yet")
 
     silent_since = seconds_now() - 7200
@@ -66,7 +66,7 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
         "link_downed 255 (stuck at its limit)",
         "In the NVLink domain rack.7",
         "IMEX: up, 1 channel",
-        "The 15 min before the node was last seen",
+        ", when the node was last seen",
         "Not measured: GPU power; GPU memory used",
     )
     charts = page.get_by_test_id("stVegaLiteChart")
@@ -117,12 +117,12 @@ def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
     expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(len(plots))
     expect_texts(page, *(plot.hint for plot in plots))
 
-    page.get_by_role("combobox").first.click()
+    page.get_by_role("combobox", name="Node").click()
     page.get_by_role("option", name="sim003", exact=True).click()
     expect(page).to_have_url(re.compile("node=sim003"))
-    page.get_by_text("6 h", exact=True).click()
+    choose_range(page, "6 h")
     expect_texts(page, "3g.40gb", "Requests waiting", "showing 1-minute means", "Inference requests")
 
-    page.goto(f"{dashboard.address}/node?node=sim004&range=7+d")
+    page.goto(f"{dashboard.address}/node?node=sim004&since=7d")
     expect_texts(page, "showing 1-hour means", "Load average", "Follow, every")
     expect(page.get_by_role("heading", name="GPUs")).to_have_count(0)

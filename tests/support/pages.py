@@ -1,4 +1,10 @@
+import html
+import re
+from importlib.resources import files
+
 from playwright.sync_api import expect
+from streamlit.testing.v1 import AppTest
+from streamlit.util import calc_hash
 
 AWKWARD_NAME = "![x](http:x) **<b>'"
 
@@ -7,3 +13,45 @@ def expect_texts(page, *texts):
     for text in texts:
         expect(page.get_by_test_id("stMain")).to_contain_text(text)
     expect(page.get_by_test_id("stException")).to_have_count(0)
+
+
+def choose_range(page, label):
+    page.get_by_test_id("stPopoverButton").click()
+    page.get_by_role("button", name=label, exact=True).click()
+    page.keyboard.press("Escape")
+
+
+def visit(route="", **parameters):
+    """A page with its frame, run without a browser."""
+    app = AppTest.from_file(str(files("rackpulse.app") / "main.py"), default_timeout=120)
+    app._page_hash = calc_hash(route) if route else ""  # `switch_page` knows no routes.
+    app.query_params.update(parameters)
+    return rerun(app)
+
+
+def rerun(app_or_widget):
+    app = app_or_widget.run()
+    assert not app.exception
+    return app
+
+
+def press(app, label):
+    return rerun(next(button for button in app.button if button.label == label).click())
+
+
+def parameters_of(app):
+    return {name: value[-1] if isinstance(value, list) else value for name, value in app.query_params.items()}
+
+
+def markup_of(app):
+    return "".join(part.proto.body for part in app.get("html"))
+
+
+def links_of(app):
+    return [html.unescape(address) for address in re.findall('href="([^"]*)"', markup_of(app))]
+
+
+def text_of(app):
+    drawn = re.sub("<style>.*?</style>|<[^>]*>", " ", markup_of(app), flags=re.DOTALL)
+    said = [part.value for kind in ("info", "warning", "error", "caption", "text") for part in app.get(kind)]
+    return " ".join(" ".join([html.unescape(drawn), *said]).split())
