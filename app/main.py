@@ -6,7 +6,7 @@ import streamlit as st
 
 from rackpulse.app.freshness import show_freshness
 from rackpulse.app.login.link import logout_url
-from rackpulse.app.period import ALL_TIME, NOW, show_picker, use_chosen_zone
+from rackpulse.app.period import ALL_TIME, NOW, keep_choice, show_picker, use_chosen_zone
 from rackpulse.app.style import ICON, STYLE
 
 # Each page's route, its title, and its range where none is chosen.
@@ -37,6 +37,7 @@ page = st.navigation(
 )
 st.set_page_config(page_title=f"{page.title} · rackpulse")
 st.html(STYLE)
+keep_choice(page.title)
 if not use_chosen_zone():
     st.warning("The time zone is unknown, so times are in UTC. Zones have names such as Europe/Berlin.")
 show_freshness()

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import cache
+from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import streamlit as st
@@ -22,6 +23,16 @@ _SPANS = {
     "90d": "90 days",
 }
 _UNREADABLE = "Unreadable period"
+_KEYS = ("since", "until", "tz")
+
+
+def keep_choice(page: str) -> None:
+    """The navigation bar empties the address, so the last page's choice is put back."""
+    if st.session_state.get("period's page", page) != page:
+        kept = st.session_state["period's choice"]
+        _set(**{key: kept[key] for key in _KEYS if key not in st.query_params})
+    st.session_state["period's page"] = page
+    st.session_state["period's choice"] = {key: _chosen(key) for key in _KEYS}
 
 
 def show_picker(default: str | None) -> None:
@@ -36,10 +47,10 @@ def show_picker(default: str | None) -> None:
             st.caption("This page has no range to choose. The one below is kept for the others.")
         with st.container(horizontal=True):
             for label, key, example in [("From", "since", "2026-03-01T14:00"), ("Until", "until", "now")]:
-                st.text_input(label, key=key, placeholder=example, bind="query-params", width=200)
+                st.text_input(label, _chosen(key), placeholder=example, width=200, **_editing(key))
         st.caption("A span before now, such as 90m or 2d, or a date and time in the zone below.")
-        nearest = dict.fromkeys(["UTC", *{st.context.timezone} & _zones(), *sorted(_zones())])
-        st.selectbox("Time zone", list(nearest), key="tz", bind="query-params", accept_new_options=True)
+        zones = list(dict.fromkeys(["UTC", *{st.context.timezone} & _zones(), *sorted(_zones())]))
+        st.selectbox("Time zone", zones, zones.index(zone), **_editing("tz"))
 
 
 def use_chosen_zone() -> bool:
@@ -69,12 +80,11 @@ def chosen_bounds(now: datetime) -> tuple[datetime, datetime]:
 def set_period(since: datetime, until: datetime) -> None:
     """For callbacks, which run before the frame has set the zone."""
     use_chosen_zone()
-    _set(typed(since), typed(until))
+    _set(since=typed(since), until=typed(until))
 
 
 def _chosen(key: str) -> str:
-    """The widget is ahead of the address after a callback, and behind it before it is first drawn."""
-    return str(st.session_state.get(key, st.query_params.get(key)) or "").strip()
+    return st.query_params.get(key, "").strip()
 
 
 def _parsed(now: datetime) -> tuple[datetime | None, datetime | None]:
@@ -97,9 +107,9 @@ def _range_label(default: str) -> str:
 def _show_shortcuts(default: str) -> None:
     with st.container(horizontal=True, gap="xsmall", width=420):
         if default not in _SPANS:
-            st.button(default, on_click=_set, args=("", ""))
+            st.button(default, on_click=_set, kwargs={"since": "", "until": ""})
         for span, label in _SPANS.items():
-            st.button(label, on_click=_set, args=(span, ""))
+            st.button(label, on_click=_set, kwargs={"since": span, "until": ""})
     is_open = _range_label(default) in (NOW, ALL_TIME, _UNREADABLE)
     with st.container(horizontal=True, gap="small"):
         for label, icon, steps in [
@@ -130,8 +140,18 @@ def _move(since_spans: float, until_spans: float) -> None:
         set_period(since - ahead, until - ahead)
 
 
-def _set(since: str, until: str) -> None:
-    st.session_state.update(since=since, until=until)
+def _editing(key: str) -> dict[str, Any]:
+    """Each value has a widget of its own. One in a closed popover would send its old value back."""
+    widget = f"{key} {_chosen(key)}"
+    return {"key": widget, "on_change": lambda: _set(**{key: st.session_state[widget].strip()})}
+
+
+def _set(**parameters: str) -> None:
+    """Both ends change in one step, so that the browser's Back undoes it in one."""
+    if given := {key: value for key, value in parameters.items() if value}:
+        st.query_params.update(given)
+    for key in parameters.keys() - given:
+        st.query_params.pop(key, None)
 
 
 @cache

@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from tests.support.pages import text_of, visit
 from tests.support.samples import START, ingest, sample
 

@@ -10,7 +10,7 @@ HOUR = {"since": "2026-03-01T14:00", "until": "2026-03-01T15:00", "tz": "Asia/Ka
 
 
 def bounds(app):
-    return [datetime.fromisoformat(app.text_input(key).value) for key in ("since", "until")]
+    return [datetime.fromisoformat(parameters_of(app)[key]) for key in ("since", "until")]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_times_are_shown_in_the_zone_and_links_take_the_choice_along(served):
     assert f"node?node=n1&{choice}" in links_of(app)
     assert "alerts?state=firing&until=now&tz=Asia%2FKathmandu" in links_of(app)  # It has a range of its own.
 
-    assert f"{at(0):%Y-%m-%d %H:%M}" in text_of(rerun(app.selectbox("tz").select("UTC")))
+    assert f"{at(0):%Y-%m-%d %H:%M}" in text_of(rerun(app.selectbox("tz Asia/Kathmandu").select("UTC")))
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ def expect_texts(page, *texts):
 def choose_range(page, label):
     page.get_by_test_id("stPopoverButton").click()
     page.get_by_role("button", name=label, exact=True).click()
+    expect(page.get_by_test_id("stPopoverButton")).to_contain_text(f"Last {label}")
     page.keyboard.press("Escape")
 
 
