@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import altair as alt
 import pandas as pd
@@ -48,6 +48,13 @@ class Lines(NamedTuple):
     unit: str
     limit: float | None
     are_too_many: bool
+
+
+class _Unvalidated(alt.LayerChart):
+    """Checking against Vega-Lite's schema takes a third of the time of a page with many charts."""
+
+    def to_dict(self, validate: bool = False, **options: Any) -> dict[str, Any]:
+        return super().to_dict(validate, **options)
 
 
 def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
@@ -122,7 +129,7 @@ def _history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerC
     if lines.limit is not None:
         rule = alt.Chart(pd.DataFrame({"value": [lines.limit]})).mark_rule(strokeDash=[4, 4], color=GREY)
         layers.append(rule.encode(value))
-    return alt.LayerChart(layer=layers, height=230)
+    return _Unvalidated(layer=layers, height=230)
 
 
 def heat_map(rows: pa.Table, column: str, step_s: int, since: datetime, until: datetime) -> alt.Chart:

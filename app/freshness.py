@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.alerts.layouts import why_out_of_date
-from rackpulse.analysis.alerts.search import newest_sample
+from rackpulse.analysis.alerts.search import fresh_sample, newest_sample
 from rackpulse.app.store import live, opened
 from rackpulse.model.settings import load_settings
 
@@ -19,11 +19,18 @@ _TO_RESTART = (
 )
 
 
+def last_heard(now: datetime) -> datetime | None:
+    with opened(["cpu"], named_in="ts") as connection:
+        if fresh := fresh_sample(connection, now):
+            return fresh
+    with opened(["nodes"]) as connection:
+        return newest_sample(connection, now)
+
+
 @live()
 def show_freshness() -> None:
     now = datetime.now(UTC)
-    with opened(["nodes"]) as connection:
-        newest = newest_sample(connection, now)
+    newest = last_heard(now)
     was_empty, st.session_state["is empty"] = st.session_state.get("is empty"), newest is None
     if not (why := why_out_of_date(newest, now)):
         if was_empty:

@@ -4,17 +4,13 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state, node_summary
+from rackpulse.analysis.nodes import STATE_VIEWS, node_state
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.node import fabric, gpus, host, overview, software, trouble
 from rackpulse.app.node.history import show_history
 from rackpulse.app.node.logs import show_logs
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import show_title
-
-
-def node_names() -> list[str]:
-    with opened(["nodes", "alerts"]) as connection:
-        return [node["node"] for node in list_nodes(connection)]
 
 
 def choose_node(names: list[str], asked: str) -> str | None:
@@ -31,15 +27,15 @@ def choose_node(names: list[str], asked: str) -> str | None:
 
 @live()
 def wait_for_other_nodes(names: list[str]) -> None:
-    if node_names() != names:
+    if list(known_nodes()) != names:
         st.session_state.pop("chosen_node", None)
         st.rerun()
 
 
 @live()
 def show_state(node: str) -> None:
-    with opened(["nodes", *STATE_VIEWS]) as connection:
-        summary = node_summary(connection, node)
+    summary = known_nodes()[node]
+    with opened(STATE_VIEWS) as connection:
         state = node_state(connection, node, summary["last_seen"], datetime.now(UTC))
     overview.show_headline(summary, state)
     trouble.show_trouble(state)
@@ -51,7 +47,7 @@ def show_state(node: str) -> None:
     host.show_host(state)
 
 
-names = node_names()
+names = list(known_nodes())
 asked = st.query_params.get("node", names[0] if names else "")
 if not names:
     st.title("Node", anchor=False)

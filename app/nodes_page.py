@@ -5,17 +5,16 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.layouts import SIMULATED
-from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.wording import age, size
 from rackpulse.app.alerts.cells import alert_links
-from rackpulse.app.store import live, opened
+from rackpulse.app.known_nodes import known_nodes
+from rackpulse.app.store import live
 from rackpulse.app.tables import Cell, Items, Span, measured, node_span, show_table
 
 
 @live()
 def show_nodes() -> None:
-    with opened(["nodes", "alerts"]) as connection:
-        nodes = list_nodes(connection)
+    nodes = known_nodes().values()
     if not nodes:
         return
     if any(node["origin"] == "simulated" for node in nodes):

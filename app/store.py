@@ -32,9 +32,9 @@ def live(every_s: float | None = REFRESH_S) -> Callable[[Callable[P, None]], Cal
 
 
 @contextmanager
-def opened(views: Collection[str]) -> Iterator[DuckDBPyConnection]:
+def opened(views: Collection[str], named_in: str | None = None) -> Iterator[DuckDBPyConnection]:
     try:
-        connection = connect_views(load_settings().data, views)
+        connection = connect_views(load_settings().data, views, named_in)
     except RackpulseError as error:
         st.error("The store cannot be read.")
         st.text(str(error))

@@ -1,6 +1,7 @@
 """The SQL of each view."""
 
 import glob
+import re
 from collections.abc import Callable, Container, Sequence
 from functools import partial
 from pathlib import Path
@@ -26,11 +27,13 @@ from rackpulse.sinks.schemas import (
     LEDGER_HOURS,
     LEDGER_MINUTES,
     LOGS,
+    SAMPLE_TABLES,
     TABLES_OF,
+    SampleTables,
     TableSpec,
     raw_schema,
 )
-from rackpulse.sinks.windows import FAMILY_COLUMN, merge_sql, part_schema
+from rackpulse.sinks.windows import FAMILY_COLUMN, key_names, merge_sql, part_schema
 
 _SCHEMA_TYPE = "MAP(VARCHAR, STRUCT(name VARCHAR, type VARCHAR, default_value VARCHAR))"
 Files = Callable[[TableSpec], str]
@@ -43,8 +46,15 @@ def listing(files: Sequence[Path]) -> str:
     return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]" if files else ""
 
 
-def view_queries(files: Files, shared_times: SharedTimes = lambda _: None) -> dict[str, Callable[[], str]]:
-    """What makes each view's query, so that a view which is not wanted costs nothing."""
+def view_queries(
+    files: Files, shared_times: SharedTimes = lambda _: None, named_in: str | None = None
+) -> dict[str, Callable[[], str]]:
+    """What makes each view's query, so that a view which is not wanted costs nothing.
+
+    Most of a query for few rows is spent on binding columns. For those, the views of samples can be cut down
+    to their keys and the columns that are `named_in` some SQL.
+    """
+    only = None if named_in is None else words_of(named_in)
 
     def scan(spec: TableSpec) -> str:
         return scan_files(files(spec), spec.schema)
@@ -53,7 +63,7 @@ def view_queries(files: Files, shared_times: SharedTimes = lambda _: None) -> di
     for family in FAMILIES:
         tables = TABLES_OF[family]
         for suffix, spec in [("", tables.raw), ("_1m", tables.minutes), ("_1h", tables.hours)]:
-            queries[family.name + suffix] = partial(_sample_query, family, spec, files, shared_times)
+            queries[family.name + suffix] = partial(_sample_query, family, spec, files, shared_times, only)
     for suffix, spec in [("", LEDGER_MINUTES), ("_1h", LEDGER_HOURS)]:
         queries[f"efficiency{suffix}"] = partial(_efficiency_query, "node", spec, scan)
         queries[f"job_efficiency{suffix}"] = partial(_efficiency_query, "job", spec, scan)
@@ -80,12 +90,19 @@ def view_queries(files: Files, shared_times: SharedTimes = lambda _: None) -> di
 
 
 def private_queries(files: Files) -> dict[str, Callable[[], str]]:
-    """Whole tables, for our own reports. They are made only when they are named."""
+    """For our own reports: whole tables, and when each family has rows. Each is made only when named."""
 
     def whole(spec: TableSpec) -> str:
         return f"FROM {scan_files(files(spec), spec.schema)}"
 
-    return {f"_{spec.name}": partial(whole, spec) for spec in (LEDGER_MINUTES, LEDGER_HOURS, JOB_SUMMARIES)}
+    def ticks(tables: SampleTables) -> str:
+        is_shared = tables.families[0].is_slow
+        rows = _scan_columns(files, tables.raw, ["node", "ts", *[FAMILY_COLUMN] * is_shared])
+        family = FAMILY_COLUMN if is_shared else literal(tables.raw.name)
+        return f"SELECT node, ts, {family} AS family FROM {rows}"
+
+    wholes = {f"_{spec.name}": partial(whole, spec) for spec in (LEDGER_MINUTES, LEDGER_HOURS, JOB_SUMMARIES)}
+    return {**wholes, "_ticks": lambda: " UNION ALL ".join(map(ticks, SAMPLE_TABLES))}
 
 
 def _efficiency_query(kind: str, spec: TableSpec, scan: Callable[[TableSpec], str]) -> str:
@@ -99,17 +116,34 @@ def _scan_columns(files: Files, spec: TableSpec, names: Sequence[str]) -> str:
     return scan_files(files(spec), pa.schema(map(spec.schema.field, names)))
 
 
-def _sample_query(family: Family, spec: TableSpec, files: Files, shared_times: SharedTimes) -> str:
+def words_of(sql: str) -> set[str]:
+    return set(re.findall(r"\w+", sql.lower()))
+
+
+def _sample_query(
+    family: Family, spec: TableSpec, files: Files, shared_times: SharedTimes, only: set[str] | None
+) -> str:
+    keys = key_names(part_schema((family,)))
+    wanted = [one for one in view_columns(family) if only is None or one.name in only | keys]
     if not spec.window_s:
-        return view_over(family, scan_files(files(spec), raw_schema(family)))
-    schema = part_schema((family,))
+        values = {one.name: one.of_row for one in wanted if one.of_row}
+        schema = _needed(raw_schema(family), values, keys)
+        return _projection(values, _of_family(family, scan_files(files(spec), schema)))
+    values = {one.name: one.of_window for one in wanted}
+    schema = _needed(part_schema((family,)), values, keys)
     parts = _of_family(family, scan_files(files(spec), schema))
-    if is_shared := shared_times(spec):
+    if only is None and (is_shared := shared_times(spec)):  # For few rows, a second scan costs more.
         merged = merge_sql(f"{parts} WHERE {is_shared}", schema)
         windows = f"(FROM {parts} WHERE NOT {is_shared} UNION ALL BY NAME {merged})"
     else:
         windows = f"({merge_sql(parts, schema)})"
-    return _projection({one.name: one.of_window for one in view_columns(family)}, windows)
+    return _projection(values, windows)
+
+
+def _needed(schema: pa.Schema, values: dict[str, str], keys: set[str]) -> pa.Schema:
+    words = words_of(" ".join(values.values()))
+    needed = keys | words | {word.replace("__last", "__at") for word in words}
+    return pa.schema(field for field in schema if field.name in needed)
 
 
 def view_over(family: Family, rows: str, only: Container[str] | None = None) -> str:

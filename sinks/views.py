@@ -13,26 +13,31 @@ from rackpulse.sinks.overlaps import shared_times_sql
 from rackpulse.sinks.schemas import TableSpec
 from rackpulse.sinks.snapshots import stored_files
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.view_queries import Files, SharedTimes, listing, private_queries, view_queries
+from rackpulse.sinks.view_queries import Files, SharedTimes, listing, private_queries, view_queries, words_of
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
 _LOOKS_AROUND = re.compile("duckdb_|pg_|sqlite_|information_schema|pragma|show|query|export|database|sql")
 
 
-def connect_views(data: Path, only: Collection[str] = ()) -> duckdb.DuckDBPyConnection:
-    """With all views in a database of its own, or far more quickly with `only` those named, for reading."""
+def connect_views(
+    data: Path, only: Collection[str] = (), named_in: str | None = None
+) -> duckdb.DuckDBPyConnection:
+    """With all views in a database of its own, or far more quickly with `only` those named, for reading.
+
+    `named_in` is as for `view_queries`.
+    """
     store = Store(data)
     if store.identity() is None:
         log.warning("There is no store in %s yet, so the views are empty", store.folder)
     connection = reading_cursor() if only else connect_in_memory()
-    create_views(connection, store, only)
+    create_views(connection, store, only, named_in=named_in)
     return connection
 
 
 def views_named_in(query: str) -> set[str]:
     """Enough for `only`. None are named, which means all, if the query may come by them in another way."""
-    words = set(re.findall(r"\w+", query.lower()))
+    words = words_of(query)
     return set() if any(map(_LOOKS_AROUND.match, words)) else words & view_queries(lambda _: "").keys()
 
 
@@ -51,9 +56,10 @@ def create_views(
     store: Store,
     only: Collection[str] = (),
     files: Files | None = None,
+    named_in: str | None = None,
 ) -> None:
     files, shared_times = (files, lambda _: None) if files else snapshot_of(store)
-    public = view_queries(files, shared_times)
+    public = view_queries(files, shared_times, named_in)
     queries = public | private_queries(files)
     # Each query binds its views anyway. Temporary ones are seen by no other cursor.
     create = "CREATE TEMP VIEW {} WITH (DEFER_BINDING) AS {}" if only else "CREATE VIEW {} AS {}"

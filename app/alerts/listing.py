@@ -14,6 +14,7 @@ from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, counted
 from rackpulse.app.alerts.cells import alerts_of_node, show_alerts
 from rackpulse.app.controls import choose
+from rackpulse.app.freshness import last_heard
 from rackpulse.app.period import chosen_period
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Cell, Span, node_span, show_line, show_table
@@ -50,17 +51,17 @@ def show_listing() -> None:
 def _show_found(wanted: Filter, with_silenced: bool) -> None:
     now = datetime.now(UTC)
     since, until = chosen_period(now)
-    with opened(["nodes", *search.VIEWS]) as connection:
+    with opened(search.VIEWS) as connection:
         listing = search.sift(
             search.alerts_within(connection, since, until), wanted, with_silenced=with_silenced
         )
         failing = failing_nodes(connection, now - timedelta(days=_FAILING_DAYS), _MOST_FAILING)
-        out_of_date = layouts.why_out_of_date(search.newest_sample(connection, now), now)
     if listing.alerts:
         _show_list(listing, now)
     elif any(wanted):
         st.info("No alert matches in this period.")
     else:
+        out_of_date = layouts.why_out_of_date(last_heard(now), now)
         (st.info if out_of_date or listing.hidden else st.success)("No alerts in this period.")
         st.caption(_ABOUT)
     if listing.hidden:

@@ -7,7 +7,7 @@ import streamlit as st
 
 from rackpulse.analysis.fabrics import Fabric, Traffic, list_fabrics
 from rackpulse.analysis.layouts import SIMULATED
-from rackpulse.analysis.nodes import GROWTH_WITHIN, list_nodes
+from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.ports import (
     LINK_TROUBLE,
     LOOK_BACK,
@@ -24,6 +24,7 @@ from rackpulse.analysis.wording import age, bit_rate, counted, duration, listed,
 from rackpulse.app.alerts.cells import alert_links
 from rackpulse.app.controls import choose, choose_count, choose_nodes
 from rackpulse.app.fabric.cells import nodes_cell
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.links import link
 from rackpulse.app.node.fabric import traffic_cell
 from rackpulse.app.store import REFRESH_S, live, opened
@@ -83,13 +84,11 @@ def show_ports() -> None:
 
 
 def _explain_absence() -> None:
-    with opened(["nodes", "alerts"]) as connection:
-        has_samples = bool(list_nodes(connection))
     no_ports = (
         f"No RDMA port and no physical Ethernet interface has reported in the last {duration(LOOK_BACK)}. "
         "`rackpulse doctor` on a node says what it can measure, and why not."
     )
-    if has_samples:
+    if known_nodes():
         st.info(no_ports)
 
 

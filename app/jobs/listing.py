@@ -1,7 +1,6 @@
 """The list of jobs, with its filters."""
 
 from datetime import UTC, datetime
-from itertools import islice
 
 import streamlit as st
 
@@ -51,9 +50,7 @@ def _show_list(wanted: Filter, order: str) -> None:
     since, until = chosen_period(datetime.now(UTC))
     wanted = wanted._replace(since=since, until=until)
     with opened(VIEWS) as connection:
-        jobs = list(
-            islice(find_jobs(connection, wanted, load_settings().job_thresholds, order), _MOST_ROWS + 1)
-        )
+        jobs = list(find_jobs(connection, wanted, load_settings().job_thresholds, order, _MOST_ROWS + 1))
     if not jobs:
         st.info(layouts.NO_MATCH if any(wanted) else layouts.NO_JOBS)
         return

@@ -7,10 +7,10 @@ import pyarrow as pa
 import streamlit as st
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.history import node_history, resolution_for
-from rackpulse.analysis.nodes import node_summary
+from rackpulse.analysis.history import history_columns, node_history, resolution_for
 from rackpulse.analysis.periods import shown_span
 from rackpulse.app.charts import Plot, show_plot, to_lines
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.links import link
 from rackpulse.app.node.plots import SECTIONS
 from rackpulse.app.period import chosen_bounds
@@ -28,11 +28,12 @@ def show_history(node: str) -> None:
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
     span, resolution = until - since, resolution_for(until - since)
-    with opened({"nodes", *(plot.family.name + resolution.view_suffix for plot in _PLOTS)}) as connection:
-        last_seen = node_summary(connection, node)["last_seen"]
-        is_moved = until == now and abs(now - last_seen) > _SILENT_AFTER and not since < last_seen < now
-        if is_moved:
-            since, until = last_seen - span, last_seen
+    last_seen = known_nodes()[node]["last_seen"]
+    is_moved = until == now and abs(now - last_seen) > _SILENT_AFTER and not since < last_seen < now
+    if is_moved:
+        since, until = last_seen - span, last_seen
+    named = " ".join(history_columns(plot.family, _columns([plot]), plot.condition) for plot in _PLOTS)
+    with opened({plot.family.name + resolution.view_suffix for plot in _PLOTS}, named) as connection:
         sections = {name: _fetch(connection, node, plots, until, span) for name, plots in SECTIONS.items()}
     ending = ", when the node was last seen" * is_moved
     st.caption(f"{shown_span(since, until)}{ending}, showing {resolution.label}.")
@@ -50,9 +51,13 @@ def _fetch(
     tables = {}
     for family, condition in {(plot.family, plot.condition) for plot in plots}:
         alike = [plot for plot in plots if (plot.family, plot.condition) == (family, condition)]
-        columns = sorted({name for plot in alike for name in (*plot.columns, plot.limit) if name})
+        columns = _columns(alike)
         tables[family, condition] = node_history(connection, family, node, columns, until, span, condition)
     return [(plot, tables[plot.family, plot.condition]) for plot in plots]
+
+
+def _columns(plots: Sequence[Plot]) -> list[str]:
+    return sorted({name for plot in plots for name in (*plot.columns, plot.limit) if name})
 
 
 def _show_section(heading: str, plots: list[tuple[Plot, pa.Table]], since: datetime, until: datetime) -> None:

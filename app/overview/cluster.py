@@ -16,5 +16,5 @@ def cluster_now() -> Present:
 
 @st.cache_resource(ttl=REFRESH_S / 2, show_spinner=False)
 def _read(store: Path) -> Present:
-    with opened(VIEWS) as connection:
+    with opened(VIEWS, named_in="tick_s") as connection:
         return present(connection, datetime.now(UTC))

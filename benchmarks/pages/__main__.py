@@ -59,12 +59,12 @@ def _measure(data: Path, runs: int, only: str) -> list[str]:
     stopwatch, slow = Stopwatch(), []
     # Pages ask relative to the clock, which stands still at the store's newest sample.
     with stopwatch.attached(), time_machine.travel(_describe(data), tick=False):
-        click.echo(f"{'Address':<72}{'Queries':>10}{'Script':>10}   (median of {runs})")
+        click.echo(f"{'Address':<72}{'Longest':>10}{'Queries':>10}{'Script':>10}   (median of {runs})")
         for address in (one for one in addresses(data) if only in one.label):
             visit(address, stopwatch)  # A server imports a page only once.
             timings = [visit(address, stopwatch) for _ in range(runs)]
-            queries_s, script_s = map(median, zip(*timings, strict=True))
-            click.echo(f"{address.label:<72}{queries_s:>8.2f} s{script_s:>8.2f} s")
+            longest_s, queries_s, script_s = map(median, zip(*timings, strict=True))
+            click.echo(f"{address.label:<72}{longest_s:>8.2f} s{queries_s:>8.2f} s{script_s:>8.2f} s")
             if queries_s >= TARGET_S:
                 slow.append(address.label)
     return slow

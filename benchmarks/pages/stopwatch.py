@@ -1,4 +1,4 @@
-"""Adds up the time that pages spend with the store."""
+"""Times each stay of a page with the store. A page has several, and draws a part after each."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ _OTHER_READERS = ("rackpulse.analysis.adhoc.runner.run_query", "rackpulse.analys
 
 class Stopwatch:
     def __init__(self) -> None:
-        self.total_s = 0.0
+        self.stays_s: list[float] = []
         self._depth = 0
 
     @contextmanager
@@ -42,4 +42,4 @@ class Stopwatch:
         finally:
             self._depth -= 1
             if not self._depth:
-                self.total_s += time.perf_counter() - started_s
+                self.stays_s.append(time.perf_counter() - started_s)

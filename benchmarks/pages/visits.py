@@ -18,6 +18,7 @@ _PATIENCE_S = 120
 
 
 class Timing(NamedTuple):
+    longest_s: float
     queries_s: float
     script_s: float
 
@@ -29,9 +30,12 @@ def visit(address: Address, stopwatch: Stopwatch) -> Timing:
     app = AppTest.from_file(str(files("rackpulse.app") / "main.py"), default_timeout=_PATIENCE_S)
     app._page_hash = calc_hash(address.route) if address.route else ""  # `switch_page` knows no routes.
     app.query_params = dict(address.parameters)
-    before_s, started_s = stopwatch.total_s, time.perf_counter()
+    stopwatch.stays_s.clear()
+    started_s = time.perf_counter()
     app.run()
-    timing = Timing(stopwatch.total_s - before_s, time.perf_counter() - started_s)
+    timing = Timing(
+        max(stopwatch.stays_s, default=0), sum(stopwatch.stays_s), time.perf_counter() - started_s
+    )
     if fault := _fault(app, address, timing):
         raise click.ClickException(f"{address.label} {fault}")
     return timing

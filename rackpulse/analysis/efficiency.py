@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis.queries import Row, select
-from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, efficiency_sql
+from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "jobs", "gpu_inventory")
 Grouping = Literal["node", "partition", "user", "account", "cluster"]
@@ -43,9 +43,13 @@ _PARTS = """(
     UNION ALL FROM _ledger_1m WHERE ts >= $since AND ts < least($first_hour, $until)
     UNION ALL FROM _ledger_1m WHERE ts >= greatest($first_hour, $last_hour) AND ts < $until
 )"""
+_ENDS = [
+    Figure("first_s", "s", "Where its samples begin", "min(epoch(ts__max) - covered_s__sum)"),
+    Figure("last_s", "s", "Where they end", "max(epoch(ts__max))"),
+]
 _NODES = f"""
     SELECT nodes.*, gpu_models
-    FROM ({efficiency_sql(f"{_PARTS} WHERE kind = 'node'", ["node"], NODE_FIGURES)}) AS nodes
+    FROM ({efficiency_sql(f"{_PARTS} WHERE kind = 'node'", ["node"], NODE_FIGURES + _ENDS)}) AS nodes
     LEFT JOIN (SELECT node, list(DISTINCT name ORDER BY name) FILTER (name NOTNULL) AS gpu_models
         FROM gpu_inventory GROUP BY node) USING (node)"""
 _PARTS_OF_RUNS = f"""(
@@ -77,8 +81,6 @@ _RUNS = f"""
         if(by_slurm, all_unused_hours * share, unused_core_hours) AS unused_core_hours,
         measured_gpu_hours, used_gpu_hours, unused_gpu_hours, unused_kwh
     FROM runs"""
-_SPAN = f"""SELECT max(epoch(ts__max)) - min(epoch(ts__max) - covered_s__sum) AS span_s
-    FROM {_PARTS} WHERE kind = 'node'"""
 
 
 class Period(NamedTuple):
@@ -121,8 +123,7 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
         "last_hour": period.until.replace(**hour),  # type: ignore[arg-type]
     }
     rows = nodes = select(connection, _NODES, **bounds)
-    span_s = None if period.is_latest else select(connection, _SPAN, **bounds)[0]["span_s"]
-    cluster = _cluster(nodes, span_s)
+    cluster = _cluster(nodes, None if period.is_latest else _span_s(nodes))
     if by == "cluster":
         return Report(period, cluster, [cluster], ranking)
     if by != "node":
@@ -143,6 +144,11 @@ def _group_sql(by: Grouping) -> str:
             100 * sum(used_gpu_hours) / nullif(sum(measured_gpu_hours), 0) AS gpu_efficiency_pct,
             {", ".join(f"sum({name}) AS {name}" for name in (*_HOURS, "unused_kwh"))}
         FROM ({_RUNS}) GROUP BY ALL"""
+
+
+def _span_s(nodes: list[Row]) -> float:
+    ends_s = [node[end.name] for node in nodes for end in _ENDS if node[end.name] is not None]
+    return float(max(ends_s, default=0) - min(ends_s, default=0))
 
 
 def _cluster(nodes: list[Row], span_s: float | None = None) -> Row:

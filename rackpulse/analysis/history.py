@@ -40,6 +40,13 @@ def new_errors_sql(family: Family) -> str:
     return f"list_sum([{', '.join(family.error_counters)}])::DOUBLE"
 
 
+def history_columns(family: Family, columns: Sequence[str], condition: str = "true") -> str:
+    """Names all that `node_history` reads."""
+    errors = family.error_counters if NEW_ERRORS in columns else ()
+    labels = DEVICES[family].columns if family in DEVICES else ()
+    return " ".join(["tick_s", *columns, *errors, *labels, condition])
+
+
 def node_history(
     connection: DuckDBPyConnection,
     family: Family,

@@ -33,7 +33,9 @@ _FAMILIES = (CPU, GPU, NIC, JOB_USAGE, MIG, FILESYSTEM, SENSOR, PROCESS, INFEREN
 # What a tick does not list is over. Any other device is only missing from it.
 _LISTS = (MIG, PROCESS, JOB_USAGE)
 _INVENTORY_VIEWS = ("node_inventory", "gpu_inventory", "adapter_inventory", "topology")
-STATE_VIEWS = ("alerts", "events", *_INVENTORY_VIEWS, *(family.name for family in _FAMILIES))
+STATE_VIEWS = ("alerts", "events", "_ticks", *_INVENTORY_VIEWS, *(family.name for family in _FAMILIES))
+_LAST_TICKS = """SELECT family, max(ts) AS ts FROM _ticks
+    WHERE node = $node AND ts BETWEEN $since AND $until GROUP BY family"""
 # Harmless events have a few rows of their own, so that no storm of them can hide the fault that began it.
 _EVENTS = f"""
     WITH latest AS (
@@ -55,12 +57,6 @@ def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
         firing[alert.node].append(alert)
     nodes = ({**row, "alerts": firing[row["node"]]} for row in select(connection, "FROM nodes"))
     return natsorted(nodes, key=lambda row: row["node"])
-
-
-def node_summary(connection: DuckDBPyConnection, node: str) -> Row:
-    """A known node's row of the `nodes` view."""
-    [summary] = select(connection, "FROM nodes WHERE node = $node", node=node)
-    return summary
 
 
 @dataclass(frozen=True)
@@ -115,7 +111,12 @@ def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, n
         return select(connection, f"FROM {view} WHERE node = $node", node=node)
 
     host, cards, adapters, links = map(of_node, _INVENTORY_VIEWS)
-    latest = {family: _latest(connection, family, node, last_seen) for family in _FAMILIES}
+    ticks = select(connection, _LAST_TICKS, node=node, since=last_seen - _LOOK_BACK, until=last_seen)
+    last = {row["family"]: row["ts"] for row in ticks}
+    latest = {
+        family: _latest(connection, family, node, last[family.name]) if family.name in last else []
+        for family in _FAMILIES
+    }
     cut_up = {card["uuid"] for card in latest[GPU] if card["mig_instances"]}
     latest[MIG] = [instance for instance in latest[MIG] if instance["uuid"] in cut_up]
     latest[GPU] = [card for card in latest[GPU] if not _has_successor(card, latest[GPU])]
@@ -131,25 +132,27 @@ def _has_successor(card: Row, cards: list[Row]) -> bool:
     return any(other["device"] == card["device"] and other["ts"] > card["ts"] for other in cards)
 
 
-def _latest(connection: DuckDBPyConnection, family: Family, node: str, last_seen: datetime) -> list[Row]:
+def _latest(connection: DuckDBPyConnection, family: Family, node: str, last: datetime) -> list[Row]:
+    """Whole rows are costly, so they are read only from the time of the devices' last ticks."""
     rows = f"FROM {family.name} WHERE node = $node AND ts BETWEEN $since AND $until"
-    [last] = select(
-        connection, f"SELECT max(ts) AS ts {rows}", node=node, since=last_seen - _LOOK_BACK, until=last_seen
-    )
-    if last["ts"] is None:
-        return []
-    same_device = f"PARTITION BY {', '.join(['node', *family.device_keys])}"
-    growth = ", ".join(
-        f"TRY_CAST(sum({name}) OVER ({same_device}) AS BIGINT) AS {name}" for name in family.error_counters
-    )
-    found = select(
+    keys = ["node", *family.device_keys]
+    growth = "".join(f", TRY_CAST(sum({name}) AS BIGINT) AS {name}" for name in family.error_counters)
+    devices = select(
         connection,
-        f"""SELECT * {f"REPLACE ({growth})" if growth else ""} {rows}
-        QUALIFY row_number() OVER ({same_device} ORDER BY ts DESC) = 1""",
+        f"SELECT {', '.join(keys)}, max(ts) AS ts {growth} {rows} GROUP BY ALL",
         node=node,
-        since=last["ts"] - (timedelta() if family in _LISTS else GROWTH_WITHIN),
-        until=last["ts"],
+        since=last - (timedelta() if family in _LISTS else GROWTH_WITHIN),
+        until=last,
     )
+    by_keys = {tuple(device[key] for key in keys): device for device in devices}
+    whole = select(
+        connection,
+        f"{rows} QUALIFY row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY ts DESC) = 1",
+        node=node,
+        since=min(device["ts"] for device in devices),
+        until=last,
+    )
+    found: list[Row] = [{**row, **by_keys[tuple(row[key] for key in keys)]} for row in whole]
     return natsorted(found, key=lambda row: [str(row.get(key)) for key in ("device", *family.device_keys)])
 
 

@@ -1,16 +1,17 @@
 import pytest
 
 import rackpulse
-from rackpulse.analysis.nodes import list_nodes, node_state
+from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
 from rackpulse.model import MigReading, ProcessReading
 from rackpulse.model.catalogue import CPU, GPU, MIG, PROCESS
 from rackpulse.model.xids import find_xid
+from rackpulse.sinks.views import connect_views
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, resolved, store_alerts
 
 
 def state_at(store, last_seen_s, now_s):
-    with rackpulse.connect(store.folder) as connection:
+    with connect_views(store.folder, STATE_VIEWS) as connection:
         return node_state(connection, "n1", at(last_seen_s), at(now_s))
 
 

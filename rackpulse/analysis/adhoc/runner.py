@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -28,8 +28,8 @@ from rackpulse.analysis.adhoc.protocol import (
 )
 from rackpulse.sinks.schemas import TABLES
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.view_queries import view_queries
-from rackpulse.sinks.views import current_files
+from rackpulse.sinks.view_queries import view_queries, words_of
+from rackpulse.sinks.views import snapshot_of
 from rackpulse.system.logs import log
 
 MOST_AT_ONCE = 2
@@ -113,8 +113,8 @@ def _started(limits: Limits) -> Iterator[subprocess.Popen[bytes]]:
 def _request(store: Store, query: str, limits: Limits, zone: str) -> Request:
     """Making a view takes time, so it has only those that the query names."""
     store.identity()
-    queries = view_queries(cache(partial(current_files, store)))
-    words = queries.keys() if _LISTS_VIEWS.search(query.lower()) else set(re.findall(r"\w+", query.lower()))
+    queries = view_queries(*snapshot_of(store))
+    words = queries.keys() if _LISTS_VIEWS.search(query.lower()) else words_of(query)
     with store.errors():
         views = {name: view() for name, view in queries.items() if name in words}
     return Request(query, zone, limits, views, [str(store.table_folder(spec)) for spec in TABLES])

@@ -118,6 +118,13 @@ def newest_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | N
     return newest and min(newest, now)
 
 
+def fresh_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | None:
+    """From the view `cpu`. While samples arrive, it stands in for `newest_sample`, at far less cost."""
+    query = "SELECT max(ts) AS ts FROM cpu WHERE ts BETWEEN $since AND $now"
+    fresh: datetime | None = select(connection, query, since=now - timedelta(minutes=1), now=now)[0]["ts"]
+    return fresh
+
+
 def rule_names(connection: DuckDBPyConnection) -> list[str]:
     """Of the rules that have ever fired."""
     return [row["rule"] for row in select(connection, "SELECT DISTINCT rule FROM alerts ORDER BY rule")]

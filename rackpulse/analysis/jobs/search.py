@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -68,22 +69,29 @@ _CONDITIONS = {
 
 
 def find_jobs(
-    connection: DuckDBPyConnection, wanted: Filter, limits: JobThresholds, order: str = "newest"
+    connection: DuckDBPyConnection,
+    wanted: Filter,
+    limits: JobThresholds,
+    order: str = "newest",
+    most: int | None = None,
 ) -> Iterator[Job]:
     given = {name: value for name in _CONDITIONS if (value := getattr(wanted, name))}
     if wanted.node:
         lists = select(connection, "SELECT DISTINCT node_list FROM _job_summaries WHERE node_list NOTNULL")
         given["node"] = [row["node_list"] for row in lists if holds(row["node_list"], wanted.node)]
     conditions = " AND ".join(["true", *(_CONDITIONS[name] for name in given)])
-    for row in stream(
-        connection,
-        f"FROM {_WITH_ALERTS} WHERE {conditions} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC",
-        **given,
-    ):
-        job = _judged(row, limits)
-        kinds = [finding.kind for finding in job.verdict.findings]
-        if not wanted.finding or wanted.finding in kinds or (wanted.finding == ANY_FINDING and kinds):
-            yield job
+    query = (
+        f"FROM {_WITH_ALERTS} WHERE {conditions} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC"
+    )
+    if most and not wanted.finding:
+        query += f" LIMIT {most:d}"  # It spares sorting all.
+    jobs = (_judged(row, limits) for row in stream(connection, query, **given))
+    return islice((job for job in jobs if _has_finding(job, wanted.finding)), most)
+
+
+def _has_finding(job: Job, wanted: str | None) -> bool:
+    kinds = [finding.kind for finding in job.verdict.findings]
+    return not wanted or wanted in kinds or (wanted == ANY_FINDING and bool(kinds))
 
 
 def runs_of(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) -> list[Job]:

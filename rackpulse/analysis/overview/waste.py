@@ -1,7 +1,6 @@
 """Who left most unused."""
 
 from datetime import datetime
-from itertools import islice
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
@@ -33,9 +32,7 @@ def top_waste(
     column = efficiency.RANKINGS[ranking][0]
     period = efficiency.choose_period(connection, since, until, until)
     report = efficiency.report(connection, period, "user", ranking)
-    jobs = islice(
-        search.find_jobs(connection, search.Filter(since=since, until=until), limits, ranking), _MOST
-    )
+    jobs = search.find_jobs(connection, search.Filter(since=since, until=until), limits, ranking, _MOST)
     return Waste(
         ranking,
         report.cluster,
