@@ -15,8 +15,8 @@ def link(route: str, **parameters: object) -> str:
     return f"{route}?{query}" if query else route
 
 
-def node_link(node: str) -> str:
-    return link("node", node=node)
+def node_link(node: str, tab: str = "") -> str:
+    return link("node", node=node, tab=tab)
 
 
 def job_link(job_id: str, run: int | None = None) -> str:

@@ -21,11 +21,16 @@ PAGES = [
     ("explore", "Explore", "1h"),
     ("sql", "SQL", None),
 ]
-# One alert or job has a time of its own.
-DETAILS = {"Alerts": "alert", "Jobs": "job"}
-
 # The menu that this brings also holds the choice of light or dark.
 ABOUT = f"rackpulse {version('rackpulse')}: telemetry for GPU and HPC clusters."
+
+
+def has_range(title: str) -> bool:
+    """One alert or job has a time of its own, and of a node only the history has any."""
+    if title == "Node":
+        return st.query_params.get("tab") == "history"
+    return {"Alerts": "alert", "Jobs": "job"}.get(title, "") not in st.query_params
+
 
 st.set_page_config(page_icon=ICON, layout="wide", menu_items={"About": ABOUT})
 page = st.navigation(
@@ -43,7 +48,7 @@ if not use_chosen_zone():
 show_freshness()
 default_range = next(default for _, title, default in PAGES if title == page.title)
 with st.container(key="picker", width="content", horizontal=True, vertical_alignment="center"):
-    show_picker(None if DETAILS.get(page.title, "") in st.query_params else default_range)
+    show_picker(default_range if has_range(page.title) else None)
     if logout := logout_url():
         st.html(f'<a href="{logout}">Log out</a>', width="content")
 page.run()

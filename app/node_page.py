@@ -60,8 +60,14 @@ elif (chosen := choose_node(names, asked)) is None:
     wait_for_other_nodes(names)
 else:
     show_title(chosen)
-    show_state(chosen)
-    history = st.container()  # The charts come before the logs, and take longer.
-    show_logs(chosen)
-    with history:
-        show_history(chosen)
+    tabs = {"now": show_state, "history": show_history, "logs": show_logs}
+    tab = st.segmented_control(
+        "Show",
+        list(tabs),
+        default="now",
+        required=True,
+        key="tab",
+        bind="query-params",
+        label_visibility="collapsed",
+    )
+    tabs[tab](chosen)

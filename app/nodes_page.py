@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.layouts import SIMULATED
-from rackpulse.analysis.wording import age, size
+from rackpulse.analysis.wording import age, counted, size
 from rackpulse.app.alerts.cells import alert_links
+from rackpulse.app.controls import choose_nodes
 from rackpulse.app.known_nodes import known_nodes
+from rackpulse.app.overview.cluster import cluster_now
 from rackpulse.app.store import live
 from rackpulse.app.tables import Cell, Items, Span, measured, node_span, show_table
 
@@ -19,11 +21,14 @@ def show_nodes() -> None:
         return
     if any(node["origin"] == "simulated" for node in nodes):
         st.info(SIMULATED)
-    now = datetime.now(UTC)
+    now, is_chosen = datetime.now(UTC), choose_nodes()
+    silent = set(cluster_now().silent)
+    chosen = [node for node in nodes if is_chosen(node["node"])]
+    chosen.sort(key=lambda node: not (node["alerts"] or node["node"] in silent))
     rows: list[list[Cell]] = [
         [
             node_span(node["node"]),
-            age(node["last_seen"], now),
+            Span(age(node["last_seen"], now), "warn" if node["node"] in silent else "plain"),
             measured(node["cores"]),
             measured(node["mem_total_bytes"], size),
             str(node["gpus"]),
@@ -31,9 +36,12 @@ def show_nodes() -> None:
             Items(alert_links(node["alerts"])) if node["alerts"] else Span("none", "faint"),
             node["origin"],
         ]
-        for node in nodes
+        for node in chosen
     ]
     show_table(["Node", "Last seen", "Cores", "RAM", "GPUs", "RDMA ports", "Firing alerts", "Origin"], rows)
+    st.caption(
+        f"{len(chosen):,} of {counted(len(nodes), 'node')}. Those that are silent or have alerts come first."
+    )
 
 
 st.title("Nodes", anchor=False)

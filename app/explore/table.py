@@ -47,7 +47,7 @@ def show_series(answer: Answer) -> None:
 def _link(by: str, summary: Row) -> str:
     match by:
         case "node" | "device":
-            return node_link(summary["node"])
+            return node_link(summary["node"], "history")
         case "job":
             return job_link(summary["job_id"], summary["run"])
         case "user" if summary["user"]:

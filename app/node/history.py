@@ -24,7 +24,6 @@ _PLOTS = [plot for plots in SECTIONS.values() for plot in plots]
 
 @live(_REFRESH_S)
 def show_history(node: str) -> None:
-    st.subheader("History", anchor=False)
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
     span, resolution = until - since, resolution_for(until - since)
@@ -65,7 +64,7 @@ def _show_section(heading: str, plots: list[tuple[Plot, pa.Table]], since: datet
     drawn = [(plot, lines) for plot, lines in candidates if lines]
     if not drawn:
         return
-    st.markdown(f"#### {heading}", anchors=False)
+    st.subheader(heading, anchor=False)
     for index, (plot, lines) in enumerate(drawn):
         if index % 2 == 0:
             cells = st.columns(2)

@@ -13,7 +13,6 @@ _LINES_IN_VIEW = 20
 
 
 def show_logs(node: str) -> None:
-    st.subheader("Logs", anchor=False)
     with opened(["logs"]) as connection:
         names = log_names(connection, node)
     with st.container(horizontal=True, vertical_alignment="bottom"):

@@ -6,6 +6,7 @@ from pathlib import Path
 import streamlit as st
 
 from rackpulse.analysis.overview.present import VIEWS, Present, present
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.store import REFRESH_S, opened
 from rackpulse.model.settings import load_settings
 
@@ -16,5 +17,6 @@ def cluster_now() -> Present:
 
 @st.cache_resource(ttl=REFRESH_S / 2, show_spinner=False)
 def _read(store: Path) -> Present:
+    listed = known_nodes().values()
     with opened(VIEWS, named_in="tick_s") as connection:
-        return present(connection, datetime.now(UTC))
+        return present(connection, listed, datetime.now(UTC))

@@ -108,7 +108,7 @@ def _alert_row(alert: Alert, now: datetime) -> list[Cell]:
         Span(rule_title(alert.rule), link=alert_link(alert)),
         Span(alert.severity, tone(alert)),
         Span(lasted(alert, now)),
-        node_span(alert.node) if alert.node else layouts.place(alert),
+        node_span(alert.node) if alert.node else Span(layouts.place(alert)),
         Items(first_of(job_links(alert))),
         Span(alert.summary, tip=alert.action),
     ]

@@ -38,9 +38,12 @@ def addresses(data: Path) -> list[Address]:
         _address("", _ANY_NODE),
         _address("", _ANY_NODE, metric="port_errors", since="30d"),
         _address("nodes", node),
-        _address("node", "mlx5_7", 10, node=node),
-        _address("node", "mlx5_7", 10, node=node, since="24h"),
-        _address("node", "mlx5_7", 10, node=node, since="30d"),
+        _address("node", "mlx5_7", node=node),
+        *(
+            _address("node", "mlx5_7", 10, node=node, tab="history", since=since)
+            for since in ("15m", "24h", "30d")
+        ),
+        _address("node", "Simulating", node=node, tab="logs"),
         _address("alerts", _ANY_NODE),
         _address("alerts", _ANY_NODE, 1, alert=alert),
         _address("fabric", "400 Gb/s"),

@@ -18,7 +18,7 @@ ROUTES = [
     ("", "Overview", "Reserved and unused", False),
     ("alerts", "Alerts", "sim001", False),
     ("nodes", "Nodes", "sim004", False),
-    ("node", "sim001", "Any other metric", True),
+    ("node", "sim001", "All jobs that had this node", False),
     ("fabric", "Fabric", "400 Gb/s", False),
     ("efficiency", "Efficiency", "Simulated H100 80GB", True),
     ("jobs", "Jobs", "pretrain", False),
@@ -42,6 +42,12 @@ def follow(page, link, *texts):
     expect_texts(page, *texts)
 
 
+def expect_axes(page):
+    labels = page.get_by_test_id("stVegaLiteChart").locator(".role-axis-label")
+    expect(labels.first).to_contain_text(re.compile(r"\d"))
+    expect(labels.filter(has_text=re.compile("NaN|undefined"))).to_have_count(0)
+
+
 def test_every_route_renders_and_keeps_the_chosen_range(demo, page):
     hosts, errors = set(), []
     page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
@@ -56,9 +62,10 @@ def test_every_route_renders_and_keeps_the_chosen_range(demo, page):
         expect(page.get_by_test_id("stAlertContentWarning")).to_have_count(0)
         expect(page).to_have_url(re.compile(r"(?=.*since=6h)(?=.*tz=Europe)"))
         if has_charts:
-            labels = page.get_by_test_id("stVegaLiteChart").locator(".role-axis-label")
-            expect(labels.first).to_contain_text(re.compile(r"\d"))
-            expect(labels.filter(has_text=re.compile("NaN|undefined"))).to_have_count(0)
+            expect_axes(page)
+    page.goto(f"{demo}/node?tab=history")
+    expect_texts(page, "Any other metric")
+    expect_axes(page)
     assert (hosts - {None}, errors) == ({"127.0.0.1"}, [])
 
 

@@ -19,6 +19,10 @@ def seconds_now():
     return round(time.time() - START.timestamp())
 
 
+def choose_tab(page, name):
+    page.get_by_role("radio", name=name, exact=True).click()
+
+
 def awkward_node(second, line=AWKWARD_NAME):
     """Every text that a node sends is one that a page could mistake for markup."""
     cards = [
@@ -66,9 +70,9 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
         "link_downed 255 (stuck at its limit)",
         "In the NVLink domain rack.7",
         "IMEX: up, 1 channel",
-        ", when the node was last seen",
-        "Not measured: GPU power; GPU memory used",
     )
+    choose_tab(page, "history")
+    expect_texts(page, ", when the node was last seen", "Not measured: GPU power; GPU memory used")
     charts = page.get_by_test_id("stVegaLiteChart")
     expect(charts).to_have_count(3)
     expect(charts.last).to_contain_text(f"{AWKWARD_NAME} 7")
@@ -76,10 +80,12 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
     utc_minutes = [f"{at(silent_since - back_s):%H:%M}" for back_s in range(0, 900, 60)]
     expect(charts.first).to_contain_text(re.compile("|".join(utc_minutes)))
 
+    choose_tab(page, "logs")
     page.get_by_text("Follow, every 5 s").click()
     expect(page.get_by_test_id("stCode")).to_contain_text(AWKWARD_NAME)
     ingest(store, awkward_node(seconds_now(), "a newer line"))
     expect(page.get_by_test_id("stCode")).to_contain_text("a newer line", timeout=25_000)
+    choose_tab(page, "now")
     expect_texts(page, "On no fabric")
 
     page.goto(f"{dashboard.address}/?node={quote('**gone**')}")
@@ -109,9 +115,11 @@ def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
         "mlx5_7 (PIX)",
         "All jobs that had this node",
         "python3",
-        "INFO Simulating sim001",
     )
     expect(page.get_by_text("NV18", exact=True)).to_have_count(8 * 7)
+    choose_tab(page, "logs")
+    expect_texts(page, "INFO Simulating sim001")
+    choose_tab(page, "history")
     absent = {"SMs active, by MIG instance", "Inference requests"}
     plots = [plot for plots in SECTIONS.values() for plot in plots if plot.title not in absent]
     expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(len(plots))
@@ -121,8 +129,10 @@ def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
     page.get_by_role("option", name="sim003", exact=True).click()
     expect(page).to_have_url(re.compile("node=sim003"))
     choose_range(page, "6 h")
-    expect_texts(page, "3g.40gb", "Requests waiting", "showing 1-minute means", "Inference requests")
+    expect_texts(page, "showing 1-minute means", "Inference requests")
+    choose_tab(page, "now")
+    expect_texts(page, "3g.40gb", "Requests waiting")
 
-    page.goto(f"{dashboard.address}/node?node=sim004&since=7d")
-    expect_texts(page, "showing 1-hour means", "Load average", "Follow, every")
+    page.goto(f"{dashboard.address}/node?node=sim004&tab=history&since=7d")
+    expect_texts(page, "showing 1-hour means", "Load average")
     expect(page.get_by_role("heading", name="GPUs")).to_have_count(0)

@@ -8,6 +8,7 @@ import rackpulse
 from rackpulse.sinks.compaction import replace_files, vacuum
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files
+from rackpulse.sinks.views import connect_views
 from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from tests.support.programs import REPOSITORY
@@ -137,3 +138,13 @@ def test_the_column_reference_is_current():
         [sys.executable, "-m", "tools.column_docs"], text=True, cwd=REPOSITORY
     )
     assert (REPOSITORY / "docs" / "columns.md").read_text() == generated, "run `make docs`"
+
+
+def test_a_view_that_is_cut_down_keeps_its_keys_and_merges_as_the_whole_one_does(store):
+    for second, device, power_w in [(0, "0", 100), (1, "3", 300)]:
+        ingest(store, sample(second, gpu={"device": device, "power_mw": power_w * 1000}))
+    with connect_views(store.folder, ["gpu", "gpu_1m"], named_in="max(POWER_W), device") as connection:
+        for view in ("gpu", "gpu_1m"):
+            assert "temp_c" not in connection.sql(f"FROM {view}").columns
+        merged = connection.sql("SELECT ts, node, uuid, device, power_w FROM gpu_1m").fetchall()
+        assert merged == [(at(0), "n1", "GPU-a", "3", 200)]

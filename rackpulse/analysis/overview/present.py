@@ -1,16 +1,16 @@
 """Which nodes the cluster has, which of them report, and what is firing."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts.search import Filter, Listing, select_alerts, sift
-from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.queries import Row, select
 from rackpulse.analysis.wording import is_stale
 
-VIEWS = ("nodes", "alerts", "cpu_1h")
+VIEWS = ("alerts", "cpu_1h")
 RETIRED_AFTER = timedelta(days=7)
 _TICKS = "SELECT node, arg_max(tick_s, ts) AS tick_s FROM cpu_1h WHERE ts >= $since GROUP BY node"
 _LONGEST_TICKS = timedelta(hours=3)
@@ -32,9 +32,9 @@ class Present(NamedTuple):
         return any(node[devices] for node in self.nodes)
 
 
-def present(connection: DuckDBPyConnection, now: datetime) -> Present:
-    """A node that is only imported is no part of it, nor one that is long silent and has no alert."""
-    known = [node for node in list_nodes(connection) if node["origin"] != "imported"]
+def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime) -> Present:
+    """Of the nodes that `list_nodes` has `listed`: not the imported, nor the long silent without an alert."""
+    known = [node for node in listed if node["origin"] != "imported"]
     as_of = min(max((node["last_seen"] for node in known), default=now), now)
     ticks_s = {row["node"]: row["tick_s"] for row in select(connection, _TICKS, since=as_of - _LONGEST_TICKS)}
     nodes: list[Row] = [

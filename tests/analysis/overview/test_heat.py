@@ -1,3 +1,4 @@
+from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.overview.heat import HEATS, heat_by_node, heats_of, ranking, summarised
 from rackpulse.analysis.overview.present import VIEWS, present
 from rackpulse.sinks.views import connect_views
@@ -5,8 +6,10 @@ from tests.support.samples import at, ingest, sample
 
 
 def heats(store, now_s):
-    with connect_views(store.folder, {*VIEWS, *(heat.view for heat in HEATS.values())}) as connection:
-        cluster = present(connection, at(now_s))
+    with connect_views(
+        store.folder, {"nodes", *VIEWS, *(heat.view for heat in HEATS.values())}
+    ) as connection:
+        cluster = present(connection, list_nodes(connection), at(now_s))
         return {name: heat_by_node(connection, heat, cluster) for name, heat in heats_of(cluster).items()}
 
 

@@ -1,3 +1,4 @@
+from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.overview.present import VIEWS, present
 from rackpulse.sinks.views import connect_views
 from tests.support.samples import at, ingest, sample
@@ -20,8 +21,10 @@ def test_silence_is_judged_by_each_nodes_tick_and_against_the_newest_sample(stor
         firing("muted", node="n2", silenced=True),
         resolved(firing("over", node="retired"), 1),
     )
-    with connect_views(store.folder, VIEWS) as connection:
-        cluster = present(connection, at(WEEK_S + 3600))  # The pipeline stopped an hour ago.
+    with connect_views(store.folder, ["nodes", *VIEWS]) as connection:
+        cluster = present(
+            connection, list_nodes(connection), at(WEEK_S + 3600)
+        )  # The pipeline stopped an hour ago.
     assert cluster.as_of == at(WEEK_S)
     assert [node["node"] for node in cluster.nodes] == ["broken", "n2", "n10", "silent", "slow"]
     assert cluster.silent == ["broken", "silent"]
@@ -31,5 +34,5 @@ def test_silence_is_judged_by_each_nodes_tick_and_against_the_newest_sample(stor
 
 def test_a_clock_that_is_ahead_silences_no_other_node(store):
     ingest(store, sample(0, "right", cpu={"cores": 1}), sample(600, "ahead", cpu={"cores": 1}))
-    with connect_views(store.folder, VIEWS) as connection:
-        assert present(connection, at(5)).silent == ["ahead"]
+    with connect_views(store.folder, ["nodes", *VIEWS]) as connection:
+        assert present(connection, list_nodes(connection), at(5)).silent == ["ahead"]
