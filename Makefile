@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up demo kafka test test-long lint bench bench-alerts bench-pages docs pins
+.PHONY: up demo kafka test test-long lint bench bench-alerts bench-pages docs pictures pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -35,6 +35,9 @@ bench-pages: .venv/.dev  ## the dashboard's queries on a store of 256 nodes
 
 docs: .venv/.runtime  ## rewrite docs/columns.md from the metric catalogue
 	$(BIN)/python -m tools.column_docs > docs/columns.md
+
+pictures: .venv/.dev  ## redraw the README's pictures from the demo; needs Chromium
+	$(BIN)/python -m tools.pictures
 
 pins:  ## pin the newest versions that pyproject.toml allows
 	rm -rf build/pins && $(PYTHON) -m venv build/pins
