@@ -19,7 +19,7 @@ HOW_TO_CHECK = (
     "`rackpulse check --nodes 'n[01-30]'` tests every pair of idle nodes, and `rackpulse import FILE` reads "
     "the output of ClusterKit, perftest and nccl-tests."
 )
-_VIEWS = ("check_runs", "check_findings")
+_VIEWS = ("check_runs", "check_findings", "check_summaries")
 _REFRESH_S = 30
 _RUN_COUNTS = (10, 100, 1000)
 

@@ -5,22 +5,21 @@ from operator import itemgetter
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.checks.stored import outlined
+from rackpulse.analysis.checks.stored import outlined, rows_of
 from rackpulse.analysis.queries import Row, select
-from rackpulse.model.checks import Check, CheckFinding
+from rackpulse.model.checks import Check, CheckFinding, Summary
 from rackpulse.sinks.check_table import from_row
 
 
 def list_runs(connection: DuckDBPyConnection, most: int) -> tuple[list[Check], int]:
-    """The latest, with only their outlines and findings, and how many there are in all."""
+    """The latest, with only what their verdicts need, and how many there are in all."""
     query = "SELECT *, count(*) OVER () AS runs FROM check_runs ORDER BY ts DESC, check_id LIMIT $most"
     if not (rows := select(connection, query, most=most)):
         return [], 0
     runs = {row["check_id"]: outlined(row) for row in rows}
-    for row in select(
-        connection, "FROM check_findings WHERE check_id IN $ids ORDER BY position", ids=[*runs]
-    ):
-        runs[row["check_id"]].findings.append(from_row(CheckFinding, row))
+    for kind in (CheckFinding, Summary):
+        for row in rows_of(connection, kind, list(runs)):
+            runs[row["check_id"]].add([from_row(kind, row)])
     return list(runs.values()), rows[0]["runs"]
 
 

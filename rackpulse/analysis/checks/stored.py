@@ -38,14 +38,14 @@ def read_checks(
     connection: DuckDBPyConnection, ids: Sequence[str], measurements_of: Collection[str] | None = ()
 ) -> list[Check]:
     """In the order of `ids`. Measurements are many, so it reads those among some nodes; None is all."""
-    checks = {row["check_id"]: outlined(row) for row in _rows(connection, Outline, ids)}
+    checks = {row["check_id"]: outlined(row) for row in rows_of(connection, Outline, ids)}
     for kind in check_table.VIEWS:
         if (
             checks
             and kind is not Outline
             and (kind is not Measurement or measurements_of is None or measurements_of)
         ):
-            for row in _rows(
+            for row in rows_of(
                 connection, kind, list(checks), measurements_of if kind is Measurement else None
             ):
                 checks[row["check_id"]].add([check_table.from_row(kind, row)])
@@ -63,7 +63,7 @@ def earlier_checks(
     return read_checks(connection, [row["check_id"] for row in found])
 
 
-def _rows(
+def rows_of(
     connection: DuckDBPyConnection,
     kind: type[CheckRow],
     ids: Sequence[str],

@@ -1,6 +1,7 @@
 from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.runs import list_runs, size_curves
 from rackpulse.analysis.checks.trend import node_trends
+from rackpulse.analysis.checks.wording import verdict
 from rackpulse.sinks.checks import store_checks
 from rackpulse.sinks.views import connect_views
 from tests.support.matrices import judged, pairs
@@ -8,6 +9,13 @@ from tests.support.matrices import judged, pairs
 
 def with_first_at(gbps, **fields):
     return pairs("abcde", lambda node, _: gbps if node == "a" else 100, **fields)
+
+
+def test_the_list_calls_a_healthy_check_healthy(store):
+    store_checks(store, [judged("even", with_first_at(100), 1)])
+    with connect_views(store.folder, stored.VIEWS) as connection:
+        [run], _ = list_runs(connection, 1)
+    assert verdict(run) == "Healthy: no finding"
 
 
 def test_a_trend_joins_only_like_figures(store):
