@@ -60,6 +60,7 @@ elif (chosen := choose_node(names, asked)) is None:
     wait_for_other_nodes(names)
 else:
     show_title(chosen)
+    overview.show_origin(known_nodes()[chosen])
     tabs = {"now": show_state, "history": show_history, "logs": show_logs}
     tab = st.segmented_control(
         "Show",

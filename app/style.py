@@ -22,6 +22,14 @@ div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z
 .rp-table th {{ font-weight: 600; opacity: .7; white-space: nowrap }}
 .rp-table th, .rp-table td {{ text-align: left; vertical-align: top; padding: .3rem .9rem .3rem 0;
     border-bottom: 1px solid #80808033 }}
+@media (width < 1200px) {{
+    .rp-prose {{ display: grid; grid-template-columns: repeat(var(--columns), auto) }}
+    .rp-prose tbody {{ display: contents }}
+    .rp-prose tr {{ display: grid; grid-column: 1 / -1; grid-template-columns: subgrid; padding: .3rem 0;
+        border-bottom: 1px solid #80808033 }}
+    .rp-prose tr > :is(th, td) {{ padding: 0 .6rem 0 0; border: 0; white-space: normal }}
+    .rp-prose :is(th, td):last-child {{ grid-column: 1 / -1; margin-left: 1.5rem }}
+}}
 .stHtml a {{ color: {LINK} }}
 .rp-bad, .rp-warn, .rp-good {{ border-radius: .25rem; padding: 0 .3rem; box-decoration-break: clone }}
 .rp-bad {{ background: {RED}55; font-weight: 600 }}

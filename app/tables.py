@@ -42,10 +42,12 @@ def node_span(node: str) -> Span:
     return Span(node, link=node_link(node))
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], ends_in_prose: bool = False) -> None:
+    """In a narrow window, prose goes below the rest of its row."""
     head = "".join(f"<th>{as_html(heading)}</th>" for heading in headings)
     body = "".join("<tr>" + "".join(f"<td>{as_html(cell)}</td>" for cell in row) + "</tr>" for row in rows)
-    st.html(f'<table class="rp-table"><tr>{head}</tr>{body}</table>')
+    classes, style = "rp-table" + " rp-prose" * ends_in_prose, f"--columns: {len(headings) - 1}"
+    st.html(f'<table class="{classes}" style="{style}"><tr>{head}</tr>{body}</table>')
 
 
 def show_pairs(pairs: Iterable[tuple[str, Cell]]) -> None:

@@ -36,7 +36,7 @@ def tone(alert: Alert) -> Tone:
 
 def show_alerts(alerts: Sequence[Alert], now: datetime, headings: Sequence[Heading] = layouts.ALERTS) -> None:
     rows = (list(_cells(alert, headings, now)) for alert in alerts[:_MOST_ROWS])
-    show_table([heading.title for heading in headings], rows)
+    show_table([heading.title for heading in headings], rows, ends_in_prose=True)
     if alerts[_MOST_ROWS:]:
         st.caption(f"These are the first {_MOST_ROWS} of {len(alerts):,}.")
 

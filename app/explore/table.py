@@ -17,7 +17,7 @@ def show_series(answer: Answer) -> None:
     is_of_steps = question.stat == "total" or question.metric.kind == "increase"
     mean = "Mean" if question.stat in ("mean", "total") and question.metric.kind != "increase" else ""
     headings = [
-        "",
+        "Series",
         "Sum" if question.is_count else mean or "Mean of the steps",
         *(["Before", "Change"] if plan.shift else []),
         "Highest step" if is_of_steps else "Peak",

@@ -27,5 +27,7 @@ def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **kept: str) -> 
         return Span(text)
 
     show_table(
-        [heading.title for heading in headings], ([cell(one, row) for one in headings] for row in rows)
+        [heading.title for heading in headings],
+        ([cell(one, row) for one in headings] for row in rows),
+        ends_in_prose=headings[-1].column == "remarks",
     )

@@ -38,7 +38,7 @@ def show_cards(state: NodeState) -> None:
     ]
     rows = [_card_row(state, card) for card in state.latest[GPU]]
     rows += [[[card["device"], Span("no recent readings", "bad")], *[None] * 8] for card in silent]
-    show_table(headings, rows)
+    show_table(headings, rows, ends_in_prose=True)
     st.caption(
         "Busy is the share of time in which any kernel ran, however small, and memory the share in which "
         "memory was accessed. A card at its power cap is healthy. "

@@ -19,6 +19,11 @@ _NOT_MEASURED = {
 }
 
 
+def show_origin(summary: Row) -> None:
+    if summary["origin"] in _NOT_MEASURED:
+        st.info(_NOT_MEASURED[summary["origin"]])
+
+
 def show_headline(summary: Row, state: NodeState) -> None:
     seen = f"Last seen {age(summary['last_seen'], state.now)}"
     host = state.host or {}
@@ -28,8 +33,6 @@ def show_headline(summary: Row, state: NodeState) -> None:
         host.get("cpu_model"),
     ]
     show_line(" · ".join(filter(None, [f"{seen}, at {shown(summary['last_seen'])}", *facts])))
-    if summary["origin"] in _NOT_MEASURED:
-        st.info(_NOT_MEASURED[summary["origin"]])
     if is_stale(summary["last_seen"], state.tick_s, state.now):
         st.warning(f"Stale: this node's last figures are from {age(summary['last_seen'], state.now)}.")
     show_figures(_figures(state))
