@@ -12,6 +12,7 @@ from natsort import natsorted
 from rackpulse.system.errors import RackpulseError
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
+_MOST_NODES = 250_000
 
 
 def fold(names: Iterable[str]) -> str:
@@ -27,18 +28,29 @@ def fold(names: Iterable[str]) -> str:
 
 def expand(hostlist: str, most: int, longest: int = 255) -> list[str]:
     """Each name once, in natural order. Too many are refused before any range is spelled out."""
-    hostlist = ",".join(filter(None, re.split(r"[,\s]+", hostlist)))
+    hostlist = _with_commas(hostlist)
     if foreign := re.search(r"[^\w.,\[\]-]", hostlist, re.ASCII):
         raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: it holds {foreign[0]!r}")
-    terms = re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", hostlist)
-    if any(len(re.sub(r"\[[^\]]*\]?", "0", term)) > longest for term in terms):
+    if any(len(re.sub(r"\[[^\]]*\]?", "0", term)) > longest for term in _terms(hostlist)):
         raise RackpulseError(f"{hostlist[:200]!r} has a name of over {longest} characters")
-    if sum(math.prod(map(_count, re.findall(r"\[([^\]]*)", term))) for term in terms) > most:
+    if _size(hostlist) > most:
         raise RackpulseError(f"{hostlist[:200]!r} has more than the limit of {most:,} nodes")
     try:
         return natsorted(_parsed(hostlist))
     except (NodeSetException, ValueError) as error:
         raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: {error}") from None
+
+
+def _with_commas(hostlist: str) -> str:
+    return ",".join(filter(None, re.split(r"[,\s]+", hostlist)))
+
+
+def _terms(hostlist: str) -> list[str]:
+    return re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", hostlist)
+
+
+def _size(hostlist: str) -> int:
+    return sum(math.prod(map(_count, re.findall(r"\[([^\]]*)", term))) for term in _terms(hostlist))
 
 
 def _count(ranges: str) -> int:
@@ -59,7 +71,7 @@ def selects(selection: str, name: str) -> bool:
     """A selection is a hostlist, or patterns with `*` and `?` that commas keep apart."""
     if _is_pattern(selection):
         return any(fnmatchcase(name, pattern.strip()) for pattern in selection.split(","))
-    return holds(re.sub(r",\s+", ",", selection), name)
+    return name in map(str.strip, selection.split(",")) or holds(_with_commas(selection), name)
 
 
 def check_selection(selection: str, owner: str) -> None:
@@ -68,7 +80,7 @@ def check_selection(selection: str, owner: str) -> None:
         problem = "it mixes a range with * or ?" if "[" in selection else ""
     elif "[" in selection or "]" in selection:
         try:
-            _parsed(selection)
+            _parsed(_with_commas(selection))
         except (NodeSetException, ValueError) as error:
             problem = str(error)
     if problem:
@@ -81,4 +93,6 @@ def _is_pattern(selection: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _parsed(hostlist: str) -> NodeSet:
+    if _size(hostlist) > _MOST_NODES:  # The library spells out every range.
+        raise ValueError(f"it has more than the limit of {_MOST_NODES:,} nodes")
     return NodeSet(hostlist, resolver=RESOLVER_NOGROUP)

@@ -1,4 +1,20 @@
-from rackpulse.analysis.hostlists import fold, holds
+import pytest
+
+from rackpulse.analysis.hostlists import check_selection, fold, holds, selects
+from rackpulse.system.errors import RackpulseError
+
+
+@pytest.mark.parametrize("selection", ["n[1-99999999]", "n[1-99999999999]", "r[1-9999]n[1-9999]"])
+def test_a_huge_range_is_refused_before_it_is_spelled_out(selection):
+    with pytest.raises(RackpulseError, match="limit of 250,000 nodes"):
+        check_selection(selection, "The filter")
+    assert not holds(selection, "n1")
+
+
+@pytest.mark.parametrize("selection", ["n1 n2", "n1, n2", "m[1-2] n[1-2]"])
+def test_spaces_part_names_as_commas_do(selection):
+    check_selection(selection, "The filter")
+    assert [selects(selection, name) for name in ("n1", "n2", "n3")] == [True, True, False]
 
 
 def test_names_fold_as_slurms_do_and_odd_ones_stay_as_they_are():
