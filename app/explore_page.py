@@ -7,9 +7,11 @@ import streamlit as st
 from rackpulse.analysis.explore.answer import explore, views_for
 from rackpulse.analysis.explore.metrics import DEFAULT_VIEWS, default_metric
 from rackpulse.analysis.explore.question import Question, parse_question
+from rackpulse.analysis.layouts import SIMULATED
 from rackpulse.app.explore.controls import Look, parse_look, show_controls
 from rackpulse.app.explore.result import canvas_for, show_answer
 from rackpulse.app.explore.zoom import follow_zoom
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.period import chosen_bounds
 from rackpulse.app.store import live, opened
 from rackpulse.system.errors import RackpulseError
@@ -29,6 +31,8 @@ def show_history(question: Question, look: Look) -> None:
     since, until = chosen_bounds(now)
     with opened(views_for(question, since, until)) as connection:
         answer = explore(connection, question, since, until, now, canvas_for(question, look))
+    if any(node["origin"] == "simulated" for node in known_nodes().values()):
+        st.info(SIMULATED)
     show_answer(answer, look)
 
 

@@ -60,6 +60,11 @@ class Plan(NamedTuple):
         """A step that only some nodes have reported for would look like a drop."""
         return min(self.until, _ceiling(self.settled_until, self.step_s))
 
+    @property
+    def compared_until(self) -> datetime:
+        """No open step is held against a whole one, and no step is in both periods."""
+        return min(self.until, self.since + self.shift, _floor(self.settled_until, self.step_s))
+
 
 def make_plan(
     connection: DuckDBPyConnection,

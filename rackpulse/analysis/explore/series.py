@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.explore.plan import Plan, moment
+from rackpulse.analysis.explore.plan import Plan, moment, within
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.explore.sql import series_keys
 from rackpulse.analysis.queries import Row, select
@@ -15,13 +15,16 @@ from rackpulse.sinks.engine import identifier
 
 _WHOLE_STEP = "BETWEEN 0.9 AND 1.5"
 """The share of its step that a count may span and still be like its neighbours."""
+_ALIKE = "BETWEEN 0.98 AND 1.02"
+"""The ratio of two periods' sampled times within which their totals can be compared."""
 
 
 class Series(NamedTuple):
     summaries: list[Row]
     """Of all series, the most telling first: `id`, the keys, `mean`, `sum`, `peak`, `last`, `last_ts`.
 
-    With a period before, also its `mean_before` and `sum_before`.
+    With a period before, also `compared` and `before`, the main figure of each over the same steps; the
+    `compared_s` and `before_s` that they have samples for; and `change_pct`.
     """
     points: pa.Table
     """Of the first ones: `id`, `is_before`, `ts`, `value`, `peak`, `is_partial` and `stretch`.
@@ -74,19 +77,38 @@ def _is_before(plan: Plan) -> str:
 def _summaries(
     connection: DuckDBPyConnection, question: Question, plan: Plan, keys: Sequence[str]
 ) -> list[Row]:
-    def figures(period: str, suffix: str) -> str:
-        return f"""sum(value * seconds) FILTER ({period}) / sum(seconds) FILTER ({period}) AS mean{suffix},
-            sum(value::DOUBLE) FILTER ({period}) AS sum{suffix}"""
-
     now = _is_now(plan)
     peak = "value" if question.stat == "total" else "peak"  # The devices' peaks need not coincide.
     return select(
         connection,
-        f"""SELECT id, {"".join(f"any_value({key}) AS {key}, " for key in keys)} {figures(now, "")},
-            {figures(_is_before(plan), "_before") + "," if plan.shift else ""}
+        f"""SELECT id, {"".join(f"any_value({key}) AS {key}, " for key in keys)}
+            {_mean(now)} AS mean, {_sum(now)} AS sum, {_comparison(question, plan) if plan.shift else ""}
             max({peak}::DOUBLE) FILTER ({now}) AS peak, arg_max(value::DOUBLE, ts) AS last, max(ts) AS last_ts
         FROM steps GROUP BY id HAVING last_ts >= {moment(plan.since)} ORDER BY {", ".join([*keys, "id"])}""",
     )
+
+
+def _mean(period: str) -> str:
+    return f"sum(value * seconds) FILTER ({period}) / sum(seconds) FILTER ({period})"
+
+
+def _sum(period: str) -> str:
+    return f"sum(value::DOUBLE) FILTER ({period})"
+
+
+def _comparison(question: Question, plan: Plan) -> str:
+    figure = _sum if question.is_count else _mean
+    periods = {
+        "compared": within(plan.since, plan.compared_until),
+        "before": within(plan.read_since, plan.compared_until - plan.shift),
+    }
+    columns = (
+        f"{figure(period)} AS {name}, sum(seconds) FILTER ({period}) AS {name}_s,"
+        for name, period in periods.items()
+    )
+    is_fair = f"compared_s / before_s {_ALIKE}" if question.stat == "total" else "true"
+    change = "100 * (compared - before) / nullif(abs(before), 0)"
+    return f"{' '.join(columns)} if({is_fair}, {change}, NULL) AS change_pct,"
 
 
 def _ranked(summaries: list[Row], question: Question) -> list[Row]:

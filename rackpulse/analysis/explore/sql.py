@@ -41,6 +41,11 @@ def counts_shares(question: Question, plan: Plan) -> bool:
     return is_of_jobs or question.needs_runs
 
 
+def keeps_edges(question: Question, plan: Plan) -> bool:
+    """Whether a job gets the windows that it had in part. The errors that ended it are in the last one."""
+    return question.metric.kind == "increase" and plan.resolution != RAW
+
+
 def series_sql(question: Question, plan: Plan) -> str:
     metric, stat = question.metric, question.stat
     keys = ["ts", *map(_quoted, series_keys(question))]
@@ -169,10 +174,13 @@ def _held(question: Question, plan: Plan) -> str:
     # A counter's reading tells of the time before it.
     later = " + 1" if is_raw and question.metric.kind != "gauge" else ""
     first, last = (int(ts.timestamp()) // window_s for ts in (plan.read_since, plan.read_until))
-    return f"""-- The {"seconds" if is_raw else "windows"} in which a job had a node throughout
+    start, end, how = (
+        ("floor", "ceil", "at all") if keeps_edges(question, plan) else ("ceil", "floor", "throughout")
+    )
+    return f"""-- The {"seconds" if is_raw else "windows"} in which a job had a node {how}
 SELECT DISTINCT {columns}, to_timestamp({window_s} * unnest(range(
-  greatest(ceil(epoch(started_at) / {window_s}){later}, {first})::BIGINT,
-  least(floor(epoch(ended_at) / {window_s}){later}, {last})::BIGINT
+  greatest({start}(epoch(started_at) / {window_s}){later}, {first})::BIGINT,
+  least({end}(epoch(ended_at) / {window_s}){later}, {last})::BIGINT
 ))) AS held_ts
 FROM jobs JOIN job_nodes USING (job_id, run)
 {_where(conditions)}"""

@@ -1,10 +1,11 @@
 """What an answer's figures are, in words."""
 
 from rackpulse.analysis.explore.metrics import PERCENTILES
-from rackpulse.analysis.explore.plan import Plan
+from rackpulse.analysis.explore.plan import Plan, overlaps
 from rackpulse.analysis.explore.question import Question
-from rackpulse.analysis.explore.sql import counts_shares
+from rackpulse.analysis.explore.sql import counts_shares, keeps_edges
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
+from rackpulse.analysis.periods import shown_span
 from rackpulse.analysis.queries import Row
 from rackpulse.model.catalogue import NIC
 
@@ -57,9 +58,11 @@ def statistic(question: Question, plan: Plan) -> str:
     if stat == "total":
         share = ", for the share of the step that it was there" if counts_shares(question, plan) else ""
         return f"Each point adds up the mean of each {member}{share}. What was not measured adds nothing."
-    if stat not in PERCENTILES:
-        what = "the highest single reading in its step" if stat == "max" else "a mean, weighted by time"
-        return f"Each point is {what}."
+    if stat == "max":
+        return "Each point is the highest single reading in its step."
+    if stat == "mean":
+        what = "readings" if plan.resolution == RAW else plan.resolution.label
+        return f"Each point is the mean of the {what} in its step, weighted by the time that was sampled."
     if plan.resolution == RAW:
         return f"Each point is the {rank} of the readings in its step, each counting once."
     return f"Each point is the {rank} of the {plan.resolution.label} in its step, not of single readings."
@@ -77,19 +80,32 @@ def peak_name(question: Question) -> str | None:
 def caveats(question: Question, plan: Plan) -> list[str]:
     notes = []
     if question.is_node_wide:
-        whole = "" if plan.resolution == RAW else " Windows that a job had only in part are left out."
+        edges = "count whole" if keeps_edges(question, plan) else "are left out"
+        whole = "" if plan.resolution == RAW else f" Windows that a job had only in part {edges}."
         notes.append(
             f"These are the whole nodes' figures while the job had them, other jobs' use included.{whole}"
         )
     elif question.by in ("job", "user") and "job_id" in question.metric.family.fields:
         is_keyed = "job_id" in question.metric.family.device_keys
         notes += [] if is_keyed else [f"Each {question.metric.member} counts while one job had it to itself."]
+    runs = [run for run in plan.scope.runs if overlaps(run, plan.read_since, plan.until)]
+    if runs[1:] and question.by != "job":
+        notes.append(f"This id has {len(runs)} runs here, which count together. Group by job to part them.")
     is_mixed = not (question.kind or question.device or question.by in ("kind", "device"))
     if question.metric.family == NIC and is_mixed and question.metric.unit:
         notes.append(
             "RDMA ports and interfaces count together, loopback and bonds too. Choose a kind or a device."
         )
     return notes
+
+
+def extent(plan: Plan) -> str:
+    """What the figures of whole series are of."""
+    said = f"Figures are of whole steps: {shown_span(plan.since, plan.read_until)}."
+    if plan.shift and plan.compared_until > plan.since:
+        compared, earlier = shown_span(plan.since, plan.compared_until), length(plan.shift.total_seconds())
+        said += f" Compared is {compared} with {earlier} earlier."
+    return said
 
 
 def choice(question: Question, shown: int, count: int) -> str:

@@ -32,7 +32,21 @@ def test_the_period_before_is_moved_onto_this_one(views):
     assert points(answer)["all"] == dict.fromkeys(range(150, 250), 5 * 2**30)
     assert points(answer, is_before=True)["all"] == dict.fromkeys(range(150, 250), 2**30)
     summary = answer.series.summaries[0]
-    assert (summary["mean"], summary["mean_before"], summary["last"]) == (5 * 2**30, 2**30, 5 * 2**30)
+    assert (summary["mean"], summary["before"], summary["last"]) == (5 * 2**30, 2**30, 5 * 2**30)
+
+
+def test_a_steady_count_is_compared_without_its_open_step_and_without_overlap(views):
+    # The counter grows by 2 a second. Steps are of 30 s, and the last one is open.
+    asked = {"metric": "nic.symbol_errors", "on": "n1", "compare": "true", "steps": 4}
+    [summary] = ask(views, 190, 310, now_s=310, **asked).series.summaries
+    assert (summary["compared"], summary["before"], summary["change_pct"]) == (2 * 90, 2 * 90, 0)
+    [summary] = ask(views, 160, 280, **asked).series.summaries
+    assert (summary["sum"], summary["compared"], summary["before"]) == (2 * 150, 2 * 120, 2 * 120)
+
+
+def test_a_count_has_no_change_against_a_period_that_was_sampled_for_less_time(views):
+    [summary] = ask(views, 60, 300, metric="nic.symbol_errors", on="n1", compare="true").series.summaries
+    assert (summary["compared"], summary["before"], summary["change_pct"]) == (2 * 240, 2 * 59, None)
 
 
 def test_of_too_many_series_the_telling_ones_are_kept_and_the_rest_are_spanned(views):

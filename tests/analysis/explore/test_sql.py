@@ -75,6 +75,11 @@ def test_a_jobs_count_starts_with_the_first_reading_after_its_start(views):
     assert points(answer)["all"] == dict.fromkeys(range(1, 151), 2)
 
 
+def test_a_jobs_count_keeps_the_window_in_which_it_ended(views):
+    answer = ask(views, 0, HOUR_S, metric="nic.symbol_errors", on="n1", by="job")
+    assert points(answer)["job 7"] == {0: 2 * 59, 60: 2 * 60, 120: 2 * 60}
+
+
 @pytest.mark.parametrize("asked", [{"user": "cy"}, {"by": "user", "on": "n4"}])
 def test_two_jobs_of_a_user_on_one_node_count_it_once(views, asked):
     assert ask(views, metric="nic.link_downed", **asked).series.summaries[0]["sum"] == 12
