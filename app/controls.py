@@ -1,11 +1,14 @@
 """Choices that live in the address, so that a link shows a colleague the same thing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import streamlit as st
 
 from rackpulse.analysis.hostlists import check_selection, selects
 from rackpulse.system.errors import RackpulseError
+
+Option = TypeVar("Option", bound=str | int)
 
 
 def pick(label: str, options: Mapping[str, Mapping[str, str | None]], default: str, width: int = 320) -> str:
@@ -40,8 +43,23 @@ def choose_nodes() -> Callable[[str], bool]:
     return lambda node: not selection or selects(selection, node)
 
 
-def choose_count(label: str, key: str, counts: Sequence[int]) -> int:
-    return st.segmented_control(label, counts, default=counts[0], required=True, key=key, bind="query-params")
+def choose_segment(
+    label: str, key: str, options: Sequence[Option], show: Callable[[Option], str] = str, **looks: Any
+) -> Option:
+    """The first is the default. Streamlit's own binding would put an option's label into the address."""
+    by_text = {str(option): option for option in options}
+    asked = st.query_params.get(key) or str(options[0])
+
+    def remember() -> None:
+        st.query_params[key] = str(st.session_state[f"segment {key}"])
+
+    st.session_state[f"segment {key}"] = chosen = by_text.get(asked, options[0])
+    st.segmented_control(
+        label, options, format_func=show, required=True, key=f"segment {key}", on_change=remember, **looks
+    )
+    if asked not in by_text:
+        st.warning(f"The link's `{key}` is none of {', '.join(by_text)}, so the first is shown.")
+    return chosen
 
 
 def choose(label: str, key: str, options: Sequence[str], show: Callable[[str], str] = str) -> str | None:

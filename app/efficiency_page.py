@@ -9,6 +9,7 @@ from rackpulse.analysis.efficiency import GROUPINGS, RANKINGS, VIEWS, Grouping, 
 from rackpulse.analysis.periods import typed
 from rackpulse.analysis.wording import amount, percent
 from rackpulse.app.charts import ranking_chart
+from rackpulse.app.controls import choose_segment
 from rackpulse.app.figures import Figure, show_figures
 from rackpulse.app.jobs.cells import show_rows
 from rackpulse.app.period import chosen_period
@@ -76,14 +77,6 @@ def show_report(by: Grouping, ranking: str) -> None:
 st.title("Efficiency", anchor=False)
 with st.container(horizontal=True):
     groupings = [one for one in GROUPINGS if one != "cluster"]
-    by = st.segmented_control("By", groupings, default="node", required=True, key="by", bind="query-params")
-    ranking = st.segmented_control(
-        "Rank by",
-        list(RANKINGS),
-        default="gpus",
-        format_func=layouts.RANKED_BY.__getitem__,
-        required=True,
-        key="sort",
-        bind="query-params",
-    )
+    by = choose_segment("By", "by", groupings)
+    ranking = choose_segment("Rank by", "sort", list(RANKINGS), layouts.RANKED_BY.__getitem__)
 show_report(by, ranking)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.nodes import STATE_VIEWS, node_state
+from rackpulse.app.controls import choose_segment
 from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.node import fabric, gpus, host, overview, software, trouble
 from rackpulse.app.node.history import show_history
@@ -62,13 +63,5 @@ else:
     show_title(chosen)
     overview.show_origin(known_nodes()[chosen])
     tabs = {"now": show_state, "history": show_history, "logs": show_logs}
-    tab = st.segmented_control(
-        "Show",
-        list(tabs),
-        default="now",
-        required=True,
-        key="tab",
-        bind="query-params",
-        label_visibility="collapsed",
-    )
+    tab = choose_segment("Show", "tab", list(tabs), label_visibility="collapsed")
     tabs[tab](chosen)

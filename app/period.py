@@ -1,6 +1,6 @@
 """The one time picker. Its range and zone live in the address, and are spelled as on the command line."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -136,7 +136,7 @@ def _move(since_spans: float, until_spans: float) -> None:
     if since:
         span = (until or now) - since
         since, until = since + span * since_spans, (until or now) + span * until_spans
-        ahead = until - min(until, now)
+        ahead = until - min(until, now) if until_spans else timedelta()
         set_period(since - ahead, until - ahead)
 
 

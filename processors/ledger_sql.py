@@ -6,6 +6,7 @@ from functools import cache
 from rackpulse.sinks.ledger import (
     CORE_EVENTS,
     DRAM_EVENTS,
+    GPU_STATES,
     KEYS,
     LUSTRE_COUNTS,
     PARTS,
@@ -138,8 +139,8 @@ def _node_entries() -> str:
         **_flow("cpu_s", busy, covered_s),
         **_flow("reserved_core_s", f"cpu.reserved_cores * {held_s} / nullif({covered_s}, 0)", covered_s),
         **_flow("reserved_gpu_s", "reserved_gpus", covered_s),
-        **_flows({"busy_card_s": "busy_cards", "active_card_s": "active_cards"}, "tick_s"),
-        **_flows({"busy_instance_s": "busy_instances", "active_instance_s": "active_instances"}, "slow_s"),
+        **_flows({f"{state}_card_s": f"{state}_cards" for state in GPU_STATES}, "tick_s"),
+        **_flows({f"{state}_instance_s": f"{state}_instances" for state in GPU_STATES}, "slow_s"),
         **_cpu_use("cpu.reserved_cores", busy, held_s),
         **_GPU_USE_FIGURES,
     }
@@ -157,6 +158,8 @@ def _node_entries() -> str:
                 sum((busy > 0)::INT) FILTER (NOT is_instance) AS active_cards,
                 sum(busy) FILTER (is_instance) AS busy_instances,
                 sum((busy > 0)::INT) FILTER (is_instance) AS active_instances,
+                nullif(count(busy) FILTER (NOT is_instance), 0) AS measured_cards,
+                nullif(count(busy) FILTER (is_instance), 0) AS measured_instances,
                 string_agg(DISTINCT profile, ',' ORDER BY profile) AS mig_profiles
             FROM units GROUP BY ALL
         ) USING ({_MESSAGE})

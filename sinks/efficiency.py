@@ -57,6 +57,7 @@ NODE_FIGURES = [
     Figure("cpu_util_pct", "%", "Busy over all cores", f"100 * {mean('cpu_s')} / nullif(max(cores__max), 0)"),
     *_CPUS,
     Figure("gpus", "", "Whole cards and MIG instances, as Slurm counts", "coalesce(max(gpus__max), 0)"),
+    Figure("measured_gpus", "", "GPUs whose use was measured", _cards_and_instances("measured")),
     Figure("active_gpus", "", "GPUs that did any work", _cards_and_instances("active")),
     Figure("busy_gpus", "", "The sum of the GPUs' busy shares", _cards_and_instances("busy")),
     *_GPUS,

@@ -30,18 +30,13 @@ LUSTRE_COUNTS = (
     "osc_requests",
     "osc_wait_us",
 )
+GPU_STATES = ("measured", "active", "busy")
 FLOWS = (
     *("cpu_s", "user_s", "package_j", "fabric_bytes", "fabric_packets", "ethernet_bytes", "disk_bytes"),
     *(CORE_EVENTS + SOCKET_EVENTS + DRAM_EVENTS + LUSTRE_COUNTS),
     *("gpu_busy_s", "sm_active_s", "tensor_active_s", "held_back_s"),
-    *(
-        "reserved_core_s",
-        "reserved_gpu_s",
-        "busy_card_s",
-        "active_card_s",
-        "busy_instance_s",
-        "active_instance_s",
-    ),
+    *("reserved_core_s", "reserved_gpu_s"),
+    *(f"{state}_{unit}_s" for unit in ("card", "instance") for state in GPU_STATES),
 )
 """Each is a sum, beside the time in which it was measured: `<flow>_span_s`."""
 PEAKED_FLOWS = ("fabric_bytes", "fabric_packets", "metadata_ops")

@@ -22,7 +22,7 @@ from rackpulse.analysis.ports import (
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, bit_rate, counted, duration, listed, port_name
 from rackpulse.app.alerts.cells import alert_links
-from rackpulse.app.controls import choose, choose_count, choose_nodes
+from rackpulse.app.controls import choose, choose_nodes, choose_segment
 from rackpulse.app.fabric.cells import nodes_cell
 from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.links import link
@@ -127,7 +127,7 @@ def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
     st.subheader("Ports", anchor=False)
     with st.container(horizontal=True):
         fabric, is_chosen = choose("Fabric", "fabric", fabrics), choose_nodes()
-        most = choose_count("Rows", "rows", _ROW_COUNTS)
+        most = choose_segment("Rows", "rows", _ROW_COUNTS)
     nodes = set(filter(is_chosen, {port.node for port in ports}))
     chosen = [port for port in ports if port.node in nodes and fabric in (None, port.fabric or _UNUSED)]
     if not chosen:

@@ -8,7 +8,7 @@ from rackpulse.analysis.checks.runs import list_runs
 from rackpulse.analysis.checks.wording import short_list
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.wording import age
-from rackpulse.app.controls import choose_count
+from rackpulse.app.controls import choose_segment
 from rackpulse.app.fabric.cells import check_link, nodes_cell, verdict_span
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Cell, Span, show_line, show_table
@@ -40,7 +40,9 @@ def show_runs() -> None:
     with opened(_VIEWS) as connection:
         runs, count = list_runs(connection, _RUN_COUNTS[0])
         if count > len(runs):
-            runs, count = list_runs(connection, choose_count(f"The latest of {count:,}", "runs", _RUN_COUNTS))
+            runs, count = list_runs(
+                connection, choose_segment(f"The latest of {count:,}", "runs", _RUN_COUNTS)
+            )
     if not runs:
         st.info(f"No checks yet. {HOW_TO_CHECK}")
         return

@@ -7,7 +7,7 @@ import streamlit as st
 from rackpulse.analysis import layouts
 from rackpulse.analysis.jobs.alerted import KINDS
 from rackpulse.analysis.jobs.search import ANY_FINDING, ORDERS, VIEWS, Filter, choices, find_jobs
-from rackpulse.app.controls import choose
+from rackpulse.app.controls import choose, choose_segment
 from rackpulse.app.jobs.cells import show_rows
 from rackpulse.app.period import chosen_period
 from rackpulse.app.store import live, opened
@@ -28,21 +28,15 @@ def show_jobs() -> None:
             for label, key in [("Name has", "name"), ("On node", "on")]
         )
     with st.container(horizontal=True):
-        order = st.segmented_control(
-            "Order",
-            list(ORDERS),
-            default="newest",
-            format_func=lambda order: (
-                order if order == "newest" else f"most unused {layouts.RANKED_BY[order]}"
-            ),
-            required=True,
-            key="sort",
-            bind="query-params",
-        )
+        order = choose_segment("Order", "sort", list(ORDERS), _order_title)
         if job_id := st.text_input("Go to job", placeholder="id", width=140).strip():
             st.query_params["job"] = job_id
             st.rerun()
     _show_list(Filter(name=name, node=node, finding=finding)._replace(**exact), order)  # type: ignore[arg-type]
+
+
+def _order_title(order: str) -> str:
+    return order if order == "newest" else f"most unused {layouts.RANKED_BY[order]}"
 
 
 @live()

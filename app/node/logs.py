@@ -4,7 +4,7 @@ import streamlit as st
 
 from rackpulse.analysis.nodes import last_lines, log_names
 from rackpulse.analysis.periods import shown
-from rackpulse.app.controls import choose_count, pick
+from rackpulse.app.controls import choose_segment, pick
 from rackpulse.app.store import live, opened
 from rackpulse.system.logs import printable
 
@@ -18,7 +18,7 @@ def show_logs(node: str) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         options = {"the agent's own" if name == "agent" else name: {"log": name} for name in names}
         log = options[pick("Log", options, next(iter(options)), width=420)]["log"]
-        count = choose_count("Last lines", "lines", [_LINES_IN_VIEW, 200, 1000])
+        count = choose_segment("Last lines", "lines", [_LINES_IN_VIEW, 200, 1000])
         follows = st.toggle(f"Follow, every {_FOLLOW_EVERY_S} s", key="follow", bind="query-params")
     live(_FOLLOW_EVERY_S if follows else None)(_show_lines)(node, log, count)
 

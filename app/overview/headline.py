@@ -89,11 +89,16 @@ def _use(use: Row) -> Iterator[Figure]:
             use[f"reserved_{unit}s"],
             use[f"{kind}_efficiency_pct"],
         )
+        busy_pct, note = None, "not measured"
+        if measured := use[f"measured_{unit}s"]:
+            busy_pct, note = (
+                percent(100 * busy / measured),
+                f"{amount(busy)} of {counted(round(measured), noun)}",
+            )
+            if (unmeasured := total - round(measured)) > 0:
+                note += f"; {unmeasured:,} more not measured"
         yield Figure(
-            f"{noun[0].upper()}{noun[1:]}s busy",
-            None if busy is None else percent(100 * busy / total),
-            f"{amount(busy)} of {counted(total, noun)}" if busy is not None else "not measured",
-            link=link("explore", metric=metric),
+            f"{noun[0].upper()}{noun[1:]}s busy", busy_pct, note, link=link("explore", metric=metric)
         )
         yield Figure(
             f"{kind.upper()} efficiency",

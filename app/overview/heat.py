@@ -7,13 +7,13 @@ import streamlit as st
 from rackpulse.analysis.overview.heat import HEATS, SUMMARIES, Heat, heat_by_node, heats_of, ranking
 from rackpulse.analysis.overview.present import Present
 from rackpulse.analysis.queries import Row
-from rackpulse.app.controls import choose_nodes, pick
+from rackpulse.app.controls import choose_nodes, choose_segment, pick
 from rackpulse.app.links import link, node_link
 from rackpulse.app.overview.cluster import cluster_now
 from rackpulse.app.overview.tiles import EACH, heat_map, key, worded
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Items, Span, show_line, show_pairs
-from rackpulse.model.catalogue import CPU, GPU
+from rackpulse.model.catalogue import CPU, GPU, NIC
 
 _REFRESH_S, _EXTREMES = 15, 5
 _NO_GPUS = "No node reports a GPU. If one should, `rackpulse doctor` on it says why it does not."
@@ -28,17 +28,9 @@ def show_heat() -> None:
     with st.container(horizontal=True):
         options = {heat.title: {"metric": name} for name, heat in heats_of(cluster).items()}
         heat = HEATS[options[pick("Metric", options, next(iter(options)), width=230)]["metric"]]
-        summary = st.segmented_control(
-            "Of a node's devices",
-            [EACH, *SUMMARIES],
-            default=EACH,
-            required=True,
-            key="of",
-            bind="query-params",
-            disabled=heat.family is CPU,
-        )
+        summary = choose_segment("Of a node's devices", "of", [EACH, *SUMMARIES], disabled=heat.family is CPU)
         is_chosen = choose_nodes()
-    with opened([heat.view]) as connection:
+    with opened(heat.views) as connection:
         by_node = heat_by_node(connection, heat, cluster)
     by_node = {node: devices for node, devices in by_node.items() if is_chosen(node)}
     nodes = [
@@ -55,8 +47,8 @@ def show_heat() -> None:
         st.caption(
             "A card that is split by MIG does not report how busy it is. Its node's page has each part."
         )
-    metric = f"{heat.family.name}.{heat.column}"
-    history = link("explore", metric=metric, by="node", on=st.query_params.get("on"))
+    kind = ("rdma" if cluster.has("rdma_ports") else "netdev") if heat.family is NIC else None
+    history = link("explore", metric=heat.metric, kind=kind, by="node", on=st.query_params.get("on"))
     show_line(
         Span(f"{heat.method} A tile leads to its node.", "faint"), Span("History in Explore", link=history)
     )

@@ -7,6 +7,7 @@ import streamlit as st
 from rackpulse.analysis import layouts
 from rackpulse.analysis.overview.waste import VIEWS, top_waste
 from rackpulse.analysis.periods import shown_span, typed
+from rackpulse.app.controls import choose_segment
 from rackpulse.app.jobs.cells import show_rows
 from rackpulse.app.links import link
 from rackpulse.app.overview.cluster import cluster_now
@@ -26,16 +27,10 @@ def show_waste() -> None:
     title, choice = st.container(), st.container(horizontal=True, vertical_alignment="center")
     ranking = "cores"
     if rankings[1:] and cluster.nodes:
-        ranking = choice.segmented_control(
-            "Rank by",
-            rankings,
-            default="gpus",
-            format_func=layouts.RANKED_BY.__getitem__,
-            required=True,
-            key="sort",
-            bind="query-params",
-            label_visibility="collapsed",
-        )
+        with choice:
+            ranking = choose_segment(
+                "Rank by", "sort", rankings, layouts.RANKED_BY.__getitem__, label_visibility="collapsed"
+            )
     with opened(VIEWS) as connection:
         waste = top_waste(connection, since, min(until, now), ranking, load_settings().job_thresholds)
     if not cluster.nodes and not waste.jobs:

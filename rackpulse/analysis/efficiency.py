@@ -24,7 +24,7 @@ _HOURS = [
     for unit in ("core", "gpu")
     for figure in ("reserved", "measured", "used", "unused")
 ]
-_MEANS = ("reserved_cores", "busy_cores", "reserved_gpus", "active_gpus", "busy_gpus")
+_MEANS = ("reserved_cores", "busy_cores", "reserved_gpus", "measured_gpus", "active_gpus", "busy_gpus")
 NODE_COLUMNS = ("node", *(figure.name for figure in NODE_FIGURES), "gpu_models")
 GROUP_COLUMNS = (
     "jobs",
@@ -175,5 +175,6 @@ def _cluster(nodes: list[Row], span_s: float | None = None) -> Row:
         if known("cpu_efficiency_pct")
         else None,
         "gpu_efficiency_pct": efficiency_pct("gpu"),
+        "measured_cores": sum(node["cores"] or 0 for node in nodes if node["busy_cores"] is not None),
         "origin": max((node["origin"] for node in nodes), default=None),
     } | {name: total(name) for name in ("cores", "gpus", *_MEANS, *_HOURS, "unused_kwh")}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsort_keygen
 
+from rackpulse.analysis.history import NEW_ERRORS
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.overview.present import Present
 from rackpulse.analysis.wording import STALE_AFTER, duration
@@ -30,17 +31,25 @@ class Heat(NamedTuple):
     levels: Sequence[float]
     """Where each colour begins. They are fixed, so that a colour means the same on every day."""
     column: str
-    """What tells most of its history."""
     whole: str = ""
     """SQL for what the column is a percentage of."""
 
     @property
     def counts_errors(self) -> bool:
-        return self.column in self.family.error_counters
+        return self.column == NEW_ERRORS
+
+    @property
+    def metric(self) -> str:
+        """Its name in Explore."""
+        return f"{self.family.name}.{self.column}"
 
     @property
     def view(self) -> str:
         return self.family.name + "_1m" * self.counts_errors
+
+    @property
+    def views(self) -> list[str]:
+        return [self.view, *["gpu_inventory"] * (self.family is GPU)]
 
     @property
     def method(self) -> str:
@@ -55,12 +64,12 @@ HEATS = {
     "gpu_memory": Heat("GPU memory used", GPU, "%", _PERCENT, "mem_used_bytes", "mem_total_bytes"),
     "gpu_power": Heat("GPU power, of its limit", GPU, "%", _PERCENT, "power_w", "power_limit_w"),
     "gpu_temperature": Heat("GPU temperature", GPU, "°C", (0, *range(45, 90, 5)), "temp_c"),
-    "gpu_errors": Heat("New GPU errors", GPU, "", _COUNT, "ecc_corrected"),
+    "gpu_errors": Heat("New GPU errors", GPU, "", _COUNT, NEW_ERRORS),
     "cpu_busy": Heat("Cores busy", CPU, "%", _PERCENT, "busy_cores", "cores"),
     "memory": Heat("RAM in use", CPU, "%", _PERCENT, "mem_used_bytes", "mem_total_bytes"),
     "port_sent": Heat("Port sending, of its rate", NIC, "%", _PERCENT, "tx_mbps", "1000 * rate_gbps"),
     "port_received": Heat("Port receiving, of its rate", NIC, "%", _PERCENT, "rx_mbps", "1000 * rate_gbps"),
-    "port_errors": Heat("New port errors", NIC, "", _COUNT, "symbol_errors"),
+    "port_errors": Heat("New port errors", NIC, "", _COUNT, NEW_ERRORS),
 }
 SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {"mean": fmean, "highest": max, "lowest": min}
 Devices = Mapping[str, float | None]
@@ -88,6 +97,10 @@ def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Present) -
         WHERE ts BETWEEN $since AND $as_of AND origin != 'imported' AND {rows} GROUP BY ALL""",
         {"since": since, "as_of": cluster.as_of},
     ).fetchall()
+    if heat.family is GPU:  # A card that has stopped reporting keeps its place.
+        cards = connection.sql(f"SELECT node, {_DEVICES[GPU]}, NULL FROM gpu_inventory").fetchall()
+        reporting = {node for node, _, _ in found}
+        found = [card for card in cards if card[0] in reporting] + found
     key = natsort_keygen()
     order = {device: key(device) for device in {device for _, device, _ in found}}
     by_node: dict[str, dict[str, float | None]] = defaultdict(dict)

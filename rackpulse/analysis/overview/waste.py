@@ -15,15 +15,10 @@ _MOST = 5
 
 
 class Waste(NamedTuple):
-    ranking: str
     cluster: Row
     users: list[Row]
     jobs: list[search.Job]
     """Those that ran in the period, by what they left unused in their whole run."""
-
-    @property
-    def column(self) -> str:
-        return efficiency.RANKINGS[self.ranking][0]
 
 
 def top_waste(
@@ -34,7 +29,6 @@ def top_waste(
     report = efficiency.report(connection, period, "user", ranking)
     jobs = search.find_jobs(connection, search.Filter(since=since, until=until), limits, ranking, _MOST)
     return Waste(
-        ranking,
         report.cluster,
         [row for row in report.rows[:_MOST] if row[column]],
         [job for job in jobs if job.row[column]],

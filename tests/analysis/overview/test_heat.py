@@ -7,7 +7,7 @@ from tests.support.samples import at, ingest, sample
 
 def heats(store, now_s):
     with connect_views(
-        store.folder, {"nodes", *VIEWS, *(heat.view for heat in HEATS.values())}
+        store.folder, {"nodes", *VIEWS, *(view for heat in HEATS.values() for view in heat.views)}
     ) as connection:
         cluster = present(connection, list_nodes(connection), at(now_s))
         return {name: heat_by_node(connection, heat, cluster) for name, heat in heats_of(cluster).items()}

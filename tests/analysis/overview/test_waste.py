@@ -21,6 +21,6 @@ def test_those_who_left_most_unused_come_first_and_those_who_left_none_not_at_al
         waste = top_waste(connection, at(0), at(3600), "cores", JobThresholds())
         before = top_waste(connection, at(-7200), at(-3600), "cores", JobThresholds())
     expected = [("bob", pytest.approx(1.5)), ("ann", pytest.approx(0.5))]
-    assert [(row["user"], row[waste.column]) for row in waste.users] == expected
-    assert [(job.row["user"], job.row[waste.column]) for job in waste.jobs] == expected
+    assert [(row["user"], row["unused_core_hours"]) for row in waste.users] == expected
+    assert [(job.row["user"], job.row["unused_core_hours"]) for job in waste.jobs] == expected
     assert (before.users, before.jobs) == ([], [])
