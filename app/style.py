@@ -55,7 +55,7 @@ div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z
 .rp-card-good {{ box-shadow: inset 5px 0 {BLUE} }}
 .rp-heat {{ display: grid; grid-template-columns: fit-content(9rem) repeat(var(--columns), 1fr);
     gap: 3px 4px }}
-.rp-heat > small {{ font: .7rem/var(--height) monospace; white-space: nowrap; overflow: hidden;
+.rp-heat > small {{ font: .7rem/var(--height) monospace; white-space: nowrap; overflow-x: clip;
     opacity: .75 }}
 .rp-heat i {{ display: block; height: var(--height); border-radius: 2px }}
 .stHtml .rp-heat a {{ color: inherit; text-decoration: none; min-width: 0 }}

@@ -59,8 +59,10 @@ def _measure(data: Path, runs: int, only: str) -> list[str]:
     stopwatch, slow = Stopwatch(), []
     # Pages ask relative to the clock, which stands still at the store's newest sample.
     with stopwatch.attached(), time_machine.travel(_describe(data), tick=False):
+        if not (chosen := [one for one in addresses(data) if only in one.label]):
+            raise click.ClickException(f"no address holds {only!r}")
         click.echo(f"{'Address':<72}{'Longest':>10}{'Queries':>10}{'Script':>10}   (median of {runs})")
-        for address in (one for one in addresses(data) if only in one.label):
+        for address in chosen:
             visit(address, stopwatch)  # A server imports a page only once.
             timings = [visit(address, stopwatch) for _ in range(runs)]
             longest_s, queries_s, script_s = map(median, zip(*timings, strict=True))
