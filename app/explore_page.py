@@ -11,7 +11,6 @@ from rackpulse.analysis.layouts import SIMULATED
 from rackpulse.app.explore.controls import Look, parse_look, show_controls
 from rackpulse.app.explore.result import canvas_for, show_answer
 from rackpulse.app.explore.zoom import follow_zoom
-from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.period import chosen_bounds
 from rackpulse.app.store import live, opened
 from rackpulse.system.errors import RackpulseError
@@ -31,7 +30,7 @@ def show_history(question: Question, look: Look) -> None:
     since, until = chosen_bounds(now)
     with opened(views_for(question, since, until)) as connection:
         answer = explore(connection, question, since, until, now, canvas_for(question, look))
-    if any(node["origin"] == "simulated" for node in known_nodes().values()):
+    if answer.is_simulated:
         st.info(SIMULATED)
     show_answer(answer, look)
 

@@ -13,6 +13,7 @@ from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.explore.series import Series, read_series
 from rackpulse.analysis.explore.sql import series_sql
 from rackpulse.analysis.history import RESOLUTIONS, resolution_for
+from rackpulse.analysis.queries import select
 
 
 class Canvas(NamedTuple):
@@ -31,14 +32,15 @@ class Answer(NamedTuple):
     marks: list[Mark]
     absence: Absence | None
     """Set if there is no series."""
+    is_simulated: bool = False
+    """Whether the store has simulated nodes."""
 
 
 def views_for(question: Question, since: datetime, until: datetime) -> set[str]:
     finest = 0 if question.job else RESOLUTIONS.index(resolution_for(until - since))
     families = {question.metric.family.name, *(["cpu"] if question.stat == "total" else [])}
-    return {family + tier.view_suffix for family in families for tier in RESOLUTIONS[finest:]} | {
-        *marks.VIEWS
-    }
+    samples = {family + tier.view_suffix for family in families for tier in RESOLUTIONS[finest:]}
+    return {*samples, *marks.VIEWS, "node_inventory"}
 
 
 def explore(
@@ -54,4 +56,5 @@ def explore(
     series = read_series(connection, question, plan, sql, canvas.most_series, canvas.with_peaks)
     if not series.summaries:
         return Answer(question, plan, sql, series, [], explain_absence(connection, question, plan))
-    return Answer(question, plan, sql, series, find_marks(connection, question, plan), None)
+    simulated = select(connection, "SELECT 1 FROM node_inventory WHERE origin = 'simulated' LIMIT 1")
+    return Answer(question, plan, sql, series, find_marks(connection, question, plan), None, bool(simulated))
