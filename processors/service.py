@@ -13,6 +13,7 @@ from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.upkeep import Upkeep
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views_file import refresh_views_file
+from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
 from rackpulse.stream.kafka import open_kafka_stream
 from rackpulse.stream.local import open_local_stream
@@ -38,7 +39,7 @@ class Processor:
         self._watch = ClusterWatch(store, settings)
         self._watch_round: asyncio.Task[None] | None = None
         self._watched_at_s = time.monotonic()
-        self._upkeep = Upkeep(store, settings.keep_logs_days)
+        self._upkeep = Upkeep(store, settings)
         self._upkeep_round: asyncio.Task[None] | None = None
         self._unpublished: list[Outgoing] = []
         self._has_joined = False
@@ -161,7 +162,7 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
     opening: AbstractAsyncContextManager[Stream]
     if settings.kafka:
         # A group for each store: its processors share the partitions, and another store gets them all too.
-        opening = open_kafka_stream(settings.kafka, f"rackpulse-{identity.id}", settings.partitions)
+        opening = open_kafka_stream(brokers_of(settings), f"rackpulse-{identity.id}", settings.partitions)
     else:
         assert spool_folder
         opening = open_local_stream(spool_folder)

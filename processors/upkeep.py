@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from rackpulse.model.settings import Settings
 from rackpulse.processors.job_summaries import Batches, JobSummaries
 from rackpulse.sinks.compaction import compact_once, expire, vacuum
 from rackpulse.sinks.schemas import LOGS
@@ -24,8 +25,8 @@ _MERGES_PER_TABLE = 4
 
 
 class Upkeep:
-    def __init__(self, store: Store, keep_logs_days: int) -> None:
-        self._keep_logs = timedelta(days=keep_logs_days)
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._keep_logs = timedelta(days=settings.keep_logs_days)
         self._store = store
         self._tables = store.open_tables()
         self._jobs = JobSummaries(store)

@@ -9,6 +9,7 @@ from pathlib import Path
 from rackpulse.model import Sample
 from rackpulse.model.settings import Settings
 from rackpulse.producers.sampler import Sampler
+from rackpulse.stream.access import brokers_of
 from rackpulse.stream.forwarder import Forwarder
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
@@ -32,7 +33,7 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
         forwarder = None
         if settings.kafka:
             reader = stack.enter_context(Spool(spool_folder, "reader"))
-            forwarder = Forwarder(reader, settings.kafka, settings.partitions)
+            forwarder = Forwarder(reader, brokers_of(settings), settings.partitions)
 
         def on_spooled() -> None:
             heartbeat.beat()

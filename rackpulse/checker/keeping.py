@@ -15,6 +15,7 @@ from rackpulse.sinks.checks import store_checks
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views import opened_views
 from rackpulse.sinks.views_file import refresh_views_file
+from rackpulse.stream.access import brokers_of
 from rackpulse.stream.broker import Sender
 
 
@@ -26,7 +27,7 @@ class Keeper:
     async def prepare(self) -> None:
         """Fail now rather than after an hour's run."""
         if self._settings.kafka:
-            await self._send(self._settings.kafka, [])
+            await self._send([])
         else:
             Silences(self._settings.silences)
             self._store.prepare()
@@ -40,9 +41,7 @@ class Keeper:
 
     async def keep(self, check: Check) -> None:
         if self._settings.kafka:
-            await self._send(
-                self._settings.kafka, [(one.node.encode(), encode(one)) for one in check_messages(check)]
-            )
+            await self._send([(one.node.encode(), encode(one)) for one in check_messages(check)])
         else:
             await asyncio.to_thread(self._keep_here, check)
 
@@ -51,8 +50,8 @@ class Keeper:
         ClusterWatch(self._store, self._settings).take_up_checks(time.time_ns() // 1000)
         refresh_views_file(self._store)
 
-    async def _send(self, brokers: str, messages: Sequence[tuple[bytes, bytes]]) -> None:
-        sender = Sender(brokers, self._settings.partitions, compression="zstd")
+    async def _send(self, messages: Sequence[tuple[bytes, bytes]]) -> None:
+        sender = Sender(brokers_of(self._settings), self._settings.partitions, compression="zstd")
         try:
             await sender.connect()
             while messages:  # One partition keeps them in order.

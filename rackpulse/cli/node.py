@@ -13,6 +13,7 @@ from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
 from rackpulse.cli.spools import spool_of_agent, spool_of_up
 from rackpulse.model.settings import Settings
+from rackpulse.stream.access import brokers_of
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 
@@ -45,7 +46,7 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
         if not flags and node == settings.node:
             feed, where = feeds.from_this_machine(settings, stop), "on this machine"
         elif settings.kafka and "data" not in flags:
-            feed = feeds.from_kafka(settings.kafka, node, stop)
+            feed = feeds.from_kafka(brokers_of(settings), node, stop)
             where = f"in Kafka at {settings.kafka} from the last 2 minutes; --data shows older ones"
         else:
             feed, where = feeds.from_store(settings, node, stop), f"in the store in {settings.data}"

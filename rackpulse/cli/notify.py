@@ -12,6 +12,7 @@ from rackpulse.cli.options import with_settings
 from rackpulse.cli.spools import spool_of_agent, spool_of_up
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.model.settings import Settings
+from rackpulse.stream.access import brokers_of
 from rackpulse.system.errors import RackpulseError
 
 
@@ -35,7 +36,9 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
     loop.set_default_executor(ThreadPoolExecutor(4 * (len(settings.receivers) + 1)))
     if settings.duration is not None:
         loop.call_later(settings.duration, stop.set)
-    feed = KafkaAlertFeed(settings.kafka) if settings.kafka else SpoolAlertFeed(lambda: _spools(settings))
+    feed = (
+        KafkaAlertFeed(brokers_of(settings)) if settings.kafka else SpoolAlertFeed(lambda: _spools(settings))
+    )
     async with aclosing(feed):
         await deliver_alerts(settings, feed, stop)
 

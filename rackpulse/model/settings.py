@@ -31,7 +31,8 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
 _PREFIX = "RACKPULSE_"
-_SECRETS = ("login_token", "oidc_client_secret")
+_LOGIN_SECRETS = ("login_token", "oidc_client_secret")
+_SECRETS = (*_LOGIN_SECRETS, "kafka_password")
 """No flag sets them and no message quotes them."""
 _MAX_FILE_BYTES = 1024 * 1024
 _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
@@ -63,6 +64,7 @@ SourceName = Literal[
 SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
 Label = Annotated[str, Meta(min_length=1, max_length=64)]
 MetricName = Annotated[str, Meta(pattern=r"\A[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]
+Days = Annotated[int, Meta(ge=1, le=36_500, description="a whole number of days, from 1 to 36500")]
 Word = Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
 EmailPattern = Annotated[str, Meta(pattern=r"\A[^\s@,]+@[^\s@,]+\Z")]
 _ORIGIN = r"https?://(\[[0-9a-fA-F:]+\]|[a-zA-Z0-9_.-]+)(:[0-9]{1,5})?"
@@ -114,6 +116,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     spool: Annotated[Path | None, Meta(description="a folder")] = None
     spool_limit_mb: Annotated[int, Meta(ge=1, description="a whole number of megabytes, at least 1")] = 512
     kafka: Annotated[str | None, Meta(description="HOST:PORT, or several joined by commas")] = None
+    kafka_tls: Annotated[bool, Meta(description="true or false")] = False
+    kafka_ca_file: Annotated[Path | None, Meta(description="a file")] = None
+    kafka_cert_file: Annotated[Path | None, Meta(description="a file")] = None
+    kafka_key_file: Annotated[Path | None, Meta(description="a file")] = None
+    kafka_sasl: Annotated[
+        Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"],
+        Meta(description="SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN"),
+    ] = "SCRAM-SHA-512"
+    kafka_user: Annotated[str | None, Meta(description="text")] = None
+    kafka_password: Annotated[str | None, Meta(description="text")] = None
+    kafka_password_file: Annotated[Path | None, Meta(description="a file")] = None
     partitions: Annotated[int, Meta(ge=1, le=10_000, description="a whole number from 1 to 10000")] = 12
     node: Annotated[NodeName, Meta(description="a name of 1 to 255 printable characters")] = msgspec.field(
         default_factory=lambda: socket.gethostname().partition(".")[0]
@@ -178,9 +191,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = {}
     log_files: Annotated[tuple[Path, ...], Meta(description="a list of files or patterns")] = ()
-    keep_logs_days: Annotated[
-        int, Meta(ge=1, le=36_500, description="a whole number of days, at least 1")
-    ] = 2
+    keep_raw_days: Days = 7
+    keep_minutes_days: Days = 90
+    keep_logs_days: Days = 2
     slurm: Annotated[bool, Meta(description="true or false")] = False
     slurm_interval: Annotated[float, Meta(ge=1, le=3600, description="a number of seconds, 1 to 3600")] = 30.0
     job_thresholds: Annotated[
@@ -242,7 +255,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return {
             _PREFIX + name.upper(): _as_text(value)
             for name, value in msgspec.structs.asdict(self).items()
-            if value is not None and (with_login or name not in _SECRETS)
+            if value is not None and (with_login or name not in _LOGIN_SECRETS)
         }
 
 

@@ -14,6 +14,7 @@ from aiokafka import AIOKafkaClient, AIOKafkaConsumer, ConsumerRecord, TopicPart
 from aiokafka.errors import UnknownTopicOrPartitionError
 
 from rackpulse.model import ALERTS_TOPIC
+from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import reaching, stop_quickly
 from rackpulse.stream.interface import Partition, StreamUnavailableError
 from rackpulse.stream.spool import Spool, has_spool
@@ -66,7 +67,7 @@ class SpoolAlertFeed:
 
 
 class KafkaAlertFeed:
-    def __init__(self, brokers: str) -> None:
+    def __init__(self, brokers: Brokers) -> None:
         self._brokers = brokers
         self._client: AIOKafkaClient | None = None
         self._consumer: AIOKafkaConsumer | None = None
@@ -110,7 +111,7 @@ class KafkaAlertFeed:
     async def _consumer_of_topic(self) -> AIOKafkaConsumer | None:
         """A consumer of all the partitions that the topic has now, each of them paused."""
         if self._client is None:
-            self._client = AIOKafkaClient(bootstrap_servers=self._brokers, client_id="rackpulse")
+            self._client = AIOKafkaClient(**self._brokers.options)
             await self._client.bootstrap()
         try:
             stream = f"kafka-{await fetch_topic_id(self._client, ALERTS_TOPIC)}"
@@ -132,8 +133,7 @@ class KafkaAlertFeed:
 
     async def _start_consumer(self, partitions: set[TopicPartition]) -> None:
         self._consumer = AIOKafkaConsumer(
-            bootstrap_servers=self._brokers,
-            client_id="rackpulse",
+            **self._brokers.options,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             fetch_max_wait_ms=50,  # A waiting fetch holds up our other requests.

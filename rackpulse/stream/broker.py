@@ -16,6 +16,7 @@ from aiokafka.errors import (
 )
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
+from rackpulse.stream.access import Brokers
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.system.errors import describe
 
@@ -24,7 +25,7 @@ _MAX_REQUEST_BYTES = 1_000_000
 
 
 @asynccontextmanager
-async def reaching(brokers: str, timeout_s: float = REQUEST_TIMEOUT_S) -> AsyncIterator[None]:
+async def reaching(brokers: Brokers, timeout_s: float = REQUEST_TIMEOUT_S) -> AsyncIterator[None]:
     """Bound some calls to Kafka in time, since many of aiokafka's wait for ever in an outage."""
     try:
         async with asyncio.timeout(timeout_s):
@@ -47,9 +48,9 @@ async def stop_quickly(stopping: Awaitable[None]) -> None:
     await asyncio.gather(task, return_exceptions=True)
 
 
-async def create_missing_topics(brokers: str, partitions: int) -> None:
+async def create_missing_topics(brokers: Brokers, partitions: int) -> None:
     wanted = {SAMPLES_TOPIC: partitions, ALERTS_TOPIC: 1, DEAD_LETTERS_TOPIC: 1}
-    admin = AIOKafkaAdminClient(bootstrap_servers=brokers, client_id="rackpulse")
+    admin = AIOKafkaAdminClient(**brokers.options)
     try:
         await admin.start()
         while missing := wanted.keys() - await admin.list_topics():
@@ -72,7 +73,7 @@ class Sender:
     recognise repeats by the messages' own numbers.
     """
 
-    def __init__(self, brokers: str, partitions: int, compression: str | None = None) -> None:
+    def __init__(self, brokers: Brokers, partitions: int, compression: str | None = None) -> None:
         self._brokers = brokers
         self._partitions = partitions
         self._compression = compression
@@ -111,8 +112,7 @@ class Sender:
     async def _start(self) -> AIOKafkaProducer:
         await create_missing_topics(self._brokers, self._partitions)
         self._producer = AIOKafkaProducer(
-            bootstrap_servers=self._brokers,
-            client_id="rackpulse",
+            **self._brokers.options,
             acks="all",
             compression_type=self._compression,
             max_batch_size=_MAX_REQUEST_BYTES,

@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.partitioner import DefaultPartitioner
 
 from rackpulse.model import SAMPLES_TOPIC, BadMessageError, Sample, decode_sample
+from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import reaching, stop_quickly
 from rackpulse.system.errors import RackpulseError
 
@@ -16,7 +17,7 @@ _CATCH_UP_S = 60
 
 
 class NodeFollower:
-    def __init__(self, brokers: str, consumer: AIOKafkaConsumer, node: str) -> None:
+    def __init__(self, brokers: Brokers, consumer: AIOKafkaConsumer, node: str) -> None:
         self._brokers, self._consumer, self._key = brokers, consumer, node.encode()
 
     async def catch_up(self, partitions: list[int]) -> list[Sample]:
@@ -58,9 +59,9 @@ class NodeFollower:
 
 
 @asynccontextmanager
-async def follow_node(brokers: str, node: str) -> AsyncIterator[tuple[NodeFollower, list[Sample]]]:
+async def follow_node(brokers: Brokers, node: str) -> AsyncIterator[tuple[NodeFollower, list[Sample]]]:
     """A follower, and the samples of the last two minutes."""
-    consumer = AIOKafkaConsumer(bootstrap_servers=brokers, client_id="rackpulse", enable_auto_commit=False)
+    consumer = AIOKafkaConsumer(**brokers.options, enable_auto_commit=False)
     try:
         async with reaching(brokers):
             await consumer.start()

@@ -6,6 +6,7 @@ from itertools import takewhile
 from aiokafka.partitioner import DefaultPartitioner
 
 from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import Sender
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
@@ -18,7 +19,7 @@ _RETRY_S = 1
 class Forwarder:
     """Keeps one batch in flight, so that messages arrive in order: repeated at worst, never passed over."""
 
-    def __init__(self, spool: Spool, brokers: str, partitions: int) -> None:
+    def __init__(self, spool: Spool, brokers: Brokers, partitions: int) -> None:
         self._spool = spool
         self._sender = Sender(brokers, partitions, compression="zstd")
         self._warnings = Warnings()

@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
 
 from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import REQUEST_TIMEOUT_S, Sender, reaching, stop_quickly
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Record, StreamUnavailableError
 from rackpulse.stream.topic_ids import fetch_topic_id
@@ -33,7 +34,7 @@ class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaStream:
-    def __init__(self, brokers: str, consumer: AIOKafkaConsumer, sender: Sender) -> None:
+    def __init__(self, brokers: Brokers, consumer: AIOKafkaConsumer, sender: Sender) -> None:
         self._brokers = brokers
         self._consumer = consumer
         self._sender = sender
@@ -127,15 +128,14 @@ def _to_kafka(partition: Partition) -> TopicPartition:
 
 
 @asynccontextmanager
-async def open_kafka_stream(brokers: str, group: str, partitions: int) -> AsyncIterator[KafkaStream]:
+async def open_kafka_stream(brokers: Brokers, group: str, partitions: int) -> AsyncIterator[KafkaStream]:
     """Join the group, after creating any missing topic with `partitions` partitions for samples."""
     async with AsyncExitStack() as stack:
         sender = Sender(brokers, partitions)
         stack.push_async_callback(sender.close)
         await sender.connect()
         consumer = AIOKafkaConsumer(
-            bootstrap_servers=brokers,
-            client_id="rackpulse",
+            **brokers.options,
             group_id=group,
             enable_auto_commit=False,
             auto_offset_reset="none",  # Otherwise records that expired unread would pass unnoticed.

@@ -69,7 +69,7 @@ def test_top_reads_another_node_from_the_store(store):
 @pytest.mark.parametrize("partitions_away", [0, 1], ids=["where its name hashes to", "elsewhere"])
 def test_top_reads_another_node_from_kafka(broker, programs, partitions_away):
     async def send(samples):
-        await create_missing_topics(broker.address, 3)
+        await create_missing_topics(broker.access, 3)
         partition = (DefaultPartitioner()(b"n2", [0, 1, 2], [0, 1, 2]) + partitions_away) % 3
         async with AIOKafkaProducer(bootstrap_servers=broker.address) as producer:
             for one in samples:

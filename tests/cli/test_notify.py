@@ -35,7 +35,7 @@ def add_receiver(tmp_path):
 
 def publish(broker, *alerts):
     async def send():
-        sender = Sender(broker.address, 1)
+        sender = Sender(broker.access, 1)
         await sender.send_in_order(ALERTS_TOPIC, 0, [(one.id.encode(), encode(one)) for one in alerts])
         await sender.close()
 

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link, LogLine
+from rackpulse.model.settings import Settings
 from rackpulse.model.xids import find_xid
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.processors.upkeep import Upkeep
@@ -92,6 +93,6 @@ def test_logs_are_kept_briefly(store):
     now = time.time() - START.timestamp()
     lines = [LogLine(at_us(now - days * 86_400), "agent", f"{days} days old") for days in (3.01, 1.99, 0)]
     ingest(store, sample(now, logs=lines, events=[logged(0, 1)]))
-    Upkeep(store, keep_logs_days=2).run_round(lambda: False)
+    Upkeep(store, Settings()).run_round(lambda: False)
     assert column(store, "line", "logs") == ["1.99 days old", "0 days old"]
     assert column(store, "code", "events") == [31]

@@ -36,7 +36,7 @@ def append(folder, *payloads):
 
 
 async def produce(broker, *payloads, partition=0):
-    await create_missing_topics(broker.address, 1)
+    await create_missing_topics(broker.access, 1)
     async with AIOKafkaProducer(bootstrap_servers=broker.address, acks="all") as producer:
         for payload in payloads:
             await producer.send_and_wait(ALERTS_TOPIC, payload, b"key", partition)
@@ -70,7 +70,7 @@ async def test_an_offset_that_the_topic_lacks_is_reported(tmp_path, caplog, offs
 
 async def test_a_topic_is_awaited_followed_as_it_grows_and_read_anew_when_recreated(broker, monkeypatch):
     offsets = {}
-    async with aclosing(KafkaAlertFeed(broker.address)) as feed, broker.admin() as admin:
+    async with aclosing(KafkaAlertFeed(broker.access)) as feed, broker.admin() as admin:
         assert await read_all(feed, offsets) == [] and ALERTS_TOPIC not in await admin.list_topics()
         await produce(broker, b"1", None)
         assert await read_all(feed, offsets) == [b"1", None]

@@ -46,7 +46,7 @@ class OnKafka:
         self.send, self.destroy = broker.send, broker.drop_topics
 
     def open(self):
-        return open_kafka_stream(self._broker.address, self._group, partitions=1)
+        return open_kafka_stream(self._broker.access, self._group, partitions=1)
 
     async def expire(self, offset):
         async with self._broker.admin() as admin:

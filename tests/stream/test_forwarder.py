@@ -9,7 +9,7 @@ from tests.support.samples import sample
 
 async def forward(broker, spool, samples):
     spool.append_samples(samples)
-    forwarder = Forwarder(spool, broker.address, partitions=2)
+    forwarder = Forwarder(spool, broker.access, partitions=2)
     forwarder.finish()
     await forwarder.run()
     assert spool.waiting() == 0
@@ -44,7 +44,7 @@ async def test_a_spool_that_cannot_be_written_neither_stops_nor_repeats_the_send
     with Spool(tmp_path, "writer") as spool:
         spool.append_samples([sample(0), sample(1)])
         monkeypatch.setattr(spool, "release", refuse)
-        forwarder = Forwarder(spool, broker.address, partitions=1)
+        forwarder = Forwarder(spool, broker.access, partitions=1)
         forwarder.finish()
         await forwarder.run()
     assert broker.kcat(SAMPLES_TOPIC, "%o\\n") == [b"0", b"1"]

@@ -7,7 +7,7 @@ from tests.support.streams import assignment, take
 
 
 async def test_missing_topics_are_created(broker):
-    async with open_kafka_stream(broker.address, "create", partitions=5), broker.admin() as admin:
+    async with open_kafka_stream(broker.access, "create", partitions=5), broker.admin() as admin:
         topics = {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics()}
     assert (
         topics.items() >= {"rackpulse.samples": 5, "rackpulse.alerts": 1, "rackpulse.dead-letters": 1}.items()
@@ -15,22 +15,22 @@ async def test_missing_topics_are_created(broker):
 
 
 async def test_members_of_a_group_share_the_partitions_and_take_over(broker):
-    async with open_kafka_stream(broker.address, "share", partitions=4) as first:
+    async with open_kafka_stream(broker.access, "share", partitions=4) as first:
         everything = await assignment(first)
-        async with open_kafka_stream(broker.address, "share", partitions=4) as second:
+        async with open_kafka_stream(broker.access, "share", partitions=4) as second:
             halves = await asyncio.gather(assignment(first), assignment(second))
         assert [len(half) for half in halves] == [2, 2]
         assert sorted(halves[0] + halves[1]) == everything == await assignment(first)
 
 
 async def test_a_topic_recreated_under_a_reader_is_never_read_under_the_old_name(broker):
-    async with open_kafka_stream(broker.address, "recreate", partitions=1) as stream:
+    async with open_kafka_stream(broker.access, "recreate", partitions=1) as stream:
         [old] = await assignment(stream)
         await broker.send([b"old"])
         stream.seek(old, 0)
         await take(stream, old, 1)
         await broker.drop_topics()
-        async with open_kafka_stream(broker.address, "other", partitions=1):
+        async with open_kafka_stream(broker.access, "other", partitions=1):
             await broker.send([b"new 0", b"new 1"])
         found = []
         while len(found) < 2:

@@ -5,6 +5,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 
 from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.stream.access import Brokers
 from tests.support.programs import require
 from tools import local_kafka
 
@@ -15,6 +16,7 @@ class Broker:
         self._port = local_kafka.free_port()
         self._process = None
         self.address = f"127.0.0.1:{self._port}"
+        self.access = Brokers(self.address)
 
     def start(self):
         if self._process is None:

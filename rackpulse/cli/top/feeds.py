@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 
 from rackpulse.analysis.recent import VIEWS, LiveRows, Recent, stored_recent
 from rackpulse.model.settings import Settings
+from rackpulse.stream.access import Brokers
 from rackpulse.system.waiting import ticks, wait_for_event
 
 Feed = AsyncGenerator[Recent | None, None]
@@ -28,7 +29,7 @@ async def from_this_machine(settings: Settings, stop: asyncio.Event) -> Feed:
             has_rates = True
 
 
-async def from_kafka(brokers: str, node: str, stop: asyncio.Event) -> Feed:
+async def from_kafka(brokers: Brokers, node: str, stop: asyncio.Event) -> Feed:
     from rackpulse.stream.follow import follow_node
 
     rows = LiveRows()
