@@ -1,11 +1,13 @@
 """A partition's state, kept with the offset that it stands at."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
+from rackpulse.processors.admission import Admission
 from rackpulse.processors.happenings import NodeMemory
 from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.sequences import NodeSequences
@@ -27,6 +29,12 @@ class PartitionState(msgspec.Struct):
     """By node."""
     rules: dict[str, NodeState] = {}
     """By node."""
+    admissions: dict[str, Admission] = {}
+    """By node."""
+    needed_offsets: dict[str, int] = {}
+    """By table: the offset that it has reached, unless it has lost a commit."""
+    dead_letters: int = 0
+    expired_messages: int = 0
 
 
 def _encode_table(table: pa.Table) -> memoryview:
@@ -47,12 +55,11 @@ class _Sequences(msgspec.Struct):
     sequences: dict[str, NodeSequences]
 
 
-def _read_last_ticks_us(file: Path) -> dict[str, int]:
+def _read_sequences(file: Path) -> dict[str, NodeSequences]:
     try:
-        sequences = msgspec.msgpack.decode(file.read_bytes(), type=_Sequences).sequences
+        return msgspec.msgpack.decode(file.read_bytes(), type=_Sequences).sequences
     except (FileNotFoundError, ValueError, msgspec.DecodeError):  # Replaced or damaged: its owner's business.
         return {}
-    return {node: sent.last_ts_us for node, sent in sequences.items()}
 
 
 class Checkpoints:
@@ -60,19 +67,26 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._ticks_by_file: dict[Path, dict[str, int]] = {}
+        self._sequences_by_file: dict[Path, dict[str, NodeSequences]] = {}
 
-    def load(self, partition: Partition) -> PartitionState:
+    def load(self, partition: Partition, lacking: Callable[[PartitionState], list[str]]) -> PartitionState:
+        """The newest that is whole. `lacking` names the tables that have lost rows which it stands on."""
         while files := self._files(partition):
             try:
-                return msgspec.msgpack.decode(
+                state = msgspec.msgpack.decode(
                     files[-1].read_bytes(), type=PartitionState, dec_hook=_decode_table
                 )
             except FileNotFoundError:  # The former owner has just saved a newer one.
                 continue
             except (msgspec.DecodeError, ValueError) as error:
+                fault = describe(error)
+            else:
+                if not (tables := lacking(state)):
+                    return state
+                fault = f"it is ahead of the tables {', '.join(tables)}, so the stream is read again"
+            with suppress(FileNotFoundError):
                 aside = files[-1].rename(files[-1].with_suffix(".damaged"))
-                log.warning("Set aside the checkpoint %s: %s", aside, describe(error))
+                log.warning("Set aside the checkpoint %s: %s", aside, fault)
         return PartitionState()
 
     def save(self, partition: Partition, state: PartitionState) -> None:
@@ -82,23 +96,19 @@ class Checkpoints:
             sync(self._folder)
         with replacing(folder / f"{state.offset:020}.msgpack") as scratch:
             scratch.write_bytes(msgspec.msgpack.encode(state, enc_hook=_encode_table))
-        for older in self._files(partition)[:-1]:
+        for older in self._files(partition)[:-2]:  # The last but one stands in if the last is damaged.
             older.unlink(missing_ok=True)
 
-    def last_ticks_us(self, other_than: Collection[str]) -> dict[str, int]:
-        """Each node's last tick in the checkpoints of all other streams."""
+    def sequences(self, other_than: Collection[str]) -> dict[str, NodeSequences]:
+        """Of each node, from that other stream in which it sent last."""
         folders = [one for one in self._folder.iterdir() if one.name.rpartition(".")[0] not in other_than]
-        known = self._ticks_by_file
-        self._ticks_by_file = {
-            file: known[file] if file in known else _read_last_ticks_us(file)
-            for folder in folders
-            for file in folder.glob("*.msgpack")
+        files = filter(None, (max(folder.glob("*.msgpack"), default=None) for folder in folders))
+        known = self._sequences_by_file
+        self._sequences_by_file = {
+            file: known[file] if file in known else _read_sequences(file) for file in files
         }
-        latest_us: dict[str, int] = {}
-        for ticks_us in self._ticks_by_file.values():
-            for node, ts_us in ticks_us.items():
-                latest_us[node] = max(ts_us, latest_us.get(node, 0))
-        return latest_us
+        sent = (item for by_node in self._sequences_by_file.values() for item in by_node.items())
+        return dict(sorted(sent, key=lambda item: item[1].last_ts_us))
 
     def _files(self, partition: Partition) -> list[Path]:
         return sorted((self._folder / partition.id).glob("*.msgpack"))

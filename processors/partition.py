@@ -17,6 +17,7 @@ from rackpulse.model import (
 from rackpulse.model.catalogue import Family
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.metrics import Counter
+from rackpulse.processors.admission import Admission
 from rackpulse.processors.batches import Accepted, to_envelopes, to_readings
 from rackpulse.processors.checkpoints import PartitionState
 from rackpulse.processors.happenings import NodeMemory, happenings
@@ -24,13 +25,16 @@ from rackpulse.processors.increases import FORGET_AFTER_MESSAGES, add_increases
 from rackpulse.processors.ledger import MESSAGE_SCHEMA, MESSAGES, to_messages
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.sequences import NodeSequences
-from rackpulse.sinks import check_table
+from rackpulse.sinks import check_table, receipts
 from rackpulse.sinks.alerts import to_row
-from rackpulse.sinks.schemas import ALERTS, CHECKS, EVENTS, TABLES, TABLES_OF
+from rackpulse.sinks.schemas import ALERTS, CHECKS, EVENTS, RECEIPTS, TABLES, TABLES_OF
 from rackpulse.sinks.table import Slice
 from rackpulse.stream.interface import Outgoing, Partition, Record
 from rackpulse.system.logs import Warnings, log
 
+MOST_NODES = 20_000
+"""In one partition."""
+_NOTHING = NodeSequences()
 _SCHEMAS = {spec.name: spec.schema.append(pa.field("offset", pa.int64())) for spec in TABLES}
 _SCHEMAS[MESSAGES] = MESSAGE_SCHEMA
 _COLUMNS = {name: set(schema.names) for name, schema in _SCHEMAS.items()}
@@ -47,16 +51,17 @@ class PartitionProcessor:
         self._furthest_stored = furthest_stored
         self._rules = rules
         self._unflushed: dict[str, list[pa.Table]] = defaultdict(list)
+        self._receipts: dict[str, dict[str, Any]] = {}
         self._warnings = Warnings(period_s=60)
 
     @property
     def unflushed_rows(self) -> int:
         return sum(rows.num_rows for tables in self._unflushed.values() for rows in tables)
 
-    def process(self, records: Sequence[Record], seen_elsewhere_us: Mapping[str, int]) -> list[Outgoing]:
+    def process(self, records: Sequence[Record], elsewhere: Mapping[str, NodeSequences]) -> list[Outgoing]:
         """Keep the records' rows for the next flush, and give their alerts and dead letters.
 
-        `seen_elsewhere_us` has each node's last tick that reached the store through another stream.
+        `elsewhere` has what each node sent to the store through another stream.
         """
         if records[0].offset > self.state.offset:
             self._note_gap(records[0].offset)
@@ -71,10 +76,15 @@ class PartitionProcessor:
             if sample.check:  # It is no sign of any node's life, and the views drop its repeats.
                 self._keep(CHECKS.name, [row | {"offset": offset} for row in check_table.to_rows(sample)])
                 continue
-            sequences = self.state.sequences.setdefault(sample.node, NodeSequences())
-            if self._is_resend(sample, sequences):
+            if sample.node not in self.state.sequences and len(self.state.sequences) >= MOST_NODES:
+                reason = f"the partition has its limit of {MOST_NODES:,} nodes already"
+                outgoing.append(self._dead_letter(offset, payload or b"", reason))
                 continue
-            if _is_back(sample, sequences, seen_elsewhere_us.get(sample.node, 0)):
+            if not self._receive(offset, sample, elsewhere.get(sample.node, _NOTHING)):
+                continue
+            self._admit(sample)
+            sequences = self._sequences_of(sample)
+            if _is_back(sample, sequences, elsewhere.get(sample.node, _NOTHING).last_ts_us):
                 # The other stream has stored growth from within this silence. Let the baselines lapse.
                 sequences.accepted += FORGET_AFTER_MESSAGES
                 returns.add(offset)
@@ -94,6 +104,8 @@ class PartitionProcessor:
 
     def take_slices(self) -> dict[str, Slice]:
         """The rows since the last call, by raw table, and the messages that they came in."""
+        self._keep(RECEIPTS.name, list(self._receipts.values()))
+        self._receipts.clear()
         unflushed, self._unflushed = self._unflushed, defaultdict(list)
         return {
             name: Slice(self.partition.id, self.state.offset, _joined(tables, _SCHEMAS[name]))
@@ -125,15 +137,32 @@ class PartitionProcessor:
         if rows:
             self._unflushed[table_name].append(pa.Table.from_pylist(rows, _SCHEMAS[table_name]))
 
-    def _is_resend(self, sample: Sample, sequences: NodeSequences) -> bool:
-        if (missing := sequences.missing_before(sample)) > 0:
-            self._warnings.warn(
-                ("missing", sample.node), f"{missing} samples from {sample.node} never arrived"
-            )
-        return missing < 0
+    def _sequences_of(self, sample: Sample) -> NodeSequences:
+        return self.state.sequences.setdefault(sample.node, NodeSequences())
+
+    def _receive(self, offset: int, sample: Sample, elsewhere: NodeSequences) -> bool:
+        """Note the sample's number, and say whether it is new."""
+        sequences = self._sequences_of(sample)
+        if (missing := sequences.missing_before(sample)) < 0 or elsewhere.has(sample):
+            return False
+        if missing:
+            told = f"{missing} samples from {sample.node} never arrived; the view gaps has all such holes"
+            self._warnings.warn("missing", told)
+        run = sequences.note_number(sample)
+        if sample.spool_id and sample.origin != "imported":
+            row = receipts.to_row(sample, run.first, run.first_ts_us)
+            self._receipts[row["run"]] = row | {"offset": offset}
+        return True
+
+    def _admit(self, sample: Sample) -> None:
+        if sample.origin == "imported":  # An import has its own limits, and may overlap an agent's time.
+            return
+        self.state.admissions.setdefault(sample.node, Admission()).rename_if_namesake(sample)
+        self.state.admissions.setdefault(sample.node, Admission()).drop_excess_devices(sample)
 
     def _note_gap(self, resumed_at: int) -> None:
         if lost := max(0, resumed_at - max(self.state.offset, self._furthest_stored)):
+            self.state.expired_messages += lost
             log.warning("%d messages left partition %s before they were stored", lost, self.partition.id)
         if self.state.offset < self._furthest_stored:
             # A table already holds some of the growth since these baselines; it would be counted again.
@@ -141,6 +170,7 @@ class PartitionProcessor:
 
     def _dead_letter(self, offset: int, payload: bytes, reason: str) -> Outgoing:
         place = f"{self.partition.id}@{offset}"
+        self.state.dead_letters += 1
         self._warnings.warn("dead letter", f"Sent {place} to {DEAD_LETTERS_TOPIC}: {reason}")
         letter = DeadLetter(
             reason=reason,

@@ -1,17 +1,22 @@
 """The partitions that a processor owns, and the order in which their results become durable."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from rackpulse.model.settings import Settings
-from rackpulse.processors.checkpoints import Checkpoints
+from rackpulse.processors.checkpoints import Checkpoints, PartitionState
 from rackpulse.processors.ledger import MESSAGES, LedgerEntries
 from rackpulse.processors.partition import PartitionProcessor
 from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.processors.sequences import NodeSequences
 from rackpulse.sinks.schemas import LEDGER_HOURS, LEDGER_MINUTES, SAMPLE_TABLES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.summaries import summarise
+from rackpulse.sinks.table import Slice
 from rackpulse.stream.interface import Outgoing, Partition, Record
 
 _BY_RAW_TABLE = {tables.raw.name: tables for tables in SAMPLE_TABLES}
@@ -26,7 +31,7 @@ class Pipeline:
         self._tables = store.open_tables()
         self._checkpoints = Checkpoints(store.checkpoints_folder)
         self._owned: dict[Partition, PartitionProcessor] = {}
-        self._seen_elsewhere_us: dict[str, int] = {}
+        self._elsewhere: dict[str, NodeSequences] = {}
 
     @property
     def offsets(self) -> dict[Partition, int]:
@@ -40,7 +45,7 @@ class Pipeline:
     def assign(self, partitions: Sequence[Partition]) -> None:
         """Drop all state, and resume these partitions from their checkpoints."""
         with self._store.errors():
-            states = {partition: self._checkpoints.load(partition) for partition in partitions}
+            states = {one: self._checkpoints.load(one, partial(self._lacking, one)) for one in partitions}
             for table in self._tables.values():
                 table.refresh()
             self._owned = {
@@ -58,7 +63,7 @@ class Pipeline:
         return [
             message
             for partition, batch in records.items()
-            for message in self._owned[partition].process(batch, self._seen_elsewhere_us)
+            for message in self._owned[partition].process(batch, self._elsewhere)
         ]
 
     def commit_tables(self) -> None:
@@ -68,17 +73,17 @@ class Pipeline:
             for name, part in processor.take_slices().items():
                 taken[name].append(part)
         with self._store.errors():
-            for name, table in self._tables.items():
+            for name in self._tables:
                 if slices := taken.get(name):
-                    table.append(slices)
+                    self._append(name, slices)
                     if tables := _BY_RAW_TABLE.get(name):
                         for spec in (tables.minutes, tables.hours):
                             shape = partial(summarise, families=tables.families, window_s=spec.window_s)
-                            self._tables[spec.name].append(slices, shape)
+                            self._append(spec.name, slices, shape)
             if messages := taken.get(MESSAGES):
                 entries = LedgerEntries(taken)
-                self._tables[LEDGER_MINUTES.name].append(messages, entries.minutes)
-                self._tables[LEDGER_HOURS.name].append(messages, entries.hours)
+                self._append(LEDGER_MINUTES.name, messages, entries.minutes)
+                self._append(LEDGER_HOURS.name, messages, entries.hours)
 
     def save_checkpoints(self) -> dict[Partition, int]:
         """Give the offsets that moved. Call it only once tables are committed and messages published."""
@@ -91,6 +96,25 @@ class Pipeline:
             self._look_elsewhere()
         return moved
 
+    def _lacking(self, partition: Partition, state: PartitionState) -> list[str]:
+        def is_behind(name: str, offset: int) -> bool:
+            table = self._tables[name]
+            if table.stored_offset(partition.id) < offset:
+                table.refresh()
+            return table.stored_offset(partition.id) < offset
+
+        needed = state.needed_offsets
+        return [name for name in self._tables if name in needed and is_behind(name, needed[name])]
+
+    def _append(
+        self, name: str, slices: Sequence[Slice], shape: Callable[[pa.Table], pa.Table] | None = None
+    ) -> None:
+        self._tables[name].append(slices, shape)
+        states = {partition.id: processor.state for partition, processor in self._owned.items()}
+        for part in slices:
+            if part.rows.num_rows:
+                states[part.partition_id].needed_offsets[name] = pc.max(part.rows["offset"]).as_py() + 1
+
     def _look_elsewhere(self) -> None:
         if ours := {partition.stream for partition in self._owned}:
-            self._seen_elsewhere_us = self._checkpoints.last_ticks_us(other_than=ours)
+            self._elsewhere = self._checkpoints.sequences(other_than=ours)

@@ -7,24 +7,43 @@ from rackpulse.model import Sample
 _SENDERS_KEPT = 64
 
 
+class Run(msgspec.Struct, array_like=True):
+    """Numbers that have arrived without a hole."""
+
+    first: int
+    last: int
+    first_ts_us: int
+
+
 class NodeSequences(msgspec.Struct):
     """What one node has sent so far."""
 
     accepted: int = 0
     """Ages the node's baselines: one for each sample, and a leap to make them lapse."""
     last_ts_us: int = 0
-    last_by_sender: dict[str, int] = {}
+    runs: dict[str, Run] = {}
+    """The latest of each sender."""
 
     def missing_before(self, sample: Sample) -> int:
         """How many samples should have come before this one. For a resend the number is negative."""
-        last = self.last_by_sender.get(_sender(sample))
-        return 0 if last is None or not sample.spool_id else sample.sequence - last - 1
+        run = self.runs.get(_sender(sample))
+        return sample.sequence - run.last - 1 if run and sample.spool_id else 0
+
+    def has(self, sample: Sample) -> bool:
+        run = self.runs.get(_sender(sample))
+        return bool(run and sample.spool_id and run.first <= sample.sequence <= run.last)
+
+    def note_number(self, sample: Sample) -> Run:
+        run = self.runs.pop(_sender(sample), None)
+        if not run or sample.sequence != run.last + 1:
+            run = Run(sample.sequence, sample.sequence, sample.ts_us)
+        run.last = sample.sequence
+        self.runs[_sender(sample)] = run
+        if len(self.runs) > _SENDERS_KEPT:
+            del self.runs[next(iter(self.runs))]
+        return run
 
     def accept(self, sample: Sample) -> None:
-        self.last_by_sender.pop(_sender(sample), None)
-        self.last_by_sender[_sender(sample)] = sample.sequence
-        if len(self.last_by_sender) > _SENDERS_KEPT:
-            del self.last_by_sender[next(iter(self.last_by_sender))]
         self.accepted += 1
         self.last_ts_us = sample.ts_us
 

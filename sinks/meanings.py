@@ -88,7 +88,7 @@ MEANINGS: dict[str, tuple[str, dict[str, str]]] = {
             "ts": "When it happened",
             **_NODE,
             "device": "A card's index, or its PCI address where that is unknown; an adapter's name",
-            "kind": "`xid`, `sxid`, `device_added` or `device_removed`",
+            "kind": "`xid`, `sxid`, `device_added`, `device_removed`, `name_clash` or `too_many_devices`",
             "code": "The number of the Xid or SXid",
             "message": "What was reported",
             "meaning": "What the code stands for",
@@ -112,6 +112,16 @@ MEANINGS: dict[str, tuple[str, dict[str, str]]] = {
             "log": "`agent`, or a file's path",
             "line": "The line's text",
             **_ORIGIN,
+        },
+    ),
+    "gaps": (
+        "hole in a node's numbered samples",
+        {
+            "ts": "The first sample after it",
+            "node": "The name that the agent sends",
+            "since": "The last sample before it; NULL if the store has none from that spool",
+            "samples": "How many were taken and are not in the store",
+            "spool_id": "The spool that numbered them",
         },
     ),
     "node_inventory": (

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter
-from rackpulse.sinks import check_table, ledger
+from rackpulse.sinks import check_table, ledger, receipts
 from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
 from rackpulse.sinks.job_tables import RECORD_SCHEMA, SUMMARY_SCHEMA
 from rackpulse.sinks.windows import FAMILY_COLUMN, part_schema
@@ -111,6 +111,7 @@ JOB_SUMMARIES = TableSpec(
     "job_summaries", SUMMARY_SCHEMA, ("job_id", "run"), "started_at", "month", revised="job_id"
 )
 CHECKS = TableSpec("checks", check_table.SCHEMA, ("check_id", "position"), period="month")
+RECEIPTS = TableSpec("receipts", receipts.SCHEMA, ("run",), period="month", revised="run")
 
 TABLES = [
     *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes, tables.hours)),
@@ -123,4 +124,5 @@ TABLES = [
     JOB_RECORDS,
     JOB_SUMMARIES,
     CHECKS,
+    RECEIPTS,
 ]

@@ -17,6 +17,7 @@ from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
 from rackpulse.sinks.inventory_views import inventory_queries
 from rackpulse.sinks.job_tables import job_queries
 from rackpulse.sinks.nodes_view import nodes_query
+from rackpulse.sinks.receipts import gaps_query
 from rackpulse.sinks.schemas import (
     ALERTS,
     CHECKS,
@@ -27,6 +28,7 @@ from rackpulse.sinks.schemas import (
     LEDGER_HOURS,
     LEDGER_MINUTES,
     LOGS,
+    RECEIPTS,
     SAMPLE_TABLES,
     TABLES_OF,
     SampleTables,
@@ -84,6 +86,7 @@ def view_queries(
             QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY witness = '{FROM_NVML}', ts) = 1"""
             ),
             "logs": lambda: f"FROM {scan(LOGS)}",
+            "gaps": lambda: gaps_query(scan(RECEIPTS)),
             "nodes": lambda: nodes_query(partial(_scan_columns, files)),
         }
     )

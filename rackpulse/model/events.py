@@ -9,6 +9,10 @@ from rackpulse.model.readings.base import Moment, Name, Prose, Str
 
 FROM_KERNEL_LOG = "kernel log"
 FROM_NVML = "NVML"
+NAME_CLASH, TOO_MANY_DEVICES = "name_clash", "too_many_devices"
+"""Kinds that processors add."""
+NAMESAKE_MARK = "~"
+"""Joins a node's name and a spool's id, for the second agent that sends under the name."""
 
 _Number = Annotated[int, msgspec.Meta(ge=0, le=INT64_MAX)] | None
 
