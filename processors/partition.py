@@ -145,7 +145,7 @@ class PartitionProcessor:
         sequences = self._sequences_of(sample)
         if (missing := sequences.missing_before(sample)) < 0 or elsewhere.has(sample):
             return False
-        if missing:
+        if missing and sample.origin != "imported":
             told = f"{missing} samples from {sample.node} never arrived; the view gaps has all such holes"
             self._warnings.warn("missing", told)
         run = sequences.note_number(sample)

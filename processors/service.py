@@ -1,6 +1,8 @@
 """The processor's run loop: poll, process, publish, and flush on a timer."""
 
 import asyncio
+import errno
+import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -17,7 +19,8 @@ from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
 from rackpulse.stream.kafka import open_kafka_stream
 from rackpulse.stream.local import open_local_stream
-from rackpulse.system.files import Heartbeat
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.files import LOW_DISK_BYTES, Heartbeat, free_bytes
 from rackpulse.system.logs import Warnings, log
 from rackpulse.system.waiting import wait_for_event
 
@@ -28,6 +31,7 @@ _BACKLOG_RECORDS = 500
 _DRAIN_S = 20
 _PUBLISH_BATCH = 200
 _WATCH_BEHIND_EVERY_S = 20
+_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 class Processor:
@@ -42,6 +46,7 @@ class Processor:
         self._upkeep = Upkeep(store, settings)
         self._upkeep_round: asyncio.Task[None] | None = None
         self._unpublished: list[Outgoing] = []
+        self._partitions: list[Partition] = []
         self._has_joined = False
         self._flush_at_s = time.monotonic() + FLUSH_EVERY_S
         self._warnings = Warnings()
@@ -50,20 +55,12 @@ class Processor:
         """Process until `stop` is set, then drain what the stream holds at that moment."""
         async with asyncio.TaskGroup() as tasks:
             while not stop.is_set():
-                started_s = time.monotonic()
                 try:
-                    is_behind = await self._step(_POLL_S) >= _BACKLOG_RECORDS
-                    self._warnings.clear("stream", "Kafka answers again")
-                    self._heartbeat.beat()
-                except StreamUnavailableError as error:
-                    is_behind = False
-                    self._warnings.warn("stream", f"Waiting: {error}")
-                if self._is_flush_due():
-                    await self._flush()
-                    self._start_upkeep(tasks, stop)
-                    self._start_watch(tasks, is_behind)
-                if not is_behind:  # Let live records gather: a batch costs little more than one record.
-                    await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
+                    await self._turn(tasks, stop)
+                except RackpulseError as error:
+                    if not self._is_disk_full(error):
+                        raise
+                    await self._wait_for_room(error, tasks, stop)
             await self._drain()
             await self._flush()
         if self._does_upkeep():
@@ -72,6 +69,37 @@ class Processor:
                 await self._publish()
             await asyncio.to_thread(self._upkeep.summarise_jobs, stop.is_set)
         await asyncio.to_thread(refresh_views_file, self._store)
+
+    async def _turn(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
+        started_s = time.monotonic()
+        try:
+            is_behind = await self._step(_POLL_S) >= _BACKLOG_RECORDS
+            self._warnings.clear("stream", "Kafka answers again")
+            self._heartbeat.beat()
+        except StreamUnavailableError as error:
+            is_behind = False
+            self._warnings.warn("stream", f"Waiting: {error}")
+        if self._is_flush_due():
+            await self._flush()
+            self._start_upkeep(tasks, stop)
+            self._start_watch(tasks, is_behind)
+        if not is_behind:  # Let live records gather: a batch costs little more than one record.
+            await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
+
+    def _is_disk_full(self, error: RackpulseError) -> bool:
+        """The libraries have many ways to say so."""
+        return free_bytes(self._store.folder) < LOW_DISK_BYTES or any(told in str(error) for told in _NO_ROOM)
+
+    async def _wait_for_room(
+        self, error: RackpulseError, tasks: asyncio.TaskGroup, stop: asyncio.Event
+    ) -> None:
+        """Then start over from the checkpoints, as after a crash. Samples wait in the stream meanwhile."""
+        self._warnings.warn("room", f"Waiting for room on the store's disk: {error}")
+        while not await wait_for_event(stop, FLUSH_EVERY_S):
+            if free_bytes(self._store.folder) >= LOW_DISK_BYTES:
+                return await self._resume()
+            self._start_upkeep(tasks, stop)
+        raise error
 
     async def _step(self, timeout_s: float) -> int:
         """Handle one poll, and say how many records it brought."""
@@ -85,11 +113,15 @@ class Processor:
         return sum(map(len, polled.values()))
 
     async def _take_over(self, partitions: list[Partition]) -> None:
+        before, self._partitions = self._partitions, partitions
         await self._flush()
-        if not self._has_joined or set(partitions) != self._pipeline.offsets.keys():
+        if not self._has_joined or partitions != before:
             numbers = ", ".join(str(partition.number) for partition in partitions) or "none"
             log.info("Storing into %s; partitions: %s", self._store.folder, numbers)
-        await asyncio.to_thread(self._pipeline.assign, partitions)
+        await self._resume()
+
+    async def _resume(self) -> None:
+        await asyncio.to_thread(self._pipeline.assign, self._partitions)
         for partition, offset in self._pipeline.offsets.items():
             self._stream.seek(partition, offset)
         self._has_joined = True
@@ -109,6 +141,7 @@ class Processor:
         if self._unpublished:
             return  # Without a checkpoint, a replay raises these messages again.
         if moved := await asyncio.to_thread(self._pipeline.save_checkpoints):
+            self._warnings.clear("room", "The store takes samples again")
             with suppress(StreamUnavailableError):  # The next release covers this one.
                 await self._stream.release(moved)
 

@@ -11,7 +11,7 @@ from rackpulse.model.settings import Settings
 from rackpulse.producers.sampler import Sampler
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.forwarder import Forwarder
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool import DamagedSpoolError, Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
 from rackpulse.system.logs import Warnings, log
@@ -27,8 +27,9 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
     sampler = Sampler(settings, spool_folder)
     heartbeat = Heartbeat(settings.heartbeat)
     with ExitStack() as stack:
+        limit_bytes = settings.spool_limit_mb * 10**6
         spool = stack.enter_context(
-            Spool(spool_folder, "writer", limit_bytes=settings.spool_limit_mb * 10**6)
+            Spool(spool_folder, "writer", limit_bytes=limit_bytes, yields_to_full_disk=True)
         )
         forwarder = None
         if settings.kafka:
@@ -68,6 +69,8 @@ async def _write(queue: asyncio.Queue[Sample | None], spool: Spool, on_spooled: 
     while sample := await queue.get():
         try:
             await asyncio.to_thread(spool.append_samples, [sample])
+        except DamagedSpoolError:
+            raise
         except RackpulseError as error:
             warnings.warn("spool", f"Samples are being lost: {error}")
         else:

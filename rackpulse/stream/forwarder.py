@@ -8,7 +8,7 @@ from aiokafka.partitioner import DefaultPartitioner
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import Sender
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool import DamagedSpoolError, Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
 
@@ -44,6 +44,8 @@ class Forwarder:
                 finishing = self._finishing
                 try:
                     had_messages = await self._forward_batch()
+                except DamagedSpoolError:
+                    raise
                 except RackpulseError as error:
                     self._warnings.warn("stuck", f"Samples wait in the spool: {error}")
                     self._partitions.clear()

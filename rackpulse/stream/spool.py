@@ -3,6 +3,7 @@
 import sqlite3
 import threading
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,18 +12,29 @@ from typing import Literal, Self
 from msgspec.structs import replace
 
 from rackpulse.model import SAMPLES_TOPIC, Sample, encode
+from rackpulse.stream import salvage
 from rackpulse.stream.interface import Record
+from rackpulse.stream.room import Room
+from rackpulse.stream.tally import Tally, read_tally
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import claim, is_locked, locked, make_writable_folder
-from rackpulse.system.logs import Warnings
+from rackpulse.system.logs import Warnings, log
 
 SPOOL_VERSION = 1
 _SCHEMA = (
     "CREATE TABLE spool (id TEXT NOT NULL, end_offset INTEGER NOT NULL, dropped INTEGER NOT NULL)",
     "CREATE TABLE nodes (node TEXT PRIMARY KEY, sequence INTEGER NOT NULL, kafka_partition INTEGER)",
-    "CREATE TABLE messages (position INTEGER PRIMARY KEY, key BLOB NOT NULL, payload BLOB NOT NULL)",
+    "CREATE TABLE messages (position INTEGER PRIMARY KEY, key BLOB, payload BLOB, checksum INTEGER)",
 )
+_NUMBER_NODE = """INSERT INTO nodes VALUES (?, ?, ?) ON CONFLICT (node) DO UPDATE
+    SET sequence = excluded.sequence, kafka_partition = coalesce(kafka_partition, excluded.kafka_partition)"""
+_LOG_PAGES = 128
+"""Few, so that SQLite's log fits in the reserve of a full disk."""
 _HOLDERS = {"writer": "another agent writes to", "reader": "another process reads"}
+
+
+class DamagedSpoolError(RackpulseError):
+    """Trying again is of no use."""
 
 
 def has_writer(folder: Path) -> bool:
@@ -46,19 +58,26 @@ class Spool:
         role: Literal["writer", "reader", "follower"],
         topic: str = SAMPLES_TOPIC,
         limit_bytes: int = 64_000_000,
+        yields_to_full_disk: bool = False,
     ) -> None:
+        """One that yields drops its oldest messages on a full disk, and any other refuses new ones."""
         make_writable_folder(folder, "spool")
         self.folder = folder
         self._path = folder / f"{topic}.sqlite"
+        self._tally_path = folder / f"{topic}.tally"
         self._limit_bytes = limit_bytes
         self._lock = threading.Lock()
         self._warnings = Warnings()
         self._claim = None
-        if role != "follower":
-            self._claim = claim(folder / f"{topic}.{role}.lock", f"{_HOLDERS[role]} the spool in {folder}")
         with self._errors(), locked(folder / "open.lock"):
-            self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
-            self.id = self._open()
+            is_alone = not any(is_locked(folder / f"{topic}.{holder}.lock") for holder in _HOLDERS)
+            if role != "follower":
+                self._claim = claim(
+                    folder / f"{topic}.{role}.lock", f"{_HOLDERS[role]} the spool in {folder}"
+                )
+            self._room = Room(folder) if yields_to_full_disk else None
+            self._tally = self._open(may_mend=is_alone and role != "follower", is_writer=role == "writer")
+        self.id = self._tally.id
 
     def __enter__(self) -> Self:
         return self
@@ -70,22 +89,15 @@ class Spool:
                 self._claim.close()
 
     def append_samples(self, samples: Iterable[Sample]) -> None:
-        """Number each sample within its node, and keep it."""
-        with self._transaction():
+        """Number each sample within its node, and keep it. One that cannot be kept uses up its number."""
+        with self._appending():
             for sample in samples:
-                [(sequence,)] = self._db.execute(
-                    "SELECT coalesce(max(sequence) + 1, 0) FROM nodes WHERE node = ?", (sample.node,)
-                )
-                self._db.execute(
-                    "INSERT INTO nodes VALUES (?, ?, NULL)"
-                    " ON CONFLICT (node) DO UPDATE SET sequence = excluded.sequence",
-                    (sample.node, sequence),
-                )
-                numbered = replace(sample, spool_id=self.id, sequence=sequence)
+                numbered = replace(sample, spool_id=self.id, sequence=self._tally.number(sample.node))
+                self._db.execute(_NUMBER_NODE, (sample.node, numbered.sequence, None))
                 self._insert(sample.node.encode(), encode(numbered))
 
     def append(self, key: bytes, payload: bytes) -> None:
-        with self._transaction():
+        with self._appending():
             self._insert(key, payload)
 
     def read(self, offset: int, max_bytes: int) -> list[tuple[bytes, Record]]:
@@ -93,7 +105,13 @@ class Spool:
         found: list[tuple[bytes, Record]] = []
         with self._transaction("DEFERRED"):
             rows = self._db.execute("SELECT * FROM messages WHERE position >= ? ORDER BY position", (offset,))
-            for position, key, payload in rows:
+            for message in rows:
+                position, key, payload, _ = message
+                if not salvage.is_whole(message):
+                    self._warnings.warn(
+                        "damaged", f"The spool {self._path} has damaged messages; they are lost"
+                    )
+                    continue
                 max_bytes -= len(key) + len(payload)
                 if found and max_bytes < 0:
                     break
@@ -124,40 +142,105 @@ class Spool:
             )
         return self._number("SELECT kafka_partition FROM nodes WHERE node = ?", node)
 
-    def _open(self) -> str:
+    def _open(self, *, may_mend: bool, is_writer: bool) -> Tally:
+        aside = None
+        self._db = self._connect()
+        if may_mend and not salvage.is_sound(self._db):
+            self._db.close()
+            aside = salvage.set_aside(self._path)
+            self._db = self._connect()
         [(version,)] = self._db.execute("PRAGMA user_version")
         if version > SPOOL_VERSION:
             raise RackpulseError(f"the spool {self._path} is from a newer release (format {version})")
         self._db.execute("PRAGMA journal_mode = WAL")
         # A message that a reader has seen must survive a power cut, or its offset would be used twice.
         self._db.execute("PRAGMA synchronous = FULL")
+        self._db.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+        kept = read_tally(self._tally_path)
         if version == 0:
-            with self._transaction():
-                for statement in _SCHEMA:
-                    self._db.execute(statement)
-                self._db.execute("INSERT INTO spool VALUES (?, 0, 0)", (uuid.uuid4().hex[:16],))
-                self._db.execute(f"PRAGMA user_version = {SPOOL_VERSION}")
-        [(spool_id,)] = self._db.execute("SELECT id FROM spool")
-        return str(spool_id)
+            self._create(kept.id if kept else uuid.uuid4().hex[:16], aside)
+        with self._transaction("DEFERRED"):
+            tally = self._stored_tally()
+        if kept and kept.id == tally.id and (may_mend or is_writer):
+            if kept.end_offset > tally.end_offset and not aside:
+                log.warning(
+                    "The spool %s lacks the last that was written to it, as after a power cut", self._path
+                )
+            self._catch_up(tally, kept)
+        return tally
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
+
+    def _create(self, spool_id: str, damaged: Path | None) -> None:
+        with self._transaction():
+            for statement in _SCHEMA:
+                self._db.execute(statement)
+            salvaged = salvage.readable_messages(damaged) if damaged else ()
+            count = self._db.executemany(
+                "INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?)", salvaged
+            ).rowcount
+            self._db.execute(
+                "INSERT INTO spool SELECT ?, coalesce(max(position) + 1, 0), 0 FROM messages", (spool_id,)
+            )
+            self._db.execute(f"PRAGMA user_version = {SPOOL_VERSION}")
+        if damaged:
+            log.warning("Set aside the damaged spool as %s, and saved %d of its messages", damaged, count)
+
+    def _stored_tally(self) -> Tally:
+        [(spool_id, end_offset, dropped)] = self._db.execute("SELECT * FROM spool")
+        sequences = dict(self._db.execute("SELECT node, sequence FROM nodes"))
+        return Tally(spool_id, end_offset, dropped, sequences, self._kafka_partitions())
+
+    def _kafka_partitions(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT node, kafka_partition FROM nodes WHERE kafka_partition NOTNULL"))
+
+    def _catch_up(self, tally: Tally, kept: Tally) -> None:
+        tally.catch_up(kept)
+        nodes = [(node, last, tally.kafka_partitions.get(node)) for node, last in tally.sequences.items()]
+        with self._transaction():
+            self._db.execute(
+                "UPDATE spool SET end_offset = ?, dropped = ?", (tally.end_offset, tally.dropped)
+            )
+            self._db.executemany(_NUMBER_NODE, nodes)
+
+    @contextmanager
+    def _appending(self) -> Iterator[None]:
+        """The tally is on disk before any reader can see the messages."""
+        with self._transaction():
+            try:
+                yield
+                self._db.execute("UPDATE spool SET end_offset = ?", (self._tally.end_offset,))
+                self._tally.kafka_partitions = self._kafka_partitions()
+            finally:
+                self._tally.save(self._tally_path)
 
     def _insert(self, key: bytes, payload: bytes) -> None:
-        while self._used_bytes() + len(payload) > self._limit_bytes and self._drop_oldest():
-            self._warnings.warn("full", f"The spool {self._path} is full, so it drops its oldest messages")
-        self._db.execute("INSERT INTO messages SELECT end_offset, ?, ? FROM spool", (key, payload))
-        self._db.execute("UPDATE spool SET end_offset = end_offset + 1")
+        of_disk = self._room and self._room.limit_bytes(lambda: self._bytes_in("page_count"))
+        limit_bytes = min(self._limit_bytes, of_disk or self._limit_bytes)
+        while self._used_bytes() + len(payload) > limit_bytes and self._drop_oldest():
+            full = "The disk under the spool" if limit_bytes < self._limit_bytes else "The spool"
+            self._warnings.warn("full", f"{full} {self._path} is full, so it drops its oldest messages")
+        message = (self._tally.end_offset, key, payload, zlib.crc32(key + payload))
+        self._db.execute("INSERT INTO messages VALUES (?, ?, ?, ?)", message)
+        self._tally.end_offset += 1
 
     def _used_bytes(self) -> int:
-        pages, free, page_bytes = (
-            self._db.execute(f"PRAGMA {name}").fetchone()[0]
-            for name in ("page_count", "freelist_count", "page_size")
+        return self._bytes_in("page_count") - self._bytes_in("freelist_count")
+
+    def _bytes_in(self, pages: str) -> int:
+        [(count,)], [(page_bytes,)] = (
+            self._db.execute(f"PRAGMA {pages}"),
+            self._db.execute("PRAGMA page_size"),
         )
-        return int((pages - free) * page_bytes)
+        return int(count * page_bytes)
 
     def _drop_oldest(self) -> bool:
         count = self._db.execute(
             "DELETE FROM messages WHERE position = (SELECT min(position) FROM messages)"
         ).rowcount
         self._db.execute("UPDATE spool SET dropped = dropped + ?", (count,))
+        self._tally.dropped += count
         return count > 0
 
     def _number(self, query: str, *parameters: object) -> int:
@@ -176,4 +259,7 @@ class Spool:
         try:
             yield
         except sqlite3.Error as error:
+            if salvage.is_damage(error):
+                advice = "stop all that uses it; the next start sets it aside"
+                raise DamagedSpoolError(f"the spool {self._path} is damaged: {advice}") from error
             raise RackpulseError(f"cannot use the spool {self._path}: {describe(error)}") from error

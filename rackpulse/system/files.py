@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -10,6 +11,12 @@ from pathlib import Path
 from typing import IO
 
 from rackpulse.system.errors import RackpulseError, describe
+
+LOW_DISK_BYTES = 8_000_000
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free
 
 
 def make_writable_folder(folder: Path, purpose: str) -> None:
