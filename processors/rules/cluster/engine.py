@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 
+from rackpulse.model.events import NAMESAKE_MARK
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
 from rackpulse.processors.rules.cluster.checks import CheckState
@@ -52,7 +53,9 @@ class ClusterRules:
             self._listening_since_us = now_us
         self._now_us, episodes = now_us, self.state.presence
         forget_after_s = self._limits.forget_after_days * 86_400
-        self.nodes = listen(self.state.hearings, pulses, now_us, self._listening_since_us, forget_after_s)
+        heard = listen(self.state.hearings, pulses, now_us, self._listening_since_us, forget_after_s)
+        # A namesake is retired as soon as it ends, since that is the cure of a fault.
+        self.nodes = {name: one for name, one in heard.items() if one.is_sending or NAMESAKE_MARK not in name}
         judge_silence(self.nodes, episodes, self._limits, now_us)
         judge_clocks(self.nodes, episodes, self._limits, now_us)
         episodes.close(self._is_of_retired_node, now_us, "the node is retired")

@@ -8,7 +8,6 @@ from natsort import natsorted
 from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.wording import counted
 from rackpulse.model.alert_settings import AlertThresholds
-from rackpulse.model.events import NAMESAKE_MARK
 from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
@@ -21,8 +20,6 @@ _TOGETHER_US = 30 * MICRO
 def judge_silence(
     nodes: Mapping[str, Heard], episodes: Episodes, limits: AlertThresholds, now_us: int
 ) -> None:
-    # A namesake's end is the cure of a fault.
-    nodes = {node: one for node, one in nodes.items() if NAMESAKE_MARK not in node}
     back = {node for node, one in nodes.items() if one.hearing.heard_us == now_us}
     for node in back:
         nodes[node].hearing.outage = None
