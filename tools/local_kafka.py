@@ -10,7 +10,9 @@ import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 VERSION = "4.4.0"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rackpulse")
@@ -57,27 +59,39 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def prepare(folder: Path, port: int) -> list[str]:
+class Extras(NamedTuple):
+    """What a broker has beside its open listener."""
+
+    listeners: Mapping[str, int] = {}
+    """Ports by name."""
+    properties: Mapping[str, object] = {}
+    format_options: Sequence[str] = ()
+
+
+def prepare(folder: Path, port: int, extras: Extras | None = None) -> list[str]:
     """Configure and format a one-node KRaft cluster in `folder`, and give the command that runs it."""
-    controller = f"127.0.0.1:{free_port()}"
+    extras = extras or Extras()
+    ports = {"PLAINTEXT": port, **extras.listeners}
+    ports["CONTROLLER"] = next(free for free in iter(free_port, 0) if free not in ports.values())
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
-        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controller}",
+        "listeners": ",".join(f"{name}://127.0.0.1:{number}" for name, number in ports.items()),
         "controller.listener.names": "CONTROLLER",
-        "controller.quorum.voters": f"1@{controller}",
+        "controller.quorum.voters": f"1@127.0.0.1:{ports['CONTROLLER']}",
         "log.dirs": folder / "log",
         "auto.create.topics.enable": "false",
         "group.initial.rebalance.delay.ms": 0,
         "offsets.topic.num.partitions": 1,
         "offsets.topic.replication.factor": 1,
+        **extras.properties,
     }
     folder.mkdir(parents=True, exist_ok=True)
     properties = folder / "server.properties"
     properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     if not (folder / "log" / "meta.properties").exists():
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        arguments = ["format", f"--cluster-id={cluster_id}", f"--config={properties}"]
+        arguments = ["format", f"--cluster-id={cluster_id}", f"--config={properties}", *extras.format_options]
         subprocess.run(
             java_command("kafka.tools.StorageTool", *arguments), check=True, stdout=subprocess.PIPE
         )
@@ -89,11 +103,11 @@ def is_listening(port: int) -> bool:
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
-def start(folder: Path, port: int) -> subprocess.Popen[bytes]:
+def start(folder: Path, port: int, extras: Extras | None = None) -> subprocess.Popen[bytes]:
     """Start the broker and wait until it listens."""
-    broker = subprocess.Popen(prepare(folder, port))
+    broker = subprocess.Popen(prepare(folder, port, extras))
     deadline_s = time.monotonic() + 90
-    while not is_listening(port):
+    while not all(map(is_listening, [port, *(extras.listeners.values() if extras else ())])):
         if broker.poll() is not None or time.monotonic() > deadline_s:
             broker.kill()
             raise RuntimeError("Kafka did not start; its log is above")

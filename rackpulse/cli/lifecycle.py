@@ -35,9 +35,10 @@ def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> No
 
 async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> None:
     """Run `rackpulse COMMAND` until it ends or `stop` is set."""
+    variables = settings.as_environment(with_login=command == "dashboard", with_kafka=command == "agent")
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "rackpulse", command),
-        env=without_settings(os.environ) | settings.as_environment(with_login=command == "dashboard"),
+        env=without_settings(os.environ) | variables,
         stdin=asyncio.subprocess.DEVNULL,
         process_group=0,  # Ctrl-C reaches us alone, and we stop the parts in order.
         preexec_fn=lambda: end_with_parent(signal.SIGTERM),

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rackpulse.model.settings import flag_of, load_settings
+from rackpulse.model.settings import drop_secret_variables, flag_of, load_settings
 
 _FLAGS = {
     "data": ("DIR", "The store's folder.  [default: ~/.local/share/rackpulse]"),
@@ -47,7 +47,9 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         @wraps(command)
         def run(config: Path | None, **options: Any) -> None:
             flags = {name: options.pop(name) for name in names}
-            command(load_settings(flags, config), **options)
+            settings = load_settings(flags, config)
+            drop_secret_variables()
+            command(settings, **options)
 
         decorated = click.option(
             "--config", metavar="FILE", type=click.Path(path_type=Path), help="A TOML file of settings."

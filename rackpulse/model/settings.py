@@ -32,7 +32,8 @@ from rackpulse.system.logs import log
 
 _PREFIX = "RACKPULSE_"
 _LOGIN_SECRETS = ("login_token", "oidc_client_secret")
-_SECRETS = (*_LOGIN_SECRETS, "kafka_password")
+_KAFKA_SECRETS = ("kafka_password",)
+_SECRETS = (*_LOGIN_SECRETS, *_KAFKA_SECRETS)
 """No flag sets them and no message quotes them."""
 _MAX_FILE_BYTES = 1024 * 1024
 _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
@@ -250,12 +251,20 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def excludes(self, *device_names: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.exclude_devices for name in device_names)
 
-    def as_environment(self, *, with_login: bool = False) -> dict[str, str]:
-        """The variables that give a child process these settings; the login's secrets only if asked."""
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        shown = msgspec.structs.asdict(self)
+        return list((shown | {name: "…" for name in _SECRETS if shown[name] is not None}).items())
+
+    def __repr__(self) -> str:
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in self.__rich_repr__())})"
+
+    def as_environment(self, *, with_login: bool = False, with_kafka: bool = False) -> dict[str, str]:
+        """The variables that give a child process these settings; secrets only if asked."""
+        withheld = (*(() if with_login else _LOGIN_SECRETS), *(() if with_kafka else _KAFKA_SECRETS))
         return {
             _PREFIX + name.upper(): _as_text(value)
             for name, value in msgspec.structs.asdict(self).items()
-            if value is not None and (with_login or name not in _LOGIN_SECRETS)
+            if value is not None and name not in withheld
         }
 
 
@@ -303,6 +312,13 @@ def flag_of(setting: str) -> str:
 
 def without_settings(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not name.startswith(_PREFIX)}
+
+
+def drop_secret_variables() -> None:
+    """Call it once the settings are loaded, so that no child, such as a check's launcher, inherits them."""
+    for variable in list(os.environ):
+        if variable.startswith(_PREFIX) and variable.removeprefix(_PREFIX).lower() in _SECRETS:
+            del os.environ[variable]
 
 
 def _from_file(path: Path) -> dict[str, Any]:
@@ -361,7 +377,8 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
         expected = _TYPES[name].__metadata__[-1].description
         is_long = kind in _THRESHOLDS or name in _ENTRIES
         fault = f": {describe(error)}" if is_long else f", not {value!r}"
-        raise RackpulseError(f"{label} must be {expected}{'' if name in _SECRETS else fault}") from None
+        is_secret = name in _SECRETS or (name == "kafka" and "@" in fault)  # As in user:password@host.
+        raise RackpulseError(f"{label} must be {expected}{'' if is_secret else fault}") from None
 
 
 def _check_entries(given: object, kind: Any, noun: str, label: str) -> None:
@@ -388,4 +405,5 @@ def _brokers(text: str) -> str:
         match = _BROKER.fullmatch(broker)
         if not match or not 0 < int(match["port"]) < 65536:
             raise ValueError(broker)
+        match[1].encode("idna")  # A look-up would fail so on an empty or overlong label.
     return ",".join(brokers)

@@ -1,10 +1,21 @@
-"""Where Kafka is, and how to be let in."""
+"""Where Kafka is, and how to be let in.
 
+Certificates and the password are looked at again for each new connection, so that they can be replaced
+under a running process. aiokafka takes them only once, so it is handed objects that do the looking.
+"""
+
+import os
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import Warnings
+
+_LONGEST_PASSWORD = 1024
+_TLS_FILES = ("kafka_ca_file", "kafka_cert_file", "kafka_key_file")
 
 
 @dataclass(frozen=True)
@@ -16,11 +27,147 @@ class Brokers:
         return self.addresses
 
     @property
+    def is_secured(self) -> bool:
+        return bool(self.security.get("security_protocol", "PLAINTEXT") != "PLAINTEXT")
+
+    @property
     def options(self) -> dict[str, Any]:
         """For any of aiokafka's clients."""
         return {"bootstrap_servers": self.addresses, "client_id": "rackpulse", **self.security}
 
 
 def brokers_of(settings: Settings) -> Brokers:
+    """Refuses settings that contradict each other or are half given, and files that cannot be used."""
     assert settings.kafka
-    return Brokers(settings.kafka)
+    _check_tls(settings)
+    _check_login(settings)
+    protocol = "SSL" if settings.kafka_tls else "PLAINTEXT"
+    security: dict[str, Any] = {"security_protocol": f"SASL_{protocol}" if settings.kafka_user else protocol}
+    if settings.kafka_tls:
+        security["ssl_context"] = _RenewingContext(settings)
+    if settings.kafka_user:
+        security["sasl_mechanism"] = settings.kafka_sasl
+        security["sasl_plain_username"] = settings.kafka_user
+        security["sasl_plain_password"] = _Password(settings)
+    return Brokers(settings.kafka, security)
+
+
+def _check_tls(settings: Settings) -> None:
+    for name in _TLS_FILES:
+        if getattr(settings, name) and not settings.kafka_tls:
+            raise RackpulseError(f"{name} is set, but TLS is off; set kafka_tls = true")
+    if bool(settings.kafka_cert_file) != bool(settings.kafka_key_file):
+        raise RackpulseError("a client certificate needs both kafka_cert_file and kafka_key_file")
+
+
+def _check_login(settings: Settings) -> None:
+    given = [
+        name for name in ("kafka_password", "kafka_password_file") if getattr(settings, name) is not None
+    ]
+    if len(given) > 1:
+        raise RackpulseError("both kafka_password and kafka_password_file are set; keep one of them")
+    if settings.kafka_user is None:
+        if settings.kafka_sasl != Settings().kafka_sasl:
+            given.append("kafka_sasl")
+        if given:
+            raise RackpulseError(f"{given[0]} is set, but a login to Kafka also needs kafka_user")
+    elif not settings.kafka_user or not settings.kafka_user.isprintable():
+        raise RackpulseError("kafka_user must be a name of printable characters")
+    elif not given:
+        raise RackpulseError("kafka_user is set, but neither kafka_password_file nor kafka_password")
+    elif settings.kafka_sasl == "PLAIN" and not settings.kafka_tls:
+        raise RackpulseError("PLAIN would send the password in clear; set kafka_tls = true, or use SCRAM")
+
+
+class _Password:
+    """aiokafka encodes it for SCRAM and formats it for PLAIN. Its str and repr give nothing away."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._warnings = Warnings()
+        self._text = _read_password(settings)
+
+    def __format__(self, _: str) -> str:
+        try:
+            self._text = _read_password(self._settings)
+        except RackpulseError as error:
+            self._warnings.warn("unusable", f"Keeping the former password: {error}")
+        return self._text
+
+    def encode(self, encoding: str) -> bytes:
+        return format(self).encode(encoding)
+
+
+def _read_password(settings: Settings) -> str:
+    name, text = "kafka_password", settings.kafka_password or ""
+    if path := settings.kafka_password_file:
+        name = f"kafka_password_file {path}"
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(2 * _LONGEST_PASSWORD)
+        except OSError as error:
+            raise RackpulseError(f"cannot read {name}: {describe(error)}") from None
+        except UnicodeDecodeError:
+            raise RackpulseError(f"{name} is not UTF-8 text; save it as UTF-8") from None
+    password = text.rstrip("\r\n")  # Spaces may belong to it.
+    if not password:
+        raise RackpulseError(f"{name} is empty")
+    if len(password) > _LONGEST_PASSWORD or any(char < " " for char in password):
+        raise RackpulseError(f"{name} must hold one line of up to {_LONGEST_PASSWORD} characters")
+    return password
+
+
+class _RenewingContext(ssl.SSLContext):
+    """Passes each connection on to a context of the files as they are now."""
+
+    def __new__(cls, settings: Settings) -> "_RenewingContext":
+        return super().__new__(cls, ssl.PROTOCOL_TLS_CLIENT)
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._warnings = Warnings()
+        self._stamps = _stamps(settings)
+        self._context = _load_context(settings)
+
+    def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
+        try:
+            if (stamps := _stamps(self._settings)) != self._stamps:
+                self._context, self._stamps = _load_context(self._settings), stamps
+        except RackpulseError as error:  # As between the writing of a certificate and that of its key.
+            self._warnings.warn("unusable", f"Keeping the former certificates: {error}")
+        return self._context.wrap_bio(*arguments, **options)
+
+
+def _stamps(settings: Settings) -> list[tuple[int, int, int]]:
+    stamps = []
+    for name in _TLS_FILES:
+        if path := getattr(settings, name):
+            try:
+                with open(path, "rb") as file:
+                    status = os.fstat(file.fileno())
+            except OSError as error:
+                raise RackpulseError(f"cannot read {name} {path}: {describe(error)}") from None
+            stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))
+    return stamps
+
+
+def _load_context(settings: Settings) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It verifies the chain and the host's name.
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    if authorities := settings.kafka_ca_file:
+        try:
+            context.load_verify_locations(authorities)
+        except OSError:
+            raise RackpulseError(f"kafka_ca_file {authorities} must hold certificates in PEM") from None
+    else:
+        context.load_default_certs()
+    if certificate := settings.kafka_cert_file:
+        try:
+            # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+            context.load_cert_chain(certificate, settings.kafka_key_file, password="")
+        except OSError:
+            raise RackpulseError(
+                f"kafka_cert_file {certificate} and kafka_key_file {settings.kafka_key_file} must be "
+                "a certificate and its unencrypted key, in PEM"
+            ) from None
+    return context

@@ -7,17 +7,20 @@ from contextlib import asynccontextmanager
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import (
+    GroupAuthorizationFailedError,
     KafkaConnectionError,
     KafkaError,
     NodeNotReadyError,
     RequestTimedOutError,
     TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
     for_code,
 )
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.interface import StreamUnavailableError
+from rackpulse.stream.refusals import find_refusal
 from rackpulse.system.errors import describe
 
 REQUEST_TIMEOUT_S = 10
@@ -31,13 +34,21 @@ async def reaching(brokers: Brokers, timeout_s: float = REQUEST_TIMEOUT_S) -> As
         async with asyncio.timeout(timeout_s):
             yield
     except TimeoutError:
-        raise StreamUnavailableError(
-            f"cannot reach Kafka at {brokers}: no answer in {timeout_s:g} s"
-        ) from None
+        raise await _unreachable(brokers, f"no answer in {timeout_s:g} s") from None
     except (KafkaConnectionError, NodeNotReadyError, RequestTimedOutError, OSError) as error:
-        raise StreamUnavailableError(f"cannot reach Kafka at {brokers}: no broker answers there") from error
+        raise await _unreachable(brokers, "no broker answers there") from error
+    except (TopicAuthorizationFailedError, GroupAuthorizationFailedError) as error:
+        raise StreamUnavailableError(f"the ACLs of Kafka at {brokers} deny us: {describe(error)}") from error
     except KafkaError as error:
+        if type(error) is KafkaError:  # As when no broker gave its metadata.
+            raise await _unreachable(brokers, describe(error)) from error
         raise StreamUnavailableError(f"Kafka at {brokers} refused a request: {describe(error)}") from error
+
+
+async def _unreachable(brokers: Brokers, symptom: str) -> StreamUnavailableError:
+    return StreamUnavailableError(
+        f"cannot reach Kafka at {brokers}: {await find_refusal(brokers) or symptom}"
+    )
 
 
 async def stop_quickly(stopping: Awaitable[None]) -> None:
@@ -60,7 +71,7 @@ async def create_missing_topics(brokers: Brokers, partitions: int) -> None:
             topics = [NewTopic(name, wanted[name], replicas, topic_configs=config) for name in missing]
             for name, code, *_ in (await admin.create_topics(topics)).topic_errors:
                 if code not in (0, TopicAlreadyExistsError.errno):
-                    raise for_code(code)(f"cannot create the topic {name}")
+                    raise for_code(code)(f"cannot see or create the topic {name}")
             await asyncio.sleep(0.1)
     finally:
         await stop_quickly(admin.close())

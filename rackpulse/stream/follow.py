@@ -9,7 +9,7 @@ from aiokafka.partitioner import DefaultPartitioner
 
 from rackpulse.model import SAMPLES_TOPIC, BadMessageError, Sample, decode_sample
 from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import reaching, stop_quickly
+from rackpulse.stream.broker import REQUEST_TIMEOUT_S, reaching, stop_quickly
 from rackpulse.system.errors import RackpulseError
 
 LOOK_BACK_S = 120
@@ -26,7 +26,8 @@ class NodeFollower:
         return await self._read_recent([likely]) or await self._read_recent(partitions)
 
     async def poll(self, timeout_s: float) -> list[Sample]:
-        fetched = await self._consumer.getmany(timeout_ms=timeout_s * 1000)
+        async with reaching(self._brokers, timeout_s + REQUEST_TIMEOUT_S):
+            fetched = await self._consumer.getmany(timeout_ms=timeout_s * 1000)
         samples = []
         for partition, records in fetched.items():
             for record in records:
@@ -66,9 +67,8 @@ async def follow_node(brokers: Brokers, node: str) -> AsyncIterator[tuple[NodeFo
         async with reaching(brokers):
             await consumer.start()
             if SAMPLES_TOPIC not in await consumer.topics():
-                raise RackpulseError(
-                    f"Kafka at {brokers} has no topic {SAMPLES_TOPIC}: no agent has sent to it"
-                )
+                cause = "no agent has sent to it" + (", or its ACLs hide it" if brokers.is_secured else "")
+                raise RackpulseError(f"Kafka at {brokers} has no topic {SAMPLES_TOPIC}: {cause}")
             consumer.assign([TopicPartition(SAMPLES_TOPIC, 0)])
             await consumer.end_offsets([TopicPartition(SAMPLES_TOPIC, 0)])  # Makes it learn the partitions.
         follower = NodeFollower(brokers, consumer, node)

@@ -76,6 +76,7 @@ def test_the_slow_interval_is_whole_ticks(interval, slow_tick_ms):
         ("data = 5", {}, "must be a folder"),
         ("", {"RACKPULSE_KAFKA": "broker"}, "RACKPULSE_KAFKA must be HOST:PORT"),
         ("", {"RACKPULSE_KAFKA": "broker:99999"}, "RACKPULSE_KAFKA must be HOST:PORT"),
+        ("", {"RACKPULSE_KAFKA": "a..b:9092"}, "RACKPULSE_KAFKA must be HOST:PORT"),
         ("port = ", {}, "cannot read the settings file .*Invalid value"),
         ("port = 1".encode("utf-16"), {}, "is not UTF-8"),
         pytest.param("#" * 2_000_000, {}, "larger than 1 MiB", id="huge"),

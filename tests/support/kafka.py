@@ -6,6 +6,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
+from tests.support.kafka_locks import Locks
 from tests.support.programs import require
 from tools import local_kafka
 
@@ -13,14 +14,15 @@ from tools import local_kafka
 class Broker:
     def __init__(self, folder):
         self._folder = folder
-        self._port = local_kafka.free_port()
+        self.locks = Locks(folder / "tls")
+        self._port = self.locks.ports["PLAINTEXT"]
         self._process = None
         self.address = f"127.0.0.1:{self._port}"
         self.access = Brokers(self.address)
 
     def start(self):
         if self._process is None:
-            self._process = local_kafka.start(self._folder, self._port)
+            self._process = local_kafka.start(self._folder, self._port, self.locks.extras())
 
     def kill(self):
         if self._process:
