@@ -16,6 +16,7 @@ from rackpulse.cli.notify import notify
 from rackpulse.cli.reports import efficiency, job, jobs
 from rackpulse.cli.services import agent, dashboard, demo, process, up
 from rackpulse.cli.sql import sql
+from rackpulse.cli.status import status
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import configure_logging, printable
 
@@ -30,6 +31,7 @@ from rackpulse.system.logs import configure_logging, printable
         dashboard,
         top,
         doctor,
+        status,
         pause,
         resume,
         efficiency,
@@ -84,6 +86,6 @@ def _explain(error: Exception) -> str:
     raise error
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def _fail(message: str, exit_status: int) -> NoReturn:
     click.echo(f"Error: {printable(message)}", err=True)
-    sys.exit(status)
+    sys.exit(exit_status)

@@ -1,0 +1,100 @@
+"""What a report holds. The names are public, as rows of `rackpulse status` and as Prometheus's metrics."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple, get_args
+
+Part = Literal["lag", "progress", "nodes", "drops", "dead_letters", "store", "spool"]
+State = Literal["ok", "note", "unknown", "bad"]
+"""A note is past or harmless trouble. Later ones outweigh earlier ones."""
+PARTS: tuple[Part, ...] = get_args(Part)
+STATES: tuple[State, ...] = get_args(State)
+
+RECENT = timedelta(hours=1)
+"""Trouble that is over stays bad for this long."""
+PATIENCE_S = 60
+"""A flush takes 5 s to come, and a dead processor's partitions some 10 s to move."""
+MOST_LISTED = 100
+UPGRADE = "Run a processor of this release on the store."
+
+
+class Measure(NamedTuple):
+    part: Part
+    name: str
+    meaning: str
+    label: str | None = None
+    """What its figures' subjects are. Only subjects of which there are few become labels."""
+    is_metric: bool = True
+
+
+KAFKA_UP = Measure("lag", "kafka_up", "Whether Kafka answers.")
+LAG = Measure("lag", "lag_messages", "Messages that wait to be stored, in all partitions.")
+PARTITION_LAG = Measure("lag", "partition_lag_messages", "Messages that wait to be stored.", "partition")
+PROGRESS = Measure("progress", "last_progress_timestamp_seconds", "When a processor last saved a checkpoint.")
+NODES = Measure("nodes", "nodes", "Nodes that are neither imported nor retired.")
+SILENT = Measure("nodes", "silent_nodes", "Nodes whose last sample is far from the store's newest.")
+SILENT_NODE = Measure("nodes", "last_seen_timestamp_seconds", "A silent node's last sample.", "node", False)
+CLASHING = Measure(
+    "nodes", "name_clashes", "Agents that use another's node name, or began to within an hour."
+)
+OVERFLOWING = Measure(
+    "nodes", "nodes_with_too_many_devices", "Nodes that had devices refused within an hour."
+)
+LOST = Measure("drops", "lost_samples", "Samples that are missing between two stored ones.")
+"""No counter, since samples that arrive by another way close a hole."""
+LOST_OF_NODE = Measure("drops", "node_lost_samples", "Samples that one node lost.", "node", False)
+EARLIER = Measure("drops", "samples_before_store", "Samples from before the first that each spool delivered.")
+EXPIRED = Measure("drops", "expired_messages_total", "Messages that left Kafka or the spool unread.")
+DEAD_LETTERS = Measure("dead_letters", "dead_letters_total", "Messages that processors refused.")
+STORE_BYTES = Measure("store", "store_bytes", "Size of the store's files.", "tier")
+STORE_FILES = Measure("store", "store_files", "Number of the store's files.", "tier")
+STORE_FREE = Measure("store", "store_free_bytes", "Free space on the store's filesystem.")
+STORE_ASIDE = Measure("store", "store_set_aside_files", "Damaged files that were set aside in the store.")
+STORE_ASIDE_FILE = Measure("store", "set_aside_timestamp_seconds", "When it was set aside.", "path", False)
+AGENT_UP = Measure("spool", "agent_up", "Whether an agent runs on this machine's spool.")
+WAITING = Measure("spool", "spool_waiting_messages", "Messages in this machine's spool.")
+DROPPED = Measure("spool", "spool_dropped_messages_total", "Messages that the spool dropped when full.")
+SPOOL_FREE = Measure("spool", "spool_free_bytes", "Free space on the spool's filesystem.")
+SPOOL_ASIDE = Measure("spool", "spool_set_aside_files", "Damaged files that were set aside by the spool.")
+SPOOL_ASIDE_FILE = STORE_ASIDE_FILE._replace(part="spool")
+
+
+class Figure(NamedTuple):
+    measure: Measure
+    value: float | None
+    state: State = "ok"
+    detail: str = ""
+    """The figure in words. Empty if another figure's words tell it too."""
+    action: str = ""
+    subject: str | None = None
+
+
+def unknown(measure: Measure, why: str, action: str = "", subject: str | None = None) -> Figure:
+    return Figure(measure, None, "unknown", why, action, subject)
+
+
+def gravest(states: Iterable[State]) -> State:
+    return max(states, key=STATES.index, default="ok")
+
+
+def is_recent(when: datetime, now: datetime) -> bool:
+    """A clock that is a day ahead must not keep its trouble recent for a day."""
+    return abs(now - when) <= RECENT
+
+
+class Report(NamedTuple):
+    at: datetime
+    figures: list[Figure]
+    elsewhere: frozenset[Part] = frozenset()
+    """Parts that this machine has no business with, such as the store on a compute node."""
+
+    def state_of(self, part: Part) -> State:
+        return gravest(figure.state for figure in self.figures if figure.measure.part == part)
+
+    @property
+    def verdict(self) -> State:
+        """`ok`, `unknown` or `bad`."""
+        states = {part: self.state_of(part) for part in PARTS}
+        if "bad" in states.values():
+            return "bad"
+        return "unknown" if any(states[one] == "unknown" for one in states.keys() - self.elsewhere) else "ok"

@@ -1,0 +1,50 @@
+"""The command that tells the pipeline's health."""
+
+import re
+from typing import Any
+
+import click
+
+from rackpulse.cli.lifecycle import run_until_stopped
+from rackpulse.cli.options import with_settings
+from rackpulse.model.settings import Settings
+
+_EXIT_STATUSES = {"ok": 0, "unknown": 1, "bad": 3}
+_ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>[\w.-]+)):)?(?P<port>\d{1,5})", re.ASCII)
+
+
+def _address(_context: Any, _option: Any, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    match = _ADDRESS.fullmatch(text)
+    if not match or not 0 < int(match["port"]) < 65536:
+        raise click.BadParameter(f"it must be PORT or HOST:PORT, not {text!r}")
+    return match["v6"] or match["host"] or "127.0.0.1", int(match["port"])
+
+
+@click.command()
+@with_settings("data", "kafka", "spool", "format", "duration")
+@click.option(
+    "--listen",
+    metavar="[HOST:]PORT",
+    callback=_address,
+    help="Serve the figures to Prometheus at /metrics until stopped. A port alone is on 127.0.0.1.",
+)
+def status(settings: Settings, listen: tuple[str, int] | None) -> None:
+    """Tell the pipeline's health: lag, progress, silent nodes, drops, dead letters and size.
+
+    It only reads. It exits with 0 if all is well, 3 if something is bad, and 1 if it cannot tell.
+    """
+    if listen:
+        from rackpulse.cli.status_metrics import serve
+
+        run_until_stopped(lambda stop: serve(settings, *listen, stop))
+        return
+    if click.get_current_context().params["duration"] is not None:
+        raise click.UsageError("--duration goes with --listen")
+    from rackpulse.cli.status_text import print_report
+    from rackpulse.processors.health.report import examine
+
+    report = examine(settings)
+    print_report(report, settings.format)
+    raise click.exceptions.Exit(_EXIT_STATUSES[report.verdict])

@@ -1,0 +1,85 @@
+"""Reports as Prometheus's metrics. A scrape gets the latest, so it costs the store and Kafka nothing."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from rackpulse.model.settings import Settings
+from rackpulse.processors.health.figures import PARTS, STATES, Measure, Report
+from rackpulse.processors.health.report import examine
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import log
+from rackpulse.system.waiting import wait_for_event
+
+_PAUSE_S = 10
+_STALE_AFTER_S = 120
+_FIRST_WAIT_S = 9
+"""Just within Prometheus's default timeout."""
+
+
+class Latest(Collector):
+    def __init__(self) -> None:
+        self._kept: tuple[Report, float] | None = None
+        self._has_report = threading.Event()
+
+    def keep(self, report: Report) -> None:
+        self._kept = report, time.monotonic()
+        self._has_report.set()
+
+    def collect(self) -> Iterator[Metric]:
+        if not self._has_report.wait(_FIRST_WAIT_S):
+            self._has_report.set()  # The first look hangs, so later scrapes need not wait for it.
+        report, kept_at_s = self._kept or (None, 0)
+        if report:
+            meaning = "When these figures were read."
+            yield GaugeMetricFamily("rackpulse_status_timestamp_seconds", meaning, report.at.timestamp())
+        # A look can hang on a shared filesystem, and the figures before it would pass for present ones.
+        if time.monotonic() - kept_at_s > _STALE_AFTER_S:
+            report = None
+        is_healthy = report is not None and report.verdict == "ok"
+        yield GaugeMetricFamily("rackpulse_healthy", "Whether `rackpulse status` exits with 0.", is_healthy)
+        states = GaugeMetricFamily("rackpulse_status", "1 for each part's state.", labels=["part", "state"])
+        for part in PARTS:
+            for state in STATES:
+                states.add_metric([part, state], state == (report.state_of(part) if report else "unknown"))
+        yield states
+        if report:
+            yield from _families(report)
+
+
+def _families(report: Report) -> Iterator[Metric]:
+    families: dict[Measure, CounterMetricFamily | GaugeMetricFamily] = {}
+    for measure, value, *_, subject in report.figures:
+        if measure.is_metric and value is not None:
+            if measure not in families:
+                kind = CounterMetricFamily if measure.name.endswith("_total") else GaugeMetricFamily
+                labels = [measure.label] if measure.label else []
+                families[measure] = kind(f"rackpulse_{measure.name}", measure.meaning, labels=labels)
+            families[measure].add_metric([subject] if subject else [], value)
+    yield from families.values()
+
+
+async def serve(settings: Settings, host: str, port: int, stop: asyncio.Event) -> None:
+    latest, registry = Latest(), CollectorRegistry()
+    registry.register(latest)
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except (OSError, UnicodeError) as error:
+        raise RackpulseError(f"cannot listen on {address}: {describe(error)}") from None
+    log.info("Serving metrics at http://%s/metrics", address)
+    if settings.duration is not None:
+        asyncio.get_running_loop().call_later(settings.duration, stop.set)
+    try:
+        while not stop.is_set():
+            started_s = time.monotonic()
+            latest.keep(await asyncio.to_thread(examine, settings))
+            await wait_for_event(stop, max(_PAUSE_S, time.monotonic() - started_s))
+    finally:
+        server.shutdown()
+        server.server_close()
