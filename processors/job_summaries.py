@@ -1,5 +1,7 @@
 """Keeps jobs' summaries up with the ledger and Slurm's records. It is safe to repeat, or to run twice."""
 
+import json
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
@@ -12,7 +14,7 @@ from natsort import natsorted
 
 from rackpulse.analysis.jobs.inputs import IS_WANTED, VIEWS, load_runs, node_imbalances, outdated
 from rackpulse.analysis.jobs.runs import UNKNOWN, Run
-from rackpulse.analysis.jobs.summary import summarise_run
+from rackpulse.analysis.jobs.summary import per_node, summarise_run
 from rackpulse.analysis.queries import Row, select
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
@@ -108,7 +110,9 @@ class JobSummaries:
             )
             rows = []
             for run in its_runs:
-                imbalance = imbalances.get((job_id, run.number), _earlier_imbalance(run, before.values()))
+                imbalance = imbalances.get((job_id, run.number))
+                if imbalance is None:
+                    imbalance = _earlier_imbalance(run, before.values())
                 rows.append(summarise_run(job_id, run, imbalance, now) | {"inputs": inputs})
             last_revision = max((row["revision"] for row in before.values()), default=0)
             if not all(row.items() <= before.get(row["run"], {}).items() for row in rows):
@@ -139,6 +143,16 @@ class JobSummaries:
 
 
 def _earlier_imbalance(run: Run, summaries: Iterable[Row]) -> float | None:
-    """This metric alone needs the ledger's minutes, which need not be kept for ever."""
+    """This metric alone needs the ledger's minutes, which expire. It stands unless samples were added."""
     starts = {run.started_at, min((stay.began_at for stay in run.stays), default=None)}
-    return next((row["node_imbalance"] for row in summaries if row["started_at"] in starts), None)
+    for row in summaries:
+        if row["started_at"] in starts and _have_same_use(json.loads(row["per_node"]), per_node(run)):
+            return row["node_imbalance"]  # type: ignore[no-any-return]
+    return None
+
+
+def _have_same_use(earlier: Sequence[Row], later: Sequence[Row]) -> bool:
+    return len(earlier) == len(later) and all(
+        one["node"] == other["node"] and math.isclose(one["busy_cores"] or 0, other["busy_cores"] or 0)
+        for one, other in zip(earlier, later, strict=True)
+    )

@@ -1,17 +1,15 @@
-"""Merges small files, so that queries and commits stay quick, and drops old ones."""
+"""Merges small files, so that queries and commits stay quick."""
 
 import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import date
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from deltalake.transaction import RemoveAction
 
-from rackpulse.sinks.parquet import PARTITION_COLUMN, write_files
-from rackpulse.sinks.table import DataFile, Table, list_files
+from rackpulse.sinks.parquet import arrival_of, write_files
+from rackpulse.sinks.table import DataFile, Table, list_files, removals
 from rackpulse.sinks.windows import can_merge, key_names, merge_parts
 
 _FAN_IN = 8
@@ -26,11 +24,12 @@ def choose_files(files: Iterable[DataFile], now_ms: int) -> list[DataFile]:
     """The files to merge next, if any.
 
     Only files of about one size are merged, so that a row is rewritten a few times rather than every
-    time. Once a period has had no new file for a while, all of its files are merged.
+    time. Once a period has had no new file for a while, all of its files are merged. Files that expire on
+    different days are never merged.
     """
     by_period = defaultdict(list)
     for file in files:
-        by_period[file.period].append(file)
+        by_period[file.period, file.kept_from].append(file)
     for period_files in by_period.values():
         settled = now_ms - max(file.modified_ms for file in period_files) > _SETTLED_MS
         by_size = defaultdict(list)
@@ -73,19 +72,14 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     if key := table.spec.revised:
         latest = rows.group_by(key).aggregate([("revision", "max")])
         rows = rows.join(latest, [key, "revision"], [key, "revision_max"], join_type="left semi")
+    arrived = max(filter(None, (arrival_of(file.path) for file in inputs)), default=None)
     # Written by us, since deltalake's own compaction drops the order and the encodings.
-    added = write_files(table.folder, table.spec, rows, is_new_data=False, is_merged=is_merged)
-    committed = table.commit([*added, *_removals(inputs, changes_data=False)], {})
+    added = write_files(
+        table.folder, table.spec, rows, is_new_data=False, is_merged=is_merged, arrived=arrived
+    )
+    committed = table.commit([*added, *removals(inputs, changes_data=False)], {})
     table.refresh()
     return committed
-
-
-def expire(table: Table, first_day_kept: date) -> None:
-    """Drop the earlier days of a table whose period is a day."""
-    table.refresh()
-    if expired := [file for file in list_files(table.snapshot) if file.period < first_day_kept]:
-        table.commit(_removals(expired, changes_data=True), {})
-        table.refresh()
 
 
 def vacuum(table: Table) -> None:
@@ -93,14 +87,6 @@ def vacuum(table: Table) -> None:
     table.refresh()
     table.snapshot.vacuum(dry_run=False, full=True)
     table.refresh()
-
-
-def _removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAction]:
-    now_ms = time.time_ns() // 1_000_000
-    return [
-        RemoveAction(file.path, changes_data, now_ms, file.size_bytes, {PARTITION_COLUMN: str(file.period)})
-        for file in files
-    ]
 
 
 def _up_to_full(files: list[DataFile]) -> list[DataFile]:

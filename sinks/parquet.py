@@ -1,8 +1,11 @@
 """Writes rows as Parquet files that are on disk before any commit names them."""
 
 import json
+import re
 import time
 import uuid
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,29 +19,63 @@ from rackpulse.system.files import sync
 PARTITION_COLUMN = "period"
 MERGED_SUFFIX = ".merged.parquet"
 """Ends the name of a file that has only one part for each window and key."""
+ON_TIME = timedelta(hours=1)
+"""A day's rows may arrive so long before or after it, and still be kept just as long as the rest of it."""
+_ARRIVED = re.compile(r"\.arrived-(\d{4}-\d\d-\d\d)\.")
 _ROW_GROUP_ROWS = 256 * 1024
 
 
 def write_files(
-    folder: Path, spec: TableSpec, rows: pa.Table, *, is_new_data: bool, is_merged: bool = False
+    folder: Path,
+    spec: TableSpec,
+    rows: pa.Table,
+    *,
+    is_new_data: bool,
+    is_merged: bool = False,
+    arrived: date | None = None,
 ) -> list[AddAction]:
-    """One sorted file for each period that the rows fall in."""
+    """One sorted file for each period that the rows fall in, or none at all.
+
+    Rows that are rewritten bring the day on which they `arrived`, if their files named one.
+    """
     # Without its zone a timestamp is plain UTC, and needs no time zone database.
     times = rows[spec.time_column].cast(pa.timestamp("us"))
     periods = pc.floor_temporal(times, unit=spec.period).cast(pa.date32())
-    name = uuid.uuid4().hex + (MERGED_SUFFIX if is_merged else ".parquet")
-    return [
-        _write_file(folder, spec, rows.filter(pc.equal(periods, period)), str(period), name, is_new_data)
-        for period in pc.unique(periods)
-    ]
+    stem, suffix = uuid.uuid4().hex, MERGED_SUFFIX if is_merged else ".parquet"
+    paths, added = [], []
+    try:
+        for period in pc.unique(periods):
+            day = _odd_arrival(period.as_py()) if is_new_data and spec.period == "day" else arrived
+            name = f"{stem}.arrived-{day}{suffix}" if day else stem + suffix
+            paths.append(folder / f"{PARTITION_COLUMN}={period}" / name)
+            its_rows = rows.filter(pc.equal(periods, period))
+            _write_file(paths[-1], spec, its_rows)
+            added.append(_addition(paths[-1], spec, its_rows, str(period), is_new_data))
+    except BaseException:
+        for path in paths:  # On a full disk, each attempt would take what room there is.
+            with suppress(OSError):
+                path.unlink()
+        raise
+    return added
 
 
-def _write_file(
-    folder: Path, spec: TableSpec, rows: pa.Table, period: str, name: str, is_new_data: bool
-) -> AddAction:
-    relative = f"{PARTITION_COLUMN}={period}/{name}"
-    path = folder / relative
-    path.parent.mkdir(exist_ok=True)
+def arrival_of(path: str) -> date | None:
+    """The day on which a file's rows arrived, if that is not their own."""
+    return date.fromisoformat(match[1]) if (match := _ARRIVED.search(path)) else None
+
+
+def _odd_arrival(period: date) -> date | None:
+    now = datetime.fromtimestamp(time.time(), UTC)
+    earliest, latest = (now - ON_TIME).date(), (now + ON_TIME).date()
+    return None if earliest <= period <= latest else earliest
+
+
+def _write_file(path: Path, spec: TableSpec, rows: pa.Table) -> None:
+    for _ in range(2):  # The upkeep may take an old, empty folder away just now.
+        with suppress(FileNotFoundError, FileExistsError):
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+            break
     numbers = [
         field.name for field in rows.schema if field.type == pa.int64() or pa.types.is_timestamp(field.type)
     ]
@@ -53,8 +90,11 @@ def _write_file(
         write_page_checksum=True,
         store_schema=False,
     )
-    for written in (path, path.parent, folder):
+    for written in (path, path.parent, path.parent.parent):
         sync(written)
+
+
+def _addition(path: Path, spec: TableSpec, rows: pa.Table, period: str, is_new_data: bool) -> AddAction:
     span = pc.min_max(rows[spec.time_column]).as_py()
     statistics = {
         "numRecords": rows.num_rows,
@@ -62,7 +102,7 @@ def _write_file(
         "maxValues": {spec.time_column: span["max"].isoformat()},
     }
     return AddAction(
-        path=relative,
+        path=f"{path.parent.name}/{path.name}",
         size=path.stat().st_size,
         partition_values={PARTITION_COLUMN: period},
         modification_time=time.time_ns() // 1_000_000,

@@ -14,7 +14,7 @@ from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction
 
 from rackpulse.sinks.delta_log import ACTION_COUNT, DeltaLog
-from rackpulse.sinks.parquet import PARTITION_COLUMN, write_files
+from rackpulse.sinks.parquet import PARTITION_COLUMN, arrival_of, write_files
 from rackpulse.sinks.schemas import TableSpec
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import sync
@@ -43,6 +43,11 @@ class DataFile(NamedTuple):
     size_bytes: int
     modified_ms: int
 
+    @property
+    def kept_from(self) -> date:
+        """The day from which its tier's time is counted."""
+        return arrival_of(self.path) or self.period
+
 
 def read_snapshot(folder: Path) -> DeltaTable | None:
     """The table's last whole version, if it has one. Reading changes nothing, so it needs no write access."""
@@ -70,6 +75,14 @@ def file_spans(snapshot: DeltaTable, time_column: str) -> dict[str, tuple[int, i
     # Delta may cut a file's statistics to milliseconds, and other writers may give none.
     spans = ((first or 0, (last or 2**62) + 1000) for first, last in zip(firsts, lasts, strict=True))
     return dict(zip(actions["path"].to_pylist(), spans, strict=True))
+
+
+def removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAction]:
+    now_ms = time.time_ns() // 1_000_000
+    return [
+        RemoveAction(file.path, changes_data, now_ms, file.size_bytes, {PARTITION_COLUMN: str(file.period)})
+        for file in files
+    ]
 
 
 class Table:

@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple, get_args
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
+from rackpulse.analysis.periods import shown_span
 from rackpulse.analysis.queries import Row, select
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
+from rackpulse.system.logs import log
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "jobs", "gpu_inventory")
 Grouping = Literal["node", "partition", "user", "account", "cluster"]
@@ -36,12 +38,16 @@ GROUP_COLUMNS = (
     "unused_kwh",
 )
 _CLOCKS_AHEAD = timedelta(minutes=1)
+_HOUR, _SHORTEST_KEPT = timedelta(hours=1), timedelta(days=1)
 
 # Whole hours come from the hourly table, which is smaller.
 _PARTS = """(
     FROM _ledger_1h WHERE ts >= $first_hour AND ts < $last_hour
     UNION ALL FROM _ledger_1m WHERE ts >= $since AND ts < least($first_hour, $until)
     UNION ALL FROM _ledger_1m WHERE ts >= greatest($first_hour, $last_hour) AND ts < $until
+)"""
+_LACKS_MINUTES = """SELECT (SELECT sum(samples__sum) FROM _ledger_1h WHERE kind = 'node' AND ts = $hour) > (
+    SELECT coalesce(sum(samples__sum), 0) FROM _ledger_1m WHERE kind = 'node' AND ts >= $hour AND ts < $next
 )"""
 _ENDS = [
     Figure("first_s", "s", "Where its samples begin", "min(epoch(ts__max) - covered_s__sum)"),
@@ -104,14 +110,31 @@ def columns_of(by: Grouping) -> tuple[str, ...]:
 def choose_period(
     connection: DuckDBPyConnection, since: datetime | None, until: datetime | None, now: datetime
 ) -> Period:
-    """A period starts on a minute, as the ledger's rows do."""
+    """A period starts on a minute, as the ledger's rows do. Where those expired, it takes in the hour."""
     if since or until:
         start = since or datetime.fromtimestamp(0, UTC)
-        return Period(start.replace(second=0, microsecond=0), min(until or now, now))
+        asked = Period(start.replace(second=0, microsecond=0), min(until or now, now))
+        if (period := _answerable(connection, asked)) != asked:
+            log.warning("Those minutes have expired, so the period is %s", shown_span(*period[:2]))
+        return period
     query = "SELECT max(ts__max) AS latest FROM _ledger_1h WHERE kind = 'node' AND ts__max <= $limit"
     latest = select(connection, query, limit=now + _CLOCKS_AHEAD)[0]["latest"] or now
     start = (min(latest, now) - timedelta(minutes=1)).replace(second=0, microsecond=0)
-    return Period(start, latest + timedelta(microseconds=1), is_latest=True)
+    period = Period(start, latest + timedelta(microseconds=1), is_latest=True)
+    return _answerable(connection, period)
+
+
+def _answerable(connection: DuckDBPyConnection, period: Period) -> Period:
+    def hour_without_minutes(moment: datetime) -> datetime | None:
+        hour = moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+        # A recent hour has all its minutes, but its two tables may be a flush apart.
+        if hour == moment or datetime.now(UTC) - hour < _SHORTEST_KEPT:
+            return None
+        [(lacks,)] = connection.execute(_LACKS_MINUTES, {"hour": hour, "next": hour + _HOUR}).fetchall()
+        return hour if lacks else None
+
+    first, last = map(hour_without_minutes, (period.since, period.until))
+    return period._replace(since=first or period.since, until=last + _HOUR if last else period.until)
 
 
 def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking: str = "gpus") -> Report:

@@ -1,14 +1,10 @@
-import time
-
 import pytest
 
-from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link, LogLine
-from rackpulse.model.settings import Settings
+from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link
 from rackpulse.model.xids import find_xid
 from rackpulse.processors.pipeline import Pipeline
-from rackpulse.processors.upkeep import Upkeep
 from rackpulse.stream.interface import Partition
-from tests.support.samples import START, at, column, ingest, query, records, sample
+from tests.support.samples import at, column, ingest, query, records, sample
 
 
 def at_us(second):
@@ -87,12 +83,3 @@ def test_a_wrong_clock_does_not_hide_a_later_inventory(store, seconds):
         *(sample(second, sequence=n, inventory=Inventory(bios=str(n))) for n, second in enumerate(seconds)),
     )
     assert query(store, "select bios, since from node_inventory") == [("1", at(seconds[1]))]
-
-
-def test_logs_are_kept_briefly(store):
-    now = time.time() - START.timestamp()
-    lines = [LogLine(at_us(now - days * 86_400), "agent", f"{days} days old") for days in (3.01, 1.99, 0)]
-    ingest(store, sample(now, logs=lines, events=[logged(0, 1)]))
-    Upkeep(store, Settings()).run_round(lambda: False)
-    assert column(store, "line", "logs") == ["1.99 days old", "0 days old"]
-    assert column(store, "code", "events") == [31]

@@ -41,6 +41,9 @@ _IMBALANCE = f"""
     SELECT job_id, run, max(lag) AS imbalance
     FROM (SELECT job_id, run, node, sum(lag * span_s) / sum(span_s) AS lag FROM lags GROUP BY ALL)
     GROUP BY ALL"""
+_SAMPLES_IN_MINUTES = f"""
+    SELECT job_id, run, sum(samples__sum) FROM _ledger_1m JOIN stays USING ({_STAY_SQL})
+    WHERE kind = 'job' AND {IS_WANTED} GROUP BY ALL"""
 
 
 def load_runs(connection: DuckDBPyConnection, job_ids: Collection[str]) -> dict[str, list[Run]]:
@@ -71,11 +74,15 @@ def outdated(connection: DuckDBPyConnection, job_ids: Collection[str]) -> set[st
 def node_imbalances(
     connection: DuckDBPyConnection, runs: Mapping[str, Sequence[Run]]
 ) -> dict[tuple[str, int], float]:
-    """By job id and run. A job on one node is even."""
-    even, stays = {}, []
+    """By job id and run. A job on one node is even, and one that has lost any of its minutes is left out.
+
+    The minutes must have been listed after the hours, as they are stored before them.
+    """
+    even, stays, samples = {}, [], {}
     for job_id, run in ((job_id, run) for job_id, its_runs in runs.items() for run in its_runs):
         if len({stay.node for stay in run.stays}) > 1:
             step_s = max(60, *(stay.tick.total_seconds() for stay in run.stays))
+            samples[job_id, run.number] = sum(stay.own["samples__sum"] for stay in run.stays)
             stays += [
                 {key: stay.own[key] for key in _STAY} | {"run": run.number, "step_s": float(step_s)}
                 for stay in run.stays
@@ -85,8 +92,11 @@ def node_imbalances(
     if not stays:
         return even
     connection.register("stays", pa.Table.from_pylist(stays))
-    rows = select(connection, _IMBALANCE, job_ids=list({stay["job_id"] for stay in stays}))
-    return even | {(row["job_id"], row["run"]): row["imbalance"] for row in rows}
+    wanted = {"job_ids": list({job_id for job_id, _ in samples})}
+    kept = connection.execute(_SAMPLES_IN_MINUTES, wanted).fetchall()
+    whole = {(job_id, number) for job_id, number, count in kept if count >= samples[job_id, number]}
+    found = connection.execute(_IMBALANCE, wanted).fetchall()
+    return even | {(job_id, number): value for job_id, number, value in found if (job_id, number) in whole}
 
 
 def _load_stays(connection: DuckDBPyConnection, job_ids: list[str]) -> dict[str, list[Stay]]:

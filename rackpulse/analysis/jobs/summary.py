@@ -35,7 +35,7 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     span_s = max((until - run.started_at).total_seconds(), 0)
     suspended_s = record.get("suspended_s") or run.seen_suspended_s
     elapsed_s = max(span_s - suspended_s, 0)
-    nodes, gpus = _per_node(run), _per_gpu(stays)
+    nodes, gpus = per_node(run), _per_gpu(stays)
     node_count = max(record.get("nodes", 0), len(nodes))
     has_every_node = len(nodes) == node_count
     covered_s = sum(stay.own["covered_s__sum"] for stay in stays)
@@ -125,7 +125,7 @@ def _sampled_use(run: Run, nodes: Sequence[Row], has_every_node: bool) -> Row:
     return use
 
 
-def _per_node(run: Run) -> list[Row]:
+def per_node(run: Run) -> list[Row]:
     by_node = defaultdict(list)
     for stay in run.stays:
         by_node[stay.node].append(stay)

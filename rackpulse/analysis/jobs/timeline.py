@@ -1,7 +1,7 @@
 """One run's use of each of its nodes and GPUs, over time."""
 
 import math
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -68,9 +68,17 @@ def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> T
     since, span_s = job["started_at"], job["elapsed_s"] + (job["suspended_s"] or 0)
     until = since + timedelta(seconds=span_s)
     bounds = {"job_id": job["job_id"], "since": since, "until": until + _CLOCKS_APART}
+
+    def extent(level: _Level) -> tuple[float | None, int]:
+        query = f"SELECT max(tick_s), count(DISTINCT floor(epoch(ts) / 86400)) FROM ({level.nodes}) {_WITHIN}"
+        [(tick_s, days)] = connection.execute(query, bounds).fetchall()
+        return tick_s, days
+
+    # Finer rows expire a day at a time, and may have only the run's end left.
+    all_days = extent(_LEVELS[-1])[1] if since.astimezone(UTC).date() < until.astimezone(UTC).date() else 0
     for level in (level for level in _LEVELS if span_s <= level.longest_s):
-        query = f"SELECT max(tick_s) FROM ({level.nodes}) {_WITHIN}"
-        if tick_s := connection.execute(query, bounds).fetchall()[0][0]:
+        tick_s, days = extent(level)
+        if tick_s and days >= all_days:
             break
     finest_s = max(level.window_s, math.ceil(tick_s or 0))
     step_s = finest_s * max(math.ceil(span_s / most_steps / finest_s), 1)
