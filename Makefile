@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up demo kafka test test-long lint bench bench-alerts bench-pages docs pictures pins
+.PHONY: up demo kafka test test-long chaos lint bench bench-alerts bench-months bench-pages docs pictures pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -18,6 +18,9 @@ test: .venv/.dev
 test-long: .venv/.dev  ## repetitions, further seeds and slow variants
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m long $(ARGS)
 
+chaos: .venv/.dev  ## 200 faults against real agents, processors and three brokers; needs root
+	$(BIN)/python -m tests.chaos $(ARGS)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -29,6 +32,9 @@ bench: .venv/.runtime
 
 bench-alerts: .venv/.runtime  ## the alert rules against simulated faults
 	$(BIN)/python -m benchmarks.alerts $(ARGS)
+
+bench-months: .venv/.runtime  ## 30 days of storing, compacting and expiring, accelerated
+	$(BIN)/python -m benchmarks.months $(ARGS)
 
 bench-pages: .venv/.dev  ## the dashboard's queries on a store of 256 nodes
 	$(BIN)/python -m benchmarks.pages $(ARGS)
