@@ -1,31 +1,50 @@
 """How large a spool may be on a disk that others fill."""
 
 import os
-from collections.abc import Callable
+import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
 from rackpulse.system.files import LOW_DISK_BYTES, free_bytes
 
-_RESERVE_BYTES, _LEAST_BYTES = 2_000_000, 500_000
+_PADDING_BYTES = 1_600_000
+"""What SQLite's log needs between two checkpoints, with the largest message."""
+_RESERVE_BYTES = 4_000_000
+_OVERHEAD_BYTES = 64_000
 
 
 class Room:
-    """SQLite needs room even to delete. So a little is held back, to be given up when the disk is full."""
+    """SQLite needs room even to delete, and whatever fills a disk soon takes all that is freed.
+
+    So the database and its log are grown beforehand, since they never shrink while they are open. A reserve
+    pays for that on a full disk, and for what the log has yet to move into the database.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._reserve = folder / "reserve"
-        self._reserve.unlink(missing_ok=True)  # Opening the spool may need it.
+        self._reserve.unlink(missing_ok=True)
         self._limit_bytes: int | None = None
 
-    def limit_bytes(self, size_bytes: Callable[[], int]) -> int | None:
-        """While the disk is full, the size that the spool had when it filled."""
+    def take(self, database: sqlite3.Connection) -> None:
+        with suppress(sqlite3.OperationalError):
+            database.execute(f"CREATE TABLE IF NOT EXISTS padding AS SELECT zeroblob({_PADDING_BYTES})")
+            database.execute("DROP TABLE padding")
+
+    def limit_bytes(self, database: sqlite3.Connection) -> int | None:
+        """While the disk is full, what fits in the file as it was then. Call it between transactions."""
         free = free_bytes(self._reserve.parent)
         if free < LOW_DISK_BYTES and self._limit_bytes is None:
             self._reserve.unlink(missing_ok=True)
-            self._limit_bytes = max(size_bytes(), _LEAST_BYTES)
+            with suppress(sqlite3.OperationalError):
+                database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self._limit_bytes = max(bytes_in(database, "page_count") - _OVERHEAD_BYTES, _OVERHEAD_BYTES)
         elif free > 2 * LOW_DISK_BYTES and not self._reserve.exists():
             self._limit_bytes = None
             with suppress(OSError), self._reserve.open("wb") as file:
                 os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
         return self._limit_bytes
+
+
+def bytes_in(database: sqlite3.Connection, pages: str) -> int:
+    [(count,)], [(page_bytes,)] = database.execute(f"PRAGMA {pages}"), database.execute("PRAGMA page_size")
+    return int(count * page_bytes)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rackpulse.model import SAMPLES_TOPIC, Sample, encode
 from rackpulse.stream import salvage
 from rackpulse.stream.interface import Record
-from rackpulse.stream.room import Room
+from rackpulse.stream.room import Room, bytes_in
 from rackpulse.stream.tally import Tally, read_tally
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import claim, is_locked, locked, make_writable_folder
@@ -29,7 +29,7 @@ _SCHEMA = (
 _NUMBER_NODE = """INSERT INTO nodes VALUES (?, ?, ?) ON CONFLICT (node) DO UPDATE
     SET sequence = excluded.sequence, kafka_partition = coalesce(kafka_partition, excluded.kafka_partition)"""
 _LOG_PAGES = 128
-"""Few, so that SQLite's log fits in the reserve of a full disk."""
+"""Few, so that SQLite's log needs little room on a full disk."""
 _HOLDERS = {"writer": "another agent writes to", "reader": "another process reads"}
 
 
@@ -66,6 +66,7 @@ class Spool:
         self._path = folder / f"{topic}.sqlite"
         self._tally_path = folder / f"{topic}.tally"
         self._limit_bytes = limit_bytes
+        self._disk_limit_bytes: int | None = None
         self._lock = threading.Lock()
         self._warnings = Warnings()
         self._claim = None
@@ -77,6 +78,8 @@ class Spool:
                 )
             self._room = Room(folder) if yields_to_full_disk else None
             self._tally = self._open(may_mend=is_alone and role != "follower", is_writer=role == "writer")
+            if self._room:
+                self._room.take(self._db)
         self.id = self._tally.id
 
     def __enter__(self) -> Self:
@@ -164,7 +167,7 @@ class Spool:
         if kept and kept.id == tally.id and (may_mend or is_writer):
             if kept.end_offset > tally.end_offset and not aside:
                 log.warning(
-                    "The spool %s lacks the last that was written to it, as after a power cut", self._path
+                    "The spool %s lacks its last writes, as after a power cut or a full disk", self._path
                 )
             self._catch_up(tally, kept)
         return tally
@@ -207,6 +210,9 @@ class Spool:
     @contextmanager
     def _appending(self) -> Iterator[None]:
         """The tally is on disk before any reader can see the messages."""
+        if self._room:
+            with self._lock, self._errors():
+                self._disk_limit_bytes = self._room.limit_bytes(self._db)
         with self._transaction():
             try:
                 yield
@@ -216,8 +222,7 @@ class Spool:
                 self._tally.save(self._tally_path)
 
     def _insert(self, key: bytes, payload: bytes) -> None:
-        of_disk = self._room and self._room.limit_bytes(lambda: self._bytes_in("page_count"))
-        limit_bytes = min(self._limit_bytes, of_disk or self._limit_bytes)
+        limit_bytes = min(self._limit_bytes, self._disk_limit_bytes or self._limit_bytes)
         while self._used_bytes() + len(payload) > limit_bytes and self._drop_oldest():
             full = "The disk under the spool" if limit_bytes < self._limit_bytes else "The spool"
             self._warnings.warn("full", f"{full} {self._path} is full, so it drops its oldest messages")
@@ -226,14 +231,7 @@ class Spool:
         self._tally.end_offset += 1
 
     def _used_bytes(self) -> int:
-        return self._bytes_in("page_count") - self._bytes_in("freelist_count")
-
-    def _bytes_in(self, pages: str) -> int:
-        [(count,)], [(page_bytes,)] = (
-            self._db.execute(f"PRAGMA {pages}"),
-            self._db.execute("PRAGMA page_size"),
-        )
-        return int(count * page_bytes)
+        return bytes_in(self._db, "page_count") - bytes_in(self._db, "freelist_count")
 
     def _drop_oldest(self) -> bool:
         count = self._db.execute(

@@ -17,14 +17,25 @@ def test_on_a_full_disk_an_agents_spool_keeps_the_newest_and_grows_again_afterwa
     with Spool(disk, "writer", yields_to_full_disk=True) as spool:
         spool.append(b"n1", b"")
         with filled(disk):
-            for _ in range(99):
+            spool.append(b"n1", b"")
+        with filled(disk):  # Whatever fills the disk takes the reserve too.
+            for _ in range(98):
                 spool.append(b"n1", bytes(50_000))
         dropped = spool.dropped()
         for _ in range(100):
             spool.append(b"n1", bytes(50_000))
         assert [record.offset for _, record in spool.read(0, 10**9)] == list(range(dropped, 200))
-    assert 80 < dropped < 100
+    assert 60 < dropped < 80
     assert [message[:24] for message in caplog.messages] == ["The disk under the spool"]
+
+
+def test_an_agent_can_start_on_a_full_disk(disk):
+    with Spool(disk, "writer", yields_to_full_disk=True) as spool:
+        spool.append(b"n1", b"")
+    with filled(disk), Spool(disk, "writer", yields_to_full_disk=True) as spool:
+        for _ in range(99):
+            spool.append(b"n1", bytes(500_000))
+        assert [record.offset for _, record in spool.read(0, 10**9)] == [97, 98, 99]
 
 
 def test_a_sample_that_the_disk_refuses_leaves_a_hole_in_the_numbers(disk):
