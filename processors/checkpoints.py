@@ -69,7 +69,9 @@ class Checkpoints:
         self._folder = folder
         self._sequences_by_file: dict[Path, dict[str, NodeSequences]] = {}
 
-    def load(self, partition: Partition, lacking: Callable[[PartitionState], list[str]]) -> PartitionState:
+    def load(
+        self, partition: Partition, lacking: Callable[[PartitionState], list[str]] = lambda _: []
+    ) -> PartitionState:
         """The newest that is whole. `lacking` names the tables that have lost rows which it stands on."""
         while files := self._files(partition):
             try:

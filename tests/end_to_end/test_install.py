@@ -66,9 +66,9 @@ def test_an_install_runs_up_with_the_dashboard(source, wheel, clone, programs, t
 import rackpulse, streamlit.testing.v1 as testing
 assert rackpulse.__file__.startswith({str(site)!r})
 page = testing.AppTest.from_file({str(site / "rackpulse/app/main.py")!r}, default_timeout=60).run()
-assert not page.exception and page.title[0].value == "Nodes", page
+assert not page.exception and page.title[0].value == "Overview", page
 page.switch_page("node_page.py").run()
-assert not page.exception and page.metric[0].label == "Cores busy", page
+assert not page.exception and any("Cores busy" in one.proto.body for one in page.get("html")), page
 """
     subprocess.run(
         [rackpulse.with_name("python"), "-c", page], cwd=tmp_path, env={"RACKPULSE_DATA": "store"}, check=True

@@ -93,7 +93,8 @@ def test_other_programs_variables_are_left_alone(load):
 
 def test_every_setting_is_in_the_manual():
     manual = (REPOSITORY / "docs" / "commands.md").read_text()
-    assert [name for name in Settings.__struct_fields__ if f"| `{name}` |" not in manual] == []
+    first_cells = "".join(line.split("|")[1] for line in manual.splitlines() if line.startswith("|"))
+    assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in first_cells] == []
 
 
 def test_a_variable_that_extends_a_settings_name_gets_a_warning(load, caplog):

@@ -42,7 +42,7 @@ def test_refused_and_expired_messages_are_counted_once_across_restarts(store):
     successor.process({PARTITION: records([b"junk", STREAM[5]], 5)})
     successor.commit_tables()
     successor.save_checkpoints()
-    state = Checkpoints(store.checkpoints_folder).load(PARTITION, lambda _: [])
+    state = Checkpoints(store.checkpoints_folder).load(PARTITION)
     assert (state.dead_letters, state.expired_messages) == (2, 3)
 
 

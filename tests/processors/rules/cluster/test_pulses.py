@@ -53,12 +53,13 @@ def test_a_checkpoint_that_is_replaced_during_the_first_look_is_not_missed(site,
     def replaced_first(file):
         monkeypatch.setattr(Path, "read_bytes", read_bytes)
         site.beat(1, "n1")
+        site.beat(2, "n1")  # Two are kept.
         return read_bytes(file)
 
     site.beat(0, "n1")
     read_bytes = Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", replaced_first)
-    assert Pulses(site.store.checkpoints_folder).read()["n1"].ts_us == epoch_us(1)
+    assert Pulses(site.store.checkpoints_folder).read()["n1"].ts_us == epoch_us(2)
 
 
 @pytest.mark.parametrize(
