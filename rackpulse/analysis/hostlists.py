@@ -95,4 +95,7 @@ def _is_pattern(selection: str) -> bool:
 def _parsed(hostlist: str) -> NodeSet:
     if _size(hostlist) > _MOST_NODES:  # The library spells out every range.
         raise ValueError(f"it has more than the limit of {_MOST_NODES:,} nodes")
-    return NodeSet(hostlist, resolver=RESOLVER_NOGROUP)
+    try:
+        return NodeSet(hostlist, resolver=RESOLVER_NOGROUP)
+    except AssertionError:  # The library takes digits after a range into it, and has a limit on its span.
+        raise ValueError("too many digits follow a range") from None

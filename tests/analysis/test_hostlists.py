@@ -28,3 +28,9 @@ def test_names_fold_as_slurms_do_and_odd_ones_stay_as_they_are():
         False,
     ]
     assert holds("r[1-2]n[01-02],gpu3", "r2n01") and not holds("n[", "n")
+
+
+def test_a_long_number_after_a_range_is_refused():
+    with pytest.raises(RackpulseError, match="too many digits"):
+        check_selection("n[1-2]2147483648", "The filter")
+    assert not holds("n[1-2]2147483648", "n1")
