@@ -31,6 +31,8 @@ from rackpulse.system.errors import RackpulseError, describe
 _BATCH_JOBS = 2000
 _AWAIT_END_US = 300_000_000
 _WATCHED = (LEDGER_HOURS, JOB_RECORDS, JOB_SUMMARIES)
+_FLOATS = [field.name for field in JOB_SUMMARIES.schema if pa.types.is_floating(field.type)]
+"""Arrow refuses to round a whole number for these."""
 Batches = Iterable[list[str]]
 
 
@@ -132,6 +134,7 @@ class JobSummaries:
             return
         for row in rows:  # One node's nonsense must not keep all other jobs out.
             row |= {name: None for name, value in row.items() if isinstance(value, int) and value > INT64_MAX}
+            row |= {name: float(row[name]) for name in _FLOATS if isinstance(row.get(name), int)}
         table = self._tables[JOB_SUMMARIES]
         files = write_files(
             table.folder, table.spec, pa.Table.from_pylist(rows, table.spec.schema), is_new_data=True

@@ -86,3 +86,8 @@ def test_an_end_that_a_backlog_brings_late_is_noticed(store):
         ingest(store, sample)
         summaries.catch_up(now=at(3600))
     assert rows(store, "select state from jobs") == [{"state": "ENDED"}]
+
+
+def test_a_number_that_no_float_holds_exactly_keeps_no_job_out(store):
+    summarise(store, told(9, "7", "COMPLETED", ended=9, suspended_s=2**53 + 1), told(9, "8"), now_s=9)
+    assert rows(store, "select job_id from jobs order by job_id") == [{"job_id": "7"}, {"job_id": "8"}]
