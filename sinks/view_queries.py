@@ -104,7 +104,8 @@ def private_queries(files: Files) -> dict[str, Callable[[], str]]:
         family = FAMILY_COLUMN if is_shared else literal(tables.raw.name)
         return f"SELECT node, ts, {family} AS family FROM {rows}"
 
-    wholes = {f"_{spec.name}": partial(whole, spec) for spec in (LEDGER_MINUTES, LEDGER_HOURS, JOB_SUMMARIES)}
+    specs = (LEDGER_MINUTES, LEDGER_HOURS, JOB_SUMMARIES, *(tables.hours for tables in SAMPLE_TABLES))
+    wholes = {f"_{spec.name}": partial(whole, spec) for spec in specs}
     return {**wholes, "_ticks": lambda: " UNION ALL ".join(map(ticks, SAMPLE_TABLES))}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import duckdb
 
 from rackpulse.importers.node_samples import Stay, Stretch
+from rackpulse.importers.overlap import expired_hours_sql
 from rackpulse.importers.snapshots import Snapshot
 from rackpulse.model.readings import MICRO
 
@@ -19,7 +20,8 @@ _PERIODS = f"""
     SELECT min(epoch_us(ts) - coalesce(interval_s * 1e6, 0)::BIGINT) AS start_us, max(epoch_us(ts)) FROM (
         SELECT ts, interval_s, count(*) FILTER (interval_s IS NULL) OVER (ORDER BY ts) AS period
         FROM cpu WHERE {_BETWEEN}
-    ) GROUP BY period ORDER BY start_us"""
+    ) GROUP BY period
+    UNION ALL SELECT first_us, last_us FROM {expired_hours_sql("cpu")} ORDER BY start_us"""
 _LAST_STAYS = f"""
     SELECT job_id, arg_max(cgroup_id, ts), arg_max(epoch_us(ts) - (age_s * 1e6)::BIGINT, ts),
         max(ts) = (SELECT max(ts) FROM cpu WHERE {_BETWEEN})

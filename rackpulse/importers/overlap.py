@@ -38,6 +38,19 @@ _STORED_ROWS = """
     WHERE node = $node AND ts BETWEEN make_timestamptz($first_us) AND make_timestamptz($last_us)"""
 
 
+def expired_hours_sql(table: str, keys: str = "node") -> str:
+    """The node's hours that have lost raw rows, as `first_us` and `last_us`. Gaps within are forgotten."""
+    between = "node = $node AND ts BETWEEN make_timestamptz($first_us) AND make_timestamptz($last_us)"
+    by_hour = f"SELECT {keys}, epoch_us(ts) // 3_600_000_000 AS hour"
+    return f"""(
+        {by_hour}, sum(samples__sum) AS samples, epoch_us(min(ts__min)) AS first_us,
+            epoch_us(max(ts__max)) AS last_us, max(tick_ms__last) * 1000 AS tick_us
+            {", max(device__last) AS device" * (table == "gpu")}
+        FROM _{table}_1h WHERE {between} GROUP BY ALL
+    ) AS hours LEFT JOIN ({by_hour}, count(*) AS kept FROM {table} WHERE {between} GROUP BY ALL)
+    USING ({keys}, hour) WHERE samples > coalesce(kept, 0)"""
+
+
 class Overlap:
     """What it lets through counts as stored, so files of one import may overlap too."""
 
@@ -48,7 +61,10 @@ class Overlap:
         self._event_times_us: dict[str, list[int]] = defaultdict(list)
         if times_us:
             first_us, last_us = min(times_us) - _LONGEST_REACH_US, max(times_us) + _LONGEST_REACH_US
-            self._add_periods(_STORED_ROWS, {"node": node, "first_us": first_us, "last_us": last_us})
+            window = {"node": node, "first_us": first_us, "last_us": last_us}
+            self._add_periods(_PERIODS.format(rows=_STORED_ROWS), window)
+            reach = "first_us - tick_us // 2, last_us + tick_us // 2"
+            self._add_periods(f"SELECT uuid, device, {reach} FROM {expired_hours_sql('gpu', 'uuid')}", window)
         stored = views.execute("SELECT message, epoch_us(ts) FROM events WHERE node = ? ORDER BY ts", [node])
         for message, ts_us in stored.fetchall():
             self._event_times_us[message].append(ts_us)
@@ -69,9 +85,8 @@ class Overlap:
             "ts_us": pa.array([sweep_us[row] for row in new], pa.int64()),
         }
         self._views.register("taken", pa.table(taken))
-        self._add_periods(
-            "SELECT *, $tick_us::BIGINT AS tick_us FROM taken", {"tick_us": log.tick_ms * MILLI}
-        )
+        periods = _PERIODS.format(rows="SELECT *, $tick_us::BIGINT AS tick_us FROM taken")
+        self._add_periods(periods, {"tick_us": log.tick_ms * MILLI})
         return set(new)
 
     def without_known_cards(self, sample: Sample) -> Sample:
@@ -98,10 +113,8 @@ class Overlap:
             insort(self._event_times_us[event.message], event.ts_us)
         return new
 
-    def _add_periods(self, rows: str, parameters: dict[str, object]) -> None:
-        for uuid, device, *period_us in self._views.execute(
-            _PERIODS.format(rows=rows), parameters
-        ).fetchall():
+    def _add_periods(self, query: str, parameters: dict[str, object]) -> None:
+        for uuid, device, *period_us in self._views.execute(query, parameters).fetchall():
             self._periods_us[Card(uuid, device)].append((period_us[0], period_us[1]))
 
     def _covers(self, card: Card, times_us: list[int], tick_us: int) -> list[bool]:

@@ -36,7 +36,7 @@ from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import locked
 from rackpulse.system.logs import log
 
-_COMPARED_VIEWS = ("cpu", "gpu", "job_usage", "events", "job_records")
+_COMPARED_VIEWS = ("cpu", "_cpu_1h", "gpu", "_gpu_1h", "job_usage", "events", "job_records")
 SPOOL_FOLDER = "import-spool"
 _BATCH_BYTES = 2_000_000
 _CLOCK_SKEW = timedelta(minutes=5)
