@@ -9,6 +9,7 @@ import streamlit as st
 from natsort import natsorted
 
 from rackpulse.analysis.alerts.incident import HIGHEST, LOWEST, MEDIAN, Incident
+from rackpulse.analysis.expiry import EXPIRED
 from rackpulse.analysis.wording import duration
 from rackpulse.app.charts import Lines, Plot, show_chart, to_lines, tooltips
 from rackpulse.app.colours import COLOURS, GREY, RED
@@ -40,6 +41,8 @@ def show_incident(alert: Alert, now: datetime) -> None:
     notes, step = [], duration(timedelta(seconds=incident.step_s))
     if drawn:
         notes.append(f"The alert's time is shaded. A point is the mean of up to {step}.")
+    if incident.has_expired:
+        notes.append(EXPIRED)
     if any(MEDIAN in lines.points["line"].array for _, lines in drawn):
         peers = "job's" if incident.is_of_job else "node's" if alert.node else "nodes'"
         notes.append(f"The grey band spans the {peers} other devices, from the lowest to the highest.")

@@ -7,7 +7,8 @@ import pyarrow as pa
 import streamlit as st
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.history import history_columns, node_history, resolution_for
+from rackpulse.analysis import expiry
+from rackpulse.analysis.history import Resolution, history_columns, node_history, resolution_for
 from rackpulse.analysis.periods import shown_span
 from rackpulse.app.charts import Plot, show_plot, to_lines
 from rackpulse.app.known_nodes import known_nodes
@@ -16,6 +17,7 @@ from rackpulse.app.node.plots import SECTIONS
 from rackpulse.app.period import chosen_bounds
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Span, show_line
+from rackpulse.sinks.engine import literal
 
 _REFRESH_S = 30
 _SILENT_AFTER = timedelta(minutes=2)
@@ -26,16 +28,25 @@ _PLOTS = [plot for plots in SECTIONS.values() for plot in plots]
 def show_history(node: str) -> None:
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
-    span, resolution = until - since, resolution_for(until - since)
+    span, wanted = until - since, resolution_for(until - since)
     last_seen = known_nodes()[node]["last_seen"]
     is_moved = until == now and abs(now - last_seen) > _SILENT_AFTER and not since < last_seen < now
     if is_moved:
         since, until = last_seen - span, last_seen
     named = " ".join(history_columns(plot.family, _columns([plot]), plot.condition) for plot in _PLOTS)
-    with opened({plot.family.name + resolution.view_suffix for plot in _PLOTS}, named) as connection:
-        sections = {name: _fetch(connection, node, plots, until, span) for name, plots in SECTIONS.items()}
+    families, period = {plot.family for plot in _PLOTS}, expiry.Span(since, until, now)
+    views = {family.name + tier.view_suffix for family in families for tier in period.tiers(wanted)}
+    with opened(views, f"{named} samples") as connection:
+        resolution = expiry.finest_kept(connection, families, wanted, period, f"node = {literal(node)}")
+        if resolution != wanted:
+            since = expiry.window_start(since, resolution)
+        sections = {
+            name: _fetch(connection, node, plots, resolution, until, until - since)
+            for name, plots in SECTIONS.items()
+        }
     ending = ", when the node was last seen" * is_moved
-    st.caption(f"{shown_span(since, until)}{ending}, showing {resolution.label}.")
+    reason = f" {expiry.EXPIRED}" * (resolution != wanted)
+    st.caption(f"{shown_span(since, until)}{ending}, showing {resolution.label}.{reason}")
     for heading, plots in sections.items():
         _show_section(heading, plots, since, until)
     if not any(rows.num_rows for plots in sections.values() for _, rows in plots):
@@ -44,14 +55,21 @@ def show_history(node: str) -> None:
 
 
 def _fetch(
-    connection: DuckDBPyConnection, node: str, plots: Sequence[Plot], until: datetime, span: timedelta
+    connection: DuckDBPyConnection,
+    node: str,
+    plots: Sequence[Plot],
+    resolution: Resolution,
+    until: datetime,
+    span: timedelta,
 ) -> list[tuple[Plot, pa.Table]]:
     """Each plot with its rows. Plots of the same rows share a query."""
     tables = {}
     for family, condition in {(plot.family, plot.condition) for plot in plots}:
         alike = [plot for plot in plots if (plot.family, plot.condition) == (family, condition)]
         columns = _columns(alike)
-        tables[family, condition] = node_history(connection, family, node, columns, until, span, condition)
+        tables[family, condition] = node_history(
+            connection, family, node, columns, until, span, condition, resolution
+        )
     return [(plot, tables[plot.family, plot.condition]) for plot in plots]
 
 

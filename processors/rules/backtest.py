@@ -2,14 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from rackpulse.analysis import expiry
+from rackpulse.analysis.history import RAW
+from rackpulse.analysis.periods import shown
 from rackpulse.model import Alert
-from rackpulse.model.catalogue import CPU, JOB_USAGE, Family
+from rackpulse.model.catalogue import CPU, GPU, JOB_USAGE, Family
 from rackpulse.model.moments import microseconds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
@@ -24,8 +27,10 @@ from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.schemas import EVENTS, SAMPLE_TABLES
 from rackpulse.sinks.store import Store
+from rackpulse.sinks.views import opened_views
 from rackpulse.sinks.windows import FAMILY_COLUMN
 from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import log
 
 Span = tuple[int, int]
 _CHUNK_ROWS = 300_000
@@ -42,6 +47,7 @@ def backtest(
     store, node_rules, cluster = Store(settings.data), NodeRules(settings), ClusterRules(settings)
     if store.identity() is None:
         raise RackpulseError(f"there is no store in {store.folder}")
+    _warn_of_expiry(store, since, until)
     period = [_ALL_TIME_US[end] if ts is None else microseconds(ts) for end, ts in enumerate((since, until))]
     history, states = StoredHistory(store), dict[str, NodeState]()
     presence = _Presence(cluster, settings)
@@ -62,6 +68,17 @@ def backtest(
         alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, silences)}
     alerts |= {one.alert.id: one.alert for one in _lapsed(states, settings, until)}
     return sorted(alerts.values(), key=lambda alert: alert.started_at)
+
+
+def _warn_of_expiry(store: Store, since: datetime | None, until: datetime | None) -> None:
+    """Or a time without rows would pass for one without faults."""
+    now = datetime.now(UTC)
+    span = expiry.Span(since or datetime.fromtimestamp(0, UTC), until or now, now)
+    with opened_views(store.folder, ("cpu", "cpu_1h", "gpu", "gpu_1h")) as views:
+        hours = [hour for one in (CPU, GPU) if (hour := expiry.last_expired_hour(views, one, RAW, span))]
+    if hours:
+        end = shown(max(hours) + timedelta(hours=1))
+        log.warning("Raw rows from before %s have expired, and the rules see only what is left", end)
 
 
 def _lapsed(states: dict[str, NodeState], settings: Settings, until: datetime | None) -> Iterator[Revision]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
+from rackpulse.analysis.expiry import SHORTEST_KEPT
 from rackpulse.analysis.periods import shown_span
 from rackpulse.analysis.queries import Row, select
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
@@ -38,7 +39,7 @@ GROUP_COLUMNS = (
     "unused_kwh",
 )
 _CLOCKS_AHEAD = timedelta(minutes=1)
-_HOUR, _SHORTEST_KEPT = timedelta(hours=1), timedelta(days=1)
+_HOUR = timedelta(hours=1)
 
 # Whole hours come from the hourly table, which is smaller.
 _PARTS = """(
@@ -127,8 +128,7 @@ def choose_period(
 def _answerable(connection: DuckDBPyConnection, period: Period) -> Period:
     def hour_without_minutes(moment: datetime) -> datetime | None:
         hour = moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
-        # A recent hour has all its minutes, but its two tables may be a flush apart.
-        if hour == moment or datetime.now(UTC) - hour < _SHORTEST_KEPT:
+        if hour == moment or datetime.now(UTC) - hour < SHORTEST_KEPT:
             return None
         [(lacks,)] = connection.execute(_LACKS_MINUTES, {"hour": hour, "next": hour + _HOUR}).fetchall()
         return hour if lacks else None

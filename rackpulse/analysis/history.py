@@ -55,9 +55,10 @@ def node_history(
     until: datetime,
     span: timedelta,
     condition: str = "true",
+    resolution: Resolution | None = None,
 ) -> pa.Table:
     """`ts`, `device` and the columns. `stretch` changes at each gap, so that no line is drawn across one."""
-    resolution = resolution_for(span)
+    resolution = resolution or resolution_for(span)
     values = [
         f"{new_errors_sql(family)} AS {name}" if name == NEW_ERRORS else identifier(name) for name in columns
     ]

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.history import with_stretches
+from rackpulse.analysis.expiry import Span, finest_kept, window_start
+from rackpulse.analysis.history import HOURS, RESOLUTIONS, Resolution, with_stretches
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import FAMILIES, FILESYSTEM, GPU, NIC, Family
 from rackpulse.model.rules import RULES
@@ -19,7 +20,6 @@ LOWEST, MEDIAN, HIGHEST = "peers' lowest", "peers' median", "peers' highest"
 _FAMILIES = {family.name: family for family in FAMILIES}
 _LEAST_MARGIN = timedelta(minutes=5)
 _STEPS, _MOST_COLUMNS = 150, 6
-_WINDOWS_S = {"": 1, "_1m": 60, "_1h": 3600}
 _MOST_TICKS, _MOST_NODE_TICKS = 7200, 100_000
 """Beyond either, the next coarser view is read."""
 _LABELS = {
@@ -36,7 +36,7 @@ class Comparison(NamedTuple):
 
 
 class Incident:
-    """The period and the views to read follow from the alert alone."""
+    """The period and the views to read follow from the alert. Where rows have expired, the steps grow."""
 
     def __init__(self, alert: Alert, now: datetime) -> None:
         self._alert = alert
@@ -47,20 +47,37 @@ class Incident:
         self._nodes = alert.evidence.get("nodes") or [alert.node]
         span_s = (self.until - self.since).total_seconds()
         most_ticks = min(_MOST_TICKS, _MOST_NODE_TICKS / len(self._nodes))
-        self._suffix = next((name for name, one in _WINDOWS_S.items() if span_s / one <= most_ticks), "_1h")
-        window_s = _WINDOWS_S[self._suffix]
-        self.step_s = window_s * math.ceil(span_s / _STEPS / window_s)
+        self._wanted = next((one for one in RESOLUTIONS if span_s / (one.window_s or 1) <= most_ticks), HOURS)
+        self._span, self.has_expired = Span(self.since, self.until, now), False
+        self.step_s = self._step_s(self._wanted)
         self._charted = dict(_charted(alert))
-        self.views = [family.name + self._suffix for family in self._charted]
+        self.views = [
+            family.name + tier.view_suffix
+            for family in self._charted
+            for tier in self._span.tiers(self._wanted)
+        ]
 
     def comparisons(self, connection: DuckDBPyConnection) -> Iterator[Comparison]:
-        for (family, wanted), view in zip(self._charted.items(), self.views, strict=True):
+        is_ours = f"node IN ({', '.join(literal(node or '') for node in self._nodes)})"
+        kept = finest_kept(connection, self._charted, self._wanted, self._span, is_ours)
+        if kept != self._wanted:
+            self.since, self.step_s, self.has_expired = (
+                window_start(self.since, kept),
+                self._step_s(kept),
+                True,
+            )
+        for family, wanted in self._charted.items():
+            view = family.name + kept.view_suffix
             schema = connection.sql(f"FROM {view} LIMIT 0").to_arrow_table().schema
             numbers = {
                 one.name for one in schema if pa.types.is_integer(one.type) or one.type == pa.float64()
             }
             if columns := [name for name in dict.fromkeys(wanted) if name in numbers][:_MOST_COLUMNS]:
                 yield Comparison(family, columns, self._compare(connection, family, view, columns))
+
+    def _step_s(self, resolution: Resolution) -> int:
+        window_s = resolution.window_s or 1
+        return window_s * math.ceil((self.until - self.since).total_seconds() / _STEPS / window_s)
 
     def _compare(
         self, connection: DuckDBPyConnection, family: Family, view: str, columns: Sequence[str]

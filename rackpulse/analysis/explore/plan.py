@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.expiry import Span, last_expired_hour
 from rackpulse.analysis.explore.conditions import among, is_one_of
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution, resolution_for
@@ -156,7 +157,11 @@ def _finest(
         if sum(_rows_in(one, fine, window, since, until) for one in windows) > MOST_ROWS:
             fallback = "too many"
             continue
-        # Rows expire from the old end, so the first window tells.
+        condition = " AND ".join(["true", *scope.conditions])
+        if last_expired_hour(connection, question.metric.family, fine, Span(since, until, now), condition):
+            fallback = "not kept"
+            continue
+        # A tier that merely begins later shows in the first window.
         start, end = windows[0]["ts"], windows[0]["ts"] + window
         samples = "count(*)" if fine == RAW else "sum(samples)"
         query = f"SELECT {samples} AS samples, min(ts) AS ts {rows(fine, start, end)}"

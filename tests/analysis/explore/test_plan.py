@@ -30,7 +30,7 @@ def test_the_range_chooses_the_rows_and_the_step(views, span_s, resolution, step
 
 
 def test_expired_rows_give_way_to_the_next_tier(expire):
-    assert ask(expire("gpu", 100), 100, 300, on="n1").plan.resolution == RAW
+    assert ask(expire("gpu", 100), 100, 300, on="n1", now_s=3600).plan.resolution == RAW
     plan = ask(expire("cpu", 10), on="n3", metric="cpu.cores").plan
     assert (plan.resolution, plan.fallback) == (MINUTES, "not kept")
     answer = ask(expire("cpu_1m", DAY_S), on="n3", metric="cpu.cores")
