@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rackpulse.model import Event, Inventory, JobRecord, LogLine, Sample, encode
 from rackpulse.model.catalogue import FAMILIES
@@ -116,7 +116,7 @@ class Sampler:
         self._report_health(sample, is_slow)
         events, lines, sample.events, sample.logs = sample.events, sample.logs, [], []
         records, sample.job_records = sample.job_records, []
-        room_bytes = MAX_MESSAGE_BYTES - len(encode(sample))
+        room_bytes = MAX_MESSAGE_BYTES - _fit_to_wire(sample)
         sample.events = self._events.pass_through(map(self._with_card, events), room_bytes // 2)
         sample.logs = self._logs.pass_through(lines + self._own_log.take(), room_bytes // 4)
         sample.job_records = self._records.pass_through(records, room_bytes // 8)
@@ -203,3 +203,15 @@ def _read_boot_id(root: Path) -> str:
         with suppress(OSError):
             return path.read_text(errors="replace").strip()[:64]
     return ""
+
+
+def _fit_to_wire(sample: Sample) -> int:
+    """Give its size. A garbled number of over 64 bits becomes one that processors count as invalid."""
+    try:
+        return len(encode(sample))
+    except OverflowError:
+        for reading in (one for family in FAMILIES for one in getattr(sample, family.name)):
+            for name, value in asdict(reading).items():
+                if isinstance(value, int) and not -(2**63) <= value < 2**64:
+                    setattr(reading, name, 2**64 - 1)
+        return len(encode(sample))

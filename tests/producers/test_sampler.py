@@ -17,6 +17,7 @@ from rackpulse.producers.slurm import SlurmPoller
 from rackpulse.stream.spool import Spool
 from rackpulse.system.logs import log
 from tests.support.programs import RACKPULSE, require
+from tests.support.samples import ingest, query
 from tests.support.trees import PORT, rdma_port, refuse, write
 
 HOST = {
@@ -216,3 +217,10 @@ async def test_the_first_poll_of_a_large_cluster_is_spread_over_messages_that_fi
             pass
         assert agent.sampler.health["slurm"].state == "ok"
     assert [record for sample in agent.samples for record in sample.job_records] == records
+
+
+async def test_a_number_too_large_for_the_wire_costs_only_itself(root, store):
+    async with Agent(write(root, {"proc/loadavg": f"0.5 {'9' * 30} 0.1 1/80 7"})) as agent:
+        await agent.tick()
+    ingest(store, *agent.samples)
+    assert query(store, "select load1, load5, invalid_values from cpu") == [(0.5, None, 1)]
