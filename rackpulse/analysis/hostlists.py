@@ -12,6 +12,7 @@ from natsort import natsorted
 from rackpulse.system.errors import RackpulseError
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
+_RANGE = re.compile(r"\s*\d{1,30}(-\d{1,30}(/\d{1,30})?)?\s*", re.ASCII)
 _MOST_NODES = 250_000
 
 
@@ -93,6 +94,10 @@ def _is_pattern(selection: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _parsed(hostlist: str) -> NodeSet:
+    # The library also reads numbers such as -9 and 9_000, whose ranges `_size` would miscount.
+    for ranges in re.findall(r"\[([^\]]*)\]", hostlist):
+        if not all(map(_RANGE.fullmatch, ranges.split(","))):
+            raise ValueError(f"[{ranges[:60]}] is no list of ranges such as [01-04,07]")
     if _size(hostlist) > _MOST_NODES:  # The library spells out every range.
         raise ValueError(f"it has more than the limit of {_MOST_NODES:,} nodes")
     try:

@@ -34,3 +34,9 @@ def test_a_long_number_after_a_range_is_refused():
     with pytest.raises(RackpulseError, match="too many digits"):
         check_selection("n[1-2]2147483648", "The filter")
     assert not holds("n[1-2]2147483648", "n1")
+
+
+@pytest.mark.parametrize("selection", ["n[-300000-2]", "n[1-300_000]", "n[1-+300000]"])
+def test_no_spelling_of_a_number_gets_around_the_limit(selection):
+    with pytest.raises(RackpulseError, match="no list of ranges"):
+        check_selection(selection, "The filter")
