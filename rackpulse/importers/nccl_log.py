@@ -50,7 +50,9 @@ def _has_news(run: Run) -> bool:
 def _check(file: TextFile, hints: Hints, run: Run, notes: Sequence[str]) -> Check:
     refuse_too_many(file, len(run.rows))
     implied_ranks = _implied_ranks(run.rows)
-    hosts = natsorted({rank.host for rank in run.ranks})
+    named = list(dict.fromkeys(rank.host for rank in run.ranks))
+    refuse_bad_names(file, named)  # Before sorting, which fails on a name with thousands of digits.
+    hosts = natsorted(named)
     is_listed = _lists_all_ranks(run, implied_ranks)
     is_one_node = is_listed and len(hosts) == 1
     nodes = [hints.node] if is_one_node and hints.node else [host for host in hosts if host != "localhost"]

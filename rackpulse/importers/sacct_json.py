@@ -147,6 +147,6 @@ def _at(parent: Any, path: str, kind: Any) -> Any:
     value = parent
     for name in path.split("."):
         value = value.get(name) if isinstance(value, dict) else None
-    if value is not None and not isinstance(value, kind):
+    if isinstance(value, bool) or not isinstance(value, kind | None):  # To Python, True is a number.
         raise ValueError(f"{path} is not of the type that sacct gives it")
     return value

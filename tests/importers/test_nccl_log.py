@@ -125,3 +125,8 @@ def test_the_columns_of_newer_options(tmp_path):
 def test_a_table_without_rows(tmp_path):
     with refused("no whole row"):
         read(tmp_path, nccl_run().partition("  1000000 250000")[0])
+
+
+def test_a_host_with_more_digits_than_python_converts_is_refused(tmp_path):
+    with refused("is no node's name"):
+        read(tmp_path, nccl_run(hosts=("n1", "n" + "9" * 5000)))

@@ -307,3 +307,9 @@ def test_what_elapsed_leaves_out_was_suspension(tmp_path):
     )
     [contents] = read_all([path], Hints(zone=UTC))
     assert [run.record.suspended_s for run in contents.runs] == [45 * 60]
+
+
+def test_true_is_no_number_in_json(tmp_path):
+    job = {"job_id": 12, "state": {"current": "RUNNING"}, "time": {"start": 1773489605}, "restart_cnt": True}
+    with refused("restart_cnt"):
+        read(tmp_path, json.dumps({"jobs": [job]}, indent=2))
