@@ -20,7 +20,11 @@ from tests.importers.test_perftest_log import out_json
 
 TRES = [{"type": "cpu", "name": "", "count": 4}, {"type": "gres", "name": "gpu", "count": 2}]
 JOB = {
-    **{"job_id": 12, "name": "train", "user": "ada", "nodes": "n[1-2]", "restart_cnt": 0},
+    "job_id": 12,
+    "name": "train",
+    "user": "ada",
+    "nodes": "n[1-2]",
+    "restart_cnt": 0,
     "array": {"job_id": 9, "task_id": {"set": True, "infinite": False, "number": 4}},
     "state": {"current": ["COMPLETED"]},
     "exit_code": {"return_code": 0, "signal": {"id": 9}},

@@ -55,7 +55,12 @@ def test_the_other_topics_decoders(kind):
 
 @pytest.mark.parametrize(
     "start",
-    ['{"meta": {"slurm": 1}, "jobs": ', '{"Testname": "bandwidth", "Nodes": {}, "Links": ', '{"test_info": {}, "results": ', '[{"kind": "run", "check_id": "a", "notes": '],
+    [
+        '{"meta": {"slurm": 1}, "jobs": ',
+        '{"Testname": "bandwidth", "Nodes": {}, "Links": ',
+        '{"test_info": {"MsgSize": 1}, "results": ',
+        '[{"kind": "run", "check_id": "a", "notes": ',
+    ],
     ids=["sacct", "ClusterKit", "perftest", "our own"],
 )
 def test_deeply_nested_files(tmp_path, start):

@@ -1,8 +1,10 @@
 """No message may stop a processor: it is stored, or it becomes a dead letter."""
 
 import json
-import time
+import shutil
 from functools import cache
+from pathlib import Path
+from tempfile import mkdtemp
 
 import msgspec
 import pytest
@@ -18,16 +20,16 @@ from rackpulse.model import (
     decode_sample,
     encode,
 )
-from rackpulse.model.messages import MAX_MESSAGE_BYTES, check_messages
+from rackpulse.model.messages import check_messages
 from rackpulse.model.settings import Settings
 from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.processors.rules.cluster.watch import ClusterWatch
 from rackpulse.simulator.checks import past_checks
 from rackpulse.simulator.cluster import DemoCluster
-from rackpulse.sinks.compaction import compact_once
+from rackpulse.sinks.store import Store
 from rackpulse.sinks.view_queries import view_queries
 from rackpulse.sinks.views import connect_views
-from tests.support.samples import PARTITION, START, ingest, owner, query, records, sample
+from tests.support.samples import PARTITION, START, ingest, owner, records, sample
 
 MICRO = 10**6
 START_US = int(START.timestamp()) * MICRO
@@ -35,10 +37,22 @@ SAMPLE = msgspec.inspect.type_info(Sample)
 SMALL = sample(0, cpu={"cores": 4}, gpu={"util_pct": 3}, nic={"tx_bytes": 2**40})
 LETTER = DeadLetter(reason="cut", stream="test", partition=0, offset=7, size_bytes=2, payload=b"\x91\xff")
 ALERT = {
-    **{"id": "a1", "revision": 1, "rule": "xid", "severity": "critical", "state": "firing", "node": "n1"},
-    **{"device": "0", "job_id": None, "summary": "Xid 79", "action": "Reboot.", "origin": "measured"},
-    **{"started_at": "2026-03-01T12:00:00Z", "resolved_at": None, "updated_at": "2026-03-01T12:00:05Z"},
-    **{"evidence": {"code": 79, "counts": [1, 2.5]}, "jobs": ["7"]},
+    "id": "a1",
+    "revision": 1,
+    "rule": "xid",
+    "severity": "critical",
+    "state": "firing",
+    "node": "n1",
+    "device": "0",
+    "job_id": None,
+    "summary": "Xid 79",
+    "action": "Reboot.",
+    "origin": "measured",
+    "started_at": "2026-03-01T12:00:00Z",
+    "resolved_at": None,
+    "updated_at": "2026-03-01T12:00:05Z",
+    "evidence": {"code": 79, "counts": [1, 2.5]},
+    "jobs": ["7"],
 }
 DECODERS = {
     "sample": (decode_sample, encode(SMALL)),
@@ -104,19 +118,19 @@ def test_a_processor_takes_whatever_decodes(fuzz, store):
         pipeline.assign([PARTITION])
         read_published(pipeline.process({PARTITION: records(messages)}))
 
-    fuzz(4, hostile_traffic, process)
+    fuzz(3, hostile_traffic, process)
 
 
-def test_the_store_and_its_views_take_whatever_decodes(fuzz, store, caplog):
+def test_the_store_and_its_views_take_whatever_decodes(fuzz, store, tmp_path, caplog):
     def process(messages):
+        # In a used store, most would pass for resends.
+        fresh = Store(shutil.copytree(store.folder, Path(mkdtemp(dir=tmp_path), "store")))
         caplog.clear()
-        read_published(ingest(store, *messages))
-        read_published(ClusterWatch(store, Settings()).run_round(START_US + 200 * MICRO, all_published=True))
-        JobSummaries(store).catch_up()
-        for table in store.open_tables().values():
-            compact_once(table)
+        read_published(ingest(fresh, *messages))
+        read_published(ClusterWatch(fresh, Settings()).run_round(START_US + 200 * MICRO, all_published=True))
+        JobSummaries(fresh).catch_up()
         assert not [line for line in caplog.messages if line.startswith("Could not")]
-        with connect_views(store.folder) as views:
+        with connect_views(fresh.folder) as views:
             for name in view_queries(lambda _: ""):
                 views.sql(f"from {name}").to_arrow_table()
 

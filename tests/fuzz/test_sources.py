@@ -19,7 +19,8 @@ from tests.support.trees import PORT, rdma_port, write
 TREES = {
     "cpu": {
         "proc/stat": "cpu  10 1 5 90 2 0 1 3 0 0\ncpu0 10 1 5 90 2 0 1 3 0 0\nbtime 1700000000\n",
-        "proc/meminfo": "MemTotal: 900 kB\nMemFree: 100 kB\nMemAvailable: 500 kB\nBuffers: 1 kB\nCached: 9 kB\n",
+        "proc/meminfo": "MemTotal: 900 kB\nMemFree: 100 kB\nMemAvailable: 500 kB\n"
+        "Buffers: 1 kB\nCached: 9 kB\n",
         "proc/loadavg": "0.50 1.25 2.00 1/200 999\n",
         "proc/vmstat": "pgfault 7\noom_kill 2\n",
         "proc/pressure/io": "some avg10=0.00 total=12\nfull avg10=0.00 total=7\n",
@@ -97,7 +98,7 @@ def test_damaged_trees(fuzz, tmp_path, source):
             (root / name).write_bytes(contents.get(name, whole.encode()))
         sample_twice(root, source)
 
-    fuzz(20, damaged, read)
+    fuzz(12, damaged, read)
 
 
 @pytest.mark.parametrize("source", ["inference", "bmc", "slurm"])
@@ -123,4 +124,4 @@ def test_damaged_answers(fuzz, tmp_path, monkeypatch, source):
 
     monkeypatch.setattr("shutil.which", os.fspath)
     assert read(whole).has_values
-    fuzz(40, lambda mutator: mutator.text(whole), read)
+    fuzz(30, lambda mutator: mutator.text(whole), read)

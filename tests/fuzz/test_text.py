@@ -1,7 +1,6 @@
 """What people type, and what other programs print."""
 
 import json
-import re
 import tomllib
 from datetime import UTC, datetime
 
@@ -109,7 +108,8 @@ def test_slurms_values(fuzz, name):
         try:
             getattr(slurm_text, name)(text)
         except ValueError as error:
-            assert re.match("is not an? ", str(error)), error  # Ours, and not one of Python's own.
+            if not str(error).startswith("is not a"):  # One of Python's own, which no user could act on.
+                raise
 
     fuzz(200, lambda mutator: mutator.text(SLURM[name]), parse)
 
@@ -119,7 +119,8 @@ def test_perftests_table(fuzz):
         try:
             rows = perftest.results(text.splitlines())
         except ValueError as error:
-            assert str(error).startswith("perftest"), error
+            if not str(error).startswith("perftest"):
+                raise
         else:
             assert all(0 <= row.value <= 1e15 for row in rows)
 
