@@ -10,18 +10,13 @@ import msgspec
 import pyarrow as pa
 from deltalake.exceptions import DeltaError
 
+from rackpulse.sinks.identity import IDENTITY_FILE, STORE_FORMAT, Identity, read_identity
 from rackpulse.sinks.schemas import TABLES, TableSpec
 from rackpulse.sinks.table import Table
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import locked, make_writable_folder, replacing, sync
 
-STORE_FORMAT = 1
 _UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
-
-
-class Identity(msgspec.Struct):
-    format: int
-    id: str
 
 
 class Store:
@@ -30,25 +25,12 @@ class Store:
         self.views_file = self.folder / "rackpulse.duckdb"
         self.checkpoints_folder = self.folder / "checkpoints"
         self.cluster_rules_folder = self.folder / "cluster-rules"
-        self._identity_file = self.folder / "store.json"
         # deltalake and DuckDB read these as parts of a URL, and would write to another folder.
         if unusable := _UNUSABLE_IN_PATH.search(str(self.folder)):
             raise RackpulseError(f"the store's path {self.folder} cannot contain {unusable[0]!r}")
 
     def identity(self) -> Identity | None:
-        """None where no processor has run yet."""
-        try:
-            identity = msgspec.json.decode(self._identity_file.read_bytes(), type=Identity)
-        except FileNotFoundError:
-            return None
-        except (OSError, msgspec.DecodeError) as error:
-            raise RackpulseError(f"cannot read {self._identity_file}: {describe(error)}") from None
-        if identity.format > STORE_FORMAT:
-            raise RackpulseError(
-                f"the store in {self.folder} has format {identity.format}, and this release reads up to "
-                f"{STORE_FORMAT}; upgrade rackpulse"
-            )
-        return identity
+        return read_identity(self.folder)
 
     def prepare(self) -> Identity:
         """Create the store, or bring it up to date, for writing."""
@@ -58,7 +40,7 @@ class Store:
             identity = self.identity()
             if identity is None:
                 identity = Identity(STORE_FORMAT, uuid.uuid4().hex[:16])
-                with replacing(self._identity_file) as scratch:
+                with replacing(self.folder / IDENTITY_FILE) as scratch:
                     scratch.write_bytes(msgspec.json.encode(identity))
             self.checkpoints_folder.mkdir(exist_ok=True)
             for spec in TABLES:

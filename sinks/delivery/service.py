@@ -9,6 +9,7 @@ from rackpulse.model.settings import Settings
 from rackpulse.sinks.delivery.courier import Courier
 from rackpulse.sinks.delivery.endpoint import new_client
 from rackpulse.sinks.delivery.outbox import Message, Outbox, open_outbox
+from rackpulse.sinks.identity import read_identity
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
 from rackpulse.system.logs import Warnings, log
@@ -103,6 +104,7 @@ def _decode(payloads: list[bytes | None]) -> list[Message]:
 
 async def deliver_alerts(settings: Settings, feed: Feed, stop: asyncio.Event) -> None:
     """Deliver until `stop` is set, then drain. Fails if the feed cannot be read at the start."""
+    read_identity(settings.data)  # A newer store is refused.
     with open_outbox(settings.data / "notify") as outbox:
         async with new_client() as client:
             couriers = {
