@@ -1,18 +1,21 @@
+import os
 import subprocess
 import sys
+from datetime import timedelta
 
 import duckdb
 import pytest
 
 import rackpulse
 from rackpulse.sinks.compaction import replace_files, vacuum
+from rackpulse.sinks.retention import expire
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files
 from rackpulse.sinks.views import connect_views
 from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from tests.support.programs import REPOSITORY
-from tests.support.samples import at, column, ingest, query, sample
+from tests.support.samples import at, column, ingest, query, sample, views_for
 
 PROMISED = {
     "cpu": "ts node origin interval_s cores busy_cores mem_total_bytes mem_used_bytes load1 load5 load15"
@@ -72,14 +75,22 @@ def test_nodes_count_the_devices_that_still_report(store):
     ]
 
 
-def test_an_open_connection_outlives_compaction(store):
+def test_open_connections_outlive_compaction_expiry_and_the_vacuum(store):
     for second in range(3):
         ingest(store, sample(second, cpu={"cores": 1}))
-    with rackpulse.connect(store.folder) as connection:
-        table = store.open_tables()["cpu"]
-        replace_files(table, list_files(table.snapshot))
-        vacuum(table)
-        assert connection.sql("select sum(cores) from cpu").fetchall() == [(3,)]
+    for file in store.folder.glob("tables/cpu*/period=*/*"):  # What counts is when they were replaced.
+        os.utime(file, (0, 0))
+    refresh_views_file(store)
+    counts = "select (select count(*) from cpu), (select sum(samples) from cpu_1m)"
+    with views_for(store, counts) as ours, duckdb.connect(store.views_file, read_only=True) as of_file:
+        raw, minutes = map(store.open_tables().get, ("cpu", "cpu_1m"))
+        assert replace_files(minutes, list_files(minutes.snapshot))
+        expire(raw, timedelta(days=-2))
+        for table in (raw, minutes):
+            table.snapshot.create_checkpoint()
+            vacuum(table)
+        assert ours.sql(counts).fetchall() == of_file.sql(counts).fetchall() == [(3, 3)]
+    assert query(store, counts) == [(0, 3)]
 
 
 def test_the_views_file_is_swapped_under_a_reader_in_another_process(store):
