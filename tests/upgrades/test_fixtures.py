@@ -1,0 +1,216 @@
+"""What each released version stored and sent is read whole. `inputs.json` has what went in."""
+
+import asyncio
+import json
+import tarfile
+from collections import defaultdict
+from datetime import timedelta
+from itertools import pairwise
+from statistics import fmean
+
+import msgspec
+import pytest
+import time_machine
+from click.testing import CliRunner
+
+from rackpulse import model
+from rackpulse.analysis.queries import select
+from rackpulse.model.moments import moment
+from rackpulse.model.settings import Settings
+from rackpulse.processors.service import open_processor
+from rackpulse.sinks.delivery.outbox import open_outbox
+from rackpulse.sinks.views import connect_views
+from rackpulse.stream.spool import Spool
+from tools import make_fixtures
+
+VERSIONS = sorted(make_fixtures.FIXTURES.glob("v*"))
+each_version = pytest.mark.parametrize("version", VERSIONS, ids=lambda folder: folder.name)
+
+
+def inputs_of(version):
+    return json.loads((version / "inputs.json").read_text())
+
+
+def unpacked(version, folder):
+    with tarfile.open(version / "files.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "store", folder / "spool"
+
+
+def as_known(found, known):
+    """Without the fields that later releases have added."""
+    if isinstance(found, msgspec.Struct):
+        return {name: as_known(getattr(found, name), value) for name, value in known.items()}
+    if isinstance(found, list | tuple):
+        return [as_known(*pair) for pair in zip(found, known, strict=True)]
+    return msgspec.to_builtins(found)
+
+
+def raw_rows(ticks, family, columns):
+    """Gauges and increases in the views' units."""
+    for before, tick in pairwise([None, *ticks]):
+        row = {"ts": moment(tick["ts_us"])}
+        for field, (kind, column, per) in columns.items():
+            value = tick[family][0][field]
+            if kind == "Counter":
+                row[column] = before and (value - before[family][0][field]) / per
+            elif kind == "Flags":
+                row[field] = value
+            else:
+                row[column] = value / per if kind == "Gauge" else value
+        yield row
+
+
+def window_rows(rows, columns, window_s):
+    by_window = defaultdict(list)
+    for row in rows:
+        by_window[row["ts"] - timedelta(seconds=row["ts"].timestamp() % window_s)].append(row)
+    for start, its_rows in by_window.items():
+        window = its_rows[-1] | {"ts": start, "samples": len(its_rows)}
+        for kind, column, _ in columns.values():
+            values = [row[column] for row in its_rows if row.get(column) is not None]
+            if kind == "Counter":
+                window[column] = sum(values)
+            elif kind == "Gauge":
+                window |= {column: fmean(values), f"{column}_max": max(values)}
+        yield window
+
+
+def other_rows(given, ticks):
+    """By view, some of its columns and all its rows."""
+    first, last, tick_s = ticks[0], ticks[-1], ticks[0]["tick_ms"] / 1000
+    node, usage, inventory = first["node"], last["job_usage"][0], first["inventory"]
+    [xid], [record] = ticks[1]["events"], first["job_records"]
+    imported = given["messages"]["sample.imported.msgpack"]
+    check = given["messages"]["sample.check.msgpack"]["check"]
+    measurement, figure, summary, errors, finding, outline = check["rows"]
+
+    def of(source, *names):
+        return [{name: source[name] for name in names}]
+
+    def reserved(window_s):
+        windows = window_rows([{"ts": moment(tick["ts_us"])} for tick in ticks], {}, window_s)
+        return [
+            {"ts": one["ts"], "reserved_core_hours": one["samples"] * tick_s * usage["cores"] / 3600}
+            for one in windows
+        ]
+
+    return {
+        **{f"{whose}efficiency": reserved(60) for whose in ("", "job_")},
+        **{f"{whose}efficiency_1h": reserved(3600) for whose in ("", "job_")},
+        "nodes": [{"node": one["node"], "last_seen": moment(one["ts_us"])} for one in (last, imported)],
+        "gaps": [],
+        "logs": [{"ts": moment(tick["ts_us"]), "line": tick["logs"][0]["line"]} for tick in ticks],
+        "events": of(xid, "kind", "code", "message", "uuid", "pci", "pid", "process"),
+        "alerts": [
+            {"rule": finding["rule"], "node": finding["node"], "state": "firing", "revision": 1},
+            {"rule": "xid", "node": node, "state": "firing", "revision": 1},
+        ],
+        "inventories": [{"node": node, "ts": moment(first["ts_us"])}],
+        "node_inventory": of(inventory, "vendor", "numa_nodes"),
+        "gpu_inventory": of(inventory["gpus"][0], "uuid", "name"),
+        "adapter_inventory": of(inventory["adapters"][0], "device", "firmware"),
+        "topology": inventory["links"],
+        "job_records": of(record, "job_id", "state", "name", "user"),
+        "jobs": [of(record, "job_id", "name", "user")[0] | {"elapsed_s": usage["age_ms"] / 1000}],
+        "job_metrics": [{"job_id": record["job_id"], "node_imbalance": 0}],
+        "job_nodes": [{"node": node, "cores": usage["cores"], "mem_peak_bytes": usage["mem_used_bytes"]}],
+        "job_gpus": [{"mem_peak_bytes": last["mig"][0]["mem_used_bytes"]}],  # The card is cut up.
+        "checks": of(measurement, "test", "node", "peer", "value"),
+        "check_nodes": of(figure, "node", "value", "partners", "is_slow"),
+        "check_summaries": of(summary, "measured", "minimum"),
+        "check_port_errors": of(errors, "node", "device", "counter", "increase"),
+        "check_findings": of(finding, "rule", "severity", "summary", "action"),
+        "check_runs": [{"check_id": check["check_id"], "ended_at": moment(outline["ended_us"])}],
+    }
+
+
+def assert_views(store, given, tick_count):
+    ticks = given["ticks"][:tick_count]
+    expected = other_rows(given, ticks)
+    for family, columns in given["columns"].items():
+        expected[family] = rows = list(raw_rows(ticks, family, columns))
+        for suffix, window_s in [("_1m", 60), ("_1h", 3600)]:
+            expected[family + suffix] = list(window_rows(rows, columns, window_s))
+    imported = given["messages"]["sample.imported.msgpack"]
+    for suffix in ("", "_1m", "_1h"):
+        expected["gpu" + suffix].insert(0, {"origin": "imported", "util_pct": imported["gpu"][0]["util_pct"]})
+    for view in ("efficiency", "efficiency_1h"):
+        expected[view].insert(0, {"origin": "imported", "reserved_core_hours": None})
+    with connect_views(store, expected) as views:
+        for view, rows in expected.items():
+            order = {"nodes": "node", "alerts": "rule"}.get(view, "ts" if len(rows) > 1 else "1")
+            found = select(views, f"FROM {view} ORDER BY {order}")
+            assert len(found) == len(rows), view
+            for one, row in zip(found, rows, strict=True):
+                assert {name: comparable(one[name]) for name in row} == row, view
+
+
+def comparable(cell):
+    if isinstance(cell, list):
+        return ",".join(cell)
+    return pytest.approx(cell) if isinstance(cell, float) else cell
+
+
+def test_the_present_version_has_a_fixture():
+    assert make_fixtures.FIXTURES / f"v{make_fixtures.VERSION}" in VERSIONS
+
+
+@each_version
+def test_every_message_decodes_to_its_values(version):
+    for name, known in inputs_of(version)["messages"].items():
+        decode = getattr(model, f"decode_{name.partition('.')[0]}")
+        assert as_known(decode((version / "messages" / name).read_bytes()), known) == known, name
+
+
+@each_version
+def test_every_view_gives_the_rows_that_follow_from_the_inputs(version, tmp_path):
+    given = inputs_of(version)
+    assert_views(unpacked(version, tmp_path)[0], given, given["stored_ticks"])
+
+
+@each_version
+async def test_a_processor_resumes_and_neither_loses_nor_doubles(version, tmp_path):
+    given, (store, spool), stop = inputs_of(version), unpacked(version, tmp_path), asyncio.Event()
+    stop.set()
+    # Any later, the rows would expire and the node would be silent.
+    with time_machine.travel(moment(given["ticks"][-1]["ts_us"]) + timedelta(seconds=20)):
+        async with open_processor(Settings(data=store), spool) as processor:
+            await processor.run(stop)
+    assert_views(store, given, len(given["ticks"]))
+    assert not list(tmp_path.rglob("*.damaged"))
+
+    def held(topic, decode):
+        with Spool(spool, "follower", topic) as messages:
+            return [decode(record.payload) for _, record in messages.read(0, 10**9)]
+
+    assert held(model.SAMPLES_TOPIC, model.decode_sample) == []
+    # The first was published before, and the second was waiting in the journal.
+    assert [one.rule for one in held(model.ALERTS_TOPIC, model.decode_alert)] == ["xid", "check_slow_node"]
+    [letter] = held(model.DEAD_LETTERS_TOPIC, model.decode_dead_letter)
+    assert msgspec.to_builtins(letter.payload) == given["messages"]["dead_letter.json"]["payload"]
+
+
+@each_version
+def test_the_outbox_knows_what_was_told_and_what_waits(version, tmp_path):
+    firing, resolved = (
+        inputs_of(version)["messages"][f"alert.{state}.json"] for state in ("firing", "resolved")
+    )
+    with open_outbox(unpacked(version, tmp_path)[0] / "notify") as outbox:
+        queue = outbox.queue("pager")
+        assert (outbox.offsets(), len(queue)) == ({"alerts.0": 2}, 1)
+        assert as_known(queue.all_told(), [firing]) == [firing]
+        assert as_known(queue.first_after(0).message.alert, resolved) == resolved
+
+
+def test_the_tool_leaves_an_existing_folder_alone(tmp_path):
+    result = CliRunner().invoke(make_fixtures.main, [f"--into={tmp_path}"])
+    assert (result.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "--force" in result.output
+
+
+@pytest.mark.long
+def test_the_tool_still_makes_a_sound_fixture(tmp_path):
+    assert CliRunner().invoke(make_fixtures.main, [f"--into={tmp_path}", "--force"]).exit_code == 0
+    test_every_message_decodes_to_its_values(tmp_path)
+    test_every_view_gives_the_rows_that_follow_from_the_inputs(tmp_path, tmp_path)
