@@ -1,0 +1,105 @@
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+import psutil
+from msgspec.structs import replace
+from rich.console import Console
+from rich.progress import track
+
+from benchmarks.months.clock import Clock, restart_under_faketime
+from benchmarks.months.cluster import DAY_S, HOUR_S, samples
+from benchmarks.months.reader import Reader, Step
+from rackpulse.model import encode
+from rackpulse.model.settings import Settings, load_settings
+from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.upkeep import Upkeep
+from rackpulse.sinks.retention import lifetimes
+from rackpulse.sinks.schemas import TABLES
+from rackpulse.sinks.snapshots import stored_files
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.views_file import refresh_views_file
+from rackpulse.stream.interface import Partition, Record
+from rackpulse.system.logs import configure_logging
+
+_PARTITION = Partition("months", 0)
+
+
+def measure(store: Store, settings: Settings) -> dict[str, int]:
+    def kib(files: Iterable[Path]) -> int:
+        return round(sum(file.stat().st_size for file in files) / 1024)
+
+    live, expiring = Counter[str](), lifetimes(settings)
+    for spec in TABLES:
+        tier = "kept" if spec.name not in expiring else "minutes" if spec.window_s else "raw"
+        live[tier] += len(stored_files(store.table_folder(spec)))
+    logs = list(store.folder.glob("tables/*/_delta_log"))
+    newest = filter(None, (max(log.glob("*.checkpoint.parquet"), default=None) for log in logs))
+    return {
+        **{f"Live files: {tier}": live[tier] for tier in ("raw", "minutes", "kept")},
+        "Files on disk": len(list(store.folder.glob("tables/*/period=*/*"))),
+        "Log entries": sum(len(list(log.glob("*.json"))) for log in logs),
+        "Logs, KiB": kib(file for log in logs for file in log.iterdir()),
+        "Delta checkpoints, KiB": kib(newest),
+        "Our checkpoints, KiB": kib(store.checkpoints_folder.glob("*/*")),
+        "Resident, MiB": psutil.Process().memory_info().rss // 2**20,
+    }
+
+
+def run(settings: Settings, days: int, step_s: int) -> Reader:
+    store, reader, clock = Store(settings.data), Reader(settings), Clock(settings.data)
+    start_s = (int(time.time()) // DAY_S - days - 1) * DAY_S
+    clock.jump_to(start_s)
+    store.prepare()
+    refresh_views_file(store)
+    pipeline, upkeep = Pipeline(store), Upkeep(store, settings)
+    pipeline.assign([_PARTITION])
+    ends_s, terminal = range(step_s, days * DAY_S + 1, step_s), Console(stderr=True)
+    # Rich would draw the rows above its bar, on standard error.
+    is_quiet = not (sys.stdout.isatty() and terminal.is_terminal)
+    for end_s in track(
+        ends_s, "Running", console=terminal, transient=True, disable=is_quiet, get_time=time.perf_counter
+    ):
+        clock.jump_to(start_s + end_s)
+        payloads = map(encode, samples(start_s, end_s - step_s, end_s))
+        records = [Record(*numbered) for numbered in enumerate(payloads, pipeline.offsets[_PARTITION])]
+        with reader.asking(Step(end_s - step_s, end_s)):
+            pipeline.process({_PARTITION: records})
+            pipeline.commit_tables()
+            pipeline.save_checkpoints()
+            upkeep.run_round(lambda: False)
+        if end_s % DAY_S == 0:
+            with reader.asking(Step(end_s, end_s)):  # Only one answer is right now.
+                row = {"Day": end_s // DAY_S} | measure(store, settings)
+            if end_s == DAY_S:
+                print(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")
+            print(f"| {' | '.join(f'{value:,}' for value in row.values())} |", flush=True)
+    return reader
+
+
+@click.command()
+@click.option("--days", type=click.IntRange(1, 365), default=30, show_default=True)
+@click.option(
+    "--step-hours",
+    type=click.Choice([1, 2, 3, 4, 6, 12]),
+    default=6,
+    show_default=True,
+    help="How far the clock jumps before each flush.",
+)
+def main(days: int, step_hours: int) -> None:
+    """Run a processor's pipeline and upkeep for a month. RACKPULSE_KEEP_* set the tiers."""
+    restart_under_faketime()
+    configure_logging()
+    with tempfile.TemporaryDirectory() as folder:
+        reader = run(replace(load_settings(), data=Path(folder)), days, step_hours * HOUR_S)
+    asked = " and ".join(f"{count:,} through {way}" for way, count in reader.queries.items())
+    print(f"\nQueries: {asked}. Failed or wrong: {len(reader.failures)}", *reader.failures[:20], sep="\n")
+    sys.exit(bool(reader.failures))
+
+
+if __name__ == "__main__":
+    main()
