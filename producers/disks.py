@@ -48,13 +48,13 @@ class DiskSource:
         for name, columns in disks.items():
             # Older kernels count a multipath disk's traffic on its paths alone.
             rows = paths[name] if paths[name] and columns[3] == columns[7] == "0" else [columns]
-            reading = DiskReading(read_at_us, name)
+            reading = DiskReading(read_at_us, wire_text(name))
             for field, (column, factor) in _DISK_COLUMNS.items():
                 counts = [parse_count(row[column]) for row in rows]
                 is_addable = field != "busy_us" or len(rows) == 1  # Paths' busy times overlap.
                 if None not in counts and is_addable:
                     setattr(reading, field, min(sum(filter(None, counts)) * factor, 2**64 - 1))
-            yield name, reading
+            yield reading.device, reading
 
 
 class FilesystemSource:

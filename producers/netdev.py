@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from rackpulse.model import NicReading
+from rackpulse.model.readings import wire_text
 from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.sysfs import Device, DeviceClass, parse_count
@@ -52,6 +53,7 @@ class NetdevSource:
         for line in table.decode(errors="backslashreplace").splitlines()[2:]:
             name, _, rest = line.strip().rpartition(":")
             if name and not self._excludes(name) and len(columns := rest.split()) >= 16:
+                name = wire_text(name)
                 readings[name] = NicReading(read_at_us, "netdev", name)
                 for counter, column in _COUNTERS.items():
                     setattr(readings[name], counter, parse_count(columns[column]))

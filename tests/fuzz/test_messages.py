@@ -116,7 +116,10 @@ def test_a_processor_takes_whatever_decodes(fuzz, store):
 
     def process(messages):
         pipeline.assign([PARTITION])
-        read_published(pipeline.process({PARTITION: records(messages)}))
+        outgoing = pipeline.process({PARTITION: records(messages)})
+        read_published(outgoing)
+        # Or the mutator would only be trying the decoder again.
+        assert sum(one.topic == DEAD_LETTERS_TOPIC for one in outgoing) < 0.5 * len(messages)
 
     fuzz(3, hostile_traffic, process)
 

@@ -224,3 +224,14 @@ async def test_a_number_too_large_for_the_wire_costs_only_itself(root, store):
         await agent.tick()
     ingest(store, *agent.samples)
     assert query(store, "select load1, load5, invalid_values from cpu") == [(0.5, None, 1)]
+
+
+async def test_endless_names_in_proc_do_not_cost_the_sample(tmp_path):
+    tables = {
+        "proc/diskstats": f"8 0 nvme{'9' * 300}n1{' 1' * 11}\n",
+        "proc/net/dev": f"\n\n{'x' * 300}:{' 1' * 16}\n",
+    }
+    async with Agent(write(tmp_path, tables)) as agent:
+        await agent.tick()
+    [sample] = agent.samples
+    assert [one.device[-2:] for one in (*sample.disk, *sample.nic)] == ["9…", "x…"]
