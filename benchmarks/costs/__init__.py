@@ -1,0 +1,1 @@
+"""What rackpulse costs beside the tools that it replaces. See docs/performance.md."""
