@@ -16,6 +16,7 @@ from rackpulse.stream.broker import Sender, create_missing_topics, reaching
 from rackpulse.stream.follow import follow_node
 from rackpulse.stream.interface import Assignment, Outgoing, StreamUnavailableError
 from rackpulse.stream.kafka import open_kafka_stream
+from rackpulse.stream.lag import look_at_topic
 from rackpulse.stream.refusals import find_refusal
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
@@ -120,9 +121,9 @@ async def test_the_documented_acls_suffice_and_a_stranger_is_denied(broker):
     rules = re.findall(r"^\| `(\w+)`[^|]*\| (\w+) \| (topic|group) \| `(.+)` \|$", manual, re.MULTILINE)
     for user, *rule in rules:
         await broker.locks.allow(user, *rule)
-    agent, processor, notify, top, stranger = (
+    agent, processor, notify, top, status, stranger = (
         brokers_of(broker.locks.settings(kafka_user=user))
-        for user in ("agent", "process", "notify", "top", "stranger")
+        for user in ("agent", "process", "notify", "top", "status", "stranger")
     )
     with pytest.raises(StreamUnavailableError, match=r"ACLs .* deny us: .*cannot see or create the topic"):
         await send(stranger, b"")
@@ -137,6 +138,7 @@ async def test_the_documented_acls_suffice_and_a_stranger_is_denied(broker):
         assert (await eventually(lambda: feed.read({}))).payloads == [b"1"]
     async with follow_node(top, "n1") as (_, samples):
         assert samples == [sample(0)]
+    assert await look_at_topic(status) == {partition: range(1)}
     with pytest.raises(StreamUnavailableError, match=r"ACLs .* deny us: .*rackpulse.alerts"):
         await connect(stranger)
     with pytest.raises(RackpulseError, match="its ACLs hide it"):

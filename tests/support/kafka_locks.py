@@ -15,7 +15,7 @@ from tools import local_kafka
 
 PASSWORD = "grün und 42"
 ADMIN = "admin"
-USERS = (ADMIN, "agent", "process", "notify", "top", "stranger", "changing")
+USERS = (ADMIN, "agent", "process", "notify", "top", "status", "stranger", "changing")
 """The first and the last may do anything without an ACL."""
 _PROTOCOLS = {
     "PLAINTEXT": "PLAINTEXT",
