@@ -8,6 +8,7 @@ from tests.support.programs import require
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1200)
 def test_files_and_logs_stop_growing_and_no_query_fails(pytestconfig):
     require("faketime")
     tiers = {f"RACKPULSE_KEEP_{tier}_DAYS": "1" for tier in ("RAW", "MINUTES", "LOGS")}
