@@ -1,7 +1,7 @@
 """The samples that every system is given: the simulator's, from racks of nodes with 8 GPUs."""
 
 from collections.abc import Iterator
-from itertools import count, cycle
+from itertools import count, cycle, islice
 
 import msgspec
 
@@ -15,6 +15,8 @@ from rackpulse.simulator.queue import Lane
 RACK_NODES = 64
 _JOB_SIZES = (8, 4, 2, 1, 1)
 _UP_FOR_S = 6 * 3600
+_WORN_AMONG = 16
+"""One node in so many has errors now and then, and so keeps the rules busy."""
 _JOB_IDS_APART = 10**8
 _NUMBERS = {
     family: [name for name in family.stored if family.fields[name] is int and name not in family.device_keys]
@@ -27,9 +29,11 @@ def ticks(start_s: int, nodes: int = RACK_NODES, tick_s: int = 1) -> Iterator[li
     names = [f"r000n{number:02}" for number in range(nodes)]
     boot_us = (start_s - _UP_FOR_S) * MICRO
     fleet = Fleet(dict.fromkeys(names, "h100"), _lanes(names), seed=0, boot_us=boot_us)
-    for node in fleet.nodes.values():
-        for device in (*node.cards, *node.ports):
-            device.has_a_past()
+    for node in islice(fleet.nodes.values(), 0, None, _WORN_AMONG):
+        for card in node.cards:
+            card.has_a_past()
+        for port in node.ports:
+            port.has_a_past()
     for number in count():
         ts_us = (start_s + number * tick_s) * MICRO
         samples = [node.sample(ts_us, tick_s * 1000) for node in fleet.nodes.values()]
