@@ -1,5 +1,6 @@
 """Writes rows as Parquet files that are on disk before any commit names them."""
 
+import io
 import json
 import re
 import time
@@ -23,6 +24,11 @@ ON_TIME = timedelta(hours=1)
 """A day's rows may arrive so long before or after it, and still be kept just as long as the rest of it."""
 _ARRIVED = re.compile(r"\.arrived-(\d{4}-\d\d-\d\d)\.")
 _ROW_GROUP_ROWS = 256 * 1024
+_WORTH_PACKING_ROWS = 64 * 1024
+"""A compacted file of this length is packed with more care. Shorter ones are soon rewritten, or small."""
+_QUICK_LEVEL, _PACKED_LEVEL = 3, 9
+_TRIAL_RUNS, _TRIAL_RUN_ROWS = 16, 1024
+_DELTAS, _PLAIN = "DELTA_BINARY_PACKED", "PLAIN"
 
 
 def write_files(
@@ -49,7 +55,7 @@ def write_files(
             name = f"{stem}.arrived-{day}{suffix}" if day else stem + suffix
             paths.append(folder / f"{PARTITION_COLUMN}={period}" / name)
             its_rows = rows.filter(pc.equal(periods, period))
-            _write_file(paths[-1], spec, its_rows)
+            _write_file(paths[-1], spec, its_rows, is_new_data)
             added.append(_addition(paths[-1], spec, its_rows, str(period), is_new_data))
     except BaseException:
         for path in paths:  # On a full disk, each attempt would take what room there is.
@@ -70,7 +76,7 @@ def _odd_arrival(period: date) -> date | None:
     return None if earliest <= period <= latest else earliest
 
 
-def _write_file(path: Path, spec: TableSpec, rows: pa.Table) -> None:
+def _write_file(path: Path, spec: TableSpec, rows: pa.Table, is_new_data: bool) -> None:
     for _ in range(2):  # The upkeep may take an old, empty folder away just now.
         with suppress(FileNotFoundError, FileExistsError):
             path.parent.mkdir(exist_ok=True)
@@ -79,19 +85,46 @@ def _write_file(path: Path, spec: TableSpec, rows: pa.Table) -> None:
     numbers = [
         field.name for field in rows.schema if field.type == pa.int64() or pa.types.is_timestamp(field.type)
     ]
+    rows = rows.sort_by([(column, "ascending") for column in spec.order])
+    if is_new_data or rows.num_rows < _WORTH_PACKING_ROWS:
+        _write(path, rows, dict.fromkeys(numbers, _DELTAS), _QUICK_LEVEL)
+    else:
+        _write(path, rows, _smallest_encodings(rows.select(numbers)), _PACKED_LEVEL)
+    for written in (path, path.parent, path.parent.parent):
+        sync(written)
+
+
+def _smallest_encodings(numbers: pa.Table) -> dict[str, str]:
+    """Deltas suit what drifts. What jumps among a few values, or has spikes, is smaller as it is.
+
+    BYTE_STREAM_SPLIT would mostly beat both, but DuckDB before 2.0 cannot read it for integers.
+    """
+    starts = range(0, numbers.num_rows, numbers.num_rows // _TRIAL_RUNS)
+    trial = pa.concat_tables(numbers.slice(start, _TRIAL_RUN_ROWS) for start in starts)
+
+    def sizes(encoding: str) -> list[int]:
+        written = io.BytesIO()
+        _write(written, trial, dict.fromkeys(trial.column_names, encoding), _QUICK_LEVEL)
+        group = pq.read_metadata(written).row_group(0)
+        return [group.column(index).total_compressed_size for index in range(group.num_columns)]
+
+    compared = zip(trial.column_names, sizes(_DELTAS), sizes(_PLAIN), strict=True)
+    return {name: _PLAIN if plain < deltas else _DELTAS for name, deltas, plain in compared}
+
+
+def _write(target: Path | io.BytesIO, rows: pa.Table, encodings: dict[str, str], level: int) -> None:
     pq.write_table(
-        rows.sort_by([(column, "ascending") for column in spec.order]),
-        path,
+        rows,
+        target,
         row_group_size=_ROW_GROUP_ROWS,
+        max_rows_per_page=_ROW_GROUP_ROWS,  # Each page is compressed alone, and readers skip none.
         compression="zstd",
-        compression_level=3,
+        compression_level=level,
         use_dictionary=[field.name for field in rows.schema if field.type == pa.string()],
-        column_encoding=dict.fromkeys(numbers, "DELTA_BINARY_PACKED"),
+        column_encoding=encodings,
         write_page_checksum=True,
         store_schema=False,
     )
-    for written in (path, path.parent, path.parent.parent):
-        sync(written)
 
 
 def _addition(path: Path, spec: TableSpec, rows: pa.Table, period: str, is_new_data: bool) -> AddAction:

@@ -1,9 +1,11 @@
 import resource
 import signal
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from rackpulse.sinks.parquet import write_files
@@ -39,3 +41,24 @@ def test_a_folder_that_the_upkeep_has_just_removed_is_made_again(tmp_path, monke
     rows = pa.table({"ts": [at(0)], "number": [1]}, SPEC.schema)
     [added] = write_files(tmp_path, SPEC, rows, is_new_data=True)
     assert (tmp_path / added.path).stat().st_size == added.size
+
+
+@pytest.mark.parametrize(
+    ("step", "is_new_data", "encoding"),
+    [
+        ("drift", False, "DELTA_BINARY_PACKED"),
+        ("jump", False, "PLAIN"),
+        ("jump", True, "DELTA_BINARY_PACKED"),
+    ],
+)
+def test_only_a_compacted_file_gets_the_encoding_that_suits_it(tmp_path, step, is_new_data, encoding):
+    chance, count = Random(0), 70_000
+    levels = [chance.getrandbits(40) for _ in range(3)]
+    numbers = list(range(count)) if step == "drift" else chance.choices(levels, k=count)
+    rows = pa.table({"ts": [at(tick / 100) for tick in range(count)], "number": numbers}, SPEC.schema)
+
+    [added] = write_files(tmp_path, replace(SPEC, order=("ts",)), rows, is_new_data=is_new_data)
+
+    file = pq.ParquetFile(tmp_path / added.path)
+    assert encoding in file.metadata.row_group(0).column(1).encodings
+    assert file.read()["number"].to_pylist() == numbers
