@@ -290,7 +290,8 @@ int nvmlDeviceGetTopologyCommonAncestor(card_t card, card_t other, unsigned *lev
     return narrow(card, FORMAT("ancestor%d", other->index), level);
 }
 
-/* Events. A file `xid.*` holds a card's index and a code, and is announced once that card is watched. */
+/* Events. A file in `xids` holds a card's index and a code, and is announced once that card is watched.
+ * They have a folder of their own so that waiting, which costs the real driver nothing, lists no answers. */
 
 typedef struct { card_t card; u64 type, data; unsigned gpu_instance, compute_instance; } event_t;
 
@@ -309,10 +310,10 @@ int nvmlDeviceRegisterEvents(card_t card, u64 types, void *set) {
 static int take_xid(event_t *event) {
     glob_t files = {0};
     unsigned index, code, is_taken = 0;
-    glob(FORMAT("%s/xid.*", getenv("STAND_IN_NVML")), 0, NULL, &files);
+    glob(FORMAT("%s/xids/*", getenv("STAND_IN_NVML")), 0, NULL, &files);
     for (size_t i = 0; i < files.gl_pathc && !is_taken; i++) {
         char text[TEXT] = "";
-        read_answer("", strrchr(files.gl_pathv[i], '/') + 1, text, SUCCESS);
+        read_answer("xids/", strrchr(files.gl_pathv[i], '/') + 1, text, SUCCESS);
         is_taken = sscanf(text, "%u %u", &index, &code) == 2 && devices[index]->is_watched;
         if (is_taken) unlink(files.gl_pathv[i]);
     }

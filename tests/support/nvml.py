@@ -61,7 +61,7 @@ class StandInNvml:
     def xid(self, card, code):
         """The event API announces it once, as soon as the card is watched."""
         self._xid_count += 1
-        write(self._folder, {f"xid.{self._xid_count:06}": f"{card} {code}"})
+        write(self._folder, {f"xids/{self._xid_count:06}": f"{card} {code}"})
 
     def clear(self):
         """Forget every answer."""
