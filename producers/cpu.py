@@ -1,18 +1,18 @@
 """CPU time, memory, load, pressure and package energy."""
 
 import errno
+import os
 import re
 from collections.abc import Hashable, Iterator
 from functools import partial
-
-import psutil
 
 from rackpulse.model.readings import MICRO, MILLI, CpuReading
 from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.health import Gap
-from rackpulse.producers.sysfs import Device, DeviceClass, parse_count
+from rackpulse.producers.sysfs import Device, DeviceClass, parse_count, read_text
 
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _TOP_ZONE = re.compile(r"intel-rapl:\d+")
 _FREE_OR_CACHED = {"MemFree", "Buffers", "Cached", "SwapCached", "Slab"}
 _MEMORY_LINE = re.compile(
@@ -31,12 +31,11 @@ _PRESSURE_FIX = dict.fromkeys(["cpu", "memory", "io"], "Boot Linux 4.20 or later
 
 class CpuSource:
     def __init__(self, settings: Settings) -> None:
-        self._proc = settings.root / "proc"
+        self._proc = str(settings.root / "proc")
         self._power_zones = DeviceClass(settings, "powercap")
-        self._first_cpu = Device(settings.root / "sys/devices/system/cpu/cpu0", 0, on_sysfs=False)
+        self._first_cpu = Device(settings.root / "sys/devices/system/cpu/cpu0", 0)
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, CpuReading]]:
-        psutil.PROCFS_PATH = str(self._proc)
         reading = CpuReading(monotonic_us())
         guard.attempt("CPU time", partial(self._read_times, reading))
         self._read_energy(guard, reading)
@@ -53,18 +52,18 @@ class CpuSource:
             yield "cpu", reading
 
     def _read_times(self, reading: CpuReading) -> None:
-        times = psutil.cpu_times()
+        table = read_text(f"{self._proc}/stat")
+        user, nice, system, _, _, irq, softirq, steal = (
+            int(ticks) * MICRO // _TICKS_PER_S for ticks in table.partition("\n")[0].split()[1:9]
+        )
         # Guest time is already inside user and nice.
-        reading.busy_us = round((times.user + times.nice + times.system + times.irq + times.softirq) * MICRO)
-        reading.task_us = round((times.user + times.nice + times.system) * MICRO)
-        reading.user_us = round(times.user * MICRO)
-        reading.steal_us = round(times.steal * MICRO)
-        # psutil.cpu_count() and psutil.getloadavg() would ignore the root.
-        reading.cores = len(psutil.cpu_times(percpu=True)) or None
+        reading.busy_us, reading.task_us = user + nice + system + irq + softirq, user + nice + system
+        reading.user_us, reading.steal_us = user, steal
+        reading.cores = table.count("\ncpu") or None
 
     def _read_memory(self, reading: CpuReading) -> None:
         # psutil guesses where the kernel gives no MemAvailable, and counts some of the slab as cache too.
-        table = (self._proc / "meminfo").read_text()
+        table = read_text(f"{self._proc}/meminfo")
         sizes = {name: int(size_kib) * 1024 for name, size_kib in _MEMORY_LINE.findall(table)}
         total = reading.mem_total_bytes = sizes["MemTotal"]
         if "MemAvailable" in sizes:
@@ -77,16 +76,16 @@ class CpuSource:
         return int(mask, 16).bit_count() or None if _HEX.fullmatch(mask) else None
 
     def _read_load(self, reading: CpuReading) -> None:
-        loads = [round(float(load) * MILLI) for load in (self._proc / "loadavg").read_text().split()[:3]]
+        loads = [round(float(load) * MILLI) for load in read_text(f"{self._proc}/loadavg").split()[:3]]
         reading.load1_milli, reading.load5_milli, reading.load15_milli = loads
 
     def _read_oom_kills(self, reading: CpuReading) -> None:
-        if match := _OOM_KILLS.search((self._proc / "vmstat").read_text()):  # Since Linux 4.13.
+        if match := _OOM_KILLS.search(read_text(f"{self._proc}/vmstat")):  # Since Linux 4.13.
             reading.oom_kills = int(match[1])
 
     def _read_pressure(self, resource: str, fields: dict[str, str], reading: CpuReading) -> None:
         try:
-            table = (self._proc / "pressure" / resource).read_text()
+            table = read_text(f"{self._proc}/pressure/{resource}")
         except OSError as error:
             if error.errno == errno.EOPNOTSUPP:  # Some kernels have the files even when it is switched off.
                 raise FileNotFoundError(errno.ENOENT, resource) from error

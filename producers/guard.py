@@ -7,8 +7,10 @@ in a new one, which passes over that call.
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
-from typing import Generic, NamedTuple, ParamSpec, Protocol, TypeVar
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from rackpulse.producers.health import Gap, Health, gap_from
 
@@ -28,16 +30,13 @@ class _AbandonedError(BaseException):
     """Unwinds a thread whose call came back too late, past any source's own error handling."""
 
 
-class _Call(NamedTuple):
-    key: tuple[str, str]
-    """The device, if there is one, and the call's name."""
-    started_s: float
+_Call = tuple[str, str]
+"""The device, if there is one, and the call's name."""
 
 
-class _Pass(NamedTuple):
+class _Outcome(NamedTuple):
     gaps: list[Gap]
-    has_values: bool
-    duration_us: int
+    health: Health
 
 
 class _Bench:
@@ -45,16 +44,14 @@ class _Bench:
 
     def __init__(self, interval_s: float) -> None:
         self._interval_s = interval_s
-        self._entries: dict[tuple[str, str], tuple[float, int]] = {}
+        self.entries: dict[_Call, tuple[float, int]] = {}
         """Until when each call sits out, and for how many intervals it last had to."""
 
     def holds(self, device: str, name: str) -> bool:
-        if not self._entries:
-            return False
         now_s = time.monotonic()
         names = [
             key[1]
-            for key, (until_s, _) in self._entries.copy().items()
+            for key, (until_s, _) in self.entries.copy().items()
             if key[0] == device and until_s > now_s
         ]
         return name in names or (bool(device) and len(names) >= _LATE_CALLS_OF_A_SICK_DEVICE)
@@ -63,20 +60,20 @@ class _Bench:
         fix = "Look for the cause in the kernel log; the rest is still read."
         return [
             Gap(name, "stalled", "no answer", fix, device)
-            for (device, name), (until_s, _) in self._entries.copy().items()
+            for (device, name), (until_s, _) in self.entries.copy().items()
             if until_s > time.monotonic()
         ]
 
     def note_hanging(self, call: _Call) -> None:
-        _, intervals = self._entries.get(call.key, (0, 0))
-        self._entries[call.key] = math.inf, min(max(1, 4 * intervals), _LONGEST_REST_INTERVALS)
+        _, intervals = self.entries.get(call, (0, 0))
+        self.entries[call] = math.inf, min(max(1, 4 * intervals), _LONGEST_REST_INTERVALS)
 
     def note_returned(self, call: _Call, *, late: bool) -> None:
         if late:
-            _, intervals = self._entries[call.key]
-            self._entries[call.key] = time.monotonic() + intervals * self._interval_s, intervals
-        elif self._entries:
-            self._entries.pop(call.key, None)
+            _, intervals = self.entries[call]
+            self.entries[call] = time.monotonic() + intervals * self._interval_s, intervals
+        else:
+            self.entries.pop(call, None)
 
 
 class Guard:
@@ -85,8 +82,10 @@ class Guard:
     def __init__(self, bench: _Bench) -> None:
         self._bench = bench
         self._lock = threading.Lock()
-        self._current: _Call | None = None
-        self._abandoned = False
+        self._current: tuple[str, str, float] | None = None
+        """The call that is under way, and when it began."""
+        self._abandoned: _Call | None = None
+        """The call that overstayed."""
         self.gaps: list[Gap] = []
 
     def note(self, gap: Gap) -> None:
@@ -106,26 +105,42 @@ class Guard:
         self, device: str, name: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
     ) -> T | None:
         """Call the function, or give None if this call, or the whole device, has lately been hanging."""
-        if self._bench.holds(device, name):
+        if self._bench.entries and self._bench.holds(device, name):
             return None
-        call = self._current = _Call((device, name), time.monotonic())
+        self._current = device, name, time.monotonic()
         try:
             return function(*args, **kwargs)
         finally:
-            with self._lock:
-                self._current = None
-                self._bench.note_returned(call, late=self._abandoned)
-                if self._abandoned:
-                    raise _AbandonedError
+            self._end_call(device, name)
+
+    def each(self, device: str, names: Iterable[str]) -> Iterator[str]:
+        """The names that are not passed over. The loop's body counts as the call, at less cost."""
+        benched = self._bench.entries
+        for name in names:
+            if not (benched and self._bench.holds(device, name)):
+                self._current = device, name, time.monotonic()
+                yield name
+                if benched:  # It has an entry too once this pass is abandoned.
+                    self._end_call(device, name)
+        self._end_call(device, "")
 
     def abandon_if_hung(self, patience_s: float) -> bool:
         with self._lock:
             call = self._current
-            if call is None or time.monotonic() - call.started_s < patience_s:
+            if call is None or time.monotonic() - call[2] < patience_s:
                 return False
-            self._abandoned = True
-            self._bench.note_hanging(call)
+            self._abandoned = call[:2]
+            self._bench.note_hanging(self._abandoned)
             return True
+
+    def _end_call(self, device: str, name: str) -> None:
+        with self._lock:
+            self._current = None
+            if self._abandoned:
+                self._bench.note_returned(self._abandoned, late=True)
+                raise _AbandonedError
+            if self._bench.entries:
+                self._bench.note_returned((device, name), late=False)
 
 
 class Source(Protocol[T_co]):
@@ -141,12 +156,13 @@ class GuardedSource(Generic[T]):
         self._bench = _Bench(interval_s)
         self._readings: dict[Hashable, T] = {}
         self._guard = Guard(self._bench)
-        self._thread = threading.Thread()
-        self._last_pass: _Pass | None = None
+        self._busy = threading.Lock()
+        """Held from when a pass is prepared until it is over."""
+        self._last_pass: _Outcome | None = None
 
     @property
     def is_reading(self) -> bool:
-        return self._thread.is_alive()
+        return self._busy.locked()
 
     @property
     def gaps(self) -> list[Gap]:
@@ -156,36 +172,44 @@ class GuardedSource(Generic[T]):
     @property
     def health(self) -> Health | None:
         """None until there is something to say."""
-        if self._last_pass:
-            return Health(self.gaps, self._last_pass.has_values, self._last_pass.duration_us)
+        last = self._last_pass and self._last_pass.health
+        if not self._bench.entries:
+            return last
+        if last:
+            return Health(self.gaps, last.has_values, last.duration_us)
         return Health(gaps) if (gaps := self.gaps) else None
 
     def start(self) -> None:
         if not self.is_reading:
-            self._start_pass()
+            self.prepare()
+            self.run_in_thread()
 
     def harvest(self, wait_s: float) -> list[T]:
         """What has been read since the last call, once the pass or the wait is over. The rest comes later."""
         deadline_s = time.monotonic() + wait_s
         while self.is_reading:
             if self._guard.abandon_if_hung(self._patience_s):
-                self._start_pass()
+                self.prepare()
+                self.run_in_thread()
             if (left_s := deadline_s - time.monotonic()) <= 0:
                 break
-            self._thread.join(min(left_s, self._patience_s / 4))
+            if self._busy.acquire(timeout=min(left_s, self._patience_s / 4)):
+                self._busy.release()
         return [self._readings.pop(key) for key in list(self._readings)]
 
-    def _start_pass(self) -> None:
-        self._guard = Guard(self._bench)
-        self._thread = threading.Thread(target=self._read, args=[self._guard], daemon=True)
-        try:
-            self._thread.start()
-        except RuntimeError as error:
-            gap = Gap("its values", "failed", str(error), "Raise the agent's limit of tasks.")
-            self._last_pass = _Pass([gap], False, 0)
+    def prepare(self) -> None:
+        """Begin a pass, which the caller must then have run."""
+        self._guard, self._busy = Guard(self._bench), threading.Lock()
+        self._busy.acquire()
 
-    def _read(self, guard: Guard) -> None:
-        started_us, has_values = monotonic_us(), False
+    def run_in_thread(self) -> None:
+        try:
+            threading.Thread(target=self.run, daemon=True).start()
+        except RuntimeError as error:
+            self._finish([Gap("its values", "failed", str(error), "Raise the agent's limit of tasks.")])
+
+    def run(self) -> None:
+        guard, started_us, has_values = self._guard, monotonic_us(), False
         try:
             for key, reading in self._source.read(guard):
                 self._readings[key], has_values = reading, True
@@ -193,4 +217,38 @@ class GuardedSource(Generic[T]):
             return
         except Exception as error:
             guard.note(gap_from(error, "the rest of its values" if has_values else "its values"))
-        self._last_pass = _Pass(guard.gaps, has_values, monotonic_us() - started_us)
+        self._finish(guard.gaps, has_values, monotonic_us() - started_us)
+
+    def _finish(self, gaps: list[Gap], has_values: bool = False, duration_us: int = 0) -> None:
+        self._last_pass = _Outcome(gaps, Health(gaps, has_values, duration_us))
+        self._busy.release()
+
+
+class Round:
+    """Reads sources one after another in one thread.
+
+    Side by side they cost far more, since their threads hand the interpreter over at each system call.
+    """
+
+    def __init__(self, sources: Iterable[GuardedSource[Any]], on_done: Callable[[], None]) -> None:
+        self._waiting = deque(source for source in sources if not source.is_reading)
+        self._on_done = on_done
+        for source in self._waiting:
+            source.prepare()
+        with suppress(RuntimeError):  # `spread` tries again, and tells of the failure.
+            threading.Thread(target=self._run, daemon=True).start()
+
+    def spread(self) -> None:
+        """Give each source that still waits for its turn a thread of its own."""
+        for source in self._take():
+            source.run_in_thread()
+
+    def _run(self) -> None:
+        for source in self._take():
+            source.run()
+        self._on_done()
+
+    def _take(self) -> Iterator[GuardedSource[Any]]:
+        with suppress(IndexError):  # Two threads may be taking.
+            while True:
+                yield self._waiting.popleft()

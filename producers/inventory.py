@@ -40,6 +40,8 @@ class InventorySource:
         self._root = settings.root
         self._from_nvml = from_nvml
         self._adapters = DeviceClass(settings, "infiniband")
+        self._places: dict[Device | str, PciPlace] = {}
+        """Of adapters, and of cards by address. They do not move, and following their links is slow."""
         self._imex_state: str | None = None
         self._imex_due_s = -math.inf
 
@@ -47,11 +49,14 @@ class InventorySource:
         inventory = replace(self._from_nvml(), **guard.attempt("the host", partial(_host, self._root)) or {})
         places = {}
         inventory.adapters = []
-        for adapter in natsorted(self._adapters.scan(guard), key=lambda adapter: adapter.name):
-            place = guard.attempt("the place", partial(locate, adapter.folder / "device"), adapter.name)
+        adapters = natsorted(self._adapters.scan(guard), key=lambda adapter: adapter.name)
+        present = {*adapters, *(card.pci for card in inventory.gpus)}
+        self._places = {key: place for key, place in self._places.items() if key in present}
+        for adapter in adapters:
+            place = self._place(guard, adapter, f"{adapter.folder}/device", adapter.name)
             inventory.adapters.append(_describe(guard, adapter, place))
             # A virtual function is where its adapter is, and there may be hundreds.
-            if place and not adapter.target(guard, "device/physfn"):
+            if place and not adapter.has(guard, "device/physfn"):
                 places[adapter.name] = place
         inventory.gpus, inventory.links = [replace(card) for card in inventory.gpus], list(inventory.links)
         for card in inventory.gpus:
@@ -61,12 +66,19 @@ class InventorySource:
             inventory.imex_state = self._imex(guard)
         yield "inventory", inventory
 
+    def _place(self, guard: Guard, key: Device | str, link: str, label: str) -> PciPlace | None:
+        if key not in self._places and (
+            place := guard.attempt("the place", partial(locate, Path(link)), label)
+        ):
+            self._places[key] = place
+        return self._places.get(key)
+
     def _join(
         self, guard: Guard, card: GpuInventory, adapters: dict[str, PciPlace], numa_nodes: int | None
     ) -> list[Link]:
         """Fill in the card's place, and give its way to each adapter."""
-        link = self._root / "sys/bus/pci/devices" / (card.pci or "unknown")
-        if not (place := guard.attempt("the place", partial(locate, link), f"GPU {card.device}")):
+        link = f"{self._root}/sys/bus/pci/devices/{card.pci}"
+        if not (place := card.pci and self._place(guard, card.pci, link, f"GPU {card.device}")):
             return []
         if place.numa_node is not None:
             card.numa_node = place.numa_node

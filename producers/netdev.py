@@ -10,6 +10,7 @@ from rackpulse.producers.sysfs import Device, DeviceClass, parse_count
 
 # The name under statistics/, which is ours too, and the column in /proc/net/dev.
 _COUNTERS = {"rx_bytes": 0, "rx_packets": 1, "rx_errors": 2, "tx_bytes": 8, "tx_packets": 9, "tx_errors": 10}
+_FILES = [f"statistics/{name}" for name in _COUNTERS]
 _UNKNOWN_SPEEDS = (0, 65535, 2**32 - 1)
 _MEDIA = {1: "ethernet", 32: "infiniband", 772: "loopback"}  # By the kernel's ARPHRD number.
 
@@ -33,8 +34,9 @@ class NetdevSource:
 
     def _read_statistics(self, guard: Guard, interface: Device) -> NicReading:
         reading = NicReading(monotonic_us(), "netdev", interface.name)
-        for name in _COUNTERS:
-            setattr(reading, name, interface.count(guard, f"statistics/{name}"))
+        counts = interface.counts(guard, _FILES)
+        for name, file in zip(_COUNTERS, _FILES, strict=True):
+            setattr(reading, name, counts.get(file))
         return reading
 
     def _read_link(self, guard: Guard, interface: Device, reading: NicReading) -> None:

@@ -1,6 +1,7 @@
 """Where a device sits on PCIe, and how far apart two devices are."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ def locate(device_link: Path) -> PciPlace | None:
     return PciPlace(steps, numa_node if numa_node >= 0 else None)
 
 
+@lru_cache(maxsize=1024)
 def path_between(one: PciPlace, other: PciPlace, numa_nodes: int | None) -> str:
     shared = len(set(one.steps) & set(other.steps))
     if shared >= 2:

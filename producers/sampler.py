@@ -16,7 +16,7 @@ from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.settings import SOURCE_NAMES, Settings
 from rackpulse.model.xids import short_pci_address
 from rackpulse.producers.gpu.source import GpuSource
-from rackpulse.producers.guard import GuardedSource, monotonic_us
+from rackpulse.producers.guard import GuardedSource, Round, monotonic_us
 from rackpulse.producers.health import FAULTS, Gap, Health
 from rackpulse.producers.inventory import changes
 from rackpulse.producers.jobs.source import Census, JobSource
@@ -24,14 +24,17 @@ from rackpulse.producers.kernel_log import KernelLog
 from rackpulse.producers.logs import OwnLog
 from rackpulse.producers.outbox import Outbox
 from rackpulse.producers.perf.source import PerfSource
-from rackpulse.producers.sources import Scheduled, scheduled_sources
+from rackpulse.producers.sources import scheduled_sources
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings, log
+from rackpulse.system.waiting import wait_for_event
 
 _BOOT_ID = "proc/sys/kernel/random/boot_id"
 _FIELDS = {family.reading: family.name for family in FAMILIES}
 _EAGER_TICKS = 2
 """Slow sources are read on each of the first ticks, so that their rates are known soon."""
+_IN_TURN_S = 0.05
+"""For so long, or a twentieth of the interval, sources wait for each other. Then the rest get threads."""
 _INVENTORY_EVERY_S = 3600
 _NO_POLLER = Gap(
     "jobs' names, limits and final states", "off", "this agent does not ask Slurm", "Give one agent --slurm."
@@ -126,9 +129,10 @@ class Sampler:
         deadline_s = time.monotonic() + 0.8 * self._settings.interval
 
         async def read(*, needs_gpus: bool, is_due: bool) -> list[Any]:
-            sources = (one for one in self._sources.values() if one.needs_gpus == needs_gpus)
-            found = await asyncio.gather(*(self._read(one, is_due, deadline_s) for one in sources))
-            return [item for items in found for item in items]
+            group = [one for one in self._sources.values() if one.needs_gpus == needs_gpus]
+            due = [one.source for one in group if is_due or not one.is_slow]
+            late = await self._read(due, deadline_s) if due else {}
+            return [item for one in group for item in late.get(one.source) or one.source.harvest(0)]
 
         async def read_gpus_and_then_their_users() -> list[Any]:
             from_nvml = await self._gpu.collect(is_slow) if self._is_on("gpu") else []
@@ -145,13 +149,26 @@ class Sampler:
         )
         return first + second
 
-    async def _read(self, scheduled: Scheduled, is_due: bool, deadline_s: float) -> list[Any]:
-        source: GuardedSource[Any] = scheduled.source
-        if scheduled.is_slow and not is_due:
-            return source.harvest(0)
-        source.start()
+    async def _read(
+        self, sources: list[GuardedSource[Any]], deadline_s: float
+    ) -> dict[GuardedSource[Any], list[Any]]:
+        """Gives the harvest of those that had to be waited for. The others still have theirs."""
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+        def on_done() -> None:
+            with suppress(RuntimeError):  # A read may come back after the loop has closed.
+                loop.call_soon_threadsafe(done.set)
+
+        in_turn = Round(sources, on_done)
+        await wait_for_event(done, min(_IN_TURN_S, self._settings.interval / 20))
+        in_turn.spread()
         wait_s = deadline_s - time.monotonic()
-        return await asyncio.get_running_loop().run_in_executor(self._waiters, source.harvest, wait_s)
+        waits = {
+            source: loop.run_in_executor(self._waiters, source.harvest, wait_s)
+            for source in sources
+            if source.is_reading
+        }
+        return {source: await wait for source, wait in waits.items()}
 
     def _file(self, sample: Sample, items: Iterable[Any]) -> Census | None:
         """The jobs are handed back, since they bear on the other readings."""

@@ -37,9 +37,9 @@ def scheduled_sources(
 
     sources = {
         "cpu": every_tick(CpuSource(settings)),
-        "rdma": every_tick(RdmaSource(settings)),
         "netdev": every_tick(NetdevSource(settings)),
         "job": every_tick(jobs),
+        "rdma": every_tick(RdmaSource(settings)),  # Last of these, since it waits for firmware.
         "perf": slow(perf),
         "lustre": slow(LustreSource(settings)),
         "disk": slow(DiskSource(settings)),

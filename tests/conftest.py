@@ -7,7 +7,6 @@ import tarfile
 import uuid
 from pathlib import Path
 
-import psutil
 import pytest
 
 from rackpulse.sinks.store import STORE_FORMAT, Store
@@ -31,7 +30,6 @@ def _isolated_settings(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("RACKPULSE_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
-    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")  # The CPU source sets it for the whole process.
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Which files hold a port's counters. That is told by the files themselves, never by the adapter's name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from rackpulse.model import NicReading
@@ -10,6 +11,7 @@ from rackpulse.producers.guard import Guard
 from rackpulse.producers.sysfs import Device
 
 _BYTES_PER_WORD = 4  # Whatever the number of lanes.
+_LARGEST = 2**64 - 1
 _NETDEV_ONLY = ("tx_errors", "rx_errors", "carrier_changes")
 _STANDARD_NAMES = {"symbol_errors": "symbol_error", "vl15_dropped": "VL15_dropped"}
 # Traffic as InfiniBand names it, as EFA and bnxt_re do, and as irdma does after `ip4` and `ip6`.
@@ -27,6 +29,12 @@ class CounterFiles(NamedTuple):
     factor: int = 1
     limit: int | None = None
     """The value at which the counter stops."""
+
+
+class PortCounters(NamedTuple):
+    by_name: dict[str, CounterFiles]
+    files: list[str]
+    """Those of all counters."""
 
 
 def _candidates(name: str, counter: Counter) -> Iterator[CounterFiles]:
@@ -48,32 +56,37 @@ def _candidates(name: str, counter: Counter) -> Iterator[CounterFiles]:
 _CANDIDATES = {name: list(_candidates(name, counter)) for name, counter in NIC.of_kind(Counter).items()}
 
 
-def find_counters(guard: Guard, adapter: Device, port_folder: str) -> dict[str, CounterFiles] | None:
-    """None if a folder does not answer: going over to other files would look like growth."""
+def find_counters(guard: Guard, adapter: Device, port_folder: str) -> PortCounters | None:
+    """None if there are none, or a folder is silent: going over to other files would look like growth."""
     present: set[str] = set()
     for folder in ("counters", "counters_ext", "hw_counters"):
         if (names := adapter.names(guard, f"{port_folder}/{folder}")) is None:
             return None
         present.update(f"{folder}/{name}" for name in names)
+    counters = _choose(port_folder, frozenset(present))
+    return counters if counters.files else None
+
+
+@lru_cache  # A node's ports are much alike, and seldom change.
+def _choose(port_folder: str, present: frozenset[str]) -> PortCounters:
     found = {}
     for name, candidates in _CANDIDATES.items():
         if best := next((one for one in candidates if present.issuperset(one.files)), None):
             found[name] = best._replace(files=tuple(f"{port_folder}/{file}" for file in best.files))
-    return found
+    return PortCounters(found, [file for counter in found.values() for file in counter.files])
 
 
-def read_counters(
-    guard: Guard, adapter: Device, counters: Mapping[str, CounterFiles], reading: NicReading
-) -> None:
+def read_counters(guard: Guard, adapter: Device, counters: PortCounters, reading: NicReading) -> None:
+    counts = adapter.counts(guard, counters.files, asks_firmware=True)
     saturated = []
-    for name, (files, factor, limit) in counters.items():
-        total = 0
-        for file in files:
-            if (count := adapter.count(guard, file, asks_firmware=True)) is None:
-                break
-            total += count
-        else:
-            setattr(reading, name, min(total * factor, 2**64 - 1))
-            if total == limit:
+    for name, (files, factor, limit) in counters.by_name.items():
+        count = counts.get(files[0]) if len(files) == 1 else _total([counts.get(file) for file in files])
+        if count is not None:
+            setattr(reading, name, count if factor == 1 else min(count * factor, _LARGEST))
+            if count == limit:
                 saturated.append(name)
     reading.saturated = ",".join(saturated)
+
+
+def _total(parts: list[int | None]) -> int | None:
+    return None if None in parts else min(sum(filter(None, parts)), _LARGEST)

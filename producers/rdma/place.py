@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Address
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,7 @@ _PHYSICAL_STATES = {
 }
 _TRANSPORTS_OF_DRIVERS = {"efa": "EFA", "hfi1": "Omni-Path"}
 _SUBNET_SCHEMES = {"InfiniBand": "ib", "Omni-Path": "opa"}
-_DEFAULT_PREFIX = IPv6Address("fe80::")
+_DEFAULT_PREFIX = "fe80::"
 
 
 class Place(NamedTuple):
@@ -78,12 +79,17 @@ def _netdev(guard: Guard, adapter: Device, port: int) -> str | None:
 def _managed_subnet(guard: Guard, adapter: Device, port: int, scheme: str) -> str | None:
     """Most subnets keep the default prefix, and then only their manager's address tells them apart."""
     with suppress(ValueError):
-        prefix = IPv6Address(int(IPv6Address(adapter.fact(guard, f"ports/{port}/gids/0"))) >> 64 << 64)
+        prefix = _prefix(adapter.fact(guard, f"ports/{port}/gids/0"))
         if prefix != _DEFAULT_PREFIX:
             return f"{scheme}:{prefix}"
         if manager_lid := int(adapter.fact(guard, f"ports/{port}/sm_lid") or "0", 16):
             return f"{scheme}:{prefix}/sm{manager_lid}"
     return None
+
+
+@lru_cache
+def _prefix(gid: str | None) -> str:
+    return str(IPv6Address(int(IPv6Address(gid)) >> 64 << 64))
 
 
 def _ip_subnet(root: Path, netdev: str) -> str | None:

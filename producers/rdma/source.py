@@ -9,7 +9,7 @@ from rackpulse.model import NicReading
 from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.health import Gap
-from rackpulse.producers.rdma.counters import CounterFiles, find_counters, read_counters
+from rackpulse.producers.rdma.counters import PortCounters, find_counters, read_counters
 from rackpulse.producers.rdma.ethtool import read_wire_counters
 from rackpulse.producers.rdma.place import find_place
 from rackpulse.producers.sysfs import Device, DeviceClass, parse_count
@@ -22,19 +22,21 @@ class RdmaSource:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._adapters = DeviceClass(settings, "infiniband")
-        self._ports: dict[tuple[Device, int], _Port] = {}
+        self._ports: dict[Device, dict[int, _Port]] = {}
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, NicReading]]:
-        present = {}
-        for adapter in self._adapters.scan(guard):
-            for number in map(parse_count, adapter.names(guard, "ports") or ()):
-                if number is not None:
-                    key = adapter, number
-                    port = present[key] = self._ports.get(key) or _Port(self._settings, adapter, number)
-                    self._ports[key] = port
-                    yield (adapter.name, number), port.read(guard)
-        self._ports = present
-        if not present:
+        self._ports = {adapter: self._ports.get(adapter, {}) for adapter in self._adapters.scan(guard)}
+        for adapter, ports in list(self._ports.items()):
+            # An adapter keeps its ports, but they may come a moment after it.
+            if not ports or any(port.is_due for port in ports.values()):
+                ports = self._ports[adapter] = {
+                    number: ports.get(number) or _Port(self._settings, adapter, number)
+                    for number in map(parse_count, adapter.names(guard, "ports") or ())
+                    if number is not None
+                }
+            for number, port in ports.items():
+                yield (adapter.name, number), port.read(guard)
+        if not any(self._ports.values()):
             fix = "If the node has an adapter, load its driver."
             guard.note(Gap("RDMA ports", "absent", "the kernel lists none that is not excluded", fix))
 
@@ -43,18 +45,22 @@ class _Port:
     def __init__(self, settings: Settings, adapter: Device, number: int) -> None:
         self._settings, self._adapter, self._number = settings, adapter, number
         self._folder = f"ports/{number}"
-        self._counters: dict[str, CounterFiles] = {}
+        self._counters = PortCounters({}, [])
         self._slow_values: dict[str, str | int | None] = {}
         self._slow_gaps: list[Gap] = []
         self._state: str | None = None
         self._due_s = -math.inf
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due_s
 
     def read(self, guard: Guard) -> NicReading:
         adapter = self._adapter
         state = (
             match[1] if (match := _STATE.match(adapter.text(guard, f"{self._folder}/state") or "")) else None
         )
-        if state != self._state or time.monotonic() >= self._due_s:
+        if state != self._state or self.is_due:
             self._look_again(guard, state)
         else:
             guard.gaps += self._slow_gaps

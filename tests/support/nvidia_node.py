@@ -2,8 +2,6 @@
 
 import asyncio
 
-import psutil
-
 from rackpulse.model.settings import Settings
 from rackpulse.producers.sampler import Sampler
 from tests.support.programs import wait_until
@@ -37,7 +35,6 @@ class Node:
     def tick(self):
         ts_us = round(START.timestamp() * 1e6) + len(self.samples) * self._settings.tick_ms * 1000
         self.samples.append(self._runner.run(self._sampler.sample(ts_us)))
-        psutil.PROCFS_PATH = "/proc"  # The CPU source points it at the root, for the whole process.
         return self.samples[-1]
 
     def until(self, condition):

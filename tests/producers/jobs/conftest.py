@@ -3,7 +3,6 @@ import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from rackpulse.model import decode_sample, encode
@@ -36,7 +35,6 @@ class Agent:
         for _ in range(count):
             sample = self._runner.run(self.sampler.sample(len(self.samples) * 20 * 10**6))
             self.samples.append(decode_sample(encode(sample)))
-        psutil.PROCFS_PATH = "/proc"  # The CPU source points it at the root, for the whole process.
         return self.samples[-1]
 
     def until(self, condition):
