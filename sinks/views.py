@@ -62,7 +62,7 @@ def create_views(
     public = view_queries(files, shared_times, named_in)
     queries = public | private_queries(files)
     # Each query binds its views anyway. Temporary ones are seen by no other cursor.
-    create = "CREATE TEMP VIEW {} WITH (DEFER_BINDING) AS {}" if only else "CREATE VIEW {} AS {}"
+    create = f"CREATE {'TEMP ' if only else ''}VIEW {{}} WITH (DEFER_BINDING) AS {{}}"
     with store.errors():
         statements = [create.format(name, queries[name]()) for name in only or public]
     try:
