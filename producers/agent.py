@@ -11,6 +11,7 @@ from rackpulse.model.settings import Settings
 from rackpulse.producers.sampler import Sampler
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.forwarder import Forwarder
+from rackpulse.stream.interface import Record
 from rackpulse.stream.spool import DamagedSpoolError, Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
@@ -19,6 +20,7 @@ from rackpulse.system.waiting import ticks
 
 _QUEUED_SAMPLES = 600
 _DRAIN_S = 3
+_Spooled = tuple[bytes, Record] | None
 
 
 async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event) -> None:
@@ -36,10 +38,10 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
             reader = stack.enter_context(Spool(spool_folder, "reader"))
             forwarder = Forwarder(reader, brokers_of(settings), settings.partitions)
 
-        def on_spooled() -> None:
+        def on_spooled(newest: _Spooled) -> None:
             heartbeat.beat()
             if forwarder:
-                forwarder.notify()
+                forwarder.notify(newest)
 
         # The queue keeps sampling on time while the disk stalls. None ends it.
         queue: asyncio.Queue[Sample | None] = asyncio.Queue(_QUEUED_SAMPLES)
@@ -64,18 +66,20 @@ async def _sample(
     await queue.put(None)
 
 
-async def _write(queue: asyncio.Queue[Sample | None], spool: Spool, on_spooled: Callable[[], None]) -> None:
+async def _write(
+    queue: asyncio.Queue[Sample | None], spool: Spool, on_spooled: Callable[[_Spooled], None]
+) -> None:
     warnings = Warnings()
     while sample := await queue.get():
         try:
-            await asyncio.to_thread(spool.append_samples, [sample])
+            newest = await asyncio.to_thread(spool.append_samples, [sample])
         except DamagedSpoolError:
             raise
         except RackpulseError as error:
             warnings.warn("spool", f"Samples are being lost: {error}")
         else:
             warnings.clear("spool", "The spool takes samples again")
-            on_spooled()
+            on_spooled(newest)
 
 
 def _allow_more_open_files() -> None:

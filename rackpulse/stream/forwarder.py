@@ -8,6 +8,7 @@ from aiokafka.partitioner import DefaultPartitioner
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import Sender
+from rackpulse.stream.interface import Record
 from rackpulse.stream.spool import DamagedSpoolError, Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
@@ -26,10 +27,12 @@ class Forwarder:
         self._partitions: dict[bytes, int] = {}
         self._appended = asyncio.Event()
         self._offset = 0
+        self._newest: tuple[bytes, Record] | None = None
         self._finishing = False
 
-    def notify(self) -> None:
-        """Say that the spool has new messages."""
+    def notify(self, newest: tuple[bytes, Record] | None = None) -> None:
+        """Say that the spool has new messages. Given the last of them, it need not be read back."""
+        self._newest = newest
         self._appended.set()
 
     def finish(self) -> None:
@@ -62,7 +65,7 @@ class Forwarder:
 
     async def _forward_batch(self) -> bool:
         """Send the oldest messages, and say whether there were any."""
-        oldest = await asyncio.to_thread(self._spool.read, self._offset, _BATCH_BYTES)
+        oldest = await self._oldest()
         if not oldest:
             return False
         # A spool holds the messages of more than one node only after a renaming.
@@ -74,6 +77,11 @@ class Forwarder:
         self._offset = records[sent - 1].offset + 1
         await asyncio.to_thread(self._spool.release, self._offset)
         return True
+
+    async def _oldest(self) -> list[tuple[bytes, Record]]:
+        if self._newest and self._newest[1].offset <= self._offset:  # Nothing older waits.
+            return [self._newest] if self._newest[1].offset == self._offset else []
+        return await asyncio.to_thread(self._spool.read, self._offset, _BATCH_BYTES)
 
     async def _partition_of(self, key: bytes) -> int:
         if key not in self._partitions:

@@ -37,7 +37,7 @@ class Room:
             self._reserve.unlink(missing_ok=True)
             with suppress(sqlite3.OperationalError):
                 database.execute("PRAGMA wal_checkpoint(PASSIVE)")
-            self._limit_bytes = max(bytes_in(database, "page_count") - _OVERHEAD_BYTES, _OVERHEAD_BYTES)
+            self._limit_bytes = max(_size_bytes(database) - _OVERHEAD_BYTES, _OVERHEAD_BYTES)
         elif free > 2 * LOW_DISK_BYTES and not self._reserve.exists():
             self._limit_bytes = None
             with suppress(OSError), self._reserve.open("wb") as file:
@@ -45,6 +45,6 @@ class Room:
         return self._limit_bytes
 
 
-def bytes_in(database: sqlite3.Connection, pages: str) -> int:
-    [(count,)], [(page_bytes,)] = database.execute(f"PRAGMA {pages}"), database.execute("PRAGMA page_size")
-    return int(count * page_bytes)
+def _size_bytes(database: sqlite3.Connection) -> int:
+    [(pages,)], [(page_bytes,)] = database.execute("PRAGMA page_count"), database.execute("PRAGMA page_size")
+    return int(pages * page_bytes)

@@ -5,7 +5,7 @@ import threading
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from rackpulse.model import SAMPLES_TOPIC, Sample, encode
 from rackpulse.stream import salvage
 from rackpulse.stream.interface import Record
-from rackpulse.stream.room import Room, bytes_in
+from rackpulse.stream.room import Room
 from rackpulse.stream.tally import Tally, read_tally
 from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.files import claim, is_locked, locked, make_writable_folder
+from rackpulse.system.files import claim, is_locked, locked, make_writable_folder, sync
 from rackpulse.system.logs import Warnings, log
 
 SPOOL_VERSION = 1
@@ -80,6 +80,10 @@ class Spool:
             self._tally = self._open(may_mend=is_alone and role != "follower", is_writer=role == "writer")
             if self._room:
                 self._room.take(self._db)
+            [(self._page_bytes,)] = self._db.execute("PRAGMA page_size")
+            if role == "reader":
+                # A release that a power cut undoes costs only a resend. The writer's next sync covers it.
+                self._db.execute("PRAGMA synchronous = NORMAL")
         self.id = self._tally.id
 
     def __enter__(self) -> Self:
@@ -91,13 +95,19 @@ class Spool:
             if self._claim:
                 self._claim.close()
 
-    def append_samples(self, samples: Iterable[Sample]) -> None:
-        """Number each sample within its node, and keep it. One that cannot be kept uses up its number."""
+    def append_samples(self, samples: Iterable[Sample]) -> tuple[bytes, Record] | None:
+        """Number each sample within its node, and keep it. One that cannot be kept uses up its number.
+
+        Gives the last one as `read` would.
+        """
+        last = None
         with self._appending():
             for sample in samples:
                 numbered = replace(sample, spool_id=self.id, sequence=self._tally.number(sample.node))
                 self._db.execute(_NUMBER_NODE, (sample.node, numbered.sequence, None))
-                self._insert(sample.node.encode(), encode(numbered))
+                key = sample.node.encode()
+                last = key, self._insert(key, encode(numbered))
+        return last
 
     def append(self, key: bytes, payload: bytes) -> None:
         with self._appending():
@@ -143,6 +153,8 @@ class Spool:
                 "UPDATE nodes SET kafka_partition = ? WHERE node = ? AND coalesce(kafka_partition >= ?, 1)",
                 (proposed, node, partition_count),
             )
+        with suppress(OSError):  # A reader's commits are not synced. The tally will have this one too.
+            sync(self._path.with_name(f"{self._path.name}-wal"))
         return self._number("SELECT kafka_partition FROM nodes WHERE node = ?", node)
 
     def _open(self, *, may_mend: bool, is_writer: bool) -> Tally:
@@ -221,17 +233,22 @@ class Spool:
             finally:
                 self._tally.save(self._tally_path)
 
-    def _insert(self, key: bytes, payload: bytes) -> None:
+    def _insert(self, key: bytes, payload: bytes) -> Record:
         limit_bytes = min(self._limit_bytes, self._disk_limit_bytes or self._limit_bytes)
-        while self._used_bytes() + len(payload) > limit_bytes and self._drop_oldest():
+        while self._uses_more_than(limit_bytes - len(payload)) and self._drop_oldest():
             full = "The disk under the spool" if limit_bytes < self._limit_bytes else "The spool"
             self._warnings.warn("full", f"{full} {self._path} is full, so it drops its oldest messages")
         message = (self._tally.end_offset, key, payload, zlib.crc32(key + payload))
         self._db.execute("INSERT INTO messages VALUES (?, ?, ?, ?)", message)
         self._tally.end_offset += 1
+        return Record(message[0], payload)
 
-    def _used_bytes(self) -> int:
-        return bytes_in(self._db, "page_count") - bytes_in(self._db, "freelist_count")
+    def _uses_more_than(self, size_bytes: int) -> bool:
+        [(pages,)] = self._db.execute("PRAGMA page_count")
+        if pages * self._page_bytes > size_bytes:
+            [(free_pages,)] = self._db.execute("PRAGMA freelist_count")
+            pages -= free_pages
+        return bool(pages * self._page_bytes > size_bytes)
 
     def _drop_oldest(self) -> bool:
         count = self._db.execute(

@@ -1,6 +1,10 @@
+import asyncio
+from unittest.mock import Mock
+
 from aiokafka.admin import NewPartitions
 
 from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.stream.follow import follow_node
 from rackpulse.stream.forwarder import Forwarder
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
@@ -48,3 +52,19 @@ async def test_a_spool_that_cannot_be_written_neither_stops_nor_repeats_the_send
         forwarder.finish()
         await forwarder.run()
     assert broker.kcat(SAMPLES_TOPIC, "%o\\n") == [b"0", b"1"]
+
+
+async def test_the_newest_sample_is_not_read_back_unless_older_ones_wait(broker, tmp_path, monkeypatch):
+    with Spool(tmp_path, "writer") as spool:
+        monkeypatch.setattr(spool, "read", Mock(wraps=spool.read))
+        forwarder = Forwarder(spool, broker.access, partitions=1)
+        running = asyncio.create_task(forwarder.run())
+        for seconds in ([0, 1], [2], [3, 4, 5], [6]):
+            forwarder.notify(spool.append_samples(map(sample, seconds)))
+            while spool.waiting():
+                await asyncio.sleep(0.01)
+        forwarder.finish()
+        await running
+        assert {2, 6}.isdisjoint(call.args[0] for call in spool.read.call_args_list)
+    async with follow_node(broker.access, "n1") as (_, arrived):
+        assert [one.sequence for one in arrived] == list(range(7))

@@ -4,6 +4,7 @@ import pytest
 
 from rackpulse.model import decode_sample
 from rackpulse.stream.spool import Spool
+from rackpulse.stream.tally import Tally, read_tally
 from rackpulse.system.errors import RackpulseError
 from tests.support.samples import sample
 
@@ -50,3 +51,9 @@ def test_a_newer_releases_spool_is_refused(tmp_path):
     ).connection.close()
     with pytest.raises(RackpulseError, match="newer release"):
         Spool(tmp_path, "writer")
+
+
+def test_a_tally_that_was_longer_is_replaced_whole(tmp_path):
+    (tmp_path / "tally").write_bytes(b"x" * 2000)
+    Tally("id", end_offset=7).save(tmp_path / "tally")
+    assert read_tally(tmp_path / "tally") == Tally("id", end_offset=7)
