@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
+from rackpulse.producers.background import run_in_background
 from rackpulse.producers.health import Gap, Health, gap_from
 
 P = ParamSpec("P")
@@ -204,7 +205,7 @@ class GuardedSource(Generic[T]):
 
     def run_in_thread(self) -> None:
         try:
-            threading.Thread(target=self.run, daemon=True).start()
+            run_in_background(self.run)
         except RuntimeError as error:
             self._finish([Gap("its values", "failed", str(error), "Raise the agent's limit of tasks.")])
 
@@ -236,7 +237,7 @@ class Round:
         for source in self._waiting:
             source.prepare()
         with suppress(RuntimeError):  # `spread` tries again, and tells of the failure.
-            threading.Thread(target=self._run, daemon=True).start()
+            run_in_background(self._run)
 
     def spread(self) -> None:
         """Give each source that still waits for its turn a thread of its own."""

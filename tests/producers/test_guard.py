@@ -4,6 +4,7 @@ import time
 import pytest
 
 from rackpulse.model import CpuReading
+from rackpulse.producers.guard import Round
 from tests.support.programs import wait_until
 from tests.support.trees import TickedSource
 
@@ -78,3 +79,24 @@ def test_calls_that_are_slow_every_time_do_not_starve_the_devices_behind_them():
 
     source = TickedSource(SlowFirst(), interval_s=0.4)
     wait_until(lambda: all(answers(source) for _ in range(10)), timeout_s=30)
+
+
+def test_sources_share_a_thread_until_one_of_them_is_slow():
+    go_on, done = threading.Event(), threading.Event()
+
+    class Telling:
+        def __init__(self, wait=bool):
+            self.wait = wait
+
+        def read(self, guard):
+            yield "thread", threading.get_ident()
+            self.wait()
+
+    first, slow, last = (TickedSource(one, 8) for one in (Telling(), Telling(go_on.wait), Telling()))
+    in_turn = Round([first, slow, last], done.set)
+    assert wait_until(lambda: slow.harvest(0)) == (shared := first.harvest(0))
+    assert last.harvest(0) == []
+    in_turn.spread()
+    assert last.harvest(60) not in ([], shared)
+    go_on.set()
+    assert done.wait(60) and last.harvest(0) == []

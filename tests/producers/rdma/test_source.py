@@ -1,5 +1,6 @@
 import os
 import resource
+import time
 
 import pytest
 
@@ -105,3 +106,19 @@ def test_ports_are_read_when_descriptors_are_too_few_to_keep_files_open(tmp_path
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert sorted(port.symbol_errors for port in ports.values()) == list(range(150))
+
+
+def test_a_file_that_is_replaced_long_after_its_tree_was_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr(sysfs, "_SETTLED_NS", 0)
+    source = guarded(RdmaSource, rdma_port(tmp_path, symbol_error=4))
+    assert [source.collect()[0].symbol_errors for _ in range(3)] == [4, 4, 4]
+    time.sleep(0.02)  # File times are coarse.
+    rdma_port(tmp_path, symbol_error=5)
+    assert source.collect()[0].symbol_errors == 5
+
+
+def test_ports_that_come_after_their_adapter_are_read_on_the_next_tick(tmp_path):
+    source = guarded(RdmaSource, write(tmp_path, {"sys/class/infiniband/mlx5_0/fw_ver": 1}))
+    assert source.collect() == []
+    rdma_port(tmp_path, symbol_error=5)
+    assert source.collect()[0].symbol_errors == 5
