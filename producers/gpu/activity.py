@@ -29,6 +29,12 @@ class Activity:
         self._metrics = _OF_A_CARD if gpu_instance is None else _OF_AN_INSTANCE
         self._buffers: list[Any] = []
         self._sampled_at_s: float | None = None
+        # Kept, because the binding's structures are slow to fill.
+        self._request = request = pynvml.c_nvmlGpmMetricsGet_t()
+        request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(self._metrics)
+        self._slots = request.metrics[: len(self._metrics)]
+        for slot, (metric, _) in zip(self._slots, self._metrics.values(), strict=True):
+            slot.metricId = metric
 
     def read(self, card: object) -> dict[str, int]:
         if not self._buffers:
@@ -52,15 +58,10 @@ class Activity:
             pynvml.nvmlGpmSampleFree(self._buffers.pop())
 
     def _between_samples(self) -> dict[str, int]:
-        request = pynvml.c_nvmlGpmMetricsGet_t()
-        request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(self._metrics)
-        request.sample1, request.sample2 = self._buffers
-        slots = list(zip(self._metrics.items(), request.metrics, strict=False))
-        for (_, (metric, _)), slot in slots:
-            slot.metricId = metric
-        pynvml.nvmlGpmMetricsGet(request)
+        self._request.sample1, self._request.sample2 = self._buffers
+        pynvml.nvmlGpmMetricsGet(self._request)
         return {
-            name: round(min(max(slot.value * factor, -(2**62)), 2**62))
-            for (name, (_, factor)), slot in slots
-            if slot.nvmlReturn == pynvml.NVML_SUCCESS and math.isfinite(slot.value)
+            name: round(min(max(value * factor, -(2**62)), 2**62))
+            for (name, (_, factor)), slot in zip(self._metrics.items(), self._slots, strict=True)
+            if slot.nvmlReturn == pynvml.NVML_SUCCESS and math.isfinite(value := slot.value)
         }

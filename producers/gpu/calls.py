@@ -48,10 +48,11 @@ class Asker:
         self._guard.note(gap)
 
     def _value(self, what: str, answer: Any) -> int | None:
-        if answer.nvmlReturn == pynvml.NVML_SUCCESS and answer.valueType < len(_UNION_MEMBERS):
-            return round(getattr(answer.value, _UNION_MEMBERS[answer.valueType]))  # type: ignore[no-any-return]
-        if answer.nvmlReturn and answer.nvmlReturn not in _UNKNOWN_FIELD:
-            self._note_error(what, pynvml.NVMLError(answer.nvmlReturn))
+        status = answer.nvmlReturn  # The binding makes each look at a member slow.
+        if status == pynvml.NVML_SUCCESS and (kind := answer.valueType) < len(_UNION_MEMBERS):
+            return round(getattr(answer.value, _UNION_MEMBERS[kind]))  # type: ignore[no-any-return]
+        if status and status not in _UNKNOWN_FIELD:
+            self._note_error(what, pynvml.NVMLError(status))
         return None
 
     def _note_error(self, what: str, error: Any) -> None:

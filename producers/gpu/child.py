@@ -15,7 +15,7 @@ from rackpulse.model.settings import Settings, load_settings
 from rackpulse.producers.gpu.cards import Cards
 from rackpulse.producers.gpu.events import XidListener
 from rackpulse.producers.gpu.readings import ReadingSource
-from rackpulse.producers.gpu.report import LENGTH, SLOW_TICK, Report
+from rackpulse.producers.gpu.report import LENGTH, NO_LIBRARY, SLOW_TICK, Report
 from rackpulse.producers.gpu.survey import SurveySource
 from rackpulse.producers.guard import GuardedSource, monotonic_us
 from rackpulse.producers.health import Gap
@@ -70,8 +70,7 @@ def _report(started: Future[Session], is_slow_tick: bool) -> Report:
         fix = "Turn on persistence mode, or look for the cause in the kernel log."
         return Report("starting", [Gap("GPUs", "stalled", "NVML is slow to start", fix)])
     except pynvml.NVMLError_LibraryNotFound:
-        fix = "If the node has NVIDIA cards, install the driver, or give the container its library."
-        return Report("absent", [Gap("GPUs", "absent", "there is no libnvidia-ml.so.1", fix)])
+        return Report("absent", [NO_LIBRARY])
     except pynvml.NVMLError_DriverNotLoaded:
         return Report(
             "absent", [Gap("GPUs", "absent", "the driver is not loaded", "Load it; the agent will notice.")]

@@ -11,6 +11,12 @@ from rackpulse.producers.health import Gap
 TICK, SLOW_TICK = b"t", b"s"
 LENGTH = struct.Struct("!I")
 """Comes before each report."""
+NO_LIBRARY = Gap(
+    "GPUs",
+    "absent",
+    "there is no libnvidia-ml.so.1",
+    "If the node has NVIDIA cards, install the driver, or give the container its library.",
+)
 
 
 class Holders(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import time
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import DEVNULL, PIPE, Process
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import msgspec
 from rackpulse.model import Event, GpuReading, Inventory, MigReading
 from rackpulse.model.settings import Settings, without_settings
 from rackpulse.producers.gpu.pause import GpuPause
-from rackpulse.producers.gpu.report import LENGTH, SLOW_TICK, TICK, Holders, Report
+from rackpulse.producers.gpu.report import LENGTH, NO_LIBRARY, SLOW_TICK, TICK, Holders, Report
 from rackpulse.producers.guard import monotonic_us
 from rackpulse.producers.health import Gap, Health
 from rackpulse.system.logs import log
@@ -25,6 +25,7 @@ _WAIT_FOR_EVERY_CARD_S = 60
 _FIRST_RETRY_S = 1
 # Each try costs an interpreter's start, which a node without GPUs should seldom pay.
 _LAST_RETRY_S = 300
+_LOAD_LIBRARY = "import ctypes; ctypes.CDLL('libnvidia-ml.so.1')"
 _TRIED_AGAIN = "It is tried again. Look for the cause in the kernel log."
 _PAUSED = Health([Gap("GPUs", "paused", "an operator has paused the source", "Run `rackpulse resume`.")])
 _SILENT = Gap("GPUs", "stalled", "NVML does not answer", _TRIED_AGAIN)
@@ -135,6 +136,8 @@ class GpuSource:
 
     async def _exchange(self, request: bytes) -> Report:
         if self._child is None:
+            if self.health and NO_LIBRARY in self.health.gaps and not await self._finds_library():
+                return Report("absent", [NO_LIBRARY])
             with ExitStack() as stack:
                 locks = [stack.enter_context(self._pause.hold()).fileno()] if self._pause else []
                 # Asked under the lock, or a pause could slip in before the child starts.
@@ -153,6 +156,18 @@ class GpuSource:
         await self._child.stdin.drain()
         [length] = LENGTH.unpack(await self._child.stdout.readexactly(LENGTH.size))
         return msgspec.msgpack.decode(await self._child.stdout.readexactly(length), type=Report)
+
+    async def _finds_library(self) -> bool:
+        """A bare interpreter can tell, at a small part of the cost of the child's imports."""
+        self._child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", "-c", _LOAD_LIBRARY),
+            stdin=DEVNULL,
+            stderr=DEVNULL,
+            start_new_session=True,
+        )
+        status = await self._child.wait()
+        self._child = None
+        return status != 1  # That is Python's for an exception. Any other failure is left to the child.
 
     def _notice_other_cards(self) -> None:
         """NVML counts cards only as it starts, but the driver lists them as they come and go."""

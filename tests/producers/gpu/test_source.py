@@ -165,6 +165,17 @@ def test_a_driver_that_starts_after_the_agent_is_found_at_once(nvml, start, root
     assert (states(node.tick()), node.health.state, node.events) == (BOTH, "ok", [])
 
 
+def test_a_library_that_is_installed_after_the_agent_started(nvml, start, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_FIRST_RETRY_S", 0)
+    # An empty file also hides a real driver's library.
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(write(tmp_path / "lib", {"libnvidia-ml.so.1": ""})))
+    node = start()
+    node.until_health("absent")
+    assert (node.tick().gpu, node.health.reason) == ([], "GPUs: there is no libnvidia-ml.so.1")
+    nvml.use_driver("NEW")
+    until_cards(node, BOTH)
+
+
 def test_a_reloaded_driver_gets_a_new_process(nvml, start):
     node = start()
     node.settle()
