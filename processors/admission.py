@@ -1,22 +1,18 @@
 """Keeps a node that shares its name, or invents devices, from spoiling figures and memory."""
 
-from operator import attrgetter
-
 import msgspec
 
 from rackpulse.model import Event, Sample
-from rackpulse.model.catalogue import FAMILIES, GPU, NIC, Family
+from rackpulse.model.catalogue import GPU, NIC, Family
 from rackpulse.model.events import NAME_CLASH, NAMESAKE_MARK, TOO_MANY_DEVICES
+from rackpulse.model.messages import DEVICE_KEYS, readings_of_devices
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.increases import FORGET_AFTER_MESSAGES
 
 _SPOOLS_KEPT = 16
 _VACANT_AFTER_US = 60 * MICRO
-MOST_DEVICES = {
-    family: {GPU: 256, NIC: 4096}.get(family, 16_384) for family in FAMILIES if family.device_keys
-}
+MOST_DEVICES = dict.fromkeys(DEVICE_KEYS, 16_384) | {GPU: 256, NIC: 4096}
 """Of one node, within `FORGET_AFTER_MESSAGES` of its samples."""
-_KEYS = {family: attrgetter(*family.device_keys) for family in MOST_DEVICES}
 _KeyPart = str | int | None
 
 
@@ -61,14 +57,14 @@ class Admission(msgspec.Struct):
         self.samples += 1
         if self.samples > FORGET_AFTER_MESSAGES:
             self.samples, self.devices, self.overflowed = 1, {}, []
-        for family, key_of in _KEYS.items():
-            if readings := getattr(sample, family.name):
+        for (family, key_of), readings in zip(DEVICE_KEYS.items(), readings_of_devices(sample), strict=True):
+            if readings:
                 known = self.devices.setdefault(family.name, set())
                 if not known.issuperset(map(key_of, readings)):
                     self._admit_new(sample, family)
 
     def _admit_new(self, sample: Sample, family: Family) -> None:
-        readings, known, key_of = getattr(sample, family.name), self.devices[family.name], _KEYS[family]
+        readings, known, key_of = getattr(sample, family.name), self.devices[family.name], DEVICE_KEYS[family]
         new = [key for key in map(key_of, readings) if key not in known]
         room = MOST_DEVICES[family] - len(known)
         known.update(new[:room])

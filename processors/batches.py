@@ -21,12 +21,18 @@ class Accepted(NamedTuple):
     message_number: int
     """Counts the node's accepted messages, and so tells how old a baseline is."""
     sample: Sample
+    is_back: bool
+    """From another stream, which went on without us."""
 
 
-def to_envelopes(batch: Sequence[Accepted]) -> pa.Table:
+def to_envelopes(batches: Sequence[Sequence[Accepted]]) -> pa.Table:
+    """`batch` numbers the partitions' batches, and `place` all their samples."""
+    batch = list(chain.from_iterable(batches))
     samples = [accepted.sample for accepted in batch]
     return pa.table(
         {
+            "batch": np.repeat(np.arange(len(batches)), list(map(len, batches))),
+            "place": np.arange(len(batch)),
             "offset": pa.array([accepted.offset for accepted in batch], pa.int64()),
             "message_number": pa.array([accepted.message_number for accepted in batch], pa.int64()),
             "ts": pa.array([sample.ts_us for sample in samples], TIMESTAMP),

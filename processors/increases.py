@@ -4,6 +4,8 @@ A device's baseline is put in front of its new readings as if it were one of the
 wherever the stream is cut into batches.
 """
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ Mask = NDArray[np.bool_]
 
 FORGET_AFTER_MESSAGES = 86_400
 """A device's baseline lapses once this many of its node's messages have come without it."""
+_IDENTITY = ("series", "node", "epoch", "message_number", "monotonic_us")
 _UNREAD = -1  # Counters and the monotonic clock are never negative.
 
 
@@ -26,6 +29,7 @@ class _Timeline(NamedTuple):
     """Baselines and readings together, each device's rows side by side in stream order."""
 
     rows: pa.Table
+    batch: Ints
     clock_us: Ints
     run_start: Ints
     """For each row, the first row that it may be compared with."""
@@ -36,9 +40,9 @@ class _Timeline(NamedTuple):
 
 
 def add_increases(
-    family: Family, readings: pa.Table, baselines: pa.Table | None
-) -> tuple[pa.Table, pa.Table]:
-    """The readings as rows of the raw table, and the baselines for the next batch.
+    family: Family, readings: pa.Table, baselines: Sequence[pa.Table | None]
+) -> tuple[pa.Table, list[pa.Table]]:
+    """The readings as rows of the raw table, and the next baselines. Each `batch` has baselines of its own.
 
     For the rules, rows also have `series`, which names the device, and for each error counter
     `<name>_growth`: the increase, or its lower bound when the counter has just saturated.
@@ -52,13 +56,10 @@ def add_increases(
     invalid_values = _ints(readings["invalid_values"]).copy()
 
     columns = dict(zip(readings.column_names, readings.columns, strict=True))
-    kept = timeline.rows.take(timeline.of_baselines)
-    next_baselines = {
-        name: kept[name] for name in ("series", "node", "epoch", "message_number", "monotonic_us")
-    }
-    saturated = _saturated_rows(readings)
+    next_baselines = {name: timeline.rows[name].take(timeline.of_baselines) for name in _IDENTITY}
+    saturated, known_columns = _saturated_rows(readings), set(timeline.rows.column_names)
     for name, counter in counters.items():
-        if timeline.rows[name].null_count == timeline.rows.num_rows:  # Most devices lack most counters.
+        if name not in known_columns:  # Most devices lack most counters.
             growth_columns = [f"{name}_total", f"{name}_growth"] if counter.is_error else []
             columns |= dict.fromkeys(growth_columns, readings[name])
             continue
@@ -85,20 +86,24 @@ def add_increases(
 
     columns["interval_us"] = pa.array(interval_us, mask=~has_previous)
     columns["invalid_values"] = pa.array(invalid_values)
-    return pa.table(columns), pa.table(next_baselines)
+    kept = pa.table(next_baselines)
+    bounds = np.searchsorted(timeline.batch[timeline.of_baselines], range(len(baselines) + 1))
+    return pa.table(columns), [kept[start:end] for start, end in pairwise(bounds)]
 
 
-def _arrange(family: Family, readings: pa.Table, baselines: pa.Table | None) -> _Timeline:
+def _arrange(family: Family, readings: pa.Table, baselines: Sequence[pa.Table | None]) -> _Timeline:
     new = {name: readings[name] for name in ("series", "node", "message_number", "monotonic_us")}
     new["epoch"] = _joined(readings, ["boot_id", *family.of_kind(Epoch)])
     for name in family.of_kind(Counter):
-        new |= {name: readings[name], f"{name}_read_us": readings["monotonic_us"]}
+        if readings[name].null_count < readings.num_rows:
+            new |= {name: readings[name], f"{name}_read_us": readings["monotonic_us"]}
     # Matching by name lets baselines from another release lack counters, or have more.
-    tables = [pa.table(new)] if baselines is None else [baselines, pa.table(new)]
-    rows = pa.concat_tables(tables, promote_options="default")
-    series = _codes(rows["series"])
+    rows = pa.concat_tables([*filter(None, baselines), pa.table(new)], promote_options="default")
+    of_baselines = np.repeat(np.arange(len(baselines)), [len(one or ()) for one in baselines])
+    batch = np.append(of_baselines, readings["batch"])
+    series = batch * len(batch) + _codes(rows["series"])
     order = np.argsort(series, kind="stable")
-    rows, series = rows.take(order), series[order]
+    rows, batch, series = rows.combine_chunks().take(order), batch[order], series[order]
     clock_us, number = _ints(rows["monotonic_us"]), _ints(rows["message_number"])
 
     is_new_device = np.diff(series, prepend=-1) != 0
@@ -109,11 +114,13 @@ def _arrange(family: Family, readings: pa.Table, baselines: pa.Table | None) -> 
         | (np.diff(number) > FORGET_AFTER_MESSAGES)
     )
     nodes = _codes(rows["node"])
+    nodes = batch * (nodes.max() + 1) + nodes
     latest_number = np.zeros(nodes.max() + 1, np.int64)
     np.maximum.at(latest_number, nodes, number)
     is_last = np.append(is_new_device[1:], True)
     return _Timeline(
         rows,
+        batch,
         clock_us,
         run_start=np.maximum.accumulate(np.where(starts_run, np.arange(len(order)), 0)),
         of_readings=np.argsort(order)[-readings.num_rows :],

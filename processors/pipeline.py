@@ -9,7 +9,9 @@ import pyarrow.compute as pc
 
 from rackpulse.model.settings import Settings
 from rackpulse.processors.checkpoints import Checkpoints, PartitionState
-from rackpulse.processors.ledger import MESSAGES, LedgerEntries
+from rackpulse.processors.flush_windows import FlushWindows
+from rackpulse.processors.joint import process_jointly
+from rackpulse.processors.ledger import MESSAGES, enter
 from rackpulse.processors.partition import PartitionProcessor
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.sequences import NodeSequences
@@ -53,18 +55,14 @@ class Pipeline:
                     partition,
                     state,
                     max(table.stored_offset(partition.id) for table in self._tables.values()),
-                    self._rules,
                 )
                 for partition, state in states.items()
             }
             self._look_elsewhere()
 
     def process(self, records: Mapping[Partition, Sequence[Record]]) -> list[Outgoing]:
-        return [
-            message
-            for partition, batch in records.items()
-            for message in self._owned[partition].process(batch, self._elsewhere)
-        ]
+        batches = {self._owned[partition]: batch for partition, batch in records.items()}
+        return process_jointly(self._rules, batches, self._elsewhere)
 
     def commit_tables(self) -> None:
         """Store the rows so far. Each table skips those it has, so this is safe after losing a partition."""
@@ -77,11 +75,11 @@ class Pipeline:
                 if slices := taken.get(name):
                     self._append(name, slices)
                     if tables := _BY_RAW_TABLE.get(name):
-                        for spec in (tables.minutes, tables.hours):
-                            shape = partial(summarise, families=tables.families, window_s=spec.window_s)
-                            self._append(spec.name, slices, shape)
+                        windows = FlushWindows(partial(summarise, families=tables.families, window_s=60))
+                        self._append(tables.minutes.name, slices, windows.minutes)
+                        self._append(tables.hours.name, slices, windows.hours)
             if messages := taken.get(MESSAGES):
-                entries = LedgerEntries(taken)
+                entries = FlushWindows(partial(enter, taken))
                 self._append(LEDGER_MINUTES.name, messages, entries.minutes)
                 self._append(LEDGER_HOURS.name, messages, entries.hours)
 

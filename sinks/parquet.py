@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
 from rackpulse.sinks.schemas import TableSpec
+from rackpulse.sinks.sparse import without_empty
 from rackpulse.system.files import sync
 
 PARTITION_COLUMN = "period"
@@ -40,7 +41,7 @@ def write_files(
     is_merged: bool = False,
     arrived: date | None = None,
 ) -> list[AddAction]:
-    """One sorted file for each period that the rows fall in, or none at all.
+    """One sorted file for each period that the rows fall in, or none at all. Empty columns are left out.
 
     Rows that are rewritten bring the day on which they `arrived`, if their files named one.
     """
@@ -48,13 +49,14 @@ def write_files(
     times = rows[spec.time_column].cast(pa.timestamp("us"))
     periods = pc.floor_temporal(times, unit=spec.period).cast(pa.date32())
     stem, suffix = uuid.uuid4().hex, MERGED_SUFFIX if is_merged else ".parquet"
+    rows, all_periods = without_empty(rows, but=spec.order).combine_chunks(), pc.unique(periods)
     paths, added = [], []
     try:
-        for period in pc.unique(periods):
+        for period in all_periods:
             day = _odd_arrival(period.as_py()) if is_new_data and spec.period == "day" else arrived
             name = f"{stem}.arrived-{day}{suffix}" if day else stem + suffix
             paths.append(folder / f"{PARTITION_COLUMN}={period}" / name)
-            its_rows = rows.filter(pc.equal(periods, period))
+            its_rows = rows.filter(pc.equal(periods, period)) if len(all_periods) > 1 else rows
             _write_file(paths[-1], spec, its_rows, is_new_data)
             added.append(_addition(paths[-1], spec, its_rows, str(period), is_new_data))
     except BaseException:

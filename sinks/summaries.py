@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import INT64_MAX, Counter, Flags, Gauge, Text
 from rackpulse.sinks.engine import TIMESTAMP
+from rackpulse.sinks.sparse import widened, without_empty
 from rackpulse.sinks.windows import part_schema
 
 Parts = Iterator[tuple[str, pa.ChunkedArray]]
@@ -20,25 +21,25 @@ _WIDE_INTEGER = pa.decimal128(38, 0)
 
 def summarise(rows: pa.Table, families: tuple[Family, ...], window_s: int) -> pa.Table:
     schema, window_us = part_schema(families), window_s * 1_000_000
-    rows = rows.sort_by("ts")  # So that the last value is the latest.
+    # Sorted, so that the last value is the latest.
+    rows = widened(without_empty(rows).combine_chunks().sort_by("ts"), rows.schema)
     start = pc.multiply(pc.divide(rows["ts"].cast(pa.int64()), window_us), window_us).cast(TIMESTAMP)
     keys = {name: rows[name] for name in schema.names if "__" not in name} | {"ts": start}
-    parts = {name: _safe_to_sum(name, values) for name, values in _parts_of_rows(rows, families)}
-    aggregates = [(name, _AGGREGATES[name.rpartition("__")[2]]) for name in parts]
-    merged = pa.table(keys | parts).group_by(list(keys), use_threads=False).aggregate(aggregates)
-    columns = dict(zip([*keys, *parts], merged.columns, strict=True))
-    return pa.table(
-        [
-            _narrowed(columns[one.name]) if one.name in columns else pa.nulls(len(merged), one.type)
-            for one in schema
-        ],
-        schema,
-    )
+    parts = dict(_parts_of_rows(rows, families))
+    # Many parts are the same aggregate of the same array, such as the weights of gauges that no row lacks.
+    work = {name: (id(values), _AGGREGATES[name.rpartition("__")[2]]) for name, values in parts.items()}
+    doers = {task: name for name, task in work.items()}
+    inputs = {name: _safe_to_sum(name, parts[name]) for name in doers.values()}
+    aggregates = [(name, aggregate) for (_, aggregate), name in doers.items()]
+    merged = pa.table(keys | inputs).group_by(list(keys), use_threads=False).aggregate(aggregates)
+    results = dict(zip([*keys, *inputs], map(_narrowed, merged.columns), strict=True))
+    return widened(pa.table(results | {name: results[doers[task]] for name, task in work.items()}), schema)
 
 
 def _parts_of_rows(rows: pa.Table, families: tuple[Family, ...]) -> Parts:
     """Each row as a part of its own. Those of metrics that no row has are left out."""
     ts, tick_ms, interval_us = rows["ts"], rows["tick_ms"], rows["interval_us"]
+    weights, intervals = _as_float(tick_ms), _as_float(interval_us)
 
     def last(name: str) -> Parts:
         yield f"{name}__last", rows[name]
@@ -57,16 +58,18 @@ def _parts_of_rows(rows: pa.Table, families: tuple[Family, ...]) -> Parts:
             case Text() | Flags():
                 yield from last(name)
             case Gauge():  # A reading stands for its own tick, however long the silence before it.
-                yield f"{name}_weighted__sum", pc.multiply(_as_float(values), _as_float(tick_ms))
+                yield f"{name}_weighted__sum", pc.multiply(_as_float(values), weights)
                 yield f"{name}_weight__sum", _where_known(values, tick_ms)
                 yield f"{name}__max", values
             case Counter():
                 yield f"{name}__sum", values
                 if metric.rate:
-                    timed = pc.if_else(rows[f"{name}_spans_gap"], pa.scalar(None, pa.int64()), values)
+                    timed, spans_gap = values, rows[f"{name}_spans_gap"]
+                    if pc.any(spans_gap).as_py():
+                        timed = pc.if_else(spans_gap, pa.scalar(None, pa.int64()), values)
                     yield f"{name}_timed__sum", timed
                     yield f"{name}_weight__sum", _where_known(timed, interval_us)
-                    yield f"{name}_rate__max", pc.divide(_as_float(timed), _as_float(interval_us))
+                    yield f"{name}_rate__max", pc.divide(_as_float(timed), intervals)
 
 
 def _where_known(values: pa.ChunkedArray, others: pa.ChunkedArray) -> pa.ChunkedArray:

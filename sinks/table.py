@@ -16,6 +16,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from rackpulse.sinks.delta_log import ACTION_COUNT, DeltaLog
 from rackpulse.sinks.parquet import PARTITION_COLUMN, arrival_of, write_files
 from rackpulse.sinks.schemas import TableSpec
+from rackpulse.sinks.sparse import widened
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import sync
 
@@ -131,8 +132,8 @@ class Table:
             if not unstored:
                 return
             rows = pa.concat_tables(part.rows for part in unstored)
-            # The cast refuses what the columns cannot hold, such as an unsigned value past int64.
-            shaped = (shape(rows) if shape else rows).select(self.spec.schema.names).cast(self.spec.schema)
+            # This refuses what the columns cannot hold, such as an unsigned value past int64.
+            shaped = widened(shape(rows) if shape else rows, self.spec.schema)
             files = write_files(self.folder, self.spec, shaped, is_new_data=True)
             if not self.commit(files, {part.partition_id: part.end_offset for part in unstored}):
                 time.sleep(random.uniform(0, 0.02 * attempt))
@@ -172,5 +173,5 @@ class Table:
         )
 
     def _unstored(self, part: Slice) -> Slice:
-        stored = self.stored_offset(part.partition_id)
-        return part._replace(rows=part.rows.filter(pc.greater_equal(part.rows["offset"], stored)))
+        is_new = pc.greater_equal(part.rows["offset"], self.stored_offset(part.partition_id))
+        return part if pc.all(is_new).as_py() else part._replace(rows=part.rows.filter(is_new))

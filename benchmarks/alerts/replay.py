@@ -11,6 +11,7 @@ from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
 from rackpulse.processors.checkpoints import PartitionState
+from rackpulse.processors.joint import process_jointly
 from rackpulse.processors.partition import PartitionProcessor
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.cluster.hearing import Pulse
@@ -53,13 +54,13 @@ def replay(ticks: Iterable[tuple[int, list[Sample]]]) -> Iterator[tuple[int, Ale
     Node rules decide the same in batches of any size, so they run ahead in large ones.
     """
     settings, ticks = Settings(), iter(ticks)
-    processor = PartitionProcessor(Partition("replay", 0), PartitionState(), 0, NodeRules(settings))
-    cluster, tables = ClusterRules(settings), _Tables()
+    processor = PartitionProcessor(Partition("replay", 0), PartitionState(), 0)
+    rules, cluster, tables = NodeRules(settings), ClusterRules(settings), _Tables()
     pulses: dict[str, Pulse] = {}
     round_us = 0
     while batch := list(islice(ticks, _TICKS_A_BATCH)):
         samples = [sample for _, arrivals in batch for sample in arrivals]
-        alerts_by_offset = _process(processor, samples, tables, cluster.state.judged_until_us)
+        alerts_by_offset = _process(rules, processor, samples, tables, cluster.state.judged_until_us)
         for now_us, arrivals in batch:
             for sample in arrivals:
                 yield from ((now_us, alert) for alert in alerts_by_offset[tables.next_offset])
@@ -73,11 +74,16 @@ def replay(ticks: Iterable[tuple[int, list[Sample]]]) -> Iterator[tuple[int, Ale
 
 
 def _process(
-    processor: PartitionProcessor, samples: list[Sample], tables: _Tables, judged_until_us: int
+    rules: NodeRules,
+    processor: PartitionProcessor,
+    samples: list[Sample],
+    tables: _Tables,
+    judged_until_us: int,
 ) -> dict[int, list[Alert]]:
     """Gives the node rules' alerts by the offset that caused them."""
     numbered = enumerate(samples, processor.state.offset)
-    messages = processor.process([Record(offset, encode(sample)) for offset, sample in numbered], {})
+    records = [Record(offset, encode(sample)) for offset, sample in numbered]
+    messages = process_jointly(rules, {processor: records}, {})
     slices = processor.take_slices()
     for name in (one.raw.name for one in SAMPLE_TABLES):
         if name in slices:

@@ -117,8 +117,8 @@ def _of_nodes(
         return f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')" if family.is_slow else rows
 
     def numbered(rows: str, more_columns: str = "") -> pa.Table:
-        query = f"""SELECT one.*, "offset"{more_columns} FROM {rows} AS one JOIN samples USING (ts, node)
-            ORDER BY "offset", COLUMNS('^(kind|device|port|uuid|job_id|code|node)$')"""
+        query = f"""SELECT one.*, place{more_columns} FROM {rows} AS one JOIN samples USING (ts, node)
+            ORDER BY place, COLUMNS('^(kind|device|port|uuid|job_id|code|node)$')"""
         return connection.sql(query).to_arrow_table()
 
     connection, events = history.connection, history.rows(EVENTS, *span)
@@ -129,7 +129,7 @@ def _of_nodes(
     connection.execute(
         f"""CREATE OR REPLACE TEMP TABLE samples AS
         SELECT ts, node, min(origin) AS origin, coalesce(max(tick_ms), 1000) AS tick_ms,
-            row_number() OVER (ORDER BY ts, node) AS "offset"
+            row_number() OVER (ORDER BY ts, node) - 1 AS place
         FROM ({" UNION ALL ".join(ticks)} UNION ALL SELECT ts, node, origin, NULL FROM {events})
         GROUP BY ts, node"""
     )
@@ -140,11 +140,12 @@ def _of_nodes(
         for family in rules.families
     }
     event_rows = numbered(f"(SELECT DISTINCT ON (node, id, witness) * FROM {events})")
-    happened = event_rows.set_column(0, "ts", event_rows["ts"].cast(pa.int64())).to_pylist()
-    envelopes = connection.sql('FROM samples ORDER BY "offset"').to_arrow_table()
-    return [
-        revision for _, revision in rules.check(states, envelopes, readings, happened, with_imported=True)
-    ]
+    happened = defaultdict(list)
+    for event in event_rows.set_column(0, "ts", event_rows["ts"].cast(pa.int64())).to_pylist():
+        happened[event["place"]].append(event)
+    envelopes = connection.sql("FROM samples ORDER BY place").to_arrow_table()
+    revisions = rules.check([states] * len(envelopes), envelopes, readings, happened, with_imported=True)
+    return [revision for _, revision in revisions]
 
 
 class _Presence:

@@ -131,6 +131,8 @@ class _Versioned(msgspec.Struct, array_like=True):
     version: int
 
 
+DEVICE_KEYS = {family: attrgetter(*family.device_keys) for family in FAMILIES if family.device_keys}
+readings_of_devices = attrgetter(*(family.name for family in DEVICE_KEYS))
 _SAMPLES = msgspec.msgpack.Decoder(Sample)
 _VERSIONS = msgspec.msgpack.Decoder(_Versioned)
 _ALERTS = msgspec.json.Decoder(Alert)
@@ -198,9 +200,8 @@ def _check_version(version: int) -> None:
 
 
 def _check_devices(sample: Sample) -> None:
-    for family in FAMILIES:
-        readings = getattr(sample, family.name)
-        if len(readings) > 1 and len(set(map(attrgetter(*family.device_keys), readings))) < len(readings):
+    for readings, key_of in zip(readings_of_devices(sample), DEVICE_KEYS.values(), strict=True):
+        if len(readings) > 1 and len(set(map(key_of, readings))) < len(readings):
             raise BadMessageError("the message has two readings of one device")
 
 

@@ -10,6 +10,7 @@ import pytest
 from rackpulse.model import decode_alert
 from rackpulse.model.settings import Settings
 from rackpulse.processors.checkpoints import PartitionState
+from rackpulse.processors.joint import process_jointly
 from rackpulse.processors.partition import PartitionProcessor
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.processors.rules.node.engine import NodeRules
@@ -59,8 +60,8 @@ def undisturbed_alerts(streams):
     return {
         one.payload
         for partition, stream in streams.items()
-        for one in PartitionProcessor(partition, PartitionState(), 0, NodeRules(Settings())).process(
-            stream, {}
+        for one in process_jointly(
+            NodeRules(Settings()), {PartitionProcessor(partition, PartitionState(), 0): stream}, {}
         )
         if one.topic == "rackpulse.alerts"
     }

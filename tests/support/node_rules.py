@@ -9,6 +9,7 @@ import msgspec
 from rackpulse.model import ALERTS_TOPIC, FilesystemReading, JobUsageReading, SourceReading, decode_alert
 from rackpulse.model.settings import Settings, load_settings
 from rackpulse.processors.checkpoints import Checkpoints, PartitionState
+from rackpulse.processors.joint import process_jointly
 from rackpulse.processors.partition import PartitionProcessor
 from rackpulse.processors.rules.node.engine import NodeRules
 from tests.support.samples import PARTITION, START, records, sample
@@ -52,8 +53,9 @@ class Processor:
 
     def take(self, samples, settings=None):
         """The alerts that it publishes."""
-        processor = PartitionProcessor(PARTITION, self.state, 0, NodeRules(settings or Settings()))
-        messages = processor.process(records(samples, self.state.offset), {})
+        processor = PartitionProcessor(PARTITION, self.state, 0)
+        batch = {processor: records(samples, self.state.offset)}
+        messages = process_jointly(NodeRules(settings or Settings()), batch, {})
         if stored := processor.take_slices().get("alerts"):
             self.stored += stored.rows.to_pylist()
         with TemporaryDirectory() as folder:

@@ -5,7 +5,6 @@ in stream order, so alerts are the same wherever the stream is cut into batches.
 """
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 
@@ -13,7 +12,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from rackpulse.analysis.hostlists import check_selection
 from rackpulse.analysis.queries import Row
@@ -38,14 +36,14 @@ _GAP_US = 30 * MICRO
 class _Batch:
     """One check's rows, by the place of their sample in the batch."""
 
-    def __init__(self, check: Check, rows: pa.Table | None, offsets: NDArray[np.int64]) -> None:
+    def __init__(self, check: Check, rows: pa.Table | None, samples: int) -> None:
         self.check = check
-        self.bounds, self.is_suspect = [0] * (len(offsets) + 1), [False] * len(offsets)
-        self.layouts: list[str] = [""] * len(offsets)
+        self.bounds, self.is_suspect = [0] * (samples + 1), [False] * samples
+        self.layouts: list[str] = [""] * samples
         self._converted: dict[int, Row] = {}
         if rows is None or not rows.num_rows:
             return
-        bounds = np.append(np.searchsorted(rows["offset"].to_numpy(), offsets), rows.num_rows)
+        bounds = np.searchsorted(rows["place"].to_numpy(), np.arange(samples + 1))
         self.bounds, self._nodes, self._rows = bounds.tolist(), rows["node"], check.derive(rows)
         if masks := list(check.suspect(self._rows)):
             mask = reduce(pc.or_kleene, masks).fill_null(False).to_numpy(zero_copy_only=False)
@@ -97,44 +95,38 @@ class NodeRules:
 
     def check(
         self,
-        states: dict[str, NodeState],
+        states: Sequence[dict[str, NodeState]],
         envelopes: pa.Table,
         readings: Mapping[Family, pa.Table],
-        events: Sequence[Row],
+        events: Mapping[int, Sequence[Row]],
         *,
         returns: Collection[int] = (),
         with_imported: bool = False,
     ) -> Iterator[tuple[int, Revision]]:
-        """Each new revision, with the offset that caused it. All rows have an `offset`, and are in its order.
+        """Each new revision, with the place among the envelopes of the sample that caused it.
 
-        `returns` are the offsets at which a node is back from another stream, whose rules went on without us.
+        Readings have that `place`, and are in its order; `states` and `events` go by it too.
+        `returns` are the places at which a node is back from another stream, whose rules went on without us.
         """
-        offsets = envelopes["offset"].to_numpy()
-        batches = [_Batch(check, readings.get(check.family), offsets) for check in self._checks]
-        events_at = defaultdict(list)
-        for event in events:
-            events_at[event["offset"]].append(event)
-        columns = [
-            envelopes["ts"].cast(pa.int64()),
-            *envelopes.select(["offset", "node", "tick_ms", "origin"]),
-        ]
+        batches = [_Batch(check, readings.get(check.family), len(envelopes)) for check in self._checks]
+        columns = [envelopes["ts"].cast(pa.int64()), *envelopes.select(["node", "tick_ms", "origin"])]
         samples = zip(*(column.to_pylist() for column in columns), strict=True)
-        for place, (ts_us, offset, node, tick_ms, origin) in enumerate(samples):
+        for place, (ts_us, node, tick_ms, origin) in enumerate(samples):
             if origin == "imported" and not with_imported:  # An episode in a file would never end.
                 continue
-            state = states.get(node)
-            if not state or offset in returns or ts_us - state.ts_us > self._forget_after_us:
-                state = states[node] = _afresh(state, ts_us)
+            state = states[place].get(node)
+            if not state or place in returns or ts_us - state.ts_us > self._forget_after_us:
+                state = states[place][node] = _afresh(state, ts_us)
             look = self._look(node, state, ts_us, tick_ms, origin)
             if any(batch.has_rows_at(place) for batch in batches):
                 for batch in batches:
                     _judge(look, batch, place)
-            for event in events_at.get(offset, ()):
+            for event in events.get(place, ()):
                 take_xid(look, event)
             if state.episodes.open or state.episodes.ended:
                 state.episodes.expire(ts_us)
                 state.episodes.forget(ts_us)
-                yield from ((offset, one) for one in state.episodes.take_revisions(ts_us, self._silences))
+                yield from ((place, one) for one in state.episodes.take_revisions(ts_us, self._silences))
 
     def _look(self, node: str, state: NodeState, ts_us: int, tick_ms: int, origin: Origin) -> Look:
         follows_gap = not 0 <= ts_us - state.ts_us <= _GAP_US + 2000 * max(tick_ms, state.tick_ms)

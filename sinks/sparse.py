@@ -1,0 +1,18 @@
+"""Most devices lack most metrics, so many columns hold nothing. Work is quicker without them."""
+
+from collections.abc import Collection
+
+import pyarrow as pa
+
+
+def without_empty(rows: pa.Table, but: Collection[str] = ()) -> pa.Table:
+    columns = zip(rows.column_names, rows.columns, strict=True)
+    return rows.select([name for name, column in columns if column.null_count < len(column) or name in but])
+
+
+def widened(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With just the schema's columns, and NULL in those that the rows lack."""
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    empty = {kind: pa.nulls(rows.num_rows, kind) for kind in set(schema.types)}
+    arrays = [columns.get(name, empty[kind]) for name, kind in zip(schema.names, schema.types, strict=True)]
+    return pa.Table.from_arrays(arrays, schema=schema)
