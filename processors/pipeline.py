@@ -66,6 +66,7 @@ class Pipeline:
 
     def commit_tables(self) -> None:
         """Store the rows so far. Each table skips those it has, so this is safe after losing a partition."""
+        self._store.identity()  # A newer release may have taken the store over meanwhile.
         taken = defaultdict(list)
         for processor in self._owned.values():
             for name, part in processor.take_slices().items():

@@ -5,7 +5,7 @@ import threading
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -71,6 +71,8 @@ class Spool:
         self._warnings = Warnings()
         self._claim = None
         with self._errors(), locked(folder / "open.lock"):
+            with suppress(sqlite3.Error), closing(self._connect()) as database:  # Before anything is mended.
+                self._check_version(database)
             is_alone = not any(is_locked(folder / f"{topic}.{holder}.lock") for holder in _HOLDERS)
             if role != "follower":
                 self._claim = claim(
@@ -164,9 +166,7 @@ class Spool:
             self._db.close()
             aside = salvage.set_aside(self._path)
             self._db = self._connect()
-        [(version,)] = self._db.execute("PRAGMA user_version")
-        if version > SPOOL_VERSION:
-            raise RackpulseError(f"the spool {self._path} is from a newer release (format {version})")
+        version = self._check_version(self._db)
         self._db.execute("PRAGMA journal_mode = WAL")
         # A message that a reader has seen must survive a power cut, or its offset would be used twice.
         self._db.execute("PRAGMA synchronous = FULL")
@@ -183,6 +183,12 @@ class Spool:
                 )
             self._catch_up(tally, kept)
         return tally
+
+    def _check_version(self, database: sqlite3.Connection) -> int:
+        [(version,)] = database.execute("PRAGMA user_version")
+        if version > SPOOL_VERSION:
+            raise RackpulseError(f"the spool {self._path} is from a newer release (format {version})")
+        return int(version)
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)

@@ -45,12 +45,17 @@ def test_a_second_holder_of_a_role_is_refused(tmp_path, role):
         Spool(tmp_path, role)
 
 
-def test_a_newer_releases_spool_is_refused(tmp_path):
-    sqlite3.connect(tmp_path / "rackpulse.samples.sqlite").execute(
+def test_a_newer_releases_spool_is_refused_untouched_even_if_we_would_mend_it(tmp_path):
+    with Spool(tmp_path, "writer", yields_to_full_disk=True) as spool:
+        spool.append(b"n1", bytes(50_000))
+    sqlite3.connect(file := tmp_path / "rackpulse.samples.sqlite").execute(
         "PRAGMA user_version = 2"
     ).connection.close()
+    file.write_bytes(file.read_bytes()[:4096].ljust(file.stat().st_size, b"x"))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(RackpulseError, match="newer release"):
-        Spool(tmp_path, "writer")
+        Spool(tmp_path, "writer", yields_to_full_disk=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_a_tally_that_was_longer_is_replaced_whole(tmp_path):

@@ -1,6 +1,5 @@
 """A store or spool of a newer release is refused by every command, and keeps every byte."""
 
-import gc
 import logging
 import sqlite3
 import sys
@@ -117,5 +116,4 @@ def test_a_newer_spool(tmp_path, run, command):
     before = contents(folder)
     status, told = run(command)
     assert status == 1 and f"newer release (format {SPOOL_VERSION + 1})" in told
-    gc.collect()  # Closes the database, as the end of the process would.
     assert contents(folder) == before
