@@ -100,10 +100,10 @@ class PartitionProcessor:
 
     def _accept(self, offset: int, sample: Sample, elsewhere: NodeSequences) -> Accepted:
         sequences = self._sequences_of(sample)
-        if is_back := _is_back(sample, sequences, elsewhere.last_ts_us):
+        if is_back := sequences.is_back(sample, elsewhere):
             # The other stream has stored growth from within this silence. Let the baselines lapse.
             sequences.accepted += FORGET_AFTER_MESSAGES
-        sequences.accept(sample)
+        sequences.accept(sample, elsewhere)
         return Accepted(offset, sequences.accepted, sample, is_back)
 
     def _sequences_of(self, sample: Sample) -> NodeSequences:
@@ -155,9 +155,3 @@ class PartitionProcessor:
             payload=payload[:MAX_MESSAGE_BYTES],
         )
         return Outgoing(DEAD_LETTERS_TOPIC, place.encode(), encode(letter))
-
-
-def _is_back(sample: Sample, sequences: NodeSequences, seen_elsewhere_us: int) -> bool:
-    """From a time in which the node sent through another stream."""
-    was_silent = sample.ts_us - sequences.last_ts_us > sample.tick_ms * 1000
-    return was_silent and seen_elsewhere_us > sequences.last_ts_us and sample.origin != "imported"

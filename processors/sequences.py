@@ -23,6 +23,8 @@ class NodeSequences(msgspec.Struct):
     last_ts_us: int = 0
     runs: dict[str, Run] = {}
     """The latest of each sender."""
+    passed_us: int = 0
+    """The node's last sample in another stream, once we have had a later one."""
 
     def missing_before(self, sample: Sample) -> int:
         """How many samples should have come before this one. For a resend the number is negative."""
@@ -43,7 +45,15 @@ class NodeSequences(msgspec.Struct):
             del self.runs[next(iter(self.runs))]
         return run
 
-    def accept(self, sample: Sample) -> None:
+    def is_back(self, sample: Sample, elsewhere: "NodeSequences") -> bool:
+        """From a time in which the node sent through another stream."""
+        was_silent = sample.ts_us - self.last_ts_us > sample.tick_ms * 1000
+        has_sent = self.last_ts_us < elsewhere.last_ts_us != self.passed_us
+        return was_silent and has_sent and sample.origin != "imported"
+
+    def accept(self, sample: Sample, elsewhere: "NodeSequences") -> None:
+        if sample.ts_us >= elsewhere.last_ts_us:
+            self.passed_us = elsewhere.last_ts_us
         self.accepted += 1
         self.last_ts_us = sample.ts_us
 

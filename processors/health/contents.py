@@ -37,6 +37,7 @@ from rackpulse.processors.health.figures import (
     gravest,
     unknown,
 )
+from rackpulse.processors.health.marks import Marks
 from rackpulse.sinks.schemas import LOGS, RECEIPTS, SAMPLE_TABLES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views import connect_views
@@ -64,7 +65,7 @@ def _opened(store: Store, *views: str) -> Iterator[duckdb.DuckDBPyConnection]:
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
 
 
-def node_figures(store: Store, now: datetime) -> Iterator[Figure]:
+def node_figures(store: Store, marks: Marks, now: datetime) -> Iterator[Figure]:
     with _opened(store, "nodes", "events", *VIEWS) as connection:
         cluster = present(connection, list_nodes(connection), now)
         events = select(connection, _EVENTS, since=now - RECENT, until=now + RECENT)
@@ -77,6 +78,7 @@ def node_figures(store: Store, now: datetime) -> Iterator[Figure]:
         for one in events
         if one["kind"] == NAME_CLASH and (one["is_recent"] or one["node"] in sending)
     ]
+    clashing += marks.nodes_in_two_partitions(now)
     yield _naming(CLASHING, clashing, "a second agent under one name", "Give each agent its own --node.")
     overflowing = [one["node"] for one in events if one["kind"] == TOO_MANY_DEVICES and one["is_recent"]]
     action = "Leave out the devices that come and go, with `exclude_devices`."

@@ -1,5 +1,6 @@
 """How far each partition is stored, by its newest checkpoint that can be read."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from rackpulse.stream.interface import Partition
 
 
 class _Node(msgspec.Struct):
+    ts_us: int = 0
     tick_ms: int = 1000
 
 
@@ -28,6 +30,7 @@ class Mark(NamedTuple):
     saved_at: datetime
     ticks_s: list[float]
     """Of the nodes in the partition."""
+    last_samples_us: dict[str, int]
     is_import: bool
     dead_letters: int | None
     """None from a release that did not count them."""
@@ -54,6 +57,17 @@ class Marks(NamedTuple):
         """Where the store last moved. An import is no sign that the pipeline works."""
         live = [partition for partition, mark in self.newest.items() if not mark.is_import]
         return max(live, key=lambda partition: self.newest[partition].saved_at, default=None)
+
+    def nodes_in_two_partitions(self, now: datetime) -> list[str]:
+        """No processor sees both of two namesakes if partitions were added between their first samples."""
+        sending = Counter(
+            (partition.stream, node)
+            for partition, before in self.previous.items()
+            if not self.newest[partition].is_overdue(now)
+            for node, ts_us in self.newest[partition].last_samples_us.items()
+            if ts_us != before.last_samples_us.get(node, ts_us)
+        )
+        return [node for (_, node), partitions in sending.items() if partitions > 1]
 
     @property
     def are_from_kafka(self) -> bool:
@@ -95,6 +109,7 @@ def _read(file: Path) -> Mark | None:
         state.offset,
         _saved_at(file),
         [max(node.tick_ms, 1) / 1000 for node in state.rules.values()],
+        {name: node.ts_us for name, node in state.rules.items()},
         is_import=bool(state.sequences) and not state.rules,  # The rules pass over imported samples.
         dead_letters=state.dead_letters,
         expired_messages=state.expired_messages,

@@ -89,7 +89,7 @@ def examine(settings: Settings, now: datetime | None = None) -> Report:
             elsewhere.update(measure.part for measure in _OF_THE_STORE)
     else:
         lag = list(_kafka_lag(topic, marks, now) if settings.kafka else _spool_lag(spool, marks, now))
-        figures += [*lag, flow.progress(marks, lag[0].value, now), *_contents(settings, now)]
+        figures += [*lag, flow.progress(marks, lag[0].value, now), *_contents(settings, marks, now)]
         figures += [flow.expired(marks, now), flow.dead_letters(marks, now)]
     return Report(now, sorted(figures, key=lambda one: PARTS.index(one.measure.part)), frozenset(elsewhere))
 
@@ -102,12 +102,12 @@ def _marks(settings: Settings) -> Marks:
     return read_marks(store.checkpoints_folder)
 
 
-def _contents(settings: Settings, now: datetime) -> Iterator[Figure]:
+def _contents(settings: Settings, marks: Marks, now: datetime) -> Iterator[Figure]:
     from rackpulse.processors.health import contents
     from rackpulse.sinks.store import Store
 
     store = Store(settings.data)
-    yield from _or_unknown(SILENT, contents.node_figures(store, now))
+    yield from _or_unknown(SILENT, contents.node_figures(store, marks, now))
     yield from _or_unknown(LOST, contents.gap_figures(store, now))
     yield from _or_unknown(STORE_BYTES, contents.size_figures(store, now))
 

@@ -51,6 +51,7 @@ def audit(site):
             _audit_increases(result, machine, stored[machine])
         result.expect_none("gaps reported wrongly", gaps)
         _audit_other_tables(result, rows)
+        _audit_namesakes(result, site, stored, rows)
         _audit_floods(result, site, rows)
         _audit_alerts(
             result, site, stored, rows("SELECT id, rule, node, epoch_us(started_at), state FROM alerts")
@@ -140,8 +141,13 @@ def _audit_other_tables(result, rows):
             f"SELECT {keys}, count(*) FROM cpu GROUP BY ALL",
             f"SELECT node, ts, sum(samples__sum) FROM _ledger_{suffix} WHERE kind = 'node' GROUP BY ALL",
         )
-    shared = "SELECT node, ts FROM gpu GROUP BY ALL HAVING count(DISTINCT uuid) > 1"
-    result.expect_none("ticks of two machines under one name", rows(shared))
+
+
+def _audit_namesakes(result, site, stored, rows):
+    shared = set(rows("SELECT node, epoch_us(ts) FROM gpu GROUP BY ALL HAVING count(DISTINCT uuid) > 1"))
+    unparted = {(row.node, row.ts_us) for one in site.machines if one.is_elsewhere for row in stored[one]}
+    result.figures["ticks of namesakes in two partitions"] = len(shared & unparted)
+    result.expect_none("ticks of two machines under one name", shared - unparted)
 
 
 def _audit_floods(result, site, rows):

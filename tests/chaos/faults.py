@@ -207,9 +207,11 @@ def reboot(site, chance):
 
 def start_namesake(site, chance):
     site.catch_up()
-    namesake = site.add_machine(_machine(site, chance).node)
+    original = _machine(site, chance)
+    namesake = site.add_machine(original.node)
     namesake.set(cool_from=0)
     site.catch_up()
+    namesake.is_elsewhere = namesake.kafka_partition() != original.kafka_partition()
     namesake.is_wanted = False
     namesake.end(signal.SIGTERM)
 

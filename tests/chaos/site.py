@@ -4,10 +4,11 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from rackpulse.sinks.store import Store
 from tests.chaos import truth
@@ -56,6 +57,8 @@ class Machine(Service):
         """The ranges of numbers that a fault was allowed to destroy."""
         self.new_streams = []
         """The ranges in each of which it may have moved to a recreated topic."""
+        self.is_elsewhere = False
+        """A namesake that landed in another partition than the original."""
 
     def set(self, **conditions):
         self.conditions |= conditions
@@ -65,6 +68,10 @@ class Machine(Service):
 
     def journal(self):
         return truth.read_journal(self.log.with_suffix(".journal"))
+
+    def kafka_partition(self):
+        with closing(sqlite3.connect(self.spool / "rackpulse.samples.sqlite")) as database:
+            return database.execute("SELECT kafka_partition FROM nodes").fetchall()
 
     def count(self):
         return len(self.journal())

@@ -3,6 +3,7 @@ import pytest
 from rackpulse.processors.checkpoints import Checkpoints
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.stream.interface import Partition
+from rackpulse.system.errors import RackpulseError
 from tests.support.samples import PARTITION, column, ingest, owner, query, records, sample
 
 STREAM = [sample(second, nic={"tx_bytes": second**2}) for second in range(6)]
@@ -54,3 +55,24 @@ def test_a_sample_that_is_sent_again_to_a_recreated_topic_is_stored_once(store):
     pipeline.commit_tables()
     assert column(store, "tx_bytes", "nic") == [None, 1, 3, None, 7, 9]
     assert query(store, "from gaps") == []
+
+
+def test_a_clock_that_dips_into_the_time_of_an_old_topic_costs_no_increase(store):
+    ingest(store, sample(100))
+    pipeline, recreated = Pipeline(store), Partition("recreated", 0)
+    pipeline.assign([recreated])
+    dipping = [
+        sample(at, sequence=n, clock_s=n, nic={"tx_bytes": n}) for n, at in enumerate([101, 50, 103], 101)
+    ]
+    pipeline.process({recreated: records(dipping)})
+    pipeline.commit_tables()
+    assert column(store, "tx_bytes", "nic") == [1, None, 1]
+
+
+def test_a_running_processor_adds_nothing_to_a_store_that_a_newer_release_took_over(store):
+    pipeline = owner(store)
+    pipeline.process({PARTITION: records(STREAM)})
+    (store.folder / "store.json").write_text('{"format": 2, "id": "a"}')
+    with pytest.raises(RackpulseError, match="has format 2"):
+        pipeline.commit_tables()
+    assert list(store.folder.rglob("*.parquet")) == []

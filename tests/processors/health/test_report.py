@@ -208,6 +208,15 @@ def test_a_name_clash_is_bad_for_as_long_as_it_lasts(store):
     assert told(look(store, at(9000)), "name_clashes") == (0, "ok")
 
 
+def test_namesakes_in_two_partitions_are_a_clash_and_a_node_that_moved_is_not(store):
+    for number, moved_us in [(0, [1, 1]), (1, [2, 3])]:
+        for offset, ts_us in enumerate(moved_us):
+            rules = {"twin": {"ts_us": offset}, "moved": {"ts_us": ts_us}}
+            checkpoint(store, f"kafka-a.{number}", offset, rules=rules)
+    assert told(look(store, at(1)), "name_clashes") == (1, "bad")
+    assert told(look(store, at(900)), "name_clashes") == (0, "ok")
+
+
 def test_sizes_are_those_that_find_gives(store, free_bytes):
     ingest(store, sample(0, cpu=CPU))
     free_bytes.free = 999_000_000
