@@ -5,7 +5,7 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
@@ -30,6 +30,8 @@ class Cost(NamedTuple):
 
     cpu_ms: float
     """For each sample or scrape. There is one a second, so 10 ms are 1% of a core."""
+    children_cpu_ms: float
+    """Their part of that. The agent's child holds NVML, whose stand-in opens three files for each answer."""
     pss_mib: float
     """The median of a look each second."""
 
@@ -45,6 +47,11 @@ class AgentCosts(NamedTuple):
     """With 18 RDMA ports."""
     gpus: Pair
     """With 8 GPUs and 8 jobs as well, of which node_exporter reads nothing."""
+
+
+class _CpuTime(NamedTuple):
+    own_s: float
+    all_s: float
 
 
 def measure(folder: Path, kafka: str, seconds: int = 60, warm_up_s: int = WARM_UP_S) -> AgentCosts:
@@ -78,11 +85,13 @@ def watch(node: Node, kafka: str, seconds: int, warm_up_s: int) -> Pair:
     samples = [one for one in asyncio.run(_received(kafka, name)) if began_s < one.ts_us / MICRO < ended_s]
     ticks = int(ended_s) - int(began_s)
     _check(node, samples, pages, min(ticks, LOOK_BACK_S // 2))
-    ours, theirs = (
-        Cost((after - before) * 1000 / count, median(sizes))
-        for before, after, count, *sizes in zip(before_s, after_s, (ticks, seconds), *sizes_mib, strict=True)
-    )
-    return Pair(ours, theirs)
+    ours, theirs = zip(*sizes_mib, strict=True)
+    return Pair(_cost(before_s[0], after_s[0], ticks, ours), _cost(before_s[1], after_s[1], seconds, theirs))
+
+
+def _cost(before: _CpuTime, after: _CpuTime, count: int, sizes_mib: Sequence[float]) -> Cost:
+    all_s, own_s = after.all_s - before.all_s, after.own_s - before.own_s
+    return Cost(all_s * 1000 / count, (all_s - own_s) * 1000 / count, median(sizes_mib))
 
 
 @contextmanager
@@ -124,9 +133,9 @@ def _check(node: Node, samples: list[Sample], pages: list[str], least_samples: i
             raise RuntimeError(f"the agent did not read {node.gpus} GPUs and their jobs")
 
 
-def _cpu_s(process: psutil.Process) -> float:
+def _cpu_s(process: psutil.Process) -> _CpuTime:
     """Children that have ended are in their parent's account."""
-    return _total(process, lambda one: sum(one.cpu_times()[:4]))
+    return _CpuTime(sum(process.cpu_times()[:2]), _total(process, lambda one: sum(one.cpu_times()[:4])))
 
 
 def _pss_mib(process: psutil.Process) -> float:
