@@ -1,0 +1,69 @@
+"""Sends the workload to Kafka as agents do: a connection for each node, and a request for each sample.
+
+aiokafka's producer would take a core of its own for thousands of those, so the requests are framed here.
+"""
+
+import socket
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+
+from aiokafka.partitioner import DefaultPartitioner
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+
+from benchmarks.costs.workload import RACK_NODES, count_values, in_racks
+from rackpulse.model import SAMPLES_TOPIC, Sample
+from rackpulse.model.readings import MICRO
+
+_TOPIC = SAMPLES_TOPIC.encode()
+_PRODUCE, _VERSION, _MAGIC, _ZSTD = 0, 7, 2, 4
+_ALL_REPLICAS, _TIMEOUT_MS, _NONE = -1, 30_000, -1
+_HEADER = struct.pack(">hhih", _PRODUCE, _VERSION, 0, _NONE)
+_UP_TO_PARTITION = _HEADER + struct.pack(
+    f">hhiih{len(_TOPIC)}si", _NONE, _ALL_REPLICAS, _TIMEOUT_MS, 1, len(_TOPIC), _TOPIC, 1
+)
+_ANSWER = struct.Struct(f">iiih{len(_TOPIC)}siihqqqi")
+_ERROR_CODE = 7
+
+
+class Agents(ExitStack):
+    def __init__(self, port: int, nodes: int, partitions: int) -> None:
+        super().__init__()
+        self.values = 0
+        self.samples = 0
+        self._racks, self._partitions = nodes // RACK_NODES, list(range(partitions))
+        self._port = port
+        self._lines: dict[str, tuple[socket.socket, int]] = {}
+
+    def send_tick(self, rack: list[Sample]) -> None:
+        """One rack's samples from every rack. Returns once the broker has acknowledged all."""
+        for sample in rack:
+            for node, payload in in_racks(sample, self._racks):
+                line, partition = self._lines.get(node) or self._connect(node)
+                line.sendall(_request(partition, node.encode(), payload))
+        for node, (line, _) in self._lines.items():
+            if code := _ANSWER.unpack(line.recv(_ANSWER.size, socket.MSG_WAITALL))[_ERROR_CODE]:
+                raise RuntimeError(f"Kafka refused the sample of {node} with the error {code}")
+        self.values += count_values(rack) * self._racks
+        self.samples += len(rack) * self._racks
+
+    def _connect(self, node: str) -> tuple[socket.socket, int]:
+        line = self.enter_context(socket.create_connection(("127.0.0.1", self._port)))
+        self._lines[node] = line, DefaultPartitioner()(node.encode(), self._partitions, self._partitions)
+        return self._lines[node]
+
+
+def on_time(ticks: Iterable[list[Sample]]) -> Iterator[list[Sample]]:
+    """Each tick once the clock has reached it."""
+    for samples in ticks:
+        time.sleep(max(samples[0].ts_us / MICRO - time.time(), 0))
+        yield samples
+
+
+def _request(partition: int, key: bytes, payload: bytes) -> bytes:
+    batch = DefaultRecordBatchBuilder(_MAGIC, _ZSTD, False, _NONE, _NONE, _NONE, batch_size=2**20)
+    batch.append(0, None, key, payload, [])
+    records = batch.build()
+    request = _UP_TO_PARTITION + struct.pack(">ii", partition, len(records)) + bytes(records)
+    return struct.pack(">i", len(request)) + request

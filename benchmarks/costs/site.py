@@ -1,0 +1,92 @@
+"""A broker and processors on loopback, and what the kernel has charged them."""
+
+import asyncio
+import re
+import resource
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from rackpulse.model.settings import Settings
+from rackpulse.processors.health.marks import read_marks
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.views import connect_views
+from rackpulse.stream.access import Brokers
+from rackpulse.stream.broker import create_missing_topics
+from tools import local_kafka
+
+PARTITIONS = Settings().partitions
+_PATIENCE_S = 1200
+
+
+def cpu_s(process: psutil.Process) -> float:
+    return float(sum(process.cpu_times()[:4]))
+
+
+def peak_bytes(process: psutil.Process) -> int:
+    [kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return int(kib) * 1024
+
+
+class Site(ExitStack):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder, self.store, self.port = folder, Store(folder / "store"), local_kafka.free_port()
+        self.brokers = Brokers(f"127.0.0.1:{self.port}")
+        self.processors: list[psutil.Process] = []
+
+    def start_broker(self) -> None:
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # A socket for each node.
+        self.broker = self._kept(local_kafka.start(self.folder / "kafka", self.port))
+        asyncio.run(create_missing_topics(self.brokers, PARTITIONS))
+        time.sleep(2)  # Until the partitions have their leader.
+
+    def start_processors(self, count: int) -> None:
+        """Returns once they have shared out the partitions."""
+        command = [sys.executable, "-m", "rackpulse", "process", f"--kafka={self.brokers}"]
+        for number in range(count):
+            with self._log(number).open("w") as log:
+                process = subprocess.Popen([*command, f"--data={self.store.folder}"], stderr=log)
+            self.processors.append(self._kept(process))
+        deadline_s = time.monotonic() + _PATIENCE_S
+        while not all(owned := self.owned_partitions()) or sum(owned) != PARTITIONS:
+            self._check(deadline_s)
+
+    def owned_partitions(self) -> list[int]:
+        """By processor."""
+        logs = (self._log(number).read_text() for number in range(len(self.processors)))
+        return [len(re.findall(r"\d+", ["", *re.findall(r"partitions: (.*)", log)][-1])) for log in logs]
+
+    def stored_samples(self) -> int:
+        return sum(mark.offset for mark in read_marks(self.store.checkpoints_folder).newest.values())
+
+    def wait_until_stored(self, samples: int) -> None:
+        deadline_s = time.monotonic() + _PATIENCE_S
+        while self.stored_samples() < samples:
+            self._check(deadline_s)
+
+    def check_rows(self, samples: int) -> None:
+        with connect_views(self.store.folder, ["cpu"]) as connection:
+            [(rows,)] = connection.sql("SELECT count(*) FROM cpu").fetchall()
+        if rows != samples:
+            raise RuntimeError(f"the store has {rows:,} of {samples:,} samples")
+
+    def _check(self, deadline_s: float) -> None:
+        time.sleep(0.5)
+        if time.monotonic() > deadline_s or any(
+            one.status() == psutil.STATUS_ZOMBIE for one in self.processors
+        ):
+            raise RuntimeError(f"a processor has ended or is stuck: {self._log(0).read_text()[-2000:]}")
+
+    def _log(self, number: int) -> Path:
+        return self.folder / f"processor-{number}.log"
+
+    def _kept(self, process: subprocess.Popen[bytes]) -> psutil.Process:
+        self.enter_context(process)
+        self.callback(process.kill)
+        return psutil.Process(process.pid)
