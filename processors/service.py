@@ -26,6 +26,8 @@ from rackpulse.system.waiting import wait_for_event
 
 FLUSH_EVERY_S = 5
 _FLUSH_ROWS = 500_000
+_BUSY_ROWS = 100_000
+"""With so many, a flush waits twice as long: its windows cost by the device, however few the ticks."""
 _POLL_S = 0.5
 _BACKLOG_RECORDS = 500
 _DRAIN_S = 20
@@ -132,7 +134,9 @@ class Processor:
             del self._unpublished[: len(batch)]
 
     def _is_flush_due(self) -> bool:
-        return time.monotonic() >= self._flush_at_s or self._pipeline.unflushed_rows >= _FLUSH_ROWS
+        rows = self._pipeline.unflushed_rows
+        due_s = self._flush_at_s + (FLUSH_EVERY_S if rows >= _BUSY_ROWS else 0)
+        return time.monotonic() >= due_s or rows >= _FLUSH_ROWS
 
     async def _flush(self) -> None:
         """Exactly once rests on this order: tables and topics, then checkpoints, then the input."""
