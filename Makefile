@@ -27,8 +27,8 @@ lint: .venv/.dev
 	$(BIN)/mypy -p rackpulse -p tools -p benchmarks
 	$(BIN)/lint-imports
 
-bench: .venv/.runtime
-	$(BIN)/python -m benchmarks.pipeline $(ARGS)
+bench: .venv/.dev  ## beside node_exporter, VictoriaMetrics and Prometheus; choose parts as ARGS="agent delays"
+	$(BIN)/python -m benchmarks.costs $(ARGS)
 
 bench-alerts: .venv/.runtime  ## the alert rules against simulated faults
 	$(BIN)/python -m benchmarks.alerts $(ARGS)

@@ -1,6 +1,7 @@
 """The commands that run the pipeline, whole or in parts."""
 
 import asyncio
+import gc
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
@@ -15,6 +16,8 @@ from rackpulse.cli.spools import spool_of_agent, spool_of_up
 from rackpulse.model.settings import Settings
 
 _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
+
+_COLLECT_AFTER_OBJECTS = 20_000
 
 
 @click.command()
@@ -74,6 +77,9 @@ def process(settings: Settings) -> None:
         async with open_processor(
             settings, None if settings.kafka else spool_of_agent(settings)
         ) as processor:
+            # A poll makes thousands of lists, and the collector would go over all the heap again and again.
+            gc.freeze()
+            gc.set_threshold(_COLLECT_AFTER_OBJECTS)
             if settings.duration is not None:
                 asyncio.get_running_loop().call_later(settings.duration, stop.set)
             await processor.run(stop)

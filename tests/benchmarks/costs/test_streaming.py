@@ -1,0 +1,26 @@
+import pytest
+
+from benchmarks.costs import delays, streaming, workload
+from rackpulse.model import decode_sample
+
+
+def test_each_racks_copy_of_a_sample_has_its_own_node_cards_and_jobs():
+    sample = next(one for one in next(workload.ticks(1_800_000_000, nodes=16)) if one.job_usage)
+    names, payloads = zip(*workload.in_racks(sample, 3), strict=True)
+    copies = list(map(decode_sample, payloads))
+    assert copies[0] == sample
+    assert [one.node for one in copies] == list(names)
+    assert len({card.uuid for one in copies for card in one.gpu}) == 3 * 8
+    assert len({(one.node, one.job_usage[0].job_id) for one in copies}) == 3
+    assert len({one.gpu[0].job_id for one in copies}) == 3
+
+
+@pytest.mark.long
+def test_two_processors_share_the_partitions_and_store_every_sample(tmp_path):
+    cost, _ = streaming.measure_live(tmp_path, nodes=128, seconds=15, processors=2)
+    assert cost.partitions == [6, 6]
+
+
+@pytest.mark.long
+def test_each_injected_xid_is_an_alert_whose_delay_counts(tmp_path):
+    assert delays.measure(tmp_path, nodes=128, seconds=10).alerts == 2 * 10
