@@ -203,6 +203,7 @@ def test_inside_an_allocation_srun_starts_the_workers(store):
     ]
 
 
+@pytest.mark.long
 def test_ssh_starts_the_workers_whatever_a_login_prints(store, tmp_path):
     with Fabric(3) as fabric, FabricSsh(fabric, tmp_path) as ssh:
         fabric.shape_towards("n1", SLOW_MBPS)
