@@ -23,7 +23,8 @@ def _machine(site, chance):
 
 
 def _cut(path, chance):
-    os.truncate(path, chance.randrange(path.stat().st_size or 1))
+    """Near its start, since a spool's files are mostly room to spare."""
+    os.truncate(path, chance.randrange(min(path.stat().st_size or 1, 100_000)))
 
 
 def kill_agent(site, chance):

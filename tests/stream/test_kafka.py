@@ -1,6 +1,8 @@
 import asyncio
 from contextlib import suppress
 
+import pytest
+
 from rackpulse.stream.interface import Assignment, StreamUnavailableError
 from rackpulse.stream.kafka import open_kafka_stream
 from tests.support.streams import assignment, take
