@@ -8,6 +8,7 @@ import click
 
 from benchmarks.costs import agent, delays, one_machine, queries, startup, storing, streaming
 from benchmarks.costs.site import Site
+from benchmarks.costs.workload import RACK_NODES
 
 _MIB = 2**20
 Lines = Iterator[str]
@@ -28,8 +29,10 @@ def _agent(folder: Path) -> Lines:
 
 
 def _storing(folder: Path) -> Lines:
-    ours, lags_s = streaming.measure_live(folder / "live", nodes=2048, seconds=600)
-    yield f"2,048 nodes for 10 minutes: {_cost(ours)}"
+    options = click.get_current_context().params
+    nodes, seconds = options["racks"] * RACK_NODES, options["seconds"]
+    ours, lags_s = streaming.measure_live(folder / "live", nodes, seconds)
+    yield f"{nodes:,} nodes for {seconds} s: {_cost(ours)}"
     yield f"lag in each fifth: {', '.join(f'{lag_s:.1f}' for lag_s in lags_s)} s"
     rack = storing.measure(folder)
     yield f"one rack's {rack.values / 1e6:.1f} M values: {rack.our_bytes_per_value:.3f} bytes each"
@@ -103,7 +106,9 @@ _PARTS: dict[str, Callable[[Path], Lines]] = {
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
-def main(parts: tuple[str, ...]) -> None:
+@click.option("--racks", default=32, type=click.IntRange(1, 999), help="Of 64 nodes, in the sustained load.")
+@click.option("--seconds", default=600, type=click.IntRange(15), help="The length of that load.")
+def main(parts: tuple[str, ...], **_: int) -> None:
     """Measure rackpulse beside its peers: these parts, or all."""
     for name in parts or _PARTS:
         click.secho(name, bold=True)
