@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -59,11 +60,7 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     On that snapshot, Delta notices that someone else has replaced them meanwhile. On a newer one it would
     accept the commit, and the rows would be there twice.
     """
-    # Each file brings its own columns, so those of a newer release are kept.
-    pieces = [
-        pq.ParquetFile(table.folder / file.path, page_checksum_verification=True).read() for file in inputs
-    ]
-    rows = pa.concat_tables(pieces, promote_options="default")
+    rows = _read([table.folder / file.path for file in inputs])
     is_merged = False
     if table.spec.window_s:
         rows = merge_parts(rows)
@@ -87,6 +84,15 @@ def vacuum(table: Table) -> None:
     table.refresh()
     table.snapshot.vacuum(dry_run=False, full=True)
     table.refresh()
+
+
+def _read(paths: Sequence[Path]) -> pa.Table:
+    """Each file brings its own columns, so those of a newer release are kept."""
+    pieces = (pq.ParquetFile(path, page_checksum_verification=True).read(use_threads=False) for path in paths)
+    rows = pa.concat_tables(pieces, promote_options="default")
+    for index, field in enumerate(rows.schema):  # One at a time, so that the rows are never there twice.
+        rows = rows.set_column(index, field, rows.select([index]).combine_chunks().column(0))
+    return rows
 
 
 def _up_to_full(files: list[DataFile]) -> list[DataFile]:

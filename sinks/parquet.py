@@ -5,14 +5,17 @@ import json
 import re
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
+from numpy.typing import NDArray
 
 from rackpulse.sinks.schemas import TableSpec
 from rackpulse.sinks.sparse import without_empty
@@ -87,26 +90,40 @@ def _write_file(path: Path, spec: TableSpec, rows: pa.Table, is_new_data: bool) 
     numbers = [
         field.name for field in rows.schema if field.type == pa.int64() or pa.types.is_timestamp(field.type)
     ]
-    rows = rows.sort_by([(column, "ascending") for column in spec.order])
-    if is_new_data or rows.num_rows < _WORTH_PACKING_ROWS:
-        _write(path, rows, dict.fromkeys(numbers, _DELTAS), _QUICK_LEVEL)
-    else:
-        _write(path, rows, _smallest_encodings(rows.select(numbers)), _PACKED_LEVEL)
+    order = _sorted_indices(rows, spec.order)
+    encodings, level = dict.fromkeys(numbers, _DELTAS), _QUICK_LEVEL
+    if not is_new_data and rows.num_rows >= _WORTH_PACKING_ROWS:
+        encodings, level = _smallest_encodings(rows.select(numbers), order), _PACKED_LEVEL
+    with _writer(path, rows.schema, encodings, level) as writer:
+        for start in range(0, len(order), _ROW_GROUP_ROWS):
+            writer.write_table(rows.take(order[start : start + _ROW_GROUP_ROWS]))
     for written in (path, path.parent, path.parent.parent):
         sync(written)
 
 
-def _smallest_encodings(numbers: pa.Table) -> dict[str, str]:
+def _sorted_indices(rows: pa.Table, by: Sequence[str]) -> NDArray[np.intp]:
+    """Arrow's own sort compares texts again and again. Ranking the few distinct ones is much quicker."""
+    keys = []
+    for name in reversed(by):
+        coded = rows[name].combine_chunks().dictionary_encode(null_encoding="encode")
+        ranks = pc.rank(coded.dictionary).to_numpy().astype(np.min_scalar_type(len(coded.dictionary)))
+        keys.append(ranks[coded.indices.to_numpy()])
+    return np.lexsort(keys)
+
+
+def _smallest_encodings(numbers: pa.Table, order: NDArray[np.intp]) -> dict[str, str]:
     """Deltas suit what drifts. What jumps among a few values, or has spikes, is smaller as it is.
 
     BYTE_STREAM_SPLIT would mostly beat both, but DuckDB before 2.0 cannot read it for integers.
     """
     starts = range(0, numbers.num_rows, numbers.num_rows // _TRIAL_RUNS)
-    trial = pa.concat_tables(numbers.slice(start, _TRIAL_RUN_ROWS) for start in starts)
+    trial = numbers.take(np.concatenate([order[start : start + _TRIAL_RUN_ROWS] for start in starts]))
 
     def sizes(encoding: str) -> list[int]:
         written = io.BytesIO()
-        _write(written, trial, dict.fromkeys(trial.column_names, encoding), _QUICK_LEVEL)
+        encodings = dict.fromkeys(trial.column_names, encoding)
+        with _writer(written, trial.schema, encodings, _QUICK_LEVEL) as writer:
+            writer.write_table(trial)
         group = pq.read_metadata(written).row_group(0)
         return [group.column(index).total_compressed_size for index in range(group.num_columns)]
 
@@ -114,15 +131,14 @@ def _smallest_encodings(numbers: pa.Table) -> dict[str, str]:
     return {name: _PLAIN if plain < deltas else _DELTAS for name, deltas, plain in compared}
 
 
-def _write(target: Path | io.BytesIO, rows: pa.Table, encodings: dict[str, str], level: int) -> None:
-    pq.write_table(
-        rows,
+def _writer(target: Path | io.BytesIO, schema: pa.Schema, encodings: dict[str, str], level: int) -> pq.ParquetWriter:
+    return pq.ParquetWriter(
         target,
-        row_group_size=_ROW_GROUP_ROWS,
+        schema,
         max_rows_per_page=_ROW_GROUP_ROWS,  # Each page is compressed alone, and readers skip none.
         compression="zstd",
         compression_level=level,
-        use_dictionary=[field.name for field in rows.schema if field.type == pa.string()],
+        use_dictionary=[field.name for field in schema if field.type == pa.string()],
         column_encoding=encodings,
         write_page_checksum=True,
         store_schema=False,

@@ -58,13 +58,28 @@ class _Batch:
     def has_rows_at(self, place: int) -> bool:
         return self.bounds[place] < self.bounds[place + 1]
 
+    def has_new_layout(self, place: int, state: NodeState) -> bool:
+        return bool(self.check.layout) and state.layouts.get(self.check.family.name) != self.layouts[place]
+
+    def needs_look(self, place: int, state: NodeState) -> bool:
+        is_awaited = bool(state.episodes.open) and not self.check.rules.keys().isdisjoint(state.episodes.open)
+        return is_awaited or self.is_suspect[place] or self.has_new_layout(place, state)
+
+    def foresee(self, states: Sequence[NodeState | None]) -> None:
+        """Convert at once the rows that these states will ask for, which is far cheaper than node by node."""
+        wanted = [not state or self.needs_look(place, state) for place, state in enumerate(states)]
+        self._convert(np.flatnonzero(np.repeat(wanted, np.diff(self.bounds))).tolist())
+
     def rows_at(self, place: int, node: str) -> list[Row]:
         span = range(self.bounds[place], self.bounds[place + 1])
         if span and span[0] not in self._converted:  # A node that needs one look mostly needs more.
-            numbers = pc.indices_nonzero(pc.equal(self._nodes, node))
-            rows = self._rows.select(self.check.columns).take(numbers).to_pylist()
-            self._converted.update(zip(numbers.to_pylist(), rows, strict=True))
+            self._convert(pc.indices_nonzero(pc.equal(self._nodes, node)).to_pylist())
         return [self._converted[number] for number in span]
+
+    def _convert(self, numbers: list[int]) -> None:
+        if numbers:
+            rows = self._rows.select(self.check.columns).take(numbers).to_pylist()
+            self._converted.update(zip(numbers, rows, strict=True))
 
 
 class NodeRules:
@@ -109,6 +124,9 @@ class NodeRules:
         `returns` are the places at which a node is back from another stream, whose rules went on without us.
         """
         batches = [_Batch(check, readings.get(check.family), len(envelopes)) for check in self._checks]
+        before = [its.get(node) for its, node in zip(states, envelopes["node"].to_pylist(), strict=True)]
+        for batch in batches:
+            batch.foresee(before)
         columns = [envelopes["ts"].cast(pa.int64()), *envelopes.select(["node", "tick_ms", "origin"])]
         samples = zip(*(column.to_pylist() for column in columns), strict=True)
         for place, (ts_us, node, tick_ms, origin) in enumerate(samples):
@@ -153,10 +171,8 @@ def _judge(look: Look, batch: _Batch, place: int) -> None:
     check, state = batch.check, look.state
     if check.family.is_slow and not batch.has_rows_at(place):
         return
-    is_new = bool(check.layout) and state.layouts.get(check.family.name) != batch.layouts[place]
-    is_awaited = bool(state.episodes.open) and not check.rules.keys().isdisjoint(state.episodes.open)
-    if is_new or is_awaited or look.is_changed or batch.is_suspect[place]:
-        if is_new:
+    if look.is_changed or batch.needs_look(place, state):
+        if batch.has_new_layout(place, state):
             state.layouts[check.family.name] = batch.layouts[place]
         rows = batch.rows_at(place, look.name)
         check.remember(look, rows)
