@@ -9,19 +9,27 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rackpulse.sinks.ordering import sorted_pieces
 from rackpulse.sinks.parquet import arrival_of, write_files
+from rackpulse.sinks.schemas import TableSpec
+from rackpulse.sinks.sparse import without_empty
 from rackpulse.sinks.table import DataFile, Table, list_files, removals
 from rackpulse.sinks.windows import can_merge, key_names, merge_parts
 
 _FAN_IN = 8
 _SMALL_ROWS = 1024
-_FULL_ROWS = 1_000_000
-"""A file this long is left alone. A merge holds less than twice as many rows in memory."""
+_FULL_ROWS, _FULL_WINDOW_ROWS = 1_000_000, 250_000
+"""A file this long is left alone. A merge holds less than twice as many rows in memory; windows are wide."""
+_MERGED_AT_ONCE_ROWS = 32 * 1024
 _MAX_INPUTS = 256
 _SETTLED_MS = 15 * 60 * 1000
 
 
-def choose_files(files: Iterable[DataFile], now_ms: int) -> list[DataFile]:
+def full_rows_of(spec: TableSpec) -> int:
+    return _FULL_WINDOW_ROWS if spec.window_s else _FULL_ROWS
+
+
+def choose_files(files: Iterable[DataFile], now_ms: int, full_rows: int = _FULL_ROWS) -> list[DataFile]:
     """The files to merge next, if any.
 
     Only files of about one size are merged, so that a row is rewritten a few times rather than every
@@ -35,20 +43,20 @@ def choose_files(files: Iterable[DataFile], now_ms: int) -> list[DataFile]:
         settled = now_ms - max(file.modified_ms for file in period_files) > _SETTLED_MS
         by_size = defaultdict(list)
         for file in sorted(period_files, key=lambda file: file.modified_ms):
-            if file.rows < _FULL_ROWS:
+            if file.rows < full_rows:
                 by_size[0 if settled else int(math.log(max(file.rows / _SMALL_ROWS, 1), _FAN_IN))].append(
                     file
                 )
         for _, peers in sorted(by_size.items()):
-            if len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= _FULL_ROWS:
-                return _up_to_full(peers[:_MAX_INPUTS])
+            if len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= full_rows:
+                return _up_to_full(peers[:_MAX_INPUTS], full_rows)
     return []
 
 
 def compact_once(table: Table) -> bool:
     """Do one merge, and say whether there was one to do. It is safe beside any other writer."""
     table.refresh()
-    inputs = choose_files(list_files(table.snapshot), time.time_ns() // 1_000_000)
+    inputs = choose_files(list_files(table.snapshot), time.time_ns() // 1_000_000, full_rows_of(table.spec))
     if inputs:
         replace_files(table, inputs)
     return bool(inputs)
@@ -63,7 +71,7 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     rows = _read([table.folder / file.path for file in inputs])
     is_merged = False
     if table.spec.window_s:
-        rows = merge_parts(rows)
+        rows = _merge_in_pieces(rows, table.spec)
         # A key that this release does not know would leave several rows in one of its windows.
         is_merged = can_merge(rows.schema) and key_names(rows.schema) <= key_names(table.spec.schema)
     if key := table.spec.revised:
@@ -89,16 +97,20 @@ def vacuum(table: Table) -> None:
 def _read(paths: Sequence[Path]) -> pa.Table:
     """Each file brings its own columns, so those of a newer release are kept."""
     pieces = (pq.ParquetFile(path, page_checksum_verification=True).read(use_threads=False) for path in paths)
-    rows = pa.concat_tables(pieces, promote_options="default")
-    for index, field in enumerate(rows.schema):  # One at a time, so that the rows are never there twice.
-        rows = rows.set_column(index, field, rows.select([index]).combine_chunks().column(0))
-    return rows
+    return pa.concat_tables(pieces, promote_options="default")
 
 
-def _up_to_full(files: list[DataFile]) -> list[DataFile]:
+def _merge_in_pieces(parts: pa.Table, spec: TableSpec) -> pa.Table:
+    """All at once, DuckDB would take several times their memory."""
+    pieces = sorted_pieces(parts, spec.order, _MERGED_AT_ONCE_ROWS)
+    merged = (merge_parts(without_empty(piece, but=spec.order)) for piece in pieces)
+    return pa.concat_tables(merged, promote_options="default")
+
+
+def _up_to_full(files: list[DataFile], full_rows: int) -> list[DataFile]:
     rows = 0
     for count, file in enumerate(files, start=1):
         rows += file.rows
-        if rows >= _FULL_ROWS:
+        if rows >= full_rows:
             return files[:count]
     return files

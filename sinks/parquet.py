@@ -5,7 +5,6 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -15,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
-from numpy.typing import NDArray
 
+from rackpulse.sinks.ordering import Indices, sorted_indices
 from rackpulse.sinks.schemas import TableSpec
 from rackpulse.sinks.sparse import without_empty
 from rackpulse.system.files import sync
@@ -52,7 +51,7 @@ def write_files(
     times = rows[spec.time_column].cast(pa.timestamp("us"))
     periods = pc.floor_temporal(times, unit=spec.period).cast(pa.date32())
     stem, suffix = uuid.uuid4().hex, MERGED_SUFFIX if is_merged else ".parquet"
-    rows, all_periods = without_empty(rows, but=spec.order).combine_chunks(), pc.unique(periods)
+    rows, all_periods = without_empty(rows, but=spec.order), pc.unique(periods)
     paths, added = [], []
     try:
         for period in all_periods:
@@ -90,28 +89,18 @@ def _write_file(path: Path, spec: TableSpec, rows: pa.Table, is_new_data: bool) 
     numbers = [
         field.name for field in rows.schema if field.type == pa.int64() or pa.types.is_timestamp(field.type)
     ]
-    order = _sorted_indices(rows, spec.order)
+    order = sorted_indices(rows, spec.order)
     encodings, level = dict.fromkeys(numbers, _DELTAS), _QUICK_LEVEL
     if not is_new_data and rows.num_rows >= _WORTH_PACKING_ROWS:
         encodings, level = _smallest_encodings(rows.select(numbers), order), _PACKED_LEVEL
     with _writer(path, rows.schema, encodings, level) as writer:
-        for start in range(0, len(order), _ROW_GROUP_ROWS):
+        for start in range(0, len(order), _ROW_GROUP_ROWS):  # So the rows are never in memory twice.
             writer.write_table(rows.take(order[start : start + _ROW_GROUP_ROWS]))
     for written in (path, path.parent, path.parent.parent):
         sync(written)
 
 
-def _sorted_indices(rows: pa.Table, by: Sequence[str]) -> NDArray[np.intp]:
-    """Arrow's own sort compares texts again and again. Ranking the few distinct ones is much quicker."""
-    keys = []
-    for name in reversed(by):
-        coded = rows[name].combine_chunks().dictionary_encode(null_encoding="encode")
-        ranks = pc.rank(coded.dictionary).to_numpy().astype(np.min_scalar_type(len(coded.dictionary)))
-        keys.append(ranks[coded.indices.to_numpy()])
-    return np.lexsort(keys)
-
-
-def _smallest_encodings(numbers: pa.Table, order: NDArray[np.intp]) -> dict[str, str]:
+def _smallest_encodings(numbers: pa.Table, order: Indices) -> dict[str, str]:
     """Deltas suit what drifts. What jumps among a few values, or has spikes, is smaller as it is.
 
     BYTE_STREAM_SPLIT would mostly beat both, but DuckDB before 2.0 cannot read it for integers.
@@ -131,7 +120,9 @@ def _smallest_encodings(numbers: pa.Table, order: NDArray[np.intp]) -> dict[str,
     return {name: _PLAIN if plain < deltas else _DELTAS for name, deltas, plain in compared}
 
 
-def _writer(target: Path | io.BytesIO, schema: pa.Schema, encodings: dict[str, str], level: int) -> pq.ParquetWriter:
+def _writer(
+    target: Path | io.BytesIO, schema: pa.Schema, encodings: dict[str, str], level: int
+) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         target,
         schema,

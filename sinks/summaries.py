@@ -22,7 +22,7 @@ _WIDE_INTEGER = pa.decimal128(38, 0)
 def summarise(rows: pa.Table, families: tuple[Family, ...], window_s: int) -> pa.Table:
     schema, window_us = part_schema(families), window_s * 1_000_000
     # Sorted, so that the last value is the latest.
-    rows = widened(without_empty(rows).combine_chunks().sort_by("ts"), rows.schema)
+    rows = widened(without_empty(rows).take(pc.sort_indices(rows["ts"].combine_chunks())), rows.schema)
     start = pc.multiply(pc.divide(rows["ts"].cast(pa.int64()), window_us), window_us).cast(TIMESTAMP)
     keys = {name: rows[name] for name in schema.names if "__" not in name} | {"ts": start}
     parts = dict(_parts_of_rows(rows, families))

@@ -47,11 +47,11 @@ def resolve_jars() -> Path:
     return jars
 
 
-def java_command(main_class: str, *arguments: str) -> list[str]:
+def java_command(main_class: str, *arguments: str, more_options: Sequence[str] = ()) -> list[str]:
     # A small heap and the quick compiler halve the time to start.
     options = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
     logging = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-    return ["java", *options, logging, "-cp", f"{resolve_jars()}/*", main_class, *arguments]
+    return ["java", *options, logging, *more_options, "-cp", f"{resolve_jars()}/*", main_class, *arguments]
 
 
 def free_port() -> int:
@@ -66,6 +66,7 @@ class Extras(NamedTuple):
     """Ports by name."""
     properties: Mapping[str, object] = {}
     format_options: Sequence[str] = ()
+    java_options: Sequence[str] = ()
 
 
 def prepare(folder: Path, port: int, extras: Extras | None = None) -> list[str]:
@@ -95,7 +96,7 @@ def prepare(folder: Path, port: int, extras: Extras | None = None) -> list[str]:
         subprocess.run(
             java_command("kafka.tools.StorageTool", *arguments), check=True, stdout=subprocess.PIPE
         )
-    return java_command("kafka.Kafka", str(properties))
+    return java_command("kafka.Kafka", str(properties), more_options=extras.java_options)
 
 
 def is_listening(port: int) -> bool:

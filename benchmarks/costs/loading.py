@@ -12,7 +12,7 @@ from benchmarks.pages.build import with_progress
 from rackpulse.model import encode
 from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.processors.pipeline import Pipeline
-from rackpulse.sinks.compaction import choose_files, replace_files
+from rackpulse.sinks.compaction import choose_files, full_rows_of, replace_files
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files
 from rackpulse.stream.interface import Partition, Record
@@ -50,6 +50,7 @@ def load(data: Path, nodes: int, ticks_s: range) -> Iterator[list[list[Points]]]
 
 def settle(store: Store) -> None:
     """Compact as the upkeep does once no more rows come."""
+    later_ms = int(time.time() + HOUR_S) * 1000
     for table in with_progress(list(store.open_tables().values()), "Compacting"):
-        while files := choose_files(list_files(table.snapshot), int(time.time() + HOUR_S) * 1000):
+        while files := choose_files(list_files(table.snapshot), later_ms, full_rows_of(table.spec)):
             assert replace_files(table, files)

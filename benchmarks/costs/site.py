@@ -21,6 +21,10 @@ from tools import local_kafka
 
 PARTITIONS = Settings().partitions
 _PATIENCE_S = 1200
+_BROKER = local_kafka.Extras(
+    # The optimising compiler, as at a site. The tests do without it, to start sooner.
+    java_options=["-XX:TieredStopAtLevel=4", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
+)
 
 
 def cpu_s(process: psutil.Process) -> float:
@@ -42,7 +46,7 @@ class Site(ExitStack):
     def start_broker(self) -> None:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # A socket for each node.
-        self.broker = self._kept(local_kafka.start(self.folder / "kafka", self.port))
+        self.broker = self._kept(local_kafka.start(self.folder / "kafka", self.port, _BROKER))
         asyncio.run(create_missing_topics(self.brokers, PARTITIONS))
         time.sleep(2)  # Until the partitions have their leader.
 

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.pages.rack import Extent
+from rackpulse.sinks.compaction import full_rows_of
 from rackpulse.sinks.schemas import SAMPLE_TABLES, TableSpec
 from rackpulse.sinks.table import Table, file_spans, list_files
 
 _UNMERGED_FLUSHES = 5
 _MERGED_ROWS = (*[8 * 1024] * 4, *[64 * 1024] * 4, 512 * 1024)
 """From the newest file back: compaction merges eight files of a size, so on average about four wait."""
-_FULL_ROWS = 1_000_000
 _RAW_TABLES = [tables.raw for tables in SAMPLE_TABLES]
 
 
@@ -31,7 +31,8 @@ def batches(table: Table, extent: Extent, racks: int) -> list[Batch]:
     found: list[Batch] = []
     while flushes and len(found) < _UNMERGED_FLUSHES:
         found.append(Batch(flushes.pop(), is_merged=False))
-    least_rows = chain(_MERGED_ROWS, repeat(_FULL_ROWS))
+    full_rows = full_rows_of(table.spec)
+    least_rows = chain((rows for rows in _MERGED_ROWS if rows < full_rows), repeat(full_rows))
     while flushes:
         rows, wanted = flushes.pop(), next(least_rows)
         while flushes and _merged_rows(rows, table.spec) * racks < wanted:

@@ -14,7 +14,7 @@ from rackpulse.stream.interface import Assignment, Outgoing, Partition, Record, 
 from rackpulse.stream.topic_ids import fetch_topic_id
 from rackpulse.system.errors import RackpulseError
 
-_BATCH_RECORDS = 5_000
+_BATCH_RECORDS = 2_500
 
 
 class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]

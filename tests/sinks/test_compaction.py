@@ -105,3 +105,14 @@ def test_the_vacuum_takes_only_what_no_reader_can_need(tmp_path):
     vacuum(table)
     assert set(current.parent.iterdir()) == {current}
     assert stored(tmp_path) == list(range(8))
+
+
+def test_windows_too_many_to_merge_at_once_still_get_one_part_each(tmp_path):
+    schema = SPEC.schema.append(pa.field("all__sum", pa.int64())).append(pa.field("few__sum", pa.int64()))
+    table, count = open_table(tmp_path, replace(SPEC, schema=schema, window_s=60)), 30_001
+    for writer in range(3):
+        figures = {"all__sum": [writer + 1] * count, "few__sum": [None] * (count - 1) + [5]}
+        table.append([numbered(0, count, f"p{writer}", **figures)])
+    assert replace_files(table, list_files(table.snapshot))
+    assert stored(tmp_path, "all__sum") == [1 + 2 + 3] * count
+    assert stored(tmp_path, "few__sum") == [None] * (count - 1) + [3 * 5]
