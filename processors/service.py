@@ -25,7 +25,7 @@ from rackpulse.system.logs import Warnings, log
 from rackpulse.system.waiting import wait_for_event
 
 FLUSH_EVERY_S = 5
-_FLUSH_ROWS = 500_000
+_FLUSH_ROWS = 400_000
 _BUSY_ROWS = 100_000
 """With so many, a flush waits twice as long: its windows cost by the device, however few the ticks."""
 _POLL_S = 0.5

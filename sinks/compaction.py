@@ -18,7 +18,7 @@ from rackpulse.sinks.windows import can_merge, key_names, merge_parts
 
 _FAN_IN = 8
 _SMALL_ROWS = 1024
-_FULL_ROWS, _FULL_WINDOW_ROWS = 1_000_000, 250_000
+_FULL_ROWS, _FULL_WINDOW_ROWS = 600_000, 250_000
 """A file this long is left alone. A merge holds less than twice as many rows in memory; windows are wide."""
 _MERGED_AT_ONCE_ROWS = 32 * 1024
 _MAX_INPUTS = 256
