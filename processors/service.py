@@ -23,6 +23,7 @@ from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import LOW_DISK_BYTES, Heartbeat, free_bytes
 from rackpulse.system.logs import Warnings, log
 from rackpulse.system.waiting import wait_for_event
+from rackpulse.system.worker import Worker
 
 FLUSH_EVERY_S = 5
 _FLUSH_ROWS = 400_000
@@ -52,9 +53,15 @@ class Processor:
         self._has_joined = False
         self._flush_at_s = time.monotonic() + FLUSH_EVERY_S
         self._warnings = Warnings()
+        # Allocators keep freed memory by the thread. In a shared pool, each would keep every job's peak.
+        self._pipeline_worker, self._upkeep_worker, self._watch_worker = Worker(), Worker(), Worker()
 
     async def run(self, stop: asyncio.Event) -> None:
         """Process until `stop` is set, then drain what the stream holds at that moment."""
+        async with self._pipeline_worker, self._upkeep_worker, self._watch_worker:
+            await self._run(stop)
+
+    async def _run(self, stop: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as tasks:
             while not stop.is_set():
                 try:
@@ -69,7 +76,7 @@ class Processor:
             await self._watch_cluster(is_last=True)
             with suppress(StreamUnavailableError):  # The next owner of partition 0 publishes them.
                 await self._publish()
-            await asyncio.to_thread(self._upkeep.summarise_jobs, stop.is_set)
+            await self._upkeep_worker.run(self._upkeep.summarise_jobs, stop.is_set)
         await asyncio.to_thread(refresh_views_file, self._store)
 
     async def _turn(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
@@ -110,7 +117,7 @@ class Processor:
             await self._take_over(polled.partitions)
             return 0
         if polled:
-            self._unpublished += await asyncio.to_thread(self._pipeline.process, polled)
+            self._unpublished += await self._pipeline_worker.run(self._pipeline.process, polled)
         await self._publish()
         return sum(map(len, polled.values()))
 
@@ -123,7 +130,7 @@ class Processor:
         await self._resume()
 
     async def _resume(self) -> None:
-        await asyncio.to_thread(self._pipeline.assign, self._partitions)
+        await self._pipeline_worker.run(self._pipeline.assign, self._partitions)
         for partition, offset in self._pipeline.offsets.items():
             self._stream.seek(partition, offset)
         self._has_joined = True
@@ -141,10 +148,10 @@ class Processor:
     async def _flush(self) -> None:
         """Exactly once rests on this order: tables and topics, then checkpoints, then the input."""
         self._flush_at_s = time.monotonic() + FLUSH_EVERY_S
-        await asyncio.to_thread(self._pipeline.commit_tables)
+        await self._pipeline_worker.run(self._pipeline.commit_tables)
         if self._unpublished:
             return  # Without a checkpoint, a replay raises these messages again.
-        if moved := await asyncio.to_thread(self._pipeline.save_checkpoints):
+        if moved := await self._pipeline_worker.run(self._pipeline.save_checkpoints):
             self._warnings.clear("room", "The store takes samples again")
             with suppress(StreamUnavailableError):  # The next release covers this one.
                 await self._stream.release(moved)
@@ -154,7 +161,9 @@ class Processor:
 
     def _start_upkeep(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         if self._does_upkeep() and (self._upkeep_round is None or self._upkeep_round.done()):
-            self._upkeep_round = tasks.create_task(asyncio.to_thread(self._upkeep.run_round, stop.is_set))
+            self._upkeep_round = tasks.create_task(
+                self._upkeep_worker.run(self._upkeep.run_round, stop.is_set)
+            )
 
     def _start_watch(self, tasks: asyncio.TaskGroup, is_behind: bool) -> None:
         """With a backlog, storing it comes first, and rounds are rarer."""
@@ -167,7 +176,7 @@ class Processor:
     async def _watch_cluster(self, is_last: bool = False) -> None:
         now_us, all_published = time.time_ns() // 1000, not self._unpublished
         self._unpublished.extend(
-            await asyncio.to_thread(self._watch.run_round, now_us, all_published, is_last)
+            await self._watch_worker.run(self._watch.run_round, now_us, all_published, is_last)
         )
 
     async def _drain(self) -> None:
