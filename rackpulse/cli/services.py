@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
@@ -80,6 +81,8 @@ def process(settings: Settings) -> None:
             # A poll makes thousands of lists, and the collector would go over all the heap again and again.
             gc.freeze()
             gc.set_threshold(_COLLECT_AFTER_OBJECTS)
+            # After each call to Arrow, storing waits this long for a thread that runs rules in Python.
+            sys.setswitchinterval(0.001)
             if settings.duration is not None:
                 asyncio.get_running_loop().call_later(settings.duration, stop.set)
             await processor.run(stop)
