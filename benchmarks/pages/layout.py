@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from benchmarks.pages.rack import Extent
 from rackpulse.sinks.compaction import full_rows_of
 from rackpulse.sinks.schemas import SAMPLE_TABLES, TableSpec
+from rackpulse.sinks.sparse import widened
 from rackpulse.sinks.table import Table, file_spans, list_files
 
 _UNMERGED_FLUSHES = 5
@@ -47,7 +48,7 @@ def _kept_flushes(table: Table, extent: Extent) -> Iterator[pa.Table]:
     spans_us = file_spans(table.snapshot, spec.time_column)
     for file in sorted(list_files(table.snapshot), key=lambda file: file.modified_ms):
         if kept_s is None or spans_us[file.path][1] // 10**6 > extent.end_s - kept_s:
-            yield pq.ParquetFile(table.folder / file.path).read().cast(spec.schema)
+            yield widened(pq.ParquetFile(table.folder / file.path).read(), spec.schema)
 
 
 def _merged_rows(rows: pa.Table, spec: TableSpec) -> int:
