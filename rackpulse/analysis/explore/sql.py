@@ -8,7 +8,7 @@ from rackpulse.analysis.explore.conditions import is_one_of
 from rackpulse.analysis.explore.metrics import INVALID_VALUES, PERCENTILES
 from rackpulse.analysis.explore.plan import Plan, moment, within
 from rackpulse.analysis.explore.question import Question
-from rackpulse.analysis.history import RAW
+from rackpulse.analysis.history import NEW_ERRORS, RAW
 from rackpulse.model.catalogue import GPU_PROCESS, MIG, PROCESS
 from rackpulse.sinks.engine import literal
 
@@ -56,7 +56,9 @@ def series_sql(question: Question, plan: Plan) -> str:
         parts["runs"] = _runs(question, plan)
     parts["readings"] = _readings(question, plan)
     members = list(dict.fromkeys([*keys, "node", *_identity(question)]))
-    if metric.kind == "increase":
+    if metric.kind == "increase" and stat == "total" and members == keys:  # Each series has one member.
+        value, peak, source, seconds = "sum(value)", "sum(value)", "readings", "sum(seconds)"
+    elif metric.kind == "increase":
         parts["each"] = _grouped(f"Each {metric.member}'s increase in each step", members, "sum(value)")
         value = {"total": "sum(value)", "mean": "avg(value)"}.get(stat) or _order_statistic(stat, "value")
         peak = "sum(value)" if stat == "total" else "max(value)"
@@ -119,7 +121,9 @@ def _readings(question: Question, plan: Plan) -> str:
         conditions += [] if question.job else ["job_id IS NOT NULL"]
         if question.run is not None:
             conditions.append(f"{_key('run', question, plan)} = {question.run}")
-    where = _where([*conditions, "value IS NOT NULL"])
+    # DuckDB computes a value anew for its filter, and that of all error counters is dear.
+    measured = f"coalesce({', '.join(family.error_counters)})" if metric.column == NEW_ERRORS else "value"
+    where = _where([*conditions, fill(f"{measured} IS NOT NULL", 100, subsequent_indent="    ")])
     return f"SELECT {_aliased({'ts': step} | keys)},\n  {figures}\nFROM {view}{join}\n{where}"
 
 
