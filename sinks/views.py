@@ -9,8 +9,9 @@ from pathlib import Path
 import duckdb
 
 from rackpulse.sinks.engine import connect_in_memory, reading_cursor
+from rackpulse.sinks.narrowing import narrowable
 from rackpulse.sinks.overlaps import shared_times_sql
-from rackpulse.sinks.schemas import TableSpec
+from rackpulse.sinks.schemas import LEDGER_MINUTES, SAMPLE_TABLES, TableSpec
 from rackpulse.sinks.snapshots import stored_files
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.view_queries import Files, SharedTimes, listing, private_queries, view_queries, words_of
@@ -18,6 +19,7 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
 _LOOKS_AROUND = re.compile("duckdb_|pg_|sqlite_|information_schema|pragma|show|query|export|database|sql")
+_NARROWABLE = {LEDGER_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
 
 
 def connect_views(
@@ -58,7 +60,7 @@ def create_views(
     files: Files | None = None,
     named_in: str | None = None,
 ) -> None:
-    files, shared_times = (files, lambda _: None) if files else snapshot_of(store)
+    files, shared_times = (files, lambda _: None) if files else snapshot_of(store, bool(only))
     public = view_queries(files, shared_times, named_in)
     queries = public | private_queries(files)
     # Each query binds its views anyway. Temporary ones are seen by no other cursor.
@@ -71,14 +73,19 @@ def create_views(
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
 
 
-def snapshot_of(store: Store) -> tuple[Files, SharedTimes]:
+def snapshot_of(store: Store, may_narrow: bool = False) -> tuple[Files, SharedTimes]:
     """For `view_queries`. Each table's log is read once, when it is first needed."""
     stored = cache(lambda spec: stored_files(store.table_folder(spec)))
-    return (
-        cache(lambda spec: listing([file.path for file in stored(spec)])),
-        cache(lambda spec: shared_times_sql(stored(spec))),
-    )
+
+    def files(spec: TableSpec) -> str:
+        listed = listing([file.path for file in stored(spec)])
+        if may_narrow and spec in _NARROWABLE:
+            return narrowable(listed, [file.span_us for file in stored(spec)])
+        return listed
+
+    return cache(files), cache(lambda spec: shared_times_sql(stored(spec)))
 
 
-def current_files(store: Store, spec: TableSpec) -> str:
-    return listing([file.path for file in stored_files(store.table_folder(spec))])
+def current_files(store: Store, spec: TableSpec, may_narrow: bool = False) -> str:
+    files, _ = snapshot_of(store, may_narrow)
+    return files(spec)

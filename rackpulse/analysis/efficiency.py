@@ -11,6 +11,7 @@ from rackpulse.analysis.expiry import SHORTEST_KEPT
 from rackpulse.analysis.periods import shown_span
 from rackpulse.analysis.queries import Row, select
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
+from rackpulse.sinks.narrowing import narrowed
 from rackpulse.system.logs import log
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "jobs", "gpu_inventory")
@@ -130,7 +131,8 @@ def _answerable(connection: DuckDBPyConnection, period: Period) -> Period:
         hour = moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
         if hour == moment or datetime.now(UTC) - hour < SHORTEST_KEPT:
             return None
-        [(lacks,)] = connection.execute(_LACKS_MINUTES, {"hour": hour, "next": hour + _HOUR}).fetchall()
+        with narrowed(connection, hour, hour + _HOUR):
+            [(lacks,)] = connection.execute(_LACKS_MINUTES, {"hour": hour, "next": hour + _HOUR}).fetchall()
         return hour if lacks else None
 
     first, last = map(hour_without_minutes, (period.since, period.until))
@@ -145,13 +147,15 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
         "first_hour": (period.since + timedelta(minutes=59)).replace(**hour),  # type: ignore[arg-type]
         "last_hour": period.until.replace(**hour),  # type: ignore[arg-type]
     }
-    rows = nodes = select(connection, _NODES, **bounds)
+    with narrowed(connection, period.since, period.until):
+        rows = nodes = select(connection, _NODES, **bounds)
     cluster = _cluster(nodes, None if period.is_latest else _span_s(nodes))
     if by == "cluster":
         return Report(period, cluster, [cluster], ranking)
     if by != "node":
         now_h = max(node["covered_s"] for node in nodes) / 3600 if period.is_latest and nodes else None
-        rows = select(connection, _group_sql(by), now_h=now_h or None, **bounds)
+        with narrowed(connection, period.since, period.until):
+            rows = select(connection, _group_sql(by), now_h=now_h or None, **bounds)
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
 
 

@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.model.catalogue import Family
 from rackpulse.sinks.engine import identifier
+from rackpulse.sinks.narrowing import narrowed
 
 NEW_ERRORS = "new_errors"
 """Stands for the sum of a device's error counters' increases, among the columns of `node_history`."""
@@ -69,7 +70,8 @@ def node_history(
         FROM {family.name}{resolution.view_suffix}
         WHERE node = $node AND ts BETWEEN $since AND $until AND ({condition})"""
     bounds = {"node": node, "since": until - span, "until": until}
-    return connection.sql(with_stretches(rows), params=bounds).to_arrow_table()
+    with narrowed(connection, until - span, until):
+        return connection.sql(with_stretches(rows), params=bounds).to_arrow_table()
 
 
 def with_stretches(rows: str) -> str:

@@ -25,6 +25,7 @@ from rackpulse.model.catalogue import (
     Family,
 )
 from rackpulse.model.xids import HARMLESS_CAUSES
+from rackpulse.sinks.narrowing import narrowed
 
 GROWTH_WITHIN = timedelta(minutes=15)
 _LOOK_BACK = timedelta(days=1)
@@ -111,7 +112,8 @@ def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, n
         return select(connection, f"FROM {view} WHERE node = $node", node=node)
 
     host, cards, adapters, links = map(of_node, _INVENTORY_VIEWS)
-    ticks = select(connection, _LAST_TICKS, node=node, since=last_seen - _LOOK_BACK, until=last_seen)
+    with narrowed(connection, last_seen - _LOOK_BACK, last_seen):
+        ticks = select(connection, _LAST_TICKS, node=node, since=last_seen - _LOOK_BACK, until=last_seen)
     last = {row["family"]: row["ts"] for row in ticks}
     latest = {
         family: _latest(connection, family, node, last[family.name]) if family.name in last else []
@@ -137,21 +139,13 @@ def _latest(connection: DuckDBPyConnection, family: Family, node: str, last: dat
     rows = f"FROM {family.name} WHERE node = $node AND ts BETWEEN $since AND $until"
     keys = ["node", *family.device_keys]
     growth = "".join(f", TRY_CAST(sum({name}) AS BIGINT) AS {name}" for name in family.error_counters)
-    devices = select(
-        connection,
-        f"SELECT {', '.join(keys)}, max(ts) AS ts {growth} {rows} GROUP BY ALL",
-        node=node,
-        since=last - (timedelta() if family in _LISTS else GROWTH_WITHIN),
-        until=last,
-    )
+    since = last - (timedelta() if family in _LISTS else GROWTH_WITHIN)
+    with narrowed(connection, since, last):
+        query = f"SELECT {', '.join(keys)}, max(ts) AS ts {growth} {rows} GROUP BY ALL"
+        devices = select(connection, query, node=node, since=since, until=last)
+        query = f"{rows} QUALIFY row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY ts DESC) = 1"
+        whole = select(connection, query, node=node, since=min(one["ts"] for one in devices), until=last)
     by_keys = {tuple(device[key] for key in keys): device for device in devices}
-    whole = select(
-        connection,
-        f"{rows} QUALIFY row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY ts DESC) = 1",
-        node=node,
-        since=min(device["ts"] for device in devices),
-        until=last,
-    )
     found: list[Row] = [{**row, **by_keys[tuple(row[key] for key in keys)]} for row in whole]
     return natsorted(found, key=lambda row: [str(row.get(key)) for key in ("device", *family.device_keys)])
 

@@ -17,6 +17,7 @@ from rackpulse.analysis.wording import is_stale
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
+from rackpulse.sinks.narrowing import narrowed
 from rackpulse.sinks.schemas import TABLES_OF, TableSpec
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.view_queries import scan_files
@@ -118,7 +119,7 @@ def _over_windows(store: Store, spec: TableSpec, figures: str) -> str:
     A part keeps the last text that it saw, so a port that is down still has the fabric that it was on.
     """
     with store.errors():
-        parts = scan_files(current_files(store, spec), spec.schema)
+        parts = scan_files(current_files(store, spec, may_narrow=True), spec.schema)
     return f"""
         SELECT {_KEYS}, max(ts__max) AS ts, arg_max(tick_ms__last, ts__max) / 1000 AS tick_s,
             arg_max(origin__last, ts__max) AS origin, arg_max(transport__last, ts__max) AS transport,
@@ -136,7 +137,8 @@ def _key(row: Row) -> tuple[str, str, str, int | None]:
 def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
     """From hours, minutes and ticks, of which each adds to the one before."""
     query = _over_windows(store, TABLES_OF[NIC].minutes, _OF_MINUTES)
-    minutes = select(connection, query, since=now - GROWTH_WITHIN, until=now + _TRAFFIC_WITHIN)
+    with narrowed(connection, now - GROWTH_WITHIN, now + _TRAFFIC_WITHIN):
+        minutes = select(connection, query, since=now - GROWTH_WITHIN, until=now + _TRAFFIC_WITHIN)
     newest = {_key(row): row for row in (*past, *minutes)}
     ports = {key: Port(*key, last_seen=row["ts"], origin=row["origin"]) for key, row in newest.items()}
     for row in (*past, *minutes):
@@ -150,7 +152,9 @@ def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: da
     ticks_s = {key: row["tick_s"] for key, row in newest.items()}
     for tick_s in set(ticks_s.values()):
         reach = _TRAFFIC_WITHIN + timedelta(seconds=2 * tick_s)
-        for row in select(connection, _TICKS, since=now - reach, until=now + reach, tick_s=tick_s):
+        with narrowed(connection, now - reach, now + reach):
+            ticks = select(connection, _TICKS, since=now - reach, until=now + reach, tick_s=tick_s)
+        for row in ticks:
             if ticks_s.get(_key(row)) == tick_s and not is_stale(row["ts"], tick_s, now):
                 ports[_key(row)].latest = row
     return list(ports.values())

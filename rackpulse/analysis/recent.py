@@ -20,6 +20,7 @@ from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
 from rackpulse.model.moments import moment
 from rackpulse.model.xids import XID_KINDS, event_columns
+from rackpulse.sinks.narrowing import narrowed
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -48,13 +49,15 @@ def stored_recent(connection: DuckDBPyConnection, node: str) -> Recent | None:
     until = seen[0]["last_seen"]
     ticks = " UNION ALL ".join(f"SELECT node, ts, tick_s FROM {family.name}" for family in (CPU, GPU, NIC))
     last_tick = f"SELECT coalesce(max(tick_s), 1) AS tick_s FROM ({ticks}) WHERE node = $node AND ts = $until"
-    tick_s = of_node(last_tick, until=until)[0]["tick_s"]
+    with narrowed(connection, until, until):
+        tick_s = of_node(last_tick, until=until)[0]["tick_s"]
     between = "WHERE node = $node AND ts > $since AND ts <= $until"
     since = until - timedelta(seconds=RECENT_TICKS * tick_s)
-    rows = {
-        family: of_node(f"FROM {family.name} {between} ORDER BY ts", since=since, until=until)
-        for family in _SHOWN_FAMILIES
-    }
+    with narrowed(connection, since, until):
+        rows = {
+            family: of_node(f"FROM {family.name} {between} ORDER BY ts", since=since, until=until)
+            for family in _SHOWN_FAMILIES
+        }
     xids = of_node(
         f"FROM events WHERE node = $node AND ts > $since AND kind IN {XID_KINDS} ORDER BY ts",
         since=until - XIDS_WITHIN,

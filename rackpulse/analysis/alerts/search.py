@@ -13,6 +13,7 @@ from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.sinks.alerts import from_row
+from rackpulse.sinks.narrowing import narrowed
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = ("alerts",)
@@ -121,7 +122,9 @@ def newest_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | N
 def fresh_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | None:
     """From the view `cpu`. While samples arrive, it stands in for `newest_sample`, at far less cost."""
     query = "SELECT max(ts) AS ts FROM cpu WHERE ts BETWEEN $since AND $now"
-    fresh: datetime | None = select(connection, query, since=now - timedelta(minutes=1), now=now)[0]["ts"]
+    since = now - timedelta(minutes=1)
+    with narrowed(connection, since, now):
+        fresh: datetime | None = select(connection, query, since=since, now=now)[0]["ts"]
     return fresh
 
 

@@ -12,6 +12,7 @@ from rackpulse.analysis.explore.conditions import among, is_one_of
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution, resolution_for
 from rackpulse.analysis.queries import Row, select
+from rackpulse.sinks.narrowing import narrowed
 
 MOST_ROWS = 1_000_000
 """What two cores read and merge in about half a second."""
@@ -146,12 +147,11 @@ def _finest(
     windows: list[Row] = []
     for fine, coarse in pairwise(RESOLUTIONS[RESOLUTIONS.index(wanted) :]):
         window = timedelta(seconds=coarse.window_s)
-        windows = select(
-            connection,
-            f"""SELECT ts, count(*) AS devices, sum(samples) AS samples, max(tick_s) AS tick_s,
-                bool_or(origin = 'imported') AS is_imported
-            {rows(coarse, _floor(since, coarse.window_s), _ceiling(until, 1))} GROUP BY ts ORDER BY ts""",
-        )
+        read = _floor(since, coarse.window_s), _ceiling(until, 1)
+        query = f"""SELECT ts, count(*) AS devices, sum(samples) AS samples, max(tick_s) AS tick_s,
+            bool_or(origin = 'imported') AS is_imported {rows(coarse, *read)} GROUP BY ts ORDER BY ts"""
+        with narrowed(connection, *read):
+            windows = select(connection, query)
         if not windows:
             continue
         if sum(_rows_in(one, fine, window, since, until) for one in windows) > MOST_ROWS:
@@ -165,7 +165,8 @@ def _finest(
         start, end = windows[0]["ts"], windows[0]["ts"] + window
         samples = "count(*)" if fine == RAW else "sum(samples)"
         query = f"SELECT {samples} AS samples, min(ts) AS ts {rows(fine, start, end)}"
-        kept = select(connection, query)[0]
+        with narrowed(connection, start, end):
+            kept = select(connection, query)[0]
         is_filling = end + _ARRIVAL > now  # The tables are written one after the other.
         if kept["samples"] and (
             kept["samples"] >= windows[0]["samples"] or kept["ts"] <= since or is_filling

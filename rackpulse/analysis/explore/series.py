@@ -12,6 +12,7 @@ from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.explore.sql import series_keys
 from rackpulse.analysis.queries import Row, select
 from rackpulse.sinks.engine import identifier
+from rackpulse.sinks.narrowing import narrowed
 
 _WHOLE_STEP = "BETWEEN 0.9 AND 1.5"
 """The share of its step that a count may span and still be like its neighbours."""
@@ -39,10 +40,11 @@ def read_series(
     connection: DuckDBPyConnection, question: Question, plan: Plan, sql: str, most: int, with_peaks: bool
 ) -> Series:
     keys = list(map(identifier, series_keys(question)))
-    connection.execute(
-        f"""CREATE OR REPLACE TEMP TABLE steps AS
-        SELECT *, {f"hash({', '.join(keys)})" if keys else "0::UBIGINT"} AS id FROM ({sql})"""
-    )
+    with narrowed(connection, plan.read_since, plan.read_until):
+        connection.execute(
+            f"""CREATE OR REPLACE TEMP TABLE steps AS
+            SELECT *, {f"hash({', '.join(keys)})" if keys else "0::UBIGINT"} AS id FROM ({sql})"""
+        )
     summaries = _ranked(_summaries(connection, question, plan, keys), question)
     ids = [summary["id"] for summary in summaries[:most]]
     is_shown = f"id IN ({', '.join(map(str, ids))})" if ids else "false"

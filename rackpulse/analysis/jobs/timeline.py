@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.history import with_stretches
 from rackpulse.analysis.queries import Row
 from rackpulse.sinks.efficiency import mean
+from rackpulse.sinks.narrowing import narrowed
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "job_usage", "gpu", "mig")
 _CLOCKS_APART = timedelta(seconds=2)
@@ -68,10 +69,12 @@ def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> T
     since, span_s = job["started_at"], job["elapsed_s"] + (job["suspended_s"] or 0)
     until = since + timedelta(seconds=span_s)
     bounds = {"job_id": job["job_id"], "since": since, "until": until + _CLOCKS_APART}
+    read = since - timedelta(minutes=1), until + _CLOCKS_APART  # A minute's `ts` is its start.
 
     def extent(level: _Level) -> tuple[float | None, int]:
         query = f"SELECT max(tick_s), count(DISTINCT floor(epoch(ts) / 86400)) FROM ({level.nodes}) {_WITHIN}"
-        [(tick_s, days)] = connection.execute(query, bounds).fetchall()
+        with narrowed(connection, *read):
+            [(tick_s, days)] = connection.execute(query, bounds).fetchall()
         return tick_s, days
 
     # Finer rows expire a day at a time, and may have only the run's end left.
@@ -88,6 +91,7 @@ def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> T
                 device, greatest(max(tick_s), {step_s}) AS step_s, max(mem_used_bytes) AS mem_used_bytes,
                 sum(load) / sum(weight) FILTER (load NOTNULL) AS {load}
             FROM ({rows}) {_WITHIN} GROUP BY ALL"""
-        return connection.sql(with_stretches(query), params=bounds).to_arrow_table()
+        with narrowed(connection, *read):
+            return connection.sql(with_stretches(query), params=bounds).to_arrow_table()
 
     return Timeline(since, until, step_s, steps(level.nodes, "busy_cores"), steps(level.gpus, "util_pct"))

@@ -14,6 +14,7 @@ from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.overview.present import Present
 from rackpulse.analysis.wording import STALE_AFTER, duration
 from rackpulse.model.catalogue import CPU, GPU, NIC, Family
+from rackpulse.sinks.narrowing import narrowed
 
 _PERCENT = range(0, 100, 10)
 _COUNT = (0, 1, 10, 100, 1000)
@@ -92,11 +93,12 @@ def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Present) -
         rows = f"epoch($as_of) - epoch(ts) <= {STALE_AFTER.total_seconds()} + 2 * tick_s"
     if heat.family is NIC:
         rows += " AND " + ("kind = 'rdma'" if cluster.has("rdma_ports") else "medium = 'ethernet'")
-    found = connection.execute(
-        f"""SELECT node, {_DEVICES[heat.family]}, {value}::DOUBLE FROM {heat.view}
-        WHERE ts BETWEEN $since AND $as_of AND origin != 'imported' AND {rows} GROUP BY ALL""",
-        {"since": since, "as_of": cluster.as_of},
-    ).fetchall()
+    with narrowed(connection, since, cluster.as_of):
+        found = connection.execute(
+            f"""SELECT node, {_DEVICES[heat.family]}, {value}::DOUBLE FROM {heat.view}
+            WHERE ts BETWEEN $since AND $as_of AND origin != 'imported' AND {rows} GROUP BY ALL""",
+            {"since": since, "as_of": cluster.as_of},
+        ).fetchall()
     if heat.family is GPU:  # A card that has stopped reporting keeps its place.
         cards = connection.sql(f"SELECT node, {_DEVICES[GPU]}, NULL FROM gpu_inventory").fetchall()
         reporting = {node for node, _, _ in found}
