@@ -7,7 +7,7 @@ import streamlit as st
 from rackpulse.analysis.alerts.layouts import why_out_of_date
 from rackpulse.analysis.alerts.search import fresh_sample, newest_sample
 from rackpulse.app.store import live, opened
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 
 _TO_START = (
     "`rackpulse up` starts both on this machine, and `rackpulse demo` shows a simulated cluster. If they run "

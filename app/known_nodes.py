@@ -7,7 +7,7 @@ import streamlit as st
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.queries import Row
 from rackpulse.app.store import REFRESH_S, opened
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 
 
 def known_nodes() -> dict[str, Row]:

@@ -15,7 +15,8 @@ from typing import NoReturn
 
 from rackpulse.app.colours import BLUE, COLOURS, SKY
 from rackpulse.model.login_settings import Login, host_of, public_origin, read_login
-from rackpulse.model.settings import Settings, without_settings
+from rackpulse.model.settings import Settings
+from rackpulse.model.settings_loading import without_settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 

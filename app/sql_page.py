@@ -8,7 +8,7 @@ from rackpulse.app.sql.browser import show_browser
 from rackpulse.app.sql.editor import show_editor, show_questions
 from rackpulse.app.sql.result import show_outcome
 from rackpulse.app.sql.running import outcome_of
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 
 settings, zone, query = load_settings(), reader_zone().key, st.query_params.get("q", "")
 limits = Limits(settings.sql_seconds, settings.sql_memory_mb, settings.sql_rows)

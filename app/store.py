@@ -9,7 +9,7 @@ import streamlit as st
 from duckdb import DuckDBPyConnection
 
 from rackpulse.app.period import use_chosen_zone
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 from rackpulse.sinks.views import connect_views
 from rackpulse.system.errors import RackpulseError
 

@@ -22,7 +22,7 @@ def connect(data: str | PathLike[str] | None = None) -> DuckDBPyConnection:
     it is now and stay readable for an hour; connect again to see newer rows.
     """
     # Imported here so that the agent never loads DuckDB.
-    from rackpulse.model.settings import load_settings
+    from rackpulse.model.settings_loading import load_settings
     from rackpulse.sinks.views import connect_views
 
     return connect_views(load_settings().data if data is None else Path(data).expanduser())

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from rackpulse.cli.main import rackpulse
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 from tests.support.programs import RACKPULSE, REPOSITORY, require
 
 DEPLOY = REPOSITORY / "deploy"

@@ -13,7 +13,7 @@ from rackpulse.app.links import link
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Cell, Items, Span, node_span, show_line, show_pairs, show_title
 from rackpulse.model import Alert
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 from rackpulse.system.errors import RackpulseError
 
 _REFRESH_S = 30

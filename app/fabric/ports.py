@@ -30,7 +30,7 @@ from rackpulse.app.node.fabric import traffic_cell
 from rackpulse.app.store import REFRESH_S, live, opened
 from rackpulse.app.tables import Cell, Items, Span, Tone, node_span, show_table
 from rackpulse.model.catalogue import NIC
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 from rackpulse.sinks.store import Store
 
 _REFRESH_S, _PAST_KEPT_S = 20, 300

@@ -22,7 +22,7 @@ from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Cell, Span, show_line, show_table, show_title
 from rackpulse.model.catalogue import GPU, JOB_USAGE
 from rackpulse.model.job_metrics import JOB_METRICS
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 
 _REFRESH_S = 30
 _STEPS = 120

@@ -11,7 +11,7 @@ from rackpulse.app.controls import choose, choose_segment
 from rackpulse.app.jobs.cells import show_rows
 from rackpulse.app.period import chosen_period
 from rackpulse.app.store import live, opened
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 
 _MOST_ROWS = 200
 

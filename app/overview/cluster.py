@@ -8,7 +8,7 @@ import streamlit as st
 from rackpulse.analysis.overview.present import VIEWS, Present, present
 from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.store import REFRESH_S, opened
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 
 
 def cluster_now() -> Present:

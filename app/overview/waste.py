@@ -14,7 +14,7 @@ from rackpulse.app.overview.cluster import cluster_now
 from rackpulse.app.period import chosen_bounds
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Span, show_line
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 
 _REFRESH_S = 60
 

@@ -17,7 +17,7 @@ from benchmarks.costs import exporter
 from benchmarks.costs.trees import PORTS, Node
 from rackpulse.model import Sample
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings import without_settings
+from rackpulse.model.settings_loading import without_settings
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.follow import LOOK_BACK_S, follow_node
 

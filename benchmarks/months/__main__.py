@@ -15,7 +15,8 @@ from benchmarks.months.clock import Clock, restart_under_faketime
 from benchmarks.months.cluster import DAY_S, HOUR_S, samples
 from benchmarks.months.reader import Reader, Step
 from rackpulse.model import encode
-from rackpulse.model.settings import Settings, load_settings
+from rackpulse.model.settings import Settings
+from rackpulse.model.settings_loading import load_settings
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.processors.upkeep import Upkeep
 from rackpulse.sinks.retention import lifetimes

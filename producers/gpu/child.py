@@ -11,7 +11,8 @@ from typing import NoReturn
 import msgspec
 import pynvml
 
-from rackpulse.model.settings import Settings, load_settings
+from rackpulse.model.settings import Settings
+from rackpulse.model.settings_loading import load_settings
 from rackpulse.producers.gpu.cards import Cards
 from rackpulse.producers.gpu.events import XidListener
 from rackpulse.producers.gpu.readings import ReadingSource

@@ -12,7 +12,8 @@ from pathlib import Path
 import msgspec
 
 from rackpulse.model import Event, GpuReading, Inventory, MigReading
-from rackpulse.model.settings import Settings, without_settings
+from rackpulse.model.settings import Settings
+from rackpulse.model.settings_loading import without_settings
 from rackpulse.producers.gpu.pause import GpuPause
 from rackpulse.producers.gpu.report import LENGTH, NO_LIBRARY, SLOW_TICK, TICK, Holders, Report
 from rackpulse.producers.guard import monotonic_us

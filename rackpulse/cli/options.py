@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rackpulse.model.settings import drop_secret_variables, flag_of, load_settings
+from rackpulse.model.settings_loading import drop_secret_variables, flag_of, load_settings
 
 _FLAGS = {
     "data": ("DIR", "The store's folder.  [default: ~/.local/share/rackpulse]"),

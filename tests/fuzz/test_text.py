@@ -11,7 +11,7 @@ from rackpulse.analysis.periods import parse_period, shown_span
 from rackpulse.importers.text import BadCellError
 from rackpulse.importers.times import to_utc_us
 from rackpulse.model import perftest, slurm_text
-from rackpulse.model.settings import load_settings
+from rackpulse.model.settings_loading import load_settings
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.system.errors import RackpulseError
 from tests.importers.fabric import perftest_run

@@ -1,7 +1,8 @@
 import pytest
 
 from rackpulse.model.login_settings import public_origin, read_login
-from rackpulse.model.settings import Settings, load_settings
+from rackpulse.model.settings import Settings
+from rackpulse.model.settings_loading import load_settings
 from rackpulse.system.errors import RackpulseError
 
 SECRET = "s3cret-0123456789abcdef"

@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from rackpulse.model import ALERTS_TOPIC, FilesystemReading, JobUsageReading, SourceReading, decode_alert
-from rackpulse.model.settings import Settings, load_settings
+from rackpulse.model.settings import Settings
+from rackpulse.model.settings_loading import load_settings
 from rackpulse.processors.checkpoints import Checkpoints, PartitionState
 from rackpulse.processors.joint import process_jointly
 from rackpulse.processors.partition import PartitionProcessor
