@@ -1,6 +1,7 @@
 """What was reserved and what was used, now or over a period."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from statistics import fmean
 from typing import Literal, NamedTuple, get_args
 
@@ -9,7 +10,7 @@ from natsort import natsorted
 
 from rackpulse.analysis.expiry import SHORTEST_KEPT
 from rackpulse.analysis.periods import shown_span
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import Row, select, select_between
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
 from rackpulse.sinks.narrowing import narrowed
 from rackpulse.system.logs import log
@@ -141,21 +142,18 @@ def _answerable(connection: DuckDBPyConnection, period: Period) -> Period:
 
 def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking: str = "gpus") -> Report:
     hour = {"minute": 0, "second": 0, "microsecond": 0}
-    bounds = {
-        "since": period.since,
-        "until": period.until,
+    whole_hours = {
         "first_hour": (period.since + timedelta(minutes=59)).replace(**hour),  # type: ignore[arg-type]
         "last_hour": period.until.replace(**hour),  # type: ignore[arg-type]
     }
-    with narrowed(connection, period.since, period.until):
-        rows = nodes = select(connection, _NODES, **bounds)
+    of_period = partial(select_between, connection, since=period.since, until=period.until, **whole_hours)
+    rows = nodes = of_period(_NODES)
     cluster = _cluster(nodes, None if period.is_latest else _span_s(nodes))
     if by == "cluster":
         return Report(period, cluster, [cluster], ranking)
     if by != "node":
         now_h = max(node["covered_s"] for node in nodes) / 3600 if period.is_latest and nodes else None
-        with narrowed(connection, period.since, period.until):
-            rows = select(connection, _group_sql(by), now_h=now_h or None, **bounds)
+        rows = of_period(_group_sql(by), now_h=now_h or None)
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
 
 

@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis.alerts.search import RECENT, by_urgency, select_alerts
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import Row, select, select_between
 from rackpulse.analysis.wording import card_faults, is_stale
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import (
@@ -25,7 +25,6 @@ from rackpulse.model.catalogue import (
     Family,
 )
 from rackpulse.model.xids import HARMLESS_CAUSES
-from rackpulse.sinks.narrowing import narrowed
 
 GROWTH_WITHIN = timedelta(minutes=15)
 _LOOK_BACK = timedelta(days=1)
@@ -112,8 +111,7 @@ def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, n
         return select(connection, f"FROM {view} WHERE node = $node", node=node)
 
     host, cards, adapters, links = map(of_node, _INVENTORY_VIEWS)
-    with narrowed(connection, last_seen - _LOOK_BACK, last_seen):
-        ticks = select(connection, _LAST_TICKS, node=node, since=last_seen - _LOOK_BACK, until=last_seen)
+    ticks = select_between(connection, _LAST_TICKS, last_seen - _LOOK_BACK, last_seen, node=node)
     last = {row["family"]: row["ts"] for row in ticks}
     latest = {
         family: _latest(connection, family, node, last[family.name]) if family.name in last else []
@@ -140,11 +138,10 @@ def _latest(connection: DuckDBPyConnection, family: Family, node: str, last: dat
     keys = ["node", *family.device_keys]
     growth = "".join(f", TRY_CAST(sum({name}) AS BIGINT) AS {name}" for name in family.error_counters)
     since = last - (timedelta() if family in _LISTS else GROWTH_WITHIN)
-    with narrowed(connection, since, last):
-        query = f"SELECT {', '.join(keys)}, max(ts) AS ts {growth} {rows} GROUP BY ALL"
-        devices = select(connection, query, node=node, since=since, until=last)
-        query = f"{rows} QUALIFY row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY ts DESC) = 1"
-        whole = select(connection, query, node=node, since=min(one["ts"] for one in devices), until=last)
+    query = f"SELECT {', '.join(keys)}, max(ts) AS ts {growth} {rows} GROUP BY ALL"
+    devices = select_between(connection, query, since, last, node=node)
+    query = f"{rows} QUALIFY row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY ts DESC) = 1"
+    whole = select_between(connection, query, min(device["ts"] for device in devices), last, node=node)
     by_keys = {tuple(device[key] for key in keys): device for device in devices}
     found: list[Row] = [{**row, **by_keys[tuple(row[key] for key in keys)]} for row in whole]
     return natsorted(found, key=lambda row: [str(row.get(key)) for key in ("device", *family.device_keys)])

@@ -12,12 +12,11 @@ from natsort import natsorted
 
 from rackpulse.analysis.alerts.search import by_urgency, is_alarming, select_alerts
 from rackpulse.analysis.nodes import GROWTH_WITHIN
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import Row, select, select_between
 from rackpulse.analysis.wording import is_stale
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
-from rackpulse.sinks.narrowing import narrowed
 from rackpulse.sinks.schemas import TABLES_OF, TableSpec
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.view_queries import scan_files
@@ -137,8 +136,7 @@ def _key(row: Row) -> tuple[str, str, str, int | None]:
 def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
     """From hours, minutes and ticks, of which each adds to the one before."""
     query = _over_windows(store, TABLES_OF[NIC].minutes, _OF_MINUTES)
-    with narrowed(connection, now - GROWTH_WITHIN, now + _TRAFFIC_WITHIN):
-        minutes = select(connection, query, since=now - GROWTH_WITHIN, until=now + _TRAFFIC_WITHIN)
+    minutes = select_between(connection, query, now - GROWTH_WITHIN, now + _TRAFFIC_WITHIN)
     newest = {_key(row): row for row in (*past, *minutes)}
     ports = {key: Port(*key, last_seen=row["ts"], origin=row["origin"]) for key, row in newest.items()}
     for row in (*past, *minutes):
@@ -152,9 +150,7 @@ def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: da
     ticks_s = {key: row["tick_s"] for key, row in newest.items()}
     for tick_s in set(ticks_s.values()):
         reach = _TRAFFIC_WITHIN + timedelta(seconds=2 * tick_s)
-        with narrowed(connection, now - reach, now + reach):
-            ticks = select(connection, _TICKS, since=now - reach, until=now + reach, tick_s=tick_s)
-        for row in ticks:
+        for row in select_between(connection, _TICKS, now - reach, now + reach, tick_s=tick_s):
             if ticks_s.get(_key(row)) == tick_s and not is_stale(row["ts"], tick_s, now):
                 ports[_key(row)].latest = row
     return list(ports.values())

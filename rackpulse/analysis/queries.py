@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
+
+from rackpulse.sinks.narrowing import narrowed
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -13,6 +16,14 @@ Row = Mapping[str, Any]
 
 def select(connection: DuckDBPyConnection, query: str, /, **parameters: object) -> list[Row]:
     return list(stream(connection, query, **parameters))
+
+
+def select_between(
+    connection: DuckDBPyConnection, query: str, /, since: datetime, until: datetime, **parameters: object
+) -> list[Row]:
+    """For a query that reads nothing before `$since` or after `$until`. Other times' files stay shut."""
+    with narrowed(connection, since, until):
+        return select(connection, query, since=since, until=until, **parameters)
 
 
 def stream(connection: DuckDBPyConnection, query: str, /, **parameters: object) -> Iterator[Row]:

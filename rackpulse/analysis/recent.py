@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import Row, select, select_between
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
@@ -53,11 +53,12 @@ def stored_recent(connection: DuckDBPyConnection, node: str) -> Recent | None:
         tick_s = of_node(last_tick, until=until)[0]["tick_s"]
     between = "WHERE node = $node AND ts > $since AND ts <= $until"
     since = until - timedelta(seconds=RECENT_TICKS * tick_s)
-    with narrowed(connection, since, until):
-        rows = {
-            family: of_node(f"FROM {family.name} {between} ORDER BY ts", since=since, until=until)
-            for family in _SHOWN_FAMILIES
-        }
+    rows = {
+        family: select_between(
+            connection, f"FROM {family.name} {between} ORDER BY ts", since, until, node=node
+        )
+        for family in _SHOWN_FAMILIES
+    }
     xids = of_node(
         f"FROM events WHERE node = $node AND ts > $since AND kind IN {XID_KINDS} ORDER BY ts",
         since=until - XIDS_WITHIN,

@@ -8,12 +8,11 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.hostlists import holds
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.queries import select, select_between
 from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.sinks.alerts import from_row
-from rackpulse.sinks.narrowing import narrowed
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = ("alerts",)
@@ -121,10 +120,8 @@ def newest_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | N
 
 def fresh_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | None:
     """From the view `cpu`. While samples arrive, it stands in for `newest_sample`, at far less cost."""
-    query = "SELECT max(ts) AS ts FROM cpu WHERE ts BETWEEN $since AND $now"
-    since = now - timedelta(minutes=1)
-    with narrowed(connection, since, now):
-        fresh: datetime | None = select(connection, query, since=since, now=now)[0]["ts"]
+    query = "SELECT max(ts) AS ts FROM cpu WHERE ts BETWEEN $since AND $until"
+    fresh: datetime | None = select_between(connection, query, now - timedelta(minutes=1), now)[0]["ts"]
     return fresh
 
 

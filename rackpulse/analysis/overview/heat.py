@@ -9,7 +9,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsort_keygen
 
-from rackpulse.analysis.history import NEW_ERRORS
+from rackpulse.analysis.history import NEW_ERRORS, new_errors_sql
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.overview.present import Present
 from rackpulse.analysis.wording import STALE_AFTER, duration
@@ -85,7 +85,7 @@ def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Present) -
     """Of the nodes that report such devices. Ports are RDMA's, or in a cluster without any, Ethernet's."""
     ticks = timedelta(seconds=2 * max((node["tick_s"] for node in cluster.nodes), default=0))
     if heat.counts_errors:
-        value = f"sum(list_sum([{', '.join(heat.family.error_counters)}]))"
+        value = f"sum({new_errors_sql(heat.family)})"
         since, rows = cluster.as_of - GROWTH_WITHIN, "true"
     else:
         value = f"avg(100 * {heat.column} / nullif({heat.whole}, 0))" if heat.whole else f"avg({heat.column})"
