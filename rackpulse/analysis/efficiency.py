@@ -46,8 +46,7 @@ _HOUR = timedelta(hours=1)
 # Whole hours come from the hourly table, which is smaller.
 _PARTS = """(
     FROM _ledger_1h WHERE ts >= $first_hour AND ts < $last_hour
-    UNION ALL FROM _ledger_1m WHERE ts >= $since AND ts < least($first_hour, $until)
-    UNION ALL FROM _ledger_1m WHERE ts >= greatest($first_hour, $last_hour) AND ts < $until
+    UNION ALL FROM _ledger_1m WHERE ts >= $since AND ts < $until AND (ts < $first_hour OR ts >= $last_hour)
 )"""
 _LACKS_MINUTES = """SELECT (SELECT sum(samples__sum) FROM _ledger_1h WHERE kind = 'node' AND ts = $hour) > (
     SELECT coalesce(sum(samples__sum), 0) FROM _ledger_1m WHERE kind = 'node' AND ts >= $hour AND ts < $next
@@ -61,9 +60,13 @@ _NODES = f"""
     FROM ({efficiency_sql(f"{_PARTS} WHERE kind = 'node'", ["node"], NODE_FIGURES + _ENDS)}) AS nodes
     LEFT JOIN (SELECT node, list(DISTINCT name ORDER BY name) FILTER (name NOTNULL) AS gpu_models
         FROM gpu_inventory GROUP BY node) USING (node)"""
+# A part belongs to the last run of its id that had begun. An ASOF join would sort all parts to find it.
 _PARTS_OF_RUNS = f"""(
-    SELECT parts.*, jobs.run FROM (FROM {_PARTS} WHERE kind = 'job') AS parts
-    ASOF LEFT JOIN jobs ON parts.job_id = jobs.job_id AND ts__max + INTERVAL 1 MINUTE >= started_at
+    SELECT parts.*, runs.run FROM (FROM {_PARTS} WHERE kind = 'job') AS parts LEFT JOIN (
+        SELECT job_id, run, started_at - INTERVAL 1 MINUTE AS began,
+            lead(began, 1, 'infinity') OVER (PARTITION BY job_id ORDER BY started_at, run) AS next_began
+        FROM jobs WHERE started_at NOTNULL
+    ) AS runs ON parts.job_id = runs.job_id AND ts__max >= began AND ts__max < next_began
 )"""
 # Where Slurm's figures stand in for samples, they are spread evenly over the run's time.
 _RUNS = f"""

@@ -173,3 +173,16 @@ def test_accounting_replaces_sparse_samples_of_cores_but_not_of_gpus(store):
     [ann] = reported(store, "user", since=0).rows
     names = ("jobs", "unused_core_hours", "reserved_gpu_hours", "unused_gpu_hours")
     assert [ann[name] for name in names] == pytest.approx([1, 1, 1, 0.25])
+
+
+def test_each_run_of_a_reused_id_is_charged_to_its_own_user(store):
+    def run(user, began, busy):
+        seconds, ended = range(began + 60, began + 1801, 60), began + 1800
+        ticks = [usage(s, began=began, busy=busy, cgroup_id=began + 1) for s in seconds]
+        yield from (with_jobs(s, tick, tick_s=60) for s, tick in zip(seconds, ticks, strict=True))
+        yield told(ended, "7", "COMPLETED", began=began, ended=ended, cores=4, user=user)
+
+    summarise(store, *run("ann", 0, busy=1), *run("bob", 7200, busy=3), now_s=10_800)
+    found = {row["user"]: row for row in reported(store, "user", since=0).rows}
+    assert {user: row["cpu_efficiency_pct"] for user, row in found.items()} == {"ann": 25, "bob": 75}
+    assert [row["reserved_core_hours"] for row in found.values()] == pytest.approx([2, 2])

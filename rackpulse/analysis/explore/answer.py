@@ -52,8 +52,9 @@ def explore(
     canvas: Canvas,
 ) -> Answer:
     plan = make_plan(connection, question, since, until, now, canvas.most_steps)
-    sql = series_sql(question, plan)
-    series = read_series(connection, question, plan, sql, canvas.most_series, canvas.with_peaks)
+    unordered = series_sql(question, plan)
+    series = read_series(connection, question, plan, unordered, canvas.most_series, canvas.with_peaks)
+    sql = f"{unordered}\nORDER BY ts"
     if not series.summaries:
         return Answer(question, plan, sql, series, [], explain_absence(connection, question, plan))
     simulated = select(connection, "SELECT 1 FROM node_inventory WHERE origin = 'simulated' LIMIT 1")

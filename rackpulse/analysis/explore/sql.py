@@ -85,8 +85,7 @@ def series_sql(question: Question, plan: Plan) -> str:
         f"  {value} AS value,\n"
         f"  {peak} AS peak, {seconds} AS seconds, max(tick_s) AS tick_s\n"
         f"FROM {source}\n"
-        f"GROUP BY ALL\n"
-        f"ORDER BY ts"
+        f"GROUP BY ALL"
     )
 
 

@@ -53,6 +53,12 @@ class Heat(NamedTuple):
         return [self.view, *["gpu_inventory"] * (self.family is GPU)]
 
     @property
+    def columns(self) -> str:
+        """Names all that `heat_by_node` reads."""
+        values = self.family.error_counters if self.counts_errors else (self.column, self.whole)
+        return " ".join(["tick_s origin kind medium", _DEVICES[self.family], *values])
+
+    @property
     def method(self) -> str:
         if self.counts_errors:
             return f"All error counters together, over the last {duration(GROWTH_WITHIN)}."

@@ -1,16 +1,18 @@
 from rackpulse.analysis.nodes import list_nodes
-from rackpulse.analysis.overview.heat import HEATS, heat_by_node, heats_of, ranking, summarised
+from rackpulse.analysis.overview.heat import heat_by_node, heats_of, ranking, summarised
 from rackpulse.analysis.overview.present import VIEWS, present
 from rackpulse.sinks.views import connect_views
 from tests.support.samples import at, ingest, sample
 
 
 def heats(store, now_s):
-    with connect_views(
-        store.folder, {"nodes", *VIEWS, *(view for heat in HEATS.values() for view in heat.views)}
-    ) as connection:
+    def by_node(heat):
+        with connect_views(store.folder, heat.views, heat.columns) as connection:
+            return heat_by_node(connection, heat, cluster)
+
+    with connect_views(store.folder, {"nodes", *VIEWS}) as connection:
         cluster = present(connection, list_nodes(connection), at(now_s))
-        return {name: heat_by_node(connection, heat, cluster) for name, heat in heats_of(cluster).items()}
+    return {name: by_node(heat) for name, heat in heats_of(cluster).items()}
 
 
 def test_each_device_has_its_recent_mean_or_its_new_errors(store):
