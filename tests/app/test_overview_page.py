@@ -2,10 +2,11 @@ import re
 import time
 
 import msgspec
+from playwright.sync_api import expect
 
 from rackpulse.model.inventory import Inventory
 from tests.support.jobs import with_jobs
-from tests.support.pages import links_of, markup_of, text_of, visit
+from tests.support.pages import expect_texts, links_of, markup_of, text_of, visit
 from tests.support.samples import START, ingest
 
 
@@ -38,3 +39,11 @@ def test_a_choice_in_a_link_is_taken_by_its_name_and_an_unknown_one_is_announced
     ingest_cards(served)
     assert visit(sort="cores").button_group("segment sort").value == "cores"
     assert "`of` is none of each, mean, highest, lowest" in visit(of="max").warning[0].value
+
+
+def test_the_first_node_brings_the_whole_page_before_its_slowest_part_is_due(store, dashboard, page):
+    page.goto(dashboard.address)
+    expect_texts(page, "No samples yet")
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+    ingest(store, with_jobs(0), with_jobs(1))
+    expect(page.get_by_role("heading", name="Reserved and unused")).to_be_visible(timeout=45_000)
