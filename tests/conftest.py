@@ -3,7 +3,6 @@ import inspect
 import json
 import os
 import shutil
-import tarfile
 import uuid
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from tests.support.network import PrivateNetwork
 from tests.support.nvml import StandInNvml, compile_stand_in
 from tests.support.programs import Programs, require
 from tests.support.slurm import Slurm
+from tests.support.trees import unpack_archive
 
 CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
 
@@ -58,9 +58,7 @@ def capture(tmp_path):
     """Unpacks a tree that was captured on real hardware."""
 
     def unpack(name):
-        with tarfile.open(captured(name)) as archive:
-            archive.extractall(tmp_path / "capture", filter="tar")
-        return tmp_path / "capture"
+        return unpack_archive(captured(name), tmp_path / "capture")
 
     return unpack
 

@@ -1,4 +1,6 @@
-"""Made-up /proc and /sys trees."""
+"""Trees of files: made-up /proc and /sys, and archived ones."""
+
+import tarfile
 
 from rackpulse.model.settings import Settings
 from rackpulse.producers.guard import GuardedSource
@@ -15,6 +17,13 @@ def write(root, files):
         scratch.write_text(str(content))
         scratch.replace(path)
     return root
+
+
+def unpack_archive(path, folder):
+    with tarfile.open(path) as archive:
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12's Python has no filters.
+        archive.extractall(folder)
+    return folder
 
 
 def rdma_port(root, adapter="mlx5_0", **counters):

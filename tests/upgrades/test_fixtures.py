@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import tarfile
 from collections import defaultdict
 from datetime import timedelta
 from itertools import pairwise
@@ -21,6 +20,7 @@ from rackpulse.processors.service import open_processor
 from rackpulse.sinks.delivery.outbox import open_outbox
 from rackpulse.sinks.views import connect_views
 from rackpulse.stream.spool import Spool
+from tests.support.trees import unpack_archive
 from tools import make_fixtures
 
 VERSIONS = sorted(make_fixtures.FIXTURES.glob("v*"))
@@ -32,8 +32,7 @@ def inputs_of(version):
 
 
 def unpacked(version, folder):
-    with tarfile.open(version / "files.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    unpack_archive(version / "files.tar.xz", folder)
     return folder / "store", folder / "spool"
 
 
