@@ -6,6 +6,7 @@ import streamlit as st
 
 from rackpulse.analysis.alerts.layouts import why_out_of_date
 from rackpulse.analysis.alerts.search import fresh_sample, newest_sample
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.store import live, opened
 from rackpulse.model.settings_loading import load_settings
 
@@ -31,11 +32,14 @@ def last_heard(now: datetime) -> datetime | None:
 def show_freshness() -> None:
     now = datetime.now(UTC)
     newest = last_heard(now)
-    was_empty, st.session_state["is empty"] = st.session_state.get("is empty"), newest is None
+    if newest is None:
+        st.session_state["is empty"] = True
+    elif st.session_state.get("is empty") and known_nodes():
+        del st.session_state["is empty"]
+        st.rerun()  # Or the parts that refresh less often would stay empty for up to a minute.
     if not (why := why_out_of_date(newest, now)):
-        if was_empty:
-            st.rerun()
-    elif newest:
+        return
+    if newest:
         st.warning(f"**No samples arrive.** {why} {_TO_RESTART}")
     else:
         st.info(f"{why} {_TO_START}")

@@ -15,7 +15,7 @@ def known_nodes() -> dict[str, Row]:
     return _read(load_settings().data)
 
 
-@st.cache_resource(ttl=REFRESH_S / 2, show_spinner=False)
+@st.cache_resource(ttl=REFRESH_S / 2, show_spinner=False, validate=bool)  # An empty list is not kept.
 def _read(store: Path) -> dict[str, Row]:
     with opened(["nodes", "alerts"]) as connection:
         return {row["node"]: row for row in list_nodes(connection)}

@@ -15,7 +15,7 @@ def cluster_now() -> Present:
     return _read(load_settings().data)
 
 
-@st.cache_resource(ttl=REFRESH_S / 2, show_spinner=False)
+@st.cache_resource(ttl=REFRESH_S / 2, show_spinner=False, validate=lambda cluster: bool(cluster.nodes))
 def _read(store: Path) -> Present:
     listed = known_nodes().values()
     with opened(VIEWS, named_in="tick_s") as connection:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-import streamlit as st
-
 from rackpulse.analysis import efficiency
 from rackpulse.analysis.alerts import layouts
 from rackpulse.analysis.alerts.wording import lasted, rule_title
@@ -28,9 +26,6 @@ _MOST_ALERTS, _NAMED_NODES = 6, 30
 @live()
 def show_headline() -> None:
     now, cluster = datetime.now(UTC), cluster_now()
-    had_none, st.session_state["has no nodes"] = st.session_state.get("has no nodes"), not cluster.nodes
-    if cluster.nodes and had_none:
-        st.rerun()  # Or the parts that refresh less often would stay empty for up to a minute.
     if cluster.nodes:
         with opened(efficiency.VIEWS) as connection:
             period = efficiency.choose_period(connection, None, None, cluster.as_of)
