@@ -58,7 +58,7 @@ def capture(tmp_path):
     """Unpacks a tree that was captured on real hardware."""
 
     def unpack(name):
-        return unpack_archive(captured(name), tmp_path / "capture")
+        return unpack_archive(captured(name), tmp_path / "capture", "tar_filter")
 
     return unpack
 

@@ -19,9 +19,9 @@ def write(root, files):
     return root
 
 
-def unpack_archive(path, folder):
+def unpack_archive(path, folder, filter_name):
     with tarfile.open(path) as archive:
-        archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12's Python has no filters.
+        archive.extraction_filter = getattr(tarfile, filter_name, None)  # Debian 12's Python has no filters.
         archive.extractall(folder)
     return folder
 

@@ -32,7 +32,7 @@ def inputs_of(version):
 
 
 def unpacked(version, folder):
-    unpack_archive(version / "files.tar.xz", folder)
+    unpack_archive(version / "files.tar.xz", folder, "data_filter")
     return folder / "store", folder / "spool"
 
 
