@@ -4,9 +4,7 @@ import asyncio
 import errno
 import os
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
 from rackpulse.model.settings import Settings
 from rackpulse.processors.pipeline import Pipeline
@@ -15,10 +13,7 @@ from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.upkeep import Upkeep
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views_file import refresh_views_file
-from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
-from rackpulse.stream.kafka import open_kafka_stream
-from rackpulse.stream.local import open_local_stream
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import LOW_DISK_BYTES, Heartbeat, free_bytes
 from rackpulse.system.logs import Warnings, log
@@ -198,20 +193,3 @@ class Processor:
             log.warning("Stopping without the last samples, which stay in the stream: %s", error)
         else:
             log.warning("Stopping with a backlog, which stays in the stream for the next processor")
-
-
-@asynccontextmanager
-async def open_processor(settings: Settings, spool_folder: Path | None) -> AsyncIterator[Processor]:
-    """A processor on Kafka if the settings name it, and otherwise on the spool."""
-    store, rules = Store(settings.data), NodeRules(settings)
-    identity = await asyncio.to_thread(store.prepare)
-    opening: AbstractAsyncContextManager[Stream]
-    if settings.kafka:
-        # A group for each store: its processors share the partitions, and another store gets them all too.
-        opening = open_kafka_stream(brokers_of(settings), f"rackpulse-{identity.id}", settings.partitions)
-    else:
-        assert spool_folder
-        opening = open_local_stream(spool_folder)
-    async with opening as stream:
-        await asyncio.to_thread(refresh_views_file, store)
-        yield Processor(store, stream, settings, rules)

@@ -6,8 +6,8 @@ from functools import partial
 
 from rackpulse.model.settings import Settings
 from rackpulse.processors.job_summaries import Batches, JobSummaries
-from rackpulse.sinks.compaction import compact_once, vacuum
-from rackpulse.sinks.retention import expire, lifetimes, remove_leftovers
+from rackpulse.sinks.compaction import compact_once
+from rackpulse.sinks.retention import expire, lifetimes, remove_leftovers, vacuum
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import Table
 from rackpulse.sinks.views_file import refresh_views_file

@@ -87,13 +87,6 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     return committed
 
 
-def vacuum(table: Table) -> None:
-    """Delete files that were replaced, or written and never committed, more than an hour ago."""
-    table.refresh()
-    table.snapshot.vacuum(dry_run=False, full=True)
-    table.refresh()
-
-
 def _read(paths: Sequence[Path]) -> pa.Table:
     """Each file brings its own columns, so those of a newer release are kept."""
     pieces = (pq.ParquetFile(path, page_checksum_verification=True).read(use_threads=False) for path in paths)

@@ -34,6 +34,13 @@ def expire(table: Table, lifetime: timedelta) -> None:
         table.refresh()
 
 
+def vacuum(table: Table) -> None:
+    """Delete files that were replaced, or written and never committed, more than an hour ago."""
+    table.refresh()
+    table.snapshot.vacuum(dry_run=False, full=True)
+    table.refresh()
+
+
 def remove_leftovers(store: Store) -> None:
     """Scratch files and periods' empty folders, once nobody can be at work on them."""
     before_s = time.time() - _ABANDONED_AFTER_S

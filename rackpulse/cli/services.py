@@ -73,7 +73,7 @@ def process(settings: Settings) -> None:
     """Store samples from Kafka, or from this machine's spool, and raise alerts."""
 
     async def run(stop: asyncio.Event) -> None:
-        from rackpulse.processors.service import open_processor
+        from rackpulse.processors.opening import open_processor
 
         async with open_processor(
             settings, None if settings.kafka else spool_of_agent(settings)
@@ -106,7 +106,7 @@ def _run_together(
     from rackpulse.app.server import check_dashboard
 
     async def run(stop: asyncio.Event) -> None:
-        from rackpulse.processors.service import open_processor
+        from rackpulse.processors.opening import open_processor
 
         produced = asyncio.Event()
         async with open_processor(settings, settings.spool) as processor, asyncio.TaskGroup() as tasks:

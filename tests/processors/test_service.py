@@ -5,8 +5,8 @@ import duckdb
 from rackpulse.model import DEAD_LETTERS_TOPIC, decode_dead_letter
 from rackpulse.model.settings import Settings
 from rackpulse.processors import service, upkeep
+from rackpulse.processors.opening import open_processor
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.service import open_processor
 from rackpulse.sinks.table import list_files, read_snapshot
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rackpulse.sinks.compaction import choose_files, compact_once, replace_files, vacuum
+from rackpulse.sinks.compaction import choose_files, compact_once, replace_files
+from rackpulse.sinks.retention import vacuum
 from rackpulse.sinks.table import DataFile, list_files
 from tests.support.tables import SPEC, numbered, open_table, stored
 

@@ -7,8 +7,8 @@ import duckdb
 import pytest
 
 import rackpulse
-from rackpulse.sinks.compaction import replace_files, vacuum
-from rackpulse.sinks.retention import expire
+from rackpulse.sinks.compaction import replace_files
+from rackpulse.sinks.retention import expire, vacuum
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files
 from rackpulse.sinks.views import connect_views

@@ -16,7 +16,7 @@ from rackpulse import model
 from rackpulse.analysis.queries import select
 from rackpulse.model.moments import moment
 from rackpulse.model.settings import Settings
-from rackpulse.processors.service import open_processor
+from rackpulse.processors.opening import open_processor
 from rackpulse.sinks.delivery.outbox import open_outbox
 from rackpulse.sinks.views import connect_views
 from rackpulse.stream.spool import Spool
