@@ -19,8 +19,9 @@ from aiokafka.errors import (
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
-from rackpulse.stream.interface import StreamUnavailableError
+from rackpulse.stream.interface import Outgoing, StreamUnavailableError
 from rackpulse.stream.refusals import find_refusal
+from rackpulse.stream.topic_times import BROKER_TIME_CONFIG, NO_TIMESTAMP, adopt_broker_time
 from rackpulse.system.errors import describe
 
 REQUEST_TIMEOUT_S = 10
@@ -67,7 +68,7 @@ async def create_missing_topics(brokers: Brokers, partitions: int) -> None:
         while missing := wanted.keys() - await admin.list_topics():
             replicas = min(3, len((await admin.describe_cluster())["brokers"]))
             # With three replicas, an acknowledged message is on two and one broker may be down.
-            config = {"min.insync.replicas": str(max(1, replicas - 1))}
+            config = {"min.insync.replicas": str(max(1, replicas - 1))} | BROKER_TIME_CONFIG
             topics = [NewTopic(name, wanted[name], replicas, topic_configs=config) for name in missing]
             for name, code, *_ in (await admin.create_topics(topics)).topic_errors:
                 if code not in (0, TopicAlreadyExistsError.errno):
@@ -104,12 +105,21 @@ class Sender:
         async with self.connected():
             pass
 
+    async def send(self, messages: Sequence[Outgoing]) -> None:
+        """Send each message to the partition of its key. After a failure, some may have arrived."""
+        async with self.connected() as producer:
+            receipts = [
+                await producer.send(topic, payload, key, timestamp_ms=NO_TIMESTAMP)
+                for topic, key, payload in messages
+            ]
+            await asyncio.gather(*receipts)
+
     async def send_in_order(self, topic: str, partition: int, messages: Sequence[tuple[bytes, bytes]]) -> int:
         """Send the first messages as one batch, which lands whole or not at all, and say how many."""
         async with self.connected() as producer:
             batch = producer.create_batch()
             for key, payload in messages:
-                if batch.append(key=key, value=payload, timestamp=None) is None:
+                if batch.append(key=key, value=payload, timestamp=NO_TIMESTAMP) is None:
                     break
             await (await producer.send_batch(batch, topic, partition=partition))
             return int(batch.record_count())
@@ -130,4 +140,5 @@ class Sender:
             request_timeout_ms=REQUEST_TIMEOUT_S * 1000 // 2,
         )
         await self._producer.start()
+        await adopt_broker_time(self._producer.client, (SAMPLES_TOPIC, ALERTS_TOPIC, DEAD_LETTERS_TOPIC))
         return self._producer

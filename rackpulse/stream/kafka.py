@@ -76,9 +76,7 @@ class KafkaStream:
                 await self._consumer.commit(owned)
 
     async def publish(self, messages: Sequence[Outgoing]) -> None:
-        async with self._sender.connected() as producer:
-            receipts = [await producer.send(topic, payload, key) for topic, key, payload in messages]
-            await asyncio.gather(*receipts)
+        await self._sender.send(messages)
 
     async def _poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
         fetched, out_of_range = {}, {}
