@@ -18,9 +18,9 @@ from rackpulse.analysis.jobs.summary import per_node, summarise_run
 from rackpulse.analysis.queries import Row, select
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
+from rackpulse.sinks.compaction import BadFileError, read_file
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.job_tables import latest_summaries
-from rackpulse.sinks.parquet import write_files
 from rackpulse.sinks.schemas import JOB_RECORDS, JOB_SUMMARIES, LEDGER_HOURS, LEDGER_MINUTES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import Table, list_files
@@ -29,6 +29,8 @@ from rackpulse.sinks.views import create_views
 from rackpulse.system.errors import RackpulseError, describe
 
 _BATCH_JOBS = 2000
+_MOST_FAILED_JOBS = 4
+"""In one round. If so many fail, the fault is hardly theirs."""
 _AWAIT_END_US = 300_000_000
 _WATCHED = (LEDGER_HOURS, JOB_RECORDS, JOB_SUMMARIES)
 _FLOATS = [field.name for field in JOB_SUMMARIES.schema if pa.types.is_floating(field.type)]
@@ -48,39 +50,89 @@ class JobSummaries:
         self._seen_files: set[Path] = set()
         self._due: dict[str, None] = {}
         """Jobs to look at whatever the files hold, in turn: those that run, and those that a round left."""
+        self._failed_jobs: dict[str, None] = {}
+        """Those of them that have failed. They come last, in turn."""
+        self._errors: list[str] = []
+        self._failures_left = 0
+        self._needs_file_check = False
+        self._checked_files: set[Path] = set()
 
     def catch_up(
         self,
         track: Callable[[Batches, int, str], Batches] = lambda batches, *_: batches,
         now: datetime | None = None,
     ) -> None:
-        """`track` passes the batches of jobs on, and may end the round by withholding the rest."""
-        with self._store.errors():
-            # Taken first, so that of two summaries the one that has seen more wins.
-            revision = time.time_ns() // 1000
-            files = {spec: self._current_files(table) for spec, table in self._tables.items()}
-            new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
-            if not self._due and not any(new.values()):
-                return
-            try:
-                with connect_in_memory() as connection:
-                    touched = self._jobs_in(connection, new)
-                    if touched or self._due:
-                        create_views(connection, self._store, VIEWS, lambda spec: listing(files[spec]))
-                        self._due |= dict.fromkeys(natsorted(outdated(connection, touched), reverse=True))
-                    self._seen_files = {file for spec in _WATCHED for file in files[spec]}
-                    due = list(self._due)
-                    batches = [due[start : start + _BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
-                    for batch in track(batches, len(batches), "Summarising jobs"):
-                        self._revise(connection, batch, revision, now or datetime.now(UTC))
-            except duckdb.Error as error:
-                raise RackpulseError(
-                    f"cannot read the jobs in {self._store.folder}: {describe(error)}"
-                ) from error
+        """`track` passes the batches of jobs on, and may end the round by withholding the rest.
 
-    def _current_files(self, table: Table) -> list[Path]:
+        A bad file or job keeps no other job out. It is raised at the end, and tried again on the next call.
+        """
+        self._errors, self._failures_left = [], _MOST_FAILED_JOBS
+        try:
+            with self._store.errors():
+                self._catch_up(track, now or datetime.now(UTC))
+        except duckdb.Error as error:
+            self._note_error(f"cannot read the jobs in {self._store.folder}", error)
+        if self._errors:
+            raise RackpulseError(self._errors[0])
+        self._needs_file_check, self._checked_files = False, set()
+
+    def _note_error(self, subject: str, error: Exception) -> None:
+        self._errors.append(f"{subject}: {describe(error)}")
+        if isinstance(error, duckdb.Error) and not isinstance(error, duckdb.OutOfMemoryException):
+            self._needs_file_check = True
+
+    def _catch_up(self, track: Callable[[Batches, int, str], Batches], now: datetime) -> None:
+        # Taken first, so that of two summaries the one that has seen more wins.
+        revision = time.time_ns() // 1000
+        files = {spec: self._readable_files(table) for spec, table in self._tables.items()}
+        new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
+        if not self._due and not any(new.values()):
+            return
+        with connect_in_memory() as connection:
+            touched = self._jobs_in(connection, new)
+            if touched or self._due:
+                create_views(connection, self._store, VIEWS, lambda spec: listing(files[spec]))
+                self._due |= dict.fromkeys(natsorted(outdated(connection, touched), reverse=True))
+            self._seen_files = {file for spec in _WATCHED for file in files[spec]}
+            due = [job_id for job_id in self._due if job_id not in self._failed_jobs]
+            batches = [due[start : start + _BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
+            batches += [list(self._failed_jobs)] if self._failed_jobs else []
+            for batch in track(batches, len(batches), "Summarising jobs"):
+                self._revise_in_halves(connection, batch, revision, now)
+
+    def _readable_files(self, table: Table) -> list[Path]:
+        """DuckDB does not tell which file it failed on, so after a failure we read each file ourselves."""
         table.refresh()
-        return [table.folder / file.path for file in list_files(table.snapshot)]
+        readable = []
+        for file in list_files(table.snapshot):
+            path = table.folder / file.path
+            if self._needs_file_check and path not in self._checked_files:
+                try:
+                    read_file(table, file)
+                except BadFileError as error:
+                    self._errors.append(str(error))
+                    continue
+                self._checked_files.add(path)
+            readable.append(path)
+        return readable
+
+    def _revise_in_halves(
+        self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], revision: int, now: datetime
+    ) -> None:
+        """Halving finds a job that fails, and lets a batch fit in memory."""
+        if self._failures_left <= 0:
+            return
+        try:
+            self._revise(connection, job_ids, revision, now)
+        except Exception as error:
+            if len(job_ids) > 1:
+                for half in (job_ids[: len(job_ids) // 2], job_ids[len(job_ids) // 2 :]):
+                    self._revise_in_halves(connection, half, revision, now)
+                return
+            self._failures_left -= 1
+            self._failed_jobs.pop(job_ids[0], None)
+            self._failed_jobs[job_ids[0]] = None
+            self._note_error(f"job {job_ids[0]} fails with {type(error).__name__}", error)
 
     def _jobs_in(self, connection: duckdb.DuckDBPyConnection, files: dict[Any, list[Path]]) -> list[str]:
         """Those that these files name. Any that their summaries show as running become due."""
@@ -127,6 +179,7 @@ class JobSummaries:
         self._store_rows(revised)
         for job_id in job_ids:
             del self._due[job_id]
+            self._failed_jobs.pop(job_id, None)
         self._due |= dict.fromkeys(running)
 
     def _store_rows(self, rows: list[dict[str, Any]]) -> None:
@@ -136,13 +189,7 @@ class JobSummaries:
             row |= {name: None for name, value in row.items() if isinstance(value, int) and value > INT64_MAX}
             row |= {name: float(row[name]) for name in _FLOATS if isinstance(row.get(name), int)}
         table = self._tables[JOB_SUMMARIES]
-        files = write_files(
-            table.folder, table.spec, pa.Table.from_pylist(rows, table.spec.schema), is_new_data=True
-        )
-        table.refresh()
-        if not table.commit(files, {}):
-            raise RackpulseError(f"cannot commit to {table.folder}: another writer came first")
-        table.refresh()
+        table.add(pa.Table.from_pylist(rows, table.spec.schema))
 
 
 def _earlier_imbalance(run: Run, summaries: Iterable[Row]) -> float | None:

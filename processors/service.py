@@ -41,7 +41,7 @@ class Processor:
         self._watch = ClusterWatch(store, settings)
         self._watch_round: asyncio.Task[None] | None = None
         self._watched_at_s = time.monotonic()
-        self._upkeep = Upkeep(store, settings)
+        self._upkeep = Upkeep(store, settings, rules.failures)
         self._upkeep_round: asyncio.Task[None] | None = None
         self._unpublished: list[Outgoing] = []
         self._partitions: list[Partition] = []

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from rackpulse.model.settings import Settings
+from rackpulse.processors.compactor import Compactor
+from rackpulse.processors.failures import Failures
 from rackpulse.processors.job_summaries import Batches, JobSummaries
-from rackpulse.sinks.compaction import compact_once
 from rackpulse.sinks.retention import expire, lifetimes, remove_leftovers, vacuum
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.table import Table
 from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
@@ -20,15 +20,15 @@ _JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_ROUND_S = 9, 120, 30
 _JOBS_SHARE = 0.05
 """Of all time, at most so much goes into jobs' summaries: a large cluster's are updated less often."""
 _EXPIRE_EVERY_S = _VACUUM_EVERY_S = 600
-_MERGES_PER_TABLE = 4
-"""Bounds a round, so that a backlog of merges does not keep the views file old."""
 
 
 class Upkeep:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, failures: Failures | None = None) -> None:
+        self._failures = failures or Failures()
         self._lifetimes = lifetimes(settings)
         self._store = store
         self._tables = store.open_tables()
+        self._compactors = {name: Compactor(table, self._failures) for name, table in self._tables.items()}
         self._jobs = JobSummaries(store)
         self._jobs_at_s = 0.0
         self._viewed_versions: list[int] = []
@@ -43,12 +43,12 @@ class Upkeep:
             self._expire_at_s = time.monotonic() + _EXPIRE_EVERY_S
             for name, lifetime in self._lifetimes.items():
                 self._attempt(f"expire {name}", partial(expire, self._tables[name], lifetime))
-        for name, table in self._tables.items():
-            self._attempt(f"compact {name}", partial(_compact, table, is_stopping))
+        for name, compactor in self._compactors.items():
+            self._attempt(f"compact {name}", partial(compactor.run_round, is_stopping))
         if is_stopping():
             return
         if time.monotonic() >= self._views_at_s:
-            self._attempt("refresh the views file", self._refresh_views)
+            self.refresh_views()
         if time.monotonic() > self._vacuum_at_s:
             self._vacuum_at_s = time.monotonic() + _VACUUM_EVERY_S
             for name, table in self._tables.items():
@@ -69,7 +69,12 @@ class Upkeep:
         took_s = time.monotonic() - started_s
         self._jobs_at_s = started_s + min(max(_JOBS_EVERY_S, took_s / _JOBS_SHARE), _JOBS_AT_LEAST_EVERY_S)
 
+    def refresh_views(self) -> None:
+        self._attempt("refresh the views file", self._refresh_views)
+
     def _refresh_views(self) -> None:
+        for table in self._tables.values():
+            table.refresh()
         versions = [table.snapshot.version() for table in self._tables.values()]
         if versions != self._viewed_versions:
             self._views_at_s = time.monotonic() + VIEWS_FILE_EVERY_S
@@ -83,14 +88,5 @@ class Upkeep:
         except RackpulseError as error:
             self._warnings.warn("identity", f"Leaving out the upkeep: {error}")
             return
-        try:
-            with self._store.errors():
-                work()
-        except RackpulseError as error:
-            self._warnings.warn(task, f"Could not {task}: {error}")
-
-
-def _compact(table: Table, is_stopping: Callable[[], bool]) -> None:
-    for _ in range(_MERGES_PER_TABLE):
-        if is_stopping() or not compact_once(table):
-            break
+        with self._failures.containing(task), self._store.errors():
+            work()

@@ -3,18 +3,19 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Container, Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.ordering import sorted_pieces
 from rackpulse.sinks.parquet import arrival_of, write_files
 from rackpulse.sinks.schemas import TableSpec
 from rackpulse.sinks.sparse import without_empty
 from rackpulse.sinks.table import DataFile, Table, list_files, removals
 from rackpulse.sinks.windows import can_merge, key_names, merge_parts
+from rackpulse.system.errors import RackpulseError, describe
 
 _FAN_IN = 8
 _SMALL_ROWS = 1024
@@ -23,6 +24,12 @@ _FULL_ROWS, _FULL_WINDOW_ROWS = 600_000, 250_000
 _MERGED_AT_ONCE_ROWS = 32 * 1024
 _MAX_INPUTS = 256
 _SETTLED_MS = 15 * 60 * 1000
+
+
+class BadFileError(RackpulseError):
+    def __init__(self, message: str, file: DataFile) -> None:
+        super().__init__(message)
+        self.file = file
 
 
 def full_rows_of(spec: TableSpec) -> int:
@@ -53,11 +60,16 @@ def choose_files(files: Iterable[DataFile], now_ms: int, full_rows: int = _FULL_
     return []
 
 
+def next_merge(table: Table, left_out: Container[DataFile] = ()) -> list[DataFile]:
+    """Refresh the table, and choose the inputs for `replace_files`."""
+    table.refresh()
+    files = (file for file in list_files(table.snapshot) if file not in left_out)
+    return choose_files(files, time.time_ns() // 1_000_000, full_rows_of(table.spec))
+
+
 def compact_once(table: Table) -> bool:
     """Do one merge, and say whether there was one to do. It is safe beside any other writer."""
-    table.refresh()
-    inputs = choose_files(list_files(table.snapshot), time.time_ns() // 1_000_000, full_rows_of(table.spec))
-    if inputs:
+    if inputs := next_merge(table):
         replace_files(table, inputs)
     return bool(inputs)
 
@@ -68,7 +80,8 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     On that snapshot, Delta notices that someone else has replaced them meanwhile. On a newer one it would
     accept the commit, and the rows would be there twice.
     """
-    rows = _read([table.folder / file.path for file in inputs])
+    # Each file brings its own columns, so those of a newer release are kept.
+    rows = pa.concat_tables((read_file(table, file) for file in inputs), promote_options="default")
     is_merged = False
     if table.spec.window_s:
         rows = _merge_in_pieces(rows, table.spec)
@@ -87,16 +100,25 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     return committed
 
 
-def _read(paths: Sequence[Path]) -> pa.Table:
-    """Each file brings its own columns, so those of a newer release are kept."""
-    pieces = (pq.ParquetFile(path, page_checksum_verification=True).read(use_threads=False) for path in paths)
-    return pa.concat_tables(pieces, promote_options="default")
+def read_file(table: Table, file: DataFile) -> pa.Table:
+    """Raises `BadFileError` unless it is whole, and its columns have the table's types."""
+    path = table.folder / file.path
+    try:
+        rows = pq.ParquetFile(path, page_checksum_verification=True).read(use_threads=False)
+        pa.unify_schemas([table.spec.schema, rows.schema])
+    except MemoryError:  # That is not the file's fault.
+        raise
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise BadFileError(f"cannot read {path}: {describe(error)}", file) from error
+    return rows
 
 
 def _merge_in_pieces(parts: pa.Table, spec: TableSpec) -> pa.Table:
     """All at once, DuckDB would take several times their memory."""
     pieces = sorted_pieces(parts, spec.order, _MERGED_AT_ONCE_ROWS)
-    merged = (merge_parts(without_empty(piece, but=spec.order)) for piece in pieces)
+    # A database of its own, so that running out of memory here cannot fail a flush.
+    with connect_in_memory() as connection:
+        merged = [merge_parts(connection, without_empty(piece, but=spec.order)) for piece in pieces]
     return pa.concat_tables(merged, promote_options="default")
 
 

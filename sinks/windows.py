@@ -13,10 +13,11 @@ from datetime import datetime
 from functools import cache
 
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
 from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Key, Text
-from rackpulse.sinks.engine import ARROW_TYPES, identifier, shared_engine
+from rackpulse.sinks.engine import ARROW_TYPES, identifier
 
 FAMILY_COLUMN = "family"
 """Tells apart the families that share a table."""
@@ -100,10 +101,10 @@ def key_names(schema: pa.Schema) -> set[str]:
     return {name for name in schema.names if "__" not in name}
 
 
-def merge_parts(parts: pa.Table) -> pa.Table:
+def merge_parts(connection: DuckDBPyConnection, parts: pa.Table) -> pa.Table:
     """The same windows in fewer rows, or the same rows if they cannot be merged."""
     if not can_merge(parts.schema):
         return parts
-    with shared_engine().cursor() as cursor:
-        merged = cursor.register("parts", parts).sql(merge_sql("parts", parts.schema))
-        return merged.to_arrow_table().cast(parts.schema)
+    merged = connection.register("parts", parts).sql(merge_sql("parts", parts.schema)).to_arrow_table()
+    # The query puts the keys first. In `parts`, a key that the first files lacked comes after the figures.
+    return merged.select(parts.column_names).cast(parts.schema)

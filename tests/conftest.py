@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from rackpulse.processors.failures import Failures
 from rackpulse.sinks.store import STORE_FORMAT, Store
 from tests.support.kafka import Broker
 from tests.support.network import PrivateNetwork
@@ -30,6 +31,17 @@ def _isolated_settings(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("RACKPULSE_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+
+
+@pytest.fixture(autouse=True)
+def _contained_errors(request, monkeypatch):
+    """A processor goes on after a bug in a rule or in maintenance, and so a test would not notice it."""
+    errors, report = [], Failures.report
+    monkeypatch.setattr(Failures, "report", lambda *given: (errors.append(given[-1]), report(*given)))
+    yield
+    if errors and not request.node.get_closest_marker("contains_errors"):
+        raise errors[0]
 
 
 @pytest.fixture(scope="session")

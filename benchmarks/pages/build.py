@@ -13,6 +13,7 @@ from benchmarks.pages.copies import for_racks, node_names
 from benchmarks.pages.layout import batches
 from benchmarks.pages.rack import Extent, simulate_rack
 from rackpulse.sinks.checks import store_checks
+from rackpulse.sinks.engine import shared_engine
 from rackpulse.sinks.parquet import write_files
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views_file import refresh_views_file
@@ -38,7 +39,7 @@ def multiply(rack: Store, store: Store, racks: int, extent: Extent) -> None:
     for name, table in store.open_tables().items():
         for rows, is_merged in with_progress(batches(sources[name], extent, racks), f"Writing {name}"):
             has_one_part = is_merged and bool(table.spec.window_s)
-            copies = for_racks(merge_parts(rows) if has_one_part else rows, racks)
+            copies = for_racks(merge_parts(shared_engine(), rows) if has_one_part else rows, racks)
             files = write_files(
                 table.folder, table.spec, copies, is_new_data=not is_merged, is_merged=has_one_part
             )

@@ -1,9 +1,13 @@
 import shutil
 
+import pytest
+
+from rackpulse.processors import job_summaries
 from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.sinks.compaction import replace_files
 from rackpulse.sinks.schemas import JOB_SUMMARIES, TABLES
 from rackpulse.sinks.table import list_files
+from rackpulse.system.errors import RackpulseError
 from tests.support.jobs import rows, summarise, told, usage, with_jobs
 from tests.support.samples import at, ingest
 
@@ -91,3 +95,36 @@ def test_an_end_that_a_backlog_brings_late_is_noticed(store):
 def test_a_number_that_no_float_holds_exactly_keeps_no_job_out(store):
     summarise(store, told(9, "7", "COMPLETED", ended=9, suspended_s=2**53 + 1), told(9, "8"), now_s=9)
     assert rows(store, "select job_id from jobs order by job_id") == [{"job_id": "7"}, {"job_id": "8"}]
+
+
+def summarised(store):
+    return [row["job_id"] for row in rows(store, "select job_id from jobs order by job_id")]
+
+
+def test_a_job_that_fails_keeps_no_other_out_and_is_tried_again(store, monkeypatch):
+    real, summaries = job_summaries.summarise_run, JobSummaries(store)
+    ingest(store, *(told(n, str(n), "COMPLETED", ended=n) for n in range(1, 6)))
+    with monkeypatch.context() as patches:
+        patches.setattr(
+            job_summaries, "summarise_run", lambda job, *more: {}[0] if job == "3" else real(job, *more)
+        )
+        with pytest.raises(RackpulseError, match="job 3 fails with KeyError"):
+            summaries.catch_up()
+    assert summarised(store) == ["1", "2", "4", "5"]
+    summaries.catch_up()
+    assert summarised(store) == ["1", "2", "3", "4", "5"]
+
+
+def test_a_damaged_file_keeps_only_its_own_jobs_out_until_it_is_restored(store):
+    ingest(store, with_jobs(0, usage(0, "1")))
+    [bad] = store.folder.glob("tables/ledger_1h/period=*/*.parquet")
+    backup, summaries = bad.read_bytes(), JobSummaries(store)
+    bad.write_bytes(b"damaged")
+    ingest(store, with_jobs(1, usage(1, "2")))
+    for _ in range(2):
+        with pytest.raises(RackpulseError, match=bad.name):
+            summaries.catch_up()
+    assert summarised(store) == ["2"]
+    bad.write_bytes(backup)
+    summaries.catch_up()
+    assert summarised(store) == ["1", "2"]

@@ -20,6 +20,7 @@ from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.rules import RULES
 from rackpulse.model.settings import Settings
+from rackpulse.processors.failures import Failures
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.node.gpus import GPU_CHECK
 from rackpulse.processors.rules.node.hosts import CPU_CHECK, JOB_CHECK, SOURCE_CHECK, disk_check
@@ -84,7 +85,8 @@ class _Batch:
 
 class NodeRules:
     def __init__(self, settings: Settings) -> None:
-        """Raises `RackpulseError` for a bad rule, silence or expectation."""
+        """Raises `RackpulseError` for a bad rule, silence or expectation. Later errors go to `failures`."""
+        self.failures = Failures()
         for number, entry in enumerate(settings.expected, 1):
             check_selection(entry.nodes, f"expected entry {number}")
         self._limits, self._expected = settings.alert_thresholds, settings.expected
@@ -123,10 +125,11 @@ class NodeRules:
         Readings have that `place`, and are in its order; `states` and `events` go by it too.
         `returns` are the places at which a node is back from another stream, whose rules went on without us.
         """
-        batches = [_Batch(check, readings.get(check.family), len(envelopes)) for check in self._checks]
         before = [its.get(node) for its, node in zip(states, envelopes["node"].to_pylist(), strict=True)]
-        for batch in batches:
-            batch.foresee(before)
+        batches = []
+        for check in self._checks:
+            if self.failures.is_due(check.task):  # One that keeps running out of time must not slow storing.
+                batches += self._prepare(check, readings.get(check.family), before)
         columns = [envelopes["ts"].cast(pa.int64()), *envelopes.select(["node", "tick_ms", "origin"])]
         samples = zip(*(column.to_pylist() for column in columns), strict=True)
         for place, (ts_us, node, tick_ms, origin) in enumerate(samples):
@@ -136,15 +139,64 @@ class NodeRules:
             if not state or place in returns or ts_us - state.ts_us > self._forget_after_us:
                 state = states[place][node] = _afresh(state, ts_us)
             look = self._look(node, state, ts_us, tick_ms, origin)
-            if any(batch.has_rows_at(place) for batch in batches):
-                for batch in batches:
-                    _judge(look, batch, place)
-            for event in events.get(place, ()):
+            try:
+                revisions = self._check_sample(look, batches, place, events.get(place, ()))
+            except Exception as error:
+                self.failures.report_once("keep the node rules' alerts up to date", error)
+            else:
+                yield from ((place, one) for one in revisions)
+
+    def _prepare(
+        self, check: Check, rows: pa.Table | None, before: Sequence[NodeState | None]
+    ) -> list[_Batch]:
+        """None if it fails, since a check that is shown no rows would find all devices missing."""
+        try:
+            batch = _Batch(check, rows, len(before))
+            batch.foresee(before)
+        except Exception as error:
+            self.failures.report(check.task, error)
+            return []
+        if rows is not None:
+            self.failures.clear(check.task)
+        return [batch]
+
+    def _check_sample(
+        self, look: Look, batches: Sequence[_Batch], place: int, events: Sequence[Row]
+    ) -> list[Revision]:
+        episodes = look.state.episodes
+        if any(batch.has_rows_at(place) for batch in batches):
+            for batch in batches:
+                try:
+                    self._judge(look, batch, place)
+                except Exception as error:
+                    self.failures.report_once(f"prepare to {batch.check.task}", error)
+        for event in events:
+            try:
                 take_xid(look, event)
-            if state.episodes.open or state.episodes.ended:
-                state.episodes.expire(ts_us)
-                state.episodes.forget(ts_us)
-                yield from ((place, one) for one in state.episodes.take_revisions(ts_us, self._silences))
+            except Exception as error:
+                self.failures.report_once("run the rule xid", error)
+        if not episodes.open and not episodes.ended:
+            return []
+        episodes.expire(look.ts_us)
+        episodes.forget(look.ts_us)
+        return episodes.take_revisions(look.ts_us, self._silences)
+
+    def _judge(self, look: Look, batch: _Batch, place: int) -> None:
+        check, state = batch.check, look.state
+        if check.family.is_slow and not batch.has_rows_at(place):
+            return
+        if look.is_changed or batch.needs_look(place, state):
+            if batch.has_new_layout(place, state):
+                state.layouts[check.family.name] = batch.layouts[place]
+            rows = batch.rows_at(place, look.name)
+            check.remember(look, rows)
+            for name, rule in check.rules.items():
+                try:
+                    state.episodes.observe(name, rule(look, rows), look.ts_us)
+                except Exception as error:
+                    self.failures.report_once(f"run the rule {name}", error)
+                if not check.family.is_slow:
+                    state.episodes.drop_pending(name, look.ts_us - _GAP_US)
 
     def _look(self, node: str, state: NodeState, ts_us: int, tick_ms: int, origin: Origin) -> Look:
         follows_gap = not 0 <= ts_us - state.ts_us <= _GAP_US + 2000 * max(tick_ms, state.tick_ms)
@@ -165,18 +217,3 @@ def _afresh(state: NodeState | None, ts_us: int) -> NodeState:
     state.episodes.expire(ts_us)
     state.episodes.close(lambda *_: True, ts_us, "the node was away")
     return NodeState(episodes=state.episodes)
-
-
-def _judge(look: Look, batch: _Batch, place: int) -> None:
-    check, state = batch.check, look.state
-    if check.family.is_slow and not batch.has_rows_at(place):
-        return
-    if look.is_changed or batch.needs_look(place, state):
-        if batch.has_new_layout(place, state):
-            state.layouts[check.family.name] = batch.layouts[place]
-        rows = batch.rows_at(place, look.name)
-        check.remember(look, rows)
-        for name, rule in check.rules.items():
-            state.episodes.observe(name, rule(look, rows), look.ts_us)
-            if not check.family.is_slow:
-                state.episodes.drop_pending(name, look.ts_us - _GAP_US)

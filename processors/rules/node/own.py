@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import duckdb
@@ -14,24 +13,16 @@ from rackpulse.analysis.queries import Row
 from rackpulse.model.alert_settings import OwnRule
 from rackpulse.model.catalogue import FAMILIES, GPU, Family
 from rackpulse.processors.rules.episodes import Finding, Verdicts
+from rackpulse.processors.rules.node.evaluator import QueryError, cause_of, shared_evaluator
 from rackpulse.processors.rules.node.state import Check, Look
 from rackpulse.sinks.columns import view_columns
-from rackpulse.sinks.engine import connect_in_memory, identifier
+from rackpulse.sinks.engine import identifier, shared_engine
 from rackpulse.sinks.schemas import raw_schema
-from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.logs import Warnings
+from rackpulse.sinks.sparse import widened
+from rackpulse.sinks.view_queries import words_of
+from rackpulse.system.errors import RackpulseError
 
 _NOT_OF_ONE_ROW = re.compile(r'"class":"(SUBQUERY|WINDOW|STAR|PARAMETER)"')
-_warnings = Warnings()
-
-
-@cache
-def _engine() -> duckdb.DuckDBPyConnection:
-    connection = connect_in_memory()
-    connection.execute("SET enable_external_access = false; SET python_enable_replacements = false")
-    # Otherwise 0 / 0 is NaN, which SQL takes for greater than any number.
-    connection.execute("SET GLOBAL ieee_floating_point_ops = false")
-    return connection
 
 
 def own_check(name: str, rule: OwnRule) -> Check:
@@ -46,14 +37,12 @@ def own_check(name: str, rule: OwnRule) -> Check:
     schema = raw_schema(family)
 
     def evaluate(rows: pa.Table, shown: Sequence[str], condition: str) -> pa.Table:
-        present = rows.select([column for column in schema.names if column in rows.column_names])
         selected = ", ".join(f"{values[column]} AS {identifier(column)}" for column in shown)
-        with _engine().cursor() as cursor:
-            cursor.register(
-                "raw", pa.concat_tables([schema.empty_table(), present], promote_options="default")
-            )
-            query = f"SELECT *, {condition} AS holds FROM (SELECT {selected} FROM raw) AS {family.name}"
-            return cursor.sql(query).to_arrow_table()
+        query = f"SELECT *, {condition} AS holds FROM (SELECT {selected} FROM raw) AS {family.name}"
+        needed = words_of(selected)
+        return shared_evaluator().run(
+            query, widened(rows, pa.schema(one for one in schema if one.name in needed))
+        )
 
     try:
         condition = _one_expression(rule.condition)
@@ -65,15 +54,8 @@ def own_check(name: str, rule: OwnRule) -> Check:
         condition = f"TRY({condition})"
         # Some mistakes, such as an unknown time zone, show only on a row.
         evaluate(pa.Table.from_pylist([{"ts": 0}], schema), columns, condition)
-    except (duckdb.Error, ValueError) as error:
-        raise RackpulseError(f"the condition of the rule {name!r} is refused: {_cause(error)}") from None
-
-    def derive(rows: pa.Table) -> pa.Table:
-        try:
-            return evaluate(rows, columns, condition)
-        except duckdb.Error as error:  # TRY lets some through, and a restart would meet the same rows.
-            _warnings.warn(name, f"The rule {name!r} left some rows unjudged: {_cause(error)}")
-            return evaluate(rows, columns, "NULL::BOOLEAN")
+    except (duckdb.Error, QueryError, ValueError) as error:
+        raise RackpulseError(f"the condition of the rule {name!r} is refused: {cause_of(error)}") from None
 
     def judge(look: Look, rows: Sequence[Row]) -> Verdicts:
         return {
@@ -89,18 +71,14 @@ def own_check(name: str, rule: OwnRule) -> Check:
         {name: judge},
         [*columns, "holds"],
         suspect=lambda rows: [rows["holds"]],
-        derive=derive,
+        derive=lambda rows: evaluate(rows, columns, condition),
     )
-
-
-def _cause(error: Exception) -> str:
-    return " ".join(str(error).partition("\n\nLINE")[0].split()) or describe(error)
 
 
 def _one_expression(text: str) -> str:
     """As the parser prints it, so that no comment or second statement gets into our query."""
     printed = str(duckdb.SQLExpression(text))
-    with _engine().cursor() as cursor:
+    with shared_engine().cursor() as cursor:
         [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT {printed}"]).fetchall()
     if _NOT_OF_ONE_ROW.search(tree):
         raise ValueError("it may look at one row only, with no subquery or window")

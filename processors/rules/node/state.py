@@ -146,3 +146,8 @@ class Check(NamedTuple):
     """The columns whose every change the rules must see."""
     remember: Callable[[Look, Sequence[Row]], None] = lambda look, rows: None
     derive: Callable[[pa.Table], pa.Table] = lambda rows: rows
+
+    @property
+    def task(self) -> str:
+        """Names it among the processor's failures."""
+        return f"run the rule{'s' * (len(self.rules) > 1)} {', '.join(self.rules)} on {self.family.name}"

@@ -110,10 +110,20 @@ def test_a_row_that_the_condition_fails_on_is_passed_over(condition):
     assert told(alerts(samples, rule(condition))) == [(0, "mine", "1", "warning")]
 
 
-def test_an_error_that_sql_cannot_pass_over_is_logged_and_stops_no_other_rule(caplog):
-    samples = story({0: cards(state="Nowhere", remap_failed=1)}, 10)
-    assert [one.rule for one in alerts(samples, rule("hour(timezone(state, ts)) > 0"))] == ["gpu_remap"]
-    assert "'mine'" in caplog.text
+@pytest.mark.contains_errors
+@pytest.mark.parametrize(
+    ("condition", "cause"),
+    [
+        ("hour(timezone(state, ts)) > 0", "Unknown TimeZone"),
+        # Some 10^12 steps in one call, which DuckDB cannot interrupt.
+        ("levenshtein(repeat(state, 200000), repeat(uuid, 200000)) > 0", "past its time budget of 1 s"),
+    ],
+)
+def test_a_rule_that_fails_or_is_slow_is_reported_and_stops_no_other_rule(caplog, condition, cause):
+    samples = story({0: cards(state="Nowhere", remap_failed=1, temp_c=85)}, 10)
+    raised = alerts(samples, rule(condition) + rule("temp_c > 80", name="hot"))
+    assert [one.rule for one in raised] == ["gpu_remap", "hot"]
+    assert "Could not run the rule mine on gpu" in caplog.text and cause in caplog.text
 
 
 def test_null_neither_restarts_the_duration_nor_resolves_until_it_has_lasted_ten_minutes():

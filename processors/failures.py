@@ -1,0 +1,124 @@
+"""Contains the failures of a processor's side tasks, so that only a failure to store stops storing.
+
+Each processor writes its current failures into the store, where `rackpulse status` and the rule
+`processor_error` read them.
+"""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from rackpulse.stream.interface import Partition
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.files import replacing
+from rackpulse.system.logs import Warnings
+
+FOLDER = "failures"
+_LISTED_AFTER_RECOVERY_S = 60
+"""So that a failure which happens only once is seen too."""
+_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 10, 600
+_MOST_ERROR_CHARACTERS = 300
+
+
+class Failure(msgspec.Struct, frozen=True):
+    task: str
+    """Completes "Could not ..."."""
+    error: str
+    since_us: int
+
+    def __str__(self) -> str:
+        return f"Could not {self.task}: {self.error}"
+
+
+@dataclass
+class _Attempts:
+    failure: Failure
+    failed_at_s: float
+    in_a_row: int
+    """Zero once the task has recovered."""
+
+
+class Failures:
+    """The failing tasks of one processor. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[str, _Attempts] = {}
+        self._lock = threading.Lock()
+        self._warnings = Warnings()
+
+    @contextmanager
+    def containing(self, task: str) -> Iterator[None]:
+        """Record whatever the block raises, and go on after it."""
+        try:
+            yield
+        except BaseException as error:
+            # A panic in deltalake's Rust code is no `Exception`, and its class cannot be imported.
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
+            self.report(task, error)
+        else:
+            self.clear(task)
+
+    def report(self, task: str, error: BaseException) -> None:
+        """The task counts as failing until it is cleared."""
+        kind = "" if isinstance(error, RackpulseError) else f"{type(error).__name__}: "
+        cause = (kind + describe(error))[:_MOST_ERROR_CHARACTERS].encode(errors="replace").decode()
+        with self._lock:
+            earlier = self._tasks.get(task)
+            failure = Failure(task, cause, earlier.failure.since_us if earlier else time.time_ns() // 1000)
+            self._tasks[task] = _Attempts(failure, time.monotonic(), earlier.in_a_row + 1 if earlier else 1)
+        self._warnings.warn(task, str(failure))
+
+    def report_once(self, task: str, error: BaseException) -> None:
+        """For a task that nobody clears, such as a rule that sees only some samples. It lapses by itself."""
+        self.report(task, error)
+        self.clear(task)
+
+    def clear(self, task: str) -> None:
+        if attempts := self._tasks.get(task):
+            attempts.in_a_row = 0
+
+    def is_due(self, task: str) -> bool:
+        """Whether to try a costly task now. The first retry is immediate, and later ones back off."""
+        attempts = self._tasks.get(task)
+        if not attempts or attempts.in_a_row < 2:
+            return True
+        backoff_s = min(_FIRST_BACKOFF_S << (attempts.in_a_row - 2), _LONGEST_BACKOFF_S)
+        return time.monotonic() >= attempts.failed_at_s + backoff_s
+
+    def current(self) -> list[Failure]:
+        oldest_s = time.monotonic() - _LISTED_AFTER_RECOVERY_S
+        with self._lock:
+            self._tasks = {
+                task: one for task, one in self._tasks.items() if one.in_a_row or one.failed_at_s > oldest_s
+            }
+            return [one.failure for one in self._tasks.values()]
+
+
+def save_failures(store_folder: Path, partitions: Sequence[Partition], failures: Sequence[Failure]) -> None:
+    """File them under a partition that the processor owns, so that its next owner clears them."""
+    folder = store_folder / FOLDER
+    files = [folder / f"{partition.number}.json" for partition in partitions]
+    if failures and files:
+        folder.mkdir(exist_ok=True)
+        with replacing(files.pop(0)) as scratch:
+            scratch.write_bytes(msgspec.json.encode(failures))
+    for file in files:
+        file.unlink(missing_ok=True)
+
+
+def read_failures(store_folder: Path) -> list[Failure]:
+    """Those of all processors, one for each task."""
+    by_task: dict[str, Failure] = {}
+    with suppress(FileNotFoundError):
+        for file in sorted(one for one in (store_folder / FOLDER).iterdir() if one.suffix == ".json"):
+            with suppress(FileNotFoundError, msgspec.DecodeError):  # Its owner replaces it on the next flush.
+                by_task |= {
+                    one.task: one for one in msgspec.json.decode(file.read_bytes(), type=list[Failure])
+                }
+    return list(by_task.values())
