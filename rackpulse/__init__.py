@@ -24,5 +24,8 @@ def connect(data: str | PathLike[str] | None = None) -> DuckDBPyConnection:
     # Imported here so that the agent never loads DuckDB.
     from rackpulse.model.settings_loading import load_settings
     from rackpulse.sinks.views import connect_views
+    from rackpulse.system.paths import refuse_url
 
+    if data is not None:
+        refuse_url(data, "the store")
     return connect_views(load_settings().data if data is None else Path(data).expanduser())

@@ -15,8 +15,18 @@ from rackpulse.sinks.schemas import TABLES, TableSpec
 from rackpulse.sinks.table import Table
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import locked, make_writable_folder, replacing, sync
+from rackpulse.system.permissions import (
+    close_folder,
+    is_open_to_others,
+    keep_readable_inside,
+    make_private_folder,
+)
 
 _UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
+_OUR_PATTERNS = (
+    *(IDENTITY_FILE, "tables", "checkpoints", "cluster-rules", "notify", "rackpulse.duckdb"),
+    *("spool", "demo-spool", "import-spool", "prepare.lock", "views.lock", "import.lock"),
+)
 
 
 class Store:
@@ -35,13 +45,21 @@ class Store:
     def prepare(self) -> Identity:
         """Create the store, or bring it up to date, for writing."""
         make_writable_folder(self.folder, "store")
-        self.identity()  # A newer store is refused before anything in it is touched.
+        # A newer store is refused before anything in it is touched. Without a store, no entry is ours yet.
+        our_patterns = _OUR_PATTERNS if self.identity() else ()
+        with self.errors():
+            close_folder(self.folder, our_patterns)
+            for folder in filter(Path.exists, (self.folder, self.folder / "tables")):
+                keep_readable_inside(folder)
         with self.errors(), locked(self.folder / "prepare.lock"):
             identity = self.identity()
             if identity is None:
                 identity = Identity(STORE_FORMAT, uuid.uuid4().hex[:16])
                 with replacing(self.folder / IDENTITY_FILE) as scratch:
                     scratch.write_bytes(msgspec.json.encode(identity))
+            if is_open_to_others(self.folder):  # As a home or /tmp, so the rows need a door of their own.
+                make_private_folder(self.folder / "tables")
+                make_private_folder(self.checkpoints_folder)
             self.checkpoints_folder.mkdir(exist_ok=True)
             for spec in TABLES:
                 self.table_folder(spec).mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,8 @@
 """This machine's spool: which one is meant, and how it is doing."""
 
-import os
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from urllib.parse import quote
 
 from rackpulse.analysis.wording import counted, duration_s
 from rackpulse.model.moments import microseconds
@@ -23,22 +21,19 @@ from rackpulse.processors.health.figures import (
 )
 from rackpulse.processors.health.marks import Marks
 from rackpulse.stream.lag import SpoolState, look_at_spool
+from rackpulse.stream.spool_folders import find_spool_of_agent
+from rackpulse.system.spool_safety import refuse_unsafe_spool
 
 _LEAST_FREE_BYTES = 100_000_000
-
-
-def default_spool(node: str) -> Path:
-    """As `spool_of_agent`, which would create a folder."""
-    return Path(f"/var/tmp/rackpulse-{os.getuid()}/spool-{quote(node, safe='')}")
 
 
 def find_spool(settings: Settings, marks: Marks | None) -> SpoolState | None:
     """`agent`, `up` and `demo` each have a default. What an earlier use has left in one is passed over."""
     if settings.spool:
-        return look_at_spool(settings.spool)
-    found = list(filter(None, (look_at_spool(settings.data / name) for name in ("spool", "demo-spool"))))
+        return _look_at(settings.spool)
+    found = list(filter(None, (_look_at(settings.data / name) for name in ("spool", "demo-spool"))))
     has_kafka = settings.kafka or (marks and marks.are_from_kafka)
-    of_agent = look_at_spool(default_spool(settings.node))
+    of_agent = _look_at(find_spool_of_agent(settings))
     # Without Kafka, that one may feed another store.
     if of_agent and (marks is None or has_kafka or of_agent.partition in marks.newest):
         found.append(of_agent)
@@ -46,6 +41,13 @@ def find_spool(settings: Settings, marks: Marks | None) -> SpoolState | None:
         found = [spool for spool in found if spool.has_agent]
     feeding = marks.latest if marks else None
     return max(found, key=lambda spool: (spool.has_agent, spool.partition == feeding), default=None)
+
+
+def _look_at(folder: Path | None) -> SpoolState | None:
+    if folder is None:
+        return None
+    refuse_unsafe_spool(folder)
+    return look_at_spool(folder)
 
 
 def spool_figures(spool: SpoolState, now: datetime) -> Iterator[Figure]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import click
 
-from rackpulse.cli.options import with_settings
+from rackpulse.cli.options import LocalPath, with_settings
 from rackpulse.model.settings import Settings
 from rackpulse.system.logs import printable
 
@@ -28,7 +28,7 @@ def _to_zone(text: str) -> tzinfo | None:
 
 
 @click.command("import")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=LocalPath())
 @with_settings("data", "node")
 @click.option("--peer", metavar="NAME", help="The other end of a perftest run, whose first is --node.")
 @click.option(

@@ -19,6 +19,7 @@ from rackpulse.cli.sql import sql
 from rackpulse.cli.status import status
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import configure_logging, printable
+from rackpulse.system.permissions import restrict_umask
 
 
 @click.group(
@@ -54,6 +55,7 @@ def rackpulse() -> None:
 
 
 def main() -> NoReturn:
+    restrict_umask()
     configure_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A node's name may not fit the locale.

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
-from rackpulse.cli.spools import spool_of_agent, spool_of_up
 from rackpulse.model.settings import Settings
 from rackpulse.stream.access import brokers_of
+from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
+from rackpulse.system.spool_safety import refuse_unsafe_spool
 
 _LET_GO_S = 20
 
@@ -126,4 +127,7 @@ def resume(settings: Settings) -> None:
 
 
 def _spools(settings: Settings) -> list[Path]:
-    return list(dict.fromkeys([spool_of_agent(settings), spool_of_up(settings)]))
+    folders = list(dict.fromkeys(filter(None, [find_spool_of_agent(settings), spool_of_up(settings)])))
+    for folder in folders:
+        refuse_unsafe_spool(folder)
+    return folders

@@ -9,10 +9,10 @@ import click
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
-from rackpulse.cli.spools import spool_of_agent, spool_of_up
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.model.settings import Settings
 from rackpulse.stream.access import brokers_of
+from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
 
 
@@ -45,9 +45,10 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
 
 def _spools(settings: Settings) -> list[Path]:
     """`up` and `process` have different defaults, and that of `process` may feed another store."""
-    if settings.spool or not _has_fed(spool_of_agent(settings), settings.data):
-        return [spool_of_up(settings)]
-    return [spool_of_up(settings), spool_of_agent(settings)]
+    of_agent = None if settings.spool else find_spool_of_agent(settings)
+    if of_agent and _has_fed(of_agent, settings.data):
+        return [spool_of_up(settings), of_agent]
+    return [spool_of_up(settings)]
 
 
 def _has_fed(folder: Path, data: Path) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from rackpulse.model.settings_loading import drop_secret_variables, flag_of, load_settings
+from rackpulse.system.paths import refuse_url
 
 _FLAGS = {
     "data": ("DIR", "The store's folder.  [default: ~/.local/share/rackpulse]"),
@@ -23,7 +24,7 @@ _FLAGS = {
     "address": ("ADDRESS", "Where the dashboard listens.  [default: 127.0.0.1]"),
     "public_url": ("URL", "The dashboard's address in browsers, for a proxy or OIDC."),
     "login_token_file": ("FILE", "Let only those into the dashboard who know the token in this file."),
-    "no_login": (None, "Let the dashboard listen beyond loopback without a login."),
+    "no_login": (None, "Let anyone who reaches the dashboard in, without a token."),
     "check_launcher": (
         "COMMAND",
         "srun, ssh, or a command that runs its arguments on {node}.  [default: srun in a job, else ssh]",
@@ -40,6 +41,17 @@ _FLAGS = {
 DASHBOARD_FLAGS = ("port", "address", "public_url", "login_token_file", "no_login")
 
 
+class LocalPath(click.Path):
+    """A path that is no setting. Like those, it must not be a URL."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(path_type=Path, **options)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        refuse_url(value, param.opts[0] if isinstance(param, click.Option) else "each file")
+        return super().convert(value, param, ctx)
+
+
 def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command these flags and --config, and pass it the merged settings as its first argument."""
 
@@ -52,7 +64,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
             command(settings, **options)
 
         decorated = click.option(
-            "--config", metavar="FILE", type=click.Path(path_type=Path), help="A TOML file of settings."
+            "--config", metavar="FILE", type=LocalPath(), help="A TOML file of settings."
         )(run)
         for name in reversed(names):
             metavar, text = _FLAGS[name]

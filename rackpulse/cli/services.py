@@ -12,9 +12,9 @@ import click
 from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_child, run_until_stopped
-from rackpulse.cli.options import DASHBOARD_FLAGS, with_settings
-from rackpulse.cli.spools import spool_of_agent, spool_of_up
+from rackpulse.cli.options import DASHBOARD_FLAGS, LocalPath, with_settings
 from rackpulse.model.settings import Settings
+from rackpulse.stream.spool_folders import spool_of_agent, spool_of_up
 
 _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
 
@@ -36,7 +36,7 @@ def up(settings: Settings, no_dashboard: bool) -> None:
 @click.option(
     "--data",
     metavar="DIR",
-    type=click.Path(path_type=Path, resolve_path=True),
+    type=LocalPath(resolve_path=True),
     help="The store's folder. Only this flag sets it.  [default: a temporary one]",
 )
 @click.option(
@@ -48,8 +48,11 @@ def up(settings: Settings, no_dashboard: bool) -> None:
 @_no_dashboard
 def demo(settings: Settings, data: Path | None, nodes: int, seed: int, no_dashboard: bool) -> None:
     """Run a processor and the dashboard over a simulated cluster."""
+    from rackpulse.app.server import for_demo
     from rackpulse.simulator.feed import feed
 
+    if not no_dashboard:
+        settings = for_demo(settings)
     with ExitStack() as stack:
         # Settings that point at the real store or broker must not bring simulated nodes into them.
         data = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-demo-")))

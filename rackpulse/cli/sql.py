@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from rackpulse.cli.options import with_settings
+from rackpulse.cli.options import LocalPath, with_settings
 from rackpulse.model.settings import Settings
 from rackpulse.system.errors import RackpulseError
 
@@ -19,7 +19,7 @@ from rackpulse.system.errors import RackpulseError
     "--export-views",
     "views_file",
     metavar="FILE",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=LocalPath(dir_okay=False),
     help="Write a DuckDB file with the views, for the store's path as seen from here.",
 )
 def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:

@@ -14,6 +14,7 @@ from rackpulse.model.alert_settings import AlertThresholds, check_rule_names
 from rackpulse.model.settings import PREFIX, SECRETS, CheckThresholds, JobThresholds, Settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
+from rackpulse.system.paths import refuse_url
 
 _MAX_FILE_BYTES = 1024 * 1024
 _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
@@ -37,12 +38,14 @@ def load_settings(
 ) -> Settings:
     """Merge the three sources. A flag of None was not given."""
     if config is None and environment.get(PREFIX + "CONFIG"):
+        refuse_url(environment[PREFIX + "CONFIG"], PREFIX + "CONFIG")
         config = Path(environment[PREFIX + "CONFIG"])
     values = (_from_file(config) if config else {}) | _from_environment(environment)
     for name, value in (flags or {}).items():
         if value is not None:
             values[name] = _convert(name, value, flag_of(name), Path())
     settings = Settings(**values)
+    refuse_url(settings.data, "XDG_DATA_HOME")  # Any other source of it has been checked.
     try:
         check_rule_names(settings.alert_rules, settings.silences)
     except ValueError as error:
@@ -105,6 +108,7 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
     def to_path(_: type, text: object) -> Path:
         if not isinstance(text, str) or not text or "\0" in text:
             raise ValueError(text)
+        refuse_url(text, label)
         return Path(os.path.abspath(base / os.path.expanduser(text)))
 
     kind = _TYPES[name].__origin__

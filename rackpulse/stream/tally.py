@@ -37,7 +37,7 @@ class Tally(msgspec.Struct):
         """In place, which takes no new room. The spool has the same numbers, so a failure can pass."""
         content = msgspec.json.encode(self)
         content += b" " * (-len(content) % _BLOCK_BYTES)
-        with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb", 0) as file:
+        with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o660), "wb", 0) as file:
             file.write(content)
             # Even to the same size, truncating would make the sync wait for the file system's journal.
             if file.seek(0, os.SEEK_END) > len(content):

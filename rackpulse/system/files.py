@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.permissions import close_folder, make_private_folder
+from rackpulse.system.spool_safety import SPOOL_PATTERNS, refuse_unsafe_spool
 
 LOW_DISK_BYTES = 8_000_000
 
@@ -20,8 +22,14 @@ def free_bytes(folder: Path) -> int:
 
 
 def make_writable_folder(folder: Path, purpose: str) -> None:
+    """A new one is closed to others. So is an existing spool's, which must not be another user's."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        if purpose == "spool":
+            refuse_unsafe_spool(folder)
+        make_private_folder(folder)
+        if purpose == "spool":
+            refuse_unsafe_spool(folder)  # Somebody may have created it just before us.
+            close_folder(folder, SPOOL_PATTERNS)
         tempfile.TemporaryFile(dir=folder).close()
     except FileExistsError:
         raise RackpulseError(f"cannot write the {purpose} in {folder}: it is not a folder") from None

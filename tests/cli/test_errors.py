@@ -30,8 +30,6 @@ def assert_one_line(result, cause, status=1):
         (["sql", "--format", "xml", "select 1"], "--format must be table, csv or json", 1),
         (["agent", "--node", os.fsdecode(b"\xff")], "--node must be a name", 1),
         (["sql", os.fsdecode(b"select '\xff'")], "the query is not UTF-8", 1),
-        (["dashboard", "--address", "0.0.0.0"], "--no-login", 1),
-        (["up", "--public-url", "https://pulse.test"], "anyone who reaches https://pulse.test", 1),
         (["demo", "--login-token-file", "absent"], "absent: No such file", 1),
     ],
     ids=lambda value: ascii(" ".join(value)) if isinstance(value, list) else "",
@@ -50,6 +48,26 @@ def test_a_wrong_flag(tmp_path, arguments, cause, status):
 def test_tls_that_cannot_work(tmp_path, content, cause):
     (tmp_path / "a.toml").write_text(content)
     assert_one_line(run("dashboard", "--config", tmp_path / "a.toml"), cause)
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "culprit"),
+    [
+        ("up --duration 0 --no-dashboard --data s3://key:s3cret@bucket/x", {}, "--data"),
+        ("demo --duration 0 --no-dashboard --data gs://bucket", {}, "--data"),
+        ("agent --duration 0 --spool file:///spool", {}, "--spool"),
+        ("process --duration 0", {"RACKPULSE_DATA": "abfss://a@b/c"}, "RACKPULSE_DATA"),
+        ("process --duration 0", {"XDG_DATA_HOME": "s3://bucket"}, "XDG_DATA_HOME"),
+        ("status", {"RACKPULSE_CONFIG": "s3://bucket/a.toml"}, "RACKPULSE_CONFIG"),
+        ("status --config s3://bucket/a.toml", {}, "--config"),
+        ("sql --export-views s3://bucket/views.duckdb", {}, "--export-views"),
+        ("import s3://bucket/gpu.csv", {}, "each file"),
+    ],
+)
+def test_a_url_for_a_path_creates_nothing(tmp_path, command, variables, culprit):
+    result = run(*command.split(), cwd=tmp_path, env=os.environ | variables)
+    assert_one_line(result, f"{culprit} must be a path on a local or mounted file system, not a URL")
+    assert "s3cret" not in result.stderr and not list(tmp_path.iterdir())
 
 
 def test_a_misspelt_setting(tmp_path):

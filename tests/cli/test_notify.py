@@ -5,11 +5,11 @@ import uuid
 
 import pytest
 
-from rackpulse.cli.spools import spool_of_agent
 from rackpulse.model import ALERTS_TOPIC, encode
 from rackpulse.model.settings import Settings
 from rackpulse.stream.broker import Sender
 from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool_folders import spool_of_agent
 from tests.support.programs import run, wait_until
 from tests.support.receivers import Hook, RealAlertmanager, alert, resolved
 from tests.support.samples import sample

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import rackpulse
 from rackpulse.model.settings import Settings
 from rackpulse.model.settings_loading import load_settings
 from rackpulse.system.errors import RackpulseError
@@ -24,6 +25,32 @@ def test_flags_beat_variables_which_beat_the_file(load):
         RACKPULSE_PORT="2",
     )
     assert (settings.node, settings.port, settings.interval) == ("flag", 2, 3)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'data = "s3://bucket/x"',
+        'data = " S3A://bucket"',
+        'spool = "simplecache::s3://bucket"',
+        'kafka_ca_file = "https://pki.test/ca.pem"',
+        'log_files = ["/var/log/messages", "head:/var/log/messages"]',
+    ],
+)
+def test_a_url_is_no_path(load, line):
+    with pytest.raises(RackpulseError, match=rf"^{line.split()[0]} in \S+ must be a path .* not a URL"):
+        load(line)
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/x", Path("s3://bucket/x")], ids=["text", "Path"])
+def test_connect_refuses_a_url_too(url):
+    with pytest.raises(RackpulseError, match="not a URL"):
+        rackpulse.connect(url)
+
+
+@pytest.mark.parametrize("path", ["./s3:/bucket", "run-12:30", "a/b:/c", "/mnt/s3://bucket"])
+def test_a_path_may_still_hold_a_colon(load, tmp_path, path):
+    assert load(f'data = "{path}"').data == tmp_path / path
 
 
 def test_the_file_can_be_named_by_a_variable_and_its_paths_are_relative_to_it(tmp_path):

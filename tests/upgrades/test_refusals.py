@@ -67,6 +67,7 @@ def run(store, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RACKPULSE_CONFIG", "settings.toml")
     monkeypatch.setattr(cli, "configure_logging", lambda: None)
+    monkeypatch.setattr(cli, "restrict_umask", lambda: None)
 
     def run(command):
         flags = ["--data=store"] if command.startswith("demo") else []

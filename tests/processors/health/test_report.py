@@ -12,7 +12,6 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from rackpulse.cli.spools import spool_of_agent
 from rackpulse.model import SAMPLES_TOPIC, Event
 from rackpulse.model.settings import Settings
 from rackpulse.processors.health import spools
@@ -273,7 +272,7 @@ def test_a_damaged_spool_is_unknown(store):
 
 
 def test_a_node_without_a_store_is_judged_by_its_spool(tmp_path, monkeypatch):
-    monkeypatch.setattr(spools, "default_spool", lambda _: tmp_path / "odd?#% name")
+    monkeypatch.setattr(spools, "find_spool_of_agent", lambda _: tmp_path / "odd?#% name")
     with Spool(tmp_path / "odd?#% name", "writer", limit_bytes=1) as spool:  # It keeps only the newest.
         spool.append_samples(map(sample, range(4)))
         report = look(Settings().data, at(5))
@@ -282,10 +281,6 @@ def test_a_node_without_a_store_is_judged_by_its_spool(tmp_path, monkeypatch):
         assert report.verdict == "ok"
         assert look(Settings().data, at(70)).verdict == "bad"
         assert look(tmp_path / "unmounted", at(5)).verdict == "unknown"
-
-
-def test_the_default_spool_is_the_agents():
-    assert spools.default_spool("a/b") == spool_of_agent(Settings(node="a/b"))
 
 
 def test_a_pipeline_that_keeps_up_is_healthy(store, spool):

@@ -1,0 +1,52 @@
+"""Where a spool is unless the settings say so."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from rackpulse.model.settings import Settings
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.logs import Warnings
+from rackpulse.system.spool_safety import refuse_foreign
+
+_warnings = Warnings()
+
+
+def spool_of_up(settings: Settings) -> Path:
+    return settings.spool or settings.data / "spool"
+
+
+def spool_of_agent(settings: Settings) -> Path:
+    """For those that write to it."""
+    if settings.spool:
+        return settings.spool
+    folder = _default_spool(settings.node)
+    with suppress(FileExistsError):
+        folder.parent.mkdir(mode=0o700)
+    _refuse_unless_ours(folder)
+    return folder
+
+
+def find_spool_of_agent(settings: Settings) -> Path | None:
+    """For those that search. It creates nothing, and passes over a default that is not ours."""
+    if settings.spool:
+        return settings.spool
+    folder = _default_spool(settings.node)
+    try:
+        _refuse_unless_ours(folder)
+    except RackpulseError as error:
+        _warnings.warn(folder, f"Passing over the default spool: {error}")
+        return None
+    return folder
+
+
+def _default_spool(node: str) -> Path:
+    """It is under /var/tmp, since on a cluster all nodes tend to share one home folder."""
+    return Path(f"/var/tmp/rackpulse-{os.getuid()}/spool-{quote(node, safe='')}")
+
+
+def _refuse_unless_ours(folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        for path in (folder.parent, folder):
+            refuse_foreign(path, owners=[os.getuid()])
