@@ -5,7 +5,7 @@ from importlib.metadata import version
 import streamlit as st
 
 from rackpulse.app.freshness import show_freshness
-from rackpulse.app.login.link import logout_url
+from rackpulse.app.login.link import show_logout
 from rackpulse.app.period import ALL_TIME, NOW, keep_choice, show_picker, use_chosen_zone
 from rackpulse.app.style import ICON, STYLE
 
@@ -49,6 +49,5 @@ show_freshness()
 default_range = next(default for _, title, default in PAGES if title == page.title)
 with st.container(key="picker", width="content", horizontal=True, vertical_alignment="center"):
     show_picker(default_range if has_range(page.title) else None)
-    if logout := logout_url():
-        st.html(f'<a href="{logout}">Log out</a>', width="content")
+    show_logout()
 page.run()

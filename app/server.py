@@ -9,9 +9,11 @@ import socket
 import ssl
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
+
+from msgspec.structs import replace
 
 from rackpulse.app.colours import BLUE, COLOURS, SKY
 from rackpulse.model.login_settings import Login, host_of, public_origin, read_login
@@ -19,9 +21,11 @@ from rackpulse.model.settings import Settings
 from rackpulse.model.settings_loading import without_settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
+from rackpulse.system.permissions import close_to_others
 
 _PAGES_SETTINGS = [
-    f"RACKPULSE_{name}" for name in ("DATA", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
+    f"RACKPULSE_{name}"
+    for name in ("DATA", "NO_LOGIN", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
 ]
 _OPTIONS = {
     "browser.gatherUsageStats": False,
@@ -44,23 +48,28 @@ _OPTIONS = {
 
 
 def check_dashboard(settings: Settings) -> Login | None:
-    """Refuse an address that is taken or open by accident, and a login or TLS that cannot work."""
+    """Refuse an address that is taken, and a login or TLS that cannot work."""
     login = read_login(settings)
     _check_tls(settings)
     try:
         family, address = _resolve(settings)
-        if not login and not settings.no_login and (settings.public_url or not _is_loopback(settings)):
-            place = settings.public_url or settings.address
-            raise RackpulseError(
-                f"the dashboard has no login, so anyone who reaches {place} could read the store; "
-                "give it --login-token-file or the OIDC settings, or add --no-login to accept that"
-            )
         socket.create_server(address, family=family).close()
     except (OSError, UnicodeError) as error:
         raise RackpulseError(
             f"the dashboard cannot listen on {settings.address} port {settings.port}: {describe(error)}"
         ) from None
+    if login and login.is_generated:
+        _keep_output_private()
     return login
+
+
+def for_demo(settings: Settings) -> Settings:
+    """The demo has nothing to hide from this machine's users, so on loopback it needs no token."""
+    login = read_login(settings)
+    with suppress(OSError, UnicodeError):  # check_dashboard tells what is wrong with the address.
+        if login and login.is_generated and not settings.public_url and _is_loopback(settings):
+            return replace(settings, no_login=True)
+    return settings
 
 
 def serve(settings: Settings) -> NoReturn:
@@ -87,10 +96,12 @@ def _run_streamlit(settings: Settings, login: Login | None) -> None:
     from rackpulse.app.login.gate import Gate
     from rackpulse.app.login.hosts import KnownHosts
     from rackpulse.app.login.oidc import streamlit_secrets
+    from rackpulse.app.login.sessions import Sessions, sessions_folder
 
     @asynccontextmanager
     async def announce(_: object) -> AsyncIterator[None]:
-        print(f"Dashboard: {_url(settings)}", flush=True)
+        query = f"/?token={login.token}" if login and login.is_generated else ""
+        print(f"Dashboard: {_url(settings)}{query}", flush=True)
         if settings.duration is not None:
             asyncio.get_running_loop().call_later(settings.duration, signal.raise_signal, signal.SIGTERM)
         yield
@@ -102,7 +113,9 @@ def _run_streamlit(settings: Settings, login: Login | None) -> None:
     origin = public_origin(settings)
     middleware = [Middleware(KnownHosts, _host_names(settings))]
     if login:
-        middleware.append(Middleware(Gate, login, settings.port, origin))
+        # A generated token ends with this process, and so do its logins.
+        sessions = Sessions(None if login.is_generated else sessions_folder())
+        middleware.append(Middleware(Gate, login, sessions, settings.port, origin))
     secrets = streamlit_secrets(login.provider) if login and login.provider else None
     script = Path(__file__).with_name("main.py")
     sys.argv = [str(script)]  # Streamlit puts this file's folder first among the modules.
@@ -121,6 +134,19 @@ def _run_streamlit(settings: Settings, login: Login | None) -> None:
 def _exit() -> NoReturn:
     """A page's thread may still be inside DuckDB, where the interpreter's own exit would abort it."""
     os._exit(0)
+
+
+def _keep_output_private() -> None:
+    """The link is printed there, and a shell or Slurm makes a log file that everybody can read."""
+    output = Path("/proc/self/fd/1")
+    try:
+        if output.is_file():
+            close_to_others(output)
+    except OSError as error:
+        raise RackpulseError(
+            f"other users could read the dashboard's link in {output.resolve()}, which cannot be closed to "
+            f"them: {describe(error)}; send the output elsewhere, or give --login-token-file"
+        ) from None
 
 
 def _check_tls(settings: Settings) -> None:

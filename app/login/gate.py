@@ -2,15 +2,17 @@
 
 import re
 import time
-from urllib.parse import parse_qsl
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, unquote_to_bytes
 
-from starlette.requests import ClientDisconnect, HTTPConnection, Request
-from starlette.responses import RedirectResponse
+from starlette.requests import ClientDisconnect, HTTPConnection, Request, cookie_parser
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rackpulse.app.login import screens
 from rackpulse.app.login.hosts import is_health_check
 from rackpulse.app.login.oidc import CALLBACK_PATH, Oidc
+from rackpulse.app.login.sessions import Sessions
 from rackpulse.app.login.shared_token import SharedToken
 from rackpulse.app.login.visitors import Visitor
 from rackpulse.model.login_settings import Login
@@ -21,11 +23,12 @@ _POLICY_VIOLATION = 1008
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, login: Login, port: int, public_origin: str | None) -> None:
-        self._app, self._login, self._public_origin = app, login, public_origin
+    def __init__(
+        self, app: ASGIApp, login: Login, sessions: Sessions, port: int, public_origin: str | None
+    ) -> None:
+        self._app, self._login, self._sessions, self._public_origin = app, login, sessions, public_origin
         self._token = SharedToken(login.token, port, login.lifetime_s) if login.token else None
         self._oidc = Oidc(login.provider, app) if login.provider else None
-        self._logged_out: set[Visitor] = set()
         self._warnings = Warnings()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,27 +58,50 @@ class Gate:
         return screens.refusal(connection, "No access", text, may_log_out=True)
 
     def _visitors(self, connection: HTTPConnection) -> list[Visitor]:
-        found = [way.visitor(connection) for way in (self._token, self._oidc) if way]
-        return [one for one in found if one and self._is_fresh(one) and one not in self._logged_out]
+        return [
+            one
+            for one in self._named_in(connection.cookies)
+            if time.time() < self._end_s(one) and self._sessions.has(one.login_id)
+        ]
 
-    def _is_fresh(self, visitor: Visitor) -> bool:
-        return time.time() < visitor.since_s + self._login.lifetime_s
+    def _named_in(self, cookies: Mapping[str, str]) -> list[Visitor]:
+        return [one for way in (self._token, self._oidc) if way and (one := way.visitor(cookies))]
+
+    def _end_s(self, visitor: Visitor) -> float:
+        return visitor.since_s + self._login.lifetime_s
+
+    def _start_session(self, request: Request, response: Response) -> bool:
+        """For the login whose cookie the response sets. False if it sets none."""
+        pairs = (header.partition(";")[0] for header in response.headers.getlist("set-cookie"))
+        cookies = cookie_parser(";".join(pairs))
+        # A login whose cookie is replaced would be beyond the reach of a logout.
+        for replaced in {*self._visitors(request)} - {*self._named_in(request.cookies | cookies)}:
+            self._sessions.end(replaced.login_id)
+        visitors = self._named_in(cookies)
+        for visitor in visitors:
+            self._sessions.start(visitor.login_id, self._end_s(visitor))
+        return bool(visitors)
 
     async def _while_logged_in(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A websocket can outlast its login, so each of its messages is checked again."""
+        """A websocket can outlast its login, so each of its messages, in or out, is checked again."""
         connection = HTTPConnection(scope)
         is_closed = False
 
-        async def receive_checked() -> Message:
+        async def close_if_ended() -> None:
             nonlocal is_closed
+            if not is_closed and self._obstacle(connection):
+                is_closed = True
+                await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
+
+        async def receive_checked() -> Message:
             message = await receive()
-            if message["type"] != "websocket.receive" or not self._obstacle(connection):
-                return message
-            is_closed = True
-            await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
-            return {"type": "websocket.disconnect", "code": _POLICY_VIOLATION}
+            if message["type"] == "websocket.receive":
+                await close_if_ended()
+            return {"type": "websocket.disconnect", "code": _POLICY_VIOLATION} if is_closed else message
 
         async def send_while_open(message: Message) -> None:
+            if message["type"] == "websocket.send":
+                await close_if_ended()
             if not is_closed:
                 await send(message)
 
@@ -98,6 +124,10 @@ class Gate:
 
     async def _own_route(self, request: Request) -> ASGIApp | None:
         route = request.method, request.scope["path"]
+        # A configured token outlasts the run, so it stays out of browsers' histories and proxies' logs.
+        is_link = request.method == "GET" and self._login.is_generated and "token" in request.query_params
+        if is_link and self._token:
+            return self._follow_link(request, self._token)
         if route == ("GET", screens.LOGIN_PATH):
             return self._obstacle(request) or _redirect("/")
         if route == ("GET", screens.LOGOUT_PATH):
@@ -110,16 +140,32 @@ class Gate:
             return await self._return_from_provider(request, self._oidc)
         return None
 
+    def _follow_link(self, request: Request, token: SharedToken) -> ASGIApp:
+        """Leads on to the same address without the token."""
+        rest = [part for part in request.scope["query_string"].split(b"&") if not _is_token(part)]
+        target = _own_target({**request.scope, "query_string": b"&".join(rest)})
+        if self._visitors(request):
+            return _redirect(target)
+        return self._log_in(request, token, request.query_params["token"], target)
+
     async def _take_token(self, request: Request, token: SharedToken) -> ASGIApp:
         form = await _read_form(request)
-        target = _local(form.get("next", "/"))
-        if not token.matches(form.get("token", "")):
+        return self._log_in(request, token, form.get("token", ""), _local(form.get("next", "/")))
+
+    def _log_in(self, request: Request, token: SharedToken, given: str, target: str) -> ASGIApp:
+        if not token.matches(given):
             sender = request.client.host if request.client else "an unknown address"
             self._warnings.warn(("token",), f"the dashboard refused a wrong token from {sender}")
             return screens.login(request, self._login, target, "That is not the token.")
         response = _redirect(target)
-        token.remember(request, response)
+        token.remember(response, is_secure=self._has_tls(request))
+        self._start_session(request, response)
         return response
+
+    def _has_tls(self, request: Request) -> bool:
+        """Behind a proxy, only a form's Origin or a link's host says that the browser speaks TLS."""
+        is_public = self._public_origin == f"https://{request.headers.get('host')}"
+        return is_public or request.headers.get("origin", request.scope["scheme"]).startswith("https")
 
     async def _go_to_provider(self, request: Request, oidc: Oidc) -> ASGIApp:
         target = _local(request.query_params.get("next", "/"))
@@ -130,14 +176,15 @@ class Gate:
         if not request.query_params:  # The provider's logout ends here too.
             return _redirect("/")
         response, target = await oidc.finish(request)
-        if not response:
+        if not self._start_session(request, response):
             trouble = "The provider did not log you in. The dashboard's log says why."
             return screens.login(request, self._login, target, trouble)
         response.headers["location"] = target
         return response
 
     async def _log_out(self, request: Request) -> ASGIApp:
-        self._logged_out = {*filter(self._is_fresh, self._logged_out), *self._visitors(request)}
+        for visitor in self._visitors(request):
+            self._sessions.end(visitor.login_id)
         response = await self._oidc.log_out(request) if self._oidc else _redirect("/")
         if self._token:
             self._token.forget(response)
@@ -151,6 +198,10 @@ def _redirect(target: str) -> RedirectResponse:
 def _own_target(scope: Scope) -> str:
     query = b"?" + scope["query_string"] if scope["query_string"] else b""
     return _local((scope["raw_path"] + query).decode("latin-1"))
+
+
+def _is_token(parameter: bytes) -> bool:
+    return unquote_to_bytes(parameter.partition(b"=")[0]) == b"token"
 
 
 def _local(target: str) -> str:

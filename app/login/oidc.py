@@ -3,10 +3,11 @@
 import hmac
 import json
 import logging
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qs, urlencode, urlsplit
 
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message
 from streamlit.auth_util import encode_provider_token, get_cookie_with_chunks
@@ -47,9 +48,9 @@ class Oidc:
         self._targets_by_state: dict[str, str] = {}
         get_logger(starlette_auth_routes.__name__).addFilter(_log_in_one_line)
 
-    def visitor(self, connection: HTTPConnection) -> Visitor | None:
+    def visitor(self, cookies: Mapping[str, str]) -> Visitor | None:
         def read(name: str) -> bytes | None:
-            return decode_signed_value(self._cookie_key, name, connection.cookies.get(name, ""))
+            return decode_signed_value(self._cookie_key, name, cookies.get(name, ""))
 
         if not (content := get_cookie_with_chunks(read, USER_COOKIE_NAME)):
             return None
@@ -72,13 +73,10 @@ class Oidc:
             del self._targets_by_state[next(iter(self._targets_by_state))]
         return response
 
-    async def finish(self, request: Request) -> tuple[Response | None, str]:
-        """The response that sets the cookie (None if the login failed), and where the visitor was going."""
+    async def finish(self, request: Request) -> tuple[Response, str]:
+        """The response, which sets the cookie unless the login failed, and where the visitor was going."""
         target = self._targets_by_state.pop(request.query_params.get("state", ""), "/")
-        response = await self._ask_streamlit(request, CALLBACK_PATH, request.scope["query_string"])
-        cookies = response.headers.getlist("set-cookie")
-        is_set = any(text.startswith(f"{USER_COOKIE_NAME}=") and "Max-Age=0" not in text for text in cookies)
-        return response if is_set else None, target
+        return await self._ask_streamlit(request, CALLBACK_PATH, request.scope["query_string"]), target
 
     async def log_out(self, request: Request) -> Response:
         """Drops the cookies, and leads to the provider's own logout if it has one."""

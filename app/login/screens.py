@@ -18,6 +18,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _CHALLENGE = {"WWW-Authenticate": 'Bearer realm="rackpulse"'}
+_WHERE_THE_LINK_IS = (
+    "<p>Open the link that rackpulse printed when it started, or enter the token from that link. "
+    "Each start makes a new one.</p>"
+)
 _STYLE = """
 :root { color-scheme: light dark; --page: #fff; --text: #31333f; --faint: #666a78; --field: #f0f2f6;
         --line: #c5c9d3; --accent: #0072b2; --trouble: #b34700; }
@@ -51,6 +55,7 @@ def login(connection: HTTPConnection, ways: Login, target: str, trouble: str = "
         offers.append(f'<a class="button" href="{escape(url)}">Log in with {escape(name)}</a>')
     if ways.token:
         offers.append(
+            f"{_WHERE_THE_LINK_IS if ways.is_generated else ''}"
             f'<form method="post" action="{LOGIN_PATH}">'
             f'<input type="hidden" name="next" value="{escape(target)}">'
             '<label for="token">Token</label>'
@@ -58,7 +63,6 @@ def login(connection: HTTPConnection, ways: Login, target: str, trouble: str = "
             "required autofocus>"
             "<button>Log in</button></form>"
         )
-    # An open page whose login has ended shows this, provided that it comes as JSON.
     line = "A login is needed. In a browser, reload the page."
     content = (_alert(trouble) if trouble else "") + '<p class="or">or</p>'.join(offers)
     return _answer(connection, 401, "Log in", content, trouble or line)

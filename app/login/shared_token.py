@@ -1,11 +1,12 @@
-"""Login by a token that everybody shares: typed once for a cookie, or sent with each request."""
+"""Login by a token that everybody shares: given once for a cookie, or sent with each request."""
 
 import hmac
 import secrets
+from collections.abc import Mapping
 from hashlib import sha256
 
 from itsdangerous import BadData, URLSafeTimedSerializer
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from rackpulse.app.login.visitors import Visitor
@@ -31,24 +32,21 @@ class SharedToken:
         scheme, _, text = connection.headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and self.matches(text)
 
-    def visitor(self, connection: HTTPConnection) -> Visitor | None:
+    def visitor(self, cookies: Mapping[str, str]) -> Visitor | None:
         try:
-            login_id, since = self._signer.loads(
-                connection.cookies.get(self._cookie, ""), return_timestamp=True
-            )
+            login_id, since = self._signer.loads(cookies.get(self._cookie, ""), return_timestamp=True)
         except BadData:
             return None
         return Visitor(login_id, since.timestamp())
 
-    def remember(self, request: Request, response: Response) -> None:
+    def remember(self, response: Response, *, is_secure: bool) -> None:
         response.set_cookie(
             self._cookie,
             self._signer.dumps(secrets.token_hex(16)),
             max_age=round(self._lifetime_s),
             httponly=True,
             samesite="lax",  # "strict" would ask again at each link from a chat or a ticket.
-            # Behind a proxy, only the browser's Origin says that it speaks TLS.
-            secure=request.headers.get("origin", request.scope["scheme"]).startswith("https"),
+            secure=is_secure,
         )
 
     def forget(self, response: Response) -> None:

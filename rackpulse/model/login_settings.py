@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -33,19 +34,24 @@ class Login:
     token: str | None = field(repr=False)
     provider: Provider | None
     lifetime_s: float
+    is_generated: bool = False
+    """Whether the token was made up for this run, to be printed in a link."""
 
 
 def read_login(settings: Settings) -> Login | None:
-    """None where no login is set. Half of one is refused."""
+    """A new random token where no login is set, and None where it is waived. Half of a login is refused."""
     token = _secret("login_token", settings.login_token, settings.login_token_file)
     provider = _provider(settings)
+    lifetime_s = settings.login_hours * 3600
     if not token and not provider:
-        return None
+        return (
+            None if settings.no_login else Login(secrets.token_hex(24), None, lifetime_s, is_generated=True)
+        )
     if settings.no_login:
         raise RackpulseError(
             f"--no-login contradicts the {'login token' if token else 'OIDC settings'}; remove one of them"
         )
-    return Login(token, provider, settings.login_hours * 3600)
+    return Login(token, provider, lifetime_s)
 
 
 def public_origin(settings: Settings) -> str | None:

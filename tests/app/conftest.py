@@ -30,7 +30,7 @@ def served(store, monkeypatch):
 @pytest.fixture
 def dashboard(store, programs):
     port = free_port()
-    dashboard = programs.rackpulse("dashboard", "--data", store.folder, "--port", port)
+    dashboard = programs.rackpulse("dashboard", "--data", store.folder, "--port", port, "--no-login")
     dashboard.address = f"http://127.0.0.1:{port}"
     dashboard.wait_for(f"Dashboard: {dashboard.address}")
     yield dashboard

@@ -1,17 +1,21 @@
-"""Both logins on a real dashboard, in Chromium."""
+"""Each login on a real dashboard, in Chromium."""
 
 import os
 import re
 import socket
 import ssl
+import stat
 import subprocess
 
 import httpx
+import psutil
 import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from rackpulse.app.server import for_demo
+from rackpulse.model.settings import Settings
 from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, OidcProvider
 from tests.support.programs import require
 from tools.local_kafka import free_port
@@ -85,6 +89,50 @@ def enter_token(page, token):
     page.get_by_role("button", name="Log in").click()
 
 
+def cookies_of(page):
+    return {"Cookie": "; ".join(f"{one['name']}={one['value']}" for one in page.context.cookies())}
+
+
+def test_by_default_only_the_printed_link_lets_in_and_a_logout_clears_every_tab(page, start, port):
+    up, address = start(command="up"), f"http://127.0.0.1:{port}"
+    [token] = re.fullmatch(rf"{address}/\?token=(\w+)", up.link).groups()
+    assert_every_route_is_closed(port)
+    for process in [psutil.Process(up.pid), *up.descendants()]:
+        assert token not in str([process.cmdline(), process.environ()])
+    assert not up.log.stat().st_mode & stat.S_IROTH
+
+    context = page.context.browser.new_context()
+    first, second = context.new_page(), context.new_page()
+    first.goto(up.link)
+    expect_dashboard(first)
+    assert first.url == f"{address}/"
+    second.goto(f"{address}/sql")  # Nothing on it refreshes.
+    expect(second.get_by_role("link", name="Log out")).to_be_visible()
+    first.get_by_role("link", name="Log out").click()
+    for tab in (first, second):
+        expect(tab.get_by_role("heading")).to_have_text("Log in")
+    enter_token(second, token)
+    expect_dashboard(second)
+    assert second.url == f"{address}/sql"
+    up.interrupt()
+    assert up.output.count(token) == 1
+
+    # The browser still has the cookie.
+    start("--no-login")
+    second.goto(address)
+    expect(second.get_by_role("heading", name="Overview")).to_be_visible()
+    expect(second.get_by_role("link", name="Log out")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_waived"),
+    [({}, True), ({"address": "0.0.0.0"}, False), ({"public_url": "https://pulse.test"}, False)],
+)
+def test_the_demo_needs_no_token_on_loopback_but_keeps_a_configured_one(options, is_waived):
+    assert for_demo(Settings(**options)).no_login == is_waived
+    assert not for_demo(Settings(**options, login_token=TOKEN)).no_login
+
+
 def test_a_token_beyond_loopback(page, start, port, tmp_path):
     (tmp_path / "token").write_text(TOKEN + "\n")
     dashboard = start("--address", "0.0.0.0", "--login-token-file", tmp_path / "token")
@@ -106,9 +154,6 @@ def test_a_token_beyond_loopback(page, start, port, tmp_path):
     assert cookie["httpOnly"] and cookie["sameSite"] == "Lax" and cookie["expires"] > 0
 
     page.request.get(f"{address}/logout")  # As from another tab.
-    page.get_by_role("link", name="Alerts").first.click()
-    expect(page.get_by_role("dialog")).to_contain_text("reload the page")
-    page.reload()
     expect(page.get_by_label("Token")).to_be_visible()
     dashboard.interrupt()
     assert TOKEN not in dashboard.output
@@ -123,15 +168,16 @@ def test_oidc(page, start, port):
         page.get_by_role("link", name=user).click()
 
     with OidcProvider(f"{address}/oauth2callback", USERS) as provider:
-        dashboard = start(
-            public_url=address,
-            oidc_issuer=provider.issuer,
-            oidc_client_id=CLIENT_ID,
-            oidc_client_secret=CLIENT_SECRET,
-            oidc_allowed_emails="*@hpc.test",
-            oidc_allowed_groups="ops",
-            oidc_extra_scopes="groups",
-        )
+        settings = {
+            "public_url": address,
+            "oidc_issuer": provider.issuer,
+            "oidc_client_id": CLIENT_ID,
+            "oidc_client_secret": CLIENT_SECRET,
+            "oidc_allowed_emails": "*@hpc.test",
+            "oidc_allowed_groups": "ops",
+            "oidc_extra_scopes": "groups",
+        }
+        dashboard = start(**settings)
         assert_every_route_is_closed(port)
         page.goto(address)
         choose("eve")
@@ -153,13 +199,20 @@ def test_oidc(page, start, port):
             choose("ada")
         expect_dashboard(page)
 
-        page.goto(f"{address}/logout")
+        of_ada = cookies_of(page)
+        page.request.get(f"{address}/logout")  # As from another tab.
+        expect(page.get_by_role("heading")).to_have_text("Log in")
+        page.goto(address)
         with page.expect_response(lambda response: response.url == f"{address}/" and response.ok):
             choose("kim")
         assert "_streamlit_user_2" in [cookie["name"] for cookie in page.context.cookies()]
     dashboard.interrupt()
     assert CLIENT_SECRET not in dashboard.output
     assert re.search("503 Service Unavailable(.|\n)*access_denied", dashboard.output)
+
+    start(**settings)
+    statuses = [httpx.get(address, headers=cookies).status_code for cookies in (of_ada, cookies_of(page))]
+    assert statuses == [401, 200]
 
 
 @pytest.mark.long

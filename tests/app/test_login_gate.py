@@ -1,5 +1,6 @@
 """The gate's rules, in front of an application that answers everything."""
 
+import shutil
 import time
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from rackpulse.app.login.admission import refusal
 from rackpulse.app.login.gate import Gate
 from rackpulse.app.login.hosts import KnownHosts
+from rackpulse.app.login.sessions import Sessions, sessions_folder
 from rackpulse.model.login_settings import Login, Provider
 
 TOKEN = "0123456789abcdef-token"
@@ -27,8 +29,10 @@ async def anything(scope, receive, send):
     return None
 
 
-def browser(token=TOKEN, port=8501, public_origin=None, **options):
-    gate = Gate(anything, Login(token, None, HOUR_S), port, public_origin)
+def browser(token=TOKEN, port=8501, public_origin=None, is_generated=False, app=anything, **options):
+    """Each is on a dashboard that has just started."""
+    login = Login(token, None, HOUR_S, is_generated)
+    gate = Gate(app, login, Sessions(sessions_folder()), port, public_origin)
     return TestClient(gate, follow_redirects=False, **options)
 
 
@@ -36,6 +40,10 @@ def logged_in(**options):
     client = browser(**options)
     assert client.post("/login", data={"token": TOKEN}).status_code == 303
     return client
+
+
+def copy_of_cookie(client):
+    return {"Cookie": "; ".join(map("=".join, client.cookies.items()))}
 
 
 @pytest.mark.parametrize(
@@ -53,9 +61,39 @@ def test_a_script_sends_the_token_as_a_bearer(header, status):
     assert browser().get("/media/a.csv", headers={"Authorization": header}).status_code == status
 
 
-def test_the_token_does_not_count_in_a_url():
+def test_a_configured_token_does_not_count_in_a_url():
     assert browser().get(f"/login?token={TOKEN}").status_code == 401
     assert browser().post(f"/login?token={TOKEN}").status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("link", "location"),
+    [
+        ("/?token={}", "/"),
+        ("/node?node=a%26b&token={}&since=6h", "/node?node=a%26b&since=6h"),
+        ("/?%74oken={}&tokens=1", "/?tokens=1"),
+        ("http://testserver//a.test?token={}", "/"),
+    ],
+)
+def test_the_link_logs_in_and_leads_on_without_the_token(link, location):
+    client = browser(is_generated=True)
+    assert client.get(link.format(TOKEN)).headers["location"] == location
+    assert client.get("/").text == "inside"
+
+
+def test_a_link_from_an_earlier_start_logs_nobody_in_or_out():
+    client = browser(is_generated=True, headers={"Accept": "text/html"})
+    page = client.get("/jobs?token=earlier")
+    assert page.status_code == 401 and not client.cookies
+    assert "Each start makes a new one" in page.text and 'name="next" value="/jobs"' in page.text
+    client.get(f"/?token={TOKEN}")
+    assert client.get("/jobs?token=earlier", follow_redirects=True).text == "inside"
+
+
+@pytest.mark.parametrize(("host", "is_secure"), [("pulse.test", True), ("127.0.0.1:8501", False)])
+def test_the_links_cookie_is_secure_behind_a_proxy_with_tls(host, is_secure):
+    client = browser(is_generated=True, public_origin="https://pulse.test", headers={"Host": host})
+    assert ("; Secure" in client.get(f"/?token={TOKEN}").headers["set-cookie"]) == is_secure
 
 
 @pytest.mark.parametrize(
@@ -105,7 +143,7 @@ def test_two_dashboards_on_one_host_keep_their_logins():
 
 def test_a_login_expires_even_on_an_open_websocket(monkeypatch):
     client, start_s = logged_in(), time.time()
-    copied = {"Cookie": "; ".join(map("=".join, client.cookies.items()))}
+    copied = copy_of_cookie(client)
     with client.websocket_connect("/stream") as socket:
         monkeypatch.setattr(time, "time", lambda: start_s + HOUR_S - 600)
         socket.send_text("early")
@@ -119,11 +157,65 @@ def test_a_login_expires_even_on_an_open_websocket(monkeypatch):
 
 def test_logging_out_ends_that_login_and_no_other():
     client, other = logged_in(), logged_in()
-    copied = {"Cookie": "; ".join(map("=".join, client.cookies.items()))}
+    copied = copy_of_cookie(client)
     client.get("/logout")
     assert not client.cookies and client.get("/", headers=copied).status_code == 401
     client.cookies = other.cookies
     assert client.get("/").text == "inside"
+
+
+def test_a_logout_holds_across_a_restart():
+    client, other = logged_in(), logged_in()
+    copied = copy_of_cookie(client)
+    client.get("/logout")
+    assert browser().get("/", headers=copied).status_code == 401
+    assert browser(cookies=other.cookies).get("/").text == "inside"
+
+
+@pytest.mark.parametrize("fault", ["unwritable from the start", "removed meanwhile"])
+def test_without_a_folder_for_sessions_a_restart_ends_every_login(monkeypatch, caplog, fault):
+    if fault == "unwritable from the start":
+        monkeypatch.setenv("XDG_STATE_HOME", "/sys")
+    client = browser()
+    if fault == "removed meanwhile":
+        shutil.rmtree(sessions_folder())
+    client.post("/login", data={"token": TOKEN})
+    copied = copy_of_cookie(client)
+    assert client.get("/").text == "inside" and "will end when the dashboard stops" in caplog.text
+    assert browser().get("/", headers=copied).status_code == 401
+    client.get("/logout")
+    assert client.get("/", headers=copied).status_code == 401
+
+
+def test_logging_in_again_leaves_no_login_that_a_logout_would_miss():
+    client = logged_in()
+    first = copy_of_cookie(client)
+    client.post("/login", data={"token": TOKEN})
+    client.get("/logout")
+    assert client.get("/", headers=first).status_code == 401
+
+
+def test_expired_sessions_do_not_pile_up(monkeypatch):
+    start_s = time.time()
+    for minutes in (0, 30, 70):
+        monkeypatch.setattr(time, "time", lambda minutes=minutes: start_s + 60 * minutes)
+        logged_in()
+    assert len(list(sessions_folder().iterdir())) == 2
+
+
+def test_an_answer_that_is_ready_after_the_logout_is_not_sent():
+    async def slow(scope, receive, send):
+        socket = WebSocket(scope, receive, send)
+        await socket.accept()
+        await socket.receive_text()
+        browser(cookies=client.cookies).get("/logout")
+        await socket.send_text("rows")
+
+    client = logged_in(app=slow)
+    with client.websocket_connect("/stream") as socket:
+        socket.send_text("query")
+        with pytest.raises(WebSocketDisconnect):
+            socket.receive_text()
 
 
 def test_a_page_on_another_port_cannot_use_the_cookie():

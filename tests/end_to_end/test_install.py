@@ -55,10 +55,9 @@ def test_an_install_runs_up_with_the_dashboard(source, wheel, clone, programs, t
     # A path file adds the libraries without running their path files, so the editable install stays out.
     [site] = tmp_path.glob("venv/lib/*/site-packages")
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    port = free_port()
-    up = programs.start(rackpulse, "up", "--data", "store", "--port", port, cwd=tmp_path)
-    up.wait_for("Dashboard: ")
-    assert urllib.request.urlopen(f"http://127.0.0.1:{port}").status == 200
+    up = programs.start(rackpulse, "up", "--data", "store", "--port", free_port(), cwd=tmp_path)
+    browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
+    assert browser.open(up.link).status == 200
     wait_until(lambda: query(tmp_path / "store", "from cpu"))
     up.interrupt()
 

@@ -20,6 +20,13 @@ def login(**variables):
     return read_login(load_settings(environment=environment))
 
 
+def test_without_a_login_each_start_makes_up_a_token_unless_that_is_waived():
+    first, second = login(), login()
+    assert first.is_generated and first.token != second.token and len(bytes.fromhex(first.token)) >= 16
+    assert login(no_login=True) is None
+    assert login(**OIDC).token is None and not login(login_token=SECRET).is_generated
+
+
 @pytest.mark.parametrize("form", ["{}", "{}\n", "{}\r\n\r\n", "\ufeff{}\r\n", "  {} \n"])
 def test_a_token_file_reads_the_same_from_any_editor(tmp_path, form):
     (tmp_path / "token").write_bytes(form.format(SECRET).encode())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -69,6 +70,12 @@ class Program(subprocess.Popen):
     @property
     def output(self):
         return self.log.read_text()
+
+    @property
+    def link(self):
+        """The one that a dashboard prints."""
+        self.wait_for("Dashboard: ")
+        return re.search(r"Dashboard: (\S+)", self.output)[1]
 
     def wait_for(self, text, times=1):
         wait_until(lambda: self.output.count(text) >= times or self.poll() is not None)
