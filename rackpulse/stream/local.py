@@ -6,7 +6,8 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC
-from rackpulse.stream.interface import Assignment, Outgoing, Partition, Record
+from rackpulse.stream.alert_feed import SpoolAlertFeed
+from rackpulse.stream.interface import Assignment, Batch, Outgoing, Partition, Record
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
 
@@ -51,6 +52,9 @@ class LocalStream:
         for topic, key, payload in messages:
             await asyncio.to_thread(self._outputs[topic].append, key, payload)
 
+    async def read_dead_letters(self, offsets: Mapping[str, int]) -> Batch:
+        return await SpoolAlertFeed(lambda: [self._samples.folder], DEAD_LETTERS_TOPIC).read(offsets)
+
     async def _read(self) -> list[Record]:
         if self._position is None:
             return []
@@ -59,6 +63,21 @@ class LocalStream:
         if records:
             self._position = records[-1].offset + 1
         return records
+
+
+class _FollowedStream(LocalStream):
+    async def release(self, offsets: Mapping[Partition, int]) -> None:
+        """That is left to the spool's reader."""
+
+    async def publish(self, messages: Sequence[Outgoing]) -> None:
+        """The spool's reader publishes the same."""
+
+
+@asynccontextmanager
+async def follow_local_stream(folder: Path) -> AsyncIterator[LocalStream]:
+    """A spool that another processor reads, now or later. It stays as it is."""
+    with Spool(folder, "follower") as samples:
+        yield _FollowedStream(samples, {})
 
 
 @asynccontextmanager

@@ -10,9 +10,11 @@ from rackpulse.sinks.delivery.courier import Courier
 from rackpulse.sinks.delivery.endpoint import new_client
 from rackpulse.sinks.delivery.outbox import Message, Outbox, open_outbox
 from rackpulse.sinks.identity import read_identity
+from rackpulse.sinks.location import stands_by
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
 from rackpulse.system.logs import Warnings, log
+from rackpulse.system.waiting import wait_for_event
 
 POLL_S = 0.5
 DRAIN_S = 5
@@ -105,6 +107,16 @@ def _decode(payloads: list[bytes | None]) -> list[Message]:
 async def deliver_alerts(settings: Settings, feed: Feed, stop: asyncio.Event) -> None:
     """Deliver until `stop` is set, then drain. Fails if the feed cannot be read at the start."""
     read_identity(settings.data)  # A newer store is refused.
+    warnings, heartbeat = Warnings(), Heartbeat(settings.heartbeat)
+    while stands_by(settings.data):
+        warnings.warn(
+            "copy",
+            f"Waiting: {settings.data} is a copy of the store, and delivers nothing "
+            "until a processor on it takes the original's place",
+        )
+        heartbeat.beat()
+        if await wait_for_event(stop, POLL_S):
+            return
     with open_outbox(settings.data / "notify") as outbox:
         async with new_client() as client:
             couriers = {
