@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from rackpulse.model.settings import Settings
+from rackpulse.processors.copies import feeds_original, occupy, standing_by
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.service import Processor
+from rackpulse.sinks.retention import declaring_retention
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import Stream
 from rackpulse.stream.kafka import open_kafka_stream
-from rackpulse.stream.local import open_local_stream
+from rackpulse.stream.local import follow_local_stream, open_local_stream
+from rackpulse.system.logs import log
 
 
 @asynccontextmanager
@@ -21,13 +23,23 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
     """A processor on Kafka if the settings name it, and otherwise on the spool."""
     store, rules = Store(settings.data), NodeRules(settings)
     identity = await asyncio.to_thread(store.prepare)
-    opening: AbstractAsyncContextManager[Stream]
-    if settings.kafka:
-        # A group for each store: its processors share the partitions, and another store gets them all too.
-        opening = open_kafka_stream(brokers_of(settings), f"rackpulse-{identity.id}", settings.partitions)
-    else:
-        assert spool_folder
-        opening = open_local_stream(spool_folder)
-    async with opening as stream:
-        await asyncio.to_thread(refresh_views_file, store)
+    brokers = brokers_of(settings) if settings.kafka else None
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        location = await enter(occupy(store, identity.id, brokers))
+        await asyncio.to_thread(stack.enter_context, declaring_retention(store, settings))
+        stream: Stream
+        if brokers:
+            stream = await enter(open_kafka_stream(brokers, location.group, settings.partitions))
+            stream = await enter(standing_by(stream, store, identity.id, location, brokers))
+        else:
+            assert spool_folder
+            if location.is_standby:
+                log.warning(
+                    "Standing by as a copy of %s, which keeps its spool and its alerts. "
+                    "To take its place, rename or delete it and start again",
+                    location.original,
+                )
+            is_shared = feeds_original(spool_folder, store, location)
+            stream = await enter((follow_local_stream if is_shared else open_local_stream)(spool_folder))
         yield Processor(store, stream, settings, rules)

@@ -8,8 +8,9 @@ from rackpulse.model.settings import Settings
 from rackpulse.processors.compactor import Compactor
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.job_summaries import Batches, JobSummaries
-from rackpulse.sinks.retention import expire, lifetimes, remove_leftovers, vacuum
+from rackpulse.sinks.retention import TIERS, Expiry
 from rackpulse.sinks.store import Store
+from rackpulse.sinks.vacuum import Vacuum
 from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
@@ -25,15 +26,14 @@ _EXPIRE_EVERY_S = _VACUUM_EVERY_S = 600
 class Upkeep:
     def __init__(self, store: Store, settings: Settings, failures: Failures | None = None) -> None:
         self._failures = failures or Failures()
-        self._lifetimes = lifetimes(settings)
+        self._expiry, self._vacuum = Expiry(store, settings), Vacuum()
         self._store = store
         self._tables = store.open_tables()
         self._compactors = {name: Compactor(table, self._failures) for name, table in self._tables.items()}
         self._jobs = JobSummaries(store)
         self._jobs_at_s = 0.0
         self._viewed_versions: list[int] = []
-        self._views_at_s = self._expire_at_s = 0.0
-        self._vacuum_at_s = time.monotonic() + _VACUUM_EVERY_S
+        self._views_at_s = self._expire_at_s = self._vacuum_at_s = 0.0
         self._warnings = Warnings()
 
     def run_round(self, is_stopping: Callable[[], bool]) -> None:
@@ -41,8 +41,8 @@ class Upkeep:
             self.summarise_jobs(is_stopping)
         if time.monotonic() >= self._expire_at_s:
             self._expire_at_s = time.monotonic() + _EXPIRE_EVERY_S
-            for name, lifetime in self._lifetimes.items():
-                self._attempt(f"expire {name}", partial(expire, self._tables[name], lifetime))
+            for name in TIERS:
+                self._attempt(f"expire {name}", partial(self._expiry.expire, self._tables[name]))
         for name, compactor in self._compactors.items():
             self._attempt(f"compact {name}", partial(compactor.run_round, is_stopping))
         if is_stopping():
@@ -52,8 +52,8 @@ class Upkeep:
         if time.monotonic() > self._vacuum_at_s:
             self._vacuum_at_s = time.monotonic() + _VACUUM_EVERY_S
             for name, table in self._tables.items():
-                self._attempt(f"vacuum {name}", partial(vacuum, table))
-            self._attempt("remove leftovers", partial(remove_leftovers, self._store))
+                self._attempt(f"vacuum {name}", partial(self._vacuum.clean_table, table))
+            self._attempt("remove leftovers", partial(self._vacuum.remove_leftovers, self._store))
 
     def summarise_jobs(self, is_stopping: Callable[[], bool]) -> None:
         """Once stopping, it does only one batch. The next start takes up the rest."""

@@ -1,3 +1,4 @@
+import logging
 import sys
 import tempfile
 import time
@@ -19,24 +20,24 @@ from rackpulse.model.settings import Settings
 from rackpulse.model.settings_loading import load_settings
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.processors.upkeep import Upkeep
-from rackpulse.sinks.retention import lifetimes
+from rackpulse.sinks.retention import TIERS, declaring_retention
 from rackpulse.sinks.schemas import TABLES
 from rackpulse.sinks.snapshots import stored_files
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.stream.interface import Partition, Record
-from rackpulse.system.logs import configure_logging
+from rackpulse.system.logs import configure_logging, log
 
 _PARTITION = Partition("months", 0)
 
 
-def measure(store: Store, settings: Settings) -> dict[str, int]:
+def measure(store: Store) -> dict[str, int]:
     def kib(files: Iterable[Path]) -> int:
         return round(sum(file.stat().st_size for file in files) / 1024)
 
-    live, expiring = Counter[str](), lifetimes(settings)
+    live = Counter[str]()
     for spec in TABLES:
-        tier = "kept" if spec.name not in expiring else "minutes" if spec.window_s else "raw"
+        tier = "kept" if spec.name not in TIERS else "minutes" if spec.window_s else "raw"
         live[tier] += len(stored_files(store.table_folder(spec)))
     logs = list(store.folder.glob("tables/*/_delta_log"))
     newest = filter(None, (max(log.glob("*.checkpoint.parquet"), default=None) for log in logs))
@@ -52,11 +53,12 @@ def measure(store: Store, settings: Settings) -> dict[str, int]:
 
 
 def run(settings: Settings, days: int, step_s: int) -> Reader:
-    store, reader, clock = Store(settings.data), Reader(settings), Clock(settings.data)
+    store, reader, clock = Store(settings.data), Reader(settings), Clock()
     start_s = (int(time.time()) // DAY_S - days - 1) * DAY_S
     clock.jump_to(start_s)
     store.prepare()
-    refresh_views_file(store)
+    with declaring_retention(store, settings):
+        refresh_views_file(store)
     pipeline, upkeep = Pipeline(store), Upkeep(store, settings)
     pipeline.assign([_PARTITION])
     ends_s, terminal = range(step_s, days * DAY_S + 1, step_s), Console(stderr=True)
@@ -75,7 +77,7 @@ def run(settings: Settings, days: int, step_s: int) -> Reader:
             upkeep.run_round(lambda: False)
         if end_s % DAY_S == 0:
             with reader.asking(Step(end_s, end_s)):  # Only one answer is right now.
-                row = {"Day": end_s // DAY_S} | measure(store, settings)
+                row = {"Day": end_s // DAY_S} | measure(store)
             if end_s == DAY_S:
                 print(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")
             print(f"| {' | '.join(f'{value:,}' for value in row.values())} |", flush=True)
@@ -95,6 +97,7 @@ def main(days: int, step_hours: int) -> None:
     """Run a processor's pipeline and upkeep for a month. RACKPULSE_KEEP_* set the tiers."""
     restart_under_faketime()
     configure_logging()
+    log.setLevel(logging.WARNING)  # Each expiry would come between the table's rows.
     with tempfile.TemporaryDirectory() as folder:
         reader = run(replace(load_settings(), data=Path(folder)), days, step_hours * HOUR_S)
     asked = " and ".join(f"{count:,} through {way}" for way, count in reader.queries.items())

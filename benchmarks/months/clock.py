@@ -4,11 +4,10 @@ import os
 import shutil
 import sys
 import time
-from pathlib import Path
 
 
 def restart_under_faketime() -> None:
-    """deltalake's vacuum and log clean-up ask the C library for the time, out of Python's reach."""
+    """deltalake's checkpoints leave out the files that were removed an hour ago by the C library's clock."""
     if "FAKETIME" in os.environ:
         os.environ.pop("LD_PRELOAD", None)  # The reader keeps the real clock.
         return
@@ -20,18 +19,10 @@ def restart_under_faketime() -> None:
 
 
 class Clock:
-    """It must stay in the past: files that the kernel has dated later than it are the new ones."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._started_s = time.time()
+    def __init__(self) -> None:
         self._offset_s = 0.0
-        time.monotonic = time.time  # For the upkeep's timers.
+        time.monotonic = time.time  # So the upkeep takes a jump for time that has passed.
 
     def jump_to(self, moment_s: float) -> None:
-        now_s = time.time()
-        for path in self._folder.rglob("*"):
-            if path.stat().st_mtime > self._started_s:
-                os.utime(path, (now_s, now_s))
-        self._offset_s += moment_s - now_s
+        self._offset_s += moment_s - time.time()
         os.environ["FAKETIME"] = f"{self._offset_s:+f}"

@@ -13,6 +13,8 @@ import duckdb
 import rackpulse
 from benchmarks.months.cluster import BUSY_CORES, DAY_S, HOUR_S, NODES, POWER_W, SENT_BYTES_PER_S, TICK_S
 from rackpulse.model.settings import Settings
+from rackpulse.sinks.retention import TIERS
+from rackpulse.sinks.retention_record import DEFAULT_DAYS
 from rackpulse.sinks.store import Store
 
 _WAYS = ("rackpulse.connect()", "the views file")
@@ -82,7 +84,8 @@ def _compare(
     connection: duckdb.DuckDBPyConnection, family: str, suffix: str, step: Step, settings: Settings
 ) -> None:
     column, per_s = _COUNTERS[family]
-    days = {"": settings.keep_raw_days, "_1m": settings.keep_minutes_days}.get(suffix)
+    tier = TIERS.get(family + suffix)
+    days = tier and (getattr(settings, tier) or DEFAULT_DAYS[tier])
 
     def expected(expired_at_s: int, end_s: int) -> tuple[int, int]:
         first_s = max((expired_at_s - HOUR_S) // DAY_S - days, 0) * DAY_S if days else 0

@@ -27,6 +27,8 @@ from rackpulse.model.readings import MICRO
 from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.processors.pipeline import Pipeline
 from rackpulse.sinks.checks import store_checks
+from rackpulse.sinks.hard_links import unshare_databases
+from rackpulse.sinks.retention import ensure_record
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views import connect_views
 from rackpulse.sinks.views_file import refresh_views_file
@@ -66,6 +68,8 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
     for file in files:
         _refuse_the_future(file)
     store.prepare()
+    unshare_databases(store.folder)
+    ensure_record(store)
     # Imports wait for each other, since each must see all that the one before it stored.
     with (
         locked(store.folder / "import.lock"),

@@ -56,7 +56,10 @@ SourceName = Literal[
 SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
 Label = Annotated[str, Meta(min_length=1, max_length=64)]
 MetricName = Annotated[str, Meta(pattern=r"\A[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]
-Days = Annotated[int, Meta(ge=1, le=36_500, description="a whole number of days, from 1 to 36500")]
+MOST_DAYS = 36_500
+Days = Annotated[int, Meta(ge=1, le=MOST_DAYS)]
+_GivenDays = Annotated[Days | None, Meta(description=f"a whole number of days, from 1 to {MOST_DAYS}")]
+"""Without one, the store keeps the retention that it remembers."""
 Word = Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
 EmailPattern = Annotated[str, Meta(pattern=r"\A[^\s@,]+@[^\s@,]+\Z")]
 _ORIGIN = r"https?://(\[[0-9a-fA-F:]+\]|[a-zA-Z0-9_.-]+)(:[0-9]{1,5})?"
@@ -183,9 +186,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = {}
     log_files: Annotated[tuple[Path, ...], Meta(description="a list of files or patterns")] = ()
-    keep_raw_days: Days = 7
-    keep_minutes_days: Days = 90
-    keep_logs_days: Days = 2
+    keep_raw_days: _GivenDays = None
+    keep_minutes_days: _GivenDays = None
+    keep_logs_days: _GivenDays = None
     slurm: Annotated[bool, Meta(description="true or false")] = False
     slurm_interval: Annotated[float, Meta(ge=1, le=3600, description="a number of seconds, 1 to 3600")] = 30.0
     job_thresholds: Annotated[

@@ -10,8 +10,9 @@ from rackpulse.analysis.alerts.incident import Incident
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
 from rackpulse.model.settings import Settings
 from rackpulse.processors.rules.backtest import backtest
-from rackpulse.sinks.retention import expire, lifetimes
+from rackpulse.sinks.retention import TIERS, drop_files
 from rackpulse.sinks.store import Store
+from rackpulse.sinks.table import list_files
 from rackpulse.sinks.views import connect_views
 from tests.support.explored import ask
 from tests.support.samples import at, ingest, sample
@@ -36,8 +37,10 @@ def aged(tmp_path_factory):
             readings = {"cpu": {"cores": 4}, "gpu": {"util_pct": 50}, "tick_ms": 10_000, "spool_id": ""}
             ingest(store, *(sample(from_s + s, node, clock_s=s, **readings) for s in range(0, 1800, 10)))
         tables = store.open_tables()
-        for name, lifetime in lifetimes(Settings(keep_raw_days=1, keep_minutes_days=7)).items():
-            expire(tables[name], lifetime)
+        for name, tier in TIERS.items():
+            first_kept = at(NOW_S - (7 if tier == "keep_minutes_days" else 1) * DAY).date()
+            files = list_files(tables[name].snapshot)
+            drop_files(tables[name], [file for file in files if file.kept_from < first_kept])
     return store
 
 

@@ -1,8 +1,7 @@
 """An import is repeated when only the hours of the first are left."""
 
-from datetime import timedelta
-
-from rackpulse.sinks.retention import expire
+from rackpulse.sinks.retention import drop_files
+from rackpulse.sinks.table import list_files
 from tests.importers.logs import log_of, store_logs
 from tests.importers.test_tacc_stats import day
 from tests.support.samples import query
@@ -11,7 +10,7 @@ from tests.support.samples import query
 def expire_all(store, *names):
     tables = store.open_tables()
     for name in names:
-        expire(tables[name], timedelta(days=-2))
+        drop_files(tables[name], list_files(tables[name].snapshot))
         assert query(store, f"from {name}") == []
 
 

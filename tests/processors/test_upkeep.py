@@ -1,5 +1,6 @@
 """What is left, and what readers say, once rows have expired."""
 
+import itertools
 import time
 
 import pytest
@@ -9,6 +10,7 @@ from rackpulse.analysis.jobs import timeline
 from rackpulse.model import LogLine
 from rackpulse.model.settings import Settings
 from rackpulse.processors.upkeep import Upkeep
+from rackpulse.sinks.retention import declaring_retention, ensure_record
 from rackpulse.sinks.views import connect_views
 from tests.support.jobs import epoch_us, rows, summarise, told, usage, with_jobs
 from tests.support.samples import at, ingest, query, sample
@@ -25,9 +27,19 @@ def set_clock(monkeypatch):
 
 @pytest.fixture
 def upkeep_at(store, set_clock):
+    set_clock(0)
+    ensure_record(store)
+    days = itertools.count()
+
     def run(second, settings=A_DAY_EACH):
+        """After a processor has started on each day until then."""
+        while (day := next(days)) < second // DAY:
+            set_clock(day * DAY)
+            with declaring_retention(store, settings):
+                pass
         set_clock(second)
-        Upkeep(store, settings).run_round(lambda: True)
+        with declaring_retention(store, settings):
+            Upkeep(store, settings).run_round(lambda: True)
 
     return run
 

@@ -1,5 +1,3 @@
-import os
-import time
 from dataclasses import replace
 from datetime import date
 
@@ -8,7 +6,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from rackpulse.sinks.compaction import choose_files, compact_once, replace_files
-from rackpulse.sinks.retention import vacuum
 from rackpulse.sinks.table import DataFile, list_files
 from tests.support.tables import SPEC, numbered, open_table, stored
 
@@ -87,25 +84,6 @@ def test_a_period_that_has_gone_quiet_is_merged_whole_but_full_files_are_left():
     files = [DataFile(str(rows), DAY, rows, 0, 0) for rows in (10, 50_000, 2_000_000)]
     assert choose_files(files, now_ms=60_000) == []
     assert choose_files(files, now_ms=3_600_000) == files[:2]
-
-
-def test_the_vacuum_takes_only_what_no_reader_can_need(tmp_path):
-    table = fill(open_table(tmp_path), 8)
-    replaced = {tmp_path / file.path for file in list_files(table.snapshot)}
-    compact_once(table)
-    [current] = [tmp_path / file.path for file in list_files(table.snapshot)]
-    abandoned, being_committed = current.with_name("a.parquet"), current.with_name("b.parquet")
-    abandoned.touch()
-    being_committed.touch()
-    for path in (*replaced, current, abandoned):
-        os.utime(path, (time.time() - 7200,) * 2)
-    vacuum(table)
-    assert set(current.parent.iterdir()) == {*replaced, current, being_committed}
-
-    table.snapshot.alter.set_table_properties({"delta.deletedFileRetentionDuration": "interval 0 seconds"})
-    vacuum(table)
-    assert set(current.parent.iterdir()) == {current}
-    assert stored(tmp_path) == list(range(8))
 
 
 def test_windows_too_many_to_merge_at_once_still_get_one_part_each(tmp_path):

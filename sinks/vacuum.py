@@ -1,0 +1,83 @@
+"""Deletes replaced files, old log entries, and what a process that was killed left lying about.
+
+Each goes once a processor has seen it unused for an hour, by its monotonic clock. deltalake's own vacuum and
+log clean-up go by the wall clock: one that is ahead deletes what another process is about to commit or read.
+"""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
+
+from rackpulse.sinks.parquet import PARTITION_COLUMN
+from rackpulse.sinks.store import Store
+from rackpulse.sinks.table import Table, list_files
+from rackpulse.system.files import replacing
+
+_UNUSED_FOR_S = 3600
+UNUSED_FILE = "_unused.json"
+"""Carries the hour over a restart. Delta's tools pass over names that start so."""
+_SCRATCH_FILES = (
+    *(".*.tmp", ".*.tmp.wal", "*/.*.tmp", "checkpoints/*/.*.tmp", "tables/*/.*.tmp"),
+    *("tables/*/_delta_log/*.tmp", "tables/*/_delta_log/*#[0-9]*"),  # These are deltalake's.
+)
+
+
+class Vacuum:
+    def __init__(self) -> None:
+        self._unused_since_s: dict[Path, dict[str, float]] = {}
+
+    def clean_table(self, table: Table) -> None:
+        # Listed first, so that the snapshot has each of them that is committed by then.
+        files = list(table.folder.glob(f"{PARTITION_COLUMN}=*/*"))
+        log_files = sorted(table.folder.glob(f"_delta_log/{'[0-9]' * 20}.*"))
+        table.refresh()
+        used = {table.folder / unquote(file.path) for file in list_files(table.snapshot)}
+        checkpoints = (_version(file) for file in log_files if file.name.endswith(".checkpoint.parquet"))
+        first_needed = max(checkpoints, default=0)
+        unused = [file for file in files if file not in used]
+        self._sweep(table.folder, unused + [file for file in log_files if _version(file) < first_needed])
+
+    def remove_leftovers(self, store: Store) -> None:
+        """Scratch files and periods' empty folders."""
+        scratch = [file for pattern in _SCRATCH_FILES for file in store.folder.glob(pattern)]
+        periods = store.folder.glob(f"tables/*/{PARTITION_COLUMN}=*/")
+        self._sweep(store.folder, scratch + [folder for folder in periods if not any(folder.glob("*"))])
+
+    def _sweep(self, folder: Path, unused: Iterable[Path]) -> None:
+        now_s, recorded = time.monotonic(), _read_ages_s(folder)
+        known, since_s = self._unused_since_s.get(folder, {}), {}
+        for path in unused:
+            name = str(path.relative_to(folder))
+            since_s[name] = known.get(name, now_s - recorded.get(name, 0))
+            if now_s - since_s[name] >= _UNUSED_FOR_S:
+                _delete(path)
+                del since_s[name]
+        self._unused_since_s[folder] = since_s
+        if since_s or recorded:
+            with replacing(folder / UNUSED_FILE) as scratch:
+                scratch.write_bytes(
+                    msgspec.json.encode({name: int(now_s - s) for name, s in since_s.items()})
+                )
+
+
+def _version(log_file: Path) -> int:
+    return int(log_file.name.partition(".")[0])
+
+
+def _read_ages_s(folder: Path) -> dict[str, int]:
+    try:
+        return msgspec.json.decode((folder / UNUSED_FILE).read_bytes(), type=dict[str, int])
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
+        return {}
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        with suppress(OSError):  # A writer has just put a file into it.
+            path.rmdir()
+    else:
+        path.unlink(missing_ok=True)
