@@ -1,10 +1,10 @@
 """One node's samples from Kafka as they come. It joins no group and creates no topic."""
 
-import time
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.partitioner import DefaultPartitioner
 
 from rackpulse.model import SAMPLES_TOPIC, BadMessageError, Sample, decode_sample
@@ -14,54 +14,61 @@ from rackpulse.system.errors import RackpulseError
 
 LOOK_BACK_S = 120
 _CATCH_UP_S = 60
+_TAIL_RECORDS = (2**8, 2**10, 2**12, 2**14, 2**16)
 
 
 class NodeFollower:
-    def __init__(self, brokers: Brokers, consumer: AIOKafkaConsumer, node: str) -> None:
-        self._brokers, self._consumer, self._key = brokers, consumer, node.encode()
+    """It goes by offsets alone, since any clock may be wrong and a record may have no timestamp."""
 
-    async def catch_up(self, partitions: list[int]) -> list[Sample]:
-        """The node's recent samples. It may have stayed in another partition than its name hashes to."""
-        likely = DefaultPartitioner()(self._key, partitions, partitions)
-        return await self._read_recent([likely]) or await self._read_recent(partitions)
+    def __init__(self, brokers: Brokers, consumer: AIOKafkaConsumer, node: str) -> None:
+        self._brokers, self._consumer, self._node = brokers, consumer, node
+
+    async def catch_up(self, numbers: list[int]) -> list[Sample]:
+        """The node's last samples. It may have stayed in another partition than its name hashes to."""
+        likely = DefaultPartitioner()(self._node.encode(), numbers, numbers)
+        for number in sorted(numbers, key=lambda number: number != likely):
+            async with reaching(self._brokers, _CATCH_UP_S):
+                if samples := await self._read_tail(TopicPartition(SAMPLES_TOPIC, number)):
+                    return samples
+        return []
 
     async def poll(self, timeout_s: float) -> list[Sample]:
         async with reaching(self._brokers, timeout_s + REQUEST_TIMEOUT_S):
-            fetched = await self._consumer.getmany(timeout_ms=timeout_s * 1000)
-        samples = []
-        for partition, records in fetched.items():
-            for record in records:
-                if record.key == self._key:
-                    with suppress(BadMessageError):
-                        samples.append(decode_sample(record.value))
-            if samples:
-                self._consumer.pause(*self._consumer.assignment() - {partition})
+            records = await self._fetch(timeout_s)
+        return list(_decoded(record for record in records if record.key == self._node.encode()))
+
+    async def _read_tail(self, partition: TopicPartition) -> list[Sample]:
+        """Read ever more of the partition's end, until some node's ticks in it add up to the look-back."""
+        consumer = self._consumer
+        consumer.assign([partition])
+        oldest = (await consumer.beginning_offsets([partition]))[partition]
+        end = (await consumer.end_offsets([partition]))[partition]
+        for count in _TAIL_RECORDS:
+            consumer.seek(partition, max(end - count, oldest))
+            ours, sampled_ms = [], Counter[str]()
+            while await consumer.position(partition) < end:
+                for sample in _decoded(await self._fetch(0.2)):
+                    sampled_ms[sample.node] += sample.tick_ms
+                    if sample.node == self._node:
+                        ours.append(sample)
+            if end - count <= oldest or max(sampled_ms.values(), default=0) >= LOOK_BACK_S * 1000:
                 break
-        return samples
+        return ours
 
-    async def _read_recent(self, numbers: list[int]) -> list[Sample]:
-        partitions = [TopicPartition(SAMPLES_TOPIC, number) for number in numbers]
-        self._consumer.assign(partitions)
-        async with reaching(self._brokers):
-            ends = await self._consumer.end_offsets(partitions)
-            since_ms = round((time.time() - LOOK_BACK_S) * 1000)
-            starts = await self._consumer.offsets_for_times(dict.fromkeys(partitions, since_ms))
-        for partition, start in starts.items():
-            self._consumer.seek(partition, start.offset if start else ends[partition])
-        samples: list[Sample] = []
-        async with reaching(self._brokers, _CATCH_UP_S):
-            while await self._is_behind(ends):
-                samples += await self.poll(0.2)
-        return samples
+    async def _fetch(self, timeout_s: float) -> list[ConsumerRecord]:
+        fetched = await self._consumer.getmany(timeout_ms=timeout_s * 1000)
+        return [record for records in fetched.values() for record in records]
 
-    async def _is_behind(self, ends: dict[TopicPartition, int]) -> bool:
-        followed = ends.keys() - self._consumer.paused()
-        return any([await self._consumer.position(partition) < ends[partition] for partition in followed])
+
+def _decoded(records: Iterable[ConsumerRecord]) -> Iterator[Sample]:
+    for record in records:
+        with suppress(BadMessageError):
+            yield decode_sample(record.value)
 
 
 @asynccontextmanager
 async def follow_node(brokers: Brokers, node: str) -> AsyncIterator[tuple[NodeFollower, list[Sample]]]:
-    """A follower, and the samples of the last two minutes."""
+    """A follower, and the node's last samples: about two minutes' worth, or more."""
     consumer = AIOKafkaConsumer(**brokers.options, enable_auto_commit=False)
     try:
         async with reaching(brokers):

@@ -3,21 +3,15 @@ import sys
 import time
 
 import pytest
-from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
+from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.broker import Sender
 from tests.support.clocks import WrongClock
+from tests.support.kafka import STRICT_TIMESTAMPS, TOPICS
 from tests.support.programs import wait_until
 
-TOPICS = (SAMPLES_TOPIC, ALERTS_TOPIC, DEAD_LETTERS_TOPIC)
 YEAR_S = 365 * 86_400
-STRICT = {
-    "message.timestamp.type": "CreateTime",
-    "message.timestamp.before.max.ms": "1000",
-    "message.timestamp.after.max.ms": "1000",
-}
 PUBLISH = """
 import asyncio, sys
 from rackpulse.stream.access import Brokers
@@ -32,11 +26,6 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
-async def create_topics(broker, config):
-    async with broker.admin() as admin:
-        await admin.create_topics([NewTopic(topic, 1, 1, topic_configs=config) for topic in TOPICS])
-
-
 def timestamps_ms(broker, topic):
     return list(map(int, broker.kcat(topic, "%T\\n")))
 
@@ -45,7 +34,7 @@ def timestamps_ms(broker, topic):
 async def test_a_strict_topic_takes_all_that_is_sent_under_a_wrong_clock(
     broker, programs, tmp_path, offset_s
 ):
-    await create_topics(broker, STRICT)
+    await broker.create_topics(STRICT_TIMESTAMPS)
     wrong = WrongClock(tmp_path / "clock", offset_s).environment
     options = ["--kafka", broker.address, "--spool", tmp_path / "spool"]
     agent = programs.rackpulse("agent", *options, env=wrong)
@@ -59,7 +48,7 @@ async def test_a_strict_topic_takes_all_that_is_sent_under_a_wrong_clock(
 @pytest.mark.parametrize("exists", [False, True])
 async def test_the_broker_stamps_the_records_of_new_and_existing_topics(broker, exists):
     if exists:
-        await create_topics(broker, {"retention.ms": "123456789"})
+        await broker.create_topics({"retention.ms": "123456789"})
     sender, began_ms = Sender(broker.access, 1), time.time() * 1000
     async with asyncio.timeout(60):
         for topic in TOPICS:

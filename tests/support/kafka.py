@@ -2,13 +2,20 @@ import asyncio
 import subprocess
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
 from tests.support.kafka_locks import Locks
 from tests.support.programs import require
 from tools import local_kafka
+
+TOPICS = (SAMPLES_TOPIC, ALERTS_TOPIC, DEAD_LETTERS_TOPIC)
+STRICT_TIMESTAMPS = {
+    "message.timestamp.type": "CreateTime",
+    "message.timestamp.before.max.ms": "1000",
+    "message.timestamp.after.max.ms": "1000",
+}
 
 
 class Broker:
@@ -32,6 +39,10 @@ class Broker:
 
     def admin(self):
         return _Admin(bootstrap_servers=self.address)
+
+    async def create_topics(self, config):
+        async with self.admin() as admin:
+            await admin.create_topics([NewTopic(topic, 1, 1, topic_configs=config) for topic in TOPICS])
 
     def delete_topics(self):
         asyncio.run(self.drop_topics())
