@@ -1,7 +1,8 @@
 """Runs a source's blocking reads, so that one that fails or hangs costs only its own values.
 
 A thread cannot be cancelled. When a call overstays, its thread is abandoned and the source is read again
-in a new one, which passes over that call.
+in a new one, which passes over that call. The abandoned thread runs to the end of that call and no further.
+So a call may change only what no other call uses, or replace a value whole, or take a lock.
 """
 
 import math
@@ -65,6 +66,13 @@ class _Bench:
             if until_s > time.monotonic()
         ]
 
+    def forget_unused(self) -> None:
+        """Drop the calls that are no longer made, such as those about a process or job that has ended."""
+        unused_s = time.monotonic() - _LONGEST_REST_INTERVALS * self._interval_s
+        for call, (until_s, _) in self.entries.copy().items():
+            if until_s < unused_s:
+                del self.entries[call]
+
     def note_hanging(self, call: _Call) -> None:
         _, intervals = self.entries.get(call, (0, 0))
         self.entries[call] = math.inf, min(max(1, 4 * intervals), _LONGEST_REST_INTERVALS)
@@ -85,8 +93,9 @@ class Guard:
         self._lock = threading.Lock()
         self._current: tuple[str, str, float] | None = None
         """The call that is under way, and when it began."""
-        self._abandoned: _Call | None = None
-        """The call that overstayed."""
+        self._overstayed: _Call | None = None
+        """The call for which the pass was abandoned, until it returns."""
+        self._is_abandoned = False
         self.gaps: list[Gap] = []
 
     def note(self, gap: Gap) -> None:
@@ -121,24 +130,35 @@ class Guard:
             if not (benched and self._bench.holds(device, name)):
                 self._current = device, name, time.monotonic()
                 yield name
-                if benched:  # It has an entry too once this pass is abandoned.
+                self._current = None  # Before the look at the flag; see `abandon_if_hung`.
+                if benched or self._is_abandoned:
                     self._end_call(device, name)
-        self._end_call(device, "")
+
+    def end(self) -> None:
+        """End the call of an `each` that was left early. The pass cannot be abandoned afterwards."""
+        self._end_call("", "")
 
     def abandon_if_hung(self, patience_s: float) -> bool:
         with self._lock:
             call = self._current
             if call is None or time.monotonic() - call[2] < patience_s:
                 return False
-            self._abandoned = call[:2]
-            self._bench.note_hanging(self._abandoned)
-            return True
+            # `each` ends its calls without the lock. Either it sees this flag, or we see that it has gone on.
+            self._is_abandoned = True
+            if self._current is call:
+                self._overstayed = call[:2]
+                self._bench.note_hanging(self._overstayed)
+            else:
+                self._is_abandoned = False
+            return self._is_abandoned
 
     def _end_call(self, device: str, name: str) -> None:
         with self._lock:
             self._current = None
-            if self._abandoned:
-                self._bench.note_returned(self._abandoned, late=True)
+            if self._is_abandoned:
+                if self._overstayed:
+                    self._bench.note_returned(self._overstayed, late=True)
+                self._overstayed = None
                 raise _AbandonedError
             if self._bench.entries:
                 self._bench.note_returned((device, name), late=False)
@@ -149,6 +169,12 @@ class Source(Protocol[T_co]):
         """Each device's key and reading."""
 
 
+class _Pass(NamedTuple):
+    guard: Guard
+    busy: threading.Lock
+    """Held from when the pass is prepared until it is over."""
+
+
 class GuardedSource(Generic[T]):
     def __init__(self, source: Source[T], interval_s: float, patience_s: float | None = None) -> None:
         """A call that takes `patience_s` counts as hanging."""
@@ -156,14 +182,12 @@ class GuardedSource(Generic[T]):
         self._patience_s = patience_s or min(max(interval_s / 4, 0.1), 2)
         self._bench = _Bench(interval_s)
         self._readings: dict[Hashable, T] = {}
-        self._guard = Guard(self._bench)
-        self._busy = threading.Lock()
-        """Held from when a pass is prepared until it is over."""
+        self._pass = _Pass(Guard(self._bench), threading.Lock())
         self._last_pass: _Outcome | None = None
 
     @property
     def is_reading(self) -> bool:
-        return self._busy.locked()
+        return self._pass.busy.locked()
 
     @property
     def gaps(self) -> list[Gap]:
@@ -189,40 +213,45 @@ class GuardedSource(Generic[T]):
         """What has been read since the last call, once the pass or the wait is over. The rest comes later."""
         deadline_s = time.monotonic() + wait_s
         while self.is_reading:
-            if self._guard.abandon_if_hung(self._patience_s):
+            if self._pass.guard.abandon_if_hung(self._patience_s):
                 self.prepare()
                 self.run_in_thread()
             if (left_s := deadline_s - time.monotonic()) <= 0:
                 break
-            if self._busy.acquire(timeout=min(left_s, self._patience_s / 4)):
-                self._busy.release()
+            if (busy := self._pass.busy).acquire(timeout=min(left_s, self._patience_s / 4)):
+                busy.release()
         return [self._readings.pop(key) for key in list(self._readings)]
 
     def prepare(self) -> None:
         """Begin a pass, which the caller must then have run."""
-        self._guard, self._busy = Guard(self._bench), threading.Lock()
-        self._busy.acquire()
+        self._bench.forget_unused()
+        busy = threading.Lock()
+        busy.acquire()
+        self._pass = _Pass(Guard(self._bench), busy)
 
     def run_in_thread(self) -> None:
         try:
             run_in_background(self.run)
         except RuntimeError as error:
-            self._finish([Gap("its values", "failed", str(error), "Raise the agent's limit of tasks.")])
+            self._pass.guard.note(
+                Gap("its values", "failed", str(error), "Raise the agent's limit of tasks.")
+            )
+            self._finish(self._pass)
 
     def run(self) -> None:
-        guard, started_us, has_values = self._guard, monotonic_us(), False
-        try:
-            for key, reading in self._source.read(guard):
-                self._readings[key], has_values = reading, True
-        except _AbandonedError:
-            return
-        except Exception as error:
-            guard.note(gap_from(error, "the rest of its values" if has_values else "its values"))
-        self._finish(guard.gaps, has_values, monotonic_us() - started_us)
+        own, started_us, has_values = self._pass, monotonic_us(), False
+        with suppress(_AbandonedError):
+            try:
+                for key, reading in self._source.read(own.guard):
+                    self._readings[key], has_values = reading, True
+            except Exception as error:
+                own.guard.note(gap_from(error, "the rest of its values" if has_values else "its values"))
+            own.guard.end()
+            self._finish(own, has_values, monotonic_us() - started_us)
 
-    def _finish(self, gaps: list[Gap], has_values: bool = False, duration_us: int = 0) -> None:
-        self._last_pass = _Outcome(gaps, Health(gaps, has_values, duration_us))
-        self._busy.release()
+    def _finish(self, own: _Pass, has_values: bool = False, duration_us: int = 0) -> None:
+        self._last_pass = _Outcome(own.guard.gaps, Health(own.guard.gaps, has_values, duration_us))
+        own.busy.release()
 
 
 class Round:

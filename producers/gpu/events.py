@@ -20,6 +20,8 @@ _MAX_WAITING = 10_000
 class XidListener:
     def __init__(self) -> None:
         self._event_set: Any = None
+        self._lock = threading.Lock()
+        """One card's `watch` may be abandoned, and go on beside another's."""
         self._cards: dict[int | None, Card] = {}
         """By the address of the handle."""
         self._events: deque[Event] = deque(maxlen=_MAX_WAITING)
@@ -28,12 +30,14 @@ class XidListener:
         """It is safe to repeat."""
         if _address(card.handle) in self._cards:
             return
-        if self._event_set is None:
-            self._event_set = pynvml.nvmlEventSetCreate()
+        with self._lock:
+            if self._event_set is None:
+                self._event_set = pynvml.nvmlEventSetCreate()
         pynvml.nvmlDeviceRegisterEvents(card.handle, pynvml.nvmlEventTypeXidCriticalError, self._event_set)
-        self._cards[_address(card.handle)] = card
-        if len(self._cards) == 1:
-            threading.Thread(target=self._listen, daemon=True).start()
+        with self._lock:
+            self._cards[_address(card.handle)] = card
+            if len(self._cards) == 1:
+                threading.Thread(target=self._listen, daemon=True).start()
 
     def take(self) -> list[Event]:
         return [self._events.popleft() for _ in range(len(self._events))]

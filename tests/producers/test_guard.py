@@ -1,9 +1,11 @@
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from rackpulse.model import CpuReading
+from rackpulse.producers import guard as guards
 from rackpulse.producers.guard import Round
 from tests.support.programs import wait_until
 from tests.support.trees import TickedSource
@@ -100,3 +102,49 @@ def test_sources_share_a_thread_until_one_of_them_is_slow():
     assert last.harvest(60) not in ([], shared)
     go_on.set()
     assert done.wait(60) and last.harvest(0) == []
+
+
+def test_an_abandoned_pass_that_fails_leaves_its_replacement_alone():
+    fail, has_failed, finish = threading.Event(), threading.Event(), threading.Event()
+
+    class FailingLate:
+        def read(self, guard):
+            for _ in guard.each("disk", ["file"]):
+                if not fail.is_set():
+                    try:
+                        fail.wait()
+                        raise ValueError("garbled")
+                    finally:
+                        has_failed.set()
+                yield "file", CpuReading(1, cores=1)
+            fail.set()
+            finish.wait()
+            yield "rest", CpuReading(0, cores=1)
+
+    source = TickedSource(FailingLate(), interval_s=0.4)
+    wait_until(lambda: source.collect() or has_failed.is_set())
+    assert source.harvest(0.3) == [] and source.is_reading
+    assert "garbled" not in str(source.gaps)
+    finish.set()
+    wait_until(lambda: answers(source) == {0: 1, 1: 1}, timeout_s=20)
+
+
+def test_late_calls_about_processes_that_have_ended_are_forgotten(monkeypatch):
+    clock = SimpleNamespace(ahead_s=0, monotonic_ns=time.monotonic_ns)
+    clock.monotonic = lambda: time.monotonic() + clock.ahead_s
+    monkeypatch.setattr(guards, "time", clock)
+    has_ended = threading.Event()
+
+    class OneProcess:
+        def read(self, guard):
+            if not has_ended.is_set():
+                guard.call("process 7", "the status", has_ended.wait)
+            yield "rest", CpuReading(0, cores=1)
+
+    source = TickedSource(OneProcess(), interval_s=0.4)
+    wait_until(lambda: answers(source))
+    has_ended.set()
+    wait_until(lambda: answers(source) and not source.gaps)
+    clock.ahead_s = 3600
+    source.collect()
+    assert source._bench.entries == {}
