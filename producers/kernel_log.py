@@ -33,10 +33,11 @@ class KernelLog:
         self._line_count = 0
         self._boot_us: int | None = None
         self._caught_up_us: int | None = None
+        """By the monotonic clock, since the wall clock may be set back."""
         self.health = Health()
 
     def read(self) -> list[Event]:
-        started_us, events = time.time_ns() // 1000, []
+        started_us, events = monotonic_us(), []
         try:
             if self._descriptor is None and time.monotonic() >= self._retry_at_s:
                 self._retry_at_s = time.monotonic() + _RETRY_S
@@ -83,12 +84,15 @@ class KernelLog:
             yield from (line.decode(errors="replace") for line in lines)
 
     def _parse(self, line: str, earliest_us: int | None) -> Event | None:
-        now_us = time.time_ns() // 1000
+        uptime_us, now_us = monotonic_us(), time.time_ns() // 1000
         if not (record := _RECORD.match(line)):  # A copy may be in dmesg's form.
             return find_xid(line, dmesg_time_us(line) or now_us, self._line_count)
-        ts_us = (self._boot_us or now_us - monotonic_us()) + int(record["since_boot_us"])
+        our_boot_us = now_us - uptime_us
+        ts_us = (self._boot_us or our_boot_us) + int(record["since_boot_us"])
         # The log's clock drifts from ours over weeks, but a new record was written since we last looked.
-        return find_xid(line, max(min(ts_us, now_us), earliest_us or 0), int(record["position"]))
+        if earliest_us is not None:
+            ts_us = max(ts_us, our_boot_us + earliest_us)
+        return find_xid(line, min(ts_us, now_us), int(record["position"]))
 
     def _gap(self, error: OSError) -> Gap:
         if isinstance(error, PermissionError):

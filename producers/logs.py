@@ -9,6 +9,7 @@ from rackpulse.model.readings.base import PROSE_BYTES, wire_text
 
 LINES_PER_S = 5
 BURST_LINES = 200
+_CLOCK_STEP_US = 1_000_000
 
 
 class Limiter:
@@ -31,8 +32,10 @@ class Limiter:
         if dropped or skipped_bytes:
             earlier = f", and {skipped_bytes} bytes before them" if skipped_bytes else ""
             kept.insert(0, f"[rackpulse left out {dropped} lines{earlier}: the log grows too fast]")
-        # Distinct times keep the lines in order.
-        first_us = max(time.time_ns() // 1000, self._last_us + 1)
+        # Distinct times keep the lines in order. But a clock that was set back is followed.
+        first_us = time.time_ns() // 1000
+        if 0 <= self._last_us - first_us < _CLOCK_STEP_US:
+            first_us = self._last_us + 1
         self._last_us = first_us + len(kept)
         return [LogLine(first_us + n, self._log, wire_text(line, PROSE_BYTES)) for n, line in enumerate(kept)]
 

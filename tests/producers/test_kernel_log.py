@@ -74,6 +74,18 @@ def test_a_new_record_is_dated_now_however_far_the_logs_clock_has_drifted(tmp_pa
     assert all(before_us <= event.ts_us <= time.time_ns() // 1000 for event in events)
 
 
+@pytest.mark.parametrize("step_s", [-86_400, 86_400])
+def test_a_record_after_a_step_of_the_clock_is_dated_by_the_new_clock(tmp_path, monkeypatch, step_s):
+    log = KernelLog(write(tmp_path, {"dev/kmsg": ""}))
+    log.read()
+    now_us = time.time_ns() // 1000 + step_s * 10**6
+    monkeypatch.setattr(time, "time_ns", lambda: now_us * 1000)
+    with (tmp_path / "dev/kmsg").open("a") as file:
+        file.write(f"4,1,5,-;{XID}\n")
+    [event] = log.read()
+    assert now_us - 60 * 10**6 < event.ts_us <= now_us
+
+
 def test_this_kernels_own_device_gives_the_records_that_dmesg_shows(monkeypatch):
     shown = subprocess.run(["dmesg", "--raw"], capture_output=True, text=True, errors="replace")
     if shown.returncode or not os.access("/dev/kmsg", os.R_OK):

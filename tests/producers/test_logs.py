@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 
 import pytest
 
@@ -89,3 +90,12 @@ def test_a_link_is_not_followed(tmp_path, follow):
     (tmp_path / "secret").write_text("key\n")
     (tmp_path / "app.log").symlink_to(tmp_path / "secret")
     assert (source.lines(), source.health.state) == ([], "failed")
+
+
+def test_lines_follow_a_clock_that_is_set_back_and_keep_their_order_on_one_that_stands(monkeypatch):
+    limiter, times_us = logs.Limiter("log"), []
+    for now_s in (9000, 9000, 1000):
+        monkeypatch.setattr(time, "time_ns", lambda now_s=now_s: now_s * 10**9)
+        times_us += [line.ts_us for line in limiter.admit(["line"])]
+    assert 9000 * 10**6 == times_us[0] < times_us[1] < 9001 * 10**6
+    assert times_us[2] == 1000 * 10**6
