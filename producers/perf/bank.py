@@ -4,6 +4,7 @@ import errno
 import math
 import time
 from collections import Counter, defaultdict
+from pathlib import Path
 
 from rackpulse.producers.health import Gap, gap_from
 from rackpulse.producers.perf import pmus
@@ -11,17 +12,18 @@ from rackpulse.producers.perf.events import GENERIC_PMU, Group
 from rackpulse.producers.perf.kernel import Encoded, Kernel
 from rackpulse.producers.perf.machine import Layout
 from rackpulse.producers.perf.meter import Meter
+from rackpulse.producers.perf.rights import explain_refusal
 
 _RETRY_S = 60
 _GENERIC_TYPE = 0
 _NOT_OFFERED = (errno.ENOENT, errno.ENODEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
-_RIGHTS_FIX = "Run the agent as root, give it CAP_PERFMON, or set kernel.perf_event_paranoid=0."
 _CROWDED_FIX = "If it lasts, look for a profiler that holds them, or set kernel.nmi_watchdog=0."
 
 
 class Bank:
-    def __init__(self, group: Group, layout: Layout, kernel: Kernel) -> None:
+    def __init__(self, group: Group, layout: Layout, kernel: Kernel, root: Path) -> None:
         self.group = group
+        self._root = root
         self.gap: Gap | None = None
         self._layout = layout
         self._kernel = kernel
@@ -100,7 +102,7 @@ class Bank:
     def _explain(self, error: Exception) -> Gap:
         what = self.group.what
         if isinstance(error, PermissionError):
-            return Gap(what, "denied", "the agent may not read hardware counters", _RIGHTS_FIX)
+            return explain_refusal(self._root, what)
         if isinstance(error, OSError) and error.errno in _NOT_OFFERED:
             return Gap(what, "absent", "the kernel or the hypervisor does not offer the events")
         return gap_from(error, what)

@@ -93,7 +93,7 @@ class PerfSource:
                 why = f"Linux before {release} counts too few on this processor"
                 self._lacks.append(Gap(entry.what, "absent", why, "Boot a later kernel."))
             else:
-                self._banks.append(Bank(entry, layout, self._kernel))
+                self._banks.append(Bank(entry, layout, self._kernel, self._root))
         self._sockets = machine.read_sockets(self._root, layout.cpus) if self._banks else {}
         self._layout = layout
 

@@ -109,6 +109,24 @@ def test_without_rights_it_says_so_once_and_tries_again(node, monkeypatch):
     assert node.tick()[0].cycles == 0
 
 
+@pytest.mark.parametrize(
+    ("level", "fix"),
+    [
+        (0, "Look for a denial by SELinux"),
+        (2, "Give the agent CAP_PERFMON"),
+        (3, "Set kernel.perf_event_paranoid=2 and give the agent CAP_PERFMON"),  # Debian's default.
+        (4, "Set kernel.perf_event_paranoid=2 and give the agent CAP_PERFMON"),  # Ubuntu's.
+    ],
+)
+def test_the_fix_for_a_refusal_suits_the_paranoid_level(node, level, fix):
+    write(node.root, {"proc/sys/kernel/perf_event_paranoid": f"{level}\n"})
+    node.refusals = {(number, 0): errno.EACCES for number in range(40)}
+    node.tick()
+    health = node.source.health.as_reading("perf", 0)
+    assert health.fix.startswith(fix)
+    assert (f"perf_event_paranoid={level}" in health.reason) == (level != 2)
+
+
 def test_a_group_that_one_cpu_refuses_is_held_on_none(node):
     node.refusals = {(9, 3): errno.EINVAL}
     assert node.tick()[0].clock_cycles is None
