@@ -13,17 +13,20 @@ from natsort import natsorted
 from rackpulse.model import GpuProcessReading, ProcessReading
 from rackpulse.model.readings import MICRO, MILLI, wire_text
 from rackpulse.model.settings import Settings
-from rackpulse.producers.gpu.report import Holders
+from rackpulse.producers.gpu.report import HIDDEN_PROCESSES, Holders
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.health import Gap
+from rackpulse.producers.namespaces import is_in_container
 from rackpulse.producers.users import UserNames
 
 BUSIEST_GROUPS = 10
 LARGEST_GROUPS = 3
 _KERNEL_THREAD = 0x200000
-_HOSTS_PID_NAMESPACE = "pid:[4026531836]"
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_CONFINED = Gap(
+    "the host's processes", "absent", "the agent runs in a container", "Share the host's PID namespace."
+)
 
 
 class _Process(NamedTuple):
@@ -56,10 +59,14 @@ class ProcessSource:
         groups = {pgid: self._measure(now_us, pgid, group) for pgid, group in members.items()}
         self._previous, self._previous_us = processes, now_us
 
-        known = processes if self._sees_the_host(guard) else {}
+        if self._root == Path("/") and is_in_container():
+            guard.note(_CONFINED)
+        if holders.are_hidden:
+            # Not on the gpu source, whose state would then say that cards may be hidden too.
+            guard.note(replace(HIDDEN_PROCESSES, state="denied"))
         held = defaultdict(list)
         for holder in holders.processes:
-            if owner := known.get(holder.pid):
+            if owner := processes.get(holder.pid):
                 holder = replace(holder, name=owner.name, user=self._user(guard, owner.pid), pgid=owner.pgid)
             yield (holder.uuid, holder.pid, holder.gpu_instance), holder
             if owner:
@@ -73,7 +80,7 @@ class ProcessSource:
         for pgid in {group.pgid for group in listed} | held.keys():
             group, main = groups[pgid], max(members[pgid], key=lambda process: process.cpu_ticks)
             group.name, group.user = main.name, self._user(guard, main.pid)
-            if pgid in held or (holders.is_complete and known):
+            if pgid in held or holders.is_complete:
                 group.gpus = wire_text(",".join(natsorted({holder.device or "" for holder in held[pgid]})))
                 sizes = [holder.gpu_mem_bytes for holder in held[pgid]]
                 group.gpu_mem_bytes = None if None in sizes else sum(filter(None, sizes))
@@ -127,24 +134,9 @@ class ProcessSource:
         # A group whose leader is outside our namespace reads as 0.
         return _Process(pid, wire_text(name), pgid or pid, flags, user + system, started, pages * _PAGE_BYTES)
 
-    def _sees_the_host(self, guard: Guard) -> bool:
-        """The driver gives the host's pids. In a container, the same number is some other process."""
-        if self._root == Path("/") and is_in_container():
-            fix = "Mount the host's /proc and name it with --root."
-            guard.note(Gap("the host's processes", "absent", "the agent runs in a container", fix))
-            return False
-        return True
-
     def _user(self, guard: Guard, pid: int) -> str | None:
         with suppress(OSError, ValueError, IndexError):
             status = guard.call(f"process {pid}", "the user", Path(self._proc, str(pid), "status").read_bytes)
             uid = int((status or b"").partition(b"\nUid:")[2].split()[0])
             return self._users.of(guard, uid)
         return None
-
-
-def is_in_container() -> bool:
-    """Whether the agent has a PID namespace other than the host's."""
-    with suppress(OSError):
-        return os.readlink("/proc/self/ns/pid") != _HOSTS_PID_NAMESPACE
-    return False

@@ -20,6 +20,7 @@ from rackpulse.producers.gpu.report import LENGTH, NO_LIBRARY, SLOW_TICK, Report
 from rackpulse.producers.gpu.survey import SurveySource
 from rackpulse.producers.guard import GuardedSource, monotonic_us
 from rackpulse.producers.health import Gap
+from rackpulse.producers.namespaces import is_in_container
 
 _START_WAIT_S = 2
 _SURVEY_PATIENCE_S = 2
@@ -34,7 +35,7 @@ class Session:
         self._cards = Cards(settings)
         self._xids = XidListener()
         self._readings = GuardedSource(ReadingSource(self._cards), settings.interval)
-        survey = SurveySource(self._cards, self._xids)
+        survey = SurveySource(self._cards, self._xids, is_in_container=is_in_container(settings.root))
         self._survey = GuardedSource(survey, settings.slow_tick_ms / 1000, _SURVEY_PATIENCE_S)
         self._is_new = True
 

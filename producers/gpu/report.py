@@ -17,12 +17,20 @@ NO_LIBRARY = Gap(
     "there is no libnvidia-ml.so.1",
     "If the node has NVIDIA cards, install the driver, or give the container its library.",
 )
+HIDDEN_PROCESSES = Gap(
+    "the GPUs' processes",
+    "absent",
+    "NVML leaves out those outside the agent's container",
+    "Share the host's PID namespace.",
+)
 
 
 class Holders(msgspec.Struct, frozen=True):
     processes: list[GpuProcessReading] = []
     is_complete: bool = False
     """Whether every card that works has said who holds it."""
+    are_hidden: bool = False
+    """Whether the cards were not asked, because the agent is in a container."""
 
 
 class Survey(msgspec.Struct):

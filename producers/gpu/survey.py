@@ -14,7 +14,7 @@ from rackpulse.producers.gpu.calls import Asker, Field, newest
 from rackpulse.producers.gpu.cards import Card, Cards
 from rackpulse.producers.gpu.events import XidListener
 from rackpulse.producers.gpu.mig import MigInstances
-from rackpulse.producers.gpu.report import Holders, Survey
+from rackpulse.producers.gpu.report import HIDDEN_PROCESSES, Holders, Survey
 from rackpulse.producers.gpu.topology import active_links, find_links, read_domain
 from rackpulse.producers.gpu.wear import LinkErrors, read_memory_wear
 from rackpulse.producers.guard import Guard, monotonic_us
@@ -34,8 +34,9 @@ _TEXTS = {
 
 
 class SurveySource:
-    def __init__(self, cards: Cards, xids: XidListener) -> None:
+    def __init__(self, cards: Cards, xids: XidListener, *, is_in_container: bool) -> None:
         self._cards, self._xids = cards, xids
+        self._is_in_container = is_in_container
         self._mig: dict[str, MigInstances] = defaultdict(MigInstances)
         self._link_errors: dict[str, LinkErrors] = defaultdict(LinkErrors)
         self._active_links: dict[str, list[int] | None] = {}
@@ -50,12 +51,14 @@ class SurveySource:
         holders: list[GpuProcessReading] = []
         has_every_card = self._cards.are_all_found()
         cards, has_every_holder = self._cards.answering(), has_every_card
+        if are_hidden := self._is_in_container and bool(cards):
+            guard.note(HIDDEN_PROCESSES)
         for card in cards:
             ask = Asker(guard, card.label)
             _read_facts(ask, card)
             ask("Xids", self._xids.watch, card)
             instances = self._mig[card.facts.uuid].read(ask, card)
-            its_holders = _read_holders(ask, card, driver)
+            its_holders = None if are_hidden else _read_holders(ask, card, driver)
             card.slow_values = {
                 **read_memory_wear(ask, card.handle),
                 **_read_limits(ask, card),
@@ -73,7 +76,7 @@ class SurveySource:
             gpus=[replace(card.facts) for card in self._cards.known()],
             links=self._links,
         )
-        yield "survey", Survey(inventory, has_every_card, mig, Holders(holders, has_every_holder))
+        yield "survey", Survey(inventory, has_every_card, mig, Holders(holders, has_every_holder, are_hidden))
 
     def _read_nvlinks(self, ask: Asker, card: Card) -> dict[str, int | None]:
         [count] = ask.fields("NVLinks", card.handle, [pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT])

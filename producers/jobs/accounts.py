@@ -51,7 +51,7 @@ class AccountsV1(Accounts):
     def __init__(self, place: Place, files: OpenFiles) -> None:
         super().__init__(place, files)
         self._oom_kills: dict[str, int] = {}
-        """By cgroup, those that are gone too: a kill counts only in the victim's own."""
+        """The job's cgroup and those with kills, even if gone: a kill counts only in the victim's own."""
         self._counted_at: int | None = None
 
     def fill(self, reading: JobUsageReading, node_oom_kills: int | None) -> None:
@@ -80,10 +80,11 @@ class AccountsV1(Accounts):
         """There is a cgroup for each task, so they are walked only after a kill somewhere on the node."""
         if not self._oom_kills or node_oom_kills is None or node_oom_kills != self._counted_at:
             for cgroup in walk(folder):
-                if (kills := entry(read(f"{cgroup}/memory.oom_control"), "oom_kill")) is not None:
-                    self._oom_kills[cgroup] = kills
-                elif cgroup == folder:
+                kills = entry(read(f"{cgroup}/memory.oom_control"), "oom_kill")
+                if kills is None and cgroup == folder:
                     break  # Linux before 4.13 does not count them.
+                if kills or cgroup == folder:
+                    self._oom_kills[cgroup] = kills or 0
             self._counted_at = node_oom_kills
         return sum(self._oom_kills.values()) if self._oom_kills else None
 

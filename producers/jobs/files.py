@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import threading
 from collections.abc import Iterator
 
 LIMIT_BYTES = 4 * 2**20
@@ -74,17 +75,20 @@ class OpenFiles:
     def __init__(self, keeps_open: bool) -> None:
         """In a copied tree, a file that was replaced would go on giving its old content."""
         self._descriptors: dict[str, int] = {}
+        self._lock = threading.Lock()
         self._limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS if keeps_open else 0
 
     def read(self, path: str) -> str:
         # Taken out while in use, so that nobody closes it under a read that hangs.
-        descriptor = self._descriptors.pop(path, None)
+        with self._lock:
+            descriptor = self._descriptors.pop(path, None)
         try:
             if descriptor is None:
                 descriptor = os.open(path, os.O_RDONLY)
             content = os.pread(descriptor, _TABLE_BYTES, 0)
-            if descriptor < self._limit:
-                self._descriptors[path], descriptor = descriptor, None
+            with self._lock:
+                if descriptor < self._limit:
+                    self._descriptors[path], descriptor = descriptor, None
             return content.decode(errors="replace")
         except OSError as error:
             _raise_unless_gone(error)
@@ -94,9 +98,10 @@ class OpenFiles:
                 os.close(descriptor)
 
     def close(self) -> None:
-        self._limit = 0
-        while self._descriptors:
-            os.close(self._descriptors.popitem()[1])
+        with self._lock:
+            self._limit = 0
+            while self._descriptors:
+                os.close(self._descriptors.popitem()[1])
 
 
 def _raise_unless_gone(error: OSError) -> None:

@@ -48,14 +48,15 @@ class GpuOwners:
         strays = [self._strays(look, slots, orders) for look in looks]
         holders: dict[Slot, list[Look]] = defaultdict(list)
         disputed: set[Slot] = set()
-        self.is_unsure = False
+        is_unsure = False
         for look, is_stray in zip(looks, strays, strict=True):
             share = _Share(frozenset(), False) if is_stray else self._share(look, slots, orders)
             disputed |= look.used - share.slots
             for slot in share.slots:
                 holders[slot].append(look)
             look.reading.gpus = _count(look, share, len(slots), driver, is_stray)
-            self.is_unsure |= bool(cards) and not share.is_exact
+            is_unsure |= bool(cards) and not share.is_exact
+        self.is_unsure = is_unsure  # Set once, since another thread reads it.
 
         def owner(slot: Slot, devices: Sequence[str] = ()) -> JobUsageReading | None:
             if len(holders.get(slot, ())) != 1 or slot in disputed:

@@ -1,12 +1,12 @@
 """The `job` source: reads every job in its thread, and then marks the rest of the sample with them."""
 
 import os
+import threading
 import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.model import Inventory, Sample
@@ -22,7 +22,7 @@ from rackpulse.producers.jobs.layout import Layout, Place
 from rackpulse.producers.jobs.occupancy import Occupancy
 from rackpulse.producers.jobs.pace import Pace
 from rackpulse.producers.jobs.tasks import Processes
-from rackpulse.producers.processes import is_in_container
+from rackpulse.producers.namespaces import is_in_container
 from rackpulse.producers.users import UserNames
 
 _NO_SLURM = Gap(
@@ -51,6 +51,10 @@ class Census(NamedTuple):
 
 
 class JobSource:
+    """`read` runs in a thread, beside the other methods. What it shares with `mark` and `exclusive_cpus` has
+    one writer, which replaces it whole. `close` also changes the jobs, so those have a lock.
+    """
+
     def __init__(self, settings: Settings, boot_id: str = "") -> None:
         root, mount = settings.root, settings.root / "sys/fs/cgroup"
         boot_number = zlib.crc32(boot_id.encode()) % 2**20
@@ -60,6 +64,8 @@ class JobSource:
         self._processes = Processes(f"{root}/proc")
         self._occupancies: dict[Place, Occupancy] = {}
         self._jobs: dict[Place, Job] = {}
+        self._jobs_lock = threading.Lock()
+        self._is_closed = False
         self._pace = Pace()
         self._memory_bytes: int | None = None
         self._driver: Driver | None = None
@@ -74,17 +80,15 @@ class JobSource:
             guard.note(listing)
         if not isinstance(listing, list):
             return
-        for place in self._jobs.keys() - listing:
-            self._jobs.pop(place).close()
-        self._jobs = {place: self._jobs.get(place) or Job(place, self._node) for place in listing}
+        jobs = self._follow(listing)
         if self._pace.is_due(is_eager=False):
             self._memory_bytes = guard.attempt("the node's memory", self._read_memory) or self._memory_bytes
             read_cards = partial(read_driver, self._node.root, self._driver)
             self._driver = guard.attempt("the driver's cards", read_cards) or self._driver
-        self._place_holders(guard)
+        self._place_holders(guard, jobs)
         is_v1 = any(place.controller for place in listing)
         oom_kills = guard.attempt("OOM kills", self._read_oom_kills) if is_v1 else None
-        looks = [job.look(guard, self._memory_bytes, oom_kills) for job in self._jobs.values()]
+        looks = [job.look(guard, self._memory_bytes, oom_kills) for job in jobs.values()]
         if self._gpu_owners.is_unsure:
             guard.note(_UNSURE)
         yield "jobs", Census(began_us, list(filter(None, looks)), None not in looks)
@@ -116,8 +120,17 @@ class JobSource:
         return {job: cpus for job, cpus in confined.items() if all(jobs_on[cpu] == 1 for cpu in cpus)}
 
     def close(self) -> None:
-        for job in self._jobs.values():
-            job.close()
+        self._is_closed = True
+        self._follow([])
+
+    def _follow(self, places: list[Place]) -> dict[Place, Job]:
+        """The jobs in these places. All others are closed."""
+        with self._jobs_lock:
+            before, wanted = self._jobs, [] if self._is_closed else places
+            self._jobs = {place: before.get(place) or Job(place, self._node) for place in wanted}
+            for place in before.keys() - self._jobs.keys():
+                before[place].close()
+            return self._jobs
 
     def _list(self) -> list[Place] | Gap:
         if (places := self._layout.places()) is None:
@@ -129,17 +142,16 @@ class JobSource:
         is_blind = self._is_in_container and self._node.has_real_cgroups and not running
         return _HIDDEN if is_blind and any(place.controller for place in places) else running
 
-    def _place_holders(self, guard: Guard) -> None:
+    def _place_holders(self, guard: Guard, jobs: Mapping[Place, Job]) -> None:
         holders = self._holders
-        # The driver gives the host's pids, which in a container's own /proc are other processes.
-        if holders is self._placed_holders or (self._is_in_container and self._node.root == Path("/")):
+        if holders is self._placed_holders:
             return
-        jobs = {place.name: job for place, job in self._jobs.items()}
+        by_name = {place.name: job for place, job in jobs.items()}
         for holder in holders.processes:
             with suppress(OSError):
                 names = guard.call("", "GPU processes' cgroups", self._processes.cgroup_names, holder.pid)
-                for name in jobs.keys() & (names or ()):
-                    jobs[name].used |= {(holder.uuid, holder.gpu_instance)}
+                for name in by_name.keys() & (names or ()):
+                    by_name[name].used |= {(holder.uuid, holder.gpu_instance)}
         self._placed_holders = holders
 
     def _read_memory(self) -> int | None:

@@ -1,12 +1,15 @@
 import os
 import shutil
+import threading
 
+import psutil
 import pytest
 
 from rackpulse.model import CpuReading, Inventory, Sample
 from rackpulse.model.settings import Settings
 from rackpulse.producers.gpu.report import Holders
 from rackpulse.producers.guard import monotonic_us
+from rackpulse.producers.jobs.layout import Layout
 from rackpulse.producers.jobs.source import JobSource
 from tests.support.trees import TickedSource, write
 
@@ -226,3 +229,68 @@ def test_a_job_whose_accounts_are_being_removed_is_not_reported_without_them(tre
     (tree.scope / "job_7/cpu.stat").unlink()
     sample = agent.tick()
     assert (sample.job_usage, totals(sample)) == ([], (None, None))
+
+
+@pytest.fixture
+def source_with_open_files(tree, monkeypatch):
+    """It keeps its jobs' files open, as on real cgroups."""
+    monkeypatch.setattr(os.path, "ismount", lambda path: True)
+    return JobSource(Settings(root=tree.root))
+
+
+def open_files(tree):
+    return [file.path for file in psutil.Process().open_files() if file.path.startswith(str(tree.root))]
+
+
+def test_a_read_that_goes_on_after_the_close_keeps_no_file_open(tree, source_with_open_files, monkeypatch):
+    tree.job(7)
+    source, places = source_with_open_files, Layout.places
+    monkeypatch.setattr(Layout, "places", lambda layout: source.close() or places(layout))
+    TickedSource(source, 60).collect()
+    assert open_files(tree) == []
+
+
+def test_jobs_may_end_while_the_source_closes(tree, source_with_open_files, monkeypatch):
+    for job_id in (7, 8, 9):
+        tree.job(job_id)
+    ticked, close = TickedSource(source_with_open_files, 60), os.close
+    ticked.collect()
+    assert open_files(tree)
+    tree.end(9)
+
+    def read_meanwhile(descriptor):
+        if threading.current_thread() is threading.main_thread():
+            monkeypatch.setattr(os, "close", close)
+            ticked.start()
+            ticked.harvest(0.5)
+        close(descriptor)
+
+    monkeypatch.setattr(os, "close", read_meanwhile)
+    source_with_open_files.close()
+    ticked.harvest(60)
+    assert open_files(tree) == []
+
+
+def test_jobs_that_have_ended_leave_nothing_behind(tree, source_with_open_files):
+    ticked = TickedSource(source_with_open_files, 60)
+
+    def size_after(job_ids):
+        for job_id in job_ids:
+            tree.job(job_id)
+            [census] = ticked.collect()
+            assert [look.reading.job_id for look in census.looks] == [str(job_id)]
+            tree.end(job_id)
+        ticked.collect()
+        return count_reachable(source_with_open_files)
+
+    assert size_after(range(10, 15)) == size_after(range(15, 50))
+    assert open_files(tree) == []
+
+
+def count_reachable(value):
+    """The entries of all containers among an object's attributes, and among theirs."""
+    if isinstance(value, dict):
+        return len(value) + sum(map(count_reachable, value.values()))
+    if isinstance(value, list | set | frozenset | tuple):
+        return len(value) + sum(map(count_reachable, value))
+    return count_reachable(vars(value)) if hasattr(value, "__dict__") else 0
