@@ -2,11 +2,12 @@
 # docker compose --profile nvidia up --scale agent=0     the same, with this host's NVIDIA GPUs
 # docker compose --profile notify up                     also delivers alerts to $RACKPULSE_RECEIVERS
 # docker compose up demo                                 only a simulated cluster
+# docker compose logs dashboard                          has the link that logs you in
 name: rackpulse
 
 x-rackpulse: &rackpulse
+  # No image name: Compose builds all services at once, and those that share a tag fail with "already exists".
   build: .
-  image: rackpulse:0.1.0
   pull_policy: build
   init: true
   restart: unless-stopped
@@ -33,6 +34,8 @@ x-agent: &agent
   environment:
     RACKPULSE_KAFKA: kafka:19092
   uts: host  # For the host's name.
+  pid: host  # NVML leaves out the processes of other PID namespaces, so busy GPUs would seem free.
+  init: false  # Docker adds none in the host's namespace. The agent handles signals and reaps its own children.
   volumes:
     - /proc:/host/proc:ro
     - /sys:/host/sys:ro
@@ -79,7 +82,7 @@ services:
   dashboard:
     <<: *rackpulse
     # It listens on the container's every address, and is published on the host's loopback alone.
-    command: [dashboard, --data, /data, --address, 0.0.0.0, --no-login]
+    command: [dashboard, --data, /data, --address, 0.0.0.0]
     ports: ["127.0.0.1:8501:8501"]
     volumes: ["data:/data:ro"]
     healthcheck: *answers

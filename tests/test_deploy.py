@@ -22,6 +22,7 @@ COMMANDS = {
 }
 AGENT = "rackpulse-agent"
 CAPABILITIES = ("kernel-log", "counters", "read-files", "jobs")
+LAST_RESORT = "counters-sys-admin"
 
 
 def values(path, key):
@@ -66,7 +67,7 @@ def protections(units, unit):
 
 def test_the_units_pass_with_and_without_the_drop_ins(units):
     assert not complaints(units)
-    add(units, AGENT, *CAPABILITIES, "kafka-login")
+    add(units, AGENT, *CAPABILITIES, LAST_RESORT, "kafka-login")
     add(units, "rackpulse-dashboard", "dashboard-login")
     assert {path.name for path in units.glob("*/*.conf")} > {path.name for path in DEPLOY.glob("optional/*")}
     assert not complaints(units)
@@ -111,7 +112,7 @@ def test_nothing_hides_the_host_from_the_agent(units):
 def test_each_capability_that_doctor_asks_for_has_a_drop_in():
     source = "".join(path.read_text() for path in (REPOSITORY / "producers").rglob("*.py"))
     given = set()
-    for name in CAPABILITIES:
+    for name in (*CAPABILITIES, LAST_RESORT):
         path = DEPLOY / "optional" / f"{name}.conf"
         [ambient] = values(path, "AmbientCapabilities")
         assert values(path, "CapabilityBoundingSet") == [ambient]
@@ -135,6 +136,12 @@ def test_the_example_settings_name_the_folders_that_the_units_may_write():
     assert [f"/var/lib/{name}" for name in values(unit_file(AGENT), "StateDirectory")] == [
         str(settings.spool)
     ]
+
+
+def test_the_dashboard_may_write_where_it_keeps_its_sessions():
+    unit = unit_file("rackpulse-dashboard")
+    [folder] = values(unit, "StateDirectory")
+    assert values(unit, "Environment") == [f"XDG_STATE_HOME=/var/lib/{folder}"]
 
 
 def test_the_examples_in_comments_are_settings_too(tmp_path):

@@ -18,6 +18,7 @@ from tests.support.programs import REPOSITORY, require, wait_until
 from tools import local_kafka
 
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (REPOSITORY / "Dockerfile").read_text(), re.M)[1])
+VISIT = "import httpx, sys; print(httpx.get(sys.argv[1], follow_redirects=True).status_code)"
 
 
 @pytest.fixture(scope="module")
@@ -124,9 +125,23 @@ def test_services_are_pinned_checked_not_root_and_published_on_loopback_only(ser
     )
 
 
+def test_no_two_services_build_the_same_tag(services):
+    command = ["docker-compose", "--profile", "*", "config", "--images"]
+    tags = subprocess.check_output(command, cwd=REPOSITORY).split()
+    assert len(set(tags)) == len(services)
+
+
+def test_only_the_agents_share_the_hosts_pid_namespace(services):
+    shared = {name: service["pid"] for name, service in services.items() if "pid" in service}
+    assert shared == {"agent": "host", "agent-nvidia": "host"}
+
+
 def test_the_pipelines_services_work_together(containers, nvml):
     containers.start_kafka()
     others = [containers.start(name) for name in ("processor", "dashboard", "notify")]
+    visit = ["python", "-c", VISIT]
+    for address, status in [("http://127.0.0.1:8501", b"401\n"), (others[1].link, b"200\n")]:
+        assert subprocess.check_output(containers.inside("dashboard", *visit, address)) == status
     for name, view in [("agent", "nic where device = 'probe0'"), ("agent-nvidia", "gpu")]:
         agent = containers.start(name)
         counting = containers.inside(
