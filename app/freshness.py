@@ -1,11 +1,13 @@
 """What every page says when its figures are not the present ones, and what to do about it."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from statistics import median_low
 
 import streamlit as st
 
 from rackpulse.analysis.alerts.layouts import why_out_of_date
-from rackpulse.analysis.alerts.search import fresh_sample, newest_sample
+from rackpulse.analysis.clocks import VIEWS, Clocks, read_all_clocks, read_clocks
+from rackpulse.analysis.wording import duration
 from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.store import live, opened
 from rackpulse.model.settings_loading import load_settings
@@ -15,23 +17,43 @@ _TO_START = (
     "already, give the dashboard the same `--data` as the processor. It reads this folder:"
 )
 _TO_RESTART = (
-    "Check that `rackpulse process` runs, that it reaches Kafka, and that the agents do. Agents keep their "
-    "samples in the meantime. For what is stored or imported, choose a period that covers it."
+    "Check that `rackpulse process` runs, that it reaches Kafka, that the agents do, and that this machine's "
+    "clock is right. Agents keep their samples in the meantime. For what is stored or imported, choose a "
+    "period that covers it."
+)
+_TO_SET_CLOCK = (
+    "Check the time service here. Until then, pages show the nodes' last samples, which may be older than "
+    "they seem, and periods that end now miss the latest."
 )
 
 
 def last_heard(now: datetime) -> datetime | None:
-    with opened(["cpu"], named_in="ts") as connection:
-        if fresh := fresh_sample(connection, now):
-            return fresh
-    with opened(["nodes"]) as connection:
-        return newest_sample(connection, now)
+    return _clocks(now).newest()
+
+
+def _clocks(now: datetime) -> Clocks:
+    """While samples arrive, the receipts tell enough."""
+    with opened(VIEWS) as connection:
+        clocks = read_clocks(connection, now)
+    if (newest := clocks.newest()) and now - newest < timedelta(minutes=1):
+        return clocks
+    with opened(["nodes", "alerts"]) as connection:
+        return read_all_clocks(connection, now)
+
+
+def _show_own_clock(clocks: Clocks) -> None:
+    """Where most nodes are ahead, this machine is more likely behind."""
+    aheads = sorted(map(clocks.ahead, clocks.by_node))
+    if (clocks.reader_behind or aheads[1:]) and (ahead := median_low(aheads)) > timedelta():
+        st.warning(f"**The nodes' clocks are {duration(ahead)} ahead of this machine's.** {_TO_SET_CLOCK}")
 
 
 @live()
 def show_freshness() -> None:
     now = datetime.now(UTC)
-    newest = last_heard(now)
+    clocks = _clocks(now)
+    newest = clocks.newest()
+    _show_own_clock(clocks)
     if newest is None:
         st.session_state["is empty"] = True
     elif st.session_state.get("is empty") and known_nodes():

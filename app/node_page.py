@@ -6,7 +6,7 @@ import streamlit as st
 
 from rackpulse.analysis.nodes import STATE_VIEWS, node_state
 from rackpulse.app.controls import choose_segment
-from rackpulse.app.known_nodes import known_nodes
+from rackpulse.app.known_nodes import known_clocks, known_nodes
 from rackpulse.app.node import fabric, gpus, host, overview, software, trouble
 from rackpulse.app.node.history import show_history
 from rackpulse.app.node.logs import show_logs
@@ -35,10 +35,10 @@ def wait_for_other_nodes(names: list[str]) -> None:
 
 @live()
 def show_state(node: str) -> None:
-    summary = known_nodes()[node]
+    summary, clocks = known_nodes()[node], known_clocks()
     with opened(STATE_VIEWS) as connection:
-        state = node_state(connection, node, summary["last_seen"], datetime.now(UTC))
-    overview.show_headline(summary, state)
+        state = node_state(connection, node, summary["last_seen"], datetime.now(UTC), clocks.ahead(node))
+    overview.show_headline(summary, state, clocks)
     trouble.show_trouble(state)
     gpus.show_cards(state)
     fabric.show_fabric(node, state)

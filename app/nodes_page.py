@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.layouts import SIMULATED
-from rackpulse.analysis.wording import age, counted, size
+from rackpulse.analysis.wording import age, clock_skew, counted, size
 from rackpulse.app.alerts.cells import alert_links
 from rackpulse.app.controls import choose_nodes
-from rackpulse.app.known_nodes import known_nodes
+from rackpulse.app.known_nodes import known_clocks, known_nodes
 from rackpulse.app.overview.cluster import cluster_now
 from rackpulse.app.store import live
 from rackpulse.app.tables import Cell, Items, Span, measured, node_span, show_table
@@ -21,14 +21,19 @@ def show_nodes() -> None:
         return
     if any(node["origin"] == "simulated" for node in nodes):
         st.info(SIMULATED)
-    now, is_chosen = datetime.now(UTC), choose_nodes()
+    now, is_chosen, clocks = datetime.now(UTC), choose_nodes(), known_clocks()
     silent = set(cluster_now().silent)
+
+    def last_seen(name: str, ts: datetime) -> Cell:
+        seen = Span(age(ts - clocks.ahead(name), now), "warn" if name in silent else "plain")
+        return [seen, Span(clock_skew(skew), "warn")] if (skew := clocks.skew(name)) else seen
+
     chosen = [node for node in nodes if is_chosen(node["node"])]
-    chosen.sort(key=lambda node: not (node["alerts"] or node["node"] in silent))
+    chosen.sort(key=lambda node: not (node["alerts"] or node["node"] in silent or clocks.skew(node["node"])))
     rows: list[list[Cell]] = [
         [
             node_span(node["node"]),
-            Span(age(node["last_seen"], now), "warn" if node["node"] in silent else "plain"),
+            last_seen(node["node"], node["last_seen"]),
             measured(node["cores"]),
             measured(node["mem_total_bytes"], size),
             str(node["gpus"]),
@@ -40,7 +45,8 @@ def show_nodes() -> None:
     ]
     show_table(["Node", "Last seen", "Cores", "RAM", "GPUs", "RDMA ports", "Firing alerts", "Origin"], rows)
     st.caption(
-        f"{len(chosen):,} of {counted(len(nodes), 'node')}. Those that are silent or have alerts come first."
+        f"{len(chosen):,} of {counted(len(nodes), 'node')}. "
+        "Those that are silent, or have alerts or a wrong clock, come first."
     )
 
 

@@ -52,12 +52,13 @@ MEANINGS: dict[str, tuple[str, dict[str, str]]] = {
         {
             **_NODE,
             "first_seen": "Its earliest sample that the hourly windows still have",
-            "last_seen": "Its latest sample, passing over those dated more than a day ahead",
+            "last_seen": "The date on the sample that it sent last, by its own clock",
             "cores": "Logical CPUs",
             "mem_total_bytes": "Memory installed",
             "gpus": "Cards that reported in its last minute, lost ones too",
             "rdma_ports": "RDMA ports that reported in its last minute",
             **_ORIGIN,
+            "received_at": "When that sample came, by the processor's clock; NULL for imports and version 1",
         },
     ),
     "alerts": (

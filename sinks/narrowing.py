@@ -6,9 +6,9 @@ DuckDB opens every file that a view lists, and a table of raw rows or minutes gr
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from rackpulse.model.moments import microseconds
@@ -25,17 +25,32 @@ def narrowable(listing: str, spans_us: Sequence[tuple[int, int] | None]) -> str:
     if not listing:
         return ""
     spans = json.dumps([None, *spans_us[1:]])
-    is_needed = f"span[2] + {_CUT_US} >= getvariable('since_us') AND span[1] <= getvariable('until_us')"
+    overlaps = f"span[2] + {_CUT_US} >= period[1] AND span[1] <= period[2]"
+    is_needed = f"list_bool_or([{overlaps} FOR period IN getvariable('periods_us')::BIGINT[][]])"
     return f"list_where({listing}, [coalesce({is_needed}, true) FOR span IN '{spans}'::BIGINT[][]])"
 
 
 @contextmanager
-def narrowed(connection: DuckDBPyConnection, since: datetime, until: datetime) -> Iterator[None]:
-    """Meanwhile, raw rows and minutes may be missing whose `ts` is before `since` or after `until`."""
-    connection.execute(
-        f"SET VARIABLE since_us = {microseconds(since)}; SET VARIABLE until_us = {microseconds(until)}"
-    )
+def narrowed(
+    connection: DuckDBPyConnection,
+    since: datetime,
+    until: datetime,
+    offsets: Collection[timedelta] = (timedelta(),),
+) -> Iterator[None]:
+    """Meanwhile, raw rows and minutes may be missing whose `ts` is before `since` or after `until`.
+
+    With `offsets`, the period is moved by each of them. The variable `periods_us` lists the results in order.
+    """
+    periods_us: list[list[int]] = []
+    for offset in sorted(offsets):
+        since_us, until_us = (
+            microseconds(end) + offset // timedelta(microseconds=1) for end in (since, until)
+        )
+        if periods_us and since_us <= periods_us[-1][1]:
+            since_us = periods_us.pop()[0]
+        periods_us.append([since_us, until_us])
+    connection.execute(f"SET VARIABLE periods_us = {periods_us}::BIGINT[][]")
     try:
         yield
     finally:
-        connection.execute("RESET VARIABLE since_us; RESET VARIABLE until_us")
+        connection.execute("RESET VARIABLE periods_us")

@@ -1,5 +1,9 @@
-"""Which numbers have arrived from each spool, and so which have not, whatever destroyed them."""
+"""Which numbers have arrived from each spool, and so which have not, whatever destroyed them.
 
+They also tell which of a node's samples came last, whatever its clock said.
+"""
+
+import time
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +15,9 @@ SCHEMA = pa.schema(
     {"ts": TIMESTAMP, "last_ts": TIMESTAMP}
     | dict.fromkeys(["node", "spool_id", "run"], pa.string())
     | dict.fromkeys(["first_sequence", "revision"], pa.int64())
+    | {"boot_id": pa.string(), "received_at": TIMESTAMP}
 )
-"""A row for each unbroken run of numbers. The last number is its revision."""
+"""A row for each unbroken run of numbers. The last number is its revision, and came at `received_at`."""
 
 
 def to_row(last: Sample, first_sequence: int, first_ts_us: int) -> dict[str, Any]:
@@ -21,10 +26,32 @@ def to_row(last: Sample, first_sequence: int, first_ts_us: int) -> dict[str, Any
         "last_ts": last.ts_us,
         "node": last.node,
         "spool_id": last.spool_id,
-        "run": f"{last.node}/{last.spool_id}/{first_sequence}",
+        # A spool that is restored with the system image counts the same numbers again after each boot.
+        "run": f"{last.node}/{last.spool_id}/{last.boot_id}/{first_sequence}",
         "first_sequence": first_sequence,
         "revision": last.sequence,
+        "boot_id": last.boot_id,
+        "received_at": time.time_ns() // 1000,
     }
+
+
+def last_samples_query(receipts: str) -> str:
+    """`node`, with the date on the sample that it sent last as `last_seen`, and that one's `received_at`.
+
+    Numbers order the samples of one spool and boot, and arrival orders those. Where the arrival is in the
+    future, or version 1 did not record it, the sample's own date stands in, unless that is too.
+    """
+    limit = "now() + INTERVAL 1 MINUTE"
+    return f"""SELECT node, last_ts AS last_seen, received_at FROM (
+            SELECT node, arg_max(last_ts, revision) AS last_ts, arg_max(received_at, revision) AS received_at
+            FROM {receipts} GROUP BY node, spool_id, boot_id
+            QUALIFY boot_id NOTNULL OR max(revision) = max(max(revision)) OVER (PARTITION BY node, spool_id)
+        )
+        QUALIFY row_number() OVER (PARTITION BY node ORDER BY
+            CASE WHEN received_at <= greatest({limit}, last_ts + INTERVAL 1 MINUTE) THEN received_at
+                WHEN last_ts <= {limit} THEN last_ts END DESC NULLS LAST,
+            last_ts DESC
+        ) = 1"""
 
 
 def gaps_query(receipts: str) -> str:

@@ -40,7 +40,7 @@ def raw_schema(family: Family) -> pa.Schema:
         {FAMILY_COLUMN: pa.string()} if family.is_slow else {}
     )
     columns |= {"origin": pa.string()} | dict.fromkeys(
-        ["tick_ms", "interval_us", "invalid_values"], pa.int64()
+        ["tick_ms", "interval_us", "invalid_values", "message_number"], pa.int64()
     )
     for name, metric in family.stored.items():
         columns[name] = ARROW_TYPES[family.fields[name]]

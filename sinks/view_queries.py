@@ -2,22 +2,22 @@
 
 import glob
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from rackpulse.model.catalogue import FAMILIES, Family
+from rackpulse.model.catalogue import CPU, FAMILIES, Family
 from rackpulse.model.events import FROM_NVML
 from rackpulse.sinks.check_table import check_queries
-from rackpulse.sinks.columns import view_columns
+from rackpulse.sinks.columns import Column, view_columns
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, efficiency_sql
 from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
 from rackpulse.sinks.inventory_views import inventory_queries
 from rackpulse.sinks.job_tables import job_queries
 from rackpulse.sinks.nodes_view import nodes_query
-from rackpulse.sinks.receipts import gaps_query
+from rackpulse.sinks.receipts import gaps_query, last_samples_query
 from rackpulse.sinks.schemas import (
     ALERTS,
     CHECKS,
@@ -92,8 +92,9 @@ def view_queries(
     )
 
 
-def private_queries(files: Files) -> dict[str, Callable[[], str]]:
+def private_queries(files: Files, named_in: str | None = None) -> dict[str, Callable[[], str]]:
     """For our own reports: whole tables, and when each family has rows. Each is made only when named."""
+    only = None if named_in is None else words_of(named_in)
 
     def whole(spec: TableSpec) -> str:
         return f"FROM {scan_files(files(spec), spec.schema)}"
@@ -106,7 +107,22 @@ def private_queries(files: Files) -> dict[str, Callable[[], str]]:
 
     specs = (LEDGER_MINUTES, LEDGER_HOURS, JOB_SUMMARIES, *(tables.hours for tables in SAMPLE_TABLES))
     wholes = {f"_{spec.name}": partial(whole, spec) for spec in specs}
-    return {**wholes, "_ticks": lambda: " UNION ALL ".join(map(ticks, SAMPLE_TABLES))}
+    distinct = {f"_distinct_{one.name}": partial(_distinct_query, one, files, only) for one in FAMILIES}
+    coverage = ["node", "ts", "ts__min", "ts__max", "samples__sum", "tick_ms__last"]
+    return {
+        **wholes,
+        **distinct,
+        "_ticks": lambda: " UNION ALL ".join(map(ticks, SAMPLE_TABLES)),
+        "_last_samples": lambda: last_samples_query(scan_files(files(RECEIPTS), RECEIPTS.schema)),
+        "_coverage": lambda: f"FROM {_scan_columns(files, TABLES_OF[CPU].hours, coverage)}",
+    }
+
+
+def _distinct_query(family: Family, files: Files, only: set[str] | None) -> str:
+    """A clock that is set back gives its ticks a second time. This has only the sample that came last."""
+    values, rows = _raw_rows(family, files, only, also={"message_number"})
+    last = "QUALIFY rank() OVER (PARTITION BY node, ts ORDER BY message_number DESC NULLS LAST) = 1"
+    return _projection(values, f"(FROM {rows} {last})")
 
 
 def _efficiency_query(kind: str, spec: TableSpec, scan: Callable[[TableSpec], str]) -> str:
@@ -127,13 +143,10 @@ def words_of(sql: str) -> set[str]:
 def _sample_query(
     family: Family, spec: TableSpec, files: Files, shared_times: SharedTimes, only: set[str] | None
 ) -> str:
-    keys = key_names(part_schema((family,)))
-    wanted = [one for one in view_columns(family) if only is None or one.name in only | keys]
     if not spec.window_s:
-        values = {one.name: one.of_row for one in wanted if one.of_row}
-        schema = _needed(raw_schema(family), values, keys)
-        return _projection(values, _of_family(family, scan_files(files(spec), schema)))
-    values = {one.name: one.of_window for one in wanted}
+        return _projection(*_raw_rows(family, files, only))
+    keys = key_names(part_schema((family,)))
+    values = {one.name: one.of_window for one in _wanted(family, only)}
     schema = _needed(part_schema((family,)), values, keys)
     parts = _of_family(family, scan_files(files(spec), schema))
     if only is None and (is_shared := shared_times(spec)):  # For few rows, a second scan costs more.
@@ -142,6 +155,20 @@ def _sample_query(
     else:
         windows = f"({merge_sql(parts, schema)})"
     return _projection(values, windows)
+
+
+def _wanted(family: Family, only: set[str] | None) -> list[Column]:
+    keys = key_names(part_schema((family,)))
+    return [one for one in view_columns(family) if only is None or one.name in only or one.name in keys]
+
+
+def _raw_rows(
+    family: Family, files: Files, only: set[str] | None, also: Iterable[str] = ()
+) -> tuple[dict[str, str], str]:
+    """The SQL of each column, and of the rows that these are made from."""
+    values = {one.name: one.of_row for one in _wanted(family, only) if one.of_row}
+    schema = _needed(raw_schema(family), values, key_names(part_schema((family,))).union(also))
+    return values, _of_family(family, scan_files(files(TABLES_OF[family].raw), schema))
 
 
 def _needed(schema: pa.Schema, values: dict[str, str], keys: set[str]) -> pa.Schema:

@@ -62,11 +62,11 @@ def create_views(
 ) -> None:
     files, shared_times = (files, lambda _: None) if files else snapshot_of(store, bool(only))
     public = view_queries(files, shared_times, named_in)
-    queries = public | private_queries(files)
+    queries = public | private_queries(files, named_in)
     # Each query binds its views anyway. Temporary ones are seen by no other cursor.
     create = f"CREATE {'TEMP ' if only else ''}VIEW {{}} WITH (DEFER_BINDING) AS {{}}"
     with store.errors():
-        statements = [create.format(name, queries[name]()) for name in only or public]
+        statements = [create.format(name, queries[name]()) for name in dict.fromkeys(only or public)]
     try:
         connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))
     except duckdb.Error as error:

@@ -8,6 +8,7 @@ import streamlit as st
 
 from rackpulse.analysis.alerts import layouts, search
 from rackpulse.analysis.alerts.failing import ONE_INCIDENT_MIN, failing_nodes
+from rackpulse.analysis.alerts.failing import VIEWS as FAILING_VIEWS
 from rackpulse.analysis.alerts.search import Filter, Listing
 from rackpulse.analysis.alerts.wording import rule_title
 from rackpulse.analysis.queries import Row
@@ -51,7 +52,7 @@ def show_listing() -> None:
 def _show_found(wanted: Filter, with_silenced: bool) -> None:
     now = datetime.now(UTC)
     since, until = chosen_period(now)
-    with opened(search.VIEWS) as connection:
+    with opened([*search.VIEWS, *FAILING_VIEWS]) as connection:
         listing = search.sift(
             search.alerts_within(connection, since, until), wanted, with_silenced=with_silenced
         )

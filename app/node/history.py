@@ -11,7 +11,7 @@ from rackpulse.analysis import expiry
 from rackpulse.analysis.history import Resolution, history_columns, node_history, resolution_for
 from rackpulse.analysis.periods import shown_span
 from rackpulse.app.charts import Plot, show_plot, to_lines
-from rackpulse.app.known_nodes import known_nodes
+from rackpulse.app.known_nodes import known_clocks, known_nodes
 from rackpulse.app.links import link
 from rackpulse.app.node.plots import SECTIONS
 from rackpulse.app.period import chosen_bounds
@@ -29,9 +29,9 @@ def show_history(node: str) -> None:
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
     span, wanted = until - since, resolution_for(until - since)
-    last_seen = known_nodes()[node]["last_seen"]
-    is_moved = until == now and abs(now - last_seen) > _SILENT_AFTER and not since < last_seen < now
-    if is_moved:
+    last_seen, ahead = known_nodes()[node]["last_seen"], known_clocks().ahead(node)
+    is_outside = abs(now - last_seen) > _SILENT_AFTER and not since < last_seen < now
+    if is_moved := until == now and (is_outside or bool(ahead)):
         since, until = last_seen - span, last_seen
     named = " ".join(history_columns(plot.family, _columns([plot]), plot.condition) for plot in _PLOTS)
     families, period = {plot.family for plot in _PLOTS}, expiry.Span(since, until, now)
@@ -44,7 +44,7 @@ def show_history(node: str) -> None:
             name: _fetch(connection, node, plots, resolution, until, until - since)
             for name, plots in SECTIONS.items()
         }
-    ending = ", when the node was last seen" * is_moved
+    ending = f", when the node was last seen{' by its own clock' * bool(ahead)}" * is_moved
     reason = f" {expiry.EXPIRED}" * (resolution != wanted)
     st.caption(f"{shown_span(since, until)}{ending}, showing {resolution.label}.{reason}")
     for heading, plots in sections.items():

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 import streamlit as st
 
+from rackpulse.analysis.clocks import Clocks
 from rackpulse.analysis.nodes import NodeState
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import age, counted, is_stale, size
+from rackpulse.analysis.wording import age, clock_skew, counted, is_stale, size
 from rackpulse.app.figures import Figure, show_figures
 from rackpulse.app.node.cells import staleness
 from rackpulse.app.tables import show_line
@@ -24,7 +25,8 @@ def show_origin(summary: Row) -> None:
         st.info(_NOT_MEASURED[summary["origin"]])
 
 
-def show_headline(summary: Row, state: NodeState) -> None:
+def show_headline(summary: Row, state: NodeState, clocks: Clocks) -> None:
+    skew, seen_at = clocks.skew(summary["node"]), summary["last_seen"] - clocks.skew(summary["node"])
     seen = f"Last seen {age(summary['last_seen'], state.now)}"
     host = state.host or {}
     facts = [
@@ -32,9 +34,14 @@ def show_headline(summary: Row, state: NodeState) -> None:
         host.get("product"),
         host.get("cpu_model"),
     ]
-    show_line(" · ".join(filter(None, [f"{seen}, at {shown(summary['last_seen'])}", *facts])))
+    show_line(" · ".join(filter(None, [f"{seen}, at {shown(seen_at)}", *facts])))
     if is_stale(summary["last_seen"], state.tick_s, state.now):
         st.warning(f"Stale: this node's last figures are from {age(summary['last_seen'], state.now)}.")
+    if skew:
+        st.warning(
+            f"This node has its {clock_skew(skew)}, and its samples, events and logs are dated by it: the "
+            f"last says {shown(summary['last_seen'])}. Check its time service (`chronyc tracking`)."
+        )
     show_figures(_figures(state))
 
 

@@ -11,7 +11,7 @@ from natsort import natsorted
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.overview.present import VIEWS, Present, present
 from rackpulse.analysis.queries import select
-from rackpulse.analysis.wording import age, counted, is_stale, listed, size
+from rackpulse.analysis.wording import age, clock_skew, counted, is_stale, listed, size
 from rackpulse.model.events import NAME_CLASH, TOO_MANY_DEVICES
 from rackpulse.processors.health.disks import file_sizes, free_space, set_aside
 from rackpulse.processors.health.figures import (
@@ -72,7 +72,7 @@ def node_figures(store: Store, marks: Marks, now: datetime) -> Iterator[Figure]:
     yield Figure(NODES, len(cluster.nodes))
     yield from _silence(cluster, now)
     # A clash is told once, under the name that the second agent's samples get for as long as it lasts.
-    sending = {node["node"] for node in cluster.nodes if not is_stale(node["last_seen"], node["tick_s"], now)}
+    sending = {node["node"] for node in cluster.nodes if not is_stale(node["seen_at"], node["tick_s"], now)}
     clashing = [
         one["node"]
         for one in events
@@ -91,13 +91,19 @@ def _silence(cluster: Present, now: datetime) -> Iterator[Figure]:
     is_past = is_stale(cluster.as_of, max((node["tick_s"] for node in cluster.nodes), default=0), now)
     if is_past:
         told += f" as of the newest sample, {age(cluster.as_of, now)}"
+    clocks = cluster.clocks
+    skews = {node["node"]: skew for node in cluster.nodes if (skew := clocks.skew(node["node"]))}
+    if skews:
+        told += "; " + listed([f"{node} has its {clock_skew(skew)}" for node, skew in skews.items()], 3)
+    if clocks.reader_behind:
+        told += f"; this machine has its {clock_skew(-clocks.reader_behind)}"
     if silent:
         action = "See that the node is up and its clock is right, and run `rackpulse status` there."
         yield Figure(SILENT, len(silent), "bad", told, action)
     else:
-        yield Figure(SILENT, 0, "note" if is_past else "ok", told)
+        yield Figure(SILENT, 0, "note" if is_past or skews or clocks.reader_behind else "ok", told)
     for node in silent[:MOST_LISTED]:
-        seen = node["last_seen"]
+        seen = node["seen_at"]
         yield Figure(
             SILENT_NODE, seen.timestamp(), "bad", f"last seen {age(seen, now)}", subject=node["node"]
         )

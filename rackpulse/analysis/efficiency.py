@@ -1,21 +1,23 @@
 """What was reserved and what was used, now or over a period."""
 
+import re
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from statistics import fmean
 from typing import Literal, NamedTuple, get_args
 
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
+from rackpulse.analysis.clocks import VIEWS as CLOCK_VIEWS
+from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, read_clocks
 from rackpulse.analysis.expiry import SHORTEST_KEPT
 from rackpulse.analysis.periods import shown_span
-from rackpulse.analysis.queries import Row, select, select_between
+from rackpulse.analysis.queries import Row, select
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
 from rackpulse.sinks.narrowing import narrowed
 from rackpulse.system.logs import log
 
-VIEWS = ("_ledger_1m", "_ledger_1h", "jobs", "gpu_inventory")
+VIEWS = ("_ledger_1m", "_ledger_1h", "jobs", "gpu_inventory", *CLOCK_VIEWS)
 Grouping = Literal["node", "partition", "user", "account", "cluster"]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 RANKINGS = {
@@ -44,10 +46,21 @@ _CLOCKS_AHEAD = timedelta(minutes=1)
 _HOUR = timedelta(hours=1)
 
 # Whole hours come from the hourly table, which is smaller.
-_PARTS = """(
+_PARTS = """parts AS NOT MATERIALIZED (
     FROM _ledger_1h WHERE ts >= $first_hour AND ts < $last_hour
-    UNION ALL FROM _ledger_1m WHERE ts >= $since AND ts < $until AND (ts < $first_hour OR ts >= $last_hour)
+    UNION ALL FROM {minutes} WHERE ts >= $since AND ts < $until AND (ts < $first_hour OR ts >= $last_hour)
 )"""
+_ALIGNED_MINUTES = aligned_rows("_ledger_1m", "origin__max", ("ts", "ts__max"))
+_SUMS = sorted(set(re.findall(r"\w+__sum", " ".join(one.sql for one in NODE_FIGURES + JOB_FIGURES))))
+_WEIGHTED_SUMS = ", ".join(f"{name} * coalesce(weight, 1) AS {name}" for name in _SUMS)
+_WEIGHTED_MINUTES = f"""(
+    SELECT * EXCLUDE (weight) REPLACE ({_WEIGHTED_SUMS})
+    FROM {_ALIGNED_MINUTES}
+    LEFT JOIN (SELECT unnest($nodes::VARCHAR[]) AS node, unnest($weights::DOUBLE[]) AS weight) USING (node)
+)"""
+_LAST_ROWS = """SELECT node, origin__max = 'imported' AS is_imported, max(ts__max) AS greatest_ts,
+        max(ts__max) FILTER (ts__max <= $limit) AS latest
+    FROM _ledger_1h WHERE kind = 'node' GROUP BY ALL"""
 _LACKS_MINUTES = """SELECT (SELECT sum(samples__sum) FROM _ledger_1h WHERE kind = 'node' AND ts = $hour) > (
     SELECT coalesce(sum(samples__sum), 0) FROM _ledger_1m WHERE kind = 'node' AND ts >= $hour AND ts < $next
 )"""
@@ -55,14 +68,16 @@ _ENDS = [
     Figure("first_s", "s", "Where its samples begin", "min(epoch(ts__max) - covered_s__sum)"),
     Figure("last_s", "s", "Where they end", "max(epoch(ts__max))"),
 ]
+_TICK = Figure("tick_s", "s", "Its sampling interval", "max(tick_s__max)")
+_LONGEST_INTERVAL_TICKS = 2.5
 _NODES = f"""
     SELECT nodes.*, gpu_models
-    FROM ({efficiency_sql(f"{_PARTS} WHERE kind = 'node'", ["node"], NODE_FIGURES + _ENDS)}) AS nodes
+    FROM ({efficiency_sql("parts WHERE kind = 'node'", ["node"], [*NODE_FIGURES, *_ENDS, _TICK])}) AS nodes
     LEFT JOIN (SELECT node, list(DISTINCT name ORDER BY name) FILTER (name NOTNULL) AS gpu_models
         FROM gpu_inventory GROUP BY node) USING (node)"""
 # A part belongs to the last run of its id that had begun. An ASOF join would sort all parts to find it.
-_PARTS_OF_RUNS = f"""(
-    SELECT parts.*, runs.run FROM (FROM {_PARTS} WHERE kind = 'job') AS parts LEFT JOIN (
+_PARTS_OF_RUNS = """(
+    SELECT parts.*, runs.run FROM (FROM parts WHERE kind = 'job') AS parts LEFT JOIN (
         SELECT job_id, run, started_at - INTERVAL 1 MINUTE AS began,
             lead(began, 1, 'infinity') OVER (PARTITION BY job_id ORDER BY started_at, run) AS next_began
         FROM jobs WHERE started_at NOTNULL
@@ -98,8 +113,13 @@ _RUNS = f"""
 class Period(NamedTuple):
     since: datetime
     until: datetime
-    is_latest: bool = False
-    """Nobody asked for it: it is the last minute or two that the store has."""
+    clocks: Clocks | None = None
+    """Set if each node's samples are to be placed by the reader's clock, and not by its own."""
+
+    @property
+    def is_latest(self) -> bool:
+        """Nobody asked for it: it is the last minute or two that the store has."""
+        return self.clocks is not None
 
 
 class Report(NamedTuple):
@@ -123,11 +143,24 @@ def choose_period(
         if (period := _answerable(connection, asked)) != asked:
             log.warning("Those minutes have expired, so the period is %s", shown_span(*period[:2]))
         return period
-    query = "SELECT max(ts__max) AS latest FROM _ledger_1h WHERE kind = 'node' AND ts__max <= $limit"
-    latest = select(connection, query, limit=now + _CLOCKS_AHEAD)[0]["latest"] or now
+    clocks = read_clocks(connection, now)
+    latest = _latest(connection, clocks) or now
     start = (min(latest, now) - timedelta(minutes=1)).replace(second=0, microsecond=0)
-    period = Period(start, latest + timedelta(microseconds=1), is_latest=True)
+    period = Period(start, latest + timedelta(microseconds=1), clocks)
     return _answerable(connection, period)
+
+
+def _latest(connection: DuckDBPyConnection, clocks: Clocks) -> datetime | None:
+    """Where receipts do not tell a node's last sample, it is its latest that is not in the future."""
+    sent, times = {}, []
+    for row in select(connection, _LAST_ROWS, limit=clocks.now + _CLOCKS_AHEAD):
+        if row["node"] in clocks.by_node and not row["is_imported"]:
+            sent[row["node"]] = clocks.corrected(row["node"], row["greatest_ts"])
+        else:
+            times.append(row["latest"])
+    if newest := clocks.newest(sent):
+        times.append(min(newest, max(sent.values())))  # The ledger is stored after the receipts.
+    return max(filter(None, times), default=None)
 
 
 def _answerable(connection: DuckDBPyConnection, period: Period) -> Period:
@@ -149,8 +182,20 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
         "first_hour": (period.since + timedelta(minutes=59)).replace(**hour),  # type: ignore[arg-type]
         "last_hour": period.until.replace(**hour),  # type: ignore[arg-type]
     }
-    of_period = partial(select_between, connection, since=period.since, until=period.until, **whole_hours)
+    since, until, clocks = period
+    weights: dict[str, float] = {}
+
+    def of_period(query: str, **parameters: object) -> list[Row]:
+        minutes = _WEIGHTED_MINUTES if weights else _ALIGNED_MINUTES if clocks else "_ledger_1m"
+        if weights:
+            parameters |= {"nodes": list(weights), "weights": list(weights.values())}
+        query = f"WITH {_PARTS.format(minutes=minutes)} {query}"
+        with aligned(connection, clocks, since, until) if clocks else narrowed(connection, since, until):
+            return select(connection, query, since=since, until=until, **whole_hours, **parameters)
+
     rows = nodes = of_period(_NODES)
+    if clocks and (weights := _weights(nodes, clocks, (until - since).total_seconds())):
+        rows = nodes = of_period(_NODES)
     cluster = _cluster(nodes, None if period.is_latest else _span_s(nodes))
     if by == "cluster":
         return Report(period, cluster, [cluster], ranking)
@@ -158,6 +203,22 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
         now_h = max(node["covered_s"] for node in nodes) / 3600 if period.is_latest and nodes else None
         rows = of_period(_group_sql(by), now_h=now_h or None)
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
+
+
+def _weights(nodes: list[Row], clocks: Clocks, span_s: float) -> dict[str, float]:
+    """What makes a node with a wrong clock count for as long as the others.
+
+    Its minutes begin at other moments, and a clock that was set back has filled them twice.
+    """
+    covered_s = {node["node"]: node["covered_s"] for node in nodes if node["covered_s"]}
+    doubled = {
+        node["node"]
+        for node in nodes
+        if (node["covered_s"] or 0) > span_s + _LONGEST_INTERVAL_TICKS * node["tick_s"]
+    }
+    odd = doubled | set(filter(clocks.skew, covered_s))
+    usual_s = max((covered_s[node] for node in covered_s.keys() - odd), default=span_s)
+    return {node: usual_s / covered_s[node] for node in odd}
 
 
 def ranked(rows: list[Row], ranking: str) -> list[Row]:

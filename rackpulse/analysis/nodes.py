@@ -33,7 +33,13 @@ _FAMILIES = (CPU, GPU, NIC, JOB_USAGE, MIG, FILESYSTEM, SENSOR, PROCESS, INFEREN
 # What a tick does not list is over. Any other device is only missing from it.
 _LISTS = (MIG, PROCESS, JOB_USAGE)
 _INVENTORY_VIEWS = ("node_inventory", "gpu_inventory", "adapter_inventory", "topology")
-STATE_VIEWS = ("alerts", "events", "_ticks", *_INVENTORY_VIEWS, *(family.name for family in _FAMILIES))
+STATE_VIEWS = (
+    "alerts",
+    "events",
+    "_ticks",
+    *_INVENTORY_VIEWS,
+    *(f"_distinct_{one.name}" for one in _FAMILIES),
+)
 _LAST_TICKS = """SELECT family, max(ts) AS ts FROM _ticks
     WHERE node = $node AND ts BETWEEN $since AND $until GROUP BY family"""
 # Harmless events have a few rows of their own, so that no storm of them can hide the fault that began it.
@@ -62,6 +68,7 @@ def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
 @dataclass(frozen=True)
 class NodeState:
     now: datetime
+    """By the node's clock, as its rows are."""
     latest: dict[Family, list[Row]]
     """Each device's last row, in natural order. An error counter holds its growth within `GROWTH_WITHIN`."""
     host: Row | None
@@ -106,7 +113,15 @@ class NodeState:
         return sum(card["processes"] == 0 for card in working)
 
 
-def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, now: datetime) -> NodeState:
+def node_state(
+    connection: DuckDBPyConnection,
+    node: str,
+    last_seen: datetime,
+    now: datetime,
+    ahead: timedelta = timedelta(),
+) -> NodeState:
+    """`ahead` is how far the node's clock is ahead of `now`."""
+
     def of_node(view: str) -> list[Row]:
         return select(connection, f"FROM {view} WHERE node = $node", node=node)
 
@@ -125,7 +140,7 @@ def node_state(connection: DuckDBPyConnection, node: str, last_seen: datetime, n
     events = select(connection, _EVENTS, node=node)
     is_recent = "node = $node AND coalesce(resolved_at >= $since, true)"
     alerts = by_urgency(select_alerts(connection, is_recent, node=node, since=now - RECENT))
-    return NodeState(now, latest, next(iter(host), None), cards, adapters, links, alerts, events)
+    return NodeState(now + ahead, latest, next(iter(host), None), cards, adapters, links, alerts, events)
 
 
 def _has_successor(card: Row, cards: list[Row]) -> bool:
@@ -134,7 +149,7 @@ def _has_successor(card: Row, cards: list[Row]) -> bool:
 
 def _latest(connection: DuckDBPyConnection, family: Family, node: str, last: datetime) -> list[Row]:
     """Whole rows are costly, so they are read only from the time of the devices' last ticks."""
-    rows = f"FROM {family.name} WHERE node = $node AND ts BETWEEN $since AND $until"
+    rows = f"FROM _distinct_{family.name} WHERE node = $node AND ts BETWEEN $since AND $until"
     keys = ["node", *family.device_keys]
     growth = "".join(f", TRY_CAST(sum({name}) AS BIGINT) AS {name}" for name in family.error_counters)
     since = last - (timedelta() if family in _LISTS else GROWTH_WITHIN)

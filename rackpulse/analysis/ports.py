@@ -10,9 +10,10 @@ from typing import Literal, get_args
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
+from rackpulse.analysis import clocks
 from rackpulse.analysis.alerts.search import by_urgency, is_alarming, select_alerts
 from rackpulse.analysis.nodes import GROWTH_WITHIN
-from rackpulse.analysis.queries import Row, select, select_between
+from rackpulse.analysis.queries import Row, select
 from rackpulse.analysis.wording import is_stale
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import NIC
@@ -22,7 +23,7 @@ from rackpulse.sinks.store import Store
 from rackpulse.sinks.view_queries import scan_files
 from rackpulse.sinks.views import current_files
 
-VIEWS = ("nic", "alerts")
+VIEWS = ("_distinct_nic", *clocks.VIEWS)
 LOOK_BACK = timedelta(days=7)
 ETHERNET = "Ethernet"
 UNCONFIGURED_STATES = ("INIT", "ARMED")
@@ -43,7 +44,7 @@ _TICKS = f"""
         arg_max_null(state, ts) AS state, arg_max_null(phys_state, ts) AS phys_state,
         arg_max_null(rate_gbps, ts) AS rate_gbps, arg_max(saturated, ts) AS saturated,
         weighted_avg(tx_mbps, interval_s) AS tx_mbps, weighted_avg(rx_mbps, interval_s) AS rx_mbps
-    FROM nic
+    FROM {clocks.aligned_rows("_distinct_nic")}
     WHERE ts BETWEEN $since AND $until AND tick_s = $tick_s AND (kind = 'rdma' OR medium = 'ethernet')
     GROUP BY ALL"""
 
@@ -55,6 +56,7 @@ class Port:
     device: str
     port: int | None
     last_seen: datetime
+    """By the reader's clock."""
     origin: str
     fabric: str | None = None
     """Where it is, or was when it was last up. None if it is unused."""
@@ -92,7 +94,7 @@ class Port:
 
 def past_ports(connection: DuckDBPyConnection, store: Store, now: datetime) -> list[Row]:
     """The costly part of `list_ports`, which may be some minutes old."""
-    query = _over_windows(store, TABLES_OF[NIC].hours, _OF_HOURS)
+    query = _over_windows(_parts(store, TABLES_OF[NIC].hours), _OF_HOURS)
     return select(connection, query, since=now - LOOK_BACK, until=now + LOOK_BACK)
 
 
@@ -112,13 +114,16 @@ def list_ports(connection: DuckDBPyConnection, store: Store, past: list[Row], no
     return sorted(ports, key=lambda one: (_urgency(one), rank[one.node], rank[one.device], one.port or 0))
 
 
-def _over_windows(store: Store, spec: TableSpec, figures: str) -> str:
+def _parts(store: Store, spec: TableSpec) -> str:
+    with store.errors():
+        return scan_files(current_files(store, spec, may_narrow=True), spec.schema)
+
+
+def _over_windows(parts: str, figures: str) -> str:
     """One row a port, straight from the parts: a view would first merge each window, which costs more.
 
     A part keeps the last text that it saw, so a port that is down still has the fabric that it was on.
     """
-    with store.errors():
-        parts = scan_files(current_files(store, spec, may_narrow=True), spec.schema)
     return f"""
         SELECT {_KEYS}, max(ts__max) AS ts, arg_max(tick_ms__last, ts__max) / 1000 AS tick_s,
             arg_max(origin__last, ts__max) AS origin, arg_max(transport__last, ts__max) AS transport,
@@ -135,8 +140,18 @@ def _key(row: Row) -> tuple[str, str, str, int | None]:
 
 def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
     """From hours, minutes and ticks, of which each adds to the one before."""
-    query = _over_windows(store, TABLES_OF[NIC].minutes, _OF_MINUTES)
-    minutes = select_between(connection, query, now - GROWTH_WITHIN, now + _TRAFFIC_WITHIN)
+    of_nodes = clocks.read_clocks(connection, now)
+
+    def select_aligned(query: str, since: datetime, until: datetime, **parameters: object) -> list[Row]:
+        with clocks.aligned(connection, of_nodes, since, until):
+            return select(connection, query, since=since, until=until, **parameters)
+
+    parts = clocks.aligned_rows(_parts(store, TABLES_OF[NIC].minutes), "origin__last", ("ts", "ts__max"))
+    minutes = select_aligned(_over_windows(parts, _OF_MINUTES), now - GROWTH_WITHIN, now + _TRAFFIC_WITHIN)
+    past = [
+        row if row["origin"] == "imported" else {**row, "ts": of_nodes.corrected(row["node"], row["ts"])}
+        for row in past
+    ]
     newest = {_key(row): row for row in (*past, *minutes)}
     ports = {key: Port(*key, last_seen=row["ts"], origin=row["origin"]) for key, row in newest.items()}
     for row in (*past, *minutes):
@@ -150,7 +165,7 @@ def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: da
     ticks_s = {key: row["tick_s"] for key, row in newest.items()}
     for tick_s in set(ticks_s.values()):
         reach = _TRAFFIC_WITHIN + timedelta(seconds=2 * tick_s)
-        for row in select_between(connection, _TICKS, now - reach, now + reach, tick_s=tick_s):
+        for row in select_aligned(_TICKS, now - reach, now + reach, tick_s=tick_s):
             if ticks_s.get(_key(row)) == tick_s and not is_stale(row["ts"], tick_s, now):
                 ports[_key(row)].latest = row
     return list(ports.values())

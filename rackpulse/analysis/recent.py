@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec.structs import asdict
 
 from rackpulse.analysis.queries import Row, select, select_between
+from rackpulse.analysis.wording import STALE_AFTER
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 RECENT_TICKS = 120
 XIDS_WITHIN = timedelta(hours=1)
 _SHOWN_FAMILIES = (CPU, GPU, NIC, SOURCE)
-VIEWS = ("nodes", "events", *(family.name for family in _SHOWN_FAMILIES))
+VIEWS = ("nodes", "alerts", "events", *(f"_distinct_{family.name}" for family in _SHOWN_FAMILIES))
+_STEADY_FOR, _STEADY_WITHIN = timedelta(seconds=10), timedelta(seconds=3)
 
 
 class Recent(NamedTuple):
@@ -40,14 +42,22 @@ class Recent(NamedTuple):
     rows: dict[Family, list[Row]]
     """Oldest first."""
     xids: list[Row]
+    ahead: timedelta = timedelta()
+    """How far the node's clock is ahead of the reader's, if that is known to be wrong."""
 
 
-def stored_recent(connection: DuckDBPyConnection, node: str) -> Recent | None:
+def stored_recent(connection: DuckDBPyConnection, node: str, now: datetime) -> Recent | None:
+    from rackpulse.analysis.clocks import compare_clocks  # It needs Arrow.
+
     of_node = partial(select, connection, node=node)
-    if not (seen := of_node("SELECT last_seen, origin FROM nodes WHERE node = $node")):
+    nodes = select(connection, "SELECT node, last_seen, received_at, origin FROM nodes")
+    if not (seen := next((row for row in nodes if row["node"] == node), None)):
         return None
-    until = seen[0]["last_seen"]
-    ticks = " UNION ALL ".join(f"SELECT node, ts, tick_s FROM {family.name}" for family in (CPU, GPU, NIC))
+    clocks = compare_clocks(connection, (row for row in nodes if row["origin"] != "imported"), now)
+    until = seen["last_seen"]
+    ticks = " UNION ALL ".join(
+        f"SELECT node, ts, tick_s FROM _distinct_{one.name}" for one in (CPU, GPU, NIC)
+    )
     last_tick = f"SELECT coalesce(max(tick_s), 1) AS tick_s FROM ({ticks}) WHERE node = $node AND ts = $until"
     with narrowed(connection, until, until):
         tick_s = of_node(last_tick, until=until)[0]["tick_s"]
@@ -55,7 +65,7 @@ def stored_recent(connection: DuckDBPyConnection, node: str) -> Recent | None:
     since = until - timedelta(seconds=RECENT_TICKS * tick_s)
     rows = {
         family: select_between(
-            connection, f"FROM {family.name} {between} ORDER BY ts", since, until, node=node
+            connection, f"FROM _distinct_{family.name} {between} ORDER BY ts", since, until, node=node
         )
         for family in _SHOWN_FAMILIES
     }
@@ -63,7 +73,7 @@ def stored_recent(connection: DuckDBPyConnection, node: str) -> Recent | None:
         f"FROM events WHERE node = $node AND ts > $since AND kind IN {XID_KINDS} ORDER BY ts",
         since=until - XIDS_WITHIN,
     )
-    return Recent(node, until, tick_s, seen[0]["origin"], rows, xids)
+    return Recent(node, until, tick_s, seen["origin"], rows, xids, clocks.ahead(node))
 
 
 class _Baseline(NamedTuple):
@@ -75,10 +85,12 @@ class _Baseline(NamedTuple):
 
 class LiveRows:
     def __init__(self) -> None:
-        self._ticks: deque[dict[Family, list[Row]]] = deque(maxlen=RECENT_TICKS)
+        self._ticks: deque[tuple[datetime, dict[Family, list[Row]]]] = deque(maxlen=RECENT_TICKS)
         self._baselines: dict[tuple[object, ...], _Baseline] = {}
         self._xids: deque[Row] = deque(maxlen=1000)
         self._last: Sample | None = None
+        self._leads: deque[tuple[datetime, timedelta]] = deque()
+        """When the latest samples arrived, and how far their dates were ahead of that."""
 
     def add(self, sample: Sample) -> None:
         last = self._last
@@ -88,16 +100,37 @@ class LiveRows:
         if last and is_same_sender and sample.sequence <= last.sequence:
             return  # A resend.
         self._last = sample
-        self._ticks.append({family: list(self._rows(family, sample)) for family in _SHOWN_FAMILIES})
+        ts = moment(sample.ts_us)
+        while self._ticks and self._ticks[-1][0] >= ts:  # The clock was set back.
+            self._ticks.pop()
+        self._ticks.append((ts, {family: list(self._rows(family, sample)) for family in _SHOWN_FAMILIES}))
         self._xids += (_xid_row(event) for event in sample.events if event.kind in XID_KINDS)
+
+    def note_arrival(self, now: datetime) -> None:
+        """The last sample has just come from another machine."""
+        if self._last:
+            self._leads.append((now, moment(self._last.ts_us) - now))
+        while len(self._leads) > 2 and now - self._leads[1][0] >= _STEADY_FOR:
+            self._leads.popleft()
 
     def recent(self) -> Recent | None:
         if not (last := self._last):
             return None
         ts = moment(last.ts_us)
-        rows = {family: [row for tick in self._ticks for row in tick[family]] for family in _SHOWN_FAMILIES}
+        since = ts - timedelta(milliseconds=RECENT_TICKS * last.tick_ms)
+        ticks = [tick for its_ts, tick in self._ticks if its_ts > since]
+        rows = {family: [row for tick in ticks for row in tick[family]] for family in _SHOWN_FAMILIES}
         xids = [xid for xid in self._xids if xid["ts"] > ts - XIDS_WITHIN]
-        return Recent(last.node, ts, last.tick_ms / 1000, last.origin, rows, xids)
+        return Recent(last.node, ts, last.tick_ms / 1000, last.origin, rows, xids, self._ahead())
+
+    def _ahead(self) -> timedelta:
+        """Old samples may also be a backlog, but that shrinks or grows."""
+        if not self._leads or abs(lead := self._leads[-1][1]) <= STALE_AFTER:
+            return timedelta()
+        is_steady = self._leads[-1][0] - self._leads[0][0] >= _STEADY_FOR and all(
+            abs(earlier - lead) <= _STEADY_WITHIN for _, earlier in self._leads
+        )
+        return lead if is_steady or lead > timedelta() else timedelta()
 
     def _rows(self, family: Family, sample: Sample) -> Iterator[Row]:
         for reading in getattr(sample, family.name):

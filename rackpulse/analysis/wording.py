@@ -21,6 +21,10 @@ def age(ts: datetime, now: datetime) -> str:
     return f"{duration(now - ts)} {'ago' if now - ts > -timedelta(seconds=1) else 'ahead of this clock'}"
 
 
+def clock_skew(skew: timedelta) -> str:
+    return f"clock {duration(skew)} {'ahead' if skew > timedelta() else 'behind'}"
+
+
 def duration(span: timedelta) -> str:
     seconds = abs(span.total_seconds())
     for unit, unit_s in [("days", 86_400), ("h", 3600), ("min", 60)]:

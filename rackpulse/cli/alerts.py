@@ -103,7 +103,8 @@ def _list(
     is_backtest: bool,
 ) -> None:
     from rackpulse.analysis.alerts.layouts import why_out_of_date
-    from rackpulse.analysis.alerts.search import RECENT, VIEWS, alerts_within, newest_sample, sift
+    from rackpulse.analysis.alerts.search import RECENT, VIEWS, alerts_within, sift
+    from rackpulse.analysis.clocks import read_all_clocks
     from rackpulse.analysis.wording import counted, duration
     from rackpulse.cli.alerts_text import print_alert_records, print_listing
     from rackpulse.sinks.views import opened_views
@@ -111,7 +112,7 @@ def _list(
     now, (since, until), notes = datetime.now(UTC), period, []
     is_of_now = wanted.state == "firing" and not (since or until or is_backtest)
     with opened_views(settings.data, ["nodes", *VIEWS]) as connection:
-        newest = newest_sample(connection, now)
+        newest = read_all_clocks(connection, now).newest()
         found = [] if is_backtest else alerts_within(connection, now - RECENT if is_of_now else since, until)
     if is_backtest:
         from rackpulse.processors.rules.backtest import backtest

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-import rackpulse
-from rackpulse.analysis.recent import LiveRows, stored_recent
+from rackpulse.analysis.recent import VIEWS, LiveRows, stored_recent
 from rackpulse.model.catalogue import CPU, GPU, NIC
 from rackpulse.model.xids import find_xid
-from tests.support.samples import ingest, sample
+from rackpulse.sinks.views import connect_views
+from tests.support.samples import at, ingest, sample
 
 
 def troubled_samples(chance):
@@ -61,9 +61,9 @@ def test_rows_straight_from_samples_are_those_of_the_views(store, seed):
     for one in samples:
         rows.add(one)
     ingest(store, *samples)
-    with rackpulse.connect(store.folder) as connection:
-        live, stored = rows.recent(), stored_recent(connection, "n1")
-        assert stored_recent(connection, "unknown") is None
+    with connect_views(store.folder, VIEWS) as connection:
+        live, stored = rows.recent(), stored_recent(connection, "n1", at(0))
+        assert stored_recent(connection, "unknown", at(0)) is None
     assert live[:4] == stored[:4]
     assert (
         [(xid["ts"], xid["meaning"]) for xid in live.xids]

@@ -1,16 +1,16 @@
 import os
 import subprocess
 import sys
-from datetime import timedelta
 
 import duckdb
 import pytest
 
 import rackpulse
 from rackpulse.sinks.compaction import replace_files
-from rackpulse.sinks.retention import expire, vacuum
+from rackpulse.sinks.retention import drop_files
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import list_files
+from rackpulse.sinks.vacuum import Vacuum
 from rackpulse.sinks.views import connect_views
 from rackpulse.sinks.views_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
@@ -63,15 +63,18 @@ def test_nodes_count_the_devices_that_still_report(store):
     ingest(
         store,
         sample(0, cpu={"cores": 8}, gpu=cards, nic=ports),
+        sample(4 * 10**9, cpu={"cores": 1}, sequence=1),  # From a clock that was a century ahead.
         sample(7200, cpu={"cores": 4}, gpu=cards[:1], nic=ports),
         sample(5, "no-cpu", nic={}, origin="simulated"),
-        sample(4 * 10**9, cpu={"cores": 1}),  # From a clock that was a century ahead.
+        sample(5, "no-receipts", cpu={"cores": 2}, spool_id=""),
+        sample(4 * 10**9, "no-receipts", cpu={"cores": 1}, spool_id=""),
     )
     assert query(
         store, "select node, first_seen, last_seen, cores, gpus, rdma_ports, origin from nodes order by 1"
     ) == [
         ("n1", at(0), at(7200), 4, 1, 2, "measured"),
         ("no-cpu", at(5), at(5), None, 0, 1, "simulated"),
+        ("no-receipts", at(5), at(5), 2, 0, 0, "measured"),
     ]
 
 
@@ -85,10 +88,10 @@ def test_open_connections_outlive_compaction_expiry_and_the_vacuum(store):
     with views_for(store, counts) as ours, duckdb.connect(store.views_file, read_only=True) as of_file:
         raw, minutes = map(store.open_tables().get, ("cpu", "cpu_1m"))
         assert replace_files(minutes, list_files(minutes.snapshot))
-        expire(raw, timedelta(days=-2))
+        assert drop_files(raw, list_files(raw.snapshot))
         for table in (raw, minutes):
             table.snapshot.create_checkpoint()
-            vacuum(table)
+            Vacuum().clean_table(table)
         assert ours.sql(counts).fetchall() == of_file.sql(counts).fetchall() == [(3, 3)]
     assert query(store, counts) == [(0, 3)]
 

@@ -4,10 +4,12 @@ from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.alerts import silences
 from rackpulse.analysis.alerts.search import ALERTS, USERS_MISTAKES
 from rackpulse.analysis.queries import Row, select
 from rackpulse.model.rules import RULES
 
+VIEWS = silences.VIEWS
 ONE_INCIDENT_MIN = 5
 """One fault often sets off several rules."""
 # The rank that differs in a hung job is as often the program's doing as the node's.
@@ -17,7 +19,7 @@ _RANKING = f"""
         SELECT *, started_at - lag(started_at) OVER (PARTITION BY node ORDER BY started_at) AS gap
         FROM {ALERTS}
         WHERE rule IN {_FAULTS} AND severity != 'info' AND NOT silenced AND node NOTNULL
-            AND coalesce(resolved_at >= $since, true)
+            AND coalesce(resolved_at >= $since, true) AND id NOT IN {silences.BACKFILLED}
     )
     SELECT node, count(*) FILTER (gap ISNULL OR gap > $together) AS incidents,
         histogram(rule) AS by_rule, max(started_at) AS last_at

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.hostlists import holds
-from rackpulse.analysis.queries import select, select_between
+from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
@@ -110,19 +110,6 @@ def find_alert(connection: DuckDBPyConnection, prefix: str) -> Alert:
         named = ", ".join(ids[:_NAMED_IDS]) + (" and more" if ids[_NAMED_IDS:] else "")
         raise RackpulseError(f"several alerts have an id that starts with {prefix!r}: {named}")
     return select_alerts(connection, "id = $id", id=ids[0])[0]
-
-
-def newest_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | None:
-    """From the view `nodes`. Rules know nothing of the time since."""
-    newest: datetime | None = select(connection, "SELECT max(last_seen) AS ts FROM nodes")[0]["ts"]
-    return newest and min(newest, now)
-
-
-def fresh_sample(connection: DuckDBPyConnection, now: datetime) -> datetime | None:
-    """From the view `cpu`. While samples arrive, it stands in for `newest_sample`, at far less cost."""
-    query = "SELECT max(ts) AS ts FROM cpu WHERE ts BETWEEN $since AND $until"
-    fresh: datetime | None = select_between(connection, query, now - timedelta(minutes=1), now)[0]["ts"]
-    return fresh
 
 
 def rule_names(connection: DuckDBPyConnection) -> list[str]:

@@ -123,6 +123,8 @@ def _why_missing(metric: JobMetric, run: Run) -> str:
     if metric.group.title == "GPUs" and not any(stay.gpus for stay in run.stays):
         has_none = all(stay.own["gpus__max"] == 0 for stay in run.stays) or run.record.get("gpus") == 0
         return "the job has no GPUs" if has_none else "no GPU is known to be this job's"
+    if metric.formula == "node imbalance" and run.has_wrong_dates:
+        return "a node's clock was wrong"
     if isinstance(metric.formula, Ratio) and any(source_of(stay, metric.formula) for stay in run.stays):
         return "the job did none of these"
     if all(stay.own["samples__sum"] < 2 for stay in run.stays):

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from rackpulse.analysis.hostlists import holds
+from rackpulse.analysis.jobs.timing import Timing
 from rackpulse.analysis.queries import Row
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
 
@@ -24,6 +25,7 @@ class Stay:
     own: Row
     host: Row
     efficiency: Row
+    timing: Timing
     is_over: bool
     """The node has since listed its jobs without this one."""
     sockets: Sequence[Row] = ()
@@ -35,11 +37,11 @@ class Stay:
 
     @property
     def began_at(self) -> datetime:
-        return self.own["began__min"]  # type: ignore[no-any-return]
+        return self.timing.began_at
 
     @property
     def seen_at(self) -> datetime:
-        return self.own["ts__max"]  # type: ignore[no-any-return]
+        return self.timing.seen_at
 
     @property
     def tick(self) -> timedelta:
@@ -67,6 +69,11 @@ class Run:
     @property
     def started_at(self) -> datetime:
         return self.record.get("started_at") or min(stay.began_at for stay in self.stays)
+
+    @property
+    def has_wrong_dates(self) -> bool:
+        """Its nodes' samples cannot be lined up in time."""
+        return any(stay.timing.has_wrong_dates for stay in self.stays)
 
     @property
     def requeues(self) -> int | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.alerts import silences
 from rackpulse.analysis.alerts.search import ALERTS
 from rackpulse.analysis.hostlists import holds
 from rackpulse.analysis.jobs.alerted import with_alerts
@@ -20,7 +21,7 @@ from rackpulse.model.slurm_text import FINAL_STATES
 from rackpulse.sinks.alerts import from_row
 from rackpulse.sinks.job_tables import latest_summaries
 
-VIEWS = ("_job_summaries", "alerts")
+VIEWS = ("_job_summaries", *silences.VIEWS)
 ANY_FINDING = "any"
 STATES = sorted({*UNFINISHED_STATES, *FINAL_STATES, "REQUEUED", "RESIZED", ENDED, UNKNOWN})
 ORDERS = {
@@ -33,7 +34,10 @@ _NESTED = ("missing", "node_wide", "per_node", "per_gpu")
 _JOBS = f"SELECT * EXCLUDE (inputs, revision) {latest_summaries('_job_summaries')}"
 _WITH_ALERTS = f"""({_JOBS}) LEFT JOIN (
     SELECT job_id, list(alert) AS alerts
-    FROM (SELECT unnest(list_distinct(list_append(jobs, job_id))) AS job_id, alert FROM {ALERTS} AS alert)
+    FROM (
+        SELECT unnest(list_distinct(list_append(jobs, job_id))) AS job_id, alert
+        FROM {ALERTS} AS alert WHERE id NOT IN {silences.BACKFILLED}
+    )
     GROUP BY job_id
 ) USING (job_id)"""
 

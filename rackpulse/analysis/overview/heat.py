@@ -9,12 +9,12 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsort_keygen
 
+from rackpulse.analysis.clocks import aligned, aligned_rows
 from rackpulse.analysis.history import NEW_ERRORS, new_errors_sql
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.overview.present import Present
 from rackpulse.analysis.wording import STALE_AFTER, duration
 from rackpulse.model.catalogue import CPU, GPU, NIC, Family
-from rackpulse.sinks.narrowing import narrowed
 
 _PERCENT = range(0, 100, 10)
 _COUNT = (0, 1, 10, 100, 1000)
@@ -46,7 +46,7 @@ class Heat(NamedTuple):
 
     @property
     def view(self) -> str:
-        return self.family.name + "_1m" * self.counts_errors
+        return f"{self.family.name}_1m" if self.counts_errors else f"_distinct_{self.family.name}"
 
     @property
     def views(self) -> list[str]:
@@ -99,9 +99,9 @@ def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Present) -
         rows = f"epoch($as_of) - epoch(ts) <= {STALE_AFTER.total_seconds()} + 2 * tick_s"
     if heat.family is NIC:
         rows += " AND " + ("kind = 'rdma'" if cluster.has("rdma_ports") else "medium = 'ethernet'")
-    with narrowed(connection, since, cluster.as_of):
+    with aligned(connection, cluster.clocks, since, cluster.as_of):
         found = connection.execute(
-            f"""SELECT node, {_DEVICES[heat.family]}, {value}::DOUBLE FROM {heat.view}
+            f"""SELECT node, {_DEVICES[heat.family]}, {value}::DOUBLE FROM {aligned_rows(heat.view)}
             WHERE ts BETWEEN $since AND $as_of AND origin != 'imported' AND {rows} GROUP BY ALL""",
             {"since": since, "as_of": cluster.as_of},
         ).fetchall()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts.search import Filter, Listing, select_alerts, sift
+from rackpulse.analysis.clocks import Clocks, compare_clocks
 from rackpulse.analysis.queries import Row, select
 from rackpulse.analysis.wording import is_stale
 
@@ -20,8 +21,9 @@ class Present(NamedTuple):
     as_of: datetime
     """The newest sample. If the pipeline stops, this is the cluster as it was last known."""
     nodes: list[Row]
-    """As `list_nodes` gives them, with `tick_s` and `is_silent`."""
+    """As `list_nodes` gives them, with `tick_s`, `is_silent`, and `seen_at` by the reader's clock."""
     firing: Listing
+    clocks: Clocks
 
     @property
     def silent(self) -> list[str]:
@@ -35,13 +37,15 @@ class Present(NamedTuple):
 def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime) -> Present:
     """Of the nodes that `list_nodes` has `listed`: not the imported, nor the long silent without an alert."""
     known = [node for node in listed if node["origin"] != "imported"]
-    as_of = min(max((node["last_seen"] for node in known), default=now), now)
-    ticks_s = {row["node"]: row["tick_s"] for row in select(connection, _TICKS, since=as_of - _LONGEST_TICKS)}
-    nodes: list[Row] = [
-        {**node, "tick_s": tick_s, "is_silent": is_stale(node["last_seen"], tick_s, as_of)}
-        for node in known
-        for tick_s in [ticks_s.get(node["node"], 0)]
-        if node["alerts"] or as_of - node["last_seen"] < RETIRED_AFTER
-    ]
+    clocks = compare_clocks(connection, known, now)
+    as_of = clocks.newest() or now
+    since = as_of - _LONGEST_TICKS + min([timedelta(), *map(clocks.ahead, clocks.by_node)])
+    ticks_s = {row["node"]: row["tick_s"] for row in select(connection, _TICKS, since=since)}
+    nodes: list[Row] = []
+    for node in known:
+        seen_at, tick_s = clocks.seen_at(node["node"]), ticks_s.get(node["node"], 0)
+        if node["alerts"] or as_of - seen_at < RETIRED_AFTER:
+            is_silent = seen_at < as_of and is_stale(seen_at, tick_s, as_of)
+            nodes.append({**node, "seen_at": seen_at, "tick_s": tick_s, "is_silent": is_silent})
     firing = sift(select_alerts(connection, "state = 'firing'"), Filter(), with_silenced=False)
-    return Present(as_of, nodes, firing)
+    return Present(as_of, nodes, firing, clocks)

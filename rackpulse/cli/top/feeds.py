@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from datetime import UTC, datetime
 
 from rackpulse.analysis.recent import VIEWS, LiveRows, Recent, stored_recent
 from rackpulse.model.settings import Settings
@@ -37,6 +38,8 @@ async def from_kafka(brokers: Brokers, node: str, stop: asyncio.Event) -> Feed:
         while not stop.is_set():
             for sample in samples:
                 rows.add(sample)
+            if samples:
+                rows.note_arrival(datetime.now(UTC))
             yield rows.recent()
             await wait_for_event(stop, 1)
             samples = await follower.poll(0.1)
@@ -47,7 +50,7 @@ async def from_store(settings: Settings, node: str, stop: asyncio.Event) -> Feed
 
     def read() -> Recent | None:
         with connect_views(settings.data, VIEWS) as connection:
-            return stored_recent(connection, node)
+            return stored_recent(connection, node, datetime.now(UTC))
 
     while not stop.is_set():
         yield await asyncio.to_thread(read)

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rackpulse.analysis.recent import RECENT_TICKS, Recent
-from rackpulse.analysis.wording import HARMLESS_HOLD_BACKS, age, bit_rate, is_stale
+from rackpulse.analysis.wording import HARMLESS_HOLD_BACKS, age, bit_rate, clock_skew, is_stale
 from rackpulse.cli.top.notes import LONGEST_HOLD_BACK, Note, find_notes
 from rackpulse.cli.top.series import Series, cards, ports, series_of
 from rackpulse.model.catalogue import CPU
@@ -53,8 +53,10 @@ class Screen:
         parts = [Text(printable(recent.node), "bold"), Text(f"{recent.ts:%H:%M:%S} UTC")]
         if recent.origin != "measured":
             parts.append(Text(recent.origin.upper(), _WARNING))
-        if is_stale(recent.ts, recent.tick_s, self._now):
-            parts.append(Text(f"STALE: {age(recent.ts, self._now)}, of {recent.ts:%Y-%m-%d}", _ALARM))
+        if is_stale(seen_at := recent.ts - recent.ahead, recent.tick_s, self._now):
+            parts.append(Text(f"STALE: {age(seen_at, self._now)}, of {seen_at:%Y-%m-%d}", _ALARM))
+        if recent.ahead:
+            parts.append(Text(clock_skew(recent.ahead), _WARNING))
         for cpu in series_of(CPU, recent):
             parts.append(Text(f"CPU {_number(cpu.now('busy_cores'), 1)}/{_number(cpu.now('cores'))}"))
             parts.append(Text(f"RAM {_gib(cpu.now('mem_used_bytes'), cpu.now('mem_total_bytes'))} GiB"))

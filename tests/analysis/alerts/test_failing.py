@@ -1,5 +1,6 @@
-from rackpulse.analysis.alerts.failing import failing_nodes
-from tests.support.samples import at, views_for
+from rackpulse.analysis.alerts.failing import VIEWS, failing_nodes
+from rackpulse.sinks.views import connect_views
+from tests.support.samples import at
 from tests.support.stored_alerts import firing, resolved, store_alerts
 
 
@@ -13,7 +14,7 @@ def test_a_cascade_is_one_incident_and_only_the_nodes_own_faults_count(store):
         firing("hushed", node="n3", silenced=True),
         firing("mild", node="n3", severity="info"),
     )
-    with views_for(store, "alerts") as connection:
+    with connect_views(store.folder, VIEWS) as connection:
         ranking = failing_nodes(connection, at(0), 10)
     assert [(row["node"], row["incidents"]) for row in ranking] == [("n2", 2), ("n1", 1)]
     assert (ranking[0]["by_rule"], ranking[0]["last_at"]) == ({"port_down": 2}, at(3600))

@@ -30,9 +30,3 @@ def test_silence_is_judged_by_each_nodes_tick_and_against_the_newest_sample(stor
     assert cluster.silent == ["broken", "silent"]
     alerts, hidden = cluster.firing
     assert ([alert.id for alert in alerts], hidden, cluster.has("gpus")) == (["gone"], 1, False)
-
-
-def test_a_clock_that_is_ahead_silences_no_other_node(store):
-    ingest(store, sample(0, "right", cpu={"cores": 1}), sample(600, "ahead", cpu={"cores": 1}))
-    with connect_views(store.folder, ["nodes", *VIEWS]) as connection:
-        assert present(connection, list_nodes(connection), at(5)).silent == ["ahead"]

@@ -1,0 +1,192 @@
+"""When each node last sent, by the reader's clock, whatever its own clock says.
+
+Samples are dated by their nodes. Any one clock may be wrong, so a node's is compared with the processor's,
+the other nodes' and the reader's, and with what the rules have found.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from statistics import median_low
+from typing import NamedTuple
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.alerts.search import nodes_of, select_alerts
+from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.wording import STALE_AFTER
+from rackpulse.model import Alert
+from rackpulse.sinks.engine import TIMESTAMP
+from rackpulse.sinks.narrowing import narrowed
+
+VIEWS = ("_last_samples", "alerts")
+_ZERO, _MICROSECOND = timedelta(), timedelta(microseconds=1)
+_TELLS_OF_CLOCKS = "state = 'firing' AND rule IN ('clock_skew', 'node_silent', 'pipeline_outage')"
+_SCHEMA = pa.schema({"node": pa.string(), "last_seen": TIMESTAMP, "ahead_us": pa.int64()})
+
+
+class Clock(NamedTuple):
+    last_seen: datetime
+    """The date on the sample that the node sent last."""
+    received_at: datetime | None
+    """By the processor's clock. Version 1 did not record it."""
+    skew: timedelta = _ZERO
+    """How far the node's clock was ahead then. Zero if it is not known to be wrong."""
+    is_guessed: bool = False
+    """All that is known is that the sample is dated in the future."""
+
+    @property
+    def lead(self) -> timedelta | None:
+        """The node's clock less the processor's, less the time that the sample was under way."""
+        return self.last_seen - self.received_at if self.received_at else None
+
+    @property
+    def agrees_with_processor(self) -> bool:
+        return self.lead is not None and abs(self.lead) <= STALE_AFTER
+
+
+class Clocks(NamedTuple):
+    by_node: Mapping[str, Clock]
+    now: datetime
+    reader_behind: timedelta = _ZERO
+    """How far the reader's own clock is behind the cluster's, at least."""
+
+    def skew(self, node: str) -> timedelta:
+        return self.by_node[node].skew if node in self.by_node else _ZERO
+
+    def ahead(self, node: str) -> timedelta:
+        """Of the reader's clock."""
+        return self.skew(node) + self.reader_behind
+
+    def corrected(self, node: str, ts: datetime) -> datetime:
+        """The latest of some rows of a node, by the reader's clock. None is later than its last sample."""
+        clock = self.by_node.get(node)
+        return (min(ts, clock.last_seen) if clock else ts) - self.ahead(node)
+
+    def seen_at(self, node: str) -> datetime:
+        return self.by_node[node].last_seen - self.ahead(node)
+
+    def newest(self, nodes: Iterable[str] | None = None) -> datetime | None:
+        """The time of the newest sample. Nodes with wrong clocks set it only once all others have stopped."""
+        clocks = list(self.by_node.values()) if nodes is None else [self.by_node[node] for node in nodes]
+        right = [clock for clock in clocks if not clock.skew]
+        times = [_taken_at(clock) for clock in right]
+        heard = max((max(one.last_seen, one.received_at or one.last_seen) for one in right), default=None)
+        for clock in clocks:
+            taken_at = clock.last_seen - clock.skew
+            if clock.skew and (heard is None or (taken_at - heard > STALE_AFTER and not clock.is_guessed)):
+                times.append(taken_at)
+        return min(max(times) - self.reader_behind, self.now) if times else None
+
+
+def read_clocks(connection: DuckDBPyConnection, now: datetime) -> Clocks:
+    """From `VIEWS`, which cost far less than `nodes` but lack the nodes that have no receipts."""
+    return compare_clocks(connection, select(connection, "FROM _last_samples"), now)
+
+
+def read_all_clocks(connection: DuckDBPyConnection, now: datetime) -> Clocks:
+    """From the views `nodes` and `alerts`."""
+    return compare_clocks(
+        connection, select(connection, "SELECT node, last_seen, received_at FROM nodes"), now
+    )
+
+
+def compare_clocks(connection: DuckDBPyConnection, nodes: Iterable[Row], now: datetime) -> Clocks:
+    """`nodes` have `node`, `last_seen` and `received_at`. The connection needs the view `alerts`."""
+    clocks = {row["node"]: Clock(row["last_seen"], row["received_at"]) for row in nodes}
+    skews: dict[str, timedelta] = {}
+    silences: dict[str, Alert] = {}
+    for alert in select_alerts(connection, _TELLS_OF_CLOCKS):
+        if alert.rule != "clock_skew":
+            silences |= dict.fromkeys(nodes_of(alert), alert)
+        elif alert.node:
+            skews[alert.node] = timedelta(seconds=alert.evidence.get("ahead_s", 0))
+    reader_behind = _reader_behind(list(clocks.values()), now)
+    true_now = now + reader_behind
+    usual = median_low([one.last_seen for node, one in clocks.items() if node not in skews] or [true_now])
+    found = {
+        node: _skew(clock, skews.get(node), silences.get(node), usual, true_now)
+        for node, clock in clocks.items()
+    }
+    newest = max((clocks[node].last_seen for node, skew in found.items() if skew == _ZERO), default=true_now)
+    for node, clock in clocks.items():
+        if (skew := found[node]) is None:
+            clocks[node] = clock._replace(skew=clock.last_seen - min(newest, true_now), is_guessed=True)
+        elif skew:
+            clocks[node] = clock._replace(skew=skew)
+    return Clocks(clocks, now, reader_behind)
+
+
+@contextmanager
+def aligned(
+    connection: DuckDBPyConnection, clocks: Clocks, since: datetime, until: datetime
+) -> Iterator[None]:
+    """Meanwhile, `aligned_rows` gives the rows of this period of the reader's clock."""
+    table = [
+        {"node": node, "last_seen": clock.last_seen, "ahead_us": clocks.ahead(node) // _MICROSECOND}
+        for node, clock in clocks.by_node.items()
+    ]
+    connection.register("clocks", pa.Table.from_pylist(table, _SCHEMA))
+    with narrowed(connection, since, until, {_ZERO, *map(clocks.ahead, clocks.by_node)}):
+        yield
+
+
+def aligned_rows(rows: str, origin: str = "origin", times: Sequence[str] = ("ts",)) -> str:
+    """SQL for `rows` with their `times` by the reader's clock.
+
+    A row that is dated after its node's last sample is from a clock that has since been set back. It is left
+    out, or it would pass for a new one when its time comes.
+    """
+    corrected = (
+        f"if({origin} = 'imported' OR last_seen ISNULL, {name}, "
+        f"make_timestamptz(epoch_us(least({name}, last_seen)) - ahead_us)) AS {name}"
+        for name in times
+    )
+    bounds = " AND ".join(
+        f"make_timestamptz(getvariable('periods_us'){end})" for end in ("[1][1]", "[-1][2]")
+    )
+    return f"""(
+        SELECT * EXCLUDE (last_seen, ahead_us) REPLACE ({", ".join(corrected)})
+        FROM (FROM {rows} WHERE ts BETWEEN {bounds}) LEFT JOIN clocks USING (node)
+        WHERE {origin} = 'imported' OR coalesce(ts <= last_seen, true)
+    )"""
+
+
+def _taken_at(clock: Clock) -> datetime:
+    """A clock that is ahead by too little to be reported must not make the other nodes look late."""
+    lead = clock.lead
+    return clock.last_seen - lead if lead and _ZERO < lead <= STALE_AFTER else clock.last_seen
+
+
+def _reader_behind(clocks: Sequence[Clock], now: datetime) -> timedelta:
+    """The reader is outvoted by nodes that agree with the processor, or else by most nodes."""
+    future = [one for one in clocks if one.last_seen - now > STALE_AFTER]
+    confirmed = [one for one in future if one.agrees_with_processor]
+    if len(confirmed) > sum(abs(one.last_seen - now) <= STALE_AFTER for one in clocks):
+        return max(map(_taken_at, confirmed)) - now
+    if 2 * sum(one.received_at is None for one in future) > len(clocks):
+        return median_low(one.last_seen for one in future) - now
+    return _ZERO
+
+
+def _skew(
+    clock: Clock, reported: timedelta | None, silence: Alert | None, usual: datetime, now: datetime
+) -> timedelta | None:
+    """Of the skews that there is evidence of, the one that fits best. None if each leaves it in the future.
+
+    It fits if it puts the last sample where the node fell silent, or among the other nodes' last ones.
+    """
+    last_seen, lead, skews = clock.last_seen, clock.lead, [_ZERO]
+    if not clock.agrees_with_processor:  # Otherwise the clock is right, though its alert may linger.
+        # A sample that is older than its arrival may be from a backlog. Only the rule can tell.
+        skews += [lead] if lead and (reported or lead > _ZERO) else []
+        skews += [reported] if reported else []
+    if silence and lead is None and last_seen - silence.started_at > STALE_AFTER:
+        is_of_this_sample = silence.evidence.get("last_sample_at") == last_seen.isoformat()
+        skews += [last_seen - silence.started_at] if is_of_this_sample or last_seen > now else []
+    possible = [skew for skew in skews if last_seen - skew - now <= STALE_AFTER]
+    for moment in [silence.started_at, usual] if silence else [usual]:
+        if fitting := [skew for skew in possible if abs(last_seen - skew - moment) <= STALE_AFTER]:
+            return fitting[0]
+    return min(possible, key=lambda skew: abs(last_seen - skew - now), default=None)

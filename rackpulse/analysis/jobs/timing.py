@@ -1,0 +1,92 @@
+"""When a job was on a node, even if the node's clock was wrong for some or all of that time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from statistics import median_high, median_low
+from typing import NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.alerts.search import select_alerts
+from rackpulse.analysis.clocks import read_clocks
+from rackpulse.analysis.queries import Row
+from rackpulse.analysis.wording import STALE_AFTER
+from rackpulse.model import Alert
+
+_ZERO = timedelta()
+
+
+class Timing(NamedTuple):
+    began_at: datetime
+    seen_at: datetime
+    last_ts: datetime
+    """The date on its last sample."""
+    has_wrong_dates: bool = False
+
+    def anchored(self, skew: timedelta) -> "Timing":
+        """Given how far the clock was ahead at the last sample."""
+        seen_at = self.last_ts - skew
+        began_at = seen_at - (self.seen_at - self.began_at)
+        return Timing(began_at, seen_at, self.last_ts, self.has_wrong_dates or bool(skew))
+
+
+def timing_of(parts: Sequence[Row]) -> Timing:
+    """From the ledger's windows of one stay, which have `began`, `seen` and `samples`.
+
+    A job's age comes from the monotonic clock, so a step of the node's clock moves the start that its
+    samples imply. The start that most of them imply is taken, and the greatest age.
+    """
+    in_order, counted = sorted(parts, key=lambda part: part["began"]), 0
+    if in_order[-1]["began"] - in_order[0]["began"] <= STALE_AFTER:
+        seen_at = max(part["seen"] for part in parts)
+        return Timing(in_order[0]["began"], seen_at, seen_at)
+    half = sum(part["samples"] for part in parts) / 2
+    began_at = next(part["began"] for part in in_order if (counted := counted + part["samples"]) >= half)
+    last = max(parts, key=lambda part: part["seen"] - part["began"])
+    return Timing(began_at, began_at + (last["seen"] - last["began"]), last["seen"], has_wrong_dates=True)
+
+
+class NodeClocks:
+    """What is known of the nodes' clocks, now and earlier. It needs `clocks.VIEWS`."""
+
+    def __init__(self, connection: DuckDBPyConnection, now: datetime) -> None:
+        self._clocks = clocks = read_clocks(connection, now)
+        skews = [clock.skew for clock in clocks.by_node.values()] or [_ZERO]
+        self._usual_skew = min(median_low(skews), median_high(skews), key=abs)
+        """If most nodes are off alike, Slurm's times are too, or the fault is our own clock's."""
+        self._now = now + clocks.reader_behind + self._usual_skew
+        self._alerts: dict[str | None, list[Alert]] = defaultdict(list)
+        for alert in select_alerts(connection, "rule = 'clock_skew' AND node NOTNULL"):
+            self._alerts[alert.node].append(alert)
+
+    def is_from_later_time(self, node: str, ts: datetime) -> bool:
+        """Whether this date is after the node's last sample, and so from a clock that was set back since."""
+        return node in self._clocks.by_node and ts > self._clocks.by_node[node].last_seen
+
+    def is_last_sample(self, node: str, ts: datetime, tick: timedelta) -> bool:
+        """Or nearly so: the receipts may be a flush ahead of the ledger."""
+        clock = self._clocks.by_node.get(node)
+        return clock is not None and abs(clock.last_seen - ts) <= STALE_AFTER + 2 * tick
+
+    def corrected(self, node: str, timing: Timing, tick: timedelta) -> Timing:
+        skew = self._skew_now(node)
+        is_future = timing.last_ts - self._now > STALE_AFTER
+        if self.is_last_sample(node, timing.last_ts, tick):
+            if skew or self._clocks.by_node[node].agrees_with_processor:
+                return timing.anchored(skew)
+        elif skew and is_future:
+            return timing.anchored(skew)
+        for alert in self._alerts[node]:
+            reported = timedelta(seconds=alert.evidence.get("ahead_s", 0))
+            if abs(timing.seen_at - timing.last_ts - reported) <= STALE_AFTER:
+                return timing.anchored(_ZERO)  # It was put right while the job ran.
+            since, until = alert.started_at - STALE_AFTER, alert.resolved_at or self._now
+            # Once a clock that was ahead is right again, it gives the same dates a second time.
+            if since <= timing.last_ts - reported <= until and (reported < _ZERO or skew or is_future):
+                return timing.anchored(reported)
+        return timing
+
+    def _skew_now(self, node: str) -> timedelta:
+        skew = self._clocks.skew(node)
+        return skew - self._usual_skew if skew and abs(skew - self._usual_skew) > STALE_AFTER else _ZERO
