@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up demo kafka test test-long chaos lint bench bench-alerts bench-months bench-pages docs pictures pins
+.PHONY: up demo kafka test test-long chaos rehearsal lint bench bench-alerts bench-months bench-pages docs pictures pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -20,6 +20,9 @@ test-long: .venv/.dev  ## repetitions, further seeds and slow variants
 
 chaos: .venv/.dev  ## 200 faults against real agents, processors and three brokers; needs root
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+rehearsal: .venv/.dev  ## 30 eventful minutes at a small site with real Kafka and Slurm; needs root
+	$(BIN)/python -m tests.rehearsal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

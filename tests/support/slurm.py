@@ -1,7 +1,7 @@
 """A real Slurm cluster of one node.
 
 It has its own network, `/run` and cgroup root. So several can run at once, an agent inside sees only this
-one's jobs, and an agent outside sees none.
+one's jobs and interfaces, and an agent outside sees none.
 """
 
 import os
@@ -59,6 +59,8 @@ ip address add 10.99.0.1/24 dev slurm0
 ip link set slurm0 up
 ip link set slurm1 up
 mount -t tmpfs tmpfs /run
+mount --mkdir -t sysfs sysfs /run/sys
+for folder in class/net devices/virtual/net; do mount --bind /run/sys/$folder /sys/$folder; done
 for cgroup in "$@"; do mount --bind "$cgroup" "${cgroup%/*}"; done
 munged --foreground --force --key-file=munge.key --socket="$PWD/munge.socket" --pid-file=munged.pid \\
     --seed-file=munged.seed &
@@ -68,6 +70,12 @@ until sinfo > /dev/null 2>&1; do kill -0 $!; sleep 0.05; done
 slurmd -D -N "$NODE" &
 read -r _ || kill $(jobs -p)
 """
+
+
+def require_slurm():
+    require("munged", "slurmctld", "slurmd", "sbatch", "ip", "unshare", "nsenter")
+    if os.geteuid() != 0 or not all((_CGROUPS / name / "tasks").exists() for name in _CONTROLLERS):
+        unavailable("running Slurm needs root and cgroup v1")
 
 
 class Slurm:
@@ -80,9 +88,7 @@ class Slurm:
     gpus = 2
 
     def __enter__(self):
-        require("munged", "slurmctld", "slurmd", "sbatch", "ip", "unshare", "nsenter")
-        if os.geteuid() != 0 or not all((_CGROUPS / name / "tasks").exists() for name in _CONTROLLERS):
-            unavailable("running Slurm needs root and cgroup v1")
+        require_slurm()
         with ExitStack() as stack:
             # Not pytest's folder, which is closed to the users of jobs, and too deep for a socket.
             self.folder = Path(tempfile.mkdtemp(prefix="rackpulse-slurm-"))

@@ -1,0 +1,97 @@
+"""Programs that run for the whole rehearsal, and the clocks that they see."""
+
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+from tests.support.programs import require
+from tests.support.trees import write
+
+
+class Service:
+    """Its log holds the output of all its starts."""
+
+    def __init__(self, log, command, greeting="", environment=None, clock=None):
+        self.name, self.log, self.clock = log.stem, log, clock
+        self.greeting = greeting
+        """What it logs once it works."""
+        log.touch()
+        self._command, self._environment = list(map(str, command)), environment
+        self._process = None
+        self._lock = threading.RLock()
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def start(self):
+        with self._lock, self.log.open("a") as log:
+            self._process = subprocess.Popen(
+                self._command,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def stop(self, timeout_s, number=signal.SIGTERM):
+        """Gives the exit status. Like systemd, it kills a program that does not end in time."""
+        with self._lock:
+            process, self._process = self._process, None
+        if process is None:
+            return 0
+        process.send_signal(number)
+        try:
+            process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        return _reap(process)
+
+    def revive(self):
+        """If it has ended unasked, starts it again and gives its exit status."""
+        with self._lock:
+            if self._process is None or self._process.poll() is None:
+                return None
+            status = _reap(self._process)
+            self.start()
+            return status
+
+
+def _reap(process):
+    """A killed process leaves libfaketime's shared memory behind, which would stop a later one of its pid."""
+    status = process.wait()
+    for name in ("faketime_shm", "sem.faketime_sem"):
+        Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
+    return status
+
+
+def faketime_libraries(folder):
+    """The value of LD_PRELOAD that puts a program on a `Clock`."""
+    require("cc", "faketime")
+    source, built = Path(__file__).with_name("monotonic_sleep.c"), folder / "monotonic_sleep.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", built, source], check=True)
+    command = ["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
+    return f"{built}:{subprocess.check_output(command, text=True).strip()}"
+
+
+class Clock:
+    """A wall clock that can be stepped while its programs run. Monotonic time and files' times stay right."""
+
+    def __init__(self, folder, libraries):
+        self._folder = folder
+        self.lock = threading.Lock()
+        """Held while it is wrong."""
+        self.environment = {
+            "LD_PRELOAD": libraries,
+            "FAKETIME_TIMESTAMP_FILE": str(folder / "clock"),
+            "FAKETIME_CACHE_DURATION": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # With it, threads that wait for the interpreter spin.
+            "NO_FAKE_STAT": "1",
+        }
+        self.set(0)
+
+    def set(self, ahead_s):
+        write(self._folder, {"clock": f"{ahead_s:+}\n"})

@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.programs import REPOSITORY, require
+from tests.support.slurm import require_slurm
+
+
+@pytest.mark.timeout(1800)
+def test_a_short_rehearsal_passes(tmp_path):
+    """In a process of its own, since it moves into Slurm's network."""
+    require("java", "mvn", "cc", "faketime", "chromium")
+    require_slurm()
+    command = [sys.executable, "-m", "tests.rehearsal", "--minutes", "0", "--keep", tmp_path / "site"]
+    with subprocess.Popen(command, cwd=REPOSITORY) as rehearsal:
+        try:
+            assert rehearsal.wait() == 0
+        finally:
+            rehearsal.terminate()  # It then ends all that it has started.
