@@ -12,7 +12,7 @@ from rackpulse.processors.increases import FORGET_AFTER_MESSAGES
 _SPOOLS_KEPT = 16
 _VACANT_AFTER_US = 60 * MICRO
 MOST_DEVICES = dict.fromkeys(DEVICE_KEYS, 16_384) | {GPU: 256, NIC: 4096}
-"""Of one node, within `FORGET_AFTER_MESSAGES` of its samples."""
+"""Of one node at once."""
 _KeyPart = str | int | None
 
 
@@ -31,6 +31,7 @@ class Admission(msgspec.Struct):
     """Spools that came second with a tick."""
     samples: int = 0
     devices: dict[str, set[_KeyPart | tuple[_KeyPart, ...]]] = {}
+    """By family, those that it had when it last gained one."""
     overflowed: list[str] = []
 
     def rename_if_namesake(self, sample: Sample) -> None:
@@ -56,7 +57,7 @@ class Admission(msgspec.Struct):
         """Devices that are known go on being stored."""
         self.samples += 1
         if self.samples > FORGET_AFTER_MESSAGES:
-            self.samples, self.devices, self.overflowed = 1, {}, []
+            self.samples, self.overflowed = 1, []
         for (family, key_of), readings in zip(DEVICE_KEYS.items(), readings_of_devices(sample), strict=True):
             if readings:
                 known = self.devices.setdefault(family.name, set())
@@ -65,6 +66,7 @@ class Admission(msgspec.Struct):
 
     def _admit_new(self, sample: Sample, family: Family) -> None:
         readings, known, key_of = getattr(sample, family.name), self.devices[family.name], DEVICE_KEYS[family]
+        known.intersection_update(map(key_of, readings))
         new = [key for key in map(key_of, readings) if key not in known]
         room = MOST_DEVICES[family] - len(known)
         known.update(new[:room])
@@ -74,8 +76,8 @@ class Admission(msgspec.Struct):
         if family.name not in self.overflowed:
             self.overflowed.append(family.name)
             told = (
-                f"Over {MOST_DEVICES[family]:,} devices in {family.name} within {FORGET_AFTER_MESSAGES:,} "
-                "samples, so new ones are not stored. See exclude_devices and exclude_sources."
+                f"Over {MOST_DEVICES[family]:,} devices in {family.name} at once, so new ones are not "
+                "stored. See exclude_devices and exclude_sources."
             )
             sample.events.append(Event(sample.ts_us, TOO_MANY_DEVICES, told))
 

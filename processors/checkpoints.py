@@ -35,6 +35,12 @@ class PartitionState(msgspec.Struct):
     """By table: the offset that it has reached, unless it has lost a commit."""
     dead_letters: int = 0
     expired_messages: int = 0
+    dead_letter_reason: str = ""
+    """That of the latest."""
+    refused_by: str = ""
+    """The `reader_id` that has refused all dead letters which are still unstored."""
+    replays: int = 0
+    """How often the dead letters have been read again."""
 
 
 def _encode_table(table: pa.Table) -> memoryview:

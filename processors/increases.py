@@ -21,6 +21,8 @@ Mask = NDArray[np.bool_]
 
 FORGET_AFTER_MESSAGES = 86_400
 """A device's baseline lapses once this many of its node's messages have come without it."""
+MOST_ABSENT_DEVICES, MOST_ENDED_JOBS = 4096, 256
+"""Of the baselines that a node's latest message did not need, only so many of the newest are kept."""
 _IDENTITY = ("series", "node", "epoch", "message_number", "monotonic_us")
 _UNREAD = -1  # Counters and the monotonic clock are never negative.
 
@@ -118,14 +120,29 @@ def _arrange(family: Family, readings: pa.Table, baselines: Sequence[pa.Table | 
     latest_number = np.zeros(nodes.max() + 1, np.int64)
     np.maximum.at(latest_number, nodes, number)
     is_last = np.append(is_new_device[1:], True)
+    absent_for = latest_number[nodes] - number
+    kept = np.flatnonzero(is_last & (absent_for <= FORGET_AFTER_MESSAGES))
+    most_absent = MOST_ENDED_JOBS if "job_id" in family.device_keys else MOST_ABSENT_DEVICES
     return _Timeline(
         rows,
         batch,
         clock_us,
         run_start=np.maximum.accumulate(np.where(starts_run, np.arange(len(order)), 0)),
         of_readings=np.argsort(order)[-readings.num_rows :],
-        of_baselines=np.flatnonzero(is_last & (latest_number[nodes] - number <= FORGET_AFTER_MESSAGES)),
+        of_baselines=kept[_is_among_newest(nodes[kept], absent_for[kept], most_absent)],
     )
+
+
+def _is_among_newest(nodes: Ints, absent_for: Ints, most_absent: int) -> Mask:
+    """Devices that left together stay or go together, as they do when their source fails for a while."""
+    is_kept = np.ones(len(nodes), np.bool_)
+    absent = np.flatnonzero(absent_for)
+    if len(absent) > most_absent:
+        groups = nodes[absent] * (FORGET_AFTER_MESSAGES + 1)
+        order = np.sort(groups + absent_for[absent])
+        newer = np.searchsorted(order, groups + absent_for[absent]) - np.searchsorted(order, groups)
+        is_kept[absent] = newer < most_absent
+    return is_kept
 
 
 def _judge(counter: Counter, readings: pa.Table, change: Ints, elapsed_us: Ints) -> tuple[Ints, Mask, Mask]:

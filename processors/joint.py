@@ -27,7 +27,7 @@ from rackpulse.stream.interface import Outgoing, Record
 
 
 def process_jointly(
-    rules: NodeRules,
+    rules: NodeRules | None,
     records: Mapping[PartitionProcessor, Sequence[Record]],
     elsewhere: Mapping[str, NodeSequences],
 ) -> list[Outgoing]:
@@ -46,6 +46,8 @@ def process_jointly(
         for family, rows in to_readings(accepted, envelopes).items()
     }
     events = _process_happenings(owners, accepted)
+    if rules is None:
+        return outgoing
     states = [owner.state.rules for owner in owners]
     returns = {place for place, one in enumerate(accepted) if one.is_back}
     for place, revision in rules.check(states, envelopes, readings, events, returns=returns):

@@ -1,11 +1,16 @@
 """One partition: which of its records count, and the rows that wait for the next flush."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from rackpulse import model
 from rackpulse.model import (
     DEAD_LETTERS_TOPIC,
     BadMessageError,
@@ -28,10 +33,23 @@ from rackpulse.stream.interface import Outgoing, Partition, Record
 from rackpulse.system.logs import Warnings, log
 
 MOST_NODES = 20_000
-"""In one partition."""
+"""In one partition at once."""
+_GONE_AFTER_ROUNDS = 10
+"""In a full partition, a node gives up its place once the others could all have sent so many samples."""
 _NOTHING = NodeSequences()
 UNFLUSHED_SCHEMAS = {spec.name: spec.schema.append(pa.field("offset", pa.int64())) for spec in TABLES}
 UNFLUSHED_SCHEMAS[MESSAGES] = MESSAGE_SCHEMA
+
+
+def reader_id() -> str:
+    """Changes with anything that may make a dead letter readable. Releases may share a version number."""
+    return f"{_model_digest()}/{MOST_NODES}"
+
+
+@cache
+def _model_digest() -> str:
+    sources = sorted(Path(model.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
 
 
 class PartitionProcessor:
@@ -40,7 +58,10 @@ class PartitionProcessor:
         self.partition = partition
         self.state = state
         self.saved_offset = state.offset
-        self._furthest_stored = furthest_stored
+        self.has_replayed = False
+        """Whether dead letters have changed the state since it was saved."""
+        self.furthest_stored = furthest_stored
+        self._reader_id = reader_id()
         self.unflushed_rows = 0
         self._unflushed: dict[str, list[pa.Table]] = defaultdict(list)
         self._loose_rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -56,7 +77,7 @@ class PartitionProcessor:
         accepted = []
         for offset, payload in records:
             try:
-                sample = self._decode(payload)
+                sample = self._decode(offset, payload)
             except BadMessageError as error:
                 refused.append(self._dead_letter(offset, payload or b"", str(error)))
                 continue
@@ -92,11 +113,33 @@ class PartitionProcessor:
         self.unflushed_rows = 0
         return slices
 
-    def _decode(self, payload: bytes | None) -> Sample:
+    @property
+    def awaits_replay(self) -> bool:
+        """Whether it has dead letters that this processor may be able to store."""
+        return self.state.dead_letters > 0 and self.state.refused_by != self._reader_id
+
+    def note_replay(self) -> None:
+        self.state.refused_by = self._reader_id
+        self.state.replays += 1
+        self.has_replayed = True
+
+    def _decode(self, offset: int, payload: bytes | None) -> Sample:
         sample, known = decode_sample(payload), self.state.sequences
         if sample.node not in known and len(known) >= MOST_NODES and not sample.check:
-            raise BadMessageError(f"the partition has its limit of {MOST_NODES:,} nodes already")
+            self._make_room(offset)
         return sample
+
+    def _make_room(self, offset: int) -> None:
+        state, refusal = self.state, f"the partition has its limit of {MOST_NODES:,} nodes already"
+        node, sequences = next(iter(state.sequences.items()))
+        if offset - sequences.last_offset <= _GONE_AFTER_ROUNDS * MOST_NODES:
+            raise BadMessageError(refusal)
+        for by_node in (state.sequences, state.memories, state.rules, state.admissions):
+            by_node.pop(node, None)
+        for name, rows in state.baselines.items():
+            state.baselines[name] = rows.filter(pc.not_equal(rows["node"], node))
+        if state.dead_letter_reason == refusal:
+            state.refused_by = state.dead_letter_reason = ""  # Those that found it full may fit now.
 
     def _accept(self, offset: int, sample: Sample, elsewhere: NodeSequences) -> Accepted:
         sequences = self._sequences_of(sample)
@@ -104,6 +147,10 @@ class PartitionProcessor:
             # The other stream has stored growth from within this silence. Let the baselines lapse.
             sequences.accepted += FORGET_AFTER_MESSAGES
         sequences.accept(sample, elsewhere)
+        sequences.last_offset = offset
+        self.state.sequences[sample.node] = self.state.sequences.pop(
+            sample.node
+        )  # The longest silent is first.
         return Accepted(offset, sequences.accepted, sample, is_back)
 
     def _sequences_of(self, sample: Sample) -> NodeSequences:
@@ -135,16 +182,19 @@ class PartitionProcessor:
         return known.get(sample.node) or known.setdefault(sample.node, Admission())
 
     def _note_gap(self, resumed_at: int) -> None:
-        if lost := max(0, resumed_at - max(self.state.offset, self._furthest_stored)):
+        if lost := max(0, resumed_at - max(self.state.offset, self.furthest_stored)):
             self.state.expired_messages += lost
             log.warning("%d messages left partition %s before they were stored", lost, self.partition.id)
-        if self.state.offset < self._furthest_stored:
+        if self.state.offset < self.furthest_stored:
             # A table already holds some of the growth since these baselines; it would be counted again.
             self.state.baselines.clear()
 
     def _dead_letter(self, offset: int, payload: bytes, reason: str) -> Outgoing:
         place = f"{self.partition.id}@{offset}"
+        if not self.state.dead_letters:
+            self.state.refused_by = self._reader_id
         self.state.dead_letters += 1
+        self.state.dead_letter_reason = reason
         self._warnings.warn("dead letter", f"Sent {place} to {DEAD_LETTERS_TOPIC}: {reason}")
         letter = DeadLetter(
             reason=reason,

@@ -7,15 +7,17 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rackpulse.model import ALERTS_TOPIC
 from rackpulse.model.settings import Settings
 from rackpulse.processors.checkpoints import Checkpoints, PartitionState
 from rackpulse.processors.flush_windows import FlushWindows
 from rackpulse.processors.joint import process_jointly
 from rackpulse.processors.ledger import MESSAGES, enter
 from rackpulse.processors.partition import PartitionProcessor
+from rackpulse.processors.replay import Replay, read_receipts
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.sequences import NodeSequences
-from rackpulse.sinks.schemas import LEDGER_HOURS, LEDGER_MINUTES, SAMPLE_TABLES
+from rackpulse.sinks.schemas import LEDGER_HOURS, LEDGER_MINUTES, RECEIPTS, SAMPLE_TABLES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.summaries import summarise
 from rackpulse.sinks.table import Slice
@@ -34,6 +36,7 @@ class Pipeline:
         self._checkpoints = Checkpoints(store.checkpoints_folder)
         self._owned: dict[Partition, PartitionProcessor] = {}
         self._elsewhere: dict[str, NodeSequences] = {}
+        self._replay: Replay | None = None
 
     @property
     def offsets(self) -> dict[Partition, int]:
@@ -42,10 +45,19 @@ class Pipeline:
 
     @property
     def unflushed_rows(self) -> int:
-        return sum(processor.unflushed_rows for processor in self._owned.values())
+        return sum(processor.unflushed_rows for processor in self._processors())
+
+    @property
+    def awaits_replay(self) -> bool:
+        return any(processor.awaits_replay for processor in self._owned.values())
+
+    @property
+    def is_replaying(self) -> bool:
+        return self._replay is not None
 
     def assign(self, partitions: Sequence[Partition]) -> None:
         """Drop all state, and resume these partitions from their checkpoints."""
+        self._replay = None
         with self._store.errors():
             states = {one: self._checkpoints.load(one, partial(self._lacking, one)) for one in partitions}
             for table in self._tables.values():
@@ -64,16 +76,36 @@ class Pipeline:
         batches = {self._owned[partition]: batch for partition, batch in records.items()}
         return process_jointly(self._rules, batches, self._elsewhere)
 
+    def begin_replay(self) -> None:
+        """Call it after a flush. Until `end_replay`, the pipeline takes dead letters and no records."""
+        owners = [processor for processor in self._owned.values() if processor.awaits_replay]
+        self._replay = Replay(owners, read_receipts(self._store))
+
+    def replay(self, letters: Sequence[bytes | None]) -> list[Outgoing]:
+        """Take those that can be read now, and give their alerts."""
+        assert self._replay
+        in_order, late = self._replay.sort(letters)
+        if late:
+            process_jointly(None, late, {})  # The rules have seen what came after these.
+        outgoing = process_jointly(self._rules, in_order, self._elsewhere) if in_order else []
+        return [message for message in outgoing if message.topic == ALERTS_TOPIC]
+
+    def end_replay(self, *, is_complete: bool) -> None:
+        if self._replay:
+            self.commit_tables()
+            self._replay.end(is_complete=is_complete)
+        self._replay = None
+
     def commit_tables(self) -> None:
         """Store the rows so far. Each table skips those it has, so this is safe after losing a partition."""
         self._store.identity()  # A newer release may have taken the store over meanwhile.
         taken = defaultdict(list)
-        for processor in self._owned.values():
+        for processor in self._processors():
             for name, part in processor.take_slices().items():
                 taken[name].append(part)
         with self._store.errors():
             for name in self._tables:
-                if slices := taken.get(name):
+                if (slices := taken.get(name)) and name != RECEIPTS.name:
                     self._append(name, slices)
                     if tables := _BY_RAW_TABLE.get(name):
                         windows = FlushWindows(partial(summarise, families=tables.families, window_s=60))
@@ -83,17 +115,25 @@ class Pipeline:
                 entries = FlushWindows(partial(enter, taken))
                 self._append(LEDGER_MINUTES.name, messages, entries.minutes)
                 self._append(LEDGER_HOURS.name, messages, entries.hours)
+            if receipts := taken.get(
+                RECEIPTS.name
+            ):  # Last, so that a sample with a receipt is in all tables.
+                self._append(RECEIPTS.name, receipts)
 
     def save_checkpoints(self) -> dict[Partition, int]:
         """Give the offsets that moved. Call it only once tables are committed and messages published."""
         moved = {}
         with self._store.errors():
             for partition, processor in self._owned.items():
-                if processor.state.offset > processor.saved_offset:
+                if processor.state.offset > processor.saved_offset or processor.has_replayed:
                     self._checkpoints.save(partition, processor.state)
                     moved[partition] = processor.saved_offset = processor.state.offset
+                    processor.has_replayed = False
             self._look_elsewhere()
         return moved
+
+    def _processors(self) -> list[PartitionProcessor]:
+        return [*self._owned.values(), *(self._replay.processors if self._replay else ())]
 
     def _lacking(self, partition: Partition, state: PartitionState) -> list[str]:
         def is_behind(name: str, offset: int) -> bool:
@@ -109,7 +149,7 @@ class Pipeline:
         self, name: str, slices: Sequence[Slice], shape: Callable[[pa.Table], pa.Table] | None = None
     ) -> None:
         self._tables[name].append(slices, shape)
-        states = {partition.id: processor.state for partition, processor in self._owned.items()}
+        states = {processor.partition.id: processor.state for processor in self._processors()}
         for part in slices:
             if part.rows.num_rows:
                 states[part.partition_id].needed_offsets[name] = pc.max(part.rows["offset"]).as_py() + 1

@@ -50,6 +50,8 @@ class AlertThresholds(_Table, frozen=True):
     reboot_s: Seconds = 600
     outage_nodes: Annotated[int, Meta(ge=2)] = 3
     clock_skew_s: Annotated[float, Meta(ge=15, le=1e9)] = 30
+    backlog_s: Annotated[float, Meta(ge=60, le=1e9)] = 300
+    dead_letters: Annotated[int, Meta(ge=1)] = 10
     hang_s: Seconds = 120
     hang_power_pct: Percent = 35
     flat_traffic_mbps: Amount = 40

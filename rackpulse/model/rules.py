@@ -9,7 +9,7 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 
 class RuleFacts(NamedTuple):
-    scope: Literal["node", "job", "cluster", "check"]
+    scope: Literal["node", "job", "cluster", "pipeline", "check"]
     """What it has to see. Node rules run in each partition, and the others in one processor."""
     title: str
     view: str = ""
@@ -43,6 +43,9 @@ RULES = {
     "node_silent": RuleFacts("cluster", "Silent node", "cpu", ("busy_cores",)),
     "pipeline_outage": RuleFacts("cluster", "Many nodes silent at once", "cpu", ("busy_cores",)),
     "clock_skew": RuleFacts("cluster", "Skewed clock", "cpu", ("busy_cores",)),
+    "processor_error": RuleFacts("pipeline", "Failing task in a processor"),
+    "pipeline_backlog": RuleFacts("pipeline", "Samples wait to be stored"),
+    "dead_letters": RuleFacts("pipeline", "Many refused messages"),
     "job_hang": RuleFacts("job", "Hung job", "gpu", ("util_pct", "power_w", "nvlink_tx_mbps")),
     "job_straggler": RuleFacts("job", "Straggler", "gpu", _WORK),
     "job_idle_gpus": RuleFacts("job", "Reserved GPUs left idle", "gpu", ("util_pct",)),

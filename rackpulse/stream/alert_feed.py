@@ -1,4 +1,4 @@
-"""The alerts topic, for a consumer that keeps its own offsets and recognises repeats.
+"""The alerts or the dead letters, for a consumer that keeps its own offsets and recognises repeats.
 
 A feed joins no group, creates no topic and releases nothing. Offsets go by `Partition.id`, so a recreated
 topic or spool is read from its start.
@@ -8,7 +8,6 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import UnknownTopicOrPartitionError
@@ -16,7 +15,7 @@ from aiokafka.errors import UnknownTopicOrPartitionError
 from rackpulse.model import ALERTS_TOPIC
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import reaching, stop_quickly
-from rackpulse.stream.interface import Partition, StreamUnavailableError
+from rackpulse.stream.interface import Batch, Partition, StreamUnavailableError
 from rackpulse.stream.spool import Spool, has_spool
 from rackpulse.stream.topic_ids import fetch_topic_id
 from rackpulse.system.logs import Warnings, log
@@ -25,18 +24,10 @@ BATCH_BYTES = 1_000_000
 RECOUNT_EVERY_S = 30
 
 
-class Batch(NamedTuple):
-    payloads: list[bytes | None]
-    offsets: dict[str, int]
-    """Where the next read starts, for each partition that has moved."""
-    is_last: bool
-    """Whether it reaches the end that the topic had when the read began."""
-
-
 class SpoolAlertFeed:
-    def __init__(self, folders: Callable[[], Iterable[Path]]) -> None:
+    def __init__(self, folders: Callable[[], Iterable[Path]], topic: str = ALERTS_TOPIC) -> None:
         """Spools are looked for on each read, since a processor may start later than we do."""
-        self._folders = folders
+        self._folders, self._topic = folders, topic
         self._warnings = Warnings()
 
     async def read(self, offsets: Mapping[str, int]) -> Batch:
@@ -47,18 +38,18 @@ class SpoolAlertFeed:
 
     def _read(self, offsets: Mapping[str, int]) -> Batch:
         wanted = list(self._folders())
-        folders = [folder for folder in wanted if has_spool(folder, ALERTS_TOPIC)]
+        folders = [folder for folder in wanted if has_spool(folder, self._topic)]
         if not folders:
             self._warnings.warn("absent", f"Waiting: no processor has used the spool in {wanted[0]}")
         payloads: list[bytes | None] = []
         moved, is_last = {}, True
         for folder in folders:
-            with Spool(folder, "follower", ALERTS_TOPIC) as spool:
+            with Spool(folder, "follower", self._topic) as spool:
                 name, end = Partition(f"spool-{spool.id}", 0).id, spool.end_offset()
                 if offsets.get(name, 0) == end:
                     continue
                 oldest = next((record.offset for _, record in spool.read(0, 0)), end)
-                start = _resume_at(offsets.get(name), oldest, end)
+                start = _resume_at(self._topic, offsets.get(name), oldest, end)
                 records = [record for _, record in spool.read(start, BATCH_BYTES)]
             payloads += [record.payload for record in records]
             moved[name] = records[-1].offset + 1 if records else end
@@ -67,8 +58,8 @@ class SpoolAlertFeed:
 
 
 class KafkaAlertFeed:
-    def __init__(self, brokers: Brokers) -> None:
-        self._brokers = brokers
+    def __init__(self, brokers: Brokers, topic: str = ALERTS_TOPIC) -> None:
+        self._brokers, self._topic = brokers, topic
         self._client: AIOKafkaClient | None = None
         self._consumer: AIOKafkaConsumer | None = None
         self._stream = ""
@@ -92,7 +83,7 @@ class KafkaAlertFeed:
     async def _read(self, offsets: Mapping[str, int]) -> Batch:
         consumer = await self._consumer_of_topic()
         if consumer is None:
-            self._warnings.warn("absent", f"Waiting: Kafka at {self._brokers} has no topic {ALERTS_TOPIC}")
+            self._warnings.warn("absent", f"Waiting: Kafka at {self._brokers} has no topic {self._topic}")
             return Batch([], {}, True)
         payloads: list[bytes | None] = []
         moved, is_last = {}, True
@@ -102,7 +93,7 @@ class KafkaAlertFeed:
                 continue
             oldest = (await consumer.beginning_offsets([partition]))[partition]
             found, moved[name] = await _fetch(
-                consumer, partition, _resume_at(offsets.get(name), oldest, end), end
+                consumer, partition, _resume_at(self._topic, offsets.get(name), oldest, end), end
             )
             payloads += found
             is_last &= moved[name] >= end
@@ -114,15 +105,15 @@ class KafkaAlertFeed:
             self._client = AIOKafkaClient(**self._brokers.options)
             await self._client.bootstrap()
         try:
-            stream = f"kafka-{await fetch_topic_id(self._client, ALERTS_TOPIC)}"
+            stream = f"kafka-{await fetch_topic_id(self._client, self._topic)}"
         except UnknownTopicOrPartitionError:
             await self._stop_consumer()
             return None
         if self._consumer and stream == self._stream and time.monotonic() < self._recount_at_s:
             return self._consumer
         # This lists all topics, so it is done rarely. Asking for ours would make some brokers create it.
-        numbers = (await self._client.fetch_all_metadata()).partitions_for_topic(ALERTS_TOPIC) or ()
-        partitions = {TopicPartition(ALERTS_TOPIC, number) for number in numbers}
+        numbers = (await self._client.fetch_all_metadata()).partitions_for_topic(self._topic) or ()
+        partitions = {TopicPartition(self._topic, number) for number in numbers}
         self._recount_at_s = time.monotonic() + RECOUNT_EVERY_S
         if self._consumer is None or (stream, partitions) != (self._stream, self._consumer.assignment()):
             await self._stop_consumer()
@@ -161,11 +152,11 @@ async def _fetch(
     return [record.value for record in records], await consumer.position(partition)
 
 
-def _resume_at(offset: int | None, oldest: int, end: int) -> int:
+def _resume_at(topic: str, offset: int | None, oldest: int, end: int) -> int:
     if offset is None:
         return oldest
     if offset < oldest:
-        log.warning("%d messages of %s expired before they were read", oldest - offset, ALERTS_TOPIC)
+        log.warning("%d messages of %s expired before they were read", oldest - offset, topic)
     elif offset > end:
-        log.warning("%s has lost messages that were read, so it is read again from its start", ALERTS_TOPIC)
+        log.warning("%s has lost messages that were read, so it is read again from its start", topic)
     return offset if oldest <= offset <= end else oldest

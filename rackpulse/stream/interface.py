@@ -37,6 +37,16 @@ class Assignment(NamedTuple):
     partitions: list[Partition]
 
 
+class Batch(NamedTuple):
+    """Some messages of a topic that is read without a consumer group."""
+
+    payloads: list[bytes | None]
+    offsets: dict[str, int]
+    """Where the next read starts, for each partition that has moved."""
+    is_last: bool
+    """Whether it reaches the end that the topic had when the read began."""
+
+
 class Stream(Protocol):
     async def poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
         """A change of ownership, or the next records of each partition in order."""
@@ -45,10 +55,13 @@ class Stream(Protocol):
         """Read from `offset`, or from the oldest record still kept after it."""
 
     async def end_offsets(self) -> dict[Partition, int]:
-        """For each owned partition that holds records, the offset that its next new record will get."""
+        """For each partition that holds records, owned or not, the offset of its next new record."""
 
     async def release(self, offsets: Mapping[Partition, int]) -> None:
         """Say that all records before these offsets are safely stored."""
 
     async def publish(self, messages: Sequence[Outgoing]) -> None:
         """Return once the messages are durable. After a failure, some may have been sent."""
+
+    async def read_dead_letters(self, offsets: Mapping[str, int]) -> Batch:
+        """The next of those that any processor has published. Without offsets, the oldest."""

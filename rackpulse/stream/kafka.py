@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
 
-from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.model import DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
+from rackpulse.stream.alert_feed import KafkaAlertFeed
 from rackpulse.stream.broker import REQUEST_TIMEOUT_S, Sender, reaching, stop_quickly
-from rackpulse.stream.interface import Assignment, Outgoing, Partition, Record, StreamUnavailableError
+from rackpulse.stream.interface import Assignment, Batch, Outgoing, Partition, Record, StreamUnavailableError
 from rackpulse.stream.topic_ids import fetch_topic_id
 from rackpulse.system.errors import RackpulseError
 
@@ -34,7 +35,10 @@ class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaStream:
-    def __init__(self, brokers: Brokers, consumer: AIOKafkaConsumer, sender: Sender) -> None:
+    def __init__(
+        self, brokers: Brokers, consumer: AIOKafkaConsumer, sender: Sender, dead_letters: KafkaAlertFeed
+    ) -> None:
+        self._dead_letters = dead_letters
         self._brokers = brokers
         self._consumer = consumer
         self._sender = sender
@@ -56,12 +60,12 @@ class KafkaStream:
             self._consumer.resume(_to_kafka(partition))
 
     async def end_offsets(self) -> dict[Partition, int]:
-        owned = list(self._consumer.assignment())
-        if not owned:
+        numbers = self._consumer.partitions_for_topic(SAMPLES_TOPIC) or ()
+        if not (partitions := [TopicPartition(SAMPLES_TOPIC, number) for number in numbers]):
             return {}
-        async with reaching(self._brokers, timeout_s=3):
-            starts = await self._consumer.beginning_offsets(owned)
-            ends = await self._consumer.end_offsets(owned)
+        async with reaching(self._brokers):
+            starts = await self._consumer.beginning_offsets(partitions)
+            ends = await self._consumer.end_offsets(partitions)
         return {Partition(self._name, one.partition): end for one, end in ends.items() if end > starts[one]}
 
     async def release(self, offsets: Mapping[Partition, int]) -> None:
@@ -77,6 +81,12 @@ class KafkaStream:
 
     async def publish(self, messages: Sequence[Outgoing]) -> None:
         await self._sender.send(messages)
+
+    async def read_dead_letters(self, offsets: Mapping[str, int]) -> Batch:
+        batch = await self._dead_letters.read(offsets)
+        if batch.is_last:
+            await self._dead_letters.aclose()
+        return batch
 
     async def _poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
         fetched, out_of_range = {}, {}
@@ -143,4 +153,5 @@ async def open_kafka_stream(brokers: Brokers, group: str, partitions: int) -> As
         stack.push_async_callback(lambda: stop_quickly(consumer.stop()))
         async with reaching(brokers):
             await consumer.start()
-        yield KafkaStream(brokers, consumer, sender)
+        dead_letters = await stack.enter_async_context(aclosing(KafkaAlertFeed(brokers, DEAD_LETTERS_TOPIC)))
+        yield KafkaStream(brokers, consumer, sender, dead_letters)

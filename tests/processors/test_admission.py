@@ -1,7 +1,11 @@
+import pytest
+
 from rackpulse.model import decode_dead_letter
 from rackpulse.model.catalogue import GPU
 from rackpulse.processors import admission, partition
-from tests.support.samples import column, ingest, query, sample
+from rackpulse.processors.checkpoints import Checkpoints
+from tests.support.jobs import usage, with_jobs
+from tests.support.samples import PARTITION, column, ingest, query, sample
 
 
 def twin(second, spool_id, bytes_per_s):
@@ -35,17 +39,25 @@ def cards(second, *numbers):
 
 def test_devices_past_the_limit_are_left_out_and_told_once_while_known_ones_go_on(store):
     most = admission.MOST_DEVICES[GPU]
-    ingest(store, cards(0, *range(most - 1)), cards(1, 0, most, most + 1))
-    ingest(store, cards(2, 0, most + 2))
+    ingest(store, cards(0, *range(most - 1)), cards(1, most, most + 1, *range(most - 1)))
+    ingest(store, cards(2, most + 2, most, *range(most - 1)))
     assert query(store, "select count(distinct uuid), count(*) filter (device = '0') from gpu") == [(most, 3)]
     assert column(store, "kind", "events") == ["too_many_devices"]
 
 
-def test_new_devices_are_let_in_again_once_the_old_ones_are_forgotten(store, monkeypatch):
-    monkeypatch.setitem(admission.MOST_DEVICES, GPU, 1)
-    monkeypatch.setattr(admission, "FORGET_AFTER_MESSAGES", 2)
-    ingest(store, *(cards(n, n) for n in range(3)))
-    assert column(store, "device", "gpu") == ["0", "2"]
+def test_a_day_of_short_tasks_on_128_cores_is_all_recorded_and_leaves_little_behind(store):
+    def tick(second):
+        wave = second // 600
+        tasks = (usage(second, f"{wave}_{core}", began=wave * 600 - 1, cores=1) for core in range(128))
+        return with_jobs(second, *tasks, tick_s=300)
+
+    for start in range(0, 86_400, 28_800):
+        ingest(store, *map(tick, range(start, start + 28_800, 300)))
+    assert query(store, "select count(distinct job_id), sum(busy_s) from job_usage") == [
+        (144 * 128, 144 * 128 * 300)
+    ]
+    assert query(store, "from events") == []
+    assert Checkpoints(store.checkpoints_folder).load(PARTITION).baselines["job_usage"].num_rows == 128 + 256
 
 
 def test_nodes_past_the_limit_become_dead_letters(store, monkeypatch):
@@ -53,3 +65,16 @@ def test_nodes_past_the_limit_become_dead_letters(store, monkeypatch):
     [refused] = ingest(store, *(sample(n, node, cpu={"cores": 1}) for n, node in enumerate("abca")))
     assert "limit of 2 nodes" in decode_dead_letter(refused.payload).reason
     assert column(store, "node", "cpu") == ["a", "b", "a"]
+
+
+def test_a_node_that_has_long_gone_gives_up_its_place_in_a_full_partition(store, monkeypatch):
+    monkeypatch.setattr(partition, "MOST_NODES", 2)
+    history = [
+        sample(0, "gone", cpu={"busy_us": 0}),
+        *(sample(n, "a", cpu={"busy_us": n}) for n in range(21)),
+    ]
+    ingest(store, *history)
+    assert ingest(store, sample(0, "new", cpu={"busy_us": 0}), sample(21, "a", cpu={"busy_us": 21})) == []
+    assert query(store, "select count(distinct node), sum(busy_s) from cpu") == [(3, pytest.approx(21e-6))]
+    state = Checkpoints(store.checkpoints_folder).load(PARTITION)
+    assert state.rules.keys() == set(state.baselines["cpu"]["node"].to_pylist()) == {"a", "new"}

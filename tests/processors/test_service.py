@@ -1,12 +1,20 @@
 import asyncio
+from contextlib import asynccontextmanager
+from itertools import count
 
 import duckdb
+import pytest
+from msgspec.structs import replace
 
-from rackpulse.model import DEAD_LETTERS_TOPIC, decode_dead_letter
+from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, decode_alert, decode_dead_letter
+from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.settings import Settings
-from rackpulse.processors import service, upkeep
+from rackpulse.processors import compactor, failures, service, upkeep
+from rackpulse.processors.health.report import examine
+from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.processors.opening import open_processor
 from rackpulse.processors.rules.cluster.engine import ClusterRules
+from rackpulse.processors.rules.node.state import Look
 from rackpulse.sinks.table import list_files, read_snapshot
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream
@@ -70,33 +78,98 @@ async def test_the_timer_stores_lone_samples_and_upkeep_follows(store, tmp_path,
         wait_until(lambda: rows_in_views_file() == 9)
         wait_until(lambda: len(list_files(read_snapshot(store.folder / "tables/cpu"))) < 8)
 
-    stop = asyncio.Event()
     with Spool(tmp_path / "spool", "writer") as spool:
-        async with open_processor(Settings(data=store.folder), spool.folder) as processor:
-            running = asyncio.create_task(processor.run(stop))
-            try:
-                await asyncio.to_thread(feed_and_watch, spool)
-            finally:
-                stop.set()
-                await running
+        async with running(store, spool):
+            await asyncio.to_thread(feed_and_watch, spool)
     assert query(store, "select count(*), count(distinct ts) from cpu") == [(9, 9)]
 
 
-async def test_samples_are_stored_while_the_clusters_rules_fail(store, tmp_path, monkeypatch, caplog):
+@asynccontextmanager
+async def running(store, spool, settings=None):
+    """Gives a way to wait for a condition, which fails if the processor ends first."""
+
+    async def until(condition):
+        await asyncio.to_thread(wait_until, lambda: task.done() or condition())
+        assert not task.done()
+
+    stop = asyncio.Event()
+    async with open_processor(replace(settings or Settings(), data=store.folder), spool.folder) as processor:
+        task = asyncio.create_task(processor.run(stop))
+        try:
+            yield until
+        finally:
+            stop.set()
+            await task
+
+
+@pytest.fixture
+def hurried(monkeypatch):
     monkeypatch.setattr(service, "FLUSH_EVERY_S", 0.1)
     monkeypatch.setattr(service, "ROUND_EVERY_S", 0.1)
-    monkeypatch.setattr(ClusterRules, "hear", lambda *_: 1 / 0)
-    stop = asyncio.Event()
+    monkeypatch.setattr(upkeep, "_JOBS_EVERY_S", 0.1)
+    monkeypatch.setattr(failures, "_FIRST_BACKOFF_S", 0)
+    monkeypatch.setattr(failures, "_LISTED_AFTER_RECOVERY_S", 2)
+
+
+@pytest.mark.contains_errors
+@pytest.mark.parametrize(
+    ("owner", "name", "task"),
+    [
+        (compactor, "next_merge", "compact"),
+        (JobSummaries, "catch_up", "summarise jobs"),
+        (ClusterRules, "hear", "look for silent nodes"),
+        (ClusterRules, "follow_jobs", "run the job rules"),
+        pytest.param(upkeep, "refresh_views_file", "refresh the views file", marks=pytest.mark.long),
+        (Look, "finding", "run the rule gpu_remap"),
+    ],
+)
+async def test_a_failing_task_stops_no_storing_and_is_shown_and_alerted_until_it_recovers(
+    store, tmp_path, monkeypatch, caplog, hurried, owner, name, task
+):
+    def out_of_memory(*_, **__):
+        raise duckdb.OutOfMemoryException("could not allocate")
+
+    def stores_a_sample():
+        spool.append_samples([sample(next(seconds), gpu={"remap_failed": 1})])
+        return True
+
+    def failing():
+        report = examine(Settings(data=store.folder, spool=spool.folder))
+        return [one.subject for one in report.figures if one.measure.part == "tasks" and one.subject]
+
+    def alerts():
+        return query(store, "select state, summary from alerts where rule = 'processor_error'")
+
+    seconds, settings = count(), Settings(alert_thresholds=AlertThresholds(resolve_after_s=0))
+    with Spool(tmp_path / "spool", "writer") as spool, monkeypatch.context() as patches:
+        patches.setattr(owner, name, out_of_memory)
+        async with running(store, spool, settings) as until:
+            await until(lambda: stores_a_sample() and alerts() and any(task in one for one in failing()))
+            assert "OutOfMemoryException: could not allocate" in alerts()[0][1]
+            patches.undo()
+            await until(lambda: not failing() and {state for state, _ in alerts()} == {"resolved"})
+    assert query(store, "select count(*) from gpu") == [(next(seconds),)]
+    assert "processor_error" in {decode_alert(one).rule for one in published(spool, ALERTS_TOPIC)}
+    assert not any(record.exc_info for record in caplog.records)
+
+
+async def test_a_cluster_alert_that_cannot_be_published_holds_back_no_checkpoint_and_is_not_lost(
+    store, tmp_path, monkeypatch, hurried
+):
+    async def refuse_alerts(stream, messages):
+        if any(message.topic == ALERTS_TOPIC for message in messages):
+            raise StreamUnavailableError("away")
+        await real(stream, messages)
+
+    real = LocalStream.publish
     with Spool(tmp_path / "spool", "writer") as spool:
-        async with open_processor(Settings(data=store.folder), spool.folder) as processor:
-            running = asyncio.create_task(processor.run(stop))
-            try:
-                await asyncio.to_thread(
-                    wait_until, lambda: "ZeroDivisionError" in caplog.text or running.done()
-                )
-                spool.append_samples([sample(0, cpu={"cores": 3})])
-            finally:
-                stop.set()
-                await running
-    assert column(store, "cores", "cpu") == [3]
-    assert caplog.text.count("Could not run the cluster's rules") == 1
+        for _ in range(10):
+            spool.append(b"n1", b"junk")
+        with monkeypatch.context() as patches:
+            patches.setattr(LocalStream, "publish", refuse_alerts)
+            async with running(store, spool) as until:
+                await until(lambda: query(store, "select rule from alerts"))
+                spool.append_samples([sample(0, cpu={"cores": 1})])
+                await until(lambda: spool.waiting() == 0)
+        await drain(store, spool)
+    assert [decode_alert(one).rule for one in published(spool, ALERTS_TOPIC)] == ["dead_letters"]

@@ -6,6 +6,8 @@ from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.cluster.hearing import Pulse
 from tests.support.samples import at
 
+_NO_BACKLOG = {}
+
 
 class Cluster:
     def __init__(self, nodes=8, jobs=("7",), tick_s=1):
@@ -14,7 +16,7 @@ class Cluster:
         self._jobs, self._tick_s = jobs, tick_s
         assert self.run(60) == []
 
-    def run(self, seconds, silent=(), ahead_s=None):
+    def run(self, seconds, silent=(), ahead_s=None, own_ahead_s=0, backlogs=_NO_BACKLOG):
         """Gives the new revisions. Odd and even nodes are in two partitions."""
         alerts = []
         for _ in range(seconds // 10):
@@ -25,5 +27,6 @@ class Cluster:
                     self.pulses[node] = Pulse(
                         microseconds(at(second)), self._tick_s * 1000, "measured", self._jobs, str(number % 2)
                     )
-            alerts += [one.alert for one in self.rules.hear(self.pulses, microseconds(at(self.second)))]
+            clock_us = microseconds(at(self.second + own_ahead_s))
+            alerts += [one.alert for one in self.rules.hear(self.pulses, clock_us, backlogs)]
         return alerts

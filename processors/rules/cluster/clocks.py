@@ -1,58 +1,85 @@
-"""Nodes whose clock is wrong. A backlog also brings old samples, but it shrinks or grows."""
+"""Finds wrong clocks by a vote among the nodes and the processor.
 
-from collections import defaultdict
-from collections.abc import Mapping
+A backlog in a node's spool also brings old samples, but it shrinks or grows, while a wrong clock is steady.
+"""
+
+from collections.abc import Collection, Mapping
 from statistics import median_high, median_low
+from typing import NamedTuple
 
-from rackpulse.analysis.wording import duration_s
+import msgspec
+
+from rackpulse.analysis.wording import counted, duration_s
 from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.readings import MICRO
-from rackpulse.processors.rules.cluster.hearing import Heard
+from rackpulse.processors.rules.cluster.hearing import Heard, Hearing
 from rackpulse.processors.rules.episodes import Episodes, Finding
 
 _STEADY_S = 60
 _JITTER_S = 12
 """Nodes' latest samples are stored by different flushes."""
+_MOST_LAG_S = 30
+"""In a longer backlog, a sample's age says nothing of its clock."""
+_VOTE_LASTS_S = 50
+
+
+class Correction(msgspec.Struct):
+    """What the cluster's rules add to the processor's clock, once the nodes have outvoted it."""
+
+    offset_us: int = 0
+    apart_since_us: int | None = None
+    """Since when the nodes have been `apart_by_s` ahead of the corrected clock."""
+    apart_by_s: float = 0
+
+
+class Vote(NamedTuple):
+    ahead_s: float = 0
+    """How far the cluster's time is ahead of ours."""
+    voters: int = 0
+    is_against_us: bool = False
+
+
+def take_vote(nodes: Collection[Heard], limits: AlertThresholds, now_us: int) -> Vote | None:
+    """None if no node's clock could be read in this round."""
+    if not (fresh := [one for one in nodes if _is_readable(one, now_us)]):
+        return None
+    for one in fresh:
+        one.hearing.ahead_s = ahead_s = (one.pulse.ts_us - now_us) / MICRO
+        delay_s = one.backlog.lag_s + one.allowance_s
+        one.hearing.is_in_step = -delay_s - limits.clock_skew_s < ahead_s < limits.clock_skew_s
+    voters = [
+        (one.hearing.ahead_s, one.hearing.is_in_step)
+        for one in nodes
+        if one.hearing.ahead_s is not None
+        and now_us - one.hearing.heard_us < (_VOTE_LASTS_S + one.allowance_s) * MICRO
+    ]
+    with_us = [ahead_s for ahead_s, is_in_step in voters if is_in_step]
+    usual_s = _median_s([ahead_s for ahead_s, _ in voters])
+    against = sum(
+        not is_in_step and abs(own_s - usual_s) < limits.clock_skew_s for own_s, is_in_step in voters
+    )
+    # Our own clock has a vote too, but not against every node: the job rules go by the nodes' times.
+    if 2 * against > len(voters) and (against > len(with_us) + 1 or not with_us):
+        return Vote(usual_s, against, is_against_us=True)
+    return Vote(_median_s(with_us or [0]), len(with_us))
 
 
 def judge_clocks(
-    nodes: Mapping[str, Heard], episodes: Episodes, limits: AlertThresholds, now_us: int
+    nodes: Mapping[str, Heard], vote: Vote, episodes: Episodes, limits: AlertThresholds, now_us: int
 ) -> None:
-    ahead_s = {
-        node: (one.pulse.ts_us - now_us) / MICRO
-        for node, one in nodes.items()
-        if one.hearing.heard_us == now_us
-    }
-    if not ahead_s:
-        return
-    usual_s = min(median_low(ahead_s.values()), median_high(ahead_s.values()), key=abs)
-    by_partition = defaultdict(list)
-    for node, own_s in ahead_s.items():
-        by_partition[nodes[node].pulse.partition].append(own_s)
-    lagging = {
-        partition: usual_s - max(peers_s)
-        for partition, peers_s in by_partition.items()
-        if len(peers_s) > 1 and median_high(peers_s) - median_low(peers_s) < _STEADY_S
-    }
     verdicts: dict[str, Finding | None] = {}
-    for node, own_s in ahead_s.items():
-        one, apart_s = nodes[node], own_s - usual_s
-        least_s = limits.clock_skew_s + one.allowance_s
-        is_lagging = lagging.get(one.pulse.partition, 0) > least_s  # Its whole partition is behind alike.
-        if abs(apart_s) < least_s or abs(own_s) < least_s or is_lagging:
-            one.hearing.apart_since_us, verdicts[node] = None, None
+    for node, one in nodes.items():
+        if one.hearing.ahead_s is None or not _is_readable(one, now_us):
             continue
-        if (
-            one.hearing.apart_since_us is None
-            or abs(apart_s - one.hearing.apart_by_s) > _JITTER_S + one.allowance_s
-        ):
-            one.hearing.apart_since_us, one.hearing.apart_by_s = now_us, apart_s
-        if now_us - one.hearing.apart_since_us >= _STEADY_S * MICRO:
-            side = "ahead" if apart_s > 0 else "behind"
+        apart_s = one.hearing.ahead_s - vote.ahead_s
+        if one.hearing.is_in_step or abs(apart_s) < limits.clock_skew_s + one.allowance_s:
+            one.hearing.apart_since_us, verdicts[node] = None, None
+        elif _is_steady(one.hearing, apart_s, max(_JITTER_S, one.backlog.lag_s) + one.allowance_s, now_us):
             verdicts[node] = Finding(
                 severity="warning",
-                summary=f"{node} has its clock about {duration_s(apart_s)} {side}",
-                action="Check its time service (chronyc tracking). Until then its samples carry wrong times.",
+                summary=f"{node} has its clock about {_in_words(apart_s)}",
+                action="Check its time service (chronyc tracking). Until then its samples carry wrong times, "
+                "and the job rules leave it out.",
                 evidence={"ahead_s": round(apart_s)},
                 node=node,
                 origin=one.pulse.origin,
@@ -61,3 +88,53 @@ def judge_clocks(
                 forget_s=limits.forget_after_days * 86_400,
             )
     episodes.observe("clock_skew", verdicts, now_us)
+
+
+def correct(correction: Correction, vote: Vote, limits: AlertThresholds, now_us: int) -> int:
+    """Follow nodes that outvote us steadily, or our own clock as soon as it is right. Gives the step."""
+    if not vote.is_against_us:
+        correction.apart_since_us = None
+        return 0
+    if correction.offset_us and abs(vote.ahead_s + correction.offset_us / MICRO) < limits.clock_skew_s:
+        step_us = -correction.offset_us
+    elif _is_steady(correction, vote.ahead_s, _MOST_LAG_S, now_us):
+        step_us = round(vote.ahead_s * MICRO)
+    else:
+        return 0
+    correction.offset_us, correction.apart_since_us = correction.offset_us + step_us, None
+    return step_us
+
+
+def own_clock_finding(correction: Correction, vote: Vote, limits: AlertThresholds) -> Finding | None:
+    if not (ahead_s := -correction.offset_us / MICRO):
+        return None
+    return Finding(
+        severity="warning",
+        summary=f"The processor has its clock about {_in_words(ahead_s)}, "
+        f"going by {counted(vote.voters, 'node')}",
+        action="Check the time service (chronyc tracking) where the owner of partition 0 runs, and on the "
+        "nodes. Meanwhile the rules go by the nodes' time.",
+        evidence={"ahead_s": round(ahead_s)},
+        clear_s=limits.resolve_after_s,
+    )
+
+
+def _is_readable(node: Heard, now_us: int) -> bool:
+    return node.hearing.heard_us == now_us and node.backlog.lag_s <= _MOST_LAG_S
+
+
+def _is_steady(clock: Hearing | Correction, apart_s: float, jitter_s: float, now_us: int) -> bool:
+    since_us = clock.apart_since_us
+    if since_us is None or since_us > now_us or abs(apart_s - clock.apart_by_s) > jitter_s:
+        since_us, clock.apart_by_s = now_us, apart_s
+    clock.apart_since_us = since_us
+    return now_us - since_us >= _STEADY_S * MICRO
+
+
+def _median_s(offsets_s: list[float]) -> float:
+    """Of two in the middle, the one nearer to our clock."""
+    return min(median_low(offsets_s), median_high(offsets_s), key=abs)
+
+
+def _in_words(ahead_s: float) -> str:
+    return f"{duration_s(ahead_s)} {'ahead' if ahead_s > 0 else 'behind'}"

@@ -7,9 +7,26 @@ import msgspec
 from rackpulse.model.events import NAMESAKE_MARK
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
+from rackpulse.processors.rules.cluster.backlogs import Backlog
 from rackpulse.processors.rules.cluster.checks import CheckState
-from rackpulse.processors.rules.cluster.clocks import judge_clocks
-from rackpulse.processors.rules.cluster.hearing import Heard, Hearing, Pulse, listen, watermark_us
+from rackpulse.processors.rules.cluster.clocks import (
+    Correction,
+    Vote,
+    correct,
+    judge_clocks,
+    own_clock_finding,
+    take_vote,
+)
+from rackpulse.processors.rules.cluster.hearing import (
+    Heard,
+    Hearing,
+    Pulse,
+    heard,
+    note_pulses,
+    unretired,
+    watermark_us,
+)
+from rackpulse.processors.rules.cluster.processors import DeadLetterCounts
 from rackpulse.processors.rules.cluster.silence import judge_silence
 from rackpulse.processors.rules.episodes import Episodes, Revision
 from rackpulse.processors.rules.history import History
@@ -20,6 +37,8 @@ from rackpulse.processors.rules.silences import Silences
 
 _DEAF_AFTER_US = 90 * MICRO
 """After so long a break between rounds, every node gets its time to be heard again."""
+_SURE_AFTER_US = 600 * MICRO
+_SAME_DAY_US = 86_400 * MICRO
 _OLDEST_US = 6 * 3600 * MICRO
 _CHUNK_US = 300 * MICRO
 
@@ -29,11 +48,17 @@ class ClusterState(msgspec.Struct):
 
     hearings: dict[str, Hearing] = {}
     presence: Episodes = msgspec.field(default_factory=Episodes)
-    """These go by the processor's clock, and the jobs' by their samples'."""
+    """These go by the processor's corrected clock, and the jobs' by their samples'."""
     jobs: dict[str, JobState] = {}
     job_episodes: Episodes = msgspec.field(default_factory=Episodes)
     judged_until_us: int = 0
     checks: CheckState = msgspec.field(default_factory=CheckState)
+    now_us: int = 0
+    """Of the last round, by the corrected clock."""
+    correction: Correction = msgspec.field(default_factory=Correction)
+    pipeline: Episodes = msgspec.field(default_factory=Episodes)
+    """About the processors themselves."""
+    dead_letters: DeadLetterCounts = msgspec.field(default_factory=DeadLetterCounts)
 
 
 class ClusterRules:
@@ -42,24 +67,75 @@ class ClusterRules:
         self.nodes: dict[str, Heard] = {}
         """As of the last call to `hear`, without those that are retired."""
         self._limits, self._silences = settings.alert_thresholds, Silences(settings.silences)
+        self.is_sure_of_time = False
+        """Whether a node has borne our date out, or none has for long. Until then, nothing lapses by age."""
         self._now_us = self._listening_since_us = 0
+        self._vote = Vote()
 
     def alert_ids(self) -> set[str]:
         state = self.state
-        return state.presence.alert_ids() | state.job_episodes.alert_ids() | state.checks.episodes.alert_ids()
+        kinds = (state.presence, state.job_episodes, state.checks.episodes, state.pipeline)
+        return {alert_id for episodes in kinds for alert_id in episodes.alert_ids()}
 
-    def hear(self, pulses: Mapping[str, Pulse], now_us: int) -> list[Revision]:
-        if not 0 <= now_us - self._now_us <= _DEAF_AFTER_US:
-            self._listening_since_us = now_us
-        self._now_us, episodes = now_us, self.state.presence
+    def corrected_us(self, clock_us: int) -> int:
+        return clock_us + self.state.correction.offset_us
+
+    def hear(
+        self, pulses: Mapping[str, Pulse], clock_us: int, backlogs: Mapping[str, Backlog] | None = {}
+    ) -> list[Revision]:
+        """`backlogs` are by partition, or None while the stream is out of reach and nobody can be heard."""
+        state, now_us = self.state, self.corrected_us(clock_us)
+        if now_us < state.now_us:
+            state.presence.interrupt(now_us)
+            state.pipeline.interrupt(now_us)
+        if not 0 <= now_us - self._now_us <= _DEAF_AFTER_US or backlogs is None:
+            self._listening_since_us, self.is_sure_of_time = now_us, False
+        self._now_us = state.now_us = now_us
+        note_pulses(state.hearings, pulses, now_us)
+        self._list_nodes(pulses, backlogs or {})
+        if vote := take_vote(self.nodes.values(), self._limits, now_us):
+            if vote.is_against_us and not self._vote.is_against_us:  # Our clock may just have been stepped.
+                self._listening_since_us = now_us
+                self._list_nodes(pulses, backlogs or {})
+            self._follow_vote(vote)
+        judge_silence(self.nodes, state.presence, self._limits, now_us)
+        state.presence.close(self._is_of_retired_node, now_us, "the node is retired")
+        return [
+            revision
+            for episodes in (state.presence, state.pipeline)
+            for revision in episodes.take_revisions(now_us, self._silences)
+        ]
+
+    def _list_nodes(self, pulses: Mapping[str, Pulse], backlogs: Mapping[str, Backlog]) -> None:
+        now_us, since_us = self._now_us, self._listening_since_us
+        hearings = {name: self.state.hearings[name] for name in pulses}
+        self.is_sure_of_time = (
+            self.is_sure_of_time
+            or now_us - since_us >= _SURE_AFTER_US
+            or not pulses
+            or any(abs(pulse.ts_us - now_us) < _SAME_DAY_US for pulse in pulses.values())
+        )
+        reported = self.state.presence.open.get("node_silent", {})
         forget_after_s = self._limits.forget_after_days * 86_400
-        heard = listen(self.state.hearings, pulses, now_us, self._listening_since_us, forget_after_s)
-        # A namesake is retired as soon as it ends, since that is the cure of a fault.
-        self.nodes = {name: one for name, one in heard.items() if one.is_sending or NAMESAKE_MARK not in name}
-        judge_silence(self.nodes, episodes, self._limits, now_us)
-        judge_clocks(self.nodes, episodes, self._limits, now_us)
-        episodes.close(self._is_of_retired_node, now_us, "the node is retired")
-        return episodes.take_revisions(now_us, self._silences)
+        self.nodes = {}
+        for name in unretired(hearings, now_us, forget_after_s, self.is_sure_of_time, reported):
+            backlog = backlogs.get(pulses[name].partition, Backlog())
+            node = heard(pulses[name], hearings[name], backlog, since_us, now_us)
+            # A namesake is retired as soon as it ends, since that is the cure of a fault.
+            if node.is_sending or NAMESAKE_MARK not in name:
+                self.nodes[name] = node
+
+    def _follow_vote(self, vote: Vote) -> None:
+        state, now_us = self.state, self._now_us
+        self._vote = vote
+        judge_clocks(self.nodes, vote, state.presence, self._limits, now_us)
+        if not vote.is_against_us:
+            finding = own_clock_finding(state.correction, vote, self._limits)
+            state.pipeline.observe("clock_skew", {"": finding}, now_us)
+        if step_us := correct(state.correction, vote, self._limits, now_us):
+            self._listening_since_us = now_us + step_us
+            for hearing in state.hearings.values():
+                hearing.ahead_s = None
 
     def _is_of_retired_node(self, rule: str, subject: str) -> bool:
         return rule != "pipeline_outage" and subject not in self.nodes
@@ -67,16 +143,24 @@ class ClusterRules:
     def follow_jobs(self, history: History) -> Iterator[list[Revision]]:
         """Judge the steps that have been stored whole since, a chunk at a time. The caller may stop early."""
         state, skewed = self.state, self.state.presence.open.get("clock_skew", {}).keys()
-        ahead_us = self._now_us + round(self._limits.clock_skew_s * MICRO)
+        # Until our clock is corrected, the nodes may all be a little ahead of it.
+        tolerated_s = self._limits.clock_skew_s + min(
+            max(self._vote.ahead_s, 0), 2 * self._limits.clock_skew_s
+        )
+        ahead_us = self._now_us + round(tolerated_s * MICRO)
         nodes = {
             name: one for name, one in self.nodes.items() if name not in skewed and one.pulse.ts_us < ahead_us
         }
-        if not self.nodes:  # All are retired, and their jobs' alerts must end.
+        if not self.nodes and self.is_sure_of_time:  # All are retired, and their jobs' alerts must end.
             yield self.judge_step(Step(self._now_us, [], set()))
         if not nodes:
             return
-        sending = [one.pulse for one in nodes.values() if one.is_sending]
-        until_us = watermark_us(sending or [max(one.pulse for one in nodes.values())]) // STEP_US * STEP_US
+        # A partition that has stalled has its own alert, and must not keep all other jobs unjudged.
+        sending = [
+            one for one in nodes.values() if one.is_sending and one.backlog.stalled_s < self._limits.backlog_s
+        ]
+        newest = max(nodes.values(), key=lambda one: one.pulse.ts_us)
+        until_us = watermark_us(sending or [newest]) // STEP_US * STEP_US
         if state.judged_until_us > ahead_us:  # Our own clock was stepped back.
             state.judged_until_us = until_us
         state.judged_until_us = max(state.judged_until_us, until_us - _OLDEST_US)

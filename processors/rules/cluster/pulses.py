@@ -1,18 +1,14 @@
 """What each partition's latest checkpoint says of its nodes. So the cluster's rules need no second reader."""
 
-from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.episodes import Episodes
 from rackpulse.processors.rules.node.state import NodeState
-
-_FRESH_US = 30 * MICRO
-_FLUSH_JITTER_US = 10 * MICRO
 
 
 class _Node(msgspec.Struct):
@@ -24,7 +20,20 @@ class _Node(msgspec.Struct):
 
 
 class _Checkpoint(msgspec.Struct):
+    offset: int
     rules: dict[str, _Node] = {}
+    dead_letters: int = 0
+    dead_letter_reason: str = ""
+
+
+class Stored(NamedTuple):
+    """What a partition's latest checkpoint says."""
+
+    file: Path
+    offset: int
+    dead_letters: int
+    dead_letter_reason: str
+    pulses: dict[str, Pulse]
 
 
 def pulse_of(node: NodeState | _Node, partition: str) -> Pulse:
@@ -36,53 +45,40 @@ def pulse_of(node: NodeState | _Node, partition: str) -> Pulse:
 class Pulses:
     def __init__(self, checkpoints_folder: Path) -> None:
         self._folder = checkpoints_folder
-        self._by_partition: dict[str, tuple[Path, dict[str, Pulse]]] = {}
+        self.partitions: dict[str, Stored] = {}
+        """By id, as of the last `read`."""
+        self._pulses: dict[str, Pulse] = {}
 
-    def read(self) -> dict[str, Pulse]:
-        """A node that has moved between streams or partitions counts where it sent last."""
+    def read(self, now_us: int) -> dict[str, Pulse]:
+        """A node that has moved between streams or partitions counts where it sent last.
+
+        That is where its pulse has changed. At the first look, it is the one nearest to the present.
+        """
+        changed: dict[str, Pulse] = {}
         for folder in self._folder.iterdir():
-            self._update(folder)
-        pulses: dict[str, Pulse] = {}
-        for _, nodes_here in self._by_partition.values():
-            for name, pulse in nodes_here.items():
-                if name not in pulses or pulse.ts_us > pulses[name].ts_us:
-                    pulses[name] = pulse
-        return pulses
+            before = self.partitions[folder.name].pulses if folder.name in self.partitions else {}
+            for name, pulse in self._update(folder).items():
+                rival = changed.get(name)
+                is_nearer = not rival or abs(pulse.ts_us - now_us) < abs(rival.ts_us - now_us)
+                if pulse != before.get(name) and is_nearer:
+                    changed[name] = pulse
+        self._pulses = self._pulses | changed
+        return self._pulses
 
-    def _update(self, folder: Path) -> None:
+    def _update(self, folder: Path) -> dict[str, Pulse]:
+        """Give the partition's pulses if it has a new checkpoint."""
         while newest := max(folder.glob("*.msgpack"), default=None):
-            if newest == self._by_partition.get(folder.name, (None,))[0]:
-                return
+            if folder.name in self.partitions and newest == self.partitions[folder.name].file:
+                break
             try:
-                nodes = msgspec.msgpack.decode(newest.read_bytes(), type=_Checkpoint).rules
+                state = msgspec.msgpack.decode(newest.read_bytes(), type=_Checkpoint)
             except FileNotFoundError:  # Just replaced. Without the new one, its nodes would seem retired.
                 continue
             except (ValueError, msgspec.DecodeError):  # Its owner sets it aside.
-                return
-            pulses = {name: pulse_of(node, folder.name) for name, node in nodes.items()}
-            self._by_partition[folder.name] = newest, pulses
-            return
-
-
-def held_up(
-    before: Mapping[str, Pulse], pulses: Mapping[str, Pulse], elapsed_us: int, now_us: int
-) -> set[str]:
-    """The nodes that have no new pulse while a backlog is worked off, in their partition or in its place.
-
-    A backlog shows as old samples that gain on the clock, which those of a node with a wrong clock do not.
-    """
-    moved, behind = set(), set()
-    for name, pulse in pulses.items():
-        if name in before and (gain_us := pulse.ts_us - before[name].ts_us):
-            moved.add(pulse.partition)
-            tick_us = pulse.tick_ms * 1000
-            is_old = now_us - pulse.ts_us > _FRESH_US + tick_us
-            if is_old and gain_us > 2 * elapsed_us + _FLUSH_JITTER_US + tick_us:
-                behind.add(pulse.partition)
-    return {
-        name
-        for name, pulse in pulses.items()
-        if behind
-        and pulse == before.get(name)
-        and (pulse.partition in behind or pulse.partition not in moved)
-    }
+                break
+            pulses = {name: pulse_of(node, folder.name) for name, node in state.rules.items()}
+            self.partitions[folder.name] = Stored(
+                newest, state.offset, state.dead_letters, state.dead_letter_reason, pulses
+            )
+            return pulses
+        return {}

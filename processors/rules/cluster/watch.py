@@ -1,7 +1,7 @@
 """Runs the cluster's rules over the store, in the processor that owns partition 0."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 import pyarrow as pa
@@ -11,12 +11,15 @@ from rackpulse.model import Alert
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
 from rackpulse.model.settings import Settings
+from rackpulse.processors.failures import Failures, read_failures
+from rackpulse.processors.rules.cluster.backlogs import Backlog, Backlogs
 from rackpulse.processors.rules.cluster.checks import forget_checks, judge_check, new_checks
 from rackpulse.processors.rules.cluster.engine import ClusterRules, ClusterState
 from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.cluster.journal import Entry, Journal
 from rackpulse.processors.rules.cluster.orphans import Orphans
-from rackpulse.processors.rules.cluster.pulses import Pulses, held_up
+from rackpulse.processors.rules.cluster.processors import judge_backlogs, judge_dead_letters, judge_failures
+from rackpulse.processors.rules.cluster.pulses import Pulses
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import STEP_US
@@ -26,9 +29,7 @@ from rackpulse.sinks.schemas import ALERTS, CHECKS
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import Slice, Table
 from rackpulse.sinks.view_queries import listing, scan_files
-from rackpulse.stream.interface import Outgoing
-from rackpulse.system.errors import describe
-from rackpulse.system.logs import Warnings
+from rackpulse.stream.interface import Outgoing, Partition
 
 ROUND_EVERY_S = 10
 _ROUND_S = 8
@@ -41,8 +42,10 @@ _WRITER = "cluster-rules"
 class ClusterWatch:
     """One thread at a time may use it."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store = store
+    def __init__(self, store: Store, settings: Settings, failures: Failures | None = None) -> None:
+        self._store, self._limits = store, settings.alert_thresholds
+        self._failures = failures or Failures()
+        self._backlogs = Backlogs()
         self._rules = ClusterRules(settings)
         self._journal = Journal(store.cluster_rules_folder)
         self._pulses = Pulses(store.checkpoints_folder)
@@ -55,18 +58,23 @@ class ClusterWatch:
         self._check_files: Collection[str] = ()
         self._entry: Entry | None = None
         self._on_disk = self._handed_over = self._saved_us = self._swept_us = 0
-        self._last_pulses: Mapping[str, Pulse] = {}
-        self._listened_us = self._job_failures = 0
-        self._warnings = Warnings()
+        self._job_failures = 0
 
-    def run_round(self, now_us: int, all_published: bool, is_last: bool = False) -> list[Outgoing]:
-        """Store new alerts, and give them to publish. `all_published` is about those given before."""
-        try:
-            return self._round(now_us, all_published, is_last)
-        except Exception as error:  # Samples must go on being stored, whatever it is.
-            self._entry = None
-            self._warn("run the cluster's rules", error)
-            return []
+    def run_round(
+        self,
+        now_us: int,
+        all_published: bool,
+        ends: Mapping[Partition, int] | None = {},
+        is_last: bool = False,
+    ) -> list[Outgoing]:
+        """Store new alerts, and give them to publish. `all_published` is about those given before.
+
+        `ends` are the stream's end offsets as of `now_us`, or None if it does not answer.
+        """
+        with self._failures.containing("run the cluster's rules"):
+            return self._round(now_us, all_published, ends, is_last)
+        self._entry = None
+        return []
 
     def take_up_checks(self, now_us: int) -> None:
         """Store the alerts of new checks, whether or not a processor runs. One that does publishes them."""
@@ -76,12 +84,14 @@ class ClusterWatch:
                 if not (revisions := self._judge_checks(now_us)) or self._record(entry, revisions, now_us):
                     return self._keep(entry.outbox, entry.generation)
 
-    def _round(self, now_us: int, all_published: bool, is_last: bool) -> list[Outgoing]:
+    def _round(
+        self, now_us: int, all_published: bool, ends: Mapping[Partition, int] | None, is_last: bool
+    ) -> list[Outgoing]:
         entry = self._current_entry()
         has_sent = all_published and bool(entry.outbox) and self._handed_over == entry.generation
         if has_sent:
             entry.outbox = []
-        revisions = self._judge(now_us)
+        revisions = self._judge(now_us, ends)
         is_due = revisions or has_sent or is_last or abs(now_us - self._saved_us) >= _SAVE_EVERY_US
         if is_due and not self._record(entry, revisions, now_us):
             return []
@@ -113,67 +123,82 @@ class ClusterWatch:
             self._entry.generation = max(self._entry.generation, stored)
         return self._entry
 
-    def _judge(self, now_us: int) -> list[Revision]:
-        deadline_s = time.monotonic() + _ROUND_S
-        pulses = self._pulses.read()
+    def _judge(self, clock_us: int, ends: Mapping[Partition, int] | None) -> list[Revision]:
+        """Each group of rules fails alone, so that the alert about it can still be raised."""
+        deadline_s, now_us = time.monotonic() + _ROUND_S, self._rules.corrected_us(clock_us)
+        pulses = self._pulses.read(now_us)
         self._history.refresh()  # After the checkpoints, so that the tables have all that they speak of.
-        self._excuse_backlog(pulses, now_us)
-        revisions = self._rules.hear(pulses, now_us)
+        backlogs = self._backlogs.measure(
+            None if ends is None else {partition.id: end for partition, end in ends.items()},
+            {name: one.offset for name, one in self._pulses.partitions.items()},
+            clock_us,
+        )
+        revisions = self._judge_processors(backlogs, now_us)
+        with self._failures.containing("look for silent nodes and wrong clocks"):
+            revisions += self._rules.hear(pulses, clock_us, None if ends is None else backlogs)
         of_jobs, has_caught_up = self._follow_jobs(now_us, deadline_s)
-        revisions += of_jobs + self._judge_checks(now_us)
-        if abs(now_us - self._swept_us) >= _SWEEP_EVERY_US:
+        revisions += of_jobs
+        if self._rules.is_sure_of_time:
+            revisions += self._judge_checks(now_us)
+        if self._rules.is_sure_of_time and abs(now_us - self._swept_us) >= _SWEEP_EVERY_US:
             self._swept_us = now_us
-            followed = self._rules.alert_ids() | {one.alert.id for one in revisions}
-            try:
-                # Job rules that go over lost ground may yet come to their own alerts.
-                firing = [one for one in self._firing() if has_caught_up or is_node_rule(one[0].rule)]
-                revisions += self._orphans.sweep(firing, pulses, self._rules.nodes, followed, now_us)
-            except Exception as error:
-                self._warn("look for alerts that no rule follows", error)
+            revisions += self._close_orphans(pulses, revisions, has_caught_up, now_us)
         return revisions
 
+    def _judge_processors(self, backlogs: Mapping[str, Backlog], now_us: int) -> list[Revision]:
+        state, limits = self._rules.state, self._limits
+        if not state.hearings and state.dead_letters.totals is None:  # In a new store, none is old.
+            state.dead_letters.totals = {}
+        with self._failures.containing("raise alerts about the processors"):
+            judge_backlogs(backlogs, state.pipeline, limits, now_us)
+            judge_dead_letters(self._pulses.partitions, state.dead_letters, state.pipeline, limits, now_us)
+            judge_failures(read_failures(self._store.folder), state.pipeline, limits, now_us)
+        return state.pipeline.take_revisions(now_us, self._silences)
+
     def _judge_checks(self, now_us: int) -> list[Revision]:
-        state, revisions = self._rules.state.checks, []
-        try:
-            if (files := self._history.spans(CHECKS).keys()) and files != self._check_files:
-                for check in new_checks(
-                    self._store, state, (now_us - round(self._forget_after_s * MICRO), 2**62)
-                ):
-                    revisions += judge_check(check, state, self._silences)
-                self._check_files = files
-        except Exception as error:  # It must not keep silent nodes unreported.
-            self._warn("raise the alerts of checks", error)
+        state, revisions = self._rules.state.checks, list[Revision]()
+        with self._failures.containing("raise the alerts of checks"):
+            revisions += self._new_checks(now_us)
         return revisions + forget_checks(state, now_us, self._forget_after_s, self._silences)
 
-    def _excuse_backlog(self, pulses: Mapping[str, Pulse], now_us: int) -> None:
-        """A node whose samples may be waiting their turn is not silent, unless it was found so before."""
-        state = self._rules.state
-        for node in held_up(self._last_pulses, pulses, now_us - self._listened_us, now_us):
-            hearing = state.hearings.get(node) if node in self._rules.nodes else None
-            if hearing and not hearing.outage and not state.presence.get("node_silent", node):
-                hearing.heard_us = now_us - 1  # At `now_us` itself, its old sample would pass for a new one.
-        self._last_pulses, self._listened_us = pulses, now_us
+    def _new_checks(self, now_us: int) -> Iterator[Revision]:
+        state = self._rules.state.checks
+        if (files := self._history.spans(CHECKS).keys()) and files != self._check_files:
+            for check in new_checks(
+                self._store, state, (now_us - round(self._forget_after_s * MICRO), 2**62)
+            ):
+                yield from judge_check(check, state, self._silences)
+            self._check_files = files
+
+    def _close_orphans(
+        self, pulses: Mapping[str, Pulse], revisions: list[Revision], has_caught_up: bool, now_us: int
+    ) -> list[Revision]:
+        followed = self._rules.alert_ids() | {one.alert.id for one in revisions}
+        with self._failures.containing("look for alerts that no rule follows"):
+            # Job rules that go over lost ground may yet come to their own alerts.
+            firing = [one for one in self._firing() if has_caught_up or is_node_rule(one[0].rule)]
+            return self._orphans.sweep(firing, pulses, self._rules.nodes, followed, now_us)
+        return []
 
     def _follow_jobs(self, now_us: int, deadline_s: float) -> tuple[list[Revision], bool]:
-        """Also say whether they got to the end. Their failure must not keep silent nodes unreported."""
+        """Also say whether they got to the end."""
         revisions: list[Revision] = []
         whole = msgspec.msgpack.encode(self._rules.state)
-        try:
+        with self._failures.containing("run the job rules"):
             for chunk in self._rules.follow_jobs(self._history):
                 whole = msgspec.msgpack.encode(self._rules.state)
                 revisions += chunk
                 self._job_failures = 0
                 if time.monotonic() > deadline_s:
                     return revisions, False
-        except Exception as error:
-            self._warn("run the job rules", error)
-            failed_at_us = self._rules.state.judged_until_us
-            self._rules.state = msgspec.msgpack.decode(whole, type=ClusterState)
-            self._job_failures += 1
-            if self._job_failures > 1:  # The same rows would stop them in every round.
-                self._rules.state.judged_until_us = min(failed_at_us + _SKIP_US, now_us) // STEP_US * STEP_US
-            return revisions, False
-        return revisions, True
+            return revisions, True
+        failed_at_us = self._rules.state.judged_until_us
+        self._rules.state = msgspec.msgpack.decode(whole, type=ClusterState)
+        self._history = StoredHistory(self._store)  # After some errors, DuckDB refuses all further queries.
+        self._job_failures += 1
+        if self._job_failures > 1:  # The same rows would stop them in every round.
+            self._rules.state.judged_until_us = min(failed_at_us + _SKIP_US, now_us) // STEP_US * STEP_US
+        return revisions, False
 
     def _firing(self) -> list[tuple[Alert, bool]]:
         files = listing([self._alerts.folder / path for path in self._history.spans(ALERTS)])
@@ -191,9 +216,6 @@ class ClusterWatch:
             ORDER BY id, revision DESC""",
         )
         return [(from_row(row), row["was_published"]) for row in rows]
-
-    def _warn(self, task: str, error: Exception) -> None:
-        self._warnings.warn(task, f"Could not {task}: {type(error).__name__}: {describe(error)}")
 
     def _keep(self, revisions: list[tuple[int, Revision]], generation: int) -> None:
         if revisions:

@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.model import decode_alert
+from rackpulse.model import ALERTS_TOPIC, decode_alert
 from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
@@ -51,12 +51,20 @@ class Site:
         if with_checkpoints:
             self._pipeline.save_checkpoints()
 
+    def send_junk(self, count):
+        offset = self._pipeline.offsets[PARTITIONS[0]]
+        self._pipeline.process({PARTITIONS[0]: records([b"\x91\x07"] * count, offset)})
+        self._pipeline.save_checkpoints()
+
     def beat(self, second, *nodes):
         """Only the checkpoints tell of these, which is quicker."""
         self.send(*(sample(second, node) for node in nodes), with_tables=False)
 
-    def round(self, second, watch=None, all_published=True):
-        return self._publish((watch or self.watch).run_round(epoch_us(second), all_published))
+    def round(self, second, watch=None, all_published=True, waiting=(0, 0)):
+        """`waiting` counts the messages in each partition that are not stored yet. None is no answer."""
+        stored = self._pipeline.offsets if self._pipeline else dict.fromkeys(PARTITIONS, 0)
+        ends = waiting and {one: stored[one] + count for one, count in zip(PARTITIONS, waiting, strict=True)}
+        return self._publish((watch or self.watch).run_round(epoch_us(second), all_published, ends))
 
     def run(self, seconds, *nodes):
         """A round at each of these times, after a sample from each of these nodes."""
@@ -77,7 +85,7 @@ class Site:
         return [[alert.state for alert in told] for told in episodes.values()]
 
     def _publish(self, messages):
-        alerts = [decode_alert(message.payload) for message in messages]
+        alerts = [decode_alert(message.payload) for message in messages if message.topic == ALERTS_TOPIC]
         self.topic += alerts
         return alerts
 

@@ -1,6 +1,10 @@
 import pytest
 
+from rackpulse.processors.rules.cluster.backlogs import Backlog
 from tests.support.listening import Cluster
+from tests.support.samples import at
+
+YEAR_S = 365 * 86_400
 
 
 @pytest.mark.parametrize("ahead_s", [45, -45, 86_400, -3600])
@@ -20,12 +24,41 @@ def test_a_backlog_that_shrinks_is_no_skew():
 
 def test_a_partition_that_lags_is_no_skew():
     cluster = Cluster()
-    assert cluster.run(600, ahead_s=dict.fromkeys(cluster.nodes[::2], -200)) == []
+    assert (
+        cluster.run(600, ahead_s=dict.fromkeys(cluster.nodes[::2], -200), backlogs={"0": Backlog(200)}) == []
+    )
 
 
-def test_the_processors_own_wrong_clock_blames_no_node():
+@pytest.mark.parametrize("nodes", [3, 4])
+def test_two_clocks_that_are_behind_alike_and_alone_in_their_partition_are_named(nodes):
+    alerts = Cluster(nodes).run(600, ahead_s={"n01": -3600, "n03": -3600})
+    assert [(one.node, one.evidence["ahead_s"]) for one in alerts] == [("n01", -3600), ("n03", -3600)]
+
+
+@pytest.mark.parametrize("nodes", [1, 8])
+@pytest.mark.parametrize("own_ahead_s", [-60, 60, 8 * 3600, YEAR_S, -YEAR_S])
+def test_the_processors_own_wrong_clock_is_one_warning_in_the_nodes_time(nodes, own_ahead_s):
+    cluster = Cluster(nodes)
+    [alert] = cluster.run(600, own_ahead_s=own_ahead_s)
+    assert (alert.rule, alert.node, alert.evidence["ahead_s"]) == ("clock_skew", None, own_ahead_s)
+    [over] = cluster.run(600)
+    assert (over.id, over.state) == (alert.id, "resolved")
+    assert at(60) < over.started_at < at(160) and at(660) < over.resolved_at < at(860)
+
+
+@pytest.mark.parametrize("own_ahead_s", [-60, YEAR_S, -YEAR_S])
+def test_the_processors_wrong_clock_neither_ends_a_silence_nor_brings_back_a_retired_node(own_ahead_s):
     cluster = Cluster()
-    assert cluster.run(600, ahead_s=dict.fromkeys(cluster.nodes, 500)) == []
+    cluster.second += 8 * 86_400
+    [silent] = cluster.run(10, silent=["n08"]) + cluster.run(120, silent=["n07", "n08"])
+    alerts = cluster.run(900, ["n07", "n08"], own_ahead_s=own_ahead_s) + cluster.run(900, ["n07", "n08"])
+    assert (silent.node, {alert.rule for alert in alerts}) == ("n07", {"clock_skew"})
+
+
+def test_a_step_of_the_processors_clock_is_no_silence_of_a_node_with_a_long_tick():
+    cluster = Cluster()
+    cluster.pulses["slow"] = cluster.pulses["n01"]._replace(tick_ms=60_000)
+    assert cluster.run(50) + cluster.run(20, own_ahead_s=75) == []
 
 
 def test_two_wrong_clocks_that_make_up_a_partition_are_no_lag():

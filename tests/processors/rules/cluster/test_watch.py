@@ -10,7 +10,7 @@ from rackpulse.processors.rules.cluster.orphans import Orphans
 from rackpulse.sinks.schemas import ALERTS
 from rackpulse.sinks.table import Table, list_files
 from tests.support.jobs import epoch_us
-from tests.support.samples import query
+from tests.support.samples import query, sample
 from tests.support.training import training
 
 ONE_EPISODE = [["firing", "resolved"]]
@@ -58,6 +58,7 @@ def cut_short(site, second, point, error):
     assert patched.called
 
 
+@pytest.mark.contains_errors
 @pytest.mark.parametrize("point", ["before the journal", "after the journal", "after the table"])
 @pytest.mark.parametrize("error", [Killed, OSError])
 def test_a_round_that_is_cut_short_neither_loses_nor_doubles_an_alert(site, point, error):
@@ -103,9 +104,32 @@ def test_a_hang_across_partitions_is_one_episode_although_every_round_has_a_new_
 def test_a_job_is_judged_only_as_far_as_its_slowest_partition_is_stored(site):
     train(site, 0, 20)
     site.round(20)
-    for node, expected in [("n1", []), ("n2", ["n2 GPU 1 sits idle"])]:
+    site.round(21, waiting=(8, 8))
+    for node, waiting, expected in [("n1", (8, 0), []), ("n2", (0, 0), ["n2 GPU 1 sits idle"])]:
         site.send(*(training(second, node, hangs=True, tick_ms=5000) for second in range(20, 60, 5)))
-        assert [alert.evidence["differs"] for alert in site.round(40)] == expected
+        assert [alert.evidence["differs"] for alert in site.round(40, waiting=waiting)] == expected
+
+
+def test_nodes_an_hour_behind_in_a_partition_of_their_own_hold_back_no_job(site):
+    for start, end, hangs in [(0, 20, False), (20, 60, True)]:
+        seconds = range(start, end, 5)
+        site.send(
+            *(training(s, node, hangs, tick_ms=5000) for s in seconds for node in ("n1", "n2")), partition=0
+        )
+        site.send(*(sample(end - 3600, node, sequence=end) for node in ("n3", "n4")), partition=1)
+        site.round(end)
+    assert site.story("job_hang") == [["firing"]]
+
+
+@pytest.mark.parametrize("own_ahead_s", [-60, -3600, 3600, -365 * 86_400, 365 * 86_400])
+def test_a_processor_with_a_wrong_clock_still_finds_a_hang_and_tells_of_its_clock(site, own_ahead_s):
+    for end in range(20, 121, 20):
+        train(site, end - 20, end, hangs=end > 20)
+        site.round(end + own_ahead_s)
+    assert sorted((alert.rule, alert.state) for alert in site.topic) == [
+        ("clock_skew", "firing"),
+        ("job_hang", "firing"),
+    ]
 
 
 def test_two_watches_that_take_turns_tell_one_story(site):
@@ -191,9 +215,48 @@ def test_nodes_that_wait_their_turn_in_a_backlog_are_not_silent(site):
     site.run([0], *NODES)
     for turn in range(1, 9):  # All of n1's hour comes first. n3 is behind it, and the others are not polled.
         site.beat(turn * 400, "n1")
-        assert site.round(3600 + turn * 20) == []
+        assert site.round(3600 + turn * 20, waiting=(50, 50 - turn)) == []
     alerts = site.run([3780, 3810, 3840], "n1", "n2", "n3")
     assert [(alert.rule, alert.node) for alert in alerts] == [("node_silent", "n4")]
+
+
+def test_a_flush_that_takes_minutes_is_nobodys_silence(site):
+    site.beat(-4080, *NODES)  # The first of a long history.
+    assert [alert for second in range(0, 200, 20) for alert in site.round(second, waiting=(900, 900))] == []
+
+
+def test_a_stalled_partition_is_one_alert_of_its_own_and_hides_no_silence_elsewhere(site):
+    site.run([0], *NODES)
+    for second in range(30, 400, 30):
+        site.beat(second, "n2")
+        site.round(second, waiting=(0, second))
+    assert [(one.rule, one.node, one.severity) for one in site.topic] == [
+        ("node_silent", "n4", "info"),
+        ("pipeline_backlog", None, "critical"),
+    ]
+    assert site.topic[1].evidence["partitions"] == [1]
+    site.send(*(sample(400, "n1", sequence=number) for number in range(1, 391)), with_tables=False)
+    site.run(range(400, 550, 30), "n1", "n2", "n3")
+    assert site.story("pipeline_backlog") == ONE_EPISODE
+
+
+def test_a_time_in_which_kafka_was_away_is_nobodys_silence(site):
+    site.run([0], *NODES)
+    for second in range(20, 200, 20):
+        site.round(second, waiting=None)
+    site.run([200])  # The agents have yet to connect again.
+    assert site.run([210], *NODES) + site.topic == []
+
+
+def test_a_flood_of_dead_letters_is_one_alert_and_a_few_are_none(site):
+    site.run([0], "n1")
+    for second, count, expected in [(10, 9, []), (650, 9, []), (660, 1, ["firing"]), (670, 500, [])]:
+        site.send_junk(count)
+        assert [alert.state for alert in site.run([second], "n1")] == expected
+    assert "10 messages" in site.topic[0].summary and "wire version 7" in site.topic[0].summary
+    site.restart_watch()
+    site.run([1280], "n1")
+    assert site.story("dead_letters") == ONE_EPISODE
 
 
 def test_a_backlog_does_not_end_the_alert_of_a_node_that_was_silent_before(site):
@@ -201,11 +264,12 @@ def test_a_backlog_does_not_end_the_alert_of_a_node_that_was_silent_before(site)
     site.round(70)
     for turn in range(1, 4):
         site.beat(turn * 400, "n2")
-        site.round(3600 + turn * 20)
+        site.round(3600 + turn * 20, waiting=(50, 50))
     assert "resolved" not in {alert.state for alert in site.topic}
     assert query(site.store, "select node, state, severity from alerts") == [("n1", "firing", "warning")]
 
 
+@pytest.mark.contains_errors
 @pytest.mark.parametrize("broken", [(engine, "read_steps"), (Orphans, "sweep")], ids=["jobs", "orphans"])
 def test_a_silent_node_is_reported_while_other_rules_fail(site, caplog, broken):
     with patch.object(*broken, side_effect=KeyError("a bug")):
@@ -214,6 +278,7 @@ def test_a_silent_node_is_reported_while_other_rules_fail(site, caplog, broken):
     assert caplog.text.count("KeyError: 'a bug'") == 1
 
 
+@pytest.mark.contains_errors
 def test_job_rules_that_fail_once_go_over_the_same_steps_again(site):
     def failing_late(step, *arguments):
         real(step, *arguments)
@@ -227,6 +292,7 @@ def test_job_rules_that_fail_once_go_over_the_same_steps_again(site):
     assert [(alert.rule, alert.revision) for alert in site.round(70)] == [("job_hang", 1)]
 
 
+@pytest.mark.contains_errors
 def test_job_rules_get_past_a_file_that_they_cannot_read(site, caplog):
     train(site, 0, 20)
     [file] = site.store.folder.glob("tables/gpu/*/*.parquet")

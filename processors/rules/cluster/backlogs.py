@@ -1,0 +1,75 @@
+"""How long each partition's messages wait to be stored, measured by offsets.
+
+Samples' own times cannot tell that, since a backlog and a clock that is behind look alike.
+"""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rackpulse.model.readings import MICRO
+
+_LONGEST_BREAK_US = 300 * MICRO
+
+
+class Backlog(NamedTuple):
+    waited_s: float = 0
+    """Since the last look at which the partition held nothing that is still unstored."""
+    stalled_s: float = 0
+    """Since any of it was stored."""
+    messages: int = 0
+    is_older: bool = False
+    """Whether it was already there at the first look, and so may have waited any time."""
+
+    @property
+    def lag_s(self) -> float:
+        """Every message that reached the partition longer ago than this is stored."""
+        return math.inf if self.is_older else self.waited_s
+
+
+@dataclass
+class _Progress:
+    stored: int
+    moved_us: int
+    caught_up_us: int
+    has_caught_up: bool = False
+    ends: deque[tuple[int, int]] = field(default_factory=deque)
+    """The time of each look and the end offset then, until the store has reached it."""
+
+
+class Backlogs:
+    def __init__(self) -> None:
+        self._partitions: dict[str, _Progress] = {}
+        self._now_us = 0
+
+    def measure(
+        self, ends: Mapping[str, int] | None, stored: Mapping[str, int], now_us: int
+    ) -> dict[str, Backlog]:
+        """By partition id. `ends` are the stream's end offsets, or None if it does not answer."""
+        if not 0 <= now_us - self._now_us <= _LONGEST_BREAK_US:  # We were away, or our clock was stepped.
+            self._partitions = {}
+        self._now_us = now_us
+        if ends is not None:
+            known = self._partitions
+            self._partitions = {name: known.get(name) or _Progress(0, now_us, now_us) for name in ends}
+            for name, end in ends.items():
+                looks = self._partitions[name].ends
+                while looks and looks[-1][1] >= end:  # This look tells all that those would.
+                    looks.pop()
+                looks.append((now_us, end))
+        return {name: _advance(one, stored.get(name, 0), now_us) for name, one in self._partitions.items()}
+
+
+def _advance(progress: _Progress, stored: int, now_us: int) -> Backlog:
+    if stored > progress.stored:
+        progress.stored, progress.moved_us = stored, now_us
+    while progress.ends and progress.ends[0][1] <= stored:
+        progress.caught_up_us, progress.has_caught_up = progress.ends.popleft()[0], True
+    return Backlog(
+        waited_s=(now_us - progress.caught_up_us) / MICRO,
+        stalled_s=(now_us - max(progress.moved_us, progress.caught_up_us)) / MICRO,
+        messages=progress.ends[-1][1] - stored if progress.ends else 0,
+        is_older=not progress.has_caught_up,
+    )

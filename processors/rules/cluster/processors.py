@@ -1,0 +1,98 @@
+"""Alerts about the processors themselves: failing tasks, a backlog, and a flood of dead letters."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from rackpulse.analysis.wording import counted, duration_s
+from rackpulse.model import DEAD_LETTERS_TOPIC
+from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.model.readings import MICRO
+from rackpulse.processors.failures import Failure
+from rackpulse.processors.rules.cluster.backlogs import Backlog
+from rackpulse.processors.rules.cluster.pulses import Stored
+from rackpulse.processors.rules.episodes import Episodes, Finding
+
+_MOST_FAILURES_LISTED = 20
+_BACKLOG_HOLD_S = 30
+"""A step of our own clock looks like a backlog for one round."""
+_FLOOD_WINDOW_US = 600 * MICRO
+
+
+class DeadLetterCounts(msgspec.Struct):
+    totals: dict[str, int] | None = None
+    """By partition. None before the first look."""
+    recent: list[tuple[int, int]] = []
+    """When some were found, and how many."""
+    reason: str = ""
+
+
+def judge_failures(
+    failures: Sequence[Failure], episodes: Episodes, limits: AlertThresholds, now_us: int
+) -> None:
+    """One alert for all, since a full disk or too little memory fails many tasks at once."""
+    finding = None
+    if failures:
+        first, *others = oldest_first = sorted(failures, key=lambda one: (one.since_us, one.task))
+        finding = Finding(
+            severity="warning",
+            summary=f"A processor could not {first.task}: {first.error}"
+            + (f" (and {counted(len(others), 'other task')})" if others else ""),
+            action="Run `rackpulse status`, which lists all that fail. They are retried, and storing goes on.",
+            evidence={"failures": list(map(str, oldest_first[:_MOST_FAILURES_LISTED]))},
+            gist=f"{first.task} {len(others).bit_length()}",
+            clear_s=limits.resolve_after_s,
+        )
+    episodes.observe("processor_error", {"": finding}, now_us)
+
+
+def judge_backlogs(
+    backlogs: Mapping[str, Backlog], episodes: Episodes, limits: AlertThresholds, now_us: int
+) -> None:
+    finding = None
+    if late := {name: one for name, one in backlogs.items() if one.waited_s >= limits.backlog_s}:
+        waited_s = max(one.waited_s for one in late.values())
+        is_stalled = any(one.stalled_s >= limits.backlog_s for one in late.values())
+        finding = Finding(
+            severity="critical" if is_stalled else "warning",
+            summary=f"Storing {'has stopped' if is_stalled else 'lags'} in "
+            f"{counted(len(late), 'partition')}, for at least {duration_s(waited_s)}",
+            action="Run `rackpulse status`, and read the processors' logs. Until they catch up, "
+            "faults on these partitions' nodes are found late.",
+            evidence={
+                "partitions": sorted(int(name.rpartition(".")[2]) for name in late),
+                "waiting_messages": sum(one.messages for one in late.values()),
+            },
+            hold_s=_BACKLOG_HOLD_S,
+            clear_s=limits.resolve_after_s,
+        )
+    episodes.observe("pipeline_backlog", {"": finding}, now_us)
+
+
+def judge_dead_letters(
+    partitions: Mapping[str, Stored],
+    counts: DeadLetterCounts,
+    episodes: Episodes,
+    limits: AlertThresholds,
+    now_us: int,
+) -> None:
+    """Those from before the first look may be years old, and raise nothing."""
+    totals = {name: one.dead_letters for name, one in partitions.items()}
+    before = totals if counts.totals is None else counts.totals
+    counts.totals = totals
+    counts.recent = [one for one in counts.recent if 0 <= now_us - one[0] < _FLOOD_WINDOW_US]
+    if grown := {
+        name: total - before.get(name, 0) for name, total in totals.items() if total > before.get(name, 0)
+    }:
+        counts.recent.append((now_us, sum(grown.values())))
+        counts.reason = partitions[max(grown, key=grown.__getitem__)].dead_letter_reason
+    finding = None
+    if (recent := sum(count for _, count in counts.recent)) >= limits.dead_letters:
+        finding = Finding(
+            severity="warning",
+            summary=f"{counted(recent, 'message')} became dead letters in 10 minutes: {counts.reason}",
+            action=f"If the agents are newer, upgrade the processors before {DEAD_LETTERS_TOPIC} expires: "
+            "they then store these messages. Otherwise find the sender.",
+            evidence={"dead_letters": recent, "reason": counts.reason},
+        )
+    episodes.observe("dead_letters", {"": finding}, now_us)
