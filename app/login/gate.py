@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, unquote_to_bytes
 
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, HTTPConnection, Request, cookie_parser
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -40,7 +41,7 @@ class Gate:
             app = self._obstacle(connection) or self._while_logged_in
         else:
             request = Request(scope, receive)
-            app = await self._own_route(request) or self._obstacle(request) or self._app
+            app = await self._own_route(request) or self._obstacle(request) or self._uncached
         await app(scope, receive, send)
 
     def _obstacle(self, connection: HTTPConnection) -> ASGIApp | None:
@@ -81,6 +82,18 @@ class Gate:
         for visitor in visitors:
             self._sessions.start(visitor.login_id, self._end_s(visitor))
         return bool(visitors)
+
+    async def _uncached(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """After a logout, the Back button would otherwise bring a page from the cache, not the login form."""
+
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                if headers.get("content-type", "").startswith("text/html"):
+                    headers["cache-control"] = "no-store"
+            await send(message)
+
+        await self._app(scope, receive, send_marked)
 
     async def _while_logged_in(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A websocket can outlast its login, so each of its messages, in or out, is checked again."""

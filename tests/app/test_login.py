@@ -111,6 +111,8 @@ def test_by_default_only_the_printed_link_lets_in_and_a_logout_clears_every_tab(
     first.get_by_role("link", name="Log out").click()
     for tab in (first, second):
         expect(tab.get_by_role("heading")).to_have_text("Log in")
+    first.go_back()
+    expect(first.get_by_role("heading")).to_have_text("Log in")
     enter_token(second, token)
     expect_dashboard(second)
     assert second.url == f"{address}/sql"
