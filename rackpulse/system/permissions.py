@@ -52,7 +52,7 @@ def close_folder(folder: Path, our_patterns: Collection[str]) -> None:
     if not is_open_to_others(folder):
         return
     ours = matching_entries(folder, our_patterns)
-    for path in [folder] if _is_ours_alone(folder, ours) else ours:
+    for path in [folder.resolve()] if _is_ours_alone(folder, ours) else ours:
         try:
             if not path.is_symlink() and close_to_others(path):
                 log.info("Closed %s to other users", path)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import struct
 import tempfile
 from pathlib import Path
 
@@ -86,6 +87,17 @@ def test_a_group_that_was_given_the_folder_reads_all(public, owner, folder, data
     assert NEIGHBOUR.readable(shared) == STRANGER.readable(shared) == set()
 
 
+def test_a_default_acl_lets_its_group_in_and_others_not(public):
+    home = folder_of(public / "home", OWNER.uid, OWNER.gid, 0o755)
+    # As `setfacl -d -m u::rwx,g::-,g:OPERATORS:rx,m::rx,o::rx`, in the kernel's form: tag, rights and id.
+    entries = [(0x01, 7, -1), (0x04, 0, -1), (0x08, 5, OPERATORS), (0x10, 5, -1), (0x20, 5, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    os.setxattr(home, "system.posix_acl_default", acl)
+    up(OWNER, home / "store")
+    assert OPERATOR.readable(home) == files_in(home) != set()
+    assert NEIGHBOUR.readable(home) == STRANGER.readable(home) == set()
+
+
 def test_a_closed_folder_without_the_setgid_bit_still_lets_its_group_read(public):
     shared = folder_of(public / "shared", SERVICE.uid, OPERATORS, 0o750)
     up(SERVICE, shared, "--spool", folder_of(public / "spool", SERVICE.uid, SERVICE.gid, 0o700))
@@ -136,6 +148,12 @@ def test_an_empty_home_or_tmp_keeps_its_mode(tmp_path, monkeypatch, name, mode):
     with Spool(folder, "writer"):
         Store(folder).prepare()
     assert mode_of(folder) == mode and not mode_of(folder / "tables") & stat.S_IRWXO
+
+
+def test_an_open_spool_is_closed_through_a_link_too(tmp_path):
+    (tmp_path / "link").symlink_to(folder_of(tmp_path / "spool", -1, -1, 0o755))
+    with Spool(tmp_path / "link", "writer"):
+        assert not mode_of(tmp_path / "spool") & stat.S_IRWXO
 
 
 def test_what_cannot_be_closed_is_named(public):
