@@ -30,19 +30,19 @@ def inspect_health(site):
 
 
 def inspect_nodes(site):
-    def is_current(node):
-        return "STALE" not in site.succeed("top", node.name, "--data", site.store, "--once")
+    def is_current(name):
+        return "STALE" not in site.succeed("top", name, "--data", site.store, "--once")
 
     def are_current():
         ages_s = dict(site.query("SELECT node, abs(epoch(now()) - epoch(last_seen)) FROM nodes"))
-        return ages_s.keys() == {node.name for node in site.nodes} and max(ages_s.values()) < _STALE_S
+        return ages_s.keys() == site.nodes.keys() and max(ages_s.values()) < _STALE_S
 
     site.until("the view `nodes` has every node as current", are_current, 3)
     site.until("`rackpulse top` shows every node as current", lambda: all(map(is_current, site.nodes)), 10)
 
 
 def inspect_privacy(site):
-    folders = [site.store, *(node.folder / "spool" for node in site.nodes)]
+    folders = [site.store, *(node.folder / "spool" for node in site.nodes.values())]
     site.audit.expect_none(
         "folders that are open to others", (str(one) for one in folders if one.stat().st_mode & stat.S_IRWXO)
     )
@@ -52,8 +52,13 @@ def inspect_dashboard(site):
     """A browser follows the printed link. One without it must see nothing."""
     link = re.findall(r"Dashboard: (http\S+)", site.dashboard.output)[-1]
     address = re.match(r"http://[^/?#]+", link)[0]
-    names = [node.name for node in site.nodes]
-    pages = {"": ["nodes"], "nodes": names, "jobs": ["COMPLETED"], "alerts?state=resolved": ["clock_skew"]}
+    names = list(site.nodes)
+    pages = {
+        "": [f"{len(names)} of {len(names)}"],
+        "nodes": names,
+        "jobs": ["COMPLETED"],
+        "alerts?state=resolved": ["clock_skew"],
+    }
     stranger = httpx.get(f"{address}/_stcore/host-config", trust_env=False, timeout=site.timeout_s)
     site.audit.expect_none("dashboards that are open to others", [address] if stranger.is_success else [])
     site.audit.expect_none("pages that failed", [])

@@ -94,7 +94,7 @@ def _roll_out(site):
         "ib2": {"ports": 2, "interval": 2},
     }.items():
         site.add_node(MadeUpNode(name, site.folder / name, **details))
-    site.grow(*(counter for node in site.nodes for counter in node.counters))
+    site.grow(*(counter for node in site.nodes.values() for counter in node.counters))
     site.until_stored(site.store)
     site.say("5. Alerts")
     site.audit.expect_none("alerts in a backtest of the idle cluster", inspection.backtest(site))

@@ -47,7 +47,7 @@ class Site(ExitStack):
         """Whether there is time for many faults that last."""
         self.folder, self.store, self.timeout_s = folder, folder / "store", timeout_s
         self.audit, self.truth = Audit(), Truth()
-        self.nodes, self.processors, self.services = [], [], []
+        self.nodes, self.processors, self.services = {}, [], []
         self.notify = self.dashboard = None
         self.restart_lock = threading.Lock()
         """Held to restart the processors, or to keep them running."""
@@ -78,6 +78,10 @@ class Site(ExitStack):
         self.callback(lambda: [one.stop(self.timeout_s, signal.SIGKILL) for one in self.services])
         self.callback(self._aborted.set)
         self.in_background(self._keep_watch)
+
+    @property
+    def real_node(self):
+        return self.nodes[self.slurm.node]
 
     def say(self, text):
         print(
@@ -139,7 +143,7 @@ class Site(ExitStack):
     def until_stored(self, store):
         """Wait until it has a later tick of every node."""
         later = f"SELECT node FROM source WHERE epoch(ts) BETWEEN {time.time()} AND epoch(now())"
-        names = {(node.name,) for node in self.nodes}
+        names = {(name,) for name in list(self.nodes)}
         self.until(f"{store} has new samples of every node", lambda: set(query(store, later)) >= names, 3)
 
     def query(self, text):
@@ -267,7 +271,7 @@ class Site(ExitStack):
             node.clock = Clock(node.folder, self._libraries)
         node.agent = self.add_service(f"agent-{node.name}", "agent", node=node, clock=node.clock)
         self.start(node.agent)
-        self.nodes.append(node)
+        self.nodes[node.name] = node
 
     def start(self, *services):
         counts = {one: one.output.count(one.greeting) for one in services}

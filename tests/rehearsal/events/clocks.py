@@ -71,8 +71,7 @@ def node_is_a_year_behind(site, chance):
 
 def two_nodes_are_an_hour_behind(site, chance):
     """Their names put them alone in one partition."""
-    pair = [node for node in site.nodes if node.name in ("cpu5", "cpu6")]
-    skew_nodes(site, chance, pair, -HOUR_S, lasts=True)
+    skew_nodes(site, chance, [site.nodes["cpu5"], site.nodes["cpu6"]], -HOUR_S, lasts=True)
 
 
 def _owner_of_partition_0(site):

@@ -7,8 +7,12 @@ _MOST_PORTS = 8
 _EXCLUDABLE = ["cpu", "gpu", "rdma", "netdev", "disk", "sensor", "inventory", "log_files"]
 
 
-def made_up_node(site, chance, having=lambda node: True):
-    return chance.choice([node for node in site.nodes[1:5] if having(node)])
+def made_up_node(site, chance, among=("cpu5", "cpu6", "gpu1", "ib2")):
+    return site.nodes[chance.choice(among)]
+
+
+def _any_node(site, chance):
+    return chance.choice([site.real_node, made_up_node(site, chance)])
 
 
 def _grow_for_a_while(site, chance, counter):
@@ -18,14 +22,14 @@ def _grow_for_a_while(site, chance, counter):
 
 
 def node_joins(site, _):
-    if len(site.nodes) < 6:
+    if "gpu3" not in site.nodes:
         site.add_node(node := MadeUpNode("gpu3", site.folder / "gpu3", gpus=1, ports=1, interval=2))
         site.grow(*node.counters)
 
 
 def real_interface_comes_and_goes(site, chance):
     """Its name may have been another's."""
-    node, subnet = site.nodes[0], chance.randint(1, 3)
+    node, subnet = site.real_node, chance.randint(1, 3)
     _grow_for_a_while(site, chance, node.add_interface(f"veth{subnet}", subnet))
     node.remove_interface(f"veth{subnet}")
 
@@ -49,9 +53,8 @@ def sensor_comes_and_goes(site, chance):
     node.remove(f"sys/class/hwmon/{chip}")
 
 
-def gpu_is_added(site, chance):
-    node = made_up_node(site, chance, lambda node: node.gpus)
-    if node.gpus < len(PCI_ADDRESSES):
+def gpu_is_added(site, _):
+    if (node := site.nodes["gpu1"]).gpus < len(PCI_ADDRESSES):
         site.grow(node.add_gpu())
 
 
@@ -61,7 +64,7 @@ def port_is_added(site, chance):
 
 
 def port_goes_down(site, chance):
-    node = made_up_node(site, chance, lambda node: node.name == "ib2")
+    node = made_up_node(site, chance, ["gpu1", "ib2"])
     with site.causing("port_down", node=node.name, device="mlx5_0") as cause:
         node.set_port("mlx5_0", "1: DOWN")
         site.until_raised(cause)
@@ -77,7 +80,7 @@ def pressure_file_comes_and_goes(site, chance):
 
 
 def log_file_comes_and_goes(site, chance):
-    node = chance.choice(site.nodes[:5])
+    node = _any_node(site, chance)
     path = node.folder / f"logs/{next(node.numbers)}.log"
     lines = [f"line {number} of {path.name}" for number in range(chance.randint(1, 20))]
     with node.restart_lock:  # An agent does not read what a file held at its start.
@@ -101,7 +104,7 @@ def sources_are_excluded(site, chance):
 
 
 def interval_changes(site, chance):
-    node, interval = chance.choice(site.nodes[:5]), chance.choice([1, 2, 3, 5])
+    node, interval = _any_node(site, chance), chance.choice([1, 2, 3, 5])
     with node.restart_lock:
         site.restart_agent(node, interval=interval)
     site.until_sampled(node.name, f"every {interval} s", lambda sample: sample.tick_ms == interval * 1000)

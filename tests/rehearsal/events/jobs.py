@@ -77,7 +77,7 @@ def _job(site, *options):
 
 
 def _set_gpu(site, job, busy_pct):
-    nvml = site.nodes[0].folder / "nvml"
+    nvml = site.real_node.folder / "nvml"
     job.tell(f"echo {busy_pct} > {nvml}/job{job.id}; mv {nvml}/job{job.id} {nvml}/$SLURM_JOB_GPUS.busy")
 
 

@@ -1,5 +1,6 @@
 """What an operator does to the processors and the store."""
 
+import json
 import shutil
 import subprocess
 
@@ -35,7 +36,7 @@ def retention_is_set_and_forgotten(site, chance):
     """Between the two, a wrong clock gives the store rows that the default would not keep."""
     site.settings = site.settings | {"keep_raw_days": 365}
     site.restart_processors()
-    skew_nodes(site, chance, [made_up_node(site, chance)], -30 * DAY_S, lasts=False)
+    skew_nodes(site, chance, [made_up_node(site, chance, ["gpu1", "ib2"])], -30 * DAY_S, lasts=False)
     old = "SELECT 1 FROM nic WHERE ts BETWEEN now() - INTERVAL 31 DAY AND now() - INTERVAL 29 DAY LIMIT 1"
     site.until("the store has rows that are 30 days old", lambda: site.query(old), 3)
     site.settings = {key: value for key, value in site.settings.items() if key != "keep_raw_days"}
@@ -43,7 +44,7 @@ def retention_is_set_and_forgotten(site, chance):
 
 
 def restore_drill(site, _):
-    """A backup by docs/operations.md, and a processor on it while production runs."""
+    """A backup and a drill, as in docs/operations.md."""
     copy = site.folder / "restored"
     with site.restart_lock:
         for service in (writers := [*site.processors, site.notify]):
@@ -55,4 +56,7 @@ def restore_drill(site, _):
     site.until_stored(site.store)
     site.until_stored(copy)
     site.stop(drill)
+    site.command("status", "--data", copy)  # It may rightly tell of a clock that is wrong just now.
+    gaps = site.succeed("sql", "--data", copy, "--format", "json", "from gaps")
+    site.audit.expect_none("gaps in a restored copy", json.loads(gaps or "[]"))
     shutil.rmtree(copy)
