@@ -77,7 +77,8 @@ async def _locate(
             is_standby = await groups.have_live_members(await _older_groups(groups, first_group, group))
     elif is_copy:
         group = _next_group(first_group, {group})
-    return Location(str(store.folder), inode_of(store.folder), group, original and str(original), is_standby)
+    original_path = str(original) if original else None
+    return Location(str(store.folder), inode_of(store.folder), group, original_path, is_standby)
 
 
 async def _serves_another_folder(groups: Groups, group: str, store: Store) -> bool:
