@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, get_args
 
-Part = Literal["lag", "progress", "nodes", "drops", "dead_letters", "store", "spool"]
+Part = Literal["lag", "progress", "nodes", "drops", "dead_letters", "tasks", "store", "spool"]
 State = Literal["ok", "note", "unknown", "bad"]
 """A note is past or harmless trouble. Later ones outweigh earlier ones."""
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -46,6 +46,8 @@ LOST_OF_NODE = Measure("drops", "node_lost_samples", "Samples that one node lost
 EARLIER = Measure("drops", "samples_before_store", "Samples from before the first that each spool delivered.")
 EXPIRED = Measure("drops", "expired_messages_total", "Messages that left Kafka or the spool unread.")
 DEAD_LETTERS = Measure("dead_letters", "dead_letters_total", "Messages that processors refused.")
+FAILING = Measure("tasks", "failing_tasks", "Rules and maintenance tasks that fail in some processor.")
+FAILING_TASK = Measure("tasks", "failing_since_timestamp_seconds", "When it began to fail.", "task", False)
 STORE_BYTES = Measure("store", "store_bytes", "Size of the store's files.", "tier")
 STORE_FILES = Measure("store", "store_files", "Number of the store's files.", "tier")
 STORE_FREE = Measure("store", "store_free_bytes", "Free space on the store's filesystem.")

@@ -11,6 +11,7 @@ from rackpulse.processors.health import flow
 from rackpulse.processors.health.figures import (
     AGENT_UP,
     DEAD_LETTERS,
+    FAILING,
     KAFKA_UP,
     LAG,
     LOST,
@@ -27,12 +28,13 @@ from rackpulse.processors.health.figures import (
 )
 from rackpulse.processors.health.marks import Marks, read_marks
 from rackpulse.processors.health.spools import find_spool, spool_figures
+from rackpulse.processors.health.tasks import task_figures
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import Partition, StreamUnavailableError
 from rackpulse.stream.lag import SpoolState, look_at_topic
 from rackpulse.system.errors import RackpulseError, describe
 
-_OF_THE_STORE = (LAG, PROGRESS, SILENT, LOST, DEAD_LETTERS, STORE_BYTES)
+_OF_THE_STORE = (LAG, PROGRESS, SILENT, LOST, DEAD_LETTERS, FAILING, STORE_BYTES)
 _FAILURES = (RackpulseError, OSError)
 
 
@@ -91,6 +93,7 @@ def examine(settings: Settings, now: datetime | None = None) -> Report:
         lag = list(_kafka_lag(topic, marks, now) if settings.kafka else _spool_lag(spool, marks, now))
         figures += [*lag, flow.progress(marks, lag[0].value, now), *_contents(settings, marks, now)]
         figures += [flow.expired(marks, now), flow.dead_letters(marks, now)]
+        figures += _or_unknown(FAILING, task_figures(settings.data, now))
     return Report(now, sorted(figures, key=lambda one: PARTS.index(one.measure.part)), frozenset(elsewhere))
 
 

@@ -25,6 +25,7 @@ from rackpulse.processors.rules.jobs.steps import STEP_US, read_steps
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.rules.silences import Silences
+from rackpulse.sinks.engine import identifier
 from rackpulse.sinks.schemas import EVENTS, SAMPLE_TABLES
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.views import opened_views
@@ -34,7 +35,7 @@ from rackpulse.system.logs import log
 
 Span = tuple[int, int]
 _CHUNK_ROWS = 300_000
-_ALL_TIME_US = (0, 2**62)
+_CLOCKS_APART = timedelta(seconds=30)
 
 
 def backtest(
@@ -48,7 +49,8 @@ def backtest(
     if store.identity() is None:
         raise RackpulseError(f"there is no store in {store.folder}")
     _warn_of_expiry(store, since, until)
-    period = [_ALL_TIME_US[end] if ts is None else microseconds(ts) for end, ts in enumerate((since, until))]
+    # Up to a row from a clock that is ahead, all other nodes would seem silent.
+    period = (microseconds(since) if since else 0, microseconds(until or datetime.now(UTC) + _CLOCKS_APART))
     history, states = StoredHistory(store), dict[str, NodeState]()
     presence = _Presence(cluster, settings)
     alerts = {}
@@ -64,7 +66,7 @@ def backtest(
     except duckdb.Error as error:
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
     checks, silences = cluster.state.checks, Silences(settings.silences)
-    for check in new_checks(store, checks, (period[0], period[1]), with_imported=True):
+    for check in new_checks(store, checks, period, with_imported=True):
         alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, silences)}
     alerts |= {one.alert.id: one.alert for one in _lapsed(states, settings, until)}
     return sorted(alerts.values(), key=lambda alert: alert.started_at)
@@ -114,24 +116,27 @@ def _of_nodes(
 
     def rows_of(family: Family) -> str:
         rows = history.raw_rows(family, *span)
-        return f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')" if family.is_slow else rows
+        is_its = f"{FAMILY_COLUMN} = '{family.name}'" if family.is_slow else "true"
+        # After a clock was stepped back, one tick has two samples.
+        device = ", ".join(["ts", "node", *map(identifier, family.device_keys)])
+        return f"(SELECT *, row_number() OVER (PARTITION BY {device}) AS nth FROM {rows} WHERE {is_its})"
 
     def numbered(rows: str, more_columns: str = "") -> pa.Table:
-        query = f"""SELECT one.*, place{more_columns} FROM {rows} AS one JOIN samples USING (ts, node)
+        query = f"""SELECT one.*, place{more_columns} FROM {rows} AS one JOIN samples USING (ts, node, nth)
             ORDER BY place, COLUMNS('^(kind|device|port|uuid|job_id|code|node)$')"""
         return connection.sql(query).to_arrow_table()
 
     connection, events = history.connection, history.rows(EVENTS, *span)
     ticks = [
-        f"SELECT ts, node, origin, {'NULL' if one.is_slow else 'tick_ms'} AS tick_ms FROM {rows_of(one)}"
+        f"SELECT ts, node, nth, origin, {'NULL' if one.is_slow else 'tick_ms'} AS tick_ms FROM {rows_of(one)}"
         for one in rules.families
     ]
     connection.execute(
         f"""CREATE OR REPLACE TEMP TABLE samples AS
-        SELECT ts, node, min(origin) AS origin, coalesce(max(tick_ms), 1000) AS tick_ms,
-            row_number() OVER (ORDER BY ts, node) - 1 AS place
-        FROM ({" UNION ALL ".join(ticks)} UNION ALL SELECT ts, node, origin, NULL FROM {events})
-        GROUP BY ts, node"""
+        SELECT ts, node, nth, min(origin) AS origin, coalesce(max(tick_ms), 1000) AS tick_ms,
+            row_number() OVER (ORDER BY ts, node, nth) - 1 AS place
+        FROM ({" UNION ALL ".join(ticks)} UNION ALL SELECT ts, node, 1, origin, NULL FROM {events})
+        GROUP BY ts, node, nth"""
     )
     readings = {
         family: numbered(
@@ -139,7 +144,7 @@ def _of_nodes(
         )
         for family in rules.families
     }
-    event_rows = numbered(f"(SELECT DISTINCT ON (node, id, witness) * FROM {events})")
+    event_rows = numbered(f"(SELECT DISTINCT ON (node, id, witness) *, 1 AS nth FROM {events})")
     happened = defaultdict(list)
     for event in event_rows.set_column(0, "ts", event_rows["ts"].cast(pa.int64())).to_pylist():
         happened[event["place"]].append(event)

@@ -151,13 +151,11 @@ def _audit_namesakes(result, site, stored, rows):
 
 
 def _audit_floods(result, site, rows):
-    """The limit starts anew with each topic."""
-    stored = dict(rows("SELECT node, count(*) FROM sensor GROUP BY node"))
-    most = _MOST_SENSORS * (1 + max(len(one.new_streams) for one in site.machines))
+    crowded = rows(f"SELECT node FROM sensor GROUP BY node, ts HAVING count(*) > {_MOST_SENSORS}")
     told = {
         node.partition("~")[0] for (node,) in rows("SELECT node FROM events WHERE kind = 'too_many_devices'")
     }
-    result.expect_none("floods of devices let in", (node for node, count in stored.items() if count > most))
+    result.expect_none("floods of devices let in", crowded)
     result.expect_none("floods of devices not reported", site.flooders - told)
 
 

@@ -219,9 +219,9 @@ def start_namesake(site, chance):
 
 def invent_devices(site, chance):
     machine = _machine(site, chance)
-    machine.set(new_devices=3000)
+    machine.set(new_devices=17_000)
     site.flooders.add(machine.node)
-    site.take_samples(machine, 10)
+    site.take_samples(machine, 3)
     machine.set(new_devices=0)
 
 

@@ -91,3 +91,16 @@ def test_a_real_storm_is_seven_faults_of_an_application(store):
 
 def test_real_peermem_lines_are_no_incident(store):
     assert incidents(store.folder, "kmsg.2.peermem.log") == []
+
+
+def test_a_clock_that_was_wrong_for_a_moment_is_neither_a_lost_card_nor_an_outage(store):
+    seconds = [*range(0, 30, 5), 100 * 365 * 86_400, *range(20, 200, 5)]
+    cards = [{"uuid": f"GPU-{number}", "device": str(number), "temp_c": 40} for number in range(2)]
+    ingest(
+        store,
+        *(
+            sample(second, gpu=cards, cpu={"cores": 1}, tick_ms=5000, sequence=number, clock_s=5 * number)
+            for number, second in enumerate(seconds)
+        ),
+    )
+    assert backtest(Settings(data=store.folder)) == []
