@@ -21,6 +21,7 @@ _JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_ROUND_S = 9, 120, 30
 _JOBS_SHARE = 0.05
 """Of all time, at most so much goes into jobs' summaries: a large cluster's are updated less often."""
 _EXPIRE_EVERY_S = _VACUUM_EVERY_S = 600
+_REFRESH_VIEWS = "refresh the views file"
 
 
 class Upkeep:
@@ -48,7 +49,7 @@ class Upkeep:
         if is_stopping():
             return
         if time.monotonic() >= self._views_at_s:
-            self.refresh_views()
+            self._attempt(_REFRESH_VIEWS, self._refresh_views_if_changed)
         if time.monotonic() > self._vacuum_at_s:
             self._vacuum_at_s = time.monotonic() + _VACUUM_EVERY_S
             for name, table in self._tables.items():
@@ -70,11 +71,9 @@ class Upkeep:
         self._jobs_at_s = started_s + min(max(_JOBS_EVERY_S, took_s / _JOBS_SHARE), _JOBS_AT_LEAST_EVERY_S)
 
     def refresh_views(self) -> None:
-        self._attempt("refresh the views file", self._refresh_views)
+        self._attempt(_REFRESH_VIEWS, partial(refresh_views_file, self._store))
 
-    def _refresh_views(self) -> None:
-        for table in self._tables.values():
-            table.refresh()
+    def _refresh_views_if_changed(self) -> None:
         versions = [table.snapshot.version() for table in self._tables.values()]
         if versions != self._viewed_versions:
             self._views_at_s = time.monotonic() + VIEWS_FILE_EVERY_S

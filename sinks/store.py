@@ -26,6 +26,8 @@ _UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
 _OUR_PATTERNS = (
     *(IDENTITY_FILE, "tables", "checkpoints", "cluster-rules", "notify", "rackpulse.duckdb"),
     *("spool", "demo-spool", "import-spool", "prepare.lock", "views.lock", "import.lock"),
+    *("failures", "location.json", "retention.json", "_unused.json", "keep_*_days-*.lock"),
+    *("start.lock", "processors.lock", "retention.lock"),
 )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction
 
@@ -26,6 +26,8 @@ _PROPERTIES = {
     # So long may a reader keep using a list of files.
     "delta.deletedFileRetentionDuration": "interval 1 hours",
 }
+_KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+"""deltalake would clean it by the wall clock, under other writers' snapshots. The vacuum does it instead."""
 _COMMIT_ATTEMPTS = 20
 
 
@@ -107,7 +109,7 @@ class Table:
         # A file with more columns than the table would commit, and lose them in the next rewrite.
         present = {field.name for field in snapshot.schema().fields}
         if missing := [field for field in Schema.from_arrow(spec.schema).fields if field.name not in present]:
-            snapshot.alter.add_columns(missing)
+            snapshot.alter.add_columns(missing, post_commithook_properties=_KEEP_THE_LOG)
             snapshot.update_incremental()
         log.sync(snapshot.version())
         sync(folder)
@@ -162,6 +164,7 @@ class Table:
                 self.snapshot.schema(),
                 [PARTITION_COLUMN],
                 commit_properties=properties,
+                post_commithook_properties=_KEEP_THE_LOG,
             )
         except CommitFailedError:
             return False  # The files stay behind until the vacuum takes them.

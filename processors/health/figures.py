@@ -53,6 +53,8 @@ STORE_FILES = Measure("store", "store_files", "Number of the store's files.", "t
 STORE_FREE = Measure("store", "store_free_bytes", "Free space on the store's filesystem.")
 STORE_ASIDE = Measure("store", "store_set_aside_files", "Damaged files that were set aside in the store.")
 STORE_ASIDE_FILE = Measure("store", "set_aside_timestamp_seconds", "When it was set aside.", "path", False)
+UNKNOWN_RETENTION = Measure("store", "tiers_without_retention", "Tiers that never expire.", is_metric=False)
+STANDBY = Measure("store", "standby", "Whether the store is a copy that stands by.", is_metric=False)
 AGENT_UP = Measure("spool", "agent_up", "Whether an agent runs on this machine's spool.")
 WAITING = Measure("spool", "spool_waiting_messages", "Messages in this machine's spool.")
 DROPPED = Measure("spool", "spool_dropped_messages_total", "Messages that the spool dropped when full.")

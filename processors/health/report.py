@@ -18,6 +18,7 @@ from rackpulse.processors.health.figures import (
     PARTS,
     PROGRESS,
     SILENT,
+    STANDBY,
     STORE_BYTES,
     WAITING,
     Figure,
@@ -28,6 +29,7 @@ from rackpulse.processors.health.figures import (
 )
 from rackpulse.processors.health.marks import Marks, read_marks
 from rackpulse.processors.health.spools import find_spool, spool_figures
+from rackpulse.processors.health.store_notes import store_notes
 from rackpulse.processors.health.tasks import task_figures
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import Partition, StreamUnavailableError
@@ -113,6 +115,7 @@ def _contents(settings: Settings, marks: Marks, now: datetime) -> Iterator[Figur
     yield from _or_unknown(SILENT, contents.node_figures(store, marks, now))
     yield from _or_unknown(LOST, contents.gap_figures(store, now))
     yield from _or_unknown(STORE_BYTES, contents.size_figures(store, now))
+    yield from _or_unknown(STANDBY, store_notes(store.folder))
 
 
 def _kafka_lag(topic: dict[Partition, range | None] | None, marks: Marks, now: datetime) -> Iterable[Figure]:

@@ -17,7 +17,7 @@ from rackpulse.stream.interface import Record
 from rackpulse.stream.room import Room
 from rackpulse.stream.tally import Tally, read_tally
 from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.files import claim, is_locked, locked, make_writable_folder, sync
+from rackpulse.system.files import claim, is_locked, locked, make_spool_folder, sync
 from rackpulse.system.logs import Warnings, log
 
 SPOOL_VERSION = 1
@@ -61,7 +61,7 @@ class Spool:
         yields_to_full_disk: bool = False,
     ) -> None:
         """One that yields drops its oldest messages on a full disk, and any other refuses new ones."""
-        make_writable_folder(folder, "spool")
+        make_spool_folder(folder)
         self.folder = folder
         self._path = folder / f"{topic}.sqlite"
         self._tally_path = folder / f"{topic}.tally"

@@ -22,15 +22,26 @@ def free_bytes(folder: Path) -> int:
 
 
 def make_writable_folder(folder: Path, purpose: str) -> None:
-    """A new one is closed to others. So is an existing spool's, which must not be another user's."""
-    try:
-        if purpose == "spool":
-            refuse_unsafe_spool(folder)
+    """A new one is closed to others."""
+    with _explaining(folder, purpose):
         make_private_folder(folder)
-        if purpose == "spool":
-            refuse_unsafe_spool(folder)  # Somebody may have created it just before us.
-            close_folder(folder, SPOOL_PATTERNS)
         tempfile.TemporaryFile(dir=folder).close()
+
+
+def make_spool_folder(folder: Path) -> None:
+    """An existing one is closed to others too, and must not be another user's."""
+    with _explaining(folder, "spool"):
+        refuse_unsafe_spool(folder)
+        make_private_folder(folder)
+        refuse_unsafe_spool(folder)  # Somebody may have created it just before us.
+        close_folder(folder, SPOOL_PATTERNS)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
+@contextmanager
+def _explaining(folder: Path, purpose: str) -> Iterator[None]:
+    try:
+        yield
     except FileExistsError:
         raise RackpulseError(f"cannot write the {purpose} in {folder}: it is not a folder") from None
     except OSError as error:

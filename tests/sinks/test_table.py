@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from rackpulse.sinks import table as table_module
+from rackpulse.sinks import vacuum
 from rackpulse.sinks.table import Table, list_files
 from tests.support.samples import at
 from tests.support.tables import SPEC, numbered, open_table, stored
@@ -69,13 +70,14 @@ def test_rows_go_to_the_partition_of_their_utc_day(tmp_path):
     assert sorted(str(file.period) for file in list_files(table.snapshot)) == ["2026-03-01", "2026-03-02"]
 
 
-def test_the_log_expires_and_neither_offsets_nor_idle_writers_suffer(tmp_path):
+def test_the_log_expires_and_neither_offsets_nor_idle_writers_suffer(tmp_path, monkeypatch):
+    monkeypatch.setattr(vacuum, "_UNUSED_FOR_S", 0)
     busy = open_table(tmp_path)
-    busy.snapshot.alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
     busy.append([numbered(1000, 1001, "quiet")])
     idle = Table(tmp_path, SPEC)
     for number in range(65):
         busy.append([numbered(number, number + 1)])
+    vacuum.Vacuum().clean_table(busy)
     assert len(list(tmp_path.glob("_delta_log/*.json"))) <= 21
     idle.append([numbered(1000, 1002, "quiet"), numbered(60, 66)])
     assert stored(tmp_path) == [*range(66), 1000, 1001]

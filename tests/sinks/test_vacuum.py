@@ -1,12 +1,17 @@
 import os
+import subprocess
+import sys
 import time
 
 import pytest
 
 from rackpulse.sinks.compaction import compact_once
+from rackpulse.sinks.parquet import write_files
 from rackpulse.sinks.table import list_files
 from rackpulse.sinks.vacuum import UNUSED_FILE, Vacuum
-from tests.support.tables import numbered, open_table, stored
+from tests.support.clocks import WrongClock
+from tests.support.programs import REPOSITORY
+from tests.support.tables import SPEC, numbered, open_table, stored
 
 HOUR = 3600
 
@@ -91,3 +96,33 @@ def test_only_old_scratch_files_and_old_empty_folders_are_removed(store, set_upt
     set_uptime(HOUR)
     vacuum.remove_leftovers(store)
     assert [path for path in gone + kept if path.exists()] == kept
+
+
+OTHER_PROCESSOR = """
+import pathlib, sys
+from rackpulse.sinks.compaction import compact_once
+from rackpulse.sinks.vacuum import Vacuum
+from tests.support.tables import numbered, open_table
+
+table, vacuum = open_table(pathlib.Path(sys.argv[1])), Vacuum()
+for number in range(8, 48):
+    table.append([numbered(number, number + 1)])
+    compact_once(table)
+    vacuum.clean_table(table)
+"""
+
+
+@pytest.mark.parametrize(
+    "error_h", [8760, *(pytest.param(hours, marks=pytest.mark.long) for hours in (3, -3, -8760))]
+)
+def test_a_process_with_a_wrong_clock_takes_nothing_that_another_is_using(tmp_path, error_h):
+    table = fill(open_table(tmp_path / "table"), range(8))
+    being_read = live_files(table)
+    being_committed = write_files(table.folder, SPEC, numbered(48, 49).rows.drop("offset"), is_new_data=True)
+    environment = WrongClock(tmp_path / "clock", error_h * HOUR).environment
+    command = [sys.executable, "-c", OTHER_PROCESSOR, table.folder]
+    subprocess.run(command, cwd=REPOSITORY, env=environment, check=True)
+    Vacuum().clean_table(open_table(table.folder))
+    assert table.commit(being_committed, {"p1": 1})
+    assert all(file.exists() for file in being_read)
+    assert stored(table.folder) == list(range(49))

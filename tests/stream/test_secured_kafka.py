@@ -134,6 +134,8 @@ async def test_the_documented_acls_suffice_and_a_stranger_is_denied(broker):
         assert await take(stream, partition, 1) == [(0, encode(sample(0)))]
         await stream.release({partition: 1})
         await stream.publish([Outgoing(topic, b"", b"1") for topic in (ALERTS_TOPIC, DEAD_LETTERS_TOPIC)])
+        assert (await stream.read_dead_letters({})).payloads == [b"1"]
+        assert await stream.end_offsets() == {partition: 1}
     async with aclosing(KafkaAlertFeed(notify)) as feed:
         assert (await eventually(lambda: feed.read({}))).payloads == [b"1"]
     async with follow_node(top, "n1") as (_, samples):
