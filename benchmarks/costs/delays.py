@@ -16,7 +16,7 @@ from benchmarks.costs.site import PARTITIONS, Site
 from benchmarks.costs.streaming import tracked
 from rackpulse.model import Sample, decode_alert
 from rackpulse.model.xids import find_xid
-from rackpulse.stream.alert_feed import KafkaAlertFeed
+from rackpulse.stream.feed import KafkaFeed
 
 _ASK_EVERY_S = 0.5
 _LAST_OF_ALL = """SELECT epoch(min(last)), count(*)
@@ -63,7 +63,7 @@ def _add_xid(sample: Sample, card: int) -> None:
 
 async def _watch_topic(site: Site, done: Event) -> list[float]:
     delays_s, offsets = list[float](), dict[str, int]()
-    async with aclosing(KafkaAlertFeed(site.brokers)) as feed:
+    async with aclosing(KafkaFeed(site.brokers)) as feed:
         while not done.is_set():
             batch = await feed.read(offsets)
             offsets |= batch.offsets

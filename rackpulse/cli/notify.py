@@ -29,16 +29,14 @@ def notify(settings: Settings) -> None:
 
 async def _run(settings: Settings, stop: asyncio.Event) -> None:
     from rackpulse.sinks.delivery.service import deliver_alerts
-    from rackpulse.stream.alert_feed import KafkaAlertFeed, SpoolAlertFeed
+    from rackpulse.stream.feed import KafkaFeed, SpoolFeed
 
     loop = asyncio.get_running_loop()
     # Look-ups of names block a thread each, and may outlast a few tries.
     loop.set_default_executor(ThreadPoolExecutor(4 * (len(settings.receivers) + 1)))
     if settings.duration is not None:
         loop.call_later(settings.duration, stop.set)
-    feed = (
-        KafkaAlertFeed(brokers_of(settings)) if settings.kafka else SpoolAlertFeed(lambda: _spools(settings))
-    )
+    feed = KafkaFeed(brokers_of(settings)) if settings.kafka else SpoolFeed(lambda: _spools(settings))
     async with aclosing(feed):
         await deliver_alerts(settings, feed, stop)
 

@@ -9,8 +9,8 @@ from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
 
 from rackpulse.model import DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
-from rackpulse.stream.alert_feed import KafkaAlertFeed
 from rackpulse.stream.broker import REQUEST_TIMEOUT_S, Sender, reaching, stop_quickly
+from rackpulse.stream.feed import KafkaFeed
 from rackpulse.stream.interface import Assignment, Batch, Outgoing, Partition, Record, StreamUnavailableError
 from rackpulse.stream.topic_ids import fetch_topic_id
 from rackpulse.system.errors import RackpulseError
@@ -36,7 +36,7 @@ class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
 class KafkaStream:
     def __init__(
-        self, brokers: Brokers, consumer: AIOKafkaConsumer, sender: Sender, dead_letters: KafkaAlertFeed
+        self, brokers: Brokers, consumer: AIOKafkaConsumer, sender: Sender, dead_letters: KafkaFeed
     ) -> None:
         self._dead_letters = dead_letters
         self._brokers = brokers
@@ -153,5 +153,5 @@ async def open_kafka_stream(brokers: Brokers, group: str, partitions: int) -> As
         stack.push_async_callback(lambda: stop_quickly(consumer.stop()))
         async with reaching(brokers):
             await consumer.start()
-        dead_letters = await stack.enter_async_context(aclosing(KafkaAlertFeed(brokers, DEAD_LETTERS_TOPIC)))
+        dead_letters = await stack.enter_async_context(aclosing(KafkaFeed(brokers, DEAD_LETTERS_TOPIC)))
         yield KafkaStream(brokers, consumer, sender, dead_letters)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC
-from rackpulse.stream.alert_feed import SpoolAlertFeed
+from rackpulse.stream.feed import SpoolFeed
 from rackpulse.stream.interface import Assignment, Batch, Outgoing, Partition, Record
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
@@ -53,7 +53,7 @@ class LocalStream:
             await asyncio.to_thread(self._outputs[topic].append, key, payload)
 
     async def read_dead_letters(self, offsets: Mapping[str, int]) -> Batch:
-        return await SpoolAlertFeed(lambda: [self._samples.folder], DEAD_LETTERS_TOPIC).read(offsets)
+        return await SpoolFeed(lambda: [self._samples.folder], DEAD_LETTERS_TOPIC).read(offsets)
 
     async def _read(self) -> list[Record]:
         if self._position is None:

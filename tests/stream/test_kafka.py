@@ -21,6 +21,8 @@ async def test_members_of_a_group_share_the_partitions_and_take_over(broker):
         everything = await assignment(first)
         async with open_kafka_stream(broker.access, "share", partitions=4) as second:
             halves = await asyncio.gather(assignment(first), assignment(second))
+            await broker.send([b"a"])
+            assert await first.end_offsets() == await second.end_offsets() == {everything[0]: 1}
         assert [len(half) for half in halves] == [2, 2]
         assert sorted(halves[0] + halves[1]) == everything == await assignment(first)
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC, encode
 from rackpulse.stream.access import brokers_of
-from rackpulse.stream.alert_feed import KafkaAlertFeed
 from rackpulse.stream.broker import Sender, create_missing_topics, reaching
+from rackpulse.stream.feed import KafkaFeed
 from rackpulse.stream.follow import follow_node
 from rackpulse.stream.interface import Assignment, Outgoing, StreamUnavailableError
 from rackpulse.stream.kafka import open_kafka_stream
@@ -39,7 +39,7 @@ def locks(_broker):
 
 
 async def connect(brokers):
-    async with aclosing(KafkaAlertFeed(brokers)) as feed:
+    async with aclosing(KafkaFeed(brokers)) as feed:
         await feed.read({})
 
 
@@ -136,7 +136,7 @@ async def test_the_documented_acls_suffice_and_a_stranger_is_denied(broker):
         await stream.publish([Outgoing(topic, b"", b"1") for topic in (ALERTS_TOPIC, DEAD_LETTERS_TOPIC)])
         assert (await stream.read_dead_letters({})).payloads == [b"1"]
         assert await stream.end_offsets() == {partition: 1}
-    async with aclosing(KafkaAlertFeed(notify)) as feed:
+    async with aclosing(KafkaFeed(notify)) as feed:
         assert (await eventually(lambda: feed.read({}))).payloads == [b"1"]
     async with follow_node(top, "n1") as (_, samples):
         assert samples == [sample(0)]

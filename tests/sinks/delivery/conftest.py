@@ -9,7 +9,7 @@ import pytest
 from rackpulse.model import ALERTS_TOPIC, encode
 from rackpulse.model.settings import Settings
 from rackpulse.sinks.delivery import courier, service
-from rackpulse.stream.alert_feed import SpoolAlertFeed
+from rackpulse.stream.feed import SpoolFeed
 from rackpulse.stream.spool import Spool
 from tests.support.receivers import Hook
 
@@ -55,7 +55,7 @@ class Notify:
             self.publish(*alerts)
 
 
-class _Feed(SpoolAlertFeed):
+class _Feed(SpoolFeed):
     def __init__(self, folders):
         super().__init__(folders)
         self.was_read = threading.Event()

@@ -24,7 +24,7 @@ BATCH_BYTES = 1_000_000
 RECOUNT_EVERY_S = 30
 
 
-class SpoolAlertFeed:
+class SpoolFeed:
     def __init__(self, folders: Callable[[], Iterable[Path]], topic: str = ALERTS_TOPIC) -> None:
         """Spools are looked for on each read, since a processor may start later than we do."""
         self._folders, self._topic = folders, topic
@@ -57,7 +57,7 @@ class SpoolAlertFeed:
         return Batch(payloads, moved, is_last)
 
 
-class KafkaAlertFeed:
+class KafkaFeed:
     def __init__(self, brokers: Brokers, topic: str = ALERTS_TOPIC) -> None:
         self._brokers, self._topic = brokers, topic
         self._client: AIOKafkaClient | None = None

@@ -7,9 +7,9 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewPartitions
 
 from rackpulse.model import ALERTS_TOPIC
-from rackpulse.stream import alert_feed
-from rackpulse.stream.alert_feed import KafkaAlertFeed, SpoolAlertFeed
+from rackpulse.stream import feed
 from rackpulse.stream.broker import create_missing_topics
+from rackpulse.stream.feed import KafkaFeed, SpoolFeed
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.spool import Spool
 
@@ -43,9 +43,9 @@ async def produce(broker, *payloads, partition=0):
 
 
 async def test_a_spool_is_awaited_followed_and_read_anew_when_recreated(tmp_path, monkeypatch):
-    monkeypatch.setattr(alert_feed, "BATCH_BYTES", 1)
+    monkeypatch.setattr(feed, "BATCH_BYTES", 1)
     folder, offsets = tmp_path / "spool", {}
-    feed = SpoolAlertFeed(lambda: [folder])
+    feed = SpoolFeed(lambda: [folder])
     assert await read_all(feed, offsets) == [] and not folder.exists()
     append(folder, b"1", b"2")
     assert await read_all(feed, offsets) == [b"1", b"2"]
@@ -64,13 +64,13 @@ async def test_an_offset_that_the_topic_lacks_is_reported(tmp_path, caplog, offs
     append(tmp_path, b"0", b"1", b"2", b"3")
     with Spool(tmp_path, "reader", ALERTS_TOPIC) as spool:
         spool.release(3)
-    assert await read_all(SpoolAlertFeed(lambda: [tmp_path]), {f"spool-{spool.id}.0": offset}) == [b"3"]
+    assert await read_all(SpoolFeed(lambda: [tmp_path]), {f"spool-{spool.id}.0": offset}) == [b"3"]
     assert warning in caplog.text
 
 
 async def test_a_topic_is_awaited_followed_as_it_grows_and_read_anew_when_recreated(broker, monkeypatch):
     offsets = {}
-    async with aclosing(KafkaAlertFeed(broker.access)) as feed, broker.admin() as admin:
+    async with aclosing(KafkaFeed(broker.access)) as feed, broker.admin() as admin:
         assert await read_all(feed, offsets) == [] and ALERTS_TOPIC not in await admin.list_topics()
         await produce(broker, b"1", None)
         assert await read_all(feed, offsets) == [b"1", None]
@@ -78,7 +78,7 @@ async def test_a_topic_is_awaited_followed_as_it_grows_and_read_anew_when_recrea
         assert await read_all(feed, offsets) == [b"2"]
         assert await read_all(feed, {}) == [b"1", None, b"2"]
 
-        monkeypatch.setattr(alert_feed, "RECOUNT_EVERY_S", 0)
+        monkeypatch.setattr(feed, "RECOUNT_EVERY_S", 0)
         await broker.drop_topics()
         await produce(broker, b"3", b"4", b"5")
         assert await read_all(feed, offsets) == [b"3", b"4", b"5"]
