@@ -134,12 +134,17 @@ def audit_alerts(audit, rows, published, delivered, causes):
         "alerts left firing", described(latest[id] for id in grave if latest[id].state == "firing")
     )
     on_topic = {(id, latest[id].rule, latest[id].state) for id in grave}
-    stored = set(rows("SELECT id, rule, state FROM alerts WHERE severity != 'info'"))
+    stored = set(rows("SELECT id, rule, state FROM alerts WHERE severity != 'info' AND NOT silenced"))
     audit.expect_none("alerts that the topic and the store differ on", on_topic ^ stored)
     last_delivered = {body["id"]: (body["id"], body["rule"], body["state"]) for body in delivered}
     audit.expect_none(
         "alerts that the topic and the webhook differ on", on_topic ^ {*last_delivered.values()}
     )
+
+
+def audit_silenced_alerts(audit, rows, oom_kills):
+    """Only the real kernel's kills for memory are silenced, and each such alert needs a kill of its own."""
+    audit.expect_none("false alerts", rows("SELECT rule, summary FROM alerts WHERE silenced")[oom_kills:])
 
 
 def audit_logs(audit, logs):

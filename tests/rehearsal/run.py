@@ -4,13 +4,13 @@ import os
 import random
 import resource
 import time
-from contextlib import suppress
 
 import rackpulse
 from tests.rehearsal import audit, inspection
 from tests.rehearsal.events import clocks, devices, jobs, operator
 from tests.rehearsal.nodes import MadeUpNode, RealNode
 from tests.rehearsal.site import DASHBOARD_PORT, STATUS_PORT, AbortedError, Site
+from tests.rehearsal.truth import count_oom_kills
 
 _LONG_MINUTES = 10
 TRACKS = [
@@ -60,10 +60,12 @@ def run(folder, seed, minutes, timeout_s):
         site.open()
         for kind in ("processes that ended unasked", "things that never happened", "commands that failed"):
             site.audit.expect_none(kind, [])
-        with suppress(AbortedError):
+        try:
             _roll_out(site)
             _play(site, seed, minutes)
             _audit_store(site, _end_quietly(site))
+        except AbortedError:
+            site.say("The rehearsal cannot go on, so the store is not audited")
         audit.audit_logs(site.audit, sorted((folder / "logs").iterdir()))
         slurm_cpu_s = int((site.slurm.root / "sys/fs/cgroup/cpuacct/cpuacct.usage").read_text()) / 1e9
     usages = map(resource.getrusage, [resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN])
@@ -170,3 +172,4 @@ def _audit_store(site, due_counts):
         audit.audit_jobs(result, rows, truth)
         audit.audit_log_lines(result, rows, truth.log_lines)
         audit.audit_alerts(result, rows, topics.alerts, site.hook.accepted, truth.causes)
+        audit.audit_silenced_alerts(result, rows, count_oom_kills() - truth.oom_kills_at_start)

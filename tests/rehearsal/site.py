@@ -27,6 +27,8 @@ from tools import local_kafka
 
 KAFKA_PORT, DASHBOARD_PORT, STATUS_PORT = 9092, 8501, 9851
 _MOST_CRASHES = 4
+_SILENCE = f'silences = [{{ nodes = "{Slurm.node}", rules = ["oom_kill"] }}]\n'
+"""Other programs share the real kernel, and may run out of memory at any time."""
 _GREETINGS = {
     "agent": "Sampling",
     "process": "Storing into",
@@ -200,7 +202,6 @@ class Site(ExitStack):
         )
 
     def _keep_watch(self):
-        oom_kills = _oom_kills()
         for step in itertools.count():
             times = psutil.cpu_times()
             busy_s = times.user + times.nice + times.system + times.irq + times.softirq
@@ -212,9 +213,6 @@ class Site(ExitStack):
                 for counter in self.truth.counters:
                     if counter.is_growing:
                         counter.growth += counter.advance()
-            if oom_kills != (oom_kills := _oom_kills()):  # Other programs share the real kernel.
-                with self.causing("oom_kill", node=self.slurm.node) as cause:
-                    cause.since_s = self.truth.busy_s[-6:][0][0]
             for service in self.services:
                 if (status := service.revive()) is not None:
                     self.fail("processes that ended unasked", f"{service.name}, with status {status}")
@@ -227,7 +225,7 @@ class Site(ExitStack):
         """Write the settings file of a node, or of the machine with the store."""
         folder, own = (node.folder, node.settings) if node else (self.folder, {"data": str(self.store)})
         lines = [f"{key} = {json.dumps(value)}\n" for key, value in (self.settings | own).items()]
-        write(folder / "etc", {"rackpulse.toml": "".join(lines)})
+        write(folder / "etc", {"rackpulse.toml": "".join(lines) + _SILENCE})
 
     def command(self, *arguments, node=None):
         """Run a command to its end, on a node or beside the store."""
@@ -321,8 +319,3 @@ def _join_network(slurm):
     with (slurm.root.parent / "ns/net").open() as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def _oom_kills():
-    with open("/proc/vmstat") as lines:
-        return [line for line in lines if line.startswith("oom_kill ")]

@@ -113,6 +113,12 @@ def test_an_alert_must_be_resolved_stored_and_delivered():
     }
 
 
+def test_a_silenced_alert_needs_a_kill_for_memory():
+    in_store = [("oom_kill", "node1 killed 1 process")]
+    assert findings(audit.audit_silenced_alerts, lambda _: in_store, 1) == set()
+    assert findings(audit.audit_silenced_alerts, lambda _: in_store, 0) == {"false alerts"}
+
+
 def test_a_traceback_fails(tmp_path):
     (log := tmp_path / "agent.log").write_text("INFO Sampling\n")
     assert findings(audit.audit_logs, [log]) == set()

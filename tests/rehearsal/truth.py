@@ -1,9 +1,11 @@
 """What the rehearsal did to the site. The audit holds the store and the topics against this."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -60,8 +62,13 @@ class JobCpuTime(NamedTuple):
     after_first_sample: Range
 
 
+def count_oom_kills():
+    return int(re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)[1])
+
+
 @dataclass
 class Truth:
+    oom_kills_at_start: int = field(default_factory=count_oom_kills)
     counters: list = field(default_factory=list)
     causes: list = field(default_factory=list)
     busy_s: list = field(default_factory=list)

@@ -83,13 +83,17 @@ def log_file_comes_and_goes(site, chance):
     node = _any_node(site, chance)
     path = node.folder / f"logs/{next(node.numbers)}.log"
     lines = [f"line {number} of {path.name}" for number in range(chance.randint(1, 20))]
+
+    def is_sent():
+        return any(
+            log.line == lines[-1] for _, sample in site.topics.samples[node.name] for log in sample.logs
+        )
+
     with node.restart_lock:  # An agent does not read what a file held at its start.
         site.until_read(node.name, "cpu", "a sample", lambda _: True, 2)
         node.write({path.relative_to(node.folder): "".join(f"{line}\n" for line in lines)})
         site.truth.log_lines[node.name, str(path)] += lines
-        site.until_sampled(
-            node.name, path.name, lambda sample: any(lines[-1] == one.line for one in sample.logs)
-        )
+        site.until(f"{node.name} sends {path.name}", is_sent, 2)
     path.unlink()
 
 
