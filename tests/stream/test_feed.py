@@ -7,7 +7,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewPartitions
 
 from rackpulse.model import ALERTS_TOPIC
-from rackpulse.stream import feed
+from rackpulse.stream import feed as feeds
 from rackpulse.stream.broker import create_missing_topics
 from rackpulse.stream.feed import KafkaFeed, SpoolFeed
 from rackpulse.stream.interface import StreamUnavailableError
@@ -43,7 +43,7 @@ async def produce(broker, *payloads, partition=0):
 
 
 async def test_a_spool_is_awaited_followed_and_read_anew_when_recreated(tmp_path, monkeypatch):
-    monkeypatch.setattr(feed, "BATCH_BYTES", 1)
+    monkeypatch.setattr(feeds, "BATCH_BYTES", 1)
     folder, offsets = tmp_path / "spool", {}
     feed = SpoolFeed(lambda: [folder])
     assert await read_all(feed, offsets) == [] and not folder.exists()
@@ -78,7 +78,7 @@ async def test_a_topic_is_awaited_followed_as_it_grows_and_read_anew_when_recrea
         assert await read_all(feed, offsets) == [b"2"]
         assert await read_all(feed, {}) == [b"1", None, b"2"]
 
-        monkeypatch.setattr(feed, "RECOUNT_EVERY_S", 0)
+        monkeypatch.setattr(feeds, "RECOUNT_EVERY_S", 0)
         await broker.drop_topics()
         await produce(broker, b"3", b"4", b"5")
         assert await read_all(feed, offsets) == [b"3", b"4", b"5"]
