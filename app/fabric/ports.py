@@ -9,6 +9,7 @@ from rackpulse.analysis.fabrics import Fabric, Traffic, list_fabrics
 from rackpulse.analysis.layouts import SIMULATED
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.ports import (
+    COLUMNS,
     LINK_TROUBLE,
     LOOK_BACK,
     TROUBLES,
@@ -51,7 +52,7 @@ def _present() -> tuple[list[Port], datetime]:
     """Shared by all viewers, and by all filters."""
     if not (past := _past()):
         _past.clear()
-    with opened(VIEWS) as connection:
+    with opened(VIEWS, COLUMNS) as connection:
         now = datetime.now(UTC)
         return list_ports(connection, Store(load_settings().data), past, now), now
 

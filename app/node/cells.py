@@ -16,7 +16,7 @@ SOURCE_TONES: dict[str, Tone] = {
 
 def staleness(state: NodeState, row: Row) -> str:
     """Empty for a fresh row."""
-    return f"stale: from {age(row['ts'], state.now)}" if state.is_stale(row) else ""
+    return f"stale: from {age(row['ts'], state.node_now)}" if state.is_stale(row) else ""
 
 
 def named(state: NodeState, row: Row, name: str) -> list[str | Span]:

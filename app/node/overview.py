@@ -27,7 +27,7 @@ def show_origin(summary: Row) -> None:
 
 def show_headline(summary: Row, state: NodeState, clocks: Clocks) -> None:
     skew, seen_at = clocks.skew(summary["node"]), summary["last_seen"] - clocks.skew(summary["node"])
-    seen = f"Last seen {age(summary['last_seen'], state.now)}"
+    seen = f"Last seen {age(summary['last_seen'], state.node_now)}"
     host = state.host or {}
     facts = [
         summary["cores"] and counted(summary["cores"], "core"),
@@ -35,8 +35,8 @@ def show_headline(summary: Row, state: NodeState, clocks: Clocks) -> None:
         host.get("cpu_model"),
     ]
     show_line(" · ".join(filter(None, [f"{seen}, at {shown(seen_at)}", *facts])))
-    if is_stale(summary["last_seen"], state.tick_s, state.now):
-        st.warning(f"Stale: this node's last figures are from {age(summary['last_seen'], state.now)}.")
+    if is_stale(summary["last_seen"], state.tick_s, state.node_now):
+        st.warning(f"Stale: this node's last figures are from {age(summary['last_seen'], state.node_now)}.")
     if skew:
         st.warning(
             f"This node has its {clock_skew(skew)}, and its samples, events and logs are dated by it: the "

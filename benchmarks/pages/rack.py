@@ -3,7 +3,10 @@
 import random
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import count
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rackpulse.model import encode
 from rackpulse.model.readings import MICRO
@@ -43,9 +46,14 @@ def simulate_rack(store: Store, extent: Extent, track: Callable[[list[range]], I
     store.prepare()
     fleet, pipeline, partition = _fleet(extent), Pipeline(store), Partition("rack", 0)
     pipeline.assign([partition])
+    sequences = count()  # As a spool would give them, so that the store has receipts.
     for ticks_s in track(list(_flushes(extent))):
         nodes = fleet.nodes.values()
-        samples = (node.sample(ts_s * MICRO, ticks_s.step * 1000) for ts_s in ticks_s for node in nodes)
+        samples = (
+            replace(node.sample(ts_s * MICRO, ticks_s.step * 1000), spool_id="rack", sequence=sequence)
+            for ts_s, sequence in zip(ticks_s, sequences, strict=False)
+            for node in nodes
+        )
         numbered = enumerate(samples, pipeline.offsets[partition])
         pipeline.process({partition: [Record(offset, encode(sample)) for offset, sample in numbered]})
         pipeline.commit_tables()

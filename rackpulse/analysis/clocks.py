@@ -97,7 +97,8 @@ def compare_clocks(connection: DuckDBPyConnection, nodes: Iterable[Row], now: da
     clocks = {row["node"]: Clock(row["last_seen"], row["received_at"]) for row in nodes}
     skews: dict[str, timedelta] = {}
     silences: dict[str, Alert] = {}
-    for alert in select_alerts(connection, _TELLS_OF_CLOCKS):
+    is_in_doubt = not all(clock.agrees_with_processor for clock in clocks.values())
+    for alert in select_alerts(connection, _TELLS_OF_CLOCKS) if is_in_doubt else ():
         if alert.rule != "clock_skew":
             silences |= dict.fromkeys(nodes_of(alert), alert)
         elif alert.node:

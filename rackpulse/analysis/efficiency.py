@@ -13,6 +13,7 @@ from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, read_clocks
 from rackpulse.analysis.expiry import SHORTEST_KEPT
 from rackpulse.analysis.periods import shown_span
 from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.wording import STALE_AFTER
 from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
 from rackpulse.sinks.narrowing import narrowed
 from rackpulse.system.logs import log
@@ -194,7 +195,7 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
             return select(connection, query, since=since, until=until, **whole_hours, **parameters)
 
     rows = nodes = of_period(_NODES)
-    if clocks and (weights := _weights(nodes, clocks, (until - since).total_seconds())):
+    if clocks and (weights := _weights(nodes, clocks, period)):
         rows = nodes = of_period(_NODES)
     cluster = _cluster(nodes, None if period.is_latest else _span_s(nodes))
     if by == "cluster":
@@ -205,20 +206,29 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
 
 
-def _weights(nodes: list[Row], clocks: Clocks, span_s: float) -> dict[str, float]:
-    """What makes a node with a wrong clock count for as long as the others.
+def _weights(nodes: list[Row], clocks: Clocks, period: Period) -> dict[str, float]:
+    """What makes each node that still reports count for as long as the others.
 
-    Its minutes begin at other moments, and a clock that was set back has filled them twice.
+    The minutes of a wrong clock begin at other moments. One that was set back has filled some twice, or
+    has sent part of them to another time.
     """
-    covered_s = {node["node"]: node["covered_s"] for node in nodes if node["covered_s"]}
-    doubled = {
-        node["node"]
-        for node in nodes
-        if (node["covered_s"] or 0) > span_s + _LONGEST_INTERVAL_TICKS * node["tick_s"]
-    }
-    odd = doubled | set(filter(clocks.skew, covered_s))
-    usual_s = max((covered_s[node] for node in covered_s.keys() - odd), default=span_s)
-    return {node: usual_s / covered_s[node] for node in odd}
+    covered = [node for node in nodes if node["covered_s"]]
+
+    def slack_s(node: Row) -> float:
+        return float(_LONGEST_INTERVAL_TICKS * node["tick_s"])
+
+    span_s = (period.until - period.since).total_seconds()
+    right = [
+        one for one in covered if not clocks.skew(one["node"]) and one["covered_s"] <= span_s + slack_s(one)
+    ]
+    usual_s = max((node["covered_s"] for node in right), default=span_s)
+    weights = {node["node"]: usual_s / node["covered_s"] for node in covered}
+    for node in right:
+        late_s = period.until.timestamp() - node["last_s"]
+        has_stopped = late_s > STALE_AFTER.total_seconds() + 2 * node["tick_s"]
+        if has_stopped or node["covered_s"] + node["tick_s"] / 2 >= span_s - late_s:
+            del weights[node["node"]]
+    return weights
 
 
 def ranked(rows: list[Row], ranking: str) -> list[Row]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from operator import itemgetter
 
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
@@ -68,7 +69,8 @@ def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
 @dataclass(frozen=True)
 class NodeState:
     now: datetime
-    """By the node's clock, as its rows are."""
+    node_now: datetime
+    """The same by the node's clock, which its rows are dated by."""
     latest: dict[Family, list[Row]]
     """Each device's last row, in natural order. An error counter holds its growth within `GROWTH_WITHIN`."""
     host: Row | None
@@ -81,7 +83,7 @@ class NodeState:
     """Each day's latest of each code and device, with a `count`."""
 
     def is_stale(self, row: Row) -> bool:
-        return is_stale(row["ts"], row["tick_s"], self.now)
+        return is_stale(row["ts"], row["tick_s"], self.node_now)
 
     @property
     def tick_s(self) -> float:
@@ -140,7 +142,7 @@ def node_state(
     events = select(connection, _EVENTS, node=node)
     is_recent = "node = $node AND coalesce(resolved_at >= $since, true)"
     alerts = by_urgency(select_alerts(connection, is_recent, node=node, since=now - RECENT))
-    return NodeState(now + ahead, latest, next(iter(host), None), cards, adapters, links, alerts, events)
+    return NodeState(now, now + ahead, latest, next(iter(host), None), cards, adapters, links, alerts, events)
 
 
 def _has_successor(card: Row, cards: list[Row]) -> bool:
@@ -155,10 +157,12 @@ def _latest(connection: DuckDBPyConnection, family: Family, node: str, last: dat
     since = last - (timedelta() if family in _LISTS else GROWTH_WITHIN)
     query = f"SELECT {', '.join(keys)}, max(ts) AS ts {growth} {rows} GROUP BY ALL"
     devices = select_between(connection, query, since, last, node=node)
-    query = f"{rows} QUALIFY row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY ts DESC) = 1"
-    whole = select_between(connection, query, min(device["ts"] for device in devices), last, node=node)
-    by_keys = {tuple(device[key] for key in keys): device for device in devices}
-    found: list[Row] = [{**row, **by_keys[tuple(row[key] for key in keys)]} for row in whole]
+    times = sorted({device["ts"] for device in devices})
+    query = f"{rows} AND list_contains($times, ts)"
+    whole = select_between(connection, query, times[0], last, node=node, times=times)
+    identity = itemgetter("ts", *keys)
+    by_identity = {identity(row): row for row in whole}
+    found: list[Row] = [{**by_identity[identity(device)], **device} for device in devices]
     return natsorted(found, key=lambda row: [str(row.get(key)) for key in ("device", *family.device_keys)])
 
 

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from statistics import median_low
 from typing import Literal, get_args
 
+import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
@@ -20,7 +21,7 @@ from rackpulse.model.catalogue import NIC
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.sinks.schemas import TABLES_OF, TableSpec
 from rackpulse.sinks.store import Store
-from rackpulse.sinks.view_queries import scan_files
+from rackpulse.sinks.view_queries import scan_files, words_of
 from rackpulse.sinks.views import current_files
 
 VIEWS = ("_distinct_nic", *clocks.VIEWS)
@@ -47,6 +48,8 @@ _TICKS = f"""
     FROM {clocks.aligned_rows("_distinct_nic")}
     WHERE ts BETWEEN $since AND $until AND tick_s = $tick_s AND (kind = 'rdma' OR medium = 'ethernet')
     GROUP BY ALL"""
+COLUMNS = _TICKS
+"""Names all that is read of the samples' views."""
 
 
 @dataclass
@@ -94,7 +97,7 @@ class Port:
 
 def past_ports(connection: DuckDBPyConnection, store: Store, now: datetime) -> list[Row]:
     """The costly part of `list_ports`, which may be some minutes old."""
-    query = _over_windows(_parts(store, TABLES_OF[NIC].hours), _OF_HOURS)
+    query = _over_windows(_parts(store, TABLES_OF[NIC].hours, _OF_HOURS), _OF_HOURS)
     return select(connection, query, since=now - LOOK_BACK, until=now + LOOK_BACK)
 
 
@@ -114,9 +117,12 @@ def list_ports(connection: DuckDBPyConnection, store: Store, past: list[Row], no
     return sorted(ports, key=lambda one: (_urgency(one), rank[one.node], rank[one.device], one.port or 0))
 
 
-def _parts(store: Store, spec: TableSpec) -> str:
+def _parts(store: Store, spec: TableSpec, figures: str) -> str:
+    """With only the columns that `_over_windows` reads, since binding costs by the column."""
+    words = words_of(_over_windows("", figures))
+    schema = pa.schema(column for column in spec.schema if column.name in words)
     with store.errors():
-        return scan_files(current_files(store, spec, may_narrow=True), spec.schema)
+        return scan_files(current_files(store, spec, may_narrow=True), schema)
 
 
 def _over_windows(parts: str, figures: str) -> str:
@@ -146,7 +152,9 @@ def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: da
         with clocks.aligned(connection, of_nodes, since, until):
             return select(connection, query, since=since, until=until, **parameters)
 
-    parts = clocks.aligned_rows(_parts(store, TABLES_OF[NIC].minutes), "origin__last", ("ts", "ts__max"))
+    parts = clocks.aligned_rows(
+        _parts(store, TABLES_OF[NIC].minutes, _OF_MINUTES), "origin__last", ("ts", "ts__max")
+    )
     minutes = select_aligned(_over_windows(parts, _OF_MINUTES), now - GROWTH_WITHIN, now + _TRAFFIC_WITHIN)
     past = [
         row if row["origin"] == "imported" else {**row, "ts": of_nodes.corrected(row["node"], row["ts"])}

@@ -22,7 +22,10 @@ def age(ts: datetime, now: datetime) -> str:
 
 
 def clock_skew(skew: timedelta) -> str:
-    return f"clock {duration(skew)} {'ahead' if skew > timedelta() else 'behind'}"
+    """It is rounded, or a sample's second under way would make 8 h read as 7."""
+    minutes = round(skew / timedelta(minutes=1))
+    rounded = timedelta(minutes=minutes) if abs(minutes) >= 2 else skew
+    return f"clock {duration(rounded)} {'ahead' if skew > timedelta() else 'behind'}"
 
 
 def duration(span: timedelta) -> str:

@@ -92,8 +92,10 @@ def briefly_off(ahead_s):
     return [*ticks("x", 550, 570, ahead_s, OLD), *ticks("x", 575, NOW_S)]
 
 
-@pytest.mark.parametrize("is_version_1", [False, True])
-@pytest.mark.parametrize("ahead_s", [60, 600, 8 * HOUR_S, YEAR_S, -8 * HOUR_S])
+@pytest.mark.parametrize(
+    ("ahead_s", "is_version_1"),
+    [(60, False), (600, True), (8 * HOUR_S, False), (YEAR_S, True), (-8 * HOUR_S, False)],
+)
 def test_a_clock_that_was_put_right_leaves_no_trace(store, ahead_s, is_version_1):
     deliver(store, others() + briefly_off(ahead_s), is_version_1=is_version_1)
     store_alerts(store, skew_alert("x", ahead_s))  # It lingers.

@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.analysis.fabrics import list_fabrics
-from rackpulse.analysis.ports import VIEWS, list_ports, past_ports
+from rackpulse.analysis.ports import COLUMNS, VIEWS, list_ports, past_ports
 from rackpulse.sinks.views import connect_views
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, store_alerts
@@ -16,7 +16,7 @@ def ports_of(store, nodes):
     """`nodes` gives each node's readings at a second. A node without any is silent then."""
     ticks = ((second, node, readings(second)) for second in SECONDS for node, readings in nodes.items())
     ingest(store, *(sample(second, node, nic=nic, tick_ms=10_000) for second, node, nic in ticks if nic))
-    with connect_views(store.folder, VIEWS) as connection:
+    with connect_views(store.folder, VIEWS, COLUMNS) as connection:
         return list_ports(connection, store, past_ports(connection, store, at(NOW_S)), at(NOW_S))
 
 

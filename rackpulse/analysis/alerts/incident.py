@@ -51,7 +51,7 @@ class Incident:
         self._wanted = next((one for one in RESOLUTIONS if span_s / (one.window_s or 1) <= most_ticks), HOURS)
         self._span, self.has_expired = Span(self.since, self.until, now), False
         self.step_s = self._step_s(self._wanted)
-        self._charted = dict(_charted(alert))
+        self._charted = dict(_charted(alert)) if any(self._nodes) or self.is_of_job else {}
         self.views = [
             family.name + tier.view_suffix
             for family in self._charted
