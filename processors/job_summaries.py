@@ -12,9 +12,11 @@ import duckdb
 import pyarrow as pa
 from natsort import natsorted
 
+from rackpulse.analysis import clocks
 from rackpulse.analysis.jobs.inputs import IS_WANTED, VIEWS, load_runs, node_imbalances, outdated
 from rackpulse.analysis.jobs.runs import UNKNOWN, Run
 from rackpulse.analysis.jobs.summary import per_node, summarise_run
+from rackpulse.analysis.jobs.timing import NodeClocks
 from rackpulse.analysis.queries import Row, select
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
@@ -92,6 +94,7 @@ class JobSummaries:
             touched = self._jobs_in(connection, new)
             if touched or self._due:
                 create_views(connection, self._store, VIEWS, lambda spec: listing(files[spec]))
+                create_views(connection, self._store, clocks.VIEWS)
                 self._due |= dict.fromkeys(natsorted(outdated(connection, touched), reverse=True))
             self._seen_files = {file for spec in _WATCHED for file in files[spec]}
             due = [job_id for job_id in self._due if job_id not in self._failed_jobs]
@@ -150,7 +153,7 @@ class JobSummaries:
     def _revise(
         self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], revision: int, now: datetime
     ) -> None:
-        runs = load_runs(connection, job_ids)
+        runs = load_runs(connection, job_ids, self._node_clocks(connection, now))
         imbalances = node_imbalances(connection, runs)
         stored: dict[str, dict[int, Any]] = {job_id: {} for job_id in job_ids}
         latest = latest_summaries(f"(FROM _job_summaries WHERE {IS_WANTED})")
@@ -181,6 +184,14 @@ class JobSummaries:
             del self._due[job_id]
             self._failed_jobs.pop(job_id, None)
         self._due |= dict.fromkeys(running)
+
+    def _node_clocks(self, connection: duckdb.DuckDBPyConnection, now: datetime) -> NodeClocks | None:
+        """A bad file of receipts or alerts keeps no job out."""
+        try:
+            return NodeClocks(connection, now)
+        except duckdb.Error as error:
+            self._errors.append(f"cannot read the nodes' clocks: {describe(error)}")
+            return None
 
     def _store_rows(self, rows: list[dict[str, Any]]) -> None:
         if not rows:

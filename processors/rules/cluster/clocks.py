@@ -21,6 +21,7 @@ _JITTER_S = 12
 _MOST_LAG_S = 30
 """In a longer backlog, a sample's age says nothing of its clock."""
 _VOTE_LASTS_S = 50
+_LARGE_OFFSET_US = 300 * MICRO
 
 
 class Correction(msgspec.Struct):
@@ -30,6 +31,16 @@ class Correction(msgspec.Struct):
     apart_since_us: int | None = None
     """Since when the nodes have been `apart_by_s` ahead of the corrected clock."""
     apart_by_s: float = 0
+    last_us: int = 0
+    """The corrected time when it was last asked for."""
+
+    def apply(self, clock_us: int) -> int:
+        """A large offset is dropped without a vote if the clock has come back, or is another processor's."""
+        is_needless = abs(clock_us - self.last_us) < abs(clock_us + self.offset_us - self.last_us)
+        if is_needless and abs(self.offset_us) > _LARGE_OFFSET_US:
+            self.offset_us = 0
+        self.last_us = clock_us + self.offset_us
+        return self.last_us
 
 
 class Vote(NamedTuple):
@@ -83,6 +94,7 @@ def judge_clocks(
                 evidence={"ahead_s": round(apart_s)},
                 node=node,
                 origin=one.pulse.origin,
+                gist=str(one.hearing.apart_since_us),  # It changes when the clock is stepped again.
                 since_us=one.hearing.apart_since_us,
                 clear_s=limits.resolve_after_s,
                 forget_s=limits.forget_after_days * 86_400,
@@ -102,6 +114,7 @@ def correct(correction: Correction, vote: Vote, limits: AlertThresholds, now_us:
     else:
         return 0
     correction.offset_us, correction.apart_since_us = correction.offset_us + step_us, None
+    correction.last_us += step_us
     return step_us
 
 

@@ -77,14 +77,11 @@ class ClusterRules:
         kinds = (state.presence, state.job_episodes, state.checks.episodes, state.pipeline)
         return {alert_id for episodes in kinds for alert_id in episodes.alert_ids()}
 
-    def corrected_us(self, clock_us: int) -> int:
-        return clock_us + self.state.correction.offset_us
-
     def hear(
         self, pulses: Mapping[str, Pulse], clock_us: int, backlogs: Mapping[str, Backlog] | None = {}
     ) -> list[Revision]:
         """`backlogs` are by partition, or None while the stream is out of reach and nobody can be heard."""
-        state, now_us = self.state, self.corrected_us(clock_us)
+        state, now_us = self.state, self.state.correction.apply(clock_us)
         if now_us < state.now_us:
             state.presence.interrupt(now_us)
             state.pipeline.interrupt(now_us)

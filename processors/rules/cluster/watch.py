@@ -125,7 +125,7 @@ class ClusterWatch:
 
     def _judge(self, clock_us: int, ends: Mapping[Partition, int] | None) -> list[Revision]:
         """Each group of rules fails alone, so that the alert about it can still be raised."""
-        deadline_s, now_us = time.monotonic() + _ROUND_S, self._rules.corrected_us(clock_us)
+        deadline_s, now_us = time.monotonic() + _ROUND_S, self._rules.state.correction.apply(clock_us)
         pulses = self._pulses.read(now_us)
         self._history.refresh()  # After the checkpoints, so that the tables have all that they speak of.
         backlogs = self._backlogs.measure(

@@ -155,7 +155,8 @@ def _timings(connection: DuckDBPyConnection, stays: Sequence[Row]) -> dict[_Stay
     doubtful = [
         own
         for own in stays
-        if abs(own["ts__max"] - own["began__min"] - timedelta(seconds=own["covered_s__sum"])) > STALE_AFTER
+        if own["origin__max"] != "imported"  # Each file counts a job's age from its own first record of it.
+        and abs(own["ts__max"] - own["began__min"] - timedelta(seconds=own["covered_s__sum"])) > STALE_AFTER
     ]
     if doubtful:
         minutes, hours = starts_in("_ledger_1m"), starts_in("_ledger_1h")

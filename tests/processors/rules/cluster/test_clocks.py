@@ -64,3 +64,19 @@ def test_a_step_of_the_processors_clock_is_no_silence_of_a_node_with_a_long_tick
 def test_two_wrong_clocks_that_make_up_a_partition_are_no_lag():
     alerts = Cluster(nodes=5).run(600, ahead_s={"n02": -300, "n04": -600})
     assert [one.node for one in alerts] == ["n02", "n04"]
+
+
+def test_a_clock_that_is_stepped_again_gets_a_new_figure():
+    cluster = Cluster()
+    alerts = cluster.run(120, ahead_s={"n04": 60}) + cluster.run(120, ahead_s={"n04": -3600})
+    assert [(one.revision, one.evidence["ahead_s"]) for one in alerts] == [(1, 60), (2, -3600)]
+
+
+def test_the_rules_time_is_right_as_soon_as_the_processors_is_even_before_any_node_is_heard():
+    cluster = Cluster()
+    cluster.run(120, own_ahead_s=YEAR_S)
+    [outage] = cluster.run(80, silent=cluster.nodes)
+    assert (outage.rule, outage.updated_at) == (
+        "pipeline_outage",
+        at(180 + 70),
+    )  # The first round after 61 s.
