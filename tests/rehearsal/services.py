@@ -60,7 +60,7 @@ class Service:
 
 
 def _reap(process):
-    """A killed process leaves libfaketime's shared memory behind, which would stop a later one of its pid."""
+    """A killed process leaves libfaketime's shared memory behind."""
     status = process.wait()
     for name in ("faketime_shm", "sem.faketime_sem"):
         Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
