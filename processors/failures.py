@@ -103,11 +103,14 @@ class Failures:
 def save_failures(store_folder: Path, partitions: Sequence[Partition], failures: Sequence[Failure]) -> None:
     """File them under a partition that the processor owns, so that its next owner clears them."""
     folder = store_folder / FOLDER
-    files = [folder / f"{partition.number}.json" for partition in partitions]
+    files = [folder / f"{partition.id}.json" for partition in partitions]
     if failures and files:
         folder.mkdir(exist_ok=True)
         with replacing(files.pop(0)) as scratch:
             scratch.write_bytes(msgspec.json.encode(failures))
+    if streams := [partition.stream for partition in partitions if partition.number == 0]:
+        # The partitions of a former topic or spool get no next owner.
+        files += [file for file in folder.glob("*.json") if file.stem.rpartition(".")[0] not in streams]
     for file in files:
         file.unlink(missing_ok=True)
 

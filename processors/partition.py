@@ -148,9 +148,8 @@ class PartitionProcessor:
             sequences.accepted += FORGET_AFTER_MESSAGES
         sequences.accept(sample, elsewhere)
         sequences.last_offset = offset
-        self.state.sequences[sample.node] = self.state.sequences.pop(
-            sample.node
-        )  # The longest silent is first.
+        # This keeps the longest silent node first.
+        self.state.sequences[sample.node] = self.state.sequences.pop(sample.node)
         return Accepted(offset, sequences.accepted, sample, is_back)
 
     def _sequences_of(self, sample: Sample) -> NodeSequences:

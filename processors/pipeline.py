@@ -115,9 +115,8 @@ class Pipeline:
                 entries = FlushWindows(partial(enter, taken))
                 self._append(LEDGER_MINUTES.name, messages, entries.minutes)
                 self._append(LEDGER_HOURS.name, messages, entries.hours)
-            if receipts := taken.get(
-                RECEIPTS.name
-            ):  # Last, so that a sample with a receipt is in all tables.
+            # Last, so that a sample with a receipt is in all tables.
+            if receipts := taken.get(RECEIPTS.name):
                 self._append(RECEIPTS.name, receipts)
 
     def save_checkpoints(self) -> dict[Partition, int]:

@@ -17,7 +17,7 @@ from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.metrics import Counter
 from rackpulse.processors.checkpoints import PartitionState
 from rackpulse.processors.partition import PartitionProcessor
-from rackpulse.processors.sequences import sender_of
+from rackpulse.processors.sequences import NodeSequences
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.schemas import RECEIPTS
 from rackpulse.sinks.store import Store
@@ -54,13 +54,8 @@ class _PartitionReplay:
         self.late = PartitionProcessor(
             Partition(f"{stream}.late-{state.replays}", number), PartitionState(), 0
         )
-        self.unread = range(max(state.offset, owner.furthest_stored))
-        """Offsets. The stream still brings the later ones, and the earlier ones have had their turn."""
-        self.last_numbers = {
-            (node, sender): run.last
-            for node, sequences in state.sequences.items()
-            for sender, run in sequences.runs.items()
-        }
+        self.offsets_left = range(max(state.offset, owner.furthest_stored))
+        """The stream still brings the later ones, and the earlier ones have had their turn."""
 
 
 class Replay:
@@ -96,24 +91,30 @@ class Replay:
 
     def _sort_one(self, letter: DeadLetter, in_order: Batches, late: Batches) -> None:
         replay = self._partitions.get(Partition(letter.stream, letter.partition))
-        if not replay or letter.offset not in replay.unread:
+        if not replay or letter.offset not in replay.offsets_left:
             return
-        replay.unread = range(letter.offset + 1, replay.unread.stop)
+        replay.offsets_left = range(letter.offset + 1, replay.offsets_left.stop)
         sample = decode_sample(letter.payload)
         if not sample.spool_id and not sample.check:  # Without a number, each replay would store it again.
             return
-        last = replay.last_numbers.get((sample.node, sender_of(sample)))
-        # The state decides where it can: after a crash, it is behind the receipts and must catch up.
-        if not self._has_receipt(sample) if last is None else sample.sequence > last:
+        node = replay.owner.state.sequences.get(sample.node)
+        if node and _has_later_sample(node, letter.offset, sample):
+            if not self._has_receipt(sample):
+                late[replay.late].append(Record(letter.offset, encode(_without_counters(sample))))
+        # A known node's own numbers tell what is new: after a crash, they must catch up with the receipts.
+        elif node or not self._has_receipt(sample):
             in_order[replay.in_order].append(Record(letter.offset, letter.payload))
             replay.owner.has_replayed = True
-        elif not self._has_receipt(sample):
-            late[replay.late].append(Record(letter.offset, encode(_without_counters(sample))))
 
     def _has_receipt(self, sample: Sample) -> bool:
         runs = self._receipts.get((sample.node, sample.spool_id), [])
         earlier = bisect_right(runs, sample.sequence, key=lambda run: run[0])
         return earlier > 0 and sample.sequence <= runs[earlier - 1][1]
+
+
+def _has_later_sample(node: NodeSequences, offset: int, sample: Sample) -> bool:
+    """By offsets, unless the checkpoint is from a release that kept none."""
+    return node.last_offset > offset if node.last_offset else node.last_ts_us > sample.ts_us
 
 
 def _without_counters(sample: Sample) -> Sample:

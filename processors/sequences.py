@@ -26,22 +26,23 @@ class NodeSequences(msgspec.Struct):
     passed_us: int = 0
     """The node's last sample in another stream, once we have had a later one."""
     last_offset: int = 0
+    """That of its last sample in the partition."""
 
     def missing_before(self, sample: Sample) -> int:
         """How many samples should have come before this one. For a resend the number is negative."""
-        run = self.runs.get(sender_of(sample))
+        run = self.runs.get(_sender(sample))
         return sample.sequence - run.last - 1 if run and sample.spool_id else 0
 
     def has(self, sample: Sample) -> bool:
-        run = self.runs.get(sender_of(sample))
+        run = self.runs.get(_sender(sample))
         return bool(run and sample.spool_id and run.first <= sample.sequence <= run.last)
 
     def note_number(self, sample: Sample) -> Run:
-        run = self.runs.pop(sender_of(sample), None)
+        run = self.runs.pop(_sender(sample), None)
         if not run or sample.sequence != run.last + 1:
             run = Run(sample.sequence, sample.sequence, sample.ts_us)
         run.last = sample.sequence
-        self.runs[sender_of(sample)] = run
+        self.runs[_sender(sample)] = run
         if len(self.runs) > _SENDERS_KEPT:
             del self.runs[next(iter(self.runs))]
         return run
@@ -59,6 +60,6 @@ class NodeSequences(msgspec.Struct):
         self.last_ts_us = sample.ts_us
 
 
-def sender_of(sample: Sample) -> str:
+def _sender(sample: Sample) -> str:
     # A spool that is restored with the system image counts the same numbers again after each boot.
     return f"{sample.spool_id}/{sample.boot_id}"

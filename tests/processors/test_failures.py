@@ -51,3 +51,11 @@ def test_the_next_owner_of_a_partition_clears_the_former_owners_failures(tmp_pat
     assert read_failures(tmp_path) == failures.current()
     save_failures(tmp_path, partitions, [])
     assert read_failures(tmp_path) == []
+
+
+def test_failures_from_a_former_topic_are_cleared_too(tmp_path):
+    failures = Failures()
+    fail(failures)
+    save_failures(tmp_path, [Partition("former", 7)], failures.current())
+    save_failures(tmp_path, [Partition("present", 0)], [])
+    assert read_failures(tmp_path) == []

@@ -39,10 +39,12 @@ class Site:
     def __init__(self, store, folder, broker=None):
         self._store, self._folder, self._broker = store, folder, broker
 
-    async def send(self, seconds, version, node="n1"):
+    async def send(self, seconds, version, node="n1", **envelope):
         """The counter stands at the square of the second."""
         payloads = [
-            encode(sample(n, node, version=version, cpu={"cores": n + 1}, nic={"tx_bytes": n * n}))
+            encode(
+                sample(n, node, version=version, cpu={"cores": n + 1}, nic={"tx_bytes": n * n}, **envelope)
+            )
             for n in seconds
         ]
         if self._broker:
@@ -118,6 +120,18 @@ async def test_samples_that_later_ones_have_passed_are_stored_without_counting_t
             await site.process()
         assert column(store, "tx_bytes", "nic") == [None, 1, 3, None, None, None, 6 * 6 - 2 * 2, 13]
         assert_whole(store, 8)
+
+
+async def test_an_agent_that_was_put_back_with_a_new_spool_has_its_growth_counted_once(store, site):
+    with release(0):
+        await site.send(range(3), version=0)
+        await site.send(range(3, 6), version=1)
+        await site.send([6], version=0, spool_id="new", sequence=0)
+        await site.process()
+    await site.send([7], version=0, spool_id="new", sequence=1)
+    with release(0, 1):
+        await site.process()
+    assert_whole(store, 8)
 
 
 async def test_letters_that_stay_unreadable_wait_for_a_later_release(store, site):

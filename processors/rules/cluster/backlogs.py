@@ -20,13 +20,13 @@ class Backlog(NamedTuple):
     stalled_s: float = 0
     """Since any of it was stored."""
     messages: int = 0
-    is_older: bool = False
-    """Whether it was already there at the first look, and so may have waited any time."""
+    predates_first_look: bool = False
+    """If so, it may have waited any time longer than `waited_s`."""
 
     @property
     def lag_s(self) -> float:
         """Every message that reached the partition longer ago than this is stored."""
-        return math.inf if self.is_older else self.waited_s
+        return math.inf if self.predates_first_look else self.waited_s
 
 
 @dataclass
@@ -71,5 +71,5 @@ def _advance(progress: _Progress, stored: int, now_us: int) -> Backlog:
         waited_s=(now_us - progress.caught_up_us) / MICRO,
         stalled_s=(now_us - max(progress.moved_us, progress.caught_up_us)) / MICRO,
         messages=progress.ends[-1][1] - stored if progress.ends else 0,
-        is_older=not progress.has_caught_up,
+        predates_first_look=not progress.has_caught_up,
     )

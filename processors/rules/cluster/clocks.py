@@ -18,8 +18,8 @@ from rackpulse.processors.rules.episodes import Episodes, Finding
 _STEADY_S = 60
 _JITTER_S = 12
 """Nodes' latest samples are stored by different flushes."""
-_MOST_LAG_S = 30
-"""In a longer backlog, a sample's age says nothing of its clock."""
+_SHORT_LAG_S, _LONGEST_LAG_S = 30, 120
+"""Beyond a short lag, a sample's age can show only that a clock is far off. Beyond the longest, nothing."""
 _VOTE_LASTS_S = 50
 _LARGE_OFFSET_US = 300 * MICRO
 
@@ -46,7 +46,8 @@ class Correction(msgspec.Struct):
 class Vote(NamedTuple):
     ahead_s: float = 0
     """How far the cluster's time is ahead of ours."""
-    voters: int = 0
+    backers: int = 0
+    """The nodes whose clocks show that time."""
     is_against_us: bool = False
 
 
@@ -55,19 +56,21 @@ def take_vote(nodes: Collection[Heard], limits: AlertThresholds, now_us: int) ->
     if not (fresh := [one for one in nodes if _is_readable(one, now_us)]):
         return None
     for one in fresh:
-        one.hearing.ahead_s = ahead_s = (one.pulse.ts_us - now_us) / MICRO
-        delay_s = one.backlog.lag_s + one.allowance_s
-        one.hearing.is_in_step = -delay_s - limits.clock_skew_s < ahead_s < limits.clock_skew_s
+        ahead_s = (one.pulse.ts_us - now_us) / MICRO
+        is_in_step = -one.backlog.lag_s - limits.clock_skew_s < ahead_s < limits.clock_skew_s
+        one.hearing.is_in_step = is_in_step
+        one.hearing.ahead_s = 0 if is_in_step and _lags(one) else ahead_s
     voters = [
-        (one.hearing.ahead_s, one.hearing.is_in_step)
+        (one.hearing.ahead_s, one)
         for one in nodes
         if one.hearing.ahead_s is not None
         and now_us - one.hearing.heard_us < (_VOTE_LASTS_S + one.allowance_s) * MICRO
     ]
-    with_us = [ahead_s for ahead_s, is_in_step in voters if is_in_step]
+    with_us = [ahead_s for ahead_s, one in voters if one.hearing.is_in_step]
     usual_s = _median_s([ahead_s for ahead_s, _ in voters])
     against = sum(
-        not is_in_step and abs(own_s - usual_s) < limits.clock_skew_s for own_s, is_in_step in voters
+        not one.hearing.is_in_step and not _lags(one) and abs(ahead_s - usual_s) < limits.clock_skew_s
+        for ahead_s, one in voters
     )
     # Our own clock has a vote too, but not against every node: the job rules go by the nodes' times.
     if 2 * against > len(voters) and (against > len(with_us) + 1 or not with_us):
@@ -82,10 +85,13 @@ def judge_clocks(
     for node, one in nodes.items():
         if one.hearing.ahead_s is None or not _is_readable(one, now_us):
             continue
+        if _lags(one) and (one.hearing.is_in_step or not vote.backers):
+            continue
         apart_s = one.hearing.ahead_s - vote.ahead_s
+        jitter_s = min(max(_JITTER_S, one.backlog.lag_s), _SHORT_LAG_S)
         if one.hearing.is_in_step or abs(apart_s) < limits.clock_skew_s + one.allowance_s:
             one.hearing.apart_since_us, verdicts[node] = None, None
-        elif _is_steady(one.hearing, apart_s, max(_JITTER_S, one.backlog.lag_s) + one.allowance_s, now_us):
+        elif _is_steady(one.hearing, apart_s, jitter_s + one.allowance_s, now_us):
             verdicts[node] = Finding(
                 severity="warning",
                 summary=f"{node} has its clock about {_in_words(apart_s)}",
@@ -104,12 +110,14 @@ def judge_clocks(
 
 def correct(correction: Correction, vote: Vote, limits: AlertThresholds, now_us: int) -> int:
     """Follow nodes that outvote us steadily, or our own clock as soon as it is right. Gives the step."""
-    if not vote.is_against_us:
+    # The margin is narrower than that for a wrong clock, so that one near the limit does not flap.
+    is_right = abs(vote.ahead_s + correction.offset_us / MICRO) < limits.clock_skew_s * 2 / 3
+    if correction.offset_us and vote.backers and is_right:
+        step_us = -correction.offset_us
+    elif not vote.is_against_us:
         correction.apart_since_us = None
         return 0
-    if correction.offset_us and abs(vote.ahead_s + correction.offset_us / MICRO) < limits.clock_skew_s:
-        step_us = -correction.offset_us
-    elif _is_steady(correction, vote.ahead_s, _MOST_LAG_S, now_us):
+    elif _is_steady(correction, vote.ahead_s, _SHORT_LAG_S, now_us):
         step_us = round(vote.ahead_s * MICRO)
     else:
         return 0
@@ -124,7 +132,7 @@ def own_clock_finding(correction: Correction, vote: Vote, limits: AlertThreshold
     return Finding(
         severity="warning",
         summary=f"The processor has its clock about {_in_words(ahead_s)}, "
-        f"going by {counted(vote.voters, 'node')}",
+        f"going by {counted(vote.backers, 'node')}",
         action="Check the time service (chronyc tracking) where the owner of partition 0 runs, and on the "
         "nodes. Meanwhile the rules go by the nodes' time.",
         evidence={"ahead_s": round(ahead_s)},
@@ -133,7 +141,11 @@ def own_clock_finding(correction: Correction, vote: Vote, limits: AlertThreshold
 
 
 def _is_readable(node: Heard, now_us: int) -> bool:
-    return node.hearing.heard_us == now_us and node.backlog.lag_s <= _MOST_LAG_S
+    return node.hearing.heard_us == now_us and node.backlog.lag_s <= _LONGEST_LAG_S
+
+
+def _lags(node: Heard) -> bool:
+    return node.backlog.lag_s > _SHORT_LAG_S
 
 
 def _is_steady(clock: Hearing | Correction, apart_s: float, jitter_s: float, now_us: int) -> bool:

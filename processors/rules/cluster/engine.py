@@ -23,7 +23,7 @@ from rackpulse.processors.rules.cluster.hearing import (
     Pulse,
     heard,
     note_pulses,
-    unretired,
+    retire_old_nodes,
     watermark_us,
 )
 from rackpulse.processors.rules.cluster.processors import DeadLetterCounts
@@ -39,6 +39,7 @@ _DEAF_AFTER_US = 90 * MICRO
 """After so long a break between rounds, every node gets its time to be heard again."""
 _SURE_AFTER_US = 600 * MICRO
 _SAME_DAY_US = 86_400 * MICRO
+_MOST_UNCORRECTED_S = 60
 _OLDEST_US = 6 * 3600 * MICRO
 _CHUNK_US = 300 * MICRO
 
@@ -78,22 +79,27 @@ class ClusterRules:
         return {alert_id for episodes in kinds for alert_id in episodes.alert_ids()}
 
     def hear(
-        self, pulses: Mapping[str, Pulse], clock_us: int, backlogs: Mapping[str, Backlog] | None = {}
+        self,
+        pulses: Mapping[str, Pulse],
+        clock_us: int,
+        backlogs: Mapping[str, Backlog] = {},
+        is_listening: bool = True,
     ) -> list[Revision]:
-        """`backlogs` are by partition, or None while the stream is out of reach and nobody can be heard."""
+        """`backlogs` are by partition. While the stream is out of reach, we are not listening."""
         state, now_us = self.state, self.state.correction.apply(clock_us)
         if now_us < state.now_us:
             state.presence.interrupt(now_us)
             state.pipeline.interrupt(now_us)
-        if not 0 <= now_us - self._now_us <= _DEAF_AFTER_US or backlogs is None:
+        if not 0 <= now_us - self._now_us <= _DEAF_AFTER_US or not is_listening:
             self._listening_since_us, self.is_sure_of_time = now_us, False
         self._now_us = state.now_us = now_us
         note_pulses(state.hearings, pulses, now_us)
-        self._list_nodes(pulses, backlogs or {})
+        self._list_nodes(pulses, backlogs)
         if vote := take_vote(self.nodes.values(), self._limits, now_us):
-            if vote.is_against_us and not self._vote.is_against_us:  # Our clock may just have been stepped.
+            # Our clock may just have been stepped.
+            if vote.is_against_us and abs(vote.ahead_s - self._vote.ahead_s) > self._limits.clock_skew_s:
                 self._listening_since_us = now_us
-                self._list_nodes(pulses, backlogs or {})
+                self._list_nodes(pulses, backlogs)
             self._follow_vote(vote)
         judge_silence(self.nodes, state.presence, self._limits, now_us)
         state.presence.close(self._is_of_retired_node, now_us, "the node is retired")
@@ -115,7 +121,7 @@ class ClusterRules:
         reported = self.state.presence.open.get("node_silent", {})
         forget_after_s = self._limits.forget_after_days * 86_400
         self.nodes = {}
-        for name in unretired(hearings, now_us, forget_after_s, self.is_sure_of_time, reported):
+        for name in retire_old_nodes(hearings, now_us, forget_after_s, self.is_sure_of_time, reported):
             backlog = backlogs.get(pulses[name].partition, Backlog())
             node = heard(pulses[name], hearings[name], backlog, since_us, now_us)
             # A namesake is retired as soon as it ends, since that is the cure of a fault.
@@ -140,11 +146,9 @@ class ClusterRules:
     def follow_jobs(self, history: History) -> Iterator[list[Revision]]:
         """Judge the steps that have been stored whole since, a chunk at a time. The caller may stop early."""
         state, skewed = self.state, self.state.presence.open.get("clock_skew", {}).keys()
-        # Until our clock is corrected, the nodes may all be a little ahead of it.
-        tolerated_s = self._limits.clock_skew_s + min(
-            max(self._vote.ahead_s, 0), 2 * self._limits.clock_skew_s
-        )
-        ahead_us = self._now_us + round(tolerated_s * MICRO)
+        # If our clock is a little slow, follow the nodes at once. If it is far off, wait for its correction.
+        slow_s = min(max(self._vote.ahead_s, 0), _MOST_UNCORRECTED_S)
+        ahead_us = self._now_us + round((self._limits.clock_skew_s + slow_s) * MICRO)
         nodes = {
             name: one for name, one in self.nodes.items() if name not in skewed and one.pulse.ts_us < ahead_us
         }
@@ -158,7 +162,11 @@ class ClusterRules:
         ]
         newest = max(nodes.values(), key=lambda one: one.pulse.ts_us)
         until_us = watermark_us(sending or [newest]) // STEP_US * STEP_US
-        if state.judged_until_us > ahead_us:  # Our own clock was stepped back.
+        reaches_us = [
+            one.pulse.reach_us for name, one in self.nodes.items() if one.is_sending and name not in skewed
+        ]
+        # Every clock was stepped back, and not ours alone.
+        if sending and state.judged_until_us > max(ahead_us, *reaches_us):
             state.judged_until_us = until_us
         state.judged_until_us = max(state.judged_until_us, until_us - _OLDEST_US)
         alive = {name for name, one in self.nodes.items() if one.is_sending}

@@ -73,14 +73,18 @@ def note_pulses(hearings: dict[str, Hearing], pulses: Mapping[str, Pulse], now_u
             hearing.heard_us = now_us - 1
 
 
-def unretired(
+def retire_old_nodes(
     hearings: Mapping[str, Hearing],
     now_us: int,
     forget_after_s: float,
     is_sure: bool,
     reported: Container[str],
 ) -> list[str]:
-    """Unless we are sure of the time, no node retires for good, and none whose silence is `reported`."""
+    """Retire those that have been gone for too long, and give the others.
+
+    While our own clock may be wrong, an old node is only left out, and not even that if its silence has an
+    alert, which would be closed.
+    """
     nodes = []
     for node, hearing in hearings.items():
         unheard_us = min(now_us - hearing.heard_us, abs(now_us - hearing.ts_us))

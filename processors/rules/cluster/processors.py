@@ -38,7 +38,7 @@ def judge_failures(
             severity="warning",
             summary=f"A processor could not {first.task}: {first.error}"
             + (f" (and {counted(len(others), 'other task')})" if others else ""),
-            action="Run `rackpulse status`, which lists all that fail. They are retried, and storing goes on.",
+            action="Run `rackpulse status`, which lists all that fail. They are retried; storing goes on.",
             evidence={"failures": list(map(str, oldest_first[:_MOST_FAILURES_LISTED]))},
             gist=f"{first.task} {len(others).bit_length()}",
             clear_s=limits.resolve_after_s,
@@ -66,6 +66,8 @@ def judge_backlogs(
             hold_s=_BACKLOG_HOLD_S,
             clear_s=limits.resolve_after_s,
         )
+    elif any(one.predates_first_look for one in backlogs.values()):
+        return  # After a restart, it may be the same backlog still.
     episodes.observe("pipeline_backlog", {"": finding}, now_us)
 
 

@@ -135,7 +135,7 @@ class ClusterWatch:
         )
         revisions = self._judge_processors(backlogs, now_us)
         with self._failures.containing("look for silent nodes and wrong clocks"):
-            revisions += self._rules.hear(pulses, clock_us, None if ends is None else backlogs)
+            revisions += self._rules.hear(pulses, clock_us, backlogs, is_listening=ends is not None)
         of_jobs, has_caught_up = self._follow_jobs(now_us, deadline_s)
         revisions += of_jobs
         if self._rules.is_sure_of_time:

@@ -149,7 +149,7 @@ class NodeRules:
     def _prepare(
         self, check: Check, rows: pa.Table | None, before: Sequence[NodeState | None]
     ) -> list[_Batch]:
-        """None if it fails, since a check that is shown no rows would find all devices missing."""
+        """Empty if it fails, since a check that is shown no rows would find all devices missing."""
         try:
             batch = _Batch(check, rows, len(before))
             batch.foresee(before)

@@ -80,3 +80,36 @@ def test_the_rules_time_is_right_as_soon_as_the_processors_is_even_before_any_no
         "pipeline_outage",
         at(180 + 70),
     )  # The first round after 61 s.
+
+
+def lagging(seconds):
+    return dict.fromkeys("01", Backlog(seconds))
+
+
+@pytest.mark.parametrize(("slow_s", "tick_s"), [(35, 1), (60, 30), (90, 60)])
+def test_the_alert_of_a_processor_that_was_a_little_slow_resolves(slow_s, tick_s):
+    cluster = Cluster(tick_s=tick_s)
+    alerts = cluster.run(600, own_ahead_s=-slow_s, backlogs=lagging(10)) + cluster.run(
+        300, backlogs=lagging(10)
+    )
+    assert [(one.rule, one.state) for one in alerts] == [("clock_skew", "firing"), ("clock_skew", "resolved")]
+
+
+def test_clocks_that_are_far_off_are_named_while_storing_lags():
+    cluster = Cluster(4)
+    ahead_s = dict.fromkeys(cluster.nodes, -30) | {"n01": -3630, "n03": -3630}
+    assert [one.node for one in cluster.run(600, ahead_s=ahead_s, backlogs=lagging(35))] == ["n01", "n03"]
+
+
+def test_spools_that_drain_slowly_into_a_backlog_are_no_wrong_clock():
+    cluster = Cluster()
+    for lag_s in range(10, 600, 10):
+        ahead_s = dict.fromkeys(cluster.nodes, -18_000 + lag_s // 5)
+        assert cluster.run(10, ahead_s=ahead_s, backlogs=lagging(lag_s)) == []
+
+
+def test_a_processors_clock_at_the_limit_delays_no_alert_of_a_silence():
+    cluster = Cluster()
+    cluster.run(10, own_ahead_s=-29)
+    alerts = [one for turn in range(7) for one in cluster.run(10, ["n03"], own_ahead_s=-29 - turn % 2 * 2)]
+    assert [(one.rule, one.node) for one in alerts] == [("node_silent", "n03")]

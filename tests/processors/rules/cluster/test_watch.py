@@ -132,6 +132,21 @@ def test_a_processor_with_a_wrong_clock_still_finds_a_hang_and_tells_of_its_cloc
     ]
 
 
+def test_a_step_back_of_the_processors_clock_does_not_repeat_old_job_alerts(site):
+    site.run([0], "n3")  # It stays away, and is the only node that is not ahead after the step.
+    hang(site)
+    train(site, 60, 200)
+    site.round(200)
+    told = list(site.topic)
+    for end in (220, 240):
+        train(site, end - 20, end)
+        site.round(end - 120)
+    assert [one for one in site.topic if one.rule == "job_hang"] == [
+        one for one in told if one.rule == "job_hang"
+    ]
+    assert site.story("job_hang") == ONE_EPISODE
+
+
 def test_two_watches_that_take_turns_tell_one_story(site):
     rival = site.new_watch()
     for second in range(0, 200, 20):
@@ -235,8 +250,12 @@ def test_a_stalled_partition_is_one_alert_of_its_own_and_hides_no_silence_elsewh
         ("pipeline_backlog", None, "critical"),
     ]
     assert site.topic[1].evidence["partitions"] == [1]
-    site.send(*(sample(400, "n1", sequence=number) for number in range(1, 391)), with_tables=False)
-    site.run(range(400, 550, 30), "n1", "n2", "n3")
+    site.restart_watch()
+    for second in range(400, 600, 30):
+        site.beat(second, "n2")
+        assert site.round(second, waiting=(0, 390)) == []
+    site.send(*(sample(600, "n1", sequence=number) for number in range(1, 391)), with_tables=False)
+    site.run(range(600, 750, 30), "n1", "n2", "n3")
     assert site.story("pipeline_backlog") == ONE_EPISODE
 
 
