@@ -86,7 +86,7 @@ def test_an_own_rule_shows_the_numbers_that_its_condition_names(views):
 def test_each_rules_columns_can_be_drawn(views):
     for name, rule in RULES.items():
         incident = Incident(firing("a", name, device="0"), at(60))
-        if rule.scope == "check":  # Its page links to the check instead.
+        if rule.scope in ("check", "pipeline"):  # These are about no device, and have no charts.
             assert incident.views == []
             continue
         [comparison] = incident.comparisons(views)

@@ -40,7 +40,7 @@ def test_a_check_comes_back_whole_and_once_by_either_path(store):
 
 def test_a_checks_message_is_no_sign_of_a_nodes_life(store):
     ingest(store, *check_messages(rich_check()))
-    assert (query(store, "from nodes"), Pulses(store.checkpoints_folder).read()) == ([], {})
+    assert (query(store, "from nodes"), Pulses(store.checkpoints_folder).read(0)) == ([], {})
 
 
 def test_checks_are_found_by_id_and_by_their_nodes(store):
