@@ -92,7 +92,7 @@ class KernelLog:
         # The log's clock drifts from ours over weeks, but a new record was written since we last looked.
         if earliest_us is not None:
             ts_us = max(ts_us, our_boot_us + earliest_us)
-        return find_xid(line, min(ts_us, now_us), int(record["position"]))
+        return find_xid(line, max(0, min(ts_us, now_us)), int(record["position"]))
 
     def _gap(self, error: OSError) -> Gap:
         if isinstance(error, PermissionError):
