@@ -49,6 +49,8 @@ class Vote(NamedTuple):
     backers: int = 0
     """The nodes whose clocks show that time."""
     is_against_us: bool = False
+    lag_s: float = 0
+    """Their samples may have waited so long, which makes their clocks look that much behind."""
 
 
 def take_vote(nodes: Collection[Heard], limits: AlertThresholds, now_us: int) -> Vote | None:
@@ -56,26 +58,28 @@ def take_vote(nodes: Collection[Heard], limits: AlertThresholds, now_us: int) ->
     if not (fresh := [one for one in nodes if _is_readable(one, now_us)]):
         return None
     for one in fresh:
-        ahead_s = (one.pulse.ts_us - now_us) / MICRO
-        is_in_step = -one.backlog.lag_s - limits.clock_skew_s < ahead_s < limits.clock_skew_s
-        one.hearing.is_in_step = is_in_step
-        one.hearing.ahead_s = 0 if is_in_step and _lags(one) else ahead_s
+        hearing = one.hearing
+        hearing.ahead_s, hearing.lag_s = (one.pulse.ts_us - now_us) / MICRO, one.backlog.lag_s
+        hearing.is_in_step = -hearing.lag_s - limits.clock_skew_s < hearing.ahead_s < limits.clock_skew_s
     voters = [
-        (one.hearing.ahead_s, one)
+        (one.hearing.ahead_s, one.hearing)
         for one in nodes
         if one.hearing.ahead_s is not None
         and now_us - one.hearing.heard_us < (_VOTE_LASTS_S + one.allowance_s) * MICRO
     ]
-    with_us = [ahead_s for ahead_s, one in voters if one.hearing.is_in_step]
     usual_s = _median_s([ahead_s for ahead_s, _ in voters])
-    against = sum(
-        not one.hearing.is_in_step and not _lags(one) and abs(ahead_s - usual_s) < limits.clock_skew_s
+    with_us = [(ahead_s, one) for ahead_s, one in voters if one.is_in_step]
+    against = [
+        (ahead_s, one)
         for ahead_s, one in voters
-    )
+        if not one.is_in_step and abs(ahead_s - usual_s) < limits.clock_skew_s + one.lag_s
+    ]
     # Our own clock has a vote too, but not against every node: the job rules go by the nodes' times.
-    if 2 * against > len(voters) and (against > len(with_us) + 1 or not with_us):
-        return Vote(usual_s, against, is_against_us=True)
-    return Vote(_median_s(with_us or [0]), len(with_us))
+    is_against_us = 2 * len(against) > len(voters) and (len(against) > len(with_us) + 1 or not with_us)
+    if not (backers := against if is_against_us else with_us):
+        return Vote()
+    lag_s = median_high(one.lag_s for _, one in backers)
+    return Vote(_median_s([ahead_s for ahead_s, _ in backers]), len(backers), is_against_us, lag_s)
 
 
 def judge_clocks(
@@ -85,13 +89,18 @@ def judge_clocks(
     for node, one in nodes.items():
         if one.hearing.ahead_s is None or not _is_readable(one, now_us):
             continue
-        if _lags(one) and (one.hearing.is_in_step or not vote.backers):
-            continue
+        hearing = one.hearing
         apart_s = one.hearing.ahead_s - vote.ahead_s
-        jitter_s = min(max(_JITTER_S, one.backlog.lag_s), _SHORT_LAG_S)
-        if one.hearing.is_in_step or abs(apart_s) < limits.clock_skew_s + one.allowance_s:
-            one.hearing.apart_since_us, verdicts[node] = None, None
-        elif _is_steady(one.hearing, apart_s, jitter_s + one.allowance_s, now_us):
+        # Clocks that agree can seem as far apart as the samples of the one that seems behind have waited.
+        lag_s = vote.lag_s if apart_s > 0 else hearing.lag_s
+        if hearing.is_in_step or abs(apart_s) < limits.clock_skew_s:
+            if hearing.lag_s <= _SHORT_LAG_S:
+                hearing.apart_since_us, verdicts[node] = None, None
+            continue
+        if abs(apart_s) <= lag_s or (lag_s > _SHORT_LAG_S and not vote.backers):
+            continue
+        jitter_s = max(_JITTER_S, min(hearing.lag_s, _SHORT_LAG_S), min(vote.lag_s, _SHORT_LAG_S))
+        if _is_steady(hearing, apart_s, jitter_s + one.allowance_s, _STEADY_S, now_us):
             verdicts[node] = Finding(
                 severity="warning",
                 summary=f"{node} has its clock about {_in_words(apart_s)}",
@@ -112,12 +121,17 @@ def correct(correction: Correction, vote: Vote, limits: AlertThresholds, now_us:
     """Follow nodes that outvote us steadily, or our own clock as soon as it is right. Gives the step."""
     # The margin is narrower than that for a wrong clock, so that one near the limit does not flap.
     is_right = abs(vote.ahead_s + correction.offset_us / MICRO) < limits.clock_skew_s * 2 / 3
-    if correction.offset_us and vote.backers and is_right:
+    has_lag = vote.lag_s > _SHORT_LAG_S
+    # Spools that drain slowly look steady too, but only until their growing lag has passed the longest.
+    steady_s = _STEADY_S + (_LONGEST_LAG_S if has_lag else 0)
+    if correction.offset_us and vote.backers and is_right and not has_lag:
         step_us = -correction.offset_us
     elif not vote.is_against_us:
         correction.apart_since_us = None
         return 0
-    elif _is_steady(correction, vote.ahead_s, _SHORT_LAG_S, now_us):
+    elif has_lag and abs(vote.ahead_s) < _LARGE_OFFSET_US / MICRO:  # The lag would be much of the figure.
+        return 0
+    elif _is_steady(correction, vote.ahead_s, max(_SHORT_LAG_S, vote.lag_s), steady_s, now_us):
         step_us = round(vote.ahead_s * MICRO)
     else:
         return 0
@@ -144,16 +158,14 @@ def _is_readable(node: Heard, now_us: int) -> bool:
     return node.hearing.heard_us == now_us and node.backlog.lag_s <= _LONGEST_LAG_S
 
 
-def _lags(node: Heard) -> bool:
-    return node.backlog.lag_s > _SHORT_LAG_S
-
-
-def _is_steady(clock: Hearing | Correction, apart_s: float, jitter_s: float, now_us: int) -> bool:
+def _is_steady(
+    clock: Hearing | Correction, apart_s: float, jitter_s: float, steady_s: float, now_us: int
+) -> bool:
     since_us = clock.apart_since_us
     if since_us is None or since_us > now_us or abs(apart_s - clock.apart_by_s) > jitter_s:
         since_us, clock.apart_by_s = now_us, apart_s
     clock.apart_since_us = since_us
-    return now_us - since_us >= _STEADY_S * MICRO
+    return now_us - since_us >= steady_s * MICRO
 
 
 def _median_s(offsets_s: list[float]) -> float:

@@ -131,8 +131,8 @@ class ClusterRules:
     def _follow_vote(self, vote: Vote) -> None:
         state, now_us = self.state, self._now_us
         self._vote = vote
-        judge_clocks(self.nodes, vote, state.presence, self._limits, now_us)
-        if not vote.is_against_us:
+        if not vote.is_against_us:  # Otherwise our clock is in doubt, and no measure for any other.
+            judge_clocks(self.nodes, vote, state.presence, self._limits, now_us)
             finding = own_clock_finding(state.correction, vote, self._limits)
             state.pipeline.observe("clock_skew", {"": finding}, now_us)
         if step_us := correct(state.correction, vote, self._limits, now_us):

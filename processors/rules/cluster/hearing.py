@@ -45,6 +45,8 @@ class Hearing(msgspec.Struct):
     apart_by_s: float = 0
     ahead_s: float | None = None
     """How far its clock was ahead of ours, when that could last be told."""
+    lag_s: float = 0
+    """That of its partition then."""
     is_in_step: bool = True
 
 

@@ -113,3 +113,25 @@ def test_a_processors_clock_at_the_limit_delays_no_alert_of_a_silence():
     cluster.run(10, own_ahead_s=-29)
     alerts = [one for turn in range(7) for one in cluster.run(10, ["n03"], own_ahead_s=-29 - turn % 2 * 2)]
     assert [(one.rule, one.node) for one in alerts] == [("node_silent", "n03")]
+
+
+@pytest.mark.parametrize("lag_s", [10, 45])
+def test_a_node_that_shares_the_processors_wrong_time_does_not_turn_the_blame_on_the_others(lag_s):
+    alerts = Cluster(6).run(600, ahead_s={"n06": YEAR_S}, own_ahead_s=YEAR_S, backlogs=lagging(lag_s))
+    assert [(one.node, one.evidence["ahead_s"]) for one in alerts] == [(None, YEAR_S), ("n06", YEAR_S)]
+    assert all(one.started_at < at(660) for one in alerts)
+
+
+@pytest.mark.parametrize("lag_s", [35, 60, 110])
+def test_a_slow_processor_does_not_blame_the_nodes_whose_partition_lags_less(lag_s):
+    cluster = Cluster()
+    late = dict.fromkeys(cluster.nodes[::2], -lag_s)
+    alerts = cluster.run(600, ahead_s=late, own_ahead_s=-60, backlogs={"0": Backlog(lag_s), "1": Backlog(10)})
+    assert [one.node for one in alerts if one.node] == []
+
+
+def test_a_clock_a_minute_ahead_is_named_while_storing_lags():
+    cluster = Cluster()
+    ahead_s = dict.fromkeys(cluster.nodes, -20) | {"n04": 40}
+    [alert] = cluster.run(600, ahead_s=ahead_s, backlogs=lagging(45))
+    assert (alert.node, alert.evidence["ahead_s"]) == ("n04", 60)
