@@ -1,8 +1,8 @@
 """What the store's tables tell: silent nodes, lost samples, and their own size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import chain
 
 import duckdb
@@ -10,7 +10,7 @@ from natsort import natsorted
 
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.overview.present import VIEWS, Present, present
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.queries import Row, select
 from rackpulse.analysis.wording import age, clock_skew, counted, is_stale, listed, size
 from rackpulse.model.events import NAME_CLASH, TOO_MANY_DEVICES
 from rackpulse.processors.health.disks import file_sizes, free_space, set_aside
@@ -65,12 +65,15 @@ def _opened(store: Store, *views: str) -> Iterator[duckdb.DuckDBPyConnection]:
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
 
 
-def node_figures(store: Store, marks: Marks, now: datetime) -> Iterator[Figure]:
+def node_figures(
+    store: Store, marks: Marks, waits: Mapping[str, timedelta], now: datetime
+) -> Iterator[Figure]:
+    """`waits` has, for each node, how long its next sample may have been waiting in Kafka."""
     with _opened(store, "nodes", "events", *VIEWS) as connection:
         cluster = present(connection, list_nodes(connection), now)
         events = select(connection, _EVENTS, since=now - RECENT, until=now + RECENT)
     yield Figure(NODES, len(cluster.nodes))
-    yield from _silence(cluster, now)
+    yield from _silence(cluster, waits, now)
     # A clash is told once, under the name that the second agent's samples get for as long as it lasts.
     sending = {node["node"] for node in cluster.nodes if not is_stale(node["seen_at"], node["tick_s"], now)}
     clashing = [
@@ -85,12 +88,19 @@ def node_figures(store: Store, marks: Marks, now: datetime) -> Iterator[Figure]:
     yield _naming(OVERFLOWING, overflowing, "too many devices", action)
 
 
-def _silence(cluster: Present, now: datetime) -> Iterator[Figure]:
-    silent = [node for node in cluster.nodes if node["is_silent"]]
+def _silence(cluster: Present, waits: Mapping[str, timedelta], now: datetime) -> Iterator[Figure]:
+    def is_waiting(node: Row) -> bool:
+        could_reach = node["seen_at"] + waits.get(node["node"], timedelta())
+        return could_reach >= cluster.as_of or not is_stale(could_reach, node["tick_s"], cluster.as_of)
+
+    silent = [node for node in cluster.nodes if node["is_silent"] and not is_waiting(node)]
     told = f"{len(silent):,} of {counted(len(cluster.nodes), 'node')} silent"
+    waiting = len(cluster.silent) - len(silent)
     is_past = is_stale(cluster.as_of, max((node["tick_s"] for node in cluster.nodes), default=0), now)
     if is_past:
         told += f" as of the newest sample, {age(cluster.as_of, now)}"
+    if waiting:
+        told += f"; {counted(waiting, 'node')} not checked, because of a backlog"
     clocks = cluster.clocks
     skews = {node["node"]: skew for node in cluster.nodes if (skew := clocks.skew(node["node"]))}
     if skews:
@@ -101,7 +111,8 @@ def _silence(cluster: Present, now: datetime) -> Iterator[Figure]:
         action = "See that the node is up and its clock is right, and run `rackpulse status` there."
         yield Figure(SILENT, len(silent), "bad", told, action)
     else:
-        yield Figure(SILENT, 0, "note" if is_past or skews or clocks.reader_behind else "ok", told)
+        has_note = is_past or waiting or skews or clocks.reader_behind
+        yield Figure(SILENT, 0, "note" if has_note else "ok", told)
     for node in silent[:MOST_LISTED]:
         seen = node["seen_at"]
         yield Figure(

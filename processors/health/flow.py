@@ -1,7 +1,7 @@
 """Lag, progress and refused messages: the checkpoints, beside what the stream holds."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from rackpulse.analysis.wording import age, counted
 from rackpulse.model import DEAD_LETTERS_TOPIC
@@ -64,6 +64,16 @@ def _lag_of(partition: Partition, held: range | None, marks: Marks, now: datetim
         action = "If the lag does not fall, see that the processors run and that the store's disk keeps up."
         return figure(waiting, "bad", f"{told}, which is over a minute's worth", action)
     return figure(waiting, "ok", told)
+
+
+def waits_by_node(held: Mapping[Partition, range | None], marks: Marks) -> dict[str, timedelta]:
+    """How long its partition's nodes took to send all that still waits there."""
+    waits: dict[str, timedelta] = {}
+    for partition, mark in marks.newest.items():
+        if (offsets := held.get(partition)) and mark.ticks_s:
+            waited_s = max(0, offsets.stop - mark.offset) / sum(1 / tick_s for tick_s in mark.ticks_s)
+            waits |= dict.fromkeys(mark.last_samples_us, timedelta(seconds=waited_s))
+    return waits
 
 
 def progress(marks: Marks, waiting: float | None, now: datetime) -> Figure:

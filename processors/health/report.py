@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 
 from rackpulse.model import SAMPLES_TOPIC
@@ -93,7 +93,8 @@ def examine(settings: Settings, now: datetime | None = None) -> Report:
             elsewhere.update(measure.part for measure in _OF_THE_STORE)
     else:
         lag = list(_kafka_lag(topic, marks, now) if settings.kafka else _spool_lag(spool, marks, now))
-        figures += [*lag, flow.progress(marks, lag[0].value, now), *_contents(settings, marks, now)]
+        figures += [*lag, flow.progress(marks, lag[0].value, now)]
+        figures += _contents(settings, marks, flow.waits_by_node(topic or {}, marks), now)
         figures += [flow.expired(marks, now), flow.dead_letters(marks, now)]
         figures += _or_unknown(FAILING, task_figures(settings.data, now))
     return Report(now, sorted(figures, key=lambda one: PARTS.index(one.measure.part)), frozenset(elsewhere))
@@ -107,12 +108,14 @@ def _marks(settings: Settings) -> Marks:
     return read_marks(store.checkpoints_folder)
 
 
-def _contents(settings: Settings, marks: Marks, now: datetime) -> Iterator[Figure]:
+def _contents(
+    settings: Settings, marks: Marks, waits: dict[str, timedelta], now: datetime
+) -> Iterator[Figure]:
     from rackpulse.processors.health import contents
     from rackpulse.sinks.store import Store
 
     store = Store(settings.data)
-    yield from _or_unknown(SILENT, contents.node_figures(store, marks, now))
+    yield from _or_unknown(SILENT, contents.node_figures(store, marks, waits, now))
     yield from _or_unknown(LOST, contents.gap_figures(store, now))
     yield from _or_unknown(STORE_BYTES, contents.size_figures(store, now))
     yield from _or_unknown(STANDBY, store_notes(store.folder))

@@ -292,3 +292,20 @@ def test_a_pipeline_that_keeps_up_is_healthy(store, spool):
     pipeline.commit_tables()
     pipeline.save_checkpoints()
     assert {one.state for one in look(store, at(now_s + 1)).figures} == {"ok"}
+
+
+@pytest.mark.parametrize(("waiting", "expected"), [(85, (0, "note")), (5, (1, "bad"))])
+def test_a_node_whose_samples_wait_in_a_backlog_is_not_silent(store, monkeypatch, waiting, expected):
+    async def look_at_topic(_):
+        return {lagging: range(1 + waiting), current: range(1)}
+
+    lagging, current = Partition("kafka-a", 0), Partition("kafka-a", 1)
+    pipeline = Pipeline(store)
+    pipeline.assign([lagging, current])
+    pipeline.process(
+        {lagging: records([sample(0, "n1", cpu=CPU)]), current: records([sample(90, "n2", cpu=CPU)])}
+    )
+    pipeline.commit_tables()
+    pipeline.save_checkpoints()
+    monkeypatch.setattr("rackpulse.processors.health.report.look_at_topic", look_at_topic)
+    assert told(look(store, at(91), kafka="127.0.0.1:1"), "silent_nodes") == expected
