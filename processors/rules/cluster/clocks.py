@@ -94,13 +94,16 @@ def judge_clocks(
         # Clocks that agree can seem as far apart as the samples of the one that seems behind have waited.
         lag_s = vote.lag_s if apart_s > 0 else hearing.lag_s
         if hearing.is_in_step or abs(apart_s) < limits.clock_skew_s:
-            if hearing.lag_s <= _SHORT_LAG_S:
+            # A longer lag could hide an error of the size that the clock had.
+            if hearing.lag_s <= max(_SHORT_LAG_S, abs(hearing.apart_by_s) - limits.clock_skew_s):
                 hearing.apart_since_us, verdicts[node] = None, None
             continue
         if abs(apart_s) <= lag_s or (lag_s > _SHORT_LAG_S and not vote.backers):
             continue
         jitter_s = max(_JITTER_S, min(hearing.lag_s, _SHORT_LAG_S), min(vote.lag_s, _SHORT_LAG_S))
         if _is_steady(hearing, apart_s, jitter_s + one.allowance_s, _STEADY_S, now_us):
+            if vote.lag_s > _SHORT_LAG_S:  # The others' lag would be added to the figure.
+                apart_s = hearing.ahead_s
             verdicts[node] = Finding(
                 severity="warning",
                 summary=f"{node} has its clock about {_in_words(apart_s)}",

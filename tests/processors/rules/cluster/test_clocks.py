@@ -132,6 +132,13 @@ def test_a_slow_processor_does_not_blame_the_nodes_whose_partition_lags_less(lag
 
 def test_a_clock_a_minute_ahead_is_named_while_storing_lags():
     cluster = Cluster()
-    ahead_s = dict.fromkeys(cluster.nodes, -20) | {"n04": 40}
+    ahead_s = dict.fromkeys(cluster.nodes, -40) | {"n04": 60}  # Only the others' samples are late.
     [alert] = cluster.run(600, ahead_s=ahead_s, backlogs=lagging(45))
     assert (alert.node, alert.evidence["ahead_s"]) == ("n04", 60)
+
+
+def test_a_clock_that_was_far_off_is_seen_to_be_right_while_storing_lags():
+    cluster = Cluster()
+    late = dict.fromkeys(cluster.nodes, -40)
+    alerts = cluster.run(120, ahead_s={"n04": -3600}) + cluster.run(200, ahead_s=late, backlogs=lagging(90))
+    assert [(one.node, one.state) for one in alerts] == [("n04", "firing"), ("n04", "resolved")]
