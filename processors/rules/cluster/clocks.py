@@ -103,7 +103,7 @@ def judge_clocks(
         jitter_s = max(_JITTER_S, min(hearing.lag_s, _SHORT_LAG_S), min(vote.lag_s, _SHORT_LAG_S))
         if _is_steady(hearing, apart_s, jitter_s + one.allowance_s, _STEADY_S, now_us):
             if vote.lag_s > _SHORT_LAG_S:  # The others' lag would be added to the figure.
-                apart_s = hearing.ahead_s
+                apart_s = one.hearing.ahead_s
             verdicts[node] = Finding(
                 severity="warning",
                 summary=f"{node} has its clock about {_in_words(apart_s)}",
