@@ -110,9 +110,9 @@ def test_by_default_only_the_printed_link_lets_in_and_a_logout_clears_every_tab(
     expect(second.get_by_role("link", name="Log out")).to_be_visible()
     first.get_by_role("link", name="Log out").click()
     for tab in (first, second):
-        expect(tab.get_by_role("heading")).to_have_text("Log in")
+        expect(tab.get_by_role("heading")).to_have_text(["Log in"])  # The old page has several.
     first.go_back()
-    expect(first.get_by_role("heading")).to_have_text("Log in")
+    expect(first.get_by_role("heading")).to_have_text(["Log in"])
     enter_token(second, token)
     expect_dashboard(second)
     assert second.url == f"{address}/sql"
@@ -186,7 +186,7 @@ def test_oidc(page, start, port):
         expect(page.get_by_role("alert")).to_contain_text("<b>eve@elsewhere.test may not use this dashboard")
         assert page.request.get(f"{address}/_stcore/metrics").status == 403
         page.get_by_role("link", name="Log out").click()
-        expect(page.get_by_role("heading")).to_have_text("Log in")
+        expect(page.get_by_role("heading")).to_have_text(["Log in"])
         assert provider.logouts == 1
 
         # Neither an outage nor a change of mind loses the link.
@@ -203,7 +203,7 @@ def test_oidc(page, start, port):
 
         of_ada = cookies_of(page)
         page.request.get(f"{address}/logout")  # As from another tab.
-        expect(page.get_by_role("heading")).to_have_text("Log in")
+        expect(page.get_by_role("heading")).to_have_text(["Log in"])
         page.goto(address)
         with page.expect_response(lambda response: response.url == f"{address}/" and response.ok):
             choose("kim")

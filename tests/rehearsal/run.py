@@ -87,6 +87,7 @@ def _roll_out(site):
     site.start(site.dashboard, site.add_service("status", "status", "--listen", STATUS_PORT))
     site.say("3. One node")
     site.add_node(RealNode(site.slurm, site.folder / site.slurm.node))
+    site.until_sampled(site.slurm.node, "its first samples", lambda _: True, 2)
     site.succeed("top", site.slurm.node, "--once")
     site.say("4. All nodes")
     for name, details in {
