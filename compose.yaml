@@ -33,6 +33,7 @@ x-agent: &agent
   command: [agent, --root, /host, --spool, /spool, --heartbeat, /tmp/heartbeat]
   environment:
     RACKPULSE_KAFKA: kafka:19092
+  networks: [kafka]
   uts: host  # For the host's name.
   pid: host  # NVML leaves out the processes of other PID namespaces, so busy GPUs would seem free.
   init: false  # Docker adds none in the host's namespace. The agent handles signals and reaps its own children.
@@ -63,7 +64,7 @@ services:
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
       KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: "1"
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
-    ports: ["127.0.0.1:9092:9092"]
+    networks: [kafka]
     volumes: ["kafka:/var/lib/kafka/data"]
     healthcheck:
       <<: *often
@@ -74,6 +75,7 @@ services:
     command: [process, --data, /data, --heartbeat, /tmp/heartbeat]
     environment:
       RACKPULSE_KAFKA: kafka:19092
+    networks: [kafka]
     volumes: ["data:/data"]
     healthcheck: *heartbeat
     depends_on:
@@ -96,6 +98,7 @@ services:
     environment:
       RACKPULSE_KAFKA: kafka:19092
       RACKPULSE_RECEIVERS: ${RACKPULSE_RECEIVERS:-}
+    networks: [kafka, default]
     volumes: ["data:/data"]
     healthcheck: *heartbeat
     depends_on:
@@ -118,6 +121,11 @@ services:
     command: [demo, --address, 0.0.0.0, --no-login]
     ports: ["127.0.0.1:8502:8501"]
     healthcheck: *answers
+
+networks:
+  kafka:  # Kafka has no login, so the host gets no address here, and its users cannot reach it.
+    internal: true
+    driver_opts: {com.docker.network.bridge.inhibit_ipv4: "true"}
 
 volumes:
   kafka:

@@ -90,10 +90,10 @@ class Pipeline:
         outgoing = process_jointly(self._rules, in_order, self._elsewhere) if in_order else []
         return [message for message in outgoing if message.topic == ALERTS_TOPIC]
 
-    def end_replay(self, *, is_complete: bool) -> None:
-        if self._replay:
-            self.commit_tables()
-            self._replay.end(is_complete=is_complete)
+    def end_replay(self) -> None:
+        assert self._replay
+        self.commit_tables()
+        self._replay.end()
         self._replay = None
 
     def commit_tables(self) -> None:

@@ -83,11 +83,10 @@ class Replay:
             self._readable += len(records)
         return in_order, late
 
-    def end(self, *, is_complete: bool) -> None:
-        if is_complete:
-            for one in self._partitions.values():
-                one.owner.note_replay()
-            log.info("Read %d dead letters again, and stored %d", self._read, self._readable)
+    def end(self) -> None:
+        for one in self._partitions.values():
+            one.owner.note_replay()
+        log.info("Read %d dead letters again, and stored %d", self._read, self._readable)
 
     def _sort_one(self, letter: DeadLetter, in_order: Batches, late: Batches) -> None:
         replay = self._partitions.get(Partition(letter.stream, letter.partition))

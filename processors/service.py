@@ -5,7 +5,6 @@ import errno
 import os
 import time
 from contextlib import suppress
-from functools import partial
 
 from rackpulse.model.settings import Settings
 from rackpulse.processors.failures import Failure, Failures, save_failures
@@ -149,14 +148,14 @@ class Processor:
                 self._letter_offsets = {}
                 await self._pipeline_worker.run(self._pipeline.begin_replay)
             batch = await self._stream.read_dead_letters(self._letter_offsets)
+            self._unpublished += await self._pipeline_worker.run(self._pipeline.replay, batch.payloads)
         except Exception as error:  # Such as ACLs that do not let us read them.
             self._failures.report(_REPLAY, error)
-            await self._pipeline_worker.run(partial(self._pipeline.end_replay, is_complete=False))
+            await self._resume()  # A batch may be half processed, so start over from the checkpoints.
             return
         self._letter_offsets |= batch.offsets
-        self._unpublished += await self._pipeline_worker.run(self._pipeline.replay, batch.payloads)
         if batch.is_last:
-            await self._pipeline_worker.run(partial(self._pipeline.end_replay, is_complete=True))
+            await self._pipeline_worker.run(self._pipeline.end_replay)
 
     async def _take_over(self, partitions: list[Partition]) -> None:
         before, self._partitions = self._partitions, partitions

@@ -68,13 +68,16 @@ def _nodes(cluster: Present, is_current: bool) -> Figure:
     total, silent = len(cluster.nodes), cluster.silent
     if not is_current:
         return Figure("Nodes reporting", f"0 of {total:,}", "no samples arrive", "bad", "nodes")
-    names = fold(silent)
-    note = f"silent: {names}" if len(names) <= _NAMED_NODES else f"{len(silent):,} silent"
+    notes = [
+        f"{state}: {names}" if len(names := fold(nodes)) <= _NAMED_NODES else f"{len(nodes):,} {state}"
+        for state, nodes in [("silent", silent), ("delayed", cluster.delayed)]
+        if nodes
+    ]
     return Figure(
         "Nodes reporting",
         f"{total - len(silent):,} of {total:,}",
-        note if silent else "none is silent",
-        "warn" if silent else "good",
+        "; ".join(notes) or "none is silent",
+        "warn" if notes else "good",
         "nodes",
     )
 

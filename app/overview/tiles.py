@@ -58,8 +58,9 @@ def worded(heat: Heat, value: float | None) -> str:
 def _tile(heat: Heat, node: Row, devices: Devices, summary: str, is_named: bool) -> str:
     values = list(devices.values()) if summary == EACH else [summarised(devices, summary)]
     alerts = [rule_title(alert.rule) for alert in node["alerts"] if is_alarming(alert)]
+    absence = "silent" if node["is_silent"] else "delayed" if node["is_delayed"] else ""
     lines = [
-        node["node"] + " is silent" * node["is_silent"],
+        f"{node['node']} is {absence}" if absence else node["node"],
         *dict.fromkeys(alerts),
         *(f"{device or heat.title}: {worded(heat, value)}" for device, value in devices.items()),
     ]
@@ -70,7 +71,7 @@ def _tile(heat: Heat, node: Row, devices: Devices, summary: str, is_named: bool)
         style += f"; --count: {len(values) or 1}"
         of_all = "highest" if heat.counts_errors else "mean"
         value = summarised(devices, of_all if summary == EACH else summary)
-        figure = "silent" if node["is_silent"] else "\N{EN DASH}" if value is None else worded(heat, value)
+        figure = absence or ("\N{EN DASH}" if value is None else worded(heat, value))
         label = f"<small><span>{as_html(node['node'])}</span><span>{figure}</span></small>"
     tip = escape("\n".join(map(printable, lines)))
     return anchor(

@@ -95,7 +95,7 @@ def _silence(cluster: Present, waits: Mapping[str, timedelta], now: datetime) ->
 
     silent = [node for node in cluster.nodes if node["is_silent"] and not is_waiting(node)]
     told = f"{len(silent):,} of {counted(len(cluster.nodes), 'node')} silent"
-    waiting = len(cluster.silent) - len(silent)
+    waiting = len(cluster.silent) - len(silent) + len(cluster.delayed)
     is_past = is_stale(cluster.as_of, max((node["tick_s"] for node in cluster.nodes), default=0), now)
     if is_past:
         told += f" as of the newest sample, {age(cluster.as_of, now)}"

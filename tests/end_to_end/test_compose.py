@@ -21,13 +21,18 @@ ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (REPOSITORY / "Dockerfile
 VISIT = "import httpx, sys; print(httpx.get(sys.argv[1], follow_redirects=True).status_code)"
 
 
-@pytest.fixture(scope="module")
-def services():
+def read_project(*overrides):
     require("docker-compose")
-    command = ["docker-compose", "--profile", "*", "config", "--format", "json"]
+    files = [f"--file={file}" for file in ("compose.yaml", *overrides)]
+    command = ["docker-compose", *files, "--profile", "*", "config", "--format", "json"]
     receivers = {"oncall": {"kind": "webhook", "url": "http://127.0.0.1:9093"}}
     environment = os.environ | {"RACKPULSE_RECEIVERS": json.dumps(receivers)}
-    return json.loads(subprocess.check_output(command, cwd=REPOSITORY, env=environment))["services"]
+    return json.loads(subprocess.check_output(command, cwd=REPOSITORY, env=environment))
+
+
+@pytest.fixture(scope="module")
+def services():
+    return read_project()["services"]
 
 
 class Containers:
@@ -123,6 +128,22 @@ def test_services_are_pinned_checked_not_root_and_published_on_loopback_only(ser
     assert all(
         re.match(r"python:3\.\d+\.\d+-", image) for image in re.findall(r"^FROM (\S+)", dockerfile, re.M)
     )
+
+
+def test_kafka_is_closed_to_the_host_unless_it_is_opened_as_the_docs_say(tmp_path):
+    project = read_project()
+    kafka, network = project["services"]["kafka"], project["networks"]["kafka"]
+    assert "ports" not in kafka and list(kafka["networks"]) == ["kafka"]
+    assert network["internal"] and network["driver_opts"] == {
+        "com.docker.network.bridge.inhibit_ipv4": "true"
+    }
+    for service in project["services"].values():
+        assert "RACKPULSE_KAFKA" not in service.get("environment", {}) or "kafka" in service["networks"]
+
+    [override] = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/deployment.md").read_text(), re.S)
+    (tmp_path / "override.yaml").write_text(override)
+    kafka = read_project(tmp_path / "override.yaml")["services"]["kafka"]
+    assert set(kafka["networks"]) == {"kafka", "default"} and kafka["ports"][0]["published"] == "9092"
 
 
 def test_no_two_services_build_the_same_tag(services):

@@ -198,3 +198,22 @@ async def test_storing_goes_on_while_the_letters_cannot_be_read(store, site, cap
         assert "Could not read the dead letters again: denied" in caplog.text
         await site.process()
     assert_whole(store, 8)
+
+
+@pytest.mark.contains_errors
+async def test_storing_goes_on_after_an_error_in_the_middle_of_a_batch(store, site, caplog):
+    replay = Pipeline.replay
+
+    def fail_at_the_end(pipeline, letters):
+        replay(pipeline, letters)
+        raise ZeroDivisionError("a bug")
+
+    await agents_first(site)
+    await site.send(range(6, 8), version=1)
+    with release(0, 1):
+        with patch.object(Pipeline, "replay", fail_at_the_end):
+            await site.process()
+        assert column(store, "cores", "cpu") == [1, 2, 3, 7, 8]
+        assert "Could not read the dead letters again: ZeroDivisionError: a bug" in caplog.text
+        await site.process()
+    assert_whole(store, 8)

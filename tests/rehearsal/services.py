@@ -5,8 +5,7 @@ import subprocess
 import threading
 from pathlib import Path
 
-from tests.support.programs import require
-from tests.support.trees import write
+from tests.support.clocks import WrongClock
 
 
 class Service:
@@ -67,31 +66,8 @@ def _reap(process):
     return status
 
 
-def faketime_libraries(folder):
-    """The value of LD_PRELOAD that puts a program on a `Clock`."""
-    require("cc", "faketime")
-    source, built = Path(__file__).with_name("monotonic_sleep.c"), folder / "monotonic_sleep.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", built, source], check=True)
-    command = ["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
-    return f"{built}:{subprocess.check_output(command, text=True).strip()}"
-
-
-class Clock:
-    """A wall clock that can be stepped while its programs run. Monotonic time and files' times stay right."""
-
-    def __init__(self, folder, libraries):
-        self._folder = folder
+class Clock(WrongClock):
+    def __init__(self, folder):
+        super().__init__(folder / "clock", cache_s=1)
         self.lock = threading.Lock()
         """Held while it is wrong."""
-        self.environment = {
-            "LD_PRELOAD": libraries,
-            "FAKETIME_TIMESTAMP_FILE": str(folder / "clock"),
-            "FAKETIME_CACHE_DURATION": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-            "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # With it, threads that wait for the interpreter spin.
-            "NO_FAKE_STAT": "1",
-        }
-        self.set(0)
-
-    def set(self, ahead_s):
-        write(self._folder, {"clock": f"{ahead_s:+}\n"})

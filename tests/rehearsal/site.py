@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 
 from tests.chaos.audit import Audit
-from tests.rehearsal.services import Clock, Service, faketime_libraries
+from tests.rehearsal.services import Clock, Service
 from tests.rehearsal.topics import Topics
 from tests.rehearsal.truth import Cause, Truth
 from tests.support.nvml import compile_stand_in
@@ -70,7 +70,6 @@ class Site(ExitStack):
         require("java", "mvn", "chromium")
         local_kafka.resolve_jars()
         (self.folder / "logs").mkdir()
-        self._libraries = faketime_libraries(self.folder)
         compile_stand_in(self.folder, "NEW")
         self.slurm = self.enter_context(Slurm())
         _join_network(self.slurm)
@@ -245,7 +244,7 @@ class Site(ExitStack):
 
     def add_service(self, name, *arguments, node=None, clock=None):
         command, environment = self._invocation(arguments, node)
-        environment |= clock.environment if clock else {}
+        environment |= clock.variables if clock else {}
         return self._add(name, command, _GREETINGS[arguments[0]], environment, clock)
 
     def add_kafka(self):
@@ -257,7 +256,7 @@ class Site(ExitStack):
 
     def add_processor(self):
         name = f"processor-{len(self.processors) + 1}"
-        clock = Clock(self.folder / name, self._libraries)
+        clock = Clock(self.folder / name)
         processor = self.add_service(name, "process", clock=clock)
         self.start(processor)
         self.processors.append(processor)
@@ -266,7 +265,7 @@ class Site(ExitStack):
         self.configure(node)
         self.succeed("doctor", node=node)
         if node.name != self.slurm.node:  # Slurm's own times would be wrong too.
-            node.clock = Clock(node.folder, self._libraries)
+            node.clock = Clock(node.folder)
         node.agent = self.add_service(f"agent-{node.name}", "agent", node=node, clock=node.clock)
         self.start(node.agent)
         self.nodes[node.name] = node

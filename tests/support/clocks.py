@@ -2,41 +2,37 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 from tests.support.programs import require
-
-# libfaketime 0.9.10 shifts a deadline on the monotonic clock too, which makes time.sleep fail.
-_TRUE_SLEEP = """
-#include <errno.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-int clock_nanosleep(int id, int flags, const void *until, void *left) {
-    return syscall(SYS_clock_nanosleep, id, flags, until, left) ? errno : 0;
-}
-"""
+from tests.support.trees import write
 
 
 class WrongClock:
-    """A process that is given `environment` follows each `set`. Its monotonic clock stays true."""
+    """A process with `variables` in its environment follows each `set`, at most `cache_s` later.
 
-    def __init__(self, file, offset_s=0):
+    Its monotonic clock and files' times stay right.
+    """
+
+    def __init__(self, file, offset_s=0, cache_s=0):
         require("faketime", "cc")
         self._file = file
         self.set(offset_s)
-        true_sleep = file.with_suffix(".so")
-        compiler = ["cc", "-shared", "-fPIC", "-o", true_sleep, "-xc", "-"]
-        subprocess.run(compiler, input=_TRUE_SLEEP, text=True, check=True)
-        command = ["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
-        self.environment = os.environ | {
-            "LD_PRELOAD": f"{true_sleep}:{subprocess.check_output(command, text=True).strip()}",
+        source, true_sleep = Path(__file__).with_name("monotonic_sleep.c"), file.with_suffix(".so")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", true_sleep, source], check=True)
+        # The program `faketime` knows the path, but fails if a killed process with its id left a semaphore.
+        [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+        self.variables = {
+            "LD_PRELOAD": f"{true_sleep}:{library}",
             "FAKETIME_TIMESTAMP_FILE": str(file),
-            "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
             "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # With it, threads spin in their timed waits.
             "NO_FAKE_STAT": "1",
-        }
+        } | ({"FAKETIME_CACHE_DURATION": str(cache_s)} if cache_s else {"FAKETIME_NO_CACHE": "1"})
+
+    @property
+    def environment(self):
+        return os.environ | self.variables
 
     def set(self, offset_s):
-        draft = self._file.with_suffix(".draft")
-        draft.write_text(f"{offset_s:+d}\n")
-        draft.replace(self._file)
+        write(self._file.parent, {self._file.name: f"{offset_s:+}\n"})

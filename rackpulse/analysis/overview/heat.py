@@ -114,7 +114,7 @@ def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Present) -
     by_node: dict[str, dict[str, float | None]] = defaultdict(dict)
     for node, device, figure in sorted(found, key=lambda row: order[row[1]]):
         by_node[node][device] = figure
-    return {node: by_node[node] for node in by_node.keys() - cluster.silent}
+    return {node: by_node[node] for node in by_node.keys() - {*cluster.silent, *cluster.delayed}}
 
 
 def summarised(devices: Devices, summary: str) -> float | None:

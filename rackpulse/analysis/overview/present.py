@@ -21,13 +21,18 @@ class Present(NamedTuple):
     as_of: datetime
     """The newest sample. If the pipeline stops, this is the cluster as it was last known."""
     nodes: list[Row]
-    """As `list_nodes` gives them, with `tick_s`, `is_silent`, and `seen_at` by the reader's clock."""
+    """From `list_nodes`, with `tick_s`, `is_silent`, `is_delayed`, and `seen_at` by the reader's clock."""
     firing: Listing
     clocks: Clocks
 
     @property
     def silent(self) -> list[str]:
         return [node["node"] for node in self.nodes if node["is_silent"]]
+
+    @property
+    def delayed(self) -> list[str]:
+        """The nodes whose samples arrive, but late, as from a backlog."""
+        return [node["node"] for node in self.nodes if node["is_delayed"]]
 
     def has(self, devices: str) -> bool:
         """`gpus` or `rdma_ports`."""
@@ -45,7 +50,9 @@ def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime
     for node in known:
         seen_at, tick_s = clocks.seen_at(node["node"]), ticks_s.get(node["node"], 0)
         if node["alerts"] or as_of - seen_at < RETIRED_AFTER:
-            is_silent = seen_at < as_of and is_stale(seen_at, tick_s, as_of)
-            nodes.append({**node, "seen_at": seen_at, "tick_s": tick_s, "is_silent": is_silent})
+            is_behind = seen_at < as_of and is_stale(seen_at, tick_s, as_of)
+            arrives = bool(node["received_at"]) and not is_stale(node["received_at"], tick_s, now)
+            states = {"is_silent": is_behind and not arrives, "is_delayed": is_behind and arrives}
+            nodes.append({**node, "seen_at": seen_at, "tick_s": tick_s, **states})
     firing = sift(select_alerts(connection, "state = 'firing'"), Filter(), with_silenced=False)
     return Present(as_of, nodes, firing, clocks)

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.overview.present import VIEWS, present
 from rackpulse.sinks.views import connect_views
@@ -30,3 +32,12 @@ def test_silence_is_judged_by_each_nodes_tick_and_against_the_newest_sample(stor
     assert cluster.silent == ["broken", "silent"]
     alerts, hidden = cluster.firing
     assert ([alert.id for alert in alerts], hidden, cluster.has("gpus")) == (["gone"], 1, False)
+
+
+def test_a_node_whose_old_samples_are_still_being_stored_is_delayed_and_not_silent(store):
+    for stored_s, node, taken_s in [(1, "silent", 0), (600, "delayed", 0), (600, "fresh", 599)]:
+        with patch("time.time_ns", return_value=int(at(stored_s).timestamp()) * 10**9):
+            ingest(store, sample(taken_s, node, cpu={"cores": 1}, spool_id=node, sequence=0))
+    with connect_views(store.folder, ["nodes", *VIEWS]) as connection:
+        cluster = present(connection, list_nodes(connection), at(605))
+    assert (cluster.silent, cluster.delayed) == (["silent"], ["delayed"])

@@ -13,7 +13,7 @@ DARKEST, LIGHTEST = HEAT_COLOURS[0], HEAT_COLOURS[-1]
 
 
 def node(name, **fields):
-    return {"node": name, "alerts": [], "is_silent": False} | fields
+    return {"node": name, "alerts": [], "is_silent": False, "is_delayed": False} | fields
 
 
 @pytest.mark.parametrize(
