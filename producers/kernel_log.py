@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rackpulse.model import Event
 from rackpulse.model.readings import MICRO
-from rackpulse.model.xids import dmesg_time_us, find_xid
+from rackpulse.model.xid_lines import dmesg_time_us, find_xid
 from rackpulse.producers.guard import monotonic_us
 from rackpulse.producers.health import Gap, Health, gap_from
 

@@ -14,7 +14,7 @@ from rackpulse.model import Event, Inventory, JobRecord, LogLine, Sample, encode
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.settings import SOURCE_NAMES, Settings
-from rackpulse.model.xids import short_pci_address
+from rackpulse.model.xid_lines import short_pci_address
 from rackpulse.producers.gpu.source import GpuSource
 from rackpulse.producers.guard import GuardedSource, Round, monotonic_us
 from rackpulse.producers.health import FAULTS, Gap, Health

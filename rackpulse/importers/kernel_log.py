@@ -5,7 +5,8 @@ import re
 
 from rackpulse.importers.contents import Contents, Hints, Track
 from rackpulse.importers.text import TextFile
-from rackpulse.model.xids import OFF_THE_BUS, SAME_XID_US, dmesg_time_us, find_xid
+from rackpulse.model.xid_lines import dmesg_time_us, find_xid
+from rackpulse.model.xids import OFF_THE_BUS, SAME_XID_US
 
 NAME = "a kernel log"
 

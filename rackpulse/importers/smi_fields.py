@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rackpulse.importers.numbers import Quantity, convert_cells
 from rackpulse.model.readings import MILLI, wire_text
-from rackpulse.model.xids import short_pci_address
+from rackpulse.model.xid_lines import short_pci_address
 
 Parser = Callable[[Sequence[str], str], Sequence[Any]]
 """From a column's cells and its header's unit to its values."""

@@ -1,19 +1,13 @@
-"""NVIDIA's Xid errors: finding them in the kernel's log, and what each one means."""
+"""What each of NVIDIA's Xid errors means."""
 
 import re
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from rackpulse.model.events import FROM_KERNEL_LOG, Event
-from rackpulse.model.readings.base import MICRO, PROSE_BYTES, Severity, wire_text
+from rackpulse.model.events import Event
+from rackpulse.model.readings.base import MICRO, Severity
 
-_ADDRESS = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
-_XID = re.compile(rf"(?:NVRM: |\b(?P<switch>S))Xid \((?:PCI:)?{_ADDRESS}[^)]{{0,40}}\): (?P<code>\d{{1,9}}),")
-_OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{_ADDRESS}:? (?:GPU )?has fallen off the bus")
-_PROCESS = re.compile(r" pid=(\d{1,9})(?:, name=([^,]+))?")
-_DMESG_TIME = re.compile(r"(?:19[7-9]|2[01]\d)\d-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)")
 APPLICATION_STOPPED, OFF_THE_BUS = 43, 79
 SAME_XID_US = 30 * MICRO
 """How far apart two reports of one Xid may be dated."""
@@ -103,40 +97,3 @@ def _by_severity(meaning: str, message: str, if_fatal: str) -> Explanation:
     if re.search(r"\bFatal\b", message):
         return Explanation(f"{meaning}, fatal", "link", if_fatal)
     return Explanation(meaning, "link", "See in the kernel log whether it was fatal.")
-
-
-def find_xid(line: str, ts_us: int, position: int | None = None) -> Event | None:
-    """The Xid or SXid in a line of the kernel's log, whatever comes before the driver's message."""
-    match = _XID.search(line) or _OFF_THE_BUS.search(line)
-    if not match:
-        return None
-    fields = match.groupdict()
-    pid, name = process.groups() if (process := _PROCESS.search(line)) else (None, None)
-    pci = short_pci_address(match["pci"])
-    return Event(
-        ts_us,
-        "sxid" if fields.get("switch") else "xid",
-        wire_text(line[match.start() :].strip(), PROSE_BYTES),
-        int(fields.get("code", OFF_THE_BUS)),
-        device=pci,
-        pci=pci,
-        pid=None if pid is None else int(pid),
-        process=wire_text(name) if name and name != "<unknown>" else None,
-        witness=FROM_KERNEL_LOG,
-        position=position,
-    )
-
-
-def dmesg_time_us(line: str) -> int | None:
-    """The time of a line from `dmesg --time-format iso` or `journalctl -k -o short-iso-precise`."""
-    match = _DMESG_TIME.search(line, 0, 64)
-    try:
-        return max(round(datetime.fromisoformat(match[0]).timestamp() * MICRO), 0) if match else None
-    except ValueError:
-        return None
-
-
-def short_pci_address(address: str) -> str:
-    """`00000000:1A:00.0` as the driver logs it: `0000:1a:00`."""
-    domain, bus, device = address.lower().partition(".")[0].split(":")
-    return f"{int(domain, 16):04x}:{bus}:{device}"

@@ -1,7 +1,7 @@
 """The Xids that a simulated node's driver logs."""
 
 from rackpulse.model import Event
-from rackpulse.model.xids import find_xid, short_pci_address
+from rackpulse.model.xid_lines import find_xid, short_pci_address
 from rackpulse.simulator.cards import Card
 from rackpulse.simulator.timeline import Moment
 

@@ -1,6 +1,7 @@
 import pytest
 
-from rackpulse.model.xids import explain, find_xid
+from rackpulse.model.xid_lines import find_xid
+from rackpulse.model.xids import explain
 
 
 @pytest.mark.parametrize(

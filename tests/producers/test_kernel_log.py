@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rackpulse.model.settings import Settings
-from rackpulse.model.xids import dmesg_time_us
+from rackpulse.model.xid_lines import dmesg_time_us
 from rackpulse.producers import kernel_log
 from rackpulse.producers.kernel_log import KernelLog
 from rackpulse.producers.sampler import Sampler
