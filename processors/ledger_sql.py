@@ -86,12 +86,15 @@ _GPU_USE = """
     sum(span_s * busy) FILTER (is_reserved) AS used_gpu_s,
     sum(energy_j * (1 - busy)) FILTER (is_reserved) AS unused_gpu_j"""
 _GPU_USE_FIGURES = {"judged_gpu_s": "judged_gpu_s", "used_gpu_s": "used_gpu_s"}
+# More CPU time than its cores can give in its age shows that a job is older than its node could tell.
+_FITS_ITS_AGE = "coalesce(cpu_time_us / 1e3 <= 1.1 * coalesce(cores, node_cores) * age_ms, true)"
 _STAYS = f"""
-    SELECT *, busy_us IS NULL AND cpu_time_us NOTNULL
+    SELECT *, busy_us IS NULL AND cpu_time_us NOTNULL AND {_FITS_ITS_AGE}
             AND age_ms BETWEEN 1 AND greatest({_UNBROKEN_TICKS} * tick_ms, {_NEW_JOB_MS}) AS is_first,
         CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 WHEN is_first THEN age_ms / 1e3
             ELSE least(tick_ms, age_ms) / 1e3 END AS covered_s
-    FROM job_usage JOIN (SELECT {_MESSAGE} FROM messages) USING ({_MESSAGE}) WHERE age_ms IS NOT NULL"""
+    FROM job_usage JOIN (SELECT {_MESSAGE} FROM messages) USING ({_MESSAGE})
+    LEFT JOIN (SELECT {_MESSAGE}, cores AS node_cores FROM cpu) USING ({_MESSAGE}) WHERE age_ms IS NOT NULL"""
 
 
 def _flow(name: str, rate: str, span_s: str) -> Figures:
@@ -205,7 +208,7 @@ def _job_entries() -> str:
 
 def _host_entries() -> str:
     figures = {"jobs": "cpu.jobs", "mem_bytes": "mem_uncached_bytes", "load15": "load15_milli / 1e3"}
-    figures["threads_per_core"] = "threads_per_core"
+    figures |= {"threads_per_core": "threads_per_core", "mem_limit_bytes": "cpu.mem_total_bytes"}
     rows = f"LEFT JOIN cpu USING ({_MESSAGE})"
     for source, (readings, rates) in _NODE_RATES.items():
         span_s = f"{source}.span_s"

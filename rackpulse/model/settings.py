@@ -88,6 +88,7 @@ class JobThresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     low_time_pct: Percent = 10
     time_margin_pct: Amount = 100
     imbalance_pct: Percent = 25
+    least_imbalance_points: Percent = 15
     metadata_ops_per_s: Amount = 5000
 
 

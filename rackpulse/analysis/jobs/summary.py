@@ -70,6 +70,8 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
         row |= _sampled_use(run, nodes, has_every_node)
     if "cpu_time_s" in record and (row["measured_pct"] < _ENOUGH_MEASURED_PCT or suspended_s):
         row |= _accounted_use(record, elapsed_s)
+    if state == "OUT_OF_MEMORY" and row["oom_kills"] == 0:
+        row["oom_kills"] = 1  # The kill that ends a job comes after its last sample.
     if row["oom_kills"] or state == "OUT_OF_MEMORY":
         row["mem_efficiency_pct"] = None  # It wanted more than its limit, whatever the samples saw.
     metrics = compute_metrics(run, node_imbalance)
@@ -153,6 +155,7 @@ def _of_node(node: str, stays: Sequence[Stay], run: Run) -> Row:
         "mem_limit_bytes": peak("mem_limit_bytes")
         or (run.record.get("mem_limit_bytes") if is_only_node else None),
         "is_shared": any(stay.is_shared for stay in stays),
+        "mem_total_bytes": greatest(stay.host["mem_limit_bytes__max"] for stay in stays),
     }
 
 

@@ -153,3 +153,20 @@ def test_a_gap_makes_no_imbalance(store):
         store, *(tick("a", s) for s in seconds), *(tick("b", s) for s in seconds if not 60 < s < 900), now_s=0
     )
     assert rows(store, "select node_imbalance from job_metrics") == [{"node_imbalance": 0}]
+
+
+@pytest.mark.parametrize("cores", [4, None])
+def test_cpu_time_from_before_an_undated_start_is_not_taken_for_load(store, cores):
+    def tick(second):
+        cpu_us = (1036 + 2 * second) * 10**6
+        return with_jobs(second, usage(second, began=-0.004, cores=cores, busy_us=cpu_us, cpu_time_us=cpu_us))
+
+    summarise(store, *map(tick, range(21)), now_s=21)
+    assert runs(store, "7", "busy_cores, cpu_time_s") == [(pytest.approx(2), 1036 + 2 * 20)]
+
+
+def test_a_kill_after_the_last_sample_is_counted_and_the_nodes_memory_is_kept(store):
+    ticks = [with_jobs(s, usage(s, oom_kills=0), cpu={"mem_total_bytes": 1024 * GIB}) for s in range(3)]
+    summarise(store, *ticks, told(4, "7", "OUT_OF_MEMORY", ended=3), now_s=5)
+    assert runs(store, "7", "oom_kills") == [(1,)]
+    assert rows(store, "select mem_total_bytes from job_nodes") == [{"mem_total_bytes": 1024 * GIB}]
