@@ -13,7 +13,7 @@ from rackpulse.producers.health import Gap
 from rackpulse.producers.sysfs import Device, DeviceClass, parse_count, read_text
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
-_TOP_ZONE = re.compile(r"intel-rapl:\d+")
+_TOP_ZONE = re.compile(r"intel-rapl:[0-9a-f]+")  # The kernel numbers zones in hexadecimal.
 _FREE_OR_CACHED = {"MemFree", "Buffers", "Cached", "SwapCached", "Slab"}
 _MEMORY_LINE = re.compile(
     rf"^(MemTotal|MemAvailable|{'|'.join(_FREE_OR_CACHED)}): +(\d{{1,15}}) kB", re.MULTILINE

@@ -26,6 +26,14 @@ def locate(device_link: Path) -> PciPlace | None:
     return PciPlace(steps, numa_node if numa_node >= 0 else None)
 
 
+def slot_lanes(device_link: Path) -> int | None:
+    """The most lanes of the port that the device is plugged into, if the kernel knows."""
+    try:
+        return int((device_link.resolve().parent / "max_link_width").read_text()) or None
+    except (OSError, ValueError):
+        return None
+
+
 @lru_cache(maxsize=1024)
 def path_between(one: PciPlace, other: PciPlace, numa_nodes: int | None) -> str:
     shared = len(set(one.steps) & set(other.steps))

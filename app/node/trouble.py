@@ -18,11 +18,14 @@ _TOLD_IN_MESSAGE = ("consequence", "unknown")
 
 
 def show_trouble(state: NodeState) -> None:
+    advised = set()
     for alert in state.alerts:
         if alert.state == "firing":
             title = Span(rule_title(alert.rule), tone(alert), link=alert_link(alert))
             since = Span(f"{alert.severity}, {standing(alert)} for {lasted(alert, state.now)}.", "faint")
-            show_line(title, since, sentence(alert.summary), Span(alert.action, "faint"))
+            action = "" if (alert.device, alert.action) in advised else alert.action
+            advised.add((alert.device, alert.action))
+            show_line(title, since, sentence(alert.summary), Span(action, "faint"))
     for source in state.latest[SOURCE]:
         if source["state"] in ALARMING_SOURCE_STATES:
             label = Span(f"{source['source']} source {source['state']}", SOURCE_TONES[source["state"]])

@@ -11,6 +11,7 @@ from rackpulse.model import ALERTS_TOPIC, Alert, encode
 from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin, Severity
+from rackpulse.model.remedies import REMEDIES
 from rackpulse.model.rules import gravest, is_node_rule
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.stream.interface import Outgoing
@@ -188,6 +189,7 @@ def _has_news(rule: str, episode: Episode, now: datetime, silences: Silences) ->
         alert is None
         or (alert.severity, alert.node, alert.device, alert.jobs, episode.gist)
         != (finding.severity, finding.node, finding.device, finding.jobs, finding.gist)
+        or (finding.action in REMEDIES and alert.action != finding.action)
         or alert.silenced != silences.cover(rule, _nodes(finding), now)
         or (abs(now - alert.updated_at) >= _REFRESH and alert.summary != printable(finding.summary))
     )

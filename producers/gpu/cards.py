@@ -7,6 +7,7 @@ from typing import Any
 import pynvml
 
 from rackpulse.model import GpuInventory
+from rackpulse.model.remedies import REBOOT
 from rackpulse.model.settings import Settings
 from rackpulse.producers.gpu.activity import Activity
 from rackpulse.producers.gpu.calls import Asker
@@ -59,8 +60,7 @@ class Cards:
             self._has_driver_changed |= bool(ask.errors & _DRIVER_CHANGED)
             if pynvml.NVML_ERROR_GPU_IS_LOST in ask.errors or (not card and ask.errors & _UNREACHABLE):
                 self._lost.add(index)
-                fix = "Drain the node and reboot it."
-                guard.note(Gap("readings", "failed", "the card is lost", fix, ask.device))
+                guard.note(Gap("readings", "failed", "the card is lost", REBOOT, ask.device))
             elif card:
                 self._lost.discard(index)
         if not self._indexes:

@@ -35,7 +35,9 @@ class Session:
         self._cards = Cards(settings)
         self._xids = XidListener()
         self._readings = GuardedSource(ReadingSource(self._cards), settings.interval)
-        survey = SurveySource(self._cards, self._xids, is_in_container=is_in_container(settings.root))
+        survey = SurveySource(
+            self._cards, self._xids, settings.root, is_in_container=is_in_container(settings.root)
+        )
         self._survey = GuardedSource(survey, settings.slow_tick_ms / 1000, _SURVEY_PATIENCE_S)
         self._is_new = True
 

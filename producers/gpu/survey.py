@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pynvml
 from msgspec.structs import replace
 
 from rackpulse.model import GpuProcessReading, Inventory, Link, MigReading
+from rackpulse.model.pcie import PCIE_FIELDS, is_placeholder
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.gpu.calls import Asker, Field, newest
 from rackpulse.producers.gpu.cards import Card, Cards
@@ -19,6 +21,7 @@ from rackpulse.producers.gpu.topology import active_links, find_links, read_doma
 from rackpulse.producers.gpu.wear import LinkErrors, read_memory_wear
 from rackpulse.producers.guard import Guard, monotonic_us
 from rackpulse.producers.health import Gap
+from rackpulse.producers.pci import slot_lanes
 
 _NO_INSTANCE = 0xFFFFFFFF
 _ADA = (8, 9)
@@ -34,8 +37,8 @@ _TEXTS = {
 
 
 class SurveySource:
-    def __init__(self, cards: Cards, xids: XidListener, *, is_in_container: bool) -> None:
-        self._cards, self._xids = cards, xids
+    def __init__(self, cards: Cards, xids: XidListener, root: Path, *, is_in_container: bool) -> None:
+        self._cards, self._xids, self._root = cards, xids, root
         self._is_in_container = is_in_container
         self._mig: dict[str, MigInstances] = defaultdict(MigInstances)
         self._link_errors: dict[str, LinkErrors] = defaultdict(LinkErrors)
@@ -61,7 +64,11 @@ class SurveySource:
             its_holders = None if are_hidden else _read_holders(ask, card, driver)
             card.slow_values = {
                 **read_memory_wear(ask, card.handle),
-                **_read_limits(ask, card),
+                **_read_pcie(ask, card, self._root),
+                "sm_clock_top_mhz": ask(
+                    "top SM clock", pynvml.nvmlDeviceGetMaxClockInfo, card.handle, pynvml.NVML_CLOCK_SM
+                ),
+                "nvlink_fabric": read_domain(ask, card.handle, card.facts),
                 **self._read_nvlinks(ask, card),
                 "mig_instances": None if instances is None else len(instances),
                 "processes": None if its_holders is None else len({holder.pid for holder in its_holders}),
@@ -126,17 +133,20 @@ def _read_facts(ask: Asker, card: Card) -> None:
         scope = pynvml.NVML_AFFINITY_SCOPE_NODE
         [nodes] = ask("the NUMA node", pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, scope) or [0]
         facts.numa_node = nodes.bit_length() - 1 if nodes.bit_count() == 1 else None
-    read_domain(ask, handle, facts)
 
 
-def _read_limits(ask: Asker, card: Card) -> dict[str, int | None]:
-    return {
-        "sm_clock_top_mhz": ask(
-            "top SM clock", pynvml.nvmlDeviceGetMaxClockInfo, card.handle, pynvml.NVML_CLOCK_SM
-        ),
-        "pcie_gen_top": ask("top PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, card.handle),
-        "pcie_width_top": ask("top PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, card.handle),
-    }
+def _read_pcie(ask: Asker, card: Card, root: Path) -> dict[str, int | None]:
+    generation = ask("top PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, card.handle)
+    if is_placeholder(card.facts.name, generation):
+        ask.note(Gap("the PCIe link", "absent", "the card reports only a placeholder", device=ask.device))
+        return dict.fromkeys(PCIE_FIELDS)
+    top = ask("top PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, card.handle)
+    slot = ask("the slot's width", slot_lanes, root / f"sys/bus/pci/devices/{card.facts.pci}")
+    # NVML's figure may be the card's alone. A virtual machine's port may claim fewer lanes than are in use.
+    if top and slot and slot < top:
+        lanes = ask("PCIe width", pynvml.nvmlDeviceGetCurrPcieLinkWidth, card.handle)
+        top = slot if lanes and lanes <= slot else top
+    return {"pcie_gen_top": generation, "pcie_width_top": top}
 
 
 def _read_holders(ask: Asker, card: Card, driver: str | None) -> list[GpuProcessReading] | None:

@@ -11,6 +11,7 @@ from typing import Any
 import pynvml
 
 from rackpulse.model import GpuInventory, Link
+from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK
 from rackpulse.producers.gpu.calls import Asker, newest
 from rackpulse.producers.gpu.cards import Card, pci_address
 from rackpulse.producers.guard import Guard
@@ -19,6 +20,15 @@ _SWITCH = "switch"
 _PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}  # 0 is one board.
 _DOMAIN_STATES = {1: "not started", 2: "joining", 3: "joined"}
 _DOMAIN_BANDWIDTHS = {1: "degraded", 2: "full"}
+# Each with its shift and width in NVML's health mask, and the values that mean it.
+_FABRIC_FAULTS = [
+    (FABRIC_DEGRADED, 0, 0x3, [1]),
+    ("route recovery", 2, 0x3, [1]),
+    ("unhealthy route", 4, 0x3, [1]),
+    ("access timeout recovery", 6, 0x3, [1]),
+    ("incorrect configuration", 8, 0xF, list(range(2, 16))),
+    ("fabric manager disconnected", 14, 0x3, [2]),
+]
 
 
 def active_links(handle: object, link_count: int) -> list[int]:
@@ -71,16 +81,22 @@ def _far_ends(card: Card) -> Counter[str]:
     return Counter(far_end(link) for link, is_active in states.items() if is_active)
 
 
-def read_domain(ask: Asker, handle: object, facts: GpuInventory) -> None:
+def read_domain(ask: Asker, handle: object, facts: GpuInventory) -> str | None:
+    """Fill in the facts, and give the reading `nvlink_fabric`."""
     if not (fabric := ask("the NVLink domain", _fabric, handle)):
-        return
+        return None
     cluster = bytes(fabric.clusterUuid)
     state = "failed" if fabric.state == 3 and fabric.status else _DOMAIN_STATES.get(fabric.state)
     # An all-zero UUID means that NVLink ends at this machine, even once the card has joined.
     is_member = state == "joined" and any(cluster)
     facts.nvlink_domain = f"{uuid.UUID(bytes=cluster)}.{fabric.cliqueId}" if is_member else None
     facts.nvlink_domain_state = state
-    facts.nvlink_domain_bandwidth = _DOMAIN_BANDWIDTHS.get(getattr(fabric, "healthMask", 0) & 3)
+    health = getattr(fabric, "healthMask", 0)
+    facts.nvlink_domain_bandwidth = _DOMAIN_BANDWIDTHS.get(health & 3)
+    if state != "joined":
+        return state
+    faults = [fault for fault, shift, mask, values in _FABRIC_FAULTS if health >> shift & mask in values]
+    return ", ".join(faults) or FABRIC_OK
 
 
 def _fabric(handle: object) -> Any:

@@ -2,9 +2,10 @@
 
 import pynvml
 
+from rackpulse.model.remedies import RECOVERY_ACTIONS
 from rackpulse.producers.gpu.calls import Asker
 
-_RECOVERY_ACTIONS = {0: "none", 1: "reset", 2: "reboot", 3: "drain peer traffic", 4: "drain and reset"}
+_RECOVERY_ACTIONS = dict(enumerate(RECOVERY_ACTIONS))
 _ECC_COUNTS = {
     "ecc_corrected": (pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_VOLATILE_ECC),
     "ecc_corrected_lifetime": (pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_AGGREGATE_ECC),

@@ -1,6 +1,7 @@
 """The nodes, and the last known state of one."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from operator import itemgetter
@@ -25,7 +26,8 @@ from rackpulse.model.catalogue import (
     SOURCE,
     Family,
 )
-from rackpulse.model.xids import HARMLESS_CAUSES
+from rackpulse.model.remedies import REMEDIES, strongest
+from rackpulse.model.xids import HARMLESS_CODES, explained
 
 GROWTH_WITHIN = timedelta(minutes=15)
 _LOOK_BACK = timedelta(days=1)
@@ -47,7 +49,7 @@ _LAST_TICKS = """SELECT family, max(ts) AS ts FROM _ticks
 _EVENTS = f"""
     WITH latest AS (
         SELECT *, count(*) OVER same AS count,
-            coalesce(cause IN {HARMLESS_CAUSES}, kind = 'device_added') AS is_harmless
+            if(kind = 'xid', code IN {HARMLESS_CODES}, kind = 'device_added') AS is_harmless
         FROM events WHERE node = $node
         WINDOW same AS (PARTITION BY device, kind, code, ts::DATE)
         QUALIFY row_number() OVER (same ORDER BY ts DESC) = 1
@@ -139,10 +141,24 @@ def node_state(
     latest[GPU] = [card for card in latest[GPU] if not _has_successor(card, latest[GPU])]
     if any(cpu["jobs"] == 0 for cpu in latest[CPU]):
         latest[JOB_USAGE] = []
-    events = select(connection, _EVENTS, node=node)
     is_recent = "node = $node AND coalesce(resolved_at >= $since, true)"
     alerts = by_urgency(select_alerts(connection, is_recent, node=node, since=now - RECENT))
+    events = _with_one_remedy_a_card(map(explained, select(connection, _EVENTS, node=node)), alerts)
     return NodeState(now, now + ahead, latest, next(iter(host), None), cards, adapters, links, alerts, events)
+
+
+def _with_one_remedy_a_card(events: Iterable[Row], alerts: Sequence[Alert]) -> list[Row]:
+    """It is in the card's latest event, unless a firing alert gives it."""
+    rows = list(map(dict, events))
+    advised = {one.device for one in alerts if one.state == "firing" and one.action in REMEDIES}
+    for device in {row["device"] for row in rows}:
+        its = [row for row in rows if row["device"] == device and row["severity"]]
+        if remedy := strongest(row["action"] for row in its):
+            for row in its:
+                if row["action"] in REMEDIES or row["severity"] == "info":
+                    row["action"] = None if device in advised else remedy
+                    advised.add(device)
+    return [*rows]
 
 
 def _has_successor(card: Row, cards: list[Row]) -> bool:

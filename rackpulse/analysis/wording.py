@@ -5,6 +5,9 @@ from datetime import datetime, timedelta
 from statistics import median_low
 
 from rackpulse.analysis.queries import Row
+from rackpulse.model import pcie
+from rackpulse.model.readings.gpu import FABRIC_OK
+from rackpulse.model.remedies import recovery
 
 HARMLESS_HOLD_BACKS = ("", "power cap")
 ALARMING_SOURCE_STATES = ("paused", "failed", "stalled")
@@ -95,12 +98,14 @@ def card_faults(card: Row, peers: Sequence[Row]) -> list[str]:
     """What an operator has to act on. Only a node's other cards tell how many NVLinks should be up."""
     usual_links = median_low([peer["nvlinks_up"] for peer in peers if peer["nvlinks_up"] is not None] or [0])
     lacks_links = card["nvlinks_up"] is not None and card["nvlinks_up"] < usual_links
-    is_narrow = (card["pcie_width"] or 64) < (card["pcie_width_top"] or 0)
+    is_narrow = pcie.is_narrow(card) and pcie.is_working(card) and pcie.is_only_narrow_one(card, peers)
+    demand = recovery(card["recovery_action"])
     uncorrected = card["ecc_uncorrected_total"]
     faults = {
         "off the bus": card["state"] == "lost",
         "needs a reset": card["state"] == "reset required",
-        f"the driver asks for: {card['recovery_action']}": card["recovery_action"] not in (None, "none"),
+        f"the driver asks for: {demand and demand.asked}": demand,
+        f"NVLink fabric: {card['nvlink_fabric']}": card["nvlink_fabric"] not in (None, FABRIC_OK),
         counted(uncorrected or 0, "uncorrected ECC error"): uncorrected,
         "a row could not be remapped": card["remap_failed"],
         "a row remap waits for a reset": card["remap_pending"],

@@ -95,6 +95,8 @@ class Expected(_Table, frozen=True):
 
     nodes: Pattern = "*"
     gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
+    pcie_width: Annotated[int, Meta(ge=1, le=64)] | None = None
+    """The lanes of each GPU."""
     ports: tuple[Pattern, ...] = ()
     rate_gbps: Amount | None = None
 

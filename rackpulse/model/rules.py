@@ -33,6 +33,7 @@ RULES = {
         "node", "NVLink errors", "gpu", ("nvlink_crc_errors_total", "nvlink_replays_total", "nvlink_tx_mbps")
     ),
     "nvlink_down": RuleFacts("node", "NVLink down", "gpu", ("nvlinks_up",)),
+    "nvlink_fabric": RuleFacts("node", "NVLink fabric", "gpu", ("nvlinks_up", "nvlink_tx_mbps")),
     "port_down": RuleFacts("node", "Port down", "nic", ("tx_mbps", "rate_gbps")),
     "port_flapping": RuleFacts("node", "Flapping port", "nic", ("link_downed_total", "tx_mbps")),
     "port_degraded": RuleFacts("node", "Degraded link rate", "nic", ("rate_gbps", "tx_mbps")),

@@ -99,6 +99,7 @@ class Card:
             pcie_gen_top=5,
             pcie_width=state.pcie_width,
             pcie_width_top=16,
+            nvlink_fabric="ok",
             processes=len(holdings),
         )
         self._add_power(reading, now, rank, state)

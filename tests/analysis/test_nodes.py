@@ -2,7 +2,7 @@ import pytest
 
 import rackpulse
 from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
-from rackpulse.model import MigReading, ProcessReading
+from rackpulse.model import MigReading, ProcessReading, remedies
 from rackpulse.model.catalogue import CPU, GPU, MIG, PROCESS
 from rackpulse.model.xid_lines import find_xid
 from rackpulse.sinks.views import connect_views
@@ -82,6 +82,22 @@ def test_a_storm_of_harmless_xids_does_not_hide_the_one_that_began_it(store):
     assert (events[-1]["code"], len(events), events[0]["rows_in_all"]) == (48, 5, 17)
     with rackpulse.connect(store.folder) as connection:
         assert [(node["node"], node["gpus"]) for node in list_nodes(connection)] == [("n1", 0)]
+
+
+def test_a_cards_events_give_one_remedy_and_none_beside_its_alert(store):
+    one = sample(0, origin="imported")
+    one.events = [
+        find_xid(f"NVRM: Xid (PCI:0000:{bus:02}:00): {code}, x", one.ts_us + n)
+        for n, (bus, code) in enumerate([(1, 48), (1, 63), (1, 45), (1, 94), (2, 13)])
+    ]
+    ingest(store, one)
+
+    def advice():
+        return {event["code"]: event["action"] for event in state_at(store, 0, 0).events if event["action"]}
+
+    assert advice() == {94: remedies.RESET, 13: remedies.RESTART_APPLICATION}
+    store_alerts(store, firing("a", "gpu_lost", node="n1", device="0000:01:00", action=remedies.REBOOT))
+    assert advice() == {13: remedies.RESTART_APPLICATION}
 
 
 def test_a_replaced_card_is_not_listed_beside_its_successor_and_a_row_dated_ahead_is_stale(store):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC
+from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, remedies
 from rackpulse.stream.spool import Spool
 from tests.support.programs import is_running, sql, wait_until
 from tests.support.samples import query
@@ -139,7 +139,7 @@ def test_an_xid_that_both_witnesses_report_is_stored_once_on_its_card(nvml, prog
     up.interrupt()
     assert query(data, "select device, uuid, code, witness, process, action from events order by code") == [
         ("1", "GPU-1", 31, "kernel log", "train", "Restart the application."),
-        ("0", "GPU-0", 119, "NVML", None, "Reset the GPU."),
+        ("0", "GPU-0", 119, "NVML", None, remedies.RESET),
     ]
 
 

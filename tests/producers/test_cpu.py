@@ -13,7 +13,7 @@ def read(root):
 
 def package(number, energy_uj, zone="intel-rapl"):
     files = {"name": f"package-{number}", "energy_uj": energy_uj, "max_energy_range_uj": 1000}
-    return {f"sys/class/powercap/{zone}:{number}/{name}": value for name, value in files.items()}
+    return {f"sys/class/powercap/{zone}:{number:x}/{name}": value for name, value in files.items()}
 
 
 def test_the_x86_capture(capture):
@@ -45,6 +45,12 @@ def test_the_arm_capture(capture):
 def test_packages_add_up_and_their_doubles_do_not(tmp_path):
     reading = read(write(tmp_path, package(0, 900) | package(1, 300) | package(0, 900, "intel-rapl-mmio")))
     assert (reading.packages, reading.pkg_energy_uj) == (2, (900 + 300) % 1000)
+
+
+def test_packages_after_the_tenth_have_letters_in_their_zones_names(tmp_path):
+    files = {name: value for number in range(18) for name, value in package(number, 10).items()}
+    reading = read(write(tmp_path, files))
+    assert (reading.packages, reading.pkg_energy_uj) == (18, 180)
 
 
 def test_half_of_the_packages_is_no_figure(tmp_path):

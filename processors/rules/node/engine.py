@@ -22,6 +22,7 @@ from rackpulse.model.rules import RULES
 from rackpulse.model.settings import Settings
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.rules.episodes import Revision
+from rackpulse.processors.rules.node.advice import align_advice
 from rackpulse.processors.rules.node.gpus import GPU_CHECK
 from rackpulse.processors.rules.node.hosts import CPU_CHECK, JOB_CHECK, SOURCE_CHECK, disk_check
 from rackpulse.processors.rules.node.own import own_check
@@ -179,6 +180,7 @@ class NodeRules:
             return []
         episodes.expire(look.ts_us)
         episodes.forget(look.ts_us)
+        align_advice(episodes)
         return episodes.take_revisions(look.ts_us, self._silences)
 
     def _judge(self, look: Look, batch: _Batch, place: int) -> None:

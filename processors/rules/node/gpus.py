@@ -1,8 +1,7 @@
 """The rules for GPUs, but for their Xids."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,42 +10,23 @@ import pyarrow.compute as pc
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import counted, listed
 from rackpulse.model.catalogue import GPU
-from rackpulse.model.readings.base import Severity
+from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, TOO_HOT
+from rackpulse.model.remedies import REBOOT, REPLACE, RESET, RESET_LATER, recovery
+from rackpulse.model.xids import REMAP_PENDING
 from rackpulse.processors.rules.episodes import Finding, Verdicts
-from rackpulse.processors.rules.node.growth import Limit, grown, growth_columns, judge_growth, positive
-from rackpulse.processors.rules.node.state import Card, Check, Look, Rule
+from rackpulse.processors.rules.node.cards import card_finding, each_card
+from rackpulse.processors.rules.node.gpu_links import LINK_RULES, NVLINK_ERRORS
+from rackpulse.processors.rules.node.growth import grown, growth_columns, positive
+from rackpulse.processors.rules.node.state import Card, Check, Look
 
-_RESET = "Drain the node and reset the GPU."
+_REMAP_FAILED = "a memory row could not be remapped"
+_SHORTEST_RESET_US = 5 * MICRO
 _FLICKER_S = 20
 """A card at its limit slows down, cools and speeds up again within seconds."""
 _HALVED_BY_HEAT = HARDWARE_SLOWDOWN | 0x40
-_PCIE_GT_PER_S = {1: 2.5, 2: 5}
-_NVLINK_FATAL = ("nvlink_recoveries", "nvlink_failed_recoveries", "nvlink_integrity_errors")
-_NVLINK_NOISE = (
-    *("nvlink_replays", "nvlink_rcv_errors", "nvlink_malformed_packets"),
-    *("nvlink_buffer_overruns", "nvlink_effective_errors", "nvlink_symbol_errors"),
-)
-NVLINK_ERRORS = ("nvlink_crc_errors", *_NVLINK_FATAL, *_NVLINK_NOISE)
 _COUNTERS = ("ecc_uncorrected", "pcie_replays", *NVLINK_ERRORS)
 _REMAPS = ("remap_failed", "remap_pending", "retirement_pending")
-
-
-def _finding(look: Look, row: Row, severity: Severity, what: str, action: str, **more: Any) -> Finding:
-    more["evidence"] = {"uuid": row["uuid"]} | more.get("evidence", {})
-    name = f"GPU {row['device'] or row['uuid']}"
-    return look.finding(
-        severity, f"{name}: {what}", action, device=row["device"], job_id=row["job_id"], **more
-    )
-
-
-def _each_card(needs: Sequence[str], judge: Callable[[Look, Row], Finding | None]) -> Rule:
-    """A card is judged if it is on the bus and shows any of the columns that the rule `needs`."""
-    return lambda look, rows: {
-        row["uuid"]: judge(look, row)
-        for row in rows
-        if row["state"] != "lost" and any(row[name] is not None for name in needs)
-    }
 
 
 def _ecc(look: Look, row: Row) -> Finding | None:
@@ -56,37 +36,56 @@ def _ecc(look: Look, row: Row) -> Finding | None:
     if not new:
         return None
     what = counted(new, "new uncorrected memory error")
-    return _finding(look, row, "critical", what, _RESET, evidence={"increase": new, "total": total})
+    return card_finding(look, row, "critical", what, RESET, evidence={"increase": new, "total": total})
+
+
+def _remaps(look: Look, rows: Sequence[Row]) -> Verdicts:
+    from_xids = each_card(["mig_instances"], _remap_by_xid)(look, rows)
+    return {**from_xids, **each_card(_REMAPS, _remap)(look, rows)}
 
 
 def _remap(look: Look, row: Row) -> Finding | None:
+    look.state.cards[row["uuid"]].remap_xid = None
     evidence = {name: row[name] for name in (*_REMAPS, "rows_remapped_uncorrected_total")}
     if row["remap_failed"]:
-        action = "Drain the node and have the card replaced."
-        return _finding(
-            look, row, "critical", "a memory row could not be remapped", action, evidence=evidence
-        )
+        return card_finding(look, row, "critical", _REMAP_FAILED, REPLACE, evidence=evidence)
     if row["remap_pending"] or row["retirement_pending"]:
         what = f"a {'row remap' if row['remap_pending'] else 'page retirement'} waits for a reset"
-        return _finding(look, row, "warning", what, "Reset the GPU when its job ends.", evidence=evidence)
+        return card_finding(look, row, "warning", what, RESET_LATER, evidence=evidence)
     return None
 
 
-def _needs_reset(look: Look, row: Row) -> Finding | None:
-    asked = "reset" if row["state"] == "reset required" else row["recovery_action"]
-    if asked in (None, "none"):
+def _remap_by_xid(look: Look, row: Row) -> Finding | None:
+    """Under MIG, NVML tells nothing of remapped rows."""
+    card, interval_us = look.state.cards[row["uuid"]], row["interval_us"]
+    # No card can be reset while the agent reads it, so only a break in its readings may hide a reset.
+    had_break = interval_us is None or interval_us > 2000 * look.state.tick_ms + _SHORTEST_RESET_US
+    if card.remap_xid == REMAP_PENDING and had_break:
+        card.remap_xid = None
+    if card.remap_xid is None:
         return None
-    severity: Severity = "critical" if "reset" in asked or "reboot" in asked else "warning"
-    action = "Drain the node and reboot it." if "reboot" in asked else _RESET
-    what = f"the driver asks for: {asked}"
-    return _finding(look, row, severity, what, action, evidence={"recovery_action": asked}, gist=asked)
+    source, evidence = f", by Xid {card.remap_xid}; MIG hides the card's own record", {"code": card.remap_xid}
+    if card.remap_xid == REMAP_PENDING:
+        what = f"a row remap waits for a reset{source}"
+        return card_finding(look, row, "warning", what, RESET_LATER, evidence=evidence)
+    return card_finding(look, row, "critical", _REMAP_FAILED + source, REPLACE, evidence=evidence)
+
+
+def _needs_reset(look: Look, row: Row) -> Finding | None:
+    demand = recovery(row["recovery_action"])
+    if row["state"] == "reset required" and not (demand and demand.severity == "critical"):
+        demand = recovery("reset")
+    if not demand:
+        return None
+    what, evidence = f"the driver asks for: {demand.asked}", {"recovery_action": demand.asked}
+    return card_finding(look, row, demand.severity, what, demand.remedy, evidence=evidence, gist=demand.asked)
 
 
 def _thermal(look: Look, row: Row) -> Finding | None:
     if not row["held_back_bits"] & TOO_HOT or row["util_pct"] == 0:
         return None
     heat = "" if row["temp_c"] is None else f" at {row['temp_c']} °C"
-    return _finding(
+    return card_finding(
         look,
         row,
         "critical" if row["held_back_bits"] & _HALVED_BY_HEAT else "warning",
@@ -127,68 +126,11 @@ def _power_brake(look: Look, rows: Sequence[Row]) -> Verdicts:
         "flicker_s": look.limits.power_brake_s / 2,  # Or two instants of it would do.
     }
     if len(braked) == 1:
-        return {"": _finding(look, slowest, "critical", f"{cause} slows it{_clock(slowest)}", action, **more)}
+        return {
+            "": card_finding(look, slowest, "critical", f"{cause} slows it{_clock(slowest)}", action, **more)
+        }
     what = f"has a power fault: {cause} slows {len(braked)} of its {len(rows)} GPUs{_clock(slowest)}"
     return {"": look.finding("critical", what, action, **more)}
-
-
-def _pcie_narrow(look: Look, row: Row) -> Finding | None:
-    width, top = row["pcie_width"], row["pcie_width_top"] or 0
-    if width >= top:
-        return None
-    return _finding(
-        look,
-        row,
-        "warning",
-        f"its PCIe link has {width} of {top} lanes",
-        "Drain the node, then reseat the card and its riser.",
-        evidence={"pcie_width": width, "pcie_width_top": top},
-        hold_s=look.limits.narrow_link_s,
-    )
-
-
-def _nvlink_down(look: Look, row: Row) -> Finding | None:
-    best = look.state.cards[row["uuid"]].nvlinks
-    if row["mig_instances"] is not None:  # MIG turns the links off.
-        best.value = 0
-    if (up := row["nvlinks_up"]) >= (usual := best.meet(row["nvlinks_up"], look)):
-        return None
-    return _finding(
-        look,
-        row,
-        "critical",
-        f"{up} of its {usual} NVLinks are up",
-        "Drain the node and reset its GPUs; call the vendor if the link stays down.",
-        evidence={"nvlinks_up": up, "nvlinks_before": usual},
-        hold_s=look.limits.narrow_link_s if up else look.limits.boot_s,  # All train anew after a reset.
-    )
-
-
-def _pcie_limits(look: Look, row: Row) -> dict[str, Limit]:
-    generation, lanes = row["pcie_gen_top"] or 5, row["pcie_width_top"] or 16
-    gt_per_s = _PCIE_GT_PER_S.get(generation, 2**generation)
-    return {"pcie_replays": Limit("warning", math.ceil(look.limits.pcie_replays_per_gt * gt_per_s * lanes))}
-
-
-def _nvlink_limits(look: Look, row: Row) -> dict[str, Limit]:
-    crc = Limit("critical", look.limits.nvlink_crc_errors_per_s * 60, below="warning")
-    fatal, noise = Limit("critical"), Limit("warning")
-    return (
-        {"nvlink_crc_errors": crc} | dict.fromkeys(_NVLINK_FATAL, fatal) | dict.fromkeys(_NVLINK_NOISE, noise)
-    )
-
-
-def _growing(rule: str, limits_of: Callable[[Look, Row], dict[str, Limit]], action: str) -> Rule:
-    def describe(look: Look, row: Row, severity: Severity, words: str, evidence: dict[str, Any]) -> Finding:
-        return _finding(look, row, severity, words, action, evidence=evidence)
-
-    return lambda look, rows: {
-        subject: verdict
-        for row in rows
-        for subject, verdict in judge_growth(
-            look, rule, row["uuid"], row, limits_of(look, row), partial(describe, look, row)
-        ).items()
-    }
 
 
 def _lost(look: Look, rows: Sequence[Row]) -> Verdicts:
@@ -219,8 +161,7 @@ def _lost(look: Look, rows: Sequence[Row]) -> Verdicts:
     else:
         what = f"shows {len(rows)} of its {counted(usual, 'GPU')}" + (f"; missing: {names}" if names else "")
         more["hold_s"] = limits.gpu_missing_s if rows else limits.boot_s  # The driver loads late.
-    action = "Drain the node and reboot it; call the vendor if the card stays away."
-    return {"": look.finding("critical", what, action, **more)}
+    return {"": look.finding("critical", what, REBOOT, **more)}
 
 
 def _remember(look: Look, rows: Sequence[Row]) -> None:
@@ -238,27 +179,31 @@ def _suspect(rows: pa.Table) -> Iterator[pa.ChunkedArray]:
     yield pc.less(rows["pcie_width"], rows["pcie_width_top"])
 
 
-_LAYOUT = ("uuid", "device", "job_id", "state", "recovery_action", "nvlinks_up")
+_LAYOUT = (
+    "uuid",
+    "device",
+    "job_id",
+    "state",
+    "recovery_action",
+    "nvlinks_up",
+    "nvlink_fabric",
+    "pcie_width",
+)
 GPU_CHECK = Check(
     GPU,
     {
         "gpu_lost": _lost,
-        "gpu_ecc": _each_card(["ecc_uncorrected_total"], _ecc),
-        "gpu_remap": _each_card(_REMAPS, _remap),
-        "gpu_needs_reset": _each_card(["state", "recovery_action"], _needs_reset),
-        "gpu_thermal": _each_card(["held_back_bits"], _thermal),
+        "gpu_ecc": each_card(["ecc_uncorrected_total"], _ecc),
+        "gpu_remap": _remaps,
+        "gpu_needs_reset": each_card(["state", "recovery_action"], _needs_reset),
+        "gpu_thermal": each_card(["held_back_bits"], _thermal),
         "gpu_power_brake": _power_brake,
-        "pcie_narrow": _each_card(["pcie_width"], _pcie_narrow),
-        "pcie_replays": _growing("pcie_replays", _pcie_limits, "Drain the node, then reseat the card."),
-        "nvlink_errors": _growing(
-            "nvlink_errors", _nvlink_limits, "Reset the GPU when it is free; call the vendor if they return."
-        ),
-        "nvlink_down": _each_card(["nvlinks_up"], _nvlink_down),
+        **LINK_RULES,
     },
     columns=[
         *(*_LAYOUT, *_REMAPS, *growth_columns(_COUNTERS), "rows_remapped_uncorrected_total", "interval_us"),
         *("held_back_bits", "util_pct", "temp_c", "mem_temp_c", "sm_clock_mhz", "sm_clock_top_mhz"),
-        *("pcie_width", "pcie_width_top", "pcie_gen_top", "mig_instances"),
+        *("pcie_width_top", "pcie_gen_top", "mig_instances", "processes"),
     ],
     suspect=_suspect,
     layout=_LAYOUT,

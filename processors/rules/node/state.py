@@ -38,6 +38,9 @@ class Card(msgspec.Struct):
     device: str | None = None
     job_id: str | None = None
     nvlinks: Best = msgspec.field(default_factory=Best)
+    pcie_lanes: Best = msgspec.field(default_factory=Best)
+    remap_xid: int | None = None
+    """The Xid that told of a pending or failed row remap."""
 
 
 class Port(msgspec.Struct):
@@ -61,6 +64,10 @@ class NodeState(msgspec.Struct):
     tick_ms: int = 0
     origin: Origin = "measured"
     jobs: tuple[str, ...] = ()
+    left_jobs: dict[str, int] = {}
+    """When each of the latest jobs to leave was first missed."""
+    oom_kill_us: int | None = None
+    """When the host last counted one."""
     episodes: Episodes = msgspec.field(default_factory=Episodes)
     settings_digest: str = ""
     layouts: dict[str, str] = {}

@@ -4,11 +4,13 @@ from typing import Any
 
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import listed
+from rackpulse.model.catalogue import GPU
 from rackpulse.model.events import FROM_NVML
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
+from rackpulse.model.remedies import REMEDIES, strongest
 from rackpulse.model.rules import SEVERITIES
-from rackpulse.model.xids import APPLICATION_STOPPED, XID_KINDS, severity_of
+from rackpulse.model.xids import APPLICATION_STOPPED, REMAP_FAILED, REMAP_PENDING, XID_KINDS, explained
 from rackpulse.processors.rules.episodes import Episode
 from rackpulse.processors.rules.node.state import Look
 
@@ -24,8 +26,8 @@ def take_xid(look: Look, event: Row) -> None:
         return
     # It is read within its tick. Dated any later, it would keep its alert open until then.
     ts_us = min(event["ts"], look.ts_us + look.state.tick_ms * 1000 + _CASCADE_S * MICRO)
-    severity = severity_of(event["kind"], event["code"], event["cause"], event["message"])
-    event, episodes = {**event, "ts": ts_us}, look.state.episodes
+    event, episodes = explained(event) | {"ts": ts_us}, look.state.episodes
+    severity = event["severity"]
     episodes.expire(min(ts_us, look.ts_us))
     place = event["pci"] or event["uuid"] or event["device"] or ""
     if not (incident := _incident_of(look, event, place, severity)):
@@ -34,13 +36,17 @@ def take_xid(look: Look, event: Row) -> None:
     episode = episodes.get(rule, subject)
     earlier: dict[str, Any] = episode.finding.evidence if episode else {}
     evidence = _with_event(earlier or _first(event), event, place)
-    action = event["action"]
-    if episode and not _is_graver(severity, episode):
-        action = episode.finding.action
+    if episode and episode.finding.severity == "info" and severity != "info":  # A harmless Xid is no cause.
+        evidence |= _named(event)
+    action = _action(event, episode)
     # The jobs of now had no part in what the log kept from before the agent's start.
     is_recent = look.seconds_since(ts_us) <= _CASCADE_S + look.state.tick_ms / 1000
     card = look.state.cards.get(event["uuid"])
     job_id = card.job_id if card and is_recent else None
+    remaps = (REMAP_FAILED, REMAP_PENDING) if is_recent else (REMAP_FAILED,)  # A reset may have come since.
+    if card and event["kind"] == "xid" and event["code"] in remaps and card.remap_xid != REMAP_FAILED:
+        card.remap_xid = event["code"]
+        look.state.layouts.pop(GPU.name, None)  # So that the rules for GPUs see the next sample.
     is_cleanup = event["cause"] == "consequence" and f"Xid {APPLICATION_STOPPED}" in evidence["counts"]
     is_over = rule == _APPLICATION and (event["code"] == APPLICATION_STOPPED or is_cleanup)
     finding = look.finding(
@@ -56,6 +62,14 @@ def take_xid(look: Look, event: Row) -> None:
         is_momentary=True,
     )
     episodes.observe(rule, {subject: finding}, max(ts_us, episode.last_found_us) if episode else ts_us)
+
+
+def _action(event: Row, episode: Episode | None) -> str:
+    action: str = event["action"]
+    if not episode or _is_graver(event["severity"], episode):
+        return action
+    earlier = episode.finding.action
+    return (strongest([earlier, action]) if earlier in REMEDIES else None) or earlier
 
 
 def _is_graver(severity: Severity, episode: Episode) -> bool:
@@ -79,21 +93,27 @@ def _incident_of(look: Look, event: Row, place: str, severity: Severity) -> tupl
                 return subject, episode
         return None
 
-    hardware = joined(_HARDWARE)
-    if hardware and (event["cause"] != "application" or follows(hardware[1].last_found_us)):
-        return _HARDWARE, hardware[0]
-    if event["cause"] not in ("application", "consequence"):
+    if event["cause"] == "none":
+        return None
+    if hardware := joined(_HARDWARE):
+        subject, episode = hardware
+        may_be_its_cause = episode.finding.severity != "info" and follows(episode.last_found_us)
+        if event["cause"] != "application" or may_be_its_cause:
+            return _HARDWARE, subject
+    if severity != "info" or event["cause"] not in ("application", "consequence"):
         return _HARDWARE, place
     if application := joined(_APPLICATION):
         return _APPLICATION, application[0]
     return (_APPLICATION, place) if event["cause"] == "application" else None  # Ctrl-C alone gives an Xid 45.
 
 
+def _named(event: Row) -> dict[str, Any]:
+    names = ("device", "uuid", "pci", "kind", "code", "cause", "meaning", "message")
+    return {name: event[name] for name in names}
+
+
 def _first(event: Row) -> dict[str, Any]:
-    kept = {
-        name: event[name] for name in ("device", "uuid", "pci", "kind", "code", "cause", "meaning", "message")
-    }
-    return kept | {"pid": None, "process": None, "counts": {}, "places": [], "from_nvml": []}
+    return _named(event) | {"pid": None, "process": None, "counts": {}, "places": [], "from_nvml": []}
 
 
 def _with_event(evidence: dict[str, Any], event: Row, place: str) -> dict[str, Any]:
@@ -120,9 +140,9 @@ def _in_words(evidence: dict[str, Any], rule: str) -> str:
     names = {name: name + (f" ({count:,} times)" if count > 1 else "") for name, count in counts.items()}
     meaning = evidence["meaning"] or "no explanation"
     words = f"{'NVSwitch' if evidence['kind'] == 'sxid' else 'GPU'} {evidence['device'] or '?'}: "
-    words += f"{names.pop(first)}, {meaning[:1].lower()}{meaning[1:]}"
+    words += f"{names.pop(first, first)}, {meaning[:1].lower()}{meaning[1:]}"
     if names:
-        words += f"; then {listed(list(names.values()))}"
+        words += f"; {'then' if first == next(iter(counts)) else 'also'} {listed(list(names.values()))}"
     if len(evidence["places"]) > 1:
         words += f"; {len(evidence['places'])} devices in all"
     if rule == _APPLICATION:

@@ -8,7 +8,7 @@ from rackpulse.analysis.recent import Recent
 from rackpulse.analysis.wording import ALARMING_SOURCE_STATES, card_faults, duration
 from rackpulse.cli.top.series import Series, series_of
 from rackpulse.model.catalogue import SOURCE
-from rackpulse.model.xids import HARMLESS_CAUSES
+from rackpulse.model.xids import explained
 
 LONGEST_HOLD_BACK = len("application clocks")
 """Several reasons at once go into a note, so that a card keeps to one line."""
@@ -48,10 +48,10 @@ def _findings(
     for device in [*cards, *ports]:
         if growth := ", ".join(f"{name} +{count}" for name, count in device.fresh_errors.items()):
             yield False, device.name, f"{growth} in the last {duration(recent.ts - first_ts)}"
-    for xid in {(xid["device"], xid["kind"], xid["code"]): xid for xid in recent.xids}.values():
+    for xid in {(xid["device"], xid["kind"], xid["code"]): explained(xid) for xid in recent.xids}.values():
         kind, subject = ("SXid", "switch") if xid["kind"] == "sxid" else ("Xid", "GPU")
         text = f"{kind} {xid['code']} at {xid['ts']:%H:%M:%S}. {xid['meaning']}"
-        yield xid["cause"] not in HARMLESS_CAUSES, f"{subject} {xid['device'] or '?'}", text
+        yield xid["severity"] != "info", f"{subject} {xid['device'] or '?'}", text
     for port in ports:
         for counter in port.last["saturated"]:
             yield False, port.name, f"{counter} is stuck at its limit"

@@ -33,6 +33,7 @@ _HOLD_BACKS = (
     (~0x7FF, "other"),
 )
 NO_WORK, POWER_CAP, HARDWARE_SLOWDOWN, TOO_HOT, POWER_BRAKE = 0x1, 0x4, 0x8, 0x20 | 0x40, 0x80
+FABRIC_OK, FABRIC_DEGRADED, FABRIC_STARTING = "ok", "degraded bandwidth", ("not started", "joining")
 _UP_TO_10_KW = (0, 10_000 * MILLI)
 _CLOCK_MHZ = (0, 20_000)
 _MEMORY_BYTES = (0, 2**50)
@@ -168,6 +169,10 @@ class GpuReading(Reading):
         Gauge(
             "1 if a job has the card; with MIG, the instances that jobs have; NULL if unknown", valid=(0, 64)
         ),
+    ] = None
+    nvlink_fabric: Annotated[
+        Str,
+        Text("The NVLink fabric: `ok`, `not started`, `joining`, `failed`, or its faults (Hopper and later)"),
     ] = None
 
 

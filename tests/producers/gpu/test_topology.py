@@ -1,5 +1,6 @@
 import os
 
+import pynvml
 import pytest
 
 from rackpulse.producers.pci import locate, path_between
@@ -98,3 +99,39 @@ def test_the_way_from_a_card_to_an_adapter(root, steps, numa_node, path):
     place(root, "card", f"{SWITCH} 0000:12:00.0 0000:13:00.0".split(), 0)
     place(root, "adapter", steps.split(), numa_node)
     assert path_between(locate(root / "card"), locate(root / "adapter"), numa_nodes=2) == path
+
+
+def test_the_fabrics_health_by_nvmls_masks(nvml, start):
+    def fabric(**answers):
+        nvml.set(0, **answers)
+        return node.settle().gpu[0].nvlink_fabric
+
+    def mask(name, value):
+        shift = getattr(pynvml, f"NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_{name}")
+        return getattr(pynvml, f"NVML_GPU_FABRIC_HEALTH_MASK_{name}_{value}") << shift
+
+    node = start()
+    assert fabric(fabric="0", fabric_health=0) is None
+    assert fabric(fabric=f"2 0 0 {CLUSTER}") == "joining"
+    assert fabric(fabric=f"3 999 0 {CLUSTER}") == "failed"
+    healthy = 0xAA | mask("INCORRECT_CONFIGURATION", "NONE")
+    assert fabric(fabric=f"3 0 0 {CLUSTER}", fabric_health=healthy) == "ok"
+    faulty = mask("ROUTE_UNHEALTHY", "TRUE") | mask("INCORRECT_CONFIGURATION", "NO_PARTITION")
+    assert fabric(fabric_health=faulty) == "unhealthy route, incorrect configuration"
+
+
+@pytest.mark.parametrize(("slot", "lanes", "top"), [(8, 8, 8), (16, 8, 16), (1, 16, 16)])
+def test_the_top_width_is_no_more_than_the_slots(nvml, start, root, slot, lanes, top):
+    port = write(root / "sys/devices/pci0000:17/0000:17:01.0", {"max_link_width": slot, "0000:19:00.0/x": ""})
+    (root / "sys/bus/pci/devices").mkdir(parents=True, exist_ok=True)
+    (root / "sys/bus/pci/devices/0000:19:00.0").symlink_to(port / "0000:19:00.0")
+    nvml.set(0, pcie_width=lanes, pcie_width_top=16)
+    card = start().settle().gpu[0]
+    assert (card.pcie_width, card.pcie_width_top) == (lanes, top)
+
+
+def test_the_placeholder_link_of_a_card_that_c2c_attaches_is_no_reading(nvml, start):
+    nvml.set(0, name="NVIDIA GH200 480GB", pcie_gen=4, pcie_gen_top=4, pcie_width=1, pcie_width_top=16)
+    nvml.set(1, pcie_gen=1, pcie_gen_top=1, pcie_width=1, pcie_width_top=16)
+    for card in start().settle().gpu:
+        assert (card.pcie_gen, card.pcie_gen_top, card.pcie_width, card.pcie_width_top) == (None,) * 4

@@ -1,3 +1,6 @@
+import pynvml
+
+
 def by_link(field, *counts):
     return {f"field{field}_{link}": count for link, count in enumerate(counts)}
 
@@ -13,6 +16,12 @@ def test_memory_wear(nvml, start):
     assert (new.remap_pending, new.remap_failed, new.pages_retired) == (0, 1, None)
     assert (old.pages_retired, old.retirement_pending, old.remap_pending) == (63, 1, None)
     assert (new.recovery_action, old.recovery_action) == ("drain and reset", "action 9")
+
+
+def test_the_newer_recovery_actions(nvml, start):
+    nvml.set(0, field230=pynvml.NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT)
+    nvml.set(1, field230=pynvml.NVML_GPU_RECOVERY_ACTION_BUS_RESET)
+    assert [card.recovery_action for card in start().settle().gpu] == ["system reboot", "bus reset"]
 
 
 def test_a_link_that_stops_answering_keeps_its_errors_in_the_sum(nvml, start):

@@ -13,6 +13,7 @@ HEALTHY = {
     "pcie_replays": 67, "nvlink_crc_errors": 900, "nvlink_replays": 5, "nvlink_recoveries": 1,
 }  # fmt: skip
 UNREAD = dict.fromkeys(HEALTHY)
+JOINED = {"nvlink_fabric": "ok"}
 REBOOTED = {"boot_id": "second"}
 
 
@@ -35,6 +36,8 @@ def growing(name, per_s, **more):
         ({"remap_failed": 1}, "gpu_remap", "critical", 0),
         ({"recovery_action": "reboot"}, "gpu_needs_reset", "critical", 0),
         ({"recovery_action": "drain peer traffic"}, "gpu_needs_reset", "warning", 0),
+        ({"recovery_action": "recover imex domain"}, "gpu_needs_reset", "critical", 0),
+        ({"recovery_action": "action 99"}, "gpu_needs_reset", "warning", 0),
         ({"state": "reset required"}, "gpu_needs_reset", "critical", 0),
         (UNREAD | {"state": "lost", "job_id": None}, "gpu_lost", "critical", 0),
         ({"held_back_bits": 0x20}, "gpu_thermal", "warning", 60),
@@ -57,6 +60,9 @@ HOT, REPLAYING = cards(held_back_bits=0x20), growing("pcie_replays", 30 / 60)
 LOOK_ALIKES = {
     "at the power cap": {0: cards(held_back_bits=0x4, sm_clock_mhz=1400)},
     "idle": {0: cards(), 10: cards(held_back_bits=0x1, pcie_gen=1, util_pct=0, sm_clock_mhz=345)},
+    "idle with fewer lanes": {0: cards(), 10: cards(util_pct=0, pcie_width=8)},
+    "a placeholder link": {0: cards(pcie_gen=1, pcie_gen_top=1, pcie_width=1)},
+    "the fabric manager starts": {0: cards(every={"nvlink_fabric": "joining"}), 200: cards(every=JOINED)},
     "idle with the thermal bit": {0: cards(held_back_bits=0x21, util_pct=0)},
     "old errors": {0: cards(ecc_uncorrected=7, pcie_replays=10**6)},
     "counter reset": {0: cards(ecc_uncorrected=7), 10: cards(pcie_replays=0, nvlink_crc_errors=0)},
@@ -157,7 +163,8 @@ def test_a_lost_card_that_then_goes_missing_stays_one_alert():
 
 def test_a_card_that_falls_off_the_bus_has_not_had_its_reset():
     phases = {0: cards(recovery_action="reset"), 10: cards(**UNREAD | {"state": "lost"})}
-    assert [one.state for one in alerts(story(phases, until=300))] == ["firing", "firing"]
+    latest = {one.rule: (one.state, "reboot" in one.action) for one in alerts(story(phases, until=300))}
+    assert latest == dict.fromkeys(["gpu_needs_reset", "gpu_lost"], ("firing", True))
 
 
 def test_expected_cards_are_missed_though_they_were_never_seen():
@@ -172,3 +179,55 @@ def test_a_card_that_stays_away_for_a_week_was_taken_out():
     hour, week = 3600, 7 * 86_400
     raised = alerts(story({0: cards(), hour: cards(3)}, until=week + 4 * hour, step=hour))
     assert episode(raised) == ("gpu_lost", "3", "critical", hour, 2 * hour, week + 2 * hour)
+
+
+@pytest.mark.parametrize(
+    ("action", "advice"),
+    [
+        ("system reboot", "reboot it"),
+        ("action 7", "reboot it"),
+        ("action 6", "PCIe bus"),
+        ("action 5", "IMEX"),
+    ],
+)
+def test_nvmls_recovery_actions_5_to_7_also_from_an_agent_that_knows_only_their_numbers(action, advice):
+    [alert] = alerts(story({0: cards(recovery_action=action)}, until=10))
+    assert alert.severity == "critical" and advice in alert.action
+
+
+@pytest.mark.parametrize(
+    ("phases", "toml", "severities"),
+    [
+        ({0: cards(3, pcie_width=8)}, "", ["info"]),  # It may be the slot.
+        ({0: cards(every={"pcie_width": 8})}, "", ["info"] * 4),
+        ({0: cards(4, pcie_width=8)}, "", ["warning"]),
+        ({0: cards(3), 10: None, 50: cards(3, pcie_width=8) | REBOOTED}, "", ["warning"]),
+        ({0: cards(3, pcie_width=8)}, "expected = [{pcie_width = 16}]", ["warning"]),
+        ({0: cards(4, pcie_width=8)}, "expected = [{pcie_width = 8}]", []),
+        ({0: cards(4, pcie_width=8, util_pct=None, mig_instances=2, processes=1)}, "", ["warning"]),
+    ],
+)
+def test_a_narrow_link_is_a_fault_only_if_something_shows_that_the_slot_is_wider(phases, toml, severities):
+    assert [one.severity for one in alerts(story(phases, until=100), toml)] == severities
+
+
+def test_a_narrow_link_stays_an_alert_while_its_node_is_drained():
+    phases = {0: cards(), 10: cards(pcie_width=4), 100: cards(pcie_width=4, util_pct=0)}
+    assert told(alerts(story(phases, until=5000, step=10))) == [(40, "pcie_narrow", "2", "warning")]
+
+
+@pytest.mark.parametrize(
+    ("fabric", "severity", "hold_s"),
+    [
+        ("failed", "critical", 30),
+        ("unhealthy route", "critical", 30),
+        ("degraded bandwidth", "warning", 30),
+        ("joining", "critical", 240),
+        ("not started", "critical", 240),
+    ],
+)
+def test_a_failed_nvlink_fabric_is_one_alert_for_the_node(fabric, severity, hold_s):
+    phases = {0: cards(every=JOINED), 10: cards(every={"nvlink_fabric": fabric}), 305: cards(every=JOINED)}
+    raised = alerts(story(phases, until=500))
+    assert episode(raised) == ("nvlink_fabric", None, severity, 10, 10 + hold_s, 300 + 120)
+    assert raised[0].summary.endswith(f"at GPU 0, 1, 2 and 3: {fabric}")

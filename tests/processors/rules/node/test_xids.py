@@ -32,10 +32,10 @@ def last_of_each(raised):
 @pytest.mark.parametrize(
     ("codes", "rule", "severity"),
     [
-        ((48, 64, 74, 79, 95, 119, 120, 140), "xid", "critical"),
+        ((48, 64, 74, 79, 95, 119, 120, 140, 167, 169, 173, 175), "xid", "critical"),
         ((63, 92, 94, 9999), "xid", "warning"),
         ((121,), "xid", "info"),
-        ((13, 31), "xid_application", "info"),
+        ((13, 31, 39, 68, 105), "xid_application", "info"),
     ],
 )
 def test_each_class_names_its_card_and_job_and_resolves_after_twenty_quiet_minutes(codes, rule, severity):
@@ -54,7 +54,10 @@ def test_a_switchs_error_is_as_grave_as_its_line_says(word, severity):
 
 
 def test_the_cleanup_after_a_kill_and_other_events_raise_nothing():
-    assert logged(xid(10, 45), Event(microseconds(at(20)), "device_added", "mlx5_0"), until=60) == []
+    assert (
+        logged(xid(5, 106), xid(10, 45), Event(microseconds(at(20)), "device_added", "mlx5_0"), until=60)
+        == []
+    )
 
 
 def test_a_cascade_over_several_cards_is_one_incident_that_names_its_first_cause():
@@ -62,7 +65,7 @@ def test_a_cascade_over_several_cards_is_one_incident_that_names_its_first_cause
     [last] = last_of_each(raised)
     assert {(one.rule, one.device, one.severity) for one in raised} == {("xid", "2", "critical")}
     assert "Xid 79, the GPU has fallen off the bus; then Xid 45, Xid 74, Xid 13 and Xid 154" in last.summary
-    assert (last.jobs, last.action) == (("j2", "j1", "j0"), "Reboot the node, then call the vendor.")
+    assert last.jobs == ("j2", "j1", "j0") and "reboot" in last.action
 
 
 def test_a_storm_is_counted_and_told_again_only_after_a_quarter_of_an_hour():
@@ -126,3 +129,51 @@ def test_the_real_application_storm_is_seven_incidents_and_none_of_the_hardware(
     incidents = real_incidents("dmesg.decode.iso.log.0")
     assert [(one.rule, one.severity) for one in incidents] == [("xid_application", "info")] * 7
     assert sum(one.evidence["counts"]["Xid 13"] for one in incidents) == 629
+
+
+def test_a_harmless_xid_is_not_named_as_the_cause_of_a_grave_one_nor_of_an_applications():
+    hardware, application = last_of_each(logged(xid(10, 121), xid(15, 13), xid(100, 79), until=200))
+    assert hardware.summary == "n1 GPU 2: Xid 79, the GPU has fallen off the bus; also Xid 121"
+    assert (hardware.severity, application.rule) == ("critical", "xid_application")
+
+
+def test_a_demanded_reboot_is_the_advice_for_the_xid_before_it():
+    demand = "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)"
+    [alert] = last_of_each(logged(xid(10, 119), xid(11, 154, text=demand), until=60))
+    assert alert.summary.startswith("n1 GPU 2: Xid 119") and "reboot" in alert.action
+
+
+def with_xids(phases, *events, until):
+    samples = story(phases, until, step=10)
+    for event in events:
+        next(one for one in samples if one.ts_us >= event.ts_us).events.append(event)
+    return alerts(samples)
+
+
+def cards(**odd):
+    return {"gpu": [card | {"ecc_uncorrected": 0} | (odd if card["device"] == "2" else {}) for card in CARDS]}
+
+
+def test_all_alerts_of_a_faulty_card_give_its_strongest_remedy_and_another_card_keeps_its_own():
+    phases = {0: cards(), 20: cards(remap_pending=1), 30: cards(remap_pending=1, ecc_uncorrected=1)}
+    raised = last_of_each(with_xids(phases, xid(10, 92), xid(100, 92, card=0), until=200))
+    advice = {(one.device, one.rule): one.action for one in raised}
+    assert "Nothing now" in advice.pop(("0", "xid"))
+    assert advice.keys() == {("2", "xid"), ("2", "gpu_remap"), ("2", "gpu_ecc")}
+    [action] = set(advice.values())
+    assert action.startswith("Drain the node and reset the GPU")
+
+
+def test_under_mig_xid_63_stands_for_a_pending_remap_until_the_card_may_have_been_reset():
+    mig = cards(mig_instances=7)
+    raised = with_xids({0: mig, 3000: None, 3100: mig}, xid(10, 63), until=3300)
+    remaps = [one for one in raised if one.rule == "gpu_remap"]
+    assert episode(remaps) == ("gpu_remap", "2", "warning", 20, 20, 3100 + 120)
+    assert "by Xid 63; MIG hides" in remaps[0].summary
+
+
+def test_under_mig_xid_64_stands_for_a_failed_remap_which_no_reset_mends():
+    mig = cards(mig_instances=7)
+    raised = with_xids({0: mig, 100: None, 200: mig}, xid(10, 64), xid(20, 63), until=2000)
+    [alert] = [one for one in raised if one.rule == "gpu_remap"]
+    assert (alert.severity, alert.state) == ("critical", "firing") and "replaced" in alert.action

@@ -1,0 +1,60 @@
+"""What to do about a faulty GPU. A fault shows in many ways, and its card gets the one strongest remedy."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rackpulse.model.readings.base import Severity
+
+NOTHING = "Nothing to do."
+WATCH = "Nothing now; call the vendor if it keeps coming back."
+RESTART_APPLICATION = "Restart the application."
+RESET_LATER = "Reset the GPU when its job ends."
+END_PEER_TRAFFIC = "End the jobs that use this GPU together with others; the driver then names the next step."
+RECOVER_IMEX = "Drain the node and recover its IMEX domain."
+RESET = "Drain the node and reset the GPU; call the vendor if the fault returns."
+RESET_BUS = "Drain the node and reset the GPU's PCIe bus; call the vendor if the fault returns."
+RESET_ALL = "Drain the node and reset all its GPUs; call the vendor if the fault returns."
+REBOOT = "Drain the node and reboot it; call the vendor if the fault returns."
+REPLACE = "Drain the node and have the card replaced."
+REMEDIES = (
+    *(NOTHING, WATCH, RESTART_APPLICATION, RESET_LATER, END_PEER_TRAFFIC, RECOVER_IMEX),
+    *(RESET, RESET_BUS, RESET_ALL, REBOOT, REPLACE),
+)
+"""From the mildest to the strongest."""
+
+RECOVERY_ACTIONS = (
+    *("none", "reset", "reboot", "drain peer traffic", "drain and reset"),
+    *("recover imex domain", "bus reset", "system reboot"),
+)
+"""The column `recovery_action`, by NVML's number."""
+
+
+class Recovery(NamedTuple):
+    asked: str
+    severity: Severity
+    remedy: str
+
+
+# NVML, nvidia-smi and the kernel log each have their own words for an action. The first match holds.
+_RECOVERY_BY_WORD: dict[str, tuple[Severity, str]] = {
+    "reboot": ("critical", REBOOT),
+    "bus": ("critical", RESET_BUS),
+    "reset": ("critical", RESET),
+    "imex": ("critical", RECOVER_IMEX),
+    "drain": ("warning", END_PEER_TRAFFIC),
+}
+_BY_NUMBER = {f"action {number}": name for number, name in enumerate(RECOVERY_ACTIONS)}
+"""An agent sends the number of an action that is newer than itself."""
+
+
+def recovery(action: str | None) -> Recovery | None:
+    """What the driver's recovery action demands, if anything."""
+    if action is None or (asked := _BY_NUMBER.get(action, action.lower())) == "none":
+        return None
+    known = (Recovery(asked, *fields) for word, fields in _RECOVERY_BY_WORD.items() if word in asked)
+    return next(known, Recovery(asked, "warning", "Do what `nvidia-smi -q` gives as GPU Recovery Action."))
+
+
+def strongest(actions: Iterable[str | None]) -> str | None:
+    """Of those that are remedies."""
+    return max((action for action in actions if action in REMEDIES), key=REMEDIES.index, default=None)
