@@ -58,15 +58,23 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
 
 @click.command()
 @with_settings("root", "format")
-def doctor(settings: Settings) -> None:
+@click.option(
+    "--verify", is_flag=True, help="Compare the readings with other tools', and measure their cost."
+)
+def doctor(settings: Settings, verify: bool) -> None:
     """List what this node can measure, what it cannot, and the fix.
 
-    Run it as the agent's user, with the agent's settings. It exits with 1 if a source has failed or hangs.
+    Run it as the agent's user, with the agent's settings. It exits with 1 if a source has failed or hangs,
+    or with --verify, if a reading differs.
     """
     from rackpulse.cli.doctor import Finding, examine, has_fault, print_findings
     from rackpulse.cli.output import Column, print_rows
 
     log.setLevel(logging.ERROR)  # The findings say it all.
+    if verify:
+        from rackpulse.cli.verify import print_verification
+
+        raise click.exceptions.Exit(int(not print_verification(settings)))
     findings = asyncio.run(examine(replace(settings, interval=2.0)))
     if settings.format == "table":
         print_findings(findings)

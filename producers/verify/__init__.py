@@ -1,0 +1,1 @@
+"""`rackpulse doctor --verify`: our readings beside those of other tools, and what ours cost."""

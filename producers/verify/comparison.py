@@ -1,0 +1,128 @@
+"""Holds our readings against other tools'. Each of ours is taken between two of theirs."""
+
+import asyncio
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from rackpulse.model import Sample
+from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
+from rackpulse.model.readings import MICRO
+from rackpulse.model.settings import Settings
+from rackpulse.producers.sampler import Sampler
+from rackpulse.producers.verify.tools import TOOLS, Figure, Tool
+from rackpulse.system.errors import describe
+
+_ROUNDS = 3
+"""A figure that jumps between three reads agrees in another round. A wrong one never does."""
+_TICK_S = 4
+"""No round waits for a tick, so this only gives the sources time."""
+_State = Literal["agrees", "differs", "not measured", "not checked"]
+_Figures = dict[tuple[str, str], Figure]
+
+
+class Comparison(NamedTuple):
+    tool: str
+    state: _State
+    device: str | None = None
+    column: str | None = None
+    ours: float | str | None = None
+    theirs: float | str | None = None
+    why: str | None = None
+
+
+async def compare(settings: Settings) -> list[Comparison]:
+    """A row for each figure of each tool, in the views' names and units, or one that says why it has none."""
+    unchecked = {tool: why for tool in TOOLS if (why := _why_not(tool, settings))}
+    found: dict[tuple[str, str | None, str | None], Comparison] = {}
+
+    async def ask_tools() -> dict[Tool, _Figures]:
+        answers = {}
+        for tool in TOOLS:
+            try:
+                if tool not in unchecked:
+                    figures: list[Figure] = await asyncio.to_thread(list, tool.read(settings))
+                    answers[tool] = {(one.device, one.field): one for one in figures}
+            except OSError as error:
+                unchecked[tool] = describe(error)
+            except (ValueError, LookupError):
+                unchecked[tool] = "its output is not understood"
+        return answers
+
+    async with Sampler(replace(settings, interval=_TICK_S, slow_interval=_TICK_S)) as sampler:
+        start_us = time.time_ns() // 1000
+        ticks_us = (start_us + number * _TICK_S * MICRO for number in range(_ROUNDS + 1))
+        await sampler.sample(next(ticks_us))  # What a card's survey finds is in the readings after it.
+        before = await ask_tools()
+        for ts_us in ticks_us:
+            sample, after = await sampler.sample(ts_us), await ask_tools()
+            for one in (row for tool in after for row in _judge(tool, sample, before[tool], after[tool])):
+                key = one.tool, one.device, one.column
+                if key not in found or found[key].state != "agrees":
+                    found[key] = one
+            before = after
+    rows = []
+    for tool in TOOLS:
+        why = unchecked.get(tool, "it lists none of our devices")
+        its = [one for one in found.values() if one.tool == tool.name]
+        if seen := {one.device for one in its if one.column}:  # A device may be late for one round.
+            its = [one for one in its if one.column or one.device not in seen]
+        rows += its or [Comparison(tool.name, "not checked", why=why)]
+    return rows
+
+
+def _why_not(tool: Tool, settings: Settings) -> str | None:
+    if tool.source in settings.exclude_sources:
+        return f"the settings exclude the source {tool.source}"
+    if not shutil.which(tool.name):
+        return "it is not installed"
+    if settings.root != Path("/") and not tool.follows_root:
+        return f"it cannot read {settings.root}"
+    return None
+
+
+def _readings(sample: Sample) -> Mapping[tuple[str, str], Any]:
+    """By family, and the device's name in a `Figure`."""
+    return {
+        (CPU.name, ""): next(iter(sample.cpu), None),
+        **{(GPU.name, f"GPU {one.device}"): one for one in sample.gpu},
+        **{
+            (NIC.name, f"{one.device}:{one.port}" if one.kind == "rdma" else one.device): one
+            for one in sample.nic
+        },
+        **{(FILESYSTEM.name, one.mount): one for one in sample.filesystem},
+    }
+
+
+def _judge(tool: Tool, sample: Sample, before: _Figures, after: _Figures) -> Iterator[Comparison]:
+    readings = _readings(sample)
+    for key, late in after.items():
+        early, device = before.get(key, late), late.device or None
+        if (reading := readings.get((late.family.name, late.device))) is None:
+            if tool.lists_only_our_devices:
+                yield Comparison(tool.name, "differs", device, why="we have no reading of it")
+            continue
+        ours, metric = getattr(reading, late.field), late.family.metrics[late.field]
+        state: _State = (
+            "not measured" if ours is None else "agrees" if _fits(ours, early, late) else "differs"
+        )
+        shown = [
+            one if one is None or isinstance(one, str) else _scaled(one, metric.per)
+            for one in (ours, late.value)
+        ]
+        yield Comparison(tool.name, state, device, metric.column or late.field, shown[0], shown[1])
+
+
+def _fits(ours: float | str, early: Figure, late: Figure) -> bool:
+    if isinstance(ours, str) or isinstance(early.value, str) or isinstance(late.value, str):
+        return ours in (early.value, late.value)
+    least, most = sorted([early.value, late.value])
+    return least - late.tolerance <= ours <= most + late.tolerance
+
+
+def _scaled(value: float, per: int) -> float:
+    return round(value) if per == 1 else round(value / per, 3)

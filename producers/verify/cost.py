@@ -1,0 +1,46 @@
+"""What reading this node costs, the process that talks to NVML included."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+from msgspec.structs import replace
+
+from rackpulse.model.settings import Settings
+from rackpulse.producers.sampler import Sampler
+
+TICKS = 10
+_WARM_UP_TICKS = 2
+"""The first ones read everything, also what is read rarely."""
+
+
+class Cost(NamedTuple):
+    cpu_pct: float
+    """Of one core."""
+    memory_bytes: int
+
+
+async def measure_cost(settings: Settings) -> Cost:
+    """At a tick of 1 s. Writing the spool and sending to Kafka are left out."""
+    async with Sampler(replace(settings, interval=1.0)) as sampler:
+        for _ in range(_WARM_UP_TICKS):
+            await sampler.sample(time.time_ns() // 1000)
+        started_s, (cpu_before_s, _) = time.monotonic(), _use()
+        for tick in range(1, TICKS + 1):
+            await sampler.sample(time.time_ns() // 1000)
+            await asyncio.sleep(started_s + tick - time.monotonic())
+        cpu_s, memory_bytes = _use()
+    return Cost(100 * (cpu_s - cpu_before_s) / TICKS, memory_bytes)
+
+
+def _use() -> tuple[float, int]:
+    """CPU seconds, with those of children that have ended, and resident bytes."""
+    cpu_s, memory_bytes = 0.0, 0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            cpu_s += times.user + times.system + times.children_user + times.children_system
+            memory_bytes += process.memory_info().rss
+    return cpu_s, memory_bytes
