@@ -16,6 +16,9 @@ from rackpulse.processors.rules.node.state import Check, Look
 
 _DISK_MARGIN_PCT = 2
 """A disk must fall this far below the threshold to be healthy again."""
+_LEAVES_WITHIN_US = 3_000_000
+"""Of the kill that ends it, a job's cgroup is gone."""
+_MOST_LEFT = 16
 
 
 def _nvml_stalled(look: Look, rows: Sequence[Row]) -> Verdicts:
@@ -83,34 +86,57 @@ def _disk_full(look: Look, rows: Sequence[Row]) -> Verdicts:
 
 
 def _oom_kill(look: Look, rows: Sequence[Row]) -> Verdicts:
-    """The host's count includes its jobs', so they make one alert."""
-    if not (killed := [row for row in rows if row["oom_kills_growth"]]):
-        return {}
+    """The host's count includes its jobs', so they make one alert.
+
+    A kill that ends a job takes the job's own count with it. Then the jobs that left at that time are named.
+    """
+    killed = [row for row in rows if row["oom_kills_growth"]]
     earlier = look.earlier("oom_kill", "")
     on_host, by_job = earlier.get("kills", 0), dict(earlier.get("kills_by_job", {}))
     for row in killed:
         if "job_id" not in row:
-            on_host = min(on_host + row["oom_kills_growth"], 2**40)
+            on_host, look.state.oom_kill_us = min(on_host + row["oom_kills_growth"], 2**40), look.ts_us
         elif row["job_id"] in by_job or len(by_job) < MOST_JOBS:
             by_job[row["job_id"]] = min(by_job.get(row["job_id"], 0) + row["oom_kills_growth"], 2**40)
-    victims = counted(max(on_host, sum(by_job.values())), "process")
+    suspects = []
+    if on_host > sum(by_job.values()):
+        suspects = [*earlier.get("ended_jobs", ()), *_left_with_kill(look)]
+    ended = [job_id for job_id in dict.fromkeys(suspects) if job_id not in by_job][:MOST_JOBS]
+    if not killed and ended == earlier.get("ended_jobs", []):
+        return {}
+    victims, jobs = counted(max(on_host, sum(by_job.values())), "process"), (*by_job, *ended)
     whose = f" (job {listed(list(by_job))})" if by_job else ""
+    when = f", just as job {listed(ended)} ended" if ended else ""
     return {
         "": look.finding(
             "warning",
-            f"killed {victims} for lack of memory{whose}",
-            "Ask for more memory, or use less." if by_job else "See in the kernel log what took the memory.",
-            job_id=next(iter(by_job)) if len(by_job) == 1 else None,
-            jobs=tuple(by_job),
-            evidence={"kills": on_host, "kills_by_job": by_job},
+            f"killed {victims} for lack of memory{whose}{when}",
+            "Ask for more memory, or use less." if jobs else "See in the kernel log what took the memory.",
+            job_id=jobs[0] if len(jobs) == 1 else None,
+            jobs=jobs,
+            evidence={"kills": on_host, "kills_by_job": by_job} | ({"ended_jobs": ended} if ended else {}),
             clear_s=look.limits.quiet_after_s,
             is_momentary=True,
         )
     }
 
 
+def _left_with_kill(look: Look) -> list[str]:
+    state = look.state
+    if state.oom_kill_us is None:
+        return []
+    within_us = _LEAVES_WITHIN_US + 1000 * state.tick_ms
+    return [job for job, ts_us in state.left_jobs.items() if abs(ts_us - state.oom_kill_us) <= within_us]
+
+
 def _remember_jobs(look: Look, rows: Sequence[Row]) -> None:
-    look.state.jobs = tuple(dict.fromkeys(row["job_id"] for row in rows))
+    state, present = look.state, dict.fromkeys(row["job_id"] for row in rows)
+    if tuple(present) != state.jobs:
+        left = state.left_jobs | dict.fromkeys(state.jobs, look.ts_us)
+        state.left_jobs = dict(
+            [(job, ts_us) for job, ts_us in left.items() if job not in present][-_MOST_LEFT:]
+        )
+        state.jobs = tuple(present)
 
 
 SOURCE_CHECK = Check(

@@ -74,6 +74,21 @@ def test_a_kill_that_host_and_job_both_count_is_one():
     assert (alert.job_id, alert.jobs) == ("8", ("8",))
 
 
+@pytest.mark.parametrize(("leaves_s", "named"), [(3, ()), (9, ("8",)), (10, ("8",)), (12, ("8",)), (20, ())])
+def test_a_kill_that_only_the_host_counts_names_the_job_that_ends_with_it(leaves_s, named):
+    def node(second):
+        return {
+            "cpu": {"oom_kills": int(second >= 10)},
+            "jobs": {"7": 0} | ({"8": 0} if second < leaves_s else {}),
+        }
+
+    samples = story({0: node}, 30, step=1)
+    last = alerts(samples)[-1]
+    assert (last.jobs, last.job_id) == (named, next(iter(named), None))
+    assert last.summary == "n1 killed 1 process for lack of memory" + ", just as job 8 ended" * len(named)
+    assert alerts(samples, cuts=[10, 11])[-1] == last
+
+
 def test_an_array_of_jobs_that_all_run_out_keeps_the_alert_small():
     def array(second):
         return {"jobs": {str(second // 10): second % 10 // 5}, "cpu": {"oom_kills": (second + 5) // 10}}
