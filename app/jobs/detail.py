@@ -1,4 +1,4 @@
-"""One run of a job: findings, timelines and metrics."""
+"""One run of a job, with its findings, timelines and metrics; or all tasks of an array."""
 
 from datetime import timedelta
 from itertools import groupby
@@ -9,8 +9,10 @@ import streamlit as st
 
 from rackpulse.analysis import layouts
 from rackpulse.analysis.adhoc.starts import job_metric, job_query
-from rackpulse.analysis.jobs import search, timeline
+from rackpulse.analysis.jobs import array_layouts, arrays, error_counts, script, search, timeline
+from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import Finding, Verdict
+from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.timeline import Timeline
 from rackpulse.analysis.periods import typed
 from rackpulse.analysis.queries import Row
@@ -19,7 +21,7 @@ from rackpulse.app.charts import MOST_LINES, Plot, heat_map, show_chart, show_pl
 from rackpulse.app.jobs.cells import show_rows
 from rackpulse.app.links import alert_link, job_link, link
 from rackpulse.app.store import live, opened
-from rackpulse.app.tables import Cell, Span, show_line, show_table, show_title
+from rackpulse.app.tables import Cell, Span, show_line, show_pairs, show_table, show_title
 from rackpulse.model.catalogue import GPU, JOB_USAGE
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.model.settings_loading import load_settings
@@ -27,6 +29,7 @@ from rackpulse.model.settings_loading import load_settings
 _REFRESH_S = 30
 _STEPS = 120
 _MOST_STRIPS = 64
+_MOST_TASKS = 200
 _OF_NODES = (
     Plot(
         "Cores busy",
@@ -49,8 +52,12 @@ _GPU_MEMORY = Plot("GPU memory taken", GPU, {"mem_used_bytes": ""}, "Frameworks 
 @live(_REFRESH_S)
 def show_job(job_id: str, run: str | None) -> None:
     show_line(Span("All jobs", link="jobs"))
-    with opened(search.VIEWS + timeline.VIEWS) as connection:
-        runs = search.runs_of(connection, job_id, load_settings().job_thresholds)
+    limits = load_settings().job_thresholds
+    with opened(search.VIEWS + arrays.VIEWS + error_counts.VIEWS + timeline.VIEWS) as connection:
+        if run is None and (array := arrays.find_array(connection, job_id, limits)):
+            _show_array(array)
+            return
+        runs = search.runs_of(connection, job_id, limits)
         chosen = [job for job in runs if run in (None, str(job.row["run"]))]
         if not chosen:
             st.warning("The store has no such job or run. A job appears some seconds after it starts.")
@@ -82,6 +89,25 @@ def show_job(job_id: str, run: str | None) -> None:
     _show_metrics(job)
 
 
+def _show_array(array: Array) -> None:
+    show_title(array_layouts.title(array))
+    if array.row["origin"] == "simulated":
+        st.info("This array is simulated: none of its figures was measured.")
+    facts, findings = st.columns(2, gap="large")
+    with facts:
+        show_pairs(array_layouts.facts(array))
+    with findings:
+        st.subheader("Findings", anchor=False)
+        _show_findings(array.verdict.findings)
+        for line in array_layouts.verdict_lines(array):
+            show_line(Span(line, "faint"))
+        _show_script(array.script)
+    st.subheader("Tasks", anchor=False)
+    show_rows(layouts.JOBS, array_layouts.rows(array, _MOST_TASKS))
+    if note := array_layouts.cut_note(array, _MOST_TASKS):
+        st.caption(note)
+
+
 def _show_ways_on(job: Row) -> None:
     ways: list[str | Span] = [Span("Open in SQL", link=link("sql", q=job_query(job)))]
     if job["per_node"] and job["started_at"]:
@@ -95,6 +121,9 @@ def _show_ways_on(job: Row) -> None:
             until=job["ended_at"] and typed(job["ended_at"] + timedelta(seconds=1)),
         )
         ways[:0] = [Span("Any metric, in Explore", link=history), "·"]
+    array_id, is_task, _ = (job["alias"] or "").partition("_")
+    if is_task:
+        ways[:0] = [Span("All tasks of its array", link=job_link(array_id)), "·"]
     show_line(*ways)
 
 
@@ -108,6 +137,14 @@ def _show_verdict(job: Row, verdict: Verdict) -> None:
     _show_findings(verdict.of_use)
     for line in layouts.verdict_lines(verdict):
         show_line(Span(line, "faint"))
+    _show_script(script_change(job, verdict.findings))
+
+
+def _show_script(change: ScriptChange) -> None:
+    if change.options:
+        st.subheader(script.TITLE, anchor=False)
+        show_line(change.instructions)
+        st.code(change.lines, language=None)
 
 
 def _show_findings(findings: list[Finding]) -> None:

@@ -13,7 +13,10 @@ from rich.text import Text
 from rackpulse.analysis import layouts
 from rackpulse.analysis.alerts.wording import short_id
 from rackpulse.analysis.efficiency import Grouping, Report
+from rackpulse.analysis.jobs import array_layouts, script
+from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import Finding
+from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.analysis.jobs.timeline import Timeline
 from rackpulse.analysis.layouts import Heading
@@ -25,6 +28,7 @@ from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.sinks.job_tables import JOB_COLUMNS
 
 SPARK_STEPS = 30
+_TABLE_TASKS = 50
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -57,11 +61,36 @@ def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool) -> None:
 
 
 def print_job_record(job: Job, format: str) -> None:
-    record = _record(job)
+    record = _record(job) | _script_record(script_change(job.row, job.verdict.findings))
     print_records(list(record), [record], format)
 
 
-def _record(job: Job) -> Row:
+def _script_record(change: ScriptChange) -> dict[str, object]:
+    return {"sbatch_options": change.options, "sbatch_remove": change.to_remove}
+
+
+def print_array(array: Array, format: str) -> None:
+    if format != "table":
+        record = _record(Job(array.row, array.verdict)) | _script_record(array.script)
+        names = [*JOB_COLUMNS, "findings", "not_judged"]
+        runs = [{name: run[name] for name in names} for run in map(_record, array.runs)]
+        record |= {"tasks": len(array.tasks), "states": array.states, "runs": runs}
+        print_records(list(record), [record], format)
+        return
+    say(array_layouts.title(array), "bold")
+    print_pairs(array_layouts.facts(array))
+    say("\nFindings", "bold")
+    _print_findings(array.verdict.findings)
+    for line in array_layouts.verdict_lines(array):
+        say(line, indent=2)
+    _print_script(array.script)
+    say("\nTasks", "bold")
+    print_table(layouts.JOBS, array_layouts.rows(array, _TABLE_TASKS))
+    if note := array_layouts.cut_note(array, _TABLE_TASKS):
+        say(note)
+
+
+def _record(job: Job) -> dict[str, object]:
     findings, not_judged, unchecked, _ = job.verdict
     return {
         **job.row,
@@ -87,6 +116,7 @@ def print_job(job: Job, runs: Sequence[Job], timeline: Timeline) -> None:
     _print_findings(verdict.of_use)
     for line in layouts.verdict_lines(verdict):
         say(line, indent=2)
+    _print_script(script_change(row, verdict.findings))
 
     each = f"each mark is {clock_span(timeline.step_s)}"
     if nodes := row["per_node"]:
@@ -112,6 +142,13 @@ def _print_findings(findings: Iterable[Finding]) -> None:
             say(finding.change, indent=4)
         if finding.alert:
             say(f"Evidence: rackpulse alerts {short_id(finding.alert)}", "dim", indent=4)
+
+
+def _print_script(change: ScriptChange) -> None:
+    if change.options:
+        say(f"\n{script.TITLE}", "bold")
+        say(change.instructions, indent=2)
+        print(f"\n{change.lines}")  # Neither indented nor wrapped, so that they can be pasted.
 
 
 def _print_metrics(job: Row) -> None:

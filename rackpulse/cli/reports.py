@@ -63,6 +63,7 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
 @click.option("--state", metavar="STATE", help="Only those in this state, such as running or completed.")
 @click.option("--name", metavar="TEXT", help="Only those with this in their name.")
 @click.option("--node", "on_node", metavar="NAME", help="Only those that had this node.")
+@click.option("--array", metavar="ID", help="Only the tasks of this job array.")
 @click.option("--finding", metavar="KIND", help="Only those with this finding, such as idle_gpus; or any.")
 @_choice("--sort", "newest gpus cores energy", "Go by start, or rank by what is unused.")
 @click.option(
@@ -108,12 +109,16 @@ def jobs(
     "--run", metavar="N", type=click.IntRange(0), help="Which run of a requeued job.  [default: the last]"
 )
 def job(settings: Settings, job_id: str, run: int | None) -> None:
-    """Show one job: findings, timelines and metrics. ID may be an array task's, as 123_4."""
-    from rackpulse.analysis.jobs import search, timeline
-    from rackpulse.cli.report_text import SPARK_STEPS, print_job, print_job_record
+    """Show one job: findings, timelines and metrics. ID may be an array's, or its task's as 123_4."""
+    from rackpulse.analysis.jobs import arrays, error_counts, search, timeline
+    from rackpulse.cli.report_text import SPARK_STEPS, print_array, print_job, print_job_record
     from rackpulse.sinks.views import opened_views
 
-    with opened_views(settings.data, search.VIEWS + timeline.VIEWS) as connection:
+    views = search.VIEWS + arrays.VIEWS + error_counts.VIEWS + timeline.VIEWS
+    with opened_views(settings.data, views) as connection:
+        if run is None and (array := arrays.find_array(connection, job_id, settings.job_thresholds)):
+            print_array(array, settings.format)
+            return
         runs = search.runs_of(connection, job_id, settings.job_thresholds)
         if not runs:
             raise RackpulseError(

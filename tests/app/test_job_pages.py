@@ -24,6 +24,8 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
         store,
         *(node.sample(ts_s * 10**6, 60_000) for ts_s in moments_s for node in nodes),
         told(0, "7", "FAILED", ended=1, **odd),
+        told(0, "5", "TIMEOUT", ended=60, alias="5_2", time_limit_s=60, partition="main"),
+        told(0, "6", "COMPLETED", ended=30, alias="5_1", time_limit_s=3600, partition="main"),
         now_s=now_s - START.timestamp(),
     )
     page.goto(f"{dashboard.address}/efficiency")
@@ -45,6 +47,7 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
         "--mem=54G",
         *(metric.explanation for metric in JOB_METRICS),
     )
+    expect(page.get_by_test_id("stCode")).to_contain_text("#SBATCH --mem=54G")
     expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(4)
     expect(page.get_by_role("link", name="sim00").first).to_have_attribute(
         "href", re.compile(r"node\?node=sim00")
@@ -58,6 +61,15 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
     page.get_by_role("textbox", name="Go to job").fill("7")
     page.keyboard.press("Enter")
     expect_texts(page, f"Account{AWKWARD_NAME}", "Not judged", "no node has samples of this job")
+
+    page.goto(f"{dashboard.address}/jobs?job=5")
+    expect_texts(page, "Job array 5", "1 COMPLETED, 1 TIMEOUT", "Out of time")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_test_id("stCode").hover()
+    page.get_by_test_id("stCode").get_by_role("button").click()
+    assert page.evaluate("navigator.clipboard.readText()") == "#SBATCH --time=00:02:00"
+    page.get_by_role("link", name="5_2").click()
+    expect_texts(page, "Job 5_2", "All tasks of its array")
 
     for address, text in [
         ("jobs?job=**9**", "**9**"),

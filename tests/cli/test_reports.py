@@ -71,6 +71,7 @@ def test_efficiency_says_how_old_its_figures_are_and_ranks(reports):
         (["--user", "ann", "--state", "requeued", "--name", "CMD", "--account", "vision"], ["7/0"]),
         (["--node", "n1", "--sort", "cores", "--limit", "1", "--since", "2026-03-01"], ["7/1"]),
         (["--finding", "any", "--until", "2026-03-02"], ["7/1"]),
+        (["--array", "5"], ["7/1", "7/0"]),
         (["--user", "' or 1=1 --"], []),
     ],
 )
@@ -84,8 +85,19 @@ def test_a_job_by_its_alias_with_findings_timelines_and_metrics(reports):
     text = reports("job", "5_2")
     for part in ("Job 5_2 run 1", "0 (REQUEUED)", "Idle GPUs", "--mem=11G", "▃▃▃▃▃", "▁▁▁▁▁", "avg_cpuusage"):
         assert part in text
+    assert "\n#SBATCH --mem=11G\n" in text
     assert r"=cmd|\x1b[2J[bold]" in text and "\x1b" not in text + reports("jobs")
     assert "Not judged, since it is too short" in reports("job", "7", "--run", "0")
+
+
+def test_an_arrays_id_gives_its_tasks_and_lines_to_paste_in_every_format(reports):
+    text = reports("job", "5")
+    assert "\n#SBATCH --mem=11G\n" in text
+    assert all(part in text for part in ("Job array 5", "1 started: 1 COMPLETED", "5_2 run 1", "REQUEUED"))
+    [array] = json.loads(reports("job", "5", "--format", "json"))
+    assert (array["tasks"], [run["run"] for run in array["runs"]]) == (1, [0, 1])
+    [row] = csv.DictReader(reports("job", "5", "--format", "csv").splitlines())
+    assert json.loads(row["sbatch_options"]) == array["sbatch_options"] == ["--mem=11G"]
 
 
 def test_a_narrow_terminal_gets_fewer_columns_and_whole_numbers(capsys, monkeypatch):

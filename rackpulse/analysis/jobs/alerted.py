@@ -1,12 +1,15 @@
 """The alerts that a run had, as its first findings."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from rackpulse.analysis.alerts.search import USERS_MISTAKES, by_urgency
 from rackpulse.analysis.alerts.wording import rule_title, sentence, when
+from rackpulse.analysis.jobs.advice.owners import for_owner
+from rackpulse.analysis.jobs.error_counts import counters_of
 from rackpulse.analysis.jobs.findings import TITLES, Finding, Verdict
+from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.analysis.queries import Row
 from rackpulse.model import Alert
 from rackpulse.model.rules import RULES
@@ -18,21 +21,51 @@ KINDS = {name: rule_title(name) for name in _JOB_RULES if name not in _SAME_AS} 
 _OF_TELEMETRY = ("pipeline_outage", "clock_skew")
 _CLOCKS_APART = timedelta(seconds=30)
 _MOST_OF_A_RULE = 3
+_UNEVEN = ("node_imbalance", "gpu_imbalance")
+_OF_USE = ("idle_gpus", "low_gpu_use", "unused_node", "serial_code", "low_cpu_use", *_UNEVEN)
+_OTHER_ENDS = ("COMPLETED", "CANCELLED", "TIMEOUT")
+_TELLING_SHARE = 0.1
+"""A hang that takes so much of a run distorts its means."""
+ErrorCounter = Callable[[Row, Alert], Mapping[str, int] | None]
 
 
-def with_alerts(verdict: Verdict, job: Row, alerts: Iterable[Alert]) -> Verdict:
+def with_alerts(
+    verdict: Verdict, job: Row, alerts: Iterable[Alert], count: ErrorCounter | None = None
+) -> Verdict:
     """`alerts` are those that name the job, in any of its runs."""
     by_rule = defaultdict(list)
     for alert in by_urgency(alert for alert in alerts if _bears_on(job, alert)):
         by_rule[alert.rule].append(alert)
+    verdict = _without_symptoms(verdict, job, by_rule)
     judged, first = {finding.kind: finding for finding in verdict.findings}, []
     for rule in sorted(by_rule, key=lambda rule: rule not in _JOB_RULES):
         alert = by_rule[rule][0]
         if same := judged.pop(_SAME_AS.get(rule, ""), None):  # Its advice is fitted to the job's request.
             first.append(same._replace(evidence=f"{same.evidence} {when(alert)}.", alert=alert))
         else:
-            first += _findings(by_rule[rule])
+            first += _findings(job, by_rule[rule], count)
     return verdict._replace(findings=[*first, *judged.values()])
+
+
+def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence[Alert]]) -> Verdict:
+    """Advice on the request would be wrong where a hang, a straggler or a kill is the cause."""
+    explained = set(_UNEVEN if "job_straggler" in by_rule else ())
+    if "oom_kill" in by_rule:
+        explained.add("memory_over_requested")
+    hung_s = sum(
+        (min(alert.resolved_at or end_of(job), end_of(job)) - alert.started_at).total_seconds()
+        for alert in by_rule.get("job_hang", ())
+    )
+    if hung_s <= 0 or hung_s < _TELLING_SHARE * job["elapsed_s"]:
+        return verdict._replace(findings=[one for one in verdict.findings if one.kind not in explained])
+    change = "It hung, so look into that before you ask for more time."
+    findings = [
+        one._replace(change=change, options=()) if one.kind == "out_of_time" else one
+        for one in verdict.findings
+        if one.kind not in _OF_USE
+    ]
+    unchecked = () if verdict.not_judged else ("its use of cores and GPUs: the hang distorts it",)
+    return verdict._replace(findings=findings, unchecked=(*unchecked, *verdict.unchecked))
 
 
 def _bears_on(job: Row, alert: Alert) -> bool:
@@ -40,24 +73,38 @@ def _bears_on(job: Row, alert: Alert) -> bool:
         return False
     if alert.rule in _JOB_RULES:  # That of an earlier run may be resolved only during this one.
         return bool(alert.job_id == job["job_id"] and alert.started_at >= job["started_at"] - _CLOCKS_APART)
+    if job["job_id"] in alert.evidence.get("ended_jobs", ()) and job["state"] in _OTHER_ENDS:
+        return False  # It only happened to end when another process was killed.
     matters = alert.severity != "info" or alert.rule in USERS_MISTAKES
     overlaps = alert.resolved_at is None or alert.resolved_at > job["started_at"]
     return matters and overlaps and alert.rule not in _OF_TELEMETRY
 
 
-def _findings(alerts: list[Alert]) -> Iterator[Finding]:
+def _findings(job: Row, alerts: list[Alert], count: ErrorCounter | None) -> Iterator[Finding]:
     """Of one rule. A job on hundreds of nodes may have met it hundreds of times."""
     told, untold = alerts[:_MOST_OF_A_RULE], len(alerts) - _MOST_OF_A_RULE
     for alert in told:
+        advice = for_owner(job, alert)
         parts = [
-            alert.summary,
+            _errors(job, alert, count) if counters_of(alert) else advice.evidence,
             *_cause_and_cost(alert),
             when(alert),
             f"It had {untold:,} more of this kind" if untold > 0 and alert is told[-1] else "",
         ]
         evidence = " ".join(map(sentence, filter(None, parts)))
         kind = "idle_gpus" if alert.rule == "job_idle_gpus" else alert.rule
-        yield Finding(kind, KINDS.get(kind, rule_title(alert.rule)), evidence, alert.action, alert)
+        yield Finding(
+            kind, KINDS.get(kind, rule_title(alert.rule)), evidence, advice.change, alert, advice.options
+        )
+
+
+def _errors(job: Row, alert: Alert, count: ErrorCounter | None) -> str:
+    if counts := count and count(job, alert):
+        bound = "at least " if "at least" in alert.summary else ""  # A counter is saturated.
+        growth = ", ".join(f"{name} grew by {bound}{amount:,}" for name, amount in counts.items())
+        device = alert.summary.partition(f"{counters_of(alert)[0]} grew")[0]
+        return f"{device}{growth} during this run"
+    return f"{alert.summary} over the whole alert, which may reach beyond this run"
 
 
 def _cause_and_cost(alert: Alert) -> Iterator[str]:

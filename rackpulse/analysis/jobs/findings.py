@@ -6,11 +6,16 @@ from functools import partial
 from typing import NamedTuple
 
 from rackpulse.analysis.jobs.advice import Advice, cores, gpus, requests
+from rackpulse.analysis.jobs.advice.activity import measured_gpus
 from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import clock_span
 from rackpulse.model import Alert
 from rackpulse.model.settings import JobThresholds
+
+OTHER_TASKS = " Check the array's other tasks first: its id alone gives advice that suits them all."
+FACTS = ("out_of_memory", "out_of_time")
+"""These hold however short or ill measured the job is."""
 
 
 class Finding(NamedTuple):
@@ -20,6 +25,8 @@ class Finding(NamedTuple):
     change: str
     alert: Alert | None = None
     """The one that it stands on."""
+    options: tuple[str, ...] = ()
+    """Those of sbatch that make the change."""
 
 
 class Verdict(NamedTuple):
@@ -42,20 +49,29 @@ class Verdict(NamedTuple):
 
 
 def judge(job: Row, limits: JobThresholds) -> Verdict:
-    """`job` is a summary, with `per_node`, `per_gpu` and `node_wide` as lists."""
+    """`job` is a summary, with `per_node`, `per_gpu` and `node_wide` as lists.
+
+    It also has the most that any job in its partition was given, where that is known: on a node,
+    `partition_most_mem_bytes`, and `partition_longest_s`.
+    """
     reason = _why_not_judged(job, limits)
     if not reason and job["measured_pct"] < limits.least_measured_pct:
         job = {**job, "per_node": [], "per_gpu": []}  # Slurm's accounting vouches for the totals alone.
-    kinds = ["out_of_memory"] if reason else list(_RULES)  # That one is a fact, however short the job.
     findings = [
-        Finding(kind, _RULES[kind].title, *advice)
-        for kind in kinds
+        _finding(job, kind, advice)
+        for kind in (FACTS if reason else _RULES)
         if (advice := _RULES[kind].check(job, limits))
     ]
     if reason:
         return Verdict(findings, reason)
     use = tuple(_unchecked_use(job))
     return Verdict(findings, None, (*use, *_unchecked_requests(job)), bool(use))
+
+
+def _finding(job: Row, kind: str, advice: Advice) -> Finding:
+    cuts_an_array = advice.options and kind not in FACTS and "_" in (job["alias"] or "")
+    change = advice.change + (OTHER_TASKS if cuts_an_array else "")
+    return Finding(kind, _RULES[kind].title, advice.evidence, change, options=advice.options)
 
 
 def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
@@ -80,24 +96,24 @@ def _unchecked_use(job: Row) -> Iterator[str]:
     if job["gpus"] is None:
         what = "GPUs and low CPU use" if cores.may_feed_gpus(job) else "GPUs"
         yield f"{what}: its reservation of GPUs is unknown"
-    elif (unmeasured := job["gpus"] - len(gpus.measured(job))) > 0:
+    elif (unmeasured := job["gpus"] - len(measured_gpus(job))) > 0:
         yield f"GPUs: {unmeasured} of its {job['gpus']} were not measured"
 
 
 def _unchecked_requests(job: Row) -> Iterator[str]:
     if job["state"] == ENDED and not job["oom_kills"]:
         yield "how it ended: only the poller learns of a crash, or of a kill for memory in its last second"
-    if reason := requests.why_memory_is_unchecked(job):
+    if not requests.ran_out_of_memory(job) and (reason := requests.why_memory_is_unchecked(job)):
         yield f"the memory request: {reason}"
-    if reason := requests.why_time_is_unchecked(job):
+    if job["state"] != "TIMEOUT" and (reason := requests.why_time_is_unchecked(job)):
         yield f"the time request: {reason}"
 
 
-def _metadata_storm(job: Row, limits: JobThresholds, *, is_shared: bool) -> Advice:
+def _metadata_storm(job: Row, limits: JobThresholds, *, is_shared: bool) -> Advice | None:
     if (job["max_mds"] or 0) <= limits.metadata_ops_per_s or is_shared != ("max_mds" in job["node_wide"]):
         return None
     doubt = " Other jobs shared a node, so the calls may be theirs." if is_shared else ""
-    return (
+    return Advice(
         f"A node made {job['max_mds']:,.0f} Lustre metadata calls a second at the peak.{doubt}",
         "Pack small files into a few large ones (tar, HDF5), or copy them to the node's $TMPDIR first.",
     )
@@ -105,11 +121,12 @@ def _metadata_storm(job: Row, limits: JobThresholds, *, is_shared: bool) -> Advi
 
 class _Rule(NamedTuple):
     title: str
-    check: Callable[[Row, JobThresholds], Advice]
+    check: Callable[[Row, JobThresholds], Advice | None]
 
 
 _RULES = {
     "out_of_memory": _Rule("Out of memory", requests.out_of_memory),
+    "out_of_time": _Rule("Out of time", requests.out_of_time),
     "idle_gpus": _Rule("Idle GPUs", gpus.idle),
     "low_gpu_use": _Rule("Low GPU use", gpus.low_use),
     "unused_node": _Rule("Unused node", cores.unused_node),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rackpulse.analysis.jobs.runs import Run, Stay
 from rackpulse.analysis.queries import Row
 from rackpulse.model.job_metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
+from rackpulse.model.settings import JobThresholds
 
 _JOULES_PER_KWH = 3.6e6
 
@@ -98,6 +99,14 @@ def spread(values: Iterable[float | None]) -> float | None:
     """How far the least is below the greatest, as a share of it."""
     known = [value for value in values if value is not None]
     return None if not known else 1 - min(known) / max(known) if max(known) else 0
+
+
+def is_uneven(shares_pct: Sequence[float], limits: JobThresholds) -> bool:
+    """Small shares are far apart in proportion after the least difference, so that must be large too."""
+    gap_points = max(shares_pct, default=0) - min(shares_pct, default=0)
+    return (
+        gap_points >= limits.least_imbalance_points and 100 * (spread(shares_pct) or 0) > limits.imbalance_pct
+    )
 
 
 def _has(row: Row, formula: Mean | Ratio | Peak | Rest) -> bool:

@@ -113,6 +113,12 @@ def find_runs(records: Sequence[Row], stays: Sequence[Stay]) -> list[Run]:
     return runs
 
 
+def end_of(job: Row) -> datetime:
+    """Of a summary. While it runs, the last moment at which it is known to have."""
+    started_at: datetime = job["started_at"]
+    return started_at + timedelta(seconds=job["elapsed_s"] + (job["suspended_s"] or 0))
+
+
 def _finality(record: Row) -> int:
     return 0 if record["state"] in UNFINISHED_STATES else 1 if record["state"] == UNKNOWN else 2
 

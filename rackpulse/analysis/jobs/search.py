@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.alerts import silences
 from rackpulse.analysis.alerts.search import ALERTS
 from rackpulse.analysis.hostlists import holds
-from rackpulse.analysis.jobs.alerted import with_alerts
+from rackpulse.analysis.jobs.alerted import ErrorCounter, with_alerts
+from rackpulse.analysis.jobs.error_counts import count_errors
 from rackpulse.analysis.jobs.findings import Verdict, judge
 from rackpulse.analysis.jobs.runs import ENDED, UNKNOWN
 from rackpulse.analysis.queries import Row, select, stream
@@ -32,7 +34,12 @@ ORDERS = {
 }
 _NESTED = ("missing", "node_wide", "per_node", "per_gpu")
 _JOBS = f"SELECT * EXCLUDE (inputs, revision) {latest_summaries('_job_summaries')}"
+_GRANTED = ("partition_most_mem_bytes", "partition_longest_s")
 _WITH_ALERTS = f"""({_JOBS}) LEFT JOIN (
+    SELECT partition, max(mem_limit_bytes // nullif(nodes, 0)) AS partition_most_mem_bytes,
+        max(time_limit_s) AS partition_longest_s
+    FROM _job_summaries GROUP BY partition
+) USING (partition) LEFT JOIN (
     SELECT job_id, list(alert) AS alerts
     FROM (
         SELECT unnest(list_distinct(list_append(jobs, job_id))) AS job_id, alert
@@ -53,6 +60,8 @@ class Filter(NamedTuple):
     finding: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    array: str | None = None
+    """The id that sbatch gave it."""
 
 
 class Job(NamedTuple):
@@ -69,6 +78,7 @@ _CONDITIONS = {
     "node": "node_list IN (SELECT unnest($node::VARCHAR[]))",
     "since": "coalesce(ended_at >= $since, true)",
     "until": "started_at < $until",
+    "array": "starts_with(alias, $array || '_')",
 }
 
 
@@ -99,11 +109,11 @@ def _has_finding(job: Job, wanted: str | None) -> bool:
 
 
 def runs_of(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) -> list[Job]:
-    """Oldest first. The id may be an alias, such as `123_4`."""
+    """Oldest first. The id may be an alias, such as `123_4`. It needs `error_counts.VIEWS` too."""
     rows = select(
         connection, f"FROM {_WITH_ALERTS} WHERE $id IN (job_id, alias) ORDER BY started_at", id=job_id.strip()
     )
-    return [_judged(row, limits) for row in rows]
+    return [_judged(row, limits, partial(count_errors, connection)) for row in rows]
 
 
 def choices(connection: DuckDBPyConnection) -> Row:
@@ -115,7 +125,8 @@ def choices(connection: DuckDBPyConnection) -> Row:
     return select(connection, f"SELECT {', '.join(lists)} FROM ({_JOBS})")[0]
 
 
-def _judged(row: Row, limits: JobThresholds) -> Job:
+def _judged(row: Row, limits: JobThresholds, count: ErrorCounter | None = None) -> Job:
     parsed: dict[str, Any] = {**row, **{name: msgspec.json.decode(row[name]) for name in _NESTED}}
     alerts = map(from_row, parsed.pop("alerts") or ())
-    return Job(parsed, with_alerts(judge(parsed, limits), parsed, alerts))
+    granted = {name: parsed.pop(name) for name in _GRANTED}
+    return Job(parsed, with_alerts(judge(parsed | granted, limits), parsed, alerts, count))

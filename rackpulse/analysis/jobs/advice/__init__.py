@@ -1,3 +1,11 @@
-"""The checks behind the findings. Each gives its evidence and a change to make, or None."""
+"""The checks behind the findings. Each gives its advice, or None."""
 
-Advice = tuple[str, str] | None
+from typing import NamedTuple
+
+
+class Advice(NamedTuple):
+    evidence: str
+    change: str
+    """No punctuation touches an option in it, so that one can be copied from there too."""
+    options: tuple[str, ...] = ()
+    """Those of sbatch that make the change, as `--mem=54G`."""

@@ -4,13 +4,15 @@ import math
 
 from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.jobs.advice import Advice, gpus
-from rackpulse.analysis.jobs.metrics import spread
+from rackpulse.analysis.jobs.advice.activity import unused_nodes, used_node_count
+from rackpulse.analysis.jobs.metrics import greatest, is_uneven
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import counted
 from rackpulse.model.settings import JobThresholds
 
 _TARGET_SHARE = 0.9
 _MAY_BE_SMT_PCT = (40, 51)
+_KILLED = ("CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED", "NODE_FAIL")
 
 
 def may_feed_gpus(job: Row) -> bool:
@@ -18,63 +20,110 @@ def may_feed_gpus(job: Row) -> bool:
     return bool(job["gpus"] or job["per_gpu"] or (job["gpus"] is None and job["origin"] != "imported"))
 
 
-def unused_node(job: Row, limits: JobThresholds) -> Advice:
-    if not (unused := _unused_nodes(job, limits)):
+def unused_node(job: Row, limits: JobThresholds) -> Advice | None:
+    if not (unused := unused_nodes(job, limits)):
         return None
-    return (
+    has_cores = job["cores"] and job["busy_cores"] is not None and not may_feed_gpus(job)
+    options = _options(job, *_enough(job, limits)) if has_cores else gpus.without_idle(job, limits)
+    return Advice(
         f"{len(unused)} of {job['nodes']} nodes averaged under {limits.idle_node_cores:g} busy cores: "
         f"{fold(unused)}.",
-        f"Ask for --nodes={job['nodes'] - len(unused)}, or start the program on all of them with srun.",
+        f"Ask for {' '.join(options)} or start the program on all of them with srun.",
+        options,
     )
 
 
-def serial_code(job: Row, limits: JobThresholds) -> Advice:
-    busy = job["busy_cores"]
-    if busy is None or not limits.serial_least_cores <= busy <= limits.serial_most_cores:
+def serial_code(job: Row, limits: JobThresholds) -> Advice | None:
+    if not _is_serial(job, limits):
         return None
-    if _physical_cores(job) <= 1 or may_feed_gpus(job):
-        return None
-    return (
+    busy, options = job["busy_cores"], _options(job, 1, 1)
+    return Advice(
         f"It kept {busy:.2f} of its {job['cores']} cores busy, as one thread does.{_doubts(job)}",
-        "Ask for --ntasks=1 --cpus-per-task=1, or tell the program how many threads to use.",
+        f"Ask for {' '.join(options)} or tell the program how many threads or ranks to use.",
+        options,
     )
 
 
-def low_use(job: Row, limits: JobThresholds) -> Advice:
+def low_use(job: Row, limits: JobThresholds) -> Advice | None:
     if job["cpu_efficiency_pct"] is None or not job["cores"] or may_feed_gpus(job):
         return None
-    busy, physical = job["cores"] * job["cpu_efficiency_pct"] / 100, _physical_cores(job)
-    if 100 * busy / physical >= limits.low_cpu_pct or serial_code(job, limits) or _unused_nodes(job, limits):
+    busy, physical = _busy_cores(job), _physical_cores(job)
+    if 100 * busy / physical >= limits.low_cpu_pct or _is_serial(job, limits) or unused_nodes(job, limits):
         return None
     cores = counted(physical, "core" if physical == job["cores"] else "physical core")
     evidence = f"It kept {busy:.2f} of its {cores} busy, which is {100 * busy / physical:.0f}%.{_doubts(job)}"
     if busy < limits.idle_node_cores:
-        return evidence, "It did next to nothing. End idle sessions with scancel, or find what it waits for."
-    if (enough := math.ceil(busy / _TARGET_SHARE)) >= physical:
-        return evidence, "Find what it waits for, such as files or the network."
-    threads = f"--cpus-per-task={enough * (job['threads_per_core'] or 1)} or " if job["nodes"] == 1 else ""
-    return evidence, f"Ask for fewer cores ({threads}--ntasks={enough}), or find what they wait for."
+        ending = "end idle sessions sooner" if job["ended_at"] else f"end it with `scancel {job['job_id']}`"
+        return Advice(evidence, f"It did next to nothing. Find what it waits for, or {ending}.")
+    nodes, each = _enough(job, limits)
+    if nodes * each >= physical or not job["nodes"]:
+        return Advice(evidence, "Find what it waits for, such as files or the network.")
+    options = _options(job, nodes, each)
+    change = f"Ask for fewer cores with {' '.join(options)} or find what they wait for."
+    if nodes > 1:
+        change += " That is for one MPI rank a core."
+    elif each > 1:
+        change += (
+            f" That is for threads; MPI ranks need --ntasks={each} --cpus-per-task={_threads(job)} instead."
+        )
+    return Advice(evidence, change, options)
 
 
-def imbalance(job: Row, limits: JobThresholds) -> Advice:
+def imbalance(job: Row, limits: JobThresholds) -> Advice | None:
     """By the nodes' means, which no clock can bend, and as shares, since nodes may differ in size."""
     nodes = [node for node in job["per_node"] if node["busy_cores"] is not None and node["cores"]]
-    if may_feed_gpus(job) or _unused_nodes(job, limits):
+    if may_feed_gpus(job) or unused_nodes(job, limits):
         return None
     shares_pct = {node["node"]: 100 * node["busy_cores"] / node["cores"] for node in nodes}
-    if 100 * (spread(shares_pct.values()) or 0) <= limits.imbalance_pct:
-        return None
-    if all(node["busy_cores"] < limits.idle_node_cores for node in nodes):
+    if not is_uneven([share_pct * _threads(job) for share_pct in shares_pct.values()], limits):
         return None
     least, *_, most = sorted(shares_pct, key=shares_pct.__getitem__)
-    return (
+    return Advice(
         f"On average {least} used {shares_pct[least]:.0f}% of its cores, and {most} {shares_pct[most]:.0f}%.",
-        "Spread tasks evenly with --ntasks-per-node, and check how the program divides its work.",
+        "Start as many ranks on each node as it has cores for, and check how the program divides its work.",
     )
 
 
+def _threads(job: Row) -> int:
+    return int(job["threads_per_core"] or 1)
+
+
 def _physical_cores(job: Row) -> int:
-    return math.ceil((job["cores"] or 0) / (job["threads_per_core"] or 1))
+    return math.ceil(int(job["cores"] or 0) / _threads(job))
+
+
+def _busy_cores(job: Row) -> float:
+    """The efficiency is known also where some node was not measured."""
+    share_pct = job["cpu_efficiency_pct"]
+    return float(job["busy_cores"] if share_pct is None else job["cores"] * share_pct / 100)
+
+
+def _is_serial(job: Row, limits: JobThresholds) -> bool:
+    """One core's worth of work that is spread over several nodes is not."""
+    busy, busiest = job["busy_cores"], greatest(node["busy_cores"] for node in job["per_node"])
+    if busy is None or _physical_cores(job) <= 1 or may_feed_gpus(job):
+        return False
+    return bool(limits.serial_least_cores <= (busiest or busy) and busy <= limits.serial_most_cores)
+
+
+def _enough(job: Row, limits: JobThresholds) -> tuple[int, int]:
+    """The nodes that it used, and the physical cores that each needs: no more than it had there."""
+    if _is_serial(job, limits):
+        return 1, 1
+    nodes = used_node_count(job, limits)
+    busiest = greatest(node["busy_cores"] for node in job["per_node"]) or _busy_cores(job) / nodes
+    had_cpus = greatest(node["cores"] for node in job["per_node"]) or job["cores"] / (job["nodes"] or 1)
+    had = math.ceil(had_cpus / _threads(job))
+    return nodes, max(min(math.ceil(busiest / _TARGET_SHARE), had), 1)
+
+
+def _options(job: Row, nodes: int, cores_each: int) -> tuple[str, ...]:
+    """The whole layout, since what the script says of the rest would contradict a part."""
+    if nodes == 1:
+        cpus = cores_each * _threads(job) if cores_each > 1 else 1
+        return "--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}"
+    tasks = f"--ntasks={nodes * cores_each}", f"--ntasks-per-node={cores_each}"
+    return f"--nodes={nodes}", *tasks, f"--cpus-per-task={_threads(job)}"
 
 
 def _doubts(job: Row) -> str:
@@ -82,18 +131,7 @@ def _doubts(job: Row) -> str:
         " That may be fine if it had GPUs, which is not known.": job["gpus"] is None,
         " If its nodes have two threads a core, 50% is full use.": job["threads_per_core"] is None
         and _MAY_BE_SMT_PCT[0] <= (job["cpu_efficiency_pct"] or 0) <= _MAY_BE_SMT_PCT[1],
+        " Slurm's accounting can miss the CPU time of processes that were killed.": job["state"] in _KILLED
+        and job["basis"] == "accounting",
     }
     return "".join(doubt for doubt, holds in doubts.items() if holds)
-
-
-def _unused_nodes(job: Row, limits: JobThresholds) -> list[str]:
-    """None are, if all are: then the job as a whole is idle."""
-    at_work = {gpu["node"] for gpu in job["per_gpu"] if not gpus.is_idle(gpu, limits)}
-    unused = [
-        node["node"]
-        for node in job["per_node"]
-        if node["busy_cores"] is not None
-        and node["busy_cores"] < limits.idle_node_cores
-        and node["node"] not in at_work
-    ]
-    return unused if len(unused) < len(job["per_node"]) else []

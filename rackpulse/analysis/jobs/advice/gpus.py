@@ -1,74 +1,93 @@
 """GPUs that do little or nothing."""
 
 import math
+from collections import Counter
 from statistics import fmean
 
 from rackpulse.analysis.jobs.advice import Advice
-from rackpulse.analysis.jobs.metrics import spread
+from rackpulse.analysis.jobs.advice.activity import is_idle, used_node_count, working_gpus
+from rackpulse.analysis.jobs.metrics import is_uneven, whole_sum
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import counted, gpu_name
 from rackpulse.model.settings import JobThresholds
 
 _NAMED = 4
+_FEED = "Feed them faster, with larger batches or more data loaders"
 
 
-def measured(job: Row) -> list[Row]:
-    return [gpu for gpu in job["per_gpu"] if gpu["util_pct"] is not None]
-
-
-def is_idle(gpu: Row, limits: JobThresholds) -> bool:
-    return gpu["util_pct"] is not None and gpu["util_pct"] < limits.idle_gpu_pct
-
-
-def idle(job: Row, limits: JobThresholds) -> Advice:
+def idle(job: Row, limits: JobThresholds) -> Advice | None:
     gpus = [gpu for gpu in job["per_gpu"] if is_idle(gpu, limits)]
     if not gpus:
         return None
     names = ", ".join(map(gpu_name, gpus[:_NAMED])) + (
         f" and {len(gpus) - _NAMED} more" if gpus[_NAMED:] else ""
     )
-    total = max(job["gpus"] or 0, len(job["per_gpu"]))
+    total = _reserved(job)
     evidence = (
         f"{len(gpus)} of {counted(total, 'GPU')} averaged under {limits.idle_gpu_pct:g}% busy: {names}."
     )
-    if len(gpus) < total:
-        return evidence, f"Ask for {_flags(job, total - len(gpus))}, or start one process for each GPU."
-    if any(gpu["util_pct"] for gpu in gpus):
-        return (
-            evidence,
-            "It uses GPUs only briefly. Run the rest of its work as a job without --gpus or --gres.",
-        )
-    return evidence, "Check that the program finds its GPUs. If it needs none, drop --gpus and --gres."
+    if len(gpus) == total:
+        if any(gpu["util_pct"] for gpu in gpus):
+            return Advice(
+                evidence, "It uses GPUs only briefly. Run the rest of its work as a job without any."
+            )
+        return Advice(evidence, "Check that the program finds its GPUs. If it needs none, ask for none.")
+    if used_node_count(job, limits) >= total:
+        return Advice(evidence, "Start one process for each GPU, or fit the job on fewer nodes.")
+    options = without_idle(job, limits)
+    return Advice(evidence, f"Ask for {' '.join(options)} or start one process for each GPU.", options)
 
 
-def low_use(job: Row, limits: JobThresholds) -> Advice:
-    working = _working(job, limits)
+def without_idle(job: Row, limits: JobThresholds) -> tuple[str, ...]:
+    """The options for the nodes and GPUs that it used. Slurm gives each node at least one GPU."""
+    nodes, total = used_node_count(job, limits), _reserved(job)
+    if not total:
+        return (f"--nodes={nodes}",)
+    kept = [gpu for gpu in job["per_gpu"] if not is_idle(gpu, limits)]
+    gpus = max(total - len(job["per_gpu"]) + len(kept), nodes)
+    return _options(nodes, gpus, is_even=len(set(Counter(gpu["node"] for gpu in kept).values())) <= 1)
+
+
+def low_use(job: Row, limits: JobThresholds) -> Advice | None:
+    working = working_gpus(job, limits)
     if not working or (mean_pct := fmean(gpu["util_pct"] for gpu in working)) > limits.low_gpu_pct:
         return None
-    smaller = _flags(job, math.ceil(len(working) / 2)) if working[1:] else "a MIG instance or a smaller GPU"
-    return (
-        f"The GPUs that it used were {mean_pct:.0f}% busy on average.",
-        f"Feed them faster, with larger batches or more data loaders, or try {smaller}.",
-    )
+    evidence = f"The GPUs that it used were {mean_pct:.0f}% busy on average."
+    nodes = job["nodes"]
+    fewer = nodes * math.ceil(len(working) / nodes / 2)
+    # Where some are idle, giving those back comes first.
+    if fewer < len(working) == _reserved(job) and _data_fits(working, fewer):
+        options = _options(nodes, fewer, is_even=True)
+        return Advice(evidence, f"{_FEED}, or try {' '.join(options)} instead.", options)
+    may_split = len(working) == 1 and "instance" not in working[0]["label"] and _data_fits(working, 0.5)
+    smaller = ", or try a smaller GPU or a MIG instance, if the cluster has them" if may_split else ""
+    return Advice(evidence, f"{_FEED}{smaller}.")
 
 
-def imbalance(job: Row, limits: JobThresholds) -> Advice:
-    working = sorted(_working(job, limits), key=lambda gpu: gpu["util_pct"])
-    if 100 * (spread(gpu["util_pct"] for gpu in working) or 0) <= limits.imbalance_pct:
+def imbalance(job: Row, limits: JobThresholds) -> Advice | None:
+    working = sorted(working_gpus(job, limits), key=lambda gpu: gpu["util_pct"])
+    if not is_uneven([gpu["util_pct"] for gpu in working], limits):
         return None
     least, most = working[0], working[-1]
-    if most["util_pct"] <= limits.low_gpu_pct:
-        return None
-    return (
+    return Advice(
         f"{gpu_name(least)} was {least['util_pct']:.0f}% busy, and {gpu_name(most)} {most['util_pct']:.0f}%.",
-        "Split the batch or the layers evenly, and give each rank its own GPU with --gpus-per-task=1.",
+        "Split the batch or the layers evenly, and check that each rank selects a GPU of its own.",
     )
 
 
-def _working(job: Row, limits: JobThresholds) -> list[Row]:
-    return [gpu for gpu in measured(job) if not is_idle(gpu, limits)]
+def _reserved(job: Row) -> int:
+    return max(job["gpus"] or 0, len(job["per_gpu"]))
 
 
-def _flags(job: Row, gpus: int) -> str:
-    """Slurm refuses fewer GPUs than nodes."""
-    return f"--nodes={gpus} --gpus={gpus}" if gpus < job["nodes"] else f"--gpus={gpus}"
+def _data_fits(gpus: list[Row], cards: float) -> bool:
+    """Unless their memory is known to have held more than so many cards have."""
+    taken_bytes = whole_sum(gpu["mem_peak_bytes"] for gpu in gpus)
+    sizes_bytes = [gpu["mem_total_bytes"] for gpu in gpus if gpu["mem_total_bytes"]]
+    return taken_bytes is None or not sizes_bytes or taken_bytes <= cards * min(sizes_bytes)
+
+
+def _options(nodes: int, gpus: int, *, is_even: bool) -> tuple[str, ...]:
+    """Given only a total, Slurm may spread it unevenly, which most launchers cannot work with."""
+    if nodes > 1 and is_even and gpus % nodes == 0:
+        return f"--nodes={nodes}", f"--gpus-per-node={gpus // nodes}"
+    return f"--nodes={nodes}", f"--gpus={gpus}"

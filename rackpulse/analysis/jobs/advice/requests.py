@@ -1,4 +1,5 @@
-"""Memory and time. Too low a request kills the next job, so these advise only on firm ground."""
+"""Memory and time. Too low a request kills the next job and Slurm refuses too high a one, so these advise
+only on firm ground."""
 
 import math
 
@@ -10,14 +11,21 @@ from rackpulse.model.settings import JobThresholds
 
 _MIB, _GIB = 2**20, 2**30
 _TIME_STEP_S = 300
+_LEAST_RAISE = 1.25
+"""A smaller one is not worth another wait in the queue."""
+_OFFERED_SHARE = 0.85
+"""Of a node's memory. Sites keep some back from Slurm, and nodes cannot tell how much."""
+_WHOLE_SHARE = 0.95
+_USE_LESS = "hold less in memory at once, or spread the data over more nodes"
+_CHECKPOINTS = "save checkpoints, so that another job can go on from the last"
 
 
 def why_memory_is_unchecked(job: Row) -> str | None:
     if job["state"] not in ("COMPLETED", ENDED) or job["oom_kills"]:
         return "only a job that ran to its end shows what it needs"
-    if not job["mem_limit_bytes"]:
+    if not node_limit_bytes(job):
         return "no limit is known"
-    return "its peak on some node is unknown" if _needed_bytes(job) is None else None
+    return "its peak on some node is unknown" if needed_bytes(job) is None else None
 
 
 def why_time_is_unchecked(job: Row) -> str | None:
@@ -28,67 +36,122 @@ def why_time_is_unchecked(job: Row) -> str | None:
     return "an earlier run may have done much of the work" if job["run"] else None
 
 
-def memory(job: Row, limits: JobThresholds) -> Advice:
-    if why_memory_is_unchecked(job) or (needed_bytes := _needed_bytes(job)) is None:
+def ran_out_of_memory(job: Row) -> bool:
+    return bool(job["oom_kills"] or job["state"] == "OUT_OF_MEMORY")
+
+
+def memory(job: Row, limits: JobThresholds) -> Advice | None:
+    if why_memory_is_unchecked(job) or (peak_bytes := needed_bytes(job)) is None:
         return None
     each_bytes = job["mem_limit_bytes"] / job["nodes"]
-    enough_bytes, flag = _memory_flag(needed_bytes * (1 + limits.memory_margin_pct / 100))
-    if 100 * needed_bytes / each_bytes >= limits.low_memory_pct or enough_bytes >= each_bytes:
+    enough_bytes = _rounded_up(peak_bytes * (1 + limits.memory_margin_pct / 100))
+    if 100 * peak_bytes / each_bytes >= limits.low_memory_pct or enough_bytes >= each_bytes:
         return None
-    if each_bytes - needed_bytes < limits.least_unused_memory_gib * _GIB:
+    if each_bytes - peak_bytes < limits.least_unused_memory_gib * _GIB:
         return None
-    where = "" if job["nodes"] == 1 else " on a node"
-    return (
-        f"It used at most {size(needed_bytes)} of {size(_largest_limit_bytes(job))}{where}.",
-        f"Ask for {flag}, which leaves a margin of {limits.memory_margin_pct:g}% or more.{_caution(job)}",
+    where, option = "" if job["nodes"] == 1 else " on a node", memory_option(enough_bytes)
+    caution = " Check first that it ran to its end." if job["state"] == ENDED else ""
+    return Advice(
+        f"It used at most {size(peak_bytes)} of {size(node_limit_bytes(job))}{where}.",
+        f"Ask for {option} to leave a margin of {limits.memory_margin_pct:g}% or more.{caution}",
+        (option,),
     )
 
 
-def out_of_memory(job: Row, limits: JobThresholds) -> Advice:
-    if not job["oom_kills"] and job["state"] != "OUT_OF_MEMORY":
+def out_of_memory(job: Row, limits: JobThresholds) -> Advice | None:
+    if not ran_out_of_memory(job):
         return None
     victims = counted(job["oom_kills"], "process") if job["oom_kills"] else "it"
-    evidence = f"The kernel killed {victims} for lack of memory."
-    if not job["mem_limit_bytes"] or not job["nodes"]:
-        return evidence, "Ask for more memory with --mem."
-    limit_bytes = _largest_limit_bytes(job)
-    return f"{evidence} It had up to {size(limit_bytes)} a node.", f"Try {_memory_flag(2 * limit_bytes)[1]}."
+    at_least = "at least " if job["oom_kills"] and job["state"] == "OUT_OF_MEMORY" else ""
+    evidence = f"The kernel killed {at_least}{victims} for lack of memory."
+    if not (had_bytes := node_limit_bytes(job)):
+        return Advice(evidence, f"No limit of its own is known. If it had whole nodes, {_USE_LESS}.")
+    # Summaries of earlier releases lack the nodes' memory.
+    node_bytes = min(filter(None, (node.get("mem_total_bytes") for node in job["per_node"])), default=0)
+    evidence += f" It had up to {size(had_bytes)} a node"
+    evidence += f", and its nodes have {size(node_bytes)}." if node_bytes else "."
+    offered_bytes = _OFFERED_SHARE * node_bytes // _GIB * _GIB
+    granted_bytes = job["partition_most_mem_bytes"] or 0
+    more_bytes = min(_rounded_up(2 * had_bytes), max(offered_bytes, granted_bytes))
+    if more_bytes >= _LEAST_RAISE * had_bytes:
+        option = memory_option(more_bytes)
+        return Advice(evidence, f"Try {option} next.", (option,))
+    if not node_bytes:
+        sizes = "`sinfo -e -o '%P %m'` gives the nodes' memory in MiB"
+        return Advice(evidence, f"Ask for more if there is more: {sizes}. If not, {_USE_LESS}.")
+    if had_bytes < _WHOLE_SHARE * node_bytes:
+        change = f"Ask for --mem=0 to get all that a node offers. If that is too little, {_USE_LESS}."
+        return Advice(evidence, change, ("--mem=0",))
+    return Advice(evidence, f"These nodes have no more to give: {_USE_LESS}.")
 
 
-def time(job: Row, limits: JobThresholds) -> Advice:
+def time(job: Row, limits: JobThresholds) -> Advice | None:
     if why_time_is_unchecked(job) or job["time_efficiency_pct"] > limits.low_time_pct:
         return None
-    steps = math.ceil(job["elapsed_s"] * (1 + limits.time_margin_pct / 100) / _TIME_STEP_S)
-    if (enough_s := max(steps, 1) * _TIME_STEP_S) >= job["time_limit_s"]:
+    enough_s = _in_time_steps(job["elapsed_s"] * (1 + limits.time_margin_pct / 100))
+    if enough_s >= job["time_limit_s"]:
         return None
-    return (
+    option = f"--time={clock_span(enough_s)}"
+    return Advice(
         f"It ran {clock_span(job['elapsed_s'])} of the {clock_span(job['time_limit_s'])} that it asked for.",
-        f"Ask for --time={clock_span(enough_s)}: shorter jobs tend to start sooner.{_caution(job)}",
+        f"Ask for {option} since shorter jobs tend to start sooner.",
+        (option,),
     )
 
 
-def _needed_bytes(job: Row) -> int | None:
+def out_of_time(job: Row, limits: JobThresholds) -> Advice | None:
+    if job["state"] != "TIMEOUT":
+        return None
+    had_s = job["time_limit_s"] or max(job["elapsed_s"] // 60, 1) * 60  # Slurm's limits are whole minutes.
+    evidence = f"Slurm ended it at its limit of {clock_span(had_s)}."
+    if _did_nothing(job, limits):
+        return Advice(evidence, "It did next to nothing, so more time would not help.")
+    twice_s, granted_s = 2 * had_s, job["partition_longest_s"] or 0
+    if granted_s >= _LEAST_RAISE * had_s:
+        option = f"--time={clock_span(min(twice_s, granted_s))}"
+        return Advice(evidence, f"Try {option} or {_CHECKPOINTS}.", (option,))
+    return Advice(
+        evidence,
+        f"Try --time={clock_span(twice_s)} if its partition allows that, which `sinfo -o '%P %l'` tells. "
+        f"If not, {_CHECKPOINTS}.",
+    )
+
+
+def needed_bytes(job: Row) -> int | None:
     """On the fullest node. None unless every node's is known: one of them may have needed all that it had."""
     if job["basis"] == "accounting":
         return job["mem_peak_bytes"] if job["nodes"] == 1 else None
     needs = [node["mem_needed_bytes"] for node in job["per_node"]]
-    return None if None in needs or len(needs) < job["nodes"] else int(max(needs))
+    return None if None in needs or len(needs) < (job["nodes"] or 1) else int(max(needs))
 
 
-def _largest_limit_bytes(job: Row) -> float:
+def node_limit_bytes(job: Row) -> float:
+    """The largest on any of its nodes, or 0 if that is unknown."""
+    if not job["mem_limit_bytes"] or not job["nodes"]:
+        return 0
     limits = [node["mem_limit_bytes"] or 0 for node in job["per_node"]]
     return float(max([job["mem_limit_bytes"] / job["nodes"], *limits]))
 
 
-def _memory_flag(needed_bytes: float) -> tuple[int, str]:
-    if needed_bytes < 0.9 * _GIB:
-        mib = max(math.ceil(needed_bytes / _MIB / 100), 1) * 100
-        return mib * _MIB, f"--mem={mib}M"
-    gib = math.ceil(needed_bytes / _GIB)
-    return gib * _GIB, f"--mem={gib}G"
+def memory_option(size_bytes: float) -> str:
+    mib = max(int(size_bytes // _MIB), 1)
+    return f"--mem={mib}M" if mib % 1024 else f"--mem={mib // 1024}G"
 
 
-def _caution(job: Row) -> str:
-    if job["state"] == ENDED:
-        return " Check first that it ran to its end."
-    return " Check the array's other tasks first." if "_" in (job["alias"] or job["job_id"]) else ""
+def _rounded_up(size_bytes: float) -> int:
+    step_bytes = 100 * _MIB if size_bytes < 0.9 * _GIB else _GIB
+    return max(math.ceil(size_bytes / step_bytes), 1) * step_bytes
+
+
+def _in_time_steps(span_s: float) -> int:
+    return max(math.ceil(span_s / _TIME_STEP_S), 1) * _TIME_STEP_S
+
+
+def _did_nothing(job: Row, limits: JobThresholds) -> bool:
+    """Only samples can tell: accounting misses the CPU time of processes that were killed."""
+    if job["basis"] != "samples" or job["measured_pct"] < limits.least_measured_pct:
+        return False
+    gpus_pct = 0 if job["gpus"] == 0 else job["gpu_efficiency_pct"]
+    if job["busy_cores"] is None or gpus_pct is None:
+        return False
+    return bool(job["busy_cores"] < limits.idle_node_cores and gpus_pct < limits.idle_gpu_pct)

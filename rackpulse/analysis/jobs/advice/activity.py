@@ -1,0 +1,33 @@
+"""Which of a job's GPUs and nodes did any work."""
+
+from rackpulse.analysis.queries import Row
+from rackpulse.model.settings import JobThresholds
+
+
+def measured_gpus(job: Row) -> list[Row]:
+    return [gpu for gpu in job["per_gpu"] if gpu["util_pct"] is not None]
+
+
+def is_idle(gpu: Row, limits: JobThresholds) -> bool:
+    return gpu["util_pct"] is not None and gpu["util_pct"] < limits.idle_gpu_pct
+
+
+def working_gpus(job: Row, limits: JobThresholds) -> list[Row]:
+    return [gpu for gpu in measured_gpus(job) if not is_idle(gpu, limits)]
+
+
+def unused_nodes(job: Row, limits: JobThresholds) -> list[str]:
+    """None are, if all are: then the job as a whole is idle."""
+    at_work = {gpu["node"] for gpu in job["per_gpu"] if not is_idle(gpu, limits)}
+    unused = [
+        node["node"]
+        for node in job["per_node"]
+        if node["busy_cores"] is not None
+        and node["busy_cores"] < limits.idle_node_cores
+        and node["node"] not in at_work
+    ]
+    return unused if len(unused) < len(job["per_node"]) else []
+
+
+def used_node_count(job: Row, limits: JobThresholds) -> int:
+    return int(job["nodes"] or 1) - len(unused_nodes(job, limits))

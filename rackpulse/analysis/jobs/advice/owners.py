@@ -1,0 +1,53 @@
+"""What a job's owner can do about an alert. An alert's own action is for those who may drain nodes."""
+
+import re
+
+from rackpulse.analysis.hostlists import holds
+from rackpulse.analysis.jobs.advice import Advice
+from rackpulse.analysis.queries import Row
+from rackpulse.model import Alert
+from rackpulse.model.rules import RULES
+
+_PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_CHANGES = {
+    "job_idle_gpus": "Start one process for each GPU, or ask for fewer.",
+    "xid_application": "That is mostly a bug in the program, such as a bad access to memory. "
+    "Run it under compute-sanitizer to find the place.",
+    "oom_kill": "If that was one of this job's processes, ask for more memory or use less.",
+    "disk_full": "Delete what you have there, or write elsewhere. If it stays full, tell the administrators.",
+}
+
+
+def for_owner(job: Row, alert: Alert) -> Advice:
+    if alert.rule not in RULES:  # A site's own rule says what the site wants done.
+        return Advice(alert.summary, alert.action)
+    if alert.rule in _CHANGES:
+        return Advice(alert.summary, _CHANGES[alert.rule])
+    if alert.rule == "job_hang":
+        return Advice(alert.summary, _after_hang(job, alert))
+    if alert.rule == "job_straggler":  # It is resolved when the job ends, though its cause stays.
+        change = "Tell the administrators, unless the same rank is slow on other nodes too."
+    elif alert.state == "firing":
+        change = "This is no fault of the job. Tell the administrators."
+    else:
+        return Advice(alert.summary, "This was no fault of the job, and is over. If it failed, run it again.")
+    # Slurm refuses a name that it does not know, and an agent may go by another.
+    if (
+        not alert.node
+        or not _PLAIN_NAME.fullmatch(alert.node)
+        or not holds(job["node_list"] or "", alert.node)
+    ):
+        return Advice(alert.summary, change)
+    option = f"--exclude={alert.node}"
+    avoid = f"Meanwhile {option} keeps jobs off the node, if the partition has enough others."
+    return Advice(alert.summary, f"{change} {avoid}", (option,))
+
+
+def _after_hang(job: Row, alert: Alert) -> str:
+    again = f" If it hangs on {alert.node} again, tell the administrators." if alert.node else ""
+    if alert.state == "firing" and not job["ended_at"]:
+        return (
+            f"Save the ranks' stacks with py-spy or gdb, end it with `scancel {job['job_id']}` "
+            f"and start again from its last checkpoint.{again}"
+        )
+    return f"Read its output from that time, and set NCCL_DEBUG=INFO for the next run.{again}"

@@ -1,0 +1,162 @@
+"""All tasks of a job array together. They share one script, so advice has to suit each of them."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from duckdb import DuckDBPyConnection
+from natsort import natsorted
+
+from rackpulse.analysis.jobs.advice import requests
+from rackpulse.analysis.jobs.advice.activity import used_node_count, working_gpus
+from rackpulse.analysis.jobs.findings import FACTS, OTHER_TASKS, TITLES, Finding, Verdict
+from rackpulse.analysis.jobs.metrics import greatest, whole_sum
+from rackpulse.analysis.jobs.script import ScriptChange, script_change
+from rackpulse.analysis.jobs.search import Filter, Job, find_jobs
+from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.wording import counted, listed
+from rackpulse.model.settings import JobThresholds
+
+VIEWS = ("job_records",)
+_SHARED = ("name", "user", "account", "partition", "state", "time_limit_s", "basis", "origin")
+_EACH_TASKS = ("nodes", "cores", "gpus", "threads_per_core", "mem_limit_bytes")
+_GREATEST = ("elapsed_s", "mem_peak_bytes", "mem_efficiency_pct", "time_efficiency_pct")
+_SUMMED = ("cpu_time_s", "oom_kills", "unused_core_hours", "unused_gpu_hours", "unused_kwh")
+_OF_REQUESTS = ("memory_over_requested", "time_over_requested")
+_WITHIN_MARGIN = 1.05
+_NAMED = 5
+
+
+class Array(NamedTuple):
+    row: Row
+    """With the columns of a job."""
+    verdict: Verdict
+    script: ScriptChange
+    tasks: list[Job]
+    """The last run of each."""
+    runs: list[Job]
+    """All, in the order of their tasks."""
+
+    @property
+    def states(self) -> dict[str, int]:
+        return dict(Counter(task.row["state"] for task in self.tasks).most_common())
+
+
+def find_array(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) -> Array | None:
+    """The id that sbatch prints is also the raw id of the array's last task, once that has started."""
+    if not re.fullmatch(r"\d+", job_id := job_id.strip()):
+        return None
+    runs = list(find_jobs(connection, Filter(array=job_id), limits))
+    if not runs:
+        return None
+    # Slurm uses ids again, for a plain job or for another array.
+    newest = runs[0].row
+    query = "FROM job_records WHERE job_id = $id AND alias IS NULL AND started_at > $after LIMIT 1"
+    if select(connection, query, id=job_id, after=newest["started_at"]):
+        return None
+    return summarise_array(job_id, [run for run in runs if run.row["user"] == newest["user"]], limits)
+
+
+def summarise_array(job_id: str, runs: Sequence[Job], limits: JobThresholds) -> Array:
+    runs = natsorted(runs, key=lambda run: (run.row["alias"], run.row["started_at"].timestamp()))
+    tasks = list({run.row["alias"]: run for run in runs}.values())
+    findings = list(_findings(tasks, limits))
+    unjudged = [task for task in tasks if task.verdict.not_judged]
+    verdict = Verdict(findings)
+    if len(unjudged) == len(tasks):
+        first = unjudged[0]
+        reason = f"none of its tasks is; of {first.row['alias']}, {first.verdict.not_judged}"
+        verdict = verdict._replace(not_judged=reason)
+    elif partly := [row["alias"] for row, its in tasks if its.not_judged or its.is_partial]:
+        what = f"some or all of the use of {counted(len(partly), 'task')}: {listed(partly, _NAMED)}"
+        verdict = verdict._replace(unchecked=(what,), is_partial=True)
+    largest = max((task.row for task in tasks), key=requests.node_limit_bytes)
+    of_nodes = [one for task in tasks for one in task.verdict.alerted if one.kind not in TITLES]
+    script = script_change(largest, [*findings, *of_nodes])  # Each task may have met another bad node.
+    return Array(_totals(job_id, [run.row for run in runs], tasks), verdict, script, tasks, runs)
+
+
+def _totals(job_id: str, runs: Sequence[Row], tasks: Sequence[Job]) -> Row:
+    """Sums are of all runs, so that they equal those of the rows. What tasks differ in is None."""
+
+    def known(name: str) -> list[Any]:
+        return [run[name] for run in runs if run[name] is not None]
+
+    def shared(name: str) -> Any:
+        value, *others = {task.row[name] for task in tasks}
+        return None if others else value
+
+    def efficiency_pct(name: str, unit: str) -> float | None:
+        weights = [(run[name], (run[unit] or 0) * run["elapsed_s"]) for run in runs if run[name] is not None]
+        reserved_s = sum(weight for _, weight in weights)
+        return sum(value * weight for value, weight in weights) / reserved_s if reserved_s else None
+
+    return {
+        **dict.fromkeys(runs[0]),
+        **{name: shared(name) for name in _SHARED + _EACH_TASKS},
+        **{name: greatest(known(name)) for name in _GREATEST},
+        **{name: whole_sum(known(name)) for name in _SUMMED},
+        "job_id": job_id,
+        "submitted_at": min(known("submitted_at"), default=None),
+        "started_at": min(known("started_at")),
+        "ended_at": max(known("ended_at")) if len(known("ended_at")) == len(runs) else None,
+        "cpu_efficiency_pct": efficiency_pct("cpu_efficiency_pct", "cores"),
+        "gpu_efficiency_pct": efficiency_pct("gpu_efficiency_pct", "gpus"),
+        "missing": {},
+        "node_wide": [],
+        "per_node": [],
+        "per_gpu": [],
+    }
+
+
+def _findings(tasks: Sequence[Job], limits: JobThresholds) -> Iterator[Finding]:
+    """One of each kind, told of the task that needs most."""
+    by_kind: dict[str, dict[str, Finding]] = defaultdict(dict)
+    for task in tasks:
+        for finding in task.verdict.findings:
+            by_kind[finding.kind].setdefault(task.row["alias"], finding)
+    for kind, found in by_kind.items():
+        if kind in _OF_REQUESTS and by_kind.keys() & FACTS:  # A task that was killed hid what it needs.
+            continue
+        needs = {task.row["alias"]: _needs(kind, task.row, limits) for task in tasks}
+        example = max(found, key=needs.__getitem__)
+        finding = found[example]
+        change, options = finding.change.removesuffix(OTHER_TASKS), finding.options
+        if options and kind in TITLES and kind not in FACTS:
+            if needier := [alias for alias in needs if _exceed(needs[alias], needs[example])]:
+                change = f"Other tasks need more, such as {needier[0]}. To ask for less, submit these apart."
+                options = ()
+            elif kind in _OF_REQUESTS and not all(task.row["ended_at"] for task in tasks):
+                change, options = "Wait for the tasks that still run: they may need more.", ()
+        share = f"In {len(found):,} of {counted(len(tasks), 'task')}"
+        which = f": {listed(list(found), _NAMED)}" if 1 < len(found) < len(tasks) else ""
+        evidence = f"{share}{which}. Task {example}: {finding.evidence}"
+        yield finding._replace(evidence=evidence, change=change, options=options)
+
+
+class _Needs(NamedTuple):
+    """Of what a finding is about."""
+
+    gpus: int = 0
+    nodes: int = 0
+    amount: float = 0
+
+
+def _needs(kind: str, task: Row, limits: JobThresholds) -> _Needs:
+    if kind == "out_of_memory":
+        return _Needs(amount=requests.node_limit_bytes(task))
+    if kind == "memory_over_requested":
+        return _Needs(amount=requests.needed_bytes(task) or 0)
+    if kind in ("out_of_time", "time_over_requested"):
+        return _Needs(amount=task["elapsed_s"])
+    gpus, nodes = len(working_gpus(task, limits)), used_node_count(task, limits)
+    if kind == "low_gpu_use":
+        return _Needs(gpus, nodes, task["gpu_efficiency_pct"] or 0)
+    return _Needs(gpus, nodes, 0 if task["gpus"] else task["busy_cores"] or 0)
+
+
+def _exceed(needs: _Needs, given: _Needs) -> bool:
+    return (
+        needs.gpus > given.gpus or needs.nodes > given.nodes or needs.amount > _WITHIN_MARGIN * given.amount
+    )

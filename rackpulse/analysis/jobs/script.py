@@ -1,0 +1,57 @@
+"""The lines for a job's script that make all of its findings' changes at once."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rackpulse.analysis.hostlists import fold
+from rackpulse.analysis.jobs.advice.requests import memory_option, node_limit_bytes
+from rackpulse.analysis.jobs.findings import Finding
+from rackpulse.analysis.queries import Row
+
+TITLE = "For the next run"
+_OF_GPUS = ("--gres=gpu", "--gpus", "--gpus-per-node", "--gpus-per-task")
+_RIVALS = {
+    "--mem": ("--mem-per-cpu", "--mem-per-gpu"),
+    "--ntasks": ("--ntasks-per-node", "--exclusive"),
+    "--gpus": _OF_GPUS,
+    "--gpus-per-node": _OF_GPUS,
+}
+"""Those that Slurm refuses beside an option, or that undo it. An option's own earlier value is overridden."""
+
+
+class ScriptChange(NamedTuple):
+    options: list[str]
+    to_remove: list[str]
+    notes: list[str]
+
+    @property
+    def lines(self) -> str:
+        """sbatch reads them only at the very start of a line."""
+        return "\n".join(f"#SBATCH {option}" for option in self.options)
+
+    @property
+    def instructions(self) -> str:
+        removal = f"Remove any {' or '.join(self.to_remove)} there." if self.to_remove else ""
+        placing = "Put these lines below the script's other #SBATCH lines."
+        return " ".join(filter(None, [placing, removal, *self.notes]))
+
+
+def script_change(job: Row, findings: Iterable[Finding]) -> ScriptChange:
+    given = [option.split("=", 1) for finding in findings for option in finding.options]
+    values, notes = dict(given), []
+    if "--exclude" in values:
+        values["--exclude"] = fold(value for name, value in given if name == "--exclude")
+    options = [f"{name}={value}" for name, value in values.items()]
+    to_remove = [rival for name in values for rival in _RIVALS.get(name, ()) if rival not in values]
+    if "--nodes" in values:
+        if "--mem" not in values and (had_bytes := node_limit_bytes(job)):
+            options.append(memory_option(had_bytes))
+            to_remove += _RIVALS["--mem"]
+            notes.append("The last line keeps its memory, which may otherwise shrink with its cores or GPUs.")
+        if int(values["--nodes"]) < (job["nodes"] or 1):
+            to_remove.append("--nodelist")
+            if "--ntasks" not in values:
+                notes.append("If it sets --ntasks then lower that in step with the nodes.")
+    if values.keys() & _OF_GPUS:
+        notes.append("If it names a type of GPU, put that and a colon before the count.")
+    return ScriptChange(options, to_remove, notes)
