@@ -15,7 +15,7 @@ import msgspec
 
 from rackpulse.stream.interface import Partition
 from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.files import replacing
+from rackpulse.system.json_files import read_json, save_json
 from rackpulse.system.logs import Warnings
 
 FOLDER = "failures"
@@ -106,8 +106,7 @@ def save_failures(store_folder: Path, partitions: Sequence[Partition], failures:
     files = [folder / f"{partition.id}.json" for partition in partitions]
     if failures and files:
         folder.mkdir(exist_ok=True)
-        with replacing(files.pop(0)) as scratch:
-            scratch.write_bytes(msgspec.json.encode(failures))
+        save_json(files.pop(0), failures)
     if streams := [partition.stream for partition in partitions if partition.number == 0]:
         # The partitions of a former topic or spool get no next owner.
         files += [file for file in folder.glob("*.json") if file.stem.rpartition(".")[0] not in streams]
@@ -120,8 +119,5 @@ def read_failures(store_folder: Path) -> list[Failure]:
     by_task: dict[str, Failure] = {}
     with suppress(FileNotFoundError):
         for file in sorted(one for one in (store_folder / FOLDER).iterdir() if one.suffix == ".json"):
-            with suppress(FileNotFoundError, msgspec.DecodeError):  # Its owner replaces it on the next flush.
-                by_task |= {
-                    one.task: one for one in msgspec.json.decode(file.read_bytes(), type=list[Failure])
-                }
+            by_task |= {one.task: one for one in read_json(file, list[Failure]) or ()}
     return list(by_task.values())

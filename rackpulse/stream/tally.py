@@ -9,6 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from rackpulse.system.json_files import read_json
+
 _BLOCK_BYTES = 512
 
 
@@ -46,7 +48,6 @@ class Tally(msgspec.Struct):
 
 
 def read_tally(path: Path) -> Tally | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Tally)
-    except (OSError, ValueError, msgspec.DecodeError):
-        return None
+    with suppress(OSError):  # The spool has the same numbers.
+        return read_json(path, Tally)
+    return None
