@@ -82,7 +82,7 @@ class Processor:
             self._unpublished_by_watch += await self._watch_cluster(is_last=True, asks_stream=is_reachable)
             with suppress(StreamUnavailableError):  # The next owner of partition 0 publishes them.
                 await self._publish(self._unpublished_by_watch)
-            await self._upkeep_worker.run(self._upkeep.summarise_jobs, stop.is_set)
+            await self._upkeep_worker.run(self._upkeep.finish)
         await self._upkeep_worker.run(self._upkeep.refresh_views)
         await self._save_failures()
 

@@ -56,6 +56,11 @@ class Upkeep:
                 self._attempt(f"vacuum {name}", partial(self._vacuum.clean_table, table))
             self._attempt("remove leftovers", partial(self._vacuum.remove_leftovers, self._store))
 
+    def finish(self) -> None:
+        """What is left to do when the processor stops."""
+        self.summarise_jobs(is_stopping=lambda: True)
+        self._attempt("save the ages of unused files", self._vacuum.save_ages)
+
     def summarise_jobs(self, is_stopping: Callable[[], bool]) -> None:
         """Once stopping, it does only one batch. The next start takes up the rest."""
         started_s = time.monotonic()

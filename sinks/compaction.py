@@ -67,13 +67,6 @@ def next_merge(table: Table, left_out: Container[DataFile] = ()) -> list[DataFil
     return choose_files(files, time.time_ns() // 1_000_000, full_rows_of(table.spec))
 
 
-def compact_once(table: Table) -> bool:
-    """Do one merge, and say whether there was one to do. It is safe beside any other writer."""
-    if inputs := next_merge(table):
-        replace_files(table, inputs)
-    return bool(inputs)
-
-
 def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     """Commit one file in the place of `inputs`, which the table's current snapshot must have listed.
 

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from rackpulse.model.settings import Days
-from rackpulse.system.files import replacing
+from rackpulse.system.json_files import read_json, save_json
 
 RECORD_FILE = "retention.json"
 Tier = Literal["keep_raw_days", "keep_minutes_days", "keep_logs_days"]
@@ -74,38 +74,39 @@ class Record(msgspec.Struct):
     """By table."""
 
 
+def read_uptime_s() -> float:
+    """Unlike `time.monotonic`, it goes on while the machine is suspended, so waking is no jump."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 class _Reading(NamedTuple):
     wall_s: float
-    monotonic_s: float
+    uptime_s: float
     days_run: int
     running_s: float
 
 
 class Timekeeper:
-    """Turns the calendar by this process's wall clock, as far as its monotonic clock bears that out."""
+    """Turns the calendar by this process's wall clock, as far as the machine's uptime bears that out."""
 
     def __init__(self) -> None:
         self._last: _Reading | None = None
 
     def turn(self, calendar: Calendar) -> None:
-        wall_s, monotonic_s, has_jumped = time.time(), time.monotonic(), False
+        wall_s, uptime_s, has_jumped = time.time(), read_uptime_s(), False
         if last := self._last:
-            passed_s = monotonic_s - last.monotonic_s
+            passed_s = uptime_s - last.uptime_s
             has_jumped = abs(wall_s - last.wall_s - passed_s) > _CLOCKS_AGREE_S
             if last.days_run == calendar.days_run:  # Another processor may have counted the same time.
                 calendar.running_s = max(calendar.running_s, last.running_s + passed_s)
         calendar.turn_to(datetime.fromtimestamp(wall_s, UTC).date(), has_jumped=has_jumped)
-        self._last = _Reading(wall_s, monotonic_s, calendar.days_run, calendar.running_s)
+        self._last = _Reading(wall_s, uptime_s, calendar.days_run, calendar.running_s)
 
 
 def read_record(folder: Path) -> Record | None:
     """None if it is missing or damaged."""
-    try:
-        return msgspec.json.decode((folder / RECORD_FILE).read_bytes(), type=Record)
-    except (FileNotFoundError, ValueError, msgspec.DecodeError):
-        return None
+    return read_json(folder / RECORD_FILE, Record)
 
 
 def save_record(folder: Path, record: Record) -> None:
-    with replacing(folder / RECORD_FILE) as scratch:
-        scratch.write_bytes(msgspec.json.encode(record))
+    save_json(folder / RECORD_FILE, record)

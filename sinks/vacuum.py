@@ -10,12 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-import msgspec
-
 from rackpulse.sinks.parquet import PARTITION_COLUMN
 from rackpulse.sinks.store import Store
 from rackpulse.sinks.table import Table, list_files
-from rackpulse.system.files import replacing
+from rackpulse.system.json_files import read_json, save_json
 
 _UNUSED_FOR_S = 3600
 UNUSED_FILE = "_unused.json"
@@ -47,8 +45,14 @@ class Vacuum:
         periods = store.folder.glob(f"tables/*/{PARTITION_COLUMN}=*/")
         self._sweep(store.folder, scratch + [folder for folder in periods if not any(folder.glob("*"))])
 
+    def save_ages(self) -> None:
+        """Call it when stopping. A short run sweeps only once, and would otherwise add nothing to them."""
+        for folder, since_s in self._unused_since_s.items():
+            if since_s:
+                _save_ages(folder, since_s)
+
     def _sweep(self, folder: Path, unused: Iterable[Path]) -> None:
-        now_s, recorded = time.monotonic(), _read_ages_s(folder)
+        now_s, recorded = time.monotonic(), read_json(folder / UNUSED_FILE, dict[str, int]) or {}
         known, since_s = self._unused_since_s.get(folder, {}), {}
         for path in unused:
             name = str(path.relative_to(folder))
@@ -58,21 +62,16 @@ class Vacuum:
                 del since_s[name]
         self._unused_since_s[folder] = since_s
         if since_s or recorded:
-            with replacing(folder / UNUSED_FILE) as scratch:
-                scratch.write_bytes(
-                    msgspec.json.encode({name: int(now_s - s) for name, s in since_s.items()})
-                )
+            _save_ages(folder, since_s)
 
 
 def _version(log_file: Path) -> int:
     return int(log_file.name.partition(".")[0])
 
 
-def _read_ages_s(folder: Path) -> dict[str, int]:
-    try:
-        return msgspec.json.decode((folder / UNUSED_FILE).read_bytes(), type=dict[str, int])
-    except (FileNotFoundError, ValueError, msgspec.DecodeError):
-        return {}
+def _save_ages(folder: Path, unused_since_s: dict[str, float]) -> None:
+    now_s = time.monotonic()
+    save_json(folder / UNUSED_FILE, {name: int(now_s - since_s) for name, since_s in unused_since_s.items()})
 
 
 def _delete(path: Path) -> None:

@@ -5,6 +5,8 @@ import shutil
 import sys
 import time
 
+from rackpulse.sinks import retention_record
+
 
 def restart_under_faketime() -> None:
     """deltalake's checkpoints leave out the files that were removed an hour ago by the C library's clock."""
@@ -21,7 +23,8 @@ def restart_under_faketime() -> None:
 class Clock:
     def __init__(self) -> None:
         self._offset_s = 0.0
-        time.monotonic = time.time  # So the upkeep takes a jump for time that has passed.
+        # So the upkeep takes a jump for time that has passed.
+        time.monotonic = retention_record.read_uptime_s = time.time
 
     def jump_to(self, moment_s: float) -> None:
         self._offset_s += moment_s - time.time()

@@ -1,6 +1,8 @@
 import asyncio
+import json
 from contextlib import asynccontextmanager
 from itertools import count
+from types import SimpleNamespace
 
 import duckdb
 import pytest
@@ -15,6 +17,7 @@ from rackpulse.processors.job_summaries import JobSummaries
 from rackpulse.processors.opening import open_processor
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.node.state import Look
+from rackpulse.sinks import vacuum
 from rackpulse.sinks.table import list_files, read_snapshot
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream
@@ -173,3 +176,18 @@ async def test_a_cluster_alert_that_cannot_be_published_holds_back_no_checkpoint
                 await until(lambda: spool.waiting() == 0)
         await drain(store, spool)
     assert [decode_alert(one).rule for one in published(spool, ALERTS_TOPIC)] == ["dead_letters"]
+
+
+async def test_a_run_with_one_sweep_adds_its_time_to_the_ages_of_unused_files(store, tmp_path, monkeypatch):
+    clock = SimpleNamespace(now_s=0, monotonic=lambda: clock.now_s)
+    monkeypatch.setattr(vacuum, "time", clock)
+    monkeypatch.setattr(service, "FLUSH_EVERY_S", 0.1)
+    (store.folder / ".left.tmp").touch()
+    ages, stop = store.folder / vacuum.UNUSED_FILE, asyncio.Event()
+    async with open_processor(Settings(data=store.folder), tmp_path / "spool") as processor:
+        running = asyncio.create_task(processor.run(stop))
+        await asyncio.to_thread(wait_until, ages.exists)
+        clock.now_s = 300
+        stop.set()
+        await running
+    assert json.loads(ages.read_text())[".left.tmp"] == 300

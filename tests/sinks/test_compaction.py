@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rackpulse.sinks.compaction import choose_files, compact_once, replace_files
+from rackpulse.sinks.compaction import choose_files, replace_files
 from rackpulse.sinks.table import DataFile, list_files
-from tests.support.tables import SPEC, numbered, open_table, stored
+from tests.support.tables import SPEC, compact_once, numbered, open_table, stored
 
 DAY = date(2026, 3, 1)
 

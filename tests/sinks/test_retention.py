@@ -8,7 +8,7 @@ import pytest
 
 from rackpulse.model.settings import Settings
 from rackpulse.model.settings_loading import load_settings
-from rackpulse.sinks.compaction import compact_once, replace_files
+from rackpulse.sinks.compaction import replace_files
 from rackpulse.sinks.retention import TIERS, Expiry, declaring_retention, drop_files
 from rackpulse.sinks.retention_record import RECORD_FILE, read_record
 from rackpulse.sinks.schemas import TABLES
@@ -17,6 +17,7 @@ from rackpulse.stream.spool import Spool
 from tests.support.clocks import WrongClock
 from tests.support.programs import wait_until
 from tests.support.samples import PARTITION, at, owner, query, records, sample
+from tests.support.tables import compact_once
 
 HOUR, DAY, YEAR = 3600, 86_400, 365 * 86_400
 MIDNIGHT = 12 * HOUR
@@ -27,11 +28,12 @@ class Site:
     """A store, and the clocks of its machine. Each stored row has its number as `cores`."""
 
     def __init__(self, store, monkeypatch):
-        self.store, self.now_s, self.error_s = store, 0, 0
+        self.store, self.now_s, self.error_s, self.asleep_s = store, 0, 0, 0
         self._numbers, self._pipeline = count(), owner(store)
         self.table = Table(store.folder / "tables/cpu", next(spec for spec in TABLES if spec.name == "cpu"))
         monkeypatch.setattr(time, "time", lambda: at(self.now_s + self.error_s).timestamp())
-        monkeypatch.setattr(time, "monotonic", lambda: self.now_s)
+        monkeypatch.setattr(time, "monotonic", lambda: self.now_s - self.asleep_s)
+        monkeypatch.setattr(time, "clock_gettime", lambda clock: {time.CLOCK_BOOTTIME: self.now_s}[clock])
 
     def add(self, dated_s=None):
         number = next(self._numbers)
@@ -100,6 +102,16 @@ def test_a_store_that_runs_for_a_moment_each_day_expires_on_time(site):
         site.restart(day * DAY, keep_raw_days=2)
         site.add()
     assert site.rows() == [2, 3, 4]
+
+
+def test_a_machine_that_sleeps_each_night_expires_on_time(site):
+    site.restart(keep_raw_days=2)
+    for _ in range(4):
+        site.add()
+        site.run_until(site.now_s + 8 * HOUR)
+        site.now_s, site.asleep_s = site.now_s + 16 * HOUR, site.asleep_s + 16 * HOUR
+        site.run_until(site.now_s)
+    assert site.rows() == [2, 3]
 
 
 def test_a_store_that_runs_once_a_week_keeps_that_many_days_of_running(site):

@@ -5,13 +5,12 @@ import time
 
 import pytest
 
-from rackpulse.sinks.compaction import compact_once
 from rackpulse.sinks.parquet import write_files
 from rackpulse.sinks.table import list_files
 from rackpulse.sinks.vacuum import UNUSED_FILE, Vacuum
 from tests.support.clocks import WrongClock
 from tests.support.programs import REPOSITORY
-from tests.support.tables import SPEC, numbered, open_table, stored
+from tests.support.tables import SPEC, compact_once, numbered, open_table, stored
 
 HOUR = 3600
 
@@ -63,17 +62,17 @@ def test_the_log_is_kept_from_the_checkpoint_that_was_the_last_an_hour_ago(tmp_p
     assert stored(tmp_path) == list(range(41))
 
 
-@pytest.mark.parametrize(("is_damaged", "runs"), [(False, 3), (True, 4)])
+@pytest.mark.parametrize(("is_damaged", "runs"), [(False, 13), (True, 14)])
 def test_short_runs_add_up_to_the_hour(tmp_path, set_uptime, is_damaged, runs):
     table = fill(open_table(tmp_path), [0])
     abandoned = min(live_files(table)).with_name("a.parquet")
     abandoned.touch()
     for run in range(runs):
         assert abandoned.exists()
-        vacuum = Vacuum()
-        for uptime_s in (10**6 * run, 10**6 * run + HOUR // 3):
-            set_uptime(uptime_s)
-            vacuum.clean_table(table)
+        set_uptime(10**6 * run)
+        (vacuum := Vacuum()).clean_table(table)
+        set_uptime(10**6 * run + HOUR // 12)
+        vacuum.save_ages()
         if is_damaged and run == 0:
             (tmp_path / UNUSED_FILE).write_text("{")
     assert not abandoned.exists()
@@ -100,9 +99,8 @@ def test_only_old_scratch_files_and_old_empty_folders_are_removed(store, set_upt
 
 OTHER_PROCESSOR = """
 import pathlib, sys
-from rackpulse.sinks.compaction import compact_once
 from rackpulse.sinks.vacuum import Vacuum
-from tests.support.tables import numbered, open_table
+from tests.support.tables import compact_once, numbered, open_table
 
 table, vacuum = open_table(pathlib.Path(sys.argv[1])), Vacuum()
 for number in range(8, 48):

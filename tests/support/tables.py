@@ -3,6 +3,7 @@
 import pyarrow as pa
 from deltalake import DeltaTable
 
+from rackpulse.sinks.compaction import next_merge, replace_files
 from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.schemas import TableSpec
 from rackpulse.sinks.table import Slice, Table
@@ -21,6 +22,13 @@ def numbered(start, end, partition="p0", **more):
     numbers = list(range(start, end))
     times = pa.array([at(number / 1000) for number in numbers], TIMESTAMP)
     return Slice(partition, end, pa.table({"offset": numbers, "ts": times, "number": numbers} | more))
+
+
+def compact_once(table):
+    """Do one merge, and say whether there was one to do."""
+    if inputs := next_merge(table):
+        replace_files(table, inputs)
+    return bool(inputs)
 
 
 def stored(folder, name="number"):
