@@ -23,10 +23,12 @@ from rackpulse.system.permissions import (
 )
 
 _UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
+_FOLDERS = ("tables", "checkpoints", "cluster-rules", "failures")
+"""Without the spools and the outbox, which see to their own modes."""
 _OUR_PATTERNS = (
-    *(IDENTITY_FILE, "tables", "checkpoints", "cluster-rules", "notify", "rackpulse.duckdb"),
+    *(*_FOLDERS, IDENTITY_FILE, "notify", "rackpulse.duckdb"),
     *("spool", "demo-spool", "import-spool", "prepare.lock", "views.lock", "import.lock"),
-    *("failures", "location.json", "retention.json", "_unused.json", "keep_*_days-*.lock"),
+    *("location.json", "retention.json", "_unused.json", "keep_*_days-*.lock"),
     *("start.lock", "processors.lock", "retention.lock"),
 )
 
@@ -59,9 +61,9 @@ class Store:
                 identity = Identity(STORE_FORMAT, uuid.uuid4().hex[:16])
                 with replacing(self.folder / IDENTITY_FILE) as scratch:
                     scratch.write_bytes(msgspec.json.encode(identity))
-            if is_open_to_others(self.folder):  # As a home or /tmp, so the rows need a door of their own.
-                make_private_folder(self.folder / "tables")
-                make_private_folder(self.checkpoints_folder)
+            if is_open_to_others(self.folder):  # As a home or /tmp, so each needs a door of its own.
+                for name in _FOLDERS:
+                    make_private_folder(self.folder / name)
             self.checkpoints_folder.mkdir(exist_ok=True)
             for spec in TABLES:
                 self.table_folder(spec).mkdir(parents=True, exist_ok=True)

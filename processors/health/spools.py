@@ -1,10 +1,12 @@
 """This machine's spool: which one is meant, and how it is doing."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from rackpulse.analysis.wording import counted, duration_s
+from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.model.moments import microseconds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
@@ -21,6 +23,7 @@ from rackpulse.processors.health.figures import (
 )
 from rackpulse.processors.health.marks import Marks
 from rackpulse.stream.lag import SpoolState, look_at_spool
+from rackpulse.stream.spool import has_spool
 from rackpulse.stream.spool_folders import find_spool_of_agent
 from rackpulse.system.spool_safety import refuse_unsafe_spool
 
@@ -30,7 +33,7 @@ _LEAST_FREE_BYTES = 100_000_000
 def find_spool(settings: Settings, marks: Marks | None) -> SpoolState | None:
     """`agent`, `up` and `demo` each have a default. What an earlier use has left in one is passed over."""
     if settings.spool:
-        return _look_at(settings.spool)
+        return _look_at(find_spool_of_agent(settings))
     found = list(filter(None, (_look_at(settings.data / name) for name in ("spool", "demo-spool"))))
     has_kafka = settings.kafka or (marks and marks.are_from_kafka)
     of_agent = _look_at(find_spool_of_agent(settings))
@@ -46,6 +49,9 @@ def find_spool(settings: Settings, marks: Marks | None) -> SpoolState | None:
 def _look_at(folder: Path | None) -> SpoolState | None:
     if folder is None:
         return None
+    with suppress(OSError):  # What follows says why it cannot be seen.
+        if not has_spool(folder, SAMPLES_TOPIC):
+            return None
     refuse_unsafe_spool(folder)
     return look_at_spool(folder)
 

@@ -1,4 +1,4 @@
-"""Where a spool is unless the settings say so."""
+"""Where a spool is. One that is reached through another user's folder or link is refused."""
 
 import os
 from contextlib import suppress
@@ -8,18 +8,21 @@ from urllib.parse import quote
 from rackpulse.model.settings import Settings
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
-from rackpulse.system.spool_safety import refuse_foreign
+from rackpulse.system.spool_safety import make_safe_way, refuse_foreign, refuse_unsafe_way
 
 _warnings = Warnings()
 
 
 def spool_of_up(settings: Settings) -> Path:
-    return settings.spool or settings.data / "spool"
+    folder = settings.spool or settings.data / "spool"
+    refuse_unsafe_way(folder, settings.data)
+    return folder
 
 
 def spool_of_agent(settings: Settings) -> Path:
     """For those that write to it."""
     if settings.spool:
+        make_safe_way(settings.spool, settings.data)
         return settings.spool
     folder = _default_spool(settings.node)
     with suppress(FileExistsError):
@@ -31,6 +34,7 @@ def spool_of_agent(settings: Settings) -> Path:
 def find_spool_of_agent(settings: Settings) -> Path | None:
     """For those that search. It creates nothing, and passes over a default that is not ours."""
     if settings.spool:
+        refuse_unsafe_way(settings.spool, settings.data)
         return settings.spool
     folder = _default_spool(settings.node)
     try:

@@ -2,12 +2,12 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from rackpulse.system.errors import RackpulseError
-from rackpulse.system.permissions import matching_entries
+from rackpulse.system.permissions import make_private_folder, matching_entries
 
 SPOOL_PATTERNS = (
     *("rackpulse.samples.*", "rackpulse.alerts.*", "rackpulse.dead-letters.*"),
@@ -17,11 +17,27 @@ SPOOL_PATTERNS = (
 
 
 def refuse_unsafe_spool(folder: Path) -> None:
-    """Wherever anyone may create names, as in /var/tmp, ours must be no link, and belong to us or root."""
-    for path in _way_to(folder):
-        with suppress(OSError):  # It is yet to be created, or using it will tell.
-            if path.parent.stat().st_mode & stat.S_IWOTH:
-                refuse_foreign(path, owners=(os.geteuid(), 0))
+    """Checks the folder and its files. Whoever chooses the folder checks the way to it."""
+    _refuse_planted(_spellings(folder))
+    with suppress(OSError):
+        _refuse_planted(matching_entries(folder, SPOOL_PATTERNS))
+
+
+def refuse_unsafe_way(folder: Path, store_folder: Path) -> None:
+    """Checks the folders above a spool. For one in the store, the way to the store is trusted already."""
+    way = [parent for spelling in _spellings(folder) for parent in reversed(spelling.parents)]
+    stores = _spellings(store_folder)
+    if any(store in way for store in stores):
+        way = [path for path in way if not any(store.is_relative_to(path) for store in stores)]
+    _refuse_planted(way)
+
+
+def make_safe_way(folder: Path, store_folder: Path) -> None:
+    """Create the folders above a spool, so that nobody else can do so after the check."""
+    refuse_unsafe_way(folder, store_folder)
+    with suppress(OSError):  # Creating the spool will tell.
+        make_private_folder(folder.parent)
+    refuse_unsafe_way(folder, store_folder)
 
 
 def refuse_foreign(path: Path, owners: Collection[int]) -> None:
@@ -36,10 +52,14 @@ def refuse_foreign(path: Path, owners: Collection[int]) -> None:
     raise RackpulseError(f"{path} {why}, so it is not safe for a spool; name another folder with --spool")
 
 
-def _way_to(folder: Path) -> Iterator[Path]:
-    """Each folder from the root down, as spelt and with links followed, and then the spool's files."""
-    for spelling in (folder.absolute(), Path(os.path.realpath(folder))):
-        yield from reversed(spelling.parents)
-        yield spelling
-    with suppress(OSError):
-        yield from matching_entries(folder, SPOOL_PATTERNS)
+def _refuse_planted(paths: Iterable[Path]) -> None:
+    """Wherever anyone may create names, as in /var/tmp, ours must be no link, and belong to us or root."""
+    for path in paths:
+        with suppress(OSError):  # It is yet to be created, or using it will tell.
+            if path.parent.stat().st_mode & stat.S_IWOTH:
+                refuse_foreign(path, owners=(os.geteuid(), 0))
+
+
+def _spellings(path: Path) -> tuple[Path, Path]:
+    """As given, and with links followed."""
+    return path.absolute(), Path(os.path.realpath(path))

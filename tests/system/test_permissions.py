@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from rackpulse.processors.failures import Failure, save_failures
 from rackpulse.sinks.store import Store
+from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
 from tests.importers.logs import log_of
 from tests.support.accounts import Account, files_in, require_root
@@ -139,6 +141,16 @@ def test_among_other_files_only_ours_are_closed(public):
     assert [mode_of(folder) for folder in folders] == [0o755, 0o755]
     assert STRANGER.readable(public) == {str(folder / "notes.txt") for folder in folders}
     assert not [name for name in NEIGHBOUR.readable(public) if name.endswith((".parquet", ".sqlite"))]
+
+
+def test_every_folder_of_a_new_store_among_other_files_is_closed_to_a_group_of_everybody(public):
+    disk = folder_of(public / "disk", OWNER.uid, OWNER.gid, 0o755)
+    folder_of(disk / "lost+found", 0, 0, 0o700)
+    up(OWNER, disk)
+    save_failures(disk, [Partition("spool", 0)], [Failure("compact cpu", "no memory", 0)])
+    folders = {path.name: mode_of(path) for path in disk.iterdir() if path.is_dir()}
+    assert {"cluster-rules", "failures"} < folders.keys() and folders == dict.fromkeys(folders, 0o700)
+    assert {Path(name).parent for name in NEIGHBOUR.readable(disk)} <= {disk}
 
 
 @pytest.mark.parametrize(("name", "mode"), [("home", 0o755), ("tmp", 0o1777)])

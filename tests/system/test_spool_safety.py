@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from rackpulse.model.settings import Settings
+from rackpulse.processors.health.spools import find_spool
 from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
+from tests.importers.logs import log_of
 from tests.support.accounts import Account, require_root
 from tests.support.programs import run
 
@@ -98,7 +102,10 @@ def test_a_named_spool_of_another_user_is_refused_by_those_that_only_look(tmp, c
     [("a", "tmp/a"), ("a", "tmp/a/b/spool"), ("a", "link/a"), ("rackpulse.samples.sqlite-wal", "tmp")],
 )
 @pytest.mark.parametrize("kind", ["belongs to another user", "is a symbolic link"])
-def test_whatever_was_planted_on_the_way_to_a_named_spool_is_refused(tmp, tmp_path, planted, spool, kind):
+@pytest.mark.parametrize("choose", [spool_of_agent, spool_of_up, find_spool_of_agent])
+def test_whatever_was_planted_on_the_way_to_a_named_spool_is_refused(
+    tmp, tmp_path, planted, spool, kind, choose
+):
     (tmp_path / "link").symlink_to(tmp)
     (tmp_path / "target").mkdir()
     if "link" in kind:
@@ -108,7 +115,7 @@ def test_whatever_was_planted_on_the_way_to_a_named_spool_is_refused(tmp, tmp_pa
         os.chown(tmp / planted, OTHER_UID, OTHER_UID)
     before = names_in(tmp_path)
     with pytest.raises(RackpulseError, match=f"/{planted} {kind}"):
-        Spool(tmp_path / spool, "writer")
+        Spool(choose(Settings(data=tmp / "store", spool=tmp_path / spool)), "writer")
     assert names_in(tmp_path) == before
 
 
@@ -119,3 +126,31 @@ def test_a_folder_that_root_made_there_is_used_and_so_is_a_link_elsewhere(user, 
     (tmp_path / "link").symlink_to(tmp / "made")
     result = user.rackpulse("agent", "--duration=0", "--spool", tmp_path / "link")
     assert result.returncode == 0 and (tmp / "made/rackpulse.samples.sqlite").exists()
+
+
+@pytest.mark.parametrize("way", ["team", pytest.param("link", marks=pytest.mark.long)])
+def test_the_spools_in_a_store_are_used_wherever_that_is(tmp, tmp_path, way):
+    (tmp / "team").mkdir()
+    os.chown(tmp / "team", OTHER_UID, OTHER_UID)
+    (tmp / "link").symlink_to("team")
+    (tmp_path / "gpu.csv").write_text(log_of("index, power.draw", [(0, 0, 70)]))
+    data = tmp / way / "store"
+    for command in [("up", "--no-dashboard", "--duration=1"), ("import", tmp_path / "gpu.csv"), ("resume",)]:
+        result = run(*command, "--data", data)
+        assert result.returncode == 0, result.stderr
+    assert find_spool(Settings(data=data), None).folder == data / "spool"
+
+
+@pytest.mark.parametrize("planted", ["spool", "a"])
+def test_what_was_planted_in_a_store_that_anyone_may_write_is_refused(tmp, planted):
+    (tmp / planted).mkdir()
+    os.chown(tmp / planted, OTHER_UID, OTHER_UID)
+    settings = Settings(data=tmp, spool=tmp / "a/spool" if planted == "a" else None)
+    with pytest.raises(RackpulseError, match=f"/{planted} belongs to another user"):
+        Spool(spool_of_up(settings), "writer")
+
+
+def test_status_passes_over_another_users_folder_that_holds_no_spool(tmp):
+    (tmp / "spool").mkdir()
+    os.chown(tmp / "spool", OTHER_UID, OTHER_UID)
+    assert find_spool(Settings(data=tmp, node="has-no-agent"), None) is None
