@@ -44,8 +44,13 @@ _TAKE_OVER_AFTER_S = 300
 
 
 @asynccontextmanager
-async def occupy(store: Store, store_id: str, brokers: Brokers | None) -> AsyncIterator[Location]:
-    """Be one of the folder's processors. The first to start chooses the group, and the others follow it."""
+async def occupy(
+    store: Store, store_id: str, brokers: Brokers | None, last_reader: str | None = None
+) -> AsyncIterator[Location]:
+    """Be one of the folder's processors. The first to start chooses the group, and the others follow it.
+
+    Without Kafka, `last_reader` is the folder that the spool names.
+    """
     folder = store.folder
     with ExitStack() as running:
         with ExitStack() as starting:
@@ -57,17 +62,22 @@ async def occupy(store: Store, store_id: str, brokers: Brokers | None) -> AsyncI
             if is_copy:
                 unshare(lock for lock in folder.glob("*.lock") if lock.name != _START_LOCK)
             if location is None or not has_holders(folder / PROCESSORS_LOCK):
-                location = await _locate(store, f"rackpulse-{store_id}", location, is_copy, brokers)
+                original = find_original(folder, location, last_reader)
+                location = await _locate(store, f"rackpulse-{store_id}", location, original, is_copy, brokers)
                 save_location(folder, location)
             running.enter_context(holding(folder / PROCESSORS_LOCK))
         yield location
 
 
 async def _locate(
-    store: Store, first_group: str, recorded: Location | None, is_copy: bool, brokers: Brokers | None
+    store: Store,
+    first_group: str,
+    recorded: Location | None,
+    original: Path | None,
+    is_copy: bool,
+    brokers: Brokers | None,
 ) -> Location:
     group = recorded.group if recorded and recorded.group.startswith(first_group) else first_group
-    original = find_original(store.folder, recorded)
     is_standby = original is not None
     if brokers:
         async with open_groups(brokers) as groups:

@@ -14,8 +14,10 @@ from rackpulse.sinks.store import Store
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import Stream
 from rackpulse.stream.kafka import open_kafka_stream
+from rackpulse.stream.last_reader import read_last_reader, save_last_reader
 from rackpulse.stream.local import follow_local_stream, open_local_stream
 from rackpulse.system.logs import log
+from rackpulse.system.spool_safety import make_safe_way
 
 
 @asynccontextmanager
@@ -24,9 +26,13 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
     store, rules = Store(settings.data), NodeRules(settings)
     identity = await asyncio.to_thread(store.prepare)
     brokers = brokers_of(settings) if settings.kafka else None
+    last_reader = None
+    if spool_folder and not brokers:
+        make_safe_way(spool_folder, settings.data)
+        last_reader = read_last_reader(spool_folder)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        location = await enter(occupy(store, identity.id, brokers))
+        location = await enter(occupy(store, identity.id, brokers, last_reader))
         await asyncio.to_thread(stack.enter_context, declaring_retention(store, settings))
         stream: Stream
         if brokers:
@@ -42,4 +48,6 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
                 )
             is_shared = feeds_original(spool_folder, store, location)
             stream = await enter((follow_local_stream if is_shared else open_local_stream)(spool_folder))
+            if not location.is_standby:
+                save_last_reader(spool_folder, store.folder)
         yield Processor(store, stream, settings, rules)

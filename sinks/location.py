@@ -14,7 +14,7 @@ import msgspec
 
 from rackpulse.sinks.identity import read_identity
 from rackpulse.system.errors import RackpulseError
-from rackpulse.system.files import replacing
+from rackpulse.system.json_files import read_json, save_json
 
 LOCATION_FILE = "location.json"
 VIEWS_FILE = "rackpulse.duckdb"
@@ -33,16 +33,12 @@ class Location(msgspec.Struct, frozen=True):
 
 
 def read_location(folder: Path) -> Location | None:
-    try:
-        return msgspec.json.decode((folder / LOCATION_FILE).read_bytes(), type=Location)
-    except (FileNotFoundError, ValueError, msgspec.DecodeError):
-        return None
+    return read_json(folder / LOCATION_FILE, Location)
 
 
 def save_location(folder: Path, location: Location) -> None:
     if location != read_location(folder):
-        with replacing(folder / LOCATION_FILE) as scratch:
-            scratch.write_bytes(msgspec.json.encode(location))
+        save_json(folder / LOCATION_FILE, location)
 
 
 def inode_of(folder: Path) -> int:
@@ -50,8 +46,13 @@ def inode_of(folder: Path) -> int:
     return (folder / "tables").stat().st_ino
 
 
-def find_original(folder: Path, recorded: Location | None) -> Path | None:
-    """The folder that this one was copied from, if that is on this machine and still holds the store."""
+def find_original(folder: Path, recorded: Location | None, last_reader: str | None = None) -> Path | None:
+    """The folder that this one was copied from, if that is on this machine and still holds the store.
+
+    `last_reader` is the folder that the spool names. That is newer than anything in a backup.
+    """
+    if last_reader and _is_twin(Path(last_reader), folder):
+        return Path(last_reader)
     if recorded and recorded.original == str(folder):  # A backup that was tried out has come home.
         return None
     paths = [recorded.original, recorded.path] if recorded else [_path_in_views_file(folder)]
@@ -70,8 +71,13 @@ def is_new_copy(folder: Path, recorded: Location | None) -> bool:
 
 def stands_by(folder: Path) -> bool:
     """Whether the folder is a copy that no processor has found to be the one in service."""
+    return is_new_copy(folder, read_location(folder)) or has_given_way(folder)
+
+
+def has_given_way(folder: Path) -> bool:
+    """Whether the folder's processors have found another folder in service."""
     recorded = read_location(folder)
-    return is_new_copy(folder, recorded) or bool(recorded and recorded.is_standby)
+    return bool(recorded and recorded.is_standby)
 
 
 def _is_twin(other: Path, folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Protocol
 
 from rackpulse.model import BadMessageError
@@ -10,7 +11,7 @@ from rackpulse.sinks.delivery.courier import Courier
 from rackpulse.sinks.delivery.endpoint import new_client
 from rackpulse.sinks.delivery.outbox import Message, Outbox, open_outbox
 from rackpulse.sinks.identity import read_identity
-from rackpulse.sinks.location import stands_by
+from rackpulse.sinks.location import has_given_way, stands_by
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
 from rackpulse.system.logs import Warnings, log
@@ -30,6 +31,7 @@ class Feed(Protocol):
 
 class _Notifier:
     def __init__(self, settings: Settings, feed: Feed, outbox: Outbox, couriers: dict[str, Courier]) -> None:
+        self._store_folder = settings.data
         self._feed, self._outbox, self._couriers = feed, outbox, couriers
         self._kinds = {name: receiver.kind for name, receiver in settings.receivers.items()}
         self._heartbeat = Heartbeat(settings.heartbeat)
@@ -37,6 +39,7 @@ class _Notifier:
         self._is_closing = False
 
     async def run(self, stop: asyncio.Event) -> None:
+        """Until `stop` is set, or another folder of the store is in service."""
         for name in self._outbox.forget_all_but(self._kinds.items()):
             log.info("Forgetting receiver %s, which the settings no longer have as it was", name)
         await self._catch_up()
@@ -48,15 +51,24 @@ class _Notifier:
             running = [
                 tasks.create_task(one.run(lambda: self._is_closing)) for one in self._couriers.values()
             ]
-            await stop.wait()
+            while not stop.is_set() and not self._has_given_way():
+                await wait_for_event(stop, POLL_S)
             following.cancel()
             await asyncio.wait([following])
-            await self._drain(running)
+            if stop.is_set():  # Otherwise the rest is for the other folder's notify.
+                await self._drain(running)
+            for task in running:
+                task.cancel()
         for name in self._couriers:
             if count := len(self._outbox.queue(name)):
                 log.warning(
                     "Stopping with alerts for receiver %s, which wait for the next run: %d", name, count
                 )
+
+    def _has_given_way(self) -> bool:
+        with suppress(OSError):  # In doubt, a page twice is better than none.
+            return has_given_way(self._store_folder)
+        return False
 
     async def _follow(self) -> None:
         while True:
@@ -84,8 +96,6 @@ class _Notifier:
         self._is_closing = True
         self._wake_couriers()
         await asyncio.wait(running, timeout=DRAIN_S)
-        for task in running:
-            task.cancel()
 
     def _wake_couriers(self) -> None:
         for courier in self._couriers.values():
@@ -107,6 +117,20 @@ def _decode(payloads: list[bytes | None]) -> list[Message]:
 async def deliver_alerts(settings: Settings, feed: Feed, stop: asyncio.Event) -> None:
     """Deliver until `stop` is set, then drain. Fails if the feed cannot be read at the start."""
     read_identity(settings.data)  # A newer store is refused.
+    while await _wait_until_in_service(settings, stop):
+        with open_outbox(settings.data / "notify") as outbox:
+            async with new_client() as client:
+                couriers = {
+                    name: Courier(name, receiver, outbox.queue(name), client)
+                    for name, receiver in settings.receivers.items()
+                }
+                await _Notifier(settings, feed, outbox, couriers).run(stop)
+        if stop.is_set():
+            return
+
+
+async def _wait_until_in_service(settings: Settings, stop: asyncio.Event) -> bool:
+    """False if `stop` is set while the store stands by."""
     warnings, heartbeat = Warnings(), Heartbeat(settings.heartbeat)
     while stands_by(settings.data):
         warnings.warn(
@@ -116,11 +140,5 @@ async def deliver_alerts(settings: Settings, feed: Feed, stop: asyncio.Event) ->
         )
         heartbeat.beat()
         if await wait_for_event(stop, POLL_S):
-            return
-    with open_outbox(settings.data / "notify") as outbox:
-        async with new_client() as client:
-            couriers = {
-                name: Courier(name, receiver, outbox.queue(name), client)
-                for name, receiver in settings.receivers.items()
-            }
-            await _Notifier(settings, feed, outbox, couriers).run(stop)
+            return False
+    return True

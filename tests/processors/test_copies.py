@@ -8,12 +8,13 @@ import threading
 
 import duckdb
 import pytest
+from msgspec.structs import replace
 
 from rackpulse.model import ALERTS_TOPIC, decode_alert, encode
 from rackpulse.model.settings import Settings
 from rackpulse.processors import copies
 from rackpulse.processors.opening import open_processor
-from rackpulse.sinks.location import LOCATION_FILE, inode_of, read_location, stands_by
+from rackpulse.sinks.location import LOCATION_FILE, inode_of, read_location, save_location, stands_by
 from rackpulse.sinks.store import Store
 from rackpulse.stream import groups
 from rackpulse.stream.broker import create_missing_topics
@@ -98,6 +99,30 @@ def test_a_drill_leaves_the_spool_to_an_original_that_is_stopped(store, tmp_path
     assert (held(spool), stands_by(copy)) == ([], False)
     with duckdb.connect(Store(copy).views_file, read_only=True) as views:
         assert views.sql("select list(cores order by ts) from cpu").fetchall() == [([0, 1, 2, 3],)]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["backup", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("snapshot", "tried", "no record"))],
+)
+def test_a_drill_leaves_the_spool_to_an_original_that_has_moved_since_the_backup(store, tmp_path, kind):
+    spool = tmp_path / "spool"
+    feed(spool, 0)
+    drain(store.folder, spool)
+    copy = copy_of(store.folder, tmp_path / "copy")
+    if kind == "snapshot":
+        save_location(copy, replace(read_location(copy), inode=inode_of(copy)))
+    elif kind == "tried":
+        drain(copy, spool)
+    elif kind == "no record":
+        forget_location(copy)
+    drain(moved := store.folder.rename(tmp_path / "moved"), spool)
+    alerts = held(spool, ALERTS_TOPIC)
+    feed(spool, 1)
+    drain(copy, spool)
+    assert (len(held(spool)), held(spool, ALERTS_TOPIC), stands_by(copy)) == (1, alerts, True)
+    drain(moved, spool)
+    assert (column(moved, "cores", "cpu"), held(spool), stands_by(moved)) == ([0, 1], [], False)
 
 
 def test_a_backup_that_was_tried_out_resumes_at_the_originals_path(store, tmp_path):

@@ -1,8 +1,10 @@
 import json
+import time
 
 from rackpulse.model import encode
 from rackpulse.model.alert_settings import Receiver
-from rackpulse.sinks.delivery import endpoint
+from rackpulse.sinks.delivery import endpoint, service
+from rackpulse.sinks.location import Location, inode_of, save_location
 from tests.support.programs import wait_until
 from tests.support.receivers import Hook, alert, resolved
 from tools.local_kafka import free_port
@@ -80,3 +82,21 @@ def test_bad_messages_are_reported_and_passed_over(notify, hook, caplog):
     notify.run(one=to(hook))
     assert hook.revisions == ["a1"]
     assert "bad messages on the alerts topic: 5" in caplog.text
+
+
+def test_a_copy_waits_again_while_the_original_is_back(notify, hook, tmp_path, caplog):
+    def record(*, is_standby):
+        save_location(tmp_path, Location(str(tmp_path), inode_of(tmp_path), "group", is_standby=is_standby))
+
+    (tmp_path / "tables").mkdir()
+    record(is_standby=False)
+    with notify.running(one=to(hook)):
+        notify.publish(alert("a"))
+        wait_until(lambda: hook.revisions == ["a1"])
+        record(is_standby=True)
+        wait_until(lambda: "is a copy of the store" in caplog.text)
+        notify.publish(alert("b"))
+        time.sleep(10 * service.POLL_S)
+        assert "b1" not in hook.revisions
+        record(is_standby=False)
+        wait_until(lambda: "b1" in hook.revisions)

@@ -1,0 +1,28 @@
+"""Which store a spool feeds. Unlike a backup, the spool knows where the original has moved."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.system.errors import describe
+from rackpulse.system.json_files import read_json, save_json
+from rackpulse.system.logs import log
+from rackpulse.system.spool_safety import refuse_unsafe_spool
+
+_FILE = f"{SAMPLES_TOPIC}.reader.json"
+
+
+def read_last_reader(spool_folder: Path) -> str | None:
+    """The path of the store that was last in service on this spool."""
+    refuse_unsafe_spool(spool_folder)
+    with suppress(OSError):  # Opening the spool will tell.
+        return read_json(spool_folder / _FILE, str)
+    return None
+
+
+def save_last_reader(spool_folder: Path, store_folder: Path) -> None:
+    if read_last_reader(spool_folder) != str(store_folder):
+        try:
+            save_json(spool_folder / _FILE, str(store_folder))
+        except OSError as error:  # A full spool needs its reader most.
+            log.warning("Cannot note the store's path in the spool %s: %s", spool_folder, describe(error))
