@@ -28,7 +28,7 @@ class Gate:
         self, app: ASGIApp, login: Login, sessions: Sessions, port: int, public_origin: str | None
     ) -> None:
         self._app, self._login, self._sessions, self._public_origin = app, login, sessions, public_origin
-        self._token = SharedToken(login.token, port, login.lifetime_s) if login.token else None
+        self._token = SharedToken(login.token, port, public_origin, login.lifetime_s) if login.token else None
         self._oidc = Oidc(login.provider, app) if login.provider else None
         self._warnings = Warnings()
 
@@ -61,12 +61,14 @@ class Gate:
     def _visitors(self, connection: HTTPConnection) -> list[Visitor]:
         return [
             one
-            for one in self._named_in(connection.cookies)
+            for one in self._named_in(connection, connection.cookies)
             if time.time() < self._end_s(one) and self._sessions.has(one.login_id)
         ]
 
-    def _named_in(self, cookies: Mapping[str, str]) -> list[Visitor]:
-        return [one for way in (self._token, self._oidc) if way and (one := way.visitor(cookies))]
+    def _named_in(self, connection: HTTPConnection, cookies: Mapping[str, str]) -> list[Visitor]:
+        by_token = self._token.visitor(connection, cookies) if self._token else None
+        by_provider = self._oidc.visitor(cookies) if self._oidc else None
+        return [one for one in (by_token, by_provider) if one]
 
     def _end_s(self, visitor: Visitor) -> float:
         return visitor.since_s + self._login.lifetime_s
@@ -76,9 +78,9 @@ class Gate:
         pairs = (header.partition(";")[0] for header in response.headers.getlist("set-cookie"))
         cookies = cookie_parser(";".join(pairs))
         # A login whose cookie is replaced would be beyond the reach of a logout.
-        for replaced in {*self._visitors(request)} - {*self._named_in(request.cookies | cookies)}:
+        for replaced in {*self._visitors(request)} - {*self._named_in(request, request.cookies | cookies)}:
             self._sessions.end(replaced.login_id)
-        visitors = self._named_in(cookies)
+        visitors = self._named_in(request, cookies)
         for visitor in visitors:
             self._sessions.start(visitor.login_id, self._end_s(visitor))
         return bool(visitors)
@@ -171,7 +173,7 @@ class Gate:
             self._warnings.warn(("token",), f"the dashboard refused a wrong token from {sender}")
             return screens.login(request, self._login, target, "That is not the token.")
         response = _redirect(target)
-        token.remember(response, is_secure=self._has_tls(request))
+        token.remember(request, response, is_secure=self._has_tls(request))
         self._start_session(request, response)
         return response
 
@@ -200,7 +202,7 @@ class Gate:
             self._sessions.end(visitor.login_id)
         response = await self._oidc.log_out(request) if self._oidc else _redirect("/")
         if self._token:
-            self._token.forget(response)
+            self._token.forget(request, response)
         return response
 
 

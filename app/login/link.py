@@ -4,7 +4,7 @@ import streamlit as st
 from streamlit.web.server.starlette.starlette_server_config import USER_COOKIE_NAME
 
 from rackpulse.app.login.screens import LOGIN_PATH, LOGOUT_PATH
-from rackpulse.app.login.shared_token import COOKIE_PREFIX
+from rackpulse.app.login.shared_token import cookie_prefix
 from rackpulse.model.settings_loading import load_settings
 
 # Streamlit keeps a page's data on the screen when its websocket is closed, so the page has to ask.
@@ -21,8 +21,9 @@ if (!window.checkLogin) {{
 
 def show_logout() -> None:
     """The link to log out, for a visitor who logged in. When that login ends, the page is cleared."""
-    cookies = {USER_COOKIE_NAME, f"{COOKIE_PREFIX}{st.get_option('server.port')}"}
+    prefix = cookie_prefix(st.get_option("server.port"))
+    has_cookie = any(name == USER_COOKIE_NAME or name.startswith(prefix) for name in st.context.cookies)
     # Without a login, the cookie is left from another dashboard on this port.
-    if cookies.intersection(st.context.cookies) and not load_settings().no_login:
+    if has_cookie and not load_settings().no_login:
         link = f'<a href="{LOGOUT_PATH}">Log out</a>'
         st.html(link + _RELOAD_AFTER_LOGOUT, width="content", unsafe_allow_javascript=True)

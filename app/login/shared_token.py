@@ -11,17 +11,19 @@ from starlette.responses import Response
 
 from rackpulse.app.login.visitors import Visitor
 
-COOKIE_PREFIX = "rackpulse_login_"
+
+def cookie_prefix(port: int) -> str:
+    return f"rackpulse_login_{port}_"
 
 
 class SharedToken:
-    def __init__(self, token: str, port: int, lifetime_s: float) -> None:
+    def __init__(self, token: str, port: int, public_origin: str | None, lifetime_s: float) -> None:
         self._digest = sha256(token.encode()).digest()
         # The token is the key, so a new token ends all logins, and a restart ends none.
         self._signer = URLSafeTimedSerializer(
             token, salt="rackpulse login", signer_kwargs={"key_derivation": "hmac", "digest_method": sha256}
         )
-        self._cookie = f"{COOKIE_PREFIX}{port}"  # Browsers share cookies between the ports of a host.
+        self._port, self._public_origin = port, public_origin
         self._lifetime_s = lifetime_s
 
     def matches(self, text: str) -> bool:
@@ -32,16 +34,17 @@ class SharedToken:
         scheme, _, text = connection.headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and self.matches(text)
 
-    def visitor(self, cookies: Mapping[str, str]) -> Visitor | None:
+    def visitor(self, connection: HTTPConnection, cookies: Mapping[str, str]) -> Visitor | None:
+        cookie = cookies.get(self._cookie_name(connection), "")
         try:
-            login_id, since = self._signer.loads(cookies.get(self._cookie, ""), return_timestamp=True)
+            login_id, since = self._signer.loads(cookie, return_timestamp=True)
         except BadData:
             return None
         return Visitor(login_id, since.timestamp())
 
-    def remember(self, response: Response, *, is_secure: bool) -> None:
+    def remember(self, connection: HTTPConnection, response: Response, *, is_secure: bool) -> None:
         response.set_cookie(
-            self._cookie,
+            self._cookie_name(connection),
             self._signer.dumps(secrets.token_hex(16)),
             max_age=round(self._lifetime_s),
             httponly=True,
@@ -49,5 +52,13 @@ class SharedToken:
             secure=is_secure,
         )
 
-    def forget(self, response: Response) -> None:
-        response.delete_cookie(self._cookie)
+    def forget(self, connection: HTTPConnection, response: Response) -> None:
+        response.delete_cookie(self._cookie_name(connection))
+
+    def _cookie_name(self, connection: HTTPConnection) -> str:
+        """Browsers share cookies between the ports of a host, and through a tunnel they see another port.
+
+        A proxy need not pass on the Host header, but then there is a public origin.
+        """
+        address = self._public_origin or connection.headers.get("host", "")
+        return cookie_prefix(self._port) + sha256(address.encode()).hexdigest()[:8]

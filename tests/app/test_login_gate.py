@@ -141,6 +141,32 @@ def test_two_dashboards_on_one_host_keep_their_logins():
     assert [browser(port=port, cookies=cookies).get("/").text for port in (8501, 8502)] == ["inside"] * 2
 
 
+@pytest.mark.parametrize(
+    "dashboards",
+    [
+        [{"base_url": f"http://localhost:{port}"} for port in (8501, 8502)],
+        [{"public_origin": f"https://testserver:{port}"} for port in (443, 8443)],
+    ],
+    ids=["tunnels", "a proxy"],
+)
+def test_two_dashboards_on_one_port_of_two_machines_keep_their_logins(dashboards):
+    cookies = None
+    for number, options in enumerate(dashboards):
+        client = browser(f"{TOKEN}{number}", cookies=cookies, **options)
+        client.post("/login", data={"token": f"{TOKEN}{number}"})
+        cookies = client.cookies
+    first, second = (browser(f"{TOKEN}{n}", cookies=cookies, **one) for n, one in enumerate(dashboards))
+    assert first.get("/").text == second.get("/").text == "inside"
+    second.get("/logout")
+    first.cookies = second.cookies
+    assert (first.get("/").status_code, second.get("/").status_code) == (200, 401)
+
+
+def test_behind_a_proxy_a_login_does_not_depend_on_the_host_header():
+    client = logged_in(public_origin="https://pulse.test")
+    assert client.get("/", headers=copy_of_cookie(client) | {"Host": "127.0.0.1:8501"}).text == "inside"
+
+
 def test_a_login_expires_even_on_an_open_websocket(monkeypatch):
     client, start_s = logged_in(), time.time()
     copied = copy_of_cookie(client)
