@@ -10,6 +10,7 @@ import pytest
 
 from rackpulse.cli.main import rackpulse
 from rackpulse.model.settings_loading import load_settings
+from rackpulse.sinks.retention_record import DEFAULT_DAYS
 from tests.support.programs import RACKPULSE, REPOSITORY, require
 
 DEPLOY = REPOSITORY / "deploy"
@@ -147,7 +148,9 @@ def test_the_dashboard_may_write_where_it_keeps_its_sessions():
 def test_the_examples_in_comments_are_settings_too(tmp_path):
     text = re.sub(r"^#(?=\S)", "", (DEPLOY / "rackpulse.toml").read_text(), flags=re.MULTILINE)
     (tmp_path / "all.toml").write_text(text)
-    assert list(load_settings(config=tmp_path / "all.toml").receivers) == ["oncall"]
+    settings = load_settings(config=tmp_path / "all.toml")
+    assert list(settings.receivers) == ["oncall"]
+    assert {tier: getattr(settings, tier) for tier in DEFAULT_DAYS} == DEFAULT_DAYS
 
 
 @pytest.mark.parametrize(
