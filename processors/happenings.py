@@ -11,7 +11,8 @@ from msgspec.structs import asdict
 from rackpulse.model import Event, Sample
 from rackpulse.model.events import FROM_KERNEL_LOG, FROM_NVML
 from rackpulse.model.readings import MICRO
-from rackpulse.model.xids import OFF_THE_BUS, SAME_XID_US, event_columns
+from rackpulse.model.xid_lines import is_echo
+from rackpulse.model.xids import SAME_XID_US, event_columns
 from rackpulse.sinks.schemas import EVENTS, INVENTORY, JOB_RECORDS, LOGS
 
 _LOG_DRIFT_US = 900_000_000
@@ -33,7 +34,7 @@ class NodeMemory(msgspec.Struct):
     boot_id: str = ""
     log_position: int = -1
     logged_at_us: dict[str, int] = {}
-    """When the kernel log last had each card's each Xid."""
+    """When the kernel log last had each card's each Xid, and each wording of a fall off the bus."""
     unlogged: list[_Unlogged] = []
     """Xids that were stored on NVML's word alone."""
 
@@ -83,11 +84,11 @@ def _admit(event: Event, sample: Sample, memory: NodeMemory) -> str | None:
         if event.position <= memory.log_position:  # An agent reads the whole log at each start.
             return None
         memory.log_position = event.position
-        if event.code == OFF_THE_BUS and was_just_logged:  # The driver says so twice, in two ways.
+        if is_echo(event, memory.logged_at_us):
             return None
         memory.logged_at_us.pop(xid, None)
         memory.logged_at_us[xid] = event.ts_us
-        if len(memory.logged_at_us) > _XIDS_KEPT:
+        while len(memory.logged_at_us) > _XIDS_KEPT:
             del memory.logged_at_us[next(iter(memory.logged_at_us))]
         for twin in memory.unlogged:
             if twin.xid == xid and abs(event.ts_us - twin.ts_us) <= _LOG_DRIFT_US:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rackpulse.model import Event
 from rackpulse.model.readings import MICRO
-from rackpulse.model.xid_lines import dmesg_time_us, find_xid
+from rackpulse.model.xid_lines import LineJoiner, dmesg_time_us, find_xid
 from rackpulse.producers.guard import monotonic_us
 from rackpulse.producers.health import Gap, Health, gap_from
 
@@ -31,6 +31,7 @@ class KernelLog:
         self._retry_at_s = 0.0
         self._unfinished = b""
         self._line_count = 0
+        self._joiner = LineJoiner()
         self._boot_us: int | None = None
         self._caught_up_us: int | None = None
         """By the monotonic clock, since the wall clock may be set back."""
@@ -45,7 +46,8 @@ class KernelLog:
             earliest_us = self._caught_up_us
             for line in self._lines(started_us):
                 self._line_count += 1
-                if ("Xid" in line or "off the bus" in line) and (event := self._parse(line, earliest_us)):
+                text = self._joiner.joined(line)
+                if ("Xid" in text or "off the bus" in text) and (event := self._parse(text, earliest_us)):
                     events.append(event)
         except OSError as error:
             self.close()
@@ -60,6 +62,7 @@ class KernelLog:
     def _open(self) -> None:
         self._descriptor = os.open(self._root / "dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
         self._line_count, self._caught_up_us, self._unfinished = 0, None, b""
+        self._joiner = LineJoiner()
         self.health = Health(has_values=True)
         if not stat.S_ISCHR(os.fstat(self._descriptor).st_mode):  # A copy counts from its own machine's boot.
             with suppress(OSError, ValueError, IndexError):

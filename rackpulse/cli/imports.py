@@ -4,13 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from rackpulse.cli.options import LocalPath, with_settings
+from rackpulse.cli.out_of_memory import run_watched
 from rackpulse.model.settings import Settings
 from rackpulse.system.logs import printable
+
+if TYPE_CHECKING:
+    from rackpulse.importers.contents import Hints
 
 T = TypeVar("T")
 
@@ -62,20 +66,29 @@ def import_files(
     """Store the files of sacct, HPCPerfStats, nvidia-smi, dmesg and fabric tests.
 
     Reads the jobs in the output of `sacct -P` or `sacct --json`; the raw files of HPCPerfStats (TACC Stats),
-    which name their own node; the output of `nvidia-smi -q` or `nvidia-smi --query-gpu=timestamp,...
-    --format=csv`; the Xid errors in that of `dmesg --time-format iso`; and, as checks, ClusterKit's report
-    and JSON matrix and the output of perftest, nccl-tests and `rackpulse check --format json`. Files may be
-    gzipped. What the store already has is left out. If any file cannot be read, nothing is stored.
+    which name their own node; the output of `nvidia-smi -q`, with or without `-x`, of `nvidia-smi dmon -o DT`
+    and of `nvidia-smi --query-gpu=timestamp,... --format=csv`; the Xid errors in that of dmesg, journalctl
+    or syslog; and, as checks, ClusterKit's report and JSON matrix and the output of perftest, nccl-tests and
+    `rackpulse check --format json`. Files may be gzipped. What the store already has is left out. If any
+    file cannot be read, nothing is stored.
     """
     node = settings.node if click.get_current_context().params["node"] else None
     if peer is not None and (not peer or node in (None, peer)):
         raise click.UsageError("--peer needs a name, and --node with another; a loopback run has only --node")
 
+    from rackpulse.importers.contents import Hints
+
+    names = tuple(columns.split(",")) if columns else ()
+    hints = Hints(names, zone, date_order, gpus, node, peer, settings.check_thresholds)
+    fix = "give it more, or import fewer or smaller files at a time. No row will be stored twice"
+    run_watched(lambda: _import(settings, files, hints), "the import", fix)
+
+
+def _import(settings: Settings, files: tuple[Path, ...], hints: "Hints") -> None:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
-    from rackpulse.importers.contents import Hints
     from rackpulse.importers.formats import read_all
 
     console = Console(stderr=True)
@@ -87,8 +100,6 @@ def import_files(
             yield from progress.track(items, total, task_id=bar)
             progress.remove_task(bar)
 
-        names = tuple(columns.split(",")) if columns else ()
-        hints = Hints(names, zone, date_order, gpus, node, peer, settings.check_thresholds)
         contents = read_all(files, hints, track)
 
         # Loading the store's libraries takes a second, which a mistake in a file need not wait for.

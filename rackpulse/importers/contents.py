@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from rackpulse.importers.snapshots import Snapshot
-from rackpulse.model import Event, GpuReading, JobRecord
+from rackpulse.model import Event, GpuInventory, GpuReading, JobRecord, MigReading
 from rackpulse.model.checks import Check
 from rackpulse.model.settings import CheckThresholds
 
@@ -32,10 +32,16 @@ class Hints(NamedTuple):
     date_order: str | None = None
     gpus: int | None = None
     node: str | None = None
-    """Overrules the name that a file gives its node."""
+    """Overrules the name that a file of one node gives it."""
     peer: str | None = None
     """The other end of a test of two nodes."""
     check_thresholds: CheckThresholds = CheckThresholds()
+
+
+def node_name(host: str) -> str:
+    """The short host name, as Slurm and the agent have it."""
+    is_address = host.replace(".", "").isdecimal()
+    return host if is_address else host.partition(".")[0]
 
 
 class Card(NamedTuple):
@@ -62,6 +68,10 @@ class GpuLog:
     sweeps: list[list[int]]
     """The rows of each pass over the cards, all in order of time."""
     tick_ms: int
+    inventory: list[GpuInventory] = field(default_factory=list)
+    """The cards whose model the log names."""
+    instances: dict[int, list[MigReading]] = field(default_factory=dict)
+    """By the row of their card."""
 
     def reading(self, row: int) -> GpuReading:
         values = {name: column[row] for name, column in self.values.items()}
@@ -82,18 +92,30 @@ class NodeLog(NamedTuple):
     """In order of time."""
 
 
+class EventLog(NamedTuple):
+    node: str | None
+    """None if the file names none."""
+    host: str | None
+    """As the file spells it."""
+    events: list[Event]
+
+
 @dataclass
 class Contents:
     path: Path
     noun: str
     """What the summary counts."""
     gpu_logs: list[GpuLog] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
+    event_logs: list[EventLog] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     node_logs: list[NodeLog] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was assumed or passed over, for the summary."""
+
+    @property
+    def events(self) -> list[Event]:
+        return [event for log in self.event_logs for event in log.events]
 
     def outer_times_us(self) -> list[int]:
         """Among them are the file's first and last."""

@@ -15,6 +15,7 @@ from rackpulse.importers import (
     sacct,
     sacct_json,
     smi_csv,
+    smi_dmon,
     smi_report,
     tacc_stats,
 )
@@ -36,6 +37,7 @@ FORMATS: tuple[Format, ...] = (
     sacct_json,
     smi_report,
     check_json,
+    smi_dmon,
     kernel_log,
     clusterkit_report,
     clusterkit_matrix,

@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import duckdb
 from msgspec.structs import asdict, replace
 
 from rackpulse.importers.contents import Run
 from rackpulse.model import JobRecord
 from rackpulse.model.job_records import UNFINISHED_STATES
+
+if TYPE_CHECKING:  # Reading a file does not load the store's libraries.
+    import duckdb
 
 _RENAMED = {"submitted_us": "submitted_at", "ended_us": "ended_at", "cpu_time_us": "cpu_time_s"}
 _FIELDS = [name for name in JobRecord.__struct_fields__ if name not in ("job_id", "started_us", "state")]
@@ -30,12 +33,13 @@ class _Known:
 class RunOverlap:
     """What it lets through counts as stored, so files of one import may overlap too."""
 
-    def __init__(self, views: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> None:
+    def __init__(self, views: "duckdb.DuckDBPyConnection | None", runs: Sequence[Run]) -> None:
+        """Without `views`, runs are compared only with each other."""
         self._known: dict[tuple[str, int], _Known] = defaultdict(_Known)
         self._ids: dict[tuple[str | None, int], str] = {}
         """By alias and start. A file without JobIDRaw has only the alias, and a run must keep one id."""
         self._shared: dict[frozenset[str | None], frozenset[str | None]] = {}
-        if starts_us := [run.record.started_us for run in runs]:
+        if views is not None and (starts_us := [run.record.started_us for run in runs]):
             stored = views.execute(_STORED, [min(starts_us), max(starts_us)]).fetchall()
             for job_id, started_us, alias, state, ts_us, fields in stored:
                 self._learn(JobRecord(job_id, started_us, state, alias=alias), ts_us, fields)

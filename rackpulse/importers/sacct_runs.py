@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import msgspec
+from msgspec.structs import astuple
 
 from rackpulse.importers.contents import Contents, Run
+from rackpulse.importers.run_overlap import RunOverlap
 from rackpulse.importers.text import TextFile
 from rackpulse.model import JobRecord
+from rackpulse.model.cpu_time import CPU_TIME_SLACK_S, MOST_CPU_SHARE
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.readings import MICRO
 from rackpulse.model.slurm_text import FINAL_STATES, WAITING_STATES, Tres
@@ -18,6 +21,7 @@ STATES = frozenset({*UNFINISHED_STATES, *FINAL_STATES, *WAITING_STATES, "COMPLET
 
 _ENDED_STATES = {*FINAL_STATES, "REQUEUED"}
 _SCRIPT_STEPS = ("batch", "interactive")
+_ROUNDING = 1.01
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -67,16 +71,41 @@ def contents_of(file: TextFile, jobs: Sequence[Job], notes: Iterable[str] = ()) 
         (job.started_us for job, _ in jobs if job.tres.counts_all_gpus and job.started_us), default=None
     )
     contents, counts = Contents(file.path, "job run", notes=list(notes)), Counter[str]()
-    for job, steps in jobs:
+    distinct, runs = _distinct(jobs), []
+    for job, steps in distinct:
         if not job.started_us or _never_ran(job):
             counts["Jobs passed over because they have not run"] += 1
             continue
         counts_gpus = gpus_since_us is not None and job.started_us >= gpus_since_us
-        contents.runs.append(_run(job, job.started_us, steps, counts_gpus=counts_gpus))
-        if not job.job_id.isdecimal():
-            counts["Runs that cannot be matched with what nodes measured; add JobIDRaw to --format"] += 1
-    contents.notes += [f"{label}: {count:,}." for label, count in counts.items()]
+        runs.append(_run(job, job.started_us, steps, counts_gpus=counts_gpus))
+    contents.runs = RunOverlap(None, runs).take(runs)
+    repeats = len(jobs) - len(distinct) + len(runs) - len(contents.runs)
+    counts["Rows passed over because the file repeats them"] = repeats
+    counts["Runs that cannot be matched with what nodes measured; add JobIDRaw to --format"] = sum(
+        not run.record.job_id.isdecimal() for run in contents.runs
+    )
+    contents.notes += [f"{label}: {count:,}." for label, count in counts.items() if count]
+    if impossible := [run.record.job_id for run in contents.runs if _has_impossible_cpu_time(run.record)]:
+        contents.notes.append(
+            "Runs without a CPU efficiency, because they have more CPU time than their cores could give: "
+            f"{len(impossible):,}, the first being job {impossible[0]}."
+        )
     return contents
+
+
+def _distinct(jobs: Sequence[Job]) -> list[Job]:
+    """A row that was saved twice must not count twice, nor split a job's steps between its copies."""
+    found: dict[object, tuple[Entry, dict[object, Entry]]] = {}
+    for job, steps in jobs:
+        found.setdefault(astuple(job), (job, {}))[1].update((astuple(step), step) for step in steps)
+    return [(job, list(steps.values())) for job, steps in found.values()]
+
+
+def _has_impossible_cpu_time(record: JobRecord) -> bool:
+    if not (record.cpu_time_us and record.cores and record.ended_us):
+        return False
+    elapsed_s = (record.ended_us - record.started_us) / MICRO - (record.suspended_s or 0)
+    return record.cpu_time_us / MICRO > record.cores * (elapsed_s + CPU_TIME_SLACK_S) * MOST_CPU_SHARE
 
 
 def _never_ran(job: Entry) -> bool:
@@ -139,7 +168,7 @@ def _cpu_time_us(steps: list[Entry]) -> int:
 def _mem_peak_bytes(job: Entry, steps: list[Entry], nodes: int | None) -> int | None:
     """As seff has it: the largest step's, if every step is there and tells its own."""
     rounding_us = (len(steps) + 1) * MICRO
-    if (job.cpu_time_us or 0) > _cpu_time_us(steps) * 1.01 + rounding_us:
+    if (job.cpu_time_us or 0) > _cpu_time_us(steps) * _ROUNDING + rounding_us:
         return None
     # The extern step only holds what ssh starts, so it is no loss where it tells nothing.
     sizes = [_step_bytes(step, nodes) for step in steps]
@@ -154,7 +183,14 @@ def _mem_peak_bytes(job: Entry, steps: list[Entry], nodes: int | None) -> int | 
 def _step_bytes(step: Entry, nodes: int | None) -> int | None:
     if step.mem_bytes is not None:
         return step.mem_bytes
-    return step.largest_task_bytes if step.largest_task_bytes == 0 or _has_one_task(step, nodes) else None
+    largest_bytes, mean_bytes = step.largest_task_bytes, step.mean_task_bytes
+    if largest_bytes == 0 or _has_one_task(step, nodes):
+        return mean_bytes if largest_bytes is None else largest_bytes
+    if not step.tasks or not mean_bytes:
+        return None
+    # Slurm's mean is the total over the tasks. Where the largest belies it, one of them is wrong.
+    is_sound = largest_bytes is None or mean_bytes <= largest_bytes <= mean_bytes * step.tasks * _ROUNDING
+    return mean_bytes * step.tasks if is_sound else None
 
 
 def _has_one_task(step: Entry, nodes: int | None) -> bool:

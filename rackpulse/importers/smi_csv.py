@@ -12,9 +12,15 @@ from rackpulse.importers.smi_fields import (
     passed_over,
     to_metrics,
 )
-from rackpulse.importers.smi_log import count_notes, gpu_log, named_cards
+from rackpulse.importers.smi_log import (
+    count_notes,
+    forget_placeholder_links,
+    gpu_log,
+    inventory_of,
+    named_cards,
+)
 from rackpulse.importers.smi_table import Table, looks_like_log, read_sheet
-from rackpulse.importers.sweeps import distinct_rows, turns
+from rackpulse.importers.sweeps import distinct_rows, first_rows, turns
 from rackpulse.importers.text import BadCellError, TextFile, passed_lines, quoted
 from rackpulse.importers.times import to_utc_us, zone_note
 
@@ -25,10 +31,11 @@ _NAMES_SHOWN = 20
 recognises = looks_like_log
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+def read(file: TextFile, hints: Hints, track: Track, *, in_whole_seconds: bool = False) -> Contents:
+    """`in_whole_seconds` says that the times were printed so, and have not been cut short since."""
     sheet = read_sheet(file, track(file.lines, len(file.lines), f"Reading {file.path.name}"), hints.columns)
     notes = sheet.notes
-    logs = [_read_table(file, table, hints, notes) for table in sheet.tables]
+    logs = [_read_table(file, table, hints, notes, in_whole_seconds) for table in sheet.tables]
     names = [name for table in sheet.tables for name in passed_over(table.names) if name not in ("", "-")]
     if names := list(dict.fromkeys(names)):
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
@@ -37,7 +44,9 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
     return Contents(file.path, "GPU reading", gpu_logs=logs, notes=list(dict.fromkeys(notes)))
 
 
-def _read_table(file: TextFile, table: Table, hints: Hints, notes: list[str]) -> GpuLog:
+def _read_table(
+    file: TextFile, table: Table, hints: Hints, notes: list[str], in_whole_seconds: bool
+) -> GpuLog:
     @contextmanager
     def blaming(name: str) -> Iterator[None]:
         try:
@@ -66,15 +75,21 @@ def _read_table(file: TextFile, table: Table, hints: Hints, notes: list[str]) ->
                 f"{len(numbered)} cards in turn, numbered from 0" if numbered[1:] else "one card, as device 0"
             )
             notes.append(f"No column names the card, so the rows were taken to be {taken}.")
-        rows = distinct_rows(cards, times_us, list(values.values()))
+        if in_whole_seconds:
+            rows, why = first_rows(cards, times_us), "their card has another in that second"
+        else:
+            rows, why = distinct_rows(cards, times_us, list(values.values())), "they repeat another"
     if is_local:
         notes.append(zone_note(hints.zone))
     counts = {
         "Rows passed over because their card is unknown": len(table.lines) - len(cards),
-        "Rows passed over because they repeat another": len(cards) - len(rows),
+        f"Rows passed over because {why}": len(cards) - len(rows),
     }
     notes += count_notes(counts, values)
-    return gpu_log(rows, cards, times_us, values)
+    log = gpu_log(rows, cards, times_us, values)
+    log.inventory = inventory_of(log, columns)
+    notes += forget_placeholder_links(log)
+    return log
 
 
 def _refuse_other_hosts(hosts: Sequence[str | None]) -> None:

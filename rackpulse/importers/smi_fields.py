@@ -12,7 +12,7 @@ Parser = Callable[[Sequence[str], str], Sequence[Any]]
 """From a column's cells and its header's unit to its values."""
 
 TIME = "timestamp"
-INDEX, UUID, BUS_ID, HOST = "index", "uuid", "pci.bus_id", "hostname"
+INDEX, UUID, BUS_ID, HOST, MODEL = "index", "uuid", "pci.bus_id", "hostname", "name"
 
 
 def _text(convert: Callable[[str], object]) -> Parser:
@@ -83,6 +83,7 @@ _METRICS: dict[str, tuple[str, Parser]] = {
     "pcie.link.gen.max": ("pcie_gen_top", COUNT),
     "pcie.link.width.current": ("pcie_width", COUNT),
     "pcie.link.width.max": ("pcie_width_top", COUNT),
+    "pcie.replays": ("pcie_replays", COUNT),  # Only dmon has it, as `pci`.
 }
 """Where several fields give one metric, the first that has a value counts."""
 _REASON_BITS = {
@@ -110,12 +111,14 @@ IDENTITIES: dict[str, Parser] = {
     UUID: _matching(r"GPU-[\w-]{1,64}", "a card's UUID", str),
     BUS_ID: _matching(r"[0-9a-f]{4,8}(:[0-9a-f]{2}){2}(\.\d)?", "a PCI address", short_pci_address),
     HOST: _text(str),
+    MODEL: _text(wire_text),
 }
 KNOWN = {TIME, *IDENTITIES, *MEASURES}
 
 _ALIASES = {
     "gpu_uuid": UUID,
     "gpu_bus_id": BUS_ID,
+    "gpu_name": MODEL,
     "clocks.sm": "clocks.current.sm",
     "clocks.mem": "clocks.current.memory",
     "gpu.power.draw.average": "power.draw.average",

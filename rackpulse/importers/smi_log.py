@@ -2,13 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import product
 from typing import Any
 
 from rackpulse.importers.contents import Card, GpuLog
-from rackpulse.importers.smi_fields import BUS_ID, INDEX, UUID
+from rackpulse.importers.smi_fields import BUS_ID, INDEX, MODEL, UUID
 from rackpulse.importers.sweeps import find_sweeps, median_step_ms
+from rackpulse.model import GpuInventory
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.metrics import Gauge
+from rackpulse.model.pcie import is_placeholder
+
+SLOWDOWN = "slowdown temperature"
 
 
 def gpu_log(
@@ -38,6 +43,32 @@ def named_cards(columns: Mapping[str, Sequence[Any]], row_count: int) -> list[Ca
         return Card(key, index or address) if key else None
 
     return [card(*name) for name in names]
+
+
+def inventory_of(log: GpuLog, columns: Mapping[str, Sequence[Any]]) -> list[GpuInventory]:
+    """What the last row that names each card's model says of it."""
+    if MODEL not in columns:
+        return []
+    rows = {log.cards[row]: row for sweep in log.sweeps for row in sweep if columns[MODEL][row]}
+    facts = {"name": MODEL, "pci": BUS_ID, "slowdown_temp_c": SLOWDOWN}
+    return [
+        GpuInventory(
+            uuid, device, **{fact: columns[name][row] for fact, name in facts.items() if name in columns}
+        )
+        for (uuid, device), row in rows.items()
+        if device
+    ]
+
+
+def forget_placeholder_links(log: GpuLog) -> list[str]:
+    """The rules do not see a card's model, so a link that it shows to be a placeholder must not be stored."""
+    uuids = {card.uuid for card in log.inventory if is_placeholder(card.name, None)}
+    rows = [row for row, card in log.cards.items() if card.uuid in uuids] if uuids else []
+    columns = [log.values[name] for name in ("pcie_gen", "pcie_width") if name in log.values]
+    for column, row in product(columns, rows):
+        column[row] = None
+    note = "A card that is attached by NVLink-C2C reports a placeholder for its PCIe link, which is NULL."
+    return [note] if rows and columns else []
 
 
 def _count_impossible(values: Mapping[str, Sequence[Any]]) -> int:

@@ -26,10 +26,14 @@ class Block:
     entries: dict[str, list[Entry]] = field(default_factory=dict)
     """By path in lower case, such as `clocks/sm`. Processes and MIG devices repeat theirs."""
     has_blank_end: bool = False
+    is_closed: bool = False
+    """XML marks the end that the text leaves to be guessed."""
 
     @property
     def is_whole(self) -> bool:
         """In a full report, all that is read comes before the processes. One of `-d` can end anywhere."""
+        if self.is_closed:
+            return True
         if "product name" in self.entries:
             return "processes" in self.entries
         return bool(self.entries) and self.has_blank_end

@@ -1,21 +1,35 @@
-"""The text that `nvidia-smi -q` prints: one report, or several in a row."""
+"""What `nvidia-smi -q` prints, as text or as XML: one report, or several in a row."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rackpulse.importers.contents import Card, Contents, Hints, Track
-from rackpulse.importers.smi_fields import BUS_ID, INDEX, UUID
-from rackpulse.importers.smi_log import count_notes, gpu_log, named_cards
+from rackpulse.importers import smi_xml
+from rackpulse.importers.contents import Card, Contents, GpuLog, Hints, Track
+from rackpulse.importers.smi_fields import BUS_ID, INDEX, MODEL, UUID
+from rackpulse.importers.smi_log import (
+    SLOWDOWN,
+    count_notes,
+    forget_placeholder_links,
+    gpu_log,
+    inventory_of,
+    named_cards,
+)
 from rackpulse.importers.smi_outline import BANNER, CARD_HEADING, Entry, Report, find_reports
 from rackpulse.importers.smi_report_fields import CardReader
+from rackpulse.importers.sweeps import first_rows
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 from rackpulse.importers.times import to_utc_us, zone_note
+from rackpulse.model import MigReading
 from rackpulse.system.errors import RackpulseError
 
 NAME = "a report of nvidia-smi -q"
 
-_XML = "<nvidia_smi_log>"
+_WHOLE_TEXT = (
+    "nvidia-smi -q prints, from its Timestamp to the empty line after the last GPU, with its indents and "
+    "with no prefix on the lines"
+)
+_WHOLE_XML = "nvidia-smi -q -x prints, with its timestamp and its GPUs, up to </nvidia_smi_log>"
 
 
 class _Row(NamedTuple):
@@ -25,33 +39,39 @@ class _Row(NamedTuple):
     device: str | None
     """Its place in a report that has every card. `Minor Number` is another numbering."""
     metrics: dict[str, Any]
+    model: str | None
+    slowdown_temp_c: int | None
+    instances: list[dict[str, Any]]
 
 
 def recognises(file: TextFile) -> bool:
-    return any(BANNER in line or _XML in line or CARD_HEADING.fullmatch(line) for line in file.head)
+    return any(BANNER in line or smi_xml.ROOT in line or CARD_HEADING.fullmatch(line) for line in file.head)
 
 
 def read(file: TextFile, hints: Hints, track: Track) -> Contents:
-    if any(_XML in line for line in file.head):
-        raise RackpulseError(f"{file.path} is XML; save the output of nvidia-smi -q without -x")
     notes = [zone_note(hints.zone)]
     lines = track(file.lines, len(file.lines), f"Reading {file.path.name}")
-    rows = _read_rows(file, _whole_reports(file, find_reports(lines), notes), notes)
+    if any(smi_xml.ROOT in line for line in file.head):
+        reports = _whole_reports(file, smi_xml.find_reports(file, lines), _WHOLE_XML, notes)
+    else:
+        reports = _whole_reports(file, find_reports(lines), _WHOLE_TEXT, notes)
+    rows = _read_rows(file, reports, notes)
     names = {name for row in rows for name, value in row.metrics.items() if value is not None}
     if all(row.metrics["state"] == "ok" for row in rows) and names == {"state"}:
         raise RackpulseError(f"{file.path} has no readings; save the output of nvidia-smi -q without -d")
     values = {name: [row.metrics.get(name) for row in rows] for name in sorted(names)}
     cards, times_us = _cards(rows), _times_us(file, rows, hints)
-    # Times are in whole seconds, so of several reports in one second only the first can be kept.
-    firsts: dict[tuple[int, str], int] = {}
-    for row in sorted(cards, key=times_us.__getitem__):
-        firsts.setdefault((times_us[row], cards[row].uuid), row)
+    firsts = first_rows(cards, times_us)
     repeats = {"Readings passed over because their card has another in that second": len(rows) - len(firsts)}
-    log = gpu_log(list(firsts.values()), cards, times_us, values)
+    log = gpu_log(firsts, cards, times_us, values)
+    _add_parts(log, rows)
+    notes += forget_placeholder_links(log)
     return Contents(file.path, "GPU reading", gpu_logs=[log], notes=notes + count_notes(repeats, values))
 
 
-def _whole_reports(file: TextFile, reports: Iterable[Report], notes: list[str]) -> Iterator[Report]:
+def _whole_reports(
+    file: TextFile, reports: Iterable[Report], whole: str, notes: list[str]
+) -> Iterator[Report]:
     """One that is cut off may end within a number, and its missing cards would seem to be lost."""
     cut_off, partial, is_any_whole = [], [], False
     for report in reports:
@@ -63,11 +83,7 @@ def _whole_reports(file: TextFile, reports: Iterable[Report], notes: list[str]) 
         is_any_whole = True
         yield report
     if not is_any_whole:
-        raise file.error(
-            cut_off[0] if cut_off else 1,
-            "no report is whole; save all that nvidia-smi -q prints, from its Timestamp to the empty line "
-            "after the last GPU, with its indents and with no prefix on the lines",
-        )
+        raise file.error(cut_off[0] if cut_off else 1, f"no report is whole; save all that {whole}")
     for label, lines in ("passed over because they are cut off", cut_off), ("that lack some GPUs", partial):
         if lines:
             notes.append(f"Reports {label}: {len(lines):,}, the first at line {lines[0]}.")
@@ -82,7 +98,8 @@ def _read_rows(file: TextFile, reports: Iterable[Report], notes: list[str]) -> l
         new = []
         for place, block in enumerate(report.blocks):
             reader, index = CardReader(file, block), str(place) if report.has_every_card else None
-            new.append(_Row(report.time, block.address, reader.uuid(), index, reader.metrics()))
+            facts = reader.model(), reader.slowdown_temp_c(), reader.instances()
+            new.append(_Row(report.time, block.address, reader.uuid(), index, reader.metrics(), *facts))
             unknown += reader.unknown
         its_uuids = {row.uuid for row in new if row.uuid}
         if report.has_every_card and uuids and its_uuids and uuids.isdisjoint(its_uuids):
@@ -109,6 +126,20 @@ def _cards(rows: Sequence[_Row]) -> dict[int, Card]:
         BUS_ID: [row.address for row in rows],
     }
     return {row: card for row, card in enumerate(named_cards(columns, len(rows))) if card}
+
+
+def _add_parts(log: GpuLog, rows: Sequence[_Row]) -> None:
+    facts: dict[str, Sequence[Any]] = {
+        MODEL: [row.model for row in rows],
+        BUS_ID: [row.address for row in rows],
+        SLOWDOWN: [row.slowdown_temp_c for row in rows],
+    }
+    log.inventory = inventory_of(log, facts)
+    for row, (uuid, device) in log.cards.items():
+        if instances := rows[row].instances:
+            log.instances[row] = [
+                MigReading(log.times_us[row], uuid, device=device, **one) for one in instances
+            ]
 
 
 def _times_us(file: TextFile, rows: Sequence[_Row], hints: Hints) -> list[int]:

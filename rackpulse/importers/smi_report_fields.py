@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from rackpulse.importers.numbers import Quantity, is_absent
-from rackpulse.importers.smi_fields import COUNT, IDENTITIES, MEASURES, UUID, YES, Parser, to_metrics
+from rackpulse.importers.smi_fields import COUNT, IDENTITIES, MEASURES, MODEL, UUID, YES, Parser, to_metrics
 from rackpulse.importers.smi_outline import Block, Entry
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 
@@ -68,7 +68,7 @@ _UNCORRECTED = (
     ("double bit/total",),
 )
 _LANES = Quantity({"x": 1})
-_ACTIONS = ("none", "reset", "reboot", "drain p2p", "drain and reset")
+_ACTION = re.compile(r"none|(?!.*(error|requires)).*\b(reset|reboot|drain|recover)\b.*", re.IGNORECASE)
 _VITAL_SIGNS = ("temperature.gpu", "clocks.current.sm")
 
 
@@ -87,13 +87,43 @@ class CardReader:
     def uuid(self) -> Any:
         return self._value(IDENTITIES[UUID], "gpu uuid")
 
+    def model(self) -> Any:
+        return self._value(IDENTITIES[MODEL], "product name")
+
+    def slowdown_temp_c(self) -> int | None:
+        degrees = self._value(MEASURES["temperature.gpu"], "temperature/gpu slowdown temp")
+        return degrees if degrees and degrees > 0 else None
+
+    def instances(self) -> list[dict[str, Any]]:
+        """By field of `MigReading`. The MIG devices of one GPU instance each show all of its memory."""
+        ids = self._of_mig_devices(COUNT, "gpu instance id")
+        sms = self._of_mig_devices(COUNT, "device attributes/shared/multiprocessor count")
+        used_bytes, total_bytes = (
+            self._of_mig_devices(
+                MEASURES["memory.used"], f"fb memory usage/{part}", f"shared fb memory usage/{part}"
+            )
+            for part in ("used", "total")
+        )
+        instances = []
+        for instance in dict.fromkeys(one for one in ids if one is not None):
+            counts = [count for one, count in zip(ids, sms, strict=True) if one == instance]
+            instances.append(
+                {
+                    "gpu_instance": instance,
+                    "sms": None if None in counts else sum(counts),
+                    "mem_used_bytes": used_bytes[ids.index(instance)],
+                    "mem_total_bytes": total_bytes[ids.index(instance)],
+                }
+            )
+        return instances
+
     def metrics(self) -> dict[str, Any]:
         """By field of `GpuReading`, and with the meaning that the agent gives each."""
         if (state := self._state()) == "lost":
             return {"state": state}
         columns = {name: [self._value(MEASURES[name], *paths)] for name, paths in _PATHS.items()}
         metrics = {name: value for name, [value] in to_metrics(columns).items()}
-        slowdown_c = self._value(MEASURES["temperature.gpu"], "temperature/gpu slowdown temp")
+        slowdown_c = self.slowdown_temp_c()
         if slowdown_c is not None and metrics["temp_c"] is not None:  # Cards before Ada give no margin.
             metrics["temp_margin_c"] = slowdown_c - metrics["temp_c"]
         return metrics | {
@@ -112,8 +142,15 @@ class CardReader:
 
     def _value(self, parser: Parser, *paths: str) -> Any:
         entry = next((self._block.entries[path][0] for path in paths if path in self._block.entries), None)
-        if not entry:
-            return None
+        return self._parse(parser, entry) if entry else None
+
+    def _of_mig_devices(self, parser: Parser, *paths: str) -> list[Any]:
+        """A value for each. If any lacks its line, there is no telling whose the others are."""
+        count = len(self._block.texts("mig device/gpu instance id"))
+        entries = [entry for path in paths for entry in self._block.entries.get(f"mig device/{path}", ())]
+        return [self._parse(parser, entry) for entry in entries] if len(entries) == count else [None] * count
+
+    def _parse(self, parser: Parser, entry: Entry) -> Any:
         try:
             return _parsed(parser, entry.text)
         except BadCellError as error:
@@ -141,7 +178,7 @@ class CardReader:
 
     def _recovery_action(self) -> Any:
         for entry in self._block.entries.get("gpu recovery action", ()):
-            if entry.text.lower() in _ACTIONS:
+            if _ACTION.fullmatch(entry.text):
                 return _parsed(MEASURES["gpu_recovery_action"], entry.text)
             if not is_absent(entry.text):  # It may be an error, which must not pass for a request.
                 self.unknown.append(entry)
@@ -153,7 +190,9 @@ class CardReader:
     def _processes(self, is_busy: bool) -> int | None:
         if self._block.texts("processes") == ["None"]:
             return None if is_busy else 0  # A container does not see the processes outside it.
-        has_ended = self._block.has_blank_end or "capabilities" in self._block.entries
+        has_ended = (
+            self._block.is_closed or self._block.has_blank_end or "capabilities" in self._block.entries
+        )
         return (self._distinct("processes/process id") or None) if has_ended else None
 
     def _mig_instances(self) -> int | None:

@@ -14,6 +14,8 @@ from msgspec import msgpack
 
 from rackpulse.analysis.wording import duration
 from rackpulse.importers.contents import Contents, GpuLog, Run, Track, untracked
+from rackpulse.importers.inventories import VIEWS as INVENTORY_VIEWS
+from rackpulse.importers.inventories import merged_inventory
 from rackpulse.importers.node_overlap import new_stretches
 from rackpulse.importers.node_samples import node_samples
 from rackpulse.importers.overlap import Overlap
@@ -38,7 +40,7 @@ from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import locked
 from rackpulse.system.logs import log
 
-_COMPARED_VIEWS = ("cpu", "_cpu_1h", "gpu", "_gpu_1h", "job_usage", "events", "job_records")
+_COMPARED_VIEWS = ("cpu", "_cpu_1h", "gpu", "_gpu_1h", "job_usage", "events", "job_records", *INVENTORY_VIEWS)
 SPOOL_FOLDER = "import-spool"
 _BATCH_BYTES = 2_000_000
 _CLOCK_SKEW = timedelta(minutes=5)
@@ -83,7 +85,9 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
                 name: Overlap(views, name, times_us) for name, times_us in _times_us(node, files).items()
             }
             shares = [
-                *_card_and_event_shares(overlaps[node], node, files, track),
+                *_event_shares(overlaps, node, files),
+                *_card_shares(overlaps[node], node, files, track),
+                *_inventory_shares(views, node, files),
                 *_node_shares(views, overlaps, files, track),
                 *_run_shares(views, node, files),
             ]
@@ -119,6 +123,8 @@ def _times_us(node: str, files: Sequence[Contents]) -> dict[str, list[int]]:
     for file in files:
         for name in [node] if file.gpu_logs else [node_log.node for node_log in file.node_logs]:
             times_us.setdefault(name, []).extend(file.outer_times_us())
+        for event_log in file.event_logs:
+            times_us.setdefault(event_log.node or node, [])
     return times_us
 
 
@@ -138,12 +144,25 @@ def _node_shares(
         yield _Share(counts, map(overlaps[node].without_known_cards, node_samples(node, stretches, track)))
 
 
-def _card_and_event_shares(
-    overlap: Overlap, node: str, files: Sequence[Contents], track: Track
-) -> Iterator[_Share]:
+def _event_shares(overlaps: Mapping[str, Overlap], node: str, files: Sequence[Contents]) -> Iterator[_Share]:
     for place, file in enumerate(files):
-        events = overlap.take_events(file.events)
-        yield _Share(Counter({place: len(events)}), _event_samples(node, events))
+        for named, _, events in file.event_logs:
+            new = overlaps[named or node].take_events(events)
+            yield _Share(Counter({place: len(new)}), _event_samples(named or node, new))
+
+
+def _inventory_shares(views: DuckDBPyConnection, node: str, files: Sequence[Contents]) -> Iterator[_Share]:
+    logs = sorted((log for file in files for log in file.gpu_logs), key=lambda log: min(log.times_us))
+    if inventory := merged_inventory(views, node, [card for log in logs for card in log.inventory]):
+        ts_us, tick_ms = min(logs[-1].times_us), logs[-1].tick_ms
+        sample = Sample(
+            node=node, ts_us=ts_us, tick_ms=tick_ms, boot_id="", origin="imported", inventory=inventory
+        )
+        yield _Share(Counter(), [sample])
+
+
+def _card_shares(overlap: Overlap, node: str, files: Sequence[Contents], track: Track) -> Iterator[_Share]:
+    for place, file in enumerate(files):
         for gpu_log in file.gpu_logs:
             rows = overlap.take_rows(gpu_log)
             sweeps = track(gpu_log.sweeps, len(gpu_log.sweeps), f"Spooling {file.path.name}")
@@ -160,7 +179,9 @@ def _run_shares(views: DuckDBPyConnection, node: str, files: Sequence[Contents])
 def _refuse_shared_names(files: Sequence[Contents]) -> None:
     hosts: dict[str, str] = {}
     for file in files:
-        for node, host, _ in file.node_logs:
+        for node, host, _ in (*file.node_logs, *file.event_logs):
+            if not node or not host:
+                continue
             other = hosts.setdefault(node, host)
             if not (f"{host}.".startswith(f"{other}.") or f"{other}.".startswith(f"{host}.")):
                 raise RackpulseError(
@@ -189,9 +210,15 @@ def _gpu_samples(node: str, gpu_log: GpuLog, sweeps: Iterable[list[int]], new: s
             if resumed := interrupted.intersection(reading.uuid for reading in readings):
                 # The stored rows in between already have that growth.
                 boot_id, interrupted = uuid.uuid4().hex, interrupted - resumed
-            ts_us, tick_ms = gpu_log.times_us[sweep[0]], gpu_log.tick_ms
             yield Sample(
-                node=node, ts_us=ts_us, tick_ms=tick_ms, boot_id=boot_id, origin="imported", gpu=readings
+                node=node,
+                ts_us=gpu_log.times_us[sweep[0]],
+                tick_ms=gpu_log.tick_ms,
+                slow_tick_ms=gpu_log.tick_ms,
+                boot_id=boot_id,
+                origin="imported",
+                gpu=readings,
+                mig=[one for row in sweep if row in new for one in gpu_log.instances.get(row, ())],
             )
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from natsort import natsorted
+
 from rackpulse.analysis.wording import counted, listed
 from rackpulse.importers.contents import Contents
 from rackpulse.importers.storing import Outcome
@@ -56,11 +58,17 @@ def _described(file: Contents, node: str) -> tuple[str, str]:
     """Whose the contents are, and how the sentence on their period starts."""
     if nodes := sorted({log.node for log in file.node_logs}):
         jobs = {job_id for log in file.node_logs for snapshot in log.snapshots for job_id in snapshot.jobs}
-        whose = f" for {counted(len(nodes), 'node')}" if nodes[1:] else f" for node {nodes[0]}"
-        return whose, f"It has {counted(len(jobs), 'job')}"
+        return _for_nodes(nodes), f"It has {counted(len(jobs), 'job')}"
     if cards := {card.uuid for log in file.gpu_logs for card in log.cards.values()}:
         return f" for node {node}", f"It has {counted(len(cards), 'card')}"
-    return (f" for node {node}", "Its Xids are") if file.noun == "Xid event" else ("", "They ran")
+    if file.noun != "Xid event":
+        return "", "They ran"
+    nodes = natsorted({log.node or node for log in file.event_logs}) or [node]
+    return _for_nodes(nodes), f"Its Xids are on {listed(nodes)}," if nodes[1:] else "Its Xids are"
+
+
+def _for_nodes(nodes: Sequence[str]) -> str:
+    return f" for {counted(len(nodes), 'node')}" if nodes[1:] else f" for node {nodes[0]}"
 
 
 def _shown(ts_us: int) -> str:

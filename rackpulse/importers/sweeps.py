@@ -85,6 +85,14 @@ def distinct_rows(
     return rows
 
 
+def first_rows(cards: Mapping[int, Card], times_us: Sequence[int]) -> list[int]:
+    """Each card's first row at each time, in order. Whole seconds cannot tell a card's readings apart."""
+    firsts: dict[tuple[int, str], int] = {}
+    for row in sorted(cards, key=times_us.__getitem__):
+        firsts.setdefault((times_us[row], cards[row].uuid), row)
+    return list(firsts.values())
+
+
 def median_step_ms(rows: Sequence[int], cards: Mapping[int, Card], times_us: Sequence[int]) -> int:
     last_us: dict[str, int] = {}
     steps_us = []

@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import pairwise
 from statistics import median
 
-from rackpulse.importers.contents import Contents, Hints, NodeLog, Track
+from rackpulse.importers.contents import Contents, Hints, NodeLog, Track, node_name
 from rackpulse.importers.snapshots import Schema, Snapshot
 from rackpulse.importers.tacc_names import CORE, MEMORY_CONTROLLER, schema_of
 from rackpulse.importers.text import TextFile, passed_lines, quoted
@@ -55,6 +55,8 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
     logs = [_log(host, snapshots, hints.node) for host, snapshots in reader.by_host.items() if snapshots]
     if not logs:
         raise RackpulseError(f"{file.path} has no samples")
+    if repeats := sum(map(len, reader.by_host.values())) - sum(len(log.snapshots) for log in logs):
+        notes.append(f"Samples passed over because they repeat the time of another: {repeats:,}.")
     types = {type for log in logs for snapshot in log.snapshots for type in snapshot.rows}
     notes += dict.fromkeys(note for type, note in _CAVEATS.items() if type in types)
     if reader.unread:
@@ -63,13 +65,13 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
 
 
 def _log(host: str, snapshots: list[Snapshot], node: str | None) -> NodeLog:
-    snapshots.sort(key=lambda snapshot: snapshot.ts_us)
-    steps_us = [b.ts_us - a.ts_us for a, b in pairwise(snapshots) if b.ts_us > a.ts_us]
+    firsts = {snapshot.ts_us: snapshot for snapshot in reversed(snapshots)}
+    snapshots = [firsts[ts_us] for ts_us in sorted(firsts)]
+    steps_us = [b.ts_us - a.ts_us for a, b in pairwise(snapshots)]
     tick_ms = min(max(round(median(steps_us) / MILLI), 1), _LONGEST_TICK_MS) if steps_us else _LONE_TICK_MS
     for snapshot in snapshots:
         snapshot.tick_ms = tick_ms
-    is_address = host.replace(".", "").isdecimal()
-    return NodeLog(node or (host if is_address else host.partition(".")[0]), host, snapshots)
+    return NodeLog(node or node_name(host), host, snapshots)
 
 
 class _Reader:

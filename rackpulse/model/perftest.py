@@ -1,7 +1,9 @@
 """Reads the tables that perftest's programs print: `ib_write_bw`, `ib_write_lat` and their kin."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 # `MB/sec` is what builds before 2024 call 2^20 bytes a second.
@@ -10,6 +12,9 @@ HEADER = re.compile(r"\s*#bytes\s+(?:#sl\s+)?#iterations\s")
 
 _TITLE = re.compile(r"(?:^|\s)(?:RDMA_)?(Write|Read|Send|Atomic)(?:_imm)?[ _][\w ]{0,60}Test\s*$")
 _DEVICE = re.compile(r"\bDevice\s*:\s*(\S+)")
+_SERVER = "Waiting for client to connect"
+_QUEUE_PAIR = re.compile(r"\baddress: LID \S+ (QPN \S+ PSN \S+)")
+_SUB_TABLE = re.compile(r"\s*(Local|Remote) results:")
 _COLUMN = re.compile(r"(#\w+|tps average)|([^\s\[][^\[]{0,40})\[([^\]]{0,20})\]")
 _ROW = re.compile(r"\s*[-+]?\d[\d.,]*\s+[-+]?\d")
 _LARGEST = 1e15
@@ -47,6 +52,35 @@ class Result(NamedTuple):
     """None also where server and client name different ones."""
     given_unit: str | None = None
     """That of the table."""
+    end: str | None = None
+    """`local` or `remote`, for one end's part of a bidirectional run, as `--report-both` adds."""
+    queue_pairs: frozenset[str] = frozenset()
+    """Those of both ends. They tell runs apart, since each draws its own sequence numbers."""
+
+    @property
+    def figures(self) -> tuple[object, ...]:
+        """All that server and client print alike, and that a second run may equal."""
+        return self[: self._fields.index("end")]
+
+
+@dataclass
+class _Output:
+    """What one end of a run printed, or both where their lines are mixed."""
+
+    title: str = ""
+    ends: int = 1
+    is_server: bool = False
+    devices: set[str] = field(default_factory=set)
+    queue_pairs: set[str] = field(default_factory=set)
+    rows: list[Result] = field(default_factory=list)
+    sub_tables: list[str] = field(default_factory=list)
+    """Those whose heading has come, but not yet their row."""
+
+    def add(self, row: Result) -> None:
+        end = self.sub_tables.pop(0) if self.sub_tables else None
+        queue_pairs = self.rows[0].queue_pairs if self.rows else frozenset(self.queue_pairs)
+        row = row._replace(end=end, queue_pairs=queue_pairs)
+        self.rows.append(row._replace(directions=1) if end else row)
 
 
 def results(lines: Iterable[str]) -> list[Result]:
@@ -54,28 +88,50 @@ def results(lines: Iterable[str]) -> list[Result]:
 
     Raises ValueError if there is no row, or one that cannot be read.
     """
-    found: dict[str, Result] = {}
+    found: list[Result] = []
+    runs: dict[object, Counter[str]] = {}
+    turns: Counter[bool] = Counter()
+    for output in _outputs(lines):
+        # Without addresses, the first server goes with the first client, and so on.
+        turns.update([True, False] if output.ends > 1 else [output.is_server])
+        given = runs.setdefault(frozenset(output.queue_pairs) or turns[output.is_server], Counter())
+        printed: Counter[str] = Counter()
+        for row in output.rows:
+            printed[figures := repr(row.figures)] += 1
+            if printed[figures] > given[figures] * output.ends:
+                given[figures] += 1
+                found.append(row)
+    if not found:
+        raise ValueError("perftest's output has no row of results")
+    return found
+
+
+def _outputs(lines: Iterable[str]) -> Iterator[_Output]:
+    output, is_server = _Output(), False
     units: dict[str, str] = {}
-    title = ""
-    devices: set[str] = set()
-    has_rows = False
     for line in lines:
         if HEADER.match(line):
             units = {plain or name.strip(): unit for plain, name, unit in _COLUMN.findall(line)}
         elif _TITLE.search(line):
             # The settings of server and client may both come before the table that they share.
-            if has_rows or line.split() != title.split():
-                devices, has_rows = set(), False
-            title, units = line, {}
+            if output.rows or line.split() != output.title.split():
+                yield from [output] if output.rows else []
+                output = _Output(line, is_server=is_server)
+            else:
+                output.ends = 2
+            units, is_server = {}, False
+        elif _SERVER in line:
+            is_server = True
         elif device := _DEVICE.search(line):
-            devices.add(device[1])
+            output.devices.add(device[1])
+        elif queue_pair := _QUEUE_PAIR.search(line):
+            output.queue_pairs.add(queue_pair[1])
+        elif heading := _SUB_TABLE.match(line):
+            output.sub_tables.append(heading[1].lower())
         elif units and _ROW.match(line):
-            has_rows = True
-            row = result(_cells(line, units), units, title, min(devices) if len(devices) == 1 else None)
-            found.setdefault(repr(row), row)
-    if not found:
-        raise ValueError("perftest's output has no row of results")
-    return list(found.values())
+            only_device = min(output.devices) if len(output.devices) == 1 else None
+            output.add(result(_cells(line, units), units, output.title, only_device))
+    yield output
 
 
 def result(cells: dict[str, str], units: dict[str, str], title: str, device: str | None) -> Result:

@@ -1,21 +1,50 @@
 """Finds NVIDIA's Xid errors in the kernel's log."""
 
+import math
 import re
 from datetime import datetime
 
 from rackpulse.model.events import FROM_KERNEL_LOG, Event
 from rackpulse.model.readings.base import MICRO, PROSE_BYTES, wire_text
-from rackpulse.model.xids import OFF_THE_BUS
+from rackpulse.model.xids import OFF_THE_BUS, SAME_XID_US
 
 _ADDRESS = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
 _XID = re.compile(rf"(?:NVRM: |\b(?P<switch>S))Xid \((?:PCI:)?{_ADDRESS}[^)]{{0,40}}\): (?P<code>\d{{1,9}}),")
-_OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{_ADDRESS}:? (?:GPU )?has fallen off the bus")
+OPENING = "NVRM: The NVIDIA GPU "
+"""How the driver starts those of its messages that span several lines."""
+_OFF_THE_BUS = re.compile(
+    rf"NVRM: (?:The NVIDIA )?GPU (?:at )?(?:PCI:)?{_ADDRESS}:? "
+    r"(?:GPU |(?:\(PCI ID: [\w:]{1,20}\) )?installed in this system )?has fallen off the bus"
+)
+_LINE_BREAK = re.compile(r"(?:\\x0a|#012|\s){1,200}NVRM: +")
+"""As it is, or as /dev/kmsg and rsyslog escape it. The driver names itself again on each line."""
+_MOST_LINES = 3
 _PROCESS = re.compile(r" pid=(\d{1,9})(?:, name=([^,]+))?")
 _DMESG_TIME = re.compile(r"(?:19[7-9]|2[01]\d)\d-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)")
 
 
+class LineJoiner:
+    """Joins the lines of a driver's message, which dmesg, the journal and syslog may print one by one."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+
+    def joined(self, line: str) -> str:
+        """The message up to this line of one node's log, with all that came before its first line."""
+        _, driver, text = line.partition("NVRM: ")
+        if OPENING in line:
+            self._lines = [] if "off the bus" in line else [line.rstrip()]
+        elif self._lines and driver and not find_xid(line, 0):
+            lines = [*self._lines, driver + text.rstrip()]
+            self._lines = lines if len(lines) < _MOST_LINES and "off the bus" not in text else []
+            return "\n".join(lines)
+        return line
+
+
 def find_xid(line: str, ts_us: int, position: int | None = None) -> Event | None:
-    """The Xid or SXid in a line of the kernel's log, whatever comes before the driver's message."""
+    """The Xid or SXid in a message of the kernel's log, whatever comes before the driver's words."""
+    before, opening, rest = line.partition(OPENING)
+    line = before + opening + _LINE_BREAK.sub(" ", rest)
     match = _XID.search(line) or _OFF_THE_BUS.search(line)
     if not match:
         return None
@@ -34,6 +63,26 @@ def find_xid(line: str, ts_us: int, position: int | None = None) -> Event | None
         witness=FROM_KERNEL_LOG,
         position=position,
     )
+
+
+def is_echo(event: Event, told_at_us: dict[str, int]) -> bool:
+    """Whether the driver has just told of this fall off the bus, which it does as an Xid and in words.
+
+    A second Xid is a second event. `told_at_us` is one node's, and is brought up to date.
+    """
+    if (event.kind, event.code) != ("xid", OFF_THE_BUS):
+        return False
+    as_xid, in_words = f"{event.pci}/as Xid", f"{event.pci}/in words"
+    xid_ago_us, words_ago_us = (
+        abs(event.ts_us - told_at_us.get(way, -math.inf)) for way in (as_xid, in_words)
+    )
+    if _XID.match(event.message):
+        told_at_us[as_xid] = event.ts_us
+        return xid_ago_us == 0 or words_ago_us <= SAME_XID_US < xid_ago_us
+    if min(xid_ago_us, words_ago_us) <= SAME_XID_US:
+        return True
+    told_at_us[in_words] = event.ts_us
+    return False
 
 
 def dmesg_time_us(line: str) -> int | None:

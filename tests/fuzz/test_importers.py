@@ -12,10 +12,12 @@ from rackpulse.model.messages import check_messages
 from rackpulse.system.errors import RackpulseError
 from tests.importers import fabric, logs
 from tests.importers import test_sacct as sacct
+from tests.importers import test_smi_dmon as smi_dmon
 from tests.importers import test_smi_report as smi_report
+from tests.importers import test_smi_xml as smi_xml
 from tests.importers import test_tacc_stats as tacc
 from tests.importers.test_checks import exported
-from tests.importers.test_kernel_log import XID
+from tests.importers.test_kernel_log import FALL, XID, journal
 from tests.importers.test_perftest_log import out_json
 
 TRES = [{"type": "cpu", "name": "", "count": 4}, {"type": "gres", "name": "gpu", "count": 2}]
@@ -44,6 +46,9 @@ FILES = {
     "HPCPerfStats": tacc.header(*TACC_ROWS)
     + "".join(tacc.at(at, *TACC_ROWS.values()) for at in (0, 60, 120)),
     "nvidia-smi's report": smi_report.CLEAN,
+    "nvidia-smi's XML": smi_xml.CLEAN,
+    "nvidia-smi dmon": smi_dmon.CLEAN,
+    "a journal": journal("n1") + journal("n2", "\n    ".join(FALL)) + f"n3: [Sat Mar 14 12:00:06 2026] {XID}",
     "nvidia-smi's CSV": logs.log_of(
         "index, name, utilization.gpu [%], memory.used [MiB], power.draw [W], clocks_throttle_reasons.active",
         [(at, card, "H100", "50 %", "1024 MiB", "70.25 W", "0x0004") for at in range(3) for card in (0, 1)],

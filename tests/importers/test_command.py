@@ -1,11 +1,16 @@
+import gzip
 import os
+import resource
+import signal
+import subprocess
 
+import psutil
 import pytest
 
 from rackpulse.importers.storing import Outcome
 from rackpulse.importers.summary import next_steps
-from tests.importers.logs import START, log_of, read, write
-from tests.support.programs import run
+from tests.importers.logs import MIB, START, log_of, read, write
+from tests.support.programs import RACKPULSE, run
 from tests.support.samples import query
 from tools.local_kafka import free_port
 
@@ -52,3 +57,36 @@ def test_an_unknown_zone(tmp_path):
 )
 def test_the_backtest_is_suggested_for_what_it_can_judge(tmp_path, content, stored, is_suggested):
     assert any(next_steps([read(tmp_path, content)], [Outcome(stored, 1 - stored)])) == is_suggested
+
+
+def test_an_import_that_runs_out_of_memory_says_so(tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (150 * MIB,) * 2)
+
+    path = write(tmp_path, gzip.compress(b"x" * MIB) * 200)
+    result = run("import", path, "--data", tmp_path / "store", preexec_fn=limit)
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 1 and line.startswith("Error: the import ran out of memory; ")
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "status", "said"),
+    [
+        (
+            "worker",
+            signal.SIGKILL,
+            1,
+            "Error: the import was killed, most likely because it ran out of memory",
+        ),
+        ("command", signal.SIGINT, 130, ""),
+        ("command", signal.SIGKILL, -signal.SIGKILL, ""),
+    ],
+)
+def test_an_import_that_is_stopped(tmp_path, victim, number, status, said):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    command = [RACKPULSE, "import", pipe, "--data", tmp_path / "store"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process, pipe.open("w"):
+        [worker] = psutil.Process(process.pid).children()
+        (worker if victim == "worker" else process).send_signal(number)
+        stderr = process.communicate(timeout=60)[1]  # It ends only when the worker has ended too.
+    assert (process.returncode, stderr.strip().partition(";")[0]) == (status, said)

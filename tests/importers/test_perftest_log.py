@@ -82,3 +82,36 @@ def test_latency_in_json(tmp_path):
 def test_refusals_of_json(tmp_path, text, message):
     with refused(message):
         read(tmp_path, text)
+
+
+def both_ways(local, remote):
+    table = "".join(perftest_run("{}").splitlines(keepends=True)[2:])
+    return (
+        perftest_run(local + remote, "RDMA_Write Bidirectional BW Test")
+        + f"\n Local results: \n{table.format(local)}\n Remote results: \n{table.format(remote)}"
+    )
+
+
+@pytest.mark.parametrize(("local", "remote"), [(210, 170), (190, 190)])
+def test_the_sub_tables_of_report_both_are_one_direction_each(tmp_path, local, remote):
+    checks = read(tmp_path, both_ways(local, remote) + perftest_run("395.00"), node="n1", peer="n2").checks
+    assert [[(one.value, one.directions, one.node) for one in check.measurements] for check in checks] == [
+        [(380, 2, "n1")],
+        [(local, 1, "n1"), (remote, 1, "n2")],
+        [(395, 1, "n1")],
+    ]
+
+
+def test_both_ends_of_report_both_are_stored_once(tmp_path):
+    server, client = "* Waiting for client to connect... *\n" + both_ways(170, 210), both_ways(210, 170)
+    for log in server + client, "".join([*labelled("0: ", server), *labelled("1: ", client)]):
+        checks = read(tmp_path, log).checks
+        assert sorted(one.value for check in checks for one in check.measurements) == [170, 210, 380]
+
+
+def test_two_pairs_with_equal_figures_are_two_checks(tmp_path):
+    def task(label, psn):
+        address = f" local address: LID 0x01 QPN 0x0108 PSN {psn}\n #bytes"
+        return "".join(labelled(label, perftest_run().replace(" #bytes", address)))
+
+    assert len(read(tmp_path, task("0: ", "0x1") + task("1: ", "0x1") + task("2: ", "0x2")).checks) == 2

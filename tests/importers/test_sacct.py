@@ -17,6 +17,7 @@ from rackpulse.importers.storing import store_all
 from rackpulse.model import JobRecord
 from tests.conftest import captured
 from tests.importers.logs import MIB, read, refused, store_logs
+from tests.support.programs import run
 from tests.support.samples import ingest, query, sample
 
 GIB = 2**30
@@ -196,12 +197,15 @@ def test_each_run_that_started_has_its_own_steps(tmp_path):
     [
         ("NTasks", "1", 3 * GIB),
         ("NTasks", "4", None),
+        ("NTasks|AveRSS", "4|2G", 8 * GIB),
+        ("NTasks|AveRSS", "4|512M", None),
+        ("NTasks|AveRSS", "4|5G", None),
         ("AveRSS|AveCPU|TotalCPU", "3G|10:00|10:01", 3 * GIB),
         ("AveRSS|AveCPU|TotalCPU", "3G|05:00|10:01", None),
         ("Layout", "Block", None),
     ],
 )
-def test_maxrss_is_believed_only_of_one_task(tmp_path, columns, step, peak_bytes):
+def test_a_steps_memory_is_that_of_all_its_tasks(tmp_path, columns, step, peak_bytes):
     blank = "|" * columns.count("|")
     rows = [("1", "", blank), ("1.batch", "1G", blank), ("1.0", "3G", step)]
     content = f"JobID|MaxRSS|{columns}|State|Start\n" + "".join(
@@ -313,3 +317,35 @@ def test_true_is_no_number_in_json(tmp_path):
     job = {"job_id": 12, "state": {"current": "RUNNING"}, "time": {"start": 1773489605}, "restart_cnt": True}
     with refused("restart_cnt"):
         read(tmp_path, json.dumps({"jobs": [job]}, indent=2))
+
+
+def test_a_repeated_row_is_blamed_on_the_file_and_counts_once(store, tmp_path):
+    job, step = (f"{name}|COMPLETED|{TIMES}|{cpu}\n" for name, cpu in [("7", ""), ("7.0", "10:00")])
+    contents = read(tmp_path, f"JobID|State|Start|End|TotalCPU\n{job}{job}{step}{step}")
+    assert "Rows passed over because the file repeats them: 1." in contents.notes
+    assert [run.record.cpu_time_us for run in contents.runs] == [600 * 10**6]
+    assert store_all(store, "n1", [contents]) == [(1, 0)]
+
+
+def test_impossible_cpu_time_is_no_measurement_and_excess_hides_no_waste(store, tmp_path):
+    jobs = [(1, "ada", 2, "3-08:00:00"), (2, "ada", 40, "01:00:00"), (3, "bo", 20, "21:00:00")]
+    jobs.append((4, "bo", 20, "00:00:01"))
+    rows = "".join(f"{n}|{user}|COMPLETED|{TIMES}|{cores}|{cpu}\n" for n, user, cores, cpu in jobs)
+    contents = read(tmp_path, f"JobID|User|State|Start|End|AllocCPUS|TotalCPU\n{rows}")
+    assert contents.notes[-1].endswith("than their cores could give: 1, the first being job 1.")
+    store_all(store, "n1", [contents])
+    figures = "cpu_efficiency_pct, cpu_time_s, busy_cores, unused_core_hours"
+    assert query(store, f"select {figures} from jobs order by job_id limit 3") == [
+        (None, None, None, None),
+        (2.5, 3600, 1, 39),
+        (105, 21 * 3600, 21, 0),
+    ]
+    [(reason,)] = query(store, "select missing['cpu_efficiency_pct'] from job_metrics where job_id = '1'")
+    assert reason == "Slurm's accounting gives 80 hours of CPU time, which is impossible in 2 core-hours"
+    result = run(
+        "efficiency", "--data", store.folder, "--since", "2026-03-14", "--by", "user", "--format", "json"
+    )
+    assert [
+        (row["user"], row["cpu_efficiency_pct"], row["reserved_core_hours"], row["unused_core_hours"])
+        for row in json.loads(result.stdout)
+    ] == [("ada", 2.5, 42, 39), ("bo", pytest.approx(50, abs=0.01), 40, pytest.approx(20, abs=0.01))]

@@ -101,7 +101,6 @@ def test_the_notes_say_what_was_passed_over(tmp_path):
         "Times were read in UTC.",
         "Rows passed over because they repeat another: 1.",
         "Impossible values, stored as NULL: 1.",
-        "Columns passed over: name.",
         "Lines that hold no whole row: 1, the first being line 1.",
     ]
 

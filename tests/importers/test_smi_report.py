@@ -93,7 +93,6 @@ def test_the_notes_say_what_was_passed_over(tmp_path):
 
 
 REFUSED = {
-    "is XML...without -x": '<?xml version="1.0" ?>\n<nvidia_smi_log>\n',
     "line 4: no report is whole": FIRST[: FIRST.index("67")],
     "no report is whole...its Timestamp": re.sub("Timestamp.*", "", FIRST),
     "no report is whole...its indents": re.sub("(?m)^ +", "", FIRST),

@@ -111,3 +111,23 @@ def test_each_run_has_its_own_device_unless_its_two_ends_differ():
 def test_refusals(lines, message):
     with pytest.raises(ValueError, match=message):
         results(lines)
+
+
+def output(*rows, pairs=(), is_server=False):
+    addresses = [f" local address: LID 0x01 QPN 0x0108 PSN {psn:#x} RKey 0x1" for psn in pairs]
+    return ["* Waiting for client to connect... *"] * is_server + [" Send BW Test", *addresses, GBPS, *rows]
+
+
+@pytest.mark.parametrize(
+    ("lines", "count"),
+    [
+        (output(ROW, pairs=(1, 2)) + output(ROW, pairs=(2, 1)), 1),
+        (output(ROW, pairs=(1, 2)) + output(ROW, pairs=(3, 4)), 2),
+        (output(ROW, is_server=True) + output(ROW), 1),
+        (output(ROW) + output(ROW), 2),
+        (output(ROW, ROW, ROW, pairs=(1, 2)), 3),
+    ],
+    ids=["both ends", "two runs", "both ends without addresses", "two runs without addresses", "endless run"],
+)
+def test_equal_rows_are_one_only_if_they_are_from_the_two_ends_of_a_run(lines, count):
+    assert len(results(lines)) == count

@@ -83,3 +83,11 @@ def test_a_wrong_clock_does_not_hide_a_later_inventory(store, seconds):
         *(sample(second, sequence=n, inventory=Inventory(bios=str(n))) for n, second in enumerate(seconds)),
     )
     assert query(store, "select bios, since from node_inventory") == [("1", at(seconds[1]))]
+
+
+def test_a_second_fall_off_the_bus_is_no_repeat(store):
+    def in_words(second, position):
+        return find_xid("NVRM: GPU 0000:19:00.0: GPU has fallen off the bus.", at_us(second), position)
+
+    ingest(store, sample(9, events=[logged(0, 1, 79), in_words(0, 2), logged(9, 3, 79), in_words(9, 4)]))
+    assert query(store, "select ts, code from events order by all") == [(at(0), 79), (at(9), 79)]

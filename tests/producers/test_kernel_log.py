@@ -51,7 +51,7 @@ async def test_the_captured_logs_give_their_xids_once_however_often_the_agent_st
     assert first == datetime(2024, 11, 15, 12, 2, 3, 470_068, UTC)
     assert span.total_seconds() < 0.17 and pids == [1248209]
     assert query(store, "select cause, action from events where code = 48") == [
-        ("memory", "Drain the node and reset the GPU.")
+        ("memory", "Drain the node and reset the GPU; call the vendor if the fault returns.")
     ]
 
 
@@ -101,3 +101,23 @@ def test_this_kernels_own_device_gives_the_records_that_dmesg_shows(monkeypatch)
         if line.startswith("<") and line.isascii() and line.isprintable()
     ]
     assert any(record.startswith(plain[-1].partition("] ")[2]) for record in records)
+
+
+@pytest.mark.parametrize(
+    "line_break",
+    [r"\x0a", "\n4,10,5000001,-;", "\n          "],
+    ids=["one record", "a record each", "a copy"],
+)
+def test_a_fall_off_the_bus_that_spans_lines(tmp_path, line_break):
+    log = KernelLog(write(tmp_path, {"dev/kmsg": "4,9,5000000,-;", "proc/stat": f"btime {BOOT_S}\n"}))
+    events = log.read()
+    for part in (
+        f"NVRM: The NVIDIA GPU 0000:b3:00.0{line_break}",
+        f"NVRM: (PCI ID: 10de:26b5) installed in this system has{line_break}",
+        "NVRM: fallen off the bus and is not responding to commands.\n",
+    ):
+        with (tmp_path / "dev/kmsg").open("a") as file:
+            file.write(part)
+        events += log.read()
+    assert [(event.code, event.pci, event.position) for event in events] == [(79, "0000:b3:00", 9)]
+    assert "in this system has fallen off the bus" in events[0].message

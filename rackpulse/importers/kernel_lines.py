@@ -1,0 +1,56 @@
+"""The time and the host that dmesg, the journal, syslog and pdsh put before a line of the kernel's log."""
+
+import re
+from typing import NamedTuple
+
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
+_HOST = r"\w[-\w.]{0,254}"
+_TIME = re.compile(
+    rf"""
+      [A-Za-z]{{3}}\ (?P<full>\d{{4}}-\d\d-\d\d\ {_CLOCK})
+      \ (?P<zone>[A-Z]{{2,5}}|[-+]\d{{2,4}})\b  # journalctl -o short-full
+    | (?P<iso>\d{{4}}-\d\d-\d\d[T\ ]{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?)
+    | \[\w+\.?\ (?P<day>\w+\.?\ +\d\d?)\ (?P<clock>{_CLOCK})\ (?P<year>\d{{4}})\]  # dmesg -T
+    | (?<![\[\d])(?P<unix>\d{{10}}\.\d{{6}})(?=\ )  # journalctl -o short-unix
+    """,
+    re.VERBOSE,
+)
+_SENDER = re.compile(rf"(?:{_CLOCK}\S*|\d\.\d{{6}}\]?) (?:\S+ )??(?P<host>{_HOST}) kernel[: \[]", re.ASCII)
+_LABEL = re.compile(rf"(?!\d+:|kernel:|NVRM:|nvidia-nvswitch\d*:)({_HOST}):\s", re.ASCII)
+_STAMP = re.compile(r"\s*(?:\w+ *:\w+ *: |<\d+>)?(?:\[|\d{4}-|[A-Za-z]{3} [ \d]\d)")
+_PREFIX_CHARACTERS = 400
+
+
+class Stamp(NamedTuple):
+    time: str
+    """In a spelling that `to_utc_us` reads."""
+    zone_name: str | None = None
+    """An abbreviation such as CEST, which tells no offset."""
+
+
+def stamp_of(line: str) -> Stamp | None:
+    """None unless the line has a whole date, as syslog's `Sep  1` and the seconds since boot are not."""
+    if not (match := _TIME.search(_prefix(line))):
+        return None
+    if match["day"]:
+        return Stamp(f"{match['day']} {match['year']} {match['clock']}")
+    if zone := match["zone"]:
+        is_offset = zone in ("UTC", "GMT") or not zone.isalpha()
+        return Stamp(f"{match['full']} {zone}") if is_offset else Stamp(match["full"], zone)
+    return Stamp(match["iso"] or match["unix"])
+
+
+def host_of(line: str) -> str | None:
+    """The one that syslog or the journal names, or else the label of pdsh or clush."""
+    prefix = _prefix(line)
+    sender = _SENDER.search(prefix) if " kernel" in prefix else None
+    # Under --no-hostname, the zone's name is the last word before `kernel`.
+    if sender and not ((time := _TIME.search(prefix)) and time.end() >= sender.end("host")):
+        return None if sender["host"].partition(".")[0] == "localhost" else sender["host"]
+    label = _LABEL.match(prefix)
+    is_label = label and (_STAMP.match(prefix, label.end()) or not prefix[label.end() :].strip())
+    return label[1] if label and is_label else None
+
+
+def _prefix(line: str) -> str:
+    return line[:_PREFIX_CHARACTERS].partition("NVRM: ")[0].partition("SXid (")[0]
