@@ -1,6 +1,6 @@
 """The lines for a job's script that make all of its findings' changes at once."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.hostlists import fold
@@ -36,7 +36,7 @@ class ScriptChange(NamedTuple):
         return " ".join(filter(None, [placing, removal, *self.notes]))
 
 
-def script_change(job: Row, findings: Iterable[Finding]) -> ScriptChange:
+def script_change(job: Row, findings: Sequence[Finding]) -> ScriptChange:
     given = [option.split("=", 1) for finding in findings for option in finding.options]
     values, notes = dict(given), []
     if "--exclude" in values:
@@ -48,6 +48,8 @@ def script_change(job: Row, findings: Iterable[Finding]) -> ScriptChange:
             options.append(memory_option(had_bytes))
             to_remove += _RIVALS["--mem"]
             notes.append("The last line keeps its memory, which may otherwise shrink with its cores or GPUs.")
+            if any(finding.kind == "out_of_memory" for finding in findings):
+                notes.append("That was too little, so raise it if the nodes have more.")
         if int(values["--nodes"]) < (job["nodes"] or 1):
             to_remove.append("--nodelist")
             if "--ntasks" not in values:

@@ -72,3 +72,4 @@ def test_fewer_cores_keep_the_memory_unless_it_was_too_much():
     assert change_of(job(busy=[1])).options == [*fewer, "--mem=64G"]
     assert change_of(job(busy=[1], peak_gib=10)).options == [*fewer, "--mem=12G"]
     assert change_of(job()).options == []
+    assert "too little" in change_of(job(busy=[1], node_gib=None, state="OUT_OF_MEMORY")).instructions

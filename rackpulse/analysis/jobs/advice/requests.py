@@ -78,7 +78,7 @@ def out_of_memory(job: Row, limits: JobThresholds) -> Advice | None:
         return Advice(evidence, f"Try {option} next.", (option,))
     if not node_bytes:
         sizes = "`sinfo -e -o '%P %m'` gives the nodes' memory in MiB"
-        return Advice(evidence, f"Ask for more if there is more: {sizes}. If not, {_USE_LESS}.")
+        return Advice(evidence, f"Raise --mem if the nodes have more: {sizes}. If not, {_USE_LESS}.")
     if had_bytes < _WHOLE_SHARE * node_bytes:
         change = f"Ask for --mem=0 to get all that a node offers. If that is too little, {_USE_LESS}."
         return Advice(evidence, change, ("--mem=0",))
@@ -110,7 +110,7 @@ def out_of_time(job: Row, limits: JobThresholds) -> Advice | None:
     if granted_s >= _LEAST_RAISE * had_s:
         option = f"--time={clock_span(min(twice_s, granted_s))}"
         return Advice(evidence, f"Try {option} or {_CHECKPOINTS}.", (option,))
-    return Advice(
+    return Advice(  # Beyond its partition's limit a job is refused, or waits for ever.
         evidence,
         f"Try --time={clock_span(twice_s)} if its partition allows that, which `sinfo -o '%P %l'` tells. "
         f"If not, {_CHECKPOINTS}.",
