@@ -1,11 +1,12 @@
 """Choices that live in the address, so that a link shows a colleague the same thing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import streamlit as st
 
-from rackpulse.analysis.hostlists import check_selection, selects
+from rackpulse.analysis.selections import read_selection
+from rackpulse.app.tables import Span, show_line
 from rackpulse.system.errors import RackpulseError
 
 Option = TypeVar("Option", bound=str | int)
@@ -31,16 +32,28 @@ def pick(label: str, options: Mapping[str, Mapping[str, str | None]], default: s
     return chosen
 
 
-def choose_nodes() -> Callable[[str], bool]:
+def choose_nodes(known: Collection[str]) -> Callable[[str], bool]:
     """Whether a node is among those that were typed."""
-    typed = st.text_input("Nodes", key="on", placeholder="n[01-16] or gpu*", bind="query-params", width=220)
-    selection = typed.strip()
-    try:
-        check_selection(selection, "The filter")
-    except RackpulseError as error:
-        st.text(str(error))
+    if (typed := type_nodes(known)) is None:
         return lambda _: False
-    return lambda node: not selection or selects(selection, node)
+    return read_selection(typed).has if typed else lambda _: True
+
+
+def type_nodes(known: Collection[str]) -> str | None:
+    """What was typed, or None after saying why it is no selection."""
+    typed = st.text_input("Nodes", key="on", placeholder="n[01-16] or gpu*", bind="query-params", width=220)
+    try:
+        tell_of_unknown_nodes(typed, known)
+    except RackpulseError as error:
+        show_line(Span(str(error), "bad"))
+        return None
+    return typed.strip()
+
+
+def tell_of_unknown_nodes(typed: str, known: Collection[str]) -> None:
+    """Or the figures of the other nodes would pass for those of all that were meant."""
+    if unmatched := read_selection(typed.strip()).unmatched(known):
+        show_line(Span(f"No node here matches {unmatched[:200]}.", "warn"))
 
 
 def choose_segment(
@@ -74,7 +87,7 @@ def choose(label: str, key: str, options: Sequence[str], show: Callable[[str], s
             st.query_params.pop(key, None)
 
     st.session_state[f"chosen {key}"] = asked or None
-    return st.selectbox(
+    chosen: str | None = st.selectbox(
         label,
         listed,
         None,
@@ -84,3 +97,6 @@ def choose(label: str, key: str, options: Sequence[str], show: Callable[[str], s
         placeholder="all",
         width=170,
     )
+    if asked and asked not in options:
+        show_line(Span(f"Nothing here has the {key} {asked[:80]}.", "warn"))
+    return chosen

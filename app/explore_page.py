@@ -8,9 +8,11 @@ from rackpulse.analysis.explore.answer import explore, views_for
 from rackpulse.analysis.explore.metrics import DEFAULT_VIEWS, default_metric
 from rackpulse.analysis.explore.question import Question, parse_question
 from rackpulse.analysis.layouts import SIMULATED
+from rackpulse.app.controls import tell_of_unknown_nodes
 from rackpulse.app.explore.controls import Look, parse_look, show_controls
 from rackpulse.app.explore.result import canvas_for, show_answer
 from rackpulse.app.explore.zoom import follow_zoom
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.period import chosen_bounds
 from rackpulse.app.store import live, opened
 from rackpulse.system.errors import RackpulseError
@@ -28,11 +30,13 @@ def show_history(question: Question, look: Look) -> None:
     follow_zoom()
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
-    with opened(views_for(question, since, until)) as connection:
+    with opened(views := views_for(question, since, until)) as connection:
         answer = explore(connection, question, since, until, now, canvas_for(question, look))
     if answer.is_simulated:
         st.info(SIMULATED)
-    show_answer(answer, look)
+    if question.on and not answer.absence:
+        tell_of_unknown_nodes(question.on, known_nodes())
+    show_answer(answer, look, views)
 
 
 st.title("Explore", anchor=False)

@@ -7,7 +7,8 @@ import streamlit as st
 
 from rackpulse.analysis.alerts.layouts import why_out_of_date
 from rackpulse.analysis.clocks import VIEWS, Clocks, read_all_clocks, read_clocks
-from rackpulse.analysis.wording import duration
+from rackpulse.analysis.periods import shown
+from rackpulse.analysis.wording import age, duration
 from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.store import live, opened
 from rackpulse.model.settings_loading import load_settings
@@ -15,6 +16,10 @@ from rackpulse.model.settings_loading import load_settings
 _TO_START = (
     "`rackpulse up` starts both on this machine, and `rackpulse demo` shows a simulated cluster. If they run "
     "already, give the dashboard the same `--data` as the processor. It reads this folder:"
+)
+_ONLY_IMPORTS = (
+    "This store has only imported data, which no rule has judged; `rackpulse alerts --backtest` does. "
+    "The Nodes page lists what there is."
 )
 _TO_RESTART = (
     "Check that `rackpulse process` runs, that it reaches Kafka, that the agents do, and that this machine's "
@@ -54,6 +59,9 @@ def show_freshness() -> None:
     clocks = _clocks(now)
     newest = clocks.newest()
     _show_own_clock(clocks)
+    if newest is None and known_nodes():
+        st.info(_ONLY_IMPORTS)
+        return
     if newest is None:
         st.session_state["is empty"] = True
     elif st.session_state.get("is empty") and known_nodes():
@@ -61,7 +69,9 @@ def show_freshness() -> None:
         st.rerun()  # Or the parts that refresh less often would stay empty for up to a minute.
     if not (why := why_out_of_date(newest, now)):
         return
-    if newest:
+    if newest and clocks.is_storing:
+        st.info(f"**Catching up.** Samples are stored up to {shown(newest)}, which is {age(newest, now)}.")
+    elif newest:
         st.warning(f"**No samples arrive.** {why} {_TO_RESTART}")
     else:
         st.info(f"{why} {_TO_START}")

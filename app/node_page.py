@@ -16,10 +16,11 @@ from rackpulse.app.tables import show_title
 
 def choose_node(names: list[str], asked: str) -> str | None:
     # Binding the widget to the URL would quietly show another node for a link to an unknown one.
+    st.session_state["chosen_node"] = asked if asked in names else None
     return st.selectbox(
         "Node",
         names,
-        index=names.index(asked) if asked in names else None,
+        index=None,
         key="chosen_node",
         on_change=lambda: st.query_params.update(node=st.session_state.chosen_node or names[0]),
         width=320,
@@ -29,7 +30,6 @@ def choose_node(names: list[str], asked: str) -> str | None:
 @live()
 def wait_for_other_nodes(names: list[str]) -> None:
     if list(known_nodes()) != names:
-        st.session_state.pop("chosen_node", None)
         st.rerun()
 
 
@@ -39,7 +39,7 @@ def show_state(node: str) -> None:
     with opened(STATE_VIEWS) as connection:
         state = node_state(connection, node, summary["last_seen"], datetime.now(UTC), clocks.ahead(node))
     overview.show_headline(summary, state, clocks)
-    trouble.show_trouble(state)
+    trouble.show_trouble(node, state)
     gpus.show_cards(state)
     fabric.show_fabric(node, state)
     gpus.show_nvlink(state)

@@ -21,7 +21,7 @@ def show_nodes() -> None:
         return
     if any(node["origin"] == "simulated" for node in nodes):
         st.info(SIMULATED)
-    now, is_chosen, clocks = datetime.now(UTC), choose_nodes(), known_clocks()
+    now, is_chosen, clocks = datetime.now(UTC), choose_nodes(known_nodes()), known_clocks()
     silent = set(cluster_now().silent)
 
     def last_seen(name: str, ts: datetime) -> Cell:

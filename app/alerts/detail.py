@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.alerts import layouts, search
+from rackpulse.analysis.alerts.evidence import evidence_lines
 from rackpulse.analysis.alerts.revisions import history
-from rackpulse.analysis.alerts.wording import evidence_lines, rule_title, sentence, standing
+from rackpulse.analysis.alerts.wording import rule_title, sentence, standing
 from rackpulse.app.alerts.cells import job_links, show_alerts, tone
 from rackpulse.app.alerts.charts import show_incident
 from rackpulse.app.links import link

@@ -14,8 +14,9 @@ from rackpulse.analysis.alerts.wording import rule_title
 from rackpulse.analysis.queries import Row
 from rackpulse.analysis.wording import age, counted
 from rackpulse.app.alerts.cells import alerts_of_node, show_alerts
-from rackpulse.app.controls import choose
+from rackpulse.app.controls import choose, type_nodes
 from rackpulse.app.freshness import last_heard
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.period import chosen_period
 from rackpulse.app.store import live, opened
 from rackpulse.app.tables import Cell, Span, node_span, show_line, show_table
@@ -31,21 +32,22 @@ _ABOUT = (
 def show_listing() -> None:
     st.title("Alerts", anchor=False)
     with opened(search.VIEWS) as connection:
-        rules = search.rule_names(connection)
+        rules, alerted = search.rule_names(connection), search.alerted_nodes(connection)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         chosen: dict[str, Any] = {
             "state": choose("State", "state", ["firing", "resolved"]),
             "severity": choose("At least", "severity", SEVERITIES[::-1]),
             "rule": choose("Rule", "rule", rules),
         }
-        for name, label, key, example in [("node", "Nodes", "on", "n[01-16]"), ("job", "Job", "job", "id")]:
-            text = st.text_input(label, key=key, placeholder=example, bind="query-params", width=130)
-            chosen[name] = text.strip()
+        chosen["node"] = type_nodes({*known_nodes(), *alerted})
+        chosen["job"] = st.text_input(
+            "Job", key="job", placeholder="id", bind="query-params", width=130
+        ).strip()
         with_silenced = st.toggle("Silenced too", key="silenced", bind="query-params")
     if chosen["severity"] not in (None, *SEVERITIES):
         st.error(f"The severity must be one of {', '.join(SEVERITIES)}.")
-        return
-    _show_found(Filter(**chosen), with_silenced)
+    elif chosen["node"] is not None:
+        _show_found(Filter(**chosen), with_silenced)
 
 
 @live()

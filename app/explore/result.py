@@ -8,6 +8,7 @@ from rackpulse.analysis.explore.answer import Answer, Canvas
 from rackpulse.analysis.explore.question import Question
 from rackpulse.app.explore import heat, lines, marks, table
 from rackpulse.app.explore.controls import Look
+from rackpulse.app.explore.download import show_downloads
 from rackpulse.app.explore.zoom import show_zoomable
 from rackpulse.app.links import link
 from rackpulse.app.period import set_period
@@ -20,7 +21,7 @@ def canvas_for(question: Question, look: Look) -> Canvas:
     return Canvas(lines.MOST_STEPS, lines.MOST_LINES, look.with_peaks and bool(wording.peak_name(question)))
 
 
-def show_answer(answer: Answer, look: Look) -> None:
+def show_answer(answer: Answer, look: Look, views: set[str]) -> None:
     if answer.absence:
         _show_absence(answer.absence)
     else:
@@ -28,6 +29,7 @@ def show_answer(answer: Answer, look: Look) -> None:
         table.show_series(answer)
         if (count := len(answer.series.summaries)) > table.MOST_ROWS:
             st.caption(f"Listed are {table.MOST_ROWS} of {count:,} series. The SQL gives all.")
+        show_downloads(answer, views)
         if look.with_marks and answer.marks:
             with st.expander("Alerts and job starts", key="explore marks listed"):
                 marks.show_marks(answer.marks)

@@ -49,7 +49,7 @@ def show_matrix(check: Check, summaries: Sequence[Summary]) -> None:
         options = {name: {"test": one.test, "device": one.device} for name, one in named.items()}
         summary = named[pick("Test", options, default)]
         tested = nodes_in_test(check, summary)
-        nodes = list(filter(choose_nodes(), tested))
+        nodes = list(filter(choose_nodes(check.outline.nodes), tested))
     if others := set(check.outline.nodes) - set(tested):
         show_line(Span(f"Not in this test: {short_list(others)}.", "faint"))
     if len(nodes) < 2:

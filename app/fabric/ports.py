@@ -107,11 +107,19 @@ def _fabric_row(fabric: Fabric) -> list[Cell]:
     return [
         [name, facts],
         nodes_cell(fabric.nodes),
-        Span(f"{fabric.ports_up:,} of {fabric.ports:,}"),
+        _ports_up(fabric),
         Items(troubles or [Span("none", "faint")]),
         Items(rates) if rates else None,
         _total(fabric.sent),
         _total(fabric.received),
+    ]
+
+
+def _ports_up(fabric: Fabric) -> Cell:
+    known = fabric.ports - fabric.ports_unknown
+    return [
+        *[Span(f"{fabric.ports_up:,} of {known:,}")] * bool(known),
+        *[Span(f"{fabric.ports_unknown:,} not known", "faint")] * bool(fabric.ports_unknown),
     ]
 
 
@@ -127,7 +135,7 @@ def _total(traffic: Traffic) -> Cell:
 def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
     st.subheader("Ports", anchor=False)
     with st.container(horizontal=True):
-        fabric, is_chosen = choose("Fabric", "fabric", fabrics), choose_nodes()
+        fabric, is_chosen = choose("Fabric", "fabric", fabrics), choose_nodes({port.node for port in ports})
         most = choose_segment("Rows", "rows", _ROW_COUNTS)
     nodes = set(filter(is_chosen, {port.node for port in ports}))
     chosen = [port for port in ports if port.node in nodes and fabric in (None, port.fabric or _UNUSED)]

@@ -6,9 +6,18 @@ import streamlit as st
 
 from rackpulse.analysis import layouts
 from rackpulse.analysis.jobs.alerted import KINDS
-from rackpulse.analysis.jobs.search import ANY_FINDING, ORDERS, VIEWS, Filter, choices, find_jobs
-from rackpulse.app.controls import choose, choose_segment
+from rackpulse.analysis.jobs.search import (
+    ANY_FINDING,
+    ORDERS,
+    VIEWS,
+    Filter,
+    choices,
+    find_jobs,
+    nodes_of_jobs,
+)
+from rackpulse.app.controls import choose, choose_segment, type_nodes
 from rackpulse.app.jobs.cells import show_rows
+from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.period import chosen_period
 from rackpulse.app.store import live, opened
 from rackpulse.model.settings_loading import load_settings
@@ -18,21 +27,22 @@ _MOST_ROWS = 200
 
 def show_jobs() -> None:
     st.title("Jobs", anchor=False)
+    is_by_node = bool(st.session_state.get("on") or st.query_params.get("on"))
     with opened(VIEWS) as connection:
         known = choices(connection)
+        nodes = {*known_nodes(), *nodes_of_jobs(connection)} if is_by_node else set()
     with st.container(horizontal=True):
         exact = {name: choose(name.capitalize(), name, values) for name, values in known.items()}
         finding = choose("Finding", "finding", [ANY_FINDING, *KINDS], lambda kind: KINDS.get(kind, kind))
-        name, node = (
-            st.text_input(label, key=key, bind="query-params", width=140).strip()
-            for label, key in [("Name has", "name"), ("On node", "on")]
-        )
+        name = st.text_input("Name has", key="name", bind="query-params", width=140).strip()
+        node = type_nodes(nodes)
     with st.container(horizontal=True):
         order = choose_segment("Order", "sort", list(ORDERS), _order_title)
         if job_id := st.text_input("Go to job", placeholder="id", width=140).strip():
             st.query_params["job"] = job_id
             st.rerun()
-    _show_list(Filter(name=name, node=node, finding=finding)._replace(**exact), order)  # type: ignore[arg-type]
+    if node is not None:
+        _show_list(Filter(name=name, node=node, finding=finding)._replace(**exact), order)  # type: ignore[arg-type]
 
 
 def _order_title(order: str) -> str:
@@ -50,7 +60,7 @@ def _show_list(wanted: Filter, order: str) -> None:
         return
     if any(job.row["origin"] == "simulated" for job in jobs):
         st.info(layouts.SIMULATED)
-    show_rows(layouts.JOBS, map(layouts.listed, jobs[:_MOST_ROWS]))
+    show_rows(layouts.jobs_table(order), map(layouts.listed, jobs[:_MOST_ROWS]))
     more = (
         f"These are the first {_MOST_ROWS}; narrow the filters to see others. " if jobs[_MOST_ROWS:] else ""
     )

@@ -17,7 +17,7 @@ from rackpulse.model.catalogue import SOURCE
 _TOLD_IN_MESSAGE = ("consequence", "unknown")
 
 
-def show_trouble(state: NodeState) -> None:
+def show_trouble(node: str, state: NodeState) -> None:
     advised = set()
     for alert in state.alerts:
         if alert.state == "firing":
@@ -33,7 +33,7 @@ def show_trouble(state: NodeState) -> None:
     if resolved := [alert for alert in state.alerts if alert.state == "resolved"]:
         with st.expander(f"{counted(len(resolved), 'alert')} resolved in the last {duration(RECENT)}"):
             show_alerts(resolved, state.now)
-            show_line(Span("All alerts of this node", link=alerts_of_node(resolved[0].node or "")))
+            show_line(Span("All alerts of this node", link=alerts_of_node(node)))
     if state.events:
         st.subheader("Latest events", anchor=False)
         show_table(

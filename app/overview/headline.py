@@ -11,7 +11,7 @@ from rackpulse.analysis.layouts import SIMULATED
 from rackpulse.analysis.overview.present import Present
 from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import amount, counted, percent
+from rackpulse.analysis.wording import amount, counted, is_stale, percent
 from rackpulse.app.alerts.cells import first_of, job_links, tone
 from rackpulse.app.figures import Figure, show_figures
 from rackpulse.app.links import alert_link, link
@@ -30,7 +30,7 @@ def show_headline() -> None:
         with opened(efficiency.VIEWS) as connection:
             period = efficiency.choose_period(connection, None, None, cluster.as_of)
             use = efficiency.report(connection, period, "cluster").cluster
-        is_current = not layouts.why_out_of_date(cluster.as_of, now)
+        is_current = not is_stale(cluster.as_of, cluster.newest_tick_s, now)
         is_simulated = any(node["origin"] == "simulated" for node in cluster.nodes)
         show_line(
             Span(f"{'As of' if is_current else 'As last known, at'} {shown(cluster.as_of)}.", "faint"),
@@ -67,7 +67,7 @@ def _alerts(cluster: Present, is_current: bool) -> Figure:
 def _nodes(cluster: Present, is_current: bool) -> Figure:
     total, silent = len(cluster.nodes), cluster.silent
     if not is_current:
-        return Figure("Nodes reporting", f"0 of {total:,}", "no samples arrive", "bad", "nodes")
+        return Figure("Nodes reporting", None, f"of {total:,}; not known now", "warn", "nodes")
     notes = [
         f"{state}: {names}" if len(names := fold(nodes)) <= _NAMED_NODES else f"{len(nodes):,} {state}"
         for state, nodes in [("silent", silent), ("delayed", cluster.delayed)]

@@ -29,7 +29,7 @@ def show_heat() -> None:
         options = {heat.title: {"metric": name} for name, heat in heats_of(cluster).items()}
         heat = HEATS[options[pick("Metric", options, next(iter(options)), width=230)]["metric"]]
         summary = choose_segment("Of a node's devices", "of", [EACH, *SUMMARIES], disabled=heat.family is CPU)
-        is_chosen = choose_nodes()
+        is_chosen = choose_nodes({node["node"] for node in cluster.nodes})
     with opened(heat.views, heat.columns) as connection:
         by_node = heat_by_node(connection, heat, cluster)
     by_node = {node: devices for node, devices in by_node.items() if is_chosen(node)}

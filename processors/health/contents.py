@@ -93,9 +93,11 @@ def _silence(cluster: Present, waits: Mapping[str, timedelta], now: datetime) ->
         could_reach = node["seen_at"] + waits.get(node["node"], timedelta())
         return could_reach >= cluster.as_of or not is_stale(could_reach, node["tick_s"], cluster.as_of)
 
-    silent = [node for node in cluster.nodes if node["is_silent"] and not is_waiting(node)]
+    # Kafka's offsets tell a backlog more surely than the times of arrival do.
+    behind = [node for node in cluster.nodes if node["is_silent"] or node["is_delayed"]]
+    silent = [node for node in behind if not is_waiting(node)]
     told = f"{len(silent):,} of {counted(len(cluster.nodes), 'node')} silent"
-    waiting = len(cluster.silent) - len(silent) + len(cluster.delayed)
+    waiting = len(behind) - len(silent)
     is_past = is_stale(cluster.as_of, max((node["tick_s"] for node in cluster.nodes), default=0), now)
     if is_past:
         told += f" as of the newest sample, {age(cluster.as_of, now)}"

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-from rackpulse.analysis.hostlists import check_selection, selects
+from rackpulse.analysis.selections import read_selection
 from rackpulse.model.alert_settings import Silence
 
 
 class Silences:
     def __init__(self, silences: Sequence[Silence]) -> None:
         for number, silence in enumerate(silences, 1):
-            check_selection(silence.nodes, f"silence {number}")
+            read_selection(silence.nodes, f"silence {number}")
         self._silences = silences
 
     def cover(self, rule: str, nodes: Sequence[str], now: datetime) -> bool:
@@ -24,5 +24,6 @@ class Silences:
             and any(fnmatchcase(rule, pattern) for pattern in silence.rules)
         ]
         return "*" in patterns or (
-            bool(nodes) and all(any(selects(pattern, node) for pattern in patterns) for node in nodes)
+            bool(nodes)
+            and all(any(read_selection(pattern).has(node) for pattern in patterns) for node in nodes)
         )

@@ -67,6 +67,12 @@ class Clocks(NamedTuple):
     def seen_at(self, node: str) -> datetime:
         return self.by_node[node].last_seen - self.ahead(node)
 
+    @property
+    def is_storing(self) -> bool:
+        """Whether samples have just been stored, however old they were."""
+        times = (clock.received_at for clock in self.by_node.values())
+        return any(at and abs(self.now + self.reader_behind - at) <= STALE_AFTER for at in times)
+
     def newest(self, nodes: Iterable[str] | None = None) -> datetime | None:
         """The time of the newest sample. Nodes with wrong clocks set it only once all others have stopped."""
         clocks = list(self.by_node.values()) if nodes is None else [self.by_node[node] for node in nodes]
@@ -86,10 +92,9 @@ def read_clocks(connection: DuckDBPyConnection, now: datetime) -> Clocks:
 
 
 def read_all_clocks(connection: DuckDBPyConnection, now: datetime) -> Clocks:
-    """From the views `nodes` and `alerts`."""
-    return compare_clocks(
-        connection, select(connection, "SELECT node, last_seen, received_at FROM nodes"), now
-    )
+    """From the views `nodes` and `alerts`. An import is no sign that the pipeline works, or that it did."""
+    query = "SELECT node, last_seen, received_at FROM nodes WHERE origin IS DISTINCT FROM 'imported'"
+    return compare_clocks(connection, select(connection, query), now)
 
 
 def compare_clocks(connection: DuckDBPyConnection, nodes: Iterable[Row], now: datetime) -> Clocks:

@@ -23,6 +23,8 @@ class Fabric(NamedTuple):
     nodes: set[str]
     ports: int
     ports_up: int
+    ports_unknown: int
+    """Those without a fresh state, which are neither up nor down."""
     rates_gbps: Counter[float]
     sent: Traffic
     received: Traffic
@@ -47,6 +49,7 @@ def _sum_up(name: str | None, ports: Sequence[Port]) -> Fabric:
         nodes={port.node for port in ports},
         ports=len(ports),
         ports_up=sum(port.is_up for port in ports),
+        ports_unknown=sum(port.state is None for port in ports),
         rates_gbps=Counter(rate for port in ports if (rate := port.rate_gbps)),
         sent=_traffic(ports, "tx_mbps"),
         received=_traffic(ports, "rx_mbps"),

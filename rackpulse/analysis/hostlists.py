@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
@@ -68,28 +67,12 @@ def holds(hostlist: str, name: str) -> bool:
         return False
 
 
-def selects(selection: str, name: str) -> bool:
-    """A selection is a hostlist, or patterns with `*` and `?` that commas keep apart."""
-    if _is_pattern(selection):
-        return any(fnmatchcase(name, pattern.strip()) for pattern in selection.split(","))
-    return name in map(str.strip, selection.split(",")) or holds(_with_commas(selection), name)
-
-
-def check_selection(selection: str, owner: str) -> None:
-    problem = ""
-    if _is_pattern(selection):
-        problem = "it mixes a range with * or ?" if "[" in selection else ""
-    elif "[" in selection or "]" in selection:
-        try:
-            _parsed(_with_commas(selection))
-        except (NodeSetException, ValueError) as error:
-            problem = str(error)
-    if problem:
-        raise RackpulseError(f"{owner} names the nodes {selection!r}, which is no hostlist: {problem}")
-
-
-def _is_pattern(selection: str) -> bool:
-    return "*" in selection or "?" in selection
+def names_in(hostlist: str) -> Iterable[str]:
+    """Raises `ValueError` for what is no hostlist."""
+    try:
+        return iter(_parsed(hostlist))
+    except NodeSetException as error:
+        raise ValueError(str(error)) from None
 
 
 @lru_cache(maxsize=1024)

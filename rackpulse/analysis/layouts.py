@@ -49,6 +49,11 @@ class Heading(NamedTuple):
         return self.if_null if row[self.column] is None else self.show(row[self.column])
 
 
+def _short_name(name: str) -> str:
+    """The jobs of a sweep differ only at the end."""
+    return name if len(name) <= 24 else f"{name[:10]}…{name[-13:]}"
+
+
 def _of_gpus(*headings: Heading) -> list[Heading]:
     return [heading._replace(is_about_gpus=True) for heading in headings]
 
@@ -82,7 +87,7 @@ _GPU_NODES = [
 JOBS = [
     Heading("Job", "label"),
     Heading("User", "user"),
-    Heading("Name", "name", lambda name: name if len(name) <= 24 else name[:23] + "…", spare=2),
+    Heading("Name", "name", _short_name, spare=2),
     Heading("State", "state"),
     Heading("Started", "started_at", to_minute, spare=6),
     Heading("Elapsed", "elapsed_s", clock_span, spare=1),
@@ -136,6 +141,12 @@ def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Head
         _UNUSED_ENERGY,
     ]
     return [(f"By {by}", headings, rows)] if rows else []
+
+
+def jobs_table(order: str) -> list[Heading]:
+    """With the figure that the jobs are ranked by."""
+    ranked = {"gpus": [_UNUSED_GPUS], "cores": [_UNUSED_CORES], "energy": [_UNUSED_ENERGY]}
+    return [*JOBS[:-1], *ranked.get(order, ()), JOBS[-1]]
 
 
 def waste_tables(ranking: str) -> tuple[list[Heading], list[Heading]]:

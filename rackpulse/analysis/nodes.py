@@ -9,7 +9,7 @@ from operator import itemgetter
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
-from rackpulse.analysis.alerts.search import RECENT, by_urgency, select_alerts
+from rackpulse.analysis.alerts.search import RECENT, by_urgency, nodes_of, select_alerts
 from rackpulse.analysis.queries import Row, select, select_between
 from rackpulse.analysis.wording import card_faults, is_stale
 from rackpulse.model import Alert
@@ -63,7 +63,8 @@ def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
     """The `nodes` view in natural order (n2 before n10), with each one's firing `alerts`, gravest first."""
     firing = defaultdict(list)
     for alert in by_urgency(select_alerts(connection, "state = 'firing'")):
-        firing[alert.node].append(alert)
+        for node in nodes_of(alert):
+            firing[node].append(alert)
     nodes = ({**row, "alerts": firing[row["node"]]} for row in select(connection, "FROM nodes"))
     return natsorted(nodes, key=lambda row: row["node"])
 
@@ -141,8 +142,9 @@ def node_state(
     latest[GPU] = [card for card in latest[GPU] if not _has_successor(card, latest[GPU])]
     if any(cpu["jobs"] == 0 for cpu in latest[CPU]):
         latest[JOB_USAGE] = []
-    is_recent = "node = $node AND coalesce(resolved_at >= $since, true)"
-    alerts = by_urgency(select_alerts(connection, is_recent, node=node, since=now - RECENT))
+    is_recent = "coalesce(node = $node, true) AND coalesce(resolved_at >= $since, true)"
+    recent = select_alerts(connection, is_recent, node=node, since=now - RECENT)
+    alerts = by_urgency(alert for alert in recent if node in nodes_of(alert))
     events = _with_one_remedy_a_card(map(explained, select(connection, _EVENTS, node=node)), alerts)
     return NodeState(now, now + ahead, latest, next(iter(host), None), cards, adapters, links, alerts, events)
 

@@ -37,7 +37,7 @@ _Step = TypeVar("_Step")
     help="[default: firing; all with a period, --follow or --backtest]",
 )
 @click.option("--severity", type=click.Choice(SEVERITIES), help="Only those at least this grave.")
-@click.option("--node", "on_nodes", metavar="NAMES", help="Only these nodes', as n07 or n[01-16].")
+@click.option("--node", "on_nodes", metavar="NAMES", help="Only these nodes', as n07, n[01-16] or gpu*.")
 @click.option("--job", metavar="ID", help="Only those that affected this job.")
 @click.option("--rule", metavar="NAME", help="Only this rule's; a pattern such as 'port_*' will do.")
 @click.option("--silenced", "with_silenced", is_flag=True, help="Include those that are silenced.")
@@ -53,6 +53,7 @@ def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     """List the alerts that are firing, or show one. The start of its ID is enough."""
     from rackpulse.analysis.alerts.search import Filter
     from rackpulse.analysis.periods import parse_period
+    from rackpulse.analysis.selections import read_selection
 
     if alert_id is not None:
         _refuse_beside("an ID", flags, flags)
@@ -60,6 +61,7 @@ def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
         return
     has_past = any(flags[name] for name in ("since", "until", "follow", "backtest"))
     state = flags["state"] or ("all" if has_past else "firing")
+    read_selection(flags["on_nodes"] or "", "--node")
     wanted = Filter(
         flags["on_nodes"], flags["job"], flags["rule"], flags["severity"], None if state == "all" else state
     )

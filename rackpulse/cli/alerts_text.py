@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from rackpulse.analysis.alerts import layouts
+from rackpulse.analysis.alerts.evidence import evidence_lines
 from rackpulse.analysis.alerts.search import Filter, Listing, is_alarming, jobs_of
-from rackpulse.analysis.alerts.wording import evidence_lines, rule_title, sentence, short_id, standing
+from rackpulse.analysis.alerts.wording import rule_title, sentence, short_id, standing
 from rackpulse.analysis.queries import Row
 from rackpulse.cli.output import print_records, record_printer
 from rackpulse.cli.prose import print_pairs, print_table, say

@@ -49,13 +49,13 @@ def print_efficiency(report: Report, by: Grouping, now: datetime) -> None:
         say(note)
 
 
-def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool) -> None:
+def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool, order: str = "newest") -> None:
     if format != "table":
         print_records([*JOB_COLUMNS, "findings", "not_judged"], map(_record, jobs), format)
     elif rows := [layouts.listed(job) for job in jobs]:
         if any(row["origin"] == "simulated" for row in rows):
             say(layouts.SIMULATED)
-        print_table(layouts.JOBS, rows)
+        print_table(layouts.jobs_table(order), rows)
     else:
         say(layouts.NO_MATCH if is_filtered else layouts.NO_JOBS)
 

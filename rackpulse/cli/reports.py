@@ -62,7 +62,7 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
 @click.option("--partition", metavar="NAME", help="Only this partition's.")
 @click.option("--state", metavar="STATE", help="Only those in this state, such as running or completed.")
 @click.option("--name", metavar="TEXT", help="Only those with this in their name.")
-@click.option("--node", "on_node", metavar="NAME", help="Only those that had this node.")
+@click.option("--node", "on_node", metavar="NAMES", help="Only those on these nodes: n07, n[01-16] or gpu*.")
 @click.option("--array", metavar="ID", help="Only the tasks of this job array.")
 @click.option("--finding", metavar="KIND", help="Only those with this finding, such as idle_gpus; or any.")
 @_choice("--sort", "newest gpus cores energy", "Go by start, or rank by what is unused.")
@@ -97,7 +97,7 @@ def jobs(
     with opened_views(settings.data, VIEWS) as connection:
         found = find_jobs(connection, chosen, settings.job_thresholds, sort)
         shown = limit or (_TABLE_JOBS if settings.format == "table" else None)
-        print_jobs(islice(found, shown), settings.format, is_filtered=any(chosen))
+        print_jobs(islice(found, shown), settings.format, is_filtered=any(chosen), order=sort)
         if not limit and next(found, None):
             print(f"These are the first {shown} jobs; --limit gives more.", file=sys.stderr)
 

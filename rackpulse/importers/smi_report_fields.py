@@ -136,6 +136,7 @@ class CardReader:
             "pcie_width_top": self._value(_LANES, f"{_LINK}/link width/max"),
             "pcie_replays": self._value(COUNT, "pci/replays since reset"),
             "recovery_action": self._recovery_action(),
+            "nvlink_fabric": self._fabric_fault(),
             "processes": self._processes(is_busy=bool(metrics["util_pct"])),
             "mig_instances": self._mig_instances(),
         }
@@ -160,6 +161,13 @@ class CardReader:
                 raise self._file.error(entry.line, message) from None
             self.unknown.append(entry)
             return None
+
+    def _fabric_fault(self) -> str | None:
+        """The fabric's health is not read, so a card that has joined is not called `ok`."""
+        state, status = ("".join(self._block.texts(f"fabric/{part}")).lower() for part in ("state", "status"))
+        if state == "completed":
+            return None if status in ("success", "n/a", "") else "failed"
+        return {"not started": "not started", "in progress": "joining"}.get(state)
 
     def _state(self) -> str:
         texts = {entry.text.lower() for entries in self._block.entries.values() for entry in entries}

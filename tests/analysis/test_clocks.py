@@ -129,7 +129,7 @@ def test_a_node_whose_clock_stays_wrong_is_live(store, ahead_s, has_alert, is_ve
 
 def test_old_samples_are_no_present_figures_until_a_rule_finds_the_clock_behind(store):
     deliver(store, [*others(), *ticks("x", 400, NOW_S, -HOUR_S)])
-    assert look(store) == dead(NOW_S, NOW_S - HOUR_S)
+    assert look(store) == dead(NOW_S, NOW_S - HOUR_S)._replace(silent=[])  # They arrive, so it is delayed.
 
 
 @pytest.mark.parametrize("is_version_1", [False, True])

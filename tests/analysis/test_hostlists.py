@@ -1,20 +1,20 @@
 import pytest
 
-from rackpulse.analysis.hostlists import check_selection, fold, holds, selects
+from rackpulse.analysis.hostlists import fold, holds
+from rackpulse.analysis.selections import read_selection
 from rackpulse.system.errors import RackpulseError
 
 
 @pytest.mark.parametrize("selection", ["n[1-99999999]", "n[1-99999999999]", "r[1-9999]n[1-9999]"])
 def test_a_huge_range_is_refused_before_it_is_spelled_out(selection):
     with pytest.raises(RackpulseError, match="limit of 250,000 nodes"):
-        check_selection(selection, "The filter")
+        read_selection(selection, "The filter")
     assert not holds(selection, "n1")
 
 
 @pytest.mark.parametrize("selection", ["n1 n2", "n1, n2", "m[1-2] n[1-2]"])
 def test_spaces_part_names_as_commas_do(selection):
-    check_selection(selection, "The filter")
-    assert [selects(selection, name) for name in ("n1", "n2", "n3")] == [True, True, False]
+    assert [read_selection(selection).has(name) for name in ("n1", "n2", "n3")] == [True, True, False]
 
 
 def test_names_fold_as_slurms_do_and_odd_ones_stay_as_they_are():
@@ -32,11 +32,11 @@ def test_names_fold_as_slurms_do_and_odd_ones_stay_as_they_are():
 
 def test_a_long_number_after_a_range_is_refused():
     with pytest.raises(RackpulseError, match="too many digits"):
-        check_selection("n[1-2]2147483648", "The filter")
+        read_selection("n[1-2]2147483648", "The filter")
     assert not holds("n[1-2]2147483648", "n1")
 
 
 @pytest.mark.parametrize("selection", ["n[-300000-2]", "n[1-300_000]", "n[1-+300000]"])
 def test_no_spelling_of_a_number_gets_around_the_limit(selection):
     with pytest.raises(RackpulseError, match="no list of ranges"):
-        check_selection(selection, "The filter")
+        read_selection(selection, "The filter")

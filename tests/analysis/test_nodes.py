@@ -104,3 +104,17 @@ def test_a_replaced_card_is_not_listed_beside_its_successor_and_a_row_dated_ahea
     ingest(store, sample(0, gpu={"uuid": "old"}), sample(100, gpu={"uuid": "new"}))
     state = state_at(store, 100, 0)
     assert [(card["uuid"], state.is_stale(card)) for card in state.latest[GPU]] == [("new", True)]
+
+
+def test_an_alert_about_several_nodes_shows_on_each_of_them(store):
+    ingest(store, *(sample(0, node, cpu={}) for node in ("n1", "n2", "n3")))
+    store_alerts(
+        store,
+        firing("all", "job_hang", node=None, evidence={"nodes": ["n1", "n2"]}),
+        firing("others", "job_hang", node=None, evidence={"nodes": ["n2"]}),
+        firing("culprit", "job_straggler", node="n3", evidence={"nodes": ["n1", "n3"]}),
+    )
+    with rackpulse.connect(store.folder) as connection:
+        ids = {node["node"]: {alert.id for alert in node["alerts"]} for node in list_nodes(connection)}
+    assert ids == {"n1": {"all"}, "n2": {"all", "others"}, "n3": {"culprit"}}
+    assert [alert.id for alert in state_at(store, 0, 0).alerts] == ["all"]

@@ -2,7 +2,7 @@
 
 import re
 import time
-from urllib.parse import urlparse
+from urllib.parse import quote, urlparse
 
 from playwright.sync_api import expect
 
@@ -52,6 +52,10 @@ def test_from_the_list_to_a_straggler_its_job_and_its_node(store, dashboard, pag
     for address, text in [
         ("alerts?alert=**9**", "no alert whose id starts with '**9**'"),
         ("alerts?on=n[1-2]&job=7", "No alert matches"),
+        (f"alerts?on={quote(AWKWARD_NAME)}, n7", "1 firing (1 warning), 1 resolved"),
+        ("alerts?on=n7", "No node here matches n7."),
+        ("alerts?on=n[1-", "which is no hostlist"),
+        ("alerts?rule=gpu_on_fire", "Nothing here has the rule gpu_on_fire."),
         ("alerts?severity=grave", "must be one of"),
     ]:
         page.goto(f"{dashboard.address}/{address}")

@@ -1,9 +1,25 @@
-from urllib.parse import parse_qs, urlparse
+import csv
+from urllib.parse import parse_qs, urlencode, urlparse
 
+import pyarrow.parquet as pq
 import pytest
+from playwright.sync_api import expect
 
+import rackpulse
+from rackpulse.analysis.explore import answer as answers
+from rackpulse.analysis.explore.download import series_table
+from rackpulse.analysis.explore.question import parse_question
 from tests.support.explored import explored_store
-from tests.support.pages import AWKWARD_NAME, links_of, parameters_of, press, rerun, text_of, visit
+from tests.support.pages import (
+    AWKWARD_NAME,
+    expect_texts,
+    links_of,
+    parameters_of,
+    press,
+    rerun,
+    text_of,
+    visit,
+)
 from tests.support.samples import at, query
 
 FIVE_MINUTES = {"since": at(0).isoformat(), "until": at(300).isoformat()}
@@ -51,3 +67,35 @@ def test_an_unknown_choice_is_named_and_nothing_else_is_drawn_for_it(served, nam
     app = explore(**{name: AWKWARD_NAME})
     assert app.error[0].value == "This choice cannot be drawn." and "![x]" in app.text[0].value
     assert not app.get("vega_lite_chart")
+
+
+def test_in_a_browser_the_downloads_have_every_series_by_name_and_a_mistyped_node_is_told(dashboard, page):
+    asked = {"metric": "gpu.power_w", "by": "device", "on": "n1, n01"} | FIVE_MINUTES
+    page.goto(f"{dashboard.address}/explore?{urlencode(asked)}")
+    expect_texts(page, "No node here matches n01.", "Download all series")
+    files = {}
+    for label in ("CSV", "Parquet"):
+        with page.expect_download() as download:
+            page.get_by_role("button", name=label, exact=True).click()
+        files[label] = download.value.path()
+    rows = list(csv.DictReader(files["CSV"].read_text().splitlines()))
+    assert {(row["series"], row["node"], float(row["value"]), row["unit"]) for row in rows} == {
+        ("n1 GPU 0", "n1", 100, "W"),
+        ("n1 GPU 1", "n1", 200, "W"),
+    }
+    assert sum(int(row["step_s"]) for row in rows) == 2 * 300
+    assert pq.read_table(files["Parquet"])["value"].to_pylist() == [float(row["value"]) for row in rows]
+    page.get_by_test_id("stVegaLiteChart").hover()
+    expect(page.get_by_role("button", name="Download as PNG")).to_be_visible()
+    expect(page.get_by_role("button", name="Show data")).to_be_hidden()
+
+
+def test_the_period_before_is_downloaded_at_its_true_time(served):
+    asked = parse_question({"metric": "cpu.mem_used_bytes", "on": "n1", "compare": "true"})
+    with rackpulse.connect(served.folder) as connection:
+        answer = answers.explore(connection, asked, at(150), at(300), at(3600), answers.Canvas(360, 1))
+        rows = series_table(connection, answer).to_pylist()
+    assert {(row["period"], row["ts"] < at(150), row["value"], row["unit"]) for row in rows} == {
+        ("before", True, 2**30, "B"),
+        ("chosen", False, 5 * 2**30, "B"),
+    }

@@ -53,6 +53,10 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
         "href", re.compile(r"node\?node=sim00")
     )
 
+    page.goto(f"{dashboard.address}/jobs?on=sim[001-003],sim9*&sort=cores")
+    expect_texts(page, "No node here matches sim9*.", "Unused core-h", "user0")
+    page.go_back()
+
     page.get_by_role("link", name="All jobs").click()
     page.get_by_role("combobox", name="State").click()
     page.get_by_role("option", name="FAILED").click()

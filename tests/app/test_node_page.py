@@ -97,6 +97,19 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
     assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
 
 
+def test_back_brings_the_node_that_the_address_names(store, dashboard, page):
+    ingest(store, *(sample(seconds_now(), node, cpu={"cores": 8}) for node in ("n1", "n2")))
+    page.goto(f"{dashboard.address}/node?node=n1")
+    title = page.get_by_role("heading", level=1)
+    expect(title).to_have_text("n1")
+    page.get_by_role("combobox", name="Node").click()
+    page.get_by_role("option", name="n2").click()
+    expect(title).to_have_text("n2")
+    page.go_back()
+    expect(title).to_have_text("n1")
+    assert page.url.endswith("node=n1")
+
+
 @pytest.mark.long
 def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
     now_s = int(time.time())

@@ -39,6 +39,6 @@ def test_an_alert_without_a_node_is_shown_without_charts(served, rule):
     store_alerts(served, firing("a1", rule, node=None, evidence={"partitions": [0, 3]}))
     text = text_of(visit("alerts", alert="a1"))
     assert "summary of a1. What to do: Action for a1." in text
-    assert "partitions 0, 3" in text
+    assert "Partitions 0, 3" in text
     assert "Not measured" not in text
     assert "None" not in text

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rackpulse.analysis.hostlists import check_selection
 from rackpulse.analysis.queries import Row
+from rackpulse.analysis.selections import read_selection
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
@@ -89,7 +89,7 @@ class NodeRules:
         """Raises `RackpulseError` for a bad rule, silence or expectation. Later errors go to `failures`."""
         self.failures = Failures()
         for number, entry in enumerate(settings.expected, 1):
-            check_selection(entry.nodes, f"expected entry {number}")
+            read_selection(entry.nodes, f"expected entry {number}")
         self._limits, self._expected = settings.alert_thresholds, settings.expected
         self._silences = Silences(settings.silences)
         self._forget_after_us = self._limits.forget_after_days * 86_400 * MICRO

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 import pyarrow as pa
 
-from rackpulse.analysis.hostlists import selects
 from rackpulse.analysis.queries import Row
+from rackpulse.analysis.selections import read_selection
 from rackpulse.model.alert_settings import AlertThresholds, Expected
 from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import INT64_MAX
@@ -96,7 +96,7 @@ class Look:
     """Something is new that any rule may depend on."""
 
     def expected(self) -> list[Expected]:
-        return [entry for entry in self.expectations if selects(entry.nodes, self.name)]
+        return [entry for entry in self.expectations if read_selection(entry.nodes).has(self.name)]
 
     def seconds_since(self, ts_us: int | None) -> float:
         return 0 if ts_us is None else (self.ts_us - ts_us) / MICRO

@@ -1,17 +1,15 @@
 """A query's result, and the files that it can be downloaded as."""
 
-import io
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from rackpulse.analysis import table_files
 from rackpulse.analysis.adhoc.protocol import Cut, Heading
 from rackpulse.sinks.engine import shared_engine
-from rackpulse.system.formats import write_csv
 
 _WIDE_INTEGERS = {"HUGEINT", "UHUGEINT", "BIGNUM"}
 _DAYS = range(*((date(year, 1, 2) - date(1970, 1, 1)).days for year in (1, 9999)))
@@ -33,18 +31,12 @@ class Answer:
         return f"rackpulse{f'-first-{len(self.rows)}-rows' if self.cut else ''}.{ending}"
 
     def as_csv(self) -> bytes:
-        text = io.StringIO()
-        write_csv([self.rows.column_names], text)
-        for batch in self.rows.to_batches():
-            write_csv(zip(*(column.to_pylist() for column in batch.columns), strict=True), text)
-        return text.getvalue().encode()
+        return table_files.as_csv(self.rows)
 
     def as_parquet(self) -> bytes:
         columns = {name: self.nested.get(name, self.rows[name]) for name in self.rows.column_names}
         notes = {"rackpulse.cut": f"only the first {len(self.rows)} rows"} if self.cut else None
-        file = io.BytesIO()
-        pq.write_table(pa.table(columns, metadata=notes), file, compression="zstd")
-        return file.getvalue()
+        return table_files.as_parquet(pa.table(columns, metadata=notes))
 
 
 def read_answer(heading: Heading, stream: bytes, elapsed_s: float) -> Answer:

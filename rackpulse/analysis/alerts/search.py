@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.hostlists import holds
 from rackpulse.analysis.queries import select
+from rackpulse.analysis.selections import read_selection
 from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
@@ -30,7 +30,7 @@ _TOGETHER = timedelta(minutes=5)
 
 class Filter(NamedTuple):
     node: str | None = None
-    """A hostlist."""
+    """A selection of nodes."""
     job: str | None = None
     rule: str | None = None
     """A name or a shell pattern."""
@@ -44,7 +44,7 @@ class Filter(NamedTuple):
             and SEVERITIES.index(alert.severity) >= SEVERITIES.index(self.severity or SEVERITIES[0])
             and (not self.rule or fnmatchcase(alert.rule, self.rule))
             and (not self.job or self.job in jobs_of(alert))
-            and (not self.node or any(holds(self.node, node) for node in nodes_of(alert)))
+            and (not self.node or any(map(read_selection(self.node).has, nodes_of(alert))))
         )
 
 
@@ -115,6 +115,11 @@ def find_alert(connection: DuckDBPyConnection, prefix: str) -> Alert:
 def rule_names(connection: DuckDBPyConnection) -> list[str]:
     """Of the rules that have ever fired."""
     return [row["rule"] for row in select(connection, "SELECT DISTINCT rule FROM alerts ORDER BY rule")]
+
+
+def alerted_nodes(connection: DuckDBPyConnection) -> list[str]:
+    """A check names nodes that may have no agent."""
+    return [row["node"] for row in select(connection, "SELECT DISTINCT node FROM alerts WHERE node NOTNULL")]
 
 
 def select_alerts(connection: DuckDBPyConnection, condition: str, /, **parameters: object) -> list[Alert]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from rackpulse.analysis.devices import Devices
-from rackpulse.analysis.hostlists import check_selection, expand
+from rackpulse.analysis.selections import read_selection
 from rackpulse.sinks.engine import literal
 from rackpulse.system.errors import RackpulseError
 
@@ -18,19 +18,16 @@ _LONGEST_NAME = 256
 
 @lru_cache(maxsize=64)
 def node_condition(selection: str) -> str:
-    """For a hostlist, or patterns with `*` and `?`."""
     if not selection.isprintable():
         raise RackpulseError(f"No node is called {selection[:80]!r}.")
-    if is_pattern := bool(re.search(r"[*?]", selection)):
-        check_selection(selection, "The filter")
-    elif "[" in selection and not re.search(r"[^\w.,\[\] -]", selection, re.ASCII):
-        return among(expand(selection, _MOST_NODES))
-    names = _terms(selection)
-    if all(re.fullmatch(r"[\w. -]+", name) for name in names):
-        names = [word for name in names for word in name.split()]  # As pasted from a column.
-    if any(len(name) > _LONGEST_NAME for name in names):
-        raise RackpulseError(f"No node is called {max(names, key=len)[:80]!r}.")
-    return _matching(["node"], names, "*?") if is_pattern else among(names)
+    names, patterns = read_selection(selection)
+    if len(names) > _MOST_NODES:
+        raise RackpulseError(f"{selection[:200]!r} has more than the limit of {_MOST_NODES:,} nodes")
+    if len(longest := max([*names, *patterns], key=len, default="")) > _LONGEST_NAME:
+        raise RackpulseError(f"No node is called {longest[:80]!r}.")
+    if names and patterns:
+        return f"({among(names)} OR {_matching(['node'], patterns, '*?')})"
+    return _matching(["node"], patterns, "*?") if patterns else among(names)
 
 
 def device_condition(devices: Devices, selection: str) -> str:

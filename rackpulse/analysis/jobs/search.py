@@ -1,6 +1,7 @@
 """Finds jobs among the summaries, and judges them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -11,17 +12,18 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts import silences
 from rackpulse.analysis.alerts.search import ALERTS
-from rackpulse.analysis.hostlists import holds
 from rackpulse.analysis.jobs.alerted import ErrorCounter, with_alerts
 from rackpulse.analysis.jobs.error_counts import count_errors
 from rackpulse.analysis.jobs.findings import Verdict, judge
 from rackpulse.analysis.jobs.runs import ENDED, UNKNOWN
 from rackpulse.analysis.queries import Row, select, stream
+from rackpulse.analysis.selections import read_selection
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.settings import JobThresholds
 from rackpulse.model.slurm_text import FINAL_STATES
 from rackpulse.sinks.alerts import from_row
 from rackpulse.sinks.job_tables import latest_summaries
+from rackpulse.system.errors import RackpulseError
 
 VIEWS = ("_job_summaries", *silences.VIEWS)
 ANY_FINDING = "any"
@@ -91,8 +93,8 @@ def find_jobs(
 ) -> Iterator[Job]:
     given = {name: value for name in _CONDITIONS if (value := getattr(wanted, name))}
     if wanted.node:
-        lists = select(connection, "SELECT DISTINCT node_list FROM _job_summaries WHERE node_list NOTNULL")
-        given["node"] = [row["node_list"] for row in lists if holds(row["node_list"], wanted.node)]
+        is_chosen = read_selection(wanted.node).has
+        given["node"] = [text for text, nodes in _node_lists(connection) if any(map(is_chosen, nodes))]
     conditions = " AND ".join(["true", *(_CONDITIONS[name] for name in given)])
     query = (
         f"FROM {_WITH_ALERTS} WHERE {conditions} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC"
@@ -101,6 +103,17 @@ def find_jobs(
         query += f" LIMIT {most:d}"  # It spares sorting all.
     jobs = (_judged(row, limits) for row in stream(connection, query, **given))
     return islice((job for job in jobs if _has_finding(job, wanted.finding)), most)
+
+
+def nodes_of_jobs(connection: DuckDBPyConnection) -> set[str]:
+    """Imported jobs name nodes that have no agent."""
+    return {node for _, nodes in _node_lists(connection) for node in nodes}
+
+
+def _node_lists(connection: DuckDBPyConnection) -> Iterator[tuple[str, frozenset[str]]]:
+    for row in select(connection, "SELECT DISTINCT node_list FROM _job_summaries WHERE node_list NOTNULL"):
+        with suppress(RackpulseError):  # What is no hostlist holds no node.
+            yield row["node_list"], read_selection(row["node_list"]).names
 
 
 def _has_finding(job: Job, wanted: str | None) -> bool:

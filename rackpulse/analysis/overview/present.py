@@ -34,6 +34,11 @@ class Present(NamedTuple):
         """The nodes whose samples arrive, but late, as from a backlog."""
         return [node["node"] for node in self.nodes if node["is_delayed"]]
 
+    @property
+    def newest_tick_s(self) -> float:
+        """Of the node that sent the newest sample."""
+        return float(max(self.nodes, key=lambda node: node["seen_at"])["tick_s"])
+
     def has(self, devices: str) -> bool:
         """`gpus` or `rdma_ports`."""
         return any(node[devices] for node in self.nodes)

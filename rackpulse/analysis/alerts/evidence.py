@@ -1,0 +1,79 @@
+"""An alert's evidence in words, with units."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from rackpulse.analysis.hostlists import fold
+from rackpulse.analysis.periods import shown
+from rackpulse.analysis.wording import amount, size
+from rackpulse.model.catalogue import GPU
+from rackpulse.model.metrics import Flags
+
+_LEFT_OUT = ("closed", "from_nvml")
+"""The first is among the alert's facts, and the second is the rule's own bookkeeping."""
+_UNITS = {"pct": "%", "c": " °C", "w": " W", "mhz": " MHz", "gbps": " Gb/s", "mbps": " Mb/s", "s": " s"}
+_WORDS = {word.lower(): word for word in ("GPU", "GPUs", "UUID", "UUIDs", "PCI", "PCIe", "NVLink", "NVLinks")}
+_WORDS |= {word.lower(): word for word in ("SM", "ECC", "CRC", "PID", "ACK", "MIG")}
+_WORDS |= {"mem": "memory", "temp": "temperature", "temps": "temperatures", "util": "busy", "peers": "peers'"}
+_WORDS |= {"phys": "physical", "rcv": "receive", "xmit": "send", "err": "errors"}
+_TITLES = {
+    "ahead": "Ahead by",
+    "counts": "Times logged",
+    "differs": "What differs",
+    "excuse": "What speaks against a hang",
+    "falls": "Times down",
+    "held_back_bits": "Held back by",
+    "job_slowed": "Job slower by",
+    "pcie_width": "PCIe lanes",
+    "pcie_width_top": "PCIe lanes at most",
+    "places": "Devices",
+}
+_HELD_BACK = GPU.of_kind(Flags)["held_back_bits"]
+
+
+def evidence_lines(evidence: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """A title and a value each."""
+    for name, value in evidence.items():
+        if name in _LEFT_OUT:
+            continue
+        stem, _, ending = name.rpartition("_")
+        has_unit = bool(stem) and ending in (*_UNITS, "bytes", "at") and not stem.endswith("_per")
+        title = _title(stem if has_unit else name)
+        if isinstance(value, dict) and value:
+            yield from ((f"{title}: {inner}", text) for inner, text in evidence_lines(value))
+        elif name == "nodes" and isinstance(value, list):
+            yield title, fold(map(str, value))
+        elif name == "held_back_bits" and isinstance(value, int):
+            yield title, _HELD_BACK.in_words(value) or "nothing"
+        else:
+            yield title, _text(value, ending if has_unit else "")
+
+
+def _title(name: str) -> str:
+    if name in _TITLES or not re.fullmatch(r"[a-z][a-z0-9_]*", name):  # The rest is data, such as a job's id.
+        return _TITLES.get(name, name)
+    title = " ".join(_WORDS.get(word, word) for word in name.split("_"))
+    return title[0].upper() + title[1:]
+
+
+def _text(value: object, ending: str) -> str:
+    match value:
+        case None:
+            return "unknown"
+        case bool():
+            return "yes" if value else "no"
+        case int() | float() if ending == "bytes":
+            return size(value)
+        case int() | float():
+            return (amount(value) if isinstance(value, float) else str(value)) + _UNITS.get(ending, "")
+        case list():
+            return ", ".join(_text(one, ending) for one in value) or "none"
+        case dict():
+            return f"({', '.join(f'{title}: {text}' for title, text in evidence_lines(value))})"
+        case str() if ending == "at":
+            with suppress(ValueError):
+                return shown(datetime.fromisoformat(value))
+    return str(value)
