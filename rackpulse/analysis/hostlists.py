@@ -67,10 +67,10 @@ def holds(hostlist: str, name: str) -> bool:
         return False
 
 
-def names_in(hostlist: str) -> Iterable[str]:
+def names_in(hostlist: str) -> list[str]:
     """Raises `ValueError` for what is no hostlist."""
     try:
-        return iter(_parsed(hostlist))
+        return list(_parsed(hostlist))
     except NodeSetException as error:
         raise ValueError(str(error)) from None
 
