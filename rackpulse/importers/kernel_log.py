@@ -38,7 +38,7 @@ class _Found(NamedTuple):
 
 
 def recognises(file: TextFile) -> bool:
-    return any(_RECORD.match(line) or OPENING in line or find_xid(line, 0) for line in file.head)
+    return any(_RECORD.match(line) or OPENING in line or find_xid(line, 0) for line in map(_plain, file.head))
 
 
 def read(file: TextFile, hints: Hints, track: Track) -> Contents:
@@ -60,12 +60,17 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
     return Contents(file.path, "Xid event", event_logs=logs, notes=notes)
 
 
+def _plain(line: str) -> str:
+    """Without a terminal's colours, or the no-break spaces of a mail or ticket."""
+    return uncoloured(line).replace("\xa0", " ")
+
+
 def _find(file: TextFile, lines: Iterable[str]) -> tuple[list[_Found], set[str]]:
     """The Xids, not yet dated, and all hosts whose kernel has a line."""
     found: list[_Found] = []
     joiners: dict[str | None, LineJoiner] = defaultdict(LineJoiner)
     host = None
-    for number, line in enumerate(map(uncoloured, lines), 1):
+    for number, line in enumerate(map(_plain, lines), 1):
         if not line.lstrip().startswith("NVRM: "):  # A message's later lines have no prefix.
             host = host_of(line)
         text = joiners[host].joined(line)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rackpulse.importers import smi_csv
 from rackpulse.importers.contents import Contents, Hints, Track
 from rackpulse.importers.smi_fields import INDEX, TIME
-from rackpulse.importers.text import TextFile
+from rackpulse.importers.text import TextFile, uncoloured
 
 NAME = "a log of nvidia-smi dmon"
 
@@ -48,7 +48,7 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
 
 def _header(line: str) -> list[str]:
     """After a restart it may be on a line that was cut off."""
-    names = _CELL.findall(line.partition("#")[2].lower())
+    names = _CELL.findall(uncoloured(line).partition("#")[2].lower())
     starts_right = "gpu" in names[:3] and {*names[: names.index("gpu")]} <= {"date", "time"}
     return names if starts_right and len(_FIELDS.keys() & names) > 1 else []
 
@@ -64,7 +64,7 @@ def _fields(file: TextFile, number: int, names: Sequence[str]) -> list[str]:
 def _csv_lines(file: TextFile, names: Sequence[str]) -> Iterator[str]:
     """One for each of the file's lines, so that errors name the right one."""
     for number, line in enumerate(file.lines, 1):
-        cells = _CELL.findall(line)
+        cells = _CELL.findall(uncoloured(line))
         if header := _header(line):
             names, cells = header, _fields(file, number, header)
         elif len(cells) > 1 and cells[0][0].isdigit():

@@ -64,6 +64,8 @@ FALLS = {
     "indented": TIME + "\n                    ".join(FALL),
     "a time on each": "".join(f"{TIME}{line}\n" for line in FALL),
     "between other lines": "".join(f"{TIME}{line}\n{TIME}eth0: up\n" for line in FALL),
+    "pasted": (TIME + "\n    ".join(FALL)).replace(" ", "\xa0"),
+    "coloured": TIME + "\n    ".join(FALL).replace("NVRM: ", "\x1b[33mNVRM: \x1b[0m"),
     "rsyslog": journal("n1", "#012".join(FALL)),
     "the journal": journal("n1", "\n                    ".join(FALL)),
     "pdsh": f"n1: {TIME}" + "\nn2: [ 1.000000] NVRM: loading\nn1:      ".join(FALL),

@@ -40,6 +40,7 @@ SAVED = {
     "a restart within a row": HEADER + FIRST + SECOND[:33] + HEADER + SECOND,
     "other columns after a restart": HEADER + FIRST + re.sub(r"(?m)^(.{34}).{14}", r"\1", HEADER + SECOND),
     "a prompt": f'n1$ nvidia-smi dmon -o DT # "first\n{CLEAN}^C\n',
+    "coloured": CLEAN.replace("pwr", "\x1b[1mpwr\x1b[0m"),
     "as CSV": re.sub(r"(?<=\S) +", ", ", CLEAN),
     "the time first": re.sub(r"(?m)^(.)(\S+) +(\S+)", r"\1\3 \2", CLEAN),
     "two readings in a second": CLEAN + SECOND.replace("318", "320"),
