@@ -1,6 +1,7 @@
 """Choices that live in the address, so that a link shows a colleague the same thing."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import streamlit as st
@@ -97,6 +98,7 @@ def choose(label: str, key: str, options: Sequence[str], show: Callable[[str], s
         placeholder="all",
         width=170,
     )
-    if asked and asked not in options:
+    # Some filters take a pattern, or any case.
+    if asked and asked not in options and not any(fnmatchcase(one.lower(), asked.lower()) for one in options):
         show_line(Span(f"Nothing here has the {key} {asked[:80]}.", "warn"))
     return chosen

@@ -8,6 +8,7 @@ import streamlit as st
 from rackpulse.analysis.alerts.layouts import why_out_of_date
 from rackpulse.analysis.clocks import VIEWS, Clocks, read_all_clocks, read_clocks
 from rackpulse.analysis.periods import shown
+from rackpulse.analysis.queries import select
 from rackpulse.analysis.wording import age, duration
 from rackpulse.app.known_nodes import known_nodes
 from rackpulse.app.store import live, opened
@@ -19,7 +20,7 @@ _TO_START = (
 )
 _ONLY_IMPORTS = (
     "This store has only imported data, which no rule has judged; `rackpulse alerts --backtest` does. "
-    "The Nodes page lists what there is."
+    "The pages Nodes and Jobs list what there is."
 )
 _TO_RESTART = (
     "Check that `rackpulse process` runs, that it reaches Kafka, that the agents do, and that this machine's "
@@ -46,6 +47,13 @@ def _clocks(now: datetime) -> Clocks:
         return read_all_clocks(connection, now)
 
 
+def _has_imports() -> bool:
+    with opened(["jobs"]) as connection:
+        return bool(
+            known_nodes() or select(connection, "SELECT 1 FROM jobs WHERE origin = 'imported' LIMIT 1")
+        )
+
+
 def _show_own_clock(clocks: Clocks) -> None:
     """Where most nodes are ahead, this machine is more likely behind."""
     aheads = sorted(map(clocks.ahead, clocks.by_node))
@@ -59,17 +67,17 @@ def show_freshness() -> None:
     clocks = _clocks(now)
     newest = clocks.newest()
     _show_own_clock(clocks)
-    if newest is None and known_nodes():
-        st.info(_ONLY_IMPORTS)
-        return
-    if newest is None:
+    has_only_imports = newest is None and _has_imports()
+    if newest is None and not has_only_imports:
         st.session_state["is empty"] = True
-    elif st.session_state.get("is empty") and known_nodes():
+    elif st.session_state.get("is empty") and (has_only_imports or known_nodes()):
         del st.session_state["is empty"]
         st.rerun()  # Or the parts that refresh less often would stay empty for up to a minute.
     if not (why := why_out_of_date(newest, now)):
         return
-    if newest and clocks.is_storing:
+    if has_only_imports:
+        st.info(_ONLY_IMPORTS)
+    elif newest and clocks.is_storing:
         st.info(f"**Catching up.** Samples are stored up to {shown(newest)}, which is {age(newest, now)}.")
     elif newest:
         st.warning(f"**No samples arrive.** {why} {_TO_RESTART}")

@@ -73,6 +73,12 @@ class Episode(msgspec.Struct):
     """The latest revision, and below what it stood on."""
     gist: str = ""
     was_published: bool = False
+    advice: str | None = None
+    """A remedy that its card needs, which takes the place of the finding's own."""
+
+    @property
+    def action(self) -> str:
+        return self.advice or self.finding.action
 
 
 class _Ended(msgspec.Struct):
@@ -189,7 +195,7 @@ def _has_news(rule: str, episode: Episode, now: datetime, silences: Silences) ->
         alert is None
         or (alert.severity, alert.node, alert.device, alert.jobs, episode.gist)
         != (finding.severity, finding.node, finding.device, finding.jobs, finding.gist)
-        or (finding.action in REMEDIES and alert.action != finding.action)
+        or (episode.action in REMEDIES and alert.action != episode.action)
         or alert.silenced != silences.cover(rule, _nodes(finding), now)
         or (abs(now - alert.updated_at) >= _REFRESH and alert.summary != printable(finding.summary))
     )
@@ -220,7 +226,7 @@ def _revise(
         started_at=moment(episode.started_us),
         resolved_at=moment(end.ts_us) if end else None,
         summary=printable(finding.summary),
-        action=printable(finding.action),
+        action=printable(episode.action),
         evidence=evidence | ({"closed": end.reason} if end and end.reason else {}),
         origin=finding.origin,
         updated_at=now,

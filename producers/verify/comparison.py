@@ -13,6 +13,7 @@ from rackpulse.model import Sample
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
 from rackpulse.model.readings import MICRO
 from rackpulse.model.settings import Settings
+from rackpulse.producers.health import FAULTS
 from rackpulse.producers.sampler import Sampler
 from rackpulse.producers.verify.tools import TOOLS, Figure, Tool
 from rackpulse.system.errors import describe
@@ -65,12 +66,15 @@ async def compare(settings: Settings) -> list[Comparison]:
                 if key not in found or found[key].state != "agrees":
                     found[key] = one
             before = after
+        healths = sampler.health
     rows = []
     for tool in TOOLS:
         why = unchecked.get(tool, "it lists none of our devices")
         its = [one for one in found.values() if one.tool == tool.name]
         if seen := {one.device for one in its if one.column}:  # A device may be late for one round.
             its = [one for one in its if one.column or one.device not in seen]
+        if tool not in unchecked and (health := healths.get(tool.source)) and health.state in FAULTS:
+            its.append(Comparison(tool.name, "differs", why=f"our source {tool.source} has {health.state}"))
         rows += its or [Comparison(tool.name, "not checked", why=why)]
     return rows
 

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import chain
 from operator import itemgetter
+from typing import Any
 
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
@@ -27,11 +29,12 @@ from rackpulse.model.catalogue import (
     Family,
 )
 from rackpulse.model.remedies import REMEDIES, strongest
-from rackpulse.model.xids import HARMLESS_CODES, explained
+from rackpulse.model.xids import IS_HARMLESS_SQL, explained
 
 GROWTH_WITHIN = timedelta(minutes=15)
 _LOOK_BACK = timedelta(days=1)
 """A source that fell silent longer before its node did is not shown at all."""
+_ONE_FAULT_WITHIN = timedelta(minutes=20)
 _FAMILIES = (CPU, GPU, NIC, JOB_USAGE, MIG, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
 # What a tick does not list is over. Any other device is only missing from it.
 _LISTS = (MIG, PROCESS, JOB_USAGE)
@@ -49,7 +52,7 @@ _LAST_TICKS = """SELECT family, max(ts) AS ts FROM _ticks
 _EVENTS = f"""
     WITH latest AS (
         SELECT *, count(*) OVER same AS count,
-            if(kind = 'xid', code IN {HARMLESS_CODES}, kind = 'device_added') AS is_harmless
+            if(kind = 'xid', {IS_HARMLESS_SQL}, kind = 'device_added') AS is_harmless
         FROM events WHERE node = $node
         WINDOW same AS (PARTITION BY device, kind, code, ts::DATE)
         QUALIFY row_number() OVER (same ORDER BY ts DESC) = 1
@@ -145,21 +148,31 @@ def node_state(
     is_recent = "coalesce(node = $node, true) AND coalesce(resolved_at >= $since, true)"
     recent = select_alerts(connection, is_recent, node=node, since=now - RECENT)
     alerts = by_urgency(alert for alert in recent if node in nodes_of(alert))
-    events = _with_one_remedy_a_card(map(explained, select(connection, _EVENTS, node=node)), alerts)
+    events = _with_one_remedy_a_fault(map(explained, select(connection, _EVENTS, node=node)), alerts)
     return NodeState(now, now + ahead, latest, next(iter(host), None), cards, adapters, links, alerts, events)
 
 
-def _with_one_remedy_a_card(events: Iterable[Row], alerts: Sequence[Alert]) -> list[Row]:
-    """It is in the card's latest event, unless a firing alert gives it."""
+def _with_one_remedy_a_fault(events: Iterable[Row], alerts: Sequence[Alert]) -> list[Row]:
+    """Of a card's Xids that came together, only the one that calls for most keeps its action.
+
+    None does while a firing alert advises on that card. The events come latest first.
+    """
     rows = list(map(dict, events))
     advised = {one.device for one in alerts if one.state == "firing" and one.action in REMEDIES}
-    for device in {row["device"] for row in rows}:
-        its = [row for row in rows if row["device"] == device and row["severity"]]
-        if remedy := strongest(row["action"] for row in its):
-            for row in its:
-                if row["action"] in REMEDIES or row["severity"] == "info":
-                    row["action"] = None if device in advised else remedy
-                    advised.add(device)
+    faults: dict[object, list[list[dict[str, Any]]]] = defaultdict(list)
+    for row in (row for row in rows if row["severity"]):
+        of_card = faults[row["device"], row["uuid"]]
+        if not of_card or of_card[-1][-1]["ts"] - row["ts"] > _ONE_FAULT_WITHIN:
+            of_card.append([])
+        of_card[-1].append(row)
+    for fault in chain.from_iterable(faults.values()):
+        remedy = strongest(row["action"] for row in fault)
+        keeper = next(
+            (row for row in fault if row["action"] == remedy and row["device"] not in advised), None
+        )
+        for row in fault:
+            if remedy and row is not keeper and (row["action"] in REMEDIES or row["severity"] == "info"):
+                row["action"] = None
     return [*rows]
 
 

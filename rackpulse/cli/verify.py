@@ -47,6 +47,6 @@ def _lines(tool: str, rows: Sequence[Comparison]) -> Iterator[Text]:
     )
     for row in rows:
         if row.state != "agrees":
-            subject = " of ".join(filter(None, [row.column, row.device]))
+            subject = " of ".join(filter(None, [row.column, row.device])) or "all"
             ours = "" if row.ours is None else f"we read {row.ours}, and "
             yield Text(printable(f"  {row.state}: {subject}: {row.why or f'{ours}it gives {row.theirs}'}"))

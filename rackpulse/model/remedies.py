@@ -8,6 +8,7 @@ from rackpulse.model.readings.base import Severity
 NOTHING = "Nothing to do."
 WATCH = "Nothing now; call the vendor if it keeps coming back."
 RESTART_APPLICATION = "Restart the application."
+CALL_VENDOR = "Call the vendor."
 RESET_LATER = "Reset the GPU when its job ends."
 END_PEER_TRAFFIC = "End the jobs that use this GPU together with others; the driver then names the next step."
 RECOVER_IMEX = "Drain the node and recover its IMEX domain."
@@ -15,12 +16,14 @@ RESET = "Drain the node and reset the GPU; call the vendor if the fault returns.
 RESET_BUS = "Drain the node and reset the GPU's PCIe bus; call the vendor if the fault returns."
 RESET_ALL = "Drain the node and reset all its GPUs; call the vendor if the fault returns."
 REBOOT = "Drain the node and reboot it; call the vendor if the fault returns."
+RESEAT = "Drain the node, then reseat the card and its riser."
+CHECK_POWER = "Drain the node, then check the card's power cables."
 REPLACE = "Drain the node and have the card replaced."
 REMEDIES = (
-    *(NOTHING, WATCH, RESTART_APPLICATION, RESET_LATER, END_PEER_TRAFFIC, RECOVER_IMEX),
-    *(RESET, RESET_BUS, RESET_ALL, REBOOT, REPLACE),
+    *(NOTHING, WATCH, RESTART_APPLICATION, CALL_VENDOR, RESET_LATER, END_PEER_TRAFFIC, RECOVER_IMEX),
+    *(RESET, RESET_BUS, RESET_ALL, REBOOT, RESEAT, CHECK_POWER, REPLACE),
 )
-"""From the mildest to the strongest."""
+"""From the mildest to the strongest. Work on the hardware brings a reboot with it, and that a reset."""
 
 RECOVERY_ACTIONS = (
     *("none", "reset", "reboot", "drain peer traffic", "drain and reset"),

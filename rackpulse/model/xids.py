@@ -13,9 +13,11 @@ from msgspec.structs import asdict
 from rackpulse.model.events import Event
 from rackpulse.model.readings.base import MICRO, Severity
 from rackpulse.model.remedies import (
+    CALL_VENDOR,
+    CHECK_POWER,
     NOTHING,
     REBOOT,
-    REPLACE,
+    RESEAT,
     RESET,
     RESET_ALL,
     RESET_BUS,
@@ -50,7 +52,6 @@ _APPLICATION = {
     (82, *range(99, 106)): "A JPEG decoder raised an exception",
     (86, 139): "An optical flow engine raised an exception",
 }
-_VENDOR = "Call the vendor."
 _INFO = {
     (APPLICATION_STOPPED,): ("The driver stopped an application after its fault", "application", NOTHING),
     (108, 137): ("A forbidden access over NVLink", "application", NOTHING),
@@ -75,24 +76,24 @@ _WARNING = {
     (REMAP_PENDING,): ("A memory row is marked for replacement", "memory", RESET_LATER),
     (92,): ("Corrected memory errors are frequent", "memory", WATCH),
     (94,): ("A memory error that hit one application", "memory", RESTART_APPLICATION),
-    (168,): ("The card has less memory, after errors in its protected region", "memory", _VENDOR),
-    (47, 65, 73, 142): ("A video encoder raised an exception", "gpu", _VENDOR),
+    (168,): ("The card has less memory, after errors in its protected region", "memory", CALL_VENDOR),
+    (47, 65, 73, 142): ("A video encoder raised an exception", "gpu", CALL_VENDOR),
     (61,): ("One of the GPU's controllers reached a breakpoint", "firmware", RESET_LATER),
-    (122, 123, 124, 125): ("The card's flash memory or InfoROM failed", "firmware", _VENDOR),
+    (122, 123, 124, 125): ("The card's flash memory or InfoROM failed", "firmware", CALL_VENDOR),
     (78,): ("A virtual GPU could not start", "driver", "Update the host's and the guest's drivers."),
     (159,): ("An error on the link to the CPU", "link", WATCH),
-    (176,): ("Corrected PCIe errors are frequent", "link", "Drain the node, then reseat the card."),
+    (176,): ("Corrected PCIe errors are frequent", "link", RESEAT),
 }
 _CRITICAL = {
     (46, 62, 109, 158, 169): ("The GPU or one of its controllers stopped or timed out", "gpu", RESET),
     (48,): ("An uncorrectable double-bit memory error", "memory", RESET),
     (171,): ("An uncorrectable error in DRAM", "memory", RESET),
     (172,): ("An uncorrectable error in SRAM", "memory", RESET),
-    (REMAP_FAILED,): ("A memory row could not be replaced", "memory", REPLACE),
+    (REMAP_FAILED,): ("A memory row could not be replaced", "memory", RESET),
     (95,): ("A memory error that may have hit every application", "memory", RESET),
     (140,): ("A memory error that the driver could not recover from", "memory", RESET),
     (175,): ("The memory subsystem failed", "memory", RESET),
-    (54,): ("The card lacks auxiliary power", "cabling", "Drain the node and inspect the power cables."),
+    (54,): ("The card lacks auxiliary power", "cabling", CHECK_POWER),
     (OFF_THE_BUS,): ("The GPU has fallen off the bus", "gpu", REBOOT),
     (110,): ("A security fault in the GPU", "gpu", RESET),
     (151,): ("Confidential computing's keys could not be changed", "gpu", REBOOT),
@@ -125,7 +126,10 @@ _UNKNOWN = Explanation(
 )
 _NVLINK_5 = range(144, 151)
 _NEW_RECOVERY = re.compile(r" to 0x[0-9a-f]+ \(([\w ]{1,40})\)")
-HARMLESS_CODES = tuple(code for code, one in _EXPLANATIONS.items() if one.severity == "info")
+_HARMLESS_CODES = tuple(code for code, one in _EXPLANATIONS.items() if one.severity == "info")
+IS_HARMLESS_SQL = f"""code IN {_HARMLESS_CODES}
+    AND NOT (code = {RECOVERY_CHANGED} AND regexp_matches(message, ' to 0x0*[1-9a-f]'))"""
+"""Whether `explain` calls an Xid of the view `events` `info`."""
 
 
 def explain(kind: str, code: int | None, message: str) -> Explanation | None:

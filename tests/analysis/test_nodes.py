@@ -95,9 +95,25 @@ def test_a_cards_events_give_one_remedy_and_none_beside_its_alert(store):
     def advice():
         return {event["code"]: event["action"] for event in state_at(store, 0, 0).events if event["action"]}
 
-    assert advice() == {94: remedies.RESET, 13: remedies.RESTART_APPLICATION}
+    assert advice() == {48: remedies.RESET, 13: remedies.RESTART_APPLICATION}
     store_alerts(store, firing("a", "gpu_lost", node="n1", device="0000:01:00", action=remedies.REBOOT))
     assert advice() == {13: remedies.RESTART_APPLICATION}
+
+
+def test_an_old_faults_remedy_stays_with_its_own_xid(store):
+    one = sample(0, origin="imported")
+    lines = [
+        (-30 * 86_400, "79, x"),
+        (0, "13, x"),
+        (-3600, "154, changed from 0x0 (None) to 0x1 (GPU Reset Required)"),
+    ]
+    one.events = [find_xid(f"NVRM: Xid (PCI:0000:01:00): {text}", one.ts_us + s * 10**6) for s, text in lines]
+    ingest(store, one)
+    assert [(one["code"], one["action"], one["is_harmless"]) for one in state_at(store, 0, 0).events] == [
+        (13, remedies.RESTART_APPLICATION, True),
+        (154, remedies.RESET, False),
+        (79, remedies.REBOOT, False),
+    ]
 
 
 def test_a_replaced_card_is_not_listed_beside_its_successor_and_a_row_dated_ahead_is_stale(store):

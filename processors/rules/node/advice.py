@@ -3,20 +3,25 @@
 from collections import defaultdict
 
 from rackpulse.model.remedies import REMEDIES, strongest
-from rackpulse.processors.rules.episodes import Episodes
+from rackpulse.processors.rules.episodes import Episode, Episodes
 
 
 def align_advice(episodes: Episodes) -> None:
     """A memory error may raise four alerts, and the strongest remedy among them mends all four."""
-    by_card = defaultdict(list)
+    by_card: dict[str, list[Episode]] = defaultdict(list)
     for rule, of_rule in episodes.open.items():
         for episode in of_rule.values():
-            finding = episode.finding
-            if episode.is_firing and finding.action in REMEDIES and rule != "xid_application":
-                evidence = finding.evidence
-                for uuid in filter(None, evidence.get("uuids") or [evidence.get("uuid")]):
-                    by_card[uuid].append(finding)
-    for findings in by_card.values():
-        if remedy := strongest(finding.action for finding in findings):
-            for finding in findings:
-                finding.action = remedy
+            episode.advice = None
+            if episode.is_firing and episode.finding.action in REMEDIES and rule != "xid_application":
+                for uuid in _cards_of(episode):
+                    by_card[uuid].append(episode)
+    for of_card in by_card.values():
+        remedy = strongest(episode.finding.action for episode in of_card)
+        for episode in of_card:
+            if len(_cards_of(episode)) == 1:  # What one card needs is no advice for several.
+                episode.advice = remedy
+
+
+def _cards_of(episode: Episode) -> list[str]:
+    evidence = episode.finding.evidence
+    return list(filter(None, evidence.get("uuids") or [evidence.get("uuid")]))

@@ -10,7 +10,7 @@ from rackpulse.analysis.wording import listed
 from rackpulse.model import pcie
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK, FABRIC_STARTING
-from rackpulse.model.remedies import RESET_ALL, RESET_LATER
+from rackpulse.model.remedies import RESEAT, RESET_ALL, RESET_LATER
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.cards import card_finding, each_card
 from rackpulse.processors.rules.node.growth import Limit, judge_growth
@@ -23,7 +23,6 @@ _NVLINK_NOISE = (
     *("nvlink_buffer_overruns", "nvlink_effective_errors", "nvlink_symbol_errors"),
 )
 NVLINK_ERRORS = ("nvlink_crc_errors", *_NVLINK_FATAL, *_NVLINK_NOISE)
-_RESEAT = "Drain the node, then reseat the card and its riser."
 
 
 def _pcie_narrow(look: Look, rows: Sequence[Row]) -> Verdicts:
@@ -46,13 +45,15 @@ def _narrow_link(look: Look, row: Row, rows: Sequence[Row], most_lanes: int) -> 
     expected = [entry.pcie_width for entry in look.expected() if entry.pcie_width]
     if expected and lanes >= expected[-1]:
         return None
-    is_fault = bool(expected) or lanes < most_lanes or pcie.is_only_narrow_one(row, rows)
+    episode = look.state.episodes.get("pcie_narrow", row["uuid"])
+    was_fault = bool(episode and episode.is_firing and episode.finding.severity == "warning")
+    is_fault = was_fault or bool(expected) or lanes < most_lanes or pcie.is_only_narrow_one(row, rows)
     return card_finding(
         look,
         row,
         "warning" if is_fault else "info",
         f"its PCIe link has {lanes} of {top} lanes" + ("" if is_fault else ", and was never seen with more"),
-        _RESEAT if is_fault else "Nothing, if its slot has no more lanes. Otherwise reseat the card.",
+        RESEAT if is_fault else "Nothing, if its slot has no more lanes. Otherwise reseat the card.",
         evidence={"pcie_width": lanes, "pcie_width_top": top},
         hold_s=look.limits.narrow_link_s,
     )
@@ -124,7 +125,7 @@ def _growing(rule: str, limits_of: Callable[[Look, Row], dict[str, Limit]], acti
 
 LINK_RULES: dict[str, Rule] = {
     "pcie_narrow": _pcie_narrow,
-    "pcie_replays": _growing("pcie_replays", _pcie_limits, _RESEAT),
+    "pcie_replays": _growing("pcie_replays", _pcie_limits, RESEAT),
     "nvlink_errors": _growing("nvlink_errors", _nvlink_limits, RESET_LATER),
     "nvlink_down": each_card(["nvlinks_up"], _nvlink_down),
     "nvlink_fabric": _nvlink_fabric,

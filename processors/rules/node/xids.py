@@ -8,7 +8,7 @@ from rackpulse.model.catalogue import GPU
 from rackpulse.model.events import FROM_NVML
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
-from rackpulse.model.remedies import REMEDIES, strongest
+from rackpulse.model.remedies import REMEDIES
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.model.xids import APPLICATION_STOPPED, REMAP_FAILED, REMAP_PENDING, XID_KINDS, explained
 from rackpulse.processors.rules.episodes import Episode
@@ -38,7 +38,7 @@ def take_xid(look: Look, event: Row) -> None:
     evidence = _with_event(earlier or _first(event), event, place)
     if episode and episode.finding.severity == "info" and severity != "info":  # A harmless Xid is no cause.
         evidence |= _named(event)
-    action = _action(event, episode)
+    action = event["action"] if not episode or _is_graver(event, episode) else episode.finding.action
     # The jobs of now had no part in what the log kept from before the agent's start.
     is_recent = look.seconds_since(ts_us) <= _CASCADE_S + look.state.tick_ms / 1000
     card = look.state.cards.get(event["uuid"])
@@ -64,16 +64,13 @@ def take_xid(look: Look, event: Row) -> None:
     episodes.observe(rule, {subject: finding}, max(ts_us, episode.last_found_us) if episode else ts_us)
 
 
-def _action(event: Row, episode: Episode | None) -> str:
-    action: str = event["action"]
-    if not episode or _is_graver(event["severity"], episode):
-        return action
-    earlier = episode.finding.action
-    return (strongest([earlier, action]) if earlier in REMEDIES else None) or earlier
+def _is_graver(event: Row, episode: Episode) -> bool:
+    """By its severity, or at the same severity by its remedy."""
 
+    def rank(severity: Severity, action: str) -> tuple[int, int]:
+        return SEVERITIES.index(severity), REMEDIES.index(action) if action in REMEDIES else -1
 
-def _is_graver(severity: Severity, episode: Episode) -> bool:
-    return SEVERITIES.index(severity) > SEVERITIES.index(episode.finding.severity)
+    return rank(event["severity"], event["action"]) > rank(episode.finding.severity, episode.finding.action)
 
 
 def _incident_of(look: Look, event: Row, place: str, severity: Severity) -> tuple[str, str] | None:
@@ -89,7 +86,7 @@ def _incident_of(look: Look, event: Row, place: str, severity: Severity) -> tupl
         for subject, episode in incidents.items():
             is_involved = place in episode.finding.evidence["places"] or follows(episode.started_us)
             # Otherwise a card with a mild fault would be named for another's grave one.
-            if is_involved and not _is_graver(severity, episode):
+            if is_involved and not _is_graver(event, episode):
                 return subject, episode
         return None
 

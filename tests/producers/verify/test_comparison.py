@@ -132,3 +132,10 @@ def test_the_ports_of_a_captured_ibstat_are_all_found(install, tmp_path):
     install("ibstat", f"{shutil.which('cat')} {captured('fabric/ibstat-h100-unused-ports-down.txt')}")
     rows = compared("ibstat", root=write(tmp_path, {"proc/loadavg": "1 1 1"}), exclude_devices=("mlx5_11",))
     assert {row.device for row in rows} == {f"mlx5_{number}:1" for number in range(11)}
+
+
+def test_a_source_that_has_failed_is_a_difference(nvml, install, tmp_path):
+    nvml.set(init="error 18")
+    install("nvidia-smi", "echo '0, GPU-0, 00000000:19:00.0'")
+    rows = compared("nvidia-smi", root=write(tmp_path, {"proc/loadavg": "1 1 1"}))
+    assert (rows[-1].state, rows[-1].why) == ("differs", "our source gpu has failed")

@@ -231,3 +231,11 @@ def test_a_failed_nvlink_fabric_is_one_alert_for_the_node(fabric, severity, hold
     raised = alerts(story(phases, until=500))
     assert episode(raised) == ("nvlink_fabric", None, severity, 10, 10 + hold_s, 300 + 120)
     assert raised[0].summary.endswith(f"at GPU 0, 1, 2 and 3: {fabric}")
+
+
+def test_a_link_that_was_seen_to_narrow_is_still_a_fault_after_a_week():
+    hour = 3600
+    raised = alerts(story({0: cards(3), hour: cards(3, pcie_width=8)}, until=200 * hour, step=hour))
+    assert raised and all(
+        "reseat the card and" in one.action and "never" not in one.summary for one in raised
+    )

@@ -177,3 +177,34 @@ def test_under_mig_xid_64_stands_for_a_failed_remap_which_no_reset_mends():
     raised = with_xids({0: mig, 100: None, 200: mig}, xid(10, 64), xid(20, 63), until=2000)
     [alert] = [one for one in raised if one.rule == "gpu_remap"]
     assert (alert.severity, alert.state) == ("critical", "firing") and "replaced" in alert.action
+
+
+def test_borrowed_advice_goes_back_once_the_card_has_had_its_reset():
+    phases = {
+        0: cards(recovery_action="none"),
+        60: cards(recovery_action="reset"),
+        180: cards(recovery_action="none"),
+    }
+    raised = with_xids(phases, *(xid(second, 121) for second in (10, 600, 1200)), until=1300)
+    actions = [one.action for one in raised if one.rule == "xid"]
+    assert ["reset" in action for action in actions[:3]] == [False, True, False] and "reset" not in actions[
+        -1
+    ]
+
+
+def test_one_cards_remedy_does_not_pass_to_another():
+    lost = {"gpu": [card | {"state": "lost"} if card["device"] in "12" else card for card in CARDS]}
+    raised = with_xids({0: cards(remap_failed=1), 100: lost}, xid(100, 79, card=1), until=200)
+    advice = {one.rule: one.action for one in raised}
+    assert "replaced" in advice["gpu_remap"] and "reboot" in advice["gpu_lost"] and "reboot" in advice["xid"]
+
+
+def test_an_xid_with_a_stronger_remedy_gives_the_advice_and_on_another_card_is_its_own_incident():
+    raised = last_of_each(
+        logged(xid(10, 92), xid(11, 176), xid(100, 48, card=0), xid(110, 79, card=1), until=200)
+    )
+    assert [(one.device, one.action.split(";")[0]) for one in raised] == [
+        ("2", "Drain the node, then reseat the card and its riser."),
+        ("0", "Drain the node and reset the GPU"),
+        ("1", "Drain the node and reboot it"),
+    ]
