@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from rackpulse.model.cpu_time import CPU_TIME_SLACK_S, MOST_CPU_SHARE
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.sinks.engine import ARROW_TYPES, SQL_TYPES, identifier, literal
 
@@ -47,7 +48,9 @@ JOB_COLUMNS = {
     "mem_peak_bytes": Field(
         int, "The sum of its nodes' peaks, without page cache unless it is from accounting"
     ),
-    "oom_kills": Field(int, "Its processes that the kernel killed for lack of memory"),
+    "oom_kills": Field(
+        int, "Its processes that the kernel killed for lack of memory; at least 1 if that ended it"
+    ),
     "cpu_efficiency_pct": Field(float, "Cores used over cores reserved"),
     "gpu_efficiency_pct": Field(float, "GPUs' busy time over their reserved time"),
     "mem_efficiency_pct": Field(float, "Peak over limit, on the node where that is highest"),
@@ -78,6 +81,7 @@ NODE_COLUMNS = {
     ),
     "mem_limit_bytes": Field(int, "Memory reserved"),
     "is_shared": Field(bool, "Whether another job was there at any time"),
+    "mem_total_bytes": Field(int, "Memory that the node has"),
 }
 GPU_COLUMNS = {
     "node": Field(str, "The node's name"),
@@ -106,11 +110,27 @@ RECORD_SCHEMA = pa.schema(
         for name in names.split()
     }
 )
+_IS_IMPOSSIBLE = (
+    f"basis = 'accounting' AND cpu_time_s > cores * (elapsed_s + {CPU_TIME_SLACK_S}) * {MOST_CPU_SHARE}"
+)
+_WHY_IMPOSSIBLE = """format(
+    'Slurm''s accounting gives an impossible {:.2f} hours of CPU time, where its cores had {:.2f}',
+    cpu_time_s / 3600, cores * elapsed_s / 3600
+)"""
+_OF_CPU_TIME = ("cpu_time_s", "busy_cores", "cpu_efficiency_pct", "unused_core_hours")
+_POSSIBLE_USE = f"""{", ".join(f"if({_IS_IMPOSSIBLE}, NULL, {name}) AS {name}" for name in _OF_CPU_TIME)},
+    if({_IS_IMPOSSIBLE}, json_merge_patch(missing, json_object(
+        'cpu_efficiency_pct', {_WHY_IMPOSSIBLE},
+        'avg_cpuusage', if(avg_cpuusage IS NULL, {_WHY_IMPOSSIBLE}, NULL)
+    ))::VARCHAR, missing) AS missing"""
 
 
 def latest_summaries(scan: str) -> str:
+    """Impossible use is taken out here, on reading, since an ended run is not summarised again."""
     latest = f"SELECT job_id, max(revision) AS revision FROM {scan} GROUP BY job_id"
-    return f"FROM {scan} SEMI JOIN ({latest}) USING (job_id, revision)"
+    return (
+        f"FROM (SELECT * REPLACE ({_POSSIBLE_USE}) FROM {scan} SEMI JOIN ({latest}) USING (job_id, revision))"
+    )
 
 
 def job_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:

@@ -84,7 +84,8 @@ _PARTS_OF_RUNS = """(
         FROM jobs WHERE started_at NOTNULL
     ) AS runs ON parts.job_id = runs.job_id AND ts__max >= began AND ts__max < next_began
 )"""
-# Where Slurm's figures stand in for samples, they are spread evenly over the run's time.
+# Where Slurm's figures stand in for samples, they are spread evenly over the run's time. A run's use counts
+# only up to its reservation, or it would hide what others waste.
 _RUNS = f"""
     WITH sampled AS ({efficiency_sql(_PARTS_OF_RUNS, ["job_id", "run"], JOB_FIGURES)}),
     timed AS (
@@ -105,7 +106,8 @@ _RUNS = f"""
         if(by_slurm, cores * hours, reserved_core_hours) AS reserved_core_hours,
         if(by_slurm, gpus * hours, reserved_gpu_hours) AS reserved_gpu_hours,
         if(by_slurm, if(whole_pct NOTNULL, cores * hours, NULL), measured_core_hours) AS measured_core_hours,
-        if(by_slurm, cores * hours * whole_pct / 100, used_core_hours) AS used_core_hours,
+        if(by_slurm, cores * hours * if(whole_pct > 100, 100, whole_pct) / 100,
+            least(used_core_hours, measured_core_hours)) AS used_core_hours,
         if(by_slurm, all_unused_hours * share, unused_core_hours) AS unused_core_hours,
         measured_gpu_hours, used_gpu_hours, unused_gpu_hours, unused_kwh
     FROM runs"""

@@ -186,3 +186,14 @@ def test_each_run_of_a_reused_id_is_charged_to_its_own_user(store):
     found = {row["user"]: row for row in reported(store, "user", since=0).rows}
     assert {user: row["cpu_efficiency_pct"] for user, row in found.items()} == {"ann": 25, "bob": 75}
     assert [row["reserved_core_hours"] for row in found.values()] == pytest.approx([2, 2])
+
+
+def test_use_beyond_one_reservation_hides_no_waste_of_another(store):
+    def tick(second, node, job_id, cores, busy):
+        job = usage(second, job_id, busy=busy, cores=cores, user="ann")
+        return with_jobs(second, job, node=node, tick_s=60, cpu={"busy_us": second * busy * 10**6})
+
+    jobs = [("n1", "1", 1, 8), ("n2", "2", 7, 0)]  # Nothing confines the first.
+    summarise(store, *(tick(second, *job) for second in (0, 60, 120) for job in jobs), now_s=121)
+    [ann] = reported(store, "user", since=0, until=180).rows
+    assert ann["cpu_efficiency_pct"] == pytest.approx(100 / 8)

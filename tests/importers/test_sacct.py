@@ -341,7 +341,9 @@ def test_impossible_cpu_time_is_no_measurement_and_excess_hides_no_waste(store, 
         (105, 21 * 3600, 21, 0),
     ]
     [(reason,)] = query(store, "select missing['cpu_efficiency_pct'] from job_metrics where job_id = '1'")
-    assert reason == "Slurm's accounting gives 80 hours of CPU time, which is impossible in 2 core-hours"
+    assert (
+        reason == "Slurm's accounting gives an impossible 80.00 hours of CPU time, where its cores had 2.00"
+    )
     result = run(
         "efficiency", "--data", store.folder, "--since", "2026-03-14", "--by", "user", "--format", "json"
     )
