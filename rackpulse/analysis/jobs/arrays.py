@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis.jobs.advice import requests
-from rackpulse.analysis.jobs.advice.activity import used_node_count, working_gpus
+from rackpulse.analysis.jobs.advice.activity import measured_gpus, used_node_count, working_gpus
 from rackpulse.analysis.jobs.findings import FACTS, OTHER_TASKS, TITLES, Finding, Verdict
 from rackpulse.analysis.jobs.metrics import greatest, whole_sum
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
@@ -129,10 +129,27 @@ def _findings(tasks: Sequence[Job], limits: JobThresholds) -> Iterator[Finding]:
                 options = ()
             elif kind in _OF_REQUESTS and not all(task.row["ended_at"] for task in tasks):
                 change, options = "Wait for the tasks that still run: they may need more.", ()
+            elif doubt := next(_unknown_needs(kind, tasks), None):
+                change, options = f"Other tasks may need more, such as {doubt}.", ()
         share = f"In {len(found):,} of {counted(len(tasks), 'task')}"
         which = f": {listed(list(found), _NAMED)}" if 1 < len(found) < len(tasks) else ""
         evidence = f"{share}{which}. Task {example}: {finding.evidence}"
         yield finding._replace(evidence=evidence, change=change, options=options)
+
+
+def _unknown_needs(kind: str, tasks: Sequence[Job]) -> Iterator[str]:
+    """Each task that does not show its need of what a finding is about, with the reason."""
+    for task, _ in tasks:
+        if kind == "memory_over_requested":
+            reason = requests.why_memory_is_unchecked(task)
+        elif kind == "time_over_requested":
+            reason = requests.why_time_is_unchecked(task)
+        elif task["gpus"]:
+            reason = "not all its GPUs were measured" if len(measured_gpus(task)) < task["gpus"] else None
+        else:
+            reason = "its use of cores is unknown" if task["busy_cores"] is None else None
+        if reason:
+            yield f"{task['alias']}: {reason}"
 
 
 class _Needs(NamedTuple):

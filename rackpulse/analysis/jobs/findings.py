@@ -51,7 +51,7 @@ class Verdict(NamedTuple):
 def judge(job: Row, limits: JobThresholds) -> Verdict:
     """`job` is a summary, with `per_node`, `per_gpu` and `node_wide` as lists.
 
-    It also has the most that any job in its partition was given, where that is known: on a node,
+    It also has the most that several users were given in its partition, where that is known: on a node,
     `partition_most_mem_bytes`, and `partition_longest_s`.
     """
     reason = _why_not_judged(job, limits)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.hostlists import fold
+from rackpulse.analysis.jobs.advice.cores import mpi_note
 from rackpulse.analysis.jobs.advice.requests import memory_option, node_limit_bytes
 from rackpulse.analysis.jobs.findings import Finding
 from rackpulse.analysis.queries import Row
@@ -43,6 +44,8 @@ def script_change(job: Row, findings: Sequence[Finding]) -> ScriptChange:
         values["--exclude"] = fold(value for name, value in given if name == "--exclude")
     options = [f"{name}={value}" for name, value in values.items()]
     to_remove = [rival for name in values for rival in _RIVALS.get(name, ()) if rival not in values]
+    if "--ntasks" in values:
+        notes.append(mpi_note(job, int(values["--ntasks"]), int(values["--cpus-per-task"])))
     if "--nodes" in values:
         if "--mem" not in values and (had_bytes := node_limit_bytes(job)):
             options.append(memory_option(had_bytes))
@@ -56,4 +59,8 @@ def script_change(job: Row, findings: Sequence[Finding]) -> ScriptChange:
                 notes.append("If it sets --ntasks then lower that in step with the nodes.")
     if values.keys() & _OF_GPUS:
         notes.append("If it names a type of GPU, put that and a colon before the count.")
+    if "--exclude" in values:
+        notes.append("This --exclude replaces any that the script has, so add the nodes of that one to it.")
+        if "--nodelist" not in to_remove:
+            notes.append("Take the excluded nodes out of any --nodelist there.")
     return ScriptChange(options, to_remove, notes)

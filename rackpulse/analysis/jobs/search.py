@@ -37,11 +37,22 @@ ORDERS = {
 _NESTED = ("missing", "node_wide", "per_node", "per_gpu")
 _JOBS = f"SELECT * EXCLUDE (inputs, revision) {latest_summaries('_job_summaries')}"
 _GRANTED = ("partition_most_mem_bytes", "partition_longest_s")
-_WITH_ALERTS = f"""({_JOBS}) LEFT JOIN (
-    SELECT partition, max(mem_limit_bytes // nullif(nodes, 0)) AS partition_most_mem_bytes,
-        max(time_limit_s) AS partition_longest_s
-    FROM _job_summaries GROUP BY partition
-) USING (partition) LEFT JOIN (
+# The most that two users were given in a partition's last 30 days of use. Administrators make exceptions
+# for a job, an array or a user, and change limits.
+_PARTITIONS = """
+    WITH days AS (
+        SELECT partition, "user", floor(epoch(started_at) / 86400) AS day,
+            max(mem_limit_bytes // nullif(nodes, 0)) AS mem_bytes, max(time_limit_s) AS time_s
+        FROM _job_summaries WHERE "user" NOTNULL GROUP BY partition, "user", day
+        QUALIFY day >= max(day) OVER (PARTITION BY partition) - 30
+    ), users AS (
+        SELECT partition, max(mem_bytes) AS mem_bytes, max(time_s) AS time_s
+        FROM days GROUP BY partition, "user"
+    )
+    SELECT partition, max(mem_bytes, 2)[2] AS partition_most_mem_bytes,
+        max(time_s, 2)[2] AS partition_longest_s
+    FROM users GROUP BY partition"""
+_WITH_ALERTS = f"""({_JOBS}) LEFT JOIN ({_PARTITIONS}) USING (partition) LEFT JOIN (
     SELECT job_id, list(alert) AS alerts
     FROM (
         SELECT unnest(list_distinct(list_append(jobs, job_id))) AS job_id, alert

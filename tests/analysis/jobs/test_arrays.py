@@ -10,6 +10,7 @@ from tests.support.jobs import summarise, told
 from tests.support.summaries import job
 
 LIMITS = JobThresholds()
+BRIEF = {"elapsed_s": 400, "time_efficiency_pct": 5.6}
 
 
 def array_of(*tasks):
@@ -23,7 +24,8 @@ def array_of(*tasks):
         ([job(peak_gib=5), job(peak_gib=20), job(peak_gib=10)], ["memory_over_requested"], "--mem=24G"),
         ([job(peak_gib=5), job(peak_gib=60)], ["memory_over_requested"], ""),
         ([job(peak_gib=5), job(peak_gib=30, elapsed_s=9)], ["memory_over_requested"], ""),
-        ([job(peak_gib=5), job(peak_gib=1, state="FAILED")], ["memory_over_requested"], "--mem=6G"),
+        ([job(peak_gib=5), job(peak_gib=1, state="FAILED")], ["memory_over_requested"], ""),
+        ([job(**BRIEF), job(**BRIEF)], ["time_over_requested"], "--time=00:15:00"),
         ([job(peak_gib=5), job(peak_gib=1, state="RUNNING", ended_at=None)], ["memory_over_requested"], ""),
         ([job(peak_gib=5), job(state="OUT_OF_MEMORY")], ["out_of_memory"], "--mem=128G"),
         ([job(busy=[1]), job(busy=[15])], ["serial_code"], ""),
@@ -44,6 +46,23 @@ def test_advice_suits_every_task(tasks, kinds, options):
     assert [finding.kind for finding in array.verdict.findings] == kinds
     assert " ".join(array.script.options) == options
     assert not any("other tasks first" in finding.change for finding in array.verdict.findings)
+
+
+@pytest.mark.parametrize(
+    ("known", "unknown", "reason"),
+    [
+        (job(peak_gib=5), job(per_node=[]), "its peak on some node is unknown"),
+        (job(**BRIEF), job(elapsed_s=9, state="FAILED"), "only a job that completed"),
+        (job(**BRIEF), job(**BRIEF, run=1), "an earlier run"),
+        (job(busy=[1]), job(basis=None, busy_cores=None, per_node=[]), "its use of cores is unknown"),
+        (job(gpus_pct=[90, 0]), job(gpus_pct=[90, None]), "not all its GPUs"),
+    ],
+)
+def test_less_is_not_advised_while_a_task_hides_its_need(known, unknown, reason):
+    assert array_of(known, known).script.options
+    array = array_of(known, unknown)
+    [finding] = array.verdict.findings
+    assert array.script.options == [] and f"5_2: {reason}" in finding.change and "--" not in finding.change
 
 
 def test_the_id_gives_all_tasks_with_totals_over_their_runs(store):

@@ -20,12 +20,7 @@ from tests.support.summaries import job
         (job(gpus_pct=[0] * 6), "idle_gpus", "n1 GPU 3 and 2 more", "ask for none"),
         (job(gpus_pct=[0.8]), "idle_gpus", "1 of 1 GPU", "only briefly"),
         (job(busy=[15, 15], gpus_pct=[90, 0]), "idle_gpus", "1 of 2", "one process for each GPU"),
-        (
-            job(busy=[4], threads_per_core=2),
-            "low_cpu_use",
-            "of its 8 physical cores",
-            "--ntasks=5 --cpus-per-task=2 ",
-        ),
+        (job(busy=[4], threads_per_core=2), "low_cpu_use", "of its 8 physical cores", "--cpus-per-task=10 "),
         (job(busy=[8], threads_per_core=None), "low_cpu_use", "50% is full use", "fewer cores"),
         (job(busy=[4], gpus=None, origin="imported"), "low_cpu_use", "if it had GPUs", "fewer cores"),
         (job(peak_gib=1, state="ENDED"), "memory_over_requested", "1.00 GiB", "that it ran to its end"),
@@ -120,6 +115,20 @@ OOM, TIMEOUT = {"state": "OUT_OF_MEMORY"}, {"state": "TIMEOUT"}
 def test_options_fit_the_job_and_its_hardware(row, kind, options):
     [finding] = [one for one in judge(row, JobThresholds()).findings if one.kind == kind]
     assert " ".join(finding.options) == options and options in finding.change
+
+
+@pytest.mark.parametrize(
+    ("limit_gib", "granted_gib", "change"),
+    [
+        (100, 1000, "Try --mem=200G next."),
+        (120, 250, "Try --mem=240G if its partition allows that"),
+        (250, 1000, "Other nodes of its partition have more. Try --mem=500G if its partition allows that"),
+    ],
+)
+def test_more_memory_than_its_nodes_offer_is_explained(limit_gib, granted_gib, change):
+    row = job(limit_gib=limit_gib, node_gib=256, partition_most_mem_bytes=granted_gib * GIB, **OOM)
+    [finding] = judge(row, JobThresholds()).findings
+    assert finding.change.startswith(change)
 
 
 @pytest.mark.parametrize("row", [job(gpus_pct=[11.9, 16.2]), job(gpus_pct=[14, 25]), job(busy=[0.5, 1.5])])

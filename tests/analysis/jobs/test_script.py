@@ -1,5 +1,7 @@
 """The lines for a job's script, as the real sbatch takes them."""
 
+import pytest
+
 from rackpulse.analysis.jobs.alerted import with_alerts
 from rackpulse.analysis.jobs.findings import judge
 from rackpulse.analysis.jobs.script import script_change
@@ -73,3 +75,27 @@ def test_fewer_cores_keep_the_memory_unless_it_was_too_much():
     assert change_of(job(busy=[1], peak_gib=10)).options == [*fewer, "--mem=12G"]
     assert change_of(job()).options == []
     assert "too little" in change_of(job(busy=[1], node_gib=None, state="OUT_OF_MEMORY")).instructions
+
+
+@pytest.mark.parametrize(
+    ("row", "note"),
+    [
+        (job(busy=[16, 0]), "MPI ranks need --ntasks=16 --cpus-per-task=1 "),
+        (job(busy=[4], threads_per_core=2), "MPI ranks need --ntasks=5 --cpus-per-task=2 "),
+        (job(busy=[16, 16, 0]), "one MPI rank a core"),
+        (job(busy=[4, 4]), "one MPI rank a core"),
+        (job(busy=[1, 0]), "--ntasks set to its number of ranks"),
+    ],
+)
+def test_a_layout_says_once_what_an_mpi_job_needs(row, note):
+    instructions = change_of(row).instructions
+    changes = [finding.change for finding in judge(row, JobThresholds()).findings]
+    assert note in instructions and " ".join([instructions, *changes]).count("MPI") == 1
+
+
+def test_excluding_a_node_warns_of_the_scripts_own_lists():
+    lost = firing("n1", "gpu_lost", node="n1")
+    same, fewer = (change_of(job(busy=busy), lost).instructions for busy in ([15, 15], [15, 0]))
+    assert "--exclude replaces any" in same and "out of any --nodelist" in same
+    assert "--exclude replaces any" in fewer and fewer.count("--nodelist") == 1
+    assert "--exclude" not in change_of(job(busy=[1])).instructions

@@ -60,12 +60,6 @@ def low_use(job: Row, limits: JobThresholds) -> Advice | None:
         return Advice(evidence, "Find what it waits for, such as files or the network.")
     options = _options(job, nodes, each)
     change = f"Ask for fewer cores with {' '.join(options)} or find what they wait for."
-    if nodes > 1:
-        change += " That is for one MPI rank a core."
-    elif each > 1:
-        change += (
-            f" That is for threads; MPI ranks need --ntasks={each} --cpus-per-task={_threads(job)} instead."
-        )
     return Advice(evidence, change, options)
 
 
@@ -82,6 +76,16 @@ def imbalance(job: Row, limits: JobThresholds) -> Advice | None:
         f"On average {least} used {shares_pct[least]:.0f}% of its cores, and {most} {shares_pct[most]:.0f}%.",
         "Start as many ranks on each node as it has cores for, and check how the program divides its work.",
     )
+
+
+def mpi_note(job: Row, tasks: int, cpus_per_task: int) -> str:
+    """On a layout that was advised. Samples do not tell threads from ranks."""
+    if tasks > 1:
+        return "The layout is for one MPI rank a core."
+    if (ranks := cpus_per_task // _threads(job)) > 1:
+        instead = f"--ntasks={ranks} --cpus-per-task={_threads(job)}"
+        return f"The layout is for threads; MPI ranks need {instead} instead."
+    return "The layout is for one process; an MPI job needs --ntasks set to its number of ranks."
 
 
 def _threads(job: Row) -> int:

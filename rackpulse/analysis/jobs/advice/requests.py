@@ -17,6 +17,7 @@ _OFFERED_SHARE = 0.85
 """Of a node's memory. Sites keep some back from Slurm, and nodes cannot tell how much."""
 _WHOLE_SHARE = 0.95
 _USE_LESS = "hold less in memory at once, or spread the data over more nodes"
+_NODE_SIZES = "`sinfo -e -o '%P %m'` gives the nodes' memory in MiB"
 _CHECKPOINTS = "save checkpoints, so that another job can go on from the last"
 
 
@@ -75,10 +76,13 @@ def out_of_memory(job: Row, limits: JobThresholds) -> Advice | None:
     more_bytes = min(_rounded_up(2 * had_bytes), max(offered_bytes, granted_bytes))
     if more_bytes >= _LEAST_RAISE * had_bytes:
         option = memory_option(more_bytes)
-        return Advice(evidence, f"Try {option} next.", (option,))
+        if more_bytes <= offered_bytes:
+            return Advice(evidence, f"Try {option} next.", (option,))
+        larger = "Other nodes of its partition have more. " if 0 < node_bytes < more_bytes else ""
+        change = f"{larger}Try {option} if its partition allows that: {_NODE_SIZES}. If not, {_USE_LESS}."
+        return Advice(evidence, change, (option,))
     if not node_bytes:
-        sizes = "`sinfo -e -o '%P %m'` gives the nodes' memory in MiB"
-        return Advice(evidence, f"Raise --mem if the nodes have more: {sizes}. If not, {_USE_LESS}.")
+        return Advice(evidence, f"Raise --mem if the nodes have more: {_NODE_SIZES}. If not, {_USE_LESS}.")
     if had_bytes < _WHOLE_SHARE * node_bytes:
         change = f"Ask for --mem=0 to get all that a node offers. If that is too little, {_USE_LESS}."
         return Advice(evidence, change, ("--mem=0",))
@@ -107,13 +111,12 @@ def out_of_time(job: Row, limits: JobThresholds) -> Advice | None:
     if _did_nothing(job, limits):
         return Advice(evidence, "It did next to nothing, so more time would not help.")
     twice_s, granted_s = 2 * had_s, job["partition_longest_s"] or 0
-    if granted_s >= _LEAST_RAISE * had_s:
-        option = f"--time={clock_span(min(twice_s, granted_s))}"
-        return Advice(evidence, f"Try {option} or {_CHECKPOINTS}.", (option,))
+    others_had_more = granted_s >= _LEAST_RAISE * had_s
+    option = f"--time={clock_span(min(twice_s, granted_s) if others_had_more else twice_s)}"
     return Advice(  # Beyond its partition's limit a job is refused, or waits for ever.
         evidence,
-        f"Try --time={clock_span(twice_s)} if its partition allows that, which `sinfo -o '%P %l'` tells. "
-        f"If not, {_CHECKPOINTS}.",
+        f"Try {option} if its partition allows that, which `sinfo -o '%P %l'` tells. If not, {_CHECKPOINTS}.",
+        (option,) if others_had_more else (),
     )
 
 
