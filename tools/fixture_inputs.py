@@ -40,6 +40,7 @@ _CHOSEN: dict[str, Any] = {
     "gpu.power_limit_mw": 700_000,
     "gpu.state": "ok",
     "gpu.recovery_action": "none",
+    "gpu.nvlink_fabric": "ok",
     "gpu.held_back_bits": 4,
     "gpu.pcie_width": 16,
     "gpu.pcie_width_top": 16,

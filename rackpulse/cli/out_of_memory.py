@@ -11,6 +11,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from tempfile import TemporaryFile
 from typing import BinaryIO, NoReturn
 
 from rackpulse.cli.lifecycle import ReportedByChildError
@@ -28,7 +29,7 @@ _NO_MEMORY = re.compile(
 
 def run_watched(work: Callable[[], None], subject: str, fix: str) -> None:
     """Expected failures are raised here as they were there. `subject` starts the line, and `fix` ends it."""
-    with open(os.memfd_create("stderr"), "w+b") as stderr, open(os.memfd_create("error"), "w+b") as raised:
+    with TemporaryFile() as stderr, TemporaryFile() as raised:
         if not (pid := os.fork()):
             _run_and_exit(work, stderr, raised)
         before = signal.signal(signal.SIGINT, lambda number, _: os.kill(pid, number))

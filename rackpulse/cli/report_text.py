@@ -66,7 +66,7 @@ def print_job_record(job: Job, format: str) -> None:
 
 
 def _script_record(change: ScriptChange) -> dict[str, object]:
-    return {"sbatch_options": change.options, "sbatch_remove": change.to_remove}
+    return {"sbatch_options": change.options, "sbatch_remove": change.to_remove, "sbatch_notes": change.notes}
 
 
 def print_array(array: Array, format: str) -> None:

@@ -15,9 +15,12 @@ _TIME = re.compile(
     """,
     re.VERBOSE,
 )
-_SENDER = re.compile(rf"(?:{_CLOCK}\S*|\d\.\d{{6}}\]?) (?:\S+ )??(?P<host>{_HOST}) kernel[: \[]", re.ASCII)
+_SENDER = re.compile(
+    rf"(?:{_CLOCK}\S*|\d\.\d{{6}}\]?) (?:\S+ )??(?P<host>{_HOST}) kernel(?::|\[\d+\]:| - )", re.ASCII
+)
 _LABEL = re.compile(rf"(?!\d+:|kernel:|NVRM:|nvidia-nvswitch\d*:)({_HOST}):\s", re.ASCII)
-_STAMP = re.compile(r"\s*(?:\w+ *:\w+ *: |<\d+>)?(?:\[|\d{4}-|[A-Za-z]{3} [ \d]\d)")
+_STAMP = re.compile(r"\s*(?:\w+ *:\w+ *: |<\d+>)?(?:\[[\w .:]+\]|\d{4}-\d\d-\d\dT\S+) +\S")
+"""With the start of a message after it, which a title such as `Date: ...` lacks."""
 _PREFIX_CHARACTERS = 400
 
 
@@ -48,8 +51,10 @@ def host_of(line: str) -> str | None:
     if sender and not ((time := _TIME.search(prefix)) and time.end() >= sender.end("host")):
         return None if sender["host"].partition(".")[0] == "localhost" else sender["host"]
     label = _LABEL.match(prefix)
-    is_label = label and (_STAMP.match(prefix, label.end()) or not prefix[label.end() :].strip())
-    return label[1] if label and is_label else None
+    if not label:
+        return None
+    is_continuation = line[label.end() :].lstrip().startswith("NVRM: ")
+    return label[1] if is_continuation or _STAMP.match(line, label.end()) else None
 
 
 def _prefix(line: str) -> str:

@@ -26,6 +26,7 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
         told(0, "7", "FAILED", ended=1, **odd),
         told(0, "5", "TIMEOUT", ended=60, alias="5_2", time_limit_s=60, partition="main"),
         told(0, "6", "COMPLETED", ended=30, alias="5_1", time_limit_s=3600, partition="main"),
+        *(told(0, id, "COMPLETED", ended=30, user=id, time_limit_s=3600, partition="main") for id in "34"),
         now_s=now_s - START.timestamp(),
     )
     page.goto(f"{dashboard.address}/efficiency")

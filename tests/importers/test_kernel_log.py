@@ -134,3 +134,17 @@ def test_the_flag_renames_one_node_but_never_merges_several(store, tmp_path):
     assert by_node(read(tmp_path, journal("n7") + journal("n8", "eth0: up"), node="mine")) == {"n7": [79]}
     with refused("the hosts n7 and n8 would both be node mine"):
         store_all(store, "mine", [read(tmp_path, journal(host), node="mine") for host in ("n7", "n8")])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        f"{TIME}Freeing unused kernel memory: 7552K",
+        f"{TIME}Booting paravirtualized kernel on bare hardware",
+        "dmesg:",
+        "Date: 2026-09-01",
+        "Saved: 2026-09-01T10:00:00+00:00",
+    ],
+)
+def test_boot_lines_and_titles_name_no_host(tmp_path, other):
+    assert by_node(read(tmp_path, f"{other}\n{TIME}{XID}\n")) == {None: [79]}

@@ -86,7 +86,8 @@ def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
     if job["basis"] == "samples" and job["suspended_s"]:
         return "it was suspended for a time, which its samples take for idling"
     if job["cpu_efficiency_pct"] is None and job["busy_cores"] is None and job["gpu_efficiency_pct"] is None:
-        return "it was not measured: neither its CPU time nor its GPUs could be read"
+        why = job["missing"].get("cpu_efficiency_pct") if job["basis"] == "accounting" else None
+        return f"it was not measured: {why or 'neither its CPU time nor its GPUs could be read'}"
     return None
 
 
