@@ -108,6 +108,7 @@ def rig_agent():
 
 def rig_processor():
     from rackpulse.processors import checkpoints, pipeline, sequences, service
+    from rackpulse.processors.rules.cluster import processors
     from rackpulse.sinks import table
     from rackpulse.stream import kafka
 
@@ -118,6 +119,7 @@ def rig_processor():
             trap(f"{moment} in compaction")
 
     service.FLUSH_EVERY_S = 2
+    processors._FLOOD_WINDOW_US = 120 * 10**6  # So that the alert about the last junk ends with the run.
     kafka.AIOKafkaConsumer = partial(kafka.AIOKafkaConsumer, session_timeout_ms=4000)
     wrap(table.Table, "commit", partial(at_commit, "written"), partial(at_commit, "committed"))
     wrap(checkpoints.Checkpoints, "save", before=lambda *_: trap("stored"))
