@@ -34,6 +34,7 @@ class CardState:
     power_limit_w: float = TOP_LIMIT_W
     pcie_width: int = 16
     nvlinks_up: int = NVLINKS
+    nvlink_fabric: str = "ok"
     remap_pending: bool = False
     remap_failed: bool = False
     recovery_action: str = "none"
@@ -99,7 +100,7 @@ class Card:
             pcie_gen_top=5,
             pcie_width=state.pcie_width,
             pcie_width_top=16,
-            nvlink_fabric="ok",
+            nvlink_fabric=state.nvlink_fabric,
             processes=len(holdings),
         )
         self._add_power(reading, now, rank, state)

@@ -8,6 +8,7 @@ import pytest
 
 from rackpulse.analysis import hostlists
 from rackpulse.analysis.periods import parse_period, shown_span
+from rackpulse.analysis.selections import read_selection
 from rackpulse.importers.text import BadCellError
 from rackpulse.importers.times import to_utc_us
 from rackpulse.model import perftest, slurm_text
@@ -79,8 +80,9 @@ def test_selections_of_nodes(fuzz):
         hostlists.fold(text.split(","))
         hostlists.holds(text, "n01")
         hostlists.holds("n[01-04]", text)
-        hostlists.check_selection(text, "a silence")
-        hostlists.selects(text, "n01")
+        selection = read_selection(text)
+        selection.has("n01")
+        selection.unmatched(["n01"])
 
     fuzz(300, damaged_hostlist, select, RackpulseError)
 

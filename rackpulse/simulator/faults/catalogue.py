@@ -40,6 +40,7 @@ FAULTS = {
     "pcie_replays": Fault(gpus.pcie_replays),
     "nvlink_errors": Fault(gpus.nvlink_errors),
     "nvlink_down": Fault(gpus.nvlink_down),
+    "nvlink_fabric": Fault(gpus.failed_fabric),
     "port_down": Fault(fabric.port_down),
     "port_flapping": Fault(fabric.flapping),
     "port_degraded": Fault(fabric.degraded_rate),

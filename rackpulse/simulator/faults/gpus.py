@@ -126,3 +126,10 @@ def nvlink_errors(site: Site) -> Label:
 def nvlink_down(site: Site) -> Label:
     site.card.states.during(site.span, nvlinks_up=NVLINKS - site.chance.choice([1, 1, 2, 4]))
     return site.label(site.card, ["nvlink_down"])
+
+
+def failed_fabric(site: Site) -> Label:
+    fault = site.chance.choice(["failed", "unhealthy route", "degraded bandwidth"])
+    for card in site.node.cards:
+        card.states.during(site.span, nvlink_fabric=fault)
+    return site.label(None, ["nvlink_fabric"])
