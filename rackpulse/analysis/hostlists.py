@@ -12,6 +12,7 @@ from rackpulse.system.errors import RackpulseError
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
 _RANGE = re.compile(r"\s*\d{1,30}(-\d{1,30}(/\d{1,30})?)?\s*", re.ASCII)
+_RANGES_AFTER_A_DIGIT = re.compile(r"(?<!\d)(\d{1,30})\[([^\]]*)\]")
 _MOST_NODES = 250_000
 
 
@@ -75,6 +76,18 @@ def names_in(hostlist: str) -> list[str]:
         raise ValueError(str(error)) from None
 
 
+def _with_digits_inside(match: re.Match[str]) -> str:
+    """`1[8-10]` as `[18,19,110]`. Ranges whose numbers all have one length can stay."""
+    digits, ranges = match.groups()
+    ends = re.findall(r"(\d+)(?:-(\d+)(?:/(\d+))?)?", ranges)
+    if len({len(end) for first, last, _ in ends for end in (first, last or first)}) == 1:
+        return match[0]
+    spans = [(first, range(int(first), int(last or first) + 1, int(step or 1))) for first, last, step in ends]
+    if not all(span for _, span in spans):
+        raise ValueError(f"[{ranges[:60]}] has a range that runs backwards")
+    return f"[{','.join(digits + str(number).zfill(len(first)) for first, span in spans for number in span)}]"
+
+
 @lru_cache(maxsize=1024)
 def _parsed(hostlist: str) -> NodeSet:
     # The library also reads numbers such as -9 and 9_000, whose ranges `_size` would miscount.
@@ -83,6 +96,8 @@ def _parsed(hostlist: str) -> NodeSet:
             raise ValueError(f"[{ranges[:60]}] is no list of ranges such as [01-04,07]")
     if _size(hostlist) > _MOST_NODES:  # The library spells out every range.
         raise ValueError(f"it has more than the limit of {_MOST_NODES:,} nodes")
+    # The library takes digits before a range into it, which would make n1[8-12] all from n18 to n112.
+    hostlist = _RANGES_AFTER_A_DIGIT.sub(_with_digits_inside, hostlist)
     try:
         return NodeSet(hostlist, resolver=RESOLVER_NOGROUP)
     except AssertionError:  # The library takes digits after a range into it, and has a limit on its span.

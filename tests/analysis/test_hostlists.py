@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.analysis.hostlists import fold, holds
+from rackpulse.analysis.hostlists import expand, fold, holds
 from rackpulse.analysis.selections import read_selection
 from rackpulse.system.errors import RackpulseError
 
@@ -40,3 +40,9 @@ def test_a_long_number_after_a_range_is_refused():
 def test_no_spelling_of_a_number_gets_around_the_limit(selection):
     with pytest.raises(RackpulseError, match="no list of ranges"):
         read_selection(selection, "The filter")
+
+
+def test_digits_before_a_range_are_part_of_the_name_as_in_slurm():
+    assert expand("n1[8-12]", most=10) == ["n18", "n19", "n110", "n111", "n112"]
+    assert expand("n1[08-10]", most=10) == ["n108", "n109", "n110"]
+    assert not holds("n1[8-12]", "n20")
