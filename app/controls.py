@@ -52,7 +52,7 @@ def type_nodes(known: Collection[str]) -> str | None:
 
 
 def tell_of_unknown_nodes(typed: str, known: Collection[str]) -> None:
-    """Or the figures of the other nodes would pass for those of all that were meant."""
+    """Name what matches no node, so that a typing mistake does not silently leave a node out."""
     if unmatched := read_selection(typed.strip()).unmatched(known):
         show_line(Span(f"No node here matches {unmatched[:200]}.", "warn"))
 

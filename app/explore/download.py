@@ -9,6 +9,7 @@ import streamlit as st
 from rackpulse.analysis.explore.answer import Answer
 from rackpulse.analysis.explore.download import MOST_SERIES, series_table
 from rackpulse.analysis.table_files import as_csv, as_parquet
+from rackpulse.app.downloads import show_download_buttons
 from rackpulse.app.tables import Span, show_line
 from rackpulse.model.settings_loading import load_settings
 from rackpulse.sinks.views import connect_views
@@ -28,10 +29,9 @@ def show_downloads(answer: Answer, views: set[str]) -> None:
     cut = f"-first-{MOST_SERIES}-series" if count > MOST_SERIES else ""
     with st.container(horizontal=True, vertical_alignment="center"):
         show_line(Span(f"Download {f'{MOST_SERIES:,} of the {count:,}' if cut else 'all'} series:", "faint"))
-        for label, as_file, mime in [
-            ("CSV", as_csv, "text/csv"),
-            ("Parquet", as_parquet, "application/vnd.apache.parquet"),
-        ]:
-            name = f"{answer.question.metric.name}{cut}.{label.lower()}"
-            st.download_button(label, partial(content, as_file), name, mime, on_click="ignore")
+        show_download_buttons(
+            partial(content, as_csv),
+            partial(content, as_parquet),
+            lambda ending: f"{answer.question.metric.name}{cut}.{ending}",
+        )
     st.html(_WITHOUT_THE_CHARTS_OWN_DATA)

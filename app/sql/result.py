@@ -7,6 +7,7 @@ from rackpulse.analysis.adhoc.display import pointing_at, to_display, with_tiny_
 from rackpulse.analysis.adhoc.protocol import Limits, QueryError
 from rackpulse.analysis.adhoc.runner import Busy
 from rackpulse.analysis.wording import counted
+from rackpulse.app.downloads import show_download_buttons
 from rackpulse.app.sql.chart import show_chart
 from rackpulse.app.sql.running import Outcome
 from rackpulse.app.tables import Span, show_line
@@ -46,11 +47,7 @@ def _show_answer(answer: Answer, limits: Limits) -> None:
         )
     with st.container(horizontal=True, vertical_alignment="center"):
         show_line(Span(counted(count, "row"), "strong"), Span(f"in {answer.elapsed_s:.1f} s", "faint"))
-        for label, content, mime in [
-            ("CSV", answer.as_csv, "text/csv"),
-            ("Parquet", answer.as_parquet, "application/vnd.apache.parquet"),
-        ]:
-            st.download_button(label, content, answer.file_name(label.lower()), mime, on_click="ignore")
+        show_download_buttons(answer.as_csv, answer.as_parquet, answer.file_name)
     st.html(_WITHOUT_THE_TABLES_OWN_CSV)
     shown = to_display(answer.rows)
     formats = {name: st.column_config.NumberColumn(format="%.6g") for name in with_tiny_numbers(shown)}

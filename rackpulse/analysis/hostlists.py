@@ -13,7 +13,7 @@ from rackpulse.system.errors import RackpulseError
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
 _RANGE = re.compile(r"\s*\d{1,30}(-\d{1,30}(/\d{1,30})?)?\s*", re.ASCII)
 _RANGES_AFTER_A_DIGIT = re.compile(r"(?<!\d)(\d{1,30})\[([^\]]*)\]")
-_MOST_NODES = 250_000
+MOST_NODES = 250_000
 
 
 def fold(names: Iterable[str]) -> str:
@@ -94,8 +94,8 @@ def _parsed(hostlist: str) -> NodeSet:
     for ranges in re.findall(r"\[([^\]]*)\]", hostlist):
         if not all(map(_RANGE.fullmatch, ranges.split(","))):
             raise ValueError(f"[{ranges[:60]}] is no list of ranges such as [01-04,07]")
-    if _size(hostlist) > _MOST_NODES:  # The library spells out every range.
-        raise ValueError(f"it has more than the limit of {_MOST_NODES:,} nodes")
+    if _size(hostlist) > MOST_NODES:  # The library spells out every range.
+        raise ValueError(f"it has more than the limit of {MOST_NODES:,} nodes")
     # The library takes digits before a range into it, which would make n1[8-12] all from n18 to n112.
     hostlist = _RANGES_AFTER_A_DIGIT.sub(_with_digits_inside, hostlist)
     try:

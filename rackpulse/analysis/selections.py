@@ -6,10 +6,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from rackpulse.analysis.hostlists import fold, names_in
+from rackpulse.analysis.hostlists import MOST_NODES, fold, names_in
 from rackpulse.system.errors import RackpulseError
 
-_MOST_NODES = 250_000
 _BRACKETS = r"\[[^\]]*\]?"
 _PLAIN = re.compile(r"[\w.*?\]\s-]*")
 
@@ -44,8 +43,8 @@ def read_selection(text: str, owner: str = "The filter") -> Selection:
                 raise ValueError("it mixes a range with * or ?")
             else:
                 names.update(names_in(term))
-            if len(names) > _MOST_NODES:
-                raise ValueError(f"it has more than the limit of {_MOST_NODES:,} nodes")
+            if len(names) > MOST_NODES:
+                raise ValueError(f"it has more than the limit of {MOST_NODES:,} nodes")
     except ValueError as error:
         raise RackpulseError(
             f"{owner} names the nodes {text[:200]!r}, which is no hostlist: {error}"
