@@ -15,10 +15,10 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from rackpulse.app.colours import BLUE, COLOURS, SKY
-from rackpulse.model.login_settings import Login, host_of, public_origin, read_login
-from rackpulse.model.settings import Settings
-from rackpulse.model.settings_loading import without_settings
+from rackpulse.app.components.colours import BLUE, COLOURS, SKY
+from rackpulse.config.loading import without_settings
+from rackpulse.config.login import Login, host_of, public_origin, read_login
+from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 from rackpulse.system.permissions import close_to_others
@@ -93,10 +93,10 @@ def _run_streamlit(settings: Settings, login: Login | None) -> None:
     from starlette.middleware import Middleware
     from streamlit import net_util
 
-    from rackpulse.app.login.gate import Gate
-    from rackpulse.app.login.hosts import KnownHosts
-    from rackpulse.app.login.oidc import streamlit_secrets
-    from rackpulse.app.login.sessions import Sessions, sessions_folder
+    from rackpulse.app.auth.gate import Gate
+    from rackpulse.app.auth.hosts import KnownHosts
+    from rackpulse.app.auth.oidc import streamlit_secrets
+    from rackpulse.app.auth.sessions import Sessions, sessions_folder
 
     @asynccontextmanager
     async def announce(_: object) -> AsyncIterator[None]:
@@ -117,7 +117,8 @@ def _run_streamlit(settings: Settings, login: Login | None) -> None:
         sessions = Sessions(None if login.is_generated else sessions_folder())
         middleware.append(Middleware(Gate, login, sessions, settings.port, origin))
     secrets = streamlit_secrets(login.provider) if login and login.provider else None
-    script = Path(__file__).with_name("main.py")
+    # Inside `pages`, since Streamlit would run a folder of that name beside the script without our frame.
+    script = Path(__file__).parent / "pages" / "main.py"
     sys.argv = [str(script)]  # Streamlit puts this file's folder first among the modules.
     st.App(script, secrets=secrets, lifespan=announce, middleware=middleware).run(
         config=_OPTIONS

@@ -6,13 +6,13 @@ import os
 import time
 from contextlib import suppress
 
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.processors.failures import Failure, Failures, save_failures
-from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.maintenance.tasks import Upkeep
 from rackpulse.processors.rules.cluster.watch import ROUND_EVERY_S, ClusterWatch
 from rackpulse.processors.rules.node.engine import NodeRules
-from rackpulse.processors.upkeep import Upkeep
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import LOW_DISK_BYTES, Heartbeat, free_bytes

@@ -22,8 +22,8 @@ def connect(data: str | PathLike[str] | None = None) -> DuckDBPyConnection:
     it is now and stay readable for an hour; connect again to see newer rows.
     """
     # Imported here so that the agent never loads DuckDB.
-    from rackpulse.model.settings_loading import load_settings
-    from rackpulse.sinks.views import connect_views
+    from rackpulse.config.loading import load_settings
+    from rackpulse.sinks.views.create import connect_views
     from rackpulse.system.paths import refuse_url
 
     if data is not None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rackpulse.processors.failures import Failures
-from rackpulse.sinks.store import STORE_FORMAT, Store
+from rackpulse.sinks.storage.store import STORE_FORMAT, Store
 from tests.support.kafka import Broker
 from tests.support.network import PrivateNetwork
 from tests.support.nvml import StandInNvml, compile_stand_in

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from rackpulse.cli.main import rackpulse
-from rackpulse.model.settings_loading import load_settings
-from rackpulse.sinks.retention_record import DEFAULT_DAYS
+from rackpulse.config.loading import load_settings
+from rackpulse.sinks.tables.retention_record import DEFAULT_DAYS
 from tests.support.programs import RACKPULSE, REPOSITORY, require
 
 DEPLOY = REPOSITORY / "deploy"

@@ -1,9 +1,9 @@
 """Prints docs/columns.md from the views' descriptions."""
 
 from rackpulse.model.catalogue import FAMILIES
-from rackpulse.sinks.columns import view_columns
-from rackpulse.sinks.descriptions import described_views
-from rackpulse.sinks.meanings import MEANINGS
+from rackpulse.sinks.views.columns import view_columns
+from rackpulse.sinks.views.descriptions import described_views
+from rackpulse.sinks.views.meanings import MEANINGS
 
 
 def main() -> None:

@@ -13,18 +13,18 @@ import click
 import msgspec
 import time_machine
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, WIRE_VERSION, encode
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.moments import microseconds
-from rackpulse.model.settings import Settings
-from rackpulse.processors.job_summaries import JobSummaries
-from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.processors.rules.cluster.watch import ClusterWatch
-from rackpulse.sinks.compaction import replace_files
-from rackpulse.sinks.delivery.outbox import OUTBOX_VERSION, Message, open_outbox
-from rackpulse.sinks.identity import STORE_FORMAT
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.table import list_files
+from rackpulse.sinks.notify.outbox import OUTBOX_VERSION, Message, open_outbox
+from rackpulse.sinks.storage.identity import STORE_FORMAT
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.compaction import replace_files
+from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import Outgoing, Partition
 from rackpulse.stream.spool import SPOOL_VERSION, Spool
 from tools import fixture_inputs as inputs

@@ -6,20 +6,20 @@ from itertools import islice
 
 import pyarrow as pa
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import Alert, Sample, decode_alert, encode
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings import Settings
-from rackpulse.processors.checkpoints import PartitionState
-from rackpulse.processors.joint import process_jointly
-from rackpulse.processors.partition import PartitionProcessor
+from rackpulse.processors.ingest.batch_processing import process_jointly
+from rackpulse.processors.ingest.checkpoints import PartitionState
+from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.rules.cluster.hearing import Pulse
+from rackpulse.processors.rules.cluster.liveness import Pulse
 from rackpulse.processors.rules.cluster.watch import ROUND_EVERY_S
 from rackpulse.processors.rules.history import within
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.sinks.schemas import ALERTS, SAMPLE_TABLES, TABLES_OF
+from rackpulse.sinks.tables.schemas import ALERTS, SAMPLE_TABLES, TABLES_OF
 from rackpulse.stream.interface import Partition, Record
 
 _TICKS_A_BATCH = 120

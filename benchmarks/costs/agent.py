@@ -15,9 +15,9 @@ import psutil
 
 from benchmarks.costs import exporter
 from benchmarks.costs.trees import PORTS, Node
+from rackpulse.config.loading import without_settings
 from rackpulse.model import Sample
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings_loading import without_settings
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.follow import LOOK_BACK_S, follow_node
 

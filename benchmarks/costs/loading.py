@@ -10,11 +10,11 @@ from benchmarks.costs import remote_write, workload
 from benchmarks.costs.remote_write import Points
 from benchmarks.pages.build import with_progress
 from rackpulse.model import encode
-from rackpulse.processors.job_summaries import JobSummaries
-from rackpulse.processors.pipeline import Pipeline
-from rackpulse.sinks.compaction import choose_files, full_rows_of, replace_files
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.table import list_files
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.rollups.job_summaries import JobSummaries
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.compaction import choose_files, full_rows_of, replace_files
+from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import Partition, Record
 
 HOUR_S = 3600

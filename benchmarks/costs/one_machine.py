@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.costs.site import cpu_s
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tools.local_kafka import free_port
 
 _RACKPULSE = [sys.executable, "-m", "rackpulse"]

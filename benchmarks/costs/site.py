@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 
-from rackpulse.model.settings import Settings
-from rackpulse.processors.health.marks import read_marks
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import connect_views
+from rackpulse.config.settings import Settings
+from rackpulse.processors.status.checkpoint_status import read_marks
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.views.create import connect_views
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import create_missing_topics
 from tools import local_kafka

@@ -9,7 +9,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.costs.trees import Node
-from rackpulse.model.settings_loading import without_settings
+from rackpulse.config.loading import without_settings
 
 HEAVY = ("pyarrow", "duckdb", "streamlit")
 

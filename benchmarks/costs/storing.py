@@ -8,8 +8,8 @@ from benchmarks.costs.peers import Peer, Prometheus, VictoriaMetrics, require, v
 from benchmarks.costs.remote_write import request
 from benchmarks.costs.workload import RACK_NODES
 from benchmarks.pages.build import with_progress
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.table import list_files
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.table import list_files
 
 
 class Intake(NamedTuple):

@@ -15,16 +15,16 @@ from rich.progress import track
 from benchmarks.months.clock import Clock, restart_under_faketime
 from benchmarks.months.cluster import DAY_S, HOUR_S, samples
 from benchmarks.months.reader import Reader, Step
+from rackpulse.config.loading import load_settings
+from rackpulse.config.settings import Settings
 from rackpulse.model import encode
-from rackpulse.model.settings import Settings
-from rackpulse.model.settings_loading import load_settings
-from rackpulse.processors.pipeline import Pipeline
-from rackpulse.processors.upkeep import Upkeep
-from rackpulse.sinks.retention import TIERS, declaring_retention
-from rackpulse.sinks.schemas import TABLES
-from rackpulse.sinks.snapshots import stored_files
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.views_file import refresh_views_file
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.maintenance.tasks import Upkeep
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.retention import TIERS, declaring_retention
+from rackpulse.sinks.tables.schemas import TABLES
+from rackpulse.sinks.tables.snapshots import stored_files
+from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.interface import Partition, Record
 from rackpulse.system.logs import configure_logging, log
 

@@ -12,10 +12,10 @@ import duckdb
 
 import rackpulse
 from benchmarks.months.cluster import BUSY_CORES, DAY_S, HOUR_S, NODES, POWER_W, SENT_BYTES_PER_S, TICK_S
-from rackpulse.model.settings import Settings
-from rackpulse.sinks.retention import TIERS
-from rackpulse.sinks.retention_record import DEFAULT_DAYS
-from rackpulse.sinks.store import Store
+from rackpulse.config.settings import Settings
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.retention import TIERS
+from rackpulse.sinks.tables.retention_record import DEFAULT_DAYS
 
 _WAYS = ("rackpulse.connect()", "the views file")
 _COUNTERS = {

@@ -19,8 +19,8 @@ from benchmarks.pages.copies import MOST_RACKS
 from benchmarks.pages.rack import NODES, Extent
 from benchmarks.pages.stopwatch import Stopwatch
 from benchmarks.pages.visits import visit
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.views.create import connect_views
 
 TARGET_S = 1
 _HOUR_S, _DAY_S = 3600, 86_400

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 
 _ANY_NODE, _ANY_USER = r"r\d\dn\d", r"user\d\d"
 _QUESTIONS = {

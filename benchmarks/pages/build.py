@@ -12,12 +12,12 @@ from benchmarks.pages.checks import past_checks
 from benchmarks.pages.copies import for_racks, node_names
 from benchmarks.pages.layout import batches
 from benchmarks.pages.rack import Extent, simulate_rack
-from rackpulse.sinks.checks import store_checks
 from rackpulse.sinks.engine import shared_engine
-from rackpulse.sinks.parquet import write_files
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.views_file import refresh_views_file
-from rackpulse.sinks.windows import merge_parts
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.checks import store_checks
+from rackpulse.sinks.tables.parquet import write_files
+from rackpulse.sinks.tables.windows import merge_parts
+from rackpulse.sinks.views.duckdb_file import refresh_views_file
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
 from rackpulse.analysis.checks.assessment import assess
+from rackpulse.config.settings import CheckThresholds
 from rackpulse.model.checks import Check, Measurement, Outline
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings import CheckThresholds
 
 _DEVICES = [f"mlx5_{number}" for number in range(8)]
 _QUICK_CHECKS = 4

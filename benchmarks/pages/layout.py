@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.pages.rack import Extent
-from rackpulse.sinks.compaction import full_rows_of
-from rackpulse.sinks.schemas import SAMPLE_TABLES, TableSpec
-from rackpulse.sinks.sparse import widened
-from rackpulse.sinks.table import Table, file_spans, list_files
+from rackpulse.sinks.tables.compaction import full_rows_of
+from rackpulse.sinks.tables.schemas import SAMPLE_TABLES, TableSpec
+from rackpulse.sinks.tables.sparse import widened
+from rackpulse.sinks.tables.table import Table, file_spans, list_files
 
 _UNMERGED_FLUSHES = 5
 _MERGED_ROWS = (*[8 * 1024] * 4, *[64 * 1024] * 4, 512 * 1024)

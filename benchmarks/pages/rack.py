@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from rackpulse.model import encode
 from rackpulse.model.readings import MICRO
-from rackpulse.processors.job_summaries import JobSummaries
-from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.processors.service import FLUSH_EVERY_S
 from rackpulse.simulator import workload
 from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.queue import Lane
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Partition, Record
 
 NODES = [f"r00n{number}" for number in range(1, 9)]

@@ -7,8 +7,8 @@ from pkgutil import resolve_name
 from typing import Any
 from unittest.mock import patch
 
-_OPENED = "rackpulse.app.store.opened"
-_OTHER_READERS = ("rackpulse.analysis.adhoc.runner.run_query", "rackpulse.analysis.alerts.revisions.history")
+_OPENED = "rackpulse.app.components.store.opened"
+_OTHER_READERS = ("rackpulse.sql_sandbox.runner.run_query", "rackpulse.analysis.alerts.revisions.history")
 
 
 class Stopwatch:

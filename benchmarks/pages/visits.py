@@ -27,7 +27,7 @@ def visit(address: Address, stopwatch: Stopwatch) -> Timing:
     st.cache_data.clear()
     st.cache_resource.clear()
     reading_engine.cache_clear()
-    app = AppTest.from_file(str(files("rackpulse.app") / "main.py"), default_timeout=_PATIENCE_S)
+    app = AppTest.from_file(str(files("rackpulse.app.pages") / "main.py"), default_timeout=_PATIENCE_S)
     app._page_hash = calc_hash(address.route) if address.route else ""  # `switch_page` knows no routes.
     app.query_params = dict(address.parameters)
     stopwatch.stays_s.clear()

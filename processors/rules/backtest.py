@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from rackpulse.analysis import expiry
 from rackpulse.analysis.history import RAW
-from rackpulse.analysis.periods import shown
+from rackpulse.config.settings import Settings
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import CPU, GPU, JOB_USAGE, Family
 from rackpulse.model.moments import microseconds
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings import Settings
+from rackpulse.presentation.periods import shown
 from rackpulse.processors.rules.cluster.checks import judge_check, new_checks
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.rules.cluster.hearing import Pulse
+from rackpulse.processors.rules.cluster.liveness import Pulse
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import STEP_US, read_steps
@@ -26,10 +26,10 @@ from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.engine import identifier
-from rackpulse.sinks.schemas import EVENTS, SAMPLE_TABLES
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import opened_views
-from rackpulse.sinks.windows import FAMILY_COLUMN
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import EVENTS, SAMPLE_TABLES
+from rackpulse.sinks.tables.windows import FAMILY_COLUMN
+from rackpulse.sinks.views.create import opened_views
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 

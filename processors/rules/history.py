@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.sinks.schemas import TABLES_OF, TableSpec, raw_schema
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.table import Table, file_spans
-from rackpulse.sinks.view_queries import listing, scan_files
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import TABLES_OF, TableSpec, raw_schema
+from rackpulse.sinks.tables.table import Table, file_spans
+from rackpulse.sinks.views.queries import listing, scan_files
 
 
 class History(Protocol):

@@ -5,7 +5,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 
 from rackpulse.analysis.selections import read_selection
-from rackpulse.model.alert_settings import Silence
+from rackpulse.config.alerts import Silence
 
 
 class Silences:

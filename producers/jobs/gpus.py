@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rackpulse.model import GpuInventory, JobUsageReading, MigReading, Sample
-from rackpulse.producers.jobs.driver import Driver
+from rackpulse.producers.gpu.nvidia.driver import Driver
 from rackpulse.producers.jobs.job import Look, Slot
-from rackpulse.producers.jobs.numbering import Numbering, Order, possible_orders
+from rackpulse.producers.jobs.slurm.numbering import Numbering, Order, possible_orders
 
 
 class _Share(NamedTuple):

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.model import JobUsageReading
-from rackpulse.producers.guard import Guard, monotonic_us
-from rackpulse.producers.health import Gap, gap_from
-from rackpulse.producers.jobs.accounts import AccountsV1, AccountsV2
-from rackpulse.producers.jobs.facts import Facts
-from rackpulse.producers.jobs.files import OpenFiles
-from rackpulse.producers.jobs.grant import Grant
-from rackpulse.producers.jobs.layout import Place
+from rackpulse.producers.host.users import UserNames
+from rackpulse.producers.jobs.cgroups.accounts import AccountsV1, AccountsV2
+from rackpulse.producers.jobs.cgroups.files import OpenFiles
 from rackpulse.producers.jobs.pace import Pace
-from rackpulse.producers.users import UserNames
+from rackpulse.producers.jobs.slurm.facts import Facts
+from rackpulse.producers.jobs.slurm.grant import Grant
+from rackpulse.producers.jobs.slurm.layout import Place
+from rackpulse.producers.runtime.guard import Guard, monotonic_us
+from rackpulse.producers.runtime.health import Gap, gap_from
 
 Slot = tuple[str, int | None]
 """A card's UUID, and under MIG one of its GPU instances."""

@@ -9,21 +9,21 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import Inventory, Sample
-from rackpulse.model.settings import Settings
-from rackpulse.producers.gpu.report import Holders
-from rackpulse.producers.guard import Guard, monotonic_us
-from rackpulse.producers.health import Gap
-from rackpulse.producers.jobs.driver import Driver, read_driver
-from rackpulse.producers.jobs.files import entry, number, read
+from rackpulse.producers.gpu.nvidia.driver import Driver, read_driver
+from rackpulse.producers.gpu.nvidia.report import Holders
+from rackpulse.producers.host.namespaces import is_in_container
+from rackpulse.producers.host.users import UserNames
+from rackpulse.producers.jobs.cgroups.files import entry, number, read
+from rackpulse.producers.jobs.cgroups.occupancy import Occupancy
+from rackpulse.producers.jobs.cgroups.tasks import Processes
 from rackpulse.producers.jobs.gpus import GpuOwners
 from rackpulse.producers.jobs.job import Job, Look, Node
-from rackpulse.producers.jobs.layout import Layout, Place
-from rackpulse.producers.jobs.occupancy import Occupancy
 from rackpulse.producers.jobs.pace import Pace
-from rackpulse.producers.jobs.tasks import Processes
-from rackpulse.producers.namespaces import is_in_container
-from rackpulse.producers.users import UserNames
+from rackpulse.producers.jobs.slurm.layout import Layout, Place
+from rackpulse.producers.runtime.guard import Guard, monotonic_us
+from rackpulse.producers.runtime.health import Gap
 
 _NO_SLURM = Gap(
     "jobs",

@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings import Settings
-from rackpulse.producers.health import FAULTS
-from rackpulse.producers.sampler import Sampler
+from rackpulse.producers.runtime.health import FAULTS
+from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.producers.verify.tools import TOOLS, Figure, Tool
 from rackpulse.system.errors import describe
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
-from rackpulse.model.settings import Settings
-from rackpulse.producers.sampler import Sampler
+from rackpulse.config.settings import Settings
+from rackpulse.producers.runtime.sampler import Sampler
 
 TICKS = 10
 _WARM_UP_TICKS = 2

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from rackpulse.config.settings import Settings
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC, Family
-from rackpulse.model.settings import Settings
-from rackpulse.producers.tools import run_tool
+from rackpulse.producers.host.tools import run_tool
 
 _TIMEOUT_S = 20
 _MIB, _MILLI = 2**20, 1000

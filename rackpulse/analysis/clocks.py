@@ -14,11 +14,12 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts.search import nodes_of, select_alerts
-from rackpulse.analysis.queries import Row, select
-from rackpulse.analysis.wording import STALE_AFTER
+from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import STALE_AFTER
 from rackpulse.sinks.engine import TIMESTAMP
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.sinks.views.pruning import narrowed
 
 VIEWS = ("_last_samples", "alerts")
 _ZERO, _MICROSECOND = timedelta(), timedelta(microseconds=1)

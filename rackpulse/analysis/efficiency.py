@@ -11,11 +11,12 @@ from natsort import natsorted
 from rackpulse.analysis.clocks import VIEWS as CLOCK_VIEWS
 from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, read_clocks
 from rackpulse.analysis.expiry import SHORTEST_KEPT
-from rackpulse.analysis.periods import shown_span
-from rackpulse.analysis.queries import Row, select
-from rackpulse.analysis.wording import STALE_AFTER
-from rackpulse.sinks.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.analysis.queries import select
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import STALE_AFTER
+from rackpulse.presentation.periods import shown_span
+from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
+from rackpulse.sinks.views.pruning import narrowed
 from rackpulse.system.logs import log
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "jobs", "gpu_inventory", *CLOCK_VIEWS)

@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution
 from rackpulse.model.catalogue import Family
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.sinks.views.pruning import narrowed
 
 SHORTEST_KEPT = timedelta(days=1)
 """Newer hours have all their rows, but their tables may be a flush apart."""

@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.model.catalogue import Family
 from rackpulse.sinks.engine import identifier
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.sinks.views.pruning import narrowed
 
 NEW_ERRORS = "new_errors"
 """Stands for the sum of a device's error counters' increases, among the columns of `node_history`."""

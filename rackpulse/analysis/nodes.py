@@ -12,8 +12,7 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis.alerts.search import RECENT, by_urgency, nodes_of, select_alerts
-from rackpulse.analysis.queries import Row, select, select_between
-from rackpulse.analysis.wording import card_faults, is_stale
+from rackpulse.analysis.queries import select, select_between
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import (
     CPU,
@@ -29,7 +28,9 @@ from rackpulse.model.catalogue import (
     Family,
 )
 from rackpulse.model.remedies import REMEDIES, strongest
+from rackpulse.model.rows import Row
 from rackpulse.model.xids import IS_HARMLESS_SQL, explained
+from rackpulse.presentation.formatting import card_faults, is_stale
 
 GROWTH_WITHIN = timedelta(minutes=15)
 _LOOK_BACK = timedelta(days=1)

@@ -14,15 +14,16 @@ from natsort import natsorted
 from rackpulse.analysis import clocks
 from rackpulse.analysis.alerts.search import by_urgency, is_alarming, select_alerts
 from rackpulse.analysis.nodes import GROWTH_WITHIN
-from rackpulse.analysis.queries import Row, select
-from rackpulse.analysis.wording import is_stale
+from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
-from rackpulse.sinks.schemas import TABLES_OF, TableSpec
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.view_queries import scan_files, words_of
-from rackpulse.sinks.views import current_files
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import is_stale
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import TABLES_OF, TableSpec
+from rackpulse.sinks.views.create import current_files
+from rackpulse.sinks.views.queries import scan_files, words_of
 
 VIEWS = ("_distinct_nic", *clocks.VIEWS)
 LOOK_BACK = timedelta(days=7)

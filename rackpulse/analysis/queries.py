@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.sinks.views.pruning import narrowed
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-Row = Mapping[str, Any]
+    from rackpulse.model.rows import Row
+from duckdb import DuckDBPyConnection
 
 
 def select(connection: DuckDBPyConnection, query: str, /, **parameters: object) -> list[Row]:

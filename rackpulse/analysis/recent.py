@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from rackpulse.analysis.queries import Row, select, select_between
-from rackpulse.analysis.wording import STALE_AFTER
+from rackpulse.analysis.queries import select, select_between
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
 from rackpulse.model.moments import moment
+from rackpulse.model.rows import Row
 from rackpulse.model.xids import XID_KINDS, event_columns
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.presentation.formatting import STALE_AFTER
+from rackpulse.sinks.views.pruning import narrowed
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from rackpulse.analysis.hostlists import MOST_NODES, fold, names_in
+from rackpulse.presentation.hostlists import MOST_NODES, fold, names_in
 from rackpulse.system.errors import RackpulseError
 
 _BRACKETS = r"\[[^\]]*\]?"

@@ -15,8 +15,8 @@ import click
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
 from rackpulse.cli.reports import with_period
+from rackpulse.config.settings import Settings
 from rackpulse.model.rules import RULES, SEVERITIES
-from rackpulse.model.settings import Settings
 from rackpulse.system.logs import log
 
 if TYPE_CHECKING:
@@ -52,8 +52,8 @@ _Step = TypeVar("_Step")
 def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     """List the alerts that are firing, or show one. The start of its ID is enough."""
     from rackpulse.analysis.alerts.search import Filter
-    from rackpulse.analysis.periods import parse_period
     from rackpulse.analysis.selections import read_selection
+    from rackpulse.presentation.periods import parse_period
 
     if alert_id is not None:
         _refuse_beside("an ID", flags, flags)
@@ -86,7 +86,7 @@ def _show_one(settings: Settings, prefix: str) -> None:
     from rackpulse.analysis.alerts.revisions import history
     from rackpulse.analysis.alerts.search import VIEWS, find_alert
     from rackpulse.cli.alerts_text import print_alert, print_alert_records
-    from rackpulse.sinks.views import opened_views
+    from rackpulse.sinks.views.create import opened_views
 
     with opened_views(settings.data, VIEWS) as connection:
         alert = find_alert(connection, prefix)
@@ -107,9 +107,9 @@ def _list(
     from rackpulse.analysis.alerts.layouts import why_out_of_date
     from rackpulse.analysis.alerts.search import RECENT, VIEWS, alerts_within, sift
     from rackpulse.analysis.clocks import read_all_clocks
-    from rackpulse.analysis.wording import counted, duration
     from rackpulse.cli.alerts_text import print_alert_records, print_listing
-    from rackpulse.sinks.views import opened_views
+    from rackpulse.presentation.formatting import counted, duration
+    from rackpulse.sinks.views.create import opened_views
 
     now, (since, until), notes = datetime.now(UTC), period, []
     is_of_now = wanted.state == "firing" and not (since or until or is_backtest)
@@ -148,7 +148,7 @@ def _with_progress(steps: Sequence[_Step]) -> Iterable[_Step]:
 async def _follow(settings: Settings, wanted: Filter, with_silenced: bool, stop: asyncio.Event) -> None:
     from rackpulse.analysis.alerts.revisions import Follower
     from rackpulse.cli.alerts_text import news_printer
-    from rackpulse.sinks.store import Store
+    from rackpulse.sinks.storage.store import Store
 
     if Store(settings.data).identity() is None:
         log.warning("There is no store in %s yet; waiting for one", settings.data)

@@ -9,12 +9,12 @@ from rich.text import Text
 
 from rackpulse.analysis.alerts import layouts
 from rackpulse.analysis.alerts.evidence import evidence_lines
+from rackpulse.analysis.alerts.formatting import rule_title, sentence, short_id, standing
 from rackpulse.analysis.alerts.search import Filter, Listing, is_alarming, jobs_of
-from rackpulse.analysis.alerts.wording import rule_title, sentence, short_id, standing
-from rackpulse.analysis.queries import Row
 from rackpulse.cli.output import print_records, record_printer
 from rackpulse.cli.prose import print_pairs, print_table, say
 from rackpulse.model import Alert
+from rackpulse.model.rows import Row
 from rackpulse.system.logs import printable
 
 _COLUMNS = Alert.__struct_fields__

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
+from rackpulse.config.settings import Settings
 from rackpulse.model.checks import Check
-from rackpulse.model.settings import Settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
@@ -49,19 +49,19 @@ def check(settings: Settings, hostlist: str | None, quick: bool, show: str | Non
 @click.command("check-worker", hidden=True)
 def check_worker() -> None:
     """Serve the `rackpulse check` that is on standard input."""
-    from rackpulse.producers.probe.worker import work
+    from rackpulse.producers.check_worker.worker import work
 
     work()
 
 
 def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | None:
-    from rackpulse.checker.launch import nodes_to_check
+    from rackpulse.fabric_check.launch import nodes_to_check
 
     nodes = nodes_to_check(hostlist)
 
-    from rackpulse.checker.keeping import Keeper
-    from rackpulse.checker.run import Run
     from rackpulse.cli.check_progress import shown_progress
+    from rackpulse.fabric_check.keeping import Keeper
+    from rackpulse.fabric_check.run import Run
 
     result = None
 
@@ -102,7 +102,7 @@ def _rescue(result: Check) -> Path:
 
 def _show(settings: Settings, prefix: str) -> Check:
     from rackpulse.analysis.checks import stored
-    from rackpulse.sinks.views import opened_views
+    from rackpulse.sinks.views.create import opened_views
 
     with opened_views(settings.data, stored.VIEWS) as views:
         [found] = stored.read_checks(

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from rich import progress as bars
 from rich.console import Console
 
-from rackpulse.analysis.wording import duration_s
-from rackpulse.checker.progress import Progress
+from rackpulse.fabric_check.progress import Progress
+from rackpulse.presentation.formatting import duration_s
 from rackpulse.system.logs import log, printable
 
 _LINE_EVERY_S = 10

@@ -4,8 +4,8 @@ from itertools import groupby
 
 from natsort import natsorted
 
-from rackpulse.analysis.alerts.wording import sentence
-from rackpulse.analysis.checks import wording
+from rackpulse.analysis.alerts.formatting import sentence
+from rackpulse.analysis.checks import formatting
 from rackpulse.cli.prose import print_pairs, say
 from rackpulse.model.checks import Check
 
@@ -15,19 +15,19 @@ _STYLES = {"critical": "bold red", "warning": "yellow", "info": ""}
 def print_report(check: Check) -> None:
     """The findings come last, where the eye is when a long run ends."""
     say(f"Check {check.id}", "bold")
-    print_pairs(wording.outline_lines(check))
+    print_pairs(formatting.outline_lines(check))
     for summary in check.summaries:
-        say("\n" + wording.title(summary.test, summary.device), "bold")
-        print_pairs(wording.summary_lines(summary, check))
+        say("\n" + formatting.title(summary.test, summary.device), "bold")
+        print_pairs(formatting.summary_lines(summary, check))
     if check.port_errors:
         say("\nPort errors that grew during the run", "bold")
         by_node = groupby(natsorted(check.port_errors, lambda one: one.node), lambda one: one.node)
-        print_pairs((node, wording.growth(errors)) for node, errors in by_node)
+        print_pairs((node, formatting.growth(errors)) for node, errors in by_node)
     if check.outline.notes:
         say("\nNotes", "bold")
         for note in check.outline.notes:
             say(note, indent=2)
-    say("\n" + wording.verdict(check), "bold")
+    say("\n" + formatting.verdict(check), "bold")
     for finding in check.findings:
         say(f"{finding.severity}: {sentence(finding.summary)}", _STYLES[finding.severity], indent=2)
-        say(" ".join(filter(None, [wording.since_last(finding, check), finding.action])), indent=4)
+        say(" ".join(filter(None, [formatting.since_last(finding, check), finding.action])), indent=4)

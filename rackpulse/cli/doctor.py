@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from rackpulse.config.settings import SOURCE_NAMES, Settings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Metric
-from rackpulse.model.settings import SOURCE_NAMES, Settings
-from rackpulse.producers.health import FAULTS, Gap, Health
-from rackpulse.producers.sampler import Sampler
+from rackpulse.producers.runtime.health import FAULTS, Gap, Health
+from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.system.logs import printable
 
 _LONGEST_WAIT_S = 45

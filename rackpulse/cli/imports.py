@@ -10,7 +10,7 @@ import click
 
 from rackpulse.cli.options import LocalPath, with_settings
 from rackpulse.cli.out_of_memory import run_watched
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.system.logs import printable
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def _import(settings: Settings, files: tuple[Path, ...], hints: "Hints") -> None
         from rackpulse.cli.check_text import print_report
         from rackpulse.importers.storing import store_all
         from rackpulse.importers.summary import next_steps, reported, summarise
-        from rackpulse.sinks.store import Store
+        from rackpulse.sinks.storage.store import Store
 
         outcomes = store_all(Store(settings.data), settings.node, contents, track)
     for file, outcome in zip(contents, outcomes, strict=True):

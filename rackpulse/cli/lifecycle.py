@@ -7,8 +7,8 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from rackpulse.model.settings import Settings
-from rackpulse.model.settings_loading import without_settings
+from rackpulse.config.loading import without_settings
+from rackpulse.config.settings import Settings
 from rackpulse.system.children import end_with_parent
 from rackpulse.system.errors import RackpulseError
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
@@ -98,7 +98,7 @@ def pause(settings: Settings, minutes: int) -> None:
 
     It returns once NVML is closed. The other sources go on, and so do Xids from the kernel log.
     """
-    from rackpulse.producers.gpu.pause import GpuPause
+    from rackpulse.producers.gpu.nvidia.pause import GpuPause
     from rackpulse.stream.spool import has_writer
 
     pauses = [GpuPause(folder) for folder in _spools(settings) if has_writer(folder)]
@@ -123,7 +123,7 @@ def pause(settings: Settings, minutes: int) -> None:
 @with_settings("spool", "data", "node")
 def resume(settings: Settings) -> None:
     """End a pause of the GPU source."""
-    from rackpulse.producers.gpu.pause import GpuPause
+    from rackpulse.producers.gpu.nvidia.pause import GpuPause
 
     paused = [one for one in map(GpuPause, _spools(settings)) if one.is_requested()]
     for one in paused:

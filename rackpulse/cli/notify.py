@@ -9,8 +9,8 @@ import click
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
+from rackpulse.config.settings import Settings
 from rackpulse.model import SAMPLES_TOPIC
-from rackpulse.model.settings import Settings
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
@@ -28,7 +28,7 @@ def notify(settings: Settings) -> None:
 
 
 async def _run(settings: Settings, stop: asyncio.Event) -> None:
-    from rackpulse.sinks.delivery.service import deliver_alerts
+    from rackpulse.sinks.notify.service import deliver_alerts
     from rackpulse.stream.feed import KafkaFeed, SpoolFeed
 
     loop = asyncio.get_running_loop()

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rackpulse.model.settings_loading import drop_secret_variables, flag_of, load_settings
+from rackpulse.config.loading import drop_secret_variables, flag_of, load_settings
 from rackpulse.system.paths import refuse_url
 
 _FLAGS = {

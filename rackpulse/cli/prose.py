@@ -10,8 +10,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from rackpulse.analysis.layouts import Heading
-from rackpulse.analysis.queries import Row
+from rackpulse.analysis.jobs.layouts import Heading
+from rackpulse.model.rows import Row
 from rackpulse.system.logs import printable
 
 _UNLIMITED_WIDTH, _NARROWEST_REMARKS = 1_000_000, 18

@@ -10,22 +10,21 @@ import pyarrow as pa
 from rich.table import Table
 from rich.text import Text
 
-from rackpulse.analysis import layouts
-from rackpulse.analysis.alerts.wording import short_id
+from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.analysis.efficiency import Grouping, Report
-from rackpulse.analysis.jobs import array_layouts, script
+from rackpulse.analysis.jobs import array_layouts, layouts, script
 from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import Finding
+from rackpulse.analysis.jobs.layouts import Heading
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.analysis.jobs.timeline import Timeline
-from rackpulse.analysis.layouts import Heading
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import clock_span, gpu_name
 from rackpulse.cli.output import print_records
 from rackpulse.cli.prose import print_pairs, print_table, say, show
 from rackpulse.model.job_metrics import JOB_METRICS
-from rackpulse.sinks.job_tables import JOB_COLUMNS
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import clock_span, gpu_name
+from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
 
 SPARK_STEPS = 30
 _TABLE_TASKS = 50

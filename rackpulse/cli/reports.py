@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from rackpulse.cli.options import with_settings
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError
 
 _TABLE_JOBS = 50
@@ -39,10 +39,10 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
     Without --since and --until, it shows the last minute or two.
     """
     from rackpulse.analysis.efficiency import VIEWS, choose_period, columns_of, report
-    from rackpulse.analysis.periods import parse_period
     from rackpulse.cli.output import print_records
     from rackpulse.cli.report_text import print_efficiency
-    from rackpulse.sinks.views import opened_views
+    from rackpulse.presentation.periods import parse_period
+    from rackpulse.sinks.views.create import opened_views
 
     now = datetime.now(UTC)
     asked = parse_period(since, until, now)
@@ -84,9 +84,9 @@ def jobs(
     """List jobs with their efficiency and findings, one row for each run."""
     from rackpulse.analysis.jobs.alerted import KINDS
     from rackpulse.analysis.jobs.search import ANY_FINDING, STATES, VIEWS, Filter, find_jobs
-    from rackpulse.analysis.periods import parse_period
     from rackpulse.cli.report_text import print_jobs
-    from rackpulse.sinks.views import opened_views
+    from rackpulse.presentation.periods import parse_period
+    from rackpulse.sinks.views.create import opened_views
 
     for name, known in [("finding", [ANY_FINDING, *KINDS]), ("state", [state.lower() for state in STATES])]:
         wanted[name] = wanted[name] and wanted[name].lower()
@@ -112,7 +112,7 @@ def job(settings: Settings, job_id: str, run: int | None) -> None:
     """Show one job: findings, timelines and metrics. ID may be an array's, or its task's as 123_4."""
     from rackpulse.analysis.jobs import arrays, error_counts, search, timeline
     from rackpulse.cli.report_text import SPARK_STEPS, print_array, print_job, print_job_record
-    from rackpulse.sinks.views import opened_views
+    from rackpulse.sinks.views.create import opened_views
 
     views = search.VIEWS + arrays.VIEWS + error_counts.VIEWS + timeline.VIEWS
     with opened_views(settings.data, views) as connection:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_child, run_until_stopped
 from rackpulse.cli.options import DASHBOARD_FLAGS, LocalPath, with_settings
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.stream.spool_folders import spool_of_agent, spool_of_up
 
 _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
@@ -65,7 +65,7 @@ def demo(settings: Settings, data: Path | None, nodes: int, seed: int, no_dashbo
 @with_settings("kafka", "spool", "node", "root", "interval", "duration", "heartbeat", "slurm")
 def agent(settings: Settings) -> None:
     """Sample this node into its spool, and send that to Kafka."""
-    from rackpulse.producers.agent import run_agent
+    from rackpulse.producers.runtime.agent import run_agent
 
     run_until_stopped(lambda stop: run_agent(settings, spool_of_agent(settings), stop))
 
@@ -76,7 +76,7 @@ def process(settings: Settings) -> None:
     """Store samples from Kafka, or from this machine's spool, and raise alerts."""
 
     async def run(stop: asyncio.Event) -> None:
-        from rackpulse.processors.opening import open_processor
+        from rackpulse.processors.ingest.opening import open_processor
 
         async with open_processor(
             settings, None if settings.kafka else spool_of_agent(settings)
@@ -109,7 +109,7 @@ def _run_together(
     from rackpulse.app.server import check_dashboard
 
     async def run(stop: asyncio.Event) -> None:
-        from rackpulse.processors.opening import open_processor
+        from rackpulse.processors.ingest.opening import open_processor
 
         produced = asyncio.Event()
         async with open_processor(settings, settings.spool) as processor, asyncio.TaskGroup() as tasks:

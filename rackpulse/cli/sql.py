@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from rackpulse.cli.options import LocalPath, with_settings
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError
 
 
@@ -43,7 +43,7 @@ def _answer(settings: Settings, query: str) -> None:
     import duckdb
 
     from rackpulse.cli.output import Column, print_rows
-    from rackpulse.sinks.views import connect_views, views_named_in
+    from rackpulse.sinks.views.create import connect_views, views_named_in
 
     # Ctrl-C ends a query at once, wherever DuckDB is: there is nothing to drain.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -61,8 +61,8 @@ def _answer(settings: Settings, query: str) -> None:
 
 
 def _export(settings: Settings, path: Path) -> None:
-    from rackpulse.sinks.store import Store
-    from rackpulse.sinks.views_file import export_views, holds_only_views
+    from rackpulse.sinks.storage.store import Store
+    from rackpulse.sinks.views.duckdb_file import export_views, holds_only_views
 
     if path.exists() and path.stat().st_size and not holds_only_views(path):
         raise RackpulseError(f"{path} holds something other than views; it was left as it is")

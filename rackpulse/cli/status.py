@@ -7,7 +7,7 @@ import click
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 
 _EXIT_STATUSES = {"ok": 0, "unknown": 1, "bad": 3}
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>[\w.-]+)):)?(?P<port>\d{1,5})", re.ASCII)
@@ -43,7 +43,7 @@ def status(settings: Settings, listen: tuple[str, int] | None) -> None:
     if click.get_current_context().params["duration"] is not None:
         raise click.UsageError("--duration goes with --listen")
     from rackpulse.cli.status_text import print_report
-    from rackpulse.processors.health.report import examine
+    from rackpulse.processors.status.report import examine
 
     report = examine(settings)
     print_report(report, settings.format)

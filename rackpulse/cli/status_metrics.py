@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rackpulse.model.settings import Settings
-from rackpulse.processors.health.figures import PARTS, STATES, Measure, Report
-from rackpulse.processors.health.report import examine
+from rackpulse.config.settings import Settings
+from rackpulse.processors.status.figures import PARTS, STATES, Measure, Report
+from rackpulse.processors.status.report import examine
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 from rackpulse.system.waiting import wait_for_event

@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rackpulse.analysis.wording import listed
 from rackpulse.cli.output import Column, print_rows
-from rackpulse.processors.health.figures import PARTS, Figure, Report
+from rackpulse.presentation.formatting import listed
+from rackpulse.processors.status.figures import PARTS, Figure, Report
 from rackpulse.system.logs import printable
 
 _COLUMNS = ("part", "name", "subject", "value", "state", "detail", "action")

@@ -7,9 +7,9 @@ from itertools import groupby
 from rich.console import Console
 from rich.text import Text
 
-from rackpulse.analysis.wording import counted, size
 from rackpulse.cli.output import Column, print_rows
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
+from rackpulse.presentation.formatting import counted, size
 from rackpulse.producers.verify.comparison import Comparison, compare
 from rackpulse.producers.verify.cost import TICKS, measure_cost
 from rackpulse.system.logs import printable

@@ -6,10 +6,10 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from rackpulse.importers.snapshots import Snapshot
+from rackpulse.config.settings import CheckThresholds
+from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.model import Event, GpuInventory, GpuReading, JobRecord, MigReading
 from rackpulse.model.checks import Check
-from rackpulse.model.settings import CheckThresholds
 
 T = TypeVar("T")
 

@@ -4,22 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from rackpulse.importers import (
+from rackpulse.importers.contents import Contents, Hints, Track, untracked
+from rackpulse.importers.fabric import (
     check_json,
     clusterkit_matrix,
     clusterkit_report,
-    kernel_log,
     nccl_log,
     perftest_json,
     perftest_log,
-    sacct,
-    sacct_json,
-    smi_csv,
-    smi_dmon,
-    smi_report,
-    tacc_stats,
 )
-from rackpulse.importers.contents import Contents, Hints, Track, untracked
+from rackpulse.importers.nvidia import kernel_log, smi_csv, smi_dmon, smi_report
+from rackpulse.importers.slurm import sacct, sacct_json
+from rackpulse.importers.tacc import raw_files as tacc_stats
 from rackpulse.importers.text import TextFile, read_files
 from rackpulse.system.errors import RackpulseError
 

@@ -12,28 +12,28 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from msgspec import msgpack
 
-from rackpulse.analysis.wording import duration
 from rackpulse.importers.contents import Contents, GpuLog, Run, Track, untracked
-from rackpulse.importers.inventories import VIEWS as INVENTORY_VIEWS
-from rackpulse.importers.inventories import merged_inventory
-from rackpulse.importers.node_overlap import new_stretches
-from rackpulse.importers.node_samples import node_samples
+from rackpulse.importers.nvidia.inventories import VIEWS as INVENTORY_VIEWS
+from rackpulse.importers.nvidia.inventories import merged_inventory
 from rackpulse.importers.overlap import Overlap
-from rackpulse.importers.run_overlap import RunOverlap
-from rackpulse.importers.snapshots import Snapshot
+from rackpulse.importers.slurm.run_overlap import RunOverlap
+from rackpulse.importers.tacc.node_overlap import new_stretches
+from rackpulse.importers.tacc.node_samples import node_samples
+from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.model import Event, Sample
 from rackpulse.model.checks import Check
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.readings import MICRO
-from rackpulse.processors.job_summaries import JobSummaries
-from rackpulse.processors.pipeline import Pipeline
-from rackpulse.sinks.checks import store_checks
-from rackpulse.sinks.hard_links import unshare_databases
-from rackpulse.sinks.retention import ensure_record
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import connect_views
-from rackpulse.sinks.views_file import refresh_views_file
+from rackpulse.presentation.formatting import duration
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.rollups.job_summaries import JobSummaries
+from rackpulse.sinks.storage.hard_links import unshare_databases
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.checks import store_checks
+from rackpulse.sinks.tables.retention import ensure_record
+from rackpulse.sinks.views.create import connect_views
+from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from natsort import natsorted
 
-from rackpulse.analysis.wording import counted, listed
 from rackpulse.importers.contents import Contents
 from rackpulse.importers.storing import Outcome
-from rackpulse.importers.tacc_readings import gpus
+from rackpulse.importers.tacc.readings import gpus
 from rackpulse.model.checks import Check
 from rackpulse.model.readings import MICRO
+from rackpulse.presentation.formatting import counted, listed
 
 _MOST_REPORTS = 5
 

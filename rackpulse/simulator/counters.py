@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from rackpulse.model import LustreReading, PerfReading
+from rackpulse.simulator.allocations import Stay, core_counts
 from rackpulse.simulator.shares import Share, storage_bytes
-from rackpulse.simulator.stays import Stay, core_counts
 from rackpulse.simulator.timeline import Moment
 
 _SOCKETS = 2

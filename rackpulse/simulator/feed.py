@@ -6,10 +6,10 @@ import time
 from itertools import chain
 from pathlib import Path
 
-from rackpulse.analysis.wording import counted
+from rackpulse.config.settings import Settings
 from rackpulse.model.messages import check_messages
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings import Settings
+from rackpulse.presentation.formatting import counted
 from rackpulse.simulator.checks import past_checks
 from rackpulse.simulator.cluster import HISTORY_S, DemoCluster
 from rackpulse.stream.spool import Spool

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rackpulse.model import CpuReading, DiskReading, FilesystemReading, NicReading, SensorReading
 from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.simulator.allocations import Stay
 from rackpulse.simulator.shares import Share, storage_bytes
-from rackpulse.simulator.stays import Stay
 from rackpulse.simulator.timeline import NEVER_US, Moment, Span
 from rackpulse.simulator.workload import GIB
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from rackpulse.model import InferenceReading, LogLine, NicReading, ProcessReading, Sample, SourceReading
 from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.simulator.allocations import Stay
 from rackpulse.simulator.cards import Card
 from rackpulse.simulator.counters import Counters
 from rackpulse.simulator.host import Host
@@ -16,7 +17,6 @@ from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.ports import Port, Role
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.shares import Rank, Share, storage_bytes
-from rackpulse.simulator.stays import Stay
 from rackpulse.simulator.timeline import Moment, Span, Timeline
 
 Kind = Literal["h100", "mig", "cpu"]

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from rackpulse.analysis.hostlists import fold
 from rackpulse.model import JobRecord
+from rackpulse.presentation.hostlists import fold
 from rackpulse.simulator.pauses import plan_pauses
 from rackpulse.simulator.shares import Share
 from rackpulse.simulator.spells import Spell

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import Warnings
 

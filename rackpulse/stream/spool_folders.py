@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
 from rackpulse.system.spool_safety import make_safe_way, refuse_foreign, refuse_unsafe_way

@@ -8,7 +8,7 @@ from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
 from rackpulse.analysis.overview import present
 from rackpulse.analysis.overview.heat import HEATS, heat_by_node
 from rackpulse.model.catalogue import CPU, GPU
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import usage, with_jobs
 from tests.support.samples import at, query
 from tests.support.skewed import HOUR_S, YEAR_S, deliver, skew_alert, skewed

@@ -5,7 +5,7 @@ import pytest
 
 from rackpulse.analysis.efficiency import VIEWS, choose_period, report
 from rackpulse.model import MigReading
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tests.conftest import captured
 from tests.support.jobs import clock_us, rows, summarise, told, usage, with_jobs
 from tests.support.samples import at, ingest, sample

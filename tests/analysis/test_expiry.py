@@ -8,12 +8,12 @@ from streamlit.testing.v1 import AppTest
 import rackpulse
 from rackpulse.analysis.alerts.incident import Incident
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.processors.rules.backtest import backtest
-from rackpulse.sinks.retention import TIERS, drop_files
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.table import list_files
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.retention import TIERS, drop_files
+from rackpulse.sinks.tables.table import list_files
+from rackpulse.sinks.views.create import connect_views
 from tests.support.explored import ask
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, resolved
@@ -57,7 +57,7 @@ def test_a_nodes_history_and_an_alerts_charts_come_from_the_finest_rows_left(
     aged, monkeypatch, node, from_s, tier
 ):
     def history(node):
-        from rackpulse.app.node.history import show_history
+        from rackpulse.app.pages.node.history import show_history
 
         show_history(node)
 

@@ -5,7 +5,7 @@ from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
 from rackpulse.model import MigReading, ProcessReading, remedies
 from rackpulse.model.catalogue import CPU, GPU, MIG, PROCESS
 from rackpulse.model.xid_lines import find_xid
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, resolved, store_alerts
 

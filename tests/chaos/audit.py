@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, decode_alert, decode_dead_letter
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tests.chaos import truth
 
 _VIEWS = ["cpu", "gpu", "gpu_1m", "gpu_1h", "_ledger_1m", "_ledger_1h", "gaps", "alerts", "sensor", "events"]

@@ -91,7 +91,7 @@ class NumberedSampler:
 
 
 def rig_agent():
-    from rackpulse.producers import agent
+    from rackpulse.producers.runtime import agent
     from rackpulse.stream import spool
     from rackpulse.system import waiting
 
@@ -107,9 +107,10 @@ def rig_agent():
 
 
 def rig_processor():
-    from rackpulse.processors import checkpoints, pipeline, sequences, service
+    from rackpulse.processors import service
+    from rackpulse.processors.ingest import checkpoints, pipeline, sequences
     from rackpulse.processors.rules.cluster import processors
-    from rackpulse.sinks import table
+    from rackpulse.sinks.tables import table
     from rackpulse.stream import kafka
 
     def at_commit(moment, _, actions, offsets):
@@ -135,7 +136,7 @@ def rig_processor():
 def append_blindly(table, slices, shape=lambda rows: rows):
     import pyarrow as pa
 
-    from rackpulse.sinks.parquet import write_files
+    from rackpulse.sinks.tables.parquet import write_files
 
     if (rows := pa.concat_tables(part.rows for part in slices)).num_rows:
         shaped = (shape(rows) if shape else rows).select(table.spec.schema.names).cast(table.spec.schema)

@@ -10,7 +10,7 @@ import sys
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.storage.store import Store
 from tests.chaos import truth
 from tests.chaos.brokers import Cluster
 from tests.support.disks import small_disk

@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, encode
-from rackpulse.model.settings import Settings
 from rackpulse.stream.broker import Sender
 from rackpulse.stream.spool import Spool
 from rackpulse.stream.spool_folders import spool_of_agent

@@ -9,7 +9,7 @@ import pytest
 from rackpulse.analysis.jobs.findings import Finding, Verdict
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.cli.report_text import print_jobs
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.storage.store import Store
 from tests.support.jobs import GIB, summarise, told, usage, with_jobs
 from tests.support.programs import run
 from tests.support.samples import START

@@ -15,9 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from rackpulse.cli import status_metrics
 from rackpulse.cli.status import status
-from rackpulse.model.settings import Settings
-from rackpulse.processors.health import figures
-from rackpulse.processors.health.report import examine
+from rackpulse.config.settings import Settings
+from rackpulse.processors.status import figures
+from rackpulse.processors.status.report import examine
 from rackpulse.stream.spool import Spool
 from tests.support.programs import REPOSITORY, require, run, wait_until
 from tests.support.samples import at, ingest, sample

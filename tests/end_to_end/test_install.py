@@ -64,9 +64,9 @@ def test_an_install_runs_up_with_the_dashboard(source, wheel, clone, programs, t
     page = f"""
 import rackpulse, streamlit.testing.v1 as testing
 assert rackpulse.__file__.startswith({str(site)!r})
-page = testing.AppTest.from_file({str(site / "rackpulse/app/main.py")!r}, default_timeout=60).run()
+page = testing.AppTest.from_file({str(site / "rackpulse/app/pages/main.py")!r}, default_timeout=60).run()
 assert not page.exception and page.title[0].value == "Overview", page
-page.switch_page("node_page.py").run()
+page.switch_page("node/page.py").run()
 assert not page.exception and any("Cores busy" in one.proto.body for one in page.get("html")), page
 """
     subprocess.run(

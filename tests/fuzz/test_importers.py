@@ -6,19 +6,20 @@ import json
 import pytest
 
 from rackpulse.importers.contents import untracked
-from rackpulse.importers.node_samples import Stretch, node_samples
+from rackpulse.importers.tacc.node_samples import Stretch, node_samples
 from rackpulse.model import Sample, decode_sample, encode
 from rackpulse.model.messages import check_messages
 from rackpulse.system.errors import RackpulseError
-from tests.importers import fabric, logs
-from tests.importers import test_sacct as sacct
-from tests.importers import test_smi_dmon as smi_dmon
-from tests.importers import test_smi_report as smi_report
-from tests.importers import test_smi_xml as smi_xml
-from tests.importers import test_tacc_stats as tacc
-from tests.importers.test_checks import exported
-from tests.importers.test_kernel_log import FALL, XID, journal
-from tests.importers.test_perftest_log import out_json
+from tests.importers import logs
+from tests.importers.fabric import samples as fabric
+from tests.importers.fabric.test_checks import exported
+from tests.importers.fabric.test_perftest_log import out_json
+from tests.importers.nvidia import test_smi_dmon as smi_dmon
+from tests.importers.nvidia import test_smi_report as smi_report
+from tests.importers.nvidia import test_smi_xml as smi_xml
+from tests.importers.nvidia.test_kernel_log import FALL, XID, journal
+from tests.importers.slurm import test_sacct as sacct
+from tests.importers.tacc import test_raw_files as tacc
 
 TRES = [{"type": "cpu", "name": "", "count": 4}, {"type": "gres", "name": "gpu", "count": 2}]
 JOB = {

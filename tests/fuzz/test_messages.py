@@ -10,6 +10,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import (
     DEAD_LETTERS_TOPIC,
     BadMessageError,
@@ -21,14 +22,13 @@ from rackpulse.model import (
     encode,
 )
 from rackpulse.model.messages import check_messages
-from rackpulse.model.settings import Settings
-from rackpulse.processors.job_summaries import JobSummaries
+from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.processors.rules.cluster.watch import ClusterWatch
 from rackpulse.simulator.checks import past_checks
 from rackpulse.simulator.cluster import DemoCluster
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.view_queries import view_queries
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.views.create import connect_views
+from rackpulse.sinks.views.queries import view_queries
 from tests.support.samples import PARTITION, START, ingest, owner, records, sample
 
 MICRO = 10**6

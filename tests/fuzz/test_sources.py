@@ -4,16 +4,17 @@ import os
 
 import pytest
 
-from rackpulse.model.settings import InferenceServer
-from rackpulse.producers import inference, sensors, slurm
-from tests.producers import test_lustre as lustre
+from rackpulse.config.settings import InferenceServer
+from rackpulse.producers.collectors import inference, sensors
+from rackpulse.producers.jobs.slurm import controller as slurm
+from tests.producers.collectors import test_lustre as lustre
+from tests.producers.collectors.test_cpu import package
+from tests.producers.collectors.test_inference import page
+from tests.producers.collectors.test_processes import process
+from tests.producers.collectors.test_sensors import SDR
+from tests.producers.gpu.nvidia.test_kernel_log import XID
 from tests.producers.jobs.conftest import Agent, Tree
-from tests.producers.test_cpu import package
-from tests.producers.test_inference import page
-from tests.producers.test_kernel_log import XID
-from tests.producers.test_processes import process
-from tests.producers.test_sensors import SDR
-from tests.producers.test_slurm import ROW
+from tests.producers.jobs.slurm.test_controller import ROW
 from tests.support.trees import PORT, rdma_port, write
 
 TREES = {

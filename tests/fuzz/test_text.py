@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rackpulse.analysis import hostlists
-from rackpulse.analysis.periods import parse_period, shown_span
 from rackpulse.analysis.selections import read_selection
+from rackpulse.config.loading import load_settings
 from rackpulse.importers.text import BadCellError
 from rackpulse.importers.times import to_utc_us
 from rackpulse.model import perftest, slurm_text
-from rackpulse.model.settings_loading import load_settings
+from rackpulse.presentation import hostlists
+from rackpulse.presentation.periods import parse_period, shown_span
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.system.errors import RackpulseError
-from tests.importers.fabric import perftest_run
+from tests.importers.fabric.samples import perftest_run
 
 SETTINGS = """\
 kafka = "broker1:9092,[::1]:9092"

@@ -1,9 +1,9 @@
 """An import is repeated when only the hours of the first are left."""
 
-from rackpulse.sinks.retention import drop_files
-from rackpulse.sinks.table import list_files
+from rackpulse.sinks.tables.retention import drop_files
+from rackpulse.sinks.tables.table import list_files
 from tests.importers.logs import log_of, store_logs
-from tests.importers.test_tacc_stats import day
+from tests.importers.tacc.test_raw_files import day
 from tests.support.samples import query
 
 

@@ -8,7 +8,7 @@ import pytest
 from rackpulse.importers.contents import Hints
 from rackpulse.importers.formats import read_all
 from rackpulse.importers.storing import store_all
-from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.system.errors import RackpulseError
 from tests.importers.logs import MIB, START, log_of, real, store_logs
 from tests.support.samples import START as LIVE_START

@@ -8,17 +8,19 @@ import duckdb
 import pytest
 from msgspec.structs import replace
 
+from rackpulse.config.alerts import AlertThresholds
+from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, decode_alert, decode_dead_letter
-from rackpulse.model.alert_settings import AlertThresholds
-from rackpulse.model.settings import Settings
-from rackpulse.processors import compactor, failures, service, upkeep
-from rackpulse.processors.health.report import examine
-from rackpulse.processors.job_summaries import JobSummaries
-from rackpulse.processors.opening import open_processor
+from rackpulse.processors import failures, service
+from rackpulse.processors.ingest.opening import open_processor
+from rackpulse.processors.maintenance import compactor
+from rackpulse.processors.maintenance import tasks as upkeep
+from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.node.state import Look
-from rackpulse.sinks import vacuum
-from rackpulse.sinks.table import list_files, read_snapshot
+from rackpulse.processors.status.report import examine
+from rackpulse.sinks.tables import vacuum
+from rackpulse.sinks.tables.table import list_files, read_snapshot
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream
 from rackpulse.stream.spool import Spool

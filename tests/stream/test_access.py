@@ -6,8 +6,8 @@ import shlex
 import pytest
 from rich.pretty import pretty_repr
 
-from rackpulse.model.settings import Settings
-from rackpulse.model.settings_loading import load_settings
+from rackpulse.config.loading import load_settings
+from rackpulse.config.settings import Settings
 from rackpulse.stream.access import brokers_of
 from rackpulse.system.errors import RackpulseError
 from tests.support.kafka_locks import Locks

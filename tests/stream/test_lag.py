@@ -3,10 +3,10 @@ import asyncio
 from aiokafka.admin import RecordsToDelete
 from aiokafka.structs import TopicPartition
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import SAMPLES_TOPIC
-from rackpulse.model.settings import Settings
-from rackpulse.processors.health.report import examine
-from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.status.report import examine
 from rackpulse.stream.broker import create_missing_topics
 from rackpulse.stream.lag import look_at_topic
 from tests.support.samples import records, sample

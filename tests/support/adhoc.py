@@ -4,11 +4,11 @@ from functools import cache, partial
 
 import pyarrow as pa
 
-from rackpulse.analysis.adhoc.answers import read_answer
-from rackpulse.analysis.adhoc.execution import locked_connection
-from rackpulse.analysis.adhoc.fetching import fetch
-from rackpulse.analysis.adhoc.guard import check
-from rackpulse.analysis.adhoc.protocol import Limits, Request
+from rackpulse.sql_sandbox.answers import read_answer
+from rackpulse.sql_sandbox.execution import locked_connection
+from rackpulse.sql_sandbox.fetching import fetch
+from rackpulse.sql_sandbox.guard import check
+from rackpulse.sql_sandbox.protocol import Limits, Request
 
 LIMITS = Limits(seconds=120, memory_mb=512, rows=1000)
 SECRET = "hunter2"

@@ -4,9 +4,9 @@ from datetime import timedelta
 from functools import cache
 
 from rackpulse.analysis.explore.answer import Canvas, explore
+from rackpulse.analysis.explore.formatting import series_name
 from rackpulse.analysis.explore.question import parse_question
-from rackpulse.analysis.explore.wording import series_name
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.storage.store import Store
 from tests.support.jobs import summarise, told, usage, with_jobs
 from tests.support.pages import AWKWARD_NAME
 from tests.support.samples import START, at, sample

@@ -1,8 +1,8 @@
 """A hand-made training job on nodes n1, n2, ..., shown to the job rules ten seconds at a time."""
 
-from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.config.alerts import AlertThresholds
+from rackpulse.config.settings import Settings
 from rackpulse.model.moments import microseconds
-from rackpulse.model.settings import Settings
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.jobs.steps import Card, JobStep, Port, Step
 from tests.support.samples import at

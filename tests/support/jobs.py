@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rackpulse.analysis.queries import select
 from rackpulse.model import JobRecord, JobUsageReading
-from rackpulse.processors.job_summaries import JobSummaries
+from rackpulse.processors.rollups.job_summaries import JobSummaries
 from tests.support.samples import at, ingest, sample, views_for
 
 MIB, GIB = 2**20, 2**30

@@ -9,7 +9,7 @@ from aiokafka.protocol.admin import CreateAclsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import CompactArray, CompactBytes, CompactString, Int8, Int16, Int32, Schema
 
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from tests.support.programs import require
 from tools import local_kafka
 

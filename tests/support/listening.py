@@ -1,9 +1,9 @@
 """Nodes n01, n02, ... that the cluster's rules hear every ten seconds."""
 
+from rackpulse.config.settings import Settings
 from rackpulse.model.moments import microseconds
-from rackpulse.model.settings import Settings
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.rules.cluster.hearing import Pulse
+from rackpulse.processors.rules.cluster.liveness import Pulse
 from tests.support.samples import at
 
 _NO_BACKLOG = {}

@@ -3,8 +3,8 @@
 from itertools import combinations
 
 from rackpulse.analysis.checks.assessment import assess
+from rackpulse.config.settings import CheckThresholds
 from rackpulse.model.checks import Check, Measurement, Outline
-from rackpulse.model.settings import CheckThresholds
 from tests.support.jobs import epoch_us
 
 

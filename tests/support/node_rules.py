@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
+from rackpulse.config.loading import load_settings
+from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, FilesystemReading, JobUsageReading, SourceReading, decode_alert
-from rackpulse.model.settings import Settings
-from rackpulse.model.settings_loading import load_settings
-from rackpulse.processors.checkpoints import Checkpoints, PartitionState
-from rackpulse.processors.joint import process_jointly
-from rackpulse.processors.partition import PartitionProcessor
+from rackpulse.processors.ingest.batch_processing import process_jointly
+from rackpulse.processors.ingest.checkpoints import Checkpoints, PartitionState
+from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.rules.node.engine import NodeRules
 from tests.support.samples import PARTITION, START, records, sample
 

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from rackpulse.model.settings import Settings
-from rackpulse.producers.sampler import Sampler
+from rackpulse.config.settings import Settings
+from rackpulse.producers.runtime.sampler import Sampler
 from tests.support.programs import wait_until
 from tests.support.samples import START
 from tests.support.trees import write

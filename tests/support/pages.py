@@ -24,7 +24,7 @@ def choose_range(page, label):
 
 def visit(route="", **parameters):
     """A page with its frame, run without a browser."""
-    app = AppTest.from_file(str(files("rackpulse.app") / "main.py"), default_timeout=120)
+    app = AppTest.from_file(str(files("rackpulse.app.pages") / "main.py"), default_timeout=120)
     app._page_hash = calc_hash(route) if route else ""  # `switch_page` knows no routes.
     app.query_params.update(parameters)
     return rerun(app)

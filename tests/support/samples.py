@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 
 from rackpulse.model import CpuReading, GpuReading, NicReading, Sample, encode
-from rackpulse.processors.pipeline import Pipeline
-from rackpulse.sinks.views import connect_views, views_named_in
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.sinks.views.create import connect_views, views_named_in
 from rackpulse.stream.interface import Partition, Record
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)

@@ -6,9 +6,9 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from rackpulse.model import Alert
-from rackpulse.sinks.alerts import to_row
-from rackpulse.sinks.schemas import ALERTS
-from rackpulse.sinks.table import Slice, Table
+from rackpulse.sinks.tables.alerts import to_row
+from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.table import Slice, Table
 from tests.support.samples import at
 
 

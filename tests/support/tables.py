@@ -3,10 +3,10 @@
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from rackpulse.sinks.compaction import next_merge, replace_files
 from rackpulse.sinks.engine import TIMESTAMP
-from rackpulse.sinks.schemas import TableSpec
-from rackpulse.sinks.table import Slice, Table
+from rackpulse.sinks.tables.compaction import next_merge, replace_files
+from rackpulse.sinks.tables.schemas import TableSpec
+from rackpulse.sinks.tables.table import Slice, Table
 from tests.support.samples import at
 
 SPEC = TableSpec("numbers", pa.schema({"ts": TIMESTAMP, "number": pa.int64()}), order=("number",))

@@ -2,8 +2,8 @@
 
 import tarfile
 
-from rackpulse.model.settings import Settings
-from rackpulse.producers.guard import GuardedSource
+from rackpulse.config.settings import Settings
+from rackpulse.producers.runtime.guard import GuardedSource
 
 PORT = "sys/class/infiniband/mlx5_0/ports/1"
 

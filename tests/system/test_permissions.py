@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rackpulse.processors.failures import Failure, save_failures
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
 from tests.importers.logs import log_of

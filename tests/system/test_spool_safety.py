@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from rackpulse.model.settings import Settings
-from rackpulse.processors.health.spools import find_spool
+from rackpulse.config.settings import Settings
+from rackpulse.processors.status.spools import find_spool
 from rackpulse.stream.spool import Spool
 from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError

@@ -14,11 +14,11 @@ from click.testing import CliRunner
 
 from rackpulse import model
 from rackpulse.analysis.queries import select
+from rackpulse.config.settings import Settings
 from rackpulse.model.moments import moment
-from rackpulse.model.settings import Settings
-from rackpulse.processors.opening import open_processor
-from rackpulse.sinks.delivery.outbox import open_outbox
-from rackpulse.sinks.views import connect_views
+from rackpulse.processors.ingest.opening import open_processor
+from rackpulse.sinks.notify.outbox import open_outbox
+from rackpulse.sinks.views.create import connect_views
 from rackpulse.stream.spool import Spool
 from tests.support.trees import unpack_archive
 from tools import make_fixtures

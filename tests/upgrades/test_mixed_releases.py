@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rackpulse.sinks.snapshots import stored_files
+from rackpulse.sinks.tables.snapshots import stored_files
 from rackpulse.stream.spool import Spool
 from tests.support.programs import REPOSITORY, wait_until
 from tests.support.samples import query
@@ -15,7 +15,7 @@ from tests.support.samples import query
 # A merge would otherwise wait for eight flushes of 5 s.
 HURRIED = [
     ("processors/service.py", "FLUSH_EVERY_S = 5\n", "FLUSH_EVERY_S = 1\n"),
-    ("sinks/compaction.py", "_FAN_IN = 8\n", "_FAN_IN = 2\n"),
+    ("sinks/tables/compaction.py", "_FAN_IN = 8\n", "_FAN_IN = 2\n"),
 ]
 FIELDS = """
     fans: Annotated[Int, Gauge("Fans")] = None
@@ -24,7 +24,11 @@ FIELDS = """
 AFTER_CPU_READING, READ = "\n\n\ndef _transfer(", "        reading = CpuReading(monotonic_us())\n"
 TWO_METRICS = [
     ("model/readings/host.py", AFTER_CPU_READING, FIELDS + AFTER_CPU_READING),
-    ("producers/cpu.py", READ, f"{READ}        reading.fans, reading.turns = 6, 3 * reading.monotonic_us\n"),
+    (
+        "producers/collectors/cpu.py",
+        READ,
+        f"{READ}        reading.fans, reading.turns = 6, 3 * reading.monotonic_us\n",
+    ),
 ]
 TURNS_PER_S = 3e6
 TIERS = ("cpu", "cpu_1m", "cpu_1h")

@@ -10,7 +10,7 @@ from streamlit.testing.v1 import AppTest
 
 from rackpulse.cli import main as cli
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
-from rackpulse.sinks.identity import STORE_FORMAT
+from rackpulse.sinks.storage.identity import STORE_FORMAT
 from rackpulse.stream.spool import SPOOL_VERSION, Spool
 from rackpulse.system.logs import log
 from tests.importers.logs import log_of
@@ -101,7 +101,7 @@ def test_a_newer_store(store, run, command):
 def test_a_newer_store_on_the_dashboard(store, monkeypatch):
     before = made_newer(store)
     monkeypatch.setenv("RACKPULSE_DATA", str(store.folder))
-    page = AppTest.from_file(REPOSITORY / "app" / "main.py", default_timeout=60).run()
+    page = AppTest.from_file(REPOSITORY / "app/pages/main.py", default_timeout=60).run()
     assert f"has format {STORE_FORMAT + 1}" in page.text[0].value
     assert contents(store.folder) == before
 

@@ -14,8 +14,8 @@ from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.rules.episodes import Episodes, Finding, Revision
 from rackpulse.processors.rules.silences import Silences
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import opened_views
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.views.create import opened_views
 
 
 class _Open(msgspec.Struct):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from rackpulse.analysis.wording import counted, duration_s
-from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.readings import MICRO
-from rackpulse.processors.rules.cluster.hearing import Heard, Hearing
+from rackpulse.presentation.formatting import counted, duration_s
+from rackpulse.processors.rules.cluster.liveness import Heard, Hearing
 from rackpulse.processors.rules.episodes import Episodes, Finding
 
 _STEADY_S = 60

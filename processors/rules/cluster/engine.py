@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 
+from rackpulse.config.settings import Settings
 from rackpulse.model.events import NAMESAKE_MARK
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings import Settings
 from rackpulse.processors.rules.cluster.backlogs import Backlog
 from rackpulse.processors.rules.cluster.checks import CheckState
 from rackpulse.processors.rules.cluster.clocks import (
@@ -17,7 +17,7 @@ from rackpulse.processors.rules.cluster.clocks import (
     own_clock_finding,
     take_vote,
 )
-from rackpulse.processors.rules.cluster.hearing import (
+from rackpulse.processors.rules.cluster.liveness import (
     Heard,
     Hearing,
     Pulse,

@@ -11,7 +11,7 @@ from rackpulse.model import Alert
 from rackpulse.model.moments import microseconds, moment
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
-from rackpulse.processors.rules.cluster.hearing import Pulse
+from rackpulse.processors.rules.cluster.liveness import Pulse
 from rackpulse.processors.rules.episodes import Revision
 
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from rackpulse.analysis.wording import counted, duration_s
+from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model import DEAD_LETTERS_TOPIC
-from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.readings import MICRO
+from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.failures import Failure
 from rackpulse.processors.rules.cluster.backlogs import Backlog
-from rackpulse.processors.rules.cluster.pulses import Stored
+from rackpulse.processors.rules.cluster.last_seen import Stored
 from rackpulse.processors.rules.episodes import Episodes, Finding
 
 _MOST_FAILURES_LISTED = 20

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 from natsort import natsorted
 
-from rackpulse.analysis.hostlists import fold
-from rackpulse.analysis.wording import counted
-from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
-from rackpulse.processors.rules.cluster.hearing import Heard
+from rackpulse.presentation.formatting import counted
+from rackpulse.presentation.hostlists import fold
+from rackpulse.processors.rules.cluster.liveness import Heard
 from rackpulse.processors.rules.episodes import MOST_NODES_LISTED, Episodes, Finding
 
 _TOGETHER_US = 30 * MICRO

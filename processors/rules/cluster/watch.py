@@ -7,28 +7,28 @@ import msgspec
 import pyarrow as pa
 
 from rackpulse.analysis.queries import select
+from rackpulse.config.settings import Settings
 from rackpulse.model import Alert
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
-from rackpulse.model.settings import Settings
 from rackpulse.processors.failures import Failures, read_failures
 from rackpulse.processors.rules.cluster.backlogs import Backlog, Backlogs
 from rackpulse.processors.rules.cluster.checks import forget_checks, judge_check, new_checks
 from rackpulse.processors.rules.cluster.engine import ClusterRules, ClusterState
-from rackpulse.processors.rules.cluster.hearing import Pulse
 from rackpulse.processors.rules.cluster.journal import Entry, Journal
+from rackpulse.processors.rules.cluster.last_seen import Pulses
+from rackpulse.processors.rules.cluster.liveness import Pulse
 from rackpulse.processors.rules.cluster.orphans import Orphans
 from rackpulse.processors.rules.cluster.processors import judge_backlogs, judge_dead_letters, judge_failures
-from rackpulse.processors.rules.cluster.pulses import Pulses
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import STEP_US
 from rackpulse.processors.rules.silences import Silences
-from rackpulse.sinks.alerts import from_row, to_row
-from rackpulse.sinks.schemas import ALERTS, CHECKS
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.table import Slice, Table
-from rackpulse.sinks.view_queries import listing, scan_files
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.alerts import from_row, to_row
+from rackpulse.sinks.tables.schemas import ALERTS, CHECKS
+from rackpulse.sinks.tables.table import Slice, Table
+from rackpulse.sinks.views.queries import listing, scan_files
 from rackpulse.stream.interface import Outgoing, Partition
 
 ROUND_EVERY_S = 10

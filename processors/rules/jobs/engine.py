@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import RULES
 from rackpulse.processors.rules.episodes import Episodes

@@ -4,7 +4,7 @@ import math
 from statistics import median, median_low
 from typing import NamedTuple
 
-from rackpulse.analysis.wording import counted, duration_s, port_name
+from rackpulse.presentation.formatting import counted, duration_s, port_name
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.jobs.state import IDLE_PCT, Look
 from rackpulse.processors.rules.jobs.steps import STEP_US, Card

@@ -2,7 +2,7 @@
 
 from natsort import natsorted
 
-from rackpulse.analysis.wording import counted, duration_s, listed
+from rackpulse.presentation.formatting import counted, duration_s, listed
 from rackpulse.processors.rules.episodes import Verdicts
 from rackpulse.processors.rules.jobs.state import IDLE_PCT, Look
 from rackpulse.processors.rules.jobs.steps import STEP_US

@@ -10,8 +10,8 @@ from operator import itemgetter
 from statistics import fmean, median, median_high
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from rackpulse.analysis.wording import bit_rate, counted, port_name
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, NO_WORK, POWER_BRAKE, POWER_CAP, TOO_HOT
+from rackpulse.presentation.formatting import bit_rate, counted, port_name
 from rackpulse.processors.rules.jobs.state import Look
 from rackpulse.processors.rules.jobs.steps import Card, Port
 

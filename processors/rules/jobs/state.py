@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.processors.rules.episodes import MOST_NODES_LISTED, Finding

@@ -12,7 +12,7 @@ from rackpulse.model.readings.base import Origin
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.processors.rules.history import History
 from rackpulse.processors.rules.node.gpu_links import NVLINK_ERRORS
-from rackpulse.sinks.view_queries import view_over
+from rackpulse.sinks.views.queries import view_over
 
 STEP_S = 10
 STEP_US = STEP_S * MICRO

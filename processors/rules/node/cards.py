@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rackpulse.analysis.queries import Row
 from rackpulse.model.readings.base import Severity
+from rackpulse.model.rows import Row
 from rackpulse.processors.rules.episodes import Finding
 from rackpulse.processors.rules.node.state import Look, Rule
 

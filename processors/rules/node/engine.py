@@ -13,19 +13,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rackpulse.analysis.queries import Row
 from rackpulse.analysis.selections import read_selection
+from rackpulse.config.settings import Settings
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
-from rackpulse.model.settings import Settings
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.node.advice import align_advice
+from rackpulse.processors.rules.node.custom import own_check
 from rackpulse.processors.rules.node.gpus import GPU_CHECK
 from rackpulse.processors.rules.node.hosts import CPU_CHECK, JOB_CHECK, SOURCE_CHECK, disk_check
-from rackpulse.processors.rules.node.own import own_check
 from rackpulse.processors.rules.node.ports import NIC_CHECK
 from rackpulse.processors.rules.node.state import Check, Look, NodeState
 from rackpulse.processors.rules.node.xids import take_xid

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import listed
 from rackpulse.model import pcie
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK, FABRIC_STARTING
 from rackpulse.model.remedies import RESEAT, RESET_ALL, RESET_LATER
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.cards import card_finding, each_card
 from rackpulse.processors.rules.node.growth import Limit, judge_growth

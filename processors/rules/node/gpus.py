@@ -7,13 +7,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import counted, listed
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, TOO_HOT
 from rackpulse.model.remedies import REBOOT, REPLACE, RESET, RESET_LATER, recovery
+from rackpulse.model.rows import Row
 from rackpulse.model.xids import REMAP_PENDING
+from rackpulse.presentation.formatting import counted, listed
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.cards import card_finding, each_card
 from rackpulse.processors.rules.node.gpu_links import LINK_RULES, NVLINK_ERRORS

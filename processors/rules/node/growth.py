@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import duration_s
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings.base import Severity
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import gravest
+from rackpulse.presentation.formatting import duration_s
 from rackpulse.processors.rules.episodes import Finding
 from rackpulse.processors.rules.node.state import Look
 

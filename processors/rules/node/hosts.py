@@ -6,10 +6,10 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import counted, listed, size
-from rackpulse.model.alert_settings import AlertThresholds
+from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.catalogue import CPU, FILESYSTEM, JOB_USAGE, SOURCE
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import counted, listed, size
 from rackpulse.processors.rules.episodes import MOST_JOBS, Finding, Verdicts
 from rackpulse.processors.rules.node.growth import grown
 from rackpulse.processors.rules.node.state import Check, Look

@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 from typing import Any
 
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import bit_rate, counted, listed, port_name
-from rackpulse.model.alert_settings import AlertThresholds, Expected
+from rackpulse.config.alerts import AlertThresholds, Expected
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import gravest
+from rackpulse.presentation.formatting import bit_rate, counted, listed, port_name
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.growth import Limit, grown, growth_columns, judge_growth
 from rackpulse.processors.rules.node.state import Check, Look, Port

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import msgspec
 import pyarrow as pa
 
-from rackpulse.analysis.queries import Row
 from rackpulse.analysis.selections import read_selection
-from rackpulse.model.alert_settings import AlertThresholds, Expected
+from rackpulse.config.alerts import AlertThresholds, Expected
 from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin, Severity
+from rackpulse.model.rows import Row
 from rackpulse.processors.rules.episodes import Episodes, Finding, Verdicts
 
 _BUCKETS = 60

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import listed
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.events import FROM_NVML
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.remedies import REMEDIES
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.model.xids import APPLICATION_STOPPED, REMAP_FAILED, REMAP_PENDING, XID_KINDS, explained
+from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Episode
 from rackpulse.processors.rules.node.state import Look
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from rackpulse.analysis.hostlists import fold
-from rackpulse.analysis.periods import shown
-from rackpulse.analysis.wording import amount, size
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.metrics import Flags
+from rackpulse.presentation.formatting import amount, size
+from rackpulse.presentation.hostlists import fold
+from rackpulse.presentation.periods import shown
 
 _LEFT_OUT = ("closed", "from_nvml")
 """The first is among the alert's facts, and the second is the rule's own bookkeeping."""

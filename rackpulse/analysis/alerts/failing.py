@@ -6,7 +6,8 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts import silences
 from rackpulse.analysis.alerts.search import ALERTS, USERS_MISTAKES
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import select
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
 
 VIEWS = silences.VIEWS

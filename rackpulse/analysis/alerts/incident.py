@@ -14,7 +14,7 @@ from rackpulse.model import Alert
 from rackpulse.model.catalogue import FAMILIES, FILESYSTEM, GPU, NIC, Family
 from rackpulse.model.rules import RULES
 from rackpulse.sinks.engine import identifier, literal
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.sinks.views.pruning import narrowed
 
 LOWEST, MEDIAN, HIGHEST = "peers' lowest", "peers' median", "peers' highest"
 """They stand in the place of a device's name."""

@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from rackpulse.analysis.alerts.formatting import lasted, short_id, standing
 from rackpulse.analysis.alerts.search import Listing, jobs_of, nodes_of
-from rackpulse.analysis.alerts.wording import lasted, short_id, standing
-from rackpulse.analysis.layouts import NO_SAMPLES, Heading
-from rackpulse.analysis.periods import shown, to_second
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import age, counted
+from rackpulse.analysis.jobs.layouts import NO_SAMPLES, Heading
 from rackpulse.model import Alert
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
+from rackpulse.presentation.formatting import age, counted
+from rackpulse.presentation.periods import shown, to_second
 
 SIMULATED = "Alerts about simulated nodes: none of their figures was measured."
 _NAMED_JOBS = 2

@@ -9,10 +9,10 @@ import duckdb
 from rackpulse.analysis.alerts.search import select_alerts
 from rackpulse.model import Alert
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.sinks.schemas import ALERTS
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.view_queries import scan_files
-from rackpulse.sinks.views import current_files
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.views.create import current_files
+from rackpulse.sinks.views.queries import scan_files
 from rackpulse.system.errors import RackpulseError, describe
 
 _IS_FIRING_NOW = "state = 'firing' AND (id, revision) IN (SELECT id, max(revision) FROM alerts GROUP BY id)"

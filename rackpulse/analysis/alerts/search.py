@@ -12,7 +12,7 @@ from rackpulse.analysis.selections import read_selection
 from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
-from rackpulse.sinks.alerts import from_row
+from rackpulse.sinks.tables.alerts import from_row
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = ("alerts",)

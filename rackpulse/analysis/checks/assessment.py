@@ -14,12 +14,12 @@ from rackpulse.analysis.checks.comparison import (
 )
 from rackpulse.analysis.checks.culprits import slow_node, slow_routes
 from rackpulse.analysis.checks.fabric import LinkRate, like_runs, slow_fabric
-from rackpulse.analysis.checks.wording import growth, short_list
-from rackpulse.analysis.wording import counted, listed
+from rackpulse.analysis.checks.formatting import growth, short_list
+from rackpulse.config.settings import CheckThresholds
 from rackpulse.model.checks import UNITS, Check, CheckFinding, Measurement, NodeFigure, Summary
 from rackpulse.model.readings.base import PROSE_BYTES, wire_text
 from rackpulse.model.rules import SEVERITIES
-from rackpulse.model.settings import CheckThresholds
+from rackpulse.presentation.formatting import counted, listed
 
 
 def assess(

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import median, median_low
 
+from rackpulse.config.settings import CheckThresholds
 from rackpulse.model.checks import Measurement, Test
-from rackpulse.model.settings import CheckThresholds
 
 _DEVIATIONS_PER_MEDIAN_DISTANCE = 1.4826  # In a normal distribution.
 _NODE_DEVIATIONS, _PAIR_DEVIATIONS = 2, 4

@@ -7,10 +7,10 @@ from itertools import chain
 from natsort import natsorted
 
 from rackpulse.analysis.checks.comparison import Comparison, badness, middle
-from rackpulse.analysis.checks.wording import distance, figure, short_list
-from rackpulse.analysis.wording import counted
+from rackpulse.analysis.checks.formatting import distance, figure, short_list
 from rackpulse.model.checks import CheckFinding, Measurement
 from rackpulse.model.readings import wire_text
+from rackpulse.presentation.formatting import counted
 
 _CRITICAL_SHARE = 0.8
 _MOST_PAIR_FINDINGS, _MOST_PAIRS_LISTED = 10, 100

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 from natsort import natsorted
 
 from rackpulse.analysis.checks.comparison import Comparison, middle
-from rackpulse.analysis.checks.wording import distance, figure, short_list, title
-from rackpulse.analysis.wording import counted
+from rackpulse.analysis.checks.formatting import distance, figure, short_list, title
+from rackpulse.config.settings import CheckThresholds
 from rackpulse.model.checks import Check, CheckFinding, Summary, Test
 from rackpulse.model.readings import MICRO, wire_text
-from rackpulse.model.settings import CheckThresholds
+from rackpulse.presentation.formatting import counted
 
 _SOUND_RUN_COUNTS_US = 7 * 86_400 * MICRO
 _SHARED_CAUSES = "Look for what they share: the switches, PCIe settings, the MTU, firmware, or other traffic."

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import select
 from rackpulse.model.checks import Check, Summary
+from rackpulse.model.rows import Row
 
 MOST_BLOCKS = 64
 _FAR_MARGINS = 3

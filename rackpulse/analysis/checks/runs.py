@@ -6,9 +6,10 @@ from operator import itemgetter
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.checks.stored import outlined, rows_of
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import select
 from rackpulse.model.checks import Check, CheckFinding, Summary
-from rackpulse.sinks.check_table import from_row
+from rackpulse.model.rows import Row
+from rackpulse.sinks.tables.check_table import from_row
 
 
 def list_runs(connection: DuckDBPyConnection, most: int) -> tuple[list[Check], int]:

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.queries import Row, select, stream
+from rackpulse.analysis.queries import select, stream
 from rackpulse.model.checks import Check, CheckRow, Measurement, Outline
-from rackpulse.sinks import check_table
+from rackpulse.model.rows import Row
+from rackpulse.sinks.tables import check_table
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = tuple(check_table.VIEWS.values())

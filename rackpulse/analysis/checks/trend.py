@@ -6,8 +6,9 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import select
 from rackpulse.model.checks import UNITS, Test
+from rackpulse.model.rows import Row
 
 MOST_RUNS = 100
 

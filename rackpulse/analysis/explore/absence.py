@@ -11,10 +11,10 @@ from rackpulse.analysis.explore.conditions import node_condition
 from rackpulse.analysis.explore.plan import Plan, moment, overlaps
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.history import RAW
-from rackpulse.analysis.hostlists import fold
-from rackpulse.analysis.periods import shown
 from rackpulse.analysis.queries import select
-from rackpulse.analysis.wording import listed
+from rackpulse.presentation.formatting import listed
+from rackpulse.presentation.hostlists import fold
+from rackpulse.presentation.periods import shown
 
 _HOUR = timedelta(hours=1)
 _MOST_CHARACTERS = 200

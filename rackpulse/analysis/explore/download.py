@@ -4,9 +4,9 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.explore.answer import Answer
+from rackpulse.analysis.explore.formatting import series_name
 from rackpulse.analysis.explore.series import read_series
 from rackpulse.analysis.explore.sql import series_keys, series_sql
-from rackpulse.analysis.explore.wording import series_name
 from rackpulse.sinks.engine import identifier
 
 MOST_SERIES = 1000

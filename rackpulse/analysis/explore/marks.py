@@ -10,8 +10,9 @@ from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.explore.conditions import device_condition, is_one_of, node_condition
 from rackpulse.analysis.explore.plan import Plan, moment
 from rackpulse.analysis.explore.question import Question
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import select
 from rackpulse.model.catalogue import GPU, MIG, NIC
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.sinks.engine import literal
 

@@ -11,7 +11,7 @@ from rackpulse.analysis.history import NEW_ERRORS, new_errors_sql
 from rackpulse.analysis.queries import select
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter, Gauge
-from rackpulse.sinks.columns import view_columns
+from rackpulse.sinks.views.columns import view_columns
 
 Kind = Literal["gauge", "rate", "increase"]
 PERCENTILES = {"p5": 0.05, "p50": 0.5, "p95": 0.95, "p99": 0.99}

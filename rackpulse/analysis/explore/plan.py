@@ -11,8 +11,9 @@ from rackpulse.analysis.expiry import Span, last_expired_hour
 from rackpulse.analysis.explore.conditions import among, is_one_of
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution, resolution_for
-from rackpulse.analysis.queries import Row, select
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.analysis.queries import select
+from rackpulse.model.rows import Row
+from rackpulse.sinks.views.pruning import narrowed
 
 MOST_ROWS = 1_000_000
 """What two cores read and merge in about half a second."""

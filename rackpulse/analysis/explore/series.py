@@ -10,9 +10,10 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.explore.plan import Plan, moment, within
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.explore.sql import series_keys
-from rackpulse.analysis.queries import Row, select
+from rackpulse.analysis.queries import select
+from rackpulse.model.rows import Row
 from rackpulse.sinks.engine import identifier
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.sinks.views.pruning import narrowed
 
 _WHOLE_STEP = "BETWEEN 0.9 AND 1.5"
 """The share of its step that a count may span and still be like its neighbours."""

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
+from rackpulse.analysis.alerts.formatting import rule_title, sentence, when
 from rackpulse.analysis.alerts.search import USERS_MISTAKES, by_urgency
-from rackpulse.analysis.alerts.wording import rule_title, sentence, when
 from rackpulse.analysis.jobs.advice.owners import for_owner
 from rackpulse.analysis.jobs.error_counts import counters_of
 from rackpulse.analysis.jobs.findings import TITLES, Finding, Verdict
 from rackpulse.analysis.jobs.runs import end_of
-from rackpulse.analysis.queries import Row
 from rackpulse.model import Alert
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
 
 _JOB_RULES = [name for name, rule in RULES.items() if rule.scope == "job"]

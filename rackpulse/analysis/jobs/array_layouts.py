@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from statistics import median
 
-from rackpulse.analysis import layouts
+from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.jobs.arrays import Array
-from rackpulse.analysis.periods import shown
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import amount, clock_span, percent, size
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import amount, clock_span, percent, size
+from rackpulse.presentation.periods import shown
 
 
 def title(array: Array) -> str:

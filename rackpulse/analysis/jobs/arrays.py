@@ -14,9 +14,10 @@ from rackpulse.analysis.jobs.findings import FACTS, OTHER_TASKS, TITLES, Finding
 from rackpulse.analysis.jobs.metrics import greatest, whole_sum
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Filter, Job, find_jobs
-from rackpulse.analysis.queries import Row, select
-from rackpulse.analysis.wording import counted, listed
-from rackpulse.model.settings import JobThresholds
+from rackpulse.analysis.queries import select
+from rackpulse.config.settings import JobThresholds
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import counted, listed
 
 VIEWS = ("job_records",)
 _SHARED = ("name", "user", "account", "partition", "state", "time_limit_s", "basis", "origin")

@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.jobs.runs import end_of
-from rackpulse.analysis.queries import Row, select_between
+from rackpulse.analysis.queries import select_between
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import GPU, NIC
 from rackpulse.model.metrics import Counter
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
 
 _FAMILIES = {family.name: family for family in (GPU, NIC)}

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from rackpulse.analysis.jobs.advice import Advice, cores, gpus, requests
 from rackpulse.analysis.jobs.advice.activity import measured_gpus
 from rackpulse.analysis.jobs.runs import ENDED
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import clock_span
+from rackpulse.config.settings import JobThresholds
 from rackpulse.model import Alert
-from rackpulse.model.settings import JobThresholds
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import clock_span
 
 OTHER_TASKS = " Check the array's other tasks first: its id alone gives advice that suits them all."
 FACTS = ("out_of_memory", "out_of_time")

@@ -9,11 +9,12 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.jobs.runs import Run, Stay, find_runs
 from rackpulse.analysis.jobs.timing import NodeClocks, Timing, timing_of
-from rackpulse.analysis.queries import Row, select
-from rackpulse.analysis.wording import STALE_AFTER
-from rackpulse.sinks.efficiency import JOB_FIGURES, efficiency_sql
-from rackpulse.sinks.ledger import SCHEMA
-from rackpulse.sinks.windows import merge_sql
+from rackpulse.analysis.queries import select
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import STALE_AFTER
+from rackpulse.sinks.tables.usage import SCHEMA
+from rackpulse.sinks.tables.windows import merge_sql
+from rackpulse.sinks.views.efficiency import JOB_FIGURES, efficiency_sql
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "_job_summaries", "job_records")
 IS_WANTED = "job_id IN (SELECT unnest($job_ids::VARCHAR[]))"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.jobs.runs import Run, Stay
-from rackpulse.analysis.queries import Row
+from rackpulse.config.settings import JobThresholds
 from rackpulse.model.job_metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
-from rackpulse.model.settings import JobThresholds
+from rackpulse.model.rows import Row
 
 _JOULES_PER_KWH = 3.6e6
 

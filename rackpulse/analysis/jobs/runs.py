@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from rackpulse.analysis.hostlists import holds
 from rackpulse.analysis.jobs.timing import Timing
-from rackpulse.analysis.queries import Row
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
+from rackpulse.model.rows import Row
+from rackpulse.presentation.hostlists import holds
 
 UNKNOWN, ENDED = "UNKNOWN", "ENDED"
 _SILENT_AFTER = timedelta(minutes=10)

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from natsort import natsort_keygen
 
-from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.jobs.metrics import (
     by_device,
     compute_metrics,
@@ -18,10 +17,11 @@ from rackpulse.analysis.jobs.metrics import (
     whole_sum,
 )
 from rackpulse.analysis.jobs.runs import Run, Stay
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import gpu_name
 from rackpulse.model.job_metrics import Mean, Peak
 from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import gpu_name
+from rackpulse.presentation.hostlists import fold
 
 _NATURAL = natsort_keygen()
 _FROM_SLURM = ("alias", "name", "account", "partition", "exit_code", "submitted_at", "time_limit_s")

@@ -8,9 +8,9 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.history import with_stretches
-from rackpulse.analysis.queries import Row
-from rackpulse.sinks.efficiency import mean
-from rackpulse.sinks.narrowing import narrowed
+from rackpulse.model.rows import Row
+from rackpulse.sinks.views.efficiency import mean
+from rackpulse.sinks.views.pruning import narrowed
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "job_usage", "gpu", "mig")
 _CLOCKS_APART = timedelta(seconds=2)

@@ -10,9 +10,9 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts.search import select_alerts
 from rackpulse.analysis.clocks import read_clocks
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import STALE_AFTER
 from rackpulse.model import Alert
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import STALE_AFTER
 
 _ZERO = timedelta()
 

@@ -13,8 +13,8 @@ from rackpulse.analysis.clocks import aligned, aligned_rows
 from rackpulse.analysis.history import NEW_ERRORS, new_errors_sql
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.overview.present import Present
-from rackpulse.analysis.wording import STALE_AFTER, duration
 from rackpulse.model.catalogue import CPU, GPU, NIC, Family
+from rackpulse.presentation.formatting import STALE_AFTER, duration
 
 _PERCENT = range(0, 100, 10)
 _COUNT = (0, 1, 10, 100, 1000)

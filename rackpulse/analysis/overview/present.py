@@ -8,8 +8,9 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts.search import Filter, Listing, select_alerts, sift
 from rackpulse.analysis.clocks import Clocks, compare_clocks
-from rackpulse.analysis.queries import Row, select
-from rackpulse.analysis.wording import is_stale
+from rackpulse.analysis.queries import select
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import is_stale
 
 VIEWS = ("alerts", "cpu_1h")
 RETIRED_AFTER = timedelta(days=7)

@@ -7,8 +7,8 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis import efficiency
 from rackpulse.analysis.jobs import search
-from rackpulse.analysis.queries import Row
-from rackpulse.model.settings import JobThresholds
+from rackpulse.config.settings import JobThresholds
+from rackpulse.model.rows import Row
 
 VIEWS = (*efficiency.VIEWS, *search.VIEWS)
 _MOST = 5

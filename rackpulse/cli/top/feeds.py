@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 
 from rackpulse.analysis.recent import VIEWS, LiveRows, Recent, stored_recent
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.stream.access import Brokers
 from rackpulse.system.waiting import ticks, wait_for_event
 
@@ -17,7 +17,7 @@ _STORE_EVERY_S = 5
 async def from_this_machine(settings: Settings, stop: asyncio.Event) -> Feed:
     from msgspec.structs import replace
 
-    from rackpulse.producers.sampler import Sampler
+    from rackpulse.producers.runtime.sampler import Sampler
 
     rows, has_rates = LiveRows(), False
     async with Sampler(
@@ -46,7 +46,7 @@ async def from_kafka(brokers: Brokers, node: str, stop: asyncio.Event) -> Feed:
 
 
 async def from_store(settings: Settings, node: str, stop: asyncio.Event) -> Feed:
-    from rackpulse.sinks.views import connect_views
+    from rackpulse.sinks.views.create import connect_views
 
     def read() -> Recent | None:
         with connect_views(settings.data, VIEWS) as connection:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.recent import Recent
-from rackpulse.analysis.wording import ALARMING_SOURCE_STATES, card_faults, duration
 from rackpulse.cli.top.series import Series, series_of
 from rackpulse.model.catalogue import SOURCE
 from rackpulse.model.xids import explained
+from rackpulse.presentation.formatting import ALARMING_SOURCE_STATES, card_faults, duration
 
 LONGEST_HOLD_BACK = len("application clocks")
 """Several reasons at once go into a note, so that a card keeps to one line."""

@@ -11,10 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from rackpulse.analysis.recent import RECENT_TICKS, Recent
-from rackpulse.analysis.wording import HARMLESS_HOLD_BACKS, age, bit_rate, clock_skew, is_stale
 from rackpulse.cli.top.notes import LONGEST_HOLD_BACK, Note, find_notes
 from rackpulse.cli.top.series import Series, cards, ports, series_of
 from rackpulse.model.catalogue import CPU
+from rackpulse.presentation.formatting import HARMLESS_HOLD_BACKS, age, bit_rate, clock_skew, is_stale
 from rackpulse.system.logs import printable
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇", "_.-:=*#"  # A full block would run into the line above.

@@ -6,10 +6,10 @@ from typing import Any
 
 from natsort import natsorted
 
-from rackpulse.analysis.queries import Row
 from rackpulse.analysis.recent import Recent
-from rackpulse.analysis.wording import port_name
 from rackpulse.model.catalogue import GPU, NIC, Family
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import port_name
 
 _QUIET_MBPS = 1
 

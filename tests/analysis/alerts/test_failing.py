@@ -1,5 +1,5 @@
 from rackpulse.analysis.alerts.failing import VIEWS, failing_nodes
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tests.support.samples import at
 from tests.support.stored_alerts import firing, resolved, store_alerts
 

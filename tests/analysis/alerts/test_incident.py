@@ -2,8 +2,8 @@ import pytest
 
 from rackpulse.analysis.alerts.incident import HIGHEST, LOWEST, MEDIAN, Incident
 from rackpulse.model.rules import RULES
-from rackpulse.sinks.store import Store
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.views.create import connect_views
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing
 

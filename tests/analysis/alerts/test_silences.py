@@ -1,7 +1,7 @@
 from rackpulse.analysis.alerts.failing import failing_nodes
 from rackpulse.analysis.jobs.search import VIEWS, runs_of
-from rackpulse.model.settings import JobThresholds
-from rackpulse.sinks.views import connect_views
+from rackpulse.config.settings import JobThresholds
+from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, usage, with_jobs
 from tests.support.samples import at
 from tests.support.stored_alerts import firing, resolved, store_alerts

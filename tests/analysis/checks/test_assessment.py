@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.analysis.checks import wording
+from rackpulse.analysis.checks import formatting
 from rackpulse.analysis.checks.fabric import LinkRate
 from rackpulse.model.checks import Measurement, PortErrors
 from tests.support.matrices import checked, matrix, named, names
@@ -44,7 +44,7 @@ def test_the_limits_are_the_stated_ones(test, source, who, passing, failing):
 
 def test_the_summary_has_the_extremes_and_their_distance_from_the_average():
     check = checked(matrix(4, slow={("n1", "n4"): 94, ("n2", "n3"): 112}), links={"mlx5_0": LinkRate(125)})
-    lines = dict(wording.summary_lines(check.summaries[0], check))
+    lines = dict(formatting.summary_lines(check.summaries[0], check))
     assert lines["Average"] == "101.00 Gb/s over 6 pairs"  # (4 x 100 + 94 + 112) / 6
     assert lines["Minimum"] == "94.00 Gb/s  n1, n4  (6.9% below the average)"
     assert lines["Maximum"] == "112.00 Gb/s  n2, n3  (10.9% above the average)"
@@ -55,7 +55,7 @@ def test_what_was_not_retested_is_a_note_and_no_finding():
     check = checked(matrix(6, slow={"n2": 50, ("n4", "n5"): 50}, attempts=1), is_complete=False)
     assert named(check) == []
     assert "n[2,4-5] look poor, but were not retested" in check.outline.notes[0]
-    assert wording.verdict(check).startswith("Interrupted")
+    assert formatting.verdict(check).startswith("Interrupted")
 
 
 def test_a_failure_counts_as_slow_but_in_no_average():
@@ -141,5 +141,5 @@ def test_latency_is_compared_with_the_last_run_too():
 def test_two_nodes_name_neither():
     check = checked(matrix(2, 1))
     assert (check.findings, [one.is_slow for one in check.figures]) == ([], [None, None])
-    assert wording.verdict(check) == "No finding, but there was nothing to compare with"
+    assert formatting.verdict(check) == "No finding, but there was nothing to compare with"
     assert "With two nodes" in check.outline.notes[0]

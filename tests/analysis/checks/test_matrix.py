@@ -3,8 +3,8 @@ import random
 from rackpulse.analysis.checks import matrix, stored
 from rackpulse.analysis.checks.matrix import Grade
 from rackpulse.model.checks import CheckFinding
-from rackpulse.sinks.checks import store_checks
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.tables.checks import store_checks
+from rackpulse.sinks.views.create import connect_views
 from tests.support.matrices import judged, pairs
 
 NODES = [f"n{number}" for number in range(11)]

@@ -6,9 +6,9 @@ from rackpulse.analysis.checks.export import from_records, to_records
 from rackpulse.model import encode
 from rackpulse.model.checks import PortErrors
 from rackpulse.model.messages import MAX_MESSAGE_BYTES, check_messages
-from rackpulse.processors.rules.cluster.pulses import Pulses
-from rackpulse.sinks.checks import store_checks
-from rackpulse.sinks.views import connect_views
+from rackpulse.processors.rules.cluster.last_seen import Pulses
+from rackpulse.sinks.tables.checks import store_checks
+from rackpulse.sinks.views.create import connect_views
 from rackpulse.system.errors import RackpulseError
 from tests.support.matrices import checked, matrix, names
 from tests.support.samples import ingest, query

@@ -1,8 +1,8 @@
 import pytest
 
 from rackpulse.analysis.explore import plan as planning
+from rackpulse.analysis.explore.formatting import source
 from rackpulse.analysis.explore.plan import moment
-from rackpulse.analysis.explore.wording import source
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
 from tests.support.explored import DAY_S, ask, points
 from tests.support.samples import at

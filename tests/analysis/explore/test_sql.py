@@ -1,12 +1,12 @@
 import pytest
 
-from rackpulse.analysis.adhoc import guard
 from rackpulse.analysis.explore.metrics import all_metrics
 from rackpulse.analysis.explore.plan import make_plan
 from rackpulse.analysis.explore.question import parse_question
 from rackpulse.analysis.explore.sql import series_sql
 from rackpulse.analysis.history import RESOLUTIONS
 from rackpulse.model.catalogue import FAMILIES
+from rackpulse.sql_sandbox import guard
 from tests.support.explored import DAY_S, LATER_S, SPIKE_S, ask, points
 from tests.support.pages import AWKWARD_NAME
 from tests.support.samples import at

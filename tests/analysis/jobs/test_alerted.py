@@ -3,8 +3,8 @@ import pytest
 from rackpulse.analysis.jobs import error_counts, search
 from rackpulse.analysis.jobs.alerted import with_alerts
 from rackpulse.analysis.jobs.findings import Finding, Verdict
-from rackpulse.model.settings import JobThresholds
-from rackpulse.sinks.views import connect_views
+from rackpulse.config.settings import JobThresholds
+from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, told
 from tests.support.samples import at, sample
 from tests.support.stored_alerts import firing, resolved, store_alerts

@@ -3,9 +3,9 @@ import pytest
 from rackpulse.analysis.jobs import arrays, search
 from rackpulse.analysis.jobs.findings import judge
 from rackpulse.analysis.jobs.search import Job
-from rackpulse.model.settings import JobThresholds
-from rackpulse.sinks.job_tables import JOB_COLUMNS
-from rackpulse.sinks.views import connect_views
+from rackpulse.config.settings import JobThresholds
+from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
+from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, told
 from tests.support.summaries import job
 

@@ -4,7 +4,7 @@ import pytest
 
 from rackpulse.model import DiskReading, JobPerfReading, LustreReading, MigReading, PerfReading, SourceReading
 from rackpulse.model.job_metrics import JOB_METRICS
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.storage.store import Store
 from tests.support.jobs import GIB, MIB, clock_us, rows, summarise, usage, with_jobs
 
 # Node a works evenly. Node b does half as much in the second of the job's two minutes. So of any

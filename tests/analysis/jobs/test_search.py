@@ -1,6 +1,6 @@
 from rackpulse.analysis.jobs import search
-from rackpulse.model.settings import JobThresholds
-from rackpulse.sinks.views import connect_views
+from rackpulse.config.settings import JobThresholds
+from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import GIB, summarise, told
 
 DAY_S = 86_400

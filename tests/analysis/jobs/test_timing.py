@@ -4,7 +4,7 @@ from rackpulse.analysis import clocks
 from rackpulse.analysis.jobs.inputs import VIEWS, load_runs, node_imbalances
 from rackpulse.analysis.jobs.summary import summarise_run
 from rackpulse.analysis.jobs.timing import NodeClocks
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import usage, with_jobs
 from tests.support.samples import at
 from tests.support.skewed import HOUR_S, YEAR_S, deliver, skew_alert, skewed

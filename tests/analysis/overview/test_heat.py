@@ -1,7 +1,7 @@
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.overview.heat import heat_by_node, heats_of, ranking, summarised
 from rackpulse.analysis.overview.present import VIEWS, present
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tests.support.samples import at, ingest, sample
 
 

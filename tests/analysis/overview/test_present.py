@@ -2,7 +2,7 @@ from unittest.mock import patch
 
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.overview.present import VIEWS, present
-from rackpulse.sinks.views import connect_views
+from rackpulse.sinks.views.create import connect_views
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, resolved, store_alerts
 

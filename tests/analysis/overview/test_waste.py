@@ -1,8 +1,8 @@
 import pytest
 
 from rackpulse.analysis.overview.waste import VIEWS, top_waste
-from rackpulse.model.settings import JobThresholds
-from rackpulse.sinks.views import connect_views
+from rackpulse.config.settings import JobThresholds
+from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, usage, with_jobs
 from tests.support.samples import at
 

@@ -1,11 +1,11 @@
 import pytest
 
+from rackpulse.config.alerts import AlertThresholds, OwnRule
+from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, decode_alert
-from rackpulse.model.alert_settings import AlertThresholds, OwnRule
-from rackpulse.model.settings import Settings
 from rackpulse.processors.rules import backtest as backtests
 from rackpulse.processors.rules.backtest import backtest
-from rackpulse.sinks.store import Store
+from rackpulse.sinks.storage.store import Store
 from rackpulse.system.errors import RackpulseError
 from tests.conftest import captured
 from tests.support.programs import run

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from rackpulse.config.settings import SOURCE_NAMES, Settings
 from rackpulse.model import decode_sample, encode
-from rackpulse.model.settings import SOURCE_NAMES, Settings
-from rackpulse.producers.jobs import layout, numbering, pace
-from rackpulse.producers.sampler import Sampler
+from rackpulse.producers.jobs import pace
+from rackpulse.producers.jobs.slurm import layout, numbering
+from rackpulse.producers.runtime.sampler import Sampler
 from tests.support.cgroups import Tree
 from tests.support.programs import wait_until
 

@@ -3,7 +3,7 @@ import re
 import subprocess
 import sys
 
-from rackpulse.producers.guard import monotonic_us
+from rackpulse.producers.runtime.guard import monotonic_us
 from tests.support.programs import RACKPULSE, REPOSITORY, require, wait_until
 
 MIB = 2**20

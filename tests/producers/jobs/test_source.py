@@ -5,12 +5,12 @@ import threading
 import psutil
 import pytest
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import CpuReading, Inventory, Sample
-from rackpulse.model.settings import Settings
-from rackpulse.producers.gpu.report import Holders
-from rackpulse.producers.guard import monotonic_us
-from rackpulse.producers.jobs.layout import Layout
+from rackpulse.producers.gpu.nvidia.report import Holders
+from rackpulse.producers.jobs.slurm.layout import Layout
 from rackpulse.producers.jobs.source import JobSource
+from rackpulse.producers.runtime.guard import monotonic_us
 from tests.support.trees import TickedSource, write
 
 GIB = 2**30

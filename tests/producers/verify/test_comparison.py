@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from rackpulse.model.settings import Settings
+from rackpulse.config.settings import Settings
 from rackpulse.producers.verify.comparison import compare
 from tests.conftest import captured
 from tests.support.nvidia_smi import load_capture

@@ -1,7 +1,7 @@
 """Which of a job's GPUs and nodes did any work."""
 
-from rackpulse.analysis.queries import Row
-from rackpulse.model.settings import JobThresholds
+from rackpulse.config.settings import JobThresholds
+from rackpulse.model.rows import Row
 
 
 def measured_gpus(job: Row) -> list[Row]:

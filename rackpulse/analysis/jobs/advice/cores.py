@@ -2,13 +2,13 @@
 
 import math
 
-from rackpulse.analysis.hostlists import fold
 from rackpulse.analysis.jobs.advice import Advice, gpus
 from rackpulse.analysis.jobs.advice.activity import unused_nodes, used_node_count
 from rackpulse.analysis.jobs.metrics import greatest, is_uneven
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import counted
-from rackpulse.model.settings import JobThresholds
+from rackpulse.config.settings import JobThresholds
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import counted
+from rackpulse.presentation.hostlists import fold
 
 _TARGET_SHARE = 0.9
 _MAY_BE_SMT_PCT = (40, 51)

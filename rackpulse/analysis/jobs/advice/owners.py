@@ -2,11 +2,11 @@
 
 import re
 
-from rackpulse.analysis.hostlists import holds
 from rackpulse.analysis.jobs.advice import Advice
-from rackpulse.analysis.queries import Row
 from rackpulse.model import Alert
+from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
+from rackpulse.presentation.hostlists import holds
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _CHANGES = {

@@ -5,9 +5,9 @@ import math
 
 from rackpulse.analysis.jobs.advice import Advice
 from rackpulse.analysis.jobs.runs import ENDED
-from rackpulse.analysis.queries import Row
-from rackpulse.analysis.wording import clock_span, counted, size
-from rackpulse.model.settings import JobThresholds
+from rackpulse.config.settings import JobThresholds
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import clock_span, counted, size
 
 _MIB, _GIB = 2**20, 2**30
 _TIME_STEP_S = 300

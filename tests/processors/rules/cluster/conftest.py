@@ -1,10 +1,10 @@
 import pytest
 
+from rackpulse.config.alerts import AlertThresholds
+from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, decode_alert
-from rackpulse.model.alert_settings import AlertThresholds
 from rackpulse.model.readings import MICRO
-from rackpulse.model.settings import Settings
-from rackpulse.processors.pipeline import Pipeline
+from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rules.cluster import engine, watch
 from rackpulse.processors.rules.cluster.watch import ClusterWatch
 from rackpulse.processors.rules.node.engine import NodeRules

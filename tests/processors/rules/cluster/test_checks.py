@@ -1,11 +1,11 @@
 from rackpulse.analysis.checks.fabric import LinkRate
-from rackpulse.model.alert_settings import Silence
+from rackpulse.config.alerts import Silence
+from rackpulse.config.settings import Settings
 from rackpulse.model.checks import CheckFinding
-from rackpulse.model.settings import Settings
 from rackpulse.processors.rules.backtest import backtest
 from rackpulse.processors.rules.cluster.checks import CheckState, judge_check
 from rackpulse.processors.rules.silences import Silences
-from rackpulse.sinks.checks import store_checks
+from rackpulse.sinks.tables.checks import store_checks
 from tests.support.jobs import epoch_us
 from tests.support.matrices import checked, matrix, names
 from tests.support.samples import query

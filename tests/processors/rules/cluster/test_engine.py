@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.model.moments import microseconds
-from rackpulse.processors.rules.cluster.hearing import Pulse
+from rackpulse.processors.rules.cluster.liveness import Pulse
 from rackpulse.processors.rules.history import StoredHistory
 from tests.support.job_steps import WAITING, trained
 from tests.support.samples import at

@@ -2,11 +2,11 @@ import shutil
 
 import pyarrow as pa
 
-from rackpulse.model.alert_settings import Silence
-from rackpulse.sinks.alerts import to_row
-from rackpulse.sinks.parquet import write_files
-from rackpulse.sinks.schemas import ALERTS
-from rackpulse.sinks.table import Table
+from rackpulse.config.alerts import Silence
+from rackpulse.sinks.tables.alerts import to_row
+from rackpulse.sinks.tables.parquet import write_files
+from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.table import Table
 from tests.support.samples import query, sample
 from tests.support.stored_alerts import firing
 

@@ -7,8 +7,8 @@ import pytest
 from rackpulse.processors.rules.cluster import engine, watch
 from rackpulse.processors.rules.cluster.journal import Journal
 from rackpulse.processors.rules.cluster.orphans import Orphans
-from rackpulse.sinks.schemas import ALERTS
-from rackpulse.sinks.table import Table, list_files
+from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.table import Table, list_files
 from tests.support.jobs import epoch_us
 from tests.support.samples import query, sample
 from tests.support.training import training

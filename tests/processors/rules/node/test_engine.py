@@ -8,7 +8,7 @@ from msgspec.structs import fields
 from rackpulse.model import ALERTS_TOPIC, Event, decode_alert
 from rackpulse.model.catalogue import CPU, FAMILIES, FILESYSTEM, GPU, JOB_USAGE, NIC, SOURCE
 from rackpulse.model.rules import RULES
-from rackpulse.sinks.columns import view_columns
+from rackpulse.sinks.views.columns import view_columns
 from tests.support.node_rules import Processor, alerts, story, tick, told
 from tests.support.samples import ingest, query, sample
 

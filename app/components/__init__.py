@@ -1,0 +1,1 @@
+"""What several pages share: charts, tables, controls and the time picker."""

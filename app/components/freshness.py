@@ -1,0 +1,86 @@
+"""What every page says when its figures are not the present ones, and what to do about it."""
+
+from datetime import UTC, datetime, timedelta
+from statistics import median_low
+
+import streamlit as st
+
+from rackpulse.analysis.alerts.layouts import why_out_of_date
+from rackpulse.analysis.clocks import VIEWS, Clocks, read_all_clocks, read_clocks
+from rackpulse.analysis.queries import select
+from rackpulse.app.components.known_nodes import known_nodes
+from rackpulse.app.components.store import live, opened
+from rackpulse.config.loading import load_settings
+from rackpulse.presentation.formatting import age, duration
+from rackpulse.presentation.periods import shown
+
+_TO_START = (
+    "`rackpulse up` starts both on this machine, and `rackpulse demo` shows a simulated cluster. If they run "
+    "already, give the dashboard the same `--data` as the processor. It reads this folder:"
+)
+_ONLY_IMPORTS = (
+    "This store has only imported data, which no rule has judged; `rackpulse alerts --backtest` does. "
+    "The pages Nodes and Jobs list what there is."
+)
+_TO_RESTART = (
+    "Check that `rackpulse process` runs, that it reaches Kafka, that the agents do, and that this machine's "
+    "clock is right. Agents keep their samples in the meantime. For what is stored or imported, choose a "
+    "period that covers it."
+)
+_TO_SET_CLOCK = (
+    "Check the time service here. Until then, pages show the nodes' last samples, which may be older than "
+    "they seem, and periods that end now miss the latest."
+)
+
+
+def last_heard(now: datetime) -> datetime | None:
+    return _clocks(now).newest()
+
+
+def _clocks(now: datetime) -> Clocks:
+    """While samples arrive, the receipts tell enough."""
+    with opened(VIEWS) as connection:
+        clocks = read_clocks(connection, now)
+    if (newest := clocks.newest()) and now - newest < timedelta(minutes=1):
+        return clocks
+    with opened(["nodes", "alerts"]) as connection:
+        return read_all_clocks(connection, now)
+
+
+def _has_imports() -> bool:
+    with opened(["jobs"]) as connection:
+        return bool(
+            known_nodes() or select(connection, "SELECT 1 FROM jobs WHERE origin = 'imported' LIMIT 1")
+        )
+
+
+def _show_own_clock(clocks: Clocks) -> None:
+    """Where most nodes are ahead, this machine is more likely behind."""
+    aheads = sorted(map(clocks.ahead, clocks.by_node))
+    if (clocks.reader_behind or aheads[1:]) and (ahead := median_low(aheads)) > timedelta():
+        st.warning(f"**The nodes' clocks are {duration(ahead)} ahead of this machine's.** {_TO_SET_CLOCK}")
+
+
+@live()
+def show_freshness() -> None:
+    now = datetime.now(UTC)
+    clocks = _clocks(now)
+    newest = clocks.newest()
+    _show_own_clock(clocks)
+    has_only_imports = newest is None and _has_imports()
+    if newest is None and not has_only_imports:
+        st.session_state["is empty"] = True
+    elif st.session_state.get("is empty") and (has_only_imports or known_nodes()):
+        del st.session_state["is empty"]
+        st.rerun()  # Or the parts that refresh less often would stay empty for up to a minute.
+    if not (why := why_out_of_date(newest, now)):
+        return
+    if has_only_imports:
+        st.info(_ONLY_IMPORTS)
+    elif newest and clocks.is_storing:
+        st.info(f"**Catching up.** Samples are stored up to {shown(newest)}, which is {age(newest, now)}.")
+    elif newest:
+        st.warning(f"**No samples arrive.** {why} {_TO_RESTART}")
+    else:
+        st.info(f"{why} {_TO_START}")
+        st.code(str(load_settings().data), language=None)

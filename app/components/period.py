@@ -1,0 +1,166 @@
+"""The one time picker. Its range and zone live in the address, and are spelled as on the command line."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
+
+import streamlit as st
+
+from rackpulse.presentation.periods import (
+    is_span,
+    parse_period,
+    reader_zone,
+    set_reader_zone,
+    shown_span,
+    typed,
+)
+from rackpulse.system.errors import RackpulseError
+
+NOW, ALL_TIME = "Now", "All time"
+"""Defaults that are no span."""
+_SPANS = {
+    "5m": "5 min",
+    "15m": "15 min",
+    "1h": "1 h",
+    "6h": "6 h",
+    "24h": "24 h",
+    "7d": "7 days",
+    "30d": "30 days",
+    "90d": "90 days",
+}
+_UNREADABLE = "Unreadable period"
+_KEYS = ("since", "until", "tz")
+
+
+def keep_choice(page: str) -> None:
+    """The navigation bar empties the address, so the last page's choice is put back."""
+    if st.session_state.get("period's page", page) != page:
+        kept = st.session_state["period's choice"]
+        _set(**{key: kept[key] for key in _KEYS if key not in st.query_params})
+    st.session_state["period's page"] = page
+    st.session_state["period's choice"] = {key: _chosen(key) for key in _KEYS}
+
+
+def show_picker(default: str | None) -> None:
+    """`default` is the page's range if none is chosen. A page without one has only the zone to choose."""
+    st.session_state["default range"] = default
+    zone = reader_zone().key
+    label = f"{_range_label(default)} · {zone}" if default else zone
+    with st.popover(label.replace("_", " "), icon=":material/schedule:", key="period"):
+        if default:
+            _show_shortcuts(default)
+        else:
+            st.caption("This page has no range to choose. The one below is kept for the others.")
+        with st.container(horizontal=True):
+            for label, key, example in [("From", "since", "2026-03-01T14:00"), ("Until", "until", "now")]:
+                st.text_input(label, _chosen(key), placeholder=example, width=200, **_editing(key))
+        st.caption("A span before now, such as 90m or 2d, or a date and time in the zone below.")
+        zones = list(dict.fromkeys(["UTC", *{st.context.timezone} & _zones(), *sorted(_zones())]))
+        st.selectbox("Time zone", zones, zones.index(zone), **_editing("tz"))
+
+
+def use_chosen_zone() -> bool:
+    """For the rest of this run. Says whether there is such a zone."""
+    name = _chosen("tz") or "UTC"
+    set_reader_zone(ZoneInfo(name if name in _zones() else "UTC"))
+    return name in _zones()
+
+
+def chosen_period(now: datetime) -> tuple[datetime | None, datetime | None]:
+    """None is an open end."""
+    try:
+        return _parsed(now)
+    except RackpulseError as error:
+        st.error("The period cannot be read.")
+        st.text(str(error))
+        st.stop()
+
+
+def chosen_bounds(now: datetime) -> tuple[datetime, datetime]:
+    """For a page whose default is a span."""
+    since, until = chosen_period(now)
+    assert since
+    return since, until or now
+
+
+def set_period(since: datetime, until: datetime) -> None:
+    """For callbacks, which run before the frame has set the zone."""
+    use_chosen_zone()
+    _set(since=typed(since), until=typed(until))
+
+
+def _chosen(key: str) -> str:
+    return st.query_params.get(key, "").strip()
+
+
+def _parsed(now: datetime) -> tuple[datetime | None, datetime | None]:
+    since, until = parse_period(_chosen("since"), _chosen("until"), now)
+    if not since and (default := st.session_state["default range"]) in _SPANS:
+        since, _ = parse_period(default, None, until or now)
+    return since, until
+
+
+def _range_label(default: str) -> str:
+    try:
+        since, until = _parsed(datetime.now(UTC))
+    except RackpulseError:
+        return _UNREADABLE
+    if not until and is_span(span := _chosen("since") or default):
+        return f"Last {_SPANS.get(span, span)}"
+    return shown_span(since, until) if since or until else default
+
+
+def _show_shortcuts(default: str) -> None:
+    with st.container(horizontal=True, gap="xsmall", width=420):
+        if default not in _SPANS:
+            st.button(default, on_click=_set, kwargs={"since": "", "until": ""})
+        for span, label in _SPANS.items():
+            st.button(label, on_click=_set, kwargs={"since": span, "until": ""})
+    is_open = _range_label(default) in (NOW, ALL_TIME, _UNREADABLE)
+    with st.container(horizontal=True, gap="small"):
+        for label, icon, steps in [
+            ("Earlier", "chevron_left", (-1, -1)),
+            ("Later", "chevron_right", (1, 1)),
+            ("Wider", "zoom_out", (-0.5, 0.5)),
+            ("Fix for a link", "push_pin", (0, 0)),
+        ]:
+            st.button(
+                label,
+                icon=f":material/{icon}:",
+                on_click=_move,
+                args=steps,
+                disabled=is_open,
+                type="tertiary",
+            )
+
+
+def _move(since_spans: float, until_spans: float) -> None:
+    """Each end by so many times the range's length, but not into the future."""
+    use_chosen_zone()
+    now = datetime.now(UTC)
+    since, until = _parsed(now)
+    if since:
+        span = (until or now) - since
+        since, until = since + span * since_spans, (until or now) + span * until_spans
+        ahead = until - min(until, now) if until_spans else timedelta()
+        set_period(since - ahead, until - ahead)
+
+
+def _editing(key: str) -> dict[str, Any]:
+    """Each value has a widget of its own. One in a closed popover would send its old value back."""
+    widget = f"{key} {_chosen(key)}"
+    return {"key": widget, "on_change": lambda: _set(**{key: st.session_state[widget].strip()})}
+
+
+def _set(**parameters: str) -> None:
+    """Both ends change in one step, so that the browser's Back undoes it in one."""
+    if given := {key: value for key, value in parameters.items() if value}:
+        st.query_params.update(given)
+    for key in parameters.keys() - given:
+        st.query_params.pop(key, None)
+
+
+@cache
+def _zones() -> set[str]:
+    return available_timezones() - {"localtime", "Factory"}

@@ -1,0 +1,65 @@
+"""Alerts in tables, with links to them and to their nodes and jobs."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import streamlit as st
+
+from rackpulse.analysis.alerts import layouts
+from rackpulse.analysis.alerts.formatting import rule_title
+from rackpulse.analysis.alerts.search import is_alarming, jobs_of
+from rackpulse.analysis.jobs.layouts import Heading
+from rackpulse.app.components.links import alert_link, job_link, link
+from rackpulse.app.components.tables import Cell, Items, Span, Tone, node_span, show_table
+from rackpulse.model import Alert
+
+_MOST_ROWS, _MOST_LINKS = 200, 3
+
+
+def alerts_of_node(node: str) -> str:
+    return link("alerts", on=node, since="30d")
+
+
+def job_links(alert: Alert) -> list[Span]:
+    return [Span(job, link=job_link(job)) for job in jobs_of(alert)]
+
+
+def alert_links(alerts: Sequence[Alert]) -> list[Span]:
+    return first_of([Span(rule_title(one.rule), tone(one), one.summary, alert_link(one)) for one in alerts])
+
+
+def tone(alert: Alert) -> Tone:
+    if not is_alarming(alert):
+        return "faint"
+    return "bad" if alert.severity == "critical" else "warn"
+
+
+def show_alerts(alerts: Sequence[Alert], now: datetime, headings: Sequence[Heading] = layouts.ALERTS) -> None:
+    rows = (list(_cells(alert, headings, now)) for alert in alerts[:_MOST_ROWS])
+    show_table([heading.title for heading in headings], rows, ends_in_prose=True)
+    if alerts[_MOST_ROWS:]:
+        st.caption(f"These are the first {_MOST_ROWS} of {len(alerts):,}.")
+
+
+def _cells(alert: Alert, headings: Sequence[Heading], now: datetime) -> Iterable[Cell]:
+    row = layouts.listed(alert, now)
+    for heading in headings:
+        text = heading.text(row) or ""
+        match heading.column:
+            case "short_id":
+                yield Span(text, link=alert_link(alert))
+            case "severity":
+                yield Span(text, tone(alert))
+            case "place" if alert.node:
+                yield node_span(alert.node)
+            case "named_jobs":
+                yield Items(first_of(job_links(alert)))
+            case "remarks":
+                yield Span(text, tip=alert.action)
+            case _:
+                yield Span(text, "plain" if alert.state == "firing" else "faint")
+
+
+def first_of(spans: list[Span]) -> list[Span]:
+    more = len(spans) - _MOST_LINKS
+    return spans[:_MOST_LINKS] + ([Span(f"{more:,} more", "faint")] if more > 0 else [])

@@ -1,0 +1,80 @@
+"""One alert: what to do, the metrics around it, its evidence and its history."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.alerts import layouts, search
+from rackpulse.analysis.alerts.evidence import evidence_lines
+from rackpulse.analysis.alerts.formatting import rule_title, sentence, standing
+from rackpulse.analysis.alerts.revisions import history
+from rackpulse.app.components.links import link
+from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.tables import Cell, Items, Span, node_span, show_line, show_pairs, show_title
+from rackpulse.app.pages.alerts.cells import job_links, show_alerts, tone
+from rackpulse.app.pages.alerts.charts import show_incident
+from rackpulse.config.loading import load_settings
+from rackpulse.model import Alert
+from rackpulse.system.errors import RackpulseError
+
+_REFRESH_S = 30
+
+
+@live(_REFRESH_S)
+def show_alert(prefix: str) -> None:
+    show_line(Span("All alerts", link="alerts"))
+    now = datetime.now(UTC)
+    try:
+        with opened(search.VIEWS) as connection:
+            alert = search.find_alert(connection, prefix)
+            nearby = search.alerts_beside(connection, alert)
+        revisions = history(load_settings().data, alert.id)
+    except RackpulseError as error:
+        st.warning("This alert cannot be shown.")
+        st.text(str(error))
+        return
+    show_title(rule_title(alert.rule) + (f" on {alert.node}" if alert.node else ""))
+    with st.container(border=True, gap="xsmall"):
+        show_line(Span(f"{alert.severity}, {standing(alert)}", tone(alert)), sentence(alert.summary))
+        if alert.action:
+            show_line(Span("What to do:", "faint"), alert.action)
+        if check_id := alert.evidence.get("check_id"):
+            _show_check_links(alert, str(check_id))
+    if alert.origin == "simulated":
+        st.info("This alert is about a simulated node: none of its figures was measured.")
+    charts = st.container()  # They come first, and take longest.
+    facts, evidence = st.columns(2, gap="large")
+    with facts:
+        st.subheader("Facts", anchor=False)
+        show_pairs([*_places(alert), *layouts.facts(alert, now)])
+    if lines := list(evidence_lines(alert.evidence)):
+        with evidence:
+            st.subheader("Evidence", anchor=False)
+            show_pairs([*lines])
+    if nearby:
+        st.subheader("At the same time, on this node or job", anchor=False)
+        show_alerts(nearby, now)
+    st.subheader("History", anchor=False)
+    show_alerts(revisions, now, layouts.REVISIONS)
+    with charts:
+        show_incident(alert, now)
+
+
+def _show_check_links(alert: Alert, check_id: str) -> None:
+    test = alert.evidence.get("test")
+    has_matrix = test in ("bandwidth", "latency")
+    matrix = link("fabric", check=check_id, **({"test": test, "device": alert.device} if has_matrix else {}))
+    links: list[str | Span] = [Span(f"Check {check_id} on the fabric page", link=matrix)]
+    if alert.node:
+        links += ["·", Span("The node's trend", link=link("fabric", node=alert.node, device=alert.device))]
+    show_line(*links)
+
+
+def _places(alert: Alert) -> list[tuple[str, Cell]]:
+    jobs = job_links(alert)
+    cells: dict[str, Cell] = {
+        "Node": alert.node and node_span(alert.node),
+        "Device": alert.device,
+        "Jobs": Items(jobs) if jobs else None,
+    }
+    return [(title, cell) for title, cell in cells.items() if cell]

@@ -1,0 +1,82 @@
+"""What is reserved, what is used, and who can give it back."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.efficiency import GROUPINGS, RANKINGS, VIEWS, Grouping, Report, choose_period, report
+from rackpulse.analysis.jobs import layouts
+from rackpulse.app.components.charts import ranking_chart
+from rackpulse.app.components.controls import choose_segment
+from rackpulse.app.components.figures import Figure, show_figures
+from rackpulse.app.components.period import chosen_period
+from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.tables import show_line
+from rackpulse.app.pages.jobs.cells import show_rows
+from rackpulse.presentation.formatting import amount, percent
+from rackpulse.presentation.periods import typed
+
+REFRESH_S = 30
+MOST_BARS, MOST_ROWS = 10, 500
+HEADLINES = [
+    ("CPU efficiency, by cores", "cpu_efficiency_pct", percent),
+    ("CPU efficiency, mean of nodes", "mean_cpu_efficiency_pct", percent),
+    ("GPU efficiency", "gpu_efficiency_pct", percent),
+    ("Unused core-hours", "unused_core_hours", amount),
+    ("Unused GPU-hours", "unused_gpu_hours", amount),
+    ("Unused kWh", "unused_kwh", amount),
+]
+
+
+def show_rankings(found: Report, by: Grouping) -> None:
+    for column, (unit, label) in zip(
+        st.columns(2), [("gpu", "GPU-hours"), ("core", "core-hours")], strict=True
+    ):
+        unused, used = f"unused_{unit}_hours", f"used_{unit}_hours"
+        worst = sorted((row for row in found.rows if row[unused]), key=lambda row: -row[unused])[:MOST_BARS]
+        if bars := {row[by] or layouts.UNKNOWN: (row[unused], row[used]) for row in worst}:
+            column.markdown(f"**Most unused {label}**")
+            column.altair_chart(ranking_chart(bars, label), width="stretch")
+
+
+@live(REFRESH_S)
+def show_report(by: Grouping, ranking: str) -> None:
+    now = datetime.now(UTC)
+    since, until = chosen_period(now)
+    with opened(VIEWS) as connection:
+        found = report(connection, choose_period(connection, since, until, now), by, ranking)
+    if found.period.is_latest and not found.cluster["nodes"]:
+        return
+    st.caption(layouts.period_line(found.period, now))
+    if found.cluster["origin"] == "simulated":
+        st.info(layouts.SIMULATED)
+    if found.cluster["nodes"]:
+        show_figures(
+            Figure(label, None if found.cluster[name] is None else show(found.cluster[name]))
+            for label, name, show in HEADLINES
+        )
+    with st.container(gap=None):
+        for line in layouts.cluster_lines(found.cluster):
+            show_line(line)
+    if note := layouts.table_note(found, by):
+        st.info(note)
+    show_rankings(found, by)
+    period = {"since": typed(found.period.since)} if found.period.is_latest else {}
+    for title, headings, rows in layouts.efficiency_tables(found, by):
+        st.subheader(title, anchor=False)
+        show_rows(headings, rows[:MOST_ROWS], **period)
+        if rows[MOST_ROWS:]:
+            st.caption(f"These are the first {MOST_ROWS}; `rackpulse efficiency` lists all.")
+    st.caption(
+        "Efficiency is used over reserved, so an unreserved node has none, and above 100% is possible. "
+        "Each MIG instance counts as a GPU. Unused kWh is the share of measured GPU and processor energy "
+        "that falls on what was reserved and unused."
+    )
+
+
+st.title("Efficiency", anchor=False)
+with st.container(horizontal=True):
+    groupings = [one for one in GROUPINGS if one != "cluster"]
+    by = choose_segment("By", "by", groupings)
+    ranking = choose_segment("Rank by", "sort", list(RANKINGS), layouts.RANKED_BY.__getitem__)
+show_report(by, ranking)

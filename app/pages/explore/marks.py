@@ -1,0 +1,88 @@
+"""Alerts and job starts, above the chart and as a list."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import altair as alt
+import pandas as pd
+
+from rackpulse.analysis.explore.answer import Answer
+from rackpulse.analysis.explore.marks import Mark
+from rackpulse.app.components.colours import BLUE, SEVERITY_COLOURS
+from rackpulse.app.components.links import job_link, link, with_period
+from rackpulse.app.components.tables import Cell, Span, show_table
+from rackpulse.app.components.time_axis import time_axis
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import counted
+from rackpulse.presentation.periods import shown, typed
+from rackpulse.system.logs import printable
+
+KEY = "Above the chart, a triangle marks alerts and a diamond the start of jobs: click one to open it."
+_LONGEST_TIP = 110
+
+
+def mark_layers(answer: Answer) -> list[alt.Chart]:
+    layers = []
+    for kind, shape, y_px in [("alert", "triangle-down", -10), ("job", "diamond", -26)]:
+        if not (marks := [mark for mark in answer.marks if mark.kind == kind]):
+            continue
+        rows = pd.DataFrame(
+            {
+                "ts": mark.since,
+                "title": f"{_counted(mark)}, {'from' if mark.count_all > 1 else 'at'} {shown(mark.since)}",
+                "named": "\n".join(_tip(mark)),
+                "colour": SEVERITY_COLOURS[mark.first[0]["severity"]] if kind == "alert" else BLUE,
+                "size": 130 if mark.count_all > 1 else 70,
+                "link": with_period(_link(mark)),
+            }
+            for mark in marks
+        )
+        layers.append(
+            alt.Chart(rows)
+            .mark_point(shape=shape, filled=True, opacity=1, cursor="pointer", y=y_px)
+            .encode(
+                time_axis(answer.plan.since, answer.plan.until),
+                alt.Fill("colour:N", scale=None),
+                alt.Size("size:Q", scale=None),
+                href="link:N",
+                tooltip=[alt.Tooltip("title:N", title="title"), alt.Tooltip("named:N", title=" ")],
+            )
+        )
+    return layers
+
+
+def show_marks(marks: Sequence[Mark]) -> None:
+    rows: list[list[Cell]] = []
+    for mark in sorted(marks, key=lambda mark: mark.since, reverse=True):
+        rows += [[shown(one["started_at"]), Span(_name(one), link=_page(one))] for one in mark.first[:1]]
+        if mark.count_all > 1:
+            rows[-1].append(Span(f"one of {_counted(mark)}", link=_link(mark)))
+    show_table([], rows)
+
+
+def _counted(mark: Mark) -> str:
+    return counted(mark.count_all, "alert" if mark.kind == "alert" else "job start")
+
+
+def _name(one: Row) -> str:
+    if "rule" in one:
+        where = f" on {one['node']}" if one["node"] else ""
+        return f"{one['severity']} {one['rule']}{where}: {one['summary']}"
+    about = [one["name"], one["user"], one["nodes"] and counted(one["nodes"], "node")]
+    return ", ".join(filter(None, [f"job {one['job_id']}", *about]))
+
+
+def _tip(mark: Mark) -> list[str]:
+    names = [printable(_name(one)) for one in mark.first]
+    more = [f"and {mark.count_all - len(names):,} more"] if mark.count_all > len(names) else []
+    return [name if len(name) <= _LONGEST_TIP else name[:_LONGEST_TIP] + "…" for name in names] + more
+
+
+def _page(one: Row) -> str:
+    return link("alerts", alert=one["id"]) if "rule" in one else job_link(one["job_id"], one["run"])
+
+
+def _link(mark: Mark) -> str:
+    if mark.count_all == 1:
+        return _page(mark.first[0])
+    return link(f"{mark.kind}s", since=typed(mark.since), until=typed(mark.until + timedelta(seconds=1)))

@@ -1,0 +1,66 @@
+"""The series in figures, each with the way on to its node or job."""
+
+import streamlit as st
+
+from rackpulse.analysis.explore.answer import Answer
+from rackpulse.analysis.explore.formatting import extent, series_name
+from rackpulse.analysis.explore.sql import counts_shares
+from rackpulse.app.components.links import job_link, link, node_link
+from rackpulse.app.components.tables import Cell, Span, measured, show_table
+from rackpulse.app.pages.explore.figures import figure
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import duration_s
+from rackpulse.presentation.periods import shown
+
+MOST_ROWS = 24
+
+
+def show_series(answer: Answer) -> None:
+    question, plan = answer.question, answer.plan
+    main = "sum" if question.is_count else "mean"
+    is_of_steps = question.stat == "total" or question.metric.kind == "increase"
+    is_mean = question.stat in ("mean", "total") and question.metric.kind != "increase"
+    mean = "Mean" if is_mean and not counts_shares(question, plan) else "Mean of the steps"
+    headings = [
+        "Series",
+        "Sum" if question.is_count else mean,
+        *(["Compared", "Before", "Change"] if plan.shift else []),
+        "Highest step" if is_of_steps else "Peak",
+        "Last step",
+    ]
+    newest = max(summary["last_ts"] for summary in answer.series.summaries)
+
+    def cell(value: float | None) -> str | Span:
+        return measured(value, lambda known: figure(known, question.metric.unit))
+
+    def row(summary: Row) -> list[Cell]:
+        since = [Span(f"at {shown(summary['last_ts'])}", "faint")] if summary["last_ts"] < newest else []
+        return [
+            Span(series_name(question, summary), link=_link(question.by, summary)),
+            cell(summary[main]),
+            *([cell(summary["compared"]), cell(summary["before"]), _change(summary)] if plan.shift else []),
+            cell(summary["peak"]),
+            [cell(summary["last"]), *since],
+        ]
+
+    listed = sorted(answer.series.summaries[:MOST_ROWS], key=lambda summary: -summary[main])
+    show_table(headings, map(row, listed))
+    st.caption(extent(plan))
+
+
+def _change(summary: Row) -> str | Span:
+    if summary["change_pct"] is None and summary["before"] and summary["compared"] is not None:
+        now, before = (duration_s(summary[name]) for name in ("compared_s", "before_s"))
+        return Span(f"unlike: {now} sampled, and {before} before", "faint")
+    return measured(summary["change_pct"], "{:+,.0f}%")
+
+
+def _link(by: str, summary: Row) -> str:
+    match by:
+        case "node" | "device":
+            return node_link(summary["node"], "history")
+        case "job":
+            return job_link(summary["job_id"], summary["run"])
+        case "user" if summary["user"]:
+            return link("jobs", user=summary["user"])
+    return ""

@@ -1,0 +1,50 @@
+"""A chart on which dragging narrows the period."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+import altair as alt
+import streamlit as st
+
+from rackpulse.app.components.period import set_period
+
+_SHORTEST = timedelta(seconds=10)
+_ZOOMS = "explore zooms"
+_IS_DUE = "explore zoom is due"
+
+
+def show_zoomable(layers: Sequence[alt.Chart], height: int, name: str) -> None:
+    # One selection follows the pointer. The other is made on release, so a pause in a drag does not zoom.
+    dragged = alt.selection_interval("dragged", encodings=["x"], translate=False, zoom=False)
+    released = alt.selection_interval(
+        "released",
+        encodings=["x"],
+        on="[pointerdown, window:pointerup] > pointerup",
+        translate=False,
+        zoom=False,
+        mark=alt.BrushConfig(fillOpacity=0, strokeOpacity=0),
+    )
+    chart = alt.LayerChart(
+        layer=[layers[0].add_params(dragged, released), *layers[1:]],
+        height=height,
+        autosize=alt.AutoSizeParams(type="fit-x", contains="padding"),
+        # Tens of thousands of cells would stall the browser as SVG.
+        usermeta={"embedOptions": {"renderer": "canvas"}},
+    )
+    key = f"explore {name} {st.session_state.get(_ZOOMS, 0)}"  # A new key drops the selection.
+    st.altair_chart(chart, width="stretch", key=key, on_select=lambda: _zoom(key), selection_mode="released")
+
+
+def follow_zoom() -> None:
+    """A selection reruns only its fragment, and the time picker is outside it."""
+    if st.session_state.pop(_IS_DUE, False):
+        st.rerun()
+
+
+def _zoom(key: str) -> None:
+    ends_ms = st.session_state[key]["selection"].get("released", {}).get("ts", [])
+    if len(ends_ms) == 2:
+        since, until = sorted(datetime.fromtimestamp(round(end_ms / 1000), UTC) for end_ms in ends_ms)
+        set_period(since, max(until, since + _SHORTEST))
+        st.session_state[_ZOOMS] = st.session_state.get(_ZOOMS, 0) + 1
+        st.session_state[_IS_DUE] = True

@@ -1,0 +1,31 @@
+"""What the fabric page's tables have in common."""
+
+from collections.abc import Collection
+
+from rackpulse.analysis.checks.formatting import verdict
+from rackpulse.app.components.links import link
+from rackpulse.app.components.tables import Cell, Span, Tone
+from rackpulse.model.checks import Check
+from rackpulse.presentation.hostlists import fold
+
+SEVERITY_TONES: dict[str, Tone] = {"critical": "bad", "warning": "warn", "info": "plain"}
+_HOSTLIST_CHARACTERS = 48
+
+
+def nodes_cell(nodes: Collection[str]) -> Cell:
+    """A long hostlist is cut, and is whole in its tip."""
+    if not nodes:
+        return Span("not named", "faint")
+    hostlist = fold(nodes)
+    cut = hostlist[:_HOSTLIST_CHARACTERS] + "…" * (len(hostlist) > _HOSTLIST_CHARACTERS)
+    return [Span(cut, tip=hostlist), Span(f"({len(nodes):,})", "faint")]
+
+
+def check_link(check_id: str, **selection: str | None) -> Span:
+    return Span(check_id, link=link("fabric", check=check_id, **selection))
+
+
+def verdict_span(check: Check) -> Span:
+    if check.findings:
+        return Span(verdict(check), SEVERITY_TONES[check.findings[0].severity])
+    return Span(verdict(check), "good" if check.outline.is_complete else "plain")

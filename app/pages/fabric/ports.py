@@ -1,0 +1,206 @@
+"""The fabrics, and their ports with the troubled ones first."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.fabrics import Fabric, Traffic, list_fabrics
+from rackpulse.analysis.jobs.layouts import SIMULATED
+from rackpulse.analysis.nodes import GROWTH_WITHIN
+from rackpulse.analysis.ports import (
+    COLUMNS,
+    LINK_TROUBLE,
+    LOOK_BACK,
+    TROUBLES,
+    UNCONFIGURED_STATES,
+    VIEWS,
+    Port,
+    Trouble,
+    list_ports,
+    past_ports,
+)
+from rackpulse.app.components.controls import choose, choose_nodes, choose_segment
+from rackpulse.app.components.known_nodes import known_nodes
+from rackpulse.app.components.links import link
+from rackpulse.app.components.store import REFRESH_S, live, opened
+from rackpulse.app.components.tables import Cell, Items, Span, Tone, node_span, show_table
+from rackpulse.app.pages.alerts.cells import alert_links
+from rackpulse.app.pages.fabric.cells import nodes_cell
+from rackpulse.app.pages.node.fabric import traffic_cell
+from rackpulse.config.loading import load_settings
+from rackpulse.model.catalogue import NIC
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import age, bit_rate, counted, duration, listed, port_name
+from rackpulse.sinks.storage.store import Store
+
+_REFRESH_S, _PAST_KEPT_S = 20, 300
+_MOST_FABRICS, _ROW_COUNTS = 20, (25, 100, 1000)
+_UNUSED = "unused"
+_GRAVE: tuple[Trouble, ...] = ("down", "slow", "link errors")
+_COUNTED = {"alert": "with an alert"} | {one: f"with {one}" for one in TROUBLES if one.endswith("s")}
+
+
+@st.cache_resource(ttl=_PAST_KEPT_S, show_spinner=False)
+def _past() -> list[Row]:
+    with opened(VIEWS) as connection:
+        return past_ports(connection, Store(load_settings().data), datetime.now(UTC))
+
+
+@st.cache_resource(ttl=REFRESH_S, show_spinner=False)
+def _present() -> tuple[list[Port], datetime]:
+    """Shared by all viewers, and by all filters."""
+    if not (past := _past()):
+        _past.clear()
+    with opened(VIEWS, COLUMNS) as connection:
+        now = datetime.now(UTC)
+        return list_ports(connection, Store(load_settings().data), past, now), now
+
+
+@live(_REFRESH_S)
+def show_ports() -> None:
+    ports, now = _present()
+    if not ports:
+        _present.clear()
+        _explain_absence()
+        return
+    if any(port.origin == "simulated" for port in ports):
+        st.info(SIMULATED)
+    if not any(port.latest for port in ports):
+        st.warning("No port has a fresh reading.")
+    if not any(port.kind == "rdma" and port.was_up for port in ports):
+        st.info(
+            "No node has an RDMA port in use, so these are the physical Ethernet interfaces. "
+            "If a node should have one, `rackpulse doctor` on it says why it is not seen."
+        )
+    fabrics = list_fabrics(ports)
+    headings = ["Fabric", "Nodes", "Ports up", "Troubled", "Rates", "Sent", "Received"]
+    show_table(headings, map(_fabric_row, fabrics[:_MOST_FABRICS]))
+    if fabrics[_MOST_FABRICS:]:
+        st.caption(
+            f"These are the largest {_MOST_FABRICS} of {len(fabrics):,}. "
+            "The `fabrics` setting gives the subnets of a routed fabric one name."
+        )
+    _show_list(ports, [fabric.name or _UNUSED for fabric in fabrics], now)
+
+
+def _explain_absence() -> None:
+    no_ports = (
+        f"No RDMA port and no physical Ethernet interface has reported in the last {duration(LOOK_BACK)}. "
+        "`rackpulse doctor` on a node says what it can measure, and why not."
+    )
+    if known_nodes():
+        st.info(no_ports)
+
+
+def _fabric_row(fabric: Fabric) -> list[Cell]:
+    name = Span(fabric.name or _UNUSED, link=link("fabric", fabric=fabric.name or _UNUSED))
+    subnets = [subnet for subnet in fabric.subnets if subnet != fabric.name]
+    transports = [transport for transport in fabric.transports if transport != fabric.name]
+    facts = Span(", ".join(filter(None, [*transports, listed(subnets, 3)])), "faint")
+    rates = [Span(f"{count:,} at {rate:g} Gb/s") for rate, count in fabric.rates_gbps.most_common()]
+    troubles = [
+        Span(f"{fabric.troubles[one]:,} {_COUNTED.get(one, one)}", "bad" if one in _GRAVE else "warn")
+        for one in TROUBLES
+        if fabric.troubles[one]
+    ]
+    return [
+        [name, facts],
+        nodes_cell(fabric.nodes),
+        _ports_up(fabric),
+        Items(troubles or [Span("none", "faint")]),
+        Items(rates) if rates else None,
+        _total(fabric.sent),
+        _total(fabric.received),
+    ]
+
+
+def _ports_up(fabric: Fabric) -> Cell:
+    known = fabric.ports - fabric.ports_unknown
+    return [
+        *[Span(f"{fabric.ports_up:,} of {known:,}")] * bool(known),
+        *[Span(f"{fabric.ports_unknown:,} not known", "faint")] * bool(fabric.ports_unknown),
+    ]
+
+
+def _total(traffic: Traffic) -> Cell:
+    if traffic.mbps is None:
+        return None
+    if not traffic.unmeasured_ports:
+        return Span(bit_rate(traffic.mbps))
+    lacking = f"Without {counted(traffic.unmeasured_ports, 'port')} whose traffic is not known"
+    return [Span("at least", "faint", lacking), Span(bit_rate(traffic.mbps), tip=lacking)]
+
+
+def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
+    st.subheader("Ports", anchor=False)
+    with st.container(horizontal=True):
+        fabric, is_chosen = choose("Fabric", "fabric", fabrics), choose_nodes({port.node for port in ports})
+        most = choose_segment("Rows", "rows", _ROW_COUNTS)
+    nodes = set(filter(is_chosen, {port.node for port in ports}))
+    chosen = [port for port in ports if port.node in nodes and fabric in (None, port.fabric or _UNUSED)]
+    if not chosen:
+        st.info("No port matches.")
+        return
+    growing = f"Errors in {duration(GROWTH_WITHIN)}"
+    headings = ["Node", "Port", "Fabric", "State", "Rate", "Sent", "Received", growing]
+    has_alerts = any(port.alerts for port in chosen[:most])
+    show_table(
+        headings + ["Alerts"] * has_alerts,
+        (_port_row(port, now) + [Items(alert_links(port.alerts))] * has_alerts for port in chosen[:most]),
+    )
+    shown = f"The first {most:,} of " if chosen[most:] else ""
+    st.caption(
+        f"{shown}{counted(len(chosen), 'port')}; {sum(bool(port.troubles) for port in chosen):,} troubled, "
+        "which come first. Traffic is the mean of the last minute. "
+        f"A port that has not been up for {duration(LOOK_BACK)} counts as unused."
+    )
+
+
+def _port_row(port: Port, now: datetime) -> list[Cell]:
+    return [
+        node_span(port.node),
+        Span(port_name(vars(port))),
+        Span(port.fabric or _UNUSED, "plain" if port.is_up else "faint", port.fabric_id or ""),
+        _state(port, now),
+        _rate(port),
+        *(traffic_cell(port.latest, way) if port.latest else None for way in ("tx", "rx")),
+        Items([*_errors(port)]) if port.growth or port.stuck_counters else _no_errors(port),
+    ]
+
+
+def _state(port: Port, now: datetime) -> Cell:
+    if port.latest is None:
+        return Span(f"stale: from {age(port.last_seen, now)}", "warn" if port.troubles else "faint")
+    if port.is_up or not port.state:
+        return port.state or Span("unknown", "faint")
+    words = ", ".join(filter(None, [port.state, port.latest["phys_state"]]))
+    if "down" not in port.troubles:
+        return Span(words, "faint")
+    why = "was up" if port.was_up else "should be up"
+    return [Span(words, "bad"), Span("not configured" if port.state in UNCONFIGURED_STATES else why, "faint")]
+
+
+def _rate(port: Port) -> Cell:
+    if port.rate_gbps is None:
+        return None
+    rate = f"{port.rate_gbps:g} Gb/s"
+    if "slow" not in port.troubles:
+        return Span(rate)
+    is_behind = (port.peers_gbps or 0) > port.rate_gbps
+    against = f"peers have {port.peers_gbps:g}" if is_behind else f"it had {port.best_gbps:g}"
+    return [Span(rate, "bad"), Span(against, "faint")]
+
+
+def _errors(port: Port) -> Iterator[Span]:
+    def tone(grave: bool) -> Tone:
+        return "faint" if not port.troubles else "bad" if grave else "warn"
+
+    for name, count in sorted((port.growth or {}).items(), key=lambda item: item[0] not in LINK_TROUBLE):
+        yield Span(f"{name} +{count:,}", tone(name in LINK_TROUBLE), NIC.metrics[name].meaning)
+    for name in port.stuck_counters:
+        yield Span(f"{name} stuck at its limit", tone(False), NIC.metrics[name].meaning)
+
+
+def _no_errors(port: Port) -> Cell:
+    return None if port.growth is None or port.latest is None else Span("none", "faint")

@@ -1,0 +1,87 @@
+"""One node over the checks that it took part in."""
+
+from collections.abc import Mapping
+
+import streamlit as st
+
+from rackpulse.analysis.checks import stored
+from rackpulse.analysis.checks.formatting import distance, figure, title
+from rackpulse.analysis.checks.trend import MOST_RUNS, Series, node_trends
+from rackpulse.app.components.controls import pick
+from rackpulse.app.components.links import link
+from rackpulse.app.components.store import opened
+from rackpulse.app.components.tables import Cell, Span, node_span, show_line, show_table, show_title
+from rackpulse.app.pages.fabric.cells import check_link
+from rackpulse.app.pages.fabric.charts import show_series
+from rackpulse.app.pages.fabric.runs import HOW_TO_CHECK
+from rackpulse.model.rows import Row
+from rackpulse.presentation.periods import shown
+from rackpulse.system.logs import printable
+
+Trends = Mapping[Series, list[Row]]
+
+
+def show_trend(node: str) -> None:
+    show_line(
+        Span("All ports and checks", link="fabric"),
+        "·",
+        Span("This node's ports", link=link("fabric", on=node)),
+        "·",
+        node_span(node)._replace(text="This node's page"),
+    )
+    show_title(f"{node} over its checks")
+    with opened(stored.VIEWS) as connection:
+        trends = node_trends(connection, node)
+    if not trends:
+        st.info(f"No check has a figure for a node of this name. {HOW_TO_CHECK}")
+        return
+    if any(series.origin == "simulated" for series in trends):
+        st.info("Simulated checks are among these: their figures were never measured.")
+    device = _pick_device(trends)
+    for index, series in enumerate(one for one in trends if one.device in (device, None)):
+        if index % 2 == 0:
+            cells = st.columns(2)
+        with cells[index % 2]:
+            show_series(title(series.test, series.device), _method(series), series.test, trends[series])
+    st.caption(
+        "Blue is the node's median over its partners, and a triangle a run that found it slow. Grey is the "
+        f"run's usual, and dashed red the limit for a node. Up to {MOST_RUNS} runs are drawn."
+    )
+    st.subheader("Latest figures", anchor=False)
+    slow_first = sorted(trends, key=lambda series: not trends[series][-1]["is_slow"])
+    show_table(
+        ["Test", "Median", "Against the run", "Slow partners", "Check", "Started", "Method"],
+        (_row(series, trends[series][-1]) for series in slow_first),
+    )
+
+
+def _pick_device(trends: Trends) -> str | None:
+    devices = {printable(series.device): {"device": series.device} for series in trends if series.device}
+    if not devices:
+        return None
+    slow = (series.device for series, rows in trends.items() if series.device and rows[-1]["is_slow"])
+    return devices[pick("Device", devices, printable(next(slow, "")) or next(iter(devices)))]["device"]
+
+
+def _method(series: Series) -> str:
+    facts = [
+        series.imported_method or series.source,
+        series.origin != "measured" and series.origin,
+        series.directions == 2 and "both directions together",
+        series.size_bytes and f"messages of {series.size_bytes:,} B",
+    ]
+    return ", ".join(str(fact) for fact in facts if fact)
+
+
+def _row(series: Series, last: Row) -> list[Cell]:
+    test, value, usual = series.test, last["value"], last["usual"]
+    is_comparable = value is not None and usual is not None
+    return [
+        Span(title(test, series.device)),
+        Span("failed" if value is None else figure(test, value), "bad" if last["is_slow"] else "plain"),
+        distance(value, usual, f"the usual {figure(test, usual)}") if is_comparable else None,
+        f"{last['slow_partners']:,} of {last['partners']:,}" if last["partners"] else "",
+        check_link(last["check_id"], **({"test": test, "device": series.device} if last["partners"] else {})),
+        Span(shown(last["ts"]) + " (interrupted)" * (not last["is_complete"])),
+        Span(_method(series), "faint"),
+    ]

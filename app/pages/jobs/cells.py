@@ -1,0 +1,33 @@
+"""The reports' tables, with links to nodes and jobs."""
+
+from collections.abc import Iterable, Sequence
+
+from rackpulse.analysis.jobs.layouts import Heading
+from rackpulse.app.components.links import job_link, link, node_link
+from rackpulse.app.components.tables import Cell, Span, show_table
+from rackpulse.model.rows import Row
+
+
+def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **kept: str) -> None:
+    """`kept` goes into the links to lists of jobs."""
+
+    def cell(heading: Heading, row: Row) -> Cell:
+        text, value = heading.text(row), row[heading.column]
+        if text is None or value is None:
+            return text and Span(text, "faint")
+        match heading.column:
+            case "node":
+                return Span(text, link=node_link(value))
+            case "user" | "account" | "partition":
+                return Span(text, link=link("jobs", **{heading.column: value}, **kept))
+            case "label" if "job_id" in row:
+                return Span(text, link=job_link(row["job_id"], row["run"]))
+            case "remarks" if text:
+                return Span(text, "warn") if row["has_findings"] else Span(text, "faint")
+        return Span(text)
+
+    show_table(
+        [heading.title for heading in headings],
+        ([cell(one, row) for one in headings] for row in rows),
+        ends_in_prose=headings[-1].column == "remarks",
+    )

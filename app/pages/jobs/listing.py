@@ -1,0 +1,67 @@
+"""The list of jobs, with its filters."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.jobs import layouts
+from rackpulse.analysis.jobs.alerted import KINDS
+from rackpulse.analysis.jobs.search import (
+    ANY_FINDING,
+    ORDERS,
+    VIEWS,
+    Filter,
+    choices,
+    find_jobs,
+    nodes_of_jobs,
+)
+from rackpulse.app.components.controls import choose, choose_segment, type_nodes
+from rackpulse.app.components.known_nodes import known_nodes
+from rackpulse.app.components.period import chosen_period
+from rackpulse.app.components.store import live, opened
+from rackpulse.app.pages.jobs.cells import show_rows
+from rackpulse.config.loading import load_settings
+
+_MOST_ROWS = 200
+
+
+def show_jobs() -> None:
+    st.title("Jobs", anchor=False)
+    is_by_node = bool(st.session_state.get("on") or st.query_params.get("on"))
+    with opened(VIEWS) as connection:
+        known = choices(connection)
+        nodes = {*known_nodes(), *nodes_of_jobs(connection)} if is_by_node else set()
+    with st.container(horizontal=True):
+        exact = {name: choose(name.capitalize(), name, values) for name, values in known.items()}
+        finding = choose("Finding", "finding", [ANY_FINDING, *KINDS], lambda kind: KINDS.get(kind, kind))
+        name = st.text_input("Name has", key="name", bind="query-params", width=140).strip()
+        node = type_nodes(nodes)
+    with st.container(horizontal=True):
+        order = choose_segment("Order", "sort", list(ORDERS), _order_title)
+        if job_id := st.text_input("Go to job", placeholder="id", width=140).strip():
+            st.query_params["job"] = job_id
+            st.rerun()
+    if node is not None:
+        _show_list(Filter(name=name, node=node, finding=finding)._replace(**exact), order)  # type: ignore[arg-type]
+
+
+def _order_title(order: str) -> str:
+    return order if order == "newest" else f"most unused {layouts.RANKED_BY[order]}"
+
+
+@live()
+def _show_list(wanted: Filter, order: str) -> None:
+    since, until = chosen_period(datetime.now(UTC))
+    wanted = wanted._replace(since=since, until=until)
+    with opened(VIEWS) as connection:
+        jobs = list(find_jobs(connection, wanted, load_settings().job_thresholds, order, _MOST_ROWS + 1))
+    if not jobs:
+        st.info(layouts.NO_MATCH if any(wanted) else layouts.NO_JOBS)
+        return
+    if any(job.row["origin"] == "simulated" for job in jobs):
+        st.info(layouts.SIMULATED)
+    show_rows(layouts.jobs_table(order), map(layouts.listed, jobs[:_MOST_ROWS]))
+    more = (
+        f"These are the first {_MOST_ROWS}; narrow the filters to see others. " if jobs[_MOST_ROWS:] else ""
+    )
+    st.caption(f"{more}Efficiency is what a job used over what it reserved.")

@@ -1,0 +1,195 @@
+"""The cards, their MIG instances, and how they are joined."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from rackpulse.analysis.nodes import GROWTH_WITHIN, NodeState
+from rackpulse.app.components.tables import Cell, Items, Span, measured, show_line, show_table
+from rackpulse.app.pages.node.cells import named
+from rackpulse.model.catalogue import GPU, MIG
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import (
+    HARMLESS_HOLD_BACKS,
+    card_faults,
+    card_wear,
+    counted,
+    duration,
+    size,
+)
+
+_PATHS = (
+    "NV and a number is a pair of cards joined by so many NVLinks: keep tightly coupled ranks on such pairs. "
+    "Any other way is over PCIe. PIX crosses one switch and PXB several, PHB the host bridge, NODE two host "
+    "bridges of one processor, and SYS the link between processors. A card's traffic to other nodes should "
+    "leave by its nearest adapter."
+)
+
+
+def show_cards(state: NodeState) -> None:
+    reporting = {card["uuid"] for card in state.latest[GPU]}
+    silent = [card for card in state.cards if card["uuid"] not in reporting]
+    if not reporting and not silent:
+        return
+    st.subheader("GPUs", anchor=False)
+    headings = [
+        "GPU",
+        "Busy",
+        "Memory used",
+        "Temperature",
+        "Memory temp.",
+        "Power",
+        "SM clock",
+        "Held back by",
+        "Faults and wear",
+    ]
+    rows = [_card_row(state, card) for card in state.latest[GPU]]
+    rows += [[[card["device"], Span("no recent readings", "bad")], *[None] * 8] for card in silent]
+    show_table(headings, rows, ends_in_prose=True)
+    st.caption(
+        "Busy is the share of time in which any kernel ran, however small, and memory the share in which "
+        "memory was accessed. A card at its power cap is healthy. "
+        f"Growth is that of the last {duration(GROWTH_WITHIN)}."
+    )
+    if instances := state.latest[MIG]:
+        show_table(
+            ["MIG instance", "Profile", "SMs", "SMs active", "Memory used"],
+            (_instance_row(state, one) for one in instances),
+        )
+
+
+def _of(row: Row, column: str, whole: str, form: str | Callable[[float], str]) -> list[str | Span]:
+    total = measured(row[whole], form)
+    return [measured(row[column], form), *([Span(f"of {total}", "faint")] if isinstance(total, str) else [])]
+
+
+def _card_row(state: NodeState, card: Row) -> list[Cell]:
+    busy: list[str | Span] = [measured(card["util_pct"], "{:.0f}%")]
+    if card["mem_util_pct"] is not None:
+        busy.append(Span(f"memory {card['mem_util_pct']}%", "faint"))
+    if card["mig_instances"] is not None and card["util_pct"] is None:
+        busy = [Span("MIG: see its instances", "faint")]
+    held_back = card["held_back"]
+    notes = [
+        *(Span(fault, "bad") for fault in card_faults(card, state.latest[GPU])),
+        *(Span(f"{name} grew by {card[name]:,}", "warn") for name in GPU.error_counters if card[name]),
+        *(Span(wear, "faint") for wear in card_wear(card)),
+    ]
+    is_measured = any(card[f"{name}_total"] is not None for name in GPU.error_counters)
+    return [
+        named(state, card, card["device"] or card["uuid"]),
+        busy,
+        _of(card, "mem_used_bytes", "mem_total_bytes", size),
+        measured(card["temp_c"], "{:.0f} °C"),
+        measured(card["mem_temp_c"], "{:.0f} °C"),
+        _of(card, "power_w", "power_limit_w", "{:.0f} W"),
+        _of(card, "sm_clock_mhz", "sm_clock_top_mhz", "{:.0f} MHz"),
+        None
+        if held_back is None
+        else Span(held_back or "nothing", "plain" if held_back in HARMLESS_HOLD_BACKS else "bad"),
+        Items(notes or [Span("none" if is_measured else "not measured", "faint")]),
+    ]
+
+
+def _instance_row(state: NodeState, instance: Row) -> list[Cell]:
+    return [
+        named(state, instance, f"GPU {instance['device']} instance {instance['gpu_instance']}"),
+        instance["profile"],
+        measured(instance["sms"]),
+        measured(instance["sm_active_pct"], "{:.0f}%"),
+        _of(instance, "mem_used_bytes", "mem_total_bytes", size),
+    ]
+
+
+def show_nvlink(state: NodeState) -> None:
+    if not state.cards or not (host := state.host):
+        return
+    st.subheader("NVLink and topology", anchor=False)
+    domains = sorted({card["nvlink_domain"] for card in state.cards} - {None})
+    if unjoined := [
+        card["device"] for card in state.cards if card["nvlink_domain_state"] not in (None, "joined")
+    ]:
+        show_line(
+            Span(f"Not joined to the NVLink fabric: GPU {', '.join(unjoined)}.", "bad"),
+            "Check the fabric manager.",
+        )
+    if domains:
+        show_line(
+            f"In the NVLink domain {', '.join(domains)}: joined cards reach its other nodes over NVLink."
+        )
+    elif not unjoined:
+        has_links = any(card["nvlinks"] for card in state.cards)
+        show_line(
+            "NVLink reaches no further than this machine." if has_links else "No card reports an NVLink."
+        )
+    imex = f"IMEX: {host['imex_state'] or 'unknown'}" + (
+        f", {counted(count, 'channel')}" if (count := host["imex_channels"]) else ""
+    )
+    versions = [
+        f"{label} {host[name]}"
+        for label, name in [("Driver", "gpu_driver"), ("CUDA", "cuda_version")]
+        if host[name]
+    ]
+    show_line(Span(" · ".join([imex, *versions]), "faint"))
+    links_up = {card["uuid"]: card["nvlinks_up"] for card in state.latest[GPU] if not state.is_stale(card)}
+    headings = [
+        "GPU",
+        "Model",
+        "Compute",
+        "PCI",
+        "VBIOS",
+        "NUMA",
+        "NVLinks up",
+        "Nearest adapter",
+        "NVLink across nodes",
+    ]
+    show_table(headings, (_inventory_row(card, links_up.get(card["uuid"])) for card in state.cards))
+    if len(state.cards) > 1:
+        devices = [card["device"] for card in state.cards]
+        paths = {
+            (link["device"], link["peer"]): link["path"] for link in state.links if link["peer_kind"] == "gpu"
+        }
+        matrix = (
+            [f"GPU {one}", *(_path(one, other, paths.get((one, other))) for other in devices)]
+            for one in devices
+        )
+        show_table(["Between cards", *(f"GPU {device}" for device in devices)], matrix)
+    st.caption(_PATHS)
+
+
+def _inventory_row(card: Row, links_up: int | None) -> list[Cell]:
+    across = card["nvlink_domain_state"]
+    if across == "joined" and not card["nvlink_domain"]:
+        across = None
+    bandwidth = card["nvlink_domain_bandwidth"] if across else None
+    return [
+        card["device"],
+        card["name"] and Span(card["name"], tip=card["uuid"]),
+        card["compute_capability"],
+        card["pci"],
+        card["vbios"],
+        measured(card["numa_node"]),
+        None
+        if links_up is None
+        else Span(f"{links_up} of {card['nvlinks']}", "plain" if links_up == card["nvlinks"] else "warn"),
+        card["nearest_path"] and f"{', '.join(card['nearest_adapters'])} ({card['nearest_path']})",
+        [
+            Span(across, "plain" if across == "joined" else "bad") if across else Span("no", "faint"),
+            *(
+                [Span(f"{bandwidth} bandwidth", "plain" if bandwidth == "full" else "bad")]
+                if bandwidth
+                else []
+            ),
+        ],
+    ]
+
+
+def _path(one: str, other: str, path: str | None) -> Cell:
+    if one == other or path is None:
+        return "" if one == other else None
+    is_nvlink = path.startswith("NV")
+    return Span(
+        path,
+        "good" if is_nvlink else "faint",
+        f"GPU {one} to GPU {other} over {'NVLink' if is_nvlink else 'PCIe'}",
+    )

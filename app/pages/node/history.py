@@ -1,0 +1,92 @@
+"""The node's charts over a chosen range."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import streamlit as st
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis import expiry
+from rackpulse.analysis.history import Resolution, history_columns, node_history, resolution_for
+from rackpulse.app.components.charts import Plot, show_plot, to_lines
+from rackpulse.app.components.known_nodes import known_clocks, known_nodes
+from rackpulse.app.components.links import link
+from rackpulse.app.components.period import chosen_bounds
+from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.tables import Span, show_line
+from rackpulse.app.pages.node.plots import SECTIONS
+from rackpulse.presentation.periods import shown_span
+from rackpulse.sinks.engine import literal
+
+_REFRESH_S = 30
+_SILENT_AFTER = timedelta(minutes=2)
+_PLOTS = [plot for plots in SECTIONS.values() for plot in plots]
+
+
+@live(_REFRESH_S)
+def show_history(node: str) -> None:
+    now = datetime.now(UTC)
+    since, until = chosen_bounds(now)
+    span, wanted = until - since, resolution_for(until - since)
+    last_seen, ahead = known_nodes()[node]["last_seen"], known_clocks().ahead(node)
+    is_outside = abs(now - last_seen) > _SILENT_AFTER and not since < last_seen < now
+    if is_moved := until == now and (is_outside or bool(ahead)):
+        since, until = last_seen - span, last_seen
+    named = " ".join(history_columns(plot.family, _columns([plot]), plot.condition) for plot in _PLOTS)
+    families, period = {plot.family for plot in _PLOTS}, expiry.Span(since, until, now)
+    views = {family.name + tier.view_suffix for family in families for tier in period.tiers(wanted)}
+    with opened(views, f"{named} samples") as connection:
+        resolution = expiry.finest_kept(connection, families, wanted, period, f"node = {literal(node)}")
+        if resolution != wanted:
+            since = expiry.window_start(since, resolution)
+        sections = {
+            name: _fetch(connection, node, plots, resolution, until, until - since)
+            for name, plots in SECTIONS.items()
+        }
+    ending = f", when the node was last seen{' by its own clock' * bool(ahead)}" * is_moved
+    reason = f" {expiry.EXPIRED}" * (resolution != wanted)
+    st.caption(f"{shown_span(since, until)}{ending}, showing {resolution.label}.{reason}")
+    for heading, plots in sections.items():
+        _show_section(heading, plots, since, until)
+    if not any(rows.num_rows for plots in sections.values() for _, rows in plots):
+        st.info("The node has no samples in this period.")
+    show_line(Span("Any other metric, in Explore", link=link("explore", on=node, by="device")))
+
+
+def _fetch(
+    connection: DuckDBPyConnection,
+    node: str,
+    plots: Sequence[Plot],
+    resolution: Resolution,
+    until: datetime,
+    span: timedelta,
+) -> list[tuple[Plot, pa.Table]]:
+    """Each plot with its rows. Plots of the same rows share a query."""
+    tables = {}
+    for family, condition in {(plot.family, plot.condition) for plot in plots}:
+        alike = [plot for plot in plots if (plot.family, plot.condition) == (family, condition)]
+        columns = _columns(alike)
+        tables[family, condition] = node_history(
+            connection, family, node, columns, until, span, condition, resolution
+        )
+    return [(plot, tables[plot.family, plot.condition]) for plot in plots]
+
+
+def _columns(plots: Sequence[Plot]) -> list[str]:
+    return sorted({name for plot in plots for name in (*plot.columns, plot.limit) if name})
+
+
+def _show_section(heading: str, plots: list[tuple[Plot, pa.Table]], since: datetime, until: datetime) -> None:
+    candidates = [(plot, to_lines(rows, plot)) for plot, rows in plots if rows.num_rows]
+    drawn = [(plot, lines) for plot, lines in candidates if lines]
+    if not drawn:
+        return
+    st.subheader(heading, anchor=False)
+    for index, (plot, lines) in enumerate(drawn):
+        if index % 2 == 0:
+            cells = st.columns(2)
+        with cells[index % 2]:
+            show_plot(plot, lines, since, until)
+    if unmeasured := [plot.title for plot, lines in candidates if not lines]:
+        st.caption(f"Not measured: {'; '.join(unmeasured)}.")

@@ -1,0 +1,54 @@
+"""The nodes, each linked to its page."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.jobs.layouts import SIMULATED
+from rackpulse.app.components.controls import choose_nodes
+from rackpulse.app.components.known_nodes import known_clocks, known_nodes
+from rackpulse.app.components.store import live
+from rackpulse.app.components.tables import Cell, Items, Span, measured, node_span, show_table
+from rackpulse.app.pages.alerts.cells import alert_links
+from rackpulse.app.pages.overview.cluster import cluster_now
+from rackpulse.presentation.formatting import age, clock_skew, counted, size
+
+
+@live()
+def show_nodes() -> None:
+    nodes = known_nodes().values()
+    if not nodes:
+        return
+    if any(node["origin"] == "simulated" for node in nodes):
+        st.info(SIMULATED)
+    now, is_chosen, clocks = datetime.now(UTC), choose_nodes(known_nodes()), known_clocks()
+    silent = set(cluster_now().silent)
+
+    def last_seen(name: str, ts: datetime) -> Cell:
+        seen = Span(age(ts - clocks.ahead(name), now), "warn" if name in silent else "plain")
+        return [seen, Span(clock_skew(skew), "warn")] if (skew := clocks.skew(name)) else seen
+
+    chosen = [node for node in nodes if is_chosen(node["node"])]
+    chosen.sort(key=lambda node: not (node["alerts"] or node["node"] in silent or clocks.skew(node["node"])))
+    rows: list[list[Cell]] = [
+        [
+            node_span(node["node"]),
+            last_seen(node["node"], node["last_seen"]),
+            measured(node["cores"]),
+            measured(node["mem_total_bytes"], size),
+            str(node["gpus"]),
+            str(node["rdma_ports"]),
+            Items(alert_links(node["alerts"])) if node["alerts"] else Span("none", "faint"),
+            node["origin"],
+        ]
+        for node in chosen
+    ]
+    show_table(["Node", "Last seen", "Cores", "RAM", "GPUs", "RDMA ports", "Firing alerts", "Origin"], rows)
+    st.caption(
+        f"{len(chosen):,} of {counted(len(nodes), 'node')}. "
+        "Those that are silent, or have alerts or a wrong clock, come first."
+    )
+
+
+st.title("Nodes", anchor=False)
+show_nodes()

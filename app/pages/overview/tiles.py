@@ -1,0 +1,94 @@
+"""The heat map: a tile for each node, which is a link, with a stripe for each device.
+
+It is plain HTML because a chart of 16,000 marks is slow, and cannot be followed to a node.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from itertools import groupby
+
+from rackpulse.analysis.alerts.formatting import rule_title
+from rackpulse.analysis.alerts.search import is_alarming
+from rackpulse.analysis.overview.heat import Devices, Heat, summarised
+from rackpulse.app.components.colours import HEAT_COLOURS
+from rackpulse.app.components.links import node_link
+from rackpulse.app.components.tables import anchor, as_html
+from rackpulse.model.rows import Row
+from rackpulse.system.logs import printable
+
+EACH = "each"
+_MOST_NAMED = 48
+# For up to so many nodes: the tiles in a row, and their height.
+_LAYOUTS = [(320, 16, "20px"), (1024, 32, "15px"), (float("inf"), 32, "9px")]
+_UNMEASURED = "#0000"
+
+
+def heat_map(heat: Heat, nodes: Sequence[Row], by_node: Mapping[str, Devices], summary: str) -> str:
+    """A node that `by_node` lacks is drawn as not measured."""
+    is_named = len(nodes) <= _MOST_NAMED
+    tiles = [_tile(heat, node, by_node.get(node["node"], {}), summary, is_named) for node in nodes]
+    if is_named:
+        return f'<div class="rp-heat rp-named">{"".join(tiles)}</div>'
+    columns, height = next((columns, height) for most, columns, height in _LAYOUTS if len(nodes) <= most)
+    rows = (
+        f"<small>{as_html(node['node'])}</small>" * (index % columns == 0) + tile
+        for index, (node, tile) in enumerate(zip(nodes, tiles, strict=True))
+    )
+    return f'<div class="rp-heat" style="--columns: {columns}; --height: {height}">{"".join(rows)}</div>'
+
+
+def key(heat: Heat) -> str:
+    levels = "".join(
+        f'<span><i style="background: {_colour(heat, level)}"></i>{level:,}</span>' for level in heat.levels
+    )
+    return (
+        f'<div class="rp-heat-key"><span>From</span>{levels}<span>{escape(heat.unit)}</span>'
+        '<span><i class="rp-hatched"></i>silent or not measured</span>'
+        '<span><i class="rp-alerted"></i>an alert is firing</span></div>'
+    )
+
+
+def worded(heat: Heat, value: float | None) -> str:
+    if value is None:
+        return "not measured"
+    return f"{value:,.0f}{'' if heat.unit == '%' else ' '}{heat.unit}".strip()
+
+
+def _tile(heat: Heat, node: Row, devices: Devices, summary: str, is_named: bool) -> str:
+    values = list(devices.values()) if summary == EACH else [summarised(devices, summary)]
+    alerts = [rule_title(alert.rule) for alert in node["alerts"] if is_alarming(alert)]
+    absence = "silent" if node["is_silent"] else "delayed" if node["is_delayed"] else ""
+    lines = [
+        f"{node['node']} is {absence}" if absence else node["node"],
+        *dict.fromkeys(alerts),
+        *(f"{device or heat.title}: {worded(heat, value)}" for device, value in devices.items()),
+    ]
+    classes = " ".join(["rp-hatched"] + ["rp-alerted"] * bool(alerts))
+    style = f"--stripes: linear-gradient(90deg, {', '.join(_stops(heat, values or [None]))})"
+    label = ""
+    if is_named:
+        style += f"; --count: {len(values) or 1}"
+        of_all = "highest" if heat.counts_errors else "mean"
+        value = summarised(devices, of_all if summary == EACH else summary)
+        figure = absence or ("\N{EN DASH}" if value is None else worded(heat, value))
+        label = f"<small><span>{as_html(node['node'])}</span><span>{figure}</span></small>"
+    tip = escape("\n".join(map(printable, lines)))
+    return anchor(
+        node_link(node["node"]), f'{label}<i class="{classes}" style="{style}"></i>', f'title="{tip}"'
+    )
+
+
+def _stops(heat: Heat, values: Sequence[float | None]) -> Iterator[str]:
+    done = 0
+    for colour, alike in groupby(_colour(heat, value) for value in values):
+        done += len(list(alike))
+        yield f"{colour} 0 {100 * done / len(values):.4g}%"
+
+
+def _colour(heat: Heat, value: float | None) -> str:
+    """With few levels, the first is the darkest and the rest the lightest: one error has to stand out."""
+    if value is None:
+        return _UNMEASURED
+    level = bisect_right(heat.levels, round(value))
+    return HEAT_COLOURS[0 if level <= 1 else level - 1 - len(heat.levels)]

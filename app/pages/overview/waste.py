@@ -1,0 +1,59 @@
+"""The users and jobs that left most unused in the chosen period."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis.jobs import layouts
+from rackpulse.analysis.overview.waste import VIEWS, top_waste
+from rackpulse.app.components.controls import choose_segment
+from rackpulse.app.components.links import link
+from rackpulse.app.components.period import chosen_bounds
+from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.tables import Span, show_line
+from rackpulse.app.pages.jobs.cells import show_rows
+from rackpulse.app.pages.overview.cluster import cluster_now
+from rackpulse.config.loading import load_settings
+from rackpulse.presentation.periods import shown_span, typed
+
+_REFRESH_S = 60
+
+
+@live(_REFRESH_S)
+def show_waste() -> None:
+    now, cluster = datetime.now(UTC), cluster_now()
+    since, until = chosen_bounds(now)
+    rankings = ["gpus", "cores"] if cluster.has("gpus") or not cluster.nodes else ["cores"]
+    title, choice = st.container(), st.container(horizontal=True, vertical_alignment="center")
+    ranking = "cores"
+    if rankings[1:] and cluster.nodes:
+        with choice:
+            ranking = choose_segment(
+                "Rank by", "sort", rankings, layouts.RANKED_BY.__getitem__, label_visibility="collapsed"
+            )
+    with opened(VIEWS) as connection:
+        waste = top_waste(connection, since, min(until, now), ranking, load_settings().job_thresholds)
+    if not cluster.nodes and not waste.jobs:
+        return
+    title.subheader("Reserved and unused", anchor=False)
+    period = {"since": typed(since), "until": typed(until) if until != now else ""}
+    with choice:
+        show_line(
+            Span(layouts.unused_amounts(waste.cluster), "strong"),
+            Span(f"{shown_span(since, until)}.", "faint"),
+            Span("All users", link=link("efficiency", by="user", sort=ranking, **period)),
+            "·",
+            Span("All jobs", link=link("jobs", sort=ranking, **period)),
+        )
+    if waste.cluster["nodes"] and waste.cluster["reserved_nodes"] is None:
+        st.info(
+            "Waste is what jobs reserve and do not use, and no agent finds Slurm: see `rackpulse doctor`."
+        )
+    elif not waste.users and not waste.jobs:
+        st.info("No job is known to have left any unused in this period.")
+    of_users, of_jobs = layouts.waste_tables(ranking)
+    with st.container(horizontal=True, gap="large", key="waste"):
+        if waste.users:
+            show_rows(of_users, waste.users, sort=ranking, **period)
+        if waste.jobs:
+            show_rows(of_jobs, map(layouts.listed, waste.jobs))

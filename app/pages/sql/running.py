@@ -1,0 +1,37 @@
+"""Runs the query once, however often the page is drawn, and lets the visitor stop it."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from rackpulse.sql_sandbox.answers import Answer
+from rackpulse.sql_sandbox.protocol import Limits, QueryError
+from rackpulse.sql_sandbox.runner import run_query
+from rackpulse.system.errors import RackpulseError
+
+Outcome = Answer | RackpulseError
+_KEPT = "sql outcome"
+
+
+def outcome_of(data: Path, query: str, limits: Limits, zone: str) -> Outcome:
+    asked, progress = (query, zone), st.empty()
+    if st.session_state.get(_KEPT, [None])[0] != asked:
+        with progress.container(horizontal=True, vertical_alignment="center"):
+            st.button("Stop", on_click=_keep, args=[asked, QueryError("You stopped the query.")])
+            clock = st.empty()
+        # Streamlit ends a page that was left or drawn anew at its next element, and that ends the query.
+        try:
+            _keep(asked, run_query(data, query, limits, zone, lambda s: clock.text(f"Running for {s:.0f} s")))
+        except RackpulseError as error:
+            _keep(asked, error.with_traceback(None))
+        progress.empty()
+    outcome: Outcome = st.session_state[_KEPT][1]
+    return outcome
+
+
+def forget_outcome() -> None:
+    st.session_state.pop(_KEPT, None)
+
+
+def _keep(asked: tuple[str, str], outcome: Outcome) -> None:
+    st.session_state[_KEPT] = asked, outcome

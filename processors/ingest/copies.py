@@ -1,0 +1,192 @@
+"""Keeps a processor on a copy of the store from taking the original's samples or repeating its alerts.
+
+Each folder has a consumer group of its own, whose name starts with the original's and sorts after all older
+ones. Of the folders whose processors run, the one with the oldest group is in service. The others stand by:
+they store every sample, and publish nothing.
+"""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.sinks.storage.hard_links import unshare, unshare_databases
+from rackpulse.sinks.storage.location import (
+    Location,
+    find_original,
+    inode_of,
+    is_new_copy,
+    read_location,
+    save_location,
+)
+from rackpulse.sinks.storage.store import Store
+from rackpulse.stream.access import Brokers
+from rackpulse.stream.groups import Groups, open_groups
+from rackpulse.stream.interface import Outgoing, Partition, Stream, StreamUnavailableError
+from rackpulse.stream.spool import Spool, has_spool
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.files import locked
+from rackpulse.system.logs import log
+from rackpulse.system.shared_locks import has_holders, holding
+
+PROCESSORS_LOCK = "processors.lock"
+"""Every running processor of the folder holds it."""
+_START_LOCK = "start.lock"
+_LOOK_EVERY_S = 5
+_TAKE_OVER_AFTER_S = 300
+"""Longer than a restart of the original's processors takes."""
+
+
+@asynccontextmanager
+async def occupy(
+    store: Store, store_id: str, brokers: Brokers | None, last_reader: str | None = None
+) -> AsyncIterator[Location]:
+    """Be one of the folder's processors. The first to start chooses the group, and the others follow it.
+
+    Without Kafka, `last_reader` is the folder that the spool names.
+    """
+    folder = store.folder
+    with ExitStack() as running:
+        with ExitStack() as starting:
+            starting.enter_context(store.errors())
+            await asyncio.to_thread(starting.enter_context, locked(folder / _START_LOCK))
+            location = read_location(folder)
+            is_copy = is_new_copy(folder, location)
+            unshare_databases(folder, is_new_copy=is_copy)
+            if is_copy:
+                unshare(lock for lock in folder.glob("*.lock") if lock.name != _START_LOCK)
+            if location is None or not has_holders(folder / PROCESSORS_LOCK):
+                original = find_original(folder, location, last_reader)
+                location = await _locate(store, f"rackpulse-{store_id}", location, original, is_copy, brokers)
+                save_location(folder, location)
+            running.enter_context(holding(folder / PROCESSORS_LOCK))
+        yield location
+
+
+async def _locate(
+    store: Store,
+    first_group: str,
+    recorded: Location | None,
+    original: Path | None,
+    is_copy: bool,
+    brokers: Brokers | None,
+) -> Location:
+    group = recorded.group if recorded and recorded.group.startswith(first_group) else first_group
+    is_standby = original is not None
+    if brokers:
+        async with open_groups(brokers) as groups:
+            if is_copy or await _serves_another_folder(groups, group, store):
+                group = _next_group(first_group, {group, *await groups.names(first_group)})
+                log.info("This folder is a copy of the store, so it gets the consumer group %s", group)
+            is_standby = await groups.have_live_members(await _older_groups(groups, first_group, group))
+    elif is_copy:
+        group = _next_group(first_group, {group})
+    original_path = str(original) if original else None
+    return Location(str(store.folder), inode_of(store.folder), group, original_path, is_standby)
+
+
+async def _serves_another_folder(groups: Groups, group: str, store: Store) -> bool:
+    """Members that hold no lock here are still this folder's if they store into it, as in an upgrade."""
+
+    def checkpoints() -> set[Path]:
+        return set(store.checkpoints_folder.glob("*/*.msgpack"))
+
+    before = checkpoints()
+    return (
+        await groups.have_live_members([group], lambda: checkpoints() != before) and checkpoints() == before
+    )
+
+
+def _next_group(first_group: str, known: Collection[str]) -> str:
+    """The random end keeps apart two copies that start at once."""
+    numbers = (name.removeprefix(f"{first_group}-").partition("-")[0] for name in known)
+    last = max((int(number) for number in numbers if number.isdecimal()), default=0)
+    return f"{first_group}-{last + 1:04}-{uuid.uuid4().hex[:6]}"
+
+
+async def _older_groups(groups: Groups, first_group: str, group: str) -> list[str]:
+    return [] if group == first_group else [name for name in await groups.names(first_group) if name < group]
+
+
+def feeds_original(spool_folder: Path, store: Store, location: Location) -> bool:
+    """Whether the spool is the original's, and not one that was copied with the store."""
+    if not location.original or spool_folder.resolve().is_relative_to(store.folder):
+        return False
+    if not has_spool(spool_folder, SAMPLES_TOPIC):
+        return False
+    with Spool(spool_folder, "follower") as spool:
+        partition = Partition(f"spool-{spool.id}", 0)
+    return (Store(Path(location.original)).checkpoints_folder / partition.id).exists()
+
+
+class _Standby:
+    """A stream that publishes nothing while processors run in an older group."""
+
+    def __init__(self, stream: Stream, folder: Path, location: Location) -> None:
+        self._stream = stream
+        self._folder = folder
+        self._location = location
+        if location.is_standby:
+            self._tell()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def publish(self, messages: Sequence[Outgoing]) -> None:
+        if not self._location.is_standby:
+            await self._stream.publish(messages)
+
+    async def watch(self, brokers: Brokers, first_group: str) -> None:
+        seen_at_s = time.monotonic()
+        while True:
+            await asyncio.sleep(_LOOK_EVERY_S)
+            try:
+                async with open_groups(brokers) as groups:
+                    older = await _older_groups(groups, first_group, self._location.group)
+                    is_running = await groups.have_members(older)
+            except StreamUnavailableError:
+                seen_at_s = time.monotonic()  # The others need time to come back, too.
+                continue
+            if is_running:
+                seen_at_s = time.monotonic()
+            if is_running or time.monotonic() - seen_at_s >= _TAKE_OVER_AFTER_S:
+                self._set(is_standby=is_running)
+
+    def _set(self, *, is_standby: bool) -> None:
+        if is_standby != self._location.is_standby:
+            self._location = replace(self._location, is_standby=is_standby)
+            self._tell()
+        with suppress(OSError, RackpulseError):  # The next look tries again.
+            save_location(self._folder, self._location)
+
+    def _tell(self) -> None:
+        if self._location.is_standby:
+            log.warning(
+                "Standing by: another folder of this store is in service, so this publishes no alerts"
+            )
+        else:
+            log.warning("Publishing alerts from now on: the folder that was in service has no processor")
+
+
+@asynccontextmanager
+async def standing_by(
+    stream: Stream, store: Store, store_id: str, location: Location, brokers: Brokers
+) -> AsyncIterator[Stream]:
+    """Kafka's stream, made silent for as long as another folder of the store is in service."""
+    first_group = f"rackpulse-{store_id}"
+    if location.group == first_group:
+        yield stream
+        return
+    standby = _Standby(stream, store.folder, location)
+    watching = asyncio.create_task(standby.watch(brokers, first_group))
+    try:
+        yield cast("Stream", standby)
+    finally:
+        watching.cancel()
+        await asyncio.wait([watching])

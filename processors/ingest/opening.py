@@ -1,0 +1,53 @@
+"""Opens a store and its input, and makes a processor of them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from rackpulse.config.settings import Settings
+from rackpulse.processors.ingest.copies import feeds_original, occupy, standing_by
+from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.processors.service import Processor
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.retention import declaring_retention
+from rackpulse.stream.access import brokers_of
+from rackpulse.stream.interface import Stream
+from rackpulse.stream.kafka import open_kafka_stream
+from rackpulse.stream.last_reader import read_last_reader, save_last_reader
+from rackpulse.stream.local import follow_local_stream, open_local_stream
+from rackpulse.system.logs import log
+from rackpulse.system.spool_safety import make_safe_way
+
+
+@asynccontextmanager
+async def open_processor(settings: Settings, spool_folder: Path | None) -> AsyncIterator[Processor]:
+    """A processor on Kafka if the settings name it, and otherwise on the spool."""
+    store, rules = Store(settings.data), NodeRules(settings)
+    identity = await asyncio.to_thread(store.prepare)
+    brokers = brokers_of(settings) if settings.kafka else None
+    last_reader = None
+    if spool_folder and not brokers:
+        make_safe_way(spool_folder, settings.data)
+        last_reader = read_last_reader(spool_folder)
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        location = await enter(occupy(store, identity.id, brokers, last_reader))
+        await asyncio.to_thread(stack.enter_context, declaring_retention(store, settings))
+        stream: Stream
+        if brokers:
+            stream = await enter(open_kafka_stream(brokers, location.group, settings.partitions))
+            stream = await enter(standing_by(stream, store, identity.id, location, brokers))
+        else:
+            assert spool_folder
+            if location.is_standby:
+                log.warning(
+                    "Standing by as a copy of %s, which keeps its spool and its alerts. "
+                    "To take its place, rename or delete it and start again",
+                    location.original,
+                )
+            is_shared = feeds_original(spool_folder, store, location)
+            stream = await enter((follow_local_stream if is_shared else open_local_stream)(spool_folder))
+            if not location.is_standby:
+                save_last_reader(spool_folder, store.folder)
+        yield Processor(store, stream, settings, rules)

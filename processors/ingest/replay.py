@@ -1,0 +1,126 @@
+"""Stores the dead letters that have become readable, as after an upgrade, exactly once.
+
+A letter whose node has had no later sample stored goes through the partition's own state, and gives the rows
+that it would have given at once. Any other is late: a later sample's increases already hold its growth, so it
+is stored without its counters. Both kinds commit under ids of their own, by their original offsets.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from rackpulse.model import BadMessageError, DeadLetter, Sample, decode_dead_letter, decode_sample, encode
+from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.metrics import Counter
+from rackpulse.processors.ingest.checkpoints import PartitionState
+from rackpulse.processors.ingest.partition import PartitionProcessor
+from rackpulse.processors.ingest.sequences import NodeSequences
+from rackpulse.sinks.engine import connect_in_memory
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import RECEIPTS
+from rackpulse.sinks.views.create import current_files
+from rackpulse.sinks.views.queries import scan_files
+from rackpulse.stream.interface import Partition, Record
+from rackpulse.system.logs import log
+
+Receipts = dict[tuple[str, str], list[tuple[int, int]]]
+"""By node and spool, in order: each run's first number, and the greatest of it and of the runs before."""
+Batches = dict[PartitionProcessor, list[Record]]
+_PROGRESS_EVERY = 100_000
+
+
+def read_receipts(store: Store) -> Receipts:
+    query = f"""SELECT node, spool_id, first_sequence,
+            max(max(revision)) OVER (PARTITION BY node, spool_id ORDER BY first_sequence)
+        FROM {scan_files(current_files(store, RECEIPTS), RECEIPTS.schema)}
+        GROUP BY node, spool_id, first_sequence ORDER BY first_sequence"""
+    receipts = defaultdict(list)
+    with connect_in_memory() as connection:
+        for node, spool_id, first, last in connection.execute(query).fetchall():
+            receipts[node, spool_id].append((first, last))
+    return receipts
+
+
+class _PartitionReplay:
+    def __init__(self, owner: PartitionProcessor) -> None:
+        self.owner = owner
+        (stream, number), state = owner.partition, owner.state
+        # It shares the owner's tables of nodes and baselines, and has offsets of its own.
+        shared = replace(state, needed_offsets={})
+        self.in_order = PartitionProcessor(Partition(f"{stream}.replay-{state.replays}", number), shared, 0)
+        self.late = PartitionProcessor(
+            Partition(f"{stream}.late-{state.replays}", number), PartitionState(), 0
+        )
+        self.offsets_left = range(max(state.offset, owner.furthest_stored))
+        """The stream still brings the later ones, and the earlier ones have had their turn."""
+
+
+class Replay:
+    def __init__(self, owners: Sequence[PartitionProcessor], receipts: Receipts) -> None:
+        self._partitions = {owner.partition: _PartitionReplay(owner) for owner in owners}
+        self._receipts = receipts
+        self._read = self._readable = 0
+
+    @property
+    def processors(self) -> list[PartitionProcessor]:
+        return [processor for one in self._partitions.values() for processor in (one.in_order, one.late)]
+
+    def sort(self, letters: Sequence[bytes | None]) -> tuple[Batches, Batches]:
+        """The records that are in order, and the late ones. The others are stored, or still unreadable."""
+        in_order: Batches = defaultdict(list)
+        late: Batches = defaultdict(list)
+        for letter in letters:
+            self._read += 1
+            if self._read % _PROGRESS_EVERY == 0:
+                log.info("Read %d dead letters so far", self._read)
+            with suppress(BadMessageError):
+                self._sort_one(decode_dead_letter(letter), in_order, late)
+        for processor, records in (in_order | late).items():
+            processor.state.offset = records[0].offset  # The offsets in between did not expire.
+            self._readable += len(records)
+        return in_order, late
+
+    def end(self) -> None:
+        for one in self._partitions.values():
+            one.owner.note_replay()
+        log.info("Read %d dead letters again, and stored %d", self._read, self._readable)
+
+    def _sort_one(self, letter: DeadLetter, in_order: Batches, late: Batches) -> None:
+        replay = self._partitions.get(Partition(letter.stream, letter.partition))
+        if not replay or letter.offset not in replay.offsets_left:
+            return
+        replay.offsets_left = range(letter.offset + 1, replay.offsets_left.stop)
+        sample = decode_sample(letter.payload)
+        if not sample.spool_id and not sample.check:  # Without a number, each replay would store it again.
+            return
+        node = replay.owner.state.sequences.get(sample.node)
+        if node and _has_later_sample(node, letter.offset, sample):
+            if not self._has_receipt(sample):
+                late[replay.late].append(Record(letter.offset, encode(_without_counters(sample))))
+        # A known node's own numbers tell what is new: after a crash, they must catch up with the receipts.
+        elif node or not self._has_receipt(sample):
+            in_order[replay.in_order].append(Record(letter.offset, letter.payload))
+            replay.owner.has_replayed = True
+
+    def _has_receipt(self, sample: Sample) -> bool:
+        runs = self._receipts.get((sample.node, sample.spool_id), [])
+        earlier = bisect_right(runs, sample.sequence, key=lambda run: run[0])
+        return earlier > 0 and sample.sequence <= runs[earlier - 1][1]
+
+
+def _has_later_sample(node: NodeSequences, offset: int, sample: Sample) -> bool:
+    """By offsets, unless the checkpoint is from a release that kept none."""
+    return node.last_offset > offset if node.last_offset else node.last_ts_us > sample.ts_us
+
+
+def _without_counters(sample: Sample) -> Sample:
+    for family in FAMILIES:
+        for reading in getattr(sample, family.name):
+            for name in family.of_kind(Counter):
+                setattr(reading, name, None)
+    for usage in sample.job_usage:
+        usage.cpu_time_us = None  # A young job's total would be taken for its first increase.
+    return sample

@@ -1,0 +1,1 @@
+"""Work on the whole store: compaction, retention and vacuum."""

@@ -1,0 +1,45 @@
+"""Keeps one table compacted, around any files that cannot be merged."""
+
+from collections.abc import Callable, Sequence
+
+from rackpulse.processors.failures import Failures
+from rackpulse.sinks.tables.compaction import BadFileError, next_merge, replace_files
+from rackpulse.sinks.tables.table import DataFile, Table, list_files
+
+_MERGES_PER_ROUND = 4
+"""So that a backlog of merges does not keep the views file old."""
+
+
+class Compactor:
+    def __init__(self, table: Table, failures: Failures) -> None:
+        self._table, self._failures = table, failures
+        self._task = f"merge some files of the table {table.spec.name}"
+        self._failed: list[Sequence[DataFile]] = []
+        """The inputs of each merge that failed. They are retried apart from the table's other files."""
+
+    def run_round(self, is_stopping: Callable[[], bool]) -> None:
+        if self._failed and self._failures.is_due(self._task):
+            self._retry(is_stopping)
+        for _ in range(_MERGES_PER_ROUND):
+            left_out = {file for inputs in self._failed for file in inputs}
+            if is_stopping() or not (inputs := next_merge(self._table, left_out)):
+                return
+            self._merge(inputs)
+
+    def _merge(self, inputs: Sequence[DataFile]) -> None:
+        try:
+            replace_files(self._table, inputs)
+        except Exception as error:
+            self._failed.append([error.file] if isinstance(error, BadFileError) else inputs)
+            self._failures.report(self._task, error)
+
+    def _retry(self, is_stopping: Callable[[], bool]) -> None:
+        for _ in range(min(len(self._failed), _MERGES_PER_ROUND)):
+            if is_stopping():
+                return
+            self._table.refresh()
+            listed = set(list_files(self._table.snapshot))
+            if inputs := [file for file in self._failed.pop(0) if file in listed]:  # Others have expired.
+                self._merge(inputs)
+        if not self._failed:
+            self._failures.clear(self._task)

@@ -1,0 +1,1 @@
+"""Sums raw rows into minutes, usage by job, and job summaries."""

@@ -1,0 +1,220 @@
+"""Keeps jobs' summaries up with the ledger and Slurm's records. It is safe to repeat, or to run twice."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from natsort import natsorted
+
+from rackpulse.analysis import clocks
+from rackpulse.analysis.jobs.inputs import IS_WANTED, VIEWS, load_runs, node_imbalances, outdated
+from rackpulse.analysis.jobs.runs import UNKNOWN, Run
+from rackpulse.analysis.jobs.summary import per_node, summarise_run
+from rackpulse.analysis.jobs.timing import NodeClocks
+from rackpulse.analysis.queries import select
+from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.metrics import INT64_MAX
+from rackpulse.model.rows import Row
+from rackpulse.sinks.engine import connect_in_memory
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.compaction import BadFileError, read_file
+from rackpulse.sinks.tables.job_tables import latest_summaries
+from rackpulse.sinks.tables.schemas import JOB_RECORDS, JOB_SUMMARIES, LEDGER_HOURS, LEDGER_MINUTES
+from rackpulse.sinks.tables.table import Table, list_files
+from rackpulse.sinks.views.create import create_views
+from rackpulse.sinks.views.queries import listing, scan_files
+from rackpulse.system.errors import RackpulseError, describe
+
+_BATCH_JOBS = 2000
+_MOST_FAILED_JOBS = 4
+"""In one round. If so many fail, the fault is hardly theirs."""
+_AWAIT_END_US = 300_000_000
+_WATCHED = (LEDGER_HOURS, JOB_RECORDS, JOB_SUMMARIES)
+_FLOATS = [field.name for field in JOB_SUMMARIES.schema if pa.types.is_floating(field.type)]
+"""Arrow refuses to round a whole number for these."""
+Batches = Iterable[list[str]]
+
+
+class JobSummaries:
+    """One thread at a time may use it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        with store.errors():
+            self._tables = {
+                spec: Table(store.table_folder(spec), spec) for spec in (*_WATCHED, LEDGER_MINUTES)
+            }
+        self._seen_files: set[Path] = set()
+        self._due: dict[str, None] = {}
+        """Jobs to look at whatever the files hold, in turn: those that run, and those that a round left."""
+        self._failed_jobs: dict[str, None] = {}
+        """Those of them that have failed. They come last, in turn."""
+        self._errors: list[str] = []
+        self._failures_left = 0
+        self._needs_file_check = False
+        self._checked_files: set[Path] = set()
+
+    def catch_up(
+        self,
+        track: Callable[[Batches, int, str], Batches] = lambda batches, *_: batches,
+        now: datetime | None = None,
+    ) -> None:
+        """`track` passes the batches of jobs on, and may end the round by withholding the rest.
+
+        A bad file or job keeps no other job out. It is raised at the end, and tried again on the next call.
+        """
+        self._errors, self._failures_left = [], _MOST_FAILED_JOBS
+        try:
+            with self._store.errors():
+                self._catch_up(track, now or datetime.now(UTC))
+        except duckdb.Error as error:
+            self._note_error(f"cannot read the jobs in {self._store.folder}", error)
+        if self._errors:
+            raise RackpulseError(self._errors[0])
+        self._needs_file_check, self._checked_files = False, set()
+
+    def _note_error(self, subject: str, error: Exception) -> None:
+        self._errors.append(f"{subject}: {describe(error)}")
+        if isinstance(error, duckdb.Error) and not isinstance(error, duckdb.OutOfMemoryException):
+            self._needs_file_check = True
+
+    def _catch_up(self, track: Callable[[Batches, int, str], Batches], now: datetime) -> None:
+        # Taken first, so that of two summaries the one that has seen more wins.
+        revision = time.time_ns() // 1000
+        files = {spec: self._readable_files(table) for spec, table in self._tables.items()}
+        new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
+        if not self._due and not any(new.values()):
+            return
+        with connect_in_memory() as connection:
+            touched = self._jobs_in(connection, new)
+            if touched or self._due:
+                create_views(connection, self._store, VIEWS, lambda spec: listing(files[spec]))
+                create_views(connection, self._store, clocks.VIEWS)
+                self._due |= dict.fromkeys(natsorted(outdated(connection, touched), reverse=True))
+            self._seen_files = {file for spec in _WATCHED for file in files[spec]}
+            due = [job_id for job_id in self._due if job_id not in self._failed_jobs]
+            batches = [due[start : start + _BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
+            batches += [list(self._failed_jobs)] if self._failed_jobs else []
+            for batch in track(batches, len(batches), "Summarising jobs"):
+                self._revise_in_halves(connection, batch, revision, now)
+
+    def _readable_files(self, table: Table) -> list[Path]:
+        """DuckDB does not tell which file it failed on, so after a failure we read each file ourselves."""
+        table.refresh()
+        readable = []
+        for file in list_files(table.snapshot):
+            path = table.folder / file.path
+            if self._needs_file_check and path not in self._checked_files:
+                try:
+                    read_file(table, file)
+                except BadFileError as error:
+                    self._errors.append(str(error))
+                    continue
+                self._checked_files.add(path)
+            readable.append(path)
+        return readable
+
+    def _revise_in_halves(
+        self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], revision: int, now: datetime
+    ) -> None:
+        """Halving finds a job that fails, and lets a batch fit in memory."""
+        if self._failures_left <= 0:
+            return
+        try:
+            self._revise(connection, job_ids, revision, now)
+        except Exception as error:
+            if len(job_ids) > 1:
+                for half in (job_ids[: len(job_ids) // 2], job_ids[len(job_ids) // 2 :]):
+                    self._revise_in_halves(connection, half, revision, now)
+                return
+            self._failures_left -= 1
+            self._failed_jobs.pop(job_ids[0], None)
+            self._failed_jobs[job_ids[0]] = None
+            self._note_error(f"job {job_ids[0]} fails with {type(error).__name__}", error)
+
+    def _jobs_in(self, connection: duckdb.DuckDBPyConnection, files: dict[Any, list[Path]]) -> list[str]:
+        """Those that these files name. Any that their summaries show as running become due."""
+        names = pa.schema({"job_id": pa.string(), "state": pa.string()})
+        if files[JOB_SUMMARIES] and not self._seen_files:
+            latest = latest_summaries(scan_files(listing(files[JOB_SUMMARIES]), JOB_SUMMARIES.schema))
+            running = select(connection, f"SELECT job_id {latest} WHERE state IN {UNFINISHED_STATES}")
+            self._due |= {row["job_id"]: None for row in running}
+        scan = scan_files(listing([file for some in files.values() for file in some]), names)
+        return [
+            row["job_id"]
+            for row in select(connection, f"SELECT DISTINCT job_id FROM {scan} WHERE job_id NOTNULL")
+        ]
+
+    def _revise(
+        self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], revision: int, now: datetime
+    ) -> None:
+        runs = load_runs(connection, job_ids, self._node_clocks(connection, now))
+        imbalances = node_imbalances(connection, runs)
+        stored: dict[str, dict[int, Any]] = {job_id: {} for job_id in job_ids}
+        latest = latest_summaries(f"(FROM _job_summaries WHERE {IS_WANTED})")
+        for row in select(connection, latest, job_ids=list(job_ids)):
+            stored[row["job_id"]][row["run"]] = row
+        revised, running = [], []
+        for job_id, its_runs in runs.items():
+            before = stored[job_id]
+            inputs = sum(
+                run.records + sum(stay.own["samples__sum"] for stay in run.stays) for run in its_runs
+            )
+            rows = []
+            for run in its_runs:
+                imbalance = imbalances.get((job_id, run.number))
+                if imbalance is None:
+                    imbalance = _earlier_imbalance(run, before.values())
+                rows.append(summarise_run(job_id, run, imbalance, now) | {"inputs": inputs})
+            last_revision = max((row["revision"] for row in before.values()), default=0)
+            if not all(row.items() <= before.get(row["run"], {}).items() for row in rows):
+                last_revision = max(revision, last_revision + 1)
+                revised += [row | {"revision": last_revision} for row in rows]
+            # In a backlog, the list that lacks a job may be stored just after its last sample.
+            may_yet_end = revision - last_revision < _AWAIT_END_US
+            if any(row["ended_at"] is None or (row["state"] == UNKNOWN and may_yet_end) for row in rows):
+                running.append(job_id)
+        self._store_rows(revised)
+        for job_id in job_ids:
+            del self._due[job_id]
+            self._failed_jobs.pop(job_id, None)
+        self._due |= dict.fromkeys(running)
+
+    def _node_clocks(self, connection: duckdb.DuckDBPyConnection, now: datetime) -> NodeClocks | None:
+        """A bad file of receipts or alerts keeps no job out."""
+        try:
+            return NodeClocks(connection, now)
+        except duckdb.Error as error:
+            self._errors.append(f"cannot read the nodes' clocks: {describe(error)}")
+            return None
+
+    def _store_rows(self, rows: list[dict[str, Any]]) -> None:
+        if not rows:
+            return
+        for row in rows:  # One node's nonsense must not keep all other jobs out.
+            row |= {name: None for name, value in row.items() if isinstance(value, int) and value > INT64_MAX}
+            row |= {name: float(row[name]) for name in _FLOATS if isinstance(row.get(name), int)}
+        table = self._tables[JOB_SUMMARIES]
+        table.add(pa.Table.from_pylist(rows, table.spec.schema))
+
+
+def _earlier_imbalance(run: Run, summaries: Iterable[Row]) -> float | None:
+    """This metric alone needs the ledger's minutes, which expire. It stands unless samples were added."""
+    starts = {run.started_at, min((stay.began_at for stay in run.stays), default=None)}
+    for row in summaries:
+        if row["started_at"] in starts and _have_same_use(json.loads(row["per_node"]), per_node(run)):
+            return row["node_imbalance"]  # type: ignore[no-any-return]
+    return None
+
+
+def _have_same_use(earlier: Sequence[Row], later: Sequence[Row]) -> bool:
+    return len(earlier) == len(later) and all(
+        one["node"] == other["node"] and math.isclose(one["busy_cores"] or 0, other["busy_cores"] or 0)
+        for one, other in zip(earlier, later, strict=True)
+    )

@@ -1,0 +1,115 @@
+"""CPU time, memory, load, pressure and package energy."""
+
+import errno
+import os
+import re
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+from rackpulse.config.settings import Settings
+from rackpulse.model.readings import MICRO, MILLI, CpuReading
+from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_text
+from rackpulse.producers.runtime.guard import Guard, monotonic_us
+from rackpulse.producers.runtime.health import Gap
+
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_TOP_ZONE = re.compile(r"intel-rapl:[0-9a-f]+")  # The kernel numbers zones in hexadecimal.
+_FREE_OR_CACHED = {"MemFree", "Buffers", "Cached", "SwapCached", "Slab"}
+_MEMORY_LINE = re.compile(
+    rf"^(MemTotal|MemAvailable|{'|'.join(_FREE_OR_CACHED)}): +(\d{{1,15}}) kB", re.MULTILINE
+)
+_OOM_KILLS = re.compile(r"\noom_kill (\d{1,18})\n")
+_HEX = re.compile("[0-9a-f]+")
+_PRESSURES = {
+    "cpu": {"some": "cpu_some_us"},
+    "memory": {"some": "memory_some_us", "full": "memory_full_us"},
+    "io": {"some": "io_some_us", "full": "io_full_us"},
+    "irq": {"full": "irq_full_us"},
+}
+_PRESSURE_FIX = dict.fromkeys(["cpu", "memory", "io"], "Boot Linux 4.20 or later with psi=1.")
+
+
+class CpuSource:
+    def __init__(self, settings: Settings) -> None:
+        self._proc = str(settings.root / "proc")
+        self._power_zones = DeviceClass(settings, "powercap")
+        self._first_cpu = Device(settings.root / "sys/devices/system/cpu/cpu0", 0)
+
+    def read(self, guard: Guard) -> Iterator[tuple[Hashable, CpuReading]]:
+        reading = CpuReading(monotonic_us())
+        guard.attempt("CPU time", partial(self._read_times, reading))
+        self._read_energy(guard, reading)
+        for resource, fields in _PRESSURES.items():
+            read = partial(self._read_pressure, resource, fields, reading)
+            guard.attempt(f"{resource} pressure", read, if_absent=_PRESSURE_FIX.get(resource, ""))
+        guard.attempt("memory", partial(self._read_memory, reading))
+        reading.threads_per_core = self._threads_per_core(guard)
+        guard.attempt("load", partial(self._read_load, reading))
+        guard.attempt("OOM kills", partial(self._read_oom_kills, reading))
+        if reading.mem_total_bytes and reading.mem_used_bytes is None:
+            guard.note(Gap("memory in use", "absent", "the kernel does not give MemAvailable"))
+        if reading != CpuReading(reading.monotonic_us):
+            yield "cpu", reading
+
+    def _read_times(self, reading: CpuReading) -> None:
+        table = read_text(f"{self._proc}/stat")
+        user, nice, system, _, _, irq, softirq, steal = (
+            int(ticks) * MICRO // _TICKS_PER_S for ticks in table.partition("\n")[0].split()[1:9]
+        )
+        # Guest time is already inside user and nice.
+        reading.busy_us, reading.task_us = user + nice + system + irq + softirq, user + nice + system
+        reading.user_us, reading.steal_us = user, steal
+        reading.cores = table.count("\ncpu") or None
+
+    def _read_memory(self, reading: CpuReading) -> None:
+        # psutil guesses where the kernel gives no MemAvailable, and counts some of the slab as cache too.
+        table = read_text(f"{self._proc}/meminfo")
+        sizes = {name: int(size_kib) * 1024 for name, size_kib in _MEMORY_LINE.findall(table)}
+        total = reading.mem_total_bytes = sizes["MemTotal"]
+        if "MemAvailable" in sizes:
+            reading.mem_used_bytes = total - sizes["MemAvailable"]
+        if sizes.keys() >= _FREE_OR_CACHED:
+            reading.mem_uncached_bytes = max(total - sum(sizes[name] for name in _FREE_OR_CACHED), 0)
+
+    def _threads_per_core(self, guard: Guard) -> int | None:
+        mask = (self._first_cpu.text(guard, "topology/thread_siblings") or "").replace(",", "")
+        return int(mask, 16).bit_count() or None if _HEX.fullmatch(mask) else None
+
+    def _read_load(self, reading: CpuReading) -> None:
+        loads = [round(float(load) * MILLI) for load in read_text(f"{self._proc}/loadavg").split()[:3]]
+        reading.load1_milli, reading.load5_milli, reading.load15_milli = loads
+
+    def _read_oom_kills(self, reading: CpuReading) -> None:
+        if match := _OOM_KILLS.search(read_text(f"{self._proc}/vmstat")):  # Since Linux 4.13.
+            reading.oom_kills = int(match[1])
+
+    def _read_pressure(self, resource: str, fields: dict[str, str], reading: CpuReading) -> None:
+        try:
+            table = read_text(f"{self._proc}/pressure/{resource}")
+        except OSError as error:
+            if error.errno == errno.EOPNOTSUPP:  # Some kernels have the files even when it is switched off.
+                raise FileNotFoundError(errno.ENOENT, resource) from error
+            raise
+        for line in table.splitlines():
+            if field := fields.get(line[:4]):
+                setattr(reading, field, parse_count(line.rpartition("total=")[2]))
+
+    def _read_energy(self, guard: Guard, reading: CpuReading) -> None:
+        # Zones such as intel-rapl:0:0 are parts of a package, and intel-rapl-mmio:0 repeats one.
+        zones = [zone for zone in self._power_zones.scan(guard) if _TOP_ZONE.fullmatch(zone.name)]
+        if not zones:
+            guard.note(
+                Gap("package power", "absent", "there is no RAPL counter, as on Arm and in virtual machines")
+            )
+        names = [zone.text(guard, "name") for zone in zones]
+        packages = [
+            zone for zone, name in zip(zones, names, strict=True) if (name or "").startswith("package")
+        ]
+        energies_uj = [zone.count(guard, "energy_uj") for zone in packages]
+        ranges_uj = {zone.count(guard, "max_energy_range_uj") for zone in packages}
+        if None in names or None in energies_uj or len(ranges_uj) != 1:
+            return  # Some of the packages are not the node's power.
+        if range_uj := ranges_uj.pop():
+            # Counters that wrap at the same value add up to one that wraps there too.
+            reading.pkg_energy_uj = sum(filter(None, energies_uj)) % range_uj
+            reading.pkg_energy_range_uj, reading.packages = range_uj, len(packages)

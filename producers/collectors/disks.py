@@ -1,0 +1,126 @@
+"""Traffic on disks, and space in local file systems."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from functools import partial
+from pathlib import Path
+
+from rackpulse.config.settings import Settings
+from rackpulse.model import DiskReading, FilesystemReading
+from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
+from rackpulse.model.readings import MILLI, wire_text
+from rackpulse.producers.host.sysfs import parse_count
+from rackpulse.producers.runtime.guard import Guard, monotonic_us
+from rackpulse.producers.runtime.health import Gap
+
+_SECTOR_BYTES = 512
+# Each field's column in /proc/diskstats, and the factor to its unit.
+_DISK_COLUMNS = {
+    "reads": (3, 1),
+    "read_bytes": (5, _SECTOR_BYTES),
+    "writes": (7, 1),
+    "written_bytes": (9, _SECTOR_BYTES),
+    "busy_us": (12, MILLI),
+}
+_ALWAYS_WATCHED = ("/", "/tmp", "/dev/shm")
+_ALWAYS_FULL = ("squashfs", "iso9660", "erofs")
+_SHARED_ON_A_DEVICE = ("gpfs", "gfs2", "ocfs2")
+_MAX_FILESYSTEMS = 64
+
+
+class DiskSource:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def read(self, guard: Guard) -> Iterator[tuple[Hashable, DiskReading]]:
+        table = guard.attempt("disk traffic", (self._settings.root / "proc/diskstats").read_text) or ""
+        read_at_us = monotonic_us()
+        disks, paths = {}, defaultdict(list)
+        for columns in map(str.split, table.splitlines()):
+            if len(columns) < 14:
+                continue
+            if WHOLE_DISK.fullmatch(columns[2]) and not self._settings.excludes(columns[2]):
+                disks[columns[2]] = columns
+            elif path := NVME_PATH.fullmatch(columns[2]):
+                paths[path[1] + path[2]].append(columns)
+        for name, columns in disks.items():
+            # Older kernels count a multipath disk's traffic on its paths alone.
+            rows = paths[name] if paths[name] and columns[3] == columns[7] == "0" else [columns]
+            reading = DiskReading(read_at_us, wire_text(name))
+            for field, (column, factor) in _DISK_COLUMNS.items():
+                counts = [parse_count(row[column]) for row in rows]
+                is_addable = field != "busy_us" or len(rows) == 1  # Paths' busy times overlap.
+                if None not in counts and is_addable:
+                    setattr(reading, field, min(sum(filter(None, counts)) * factor, 2**64 - 1))
+            yield reading.device, reading
+
+
+class FilesystemSource:
+    """Network file systems are left out: every node would ask their servers the same question."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._root = settings.root
+
+    def read(self, guard: Guard) -> Iterator[tuple[Hashable, FilesystemReading]]:
+        mounts = guard.attempt("mounts", self._local_mounts) or []
+        if len(mounts) > _MAX_FILESYSTEMS:
+            why = f"only the {_MAX_FILESYSTEMS} with the shortest paths are read"
+            guard.note(Gap("some file systems", "absent", why, "Leave others out with exclude_devices."))
+        for mount, device, kind in mounts[:_MAX_FILESYSTEMS]:
+            match guard.attempt("space", partial(self._read_space, mount, device, kind), mount):
+                case FilesystemReading() as reading:
+                    yield reading.mount, reading
+                case Gap() as gap:
+                    guard.note(gap)
+
+    def _local_mounts(self) -> list[tuple[str, str, str]]:
+        """Each file system's shortest mount point, its device number and its type."""
+        table = self._root / ("proc/self/mountinfo" if self._root == Path("/") else "proc/1/mountinfo")
+        by_mount = {}  # A later mount hides an earlier one.
+        for line in os.fsdecode(table.read_bytes()).split("\n")[:-1]:
+            place, _, rest = line.partition(" - ")
+            _, _, device, _, escaped, *_ = place.split(" ")
+            kind, source, *_ = rest.split(" ")
+            by_mount[re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped)] = (
+                device,
+                kind,
+                source,
+            )
+        by_device: dict[str, tuple[str, str, str]] = {}
+        for mount, (device, kind, source) in sorted(by_mount.items(), key=lambda item: len(item[0])):
+            is_local = kind == "zfs" or (source.startswith("/dev/") and kind not in _SHARED_ON_A_DEVICE)
+            is_in_memory = mount in _ALWAYS_WATCHED and kind in ("tmpfs", "overlay")
+            if (is_local or is_in_memory) and kind not in _ALWAYS_FULL:
+                by_device.setdefault(device, (mount, device, kind))
+        return [entry for entry in by_device.values() if not self._settings.excludes(entry[0])]
+
+    def _read_space(self, mount: str, device: str, kind: str) -> FilesystemReading | Gap:
+        path = self._root / mount.lstrip("/")
+        if self._root != Path("/") and not _lies_on(path, device, kind):
+            fix = f"Mount the host's / at {self._root}, with its submounts."
+            return Gap("space", "absent", f"it is not mounted under {self._root}", fix, mount)
+        space = os.statvfs(path)
+        return FilesystemReading(
+            monotonic_us(),
+            wire_text(mount),
+            wire_text(kind),
+            total_bytes=space.f_blocks * space.f_frsize,
+            used_bytes=(space.f_blocks - space.f_bfree) * space.f_frsize,
+            free_bytes=space.f_bavail * space.f_frsize,
+            total_inodes=space.f_files or None,
+            used_inodes=space.f_files - space.f_ffree if space.f_files else None,
+            # A container is given the host's file systems read-only, whatever they are to the host.
+            read_only=int(bool(space.f_flag & os.ST_RDONLY)) if self._root == Path("/") else None,
+        )
+
+
+def _lies_on(path: Path, device: str, kind: str) -> bool:
+    if not path.exists():
+        return False
+    if kind == "btrfs":  # Each subvolume has a number of its own.
+        return path.is_mount()
+    number = path.stat().st_dev
+    return f"{os.major(number)}:{os.minor(number)}" == device

@@ -1,0 +1,89 @@
+"""The queues of inference servers, from their Prometheus endpoints."""
+
+import math
+from collections.abc import Hashable, Iterator
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from urllib.parse import urlsplit
+
+from rackpulse.config.settings import InferenceServer, Settings
+from rackpulse.model import InferenceReading
+from rackpulse.producers.runtime.guard import Guard, monotonic_us
+from rackpulse.producers.runtime.health import Gap
+from rackpulse.system.errors import describe
+
+TIMEOUT_S = 3
+_CHECK_IT = "Check that the server runs, and its url in inference_servers."
+_MAX_PAGE_BYTES = 16 * 2**20
+
+
+class InferenceSource:
+    def __init__(self, settings: Settings) -> None:
+        self._servers = settings.inference_servers
+        self._silent: list[str] = []
+
+    def read(self, guard: Guard) -> Iterator[tuple[Hashable, InferenceReading]]:
+        if not self._servers:
+            guard.note(Gap("requests", "off", "the settings name no server", "Add it to inference_servers."))
+        # Each silent server costs a whole timeout, so they take turns, after the others.
+        names = [name for name in self._servers if name not in self._silent]
+        if self._silent:
+            names.append(self._silent.pop(0))
+        guard.gaps += (Gap("requests", "failed", "timed out", _CHECK_IT, name) for name in self._silent)
+        for name in names:
+            server = self._servers[name]
+            try:
+                counts = guard.call(name, "requests", _scrape, server)
+            except (OSError, HTTPException, ValueError, OverflowError) as error:
+                guard.note(Gap("requests", "failed", describe(error), _CHECK_IT, name))
+                if isinstance(error, TimeoutError):
+                    self._silent.append(name)
+                continue
+            if counts is None:
+                continue
+            for metric in (server.waiting, server.running):
+                if metric not in counts:
+                    fix = "Set waiting and running to the server's own names."
+                    guard.note(Gap(metric, "failed", "the server does not give it", fix, name))
+            yield (
+                name,
+                InferenceReading(
+                    monotonic_us(), name, counts.get(server.waiting), counts.get(server.running)
+                ),
+            )
+
+
+def _scrape(server: InferenceServer) -> dict[str, int]:
+    """The two metrics, each summed over its models and engines."""
+    # Imported here, since most nodes serve nothing.
+    from prometheus_client.parser import text_string_to_metric_families
+
+    wanted = (server.waiting, server.running)
+    lines = [line for line in _fetch(server.url).splitlines() if line.startswith(wanted)]
+    totals: dict[str, float] = {}
+    for family in text_string_to_metric_families("\n".join(lines)):
+        for sample in family.samples:
+            totals[sample.name] = totals.get(sample.name, 0) + sample.value
+    return {
+        name: round(total) for name, total in totals.items() if math.isfinite(total) and 0 <= total < 2**63
+    }
+
+
+def _fetch(url: str) -> str:
+    """Straight from that address: no proxy, and no redirect."""
+    parts = urlsplit(url)
+    connection = (HTTPSConnection if parts.scheme == "https" else HTTPConnection)(
+        parts.netloc, timeout=TIMEOUT_S
+    )
+    try:
+        connection.request("GET", (parts.path or "/metrics") + (f"?{parts.query}" if parts.query else ""))
+        response = connection.getresponse()
+        if response.status != 200:
+            raise ValueError(f"the server answered with status {response.status}")
+        page = response.read(_MAX_PAGE_BYTES + 1)
+        if len(page) > _MAX_PAGE_BYTES:
+            raise ValueError("the server's page is larger than 16 MiB")
+        if response.length:
+            raise ValueError("the server's page was cut short")
+        return page.decode(errors="replace")
+    finally:
+        connection.close()

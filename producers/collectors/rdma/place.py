@@ -1,0 +1,125 @@
+"""What kind of port this is, its network interface, and the fabric that it is on."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Address
+from pathlib import Path
+from typing import NamedTuple
+
+from rackpulse.config.settings import Settings
+from rackpulse.model.readings import wire_text
+from rackpulse.producers.host.sysfs import Device
+from rackpulse.producers.runtime.guard import Guard
+
+_PHYSICAL_STATES = {
+    "1": "Sleep",
+    "2": "Polling",
+    "3": "Disabled",
+    "4": "PortConfigurationTraining",
+    "5": "LinkUp",
+    "6": "LinkErrorRecovery",
+    "7": "PhyTest",
+}
+_TRANSPORTS_OF_DRIVERS = {"efa": "EFA", "hfi1": "Omni-Path"}
+_SUBNET_SCHEMES = {"InfiniBand": "ib", "Omni-Path": "opa"}
+_DEFAULT_PREFIX = "fe80::"
+
+
+class Place(NamedTuple):
+    phys_state: str | None
+    transport: str | None
+    netdev: str | None
+    fabric_id: str | None
+    fabric: str | None
+
+
+def find_place(guard: Guard, settings: Settings, adapter: Device, port: int, *, is_active: bool) -> Place:
+    physical = (adapter.fact(guard, f"ports/{port}/phys_state") or "").partition(":")[0]
+    transport, netdev = _transport(guard, adapter, port), _netdev(guard, adapter, port)
+    fabric_id = fabric = None
+    if is_active:  # A port that is down may keep its old addresses.
+        if transport in _SUBNET_SCHEMES:
+            fabric_id = _managed_subnet(guard, adapter, port, _SUBNET_SCHEMES[transport])
+        elif netdev:
+            fabric_id = guard.attempt("routes", lambda: _ip_subnet(settings.root, netdev))
+        fabric = _declared_name(
+            settings.fabrics, [name for name in (fabric_id, adapter.name, netdev) if name]
+        )
+    return Place(_PHYSICAL_STATES.get(physical), transport, netdev, fabric_id, fabric)
+
+
+def _transport(guard: Guard, adapter: Device, port: int) -> str | None:
+    if own := _TRANSPORTS_OF_DRIVERS.get(adapter.driver(guard) or ""):
+        return own
+    match adapter.fact(guard, f"ports/{port}/link_layer"):
+        case "InfiniBand":
+            return "InfiniBand"
+        case "Ethernet":
+            return "iWARP" if "RNIC" in (adapter.fact(guard, "node_type") or "") else "RoCE"
+    return None
+
+
+def _netdev(guard: Guard, adapter: Device, port: int) -> str | None:
+    if of_first_address := adapter.fact(guard, f"ports/{port}/gid_attrs/ndevs/0"):  # Also knows of bonds.
+        return of_first_address
+    # The shortest name is the parent of any others, such as ib0.8001.
+    for name in sorted(adapter.names(guard, "device/net") or (), key=len):
+        index = adapter.fact(guard, f"device/net/{name}/dev_port") or adapter.fact(
+            guard, f"device/net/{name}/dev_id"
+        )
+        with suppress(ValueError):
+            if int(index or "0", 0) == port - 1:
+                return wire_text(name)
+    return None
+
+
+def _managed_subnet(guard: Guard, adapter: Device, port: int, scheme: str) -> str | None:
+    """Most subnets keep the default prefix, and then only their manager's address tells them apart."""
+    with suppress(ValueError):
+        prefix = _prefix(adapter.fact(guard, f"ports/{port}/gids/0"))
+        if prefix != _DEFAULT_PREFIX:
+            return f"{scheme}:{prefix}"
+        if manager_lid := int(adapter.fact(guard, f"ports/{port}/sm_lid") or "0", 16):
+            return f"{scheme}:{prefix}/sm{manager_lid}"
+    return None
+
+
+@lru_cache
+def _prefix(gid: str | None) -> str:
+    return str(IPv6Address(int(IPv6Address(gid)) >> 64 << 64))
+
+
+def _ip_subnet(root: Path, netdev: str) -> str | None:
+    """The widest IPv4 network that the interface, or a VLAN on it, reaches without a gateway."""
+    # Under a mounted host's /proc, `net` would show the container's routes.
+    table = root / "proc/1/net/route"
+    if root == Path("/") or not table.exists():
+        table = root / "proc/net/route"
+    networks = []
+    for line in table.read_text(errors="replace").splitlines()[1:]:
+        interface, destination, gateway, _, _, _, _, mask, *_ = line.split()
+        if netdev in (interface, interface.rpartition(".")[0]) and not int(gateway, 16) and int(mask, 16):
+            address = int(destination, 16).to_bytes(4, sys.byteorder)
+            networks.append(IPv4Network((address, int(mask, 16).bit_count()), strict=False))
+    widest = min(
+        (one for one in networks if not one.is_link_local), key=lambda one: one.prefixlen, default=None
+    )
+    return f"ip:{widest}" if widest else None
+
+
+def _declared_name(fabrics: Mapping[str, Sequence[str]], names: Sequence[str]) -> str | None:
+    for fabric, patterns in fabrics.items():
+        if any(_matches(name, pattern) for pattern in patterns for name in names):
+            return fabric
+    return None
+
+
+def _matches(name: str, pattern: str) -> bool:
+    with suppress(ValueError):
+        return IPv4Network(name.removeprefix("ip:")).subnet_of(
+            IPv4Network(pattern.removeprefix("ip:"), False)
+        )
+    return fnmatchcase(name, pattern)

@@ -1,0 +1,64 @@
+"""Xids as NVML announces them. It needs no access to the kernel log, but has only their codes."""
+
+import ctypes
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import pynvml
+
+from rackpulse.model import Event
+from rackpulse.model.events import FROM_NVML
+from rackpulse.model.xid_lines import short_pci_address
+from rackpulse.producers.gpu.nvidia.cards import Card
+
+_WAIT_MS = 1000
+_MAX_WAITING = 10_000
+
+
+class XidListener:
+    def __init__(self) -> None:
+        self._event_set: Any = None
+        self._lock = threading.Lock()
+        """One card's `watch` may be abandoned, and go on beside another's."""
+        self._cards: dict[int | None, Card] = {}
+        """By the address of the handle."""
+        self._events: deque[Event] = deque(maxlen=_MAX_WAITING)
+
+    def watch(self, card: Card) -> None:
+        """It is safe to repeat."""
+        if _address(card.handle) in self._cards:
+            return
+        with self._lock:
+            if self._event_set is None:
+                self._event_set = pynvml.nvmlEventSetCreate()
+        pynvml.nvmlDeviceRegisterEvents(card.handle, pynvml.nvmlEventTypeXidCriticalError, self._event_set)
+        with self._lock:
+            self._cards[_address(card.handle)] = card
+            if len(self._cards) == 1:
+                threading.Thread(target=self._listen, daemon=True).start()
+
+    def take(self) -> list[Event]:
+        return [self._events.popleft() for _ in range(len(self._events))]
+
+    def _listen(self) -> None:
+        while True:
+            try:
+                self._events.append(self._to_event(pynvml.nvmlEventSetWait_v2(self._event_set, _WAIT_MS)))
+            except pynvml.NVMLError_Timeout:
+                time.sleep(0.01)
+            except pynvml.NVMLError:  # With a lost card in the set, the wait fails at once.
+                time.sleep(_WAIT_MS / 1000)
+
+    def _to_event(self, announced: Any) -> Event:
+        code = min(announced.eventData, 2**31)
+        event = Event(time.time_ns() // 1000, "xid", f"Xid {code}", code, witness=FROM_NVML)
+        if card := self._cards.get(_address(announced.device)):
+            event.device, event.uuid = card.facts.device, card.facts.uuid
+            event.pci = card.facts.pci and short_pci_address(card.facts.pci)
+        return event
+
+
+def _address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value

@@ -1,0 +1,110 @@
+"""How cards are joined to each other, and to other machines."""
+
+import ctypes
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import permutations
+from typing import Any
+
+import pynvml
+
+from rackpulse.model import GpuInventory, Link
+from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK
+from rackpulse.producers.gpu.nvidia.calls import Asker, newest
+from rackpulse.producers.gpu.nvidia.cards import Card, pci_address
+from rackpulse.producers.runtime.guard import Guard
+
+_SWITCH = "switch"
+_PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}  # 0 is one board.
+_DOMAIN_STATES = {1: "not started", 2: "joining", 3: "joined"}
+_DOMAIN_BANDWIDTHS = {1: "degraded", 2: "full"}
+# Each with its shift and width in NVML's health mask, and the values that mean it.
+_FABRIC_FAULTS = [
+    (FABRIC_DEGRADED, 0, 0x3, [1]),
+    ("route recovery", 2, 0x3, [1]),
+    ("unhealthy route", 4, 0x3, [1]),
+    ("access timeout recovery", 6, 0x3, [1]),
+    ("incorrect configuration", 8, 0xF, list(range(2, 16))),
+    ("fabric manager disconnected", 14, 0x3, [2]),
+]
+
+
+def active_links(handle: object, link_count: int) -> list[int]:
+    if not (states := _link_states(handle, link_count)):  # The card takes no such questions, as under MIG.
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return [link for link, is_active in states.items() if is_active]
+
+
+def _link_states(handle: object, link_count: int) -> dict[int, int]:
+    states = {}
+    for link in range(link_count):
+        with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
+            states[link] = pynvml.nvmlDeviceGetNvLinkState(handle, link)
+    return states
+
+
+def find_links(guard: Guard, cards: Sequence[Card]) -> Iterator[Link]:
+    """Each ordered pair of cards whose way can be told. Links that cannot be read must not pass for none."""
+    far_ends = {card.facts.uuid: Asker(guard, card.label)("NVLink peers", _far_ends, card) for card in cards}
+    for one, other in permutations(cards, 2):
+        ask, ours, theirs = Asker(guard, one.label), far_ends[one.facts.uuid], far_ends[other.facts.uuid]
+        if ours is None or theirs is None or other.facts.pci is None:
+            continue
+        count = ours[other.facts.pci]
+        # Behind a switch the far end is never a peer, and the switch may keep two cards apart.
+        if switched := min(ours[_SWITCH], theirs[_SWITCH]):
+            capability = pynvml.NVML_P2P_CAPS_INDEX_NVLINK
+            status = ask("NVLink peers", pynvml.nvmlDeviceGetP2PStatus, one.handle, other.handle, capability)
+            if status is None:
+                continue
+            count += switched if status == pynvml.NVML_P2P_STATUS_OK else 0
+        if count:
+            yield Link(one.facts.device, "gpu", other.facts.device, f"NV{count}")
+        elif path := _PCIE_PATHS.get(
+            ask("PCIe paths", pynvml.nvmlDeviceGetTopologyCommonAncestor, one.handle, other.handle)
+        ):
+            yield Link(one.facts.device, "gpu", other.facts.device, path)
+
+
+def _far_ends(card: Card) -> Counter[str]:
+    """How many links lead to each PCI address, or to a switch."""
+
+    def far_end(link: int) -> str:
+        kind = newest(lambda: pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(card.handle, link), lambda: None)
+        if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
+            return _SWITCH
+        return pci_address(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(card.handle, link))
+
+    states = _link_states(card.handle, card.facts.nvlinks or pynvml.NVML_NVLINK_MAX_LINKS)
+    return Counter(far_end(link) for link, is_active in states.items() if is_active)
+
+
+def read_domain(ask: Asker, handle: object, facts: GpuInventory) -> str | None:
+    """Fill in the facts, and give the reading `nvlink_fabric`."""
+    if not (fabric := ask("the NVLink domain", _fabric, handle)):
+        return None
+    cluster = bytes(fabric.clusterUuid)
+    state = "failed" if fabric.state == 3 and fabric.status else _DOMAIN_STATES.get(fabric.state)
+    # An all-zero UUID means that NVLink ends at this machine, even once the card has joined.
+    is_member = state == "joined" and any(cluster)
+    facts.nvlink_domain = f"{uuid.UUID(bytes=cluster)}.{fabric.cliqueId}" if is_member else None
+    facts.nvlink_domain_state = state
+    health = getattr(fabric, "healthMask", 0)
+    facts.nvlink_domain_bandwidth = _DOMAIN_BANDWIDTHS.get(health & 3)
+    if state != "joined":
+        return state
+    faults = [fault for fault, shift, mask, values in _FABRIC_FAULTS if health >> shift & mask in values]
+    return ", ".join(faults) or FABRIC_OK
+
+
+def _fabric(handle: object) -> Any:
+    def filled(function: Any, answer: Any) -> Any:
+        function(handle, ctypes.byref(answer))
+        return answer
+
+    return newest(
+        lambda: filled(pynvml.nvmlDeviceGetGpuFabricInfoV, pynvml.c_nvmlGpuFabricInfoV_t()),
+        lambda: filled(pynvml.nvmlDeviceGetGpuFabricInfo, pynvml.c_nvmlGpuFabricInfo_t()),
+    )

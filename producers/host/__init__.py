@@ -1,0 +1,1 @@
+"""Helpers for reading the host: sysfs, PCIe, users and vendors' programs."""

@@ -1,0 +1,1 @@
+"""Reads what a job uses from its cgroups, in both versions."""

@@ -1,0 +1,1 @@
+"""Finds Slurm's jobs on this node, and asks its controller about them."""

@@ -1,0 +1,88 @@
+"""The node agent: on each tick a sample goes into the spool, and from there to Kafka if there is one."""
+
+import asyncio
+import resource
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from rackpulse.config.settings import Settings
+from rackpulse.model import Sample
+from rackpulse.producers.runtime.sampler import Sampler
+from rackpulse.stream.access import brokers_of
+from rackpulse.stream.forwarder import Forwarder
+from rackpulse.stream.interface import Record
+from rackpulse.stream.spool import DamagedSpoolError, Spool
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.files import Heartbeat
+from rackpulse.system.logs import Warnings, log
+from rackpulse.system.waiting import ticks
+
+_QUEUED_SAMPLES = 600
+_DRAIN_S = 3
+_Spooled = tuple[bytes, Record] | None
+
+
+async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event) -> None:
+    """Sample until `stop` is set or the duration is over, then drain."""
+    _allow_more_open_files()
+    sampler = Sampler(settings, spool_folder)
+    heartbeat = Heartbeat(settings.heartbeat)
+    with ExitStack() as stack:
+        limit_bytes = settings.spool_limit_mb * 10**6
+        spool = stack.enter_context(
+            Spool(spool_folder, "writer", limit_bytes=limit_bytes, yields_to_full_disk=True)
+        )
+        forwarder = None
+        if settings.kafka:
+            reader = stack.enter_context(Spool(spool_folder, "reader"))
+            forwarder = Forwarder(reader, brokers_of(settings), settings.partitions)
+
+        def on_spooled(newest: _Spooled) -> None:
+            heartbeat.beat()
+            if forwarder:
+                forwarder.notify(newest)
+
+        # The queue keeps sampling on time while the disk stalls. None ends it.
+        queue: asyncio.Queue[Sample | None] = asyncio.Queue(_QUEUED_SAMPLES)
+        async with sampler, asyncio.TaskGroup() as tasks:
+            log.info("Sampling %s every %g s into %s", settings.node, settings.interval, spool_folder)
+            forwarding = tasks.create_task(forwarder.run()) if forwarder else None
+            tasks.create_task(_sample(settings, sampler, queue, stop))
+            await _write(queue, spool, on_spooled)
+            if forwarder and forwarding:
+                forwarder.finish()
+                await asyncio.wait([forwarding], timeout=_DRAIN_S)
+                forwarding.cancel()
+        if forwarder and (waiting := spool.waiting()):
+            log.warning("%d samples stay in the spool, to be sent when the agent runs again", waiting)
+
+
+async def _sample(
+    settings: Settings, sampler: Sampler, queue: asyncio.Queue[Sample | None], stop: asyncio.Event
+) -> None:
+    async for ts_us in ticks(settings.tick_ms, stop, settings.duration):
+        await queue.put(await sampler.sample(ts_us))
+    await queue.put(None)
+
+
+async def _write(
+    queue: asyncio.Queue[Sample | None], spool: Spool, on_spooled: Callable[[_Spooled], None]
+) -> None:
+    warnings = Warnings()
+    while sample := await queue.get():
+        try:
+            newest = await asyncio.to_thread(spool.append_samples, [sample])
+        except DamagedSpoolError:
+            raise
+        except RackpulseError as error:
+            warnings.warn("spool", f"Samples are being lost: {error}")
+        else:
+            warnings.clear("spool", "The spool takes samples again")
+            on_spooled(newest)
+
+
+def _allow_more_open_files() -> None:
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))

@@ -1,0 +1,1 @@
+"""The settings, and how they are read from flags, variables and a file."""

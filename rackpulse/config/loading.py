@@ -1,0 +1,157 @@
+"""Reads the settings. Flags beat RACKPULSE_* variables, which beat the TOML file."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import msgspec
+
+from rackpulse.config.alerts import AlertThresholds, check_rule_names
+from rackpulse.config.settings import PREFIX, SECRETS, CheckThresholds, JobThresholds, Settings
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import log
+from rackpulse.system.paths import refuse_url
+
+_MAX_FILE_BYTES = 1024 * 1024
+_BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
+_TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_THRESHOLDS = (JobThresholds, AlertThresholds, CheckThresholds)
+_ENTRIES = {"alert_rules": "rule", "silences": "silence", "expected": "entry", "receivers": "receiver"}
+"""Settings that hold tables, and what one of those is called."""
+
+
+def _from_text(text: str, kind: object) -> object:
+    """A variable gives a table or list as JSON, or a list as names joined by commas."""
+    if kind in (dict, *_THRESHOLDS) or (kind is tuple and text.startswith("[")):
+        return msgspec.json.decode(text)
+    return [item.strip() for item in text.split(",") if item.strip()] if kind is tuple else text
+
+
+def load_settings(
+    flags: Mapping[str, object] | None = None,
+    config: Path | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> Settings:
+    """Merge the three sources. A flag of None was not given."""
+    if config is None and environment.get(PREFIX + "CONFIG"):
+        refuse_url(environment[PREFIX + "CONFIG"], PREFIX + "CONFIG")
+        config = Path(environment[PREFIX + "CONFIG"])
+    values = (_from_file(config) if config else {}) | _from_environment(environment)
+    for name, value in (flags or {}).items():
+        if value is not None:
+            values[name] = _convert(name, value, flag_of(name), Path())
+    settings = Settings(**values)
+    refuse_url(settings.data, "XDG_DATA_HOME")  # Any other source of it has been checked.
+    try:
+        check_rule_names(settings.alert_rules, settings.silences)
+    except ValueError as error:
+        raise RackpulseError(str(error)) from None
+    return settings
+
+
+def flag_of(setting: str) -> str:
+    return "--" + setting.removeprefix("check_").replace("_", "-")
+
+
+def without_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not name.startswith(PREFIX)}
+
+
+def drop_secret_variables() -> None:
+    """Call it once the settings are loaded, so that no child, such as a check's launcher, inherits them."""
+    for variable in list(os.environ):
+        if variable.startswith(PREFIX) and variable.removeprefix(PREFIX).lower() in SECRETS:
+            del os.environ[variable]
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise RackpulseError(f"the settings file {path} is larger than 1 MiB")
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise RackpulseError(f"the settings file {path} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise RackpulseError(f"cannot read the settings file {path}: {describe(error)}") from None
+    for name in table:
+        if name not in _TYPES:
+            nearest = difflib.get_close_matches(name.lower(), _TYPES, n=1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else "the settings are " + ", ".join(_TYPES)
+            raise RackpulseError(f"unknown setting {name!r} in {path}; {hint}")
+    return {name: _convert(name, value, f"{name} in {path}", path.parent) for name, value in table.items()}
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+    values = {}
+    for variable, value in environment.items():
+        name = variable.removeprefix(PREFIX).lower()
+        # An empty token is a script's mistake, and must not switch the login off.
+        if not variable.startswith(PREFIX) or name == "config" or not (value or name == "login_token"):
+            continue
+        if name in _TYPES:
+            values[name] = _convert(name, value, variable, Path())
+        # Other programs set variables with our prefix too, so only a near miss counts as a mistake.
+        elif nearest := difflib.get_close_matches(name, [*_TYPES, "config"], n=1, cutoff=0.75):
+            raise RackpulseError(f"unknown setting {variable}; did you mean {PREFIX}{nearest[0].upper()}?")
+        elif longer := [known for known in _TYPES if name.startswith(f"{known}_")]:
+            log.warning("%s is not a setting; did you mean %s%s?", variable, PREFIX, longer[0].upper())
+    return values
+
+
+def _convert(name: str, value: object, label: str, base: Path) -> Any:
+    def to_path(_: type, text: object) -> Path:
+        if not isinstance(text, str) or not text or "\0" in text:
+            raise ValueError(text)
+        refuse_url(text, label)
+        return Path(os.path.abspath(base / os.path.expanduser(text)))
+
+    kind = _TYPES[name].__origin__
+    try:
+        str(value).encode()  # Refuses bytes that were not UTF-8.
+        given = _from_text(value, get_origin(kind) or kind) if isinstance(value, str) else value
+        if name in _ENTRIES:
+            _check_entries(given, kind, _ENTRIES[name], label)
+        converted = msgspec.convert(given, _TYPES[name], strict=False, dec_hook=to_path)
+        if converted is None:  # Lax conversion reads the text "null" as None.
+            raise ValueError(value)
+        return _brokers(converted) if name == "kafka" else converted
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        expected = _TYPES[name].__metadata__[-1].description
+        is_long = kind in _THRESHOLDS or name in _ENTRIES
+        fault = f": {describe(error)}" if is_long else f", not {value!r}"
+        is_secret = name in SECRETS or (name == "kafka" and "@" in fault)  # As in user:password@host.
+        raise RackpulseError(f"{label} must be {expected}{'' if is_secret else fault}") from None
+
+
+def _check_entries(given: object, kind: Any, noun: str, label: str) -> None:
+    """Names the table that is wrong, which msgspec's own message does not."""
+    entries: list[tuple[object, object, Any]] = []
+    if get_origin(kind) is dict and isinstance(given, dict):
+        entries = [
+            (repr(key), part, its_kind)
+            for key, entry in given.items()
+            for part, its_kind in zip((key, entry), get_args(kind), strict=True)
+        ]
+    elif get_origin(kind) is tuple and isinstance(given, list):
+        entries = [(number, entry, get_args(kind)[0]) for number, entry in enumerate(given, 1)]
+    for name, part, its_kind in entries:
+        try:
+            msgspec.convert(part, its_kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise RackpulseError(f"{noun} {name} of {label} is refused: {describe(error)}") from None
+
+
+def _brokers(text: str) -> str:
+    brokers = [broker.strip() for broker in text.split(",")]
+    for broker in brokers:
+        match = _BROKER.fullmatch(broker)
+        if not match or not 0 < int(match["port"]) < 65536:
+            raise ValueError(broker)
+        match[1].encode("idna")  # A look-up would fail so on an empty or overlong label.
+    return ",".join(brokers)

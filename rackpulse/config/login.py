@@ -1,0 +1,132 @@
+"""The login that the settings describe. Only a dashboard asks, so other commands need none of its files."""
+
+import ipaddress
+import re
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from rackpulse.config.settings import Settings
+from rackpulse.system.errors import RackpulseError, describe
+
+_LEAST_CHARACTERS, _MOST_CHARACTERS = 16, 1024
+_DISCOVERY = "/.well-known/openid-configuration"
+_UNSET = Settings(data=Path(), node="-")
+
+
+@dataclass(frozen=True)
+class Provider:
+    """An OIDC provider, and which of its users may enter."""
+
+    metadata_url: str
+    client_id: str
+    client_secret: str = field(repr=False)
+    public_origin: str
+    emails: tuple[str, ...]
+    groups: tuple[str, ...]
+    groups_claim: str
+    scopes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Login:
+    token: str | None = field(repr=False)
+    provider: Provider | None
+    lifetime_s: float
+    is_generated: bool = False
+    """Whether the token was made up for this run, to be printed in a link."""
+
+
+def read_login(settings: Settings) -> Login | None:
+    """A new random token where no login is set, and None where it is waived. Half of a login is refused."""
+    token = _secret("login_token", settings.login_token, settings.login_token_file)
+    provider = _provider(settings)
+    lifetime_s = settings.login_hours * 3600
+    if not token and not provider:
+        return (
+            None if settings.no_login else Login(secrets.token_hex(24), None, lifetime_s, is_generated=True)
+        )
+    if settings.no_login:
+        raise RackpulseError(
+            f"--no-login contradicts the {'login token' if token else 'OIDC settings'}; remove one of them"
+        )
+    return Login(token, provider, lifetime_s)
+
+
+def public_origin(settings: Settings) -> str | None:
+    """The public URL as browsers spell it in an Origin header."""
+    if not settings.public_url:
+        return None
+    url = settings.public_url.lower().rstrip("/")
+    return url.removesuffix(":443" if url.startswith("https:") else ":80")
+
+
+def host_of(url: str) -> str:
+    """Empty for a URL that has none, or is malformed."""
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _provider(settings: Settings) -> Provider | None:
+    names = [name for name in Settings.__struct_fields__ if name.startswith("oidc_")]
+    if all(getattr(settings, name) == getattr(_UNSET, name) for name in names):
+        return None
+    issuer, client_id, origin = settings.oidc_issuer, settings.oidc_client_id, public_origin(settings)
+    secret = _secret("oidc_client_secret", settings.oidc_client_secret, settings.oidc_client_secret_file)
+    emails, groups = settings.oidc_allowed_emails, settings.oidc_allowed_groups
+    if not (issuer and client_id and secret and origin and (emails or groups)):
+        needed = {
+            "oidc_issuer": issuer,
+            "oidc_client_id": client_id,
+            "oidc_client_secret_file (or oidc_client_secret)": secret,
+            "public_url": origin,
+            "oidc_allowed_emails (or oidc_allowed_groups)": emails or groups,
+        }
+        missing = ", ".join(name for name, value in needed.items() if not value)
+        raise RackpulseError(f"a login by OIDC also needs {missing}")
+    if not issuer.startswith("https:") and not _is_loopback(host_of(issuer)):
+        raise RackpulseError("oidc_issuer must start with https://, or anyone on the way could forge a login")
+    return Provider(
+        metadata_url=issuer.removesuffix(_DISCOVERY).rstrip("/") + _DISCOVERY,
+        client_id=client_id,
+        client_secret=secret,
+        public_origin=origin,
+        emails=emails,
+        groups=groups,
+        groups_claim=settings.oidc_groups_claim,
+        scopes=tuple(dict.fromkeys(["openid", "email", "profile", *settings.oidc_extra_scopes])),
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _secret(name: str, text: str | None, path: Path | None) -> str | None:
+    """Cookies are signed with it, so a short one could be guessed from any cookie."""
+    if path:
+        if text is not None:
+            raise RackpulseError(f"both {name} and {name}_file are set; keep one of them")
+        name = f"the content of {name}_file {path}"
+        try:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                text = file.read(4 * _MOST_CHARACTERS)
+        except OSError as error:
+            raise RackpulseError(f"cannot read {name}: {describe(error)}") from None
+    if text is None:
+        return None
+    secret = text.strip()
+    if not re.fullmatch(r"[!-~]*", secret):
+        raise RackpulseError(f"{name} must be one line of ASCII without spaces")
+    if not _LEAST_CHARACTERS <= len(secret) <= _MOST_CHARACTERS:
+        raise RackpulseError(
+            f"{name} must have {_LEAST_CHARACTERS} to {_MOST_CHARACTERS} characters; "
+            "`openssl rand -hex 32` makes a good secret"
+        )
+    return secret

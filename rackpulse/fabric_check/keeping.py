@@ -1,0 +1,60 @@
+"""Where a check's results go: through Kafka if the settings name it, or else straight into the store."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from rackpulse.analysis.checks import stored
+from rackpulse.config.settings import Settings
+from rackpulse.model import SAMPLES_TOPIC, encode
+from rackpulse.model.checks import Check
+from rackpulse.model.messages import check_messages
+from rackpulse.processors.rules.cluster.watch import ClusterWatch
+from rackpulse.processors.rules.silences import Silences
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.checks import store_checks
+from rackpulse.sinks.views.create import opened_views
+from rackpulse.sinks.views.duckdb_file import refresh_views_file
+from rackpulse.stream.access import brokers_of
+from rackpulse.stream.broker import Sender
+
+
+class Keeper:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._store = settings, Store(settings.data)
+        self.place = f"sent to Kafka at {settings.kafka}" if settings.kafka else f"stored in {settings.data}"
+
+    async def prepare(self) -> None:
+        """Fail now rather than after an hour's run."""
+        if self._settings.kafka:
+            await self._send([])
+        else:
+            Silences(self._settings.silences)
+            self._store.prepare()
+
+    def earlier_checks(self, nodes: Sequence[str]) -> list[Check] | None:
+        """None where there is no store to ask."""
+        if self._store.identity() is None:
+            return None
+        with opened_views(self._store.folder, stored.VIEWS) as views:
+            return stored.earlier_checks(views, nodes)
+
+    async def keep(self, check: Check) -> None:
+        if self._settings.kafka:
+            await self._send([(one.node.encode(), encode(one)) for one in check_messages(check)])
+        else:
+            await asyncio.to_thread(self._keep_here, check)
+
+    def _keep_here(self, check: Check) -> None:
+        store_checks(self._store, [check])
+        ClusterWatch(self._store, self._settings).take_up_checks(time.time_ns() // 1000)
+        refresh_views_file(self._store)
+
+    async def _send(self, messages: Sequence[tuple[bytes, bytes]]) -> None:
+        sender = Sender(brokers_of(self._settings), self._settings.partitions, compression="zstd")
+        try:
+            await sender.connect()
+            while messages:  # One partition keeps them in order.
+                messages = messages[await sender.send_in_order(SAMPLES_TOPIC, 0, messages) :]
+        finally:
+            await sender.close()

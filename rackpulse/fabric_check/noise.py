@@ -1,0 +1,63 @@
+"""Has each node do its fixed work, and the noisy ones do it again."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from rackpulse.analysis.checks.comparison import Comparison
+from rackpulse.config.settings import Settings
+from rackpulse.fabric_check.pairs import replacing
+from rackpulse.fabric_check.progress import Progress
+from rackpulse.fabric_check.retests import to_retest
+from rackpulse.fabric_check.workers import Crew, LostError, RefusedError
+from rackpulse.model.checks import Measurement
+from rackpulse.producers.check_worker.orders import Equipment, MeasureNoise
+
+_START_S = 5
+
+
+class NoiseTests:
+    def __init__(self, equipment: Mapping[str, Equipment], crew: Crew, settings: Settings) -> None:
+        self._machines = {node: one.boot_id for node, one in equipment.items()}
+        self._crew, self._settings = crew, settings
+        self._results: dict[str, Measurement] = {}
+        self.failures: dict[str, str] = {}
+        self.are_comparable = len(set(self._machines.values())) == len(equipment)
+        """Nodes on one machine have its noise, not their own."""
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return list(self._results.values())
+
+    async def run(self, progress: Progress) -> None:
+        progress.begin("noise")
+        await self._round(self._machines)
+        while self.are_comparable and self._results and (due := self._due()):
+            progress.begin("retesting noise", extra_steps=1)
+            await self._round(due)
+
+    def _due(self) -> list[str]:
+        comparison = Comparison(self.measurements, self._settings.check_thresholds, "")
+        able = [node for node in self._machines if self._crew.is_alive(node) and node not in self.failures]
+        return [str(one.node) for one in to_retest(comparison, able)]
+
+    async def _round(self, nodes: Iterable[str]) -> None:
+        by_machine = defaultdict(list)
+        for node in nodes:
+            by_machine[self._machines[node]].append(node)
+        await asyncio.gather(*map(self._in_turn, by_machine.values()))
+
+    async def _in_turn(self, nodes: Iterable[str]) -> None:
+        seconds = self._settings.check_seconds
+        for node in nodes:
+            one = Measurement(ts_us=time.time_ns() // 1000, test="noise", node=node)
+            try:
+                with suppress(LostError):
+                    one.value = await self._crew.workers[node].ask(
+                        MeasureNoise(seconds), float, seconds + _START_S
+                    )
+                    self._results[node] = replacing(self._results.get(node), one)
+            except RefusedError as error:
+                self.failures[node] = str(error)

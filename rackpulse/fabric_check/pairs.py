@@ -1,0 +1,107 @@
+"""Tests the pairs of one lane, and then whatever looks poor once more."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from rackpulse.analysis.checks.comparison import Comparison
+from rackpulse.config.settings import CheckThresholds
+from rackpulse.fabric_check.meters import Meter
+from rackpulse.fabric_check.progress import Progress
+from rackpulse.fabric_check.rails import Lane
+from rackpulse.fabric_check.retests import controls, further_pairs, to_retest
+from rackpulse.fabric_check.rounds import Pair, disjoint, round_count, rounds
+from rackpulse.fabric_check.workers import Crew, LostError, RefusedError
+from rackpulse.model.checks import Measurement
+from rackpulse.model.readings import wire_text
+from rackpulse.producers.check_worker.orders import PairTest
+
+_TESTS: tuple[PairTest, ...] = ("bandwidth", "latency")
+
+
+def replacing(earlier: Measurement | None, latest: Measurement) -> Measurement:
+    if earlier:
+        latest.ts_us, latest.attempts = earlier.ts_us, earlier.attempts + 1
+        latest.first_value = earlier.value if earlier.attempts == 1 else earlier.first_value
+    return latest
+
+
+def _pair(one: Measurement) -> Pair:
+    return str(one.node), str(one.peer)
+
+
+class PairTests:
+    def __init__(
+        self, lane: Lane, crew: Crew, meter: Meter, limits: CheckThresholds, *, shares_cpus: bool = False
+    ) -> None:
+        self.lane, self._shares_cpus = lane, shares_cpus
+        self.rounds_done = 0
+        self._crew, self._meter, self._limits = crew, meter, limits
+        self._results: dict[PairTest, dict[Pair, Measurement]] = {test: {} for test in _TESTS}
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [one for results in self._results.values() for one in results.values()]
+
+    async def run(self, progress: Progress, *, is_quick: bool) -> None:
+        total = round_count(len(self.lane.links), is_quick=is_quick)
+        for pairs in rounds(list(self.lane.links), is_quick=is_quick):
+            progress.begin(f"{self.lane.name}, round {self.rounds_done + 1} of {total}")
+            await self._round("bandwidth", pairs)
+            await self._round("latency", pairs)
+            self.rounds_done += 1
+        for test in _TESTS:
+            while due := await asyncio.to_thread(self._due, test):  # Workers need their heartbeats meanwhile.
+                # Half as many at a time, in case they only got in each other's way.
+                pairs = disjoint(due, max(1, len(self.lane.links) // 4))
+                progress.begin(f"{self.lane.name}, retesting {test}", extra_steps=-(-len(due) // len(pairs)))
+                await self._round(test, pairs)
+                await self._round("latency", (one for one in pairs if one not in self._results["latency"]))
+
+    def _due(self, test: PairTest) -> list[Pair]:
+        if not (results := list(self._results[test].values())):
+            return []
+        comparison = Comparison(results, self._limits, self._meter.source)
+        alive = list(filter(self._crew.is_alive, self.lane.links))
+        for pairs in (
+            [*map(_pair, to_retest(comparison, alive)), *further_pairs(comparison, alive)],
+            map(_pair, controls(comparison, alive)),
+        ):
+            if due := [pair for pair in dict.fromkeys(pairs) if self._can_measure(test, pair)]:
+                return due
+        return []
+
+    def _can_measure(self, test: PairTest, pair: Pair) -> bool:
+        """A pair that passes no traffic has no latency, and is reported once."""
+        bandwidth = self._results["bandwidth"].get(pair)
+        has_failed = test == "latency" and bandwidth is not None and bandwidth.value is None
+        return self._crew.is_alive(*pair) and not has_failed
+
+    async def _round(self, test: PairTest, pairs: Iterable[Pair]) -> None:
+        due = [pair for pair in pairs if self._can_measure(test, pair)]
+        # Nodes on one machine would wait for each other's turn on its CPUs, and call that latency.
+        for together in [[pair] for pair in due] if test == "latency" and self._shares_cpus else [due]:
+            await asyncio.gather(*(self._measure(test, pair) for pair in together))
+
+    async def _measure(self, test: PairTest, pair: Pair) -> None:
+        (node, peer), meter = pair, self._meter
+        one = Measurement(
+            ts_us=time.time_ns() // 1000,
+            test=test,
+            node=node,
+            peer=peer,
+            device=self.lane.name,
+            size_bytes=meter.sizes_bytes.get(test),
+        )
+        with suppress(LostError):
+            try:
+                value = await meter.measure(test, self.lane, node, peer)
+                if test == "bandwidth":
+                    one.sent, one.directions = value, 1
+                    one.received = await meter.measure(test, self.lane, peer, node)
+                    value = min(value, one.received)
+                one.value = value
+            except RefusedError as error:
+                one.error = wire_text(str(error), 500)
+            self._results[test][pair] = replacing(self._results[test].get(pair), one)

@@ -1,0 +1,184 @@
+"""The workers as the check sees them: each answers in time, or is lost."""
+
+import asyncio
+import os
+import resource
+import signal
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Self, TypeVar
+
+import msgspec
+
+from rackpulse.fabric_check.launch import Launcher
+from rackpulse.model.checks import CheckFinding
+from rackpulse.model.readings import wire_text
+from rackpulse.producers.check_worker.orders import HEARTBEAT_S, MARK, Order, Reply, Request
+
+T = TypeVar("T")
+
+_LONGEST_LINE_BYTES = 16 * 2**20
+_GRACE_S = 2
+
+
+class LostError(Exception):
+    """The worker has ended, hangs or is unfit, and takes no more orders."""
+
+
+class RefusedError(Exception):
+    """The worker could not carry an order out. The text says why."""
+
+
+class Worker:
+    def __init__(self, node: str, patience_s: float) -> None:
+        self.node = node
+        self.loss: str | None = None
+        """Why it was lost."""
+        self.has_answered = self.fell_silent = False
+        self._patience_s = patience_s
+        self._process: asyncio.subprocess.Process | None = None
+        self._listening: asyncio.Task[None] | None = None
+        self._numbers = count()
+        self._replies: dict[int, asyncio.Future[Reply]] = {}
+        self._complaints: deque[str] = deque(maxlen=2)
+
+    async def start(self, command: Sequence[str]) -> None:
+        pipe = asyncio.subprocess.PIPE
+        self._process = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            limit=_LONGEST_LINE_BYTES,
+            start_new_session=True,  # Ctrl-C reaches us alone, and nothing can ask for a password.
+        )
+        self._listening = asyncio.create_task(self._listen(self._process))
+
+    async def ask(self, order: Order, kind: type[T], work_s: float = 0) -> T:
+        """`work_s` is the longest that the order takes on a sound node."""
+        if self.loss:
+            raise LostError
+        number, limit_s = next(self._numbers), work_s + self._patience_s
+        self._replies[number] = future = asyncio.get_running_loop().create_future()
+        self.tell(msgspec.json.encode(Request(number, order)))
+        assert self._listening
+        try:
+            await asyncio.wait(
+                [future, self._listening], timeout=limit_s, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            del self._replies[number]
+        if not future.done():
+            has_ended = self._listening.done()
+            cause = f"its launcher {_ending(self._process)}" if has_ended else f"no answer in {limit_s:g} s"
+            self.fell_silent |= not self.loss
+            self.lose("; ".join([cause, *self._complaints]))
+            raise LostError
+        self.has_answered = True
+        if (reply := future.result()).error is not None:
+            raise RefusedError(wire_text(reply.error))
+        try:
+            return msgspec.json.decode(reply.result, type=kind)
+        except msgspec.DecodeError:
+            self.lose("its rackpulse is of another release")
+            raise LostError from None
+
+    def finding(self) -> CheckFinding:
+        """For one that was lost."""
+        is_hung = self.has_answered and self.fell_silent
+        what = (
+            "hung or died in mid-run"
+            if is_hung
+            else "could not be tested"
+            if self.has_answered
+            else "is unreachable"
+        )
+        first_step = "Look at its console and kernel log" if is_hung else "Keep it from users, mend that"
+        return CheckFinding(
+            rule="check_unreachable",
+            severity="critical" if is_hung else "warning",
+            summary=f"{self.node} {what}: {self.loss}",
+            action=f"{first_step}, and check it again.",
+            node=self.node,
+            nodes=(self.node,),
+        )
+
+    def tell(self, line: bytes) -> None:
+        if self._process and self._process.stdin and not self._process.stdin.is_closing():
+            self._process.stdin.write(line + b"\n")
+
+    def lose(self, cause: str) -> None:
+        """Should it wake, it finds its input closed, and disturbs nobody's test."""
+        self.loss = self.loss or wire_text(cause, 500)
+        self._hang_up()
+
+    async def stop(self) -> None:
+        """A worker ends with its input. The signals are for a launcher, or a worker that hangs."""
+        self._hang_up()
+        if self._process and self._listening:
+            for numbers in [(signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,), ()]:
+                if (await asyncio.wait([self._listening], timeout=_GRACE_S))[0]:
+                    break
+                with suppress(ProcessLookupError, PermissionError):
+                    for number in numbers:
+                        os.killpg(self._process.pid, number)
+
+    def _hang_up(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+
+    async def _listen(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdout and process.stderr
+        await asyncio.gather(self._take_replies(process.stdout), self._take_complaints(process.stderr))
+        await process.wait()
+
+    async def _take_replies(self, stream: asyncio.StreamReader) -> None:
+        async for line in _lines(stream):
+            with suppress(msgspec.DecodeError, KeyError, asyncio.InvalidStateError):
+                reply = msgspec.json.decode(line.partition(MARK)[2], type=Reply)
+                self._replies[reply.number].set_result(reply)
+
+    async def _take_complaints(self, stream: asyncio.StreamReader) -> None:
+        async for line in _lines(stream):
+            if line.strip():
+                self._complaints.append(line.decode(errors="replace").strip())
+
+
+async def _lines(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    while not stream.at_eof():
+        with suppress(ValueError):  # A line past the limit is dropped.
+            yield await stream.readline()
+
+
+def _ending(process: asyncio.subprocess.Process | None) -> str:
+    status = process.returncode if process else None
+    return f"was killed by signal {-status}" if status and status < 0 else f"ended with status {status}"
+
+
+class Crew:
+    """Whatever happens within it, no worker is left."""
+
+    def __init__(self, nodes: Sequence[str], launcher: Launcher, patience_s: float) -> None:
+        self.workers = {node: Worker(node, patience_s) for node in nodes}
+        self.launcher = launcher
+
+    def is_alive(self, *nodes: str) -> bool:
+        return not any(self.workers[node].loss for node in nodes)
+
+    async def __aenter__(self) -> Self:
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each worker takes three.
+        self._beating = asyncio.create_task(self._beat())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._beating.cancel()
+        await asyncio.gather(*(worker.stop() for worker in self.workers.values()))
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_S)
+            for worker in self.workers.values():
+                worker.tell(b"")

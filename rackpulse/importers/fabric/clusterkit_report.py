@@ -1,0 +1,218 @@
+"""ClusterKit's analysis report. It has no matrix to judge, so its figures and verdicts stay as given."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rackpulse.analysis.checks.formatting import figure
+from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.fabric import clusterkit
+from rackpulse.importers.fabric.checks import (
+    Dating,
+    contents_of,
+    dating,
+    new_check,
+    refuse_bad_names,
+    to_figure,
+)
+from rackpulse.importers.fabric.clusterkit import Unit
+from rackpulse.importers.text import TextFile, quoted, uncoloured
+from rackpulse.model.checks import (
+    LONGEST_NODE_NAME,
+    MOST_NODES,
+    Check,
+    CheckFinding,
+    Measurement,
+    Summary,
+    Test,
+)
+from rackpulse.model.readings.base import PROSE_BYTES, wire_text
+from rackpulse.presentation.hostlists import expand
+from rackpulse.system.errors import RackpulseError
+
+NAME = "ClusterKit's report"
+
+_OPENING = "Examined nodes:"
+_SECTIONS: dict[str, Test] = {"bandwidth": "bandwidth", "latency": "latency", "noise": "noise"}
+_FIGURE = re.compile(r"(Minimum|Maximum|Average) (bandwidth|latency|efficiency): ?([^(]*)(?:\(.*)?")
+_POOR = re.compile(r"poor \w+ with all other nodes")
+_POOR_FIGURE = re.compile(r"((?:minimal|maximal) \w{1,20}) of (.*)")
+
+
+class _Figure(NamedTuple):
+    value: float
+    """In our unit."""
+    unit: Unit
+    nodes: tuple[str, ...]
+
+
+@dataclass
+class _Section:
+    figures: dict[str, _Figure] = field(default_factory=dict)
+    """By `Minimum`, `Maximum` and `Average`."""
+    poor_nodes: tuple[str, ...] = ()
+    poor_figure: tuple[str, _Figure] | None = None
+    """What ClusterKit prints with them, and under which name."""
+
+
+class _Report:
+    def __init__(self, line: int, hostlist: str) -> None:
+        self.line = line
+        self.nodes = expand(hostlist, MOST_NODES, LONGEST_NODE_NAME)
+        self.sections: dict[Test, _Section] = {}
+        self._test: Test | None = None
+        self._awaits_poor_nodes = False
+
+    def take(self, text: str) -> bool:
+        """Whether the line was understood. Those of other sections, such as a GPU's bandwidth, are not."""
+        if set(text) == {"="}:
+            self._test, self._awaits_poor_nodes = None, False
+        elif test := _SECTIONS.get(text.lower()):
+            if test in self.sections:
+                raise ValueError(f"the report has a second section on {test}; import each report by itself")
+            self._test, self._awaits_poor_nodes, self.sections[test] = test, False, _Section()
+        else:
+            return self._test is not None and self._take_in(self._test, text)
+        return True
+
+    def _take_in(self, test: Test, text: str) -> bool:
+        section = self.sections[test]
+        if match := _FIGURE.fullmatch(text):
+            kind, quantity, rest = match.groups()
+            if quantity != ("efficiency" if test == "noise" else test) or kind in section.figures:
+                raise ValueError(f"'{kind} {quantity}' is out of place in this section on {test}")
+            section.figures[kind] = self._figure(test, rest)
+        elif _POOR.search(text):
+            self._awaits_poor_nodes = True
+        elif match := _POOR_FIGURE.fullmatch(text):
+            self._awaits_poor_nodes = True
+            section.poor_figure = match[1], self._figure(test, match[2])
+        elif self._awaits_poor_nodes or (section.poor_nodes and set(text.split(",")) <= set(self.nodes)):
+            if text.endswith(","):
+                raise ValueError("the list of poor nodes is cut off")
+            section.poor_nodes = self._examined(
+                [*section.poor_nodes, *sorted(expand(text, MOST_NODES, LONGEST_NODE_NAME))]
+            )
+            self._awaits_poor_nodes = False
+        else:
+            return False
+        return True
+
+    def _figure(self, test: Test, text: str) -> _Figure:
+        number, _, rest = text.partition(" ")
+        if (value := to_figure(number)) is None:
+            raise ValueError(
+                f"{quoted(number)} is not a figure as ClusterKit writes them; import the original"
+            )
+        unit = Unit("noise")
+        if test != "noise":
+            name, _, rest = rest.partition(" ")
+            if (unit := clusterkit.UNITS.get(name, unit)).test != test:
+                raise ValueError(f"{quoted(name)} is not a unit of {test}")
+        nodes = self._examined(rest.replace(",", " ").split())
+        if nodes and len(nodes) != (1 if test == "noise" else 2):
+            raise ValueError(f"{quoted(rest)} is not {'one node' if test == 'noise' else 'a pair of nodes'}")
+        return _Figure(value / unit.per_ours, unit, nodes)
+
+    def _examined(self, nodes: list[str]) -> tuple[str, ...]:
+        if strangers := set(nodes).difference(self.nodes):
+            raise ValueError(f"{quoted(min(strangers))} is not among the examined nodes")
+        return tuple(dict.fromkeys(nodes))
+
+
+def recognises(file: TextFile) -> bool:
+    return any(uncoloured(line).lstrip().startswith(_OPENING) for line in file.head)
+
+
+def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+    reports: list[_Report] = []
+    passed = []
+    for number, line in enumerate(file.lines, 1):
+        text = " ".join(uncoloured(line).split())
+        try:
+            if text.startswith(_OPENING):
+                reports.append(_Report(number, text.removeprefix(_OPENING).strip()))
+            elif text and reports and not reports[-1].take(text):
+                passed.append(number)
+        except (ValueError, RackpulseError) as error:
+            raise file.error(number, str(error)) from None
+    when = dating(file, hints)
+    notes = [f"Lines passed over: {len(passed):,}, the first being line {passed[0]}."] if passed else []
+    return contents_of(file, (_check(file, report, when) for report in reports), notes)
+
+
+def _check(file: TextFile, report: _Report, when: Dating) -> Check:
+    refuse_bad_names(file, report.nodes)
+    for problem in _problems(report):
+        raise file.error(report.line, f"the report that starts here {problem}")
+    units = [one.unit for section in report.sections.values() for one in section.figures.values()]
+    check = new_check(
+        clusterkit.SOURCE,
+        [sorted(report.nodes), report.sections],
+        when,
+        method="ClusterKit's report, with its own figures and verdicts",
+        nodes=report.nodes,
+        measurements=[],
+        notes=[*clusterkit.assumptions(units), "The report has only the best and the worst of each test."],
+    )
+    for test in _SECTIONS.values():
+        if section := report.sections.get(test):
+            check.add([*_figure_rows(test, section, when.ts_us), *_findings(test, section)])
+    return check
+
+
+def _problems(report: _Report) -> Iterator[str]:
+    if not any(section.figures for section in report.sections.values()):
+        yield "has no figure under Bandwidth, Latency or Noise"
+    for test, section in report.sections.items():
+        in_order = [section.figures.get(kind) for kind in ("Minimum", "Average", "Maximum")]
+        values = [one.value for one in in_order if one]
+        if 0 < len(values) < len(in_order) or (section.poor_figure and not section.poor_nodes):
+            yield f"lacks some of its lines on {test}; save it again"
+        if values != sorted(values):
+            yield f"has an average {test} that is not between its minimum and its maximum"
+
+
+def _figure_rows(test: Test, section: _Section, ts_us: int) -> Iterator[Summary | Measurement]:
+    if not section.figures:
+        return
+    lowest, highest, mean = (section.figures[kind] for kind in ("Minimum", "Maximum", "Average"))
+    directions = 2 if test == "bandwidth" else None
+    summary = Summary(
+        test=test,
+        minimum=lowest.value,
+        minimum_nodes=lowest.nodes,
+        maximum=highest.value,
+        maximum_nodes=highest.nodes,
+        mean=mean.value,
+        directions=directions,
+    )
+    mean.unit.mark(summary)
+    yield summary
+    for value, _, nodes in dict.fromkeys([lowest, highest]):
+        if nodes:
+            peer = nodes[1] if nodes[1:] else None
+            yield Measurement(
+                ts_us=ts_us, test=test, node=nodes[0], peer=peer, value=value, directions=directions
+            )
+
+
+def _findings(test: Test, section: _Section) -> Iterator[CheckFinding]:
+    value, evidence = None, ""
+    if section.poor_figure:
+        name, (value, unit, _) = section.poor_figure
+        given = f" ({value * unit.per_ours:,.8g} {unit.name})" if unit.name else ""
+        evidence = f", and gives its poor nodes a {name} of {figure(test, value)}{given}"
+    for node in section.poor_nodes:
+        summary = f"ClusterKit found the {test} of {node} poor with all other nodes{evidence}"
+        yield CheckFinding(
+            rule="check_noisy_node" if test == "noise" else "check_slow_node",
+            severity="warning",
+            summary=wire_text(summary, PROSE_BYTES),
+            action="Check its cable, switch port and PCIe link, then check it again.",
+            test=test,
+            node=node,
+            nodes=(node,),
+            value=value,
+        )

@@ -1,0 +1,1 @@
+"""Imports the output of nvidia-smi, and Xids from kernel logs."""

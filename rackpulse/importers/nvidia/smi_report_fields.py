@@ -1,0 +1,221 @@
+"""The lines of `nvidia-smi -q`, and the metric that each one gives."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from rackpulse.importers.numbers import Quantity, is_absent
+from rackpulse.importers.nvidia.smi_fields import (
+    COUNT,
+    IDENTITIES,
+    MEASURES,
+    MODEL,
+    UUID,
+    YES,
+    Parser,
+    to_metrics,
+)
+from rackpulse.importers.nvidia.smi_outline import Block, Entry
+from rackpulse.importers.text import BadCellError, TextFile, quoted
+
+_LINK = "pci/gpu link info"
+_REASONS = {
+    "gpu_idle": "idle",
+    "applications_clocks_setting": "applications clocks setting",
+    "sw_power_cap": "sw power cap",
+    "hw_slowdown": "hw slowdown",
+    "hw_thermal_slowdown": "hw slowdown/hw thermal slowdown",
+    "hw_power_brake_slowdown": "hw slowdown/hw power brake slowdown",
+    "sync_boost": "sync boost",
+    "sw_thermal_slowdown": "sw thermal slowdown",
+    "display_clock_setting": "display clock setting",
+}
+_PATHS: dict[str, tuple[str, ...]] = {
+    "utilization.gpu": ("utilization/gpu",),
+    "utilization.memory": ("utilization/memory",),
+    "memory.used": ("fb memory usage/used",),
+    "memory.total": ("fb memory usage/total",),
+    "memory.reserved": ("fb memory usage/reserved",),
+    "temperature.gpu": ("temperature/gpu current temp",),
+    "temperature.memory": ("temperature/memory current temp",),
+    "temperature.gpu.tlimit": ("temperature/gpu t.limit temp", "temperature/gpu current t.limit temp"),
+    "power.draw": ("gpu power readings/power draw", "power readings/power draw"),
+    "power.draw.average": ("gpu power readings/average power draw",),
+    "power.draw.instant": ("gpu power readings/instantaneous power draw",),
+    "enforced.power.limit": (
+        "gpu power readings/current power limit",
+        "gpu power readings/gpu ceiling power limit/current power limit",
+        "power readings/enforced power limit",
+    ),
+    "clocks.current.sm": ("clocks/sm",),
+    "clocks.current.memory": ("clocks/memory",),
+    "clocks.max.sm": ("max clocks/sm",),
+    **{
+        f"clocks_event_reasons.{name}": (f"clocks event reasons/{path}", f"clocks throttle reasons/{path}")
+        for name, path in _REASONS.items()
+    },
+    "clocks_event_reasons_counters.sw_power_cap": ("clocks event reasons counters/sw power capping",),
+    "clocks_event_reasons_counters.sw_thermal_slowdown": (
+        "clocks event reasons counters/sw thermal slowdown",
+    ),
+    "remapped_rows.correctable": ("remapped rows/correctable error",),
+    "remapped_rows.uncorrectable": ("remapped rows/uncorrectable error",),
+    "remapped_rows.pending": ("remapped rows/pending",),
+    "remapped_rows.failure": ("remapped rows/remapping failure occurred",),
+    "retired_pages.single_bit_ecc.count": ("retired pages/single bit ecc",),
+    "retired_pages.double_bit.count": ("retired pages/double bit ecc",),
+    "retired_pages.pending": ("retired pages/pending page blacklist", "retired pages/pending"),
+    "pcie.link.gen.current": (f"{_LINK}/pcie generation/current",),
+    "pcie.link.gen.max": (f"{_LINK}/pcie generation/max",),
+}
+"""By the field of `--query-gpu` that has the same value, its paths under one driver or another."""
+_CORRECTED = (("sram correctable", "dram correctable"), ("single bit/total",))
+_UNCORRECTED = (
+    ("sram uncorrectable parity", "sram uncorrectable sec-ded", "dram uncorrectable"),
+    ("sram uncorrectable", "dram uncorrectable"),
+    ("double bit/total",),
+)
+_LANES = Quantity({"x": 1})
+_ACTION = re.compile(r"none|(?!.*(error|requires)).*\b(reset|reboot|drain|recover)\b.*", re.IGNORECASE)
+_VITAL_SIGNS = ("temperature.gpu", "clocks.current.sm")
+
+
+@lru_cache(4096)
+def _parsed(parser: Parser, text: str) -> Any:
+    """Most values are the same from one report to the next."""
+    return parser([text], "")[0]
+
+
+class CardReader:
+    def __init__(self, file: TextFile, block: Block) -> None:
+        self._file, self._block = file, block
+        self.unknown: list[Entry] = []
+        """Words in the place of a value. The driver prints any of its errors there."""
+
+    def uuid(self) -> Any:
+        return self._value(IDENTITIES[UUID], "gpu uuid")
+
+    def model(self) -> Any:
+        return self._value(IDENTITIES[MODEL], "product name")
+
+    def slowdown_temp_c(self) -> int | None:
+        degrees = self._value(MEASURES["temperature.gpu"], "temperature/gpu slowdown temp")
+        return degrees if degrees and degrees > 0 else None
+
+    def instances(self) -> list[dict[str, Any]]:
+        """By field of `MigReading`. The MIG devices of one GPU instance each show all of its memory."""
+        ids = self._of_mig_devices(COUNT, "gpu instance id")
+        sms = self._of_mig_devices(COUNT, "device attributes/shared/multiprocessor count")
+        used_bytes, total_bytes = (
+            self._of_mig_devices(
+                MEASURES["memory.used"], f"fb memory usage/{part}", f"shared fb memory usage/{part}"
+            )
+            for part in ("used", "total")
+        )
+        instances = []
+        for instance in dict.fromkeys(one for one in ids if one is not None):
+            counts = [count for one, count in zip(ids, sms, strict=True) if one == instance]
+            instances.append(
+                {
+                    "gpu_instance": instance,
+                    "sms": None if None in counts else sum(counts),
+                    "mem_used_bytes": used_bytes[ids.index(instance)],
+                    "mem_total_bytes": total_bytes[ids.index(instance)],
+                }
+            )
+        return instances
+
+    def metrics(self) -> dict[str, Any]:
+        """By field of `GpuReading`, and with the meaning that the agent gives each."""
+        if (state := self._state()) == "lost":
+            return {"state": state}
+        columns = {name: [self._value(MEASURES[name], *paths)] for name, paths in _PATHS.items()}
+        metrics = {name: value for name, [value] in to_metrics(columns).items()}
+        slowdown_c = self.slowdown_temp_c()
+        if slowdown_c is not None and metrics["temp_c"] is not None:  # Cards before Ada give no margin.
+            metrics["temp_margin_c"] = slowdown_c - metrics["temp_c"]
+        return metrics | {
+            "state": state,
+            "ecc_corrected": self._ecc_errors("volatile", _CORRECTED),
+            "ecc_uncorrected": self._ecc_errors("volatile", _UNCORRECTED),
+            "ecc_corrected_lifetime": self._ecc_errors("aggregate", _CORRECTED),
+            "ecc_uncorrected_lifetime": self._ecc_errors("aggregate", _UNCORRECTED),
+            "pcie_width": self._value(_LANES, f"{_LINK}/link width/current"),
+            "pcie_width_top": self._value(_LANES, f"{_LINK}/link width/max"),
+            "pcie_replays": self._value(COUNT, "pci/replays since reset"),
+            "recovery_action": self._recovery_action(),
+            "nvlink_fabric": self._fabric_fault(),
+            "processes": self._processes(is_busy=bool(metrics["util_pct"])),
+            "mig_instances": self._mig_instances(),
+        }
+
+    def _value(self, parser: Parser, *paths: str) -> Any:
+        entry = next((self._block.entries[path][0] for path in paths if path in self._block.entries), None)
+        return self._parse(parser, entry) if entry else None
+
+    def _of_mig_devices(self, parser: Parser, *paths: str) -> list[Any]:
+        """A value for each. If any lacks its line, there is no telling whose the others are."""
+        count = len(self._block.texts("mig device/gpu instance id"))
+        entries = [entry for path in paths for entry in self._block.entries.get(f"mig device/{path}", ())]
+        return [self._parse(parser, entry) for entry in entries] if len(entries) == count else [None] * count
+
+    def _parse(self, parser: Parser, entry: Entry) -> Any:
+        try:
+            return _parsed(parser, entry.text)
+        except BadCellError as error:
+            if re.search(r"\d", entry.text):
+                reason = str(error).partition(";")[0]  # The rest is advice on spreadsheets.
+                message = f"{entry.label} {quoted(entry.text)} {reason}; correct it, or make it N/A"
+                raise self._file.error(entry.line, message) from None
+            self.unknown.append(entry)
+            return None
+
+    def _fabric_fault(self) -> str | None:
+        """The fabric's health is not read, so a card that has joined is not called `ok`."""
+        state, status = ("".join(self._block.texts(f"fabric/{part}")).lower() for part in ("state", "status"))
+        if state == "completed":
+            return None if status in ("success", "n/a", "") else "failed"
+        return {"not started": "not started", "in progress": "joining"}.get(state)
+
+    def _state(self) -> str:
+        texts = {entry.text.lower() for entries in self._block.entries.values() for entry in entries}
+        vital = {text.lower() for name in _VITAL_SIGNS for text in self._block.texts(*_PATHS[name])}
+        if "gpu is lost" in texts or vital == {"unknown error"}:
+            return "lost"
+        return "reset required" if "gpu requires reset" in texts else "ok"
+
+    def _ecc_errors(self, period: str, layouts: Sequence[Sequence[str]]) -> int | None:
+        """The total of the first layout that has all its parts, since some alone would understate it."""
+        for parts in layouts:
+            counts = [self._value(COUNT, f"ecc errors/{period}/{part}") for part in parts]
+            if None not in counts:
+                return int(sum(counts))
+        return None
+
+    def _recovery_action(self) -> Any:
+        for entry in self._block.entries.get("gpu recovery action", ()):
+            if _ACTION.fullmatch(entry.text):
+                return _parsed(MEASURES["gpu_recovery_action"], entry.text)
+            if not is_absent(entry.text):  # It may be an error, which must not pass for a request.
+                self.unknown.append(entry)
+        # Older drivers have two flags in its place.
+        reset = self._value(YES, "gpu reset status/reset required")
+        drain = self._value(YES, "gpu reset status/drain and reset recommended")
+        return "reset" if reset else "drain and reset" if drain else None if reset is None else "none"
+
+    def _processes(self, is_busy: bool) -> int | None:
+        if self._block.texts("processes") == ["None"]:
+            return None if is_busy else 0  # A container does not see the processes outside it.
+        has_ended = (
+            self._block.is_closed or self._block.has_blank_end or "capabilities" in self._block.entries
+        )
+        return (self._distinct("processes/process id") or None) if has_ended else None
+
+    def _mig_instances(self) -> int | None:
+        is_on = self._block.texts("mig mode/current") == ["Enabled"]
+        return self._distinct("mig device/gpu instance id") if is_on else None
+
+    def _distinct(self, path: str) -> int | None:
+        ids = set(self._block.texts(path))
+        return len(ids) if all(map(str.isdigit, ids)) else None

@@ -1,0 +1,1 @@
+"""Imports Slurm's accounting."""

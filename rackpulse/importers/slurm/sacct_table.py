@@ -1,0 +1,255 @@
+"""Finds the rows of sacct's delimited output among whatever else was saved with them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, combinations_with_replacement, pairwise
+from math import comb
+from typing import NamedTuple
+
+from rackpulse.importers.contents import Track
+from rackpulse.importers.slurm.sacct_fields import FREE_TEXT, READ, Values, column_name, parse
+from rackpulse.importers.slurm.sacct_runs import STATES
+from rackpulse.importers.text import TextFile, quoted
+
+COMMAND = (
+    "SLURM_TIME_FORMAT=%s sacct -a -D -P -S now-30days -o JobID,JobIDRaw,State,Submit,Start,End,Elapsed,User,"
+    "Account,Partition,NodeList,AllocTRES,Timelimit,ExitCode,TotalCPU,TRESUsageInTot,JobName"
+)
+
+_FIXED_WIDTH = f"without -P, sacct cuts values short; save the output of: {COMMAND}"
+_IDS = {"jobid", "jobidraw"}
+_STATE = re.compile(rf"(?P<before>\W*)\b(?:{'|'.join(STATES)}|OUT_OF_ME)\b(?: by \d+)?(?P<after>\W*)")
+_ID = re.compile(r"(?<![\w:.-])\d{1,10}(?![\d:-])")
+_OF_SPREADSHEETS = (",", ";", "\t")
+_UNQUOTED = "\x1f"
+"""Stands for the delimiter once a spreadsheet's quotes are gone."""
+_MOST_LINES_IN_A_ROW = 1000
+_MOST_WAYS_TO_CUT = 2000
+_LONGEST_HEADER = 10_000
+
+
+class Row(NamedTuple):
+    line: int
+    values: Values
+
+
+class _Layout(NamedTuple):
+    names: list[str]
+    delimiter: str
+    padding: str = ""
+    """What a spreadsheet that expected another delimiter has filled the lines up with."""
+
+
+class _MisfitError(ValueError):
+    """Lines that are no row. The text says why."""
+
+
+def looks_like_sacct(file: TextFile) -> bool:
+    return any(_header(line) or _looks_like_row(line) for line in file.head)
+
+
+def read_rows(file: TextFile, columns: Sequence[str], track: Track) -> tuple[list[Row], list[int]]:
+    """The rows, and the numbers of the lines that hold none."""
+    start, layout = _layout(file, columns)
+    lines, layout = _unquoted(file, start, layout)
+    rows: list[Row] = []
+    others = [number for number, line in enumerate(file.lines[:start], 1) if line.strip()]
+    misfit = None  # It is forgiven at the end, and before a header: it may be a total or a prompt.
+    resume = 0
+    for place, (number, line) in enumerate(track(lines, len(lines), f"Reading {file.path.name}")):
+        if place < resume or not line.replace(layout.delimiter, "").strip():
+            continue
+        if header := _header(line):
+            layout, misfit = _checked(file, number, header), None
+            continue
+        texts = _continued(lines, place, layout)
+        try:
+            values = _values("\n".join(texts), layout)
+        except _MisfitError as error:
+            if _looks_like_row(line) or _has_id(line, layout):
+                raise file.error(number, str(error)) from None
+            others.append(number)
+            # Otherwise it may be the rest of a text that ends one row, or starts the next.
+            if rows and not FREE_TEXT & {layout.names[0], layout.names[-1]}:
+                misfit = misfit or file.error(number, str(error))
+            continue
+        if misfit:
+            raise misfit
+        rows.append(Row(number, values))
+        resume = place + len(texts)
+    return rows, others
+
+
+def _looks_like_row(line: str) -> bool:
+    state = (
+        _STATE.search(line)
+        if len(line) < 100 * _LONGEST_HEADER and any(one in line for one in STATES)
+        else None
+    )
+    return bool(state and _ID.search(line) and "sacct " not in line[: state.start()])
+
+
+def _has_id(line: str, layout: _Layout) -> bool:
+    cells = dict(zip(layout.names, line.split(layout.delimiter), strict=False))
+    return len(cells) > 1 and any(_ID.match(cells.get(name, "")) for name in _IDS)
+
+
+def _header(line: str) -> _Layout | None:
+    if len(line) > _LONGEST_HEADER or "jobid" not in line.lower():
+        return None
+    text = line.replace('"', "").strip("\ufeff\n ")
+    parts = re.split(r"(\W+)", re.sub(r"^\W+|\W+$", "", text))
+    names, gaps = [column_name(name) for name in parts[::2]], {gap.strip(" ") for gap in parts[1::2]}
+    if (
+        len(gaps) != 1
+        or not _IDS.intersection(names)
+        or len(READ.intersection(names)) < 2
+        or "sacct" in names
+    ):
+        return None
+    delimiter = gaps.pop() or " "
+    padding = text[-1] if text[-1] in _OF_SPREADSHEETS and text[-1] not in delimiter else ""
+    # With -p every line ends in the delimiter, and a sheet may have empty columns on either side.
+    return _Layout(list(map(column_name, text.rstrip(padding).split(delimiter))), delimiter, padding)
+
+
+def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, _Layout]:
+    """How many lines come before the table, and how it is cut."""
+    for start, line in enumerate(file.head):
+        if header := _header(line):
+            return start, _checked(file, start + 1, header)
+    rows = {number: line for number, line in enumerate(file.head, 1) if _looks_like_row(line)}
+    names = [column_name(column) for column in columns]
+    delimiters = dict.fromkeys(delimiter for row in rows.values() for delimiter in _beside_the_state(row))
+    if not delimiters:
+        raise file.error(min(rows), _FIXED_WIDTH)
+    for delimiter in delimiters if names else ():
+        for row in rows.values():
+            width = _width(row, delimiter)
+            if width == len(names) or (width == len(names) + 1 and row.rstrip().endswith(delimiter)):
+                layout = _Layout(names + [""] * (width - len(names)), delimiter)
+                start = next(
+                    at for at, line in enumerate(file.head) if line.count(delimiter) >= len(names) // 2
+                )
+                return start, _checked(file, start + 1, layout)
+    if names:
+        raise file.error(min(rows), f"--columns names {len(names)} columns, and no row has as many")
+    raise file.error(
+        min(rows),
+        "sacct's header is missing; name the columns of its --format, as in --columns JobID,State,-,Start",
+    )
+
+
+def _width(row: str, delimiter: str) -> int:
+    unquoted = re.sub(r'"[^"]*"', "", row) if delimiter in _OF_SPREADSHEETS else row
+    return unquoted.count(delimiter) + 1
+
+
+def _beside_the_state(row: str) -> list[str]:
+    """What the delimiter may be, with the longest first."""
+    state = _STATE.search(row.replace('"', ""))
+    before, after = (state["before"].strip(" +"), state["after"].strip(" +\n")) if state else ("", "")
+    return [one for size in range(8, 0, -1) for one in (after[:size], before[-size:]) if len(one) == size]
+
+
+def _checked(file: TextFile, number: int, layout: _Layout) -> _Layout:
+    if not layout.delimiter.strip(" "):
+        raise file.error(number, _FIXED_WIDTH)
+    names = set(layout.names)
+    has_start = "start" in names or ("end" in names and names & {"elapsed", "elapsedraw"})
+    for name, is_there in {"JobID": names & _IDS, "State": "state" in names, "Start": has_start}.items():
+        if not is_there:
+            raise file.error(number, f"no column is named {name}; save the output of: {COMMAND}")
+    return layout
+
+
+def _unquoted(file: TextFile, start: int, layout: _Layout) -> tuple[list[tuple[int, str]], _Layout]:
+    """The table's numbered lines as sacct would have printed them."""
+    lines, first = file.lines[start:], file.lines[start]
+    has_quoted_cells = layout.delimiter in _OF_SPREADSHEETS or f'"{layout.delimiter}"' in first
+    if has_quoted_cells and len(layout.delimiter) == 1:
+        records = _records(file, start, layout.delimiter)
+        return [(number, _UNQUOTED.join(cells)) for number, cells in records], layout._replace(
+            delimiter=_UNQUOTED
+        )
+    if layout.padding or any(line.startswith('"') and line.endswith('"\n') for line in lines[:200]):
+        # A spreadsheet has cut the lines at another delimiter, or not at all.
+        mark = layout.padding or ","
+        return [
+            (number, mark.join(cells).rstrip(mark)) for number, cells in _records(file, start, mark)
+        ], layout
+    return [(number, line.removesuffix("\n")) for number, line in enumerate(lines, start + 1)], layout
+
+
+def _records(file: TextFile, start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader, number = (
+        csv.reader(file.lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True),
+        start + 1,
+    )
+    try:
+        for cells in reader:
+            yield number, cells
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        raise file.error(number, f"the row is not valid CSV ({error}); save it with sacct -P") from None
+
+
+def _continued(lines: Sequence[tuple[int, str]], place: int, layout: _Layout) -> list[str]:
+    """The line, and as many more as it takes to fill a row. A line that fills one itself is never taken."""
+    texts, needed = [lines[place][1]], len(layout.names) - 1
+    found = texts[0].count(layout.delimiter)
+    for later in range(place + 1, min(place + _MOST_LINES_IN_A_ROW, len(lines))):
+        if found >= needed or (more := lines[later][1].count(layout.delimiter)) >= needed:
+            break
+        texts.append(lines[later][1])
+        found += more
+    return texts if found >= needed else texts[:1]
+
+
+def _values(text: str, layout: _Layout) -> Values:
+    """Where the delimiter inside some text allows several readings, only what they agree on."""
+    readings, errors = [], []
+    for cells in _ways_to_cut(text.split(layout.delimiter), layout):
+        try:
+            readings.append(_parsed(cells, layout.names))
+        except _MisfitError as error:
+            errors.append(error)
+    if not readings:
+        raise errors[0]
+    values = readings[0]
+    for name in [name for name in values if any(other[name] != values[name] for other in readings[1:])]:
+        if name in (*_IDS, "state", "start"):
+            raise _MisfitError("a text holds the delimiter, so the row has several readings; use --json")
+        del values[name]
+    return values
+
+
+def _ways_to_cut(cells: list[str], layout: _Layout) -> Iterator[list[str]]:
+    names, surplus = layout.names, len(cells) - len(layout.names)
+    if surplus == 0 or (surplus > 0 and layout.delimiter == _UNQUOTED and not any(cells[len(names) :])):
+        yield cells[: len(names)]
+        return
+    # Lists hold commas too, so with a spreadsheet's delimiters only quotes can tell.
+    free = [] if layout.delimiter == _UNQUOTED else [at for at, name in enumerate(names) if name in FREE_TEXT]
+    if surplus < 0 or not free or comb(len(free) + surplus - 1, surplus) > _MOST_WAYS_TO_CUT:
+        raise _MisfitError(
+            f"the row has {len(cells)} cells for {len(names)} columns; mend or delete it, "
+            "or give sacct a --delimiter that no value holds"
+        )
+    for longer in combinations_with_replacement(free, surplus):
+        edges = accumulate((1 + longer.count(at) for at in range(len(names))), initial=0)
+        yield [layout.delimiter.join(cells[first:end]) for first, end in pairwise(edges)]
+
+
+def _parsed(cells: list[str], names: list[str]) -> Values:
+    values = {}
+    for name, cell in zip(names, cells, strict=True):
+        try:
+            if ("\n" in cell and name not in FREE_TEXT and name != "-") or (cell.strip() and not name):
+                raise ValueError("does not belong there")
+            if name in READ:
+                values[name] = parse(name, cell)
+        except ValueError as error:
+            raise _MisfitError(f"{name} {quoted(cell)} {error}".lstrip()) from None
+    return values

@@ -1,0 +1,1 @@
+"""Imports the raw files of HPCPerfStats, once called TACC Stats."""

@@ -1,0 +1,189 @@
+"""The raw files of HPCPerfStats, once TACC Stats."""
+
+import re
+from collections import defaultdict
+from decimal import Decimal
+from itertools import pairwise
+from statistics import median
+
+from rackpulse.importers.contents import Contents, Hints, NodeLog, Track, node_name
+from rackpulse.importers.tacc.names import CORE, MEMORY_CONTROLLER, schema_of
+from rackpulse.importers.tacc.snapshots import Schema, Snapshot
+from rackpulse.importers.text import TextFile, passed_lines, quoted
+from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.system.errors import RackpulseError
+
+NAME = "a raw file of HPCPerfStats"
+
+_BANNER = re.compile(r'"?\$(tacc_stats|hpcperfstats)\w*\W+\d')
+_START = re.compile(
+    r"(?P<seconds>[1-4]\d{9}(?:\.\d{1,9})?)\s+(?P<jobs>[-\w.,+\[\]]{1,2000})(?:\s+(?P<host>\w[-\w.]{0,254}))?",
+    re.ASCII,
+)
+_ROW = re.compile(r"\w+ \S+( @\w+)?( \d+)+", re.ASCII)
+_VALUES = re.compile(r"(?:[0-9]{1,20} )*")
+_JOB_ID = re.compile(r"(?!0$)\w[-\w.+\[\]]{0,79}", re.ASCII)
+_MOST_DEVICES = {"cpu": 8192, CORE: 8192}
+_USUAL_MOST_DEVICES = 512
+_LONE_TICK_MS, _LONGEST_TICK_MS = 1000, 86_400_000
+_BY_SOCKET = (
+    "The file does not say which socket a CPU or a memory controller is in, so all count as socket 0."
+)
+_CAVEATS = {
+    CORE: _BY_SOCKET,
+    MEMORY_CONTROLLER: _BY_SOCKET,
+    "host_opa": "Omni-Path's bytes were passed over, since host_opa does not say in which unit it counts.",
+    **dict.fromkeys(
+        ["rapl", "intel_rapl"],
+        "Package power is NULL in intervals in which its counter may have wrapped unseen.",
+    ),
+}
+
+
+def recognises(file: TextFile) -> bool:
+    starts = (line for line, after in pairwise(file.head) if _ROW.fullmatch(after.strip()))
+    return any(map(_BANNER.match, file.head)) or any(_START.fullmatch(line.strip()) for line in starts)
+
+
+def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+    reader = _Reader(file)
+    for number, line in enumerate(track(file.lines, len(file.lines), f"Reading {file.path.name}"), 1):
+        reader.take(number, line)
+    notes = passed_lines(reader.other_lines)
+    if reader.drop_torn_sample():
+        notes.append("The file ends within its last sample, which was passed over.")
+    logs = [_log(host, snapshots, hints.node) for host, snapshots in reader.by_host.items() if snapshots]
+    if not logs:
+        raise RackpulseError(f"{file.path} has no samples")
+    if repeats := sum(map(len, reader.by_host.values())) - sum(len(log.snapshots) for log in logs):
+        notes.append(f"Samples passed over because they repeat the time of another: {repeats:,}.")
+    types = {type for log in logs for snapshot in log.snapshots for type in snapshot.rows}
+    notes += dict.fromkeys(note for type, note in _CAVEATS.items() if type in types)
+    if reader.unread:
+        notes.append(f"Types passed over: {', '.join(sorted(name[:60] for name in reader.unread))}.")
+    return Contents(file.path, "sample", node_logs=logs, notes=notes)
+
+
+def _log(host: str, snapshots: list[Snapshot], node: str | None) -> NodeLog:
+    firsts = {snapshot.ts_us: snapshot for snapshot in reversed(snapshots)}
+    snapshots = [firsts[ts_us] for ts_us in sorted(firsts)]
+    steps_us = [b.ts_us - a.ts_us for a, b in pairwise(snapshots)]
+    tick_ms = min(max(round(median(steps_us) / MILLI), 1), _LONGEST_TICK_MS) if steps_us else _LONE_TICK_MS
+    for snapshot in snapshots:
+        snapshot.tick_ms = tick_ms
+    return NodeLog(node or node_name(host), host, snapshots)
+
+
+class _Reader:
+    def __init__(self, file: TextFile) -> None:
+        self._file = file
+        self._schemas: dict[str, Schema | None] = {}
+        self._properties: dict[str, str] = {}
+        self._open: list[Snapshot] = []
+        """The samples of the host whose last one is being read."""
+        self._misfit: RackpulseError | None = None
+        """It is forgiven at the end, and before a header: it may be a shell's prompt."""
+        self._devices: set[tuple[str, str]] = set()
+        """Those that the open sample has, with their types."""
+        self._is_cut_off = False
+        self.by_host: dict[str, list[Snapshot]] = defaultdict(list)
+        self.unread: set[str] = set()
+        self.other_lines: list[int] = []
+
+    def take(self, number: int, line: str) -> None:
+        if not (words := line.lstrip("\ufeff").split()) or words[0][0] in "#@":
+            return
+        first = words[0]
+        if first[0] == "$":
+            self._properties[first[1:]] = "".join(words[1:2])
+            self._open, self._misfit = [], None
+        elif first[0] == "!":
+            if not words[1:]:
+                raise self._file.error(
+                    number, "no column follows the type; import the file as it was written"
+                )
+            self._schemas[first[1:]] = schema_of(first[1:], words[1:])
+        elif first[0] == "%" and self._open:
+            self._mark(self._open[-1], first[1:], "".join(words[1:2]))
+        elif start := _START.fullmatch(line.strip()):
+            self._start(number, start)
+        elif first in self._schemas and self._open:
+            self._add_row(number, first, line)
+        elif self._ends_within(number):
+            self._is_cut_off = first[0].isalpha() and any(type.startswith(first) for type in self._schemas)
+            self.other_lines.append(number)
+        elif _ROW.fullmatch(line.strip()):
+            problem = f"no `!{first[:60]}` line names its columns" if self._open else "it is in no sample"
+            raise self._file.error(number, f"this row cannot be read, since {problem}; import the whole file")
+        else:
+            self.other_lines.append(number)
+            if self._schemas:
+                problem = f"{quoted(line.strip())} is neither a row nor a sample's start; mend or delete it"
+                self._misfit = self._misfit or self._file.error(number, problem)
+
+    def drop_torn_sample(self) -> bool:
+        """A file that was copied while it grew has only some of the last sample's devices."""
+        if not self._open:
+            return False
+        last, before = self._open[-1].rows, self._open[-2].rows if self._open[1:] else {}
+        has_fewer = any(
+            type not in last or len(last[type][1]) < len(rows) for type, (_, rows) in before.items()
+        )
+        is_torn = self._is_cut_off or has_fewer or not last
+        if is_torn:
+            self._open.pop()
+        return is_torn
+
+    def _ends_within(self, number: int) -> bool:
+        return number == len(self._file.lines) and not self._file.lines[-1].endswith("\n")
+
+    def _start(self, number: int, start: re.Match[str]) -> None:
+        if self._misfit:
+            raise self._misfit
+        if self._ends_within(number):
+            self.other_lines.append(number)
+            return
+        host = start["host"] or self._properties.get("hostname", "")  # The first releases name it only once.
+        if not self._schemas or not re.fullmatch(r"\w[-\w.]{0,254}", host, re.ASCII):
+            raise self._file.error(
+                number, "the header of `$` and `!` lines is missing; import the whole file"
+            )
+        uptime = self._properties.pop("uptime", "")
+        jobs = list(dict.fromkeys(filter(_JOB_ID.fullmatch, start["jobs"].split(","))))
+        snapshot = Snapshot(int(Decimal(start["seconds"]) * MICRO), jobs)
+        snapshot.uptime_s = int(uptime) if re.fullmatch(r"[0-9]{1,12}", uptime) else None
+        self._open, self._devices = self.by_host[host], set()
+        self._open.append(snapshot)
+
+    def _mark(self, snapshot: Snapshot, mark: str, job_id: str) -> None:
+        if mark in ("begin", "end") and _JOB_ID.fullmatch(job_id):
+            (snapshot.begun if mark == "begin" else snapshot.ended).append(job_id)
+            snapshot.jobs += [job_id] * (job_id not in snapshot.jobs)
+
+    def _add_row(self, number: int, type: str, line: str) -> None:
+        if self._misfit:
+            raise self._misfit
+        if not (schema := self._schemas[type]):
+            self.unread.add(type)
+            return
+        device, columns, values = schema.split(line)
+        known, lines = self._open[-1].rows.setdefault(schema.type, (schema, []))
+        if self._ends_within(number):  # Its last value may be cut short, too.
+            self._is_cut_off = True
+        elif len(values) != len(columns):
+            raise self._file.error(
+                number,
+                f"the {type} row has {len(values)} values for {len(columns)} columns; mend or delete it",
+            )
+        elif not _VALUES.fullmatch(" ".join([*values, ""])):
+            value = next(value for value in values if not _VALUES.fullmatch(f"{value} "))
+            raise self._file.error(number, f"{quoted(value)} is not a count; mend or delete the row")
+        elif len(device.encode()) > 64 or len(lines) >= _MOST_DEVICES.get(schema.type, _USUAL_MOST_DEVICES):
+            raise self._file.error(
+                number, f"the sample has too many {type} rows, or too long a device's name"
+            )
+        elif (type, device) in self._devices:
+            raise self._file.error(number, f"the sample has {type} {device} twice; mend or delete the row")
+        elif known is schema:  # Otherwise two types hold the same counters.
+            lines.append(line)
+            self._devices.add((type, device))

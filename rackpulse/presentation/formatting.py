@@ -1,0 +1,132 @@
+"""Figures and findings in words, the same in the terminal and on the page. Rows are those of the views."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from statistics import median_low
+
+from rackpulse.model import pcie
+from rackpulse.model.readings.gpu import FABRIC_OK
+from rackpulse.model.remedies import recovery
+from rackpulse.model.rows import Row
+
+HARMLESS_HOLD_BACKS = ("", "power cap")
+ALARMING_SOURCE_STATES = ("paused", "failed", "stalled")
+STALE_AFTER = timedelta(seconds=30)
+"""Well beyond the time that a sample takes to reach the store."""
+
+
+def is_stale(ts: datetime, tick_s: float, now: datetime) -> bool:
+    """A row that is dated ahead is no present figure either."""
+    return abs(now - ts) > STALE_AFTER + timedelta(seconds=2 * tick_s)
+
+
+def age(ts: datetime, now: datetime) -> str:
+    return f"{duration(now - ts)} {'ago' if now - ts > -timedelta(seconds=1) else 'ahead of this clock'}"
+
+
+def clock_skew(skew: timedelta) -> str:
+    """It is rounded, or a sample's second under way would make 8 h read as 7."""
+    minutes = round(skew / timedelta(minutes=1))
+    rounded = timedelta(minutes=minutes) if abs(minutes) >= 2 else skew
+    return f"clock {duration(rounded)} {'ahead' if skew > timedelta() else 'behind'}"
+
+
+def duration(span: timedelta) -> str:
+    seconds = abs(span.total_seconds())
+    for unit, unit_s in [("days", 86_400), ("h", 3600), ("min", 60)]:
+        if seconds >= 2 * unit_s:
+            return f"{seconds // unit_s:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def duration_s(span_s: float) -> str:
+    return duration(timedelta(seconds=span_s))
+
+
+def _scaled(value: float, step: int, units: list[str]) -> str:
+    while value >= 999.5 and len(units) > 1:
+        value, units = value / step, units[1:]
+    return f"{value:.{2 if 0 < value < 9.995 else 1 if 0 < value < 99.95 else 0}f} {units[0]}"
+
+
+def bit_rate(mbps: float) -> str:
+    return _scaled(mbps * 1e6, 1000, ["b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"])
+
+
+def size(size_bytes: float) -> str:
+    return _scaled(size_bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
+
+
+def amount(value: float) -> str:
+    """Three digits or the whole number, so that nothing small looks like none."""
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{float(f'{value:.3g}'):f}".rstrip("0").rstrip(".")
+
+
+def percent(value_pct: float) -> str:
+    return f"{value_pct:.1f}%"
+
+
+def clock_span(span_s: float) -> str:
+    """As Slurm reads and writes it: `[D-]HH:MM:SS`."""
+    minutes, seconds = divmod(round(span_s), 60)
+    days, minutes = divmod(minutes, 24 * 60)
+    return f"{f'{days}-' if days else ''}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    shown = [*names] if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def gpu_name(gpu: Row) -> str:
+    """Of a row of `job_gpus`."""
+    return f"{gpu['node']} {gpu['label']}"
+
+
+def port_name(port: Row) -> str:
+    """Most adapters have one port, which then goes by the adapter's name."""
+    return str(port["device"]) if port["port"] in (None, 1) else f"{port['device']}:{port['port']}"
+
+
+def card_faults(card: Row, peers: Sequence[Row]) -> list[str]:
+    """What an operator has to act on. Only a node's other cards tell how many NVLinks should be up."""
+    usual_links = median_low([peer["nvlinks_up"] for peer in peers if peer["nvlinks_up"] is not None] or [0])
+    lacks_links = card["nvlinks_up"] is not None and card["nvlinks_up"] < usual_links
+    is_narrow = pcie.is_narrow(card) and pcie.is_working(card) and pcie.is_only_narrow_one(card, peers)
+    demand = recovery(card["recovery_action"])
+    uncorrected = card["ecc_uncorrected_total"]
+    faults = {
+        "off the bus": card["state"] == "lost",
+        "needs a reset": card["state"] == "reset required",
+        f"the driver asks for: {demand and demand.asked}": demand,
+        f"NVLink fabric: {card['nvlink_fabric']}": card["nvlink_fabric"] not in (None, FABRIC_OK),
+        counted(uncorrected or 0, "uncorrected ECC error"): uncorrected,
+        "a row could not be remapped": card["remap_failed"],
+        "a row remap waits for a reset": card["remap_pending"],
+        "a page retirement waits for a reset": card["retirement_pending"],
+        f"PCIe x{card['pcie_width']} of x{card['pcie_width_top']}": is_narrow,
+        f"{card['nvlinks_up']} NVLinks up, against {usual_links} on its peers": lacks_links,
+    }
+    return [fault for fault, holds in faults.items() if holds]
+
+
+def card_wear(card: Row) -> list[str]:
+    """What has piled up, and matters only if it grows."""
+    counters = {
+        "corrected ECC error": ["ecc_corrected"],
+        "remapped row": ["rows_remapped_corrected", "rows_remapped_uncorrected"],
+        "retired page": ["pages_retired"],
+        "PCIe replay": ["pcie_replays"],
+        "NVLink replay": ["nvlink_replays"],
+        "NVLink retrain": ["nvlink_recoveries"],
+        "NVLink CRC error": ["nvlink_crc_errors"],
+        "bad NVLink packet": ["nvlink_rcv_errors"],
+    }
+    totals = {noun: sum(card[f"{name}_total"] or 0 for name in names) for noun, names in counters.items()}
+    return [counted(total, noun) for noun, total in totals.items() if total]

@@ -1,0 +1,77 @@
+"""Alertmanager's API v2. It knows an alert by its labels, and ends one that is not sent again in time."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+import httpx
+import msgspec
+
+from rackpulse.model import Alert
+from rackpulse.sinks.notify.endpoint import Post
+from rackpulse.sinks.notify.outbox import Message
+from rackpulse.sinks.notify.receiver import Dialect
+
+LEASE = timedelta(hours=1)
+"""Long, so that a pause of notify resolves nothing."""
+_CLOCK_MARGIN = timedelta(seconds=5)
+_PATH = "/api/v2/alerts"
+_ALERTS_PER_POST = 64
+
+
+class Alertmanager(Dialect):
+    def address(self, configured: httpx.URL) -> httpx.URL:
+        return configured.copy_with(path=configured.path.rstrip("/").removesuffix(_PATH) + _PATH)
+
+    def tell(self, message: Message, told: Alert | None, now: datetime) -> Post:
+        alert = message.alert
+        if told and (alert.state == "resolved" or alert.silenced):
+            entries = [_ended(alert, _labels(told), now)]
+        elif told and _labels(told) != _labels(alert):
+            entries = [_firing(alert, now), _ended(alert, _labels(told), now)]
+        else:
+            entries = [_firing(alert, now)]
+        return Post(msgspec.json.encode(entries))
+
+    def remind(self, firing: list[Alert], now: datetime) -> Iterator[Post]:
+        for start in range(0, len(firing), _ALERTS_PER_POST):
+            some = firing[start : start + _ALERTS_PER_POST]
+            yield Post(msgspec.json.encode([_firing(alert, now) for alert in some]))
+
+
+def _firing(alert: Alert, now: datetime) -> dict[str, object]:
+    return _entry(alert, _labels(alert), min(alert.started_at, now), now + LEASE)
+
+
+def _ended(alert: Alert, labels: dict[str, str], now: datetime) -> dict[str, object]:
+    # An end that is still to come by Alertmanager's clock would not cut the lease short.
+    ends_at = min(alert.resolved_at or now, now - _CLOCK_MARGIN)
+    return _entry(alert, labels, min(alert.started_at, ends_at), ends_at)
+
+
+def _entry(alert: Alert, labels: dict[str, str], starts_at: datetime, ends_at: datetime) -> dict[str, object]:
+    annotations = {
+        "summary": alert.summary,
+        "action": alert.action,
+        "jobs": ", ".join(alert.jobs),
+        "evidence": msgspec.json.encode(alert.evidence).decode(),
+        "silenced": "true" if alert.silenced else "",
+    }
+    return {"labels": labels, "annotations": _given(annotations), "startsAt": starts_at, "endsAt": ends_at}
+
+
+def _labels(alert: Alert) -> dict[str, str]:
+    return _given(
+        {
+            "alertname": alert.rule,
+            "alert_id": alert.id,  # Without it, the end of one episode could end another.
+            "severity": alert.severity,
+            "node": alert.node or "",
+            "device": alert.device or "",
+            "job_id": alert.job_id or "",
+            "origin": alert.origin,
+        }
+    )
+
+
+def _given(texts: dict[str, str]) -> dict[str, str]:
+    return {name: text for name, text in texts.items() if text}

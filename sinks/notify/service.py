@@ -1,0 +1,144 @@
+"""The run loop of notify: one reader fills the queues, and a courier for each receiver empties them."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Protocol
+
+from rackpulse.config.settings import Settings
+from rackpulse.model import BadMessageError
+from rackpulse.sinks.notify.endpoint import new_client
+from rackpulse.sinks.notify.outbox import Message, Outbox, open_outbox
+from rackpulse.sinks.notify.worker import Courier
+from rackpulse.sinks.storage.identity import read_identity
+from rackpulse.sinks.storage.location import has_given_way, stands_by
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.files import Heartbeat
+from rackpulse.system.logs import Warnings, log
+from rackpulse.system.waiting import wait_for_event
+
+POLL_S = 0.5
+DRAIN_S = 5
+
+
+class Feed(Protocol):
+    async def read(self, offsets: Mapping[str, int]) -> tuple[list[bytes | None], dict[str, int], bool]:
+        """The payloads from these offsets on, the offsets after them, and whether that is all for now.
+
+        After a `RackpulseError`, trying again is safe.
+        """
+
+
+class _Notifier:
+    def __init__(self, settings: Settings, feed: Feed, outbox: Outbox, couriers: dict[str, Courier]) -> None:
+        self._store_folder = settings.data
+        self._feed, self._outbox, self._couriers = feed, outbox, couriers
+        self._kinds = {name: receiver.kind for name, receiver in settings.receivers.items()}
+        self._heartbeat = Heartbeat(settings.heartbeat)
+        self._warnings = Warnings()
+        self._is_closing = False
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Until `stop` is set, or another folder of the store is in service."""
+        for name in self._outbox.forget_all_but(self._kinds.items()):
+            log.info("Forgetting receiver %s, which the settings no longer have as it was", name)
+        await self._catch_up()
+        for name, kind in self._kinds.items():  # Only now, so that a new one is spared the history.
+            self._outbox.enrol(name, kind)
+        log.info("Delivering alerts to %s", ", ".join(self._kinds))
+        async with asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(self._follow())
+            running = [
+                tasks.create_task(one.run(lambda: self._is_closing)) for one in self._couriers.values()
+            ]
+            while not stop.is_set() and not self._has_given_way():
+                await wait_for_event(stop, POLL_S)
+            following.cancel()
+            await asyncio.wait([following])
+            if stop.is_set():  # Otherwise the rest is for the other folder's notify.
+                await self._drain(running)
+            for task in running:
+                task.cancel()
+        for name in self._couriers:
+            if count := len(self._outbox.queue(name)):
+                log.warning(
+                    "Stopping with alerts for receiver %s, which wait for the next run: %d", name, count
+                )
+
+    def _has_given_way(self) -> bool:
+        with suppress(OSError):  # In doubt, a page twice is better than none.
+            return has_given_way(self._store_folder)
+        return False
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_S)
+            try:
+                await self._catch_up()
+                self._warnings.clear("feed", "Alerts can be read again")
+            except RackpulseError as error:
+                self._warnings.warn("feed", f"Waiting: {error}")
+
+    async def _catch_up(self) -> None:
+        is_last = False
+        while not is_last:
+            payloads, offsets, is_last = await self._feed.read(self._outbox.offsets())
+            self._heartbeat.beat()
+            if offsets:
+                self._outbox.add(_decode(payloads), offsets)
+                self._wake_couriers()
+
+    async def _drain(self, running: list[asyncio.Task[None]]) -> None:
+        try:
+            await asyncio.wait_for(self._catch_up(), DRAIN_S)
+        except (RackpulseError, TimeoutError):
+            log.warning("Stopping without the last alerts, which stay on the topic")
+        self._is_closing = True
+        self._wake_couriers()
+        await asyncio.wait(running, timeout=DRAIN_S)
+
+    def _wake_couriers(self) -> None:
+        for courier in self._couriers.values():
+            courier.wake()
+
+
+def _decode(payloads: list[bytes | None]) -> list[Message]:
+    messages, errors = [], []
+    for payload in payloads:
+        try:
+            messages.append(Message.decode(payload))
+        except BadMessageError as error:
+            errors.append(error)
+    if errors:
+        log.warning("Skipping bad messages on the alerts topic: %d; the first: %s", len(errors), errors[0])
+    return messages
+
+
+async def deliver_alerts(settings: Settings, feed: Feed, stop: asyncio.Event) -> None:
+    """Deliver until `stop` is set, then drain. Fails if the feed cannot be read at the start."""
+    read_identity(settings.data)  # A newer store is refused.
+    while await _wait_until_in_service(settings, stop):
+        with open_outbox(settings.data / "notify") as outbox:
+            async with new_client() as client:
+                couriers = {
+                    name: Courier(name, receiver, outbox.queue(name), client)
+                    for name, receiver in settings.receivers.items()
+                }
+                await _Notifier(settings, feed, outbox, couriers).run(stop)
+        if stop.is_set():
+            return
+
+
+async def _wait_until_in_service(settings: Settings, stop: asyncio.Event) -> bool:
+    """False if `stop` is set while the store stands by."""
+    warnings, heartbeat = Warnings(), Heartbeat(settings.heartbeat)
+    while stands_by(settings.data):
+        warnings.warn(
+            "copy",
+            f"Waiting: {settings.data} is a copy of the store, and delivers nothing "
+            "until a processor on it takes the original's place",
+        )
+        heartbeat.beat()
+        if await wait_for_event(stop, POLL_S):
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""The Delta tables: their schemas, and how rows are written, compacted and expired."""

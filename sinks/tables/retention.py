@@ -1,0 +1,146 @@
+"""Drops the rows that have had their time, by the retention that the store remembers."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+from rackpulse.config.settings import Settings
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.parquet import ON_TIME
+from rackpulse.sinks.tables.retention_record import (
+    DAY,
+    DEFAULT_DAYS,
+    RECORD_FILE,
+    Arrivals,
+    Record,
+    Tier,
+    Timekeeper,
+    read_record,
+    save_record,
+)
+from rackpulse.sinks.tables.retention_recovery import recover_record
+from rackpulse.sinks.tables.schemas import LEDGER_MINUTES, LOGS, SAMPLE_TABLES
+from rackpulse.sinks.tables.table import DataFile, Table, list_files, removals
+from rackpulse.system.files import locked
+from rackpulse.system.logs import Warnings, log
+from rackpulse.system.shared_locks import has_holders, holding
+
+TIERS: dict[str, Tier] = {
+    **{tables.raw.name: "keep_raw_days" for tables in SAMPLE_TABLES},
+    **{tables.minutes.name: "keep_minutes_days" for tables in SAMPLE_TABLES},
+    LEDGER_MINUTES.name: "keep_minutes_days",
+    LOGS.name: "keep_logs_days",
+}
+"""By table. All others are kept."""
+_LOCK = "retention.lock"
+
+
+@contextmanager
+def declaring_retention(store: Store, settings: Settings) -> Iterator[None]:
+    """Record the tiers that the settings give. While this lasts, no other processor can shorten them."""
+    given = {tier: days for tier in DEFAULT_DAYS if (days := getattr(settings, tier)) is not None}
+    with ExitStack() as declared:
+        with _editing(store, Timekeeper()) as record:
+            for tier, days in given.items():
+                declared.enter_context(holding(store.folder / f"{tier}-{days}.lock"))
+                for lock in _declared(store.folder, tier):
+                    if not has_holders(lock):
+                        lock.unlink()
+                _adopt_longest(store.folder, record, tier)
+                if record.days[tier] > days:
+                    log.warning("Ignoring %s = %d: a running processor has %d", tier, days, record.days[tier])
+        if unknown := [tier for tier in DEFAULT_DAYS if tier not in record.days]:
+            log.warning(
+                "The store has no record of %s, so it keeps those rows until that is set", ", ".join(unknown)
+            )
+        yield
+
+
+def ensure_record(store: Store) -> None:
+    """Call it before storing rows: only a store that is still empty is sure to have the default retention."""
+    if read_record(store.folder) is None:
+        with _editing(store, Timekeeper()):
+            pass
+
+
+@contextmanager
+def _editing(store: Store, timekeeper: Timekeeper) -> Iterator[Record]:
+    with store.errors(), locked(store.folder / _LOCK):
+        if (record := read_record(store.folder)) is None:
+            if (store.folder / RECORD_FILE).exists():
+                log.warning("Replacing the damaged %s", store.folder / RECORD_FILE)
+            record = recover_record(store)
+            for tier in DEFAULT_DAYS:
+                _adopt_longest(store.folder, record, tier)
+        timekeeper.turn(record.calendar)
+        yield record
+        save_record(store.folder, record)
+
+
+def _declared(folder: Path, tier: Tier) -> dict[Path, int]:
+    """The days that processors have declared, by lock file. The last one's stays when it ends."""
+    named = ((lock, lock.stem.removeprefix(f"{tier}-")) for lock in folder.glob(f"{tier}-*.lock"))
+    return {lock: int(days) for lock, days in named if days.isdecimal()}
+
+
+def _adopt_longest(folder: Path, record: Record, tier: Tier) -> None:
+    before = record.days.get(tier)
+    if (days := max(_declared(folder, tier).values(), default=before)) and days != before:
+        log.info("The store's %s is now %d; it was %s", tier, days, before or "not recorded")
+        record.days[tier] = days
+
+
+class Expiry:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._settings = settings
+        self._timekeeper = Timekeeper()
+        self._warnings = Warnings(period_s=DAY.total_seconds())
+
+    def expire(self, table: Table) -> None:
+        """Drop the files that are old enough both by the date and by the days that the store has run."""
+        name, tier = table.spec.name, TIERS[table.spec.name]
+        with _editing(self._store, self._timekeeper) as record:
+            table.refresh()
+            files, rows_by_day = list_files(table.snapshot), Counter[date]()
+            for file in files:
+                rows_by_day[file.kept_from] += file.rows
+            arrivals = record.arrivals.setdefault(name, Arrivals())
+            arrivals.update(rows_by_day, record.calendar)
+            if (days := record.days.get(tier)) is None:
+                return
+            days = max(days, getattr(self._settings, tier) or 0)  # As if an older record were put back.
+            ages = {day: record.calendar.days_run - one.days_run for day, one in arrivals.by_day.items()}
+            due = self._due(ages, tier, days)
+            expired = [file for file in files if file.kept_from in due]
+            if expired and drop_files(table, expired):  # If another commit came first, the next round will.
+                for day in due:
+                    del arrivals.by_day[day]
+                log.info(
+                    "Expired %d rows in %d files of %s, which arrived from %s to %s: %s is %d",
+                    *(sum(file.rows for file in expired), len(expired), name, min(due), max(due), tier, days),
+                )
+
+    def _due(self, ages_days: dict[date, int], tier: Tier, days: int) -> set[date]:
+        now = datetime.fromtimestamp(time.time(), UTC)
+        first_kept = (now - timedelta(days=days) - ON_TIME).date()
+        past = {day for day in ages_days if day < first_kept}
+        if early := [day for day in past if ages_days[day] <= days]:
+            self._warnings.warn(
+                tier,
+                f"Keeping rows that arrived on {min(early)} beyond {tier} = {days}: the store has not run "
+                "for that many days since, as after a pause or with a wrong clock",
+            )
+        # Of a day that is yet to come, the date can tell nothing.
+        future = {day for day, age in ages_days.items() if day > now.date() + DAY and age > days + 1}
+        return past.difference(early) | future
+
+
+def drop_files(table: Table, files: Sequence[DataFile]) -> bool:
+    """Say whether that was committed. Readers can use the files for another hour."""
+    is_committed = table.commit(removals(files, changes_data=True), {})
+    table.refresh()
+    return is_committed

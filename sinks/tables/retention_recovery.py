@@ -1,0 +1,67 @@
+"""Works out a retention record from a store's files, where it has none. In doubt, rows are kept."""
+
+import time
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, timedelta
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rackpulse.config.settings import MOST_DAYS
+from rackpulse.model.catalogue import CPU
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.parquet import ON_TIME
+from rackpulse.sinks.tables.retention_record import DAY, DEFAULT_DAYS, Calendar, Record, Tier
+from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, TABLES_OF, TableSpec
+from rackpulse.sinks.tables.table import DataFile, list_files, read_snapshot
+
+_LONGEST_PAUSE = timedelta(days=31)
+"""Files from before a longer one may have been dated by a wrong clock, so they are aged from now."""
+
+
+def recover_record(store: Store) -> Record:
+    specs = [LOGS, *(spec for one in SAMPLE_TABLES for spec in (one.raw, one.minutes, one.hours))]
+    files = {spec: _files(store, spec) for spec in specs}
+    now = datetime.fromtimestamp(time.time(), UTC)
+    if not any(files.values()):
+        return Record(dict(DEFAULT_DAYS.items()), Calendar(now.date()))
+    run_on = {file.kept_from for spec in specs if spec.period == "day" for file in files[spec]}
+    newest, cpu = max(run_on, default=now.date()), TABLES_OF[CPU]
+    sampled = _days_in(store, cpu.hours, files[cpu.hours])
+    tiers: dict[Tier, TableSpec] = {"keep_raw_days": cpu.raw, "keep_minutes_days": cpu.minutes}
+    days: dict[str, int] = {}
+    for tier, spec in tiers.items():
+        gone = {day for day in sampled - {file.period for file in files[spec]} if day < newest}
+        oldest = min((file.kept_from for file in files[spec]), default=newest)
+        # A tier that holds more than the default was given a setting, which may have been raised since.
+        if gone and (newest - oldest).days <= DEFAULT_DAYS[tier] + 1:
+            at_most = (max((now - ON_TIME).date(), newest - DAY) - max(gone)).days - 1
+            days[tier] = min(max(DEFAULT_DAYS[tier], at_most), MOST_DAYS)
+    return Record(days, _calendar(run_on, now.date()))
+
+
+def _files(store: Store, spec: TableSpec) -> list[DataFile]:
+    snapshot = read_snapshot(store.table_folder(spec))
+    return list_files(snapshot) if snapshot else []
+
+
+def _days_in(store: Store, spec: TableSpec, files: Iterable[DataFile]) -> set[date]:
+    days = set()
+    for file in files:
+        try:
+            times = pq.ParquetFile(store.table_folder(spec) / file.path).read([spec.time_column])[0]
+        except (OSError, pa.ArrowException):  # With less evidence, more is kept.
+            continue
+        days.update(pc.unique(times.cast(pa.timestamp("us")).cast(pa.date32())).to_pylist())
+    return days
+
+
+def _calendar(run_on: Iterable[date], today: date) -> Calendar:
+    past = sorted(day for day in run_on if day <= today) or [today]
+    calendar = Calendar(past[0])
+    for day in past:
+        if day - calendar.today > _LONGEST_PAUSE:
+            calendar = Calendar(day)
+        calendar.turn_to(day)
+    return calendar

@@ -1,0 +1,129 @@
+"""The store's tables and their columns, derived from the metric catalogue."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+
+from rackpulse.model.catalogue import FAMILIES, Family
+from rackpulse.model.metrics import Counter
+from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
+from rackpulse.sinks.tables import check_table, receipts
+from rackpulse.sinks.tables import usage as ledger
+from rackpulse.sinks.tables.job_tables import RECORD_SCHEMA, SUMMARY_SCHEMA
+from rackpulse.sinks.tables.windows import FAMILY_COLUMN, part_schema
+
+
+@dataclass(frozen=True, eq=False)
+class TableSpec:
+    name: str
+    schema: pa.Schema
+    order: tuple[str, ...]
+    """The order of rows within a file."""
+    time_column: str = "ts"
+    period: Literal["day", "month"] = "day"
+    """The span of `time_column` that one Delta partition holds."""
+    window_s: int = 0
+    """Set for a table that holds the parts of windows."""
+    revised: str | None = None
+    """Set if, among rows with one value in this column, only those of the greatest `revision` count."""
+
+
+class SampleTables(NamedTuple):
+    families: tuple[Family, ...]
+    raw: TableSpec
+    minutes: TableSpec
+    hours: TableSpec
+
+
+def raw_schema(family: Family) -> pa.Schema:
+    columns = {"ts": TIMESTAMP, "node": pa.string()} | (
+        {FAMILY_COLUMN: pa.string()} if family.is_slow else {}
+    )
+    columns |= {"origin": pa.string()} | dict.fromkeys(
+        ["tick_ms", "interval_us", "invalid_values", "message_number"], pa.int64()
+    )
+    for name, metric in family.stored.items():
+        columns[name] = ARROW_TYPES[family.fields[name]]
+        if isinstance(metric, Counter) and metric.is_error:
+            columns[f"{name}_total"] = pa.int64()
+        if isinstance(metric, Counter) and metric.rate:
+            columns[f"{name}_spans_gap"] = pa.bool_()
+    return pa.schema(columns)
+
+
+def _sample_tables(name: str, *families: Family) -> SampleTables:
+    keys = dict.fromkeys(key for family in families for key in family.device_keys)
+    order = (*([FAMILY_COLUMN] if families[0].is_slow else []), "node", *keys, "ts")
+    parts = part_schema(families)
+    return SampleTables(
+        families,
+        TableSpec(name, pa.unify_schemas(list(map(raw_schema, families))), order),
+        minutes=TableSpec(f"{name}_1m", parts, order, window_s=60),
+        hours=TableSpec(f"{name}_1h", parts, order, period="month", window_s=3600),
+    )
+
+
+def _columns(**types: pa.DataType) -> pa.Schema:
+    return pa.schema({"ts": TIMESTAMP, "node": pa.string()} | types | {"origin": pa.string()})
+
+
+# Each table costs a commit on each flush, so the slow families share theirs.
+SAMPLE_TABLES = [
+    *(_sample_tables(family.name, family) for family in FAMILIES if not family.is_slow),
+    _sample_tables("slow", *(family for family in FAMILIES if family.is_slow)),
+]
+TABLES_OF = {family: tables for tables in SAMPLE_TABLES for family in tables.families}
+
+EVENTS = TableSpec(
+    "events",
+    _columns(
+        **dict.fromkeys(["device", "kind"], pa.string()),
+        code=pa.int64(),
+        **dict.fromkeys(["message", "meaning", "cause", "action", "uuid", "pci"], pa.string()),
+        pid=pa.int64(),
+        **dict.fromkeys(["process", "witness", "id"], pa.string()),
+    ),
+    order=("node", "ts"),
+    period="month",
+)
+LOGS = TableSpec("logs", _columns(log=pa.string(), line=pa.string()), order=("node", "log", "ts"))
+INVENTORY = TableSpec(
+    "inventories", _columns(revision=pa.int64(), document=pa.string()), order=("node", "ts"), period="month"
+)
+ALERTS = TableSpec(
+    "alerts",
+    pa.schema(
+        {"id": pa.string(), "revision": pa.int64()}
+        | dict.fromkeys(["rule", "severity", "state", "node", "device", "job_id"], pa.string())
+        | dict.fromkeys(["started_at", "resolved_at"], TIMESTAMP)
+        | dict.fromkeys(["summary", "action", "evidence", "origin"], pa.string())
+        | {"updated_at": TIMESTAMP, "jobs": pa.string(), "silenced": pa.bool_()}
+    ),
+    order=("id", "revision"),
+    time_column="started_at",
+    period="month",
+)
+_LEDGER_ORDER = ("job_id", "node", "kind", "device", "ts")
+LEDGER_MINUTES = TableSpec("ledger_1m", ledger.SCHEMA, _LEDGER_ORDER, window_s=60)
+LEDGER_HOURS = TableSpec("ledger_1h", ledger.SCHEMA, _LEDGER_ORDER, period="month", window_s=3600)
+JOB_RECORDS = TableSpec("job_records", RECORD_SCHEMA, ("job_id", "ts"), "started_at", "month")
+JOB_SUMMARIES = TableSpec(
+    "job_summaries", SUMMARY_SCHEMA, ("job_id", "run"), "started_at", "month", revised="job_id"
+)
+CHECKS = TableSpec("checks", check_table.SCHEMA, ("check_id", "position"), period="month")
+RECEIPTS = TableSpec("receipts", receipts.SCHEMA, ("run",), period="month", revised="run")
+
+TABLES = [
+    *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes, tables.hours)),
+    EVENTS,
+    LOGS,
+    INVENTORY,
+    ALERTS,
+    LEDGER_MINUTES,
+    LEDGER_HOURS,
+    JOB_RECORDS,
+    JOB_SUMMARIES,
+    CHECKS,
+    RECEIPTS,
+]

@@ -1,0 +1,180 @@
+"""One Delta table, which stores each stream record's rows exactly once."""
+
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
+from deltalake.exceptions import CommitFailedError
+from deltalake.transaction import AddAction, RemoveAction
+
+from rackpulse.sinks.tables.delta_log import ACTION_COUNT, DeltaLog
+from rackpulse.sinks.tables.parquet import PARTITION_COLUMN, arrival_of, write_files
+from rackpulse.sinks.tables.schemas import TableSpec
+from rackpulse.sinks.tables.sparse import widened
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.files import sync
+
+_PROPERTIES = {
+    "delta.checkpointInterval": "20",
+    "delta.logRetentionDuration": "interval 1 hours",
+    # So long may a reader keep using a list of files.
+    "delta.deletedFileRetentionDuration": "interval 1 hours",
+}
+_KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+"""deltalake would clean it by the wall clock, under other writers' snapshots. The vacuum does it instead."""
+_COMMIT_ATTEMPTS = 20
+
+
+class Slice(NamedTuple):
+    """The rows that one stream partition's records gave, with each row's record in the column `offset`."""
+
+    partition_id: str
+    end_offset: int
+    rows: pa.Table
+
+
+class DataFile(NamedTuple):
+    path: str
+    period: date
+    rows: int
+    size_bytes: int
+    modified_ms: int
+
+    @property
+    def kept_from(self) -> date:
+        """The day from which its tier's time is counted."""
+        return arrival_of(self.path) or self.period
+
+
+def read_snapshot(folder: Path) -> DeltaTable | None:
+    """The table's last whole version, if it has one. Reading changes nothing, so it needs no write access."""
+    log = DeltaLog(folder)
+    torn = log.first_torn_version()
+    if torn == 0 or not log.versions():
+        return None
+    return DeltaTable(folder, version=None if torn is None else torn - 1)
+
+
+def list_files(snapshot: DeltaTable) -> list[DataFile]:
+    actions = pa.table(snapshot.get_add_actions(flatten=True))
+    if not actions.num_rows:
+        return []
+    names = ("path", f"partition.{PARTITION_COLUMN}", "num_records", "size_bytes", "modification_time")
+    return [DataFile(*values) for values in zip(*(actions[name].to_pylist() for name in names), strict=True)]
+
+
+def file_spans(snapshot: DeltaTable, time_column: str) -> dict[str, tuple[int, int]]:
+    """By path, the first and last time in each file, in microseconds."""
+    actions = pa.table(snapshot.get_add_actions(flatten=True))
+    if not actions.num_rows:
+        return {}
+    firsts, lasts = (actions[f"{end}.{time_column}"].cast(pa.int64()).to_pylist() for end in ("min", "max"))
+    # Delta may cut a file's statistics to milliseconds, and other writers may give none.
+    spans = ((first or 0, (last or 2**62) + 1000) for first, last in zip(firsts, lasts, strict=True))
+    return dict(zip(actions["path"].to_pylist(), spans, strict=True))
+
+
+def removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAction]:
+    now_ms = time.time_ns() // 1_000_000
+    return [
+        RemoveAction(file.path, changes_data, now_ms, file.size_bytes, {PARTITION_COLUMN: str(file.period)})
+        for file in files
+    ]
+
+
+class Table:
+    """A handle for one thread. It stays on its snapshot until it is refreshed."""
+
+    def __init__(self, folder: Path, spec: TableSpec) -> None:
+        self.folder = folder
+        self.spec = spec
+        self._log = DeltaLog(folder)
+        self.snapshot = DeltaTable(folder)
+
+    @staticmethod
+    def prepare(folder: Path, spec: TableSpec) -> None:
+        """Mend the table, create it or add missing columns. Only one process at a time may do this."""
+        log = DeltaLog(folder)
+        log.mend()
+        if not log.versions():
+            schema = spec.schema.append(pa.field(PARTITION_COLUMN, pa.date32()))
+            DeltaTable.create(folder, schema, partition_by=PARTITION_COLUMN, configuration=_PROPERTIES)
+        snapshot = DeltaTable(folder)
+        # A file with more columns than the table would commit, and lose them in the next rewrite.
+        present = {field.name for field in snapshot.schema().fields}
+        if missing := [field for field in Schema.from_arrow(spec.schema).fields if field.name not in present]:
+            snapshot.alter.add_columns(missing, post_commithook_properties=_KEEP_THE_LOG)
+            snapshot.update_incremental()
+        log.sync(snapshot.version())
+        sync(folder)
+
+    def refresh(self) -> None:
+        self.snapshot.update_incremental()
+        self._log.sync(self.snapshot.version())
+
+    def stored_offset(self, partition_id: str) -> int:
+        """The offset before which the table has all of this partition's rows."""
+        return self.snapshot.transaction_version(partition_id) or 0
+
+    def append(self, slices: Sequence[Slice], shape: Callable[[pa.Table], pa.Table] | None = None) -> None:
+        """Commit the rows that the table lacks together with their offsets, and return once that is on disk.
+
+        Delta refuses a commit only if another with the same partition came after our snapshot, so the
+        stored offsets are compared on that same snapshot. `shape` turns the rows into the table's own.
+        """
+        for attempt in range(_COMMIT_ATTEMPTS):
+            self.refresh()
+            unstored = [part for part in map(self._unstored, slices) if part.rows.num_rows]
+            if not unstored:
+                return
+            rows = pa.concat_tables(part.rows for part in unstored)
+            # This refuses what the columns cannot hold, such as an unsigned value past int64.
+            shaped = widened(shape(rows) if shape else rows, self.spec.schema)
+            files = write_files(self.folder, self.spec, shaped, is_new_data=True)
+            if not self.commit(files, {part.partition_id: part.end_offset for part in unstored}):
+                time.sleep(random.uniform(0, 0.02 * attempt))
+        raise self._outpaced()
+
+    def add(self, rows: pa.Table) -> None:
+        """Commit rows that come from no stream, and return once that is on disk."""
+        files = write_files(self.folder, self.spec, rows, is_new_data=True)
+        for _ in range(_COMMIT_ATTEMPTS):
+            is_committed = self.commit(files, {})
+            self.refresh()
+            if is_committed:
+                return
+        raise self._outpaced()
+
+    def commit(self, actions: Sequence[AddAction | RemoveAction], offsets: Mapping[str, int]) -> bool:
+        """Commit on the current snapshot, and say whether no conflicting commit came first."""
+        properties = CommitProperties(
+            custom_metadata={ACTION_COUNT: len(actions) + len(offsets)},
+            app_transactions=[Transaction(partition_id, offset) for partition_id, offset in offsets.items()],
+        )
+        try:
+            self.snapshot.create_write_transaction(
+                list(actions),
+                "append",
+                self.snapshot.schema(),
+                [PARTITION_COLUMN],
+                commit_properties=properties,
+                post_commithook_properties=_KEEP_THE_LOG,
+            )
+        except CommitFailedError:
+            return False  # The files stay behind until the vacuum takes them.
+        return True
+
+    def _outpaced(self) -> RackpulseError:
+        return RackpulseError(
+            f"cannot commit to {self.folder}: other writers came first {_COMMIT_ATTEMPTS} times"
+        )
+
+    def _unstored(self, part: Slice) -> Slice:
+        is_new = pc.greater_equal(part.rows["offset"], self.stored_offset(part.partition_id))
+        return part if pc.all(is_new).as_py() else part._replace(rows=part.rows.filter(is_new))

@@ -1,0 +1,100 @@
+"""The columns of the sample views: each one's name, unit, meaning and SQL.
+
+The tables hold integers in native units. The last division and the display units happen here, and only here.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from rackpulse.model.catalogue import Family
+from rackpulse.model.metrics import Counter, Flags, Gauge, Key, Metric, Text
+from rackpulse.sinks.engine import literal
+from rackpulse.sinks.tables.windows import rate_sql
+
+
+class Column(NamedTuple):
+    name: str
+    unit: str
+    meaning: str
+    of_row: str | None
+    """SQL over the raw table. None for a column that only windows have."""
+    of_window: str
+    """SQL over a window's merged parts."""
+
+
+_INTERVAL = Column(
+    "interval_s",
+    "s",
+    "Time since the device's previous reading, which counters' increases span",
+    "interval_us / 1e6",
+    "interval_us__sum / 1e6",
+)
+
+
+@cache
+def view_columns(family: Family) -> list[Column]:
+    keys = family.of_kind(Key)
+    return [
+        Column("ts", "", "The tick, or the window's start", "ts", "ts"),
+        Column("node", "", "The node's name", "node", "node"),
+        *(Column(name, "", key.meaning, name, name) for name, key in keys.items()),
+        *([_INTERVAL] if family.of_kind(Counter) else []),
+        Column("tick_s", "s", "The sampling interval", "tick_ms / 1000", "tick_ms__last / 1000"),
+        *(column for name, metric in family.stored.items() for column in _columns(name, metric)),
+        Column("samples", "", "Raw rows in the window", None, "samples__sum"),
+        Column(
+            "invalid_values",
+            "",
+            "Impossible readings, shown as NULL",
+            "invalid_values",
+            "invalid_values__sum",
+        ),
+        Column("origin", "", "`measured`, `simulated` or `imported`", "origin", "origin__last"),
+    ]
+
+
+def _columns(field: str, metric: Metric) -> Iterator[Column]:
+    name = metric.column or field
+
+    def column(of_row: str, of_window: str) -> Column:
+        return Column(name, metric.unit, metric.meaning, _shown(of_row, metric), _shown(of_window, metric))
+
+    match metric:
+        case Text():
+            yield column(field, f"{field}__last")
+        case Flags():
+            yield column(field, f"{field}__last")
+            yield Column(field, "", f"`{name}` as the driver's own bit mask", field, f"{field}__last")
+        case Gauge():
+            yield column(field, f"{field}_weighted__sum / {field}_weight__sum")
+            yield _maximum(name, metric.unit, _shown(f"{field}__max", metric))
+        case Counter():
+            yield column(field, f"{field}__sum")
+            if metric.is_error:
+                total = f"{field}_total"
+                yield Column(
+                    f"{name}_total", metric.unit, "The hardware's own count", total, f"{total}__last"
+                )
+            if rate := metric.rate:
+                mean = f"{field}_timed__sum / {field}_weight__sum"
+                scaled = f" * {rate.factor}"
+                yield Column(rate.column, rate.unit, rate.meaning, rate_sql(field) + scaled, mean + scaled)
+                yield _maximum(rate.column, rate.unit, f"{field}_rate__max{scaled}")
+
+
+def _maximum(name: str, unit: str, of_window: str) -> Column:
+    return Column(f"{name}_max", unit, f"The greatest `{name}` in the window", None, of_window)
+
+
+def _shown(stored: str, metric: Metric) -> str:
+    match metric:
+        case Flags():
+            words = [
+                f"CASE WHEN ({stored} & ({bits})) != 0 THEN {literal(word)} END"
+                for bits, word in metric.words
+            ]
+            return f"CASE WHEN {stored} IS NOT NULL THEN concat_ws(', ', {', '.join(words)}) END"
+        case Text(is_list=True):
+            return f"CASE WHEN {stored} = '' THEN [] ELSE string_split({stored}, ',') END"
+    return stored if metric.per == 1 else f"{stored} / {metric.per}"

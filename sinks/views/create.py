@@ -1,0 +1,91 @@
+"""The SQL views, over the files that each table has at the moment."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import duckdb
+
+from rackpulse.sinks.engine import connect_in_memory, reading_cursor
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import LEDGER_MINUTES, SAMPLE_TABLES, TableSpec
+from rackpulse.sinks.tables.snapshots import stored_files
+from rackpulse.sinks.views.overlaps import shared_times_sql
+from rackpulse.sinks.views.pruning import narrowable
+from rackpulse.sinks.views.queries import Files, SharedTimes, listing, private_queries, view_queries, words_of
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.logs import log
+
+_LOOKS_AROUND = re.compile("duckdb_|pg_|sqlite_|information_schema|pragma|show|query|export|database|sql")
+_NARROWABLE = {LEDGER_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
+
+
+def connect_views(
+    data: Path, only: Collection[str] = (), named_in: str | None = None
+) -> duckdb.DuckDBPyConnection:
+    """With all views in a database of its own, or far more quickly with `only` those named, for reading.
+
+    `named_in` is as for `view_queries`.
+    """
+    store = Store(data)
+    if store.identity() is None:
+        log.warning("There is no store in %s yet, so the views are empty", store.folder)
+    connection = reading_cursor() if only else connect_in_memory()
+    create_views(connection, store, only, named_in=named_in)
+    return connection
+
+
+def views_named_in(query: str) -> set[str]:
+    """Enough for `only`. None are named, which means all, if the query may come by them in another way."""
+    words = words_of(query)
+    return set() if any(map(_LOOKS_AROUND.match, words)) else words & view_queries(lambda _: "").keys()
+
+
+@contextmanager
+def opened_views(data: Path, only: Collection[str]) -> Iterator[duckdb.DuckDBPyConnection]:
+    """For our own queries, which fail only on a damaged store."""
+    with connect_views(data, only) as connection:
+        try:
+            yield connection
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+            raise RackpulseError(f"cannot read the store in {data}: {describe(error)}") from error
+
+
+def create_views(
+    connection: duckdb.DuckDBPyConnection,
+    store: Store,
+    only: Collection[str] = (),
+    files: Files | None = None,
+    named_in: str | None = None,
+) -> None:
+    files, shared_times = (files, lambda _: None) if files else snapshot_of(store, bool(only))
+    public = view_queries(files, shared_times, named_in)
+    queries = public | private_queries(files, named_in)
+    # Each query binds its views anyway. Temporary ones are seen by no other cursor.
+    create = f"CREATE {'TEMP ' if only else ''}VIEW {{}} WITH (DEFER_BINDING) AS {{}}"
+    with store.errors():
+        statements = [create.format(name, queries[name]()) for name in dict.fromkeys(only or public)]
+    try:
+        connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))
+    except duckdb.Error as error:
+        raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
+
+
+def snapshot_of(store: Store, may_narrow: bool = False) -> tuple[Files, SharedTimes]:
+    """For `view_queries`. Each table's log is read once, when it is first needed."""
+    stored = cache(lambda spec: stored_files(store.table_folder(spec)))
+
+    def files(spec: TableSpec) -> str:
+        listed = listing([file.path for file in stored(spec)])
+        if may_narrow and spec in _NARROWABLE:
+            return narrowable(listed, [file.span_us for file in stored(spec)])
+        return listed
+
+    return cache(files), cache(lambda spec: shared_times_sql(stored(spec)))
+
+
+def current_files(store: Store, spec: TableSpec, may_narrow: bool = False) -> str:
+    files, _ = snapshot_of(store, may_narrow)
+    return files(spec)

@@ -1,0 +1,114 @@
+"""What each public view's rows are, and each column's unit and meaning, for the docs and the SQL page."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.job_metrics import JOB_METRICS
+from rackpulse.sinks.engine import shared_engine
+from rackpulse.sinks.tables.job_tables import GPU_COLUMNS, JOB_COLUMNS, METRIC_COLUMNS, NODE_COLUMNS, Field
+from rackpulse.sinks.views.columns import view_columns
+from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES
+from rackpulse.sinks.views.meanings import MEANINGS, SAMPLE_ROWS, SHARED
+from rackpulse.sinks.views.queries import view_queries
+
+_UNITS_BY_ENDING = {
+    "bytes": "B",
+    "s": "s",
+    "hours": "h",
+    "pct": "%",
+    "c": "°C",
+    "j": "J",
+    "kwh": "kWh",
+    "mbps": "Mb/s",
+    "gbps": "Gb/s",
+    "cores": "cores",
+}
+_WINDOWS = {"_1m": "minute", "_1h": "hour"}
+
+
+class Described(NamedTuple):
+    unit: str
+    meaning: str
+
+
+class View(NamedTuple):
+    row: str
+    """What it has one row for."""
+    columns: Mapping[str, Described]
+
+
+@cache
+def described_views() -> dict[str, View]:
+    """Every public view, by name."""
+    others = {name: View(row, _with_units(meanings)) for name, (row, meanings) in MEANINGS.items()}
+    return dict(_sample_views()) | dict(_efficiency_views()) | dict(_job_views()) | others
+
+
+@cache
+def column_types(view: str) -> dict[str, str]:
+    """In the view's own order."""
+    with shared_engine().cursor() as cursor:
+        columns = cursor.sql(f"DESCRIBE {view_queries(lambda _: '')[view]()}").fetchall()
+    return {name: kind.replace("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ") for name, kind, *_ in columns}
+
+
+def find_columns(text: str) -> list[tuple[str, list[str]]]:
+    """Those that have all the words, each with the views in which it means the same. Names come first."""
+    words = text.lower().split()
+    found: dict[tuple[str, Described], list[str]] = {}
+    for view, (_, columns) in described_views().items():
+        for name, described in columns.items():
+            if all(word in f"{view} {name} {described.meaning}".lower() for word in words):
+                found.setdefault((name, described), []).append(view)
+    listed = [(name, views) for (name, _), views in found.items()]
+    return sorted(listed, key=lambda one: not any(word in one[0] for word in words))
+
+
+def _sample_views() -> Iterator[tuple[str, View]]:
+    for family in FAMILIES:
+        subject, columns = SAMPLE_ROWS[family.name], view_columns(family)
+        of_rows = {one.name: Described(one.unit, one.meaning) for one in columns if one.of_row}
+        yield family.name, View(f"{subject}, and {'slow tick' if family.is_slow else 'tick'}", of_rows)
+        of_windows = {one.name: Described(one.unit, one.meaning) for one in columns}
+        run = ", job run" if family.name in ("gpu", "mig") else ""
+        for ending, window in _WINDOWS.items():
+            row = f"{subject}{run}, and {window}; gauges are means, and counters sums"
+            yield family.name + ending, View(row, of_windows)
+
+
+def _efficiency_views() -> Iterator[tuple[str, View]]:
+    for name, subject, keys, figures in [
+        ("efficiency", "node", ["node"], NODE_FIGURES),
+        ("job_efficiency", "job on a node", ["node", "job_id"], JOB_FIGURES),
+    ]:
+        columns = _with_units({"ts": "The window's start"} | {key: SHARED[key] for key in keys})
+        columns |= {figure.name: Described(figure.unit, figure.meaning) for figure in figures}
+        yield name, View(f"{subject}, and minute", columns)
+        yield f"{name}_1h", View(f"{subject}, and hour", columns)
+
+
+def _job_views() -> Iterator[tuple[str, View]]:
+    def columns(fields: Mapping[str, Field], **more: str) -> dict[str, Described]:
+        fields = {key: JOB_COLUMNS[key] for key in ("job_id", "run")} | dict(fields)
+        return _with_units({name: field.meaning for name, field in fields.items()} | more)
+
+    metrics = columns(
+        METRIC_COLUMNS,
+        missing="A map from each metric that is NULL to the reason",
+        node_wide="A list of the metrics that other jobs on a shared node have a part in",
+        origin=SHARED["origin"],
+    )
+    metrics |= {metric.name: Described(metric.unit, metric.explanation) for metric in JOB_METRICS}
+    yield "jobs", View("run of a job", columns(JOB_COLUMNS))
+    yield "job_metrics", View("run of a job", metrics)
+    yield "job_nodes", View("run of a job, and node of it", columns(NODE_COLUMNS))
+    yield "job_gpus", View("run of a job, and GPU of it", columns(GPU_COLUMNS))
+
+
+def _with_units(meanings: Mapping[str, str]) -> dict[str, Described]:
+    return {
+        name: Described(_UNITS_BY_ENDING.get(name.rpartition("_")[2], ""), meaning)
+        for name, meaning in meanings.items()
+    }

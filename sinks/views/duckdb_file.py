@@ -1,0 +1,66 @@
+"""A DuckDB file that holds only the views, for any client.
+
+The views get their tables' files from macros. Replacing those in a copy of the last file costs a third of
+making the views again.
+"""
+
+import hashlib
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+
+from rackpulse.sinks.engine import connect_in_memory, literal
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import TABLES
+from rackpulse.sinks.views.create import current_files
+from rackpulse.sinks.views.queries import view_queries
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.files import locked, replacing
+
+_OLDEST_CLIENT = "v1.3.0"  # The first DuckDB that matches a schema's columns by name.
+
+
+def refresh_views_file(store: Store) -> None:
+    # The lock keeps a slow process from putting an older list of files over a newer one.
+    with store.errors(), locked(store.folder / "views.lock"):
+        export_views(store, store.views_file)
+
+
+def export_views(store: Store, path: Path) -> None:
+    """Put such a file in the place of `path`."""
+    store.identity()
+    with store.errors():
+        listings = {spec: listing for spec in TABLES if (listing := current_files(store, spec))}
+    macros = [f"CREATE OR REPLACE MACRO _files_of_{spec.name}() AS {one}" for spec, one in listings.items()]
+    queries = view_queries(lambda spec: f"_files_of_{spec.name}()" if spec in listings else "")
+    views = [f"CREATE VIEW {name} AS {query()}" for name, query in queries.items()]
+    stamp = f"_views_{hashlib.sha256(''.join(views).encode()).hexdigest()[:16]}()"
+    try:
+        with replacing(path) as scratch:
+            with suppress(OSError, duckdb.Error):  # It has other views, or is missing or damaged.
+                if path == store.views_file:
+                    _run_in(shutil.copyfile(path, scratch), [f"SELECT {stamp}", *macros])
+                    return
+            scratch.unlink(missing_ok=True)
+            _run_in(scratch, [f"CREATE MACRO {stamp} AS true", *macros, *views])
+    except (OSError, duckdb.Error) as error:
+        raise RackpulseError(f"cannot write the views to {path}: {describe(error)}") from error
+
+
+def holds_only_views(path: Path) -> bool:
+    """Whether this is a DuckDB file without tables, so that replacing it loses no data."""
+    try:
+        with connect_in_memory() as connection:
+            connection.execute(f"ATTACH {literal(str(path.absolute()))} AS file (TYPE duckdb, READ_ONLY)")
+            return not connection.sql("FROM duckdb_tables()").fetchall()
+    except duckdb.Error:
+        return False
+
+
+def _run_in(file: Path, statements: list[str]) -> None:
+    with connect_in_memory() as connection:
+        options = f"TYPE duckdb, STORAGE_VERSION '{_OLDEST_CLIENT}'"
+        connection.execute(f"ATTACH {literal(str(file))} AS views ({options}); USE views")
+        connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))

@@ -1,0 +1,206 @@
+"""The SQL of each view."""
+
+import glob
+import re
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from rackpulse.model.catalogue import CPU, FAMILIES, Family
+from rackpulse.model.events import FROM_NVML
+from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
+from rackpulse.sinks.tables.check_table import check_queries
+from rackpulse.sinks.tables.job_tables import job_queries
+from rackpulse.sinks.tables.receipts import gaps_query, last_samples_query
+from rackpulse.sinks.tables.schemas import (
+    ALERTS,
+    CHECKS,
+    EVENTS,
+    INVENTORY,
+    JOB_RECORDS,
+    JOB_SUMMARIES,
+    LEDGER_HOURS,
+    LEDGER_MINUTES,
+    LOGS,
+    RECEIPTS,
+    SAMPLE_TABLES,
+    TABLES_OF,
+    SampleTables,
+    TableSpec,
+    raw_schema,
+)
+from rackpulse.sinks.tables.windows import FAMILY_COLUMN, key_names, merge_sql, part_schema
+from rackpulse.sinks.views.columns import Column, view_columns
+from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, efficiency_sql
+from rackpulse.sinks.views.inventory import inventory_queries
+from rackpulse.sinks.views.nodes import nodes_query
+
+_SCHEMA_TYPE = "MAP(VARCHAR, STRUCT(name VARCHAR, type VARCHAR, default_value VARCHAR))"
+Files = Callable[[TableSpec], str]
+"""Gives SQL for the list of a table's current files, or nothing if it has none."""
+SharedTimes = Callable[[TableSpec], str | None]
+"""Gives `shared_times_sql` of those same files."""
+
+
+def listing(files: Sequence[Path]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]" if files else ""
+
+
+def view_queries(
+    files: Files, shared_times: SharedTimes = lambda _: None, named_in: str | None = None
+) -> dict[str, Callable[[], str]]:
+    """What makes each view's query, so that a view which is not wanted costs nothing.
+
+    Most of a query for few rows is spent on binding columns. For those, the views of samples can be cut down
+    to their keys and the columns that are `named_in` some SQL.
+    """
+    only = None if named_in is None else words_of(named_in)
+
+    def scan(spec: TableSpec) -> str:
+        return scan_files(files(spec), spec.schema)
+
+    queries: dict[str, Callable[[], str]] = {}
+    for family in FAMILIES:
+        tables = TABLES_OF[family]
+        for suffix, spec in [("", tables.raw), ("_1m", tables.minutes), ("_1h", tables.hours)]:
+            queries[family.name + suffix] = partial(_sample_query, family, spec, files, shared_times, only)
+    for suffix, spec in [("", LEDGER_MINUTES), ("_1h", LEDGER_HOURS)]:
+        queries[f"efficiency{suffix}"] = partial(_efficiency_query, "node", spec, scan)
+        queries[f"job_efficiency{suffix}"] = partial(_efficiency_query, "job", spec, scan)
+    return (
+        queries
+        | inventory_queries(lambda: scan(INVENTORY))
+        | check_queries(lambda: scan(CHECKS))
+        | job_queries(lambda: scan(JOB_SUMMARIES))
+        | {
+            "job_records": lambda: f"FROM {scan(JOB_RECORDS)}",
+            "alerts": lambda: (
+                f"""SELECT * REPLACE (evidence::JSON AS evidence, jobs::JSON::VARCHAR[] AS jobs)
+            FROM {scan(ALERTS)}
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1"""
+            ),
+            "events": lambda: (
+                f"""FROM {scan(EVENTS)}
+            QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY witness = '{FROM_NVML}', ts) = 1"""
+            ),
+            "logs": lambda: f"FROM {scan(LOGS)}",
+            "gaps": lambda: gaps_query(scan(RECEIPTS)),
+            "nodes": lambda: nodes_query(partial(_scan_columns, files)),
+        }
+    )
+
+
+def private_queries(files: Files, named_in: str | None = None) -> dict[str, Callable[[], str]]:
+    """For our own reports: whole tables, and when each family has rows. Each is made only when named."""
+    only = None if named_in is None else words_of(named_in)
+
+    def whole(spec: TableSpec) -> str:
+        return f"FROM {scan_files(files(spec), spec.schema)}"
+
+    def ticks(tables: SampleTables) -> str:
+        is_shared = tables.families[0].is_slow
+        rows = _scan_columns(files, tables.raw, ["node", "ts", *[FAMILY_COLUMN] * is_shared])
+        family = FAMILY_COLUMN if is_shared else literal(tables.raw.name)
+        return f"SELECT node, ts, {family} AS family FROM {rows}"
+
+    specs = (LEDGER_MINUTES, LEDGER_HOURS, JOB_SUMMARIES, *(tables.hours for tables in SAMPLE_TABLES))
+    wholes = {f"_{spec.name}": partial(whole, spec) for spec in specs}
+    distinct = {f"_distinct_{one.name}": partial(_distinct_query, one, files, only) for one in FAMILIES}
+    coverage = ["node", "ts", "ts__min", "ts__max", "samples__sum", "tick_ms__last"]
+    return {
+        **wholes,
+        **distinct,
+        "_ticks": lambda: " UNION ALL ".join(map(ticks, SAMPLE_TABLES)),
+        "_last_samples": lambda: last_samples_query(scan_files(files(RECEIPTS), RECEIPTS.schema)),
+        "_coverage": lambda: f"FROM {_scan_columns(files, TABLES_OF[CPU].hours, coverage)}",
+    }
+
+
+def _distinct_query(family: Family, files: Files, only: set[str] | None) -> str:
+    """A clock that is set back gives its ticks a second time. This has only the sample that came last."""
+    values, rows = _raw_rows(family, files, only, also={"message_number"})
+    last = "QUALIFY rank() OVER (PARTITION BY node, ts ORDER BY message_number DESC NULLS LAST) = 1"
+    return _projection(values, f"(FROM {rows} {last})")
+
+
+def _efficiency_query(kind: str, spec: TableSpec, scan: Callable[[TableSpec], str]) -> str:
+    parts = f"(FROM {scan(spec)} WHERE kind = '{kind}')"
+    if kind == "node":
+        return efficiency_sql(parts, ["ts", "node"], NODE_FIGURES)
+    return efficiency_sql(parts, ["ts", "node", "job_id"], JOB_FIGURES)
+
+
+def _scan_columns(files: Files, spec: TableSpec, names: Sequence[str]) -> str:
+    return scan_files(files(spec), pa.schema(map(spec.schema.field, names)))
+
+
+def words_of(sql: str) -> set[str]:
+    return set(re.findall(r"\w+", sql.lower()))
+
+
+def _sample_query(
+    family: Family, spec: TableSpec, files: Files, shared_times: SharedTimes, only: set[str] | None
+) -> str:
+    if not spec.window_s:
+        return _projection(*_raw_rows(family, files, only))
+    keys = key_names(part_schema((family,)))
+    values = {one.name: one.of_window for one in _wanted(family, only)}
+    schema = _needed(part_schema((family,)), values, keys)
+    parts = _of_family(family, scan_files(files(spec), schema))
+    if only is None and (is_shared := shared_times(spec)):  # For few rows, a second scan costs more.
+        merged = merge_sql(f"{parts} WHERE {is_shared}", schema)
+        windows = f"(FROM {parts} WHERE NOT {is_shared} UNION ALL BY NAME {merged})"
+    else:
+        windows = f"({merge_sql(parts, schema)})"
+    return _projection(values, windows)
+
+
+def _wanted(family: Family, only: set[str] | None) -> list[Column]:
+    keys = key_names(part_schema((family,)))
+    return [one for one in view_columns(family) if only is None or one.name in only or one.name in keys]
+
+
+def _raw_rows(
+    family: Family, files: Files, only: set[str] | None, also: Iterable[str] = ()
+) -> tuple[dict[str, str], str]:
+    """The SQL of each column, and of the rows that these are made from."""
+    values = {one.name: one.of_row for one in _wanted(family, only) if one.of_row}
+    schema = _needed(raw_schema(family), values, key_names(part_schema((family,))).union(also))
+    return values, _of_family(family, scan_files(files(TABLES_OF[family].raw), schema))
+
+
+def _needed(schema: pa.Schema, values: dict[str, str], keys: set[str]) -> pa.Schema:
+    words = words_of(" ".join(values.values()))
+    needed = keys | words | {word.replace("__last", "__at") for word in words}
+    return pa.schema(field for field in schema if field.name in needed)
+
+
+def view_over(family: Family, rows: str, only: Container[str] | None = None) -> str:
+    """The family's view over `rows`, which are those of its raw table.
+
+    Most of a small query's time goes into binding columns, so it may name the `only` ones that it needs.
+    """
+    wanted = [one for one in view_columns(family) if only is None or one.name in only]
+    return _projection({one.name: one.of_row for one in wanted if one.of_row}, _of_family(family, rows))
+
+
+def _of_family(family: Family, rows: str) -> str:
+    return f"(FROM {rows} WHERE {FAMILY_COLUMN} = '{family.name}')" if family.is_slow else rows
+
+
+def _projection(values: dict[str, str], rows: str) -> str:
+    columns = ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items())
+    return f"SELECT {columns} FROM {rows}"
+
+
+def scan_files(files: str, schema: pa.Schema) -> str:
+    types = {field.name: SQL_TYPES[field.type] for field in schema}
+    if not files:
+        nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in types.items())
+        return f"(SELECT {nulls} WHERE false)"
+    # Stating the columns lets older files lack some, without union_by_name opening them all beforehand.
+    # As one text, they are parsed and bound many times faster than as an expression each.
+    columns = ", ".join(f"{name}={{name: {name}, type: {kind}}}" for name, kind in types.items())
+    return f"read_parquet({files}, schema = '{{{columns}}}'::{_SCHEMA_TYPE}, hive_partitioning = false)"

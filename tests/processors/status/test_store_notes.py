@@ -1,0 +1,30 @@
+import shutil
+
+from rackpulse.config.settings import Settings
+from rackpulse.processors.ingest.copies import occupy
+from rackpulse.processors.status.report import examine
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.retention import declaring_retention
+from tests.support.samples import ingest, sample
+
+
+def notes(store):
+    figures = examine(Settings(data=store.folder)).figures
+    return [one.detail for one in figures if (one.measure.part, one.state) == ("store", "note")]
+
+
+def test_status_names_the_tiers_that_never_expire(store):
+    ingest(store, sample(0, cpu={"cores": 1}))
+    with declaring_retention(store, Settings(keep_raw_days=7)):
+        assert notes(store) == [
+            "the store has no record of keep_minutes_days, keep_logs_days, so those rows never expire"
+        ]
+    with declaring_retention(store, Settings(keep_minutes_days=90, keep_logs_days=2)):
+        assert notes(store) == []
+
+
+async def test_status_says_that_a_copy_stands_by(store, tmp_path):
+    async with occupy(store, store.identity().id, None):
+        copy = Store(shutil.copytree(store.folder, tmp_path / "copy"))
+    async with occupy(copy, store.identity().id, None):
+        assert (notes(store), notes(copy)) == ([], ["this is a copy of the store, and publishes no alerts"])

@@ -1,0 +1,126 @@
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from rackpulse.sinks.tables.parquet import write_files
+from rackpulse.sinks.tables.table import list_files
+from rackpulse.sinks.tables.vacuum import UNUSED_FILE, Vacuum
+from tests.support.clocks import WrongClock
+from tests.support.programs import REPOSITORY
+from tests.support.tables import SPEC, compact_once, numbered, open_table, stored
+
+HOUR = 3600
+
+
+@pytest.fixture
+def set_uptime(monkeypatch):
+    return lambda seconds: monkeypatch.setattr(time, "monotonic", lambda: seconds)
+
+
+def fill(table, numbers):
+    for number in numbers:
+        table.append([numbered(number, number + 1)])
+    return table
+
+
+def live_files(table):
+    return {table.folder / file.path for file in list_files(table.snapshot)}
+
+
+def test_a_file_goes_an_hour_after_it_was_last_in_use_whatever_its_date(tmp_path, set_uptime):
+    table, vacuum = fill(open_table(tmp_path), range(8)), Vacuum()
+    set_uptime(0)
+    vacuum.clean_table(table)
+    replaced = live_files(table)
+    compact_once(table)
+    [current] = live_files(table)
+    abandoned, being_committed = current.with_name("a.parquet"), current.with_name("b.parquet")
+    abandoned.touch()
+    for path in current.parent.iterdir():
+        os.utime(path, (0, 0))
+    for uptime_s in (HOUR, 2 * HOUR - 1):
+        set_uptime(uptime_s)
+        vacuum.clean_table(table)
+    assert set(current.parent.iterdir()) == {*replaced, current, abandoned}
+    being_committed.touch()
+    os.utime(being_committed, (0, 0))
+    set_uptime(2 * HOUR)
+    vacuum.clean_table(table)
+    assert set(current.parent.iterdir()) == {current, being_committed}
+    assert stored(tmp_path) == list(range(8))
+
+
+def test_the_log_is_kept_from_the_checkpoint_that_was_the_last_an_hour_ago(tmp_path, set_uptime):
+    table, vacuum = open_table(tmp_path), Vacuum()
+    for uptime_s, numbers in [(0, range(21)), (HOUR, range(21, 41))]:
+        set_uptime(uptime_s)
+        vacuum.clean_table(fill(table, numbers))
+    assert sorted(int(entry.stem) for entry in tmp_path.glob("_delta_log/*.json")) == list(range(19, 42))
+    assert stored(tmp_path) == list(range(41))
+
+
+@pytest.mark.parametrize(("is_damaged", "runs"), [(False, 13), (True, 14)])
+def test_short_runs_add_up_to_the_hour(tmp_path, set_uptime, is_damaged, runs):
+    table = fill(open_table(tmp_path), [0])
+    abandoned = min(live_files(table)).with_name("a.parquet")
+    abandoned.touch()
+    for run in range(runs):
+        assert abandoned.exists()
+        set_uptime(10**6 * run)
+        (vacuum := Vacuum()).clean_table(table)
+        set_uptime(10**6 * run + HOUR // 12)
+        vacuum.save_ages()
+        if is_damaged and run == 0:
+            (tmp_path / UNUSED_FILE).write_text("{")
+    assert not abandoned.exists()
+
+
+def test_only_old_scratch_files_and_old_empty_folders_are_removed(store, set_uptime):
+    def made(*names):
+        for name in names:
+            path = store.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.mkdir() if name.endswith("/") else path.touch()
+            yield path
+
+    scratch = [".a.tmp", ".a.tmp.wal", "cluster-rules/.a.tmp", "checkpoints/spool.0/.a.tmp"]
+    scratch += ["tables/cpu/_delta_log/00000000000000000001.json#1", "tables/cpu/period=2026-03-01/"]
+    gone, kept = [*made(*scratch)], [*made("notes.tmp", "tables/cpu/period=2026-03-02/a.parquet")]
+    set_uptime(0)
+    (vacuum := Vacuum()).remove_leftovers(store)
+    kept += made(".b.tmp", "tables/cpu/period=2026-03-03/")
+    set_uptime(HOUR)
+    vacuum.remove_leftovers(store)
+    assert [path for path in gone + kept if path.exists()] == kept
+
+
+OTHER_PROCESSOR = """
+import pathlib, sys
+from rackpulse.sinks.tables.vacuum import Vacuum
+from tests.support.tables import compact_once, numbered, open_table
+
+table, vacuum = open_table(pathlib.Path(sys.argv[1])), Vacuum()
+for number in range(8, 48):
+    table.append([numbered(number, number + 1)])
+    compact_once(table)
+    vacuum.clean_table(table)
+"""
+
+
+@pytest.mark.parametrize(
+    "error_h", [8760, *(pytest.param(hours, marks=pytest.mark.long) for hours in (3, -3, -8760))]
+)
+def test_a_process_with_a_wrong_clock_takes_nothing_that_another_is_using(tmp_path, error_h):
+    table = fill(open_table(tmp_path / "table"), range(8))
+    being_read = live_files(table)
+    being_committed = write_files(table.folder, SPEC, numbered(48, 49).rows.drop("offset"), is_new_data=True)
+    environment = WrongClock(tmp_path / "clock", error_h * HOUR).environment
+    command = [sys.executable, "-c", OTHER_PROCESSOR, table.folder]
+    subprocess.run(command, cwd=REPOSITORY, env=environment, check=True)
+    Vacuum().clean_table(open_table(table.folder))
+    assert table.commit(being_committed, {"p1": 1})
+    assert all(file.exists() for file in being_read)
+    assert stored(table.folder) == list(range(49))
