@@ -42,8 +42,8 @@ bench-months: .venv/.runtime  ## 30 days of storing, compacting and expiring, ac
 bench-pages: .venv/.dev  ## the dashboard's queries on a store of 256 nodes
 	$(BIN)/python -m benchmarks.pages $(ARGS)
 
-docs: .venv/.runtime  ## rewrite docs/columns.md from the metric catalogue
-	$(BIN)/python -m tools.column_docs > docs/columns.md
+docs: .venv/.runtime  ## rewrite docs/reference/columns.md from the metric catalogue
+	$(BIN)/python -m tools.column_docs > docs/reference/columns.md
 
 pictures: .venv/.dev  ## redraw the README's pictures from the demo; needs Chromium
 	$(BIN)/python -m tools.pictures

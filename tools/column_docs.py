@@ -1,4 +1,4 @@
-"""Prints docs/columns.md from the views' descriptions."""
+"""Prints docs/reference/columns.md from the views' descriptions."""
 
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.sinks.views.columns import view_columns

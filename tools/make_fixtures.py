@@ -1,6 +1,6 @@
 """Writes what this release stores and sends to tests/fixtures/vN, for all later releases to read.
 
-See docs/upgrades.md.
+See docs/how-to/upgrades.md.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""How well the alert rules find simulated faults. See docs/simulator.md."""
+"""How well the alert rules find simulated faults. See docs/reference/simulator.md."""
 
 import fnmatch
 import multiprocessing

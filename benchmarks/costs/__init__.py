@@ -1,1 +1,1 @@
-"""What rackpulse costs beside the tools that it replaces. See docs/performance.md."""
+"""What rackpulse costs beside the tools that it replaces. See docs/reference/performance.md."""

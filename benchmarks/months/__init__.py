@@ -1,1 +1,1 @@
-"""What grows in a month of running, and whether readers notice the upkeep. See docs/retention.md."""
+"""What grows in a month of running, and whether readers notice the upkeep. See docs/concepts/retention.md."""

@@ -1,4 +1,4 @@
-"""How long each page's queries take on a large store. See docs/performance.md."""
+"""How long each page's queries take on a large store. See docs/reference/performance.md."""
 
 import logging
 import os

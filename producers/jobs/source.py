@@ -38,7 +38,7 @@ _UNSURE = Gap(
     "some jobs' unused GPUs",
     "absent",
     "nothing on the node tells for sure which they are",
-    "Add the Prolog in docs/sources.md, and have Slurm name GPUs by UUID.",
+    "Add the Prolog in docs/reference/sources.md, and have Slurm name GPUs by UUID.",
 )
 
 

@@ -1,4 +1,4 @@
-"""`make chaos`. See docs/faults.md."""
+"""`make chaos`. See docs/concepts/faults.md."""
 
 import logging
 import random

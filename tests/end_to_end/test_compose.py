@@ -140,7 +140,9 @@ def test_kafka_is_closed_to_the_host_unless_it_is_opened_as_the_docs_say(tmp_pat
     for service in project["services"].values():
         assert "RACKPULSE_KAFKA" not in service.get("environment", {}) or "kafka" in service["networks"]
 
-    [override] = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/deployment.md").read_text(), re.S)
+    [override] = re.findall(
+        r"```yaml\n(.*?)```", (REPOSITORY / "docs/how-to/deployment.md").read_text(), re.S
+    )
     (tmp_path / "override.yaml").write_text(override)
     kafka = read_project(tmp_path / "override.yaml")["services"]["kafka"]
     assert set(kafka["networks"]) == {"kafka", "default"} and kafka["ports"][0]["published"] == "9092"

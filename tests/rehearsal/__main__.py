@@ -1,4 +1,4 @@
-"""`make rehearsal`. See docs/rehearsal.md."""
+"""`make rehearsal`. See docs/concepts/rehearsal.md."""
 
 import logging
 import signal

@@ -1,4 +1,4 @@
-"""Holds the store and the topics against the truth. docs/rehearsal.md explains each tolerance."""
+"""Holds the store and the topics against the truth. docs/concepts/rehearsal.md explains each tolerance."""
 
 from bisect import bisect
 from collections import Counter, defaultdict

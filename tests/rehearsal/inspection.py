@@ -12,7 +12,7 @@ from tests.rehearsal.site import STATUS_PORT
 from tests.support.pages import expect_texts
 
 _STALE_S = 30
-"""And two ticks, as in docs/status.md."""
+"""And two ticks, as in docs/reference/status.md."""
 
 
 def inspect_health(site):

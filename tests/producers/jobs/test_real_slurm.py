@@ -102,7 +102,7 @@ def test_gpus_that_are_held_and_never_used(slurm, nvml, start):
 
 def test_the_documented_prolog_tells_the_gpus_of_a_job_that_runs_nothing(slurm, nvml, start):
     slurm.set_prolog(
-        re.search(r"#!/bin/sh\n[^`]*job-gpus[^`]*", (REPOSITORY / "docs/sources.md").read_text())[0]
+        re.search(r"#!/bin/sh\n[^`]*job-gpus[^`]*", (REPOSITORY / "docs/reference/sources.md").read_text())[0]
     )
     slurm.run("salloc", "--no-shell", "--gres=gpu:1")
     job_id = slurm.run("squeue", "-h", "-o", "%A")

@@ -44,7 +44,7 @@ def retention_is_set_and_forgotten(site, chance):
 
 
 def restore_drill(site, _):
-    """A backup and a drill, as in docs/operations.md."""
+    """A backup and a drill, as in docs/how-to/operations.md."""
     copy = site.folder / "restored"
     with site.restart_lock:
         for service in (writers := [*site.processors, site.notify]):
