@@ -23,7 +23,7 @@ from tests.support.programs import REPOSITORY, require, run, wait_until
 from tests.support.samples import at, ingest, sample
 from tools.local_kafka import free_port
 
-PAGE = (REPOSITORY / "docs" / "status.md").read_text()
+PAGE = (REPOSITORY / "docs/reference/status.md").read_text()
 ODD_NAME = "=[bold]n2"
 
 

@@ -10,6 +10,6 @@ def test_the_slow_interval_is_whole_ticks(interval, slow_tick_ms):
 
 
 def test_every_setting_is_in_the_manual():
-    manual = (REPOSITORY / "docs" / "commands.md").read_text()
+    manual = (REPOSITORY / "docs/reference/commands.md").read_text()
     first_cells = "".join(line.split("|")[1] for line in manual.splitlines() if line.startswith("|"))
     assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in first_cells] == []

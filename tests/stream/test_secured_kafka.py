@@ -117,7 +117,7 @@ async def test_every_client_names_a_wrong_password(locks):
 
 
 async def test_the_documented_acls_suffice_and_a_stranger_is_denied(broker):
-    manual = (REPOSITORY / "docs" / "kafka-security.md").read_text()
+    manual = (REPOSITORY / "docs/how-to/kafka-security.md").read_text()
     rules = re.findall(r"^\| `(\w+)`[^|]*\| (\w+) \| (topic|group) \| `(.+)` \|$", manual, re.MULTILINE)
     for user, *rule in rules:
         await broker.locks.allow(user, *rule)

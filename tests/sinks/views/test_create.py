@@ -151,7 +151,7 @@ def test_the_column_reference_is_current():
     generated = subprocess.check_output(
         [sys.executable, "-m", "tools.column_docs"], text=True, cwd=REPOSITORY
     )
-    assert (REPOSITORY / "docs" / "columns.md").read_text() == generated, "run `make docs`"
+    assert (REPOSITORY / "docs/reference/columns.md").read_text() == generated, "run `make docs`"
 
 
 def test_a_view_that_is_cut_down_keeps_its_keys_and_merges_as_the_whole_one_does(store):
