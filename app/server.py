@@ -1,4 +1,4 @@
-"""Starts Streamlit with safe settings, behind the login."""
+"""Runs the dashboard: Streamlit with safe options, behind the host check and the login."""
 
 import asyncio
 import ipaddress
@@ -13,9 +13,8 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from msgspec.structs import replace
-
 from rackpulse.app.components.colours import BLUE, COLOURS, SKY
+from rackpulse.config.dashboard import DashboardSettings
 from rackpulse.config.loading import without_settings
 from rackpulse.config.login import Login, host_of, public_origin, read_login
 from rackpulse.config.settings import Settings
@@ -24,8 +23,7 @@ from rackpulse.system.logs import log
 from rackpulse.system.permissions import close_to_others
 
 _PAGES_SETTINGS = [
-    f"RACKPULSE_{name}"
-    for name in ("DATA", "NO_LOGIN", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
+    f"RACKPULSE_{name}" for name in ("DATA", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
 ]
 _OPTIONS = {
     "browser.gatherUsageStats": False,
@@ -35,11 +33,11 @@ _OPTIONS = {
     "global.developmentMode": False,
     "logger.hideWelcomeMessage": True,
     "logger.level": "warning",
-    "server.allowedHosts": ["*"],  # KnownHosts does this, for every route.
+    "server.allowedHosts": ["*"],  # KnownHosts checks the host instead, on every route.
     "server.baseUrlPath": "",
     "server.fileWatcherType": "none",
     "server.headless": True,
-    # One colour for both themes would switch the dark one off.
+    # Each theme gets its own colours, since a plain theme.primaryColor would disable the dark theme.
     "theme.dark.primaryColor": SKY,
     "theme.light.primaryColor": BLUE,
     "theme.dark.chartCategoricalColors": COLOURS,
@@ -47,8 +45,8 @@ _OPTIONS = {
 }
 
 
-def check_dashboard(settings: Settings) -> Login | None:
-    """Refuse an address that is taken, and a login or TLS that cannot work."""
+def check_dashboard(settings: DashboardSettings) -> Login | None:
+    """Return the login, after checking that the login, TLS and the address to listen on can all work."""
     login = read_login(settings)
     _check_tls(settings)
     try:
@@ -63,69 +61,70 @@ def check_dashboard(settings: Settings) -> Login | None:
     return login
 
 
-def for_demo(settings: Settings) -> Settings:
-    """The demo has nothing to hide from this machine's users, so on loopback it needs no token."""
+def for_demo(settings: DashboardSettings) -> DashboardSettings:
+    """Waive the generated token on loopback, since the demo has nothing to hide from local users."""
     login = read_login(settings)
-    with suppress(OSError, UnicodeError):  # check_dashboard tells what is wrong with the address.
+    with suppress(OSError, UnicodeError):  # check_dashboard reports a bad address.
         if login and login.is_generated and not settings.public_url and _is_loopback(settings):
-            return replace(settings, no_login=True)
+            return settings.with_keys(no_login=True)
     return settings
 
 
-def serve(settings: Settings) -> NoReturn:
+def serve(all_settings: Settings) -> NoReturn:
     """Run the dashboard in this process until a signal comes or the duration is over."""
+    settings = all_settings.dashboard
     login = check_dashboard(settings)
-    # The server has these signals while it runs, and raises them again once it has stopped.
+    # Uvicorn handles these signals while it runs, and raises them again once it has stopped.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: _exit())
-    # The pages learn what they need: no secret, and nothing else that they would have to check again.
+    # Pages load their settings from the environment. Leave only those that they use, and so no secret.
     for name in os.environ.keys() - without_settings(os.environ):
         del os.environ[name]
-    os.environ |= {name: settings.as_environment()[name] for name in _PAGES_SETTINGS}
+    os.environ |= {name: all_settings.as_environment()[name] for name in _PAGES_SETTINGS}
     if login and not _is_loopback(settings) and not _url(settings).startswith("https:"):
         log.warning("without TLS, the login and the pages cross the network in clear")
-    _run_streamlit(settings, login)
+    _run_streamlit(settings, login, all_settings.duration)
     _exit()
 
 
-def _run_streamlit(settings: Settings, login: Login | None) -> None:
+def _run_streamlit(settings: DashboardSettings, login: Login | None, duration_s: float | None) -> None:
     import streamlit as st
     from starlette.middleware import Middleware
     from streamlit import net_util
 
     from rackpulse.app.auth.gate import Gate
     from rackpulse.app.auth.hosts import KnownHosts
-    from rackpulse.app.auth.oidc import streamlit_secrets
-    from rackpulse.app.auth.sessions import Sessions, sessions_folder
+    from rackpulse.app.auth.session_store import SessionStore, sessions_folder
+    from rackpulse.app.auth.viewer import TRUSTED_HEADERS
 
     @asynccontextmanager
     async def announce(_: object) -> AsyncIterator[None]:
         query = f"/?token={login.token}" if login and login.is_generated else ""
         print(f"Dashboard: {_url(settings)}{query}", flush=True)
-        if settings.duration is not None:
-            asyncio.get_running_loop().call_later(settings.duration, signal.raise_signal, signal.SIGTERM)
+        if duration_s is not None:
+            asyncio.get_running_loop().call_later(duration_s, signal.raise_signal, signal.SIGTERM)
         yield
 
     # Streamlit would ask an outside service for our public address when a foreign page connects.
     net_util.get_external_ip = lambda: None  # type: ignore[assignment]
-    # The server sets its own log level after Streamlit has applied ours.
+    # A filter, because Uvicorn resets its log level after Streamlit has applied ours.
     logging.getLogger("uvicorn.error").addFilter(lambda record: record.levelno >= logging.WARNING)
     origin = public_origin(settings)
     middleware = [Middleware(KnownHosts, _host_names(settings))]
     if login:
-        # A generated token ends with this process, and so do its logins.
-        sessions = Sessions(None if login.is_generated else sessions_folder())
+        # A generated token is valid only for this process, so its sessions need no files.
+        sessions = SessionStore(None if login.is_generated else sessions_folder())
         middleware.append(Middleware(Gate, login, sessions, settings.port, origin))
-    secrets = streamlit_secrets(login.provider) if login and login.provider else None
-    # Inside `pages`, since Streamlit would run a folder of that name beside the script without our frame.
+    # The script is inside `pages`: Streamlit would serve a folder of that name beside it as bare pages.
     script = Path(__file__).parent / "pages" / "main.py"
-    sys.argv = [str(script)]  # Streamlit puts this file's folder first among the modules.
-    st.App(script, secrets=secrets, lifespan=announce, middleware=middleware).run(
+    sys.argv = [str(script)]  # Streamlit puts the folder of argv[0] first on sys.path.
+    st.App(script, lifespan=announce, middleware=middleware).run(
         config=_OPTIONS
         | {
             "server.address": settings.address,
             "server.port": settings.port,
             "server.corsAllowedOrigins": [origin] if origin else [],
+            "server.trustedUserHeaders": TRUSTED_HEADERS if login else {},
             "server.sslCertFile": settings.tls_cert_file and str(settings.tls_cert_file),
             "server.sslKeyFile": settings.tls_key_file and str(settings.tls_key_file),
         }
@@ -133,12 +132,12 @@ def _run_streamlit(settings: Settings, login: Login | None) -> None:
 
 
 def _exit() -> NoReturn:
-    """A page's thread may still be inside DuckDB, where the interpreter's own exit would abort it."""
+    """Exit at once. A normal exit would abort the process if a page's thread is still inside DuckDB."""
     os._exit(0)
 
 
 def _keep_output_private() -> None:
-    """The link is printed there, and a shell or Slurm makes a log file that everybody can read."""
+    """If stdout is a file, hide it from other users: it gets the token, and logs are often readable."""
     output = Path("/proc/self/fd/1")
     try:
         if output.is_file():
@@ -150,7 +149,7 @@ def _keep_output_private() -> None:
         ) from None
 
 
-def _check_tls(settings: Settings) -> None:
+def _check_tls(settings: DashboardSettings) -> None:
     certificate, key = settings.tls_cert_file, settings.tls_key_file
     if not certificate and not key:
         return
@@ -166,17 +165,17 @@ def _check_tls(settings: Settings) -> None:
         raise RackpulseError(f"cannot use {certificate} and {key} for TLS: {cause}") from None
 
 
-def _resolve(settings: Settings) -> tuple[socket.AddressFamily, tuple[object, ...]]:
+def _resolve(settings: DashboardSettings) -> tuple[socket.AddressFamily, tuple[object, ...]]:
     family, _, _, _, address = socket.getaddrinfo(settings.address, settings.port, type=socket.SOCK_STREAM)[0]
     return family, address
 
 
-def _is_loopback(settings: Settings) -> bool:
+def _is_loopback(settings: DashboardSettings) -> bool:
     _, (host, *_) = _resolve(settings)
     return ipaddress.ip_address(str(host)).is_loopback
 
 
-def _host_names(settings: Settings) -> list[str]:
+def _host_names(settings: DashboardSettings) -> list[str]:
     own = [socket.gethostname(), *([] if _is_loopback(settings) else [socket.getfqdn()])]
     return [
         "localhost",
@@ -188,7 +187,7 @@ def _host_names(settings: Settings) -> list[str]:
     ]
 
 
-def _url(settings: Settings) -> str:
+def _url(settings: DashboardSettings) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.address, settings.address)
     scheme = "https" if settings.tls_cert_file else "http"
     return public_origin(settings) or f"{scheme}://{f'[{host}]' if ':' in host else host}:{settings.port}"

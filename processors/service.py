@@ -5,8 +5,10 @@ import errno
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
+from rackpulse.config.retention import RetentionSettings
 from rackpulse.processors.failures import Failure, Failures, save_failures
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.maintenance.tasks import Upkeep
@@ -34,19 +36,27 @@ _NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 class Processor:
-    def __init__(self, store: Store, stream: Stream, settings: Settings, rules: NodeRules) -> None:
+    def __init__(
+        self,
+        store: Store,
+        stream: Stream,
+        rules: NodeRules,
+        alerts: AlertSettings,
+        retention: RetentionSettings,
+        heartbeat: Path | None,
+    ) -> None:
         self._store = store
         self._stream = stream
-        self._heartbeat = Heartbeat(settings.heartbeat)
+        self._heartbeat = Heartbeat(heartbeat)
         self._pipeline = Pipeline(store, rules)
         self._failures = rules.failures
         self._upkeep_failures = Failures()
         """With those of the cluster's rules. They count only while we own partition 0."""
         self._saved_failures: list[Failure] | None = None
-        self._watch = ClusterWatch(store, settings, self._upkeep_failures)
+        self._watch = ClusterWatch(store, alerts, self._upkeep_failures)
         self._watch_round: asyncio.Task[list[Outgoing]] | None = None
         self._watched_at_s = time.monotonic()
-        self._upkeep = Upkeep(store, settings, self._upkeep_failures)
+        self._upkeep = Upkeep(store, retention, self._upkeep_failures)
         self._upkeep_round: asyncio.Task[None] | None = None
         # Only the run loop touches these two, and it removes a message only once the stream has it.
         self._unpublished: list[Outgoing] = []
@@ -183,7 +193,7 @@ class Processor:
         failures = self._failures.current() + (self._upkeep_failures.current() if self._does_upkeep() else [])
         if failures != self._saved_failures:
             with suppress(OSError):  # They are in the log, and the next flush tries again.
-                await asyncio.to_thread(save_failures, self._store.folder, self._partitions, failures)
+                await asyncio.to_thread(save_failures, self._store.storage, self._partitions, failures)
                 self._saved_failures = failures
 
     def _is_flush_due(self) -> bool:

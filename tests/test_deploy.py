@@ -150,7 +150,7 @@ def test_the_examples_in_comments_are_settings_too(tmp_path):
     (tmp_path / "all.toml").write_text(text)
     settings = load_settings(config=tmp_path / "all.toml")
     assert list(settings.receivers) == ["oncall"]
-    assert {tier: getattr(settings, tier) for tier in DEFAULT_DAYS} == DEFAULT_DAYS
+    assert {tier: getattr(settings.retention, tier) for tier in DEFAULT_DAYS} == DEFAULT_DAYS
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_a_login_is_read_from_its_credential(name, setting):
     path = DEPLOY / "optional" / f"{name}.conf"
     settings = load_settings(environment=dict(one.split("=") for one in values(path, "Environment")))
     [credential] = values(path, "LoadCredential")
-    assert str(getattr(settings, setting)) == f"/run/credentials/%n/{credential.partition(':')[0]}"
+    assert str(settings.by_key()[setting]) == f"/run/credentials/%n/{credential.partition(':')[0]}"
 
 
 def test_sysusers_makes_the_units_users(tmp_path):

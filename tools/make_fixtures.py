@@ -13,7 +13,7 @@ import click
 import msgspec
 import time_machine
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, WIRE_VERSION, encode
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.moments import microseconds
@@ -89,7 +89,7 @@ def _run_a_processor(store: Store, spool_folder: Path) -> None:
                 _compact(store)
     JobSummaries(store).catch_up()
     # The check's alert stays in the journal, as one that may not have been published.
-    ClusterWatch(store, Settings()).take_up_checks(microseconds(inputs.END))
+    ClusterWatch(store, AlertSettings()).take_up_checks(microseconds(inputs.END))
     for topic in (ALERTS_TOPIC, DEAD_LETTERS_TOPIC):
         with Spool(spool_folder, "writer", topic) as spool:
             for message in (one for one in published if one.topic == topic):

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import Alert, Sample, decode_alert, encode
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
@@ -53,7 +53,7 @@ def replay(ticks: Iterable[tuple[int, list[Sample]]]) -> Iterator[tuple[int, Ale
 
     Node rules decide the same in batches of any size, so they run ahead in large ones.
     """
-    settings, ticks = Settings(), iter(ticks)
+    settings, ticks = AlertSettings(), iter(ticks)
     processor = PartitionProcessor(Partition("replay", 0), PartitionState(), 0)
     rules, cluster, tables = NodeRules(settings), ClusterRules(settings), _Tables()
     pulses: dict[str, Pulse] = {}

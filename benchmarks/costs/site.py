@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.kafka import KafkaSettings
 from rackpulse.processors.status.checkpoint_status import read_marks
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
@@ -19,7 +19,7 @@ from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import create_missing_topics
 from tools import local_kafka
 
-PARTITIONS = Settings().partitions
+PARTITIONS = KafkaSettings().partitions
 _PATIENCE_S = 1200
 _BROKER = local_kafka.Extras(
     # The optimising compiler, as at a site. The tests do without it, to start sooner.

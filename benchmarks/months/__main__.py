@@ -57,9 +57,9 @@ def run(settings: Settings, days: int, step_s: int) -> Reader:
     start_s = (int(time.time()) // DAY_S - days - 1) * DAY_S
     clock.jump_to(start_s)
     store.prepare()
-    with declaring_retention(store, settings):
+    with declaring_retention(store, settings.retention):
         refresh_views_file(store)
-    pipeline, upkeep = Pipeline(store), Upkeep(store, settings)
+    pipeline, upkeep = Pipeline(store), Upkeep(store, settings.retention)
     pipeline.assign([_PARTITION])
     ends_s, terminal = range(step_s, days * DAY_S + 1, step_s), Console(stderr=True)
     # Rich would draw the rows above its bar, on standard error.

@@ -85,7 +85,7 @@ def _compare(
 ) -> None:
     column, per_s = _COUNTERS[family]
     tier = TIERS.get(family + suffix)
-    days = tier and (getattr(settings, tier) or DEFAULT_DAYS[tier])
+    days = tier and (getattr(settings.retention, tier) or DEFAULT_DAYS[tier])
 
     def expected(expired_at_s: int, end_s: int) -> tuple[int, int]:
         first_s = max((expired_at_s - HOUR_S) // DAY_S - days, 0) * DAY_S if days else 0

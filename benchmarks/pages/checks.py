@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
 from rackpulse.analysis.checks.assessment import assess
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, Measurement, Outline
 from rackpulse.model.readings import MICRO
 

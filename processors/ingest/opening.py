@@ -23,9 +23,9 @@ from rackpulse.system.spool_safety import make_safe_way
 @asynccontextmanager
 async def open_processor(settings: Settings, spool_folder: Path | None) -> AsyncIterator[Processor]:
     """A processor on Kafka if the settings name it, and otherwise on the spool."""
-    store, rules = Store(settings.data), NodeRules(settings)
+    store, rules = Store(settings.data), NodeRules(settings.alerts)
     identity = await asyncio.to_thread(store.prepare)
-    brokers = brokers_of(settings) if settings.kafka else None
+    brokers = brokers_of(settings.kafka) if settings.kafka.brokers else None
     last_reader = None
     if spool_folder and not brokers:
         make_safe_way(spool_folder, settings.data)
@@ -33,10 +33,10 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         location = await enter(occupy(store, identity.id, brokers, last_reader))
-        await asyncio.to_thread(stack.enter_context, declaring_retention(store, settings))
+        await asyncio.to_thread(stack.enter_context, declaring_retention(store, settings.retention))
         stream: Stream
         if brokers:
-            stream = await enter(open_kafka_stream(brokers, location.group, settings.partitions))
+            stream = await enter(open_kafka_stream(brokers, location.group, settings.kafka.partitions))
             stream = await enter(standing_by(stream, store, identity.id, location, brokers))
         else:
             assert spool_folder
@@ -50,4 +50,4 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
             stream = await enter((follow_local_stream if is_shared else open_local_stream)(spool_folder))
             if not location.is_standby:
                 save_last_reader(spool_folder, store.folder)
-        yield Processor(store, stream, settings, rules)
+        yield Processor(store, stream, rules, settings.alerts, settings.retention, settings.heartbeat)

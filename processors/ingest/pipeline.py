@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import ALERTS_TOPIC
 from rackpulse.processors.ingest.batch_processing import process_jointly
 from rackpulse.processors.ingest.checkpoints import Checkpoints, PartitionState
@@ -30,7 +30,7 @@ class Pipeline:
     """All its methods block, and one thread at a time may call them."""
 
     def __init__(self, store: Store, rules: NodeRules | None = None) -> None:
-        self._rules = rules or NodeRules(Settings())
+        self._rules = rules or NodeRules(AlertSettings())
         self._store = store
         self._tables = store.open_tables()
         self._checkpoints = Checkpoints(store.checkpoints_folder)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.retention import RetentionSettings
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.maintenance.compactor import Compactor
 from rackpulse.processors.rollups.job_summaries import Batches, JobSummaries
@@ -25,7 +25,7 @@ _REFRESH_VIEWS = "refresh the views file"
 
 
 class Upkeep:
-    def __init__(self, store: Store, settings: Settings, failures: Failures | None = None) -> None:
+    def __init__(self, store: Store, settings: RetentionSettings, failures: Failures | None = None) -> None:
         self._failures = failures or Failures()
         self._expiry, self._vacuum = Expiry(store, settings), Vacuum()
         self._store = store

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from rackpulse.analysis import expiry
 from rackpulse.analysis.history import RAW
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import CPU, GPU, JOB_USAGE, Family
 from rackpulse.model.moments import microseconds
@@ -39,13 +40,14 @@ _CLOCKS_APART = timedelta(seconds=30)
 
 
 def backtest(
-    settings: Settings,
+    data: Path,
+    settings: AlertSettings,
     since: datetime | None = None,
     until: datetime | None = None,
     track: Callable[[Sequence[Any]], Iterable[Any]] = iter,
 ) -> list[Alert]:
     """The last revision of each alert that the settings would have raised. `track` may show progress."""
-    store, node_rules, cluster = Store(settings.data), NodeRules(settings), ClusterRules(settings)
+    store, node_rules, cluster = Store(data), NodeRules(settings), ClusterRules(settings)
     if store.identity() is None:
         raise RackpulseError(f"there is no store in {store.folder}")
     _warn_of_expiry(store, since, until)
@@ -83,7 +85,9 @@ def _warn_of_expiry(store: Store, since: datetime | None, until: datetime | None
         log.warning("Raw rows from before %s have expired, and the rules see only what is left", end)
 
 
-def _lapsed(states: dict[str, NodeState], settings: Settings, until: datetime | None) -> Iterator[Revision]:
+def _lapsed(
+    states: dict[str, NodeState], settings: AlertSettings, until: datetime | None
+) -> Iterator[Revision]:
     """Incidents that time alone has ended since their node's last sample."""
     end_us = min(microseconds(ts) for ts in (until, datetime.now(UTC)) if ts)
     for state in states.values():
@@ -156,11 +160,11 @@ def _of_nodes(
 class _Presence:
     """Takes each sample as heard at its own time. So history shows silence, but no skewed clock."""
 
-    def __init__(self, cluster: ClusterRules, settings: Settings) -> None:
+    def __init__(self, cluster: ClusterRules, settings: AlertSettings) -> None:
         self._cluster = cluster
         self._pulses: dict[str, Pulse] = {}
         self._now_us = 0
-        limits = settings.alert_thresholds
+        limits = settings.thresholds
         self._settled_us = round((max(limits.silent_s, limits.reboot_s) + 60) * MICRO)
 
     def follow(self, history: StoredHistory, span: Span) -> Iterator[Revision]:

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
+from pathlib import Path
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.settings import Settings, default_store
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.processors.status import flow
 from rackpulse.processors.status.checkpoint_status import Marks, read_marks
@@ -54,7 +55,7 @@ def examine(settings: Settings, now: datetime | None = None) -> Report:
                 f"there is no store in {settings.data}",
                 "Name it with --data, or start a processor.",
             )
-            may_be_node = is_slim or settings.data == Settings().data
+            may_be_node = is_slim or settings.data == default_store()
         elif is_slim:
             why, action, may_be_node = (
                 "a slim install cannot read the store",
@@ -62,7 +63,7 @@ def examine(settings: Settings, now: datetime | None = None) -> Report:
                 True,
             )
         else:
-            marks = _marks(settings)
+            marks = _marks(settings.data)
     except _FAILURES as error:
         why, action, may_be_node = _told(error), "", is_slim
 
@@ -75,10 +76,10 @@ def examine(settings: Settings, now: datetime | None = None) -> Report:
     except _FAILURES as error:
         figures.append(unknown(WAITING, _told(error)))
 
-    if settings.kafka:
+    if settings.kafka.brokers:
         try:
-            topic = asyncio.run(look_at_topic(brokers_of(settings)))
-            figures.append(Figure(KAFKA_UP, 1, "ok", f"Kafka answers at {settings.kafka}"))
+            topic = asyncio.run(look_at_topic(brokers_of(settings.kafka)))
+            figures.append(Figure(KAFKA_UP, 1, "ok", f"Kafka answers at {settings.kafka.brokers}"))
         except StreamUnavailableError as error:
             advice = "Check the address, the login and the brokers. Meanwhile, agents keep their samples."
             figures.append(Figure(KAFKA_UP, 0, "bad", str(error), advice))
@@ -92,33 +93,33 @@ def examine(settings: Settings, now: datetime | None = None) -> Report:
         if is_node:
             elsewhere.update(measure.part for measure in _OF_THE_STORE)
     else:
-        lag = list(_kafka_lag(topic, marks, now) if settings.kafka else _spool_lag(spool, marks, now))
+        from rackpulse.sinks.storage.store import Store
+
+        lag = list(_kafka_lag(topic, marks, now) if settings.kafka.brokers else _spool_lag(spool, marks, now))
         figures += [*lag, flow.progress(marks, lag[0].value, now)]
-        figures += _contents(settings, marks, flow.waits_by_node(topic or {}, marks), now)
+        figures += _contents(settings.data, marks, flow.waits_by_node(topic or {}, marks), now)
         figures += [flow.expired(marks, now), flow.dead_letters(marks, now)]
-        figures += _or_unknown(FAILING, task_figures(settings.data, now))
+        figures += _or_unknown(FAILING, task_figures(Store(settings.data).storage, now))
     return Report(now, sorted(figures, key=lambda one: PARTS.index(one.measure.part)), frozenset(elsewhere))
 
 
-def _marks(settings: Settings) -> Marks:
+def _marks(data: Path) -> Marks:
     from rackpulse.sinks.storage.store import Store
 
-    store = Store(settings.data)
+    store = Store(data)
     store.identity()  # A newer store is refused.
     return read_marks(store.checkpoints_folder)
 
 
-def _contents(
-    settings: Settings, marks: Marks, waits: dict[str, timedelta], now: datetime
-) -> Iterator[Figure]:
+def _contents(data: Path, marks: Marks, waits: dict[str, timedelta], now: datetime) -> Iterator[Figure]:
     from rackpulse.processors.status import contents
     from rackpulse.sinks.storage.store import Store
 
-    store = Store(settings.data)
+    store = Store(data)
     yield from _or_unknown(SILENT, contents.node_figures(store, marks, waits, now))
     yield from _or_unknown(LOST, contents.gap_figures(store, now))
     yield from _or_unknown(STORE_BYTES, contents.size_figures(store, now))
-    yield from _or_unknown(STANDBY, store_notes(store.folder))
+    yield from _or_unknown(STANDBY, store_notes(store.storage))
 
 
 def _kafka_lag(topic: dict[Partition, range | None] | None, marks: Marks, now: datetime) -> Iterable[Figure]:

@@ -35,7 +35,7 @@ def find_spool(settings: Settings, marks: Marks | None) -> SpoolState | None:
     if settings.spool:
         return _look_at(find_spool_of_agent(settings))
     found = list(filter(None, (_look_at(settings.data / name) for name in ("spool", "demo-spool"))))
-    has_kafka = settings.kafka or (marks and marks.are_from_kafka)
+    has_kafka = settings.kafka.brokers or (marks and marks.are_from_kafka)
     of_agent = _look_at(find_spool_of_agent(settings))
     # Without Kafka, that one may feed another store.
     if of_agent and (marks is None or has_kafka or of_agent.partition in marks.newest):

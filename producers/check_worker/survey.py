@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
 from rackpulse.model.readings import MILLI
 from rackpulse.producers.check_worker import perftest
@@ -25,7 +25,7 @@ _DATA_SHARES = {"SDR": 0.8, "DDR": 0.8, "QDR": 0.8, "FDR": 64 / 66}
 
 
 class Surveyor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self._sources = [GuardedSource(kind(settings), _WAIT_S) for kind in (RdmaSource, NetdevSource)]
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import msgspec
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.check_worker import noise, orders, perftest, tcp
 from rackpulse.producers.check_worker.orders import MARK, ORPHANED_AFTER_S, Order, Reply, Request
 from rackpulse.producers.check_worker.programs import Program
@@ -44,7 +44,7 @@ class _Worker:
             case orders.Survey():
                 # A launcher may give each node a root of its own.
                 self._root = Path(os.environ.get("RACKPULSE_ROOT") or order.root)
-                settings = Settings(root=self._root, exclude_devices=order.exclude_devices)
+                settings = AgentSettings(root=self._root, exclude_devices=order.exclude_devices)
                 self._surveyor = self._surveyor or Surveyor(settings)
                 return await asyncio.to_thread(self._surveyor.survey)
             case orders.OpenTcp():

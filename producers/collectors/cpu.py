@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Iterator
 from functools import partial
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import MICRO, MILLI, CpuReading
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_text
 from rackpulse.producers.runtime.guard import Guard, monotonic_us
@@ -30,7 +30,7 @@ _PRESSURE_FIX = dict.fromkeys(["cpu", "memory", "io"], "Boot Linux 4.20 or later
 
 
 class CpuSource:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._proc = str(settings.root / "proc")
         self._power_zones = DeviceClass(settings, "powercap")
         self._first_cpu = Device(settings.root / "sys/devices/system/cpu/cpu0", 0)

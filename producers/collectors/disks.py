@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 from pathlib import Path
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import DiskReading, FilesystemReading
 from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
 from rackpulse.model.readings import MILLI, wire_text
@@ -31,7 +31,7 @@ _MAX_FILESYSTEMS = 64
 
 
 class DiskSource:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
 
     def read(self, guard: Guard) -> Iterator[tuple[Hashable, DiskReading]]:
@@ -60,7 +60,7 @@ class DiskSource:
 class FilesystemSource:
     """Network file systems are left out: every node would ask their servers the same question."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self._root = settings.root
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
-from rackpulse.config.settings import InferenceServer, Settings
+from rackpulse.config.agent import AgentSettings, InferenceServer
 from rackpulse.model import InferenceReading
 from rackpulse.producers.runtime.guard import Guard, monotonic_us
 from rackpulse.producers.runtime.health import Gap
@@ -17,7 +17,7 @@ _MAX_PAGE_BYTES = 16 * 2**20
 
 
 class InferenceSource:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._servers = settings.inference_servers
         self._silent: list[str] = []
 

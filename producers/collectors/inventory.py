@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 from natsort import natsorted
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.host.pci import PATHS, PciPlace, locate, path_between
@@ -36,7 +36,7 @@ class _ImexAnswer(msgspec.Struct):
 
 
 class InventorySource:
-    def __init__(self, settings: Settings, from_nvml: Callable[[], Inventory]) -> None:
+    def __init__(self, settings: AgentSettings, from_nvml: Callable[[], Inventory]) -> None:
         self._root = settings.root
         self._from_nvml = from_nvml
         self._adapters = DeviceClass(settings, "infiniband")

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import LogLine
 from rackpulse.model.readings.base import PROSE_BYTES
 from rackpulse.producers.runtime.guard import Guard
@@ -65,7 +65,7 @@ class _Tail:
 class LogFileSource:
     """Files that exist at the start are followed from their end, so that a restart repeats nothing."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._patterns = settings.log_files
         self._tails: dict[Identity, _Tail] = {}
         self._listed: dict[Path, set[Identity]] = {}

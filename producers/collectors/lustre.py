@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model.lustre import METADATA_OPERATIONS
 from rackpulse.model.readings import LustreReading, wire_text
 from rackpulse.producers.host.sysfs import parse_count
@@ -58,7 +58,7 @@ _LAYERS = {
 
 
 class LustreSource:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self._root = settings.root
         self._last: dict[str, tuple[int, dict[str, _Counts]]] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count
@@ -16,7 +16,7 @@ _MEDIA = {1: "ethernet", 32: "infiniband", 772: "loopback"}  # By the kernel's A
 
 
 class NetdevSource:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._interfaces = DeviceClass(settings, "net")
         self._excludes = settings.excludes
         self._proc_table = settings.root / "proc" / "net" / "dev"

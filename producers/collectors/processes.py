@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from natsort import natsorted
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuProcessReading, ProcessReading
 from rackpulse.model.readings import MICRO, MILLI, wire_text
 from rackpulse.producers.gpu.nvidia.report import HIDDEN_PROCESSES, Holders
@@ -40,7 +40,7 @@ class _Process(NamedTuple):
 
 
 class ProcessSource:
-    def __init__(self, settings: Settings, gpu_holders: Callable[[], Holders]) -> None:
+    def __init__(self, settings: AgentSettings, gpu_holders: Callable[[], Holders]) -> None:
         self._root = settings.root
         self._proc = str(settings.root / "proc")
         self._gpu_holders = gpu_holders

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 
 from msgspec.structs import replace
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import SensorReading
 from rackpulse.model.readings import MILLI, wire_text
 from rackpulse.producers.host.sysfs import Device, DeviceClass
@@ -41,7 +41,7 @@ def _role(label: str | None, driver: str | None) -> str:
 
 
 class SensorSource:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._chips = DeviceClass(settings, "hwmon")
         self._excludes = settings.excludes
 
@@ -76,7 +76,7 @@ class SensorSource:
 class BmcSource:
     """Most servers show their inlet air only here. The controller is slow, so a reading serves a minute."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._device = settings.root / "dev/ipmi0"
         self._readings: list[SensorReading] = []
         self._gaps: list[Gap] = []

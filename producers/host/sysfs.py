@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import Gap, gap_from
@@ -225,7 +225,7 @@ class Device:
 class DeviceClass:
     """The devices in `sys/class/<name>`, as they come and go. Excluded ones are never read."""
 
-    def __init__(self, settings: Settings, name: str) -> None:
+    def __init__(self, settings: AgentSettings, name: str) -> None:
         self._folder = settings.root / "sys" / "class" / name
         self._on_sysfs = os.path.ismount(settings.root / "sys")
         self._excludes = settings.excludes

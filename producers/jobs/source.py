@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Inventory, Sample
 from rackpulse.producers.gpu.nvidia.driver import Driver, read_driver
 from rackpulse.producers.gpu.nvidia.report import Holders
@@ -55,7 +55,7 @@ class JobSource:
     one writer, which replaces it whole. `close` also changes the jobs, so those have a lock.
     """
 
-    def __init__(self, settings: Settings, boot_id: str = "") -> None:
+    def __init__(self, settings: AgentSettings, boot_id: str = "") -> None:
         root, mount = settings.root, settings.root / "sys/fs/cgroup"
         boot_number = zlib.crc32(boot_id.encode()) % 2**20
         self._node = Node(root, UserNames(root), os.path.ismount(mount), boot_number)

@@ -26,7 +26,7 @@ _Spooled = tuple[bytes, Record] | None
 async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event) -> None:
     """Sample until `stop` is set or the duration is over, then drain."""
     _allow_more_open_files()
-    sampler = Sampler(settings, spool_folder)
+    sampler = Sampler(settings.agent, spool_folder)
     heartbeat = Heartbeat(settings.heartbeat)
     with ExitStack() as stack:
         limit_bytes = settings.spool_limit_mb * 10**6
@@ -34,9 +34,9 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
             Spool(spool_folder, "writer", limit_bytes=limit_bytes, yields_to_full_disk=True)
         )
         forwarder = None
-        if settings.kafka:
+        if settings.kafka.brokers:
             reader = stack.enter_context(Spool(spool_folder, "reader"))
-            forwarder = Forwarder(reader, brokers_of(settings), settings.partitions)
+            forwarder = Forwarder(reader, brokers_of(settings.kafka), settings.kafka.partitions)
 
         def on_spooled(newest: _Spooled) -> None:
             heartbeat.beat()
@@ -46,7 +46,9 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
         # The queue keeps sampling on time while the disk stalls. None ends it.
         queue: asyncio.Queue[Sample | None] = asyncio.Queue(_QUEUED_SAMPLES)
         async with sampler, asyncio.TaskGroup() as tasks:
-            log.info("Sampling %s every %g s into %s", settings.node, settings.interval, spool_folder)
+            log.info(
+                "Sampling %s every %g s into %s", settings.agent.node, settings.agent.interval, spool_folder
+            )
             forwarding = tasks.create_task(forwarder.run()) if forwarder else None
             tasks.create_task(_sample(settings, sampler, queue, stop))
             await _write(queue, spool, on_spooled)
@@ -61,7 +63,7 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
 async def _sample(
     settings: Settings, sampler: Sampler, queue: asyncio.Queue[Sample | None], stop: asyncio.Event
 ) -> None:
-    async for ts_us in ticks(settings.tick_ms, stop, settings.duration):
+    async for ts_us in ticks(settings.agent.tick_ms, stop, settings.duration):
         await queue.put(await sampler.sample(ts_us))
     await queue.put(None)
 

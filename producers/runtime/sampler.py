@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from msgspec.structs import asdict, replace
 
-from rackpulse.config.settings import SOURCE_NAMES, Settings
+from rackpulse.config.agent import SOURCE_NAMES, AgentSettings
 from rackpulse.model import Event, Inventory, JobRecord, LogLine, Sample, encode
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
@@ -43,7 +43,7 @@ _MAX_WAITING_RECORDS = 100_000
 
 
 class Sampler:
-    def __init__(self, settings: Settings, spool_folder: Path | None = None) -> None:
+    def __init__(self, settings: AgentSettings, spool_folder: Path | None = None) -> None:
         """Given the spool's folder, the GPU source obeys `rackpulse pause`."""
         root = settings.root
         if not (root / "proc").is_dir() and not (root / "sys").is_dir():

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.collectors import inference
 from rackpulse.producers.collectors.cpu import CpuSource
 from rackpulse.producers.collectors.disks import DiskSource, FilesystemSource
@@ -27,7 +27,7 @@ class Scheduled(NamedTuple):
 
 
 def scheduled_sources(
-    settings: Settings, gpu: GpuSource, jobs: JobSource, perf: PerfSource
+    settings: AgentSettings, gpu: GpuSource, jobs: JobSource, perf: PerfSource
 ) -> dict[str, Scheduled]:
     def every_tick(source: Source[Any]) -> Scheduled:
         return Scheduled(GuardedSource(source, settings.interval))

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
 from rackpulse.model.readings import MICRO
@@ -36,7 +36,7 @@ class Comparison(NamedTuple):
     why: str | None = None
 
 
-async def compare(settings: Settings) -> list[Comparison]:
+async def compare(settings: AgentSettings) -> list[Comparison]:
     """A row for each figure of each tool, in the views' names and units, or one that says why it has none."""
     unchecked = {tool: why for tool in TOOLS if (why := _why_not(tool, settings))}
     found: dict[tuple[str, str | None, str | None], Comparison] = {}
@@ -79,7 +79,7 @@ async def compare(settings: Settings) -> list[Comparison]:
     return rows
 
 
-def _why_not(tool: Tool, settings: Settings) -> str | None:
+def _why_not(tool: Tool, settings: AgentSettings) -> str | None:
     if tool.source in settings.exclude_sources:
         return f"the settings exclude the source {tool.source}"
     if not shutil.which(tool.name):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.runtime.sampler import Sampler
 
 TICKS = 10
@@ -22,7 +22,7 @@ class Cost(NamedTuple):
     memory_bytes: int
 
 
-async def measure_cost(settings: Settings) -> Cost:
+async def measure_cost(settings: AgentSettings) -> Cost:
     """At a tick of 1 s. Writing the spool and sending to Kafka are left out."""
     async with Sampler(replace(settings, interval=1.0)) as sampler:
         for _ in range(_WARM_UP_TICKS):

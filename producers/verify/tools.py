@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC, Family
 from rackpulse.producers.host.tools import run_tool
 
@@ -71,7 +71,7 @@ class Figure(NamedTuple):
 class Tool(NamedTuple):
     name: str
     source: str
-    read: Callable[[Settings], Iterator[Figure]]
+    read: Callable[[AgentSettings], Iterator[Figure]]
     lists_only_our_devices: bool = True
     """If so, a device that we lack is a difference."""
     follows_root: bool = False
@@ -82,7 +82,7 @@ def _run(*command: str) -> str:
     return run_tool(*command, timeout_s=_TIMEOUT_S, environment=os.environ | {"LC_ALL": "C"})
 
 
-def _nvidia_smi(settings: Settings) -> Iterator[Figure]:
+def _nvidia_smi(settings: AgentSettings) -> Iterator[Figure]:
     known = _run("nvidia-smi", "--help-query-gpu")  # One field that it does not know fails a whole query.
     names = [name for name in _SMI_FIELDS if f'"{name}"' in known]
     query = f"--query-gpu={','.join(['index', 'uuid', 'pci.bus_id', *names])}"
@@ -99,14 +99,14 @@ def _nvidia_smi(settings: Settings) -> Iterator[Figure]:
                     yield Figure(GPU, f"GPU {index}", field, float(cell) * unit, tolerance * unit)
 
 
-def _ibstat_ports(settings: Settings) -> Iterator[tuple[str, ...]]:
+def _ibstat_ports(settings: AgentSettings) -> Iterator[tuple[str, ...]]:
     """The adapter, and the port's number, state, physical state, rate and link layer."""
     for adapter, text in re.findall(r"^CA '(.*)'\n((?:\s.*\n?)*)", _run("ibstat"), re.MULTILINE):
         if not settings.excludes(adapter):
             yield from ((adapter, *port) for port in _IBSTAT_PORT.findall(text))
 
 
-def _ibstat(settings: Settings) -> Iterator[Figure]:
+def _ibstat(settings: AgentSettings) -> Iterator[Figure]:
     for adapter, number, state, physical_state, rate_gbps, _ in _ibstat_ports(settings):
         port = f"{adapter}:{number}"
         yield Figure(NIC, port, "state", _IBSTAT_STATES.get(state, state.upper()))
@@ -115,7 +115,7 @@ def _ibstat(settings: Settings) -> Iterator[Figure]:
             yield Figure(NIC, port, "rate_mbps", float(rate_gbps) * _MILLI, _MILLI / 2)  # 2.5 shows as 2.
 
 
-def _perfquery(settings: Settings) -> Iterator[Figure]:
+def _perfquery(settings: AgentSettings) -> Iterator[Figure]:
     for adapter, number, state, _, _, link_layer in _ibstat_ports(settings):
         if state == "Active" and link_layer == "InfiniBand":
             for flags, counters in [(["--extended"], _PERFQUERY_TRAFFIC), ([], _PERFQUERY_ERRORS)]:
@@ -127,7 +127,7 @@ def _perfquery(settings: Settings) -> Iterator[Figure]:
                     yield Figure(NIC, f"{adapter}:{number}", field, int(counts[name]) * unit)
 
 
-def _ip(_: Settings) -> Iterator[Figure]:
+def _ip(_: AgentSettings) -> Iterator[Figure]:
     for link in json.loads(_run("ip", "-json", "-statistics", "link")):
         yield Figure(NIC, link["ifname"], "state", link["operstate"].lower())
         for way, counts in link["stats64"].items():
@@ -135,7 +135,7 @@ def _ip(_: Settings) -> Iterator[Figure]:
                 yield Figure(NIC, link["ifname"], f"{way}_{name}", counts[name])
 
 
-def _df(_: Settings) -> Iterator[Figure]:
+def _df(_: AgentSettings) -> Iterator[Figure]:
     table = _run("df", "--local", "--block-size=1", "--output=size,used,avail,itotal,iused,target")
     tolerances = {
         "total_bytes": 0,
@@ -151,21 +151,21 @@ def _df(_: Settings) -> Iterator[Figure]:
                 yield Figure(FILESYSTEM, mount, field, int(cell), tolerance)
 
 
-def _free(_: Settings) -> Iterator[Figure]:
+def _free(_: AgentSettings) -> Iterator[Figure]:
     names, row, *_swap = _run("free", "--bytes").splitlines()
     sizes = dict(zip(names.split(), map(int, row.split()[1:]), strict=True))
     yield Figure(CPU, "", "mem_total_bytes", sizes["total"])
     yield Figure(CPU, "", "mem_used_bytes", sizes["total"] - sizes["available"], 64 * _MIB)
 
 
-def _lscpu(_: Settings) -> Iterator[Figure]:
+def _lscpu(_: AgentSettings) -> Iterator[Figure]:
     lines = _run("lscpu", "--online", "--parse=socket,core").splitlines()
     cores = [line for line in lines if not line.startswith("#")]
     yield Figure(CPU, "", "cores", len(cores))
     yield Figure(CPU, "", "threads_per_core", cores.count(cores[0]))
 
 
-def _uptime(_: Settings) -> Iterator[Figure]:
+def _uptime(_: AgentSettings) -> Iterator[Figure]:
     loads = _run("uptime").rpartition(":")[2].split(",")
     for minutes, load in zip((1, 5, 15), loads, strict=True):
         yield Figure(CPU, "", f"load{minutes}_milli", float(load) * _MILLI, 10)

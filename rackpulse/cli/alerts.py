@@ -65,7 +65,9 @@ def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     wanted = Filter(
         flags["on_nodes"], flags["job"], flags["rule"], flags["severity"], None if state == "all" else state
     )
-    if wanted.rule and not any(fnmatchcase(name, wanted.rule) for name in [*RULES, *settings.alert_rules]):
+    if wanted.rule and not any(
+        fnmatchcase(name, wanted.rule) for name in [*RULES, *settings.alerts.custom_rules]
+    ):
         # No error, since the store may hold alerts of a rule that these settings lack.
         log.warning("%r matches no rule in these settings, nor any of %s", wanted.rule, ", ".join(RULES))
     if flags["follow"]:
@@ -119,7 +121,7 @@ def _list(
     if is_backtest:
         from rackpulse.processors.rules.backtest import backtest
 
-        found = backtest(settings, since, until, _with_progress)
+        found = backtest(settings.data, settings.alerts, since, until, _with_progress)
         now = min(until or now, newest or now)  # What is still firing has lasted until the replay's end.
     if out_of_date := why_out_of_date(newest, now):
         notes.append(out_of_date)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 import msgspec
-from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
@@ -37,7 +36,7 @@ def check(settings: Settings, hostlist: str | None, quick: bool, show: str | Non
     if show is not None and (hostlist is not None or quick):
         raise click.UsageError("--show measures nothing, so it takes neither --nodes nor --quick")
     if flags["data"] is not None and flags["kafka"] is None:  # The flag beats a broker in the settings.
-        settings = replace(settings, kafka=None)
+        settings = settings.with_keys(kafka=None)
     result = _run(settings, hostlist, quick) if show is None else _show(settings, show)
     if result is None:
         log.warning("Interrupted before any pair was measured")
@@ -68,7 +67,8 @@ def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | No
     async def run(stop: asyncio.Event) -> None:
         nonlocal result
         with shown_progress() as progress:
-            checking, keeper = Run(settings, nodes, progress, is_quick=is_quick), Keeper(settings)
+            checking = Run(settings.check, settings.agent, nodes, progress, is_quick=is_quick)
+            keeper = Keeper(settings.data, settings.kafka, settings.alerts)
             await keeper.prepare()
             earlier = keeper.earlier_checks(nodes)
             result = await checking.check(stop, earlier or [])

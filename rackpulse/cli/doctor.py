@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from rackpulse.config.settings import SOURCE_NAMES, Settings
+from rackpulse.config.agent import SOURCE_NAMES, AgentSettings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Metric
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
     fix: str | None = None
 
 
-async def examine(settings: Settings) -> list[Finding]:
+async def examine(settings: AgentSettings) -> list[Finding]:
     """Run the agent's own sources until each has had its say."""
     samples: list[Sample] = []
     deadline_s = time.monotonic() + _LONGEST_WAIT_S

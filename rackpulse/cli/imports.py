@@ -72,14 +72,14 @@ def import_files(
     `rackpulse check --format json`. Files may be gzipped. What the store already has is left out. If any
     file cannot be read, nothing is stored.
     """
-    node = settings.node if click.get_current_context().params["node"] else None
+    node = settings.agent.node if click.get_current_context().params["node"] else None
     if peer is not None and (not peer or node in (None, peer)):
         raise click.UsageError("--peer needs a name, and --node with another; a loopback run has only --node")
 
     from rackpulse.importers.contents import Hints
 
     names = tuple(columns.split(",")) if columns else ()
-    hints = Hints(names, zone, date_order, gpus, node, peer, settings.check_thresholds)
+    hints = Hints(names, zone, date_order, gpus, node, peer, settings.check.thresholds)
     fix = "give it more, or import fewer or smaller files at a time. No row will be stored twice"
     run_watched(lambda: _import(settings, files, hints), "the import", fix)
 
@@ -108,9 +108,9 @@ def _import(settings: Settings, files: tuple[Path, ...], hints: "Hints") -> None
         from rackpulse.importers.summary import next_steps, reported, summarise
         from rackpulse.sinks.storage.store import Store
 
-        outcomes = store_all(Store(settings.data), settings.node, contents, track)
+        outcomes = store_all(Store(settings.data), settings.agent.node, contents, track)
     for file, outcome in zip(contents, outcomes, strict=True):
-        for line in summarise(file, outcome, settings.node):
+        for line in summarise(file, outcome, settings.agent.node):
             click.echo(printable(line))
     for line in next_steps(contents, outcomes):
         click.echo(line)

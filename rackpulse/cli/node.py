@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import click
-from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
@@ -36,7 +35,7 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
     flags = {flag for flag in ("kafka", "data") if click.get_current_context().params[flag] is not None}
     if len(flags) > 1:
         raise click.UsageError("give --kafka or --data, not both")
-    node = name or settings.node
+    node = name or settings.agent.node
     if not node.isprintable():
         raise click.UsageError(f"{node!r} cannot be a node's name")
     log.setLevel(logging.ERROR)  # The screen has the sources' health.
@@ -44,13 +43,13 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
     async def run(stop: asyncio.Event) -> None:
         if settings.duration is not None and not once:
             asyncio.get_running_loop().call_later(settings.duration, stop.set)
-        if not flags and node == settings.node:
-            feed, where = feeds.from_this_machine(settings, stop), "on this machine"
-        elif settings.kafka and "data" not in flags:
-            feed = feeds.from_kafka(brokers_of(settings), node, stop)
-            where = f"in Kafka at {settings.kafka} from the last 2 minutes; --data shows older ones"
+        if not flags and node == settings.agent.node:
+            feed, where = feeds.from_this_machine(settings.agent, stop), "on this machine"
+        elif settings.kafka.brokers and "data" not in flags:
+            feed = feeds.from_kafka(brokers_of(settings.kafka), node, stop)
+            where = f"in Kafka at {settings.kafka.brokers} from the last 2 minutes; --data shows older ones"
         else:
-            feed, where = feeds.from_store(settings, node, stop), f"in the store in {settings.data}"
+            feed, where = feeds.from_store(settings.data, node, stop), f"in the store in {settings.data}"
         await show(feed, stop, f"the node {node} has no samples {where}", once=once)
 
     run_until_stopped(run)
@@ -75,7 +74,7 @@ def doctor(settings: Settings, verify: bool) -> None:
         from rackpulse.cli.verify import print_verification
 
         raise click.exceptions.Exit(int(not print_verification(settings)))
-    findings = asyncio.run(examine(replace(settings, interval=2.0)))
+    findings = asyncio.run(examine(settings.agent.with_keys(interval=2.0)))
     if settings.format == "table":
         print_findings(findings)
     else:
@@ -105,7 +104,7 @@ def pause(settings: Settings, minutes: int) -> None:
     if not pauses:
         places = " or ".join(map(str, _spools(settings)))
         raise RackpulseError(f"no agent is running with its spool in {places}; name its folder with --spool")
-    until_s, deadline_s = time.time() + 60 * minutes, time.monotonic() + _LET_GO_S + settings.interval
+    until_s, deadline_s = time.time() + 60 * minutes, time.monotonic() + _LET_GO_S + settings.agent.interval
     for one in pauses:
         one.request(until_s)
     while any(one.is_held() for one in pauses):

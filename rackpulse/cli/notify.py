@@ -14,6 +14,7 @@ from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
+from rackpulse.system.files import Heartbeat
 
 
 @click.command()
@@ -36,9 +37,13 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
     loop.set_default_executor(ThreadPoolExecutor(4 * (len(settings.receivers) + 1)))
     if settings.duration is not None:
         loop.call_later(settings.duration, stop.set)
-    feed = KafkaFeed(brokers_of(settings)) if settings.kafka else SpoolFeed(lambda: _spools(settings))
+    feed = (
+        KafkaFeed(brokers_of(settings.kafka))
+        if settings.kafka.brokers
+        else SpoolFeed(lambda: _spools(settings))
+    )
     async with aclosing(feed):
-        await deliver_alerts(settings, feed, stop)
+        await deliver_alerts(settings.data, settings.receivers, Heartbeat(settings.heartbeat), feed, stop)
 
 
 def _spools(settings: Settings) -> list[Path]:

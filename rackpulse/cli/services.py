@@ -26,7 +26,7 @@ _COLLECT_AFTER_OBJECTS = 20_000
 @_no_dashboard
 def up(settings: Settings, no_dashboard: bool) -> None:
     """Run the agent, a processor and the dashboard on this machine."""
-    settings = replace(settings, spool=spool_of_up(settings))
+    settings = settings.with_keys(spool=spool_of_up(settings))
     # The agent is a process of its own, so that processing cannot disturb its timing.
     _run_together(settings, lambda stop: run_child("agent", settings, stop), not no_dashboard)
 
@@ -52,12 +52,12 @@ def demo(settings: Settings, data: Path | None, nodes: int, seed: int, no_dashbo
     from rackpulse.simulator.feed import feed
 
     if not no_dashboard:
-        settings = for_demo(settings)
+        settings = replace(settings, dashboard=for_demo(settings.dashboard))
     with ExitStack() as stack:
         # Settings that point at the real store or broker must not bring simulated nodes into them.
         data = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-demo-")))
         spool = data / "demo-spool"
-        settings = replace(settings, data=data, spool=spool, kafka=None)
+        settings = settings.with_keys(data=data, spool=spool, kafka=None)
         _run_together(settings, lambda stop: feed(settings, spool, nodes, seed, stop), not no_dashboard)
 
 
@@ -79,7 +79,7 @@ def process(settings: Settings) -> None:
         from rackpulse.processors.ingest.opening import open_processor
 
         async with open_processor(
-            settings, None if settings.kafka else spool_of_agent(settings)
+            settings, None if settings.kafka.brokers else spool_of_agent(settings)
         ) as processor:
             # A poll makes thousands of lists, and the collector would go over all the heap again and again.
             gc.freeze()
@@ -115,10 +115,10 @@ def _run_together(
         async with open_processor(settings, settings.spool) as processor, asyncio.TaskGroup() as tasks:
             tasks.create_task(processor.run(produced))
             if with_dashboard:
-                tasks.create_task(run_child("dashboard", replace(settings, duration=None), produced))
+                tasks.create_task(run_child("dashboard", settings.with_keys(duration=None), produced))
             await produce(stop)
             produced.set()
 
     if with_dashboard:
-        check_dashboard(settings)
+        check_dashboard(settings.dashboard)
     run_until_stopped(run)

@@ -19,12 +19,12 @@ def print_verification(settings: Settings) -> bool:
     """Say whether no reading differs."""
     console, progress = Console(highlight=False, soft_wrap=True), Console(stderr=True)
     with progress.status("Comparing"):
-        rows = asyncio.run(compare(settings))
+        rows = asyncio.run(compare(settings.agent))
     if settings.format == "table":
         for tool, its in groupby(rows, key=lambda row: row.tool):
             console.print(*_lines(tool, list(its)), sep="\n")
     with progress.status(f"Measuring the cost for {TICKS} s"):
-        cost = asyncio.run(measure_cost(settings))
+        cost = asyncio.run(measure_cost(settings.agent))
     if settings.format == "table":
         told = f"{cost.cpu_pct:.1f}% of a core and {size(cost.memory_bytes)} of memory, to read every second"
         console.print(Text.assemble(("cost", "bold"), f": {told}; sending comes on top"))

@@ -5,26 +5,20 @@ from datetime import datetime
 from fnmatch import filter as matching
 from typing import Annotated, Literal
 
-import msgspec
-from msgspec import Meta
+from msgspec import Meta, field
 
+from rackpulse.config.section import Amount, Pattern, Percent, Section, TomlTable, must_be
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import RULES
+from rackpulse.system.errors import RackpulseError
 
-Percent = Annotated[float, Meta(ge=0, le=100)]
-Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Seconds = Annotated[float, Meta(ge=0, le=30 * 86_400)]
-Pattern = Annotated[str, Meta(min_length=1)]
 Line = Annotated[str, Meta(max_length=500)]
 RuleName = Annotated[str, Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_-]{0,63}\Z")]
 
 
-class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
-
-
-class AlertThresholds(_Table, frozen=True):
+class AlertThresholds(TomlTable, frozen=True):
     resolve_after_s: Seconds = 120
     quiet_after_s: Seconds = 600
     xid_quiet_s: Seconds = 1200
@@ -61,7 +55,7 @@ class AlertThresholds(_Table, frozen=True):
     idle_gpus_s: Seconds = 900
 
 
-class OwnRule(_Table, frozen=True):
+class CustomRule(TomlTable, frozen=True):
     view: str
     condition: Annotated[str, Meta(min_length=1, max_length=4000)]
     duration_s: Seconds = 0
@@ -74,7 +68,7 @@ class OwnRule(_Table, frozen=True):
             raise ValueError(f"its view must be one of {', '.join(views)}")
 
 
-class Silence(_Table, frozen=True):
+class Silence(TomlTable, frozen=True):
     """What is left out matches everything."""
 
     nodes: Pattern = "*"
@@ -90,7 +84,7 @@ class Silence(_Table, frozen=True):
             raise ValueError("it would silence everything for ever; give it nodes, rules or until")
 
 
-class Expected(_Table, frozen=True):
+class Expected(TomlTable, frozen=True):
     """Hardware that some nodes should have, whether or not they were ever seen with it."""
 
     nodes: Pattern = "*"
@@ -105,7 +99,7 @@ class Expected(_Table, frozen=True):
             raise ValueError("rate_gbps needs the ports that should have it")
 
 
-class Receiver(_Table, frozen=True):
+class Receiver(TomlTable, frozen=True):
     """Its URL and headers hold secrets, so no error quotes them."""
 
     kind: Literal["alertmanager", "slack", "webhook"]
@@ -123,10 +117,27 @@ class Receiver(_Table, frozen=True):
                 raise ValueError(f"its header {name} must be one line of ASCII, without spaces around it")
 
 
-def check_rule_names(own_rules: dict[str, OwnRule], silences: tuple[Silence, ...]) -> None:
-    if taken := own_rules.keys() & RULES.keys():
-        raise ValueError(f"the rule {min(taken)!r} has the name of a built-in one")
-    for number, silence in enumerate(silences, 1):
-        for pattern in silence.rules:
-            if not matching([*RULES, *own_rules], pattern):
-                raise ValueError(f"silence {number} names the rule {pattern!r}, and there is none such")
+class AlertSettings(Section, frozen=True):
+    thresholds: Annotated[AlertThresholds, must_be("a table of numbers, as in disk_full_pct = 95")] = field(
+        default=AlertThresholds(), name="alert_thresholds"
+    )
+    custom_rules: Annotated[
+        dict[RuleName, CustomRule],
+        must_be("a table of up to 100 named rules, as in [alert_rules.hot_gpu]", max_length=100),
+    ] = field(default_factory=dict, name="alert_rules")
+    silences: Annotated[
+        tuple[Silence, ...], must_be("a list of up to 1000 [[silences]] tables", max_length=1000)
+    ] = ()
+    expected: Annotated[
+        tuple[Expected, ...], must_be("a list of up to 1000 [[expected]] tables", max_length=1000)
+    ] = ()
+
+    def check_rule_names(self) -> None:
+        if taken := self.custom_rules.keys() & RULES.keys():
+            raise RackpulseError(f"the rule {min(taken)!r} has the name of a built-in one")
+        for number, silence in enumerate(self.silences, 1):
+            for pattern in silence.rules:
+                if not matching([*RULES, *self.custom_rules], pattern):
+                    raise RackpulseError(
+                        f"silence {number} names the rule {pattern!r}, and there is none such"
+                    )

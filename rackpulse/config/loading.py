@@ -6,20 +6,21 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
-from rackpulse.config.alerts import AlertThresholds, check_rule_names
-from rackpulse.config.settings import PREFIX, SECRETS, CheckThresholds, JobThresholds, Settings
+from rackpulse.config.section import PREFIX, SECRETS, Section, TomlTable
+from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 from rackpulse.system.paths import refuse_url
 
 _MAX_FILE_BYTES = 1024 * 1024
 _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
-_TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Settings)}
-_THRESHOLDS = (JobThresholds, AlertThresholds, CheckThresholds)
+_TYPES: dict[str, Any] = {key: field.type for key, field in Settings.declared().items()}
+_THRESHOLDS = TomlTable.__subclasses__()
+_S = TypeVar("_S", bound=Section)
 _ENTRIES = {"alert_rules": "rule", "silences": "silence", "expected": "entry", "receivers": "receiver"}
 """Settings that hold tables, and what one of those is called."""
 
@@ -44,13 +45,15 @@ def load_settings(
     for name, value in (flags or {}).items():
         if value is not None:
             values[name] = _convert(name, value, flag_of(name), Path())
-    settings = Settings(**values)
+    settings = Settings.from_keys(**values)
     refuse_url(settings.data, "XDG_DATA_HOME")  # Any other source of it has been checked.
-    try:
-        check_rule_names(settings.alert_rules, settings.silences)
-    except ValueError as error:
-        raise RackpulseError(str(error)) from None
+    settings.alerts.check_rule_names()
     return settings
+
+
+def load_section(section: type[_S]) -> _S:
+    """Read the section that a parent process passed on with `as_environment`."""
+    return section.from_keys(**_from_environment(os.environ))
 
 
 def flag_of(setting: str) -> str:
@@ -122,7 +125,7 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
             raise ValueError(value)
         return _brokers(converted) if name == "kafka" else converted
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        expected = _TYPES[name].__metadata__[-1].description
+        expected = [one for one in _TYPES[name].__metadata__ if isinstance(one, msgspec.Meta)][-1].description
         is_long = kind in _THRESHOLDS or name in _ENTRIES
         fault = f": {describe(error)}" if is_long else f", not {value!r}"
         is_secret = name in SECRETS or (name == "kafka" and "@" in fault)  # As in user:password@host.

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.dashboard import DashboardSettings, OidcSettings
 from rackpulse.system.errors import RackpulseError, describe
 
 _LEAST_CHARACTERS, _MOST_CHARACTERS = 16, 1024
 _DISCOVERY = "/.well-known/openid-configuration"
-_UNSET = Settings(data=Path(), node="-")
 
 
 @dataclass(frozen=True)
@@ -38,23 +37,25 @@ class Login:
     """Whether the token was made up for this run, to be printed in a link."""
 
 
-def read_login(settings: Settings) -> Login | None:
+def read_login(settings: DashboardSettings) -> Login | None:
     """A new random token where no login is set, and None where it is waived. Half of a login is refused."""
-    token = _secret("login_token", settings.login_token, settings.login_token_file)
+    token = _secret("login_token", settings.login.token, settings.login.token_file)
     provider = _provider(settings)
-    lifetime_s = settings.login_hours * 3600
+    lifetime_s = settings.login.hours * 3600
     if not token and not provider:
         return (
-            None if settings.no_login else Login(secrets.token_hex(24), None, lifetime_s, is_generated=True)
+            None
+            if settings.login.is_off
+            else Login(secrets.token_hex(24), None, lifetime_s, is_generated=True)
         )
-    if settings.no_login:
+    if settings.login.is_off:
         raise RackpulseError(
             f"--no-login contradicts the {'login token' if token else 'OIDC settings'}; remove one of them"
         )
     return Login(token, provider, lifetime_s)
 
 
-def public_origin(settings: Settings) -> str | None:
+def public_origin(settings: DashboardSettings) -> str | None:
     """The public URL as browsers spell it in an Origin header."""
     if not settings.public_url:
         return None
@@ -70,13 +71,13 @@ def host_of(url: str) -> str:
         return ""
 
 
-def _provider(settings: Settings) -> Provider | None:
-    names = [name for name in Settings.__struct_fields__ if name.startswith("oidc_")]
-    if all(getattr(settings, name) == getattr(_UNSET, name) for name in names):
+def _provider(settings: DashboardSettings) -> Provider | None:
+    oidc = settings.login.oidc
+    if oidc == OidcSettings():
         return None
-    issuer, client_id, origin = settings.oidc_issuer, settings.oidc_client_id, public_origin(settings)
-    secret = _secret("oidc_client_secret", settings.oidc_client_secret, settings.oidc_client_secret_file)
-    emails, groups = settings.oidc_allowed_emails, settings.oidc_allowed_groups
+    issuer, client_id, origin = oidc.issuer, oidc.client_id, public_origin(settings)
+    secret = _secret("oidc_client_secret", oidc.client_secret, oidc.client_secret_file)
+    emails, groups = oidc.allowed_emails, oidc.allowed_groups
     if not (issuer and client_id and secret and origin and (emails or groups)):
         needed = {
             "oidc_issuer": issuer,
@@ -96,8 +97,8 @@ def _provider(settings: Settings) -> Provider | None:
         public_origin=origin,
         emails=emails,
         groups=groups,
-        groups_claim=settings.oidc_groups_claim,
-        scopes=tuple(dict.fromkeys(["openid", "email", "profile", *settings.oidc_extra_scopes])),
+        groups_claim=oidc.groups_claim,
+        scopes=tuple(dict.fromkeys(["openid", "email", "profile", *oidc.extra_scopes])),
     )
 
 

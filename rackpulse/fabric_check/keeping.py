@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from rackpulse.analysis.checks import stored
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
+from rackpulse.config.kafka import KafkaSettings
 from rackpulse.model import SAMPLES_TOPIC, encode
 from rackpulse.model.checks import Check
 from rackpulse.model.messages import check_messages
@@ -20,16 +22,16 @@ from rackpulse.stream.broker import Sender
 
 
 class Keeper:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._store = settings, Store(settings.data)
-        self.place = f"sent to Kafka at {settings.kafka}" if settings.kafka else f"stored in {settings.data}"
+    def __init__(self, data: Path, kafka: KafkaSettings, alerts: AlertSettings) -> None:
+        self._store, self._kafka, self._alerts = Store(data), kafka, alerts
+        self.place = f"sent to Kafka at {kafka.brokers}" if kafka.brokers else f"stored in {data}"
 
     async def prepare(self) -> None:
         """Fail now rather than after an hour's run."""
-        if self._settings.kafka:
+        if self._kafka.brokers:
             await self._send([])
         else:
-            Silences(self._settings.silences)
+            Silences(self._alerts.silences)
             self._store.prepare()
 
     def earlier_checks(self, nodes: Sequence[str]) -> list[Check] | None:
@@ -40,18 +42,18 @@ class Keeper:
             return stored.earlier_checks(views, nodes)
 
     async def keep(self, check: Check) -> None:
-        if self._settings.kafka:
+        if self._kafka.brokers:
             await self._send([(one.node.encode(), encode(one)) for one in check_messages(check)])
         else:
             await asyncio.to_thread(self._keep_here, check)
 
     def _keep_here(self, check: Check) -> None:
         store_checks(self._store, [check])
-        ClusterWatch(self._store, self._settings).take_up_checks(time.time_ns() // 1000)
+        ClusterWatch(self._store, self._alerts).take_up_checks(time.time_ns() // 1000)
         refresh_views_file(self._store)
 
     async def _send(self, messages: Sequence[tuple[bytes, bytes]]) -> None:
-        sender = Sender(brokers_of(self._settings), self._settings.partitions, compression="zstd")
+        sender = Sender(brokers_of(self._kafka), self._kafka.partitions, compression="zstd")
         try:
             await sender.connect()
             while messages:  # One partition keeps them in order.

@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.check import CheckSettings
 from rackpulse.model.checks import LONGEST_NODE_NAME, MOST_NODES
 from rackpulse.presentation.hostlists import expand
 from rackpulse.system.errors import RackpulseError
@@ -36,11 +36,11 @@ def nodes_to_check(hostlist: str | None) -> list[str]:
 
 
 class Launcher:
-    def __init__(self, settings: Settings, nodes: Sequence[str]) -> None:
+    def __init__(self, settings: CheckSettings, nodes: Sequence[str]) -> None:
         is_allocated = set(nodes) <= set(expand(_allocation(), sys.maxsize))
-        choice = settings.check_launcher.strip() or ("srun" if is_allocated else "ssh")
+        choice = settings.launcher.strip() or ("srun" if is_allocated else "ssh")
         self._words = _split(_LAUNCHERS.get(choice, choice), "the launcher")
-        program = _split(settings.check_worker, "check_worker") or [sys.executable, "-P", "-m", "rackpulse"]
+        program = _split(settings.worker, "check_worker") or [sys.executable, "-P", "-m", "rackpulse"]
         self._worker = [*program, "check-worker"]
         self.name = self._words[0]
         if not shutil.which(self.command(nodes[0])[0]):

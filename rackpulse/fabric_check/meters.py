@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import Address
 from rackpulse.fabric_check.rails import Lane
 from rackpulse.fabric_check.workers import Crew, LostError, RefusedError, Worker
@@ -31,15 +31,15 @@ class TcpMeter:
     source = "tcp"
     sizes_bytes: Mapping[str, int] = {"latency": 1}
 
-    def __init__(self, crew: Crew, addresses: Mapping[str, Address], settings: Settings) -> None:
+    def __init__(self, crew: Crew, addresses: Mapping[str, Address], settings: CheckSettings) -> None:
         self._workers, self._addresses, self._settings = crew.workers, addresses, settings
         self._tokens = {node: secrets.token_hex(16) for node in addresses}
         """One for each node, so that a wrong address cannot pass off one node as another."""
         self._ports: dict[str, int] = {}
-        self._timeout_s = min(_TCP_TIMEOUT_S, settings.check_patience_s / 2)
+        self._timeout_s = min(_TCP_TIMEOUT_S, settings.patience_s / 2)
         subnets = sorted({str(one.ip.network) for one in addresses.values()})
         self.method = (
-            f"TCP on {listed(subnets, 3)}: {counted(tcp.STREAMS, 'stream')} for {settings.check_seconds:g} s "
+            f"TCP on {listed(subnets, 3)}: {counted(tcp.STREAMS, 'stream')} for {settings.seconds:g} s "
             "each way in turn, of which the slower counts"
         )
 
@@ -47,7 +47,7 @@ class TcpMeter:
         await asyncio.gather(*map(self._open, self._addresses))
 
     async def _open(self, node: str) -> None:
-        order = OpenTcp(str(self._addresses[node].ip.ip), self._settings.check_port, self._tokens[node])
+        order = OpenTcp(str(self._addresses[node].ip.ip), self._settings.port, self._tokens[node])
         try:
             with suppress(LostError):
                 self._ports[node] = await self._workers[node].ask(order, int)
@@ -55,7 +55,7 @@ class TcpMeter:
             self._workers[node].lose(f"it cannot listen on {order.address}, port {order.port}: {error}")
 
     async def measure(self, test: PairTest, lane: Lane, sender: str, receiver: str) -> float:
-        address, seconds = str(self._addresses[sender].ip.ip), self._settings.check_seconds
+        address, seconds = str(self._addresses[sender].ip.ip), self._settings.seconds
         order = MeasureTcp(test, address, self._ports[sender], self._tokens[sender], seconds, self._timeout_s)
         return await _against(
             self._workers[sender], self._workers[receiver], order, seconds + 1 + 2 * self._timeout_s
@@ -66,7 +66,7 @@ class PerftestMeter:
     source = "perftest"
     sizes_bytes: Mapping[str, int] = perftest.SIZES_BYTES
 
-    def __init__(self, crew: Crew, addresses: Mapping[str, Address], settings: Settings) -> None:
+    def __init__(self, crew: Crew, addresses: Mapping[str, Address], settings: CheckSettings) -> None:
         self._workers, self._addresses, self._settings = crew.workers, addresses, settings
         self.method = (
             f"RDMA with {listed(list(perftest.PROGRAMS.values()))}, one adapter at a time; "
@@ -75,7 +75,7 @@ class PerftestMeter:
 
     async def measure(self, test: PairTest, lane: Lane, sender: str, receiver: str) -> float:
         server, client = self._workers[receiver], self._workers[sender]
-        order = self._order(test, lane, receiver, None, self._settings.check_port)
+        order = self._order(test, lane, receiver, None, self._settings.port)
         try:
             port = await server.ask(order, int, _PERFTEST_TIMEOUT_S)
         except RefusedError as error:
@@ -92,9 +92,9 @@ class PerftestMeter:
             *adapter,
             server,
             port,
-            settings.check_seconds,
+            settings.seconds,
             _PERFTEST_TIMEOUT_S,
-            settings.check_perftest_options,
+            settings.perftest_options,
         )
 
 

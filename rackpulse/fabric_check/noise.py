@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from rackpulse.analysis.checks.comparison import Comparison
-from rackpulse.config.settings import Settings
+from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.pairs import replacing
 from rackpulse.fabric_check.progress import Progress
 from rackpulse.fabric_check.retests import to_retest
@@ -19,7 +19,7 @@ _START_S = 5
 
 
 class NoiseTests:
-    def __init__(self, equipment: Mapping[str, Equipment], crew: Crew, settings: Settings) -> None:
+    def __init__(self, equipment: Mapping[str, Equipment], crew: Crew, settings: CheckSettings) -> None:
         self._machines = {node: one.boot_id for node, one in equipment.items()}
         self._crew, self._settings = crew, settings
         self._results: dict[str, Measurement] = {}
@@ -39,7 +39,7 @@ class NoiseTests:
             await self._round(due)
 
     def _due(self) -> list[str]:
-        comparison = Comparison(self.measurements, self._settings.check_thresholds, "")
+        comparison = Comparison(self.measurements, self._settings.thresholds, "")
         able = [node for node in self._machines if self._crew.is_alive(node) and node not in self.failures]
         return [str(one.node) for one in to_retest(comparison, able)]
 
@@ -50,7 +50,7 @@ class NoiseTests:
         await asyncio.gather(*map(self._in_turn, by_machine.values()))
 
     async def _in_turn(self, nodes: Iterable[str]) -> None:
-        seconds = self._settings.check_seconds
+        seconds = self._settings.seconds
         for node in nodes:
             one = Measurement(ts_us=time.time_ns() // 1000, test="noise", node=node)
             try:

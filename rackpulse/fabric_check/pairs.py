@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from rackpulse.analysis.checks.comparison import Comparison
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.fabric_check.meters import Meter
 from rackpulse.fabric_check.progress import Progress
 from rackpulse.fabric_check.rails import Lane

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.checks.formatting import short_list
-from rackpulse.config.settings import Settings
+from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import choose_addresses
 from rackpulse.fabric_check.meters import Meter, PerftestMeter, TcpMeter
 from rackpulse.fabric_check.ports import missing_ports, saturation_notes
@@ -22,13 +22,13 @@ class Plan(NamedTuple):
     notes: list[str]
 
 
-async def make_plan(equipment: Mapping[str, Equipment], crew: Crew, settings: Settings) -> Plan:
+async def make_plan(equipment: Mapping[str, Equipment], crew: Crew, settings: CheckSettings) -> Plan:
     """A node that cannot take part is lost."""
-    is_rdma = _takes_rdma(equipment, settings.check_method)
-    addresses = choose_addresses(equipment, settings.check_network, is_for_load=not is_rdma)
+    is_rdma = _takes_rdma(equipment, settings.method)
+    addresses = choose_addresses(equipment, settings.network, is_for_load=not is_rdma)
     if not addresses:
         kind = "IPv4 address" if is_rdma else "address"
-        raise RackpulseError(f"no node has an {kind} of its own on {settings.check_network or 'a network'}")
+        raise RackpulseError(f"no node has an {kind} of its own on {settings.network or 'a network'}")
     for node, one in equipment.items():
         if node not in addresses:
             crew.workers[node].lose(_why_no_address(node, equipment, tcp_lane(addresses).name))
@@ -46,7 +46,7 @@ async def make_plan(equipment: Mapping[str, Equipment], crew: Crew, settings: Se
         _lose_the_untested(present, lanes, findings, crew)
         notes += [*lane_notes(lanes, len(present)), *saturation_notes(lanes)]
         return Plan(PerftestMeter(crew, addresses, settings), lanes, findings, notes)
-    if settings.check_method == "auto" and (reason := _why_no_rdma(equipment)):
+    if settings.method == "auto" and (reason := _why_no_rdma(equipment)):
         notes.append(f"RDMA was not tested: {reason}.")
     meter, lane = TcpMeter(crew, addresses, settings), tcp_lane(addresses)
     await meter.open()

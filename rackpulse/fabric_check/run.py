@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rackpulse.analysis.checks.assessment import assess
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
+from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.launch import Launcher
 from rackpulse.fabric_check.noise import NoiseTests
 from rackpulse.fabric_check.pairs import PairTests
@@ -30,12 +31,18 @@ _LAST_SURVEY_S = 3
 
 class Run:
     def __init__(
-        self, settings: Settings, nodes: Sequence[str], progress: Progress, *, is_quick: bool
+        self,
+        settings: CheckSettings,
+        agent: AgentSettings,
+        nodes: Sequence[str],
+        progress: Progress,
+        *,
+        is_quick: bool,
     ) -> None:
         self._settings, self._nodes, self._progress, self._is_quick = settings, nodes, progress, is_quick
         self._refuse_too_many([len(nodes)])
-        self._crew = Crew(nodes, Launcher(settings, nodes), settings.check_patience_s)
-        self._survey = Survey(str(settings.root), settings.exclude_devices)
+        self._crew = Crew(nodes, Launcher(settings, nodes), settings.patience_s)
+        self._survey = Survey(str(agent.root), agent.exclude_devices)
         self._equipment: dict[str, Equipment] = {}
         self._plan: Plan | None = None
         self._pairs: list[PairTests] = []
@@ -62,7 +69,7 @@ class Run:
         await self._start_workers()
         self._plan = plan = await make_plan(self._equipment, self._crew, self._settings)
         self._refuse_too_many([len(lane.links) for lane in plan.lanes])
-        limits = self._settings.check_thresholds
+        limits = self._settings.thresholds
         self._noise = NoiseTests(self._equipment, self._crew, self._settings)
         shares_cpus = not self._noise.are_comparable
         self._pairs = [
@@ -85,7 +92,7 @@ class Run:
         async def start(worker: Worker) -> Equipment | None:
             async with places:
                 await worker.start(self._crew.launcher.command(worker.node))
-                return await self._look_at(worker, self._settings.check_patience_s)
+                return await self._look_at(worker, self._settings.patience_s)
 
         found = await asyncio.gather(*map(start, self._crew.workers.values()))
         self._equipment = {node: one for node, one in zip(self._nodes, found, strict=True) if one}
@@ -158,10 +165,8 @@ class Run:
             findings=findings,
             port_errors=self._errors,
         )
-        links = {
-            lane.name: rate for lane in plan.lanes if (rate := lane.link_rate(self._settings.check_link_gbps))
-        }
-        assess(check, self._settings.check_thresholds, earlier, links, compares_noise=noise.are_comparable)
+        links = {lane.name: rate for lane in plan.lanes if (rate := lane.link_rate(self._settings.link_gbps))}
+        assess(check, self._settings.thresholds, earlier, links, compares_noise=noise.are_comparable)
         name_stand_ins(check.findings, plan.lanes)
         return check
 

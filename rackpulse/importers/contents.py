@@ -6,7 +6,7 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.model import Event, GpuInventory, GpuReading, JobRecord, MigReading
 from rackpulse.model.checks import Check

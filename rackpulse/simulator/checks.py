@@ -7,7 +7,7 @@ from itertools import combinations
 
 from rackpulse.analysis.checks.assessment import assess
 from rackpulse.analysis.checks.fabric import LinkRate
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, Measurement, Outline, PortErrors
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.cluster import WORN_ERRORS_PER_S, DemoCluster

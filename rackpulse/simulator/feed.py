@@ -48,5 +48,5 @@ async def feed(
         # They end before the history's jobs begin, as a check needs idle nodes.
         checks = past_checks(cluster, seed, past[0][0] * MICRO) if past else []
         await asyncio.to_thread(spool.append_samples, chain(*map(check_messages, checks), history))
-        async for ts_us in ticks(settings.tick_ms, stop, settings.duration):
-            await asyncio.to_thread(spool.append_samples, cluster.samples(ts_us, settings.tick_ms))
+        async for ts_us in ticks(settings.agent.tick_ms, stop, settings.duration):
+            await asyncio.to_thread(spool.append_samples, cluster.samples(ts_us, settings.agent.tick_ms))

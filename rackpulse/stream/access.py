@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.kafka import KafkaSettings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import Warnings
 
@@ -36,53 +36,53 @@ class Brokers:
         return {"bootstrap_servers": self.addresses, "client_id": "rackpulse", **self.security}
 
 
-def brokers_of(settings: Settings) -> Brokers:
+def brokers_of(settings: KafkaSettings) -> Brokers:
     """Refuses settings that contradict each other or are half given, and files that cannot be used."""
-    assert settings.kafka
+    assert settings.brokers
     _check_tls(settings)
     _check_login(settings)
-    protocol = "SSL" if settings.kafka_tls else "PLAINTEXT"
-    security: dict[str, Any] = {"security_protocol": f"SASL_{protocol}" if settings.kafka_user else protocol}
-    if settings.kafka_tls:
+    protocol = "SSL" if settings.tls else "PLAINTEXT"
+    security: dict[str, Any] = {"security_protocol": f"SASL_{protocol}" if settings.user else protocol}
+    if settings.tls:
         security["ssl_context"] = _RenewingContext(settings)
-    if settings.kafka_user:
-        security["sasl_mechanism"] = settings.kafka_sasl
-        security["sasl_plain_username"] = settings.kafka_user
+    if settings.user:
+        security["sasl_mechanism"] = settings.sasl
+        security["sasl_plain_username"] = settings.user
         security["sasl_plain_password"] = _Password(settings)
-    return Brokers(settings.kafka, security)
+    return Brokers(settings.brokers, security)
 
 
-def _check_tls(settings: Settings) -> None:
+def _check_tls(settings: KafkaSettings) -> None:
     for name in _TLS_FILES:
-        if getattr(settings, name) and not settings.kafka_tls:
+        if settings.by_key()[name] and not settings.tls:
             raise RackpulseError(f"{name} is set, but TLS is off; set kafka_tls = true")
-    if bool(settings.kafka_cert_file) != bool(settings.kafka_key_file):
+    if bool(settings.cert_file) != bool(settings.key_file):
         raise RackpulseError("a client certificate needs both kafka_cert_file and kafka_key_file")
 
 
-def _check_login(settings: Settings) -> None:
+def _check_login(settings: KafkaSettings) -> None:
     given = [
-        name for name in ("kafka_password", "kafka_password_file") if getattr(settings, name) is not None
+        name for name in ("kafka_password", "kafka_password_file") if settings.by_key()[name] is not None
     ]
     if len(given) > 1:
         raise RackpulseError("both kafka_password and kafka_password_file are set; keep one of them")
-    if settings.kafka_user is None:
-        if settings.kafka_sasl != Settings().kafka_sasl:
+    if settings.user is None:
+        if settings.sasl != KafkaSettings().sasl:
             given.append("kafka_sasl")
         if given:
             raise RackpulseError(f"{given[0]} is set, but a login to Kafka also needs kafka_user")
-    elif not settings.kafka_user or not settings.kafka_user.isprintable():
+    elif not settings.user or not settings.user.isprintable():
         raise RackpulseError("kafka_user must be a name of printable characters")
     elif not given:
         raise RackpulseError("kafka_user is set, but neither kafka_password_file nor kafka_password")
-    elif settings.kafka_sasl == "PLAIN" and not settings.kafka_tls:
+    elif settings.sasl == "PLAIN" and not settings.tls:
         raise RackpulseError("PLAIN would send the password in clear; set kafka_tls = true, or use SCRAM")
 
 
 class _Password:
     """aiokafka encodes it for SCRAM and formats it for PLAIN. Its str and repr give nothing away."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._warnings = Warnings()
         self._text = _read_password(settings)
@@ -98,9 +98,9 @@ class _Password:
         return format(self).encode(encoding)
 
 
-def _read_password(settings: Settings) -> str:
-    name, text = "kafka_password", settings.kafka_password or ""
-    if path := settings.kafka_password_file:
+def _read_password(settings: KafkaSettings) -> str:
+    name, text = "kafka_password", settings.password or ""
+    if path := settings.password_file:
         name = f"kafka_password_file {path}"
         try:
             with path.open(encoding="utf-8-sig") as file:
@@ -120,10 +120,10 @@ def _read_password(settings: Settings) -> str:
 class _RenewingContext(ssl.SSLContext):
     """Passes each connection on to a context of the files as they are now."""
 
-    def __new__(cls, settings: Settings) -> "_RenewingContext":
+    def __new__(cls, settings: KafkaSettings) -> "_RenewingContext":
         return super().__new__(cls, ssl.PROTOCOL_TLS_CLIENT)
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._warnings = Warnings()
         self._stamps = _stamps(settings)
@@ -138,10 +138,10 @@ class _RenewingContext(ssl.SSLContext):
         return self._context.wrap_bio(*arguments, **options)
 
 
-def _stamps(settings: Settings) -> list[tuple[int, int, int]]:
+def _stamps(settings: KafkaSettings) -> list[tuple[int, int, int]]:
     stamps = []
     for name in _TLS_FILES:
-        if path := getattr(settings, name):
+        if path := settings.by_key()[name]:
             try:
                 with open(path, "rb") as file:
                     status = os.fstat(file.fileno())
@@ -151,23 +151,23 @@ def _stamps(settings: Settings) -> list[tuple[int, int, int]]:
     return stamps
 
 
-def _load_context(settings: Settings) -> ssl.SSLContext:
+def _load_context(settings: KafkaSettings) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It verifies the chain and the host's name.
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    if authorities := settings.kafka_ca_file:
+    if authorities := settings.ca_file:
         try:
             context.load_verify_locations(authorities)
         except OSError:
             raise RackpulseError(f"kafka_ca_file {authorities} must hold certificates in PEM") from None
     else:
         context.load_default_certs()
-    if certificate := settings.kafka_cert_file:
+    if certificate := settings.cert_file:
         try:
             # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
-            context.load_cert_chain(certificate, settings.kafka_key_file, password="")
+            context.load_cert_chain(certificate, settings.key_file, password="")
         except OSError:
             raise RackpulseError(
-                f"kafka_cert_file {certificate} and kafka_key_file {settings.kafka_key_file} must be "
+                f"kafka_cert_file {certificate} and kafka_key_file {settings.key_file} must be "
                 "a certificate and its unencrypted key, in PEM"
             ) from None
     return context

@@ -24,7 +24,7 @@ def spool_of_agent(settings: Settings) -> Path:
     if settings.spool:
         make_safe_way(settings.spool, settings.data)
         return settings.spool
-    folder = _default_spool(settings.node)
+    folder = _default_spool(settings.agent.node)
     with suppress(FileExistsError):
         folder.parent.mkdir(mode=0o700)
     _refuse_unless_ours(folder)
@@ -36,7 +36,7 @@ def find_spool_of_agent(settings: Settings) -> Path | None:
     if settings.spool:
         refuse_unsafe_way(settings.spool, settings.data)
         return settings.spool
-    folder = _default_spool(settings.node)
+    folder = _default_spool(settings.agent.node)
     try:
         _refuse_unless_ours(folder)
     except RackpulseError as error:

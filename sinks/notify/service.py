@@ -3,15 +3,18 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import Receiver
 from rackpulse.model import BadMessageError
 from rackpulse.sinks.notify.endpoint import new_client
 from rackpulse.sinks.notify.outbox import Message, Outbox, open_outbox
 from rackpulse.sinks.notify.worker import Courier
+from rackpulse.sinks.storage.folder import FolderStorage
+from rackpulse.sinks.storage.folder_copies import stands_by
 from rackpulse.sinks.storage.identity import read_identity
-from rackpulse.sinks.storage.location import has_given_way, stands_by
+from rackpulse.sinks.storage.location import is_recorded_as_standby
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
 from rackpulse.system.logs import Warnings, log
@@ -30,11 +33,19 @@ class Feed(Protocol):
 
 
 class _Notifier:
-    def __init__(self, settings: Settings, feed: Feed, outbox: Outbox, couriers: dict[str, Courier]) -> None:
-        self._store_folder = settings.data
+    def __init__(
+        self,
+        data: Path,
+        receivers: dict[str, Receiver],
+        heartbeat: Heartbeat,
+        feed: Feed,
+        outbox: Outbox,
+        couriers: dict[str, Courier],
+    ) -> None:
+        self._storage = FolderStorage(data)
         self._feed, self._outbox, self._couriers = feed, outbox, couriers
-        self._kinds = {name: receiver.kind for name, receiver in settings.receivers.items()}
-        self._heartbeat = Heartbeat(settings.heartbeat)
+        self._kinds = {name: receiver.kind for name, receiver in receivers.items()}
+        self._heartbeat = heartbeat
         self._warnings = Warnings()
         self._is_closing = False
 
@@ -51,7 +62,7 @@ class _Notifier:
             running = [
                 tasks.create_task(one.run(lambda: self._is_closing)) for one in self._couriers.values()
             ]
-            while not stop.is_set() and not self._has_given_way():
+            while not stop.is_set() and not self._is_standby():
                 await wait_for_event(stop, POLL_S)
             following.cancel()
             await asyncio.wait([following])
@@ -65,9 +76,9 @@ class _Notifier:
                     "Stopping with alerts for receiver %s, which wait for the next run: %d", name, count
                 )
 
-    def _has_given_way(self) -> bool:
+    def _is_standby(self) -> bool:
         with suppress(OSError):  # In doubt, a page twice is better than none.
-            return has_given_way(self._store_folder)
+            return is_recorded_as_standby(self._storage)
         return False
 
     async def _follow(self) -> None:
@@ -114,28 +125,30 @@ def _decode(payloads: list[bytes | None]) -> list[Message]:
     return messages
 
 
-async def deliver_alerts(settings: Settings, feed: Feed, stop: asyncio.Event) -> None:
+async def deliver_alerts(
+    data: Path, receivers: dict[str, Receiver], heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
+) -> None:
     """Deliver until `stop` is set, then drain. Fails if the feed cannot be read at the start."""
-    read_identity(settings.data)  # A newer store is refused.
-    while await _wait_until_in_service(settings, stop):
-        with open_outbox(settings.data / "notify") as outbox:
+    read_identity(FolderStorage(data))  # A newer store is refused.
+    while await _wait_until_in_service(data, heartbeat, stop):
+        with open_outbox(data / "notify") as outbox:
             async with new_client() as client:
                 couriers = {
                     name: Courier(name, receiver, outbox.queue(name), client)
-                    for name, receiver in settings.receivers.items()
+                    for name, receiver in receivers.items()
                 }
-                await _Notifier(settings, feed, outbox, couriers).run(stop)
+                await _Notifier(data, receivers, heartbeat, feed, outbox, couriers).run(stop)
         if stop.is_set():
             return
 
 
-async def _wait_until_in_service(settings: Settings, stop: asyncio.Event) -> bool:
+async def _wait_until_in_service(data: Path, heartbeat: Heartbeat, stop: asyncio.Event) -> bool:
     """False if `stop` is set while the store stands by."""
-    warnings, heartbeat = Warnings(), Heartbeat(settings.heartbeat)
-    while stands_by(settings.data):
+    warnings = Warnings()
+    while stands_by(data):
         warnings.warn(
             "copy",
-            f"Waiting: {settings.data} is a copy of the store, and delivers nothing "
+            f"Waiting: {data} is a copy of the store, and delivers nothing "
             "until a processor on it takes the original's place",
         )
         heartbeat.beat()

@@ -7,13 +7,13 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.retention import RetentionSettings
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.parquet import ON_TIME
 from rackpulse.sinks.tables.retention_record import (
     DAY,
     DEFAULT_DAYS,
-    RECORD_FILE,
+    RECORD_KEY,
     Arrivals,
     Record,
     Tier,
@@ -24,7 +24,6 @@ from rackpulse.sinks.tables.retention_record import (
 from rackpulse.sinks.tables.retention_recovery import recover_record
 from rackpulse.sinks.tables.schemas import LEDGER_MINUTES, LOGS, SAMPLE_TABLES
 from rackpulse.sinks.tables.table import DataFile, Table, list_files, removals
-from rackpulse.system.files import locked
 from rackpulse.system.logs import Warnings, log
 from rackpulse.system.shared_locks import has_holders, holding
 
@@ -35,11 +34,10 @@ TIERS: dict[str, Tier] = {
     LOGS.name: "keep_logs_days",
 }
 """By table. All others are kept."""
-_LOCK = "retention.lock"
 
 
 @contextmanager
-def declaring_retention(store: Store, settings: Settings) -> Iterator[None]:
+def declaring_retention(store: Store, settings: RetentionSettings) -> Iterator[None]:
     """Record the tiers that the settings give. While this lasts, no other processor can shorten them."""
     given = {tier: days for tier in DEFAULT_DAYS if (days := getattr(settings, tier)) is not None}
     with ExitStack() as declared:
@@ -61,23 +59,23 @@ def declaring_retention(store: Store, settings: Settings) -> Iterator[None]:
 
 def ensure_record(store: Store) -> None:
     """Call it before storing rows: only a store that is still empty is sure to have the default retention."""
-    if read_record(store.folder) is None:
+    if read_record(store.storage) is None:
         with _editing(store, Timekeeper()):
             pass
 
 
 @contextmanager
 def _editing(store: Store, timekeeper: Timekeeper) -> Iterator[Record]:
-    with store.errors(), locked(store.folder / _LOCK):
-        if (record := read_record(store.folder)) is None:
-            if (store.folder / RECORD_FILE).exists():
-                log.warning("Replacing the damaged %s", store.folder / RECORD_FILE)
+    with store.errors(), store.lock("retention"):
+        if (record := read_record(store.storage)) is None:
+            if store.storage.get(RECORD_KEY) is not None:
+                log.warning("Replacing the damaged %s", store.storage.address(RECORD_KEY))
             record = recover_record(store)
             for tier in DEFAULT_DAYS:
                 _adopt_longest(store.folder, record, tier)
         timekeeper.turn(record.calendar)
         yield record
-        save_record(store.folder, record)
+        save_record(store.storage, record)
 
 
 def _declared(folder: Path, tier: Tier) -> dict[Path, int]:
@@ -94,7 +92,7 @@ def _adopt_longest(folder: Path, record: Record, tier: Tier) -> None:
 
 
 class Expiry:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: RetentionSettings) -> None:
         self._store = store
         self._settings = settings
         self._timekeeper = Timekeeper()

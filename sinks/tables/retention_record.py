@@ -5,15 +5,14 @@ A clock can be wrong by any amount, so rows are aged by that count as well as by
 
 import time
 from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from rackpulse.config.settings import Days
-from rackpulse.system.json_files import read_json, save_json
+from rackpulse.config.retention import Days
+from rackpulse.sinks.storage.interface import Storage, get_json, put_json
 
-RECORD_FILE = "retention.json"
+RECORD_KEY = "retention.json"
 Tier = Literal["keep_raw_days", "keep_minutes_days", "keep_logs_days"]
 """Named after its setting."""
 DEFAULT_DAYS: dict[Tier, int] = {"keep_raw_days": 7, "keep_minutes_days": 90, "keep_logs_days": 2}
@@ -103,10 +102,10 @@ class Timekeeper:
         self._last = _Reading(wall_s, uptime_s, calendar.days_run, calendar.running_s)
 
 
-def read_record(folder: Path) -> Record | None:
+def read_record(storage: Storage) -> Record | None:
     """None if it is missing or damaged."""
-    return read_json(folder / RECORD_FILE, Record)
+    return get_json(storage, RECORD_KEY, Record)
 
 
-def save_record(folder: Path, record: Record) -> None:
-    save_json(folder / RECORD_FILE, record)
+def save_record(storage: Storage, record: Record) -> None:
+    put_json(storage, RECORD_KEY, record)

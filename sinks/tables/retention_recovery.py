@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rackpulse.config.settings import MOST_DAYS
+from rackpulse.config.retention import MOST_DAYS
 from rackpulse.model.catalogue import CPU
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.parquet import ON_TIME

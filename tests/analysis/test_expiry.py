@@ -8,7 +8,7 @@ from streamlit.testing.v1 import AppTest
 import rackpulse
 from rackpulse.analysis.alerts.incident import Incident
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.processors.rules.backtest import backtest
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.retention import TIERS, drop_files
@@ -77,7 +77,7 @@ def test_a_nodes_history_and_an_alerts_charts_come_from_the_finest_rows_left(
 
 
 def test_a_backtest_says_up_to_when_rows_are_missing(aged, caplog):
-    backtest(Settings(data=aged.folder), at(3600))
+    backtest(aged.folder, AlertSettings(), at(3600))
     assert "expired" not in caplog.text
-    backtest(Settings(data=aged.folder), until=at(0))
+    backtest(aged.folder, AlertSettings(), until=at(0))
     assert "Raw rows from before 2026-02-19 13:00" in caplog.text

@@ -91,7 +91,7 @@ def test_the_spool_of_up_is_found_and_secrets_reach_neither_log_nor_store(add_re
 
 def test_the_default_spool_of_process_is_read_only_for_the_store_that_it_feeds(add_receiver, tmp_path):
     node = uuid.uuid4().hex
-    folder = spool_of_agent(Settings(node=node))
+    folder = spool_of_agent(Settings.from_keys(node=node))
     environment = os.environ | {"RACKPULSE_NODE": node}
     try:
         with Spool(folder, "writer") as samples, Spool(folder, "writer", ALERTS_TOPIC) as alerts:

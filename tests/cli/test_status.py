@@ -169,7 +169,7 @@ def test_the_endpoint_follows_a_real_pipeline_and_outlives_it(broker, programs, 
     broker.kill()
     wait_until(lambda: metric("rackpulse_kafka_up") == 0)
     assert metric("rackpulse_lag_messages") is None
-    assert examine(Settings(data=data, kafka=broker.address)).verdict == "bad"
+    assert examine(Settings.from_keys(data=data, kafka=broker.address)).verdict == "bad"
     broker.start()
     wait_until(lambda: metric("rackpulse_lag_messages") == waiting)
     server.interrupt()

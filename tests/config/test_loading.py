@@ -24,7 +24,7 @@ def test_flags_beat_variables_which_beat_the_file(load):
         RACKPULSE_NODE="variable",
         RACKPULSE_PORT="2",
     )
-    assert (settings.node, settings.port, settings.interval) == ("flag", 2, 3)
+    assert (settings.agent.node, settings.dashboard.port, settings.agent.interval) == ("flag", 2, 3)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
 
 
 def test_settings_reach_a_child_process_unchanged():
-    settings = Settings(
+    settings = Settings.from_keys(
         spool=Path("/a b"), kafka="a:1,b:2", node="007", interval=0.25, no_login=True, duration=0
     )
     assert load_settings(environment=settings.as_environment()) == settings
@@ -78,9 +78,12 @@ def test_lists_and_tables_come_from_the_file_or_a_variable_and_reach_a_child(loa
         inference_servers.chat = {url = "http://127.0.0.1:8000/metrics", waiting = "queue"}
     """
     settings = load(content, RACKPULSE_EXCLUDE_DEVICES="gpu3, veth*")
-    assert (settings.log_files, settings.fabrics) == ((tmp_path / "a,b.log",), {"compute": ("mlx5_[0-7]",)})
-    assert settings.inference_servers["chat"].running == "vllm:num_requests_running"
-    assert [settings.excludes(name) for name in ("gpu3", "veth9", "gpu31")] == [True, True, False]
+    assert (settings.agent.log_files, settings.agent.fabrics) == (
+        (tmp_path / "a,b.log",),
+        {"compute": ("mlx5_[0-7]",)},
+    )
+    assert settings.agent.inference_servers["chat"].running == "vllm:num_requests_running"
+    assert [settings.agent.excludes(name) for name in ("gpu3", "veth9", "gpu31")] == [True, True, False]
     assert load_settings(environment=settings.as_environment()) == settings
 
 
@@ -114,5 +117,5 @@ def test_other_programs_variables_are_left_alone(load):
 
 
 def test_a_variable_that_extends_a_settings_name_gets_a_warning(load, caplog):
-    assert load("", RACKPULSE_KAFKA_BROKERS="a:1").kafka is None
+    assert load("", RACKPULSE_KAFKA_BROKERS="a:1").kafka.brokers is None
     assert caplog.messages == ["RACKPULSE_KAFKA_BROKERS is not a setting; did you mean RACKPULSE_KAFKA?"]

@@ -1,5 +1,6 @@
 import pytest
 
+from rackpulse.config.dashboard import DashboardSettings
 from rackpulse.config.loading import load_settings
 from rackpulse.config.login import public_origin, read_login
 from rackpulse.config.settings import Settings
@@ -17,7 +18,7 @@ OIDC = {
 
 def login(**variables):
     environment = {f"RACKPULSE_{name.upper()}": str(value) for name, value in variables.items()}
-    return read_login(load_settings(environment=environment))
+    return read_login(load_settings(environment=environment).dashboard)
 
 
 def test_without_a_login_each_start_makes_up_a_token_unless_that_is_waived():
@@ -84,10 +85,12 @@ def test_an_issuer_is_taken_as_providers_show_it(ending):
     [("https://Pulse.Example.org:443/", "https://pulse.example.org"), ("http://a:443", "http://a:443")],
 )
 def test_the_public_url_is_spelt_as_browsers_do(url, origin):
-    assert public_origin(Settings(public_url=url)) == origin
+    assert public_origin(DashboardSettings(public_url=url)) == origin
 
 
 def test_only_a_child_that_needs_the_secrets_gets_them():
-    settings = Settings(login_token=SECRET, oidc_client_secret=SECRET, oidc_allowed_groups=("a, b",))
+    settings = Settings.from_keys(
+        login_token=SECRET, oidc_client_secret=SECRET, oidc_allowed_groups=("a, b",)
+    )
     assert SECRET not in str(settings.as_environment())
     assert load_settings(environment=settings.as_environment(with_login=True)) == settings

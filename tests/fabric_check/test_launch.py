@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.launch import Launcher, nodes_to_check
 from rackpulse.system.errors import RackpulseError
 
@@ -36,9 +36,9 @@ def test_a_bad_hostlist_is_refused(hostlist, message):
 
 def test_a_launcher_takes_the_worker_as_words_or_as_a_line():
     def command(launcher):
-        return Launcher(
-            Settings(check_launcher=launcher, check_worker="'/my tools/rackpulse'"), ["n1"]
-        ).command("n1")
+        return Launcher(CheckSettings(launcher=launcher, worker="'/my tools/rackpulse'"), ["n1"]).command(
+            "n1"
+        )
 
     assert command("env NODE={node}") == ["env", "NODE=n1", "/my tools/rackpulse", "check-worker"]
     assert command("sh -c 'exec {command}'") == ["sh", "-c", "exec '/my tools/rackpulse' check-worker"]

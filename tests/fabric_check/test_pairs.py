@@ -7,7 +7,7 @@ from itertools import combinations
 
 import pytest
 
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.fabric_check.pairs import PairTests
 from rackpulse.fabric_check.progress import Progress
 from rackpulse.fabric_check.rails import Lane

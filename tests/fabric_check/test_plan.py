@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import choose_addresses
 from rackpulse.fabric_check.plan import make_plan
 from rackpulse.fabric_check.ports import broken_links, grown_errors, name_stand_ins
@@ -32,7 +32,7 @@ def cluster(*nodes):
 
 def plan(equipment, **settings):
     crew = Crew(list(equipment), None, 1)
-    return asyncio.run(make_plan(equipment, crew, Settings(**settings))), crew
+    return asyncio.run(make_plan(equipment, crew, CheckSettings.from_keys(**settings))), crew
 
 
 def addresses(equipment, network="", is_for_load=True):

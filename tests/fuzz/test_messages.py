@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import (
     DEAD_LETTERS_TOPIC,
     BadMessageError,
@@ -130,7 +130,9 @@ def test_the_store_and_its_views_take_whatever_decodes(fuzz, store, tmp_path, ca
         fresh = Store(shutil.copytree(store.folder, Path(mkdtemp(dir=tmp_path), "store")))
         caplog.clear()
         read_published(ingest(fresh, *messages))
-        read_published(ClusterWatch(fresh, Settings()).run_round(START_US + 200 * MICRO, all_published=True))
+        read_published(
+            ClusterWatch(fresh, AlertSettings()).run_round(START_US + 200 * MICRO, all_published=True)
+        )
         JobSummaries(fresh).catch_up()
         assert not [line for line in caplog.messages if line.startswith("Could not")]
         with connect_views(fresh.folder) as views:

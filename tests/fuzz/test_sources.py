@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from rackpulse.config.settings import InferenceServer
+from rackpulse.config.agent import InferenceServer
 from rackpulse.producers.collectors import inference, sensors
 from rackpulse.producers.jobs.slurm import controller as slurm
 from tests.producers.collectors import test_lustre as lustre

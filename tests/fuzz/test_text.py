@@ -47,7 +47,7 @@ def test_the_settings_file(fuzz, tmp_path):
     def load(content):
         (tmp_path / "settings.toml").write_bytes(content)
         settings = load_settings(config=tmp_path / "settings.toml", environment={})
-        NodeRules(settings)
+        NodeRules(settings.alerts)
         assert load_settings(environment=settings.as_environment()) == settings  # As `up` passes them on.
 
     fuzz(150, lambda mutator: mutator.file(SETTINGS), load, RackpulseError)

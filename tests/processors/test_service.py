@@ -145,7 +145,7 @@ async def test_a_failing_task_stops_no_storing_and_is_shown_and_alerted_until_it
     def alerts():
         return query(store, "select state, summary from alerts where rule = 'processor_error'")
 
-    seconds, settings = count(), Settings(alert_thresholds=AlertThresholds(resolve_after_s=0))
+    seconds, settings = count(), Settings.from_keys(alert_thresholds=AlertThresholds(resolve_after_s=0))
     with Spool(tmp_path / "spool", "writer") as spool, monkeypatch.context() as patches:
         patches.setattr(owner, name, out_of_memory)
         async with running(store, spool, settings) as until:

@@ -6,6 +6,7 @@ import shlex
 import pytest
 from rich.pretty import pretty_repr
 
+from rackpulse.config.kafka import KafkaSettings
 from rackpulse.config.loading import load_settings
 from rackpulse.config.settings import Settings
 from rackpulse.stream.access import brokers_of
@@ -18,7 +19,7 @@ LOGIN = {"kafka_user": "ada", "kafka_password": SECRET}
 
 
 def access(**settings):
-    return brokers_of(Settings(kafka="127.0.0.1:9", **settings))
+    return brokers_of(KafkaSettings.from_keys(kafka="127.0.0.1:9", **settings))
 
 
 def password_in(path):
@@ -94,8 +95,8 @@ def test_unusable_certificates_are_refused(tmp_path):
 
 
 def test_nothing_that_could_be_logged_shows_the_password():
-    settings = Settings(kafka="127.0.0.1:9", login_token=SECRET, **LOGIN)
-    brokers = brokers_of(settings)
+    settings = Settings.from_keys(kafka="127.0.0.1:9", login_token=SECRET, **LOGIN)
+    brokers = brokers_of(settings.kafka)
     texts = [repr(settings), pretty_repr(settings), repr(brokers), str(brokers), str(brokers.options)]
     assert not any(SECRET in text for text in texts) and "kafka_user='ada'" in texts[0]
 
@@ -110,7 +111,7 @@ def test_a_refused_setting_is_not_quoted_if_it_may_hold_the_password(variables):
 
 
 def test_a_child_gets_the_password_only_if_asked():
-    settings = Settings(**LOGIN)
+    settings = Settings.from_keys(**LOGIN)
     assert SECRET not in [
         *settings.as_environment().values(),
         *settings.as_environment(with_login=True).values(),

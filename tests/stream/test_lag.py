@@ -14,7 +14,7 @@ from tests.support.samples import records, sample
 
 async def test_lag_in_kafka_is_what_it_holds_beyond_the_checkpoints(broker, store):
     async def lags():
-        report = await asyncio.to_thread(examine, Settings(data=store.folder, kafka=broker.address))
+        report = await asyncio.to_thread(examine, Settings.from_keys(data=store.folder, kafka=broker.address))
         return {one.subject: one.value for one in report.figures if one.measure.name.endswith("lag_messages")}
 
     assert await lags() == {None: None}

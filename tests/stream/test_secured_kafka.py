@@ -7,8 +7,8 @@ import shutil
 from contextlib import aclosing, suppress
 
 import pytest
-from msgspec.structs import replace
 
+from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC, encode
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.broker import Sender, create_missing_topics, reaching
@@ -193,8 +193,8 @@ def test_an_agent_spools_under_a_wrong_password_and_all_is_stored_once_it_is_rig
 ):
     file = tmp_path / "password"
     file.write_text(WRONG)
-    by_variable = replace(broker.locks.settings(), partitions=1, data=store.folder)
-    by_file = replace(by_variable, kafka_password=None, kafka_password_file=file, exclude_sources=("gpu",))
+    by_variable = Settings(data=store.folder, kafka=broker.locks.settings(partitions=1))
+    by_file = by_variable.with_keys(kafka_password=None, kafka_password_file=file, exclude_sources=("gpu",))
     agent = programs.rackpulse(
         "agent", "--spool", tmp_path / "spool", "--interval", 0.2, env=os.environ | by_file.as_environment()
     )

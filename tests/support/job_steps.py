@@ -1,13 +1,12 @@
 """A hand-made training job on nodes n1, n2, ..., shown to the job rules ten seconds at a time."""
 
-from rackpulse.config.alerts import AlertThresholds
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings, AlertThresholds
 from rackpulse.model.moments import microseconds
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.rules.jobs.steps import Card, JobStep, Port, Step
+from rackpulse.processors.rules.jobs.steps import GpuStep, JobStep, PortStep, Step
 from tests.support.samples import at
 
-WORKING = Card(
+WORKING = GpuStep(
     *("", "", "", False),
     util_pct=95,
     least_util_pct=90,
@@ -24,6 +23,7 @@ WORKING = Card(
     nvlink_errors=0,
     pcie_replays=0,
     is_narrow=False,
+    has_process=True,
 )
 SPINNING = {"util_pct": 100, "least_util_pct": 100, "mem_util_pct": 0, "power_w": 140, "nvlink_mbps": 0}
 IDLE = SPINNING | {"util_pct": 0, "least_util_pct": 0, "power_w": 110}
@@ -33,7 +33,7 @@ WAITING = {"cards": SPINNING, "ports": {"mbps": 0}}
 
 class Job:
     def __init__(self, nodes=2, gpus=4, **thresholds):
-        self.rules = ClusterRules(Settings(alert_thresholds=AlertThresholds(**thresholds)))
+        self.rules = ClusterRules(AlertSettings(thresholds=AlertThresholds(**thresholds)))
         self.nodes, self.gpus = [f"n{number + 1}" for number in range(nodes)], gpus
         self.second = 0
 
@@ -48,7 +48,7 @@ class Job:
                 for index in map(str, range(self.gpus)):
                     fields = (cards or {}) | odd.get(node, {}) | odd.get(f"{node} {index}", {})
                     job.cards.append(WORKING._replace(node=node, uuid=f"GPU-{index}", device=index, **fields))
-                port = Port(node, "mlx5_0", 1, is_up=True, rate_gbps=400, mbps=100_000, errors=0)
+                port = PortStep(node, "mlx5_0", 1, is_up=True, rate_gbps=400, mbps=100_000, errors=0)
                 job.ports.append(port._replace(**(ports or {}) | odd.get(f"{node} mlx5_0", {})))
                 job.busy_cores[node] = (cores or {}).get(node, 8)
                 job.io_mbps[node] = (io_mbps or {}).get(node, 0)
@@ -57,8 +57,8 @@ class Job:
         return alerts
 
 
-def trained(**shape):
-    """A job that has worked for five minutes."""
+def trained(work=None, **shape):
+    """A job that has worked for five minutes. `work` has arguments of `run`."""
     job = Job(**shape)
-    assert job.run(300) == []
+    assert job.run(300, **work or {}) == []
     return job

@@ -9,7 +9,7 @@ from aiokafka.protocol.admin import CreateAclsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import CompactArray, CompactBytes, CompactString, Int8, Int16, Int32, Schema
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.kafka import KafkaSettings
 from tests.support.programs import require
 from tools import local_kafka
 
@@ -64,7 +64,7 @@ class Locks:
             "MISNAMED": tls,
         }
         values = {"kafka": self.address(listener)} | needed.get(listener, {}) | changes
-        return Settings(**{name: value for name, value in values.items() if value is not None})
+        return KafkaSettings.from_keys(**{name: value for name, value in values.items() if value is not None})
 
     def client_certificate(self, name):
         return {"kafka_cert_file": self.folder / f"{name}.pem", "kafka_key_file": self.folder / f"{name}.key"}

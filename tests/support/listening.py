@@ -1,6 +1,6 @@
 """Nodes n01, n02, ... that the cluster's rules hear every ten seconds."""
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.moments import microseconds
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.cluster.liveness import Pulse
@@ -11,7 +11,7 @@ _NO_BACKLOG = {}
 
 class Cluster:
     def __init__(self, nodes=8, jobs=("7",), tick_s=1):
-        self.rules, self.pulses, self.second = ClusterRules(Settings()), {}, 0
+        self.rules, self.pulses, self.second = ClusterRules(AlertSettings()), {}, 0
         self.nodes = [f"n{number + 1:02}" for number in range(nodes)]
         self._jobs, self._tick_s = jobs, tick_s
         assert self.run(60) == []

@@ -3,7 +3,7 @@
 from itertools import combinations
 
 from rackpulse.analysis.checks.assessment import assess
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, Measurement, Outline
 from tests.support.jobs import epoch_us
 

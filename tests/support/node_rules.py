@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.config.loading import load_settings
-from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, FilesystemReading, JobUsageReading, SourceReading, decode_alert
 from rackpulse.processors.ingest.batch_processing import process_jointly
 from rackpulse.processors.ingest.checkpoints import Checkpoints, PartitionState
@@ -43,7 +43,7 @@ def story(phases, until, step=5, **always):
 def settings_from(toml):
     with TemporaryDirectory() as folder:
         (file := Path(folder, "settings.toml")).write_text(toml)
-        return load_settings(config=file, environment={})
+        return load_settings(config=file, environment={}).alerts
 
 
 class Processor:
@@ -56,7 +56,7 @@ class Processor:
         """The alerts that it publishes."""
         processor = PartitionProcessor(PARTITION, self.state, 0)
         batch = {processor: records(samples, self.state.offset)}
-        messages = process_jointly(NodeRules(settings or Settings()), batch, {})
+        messages = process_jointly(NodeRules(settings or AlertSettings()), batch, {})
         if stored := processor.take_slices().get("alerts"):
             self.stored += stored.rows.to_pylist()
         with TemporaryDirectory() as folder:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.runtime.sampler import Sampler
 from tests.support.programs import wait_until
 from tests.support.samples import START
@@ -19,7 +19,7 @@ class Node:
 
     def __init__(self, root, spool_folder=None, **settings):
         defaults = {"root": write(root, _HOST), "interval": 20, "slow_interval": 0.05}
-        self._settings = Settings(exclude_sources=("bmc",), **defaults | settings)
+        self._settings = AgentSettings(exclude_sources=("bmc",), **defaults | settings)
         self._sampler = Sampler(self._settings, spool_folder)
         self._runner = asyncio.Runner()
         self.samples = []

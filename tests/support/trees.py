@@ -2,7 +2,7 @@
 
 import tarfile
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.runtime.guard import GuardedSource
 
 PORT = "sys/class/infiniband/mlx5_0/ports/1"
@@ -69,7 +69,7 @@ class TickedSource(GuardedSource):
 
 def guarded(source_class, root, **settings):
     """A source as the agent runs it. The long interval keeps a busy machine from passing for a hang."""
-    return TickedSource(source_class(Settings(root=root, **settings)), interval_s=8)
+    return TickedSource(source_class(AgentSettings(root=root, **settings)), interval_s=8)
 
 
 def by_device(readings):

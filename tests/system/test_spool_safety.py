@@ -145,7 +145,7 @@ def test_the_spools_in_a_store_are_used_wherever_that_is(tmp, tmp_path, way):
 def test_what_was_planted_in_a_store_that_anyone_may_write_is_refused(tmp, planted):
     (tmp / planted).mkdir()
     os.chown(tmp / planted, OTHER_UID, OTHER_UID)
-    settings = Settings(data=tmp, spool=tmp / "a/spool" if planted == "a" else None)
+    settings = Settings.from_keys(data=tmp, spool=tmp / "a/spool" if planted == "a" else None)
     with pytest.raises(RackpulseError, match=f"/{planted} belongs to another user"):
         Spool(spool_of_up(settings), "writer")
 
@@ -153,4 +153,4 @@ def test_what_was_planted_in_a_store_that_anyone_may_write_is_refused(tmp, plant
 def test_status_passes_over_another_users_folder_that_holds_no_spool(tmp):
     (tmp / "spool").mkdir()
     os.chown(tmp / "spool", OTHER_UID, OTHER_UID)
-    assert find_spool(Settings(data=tmp, node="has-no-agent"), None) is None
+    assert find_spool(Settings.from_keys(data=tmp, node="has-no-agent"), None) is None

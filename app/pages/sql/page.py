@@ -11,7 +11,7 @@ from rackpulse.presentation.periods import reader_zone
 from rackpulse.sql_sandbox.protocol import Limits
 
 settings, zone, query = load_settings(), reader_zone().key, st.query_params.get("q", "")
-limits = Limits(settings.sql_seconds, settings.sql_memory_mb, settings.sql_rows)
+limits = Limits(settings.sql.seconds, settings.sql.memory_mb, settings.sql.rows)
 st.title("SQL", anchor=False)
 left, right = st.columns([3, 2], gap="medium")
 with left:
@@ -19,6 +19,6 @@ with left:
 with right:
     show_browser(query)
 if query.strip():
-    show_outcome(outcome_of(settings.data, query, limits, zone), query, limits)
+    show_outcome(outcome_of(query, limits, zone), query, limits)
 else:
     show_questions()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.events import NAMESAKE_MARK
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.rules.cluster.backlogs import Backlog
@@ -63,11 +63,11 @@ class ClusterState(msgspec.Struct):
 
 
 class ClusterRules:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AlertSettings) -> None:
         self.state = ClusterState()
         self.nodes: dict[str, Heard] = {}
         """As of the last call to `hear`, without those that are retired."""
-        self._limits, self._silences = settings.alert_thresholds, Silences(settings.silences)
+        self._limits, self._silences = settings.thresholds, Silences(settings.silences)
         self.is_sure_of_time = False
         """Whether a node has borne our date out, or none has for long. Until then, nothing lapses by age."""
         self._now_us = self._listening_since_us = 0

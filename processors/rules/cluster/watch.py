@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from rackpulse.analysis.queries import select
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import Alert
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
@@ -42,19 +42,19 @@ _WRITER = "cluster-rules"
 class ClusterWatch:
     """One thread at a time may use it."""
 
-    def __init__(self, store: Store, settings: Settings, failures: Failures | None = None) -> None:
-        self._store, self._limits = store, settings.alert_thresholds
+    def __init__(self, store: Store, settings: AlertSettings, failures: Failures | None = None) -> None:
+        self._store, self._limits = store, settings.thresholds
         self._failures = failures or Failures()
         self._backlogs = Backlogs()
         self._rules = ClusterRules(settings)
         self._journal = Journal(store.cluster_rules_folder)
         self._pulses = Pulses(store.checkpoints_folder)
         self._history = StoredHistory(store)
-        self._orphans = Orphans(settings.alert_thresholds.forget_after_days)
+        self._orphans = Orphans(settings.thresholds.forget_after_days)
         with store.errors():
             self._alerts = Table(store.table_folder(ALERTS), ALERTS)
         self._silences = Silences(settings.silences)
-        self._forget_after_s = settings.alert_thresholds.forget_after_days * 86_400
+        self._forget_after_s = settings.thresholds.forget_after_days * 86_400
         self._check_files: Collection[str] = ()
         self._entry: Entry | None = None
         self._on_disk = self._handed_over = self._saved_us = self._swept_us = 0
@@ -152,7 +152,7 @@ class ClusterWatch:
         with self._failures.containing("raise alerts about the processors"):
             judge_backlogs(backlogs, state.pipeline, limits, now_us)
             judge_dead_letters(self._pulses.partitions, state.dead_letters, state.pipeline, limits, now_us)
-            judge_failures(read_failures(self._store.folder), state.pipeline, limits, now_us)
+            judge_failures(read_failures(self._store.storage), state.pipeline, limits, now_us)
         return state.pipeline.take_revisions(now_us, self._silences)
 
     def _judge_checks(self, now_us: int) -> list[Revision]:

@@ -9,7 +9,7 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from rackpulse.config.alerts import OwnRule
+from rackpulse.config.alerts import CustomRule
 from rackpulse.model.catalogue import FAMILIES, GPU, Family
 from rackpulse.model.rows import Row
 from rackpulse.processors.rules.episodes import Finding, Verdicts
@@ -25,7 +25,7 @@ from rackpulse.system.errors import RackpulseError
 _NOT_OF_ONE_ROW = re.compile(r'"class":"(SUBQUERY|WINDOW|STAR|PARAMETER)"')
 
 
-def own_check(name: str, rule: OwnRule) -> Check:
+def own_check(name: str, rule: CustomRule) -> Check:
     """Raises `RackpulseError`, with the rule's name, unless its condition is true or false of one row."""
     family = next(family for family in FAMILIES if family.name == rule.view)
     values = {column.name: column.of_row for column in view_columns(family) if column.of_row}
@@ -85,7 +85,7 @@ def _one_expression(text: str) -> str:
     return f"({printed})"
 
 
-def _finding(look: Look, family: Family, rule: OwnRule, row: Row, named: Sequence[str]) -> Finding:
+def _finding(look: Look, family: Family, rule: CustomRule, row: Row, named: Sequence[str]) -> Finding:
     keys = {key: row[key] for key in family.device_keys}
     device = row.get("device") or next((str(value) for value in keys.values() if value is not None), None)
     readings = {name: _plain(row[name]) for name in named}

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rackpulse.analysis.selections import read_selection
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
@@ -85,15 +85,15 @@ class _Batch:
 
 
 class NodeRules:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AlertSettings) -> None:
         """Raises `RackpulseError` for a bad rule, silence or expectation. Later errors go to `failures`."""
         self.failures = Failures()
         for number, entry in enumerate(settings.expected, 1):
             read_selection(entry.nodes, f"expected entry {number}")
-        self._limits, self._expected = settings.alert_thresholds, settings.expected
+        self._limits, self._expected = settings.thresholds, settings.expected
         self._silences = Silences(settings.silences)
         self._forget_after_us = self._limits.forget_after_days * 86_400 * MICRO
-        own = [own_check(name, rule) for name, rule in settings.alert_rules.items()]
+        own = [own_check(name, rule) for name, rule in settings.custom_rules.items()]
         self._checks = [
             SOURCE_CHECK,
             JOB_CHECK,
@@ -103,8 +103,8 @@ class NodeRules:
             disk_check(self._limits),
             *own,
         ]
-        self._names = {*RULES, *settings.alert_rules}
-        shaping = msgspec.json.encode([self._limits, self._expected, settings.alert_rules])
+        self._names = {*RULES, *settings.custom_rules}
+        shaping = msgspec.json.encode([self._limits, self._expected, settings.custom_rules])
         self._digest = hashlib.sha256(shaping).hexdigest()[:16]
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import JobPerfReading, PerfReading
 from rackpulse.producers.collectors.perf import machine
 from rackpulse.producers.collectors.perf.bank import Bank
@@ -27,7 +27,7 @@ _CLOSE_WAIT_S = 2
 
 class PerfSource:
     def __init__(
-        self, settings: Settings, job_cpus: Callable[[], JobCpus], kernel: Kernel | None = None
+        self, settings: AgentSettings, job_cpus: Callable[[], JobCpus], kernel: Kernel | None = None
     ) -> None:
         self._root = settings.root
         self._job_cpus = job_cpus

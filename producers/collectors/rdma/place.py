@@ -9,7 +9,7 @@ from ipaddress import IPv4Network, IPv6Address
 from pathlib import Path
 from typing import NamedTuple
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.host.sysfs import Device
 from rackpulse.producers.runtime.guard import Guard
@@ -36,7 +36,9 @@ class Place(NamedTuple):
     fabric: str | None
 
 
-def find_place(guard: Guard, settings: Settings, adapter: Device, port: int, *, is_active: bool) -> Place:
+def find_place(
+    guard: Guard, settings: AgentSettings, adapter: Device, port: int, *, is_active: bool
+) -> Place:
     physical = (adapter.fact(guard, f"ports/{port}/phys_state") or "").partition(":")[0]
     transport, netdev = _transport(guard, adapter, port), _netdev(guard, adapter, port)
     fabric_id = fabric = None

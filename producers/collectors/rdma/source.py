@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Hashable, Iterator
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
 from rackpulse.producers.collectors.rdma.counters import PortCounters, find_counters, read_counters
 from rackpulse.producers.collectors.rdma.ethtool import read_wire_counters
@@ -19,7 +19,7 @@ _RATE = re.compile(r"(\d{1,6}(?:\.\d+)?) Gb/sec")
 
 
 class RdmaSource:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self._adapters = DeviceClass(settings, "infiniband")
         self._ports: dict[Device, dict[int, _Port]] = {}
@@ -42,7 +42,7 @@ class RdmaSource:
 
 
 class _Port:
-    def __init__(self, settings: Settings, adapter: Device, number: int) -> None:
+    def __init__(self, settings: AgentSettings, adapter: Device, number: int) -> None:
         self._settings, self._adapter, self._number = settings, adapter, number
         self._folder = f"ports/{number}"
         self._counters = PortCounters({}, [])

@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuInventory
 from rackpulse.model.remedies import REBOOT
 from rackpulse.producers.gpu.nvidia.activity import Activity
@@ -38,7 +38,7 @@ class Card:
 class Cards:
     """NVML must have been initialised."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._excludes = settings.excludes
         count = pynvml.nvmlDeviceGetCount()
         self._indexes = [index for index in range(count) if not settings.excludes(f"gpu{index}")]

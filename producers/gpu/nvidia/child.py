@@ -11,8 +11,8 @@ from typing import NoReturn
 import msgspec
 import pynvml
 
-from rackpulse.config.loading import load_settings
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
+from rackpulse.config.loading import load_section
 from rackpulse.producers.gpu.nvidia.cards import Cards
 from rackpulse.producers.gpu.nvidia.events import XidListener
 from rackpulse.producers.gpu.nvidia.readings import ReadingSource
@@ -29,7 +29,7 @@ _SURVEY_PATIENCE_S = 2
 class Session:
     """NVML, from its start on."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         pynvml.nvmlInit()
         self._budget_s = 0.7 * settings.interval
         self._cards = Cards(settings)
@@ -62,7 +62,7 @@ class Session:
 
 def _start(started: Future[Session]) -> None:
     try:
-        started.set_result(Session(load_settings()))
+        started.set_result(Session(load_section(AgentSettings)))
     except Exception as error:
         started.set_exception(error)
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+from rackpulse.config.agent import AgentSettings
 from rackpulse.config.loading import without_settings
-from rackpulse.config.settings import Settings
 from rackpulse.model import Event, GpuReading, Inventory, MigReading
 from rackpulse.producers.gpu.nvidia.pause import GpuPause
 from rackpulse.producers.gpu.nvidia.report import LENGTH, NO_LIBRARY, SLOW_TICK, TICK, Holders, Report
@@ -33,7 +33,7 @@ _SILENT = Gap("GPUs", "stalled", "NVML does not answer", _TRIED_AGAIN)
 
 
 class GpuSource:
-    def __init__(self, settings: Settings, spool_folder: Path | None = None) -> None:
+    def __init__(self, settings: AgentSettings, spool_folder: Path | None = None) -> None:
         self._settings = settings
         self._pause = GpuPause(spool_folder) if spool_folder else None
         self._child: Process | None = None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import JobRecord, slurm_text
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
 from rackpulse.model.readings import MILLI, wire_text
@@ -41,7 +41,7 @@ class _Sent(NamedTuple):
 class SlurmPoller:
     """Gives each run's record when it is new or has changed."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         # A tick that comes a moment early must not put the poll off until the next one.
         self._pause_s = settings.slurm_interval - settings.slow_tick_ms / MILLI / 2
         self._due_s = -math.inf

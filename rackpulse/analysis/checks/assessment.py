@@ -15,7 +15,7 @@ from rackpulse.analysis.checks.comparison import (
 from rackpulse.analysis.checks.culprits import slow_node, slow_routes
 from rackpulse.analysis.checks.fabric import LinkRate, like_runs, slow_fabric
 from rackpulse.analysis.checks.formatting import growth, short_list
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import UNITS, Check, CheckFinding, Measurement, NodeFigure, Summary
 from rackpulse.model.readings.base import PROSE_BYTES, wire_text
 from rackpulse.model.rules import SEVERITIES

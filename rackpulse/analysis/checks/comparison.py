@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import median, median_low
 
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Measurement, Test
 
 _DEVIATIONS_PER_MEDIAN_DISTANCE = 1.4826  # In a normal distribution.

@@ -8,7 +8,7 @@ from natsort import natsorted
 
 from rackpulse.analysis.checks.comparison import Comparison, middle
 from rackpulse.analysis.checks.formatting import distance, figure, short_list, title
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, CheckFinding, Summary, Test
 from rackpulse.model.readings import MICRO, wire_text
 from rackpulse.presentation.formatting import counted

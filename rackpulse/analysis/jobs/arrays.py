@@ -15,7 +15,7 @@ from rackpulse.analysis.jobs.metrics import greatest, whole_sum
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Filter, Job, find_jobs
 from rackpulse.analysis.queries import select
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, listed
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from rackpulse.analysis.jobs.advice import Advice, cores, gpus, requests
 from rackpulse.analysis.jobs.advice.activity import measured_gpus
+from rackpulse.analysis.jobs.logged_gpus import logged_pct
 from rackpulse.analysis.jobs.runs import ENDED
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import clock_span
@@ -56,7 +57,9 @@ def judge(job: Row, limits: JobThresholds) -> Verdict:
     """
     reason = _why_not_judged(job, limits)
     if not reason and job["measured_pct"] < limits.least_measured_pct:
-        job = {**job, "per_node": [], "per_gpu": []}  # Slurm's accounting vouches for the totals alone.
+        job = {**job, "per_node": []}  # Slurm's accounting gives only totals.
+    if not reason and _gpus_measured_pct(job) < limits.least_measured_pct:
+        job = {**job, "per_gpu": []}
     findings = [
         _finding(job, kind, advice)
         for kind in (FACTS if reason else _RULES)
@@ -74,11 +77,17 @@ def _finding(job: Row, kind: str, advice: Advice) -> Finding:
     return Finding(kind, _RULES[kind].title, advice.evidence, change, options=advice.options)
 
 
+def _gpus_measured_pct(job: Row) -> float:
+    return logged_pct(job) or float(job["measured_pct"])
+
+
 def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
     if job["elapsed_s"] < limits.least_runtime_s:
         least = clock_span(limits.least_runtime_s)
         return f"it is too short: it has run {clock_span(job['elapsed_s'])}, and findings need {least}"
-    if job["basis"] is None:
+    if job["basis"] is None and 0 < logged_pct(job) < limits.least_measured_pct:
+        return f"it was not measured enough: the GPU log covers only {math.floor(logged_pct(job))}% of it"
+    if job["basis"] is None and not logged_pct(job):
         return "it was not measured: no node has samples of it, and Slurm gave no CPU time"
     if job["basis"] == "samples" and job["measured_pct"] < limits.least_measured_pct:
         share = f"{math.floor(job['measured_pct'])}%"
@@ -98,7 +107,9 @@ def _unchecked_use(job: Row) -> Iterator[str]:
         what = "GPUs and low CPU use" if cores.may_feed_gpus(job) else "GPUs"
         yield f"{what}: its reservation of GPUs is unknown"
     elif (unmeasured := job["gpus"] - len(measured_gpus(job))) > 0:
-        yield f"GPUs: {unmeasured} of its {job['gpus']} were not measured"
+        is_log_short = job.get("logged_gpu_hours") and not job["per_gpu"]
+        why = f"{unmeasured} of its {job['gpus']} were not measured"
+        yield f"GPUs: {'the GPU log covers too little of the run' if is_log_short else why}"
 
 
 def _unchecked_requests(job: Row) -> Iterator[str]:

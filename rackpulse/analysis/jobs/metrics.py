@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rackpulse.analysis.jobs.logged_gpus import gpu_rows
 from rackpulse.analysis.jobs.runs import Run, Stay
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.job_metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
 from rackpulse.model.rows import Row
 
@@ -25,10 +26,10 @@ _UNSAMPLED = Metrics(dict.fromkeys(_NAMES), dict.fromkeys(_NAMES, "no node has s
 
 
 def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
-    if not run.stays:
+    gpus = gpu_rows(run)
+    if not run.stays and not gpus:
         return _UNSAMPLED
     metrics = Metrics({}, {}, [])
-    gpus = [gpu for stay in run.stays for gpu in stay.gpus]
     for metric in JOB_METRICS:
         sources: list[tuple[Stay, Row]] = []
         match metric.formula:
@@ -129,7 +130,9 @@ def _divide(upper: float, lower: float) -> float | None:
 
 
 def _why_missing(metric: JobMetric, run: Run) -> str:
-    if metric.group.title == "GPUs" and not any(stay.gpus for stay in run.stays):
+    if not run.stays:
+        return "the imported files do not give it"
+    if metric.group.title == "GPUs" and not gpu_rows(run):
         has_none = all(stay.own["gpus__max"] == 0 for stay in run.stays) or run.record.get("gpus") == 0
         return "the job has no GPUs" if has_none else "no GPU is known to be this job's"
     if metric.formula == "node imbalance" and run.has_wrong_dates:

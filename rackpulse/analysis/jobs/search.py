@@ -18,7 +18,7 @@ from rackpulse.analysis.jobs.findings import Verdict, judge
 from rackpulse.analysis.jobs.runs import ENDED, UNKNOWN
 from rackpulse.analysis.queries import select, stream
 from rackpulse.analysis.selections import read_selection
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.rows import Row
 from rackpulse.model.slurm_text import FINAL_STATES

@@ -7,7 +7,7 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis import efficiency
 from rackpulse.analysis.jobs import search
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row
 
 VIEWS = (*efficiency.VIEWS, *search.VIEWS)

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
+from pathlib import Path
 
 from rackpulse.analysis.recent import VIEWS, LiveRows, Recent, stored_recent
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.stream.access import Brokers
 from rackpulse.system.waiting import ticks, wait_for_event
 
@@ -14,7 +15,7 @@ _NOT_SHOWN = ("disk", "filesystem", "sensor", "bmc", "process", "inference", "lo
 _STORE_EVERY_S = 5
 
 
-async def from_this_machine(settings: Settings, stop: asyncio.Event) -> Feed:
+async def from_this_machine(settings: AgentSettings, stop: asyncio.Event) -> Feed:
     from msgspec.structs import replace
 
     from rackpulse.producers.runtime.sampler import Sampler
@@ -45,11 +46,11 @@ async def from_kafka(brokers: Brokers, node: str, stop: asyncio.Event) -> Feed:
             samples = await follower.poll(0.1)
 
 
-async def from_store(settings: Settings, node: str, stop: asyncio.Event) -> Feed:
+async def from_store(data: Path, node: str, stop: asyncio.Event) -> Feed:
     from rackpulse.sinks.views.create import connect_views
 
     def read() -> Recent | None:
-        with connect_views(settings.data, VIEWS) as connection:
+        with connect_views(data, VIEWS) as connection:
             return stored_recent(connection, node, datetime.now(UTC))
 
     while not stop.is_set():

@@ -1,6 +1,6 @@
 from rackpulse.analysis.alerts.failing import failing_nodes
 from rackpulse.analysis.jobs.search import VIEWS, runs_of
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, usage, with_jobs
 from tests.support.samples import at

@@ -3,7 +3,7 @@ import pytest
 from rackpulse.analysis.jobs import error_counts, search
 from rackpulse.analysis.jobs.alerted import with_alerts
 from rackpulse.analysis.jobs.findings import Finding, Verdict
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, told
 from tests.support.samples import at, sample

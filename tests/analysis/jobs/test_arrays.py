@@ -3,7 +3,7 @@ import pytest
 from rackpulse.analysis.jobs import arrays, search
 from rackpulse.analysis.jobs.findings import judge
 from rackpulse.analysis.jobs.search import Job
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, told

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from rackpulse.analysis.jobs.findings import judge
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from tests.support.jobs import GIB
 from tests.support.summaries import job
 

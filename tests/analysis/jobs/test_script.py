@@ -5,7 +5,7 @@ import pytest
 from rackpulse.analysis.jobs.alerted import with_alerts
 from rackpulse.analysis.jobs.findings import judge
 from rackpulse.analysis.jobs.script import script_change
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from tests.support.slurm import Slurm
 from tests.support.stored_alerts import firing
 from tests.support.summaries import job

@@ -1,5 +1,5 @@
 from rackpulse.analysis.jobs import search
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import GIB, summarise, told
 

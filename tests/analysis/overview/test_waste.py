@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.analysis.overview.waste import VIEWS, top_waste
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, usage, with_jobs
 from tests.support.samples import at

@@ -15,7 +15,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from rackpulse.app.server import for_demo
-from rackpulse.config.settings import Settings
+from rackpulse.config.dashboard import DashboardSettings
 from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, OidcProvider
 from tests.support.programs import require
 from tools.local_kafka import free_port
@@ -46,7 +46,7 @@ ROUTES = [
 USERS = {
     "ada": {"email": "ada@hpc.test", "email_verified": True},
     "eve": {"email": "<b>eve@elsewhere.test", "email_verified": True},
-    # So many groups that Streamlit splits its cookie.
+    # More groups than a cookie could hold.
     "kim": {"groups": ["ops", *(os.urandom(16).hex() for _ in range(150))]},
 }
 
@@ -80,7 +80,7 @@ def assert_every_route_is_closed(port):
 
 
 def expect_dashboard(page):
-    """Only the websocket brings the navigation."""
+    """The navigation arrives over the websocket, so it shows that the websocket was let in."""
     expect(page.get_by_role("link", name="Alerts").first).to_be_visible()
 
 
@@ -131,11 +131,11 @@ def test_by_default_only_the_printed_link_lets_in_and_a_logout_clears_every_tab(
     [({}, True), ({"address": "0.0.0.0"}, False), ({"public_url": "https://pulse.test"}, False)],
 )
 def test_the_demo_needs_no_token_on_loopback_but_keeps_a_configured_one(options, is_waived):
-    assert for_demo(Settings(**options)).no_login == is_waived
-    assert not for_demo(Settings(**options, login_token=TOKEN)).no_login
+    assert for_demo(DashboardSettings.from_keys(**options)).login.is_off == is_waived
+    assert not for_demo(DashboardSettings.from_keys(**options, login_token=TOKEN)).login.is_off
 
 
-def test_a_token_beyond_loopback(page, start, port, tmp_path):
+def test_a_shared_token_guards_a_dashboard_beyond_loopback(page, start, port, tmp_path):
     (tmp_path / "token").write_text(TOKEN + "\n")
     dashboard = start("--address", "0.0.0.0", "--login-token-file", tmp_path / "token")
     address, bearer = f"http://127.0.0.1:{port}", {"Authorization": f"Bearer {TOKEN}"}
@@ -162,7 +162,7 @@ def test_a_token_beyond_loopback(page, start, port, tmp_path):
     assert "in clear" in dashboard.output and "a wrong token from 127.0.0.1" in dashboard.output
 
 
-def test_oidc(page, start, port):
+def test_oidc_admits_listed_users_and_its_sessions_outlast_a_restart(page, start, port):
     address = f"http://127.0.0.1:{port}"
 
     def choose(user):
@@ -187,7 +187,7 @@ def test_oidc(page, start, port):
         assert page.request.get(f"{address}/_stcore/metrics").status == 403
         page.get_by_role("link", name="Log out").click()
         expect(page.get_by_role("heading")).to_have_text(["Log in"])
-        assert provider.logouts == 1
+        assert len(provider.logouts) == 1
 
         # Neither an outage nor a change of mind loses the link.
         page.goto(address + DEEP_LINK)
@@ -200,6 +200,7 @@ def test_oidc(page, start, port):
         with page.expect_response(lambda response: response.url == address + DEEP_LINK and response.ok):
             choose("ada")
         expect_dashboard(page)
+        expect(page.get_by_role("link", name="Log out")).to_be_visible()
 
         of_ada = cookies_of(page)
         page.request.get(f"{address}/logout")  # As from another tab.
@@ -207,7 +208,7 @@ def test_oidc(page, start, port):
         page.goto(address)
         with page.expect_response(lambda response: response.url == f"{address}/" and response.ok):
             choose("kim")
-        assert "_streamlit_user_2" in [cookie["name"] for cookie in page.context.cookies()]
+        expect_dashboard(page)
     dashboard.interrupt()
     assert CLIENT_SECRET not in dashboard.output
     assert re.search("503 Service Unavailable(.|\n)*access_denied", dashboard.output)

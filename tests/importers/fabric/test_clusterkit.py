@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 
 from rackpulse.analysis.checks.formatting import summary_lines
-from rackpulse.config.settings import CheckThresholds
+from rackpulse.config.check import CheckThresholds
 from rackpulse.importers.fabric import checks
 from tests.conftest import captured
 from tests.importers.fabric.samples import REPORT, matrix, only_check

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.processors.rules.backtest import backtest
 from tests.importers.logs import MIB, read, readings, real, store_logs
 
@@ -118,4 +118,4 @@ def test_newer_drivers(tmp_path, card, idle, loaded):
 )
 def test_the_backtest_finds_the_fault_and_nothing_else(store, name, alerts):
     store_logs(store, capture(name))
-    assert [(one.rule, one.node, one.device) for one in backtest(Settings(data=store.folder))] == alerts
+    assert [(one.rule, one.node, one.device) for one in backtest(store.folder, AlertSettings())] == alerts

@@ -14,7 +14,8 @@ from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, decode_alert, encode
 from rackpulse.processors.ingest import copies
 from rackpulse.processors.ingest.opening import open_processor
-from rackpulse.sinks.storage.location import LOCATION_FILE, inode_of, read_location, save_location, stands_by
+from rackpulse.sinks.storage.folder_copies import inode_of, stands_by
+from rackpulse.sinks.storage.location import LOCATION_KEY, read_location, save_location
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream import groups
 from rackpulse.stream.broker import create_missing_topics
@@ -35,14 +36,14 @@ def copy_of(folder, target, flags="-a"):
 
 def forget_location(folder):
     """As version 1 leaves a store."""
-    for name in (LOCATION_FILE, copies.PROCESSORS_LOCK):
+    for name in (LOCATION_KEY, copies.PROCESSORS_LOCK):
         (folder / name).unlink()
 
 
 def pass_for_a_snapshot(folder):
     """On another machine, it has the path and the inodes that it records."""
-    recorded = json.loads((folder / LOCATION_FILE).read_text())
-    (folder / LOCATION_FILE).write_text(
+    recorded = json.loads((folder / LOCATION_KEY).read_text())
+    (folder / LOCATION_KEY).write_text(
         json.dumps(recorded | {"path": str(folder), "inode": inode_of(folder)})
     )
 
@@ -70,7 +71,7 @@ def drain(folder, spool=None, **settings):
     async def work():
         stopped = asyncio.Event()
         stopped.set()
-        async with open_processor(Settings(data=folder, **settings), spool) as processor:
+        async with open_processor(Settings.from_keys(data=folder, **settings), spool) as processor:
             await processor.run(stopped)
 
     asyncio.run(work())
@@ -111,7 +112,7 @@ def test_a_drill_leaves_the_spool_to_an_original_that_has_moved_since_the_backup
     drain(store.folder, spool)
     copy = copy_of(store.folder, tmp_path / "copy")
     if kind == "snapshot":
-        save_location(copy, replace(read_location(copy), inode=inode_of(copy)))
+        save_location(Store(copy).storage, replace(read_location(Store(copy).storage), inode=inode_of(copy)))
     elif kind == "tried":
         drain(copy, spool)
     elif kind == "no record":
@@ -140,12 +141,12 @@ def test_a_backup_that_was_tried_out_resumes_at_the_originals_path(store, tmp_pa
 
 def test_a_snapshot_beside_the_original_is_a_copy_and_a_moved_folder_is_not(store, tmp_path):
     drain(store.folder, tmp_path / "spool")
-    group, snapshot = read_location(store.folder).group, copy_of(store.folder, tmp_path / "snapshot")
-    recorded = json.loads((snapshot / LOCATION_FILE).read_text())
-    (snapshot / LOCATION_FILE).write_text(json.dumps(recorded | {"inode": inode_of(snapshot)}))
+    group, snapshot = read_location(store.storage).group, copy_of(store.folder, tmp_path / "snapshot")
+    recorded = json.loads((snapshot / LOCATION_KEY).read_text())
+    (snapshot / LOCATION_KEY).write_text(json.dumps(recorded | {"inode": inode_of(snapshot)}))
     assert stands_by(snapshot)
     drain(moved := store.folder.rename(tmp_path / "moved"), tmp_path / "spool")
-    assert (read_location(moved).group, stands_by(moved)) == (group, False)
+    assert (read_location(Store(moved).storage).group, stands_by(moved)) == (group, False)
 
 
 def test_nothing_is_written_through_hard_links(store, tmp_path):
@@ -229,7 +230,7 @@ def test_a_drill_on_kafka_takes_no_partition_and_repeats_no_alert(broker, store,
     original.interrupt()
     assert original.output.count("partitions:") == 1 and "Standing by" in drill.output
     assert len(node_alerts(broker)) == NODES
-    assert read_location(store.folder).group == f"rackpulse-{store.identity().id}"
+    assert read_location(store.storage).group == f"rackpulse-{store.identity().id}"
 
 
 @pytest.mark.long
@@ -245,22 +246,22 @@ def test_a_restore_resumes_and_alerts_though_the_original_was_killed_a_moment_ag
     send(broker, 1)
     drain(store.folder, kafka=broker.address)
     assert (stored(store.folder), len(node_alerts(broker))) == ((2 * NODES,) * 2, NODES)
-    group = read_location(store.folder).group
+    group = read_location(store.storage).group
     drain(store.folder, kafka=broker.address)
-    assert read_location(store.folder).group == group and not stands_by(store.folder)
+    assert read_location(store.storage).group == group and not stands_by(store.folder)
 
 
 @pytest.mark.long
 def test_a_folders_processors_share_its_group_by_any_path_and_after_a_kill(broker, store, tmp_path, start):
     start(store.folder).kill()
     first = start(store.folder)
-    recorded = json.loads((store.folder / LOCATION_FILE).read_text())
-    (store.folder / LOCATION_FILE).write_text(json.dumps(recorded | {"path": "/in/another/container"}))
+    recorded = json.loads((store.folder / LOCATION_KEY).read_text())
+    (store.folder / LOCATION_KEY).write_text(json.dumps(recorded | {"path": "/in/another/container"}))
     second = start(store.folder)
     first.wait_for("partitions:", times=2)
     owned = [one.output.rpartition("partitions: ")[2].splitlines()[0].split(", ") for one in (first, second)]
     assert sorted(owned[0] + owned[1]) == ["0", "1", "2", "3"]
-    assert read_location(store.folder).group == f"rackpulse-{store.identity().id}"
+    assert read_location(store.storage).group == f"rackpulse-{store.identity().id}"
 
 
 async def joined(stream):

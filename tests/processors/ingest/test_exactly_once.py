@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import decode_alert
 from rackpulse.processors.ingest.batch_processing import process_jointly
 from rackpulse.processors.ingest.checkpoints import PartitionState
@@ -61,7 +61,7 @@ def undisturbed_alerts(streams):
         one.payload
         for partition, stream in streams.items()
         for one in process_jointly(
-            NodeRules(Settings()), {PartitionProcessor(partition, PartitionState(), 0): stream}, {}
+            NodeRules(AlertSettings()), {PartitionProcessor(partition, PartitionState(), 0): stream}, {}
         )
         if one.topic == "rackpulse.alerts"
     }

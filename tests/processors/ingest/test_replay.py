@@ -60,7 +60,7 @@ class Site:
         stopped.set()
         kafka = self._broker and self._broker.access.addresses
         async with open_processor(
-            Settings(data=self._store.folder, kafka=kafka, partitions=1), self._folder
+            Settings.from_keys(data=self._store.folder, kafka=kafka, partitions=1), self._folder
         ) as one:
             await one.run(stopped)
 

@@ -7,7 +7,7 @@ import pytest
 
 from rackpulse.analysis import efficiency
 from rackpulse.analysis.jobs import timeline
-from rackpulse.config.settings import Settings
+from rackpulse.config.retention import RetentionSettings
 from rackpulse.model import LogLine
 from rackpulse.processors.maintenance.tasks import Upkeep
 from rackpulse.sinks.tables.retention import declaring_retention, ensure_record
@@ -17,7 +17,7 @@ from tests.support.samples import at, ingest, query, sample
 
 HOUR, DAY = 3600, 86_400
 MIDNIGHT = 12 * HOUR
-A_DAY_EACH = Settings(keep_raw_days=1, keep_minutes_days=1)
+A_DAY_EACH = RetentionSettings(keep_raw_days=1, keep_minutes_days=1)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_each_tier_goes_in_its_turn_and_the_hours_stay(store, set_clock, upkeep_
         (90, (0, 0, 1, 1, 1, 1)),
         (91, (0, 0, 0, 0, 1, 1)),
     ]:
-        upkeep_at(day * DAY, Settings())
+        upkeep_at(day * DAY, RetentionSettings())
         assert query(store, counts) == [left]
     assert query(store, "select busy_s from cpu_1h") == [(0.5,)]
 

@@ -1,7 +1,6 @@
 import pytest
 
-from rackpulse.config.alerts import AlertThresholds, OwnRule
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings, AlertThresholds, CustomRule
 from rackpulse.model import ALERTS_TOPIC, decode_alert
 from rackpulse.processors.rules import backtest as backtests
 from rackpulse.processors.rules.backtest import backtest
@@ -39,7 +38,7 @@ def history(tmp_path_factory):
 
 def test_it_finds_what_the_stream_did_and_what_needs_all_nodes_and_stores_nothing(history):
     store, published = history
-    link, hang, silent = backtest(Settings(data=store.folder))
+    link, hang, silent = backtest(store.folder, AlertSettings())
     assert [link] == published
     assert (hang.rule, hang.node, hang.device, hang.started_at) == ("job_hang", "n2", "0", at(100))
     assert (silent.rule, silent.node, silent.started_at) == ("node_silent", "n3", at(195))
@@ -47,32 +46,31 @@ def test_it_finds_what_the_stream_did_and_what_needs_all_nodes_and_stores_nothin
 
 
 def test_the_size_of_its_chunks_changes_nothing(history, monkeypatch):
-    settings, chunks = Settings(data=history[0].folder), []
-    whole = backtest(settings)
+    settings, chunks = AlertSettings(), []
+    whole = backtest(history[0].folder, settings)
     monkeypatch.setattr(backtests, "_CHUNK_ROWS", 150)
-    assert backtest(settings, track=lambda spans: chunks.extend(spans) or spans) == whole
+    assert backtest(history[0].folder, settings, track=lambda spans: chunks.extend(spans) or spans) == whole
     assert len(chunks) > 3
 
 
 def test_it_tries_other_thresholds_and_rules_within_a_period(history):
-    settings = Settings(
-        data=history[0].folder,
-        alert_thresholds=AlertThresholds(hang_s=600),
-        alert_rules={"cold": OwnRule("gpu", "power_w < 200 and node = 'n1'", duration_s=30)},
+    settings = AlertSettings(
+        thresholds=AlertThresholds(hang_s=600),
+        custom_rules={"cold": CustomRule("gpu", "power_w < 200 and node = 'n1'", duration_s=30)},
     )
-    [alert] = backtest(settings, since=at(60), until=at(240))
+    [alert] = backtest(history[0].folder, settings, since=at(60), until=at(240))
     assert (alert.rule, alert.node, alert.started_at, alert.updated_at) == ("cold", "n1", at(100), at(130))
 
 
 def test_a_folder_without_a_store_is_refused(tmp_path):
     with pytest.raises(RackpulseError, match="no store"):
-        backtest(Settings(data=tmp_path))
+        backtest(tmp_path, AlertSettings())
 
 
 def incidents(data, name):
     """The right answers are in the captures' SOURCES.md."""
     assert run("import", "--data", data, "--node", "n1", captured(f"gpu/kernel-log/{name}")).returncode == 0
-    return backtest(Settings(data=data))
+    return backtest(data, AlertSettings())
 
 
 def test_a_real_cascade_is_one_incident_that_names_its_first_cause(store):
@@ -103,4 +101,4 @@ def test_a_clock_that_was_wrong_for_a_moment_is_neither_a_lost_card_nor_an_outag
             for number, second in enumerate(seconds)
         ),
     )
-    assert backtest(Settings(data=store.folder)) == []
+    assert backtest(store.folder, AlertSettings()) == []

@@ -29,7 +29,8 @@ CPU = {"cores": 4}
 def look(data, now=None, **settings):
     """A node's name of its own keeps this machine's real spool out."""
     return examine(
-        Settings(**{"data": getattr(data, "folder", data), "node": uuid.uuid4().hex} | settings), now
+        Settings.from_keys(**{"data": getattr(data, "folder", data), "node": uuid.uuid4().hex} | settings),
+        now,
     )
 
 

@@ -1,5 +1,6 @@
 import shutil
 
+from rackpulse.config.retention import RetentionSettings
 from rackpulse.config.settings import Settings
 from rackpulse.processors.ingest.copies import occupy
 from rackpulse.processors.status.report import examine
@@ -15,11 +16,11 @@ def notes(store):
 
 def test_status_names_the_tiers_that_never_expire(store):
     ingest(store, sample(0, cpu={"cores": 1}))
-    with declaring_retention(store, Settings(keep_raw_days=7)):
+    with declaring_retention(store, RetentionSettings(keep_raw_days=7)):
         assert notes(store) == [
             "the store has no record of keep_minutes_days, keep_logs_days, so those rows never expire"
         ]
-    with declaring_retention(store, Settings(keep_minutes_days=90, keep_logs_days=2)):
+    with declaring_retention(store, RetentionSettings(keep_minutes_days=90, keep_logs_days=2)):
         assert notes(store) == []
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.check_worker.survey import Surveyor
 from tests.support.trees import PORT, rdma_port, write
 
@@ -16,5 +16,5 @@ from tests.support.trees import PORT, rdma_port, write
 )
 def test_a_links_rate_is_what_it_carries_after_its_coding(tmp_path, rate, link_layer, data_gbps):
     write(rdma_port(tmp_path), {f"{PORT}/rate": rate, f"{PORT}/link_layer": link_layer})
-    [link] = Surveyor(Settings(root=tmp_path)).survey().links
+    [link] = Surveyor(AgentSettings(root=tmp_path)).survey().links
     assert link.data_gbps == pytest.approx(data_gbps, rel=0.005)

@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from rackpulse.config.settings import InferenceServer
+from rackpulse.config.agent import InferenceServer
 from rackpulse.producers.collectors import inference
 from rackpulse.producers.collectors.inference import InferenceSource
 from tests.support.trees import gaps, guarded

@@ -1,11 +1,11 @@
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import AdapterInventory, Inventory
 from rackpulse.producers.collectors.inventory import InventorySource
 from tests.support.trees import TickedSource, write
 
 
 def read(root):
-    [inventory] = TickedSource(InventorySource(Settings(root=root), Inventory), interval_s=8).collect()
+    [inventory] = TickedSource(InventorySource(AgentSettings(root=root), Inventory), interval_s=8).collect()
     return inventory
 
 

@@ -134,10 +134,10 @@ def test_a_closed_debugfs_matters_only_with_lustre(tmp_path, has_lustre, expecte
     write(tmp_path, {f"{SYSFS}/llite/work-ffff01/uuid": ""} if has_lustre else {})
     script = f"""
 from pathlib import Path
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.runtime.guard import GuardedSource
 from rackpulse.producers.collectors.lustre import LustreSource
-source = GuardedSource(LustreSource(Settings(root=Path({str(tmp_path)!r}))), 60, 60)
+source = GuardedSource(LustreSource(AgentSettings(root=Path({str(tmp_path)!r}))), 60, 60)
 source.start()
 assert source.harvest(60) == []
 print(source.health.state, source.health.gaps[0].fix)

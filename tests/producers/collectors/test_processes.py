@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuProcessReading, ProcessReading
 from rackpulse.producers.collectors.processes import BUSIEST_GROUPS, LARGEST_GROUPS, ProcessSource
 from rackpulse.producers.gpu.nvidia.report import Holders
@@ -18,7 +18,7 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 
 def source_of(root, holders=(), is_complete=False):
     return TickedSource(
-        ProcessSource(Settings(root=root), lambda: Holders(list(holders), is_complete)), interval_s=8
+        ProcessSource(AgentSettings(root=root), lambda: Holders(list(holders), is_complete)), interval_s=8
     )
 
 
@@ -39,7 +39,7 @@ def test_a_real_group_has_the_kernels_cpu_time_and_none_of_its_secrets(programs)
     spinner = programs.start("sh", "-c", f"{sys.executable} -c 'while True: pass' --token=s3cret & wait")
     [child] = wait_until(spinner.descendants)
     wait_until(lambda: child.cpu_times().user > 0.1)
-    source = source_of(Settings().root)
+    source = source_of(AgentSettings().root)
     first = max(one.monotonic_us for one in source.collect())
     before_s = sum(child.cpu_times()[:2])
     time.sleep(2)

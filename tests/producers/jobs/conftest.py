@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rackpulse.config.settings import SOURCE_NAMES, Settings
+from rackpulse.config.agent import SOURCE_NAMES, AgentSettings
 from rackpulse.model import decode_sample, encode
 from rackpulse.producers.jobs import pace
 from rackpulse.producers.jobs.slurm import layout, numbering
@@ -20,7 +20,7 @@ class Agent:
     def __init__(self, root, sources=("cpu", "job"), **settings):
         others = tuple(name for name in SOURCE_NAMES if name not in sources)
         defaults = {"root": root, "interval": 20, "slow_interval": 0.05, "exclude_sources": others}
-        self.sampler = Sampler(Settings(**defaults | settings))
+        self.sampler = Sampler(AgentSettings(**defaults | settings))
         self._runner = asyncio.Runner()
         self.samples = []
 

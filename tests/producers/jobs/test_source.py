@@ -5,7 +5,7 @@ import threading
 import psutil
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import CpuReading, Inventory, Sample
 from rackpulse.producers.gpu.nvidia.report import Holders
 from rackpulse.producers.jobs.slurm.layout import Layout
@@ -64,7 +64,7 @@ def test_no_slurm_differs_from_an_idle_node(tree, start, clock):
 
 
 def test_each_cpu_is_reserved_once_and_only_unshared_ones_are_exclusive(tree):
-    source = JobSource(Settings(root=tree.root))
+    source = JobSource(AgentSettings(root=tree.root))
     ticked = TickedSource(source, interval_s=8)
 
     def tick():
@@ -81,7 +81,7 @@ def test_each_cpu_is_reserved_once_and_only_unshared_ones_are_exclusive(tree):
 
 def test_a_pass_from_an_earlier_tick_does_not_vouch_for_this_one(tree):
     tree.job(1, "0")
-    source = JobSource(Settings(root=tree.root))
+    source = JobSource(AgentSettings(root=tree.root))
     [census] = TickedSource(source, interval_s=8).collect()
     sample = Sample(node="n", ts_us=0, tick_ms=1, boot_id="", cpu=[CpuReading(0)])
     source.mark(sample, census, monotonic_us(), Inventory(), Holders())
@@ -235,7 +235,7 @@ def test_a_job_whose_accounts_are_being_removed_is_not_reported_without_them(tre
 def source_with_open_files(tree, monkeypatch):
     """It keeps its jobs' files open, as on real cgroups."""
     monkeypatch.setattr(os.path, "ismount", lambda path: True)
-    return JobSource(Settings(root=tree.root))
+    return JobSource(AgentSettings(root=tree.root))
 
 
 def open_files(tree):

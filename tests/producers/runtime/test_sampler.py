@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import pytest
 
-from rackpulse.config.settings import SOURCE_NAMES, InferenceServer, Settings
+from rackpulse.config.agent import SOURCE_NAMES, AgentSettings, InferenceServer
 from rackpulse.model import JobRecord, decode_sample, encode
 from rackpulse.producers.jobs.slurm.controller import SlurmPoller
 from rackpulse.producers.runtime.sampler import Sampler
@@ -35,7 +35,7 @@ def root(tmp_path):
 class Agent:
     def __init__(self, root, **settings):
         self.sampler = Sampler(
-            Settings(**{"root": root, "interval": 2, "exclude_sources": ("gpu",)} | settings)
+            AgentSettings(**{"root": root, "interval": 2, "exclude_sources": ("gpu",)} | settings)
         )
         self.samples = []
 

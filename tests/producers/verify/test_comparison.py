@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.verify.comparison import compare
 from tests.conftest import captured
 from tests.support.nvidia_smi import load_capture
@@ -53,7 +53,7 @@ def install(tmp_path, monkeypatch):
 
 
 def compared(tool, **settings):
-    return [row for row in asyncio.run(compare(Settings(**settings))) if row.tool == tool]
+    return [row for row in asyncio.run(compare(AgentSettings(**settings))) if row.tool == tool]
 
 
 def not_agreeing(rows):
@@ -103,7 +103,7 @@ def test_ports_are_held_against_ibstat_and_perfquery(install, tmp_path):
     write(port, {"rate": "400 Gb/sec (4X NDR)", "phys_state": "5: LinkUp"})
     install("ibstat", f'echo "{IBSTAT.format(rate=400)}"')
     install("perfquery", PERFQUERY)
-    rows = asyncio.run(compare(Settings(root=root)))
+    rows = asyncio.run(compare(AgentSettings(root=root)))
     assert [(row.column, row.ours) for row in rows if row.state == "agrees"] == [
         *[("state", "ACTIVE"), ("phys_state", "LinkUp"), ("rate_gbps", 400)],
         *[("tx_bytes", 4 * 5_000_000_000), ("symbol_errors", 7)],

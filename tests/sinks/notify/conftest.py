@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, encode
 from rackpulse.sinks.notify import service
 from rackpulse.sinks.notify import worker as courier
 from rackpulse.stream.feed import SpoolFeed
 from rackpulse.stream.spool import Spool
+from rackpulse.system.files import Heartbeat
 from tests.support.receivers import Hook
 
 
@@ -30,7 +30,6 @@ class Notify:
     def running(self, drain_s=60, **receivers):
         """Leaving waits until all is delivered, unless `drain_s` is short."""
         self._monkeypatch.setattr(service, "DRAIN_S", drain_s)
-        settings = Settings(data=self._folder, receivers=receivers)
         feed, stop, leaving = _Feed(lambda: [self._folder / "spool"]), asyncio.Event(), threading.Event()
 
         async def run():
@@ -38,7 +37,7 @@ class Notify:
                 lambda _: stop.set()
             )
             try:
-                await service.deliver_alerts(settings, feed, stop)
+                await service.deliver_alerts(self._folder, receivers, Heartbeat(None), feed, stop)
             finally:
                 feed.was_read.set()
 

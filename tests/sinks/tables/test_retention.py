@@ -7,10 +7,10 @@ from itertools import count
 import pytest
 
 from rackpulse.config.loading import load_settings
-from rackpulse.config.settings import Settings
+from rackpulse.config.retention import RetentionSettings
 from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.retention import TIERS, Expiry, declaring_retention, drop_files
-from rackpulse.sinks.tables.retention_record import RECORD_FILE, read_record
+from rackpulse.sinks.tables.retention_record import RECORD_KEY, read_record
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.tables.table import Table, list_files
 from rackpulse.stream.spool import Spool
@@ -44,8 +44,8 @@ class Site:
 
     def restart(self, now_s=None, **settings):
         self.now_s = self.now_s if now_s is None else now_s
-        with declaring_retention(self.store, Settings(**settings)):
-            self._expiry = Expiry(self.store, Settings(**settings))
+        with declaring_retention(self.store, RetentionSettings(**settings)):
+            self._expiry = Expiry(self.store, RetentionSettings(**settings))
         self.run_until(self.now_s)
 
     def run_until(self, end_s):
@@ -57,7 +57,7 @@ class Site:
         return [number for (number,) in query(self.store, "select cores from cpu order by 1")]
 
     def days(self):
-        return read_record(self.store.folder).days
+        return read_record(self.store.storage).days
 
 
 @pytest.fixture
@@ -188,13 +188,13 @@ def test_only_a_given_setting_shortens_the_retention_and_it_does_so_at_once(site
 
 
 def test_a_child_process_is_given_no_retention_that_its_parent_was_not():
-    child = load_settings(environment=Settings(keep_logs_days=5).as_environment())
+    child = load_settings(environment=RetentionSettings(keep_logs_days=5).as_environment()).retention
     assert (child.keep_raw_days, child.keep_minutes_days, child.keep_logs_days) == (None, None, 5)
 
 
 @pytest.mark.parametrize("days", [(365, 7), (7, 365)])
 def test_of_two_running_processors_the_longer_retention_holds(site, days):
-    first, second = (declaring_retention(site.store, Settings(keep_raw_days=one)) for one in days)
+    first, second = (declaring_retention(site.store, RetentionSettings(keep_raw_days=one)) for one in days)
     with first, second:
         assert site.days() == {"keep_raw_days": 365, "keep_minutes_days": 90, "keep_logs_days": 2}
 
@@ -204,7 +204,7 @@ def test_a_lost_record_loses_no_rows(site, damage):
     site.restart(keep_raw_days=365)
     site.add()
     site.run_until(10 * DAY)
-    record = site.store.folder / RECORD_FILE
+    record = site.store.folder / RECORD_KEY
     record.unlink() if damage is None else record.write_bytes(damage)
     site.restart()
     site.run_until(20 * DAY)
@@ -299,7 +299,7 @@ def test_a_real_processor_keeps_the_rows_of_its_run_before(store, tmp_path, prog
         )
 
         def has_looked(days=number + 1):
-            record = read_record(store.folder)
+            record = read_record(store.storage)
             return record and "cpu" in record.arrivals and len(record.arrivals["cpu"].by_day) >= days
 
         wait_until(has_looked)

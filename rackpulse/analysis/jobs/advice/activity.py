@@ -1,6 +1,7 @@
 """Which of a job's GPUs and nodes did any work."""
 
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
+from rackpulse.model import gpu_activity
 from rackpulse.model.rows import Row
 
 
@@ -9,7 +10,7 @@ def measured_gpus(job: Row) -> list[Row]:
 
 
 def is_idle(gpu: Row, limits: JobThresholds) -> bool:
-    return gpu["util_pct"] is not None and gpu["util_pct"] < limits.idle_gpu_pct
+    return gpu_activity.is_idle(gpu["util_pct"], limits.idle_gpu_pct)
 
 
 def working_gpus(job: Row, limits: JobThresholds) -> list[Row]:

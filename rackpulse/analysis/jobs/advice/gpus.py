@@ -7,7 +7,7 @@ from statistics import fmean
 from rackpulse.analysis.jobs.advice import Advice
 from rackpulse.analysis.jobs.advice.activity import is_idle, used_node_count, working_gpus
 from rackpulse.analysis.jobs.metrics import is_uneven, whole_sum
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, gpu_name
 

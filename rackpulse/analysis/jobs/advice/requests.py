@@ -5,7 +5,8 @@ import math
 
 from rackpulse.analysis.jobs.advice import Advice
 from rackpulse.analysis.jobs.runs import ENDED
-from rackpulse.config.settings import JobThresholds
+from rackpulse.config.jobs import JobThresholds
+from rackpulse.model.gpu_activity import is_idle
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import clock_span, counted, size
 
@@ -157,4 +158,4 @@ def _did_nothing(job: Row, limits: JobThresholds) -> bool:
     gpus_pct = 0 if job["gpus"] == 0 else job["gpu_efficiency_pct"]
     if job["busy_cores"] is None or gpus_pct is None:
         return False
-    return bool(job["busy_cores"] < limits.idle_node_cores and gpus_pct < limits.idle_gpu_pct)
+    return bool(job["busy_cores"] < limits.idle_node_cores and is_idle(gpus_pct, limits.idle_gpu_pct))

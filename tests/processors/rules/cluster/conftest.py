@@ -1,7 +1,6 @@
 import pytest
 
-from rackpulse.config.alerts import AlertThresholds
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings, AlertThresholds
 from rackpulse.model import ALERTS_TOPIC, decode_alert
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.ingest.pipeline import Pipeline
@@ -23,7 +22,7 @@ class Site:
         self.configure()
 
     def configure(self, silences=()):
-        self._settings = Settings(alert_thresholds=AlertThresholds(hang_s=30), silences=silences)
+        self._settings = AlertSettings(thresholds=AlertThresholds(hang_s=30), silences=silences)
         self._pipeline = None
         self.restart_watch()
 

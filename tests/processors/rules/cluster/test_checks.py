@@ -1,6 +1,5 @@
 from rackpulse.analysis.checks.fabric import LinkRate
-from rackpulse.config.alerts import Silence
-from rackpulse.config.settings import Settings
+from rackpulse.config.alerts import AlertSettings, Silence
 from rackpulse.model.checks import CheckFinding
 from rackpulse.processors.rules.backtest import backtest
 from rackpulse.processors.rules.cluster.checks import CheckState, judge_check
@@ -57,7 +56,7 @@ def test_silenced_and_imported_findings_reach_nobody_but_a_backtest(site):
     store_checks(site.store, [checked(matrix(5, slow=SLOW), 0), imported])
     assert site.round(10) == []
     assert query(site.store, "select node, silenced from alerts") == [("n2", True)]
-    assert [one.node for one in backtest(Settings(data=site.store.folder))] == ["n2", "n4"]
+    assert [one.node for one in backtest(site.store.folder, AlertSettings())] == ["n2", "n4"]
 
 
 def test_only_the_same_test_with_a_good_enough_result_clears_a_node():

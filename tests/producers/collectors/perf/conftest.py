@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.collectors.perf.kernel import Snapshot
 from rackpulse.producers.collectors.perf.source import PerfSource
 from tests.support.trees import TickedSource, write
@@ -69,7 +69,7 @@ class Node:
             pmu |= {"cpumask": f"{cpumask}\n"} if cpumask else {}
             files |= {f"sys/bus/event_source/devices/{name}/{file}": text for file, text in pmu.items()}
         write(root, files)
-        self.perf = PerfSource(Settings(root=root), lambda: self.jobs, self)
+        self.perf = PerfSource(AgentSettings(root=root), lambda: self.jobs, self)
         self.source = TickedSource(self.perf, interval_s=8)
 
     @property

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.collectors.perf import source
 from rackpulse.producers.collectors.perf.events import TSC_TICKS, Event, Group
 from rackpulse.producers.collectors.perf.kernel import Encoded, Kernel, OpenGroup
@@ -69,7 +69,7 @@ def test_the_source_on_this_kernel_with_the_tsc_for_every_clock(cpus, monkeypatc
     events = [Event({"event": 0}, {field: 1}) for field in ("clock_cycles", "unhalted_ns", TSC_TICKS)]
     monkeypatch.setattr(source, "CORE_PMU", "msr")
     monkeypatch.setattr(source, "encoding_for", lambda model: [Group("clock rate", "msr", events)])
-    with closing(PerfSource(Settings(), lambda: {("7", 70): frozenset(cpus[:1])})) as perf:
+    with closing(PerfSource(AgentSettings(), lambda: {("7", 70): frozenset(cpus[:1])})) as perf:
         ticked = TickedSource(perf, interval_s=8)
         started_ns = time.monotonic_ns()
         ticked.collect()

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.collectors.perf import bank
 from rackpulse.producers.collectors.perf.source import PerfSource
 from tests.support.trees import TickedSource, gaps, write
@@ -157,7 +157,7 @@ def test_a_virtual_machine_has_one_reason(node, missing):
 
 
 def test_a_made_up_tree_is_never_counted_on_the_real_processor(node):
-    source = TickedSource(PerfSource(Settings(root=node.root), dict), interval_s=8)
+    source = TickedSource(PerfSource(AgentSettings(root=node.root), dict), interval_s=8)
     assert source.collect() == []
     assert gaps(source) == [
         f"hardware counters: {node.root} does not hold the running kernel's /proc and /sys"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model.xid_lines import dmesg_time_us
 from rackpulse.producers.gpu.nvidia import kernel_log
 from rackpulse.producers.gpu.nvidia.kernel_log import KernelLog
@@ -28,7 +28,7 @@ def as_device_records(dmesg):
 
 
 async def run_agent_over(root):
-    async with Sampler(Settings(root=root, exclude_sources=("gpu",))) as sampler:
+    async with Sampler(AgentSettings(root=root, exclude_sources=("gpu",))) as sampler:
         return [await sampler.sample(time.time_ns() // 1000) for _ in range(3)]
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from rackpulse.config.settings import Settings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import JobRecord
 from rackpulse.producers.jobs.slurm import controller as slurm_module
 from rackpulse.producers.jobs.slurm.controller import TIMEOUT_S, SlurmPoller
@@ -158,7 +158,7 @@ def test_the_controller_is_asked_once_in_an_interval(tmp_path, monkeypatch):
 
 def test_real_slurm(slurm, tmp_path, monkeypatch):
     inside = shlex.join([*slurm.inside, shutil.which("squeue")])
-    source = GuardedSource(SlurmPoller(Settings(slurm_interval=1)), 1, TIMEOUT_S)
+    source = GuardedSource(SlurmPoller(AgentSettings(slurm_interval=1)), 1, TIMEOUT_S)
     name, records, began_s = "a|b\n1|1|FAILED|" + "x" * 60, {}, time.time()
     never = slurm.sbatch("true", "--hold")
     slurm.run("scancel", never)
