@@ -7,18 +7,17 @@ Each processor writes its current failures into the store, where `rackpulse stat
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
+from rackpulse.sinks.storage.interface import Storage, get_json, put_json
 from rackpulse.stream.interface import Partition
 from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.json_files import read_json, save_json
 from rackpulse.system.logs import Warnings
 
-FOLDER = "failures"
+PREFIX = "failures"
 _LISTED_AFTER_RECOVERY_S = 60
 """So that a failure which happens only once is seen too."""
 _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 10, 600
@@ -100,24 +99,23 @@ class Failures:
             return [one.failure for one in self._tasks.values()]
 
 
-def save_failures(store_folder: Path, partitions: Sequence[Partition], failures: Sequence[Failure]) -> None:
-    """File them under a partition that the processor owns, so that its next owner clears them."""
-    folder = store_folder / FOLDER
-    files = [folder / f"{partition.id}.json" for partition in partitions]
-    if failures and files:
-        folder.mkdir(exist_ok=True)
-        save_json(files.pop(0), failures)
-    if streams := [partition.stream for partition in partitions if partition.number == 0]:
+def save_failures(storage: Storage, partitions: Sequence[Partition], failures: Sequence[Failure]) -> None:
+    """Save a processor's failures under a partition that it owns, so that the next owner clears them."""
+    keys = [f"{PREFIX}/{partition.id}.json" for partition in partitions]
+    if failures and keys:
+        put_json(storage, keys.pop(0), failures)
+    if streams := [f"{PREFIX}/{partition.stream}" for partition in partitions if partition.number == 0]:
         # The partitions of a former topic or spool get no next owner.
-        files += [file for file in folder.glob("*.json") if file.stem.rpartition(".")[0] not in streams]
-    for file in files:
-        file.unlink(missing_ok=True)
+        keys += [key for key in _keys(storage) if key.rsplit(".", 2)[0] not in streams]
+    for key in keys:
+        storage.delete(key)
 
 
-def read_failures(store_folder: Path) -> list[Failure]:
-    """Those of all processors, one for each task."""
-    by_task: dict[str, Failure] = {}
-    with suppress(FileNotFoundError):
-        for file in sorted(one for one in (store_folder / FOLDER).iterdir() if one.suffix == ".json"):
-            by_task |= {one.task: one for one in read_json(file, list[Failure]) or ()}
-    return list(by_task.values())
+def read_failures(storage: Storage) -> list[Failure]:
+    """Return the failures of all processors, one for each task."""
+    saved = (one for key in _keys(storage) for one in get_json(storage, key, list[Failure]) or ())
+    return list({one.task: one for one in saved}.values())
+
+
+def _keys(storage: Storage) -> list[str]:
+    return [one.key for one in storage.list(PREFIX) if one.key.endswith(".json")]

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from rackpulse.processors.failures import Failures
-from rackpulse.sinks.storage.store import STORE_FORMAT, Store
+from rackpulse.sinks.storage.identity import STORE_FORMAT
+from rackpulse.sinks.storage.store import Store
 from tests.support.kafka import Broker
 from tests.support.network import PrivateNetwork
 from tests.support.nvml import StandInNvml, compile_stand_in
@@ -128,7 +129,7 @@ def nvml(_nvml_builds, tmp_path, monkeypatch):
 def pytest_collection_modifyitems(items):
     """Tests that share something slow to set up, such as the broker, run in one worker."""
     for item in items:
-        if shared := {"_broker", "_slurm", "select", "wheel"}.intersection(item.fixturenames):
+        if shared := {"_broker", "_slurm", "explored_dashboard", "select", "wheel"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(min(shared)))
 
 

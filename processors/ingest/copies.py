@@ -16,15 +16,15 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from rackpulse.model import SAMPLES_TOPIC
-from rackpulse.sinks.storage.hard_links import unshare, unshare_databases
-from rackpulse.sinks.storage.location import (
-    Location,
+from rackpulse.sinks.storage.folder_copies import (
     find_original,
     inode_of,
     is_new_copy,
-    read_location,
-    save_location,
+    unshare,
+    unshare_databases,
 )
+from rackpulse.sinks.storage.interface import Storage
+from rackpulse.sinks.storage.location import Location, read_location, save_location
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.groups import Groups, open_groups
@@ -56,7 +56,7 @@ async def occupy(
         with ExitStack() as starting:
             starting.enter_context(store.errors())
             await asyncio.to_thread(starting.enter_context, locked(folder / _START_LOCK))
-            location = read_location(folder)
+            location = read_location(store.storage)
             is_copy = is_new_copy(folder, location)
             unshare_databases(folder, is_new_copy=is_copy)
             if is_copy:
@@ -64,7 +64,7 @@ async def occupy(
             if location is None or not has_holders(folder / PROCESSORS_LOCK):
                 original = find_original(folder, location, last_reader)
                 location = await _locate(store, f"rackpulse-{store_id}", location, original, is_copy, brokers)
-                save_location(folder, location)
+                save_location(store.storage, location)
             running.enter_context(holding(folder / PROCESSORS_LOCK))
         yield location
 
@@ -128,9 +128,9 @@ def feeds_original(spool_folder: Path, store: Store, location: Location) -> bool
 class _Standby:
     """A stream that publishes nothing while processors run in an older group."""
 
-    def __init__(self, stream: Stream, folder: Path, location: Location) -> None:
+    def __init__(self, stream: Stream, storage: Storage, location: Location) -> None:
         self._stream = stream
-        self._folder = folder
+        self._storage = storage
         self._location = location
         if location.is_standby:
             self._tell()
@@ -163,7 +163,7 @@ class _Standby:
             self._location = replace(self._location, is_standby=is_standby)
             self._tell()
         with suppress(OSError, RackpulseError):  # The next look tries again.
-            save_location(self._folder, self._location)
+            save_location(self._storage, self._location)
 
     def _tell(self) -> None:
         if self._location.is_standby:
@@ -183,7 +183,7 @@ async def standing_by(
     if location.group == first_group:
         yield stream
         return
-    standby = _Standby(stream, store.folder, location)
+    standby = _Standby(stream, store.storage, location)
     watching = asyncio.create_task(standby.watch(brokers, first_group))
     try:
         yield cast("Stream", standby)

@@ -32,6 +32,7 @@ from rackpulse.processors.status.figures import (
 from rackpulse.processors.status.spools import find_spool, spool_figures
 from rackpulse.processors.status.store_notes import store_notes
 from rackpulse.processors.status.tasks import task_figures
+from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import Partition, StreamUnavailableError
 from rackpulse.stream.lag import SpoolState, look_at_topic
@@ -93,13 +94,12 @@ def examine(settings: Settings, now: datetime | None = None) -> Report:
         if is_node:
             elsewhere.update(measure.part for measure in _OF_THE_STORE)
     else:
-        from rackpulse.sinks.storage.store import Store
 
         lag = list(_kafka_lag(topic, marks, now) if settings.kafka.brokers else _spool_lag(spool, marks, now))
         figures += [*lag, flow.progress(marks, lag[0].value, now)]
         figures += _contents(settings.data, marks, flow.waits_by_node(topic or {}, marks), now)
         figures += [flow.expired(marks, now), flow.dead_letters(marks, now)]
-        figures += _or_unknown(FAILING, task_figures(Store(settings.data).storage, now))
+        figures += _or_unknown(FAILING, task_figures(FolderStorage(settings.data), now))
     return Report(now, sorted(figures, key=lambda one: PARTS.index(one.measure.part)), frozenset(elsewhere))
 
 

@@ -1,15 +1,15 @@
 """What a store leaves undone until its operator decides: expiry, and alerts from a copy."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from rackpulse.processors.status.figures import STANDBY, UNKNOWN_RETENTION, Figure
+from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import read_location
 from rackpulse.sinks.tables.retention_record import DEFAULT_DAYS, read_record
 
 
-def store_notes(folder: Path) -> Iterator[Figure]:
-    record, location = read_record(folder), read_location(folder)
+def store_notes(storage: Storage) -> Iterator[Figure]:
+    record, location = read_record(storage), read_location(storage)
     if record and (unknown := [tier for tier in DEFAULT_DAYS if tier not in record.days]):
         detail = f"the store has no record of {', '.join(unknown)}, so those rows never expire"
         defaults = ", ".join(f"`{tier} = {DEFAULT_DAYS[tier]}`" for tier in unknown)

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path
 
 from rackpulse.model.moments import moment
 from rackpulse.presentation.formatting import age, counted
 from rackpulse.processors.failures import read_failures
 from rackpulse.processors.status.figures import FAILING, FAILING_TASK, MOST_LISTED, Figure
+from rackpulse.sinks.storage.interface import Storage
 
 
-def task_figures(store_folder: Path, now: datetime) -> Iterator[Figure]:
-    if not (failures := read_failures(store_folder)):
+def task_figures(storage: Storage, now: datetime) -> Iterator[Figure]:
+    if not (failures := read_failures(storage)):
         yield Figure(FAILING, 0, "ok", "no rule or maintenance task fails")
         return
     action = "They are retried, and storing goes on. Restore a file that cannot be read, or mend the rule."

@@ -13,6 +13,7 @@ from duckdb import DuckDBPyConnection
 from msgspec import msgpack
 
 from rackpulse.importers.contents import Contents, GpuLog, Run, Track, untracked
+from rackpulse.importers.gpu_log_join import join_gpu_logs
 from rackpulse.importers.nvidia.inventories import VIEWS as INVENTORY_VIEWS
 from rackpulse.importers.nvidia.inventories import merged_inventory
 from rackpulse.importers.overlap import Overlap
@@ -28,7 +29,7 @@ from rackpulse.model.readings import MICRO
 from rackpulse.presentation.formatting import duration
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
-from rackpulse.sinks.storage.hard_links import unshare_databases
+from rackpulse.sinks.storage.folder_copies import unshare_databases
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.tables.retention import ensure_record
@@ -37,7 +38,6 @@ from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
-from rackpulse.system.files import locked
 from rackpulse.system.logs import log
 
 _COMPARED_VIEWS = ("cpu", "_cpu_1h", "gpu", "_gpu_1h", "job_usage", "events", "job_records", *INVENTORY_VIEWS)
@@ -74,7 +74,7 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
     ensure_record(store)
     # Imports wait for each other, since each must see all that the one before it stored.
     with (
-        locked(store.folder / "import.lock"),
+        store.lock("import"),
         Spool(store.folder / SPOOL_FOLDER, "writer", limit_bytes=sys.maxsize) as spool,
     ):
         if spool.waiting():
@@ -94,7 +94,12 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
         spool.append_samples(chain.from_iterable(share.samples for share in shares))
         _drain(store, spool, track)
         stored_checks = _store_new_checks(store, files)
-    JobSummaries(store).catch_up(track)
+        summaries = JobSummaries(store)
+        summaries.catch_up(track)
+        if joinable := [file for file in files if file.gpu_logs or file.runs or file.node_logs]:
+            has_jobs = any(file.runs or file.node_logs for file in joinable)
+            joinable[-1].notes += join_gpu_logs(store, None if has_jobs else node)
+            summaries.catch_up(track)
     refresh_views_file(store)
     stored = sum((share.counts for share in shares), stored_checks)
     return [Outcome(stored[place], file.count() - stored[place]) for place, file in enumerate(files)]

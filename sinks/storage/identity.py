@@ -1,17 +1,21 @@
-"""A store's format and id. `notify` reads them too, and loads neither Arrow nor deltalake for that."""
+"""A store's format version and id.
 
-from pathlib import Path
+`rackpulse notify` reads them too, so this module imports neither Arrow nor deltalake.
+"""
+
+import uuid
 
 import msgspec
 
+from rackpulse.sinks.storage.interface import Storage
 from rackpulse.system.errors import RackpulseError, describe
 
 STORE_FORMAT = 1
-IDENTITY_FILE = "store.json"
+IDENTITY_KEY = "store.json"
 
 
 class _Format(msgspec.Struct):
-    """All that a newer release's file is sure to have."""
+    """The only field that the identity of every future release is sure to have."""
 
     format: int
 
@@ -20,17 +24,28 @@ class Identity(_Format):
     id: str
 
 
-def read_identity(folder: Path) -> Identity | None:
-    """None where no processor has run yet. A newer release's store is refused."""
+def read_identity(storage: Storage) -> Identity | None:
+    """Return None if the store has not been created yet. Refuse a store that a newer release has written."""
+    address = storage.address(IDENTITY_KEY)
     try:
-        content = (folder / IDENTITY_FILE).read_bytes()
+        if (content := storage.get(IDENTITY_KEY)) is None:
+            return None
         if (found := msgspec.json.decode(content, type=_Format).format) <= STORE_FORMAT:
             return msgspec.json.decode(content, type=Identity)
-    except FileNotFoundError:
-        return None
     except (OSError, msgspec.DecodeError) as error:
-        raise RackpulseError(f"cannot read {folder / IDENTITY_FILE}: {describe(error)}") from None
+        raise RackpulseError(f"cannot read {address}: {describe(error)}") from None
     raise RackpulseError(
-        f"the store in {folder} has format {found}, and this release reads up to {STORE_FORMAT}; "
-        "upgrade rackpulse"
+        f"the store in {address.removesuffix(f'/{IDENTITY_KEY}')} has format {found}, "
+        f"and this release reads up to {STORE_FORMAT}; upgrade rackpulse"
     )
+
+
+def ensure_identity(storage: Storage) -> Identity:
+    """Return the store's identity, and create it if there is none. Racing callers all get the same one."""
+    if not read_identity(storage):
+        storage.put_if_absent(
+            IDENTITY_KEY, msgspec.json.encode(Identity(STORE_FORMAT, uuid.uuid4().hex[:16]))
+        )
+    if identity := read_identity(storage):
+        return identity
+    raise RackpulseError(f"cannot read {storage.address(IDENTITY_KEY)}: it is gone, or is a broken link")

@@ -1,20 +1,25 @@
-"""The store's folder: what is where, and its format version."""
+"""A store: its state in `Storage`, and the tables and locks that are kept in its folder."""
 
+import errno
+import os
 import re
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-import msgspec
 import pyarrow as pa
 from deltalake.exceptions import DeltaError
 
-from rackpulse.sinks.storage.identity import IDENTITY_FILE, STORE_FORMAT, Identity, read_identity
+from rackpulse.sinks.storage.folder import FolderStorage
+from rackpulse.sinks.storage.folder_copies import VIEWS_FILE
+from rackpulse.sinks.storage.identity import IDENTITY_KEY, Identity, ensure_identity, read_identity
+from rackpulse.sinks.storage.interface import Storage
+from rackpulse.sinks.storage.location import LOCATION_KEY
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
+from rackpulse.sinks.tables.snapshots import StoredFile, stored_files
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.files import locked, make_writable_folder, replacing, sync
+from rackpulse.system.files import LOW_DISK_BYTES, free_bytes, locked, make_writable_folder, sync
 from rackpulse.system.permissions import (
     close_folder,
     is_open_to_others,
@@ -24,44 +29,50 @@ from rackpulse.system.permissions import (
 
 _UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
 _FOLDERS = ("tables", "checkpoints", "cluster-rules", "failures")
-"""Without the spools and the outbox, which see to their own modes."""
+"""The spools and the outbox are not listed, because they set their own permissions."""
 _OUR_PATTERNS = (
-    *(*_FOLDERS, IDENTITY_FILE, "notify", "rackpulse.duckdb"),
+    *(*_FOLDERS, IDENTITY_KEY, "notify", VIEWS_FILE),
     *("spool", "demo-spool", "import-spool", "prepare.lock", "views.lock", "import.lock"),
-    *("location.json", "retention.json", "_unused.json", "keep_*_days-*.lock"),
+    *(LOCATION_KEY, "retention.json", "_unused.json", "keep_*_days-*.lock"),
     *("start.lock", "processors.lock", "retention.lock"),
 )
+_DISK_FULL_TEXTS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+
+
+class StoreFullError(RackpulseError):
+    """The store's disk or quota is full. The same work can succeed once there is room."""
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-        self.views_file = self.folder / "rackpulse.duckdb"
+        self.storage: Storage = FolderStorage(self.folder)
+        self.views_file = self.folder / VIEWS_FILE
         self.checkpoints_folder = self.folder / "checkpoints"
         self.cluster_rules_folder = self.folder / "cluster-rules"
-        # deltalake and DuckDB read these as parts of a URL, and would write to another folder.
+        # deltalake and DuckDB read these characters as parts of a URL, and would write to another folder.
         if unusable := _UNUSABLE_IN_PATH.search(str(self.folder)):
             raise RackpulseError(f"the store's path {self.folder} cannot contain {unusable[0]!r}")
 
+    def __str__(self) -> str:
+        """Where the store is, for messages to the user."""
+        return str(self.folder)
+
     def identity(self) -> Identity | None:
-        return read_identity(self.folder)
+        return read_identity(self.storage)
 
     def prepare(self) -> Identity:
-        """Create the store, or bring it up to date, for writing."""
+        """Make the store ready for writing: create it, or bring it up to date."""
         make_writable_folder(self.folder, "store")
-        # A newer store is refused before anything in it is touched. Without a store, no entry is ours yet.
+        # This refuses a newer store before anything is changed. Until a store exists, no file here is ours.
         our_patterns = _OUR_PATTERNS if self.identity() else ()
         with self.errors():
             close_folder(self.folder, our_patterns)
             for folder in filter(Path.exists, (self.folder, self.folder / "tables")):
                 keep_readable_inside(folder)
-        with self.errors(), locked(self.folder / "prepare.lock"):
-            identity = self.identity()
-            if identity is None:
-                identity = Identity(STORE_FORMAT, uuid.uuid4().hex[:16])
-                with replacing(self.folder / IDENTITY_FILE) as scratch:
-                    scratch.write_bytes(msgspec.json.encode(identity))
-            if is_open_to_others(self.folder):  # As a home or /tmp, so each needs a door of its own.
+        with self.errors(), self.lock("prepare"):
+            identity = ensure_identity(self.storage)
+            if is_open_to_others(self.folder):  # A home or /tmp stays open, so close each subfolder instead.
                 for name in _FOLDERS:
                     make_private_folder(self.folder / name)
             self.checkpoints_folder.mkdir(exist_ok=True)
@@ -72,18 +83,35 @@ class Store:
             sync(self.folder)
         return identity
 
+    def lock(self, name: str) -> AbstractContextManager[None]:
+        """Wait for the store's lock of this name, and hold it against all other processes."""
+        return locked(self.folder / f"{name}.lock")
+
+    def has_room(self) -> bool:
+        return free_bytes(self.folder) >= LOW_DISK_BYTES
+
     def table_folder(self, spec: TableSpec) -> Path:
         return self.folder / "tables" / spec.name
 
+    def table_files(self, spec: TableSpec) -> list[StoredFile]:
+        """List a table's current files, for a reader. This is much quicker than opening the table."""
+        return stored_files(self.table_folder(spec))
+
+    def open_table(self, spec: TableSpec) -> Table:
+        """Open a table of a prepared store. The handle is for one thread."""
+        return Table(self.table_folder(spec), spec)
+
     def open_tables(self) -> dict[str, Table]:
-        """New handles on a prepared store, for one thread."""
         with self.errors():
-            return {spec.name: Table(self.table_folder(spec), spec) for spec in TABLES}
+            return {spec.name: self.open_table(spec) for spec in TABLES}
 
     @contextmanager
     def errors(self) -> Iterator[None]:
-        """Turn a full disk or a damaged file into a message."""
+        """Turn the libraries' errors into a `RackpulseError`, or a `StoreFullError` for a full disk."""
         try:
             yield
         except (OSError, DeltaError, pa.ArrowInvalid) as error:
-            raise RackpulseError(f"cannot use the store in {self.folder}: {describe(error)}") from error
+            # deltalake reports a full disk only as text, so there is no error number to compare.
+            is_full = any(text in describe(error) for text in _DISK_FULL_TEXTS)
+            kind = StoreFullError if is_full else RackpulseError
+            raise kind(f"cannot use the store in {self}: {describe(error)}") from error

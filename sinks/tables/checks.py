@@ -9,7 +9,6 @@ from rackpulse.model.messages import check_messages
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.check_table import to_rows
 from rackpulse.sinks.tables.schemas import CHECKS
-from rackpulse.sinks.tables.table import Table
 
 
 def store_checks(store: Store, checks: Sequence[Check]) -> None:
@@ -21,4 +20,4 @@ def store_checks(store: Store, checks: Sequence[Check]) -> None:
     ]
     if parts:
         with store.errors():
-            Table(store.table_folder(CHECKS), CHECKS).add(pa.concat_tables(parts))
+            store.open_table(CHECKS).add(pa.concat_tables(parts))

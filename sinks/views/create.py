@@ -11,7 +11,6 @@ import duckdb
 from rackpulse.sinks.engine import connect_in_memory, reading_cursor
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import LEDGER_MINUTES, SAMPLE_TABLES, TableSpec
-from rackpulse.sinks.tables.snapshots import stored_files
 from rackpulse.sinks.views.overlaps import shared_times_sql
 from rackpulse.sinks.views.pruning import narrowable
 from rackpulse.sinks.views.queries import Files, SharedTimes, listing, private_queries, view_queries, words_of
@@ -75,7 +74,7 @@ def create_views(
 
 def snapshot_of(store: Store, may_narrow: bool = False) -> tuple[Files, SharedTimes]:
     """For `view_queries`. Each table's log is read once, when it is first needed."""
-    stored = cache(lambda spec: stored_files(store.table_folder(spec)))
+    stored = cache(store.table_files)
 
     def files(spec: TableSpec) -> str:
         listed = listing([file.path for file in stored(spec)])

@@ -17,14 +17,14 @@ from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import current_files
 from rackpulse.sinks.views.queries import view_queries
 from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.files import locked, replacing
+from rackpulse.system.files import replacing
 
 _OLDEST_CLIENT = "v1.3.0"  # The first DuckDB that matches a schema's columns by name.
 
 
 def refresh_views_file(store: Store) -> None:
     # The lock keeps a slow process from putting an older list of files over a newer one.
-    with store.errors(), locked(store.folder / "views.lock"):
+    with store.errors(), store.lock("views"):
         export_views(store, store.views_file)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from rackpulse.processors.failures import Failures, read_failures, save_failures
+from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.stream.interface import Partition
 
 pytestmark = pytest.mark.contains_errors
@@ -46,16 +47,16 @@ def test_a_rust_panic_is_contained_but_an_interrupt_is_not():
 def test_the_next_owner_of_a_partition_clears_the_former_owners_failures(tmp_path):
     failures, partitions = Failures(), [Partition("test", number) for number in range(4)]
     fail(failures)
-    save_failures(tmp_path, partitions[2:], failures.current())
-    save_failures(tmp_path, partitions[:2], [])
-    assert read_failures(tmp_path) == failures.current()
-    save_failures(tmp_path, partitions, [])
-    assert read_failures(tmp_path) == []
+    save_failures(FolderStorage(tmp_path), partitions[2:], failures.current())
+    save_failures(FolderStorage(tmp_path), partitions[:2], [])
+    assert read_failures(FolderStorage(tmp_path)) == failures.current()
+    save_failures(FolderStorage(tmp_path), partitions, [])
+    assert read_failures(FolderStorage(tmp_path)) == []
 
 
 def test_failures_from_a_former_topic_are_cleared_too(tmp_path):
     failures = Failures()
     fail(failures)
-    save_failures(tmp_path, [Partition("former", 7)], failures.current())
-    save_failures(tmp_path, [Partition("present", 0)], [])
-    assert read_failures(tmp_path) == []
+    save_failures(FolderStorage(tmp_path), [Partition("former", 7)], failures.current())
+    save_failures(FolderStorage(tmp_path), [Partition("present", 0)], [])
+    assert read_failures(FolderStorage(tmp_path)) == []

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from rackpulse.processors.failures import Failure, save_failures
+from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
@@ -147,7 +148,7 @@ def test_every_folder_of_a_new_store_among_other_files_is_closed_to_a_group_of_e
     disk = folder_of(public / "disk", OWNER.uid, OWNER.gid, 0o755)
     folder_of(disk / "lost+found", 0, 0, 0o700)
     up(OWNER, disk)
-    save_failures(disk, [Partition("spool", 0)], [Failure("compact cpu", "no memory", 0)])
+    save_failures(FolderStorage(disk), [Partition("spool", 0)], [Failure("compact cpu", "no memory", 0)])
     folders = {path.name: mode_of(path) for path in disk.iterdir() if path.is_dir()}
     assert {"cluster-rules", "failures"} < folders.keys() and folders == dict.fromkeys(folders, 0o700)
     assert {Path(name).parent for name in NEIGHBOUR.readable(disk)} <= {disk}

@@ -4,7 +4,9 @@ import time
 from rackpulse.config.alerts import Receiver
 from rackpulse.model import encode
 from rackpulse.sinks.notify import endpoint, service
-from rackpulse.sinks.storage.location import Location, inode_of, save_location
+from rackpulse.sinks.storage.folder import FolderStorage
+from rackpulse.sinks.storage.folder_copies import inode_of
+from rackpulse.sinks.storage.location import Location, save_location
 from tests.support.programs import wait_until
 from tests.support.receivers import Hook, alert, resolved
 from tools.local_kafka import free_port
@@ -86,7 +88,8 @@ def test_bad_messages_are_reported_and_passed_over(notify, hook, caplog):
 
 def test_a_copy_waits_again_while_the_original_is_back(notify, hook, tmp_path, caplog):
     def record(*, is_standby):
-        save_location(tmp_path, Location(str(tmp_path), inode_of(tmp_path), "group", is_standby=is_standby))
+        location = Location(str(tmp_path), inode_of(tmp_path), "group", is_standby=is_standby)
+        save_location(FolderStorage(tmp_path), location)
 
     (tmp_path / "tables").mkdir()
     record(is_standby=False)

@@ -1,0 +1,106 @@
+"""Tells a copy of a store's folder from the original, and separates a copy that was made with hard links.
+
+`rackpulse notify` uses this too, so it imports neither Arrow nor deltalake.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from rackpulse.sinks.storage.folder import FolderStorage
+from rackpulse.sinks.storage.identity import read_identity
+from rackpulse.sinks.storage.location import Location, is_recorded_as_standby, read_location
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.files import is_locked, replacing
+
+VIEWS_FILE = "rackpulse.duckdb"
+
+
+def inode_of(folder: Path) -> int:
+    """Return the inode that identifies a store's folder.
+
+    It is that of a subfolder, because the store may be the root of a file system, and all roots share one.
+    """
+    return (folder / "tables").stat().st_ino
+
+
+def find_original(folder: Path, recorded: Location | None, last_reader: str | None = None) -> Path | None:
+    """Return the folder that this one was copied from, if it is on this machine and still holds the store.
+
+    `last_reader` is the folder that last read the spool. It goes first, since a backup's records are older.
+    """
+    if last_reader and _is_other_copy(Path(last_reader), folder):
+        return Path(last_reader)
+    if recorded and recorded.original == str(folder):  # A tested backup was moved to the original's path.
+        return None
+    paths = [recorded.original, recorded.path] if recorded else [_path_in_views_file(folder)]
+    return next((Path(path) for path in paths if path and _is_other_copy(Path(path), folder)), None)
+
+
+def is_new_copy(folder: Path, recorded: Location | None) -> bool:
+    """Whether the folder is a copy in which no processor has started yet.
+
+    A disk snapshot on another machine looks like the original here. Only Kafka can tell those two apart.
+    """
+    if recorded:
+        return recorded.inode != inode_of(folder) or _is_other_copy(Path(recorded.path), folder)
+    return find_original(folder, None) is not None
+
+
+def stands_by(folder: Path) -> bool:
+    """Whether the folder is a copy that has not taken the original's place."""
+    storage = FolderStorage(folder)
+    return is_new_copy(folder, read_location(storage)) or is_recorded_as_standby(storage)
+
+
+def unshare(paths: Iterable[Path]) -> None:
+    """Replace each hard-linked file with a copy. A process that has it open keeps using the old file.
+
+    Only files that are locked or written in place need this. Tables, checkpoints and the views file do not.
+    """
+    for path in list(paths):
+        if not path.name.startswith(".") and path.is_file() and path.stat().st_nlink > 1:
+            with replacing(path) as scratch:
+                shutil.copy2(path, scratch)
+
+
+def unshare_databases(store_folder: Path, *, is_new_copy: bool = False) -> None:
+    """Unshare the spools and the outbox, unless they are in use.
+
+    In a new copy they cannot be: whoever holds a lock there has taken it through the original's link.
+    """
+    for folder in {database.parent for database in store_folder.glob("*/*.sqlite")}:
+        is_shared = any(database.stat().st_nlink > 1 for database in folder.glob("*.sqlite"))
+        if is_shared and (is_new_copy or not any(map(is_locked, folder.glob("*lock")))):
+            unshare(folder.iterdir())
+
+
+def _is_other_copy(other: Path, folder: Path) -> bool:
+    """Whether `other` holds the same store as `folder`, in files of its own."""
+    with suppress(OSError, RackpulseError):
+        identity = read_identity(FolderStorage(other))
+        if identity and not other.samefile(folder) and identity == read_identity(FolderStorage(folder)):
+            # `samefile` misses a network folder that is mounted twice, so see if a new file shows in both.
+            with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=".tmp") as probe:
+                return not (other / os.path.basename(probe.name)).exists()
+    return False
+
+
+def _path_in_views_file(folder: Path) -> str | None:
+    """Find where a store without a location record last ran, from the absolute paths in its views file."""
+    if not (folder / VIEWS_FILE).exists():
+        return None
+    try:
+        import duckdb
+    except ImportError:  # A slim install has no DuckDB.
+        return None
+    query = "SELECT macro_definition FROM duckdb_functions() WHERE starts_with(function_name, '_files_of_')"
+    with suppress(duckdb.Error), duckdb.connect(folder / VIEWS_FILE, read_only=True) as views:
+        for (listing,) in views.sql(query).fetchall():
+            if match := re.search(r"'((?:[^']|'')+)/tables/\w+/period=", listing):
+                return re.sub(r"\[(.)\]", r"\1", match[1].replace("''", "'"))  # Undo SQL and glob quoting.
+    return None
