@@ -8,10 +8,10 @@ from benchmarks.alerts.scenarios import START_US
 from benchmarks.alerts.scoring import Episode, Outcome
 from rackpulse.model.readings import MICRO
 
-LEAST_RECALL = LEAST_PRECISION = 0.95
+LEAST_RECALL = LEAST_PRECISION = 0.98
 LEAST_RIGHT_CULPRITS = 0.9
 MOST_DELAY_S = 180
-_TIMED_RULES = {"job_hang", "job_straggler"}
+MOST_MEDIAN_HANG_DELAY_S = 60
 _ROW = "{:<24}{:>7}{:>8}{:>11}{:>9}{:>10}{:>9}"
 
 
@@ -46,7 +46,11 @@ def table(outcomes: Sequence[Outcome]) -> Iterator[str]:
     """The last row's precision includes the healthy cluster's false alarms."""
     kinds = dict.fromkeys(outcome.kind for outcome in outcomes if outcome.label)
     groups = {kind: [outcome for outcome in outcomes if outcome.kind == kind] for kind in kinds}
-    groups |= {"hangs and stragglers": list(filter(_is_timed, outcomes)), "all": list(outcomes)}
+    groups |= {
+        "hangs after work": list(filter(_is_hang_after_work, outcomes)),
+        "stragglers": list(filter(_is_straggler, outcomes)),
+        "all": list(outcomes),
+    }
     yield _ROW.format("kind", "faults", "recall", "precision", "culprit", "median s", "most s")
     for name, group in groups.items():
         cells = zip(figures_of(group), ("d", ".3f", ".3f", ".3f", ".0f", ".0f"), strict=True)
@@ -79,6 +83,9 @@ def missed_targets(outcomes: Sequence[Outcome]) -> Iterator[str]:
             yield f"{name} is {figure:.3f}, below {least}"
     if late := sum(map(_is_late, outcomes)):
         yield f"hangs and stragglers named after more than {MOST_DELAY_S} s: {late}"
+    delay_s = figures_of(list(filter(_is_hang_after_work, outcomes))).median_delay_s
+    if delay_s is not None and delay_s > MOST_MEDIAN_HANG_DELAY_S:
+        yield f"the median delay of hangs is {delay_s:.0f} s, above {MOST_MEDIAN_HANG_DELAY_S}"
     if critical := healthy_alarms(outcomes).count("critical"):
         yield f"critical alerts on healthy nodes: {critical}"
 
@@ -94,12 +101,17 @@ def describe(episode: Episode) -> str:
     return f"{_clock(episode.published_us)} {episode.severity} {alert.rule} on {place}: {alert.summary}"
 
 
-def _is_timed(outcome: Outcome) -> bool:
-    return bool(outcome.label and _TIMED_RULES.intersection(outcome.label.detected_by))
+def _is_hang_after_work(outcome: Outcome) -> bool:
+    """A hang at the start cannot be told from a slow start-up, so it has no target for its delay."""
+    return outcome.kind.startswith("hang_") and outcome.kind != "hang_at_start"
+
+
+def _is_straggler(outcome: Outcome) -> bool:
+    return outcome.kind.startswith("straggler_")
 
 
 def _is_late(outcome: Outcome) -> bool:
-    return _is_timed(outcome) and (outcome.delay_s or 0) > MOST_DELAY_S
+    return (_is_hang_after_work(outcome) or _is_straggler(outcome)) and (outcome.delay_s or 0) > MOST_DELAY_S
 
 
 def _share(part: int, whole: int) -> float | None:

@@ -10,7 +10,7 @@ from rackpulse.simulator import look_alikes, workload
 from rackpulse.simulator.faults.catalogue import FAULTS, inject
 from rackpulse.simulator.faults.site import Label
 from rackpulse.simulator.fleet import Fleet, node_name
-from rackpulse.simulator.node import Kind
+from rackpulse.simulator.node import CARDS, Kind
 from rackpulse.simulator.queue import Lane
 from rackpulse.simulator.timeline import MINUTE_US, Span, lasting
 
@@ -19,11 +19,18 @@ START_US = 1_800_000_000 * MICRO
 _JOB_SIZES = (1, 2, 2, 2, 3, 4)
 _BYSTANDERS = 2
 """Without them, a silent node could not be told from a silent pipeline."""
+_LIGHT_SHARE = 0.25
+"""The share of jobs with light work, among those that hang on any kind of card."""
 _RECOVERY_US = 3 * MINUTE_US
-# The healthy cluster: nodes by job, then nodes that two jobs share, that serve models, and without cards.
-_HEALTHY_JOB_SIZES = (16, 8, 8, 4, 4, 4, 2, 2, 2, 1, 1)
+# The healthy cluster: the kind and number of nodes of each job; then nodes that two jobs share, nodes that
+# serve models, and nodes without cards.
+_HEALTHY_JOBS: list[tuple[Kind, int]] = [
+    *(("h100", size) for size in (16, 8, 4, 4, 2, 2, 1, 1)),
+    *((kind, size) for kind in ("l40s", "a4000", "t4") for size in (1, 2)),
+    *(("gb10", size) for size in (2, 3)),
+]
 _SHARED_NODES, _MIG_NODES, _CPU_NODES = 4, 4, 4
-HEALTHY_NODES = sum(_HEALTHY_JOB_SIZES) + _SHARED_NODES + _MIG_NODES + _CPU_NODES
+HEALTHY_NODES = sum(size for _, size in _HEALTHY_JOBS) + _SHARED_NODES + _MIG_NODES + _CPU_NODES
 
 
 class Scenario(NamedTuple):
@@ -39,13 +46,19 @@ class Scenario(NamedTuple):
 def faulty(kind: str, seed: int) -> Scenario:
     """One training job, watched from a few minutes before its fault until a few minutes after."""
     chance, fault = random.Random(f"{seed}/{kind}"), FAULTS[kind]
-    job_size = min(max(chance.choice(_JOB_SIZES), fault.least_nodes), fault.most_nodes)
+    node_kind = chance.choice(fault.node_kinds)
+    least_nodes = max(fault.least_nodes, 2 if len(CARDS[node_kind]) == 1 else 1)  # A job needs two ranks.
+    job_size = min(max(chance.choice(_JOB_SIZES), least_nodes), fault.most_nodes)
     names = [node_name(number) for number in range(job_size + _BYSTANDERS)]
     chance.shuffle(names)
     workers, bystanders = sorted(names[:job_size]), sorted(names[job_size:])
-    cards = chance.choice([range(8)] * 4 + [range(4), range(4, 8)])
+    cards = range(len(CARDS[node_kind]))
+    if node_kind == "h100":
+        cards = chance.choice([cards] * 4 + [range(4), range(4, 8)])
     habit = workload.any_training(chance, len(cards), minutes=(240, 300))
-    kinds: dict[str, Kind] = {name: "h100" if name in workers else "cpu" for name in sorted(names)}
+    if len(fault.node_kinds) > 1 and chance.random() < _LIGHT_SHARE:
+        habit = workload.light_training(chance, habit)
+    kinds: dict[str, Kind] = {name: node_kind if name in workers else "cpu" for name in sorted(names)}
     lanes = [Lane("gpu", workers, [habit], cards), Lane("cpu", bystanders, workload.ON_MANY_CORES)]
 
     # Mostly the job is older than the watch, so that its checkpoints come at any time.
@@ -69,9 +82,10 @@ def healthy(seed: int, hours: float) -> Scenario:
 
     def training(nodes: list[str], cards: range) -> Lane:
         habits = [workload.any_training(chance, len(cards), minutes=(40, 150)) for _ in range(8)]
+        habits[::4] = [workload.light_training(chance, habit) for habit in habits[::4]]
         return Lane("gpu", nodes, habits, cards)
 
-    lanes = [training(add_nodes(size, "h100"), range(8)) for size in _HEALTHY_JOB_SIZES]
+    lanes = [training(add_nodes(size, kind), range(len(CARDS[kind]))) for kind, size in _HEALTHY_JOBS]
     shared = add_nodes(_SHARED_NODES, "h100")
     lanes.append(training(shared, range(4)))
     troubled_count = len(lanes)

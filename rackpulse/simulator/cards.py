@@ -1,20 +1,19 @@
-"""A simulated H100, whole or cut up by MIG."""
+"""A simulated GPU, whole or divided by MIG."""
 
 import random
 from dataclasses import dataclass
 
 from rackpulse.model import GpuInventory, GpuProcessReading, GpuReading, MigReading
 from rackpulse.model.readings import MILLI
-from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_LIMIT_W, TOP_MHZ, Chip
+from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_MHZ, Chip
+from rackpulse.simulator.gpu_models import GpuModel
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.shares import Rank
 from rackpulse.simulator.tally import Tally
 from rackpulse.simulator.timeline import Moment, Span, Timeline
 from rackpulse.simulator.workload import GIB, TRAINING
 
-NVLINKS = 18
 IDLE, APPLICATION_CLOCKS, POWER_CAP, TOO_HOT, POWER_BRAKE = 0x1, 0x2, 0x4, 0x20, 0x88
-_MEMORY_BYTES = 81_559 * 2**20
 _CLOCK_STEP_MHZ = 15
 _HOUR_S = 3600
 # Each GPU instance's id, profile, SMs and memory.
@@ -24,6 +23,8 @@ _IN_USE = _INSTANCES[:3]
 
 @dataclass(frozen=True)
 class CardState:
+    power_limit_w: float
+    nvlinks_up: int
     is_present: bool = True
     """Whether the driver found it at the boot."""
     is_lost: bool = False
@@ -31,9 +32,7 @@ class CardState:
     clock_share: float = 1
     """The most that `held_back_bits` leave of the top clock."""
     held_back_bits: int = 0
-    power_limit_w: float = TOP_LIMIT_W
     pcie_width: int = 16
-    nvlinks_up: int = NVLINKS
     nvlink_fabric: str = "ok"
     remap_pending: bool = False
     remap_failed: bool = False
@@ -41,20 +40,21 @@ class CardState:
 
 
 class Card:
-    def __init__(self, chance: random.Random, index: int, *, has_mig: bool) -> None:
+    def __init__(self, chance: random.Random, index: int, model: GpuModel, *, has_mig: bool) -> None:
+        self.model, self._memory_bytes = model, model.memory_mib * 2**20
         self._chance, self.index, self._has_mig = chance, index, has_mig
         self.facts = GpuInventory(
             f"GPU-simulated-{chance.getrandbits(64):016x}",
             str(index),
-            name="Simulated H100 80GB",
+            name=f"Simulated {model.name}",
             pci=f"0000:{0x18 + 0x18 * index:02x}:00.0",
-            compute_capability="9.0",
+            compute_capability=model.compute_capability,
             numa_node=index // 4,
-            nvlinks=None if has_mig else NVLINKS,
-            nvlink_domain_state="joined",
-            nvlink_domain_bandwidth="full",
+            nvlinks=None if has_mig else model.nvlinks or None,
+            nvlink_domain_state="joined" if model.nvlinks else None,
+            nvlink_domain_bandwidth="full" if model.nvlinks else None,
         )
-        self.chip, self.states = Chip(chance, index), Timeline(CardState())
+        self.chip, self.states = Chip(chance, index, model), Timeline(CardState(model.limit_w, model.nvlinks))
         self.tally = Tally(chance)
         self.wear = Tally(chance)
         """The counts that outlast a reboot."""
@@ -89,7 +89,7 @@ class Card:
             self.facts.device,
             state="ok",
             mem_used_bytes=sum(held_bytes for _, held_bytes in holdings),
-            mem_total_bytes=_MEMORY_BYTES,
+            mem_total_bytes=self._memory_bytes,
             sm_clock_top_mhz=TOP_MHZ,
             mem_clock_mhz=2619,
             ecc_corrected=counts["ecc_corrected"],
@@ -100,7 +100,7 @@ class Card:
             pcie_gen_top=5,
             pcie_width=state.pcie_width,
             pcie_width_top=16,
-            nvlink_fabric=state.nvlink_fabric,
+            nvlink_fabric=state.nvlink_fabric if self.model.nvlinks else None,
             processes=len(holdings),
         )
         self._add_power(reading, now, rank, state)
@@ -110,19 +110,22 @@ class Card:
         mean, latest, noise = rank.mean, rank.latest, chance.gauss(1, 0.015)
         busy = latest.computing + latest.spinning
         reading.util_pct = round(100 * min(max(busy + (1 - busy) * busy * chance.gauss(0, 0.3), 0), 1))
-        reading.mem_util_pct = round(50 * jittered(chance, latest.useful))
-        # A collective's kernel keeps a few SMs.
-        sms = (self._sm_share * mean.computing + 0.12 * mean.spinning) * noise
-        reading.sm_active_bp = round(10_000 * min(sms, 1))
-        reading.tensor_active_bp = round(5800 * mean.useful * noise)
-        reading.dram_active_bp = round(3500 * mean.useful * noise)
-        if rank.job and len(rank.job.cards) > 1:
-            sent = rank.job.habit.nvlink_bytes_per_s * mean.talking * now.elapsed_s
-            counts["nvlink_bytes"] += round(sent * noise)
-        reading.nvlink_tx_bytes = reading.nvlink_rx_bytes = counts["nvlink_bytes"]
-        reading.nvlinks_up, reading.nvlink_recoveries = state.nvlinks_up, counts["nvlink_recoveries"]
-        reading.nvlink_replays = counts["nvlink_replays"]
-        reading.nvlink_crc_errors = counts["nvlink_crc_errors"]
+        reading.mem_util_pct = 0 if self.model.is_integrated else round(50 * jittered(chance, latest.useful))
+        if self.model.reports_activity:
+            sms = (
+                self._sm_share * mean.computing + 0.12 * mean.spinning
+            ) * noise  # A collective uses few SMs.
+            reading.sm_active_bp = round(10_000 * min(sms, 1))
+            reading.tensor_active_bp = round(5800 * mean.useful * noise)
+            reading.dram_active_bp = round(3500 * mean.useful * noise)
+        if self.model.nvlinks:
+            if rank.job and len(rank.job.cards) > 1:
+                sent = rank.job.habit.nvlink_bytes_per_s * mean.talking * now.elapsed_s
+                counts["nvlink_bytes"] += round(sent * noise)
+            reading.nvlink_tx_bytes = reading.nvlink_rx_bytes = counts["nvlink_bytes"]
+            reading.nvlinks_up, reading.nvlink_recoveries = state.nvlinks_up, counts["nvlink_recoveries"]
+            reading.nvlink_replays = counts["nvlink_replays"]
+            reading.nvlink_crc_errors = counts["nvlink_crc_errors"]
         reading.rows_remapped_corrected = self.wear.counts["rows_remapped_corrected"]
         reading.rows_remapped_uncorrected = self.wear.counts["rows_remapped_uncorrected"]
         reading.remap_pending, reading.remap_failed = int(state.remap_pending), int(state.remap_failed)
@@ -173,7 +176,7 @@ class Card:
             return []
         if self._has_mig:
             return [(instance, round(0.85 * memory_gb * GIB)) for instance, _, _, memory_gb in _IN_USE]
-        return [(None, round(0.95 * rank.job.habit.load * _MEMORY_BYTES))]
+        return [(None, round(0.95 * rank.job.habit.load * self._memory_bytes))]
 
     def _with_owner(self, reading: GpuReading, rank: Rank) -> GpuReading:
         reading.reserved = bool(rank.job) * (len(_IN_USE) if self._has_mig else 1)
@@ -210,6 +213,6 @@ class Card:
             SLOWDOWN_C - 2 - temp_c,
         )
         reading.power_mw = round(latest_w * chance.gauss(1, 0.025) * MILLI)
-        reading.power_limit_mw = round(state.power_limit_w) * MILLI
+        reading.power_limit_mw = None if self.model.is_integrated else round(state.power_limit_w) * MILLI
         reading.energy_mj, reading.sm_clock_mhz, reading.held_back_bits = counts["energy_mj"], clock_mhz, bits
         reading.power_capped_ns, reading.heat_capped_ns = counts["power_capped_ns"], counts["heat_capped_ns"]

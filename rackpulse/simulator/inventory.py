@@ -6,7 +6,7 @@ from itertools import permutations
 from msgspec.structs import replace
 
 from rackpulse.model import Inventory, Link
-from rackpulse.simulator.cards import NVLINKS, Card
+from rackpulse.simulator.cards import Card
 from rackpulse.simulator.ports import Port
 
 
@@ -14,7 +14,7 @@ def take_inventory(present: Sequence[Card], ports: Sequence[Port]) -> Inventory:
     cards, adapters = [replace(card.facts) for card in present], [port.facts for port in ports]
     compute_ports = sum(port.role == "compute" for port in ports)
     links = [
-        Link(one.device, "gpu", other.device, f"NV{NVLINKS}" if one.nvlinks else "NODE")
+        Link(one.device, "gpu", other.device, f"NV{one.nvlinks}" if one.nvlinks else "NODE")
         for one, other in permutations(cards, 2)
     ]
     for card_number, card in zip((card.index for card in present), cards, strict=True):

@@ -4,7 +4,6 @@ import random
 
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.cards import Card
-from rackpulse.simulator.chip import TOP_LIMIT_W
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.node import SimulatedNode
 from rackpulse.simulator.ports import Port
@@ -59,12 +58,12 @@ def cap_power(chance: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> 
     if not (job := queue.job_at(at_us)):
         return
     span = Span(at_us, min(at_us + chance.randint(10, 40) * MINUTE_US, job.span.end_us))
-    limit_w, computing_w = chance.choice([400, 450, 500, 600]), job.habit.computing_w
     cards = [fleet.nodes[name].cards[index] for name in job.nodes for index in job.cards]
+    limit_w, computing_w = cards[0].model.limit_w * chance.choice([8, 9, 10, 12]) / 14, job.habit.computing_w
     for card in cards:
         card.states.during(span, power_limit_w=limit_w)
     chip = cards[0].chip
-    speed = chip.clock_share(computing_w, limit_w) / chip.clock_share(computing_w, TOP_LIMIT_W)
+    speed = chip.clock_share(computing_w, limit_w) / chip.clock_share(computing_w)
     queue.troubles.append(Spell(span, speed, "computing"))
 
 
@@ -79,4 +78,18 @@ def crash_application(chance: random.Random, fleet: Fleet, queue: Queue, at_us: 
     queue.vacate(Span(dying.end_us, dying.end_us + 2 * MINUTE_US), "FAILED")
 
 
-LOOK_ALIKES = (drain_and_reboot, clear_port_counters, reload_driver, cap_power, crash_application)
+def pause_on_host(chance: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:
+    """One rank works on a single core for a while, as between two epochs. It looks just like a hang."""
+    if job := queue.job_at(at_us):
+        span = lasting(at_us, chance.uniform(5, 35))
+        queue.troubles.append(Spell(span, 0, "idle", job.nodes[0], job.cards[0]))
+
+
+LOOK_ALIKES = (
+    drain_and_reboot,
+    clear_port_counters,
+    reload_driver,
+    cap_power,
+    crash_application,
+    pause_on_host,
+)

@@ -10,6 +10,7 @@ from rackpulse.model.readings import MICRO, MILLI
 from rackpulse.simulator.allocations import Stay
 from rackpulse.simulator.cards import Card
 from rackpulse.simulator.counters import Counters
+from rackpulse.simulator.gpu_models import A4000, GB10, H100, L40S, T4, GpuModel
 from rackpulse.simulator.host import Host
 from rackpulse.simulator.inventory import take_inventory
 from rackpulse.simulator.kernel_log import KernelLog
@@ -19,9 +20,17 @@ from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.shares import Rank, Share, storage_bytes
 from rackpulse.simulator.timeline import Moment, Span, Timeline
 
-Kind = Literal["h100", "mig", "cpu"]
-_CARDS_AND_PORTS = {"h100": (8, 8), "mig": (4, 1), "cpu": (0, 1)}
-_PROGRAMS = {"h100": "python3", "mig": "vllm", "cpu": "solver"}
+Kind = Literal["h100", "l40s", "a4000", "t4", "gb10", "mig", "cpu"]
+CARDS: dict[Kind, list[GpuModel]] = {
+    "h100": [H100] * 8,
+    "l40s": [L40S] * 4,
+    "a4000": [A4000] * 4,
+    "t4": [T4] * 4,
+    "gb10": [GB10],
+    "mig": [H100] * 4,
+    "cpu": [],
+}
+_PROGRAMS = {"mig": "vllm", "cpu": "solver"}
 _SLOW_TICK_MS = 10_000
 
 
@@ -39,11 +48,12 @@ class SimulatedNode:
     def __init__(self, name: str, kind: Kind, seed: int, boot_us: int, queues: Sequence[Queue]) -> None:
         self.name, self._kind, self._queues = name, kind, queues
         self._chance = chance = random.Random(f"{seed}/{name}")
-        card_count, port_count = _CARDS_AND_PORTS[kind]
         self.states, self.host, self.kernel_log = Timeline(NodeState(boot_us)), Host(chance), KernelLog()
-        self.cards = [Card(chance, index, has_mig=kind == "mig") for index in range(card_count)]
+        self.cards = [
+            Card(chance, index, model, has_mig=kind == "mig") for index, model in enumerate(CARDS[kind])
+        ]
         self.ports: list[Port] = []
-        for _ in range(port_count):
+        for _ in range(8 if kind == "h100" else 1):
             self.add_port("compute")
         self.add_port("storage")
         self.oom_kills: list[tuple[int, str]] = []
@@ -163,7 +173,7 @@ class SimulatedNode:
                 ProcessReading(
                     now.clock_us,
                     stay.job.pgid,
-                    _PROGRAMS[self._kind],
+                    _PROGRAMS.get(self._kind, "python3"),
                     stay.job.habit.user,
                     processes=1 + (len(holders) or stay.job.habit.cores),
                     busy_millicores=round(stay.busy_cores * MILLI),

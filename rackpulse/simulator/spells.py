@@ -19,7 +19,7 @@ class Spell(NamedTuple):
     speed: float
     """Steps made, as a share of the usual."""
     pose: Pose = "waiting"
-    """Of the ranks below. All others wait."""
+    """What the ranks named by `node` and `card` do."""
     node: str | None = None
     """None for all nodes."""
     card: int | None = None
@@ -28,12 +28,13 @@ class Spell(NamedTuple):
     read_bytes_per_s: float = 0
     """By each node that the spell is about, like the next."""
     written_bytes_per_s: float = 0
+    others_pose: Pose = "waiting"
 
     def is_about(self, node: str) -> bool:
         return self.node in (None, node)
 
     def pose_of(self, node: str, card: int) -> Pose:
-        return self.pose if self.is_about(node) and self.card in (None, card) else "waiting"
+        return self.pose if self.is_about(node) and self.card in (None, card) else self.others_pose
 
 
 FULL_SPEED = Spell(Span(0, NEVER_US), 1)

@@ -92,6 +92,15 @@ def any_training(chance: random.Random, gpus: int, minutes: tuple[int, int]) -> 
     )
 
 
+def light_training(chance: random.Random, habit: Habit) -> Habit:
+    """The same job with work that reads fully busy at little more than the power of a hang.
+
+    It is either a tiny model, with 1% memory activity, or one that mostly exchanges data.
+    """
+    load, computing_share = chance.choice([(0.97, 0.025), (1, 0.13)])
+    return habit._replace(load=load, stage_loads=(computing_share,))
+
+
 class Job(NamedTuple):
     job_id: str
     habit: Habit

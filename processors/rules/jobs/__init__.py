@@ -1,1 +1,1 @@
-"""The rules that compare the nodes of a job, whichever partitions they are in."""
+"""The rules that compare the nodes of a job, whichever partitions their samples are in."""

@@ -6,17 +6,21 @@ from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import RULES
 from rackpulse.processors.rules.episodes import Episodes
+from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.hang import judge_hang
 from rackpulse.processors.rules.jobs.idle import judge_idle
-from rackpulse.processors.rules.jobs.state import IDLE_PCT, JobState, Look
+from rackpulse.processors.rules.jobs.state import JobState, WorkingState
 from rackpulse.processors.rules.jobs.steps import STEP_S, Step
 from rackpulse.processors.rules.jobs.straggler import judge_stragglers
 
 _GAP_S = 150
-"""After so long without a sample of a job, what came before counts towards no hold."""
+"""After this long without a sample of a job, waits and idle times are counted afresh."""
 _MOST_STEP_S = 20
-"""However long the tick, a few readings do not show what lasts."""
+"""The most time that one step counts for, so that a long tick still needs several readings to fire."""
 _NEEDLESS_AFTER_STEPS = 18
+"""A card or port that the job has worked without for this long is no longer counted as one of its own."""
+_LEARN_FROM_PCT = 50
+"""A card that is less busy than this does not show what its kernels draw."""
 _ENDED_AFTER_S = 20
 _FORGET_AFTER_S = 3600
 
@@ -33,15 +37,17 @@ def judge_jobs(
         if subject not in states and not job.cards:
             continue
         state = states.setdefault(subject, JobState(job.end_us - STEP_S * MICRO))
-        look = Look(subject, job, state, limits, sending)
-        if (step_s := look.seconds_since(state.seen_us)) > _GAP_S:
+        context = JobContext(subject, job, state, limits, sending)
+        if (step_s := context.seconds_since(state.seen_us)) > _GAP_S:
             state.waiting_since_us = state.quiet_since_us = None
             state.idle_since_us, step_s = {}, STEP_S
-        _remember(look, step.nodes)
-        _note_work(look)
-        episodes.observe("job_hang", judge_hang(look, bool(episodes.get("job_hang", subject))), step.end_us)
-        episodes.observe("job_straggler", judge_stragglers(look, min(step_s, _MOST_STEP_S)), step.end_us)
-        episodes.observe("job_idle_gpus", judge_idle(look), step.end_us)
+        _remember(context, step.nodes)
+        _note_work(context)
+        episodes.observe(
+            "job_hang", judge_hang(context, bool(episodes.get("job_hang", subject))), step.end_us
+        )
+        episodes.observe("job_straggler", judge_stragglers(context, min(step_s, _MOST_STEP_S)), step.end_us)
+        episodes.observe("job_idle_gpus", judge_idle(context), step.end_us)
     for subject, state in list(states.items()):
         unseen_s = (step.end_us - state.seen_us) / MICRO
         if unseen_s >= _ENDED_AFTER_S and not step.nodes.isdisjoint(state.nodes):
@@ -50,30 +56,36 @@ def judge_jobs(
             _drop(subject, states, episodes, step.end_us, "the job is no longer reported")
 
 
-def _remember(look: Look, reporting: set[str]) -> None:
-    state, job = look.state, look.step
+def _remember(context: JobContext, reporting: set[str]) -> None:
+    state, job = context.state, context.step
     state.seen_us = job.end_us
     # A node that reports without the job has left it, or has been rebooted.
     state.nodes = (state.nodes - reporting) | job.busy_cores.keys()
     state.cards = {key: place for key, place in state.cards.items() if place[0] in state.nodes} | {
-        card.key: (card.node, card.device) for card in job.cards if (card.util_pct or 0) >= IDLE_PCT
+        card.key: (card.node, card.device) for card in job.cards if card.is_busy
     }
-    state.ports |= {port.key for port in job.ports if not look.is_flat(port.mbps)}
+    state.ports |= {port.key for port in job.ports if not context.is_flat(port.mbps)}
 
 
-def _note_work(look: Look) -> None:
-    """Learn what its work looks like, and what it has turned out not to need."""
-    state, job = look.state, look.step
-    working = [card for card in look.used_cards if look.is_working(card)]
-    if 2 * len(working) <= len(look.used_cards):
+def _note_work(context: JobContext) -> None:
+    """If most cards work, learn what work looks like, and which cards and ports the job does not need."""
+    state, job = context.state, context.step
+    working = [card for card in context.used_cards if context.is_working(card)]
+    if 2 * len(working) <= len(context.used_cards):
         return
     state.worked_steps += 1
+    for card in working:
+        if (card.util_pct or 0) >= _LEARN_FROM_PCT and card.power_w is not None:
+            work = state.working_states.setdefault(card.key, WorkingState())
+            work.power_w.learn(card.power_w)
+            work.mem_util_pct.learn(card.mem_util_pct or 0)
+            work.traffic_mbps.learn((card.nvlink_mbps or 0) + context.fabric_mbps[card.node])
     for node, cores in job.busy_cores.items():
-        look.usual(f"{node} fabric").learn(look.fabric_mbps[node])
+        context.usual(f"{node} fabric").learn(context.fabric_mbps[node])
         if cores is not None:
-            look.usual(f"{node} cores").learn(cores)
-    active = {card.key for card in job.cards if not card.is_lost and (card.util_pct or 0) >= IDLE_PCT}
-    active |= {port.key for port in job.ports if not look.is_flat(port.mbps)} | job.busy_cores.keys()
+            context.usual(f"{node} cores").learn(cores)
+    active = {card.key for card in job.cards if not card.is_lost and card.is_busy}
+    active |= {port.key for port in job.ports if not context.is_flat(port.mbps)} | job.busy_cores.keys()
     inactive = (state.nodes | state.cards.keys() | state.ports) - active
     state.done_without = {key: state.done_without.get(key, 0) + 1 for key in sorted(inactive)}
     for key, steps in state.done_without.items():

@@ -1,41 +1,41 @@
-"""GPUs that a job has reserved and leaves idle."""
+"""`job_idle_gpus`: a job has reserved GPUs, and leaves them idle."""
 
 from natsort import natsorted
 
 from rackpulse.presentation.formatting import counted, duration_s, listed
 from rackpulse.processors.rules.episodes import Verdicts
-from rackpulse.processors.rules.jobs.state import IDLE_PCT, Look
+from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.steps import STEP_US
 
 _MOST_LISTED = 256
 
 
-def judge_idle(look: Look) -> Verdicts:
-    state = look.state
-    known = [card for card in look.step.cards if card.util_pct is not None and not card.is_lost]
-    if not known or state.waiting_since_us:  # The rank that others wait for is the hang's business.
+def judge_idle(context: JobContext) -> Verdicts:
+    state = context.state
+    known = [card for card in context.step.cards if card.util_pct is not None and not card.is_lost]
+    if not known or state.waiting_since_us:  # `job_hang` reports an idle rank that others wait for.
         return {}
     for card in known:
-        if (card.util_pct or 0) < IDLE_PCT:
-            state.idle_since_us.setdefault(card.key, look.step.end_us - STEP_US)
+        if card.is_idle:
+            state.idle_since_us.setdefault(card.key, context.step.end_us - STEP_US)
         else:
             state.idle_since_us.pop(card.key, None)
     idle = [
         card
         for card in known
         if card.key in state.idle_since_us
-        and look.seconds_since(state.idle_since_us[card.key]) >= look.limits.idle_gpus_s
+        and context.seconds_since(state.idle_since_us[card.key]) >= context.limits.idle_gpus_s
     ]
     if not idle:
-        return {} if look.missing_nodes else {look.subject: None}
+        return {} if context.missing_nodes else {context.subject: None}
     since_us = max(state.idle_since_us[card.key] for card in idle)
     names = natsorted(card.name for card in idle)
     what = (
-        f"has left {len(idle)} of its {counted(len(look.step.cards), 'GPU')} idle "
-        f"for {duration_s(look.seconds_since(since_us))}: {listed(names, 4)}"
+        f"has left {len(idle)} of its {counted(len(context.step.cards), 'GPU')} idle "
+        f"for {duration_s(context.seconds_since(since_us))}: {listed(names, 4)}"
     )
-    is_all = len(idle) == len(look.step.cards)
-    finding = look.finding(
+    is_all = len(idle) == len(context.step.cards)
+    finding = context.finding(
         "warning",
         what,
         "Ask its user whether it still needs them."
@@ -46,10 +46,10 @@ def judge_idle(look: Look) -> Verdicts:
         evidence={
             "gpus": names[:_MOST_LISTED],
             "gpus_idle": len(idle),
-            "gpus_reserved": len(look.step.cards),
+            "gpus_reserved": len(context.step.cards),
         },
         since_us=min(state.idle_since_us[card.key] for card in idle),
         gist=str(len(idle)),
-        clear_s=look.limits.resolve_after_s,
+        clear_s=context.limits.resolve_after_s,
     )
-    return {look.subject: finding}
+    return {context.subject: finding}

@@ -1,4 +1,4 @@
-"""Finds what is apart from its peers in one step of a job, and why.
+"""Finds the GPUs, ports and nodes that lag behind their peers in one step of a job, and the likely cause.
 
 Ranks may differ by design, as pipeline stages do. So a difference in load counts only if it is new, while a
 slower clock or link counts from the start.
@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, NO_WORK, POWER_BRAKE, POWER_CAP, TOO_HOT
 from rackpulse.presentation.formatting import bit_rate, counted, port_name
-from rackpulse.processors.rules.jobs.state import Look
-from rackpulse.processors.rules.jobs.steps import Card, Port
+from rackpulse.processors.rules.jobs.context import JobContext
+from rackpulse.processors.rules.jobs.steps import GpuStep, PortStep
 
 K = TypeVar("K")
 LOADS = {"util_pct": "busy time", "sm_active_pct": "SM activity", "power_w": "power"}
@@ -21,7 +21,7 @@ _FULL_LINK = 0.8
 _HARMLESS_STEPS = 12
 _LEAST_BUSY_PCT = 50
 _CLEAR_LEAD = 2
-"""The odd one is at least this many times as far from the rest as any other."""
+"""An outlier must be this many times as far from the median as the next farthest."""
 
 
 class Laggard(NamedTuple):
@@ -33,37 +33,39 @@ class Laggard(NamedTuple):
     figures: dict[str, Any]
 
 
-def find_laggards(look: Look, slowed_pct: float | None) -> list[Laggard]:
-    """`slowed_pct` is how much the job's traffic has fallen, if that is enough to count."""
-    if certain := [*_slow_clocks(look), *_slow_links(look, only_if_full=True)]:
+def find_laggards(context: JobContext, slowed_pct: float | None) -> list[Laggard]:
+    """`slowed_pct` is how much the job's traffic has fallen, or None if the job has not slowed."""
+    if certain := [*_slow_clocks(context), *_slow_links(context, only_if_full=True)]:
         return certain
-    ailing = _newly_ailing(look, is_slowed=slowed_pct is not None)
+    ailing = _newly_ailing(context, is_slowed=slowed_pct is not None)
     if slowed_pct is None:
         return []
     has_one_suspect = len({one.node for one in ailing}) == 1
-    least = look.limits.straggler_pct / 200  # Waiting takes only a part of the load away.
-    lead, odd = max(_odd_loads(look, least), key=itemgetter(0), default=(0, None))
-    if odd and (lead >= least or not has_one_suspect):  # Loads are noisy, so a slight lead clears no link.
+    least = context.limits.straggler_pct / 200  # Half the threshold: a waiting card keeps some load.
+    lead, odd = max(_odd_loads(context, least), key=itemgetter(0), default=(0, None))
+    if odd and (
+        lead >= least or not has_one_suspect
+    ):  # Loads are noisy: a faulty link beats a slight outlier.
         return [one for one in ailing if one.node == odd.node] or [odd]
     return ailing if has_one_suspect else []
 
 
-def _newly_ailing(look: Look, is_slowed: bool) -> list[Laggard]:
-    """A link that has long ailed at no cost to the job is not why it slows now."""
-    links = [*_slow_links(look, only_if_full=False), *_faulty_links(look)]
+def _newly_ailing(context: JobContext, is_slowed: bool) -> list[Laggard]:
+    """The faulty links, except those that have long been faulty without slowing the job."""
+    links = [*_slow_links(context, only_if_full=False), *_faulty_links(context)]
     ailing = {f"{one.node} {one.device} {one.cause}": one for one in links}
-    steps = Counter(look.state.ailing_steps)
+    steps = Counter(context.state.ailing_steps)
     if not is_slowed:
         steps.update(ailing.keys())
         steps.subtract(steps.keys() - ailing.keys())
-        look.state.ailing_steps = {key: min(count, 2 * _HARMLESS_STEPS) for key, count in (+steps).items()}
+        context.state.ailing_steps = {key: min(count, 2 * _HARMLESS_STEPS) for key, count in (+steps).items()}
     return [one for key, one in ailing.items() if steps[key] < _HARMLESS_STEPS]
 
 
-def _slow_clocks(look: Look) -> Iterator[Laggard]:
-    """A card that its own work holds at the same power limit as its peers is healthy."""
-    by_model: dict[object, list[Card]] = defaultdict(list)
-    for card in look.used_cards:
+def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
+    """The cards with low clocks. One that merely runs into the same power limit as its peers is healthy."""
+    by_model: dict[object, list[GpuStep]] = defaultdict(list)
+    for card in context.used_cards:
         # A card with little to do lowers its clock by itself.
         if card.clock_mhz and not (card.held_back_bits & NO_WORK and (card.util_pct or 0) < _LEAST_BUSY_PCT):
             by_model[card.top_clock_mhz, card.mem_total_bytes].append(card)
@@ -71,7 +73,7 @@ def _slow_clocks(look: Look) -> Iterator[Laggard]:
         usual_mhz = median_high(card.clock_mhz or 0 for card in cards)
         usual_limit_w = median_high(card.power_limit_w or 0 for card in cards)
         for card in cards:
-            if (card.clock_mhz or 0) > usual_mhz * (1 - look.limits.straggler_pct / 100):
+            if (card.clock_mhz or 0) > usual_mhz * (1 - context.limits.straggler_pct / 100):
                 continue
             how = f"runs at {card.clock_mhz:.0f} MHz against its peers' {usual_mhz:.0f}"
             if card.held_back_bits & TOO_HOT:
@@ -91,10 +93,10 @@ def _slow_clocks(look: Look) -> Iterator[Laggard]:
             yield _of_card(card, cause, how, figures | {"temp_c": card.temp_c})
 
 
-def _slow_links(look: Look, only_if_full: bool) -> Iterator[Laggard]:
-    """A port's peers are the ports of that name on the job's other nodes."""
-    by_name: dict[tuple[str, int], list[Port]] = defaultdict(list)
-    for port in _used_ports(look):
+def _slow_links(context: JobContext, only_if_full: bool) -> Iterator[Laggard]:
+    """The ports whose link is slower than that of the port with the same name on the job's other nodes."""
+    by_name: dict[tuple[str, int], list[PortStep]] = defaultdict(list)
+    for port in _used_ports(context):
         by_name[port.device, port.port].append(port)
     for ports in by_name.values():
         usual_gbps = median_high(port.rate_gbps or 0 for port in ports)
@@ -109,12 +111,12 @@ def _slow_links(look: Look, only_if_full: bool) -> Iterator[Laggard]:
                 )
 
 
-def _faulty_links(look: Look) -> Iterator[Laggard]:
-    for port in _used_ports(look):
+def _faulty_links(context: JobContext) -> Iterator[Laggard]:
+    for port in _used_ports(context):
         if port.errors:
             how = f"counts {counted(round(port.errors), 'link error')} in 10 s"
             yield _of_port(port, "link errors", how, {"errors": round(port.errors)})
-    for card in look.used_cards:
+    for card in context.used_cards:
         if card.nvlink_errors:
             how = f"counts {counted(round(card.nvlink_errors), 'NVLink error')} in 10 s"
             yield _of_card(card, "NVLink errors", how, {"errors": round(card.nvlink_errors)})
@@ -125,16 +127,16 @@ def _faulty_links(look: Look) -> Iterator[Laggard]:
             yield _of_card(card, "PCIe link", how, {"errors": round(card.pcie_replays)})
 
 
-def _odd_loads(look: Look, least: float) -> Iterator[tuple[float, Laggard]]:
-    """By each kind of load, the one card or node that has changed in another way than all the others."""
+def _odd_loads(context: JobContext, least: float) -> Iterator[tuple[float, Laggard]]:
+    """For each kind of load, the one card or node whose load has changed unlike all the others'."""
     for column, noun in LOADS.items():
         changes, by_node = {}, defaultdict(list)
-        for card in look.used_cards:
-            change = look.usual(f"{card.key} {column}").change(getattr(card, column))
+        for card in context.used_cards:
+            change = context.usual(f"{card.key} {column}").change(getattr(card, column))
             if change is not None:
                 changes[card] = change
                 by_node[card.node].append(change)
-        # Of two, only the one that has less to do can be told: the other spins while it waits.
+        # With only two peers, the less busy one is the outlier: the other spins while it waits.
         is_lower_odd = column == "util_pct"
         means = {node: fmean(values) for node, values in by_node.items()}
         if odd_card := _odd_one(changes, least, is_lower_odd):
@@ -149,7 +151,7 @@ def _odd_loads(look: Look, least: float) -> Iterator[tuple[float, Laggard]]:
 def _odd_one(
     changes: Mapping[K, float], least: float, is_lower_odd: bool
 ) -> tuple[float, K, float, float] | None:
-    """By how much it stands out, its key, its change and the usual one."""
+    """The outlier, if there is one: its lead over the rest, its key, its change and the median change."""
     if len(changes) < (2 if is_lower_odd else 3):
         return None
     usual = median_high(changes.values()) if len(changes) == 2 else median(changes.values())
@@ -167,16 +169,18 @@ def _in_words(column: str, noun: str, change: float, usual: float) -> tuple[str,
     return f"has seen its {noun} change by {change:+.0%} against its peers' {usual:+.0%}", figures
 
 
-def _used_ports(look: Look) -> list[Port]:
-    is_spread = len(look.state.nodes) > 1
-    return [port for port in look.step.ports if is_spread and port.is_up and port.key in look.state.ports]
+def _used_ports(context: JobContext) -> list[PortStep]:
+    is_spread = len(context.state.nodes) > 1
+    return [
+        port for port in context.step.ports if is_spread and port.is_up and port.key in context.state.ports
+    ]
 
 
-def _of_card(card: Card, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
+def _of_card(card: GpuStep, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
     return Laggard("gpu", card.node, card.device, cause, f"{card.name} {how}", figures | {"uuid": card.uuid})
 
 
-def _of_port(port: Port, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
+def _of_port(port: PortStep, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
     name = f"{port.node} {port_name(port._asdict())}"
     return Laggard(
         "port", port.node, port.device, cause, f"{name} {how}", figures | {"kind": "rdma", "port": port.port}

@@ -1,4 +1,4 @@
-"""How fast a job goes. Ranks exchange the same data in each training step, so their traffic shows it."""
+"""How fast a job goes. Ranks exchange the same data in every training step, so traffic shows the speed."""
 
 from itertools import accumulate
 from statistics import fmean
@@ -6,10 +6,10 @@ from statistics import fmean
 import msgspec
 
 _RECENT_STEPS = 6
-"""Training steps do not fit our ten seconds, so traffic in a single one may be a fifth off."""
+"""Training steps do not line up with our ten seconds, so the traffic of one step can be 20% off."""
 
 
-class Usual(msgspec.Struct, array_like=True):
+class MovingMean(msgspec.Struct, array_like=True):
     """A mean that follows the last five minutes or so of work."""
 
     mean: float = 0
@@ -20,15 +20,15 @@ class Usual(msgspec.Struct, array_like=True):
         self.mean += (value - self.mean) / self.steps
 
     def change(self, value: float | None) -> float | None:
-        """As a share of the mean, once there is one to rely on."""
+        """How far the value is from the mean, as a share of it. None until the mean is reliable."""
         return value / self.mean - 1 if value is not None and self.steps >= 4 and self.mean > 0 else None
 
 
 class Pace(msgspec.Struct):
     recent: list[tuple[int, float]] = []
-    """The start and traffic of the last steps of work."""
-    usual: Usual = msgspec.field(default_factory=Usual)
-    """Of the steps before them."""
+    """The start time and the traffic of each of the last steps of work."""
+    usual: MovingMean = msgspec.field(default_factory=MovingMean)
+    """The mean traffic of the steps before the recent ones."""
 
     def take(self, start_us: int, traffic_mbps: float, is_usual: bool) -> None:
         self.recent.append((start_us, traffic_mbps))
@@ -45,7 +45,7 @@ class Pace(msgspec.Struct):
         return None if change is None else -100 * change
 
     def slow_since_us(self, least_pct: float) -> int:
-        """The start of the last few steps that lack the most traffic between them."""
+        """When the slowdown began: the start of the trailing steps that together lack the most traffic."""
         starts_us, rates_mbps = zip(*reversed(self.recent), strict=True)
         lacking = list(accumulate(self.usual.mean * (1 - least_pct / 100) - mbps for mbps in rates_mbps))
         return int(starts_us[lacking.index(max(lacking))])

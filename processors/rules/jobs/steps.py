@@ -1,4 +1,4 @@
-"""What each GPU job did in each ten seconds, across all its nodes."""
+"""Reads what each GPU job did in each step of ten seconds, across all its nodes."""
 
 import re
 from collections import defaultdict
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rackpulse.model.catalogue import DISK, GPU, JOB_USAGE, LUSTRE, NIC, Family
+from rackpulse.model.gpu_activity import IDLE_GPU_PCT
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
@@ -18,7 +19,9 @@ STEP_S = 10
 STEP_US = STEP_S * MICRO
 
 
-class Card(NamedTuple):
+class GpuStep(NamedTuple):
+    """One card's readings over one step. Gauges are means, and error counts are sums."""
+
     node: str
     uuid: str
     device: str | None
@@ -38,6 +41,16 @@ class Card(NamedTuple):
     nvlink_errors: int
     pcie_replays: int
     is_narrow: bool
+    has_process: bool
+
+    @property
+    def is_busy(self) -> bool:
+        return self.util_pct is not None and self.util_pct >= IDLE_GPU_PCT
+
+    @property
+    def is_idle(self) -> bool:
+        """A card without a reading is neither busy nor idle."""
+        return self.util_pct is not None and not self.is_busy
 
     @property
     def name(self) -> str:
@@ -48,8 +61,8 @@ class Card(NamedTuple):
         return f"{self.node} {self.uuid}"
 
 
-class Port(NamedTuple):
-    """Of an RDMA adapter."""
+class PortStep(NamedTuple):
+    """One RDMA port's readings over one step."""
 
     node: str
     device: str
@@ -57,7 +70,7 @@ class Port(NamedTuple):
     is_up: bool
     rate_gbps: float | None
     mbps: float | None
-    """In its busier direction."""
+    """The traffic in the busier direction."""
     errors: int
 
     @property
@@ -71,21 +84,21 @@ class JobStep:
     run: int | None
     end_us: int
     origin: Origin
-    cards: list[Card] = field(default_factory=list)
-    """Those that it has whole."""
-    ports: list[Port] = field(default_factory=list)
-    """All those of its nodes, which other jobs may use too."""
+    cards: list[GpuStep] = field(default_factory=list)
+    """The cards that the job has to itself, so neither shared ones nor MIG instances."""
+    ports: list[PortStep] = field(default_factory=list)
+    """All ports of the job's nodes. Other jobs may use them too."""
     busy_cores: dict[str, float | None] = field(default_factory=dict)
-    """Has each node that reported the job."""
+    """By node. Every node that reported the job has an entry."""
     io_mbps: dict[str, float] = field(default_factory=dict)
-    """By node: disks, Lustre and network interfaces."""
+    """By node: the traffic of its disks, Lustre and network interfaces together."""
 
 
 class Step(NamedTuple):
     end_us: int
     jobs: list[JobStep]
     nodes: set[str]
-    """All that told which jobs have their GPUs."""
+    """The nodes that reported which jobs hold their GPUs, even if no job does."""
 
 
 def _total(columns: Collection[str]) -> str:
@@ -98,7 +111,8 @@ _CARDS = f"""job_id, run, min(origin), count(reserved) > 0, node, uuid, max(devi
     coalesce(avg(mean_power_w), avg(power_w)), min(power_limit_w),
     avg(sm_clock_mhz), max(sm_clock_top_mhz), max(mem_total_bytes), coalesce(bit_or(held_back_bits), 0),
     max(temp_c), avg(greatest(nvlink_tx_mbps, nvlink_rx_mbps)), {_total(NVLINK_ERRORS)},
-    {_total(["pcie_replays"])}, coalesce(bool_and(pcie_width < pcie_width_top), false)"""
+    {_total(["pcie_replays"])}, coalesce(bool_and(pcie_width < pcie_width_top), false),
+    coalesce(bool_or(processes > 0), false)"""
 _PORTS = f"""kind, node, device, port, coalesce(bool_and(state IN {UP_STATES}), true),
     min(rate_gbps), avg(greatest(tx_mbps, rx_mbps)), {_total(LINK_ERRORS)}"""
 _USAGE = "job_id, run, min(origin), node, avg(busy_cores)"
@@ -108,7 +122,7 @@ _STORAGE = "node, avg(coalesce(read_bytes_per_s, 0) + coalesce(written_bytes_per
 def read_steps(
     history: History, since_us: int, until_us: int, without: Collection[str] = ()
 ) -> Iterator[Step]:
-    """Those that have rows, in order. Both times are multiples of a step. `without` names nodes."""
+    """The steps that have rows, oldest first, without the named nodes. Both times are multiples of a step."""
 
     def read(family: Family, figures: str, by: str, where: str = "true") -> list[Any]:
         words = set(re.findall(r"\w+", f"ts origin {figures} {by} {where}"))
@@ -134,18 +148,18 @@ def read_steps(
     cards = read(GPU, _CARDS, "uuid, job_id, run", "mig_instances IS NULL")
     for end_us, job_id, run, origin, knows_jobs, *card in cards:
         if (job_id or knows_jobs) and (job := job_at(end_us, job_id, run, origin, card[0])):
-            job.cards.append(Card(*card))
+            job.cards.append(GpuStep(*card))
     if not nodes:
         return
     for end_us, job_id, run, origin, node, cores in read(JOB_USAGE, _USAGE, "job_id, run", "gpus > 0"):
         if job := job_at(end_us, job_id, run, origin, node):
             job.busy_cores[node] = cores
-    ports: dict[tuple[int, str], list[Port]] = defaultdict(list)
+    ports: dict[tuple[int, str], list[PortStep]] = defaultdict(list)
     io_mbps: dict[tuple[int, str], float] = defaultdict(float)
     if jobs:
         is_real = "(kind = 'rdma' OR medium IN ('ethernet', 'infiniband'))"
         for end_us, kind, *fields in read(NIC, _PORTS, "kind, device, port", is_real):
-            port = Port(*fields)
+            port = PortStep(*fields)
             if kind == "rdma":
                 ports[end_us, port.node].append(port)
             else:

@@ -7,11 +7,14 @@ from typing import NamedTuple
 from rackpulse.simulator.faults import fabric, gpus, hosts, jobs
 from rackpulse.simulator.faults.site import Label, Site, any_site
 from rackpulse.simulator.fleet import Fleet
+from rackpulse.simulator.node import Kind
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.timeline import lasting
 
 _UNPAUSED_S = 240
 """Nothing can be seen of a straggler while its job pauses, which would make its delay a matter of luck."""
+_WITH_SEVERAL_CARDS: tuple[Kind, ...] = ("h100", "l40s", "a4000", "t4")
+_WITH_ANY_CARDS: tuple[Kind, ...] = (*_WITH_SEVERAL_CARDS, "gb10")
 
 
 class Fault(NamedTuple):
@@ -21,6 +24,8 @@ class Fault(NamedTuple):
     minutes: tuple[int, int] = (6, 10)
     is_urgent: bool = True
     """If not, it needs nothing of an operator now, and an alert of severity `info` will do."""
+    node_kinds: tuple[Kind, ...] = ("h100",)
+    """The kinds of node that it can strike."""
 
 
 FAULTS = {
@@ -52,12 +57,14 @@ FAULTS = {
     "agent_dies": Fault(hosts.dead_agent),
     "clock_skew": Fault(hosts.skewed_clock),
     "pipeline_outage": Fault(hosts.pipeline_outage, least_nodes=8, minutes=(4, 10)),
-    "hang_all_alike": Fault(jobs.hang_of_all),
-    "hang_idle_rank": Fault(jobs.hang_on_idle_rank),
-    "hang_dead_rank": Fault(jobs.hang_on_dead_rank),
+    "hang_all_alike": Fault(jobs.hang_of_all, node_kinds=_WITH_ANY_CARDS),
+    "hang_idle_rank": Fault(jobs.hang_on_idle_rank, node_kinds=_WITH_ANY_CARDS),
+    "hang_dead_rank": Fault(jobs.hang_on_dead_rank, node_kinds=_WITH_ANY_CARDS),
     "hang_looping_rank": Fault(jobs.hang_on_looping_rank),
-    "hang_idle_node": Fault(jobs.hang_on_idle_node, least_nodes=2),
-    "hang_in_checkpoint": Fault(jobs.hang_in_checkpoint, least_nodes=2),
+    "hang_lone_spinner": Fault(jobs.hang_on_lone_spinner, node_kinds=_WITH_SEVERAL_CARDS),
+    "hang_at_start": Fault(jobs.hang_at_start, most_nodes=2, minutes=(18, 22), node_kinds=_WITH_ANY_CARDS),
+    "hang_idle_node": Fault(jobs.hang_on_idle_node, least_nodes=2, node_kinds=_WITH_SEVERAL_CARDS),
+    "hang_in_checkpoint": Fault(jobs.hang_in_checkpoint, least_nodes=2, node_kinds=_WITH_SEVERAL_CARDS),
     "straggler_heat": Fault(jobs.hot_straggler),
     "straggler_clock": Fault(jobs.clocked_straggler),
     "straggler_power_limit": Fault(jobs.capped_straggler),

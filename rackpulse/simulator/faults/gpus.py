@@ -1,6 +1,6 @@
 """Faults of a card, its links or its driver."""
 
-from rackpulse.simulator.cards import NVLINKS, POWER_BRAKE, TOO_HOT
+from rackpulse.simulator.cards import POWER_BRAKE, TOO_HOT
 from rackpulse.simulator.faults.site import Label, Site
 from rackpulse.simulator.look_alikes import reboot
 from rackpulse.simulator.noise import log_uniform
@@ -81,7 +81,7 @@ def stalled_nvml(site: Site) -> Label:
 def fatal_nvlink(site: Site) -> Label:
     site.log_xids(*[74] * site.chance.randint(1, 6), *[45] * site.chance.randint(0, 8))
     site.card.tally.jumps(site.start_us, nvlink_recoveries=1, nvlink_replays=site.chance.randint(1, 500))
-    site.card.states.during(site.from_now_on, nvlinks_up=NVLINKS - 1, recovery_action="reset")
+    site.card.states.during(site.from_now_on, nvlinks_up=site.card.model.nvlinks - 1, recovery_action="reset")
     site.crash_job()
     return site.label(site.card, ["xid"], "nvlink_errors", "nvlink_down", "gpu_needs_reset", *STUCK)
 
@@ -124,7 +124,7 @@ def nvlink_errors(site: Site) -> Label:
 
 
 def nvlink_down(site: Site) -> Label:
-    site.card.states.during(site.span, nvlinks_up=NVLINKS - site.chance.choice([1, 1, 2, 4]))
+    site.card.states.during(site.span, nvlinks_up=site.card.model.nvlinks - site.chance.choice([1, 1, 2, 4]))
     return site.label(site.card, ["nvlink_down"])
 
 

@@ -37,6 +37,19 @@ def hang_on_looping_rank(site: Site) -> Label:
     return site.label(site.card, _HANG)
 
 
+def hang_on_lone_spinner(site: Site) -> Label:
+    """One rank enters a collective that the others never call, and they wait for it on the host."""
+    site.queue.troubles.append(Spell(site.span, 0, "waiting", site.node.name, site.index, others_pose="idle"))
+    site.end_hung_job()
+    return site.label(site.card, _HANG, "job_idle_gpus")
+
+
+def hang_at_start(site: Site) -> Label:
+    """A new job's first collective never completes, so the job has no working state to be compared with."""
+    job = site.queue.book(site.job.habit, site.span)
+    return hang_of_all(replace(site, job=job))
+
+
 def hang_on_idle_node(site: Site) -> Label:
     site.hang_job("idle", is_whole_node=True)
     return site.label(None, _HANG, "job_idle_gpus")

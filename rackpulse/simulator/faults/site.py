@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.cards import Card
-from rackpulse.simulator.chip import TOP_LIMIT_W
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.node import SimulatedNode
 from rackpulse.simulator.ports import Port
@@ -77,12 +76,15 @@ class Site:
     def slow_clock(self, speed: float) -> float:
         """Slow the job down by this card's clock, and give the share of the top clock that does so."""
         self.slow_job(speed, "computing")
-        usual_share = self.card.chip.clock_share(self.job.habit.computing_w, TOP_LIMIT_W)
+        usual_share = self.card.chip.clock_share(self.job.habit.computing_w)
         return usual_share * clock_share_for(speed, self.job.usual_effort(self.node.name, self.index))
 
     def hang_job(self, pose: Pose, *, is_whole_node: bool = False, final_state: str = "FAILED") -> None:
-        """The collectives' watchdog ends it with the span."""
         self.slow_job(0, pose, is_whole_node=is_whole_node)
+        self.end_hung_job(final_state)
+
+    def end_hung_job(self, final_state: str = "FAILED") -> None:
+        """The collectives' watchdog kills the job at the end of the span."""
         self.queue.vacate(Span(self.span.end_us, self.span.end_us + 3 * MINUTE_US), final_state)
 
     def crash_job(self, final_state: str = "FAILED") -> None:

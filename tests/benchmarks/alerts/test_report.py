@@ -18,7 +18,7 @@ MISNAMED, LATE = straggler(published(100, device="4")), straggler(published(181)
 
 
 def test_the_figures_of_a_kind_leave_out_the_healthy_cluster_and_those_of_all_do_not():
-    _, of_kind, _, of_all = report.table([healthy("warning"), FOUND, MISSED, MISNAMED, LATE])
+    _, of_kind, *_, of_all = report.table([healthy("warning"), FOUND, MISSED, MISNAMED, LATE])
     assert of_kind.split() == ["straggler_heat", "4", "0.750", "1.000", "0.667", "180", "181"]
     assert of_all.split() == ["all", "4", "0.750", "0.750", "0.667", "180", "181"]
 
@@ -26,12 +26,14 @@ def test_the_figures_of_a_kind_leave_out_the_healthy_cluster_and_those_of_all_do
 @pytest.mark.parametrize(
     ("outcomes", "missed"),
     [
-        ([FOUND] * 17 + [MISNAMED, MISSED, MISNAMED, FOUND, healthy("warning")], []),
+        ([FOUND] * 46 + [MISNAMED, MISSED, MISNAMED, FOUND, healthy("warning")], []),
         ([healthy("warning")], []),
-        ([FOUND] * 9 + [MISSED], ["recall is 0.900, below 0.95"]),
-        ([FOUND] * 9 + [healthy("warning")], ["precision is 0.900, below 0.95"]),
+        ([FOUND] * 9 + [MISSED], ["recall is 0.900, below 0.98"]),
+        ([FOUND] * 9 + [healthy("warning")], ["precision is 0.900, below 0.98"]),
         ([FOUND] * 4 + [MISNAMED], ["the share of right culprits is 0.800, below 0.9"]),
         ([FOUND, LATE], ["hangs and stragglers named after more than 180 s: 1"]),
+        ([FOUND._replace(kind="hang_idle_rank")], ["the median delay of hangs is 180 s, above 60"]),
+        ([LATE._replace(kind="hang_at_start")], []),
         ([FOUND] * 99 + [healthy("critical")], ["critical alerts on healthy nodes: 1"]),
     ],
 )

@@ -1,10 +1,14 @@
+import random
+
 import pytest
 
-from rackpulse.simulator.faults.catalogue import FAULTS
-from tests.support.simulated import STEADY, cards_of, growth, ports_of, samples_at, struck
+from rackpulse.simulator.faults.catalogue import FAULTS, inject
+from rackpulse.simulator.fleet import Fleet
+from rackpulse.simulator.queue import Lane
+from tests.support.simulated import MICRO, NODES, STEADY, cards_of, growth, ports_of, samples_at, struck
 
 
-@pytest.mark.parametrize("kind", [kind for kind in FAULTS if kind.startswith("hang_")])
+@pytest.mark.parametrize("kind", [kind for kind in FAULTS if kind.startswith("hang_") and "lone" not in kind])
 def test_in_a_hang_the_peers_spin_at_low_power_and_nothing_moves(kind):
     fleet, label = struck(kind)
     earlier, later = samples_at(fleet, 110, 170)
@@ -19,6 +23,26 @@ def test_in_a_hang_the_peers_spin_at_low_power_and_nothing_moves(kind):
         place for place in cards_of(later) if place[0] == label.node and label.device in (None, place[1])
     }
     assert apart == culprits
+
+
+def test_a_lone_spinner_has_only_idle_peers():
+    fleet, label = struck("hang_lone_spinner")
+    busy = {place: card.util_pct for place, card in cards_of(samples_at(fleet, 110, 170)[1]).items()}
+    assert busy == dict.fromkeys(busy, 0) | {(label.node, label.device): 100}
+
+
+@pytest.mark.parametrize(
+    ("node_kind", "published_w", "limit_mw"), [("t4", 41, 70_000), ("l40s", 97, 350_000), ("gb10", 15, None)]
+)
+def test_small_cards_spin_at_their_published_power(node_kind, published_w, limit_mw):
+    fleet = Fleet(dict.fromkeys(NODES, node_kind), [Lane("gpu", NODES, [STEADY], range(1))], 0, 0)
+    inject("hang_all_alike", random.Random(0), fleet, fleet.queues[0], 100 * MICRO)
+    working, hung = (cards_of(samples)["sim001", "0"] for samples in samples_at(fleet, 90, 170))
+    assert (
+        hung.power_mw == pytest.approx(published_w * 1000, rel=0.1) and working.power_mw > 1.3 * hung.power_mw
+    )
+    assert (hung.util_pct, hung.mem_util_pct, hung.power_limit_mw) == (100, 0, limit_mw)
+    assert (working.mem_util_pct == 0) == (node_kind == "gb10")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -4,9 +4,12 @@ from tests.support.job_steps import BUSY, IDLE, SPINNING, WAITING, Job, trained
 from tests.support.samples import at
 
 
-def test_a_hang_fires_after_two_minutes_names_the_idle_rank_and_ends_when_work_goes_on():
+def test_a_hang_warns_after_40_s_is_critical_after_120_names_the_idle_rank_and_ends_when_work_goes_on():
     job, stuck = trained(), WAITING | {"odd": {"n2 3": IDLE}}
-    assert job.run(110, **stuck) == []
+    assert job.run(30, **stuck) == []
+    [warning] = job.run(80, **stuck)
+    assert (warning.severity, warning.device, warning.updated_at) == ("warning", "3", at(340))
+    assert warning.summary.startswith("Job 7 has waited for 40 s, and may hang: 7 of its 8 GPUs")
     [hang] = job.run(600, **stuck)
     assert (hang.rule, hang.severity, hang.job_id, hang.jobs) == ("job_hang", "critical", "7", ("7",))
     assert (hang.node, hang.device, hang.started_at, hang.updated_at) == ("n2", "3", at(300), at(420))
@@ -14,7 +17,7 @@ def test_a_hang_fires_after_two_minutes_names_the_idle_rank_and_ends_when_work_g
         "Job 7 hangs: 7 of its 8 GPUs read 100% busy at 140 W, with no traffic; n2 GPU 3 sits idle"
     )
     [over] = job.run(60)
-    assert (over.id, over.state, over.revision) == (hang.id, "resolved", 2)
+    assert (over.id, over.state, over.revision) == (warning.id, "resolved", 3)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +33,8 @@ def test_a_hang_fires_after_two_minutes_names_the_idle_rank_and_ends_when_work_g
     ],
 )
 def test_a_culprit_is_named_only_if_it_alone_differs(fault, culprit):
-    [hang] = trained(nodes=3).run(120, **WAITING, **fault)
+    [warning, hang] = trained(nodes=3).run(120, **WAITING, **fault)
+    assert (warning.node, warning.device) == culprit
     assert (hang.severity, (hang.node, hang.device)) == ("critical", culprit)
 
 
@@ -54,8 +58,8 @@ def test_a_wait_with_signs_of_life_is_only_a_warning_after_fifteen_minutes(pause
 
 def test_a_checkpoint_that_stops_writing_becomes_a_hang_that_began_with_the_checkpoint():
     job = trained()
-    assert job.run(200, **WAITING, io_mbps={"n1": 800}) + job.run(110, **WAITING) == []
-    [hang] = job.run(10, **WAITING)
+    assert job.run(200, **WAITING, io_mbps={"n1": 800}) + job.run(30, **WAITING) == []
+    [_, hang] = job.run(90, **WAITING)
     assert (hang.severity, hang.started_at) == ("critical", at(300))
 
 
@@ -80,7 +84,7 @@ def test_a_node_that_lost_only_its_agent_may_be_writing_the_checkpoint():
 
 def test_a_lone_node_that_is_busier_than_in_work_is_not_hung():
     assert trained(nodes=1).run(600, **WAITING, odd={"n1 0": IDLE}, cores={"n1": 60}) == []
-    assert len(trained(nodes=1).run(600, **WAITING, odd={"n1 0": IDLE})) == 1
+    assert len(trained(nodes=1).run(600, **WAITING, odd={"n1 0": IDLE})) == 2
 
 
 def test_a_trickle_on_the_fabric_does_not_hide_a_hang_for_good():
@@ -93,12 +97,30 @@ def test_only_work_ends_a_hang(blip):
     job = trained()
     assert [one.state for one in job.run(200, **WAITING) + job.run(60, **blip) + job.run(300, **WAITING)] == [
         "firing"
-    ]
+    ] * 2
 
 
 @pytest.mark.parametrize("old", [{"n1 mlx5_0": {"is_up": False, "mbps": 0}}, {"n1 0": IDLE}])
 def test_what_the_job_has_long_done_without_is_not_the_culprit(old):
     job = trained()
     assert job.run(300, odd=old) == []
-    [hang] = job.run(120, **WAITING, odd=old | {"n2 3": IDLE})
+    [_, hang] = job.run(120, **WAITING, odd=old | {"n2 3": IDLE})
     assert (hang.node, hang.device) == ("n2", "3")
+
+
+def test_the_warning_comes_after_a_third_of_the_configured_time():
+    warning, hang = trained(hang_s=600).run(600, **WAITING)
+    assert (warning.updated_at, hang.updated_at) == (at(500), at(900))
+
+
+def test_a_job_that_came_back_from_a_pause_gets_no_warning_for_the_next_such_pause():
+    job = trained()
+    assert [one.state for one in job.run(50, **WAITING) + job.run(300)] == ["firing", "resolved"]
+    assert job.run(60, **WAITING) + job.run(300) == []
+    assert job.run(120, **WAITING)[-1].severity == "critical"
+
+
+def test_a_job_that_worked_before_an_upgrade_is_judged_by_its_limit():
+    job = trained()
+    job.rules.state.jobs["7/0"].working_states.clear()
+    assert job.run(120, **WAITING)[-1].severity == "critical"

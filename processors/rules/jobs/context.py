@@ -1,0 +1,115 @@
+"""What a job rule is given: one step of a job, its history, and whether each card works or waits."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rackpulse.config.alerts import AlertThresholds
+from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Severity
+from rackpulse.processors.rules.episodes import MOST_NODES_LISTED, Finding
+from rackpulse.processors.rules.jobs.pace import MovingMean
+from rackpulse.processors.rules.jobs.state import JobState, WorkingState
+from rackpulse.processors.rules.jobs.steps import GpuStep, JobStep
+
+_PINNED_PCT = 95
+"""A spinning GB10 reads 96% busy."""
+_ACTIVE_MEMORY_PCT = 0.5
+"""Reports of hangs show a memory activity of 0%, while even a tiny model shows 1%."""
+_WAITING_POWER_SHARE = 0.75
+"""Reports of hangs show 14 to 64% of the working power."""
+_BASE_POWER_W = 30
+"""About what a small card draws just to be awake, which is a large share of its limit."""
+_EXCHANGING_SHARE = 0.25
+_LEAST_LEARNT_STEPS = 3
+
+
+@dataclass
+class JobContext:
+    subject: str
+    step: JobStep
+    state: JobState
+    limits: AlertThresholds
+    sending: Collection[str]
+    """The nodes that are alive now, whether or not this step has samples of them."""
+
+    def seconds_since(self, ts_us: int | None) -> float:
+        return 0 if ts_us is None else (self.step.end_us - ts_us) / MICRO
+
+    @cached_property
+    def used_cards(self) -> list[GpuStep]:
+        return [card for card in self.step.cards if card.key in self.state.cards]
+
+    @cached_property
+    def missing_nodes(self) -> list[str]:
+        return sorted(self.state.nodes - self.step.busy_cores.keys())
+
+    @cached_property
+    def fabric_mbps(self) -> dict[str, float]:
+        by_node = dict.fromkeys(self.step.busy_cores, 0.0)
+        for port in self.step.ports:
+            by_node[port.node] += port.mbps or 0
+        return by_node
+
+    @cached_property
+    def is_exchanging(self) -> bool:
+        """Whether every node still carries a good part of its usual RDMA traffic."""
+        return len(self.fabric_mbps) > 1 and all(
+            not self.is_flat(mbps) and mbps > self.usual(f"{node} fabric").mean * _EXCHANGING_SHARE
+            for node, mbps in self.fabric_mbps.items()
+        )
+
+    def usual(self, key: str) -> MovingMean:
+        return self.state.usual.setdefault(key, MovingMean())
+
+    def working_state(self, card: GpuStep) -> WorkingState:
+        return self.state.working_states.get(card.key) or WorkingState()
+
+    def is_flat(self, mbps: float | None) -> bool:
+        return (mbps or 0) <= self.limits.flat_traffic_mbps
+
+    def is_stuck(self, card: GpuStep) -> bool:
+        """Whether a kernel runs all the time on the card, and moves no data."""
+        if (card.least_util_pct or 0) < _PINNED_PCT or not self.is_flat(card.nvlink_mbps):
+            return False
+        working_pct = self.working_state(card).mem_util_pct.mean
+        if (card.mem_util_pct or 0) > min(_ACTIVE_MEMORY_PCT, working_pct / 10):
+            return False
+        if card.mem_util_pct is not None and working_pct >= _ACTIVE_MEMORY_PCT:
+            return True
+        # Some cards and some kernels never show memory activity, so its absence proves nothing.
+        return self.draws_little(card) and not self.is_exchanging
+
+    def draws_little(self, card: GpuStep) -> bool:
+        """Whether the card's power is as low as in a wait."""
+        if card.power_w is None:
+            return False
+        work = self.working_state(card)
+        if card.power_w < work.power_w.mean * _WAITING_POWER_SHARE:
+            return True
+        # Light work draws no more than a wait. If it showed in nothing else either, the two look the same.
+        showed_work = work.mem_util_pct.mean >= _ACTIVE_MEMORY_PCT or not self.is_flat(work.traffic_mbps.mean)
+        if work.power_w.steps >= _LEAST_LEARNT_STEPS and not showed_work:
+            return False
+        return card.power_w < _BASE_POWER_W + (card.power_limit_w or 0) * self.limits.hang_power_pct / 100
+
+    def is_waiting(self, card: GpuStep) -> bool:
+        """Whether the card spins as it does in a collective whose peer does not come."""
+        return self.is_stuck(card) and self.draws_little(card)
+
+    def is_working(self, card: GpuStep) -> bool:
+        return card.is_busy and not self.is_stuck(card)
+
+    def finding(self, severity: Severity, what: str, action: str, **more: Any) -> Finding:
+        """`what` completes the sentence that starts with "Job 7"."""
+        more["evidence"] = more["evidence"] | {"nodes": sorted(self.state.nodes)[:MOST_NODES_LISTED]}
+        return Finding(
+            severity=severity,
+            summary=f"Job {self.step.job_id} {what}",
+            action=action,
+            job_id=self.step.job_id,
+            jobs=(self.step.job_id,),
+            origin=self.step.origin,
+            **more,
+        )
