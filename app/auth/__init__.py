@@ -1,1 +1,1 @@
-"""Who may reach the dashboard: one gate in front of all of Streamlit's routes."""
+"""The dashboard's login, as middleware in front of all of Streamlit's routes."""

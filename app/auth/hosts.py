@@ -12,12 +12,12 @@ from rackpulse.config.login import host_of
 
 
 def is_health_check(scope: Scope) -> bool:
-    """It says only "ok", and probes have neither a login nor our name."""
+    """Whether this is the health route, which is open to all: probes have no login and use any host name."""
     return (scope["type"], scope["path"]) == ("http", "/_stcore/health")
 
 
 class KnownHosts:
-    """Streamlit's own list covers only the websocket, and leaves a refused browser waiting without a word."""
+    """Middleware that checks the Host header. Streamlit's check covers only the websocket, and is silent."""
 
     def __init__(self, app: ASGIApp, names: Collection[str]) -> None:
         self._app = app
@@ -42,4 +42,4 @@ class KnownHosts:
             ipaddress.ip_address(host)
         except ValueError:
             return any(fnmatchcase(host, name) for name in self._names)
-        return True  # Rebinding needs a name.
+        return True  # Any IP address is safe, since DNS rebinding needs a name.

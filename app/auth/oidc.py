@@ -1,113 +1,107 @@
-"""Login by OIDC. Streamlit speaks the protocol and keeps the claims in its cookie; we judge the claims."""
+"""Login by OpenID Connect's code flow. Authlib checks the state, and the ID token's signature and claims."""
 
 import hmac
-import json
-import logging
-from collections.abc import Mapping
-from typing import Any
-from urllib.parse import parse_qs, urlencode, urlsplit
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
 
+from starlette.middleware.sessions import SessionMiddleware
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.types import ASGIApp, Message
-from streamlit.auth_util import encode_provider_token, get_cookie_with_chunks
-from streamlit.logger import get_logger
-from streamlit.web.server.starlette import starlette_auth_routes
-from streamlit.web.server.starlette.starlette_app_utils import decode_signed_value
-from streamlit.web.server.starlette.starlette_server_config import USER_COOKIE_NAME
+from starlette.types import ASGIApp
 
-from rackpulse.app.auth.admission import refusal
-from rackpulse.app.auth.visitors import Visitor
 from rackpulse.config.login import Provider
 from rackpulse.system.errors import describe
 from rackpulse.system.logs import log
 
+if TYPE_CHECKING:
+    from authlib.integrations.starlette_client import StarletteOAuth2App
+
 CALLBACK_PATH = "/oauth2callback"
-_MOST_PENDING = 256
+_MAX_PENDING_LOGINS = 256
+_MAX_HINT_CHARACTERS = 4096  # Servers refuse long URLs, and many groups make an ID token long.
 
 
-def streamlit_secrets(provider: Provider) -> dict[str, Any]:
-    """What `st.login` would find in secrets.toml."""
-    return {
-        "auth": {
-            "redirect_uri": provider.public_origin + CALLBACK_PATH,
-            "cookie_secret": _cookie_key(provider),
-            "client_id": provider.client_id,
-            "client_secret": provider.client_secret,
-            "server_metadata_url": provider.metadata_url,
-            "client_kwargs": {"scope": " ".join(provider.scopes)},
-        }
-    }
+class OidcClient:
+    """Where the provider fails or refuses, a method logs the cause and returns None."""
 
-
-class Oidc:
-    def __init__(self, provider: Provider, streamlit: ASGIApp) -> None:
-        self._provider, self._streamlit = provider, streamlit
-        self._cookie_key = _cookie_key(provider)
-        # Streamlit would come back to the first page. A link with a query can be too long for a cookie.
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._redirect_uri = provider.public_origin + CALLBACK_PATH
+        self.has_tls = provider.public_origin.startswith("https:")
+        # Targets stay in memory, since a link with a SQL query can be too long for a cookie.
         self._targets_by_state: dict[str, str] = {}
-        get_logger(starlette_auth_routes.__name__).addFilter(_log_in_one_line)
 
-    def visitor(self, cookies: Mapping[str, str]) -> Visitor | None:
-        def read(name: str) -> bytes | None:
-            return decode_signed_value(self._cookie_key, name, cookies.get(name, ""))
+    def with_state_cookie(self, app: ASGIApp) -> ASGIApp:
+        """Add the signed cookie in which Authlib ties a login's state, nonce and PKCE verifier to a browser.
 
-        if not (content := get_cookie_with_chunks(read, USER_COOKIE_NAME)):
-            return None
-        try:
-            claims = json.loads(content)
-        except ValueError:  # The parts of two logins' cookies.
-            return None
-        name = claims.get("email") or claims.get("preferred_username") or claims["sub"]
-        return Visitor(claims["nonce"], claims["iat"], str(name), refusal(self._provider, claims))
+        `start_login` and `finish_login` need it.
+        """
+        address = self._redirect_uri.encode()
+        key = hmac.new(self._provider.client_secret.encode(), address, sha256).hexdigest()
+        name = f"rackpulse_oidc_{sha256(address).hexdigest()[:8]}"
+        return SessionMiddleware(app, key, name, max_age=3600, https_only=self.has_tls)
 
-    async def begin(self, request: Request, target: str) -> Response | None:
-        """The way to the provider, or None if it cannot be reached."""
-        query = urlencode({"provider": encode_provider_token("default")})
-        response = await self._ask_streamlit(request, "/auth/login", query.encode())
-        if "location" not in response.headers:
-            return None
-        [state] = parse_qs(urlsplit(response.headers["location"]).query)["state"]
-        self._targets_by_state[state] = target
-        if len(self._targets_by_state) > _MOST_PENDING:
-            del self._targets_by_state[next(iter(self._targets_by_state))]
-        return response
+    async def start_login(self, request: Request, target: str) -> str | None:
+        """The URL of the provider's login page."""
+        with _logging_failure("cannot start a login"):
+            client = await self._discover()
+            # Without the prompt, a provider that has no logout would log the same account straight back in.
+            login = await client.create_authorization_url(self._redirect_uri, prompt="select_account")
+            await client.save_authorize_data(request, redirect_uri=self._redirect_uri, **login)
+            self._targets_by_state[login["state"]] = target
+            if len(self._targets_by_state) > _MAX_PENDING_LOGINS:
+                del self._targets_by_state[next(iter(self._targets_by_state))]
+            return str(login["url"])
+        return None
 
-    async def finish(self, request: Request) -> tuple[Response, str]:
-        """The response, which sets the cookie unless the login failed, and where the visitor was going."""
-        target = self._targets_by_state.pop(request.query_params.get("state", ""), "/")
-        return await self._ask_streamlit(request, CALLBACK_PATH, request.scope["query_string"]), target
+    def pop_target(self, callback: Request) -> str:
+        """The target that `start_login` was given for the login that this callback ends."""
+        return self._targets_by_state.pop(callback.query_params.get("state", ""), "/")
 
-    async def log_out(self, request: Request) -> Response:
-        """Drops the cookies, and leads to the provider's own logout if it has one."""
-        return await self._ask_streamlit(request, "/auth/logout", b"")
+    async def finish_login(self, callback: Request) -> tuple[dict[str, Any], str] | None:
+        """The user's verified claims, and the ID token that they came in."""
+        with _logging_failure("a login failed"):
+            tokens = await (await self._discover()).authorize_access_token(callback)
+            if "id_token" not in tokens:
+                raise ValueError("the provider sent no ID token")
+            return dict(tokens["userinfo"]), tokens["id_token"]
+        return None
 
-    async def _ask_streamlit(self, request: Request, path: str, query: bytes) -> Response:
-        """The head of Streamlit's answer, which is a redirect with cookies unless it failed."""
-        response = Response()
-        is_secure = self._provider.public_origin.startswith("https:")
+    async def logout_url(self, id_token: str) -> str | None:
+        """The URL that ends the user's session with the provider, if it offers one."""
+        with _logging_failure("cannot log out at the provider"):
+            client = await self._discover()
+            if client.server_metadata.get("end_session_endpoint"):
+                hint = id_token if len(id_token) <= _MAX_HINT_CHARACTERS else None
+                logout = await client.create_logout_url(self._redirect_uri, hint, client_id=client.client_id)
+                return str(logout["url"])
+        return None
 
-        async def keep(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                response.status_code = message["status"]
-                response.raw_headers = [
-                    (name, value + b"; Secure" if is_secure and name == b"set-cookie" else value)
-                    for name, value in message["headers"]
-                ]
+    async def _discover(self) -> "StarletteOAuth2App":
+        """A new client for each step, so that it has the provider's current endpoints and keys."""
+        # Imported late, as only OIDC needs it. Its advice to replace httpx is nothing for a site's log.
+        with warnings.catch_warnings(record=True):
+            from authlib.integrations.starlette_client import OAuth
 
-        scope = {**request.scope, "path": path, "raw_path": path.encode(), "query_string": query}
-        await self._streamlit(scope, request.receive, keep)
-        return response
+        client: StarletteOAuth2App = OAuth().register(
+            "provider",
+            client_id=self._provider.client_id,
+            client_secret=self._provider.client_secret,
+            server_metadata_url=self._provider.metadata_url,
+            client_kwargs={"scope": " ".join(self._provider.scopes)},
+        )
+        metadata = await client.load_server_metadata()
+        if "S256" in (metadata.get("code_challenge_methods_supported") or ()):
+            client.client_kwargs["code_challenge_method"] = "S256"
+        return client
 
 
-def _cookie_key(provider: Provider) -> str:
-    """Derived, so that logins outlast a restart but not a new client secret."""
-    purpose = f"rackpulse login {provider.metadata_url} {provider.client_id} {provider.public_origin}"
-    return hmac.new(provider.client_secret.encode(), purpose.encode(), "sha256").hexdigest()
-
-
-def _log_in_one_line(record: logging.LogRecord) -> bool:
-    """A provider that is down or refuses us is no bug, so it gets no traceback."""
-    error = record.exc_info[1] if record.exc_info else None
-    log.warning("OIDC: %s%s", record.getMessage(), f" Cause: {describe(error)}" if error else "")
-    return False
+@contextmanager
+def _logging_failure(what: str) -> Iterator[None]:
+    """Log any error in one line and go on. A provider's malformed answer can raise nearly any kind."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("OIDC: %s: %s", what, describe(error))

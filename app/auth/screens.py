@@ -1,4 +1,4 @@
-"""What a visitor sees who is not let in. These pages load nothing, since every other route is closed."""
+"""The login form and the refusal page. Each is self-contained, since all other routes need a login."""
 
 from html import escape
 from urllib.parse import urlencode
@@ -18,16 +18,16 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _CHALLENGE = {"WWW-Authenticate": 'Bearer realm="rackpulse"'}
-_WHERE_THE_LINK_IS = (
+_PRINTED_LINK_HINT = (
     "<p>Open the link that rackpulse printed when it started, or enter the token from that link. "
     "Each start makes a new one.</p>"
 )
 _STYLE = """
 :root { color-scheme: light dark; --page: #fff; --text: #31333f; --faint: #666a78; --field: #f0f2f6;
-        --line: #c5c9d3; --accent: #0072b2; --trouble: #b34700; }
+        --line: #c5c9d3; --accent: #0072b2; --error: #b34700; }
 @media (prefers-color-scheme: dark) {
   :root { --page: #0e1117; --text: #fafafa; --faint: #a3a8b8; --field: #262730;
-          --line: #4a4d5a; --accent: #56b4e9; --trouble: #f0a35e; }
+          --line: #4a4d5a; --accent: #56b4e9; --error: #f0a35e; }
 }
 * { box-sizing: border-box; }
 body { margin: 0; background: var(--page); color: var(--text); font: 16px/1.5 system-ui, sans-serif; }
@@ -35,7 +35,7 @@ main { max-width: 26rem; margin: 18vh auto 0; padding: 0 1.5rem; overflow-wrap: 
 header, .or { color: var(--faint); }
 .or { text-align: center; margin: 1rem 0 0.25rem; }
 h1 { margin: 0 0 1.25rem; font-size: 1.75rem; line-height: 1.2; }
-[role=alert] { border-left: 3px solid var(--trouble); padding-left: 0.75rem; }
+[role=alert] { border-left: 3px solid var(--error); padding-left: 0.75rem; }
 input, button, .button { display: block; width: 100%; padding: 0.55rem 0.75rem;
                          border-radius: 0.5rem; font: inherit; }
 input { margin: 0.25rem 0 0.75rem; border: 1px solid var(--line); background: var(--field); color: inherit; }
@@ -45,17 +45,17 @@ button, .button { border: 0; background: var(--accent); color: var(--page); font
 """
 
 
-def login(connection: HTTPConnection, ways: Login, target: str, trouble: str = "") -> ASGIApp:
-    """Offers each way to log in, and to go on to `target`."""
+def login(connection: HTTPConnection, config: Login, target: str, error: str = "") -> ASGIApp:
+    """A 401 response that offers each configured way to log in. A login then leads to `target`."""
     offers = []
-    if ways.provider:
-        # The provider comes back to the public URL, so its cookies must be set there too.
-        url = f"{ways.provider.public_origin}{OIDC_PATH}?{urlencode({'next': target})}"
-        name = host_of(ways.provider.metadata_url)
+    if config.provider:
+        # The provider returns the browser to the public URL, so the state cookie must be set there.
+        url = f"{config.provider.public_origin}{OIDC_PATH}?{urlencode({'next': target})}"
+        name = host_of(config.provider.metadata_url)
         offers.append(f'<a class="button" href="{escape(url)}">Log in with {escape(name)}</a>')
-    if ways.token:
+    if config.token:
         offers.append(
-            f"{_WHERE_THE_LINK_IS if ways.is_generated else ''}"
+            f"{_PRINTED_LINK_HINT if config.is_generated else ''}"
             f'<form method="post" action="{LOGIN_PATH}">'
             f'<input type="hidden" name="next" value="{escape(target)}">'
             '<label for="token">Token</label>'
@@ -64,21 +64,22 @@ def login(connection: HTTPConnection, ways: Login, target: str, trouble: str = "
             "<button>Log in</button></form>"
         )
     line = "A login is needed. In a browser, reload the page."
-    content = (_alert(trouble) if trouble else "") + '<p class="or">or</p>'.join(offers)
-    return _answer(connection, 401, "Log in", content, trouble or line)
+    content = (_alert(error) if error else "") + '<p class="or">or</p>'.join(offers)
+    return _response(connection, 401, "Log in", content, error or line)
 
 
 def refusal(connection: HTTPConnection, title: str, reason: str, *, may_log_out: bool = False) -> ASGIApp:
-    way_out = f'<a class="button" href="{LOGOUT_PATH}">Log out</a>' if may_log_out else ""
-    return _answer(connection, 403, title, _alert(reason) + way_out, reason)
+    """A 403 response that gives the reason."""
+    logout = f'<a class="button" href="{LOGOUT_PATH}">Log out</a>' if may_log_out else ""
+    return _response(connection, 403, title, _alert(reason) + logout, reason)
 
 
 def _alert(text: str) -> str:
     return f'<p role="alert">{escape(text)}</p>'
 
 
-def _answer(connection: HTTPConnection, status: int, title: str, content: str, line: str) -> ASGIApp:
-    """A page for a browser, JSON for a script, and a closed door for a websocket."""
+def _response(connection: HTTPConnection, status: int, title: str, content: str, line: str) -> ASGIApp:
+    """A page with `content` for a browser, JSON with `line` for a script, or the close of a websocket."""
     if connection.scope["type"] == "websocket":
         return WebSocketClose()
     headers = _HEADERS | (_CHALLENGE if status == 401 else {})

@@ -1,76 +1,73 @@
-"""The logins that have not ended. A cookie counts only while its session is here.
+"""Starts, finds and ends a browser's session. Its cookie holds only a random id."""
 
-It lists those who are in, not those who logged out, so losing the list lets nobody back in.
-"""
-
-import os
+import hmac
+import secrets
 import time
-from contextlib import suppress
 from hashlib import sha256
-from pathlib import Path
+from typing import Any
 
-from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.files import make_writable_folder, sync
-from rackpulse.system.logs import log
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
 
-
-def sessions_folder() -> Path | None:
-    """It is not in the store, which the dashboard may only be able to read. None if it cannot be written."""
-    state = os.environ.get("XDG_STATE_HOME", "")
-    home = Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"))
-    folder = home / "rackpulse" / "sessions"
-    try:
-        if not folder.is_absolute():
-            raise RackpulseError("this user has no home folder")
-        make_writable_folder(folder, "sessions")
-    except RackpulseError as error:
-        log.warning("Logins will end when the dashboard stops: %s; set XDG_STATE_HOME to keep them", error)
-        return None
-    return folder
+from rackpulse.app.auth.session_store import Session, SessionStore
+from rackpulse.config.login import Login
 
 
 class Sessions:
-    """An empty file for each, whose time says when it expires. Without a folder they are kept in memory."""
+    def __init__(self, login: Login, store: SessionStore, port: int, public_origin: str | None) -> None:
+        self._store, self._lifetime_s = store, login.lifetime_s
+        self._port, self._public_origin = port, public_origin
+        # Sessions are stored under this key, so they outlast a restart, but not a new token or provider.
+        oidc = login.provider
+        client = oidc and [oidc.metadata_url, oidc.client_id, oidc.client_secret, oidc.public_origin]
+        self._secret = repr([login.token, client]).encode()
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
-        self._unsaved_ends_s: dict[str, float] = {}
-        self._undeleted: set[str] = set()
+    def find(self, connection: HTTPConnection) -> Session | None:
+        """The browser's session, unless it has none or that has expired."""
+        session_id = connection.cookies.get(self._cookie_name(connection))
+        session = self._store.get(self._key(session_id)) if session_id else None
+        return session if session and time.time() < session.started_s + self._lifetime_s else None
 
-    def has(self, login_id: str) -> bool:
-        if login_id in self._unsaved_ends_s:
-            return True
-        file = self._file(login_id)
-        return file is not None and login_id not in self._undeleted and os.path.exists(file)
+    def start(
+        self,
+        connection: HTTPConnection,
+        response: Response,
+        claims: dict[str, Any] | None = None,
+        id_token: str | None = None,
+        *,
+        is_secure: bool,
+    ) -> None:
+        """Replace the browser's session. If the old one stayed, no logout could end copies of its cookie."""
+        self._delete(connection)
+        session_id, session = secrets.token_hex(24), Session(time.time(), claims or {}, id_token)
+        self._store.put(self._key(session_id), session, session.started_s + self._lifetime_s)
+        response.set_cookie(
+            self._cookie_name(connection),
+            session_id,
+            max_age=round(self._lifetime_s),
+            httponly=True,
+            samesite="lax",  # "strict" would ask for a login at each link from a chat or a ticket.
+            secure=is_secure,
+        )
 
-    def start(self, login_id: str, end_s: float) -> None:
-        self._forget_expired()
-        if file := self._file(login_id):
-            try:
-                file.touch(0o600)
-                os.utime(file, (end_s, end_s))
-                return
-            except OSError as error:
-                log.warning("A login will end when the dashboard stops: %s: %s", file, describe(error))
-        self._unsaved_ends_s[login_id] = end_s
+    def end(self, connection: HTTPConnection, response: Response) -> Session | None:
+        """Log the browser out, and return the session that it had."""
+        session = self.find(connection)
+        self._delete(connection)
+        response.delete_cookie(self._cookie_name(connection))
+        return session
 
-    def end(self, login_id: str) -> None:
-        self._unsaved_ends_s.pop(login_id, None)
-        if (file := self._file(login_id)) and os.path.exists(file):
-            try:
-                file.unlink(missing_ok=True)
-                sync(file.parent)
-            except OSError as error:
-                self._undeleted.add(login_id)
-                log.warning("Delete %s, or a restart will undo a logout: %s", file, describe(error))
+    def _delete(self, connection: HTTPConnection) -> None:
+        if session_id := connection.cookies.get(self._cookie_name(connection)):
+            self._store.delete(self._key(session_id))
 
-    def _file(self, login_id: str) -> Path | None:
-        return self._folder and self._folder / sha256(login_id.encode()).hexdigest()
+    def _key(self, session_id: str) -> str:
+        return hmac.new(self._secret, session_id.encode(), sha256).hexdigest()
 
-    def _forget_expired(self) -> None:
-        now_s = time.time()
-        self._unsaved_ends_s = {key: end_s for key, end_s in self._unsaved_ends_s.items() if end_s > now_s}
-        with suppress(OSError):  # The next login tries again.
-            for file in self._folder.iterdir() if self._folder else ():
-                if file.stat().st_mtime < now_s:
-                    file.unlink()
+    def _cookie_name(self, connection: HTTPConnection) -> str:
+        """A name for this dashboard alone, since browsers share cookies between all ports of a host.
+
+        The Host header tells tunnels apart. A proxy may change that header, but then there is a public URL.
+        """
+        address = self._public_origin or f"{connection.headers.get('host')} {self._port}"
+        return f"rackpulse_login_{sha256(address.encode()).hexdigest()[:8]}"

@@ -22,7 +22,10 @@ class OidcProvider(ThreadingHTTPServer):
         self.issuer = f"http://localhost:{self.server_port}"
         self.redirect_uri, self.users = redirect_uri, users
         self.key = ECKey.generate_key(auto_kid=True)
-        self.grants, self.is_down, self.logouts = {}, False, 0
+        self.grants, self.is_down = {}, False
+        self.logouts = []  # The query of each.
+        self.metadata = {}  # Replaces entries of the discovery document.
+        self.signing_key = self.key
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def __exit__(self, *_):
@@ -42,14 +45,15 @@ class _Handler(BaseHTTPRequestHandler):
                 {name: f"{provider.issuer}/{name}" for name in names}
                 | {"issuer": provider.issuer, "code_challenge_methods_supported": ["S256"]}
                 | {"id_token_signing_alg_values_supported": ["ES256"]}
+                | provider.metadata
             )
         elif path == "/jwks_uri":
             self._json({"keys": [provider.key.as_dict(private=False)]})
         elif path == "/authorization_endpoint":
             self._offer_users(asked)
         elif path == "/end_session_endpoint":
-            provider.logouts += 1
-            self._send(302, Location=asked["post_logout_redirect_uri"])
+            provider.logouts.append(asked)
+            self._send(302, Location=f"{asked['post_logout_redirect_uri']}?state={asked.get('state', '')}")
         else:
             self._send(404)
 
@@ -75,14 +79,16 @@ class _Handler(BaseHTTPRequestHandler):
         ):
             return self._json({"error": "invalid_client"}, 401)
         user, asked = provider.grants.pop(form["code"])
-        challenge = urlsafe_b64encode(sha256(form["code_verifier"].encode()).digest()).decode().rstrip("=")
-        assert challenge == asked["code_challenge"]
+        assert form["redirect_uri"] == provider.redirect_uri
+        if provider.metadata.get("code_challenge_methods_supported", True):
+            digest = sha256(form["code_verifier"].encode()).digest()
+            assert urlsafe_b64encode(digest).decode().rstrip("=") == asked["code_challenge"]
         now = int(time.time())
         claims = {"iss": provider.issuer, "aud": CLIENT_ID, "sub": user, "nonce": asked["nonce"]}
         claims |= {"iat": now, "exp": now + 300} | provider.users[user]
         if "groups" not in asked["scope"].split():
             claims.pop("groups", None)
-        token = jwt.encode({"alg": "ES256", "kid": provider.key.kid}, claims, provider.key)
+        token = jwt.encode({"alg": "ES256", "kid": provider.key.kid}, claims, provider.signing_key)
         return self._json({"access_token": "unused", "token_type": "Bearer", "id_token": token})
 
     def _json(self, content, status=200):

@@ -2,18 +2,16 @@
 
 import shutil
 import time
-from dataclasses import replace
 
 import pytest
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from rackpulse.app.auth.admission import refusal
 from rackpulse.app.auth.gate import Gate
 from rackpulse.app.auth.hosts import KnownHosts
-from rackpulse.app.auth.sessions import Sessions, sessions_folder
-from rackpulse.config.login import Login, Provider
+from rackpulse.app.auth.session_store import SessionStore, sessions_folder
+from rackpulse.config.login import Login
 
 TOKEN = "0123456789abcdef-token"
 HOUR_S = 3600
@@ -30,9 +28,9 @@ async def anything(scope, receive, send):
 
 
 def browser(token=TOKEN, port=8501, public_origin=None, is_generated=False, app=anything, **options):
-    """Each is on a dashboard that has just started."""
+    """A client of a dashboard that has just started."""
     login = Login(token, None, HOUR_S, is_generated)
-    gate = Gate(app, login, Sessions(sessions_folder()), port, public_origin)
+    gate = Gate(app, login, SessionStore(sessions_folder()), port, public_origin)
     return TestClient(gate, follow_redirects=False, **options)
 
 
@@ -262,31 +260,3 @@ def test_a_page_on_another_port_cannot_use_the_cookie():
 def test_only_our_names_and_plain_addresses_are_answered(host, status):
     client = TestClient(KnownHosts(anything, ["Pulse", "*.hpc.test"]), headers={"Host": host})
     assert (client.get("/").status_code, client.get("/_stcore/health").status_code) == (status, 200)
-
-
-PROVIDER = Provider("", "", "", "", ("*@hpc.test", "Kim@a.test"), ("ops",), "roles", ())
-
-
-@pytest.mark.parametrize(
-    ("claims", "reason"),
-    [
-        ({"email": "ada@HPC.test", "email_verified": True}, None),
-        ({"email": "kim@a.test", "email_verified": "true"}, None),
-        ({"roles": ["staff", "ops"]}, None),
-        ({"roles": "ops"}, None),
-        ({"roles": "devops", "groups": ["ops"]}, "none of oidc_allowed_groups"),
-        ({"roles": [{"ops": 1}], "email": None}, "no e-mail address"),
-        ({"email": "ada@hpc.test"}, "not verified"),
-        ({"email": "ada@hpc.test", "email_verified": "false"}, "not verified"),
-        ({"email": "ada@hpc.test.a.test", "email_verified": True}, "not in oidc_allowed_emails"),
-        ({"email": "\N{KELVIN SIGN}im@a.test", "email_verified": True}, "not in oidc_allowed_emails"),
-    ],
-)
-def test_who_may_enter(claims, reason):
-    found = refusal(PROVIDER, claims)
-    assert reason in found if reason else found is None
-
-
-def test_a_list_of_groups_alone_admits_no_address():
-    claims = {"email": "ada@hpc.test", "email_verified": True}
-    assert refusal(replace(PROVIDER, emails=()), claims) == "the provider gave no claim “roles”"
