@@ -35,7 +35,6 @@ from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.tables.retention import ensure_record
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
-from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
@@ -252,7 +251,7 @@ def _run_samples(node: str, runs: list[Run]) -> Iterator[Sample]:
 
 
 def _drain(store: Store, spool: Spool, track: Track) -> None:
-    partition = Partition(f"spool-{spool.id}", 0)
+    partition = spool.partition
     pipeline = Pipeline(store)
     pipeline.assign([partition])
     start, end = pipeline.offsets[partition], spool.end_offset()

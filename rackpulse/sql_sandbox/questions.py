@@ -1,8 +1,12 @@
-"""Worked questions, for a visitor to run and then change."""
+"""Example questions with their SQL, for a viewer to run and then adapt."""
 
 from inspect import cleandoc
+from textwrap import indent
 
-_WORKED = {
+from rackpulse.model.disks import FULL_PCT_SQL
+from rackpulse.model.gpu_activity import IDLE_GPU_PCT
+
+_INDENTED = {
     "Who left the most GPU hours unused this week?": """
         -- The last 7 days. Efficiency is a ratio of sums, over the hours whose use was measured.
         select "user", sum(unused_gpu_hours) as unused_gpu_hours,
@@ -11,12 +15,12 @@ _WORKED = {
         from job_efficiency_1h
         where ts > now() - interval 7 days and reserved_gpu_hours > 0
         group by all order by unused_gpu_hours desc""",
-    "Which running jobs hold GPUs that they have not used?": """
-        -- GPUs that were busy for under 1% of the job so far, after its first 10 minutes.
+    "Which running jobs hold GPUs that they have not used?": f"""
+        -- GPUs that were busy for under {IDLE_GPU_PCT}% of the job so far, after its first 10 minutes.
         select job_id, "user", count(*) as idle_gpus, gpus as reserved_gpus,
             elapsed_s / 3600 as elapsed_hours
         from jobs join job_gpus using (job_id, run)
-        where state = 'RUNNING' and elapsed_s > 600 and util_pct < 1
+        where state = 'RUNNING' and elapsed_s > 600 and util_pct < {IDLE_GPU_PCT}
         group by all order by idle_gpus desc, elapsed_hours desc""",
     "How many GPUs were reserved and busy, hour by hour?": """
         -- Busy GPUs are the sum of the GPUs' busy shares.
@@ -109,9 +113,10 @@ _WORKED = {
         select gpu_driver, kernel, count(*) as nodes, list(node order by node)[:20] as first_nodes
         from node_inventory
         group by all order by nodes, gpu_driver, kernel""",
-    "Which file systems are the fullest?": """
-        -- As df counts it, in each one's latest minute.
-        select node, mount, 100 * used_bytes / nullif(used_bytes + free_bytes, 0) as full_pct,
+    "Which file systems are the fullest?": f"""
+        -- Space or inodes, whichever is fuller, as df counts them, in each one's latest minute.
+        select node, mount,
+{indent(FULL_PCT_SQL, " " * 12)} as full_pct,
             free_bytes / 2 ** 30 as free_gib
         from filesystem_1m
         where ts > now() - interval 1 hour
@@ -126,4 +131,4 @@ _WORKED = {
         where started_at > now() - interval 30 days and not silenced
         group by all order by episodes desc""",
 }
-QUESTIONS = {question: cleandoc(query) for question, query in _WORKED.items()}
+QUESTIONS = {question: cleandoc(query) for question, query in _INDENTED.items()}

@@ -215,6 +215,7 @@ MEANINGS: dict[str, tuple[str, dict[str, str]]] = {
             "mem_peak_bytes": "The largest step's memory on all nodes together, by Slurm's accounting",
             "suspended_s": "Time for which it was suspended",
             "cpu_time_s": "By Slurm's accounting, once the run has ended",
+            "logged_gpus": "Each GPU's use by an imported log, as JSON, in a record that an import adds",
         },
     ),
     "checks": (

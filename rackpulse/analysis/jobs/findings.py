@@ -12,7 +12,7 @@ from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import clock_span
+from rackpulse.presentation.formatting import slurm_duration
 
 OTHER_TASKS = " Check the array's other tasks first: its id alone gives advice that suits them all."
 FACTS = ("out_of_memory", "out_of_time")
@@ -83,8 +83,8 @@ def _gpus_measured_pct(job: Row) -> float:
 
 def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
     if job["elapsed_s"] < limits.least_runtime_s:
-        least = clock_span(limits.least_runtime_s)
-        return f"it is too short: it has run {clock_span(job['elapsed_s'])}, and findings need {least}"
+        least = slurm_duration(limits.least_runtime_s)
+        return f"it is too short: it has run {slurm_duration(job['elapsed_s'])}, and findings need {least}"
     if job["basis"] is None and 0 < logged_pct(job) < limits.least_measured_pct:
         return f"it was not measured enough: the GPU log covers only {math.floor(logged_pct(job))}% of it"
     if job["basis"] is None and not logged_pct(job):
@@ -92,8 +92,6 @@ def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
     if job["basis"] == "samples" and job["measured_pct"] < limits.least_measured_pct:
         share = f"{math.floor(job['measured_pct'])}%"
         return f"it was not measured enough: samples cover only {share} of its nodes' time"
-    if job["basis"] == "samples" and job["suspended_s"]:
-        return "it was suspended for a time, which its samples take for idling"
     if job["cpu_efficiency_pct"] is None and job["busy_cores"] is None and job["gpu_efficiency_pct"] is None:
         why = job["missing"].get("cpu_efficiency_pct") if job["basis"] == "accounting" else None
         return f"it was not measured: {why or 'neither its CPU time nor its GPUs could be read'}"

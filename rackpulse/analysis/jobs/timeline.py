@@ -10,9 +10,9 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.history import with_stretches
 from rackpulse.model.rows import Row
 from rackpulse.sinks.views.efficiency import mean
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
-VIEWS = ("_ledger_1m", "_ledger_1h", "job_usage", "gpu", "mig")
+VIEWS = ("_ledger_1m", "_ledger_1h", "job_usage", "gpu", "mig", "gpu_1m", "gpu_1h", "job_gpus")
 _CLOCKS_APART = timedelta(seconds=2)
 _WITHIN = "WHERE ts BETWEEN $since AND $until"
 
@@ -36,6 +36,10 @@ _LEDGER_GPUS = """
     SELECT ts__max AS ts, concat(node, ' ', label__max) AS device, tick_s__max AS tick_s,
         100 * gpu_busy_s__sum AS load, gpu_busy_s_span_s__sum AS weight, mem_bytes__max AS mem_used_bytes
     FROM {ledger} WHERE job_id = $job_id AND kind = 'gpu'"""
+_LOGGED_GPUS = """
+    SELECT ts, concat(node, ' GPU ', device) AS device, tick_s, util_pct AS load, 1 AS weight, mem_used_bytes
+    FROM {view} SEMI JOIN (FROM job_gpus WHERE job_id = $job_id AND run = {run}) USING (node)
+    WHERE origin = 'imported'"""
 
 
 class _Level(NamedTuple):
@@ -70,16 +74,23 @@ def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> T
     until = since + timedelta(seconds=span_s)
     bounds = {"job_id": job["job_id"], "since": since, "until": until + _CLOCKS_APART}
     read = since - timedelta(minutes=1), until + _CLOCKS_APART  # A minute's `ts` is its start.
+    levels = list(_LEVELS)
+    if job.get("logged_gpu_hours"):  # No row of an imported GPU log names a job.
+        levels = [
+            level._replace(gpus=_LOGGED_GPUS.format(view=view, run=job["run"]))
+            for level, view in zip(levels, ("gpu", "gpu_1m", "gpu_1h"), strict=True)
+        ]
 
     def extent(level: _Level) -> tuple[float | None, int]:
-        query = f"SELECT max(tick_s), count(DISTINCT floor(epoch(ts) / 86400)) FROM ({level.nodes}) {_WITHIN}"
-        with narrowed(connection, *read):
+        rows = level.nodes if job["per_node"] else level.gpus
+        query = f"SELECT max(tick_s), count(DISTINCT floor(epoch(ts) / 86400)) FROM ({rows}) {_WITHIN}"
+        with pruning_files(connection, *read):
             [(tick_s, days)] = connection.execute(query, bounds).fetchall()
         return tick_s, days
 
     # Finer rows expire a day at a time, and may have only the run's end left.
-    all_days = extent(_LEVELS[-1])[1] if since.astimezone(UTC).date() < until.astimezone(UTC).date() else 0
-    for level in (level for level in _LEVELS if span_s <= level.longest_s):
+    all_days = extent(levels[-1])[1] if since.astimezone(UTC).date() < until.astimezone(UTC).date() else 0
+    for level in (level for level in levels if span_s <= level.longest_s):
         tick_s, days = extent(level)
         if tick_s and days >= all_days:
             break
@@ -91,7 +102,7 @@ def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> T
                 device, greatest(max(tick_s), {step_s}) AS step_s, max(mem_used_bytes) AS mem_used_bytes,
                 sum(load) / sum(weight) FILTER (load NOTNULL) AS {load}
             FROM ({rows}) {_WITHIN} GROUP BY ALL"""
-        with narrowed(connection, *read):
+        with pruning_files(connection, *read):
             return connection.sql(with_stretches(query), params=bounds).to_arrow_table()
 
     return Timeline(since, until, step_s, steps(level.nodes, "busy_cores"), steps(level.gpus, "util_pct"))

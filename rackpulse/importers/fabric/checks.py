@@ -14,15 +14,15 @@ from rackpulse.importers.contents import Contents, Hints
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 from rackpulse.importers.times import is_time, to_utc_us, zone_note
 from rackpulse.model.checks import (
-    LARGEST_VALUE,
-    LONGEST_NODE_NAME,
-    MOST_MEASUREMENTS,
-    MOST_NODES,
+    MAX_MEASUREMENTS,
+    MAX_NODE_NAME_LENGTH,
+    MAX_NODES,
+    MAX_VALUE,
     Check,
     Measurement,
     Outline,
 )
-from rackpulse.model.readings.base import PROSE_BYTES, wire_text
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 from rackpulse.system.errors import RackpulseError
 
 NOUN = "check"
@@ -81,8 +81,8 @@ def new_check(
         ts_us=when.ts_us,
         ended_us=when.ts_us,
         nodes=tuple(natsorted(set(nodes))),
-        method=wire_text(method, PROSE_BYTES),
-        notes=tuple(wire_text(note, PROSE_BYTES) for note in [*notes, when.note] if note),
+        method=wire_text(method, LONG_TEXT_BYTES),
+        notes=tuple(wire_text(note, LONG_TEXT_BYTES) for note in [*notes, when.note] if note),
     )
     return Check(
         id=digest[:_ID_DIGITS], source=source, origin="imported", outline=outline, measurements=measurements
@@ -97,22 +97,20 @@ def contents_of(file: TextFile, checks: Iterable[Check], notes: Iterable[str] = 
 
 def to_figure(text: str) -> float | None:
     """None for all that no test can give: negative, endless, or no number."""
-    return float(text) if _FIGURE.fullmatch(text) and float(text) <= LARGEST_VALUE else None
+    return float(text) if _FIGURE.fullmatch(text) and float(text) <= MAX_VALUE else None
 
 
 def refuse_bad_names(file: TextFile, nodes: Sequence[str]) -> None:
-    if len(nodes) > MOST_NODES:
-        raise RackpulseError(f"{file.path} names {len(nodes):,} nodes; a check holds {MOST_NODES:,}")
+    if len(nodes) > MAX_NODES:
+        raise RackpulseError(f"{file.path} names {len(nodes):,} nodes; a check holds {MAX_NODES:,}")
     for node in nodes:
-        if not (node.strip() and node.isprintable() and len(node.encode()) <= LONGEST_NODE_NAME):
+        if not (node.strip() and node.isprintable() and len(node.encode()) <= MAX_NODE_NAME_LENGTH):
             raise RackpulseError(
                 f"{file.path}: {quoted(node)} is no node's name, "
-                f"which has 1 to {LONGEST_NODE_NAME} printable characters"
+                f"which has 1 to {MAX_NODE_NAME_LENGTH} printable characters"
             )
 
 
 def refuse_too_many(file: TextFile, results: int) -> None:
-    if results > MOST_MEASUREMENTS:
-        raise RackpulseError(
-            f"{file.path} has over {MOST_MEASUREMENTS:,} results, which is all a check holds"
-        )
+    if results > MAX_MEASUREMENTS:
+        raise RackpulseError(f"{file.path} has over {MAX_MEASUREMENTS:,} results, which is all a check holds")

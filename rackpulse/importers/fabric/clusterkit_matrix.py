@@ -18,7 +18,7 @@ from rackpulse.importers.fabric.checks import (
     refuse_too_many,
 )
 from rackpulse.importers.text import TextFile, quoted
-from rackpulse.model.checks import LARGEST_VALUE, Measurement
+from rackpulse.model.checks import MAX_VALUE, Measurement
 from rackpulse.model.readings import wire_text
 from rackpulse.system.errors import RackpulseError
 
@@ -127,7 +127,7 @@ def _pairs(file: TextFile, nodes: list[str], links: list[list[float | None]]) ->
         value = links[row][column if is_square else column - row]
         mirrored = links[column][row] if is_square else None
         for cell in (value, mirrored):
-            if cell and not 0 < cell <= LARGEST_VALUE:
+            if cell and not 0 < cell <= MAX_VALUE:
                 raise ValueError(f"{node} and {peer} have the impossible result {cell}")
         if value and mirrored and value != mirrored:
             raise ValueError(f"{node} and {peer} have two results, {value} and {mirrored}")

@@ -19,15 +19,15 @@ from rackpulse.importers.fabric.checks import (
 from rackpulse.importers.fabric.clusterkit import Unit
 from rackpulse.importers.text import TextFile, quoted, uncoloured
 from rackpulse.model.checks import (
-    LONGEST_NODE_NAME,
-    MOST_NODES,
+    MAX_NODE_NAME_LENGTH,
+    MAX_NODES,
     Check,
     CheckFinding,
     Measurement,
     Summary,
     Test,
 )
-from rackpulse.model.readings.base import PROSE_BYTES, wire_text
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 from rackpulse.presentation.hostlists import expand
 from rackpulse.system.errors import RackpulseError
 
@@ -59,7 +59,7 @@ class _Section:
 class _Report:
     def __init__(self, line: int, hostlist: str) -> None:
         self.line = line
-        self.nodes = expand(hostlist, MOST_NODES, LONGEST_NODE_NAME)
+        self.nodes = expand(hostlist, MAX_NODES, MAX_NODE_NAME_LENGTH)
         self.sections: dict[Test, _Section] = {}
         self._test: Test | None = None
         self._awaits_poor_nodes = False
@@ -92,7 +92,7 @@ class _Report:
             if text.endswith(","):
                 raise ValueError("the list of poor nodes is cut off")
             section.poor_nodes = self._examined(
-                [*section.poor_nodes, *sorted(expand(text, MOST_NODES, LONGEST_NODE_NAME))]
+                [*section.poor_nodes, *sorted(expand(text, MAX_NODES, MAX_NODE_NAME_LENGTH))]
             )
             self._awaits_poor_nodes = False
         else:
@@ -209,7 +209,7 @@ def _findings(test: Test, section: _Section) -> Iterator[CheckFinding]:
         yield CheckFinding(
             rule="check_noisy_node" if test == "noise" else "check_slow_node",
             severity="warning",
-            summary=wire_text(summary, PROSE_BYTES),
+            summary=wire_text(summary, LONG_TEXT_BYTES),
             action="Check its cable, switch port and PCIe link, then check it again.",
             test=test,
             node=node,

@@ -11,7 +11,7 @@ from rackpulse.importers.nvidia.kernel_lines import Stamp, host_of, stamp_of
 from rackpulse.importers.text import BadCellError, TextFile, quoted, uncoloured
 from rackpulse.importers.times import KEEP_TIMES, to_utc_us, zone_note
 from rackpulse.model import Event
-from rackpulse.model.xid_lines import OPENING, LineJoiner, find_xid, is_echo
+from rackpulse.model.xid_lines import MULTILINE_PREFIX, LineJoiner, find_xid, is_duplicate_report
 
 NAME = "a kernel log"
 
@@ -38,7 +38,10 @@ class _Found(NamedTuple):
 
 
 def recognises(file: TextFile) -> bool:
-    return any(_RECORD.match(line) or OPENING in line or find_xid(line, 0) for line in map(_plain, file.head))
+    return any(
+        _RECORD.match(line) or MULTILINE_PREFIX in line or find_xid(line, 0)
+        for line in map(_plain, file.head)
+    )
 
 
 def read(file: TextFile, hints: Hints, track: Track) -> Contents:
@@ -99,4 +102,4 @@ def _date(file: TextFile, found: Sequence[_Found], hints: Hints) -> bool:
 
 def _without_echoes(events: Sequence[Event]) -> list[Event]:
     told_at_us: dict[str, int] = {}
-    return [event for event in events if not is_echo(event, told_at_us)]
+    return [event for event in events if not is_duplicate_report(event, told_at_us)]

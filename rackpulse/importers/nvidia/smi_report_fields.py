@@ -18,6 +18,7 @@ from rackpulse.importers.nvidia.smi_fields import (
 )
 from rackpulse.importers.nvidia.smi_outline import Block, Entry
 from rackpulse.importers.text import BadCellError, TextFile, quoted
+from rackpulse.model.gpu_activity import is_active
 
 _LINK = "pci/gpu link info"
 _REASONS = {
@@ -146,7 +147,7 @@ class CardReader:
             "pcie_replays": self._value(COUNT, "pci/replays since reset"),
             "recovery_action": self._recovery_action(),
             "nvlink_fabric": self._fabric_fault(),
-            "processes": self._processes(is_busy=bool(metrics["util_pct"])),
+            "processes": self._processes(is_busy=is_active(metrics["util_pct"])),
             "mig_instances": self._mig_instances(),
         }
 

@@ -10,7 +10,7 @@ from rackpulse.importers.contents import Contents, Run
 from rackpulse.importers.slurm.run_overlap import RunOverlap
 from rackpulse.importers.text import TextFile
 from rackpulse.model import JobRecord
-from rackpulse.model.cpu_time import CPU_TIME_SLACK_S, MOST_CPU_SHARE
+from rackpulse.model.cpu_time import CPU_TIME_SLACK_S, MAX_CPU_SHARE
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.readings import MICRO
 from rackpulse.model.slurm_text import FINAL_STATES, WAITING_STATES, Tres
@@ -105,7 +105,7 @@ def _has_impossible_cpu_time(record: JobRecord) -> bool:
     if not (record.cpu_time_us and record.cores and record.ended_us):
         return False
     elapsed_s = (record.ended_us - record.started_us) / MICRO - (record.suspended_s or 0)
-    return record.cpu_time_us / MICRO > record.cores * (elapsed_s + CPU_TIME_SLACK_S) * MOST_CPU_SHARE
+    return record.cpu_time_us / MICRO > record.cores * (elapsed_s + CPU_TIME_SLACK_S) * MAX_CPU_SHARE
 
 
 def _never_ran(job: Entry) -> bool:

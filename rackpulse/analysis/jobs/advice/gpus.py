@@ -45,7 +45,8 @@ def without_idle(job: Row, limits: JobThresholds) -> tuple[str, ...]:
         return (f"--nodes={nodes}",)
     kept = [gpu for gpu in job["per_gpu"] if not is_idle(gpu, limits)]
     gpus = max(total - len(job["per_gpu"]) + len(kept), nodes)
-    return _options(nodes, gpus, is_even=len(set(Counter(gpu["node"] for gpu in kept).values())) <= 1)
+    is_even = len(job["per_gpu"]) == total and len(set(Counter(gpu["node"] for gpu in kept).values())) <= 1
+    return _options(nodes, gpus, is_even=is_even)
 
 
 def low_use(job: Row, limits: JobThresholds) -> Advice | None:

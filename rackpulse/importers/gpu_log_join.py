@@ -1,0 +1,200 @@
+"""Joins imported GPU logs to the imported runs that held the logged nodes whole.
+
+A log names no job, and sacct does not say which GPUs a job had. So the two are joined only where the run
+had every GPU of the node and no other job was there. The result is stored as one more record of the run,
+which its summary takes in. Each import works the joins out again, so the order of imports does not matter,
+and a join is taken back if a later file shows that the node was shared.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import accumulate, chain
+
+import msgspec
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+from natsort import natsorted
+
+from rackpulse.analysis.queries import select
+from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.logged_gpus import LoggedGpu, decode_logged_gpus
+from rackpulse.model.rows import Row
+from rackpulse.presentation.hostlists import names_in
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import JOB_RECORDS
+from rackpulse.sinks.views.create import connect_views
+
+_ROUNDING_S = 0.001
+_VIEWS = ("gpu", "gpu_1m", "gpu_1h", "_gpu_1h", "jobs", "job_records")
+_LOGGED_NODES = """
+    SELECT node, max(devices) AS logged_gpus, max(top_index) + 1 AS indexed_gpus,
+        min(since) AS since, max(until) AS until
+    FROM (
+        SELECT node, count(DISTINCT device__last) AS devices, max(TRY_CAST(device__last AS INT)) AS top_index,
+            min(ts__min) AS since, max(ts__max) AS until
+        FROM _gpu_1h WHERE origin__last = 'imported' AND job_id ISNULL GROUP BY node, ts
+    ) GROUP BY node"""
+_RECORD_ORDER = f"(state NOT IN {UNFINISHED_STATES}, ts)"
+# sacct vouches for an unfinished run only up to the time of its latest record.
+_RUNS = f"""
+    SELECT job_id, started_at, node_list, nodes, gpus, suspended_s, record, stored_gpus,
+        date_trunc('second', coalesce(ended_at, record.ts, started_at + to_seconds(elapsed_s))) AS until
+    FROM jobs LEFT JOIN (
+        SELECT job_id, started_at, arg_max(struct_pack(ts, state, node), {_RECORD_ORDER}) AS record,
+            arg_max(logged_gpus, {_RECORD_ORDER}) AS stored_gpus
+        FROM job_records WHERE origin = 'imported' GROUP BY ALL
+    ) USING (job_id, started_at)
+    WHERE node_list NOTNULL ORDER BY started_at"""
+
+
+def _use_sql(view: str, window_s: int) -> str:
+    """Each GPU's use in each run, from the raw rows or from the windows that lie wholly inside the run."""
+    samples, peak = ("samples", "mem_used_bytes_max") if window_s else ("1", "mem_used_bytes")
+    return f"""
+        SELECT number, node, device, arg_max(uuid, ts) AS uuid, sum(span_s) AS logged_s,
+            sum(span_s * util_pct) / 100 AS busy_s, max({peak})::BIGINT AS mem_peak_bytes,
+            max(mem_total_bytes)::BIGINT AS mem_total_bytes, sum(span_s * power_w) AS energy_j
+        FROM (
+            SELECT *, least({samples} * tick_s, epoch(until) - epoch(ts)) AS span_s
+            FROM (FROM {view} WHERE node = $node AND origin = 'imported' AND job_id ISNULL) AS log
+            ASOF JOIN held_runs ON ts >= started_at
+            WHERE util_pct NOTNULL AND ts < until AND ts + INTERVAL {window_s} SECOND <= until
+        ) GROUP BY ALL"""
+
+
+# Raw rows expire first, and minutes next.
+_USE_QUERIES = (_use_sql("gpu", 0), _use_sql("gpu_1m", 60), _use_sql("gpu_1h", 3600))
+
+
+def join_gpu_logs(store: Store, only_node: str | None = None) -> list[str]:
+    """Store the joins that have changed, and return notes on them for the import's summary.
+
+    Job summaries must be up to date beforehand, and be caught up again afterwards. With `only_node`, runs
+    that were not on that node are left as they are.
+    """
+    with connect_views(store.folder, _VIEWS) as views:
+        nodes = {row["node"]: row for row in select(views, _LOGGED_NODES)}
+        runs = select(views, _RUNS) if nodes else []
+        runs_on = _runs_by_node(runs, nodes)
+        refusals = dict(chain.from_iterable(_refusals(nodes[node], runs_on[node]) for node in runs_on))
+        candidates = {
+            number
+            for node in runs_on
+            for number, run in runs_on[node].items()
+            if only_node in (None, node) and run["record"] and _is_during_log(run, nodes[node])
+        }
+        held = candidates - refusals.keys()
+        sums = {number: decode_logged_gpus(runs[number]["stored_gpus"]) for number in held}
+        for node, its_runs in runs_on.items():
+            for number, gpu in _measure(views, node, {one: its_runs[one] for one in held & its_runs.keys()}):
+                sums[number].append(gpu)
+    changes = {
+        number: gpus
+        for number in sorted(candidates)
+        if (gpus := _most_complete(sums.get(number, []))) != decode_logged_gpus(runs[number]["stored_gpus"])
+    }
+    if records := [_record(runs[number], gpus) for number, gpus in changes.items()]:
+        with store.errors():
+            store.open_table(JOB_RECORDS).add(pa.Table.from_pylist(records, JOB_RECORDS.schema))
+    job_ids = defaultdict(list)
+    for number in sorted(candidates):
+        if changes.get(number):
+            job_ids["Runs that now have GPU figures from a GPU log"].append(runs[number]["job_id"])
+        elif number in refusals:
+            label = f"Runs not joined to a GPU log, because {refusals[number]}"
+            job_ids[label].append(runs[number]["job_id"])
+    return [f"{label}: {len(ids):,}, the first being job {ids[0]}." for label, ids in job_ids.items()]
+
+
+def _is_during_log(run: Row, node: Row) -> bool:
+    return bool(run["started_at"] <= node["until"] and run["until"] > node["since"])
+
+
+def _runs_by_node(runs: Sequence[Row], nodes: Mapping[str, Row]) -> dict[str, dict[int, Row]]:
+    """The runs on each of these nodes, by their index in `runs`, in order of their starts."""
+    runs_on: dict[str, dict[int, Row]] = defaultdict(dict)
+    for number, run in enumerate(runs):
+        with suppress(ValueError):  # A node list that cannot be read names no node.
+            for node in nodes.keys() & names_in(run["node_list"]):
+                runs_on[node][number] = run
+    return runs_on
+
+
+def _refusals(node: Row, runs: Mapping[int, Row]) -> Iterator[tuple[int, str]]:
+    """The runs that may not have held the whole node, each with the reason."""
+    shared = _overlapping(runs)
+    # A log taken with `-i`, or inside a job, shows only some of the node's GPUs.
+    has_every_gpu = node["logged_gpus"] >= max(node["indexed_gpus"] or 0, _most_gpus_reserved(runs))
+    for number, run in runs.items():
+        if number in shared:
+            yield number, "another job was on the node"
+        elif run["gpus"] is None:
+            yield number, "sacct does not give their number of GPUs (AllocTRES)"
+        elif not has_every_gpu or run["gpus"] != node["logged_gpus"] * _node_count(run):
+            yield number, "they or the log may not have had every GPU of the node"
+        elif run["suspended_s"]:
+            yield number, "they were suspended for a time"
+
+
+def _node_count(run: Row) -> int:
+    return int(run["nodes"] or len(names_in(run["node_list"])))
+
+
+def _overlapping(runs: Mapping[int, Row]) -> set[int]:
+    """The runs that overlap another in time. `runs` must be in order of their starts."""
+    overlapping: set[int] = set()
+    running: list[int] = []
+    for number, run in runs.items():
+        if run["until"] > run["started_at"]:
+            running = [*(one for one in running if runs[one]["until"] > run["started_at"]), number]
+            overlapping.update(running if len(running) > 1 else ())
+    return overlapping
+
+
+def _most_gpus_reserved(runs: Mapping[int, Row]) -> int:
+    """The most GPUs that these runs held on their node at one time, if each spread its GPUs evenly."""
+    changes: list[tuple[datetime, int]] = []
+    for run in runs.values():
+        gpus = math.ceil((run["gpus"] or 0) / _node_count(run))
+        changes += [(run["started_at"], gpus), (run["until"], -gpus)]
+    return max(accumulate(change for _, change in sorted(changes)))
+
+
+def _measure(
+    views: DuckDBPyConnection, node: str, runs: Mapping[int, Row]
+) -> Iterator[tuple[int, LoggedGpu]]:
+    if not runs:
+        return
+    spans = [
+        {"number": number, "started_at": run["started_at"], "until": run["until"]}
+        for number, run in runs.items()
+    ]
+    views.register("held_runs", pa.Table.from_pylist(spans))
+    for query in _USE_QUERIES:
+        for row in select(views, query, node=node):
+            yield row["number"], msgspec.convert(row, LoggedGpu)
+
+
+def _most_complete(sums: Sequence[LoggedGpu]) -> list[LoggedGpu]:
+    """For each GPU, the first of its sums that covers most of the run."""
+    best: dict[tuple[str, str], LoggedGpu] = {}
+    for gpu in sums:
+        other = best.setdefault((gpu.node, gpu.device), gpu)
+        if gpu.logged_s > other.logged_s + _ROUNDING_S:
+            best[gpu.node, gpu.device] = gpu
+    return [best[key] for key in natsorted(best)]
+
+
+def _record(run: Row, gpus: Sequence[LoggedGpu]) -> Row:
+    """A record that adds only `logged_gpus`. It is dated just after the run's last, so that it prevails."""
+    return {
+        **run["record"],
+        "ts": run["record"]["ts"] + timedelta(microseconds=1),
+        "job_id": run["job_id"],
+        "started_at": run["started_at"],
+        "origin": "imported",
+        "logged_gpus": msgspec.json.encode(gpus).decode(),
+    }
