@@ -9,10 +9,11 @@ import msgspec
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.config.loading import load_settings
 from rackpulse.model import ALERTS_TOPIC, FilesystemReading, JobUsageReading, SourceReading, decode_alert
-from rackpulse.processors.ingest.batch_processing import process_jointly
+from rackpulse.processors.ingest.batch_processing import process_batch
 from rackpulse.processors.ingest.checkpoints import Checkpoints, PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
-from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.processors.rules.node.engine import BUILT_IN_RULES, NodeRules
+from rackpulse.sinks.storage.folder import FolderStorage
 from tests.support.samples import PARTITION, START, records, sample
 
 
@@ -52,24 +53,24 @@ class Processor:
     def __init__(self):
         self.state, self.stored = PartitionState(), []
 
-    def take(self, samples, settings=None):
+    def take(self, samples, settings=None, groups=BUILT_IN_RULES):
         """The alerts that it publishes."""
         processor = PartitionProcessor(PARTITION, self.state, 0)
         batch = {processor: records(samples, self.state.offset)}
-        messages = process_jointly(NodeRules(settings or AlertSettings()), batch, {})
+        messages = process_batch(NodeRules(settings or AlertSettings(), groups), batch, {})
         if stored := processor.take_slices().get("alerts"):
             self.stored += stored.rows.to_pylist()
         with TemporaryDirectory() as folder:
-            Checkpoints(Path(folder)).save(PARTITION, self.state)
-            saved, self.state = self.state, Checkpoints(Path(folder)).load(PARTITION)
+            Checkpoints(FolderStorage(Path(folder))).save(PARTITION, self.state)
+            saved, self.state = self.state, Checkpoints(FolderStorage(Path(folder))).load(PARTITION)
         assert msgspec.to_builtins(self.state.rules) == msgspec.to_builtins(saved.rules)
         return [decode_alert(message.payload) for message in messages if message.topic == ALERTS_TOPIC]
 
 
-def alerts(samples, toml="", cuts=()):
+def alerts(samples, toml="", cuts=(), groups=BUILT_IN_RULES):
     processor, settings = Processor(), settings_from(toml)
     batches = [samples[start:end] for start, end in pairwise([0, *cuts, len(samples)])]
-    return [alert for batch in batches for alert in processor.take(batch, settings)]
+    return [alert for batch in batches for alert in processor.take(batch, settings, groups)]
 
 
 def second_of(ts):

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_high
 from typing import Any
 
 from rackpulse.config.alerts import AlertThresholds
@@ -51,6 +52,11 @@ class JobContext:
         for port in self.step.ports:
             by_node[port.node] += port.mbps or 0
         return by_node
+
+    @cached_property
+    def median_clock_mhz(self) -> float | None:
+        clocks_mhz = [card.clock_mhz for card in self.used_cards if card.clock_mhz]
+        return median_high(clocks_mhz) if clocks_mhz else None
 
     @cached_property
     def is_exchanging(self) -> bool:

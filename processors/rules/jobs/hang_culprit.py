@@ -7,7 +7,7 @@ from rackpulse.presentation.formatting import port_name
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.steps import GpuStep
 
-_ODD_POWER_FACTOR = 1.5
+_ODD_POWER_FACTOR = 1.4
 
 
 class Culprit(NamedTuple):

@@ -38,10 +38,11 @@ def find_laggards(context: JobContext, slowed_pct: float | None) -> list[Laggard
     if certain := [*_slow_clocks(context), *_slow_links(context, only_if_full=True)]:
         return certain
     ailing = _newly_ailing(context, is_slowed=slowed_pct is not None)
-    if slowed_pct is None:
+    least = context.limits.straggler_pct / 200  # Half the threshold: a waiting card keeps some load.
+    # If most clocks have fallen, as under a new power cap, no single rank slows the job.
+    if slowed_pct is None or (context.usual("clock").change(context.median_clock_mhz) or 0) <= -least:
         return []
     has_one_suspect = len({one.node for one in ailing}) == 1
-    least = context.limits.straggler_pct / 200  # Half the threshold: a waiting card keeps some load.
     lead, odd = max(_odd_loads(context, least), key=itemgetter(0), default=(0, None))
     if odd and (
         lead >= least or not has_one_suspect

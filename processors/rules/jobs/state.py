@@ -61,7 +61,7 @@ class JobState(msgspec.Struct):
     is_paused: bool = False
     pace: Pace = msgspec.field(default_factory=Pace)
     usual: dict[str, MovingMean] = {}
-    """Each card's loads while all ranks work in step, and each node's CPU load and fabric traffic."""
+    """During work: each card's loads, their median clock, and each node's CPU load and fabric traffic."""
     working_states: dict[str, WorkingState] = {}
     """By card."""
     suspicions: dict[str, Suspicion] = {}

@@ -81,6 +81,8 @@ def _traffic_mbps(context: JobContext) -> float | None:
 
 
 def _learn_loads(context: JobContext) -> None:
+    if context.median_clock_mhz:
+        context.usual("clock").learn(context.median_clock_mhz)
     for card, column in product(context.used_cards, LOADS):
         if (value := getattr(card, column)) is not None:
             context.usual(f"{card.key} {column}").learn(value)

@@ -7,7 +7,7 @@ from rackpulse.processors.rules.episodes import Episode, Episodes
 
 
 def align_advice(episodes: Episodes) -> None:
-    """A memory error may raise four alerts, and the strongest remedy among them mends all four."""
+    """A memory error may raise four alerts, and the strongest remedy among them fixes all four."""
     by_card: dict[str, list[Episode]] = defaultdict(list)
     for rule, of_rule in episodes.open.items():
         for episode in of_rule.values():
@@ -18,7 +18,7 @@ def align_advice(episodes: Episodes) -> None:
     for of_card in by_card.values():
         remedy = strongest(episode.finding.action for episode in of_card)
         for episode in of_card:
-            if len(_cards_of(episode)) == 1:  # What one card needs is no advice for several.
+            if len(_cards_of(episode)) == 1:  # An alert about several cards keeps its own advice.
                 episode.advice = remedy
 
 

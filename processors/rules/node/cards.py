@@ -6,21 +6,24 @@ from typing import Any
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rows import Row
 from rackpulse.processors.rules.episodes import Finding
-from rackpulse.processors.rules.node.state import Look, Rule
+from rackpulse.processors.rules.node.context import NodeContext
+from rackpulse.processors.rules.node.rule import Judge
 
 
-def card_finding(look: Look, row: Row, severity: Severity, what: str, action: str, **more: Any) -> Finding:
+def card_finding(
+    context: NodeContext, row: Row, severity: Severity, what: str, action: str, **more: Any
+) -> Finding:
     more["evidence"] = {"uuid": row["uuid"]} | more.get("evidence", {})
     name = f"GPU {row['device'] or row['uuid']}"
-    return look.finding(
+    return context.finding(
         severity, f"{name}: {what}", action, device=row["device"], job_id=row["job_id"], **more
     )
 
 
-def each_card(needs: Sequence[str], judge: Callable[[Look, Row], Finding | None]) -> Rule:
-    """A card is judged if it is on the bus and shows any of the columns that the rule `needs`."""
-    return lambda look, rows: {
-        row["uuid"]: judge(look, row)
+def each_card(needs: Sequence[str], judge: Callable[[NodeContext, Row], Finding | None]) -> Judge:
+    """Apply `judge` to each card that is on the bus and has a value in any of the columns in `needs`."""
+    return lambda context, rows: {
+        row["uuid"]: judge(context, row)
         for row in rows
         if row["state"] != "lost" and any(row[name] is not None for name in needs)
     }

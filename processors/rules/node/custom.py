@@ -1,4 +1,4 @@
-"""Users' own rules: an SQL condition on the rows of one view, and how long it has to hold."""
+"""Custom rules from the settings: an SQL condition on the rows of one view, and how long it has to hold."""
 
 import math
 import re
@@ -13,8 +13,9 @@ from rackpulse.config.alerts import CustomRule
 from rackpulse.model.catalogue import FAMILIES, GPU, Family
 from rackpulse.model.rows import Row
 from rackpulse.processors.rules.episodes import Finding, Verdicts
+from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.rules.node.evaluator import QueryError, cause_of, shared_evaluator
-from rackpulse.processors.rules.node.state import Check, Look
+from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup
 from rackpulse.sinks.engine import identifier, shared_engine
 from rackpulse.sinks.tables.schemas import raw_schema
 from rackpulse.sinks.tables.sparse import widened
@@ -25,8 +26,8 @@ from rackpulse.system.errors import RackpulseError
 _NOT_OF_ONE_ROW = re.compile(r'"class":"(SUBQUERY|WINDOW|STAR|PARAMETER)"')
 
 
-def own_check(name: str, rule: CustomRule) -> Check:
-    """Raises `RackpulseError`, with the rule's name, unless its condition is true or false of one row."""
+def custom_rule_group(name: str, rule: CustomRule) -> RuleGroup:
+    """Raises `RackpulseError`, naming the rule, unless the condition is a boolean expression over one row."""
     family = next(family for family in FAMILIES if family.name == rule.view)
     values = {column.name: column.of_row for column in view_columns(family) if column.of_row}
     words = re.findall(r"\w+", rule.condition.lower())
@@ -46,7 +47,7 @@ def own_check(name: str, rule: CustomRule) -> Check:
 
     try:
         condition = _one_expression(rule.condition)
-        # With every column, so that a misspelt one gets a suggestion.
+        # Offer every column, so that DuckDB can suggest one for a misspelt name.
         kind = evaluate(schema.empty_table(), list(values), condition)["holds"].type
         if kind != pa.bool_():
             raise ValueError("it is neither true nor false; compare it with something")
@@ -57,26 +58,24 @@ def own_check(name: str, rule: CustomRule) -> Check:
     except (duckdb.Error, QueryError, ValueError) as error:
         raise RackpulseError(f"the condition of the rule {name!r} is refused: {cause_of(error)}") from None
 
-    def judge(look: Look, rows: Sequence[Row]) -> Verdicts:
+    def judge(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         return {
             msgspec.json.encode([row[key] for key in family.device_keys]).decode(): (
-                _finding(look, family, rule, row, named) if row["holds"] else None
+                _finding(context, family, rule, row, named) if row["holds"] else None
             )
             for row in rows
             if row["holds"] is not None
         }
 
-    return Check(
+    return RuleGroup(
         family,
-        {name: judge},
-        [*columns, "holds"],
-        suspect=lambda rows: [rows["holds"]],
+        [NodeRule(name, judge, [*columns, "holds"], when=lambda rows, _: [rows["holds"]])],
         derive=lambda rows: evaluate(rows, columns, condition),
     )
 
 
 def _one_expression(text: str) -> str:
-    """As the parser prints it, so that no comment or second statement gets into our query."""
+    """The expression as DuckDB's parser prints it, so that no comment or second statement survives."""
     printed = str(duckdb.SQLExpression(text))
     with shared_engine().cursor() as cursor:
         [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT {printed}"]).fetchall()
@@ -85,13 +84,15 @@ def _one_expression(text: str) -> str:
     return f"({printed})"
 
 
-def _finding(look: Look, family: Family, rule: CustomRule, row: Row, named: Sequence[str]) -> Finding:
+def _finding(
+    context: NodeContext, family: Family, rule: CustomRule, row: Row, named: Sequence[str]
+) -> Finding:
     keys = {key: row[key] for key in family.device_keys}
     device = row.get("device") or next((str(value) for value in keys.values() if value is not None), None)
     readings = {name: _plain(row[name]) for name in named}
     shown = ", ".join(f"{name} = {value}" for name, value in readings.items())
     place = f"{'GPU ' if family is GPU else ''}{device}: " if device else ""
-    return look.finding(
+    return context.finding(
         rule.severity,
         f"{place}{rule.summary or ' '.join(rule.condition.split())}" + (f" ({shown})" if shown else ""),
         rule.action or "See the rule in the settings.",
@@ -99,7 +100,7 @@ def _finding(look: Look, family: Family, rule: CustomRule, row: Row, named: Sequ
         job_id=row.get("job_id"),
         evidence=keys | {"view": rule.view, "condition": rule.condition, "readings": readings},
         hold_s=rule.duration_s,
-        forget_s=max(look.limits.quiet_after_s, 3 * row["tick_s"]),
+        forget_s=max(context.limits.quiet_after_s, 3 * row["tick_s"]),
     )
 
 

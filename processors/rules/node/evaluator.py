@@ -19,7 +19,7 @@ from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.system.errors import RackpulseError, describe
 
 _BUDGET_S, _BUDGET_ROWS = 1, 20_000
-"""CPU time, so that a busy machine is not held against a rule. A longer batch gets more in proportion."""
+"""The CPU time that a query gets for this many rows. Unlike wall time, it ignores a busy machine."""
 _WALL_TIME_FACTOR = 30
 _MEMORY_LIMIT = "1GB"
 
@@ -29,7 +29,7 @@ class QueryError(RackpulseError):
 
 
 class Evaluator:
-    """Any thread may use it. The child starts on demand, and ends when its input is closed."""
+    """A thread-safe handle on the child, which starts on demand and ends when its input is closed."""
 
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import pyarrow.compute as pc
+
 from rackpulse.model import pcie
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK, FABRIC_STARTING
@@ -13,8 +15,9 @@ from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.cards import card_finding, each_card
-from rackpulse.processors.rules.node.growth import Limit, judge_growth
-from rackpulse.processors.rules.node.state import Look, Rule
+from rackpulse.processors.rules.node.context import NodeContext
+from rackpulse.processors.rules.node.growth import Limit, growth_columns, judge_growth
+from rackpulse.processors.rules.node.rule import NodeRule, has_grown
 
 _PCIE_GT_PER_S = {1: 2.5, 2: 5}
 _NVLINK_FATAL = ("nvlink_recoveries", "nvlink_failed_recoveries", "nvlink_integrity_errors")
@@ -25,108 +28,131 @@ _NVLINK_NOISE = (
 NVLINK_ERRORS = ("nvlink_crc_errors", *_NVLINK_FATAL, *_NVLINK_NOISE)
 
 
-def _pcie_narrow(look: Look, rows: Sequence[Row]) -> Verdicts:
+def _pcie_narrow(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     verdicts: dict[str, Finding | None] = {}
     for row in rows:
         if row["pcie_width"] is None:
             continue
-        most = look.state.cards[row["uuid"]].pcie_lanes.meet(row["pcie_width"], look)
-        episode = look.state.episodes.get("pcie_narrow", row["uuid"])
+        most = context.best(context.state.cards[row["uuid"]].pcie_lanes, row["pcie_width"])
+        episode = context.state.episodes.get("pcie_narrow", row["uuid"])
         if not pcie.is_narrow(row):
             verdicts[row["uuid"]] = None
-        elif pcie.is_working(row) or (episode and episode.is_firing):  # An idle card may save lanes.
-            verdicts[row["uuid"]] = _narrow_link(look, row, rows, most)
+        elif pcie.is_working(row) or (episode and episode.is_firing):  # An idle card may switch lanes off.
+            verdicts[row["uuid"]] = _narrow_link(context, row, rows, most)
     return verdicts
 
 
-def _narrow_link(look: Look, row: Row, rows: Sequence[Row], most_lanes: int) -> Finding | None:
-    """NVML's top width may be the card's alone, so something else must show that the slot has more."""
+def _narrow_link(context: NodeContext, row: Row, rows: Sequence[Row], most_lanes: int) -> Finding | None:
+    """NVML's top width may ignore a narrower slot, so a warning needs another sign that more lanes exist."""
     lanes, top = row["pcie_width"], row["pcie_width_top"]
-    expected = [entry.pcie_width for entry in look.expected() if entry.pcie_width]
+    expected = [entry.pcie_width for entry in context.expected() if entry.pcie_width]
     if expected and lanes >= expected[-1]:
         return None
-    episode = look.state.episodes.get("pcie_narrow", row["uuid"])
+    episode = context.state.episodes.get("pcie_narrow", row["uuid"])
     was_fault = bool(episode and episode.is_firing and episode.finding.severity == "warning")
     is_fault = was_fault or bool(expected) or lanes < most_lanes or pcie.is_only_narrow_one(row, rows)
     return card_finding(
-        look,
+        context,
         row,
         "warning" if is_fault else "info",
         f"its PCIe link has {lanes} of {top} lanes" + ("" if is_fault else ", and was never seen with more"),
         RESEAT if is_fault else "Nothing, if its slot has no more lanes. Otherwise reseat the card.",
         evidence={"pcie_width": lanes, "pcie_width_top": top},
-        hold_s=look.limits.narrow_link_s,
+        hold_s=context.limits.narrow_link_s,
     )
 
 
-def _nvlink_fabric(look: Look, rows: Sequence[Row]) -> Verdicts:
-    """The fabric manager and the switches serve the whole node, so all its cards make one alert."""
+def _nvlink_fabric(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
+    """The fabric manager and the switches serve the whole node, so all its cards share one alert."""
     known = [row for row in rows if row["nvlink_fabric"] is not None]
     if not (faulty := [row for row in known if row["nvlink_fabric"] != FABRIC_OK]):
         return {"": None} if known else {}
     faults = sorted({row["nvlink_fabric"] for row in faulty})
     devices = [row["device"] or row["uuid"] for row in faulty]
-    finding = look.finding(
+    finding = context.finding(
         "warning" if faults == [FABRIC_DEGRADED] else "critical",
         f"has a fault in its NVLink fabric, at GPU {listed(devices)}: {'; '.join(faults)}",
         "Drain the node. See that the fabric manager runs and has the driver's version, and read its log.",
         device=faulty[0]["device"] if len(faulty) == 1 else None,
         evidence={"gpus": devices, "faults": faults},
         gist=" ".join([*devices, *faults]),
-        # Cards wait like this for a fabric manager that is starting, and for one that is dead.
-        hold_s=look.limits.boot_s if set(faults) <= set(FABRIC_STARTING) else look.limits.narrow_link_s,
+        # A fabric manager that is still starting looks the same as a dead one, so allow time for a boot.
+        hold_s=context.limits.boot_s if set(faults) <= set(FABRIC_STARTING) else context.limits.narrow_link_s,
     )
     return {"": finding}
 
 
-def _nvlink_down(look: Look, row: Row) -> Finding | None:
-    best = look.state.cards[row["uuid"]].nvlinks
+def _nvlink_down(context: NodeContext, row: Row) -> Finding | None:
+    best = context.state.cards[row["uuid"]].nvlinks
     if row["mig_instances"] is not None:  # MIG turns the links off.
         best.value = 0
-    if (up := row["nvlinks_up"]) >= (usual := best.meet(row["nvlinks_up"], look)):
+    if (up := row["nvlinks_up"]) >= (usual := context.best(best, row["nvlinks_up"])):
         return None
     return card_finding(
-        look,
+        context,
         row,
         "critical",
         f"{up} of its {usual} NVLinks are up",
         RESET_ALL,
         evidence={"nvlinks_up": up, "nvlinks_before": usual},
-        hold_s=look.limits.narrow_link_s if up else look.limits.boot_s,  # All train anew after a reset.
+        hold_s=context.limits.narrow_link_s
+        if up
+        else context.limits.boot_s,  # All links retrain after a reset.
     )
 
 
-def _pcie_limits(look: Look, row: Row) -> dict[str, Limit]:
+def _pcie_limits(context: NodeContext, row: Row) -> dict[str, Limit]:
     generation, lanes = row["pcie_gen_top"] or 5, row["pcie_width_top"] or 16
     gt_per_s = _PCIE_GT_PER_S.get(generation, 2**generation)
-    return {"pcie_replays": Limit("warning", math.ceil(look.limits.pcie_replays_per_gt * gt_per_s * lanes))}
+    return {
+        "pcie_replays": Limit("warning", math.ceil(context.limits.pcie_replays_per_gt * gt_per_s * lanes))
+    }
 
 
-def _nvlink_limits(look: Look, row: Row) -> dict[str, Limit]:
-    crc = Limit("critical", look.limits.nvlink_crc_errors_per_s * 60, below="warning")
+def _nvlink_limits(context: NodeContext, row: Row) -> dict[str, Limit]:
+    crc = Limit("critical", context.limits.nvlink_crc_errors_per_s * 60, below="warning")
     fatal, noise = Limit("critical"), Limit("warning")
     return (
         {"nvlink_crc_errors": crc} | dict.fromkeys(_NVLINK_FATAL, fatal) | dict.fromkeys(_NVLINK_NOISE, noise)
     )
 
 
-def _growing(rule: str, limits_of: Callable[[Look, Row], dict[str, Limit]], action: str) -> Rule:
-    def describe(look: Look, row: Row, severity: Severity, words: str, evidence: dict[str, Any]) -> Finding:
-        return card_finding(look, row, severity, words, action, evidence=evidence)
+def _growth_rule(
+    name: str,
+    counters: Sequence[str],
+    limits_of: Callable[[NodeContext, Row], dict[str, Limit]],
+    action: str,
+    *more_columns: str,
+) -> NodeRule:
+    def describe(
+        context: NodeContext, row: Row, severity: Severity, words: str, evidence: dict[str, Any]
+    ) -> Finding:
+        return card_finding(context, row, severity, words, action, evidence=evidence)
 
-    return lambda look, rows: {
-        subject: verdict
-        for row in rows
-        for subject, verdict in judge_growth(
-            look, rule, row["uuid"], row, limits_of(look, row), partial(describe, look, row)
-        ).items()
-    }
+    def judge(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
+        verdicts: dict[str, Finding | None] = {}
+        for row in rows:
+            limits = limits_of(context, row)
+            verdicts |= judge_growth(context, name, row["uuid"], row, limits, partial(describe, context, row))
+        return verdicts
+
+    return NodeRule(
+        name, judge, [*growth_columns(counters), "interval_us", *more_columns], has_grown(*counters)
+    )
 
 
-LINK_RULES: dict[str, Rule] = {
-    "pcie_narrow": _pcie_narrow,
-    "pcie_replays": _growing("pcie_replays", _pcie_limits, RESEAT),
-    "nvlink_errors": _growing("nvlink_errors", _nvlink_limits, RESET_LATER),
-    "nvlink_down": each_card(["nvlinks_up"], _nvlink_down),
-    "nvlink_fabric": _nvlink_fabric,
-}
+LINK_RULES = [
+    NodeRule(
+        "pcie_narrow",
+        _pcie_narrow,
+        ["pcie_width_top", "pcie_gen_top", "util_pct", "processes", "mig_instances"],
+        when=lambda rows, _: [pc.less(rows["pcie_width"], rows["pcie_width_top"])],
+        on_change=["pcie_width"],
+    ),
+    _growth_rule("pcie_replays", ["pcie_replays"], _pcie_limits, RESEAT, "pcie_gen_top", "pcie_width_top"),
+    _growth_rule("nvlink_errors", NVLINK_ERRORS, _nvlink_limits, RESET_LATER),
+    NodeRule(
+        "nvlink_down", each_card(["nvlinks_up"], _nvlink_down), ["mig_instances"], on_change=["nvlinks_up"]
+    ),
+    NodeRule("nvlink_fabric", _nvlink_fabric, on_change=["nvlink_fabric"]),
+]

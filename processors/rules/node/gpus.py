@@ -1,13 +1,11 @@
-"""The rules for GPUs, but for their Xids."""
+"""The rules for a GPU's memory, heat, power and presence. Its links and Xids have modules of their own."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from rackpulse.model.catalogue import GPU
+from rackpulse.model.gpu_activity import is_idle
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, TOO_HOT
 from rackpulse.model.remedies import REBOOT, REPLACE, RESET, RESET_LATER, recovery
@@ -16,50 +14,51 @@ from rackpulse.model.xids import REMAP_PENDING
 from rackpulse.presentation.formatting import counted, listed
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.cards import card_finding, each_card
-from rackpulse.processors.rules.node.gpu_links import LINK_RULES, NVLINK_ERRORS
-from rackpulse.processors.rules.node.growth import grown, growth_columns, positive
-from rackpulse.processors.rules.node.state import Card, Check, Look
+from rackpulse.processors.rules.node.context import NodeContext
+from rackpulse.processors.rules.node.gpu_links import LINK_RULES
+from rackpulse.processors.rules.node.growth import growth_columns
+from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup, has_bits, has_grown, is_positive
+from rackpulse.processors.rules.node.state import GpuHistory
 
 _REMAP_FAILED = "a memory row could not be remapped"
 _SHORTEST_RESET_US = 5 * MICRO
 _FLICKER_S = 20
-"""A card at its limit slows down, cools and speeds up again within seconds."""
+"""A hot card slows down, cools and speeds up again within seconds. Shorter breaks count as one episode."""
 _HALVED_BY_HEAT = HARDWARE_SLOWDOWN | 0x40
-_COUNTERS = ("ecc_uncorrected", "pcie_replays", *NVLINK_ERRORS)
 _REMAPS = ("remap_failed", "remap_pending", "retirement_pending")
 
 
-def _ecc(look: Look, row: Row) -> Finding | None:
-    """It lasts until a reset clears the card's count."""
+def _ecc(context: NodeContext, row: Row) -> Finding | None:
+    """The alert lasts until a reset clears the card's count of errors."""
     total, growth = row["ecc_uncorrected_total"], row["ecc_uncorrected_growth"] or 0
-    new = min(look.earlier("gpu_ecc", row["uuid"]).get("increase", 0) + growth, total)
+    new = min(context.earlier("gpu_ecc", row["uuid"]).get("increase", 0) + growth, total)
     if not new:
         return None
     what = counted(new, "new uncorrected memory error")
-    return card_finding(look, row, "critical", what, RESET, evidence={"increase": new, "total": total})
+    return card_finding(context, row, "critical", what, RESET, evidence={"increase": new, "total": total})
 
 
-def _remaps(look: Look, rows: Sequence[Row]) -> Verdicts:
-    from_xids = each_card(["mig_instances"], _remap_by_xid)(look, rows)
-    return {**from_xids, **each_card(_REMAPS, _remap)(look, rows)}
+def _remaps(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
+    from_xids = each_card(["mig_instances"], _remap_by_xid)(context, rows)
+    return {**from_xids, **each_card(_REMAPS, _remap)(context, rows)}
 
 
-def _remap(look: Look, row: Row) -> Finding | None:
-    look.state.cards[row["uuid"]].remap_xid = None
+def _remap(context: NodeContext, row: Row) -> Finding | None:
+    context.state.cards[row["uuid"]].remap_xid = None
     evidence = {name: row[name] for name in (*_REMAPS, "rows_remapped_uncorrected_total")}
     if row["remap_failed"]:
-        return card_finding(look, row, "critical", _REMAP_FAILED, REPLACE, evidence=evidence)
+        return card_finding(context, row, "critical", _REMAP_FAILED, REPLACE, evidence=evidence)
     if row["remap_pending"] or row["retirement_pending"]:
         what = f"a {'row remap' if row['remap_pending'] else 'page retirement'} waits for a reset"
-        return card_finding(look, row, "warning", what, RESET_LATER, evidence=evidence)
+        return card_finding(context, row, "warning", what, RESET_LATER, evidence=evidence)
     return None
 
 
-def _remap_by_xid(look: Look, row: Row) -> Finding | None:
-    """Under MIG, NVML tells nothing of remapped rows."""
-    card, interval_us = look.state.cards[row["uuid"]], row["interval_us"]
-    # No card can be reset while the agent reads it, so only a break in its readings may hide a reset.
-    had_break = interval_us is None or interval_us > 2000 * look.state.tick_ms + _SHORTEST_RESET_US
+def _remap_by_xid(context: NodeContext, row: Row) -> Finding | None:
+    """Under MIG, NVML does not report remapped rows, so the Xids about them stand in."""
+    card, interval_us = context.state.cards[row["uuid"]], row["interval_us"]
+    # A card cannot be reset while the agent reads it, so a reset shows as a break in its readings.
+    had_break = interval_us is None or interval_us > 2000 * context.state.tick_ms + _SHORTEST_RESET_US
     if card.remap_xid == REMAP_PENDING and had_break:
         card.remap_xid = None
     if card.remap_xid is None:
@@ -67,32 +66,34 @@ def _remap_by_xid(look: Look, row: Row) -> Finding | None:
     source, evidence = f", by Xid {card.remap_xid}; MIG hides the card's own record", {"code": card.remap_xid}
     if card.remap_xid == REMAP_PENDING:
         what = f"a row remap waits for a reset{source}"
-        return card_finding(look, row, "warning", what, RESET_LATER, evidence=evidence)
-    return card_finding(look, row, "critical", _REMAP_FAILED + source, REPLACE, evidence=evidence)
+        return card_finding(context, row, "warning", what, RESET_LATER, evidence=evidence)
+    return card_finding(context, row, "critical", _REMAP_FAILED + source, REPLACE, evidence=evidence)
 
 
-def _needs_reset(look: Look, row: Row) -> Finding | None:
+def _needs_reset(context: NodeContext, row: Row) -> Finding | None:
     demand = recovery(row["recovery_action"])
     if row["state"] == "reset required" and not (demand and demand.severity == "critical"):
         demand = recovery("reset")
     if not demand:
         return None
     what, evidence = f"the driver asks for: {demand.asked}", {"recovery_action": demand.asked}
-    return card_finding(look, row, demand.severity, what, demand.remedy, evidence=evidence, gist=demand.asked)
+    return card_finding(
+        context, row, demand.severity, what, demand.remedy, evidence=evidence, gist=demand.asked
+    )
 
 
-def _thermal(look: Look, row: Row) -> Finding | None:
-    if not row["held_back_bits"] & TOO_HOT or row["util_pct"] == 0:
+def _thermal(context: NodeContext, row: Row) -> Finding | None:
+    if not row["held_back_bits"] & TOO_HOT or is_idle(row["util_pct"]):
         return None
     heat = "" if row["temp_c"] is None else f" at {row['temp_c']} °C"
     return card_finding(
-        look,
+        context,
         row,
         "critical" if row["held_back_bits"] & _HALVED_BY_HEAT else "warning",
         f"heat slows it down{heat}{_clock(row)}",
         "Check the card's fans, heat sink and air or water flow.",
         evidence={name: row[name] for name in ("temp_c", "mem_temp_c", "sm_clock_mhz", "held_back_bits")},
-        hold_s=look.limits.thermal_s,
+        hold_s=context.limits.thermal_s,
         flicker_s=_FLICKER_S,
     )
 
@@ -102,8 +103,8 @@ def _clock(row: Row) -> str:
     return "" if row["sm_clock_mhz"] is None else f", to {row['sm_clock_mhz']}{top} MHz"
 
 
-def _power_brake(look: Look, rows: Sequence[Row]) -> Verdicts:
-    """The brake is the node's signal, so all its cards make one alert."""
+def _power_brake(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
+    """The node's power supplies pull the brake, so all its cards share one alert."""
     known = [row for row in rows if row["held_back_bits"] is not None]
     braked = [
         row
@@ -122,29 +123,31 @@ def _power_brake(look: Look, rows: Sequence[Row]) -> Verdicts:
             "sm_clocks_mhz": [row["sm_clock_mhz"] for row in braked],
             "temps_c": [row["temp_c"] for row in braked],
         },
-        "hold_s": look.limits.power_brake_s,
-        "flicker_s": look.limits.power_brake_s / 2,  # Or two instants of it would do.
+        "hold_s": context.limits.power_brake_s,
+        "flicker_s": context.limits.power_brake_s / 2,  # Two brief pulls must not add up to the hold.
     }
     if len(braked) == 1:
         return {
-            "": card_finding(look, slowest, "critical", f"{cause} slows it{_clock(slowest)}", action, **more)
+            "": card_finding(
+                context, slowest, "critical", f"{cause} slows it{_clock(slowest)}", action, **more
+            )
         }
     what = f"has a power fault: {cause} slows {len(braked)} of its {len(rows)} GPUs{_clock(slowest)}"
-    return {"": look.finding("critical", what, action, **more)}
+    return {"": context.finding("critical", what, action, **more)}
 
 
-def _lost(look: Look, rows: Sequence[Row]) -> Verdicts:
-    """Cards that are off the bus and cards that are not there are one alert, as one becomes the other."""
-    state, limits = look.state, look.limits
+def _lost(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
+    """Lost and missing cards share one alert, since a lost card is often missing after a reboot."""
+    state, limits = context.state, context.limits
     lost = [row for row in rows if row["state"] == "lost"]
     if not lost and state.sources.get("gpu") in ("stalled", "paused", "off", "denied"):
         return {}
     if not rows and (state.sources.get("gpu") == "failed" or state.origin == "imported"):
         return {}
-    expected = [entry.gpus for entry in look.expected() if entry.gpus is not None]
-    usual = expected[-1] if expected else state.card_count.meet(len(rows), look)
+    expected = [entry.gpus for entry in context.expected() if entry.gpus is not None]
+    usual = expected[-1] if expected else context.best(state.card_count, len(rows))
     present = {row["uuid"] for row in rows}
-    if len(rows) >= usual:  # Cards that were swapped for others are not missed.
+    if len(rows) >= usual:  # Forget the cards that have been replaced.
         state.cards = {uuid: card for uuid, card in state.cards.items() if uuid in present}
         if not lost:
             return {"": None}
@@ -160,52 +163,56 @@ def _lost(look: Look, rows: Sequence[Row]) -> Verdicts:
         what = f"{names}: off the bus"
     else:
         what = f"shows {len(rows)} of its {counted(usual, 'GPU')}" + (f"; missing: {names}" if names else "")
-        more["hold_s"] = limits.gpu_missing_s if rows else limits.boot_s  # The driver loads late.
-    return {"": look.finding("critical", what, REBOOT, **more)}
+        more["hold_s"] = (
+            limits.gpu_missing_s if rows else limits.boot_s
+        )  # After a boot, the driver may load late.
+    return {"": context.finding("critical", what, REBOOT, **more)}
 
 
-def _remember(look: Look, rows: Sequence[Row]) -> None:
+def _remember(context: NodeContext, rows: Sequence[Row]) -> None:
     for row in rows:
-        card = look.state.cards.setdefault(row["uuid"], Card())
+        card = context.state.cards.setdefault(row["uuid"], GpuHistory())
         card.device = row["device"]
         if row["state"] != "lost":
             card.job_id = row["job_id"]
 
 
-def _suspect(rows: pa.Table) -> Iterator[pa.ChunkedArray]:
-    yield from grown(rows, _COUNTERS)
-    yield from positive(rows, _REMAPS)
-    yield pc.greater(pc.bit_wise_and(rows["held_back_bits"], TOO_HOT | POWER_BRAKE | HARDWARE_SLOWDOWN), 0)
-    yield pc.less(rows["pcie_width"], rows["pcie_width_top"])
-
-
-_LAYOUT = (
-    "uuid",
-    "device",
-    "job_id",
-    "state",
-    "recovery_action",
-    "nvlinks_up",
-    "nvlink_fabric",
-    "pcie_width",
-)
-GPU_CHECK = Check(
+_CLOCK = ("held_back_bits", "temp_c", "sm_clock_mhz", "sm_clock_top_mhz")
+GPU_RULES = RuleGroup(
     GPU,
-    {
-        "gpu_lost": _lost,
-        "gpu_ecc": each_card(["ecc_uncorrected_total"], _ecc),
-        "gpu_remap": _remaps,
-        "gpu_needs_reset": each_card(["state", "recovery_action"], _needs_reset),
-        "gpu_thermal": each_card(["held_back_bits"], _thermal),
-        "gpu_power_brake": _power_brake,
-        **LINK_RULES,
-    },
-    columns=[
-        *(*_LAYOUT, *_REMAPS, *growth_columns(_COUNTERS), "rows_remapped_uncorrected_total", "interval_us"),
-        *("held_back_bits", "util_pct", "temp_c", "mem_temp_c", "sm_clock_mhz", "sm_clock_top_mhz"),
-        *("pcie_width_top", "pcie_gen_top", "mig_instances", "processes"),
+    [
+        NodeRule("gpu_lost", _lost, on_change=["uuid", "state"]),
+        NodeRule(
+            "gpu_ecc",
+            each_card(["ecc_uncorrected_total"], _ecc),
+            growth_columns(["ecc_uncorrected"]),
+            when=has_grown("ecc_uncorrected"),
+        ),
+        NodeRule(
+            "gpu_remap",
+            _remaps,
+            [*_REMAPS, "rows_remapped_uncorrected_total", "mig_instances", "interval_us"],
+            when=is_positive(*_REMAPS),
+        ),
+        NodeRule(
+            "gpu_needs_reset",
+            each_card(["state", "recovery_action"], _needs_reset),
+            on_change=["state", "recovery_action"],
+        ),
+        NodeRule(
+            "gpu_thermal",
+            each_card(["held_back_bits"], _thermal),
+            [*_CLOCK, "util_pct", "mem_temp_c"],
+            when=has_bits("held_back_bits", TOO_HOT),
+        ),
+        NodeRule(
+            "gpu_power_brake",
+            _power_brake,
+            _CLOCK,
+            when=has_bits("held_back_bits", POWER_BRAKE | HARDWARE_SLOWDOWN),
+        ),
+        *LINK_RULES,
     ],
-    suspect=_suspect,
-    layout=_LAYOUT,
+    identity=["uuid", "device", "job_id", "state"],
     remember=_remember,
 )

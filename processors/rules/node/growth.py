@@ -1,10 +1,7 @@
-"""Error counters that grow, judged by how much they grew within a window."""
+"""Judges error counters by how much they grew within a window of time."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings.base import Severity
@@ -12,11 +9,11 @@ from rackpulse.model.rows import Row
 from rackpulse.model.rules import gravest
 from rackpulse.presentation.formatting import duration_s
 from rackpulse.processors.rules.episodes import Finding
-from rackpulse.processors.rules.node.state import Look
+from rackpulse.processors.rules.node.context import NodeContext
 
 
 class Limit(NamedTuple):
-    """Growth of more than `most` within `window_s` has the severity `above`, and any other `below`."""
+    """Growth of more than `most` within `window_s` has the severity `above`. Less growth has `below`."""
 
     above: Severity
     most: float = 0
@@ -28,35 +25,27 @@ def growth_columns(counters: Iterable[str]) -> list[str]:
     return [f"{name}_{figure}" for name in counters for figure in ("growth", "total")]
 
 
-def positive(rows: pa.Table, columns: Iterable[str]) -> list[pa.ChunkedArray]:
-    return [pc.greater(rows[name], 0) for name in columns if rows[name].null_count < rows.num_rows]
-
-
-def grown(rows: pa.Table, counters: Iterable[str]) -> list[pa.ChunkedArray]:
-    return positive(rows, (f"{name}_growth" for name in counters))
-
-
 def judge_growth(
-    look: Look,
+    context: NodeContext,
     rule: str,
     subject: str,
     row: Row,
     limits: Mapping[str, Limit],
     describe: Callable[[Severity, str, dict[str, Any]], Finding],
 ) -> dict[str, Finding | None]:
-    """`describe` is given the severity, the growth in words and the evidence."""
-    increases = dict(look.earlier(rule, subject).get("increases", {}))
+    """`describe` makes the finding from its severity, the growth in words, and the evidence."""
+    increases = dict(context.earlier(rule, subject).get("increases", {}))
     severities: list[Severity] = []
     for name, limit in limits.items():
         if growth := row[f"{name}_growth"]:
-            recent = look.tally(f"{subject} {name}", growth, limit.window_s, row["interval_us"])
+            recent = context.tally(f"{subject} {name}", growth, limit.window_s, row["interval_us"])
             severity = limit.above if recent > limit.most else limit.below
             if severity or name in increases:
                 amount = increases[name] + growth if name in increases else max(growth, round(recent))
                 increases[name] = min(amount, INT64_MAX)
             severities += [severity] if severity else []
     if not severities:
-        # A counter that cannot be read has not been seen to rest.
+        # An unreadable counter may still be growing, so it does not count as healthy.
         return {subject: None} if all(row[f"{name}_total"] is not None for name in increases) else {}
     saturated = (row.get("saturated") or "").split(",")
     words = ", ".join(
@@ -73,5 +62,5 @@ def judge_growth(
         },
     }
     finding = describe(gravest(*severities), words, evidence)
-    finding.gist, finding.clear_s = ",".join(increases), look.limits.quiet_after_s
+    finding.gist, finding.clear_s = ",".join(increases), context.limits.quiet_after_s
     return {subject: finding}

@@ -12,60 +12,60 @@ from rackpulse.model.rules import SEVERITIES
 from rackpulse.model.xids import APPLICATION_STOPPED, REMAP_FAILED, REMAP_PENDING, XID_KINDS, explained
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Episode
-from rackpulse.processors.rules.node.state import Look
+from rackpulse.processors.rules.node.context import NodeContext
 
 _HARDWARE, _APPLICATION = "xid", "xid_application"
 _CASCADE_S = 30
-"""So soon after one Xid, another is taken for its consequence."""
+"""An Xid that comes within this time of another counts as its consequence."""
 _MOST_LISTED = 32
 
 
-def take_xid(look: Look, event: Row) -> None:
+def take_xid(context: NodeContext, event: Row) -> None:
     """`event` is a row of the events table. It may be much older than the sample that brought it."""
     if event["kind"] not in XID_KINDS:
         return
-    # It is read within its tick. Dated any later, it would keep its alert open until then.
-    ts_us = min(event["ts"], look.ts_us + look.state.tick_ms * 1000 + _CASCADE_S * MICRO)
-    event, episodes = explained(event) | {"ts": ts_us}, look.state.episodes
+    # An event cannot be newer than its sample. A date in the future would keep its alert open until then.
+    ts_us = min(event["ts"], context.ts_us + context.state.tick_ms * 1000 + _CASCADE_S * MICRO)
+    event, episodes = explained(event) | {"ts": ts_us}, context.state.episodes
     severity = event["severity"]
-    episodes.expire(min(ts_us, look.ts_us))
+    episodes.expire(min(ts_us, context.ts_us))
     place = event["pci"] or event["uuid"] or event["device"] or ""
-    if not (incident := _incident_of(look, event, place, severity)):
+    if not (incident := _incident_of(context, event, place, severity)):
         return
     rule, subject = incident
     episode = episodes.get(rule, subject)
     earlier: dict[str, Any] = episode.finding.evidence if episode else {}
     evidence = _with_event(earlier or _first(event), event, place)
-    if episode and episode.finding.severity == "info" and severity != "info":  # A harmless Xid is no cause.
+    if episode and episode.finding.severity == "info" and severity != "info":  # Name the harmful one instead.
         evidence |= _named(event)
     action = event["action"] if not episode or _is_graver(event, episode) else episode.finding.action
-    # The jobs of now had no part in what the log kept from before the agent's start.
-    is_recent = look.seconds_since(ts_us) <= _CASCADE_S + look.state.tick_ms / 1000
-    card = look.state.cards.get(event["uuid"])
+    # The kernel's log reaches back before the agent's start. Do not blame today's jobs for old Xids.
+    is_recent = context.seconds_since(ts_us) <= _CASCADE_S + context.state.tick_ms / 1000
+    card = context.state.cards.get(event["uuid"])
     job_id = card.job_id if card and is_recent else None
     remaps = (REMAP_FAILED, REMAP_PENDING) if is_recent else (REMAP_FAILED,)  # A reset may have come since.
     if card and event["kind"] == "xid" and event["code"] in remaps and card.remap_xid != REMAP_FAILED:
         card.remap_xid = event["code"]
-        look.state.layouts.pop(GPU.name, None)  # So that the rules for GPUs see the next sample.
+        context.state.layouts.pop(GPU.name, None)  # So that the rules for GPUs see the next sample.
     is_cleanup = event["cause"] == "consequence" and f"Xid {APPLICATION_STOPPED}" in evidence["counts"]
     is_over = rule == _APPLICATION and (event["code"] == APPLICATION_STOPPED or is_cleanup)
-    finding = look.finding(
+    finding = context.finding(
         severity,
         _in_words(evidence, rule),
         action,
         device=evidence["device"],
         job_id=episode.finding.job_id if episode else job_id,
-        jobs=(job_id,) if job_id else look.state.jobs if is_recent else (),
+        jobs=(job_id,) if job_id else context.state.jobs if is_recent else (),
         evidence=evidence,
         gist=" ".join([*evidence["counts"], *evidence["places"]]),
-        clear_s=_CASCADE_S if is_over else look.limits.xid_quiet_s,
+        clear_s=_CASCADE_S if is_over else context.limits.xid_quiet_s,
         is_momentary=True,
     )
     episodes.observe(rule, {subject: finding}, max(ts_us, episode.last_found_us) if episode else ts_us)
 
 
 def _is_graver(event: Row, episode: Episode) -> bool:
-    """By its severity, or at the same severity by its remedy."""
+    """Whether the event has a higher severity than the incident, or the same and a stronger remedy."""
 
     def rank(severity: Severity, action: str) -> tuple[int, int]:
         return SEVERITIES.index(severity), REMEDIES.index(action) if action in REMEDIES else -1
@@ -73,14 +73,14 @@ def _is_graver(event: Row, episode: Episode) -> bool:
     return rank(event["severity"], event["action"]) > rank(episode.finding.severity, episode.finding.action)
 
 
-def _incident_of(look: Look, event: Row, place: str, severity: Severity) -> tuple[str, str] | None:
+def _incident_of(context: NodeContext, event: Row, place: str, severity: Severity) -> tuple[str, str] | None:
     """The rule and subject of the incident that the event joins or starts."""
 
     def follows(earlier_us: int) -> bool:
         return bool(abs(event["ts"] - earlier_us) <= _CASCADE_S * MICRO)
 
     def joined(rule: str) -> tuple[str, Episode] | None:
-        incidents = look.state.episodes.open.get(rule, {})
+        incidents = context.state.episodes.open.get(rule, {})
         if place in incidents:
             return place, incidents[place]
         for subject, episode in incidents.items():
@@ -115,7 +115,7 @@ def _first(event: Row) -> dict[str, Any]:
 
 def _with_event(evidence: dict[str, Any], event: Row, place: str) -> dict[str, Any]:
     counts, from_nvml, name = dict(evidence["counts"]), list(evidence["from_nvml"]), _name(event)
-    if event["id"] in from_nvml:  # The kernel log's word on an Xid that NVML has told of.
+    if event["id"] in from_nvml:  # The kernel's log repeats an Xid that NVML has reported.
         from_nvml.remove(event["id"])
     elif name in counts or len(counts) < _MOST_LISTED:
         counts[name] = counts.get(name, 0) + 1

@@ -1,4 +1,4 @@
-from rackpulse.model.moments import microseconds
+from rackpulse.model.timestamps import microseconds
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import read_steps
 from tests.support.samples import at, ingest, sample

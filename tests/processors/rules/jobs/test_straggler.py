@@ -117,3 +117,9 @@ def test_a_link_that_was_always_narrow_is_not_why_the_job_slows():
 @pytest.mark.parametrize("bits", [0, 1])
 def test_a_card_with_little_to_do_may_lower_its_clock(bits):
     assert trained().run(600, odd={"n1 0": {"util_pct": 4, "clock_mhz": 900, "held_back_bits": bits}}) == []
+
+
+@pytest.mark.parametrize(("clock_mhz", "alerts"), [(1980, 1), (1500, 0)])
+def test_a_cap_on_all_cards_makes_no_straggler_of_the_one_that_loses_least_power(clock_mhz, alerts):
+    slowed = {"nvlink_mbps": 150_000, "power_w": 450, "clock_mhz": clock_mhz}
+    assert len(trained().run(300, cards=slowed, odd={"n1 0": {"power_w": 560}})) == alerts

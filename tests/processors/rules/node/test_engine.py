@@ -1,15 +1,18 @@
 import json
 import random
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
-from msgspec.structs import fields
+from msgspec import structs
 
 from rackpulse.model import ALERTS_TOPIC, Event, decode_alert
 from rackpulse.model.catalogue import CPU, FAMILIES, FILESYSTEM, GPU, JOB_USAGE, NIC, SOURCE
 from rackpulse.model.rules import RULES
+from rackpulse.processors.rules.node.engine import BUILT_IN_RULES
 from rackpulse.sinks.views.columns import view_columns
 from tests.support.node_rules import Processor, alerts, story, tick, told
+from tests.support.programs import REPOSITORY
 from tests.support.samples import ingest, query, sample
 
 INT64_MAX = 2**63 - 1
@@ -35,7 +38,7 @@ def odd_readings(chance, family, clock_us):
             return chance.choice(TEXTS.get(field.name, ODD_TEXTS) + [None] * may_be_null)
         return 1 if field.required or field.name in ("port", "ifindex") else chance.choice(NUMBERS)
 
-    rest = fields(family.reading)[1:]
+    rest = structs.fields(family.reading)[1:]
     made = [family.reading(clock_us, *map(value, rest)) for _ in range(chance.randint(0, 3))]
     return list({tuple(getattr(one, key) for key in family.device_keys): one for one in made}.values())
 
@@ -157,3 +160,31 @@ def test_messages_are_keyed_by_id_and_have_the_columns_of_the_alerts_view(store)
     assert query(store, "select id, state, summary from alerts") == [
         (firing.id, "resolved", resolved.summary)
     ]
+
+
+def test_every_node_rule_is_declared_once_and_documented():
+    implemented = {name for group in BUILT_IN_RULES for name in group.names} | {"xid", "xid_application"}
+    assert implemented == {name for name, rule in RULES.items() if rule.scope == "node"}
+    manual = (REPOSITORY / "docs/reference/alerts.md").read_text()
+    assert [name for name in RULES if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("group", "rule"),
+    [
+        pytest.param(group, rule, id=rule.name)
+        for group in BUILT_IN_RULES
+        for rule in group.rules
+        if rule.name != "port_flapping"  # It cannot run alone: it needs what `port_down` remembers.
+    ],
+)
+def test_a_rules_own_triggers_find_what_judging_every_sample_finds(group, rule):
+    def raised(rule):
+        return alerts(samples, NO_HOLDS, groups=[replace(group, rules=[rule])])
+
+    # Each reading comes twice, since a trigger that waits for a change can only miss what stays the same.
+    odd = odd_stream(1, 250 if rule.name == "port_degraded" else 60, [group.family])
+    samples = [structs.replace(one, ts_us=one.ts_us + later_us) for one in odd for later_us in (0, 1000)]
+    always = replace(rule, columns=[*rule.columns, *rule.on_change], when=None, on_change=())
+    triggered = raised(rule)
+    assert triggered == raised(always) and rule.name in {one.rule for one in triggered}

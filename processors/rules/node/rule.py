@@ -1,0 +1,91 @@
+"""How a node rule is declared. docs/how-to/add-a-rule.md has an example."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rackpulse.config.alerts import AlertThresholds
+from rackpulse.model.catalogue import Family
+from rackpulse.model.rows import Row
+from rackpulse.processors.rules.episodes import Verdicts
+from rackpulse.processors.rules.node.context import NodeContext
+
+Judge = Callable[[NodeContext, Sequence[Row]], Verdicts]
+"""Given one sample's rows of one family, it says which devices are faulty and which are healthy."""
+Trigger = Callable[[pa.Table, AlertThresholds], Iterable[pa.ChunkedArray]]
+"""Given a batch's rows, it yields masks of the rows in which a fault may begin."""
+
+
+@dataclass(frozen=True)
+class NodeRule:
+    """A rule over one family's rows.
+
+    Running Python on every sample is slow, so a rule says which samples can start an alert: those that `when`
+    selects, and those in which a column of `on_change` has changed. While it has an alert open, it is run on
+    every sample of that node. A rule that declares neither is always run, and so misses nothing.
+    """
+
+    name: str
+    judge: Judge
+    columns: Sequence[str] = ()
+    """The columns that `judge` reads, besides those of `on_change` and of its group."""
+    when: Trigger | None = None
+    on_change: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class RuleGroup:
+    """The rules over one family. They run together, in this order, whenever one of them is triggered."""
+
+    family: Family
+    rules: Sequence[NodeRule]
+    identity: Sequence[str] = ()
+    """The columns that say which devices there are. Every rule gets them, and a change runs all rules."""
+    remember: Callable[[NodeContext, Sequence[Row]], None] = lambda context, rows: None
+    """Updates the node's history before the rules run."""
+    derive: Callable[[pa.Table], pa.Table] = lambda rows: rows
+    """Adds computed columns to a batch."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [rule.name for rule in self.rules]
+
+    @cached_property
+    def watched_columns(self) -> list[str]:
+        return list(
+            dict.fromkeys([*self.identity, *(name for rule in self.rules for name in rule.on_change)])
+        )
+
+    @cached_property
+    def columns(self) -> list[str]:
+        read = (name for rule in self.rules for name in rule.columns)
+        return list(dict.fromkeys([*self.watched_columns, *read]))
+
+    @cached_property
+    def task(self) -> str:
+        """The group's name in the processor's list of failing tasks."""
+        return f"run the rule{'s' * (len(self.rules) > 1)} {', '.join(self.names)} on {self.family.name}"
+
+    def masks(self, rows: pa.Table, limits: AlertThresholds) -> Iterator[pa.ChunkedArray]:
+        for rule in self.rules:
+            if rule.when:
+                yield from rule.when(rows, limits)
+            elif not rule.on_change:
+                yield pa.chunked_array([pa.repeat(True, rows.num_rows)])
+
+
+def is_positive(*columns: str) -> Trigger:
+    return lambda rows, _: [
+        pc.greater(rows[name], 0) for name in columns if rows[name].null_count < rows.num_rows
+    ]
+
+
+def has_grown(*counters: str) -> Trigger:
+    return is_positive(*(f"{name}_growth" for name in counters))
+
+
+def has_bits(column: str, bits: int) -> Trigger:
+    return lambda rows, _: [pc.greater(pc.bit_wise_and(rows[column], bits), 0)]
