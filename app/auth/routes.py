@@ -15,6 +15,7 @@ from rackpulse.app.auth.oidc import CALLBACK_PATH, OidcClient
 from rackpulse.app.auth.sessions import Sessions
 from rackpulse.config.login import Login
 from rackpulse.system.logs import Warnings
+from rackpulse.system.text import to_text
 
 _MAX_FORM_BYTES = 256 * 1024
 
@@ -106,7 +107,7 @@ def redirect(url: str) -> RedirectResponse:
 def requested_target(scope: Scope) -> str:
     """The request's path and query, to return to after a login."""
     query = b"?" + scope["query_string"] if scope["query_string"] else b""
-    return _local_path((scope["raw_path"] + query).decode("latin-1"))
+    return _local_path(to_text(scope["raw_path"] + query))
 
 
 def _local_path(target: str) -> str:
@@ -135,4 +136,4 @@ async def _read_form(request: Request) -> dict[str, str]:
                 return {}
     except ClientDisconnect:
         return {}
-    return dict(parse_qsl(body.decode(errors="replace")))
+    return dict(parse_qsl(to_text(body)))

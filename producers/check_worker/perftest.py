@@ -11,6 +11,7 @@ from rackpulse.model.perftest import results
 from rackpulse.producers.check_worker.orders import Perftest
 from rackpulse.producers.check_worker.programs import Program
 from rackpulse.system.errors import describe
+from rackpulse.system.text import file_text
 
 PROGRAMS = {"bandwidth": "ib_write_bw", "latency": "ib_write_lat"}
 SIZES_BYTES = {"bandwidth": 256 << 10, "latency": 2}
@@ -98,7 +99,7 @@ def _free_port(wanted: int) -> int:
 def _is_listening(port: int) -> bool:
     """Asked of the kernel, since the server would take a trial connection for its client."""
     for table in Path("/proc/self/net").glob("tcp*"):
-        for _, local, _, state, *_ in map(str.split, table.read_text().splitlines()):
+        for _, local, _, state, *_ in map(str.split, file_text(table).splitlines()):
             if state == "0A" and local.endswith(f":{port:04X}"):
                 return True
     return False
@@ -107,8 +108,6 @@ def _is_listening(port: int) -> bool:
 def _local_cpus(root: Path, adapter: str) -> set[int]:
     """From the other socket, a sound adapter is slower."""
     with suppress(OSError, ValueError):
-        mask = int(
-            (root / f"sys/class/infiniband/{adapter}/device/local_cpus").read_text().replace(",", ""), 16
-        )
+        mask = int(file_text(root / f"sys/class/infiniband/{adapter}/device/local_cpus").replace(",", ""), 16)
         return {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}
     return set()

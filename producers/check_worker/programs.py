@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Self
 
 from rackpulse.system.children import end_with_parent
+from rackpulse.system.text import to_text
 
 _DYING_S = 0.5
 
@@ -49,7 +50,7 @@ class Program:
                 self._process.kill()
             await asyncio.wait([self._streams], timeout=_DYING_S)  # The next may need its port.
             raise TimeoutError(f"{self._name} did not end in {timeout_s:g} s")
-        printed, complaints = (stream.decode(errors="replace") for stream in self._streams.result())
+        printed, complaints = (to_text(stream) for stream in self._streams.result())
         if status := self._process.returncode:
             raise OSError(f"{self._name}: {self._cause(status, complaints)}")
         return printed

@@ -17,6 +17,7 @@ from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, Link
 from rackpulse.producers.collectors.netdev import NetdevSource
 from rackpulse.producers.collectors.rdma.source import RdmaSource
 from rackpulse.producers.runtime.guard import GuardedSource
+from rackpulse.system.text import file_text
 
 _WAIT_S = 8
 _BOOT_ID = "proc/sys/kernel/random/boot_id"
@@ -37,8 +38,8 @@ class Surveyor:
         boot = file if (file := self._settings.root / _BOOT_ID).exists() else own_boot
         return Equipment(
             protocol=PROTOCOL,
-            boot_id=boot.read_text().strip(),
-            network_stack=f"{own_boot.read_text().strip()} {os.readlink('/proc/self/ns/net')}",
+            boot_id=file_text(boot).strip(),
+            network_stack=f"{file_text(own_boot).strip()} {os.readlink('/proc/self/ns/net')}",
             has_perftest=perftest.is_installed(),
             links=[Link(reading, self._data_gbps(reading)) for reading in readings],
             addresses=list(self._addresses()),
@@ -50,7 +51,7 @@ class Surveyor:
         share = 1.0
         if reading.transport == "InfiniBand":
             file = self._settings.root / f"sys/class/infiniband/{reading.device}/ports/{reading.port}/rate"
-            speed = file.read_text().strip().removesuffix(")").rpartition(" ")[2]
+            speed = file_text(file).strip().removesuffix(")").rpartition(" ")[2]
             share = _DATA_SHARES.get(speed, share)
         return reading.rate_mbps / MILLI * share
 

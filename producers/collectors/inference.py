@@ -10,6 +10,7 @@ from rackpulse.model import InferenceReading
 from rackpulse.producers.runtime.guard import Guard, monotonic_us
 from rackpulse.producers.runtime.health import Gap
 from rackpulse.system.errors import describe
+from rackpulse.system.text import to_text
 
 TIMEOUT_S = 3
 _CHECK_IT = "Check that the server runs, and its url in inference_servers."
@@ -84,6 +85,6 @@ def _fetch(url: str) -> str:
             raise ValueError("the server's page is larger than 16 MiB")
         if response.length:
             raise ValueError("the server's page was cut short")
-        return page.decode(errors="replace")
+        return to_text(page)
     finally:
         connection.close()

@@ -20,6 +20,7 @@ from rackpulse.producers.host.pci import PATHS, PciPlace, locate, path_between
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count
 from rackpulse.producers.host.tools import run_tool
 from rackpulse.producers.runtime.guard import Guard
+from rackpulse.system.text import file_text, to_text
 
 IMEX_TIMEOUT_S = 10
 _IMEX_EVERY_S = 60
@@ -110,9 +111,9 @@ def _host(root: Path) -> dict[str, str | int | None]:
     facts: dict[str, str | int | None] = {"agent_version": version("rackpulse")}
     for field, file in _HOST_FILES.items():
         with suppress(OSError):
-            facts[field] = wire_text((root / file).read_text(errors="replace").strip()) or None
-    with suppress(OSError, StopIteration), (root / "proc/cpuinfo").open(errors="replace") as lines:
-        model = next(line for line in lines if line.startswith("model name"))
+            facts[field] = wire_text(file_text(root / file).strip()) or None
+    with suppress(OSError, StopIteration), (root / "proc/cpuinfo").open("rb") as lines:
+        model = next(line for line in map(to_text, lines) if line.startswith("model name"))
         facts["cpu_model"] = wire_text(model.partition(":")[2].strip())
     return facts | {"numa_nodes": len(list(root.glob("sys/devices/system/node/node[0-9]*"))) or None}
 

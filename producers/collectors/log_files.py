@@ -12,10 +12,11 @@ from pathlib import Path
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import LogLine
-from rackpulse.model.readings.base import PROSE_BYTES
+from rackpulse.model.readings.base import LONG_TEXT_BYTES
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import Gap
 from rackpulse.producers.runtime.logs import Limiter
+from rackpulse.system.text import to_text
 
 MAX_FILES = 32
 _READ_BYTES = 256 * 1024
@@ -51,8 +52,8 @@ class _Tail:
         self._offset += skipped_bytes + len(chunk)
         chunk = chunk.partition(b"\n")[2] if skipped_bytes else self._unfinished + chunk
         *lines, unfinished = chunk.split(b"\n")
-        self._unfinished = unfinished[: 4 * PROSE_BYTES]
-        texts = [line.decode(errors="replace").rstrip("\r") for line in lines]
+        self._unfinished = unfinished[: 4 * LONG_TEXT_BYTES]
+        texts = [to_text(line).rstrip("\r") for line in lines]
         self.lines += self._limiter.admit(texts, skipped_bytes)
 
     def close(self) -> bool:

@@ -13,6 +13,7 @@ from rackpulse.model.readings import LustreReading, wire_text
 from rackpulse.producers.host.sysfs import parse_count
 from rackpulse.producers.runtime.guard import Guard, monotonic_us
 from rackpulse.producers.runtime.health import Gap, gap_from
+from rackpulse.system.text import file_text
 
 _PROC = "proc/fs/lustre"
 _DEBUGFS = "sys/kernel/debug/lustre"
@@ -117,9 +118,9 @@ class LustreSource:
 
     def _read_stats(self, layer: str, instance: str) -> _Counts:
         try:
-            table = (self._root / _PROC / layer / instance / "stats").read_text()
+            table = file_text(self._root / _PROC / layer / instance / "stats")
         except FileNotFoundError:
-            table = (self._root / _DEBUGFS / layer / instance / "stats").read_text()
+            table = file_text(self._root / _DEBUGFS / layer / instance / "stats")
         lines = {columns[0]: columns for columns in map(str.split, table.splitlines()) if columns}
         return {
             (line, column): _number(lines[line], column) if line in lines else 0  # Zero has no line.

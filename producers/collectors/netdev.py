@@ -7,6 +7,7 @@ from rackpulse.model import NicReading
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count
 from rackpulse.producers.runtime.guard import Guard, monotonic_us
+from rackpulse.system.text import to_text
 
 # The name under statistics/, which is ours too, and the column in /proc/net/dev.
 _COUNTERS = {"rx_bytes": 0, "rx_packets": 1, "rx_errors": 2, "tx_bytes": 8, "tx_packets": 9, "tx_errors": 10}
@@ -52,7 +53,7 @@ class NetdevSource:
         read_at_us = monotonic_us()
         table = guard.attempt("interfaces' counters", self._proc_table.read_bytes) or b""
         readings = {}
-        for line in table.decode(errors="backslashreplace").splitlines()[2:]:
+        for line in to_text(table).splitlines()[2:]:
             name, _, rest = line.strip().rpartition(":")
             if name and not self._excludes(name) and len(columns := rest.split()) >= 16:
                 name = wire_text(name)

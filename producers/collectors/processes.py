@@ -18,6 +18,7 @@ from rackpulse.producers.host.namespaces import is_in_container
 from rackpulse.producers.host.users import UserNames
 from rackpulse.producers.runtime.guard import Guard, monotonic_us
 from rackpulse.producers.runtime.health import Gap
+from rackpulse.system.text import to_text
 
 BUSIEST_GROUPS = 10
 LARGEST_GROUPS = 3
@@ -129,7 +130,7 @@ class ProcessSource:
     def _read_process(self, pid: int) -> _Process:
         with open(f"{self._proc}/{pid}/stat", "rb", buffering=0) as file:
             head, _, tail = file.read(4096).rpartition(b") ")
-        name, fields = head.partition(b"(")[2].decode(errors="backslashreplace"), tail.split()
+        name, fields = to_text(head.partition(b"(")[2]), tail.split()
         pgid, flags, user, system, started, pages = (int(fields[index]) for index in (2, 6, 11, 12, 19, 21))
         # A group whose leader is outside our namespace reads as 0.
         return _Process(pid, wire_text(name), pgid or pid, flags, user + system, started, pages * _PAGE_BYTES)

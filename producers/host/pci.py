@@ -5,6 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from rackpulse.system.text import file_text
+
 PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")
 """Nearest first."""
 _STEP = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}|[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
@@ -22,14 +24,14 @@ def locate(device_link: Path) -> PciPlace | None:
     if len(steps) < 2 or not folder.exists():
         return None
     numa_file = folder / "numa_node"
-    numa_node = int(numa_file.read_text()) if numa_file.exists() else -1
+    numa_node = int(file_text(numa_file)) if numa_file.exists() else -1
     return PciPlace(steps, numa_node if numa_node >= 0 else None)
 
 
 def slot_lanes(device_link: Path) -> int | None:
     """The most lanes of the port that the device is plugged into, if the kernel knows."""
     try:
-        return int((device_link.resolve().parent / "max_link_width").read_text()) or None
+        return int(file_text(device_link.resolve().parent / "max_link_width")) or None
     except (OSError, ValueError):
         return None
 

@@ -14,6 +14,7 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import Gap, gap_from
+from rackpulse.system.text import to_text
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ def read_text(path: str) -> str:
     """Without a file object, which would treble the system calls."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return b"".join(iter(partial(os.read, descriptor, _CHUNK_BYTES), b"")).decode(errors="replace")
+        return to_text(b"".join(iter(partial(os.read, descriptor, _CHUNK_BYTES), b"")))
     finally:
         os.close(descriptor)
 
@@ -69,7 +70,7 @@ def _read_once(path: str) -> str:
 
 
 def _text(content: bytes) -> str:
-    return content.decode(errors="replace").strip()
+    return to_text(content).strip()
 
 
 @lru_cache(maxsize=1024)  # Most counters stand still, and most of those at 0.
@@ -84,7 +85,7 @@ class Device:
         self.folder = str(folder)
         self.inode = inode
         # Linux allows names that are not UTF-8; the wire does not.
-        self.name = wire_text(os.fsencode(folder.name).decode(errors="backslashreplace"))
+        self.name = wire_text(to_text(os.fsencode(folder.name)))
         self._descriptors: dict[str, int] = {}
         self._failures: dict[str, _Failure] = {}
         self._answered: set[str] = set()

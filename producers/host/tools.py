@@ -3,6 +3,8 @@
 import subprocess
 from collections.abc import Mapping
 
+from rackpulse.system.text import to_text
+
 
 def run_tool(
     *command: str, timeout_s: float, environment: Mapping[str, str] | None = None, must_succeed: bool = False
@@ -16,13 +18,12 @@ def run_tool(
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            encoding="utf-8",
-            errors="replace",
             timeout=timeout_s,
             env=environment,
         )
     except subprocess.TimeoutExpired:
         raise OSError(f"{command[0]} gave no answer in {timeout_s:g} s") from None
-    if result.returncode and (must_succeed or not result.stdout.strip()):
-        raise OSError(f"{command[0]} failed: {result.stderr.strip() or result.returncode}")
-    return result.stdout
+    output = to_text(result.stdout)
+    if result.returncode and (must_succeed or not output.strip()):
+        raise OSError(f"{command[0]} failed: {to_text(result.stderr).strip() or result.returncode}")
+    return output

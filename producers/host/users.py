@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.runtime.guard import Guard
+from rackpulse.system.text import file_text
 
 
 class UserNames:
@@ -23,6 +24,6 @@ class UserNames:
         with suppress(KeyError, OSError):
             if self._root == Path("/"):
                 return pwd.getpwuid(uid).pw_name
-            accounts = (self._root / "etc/passwd").read_text(errors="replace").splitlines()
+            accounts = file_text(self._root / "etc/passwd").splitlines()
             return {fields[2]: fields[0] for line in accounts if len(fields := line.split(":")) > 2}[str(uid)]
         return None

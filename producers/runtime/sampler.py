@@ -27,6 +27,7 @@ from rackpulse.producers.runtime.outbox import Outbox
 from rackpulse.producers.runtime.sources import scheduled_sources
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings, log
+from rackpulse.system.text import file_text
 from rackpulse.system.waiting import wait_for_event
 
 _BOOT_ID = "proc/sys/kernel/random/boot_id"
@@ -218,7 +219,7 @@ def _read_boot_id(root: Path) -> str:
     """A tree without one is timed by this machine's clock, so it goes by this machine's boot."""
     for path in (root / _BOOT_ID, Path("/", _BOOT_ID)):
         with suppress(OSError):
-            return path.read_text(errors="replace").strip()[:64]
+            return file_text(path).strip()[:64]
     return ""
 
 

@@ -1,6 +1,6 @@
-"""Runs work in a child process, so that a lack of memory can be told in one line.
+"""Runs work in a child process, so that running out of memory can be reported in one line.
 
-Catching MemoryError would not do: native libraries abort instead, and the kernel kills without a word.
+Catching MemoryError is not enough: native libraries abort instead, and the kernel kills silently.
 """
 
 import os
@@ -18,17 +18,21 @@ from rackpulse.cli.lifecycle import ReportedByChildError
 from rackpulse.system.children import end_with_parent
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import configure_logging
+from rackpulse.system.text import to_text
 
 _NO_MEMORY_STATUS = 12
 _NO_MEMORY = re.compile(
     r"MemoryError|Out of Memory Error|bad_alloc|[Cc]annot allocate memory|[Mm]emory allocation"
     r"|failed to map segment"
 )
-"""In the words of Python, DuckDB, C++, the C library, Rust and the loader."""
+"""How Python, DuckDB, C++, the C library, Rust and the dynamic loader report a failed allocation."""
 
 
-def run_watched(work: Callable[[], None], subject: str, fix: str) -> None:
-    """Expected failures are raised here as they were there. `subject` starts the line, and `fix` ends it."""
+def run_in_child(work: Callable[[], None], subject: str, fix: str) -> None:
+    """Run `work` in a child process, and raise its expected failures again in this one.
+
+    If it runs out of memory, the error starts with `subject` and ends with `fix`.
+    """
     with TemporaryFile() as stderr, TemporaryFile() as raised:
         if not (pid := os.fork()):
             _run_and_exit(work, stderr, raised)
@@ -37,11 +41,11 @@ def run_watched(work: Callable[[], None], subject: str, fix: str) -> None:
         signal.signal(signal.SIGINT, before)
         stderr.seek(0)
         raised.seek(0)
-        said = stderr.read().decode(errors="replace")
+        output = to_text(stderr.read())
         error = pickle.load(raised) if raised.peek() else None
-    if status and (cause := _lack_of_memory(status, f"{said}{error}", is_expected=error is not None)):
+    if status and (cause := _lack_of_memory(status, f"{output}{error}", is_expected=error is not None)):
         raise RackpulseError(f"{subject} {cause}; {fix}")
-    sys.stderr.write(said)
+    sys.stderr.write(output)
     if error:
         raise error
     if status < 0:
@@ -50,12 +54,12 @@ def run_watched(work: Callable[[], None], subject: str, fix: str) -> None:
         raise ReportedByChildError
 
 
-def _lack_of_memory(status: int, said: str, *, is_expected: bool) -> str | None:
-    if status == _NO_MEMORY_STATUS or _NO_MEMORY.search(said):
+def _lack_of_memory(status: int, output: str, *, is_expected: bool) -> str | None:
+    if status == _NO_MEMORY_STATUS or _NO_MEMORY.search(output):
         return "ran out of memory"
     if status == -signal.SIGKILL:
         return "was killed, most likely because it ran out of memory"
-    # Under ulimit, a thread that cannot start or a pointer that is null tells no cause.
+    # Under ulimit, a failed allocation may show only as a null pointer or a thread that cannot start.
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     if not is_expected and (limit_bytes := min((one for one in limits if one > 0), default=None)):
         return (
@@ -65,7 +69,7 @@ def _lack_of_memory(status: int, said: str, *, is_expected: bool) -> str | None:
 
 
 def _run_and_exit(work: Callable[[], None], stderr: BinaryIO, raised: BinaryIO) -> NoReturn:
-    """Our own progress and log lines are shown at once. What libraries write waits until we know the end."""
+    """Run the work in the child. Our own output is shown at once; libraries' goes to `stderr`."""
     status = 1
     try:
         end_with_parent(signal.SIGKILL)
@@ -88,6 +92,6 @@ def _run_and_exit(work: Callable[[], None], stderr: BinaryIO, raised: BinaryIO) 
 
 
 def _interrupt_once(*_: object) -> NoReturn:
-    """Ctrl-C comes twice: from the terminal, and from the parent."""
+    """Act on only the first SIGINT, since both the terminal and the parent send one."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""`rackpulse sql`."""
+"""The `sql` command, which queries the store or exports its views."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ import click
 from rackpulse.cli.options import LocalPath, with_settings
 from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError
+from rackpulse.system.text import REPLACEMENT, to_text
 
 
 @click.command()
@@ -32,10 +33,9 @@ def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
     if views_file:
         _export(settings, views_file)
     if query is not None:
-        try:
-            text = (sys.stdin.buffer.read() if query == "-" else os.fsencode(query)).decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise RackpulseError("the query is not UTF-8 text") from None
+        text = to_text(sys.stdin.buffer.read() if query == "-" else os.fsencode(query))
+        if REPLACEMENT in text:
+            raise RackpulseError("the query is not UTF-8 text")
         _answer(settings, text)
 
 
@@ -45,7 +45,7 @@ def _answer(settings: Settings, query: str) -> None:
     from rackpulse.cli.output import Column, print_rows
     from rackpulse.sinks.views.create import connect_views, views_named_in
 
-    # Ctrl-C ends a query at once, wherever DuckDB is: there is nothing to drain.
+    # Let Ctrl-C kill the process even inside DuckDB, since there is nothing to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with connect_views(settings.data, views_named_in(query)) as connection:
         try:

@@ -1,4 +1,4 @@
-"""Reads the settings. Flags beat RACKPULSE_* variables, which beat the TOML file."""
+"""Reads the settings. Flags override RACKPULSE_* variables, which override the TOML file."""
 
 import difflib
 import os
@@ -15,19 +15,23 @@ from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 from rackpulse.system.paths import refuse_url
+from rackpulse.system.text import REPLACEMENT, to_text
 
 _MAX_FILE_BYTES = 1024 * 1024
 _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.ASCII)
 _TYPES: dict[str, Any] = {key: field.type for key, field in Settings.declared().items()}
-_THRESHOLDS = TomlTable.__subclasses__()
 _S = TypeVar("_S", bound=Section)
 _ENTRIES = {"alert_rules": "rule", "silences": "silence", "expected": "entry", "receivers": "receiver"}
-"""Settings that hold tables, and what one of those is called."""
+"""The settings that hold several tables, and the word that errors use for one such table."""
+
+
+def _is_table(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, TomlTable)
 
 
 def _from_text(text: str, kind: object) -> object:
-    """A variable gives a table or list as JSON, or a list as names joined by commas."""
-    if kind in (dict, *_THRESHOLDS) or (kind is tuple and text.startswith("[")):
+    """Parse a variable's text: JSON for a table or a list, or a list's items joined by commas."""
+    if kind is dict or _is_table(kind) or (kind is tuple and text.startswith("[")):
         return msgspec.json.decode(text)
     return [item.strip() for item in text.split(",") if item.strip()] if kind is tuple else text
 
@@ -37,7 +41,7 @@ def load_settings(
     config: Path | None = None,
     environment: Mapping[str, str] = os.environ,
 ) -> Settings:
-    """Merge the three sources. A flag of None was not given."""
+    """Merge the flags, the variables and the file. A flag whose value is None was not given."""
     if config is None and environment.get(PREFIX + "CONFIG"):
         refuse_url(environment[PREFIX + "CONFIG"], PREFIX + "CONFIG")
         config = Path(environment[PREFIX + "CONFIG"])
@@ -46,7 +50,9 @@ def load_settings(
         if value is not None:
             values[name] = _convert(name, value, flag_of(name), Path())
     settings = Settings.from_keys(**values)
-    refuse_url(settings.data, "XDG_DATA_HOME")  # Any other source of it has been checked.
+    refuse_url(
+        settings.data, "XDG_DATA_HOME"
+    )  # A `data` from a flag, a variable or the file was checked above.
     settings.alerts.check_rule_names()
     return settings
 
@@ -65,7 +71,7 @@ def without_settings(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def drop_secret_variables() -> None:
-    """Call it once the settings are loaded, so that no child, such as a check's launcher, inherits them."""
+    """Remove secrets from the environment after loading, so that no child process inherits them."""
     for variable in list(os.environ):
         if variable.startswith(PREFIX) and variable.removeprefix(PREFIX).lower() in SECRETS:
             del os.environ[variable]
@@ -77,9 +83,9 @@ def _from_file(path: Path) -> dict[str, Any]:
             content = file.read(_MAX_FILE_BYTES + 1)
         if len(content) > _MAX_FILE_BYTES:
             raise RackpulseError(f"the settings file {path} is larger than 1 MiB")
-        table = tomllib.loads(content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise RackpulseError(f"the settings file {path} is not UTF-8 text; save it as UTF-8") from None
+        if REPLACEMENT in (text := to_text(content)):
+            raise RackpulseError(f"the settings file {path} is not UTF-8 text; save it as UTF-8")
+        table = tomllib.loads(text)
     except (OSError, ValueError, RecursionError) as error:
         raise RackpulseError(f"cannot read the settings file {path}: {describe(error)}") from None
     for name in table:
@@ -94,12 +100,12 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for variable, value in environment.items():
         name = variable.removeprefix(PREFIX).lower()
-        # An empty token is a script's mistake, and must not switch the login off.
+        # Empty variables count as unset, except the token: that must be refused, not ignored.
         if not variable.startswith(PREFIX) or name == "config" or not (value or name == "login_token"):
             continue
         if name in _TYPES:
             values[name] = _convert(name, value, variable, Path())
-        # Other programs set variables with our prefix too, so only a near miss counts as a mistake.
+        # Other programs also set variables with our prefix, so only a near miss is an error.
         elif nearest := difflib.get_close_matches(name, [*_TYPES, "config"], n=1, cutoff=0.75):
             raise RackpulseError(f"unknown setting {variable}; did you mean {PREFIX}{nearest[0].upper()}?")
         elif longer := [known for known in _TYPES if name.startswith(f"{known}_")]:
@@ -126,26 +132,26 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
         return _brokers(converted) if name == "kafka" else converted
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         expected = [one for one in _TYPES[name].__metadata__ if isinstance(one, msgspec.Meta)][-1].description
-        is_long = kind in _THRESHOLDS or name in _ENTRIES
+        is_long = _is_table(kind) or name in _ENTRIES
         fault = f": {describe(error)}" if is_long else f", not {value!r}"
         is_secret = name in SECRETS or (name == "kafka" and "@" in fault)  # As in user:password@host.
         raise RackpulseError(f"{label} must be {expected}{'' if is_secret else fault}") from None
 
 
 def _check_entries(given: object, kind: Any, noun: str, label: str) -> None:
-    """Names the table that is wrong, which msgspec's own message does not."""
+    """Validate each table separately, because msgspec's error does not say which one is wrong."""
     entries: list[tuple[object, object, Any]] = []
     if get_origin(kind) is dict and isinstance(given, dict):
         entries = [
-            (repr(key), part, its_kind)
+            (repr(key), part, part_type)
             for key, entry in given.items()
-            for part, its_kind in zip((key, entry), get_args(kind), strict=True)
+            for part, part_type in zip((key, entry), get_args(kind), strict=True)
         ]
     elif get_origin(kind) is tuple and isinstance(given, list):
         entries = [(number, entry, get_args(kind)[0]) for number, entry in enumerate(given, 1)]
-    for name, part, its_kind in entries:
+    for name, part, part_type in entries:
         try:
-            msgspec.convert(part, its_kind, strict=False)
+            msgspec.convert(part, part_type, strict=False)
         except msgspec.ValidationError as error:
             raise RackpulseError(f"{noun} {name} of {label} is refused: {describe(error)}") from None
 
@@ -156,5 +162,5 @@ def _brokers(text: str) -> str:
         match = _BROKER.fullmatch(broker)
         if not match or not 0 < int(match["port"]) < 65536:
             raise ValueError(broker)
-        match[1].encode("idna")  # A look-up would fail so on an empty or overlong label.
+        match[1].encode("idna")  # This raises, as a DNS lookup would, for an empty or overlong label.
     return ",".join(brokers)

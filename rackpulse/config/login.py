@@ -1,4 +1,4 @@
-"""The login that the settings describe. Only a dashboard asks, so other commands need none of its files."""
+"""Validates the login settings. Only the dashboard does this, so other commands need no secret files."""
 
 import ipaddress
 import re
@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from rackpulse.config.dashboard import DashboardSettings, OidcSettings
 from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.text import file_text
 
 _LEAST_CHARACTERS, _MOST_CHARACTERS = 16, 1024
 _DISCOVERY = "/.well-known/openid-configuration"
@@ -34,11 +35,14 @@ class Login:
     provider: Provider | None
     lifetime_s: float
     is_generated: bool = False
-    """Whether the token was made up for this run, to be printed in a link."""
+    """Whether the token was generated for this run, in which case it is printed in a link."""
 
 
 def read_login(settings: DashboardSettings) -> Login | None:
-    """A new random token where no login is set, and None where it is waived. Half of a login is refused."""
+    """The configured login, a random token if there is none, or None under `no_login`.
+
+    Incomplete or contradictory settings are refused.
+    """
     token = _secret("login_token", settings.login.token, settings.login.token_file)
     provider = _provider(settings)
     lifetime_s = settings.login.hours * 3600
@@ -64,7 +68,7 @@ def public_origin(settings: DashboardSettings) -> str | None:
 
 
 def host_of(url: str) -> str:
-    """Empty for a URL that has none, or is malformed."""
+    """The URL's host name, or an empty string if it has none or is malformed."""
     try:
         return urlsplit(url).hostname or ""
     except ValueError:
@@ -110,14 +114,13 @@ def _is_loopback(host: str) -> bool:
 
 
 def _secret(name: str, text: str | None, path: Path | None) -> str | None:
-    """Cookies are signed with it, so a short one could be guessed from any cookie."""
+    """The secret from the setting or its file. A short one is refused, since it could be guessed."""
     if path:
         if text is not None:
             raise RackpulseError(f"both {name} and {name}_file are set; keep one of them")
         name = f"the content of {name}_file {path}"
         try:
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                text = file.read(4 * _MOST_CHARACTERS)
+            text = file_text(path, 4 * _MOST_CHARACTERS)
         except OSError as error:
             raise RackpulseError(f"cannot read {name}: {describe(error)}") from None
     if text is None:

@@ -16,6 +16,7 @@ from rackpulse.fabric_check.launch import Launcher
 from rackpulse.model.checks import CheckFinding
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.check_worker.orders import HEARTBEAT_S, MARK, Order, Reply, Request
+from rackpulse.system.text import to_text
 
 T = TypeVar("T")
 
@@ -143,7 +144,7 @@ class Worker:
     async def _take_complaints(self, stream: asyncio.StreamReader) -> None:
         async for line in _lines(stream):
             if line.strip():
-                self._complaints.append(line.decode(errors="replace").strip())
+                self._complaints.append(to_text(line).strip())
 
 
 async def _lines(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:

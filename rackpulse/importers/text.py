@@ -2,12 +2,13 @@
 
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import webencodings
 
 from rackpulse.system.errors import RackpulseError
 
@@ -97,8 +98,9 @@ def _decode(path: Path, content: bytes) -> TextFile:
     for signature, kind in _NOT_TEXT.items():
         if content.startswith(signature):
             raise RackpulseError(f"{path} is {kind}")
-    # All that counts in these files is ASCII, so a title or job name in another encoding may be garbled.
-    lines = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").readlines()
+    # This is `system.text.to_text`, but it also reads the UTF-16 that PowerShell and Excel save.
+    text, _ = webencodings.decode(content, "utf-8", "replace")
+    lines = io.StringIO(text, newline=None).readlines()
     if not any(map(str.strip, lines)):
         raise RackpulseError(f"{path} is empty")
     if "\0" in lines[0]:

@@ -1,21 +1,25 @@
-"""A result as a browser can show it truly, and an error's place in its query."""
+"""Formats a query's result, or the position of its error, for the browser."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rackpulse.system.logs import printable
+from rackpulse.system.text import REPLACEMENT, to_text
 
-_LONGEST_TEXT, _AROUND_A_PLACE = 2000, 50
+_MAX_TEXT_CHARACTERS, _CONTEXT_CHARACTERS = 2000, 50
 _EXACT_IN_JAVASCRIPT = 2**53
 _TINY = 0.001
 
 
 def to_display(rows: pa.Table) -> pa.Table:
-    return pa.table([_shown(column) for column in rows.columns], list(map(printable, rows.column_names)))
+    """The rows, with every column that a browser would round or distort turned into text."""
+    return pa.table(
+        [_display_column(column) for column in rows.columns], list(map(printable, rows.column_names))
+    )
 
 
 def with_tiny_numbers(rows: pa.Table) -> list[str]:
-    """The columns that a few decimals would not do justice to."""
+    """The columns with values so small that a few decimals would show them as zero."""
     return [name for name, column in zip(rows.column_names, rows.columns, strict=True) if _has_tiny(column)]
 
 
@@ -25,18 +29,18 @@ def _has_tiny(column: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.and_(pc.not_equal(column, 0), pc.less(pc.abs(column), _TINY))).as_py())
 
 
-def _shown(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _display_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = column.type
-    if pa.types.is_timestamp(kind):  # As text, they cannot end up in the browser's own zone.
+    if pa.types.is_timestamp(kind):  # As text, so that the browser cannot shift them to its own time zone.
         wall = pc.local_timestamp(column).cast(pa.string())
         return pc.replace_substring_regex(wall, r"\.000000$", "")
     if pa.types.is_string(kind):
-        is_odd = pc.or_(
-            pc.invert(pc.utf8_is_printable(column)), pc.greater(pc.utf8_length(column), _LONGEST_TEXT)
+        needs_cleaning = pc.or_(
+            pc.invert(pc.utf8_is_printable(column)), pc.greater(pc.utf8_length(column), _MAX_TEXT_CHARACTERS)
         )
         return (
-            pa.chunked_array([list(map(_text, column.to_pylist()))], kind)
-            if pc.any(is_odd).as_py()
+            pa.chunked_array([list(map(_clean_text, column.to_pylist()))], kind)
+            if pc.any(needs_cleaning).as_py()
             else column
         )
     if pa.types.is_floating(kind):
@@ -48,14 +52,14 @@ def _shown(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column if is_exact else column.cast(pa.string())
 
 
-def _text(text: str | None) -> str | None:
-    return text and printable(text[:_LONGEST_TEXT]) + "…" * (len(text) > _LONGEST_TEXT)
+def _clean_text(text: str | None) -> str | None:
+    return text and printable(text[:_MAX_TEXT_CHARACTERS]) + "…" * (len(text) > _MAX_TEXT_CHARACTERS)
 
 
 def pointing_at(query: str, position: int) -> str:
-    """The line that holds this byte, over a caret."""
-    before = query.encode()[:position].decode(errors="ignore")
+    """The query's line at this byte offset, with a caret under the position."""
+    before = to_text(query.encode()[:position]).removesuffix(REPLACEMENT)
     start, end = before.rpartition("\n")[2], query[len(before) :].partition("\n")[0]
-    start, end = start[-_AROUND_A_PLACE:], end[:_AROUND_A_PLACE].rstrip()
+    start, end = start[-_CONTEXT_CHARACTERS:], end[:_CONTEXT_CHARACTERS].rstrip()
     lead = f"Line {before.count(chr(10)) + 1}: " + printable(start.expandtabs(1))
     return f"{lead}{printable(end.expandtabs(1))}\n{' ' * len(lead)}^"

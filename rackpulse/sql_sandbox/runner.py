@@ -1,4 +1,4 @@
-"""Runs a visitor's query in a process of its own, a few at a time."""
+"""Runs each query in a process of its own, and only a few at a time."""
 
 import os
 import re
@@ -20,77 +20,87 @@ from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.queries import view_queries, words_of
 from rackpulse.sql_sandbox import landlock
-from rackpulse.sql_sandbox.answers import Answer, read_answer
 from rackpulse.sql_sandbox.protocol import (
-    MOST_CHARACTERS,
-    Failure,
-    Heading,
-    Limits,
+    MAX_QUERY_CHARACTERS,
+    NARROWING_ADVICE,
     QueryError,
-    Request,
+    QueryFailure,
+    QueryLimits,
+    QueryRequest,
+    ResultHeader,
     out_of_memory,
 )
+from rackpulse.sql_sandbox.results import QueryResult, read_result
 from rackpulse.system.logs import log
+from rackpulse.system.text import to_text
 
-MOST_AT_ONCE = 2
-_PATIENCE_S = 3
-_GLANCE_S = 0.25
-_GRACE_S = 5  # The process keeps its own time; this is for one that never got so far.
-_NEEDED_TO_START = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
+MAX_CONCURRENT_QUERIES = 2
+SLOT_TIMEOUT_S = 3
+_PROGRESS_INTERVAL_S = 0.25
+_GRACE_S = 5  # The process enforces its own time limit. This covers one that hangs before it sets that.
+_INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 _LISTS_VIEWS = re.compile(r"\b(show|information_schema|(duckdb|pg|sqlite)_\w+)\b|^\W*describe\W*$")
-_SIGNS_OF_NO_MEMORY = re.compile(rb"alloc|memory|temporarily unavailable", re.IGNORECASE)
-_places = threading.BoundedSemaphore(MOST_AT_ONCE)
+_OUT_OF_MEMORY_TEXT = re.compile(rb"alloc|memory|temporarily unavailable", re.IGNORECASE)
+_slots = threading.BoundedSemaphore(MAX_CONCURRENT_QUERIES)
 
-Waiting = Callable[[float], object]
-"""Is told the seconds so far, a few times a second. What it raises ends the query."""
+ProgressCallback = Callable[[float], object]
+"""Is called a few times a second with the seconds elapsed. It can cancel the query by raising."""
 
 
-class Busy(QueryError):
-    """The query is not at fault, and may be tried again."""
+class BusyError(QueryError):
+    """The dashboard cannot run the query right now. The same query may succeed later."""
 
 
 def run_query(
-    data: Path, query: str, limits: Limits, zone: str = "UTC", waiting: Waiting = lambda _: None
-) -> Answer:
-    if len(query) > MOST_CHARACTERS:
-        raise QueryError(f"The query has {len(query):,} characters, and may have {MOST_CHARACTERS:,}.")
-    if re.search("[\0\ud800-\udfff]", query):  # A parser may take a NUL for the end, and another not.
+    data: Path,
+    query: str,
+    limits: QueryLimits,
+    zone: str = "UTC",
+    on_progress: ProgressCallback = lambda _: None,
+) -> QueryResult:
+    if len(query) > MAX_QUERY_CHARACTERS:
+        raise QueryError(
+            f"The query has {len(query):,} characters, but the limit is {MAX_QUERY_CHARACTERS:,}."
+        )
+    if re.search("[\0\ud800-\udfff]", query):  # Parsers disagree on whether a NUL ends the query.
         raise QueryError("The query holds a character that is not text.")
     _warn_without_landlock()
-    began_s = time.monotonic()
-    with _a_place(), _started(limits) as child:
-        request = _request(Store(data), query, limits, zone)  # Meanwhile the process loads DuckDB.
-        output = _exchange(child, request, lambda: waiting(time.monotonic() - began_s))
+    started_s = time.monotonic()
+    with _slot(), _child_process(limits) as child:
+        request = _request(Store(data), query, limits, zone)  # Overlaps with the process's start-up.
+        output = _exchange(child, request, lambda: on_progress(time.monotonic() - started_s))
     line, _, stream = output.partition(b"\n")
-    told: Heading | Failure = msgspec.json.decode(line, type=Heading | Failure)
-    if isinstance(told, Failure):
+    reply: ResultHeader | QueryFailure = msgspec.json.decode(line, type=ResultHeader | QueryFailure)
+    if isinstance(reply, QueryFailure):
         raise QueryError(
-            _no_such_view(told.missing_view) if told.missing_view else told.message, told.position
+            _no_such_view(reply.missing_view) if reply.missing_view else reply.message, reply.position
         )
-    return read_answer(told, stream, time.monotonic() - began_s)
+    return read_result(reply, stream, time.monotonic() - started_s)
 
 
 @cache
 def _warn_without_landlock() -> None:
     if not landlock.version():
         log.warning(
-            "This kernel has no Landlock, so only the SQL page's own guard keeps queries from writing. "
+            "This kernel has no Landlock, so only the SQL page's own checks keep queries from writing. "
             "Run the dashboard with read-only access to the store."
         )
 
 
 @contextmanager
-def _a_place() -> Iterator[None]:
-    if not _places.acquire(timeout=_PATIENCE_S):
-        raise Busy(f"The dashboard is busy with {MOST_AT_ONCE} other queries. Run yours again in a moment.")
+def _slot() -> Iterator[None]:
+    if not _slots.acquire(timeout=SLOT_TIMEOUT_S):
+        raise BusyError(
+            f"The dashboard is busy with {MAX_CONCURRENT_QUERIES} other queries. Run yours again in a moment."
+        )
     try:
         yield
     finally:
-        _places.release()
+        _slots.release()
 
 
 @contextmanager
-def _started(limits: Limits) -> Iterator[subprocess.Popen[bytes]]:
+def _child_process(limits: QueryLimits) -> Iterator[subprocess.Popen[bytes]]:
     arguments = ["rackpulse.sql_sandbox.child", str(os.getpid()), str(limits.seconds)]
     try:
         child = subprocess.Popen(
@@ -99,10 +109,10 @@ def _started(limits: Limits) -> Iterator[subprocess.Popen[bytes]]:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd="/",
-            env={name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ},
+            env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
         )
     except OSError as error:
-        raise Busy(f"The query's process cannot be started: {error.strerror}.") from error
+        raise BusyError(f"The query's process cannot be started: {error.strerror}.") from error
     with child:
         try:
             yield child
@@ -110,50 +120,49 @@ def _started(limits: Limits) -> Iterator[subprocess.Popen[bytes]]:
             child.kill()
 
 
-def _request(store: Store, query: str, limits: Limits, zone: str) -> Request:
-    """Making a view takes time, so it has only those that the query names."""
+def _request(store: Store, query: str, limits: QueryLimits, zone: str) -> QueryRequest:
+    """Include only the views that the query names, since creating a view takes time."""
     store.identity()
     queries = view_queries(*snapshot_of(store))
     words = queries.keys() if _LISTS_VIEWS.search(query.lower()) else words_of(query)
     with store.errors():
         views = {name: view() for name, view in queries.items() if name in words}
-    return Request(query, zone, limits, views, [str(store.table_folder(spec)) for spec in TABLES])
+    return QueryRequest(query, zone, limits, views, [str(store.table_folder(spec)) for spec in TABLES])
 
 
-def _exchange(child: subprocess.Popen[bytes], request: Request, glance: Callable[[], object]) -> bytes:
+def _exchange(
+    child: subprocess.Popen[bytes], request: QueryRequest, report_progress: Callable[[], object]
+) -> bytes:
     limits = request.limits
     deadline_s = time.monotonic() + limits.seconds + _GRACE_S
     assert child.stdin
-    with suppress(BrokenPipeError), child.stdin:  # If it has ended, its status says why.
+    with suppress(BrokenPipeError), child.stdin:  # If the process has ended, its status says why.
         child.stdin.write(msgspec.json.encode(request))
-    child.stdin = None  # Or `communicate` would flush it.
+    child.stdin = None  # Otherwise `communicate` would flush the closed pipe.
     while time.monotonic() < deadline_s:
         try:
-            output, complaints = child.communicate(timeout=_GLANCE_S)
+            output, stderr = child.communicate(timeout=_PROGRESS_INTERVAL_S)
         except subprocess.TimeoutExpired:
-            glance()
+            report_progress()
             continue
         if child.returncode == 0:
             return output
         if child.returncode != -signal.SIGALRM:
-            raise QueryError(_why_it_ended(child.returncode, complaints, limits))
+            raise QueryError(_crash_message(child.returncode, stderr, limits))
         break
-    raise QueryError(
-        f"The query was stopped after its {limits.seconds:g} s. "
-        "Narrow it by time or node, or use a view of windows such as gpu_1h."
-    )
+    raise QueryError(f"The query was stopped at its limit of {limits.seconds:g} s. {NARROWING_ADVICE}")
 
 
-def _why_it_ended(status: int, complaints: bytes, limits: Limits) -> str:
-    if _SIGNS_OF_NO_MEMORY.search(complaints.strip().rpartition(b"\n")[2]):
+def _crash_message(status: int, stderr: bytes, limits: QueryLimits) -> str:
+    if _OUT_OF_MEMORY_TEXT.search(stderr.strip().rpartition(b"\n")[2]):
         return out_of_memory(limits)
     how = (
         f"was ended by a signal ({signal.strsignal(-status)})"
         if status < 0
         else f"failed with status {status}"
     )
-    log.warning("A query's process %s: %s", how, complaints[-500:].decode(errors="replace"))
-    return f"The query's process {how}. It may have run out of memory; the dashboard's log has what it said."
+    log.warning("A query's process %s: %s", how, to_text(stderr[-500:]))
+    return f"The query's process {how}. It may have run out of memory; see the dashboard's log."
 
 
 def _no_such_view(name: str) -> str:

@@ -1,7 +1,7 @@
-"""Where Kafka is, and how to be let in.
+"""The addresses of Kafka's brokers, and the TLS and login settings for connecting to them.
 
-Certificates and the password are looked at again for each new connection, so that they can be replaced
-under a running process. aiokafka takes them only once, so it is handed objects that do the looking.
+Certificates and the password are read again for each new connection, so that they can be rotated under a
+running process. aiokafka accepts them only once, so it is given objects that reload them.
 """
 
 import os
@@ -13,6 +13,7 @@ from typing import Any
 from rackpulse.config.kafka import KafkaSettings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import Warnings
+from rackpulse.system.text import REPLACEMENT, file_text
 
 _LONGEST_PASSWORD = 1024
 _TLS_FILES = ("kafka_ca_file", "kafka_cert_file", "kafka_key_file")
@@ -32,12 +33,12 @@ class Brokers:
 
     @property
     def options(self) -> dict[str, Any]:
-        """For any of aiokafka's clients."""
+        """The keyword arguments for any of aiokafka's clients."""
         return {"bootstrap_servers": self.addresses, "client_id": "rackpulse", **self.security}
 
 
 def brokers_of(settings: KafkaSettings) -> Brokers:
-    """Refuses settings that contradict each other or are half given, and files that cannot be used."""
+    """Build the connection settings. Refuse incomplete or contradictory ones, and unusable files."""
     assert settings.brokers
     _check_tls(settings)
     _check_login(settings)
@@ -80,7 +81,10 @@ def _check_login(settings: KafkaSettings) -> None:
 
 
 class _Password:
-    """aiokafka encodes it for SCRAM and formats it for PLAIN. Its str and repr give nothing away."""
+    """A password that is read again on each use, and that `str` and `repr` do not reveal.
+
+    aiokafka calls `encode` on it for SCRAM, and formats it for PLAIN.
+    """
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
@@ -103,13 +107,12 @@ def _read_password(settings: KafkaSettings) -> str:
     if path := settings.password_file:
         name = f"kafka_password_file {path}"
         try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(2 * _LONGEST_PASSWORD)
+            text = file_text(path, 5 * _LONGEST_PASSWORD)  # A character takes up to 4 bytes.
         except OSError as error:
             raise RackpulseError(f"cannot read {name}: {describe(error)}") from None
-        except UnicodeDecodeError:
-            raise RackpulseError(f"{name} is not UTF-8 text; save it as UTF-8") from None
-    password = text.rstrip("\r\n")  # Spaces may belong to it.
+        if REPLACEMENT in text:
+            raise RackpulseError(f"{name} is not UTF-8 text; save it as UTF-8")
+    password = text.rstrip("\r\n")  # Spaces may be part of the password.
     if not password:
         raise RackpulseError(f"{name} is empty")
     if len(password) > _LONGEST_PASSWORD or any(char < " " for char in password):
@@ -118,7 +121,7 @@ def _read_password(settings: KafkaSettings) -> str:
 
 
 class _RenewingContext(ssl.SSLContext):
-    """Passes each connection on to a context of the files as they are now."""
+    """A TLS context that reloads the certificates for a new connection if their files have changed."""
 
     def __new__(cls, settings: KafkaSettings) -> "_RenewingContext":
         return super().__new__(cls, ssl.PROTOCOL_TLS_CLIENT)
@@ -133,7 +136,7 @@ class _RenewingContext(ssl.SSLContext):
         try:
             if (stamps := _stamps(self._settings)) != self._stamps:
                 self._context, self._stamps = _load_context(self._settings), stamps
-        except RackpulseError as error:  # As between the writing of a certificate and that of its key.
+        except RackpulseError as error:  # A new certificate may have been written, but not yet its key.
             self._warnings.warn("unusable", f"Keeping the former certificates: {error}")
         return self._context.wrap_bio(*arguments, **options)
 
@@ -163,7 +166,7 @@ def _load_context(settings: KafkaSettings) -> ssl.SSLContext:
         context.load_default_certs()
     if certificate := settings.cert_file:
         try:
-            # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+            # Without `password`, OpenSSL would prompt on the terminal if the key is encrypted.
             context.load_cert_chain(certificate, settings.key_file, password="")
         except OSError:
             raise RackpulseError(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.producers.collectors.perf.pmus import parse_ranges
+from rackpulse.system.text import file_text
 
 _CPUS = "sys/devices/system/cpu"
 _PMUS = "sys/bus/event_source/devices"
@@ -24,7 +25,7 @@ class Layout(NamedTuple):
 
 def read_layout(root: Path) -> Layout:
     try:
-        return Layout(parse_ranges((root / _CPUS / "online").read_text()), sorted((root / _PMUS).iterdir()))
+        return Layout(parse_ranges(file_text(root / _CPUS / "online")), sorted((root / _PMUS).iterdir()))
     except FileNotFoundError:
         return Layout([], [])
 
@@ -32,14 +33,14 @@ def read_layout(root: Path) -> Layout:
 def read_sockets(root: Path, cpus: list[int]) -> dict[int, frozenset[int]]:
     sockets = defaultdict(set)
     for cpu in cpus:
-        sockets[int((root / _CPUS / f"cpu{cpu}/topology/physical_package_id").read_text())].add(cpu)
+        sockets[int(file_text(root / _CPUS / f"cpu{cpu}/topology/physical_package_id"))].add(cpu)
     return {socket: frozenset(members) for socket, members in sockets.items()}
 
 
 def read_model(root: Path) -> str:
     """Such as `GenuineIntel-06-8F` or `Arm-41-D4F`: the maker, and its numbers in hexadecimal."""
     models = set()
-    for block in (root / "proc/cpuinfo").read_text(errors="replace").split("\n\n"):
+    for block in file_text(root / "proc/cpuinfo").split("\n\n"):
         match dict(_MODEL_LINE.findall(block)):
             case {"vendor_id": vendor, "cpu family": family, "model": model}:
                 models.add(f"{vendor}-{int(family):02X}-{int(model):02X}")
@@ -50,4 +51,4 @@ def read_model(root: Path) -> str:
 
 def read_release(root: Path) -> tuple[int, ...]:
     """The kernel's major and minor version."""
-    return tuple(map(int, re.findall(r"\d+", (root / "proc/sys/kernel/osrelease").read_text())[:2]))
+    return tuple(map(int, re.findall(r"\d+", file_text(root / "proc/sys/kernel/osrelease"))[:2]))

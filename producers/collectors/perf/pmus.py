@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rackpulse.producers.collectors.perf.kernel import Encoded
+from rackpulse.system.text import file_text
 
 
 def parse_ranges(text: str) -> list[int]:
@@ -16,14 +17,14 @@ def encode(pmu: Path, terms: Mapping[str, int]) -> Encoded:
     """Lays each term's bits, lowest first, where the PMU's `format` says."""
     words = {"config": 0, "config1": 0}
     for term, value in terms.items():
-        word, _, ranges = (pmu / "format" / term).read_text().partition(":")
+        word, _, ranges = file_text(pmu / "format" / term).partition(":")
         bits = parse_ranges(ranges)
         if word not in words or value >> len(bits) or max(bits, default=0) >= 64:
             raise ValueError(f"the kernel's format has no room for {term}={value:#x}")
         words[word] |= sum((value >> index & 1) << bit for index, bit in enumerate(bits))
-    return Encoded(int((pmu / "type").read_text()), **words)
+    return Encoded(int(file_text(pmu / "type")), **words)
 
 
 def reading_cpus(pmu: Path) -> list[int]:
     """An uncore PMU is read on one CPU for each socket, or die, that has such a unit."""
-    return parse_ranges((pmu / "cpumask").read_text())
+    return parse_ranges(file_text(pmu / "cpumask"))

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rackpulse.producers.runtime.health import Gap
+from rackpulse.system.text import file_text
 
 _LEVEL = "kernel.perf_event_paranoid"
 _HIGHEST_UPSTREAM_LEVEL = 2
@@ -26,5 +27,5 @@ def explain_refusal(root: Path, what: str) -> Gap:
 
 def _read_level(root: Path) -> int | None:
     with suppress(OSError, ValueError):
-        return int((root / "proc/sys/kernel/perf_event_paranoid").read_text())
+        return int(file_text(root / "proc/sys/kernel/perf_event_paranoid"))
     return None

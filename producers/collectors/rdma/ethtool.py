@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import Gap
+from rackpulse.system.text import to_text
 
 _WIRE_COUNTERS = ("rx_pcs_symbol_err_phy", "rx_crc_errors_phy", "link_down_events_phy", "rx_bits_phy")
 _SIOCETHTOOL = 0x8946
@@ -59,7 +60,4 @@ def read_statistics(interface: str) -> dict[str, int]:
         return {}  # The driver was reconfigured meanwhile, so names and values may not line up.
     labels = struct.iter_unpack(f"{_NAME_BYTES}s", names[12 : 12 + count * _NAME_BYTES])
     counts = struct.unpack_from(f"{count}Q", values, 8)
-    return {
-        label.partition(b"\0")[0].decode(errors="replace"): value
-        for (label,), value in zip(labels, counts, strict=True)
-    }
+    return {to_text(label.partition(b"\0")[0]): value for (label,), value in zip(labels, counts, strict=True)}

@@ -13,6 +13,7 @@ from rackpulse.model.readings import MICRO
 from rackpulse.model.xid_lines import LineJoiner, dmesg_time_us, find_xid
 from rackpulse.producers.runtime.guard import monotonic_us
 from rackpulse.producers.runtime.health import Gap, Health, gap_from
+from rackpulse.system.text import file_text, to_text
 
 _RECORD = re.compile(r"\d+,(?P<position>\d{1,18}),(?P<since_boot_us>\d{1,15}),[^;]*;")
 _READS_PER_TICK = 5_000
@@ -66,9 +67,7 @@ class KernelLog:
         self.health = Health(has_values=True)
         if not stat.S_ISCHR(os.fstat(self._descriptor).st_mode):  # A copy counts from its own machine's boot.
             with suppress(OSError, ValueError, IndexError):
-                self._boot_us = (
-                    int((self._root / "proc/stat").read_text().split("btime")[1].split()[0]) * MICRO
-                )
+                self._boot_us = int(file_text(self._root / "proc/stat").split("btime")[1].split()[0]) * MICRO
 
     def _lines(self, now_us: int) -> Iterator[str]:
         if self._descriptor is None:
@@ -84,7 +83,7 @@ class KernelLog:
                 self._caught_up_us = now_us
                 return
             *lines, self._unfinished = (self._unfinished[-_READ_BYTES:] + chunk).split(b"\n")
-            yield from (line.decode(errors="replace") for line in lines)
+            yield from (to_text(line) for line in lines)
 
     def _parse(self, line: str, earliest_us: int | None) -> Event | None:
         uptime_us, now_us = monotonic_us(), time.time_ns() // 1000

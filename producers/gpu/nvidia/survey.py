@@ -22,6 +22,7 @@ from rackpulse.producers.gpu.nvidia.wear import LinkErrors, read_memory_wear
 from rackpulse.producers.host.pci import slot_lanes
 from rackpulse.producers.runtime.guard import Guard, monotonic_us
 from rackpulse.producers.runtime.health import Gap
+from rackpulse.system.text import to_text
 
 _NO_INSTANCE = 0xFFFFFFFF
 _ADA = (8, 9)
@@ -119,9 +120,7 @@ def _read_facts(ask: Asker, card: Card) -> None:
     facts, handle = card.facts, card.handle
     for name, (what, function) in _TEXTS.items():
         if getattr(facts, name) is None and (text := ask(what, function, handle)):
-            setattr(
-                facts, name, wire_text(text.decode(errors="replace") if isinstance(text, bytes) else text)
-            )
+            setattr(facts, name, wire_text(to_text(text) if isinstance(text, bytes) else text))
     if capability := ask("compute capability", pynvml.nvmlDeviceGetCudaComputeCapability, handle):
         facts.compute_capability = "{}.{}".format(*capability)
         if capability < _ADA and facts.slowdown_temp_c is None:  # Later cards give a margin instead.

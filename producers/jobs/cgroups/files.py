@@ -6,6 +6,8 @@ import resource
 import threading
 from collections.abc import Iterator
 
+from rackpulse.system.text import to_text
+
 LIMIT_BYTES = 4 * 2**20
 
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
@@ -46,7 +48,7 @@ def read(path: str, limit_bytes: int = LIMIT_BYTES) -> str:
     except OSError as error:
         _raise_unless_gone(error)
         return ""
-    return content.decode(errors="replace")
+    return to_text(content)
 
 
 def has_process(cgroup: str) -> bool:
@@ -89,7 +91,7 @@ class OpenFiles:
             with self._lock:
                 if descriptor < self._limit:
                     self._descriptors[path], descriptor = descriptor, None
-            return content.decode(errors="replace")
+            return to_text(content)
         except OSError as error:
             _raise_unless_gone(error)
             return ""

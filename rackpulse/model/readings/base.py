@@ -1,10 +1,11 @@
-"""What all readings share."""
+"""The base class, field types and helpers that all readings share."""
 
 from typing import Annotated, Literal
 
 import msgspec
 
-from rackpulse.model.metrics import INT64_MAX, Counter, Rate
+from rackpulse.model.metrics import INT64_MAX, Ceiling, Counter, Rate
+from rackpulse.system.text import REPLACEMENT, to_text
 
 MILLI = 1_000
 MICRO = 1_000_000
@@ -12,34 +13,42 @@ PERCENT = (0, 100)
 DEGREES_C = (-60, 200)
 YES_OR_NO = (0, 1)
 NAME_BYTES = 256
-PROSE_BYTES = 1024
+LONG_TEXT_BYTES = 1024
 
 Int = int | None
 Name = Annotated[str, msgspec.Meta(max_length=NAME_BYTES)]
 Str = Name | None
-Prose = Annotated[str, msgspec.Meta(max_length=PROSE_BYTES)]
+LongText = Annotated[str, msgspec.Meta(max_length=LONG_TEXT_BYTES)]
 Origin = Literal["measured", "simulated", "imported"]
 Severity = Literal["info", "warning", "critical"]
-Moment = Annotated[int, msgspec.Meta(ge=0, lt=7_258_118_400_000_000)]
+TimestampUs = Annotated[int, msgspec.Meta(ge=0, lt=7_258_118_400_000_000)]
 """Microseconds since 1970 UTC, before the year 2200."""
 
 
 class Reading(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """One device at one moment. A field added here would move those of every subclass."""
+    """One device's values at one time. Add no field here: it would shift those of every subclass."""
 
     monotonic_us: Annotated[int, msgspec.Meta(ge=0, le=INT64_MAX)]
 
 
 def wire_text(text: str, limit_bytes: int = NAME_BYTES) -> str:
-    """Outside text, cut to fit. One string that is too long, or not UTF-8, would cost the whole sample."""
+    """Make external text safe to send: valid UTF-8, and truncated to the limit.
+
+    One string that is too long or invalid would make the whole sample undecodable.
+    """
     encoded = text.encode(errors="backslashreplace")
     if len(encoded) <= limit_bytes:
         return encoded.decode()
-    return encoded[: limit_bytes - 3].decode(errors="ignore") + "…"
+    return to_text(encoded[: limit_bytes - 3]).removesuffix(REPLACEMENT) + "…"  # A cut may split a character.
 
 
 def errors(meaning: str, bits: int | None = None) -> Counter:
     return Counter(meaning, is_error=True, bits=bits)
+
+
+def cpu_time(column: str, meaning: str, rate: Rate | None = None, ceiling: Ceiling | None = None) -> Counter:
+    """A counter of CPU time in microseconds, which the views show in seconds."""
+    return Counter(meaning, unit="s", column=column, per=MICRO, rate=rate, ceiling=ceiling)
 
 
 def time_spent(column: str, meaning: str, per_us: int = 1) -> Counter:

@@ -22,7 +22,7 @@ def test_the_ipoib_capture(capture):
 
 def test_a_name_that_is_not_utf8_is_spelt_out(tmp_path):
     write(tmp_path, {os.fsdecode(b"sys/class/net/e\xff/statistics/tx_bytes"): 1})
-    assert [one.device for one in guarded(NetdevSource, tmp_path).collect()] == ["e\\xff"]
+    assert [one.device for one in guarded(NetdevSource, tmp_path).collect()] == ["e\ufffd"]
 
 
 def test_real_interfaces_that_come_go_and_swap_names(network):
