@@ -1,43 +1,95 @@
-"""The store, as each part of a page opens it."""
+"""How pages read the store. Every read goes through `StoreAccess`, which knows who is asking."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import wraps
-from typing import ParamSpec
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 import streamlit as st
 from duckdb import DuckDBPyConnection
 
+from rackpulse.app.auth.viewer import Viewer, current_viewer
+from rackpulse.app.components.address import update_address
 from rackpulse.app.components.period import use_chosen_zone
 from rackpulse.config.loading import load_settings
+from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
+from rackpulse.sql_sandbox import runner
+from rackpulse.sql_sandbox.protocol import QueryLimits
+from rackpulse.sql_sandbox.results import QueryResult
 from rackpulse.system.errors import RackpulseError
 
 REFRESH_S = 10
 P = ParamSpec("P")
+T = TypeVar("T")
 
 
-def live(every_s: float | None = REFRESH_S) -> Callable[[Callable[P, None]], Callable[P, None]]:
-    """Makes a part of a page draw itself anew, while the rest and what is typed there stay."""
+@dataclass(frozen=True)
+class StoreAccess:
+    """The store as one viewer may read it. Every viewer who is let in may read all of it."""
 
-    def decorate(show: Callable[P, None]) -> Callable[P, None]:
-        @wraps(show)
-        def run(*arguments: P.args, **options: P.kwargs) -> None:
-            use_chosen_zone()  # A refresh has a thread of its own, and skips the frame.
-            show(*arguments, **options)
+    data: Path
+    viewer: Viewer
 
-        return st.fragment(run, run_every=every_s)
+    def connect(self, views: Collection[str], named_in: str | None = None) -> DuckDBPyConnection:
+        return connect_views(self.data, views, named_in)
 
-    return decorate
+    def run_query(
+        self, query: str, limits: QueryLimits, zone: str, on_progress: runner.ProgressCallback
+    ) -> QueryResult:
+        """Run the viewer's own SQL in the sandbox."""
+        return runner.run_query(self.data, query, limits, zone, on_progress)
+
+    def files(self) -> Store:
+        """The store's files, for the few readers that bypass the views."""
+        return Store(self.data)
+
+
+def current_access() -> StoreAccess:
+    """Call it while the page is drawn, and hand the result to code that runs later, such as a download."""
+    return StoreAccess(load_settings().data, current_viewer())
 
 
 @contextmanager
 def opened(views: Collection[str], named_in: str | None = None) -> Iterator[DuckDBPyConnection]:
+    """A connection with these views. If the store cannot be read, the page says so and stops."""
     try:
-        connection = connect_views(load_settings().data, views, named_in)
+        connection = current_access().connect(views, named_in)
     except RackpulseError as error:
         st.error("The store cannot be read.")
         st.text(str(error))
         st.stop()
     with connection:
         yield connection
+
+
+def cached_per_viewer(**cache_options: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Like `st.cache_resource`, but what was read for one viewer is never given to another."""
+
+    def decorate(read: Callable[P, T]) -> Callable[P, T]:
+        @wraps(read)  # Streamlit tells caches apart by their function's name and source.
+        def read_for(*arguments: Any, cache_owner: StoreAccess, **options: Any) -> T:
+            return read(*arguments, **options)
+
+        cached: Callable[..., T] = st.cache_resource(read_for, **cache_options)
+        return lambda *arguments, **options: cached(*arguments, cache_owner=current_access(), **options)
+
+    return decorate
+
+
+def live(every_s: float | None = REFRESH_S) -> Callable[[Callable[P, None]], Callable[P, None]]:
+    """Make a part of a page refresh on its own, leaving the rest of the page and its inputs alone."""
+
+    def decorate(show: Callable[P, None]) -> Callable[P, None]:
+        @wraps(show)
+        def run(*arguments: P.args, **options: P.kwargs) -> None:
+            # A refresh runs in a new thread, without main.py, which sets the zone.
+            update_address()
+            use_chosen_zone()
+            show(*arguments, **options)
+
+        return st.fragment(run, run_every=every_s)
+
+    return decorate

@@ -1,1 +1,5 @@
-"""Visitors' own SQL, which must not write, read outside the tables or stall the dashboard."""
+"""Runs the SQL that viewers type into the dashboard, and prepares the results for the SQL page.
+
+A query must not write, read outside the tables or stall the dashboard. `runner` starts a `child` process for
+each, where three layers hold it back: `validation`, DuckDB's settings in `execution`, and `confinement`.
+"""

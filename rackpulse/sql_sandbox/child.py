@@ -1,4 +1,4 @@
-"""The process that answers one query. Its start counts toward every answer's time, so it imports little."""
+"""The process that runs one query. Every query waits for it to start, so it imports as little as it can."""
 
 import os
 import sys
@@ -6,19 +6,20 @@ import sys
 import msgspec
 
 from rackpulse.sql_sandbox.confinement import confine_process, confine_query
-from rackpulse.sql_sandbox.protocol import Request
+from rackpulse.sql_sandbox.protocol import QueryRequest
 
 
 def main(parent_pid: int, seconds: float) -> None:
     confine_process(parent_pid, seconds)
-    sys.modules["numpy"] = None  # type: ignore[assignment]  # pyarrow does without, in a sixth of the time.
-    from rackpulse.sql_sandbox.execution import answer
+    # pyarrow works without numpy, and then loads in a sixth of the time.
+    sys.modules["numpy"] = None  # type: ignore[assignment]
+    from rackpulse.sql_sandbox.execution import execute
 
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=QueryRequest)
     confine_query(request.folders, request.limits.memory_mb)
-    answer(request, sys.stdout.buffer)
+    execute(request, sys.stdout.buffer)
     sys.stdout.flush()
-    os._exit(0)  # Tidying up would only keep the visitor waiting.
+    os._exit(0)  # A clean shutdown would only keep the viewer waiting.
 
 
 if __name__ == "__main__":

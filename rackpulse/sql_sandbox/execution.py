@@ -1,4 +1,4 @@
-"""Runs a request in a DuckDB that is locked down. This is the inside of a query's process."""
+"""Runs a query in a locked-down DuckDB, inside the query's own process."""
 
 import json
 import os
@@ -8,43 +8,45 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from rackpulse.sql_sandbox import guard
 from rackpulse.sql_sandbox.fetching import fetch
-from rackpulse.sql_sandbox.protocol import Failure, QueryError, Request, out_of_memory
+from rackpulse.sql_sandbox.protocol import QueryError, QueryFailure, QueryRequest, out_of_memory
+from rackpulse.sql_sandbox.validation import validate
 
-_MOST_THREADS, _MB_A_THREAD = 8, 256
-_DUCKDBS_SHARE = 0.6  # Of the memory. It does not count all that it uses, nor Python's or the result's.
-_LONGEST_MESSAGE = 2000
+_MAX_THREADS, _MB_PER_THREAD = 8, 256
+# DuckDB's memory limit misses some of its own allocations, and Python and the result need room too.
+_DUCKDB_MEMORY_SHARE = 0.6
+_MAX_MESSAGE_CHARACTERS = 2000
 
 
-def answer(request: Request, output: BinaryIO) -> None:
+def execute(request: QueryRequest, output: BinaryIO) -> None:
+    """Write the result or the failure to `output`, as `protocol` describes."""
     try:
         connection = locked_connection(request)
-        guard.check(connection, request.query)
-        heading, rows = fetch(connection, request.query, request.limits)
+        validate(connection, request.query)
+        header, rows = fetch(connection, request.query, request.limits)
     except (QueryError, duckdb.Error, pa.ArrowException, MemoryError, OSError) as error:
         output.write(msgspec.json.encode(_failure(error, request)) + b"\n")
         return
-    output.write(msgspec.json.encode(heading) + b"\n")
+    output.write(msgspec.json.encode(header) + b"\n")
     with pa.ipc.new_stream(output, rows.schema) as stream:
         stream.write_table(rows)
 
 
-def locked_connection(request: Request) -> duckdb.DuckDBPyConnection:
+def locked_connection(request: QueryRequest) -> duckdb.DuckDBPyConnection:
     memory_mb = request.limits.memory_mb
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS, memory_mb // _MB_A_THREAD)
+    threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS, memory_mb // _MB_PER_THREAD)
     connection = duckdb.connect(
         config={
             "threads": threads,
             "async_threads": threads,
             "pin_threads": "off",
-            "memory_limit": f"{memory_mb * _DUCKDBS_SHARE:.0f}MB",
+            "memory_limit": f"{memory_mb * _DUCKDB_MEMORY_SHARE:.0f}MB",
             "temp_directory": "",
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
         }
     )
-    # The order matters: the folders cannot be set without external access, and nothing after the lock.
+    # The order matters: folders can be set only while external access is on, and nothing after the lock.
     settings = {
         "TimeZone": request.zone,
         "errors_as_json": True,
@@ -60,28 +62,28 @@ def locked_connection(request: Request) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def _failure(error: Exception, request: Request) -> Failure:
+def _failure(error: Exception, request: QueryRequest) -> QueryFailure:
     if isinstance(error, QueryError):
-        return Failure(str(error)[:_LONGEST_MESSAGE], error.position)
-    told = _as_told(str(error))
-    if isinstance(error, MemoryError | duckdb.OutOfMemoryException) or _is_about_memory(told):
-        return Failure(out_of_memory(request.limits))
-    kind = f"{told['exception_type']} error: " if "exception_type" in told else ""
-    return Failure(
-        (kind + told["exception_message"])[:_LONGEST_MESSAGE],
-        int(told["position"]) if "position" in told else None,
-        told.get("name") if told.get("type") == "Table" else None,
+        return QueryFailure(str(error)[:_MAX_MESSAGE_CHARACTERS], error.position)
+    fields = _error_fields(str(error))
+    if isinstance(error, MemoryError | duckdb.OutOfMemoryException) or _is_out_of_memory(fields):
+        return QueryFailure(out_of_memory(request.limits))
+    kind = f"{fields['exception_type']} error: " if "exception_type" in fields else ""
+    return QueryFailure(
+        (kind + fields["exception_message"])[:_MAX_MESSAGE_CHARACTERS],
+        int(fields["position"]) if "position" in fields else None,
+        fields.get("name") if fields.get("type") == "Table" else None,
     )
 
 
-def _as_told(text: str) -> dict[str, str]:
-    """DuckDB's errors hold JSON, with words before it."""
+def _error_fields(text: str) -> dict[str, str]:
+    """The fields of a DuckDB error, whose text is a prefix followed by JSON."""
     try:
-        told: dict[str, str] = json.JSONDecoder().raw_decode(text, text.index('{"exception_type"'))[0]
+        fields: dict[str, str] = json.JSONDecoder().raw_decode(text, text.index('{"exception_type"'))[0]
     except ValueError:
         return {"exception_message": text}
-    return told
+    return fields
 
 
-def _is_about_memory(told: dict[str, str]) -> bool:
-    return told.get("exception_type") == "Out of Memory" or "bad_alloc" in told["exception_message"]
+def _is_out_of_memory(fields: dict[str, str]) -> bool:
+    return fields.get("exception_type") == "Out of Memory" or "bad_alloc" in fields["exception_message"]

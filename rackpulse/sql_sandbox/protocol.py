@@ -1,6 +1,7 @@
-"""What passes between the dashboard and a query's process.
+"""The messages between the dashboard and a query's process.
 
-A `Request` goes in as JSON. One line of JSON comes back: a `Failure`, or a `Heading` and then Arrow's stream.
+The dashboard sends a `QueryRequest` as JSON. The process replies with one line of JSON: either a
+`QueryFailure`, or a `ResultHeader`, which is followed by the rows as an Arrow stream.
 """
 
 from typing import Literal
@@ -9,58 +10,56 @@ import msgspec
 
 from rackpulse.system.errors import RackpulseError
 
-MOST_CHARACTERS = 16_000
-"""So that any query of plain text fits in a link."""
+MAX_QUERY_CHARACTERS = 16_000
+"""Short enough that any query in plain text fits in a link."""
+NARROWING_ADVICE = "Narrow it by time or node, or use a view of windows such as gpu_1h."
 Cut = Literal["rows", "bytes"]
 
 
-class Limits(msgspec.Struct, frozen=True):
+class QueryLimits(msgspec.Struct, frozen=True):
     seconds: float
     memory_mb: int
     rows: int
 
     @property
     def result_mb(self) -> int:
-        """The dashboard keeps each visitor's last result, so that is much less than a query may use."""
+        """The largest result. It is far below `memory_mb`, as the dashboard keeps every tab's last result."""
         return self.memory_mb // 32
 
 
-class Request(msgspec.Struct):
+class QueryRequest(msgspec.Struct):
     query: str
     zone: str
-    limits: Limits
+    limits: QueryLimits
     views: dict[str, str]
-    """The SQL of those that the query may need."""
+    """The SQL of each view that the query may need, by name."""
     folders: list[str]
-    """All that it may read."""
+    """The only folders that the query may read."""
 
 
-class Heading(msgspec.Struct, tag=True):
+class ResultHeader(msgspec.Struct, tag=True):
     names: list[str]
     types: list[str]
-    """As the query gave them."""
+    """DuckDB's name of each column's type, before any cast to text."""
     nested: list[int]
-    """The columns that are JSON text in their own place, and follow the last column in their true form."""
+    """The indexes of nested columns. Each is sent as JSON text, and again unchanged after the last column."""
     cut: Cut | None
 
 
-class Failure(msgspec.Struct, tag=True):
+class QueryFailure(msgspec.Struct, tag=True):
     message: str
     position: int | None = None
-    """In bytes from the query's start."""
+    """Where the error is, in bytes from the start of the query."""
     missing_view: str | None = None
 
 
 class QueryError(RackpulseError):
-    """A query was refused, failed or ran into a limit. The message may quote anything."""
+    """A query was refused, failed or ran into a limit. The message may quote untrusted text."""
 
     def __init__(self, message: str, position: int | None = None) -> None:
         super().__init__(message)
         self.position = position
 
 
-def out_of_memory(limits: Limits) -> str:
-    return (
-        f"The query needs more than its {limits.memory_mb:,} MB of memory. "
-        "Narrow it by time or node, or use a view of windows such as gpu_1h."
-    )
+def out_of_memory(limits: QueryLimits) -> str:
+    return f"The query needs more than its {limits.memory_mb:,} MB of memory. {NARROWING_ADVICE}"

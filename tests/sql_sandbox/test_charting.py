@@ -1,15 +1,15 @@
 import pytest
 from msgspec.structs import replace
 
-from rackpulse.sql_sandbox.charting import MOST_BARS, MOST_POINTS, Choice, suggest, to_points
-from tests.support.adhoc import LIMITS, answered
+from rackpulse.sql_sandbox.charting import MAX_BARS, MAX_POINTS, Choice, suggest, to_points
+from tests.support.sql_sandbox import LIMITS, answered
 
 MINUTES = "to_timestamp(60 * range) ts"
 
 
-def points(query, choice=None, most_lines=24):
+def points(query, choice=None, max_lines=24):
     rows = answered(query).rows
-    return to_points(rows, choice or suggest(rows), most_lines)
+    return to_points(rows, choice or suggest(rows), max_lines)
 
 
 @pytest.mark.parametrize(
@@ -48,11 +48,11 @@ def test_thinning_keeps_a_spike_and_a_dip():
     value = "case range when 7001 then 99 when 13 then -9 else range % 2 end"
     rows = answered(f"select {MINUTES}, {value} v from range(30000)", limits=replace(LIMITS, rows=10**5)).rows
     found = to_points(rows, suggest(rows), 24)
-    assert len(found.frame) <= MOST_POINTS and {99, -9} < set(found.frame["value"]) and found.notes
+    assert len(found.frame) <= MAX_POINTS and {99, -9} < set(found.frame["value"]) and found.notes
 
 
 def test_what_is_left_out_is_told():
-    lines = points("select now() ts, 'n' || range node, range v from range(5)", most_lines=2)
+    lines = points("select now() ts, 'n' || range node, range v from range(5)", max_lines=2)
     assert set(lines.frame["line"]) == {"n3", "n4"} and "of 5" in lines.notes[0]
     bars = points("select 'n' || range node, range v from range(50)")
-    assert bars.frame["value"].tolist() == list(range(MOST_BARS)) and "of 50" in bars.notes[0]
+    assert bars.frame["value"].tolist() == list(range(MAX_BARS)) and "of 50" in bars.notes[0]

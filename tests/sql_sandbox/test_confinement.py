@@ -1,4 +1,4 @@
-"""The kernel's layer alone: a DuckDB with no guard and no settings, in a process that is confined or not."""
+"""The kernel's layer alone: a DuckDB with no validation and no settings, with and without confinement."""
 
 import json
 import socket
@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from rackpulse.sql_sandbox import landlock
-from tests.support.adhoc import SECRET, contents, reads, writes
+from tests.support.sql_sandbox import SECRET, contents, reads, writes
 
 pytestmark = pytest.mark.skipif(not landlock.version(), reason="this kernel has no Landlock")
 _UNGUARDED = """

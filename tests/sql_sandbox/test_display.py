@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.sql_sandbox.display import pointing_at, to_display, with_tiny_numbers
-from tests.support.adhoc import answered
+from tests.support.sql_sandbox import answered
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
-"""DuckDB's own settings, without the guard before them or the kernel behind."""
+"""DuckDB's own settings, without validation or the kernel's limits."""
 
 import duckdb
 import pytest
 
-from tests.support.adhoc import locked, reads
+from tests.support.sql_sandbox import locked, reads
 
 
 def test_only_the_tables_can_be_read(filled):

@@ -7,7 +7,7 @@ import pytest
 from rackpulse.sinks.views.descriptions import column_types
 from rackpulse.sql_sandbox.charting import suggest
 from rackpulse.sql_sandbox.questions import QUESTIONS
-from tests.support.adhoc import answered, locked
+from tests.support.sql_sandbox import answered, locked
 
 NOW, GIB = datetime.now(UTC).replace(microsecond=0), 2**30
 

@@ -1,4 +1,4 @@
-"""Through real child processes."""
+"""The sandbox as a whole, with real child processes."""
 
 import os
 import subprocess
@@ -14,16 +14,16 @@ from msgspec.structs import replace
 
 from rackpulse.sinks.views.descriptions import described_views
 from rackpulse.sql_sandbox import runner
-from rackpulse.sql_sandbox.protocol import MOST_CHARACTERS, QueryError
-from rackpulse.sql_sandbox.runner import MOST_AT_ONCE, Busy, run_query
-from tests.support.adhoc import LIMITS, SECRET, contents, reads, writes
+from rackpulse.sql_sandbox.protocol import MAX_QUERY_CHARACTERS, QueryError
+from rackpulse.sql_sandbox.runner import MAX_CONCURRENT_QUERIES, BusyError, run_query
 from tests.support.programs import wait_until
+from tests.support.sql_sandbox import LIMITS, SECRET, contents, reads, writes
 
 ENDLESS = "select sleep_ms(100000)"
 
 
 def children(parent=None):
-    return [one for one in psutil.Process(parent).children() if "adhoc" in "".join(one.cmdline())]
+    return [one for one in psutil.Process(parent).children() if "sql_sandbox.child" in "".join(one.cmdline())]
 
 
 def test_a_query_reads_the_views_in_the_readers_zone(filled):
@@ -34,7 +34,7 @@ def test_a_query_reads_the_views_in_the_readers_zone(filled):
     assert (answer.rows.to_pylist(), answer.cut) == ([{"day": date(2026, 3, 2), "cores": 8}], None)
 
 
-def test_an_error_has_its_place_in_the_query(store):
+def test_an_error_has_its_position_in_the_query(store):
     query = "select 'é',\n  busy from cpu"
     with pytest.raises(QueryError, match="busy_s") as caught:
         run_query(store.folder, query, LIMITS)
@@ -58,16 +58,16 @@ def test_no_escape_changes_the_store_or_reads_a_secret(filled, step):
 
 @pytest.mark.parametrize(
     "query",
-    ["select 1 --" + "x" * MOST_CHARACTERS, "select 1\0; drop view cpu", "\ud800"],
+    ["select 1 --" + "x" * MAX_QUERY_CHARACTERS, "select 1\0; drop view cpu", "\ud800"],
     ids=["long", "nul", "surrogate"],
 )
-def test_what_is_no_query_is_refused(store, query):
+def test_an_overlong_or_binary_query_is_refused(store, query):
     with pytest.raises(QueryError, match="character"):
         run_query(store.folder, query, LIMITS)
 
 
 def test_the_time_is_limited(store):
-    with pytest.raises(QueryError, match="stopped after its 1 s"):
+    with pytest.raises(QueryError, match="stopped at its limit of 1 s"):
         run_query(store.folder, ENDLESS, replace(LIMITS, seconds=1))
 
 
@@ -95,18 +95,18 @@ def test_show_tables_lists_all_views(store):
     )
 
 
-def test_the_process_has_no_secrets_gives_way_and_ends_when_the_visitor_leaves(store, monkeypatch):
+def test_the_process_has_no_secrets_has_low_priority_and_ends_when_cancelled(store, monkeypatch):
     monkeypatch.setenv("CLIENT_SECRET", SECRET)
     seen = []
 
-    def look(_):
+    def inspect_child(_):
         [child] = children()
         if child.nice() > os.nice(0) and child.num_threads() > 2:
             seen.extend([child, child.environ(), Path(f"/proc/{child.pid}/maps").read_text()])
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_query(store.folder, ENDLESS, LIMITS, waiting=look)
+        run_query(store.folder, ENDLESS, LIMITS, on_progress=inspect_child)
     child, environment, libraries = seen
     assert "CLIENT_SECRET" not in environment and not child.is_running()
     assert "duckdb" in libraries and not any(
@@ -116,23 +116,23 @@ def test_the_process_has_no_secrets_gives_way_and_ends_when_the_visitor_leaves(s
 
 def test_a_process_that_is_killed_gives_a_message(store):
     with pytest.raises(QueryError, match=r"signal \(Killed\)"):
-        run_query(store.folder, ENDLESS, LIMITS, waiting=lambda _: [one.kill() for one in children()])
+        run_query(store.folder, ENDLESS, LIMITS, on_progress=lambda _: [one.kill() for one in children()])
 
 
-def test_only_so_many_run_at_once(store, monkeypatch):
-    monkeypatch.setattr(runner, "_PATIENCE_S", 0)
-    all_run, may_end = threading.Barrier(MOST_AT_ONCE + 1), threading.Event()
+def test_the_number_of_concurrent_queries_is_limited(store, monkeypatch):
+    monkeypatch.setattr(runner, "SLOT_TIMEOUT_S", 0)
+    all_run, may_end = threading.Barrier(MAX_CONCURRENT_QUERIES + 1), threading.Event()
 
     def hold(_):
         all_run.wait(60)
         may_end.wait(60)
         raise InterruptedError
 
-    with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
-        for _ in range(MOST_AT_ONCE):
-            pool.submit(run_query, store.folder, ENDLESS, LIMITS, waiting=hold)
+    with ThreadPoolExecutor(MAX_CONCURRENT_QUERIES) as pool:
+        for _ in range(MAX_CONCURRENT_QUERIES):
+            pool.submit(run_query, store.folder, ENDLESS, LIMITS, on_progress=hold)
         all_run.wait(60)
-        with pytest.raises(Busy, match="busy"):
+        with pytest.raises(BusyError, match="busy"):
             run_query(store.folder, "select 1", LIMITS)
         may_end.set()
     assert run_query(store.folder, "select 1 n", LIMITS).rows["n"].to_pylist() == [1]
@@ -141,7 +141,7 @@ def test_only_so_many_run_at_once(store, monkeypatch):
 def test_the_process_does_not_outlive_the_dashboard(store):
     script = f"""
 from rackpulse.sql_sandbox.runner import *
-run_query(Path({str(store.folder)!r}), {ENDLESS!r}, Limits(600, 512, 1))"""
+run_query(Path({str(store.folder)!r}), {ENDLESS!r}, QueryLimits(600, 512, 1))"""
     with subprocess.Popen([sys.executable, "-c", script]) as dashboard:
         try:
             wait_until(lambda: any(one.nice() > os.nice(0) for one in children(dashboard.pid)))

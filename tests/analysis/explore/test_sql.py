@@ -6,7 +6,7 @@ from rackpulse.analysis.explore.question import parse_question
 from rackpulse.analysis.explore.sql import series_sql
 from rackpulse.analysis.history import RESOLUTIONS
 from rackpulse.model.catalogue import FAMILIES
-from rackpulse.sql_sandbox import guard
+from rackpulse.sql_sandbox.validation import validate
 from tests.support.explored import DAY_S, LATER_S, SPIKE_S, ask, points
 from tests.support.pages import AWKWARD_NAME
 from tests.support.samples import at
@@ -122,7 +122,7 @@ def _run_at_every_tier(views, questions):
             plans[key] = make_plan(views, question, at(0), at(HOUR_S), at(DAY_S), 1)
         for resolution in RESOLUTIONS:
             sql = series_sql(question, plans[key]._replace(resolution=resolution))
-            guard.check(views, sql)
+            validate(views, sql)
             result = views.sql(sql)
             assert result.to_arrow_table().column_names[-4:] == ["value", "peak", "seconds", "tick_s"]
 

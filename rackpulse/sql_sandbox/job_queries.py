@@ -1,4 +1,4 @@
-"""Where Explore and the SQL page begin when they are opened from a job."""
+"""The metric and the query with which a job's page links to Explore and to the SQL page."""
 
 from datetime import UTC, datetime
 
@@ -6,7 +6,7 @@ from rackpulse.analysis.history import HOURS, MINUTES
 from rackpulse.model.rows import Row
 from rackpulse.sinks.engine import literal
 
-_LONGEST_BY_MINUTE_S = 12 * 3600
+_MAX_ELAPSED_FOR_MINUTES_S = 12 * 3600
 _COLUMNS = {
     "gpu": "device, util_pct, power_w",
     "mig": "device, gpu_instance, sm_active_pct",
@@ -16,18 +16,18 @@ _METRICS = {"gpu": "gpu.util_pct", "mig": "mig.sm_active_pct", "job_usage": "job
 
 
 def job_metric(job: Row) -> str:
-    """The one that tells most of it."""
+    """The metric that best shows how busy the job was."""
     return _METRICS[_main_view(job)]
 
 
 def job_query(job: Row) -> str:
-    """Its GPUs over time, or else its nodes, or without samples what Slurm told of it."""
+    """SQL for the job's GPUs over time, or else its nodes. A job without samples gets its row in `jobs`."""
     conditions = [f"job_id = {literal(job['job_id'])}"]
     if not job["per_node"] or not job["started_at"]:
         return f"select * from jobs\nwhere {conditions[0]} and run = {job['run']}"
-    tier = MINUTES if (job["elapsed_s"] or 0) <= _LONGEST_BY_MINUTE_S else HOURS
+    tier = MINUTES if (job["elapsed_s"] or 0) <= _MAX_ELAPSED_FOR_MINUTES_S else HOURS
     view = _main_view(job)
-    # Slurm reuses ids, so only the time tells the run.
+    # Slurm reuses job ids, so the time range selects this run.
     first = datetime.fromtimestamp(job["started_at"].timestamp() // tier.window_s * tier.window_s, UTC)
     conditions.append(f"ts >= '{first}'")
     if job["ended_at"]:

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from rackpulse.sql_sandbox.protocol import QueryError
-from tests.support.adhoc import LIMITS, answered
+from tests.support.sql_sandbox import LIMITS, answered
 
 
 def from_csv(answer):

@@ -1,4 +1,4 @@
-"""Lets through only a single query that reads the views, judging by DuckDB's own parse of it."""
+"""Accepts only a single query that reads the views, judging by DuckDB's own syntax tree."""
 
 import json
 from collections.abc import Iterator
@@ -13,13 +13,14 @@ _TABLE_FUNCTIONS = (
     *("range", "generate_series", "unnest", "json_each", "json_tree"),
     *("duckdb_columns", "duckdb_functions", "pg_timezone_names"),
 )
-_BINDS_ITS_ARGUMENT = "json_serialize_plan"  # Any statement, and binding some of them touches files.
+# This function binds any statement that it is given, and binding some statements touches files.
+_FORBIDDEN_FUNCTION = "json_serialize_plan"
 _ONLY_READING = "Only queries that read can run here: SELECT, FROM, WITH, DESCRIBE, SUMMARIZE and SHOW."
 _EXPLAIN = "EXPLAIN cannot run here, since it can also run what it explains. Use `rackpulse sql` for it."
 _OPEN_PIVOT = "Here a PIVOT has to list its columns, as in: PIVOT gpu_1h ON device IN ('0', '1') USING ..."
 
 
-def check(connection: DuckDBPyConnection, query: str) -> None:
+def validate(connection: DuckDBPyConnection, query: str) -> None:
     """Raise a `QueryError` unless the query may run."""
     [(serialized,)] = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     try:
@@ -27,23 +28,23 @@ def check(connection: DuckDBPyConnection, query: str) -> None:
     except RecursionError:
         raise QueryError("The query is nested too deeply.") from None
     if parsed["error"]:
-        raise _unparsed(query, parsed)
+        raise _parse_error(query, parsed)
     if not parsed["statements"]:
         raise QueryError("The query is empty.")
     if len(parsed["statements"]) > 1:
         raise QueryError("Only one query can run at a time. Remove the others, or join them with UNION ALL.")
     if parsed["statements"][0].get("named_param_map"):
-        raise QueryError("Nothing fills in a parameter such as ? or $name here. Write its value instead.")
-    for part in _parts(parsed["statements"]):
-        if reason := _objection(part):
+        raise QueryError("A parameter such as ? or $name cannot be used here. Write its value instead.")
+    for node in _tree_nodes(parsed["statements"]):
+        if reason := _refusal_reason(node):
             raise QueryError(reason)
 
 
-def _unparsed(query: str, parsed: dict[str, Any]) -> QueryError:
+def _parse_error(query: str, parsed: dict[str, Any]) -> QueryError:
     if parsed["error_type"] != "not implemented":
         position = parsed.get("position")
         return QueryError(f"Parser error: {parsed['error_message']}", position and int(position))
-    # It is some other statement than SELECT. What follows only chooses the words for that.
+    # The statement is not a SELECT, and is refused in any case. Its words only choose the message.
     words = query.lower().split()
     if "explain" in words:
         return QueryError(_EXPLAIN)
@@ -52,27 +53,27 @@ def _unparsed(query: str, parsed: dict[str, Any]) -> QueryError:
     )
 
 
-def _parts(tree: object) -> Iterator[dict[str, Any]]:
-    waiting = [tree]
-    while waiting:
-        match part := waiting.pop():
+def _tree_nodes(tree: object) -> Iterator[dict[str, Any]]:
+    pending = [tree]
+    while pending:
+        match node := pending.pop():
             case dict():
-                yield part
-                waiting += part.values()
+                yield node
+                pending += node.values()
             case list():
-                waiting += part
+                pending += node
 
 
-def _objection(part: dict[str, Any]) -> str | None:
-    match part:
+def _refusal_reason(node: dict[str, Any]) -> str | None:
+    match node:
         case {"type": str(kind)} if kind.endswith("_NODE") and kind not in _READING_NODES:
             return _ONLY_READING
         case {"type": "TABLE_FUNCTION"}:
-            name = part["function"].get("function_name", "")
+            name = node["function"].get("function_name", "")
             if name.lower() not in _TABLE_FUNCTIONS:
                 return f"{name}() cannot be used here, only the views and {', '.join(_TABLE_FUNCTIONS)}."
         case {"type": "BASE_TABLE", "qualified_name": {"path": path}} if "/" in "".join(path):
             return "Files cannot be read here, only the views."
-        case {"function_name": str(name)} if name.lower() == _BINDS_ITS_ARGUMENT:
+        case {"function_name": str(name)} if name.lower() == _FORBIDDEN_FUNCTION:
             return f"{name}() cannot be used here."
     return None

@@ -1,21 +1,21 @@
-"""What a visitor's query must not achieve. Each is tried on a store that the test has made."""
+"""Helpers for the SQL sandbox's tests, and the queries that it must refuse on a test's own store."""
 
 from functools import cache, partial
 
 import pyarrow as pa
 
-from rackpulse.sql_sandbox.answers import read_answer
 from rackpulse.sql_sandbox.execution import locked_connection
 from rackpulse.sql_sandbox.fetching import fetch
-from rackpulse.sql_sandbox.guard import check
-from rackpulse.sql_sandbox.protocol import Limits, Request
+from rackpulse.sql_sandbox.protocol import QueryLimits, QueryRequest
+from rackpulse.sql_sandbox.results import read_result
+from rackpulse.sql_sandbox.validation import validate
 
-LIMITS = Limits(seconds=120, memory_mb=512, rows=1000)
+LIMITS = QueryLimits(seconds=120, memory_mb=512, rows=1000)
 SECRET = "hunter2"
 
 
 def locked(folders=(), zone="UTC"):
-    return locked_connection(Request("", zone, LIMITS, {}, list(map(str, folders))))
+    return locked_connection(QueryRequest("", zone, LIMITS, {}, list(map(str, folders))))
 
 
 def contents(folder):
@@ -23,7 +23,7 @@ def contents(folder):
 
 
 def writes(store):
-    """These all work in a DuckDB that has only its own settings to hold it back."""
+    """Queries that write, and that DuckDB's own settings alone do not stop."""
     table = store.folder / "tables" / "cpu"
     copy = f"COPY (SELECT 1) TO '{next(table.glob('*/*.parquet'))}' (USE_TMP_FILE false)"
     in_a_cte = f"WITH x AS ({copy}) SELECT 1"
@@ -41,7 +41,7 @@ def writes(store):
 
 
 def reads(store):
-    """Of files that are no tables: in the store's folder and beside it, by `..` and by a link."""
+    """Queries that read files outside the tables: directly, through `..` and through a link."""
     table, beside = store.folder / "tables" / "cpu", store.folder.parent / "secret.csv"
     inside = [store.folder / name / "secret.csv" for name in ("", "spool", "notify", "checkpoints")]
     for path in [beside, *inside]:
@@ -53,14 +53,14 @@ def reads(store):
 
 
 def answered(query, connection=None, limits=LIMITS):
-    """By the guard and all that follows it, without the cost of a process."""
+    """The query's result, validated and fetched in this process, which saves starting a child."""
     connection = connection or _shared()
-    check(connection, query)
+    validate(connection, query)
     heading, rows = fetch(connection, query, limits)
     stream = pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, rows.schema) as writer:
         writer.write_table(rows)
-    return read_answer(heading, stream.getvalue().to_pybytes(), 0)
+    return read_result(heading, stream.getvalue().to_pybytes(), 0)
 
 
 _shared = cache(partial(locked, zone="Asia/Kathmandu"))

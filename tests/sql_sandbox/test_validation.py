@@ -1,8 +1,8 @@
 import pytest
 
-from rackpulse.sql_sandbox.guard import check
 from rackpulse.sql_sandbox.protocol import QueryError
-from tests.support.adhoc import locked, reads, writes
+from rackpulse.sql_sandbox.validation import validate
+from tests.support.sql_sandbox import locked, reads, writes
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def connection():
     ],
 )
 def test_what_only_reads_passes(connection, query):
-    check(connection, query)
+    validate(connection, query)
 
 
 @pytest.mark.parametrize(
@@ -63,10 +63,10 @@ def test_what_only_reads_passes(connection, query):
 )
 def test_a_refusal_says_why(connection, query, words):
     with pytest.raises(QueryError, match=words):
-        check(connection, query)
+        validate(connection, query)
 
 
 def test_every_known_escape_is_refused(connection, filled):
     for query in writes(filled) + reads(filled):
         with pytest.raises(QueryError, match=r"here|one query"):
-            check(connection, query)
+            validate(connection, query)

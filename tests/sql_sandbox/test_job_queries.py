@@ -3,7 +3,7 @@ import pytest
 from rackpulse.analysis.jobs import search
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.sinks.views.create import connect_views
-from rackpulse.sql_sandbox.starts import job_metric, job_query
+from rackpulse.sql_sandbox.job_queries import job_metric, job_query
 from tests.support.explored import explored_store
 from tests.support.jobs import rows
 
