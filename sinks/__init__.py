@@ -1,1 +1,1 @@
-"""The store: Delta tables, their upkeep, and the SQL views over them."""
+"""Where data ends up: the store's Delta tables, the SQL views over them, and the receivers of alerts."""

@@ -1,4 +1,4 @@
-"""DuckDB connections, the types that they share with Arrow, and outside text as part of a statement."""
+"""DuckDB connections, the mapping of types between DuckDB and Arrow, and quoting for SQL."""
 
 import time
 from datetime import datetime
@@ -16,7 +16,7 @@ SQL_TYPES = {
     pa.bool_(): "BOOLEAN",
     TIMESTAMP: "TIMESTAMPTZ",
 }
-_READING_ENGINE_LASTS_S = 60
+_READING_ENGINE_LIFETIME_S = 60
 
 
 def literal(text: str) -> str:
@@ -28,7 +28,7 @@ def identifier(name: str) -> str:
 
 
 def connect_in_memory() -> duckdb.DuckDBPyConnection:
-    """A connection in UTC that fetches no extension of its own accord."""
+    """Open a new database that uses UTC and never downloads or loads an extension by itself."""
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     )
@@ -38,16 +38,16 @@ def connect_in_memory() -> duckdb.DuckDBPyConnection:
 
 @cache
 def shared_engine() -> duckdb.DuckDBPyConnection:
-    """For work on Arrow tables, each piece through a cursor of its own."""
+    """Return the process's database for queries on Arrow tables. Use a new cursor for each query."""
     return connect_in_memory()
 
 
 def reading_cursor() -> duckdb.DuckDBPyConnection:
-    """Readers share a database, which saves starting one and reading the same files' footers again.
+    """Return a cursor on the database that readers share, which caches the footers of Parquet files.
 
-    It is soon replaced, so that the footers of deleted files do not pile up.
+    The database is replaced every minute, so that the footers of deleted files do not pile up.
     """
-    return reading_engine(int(time.monotonic() // _READING_ENGINE_LASTS_S)).cursor()
+    return reading_engine(int(time.monotonic() // _READING_ENGINE_LIFETIME_S)).cursor()
 
 
 @lru_cache(maxsize=1)

@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution
 from rackpulse.model.catalogue import Family
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
 SHORTEST_KEPT = timedelta(days=1)
 """Newer hours have all their rows, but their tables may be a flush apart."""
@@ -62,7 +62,7 @@ def last_expired_hour(
 
     query = f"""SELECT max(hour) FROM ({counts(HOURS)}) AS once LEFT JOIN ({counts(tier)}) AS kept
         USING (hour) WHERE once.n > coalesce(kept.n, 0)"""
-    with narrowed(connection, bounds["first"], bounds["end"]):
+    with pruning_files(connection, bounds["first"], bounds["end"]):
         [(hour,)] = connection.execute(query, bounds).fetchall()
     return None if hour is None else datetime.fromtimestamp(hour * 3600, UTC)
 

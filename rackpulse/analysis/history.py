@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.model.catalogue import Family
 from rackpulse.sinks.engine import identifier
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
 NEW_ERRORS = "new_errors"
 """Stands for the sum of a device's error counters' increases, among the columns of `node_history`."""
@@ -70,7 +70,7 @@ def node_history(
         FROM {family.name}{resolution.view_suffix}
         WHERE node = $node AND ts BETWEEN $since AND $until AND ({condition})"""
     bounds = {"node": node, "since": until - span, "until": until}
-    with narrowed(connection, until - span, until):
+    with pruning_files(connection, until - span, until):
         return connection.sql(with_stretches(rows), params=bounds).to_arrow_table()
 
 

@@ -13,13 +13,14 @@ from natsort import natsorted
 
 from rackpulse.analysis import clocks
 from rackpulse.analysis.alerts.search import by_urgency, is_alarming, select_alerts
+from rackpulse.analysis.backlog import without_backlog
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import NIC
+from rackpulse.model.liveness import is_stale
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import is_stale
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import TABLES_OF, TableSpec
 from rackpulse.sinks.views.create import current_files
@@ -123,7 +124,7 @@ def _parts(store: Store, spec: TableSpec, figures: str) -> str:
     words = words_of(_over_windows("", figures))
     schema = pa.schema(column for column in spec.schema if column.name in words)
     with store.errors():
-        return scan_files(current_files(store, spec, may_narrow=True), schema)
+        return scan_files(current_files(store, spec, may_prune=True), schema)
 
 
 def _over_windows(parts: str, figures: str) -> str:
@@ -147,7 +148,7 @@ def _key(row: Row) -> tuple[str, str, str, int | None]:
 
 def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
     """From hours, minutes and ticks, of which each adds to the one before."""
-    of_nodes = clocks.read_clocks(connection, now)
+    of_nodes = without_backlog(clocks.read_clocks(connection, now))
 
     def select_aligned(query: str, since: datetime, until: datetime, **parameters: object) -> list[Row]:
         with clocks.aligned(connection, of_nodes, since, until):

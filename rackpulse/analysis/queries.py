@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
 if TYPE_CHECKING:
     from rackpulse.model.rows import Row
@@ -21,7 +21,7 @@ def select_between(
     connection: DuckDBPyConnection, query: str, /, since: datetime, until: datetime, **parameters: object
 ) -> list[Row]:
     """For a query that reads nothing before `$since` or after `$until`. Other times' files stay shut."""
-    with narrowed(connection, since, until):
+    with pruning_files(connection, since, until):
         return select(connection, query, since=since, until=until, **parameters)
 
 

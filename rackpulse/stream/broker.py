@@ -1,4 +1,4 @@
-"""Talking to Kafka: its failures as one error, its topics, and sending to them."""
+"""The basics of using Kafka: timeouts and errors, creating our topics, and sending to them."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Sequence
@@ -29,8 +29,11 @@ _MAX_REQUEST_BYTES = 1_000_000
 
 
 @asynccontextmanager
-async def reaching(brokers: Brokers, timeout_s: float = REQUEST_TIMEOUT_S) -> AsyncIterator[None]:
-    """Bound some calls to Kafka in time, since many of aiokafka's wait for ever in an outage."""
+async def calling_kafka(brokers: Brokers, timeout_s: float = REQUEST_TIMEOUT_S) -> AsyncIterator[None]:
+    """Limit the time of the Kafka calls in the block, and raise their errors as `StreamUnavailableError`.
+
+    Many of aiokafka's calls would otherwise wait for ever during an outage.
+    """
     try:
         async with asyncio.timeout(timeout_s):
             yield
@@ -39,9 +42,11 @@ async def reaching(brokers: Brokers, timeout_s: float = REQUEST_TIMEOUT_S) -> As
     except (KafkaConnectionError, NodeNotReadyError, RequestTimedOutError, OSError) as error:
         raise await _unreachable(brokers, "no broker answers there") from error
     except (TopicAuthorizationFailedError, GroupAuthorizationFailedError) as error:
-        raise StreamUnavailableError(f"the ACLs of Kafka at {brokers} deny us: {describe(error)}") from error
+        raise StreamUnavailableError(
+            f"the ACLs of Kafka at {brokers} deny access: {describe(error)}"
+        ) from error
     except KafkaError as error:
-        if type(error) is KafkaError:  # As when no broker gave its metadata.
+        if type(error) is KafkaError:  # aiokafka raises the base class when no broker returns metadata.
             raise await _unreachable(brokers, describe(error)) from error
         raise StreamUnavailableError(f"Kafka at {brokers} refused a request: {describe(error)}") from error
 
@@ -53,7 +58,7 @@ async def _unreachable(brokers: Brokers, symptom: str) -> StreamUnavailableError
 
 
 async def stop_quickly(stopping: Awaitable[None]) -> None:
-    """Give a client a moment to stop. With the broker away it may block, or raise CancelledError."""
+    """Give a client one second to stop. In an outage, stopping may block or raise CancelledError."""
     task = asyncio.ensure_future(stopping)
     await asyncio.wait([task], timeout=1)
     task.cancel()
@@ -79,10 +84,10 @@ async def create_missing_topics(brokers: Brokers, partitions: int) -> None:
 
 
 class Sender:
-    """A producer that waits for all replicas, and that is built anew after any failure.
+    """A producer that waits for all in-sync replicas, and that is recreated after any failure.
 
-    It is not idempotent, because aiokafka's idempotent producer never gives up in an outage. Readers
-    recognise repeats by the messages' own numbers.
+    It is not idempotent, because aiokafka's idempotent producer never gives up during an outage. Readers
+    recognise repeats by the sequence numbers in the messages.
     """
 
     def __init__(self, brokers: Brokers, partitions: int, compression: str | None = None) -> None:
@@ -94,7 +99,7 @@ class Sender:
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[AIOKafkaProducer]:
         try:
-            async with reaching(self._brokers):
+            async with calling_kafka(self._brokers):
                 yield self._producer or await self._start()
         except StreamUnavailableError:
             await self.close()
@@ -115,7 +120,7 @@ class Sender:
             await asyncio.gather(*receipts)
 
     async def send_in_order(self, topic: str, partition: int, messages: Sequence[tuple[bytes, bytes]]) -> int:
-        """Send the first messages as one batch, which lands whole or not at all, and say how many."""
+        """Send as many of the messages as fit in one atomic batch, and return how many that was."""
         async with self.connected() as producer:
             batch = producer.create_batch()
             for key, payload in messages:

@@ -1,7 +1,7 @@
-"""The alerts or the dead letters, for a consumer that keeps its own offsets and recognises repeats.
+"""Reads the alerts or the dead letters, for a consumer that keeps its own offsets and ignores repeats.
 
-A feed joins no group, creates no topic and releases nothing. Offsets go by `Partition.id`, so a recreated
-topic or spool is read from its start.
+A feed joins no consumer group, creates no topic and deletes nothing. Offsets are keyed by `Partition.id`, so
+a recreated topic or spool is read from its start.
 """
 
 import asyncio
@@ -14,10 +14,10 @@ from aiokafka.errors import UnknownTopicOrPartitionError
 
 from rackpulse.model import ALERTS_TOPIC
 from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import reaching, stop_quickly
-from rackpulse.stream.interface import Batch, Partition, StreamUnavailableError
+from rackpulse.stream.broker import calling_kafka, stop_quickly
+from rackpulse.stream.interface import FeedBatch, Partition, StreamUnavailableError
 from rackpulse.stream.spool import Spool, has_spool
-from rackpulse.stream.topic_ids import fetch_topic_id
+from rackpulse.stream.topic_ids import fetch_stream_name
 from rackpulse.system.logs import Warnings, log
 
 BATCH_BYTES = 1_000_000
@@ -26,17 +26,17 @@ RECOUNT_EVERY_S = 30
 
 class SpoolFeed:
     def __init__(self, folders: Callable[[], Iterable[Path]], topic: str = ALERTS_TOPIC) -> None:
-        """Spools are looked for on each read, since a processor may start later than we do."""
+        """`folders` is called on each read, since the processor that creates a spool may start later."""
         self._folders, self._topic = folders, topic
         self._warnings = Warnings()
 
-    async def read(self, offsets: Mapping[str, int]) -> Batch:
+    async def read(self, offsets: Mapping[str, int]) -> FeedBatch:
         return await asyncio.to_thread(self._read, offsets)
 
     async def aclose(self) -> None:
         pass
 
-    def _read(self, offsets: Mapping[str, int]) -> Batch:
+    def _read(self, offsets: Mapping[str, int]) -> FeedBatch:
         wanted = list(self._folders())
         folders = [folder for folder in wanted if has_spool(folder, self._topic)]
         if not folders:
@@ -45,7 +45,7 @@ class SpoolFeed:
         moved, is_last = {}, True
         for folder in folders:
             with Spool(folder, "follower", self._topic) as spool:
-                name, end = Partition(f"spool-{spool.id}", 0).id, spool.end_offset()
+                name, end = spool.partition.id, spool.end_offset()
                 if offsets.get(name, 0) == end:
                     continue
                 oldest = next((record.offset for _, record in spool.read(0, 0)), end)
@@ -54,7 +54,7 @@ class SpoolFeed:
             payloads += [record.payload for record in records]
             moved[name] = records[-1].offset + 1 if records else end
             is_last &= moved[name] >= end
-        return Batch(payloads, moved, is_last)
+        return FeedBatch(payloads, moved, is_last)
 
 
 class KafkaFeed:
@@ -66,9 +66,9 @@ class KafkaFeed:
         self._recount_at_s = 0.0
         self._warnings = Warnings()
 
-    async def read(self, offsets: Mapping[str, int]) -> Batch:
+    async def read(self, offsets: Mapping[str, int]) -> FeedBatch:
         try:
-            async with reaching(self._brokers):
+            async with calling_kafka(self._brokers):
                 return await self._read(offsets)
         except (StreamUnavailableError, asyncio.CancelledError):
             await self.aclose()  # The clients may be half started, so the next read makes new ones.
@@ -80,11 +80,11 @@ class KafkaFeed:
         if client:
             await stop_quickly(client.close())
 
-    async def _read(self, offsets: Mapping[str, int]) -> Batch:
+    async def _read(self, offsets: Mapping[str, int]) -> FeedBatch:
         consumer = await self._consumer_of_topic()
         if consumer is None:
             self._warnings.warn("absent", f"Waiting: Kafka at {self._brokers} has no topic {self._topic}")
-            return Batch([], {}, True)
+            return FeedBatch([], {}, True)
         payloads: list[bytes | None] = []
         moved, is_last = {}, True
         for partition, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
@@ -97,21 +97,22 @@ class KafkaFeed:
             )
             payloads += found
             is_last &= moved[name] >= end
-        return Batch(payloads, moved, is_last)
+        return FeedBatch(payloads, moved, is_last)
 
     async def _consumer_of_topic(self) -> AIOKafkaConsumer | None:
-        """A consumer of all the partitions that the topic has now, each of them paused."""
+        """Return a consumer with all of the topic's partitions paused, or None if there is no topic."""
         if self._client is None:
             self._client = AIOKafkaClient(**self._brokers.options)
             await self._client.bootstrap()
         try:
-            stream = f"kafka-{await fetch_topic_id(self._client, self._topic)}"
+            stream = await fetch_stream_name(self._client, self._topic)
         except UnknownTopicOrPartitionError:
             await self._stop_consumer()
             return None
         if self._consumer and stream == self._stream and time.monotonic() < self._recount_at_s:
             return self._consumer
-        # This lists all topics, so it is done rarely. Asking for ours would make some brokers create it.
+        # Listing all topics is costly, so it is done rarely. Asking for only ours would make some brokers
+        # create it.
         numbers = (await self._client.fetch_all_metadata()).partitions_for_topic(self._topic) or ()
         partitions = {TopicPartition(self._topic, number) for number in numbers}
         self._recount_at_s = time.monotonic() + RECOUNT_EVERY_S
@@ -142,7 +143,7 @@ class KafkaFeed:
 async def _fetch(
     consumer: AIOKafkaConsumer, partition: TopicPartition, start: int, end: int
 ) -> tuple[list[bytes | None], int]:
-    """The first payloads from `start` on, and the offset after them."""
+    """Return the next payloads from `start` on, and the offset after them."""
     consumer.seek(partition, start)
     consumer.resume(partition)
     records: list[ConsumerRecord] = []

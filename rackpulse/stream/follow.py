@@ -1,4 +1,4 @@
-"""One node's samples from Kafka as they come. It joins no group and creates no topic."""
+"""Follows one node's samples in Kafka as they arrive, without joining a group or creating a topic."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -9,7 +9,7 @@ from aiokafka.partitioner import DefaultPartitioner
 
 from rackpulse.model import SAMPLES_TOPIC, BadMessageError, Sample, decode_sample
 from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import REQUEST_TIMEOUT_S, reaching, stop_quickly
+from rackpulse.stream.broker import REQUEST_TIMEOUT_S, calling_kafka, stop_quickly
 from rackpulse.system.errors import RackpulseError
 
 LOOK_BACK_S = 120
@@ -18,27 +18,31 @@ _TAIL_RECORDS = (2**8, 2**10, 2**12, 2**14, 2**16)
 
 
 class NodeFollower:
-    """It goes by offsets alone, since any clock may be wrong and a record may have no timestamp."""
+    """Finds a node's samples by offset alone, since clocks may be wrong and records may have no timestamp."""
 
     def __init__(self, brokers: Brokers, consumer: AIOKafkaConsumer, node: str) -> None:
         self._brokers, self._consumer, self._node = brokers, consumer, node
 
     async def catch_up(self, numbers: list[int]) -> list[Sample]:
-        """The node's last samples. It may have stayed in another partition than its name hashes to."""
+        """Return the node's latest samples.
+
+        The partition that its name hashes to is tried first. It may use another if partitions have been
+        added.
+        """
         likely = DefaultPartitioner()(self._node.encode(), numbers, numbers)
         for number in sorted(numbers, key=lambda number: number != likely):
-            async with reaching(self._brokers, _CATCH_UP_S):
+            async with calling_kafka(self._brokers, _CATCH_UP_S):
                 if samples := await self._read_tail(TopicPartition(SAMPLES_TOPIC, number)):
                     return samples
         return []
 
     async def poll(self, timeout_s: float) -> list[Sample]:
-        async with reaching(self._brokers, timeout_s + REQUEST_TIMEOUT_S):
+        async with calling_kafka(self._brokers, timeout_s + REQUEST_TIMEOUT_S):
             records = await self._fetch(timeout_s)
         return list(_decoded(record for record in records if record.key == self._node.encode()))
 
     async def _read_tail(self, partition: TopicPartition) -> list[Sample]:
-        """Read ever more of the partition's end, until some node's ticks in it add up to the look-back."""
+        """Read a growing tail of the partition, until it holds `LOOK_BACK_S` of samples from some node."""
         consumer = self._consumer
         consumer.assign([partition])
         oldest = (await consumer.beginning_offsets([partition]))[partition]
@@ -68,16 +72,16 @@ def _decoded(records: Iterable[ConsumerRecord]) -> Iterator[Sample]:
 
 @asynccontextmanager
 async def follow_node(brokers: Brokers, node: str) -> AsyncIterator[tuple[NodeFollower, list[Sample]]]:
-    """A follower, and the node's last samples: about two minutes' worth, or more."""
+    """Yield a follower, and the node's samples of about the last two minutes or more."""
     consumer = AIOKafkaConsumer(**brokers.options, enable_auto_commit=False)
     try:
-        async with reaching(brokers):
+        async with calling_kafka(brokers):
             await consumer.start()
             if SAMPLES_TOPIC not in await consumer.topics():
                 cause = "no agent has sent to it" + (", or its ACLs hide it" if brokers.is_secured else "")
                 raise RackpulseError(f"Kafka at {brokers} has no topic {SAMPLES_TOPIC}: {cause}")
             consumer.assign([TopicPartition(SAMPLES_TOPIC, 0)])
-            await consumer.end_offsets([TopicPartition(SAMPLES_TOPIC, 0)])  # Makes it learn the partitions.
+            await consumer.end_offsets([TopicPartition(SAMPLES_TOPIC, 0)])  # Fetches the topic's metadata.
         follower = NodeFollower(brokers, consumer, node)
         yield follower, await follower.catch_up(sorted(consumer.partitions_for_topic(SAMPLES_TOPIC)))
     finally:

@@ -18,7 +18,7 @@ _RETRY_S = 1
 
 
 class Forwarder:
-    """Keeps one batch in flight, so that messages arrive in order: repeated at worst, never passed over."""
+    """Sends one batch at a time, so messages arrive in order. They may be repeated, but never skipped."""
 
     def __init__(self, spool: Spool, brokers: Brokers, partitions: int) -> None:
         self._spool = spool
@@ -31,7 +31,7 @@ class Forwarder:
         self._finishing = False
 
     def notify(self, newest: tuple[bytes, Record] | None = None) -> None:
-        """Say that the spool has new messages. Given the last of them, it need not be read back."""
+        """Signal that the spool has new messages. Passing the newest saves reading it back from the spool."""
         self._newest = newest
         self._appended.set()
 
@@ -64,16 +64,16 @@ class Forwarder:
             await self._sender.close()
 
     async def _forward_batch(self) -> bool:
-        """Send the oldest messages, and say whether there were any."""
+        """Send the oldest messages, and return whether there were any."""
         oldest = await self._oldest()
         if not oldest:
             return False
-        # A spool holds the messages of more than one node only after a renaming.
+        # After a node is renamed, its spool holds messages with different keys.
         key = oldest[0][0]
         records = [record for _, record in takewhile(lambda found: found[0] == key, oldest)]
         messages = [(key, record.payload or b"") for record in records]
         sent = await self._sender.send_in_order(SAMPLES_TOPIC, await self._partition_of(key), messages)
-        # Kept here too, so that a disk too full to record it does not make us send the batch for ever.
+        # Remember the offset in memory too, or a disk too full for the release would make us resend for ever.
         self._offset = records[sent - 1].offset + 1
         await asyncio.to_thread(self._spool.release, self._offset)
         return True

@@ -1,4 +1,4 @@
-"""Asks Kafka which consumer groups there are, and which have members."""
+"""Asks Kafka which consumer groups exist, and which have members."""
 
 import asyncio
 import time
@@ -11,9 +11,9 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import GroupCoordinatorNotAvailableError, GroupLoadInProgressError, KafkaError, for_code
 
 from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import reaching, stop_quickly
+from rackpulse.stream.broker import calling_kafka, stop_quickly
 
-_DEAD_AFTER_S = 13
+DEAD_AFTER_S = 13
 """A member that was killed stays in its group for the session timeout of 10 s."""
 _LONGEST_WAIT_S = 30
 _POLL_S = 0.25
@@ -36,19 +36,22 @@ class Groups:
     async def have_live_members(
         self, names: Collection[str], is_settled: Callable[[], bool] = lambda: False
     ) -> bool:
-        """Wait until any that were killed have timed out, or until the caller knows enough."""
+        """Whether the groups have members that outlast the session timeout, which killed ones do not.
+
+        The wait ends early, with True, once `is_settled` returns True.
+        """
         started_s = stable_since_s = time.monotonic()
         while states := await self._states(names):
             now_s = time.monotonic()
             if "Stable" not in states:  # A member that waits for a rebalance does not time out.
                 stable_since_s = now_s
-            if now_s - stable_since_s > _DEAD_AFTER_S or now_s - started_s > _LONGEST_WAIT_S or is_settled():
+            if now_s - stable_since_s > DEAD_AFTER_S or now_s - started_s > _LONGEST_WAIT_S or is_settled():
                 return True
             await asyncio.sleep(_POLL_S)
         return False
 
     async def _states(self, names: Collection[str]) -> set[str]:
-        """Of the groups that have members."""
+        """Return the states of those groups that have members."""
         return {state for name in names if (state := await self._ask(partial(self._state, name)))}
 
     async def _state(self, name: str) -> str | None:
@@ -59,8 +62,8 @@ class Groups:
         return state if members else None
 
     async def _ask(self, request: Callable[[], Awaitable[_T]]) -> _T:
-        """A new or restarted cluster takes a while to have a coordinator for the groups."""
-        async with reaching(self._brokers, _LONGEST_WAIT_S):
+        """Retry a request while a new or restarted cluster has no group coordinator yet."""
+        async with calling_kafka(self._brokers, _LONGEST_WAIT_S):
             while True:
                 try:
                     return await request()
@@ -74,7 +77,7 @@ class Groups:
 async def open_groups(brokers: Brokers) -> AsyncIterator[Groups]:
     admin = AIOKafkaAdminClient(**brokers.options)
     try:
-        async with reaching(brokers):
+        async with calling_kafka(brokers):
             await admin.start()
         yield Groups(brokers, admin)
     finally:

@@ -12,7 +12,7 @@ class StreamUnavailableError(RackpulseError):
 
 class Partition(NamedTuple):
     stream: str
-    """Names this incarnation of the topic or spool: a recreated one counts from zero under a new name."""
+    """Identifies the topic or spool. One that is recreated starts at offset zero under a new name."""
     number: int
 
     @property
@@ -32,36 +32,36 @@ class Outgoing(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """The partitions that the reader owns from now on. Each stays silent until it is sought."""
+    """The partitions that the reader owns from now on. Each gives records only after a `seek`."""
 
     partitions: list[Partition]
 
 
-class Batch(NamedTuple):
-    """Some messages of a topic that is read without a consumer group."""
+class FeedBatch(NamedTuple):
+    """The result of one read from a topic without a consumer group."""
 
     payloads: list[bytes | None]
     offsets: dict[str, int]
-    """Where the next read starts, for each partition that has moved."""
+    """Where the next read starts, for each partition whose offset has changed."""
     is_last: bool
-    """Whether it reaches the end that the topic had when the read began."""
+    """Whether the batch reaches the end that the topic had when the read began."""
 
 
 class Stream(Protocol):
     async def poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
-        """A change of ownership, or the next records of each partition in order."""
+        """Return a new assignment, or else the next records of each partition in order."""
 
     def seek(self, partition: Partition, offset: int) -> None:
         """Read from `offset`, or from the oldest record still kept after it."""
 
     async def end_offsets(self) -> dict[Partition, int]:
-        """For each partition that holds records, owned or not, the offset of its next new record."""
+        """Return the next offset of each partition that holds records, whether or not we own it."""
 
     async def release(self, offsets: Mapping[Partition, int]) -> None:
-        """Say that all records before these offsets are safely stored."""
+        """Confirm that all records before these offsets are safely stored."""
 
     async def publish(self, messages: Sequence[Outgoing]) -> None:
         """Return once the messages are durable. After a failure, some may have been sent."""
 
-    async def read_dead_letters(self, offsets: Mapping[str, int]) -> Batch:
-        """The next of those that any processor has published. Without offsets, the oldest."""
+    async def read_dead_letters(self, offsets: Mapping[str, int]) -> FeedBatch:
+        """Return the next dead letters from any processor. Without offsets, start at the oldest."""

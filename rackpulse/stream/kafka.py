@@ -1,4 +1,4 @@
-"""The samples topic as a stream, shared out by a consumer group."""
+"""The samples topic as a stream, whose partitions a consumer group shares among the processors."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -9,17 +9,24 @@ from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
 
 from rackpulse.model import DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
 from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import REQUEST_TIMEOUT_S, Sender, reaching, stop_quickly
+from rackpulse.stream.broker import REQUEST_TIMEOUT_S, Sender, calling_kafka, stop_quickly
 from rackpulse.stream.feed import KafkaFeed
-from rackpulse.stream.interface import Assignment, Batch, Outgoing, Partition, Record, StreamUnavailableError
-from rackpulse.stream.topic_ids import fetch_topic_id
+from rackpulse.stream.interface import (
+    Assignment,
+    FeedBatch,
+    Outgoing,
+    Partition,
+    Record,
+    StreamUnavailableError,
+)
+from rackpulse.stream.topic_ids import fetch_stream_name
 from rackpulse.system.errors import RackpulseError
 
 _BATCH_RECORDS = 2_500
 
 
-class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Only takes notes, because aiokafka swallows whatever a listener raises."""
+class _RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Records rebalances for `poll` to act on, because aiokafka swallows whatever a listener raises."""
 
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
         self._consumer = consumer
@@ -42,20 +49,20 @@ class KafkaStream:
         self._brokers = brokers
         self._consumer = consumer
         self._sender = sender
-        self._membership = _Membership(consumer)
+        self._listener = _RebalanceListener(consumer)
         self._name = ""
-        consumer.subscribe([SAMPLES_TOPIC], listener=self._membership)
+        consumer.subscribe([SAMPLES_TOPIC], listener=self._listener)
 
     async def poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
         try:
             return await self._poll(timeout_s)
         except StreamUnavailableError:
-            # Records may have been fetched and not handed over, so the reader has to seek again.
-            self._membership.announced = False
+            # Records may have been fetched but not returned, so make the reader seek again.
+            self._listener.announced = False
             raise
 
     def seek(self, partition: Partition, offset: int) -> None:
-        if self._membership.announced:  # If not, another assignment is on its way.
+        if self._listener.announced:  # Otherwise a new assignment is coming, and the reader will seek again.
             self._consumer.seek(_to_kafka(partition), offset)
             self._consumer.resume(_to_kafka(partition))
 
@@ -63,26 +70,26 @@ class KafkaStream:
         numbers = self._consumer.partitions_for_topic(SAMPLES_TOPIC) or ()
         if not (partitions := [TopicPartition(SAMPLES_TOPIC, number) for number in numbers]):
             return {}
-        async with reaching(self._brokers):
+        async with calling_kafka(self._brokers):
             starts = await self._consumer.beginning_offsets(partitions)
             ends = await self._consumer.end_offsets(partitions)
         return {Partition(self._name, one.partition): end for one, end in ends.items() if end > starts[one]}
 
     async def release(self, offsets: Mapping[Partition, int]) -> None:
-        """Commit the offsets to the group, for tools that watch lag. We resume from the store's."""
+        """Commit the offsets to the group, for tools that monitor lag. We resume from the store's offsets."""
         owned = {
             _to_kafka(partition): offset
             for partition, offset in offsets.items()
             if partition.stream == self._name and _to_kafka(partition) in self._consumer.assignment()
         }
-        if owned and self._membership.announced:
-            async with reaching(self._brokers, timeout_s=2):
+        if owned and self._listener.announced:
+            async with calling_kafka(self._brokers, timeout_s=2):
                 await self._consumer.commit(owned)
 
     async def publish(self, messages: Sequence[Outgoing]) -> None:
         await self._sender.send(messages)
 
-    async def read_dead_letters(self, offsets: Mapping[str, int]) -> Batch:
+    async def read_dead_letters(self, offsets: Mapping[str, int]) -> FeedBatch:
         batch = await self._dead_letters.read(offsets)
         if batch.is_last:
             await self._dead_letters.aclose()
@@ -90,22 +97,24 @@ class KafkaStream:
 
     async def _poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
         fetched, out_of_range = {}, {}
-        async with reaching(self._brokers, timeout_s + REQUEST_TIMEOUT_S):
+        async with calling_kafka(self._brokers, timeout_s + REQUEST_TIMEOUT_S):
             try:
-                async with asyncio.timeout(timeout_s + 0.1):  # A rebalance blocks past the call's own limit.
+                # During a rebalance, `getmany` ignores its own timeout.
+                async with asyncio.timeout(timeout_s + 0.1):
                     fetched = await self._consumer.getmany(
                         timeout_ms=timeout_s * 1000, max_records=_BATCH_RECORDS
                     )
             except OffsetOutOfRangeError as error:
                 out_of_range = error.args[0]
-            except (TimeoutError, NoOffsetForPartitionError):  # The latter is yet to be sought.
+            # A partition has no offset until the reader seeks in it.
+            except (TimeoutError, NoOffsetForPartitionError):
                 pass
-        # Asked after the fetch, so that no record of a recreated topic is filed under the old name.
+        # Ask after the fetch, so that no record of a recreated topic is returned under the old name.
         async with self._sender.connected() as producer:
-            name = f"kafka-{await fetch_topic_id(producer.client, SAMPLES_TOPIC)}"
-        if self._membership.rebalancing:
+            name = await fetch_stream_name(producer.client, SAMPLES_TOPIC)
+        if self._listener.rebalancing:
             return {}
-        if name != self._name or not self._membership.announced:
+        if name != self._name or not self._listener.announced:
             return self._announce(name)
         for partition, offset in out_of_range.items():
             await self._skip_expired(partition, offset)
@@ -117,11 +126,11 @@ class KafkaStream:
     def _announce(self, name: str) -> Assignment:
         owned = sorted(self._consumer.assignment())
         self._consumer.pause(*owned)
-        self._name, self._membership.announced = name, True
+        self._name, self._listener.announced = name, True
         return Assignment([Partition(name, partition.partition) for partition in owned])
 
     async def _skip_expired(self, partition: TopicPartition, offset: int) -> None:
-        async with reaching(self._brokers):
+        async with calling_kafka(self._brokers):
             oldest = (await self._consumer.beginning_offsets([partition]))[partition]
         if offset > oldest:
             raise RackpulseError(
@@ -151,7 +160,7 @@ async def open_kafka_stream(brokers: Brokers, group: str, partitions: int) -> As
             metadata_max_age_ms=30_000,
         )
         stack.push_async_callback(lambda: stop_quickly(consumer.stop()))
-        async with reaching(brokers):
+        async with calling_kafka(brokers):
             await consumer.start()
         dead_letters = await stack.enter_async_context(aclosing(KafkaFeed(brokers, DEAD_LETTERS_TOPIC)))
         yield KafkaStream(brokers, consumer, sender, dead_letters)

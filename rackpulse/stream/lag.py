@@ -1,4 +1,4 @@
-"""Which offsets the samples topic and a spool hold. Looking creates nothing and joins no group."""
+"""Finds the offsets that the samples topic and a spool hold, without creating or joining anything."""
 
 import asyncio
 import sqlite3
@@ -13,15 +13,15 @@ from aiokafka.protocol.offset import OffsetRequest
 
 from rackpulse.model import SAMPLES_TOPIC, BadMessageError, decode_sample
 from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import reaching, stop_quickly
+from rackpulse.stream.broker import calling_kafka, stop_quickly
 from rackpulse.stream.interface import Partition
-from rackpulse.stream.spool import SPOOL_VERSION, has_spool, has_writer
-from rackpulse.stream.topic_ids import fetch_topic_id
+from rackpulse.stream.spool import has_spool, has_writer, read_version, spool_partition
+from rackpulse.stream.topic_ids import fetch_stream_name
 from rackpulse.system.errors import RackpulseError, describe
 
-_REQUEST_MS, _ALL_REQUESTS_S = 3000, 8
+REQUEST_TIMEOUT_MS, _ALL_REQUESTS_S = 3000, 8
 _EARLIEST, _LATEST = -2, -1
-# One statement, so that all is of one moment. Positions have no holes, and counting would read the file.
+# One statement gives a consistent view. Positions have no holes, so no slow count(*) is needed.
 _SPOOL_QUERY = """SELECT id, end_offset, dropped, coalesce((SELECT min(position) FROM messages), end_offset),
     (SELECT payload FROM messages ORDER BY position LIMIT 1) FROM spool"""
 
@@ -35,22 +35,19 @@ class SpoolState(NamedTuple):
     has_agent: bool
 
 
-def look_at_spool(folder: Path) -> SpoolState | None:
-    """None if there is none. Unlike `Spool`, this needs no write access."""
+def inspect_spool(folder: Path) -> SpoolState | None:
+    """Return the state of the spool, or None if there is none. Unlike `Spool`, this needs no write access."""
     path = folder / f"{SAMPLES_TOPIC}.sqlite"
     try:
         if not has_spool(folder, SAMPLES_TOPIC):
             return None
-        # Even a reader would make the missing log, under an owner whose files the agent may not write.
+        # Even in read-only mode SQLite would create a missing log, and the agent may be unable to write ours.
         mode = "mode=ro" if path.with_suffix(".sqlite-wal").exists() else "immutable=1"
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", timeout=2, uri=True)) as db:
-            [(version,)] = db.execute("PRAGMA user_version")
-            if version > SPOOL_VERSION:
-                raise RackpulseError(f"the spool {path} is from a newer release (format {version})")
-            if version == 0:  # It is being made.
+            if read_version(db, path) == 0:  # The spool is still being created.
                 return None
             [(spool_id, end, dropped, start, oldest)] = db.execute(_SPOOL_QUERY)
-        partition = Partition(f"spool-{spool_id}", 0)
+        partition = spool_partition(spool_id)
         return SpoolState(folder, partition, range(start, end), dropped, _ts_us(oldest), has_writer(folder))
     except (sqlite3.Error, OSError, ValueError) as error:
         raise RackpulseError(f"cannot read the spool {path}: {describe(error)}") from error
@@ -63,30 +60,34 @@ def _ts_us(payload: bytes | None) -> int | None:
         return None
 
 
-async def look_at_topic(brokers: Brokers) -> dict[Partition, range | None]:
-    """Empty if there is no such topic. None for a partition whose leader does not answer."""
-    client = AIOKafkaClient(**brokers.options, request_timeout_ms=_REQUEST_MS)
+async def fetch_offset_ranges(brokers: Brokers) -> dict[Partition, range | None]:
+    """Return each partition's offsets, or None if its leader does not answer. A missing topic gives {}."""
+    client = AIOKafkaClient(**brokers.options, request_timeout_ms=REQUEST_TIMEOUT_MS)
     try:
-        async with reaching(brokers, _ALL_REQUESTS_S):
+        async with calling_kafka(brokers, _ALL_REQUESTS_S):
             await client.bootstrap()
             # Asking for our topic alone would make some brokers create it.
             cluster = await client.fetch_all_metadata()
             try:
-                stream = f"kafka-{await fetch_topic_id(client, SAMPLES_TOPIC)}"
+                stream = await fetch_stream_name(client, SAMPLES_TOPIC)
             except UnknownTopicOrPartitionError:
                 return {}
             numbers = sorted(cluster.partitions_for_topic(SAMPLES_TOPIC) or ())
             led = defaultdict(list)
             for number in numbers:
                 led[cluster.leader_for_partition(TopicPartition(SAMPLES_TOPIC, number))].append(number)
-            asked = (_held(client, leader, its) for leader, its in led.items() if leader not in (None, -1))
+            asked = (
+                _fetch_from_leader(client, leader, its)
+                for leader, its in led.items()
+                if leader not in (None, -1)
+            )
             held = {number: one for answer in await asyncio.gather(*asked) for number, one in answer.items()}
             return {Partition(stream, number): held.get(number) for number in numbers}
     finally:
         await stop_quickly(client.close())
 
 
-async def _held(client: AIOKafkaClient, leader: int, numbers: list[int]) -> dict[int, range]:
+async def _fetch_from_leader(client: AIOKafkaClient, leader: int, numbers: list[int]) -> dict[int, range]:
     async def offsets(which: int) -> dict[int, int]:
         request = OffsetRequest(-1, 0, [(SAMPLES_TOPIC, [(number, which) for number in numbers])])
         [(_, partitions)] = (await client.send(leader, request)).topics
@@ -94,6 +95,6 @@ async def _held(client: AIOKafkaClient, leader: int, numbers: list[int]) -> dict
 
     try:
         starts, ends = await offsets(_EARLIEST), await offsets(_LATEST)
-    except KafkaError:  # The other brokers' partitions can still be told.
+    except KafkaError:  # Still report the other brokers' partitions.
         return {}
     return {number: range(starts[number], ends[number]) for number in starts.keys() & ends.keys()}

@@ -1,4 +1,4 @@
-"""Which store a spool feeds. Unlike a backup, the spool knows where the original has moved."""
+"""Records in a spool which store reads it, so that a restored backup can find a moved original."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +13,9 @@ _FILE = f"{SAMPLES_TOPIC}.reader.json"
 
 
 def read_last_reader(spool_folder: Path) -> str | None:
-    """The path of the store that was last in service on this spool."""
+    """Return the path of the store that was last in service on this spool."""
     refuse_unsafe_spool(spool_folder)
-    with suppress(OSError):  # Opening the spool will tell.
+    with suppress(OSError):  # Opening the spool will report the error.
         return read_json(spool_folder / _FILE, str)
     return None
 
@@ -24,5 +24,5 @@ def save_last_reader(spool_folder: Path, store_folder: Path) -> None:
     if read_last_reader(spool_folder) != str(store_folder):
         try:
             save_json(spool_folder / _FILE, str(store_folder))
-        except OSError as error:  # A full spool needs its reader most.
+        except OSError as error:  # Carry on: a full disk is when the spool most needs to be read.
             log.warning("Cannot note the store's path in the spool %s: %s", spool_folder, describe(error))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC
 from rackpulse.stream.feed import SpoolFeed
-from rackpulse.stream.interface import Assignment, Batch, Outgoing, Partition, Record
+from rackpulse.stream.interface import Assignment, FeedBatch, Outgoing, Partition, Record
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
 
@@ -18,7 +18,7 @@ class LocalStream:
     def __init__(self, samples: Spool, outputs: Mapping[str, Spool]) -> None:
         self._samples = samples
         self._outputs = outputs
-        self._partition = Partition(f"spool-{samples.id}", 0)
+        self._partition = samples.partition
         self._announced = False
         self._position: int | None = None
 
@@ -52,7 +52,7 @@ class LocalStream:
         for topic, key, payload in messages:
             await asyncio.to_thread(self._outputs[topic].append, key, payload)
 
-    async def read_dead_letters(self, offsets: Mapping[str, int]) -> Batch:
+    async def read_dead_letters(self, offsets: Mapping[str, int]) -> FeedBatch:
         return await SpoolFeed(lambda: [self._samples.folder], DEAD_LETTERS_TOPIC).read(offsets)
 
     async def _read(self) -> list[Record]:
@@ -67,22 +67,22 @@ class LocalStream:
 
 class _FollowedStream(LocalStream):
     async def release(self, offsets: Mapping[Partition, int]) -> None:
-        """That is left to the spool's reader."""
+        """Release nothing, since the spool's own reader does that."""
 
     async def publish(self, messages: Sequence[Outgoing]) -> None:
-        """The spool's reader publishes the same."""
+        """Publish nothing, since the spool's own reader publishes the same messages."""
 
 
 @asynccontextmanager
 async def follow_local_stream(folder: Path) -> AsyncIterator[LocalStream]:
-    """A spool that another processor reads, now or later. It stays as it is."""
+    """Open a spool that belongs to another processor, without changing it."""
     with Spool(folder, "follower") as samples:
         yield _FollowedStream(samples, {})
 
 
 @asynccontextmanager
 async def open_local_stream(folder: Path) -> AsyncIterator[LocalStream]:
-    """Alerts and dead letters go to spools of their own in the same folder."""
+    """Open a spool as its only reader. Alerts and dead letters go to separate spools in its folder."""
     with ExitStack() as stack:
         samples = stack.enter_context(Spool(folder, "reader"))
         topics = (ALERTS_TOPIC, DEAD_LETTERS_TOPIC)

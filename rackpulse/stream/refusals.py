@@ -1,4 +1,4 @@
-"""Why Kafka does not let us in. aiokafka reports every cause alike, so we connect once more to see it."""
+"""Finds out why Kafka refuses a connection. aiokafka hides the cause, so we connect again to see it."""
 
 import asyncio
 import ssl
@@ -17,7 +17,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from rackpulse.stream.access import Brokers
 
-_PATIENCE_S = 2
+_TIMEOUT_S = 2
 _MOST_BROKERS = 3
 _WRONG_NAME = (62, 64)  # OpenSSL's codes for a host name and an address.
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
@@ -25,32 +25,32 @@ _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
 Address = tuple[str, int]
 
 
-class _RefusedError(Exception):
+class _ConnectionDeniedError(Exception):
     pass
 
 
 async def find_refusal(brokers: Brokers) -> str | None:
-    """None if no broker turns us away: they are down or slow, or all is well by now."""
+    """Return why a broker refuses us, or None if the brokers are down, slow, or accept us by now."""
     cause = None
     try:
-        async with asyncio.timeout(_PATIENCE_S), asyncio.TaskGroup() as tasks:
+        async with asyncio.timeout(_TIMEOUT_S), asyncio.TaskGroup() as tasks:
             for host, port, _ in collect_hosts(brokers.addresses)[:_MOST_BROKERS]:
-                tasks.create_task(_visit_cluster(brokers, (host, port)))
-    except* _RefusedError as refusals:
+                tasks.create_task(_probe_cluster(brokers, (host, port)))
+    except* _ConnectionDeniedError as refusals:
         cause = str(refusals.exceptions[0])
     except* TimeoutError:
         pass
     return cause
 
 
-async def _visit_cluster(brokers: Brokers, first: Address) -> None:
-    """Clients go on to the addresses that the brokers advertise, which a certificate may lack."""
-    for address in [other for other in await _visit(brokers, first) if other != first][:_MOST_BROKERS]:
-        await _visit(brokers, address)
+async def _probe_cluster(brokers: Brokers, first: Address) -> None:
+    """Try a broker and then the addresses that it advertises, which its certificate may not cover."""
+    for address in [other for other in await _probe(brokers, first) if other != first][:_MOST_BROKERS]:
+        await _probe(brokers, address)
 
 
-async def _visit(brokers: Brokers, address: Address) -> list[Address]:
-    """The addresses that this broker advertises; none if it does not answer."""
+async def _probe(brokers: Brokers, address: Address) -> list[Address]:
+    """Connect to a broker, and return the addresses that it advertises, or none if it does not answer."""
     security, is_connected = brokers.security, False
     try:
         connection = await create_conn(*address, client_id="rackpulse", **security)
@@ -61,7 +61,7 @@ async def _visit(brokers: Brokers, address: Address) -> list[Address]:
             connection.close()
         return [(host, port) for _, host, port, *_ in metadata.brokers]
     except ssl.SSLCertVerificationError as error:
-        cause = _distrust(error, address[0])
+        cause = _explain_certificate_error(error, address[0])
     except SaslAuthenticationFailed:
         user, mechanism = security["sasl_plain_username"], security["sasl_mechanism"]
         cause = f"the user {user} or its password is wrong for {mechanism}"
@@ -75,10 +75,10 @@ async def _visit(brokers: Brokers, address: Address) -> list[Address]:
         cause = found
     except (KafkaError, OSError):
         return []
-    raise _RefusedError(cause)
+    raise _ConnectionDeniedError(cause)
 
 
-def _distrust(error: ssl.SSLCertVerificationError, host: str) -> str:
+def _explain_certificate_error(error: ssl.SSLCertVerificationError, host: str) -> str:
     if error.verify_code in _WRONG_NAME:
         return f"the broker's certificate is not for the name {host}"
     advice = "; name its authority in kafka_ca_file" if error.verify_code in _UNKNOWN_ISSUER else ""
@@ -88,9 +88,9 @@ def _distrust(error: ssl.SSLCertVerificationError, host: str) -> str:
 async def _explain_hang_up(
     brokers: Brokers, address: Address, error: Exception, was_connected: bool
 ) -> str | None:
-    """A broker that is stopping hangs up too, so each cause needs a second sign."""
+    """Explain a closed connection. A stopping broker closes them too, so each cause is confirmed first."""
     context = brokers.security.get("ssl_context")
-    if was_connected:  # Before a login, a broker tells its versions and nothing else.
+    if was_connected:  # Without a login, a broker answers the version request and hangs up on any other.
         if "sasl_mechanism" not in brokers.security and await _speaks_kafka(address, context):
             return "the broker wants a login; set kafka_user and kafka_password_file"
     elif context is None:
@@ -106,7 +106,7 @@ async def _explain_hang_up(
 
 
 async def _speaks_kafka(address: Address, context: ssl.SSLContext | None) -> bool:
-    """It sends no login, so trying without TLS gives nothing away."""
+    """Whether a Kafka broker answers. No login is sent, so trying without TLS reveals no secret."""
     security: dict[str, Any] = {"security_protocol": "SSL", "ssl_context": context} if context else {}
     with suppress(KafkaError, OSError):
         (await create_conn(*address, client_id="rackpulse", **security)).close()
@@ -115,7 +115,7 @@ async def _speaks_kafka(address: Address, context: ssl.SSLContext | None) -> boo
 
 
 async def _speaks_tls(address: Address) -> bool:
-    """The context trusts nobody, so the handshake ends at the broker's certificate."""
+    """Whether the address speaks TLS. We trust no certificate, so being shown one ends the handshake."""
     try:
         _, writer = await asyncio.open_connection(*address, ssl=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
     except OSError as error:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from rackpulse.model import SAMPLES_TOPIC, Sample, encode
 from rackpulse.stream import salvage
-from rackpulse.stream.interface import Record
-from rackpulse.stream.room import Room
-from rackpulse.stream.tally import Tally, read_tally
+from rackpulse.stream.disk_reserve import DiskReserve
+from rackpulse.stream.interface import Partition, Record
+from rackpulse.stream.tally import SpoolTally, read_tally
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import claim, is_locked, locked, make_spool_folder, sync
 from rackpulse.system.logs import Warnings, log
@@ -29,12 +29,12 @@ _SCHEMA = (
 _NUMBER_NODE = """INSERT INTO nodes VALUES (?, ?, ?) ON CONFLICT (node) DO UPDATE
     SET sequence = excluded.sequence, kafka_partition = coalesce(kafka_partition, excluded.kafka_partition)"""
 _LOG_PAGES = 128
-"""Few, so that SQLite's log needs little room on a full disk."""
+"""The log is kept short, so that it needs little room on a full disk."""
 _HOLDERS = {"writer": "another agent writes to", "reader": "another process reads"}
 
 
 class DamagedSpoolError(RackpulseError):
-    """Trying again is of no use."""
+    """The spool's file is damaged, so retrying will not help."""
 
 
 def has_writer(folder: Path) -> bool:
@@ -46,10 +46,24 @@ def has_spool(folder: Path, topic: str) -> bool:
     return (folder / f"{topic}.sqlite").exists()
 
 
-class Spool:
-    """One writer and one reader may have a spool open at a time. Any thread may call them.
+def spool_partition(spool_id: str) -> Partition:
+    """Return the only partition of the spool with this id."""
+    return Partition(f"spool-{spool_id}", 0)
 
-    Followers release nothing, so there may be any number of them.
+
+def read_version(database: sqlite3.Connection, path: Path) -> int:
+    """Return the spool's format, or 0 if it has no tables yet. Refuse the spool of a newer release."""
+    [(version,)] = database.execute("PRAGMA user_version")
+    if version > SPOOL_VERSION:
+        raise RackpulseError(f"the spool {path} is from a newer release (format {version})")
+    return int(version)
+
+
+class Spool:
+    """A handle on a spool, which any thread may use.
+
+    A spool has at most one writer and one reader at a time. Followers only read and never release, so there
+    can be any number of them.
     """
 
     def __init__(
@@ -58,9 +72,9 @@ class Spool:
         role: Literal["writer", "reader", "follower"],
         topic: str = SAMPLES_TOPIC,
         limit_bytes: int = 64_000_000,
-        yields_to_full_disk: bool = False,
+        drops_on_full_disk: bool = False,
     ) -> None:
-        """One that yields drops its oldest messages on a full disk, and any other refuses new ones."""
+        """On a full disk, appending fails, unless `drops_on_full_disk` lets it drop the oldest messages."""
         make_spool_folder(folder)
         self.folder = folder
         self._path = folder / f"{topic}.sqlite"
@@ -71,22 +85,25 @@ class Spool:
         self._warnings = Warnings()
         self._claim = None
         with self._errors(), locked(folder / "open.lock"):
-            with suppress(sqlite3.Error), closing(self._connect()) as database:  # Before anything is mended.
-                self._check_version(database)
+            # Refuse a newer release's spool before any repair could change it.
+            with suppress(sqlite3.Error), closing(self._connect()) as database:
+                read_version(database, self._path)
             is_alone = not any(is_locked(folder / f"{topic}.{holder}.lock") for holder in _HOLDERS)
             if role != "follower":
                 self._claim = claim(
                     folder / f"{topic}.{role}.lock", f"{_HOLDERS[role]} the spool in {folder}"
                 )
-            self._room = Room(folder) if yields_to_full_disk else None
-            self._tally = self._open(may_mend=is_alone and role != "follower", is_writer=role == "writer")
-            if self._room:
-                self._room.take(self._db)
+            self._reserve = DiskReserve(folder) if drops_on_full_disk else None
+            self._tally = self._open(may_repair=is_alone and role != "follower", is_writer=role == "writer")
+            if self._reserve:
+                self._reserve.preallocate(self._db)
             [(self._page_bytes,)] = self._db.execute("PRAGMA page_size")
             if role == "reader":
-                # A release that a power cut undoes costs only a resend. The writer's next sync covers it.
+                # If a power cut undoes a release, messages are only sent again. The writer's next sync saves
+                # it.
                 self._db.execute("PRAGMA synchronous = NORMAL")
         self.id = self._tally.id
+        self.partition = spool_partition(self.id)
 
     def __enter__(self) -> Self:
         return self
@@ -98,14 +115,14 @@ class Spool:
                 self._claim.close()
 
     def append_samples(self, samples: Iterable[Sample]) -> tuple[bytes, Record] | None:
-        """Number each sample within its node, and keep it. One that cannot be kept uses up its number.
+        """Give each sample its node's next sequence number, append it, and return the last as `read` would.
 
-        Gives the last one as `read` would.
+        A sample that cannot be written still uses up its number, so that the loss shows as a gap.
         """
         last = None
         with self._appending():
             for sample in samples:
-                numbered = replace(sample, spool_id=self.id, sequence=self._tally.number(sample.node))
+                numbered = replace(sample, spool_id=self.id, sequence=self._tally.next_sequence(sample.node))
                 self._db.execute(_NUMBER_NODE, (sample.node, numbered.sequence, None))
                 key = sample.node.encode()
                 last = key, self._insert(key, encode(numbered))
@@ -116,13 +133,13 @@ class Spool:
             self._insert(key, payload)
 
     def read(self, offset: int, max_bytes: int) -> list[tuple[bytes, Record]]:
-        """Keys and records from `offset` on: at least one if there is any, then up to `max_bytes`."""
+        """Return up to `max_bytes` of keys and records from `offset` on, but at least one if there is any."""
         found: list[tuple[bytes, Record]] = []
         with self._transaction("DEFERRED"):
             rows = self._db.execute("SELECT * FROM messages WHERE position >= ? ORDER BY position", (offset,))
             for message in rows:
                 position, key, payload, _ = message
-                if not salvage.is_whole(message):
+                if not salvage.has_valid_checksum(message):
                     self._warnings.warn(
                         "damaged", f"The spool {self._path} has damaged messages; they are lost"
                     )
@@ -135,38 +152,40 @@ class Spool:
         return found
 
     def release(self, offset: int) -> None:
-        """Forget all messages before `offset`."""
+        """Delete all messages before `offset`."""
         with self._transaction():
             self._db.execute("DELETE FROM messages WHERE position < ?", (offset,))
 
     def end_offset(self) -> int:
-        return self._number("SELECT end_offset FROM spool")
+        return self._query_number("SELECT end_offset FROM spool")
 
     def waiting(self) -> int:
-        return self._number("SELECT count(*) FROM messages")
+        return self._query_number("SELECT count(*) FROM messages")
 
     def dropped(self) -> int:
-        return self._number("SELECT dropped FROM spool")
+        return self._query_number("SELECT dropped FROM spool")
 
     def keep_partition(self, node: str, proposed: int, partition_count: int) -> int:
-        """The Kafka partition that this node used before, if it still exists, or else `proposed`."""
+        """Return the Kafka partition that the node used before, if it still exists, or else `proposed`."""
         with self._transaction():
             self._db.execute(
                 "UPDATE nodes SET kafka_partition = ? WHERE node = ? AND coalesce(kafka_partition >= ?, 1)",
                 (proposed, node, partition_count),
             )
-        with suppress(OSError):  # A reader's commits are not synced. The tally will have this one too.
+        # A reader's commits are not synced. If this sync fails, the next append saves the choice in the
+        # tally.
+        with suppress(OSError):
             sync(self._path.with_name(f"{self._path.name}-wal"))
-        return self._number("SELECT kafka_partition FROM nodes WHERE node = ?", node)
+        return self._query_number("SELECT kafka_partition FROM nodes WHERE node = ?", node)
 
-    def _open(self, *, may_mend: bool, is_writer: bool) -> Tally:
+    def _open(self, *, may_repair: bool, is_writer: bool) -> SpoolTally:
         aside = None
         self._db = self._connect()
-        if may_mend and not salvage.is_sound(self._db):
+        if may_repair and not salvage.is_intact(self._db):
             self._db.close()
             aside = salvage.set_aside(self._path)
             self._db = self._connect()
-        version = self._check_version(self._db)
+        version = read_version(self._db, self._path)
         self._db.execute("PRAGMA journal_mode = WAL")
         # A message that a reader has seen must survive a power cut, or its offset would be used twice.
         self._db.execute("PRAGMA synchronous = FULL")
@@ -176,19 +195,13 @@ class Spool:
             self._create(kept.id if kept else uuid.uuid4().hex[:16], aside)
         with self._transaction("DEFERRED"):
             tally = self._stored_tally()
-        if kept and kept.id == tally.id and (may_mend or is_writer):
+        if kept and kept.id == tally.id and (may_repair or is_writer):
             if kept.end_offset > tally.end_offset and not aside:
                 log.warning(
                     "The spool %s lacks its last writes, as after a power cut or a full disk", self._path
                 )
             self._catch_up(tally, kept)
         return tally
-
-    def _check_version(self, database: sqlite3.Connection) -> int:
-        [(version,)] = database.execute("PRAGMA user_version")
-        if version > SPOOL_VERSION:
-            raise RackpulseError(f"the spool {self._path} is from a newer release (format {version})")
-        return int(version)
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
@@ -208,15 +221,15 @@ class Spool:
         if damaged:
             log.warning("Set aside the damaged spool as %s, and saved %d of its messages", damaged, count)
 
-    def _stored_tally(self) -> Tally:
+    def _stored_tally(self) -> SpoolTally:
         [(spool_id, end_offset, dropped)] = self._db.execute("SELECT * FROM spool")
         sequences = dict(self._db.execute("SELECT node, sequence FROM nodes"))
-        return Tally(spool_id, end_offset, dropped, sequences, self._kafka_partitions())
+        return SpoolTally(spool_id, end_offset, dropped, sequences, self._kafka_partitions())
 
     def _kafka_partitions(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT node, kafka_partition FROM nodes WHERE kafka_partition NOTNULL"))
 
-    def _catch_up(self, tally: Tally, kept: Tally) -> None:
+    def _catch_up(self, tally: SpoolTally, kept: SpoolTally) -> None:
         tally.catch_up(kept)
         nodes = [(node, last, tally.kafka_partitions.get(node)) for node, last in tally.sequences.items()]
         with self._transaction():
@@ -227,10 +240,10 @@ class Spool:
 
     @contextmanager
     def _appending(self) -> Iterator[None]:
-        """The tally is on disk before any reader can see the messages."""
-        if self._room:
+        """A transaction for appending, which saves the tally before any reader can see the messages."""
+        if self._reserve:
             with self._lock, self._errors():
-                self._disk_limit_bytes = self._room.limit_bytes(self._db)
+                self._disk_limit_bytes = self._reserve.limit_bytes(self._db)
         with self._transaction():
             try:
                 yield
@@ -264,7 +277,7 @@ class Spool:
         self._tally.dropped += count
         return count > 0
 
-    def _number(self, query: str, *parameters: object) -> int:
+    def _query_number(self, query: str, *parameters: object) -> int:
         with self._transaction("DEFERRED"):
             [(number,)] = self._db.execute(query, parameters)
         return int(number)
@@ -281,6 +294,6 @@ class Spool:
             yield
         except sqlite3.Error as error:
             if salvage.is_damage(error):
-                advice = "stop all that uses it; the next start sets it aside"
+                advice = "stop every process that uses it, and the next to start will replace it"
                 raise DamagedSpoolError(f"the spool {self._path} is damaged: {advice}") from error
             raise RackpulseError(f"cannot use the spool {self._path}: {describe(error)}") from error

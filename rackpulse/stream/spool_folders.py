@@ -1,4 +1,4 @@
-"""Where a spool is. One that is reached through another user's folder or link is refused."""
+"""Chooses a spool's folder, and refuses one that is reached through another user's folder or link."""
 
 import os
 from contextlib import suppress
@@ -8,21 +8,21 @@ from urllib.parse import quote
 from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
-from rackpulse.system.spool_safety import make_safe_way, refuse_foreign, refuse_unsafe_way
+from rackpulse.system.spool_safety import make_safe_parents, refuse_foreign, refuse_unsafe_parents
 
 _warnings = Warnings()
 
 
 def spool_of_up(settings: Settings) -> Path:
     folder = settings.spool or settings.data / "spool"
-    refuse_unsafe_way(folder, settings.data)
+    refuse_unsafe_parents(folder, settings.data)
     return folder
 
 
 def spool_of_agent(settings: Settings) -> Path:
-    """For those that write to it."""
+    """Return the folder of the agent's spool for writing, and create the folders above it."""
     if settings.spool:
-        make_safe_way(settings.spool, settings.data)
+        make_safe_parents(settings.spool, settings.data)
         return settings.spool
     folder = _default_spool(settings.agent.node)
     with suppress(FileExistsError):
@@ -32,21 +32,21 @@ def spool_of_agent(settings: Settings) -> Path:
 
 
 def find_spool_of_agent(settings: Settings) -> Path | None:
-    """For those that search. It creates nothing, and passes over a default that is not ours."""
+    """Return the folder of the agent's spool without creating anything, or None if the default is unsafe."""
     if settings.spool:
-        refuse_unsafe_way(settings.spool, settings.data)
+        refuse_unsafe_parents(settings.spool, settings.data)
         return settings.spool
     folder = _default_spool(settings.agent.node)
     try:
         _refuse_unless_ours(folder)
     except RackpulseError as error:
-        _warnings.warn(folder, f"Passing over the default spool: {error}")
+        _warnings.warn(folder, f"Ignoring the default spool: {error}")
         return None
     return folder
 
 
 def _default_spool(node: str) -> Path:
-    """It is under /var/tmp, since on a cluster all nodes tend to share one home folder."""
+    """The default is under /var/tmp, because the nodes of a cluster often share one home folder."""
     return Path(f"/var/tmp/rackpulse-{os.getuid()}/spool-{quote(node, safe='')}")
 
 

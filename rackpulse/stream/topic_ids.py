@@ -1,6 +1,6 @@
-"""A topic's id, which tells a recreated topic from its namesake.
+"""Fetches a topic's id, which tells a recreated topic from an earlier one of the same name.
 
-aiokafka stops at version 5 of the Metadata request, and ids came with version 10 (Kafka 2.8).
+Ids came with version 10 of the Metadata request (Kafka 2.8), and aiokafka supports only up to version 5.
 """
 
 from io import BytesIO
@@ -24,8 +24,8 @@ class _Uuid:
         return data.read(16)
 
 
-class _Answer(Response):  # type: ignore[misc]
-    """The response up to its only topic's id. The partitions after it are left unread."""
+class _Response(Response):  # type: ignore[misc]
+    """The response up to the id of its only topic. The partitions that follow are not parsed."""
 
     API_KEY = _METADATA_API
     API_VERSION = 10
@@ -41,10 +41,10 @@ class _Answer(Response):  # type: ignore[misc]
     )
 
 
-class _Question(RequestStruct):  # type: ignore[misc]
+class _RequestStruct(RequestStruct):  # type: ignore[misc]
     API_KEY = _METADATA_API
     API_VERSION = 10
-    RESPONSE_TYPE = _Answer
+    RESPONSE_TYPE = _Response
     SCHEMA = Schema(
         ("topics", CompactArray(("id", _Uuid), ("name", _TEXT), tagged_fields=())),
         ("allow_auto_topic_creation", Boolean),
@@ -54,19 +54,20 @@ class _Question(RequestStruct):  # type: ignore[misc]
     )
 
 
-class _TopicIdRequest(Request[_Question]):  # type: ignore[misc]
+class _TopicIdRequest(Request[_RequestStruct]):  # type: ignore[misc]
     API_KEY = _METADATA_API
 
     def __init__(self, topic: str) -> None:
         self._topic = topic
 
-    def build(self, request_struct_class: type[_Question]) -> _Question:
+    def build(self, request_struct_class: type[_RequestStruct]) -> _RequestStruct:
         return request_struct_class([(bytes(16), self._topic)], False, False, False)
 
 
-async def fetch_topic_id(client: AIOKafkaClient, topic: str) -> str:
+async def fetch_stream_name(client: AIOKafkaClient, topic: str) -> str:
+    """Return the topic's `Partition.stream`, which is made from its id."""
     answer = await client.send(client.get_random_node(), _TopicIdRequest(topic))
     [(error_code, _, topic_id)] = answer.topics
     if error_code:
         raise for_code(error_code)(topic)
-    return str(topic_id.hex())
+    return f"kafka-{topic_id.hex()}"

@@ -1,8 +1,8 @@
-"""Keeps senders' clocks out of Kafka, which judges a record by its timestamp.
+"""Keeps the senders' clocks out of Kafka's record timestamps.
 
-A broker refuses a timestamp that is too far from its own time, and deletes a segment by the newest timestamp
-in it: at once if that is old, and late if it is in the future. So our records have none, which every topic
-accepts, and our topics have the broker stamp them. A sample's own time is in its payload.
+A broker refuses a timestamp that is too far from its own time. It also expires a segment by its newest
+timestamp, so a wrong clock deletes data too early or too late. Our records therefore have no timestamp, which
+every topic accepts, and our topics have the broker add one. A sample's own time is in its payload.
 """
 
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ _SET_OPERATION = 0
 _SET_ON_THE_TOPIC = 1
 
 
-class _Answer(Response):  # type: ignore[misc]
+class _Response(Response):  # type: ignore[misc]
     API_KEY = _INCREMENTAL_ALTER_CONFIGS_API
     API_VERSION = 0
     SCHEMA = Schema(
@@ -32,10 +32,10 @@ class _Answer(Response):  # type: ignore[misc]
     )
 
 
-class _Question(RequestStruct):  # type: ignore[misc]
+class _RequestStruct(RequestStruct):  # type: ignore[misc]
     API_KEY = _INCREMENTAL_ALTER_CONFIGS_API
     API_VERSION = 0
-    RESPONSE_TYPE = _Answer
+    RESPONSE_TYPE = _Response
     _CONFIGS = Array(("name", _TEXT), ("operation", Int8), ("value", _TEXT))
     SCHEMA = Schema(
         ("resources", Array(("type", Int8), ("name", _TEXT), ("configs", _CONFIGS))),
@@ -43,24 +43,24 @@ class _Question(RequestStruct):  # type: ignore[misc]
     )
 
 
-class _UseBrokerTimeRequest(Request[_Question]):  # type: ignore[misc]
-    """aiokafka has only the older AlterConfigs request, which resets a topic's other settings."""
+class _UseBrokerTimeRequest(Request[_RequestStruct]):  # type: ignore[misc]
+    """IncrementalAlterConfigs. aiokafka has only AlterConfigs, which resets a topic's other settings."""
 
     API_KEY = _INCREMENTAL_ALTER_CONFIGS_API
 
     def __init__(self, topics: Iterable[str]) -> None:
         self._topics = topics
 
-    def build(self, request_struct_class: type[_Question]) -> _Question:
+    def build(self, request_struct_class: type[_RequestStruct]) -> _RequestStruct:
         change = [(_SETTING, _SET_OPERATION, _BY_BROKER)]
         return request_struct_class([(ConfigResourceType.TOPIC, one, change) for one in self._topics], False)
 
 
 async def adopt_broker_time(client: AIOKafkaClient, topics: Iterable[str]) -> None:
-    """Have the broker stamp the records of existing topics, unless a topic says otherwise or ACLs forbid it.
+    """Make the broker stamp the records of existing topics, unless their settings or ACLs prevent it.
 
-    Without that, a segment expires by its last write. But one that also has records with timestamps expires
-    by the newest of those, however much was added since.
+    A segment without any timestamps expires by its last write. But one that also holds stamped records
+    expires by the newest of those, however many records were added later.
     """
     broker = client.get_random_node()
     question = DescribeConfigsRequest([(ConfigResourceType.TOPIC, topic, [_SETTING]) for topic in topics])

@@ -1,1 +1,1 @@
-"""Alerts on their way to receivers: from the topic into a queue for each, and from there over HTTP."""
+"""Delivers alerts: from the alerts topic into a queue for each receiver, and from there over HTTP."""

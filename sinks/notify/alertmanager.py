@@ -1,4 +1,4 @@
-"""Alertmanager's API v2. It knows an alert by its labels, and ends one that is not sent again in time."""
+"""Alertmanager's API v2, which identifies an alert by its labels, and ends one that is not refreshed."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -8,31 +8,31 @@ import msgspec
 
 from rackpulse.model import Alert
 from rackpulse.sinks.notify.endpoint import Post
-from rackpulse.sinks.notify.outbox import Message
-from rackpulse.sinks.notify.receiver import Dialect
+from rackpulse.sinks.notify.outbox import AlertMessage
+from rackpulse.sinks.notify.receiver import ReceiverApi
 
 LEASE = timedelta(hours=1)
-"""Long, so that a pause of notify resolves nothing."""
+"""How long an alert fires without a refresh. It is long, so that restarting notify resolves nothing."""
 _CLOCK_MARGIN = timedelta(seconds=5)
 _PATH = "/api/v2/alerts"
 _ALERTS_PER_POST = 64
 
 
-class Alertmanager(Dialect):
+class Alertmanager(ReceiverApi):
     def address(self, configured: httpx.URL) -> httpx.URL:
         return configured.copy_with(path=configured.path.rstrip("/").removesuffix(_PATH) + _PATH)
 
-    def tell(self, message: Message, told: Alert | None, now: datetime) -> Post:
+    def post_for(self, message: AlertMessage, delivered: Alert | None, now: datetime) -> Post:
         alert = message.alert
-        if told and (alert.state == "resolved" or alert.silenced):
-            entries = [_ended(alert, _labels(told), now)]
-        elif told and _labels(told) != _labels(alert):
-            entries = [_firing(alert, now), _ended(alert, _labels(told), now)]
+        if delivered and (alert.state == "resolved" or alert.silenced):
+            entries = [_ended(alert, _labels(delivered), now)]
+        elif delivered and _labels(delivered) != _labels(alert):
+            entries = [_firing(alert, now), _ended(alert, _labels(delivered), now)]
         else:
             entries = [_firing(alert, now)]
         return Post(msgspec.json.encode(entries))
 
-    def remind(self, firing: list[Alert], now: datetime) -> Iterator[Post]:
+    def refresh_posts(self, firing: list[Alert], now: datetime) -> Iterator[Post]:
         for start in range(0, len(firing), _ALERTS_PER_POST):
             some = firing[start : start + _ALERTS_PER_POST]
             yield Post(msgspec.json.encode([_firing(alert, now) for alert in some]))
@@ -43,7 +43,7 @@ def _firing(alert: Alert, now: datetime) -> dict[str, object]:
 
 
 def _ended(alert: Alert, labels: dict[str, str], now: datetime) -> dict[str, object]:
-    # An end that is still to come by Alertmanager's clock would not cut the lease short.
+    # Alertmanager keeps an alert firing if its end is in the future by Alertmanager's own clock.
     ends_at = min(alert.resolved_at or now, now - _CLOCK_MARGIN)
     return _entry(alert, labels, min(alert.started_at, ends_at), ends_at)
 
@@ -56,11 +56,16 @@ def _entry(alert: Alert, labels: dict[str, str], starts_at: datetime, ends_at: d
         "evidence": msgspec.json.encode(alert.evidence).decode(),
         "silenced": "true" if alert.silenced else "",
     }
-    return {"labels": labels, "annotations": _given(annotations), "startsAt": starts_at, "endsAt": ends_at}
+    return {
+        "labels": labels,
+        "annotations": _non_empty(annotations),
+        "startsAt": starts_at,
+        "endsAt": ends_at,
+    }
 
 
 def _labels(alert: Alert) -> dict[str, str]:
-    return _given(
+    return _non_empty(
         {
             "alertname": alert.rule,
             "alert_id": alert.id,  # Without it, the end of one episode could end another.
@@ -73,5 +78,5 @@ def _labels(alert: Alert) -> dict[str, str]:
     )
 
 
-def _given(texts: dict[str, str]) -> dict[str, str]:
+def _non_empty(texts: dict[str, str]) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}

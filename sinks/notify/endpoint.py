@@ -1,4 +1,4 @@
-"""Posting to a receiver, and what its answer means. No error quotes a URL or a header: they hold secrets."""
+"""Posts to a receiver and interprets its answer. Errors never quote a URL or header, which hold secrets."""
 
 import asyncio
 import ssl
@@ -15,7 +15,7 @@ from rackpulse.system.errors import RackpulseError, describe
 
 TIMEOUT_S = 10
 _LONGEST_RETRY_AFTER_S = 3600
-_ABOUT_THE_MESSAGE = (400, 409, 413, 422)
+_BAD_MESSAGE_STATUSES = (400, 409, 413, 422)
 
 
 class Post(NamedTuple):
@@ -24,15 +24,15 @@ class Post(NamedTuple):
 
 
 class NotDeliveredError(Exception):
-    """The receiver is away, busy or set up wrongly. The same post may succeed later."""
+    """The receiver is unreachable, busy or misconfigured. The same post may succeed later."""
 
     def __init__(self, reason: str, retry_after_s: float = 0) -> None:
         super().__init__(reason)
         self.retry_after_s = retry_after_s
 
 
-class RefusedError(NotDeliveredError):
-    """The receiver blames the message."""
+class MessageRefusedError(NotDeliveredError):
+    """The receiver answered that the message itself is at fault."""
 
 
 class Endpoint:
@@ -43,7 +43,7 @@ class Endpoint:
         headers = httpx.Headers({"Content-Type": "application/json", **post.headers})
         headers.update(self._headers)
         try:
-            # One limit for the whole exchange, and the body is left unread: an answer may trickle for ever.
+            # Limit the whole exchange and leave the body unread, since a server can send one without end.
             async with (
                 asyncio.timeout(TIMEOUT_S),
                 self._client.stream("POST", self._url, content=post.body, headers=headers) as response,
@@ -55,18 +55,19 @@ class Endpoint:
             raise NotDeliveredError(_cause(error)) from None
         if not response.is_success:
             reason = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
-            failure = RefusedError if status in _ABOUT_THE_MESSAGE else NotDeliveredError
+            failure = MessageRefusedError if status in _BAD_MESSAGE_STATUSES else NotDeliveredError
             raise failure(reason, retry_after_s(response.headers.get("Retry-After", ""), datetime.now(UTC)))
 
 
 def new_client() -> httpx.AsyncClient:
-    """It trusts the system's certificates, obeys the proxy variables and follows no redirect."""
+    """Return a client that uses the system's certificates and proxy variables, and follows no redirects."""
     try:
         return httpx.AsyncClient(
             verify=ssl.create_default_context(),
             follow_redirects=False,
             timeout=None,
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # Receivers may share a host.
+            # Keep no cookies, since receivers may share a host.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
             headers={"User-Agent": "rackpulse"},
         )
     except (httpx.InvalidURL, ValueError, ImportError):
@@ -82,7 +83,7 @@ def parse_url(receiver: str, text: str) -> httpx.URL:
 
 
 def retry_after_s(header: str, now: datetime) -> float:
-    """Retry-After gives seconds or a date. Anything else asks for no wait."""
+    """Parse a Retry-After header, which holds seconds or a date. Anything else means no wait."""
     try:
         wait_s = int(header) if header.isdigit() else (parsedate_to_datetime(header) - now).total_seconds()
     except (ValueError, TypeError, OverflowError):
@@ -91,7 +92,7 @@ def retry_after_s(header: str, now: datetime) -> float:
 
 
 def _cause(error: BaseException) -> str:
-    """The system's words if it has any, since the library's may quote the request."""
+    """Describe a failed request by its underlying system error. httpx's own text may quote the request."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ssl.SSLError):

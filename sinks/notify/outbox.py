@@ -1,4 +1,4 @@
-"""What notify must remember, in SQLite: how far it has read, and what each receiver was and will be told."""
+"""notify's state in SQLite: its offsets, and each receiver's waiting and delivered alerts."""
 
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,7 +12,7 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import claim, make_writable_folder
 
 OUTBOX_VERSION = 1
-# Commits are not synced: a power cut takes the offsets back with the rest, which costs only repeats.
+# Commits are not synced. A power cut undoes the offsets along with the rest, which only causes repeats.
 _SETUP = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
@@ -37,10 +37,10 @@ _SETUP = f"""
 """
 
 
-class Message(NamedTuple):
+class AlertMessage(NamedTuple):
     alert: Alert
     payload: bytes
-    """As the topic has it, with any fields that this release does not know."""
+    """The message as it is on the topic, including any fields that this release does not know."""
 
     @classmethod
     def decode(cls, payload: bytes | None) -> Self:
@@ -52,12 +52,12 @@ class Message(NamedTuple):
         return cls(alert, payload or b"")
 
 
-class Entry(NamedTuple):
+class QueueEntry(NamedTuple):
     number: int
-    message: Message
+    message: AlertMessage
 
 
-class Queue:
+class ReceiverQueue:
     """One receiver's part of the outbox."""
 
     def __init__(self, db: sqlite3.Connection, receiver: str) -> None:
@@ -67,26 +67,26 @@ class Queue:
         [(count,)] = self._db.execute("SELECT count(*) FROM waiting WHERE receiver = ?", (self._receiver,))
         return int(count)
 
-    def first_after(self, number: int) -> Entry | None:
+    def first_after(self, number: int) -> QueueEntry | None:
         row = self._db.execute(
             "SELECT number, payload FROM waiting WHERE receiver = ? AND number > ? ORDER BY number LIMIT 1",
             (self._receiver, number),
         ).fetchone()
-        return Entry(row[0], Message.decode(row[1])) if row else None
+        return QueueEntry(row[0], AlertMessage.decode(row[1])) if row else None
 
-    def told_of(self, alert_id: str) -> Alert | None:
-        """The last revision that the receiver accepted, while the episode lasts."""
+    def last_delivered(self, alert_id: str) -> Alert | None:
+        """Return the last revision that the receiver accepted, or None if the alert is new or resolved."""
         row = self._db.execute(
             "SELECT payload FROM told WHERE receiver = ? AND id = ?", (self._receiver, alert_id)
         ).fetchone()
         return decode_alert(row[0]) if row else None
 
-    def all_told(self) -> list[Alert]:
+    def all_delivered(self) -> list[Alert]:
         rows = self._db.execute("SELECT payload FROM told WHERE receiver = ?", (self._receiver,))
         return [decode_alert(payload) for (payload,) in rows]
 
-    def finish(self, entry: Entry, *, was_told: bool) -> None:
-        """Remove the entry, and the earlier ones of its episode that it has overtaken."""
+    def finish(self, entry: QueueEntry, *, was_delivered: bool) -> None:
+        """Remove the entry from the queue, along with any earlier revisions of the same alert."""
         alert, payload = entry.message
         key = (self._receiver, alert.id)
         with self._db:
@@ -95,7 +95,7 @@ class Queue:
             )
             if alert.state == "resolved":
                 self._db.execute("DELETE FROM told WHERE receiver = ? AND id = ?", key)
-            elif was_told:
+            elif was_delivered:
                 self._db.execute("REPLACE INTO told VALUES (?, ?, ?)", (*key, payload))
 
 
@@ -103,14 +103,14 @@ class Outbox:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def queue(self, receiver: str) -> Queue:
-        return Queue(self._db, receiver)
+    def queue(self, receiver: str) -> ReceiverQueue:
+        return ReceiverQueue(self._db, receiver)
 
     def offsets(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT partition, next FROM offsets"))
 
-    def add(self, messages: Iterable[Message], offsets: Mapping[str, int]) -> None:
-        """Queue each message for all enrolled receivers, unless its episode has got that far already."""
+    def add(self, messages: Iterable[AlertMessage], offsets: Mapping[str, int]) -> None:
+        """Queue each message for every receiver, unless that revision or a later one has been seen before."""
         with self._db:
             for alert, payload in messages:
                 is_new = self._db.execute(
@@ -125,8 +125,8 @@ class Outbox:
                     )
             self._db.executemany("REPLACE INTO offsets VALUES (?, ?)", offsets.items())
 
-    def enrol(self, receiver: str, kind: str) -> None:
-        """Queue messages for this receiver from now on, starting with what fires and is unknown to it."""
+    def register(self, receiver: str, kind: str) -> None:
+        """Start queueing for a receiver, beginning with the firing alerts that it has not been sent."""
         with self._db:
             self._db.execute("INSERT OR IGNORE INTO receivers VALUES (?, ?)", (receiver, kind))
             self._db.execute(
@@ -136,8 +136,8 @@ class Outbox:
                 {"name": receiver},
             )
 
-    def forget_all_but(self, names_and_kinds: Collection[tuple[str, str]]) -> list[str]:
-        """Drop the other receivers with their queues, and name them."""
+    def remove_other_receivers(self, names_and_kinds: Collection[tuple[str, str]]) -> list[str]:
+        """Remove all receivers but these, along with their queues, and return the names of those removed."""
         known = self._db.execute("SELECT name, kind FROM receivers").fetchall()
         gone = [name for name, kind in known if (name, kind) not in names_and_kinds]
         with self._db:
@@ -154,7 +154,7 @@ def open_outbox(folder: Path) -> Iterator[Outbox]:
             claim(folder / "lock", f"another notify uses the outbox in {folder}"),
             closing(sqlite3.connect(path)) as db,
         ):
-            # This spares the write-ahead log its shared memory, which network file systems lack.
+            # In this mode the write-ahead log needs no shared memory, which network file systems lack.
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
             [(version,)] = db.execute("PRAGMA user_version")
             if version > OUTBOX_VERSION:

@@ -1,4 +1,4 @@
-"""What differs between kinds of receiver."""
+"""The interface that each kind of receiver implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -8,17 +8,21 @@ import httpx
 
 from rackpulse.model import Alert
 from rackpulse.sinks.notify.endpoint import Post
-from rackpulse.sinks.notify.outbox import Message
+from rackpulse.sinks.notify.outbox import AlertMessage
 
 
-class Dialect(ABC):
+class ReceiverApi(ABC):
     def address(self, configured: httpx.URL) -> httpx.URL:
+        """Return the URL to post to, given the one in the settings."""
         return configured
 
     @abstractmethod
-    def tell(self, message: Message, told: Alert | None, now: datetime) -> Post | None:
-        """The post that takes a receiver from the revision it was `told` to this one, if it needs any."""
+    def post_for(self, message: AlertMessage, delivered: Alert | None, now: datetime) -> Post | None:
+        """Return the post for a new revision, or None if it needs none.
 
-    def remind(self, firing: list[Alert], now: datetime) -> Iterator[Post]:
-        """The posts that keep a receiver from forgetting these alerts."""
+        `delivered` is the last revision of the same alert that the receiver accepted.
+        """
+
+    def refresh_posts(self, firing: list[Alert], now: datetime) -> Iterator[Post]:
+        """Return the posts that keep these alerts firing, for a receiver at which alerts expire."""
         return iter(())

@@ -1,4 +1,4 @@
-"""The run loop of notify: one reader fills the queues, and a courier for each receiver empties them."""
+"""The run loop of notify: one task fills the queues, and a worker for each receiver empties its own."""
 
 import asyncio
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ from typing import Protocol
 from rackpulse.config.alerts import Receiver
 from rackpulse.model import BadMessageError
 from rackpulse.sinks.notify.endpoint import new_client
-from rackpulse.sinks.notify.outbox import Message, Outbox, open_outbox
-from rackpulse.sinks.notify.worker import Courier
+from rackpulse.sinks.notify.outbox import AlertMessage, Outbox, open_outbox
+from rackpulse.sinks.notify.worker import DeliveryWorker
 from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.folder_copies import stands_by
 from rackpulse.sinks.storage.identity import read_identity
@@ -26,58 +26,50 @@ DRAIN_S = 5
 
 class Feed(Protocol):
     async def read(self, offsets: Mapping[str, int]) -> tuple[list[bytes | None], dict[str, int], bool]:
-        """The payloads from these offsets on, the offsets after them, and whether that is all for now.
+        """Return the payloads from these offsets on, the next offsets, and whether the end was reached.
 
-        After a `RackpulseError`, trying again is safe.
+        After a `RackpulseError`, it is safe to try again.
         """
 
 
 class _Notifier:
     def __init__(
-        self,
-        data: Path,
-        receivers: dict[str, Receiver],
-        heartbeat: Heartbeat,
-        feed: Feed,
-        outbox: Outbox,
-        couriers: dict[str, Courier],
+        self, data: Path, heartbeat: Heartbeat, feed: Feed, outbox: Outbox, workers: dict[str, DeliveryWorker]
     ) -> None:
         self._storage = FolderStorage(data)
-        self._feed, self._outbox, self._couriers = feed, outbox, couriers
-        self._kinds = {name: receiver.kind for name, receiver in receivers.items()}
-        self._heartbeat = heartbeat
+        self._heartbeat, self._feed, self._outbox, self._workers = heartbeat, feed, outbox, workers
+        self._kinds = {name: worker.kind for name, worker in workers.items()}
         self._warnings = Warnings()
         self._is_closing = False
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Until `stop` is set, or another folder of the store is in service."""
-        for name in self._outbox.forget_all_but(self._kinds.items()):
-            log.info("Forgetting receiver %s, which the settings no longer have as it was", name)
+        """Run until `stop` is set, or until another folder of the store is in service."""
+        for name in self._outbox.remove_other_receivers(self._kinds.items()):
+            log.info("Forgetting receiver %s, because the settings have removed it or changed its kind", name)
         await self._catch_up()
-        for name, kind in self._kinds.items():  # Only now, so that a new one is spared the history.
-            self._outbox.enrol(name, kind)
+        # Register after catching up, so that a new receiver is not sent the history.
+        for name, kind in self._kinds.items():
+            self._outbox.register(name, kind)
         log.info("Delivering alerts to %s", ", ".join(self._kinds))
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follow())
-            running = [
-                tasks.create_task(one.run(lambda: self._is_closing)) for one in self._couriers.values()
-            ]
+            running = [tasks.create_task(one.run(lambda: self._is_closing)) for one in self._workers.values()]
             while not stop.is_set() and not self._is_standby():
                 await wait_for_event(stop, POLL_S)
             following.cancel()
             await asyncio.wait([following])
-            if stop.is_set():  # Otherwise the rest is for the other folder's notify.
+            if stop.is_set():  # On standby, the other folder's notify delivers the rest.
                 await self._drain(running)
             for task in running:
                 task.cancel()
-        for name in self._couriers:
+        for name in self._workers:
             if count := len(self._outbox.queue(name)):
                 log.warning(
                     "Stopping with alerts for receiver %s, which wait for the next run: %d", name, count
                 )
 
     def _is_standby(self) -> bool:
-        with suppress(OSError):  # In doubt, a page twice is better than none.
+        with suppress(OSError):  # When in doubt, paging twice is better than not paging.
             return is_recorded_as_standby(self._storage)
         return False
 
@@ -97,7 +89,7 @@ class _Notifier:
             self._heartbeat.beat()
             if offsets:
                 self._outbox.add(_decode(payloads), offsets)
-                self._wake_couriers()
+                self._wake_workers()
 
     async def _drain(self, running: list[asyncio.Task[None]]) -> None:
         try:
@@ -105,19 +97,19 @@ class _Notifier:
         except (RackpulseError, TimeoutError):
             log.warning("Stopping without the last alerts, which stay on the topic")
         self._is_closing = True
-        self._wake_couriers()
+        self._wake_workers()
         await asyncio.wait(running, timeout=DRAIN_S)
 
-    def _wake_couriers(self) -> None:
-        for courier in self._couriers.values():
-            courier.wake()
+    def _wake_workers(self) -> None:
+        for worker in self._workers.values():
+            worker.wake()
 
 
-def _decode(payloads: list[bytes | None]) -> list[Message]:
+def _decode(payloads: list[bytes | None]) -> list[AlertMessage]:
     messages, errors = [], []
     for payload in payloads:
         try:
-            messages.append(Message.decode(payload))
+            messages.append(AlertMessage.decode(payload))
         except BadMessageError as error:
             errors.append(error)
     if errors:
@@ -133,17 +125,17 @@ async def deliver_alerts(
     while await _wait_until_in_service(data, heartbeat, stop):
         with open_outbox(data / "notify") as outbox:
             async with new_client() as client:
-                couriers = {
-                    name: Courier(name, receiver, outbox.queue(name), client)
+                workers = {
+                    name: DeliveryWorker(name, receiver, outbox.queue(name), client)
                     for name, receiver in receivers.items()
                 }
-                await _Notifier(data, receivers, heartbeat, feed, outbox, couriers).run(stop)
+                await _Notifier(data, heartbeat, feed, outbox, workers).run(stop)
         if stop.is_set():
             return
 
 
 async def _wait_until_in_service(data: Path, heartbeat: Heartbeat, stop: asyncio.Event) -> bool:
-    """False if `stop` is set while the store stands by."""
+    """Wait while the store is on standby. Return False if `stop` is set first."""
     warnings = Warnings()
     while stands_by(data):
         warnings.warn(

@@ -1,4 +1,4 @@
-"""Slack's incoming webhooks, and those of chats that copy them."""
+"""Slack's incoming webhooks, which Mattermost and other chat servers accept too."""
 
 import html
 import re
@@ -9,23 +9,23 @@ import msgspec
 from rackpulse.model import Alert
 from rackpulse.model.rules import gravest
 from rackpulse.sinks.notify.endpoint import Post
-from rackpulse.sinks.notify.outbox import Message
-from rackpulse.sinks.notify.receiver import Dialect
+from rackpulse.sinks.notify.outbox import AlertMessage
+from rackpulse.sinks.notify.receiver import ReceiverApi
 from rackpulse.system.logs import printable
 
 _LINE_CHARS = 560  # Five lines fit the 3,000 characters of a block.
 _BREAK = "\N{ZERO WIDTH SPACE}"
 
 
-class Slack(Dialect):
-    def tell(self, message: Message, told: Alert | None, now: datetime) -> Post | None:
+class Slack(ReceiverApi):
+    def post_for(self, message: AlertMessage, delivered: Alert | None, now: datetime) -> Post | None:
         alert = message.alert
-        if alert.silenced or (told and not _matters(told, alert)):
+        if alert.silenced or (delivered and not _is_news(delivered, alert)):
             return None
-        text = "\n".join(map(_inert, _lines(alert, is_update=told is not None)))
+        text = "\n".join(map(_escape, _lines(alert, is_update=delivered is not None)))
         body = {
             "blocks": [{"type": "section", "text": {"type": "plain_text", "text": text, "emoji": False}}],
-            # Mattermost shows this instead, and reads it as Markdown whatever we ask: hence the fence.
+            # Mattermost shows this instead of the blocks, always as Markdown, so it is in a code fence.
             "text": f"```\n{text}\n```",
             "parse": "none",
             "unfurl_links": False,
@@ -34,11 +34,11 @@ class Slack(Dialect):
         return Post(msgspec.json.encode(body))
 
 
-def _matters(told: Alert, alert: Alert) -> bool:
+def _is_news(delivered: Alert, alert: Alert) -> bool:
     return (
         alert.state == "resolved"
-        or gravest(told.severity, alert.severity) != told.severity
-        or (alert.node, alert.device) != (told.node, told.device)
+        or gravest(delivered.severity, alert.severity) != delivered.severity
+        or (alert.node, alert.device) != (delivered.node, delivered.device)
     )
 
 
@@ -49,25 +49,25 @@ def _lines(alert: Alert, is_update: bool) -> list[str]:
     notes += [alert.origin] if alert.origin != "measured" else []
     place = " ".join(filter(None, [alert.node, alert.device]))
     jobs = ", ".join(alert.jobs) or alert.job_id
-    until = f" until {_clock(alert.resolved_at)}" if alert.resolved_at else ""
+    until = f" until {_format_time(alert.resolved_at)}" if alert.resolved_at else ""
     lines = [
         status + (f" ({', '.join(notes)})" if notes else "") + f": {alert.rule}" + (place and f" on {place}"),
         alert.summary,
         f"Action: {alert.action}" if alert.action and not is_over else "",
         f"Jobs: {jobs}" if jobs else "",
-        f"Since {_clock(alert.started_at)}{until}; alert {alert.id}",
+        f"Since {_format_time(alert.started_at)}{until}; alert {alert.id}",
     ]
     return list(filter(None, lines))
 
 
-def _clock(moment: datetime) -> str:
+def _format_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S %Z}"
 
 
-def _inert(line: str) -> str:
-    """One short line that can mention nobody, link nowhere and not close the fence."""
+def _escape(line: str) -> str:
+    """Shorten and escape a line, so that it cannot mention a user, form a link or close the code fence."""
     line = html.escape(printable(line), quote=False)
     line = line.replace("`", "'").replace("@", f"@{_BREAK}").replace("://", f":{_BREAK}//")
     if len(line) <= _LINE_CHARS:
         return line
-    return re.sub(r"&\w*$", "", line[: _LINE_CHARS - 1]) + "…"  # Not in the middle of an escape.
+    return re.sub(r"&\w*$", "", line[: _LINE_CHARS - 1]) + "…"  # Do not cut an HTML entity in half.

@@ -1,4 +1,4 @@
-"""Works off one receiver's queue, at that receiver's pace."""
+"""Delivers one receiver's queue, with retries, independently of the other receivers."""
 
 import asyncio
 import time
@@ -12,9 +12,9 @@ from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import gravest
 from rackpulse.sinks.notify.alertmanager import Alertmanager
-from rackpulse.sinks.notify.endpoint import Endpoint, NotDeliveredError, RefusedError, parse_url
-from rackpulse.sinks.notify.outbox import Entry, Queue
-from rackpulse.sinks.notify.receiver import Dialect
+from rackpulse.sinks.notify.endpoint import Endpoint, MessageRefusedError, NotDeliveredError, parse_url
+from rackpulse.sinks.notify.outbox import QueueEntry, ReceiverQueue
+from rackpulse.sinks.notify.receiver import ReceiverApi
 from rackpulse.sinks.notify.slack import Slack
 from rackpulse.sinks.notify.webhook import Webhook
 from rackpulse.system.logs import Warnings, log
@@ -22,29 +22,33 @@ from rackpulse.system.waiting import wait_for_event
 
 FIRST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 30
-REMIND_EVERY_S = 30
-_DIALECTS: dict[str, Dialect] = {"alertmanager": Alertmanager(), "slack": Slack(), "webhook": Webhook()}
+REFRESH_EVERY_S = 30
+_APIS: dict[str, ReceiverApi] = {"alertmanager": Alertmanager(), "slack": Slack(), "webhook": Webhook()}
 
 
-class Courier:
-    """A refusal alone proves nothing, since some servers answer a wrong token with it too.
+class DeliveryWorker:
+    """Delivers one receiver's alerts in order.
 
-    So a refused entry stays in the queue while later ones are tried. It is given up only if the receiver
-    accepts another and then refuses it again.
+    A refusal does not prove that a message is bad, since some servers answer a wrong token in the same way.
+    So a refused entry stays in the queue while later ones are tried. It is dropped only if the receiver
+    accepts another post and then refuses this one again.
     """
 
-    def __init__(self, name: str, receiver: Receiver, queue: Queue, client: httpx.AsyncClient) -> None:
+    def __init__(
+        self, name: str, receiver: Receiver, queue: ReceiverQueue, client: httpx.AsyncClient
+    ) -> None:
+        self.kind = receiver.kind
         self._name, self._queue = name, queue
         self._least_severity = receiver.least_severity
-        self._dialect = _DIALECTS[receiver.kind]
-        url = self._dialect.address(parse_url(name, receiver.url))
+        self._api = _APIS[receiver.kind]
+        url = self._api.address(parse_url(name, receiver.url))
         self._endpoint = Endpoint(client, url, receiver.headers)
         self._woken = asyncio.Event()
         self._tried_number = 0
         self._refused_ids: dict[int, str] = {}
         self._last_chances: set[int] = set()
         self._pause_s = FIRST_PAUSE_S
-        self._probe_at_s = self._remind_at_s = time.monotonic()
+        self._retry_at_s = self._refresh_at_s = time.monotonic()
         self._warnings = Warnings()
 
     def wake(self) -> None:
@@ -57,18 +61,18 @@ class Courier:
             is_last_round = is_closing()
             try:
                 await self._deliver_waiting()
-                await self._remind()
+                await self._refresh()
             except NotDeliveredError as error:
                 self._warnings.warn("failing", f"Receiver {self._name} fails, so its alerts wait: {error}")
                 await asyncio.sleep(max(self._next_pause_s(), error.retry_after_s))
                 continue
             if is_last_round:
                 return
-            due_s = min(self._remind_at_s, self._probe_at_s) if self._refused_ids else self._remind_at_s
+            due_s = min(self._refresh_at_s, self._retry_at_s) if self._refused_ids else self._refresh_at_s
             await wait_for_event(self._woken, due_s - time.monotonic())
 
     async def _deliver_waiting(self) -> None:
-        if self._refused_ids and time.monotonic() >= self._probe_at_s:
+        if self._refused_ids and time.monotonic() >= self._retry_at_s:
             oldest = self._queue.first_after(0)
             assert oldest
             await self._deliver(oldest)
@@ -76,31 +80,32 @@ class Courier:
             await self._deliver(entry)
             await asyncio.sleep(0)  # A long run of entries that need no post must not hold up the others.
 
-    async def _deliver(self, entry: Entry) -> None:
+    async def _deliver(self, entry: QueueEntry) -> None:
         alert = entry.message.alert
-        told = self._queue.told_of(alert.id)
-        is_wanted = _is_wanted(alert, told, self._least_severity)
-        post = self._dialect.tell(entry.message, told, datetime.now(UTC)) if is_wanted else None
+        delivered = self._queue.last_delivered(alert.id)
+        is_wanted = _is_wanted(alert, delivered, self._least_severity)
+        post = self._api.post_for(entry.message, delivered, datetime.now(UTC)) if is_wanted else None
         if post:
             try:
                 await self._endpoint.send(post)
-            except RefusedError as error:
+            except MessageRefusedError as error:
                 self._note_refusal(entry, error)
             else:
-                self._queue.finish(entry, was_told=True)
+                self._queue.finish(entry, was_delivered=True)
                 self._note_success()
                 return
-        elif alert.id not in self._refused_ids.values():  # If it is, the receiver may yet need this one.
-            self._queue.finish(entry, was_told=False)
+        # Keep this entry while an earlier revision waits: if that is accepted later, this one may be needed.
+        elif alert.id not in self._refused_ids.values():
+            self._queue.finish(entry, was_delivered=False)
         self._tried_number = max(self._tried_number, entry.number)
 
-    async def _remind(self) -> None:
-        if time.monotonic() >= self._remind_at_s:
-            firing = [alert for alert in self._queue.all_told() if not alert.silenced]
-            for post in self._dialect.remind(firing, datetime.now(UTC)):
+    async def _refresh(self) -> None:
+        if time.monotonic() >= self._refresh_at_s:
+            firing = [alert for alert in self._queue.all_delivered() if not alert.silenced]
+            for post in self._api.refresh_posts(firing, datetime.now(UTC)):
                 await self._endpoint.send(post)
                 self._note_success()
-            self._remind_at_s = time.monotonic() + REMIND_EVERY_S
+            self._refresh_at_s = time.monotonic() + REFRESH_EVERY_S
 
     def _note_success(self) -> None:
         self._warnings.clear("failing", f"Receiver {self._name} accepts alerts again")
@@ -109,25 +114,26 @@ class Courier:
         self._refused_ids.clear()
         self._tried_number = 0
 
-    def _note_refusal(self, entry: Entry, error: RefusedError) -> None:
+    def _note_refusal(self, entry: QueueEntry, error: MessageRefusedError) -> None:
         alert = entry.message.alert
         refusal = f"Receiver {self._name} refused revision {alert.revision} of alert {alert.id}"
         if entry.number in self._last_chances:
-            log.warning("%s for good, so it is passed over: %s", refusal, error)
+            log.warning("%s again but accepts others, so it is dropped: %s", refusal, error)
             self._last_chances.remove(entry.number)
-            self._queue.finish(entry, was_told=False)
+            self._queue.finish(entry, was_delivered=False)
         else:
-            self._warnings.warn("failing", f"{refusal}, which waits in case the url is wrong: {error}")
+            self._warnings.warn("failing", f"{refusal}, which will be tried again: {error}")
             self._refused_ids[entry.number] = alert.id
-            self._probe_at_s = time.monotonic() + max(self._next_pause_s(), error.retry_after_s)
+            self._retry_at_s = time.monotonic() + max(self._next_pause_s(), error.retry_after_s)
 
     def _next_pause_s(self) -> float:
         pause_s, self._pause_s = self._pause_s, min(2 * self._pause_s, LONGEST_PAUSE_S)
         return pause_s
 
 
-def _is_wanted(alert: Alert, told: Alert | None, least: Severity) -> bool:
-    """A receiver that was told of an episode hears the rest of it, however mild, except during a silence."""
-    if told:
-        return not (told.silenced and alert.silenced)
-    return alert.state == "firing" and not alert.silenced and gravest(alert.severity, least) == alert.severity
+def _is_wanted(alert: Alert, delivered: Alert | None, least: Severity) -> bool:
+    """Whether to deliver a revision. After one was delivered, all follow, except during a silence."""
+    if delivered:
+        return not (delivered.silenced and alert.silenced)
+    is_severe_enough = gravest(alert.severity, least) == alert.severity
+    return alert.state == "firing" and not alert.silenced and is_severe_enough

@@ -1,4 +1,4 @@
-"""Alerts as rows of their table, and back."""
+"""Converts alerts to and from rows of the `alerts` table."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +16,6 @@ def to_row(alert: Alert) -> dict[str, Any]:
 
 
 def from_row(row: Mapping[str, Any]) -> Alert:
-    """Of the table, or of the view."""
+    """Build an alert from a row of the table, where JSON is text, or of the view, where it may be decoded."""
     decoded = {name: msgspec.json.decode(row[name]) for name in _AS_JSON if isinstance(row[name], str)}
     return msgspec.convert({**row, **decoded}, Alert)

@@ -1,4 +1,4 @@
-"""All kinds of a check's rows share one table, in which `kind` names the view."""
+"""The table of fabric checks and its views. All kinds of row share the table, and each has a view."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -11,7 +11,7 @@ from msgspec import inspect
 from rackpulse.model import checks
 from rackpulse.model.checks import UNITS, CheckRow
 from rackpulse.model.messages import Sample
-from rackpulse.model.moments import microseconds
+from rackpulse.model.timestamps import microseconds
 from rackpulse.sinks.engine import TIMESTAMP, identifier
 
 R = TypeVar("R", bound=CheckRow)
@@ -51,7 +51,7 @@ SCHEMA = pa.schema(
 
 
 def to_rows(sample: Sample) -> Iterator[dict[str, Any]]:
-    """A row without a time of its own gets the run's start."""
+    """Convert the check in a sample to rows. A row with no time of its own gets the check's start."""
     part = sample.check
     assert part
     shared = {"check_id": part.check_id, "source": part.source, "origin": sample.origin, "ts": sample.ts_us}
@@ -66,7 +66,7 @@ def to_rows(sample: Sample) -> Iterator[dict[str, Any]]:
 
 
 def from_row(kind: type[R], row: Mapping[str, Any]) -> R:
-    """Of the kind's view."""
+    """Build a `kind` from a row of its view."""
     values = {name: value for name, value in row.items() if value is not None}
     values |= {name: microseconds(values[column]) for name, column in TIMES.items() if column in values}
     if isinstance(values.get("details"), str):

@@ -1,4 +1,4 @@
-"""Puts checks straight into the store."""
+"""Writes fabric checks directly into the store, without going through a stream."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from rackpulse.sinks.tables.schemas import CHECKS
 
 
 def store_checks(store: Store, checks: Sequence[Check]) -> None:
-    """All or none, into a prepared store. The views show a check once, however often it is stored."""
+    """Add the checks to a prepared store in one commit. The views hide any that are stored twice."""
     parts = [
         pa.Table.from_pylist(list(to_rows(message)), CHECKS.schema)
         for check in checks

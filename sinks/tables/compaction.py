@@ -20,13 +20,18 @@ from rackpulse.system.errors import RackpulseError, describe
 _FAN_IN = 8
 _SMALL_ROWS = 1024
 _FULL_ROWS, _FULL_WINDOW_ROWS = 600_000, 250_000
-"""A file this long is left alone. A merge holds less than twice as many rows in memory; windows are wide."""
+"""A file with this many rows is not merged again. Windows have more columns, so their limit is lower.
+
+A merge holds fewer than twice this many rows in memory.
+"""
 _MERGED_AT_ONCE_ROWS = 32 * 1024
 _MAX_INPUTS = 256
 _SETTLED_MS = 15 * 60 * 1000
 
 
 class BadFileError(RackpulseError):
+    """A table's Parquet file is missing or damaged."""
+
     def __init__(self, message: str, file: DataFile) -> None:
         super().__init__(message)
         self.file = file
@@ -37,11 +42,11 @@ def full_rows_of(spec: TableSpec) -> int:
 
 
 def choose_files(files: Iterable[DataFile], now_ms: int, full_rows: int = _FULL_ROWS) -> list[DataFile]:
-    """The files to merge next, if any.
+    """Choose the files to merge next, if any.
 
-    Only files of about one size are merged, so that a row is rewritten a few times rather than every
-    time. Once a period has had no new file for a while, all of its files are merged. Files that expire on
-    different days are never merged.
+    Only files of similar size are merged, so that each row is rewritten only a few times. Once a period has
+    had no new file for a while, all of its files are merged. Files that expire on different days are never
+    merged.
     """
     by_period = defaultdict(list)
     for file in files:
@@ -51,9 +56,8 @@ def choose_files(files: Iterable[DataFile], now_ms: int, full_rows: int = _FULL_
         by_size = defaultdict(list)
         for file in sorted(period_files, key=lambda file: file.modified_ms):
             if file.rows < full_rows:
-                by_size[0 if settled else int(math.log(max(file.rows / _SMALL_ROWS, 1), _FAN_IN))].append(
-                    file
-                )
+                size_class = 0 if settled else int(math.log(max(file.rows / _SMALL_ROWS, 1), _FAN_IN))
+                by_size[size_class].append(file)
         for _, peers in sorted(by_size.items()):
             if len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= full_rows:
                 return _up_to_full(peers[:_MAX_INPUTS], full_rows)
@@ -68,23 +72,23 @@ def next_merge(table: Table, left_out: Container[DataFile] = ()) -> list[DataFil
 
 
 def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
-    """Commit one file in the place of `inputs`, which the table's current snapshot must have listed.
+    """Replace `inputs` with one merged file. Return False if a conflicting commit came first.
 
-    On that snapshot, Delta notices that someone else has replaced them meanwhile. On a newer one it would
-    accept the commit, and the rows would be there twice.
+    The table must still be on the snapshot that listed `inputs`, so that Delta notices if another process has
+    replaced them since. On a newer snapshot it would accept the commit, and the rows would be stored twice.
     """
-    # Each file brings its own columns, so those of a newer release are kept.
+    # Take the columns from the files and not from our schema, to keep those of a newer release.
     rows = pa.concat_tables((read_file(table, file) for file in inputs), promote_options="default")
     is_merged = False
     if table.spec.window_s:
         rows = _merge_in_pieces(rows, table.spec)
-        # A key that this release does not know would leave several rows in one of its windows.
+        # If a newer release has added a key, readers that do not know it must still merge these rows.
         is_merged = can_merge(rows.schema) and key_names(rows.schema) <= key_names(table.spec.schema)
     if key := table.spec.revised:
         latest = rows.group_by(key).aggregate([("revision", "max")])
         rows = rows.join(latest, [key, "revision"], [key, "revision_max"], join_type="left semi")
     arrived = max(filter(None, (arrival_of(file.path) for file in inputs)), default=None)
-    # Written by us, since deltalake's own compaction drops the order and the encodings.
+    # deltalake's own compaction would lose the sort order and the encodings.
     added = write_files(
         table.folder, table.spec, rows, is_new_data=False, is_merged=is_merged, arrived=arrived
     )
@@ -94,12 +98,12 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
 
 
 def read_file(table: Table, file: DataFile) -> pa.Table:
-    """Raises `BadFileError` unless it is whole, and its columns have the table's types."""
+    """Read a file. Raise `BadFileError` if it is damaged, or if its columns' types are not the table's."""
     path = table.folder / file.path
     try:
         rows = pq.ParquetFile(path, page_checksum_verification=True).read(use_threads=False)
         pa.unify_schemas([table.spec.schema, rows.schema])
-    except MemoryError:  # That is not the file's fault.
+    except MemoryError:  # Arrow's MemoryError is an ArrowException too, but the file is not at fault.
         raise
     except (OSError, ValueError, pa.ArrowException) as error:
         raise BadFileError(f"cannot read {path}: {describe(error)}", file) from error
@@ -107,9 +111,9 @@ def read_file(table: Table, file: DataFile) -> pa.Table:
 
 
 def _merge_in_pieces(parts: pa.Table, spec: TableSpec) -> pa.Table:
-    """All at once, DuckDB would take several times their memory."""
+    """Merge window parts a piece at a time. In one query, DuckDB would need several times their memory."""
     pieces = sorted_pieces(parts, spec.order, _MERGED_AT_ONCE_ROWS)
-    # A database of its own, so that running out of memory here cannot fail a flush.
+    # Use a separate database, so that running out of memory here cannot fail a flush.
     with connect_in_memory() as connection:
         merged = [merge_parts(connection, without_empty(piece, but=spec.order)) for piece in pieces]
     return pa.concat_tables(merged, promote_options="default")

@@ -1,7 +1,7 @@
-"""Makes a Delta log durable, and mends one that a power cut has torn.
+"""Makes a Delta log durable, and repairs one that a power cut has left torn (partly written).
 
-deltalake never syncs what it writes. We sync the log before any input is released, so whatever is torn is
-still in the stream and will be written again.
+deltalake never syncs what it writes. We sync the log before any input is released, so the rows of a torn
+commit are still in the stream and will be written again.
 """
 
 import json
@@ -19,11 +19,13 @@ from rackpulse.system.files import sync
 from rackpulse.system.logs import log
 
 ACTION_COUNT = "rackpulseActions"
-"""Our commits state how many actions they hold. Without it, an entry that was cut at the end of a line would
-pass for whole, and could add a file but not its offsets."""
+"""The field in which each of our commits states how many actions it holds.
+
+Without it, an entry cut at the end of a line would look complete, and could add a file without its offsets.
+"""
 _POINTER = "_last_checkpoint"
 _RECENT_VERSIONS = 64
-"""More than can be unsynced at once: each writer syncs after each of its commits."""
+"""Only this many of the newest versions can be unsynced, since each writer syncs after every commit."""
 
 
 class DeltaLog:
@@ -35,7 +37,7 @@ class DeltaLog:
         return self._numbered(".json")
 
     def file_actions(self) -> Iterator[dict[str, Any]]:
-        """The `add` actions of the last checkpoint, and all that follow it up to any torn entry."""
+        """Yield the `add` actions of the last checkpoint, then all later actions up to any torn entry."""
         versions, torn = self.versions(), self.first_torn_version()
         end = torn if torn is not None else versions[-1] + 1 if versions else 0
         checkpoint = max((one for one in self._numbered(".checkpoint.parquet") if one < end), default=-1)
@@ -52,7 +54,7 @@ class DeltaLog:
         return next((version for version in recent if not _is_whole(self._entry(version))), None)
 
     def sync(self, version: int) -> None:
-        """Force all up to `version` to disk, including what other writers have not yet synced."""
+        """Force the log up to `version` to disk, including entries that other writers have not yet synced."""
         if version <= self._synced_version:
             return
         unsynced = range(max(self._synced_version + 1, version - _RECENT_VERSIONS), version + 1)
@@ -62,8 +64,8 @@ class DeltaLog:
                 sync(path)
         self._synced_version = version
 
-    def mend(self) -> None:
-        """Set aside a torn entry with all that follows it, and any torn checkpoint."""
+    def repair(self) -> None:
+        """Move a torn entry, all later entries and any torn checkpoint to the table's `_torn` folder."""
         torn = self.first_torn_version()
         versions = self.versions()
         lost = [] if torn is None else [version for version in versions if version >= torn]
@@ -72,7 +74,7 @@ class DeltaLog:
             for version in versions[-_RECENT_VERSIONS:]
             if (path := self._checkpoint(version)).exists() and (version in lost or not _is_parquet(path))
         ]
-        # The pointer goes first and the torn entry last, so that an interrupted repair is taken up again.
+        # Remove the pointer first and the torn entry last, so that an interrupted repair is resumed.
         damaged = [*checkpoints, *map(self._entry, reversed(lost))]
         if not damaged:
             return
@@ -85,7 +87,7 @@ class DeltaLog:
         log.warning("Set aside the torn end of a table's log, as after a power cut: see %s", aside)
 
     def _numbered(self, suffix: str) -> list[int]:
-        """A log holds an hour of commits, for which `Path.glob` is too slow."""
+        """List the versions that have a file with this suffix. `Path.glob` is too slow for a busy log."""
         try:
             stems = [name.removesuffix(suffix) for name in os.listdir(self._folder) if name.endswith(suffix)]
         except FileNotFoundError:
@@ -107,7 +109,7 @@ def _is_whole(entry: Path) -> bool:
     except ValueError:
         return False
     stated = max((action.get("commitInfo", {}).get(ACTION_COUNT, 0) for action in actions), default=0)
-    return len(actions) > stated  # The commitInfo line is one more.
+    return len(actions) > stated  # The commitInfo line itself is not in the stated count.
 
 
 def _is_parquet(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Sorts long tables without a second copy of them."""
+"""Sorts large Arrow tables without making a second copy of them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,12 +11,12 @@ Indices = NDArray[np.intp]
 
 
 def sorted_indices(rows: pa.Table, by: Sequence[str]) -> Indices:
-    """Ascending, with NULL last. Equal rows keep their order."""
+    """Return the rows' indices in ascending order, with NULL last. Equal rows keep their order."""
     return np.lexsort(_ranks(rows, by)[::-1])
 
 
 def sorted_pieces(rows: pa.Table, by: Sequence[str], piece_rows: int) -> Iterator[pa.Table]:
-    """The sorted rows, in pieces of about that length. Rows that are equal `by` these columns share one."""
+    """Yield the sorted rows in pieces of about `piece_rows`. Rows with equal keys stay in one piece."""
     ranks = _ranks(rows, by)
     order = np.lexsort(ranks[::-1])
     changes = np.flatnonzero(np.any([np.diff(column[order]) for column in ranks], axis=0)) + 1
@@ -25,10 +25,10 @@ def sorted_pieces(rows: pa.Table, by: Sequence[str], piece_rows: int) -> Iterato
 
 
 def _ranks(rows: pa.Table, names: Sequence[str]) -> list[NDArray[np.unsignedinteger]]:
-    """Arrow's own sort compares the same few texts again and again."""
+    """Replace each column's values with their ranks. Sorting these is much quicker than comparing strings."""
     ranks = []
     for name in names:
         coded = rows[name].combine_chunks().dictionary_encode(null_encoding="encode")
-        narrowest = np.min_scalar_type(len(coded.dictionary))  # NumPy sorts 16 bits by radix.
+        narrowest = np.min_scalar_type(len(coded.dictionary))  # NumPy uses radix sort for up to 16 bits.
         ranks.append(pc.rank(coded.dictionary).to_numpy().astype(narrowest)[coded.indices.to_numpy()])
     return ranks

@@ -1,4 +1,4 @@
-"""Writes rows as Parquet files that are on disk before any commit names them."""
+"""Writes rows to Parquet files, and forces them to disk before a commit refers to them."""
 
 import io
 import json
@@ -22,13 +22,13 @@ from rackpulse.system.files import sync
 
 PARTITION_COLUMN = "period"
 MERGED_SUFFIX = ".merged.parquet"
-"""Ends the name of a file that has only one part for each window and key."""
+"""Marks a file in which each window and key has only one part, so that readers need not merge them."""
 ON_TIME = timedelta(hours=1)
-"""A day's rows may arrive so long before or after it, and still be kept just as long as the rest of it."""
+"""Rows that arrive at most this long before or after their own day expire with the rest of that day."""
 _ARRIVED = re.compile(r"\.arrived-(\d{4}-\d\d-\d\d)\.")
 _ROW_GROUP_ROWS = 256 * 1024
 _WORTH_PACKING_ROWS = 64 * 1024
-"""A compacted file of this length is packed with more care. Shorter ones are soon rewritten, or small."""
+"""Compacted files this long are compressed harder. For shorter ones, that would save too little."""
 _QUICK_LEVEL, _PACKED_LEVEL = 3, 9
 _TRIAL_RUNS, _TRIAL_RUN_ROWS = 16, 1024
 _DELTAS, _PLAIN = "DELTA_BINARY_PACKED", "PLAIN"
@@ -43,9 +43,10 @@ def write_files(
     is_merged: bool = False,
     arrived: date | None = None,
 ) -> list[AddAction]:
-    """One sorted file for each period that the rows fall in, or none at all. Empty columns are left out.
+    """Write one sorted file for each period of the rows, leaving out empty columns. A failure leaves none.
 
-    Rows that are rewritten bring the day on which they `arrived`, if their files named one.
+    New rows that are not on time get their day of arrival in the file's name, because retention counts from
+    it. When such files are rewritten, pass that day as `arrived`.
     """
     # Without its zone a timestamp is plain UTC, and needs no time zone database.
     times = rows[spec.time_column].cast(pa.timestamp("us"))
@@ -55,14 +56,14 @@ def write_files(
     paths, added = [], []
     try:
         for period in all_periods:
-            day = _odd_arrival(period.as_py()) if is_new_data and spec.period == "day" else arrived
+            day = _untimely_arrival(period.as_py()) if is_new_data and spec.period == "day" else arrived
             name = f"{stem}.arrived-{day}{suffix}" if day else stem + suffix
             paths.append(folder / f"{PARTITION_COLUMN}={period}" / name)
             its_rows = rows.filter(pc.equal(periods, period)) if len(all_periods) > 1 else rows
             _write_file(paths[-1], spec, its_rows, is_new_data)
-            added.append(_addition(paths[-1], spec, its_rows, str(period), is_new_data))
+            added.append(_add_action(paths[-1], spec, its_rows, str(period), is_new_data))
     except BaseException:
-        for path in paths:  # On a full disk, each attempt would take what room there is.
+        for path in paths:  # Otherwise each retry on a full disk would use up the remaining room.
             with suppress(OSError):
                 path.unlink()
         raise
@@ -70,18 +71,18 @@ def write_files(
 
 
 def arrival_of(path: str) -> date | None:
-    """The day on which a file's rows arrived, if that is not their own."""
+    """Return the day of arrival in a file's name. It is None if the rows arrived on their own day."""
     return date.fromisoformat(match[1]) if (match := _ARRIVED.search(path)) else None
 
 
-def _odd_arrival(period: date) -> date | None:
+def _untimely_arrival(period: date) -> date | None:
     now = datetime.fromtimestamp(time.time(), UTC)
     earliest, latest = (now - ON_TIME).date(), (now + ON_TIME).date()
     return None if earliest <= period <= latest else earliest
 
 
 def _write_file(path: Path, spec: TableSpec, rows: pa.Table, is_new_data: bool) -> None:
-    for _ in range(2):  # The upkeep may take an old, empty folder away just now.
+    for _ in range(2):  # The vacuum may remove an empty folder between these two calls.
         with suppress(FileNotFoundError, FileExistsError):
             path.parent.mkdir(exist_ok=True)
             path.touch()
@@ -94,16 +95,18 @@ def _write_file(path: Path, spec: TableSpec, rows: pa.Table, is_new_data: bool) 
     if not is_new_data and rows.num_rows >= _WORTH_PACKING_ROWS:
         encodings, level = _smallest_encodings(rows.select(numbers), order), _PACKED_LEVEL
     with _writer(path, rows.schema, encodings, level) as writer:
-        for start in range(0, len(order), _ROW_GROUP_ROWS):  # So the rows are never in memory twice.
+        # Sort one row group at a time, so that the rows are never in memory twice.
+        for start in range(0, len(order), _ROW_GROUP_ROWS):
             writer.write_table(rows.take(order[start : start + _ROW_GROUP_ROWS]))
     for written in (path, path.parent, path.parent.parent):
         sync(written)
 
 
 def _smallest_encodings(numbers: pa.Table, order: Indices) -> dict[str, str]:
-    """Deltas suit what drifts. What jumps among a few values, or has spikes, is smaller as it is.
+    """Choose each integer column's encoding by trying both on a sample of the rows.
 
-    BYTE_STREAM_SPLIT would mostly beat both, but DuckDB before 2.0 cannot read it for integers.
+    Deltas suit values that drift. Values that jump or spike are smaller in plain encoding. BYTE_STREAM_SPLIT
+    would usually beat both, but DuckDB before 2.0 cannot read it for integers.
     """
     starts = range(0, numbers.num_rows, numbers.num_rows // _TRIAL_RUNS)
     trial = numbers.take(np.concatenate([order[start : start + _TRIAL_RUN_ROWS] for start in starts]))
@@ -126,7 +129,7 @@ def _writer(
     return pq.ParquetWriter(
         target,
         schema,
-        max_rows_per_page=_ROW_GROUP_ROWS,  # Each page is compressed alone, and readers skip none.
+        max_rows_per_page=_ROW_GROUP_ROWS,  # Large pages compress better, and our readers never skip a page.
         compression="zstd",
         compression_level=level,
         use_dictionary=[field.name for field in schema if field.type == pa.string()],
@@ -136,7 +139,7 @@ def _writer(
     )
 
 
-def _addition(path: Path, spec: TableSpec, rows: pa.Table, period: str, is_new_data: bool) -> AddAction:
+def _add_action(path: Path, spec: TableSpec, rows: pa.Table, period: str, is_new_data: bool) -> AddAction:
     span = pc.min_max(rows[spec.time_column]).as_py()
     statistics = {
         "numRecords": rows.num_rows,

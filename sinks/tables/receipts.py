@@ -1,6 +1,7 @@
-"""Which numbers have arrived from each spool, and so which have not, whatever destroyed them.
+"""The `receipts` table, which records the sequence numbers that have arrived from each spool.
 
-They also tell which of a node's samples came last, whatever its clock said.
+A missing number is a lost sample, whatever the cause. The numbers also show which of a node's samples was
+sent last, even if its clock is wrong.
 """
 
 import time
@@ -17,7 +18,7 @@ SCHEMA = pa.schema(
     | dict.fromkeys(["first_sequence", "revision"], pa.int64())
     | {"boot_id": pa.string(), "received_at": TIMESTAMP}
 )
-"""A row for each unbroken run of numbers. The last number is its revision, and came at `received_at`."""
+"""One row for each unbroken run of numbers. `revision` is its last, which arrived at `received_at`."""
 
 
 def to_row(last: Sample, first_sequence: int, first_ts_us: int) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def to_row(last: Sample, first_sequence: int, first_ts_us: int) -> dict[str, Any
         "last_ts": last.ts_us,
         "node": last.node,
         "spool_id": last.spool_id,
-        # A spool that is restored with the system image counts the same numbers again after each boot.
+        # A spool that is restored with the system image repeats its numbers after each boot.
         "run": f"{last.node}/{last.spool_id}/{last.boot_id}/{first_sequence}",
         "first_sequence": first_sequence,
         "revision": last.sequence,
@@ -36,10 +37,11 @@ def to_row(last: Sample, first_sequence: int, first_ts_us: int) -> dict[str, Any
 
 
 def last_samples_query(receipts: str) -> str:
-    """`node`, with the date on the sample that it sent last as `last_seen`, and that one's `received_at`.
+    """Return SQL for `node`, the time of the last sample that it sent as `last_seen`, and its `received_at`.
 
-    Numbers order the samples of one spool and boot, and arrival orders those. Where the arrival is in the
-    future, or version 1 did not record it, the sample's own date stands in, unless that is too.
+    Within one spool and boot, the last sample has the highest number. Among spools and boots, the latest
+    arrival wins. If the arrival is in the future, or was not recorded (as by version 1), the sample's own
+    time is used instead, unless that is in the future too.
     """
     limit = "now() + INTERVAL 1 MINUTE"
     return f"""SELECT node, last_ts AS last_seen, received_at FROM (
@@ -55,7 +57,10 @@ def last_samples_query(receipts: str) -> str:
 
 
 def gaps_query(receipts: str) -> str:
-    """Runs overlap after a replay without its checkpoint, hence the greatest of all earlier ones."""
+    """Return SQL for the `gaps` view.
+
+    Runs can overlap after a replay without a checkpoint, so each is compared with all earlier ones.
+    """
     return f"""SELECT ts, node, arg_max(last_ts, last_sequence) OVER earlier AS since,
             first_sequence - 1 - coalesce(max(last_sequence) OVER earlier, -1) AS samples, spool_id
         FROM (

@@ -1,4 +1,7 @@
-"""Drops the rows that have had their time, by the retention that the store remembers."""
+"""Drops expired rows, according to the retention that is recorded in the store.
+
+A tier is a group of tables that share one retention setting.
+"""
 
 import time
 from collections import Counter
@@ -15,9 +18,9 @@ from rackpulse.sinks.tables.retention_record import (
     DEFAULT_DAYS,
     RECORD_KEY,
     Arrivals,
-    Record,
+    CalendarClock,
+    RetentionRecord,
     Tier,
-    Timekeeper,
     read_record,
     save_record,
 )
@@ -33,21 +36,21 @@ TIERS: dict[str, Tier] = {
     LEDGER_MINUTES.name: "keep_minutes_days",
     LOGS.name: "keep_logs_days",
 }
-"""By table. All others are kept."""
+"""Each table's tier. Tables that are not listed never expire."""
 
 
 @contextmanager
 def declaring_retention(store: Store, settings: RetentionSettings) -> Iterator[None]:
-    """Record the tiers that the settings give. While this lasts, no other processor can shorten them."""
+    """Record the retention that the settings give. Inside the block, no other processor can shorten it."""
     given = {tier: days for tier in DEFAULT_DAYS if (days := getattr(settings, tier)) is not None}
     with ExitStack() as declared:
-        with _editing(store, Timekeeper()) as record:
+        with _editing(store, CalendarClock()) as record:
             for tier, days in given.items():
                 declared.enter_context(holding(store.folder / f"{tier}-{days}.lock"))
-                for lock in _declared(store.folder, tier):
+                for lock in _declared(store, tier):
                     if not has_holders(lock):
                         lock.unlink()
-                _adopt_longest(store.folder, record, tier)
+                _adopt_longest(store, record, tier)
                 if record.days[tier] > days:
                     log.warning("Ignoring %s = %d: a running processor has %d", tier, days, record.days[tier])
         if unknown := [tier for tier in DEFAULT_DAYS if tier not in record.days]:
@@ -58,35 +61,35 @@ def declaring_retention(store: Store, settings: RetentionSettings) -> Iterator[N
 
 
 def ensure_record(store: Store) -> None:
-    """Call it before storing rows: only a store that is still empty is sure to have the default retention."""
+    """Create the retention record. Call this before storing rows: only an empty store gets the defaults."""
     if read_record(store.storage) is None:
-        with _editing(store, Timekeeper()):
+        with _editing(store, CalendarClock()):
             pass
 
 
 @contextmanager
-def _editing(store: Store, timekeeper: Timekeeper) -> Iterator[Record]:
+def _editing(store: Store, clock: CalendarClock) -> Iterator[RetentionRecord]:
     with store.errors(), store.lock("retention"):
         if (record := read_record(store.storage)) is None:
             if store.storage.get(RECORD_KEY) is not None:
                 log.warning("Replacing the damaged %s", store.storage.address(RECORD_KEY))
             record = recover_record(store)
             for tier in DEFAULT_DAYS:
-                _adopt_longest(store.folder, record, tier)
-        timekeeper.turn(record.calendar)
+                _adopt_longest(store, record, tier)
+        clock.advance(record.calendar)
         yield record
         save_record(store.storage, record)
 
 
-def _declared(folder: Path, tier: Tier) -> dict[Path, int]:
-    """The days that processors have declared, by lock file. The last one's stays when it ends."""
-    named = ((lock, lock.stem.removeprefix(f"{tier}-")) for lock in folder.glob(f"{tier}-*.lock"))
+def _declared(store: Store, tier: Tier) -> dict[Path, int]:
+    """Return the declared days by lock file. A lock file stays after its processor has stopped."""
+    named = ((lock, lock.stem.removeprefix(f"{tier}-")) for lock in store.folder.glob(f"{tier}-*.lock"))
     return {lock: int(days) for lock, days in named if days.isdecimal()}
 
 
-def _adopt_longest(folder: Path, record: Record, tier: Tier) -> None:
+def _adopt_longest(store: Store, record: RetentionRecord, tier: Tier) -> None:
     before = record.days.get(tier)
-    if (days := max(_declared(folder, tier).values(), default=before)) and days != before:
+    if (days := max(_declared(store, tier).values(), default=before)) and days != before:
         log.info("The store's %s is now %d; it was %s", tier, days, before or "not recorded")
         record.days[tier] = days
 
@@ -95,13 +98,13 @@ class Expiry:
     def __init__(self, store: Store, settings: RetentionSettings) -> None:
         self._store = store
         self._settings = settings
-        self._timekeeper = Timekeeper()
+        self._clock = CalendarClock()
         self._warnings = Warnings(period_s=DAY.total_seconds())
 
     def expire(self, table: Table) -> None:
-        """Drop the files that are old enough both by the date and by the days that the store has run."""
+        """Drop the files that have expired both by the date and by the days that the store has run."""
         name, tier = table.spec.name, TIERS[table.spec.name]
-        with _editing(self._store, self._timekeeper) as record:
+        with _editing(self._store, self._clock) as record:
             table.refresh()
             files, rows_by_day = list_files(table.snapshot), Counter[date]()
             for file in files:
@@ -110,11 +113,12 @@ class Expiry:
             arrivals.update(rows_by_day, record.calendar)
             if (days := record.days.get(tier)) is None:
                 return
-            days = max(days, getattr(self._settings, tier) or 0)  # As if an older record were put back.
+            # The record may have been restored from a backup, so never go below our own setting.
+            days = max(days, getattr(self._settings, tier) or 0)
             ages = {day: record.calendar.days_run - one.days_run for day, one in arrivals.by_day.items()}
             due = self._due(ages, tier, days)
             expired = [file for file in files if file.kept_from in due]
-            if expired and drop_files(table, expired):  # If another commit came first, the next round will.
+            if expired and drop_files(table, expired):  # After a conflict, the next round tries again.
                 for day in due:
                     del arrivals.by_day[day]
                 log.info(
@@ -132,13 +136,13 @@ class Expiry:
                 f"Keeping rows that arrived on {min(early)} beyond {tier} = {days}: the store has not run "
                 "for that many days since, as after a pause or with a wrong clock",
             )
-        # Of a day that is yet to come, the date can tell nothing.
+        # Files that a wrong clock dated in the future can only expire by the days that the store has run.
         future = {day for day, age in ages_days.items() if day > now.date() + DAY and age > days + 1}
         return past.difference(early) | future
 
 
 def drop_files(table: Table, files: Sequence[DataFile]) -> bool:
-    """Say whether that was committed. Readers can use the files for another hour."""
+    """Remove files from the table, or return False after a conflict. They stay on disk for another hour."""
     is_committed = table.commit(removals(files, changes_data=True), {})
     table.refresh()
     return is_committed

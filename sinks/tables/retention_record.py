@@ -1,6 +1,6 @@
-"""What a store remembers for its retention: each tier's days, and how many days it has itself run.
+"""The store's retention record: how many days each tier keeps, and how many days the store has run.
 
-A clock can be wrong by any amount, so rows are aged by that count as well as by the date.
+A clock can be wrong by any amount, so rows expire only when that count and the date agree.
 """
 
 import time
@@ -14,7 +14,7 @@ from rackpulse.sinks.storage.interface import Storage, get_json, put_json
 
 RECORD_KEY = "retention.json"
 Tier = Literal["keep_raw_days", "keep_minutes_days", "keep_logs_days"]
-"""Named after its setting."""
+"""A tier is named after its setting."""
 DEFAULT_DAYS: dict[Tier, int] = {"keep_raw_days": 7, "keep_minutes_days": 90, "keep_logs_days": 2}
 DAY = timedelta(days=1)
 _CLOCKS_AGREE_S = 120
@@ -22,16 +22,18 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Calendar(msgspec.Struct):
+    """Counts the days on which the store has run, in a way that a wrong clock cannot speed up."""
+
     today: date
-    """By the clock of the last processor that looked."""
+    """The date by the clock of the processor that last updated the record."""
     days_run: _Count = 0
     running_s: float = 0
-    """The time for which a processor has run since the last day was counted."""
+    """How long processors have run since the last day was counted."""
     dates: dict[date, _Count] = {}
-    """For each date that the store has run on, `days_run` when it last did."""
+    """For each date on which the store has run, the last value of `days_run` on that date."""
 
-    def turn_to(self, today: date, *, has_jumped: bool = False) -> None:
-        """A step to the next date counts as a day, once. A jump counts only after a whole day of running."""
+    def advance_to(self, today: date, *, has_jumped: bool = False) -> None:
+        """Count a day when the next date is first reached, or after a jump once a whole day has been run."""
         is_step = today == self.today + DAY and today not in self.dates and not has_jumped
         if is_step or (today != self.today and self.running_s >= DAY.total_seconds()):
             self.days_run, self.running_s = self.days_run + 1, 0
@@ -39,20 +41,22 @@ class Calendar(msgspec.Struct):
 
 
 class Arrival(msgspec.Struct):
+    """The rows of one table that are kept from one date."""
+
     rows: int
     days_run: _Count
-    """The calendar's, when the last of them came."""
+    """The calendar's `days_run` when the last of these rows arrived."""
 
 
 class Arrivals(msgspec.Struct):
-    """Of one table."""
+    """When the rows of one table arrived."""
 
     days_run: _Count = 0
-    """The calendar's, when these were last brought up to date."""
+    """The calendar's `days_run` at the last update."""
     by_day: dict[date, Arrival] = {}
 
     def update(self, rows_by_day: dict[date, int], calendar: Calendar) -> None:
-        """A writer dates its files by its own clock. That is believed if the store has just had the date."""
+        """Record new rows. A file's date comes from its writer's clock, so trust only a recent date."""
         known, self.by_day = self.by_day, {}
         for day, rows in rows_by_day.items():
             if day in known and rows <= known[day].rows:
@@ -65,47 +69,47 @@ class Arrivals(msgspec.Struct):
         self.days_run = calendar.days_run
 
 
-class Record(msgspec.Struct):
+class RetentionRecord(msgspec.Struct):
     days: dict[str, Days]
-    """By tier. One that is missing is not known, and its rows are kept."""
+    """The days that each tier keeps. If a tier is missing, its retention is unknown and its rows are kept."""
     calendar: Calendar
     arrivals: dict[str, Arrivals] = {}
-    """By table."""
+    """The arrivals of each table."""
 
 
 def read_uptime_s() -> float:
-    """Unlike `time.monotonic`, it goes on while the machine is suspended, so waking is no jump."""
+    """Unlike `time.monotonic`, this clock runs during a suspend, so waking up does not look like a jump."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-class _Reading(NamedTuple):
+class _ClockReading(NamedTuple):
     wall_s: float
     uptime_s: float
     days_run: int
     running_s: float
 
 
-class Timekeeper:
-    """Turns the calendar by this process's wall clock, as far as the machine's uptime bears that out."""
+class CalendarClock:
+    """Advances the calendar by the wall clock, and detects jumps by comparing that with the uptime."""
 
     def __init__(self) -> None:
-        self._last: _Reading | None = None
+        self._last: _ClockReading | None = None
 
-    def turn(self, calendar: Calendar) -> None:
+    def advance(self, calendar: Calendar) -> None:
         wall_s, uptime_s, has_jumped = time.time(), read_uptime_s(), False
         if last := self._last:
             passed_s = uptime_s - last.uptime_s
             has_jumped = abs(wall_s - last.wall_s - passed_s) > _CLOCKS_AGREE_S
             if last.days_run == calendar.days_run:  # Another processor may have counted the same time.
                 calendar.running_s = max(calendar.running_s, last.running_s + passed_s)
-        calendar.turn_to(datetime.fromtimestamp(wall_s, UTC).date(), has_jumped=has_jumped)
-        self._last = _Reading(wall_s, uptime_s, calendar.days_run, calendar.running_s)
+        calendar.advance_to(datetime.fromtimestamp(wall_s, UTC).date(), has_jumped=has_jumped)
+        self._last = _ClockReading(wall_s, uptime_s, calendar.days_run, calendar.running_s)
 
 
-def read_record(storage: Storage) -> Record | None:
-    """None if it is missing or damaged."""
-    return get_json(storage, RECORD_KEY, Record)
+def read_record(storage: Storage) -> RetentionRecord | None:
+    """Return None if the record is missing or damaged."""
+    return get_json(storage, RECORD_KEY, RetentionRecord)
 
 
-def save_record(storage: Storage, record: Record) -> None:
+def save_record(storage: Storage, record: RetentionRecord) -> None:
     put_json(storage, RECORD_KEY, record)

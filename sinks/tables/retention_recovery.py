@@ -1,4 +1,4 @@
-"""Works out a retention record from a store's files, where it has none. In doubt, rows are kept."""
+"""Infers a retention record from the files of a store that has none. When in doubt, rows are kept."""
 
 import time
 from collections.abc import Iterable
@@ -8,24 +8,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rackpulse.config.retention import MOST_DAYS
+from rackpulse.config.retention import MAX_DAYS
 from rackpulse.model.catalogue import CPU
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.parquet import ON_TIME
-from rackpulse.sinks.tables.retention_record import DAY, DEFAULT_DAYS, Calendar, Record, Tier
+from rackpulse.sinks.tables.retention_record import DAY, DEFAULT_DAYS, Calendar, RetentionRecord, Tier
 from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, TABLES_OF, TableSpec
 from rackpulse.sinks.tables.table import DataFile, list_files, read_snapshot
 
 _LONGEST_PAUSE = timedelta(days=31)
-"""Files from before a longer one may have been dated by a wrong clock, so they are aged from now."""
+"""Files from before a longer pause may have been dated by a wrong clock, so their age counts from now."""
 
 
-def recover_record(store: Store) -> Record:
+def recover_record(store: Store) -> RetentionRecord:
     specs = [LOGS, *(spec for one in SAMPLE_TABLES for spec in (one.raw, one.minutes, one.hours))]
     files = {spec: _files(store, spec) for spec in specs}
     now = datetime.fromtimestamp(time.time(), UTC)
     if not any(files.values()):
-        return Record(dict(DEFAULT_DAYS.items()), Calendar(now.date()))
+        return RetentionRecord(dict(DEFAULT_DAYS.items()), Calendar(now.date()))
     run_on = {file.kept_from for spec in specs if spec.period == "day" for file in files[spec]}
     newest, cpu = max(run_on, default=now.date()), TABLES_OF[CPU]
     sampled = _days_in(store, cpu.hours, files[cpu.hours])
@@ -34,11 +34,11 @@ def recover_record(store: Store) -> Record:
     for tier, spec in tiers.items():
         gone = {day for day in sampled - {file.period for file in files[spec]} if day < newest}
         oldest = min((file.kept_from for file in files[spec]), default=newest)
-        # A tier that holds more than the default was given a setting, which may have been raised since.
+        # A tier that holds more days than the default has a setting, and we cannot tell its present value.
         if gone and (newest - oldest).days <= DEFAULT_DAYS[tier] + 1:
             at_most = (max((now - ON_TIME).date(), newest - DAY) - max(gone)).days - 1
-            days[tier] = min(max(DEFAULT_DAYS[tier], at_most), MOST_DAYS)
-    return Record(days, _calendar(run_on, now.date()))
+            days[tier] = min(max(DEFAULT_DAYS[tier], at_most), MAX_DAYS)
+    return RetentionRecord(days, _calendar(run_on, now.date()))
 
 
 def _files(store: Store, spec: TableSpec) -> list[DataFile]:
@@ -51,7 +51,7 @@ def _days_in(store: Store, spec: TableSpec, files: Iterable[DataFile]) -> set[da
     for file in files:
         try:
             times = pq.ParquetFile(store.table_folder(spec) / file.path).read([spec.time_column])[0]
-        except (OSError, pa.ArrowException):  # With less evidence, more is kept.
+        except (OSError, pa.ArrowException):  # Skipping a file can only make us keep more rows.
             continue
         days.update(pc.unique(times.cast(pa.timestamp("us")).cast(pa.date32())).to_pylist())
     return days
@@ -63,5 +63,5 @@ def _calendar(run_on: Iterable[date], today: date) -> Calendar:
     for day in past:
         if day - calendar.today > _LONGEST_PAUSE:
             calendar = Calendar(day)
-        calendar.turn_to(day)
+        calendar.advance_to(day)
     return calendar

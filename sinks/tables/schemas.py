@@ -8,8 +8,7 @@ import pyarrow as pa
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter
 from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
-from rackpulse.sinks.tables import check_table, receipts
-from rackpulse.sinks.tables import usage as ledger
+from rackpulse.sinks.tables import check_table, receipts, usage
 from rackpulse.sinks.tables.job_tables import RECORD_SCHEMA, SUMMARY_SCHEMA
 from rackpulse.sinks.tables.windows import FAMILY_COLUMN, part_schema
 
@@ -24,9 +23,9 @@ class TableSpec:
     period: Literal["day", "month"] = "day"
     """The span of `time_column` that one Delta partition holds."""
     window_s: int = 0
-    """Set for a table that holds the parts of windows."""
+    """The length of the windows, in a table that holds parts of windows."""
     revised: str | None = None
-    """Set if, among rows with one value in this column, only those of the greatest `revision` count."""
+    """If set, rows with the same value in this column are revisions, and only the greatest one counts."""
 
 
 class SampleTables(NamedTuple):
@@ -68,7 +67,7 @@ def _columns(**types: pa.DataType) -> pa.Schema:
     return pa.schema({"ts": TIMESTAMP, "node": pa.string()} | types | {"origin": pa.string()})
 
 
-# Each table costs a commit on each flush, so the slow families share theirs.
+# Each table costs one commit in every flush, so the slow families share their tables.
 SAMPLE_TABLES = [
     *(_sample_tables(family.name, family) for family in FAMILIES if not family.is_slow),
     _sample_tables("slow", *(family for family in FAMILIES if family.is_slow)),
@@ -105,8 +104,8 @@ ALERTS = TableSpec(
     period="month",
 )
 _LEDGER_ORDER = ("job_id", "node", "kind", "device", "ts")
-LEDGER_MINUTES = TableSpec("ledger_1m", ledger.SCHEMA, _LEDGER_ORDER, window_s=60)
-LEDGER_HOURS = TableSpec("ledger_1h", ledger.SCHEMA, _LEDGER_ORDER, period="month", window_s=3600)
+LEDGER_MINUTES = TableSpec("ledger_1m", usage.SCHEMA, _LEDGER_ORDER, window_s=60)
+LEDGER_HOURS = TableSpec("ledger_1h", usage.SCHEMA, _LEDGER_ORDER, period="month", window_s=3600)
 JOB_RECORDS = TableSpec("job_records", RECORD_SCHEMA, ("job_id", "ts"), "started_at", "month")
 JOB_SUMMARIES = TableSpec(
     "job_summaries", SUMMARY_SCHEMA, ("job_id", "run"), "started_at", "month", revised="job_id"

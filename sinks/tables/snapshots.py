@@ -1,7 +1,7 @@
-"""The files that a table has at the moment, for readers.
+"""Lists a table's current files, for readers.
 
 deltalake takes tens of milliseconds to open a table, and a page opens dozens. A reader needs only the files'
-paths and times, so it replays the log itself where that has the plain form that our writers give it.
+paths and times, so it replays the log itself. It falls back on deltalake for a log that it cannot read.
 """
 
 import json
@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from rackpulse.model.moments import microseconds
+from rackpulse.model.timestamps import microseconds
 from rackpulse.sinks.tables.delta_log import DeltaLog
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 
@@ -21,11 +21,11 @@ from rackpulse.sinks.tables.table import list_files, read_snapshot
 class StoredFile(NamedTuple):
     path: Path
     span_us: tuple[int, int] | None
-    """Its first and last `ts`, if its writer has told. Delta may cut them to milliseconds."""
+    """The file's first and last `ts`, if the log has them. Delta may truncate them to milliseconds."""
 
 
 def stored_files(folder: Path) -> list[StoredFile]:
-    """Of the table's last whole version."""
+    """List the files of the table's last complete version."""
     try:
         return list(_replayed(folder))
     except (OSError, LookupError, ValueError, pa.ArrowException):
@@ -40,8 +40,8 @@ def _replayed(folder: Path) -> Iterator[StoredFile]:
             statistics[added["path"]] = added.get("stats")
         elif removed := action.get("remove"):
             statistics.pop(removed["path"], None)
-    for path, told in statistics.items():
-        yield StoredFile(folder / unquote(path), _span_us(json.loads(told or "{}")))
+    for path, text in statistics.items():
+        yield StoredFile(folder / unquote(path), _span_us(json.loads(text or "{}")))
 
 
 def _span_us(statistics: dict[str, Any]) -> tuple[int, int] | None:

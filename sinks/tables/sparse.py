@@ -1,4 +1,4 @@
-"""Most devices lack most metrics, so many columns hold nothing. Work is quicker without them."""
+"""Removes and restores empty columns. Most devices lack most metrics, and work is quicker without them."""
 
 from collections.abc import Collection
 
@@ -11,7 +11,7 @@ def without_empty(rows: pa.Table, but: Collection[str] = ()) -> pa.Table:
 
 
 def widened(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With just the schema's columns, and NULL in those that the rows lack."""
+    """Return the rows with exactly the schema's columns. Those that the rows lack are filled with NULL."""
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
     empty = {kind: pa.nulls(rows.num_rows, kind) for kind in set(schema.types)}
     arrays = [columns.get(name, empty[kind]) for name, kind in zip(schema.names, schema.types, strict=True)]

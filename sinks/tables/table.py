@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
@@ -23,16 +23,16 @@ from rackpulse.system.files import sync
 _PROPERTIES = {
     "delta.checkpointInterval": "20",
     "delta.logRetentionDuration": "interval 1 hours",
-    # So long may a reader keep using a list of files.
+    # A reader may keep using a list of files for this long.
     "delta.deletedFileRetentionDuration": "interval 1 hours",
 }
 _KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
-"""deltalake would clean it by the wall clock, under other writers' snapshots. The vacuum does it instead."""
+"""deltalake would clean the log by the wall clock, even while other writers need it. The vacuum does it."""
 _COMMIT_ATTEMPTS = 20
 
 
 class Slice(NamedTuple):
-    """The rows that one stream partition's records gave, with each row's record in the column `offset`."""
+    """Rows from one stream partition. The column `offset` names the record that each row came from."""
 
     partition_id: str
     end_offset: int
@@ -48,12 +48,12 @@ class DataFile(NamedTuple):
 
     @property
     def kept_from(self) -> date:
-        """The day from which its tier's time is counted."""
+        """The day from which the file's retention is counted."""
         return arrival_of(self.path) or self.period
 
 
 def read_snapshot(folder: Path) -> DeltaTable | None:
-    """The table's last whole version, if it has one. Reading changes nothing, so it needs no write access."""
+    """Open the table's last complete version, if it has one. This needs no write access."""
     log = DeltaLog(folder)
     torn = log.first_torn_version()
     if torn == 0 or not log.versions():
@@ -70,7 +70,7 @@ def list_files(snapshot: DeltaTable) -> list[DataFile]:
 
 
 def file_spans(snapshot: DeltaTable, time_column: str) -> dict[str, tuple[int, int]]:
-    """By path, the first and last time in each file, in microseconds."""
+    """Return the first and last time in each file, in microseconds, by the file's path."""
     actions = pa.table(snapshot.get_add_actions(flatten=True))
     if not actions.num_rows:
         return {}
@@ -89,7 +89,7 @@ def removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAct
 
 
 class Table:
-    """A handle for one thread. It stays on its snapshot until it is refreshed."""
+    """A handle on a table, for one thread. It sees new commits only when it is refreshed."""
 
     def __init__(self, folder: Path, spec: TableSpec) -> None:
         self.folder = folder
@@ -99,14 +99,14 @@ class Table:
 
     @staticmethod
     def prepare(folder: Path, spec: TableSpec) -> None:
-        """Mend the table, create it or add missing columns. Only one process at a time may do this."""
+        """Repair or create the table, and add missing columns. Only one process at a time may do this."""
         log = DeltaLog(folder)
-        log.mend()
+        log.repair()
         if not log.versions():
             schema = spec.schema.append(pa.field(PARTITION_COLUMN, pa.date32()))
             DeltaTable.create(folder, schema, partition_by=PARTITION_COLUMN, configuration=_PROPERTIES)
         snapshot = DeltaTable(folder)
-        # A file with more columns than the table would commit, and lose them in the next rewrite.
+        # Delta accepts a file with more columns than the table has, but its next rewrite would lose them.
         present = {field.name for field in snapshot.schema().fields}
         if missing := [field for field in Schema.from_arrow(spec.schema).fields if field.name not in present]:
             snapshot.alter.add_columns(missing, post_commithook_properties=_KEEP_THE_LOG)
@@ -115,44 +115,42 @@ class Table:
         sync(folder)
 
     def refresh(self) -> None:
+        """Move to the latest version, and force the log up to it to disk."""
         self.snapshot.update_incremental()
         self._log.sync(self.snapshot.version())
 
     def stored_offset(self, partition_id: str) -> int:
-        """The offset before which the table has all of this partition's rows."""
+        """Return the offset before which the table has all of this partition's rows."""
         return self.snapshot.transaction_version(partition_id) or 0
 
     def append(self, slices: Sequence[Slice], shape: Callable[[pa.Table], pa.Table] | None = None) -> None:
-        """Commit the rows that the table lacks together with their offsets, and return once that is on disk.
+        """Commit the rows that the table lacks together with their offsets, and return once they are on disk.
 
-        Delta refuses a commit only if another with the same partition came after our snapshot, so the
-        stored offsets are compared on that same snapshot. `shape` turns the rows into the table's own.
+        Delta refuses a commit only if another one for the same partition came after our snapshot, so the
+        stored offsets must be read from that same snapshot. `shape` converts the rows to the table's columns.
         """
-        for attempt in range(_COMMIT_ATTEMPTS):
-            self.refresh()
+        for _ in self._commit_attempts():
             unstored = [part for part in map(self._unstored, slices) if part.rows.num_rows]
             if not unstored:
                 return
             rows = pa.concat_tables(part.rows for part in unstored)
-            # This refuses what the columns cannot hold, such as an unsigned value past int64.
+            # This raises for a value that its column cannot hold, such as an unsigned one beyond int64.
             shaped = widened(shape(rows) if shape else rows, self.spec.schema)
             files = write_files(self.folder, self.spec, shaped, is_new_data=True)
-            if not self.commit(files, {part.partition_id: part.end_offset for part in unstored}):
-                time.sleep(random.uniform(0, 0.02 * attempt))
-        raise self._outpaced()
+            if self.commit(files, {part.partition_id: part.end_offset for part in unstored}):
+                self.refresh()
+                return
 
     def add(self, rows: pa.Table) -> None:
         """Commit rows that come from no stream, and return once that is on disk."""
         files = write_files(self.folder, self.spec, rows, is_new_data=True)
-        for _ in range(_COMMIT_ATTEMPTS):
-            is_committed = self.commit(files, {})
-            self.refresh()
-            if is_committed:
+        for _ in self._commit_attempts():
+            if self.commit(files, {}):
+                self.refresh()
                 return
-        raise self._outpaced()
 
     def commit(self, actions: Sequence[AddAction | RemoveAction], offsets: Mapping[str, int]) -> bool:
-        """Commit on the current snapshot, and say whether no conflicting commit came first."""
+        """Commit on the current snapshot. Return False if a conflicting commit came first."""
         properties = CommitProperties(
             custom_metadata={ACTION_COUNT: len(actions) + len(offsets)},
             app_transactions=[Transaction(partition_id, offset) for partition_id, offset in offsets.items()],
@@ -167,11 +165,16 @@ class Table:
                 post_commithook_properties=_KEEP_THE_LOG,
             )
         except CommitFailedError:
-            return False  # The files stay behind until the vacuum takes them.
+            return False  # The vacuum will delete the uncommitted files.
         return True
 
-    def _outpaced(self) -> RackpulseError:
-        return RackpulseError(
+    def _commit_attempts(self) -> Iterator[None]:
+        """Yield on a fresh snapshot for each attempt, with a random pause between attempts."""
+        for attempt in range(_COMMIT_ATTEMPTS):
+            self.refresh()
+            yield
+            time.sleep(random.uniform(0, 0.02 * attempt))
+        raise RackpulseError(
             f"cannot commit to {self.folder}: other writers came first {_COMMIT_ATTEMPTS} times"
         )
 

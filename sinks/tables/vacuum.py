@@ -1,7 +1,8 @@
-"""Deletes replaced files, old log entries, and what a process that was killed left lying about.
+"""Deletes replaced data files, old log entries, and the scratch files of processes that were killed.
 
-Each goes once a processor has seen it unused for an hour, by its monotonic clock. deltalake's own vacuum and
-log clean-up go by the wall clock: one that is ahead deletes what another process is about to commit or read.
+A file is deleted once a processor has seen it unused for an hour, by its monotonic clock. deltalake's own
+vacuum and log clean-up use the wall clock, so with a clock that is ahead they would delete files that another
+process is about to commit or read.
 """
 
 import time
@@ -15,9 +16,9 @@ from rackpulse.sinks.tables.parquet import PARTITION_COLUMN
 from rackpulse.sinks.tables.table import Table, list_files
 from rackpulse.system.json_files import read_json, save_json
 
-_UNUSED_FOR_S = 3600
+GRACE_PERIOD_S = 3600
 UNUSED_FILE = "_unused.json"
-"""Carries the hour over a restart. Delta's tools pass over names that start so."""
+"""Records how long each file has been unused, across restarts. Delta ignores names starting with `_`."""
 _SCRATCH_FILES = (
     *(".*.tmp", ".*.tmp.wal", "*/.*.tmp", "checkpoints/*/.*.tmp", "tables/*/.*.tmp"),
     *("tables/*/_delta_log/*.tmp", "tables/*/_delta_log/*#[0-9]*"),  # These are deltalake's.
@@ -29,7 +30,7 @@ class Vacuum:
         self._unused_since_s: dict[Path, dict[str, float]] = {}
 
     def clean_table(self, table: Table) -> None:
-        # Listed first, so that the snapshot has each of them that is committed by then.
+        # List the files before refreshing, so that one which is committed in between counts as used.
         files = list(table.folder.glob(f"{PARTITION_COLUMN}=*/*"))
         log_files = sorted(table.folder.glob(f"_delta_log/{'[0-9]' * 20}.*"))
         table.refresh()
@@ -40,13 +41,13 @@ class Vacuum:
         self._sweep(table.folder, unused + [file for file in log_files if _version(file) < first_needed])
 
     def remove_leftovers(self, store: Store) -> None:
-        """Scratch files and periods' empty folders."""
+        """Delete old scratch files, and the empty folders of periods."""
         scratch = [file for pattern in _SCRATCH_FILES for file in store.folder.glob(pattern)]
         periods = store.folder.glob(f"tables/*/{PARTITION_COLUMN}=*/")
         self._sweep(store.folder, scratch + [folder for folder in periods if not any(folder.glob("*"))])
 
     def save_ages(self) -> None:
-        """Call it when stopping. A short run sweeps only once, and would otherwise add nothing to them."""
+        """Save how long each file has been unused. Call this when stopping, so that short runs add up."""
         for folder, since_s in self._unused_since_s.items():
             if since_s:
                 _save_ages(folder, since_s)
@@ -57,7 +58,7 @@ class Vacuum:
         for path in unused:
             name = str(path.relative_to(folder))
             since_s[name] = known.get(name, now_s - recorded.get(name, 0))
-            if now_s - since_s[name] >= _UNUSED_FOR_S:
+            if now_s - since_s[name] >= GRACE_PERIOD_S:
                 _delete(path)
                 del since_s[name]
         self._unused_since_s[folder] = since_s

@@ -1,11 +1,11 @@
-"""Windows as mergeable parts.
+"""Stores minute and hour windows as parts: partial aggregates that can be merged in any order.
 
-Every raw row is a part of its window, and parts merge into larger parts by the same operations: in Arrow
-in a processor (`summaries`), and in SQL in compaction and the views. So an open window is as fresh as the raw
-rows, and late data is nothing special.
+Every raw row is a part of its window. The same operations merge parts in a processor (with Arrow), and in
+compaction and the views (with SQL). So an open window is as fresh as the raw rows, and late data needs no
+special handling.
 
-A part's column is named `<figure>__<operation>`, which lets a release merge figures that it has never
-heard of. A column without an operation is a key.
+A part's column is named `<figure>__<operation>`, so a release can merge figures that a newer one has added. A
+column without an operation is a key.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from rackpulse.model.metrics import Counter, Flags, Gauge, Key, Text
 from rackpulse.sinks.engine import ARROW_TYPES, identifier
 
 FAMILY_COLUMN = "family"
-"""Tells apart the families that share a table."""
+"""Names each row's family, in a table that several families share."""
 _MERGES = {
     "sum": "sum({column})",
     "min": "min({column})",
@@ -31,7 +31,7 @@ _MERGES = {
 
 
 def rate_sql(counter: str) -> str:
-    """A raw row's rate in native units per microsecond."""
+    """Return SQL for a raw row's rate, in the counter's native unit per microsecond."""
     return f"(CASE WHEN NOT {counter}_spans_gap THEN {counter} / interval_us END)"
 
 
@@ -58,7 +58,7 @@ def _part_columns(family: Family) -> Iterator[tuple[str, type]]:
             case Text() | Flags():
                 yield from last(name, family.fields[name])
             case Gauge():
-                # Bytes of memory times milliseconds pass 2^63 within an hour, hence the float.
+                # The sum is a float because bytes of memory times milliseconds can pass 2^63 within an hour.
                 yield from [
                     (f"{name}_weighted__sum", float),
                     (f"{name}_weight__sum", int),
@@ -77,7 +77,7 @@ def _part_columns(family: Family) -> Iterator[tuple[str, type]]:
 
 
 def merge_sql(parts: str, schema: pa.Schema) -> str:
-    """SQL for one part per window and key, from the relation `parts`."""
+    """Return SQL that merges the relation `parts` into one part for each window and key."""
     keys, merged = [], []
     for field in schema:
         figure, _, operation = field.name.rpartition("__")
@@ -87,13 +87,13 @@ def merge_sql(parts: str, schema: pa.Schema) -> str:
             continue
         value = _MERGES[operation].format(column=column, seen_at=identifier(f"{figure}__at"))
         if operation == "sum" and pa.types.is_integer(field.type):
-            value = f"TRY_CAST({value} AS BIGINT)"  # One node's nonsense must not fail the query for all.
+            value = f"TRY_CAST({value} AS BIGINT)"  # One node's overflow must not fail the whole query.
         merged.append(f"{value} AS {column}")
     return f"SELECT {', '.join(keys + merged)} FROM {parts} GROUP BY {', '.join(keys)}"
 
 
 def can_merge(schema: pa.Schema) -> bool:
-    """Not if a newer release has added an operation."""
+    """Whether we know every column's operation. A newer release may have added one."""
     return all(name.rpartition("__")[2] in _MERGES for name in schema.names if "__" in name)
 
 
@@ -102,9 +102,9 @@ def key_names(schema: pa.Schema) -> set[str]:
 
 
 def merge_parts(connection: DuckDBPyConnection, parts: pa.Table) -> pa.Table:
-    """The same windows in fewer rows, or the same rows if they cannot be merged."""
+    """Merge the parts of each window, or return them unchanged if they use an unknown operation."""
     if not can_merge(parts.schema):
         return parts
     merged = connection.register("parts", parts).sql(merge_sql("parts", parts.schema)).to_arrow_table()
-    # The query puts the keys first. In `parts`, a key that the first files lacked comes after the figures.
+    # Restore the order of columns: the query puts the keys first, but `parts` may not.
     return merged.select(parts.column_names).cast(parts.schema)

@@ -1,6 +1,6 @@
 """The columns of the sample views: each one's name, unit, meaning and SQL.
 
-The tables hold integers in native units. The last division and the display units happen here, and only here.
+The tables hold integers in native units. This is the only place where they are converted to display units.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from rackpulse.sinks.engine import literal
 from rackpulse.sinks.tables.windows import rate_sql
 
 
-class Column(NamedTuple):
+class SampleColumn(NamedTuple):
     name: str
     unit: str
     meaning: str
@@ -23,71 +23,79 @@ class Column(NamedTuple):
     """SQL over a window's merged parts."""
 
 
-_INTERVAL = Column(
+_INTERVAL = SampleColumn(
     "interval_s",
     "s",
-    "Time since the device's previous reading, which counters' increases span",
+    "Time since the device's previous reading; counters show their increase over this time",
     "interval_us / 1e6",
     "interval_us__sum / 1e6",
 )
 
 
 @cache
-def view_columns(family: Family) -> list[Column]:
+def view_columns(family: Family) -> list[SampleColumn]:
     keys = family.of_kind(Key)
     return [
-        Column("ts", "", "The tick, or the window's start", "ts", "ts"),
-        Column("node", "", "The node's name", "node", "node"),
-        *(Column(name, "", key.meaning, name, name) for name, key in keys.items()),
+        SampleColumn("ts", "", "The time of the sample, or the start of the window", "ts", "ts"),
+        SampleColumn("node", "", "The node's name", "node", "node"),
+        *(SampleColumn(name, "", key.meaning, name, name) for name, key in keys.items()),
         *([_INTERVAL] if family.of_kind(Counter) else []),
-        Column("tick_s", "s", "The sampling interval", "tick_ms / 1000", "tick_ms__last / 1000"),
+        SampleColumn("tick_s", "s", "The sampling interval", "tick_ms / 1000", "tick_ms__last / 1000"),
         *(column for name, metric in family.stored.items() for column in _columns(name, metric)),
-        Column("samples", "", "Raw rows in the window", None, "samples__sum"),
-        Column(
+        SampleColumn("samples", "", "The number of raw rows in the window", None, "samples__sum"),
+        SampleColumn(
             "invalid_values",
             "",
-            "Impossible readings, shown as NULL",
+            "The number of impossible readings, which are shown as NULL",
             "invalid_values",
             "invalid_values__sum",
         ),
-        Column("origin", "", "`measured`, `simulated` or `imported`", "origin", "origin__last"),
+        SampleColumn("origin", "", "`measured`, `simulated` or `imported`", "origin", "origin__last"),
     ]
 
 
-def _columns(field: str, metric: Metric) -> Iterator[Column]:
+def _columns(field: str, metric: Metric) -> Iterator[SampleColumn]:
     name = metric.column or field
 
-    def column(of_row: str, of_window: str) -> Column:
-        return Column(name, metric.unit, metric.meaning, _shown(of_row, metric), _shown(of_window, metric))
+    def column(of_row: str, of_window: str) -> SampleColumn:
+        return SampleColumn(
+            name, metric.unit, metric.meaning, _display_sql(of_row, metric), _display_sql(of_window, metric)
+        )
 
     match metric:
         case Text():
             yield column(field, f"{field}__last")
         case Flags():
             yield column(field, f"{field}__last")
-            yield Column(field, "", f"`{name}` as the driver's own bit mask", field, f"{field}__last")
+            yield SampleColumn(field, "", f"`{name}` as the driver's own bit mask", field, f"{field}__last")
         case Gauge():
             yield column(field, f"{field}_weighted__sum / {field}_weight__sum")
-            yield _maximum(name, metric.unit, _shown(f"{field}__max", metric))
+            yield _maximum(name, metric.unit, _display_sql(f"{field}__max", metric))
         case Counter():
             yield column(field, f"{field}__sum")
             if metric.is_error:
                 total = f"{field}_total"
-                yield Column(
-                    f"{name}_total", metric.unit, "The hardware's own count", total, f"{total}__last"
+                yield SampleColumn(
+                    f"{name}_total",
+                    metric.unit,
+                    "The running total, as the hardware reports it",
+                    total,
+                    f"{total}__last",
                 )
             if rate := metric.rate:
                 mean = f"{field}_timed__sum / {field}_weight__sum"
                 scaled = f" * {rate.factor}"
-                yield Column(rate.column, rate.unit, rate.meaning, rate_sql(field) + scaled, mean + scaled)
+                yield SampleColumn(
+                    rate.column, rate.unit, rate.meaning, rate_sql(field) + scaled, mean + scaled
+                )
                 yield _maximum(rate.column, rate.unit, f"{field}_rate__max{scaled}")
 
 
-def _maximum(name: str, unit: str, of_window: str) -> Column:
-    return Column(f"{name}_max", unit, f"The greatest `{name}` in the window", None, of_window)
+def _maximum(name: str, unit: str, of_window: str) -> SampleColumn:
+    return SampleColumn(f"{name}_max", unit, f"The greatest `{name}` in the window", None, of_window)
 
 
-def _shown(stored: str, metric: Metric) -> str:
+def _display_sql(stored: str, metric: Metric) -> str:
     match metric:
         case Flags():
             words = [

@@ -1,4 +1,4 @@
-"""The SQL views, over the files that each table has at the moment."""
+"""Creates the SQL views in a DuckDB connection, over the files that each table has at that moment."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -12,21 +12,24 @@ from rackpulse.sinks.engine import connect_in_memory, reading_cursor
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import LEDGER_MINUTES, SAMPLE_TABLES, TableSpec
 from rackpulse.sinks.views.overlaps import shared_times_sql
-from rackpulse.sinks.views.pruning import narrowable
+from rackpulse.sinks.views.pruning import prunable_listing
 from rackpulse.sinks.views.queries import Files, SharedTimes, listing, private_queries, view_queries, words_of
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
-_LOOKS_AROUND = re.compile("duckdb_|pg_|sqlite_|information_schema|pragma|show|query|export|database|sql")
-_NARROWABLE = {LEDGER_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
+_MAY_READ_ANY_VIEW = re.compile(
+    "duckdb_|pg_|sqlite_|information_schema|pragma|show|query|export|database|sql"
+)
+_PRUNABLE = {LEDGER_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
 
 
 def connect_views(
     data: Path, only: Collection[str] = (), named_in: str | None = None
 ) -> duckdb.DuckDBPyConnection:
-    """With all views in a database of its own, or far more quickly with `only` those named, for reading.
+    """Open a connection that has the views of the store at `data`.
 
-    `named_in` is as for `view_queries`.
+    By default it is a new database with all views. Naming `only` some is much quicker, but the database is
+    then shared, so use it only for reading. See `view_queries` for `named_in`.
     """
     store = Store(data)
     if store.identity() is None:
@@ -37,14 +40,14 @@ def connect_views(
 
 
 def views_named_in(query: str) -> set[str]:
-    """Enough for `only`. None are named, which means all, if the query may come by them in another way."""
+    """Return the views that a query needs, for `only`. The set is empty if it may need any of them."""
     words = words_of(query)
-    return set() if any(map(_LOOKS_AROUND.match, words)) else words & view_queries(lambda _: "").keys()
+    return set() if any(map(_MAY_READ_ANY_VIEW.match, words)) else words & view_queries(lambda _: "").keys()
 
 
 @contextmanager
 def opened_views(data: Path, only: Collection[str]) -> Iterator[duckdb.DuckDBPyConnection]:
-    """For our own queries, which fail only on a damaged store."""
+    """Connect for our own queries. These fail only on a damaged store, which is reported as such."""
     with connect_views(data, only) as connection:
         try:
             yield connection
@@ -62,7 +65,7 @@ def create_views(
     files, shared_times = (files, lambda _: None) if files else snapshot_of(store, bool(only))
     public = view_queries(files, shared_times, named_in)
     queries = public | private_queries(files, named_in)
-    # Each query binds its views anyway. Temporary ones are seen by no other cursor.
+    # Defer binding, since each query binds its views again. Temporary views are private to a cursor.
     create = f"CREATE {'TEMP ' if only else ''}VIEW {{}} WITH (DEFER_BINDING) AS {{}}"
     with store.errors():
         statements = [create.format(name, queries[name]()) for name in dict.fromkeys(only or public)]
@@ -72,19 +75,20 @@ def create_views(
         raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
 
 
-def snapshot_of(store: Store, may_narrow: bool = False) -> tuple[Files, SharedTimes]:
-    """For `view_queries`. Each table's log is read once, when it is first needed."""
+def snapshot_of(store: Store, may_prune: bool = False) -> tuple[Files, SharedTimes]:
+    """Return the arguments for `view_queries`. Each table's log is read once, when it is first needed."""
     stored = cache(store.table_files)
 
     def files(spec: TableSpec) -> str:
         listed = listing([file.path for file in stored(spec)])
-        if may_narrow and spec in _NARROWABLE:
-            return narrowable(listed, [file.span_us for file in stored(spec)])
+        if may_prune and spec in _PRUNABLE:
+            return prunable_listing(listed, [file.span_us for file in stored(spec)])
         return listed
 
     return cache(files), cache(lambda spec: shared_times_sql(stored(spec)))
 
 
-def current_files(store: Store, spec: TableSpec, may_narrow: bool = False) -> str:
-    files, _ = snapshot_of(store, may_narrow)
+def current_files(store: Store, spec: TableSpec, may_prune: bool = False) -> str:
+    """Return SQL for the list of a table's current files, or an empty string if it has none."""
+    files, _ = snapshot_of(store, may_prune)
     return files(spec)

@@ -1,4 +1,4 @@
-"""What each public view's rows are, and each column's unit and meaning, for the docs and the SQL page."""
+"""Describes the rows and columns of every public view, for the docs and the SQL page."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -28,36 +28,39 @@ _UNITS_BY_ENDING = {
 _WINDOWS = {"_1m": "minute", "_1h": "hour"}
 
 
-class Described(NamedTuple):
+class ColumnDescription(NamedTuple):
     unit: str
     meaning: str
 
 
-class View(NamedTuple):
+class ViewDescription(NamedTuple):
     row: str
-    """What it has one row for."""
-    columns: Mapping[str, Described]
+    """Completes the phrase "One row for each ..."."""
+    columns: Mapping[str, ColumnDescription]
 
 
 @cache
-def described_views() -> dict[str, View]:
-    """Every public view, by name."""
-    others = {name: View(row, _with_units(meanings)) for name, (row, meanings) in MEANINGS.items()}
+def described_views() -> dict[str, ViewDescription]:
+    """Return the description of every public view, by name."""
+    others = {name: ViewDescription(row, _with_units(meanings)) for name, (row, meanings) in MEANINGS.items()}
     return dict(_sample_views()) | dict(_efficiency_views()) | dict(_job_views()) | others
 
 
 @cache
 def column_types(view: str) -> dict[str, str]:
-    """In the view's own order."""
+    """Return the SQL type of each column, in the view's order."""
     with shared_engine().cursor() as cursor:
         columns = cursor.sql(f"DESCRIBE {view_queries(lambda _: '')[view]()}").fetchall()
     return {name: kind.replace("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ") for name, kind, *_ in columns}
 
 
 def find_columns(text: str) -> list[tuple[str, list[str]]]:
-    """Those that have all the words, each with the views in which it means the same. Names come first."""
+    """Search for columns whose view, name and meaning together contain all words of `text`.
+
+    Each is listed with the views in which it has that meaning. Matches in a column's name come first.
+    """
     words = text.lower().split()
-    found: dict[tuple[str, Described], list[str]] = {}
+    found: dict[tuple[str, ColumnDescription], list[str]] = {}
     for view, (_, columns) in described_views().items():
         for name, described in columns.items():
             if all(word in f"{view} {name} {described.meaning}".lower() for word in words):
@@ -66,49 +69,52 @@ def find_columns(text: str) -> list[tuple[str, list[str]]]:
     return sorted(listed, key=lambda one: not any(word in one[0] for word in words))
 
 
-def _sample_views() -> Iterator[tuple[str, View]]:
+def _sample_views() -> Iterator[tuple[str, ViewDescription]]:
     for family in FAMILIES:
         subject, columns = SAMPLE_ROWS[family.name], view_columns(family)
-        of_rows = {one.name: Described(one.unit, one.meaning) for one in columns if one.of_row}
-        yield family.name, View(f"{subject}, and {'slow tick' if family.is_slow else 'tick'}", of_rows)
-        of_windows = {one.name: Described(one.unit, one.meaning) for one in columns}
-        run = ", job run" if family.name in ("gpu", "mig") else ""
+        of_rows = {one.name: ColumnDescription(one.unit, one.meaning) for one in columns if one.of_row}
+        yield (
+            family.name,
+            ViewDescription(f"{subject}, at each {'slow tick' if family.is_slow else 'tick'}", of_rows),
+        )
+        of_windows = {one.name: ColumnDescription(one.unit, one.meaning) for one in columns}
+        run = " and job run" if family.name in ("gpu", "mig") else ""
         for ending, window in _WINDOWS.items():
-            row = f"{subject}{run}, and {window}; gauges are means, and counters sums"
-            yield family.name + ending, View(row, of_windows)
+            row = f"{subject}{run}, in each {window}; gauges are averaged and counters are summed"
+            yield family.name + ending, ViewDescription(row, of_windows)
 
 
-def _efficiency_views() -> Iterator[tuple[str, View]]:
+def _efficiency_views() -> Iterator[tuple[str, ViewDescription]]:
     for name, subject, keys, figures in [
         ("efficiency", "node", ["node"], NODE_FIGURES),
         ("job_efficiency", "job on a node", ["node", "job_id"], JOB_FIGURES),
     ]:
-        columns = _with_units({"ts": "The window's start"} | {key: SHARED[key] for key in keys})
-        columns |= {figure.name: Described(figure.unit, figure.meaning) for figure in figures}
-        yield name, View(f"{subject}, and minute", columns)
-        yield f"{name}_1h", View(f"{subject}, and hour", columns)
+        columns = _with_units({"ts": "The start of the window"} | {key: SHARED[key] for key in keys})
+        columns |= {figure.name: ColumnDescription(figure.unit, figure.meaning) for figure in figures}
+        yield name, ViewDescription(f"{subject}, in each minute", columns)
+        yield f"{name}_1h", ViewDescription(f"{subject}, in each hour", columns)
 
 
-def _job_views() -> Iterator[tuple[str, View]]:
-    def columns(fields: Mapping[str, Field], **more: str) -> dict[str, Described]:
+def _job_views() -> Iterator[tuple[str, ViewDescription]]:
+    def columns(fields: Mapping[str, Field], **more: str) -> dict[str, ColumnDescription]:
         fields = {key: JOB_COLUMNS[key] for key in ("job_id", "run")} | dict(fields)
         return _with_units({name: field.meaning for name, field in fields.items()} | more)
 
     metrics = columns(
         METRIC_COLUMNS,
         missing="A map from each metric that is NULL to the reason",
-        node_wide="A list of the metrics that other jobs on a shared node have a part in",
+        node_wide="A list of the metrics that include the work of other jobs on a shared node",
         origin=SHARED["origin"],
     )
-    metrics |= {metric.name: Described(metric.unit, metric.explanation) for metric in JOB_METRICS}
-    yield "jobs", View("run of a job", columns(JOB_COLUMNS))
-    yield "job_metrics", View("run of a job", metrics)
-    yield "job_nodes", View("run of a job, and node of it", columns(NODE_COLUMNS))
-    yield "job_gpus", View("run of a job, and GPU of it", columns(GPU_COLUMNS))
+    metrics |= {metric.name: ColumnDescription(metric.unit, metric.explanation) for metric in JOB_METRICS}
+    yield "jobs", ViewDescription("run of a job", columns(JOB_COLUMNS))
+    yield "job_metrics", ViewDescription("run of a job", metrics)
+    yield "job_nodes", ViewDescription("node in each run of a job", columns(NODE_COLUMNS))
+    yield "job_gpus", ViewDescription("GPU in each run of a job", columns(GPU_COLUMNS))
 
 
-def _with_units(meanings: Mapping[str, str]) -> dict[str, Described]:
+def _with_units(meanings: Mapping[str, str]) -> dict[str, ColumnDescription]:
     return {
-        name: Described(_UNITS_BY_ENDING.get(name.rpartition("_")[2], ""), meaning)
+        name: ColumnDescription(_UNITS_BY_ENDING.get(name.rpartition("_")[2], ""), meaning)
         for name, meaning in meanings.items()
     }

@@ -1,7 +1,7 @@
-"""A DuckDB file that holds only the views, for any client.
+"""Writes a DuckDB file that holds only the views, so that any DuckDB client can query the store.
 
-The views get their tables' files from macros. Replacing those in a copy of the last file costs a third of
-making the views again.
+The views get their lists of files from macros. A refresh replaces only the macros, in a copy of the previous
+file, which takes a third of the time of creating the views again.
 """
 
 import hashlib
@@ -23,13 +23,13 @@ _OLDEST_CLIENT = "v1.3.0"  # The first DuckDB that matches a schema's columns by
 
 
 def refresh_views_file(store: Store) -> None:
-    # The lock keeps a slow process from putting an older list of files over a newer one.
+    # The lock keeps a slow process from overwriting a newer list of files with an older one.
     with store.errors(), store.lock("views"):
         export_views(store, store.views_file)
 
 
 def export_views(store: Store, path: Path) -> None:
-    """Put such a file in the place of `path`."""
+    """Write a file with the store's views to `path`, replacing any file that is there."""
     store.identity()
     with store.errors():
         listings = {spec: listing for spec in TABLES if (listing := current_files(store, spec))}
@@ -39,7 +39,8 @@ def export_views(store: Store, path: Path) -> None:
     stamp = f"_views_{hashlib.sha256(''.join(views).encode()).hexdigest()[:16]}()"
     try:
         with replacing(path) as scratch:
-            with suppress(OSError, duckdb.Error):  # It has other views, or is missing or damaged.
+            # This fails if the previous file is missing, damaged, or has other views.
+            with suppress(OSError, duckdb.Error):
                 if path == store.views_file:
                     _run_in(shutil.copyfile(path, scratch), [f"SELECT {stamp}", *macros])
                     return

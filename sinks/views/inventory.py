@@ -1,4 +1,4 @@
-"""Views over each node's latest inventory, whose columns are the fields of its structs."""
+"""The views of each node's inventory. Their columns are the fields of the `Inventory` structs."""
 
 import json
 from collections.abc import Callable
@@ -35,7 +35,7 @@ def inventory_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:
 
 
 def _structure(kind: inspect.Type) -> Any:
-    """A type as DuckDB's `from_json` takes it."""
+    """Describe a type in the form that DuckDB's `from_json` takes."""
     match kind:
         case inspect.StructType():
             return {field.name: _structure(field.type) for field in kind.fields}

@@ -1,17 +1,17 @@
-"""Lets a query for a short time skip the files of other times.
+"""File pruning: lets a query over a short period skip the files of other periods.
 
-DuckDB opens every file that a view lists, and a table of raw rows or minutes grows to thousands.
+DuckDB opens every file that a view lists, and a table of raw rows or minutes grows to thousands of files.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from rackpulse.model.moments import microseconds
+from rackpulse.model.timestamps import microseconds
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -20,8 +20,11 @@ _CUT_US = 1000
 """Delta may cut a file's times to milliseconds."""
 
 
-def narrowable(listing: str, spans_us: Sequence[tuple[int, int] | None]) -> str:
-    """SQL for those of the listed files that `narrowed` leaves. DuckDB takes no empty list, so one stays."""
+def prunable_listing(listing: str, spans_us: Sequence[tuple[int, int] | None]) -> str:
+    """Return SQL for the files in `listing` that `pruning_files` keeps.
+
+    The first file is always kept, because DuckDB refuses an empty list.
+    """
     if not listing:
         return ""
     spans = json.dumps([None, *spans_us[1:]])
@@ -31,26 +34,35 @@ def narrowable(listing: str, spans_us: Sequence[tuple[int, int] | None]) -> str:
 
 
 @contextmanager
-def narrowed(
+def pruning_files(
     connection: DuckDBPyConnection,
     since: datetime,
     until: datetime,
     offsets: Collection[timedelta] = (timedelta(),),
 ) -> Iterator[None]:
-    """Meanwhile, raw rows and minutes may be missing whose `ts` is before `since` or after `until`.
+    """Inside the block, the views of raw rows and minutes may omit rows outside `since` to `until`.
 
-    With `offsets`, the period is moved by each of them. The variable `periods_us` lists the results in order.
+    With `offsets`, the period is shifted by each of them, and all the shifted periods are kept. The SQL
+    variable `periods_us` lists them in order.
     """
-    periods_us: list[list[int]] = []
-    for offset in sorted(offsets):
-        since_us, until_us = (
-            microseconds(end) + offset // timedelta(microseconds=1) for end in (since, until)
-        )
-        if periods_us and since_us <= periods_us[-1][1]:
-            since_us = periods_us.pop()[0]
-        periods_us.append([since_us, until_us])
+    offsets_us = (offset // timedelta(microseconds=1) for offset in offsets)
+    spans_us = merge_spans(
+        (microseconds(since) + offset_us, microseconds(until) + offset_us) for offset_us in offsets_us
+    )
+    periods_us = list(map(list, spans_us))
     connection.execute(f"SET VARIABLE periods_us = {periods_us}::BIGINT[][]")
     try:
         yield
     finally:
         connection.execute("RESET VARIABLE periods_us")
+
+
+def merge_spans(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Sort the spans, and join those that overlap or touch."""
+    merged: list[tuple[int, int]] = []
+    for first, last in sorted(spans):
+        if merged and first <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(last, merged[-1][1])
+        else:
+            merged.append((first, last))
+    return merged

@@ -32,16 +32,16 @@ from rackpulse.sinks.tables.schemas import (
     raw_schema,
 )
 from rackpulse.sinks.tables.windows import FAMILY_COLUMN, key_names, merge_sql, part_schema
-from rackpulse.sinks.views.columns import Column, view_columns
-from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, efficiency_sql
+from rackpulse.sinks.views.columns import SampleColumn, view_columns
+from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, OF_JOBS, OF_NODES, efficiency_sql
 from rackpulse.sinks.views.inventory import inventory_queries
 from rackpulse.sinks.views.nodes import nodes_query
 
 _SCHEMA_TYPE = "MAP(VARCHAR, STRUCT(name VARCHAR, type VARCHAR, default_value VARCHAR))"
 Files = Callable[[TableSpec], str]
-"""Gives SQL for the list of a table's current files, or nothing if it has none."""
+"""Returns SQL for the list of a table's current files, or an empty string if it has none."""
 SharedTimes = Callable[[TableSpec], str | None]
-"""Gives `shared_times_sql` of those same files."""
+"""Returns `shared_times_sql` for a table's current files."""
 
 
 def listing(files: Sequence[Path]) -> str:
@@ -51,10 +51,10 @@ def listing(files: Sequence[Path]) -> str:
 def view_queries(
     files: Files, shared_times: SharedTimes = lambda _: None, named_in: str | None = None
 ) -> dict[str, Callable[[], str]]:
-    """What makes each view's query, so that a view which is not wanted costs nothing.
+    """Return a function for each public view that builds its SQL, so that an unused view costs nothing.
 
-    Most of a query for few rows is spent on binding columns. For those, the views of samples can be cut down
-    to their keys and the columns that are `named_in` some SQL.
+    A query over few rows spends most of its time binding columns. If `named_in` is the text of a query, the
+    sample views get only their keys and the columns that it names.
     """
     only = None if named_in is None else words_of(named_in)
 
@@ -93,7 +93,7 @@ def view_queries(
 
 
 def private_queries(files: Files, named_in: str | None = None) -> dict[str, Callable[[], str]]:
-    """For our own reports: whole tables, and when each family has rows. Each is made only when named."""
+    """Like `view_queries`, for the internal views that our reports use. They are created only on request."""
     only = None if named_in is None else words_of(named_in)
 
     def whole(spec: TableSpec) -> str:
@@ -119,17 +119,16 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
 
 
 def _distinct_query(family: Family, files: Files, only: set[str] | None) -> str:
-    """A clock that is set back gives its ticks a second time. This has only the sample that came last."""
+    """Return SQL for raw rows with one sample for each tick. If a clock was set back, the later one wins."""
     values, rows = _raw_rows(family, files, only, also={"message_number"})
     last = "QUALIFY rank() OVER (PARTITION BY node, ts ORDER BY message_number DESC NULLS LAST) = 1"
     return _projection(values, f"(FROM {rows} {last})")
 
 
 def _efficiency_query(kind: str, spec: TableSpec, scan: Callable[[TableSpec], str]) -> str:
-    parts = f"(FROM {scan(spec)} WHERE kind = '{kind}')"
     if kind == "node":
-        return efficiency_sql(parts, ["ts", "node"], NODE_FIGURES)
-    return efficiency_sql(parts, ["ts", "node", "job_id"], JOB_FIGURES)
+        return efficiency_sql(f"{scan(spec)} WHERE {OF_NODES}", ["ts", "node"], NODE_FIGURES)
+    return efficiency_sql(f"{scan(spec)} WHERE {OF_JOBS}", ["ts", "node", "job_id"], JOB_FIGURES)
 
 
 def _scan_columns(files: Files, spec: TableSpec, names: Sequence[str]) -> str:
@@ -146,8 +145,8 @@ def _sample_query(
     if not spec.window_s:
         return _projection(*_raw_rows(family, files, only))
     keys = key_names(part_schema((family,)))
-    values = {one.name: one.of_window for one in _wanted(family, only)}
-    schema = _needed(part_schema((family,)), values, keys)
+    values = {one.name: one.of_window for one in _wanted_columns(family, only)}
+    schema = _needed_schema(part_schema((family,)), values, keys)
     parts = _of_family(family, scan_files(files(spec), schema))
     if only is None and (is_shared := shared_times(spec)):  # For few rows, a second scan costs more.
         merged = merge_sql(f"{parts} WHERE {is_shared}", schema)
@@ -157,7 +156,7 @@ def _sample_query(
     return _projection(values, windows)
 
 
-def _wanted(family: Family, only: set[str] | None) -> list[Column]:
+def _wanted_columns(family: Family, only: set[str] | None) -> list[SampleColumn]:
     keys = key_names(part_schema((family,)))
     return [one for one in view_columns(family) if only is None or one.name in only or one.name in keys]
 
@@ -165,22 +164,22 @@ def _wanted(family: Family, only: set[str] | None) -> list[Column]:
 def _raw_rows(
     family: Family, files: Files, only: set[str] | None, also: Iterable[str] = ()
 ) -> tuple[dict[str, str], str]:
-    """The SQL of each column, and of the rows that these are made from."""
-    values = {one.name: one.of_row for one in _wanted(family, only) if one.of_row}
-    schema = _needed(raw_schema(family), values, key_names(part_schema((family,))).union(also))
+    """Return the SQL of each column, and the SQL of the rows that the columns are computed from."""
+    values = {one.name: one.of_row for one in _wanted_columns(family, only) if one.of_row}
+    schema = _needed_schema(raw_schema(family), values, key_names(part_schema((family,))).union(also))
     return values, _of_family(family, scan_files(files(TABLES_OF[family].raw), schema))
 
 
-def _needed(schema: pa.Schema, values: dict[str, str], keys: set[str]) -> pa.Schema:
+def _needed_schema(schema: pa.Schema, values: dict[str, str], keys: set[str]) -> pa.Schema:
     words = words_of(" ".join(values.values()))
     needed = keys | words | {word.replace("__last", "__at") for word in words}
     return pa.schema(field for field in schema if field.name in needed)
 
 
 def view_over(family: Family, rows: str, only: Container[str] | None = None) -> str:
-    """The family's view over `rows`, which are those of its raw table.
+    """Return the family's view over `rows`, a relation with the columns of its raw table.
 
-    Most of a small query's time goes into binding columns, so it may name the `only` ones that it needs.
+    Naming `only` the columns that are needed makes a small query much quicker to bind.
     """
     wanted = [one for one in view_columns(family) if only is None or one.name in only]
     return _projection({one.name: one.of_row for one in wanted if one.of_row}, _of_family(family, rows))
@@ -196,11 +195,12 @@ def _projection(values: dict[str, str], rows: str) -> str:
 
 
 def scan_files(files: str, schema: pa.Schema) -> str:
+    """Return SQL that reads a list of files with this schema. With no files, it gives no rows."""
     types = {field.name: SQL_TYPES[field.type] for field in schema}
     if not files:
         nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in types.items())
         return f"(SELECT {nulls} WHERE false)"
-    # Stating the columns lets older files lack some, without union_by_name opening them all beforehand.
-    # As one text, they are parsed and bound many times faster than as an expression each.
+    # Stating the columns lets older files lack some, without union_by_name opening every file first.
+    # DuckDB parses and binds them many times faster as one string than as separate expressions.
     columns = ", ".join(f"{name}={{name: {name}, type: {kind}}}" for name, kind in types.items())
     return f"read_parquet({files}, schema = '{{{columns}}}'::{_SCHEMA_TYPE}, hive_partitioning = false)"

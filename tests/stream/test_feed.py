@@ -7,7 +7,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewPartitions
 
 from rackpulse.model import ALERTS_TOPIC
-from rackpulse.stream import feed as feeds
+from rackpulse.stream import feed as feed_module
 from rackpulse.stream.broker import create_missing_topics
 from rackpulse.stream.feed import KafkaFeed, SpoolFeed
 from rackpulse.stream.interface import StreamUnavailableError
@@ -15,7 +15,7 @@ from rackpulse.stream.spool import Spool
 
 
 async def read_all(feed, offsets):
-    """All that is new, moving the offsets. A new topic takes Kafka a moment, so failures are tried again."""
+    """Read all new messages and advance `offsets`. Failures are retried, since a new topic takes a moment."""
     found, is_last = [], False
     async with asyncio.timeout(90):
         while not is_last:
@@ -43,7 +43,7 @@ async def produce(broker, *payloads, partition=0):
 
 
 async def test_a_spool_is_awaited_followed_and_read_anew_when_recreated(tmp_path, monkeypatch):
-    monkeypatch.setattr(feeds, "BATCH_BYTES", 1)
+    monkeypatch.setattr(feed_module, "BATCH_BYTES", 1)
     folder, offsets = tmp_path / "spool", {}
     feed = SpoolFeed(lambda: [folder])
     assert await read_all(feed, offsets) == [] and not folder.exists()
@@ -78,7 +78,7 @@ async def test_a_topic_is_awaited_followed_as_it_grows_and_read_anew_when_recrea
         assert await read_all(feed, offsets) == [b"2"]
         assert await read_all(feed, {}) == [b"1", None, b"2"]
 
-        monkeypatch.setattr(feeds, "RECOUNT_EVERY_S", 0)
+        monkeypatch.setattr(feed_module, "RECOUNT_EVERY_S", 0)
         await broker.drop_topics()
         await produce(broker, b"3", b"4", b"5")
         assert await read_all(feed, offsets) == [b"3", b"4", b"5"]

@@ -8,7 +8,7 @@ from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.status.report import examine
 from rackpulse.stream.broker import create_missing_topics
-from rackpulse.stream.lag import look_at_topic
+from rackpulse.stream.lag import fetch_offset_ranges
 from tests.support.samples import records, sample
 
 
@@ -25,7 +25,7 @@ async def test_lag_in_kafka_is_what_it_holds_beyond_the_checkpoints(broker, stor
     await broker.send([b"x"] * 5, partition=1)
     async with broker.admin() as admin:
         await admin.delete_records({TopicPartition(SAMPLES_TOPIC, 1): RecordsToDelete(before_offset=2)})
-    while None in (held := await look_at_topic(broker.access)).values():  # Until each has its leader.
+    while None in (held := await fetch_offset_ranges(broker.access)).values():  # Until each has its leader.
         await asyncio.sleep(0.1)
     assert list(held.values()) == [range(10), range(2, 5), range(0)]
 

@@ -12,7 +12,7 @@ COUNT = 200
 
 @pytest.fixture
 def file(tmp_path):
-    """Of a spool that is closed, whose message at each offset has that number and as many cores."""
+    """Return the file of a closed spool, in which each message's number and `cores` equal its offset."""
     with Spool(tmp_path, "writer") as spool:
         spool.append_samples(sample(n, cpu={"cores": n}, boot_id="b" * 64) for n in range(COUNT))
     return tmp_path / "rackpulse.samples.sqlite"
@@ -63,8 +63,8 @@ def test_a_message_with_a_flipped_bit_is_never_sent(file, caplog):
     assert "has damaged messages" in caplog.text
 
 
-def test_a_follower_mends_nothing(file):
+def test_a_follower_repairs_nothing(file):
     os.truncate(file, 100)
-    with pytest.raises(DamagedSpoolError, match="the next start sets it aside"):
+    with pytest.raises(DamagedSpoolError, match="the next to start will replace it"):
         Spool(file.parent, "follower")
     assert file.stat().st_size == 100

@@ -11,12 +11,12 @@ import pytest
 from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC, encode
 from rackpulse.stream.access import brokers_of
-from rackpulse.stream.broker import Sender, create_missing_topics, reaching
+from rackpulse.stream.broker import Sender, calling_kafka, create_missing_topics
 from rackpulse.stream.feed import KafkaFeed
 from rackpulse.stream.follow import follow_node
 from rackpulse.stream.interface import Assignment, Outgoing, StreamUnavailableError
 from rackpulse.stream.kafka import open_kafka_stream
-from rackpulse.stream.lag import look_at_topic
+from rackpulse.stream.lag import fetch_offset_ranges
 from rackpulse.stream.refusals import find_refusal
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
@@ -99,7 +99,7 @@ async def test_each_refusal_is_named(locks, subtests):
         brokers = brokers_of(locks.settings(listener, **changes))
         with subtests.test(cause):
             with pytest.raises(StreamUnavailableError, match=cause) as refusal:
-                async with reaching(brokers):
+                async with calling_kafka(brokers):
                     await create_missing_topics(brokers, 1)
             assert not re.search(f"\n|{WRONG}|{PASSWORD}", str(refusal.value))
 
@@ -125,7 +125,9 @@ async def test_the_documented_acls_suffice_and_a_stranger_is_denied(broker):
         brokers_of(broker.locks.settings(kafka_user=user))
         for user in ("agent", "process", "notify", "top", "status", "stranger")
     )
-    with pytest.raises(StreamUnavailableError, match=r"ACLs .* deny us: .*cannot see or create the topic"):
+    with pytest.raises(
+        StreamUnavailableError, match=r"ACLs .* deny access: .*cannot see or create the topic"
+    ):
         await send(stranger, b"")
     async with open_kafka_stream(processor, "rackpulse-acls", 1) as stream:
         await eventually(lambda: send(agent, encode(sample(0))))
@@ -140,8 +142,8 @@ async def test_the_documented_acls_suffice_and_a_stranger_is_denied(broker):
         assert (await eventually(lambda: feed.read({}))).payloads == [b"1"]
     async with follow_node(top, "n1") as (_, samples):
         assert samples == [sample(0)]
-    assert await look_at_topic(status) == {partition: range(1)}
-    with pytest.raises(StreamUnavailableError, match=r"ACLs .* deny us: .*rackpulse.alerts"):
+    assert await fetch_offset_ranges(status) == {partition: range(1)}
+    with pytest.raises(StreamUnavailableError, match=r"ACLs .* deny access: .*rackpulse.alerts"):
         await connect(stranger)
     with pytest.raises(RackpulseError, match="its ACLs hide it"):
         await follow_node(stranger, "n1").__aenter__()

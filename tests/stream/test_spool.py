@@ -4,7 +4,7 @@ import pytest
 
 from rackpulse.model import decode_sample
 from rackpulse.stream.spool import Spool
-from rackpulse.stream.tally import Tally, read_tally
+from rackpulse.stream.tally import SpoolTally, read_tally
 from rackpulse.system.errors import RackpulseError
 from tests.support.samples import sample
 
@@ -45,8 +45,8 @@ def test_a_second_holder_of_a_role_is_refused(tmp_path, role):
         Spool(tmp_path, role)
 
 
-def test_a_newer_releases_spool_is_refused_untouched_even_if_we_would_mend_it(tmp_path):
-    with Spool(tmp_path, "writer", yields_to_full_disk=True) as spool:
+def test_a_newer_releases_spool_is_refused_untouched_even_if_we_would_repair_it(tmp_path):
+    with Spool(tmp_path, "writer", drops_on_full_disk=True) as spool:
         spool.append(b"n1", bytes(50_000))
     sqlite3.connect(file := tmp_path / "rackpulse.samples.sqlite").execute(
         "PRAGMA user_version = 2"
@@ -54,11 +54,11 @@ def test_a_newer_releases_spool_is_refused_untouched_even_if_we_would_mend_it(tm
     file.write_bytes(file.read_bytes()[:4096].ljust(file.stat().st_size, b"x"))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(RackpulseError, match="newer release"):
-        Spool(tmp_path, "writer", yields_to_full_disk=True)
+        Spool(tmp_path, "writer", drops_on_full_disk=True)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_a_tally_that_was_longer_is_replaced_whole(tmp_path):
     (tmp_path / "tally").write_bytes(b"x" * 2000)
-    Tally("id", end_offset=7).save(tmp_path / "tally")
-    assert read_tally(tmp_path / "tally") == Tally("id", end_offset=7)
+    SpoolTally("id", end_offset=7).save(tmp_path / "tally")
+    assert read_tally(tmp_path / "tally") == SpoolTally("id", end_offset=7)

@@ -63,7 +63,7 @@ def test_a_default_spool_of_another_user_is_left_alone(user, tmp, command):
         before = names_in(folder)
         result = run_as(user, command, tmp)
         assert names_in(folder) == before
-    told = "Error:" if command in WRITERS else "Passing over the default spool:"
+    told = "Error:" if command in WRITERS else "Ignoring the default spool:"
     assert f"{told} {folder} belongs to another user (uid {OTHER_UID})" in result.stderr
     assert "an agent runs" not in result.stdout
 

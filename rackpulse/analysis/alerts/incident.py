@@ -14,7 +14,7 @@ from rackpulse.model import Alert
 from rackpulse.model.catalogue import FAMILIES, FILESYSTEM, GPU, NIC, Family
 from rackpulse.model.rules import RULES
 from rackpulse.sinks.engine import identifier, literal
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
 LOWEST, MEDIAN, HIGHEST = "peers' lowest", "peers' median", "peers' highest"
 """They stand in the place of a device's name."""
@@ -117,7 +117,7 @@ class Incident:
             )
             SELECT * EXCLUDE (is_culprit, fabric) FROM steps WHERE is_culprit
             UNION ALL {" UNION ALL ".join(peers)}"""
-        with narrowed(connection, self.since, self.until):
+        with pruning_files(connection, self.since, self.until):
             return connection.sql(with_stretches(query), params=parameters).to_arrow_table()
 
     def _kin(self, family: Family) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution, resolution_for
 from rackpulse.analysis.queries import select
 from rackpulse.model.rows import Row
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
 MOST_ROWS = 1_000_000
 """What two cores read and merge in about half a second."""
@@ -151,7 +151,7 @@ def _finest(
         read = _floor(since, coarse.window_s), _ceiling(until, 1)
         query = f"""SELECT ts, count(*) AS devices, sum(samples) AS samples, max(tick_s) AS tick_s,
             bool_or(origin = 'imported') AS is_imported {rows(coarse, *read)} GROUP BY ts ORDER BY ts"""
-        with narrowed(connection, *read):
+        with pruning_files(connection, *read):
             windows = select(connection, query)
         if not windows:
             continue
@@ -166,7 +166,7 @@ def _finest(
         start, end = windows[0]["ts"], windows[0]["ts"] + window
         samples = "count(*)" if fine == RAW else "sum(samples)"
         query = f"SELECT {samples} AS samples, min(ts) AS ts {rows(fine, start, end)}"
-        with narrowed(connection, start, end):
+        with pruning_files(connection, start, end):
             kept = select(connection, query)[0]
         is_filling = end + _ARRIVAL > now  # The tables are written one after the other.
         if kept["samples"] and (

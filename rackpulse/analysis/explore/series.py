@@ -13,7 +13,7 @@ from rackpulse.analysis.explore.sql import series_keys
 from rackpulse.analysis.queries import select
 from rackpulse.model.rows import Row
 from rackpulse.sinks.engine import identifier
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
 _WHOLE_STEP = "BETWEEN 0.9 AND 1.5"
 """The share of its step that a count may span and still be like its neighbours."""
@@ -41,7 +41,7 @@ def read_series(
     connection: DuckDBPyConnection, question: Question, plan: Plan, sql: str, most: int, with_peaks: bool
 ) -> Series:
     keys = list(map(identifier, series_keys(question)))
-    with narrowed(connection, plan.read_since, plan.read_until):
+    with pruning_files(connection, plan.read_since, plan.read_until):
         connection.execute(
             f"""CREATE OR REPLACE TEMP TABLE steps AS
             SELECT *, {f"hash({', '.join(keys)})" if keys else "0::UBIGINT"} AS id FROM ({sql})"""

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from rackpulse.model import ALERTS_TOPIC, encode
-from rackpulse.sinks.notify import service
-from rackpulse.sinks.notify import worker as courier
+from rackpulse.sinks.notify import service, worker
 from rackpulse.stream.feed import SpoolFeed
 from rackpulse.stream.spool import Spool
 from rackpulse.system.files import Heartbeat
@@ -76,8 +75,8 @@ def _no_proxy(monkeypatch):
 @pytest.fixture
 def notify(tmp_path, monkeypatch):
     monkeypatch.setattr(service, "POLL_S", 0.02)
-    monkeypatch.setattr(courier, "FIRST_PAUSE_S", 0.01)
-    monkeypatch.setattr(courier, "LONGEST_PAUSE_S", 0.08)
+    monkeypatch.setattr(worker, "FIRST_PAUSE_S", 0.01)
+    monkeypatch.setattr(worker, "LONGEST_PAUSE_S", 0.08)
     return Notify(tmp_path, monkeypatch)
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rackpulse.config.alerts import Receiver
-from rackpulse.sinks.notify import worker as courier
+from rackpulse.sinks.notify import worker
 from tests.support.programs import wait_until
 from tests.support.receivers import STARTED_AT, RealAlertmanager, alert, resolved
 
@@ -77,7 +77,7 @@ def test_an_alert_from_a_clock_that_runs_ahead_fires_and_ends_now(tell):
 
 
 def test_firing_alerts_are_refreshed_and_come_back_after_a_crash(notify, manager, monkeypatch):
-    monkeypatch.setattr(courier, "REMIND_EVERY_S", 0.2)
+    monkeypatch.setattr(worker, "REFRESH_EVERY_S", 0.2)
     names = [f"{number:02}" for number in range(70)]  # More than one post holds.
     notify.publish(*map(alert, names))
 

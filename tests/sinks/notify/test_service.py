@@ -78,7 +78,7 @@ def test_a_corrected_url_gets_the_backlog_and_a_removed_receiver_is_forgotten(no
     assert hook.revisions == ["a1", "a2"]
 
 
-def test_bad_messages_are_reported_and_passed_over(notify, hook, caplog):
+def test_bad_messages_are_reported_and_skipped(notify, hook, caplog):
     no_zone = encode(alert("b")).replace(b"Z", b"")
     notify.publish(b"", b"{", b'{"id": "x"}', no_zone, alert("c", 2**63), alert())
     notify.run(one=to(hook))

@@ -37,7 +37,7 @@ def test_a_message_says_what_where_when_and_what_to_do(post):
     ]
 
 
-def test_only_a_graver_severity_another_culprit_and_the_end_are_news(post):
+def test_only_a_higher_severity_another_culprit_and_the_end_are_news(post):
     texts = post(
         alert(),
         alert("a", 2, summary="New figures"),

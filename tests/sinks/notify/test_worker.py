@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from rackpulse.config.alerts import Receiver
-from rackpulse.sinks.notify import worker as courier
+from rackpulse.sinks.notify import worker
 from tests.support.programs import wait_until
 from tests.support.receivers import alert, resolved
 
@@ -40,7 +40,7 @@ def receiver(hook):
         "silenced for a while",
     ],
 )
-def test_which_revisions_are_told(notify, hook, receiver, alerts, told):
+def test_which_revisions_are_delivered(notify, hook, receiver, alerts, told):
     notify.run(*alerts, one=receiver)
     assert hook.revisions == told
 
@@ -49,7 +49,7 @@ def test_pauses_double_up_to_a_limit_obey_the_receiver_and_start_over(notify, ho
     pauses_s, sleep = [], asyncio.sleep
 
     async def note_pause(pause_s):
-        if asyncio.current_task().get_coro().__qualname__ == "Courier.run" and pause_s:
+        if asyncio.current_task().get_coro().__qualname__ == "DeliveryWorker.run" and pause_s:
             pauses_s.append(pause_s)
             pause_s = 0
         await sleep(pause_s)
@@ -64,7 +64,7 @@ def test_pauses_double_up_to_a_limit_obey_the_receiver_and_start_over(notify, ho
     hook.answer = answer
     monkeypatch.setattr(asyncio, "sleep", note_pause)
     notify.run(alert("a"), alert("b"), one=receiver)
-    assert pauses_s == [courier.FIRST_PAUSE_S * n for n in (1, 2, 4, 8, 8)] + [90, courier.FIRST_PAUSE_S]
+    assert pauses_s == [worker.FIRST_PAUSE_S * n for n in (1, 2, 4, 8, 8)] + [90, worker.FIRST_PAUSE_S]
     assert [(one.path, one.body["id"]) for one in hook.requests] == [("/", "a")] * 7 + [("/", "b")] * 2
 
 
@@ -73,7 +73,8 @@ def test_a_message_that_alone_is_refused_is_reported_and_given_up(notify, hook, 
     notify.run(alert("a"), alert("b"), resolved("b"), alert("c"), alert("d"), one=receiver)
     assert hook.revisions == ["a1", "c1", "d1"]
     assert (
-        "Receiver one refused revision 1 of alert b for good, so it is passed over: HTTP 422" in caplog.text
+        "Receiver one refused revision 1 of alert b again but accepts others, so it is dropped: HTTP 422"
+        in caplog.text
     )
     assert "next run" not in caplog.text
 
@@ -86,7 +87,7 @@ def test_a_receiver_that_refuses_everything_for_a_while_loses_nothing(notify, ho
         hook.answer = lambda body: 200
         wait_until(lambda: len(hook.revisions) == 3)
     assert hook.revisions == ["a1", "a2", "b1"]
-    assert "HTTP 400 Bad Request" in caplog.text and "for good" not in caplog.text
+    assert "HTTP 400 Bad Request" in caplog.text and "dropped" not in caplog.text
 
 
 def test_a_refused_revision_is_not_tried_again_after_a_later_one(notify, hook, receiver):

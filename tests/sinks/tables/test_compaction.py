@@ -31,7 +31,7 @@ def test_the_merged_file_keeps_the_order_and_the_encoding(tmp_path):
     assert table.stored_offset("p3") == 100
 
 
-def test_the_slower_of_two_compactors_gives_way(tmp_path):
+def test_the_slower_of_two_compactors_commits_nothing(tmp_path):
     quick, slow = fill(open_table(tmp_path), 8), open_table(tmp_path)
     inputs = list_files(slow.snapshot)
     compact_once(quick)

@@ -35,7 +35,7 @@ def test_readers_stop_before_a_torn_entry_and_a_writer_sets_it_aside(tmp_path, t
 
 
 @pytest.mark.parametrize("torn", ["*19.checkpoint.parquet", "*19.json", "_last_checkpoint"])
-def test_a_tear_at_a_checkpoint_is_mended(tmp_path, torn):
+def test_a_tear_at_a_checkpoint_is_repaired(tmp_path, torn):
     filled(tmp_path, 19)
     [path] = tmp_path.glob(f"_delta_log/{torn}")
     path.write_bytes(path.read_bytes()[:20])

@@ -26,7 +26,7 @@ def test_the_order_is_arrows(count, nodes):
     assert rows.take(sorted_indices(rows, BY)) == by_arrow(rows)
 
 
-def test_pieces_are_short_and_never_part_equal_rows():
+def test_pieces_are_short_and_never_split_equal_rows():
     rows = shuffled(3000, 40)
     pieces = list(sorted_pieces(rows, BY, 500))
     assert pa.concat_tables(pieces) == by_arrow(rows)

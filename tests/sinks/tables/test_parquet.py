@@ -29,7 +29,7 @@ def test_a_write_that_runs_out_of_room_leaves_no_file(tmp_path):
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
-def test_a_folder_that_the_upkeep_has_just_removed_is_made_again(tmp_path, monkeypatch):
+def test_a_folder_that_the_vacuum_has_just_removed_is_made_again(tmp_path, monkeypatch):
     mkdir = Path.mkdir
 
     def overtaken(folder, **options):

@@ -140,7 +140,7 @@ def test_a_wrong_clock_removes_nothing(site, caplog, errors_s, restarts):
     assert site.rows() == [0] and "the store has not run for that many days" in caplog.text
 
 
-def test_a_clock_that_gains_a_day_between_looks_removes_nothing(site):
+def test_a_clock_that_gains_a_day_between_rounds_removes_nothing(site):
     site.restart(keep_raw_days=1)
     site.add()
     for site.error_s in range(0, 10 * DAY, DAY):
@@ -150,8 +150,10 @@ def test_a_clock_that_gains_a_day_between_looks_removes_nothing(site):
 
 @pytest.mark.parametrize(("error_s", "gone_days"), [(-YEAR, 3), (-4 * DAY, 3), (YEAR, 4)])
 @pytest.mark.parametrize("is_watched", [True, False])
-def test_rows_from_a_wrong_clock_have_their_time_and_then_go(site, error_s, gone_days, is_watched):
-    """Unwatched, they come from another processor than the one that expires rows."""
+def test_rows_from_a_wrong_clock_are_kept_for_the_retention_and_then_expire(
+    site, error_s, gone_days, is_watched
+):
+    """If not `is_watched`, the rows come from another processor than the one that expires them."""
     site.restart(keep_raw_days=2)
     site.run_until(6 * DAY)
     site.error_s = error_s

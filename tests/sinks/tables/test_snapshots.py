@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
-from rackpulse.model.moments import microseconds
+from rackpulse.model.timestamps import microseconds
 from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.snapshots import stored_files
 from rackpulse.sinks.tables.table import list_files

@@ -71,7 +71,7 @@ def test_rows_go_to_the_partition_of_their_utc_day(tmp_path):
 
 
 def test_the_log_expires_and_neither_offsets_nor_idle_writers_suffer(tmp_path, monkeypatch):
-    monkeypatch.setattr(vacuum, "_UNUSED_FOR_S", 0)
+    monkeypatch.setattr(vacuum, "GRACE_PERIOD_S", 0)
     busy = open_table(tmp_path)
     busy.append([numbered(1000, 1001, "quiet")])
     idle = Table(tmp_path, SPEC)

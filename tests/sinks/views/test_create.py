@@ -43,7 +43,7 @@ def test_views_have_the_promised_columns_and_the_same_types_with_or_without_rows
     assert not (tmp_path / "nothing").exists()
 
 
-def test_hold_backs_are_in_words(store):
+def test_throttle_reasons_are_in_words(store):
     ingest(
         store, *(sample(n, gpu={"held_back_bits": bits}) for n, bits in enumerate([None, 0x1, 0x88, 0x1004]))
     )
@@ -111,7 +111,7 @@ def test_the_views_file_is_swapped_under_a_reader_in_another_process(store):
         assert node_seen_elsewhere() == "n1"
 
 
-def test_the_views_file_follows_the_files_can_be_attached_and_is_mended(store):
+def test_the_views_file_follows_the_files_can_be_attached_and_is_repaired(store):
     def rows_in_file():
         refresh_views_file(store)
         with duckdb.connect() as connection:

@@ -1,4 +1,4 @@
-"""How large a spool may be on a disk that others fill."""
+"""Keeps a spool working on a disk that other programs fill."""
 
 import os
 import sqlite3
@@ -8,16 +8,17 @@ from pathlib import Path
 from rackpulse.system.files import LOW_DISK_BYTES, free_bytes
 
 _PADDING_BYTES = 1_600_000
-"""What SQLite's log needs between two checkpoints, with the largest message."""
+"""The room that SQLite's log needs between two checkpoints, with the largest message."""
 _RESERVE_BYTES = 4_000_000
 _OVERHEAD_BYTES = 64_000
 
 
-class Room:
-    """SQLite needs room even to delete, and whatever fills a disk soon takes all that is freed.
+class DiskReserve:
+    """Holds disk space for a spool, because SQLite needs room even to delete rows.
 
-    So the database and its log are grown beforehand, since they never shrink while they are open. A reserve
-    pays for that on a full disk, and for what the log has yet to move into the database.
+    Space that is freed on a full disk is soon taken by others. So the database and its log are grown in
+    advance; they never shrink while they are open. A reserve file is deleted when the disk fills or the spool
+    is opened, to make room for that growth and for moving the log into the database.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -25,13 +26,14 @@ class Room:
         self._reserve.unlink(missing_ok=True)
         self._limit_bytes: int | None = None
 
-    def take(self, database: sqlite3.Connection) -> None:
+    def preallocate(self, database: sqlite3.Connection) -> None:
+        """Grow the database and its log, by writing a large table and dropping it."""
         with suppress(sqlite3.OperationalError):
             database.execute(f"CREATE TABLE IF NOT EXISTS padding AS SELECT zeroblob({_PADDING_BYTES})")
             database.execute("DROP TABLE padding")
 
     def limit_bytes(self, database: sqlite3.Connection) -> int | None:
-        """While the disk is full, what fits in the file as it was then. Call it between transactions."""
+        """Return the spool's size limit if the disk is full, or else None. Call it between transactions."""
         free = free_bytes(self._reserve.parent)
         if free < LOW_DISK_BYTES and self._limit_bytes is None:
             self._reserve.unlink(missing_ok=True)

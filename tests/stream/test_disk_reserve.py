@@ -14,7 +14,7 @@ def disk(tmp_path):
 
 
 def test_on_a_full_disk_an_agents_spool_keeps_the_newest_and_grows_again_afterwards(disk, caplog):
-    with Spool(disk, "writer", yields_to_full_disk=True) as spool:
+    with Spool(disk, "writer", drops_on_full_disk=True) as spool:
         spool.append(b"n1", b"")
         with filled(disk):
             spool.append(b"n1", b"")
@@ -30,9 +30,9 @@ def test_on_a_full_disk_an_agents_spool_keeps_the_newest_and_grows_again_afterwa
 
 
 def test_an_agent_can_start_on_a_full_disk(disk):
-    with Spool(disk, "writer", yields_to_full_disk=True) as spool:
+    with Spool(disk, "writer", drops_on_full_disk=True) as spool:
         spool.append(b"n1", b"")
-    with filled(disk), Spool(disk, "writer", yields_to_full_disk=True) as spool:
+    with filled(disk), Spool(disk, "writer", drops_on_full_disk=True) as spool:
         for _ in range(99):
             spool.append(b"n1", bytes(500_000))
         assert [record.offset for _, record in spool.read(0, 10**9)] == [97, 98, 99]
