@@ -1,1 +1,1 @@
-"""The node agent and its sources."""
+"""The node agent, its collectors, and the worker of a fabric check."""

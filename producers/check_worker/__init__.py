@@ -1,1 +1,1 @@
-"""The worker that `rackpulse check` starts on each node. It is no part of the agent."""
+"""The worker that `rackpulse check` starts on each node. The agent does not use it."""

@@ -1,4 +1,4 @@
-"""The fixed-work test. It is a program of its own, since it forks once for each CPU."""
+"""Measures OS noise by timing a fixed piece of work. It runs as a program, since it forks for each CPU."""
 
 import hashlib
 import os
@@ -11,13 +11,13 @@ from statistics import fmean
 from rackpulse.system.children import end_with_parent
 
 _PIECE = bytes(128 * 1024)
-_LEAST_PIECES = 20
+_MIN_PIECES = 20
 _START_AFTER_S = 0.05
 _FORK_S = 0.002
 
 
 def efficiency(times: Sequence[float]) -> float:
-    """The 10th percentile over the mean. It stands for an undisturbed piece: the quickest may be boosted."""
+    """Divide the 10th percentile by the mean. The very fastest time may come from a boosted clock."""
     return min(1.0, sorted(times)[len(times) // 10] / fmean(times))
 
 
@@ -27,7 +27,7 @@ def _work_on(cpu: int, start_s: float, seconds: float) -> float:
     times_ns: list[int] = []
     last_ns = time.perf_counter_ns()
     end_ns = last_ns + round(seconds * 1e9)
-    while last_ns < end_ns or len(times_ns) < _LEAST_PIECES:
+    while last_ns < end_ns or len(times_ns) < _MIN_PIECES:
         hashlib.sha256(_PIECE)
         now_ns = time.perf_counter_ns()
         times_ns.append(now_ns - last_ns)
@@ -36,7 +36,7 @@ def _work_on(cpu: int, start_s: float, seconds: float) -> float:
 
 
 def main(seconds: float) -> None:
-    """Print each CPU's efficiency on a line. All work at once, as in a job."""
+    """Print each CPU's efficiency on a line. All CPUs work at once, as they would in a job."""
     cpus = os.sched_getaffinity(0)
     start_s = time.monotonic() + _START_AFTER_S + _FORK_S * len(cpus)
     for cpu in cpus:

@@ -1,4 +1,4 @@
-"""What a check and its workers tell each other, in lines on the launcher's standard input and output."""
+"""The messages between a check and its workers: JSON lines on the launcher's standard input and output."""
 
 from typing import Literal
 
@@ -7,10 +7,9 @@ import msgspec
 from rackpulse.model import NicReading
 
 PROTOCOL = 1
-MARK = b"rackpulse-check "
-"""Starts each reply, since a login script may print lines of its own."""
+MARK = b"rackpulse-check "  # Starts each reply, since a login script may print lines too.
+# A broken connection may never close a worker's input, so the check sends an empty line now and then.
 HEARTBEAT_S, ORPHANED_AFTER_S = 10, 60
-"""A broken connection may never close a worker's input, so an empty line tells it that the run goes on."""
 
 PairTest = Literal["bandwidth", "latency"]
 
@@ -20,14 +19,14 @@ class _Order(msgspec.Struct, tag=True):
 
 
 class Survey(_Order):
-    """Gives `Equipment`."""
+    """Describe the node's network. The result is an `Equipment`."""
 
     root: str
     exclude_devices: tuple[str, ...]
 
 
 class OpenTcp(_Order):
-    """Serve those who know the token, until the run ends. Gives the port."""
+    """Serve clients that know the token, until the run ends. The result is the port."""
 
     address: str
     port: int
@@ -35,7 +34,7 @@ class OpenTcp(_Order):
 
 
 class MeasureTcp(_Order):
-    """Gives the value. For bandwidth, this worker receives."""
+    """Measure against another worker's TCP server. For bandwidth, this worker is the receiver."""
 
     test: PairTest
     address: str
@@ -46,7 +45,7 @@ class MeasureTcp(_Order):
 
 
 class Perftest(_Order):
-    """Without `server` it starts one, and gives its port. Otherwise it sends, and gives the value."""
+    """Without `server`, start a perftest server and return its port. With it, measure as the client."""
 
     test: PairTest
     adapter: str
@@ -58,15 +57,15 @@ class Perftest(_Order):
     options: tuple[str, ...]
 
 
-class Rest(_Order):
-    """End any perftest server. Gives what that complained of, and shows that the worker still answers."""
+class StopServer(_Order, tag="Rest"):  # The tag is part of the protocol.
+    """End any perftest server, and return its error output. The reply also shows that the worker is alive."""
 
 
 class MeasureNoise(_Order):
     seconds: float
 
 
-Order = Survey | OpenTcp | MeasureTcp | Perftest | Rest | MeasureNoise
+Order = Survey | OpenTcp | MeasureTcp | Perftest | StopServer | MeasureNoise
 
 
 class Request(msgspec.Struct):
@@ -80,20 +79,17 @@ class Reply(msgspec.Struct):
     error: str | None = None
 
 
-class Link(msgspec.Struct):
+class NetworkPort(msgspec.Struct):
     """An RDMA port or a network interface."""
 
     reading: NicReading
-    data_gbps: float | None
-    """What the line carries after its coding. None if it is virtual, or unknown."""
+    data_gbps: float | None  # The rate after line coding. None if it is virtual or unknown.
 
 
 class Equipment(msgspec.Struct):
     protocol: int
     boot_id: str
-    network_stack: str
-    """Workers with the same one reach each other without any network."""
+    network_stack: str  # Workers that share it reach each other without using any network.
     has_perftest: bool
-    links: list[Link]
-    addresses: list[tuple[str, str]]
-    """An interface that is up, and an address of it with its prefix length."""
+    links: list[NetworkPort]
+    addresses: list[tuple[str, str]]  # Each interface that is up, with an address and its prefix length.

@@ -14,16 +14,14 @@ from rackpulse.system.errors import describe
 from rackpulse.system.text import file_text
 
 PROGRAMS = {"bandwidth": "ib_write_bw", "latency": "ib_write_lat"}
+# perftest locks twice this for each queue pair, and many systems let a user lock only 8 MiB.
 SIZES_BYTES = {"bandwidth": 256 << 10, "latency": 2}
-"""perftest locks twice this for each queue pair, and many systems let a user lock only 8 MiB."""
 _QUEUE_PAIRS, _EXCHANGES = 4, 10_000
 _RDMA_CM = {"-R", "--rdma_cm", "-z", "--com_rdma_cm"}
-_HINTS = {
-    "Couldn't create IB resources": "is the limit on locked memory (ulimit -l) under 4 MiB?",
-}
+_HINTS = {"Couldn't create IB resources": "is the limit on locked memory (ulimit -l) under 4 MiB?"}
 ABOUT_OPTIONS = ("check_perftest_options", "Parser function")
+# Error messages that blame the node, and say nothing about a link.
 ABOUT_THE_NODE = (*_HINTS, "Unable to find the Infiniband", "cannot listen", "could not time")
-"""Complaints that say nothing about a link."""
 
 
 def is_installed() -> bool:
@@ -31,23 +29,19 @@ def is_installed() -> bool:
 
 
 def command(order: Perftest, port: int) -> list[str]:
-    """Both ends need the same options."""
+    """Build the command line. The server and the client need the same options."""
     words = [PROGRAMS[order.test], f"--ib-dev={order.adapter}", f"--ib-port={order.adapter_port}"]
     words += [f"--port={port}", f"--size={SIZES_BYTES[order.test]}", "--CPU-freq"]
     if order.test == "bandwidth":
-        words += [
-            f"--qp={_QUEUE_PAIRS}",
-            f"--duration={math.ceil(order.seconds)}",
-            "--margin=0",
-            "--report_gbits",
-        ]
+        words += [f"--qp={_QUEUE_PAIRS}", f"--duration={math.ceil(order.seconds)}"]
+        words += ["--margin=0", "--report_gbits"]
     else:
         words += [f"--iters={_EXCHANGES}"]
     return [*words, *order.options, *([order.server] if order.server else [])]
 
 
 async def serve(order: Perftest, root: Path) -> tuple[Program, int]:
-    """Give the server and its port once it listens: a client tries only once."""
+    """Return the server and its port once it listens, since a client tries to connect only once."""
     if refused := _RDMA_CM.intersection(order.options):
         raise OSError(f"check_perftest_options has {min(refused)}, which picks the adapter by its address")
     port = _free_port(order.port)
@@ -64,14 +58,14 @@ async def serve(order: Perftest, root: Path) -> tuple[Program, int]:
 
 
 async def measure(order: Perftest, root: Path) -> float:
-    """In Gb/s or microseconds. Raises OSError."""
+    """Return the bandwidth in Gb/s or the latency in microseconds. Raises OSError."""
     name, client = PROGRAMS[order.test], await _start(order, order.port, root)
     output = await client.output(math.ceil(order.seconds) + order.timeout_s)
     try:
         found = results(output.splitlines())
     except ValueError as error:
         raise OSError(f"{name}: {error}") from None
-    # The operator's options come last and win, but the value is stored as that of our test.
+    # The operator's options come last and override ours, but the value is stored as that of our test.
     asked = (order.test, order.adapter, SIZES_BYTES[order.test], 1)
     if [(one.test, one.device, one.size_bytes, one.directions) for one in found] != [asked]:
         raise OSError(f"check_perftest_options changes the adapter, size or direction of {name}")
@@ -86,7 +80,7 @@ async def _start(order: Perftest, port: int, root: Path) -> Program:
 
 
 def _free_port(wanted: int) -> int:
-    """Any, for 0. Another program that listened there would pass for our server."""
+    """Check that the port is free, or pick one for 0. Another program there would pass for our server."""
     try:
         with socket.socket() as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(wanted))  # As perftest does.
@@ -97,7 +91,7 @@ def _free_port(wanted: int) -> int:
 
 
 def _is_listening(port: int) -> bool:
-    """Asked of the kernel, since the server would take a trial connection for its client."""
+    """Ask the kernel, since the server would mistake a trial connection for its client."""
     for table in Path("/proc/self/net").glob("tcp*"):
         for _, local, _, state, *_ in map(str.split, file_text(table).splitlines()):
             if state == "0A" and local.endswith(f":{port:04X}"):
@@ -106,7 +100,7 @@ def _is_listening(port: int) -> bool:
 
 
 def _local_cpus(root: Path, adapter: str) -> set[int]:
-    """From the other socket, a sound adapter is slower."""
+    """Return the CPUs next to the adapter. From the other socket, even a healthy adapter is slower."""
     with suppress(OSError, ValueError):
         mask = int(file_text(root / f"sys/class/infiniband/{adapter}/device/local_cpus").replace(",", ""), 16)
         return {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}

@@ -1,4 +1,4 @@
-"""The programs that a worker runs. None outlives it, even if it is killed."""
+"""Runs a worker's child programs. They end when the worker does, even if it is killed."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from typing import Self
 from rackpulse.system.children import end_with_parent
 from rackpulse.system.text import to_text
 
-_DYING_S = 0.5
+_KILL_WAIT_S = 0.5
 
 
 class Program:
@@ -23,7 +23,7 @@ class Program:
     async def start(
         cls, command: Sequence[str], cpus: Collection[int] = (), hints: Mapping[str, str] = {}
     ) -> Self:
-        """`hints` has advice, by the line of complaint that calls for it."""
+        """`hints` maps a line of error output to the advice that is added to the error."""
 
         def prepare() -> None:
             end_with_parent(signal.SIGKILL)
@@ -43,22 +43,22 @@ class Program:
         return self._streams.done()
 
     async def output(self, timeout_s: float) -> str:
-        """Once it has succeeded. Raises OSError with its complaint."""
+        """Wait for the program and return its output. If it fails, raise OSError with the cause."""
         await asyncio.wait([self._streams], timeout=timeout_s)
         if not self.has_ended:
             with suppress(ProcessLookupError):
                 self._process.kill()
-            await asyncio.wait([self._streams], timeout=_DYING_S)  # The next may need its port.
+            await asyncio.wait([self._streams], timeout=_KILL_WAIT_S)  # The next program may need its port.
             raise TimeoutError(f"{self._name} did not end in {timeout_s:g} s")
-        printed, complaints = (to_text(stream) for stream in self._streams.result())
+        printed, errors = (to_text(stream) for stream in self._streams.result())
         if status := self._process.returncode:
-            raise OSError(f"{self._name}: {self._cause(status, complaints)}")
+            raise OSError(f"{self._name}: {self._cause(status, errors)}")
         return printed
 
-    def _cause(self, status: int, complaints: str) -> str:
-        """perftest begins with the cause, and Python ends with it."""
-        lines = [line.strip() for line in complaints.splitlines() if line.strip()]
-        told = [*lines[:2], *lines[2:][-1:], *(hint for line, hint in self._hints.items() if line in lines)]
+    def _cause(self, status: int, errors: str) -> str:
+        """Quote the first lines and the last: perftest prints the cause first, and Python last."""
+        lines = [line.strip() for line in errors.splitlines() if line.strip()]
+        quoted = [*lines[:2], *lines[2:][-1:], *(hint for line, hint in self._hints.items() if line in lines)]
         if status < 0:
-            told.append(f"it was killed by signal {-status}")
-        return "; ".join(told) or f"it ended with status {status}"
+            quoted.append(f"it was killed by signal {-status}")
+        return "; ".join(quoted) or f"it ended with status {status}"

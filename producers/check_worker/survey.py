@@ -1,4 +1,4 @@
-"""The node's ports and addresses, read as the agent reads them."""
+"""Lists the node's ports and addresses, using the agent's collectors."""
 
 import os
 import socket
@@ -13,35 +13,34 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
 from rackpulse.model.readings import MILLI
 from rackpulse.producers.check_worker import perftest
-from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, Link
-from rackpulse.producers.collectors.netdev import NetdevSource
-from rackpulse.producers.collectors.rdma.source import RdmaSource
-from rackpulse.producers.runtime.guard import GuardedSource
+from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, NetworkPort
+from rackpulse.producers.collectors.netdev import NetdevCollector
+from rackpulse.producers.collectors.rdma.collector import RdmaCollector
+from rackpulse.producers.host.system import read_boot_id
+from rackpulse.producers.runtime.guard import GuardedReader
 from rackpulse.system.text import file_text
 
 _WAIT_S = 8
-_BOOT_ID = "proc/sys/kernel/random/boot_id"
+# The share of the signalling rate that is data. Newer speeds, and Ethernet's, are named by their data rate.
 _DATA_SHARES = {"SDR": 0.8, "DDR": 0.8, "QDR": 0.8, "FDR": 64 / 66}
-"""Newer InfiniBand speeds, and Ethernet's, are named by what they carry."""
 
 
 class Surveyor:
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
-        self._sources = [GuardedSource(kind(settings), _WAIT_S) for kind in (RdmaSource, NetdevSource)]
+        collectors = RdmaCollector(settings), NetdevCollector(settings)
+        self._readers = [GuardedReader(collector.read, _WAIT_S) for collector in collectors]
 
     def survey(self) -> Equipment:
-        for source in self._sources:
-            source.start()
-        readings = [reading for source in self._sources for reading in source.harvest(_WAIT_S)]
-        own_boot = Path("/", _BOOT_ID)
-        boot = file if (file := self._settings.root / _BOOT_ID).exists() else own_boot
+        for reader in self._readers:
+            reader.start()
+        readings = [reading for reader in self._readers for reading in reader.take(_WAIT_S)]
         return Equipment(
             protocol=PROTOCOL,
-            boot_id=file_text(boot).strip(),
-            network_stack=f"{file_text(own_boot).strip()} {os.readlink('/proc/self/ns/net')}",
+            boot_id=read_boot_id(self._settings.root),
+            network_stack=f"{read_boot_id(Path('/'))} {os.readlink('/proc/self/ns/net')}",
             has_perftest=perftest.is_installed(),
-            links=[Link(reading, self._data_gbps(reading)) for reading in readings],
+            links=[NetworkPort(reading, self._data_gbps(reading)) for reading in readings],
             addresses=list(self._addresses()),
         )
 

@@ -1,10 +1,11 @@
-"""Bandwidth and latency over TCP. The kernel moves and counts the bytes, so that Python is not the limit."""
+"""Bandwidth and latency over TCP. The kernel moves and counts the bytes, so Python is no bottleneck."""
 
 import fcntl
 import hmac
 import os
 import socket
 import struct
+import tempfile
 import termios
 import threading
 import time
@@ -17,34 +18,35 @@ from rackpulse.producers.check_worker.orders import MeasureTcp
 STREAMS = 4
 _CHUNK_BYTES = 1 << 20
 _WARM_UP_S = 0.2
-_MENDING_S, _LOOK_EVERY_S = 0.4, 0.002
+_RETRANSMIT_WAIT_S, _PROBE_EVERY_S = 0.4, 0.002
 _EXCHANGES, _LONGEST_EXCHANGES_S = 1000, 0.25
 _GREETING_S, _IDLE_S = 5, 60
-_MOST_CONNECTIONS = 64
-_POUR, _ECHO, _WELCOME = b"P", b"E", b"W"
+_MAX_CONNECTIONS = 64
+_STREAM, _ECHO, _WELCOME = b"P", b"E", b"W"
 _SO_MEMINFO = 55
-_BYTES_RECEIVED = struct.Struct("128xQ")  # Its place in the kernel's struct tcp_info.
+_BYTES_RECEIVED = struct.Struct("128xQ")  # The offset of that field in the kernel's struct tcp_info.
 
 
 class Server:
-    """It sends nothing to a client that lacks the token."""
+    """Echoes or streams to clients that know the run's token, and sends nothing to others."""
 
     def __init__(self, address: str, port: int, token: str) -> None:
         self._token = token.encode()
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self._listener = socket.create_server((address, port), family=family)
         self.port: int = self._listener.getsockname()[1]
-        self._payload = os.memfd_create("payload")
-        os.write(self._payload, os.urandom(_CHUNK_BYTES))  # A tunnel could compress zeros.
-        self._places = threading.Semaphore(_MOST_CONNECTIONS)
+        self._payload = tempfile.TemporaryFile()  # noqa: SIM115  `sendfile` needs a file, for the whole run.
+        self._payload.write(os.urandom(_CHUNK_BYTES))  # A tunnel could compress zeros.
+        self._payload.flush()
+        self._free_slots = threading.Semaphore(_MAX_CONNECTIONS)
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self) -> None:
-        while self._places.acquire():
+        while self._free_slots.acquire():
             try:
                 connection, _ = self._listener.accept()
             except ConnectionError:
-                self._places.release()
+                self._free_slots.release()
             else:
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
 
@@ -54,18 +56,18 @@ class Server:
             if hmac.compare_digest(connection.recv(len(self._token), socket.MSG_WAITALL), self._token):
                 _prepare(connection, _IDLE_S)
                 connection.sendall(_WELCOME)
-                while (wish := connection.recv(1)) == _ECHO:
+                while (request := connection.recv(1)) == _ECHO:
                     connection.sendall(_ECHO)
-                while wish == _POUR:  # Until the client hangs up.
-                    os.sendfile(connection.fileno(), self._payload, 0, _CHUNK_BYTES)
-        self._places.release()
+                while request == _STREAM:  # Until the client hangs up.
+                    os.sendfile(connection.fileno(), self._payload.fileno(), 0, _CHUNK_BYTES)
+        self._free_slots.release()
 
 
 def measure(order: MeasureTcp) -> float:
-    """In Gb/s or microseconds. Raises OSError."""
+    """Return the bandwidth in Gb/s or the latency in microseconds. Raises OSError."""
     try:
         with ExitStack() as stack:
-            # All are welcomed before any pours, or the first would fill the link and delay the others.
+            # All connect before any streams, or the first would fill the link and delay the others.
             is_latency = order.test == "latency"
             connections = [_connect(order, stack) for _ in range(1 if is_latency else STREAMS)]
             return _latency_us(connections[0]) if is_latency else _bandwidth_gbps(connections, order.seconds)
@@ -74,7 +76,7 @@ def measure(order: MeasureTcp) -> float:
 
 
 def _prepare(connection: socket.socket, timeout_s: float) -> None:
-    """With the kernel's timeouts, since Python's cost a poll before each call."""
+    """Use the kernel's timeouts, since Python's cost an extra poll before each call."""
     connection.setblocking(True)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     timeout = struct.pack("ll", int(timeout_s), int(timeout_s % 1 * 1e6))
@@ -92,7 +94,7 @@ def _connect(order: MeasureTcp, stack: ExitStack) -> socket.socket:
 
 
 def _latency_us(connection: socket.socket) -> float:
-    """Half of the median round trip of one byte."""
+    """Return half of the median round trip of one byte."""
     trips_ns: list[int] = []
     deadline_s = time.monotonic() + _LONGEST_EXCHANGES_S
     while len(trips_ns) < _EXCHANGES and (len(trips_ns) < 5 or time.monotonic() < deadline_s):
@@ -106,7 +108,7 @@ def _latency_us(connection: socket.socket) -> float:
 
 def _bandwidth_gbps(connections: Sequence[socket.socket], seconds: float) -> float:
     for connection in connections:
-        connection.sendall(_POUR)
+        connection.sendall(_STREAM)
     drains = [threading.Thread(target=_drain, args=[one], daemon=True) for one in connections]
     for drain in drains:
         drain.start()
@@ -133,9 +135,13 @@ def _drain(connection: socket.socket) -> None:
 
 
 def _received(connections: Sequence[socket.socket]) -> tuple[int, float]:
-    """The count and its time. Bytes behind a lost packet count late, so it waits for a moment with few."""
-    looks = []
-    deadline_s = time.perf_counter() + _MENDING_S
+    """Return the bytes received, and the time of that count.
+
+    Bytes behind a lost packet are counted only once it is resent, so this waits for a moment with few of
+    them.
+    """
+    probes = []
+    deadline_s = time.perf_counter() + _RETRANSMIT_WAIT_S
     while True:
         started_s = time.perf_counter()
         waiting_bytes = sum(map(_out_of_order_bytes, connections))
@@ -143,14 +149,14 @@ def _received(connections: Sequence[socket.socket]) -> tuple[int, float]:
             one.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size) for one in connections
         ]
         ended_s = time.perf_counter()
-        doubt = ended_s - started_s > _LOOK_EVERY_S, waiting_bytes  # The look itself may be interrupted.
-        looks.append((doubt, sum(_BYTES_RECEIVED.unpack(info)[0] for info in infos), ended_s))
+        doubt = ended_s - started_s > _PROBE_EVERY_S, waiting_bytes  # The probe itself may be interrupted.
+        probes.append((doubt, sum(_BYTES_RECEIVED.unpack(info)[0] for info in infos), ended_s))
         if not any(doubt) or ended_s > deadline_s:
-            return min(looks)[1:]
-        time.sleep(_LOOK_EVERY_S)
+            return min(probes)[1:]
+        time.sleep(_PROBE_EVERY_S)
 
 
 def _out_of_order_bytes(connection: socket.socket) -> int:
-    """What the socket holds while it has nothing to read."""
+    """Estimate the bytes behind a lost packet: those that the socket holds while it has none to read."""
     is_readable = any(fcntl.ioctl(connection, termios.FIONREAD, bytes(4)))
     return 0 if is_readable else connection.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO)

@@ -1,4 +1,4 @@
-"""Carries out the orders on its standard input, and ends with it. It takes orders from nowhere else."""
+"""Carries out the orders on its standard input, and no others. It ends when that input does."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from rackpulse.producers.check_worker.survey import Surveyor
 from rackpulse.system.errors import describe
 
 _NOISE_SLACK_S = 60
-_LAST_WORDS_S = 1
+_SERVER_EXIT_WAIT_S = 1
 
 
 class _Worker:
@@ -29,13 +29,12 @@ class _Worker:
 
     async def answer(self, request: Request) -> None:
         try:
-            reply = Reply(
-                request.number, msgspec.Raw(msgspec.json.encode(await self._carry_out(request.order)))
-            )
-        except Exception as error:  # Silence would pass for a hung node.
+            result = await self._carry_out(request.order)
+            reply = Reply(request.number, msgspec.Raw(msgspec.json.encode(result)))
+        except Exception as error:  # Without a reply, the node would seem to hang.
             reply = Reply(request.number, error=describe(error))
         with suppress(BrokenPipeError):
-            # On a line of its own, even after a login script's unfinished one.
+            # The first newline ends any unfinished line of a login script.
             sys.stdout.buffer.write(b"\n" + MARK + msgspec.json.encode(reply) + b"\n")
             sys.stdout.buffer.flush()
 
@@ -56,19 +55,18 @@ class _Worker:
                 return port
             case orders.Perftest():
                 return await perftest.measure(order, self._root)
-            case orders.Rest():
+            case orders.StopServer():
                 return await self._end_server()
             case orders.MeasureNoise():
-                program = await Program.start(
-                    [sys.executable, "-P", "-m", noise.__name__, str(order.seconds)]
-                )
+                command = [sys.executable, "-P", "-m", noise.__name__, str(order.seconds)]
+                program = await Program.start(command)
                 return min(map(float, (await program.output(order.seconds + _NOISE_SLACK_S)).split()))
 
     async def _end_server(self) -> str:
         server, self._perftest_server = self._perftest_server, None
         try:
             if server:
-                await server.output(_LAST_WORDS_S)
+                await server.output(_SERVER_EXIT_WAIT_S)
         except TimeoutError:
             pass
         except OSError as error:
@@ -89,7 +87,7 @@ async def _serve() -> None:
 
 
 def work() -> NoReturn:
-    """It ends without waiting for its threads, and the kernel then ends its programs."""
+    """Run the worker. It exits without waiting for its threads, and the kernel then ends its programs."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         asyncio.new_event_loop().run_until_complete(_serve())

@@ -1,18 +1,17 @@
 """CPU time, memory, load, pressure and package energy."""
 
 import errno
-import os
 import re
-from collections.abc import Hashable, Iterator
 from functools import partial
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import MICRO, MILLI, CpuReading
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_text
-from rackpulse.producers.runtime.guard import Guard, monotonic_us
-from rackpulse.producers.runtime.health import Gap
+from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
+from rackpulse.producers.runtime.collector import ThreadedCollector
+from rackpulse.producers.runtime.guard import Guard, Readings
+from rackpulse.producers.runtime.timer import monotonic_us
 
-_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _TOP_ZONE = re.compile(r"intel-rapl:[0-9a-f]+")  # The kernel numbers zones in hexadecimal.
 _FREE_OR_CACHED = {"MemFree", "Buffers", "Cached", "SwapCached", "Slab"}
 _MEMORY_LINE = re.compile(
@@ -29,13 +28,16 @@ _PRESSURES = {
 _PRESSURE_FIX = dict.fromkeys(["cpu", "memory", "io"], "Boot Linux 4.20 or later with psi=1.")
 
 
-class CpuSource:
+class CpuCollector(ThreadedCollector[CpuReading]):
+    name, sample_field = "cpu", "cpu"
+
     def __init__(self, settings: AgentSettings) -> None:
+        super().__init__(settings)
         self._proc = str(settings.root / "proc")
         self._power_zones = DeviceClass(settings, "powercap")
         self._first_cpu = Device(settings.root / "sys/devices/system/cpu/cpu0", 0)
 
-    def read(self, guard: Guard) -> Iterator[tuple[Hashable, CpuReading]]:
+    def read(self, guard: Guard) -> Readings[CpuReading]:
         reading = CpuReading(monotonic_us())
         guard.attempt("CPU time", partial(self._read_times, reading))
         self._read_energy(guard, reading)
@@ -47,14 +49,14 @@ class CpuSource:
         guard.attempt("load", partial(self._read_load, reading))
         guard.attempt("OOM kills", partial(self._read_oom_kills, reading))
         if reading.mem_total_bytes and reading.mem_used_bytes is None:
-            guard.note(Gap("memory in use", "absent", "the kernel does not give MemAvailable"))
+            guard.report("memory in use", "absent", "the kernel does not give MemAvailable")
         if reading != CpuReading(reading.monotonic_us):
             yield "cpu", reading
 
     def _read_times(self, reading: CpuReading) -> None:
         table = read_text(f"{self._proc}/stat")
         user, nice, system, _, _, irq, softirq, steal = (
-            int(ticks) * MICRO // _TICKS_PER_S for ticks in table.partition("\n")[0].split()[1:9]
+            int(ticks) * MICRO // CLOCK_TICKS_PER_S for ticks in table.partition("\n")[0].split()[1:9]
         )
         # Guest time is already inside user and nice.
         reading.busy_us, reading.task_us = user + nice + system + irq + softirq, user + nice + system
@@ -62,7 +64,7 @@ class CpuSource:
         reading.cores = table.count("\ncpu") or None
 
     def _read_memory(self, reading: CpuReading) -> None:
-        # psutil guesses where the kernel gives no MemAvailable, and counts some of the slab as cache too.
+        # Not through psutil, which guesses a missing MemAvailable and counts some of the slab as cache.
         table = read_text(f"{self._proc}/meminfo")
         sizes = {name: int(size_kib) * 1024 for name, size_kib in _MEMORY_LINE.findall(table)}
         total = reading.mem_total_bytes = sizes["MemTotal"]
@@ -98,9 +100,7 @@ class CpuSource:
         # Zones such as intel-rapl:0:0 are parts of a package, and intel-rapl-mmio:0 repeats one.
         zones = [zone for zone in self._power_zones.scan(guard) if _TOP_ZONE.fullmatch(zone.name)]
         if not zones:
-            guard.note(
-                Gap("package power", "absent", "there is no RAPL counter, as on Arm and in virtual machines")
-            )
+            guard.report("package power", "absent", "there is no RAPL counter, as on Arm and in VMs")
         names = [zone.text(guard, "name") for zone in zones]
         packages = [
             zone for zone, name in zip(zones, names, strict=True) if (name or "").startswith("package")
@@ -108,7 +108,7 @@ class CpuSource:
         energies_uj = [zone.count(guard, "energy_uj") for zone in packages]
         ranges_uj = {zone.count(guard, "max_energy_range_uj") for zone in packages}
         if None in names or None in energies_uj or len(ranges_uj) != 1:
-            return  # Some of the packages are not the node's power.
+            return  # A sum over only some of the packages would pass for the whole node's.
         if range_uj := ranges_uj.pop():
             # Counters that wrap at the same value add up to one that wraps there too.
             reading.pkg_energy_uj = sum(filter(None, energies_uj)) % range_uj

@@ -3,17 +3,17 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
 from functools import partial
 from pathlib import Path
 
-from rackpulse.config.agent import AgentSettings
 from rackpulse.model import DiskReading, FilesystemReading
 from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
 from rackpulse.model.readings import MILLI, wire_text
-from rackpulse.producers.host.sysfs import parse_count
-from rackpulse.producers.runtime.guard import Guard, monotonic_us
-from rackpulse.producers.runtime.health import Gap
+from rackpulse.producers.host.sysfs import parse_count, read_text
+from rackpulse.producers.runtime.collector import ThreadedCollector
+from rackpulse.producers.runtime.guard import Guard, Readings
+from rackpulse.producers.runtime.health import CollectionError
+from rackpulse.producers.runtime.timer import monotonic_us
 
 _SECTOR_BYTES = 512
 # Each field's column in /proc/diskstats, and the factor to its unit.
@@ -30,18 +30,19 @@ _SHARED_ON_A_DEVICE = ("gpfs", "gfs2", "ocfs2")
 _MAX_FILESYSTEMS = 64
 
 
-class DiskSource:
-    def __init__(self, settings: AgentSettings) -> None:
-        self._settings = settings
+class DiskCollector(ThreadedCollector[DiskReading]):
+    name, sample_field, is_slow = "disk", "disk", True
 
-    def read(self, guard: Guard) -> Iterator[tuple[Hashable, DiskReading]]:
-        table = guard.attempt("disk traffic", (self._settings.root / "proc/diskstats").read_text) or ""
+    def read(self, guard: Guard) -> Readings[DiskReading]:
+        table = (
+            guard.attempt("disk traffic", partial(read_text, f"{self.settings.root}/proc/diskstats")) or ""
+        )
         read_at_us = monotonic_us()
         disks, paths = {}, defaultdict(list)
         for columns in map(str.split, table.splitlines()):
             if len(columns) < 14:
                 continue
-            if WHOLE_DISK.fullmatch(columns[2]) and not self._settings.excludes(columns[2]):
+            if WHOLE_DISK.fullmatch(columns[2]) and not self.settings.excludes(columns[2]):
                 disks[columns[2]] = columns
             elif path := NVME_PATH.fullmatch(columns[2]):
                 paths[path[1] + path[2]].append(columns)
@@ -57,51 +58,48 @@ class DiskSource:
             yield reading.device, reading
 
 
-class FilesystemSource:
-    """Network file systems are left out: every node would ask their servers the same question."""
+class FilesystemCollector(ThreadedCollector[FilesystemReading]):
+    """Network file systems are left out, since every node would ask their servers the same question."""
 
-    def __init__(self, settings: AgentSettings) -> None:
-        self._settings = settings
-        self._root = settings.root
+    name, sample_field, is_slow = "filesystem", "filesystem", True
 
-    def read(self, guard: Guard) -> Iterator[tuple[Hashable, FilesystemReading]]:
+    def read(self, guard: Guard) -> Readings[FilesystemReading]:
         mounts = guard.attempt("mounts", self._local_mounts) or []
         if len(mounts) > _MAX_FILESYSTEMS:
             why = f"only the {_MAX_FILESYSTEMS} with the shortest paths are read"
-            guard.note(Gap("some file systems", "absent", why, "Leave others out with exclude_devices."))
+            guard.report("some file systems", "absent", why, "Leave others out with exclude_devices.")
         for mount, device, kind in mounts[:_MAX_FILESYSTEMS]:
             match guard.attempt("space", partial(self._read_space, mount, device, kind), mount):
                 case FilesystemReading() as reading:
                     yield reading.mount, reading
-                case Gap() as gap:
-                    guard.note(gap)
+                case CollectionError() as error:
+                    guard.errors.append(error)
 
     def _local_mounts(self) -> list[tuple[str, str, str]]:
-        """Each file system's shortest mount point, its device number and its type."""
-        table = self._root / ("proc/self/mountinfo" if self._root == Path("/") else "proc/1/mountinfo")
+        """Return each file system's shortest mount point, its device number and its type."""
+        root = self.settings.root
+        table = root / ("proc/self/mountinfo" if root == Path("/") else "proc/1/mountinfo")
         by_mount = {}  # A later mount hides an earlier one.
         for line in os.fsdecode(table.read_bytes()).split("\n")[:-1]:
-            place, _, rest = line.partition(" - ")
-            _, _, device, _, escaped, *_ = place.split(" ")
-            kind, source, *_ = rest.split(" ")
-            by_mount[re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped)] = (
-                device,
-                kind,
-                source,
-            )
+            head, _, tail = line.partition(" - ")
+            _, _, device, _, escaped, *_ = head.split(" ")
+            kind, source, *_ = tail.split(" ")
+            mount = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped)
+            by_mount[mount] = device, kind, source
         by_device: dict[str, tuple[str, str, str]] = {}
         for mount, (device, kind, source) in sorted(by_mount.items(), key=lambda item: len(item[0])):
             is_local = kind == "zfs" or (source.startswith("/dev/") and kind not in _SHARED_ON_A_DEVICE)
             is_in_memory = mount in _ALWAYS_WATCHED and kind in ("tmpfs", "overlay")
             if (is_local or is_in_memory) and kind not in _ALWAYS_FULL:
                 by_device.setdefault(device, (mount, device, kind))
-        return [entry for entry in by_device.values() if not self._settings.excludes(entry[0])]
+        return [entry for entry in by_device.values() if not self.settings.excludes(entry[0])]
 
-    def _read_space(self, mount: str, device: str, kind: str) -> FilesystemReading | Gap:
-        path = self._root / mount.lstrip("/")
-        if self._root != Path("/") and not _lies_on(path, device, kind):
-            fix = f"Mount the host's / at {self._root}, with its submounts."
-            return Gap("space", "absent", f"it is not mounted under {self._root}", fix, mount)
+    def _read_space(self, mount: str, device: str, kind: str) -> FilesystemReading | CollectionError:
+        root = self.settings.root
+        path = root / mount.lstrip("/")
+        if root != Path("/") and not _is_on_device(path, device, kind):
+            fix = f"Mount the host's / at {root}, with its submounts."
+            return CollectionError("space", "absent", f"it is not mounted under {root}", fix, mount)
         space = os.statvfs(path)
         return FilesystemReading(
             monotonic_us(),
@@ -112,15 +110,15 @@ class FilesystemSource:
             free_bytes=space.f_bavail * space.f_frsize,
             total_inodes=space.f_files or None,
             used_inodes=space.f_files - space.f_ffree if space.f_files else None,
-            # A container is given the host's file systems read-only, whatever they are to the host.
-            read_only=int(bool(space.f_flag & os.ST_RDONLY)) if self._root == Path("/") else None,
+            # A container sees the host's file systems as read-only, whatever they are to the host.
+            read_only=int(bool(space.f_flag & os.ST_RDONLY)) if root == Path("/") else None,
         )
 
 
-def _lies_on(path: Path, device: str, kind: str) -> bool:
+def _is_on_device(path: Path, device: str, kind: str) -> bool:
     if not path.exists():
         return False
-    if kind == "btrfs":  # Each subvolume has a number of its own.
+    if kind == "btrfs":  # Each subvolume has a device number of its own.
         return path.is_mount()
     number = path.stat().st_dev
     return f"{os.major(number)}:{os.minor(number)}" == device

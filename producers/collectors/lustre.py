@@ -3,35 +3,33 @@
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.lustre import METADATA_OPERATIONS
 from rackpulse.model.readings import LustreReading, wire_text
-from rackpulse.producers.host.sysfs import parse_count
-from rackpulse.producers.runtime.guard import Guard, monotonic_us
-from rackpulse.producers.runtime.health import Gap, gap_from
+from rackpulse.producers.host.sysfs import list_names, parse_count
+from rackpulse.producers.runtime.collector import ThreadedCollector
+from rackpulse.producers.runtime.guard import Guard, Readings
+from rackpulse.producers.runtime.health import CollectionError, explain_error
+from rackpulse.producers.runtime.timer import monotonic_us
 from rackpulse.system.text import file_text
 
 _PROC = "proc/fs/lustre"
 _DEBUGFS = "sys/kernel/debug/lustre"
-_SYSFS = "sys/fs/lustre"
-"""It has no statistics, but tells anyone which there should be."""
+_SYSFS = "sys/fs/lustre"  # It has no statistics, but shows any user which ones should exist.
 _COUNT, _SUM = 1, 6
 _MODULUS = 2**62
 
-_Counts = dict[tuple[str, int], int]
-"""One file's numbers, by line and column."""
+_Counts = dict[tuple[str, int], int]  # One stats file's numbers, by line and column.
 
 
 class _Layer(NamedTuple):
     what: str
-    instance: str
-    """A pattern whose group is the file system. It ends in the mount's id, which a server's entries lack."""
-    fields: dict[str, list[tuple[str, int]]]
-    """The lines and columns that add up to each field."""
+    instance: str  # Its group is the file system. It ends in a mount's id, which a server's entries lack.
+    fields: dict[str, list[tuple[str, int]]]  # The lines and columns that add up to each field.
 
 
 _LAYERS = {
@@ -58,26 +56,28 @@ _LAYERS = {
 }
 
 
-class LustreSource:
-    def __init__(self, settings: AgentSettings) -> None:
-        self._settings = settings
-        self._root = settings.root
-        self._last: dict[str, tuple[int, dict[str, _Counts]]] = {}
-        """Each file system's epoch, and the counts of its instances."""
+class LustreCollector(ThreadedCollector[LustreReading]):
+    name, sample_field, is_slow = "lustre", "lustre", True
 
-    def read(self, guard: Guard) -> Iterator[tuple[Hashable, LustreReading]]:
+    def __init__(self, settings: AgentSettings) -> None:
+        super().__init__(settings)
+        self._root = settings.root
+        # Each file system's epoch, and the counts of its instances.
+        self._last: dict[str, tuple[int, dict[str, _Counts]]] = {}
+
+    def read(self, guard: Guard) -> Readings[LustreReading]:
         filesystems = guard.attempt("Lustre's mounts", self._list_instances)
         if filesystems is None:
             return
         if not filesystems:
-            guard.note(Gap("Lustre", "absent", "no such file system is mounted"))
+            guard.report("Lustre", "absent", "no such file system is mounted")
         self._last = {name: last for name, last in self._last.items() if name in filesystems}
         for name, instances in filesystems.items():
-            if not self._settings.excludes(name) and (reading := self._sum_up(guard, name, instances)):
+            if not self.settings.excludes(name) and (reading := self._sum_up(guard, name, instances)):
                 yield name, reading
 
     def _list_instances(self) -> dict[str, dict[str, set[str]]]:
-        """By file system and layer. There is one for each mount and target."""
+        """Return the instances by file system and layer. There is one for each mount and target."""
         found: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for folder in (_SYSFS, _PROC, _DEBUGFS):
             for layer in _LAYERS:
@@ -96,20 +96,20 @@ class LustreSource:
                     total = sum(counts[cell] for counts in of_layer.values() for cell in cells)
                     setattr(reading, field, total % _MODULUS)
         last = self._last.get(name)
-        reading.epoch = last[0] if last and _follows(last[1], files) else secrets.randbits(48)
+        reading.epoch = last[0] if last and _has_only_grown(last[1], files) else secrets.randbits(48)
         self._last[name] = reading.epoch, files
         return reading if files else None
 
     def _read_layer(self, guard: Guard, name: str, layer: str, instances: set[str]) -> dict[str, _Counts]:
-        """All instances or none, since some targets' requests are not the file system's."""
+        """Read all instances or none, since a sum over some targets would pass for the file system's."""
         what, files = _LAYERS[layer].what, {}
         if not instances:
-            guard.note(Gap(what, "absent", f"the client has no {layer} statistics", device=name))
+            guard.report(what, "absent", f"the client has no {layer} statistics", device=name)
         for instance in instances:
             try:
                 counts = guard.call(name, what, self._read_stats, layer, instance)
             except (OSError, ValueError) as error:
-                guard.note(self._explain(error, what, name))
+                guard.errors.append(self._explain(error, what, name))
                 return {}
             if counts is None:
                 return {}
@@ -123,24 +123,24 @@ class LustreSource:
             table = file_text(self._root / _DEBUGFS / layer / instance / "stats")
         lines = {columns[0]: columns for columns in map(str.split, table.splitlines()) if columns}
         return {
-            (line, column): _number(lines[line], column) if line in lines else 0  # Zero has no line.
+            # Lustre omits a line whose count is 0.
+            (line, column): _number(lines[line], column) if line in lines else 0
             for cells in _LAYERS[layer].fields.values()
             for line, column in cells
         }
 
-    def _explain(self, error: Exception, what: str, name: str) -> Gap:
+    def _explain(self, error: Exception, what: str, name: str) -> CollectionError:
         if isinstance(error, PermissionError):
             fix = "Run the agent as root, or give it CAP_DAC_READ_SEARCH."
-            return Gap(what, "denied", "only root may read Lustre's statistics", fix, name)
+            return CollectionError(what, "denied", "only root may read Lustre's statistics", fix, name)
         fix = f"Mount debugfs at {(self._root / _DEBUGFS).parent}."
-        return gap_from(error, what, name, if_absent=fix)
+        return explain_error(error, what, name, if_absent=fix)
 
 
 def _names(folder: Path) -> list[str]:
-    try:
-        return [entry.name for entry in folder.iterdir()]
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return []  # Debugfs is closed to users whether or not it holds Lustre.
+    with suppress(PermissionError):  # Debugfs is closed to users whether or not it holds Lustre.
+        return list_names(folder)
+    return []
 
 
 def _number(columns: list[str], column: int) -> int:
@@ -149,8 +149,8 @@ def _number(columns: list[str], column: int) -> int:
     return number
 
 
-def _follows(before: dict[str, _Counts], now: dict[str, _Counts]) -> bool:
-    """A write clears a file. The others' growth could hide that in the sum."""
+def _has_only_grown(before: dict[str, _Counts], now: dict[str, _Counts]) -> bool:
+    """Whether no count fell. Writing to a stats file clears it, and the others' growth could hide that."""
     return before.keys() == now.keys() and all(
         count >= before[instance][cell] for instance, counts in now.items() for cell, count in counts.items()
     )

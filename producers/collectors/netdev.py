@@ -1,30 +1,31 @@
-"""Network interfaces. RDMA traffic does not pass through them."""
-
-from collections.abc import Hashable, Iterator
+"""Traffic and link state of network interfaces. RDMA traffic bypasses these counters."""
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count
-from rackpulse.producers.runtime.guard import Guard, monotonic_us
+from rackpulse.producers.runtime.collector import ThreadedCollector
+from rackpulse.producers.runtime.guard import Guard, Readings
+from rackpulse.producers.runtime.timer import monotonic_us
 from rackpulse.system.text import to_text
 
-# The name under statistics/, which is ours too, and the column in /proc/net/dev.
+# Each counter's name, both under statistics/ and in the reading, and its column in /proc/net/dev.
 _COUNTERS = {"rx_bytes": 0, "rx_packets": 1, "rx_errors": 2, "tx_bytes": 8, "tx_packets": 9, "tx_errors": 10}
 _FILES = [f"statistics/{name}" for name in _COUNTERS]
 _UNKNOWN_SPEEDS = (0, 65535, 2**32 - 1)
 _MEDIA = {1: "ethernet", 32: "infiniband", 772: "loopback"}  # By the kernel's ARPHRD number.
 
 
-class NetdevSource:
-    def __init__(self, settings: AgentSettings) -> None:
-        self._interfaces = DeviceClass(settings, "net")
-        self._excludes = settings.excludes
-        self._proc_table = settings.root / "proc" / "net" / "dev"
+class NetdevCollector(ThreadedCollector[NicReading]):
+    name, sample_field = "netdev", "nic"
 
-    def read(self, guard: Guard) -> Iterator[tuple[Hashable, NicReading]]:
+    def __init__(self, settings: AgentSettings) -> None:
+        super().__init__(settings)
+        self._interfaces = DeviceClass(settings, "net")
+
+    def read(self, guard: Guard) -> Readings[NicReading]:
         interfaces = self._interfaces.scan(guard)
-        # sysfs comes first: in a container, the host's /proc still shows the container's interfaces.
+        # sysfs is preferred: in a container, even the host's /proc shows the container's interfaces.
         has_statistics = any(interface.has(guard, "statistics") for interface in interfaces)
         from_proc = {} if has_statistics else self._read_proc(guard)
         for interface in interfaces:
@@ -51,11 +52,11 @@ class NetdevSource:
 
     def _read_proc(self, guard: Guard) -> dict[str, NicReading]:
         read_at_us = monotonic_us()
-        table = guard.attempt("interfaces' counters", self._proc_table.read_bytes) or b""
+        table = guard.attempt("interfaces' counters", (self.settings.root / "proc/net/dev").read_bytes) or b""
         readings = {}
         for line in to_text(table).splitlines()[2:]:
             name, _, rest = line.strip().rpartition(":")
-            if name and not self._excludes(name) and len(columns := rest.split()) >= 16:
+            if name and not self.settings.excludes(name) and len(columns := rest.split()) >= 16:
                 name = wire_text(name)
                 readings[name] = NicReading(read_at_us, "netdev", name)
                 for counter, column in _COUNTERS.items():

@@ -1,1 +1,1 @@
-"""NVIDIA GPUs. `source` is the agent's side; what calls NVML runs in the process that `child` is."""
+"""GPUs. `backend` is the interface, and each folder implements it for one vendor."""

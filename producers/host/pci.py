@@ -7,29 +7,27 @@ from typing import NamedTuple
 
 from rackpulse.system.text import file_text
 
-PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")
-"""Nearest first."""
+PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")  # As in `nvidia-smi topo`, the nearest first.
 _STEP = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}|[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
 
 
-class PciPlace(NamedTuple):
-    steps: tuple[str, ...]
-    """The host bridge, each bridge below it, and the device's own address."""
+class PciLocation(NamedTuple):
+    steps: tuple[str, ...]  # The host bridge, each bridge below it, and the device's own address.
     numa_node: int | None
 
 
-def locate(device_link: Path) -> PciPlace | None:
+def locate(device_link: Path) -> PciLocation | None:
     folder = device_link.resolve()
     steps = tuple(part for part in folder.parts if _STEP.fullmatch(part))
     if len(steps) < 2 or not folder.exists():
         return None
     numa_file = folder / "numa_node"
     numa_node = int(file_text(numa_file)) if numa_file.exists() else -1
-    return PciPlace(steps, numa_node if numa_node >= 0 else None)
+    return PciLocation(steps, numa_node if numa_node >= 0 else None)
 
 
 def slot_lanes(device_link: Path) -> int | None:
-    """The most lanes of the port that the device is plugged into, if the kernel knows."""
+    """Return the maximum width of the port that the device is plugged into, if the kernel knows it."""
     try:
         return int(file_text(device_link.resolve().parent / "max_link_width")) or None
     except (OSError, ValueError):
@@ -37,15 +35,12 @@ def slot_lanes(device_link: Path) -> int | None:
 
 
 @lru_cache(maxsize=1024)
-def path_between(one: PciPlace, other: PciPlace, numa_nodes: int | None) -> str:
+def path_between(one: PciLocation, other: PciLocation, numa_nodes: int | None) -> str:
     shared = len(set(one.steps) & set(other.steps))
     if shared >= 2:
-        # Right under one switch, each device has only its own downstream port above it.
+        # Two devices directly under one switch each have only their own downstream port above them.
         return "PIX" if max(len(one.steps), len(other.steps)) - shared <= 2 else "PXB"
     if shared == 1:
         return "PHB"
-    return (
-        "NODE"
-        if numa_nodes == 1 or (one.numa_node is not None and one.numa_node == other.numa_node)
-        else "SYS"
-    )
+    is_one_node = numa_nodes == 1 or (one.numa_node is not None and one.numa_node == other.numa_node)
+    return "NODE" if is_one_node else "SYS"

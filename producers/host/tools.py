@@ -1,4 +1,4 @@
-"""Running a vendor's program, for the few facts that no file or library gives."""
+"""Runs a vendor's program, for the few facts that no file or library gives."""
 
 import subprocess
 from collections.abc import Mapping
@@ -9,9 +9,9 @@ from rackpulse.system.text import to_text
 def run_tool(
     *command: str, timeout_s: float, environment: Mapping[str, str] | None = None, must_succeed: bool = False
 ) -> str:
-    """Its output. Every failure is an OSError, and a program that is not installed a FileNotFoundError.
+    """Return the program's output. Every failure is an OSError; a missing program is a FileNotFoundError.
 
-    What a failing program printed counts as its answer, unless it `must_succeed`.
+    If the program fails but prints something, that counts as its output, unless it `must_succeed`.
     """
     try:
         result = subprocess.run(

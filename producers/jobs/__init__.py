@@ -1,1 +1,1 @@
-"""Slurm's jobs on this node, found in cgroups with no call to the controller."""
+"""The jobs on this node. `collector` reads them from their cgroups, which a `scheduler` finds and names."""

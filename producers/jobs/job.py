@@ -1,137 +1,102 @@
-"""One stay of a job on the node."""
+"""Follows one job for as long as it has a cgroup on this node."""
 
-from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.model import JobUsageReading
-from rackpulse.producers.host.users import UserNames
-from rackpulse.producers.jobs.cgroups.accounts import AccountsV1, AccountsV2
-from rackpulse.producers.jobs.cgroups.files import OpenFiles
-from rackpulse.producers.jobs.pace import Pace
-from rackpulse.producers.jobs.slurm.facts import Facts
-from rackpulse.producers.jobs.slurm.grant import Grant
-from rackpulse.producers.jobs.slurm.layout import Place
-from rackpulse.producers.runtime.guard import Guard, monotonic_us
-from rackpulse.producers.runtime.health import Gap, gap_from
+from rackpulse.producers.host.system import UserNames
+from rackpulse.producers.jobs.cgroups.files import RECHECK_S, SETUP_S, JobCgroup, OpenFiles
+from rackpulse.producers.jobs.cgroups.usage import UsageV1, UsageV2
+from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts
+from rackpulse.producers.runtime.guard import Guard
+from rackpulse.producers.runtime.health import CollectionError, explain_error
+from rackpulse.producers.runtime.timer import Timer, monotonic_us
 
-Slot = tuple[str, int | None]
-"""A card's UUID, and under MIG one of its GPU instances."""
+GpuId = tuple[str, int | None]  # A card's UUID, and under MIG one of its GPU instances.
 
-_MIB = 2**20
-_CLOSED = Gap(
+_PROCESSES_DENIED = CollectionError(
     "jobs' runs and unused GPUs",
     "denied",
-    "their processes are closed to the agent",
+    "the agent may not read their processes",
     "Run the agent as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH.",
 )
 
 
-class Node(NamedTuple):
-    """What all jobs' readings share."""
-
-    root: Path
-    users: UserNames
-    has_real_cgroups: bool
-    boot_number: int
-
-
-class Look(NamedTuple):
-    """A job on one tick."""
+class JobSnapshot(NamedTuple):
+    """One job on one tick."""
 
     reading: JobUsageReading
     cpus: frozenset[int] | None
-    grant: Grant
-    used: frozenset[Slot]
+    allocation: GpuAllocation
+    used_gpus: frozenset[GpuId]
 
 
-class Job:
-    def __init__(self, place: Place, node: Node) -> None:
-        self._node = node
-        self._label = place.name.replace("_", " ") if place.job_id else f"job {place.name}"
-        # Inodes start anew at each boot, and a reboot is just what requeues a job.
-        self._cgroup_id = node.boot_number << 32 | place.inode % 2**32
-        self._files = OpenFiles(node.has_real_cgroups)
-        self._accounts = (AccountsV1 if place.controller else AccountsV2)(place, self._files)
-        self._facts = Facts(place, node.root)
-        self._pace = Pace()
+class JobTracker:
+    def __init__(self, cgroup: JobCgroup, facts: JobFacts, users: UserNames, boot_hash: int) -> None:
+        self._facts, self._users = facts, users
+        self._label = f"job {cgroup.job_id or cgroup.name}"
+        # Inode numbers start again at each boot, and a reboot is just what requeues a job.
+        self._cgroup_id = boot_hash << 32 | cgroup.inode % 2**32
+        self.files = OpenFiles(cgroup.mount)
+        self._usage = (UsageV1 if cgroup.controller else UsageV2)(cgroup, self.files)
+        self._timer = Timer(RECHECK_S)
         self._began_us = monotonic_us()
         self._is_dated = self._had_cpu_time = False
         self._cpus: frozenset[int] | None = None
         self._user: str | None = None
-        self._failure: Gap | None = None
-        self.used: frozenset[Slot] = frozenset()
-        """Where NVML has ever shown its processes."""
+        self._failure: CollectionError | None = None
+        self.used_gpus: frozenset[GpuId] = frozenset()  # Where its processes have ever been seen.
 
-    def look(self, guard: Guard, node_memory_bytes: int | None, node_oom_kills: int | None) -> Look | None:
-        """None if it cannot be read or named."""
-        facts = self._facts
-        if self._pace.is_due(is_eager=not facts.are_final):
-            self._learn(guard)
+    def snapshot(
+        self, guard: Guard, node_bytes: int | None, node_oom_kills: int | None
+    ) -> JobSnapshot | None:
+        """Return None if the job cannot be read, or its id is unknown."""
+        facts, is_new = self._facts, self._timer.age_s < SETUP_S
+        if self._timer.take_turn() or (is_new and not facts.are_final):
+            self._update_facts(guard)
         if self._failure:
-            guard.note(self._failure)
+            guard.errors.append(self._failure)
         if not facts.job_id:
-            if not self._pace.is_early:
-                fix = "Let the agent see root's processes, or set CgroupJobIdPaths=yes in cgroup.conf."
-                guard.note(Gap("some jobs", "denied", "no slurmstepd's title gives their id", fix))
+            if not is_new:
+                guard.errors.append(facts.why_unnamed)
             return None
         reading = guard.attempt("usage", partial(self._read, facts.job_id, node_oom_kills), self._label)
-        # Slurm is taking its cgroups down. Without CPU time of its own, it would be given the node's.
+        # The job's cgroups are being removed. Without CPU time of its own, it would be given the node's.
         if not reading or (self._had_cpu_time and reading.cpu_time_us is None):
             return None
         self._had_cpu_time = reading.cpu_time_us is not None
-        if not self._is_reservation(reading.mem_limit_bytes, node_memory_bytes):
+        limit_bytes = reading.mem_limit_bytes
+        if not limit_bytes or (node_bytes and not facts.is_memory_reserved(limit_bytes, node_bytes)):
             reading.mem_limit_bytes = None
-        if facts.has_environment or not self._pace.is_early:
-            guard.gaps += self._gaps(reading)
-        return Look(reading, self._cpus, facts.grant, self.used)
+        if facts.has_started or not is_new:
+            guard.errors += facts.explain_missing(reading, bool(self._cpus))
+        return JobSnapshot(reading, self._cpus, facts.gpus, self.used_gpus)
 
-    def close(self) -> None:
-        self._files.close()
-
-    def _learn(self, guard: Guard) -> None:
-        # One call for all its processes: where one hangs, as on a dead file system, the others would too.
+    def _update_facts(self, guard: Guard) -> None:
+        # One call covers all its processes: if one hangs, as on a dead file system, the others would too.
         try:
-            guard.call(self._label, "processes", self._ask_processes)
+            guard.call(self._label, "processes", self._read_processes)
             self._failure = None
         except PermissionError:
-            self._failure = _CLOSED
+            self._failure = _PROCESSES_DENIED
         except (OSError, ValueError) as error:
-            self._failure = gap_from(error, "processes", self._label)
-        # After the processes, so that the job's word on its cores cannot come before the kernel's.
-        self._cpus = self._cpus or guard.attempt("cores", self._accounts.cpus, self._label)
+            self._failure = explain_error(error, "processes", self._label)
+        # The cpuset is read second, so that the job's own count of cores is never known before the kernel's.
+        self._cpus = self._cpus or guard.attempt("cores", self._usage.cpus, self._label)
         if self._facts.uid is not None:
-            self._user = self._node.users.of(guard, self._facts.uid)
+            self._user = self._users.of(guard, self._facts.uid)
 
-    def _ask_processes(self) -> None:
+    def _read_processes(self) -> None:
         if not self._is_dated:
             age_us, self._is_dated = self._facts.age_us(), True
             self._began_us = min(self._began_us, monotonic_us() - age_us)
         if not self._facts.are_final:
-            self._facts.learn()
+            self._facts.update()
 
     def _read(self, job_id: str, node_oom_kills: int | None) -> JobUsageReading:
         now_us = monotonic_us()
         reading = JobUsageReading(now_us, job_id, self._cgroup_id, (now_us - self._began_us) // 1000)
         reading.run, reading.user = self._facts.run, self._user
         reading.cores = len(self._cpus) if self._cpus else self._facts.cores
-        self._accounts.fill(reading, node_oom_kills)
+        self._usage.fill(reading, node_oom_kills)
         return reading
-
-    def _is_reservation(self, limit_bytes: int | None, node_bytes: int | None) -> bool:
-        """A job that reserves no memory is limited to `RealMemory`, which is all or most of the node's."""
-        if not limit_bytes or not node_bytes:
-            return bool(limit_bytes)
-        return limit_bytes <= (node_bytes - _MIB if self._facts.asked_for_memory else node_bytes // 2)
-
-    def _gaps(self, reading: JobUsageReading) -> Iterator[Gap]:
-        if not self._cpus:
-            fix = "Set TaskPlugin=task/cgroup in slurm.conf and ConstrainCores=yes in cgroup.conf."
-            yield Gap("cores, except on a job's first node", "absent", "jobs are not confined to theirs", fix)
-        if reading.busy_us is None or reading.mem_used_bytes is None:
-            fix = "Set JobAcctGatherType=jobacct_gather/cgroup in slurm.conf."
-            yield Gap("jobs' CPU time or memory", "absent", "Slurm makes no cgroup for it", fix)
-        if not self._facts.has_extern_step:
-            fix = "Set PrologFlags=Contain in slurm.conf."
-            yield Gap("jobs while they run nothing here", "absent", "they have no cgroup then", fix)

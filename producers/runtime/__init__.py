@@ -1,1 +1,1 @@
-"""The agent's loop, and what it needs to run collectors safely."""
+"""The agent. A sample goes from each `collector` to the `sampler`, and `agent` writes it to the spool."""

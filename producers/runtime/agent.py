@@ -1,4 +1,4 @@
-"""The node agent: on each tick a sample goes into the spool, and from there to Kafka if there is one."""
+"""The node agent. On each tick it writes a sample to the spool, from which it is forwarded to Kafka."""
 
 import asyncio
 import resource
@@ -24,14 +24,15 @@ _Spooled = tuple[bytes, Record] | None
 
 
 async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event) -> None:
-    """Sample until `stop` is set or the duration is over, then drain."""
+    """Sample until `stop` is set or the duration is over, and then briefly go on forwarding."""
     _allow_more_open_files()
-    sampler = Sampler(settings.agent, spool_folder)
+    agent = settings.agent
+    sampler = Sampler(agent, spool_folder)
     heartbeat = Heartbeat(settings.heartbeat)
     with ExitStack() as stack:
         limit_bytes = settings.spool_limit_mb * 10**6
         spool = stack.enter_context(
-            Spool(spool_folder, "writer", limit_bytes=limit_bytes, yields_to_full_disk=True)
+            Spool(spool_folder, "writer", limit_bytes=limit_bytes, drops_on_full_disk=True)
         )
         forwarder = None
         if settings.kafka.brokers:
@@ -43,12 +44,10 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
             if forwarder:
                 forwarder.notify(newest)
 
-        # The queue keeps sampling on time while the disk stalls. None ends it.
+        # The queue keeps sampling on time while the disk stalls. None marks its end.
         queue: asyncio.Queue[Sample | None] = asyncio.Queue(_QUEUED_SAMPLES)
         async with sampler, asyncio.TaskGroup() as tasks:
-            log.info(
-                "Sampling %s every %g s into %s", settings.agent.node, settings.agent.interval, spool_folder
-            )
+            log.info("Sampling %s every %g s into %s", agent.node, agent.interval, spool_folder)
             forwarding = tasks.create_task(forwarder.run()) if forwarder else None
             tasks.create_task(_sample(settings, sampler, queue, stop))
             await _write(queue, spool, on_spooled)

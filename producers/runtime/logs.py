@@ -1,19 +1,19 @@
-"""The agent's own log lines, and the limit that keeps any log from flooding the stream."""
+"""Sends the agent's own log with its samples, and keeps any log from flooding the stream."""
 
 import logging
-import threading
 import time
+from collections import deque
 
 from rackpulse.model import LogLine
-from rackpulse.model.readings.base import PROSE_BYTES, wire_text
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 
 LINES_PER_S = 5
 BURST_LINES = 200
 _CLOCK_STEP_US = 1_000_000
 
 
-class Limiter:
-    """Lets a log's lines through at a bounded rate, and says how many it held back."""
+class LogRateLimiter:
+    """Passes a log's lines at a bounded rate, and adds a line that says how many it dropped."""
 
     def __init__(self, log: str) -> None:
         self._log = wire_text(log)
@@ -22,7 +22,7 @@ class Limiter:
         self._last_us = 0
 
     def admit(self, lines: list[str], skipped_bytes: int = 0) -> list[LogLine]:
-        """The newest lines win, since a failing program's last words matter most."""
+        """Keep the newest lines, since a failing program's last ones matter most."""
         now_s = time.monotonic()
         self._allowance = min(self._allowance + (now_s - self._refilled_s) * LINES_PER_S, BURST_LINES)
         self._refilled_s = now_s
@@ -32,27 +32,24 @@ class Limiter:
         if dropped or skipped_bytes:
             earlier = f", and {skipped_bytes} bytes before them" if skipped_bytes else ""
             kept.insert(0, f"[rackpulse left out {dropped} lines{earlier}: the log grows too fast]")
-        # Distinct times keep the lines in order. But a clock that was set back is followed.
+        # Each line gets a later time than the last, to keep them in order, unless the clock was set back.
         first_us = time.time_ns() // 1000
         if 0 <= self._last_us - first_us < _CLOCK_STEP_US:
             first_us = self._last_us + 1
         self._last_us = first_us + len(kept)
-        return [LogLine(first_us + n, self._log, wire_text(line, PROSE_BYTES)) for n, line in enumerate(kept)]
+        texts = (wire_text(line, LONG_TEXT_BYTES) for line in kept)
+        return [LogLine(first_us + number, self._log, text) for number, text in enumerate(texts)]
 
 
-class OwnLog(logging.Handler):
+class AgentLog(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
-        self._limiter = Limiter("agent")
-        self._lines: list[str] = []
-        self._lines_lock = threading.Lock()
+        self._limiter = LogRateLimiter("agent")
+        self._lines: deque[str] = deque()
 
     def emit(self, record: logging.LogRecord) -> None:
-        with self._lines_lock:
-            self._lines.append(self.format(record))
+        self._lines.append(self.format(record))
 
     def take(self) -> list[LogLine]:
-        with self._lines_lock:
-            lines, self._lines = self._lines, []
-        return self._limiter.admit(lines)
+        return self._limiter.admit([self._lines.popleft() for _ in range(len(self._lines))])

@@ -1,4 +1,4 @@
-"""Holds our readings against other tools'. Each of ours is taken between two of theirs."""
+"""Compares our readings with other tools' values. Each of our readings is taken between two of theirs."""
 
 import asyncio
 import shutil
@@ -15,18 +15,16 @@ from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
 from rackpulse.model.readings import MICRO
 from rackpulse.producers.runtime.health import FAULTS
 from rackpulse.producers.runtime.sampler import Sampler
-from rackpulse.producers.verify.tools import TOOLS, Figure, Tool
+from rackpulse.producers.verify.tools import TOOLS, Tool, ToolValue
 from rackpulse.system.errors import describe
 
-_ROUNDS = 3
-"""A figure that jumps between three reads agrees in another round. A wrong one never does."""
-_TICK_S = 4
-"""No round waits for a tick, so this only gives the sources time."""
+_ROUNDS = 3  # A value that jumps between reads will agree in another round. A wrong one never will.
+_TICK_S = 4  # No round waits for a tick, so this only sets the collectors' deadline.
 _State = Literal["agrees", "differs", "not measured", "not checked"]
-_Figures = dict[tuple[str, str], Figure]
+_Values = dict[tuple[str, str], ToolValue]
 
 
-class Comparison(NamedTuple):
+class ValueComparison(NamedTuple):
     tool: str
     state: _State
     device: str | None = None
@@ -36,18 +34,18 @@ class Comparison(NamedTuple):
     why: str | None = None
 
 
-async def compare(settings: AgentSettings) -> list[Comparison]:
-    """A row for each figure of each tool, in the views' names and units, or one that says why it has none."""
+async def compare(settings: AgentSettings) -> list[ValueComparison]:
+    """Return a row for each value of each tool, in the views' names and units, or a row that says why not."""
     unchecked = {tool: why for tool in TOOLS if (why := _why_not(tool, settings))}
-    found: dict[tuple[str, str | None, str | None], Comparison] = {}
+    found: dict[tuple[str, str | None, str | None], ValueComparison] = {}
 
-    async def ask_tools() -> dict[Tool, _Figures]:
+    async def ask_tools() -> dict[Tool, _Values]:
         answers = {}
         for tool in TOOLS:
             try:
                 if tool not in unchecked:
-                    figures: list[Figure] = await asyncio.to_thread(list, tool.read(settings))
-                    answers[tool] = {(one.device, one.field): one for one in figures}
+                    values: list[ToolValue] = await asyncio.to_thread(list, tool.read(settings))
+                    answers[tool] = {(one.device, one.field): one for one in values}
             except OSError as error:
                 unchecked[tool] = describe(error)
             except (ValueError, LookupError):
@@ -57,11 +55,13 @@ async def compare(settings: AgentSettings) -> list[Comparison]:
     async with Sampler(replace(settings, interval=_TICK_S, slow_interval=_TICK_S)) as sampler:
         start_us = time.time_ns() // 1000
         ticks_us = (start_us + number * _TICK_S * MICRO for number in range(_ROUNDS + 1))
-        await sampler.sample(next(ticks_us))  # What a card's survey finds is in the readings after it.
+        await sampler.sample(next(ticks_us))  # A card's slow values appear in the readings after this one.
         before = await ask_tools()
         for ts_us in ticks_us:
             sample, after = await sampler.sample(ts_us), await ask_tools()
-            for one in (row for tool in after for row in _judge(tool, sample, before[tool], after[tool])):
+            for one in (
+                row for tool in after for row in _compare_tool(tool, sample, before[tool], after[tool])
+            ):
                 key = one.tool, one.device, one.column
                 if key not in found or found[key].state != "agrees":
                     found[key] = one
@@ -74,8 +74,10 @@ async def compare(settings: AgentSettings) -> list[Comparison]:
         if seen := {one.device for one in its if one.column}:  # A device may be late for one round.
             its = [one for one in its if one.column or one.device not in seen]
         if tool not in unchecked and (health := healths.get(tool.source)) and health.state in FAULTS:
-            its.append(Comparison(tool.name, "differs", why=f"our source {tool.source} has {health.state}"))
-        rows += its or [Comparison(tool.name, "not checked", why=why)]
+            its.append(
+                ValueComparison(tool.name, "differs", why=f"our source {tool.source} has {health.state}")
+            )
+        rows += its or [ValueComparison(tool.name, "not checked", why=why)]
     return rows
 
 
@@ -90,43 +92,40 @@ def _why_not(tool: Tool, settings: AgentSettings) -> str | None:
 
 
 def _readings(sample: Sample) -> Mapping[tuple[str, str], Any]:
-    """By family, and the device's name in a `Figure`."""
+    """Index the sample's readings by family, and by the device's name as a `ToolValue` spells it."""
     return {
         (CPU.name, ""): next(iter(sample.cpu), None),
         **{(GPU.name, f"GPU {one.device}"): one for one in sample.gpu},
-        **{
-            (NIC.name, f"{one.device}:{one.port}" if one.kind == "rdma" else one.device): one
-            for one in sample.nic
-        },
+        **{(NIC.name, f"{one.device}:{one.port}"): one for one in sample.nic if one.kind == "rdma"},
+        **{(NIC.name, one.device): one for one in sample.nic if one.kind != "rdma"},
         **{(FILESYSTEM.name, one.mount): one for one in sample.filesystem},
     }
 
 
-def _judge(tool: Tool, sample: Sample, before: _Figures, after: _Figures) -> Iterator[Comparison]:
+def _compare_tool(tool: Tool, sample: Sample, before: _Values, after: _Values) -> Iterator[ValueComparison]:
     readings = _readings(sample)
     for key, late in after.items():
         early, device = before.get(key, late), late.device or None
         if (reading := readings.get((late.family.name, late.device))) is None:
             if tool.lists_only_our_devices:
-                yield Comparison(tool.name, "differs", device, why="we have no reading of it")
+                yield ValueComparison(tool.name, "differs", device, why="we have no reading of it")
             continue
         ours, metric = getattr(reading, late.field), late.family.metrics[late.field]
-        state: _State = (
-            "not measured" if ours is None else "agrees" if _fits(ours, early, late) else "differs"
-        )
-        shown = [
-            one if one is None or isinstance(one, str) else _scaled(one, metric.per)
-            for one in (ours, late.value)
-        ]
-        yield Comparison(tool.name, state, device, metric.column or late.field, shown[0], shown[1])
+        state: _State = "not measured"
+        if ours is not None:
+            state = "agrees" if _fits(ours, early, late) else "differs"
+        shown = _scaled(ours, metric.per), _scaled(late.value, metric.per)
+        yield ValueComparison(tool.name, state, device, metric.column or late.field, *shown)
 
 
-def _fits(ours: float | str, early: Figure, late: Figure) -> bool:
+def _fits(ours: float | str, early: ToolValue, late: ToolValue) -> bool:
     if isinstance(ours, str) or isinstance(early.value, str) or isinstance(late.value, str):
         return ours in (early.value, late.value)
     least, most = sorted([early.value, late.value])
     return least - late.tolerance <= ours <= most + late.tolerance
 
 
-def _scaled(value: float, per: int) -> float:
+def _scaled(value: float | str | None, per: int) -> float | str | None:
+    if value is None or isinstance(value, str):
+        return value
     return round(value) if per == 1 else round(value / per, 3)

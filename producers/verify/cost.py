@@ -1,4 +1,4 @@
-"""What reading this node costs, the process that talks to NVML included."""
+"""Measures the CPU and memory that sampling this node takes, child processes included."""
 
 import asyncio
 import time
@@ -12,31 +12,29 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.runtime.sampler import Sampler
 
 TICKS = 10
-_WARM_UP_TICKS = 2
-"""The first ones read everything, also what is read rarely."""
+_WARM_UP_TICKS = 2  # The first ticks read everything, even what is seldom read.
 
 
-class Cost(NamedTuple):
-    cpu_pct: float
-    """Of one core."""
+class SamplingCost(NamedTuple):
+    cpu_pct: float  # Of one core.
     memory_bytes: int
 
 
-async def measure_cost(settings: AgentSettings) -> Cost:
-    """At a tick of 1 s. Writing the spool and sending to Kafka are left out."""
+async def measure_cost(settings: AgentSettings) -> SamplingCost:
+    """Sample once a second. Writing to the spool and sending to Kafka are not included."""
     async with Sampler(replace(settings, interval=1.0)) as sampler:
         for _ in range(_WARM_UP_TICKS):
             await sampler.sample(time.time_ns() // 1000)
-        started_s, (cpu_before_s, _) = time.monotonic(), _use()
+        started_s, (cpu_before_s, _) = time.monotonic(), _resource_use()
         for tick in range(1, TICKS + 1):
             await sampler.sample(time.time_ns() // 1000)
             await asyncio.sleep(started_s + tick - time.monotonic())
-        cpu_s, memory_bytes = _use()
-    return Cost(100 * (cpu_s - cpu_before_s) / TICKS, memory_bytes)
+        cpu_s, memory_bytes = _resource_use()
+    return SamplingCost(100 * (cpu_s - cpu_before_s) / TICKS, memory_bytes)
 
 
-def _use() -> tuple[float, int]:
-    """CPU seconds, with those of children that have ended, and resident bytes."""
+def _resource_use() -> tuple[float, int]:
+    """Return the CPU seconds, including those of children that have ended, and the resident bytes."""
     cpu_s, memory_bytes = 0.0, 0
     for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):

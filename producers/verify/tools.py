@@ -1,4 +1,4 @@
-"""What other tools say of this node, under the names and in the units of our readings."""
+"""Runs other tools on this node, and converts their values to the names and units of our readings."""
 
 import csv
 import json
@@ -13,8 +13,8 @@ from rackpulse.producers.host.tools import run_tool
 
 _TIMEOUT_S = 20
 _MIB, _MILLI = 2**20, 1000
-# Each of nvidia-smi's fields, with ours, its unit in ours, and how many of its units the two may be apart.
-_SMI_FIELDS = {
+# For each field of nvidia-smi: our field, the factor to our unit, and the tolerance in nvidia-smi's unit.
+SMI_FIELDS = {
     "utilization.gpu": ("util_pct", 1, 10),
     "utilization.memory": ("mem_util_pct", 1, 10),
     "memory.used": ("mem_used_bytes", _MIB, 1),
@@ -59,32 +59,30 @@ _PERFQUERY_ERRORS = {
 }
 
 
-class Figure(NamedTuple):
+class ToolValue(NamedTuple):
     family: Family
     device: str
     field: str
     value: float | str
-    tolerance: float = 0
-    """For what changes between two reads, and for rounding."""
+    tolerance: float = 0  # Allows for rounding, and for change between two reads.
 
 
 class Tool(NamedTuple):
     name: str
     source: str
-    read: Callable[[AgentSettings], Iterator[Figure]]
-    lists_only_our_devices: bool = True
-    """If so, a device that we lack is a difference."""
-    follows_root: bool = False
-    """Whether it sees the same devices from inside a container as `root` shows."""
+    read: Callable[[AgentSettings], Iterator[ToolValue]]
+    lists_only_our_devices: bool = True  # If so, a device that we lack counts as a difference.
+    follows_root: bool = False  # Whether, from inside a container, it sees the devices that `root` shows.
 
 
 def _run(*command: str) -> str:
     return run_tool(*command, timeout_s=_TIMEOUT_S, environment=os.environ | {"LC_ALL": "C"})
 
 
-def _nvidia_smi(settings: AgentSettings) -> Iterator[Figure]:
-    known = _run("nvidia-smi", "--help-query-gpu")  # One field that it does not know fails a whole query.
-    names = [name for name in _SMI_FIELDS if f'"{name}"' in known]
+def _nvidia_smi(settings: AgentSettings) -> Iterator[ToolValue]:
+    # One field that it does not know would fail the whole query.
+    known = _run("nvidia-smi", "--help-query-gpu")
+    names = [name for name in SMI_FIELDS if f'"{name}"' in known]
     query = f"--query-gpu={','.join(['index', 'uuid', 'pci.bus_id', *names])}"
     table = _run("nvidia-smi", query, "--format=csv,noheader,nounits")
     for row in csv.reader(table.splitlines(), skipinitialspace=True):
@@ -92,30 +90,30 @@ def _nvidia_smi(settings: AgentSettings) -> Iterator[Figure]:
             raise OSError(f"nvidia-smi failed: {', '.join(row)}")
         index, uuid, address, *cells = row
         if not settings.excludes(f"gpu{index}", uuid, address, address[4:].lower()):
-            yield Figure(GPU, f"GPU {index}", "uuid", uuid)
+            yield ToolValue(GPU, f"GPU {index}", "uuid", uuid)
             for name, cell in zip(names, cells, strict=True):
                 if re.fullmatch(r"-?\d+(\.\d+)?", cell):
-                    field, unit, tolerance = _SMI_FIELDS[name]
-                    yield Figure(GPU, f"GPU {index}", field, float(cell) * unit, tolerance * unit)
+                    field, unit, tolerance = SMI_FIELDS[name]
+                    yield ToolValue(GPU, f"GPU {index}", field, float(cell) * unit, tolerance * unit)
 
 
 def _ibstat_ports(settings: AgentSettings) -> Iterator[tuple[str, ...]]:
-    """The adapter, and the port's number, state, physical state, rate and link layer."""
+    """Yield each port's adapter, number, state, physical state, rate and link layer."""
     for adapter, text in re.findall(r"^CA '(.*)'\n((?:\s.*\n?)*)", _run("ibstat"), re.MULTILINE):
         if not settings.excludes(adapter):
             yield from ((adapter, *port) for port in _IBSTAT_PORT.findall(text))
 
 
-def _ibstat(settings: AgentSettings) -> Iterator[Figure]:
+def _ibstat(settings: AgentSettings) -> Iterator[ToolValue]:
     for adapter, number, state, physical_state, rate_gbps, _ in _ibstat_ports(settings):
         port = f"{adapter}:{number}"
-        yield Figure(NIC, port, "state", _IBSTAT_STATES.get(state, state.upper()))
-        yield Figure(NIC, port, "phys_state", physical_state)
-        if state != "Down":  # Its rate is a placeholder.
-            yield Figure(NIC, port, "rate_mbps", float(rate_gbps) * _MILLI, _MILLI / 2)  # 2.5 shows as 2.
+        yield ToolValue(NIC, port, "state", _IBSTAT_STATES.get(state, state.upper()))
+        yield ToolValue(NIC, port, "phys_state", physical_state)
+        if state != "Down":  # A port that is down shows a placeholder rate.
+            yield ToolValue(NIC, port, "rate_mbps", float(rate_gbps) * _MILLI, _MILLI / 2)  # 2.5 shows as 2.
 
 
-def _perfquery(settings: AgentSettings) -> Iterator[Figure]:
+def _perfquery(settings: AgentSettings) -> Iterator[ToolValue]:
     for adapter, number, state, _, _, link_layer in _ibstat_ports(settings):
         if state == "Active" and link_layer == "InfiniBand":
             for flags, counters in [(["--extended"], _PERFQUERY_TRAFFIC), ([], _PERFQUERY_ERRORS)]:
@@ -124,51 +122,46 @@ def _perfquery(settings: AgentSettings) -> Iterator[Figure]:
                     raise OSError(f"perfquery failed: {answer.strip()}")
                 for name in filter(counts.__contains__, counters):
                     field, unit = counters[name]
-                    yield Figure(NIC, f"{adapter}:{number}", field, int(counts[name]) * unit)
+                    yield ToolValue(NIC, f"{adapter}:{number}", field, int(counts[name]) * unit)
 
 
-def _ip(_: AgentSettings) -> Iterator[Figure]:
+def _ip(_: AgentSettings) -> Iterator[ToolValue]:
     for link in json.loads(_run("ip", "-json", "-statistics", "link")):
-        yield Figure(NIC, link["ifname"], "state", link["operstate"].lower())
+        yield ToolValue(NIC, link["ifname"], "state", link["operstate"].lower())
         for way, counts in link["stats64"].items():
             for name in ("bytes", "packets", "errors"):
-                yield Figure(NIC, link["ifname"], f"{way}_{name}", counts[name])
+                yield ToolValue(NIC, link["ifname"], f"{way}_{name}", counts[name])
 
 
-def _df(_: AgentSettings) -> Iterator[Figure]:
+def _df(_: AgentSettings) -> Iterator[ToolValue]:
     table = _run("df", "--local", "--block-size=1", "--output=size,used,avail,itotal,iused,target")
-    tolerances = {
-        "total_bytes": 0,
-        "used_bytes": _MIB,
-        "free_bytes": _MIB,
-        "total_inodes": 0,
-        "used_inodes": 10,
-    }
+    tolerances = {"total_bytes": 0, "used_bytes": _MIB, "free_bytes": _MIB}
+    tolerances |= {"total_inodes": 0, "used_inodes": 10}
     for line in table.splitlines()[1:]:
         *cells, mount = line.split(maxsplit=len(tolerances))
         for (field, tolerance), cell in zip(tolerances.items(), cells, strict=True):
             if cell.isdecimal():
-                yield Figure(FILESYSTEM, mount, field, int(cell), tolerance)
+                yield ToolValue(FILESYSTEM, mount, field, int(cell), tolerance)
 
 
-def _free(_: AgentSettings) -> Iterator[Figure]:
+def _free(_: AgentSettings) -> Iterator[ToolValue]:
     names, row, *_swap = _run("free", "--bytes").splitlines()
     sizes = dict(zip(names.split(), map(int, row.split()[1:]), strict=True))
-    yield Figure(CPU, "", "mem_total_bytes", sizes["total"])
-    yield Figure(CPU, "", "mem_used_bytes", sizes["total"] - sizes["available"], 64 * _MIB)
+    yield ToolValue(CPU, "", "mem_total_bytes", sizes["total"])
+    yield ToolValue(CPU, "", "mem_used_bytes", sizes["total"] - sizes["available"], 64 * _MIB)
 
 
-def _lscpu(_: AgentSettings) -> Iterator[Figure]:
+def _lscpu(_: AgentSettings) -> Iterator[ToolValue]:
     lines = _run("lscpu", "--online", "--parse=socket,core").splitlines()
     cores = [line for line in lines if not line.startswith("#")]
-    yield Figure(CPU, "", "cores", len(cores))
-    yield Figure(CPU, "", "threads_per_core", cores.count(cores[0]))
+    yield ToolValue(CPU, "", "cores", len(cores))
+    yield ToolValue(CPU, "", "threads_per_core", cores.count(cores[0]))
 
 
-def _uptime(_: AgentSettings) -> Iterator[Figure]:
+def _uptime(_: AgentSettings) -> Iterator[ToolValue]:
     loads = _run("uptime").rpartition(":")[2].split(",")
     for minutes, load in zip((1, 5, 15), loads, strict=True):
-        yield Figure(CPU, "", f"load{minutes}_milli", float(load) * _MILLI, 10)
+        yield ToolValue(CPU, "", f"load{minutes}_milli", float(load) * _MILLI, 10)
 
 
 TOOLS = (

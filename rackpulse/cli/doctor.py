@@ -1,4 +1,4 @@
-"""What this node's sources measure, what they do not, and the fix."""
+"""Reports what each source on this node measures, what it cannot, and how to fix that."""
 
 import asyncio
 import time
@@ -9,28 +9,22 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from rackpulse.config.agent import SOURCE_NAMES, AgentSettings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Metric
-from rackpulse.producers.runtime.health import FAULTS, Gap, Health
+from rackpulse.producers.runtime.collector import Collector
+from rackpulse.producers.runtime.health import FAULTS, CollectionError, Health
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.system.logs import printable
 
-_LONGEST_WAIT_S = 45
+_TIMEOUT_S = 45
 _PAUSE_S = 0.25
 _STYLES = {"ok": "green", "denied": "yellow", "failed": "bold red", "stalled": "bold red"}
 _SOURCES_OF_FAMILIES = {"mig": "gpu", "gpu_process": "process", "job_usage": "job", "job_perf": "perf"}
-_NO_COLUMNS = {
-    "kernel_log": "Xids, in events",
-    "job": "how many jobs there are, and the cores that they reserve, in cpu",
-    "slurm": "jobs' names, limits and final states",
-    "inventory": "models, firmware and topology",
-    "log_files": "lines, in logs",
-}
 
 
-class Finding(NamedTuple):
+class SourceCoverage(NamedTuple):
     source: str
     state: str
     what: str
@@ -39,28 +33,28 @@ class Finding(NamedTuple):
     fix: str | None = None
 
 
-async def examine(settings: AgentSettings) -> list[Finding]:
-    """Run the agent's own sources until each has had its say."""
+async def examine(settings: AgentSettings) -> list[SourceCoverage]:
+    """Run the agent's sources until each has reported its health, or the timeout has passed."""
     samples: list[Sample] = []
-    deadline_s = time.monotonic() + _LONGEST_WAIT_S
+    deadline_s = time.monotonic() + _TIMEOUT_S
     async with Sampler(settings) as sampler:
-        while len(samples) < 2 or (len(sampler.health) < len(SOURCE_NAMES) and time.monotonic() < deadline_s):
+        collectors = sampler.collectors
+        while len(samples) < 2 or (len(sampler.health) < len(collectors) and time.monotonic() < deadline_s):
             samples.append(await sampler.sample(time.time_ns() // 1000))
             await asyncio.sleep(_PAUSE_S)
         healths = sampler.health
-    silent = Health([Gap("everything", "stalled", f"no answer in {_LONGEST_WAIT_S} s")])
-    return [
-        finding for name in SOURCE_NAMES for finding in _findings(name, healths.get(name, silent), samples)
-    ]
+    silent = Health([CollectionError("everything", "stalled", f"no answer in {_TIMEOUT_S} s")])
+    return [row for one in collectors for row in _findings(one, healths.get(one.name, silent), samples)]
 
 
-def has_fault(findings: Sequence[Finding]) -> bool:
+def has_fault(findings: Sequence[SourceCoverage]) -> bool:
     return any(finding.state in FAULTS for finding in findings)
 
 
-def _findings(source: str, health: Health, samples: Sequence[Sample]) -> Iterator[Finding]:
-    if health.has_values and source in _NO_COLUMNS:
-        yield Finding(source, health.state, _NO_COLUMNS[source], True)
+def _findings(collector: Collector, health: Health, samples: Sequence[Sample]) -> Iterator[SourceCoverage]:
+    source = collector.name
+    if health.has_values and collector.measures:
+        yield SourceCoverage(source, health.state, collector.measures, True)
     lacking = []
     for family in FAMILIES:
         readings = [
@@ -74,19 +68,21 @@ def _findings(source: str, health: Health, samples: Sequence[Sample]) -> Iterato
         }
         given = {name: any(getattr(one, name) is not None for one in readings) for name in figures}
         if readings and (columns := [_column(name, figures[name]) for name in figures if given[name]]):
-            yield Finding(source, health.state, f"{family.name}: {', '.join(columns)}", True)
+            yield SourceCoverage(source, health.state, f"{family.name}: {', '.join(columns)}", True)
         if readings and source in ("gpu", "rdma"):
             lacking += [
                 _column(name, figures[name])
                 for name in figures
                 if not given[name] and "(netdev)" not in figures[name].meaning
             ]
-    for gap in health.gaps:
-        yield Finding(source, health.state, gap.subject, False, gap.why, gap.fix or None)
+    for error in health.errors:
+        yield SourceCoverage(source, health.state, error.subject, False, error.why, error.fix or None)
     if lacking:
-        yield Finding(source, health.state, ", ".join(lacking), False, "no device here gives these columns")
-    if not health.has_values and not health.gaps:
-        yield Finding(source, health.state, "anything", False, "the node has nothing of the kind")
+        yield SourceCoverage(
+            source, health.state, ", ".join(lacking), False, "no device here gives these columns"
+        )
+    if not health.has_values and not health.errors:
+        yield SourceCoverage(source, health.state, "anything", False, "the node has nothing of the kind")
 
 
 def _source_of(family: Family, reading: object) -> str:
@@ -101,7 +97,7 @@ def _column(name: str, metric: Metric) -> str:
     return metric.rate.column if isinstance(metric, Counter) and metric.rate else metric.column or name
 
 
-def print_findings(findings: Sequence[Finding]) -> None:
+def print_findings(findings: Sequence[SourceCoverage]) -> None:
     console, source = Console(highlight=False), None
     for finding in findings:
         if finding.source != source:

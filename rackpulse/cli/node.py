@@ -1,4 +1,4 @@
-"""The commands about one node."""
+"""The commands that work on one node: `top`, `doctor`, `pause` and `resume`."""
 
 import asyncio
 import logging
@@ -16,8 +16,9 @@ from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 from rackpulse.system.spool_safety import refuse_unsafe_spool
+from rackpulse.system.waiting import stop_after
 
-_LET_GO_S = 20
+_RELEASE_TIMEOUT_S = 20
 
 
 @click.command()
@@ -27,7 +28,8 @@ _LET_GO_S = 20
 def top(settings: Settings, name: str | None, once: bool) -> None:
     """Watch a node's GPUs and ports; q quits.
 
-    Alone, it reads this machine and needs no agent. With --kafka or --data, it shows what NODE's agent sent.
+    By default it reads this machine, and needs no agent. With --kafka or --data, it shows what NODE's agent
+    sent.
     """
     from rackpulse.cli.top import feeds
     from rackpulse.cli.top.loop import show
@@ -38,11 +40,10 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
     node = name or settings.agent.node
     if not node.isprintable():
         raise click.UsageError(f"{node!r} cannot be a node's name")
-    log.setLevel(logging.ERROR)  # The screen has the sources' health.
+    log.setLevel(logging.ERROR)  # The screen itself shows which sources have failed.
 
     async def run(stop: asyncio.Event) -> None:
-        if settings.duration is not None and not once:
-            asyncio.get_running_loop().call_later(settings.duration, stop.set)
+        stop_after(stop, None if once else settings.duration)
         if not flags and node == settings.agent.node:
             feed, where = feeds.from_this_machine(settings.agent, stop), "on this machine"
         elif settings.kafka.brokers and "data" not in flags:
@@ -66,10 +67,10 @@ def doctor(settings: Settings, verify: bool) -> None:
     Run it as the agent's user, with the agent's settings. It exits with 1 if a source has failed or hangs,
     or with --verify, if a reading differs.
     """
-    from rackpulse.cli.doctor import Finding, examine, has_fault, print_findings
+    from rackpulse.cli.doctor import SourceCoverage, examine, has_fault, print_findings
     from rackpulse.cli.output import Column, print_rows
 
-    log.setLevel(logging.ERROR)  # The findings say it all.
+    log.setLevel(logging.ERROR)  # The report includes everything that would be logged.
     if verify:
         from rackpulse.cli.verify import print_verification
 
@@ -78,7 +79,7 @@ def doctor(settings: Settings, verify: bool) -> None:
     if settings.format == "table":
         print_findings(findings)
     else:
-        print_rows([Column(name) for name in Finding._fields], iter(findings), settings.format)
+        print_rows([Column(name) for name in SourceCoverage._fields], iter(findings), settings.format)
     raise click.exceptions.Exit(int(has_fault(findings)))
 
 
@@ -93,18 +94,22 @@ def doctor(settings: Settings, verify: bool) -> None:
     help="Resume by itself after this long.",
 )
 def pause(settings: Settings, minutes: int) -> None:
-    """Make this node's agent let go of the GPUs, for a reset or a change of MIG mode.
+    """Make this node's agent release the GPUs, for a reset or a change of MIG mode.
 
-    It returns once NVML is closed. The other sources go on, and so do Xids from the kernel log.
+    It returns once NVML is closed. Other sources are still sampled, and Xids are still read from the kernel
+    log.
     """
-    from rackpulse.producers.gpu.nvidia.pause import GpuPause
+    from rackpulse.producers.gpu.pause import GpuPause
     from rackpulse.stream.spool import has_writer
 
     pauses = [GpuPause(folder) for folder in _spools(settings) if has_writer(folder)]
     if not pauses:
         places = " or ".join(map(str, _spools(settings)))
         raise RackpulseError(f"no agent is running with its spool in {places}; name its folder with --spool")
-    until_s, deadline_s = time.time() + 60 * minutes, time.monotonic() + _LET_GO_S + settings.agent.interval
+    until_s, deadline_s = (
+        time.time() + 60 * minutes,
+        time.monotonic() + _RELEASE_TIMEOUT_S + settings.agent.interval,
+    )
     for one in pauses:
         one.request(until_s)
     while any(one.is_held() for one in pauses):
@@ -122,7 +127,7 @@ def pause(settings: Settings, minutes: int) -> None:
 @with_settings("spool", "data", "node")
 def resume(settings: Settings) -> None:
     """End a pause of the GPU source."""
-    from rackpulse.producers.gpu.nvidia.pause import GpuPause
+    from rackpulse.producers.gpu.pause import GpuPause
 
     paused = [one for one in map(GpuPause, _spools(settings)) if one.is_requested()]
     for one in paused:

@@ -10,13 +10,13 @@ from rich.text import Text
 from rackpulse.cli.output import Column, print_rows
 from rackpulse.config.settings import Settings
 from rackpulse.presentation.formatting import counted, size
-from rackpulse.producers.verify.comparison import Comparison, compare
+from rackpulse.producers.verify.comparison import ValueComparison, compare
 from rackpulse.producers.verify.cost import TICKS, measure_cost
 from rackpulse.system.logs import printable
 
 
 def print_verification(settings: Settings) -> bool:
-    """Say whether no reading differs."""
+    """Print the comparison and the cost, and return whether all readings agree."""
     console, progress = Console(highlight=False, soft_wrap=True), Console(stderr=True)
     with progress.status("Comparing"):
         rows = asyncio.run(compare(settings.agent))
@@ -32,11 +32,11 @@ def print_verification(settings: Settings) -> bool:
         costs = [
             ("cost", None, None, name, round(value, 1), None, None) for name, value in cost._asdict().items()
         ]
-        print_rows(list(map(Column, Comparison._fields)), iter([*rows, *costs]), settings.format)
+        print_rows(list(map(Column, ValueComparison._fields)), iter([*rows, *costs]), settings.format)
     return all(row.state != "differs" for row in rows)
 
 
-def _lines(tool: str, rows: Sequence[Comparison]) -> Iterator[Text]:
+def _lines(tool: str, rows: Sequence[ValueComparison]) -> Iterator[Text]:
     if rows[0].state == "not checked":
         yield Text.assemble((tool, "bold"), ": ", (printable(f"not checked: {rows[0].why}"), "dim"))
         return

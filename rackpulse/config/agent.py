@@ -4,33 +4,13 @@ import math
 import socket
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 from msgspec import Meta, field
 
 from rackpulse.config.section import Flag, Label, Pattern, Period, Section, Switch, TomlTable, must_be
 from rackpulse.model.messages import NodeName
 
-SourceName = Literal[
-    "cpu",
-    "gpu",
-    "rdma",
-    "netdev",
-    "job",
-    "perf",
-    "lustre",
-    "kernel_log",
-    "disk",
-    "filesystem",
-    "sensor",
-    "bmc",
-    "process",
-    "inference",
-    "log_files",
-    "inventory",
-    "slurm",
-]
-SOURCE_NAMES: tuple[SourceName, ...] = get_args(SourceName)
 _MetricName = Annotated[str, Meta(pattern=r"\A[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]
 _Interval = Annotated[float, must_be("a number of seconds, 0.05 to 3600", ge=0.05, le=3600)]
 
@@ -52,9 +32,8 @@ class AgentSettings(Section, frozen=True):
     ] = Path("/")
     interval: Annotated[_Interval, Flag("Time between samples.", "SECONDS")] = 1.0
     slow_interval: _Interval = 10.0
-    exclude_sources: Annotated[
-        tuple[SourceName, ...], must_be("a list of names among " + ", ".join(SOURCE_NAMES))
-    ] = ()
+    # The agent checks these names against its list of collectors.
+    exclude_sources: Annotated[tuple[Label, ...], must_be('a list of sources, as in ["bmc"]')] = ()
     exclude_devices: Annotated[
         tuple[Pattern, ...], must_be('a list of names or patterns, as in ["veth*"]')
     ] = ()

@@ -95,7 +95,7 @@ def test_lists_and_tables_come_from_the_file_or_a_variable_and_reach_a_child(loa
         ("", {"RACKPULSE_KAFAK": "a:1"}, r"did you mean RACKPULSE_KAFKA\?"),
         ("interval = 0", {}, "interval in .* must be a number of seconds, 0.05 to 3600, not 0"),
         ("interval = nan", {}, "must be a number of seconds"),
-        ('exclude_sources = ["gpus"]', {}, "must be a list of names among cpu, gpu, "),
+        ("exclude_sources = [5]", {}, "must be a list of sources"),
         ('inference_servers.a.url = "file:///etc/passwd"', {}, "must be a table of up to 64 servers"),
         ("", {"RACKPULSE_FABRICS": "compute"}, "must be a table of lists"),
         ("data = 5", {}, "must be a folder"),

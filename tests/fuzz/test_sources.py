@@ -6,13 +6,13 @@ import pytest
 
 from rackpulse.config.agent import InferenceServer
 from rackpulse.producers.collectors import inference, sensors
-from rackpulse.producers.jobs.slurm import controller as slurm
+from rackpulse.producers.jobs.slurm import controller
 from tests.producers.collectors import test_lustre as lustre
 from tests.producers.collectors.test_cpu import package
 from tests.producers.collectors.test_inference import page
+from tests.producers.collectors.test_kernel_log import XID
 from tests.producers.collectors.test_processes import process
 from tests.producers.collectors.test_sensors import SDR
-from tests.producers.gpu.nvidia.test_kernel_log import XID
 from tests.producers.jobs.conftest import Agent, Tree
 from tests.producers.jobs.slurm.test_controller import ROW
 from tests.support.trees import PORT, rdma_port, write
@@ -77,7 +77,7 @@ def sample_twice(root, source, **settings):
         for _ in range(2):
             agent.tick()
             health = agent.sampler.health[source]
-            assert not [gap for gap in health.gaps if gap.subject.endswith("its values")]
+            assert not [error for error in health.errors if error.subject.endswith("its values")]
     return health
 
 
@@ -108,7 +108,7 @@ def test_damaged_answers(fuzz, tmp_path, monkeypatch, source):
     whole = {
         "inference": page().decode(),
         "bmc": SDR,
-        "slurm": "".join(f"{row[name]}\f" for name in slurm._FIELDS),
+        "slurm": "".join(f"{row[name]}\f" for name in controller.FIELDS),
     }[source]
     root = write(tmp_path, {"dev/ipmi0": "", "proc/stat": ""})
 
@@ -117,9 +117,9 @@ def test_damaged_answers(fuzz, tmp_path, monkeypatch, source):
             return answer.replace("\f", environment["SQUEUE_FORMAT2"].rpartition(":")[2])
 
         # Only the fetching is replaced, since a process or a server for each case would take too long.
-        monkeypatch.setattr(inference, "_fetch", lambda _: answer)
+        monkeypatch.setattr(inference, "fetch_page", lambda _: answer)
         monkeypatch.setattr(sensors, "run_tool", lambda *_, **__: answer)
-        monkeypatch.setattr(slurm, "run_tool", squeue)
+        monkeypatch.setattr(controller, "run_tool", squeue)
         servers = {"chat": InferenceServer("http://127.0.0.1")}
         return sample_twice(root, source, slurm=True, inference_servers=servers)
 

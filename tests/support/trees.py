@@ -3,7 +3,9 @@
 import tarfile
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.producers.runtime.guard import GuardedSource
+from rackpulse.model import Sample
+from rackpulse.producers.collectors.registry import create_collectors
+from rackpulse.producers.runtime.guard import GuardedReader
 
 PORT = "sys/class/infiniband/mlx5_0/ports/1"
 
@@ -51,25 +53,35 @@ def program(folder, monkeypatch, name, script):
     monkeypatch.setenv("PATH", str(path.parent), prepend=":")
 
 
-def gaps(source):
-    return [str(gap) for gap in source.health.gaps]
+def errors(collector):
+    return [str(error) for error in collector.health.errors]
 
 
-class TickedSource(GuardedSource):
-    """Reads one tick at a time, and waits as long as the sampler would."""
+def collector_names(without=()):
+    return tuple(one.name for one in create_collectors(AgentSettings()) if one.name not in without)
 
-    def __init__(self, source, interval_s):
-        super().__init__(source, interval_s)
-        self.wait_s = 0.8 * interval_s
+
+class TickedCollector(GuardedReader):
+    """Reads a collector one tick at a time, and waits as long as the sampler would."""
+
+    def __init__(self, collector, interval_s):
+        super().__init__(collector.read, interval_s)
+        self.collector = collector
 
     def collect(self):
         self.start()
-        return self.harvest(self.wait_s)
+        return self.take(0.8 * self.interval_s)
+
+    def sample(self, **readings):
+        """Return a sample with these readings, and with what the collector adds to them."""
+        sample = Sample(node="n", ts_us=0, tick_ms=1, boot_id="", **readings)
+        self.collector.add(sample, self.collect())
+        return sample
 
 
-def guarded(source_class, root, **settings):
-    """A source as the agent runs it. The long interval keeps a busy machine from passing for a hang."""
-    return TickedSource(source_class(AgentSettings(root=root, **settings)), interval_s=8)
+def guarded(collector_class, root, **settings):
+    """Wrap a collector as the agent does. The long interval keeps a busy machine from looking hung."""
+    return TickedCollector(collector_class(AgentSettings(root=root, **settings)), interval_s=8)
 
 
 def by_device(readings):

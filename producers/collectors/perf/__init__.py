@@ -1,1 +1,1 @@
-"""The processors' hardware counters, through `perf_event_open`."""
+"""The CPUs' hardware counters, read through `perf_event_open`."""

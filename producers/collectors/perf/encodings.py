@@ -1,4 +1,4 @@
-"""Each processor's events. The numbers are Intel's, AMD's, Arm's and NVIDIA's, as Linux's perf lists them."""
+"""The events of each CPU model. The numbers are the vendors', as Linux's perf lists them."""
 
 import re
 
@@ -7,62 +7,58 @@ from rackpulse.producers.collectors.perf.events import (
     GENERIC_PMU,
     TSC_TICKS,
     Encoding,
-    Event,
-    Group,
+    EventGroup,
+    PerfEvent,
 )
-from rackpulse.producers.runtime.health import Gap
+from rackpulse.producers.runtime.health import CollectionError
 
-_CLOCK_RATE = "clock rate"
-_FLOPS = "FLOPs"
-_PRECISION = "FLOPs by precision"
-_WIDTHS = "vector widths"
-_MEMORY = "memory bandwidth"
-_ROW_HITS = "memory row hits"
-_EVICTIONS = "snoop filter evictions"
+_FLOPS, _PRECISION, _WIDTHS = "FLOPs", "FLOPs by precision", "vector widths"
+_MEMORY, _ROW_HITS = "memory bandwidth", "memory row hits"
+_CLOCK_RATE, _EVICTIONS = "clock rate", "snoop filter evictions"
 
 _CAS = {"dram_accesses": 1, "dram_bytes": 64}
 _ACT = {"dram_activations": 1}
 
 
-def _event(event: int, adds: dict[str, int], **terms: int) -> Event:
-    return Event({"event": event, **terms}, adds)
+def _event(event: int, adds: dict[str, int], **terms: int) -> PerfEvent:
+    return PerfEvent({"event": event, **terms}, adds)
 
 
-def _lacks(why: str, *subjects: str) -> list[Gap]:
-    return [Gap(what, "absent", why) for what in subjects]
+def _missing(why: str, *subjects: str) -> list[CollectionError]:
+    return [CollectionError(what, "absent", why) for what in subjects]
 
 
-_CPI = Group(
+_CPI = EventGroup(
     "cycles per instruction", GENERIC_PMU, [_event(0, {"cycles": 1}), _event(1, {"instructions": 1})]
 )
-# APERF, MPERF and the TSC, which take none of the counters.
-_X86_CLOCK = Group(
+# APERF, MPERF and the TSC are registers of their own, so they use none of the programmable counters.
+_X86_CLOCK = EventGroup(
     _CLOCK_RATE,
     "msr",
     [_event(1, {"clock_cycles": 1}), _event(2, {"unhalted_ns": 1}), _event(0, {TSC_TICKS: 1})],
 )
 
 
-def _intel_flops(bits: int, lanes_by_umask: dict[int, int]) -> Group:
+def _intel_flops(bits: int, lanes_by_umask: dict[int, int]) -> EventGroup:
     events = [
         _event(0xC7, {"flops": lanes, f"flops_{bits}b": lanes, f"fp_instructions_{bits}b": 1}, umask=umask)
         for umask, lanes in lanes_by_umask.items()
     ]
-    return Group(_FLOPS, CORE_PMU, events)
+    return EventGroup(_FLOPS, CORE_PMU, events)
 
 
-def _intel_memory(*accesses: tuple[int, int], activations: tuple[int, int]) -> Group:
+def _intel_memory(*accesses: tuple[int, int], activations: tuple[int, int]) -> EventGroup:
     events = [_event(event, _CAS, umask=umask) for event, umask in accesses]
     events.append(_event(activations[0], _ACT, umask=activations[1]))
-    return Group(_MEMORY, r"uncore_imc_\d+", events, "intel_uncore")
+    return EventGroup(_MEMORY, r"uncore_imc_\d+", events, "intel_uncore")
 
 
-def _intel_evictions(*lookups: Event) -> Group:
+def _intel_evictions(*lookups: PerfEvent) -> EventGroup:
     events = [_event(0x3D, {"sf_evictions": 1}, umask=0x07), *lookups]
-    return Group(_EVICTIONS, r"uncore_cha_\d+", events, "intel_uncore")
+    return EventGroup(_EVICTIONS, r"uncore_cha_\d+", events, "intel_uncore")
 
 
-# A group for each precision, since Skylake has four counters for a thread.
+# Each precision has its own group, since Skylake has only four counters for a thread.
 _XEON: Encoding = [
     _CPI,
     _X86_CLOCK,
@@ -74,7 +70,7 @@ _SKYLAKE: Encoding = [
     _intel_memory((0x04, 0x03), (0x04, 0x0C), activations=(0x01, 0x0B)),
     _intel_evictions(
         _event(0x34, {"llc_reads": 1}, umask=0x33, filter_state=0xF1),
-        # Linux sets the unit's one filter only for umasks that it lists: this one, and not 0x33.
+        # This event only makes Linux set the unit's filter, which it does for umask 0x03 but not 0x33.
         _event(0x34, {}, umask=0x03, filter_state=0xF1),
     ),
 ]
@@ -86,33 +82,33 @@ _ICE_LAKE: Encoding = [
 _SAPPHIRE_RAPIDS: Encoding = [
     *_XEON,
     _intel_memory((0x05, 0xCF), (0x05, 0xF0), activations=(0x02, 0xFF)),
-    *_lacks("Intel publishes no event for them on Sapphire and Emerald Rapids", _EVICTIONS),
+    *_missing("Intel publishes no event for them on Sapphire and Emerald Rapids", _EVICTIONS),
 ]
 _GRANITE_RAPIDS: Encoding = [
     *_XEON,
-    # Each subchannel's reads and writes are one event here. Apart, they would make five for four counters.
+    # One event counts a subchannel's reads and writes. Separate ones would not fit the four counters.
     _intel_memory((0x05, 0xFF), (0x06, 0xFF), activations=(0x02, 0xF7)),
     _intel_evictions(_event(0x34, {"llc_reads": 1}, umask=0x841FF)),
 ]
 
-_NOT_INTEL = _lacks("they are counted on Intel processors only", _EVICTIONS)
-_MIXED_PRECISION = _lacks("this processor counts all precisions together", _PRECISION, _WIDTHS)
-_NO_ROW_HITS = _lacks("this processor has no known event for them", _ROW_HITS)
-_NO_MEMORY = _lacks("this processor's memory events are not known", _MEMORY, _ROW_HITS)
+_NOT_INTEL = _missing("they are counted on Intel processors only", _EVICTIONS)
+_MIXED_PRECISION = _missing("this processor counts all precisions together", _PRECISION, _WIDTHS)
+_NO_ROW_HITS = _missing("this processor has no known event for them", _ROW_HITS)
+_NO_MEMORY = _missing("this processor's memory events are not known", _MEMORY, _ROW_HITS)
 
 
 def _zen(flops_umask: int) -> Encoding:
-    # The event needs two counters, which Linux pairs since 5.6. On one it loses counts.
-    flops = Group(_FLOPS, CORE_PMU, [_event(0x03, {"flops": 1}, umask=flops_umask)], since_linux=(5, 6))
+    # The event needs a pair of counters, which Linux gives it since 5.6. On one, it loses counts.
+    flops = EventGroup(_FLOPS, CORE_PMU, [_event(0x03, {"flops": 1}, umask=flops_umask)], since_linux=(5, 6))
     return [_CPI, _X86_CLOCK, flops, *_NOT_INTEL]
 
 
-def _data_fabric(channels: range) -> Group:
+def _data_fabric(channels: range) -> EventGroup:
     events = [_event(0x07 + 0x40 * channel, {"dram_bytes": 64}, umask=0x38) for channel in channels]
-    return Group(_MEMORY, "amd_df", events, "amd_uncore")
+    return EventGroup(_MEMORY, "amd_df", events, "amd_uncore")
 
 
-_AMD_UMC = Group(
+_AMD_UMC = EventGroup(
     _MEMORY,
     r"amd_umc_\d+",
     [_event(0x0A, _CAS, rdwrmask=1), _event(0x0A, _CAS, rdwrmask=2), _event(0x05, _ACT)],
@@ -122,13 +118,13 @@ _ZEN_2_AND_3: Encoding = [*_zen(0x0F), *_MIXED_PRECISION]
 _ZEN_4: Encoding = [*_zen(0x1F), *_MIXED_PRECISION, _AMD_UMC]
 _ZEN_5: Encoding = [
     *_zen(0x0F),
-    *_lacks("the published events for Zen 5 contradict each other", _PRECISION),
-    *_lacks("this processor does not count them by precision", _WIDTHS),
+    *_missing("the published events for Zen 5 contradict each other", _PRECISION),
+    *_missing("this processor does not count them by precision", _WIDTHS),
     _AMD_UMC,
 ]
 
-_ARM: Encoding = [_CPI, *_lacks("it is measured on x86 processors only", _CLOCK_RATE), *_NOT_INTEL]
-_GRACE_MEMORY = Group(
+_ARM: Encoding = [_CPI, *_missing("it is measured on x86 processors only", _CLOCK_RATE), *_NOT_INTEL]
+_GRACE_MEMORY = EventGroup(
     _MEMORY,
     r"nvidia_scf_pmu_\d+",
     [_event(0x1A5, {"dram_bytes": 32}), _event(0x1DB, {"dram_bytes": 1})],
@@ -138,10 +134,10 @@ _GRACE_MEMORY = Group(
 
 def _neoverse(sve_bits: int) -> Encoding:
     events = [_event(0x80C1, {"flops": 1}), _event(0x80C0, {"flops": sve_bits // 128})]
-    return [*_ARM, Group(_FLOPS, CORE_PMU, events), *_MIXED_PRECISION]
+    return [*_ARM, EventGroup(_FLOPS, CORE_PMU, events), *_MIXED_PRECISION]
 
 
-# The first pattern that matches counts.
+# The first pattern that matches is used.
 _BY_MODEL: dict[str, Encoding] = {
     "GenuineIntel-06-55": _SKYLAKE,
     "GenuineIntel-06-6[AC]": _ICE_LAKE,
@@ -153,7 +149,7 @@ _BY_MODEL: dict[str, Encoding] = {
     "AuthenticAMD-1A-[012467].": _ZEN_5,
     "Arm-41-D0C": [
         *_ARM,
-        *_lacks("Neoverse N1 does not count them", _FLOPS, _PRECISION, _WIDTHS),
+        *_missing("Neoverse N1 does not count them", _FLOPS, _PRECISION, _WIDTHS),
         *_NO_MEMORY,
     ],
     "Arm-41-D40": [*_neoverse(256), *_NO_MEMORY],  # V1
@@ -167,4 +163,4 @@ def encoding_for(model: str) -> Encoding:
         if re.fullmatch(pattern, model):
             return encoding
     why = f"the events of this processor ({model}) are not known"
-    return [_CPI, _X86_CLOCK, *_lacks(why, _FLOPS, _MEMORY, _EVICTIONS)]
+    return [_CPI, _X86_CLOCK, *_missing(why, _FLOPS, _MEMORY, _EVICTIONS)]

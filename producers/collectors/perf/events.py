@@ -1,32 +1,27 @@
-"""The words in which `encodings` says what to count."""
+"""The types with which `encodings` says what to count."""
 
 from typing import NamedTuple
 
-from rackpulse.producers.runtime.health import Gap
+from rackpulse.producers.runtime.health import CollectionError
 
 CORE_PMU = r"cpu|cpu_core|armv[89]_\w+"
-GENERIC_PMU = ""
-"""Stands for the events that the kernel itself translates for any processor. Sysfs has no entry for it."""
+GENERIC_PMU = ""  # The kernel translates these events for any CPU. They have no entry in sysfs.
+# A group with this field counts `unhalted_ns` in TSC ticks, and converts it at their rate.
 TSC_TICKS = "tsc_ticks"
-"""In a group that counts these, `unhalted_ns` is counted in such ticks too, and converted at their rate."""
 
 
-class Event(NamedTuple):
-    terms: dict[str, int]
-    """By their names in the PMU's `format`."""
-    adds: dict[str, int]
-    """What one count adds to each of the readings' fields."""
+class PerfEvent(NamedTuple):
+    terms: dict[str, int]  # By their names in the PMU's `format` folder.
+    adds: dict[str, int]  # What one count adds to each field of the reading.
 
 
-class Group(NamedTuple):
-    """Events counted at the same moments, so that their ratios are exact. They must fit the counters."""
+class EventGroup(NamedTuple):
+    """Events that are counted together, so that their ratios are exact. They must all fit the counters."""
 
     what: str
-    pmu: str
-    """A pattern for the PMU's name. Outside the cores, all units that match are summed."""
-    events: list[Event]
-    driver: str = ""
-    """The kernel module of a PMU outside the cores."""
+    pmu: str  # A pattern for the PMU's name. For uncore events, all units that match are summed.
+    events: list[PerfEvent]
+    driver: str = ""  # The kernel module of an uncore PMU.
     since_linux: tuple[int, ...] = ()
 
     @property
@@ -38,5 +33,4 @@ class Group(NamedTuple):
         return {field for event in self.events for field in event.adds} - {TSC_TICKS}
 
 
-Encoding = list[Group | Gap]
-"""What a processor counts, and why it does not count the rest."""
+Encoding = list[EventGroup | CollectionError]  # What a CPU model counts, and why it does not count the rest.

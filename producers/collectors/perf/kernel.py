@@ -1,4 +1,4 @@
-"""The system call, and all else that asks the running kernel instead of the tree under the root."""
+"""Calls `perf_event_open`. Everything that asks the running kernel, rather than reads a file, is here."""
 
 import ctypes
 import errno
@@ -30,25 +30,24 @@ _MAGIC_BY_PATH = {
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Encoded(NamedTuple):
-    """An event as the kernel takes it."""
+class EventConfig(NamedTuple):
+    """An event in the form that `perf_event_open` takes."""
 
     type: int
     config: int
     config1: int = 0
 
 
-class Snapshot(NamedTuple):
+class RawCounts(NamedTuple):
     enabled_ns: int
-    running_ns: int
-    """The part of that time in which the group had the counters."""
+    running_ns: int  # The part of that time in which the group was on the hardware counters.
     values: tuple[int, ...]
 
 
 class OpenGroup:
-    """Events that the kernel puts on the counters together or not at all."""
+    """A group of open events, which the kernel schedules together or not at all."""
 
-    def __init__(self, events: Sequence[Encoded], cpu: int, pid: int = _ALL_PROCESSES) -> None:
+    def __init__(self, events: Sequence[EventConfig], cpu: int, pid: int = _ALL_PROCESSES) -> None:
         self._descriptors: list[int] = []
         try:
             for event in events:
@@ -59,13 +58,13 @@ class OpenGroup:
             self.close()
             raise
 
-    def read(self) -> Snapshot:
+    def read(self) -> RawCounts:
         layout = struct.Struct(f"={3 + len(self._descriptors)}Q")
         content = os.read(self._descriptors[0], layout.size)
         if len(content) != layout.size:  # The kernel breaks up the groups of a CPU that goes offline.
             raise OSError(errno.ENODEV, "the group has lost events")
         _, enabled_ns, running_ns, *values = layout.unpack(content)
-        return Snapshot(enabled_ns, running_ns, tuple(values))
+        return RawCounts(enabled_ns, running_ns, tuple(values))
 
     def close(self) -> None:
         while self._descriptors:
@@ -73,23 +72,23 @@ class OpenGroup:
 
 
 class Kernel:
-    def is_shown_by(self, root: Path) -> bool:
-        """A copied or made-up tree would have another processor's events counted on this one."""
+    def is_mounted_at(self, root: Path) -> bool:
+        """Whether the root has this kernel's /proc and /sys. A copy could describe a different CPU."""
         return all(_filesystem_magic(root / path) == magic for path, magic in _MAGIC_BY_PATH.items())
 
     def free_descriptors(self) -> int:
-        """Less some for the agent's other sources, its spool and its connections."""
+        """Return how many more files may be opened, after leaving some for the rest of the agent."""
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         return limit - len(os.listdir("/proc/self/fd")) - _SPARE_DESCRIPTORS
 
-    def open_group(self, events: Sequence[Encoded], cpu: int) -> OpenGroup:
+    def open_group(self, events: Sequence[EventConfig], cpu: int) -> OpenGroup:
         return OpenGroup(events, cpu)
 
 
-def _open_event(event: Encoded, pid: int, cpu: int, leader: int) -> int:
+def _open_event(event: EventConfig, pid: int, cpu: int, leader: int) -> int:
     if (number := _SYSCALL_NUMBERS.get(platform.machine())) is None:
         raise OSError(errno.ENOSYS, "perf_event_open")
-    flags = _DISABLED if leader < 0 else 0  # The leader waits for the others.
+    flags = _DISABLED if leader < 0 else 0  # The leader is enabled once the whole group is open.
     attributes = _ATTRIBUTES.pack(
         event.type, _ATTRIBUTES.size, event.config, 0, 0, _READ_TIMES_AND_GROUP, flags, 0, 0, event.config1
     )

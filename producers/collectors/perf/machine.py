@@ -1,11 +1,12 @@
-"""The processors, as the tree under the root describes them."""
+"""The CPUs and their performance monitoring units (PMUs), as sysfs and /proc describe them."""
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from rackpulse.producers.collectors.perf.pmus import parse_ranges
+from rackpulse.producers.collectors.perf.kernel import EventConfig
 from rackpulse.system.text import file_text
 
 _CPUS = "sys/devices/system/cpu"
@@ -13,8 +14,8 @@ _PMUS = "sys/bus/event_source/devices"
 _MODEL_LINE = re.compile(r"^(vendor_id|cpu family|model|CPU implementer|CPU part)\s*: (\S+)", re.MULTILINE)
 
 
-class Layout(NamedTuple):
-    """What can change while the agent runs, as CPUs go offline and drivers are loaded."""
+class Topology(NamedTuple):
+    """The online CPUs and the PMUs. They change as CPUs go offline and drivers are loaded."""
 
     cpus: list[int]
     pmus: list[Path]
@@ -23,11 +24,29 @@ class Layout(NamedTuple):
         return [pmu for pmu in self.pmus if re.fullmatch(pattern, pmu.name)]
 
 
-def read_layout(root: Path) -> Layout:
+def parse_ranges(text: str) -> list[int]:
+    """Expand a list such as `0-3,8`, keeping its order."""
+    ranges = (part.partition("-") for part in text.strip().split(",") if part)
+    return [number for first, _, last in ranges for number in range(int(first), int(last or first) + 1)]
+
+
+def encode(pmu: Path, terms: Mapping[str, int]) -> EventConfig:
+    """Put each term's bits, the lowest first, where the PMU's `format` folder says that they go."""
+    words = {"config": 0, "config1": 0}
+    for term, value in terms.items():
+        word, _, ranges = file_text(pmu / "format" / term).partition(":")
+        bits = parse_ranges(ranges)
+        if word not in words or value >> len(bits) or max(bits, default=0) >= 64:
+            raise ValueError(f"the kernel's format has no room for {term}={value:#x}")
+        words[word] |= sum((value >> index & 1) << bit for index, bit in enumerate(bits))
+    return EventConfig(int(file_text(pmu / "type")), **words)
+
+
+def read_topology(root: Path) -> Topology:
     try:
-        return Layout(parse_ranges(file_text(root / _CPUS / "online")), sorted((root / _PMUS).iterdir()))
+        return Topology(parse_ranges(file_text(root / _CPUS / "online")), sorted((root / _PMUS).iterdir()))
     except FileNotFoundError:
-        return Layout([], [])
+        return Topology([], [])
 
 
 def read_sockets(root: Path, cpus: list[int]) -> dict[int, frozenset[int]]:
@@ -38,7 +57,7 @@ def read_sockets(root: Path, cpus: list[int]) -> dict[int, frozenset[int]]:
 
 
 def read_model(root: Path) -> str:
-    """Such as `GenuineIntel-06-8F` or `Arm-41-D4F`: the maker, and its numbers in hexadecimal."""
+    """Name the CPU by its vendor and hexadecimal numbers, as in `GenuineIntel-06-8F` or `Arm-41-D4F`."""
     models = set()
     for block in file_text(root / "proc/cpuinfo").split("\n\n"):
         match dict(_MODEL_LINE.findall(block)):
@@ -50,5 +69,5 @@ def read_model(root: Path) -> str:
 
 
 def read_release(root: Path) -> tuple[int, ...]:
-    """The kernel's major and minor version."""
+    """Return the kernel's major and minor version."""
     return tuple(map(int, re.findall(r"\d+", file_text(root / "proc/sys/kernel/osrelease"))[:2]))

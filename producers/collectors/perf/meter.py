@@ -1,26 +1,24 @@
-"""Turns one open group's raw counts into the fields' increases."""
+"""Turns the raw counts of one open group of events into increases of the reading's fields."""
 
 import errno
 import time
 from collections import Counter
 
-from rackpulse.producers.collectors.perf.events import TSC_TICKS, Event
-from rackpulse.producers.collectors.perf.kernel import OpenGroup, Snapshot
+from rackpulse.producers.collectors.perf.events import TSC_TICKS, PerfEvent
+from rackpulse.producers.collectors.perf.kernel import OpenGroup, RawCounts
 
-_LEAST_COVERAGE = 0.05
-"""A group that had the counters for less of an interval says too little about the rest of it."""
-_CLOCKS_AGREE_TO = 0.9
-"""The monotonic clock may be slewed by a twelfth, and the counters' clock is not."""
+_MIN_COVERAGE = 0.05  # A group that ran for a smaller share of an interval is not scaled up to all of it.
+_CLOCKS_AGREE_TO = 0.9  # NTP may slew the monotonic clock by a twelfth, but not the counters' clock.
 
 
-class Meter:
-    def __init__(self, group: OpenGroup, events: list[Event]) -> None:
+class GroupMeter:
+    def __init__(self, group: OpenGroup, events: list[PerfEvent]) -> None:
         self._group = group
         self._events = events
-        self._last: tuple[Snapshot, int] | None = None
+        self._last: tuple[RawCounts, int] | None = None
 
     def increases(self) -> Counter[str] | None:
-        """Since the last call, so zeros at first. None if the group hardly ran; an OSError if it is dead."""
+        """Return the increases since the last call, or None if the group hardly ran."""
         asked_ns = time.monotonic_ns()
         now = self._group.read()
         last, self._last = self._last, (now, time.monotonic_ns())
@@ -30,19 +28,19 @@ class Meter:
         enabled_ns, running_ns = now.enabled_ns - before.enabled_ns, now.running_ns - before.running_ns
         if enabled_ns <= _CLOCKS_AGREE_TO * (asked_ns - answered_ns):
             raise OSError(errno.ENODEV, "it stopped for good when its CPU went offline")
-        return _weigh(self._events, before, now) if running_ns >= _LEAST_COVERAGE * enabled_ns else None
+        return _scale(self._events, before, now) if running_ns >= _MIN_COVERAGE * enabled_ns else None
 
     def close(self) -> None:
         self._group.close()
 
 
-def _weigh(events: list[Event], before: Snapshot, now: Snapshot) -> Counter[str] | None:
-    """What the events would have added had they been on the counters all the time."""
+def _scale(events: list[PerfEvent], before: RawCounts, now: RawCounts) -> Counter[str] | None:
+    """Scale the counts up to what they would be if the group had run for the whole interval."""
     enabled_ns, running_ns = now.enabled_ns - before.enabled_ns, now.running_ns - before.running_ns
     fields: Counter[str] = Counter()
     for event, first, last in zip(events, before.values, now.values, strict=True):
         growth = (last - first) % 2**64
-        if growth >= 2**63:  # It fell: someone has written to the register.
+        if growth >= 2**63:  # The count fell, so something has written to the register.
             return None
         for field, weight in event.adds.items():
             fields[field] += weight * growth * enabled_ns // running_ns

@@ -1,4 +1,4 @@
-"""A driver's statistics, as `ethtool -S` shows them. On RoCE, the wire's errors are nowhere else."""
+"""Reads a driver's statistics, as `ethtool -S` does. On RoCE, only these have the cable's errors."""
 
 import ctypes
 import errno
@@ -9,7 +9,7 @@ import struct
 from pathlib import Path
 
 from rackpulse.producers.runtime.guard import Guard
-from rackpulse.producers.runtime.health import Gap
+from rackpulse.producers.runtime.health import CollectionError
 from rackpulse.system.text import to_text
 
 _WIRE_COUNTERS = ("rx_pcs_symbol_err_phy", "rx_crc_errors_phy", "link_down_events_phy", "rx_bits_phy")
@@ -17,22 +17,24 @@ _SIOCETHTOOL = 0x8946
 _GET_STRINGS, _GET_STATISTICS, _GET_SET_SIZES = 0x1B, 0x1D, 0x37
 _STATISTICS_SET = 1
 _NAME_BYTES = 32
+# The kernel writes all the entries that the driver has by then, even if we expect fewer.
 _SPARE_ENTRIES = 16_384
-"""The kernel writes as many entries as the driver has by then, however few we expect."""
 
 
 def read_wire_counters(guard: Guard, root: Path, interface: str) -> dict[str, int]:
-    def read() -> dict[str, int] | Gap:
-        # The call goes by name, and in another network namespace the name is another interface's.
+    def read() -> dict[str, int] | CollectionError:
+        # The ioctl takes a name, which in another network namespace may be a different interface.
         ours, hosts = (Path(top, "sys/class/net", interface) for top in ("/", root))
         if not (ours.exists() and hosts.exists() and ours.samefile(hosts)):
             why = "the interface is in another network namespace"
-            return Gap("wire errors", "absent", why, "Give the agent the host's network.", interface)
+            return CollectionError(
+                "wire errors", "absent", why, "Give the agent the host's network.", interface
+            )
         return read_statistics(interface)
 
     statistics = guard.attempt("wire errors", read, interface) or {}
-    if isinstance(statistics, Gap):
-        guard.note(statistics)
+    if isinstance(statistics, CollectionError):
+        guard.errors.append(statistics)
         return {}
     return {name: statistics[name] for name in _WIRE_COUNTERS if name in statistics}
 

@@ -1,1 +1,1 @@
-"""NVIDIA GPUs, read through NVML in a child process, and through the kernel's log."""
+"""NVIDIA GPUs. `backend` runs in the agent. Everything that calls NVML runs in the process `child`."""

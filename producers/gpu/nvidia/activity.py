@@ -1,4 +1,4 @@
-"""What the SMs, tensor cores and memory really do, from the performance monitors of Hopper and later."""
+"""SM, tensor core and memory activity, from the GPU performance monitoring (GPM) of Hopper and later."""
 
 import math
 import time
@@ -21,15 +21,15 @@ _OF_A_CARD = _OF_AN_INSTANCE | {
 _SHORTEST_SPAN_S = 0.11
 
 
-class Activity:
-    """Each figure is the mean between two samples, so the first read gives none."""
+class ActivityMeter:
+    """Each value is the mean between two GPM samples, so the first read returns none."""
 
     def __init__(self, gpu_instance: int | None = None) -> None:
         self._gpu_instance = gpu_instance
         self._metrics = _OF_A_CARD if gpu_instance is None else _OF_AN_INSTANCE
         self._buffers: list[Any] = []
         self._sampled_at_s: float | None = None
-        # Kept, because the binding's structures are slow to fill.
+        # The request is reused, because the binding's structures are slow to fill.
         self._request = request = pynvml.c_nvmlGpmMetricsGet_t()
         request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(self._metrics)
         self._slots = request.metrics[: len(self._metrics)]

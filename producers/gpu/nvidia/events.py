@@ -1,4 +1,4 @@
-"""Xids as NVML announces them. It needs no access to the kernel log, but has only their codes."""
+"""Listens for the Xids that NVML announces. This needs no access to the kernel log, but gives only codes."""
 
 import ctypes
 import threading
@@ -11,7 +11,7 @@ import pynvml
 from rackpulse.model import Event
 from rackpulse.model.events import FROM_NVML
 from rackpulse.model.xid_lines import short_pci_address
-from rackpulse.producers.gpu.nvidia.cards import Card
+from rackpulse.producers.gpu.nvidia.devices import NvmlDevice
 
 _WAIT_MS = 1000
 _MAX_WAITING = 10_000
@@ -20,14 +20,12 @@ _MAX_WAITING = 10_000
 class XidListener:
     def __init__(self) -> None:
         self._event_set: Any = None
-        self._lock = threading.Lock()
-        """One card's `watch` may be abandoned, and go on beside another's."""
-        self._cards: dict[int | None, Card] = {}
-        """By the address of the handle."""
+        self._lock = threading.Lock()  # An abandoned `watch` may still be running beside another card's.
+        self._cards: dict[int | None, NvmlDevice] = {}  # By the address of their handles.
         self._events: deque[Event] = deque(maxlen=_MAX_WAITING)
 
-    def watch(self, card: Card) -> None:
-        """It is safe to repeat."""
+    def watch(self, card: NvmlDevice) -> None:
+        """Start listening to the card, unless that is already done."""
         if _address(card.handle) in self._cards:
             return
         with self._lock:

@@ -1,4 +1,4 @@
-"""A card's GPU instances. Handles go stale when MIG is reconfigured, so each read walks them anew."""
+"""Reads a card's MIG instances. Their handles go stale when MIG is changed, so each read finds them anew."""
 
 import re
 from typing import Any
@@ -6,37 +6,36 @@ from typing import Any
 import pynvml
 
 from rackpulse.model import MigReading
-from rackpulse.model.readings.base import PROSE_BYTES, wire_text
-from rackpulse.producers.gpu.nvidia.activity import Activity
-from rackpulse.producers.gpu.nvidia.calls import Asker
-from rackpulse.producers.gpu.nvidia.cards import Card
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
+from rackpulse.producers.gpu.nvidia.activity import ActivityMeter
+from rackpulse.producers.gpu.nvidia.client import NvmlClient
+from rackpulse.producers.gpu.nvidia.devices import NvmlDevice
 from rackpulse.producers.gpu.nvidia.readings import read_memory
-from rackpulse.producers.runtime.guard import monotonic_us
+from rackpulse.producers.runtime.timer import monotonic_us
 
-_PROFILE = re.compile(r"\d+g\.\d+gb\S*")  # Without the compute instance's part, as in 1c.3g.71gb.
+_PROFILE = re.compile(r"\d+g\.\d+gb\S*")  # This drops the compute instance's part of a name like 1c.3g.71gb.
 
 
 class MigInstances:
     def __init__(self) -> None:
-        self._activities: dict[tuple[int, str | None], Activity] = {}
+        self._activities: dict[tuple[int, str | None], ActivityMeter] = {}
 
-    def read(self, ask: Asker, card: Card) -> list[MigReading] | None:
-        """None unless MIG is on and its instances can be listed."""
-        mode = ask("MIG", pynvml.nvmlDeviceGetMigMode, card.handle)
-        readings = (
-            ask("MIG instances", _walk, card) if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE else None
-        )
+    def read(self, nvml: NvmlClient, card: NvmlDevice) -> list[MigReading] | None:
+        """Return None unless MIG is on and its instances can be listed."""
+        mode = nvml.call("MIG", pynvml.nvmlDeviceGetMigMode, card.handle)
+        is_on = mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+        readings = nvml.call("MIG instances", _walk, card) if is_on else None
         current = {(reading.gpu_instance, reading.mig_uuids): reading for reading in readings or ()}
         for key in self._activities.keys() - current.keys():
-            ask("MIG activity", self._activities.pop(key).free)
+            nvml.call("MIG activity", self._activities.pop(key).free)
         for key, reading in current.items():
-            activity = self._activities.setdefault(key, Activity(reading.gpu_instance))
-            for name, value in (ask("MIG activity", activity.read, card.handle) or {}).items():
+            activity = self._activities.setdefault(key, ActivityMeter(reading.gpu_instance))
+            for name, value in (nvml.call("MIG activity", activity.read, card.handle) or {}).items():
                 setattr(reading, name, value)
         return readings
 
 
-def _walk(card: Card) -> list[MigReading]:
+def _walk(card: NvmlDevice) -> list[MigReading]:
     devices: dict[int, list[Any]] = {}
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card.handle)):
         try:
@@ -47,8 +46,8 @@ def _walk(card: Card) -> list[MigReading]:
     return [_read_instance(card, instance, its_devices) for instance, its_devices in devices.items()]
 
 
-def _read_instance(card: Card, instance: int, devices: list[Any]) -> MigReading:
-    memory = read_memory(devices[0])  # Each of them reports the whole instance's.
+def _read_instance(card: NvmlDevice, instance: int, devices: list[Any]) -> MigReading:
+    memory = read_memory(devices[0])  # Each compute instance reports the whole GPU instance's memory.
     profile = _PROFILE.search(pynvml.nvmlDeviceGetName(devices[0]))
     return MigReading(
         monotonic_us(),
@@ -56,7 +55,7 @@ def _read_instance(card: Card, instance: int, devices: list[Any]) -> MigReading:
         instance,
         card.facts.device,
         profile=profile[0] if profile else None,
-        mig_uuids=wire_text(",".join(map(pynvml.nvmlDeviceGetUUID, devices)), PROSE_BYTES),
+        mig_uuids=wire_text(",".join(map(pynvml.nvmlDeviceGetUUID, devices)), LONG_TEXT_BYTES),
         sms=sum(pynvml.nvmlDeviceGetAttributes(device).multiprocessorCount for device in devices),
         mem_used_bytes=memory.used,
         mem_total_bytes=memory.total,

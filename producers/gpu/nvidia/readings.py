@@ -1,17 +1,17 @@
-"""What is read from each card on every tick."""
+"""The values that are read from each card on every tick."""
 
-from collections.abc import Hashable, Iterator
 from typing import Any
 
 import pynvml
 
 from rackpulse.model import GpuReading
-from rackpulse.producers.gpu.nvidia.calls import Asker, Field, newest
-from rackpulse.producers.gpu.nvidia.cards import Card, Cards
-from rackpulse.producers.runtime.guard import Guard, monotonic_us
+from rackpulse.producers.gpu.nvidia.client import Field, NvmlClient, newest
+from rackpulse.producers.gpu.nvidia.devices import NvmlDevice, NvmlDevices
+from rackpulse.producers.runtime.guard import Guard, Readings
+from rackpulse.producers.runtime.timer import monotonic_us
 
-_ALL_LINKS = 0xFFFFFFFF  # Without it, a field is link 0's alone.
-# Ids above 250 move between releases of the driver, so none is used.
+_ALL_LINKS = 0xFFFFFFFF  # Without this scope, NVML gives a field for link 0 alone.
+# Each field and the factor to its unit. Ids above 250 change between drivers, so none is used.
 _FIELDS: dict[str, tuple[Field, int]] = {
     "mem_temp_c": (pynvml.NVML_FI_DEV_MEMORY_TEMP, 1),
     "power_instant_mw": (pynvml.NVML_FI_DEV_POWER_INSTANT, 1),
@@ -22,67 +22,47 @@ _FIELDS: dict[str, tuple[Field, int]] = {
 }
 
 
-class ReadingSource:
-    def __init__(self, cards: Cards) -> None:
-        self._cards = cards
-
-    def read(self, guard: Guard) -> Iterator[tuple[Hashable, GpuReading]]:
-        for card, ask in self._cards.visit(guard):
-            reading = _read_card(ask, card)
-            has_values = any(
-                value is not None for value in (reading.temp_c, reading.power_mw, reading.sm_clock_mhz)
-            )
-            if pynvml.NVML_ERROR_RESET_REQUIRED in ask.errors:
-                reading.state = "reset required"
-            elif pynvml.NVML_ERROR_UNKNOWN in ask.errors and not has_values:
-                ask.errors.add(pynvml.NVML_ERROR_GPU_IS_LOST)  # "Unknown" is the usual word for it.
-            if pynvml.NVML_ERROR_GPU_IS_LOST in ask.errors:
-                reading = GpuReading(reading.monotonic_us, reading.uuid, reading.device, state="lost")
-            yield reading.uuid, reading
+def read_cards(cards: NvmlDevices, guard: Guard) -> Readings[GpuReading]:
+    for card, nvml in cards.visit(guard):
+        reading = _read_card(nvml, card)
+        has_values = {reading.temp_c, reading.power_mw, reading.sm_clock_mhz} != {None}
+        if pynvml.NVML_ERROR_RESET_REQUIRED in nvml.error_codes:
+            reading.state = "reset required"
+        elif pynvml.NVML_ERROR_UNKNOWN in nvml.error_codes and not has_values:
+            nvml.error_codes.add(pynvml.NVML_ERROR_GPU_IS_LOST)  # A lost card usually answers "unknown".
+        if pynvml.NVML_ERROR_GPU_IS_LOST in nvml.error_codes:
+            reading = GpuReading(reading.monotonic_us, reading.uuid, reading.device, state="lost")
+        yield reading.uuid, reading
 
 
-def _read_card(ask: Asker, card: Card) -> GpuReading:
+def _read_card(nvml: NvmlClient, card: NvmlDevice) -> GpuReading:
     handle = card.handle
     reading = GpuReading(monotonic_us(), card.facts.uuid, card.facts.device, state="ok")
-    # Counters come first, so that the time above is theirs.
-    reading.energy_mj = ask("energy", pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
-    values = ask.fields("field values", handle, [field for field, _ in _FIELDS.values()])
+    # Counters are read first, so that the reading's time is as close to them as it can be.
+    reading.energy_mj = nvml.call("energy", pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
+    values = nvml.fields("field values", handle, [field for field, _ in _FIELDS.values()])
     for (name, (_, factor)), value in zip(_FIELDS.items(), values, strict=True):
         setattr(reading, name, None if value is None else min(value * factor, 2**64 - 1))
-    if utilisation := ask("busy", pynvml.nvmlDeviceGetUtilizationRates, handle):
+    if utilisation := nvml.call("busy", pynvml.nvmlDeviceGetUtilizationRates, handle):
         reading.util_pct, reading.mem_util_pct = utilisation.gpu, utilisation.memory
-    if memory := ask("memory", read_memory, handle):
+    if memory := nvml.call("memory", read_memory, handle):
         reading.mem_used_bytes, reading.mem_total_bytes = memory.used, memory.total
         reading.mem_reserved_bytes = getattr(memory, "reserved", None)
-    reading.temp_c = ask("temperature", _temperature, handle)
+    reading.temp_c = nvml.call("temperature", _temperature, handle)
     if card.facts.slowdown_temp_c is None:
-        reading.temp_margin_c = ask("temperature margin", pynvml.nvmlDeviceGetMarginTemperature, handle)
+        reading.temp_margin_c = nvml.call("temperature margin", pynvml.nvmlDeviceGetMarginTemperature, handle)
     elif reading.temp_c is not None:
         reading.temp_margin_c = card.facts.slowdown_temp_c - reading.temp_c
-    reading.power_mw = ask("power", pynvml.nvmlDeviceGetPowerUsage, handle)
-    reading.power_limit_mw = ask("power limit", pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
-    reading.sm_clock_mhz = ask("SM clock", pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM)
-    reading.mem_clock_mhz = ask("memory clock", pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM)
-    reading.held_back_bits = ask("hold-backs", _clock_reasons, handle)
-    reading.ecc_uncorrected = ask(
-        "ECC errors",
-        pynvml.nvmlDeviceGetTotalEccErrors,
-        handle,
-        pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
-        pynvml.NVML_VOLATILE_ECC,
-    )
-    reading.pcie_replays = ask("PCIe replays", pynvml.nvmlDeviceGetPcieReplayCounter, handle)
-    reading.pcie_gen = ask("PCIe generation", pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle)
-    reading.pcie_width = ask("PCIe width", pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle)
-    for name, other in (
-        (ask("SM and tensor activity", card.activity.read, handle) or {}) | card.slow_values
-    ).items():
+    for name, (what, function, *arguments) in _CALLS.items():
+        setattr(reading, name, nvml.call(what, function, handle, *arguments))
+    activity = nvml.call("SM and tensor activity", card.activity.read, handle) or {}
+    for name, other in (activity | card.slow_values).items():
         setattr(reading, name, other)
     return reading
 
 
 def read_memory(handle: object) -> Any:
-    # The older call counts the driver's reserve as used, as nvidia-smi did in its day.
+    # The older call counts the driver's reserve as used, as the nvidia-smi of those drivers does.
     return newest(
         lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
         lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
@@ -101,3 +81,18 @@ def _clock_reasons(handle: object) -> Any:
         lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
         lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
     )
+
+
+_UNCORRECTED_SINCE_LOAD = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
+# The fields that are one call each: its name for users, its function, and its arguments after the handle.
+_CALLS: dict[str, tuple[Any, ...]] = {
+    "power_mw": ("power", pynvml.nvmlDeviceGetPowerUsage),
+    "power_limit_mw": ("power limit", pynvml.nvmlDeviceGetEnforcedPowerLimit),
+    "sm_clock_mhz": ("SM clock", pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
+    "mem_clock_mhz": ("memory clock", pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
+    "held_back_bits": ("throttle reasons", _clock_reasons),
+    "ecc_uncorrected": ("ECC errors", pynvml.nvmlDeviceGetTotalEccErrors, *_UNCORRECTED_SINCE_LOAD),
+    "pcie_replays": ("PCIe replays", pynvml.nvmlDeviceGetPcieReplayCounter),
+    "pcie_gen": ("PCIe generation", pynvml.nvmlDeviceGetCurrPcieLinkGeneration),
+    "pcie_width": ("PCIe width", pynvml.nvmlDeviceGetCurrPcieLinkWidth),
+}

@@ -1,53 +1,42 @@
-"""What the agent and its NVML process say to each other."""
+"""The requests and reports that pass between the agent and its NVML process."""
 
 import struct
 from typing import Literal
 
 import msgspec
 
-from rackpulse.model import Event, GpuProcessReading, GpuReading, Inventory, MigReading
-from rackpulse.producers.runtime.health import Gap
+from rackpulse.model import Event, GpuReading, Inventory, MigReading
+from rackpulse.producers.gpu.backend import GpuProcesses
+from rackpulse.producers.runtime.health import CollectionError, State
 
+NvmlState = Literal["ready", "starting", "absent", "failed"]
 TICK, SLOW_TICK = b"t", b"s"
-LENGTH = struct.Struct("!I")
-"""Comes before each report."""
-NO_LIBRARY = Gap(
-    "GPUs",
-    "absent",
-    "there is no libnvidia-ml.so.1",
-    "If the node has NVIDIA cards, install the driver, or give the container its library.",
-)
-HIDDEN_PROCESSES = Gap(
-    "the GPUs' processes",
-    "absent",
-    "NVML leaves out those outside the agent's container",
-    "Share the host's PID namespace.",
-)
+LENGTH = struct.Struct("!I")  # Comes before each report.
 
 
-class Holders(msgspec.Struct, frozen=True):
-    processes: list[GpuProcessReading] = []
-    is_complete: bool = False
-    """Whether every card that works has said who holds it."""
-    are_hidden: bool = False
-    """Whether the cards were not asked, because the agent is in a container."""
-
-
-class Survey(msgspec.Struct):
-    """What is read once in each slow interval."""
+class SlowReport(msgspec.Struct):
+    """The values that are read once in each slow interval."""
 
     inventory: Inventory
     has_every_card: bool
     mig: list[MigReading] = []
-    holders: Holders = Holders()
+    processes: GpuProcesses = GpuProcesses()
 
 
-class Report(msgspec.Struct):
-    state: Literal["ready", "starting", "absent", "failed"] = "ready"
-    gaps: list[Gap] = []
+class NvmlReport(msgspec.Struct):
+    state: NvmlState = "ready"
+    errors: list[CollectionError] = []
     cards: list[GpuReading] = []
-    lost: list[str] = []
-    """Indexes of cards that NVML counts and cannot reach."""
+    lost: list[str] = []  # The indexes of cards that NVML counts but cannot reach.
     events: list[Event] = []
-    survey: Survey | None = None
+    slow: SlowReport | None = None
     duration_us: int | None = None
+
+
+def no_cards(nvml_state: NvmlState, state: State, why: str, fix: str) -> NvmlReport:
+    """Build the report of an NVML that gives no readings."""
+    return NvmlReport(nvml_state, [CollectionError("GPUs", state, why, fix)])
+
+
+_INSTALL_IT = "If the node has NVIDIA cards, install the driver, or give the container its library."
+NO_LIBRARY = no_cards("absent", "absent", "there is no libnvidia-ml.so.1", _INSTALL_IT)

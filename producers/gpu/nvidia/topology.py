@@ -1,4 +1,4 @@
-"""How cards are joined to each other, and to other machines."""
+"""How cards are linked to each other, and to the NVLink domain that spans machines."""
 
 import ctypes
 import uuid
@@ -12,15 +12,15 @@ import pynvml
 
 from rackpulse.model import GpuInventory, Link
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK
-from rackpulse.producers.gpu.nvidia.calls import Asker, newest
-from rackpulse.producers.gpu.nvidia.cards import Card, pci_address
+from rackpulse.producers.gpu.nvidia.client import NvmlClient, newest
+from rackpulse.producers.gpu.nvidia.devices import NvmlDevice, pci_address
 from rackpulse.producers.runtime.guard import Guard
 
 _SWITCH = "switch"
-_PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}  # 0 is one board.
+_PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}  # 0 is the same board.
 _DOMAIN_STATES = {1: "not started", 2: "joining", 3: "joined"}
 _DOMAIN_BANDWIDTHS = {1: "degraded", 2: "full"}
-# Each with its shift and width in NVML's health mask, and the values that mean it.
+# Each fault's shift and bit mask within NVML's health mask, and the values there that mean the fault.
 _FABRIC_FAULTS = [
     (FABRIC_DEGRADED, 0, 0x3, [1]),
     ("route recovery", 2, 0x3, [1]),
@@ -32,7 +32,7 @@ _FABRIC_FAULTS = [
 
 
 def active_links(handle: object, link_count: int) -> list[int]:
-    if not (states := _link_states(handle, link_count)):  # The card takes no such questions, as under MIG.
+    if not (states := _link_states(handle, link_count)):  # The card reports on no link, as under MIG.
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     return [link for link, is_active in states.items() if is_active]
 
@@ -45,31 +45,34 @@ def _link_states(handle: object, link_count: int) -> dict[int, int]:
     return states
 
 
-def find_links(guard: Guard, cards: Sequence[Card]) -> Iterator[Link]:
-    """Each ordered pair of cards whose way can be told. Links that cannot be read must not pass for none."""
-    far_ends = {card.facts.uuid: Asker(guard, card.label)("NVLink peers", _far_ends, card) for card in cards}
+def find_links(guard: Guard, cards: Sequence[NvmlDevice]) -> Iterator[Link]:
+    """Yield the path between each ordered pair of cards. A pair whose links cannot be read is left out."""
+    far_ends = {
+        one.facts.uuid: NvmlClient(guard, one.label).call("NVLink peers", _far_ends, one) for one in cards
+    }
     for one, other in permutations(cards, 2):
-        ask, ours, theirs = Asker(guard, one.label), far_ends[one.facts.uuid], far_ends[other.facts.uuid]
+        nvml = NvmlClient(guard, one.label)
+        ours, theirs, pair = far_ends[one.facts.uuid], far_ends[other.facts.uuid], (one.handle, other.handle)
         if ours is None or theirs is None or other.facts.pci is None:
             continue
         count = ours[other.facts.pci]
-        # Behind a switch the far end is never a peer, and the switch may keep two cards apart.
+        # Links to an NVSwitch do not name the peer, and the switch may keep two cards apart.
         if switched := min(ours[_SWITCH], theirs[_SWITCH]):
             capability = pynvml.NVML_P2P_CAPS_INDEX_NVLINK
-            status = ask("NVLink peers", pynvml.nvmlDeviceGetP2PStatus, one.handle, other.handle, capability)
+            status = nvml.call("NVLink peers", pynvml.nvmlDeviceGetP2PStatus, *pair, capability)
             if status is None:
                 continue
             count += switched if status == pynvml.NVML_P2P_STATUS_OK else 0
         if count:
             yield Link(one.facts.device, "gpu", other.facts.device, f"NV{count}")
         elif path := _PCIE_PATHS.get(
-            ask("PCIe paths", pynvml.nvmlDeviceGetTopologyCommonAncestor, one.handle, other.handle)
+            nvml.call("PCIe paths", pynvml.nvmlDeviceGetTopologyCommonAncestor, *pair)
         ):
             yield Link(one.facts.device, "gpu", other.facts.device, path)
 
 
-def _far_ends(card: Card) -> Counter[str]:
-    """How many links lead to each PCI address, or to a switch."""
+def _far_ends(card: NvmlDevice) -> Counter[str]:
+    """Count the card's active links by where they lead: to a PCI address, or to a switch."""
 
     def far_end(link: int) -> str:
         kind = newest(lambda: pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(card.handle, link), lambda: None)
@@ -81,9 +84,9 @@ def _far_ends(card: Card) -> Counter[str]:
     return Counter(far_end(link) for link, is_active in states.items() if is_active)
 
 
-def read_domain(ask: Asker, handle: object, facts: GpuInventory) -> str | None:
-    """Fill in the facts, and give the reading `nvlink_fabric`."""
-    if not (fabric := ask("the NVLink domain", _fabric, handle)):
+def read_domain(nvml: NvmlClient, handle: object, facts: GpuInventory) -> str | None:
+    """Fill in the card's NVLink domain, and return the value of `nvlink_fabric`."""
+    if not (fabric := nvml.call("the NVLink domain", _fabric, handle)):
         return None
     cluster = bytes(fabric.clusterUuid)
     state = "failed" if fabric.state == 3 and fabric.status else _DOMAIN_STATES.get(fabric.state)

@@ -1,1 +1,1 @@
-"""Reads what a job uses from its cgroups, in both versions."""
+"""Reads what a job uses from its cgroups, under cgroup v1 and v2."""

@@ -1,22 +1,44 @@
-"""Reading cgroups, which may vanish at any moment. That gives nothing; any other failure is raised."""
+"""Reads cgroups' files. A cgroup may vanish at any moment, and then reads as empty."""
 
 import errno
 import os
-import resource
 import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from rackpulse.producers.host.sysfs import descriptor_limit, read_text
+from rackpulse.producers.runtime.timer import Timer
 from rackpulse.system.text import to_text
 
 LIMIT_BYTES = 4 * 2**20
-
+SETUP_S = 30  # For this long, a new job is searched on every tick for what it has not shown yet.
+RECHECK_S = 10  # After that, it is searched this often.
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
-_SPARE_DESCRIPTORS = 128
 _TABLE_BYTES = 8192
 
 
+class JobCgroup(NamedTuple):
+    mount: str
+    controller: str  # Under cgroup v1, the controller that lists the job's processes. Empty under v2.
+    path: str
+    inode: int
+    job_id: str | None  # If the path tells it.
+    uid: int | None
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def folder(self) -> str:
+        return self.under(self.controller)
+
+    def under(self, controller: str) -> str:
+        return f"{self.mount}/{controller}/{self.path}" if controller else f"{self.mount}/{self.path}"
+
+
 def subfolders(folder: str) -> dict[str, int]:
-    """The inode of each, by name."""
+    """Return the inode of each subfolder, by its name."""
     try:
         with os.scandir(folder) as entries:
             return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
@@ -26,7 +48,7 @@ def subfolders(folder: str) -> dict[str, int]:
 
 
 def walk(folder: str) -> Iterator[str]:
-    """The folder and all below it, the nearest first."""
+    """Yield the folder and all folders below it, breadth first."""
     waiting = [folder]
     for one in waiting:
         yield one
@@ -34,25 +56,15 @@ def walk(folder: str) -> Iterator[str]:
 
 
 def read(path: str, limit_bytes: int = LIMIT_BYTES) -> str:
-    """Without a file object, which would treble the system calls."""
-    content = bytearray()
     try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            while len(content) < limit_bytes and (
-                part := os.read(descriptor, min(_TABLE_BYTES, limit_bytes))
-            ):
-                content += part
-        finally:
-            os.close(descriptor)
+        return read_text(path, limit_bytes)
     except OSError as error:
         _raise_unless_gone(error)
         return ""
-    return to_text(content)
 
 
 def has_process(cgroup: str) -> bool:
-    """The file is opened anew each time: version 1 would repeat its last list to an open one."""
+    """The file is opened each time, since cgroup v1 repeats its last list to a file that stays open."""
     return read(f"{cgroup}/cgroup.procs", limit_bytes=1).isdigit()
 
 
@@ -61,9 +73,8 @@ def pids(cgroup: str) -> list[int]:
 
 
 def entry(table: str, name: str) -> int | None:
-    """The number on one line of a table such as `memory.stat`."""
-    value = f"\n{table}".partition(f"\n{name} ")[2].partition("\n")[0]
-    return number(value)
+    """Return the number on one line of a table such as `memory.stat`."""
+    return number(f"\n{table}".partition(f"\n{name} ")[2].partition("\n")[0])
 
 
 def number(text: str) -> int | None:
@@ -71,17 +82,33 @@ def number(text: str) -> int | None:
     return count if text.isascii() and text.isdigit() and (count := int(text[:20])) < 2**63 else None
 
 
+class ProcessFinder:
+    """Tells a running job's cgroup from an empty one that the scheduler has left behind."""
+
+    def __init__(self, cgroup: JobCgroup) -> None:
+        self._folder = cgroup.folder
+        self._last_seen_in: str | None = None
+        self._timer = Timer(RECHECK_S)
+
+    def finds_any(self) -> bool:
+        if self._last_seen_in and has_process(self._last_seen_in):
+            return True
+        if self._last_seen_in or self._timer.age_s < SETUP_S or self._timer.take_turn():
+            self._last_seen_in = next(filter(has_process, walk(self._folder)), None)
+        return self._last_seen_in is not None
+
+
 class OpenFiles:
     """Files that are read on every tick, and kept open because `pread` costs a tenth of `open`."""
 
-    def __init__(self, keeps_open: bool) -> None:
-        """In a copied tree, a file that was replaced would go on giving its old content."""
+    def __init__(self, mount: str) -> None:
         self._descriptors: dict[str, int] = {}
         self._lock = threading.Lock()
-        self._limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS if keeps_open else 0
+        # In a copied tree none is kept open, since a replaced file would go on giving its old content.
+        self._limit = descriptor_limit() if os.path.ismount(mount) else 0
 
     def read(self, path: str) -> str:
-        # Taken out while in use, so that nobody closes it under a read that hangs.
+        # The descriptor is taken out while in use, so that nobody closes it under a read that hangs.
         with self._lock:
             descriptor = self._descriptors.pop(path, None)
         try:

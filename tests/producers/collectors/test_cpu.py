@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from rackpulse.producers.collectors.cpu import CpuSource
+from rackpulse.producers.collectors.cpu import CpuCollector
 from tests.support.trees import guarded, write
 
 
 def read(root):
-    [reading] = guarded(CpuSource, root).collect()
+    [reading] = guarded(CpuCollector, root).collect()
     return reading
 
 

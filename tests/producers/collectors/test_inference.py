@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from rackpulse.config.agent import InferenceServer
 from rackpulse.producers.collectors import inference
-from rackpulse.producers.collectors.inference import InferenceSource
-from tests.support.trees import gaps, guarded
+from rackpulse.producers.collectors.inference import InferenceCollector
+from tests.support.trees import errors, guarded
 from tools.local_kafka import free_port
 
 
@@ -53,12 +53,12 @@ def test_requests_add_up_over_models_and_one_servers_failure_spares_the_rest(url
         "vllm": InferenceServer(url),
         "other": InferenceServer(f"{url}/metrics", waiting="queue", running="batch"),
     }
-    source = guarded(InferenceSource, tmp_path, inference_servers=servers)
+    source = guarded(InferenceCollector, tmp_path, inference_servers=servers)
     assert [(one.server, one.waiting, one.running) for one in source.collect()] == [
         ("vllm", 7, 8),
         ("other", 2, None),
     ]
-    assert set(gaps(source)) == {
+    assert set(errors(source)) == {
         "requests of down: Connection refused",
         "requests of moved: the server answered with status 302",
         "requests of cut: the server's page was cut short",
@@ -67,17 +67,17 @@ def test_requests_add_up_over_models_and_one_servers_failure_spares_the_rest(url
 
 
 def test_silent_servers_take_turns_after_the_one_that_answers(url, tmp_path, monkeypatch):
-    asked, scrape = [], inference._scrape
+    asked, fetch_page = [], inference.fetch_page
 
-    def scrape_or_time_out(server):
-        asked.append(server.url.removeprefix(url))
-        if server.url != url:
+    def fetch_or_time_out(address):
+        asked.append(address.removeprefix(url))
+        if address != url:
             raise TimeoutError("timed out")
-        return scrape(server)
+        return fetch_page(address)
 
-    monkeypatch.setattr(inference, "_scrape", scrape_or_time_out)
+    monkeypatch.setattr(inference, "fetch_page", fetch_or_time_out)
     servers = {name: InferenceServer(url + path) for name, path in [("a", "/a"), ("b", "/b"), ("good", "")]}
-    source = guarded(InferenceSource, tmp_path, inference_servers=servers)
+    source = guarded(InferenceCollector, tmp_path, inference_servers=servers)
     assert [len(source.collect()) for _ in range(3)] == [1, 1, 1]
     assert asked == ["/a", "/b", "", "", "/a", "", "/b"]
-    assert gaps(source) == ["requests of a, b: timed out"]
+    assert errors(source) == ["requests of a, b: timed out"]

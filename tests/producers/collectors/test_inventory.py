@@ -1,12 +1,17 @@
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model import AdapterInventory, Inventory
-from rackpulse.producers.collectors.inventory import InventorySource
-from tests.support.trees import TickedSource, write
+from rackpulse.model import AdapterInventory
+from rackpulse.producers.collectors.inventory import InventoryCollector
+from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend
+from tests.support.trees import TickedCollector, write
 
 
 def read(root):
-    [inventory] = TickedSource(InventorySource(AgentSettings(root=root), Inventory), interval_s=8).collect()
-    return inventory
+    settings = AgentSettings(root=root)
+    return (
+        TickedCollector(InventoryCollector(settings, NvidiaBackend(settings)), interval_s=8)
+        .sample()
+        .inventory
+    )
 
 
 def test_the_qib_capture(capture):

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from rackpulse.model.lustre import METADATA_OPERATIONS
-from rackpulse.producers.collectors.lustre import LustreSource
+from rackpulse.producers.collectors.lustre import LustreCollector
 from tests.conftest import captured
 from tests.support.programs import require
-from tests.support.trees import gaps, guarded, write
+from tests.support.trees import errors, guarded, write
 
 PROC, DEBUGFS, SYSFS = "proc/fs/lustre", "sys/kernel/debug/lustre", "sys/fs/lustre"
 LLITE = "llite/work-ffff01/stats"
@@ -28,7 +28,7 @@ def waits(count, sum_us):
 
 
 def only_reading(root):
-    [reading] = guarded(LustreSource, root).collect()
+    [reading] = guarded(LustreCollector, root).collect()
     return reading
 
 
@@ -71,12 +71,12 @@ def test_mounts_and_targets_are_summed_by_file_system(tmp_path, layout):
         OTHER_OSC: waits(3, 20),
         "osc/work-OST0000-osc-MDT0000/stats": waits(1000, 1000),  # A server's.
     }
-    source = guarded(LustreSource, client(tmp_path, files, layout))
+    source = guarded(LustreCollector, client(tmp_path, files, layout))
     home, work = sorted(source.collect(), key=lambda reading: reading.filesystem)
     assert (work.read_bytes, work.written_bytes, work.opens_and_closes, work.metadata_ops) == (35, 0, 3, 7)
     assert (work.mdc_requests, work.mdc_wait_us, work.osc_requests, work.osc_wait_us) == (0, 0, 5, 30)
     assert (home.filesystem, home.opens_and_closes, home.osc_requests) == ("old-home", 7, None)
-    assert "requests to storage servers of old-home: the client has no osc statistics" in gaps(source)
+    assert "requests to storage servers of old-home: the client has no osc statistics" in errors(source)
 
 
 def test_there_are_23_metadata_operations(tmp_path):
@@ -90,7 +90,7 @@ def test_a_file_in_both_layouts_counts_once(tmp_path):
 
 
 def test_the_epoch_lasts_until_a_file_is_cleared_comes_or_goes(tmp_path):
-    source = guarded(LustreSource, tmp_path)
+    source = guarded(LustreCollector, tmp_path)
 
     def epoch_with(files):
         client(tmp_path, files)
@@ -108,20 +108,22 @@ def test_the_epoch_lasts_until_a_file_is_cleared_comes_or_goes(tmp_path):
 
 @pytest.mark.parametrize("line", ["req_waittime 3 samples [usecs]\n", waits(3, -1), waits("x", 1)])
 def test_one_garbled_target_costs_the_sum_of_its_kind(tmp_path, line):
-    source = guarded(LustreSource, client(tmp_path, {MDC: waits(1, 4), OSC: waits(2, 10), OTHER_OSC: line}))
+    source = guarded(
+        LustreCollector, client(tmp_path, {MDC: waits(1, 4), OSC: waits(2, 10), OTHER_OSC: line})
+    )
     [reading] = source.collect()
     assert (reading.mdc_requests, reading.osc_requests, reading.osc_wait_us) == (1, None, None)
-    assert "requests to storage servers of work: the line req_waittime is garbled" in gaps(source)
+    assert "requests to storage servers of work: the line req_waittime is garbled" in errors(source)
 
 
 def test_a_mount_without_debugfs_says_how_to_get_it(tmp_path):
-    source = guarded(LustreSource, write(tmp_path, {f"{SYSFS}/llite/work-ffff01/uuid": ""}))
+    source = guarded(LustreCollector, write(tmp_path, {f"{SYSFS}/llite/work-ffff01/uuid": ""}))
     assert source.collect() == []
-    assert source.health.as_reading("lustre", 0).fix == f"Mount debugfs at {tmp_path}/sys/kernel/debug."
+    assert source.health.as_reading("lustre").fix == f"Mount debugfs at {tmp_path}/sys/kernel/debug."
 
 
 def test_an_excluded_file_system_is_not_read(tmp_path):
-    assert guarded(LustreSource, client(tmp_path, {LLITE: ""}), exclude_devices=("work",)).collect() == []
+    assert guarded(LustreCollector, client(tmp_path, {LLITE: ""}), exclude_devices=("work",)).collect() == []
 
 
 @pytest.mark.parametrize(
@@ -135,12 +137,12 @@ def test_a_closed_debugfs_matters_only_with_lustre(tmp_path, has_lustre, expecte
     script = f"""
 from pathlib import Path
 from rackpulse.config.agent import AgentSettings
-from rackpulse.producers.runtime.guard import GuardedSource
-from rackpulse.producers.collectors.lustre import LustreSource
-source = GuardedSource(LustreSource(AgentSettings(root=Path({str(tmp_path)!r}))), 60, 60)
+from rackpulse.producers.runtime.guard import GuardedReader
+from rackpulse.producers.collectors.lustre import LustreCollector
+source = GuardedReader(LustreCollector(AgentSettings(root=Path({str(tmp_path)!r}))).read, 60, 60)
 source.start()
-assert source.harvest(60) == []
-print(source.health.state, source.health.gaps[0].fix)
+assert source.take(60) == []
+print(source.health.state, source.health.errors[0].fix)
 """
     without_capabilities = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
     (tmp_path / DEBUGFS).parent.chmod(0)

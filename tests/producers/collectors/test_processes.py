@@ -2,24 +2,29 @@ import getpass
 import os
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuProcessReading, ProcessReading
-from rackpulse.producers.collectors.processes import BUSIEST_GROUPS, LARGEST_GROUPS, ProcessSource
-from rackpulse.producers.gpu.nvidia.report import Holders
+from rackpulse.producers.collectors.processes import BUSIEST_GROUPS, LARGEST_GROUPS, ProcessCollector
+from rackpulse.producers.gpu.backend import GpuProcesses
 from tests.support.programs import wait_until
-from tests.support.trees import TickedSource, gaps, write
+from tests.support.trees import TickedCollector, errors, write
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 def source_of(root, holders=(), is_complete=False):
-    return TickedSource(
-        ProcessSource(AgentSettings(root=root), lambda: Holders(list(holders), is_complete)), interval_s=8
-    )
+    gpus = SimpleNamespace(processes=GpuProcesses(list(holders), is_complete))
+    return TickedCollector(ProcessCollector(AgentSettings(root=root), gpus), interval_s=8)
+
+
+def readings_of(source):
+    sample = source.sample()
+    return sample.gpu_process + sample.process
 
 
 def process(root, pid, name="idle", *, pgid=None, ticks=0, pages=1, flags=0, started=5, uid=1000):
@@ -40,11 +45,11 @@ def test_a_real_group_has_the_kernels_cpu_time_and_none_of_its_secrets(programs)
     [child] = wait_until(spinner.descendants)
     wait_until(lambda: child.cpu_times().user > 0.1)
     source = source_of(AgentSettings().root)
-    first = max(one.monotonic_us for one in source.collect())
+    first = max(one.monotonic_us for one in readings_of(source))
     before_s = sum(child.cpu_times()[:2])
     time.sleep(2)
     spent_s = sum(child.cpu_times()[:2]) - before_s
-    readings = source.collect()
+    readings = readings_of(source)
     group = groups_of(readings)[spinner.pid]
     assert (group.name, group.user, group.processes, group.gpus) == (child.name(), getpass.getuser(), 2, None)
     assert group.busy_millicores * (group.monotonic_us - first) / 1e9 == pytest.approx(spent_s, abs=0.3)
@@ -68,9 +73,9 @@ def test_the_busiest_the_largest_and_every_holder_of_a_gpu_are_listed(tmp_path):
         for card, pid, size in [(10, 51, 100), (2, 51, 20), (0, 999, 5), (1, 5, None)]
     ]
     source = source_of(tmp_path, holders, is_complete=True)
-    assert {one.busy_millicores for one in groups_of(source.collect()).values()} == {None}
+    assert {one.busy_millicores for one in groups_of(readings_of(source)).values()} == {None}
     advance(1)
-    readings = source.collect()
+    readings = readings_of(source)
     groups = groups_of(readings)
     assert groups.keys() == {*range(31 - BUSIEST_GROUPS, 31), *range(1, 1 + LARGEST_GROUPS), 5, 50}
     held = groups[50]
@@ -89,14 +94,14 @@ def test_the_busiest_the_largest_and_every_holder_of_a_gpu_are_listed(tmp_path):
 def test_an_old_process_that_is_seen_late_is_not_charged_its_whole_life(tmp_path):
     process(tmp_path, 1)
     source = source_of(tmp_path)
-    source.collect()
+    readings_of(source)
     process(tmp_path, 2, ticks=10**6, uid=77)
-    group = groups_of(source.collect())[2]
+    group = groups_of(readings_of(source))[2]
     assert (group.busy_millicores, group.user) == (0, "77")
 
 
 def test_hidden_processes_are_reported_as_hidden(tmp_path):
     process(tmp_path, 70)
     source = source_of(tmp_path)
-    assert groups_of(source.collect()).keys() == {70}
-    assert gaps(source) == [f"other users' processes: {tmp_path}/proc hides them"]
+    assert groups_of(readings_of(source)).keys() == {70}
+    assert errors(source) == [f"other users' processes: {tmp_path}/proc hides them"]

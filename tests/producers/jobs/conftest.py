@@ -5,20 +5,21 @@ from types import SimpleNamespace
 
 import pytest
 
-from rackpulse.config.agent import SOURCE_NAMES, AgentSettings
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import decode_sample, encode
-from rackpulse.producers.jobs import pace
-from rackpulse.producers.jobs.slurm import layout, numbering
+from rackpulse.producers.jobs import gpu_numbering
+from rackpulse.producers.runtime import timer
 from rackpulse.producers.runtime.sampler import Sampler
 from tests.support.cgroups import Tree
 from tests.support.programs import wait_until
+from tests.support.trees import collector_names
 
 
 class Agent:
-    """Every tick is a slow one. None waits for its time, so the long interval only buys patience."""
+    """Every tick is a slow one, and none waits for its time. The long interval only sets long deadlines."""
 
     def __init__(self, root, sources=("cpu", "job"), **settings):
-        others = tuple(name for name in SOURCE_NAMES if name not in sources)
+        others = collector_names(without=sources)
         defaults = {"root": root, "interval": 20, "slow_interval": 0.05, "exclude_sources": others}
         self.sampler = Sampler(AgentSettings(**defaults | settings))
         self._runner = asyncio.Runner()
@@ -63,8 +64,9 @@ def start():
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Adding to `ahead_s` brings on what the source does only now and then."""
-    clock = SimpleNamespace(ahead_s=0, monotonic=lambda: time.monotonic() + clock.ahead_s)
-    for module in (layout, numbering, pace):
+    """Adding to `ahead_s` triggers the work that the collector does only now and then."""
+    clock = SimpleNamespace(ahead_s=0, monotonic_ns=time.monotonic_ns)
+    clock.monotonic = lambda: time.monotonic() + clock.ahead_s
+    for module in (gpu_numbering, timer):
         monkeypatch.setattr(module, "time", clock)
     return clock

@@ -3,7 +3,7 @@ import re
 import subprocess
 import sys
 
-from rackpulse.producers.runtime.guard import monotonic_us
+from rackpulse.producers.runtime.timer import monotonic_us
 from tests.support.programs import RACKPULSE, REPOSITORY, require, wait_until
 
 MIB = 2**20
@@ -54,7 +54,7 @@ def test_jobs_give_the_kernels_own_figures(slurm, start):
         for name, right in {"user": user, "cores": allocated(job_id), "run": 0}.items():
             assert getattr(seen[-1], name) == right
             assert {getattr(one, name) for one in seen} <= {None, right}
-    assert (agent.tick().cpu[0].jobs, agent.health.gaps) == (2, [])
+    assert (agent.tick().cpu[0].jobs, agent.health.errors) == (2, [])
 
     slurm.reset()
     agent.until(lambda sample: (sample.cpu[0].jobs, sample.job_usage) == (0, []))

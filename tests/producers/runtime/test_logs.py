@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from rackpulse.producers.collectors.log_files import LogFileSource
+from rackpulse.producers.collectors.log_files import LogFileCollector
 from rackpulse.producers.runtime import logs
 from rackpulse.producers.runtime.logs import BURST_LINES
 from tests.support.programs import wait_until
-from tests.support.trees import gaps, guarded
+from tests.support.trees import errors, guarded
 
 
 def append(path, content):
@@ -19,7 +19,7 @@ def append(path, content):
 @pytest.fixture
 def follow(tmp_path):
     def follow(pattern):
-        source = guarded(LogFileSource, tmp_path, log_files=(tmp_path / pattern,))
+        source = guarded(LogFileCollector, tmp_path, log_files=(tmp_path / pattern,))
         source.collect()
         source.lines = lambda: [line.line for lines in source.collect() for line in lines]
         return source
@@ -68,7 +68,7 @@ def test_a_file_that_hangs_holds_up_no_other_and_loses_no_line(tmp_path, follow,
 
 def test_a_file_that_appears_later_is_read_from_its_start(tmp_path, follow):
     source = follow("*.log")
-    assert gaps(source) == [f"lines of {tmp_path}/*.log: there is no such file yet"]
+    assert errors(source) == [f"lines of {tmp_path}/*.log: there is no such file yet"]
     append(tmp_path / "new.log", b"x" * 100_000 + b"\n")
     assert source.lines() == ["x" * 1021 + "…"]
 
@@ -93,7 +93,7 @@ def test_a_link_is_not_followed(tmp_path, follow):
 
 
 def test_lines_follow_a_clock_that_is_set_back_and_keep_their_order_on_one_that_stands(monkeypatch):
-    limiter, times_us = logs.Limiter("log"), []
+    limiter, times_us = logs.LogRateLimiter("log"), []
     for now_s in (9000, 9000, 1000):
         monkeypatch.setattr(time, "time_ns", lambda now_s=now_s: now_s * 10**9)
         times_us += [line.ts_us for line in limiter.admit(["line"])]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import socket
@@ -10,15 +11,16 @@ from itertools import pairwise
 
 import pytest
 
-from rackpulse.config.agent import SOURCE_NAMES, AgentSettings, InferenceServer
+from rackpulse.config.agent import AgentSettings, InferenceServer
 from rackpulse.model import JobRecord, decode_sample, encode
-from rackpulse.producers.jobs.slurm.controller import SlurmPoller
+from rackpulse.producers.jobs.slurm.controller import SqueueCollector
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.stream.spool import Spool
+from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
-from tests.support.programs import RACKPULSE, require
+from tests.support.programs import RACKPULSE, REPOSITORY, require
 from tests.support.samples import ingest, query
-from tests.support.trees import PORT, rdma_port, refuse, write
+from tests.support.trees import PORT, collector_names, rdma_port, refuse, write
 
 HOST = {
     "proc/loadavg": "0.5 0.25 0.1 1/80 7",
@@ -74,7 +76,7 @@ async def test_slow_sources_are_read_at_the_start_and_then_once_in_their_interva
         await agent.tick(11)
     assert [n for n, sample in enumerate(agent.samples) if sample.disk] == [0, 1, 5, 10]
     assert [n for n, sample in enumerate(agent.samples) if sample.inventory] == [0]
-    assert [one.source for one in agent.samples[10].source] == list(SOURCE_NAMES)
+    assert [one.source for one in agent.samples[10].source] == list(collector_names())
     assert_kept_pace(agent.samples)
 
 
@@ -112,6 +114,17 @@ async def test_what_the_settings_exclude_is_never_touched(root):
     assert (adapters(sample), sample.disk) == (["mlx5_0"], [])
     assert [health([sample])[name].state for name in ("rdma", "inventory", "disk")] == ["ok", "ok", "off"]
     assert_kept_pace(agent.samples)
+
+
+def test_a_misspelt_source_is_refused_with_the_right_names(root):
+    expected = "exclude_sources must be a list of names among cpu, gpu, .*, not 'gpus'"
+    with pytest.raises(RackpulseError, match=expected):
+        Agent(root, exclude_sources=("disk", "gpus"))
+
+
+def test_the_manual_lists_each_source_once():
+    manual = (REPOSITORY / "docs/reference/sources.md").read_text().partition("\n## ")[0]
+    assert sorted(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)) == sorted(collector_names())
 
 
 async def test_a_hanging_sensor_and_a_silent_server(root, caplog):
@@ -210,8 +223,8 @@ def test_without_root(root, programs):
 async def test_the_first_poll_of_a_large_cluster_is_spread_over_messages_that_fit(root, monkeypatch):
     records = [JobRecord(str(number), 10**15, "RUNNING", name="n" * 40) for number in range(100_000)]
     polls = iter([enumerate(records)])
-    monkeypatch.setattr(SlurmPoller, "read", lambda *_: next(polls, ()))
-    others = tuple(name for name in SOURCE_NAMES if name != "slurm")
+    monkeypatch.setattr(SqueueCollector, "read", lambda *_: next(polls, ()))
+    others = collector_names(without=["slurm"])
     async with Agent(root, slurm=True, interval=20, exclude_sources=others) as agent:
         while (await agent.tick()).job_records:
             pass

@@ -5,9 +5,9 @@ import errno
 import pytest
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.producers.collectors.perf.kernel import Snapshot
-from rackpulse.producers.collectors.perf.source import PerfSource
-from tests.support.trees import TickedSource, write
+from rackpulse.producers.collectors.perf.collector import PerfCollector
+from rackpulse.producers.collectors.perf.kernel import RawCounts
+from tests.support.trees import TickedCollector, write
 
 INTERVAL_NS = 1000 * 10**9
 """Longer than any test, so that counters never seem to have stopped."""
@@ -38,7 +38,7 @@ PMUS = {"GenuineIntel": INTEL, "AuthenticAMD": AMD, "Arm": ARM}
 class StandInGroup:
     def __init__(self, events, cpu):
         self.events, self.cpu = events, cpu
-        self.snapshot = Snapshot(0, 0, (0,) * len(events))
+        self.snapshot = RawCounts(0, 0, (0,) * len(events))
         self.is_open = self.is_alive = True
 
     def read(self):
@@ -69,8 +69,8 @@ class Node:
             pmu |= {"cpumask": f"{cpumask}\n"} if cpumask else {}
             files |= {f"sys/bus/event_source/devices/{name}/{file}": text for file, text in pmu.items()}
         write(root, files)
-        self.perf = PerfSource(AgentSettings(root=root), lambda: self.jobs, self)
-        self.source = TickedSource(self.perf, interval_s=8)
+        self.perf = PerfCollector(AgentSettings(root=root), lambda: self.jobs, self)
+        self.source = TickedCollector(self.perf, interval_s=8)
 
     @property
     def groups(self):
@@ -82,15 +82,15 @@ class Node:
             if group.is_alive:
                 enabled_ns, running_ns, values = group.snapshot
                 seen = [round((counts or {}).get(event[:2], 0) * share(group)) for event in group.events]
-                group.snapshot = Snapshot(
+                group.snapshot = RawCounts(
                     enabled_ns + INTERVAL_NS,
                     running_ns + round(INTERVAL_NS * share(group)),
                     tuple((value + more) % 2**64 for value, more in zip(values, seen, strict=True)),
                 )
-        readings = self.source.collect()
-        return {one.socket if hasattr(one, "socket") else one.job_id: one for one in readings}
+        sample = self.source.sample()
+        return {one.socket: one for one in sample.perf} | {one.job_id: one for one in sample.job_perf}
 
-    def is_shown_by(self, root):
+    def is_mounted_at(self, root):
         return True
 
     def free_descriptors(self):

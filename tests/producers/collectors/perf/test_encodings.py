@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import asdict
 
-from rackpulse.producers.collectors.perf.pmus import encode
-from tests.support.trees import gaps, write
+from rackpulse.producers.collectors.perf.machine import encode
+from tests.support.trees import errors, write
 
 CPI = {0: [[0, 1]]}
 X86 = CPI | {9: [[1, 2, 0]]}
@@ -133,7 +133,7 @@ def test_what_amd_and_arm_events_add_up_to(make_node, model, counts, expected):
 def test_what_cannot_be_counted_has_a_reason(make_node, model, release, field, reason):
     node = make_node(*model, release=release)
     assert getattr(node.tick()[0], field) is None
-    assert any(reason in gap for gap in gaps(node.source))
+    assert any(reason in error for error in errors(node.source))
 
 
 def test_a_term_is_never_cut_to_fit(tmp_path):

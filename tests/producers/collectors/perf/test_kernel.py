@@ -2,20 +2,20 @@
 
 import os
 import time
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.producers.collectors.perf import source
-from rackpulse.producers.collectors.perf.events import TSC_TICKS, Event, Group
-from rackpulse.producers.collectors.perf.kernel import Encoded, Kernel, OpenGroup
-from rackpulse.producers.collectors.perf.meter import Meter
-from rackpulse.producers.collectors.perf.source import PerfSource
-from tests.support.trees import TickedSource
+from rackpulse.producers.collectors.perf import collector
+from rackpulse.producers.collectors.perf.collector import PerfCollector
+from rackpulse.producers.collectors.perf.events import TSC_TICKS, EventGroup, PerfEvent
+from rackpulse.producers.collectors.perf.kernel import EventConfig, Kernel, OpenGroup
+from rackpulse.producers.collectors.perf.meter import GroupMeter
+from tests.support.trees import TickedCollector
 
-CPU_CLOCK, TASK_CLOCK = Encoded(1, 0), Encoded(1, 1)
+CPU_CLOCK, TASK_CLOCK = EventConfig(1, 0), EventConfig(1, 1)
 THIS_THREAD = 0
 
 
@@ -54,7 +54,7 @@ def test_a_group_that_runs_part_of_the_time_is_scaled_to_all_of_it(cpus):
         after = group.read()
         elapsed_ns = time.monotonic_ns() - started_ns
     replay = type("Replay", (), {"read": iter([before, after]).__next__})()
-    meter = Meter(replay, [Event({}, {"once": 1}), Event({}, {"twice": 2})])
+    meter = GroupMeter(replay, [PerfEvent({}, {"once": 1}), PerfEvent({}, {"twice": 2})])
     meter.increases()
     scaled = meter.increases()
     assert after.values[0] - before.values[0] < scaled["once"] - 150_000_000
@@ -63,18 +63,20 @@ def test_a_group_that_runs_part_of_the_time_is_scaled_to_all_of_it(cpus):
     assert 0.9 * 600_000_000 < scaled["twice"] < 2.2 * elapsed_ns
 
 
-def test_the_source_on_this_kernel_with_the_tsc_for_every_clock(cpus, monkeypatch):
+async def test_the_collector_on_this_kernel_with_the_tsc_for_every_clock(cpus, monkeypatch):
     if not Path("/sys/bus/event_source/devices/msr/events/tsc").exists():
         pytest.skip("there is no TSC")
-    events = [Event({"event": 0}, {field: 1}) for field in ("clock_cycles", "unhalted_ns", TSC_TICKS)]
-    monkeypatch.setattr(source, "CORE_PMU", "msr")
-    monkeypatch.setattr(source, "encoding_for", lambda model: [Group("clock rate", "msr", events)])
-    with closing(PerfSource(AgentSettings(), lambda: {("7", 70): frozenset(cpus[:1])})) as perf:
-        ticked = TickedSource(perf, interval_s=8)
+    events = [PerfEvent({"event": 0}, {field: 1}) for field in ("clock_cycles", "unhalted_ns", TSC_TICKS)]
+    monkeypatch.setattr(collector, "CORE_PMU", "msr")
+    monkeypatch.setattr(collector, "encoding_for", lambda model: [EventGroup("clock rate", "msr", events)])
+    perf = PerfCollector(AgentSettings(), lambda: {("7", 70): frozenset(cpus[:1])})
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(perf.close)
+        ticked = TickedCollector(perf, interval_s=8)
         started_ns = time.monotonic_ns()
         ticked.collect()
         time.sleep(0.2)
-        *sockets, job = ticked.collect()
+        [(sockets, [job])] = ticked.collect()
         elapsed_ns = time.monotonic_ns() - started_ns
         assert descriptors() == 3 * os.cpu_count()
     assert descriptors() == 0
@@ -85,7 +87,7 @@ def test_the_source_on_this_kernel_with_the_tsc_for_every_clock(cpus, monkeypatc
 
 def test_a_refused_event_leaves_nothing_open(cpus):
     with pytest.raises(FileNotFoundError):
-        OpenGroup([CPU_CLOCK, Encoded(1, 9999)], cpus[0])
+        OpenGroup([CPU_CLOCK, EventConfig(1, 9999)], cpus[0])
     assert descriptors() == 0
 
 
@@ -93,6 +95,6 @@ def test_the_host_under_another_root_is_the_running_kernel(tmp_path):
     if not Path("/sys/bus/event_source/devices").exists():
         pytest.skip("the kernel has no perf events")
     (tmp_path / "sys").symlink_to("/sys")
-    assert not Kernel().is_shown_by(tmp_path)
+    assert not Kernel().is_mounted_at(tmp_path)
     (tmp_path / "proc").symlink_to("/proc")
-    assert Kernel().is_shown_by(tmp_path)
+    assert Kernel().is_mounted_at(tmp_path)

@@ -2,14 +2,14 @@
 
 import pytest
 
-from rackpulse.producers.collectors.rdma.source import RdmaSource
+from rackpulse.producers.collectors.rdma.collector import RdmaCollector
 from tests.support.trees import PORT, guarded, link, rdma_port, write
 
 
 def read(root, driver, files):
     link(root, "sys/class/infiniband/mlx5_0/device/driver", f"sys/bus/pci/drivers/{driver}")
     write(rdma_port(root), {f"{PORT}/{name}": value for name, value in files.items()})
-    [port] = guarded(RdmaSource, root).collect()
+    [port] = guarded(RdmaCollector, root).collect()
     return port
 
 

@@ -1,12 +1,11 @@
 import ctypes
 import threading
-from unittest.mock import Mock
 
 import pynvml
 
 from rackpulse.model import GpuInventory
 from rackpulse.model.events import FROM_NVML
-from rackpulse.producers.gpu.nvidia.cards import Card
+from rackpulse.producers.gpu.nvidia.devices import NvmlDevice
 from rackpulse.producers.gpu.nvidia.events import XidListener
 
 
@@ -42,9 +41,11 @@ def test_a_watch_that_comes_back_late_does_not_replace_the_set_of_the_other_card
 
     monkeypatch.setattr(pynvml, "nvmlEventSetCreate", create)
     monkeypatch.setattr(pynvml, "nvmlDeviceRegisterEvents", lambda handle, types, into: sets.append(into))
-    monkeypatch.setattr(XidListener, "_listen", Mock())
+    monkeypatch.setattr(pynvml, "nvmlEventSetWait_v2", lambda *_: threading.Event().wait())
     listener = XidListener()
-    cards = [Card(ctypes.c_void_p(1 + index), GpuInventory(f"GPU-{index}", str(index))) for index in (0, 1)]
+    cards = [
+        NvmlDevice(ctypes.c_void_p(1 + index), GpuInventory(f"GPU-{index}", str(index))) for index in (0, 1)
+    ]
     late, other = (threading.Thread(target=listener.watch, args=[card]) for card in cards)
     late.start()
     is_creating.wait()

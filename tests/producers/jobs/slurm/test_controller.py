@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import JobRecord
-from rackpulse.producers.jobs.slurm import controller as slurm_module
-from rackpulse.producers.jobs.slurm.controller import TIMEOUT_S, SlurmPoller
-from rackpulse.producers.runtime.guard import GuardedSource
+from rackpulse.producers.jobs.slurm import controller
+from rackpulse.producers.jobs.slurm.controller import TIMEOUT_S, SqueueCollector
+from rackpulse.producers.runtime.guard import GuardedReader
 from tests.conftest import captured
 from tests.support.programs import wait_until
-from tests.support.trees import gaps, guarded, program
+from tests.support.trees import errors, guarded, program
 
 GIB = 2**30
 START_S = 1_770_000_000
@@ -65,7 +65,7 @@ def poll(tmp_path, monkeypatch):
         program(tmp_path, monkeypatch, "squeue", f"{command} {then}")
         return poll.source.collect()
 
-    poll.source = guarded(SlurmPoller, tmp_path, slurm_interval=1)
+    poll.source = guarded(SqueueCollector, tmp_path, slurm_interval=1)
     return poll
 
 
@@ -103,7 +103,7 @@ def test_a_run_is_reported_when_it_starts_changes_and_ends(poll):
 
 
 def test_only_unfinished_runs_are_repeated(poll, monkeypatch):
-    monkeypatch.setattr(slurm_module, "REPEAT_UNFINISHED_S", 0)
+    monkeypatch.setattr(controller, "REPEAT_UNFINISHED_S", 0)
     rows = {}, {"JobID": "8", "State": "COMPLETED"}
     assert len(poll(*rows)) == 2
     assert poll(*rows) == [RUNNING]
@@ -130,14 +130,14 @@ def test_a_run_that_is_gone_is_closed_once(poll, rows, states):
 def test_a_failed_poll_closes_nothing(poll, failure):
     poll({})
     assert poll({"JobID": "8"}, then=failure) == [] and poll.source.health.state == "failed"
-    assert poll({}) == gaps(poll.source) == []
+    assert poll({}) == errors(poll.source) == []
 
 
 def test_neither_a_name_nor_a_bad_value_harms_another_job(poll):
     name = "a|b\n9|9|RUNNING|\udcff"
     found = poll({"JobID": "5", "Name": name}, {"JobID": "6", "TimeLimit": "soon"}, {})
     assert [one.name for one in found] == ["a|b\n9|9|RUNNING|\ufffd", "train"] and found[1] == RUNNING
-    assert gaps(poll.source) == [
+    assert errors(poll.source) == [
         "some jobs: squeue printed a value that is not a duration such as 1-02:03:04"
     ]
 
@@ -151,14 +151,14 @@ def test_no_gpus_is_known_only_where_the_site_counts_them(poll):
 
 def test_the_controller_is_asked_once_in_an_interval(tmp_path, monkeypatch):
     program(tmp_path, monkeypatch, "squeue", f"echo >> {tmp_path}/calls; echo down >&2; exit 1")
-    source = guarded(SlurmPoller, tmp_path, slurm_interval=600)
+    source = guarded(SqueueCollector, tmp_path, slurm_interval=600)
     assert source.collect() == source.collect() == []
-    assert (tmp_path / "calls").read_text() == "\n" and gaps(source)[0].endswith("squeue failed: down")
+    assert (tmp_path / "calls").read_text() == "\n" and errors(source)[0].endswith("squeue failed: down")
 
 
 def test_real_slurm(slurm, tmp_path, monkeypatch):
     inside = shlex.join([*slurm.inside, shutil.which("squeue")])
-    source = GuardedSource(SlurmPoller(AgentSettings(slurm_interval=1)), 1, TIMEOUT_S)
+    source = GuardedReader(SqueueCollector(AgentSettings(slurm_interval=1)).read, 1, TIMEOUT_S)
     name, records, began_s = "a|b\n1|1|FAILED|" + "x" * 60, {}, time.time()
     never = slurm.sbatch("true", "--hold")
     slurm.run("scancel", never)
@@ -172,7 +172,7 @@ def test_real_slurm(slurm, tmp_path, monkeypatch):
             patch.setenv("SLURM_CONF", slurm.environment["SLURM_CONF"])
             patch.setenv("SQUEUE_STATES", "PENDING")
             source.start()
-            records.update({(one.job_id, one.state): one for one in source.harvest(TIMEOUT_S)})
+            records.update({(one.job_id, one.state): one for one in source.take(TIMEOUT_S)})
         return (job_id, state) in records
 
     wait_until(lambda: has_shown("RUNNING"))
@@ -186,4 +186,4 @@ def test_real_slurm(slurm, tmp_path, monkeypatch):
     assert records[job_id, "REQUEUED"] == replace(first, state="REQUEUED")
     assert (last.run, last.exit_code) == (1, "3:0")
     assert began_s - 1 <= first.started_us / 1e6 < last.started_us / 1e6 <= last.ended_us / 1e6 <= time.time()
-    assert never not in {job_id for job_id, _ in records} and gaps(source) == []
+    assert never not in {job_id for job_id, _ in records} and errors(source) == []

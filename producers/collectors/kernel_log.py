@@ -1,0 +1,108 @@
+"""GPU faults from the kernel log, which has their history and text, and works while the GPU driver hangs."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from rackpulse.model import Event, Sample
+from rackpulse.model.readings import MICRO
+from rackpulse.model.xid_lines import dmesg_time_us
+from rackpulse.producers.gpu.backend import GpuBackend
+from rackpulse.producers.runtime.collector import Collector
+from rackpulse.producers.runtime.health import CollectionError, Health, explain_error
+from rackpulse.producers.runtime.read_queue import ReadQueue
+from rackpulse.producers.runtime.timer import Timer, monotonic_us
+from rackpulse.system.text import file_text, to_text
+
+READS_PER_TICK = 5_000
+_READ_BYTES = 8192  # /dev/kmsg refuses a smaller read, and returns one record for each read.
+_RETRY_S = 60
+_RECORD = re.compile(r"\d+,(?P<position>\d{1,18}),(?P<since_boot_us>\d{1,15}),[^;]*;")
+_WHAT = "GPU faults with their text and history"
+
+
+class KernelLogCollector(Collector):
+    """Its reads never block, so it needs no thread. It starts at the log's top; processors drop repeats."""
+
+    name, measures = "kernel_log", "GPU faults, in events"
+    needs_gpus = True  # Read after the GPUs, it has the log line of each fault that their driver announced.
+
+    def __init__(self, root: Path, gpus: GpuBackend) -> None:
+        self._root, self._path, self._gpus = root, root / "dev/kmsg", gpus
+        self._descriptor: int | None = None
+        self._retry_timer = Timer(_RETRY_S)
+        self._unfinished, self._line_count = b"", 0
+        self._boot_us: int | None = None
+        self._caught_up_us: int | None = None  # When the log's end was last reached, by the monotonic clock.
+        self._events: list[Event] = []
+        self._health = Health()
+
+    async def collect(self, is_slow_tick: bool, queue: ReadQueue) -> None:
+        try:
+            if self._descriptor is None and self._retry_timer.take_turn():
+                self._open()
+            self._events += self._gpus.find_faults(self._lines(), partial(self._stamp, self._caught_up_us))
+        except OSError as error:
+            await self.close()
+            self._health = Health([self._explain(error)])
+
+    def add_to(self, sample: Sample) -> None:
+        # The log's report goes first, since it has more detail and processors store only one of the two.
+        sample.events, self._events = self._events + sample.events, []
+
+    def health(self) -> Health:
+        return self._health
+
+    async def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = None
+
+    def _open(self) -> None:
+        self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+        self._line_count, self._caught_up_us, self._unfinished = 0, None, b""
+        self._health = Health(has_values=True)
+        if not stat.S_ISCHR(os.fstat(self._descriptor).st_mode):  # A copy counts from its own machine's boot.
+            with suppress(OSError, ValueError, IndexError):
+                self._boot_us = int(file_text(self._root / "proc/stat").split("btime")[1].split()[0]) * MICRO
+
+    def _lines(self) -> Iterator[str]:
+        if self._descriptor is None:
+            return
+        started_us = monotonic_us()
+        for _ in range(READS_PER_TICK):
+            try:
+                chunk = os.read(self._descriptor, _READ_BYTES)
+            except BrokenPipeError:  # The kernel has overwritten records, and goes on with the oldest left.
+                continue
+            except BlockingIOError:
+                chunk = b""
+            if not chunk:
+                self._caught_up_us = started_us
+                return
+            *lines, self._unfinished = (self._unfinished[-_READ_BYTES:] + chunk).split(b"\n")
+            for line in lines:
+                self._line_count += 1
+                yield to_text(line)
+
+    def _stamp(self, earliest_us: int | None, line: str) -> tuple[int, int]:
+        uptime_us, now_us = monotonic_us(), time.time_ns() // 1000
+        if not (record := _RECORD.match(line)):  # A copy may be in dmesg's format.
+            return dmesg_time_us(line) or now_us, self._line_count
+        our_boot_us = now_us - uptime_us
+        ts_us = (self._boot_us or our_boot_us) + int(record["since_boot_us"])
+        # The log's clock drifts from ours over weeks, but a new record cannot be older than our last read.
+        if earliest_us is not None:
+            ts_us = max(ts_us, our_boot_us + earliest_us)
+        return max(0, min(ts_us, now_us)), int(record["position"])
+
+    def _explain(self, error: OSError) -> CollectionError:
+        if isinstance(error, PermissionError):
+            fix = "Give the agent CAP_SYSLOG, or set kernel.dmesg_restrict=0. The gpu source has new faults."
+            return CollectionError(_WHAT, "denied", f"{self._path} is closed to this user", fix)
+        return explain_error(error, _WHAT, if_absent=f"Make the host's /dev/kmsg available as {self._path}.")

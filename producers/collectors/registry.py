@@ -1,0 +1,55 @@
+"""The list of all collectors. docs/how-to/add-a-collector.md shows how to add one."""
+
+from pathlib import Path
+
+from rackpulse.config.agent import AgentSettings
+from rackpulse.producers.collectors import (
+    cpu,
+    disks,
+    inference,
+    log_files,
+    lustre,
+    netdev,
+    processes,
+    sensors,
+)
+from rackpulse.producers.collectors.inventory import InventoryCollector
+from rackpulse.producers.collectors.kernel_log import KernelLogCollector
+from rackpulse.producers.collectors.perf.collector import PerfCollector
+from rackpulse.producers.collectors.rdma.collector import RdmaCollector
+from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend
+from rackpulse.producers.jobs.collector import JobCollector
+from rackpulse.producers.jobs.slurm.controller import SqueueCollector
+from rackpulse.producers.jobs.slurm.scheduler import SlurmScheduler
+from rackpulse.producers.runtime.collector import Collector
+from rackpulse.system.errors import RackpulseError
+
+
+def create_collectors(settings: AgentSettings, spool_folder: Path | None = None) -> list[Collector]:
+    """They add to the sample in this order, so each can complete the readings of those before it."""
+    gpus = NvidiaBackend(settings, spool_folder)
+    jobs = JobCollector(settings, SlurmScheduler(settings.root), gpus)
+    collectors: list[Collector] = [
+        cpu.CpuCollector(settings),
+        gpus,
+        RdmaCollector(settings),
+        netdev.NetdevCollector(settings),
+        jobs,
+        PerfCollector(settings, jobs.exclusive_cpus),
+        lustre.LustreCollector(settings),
+        KernelLogCollector(settings.root, gpus),
+        disks.DiskCollector(settings),
+        disks.FilesystemCollector(settings),
+        sensors.SensorCollector(settings),
+        sensors.BmcCollector(settings),
+        processes.ProcessCollector(settings, gpus),
+        inference.InferenceCollector(settings),
+        log_files.LogFileCollector(settings),
+        InventoryCollector(settings, gpus),
+        SqueueCollector(settings),
+    ]
+    names = [collector.name for collector in collectors]
+    if unknown := [name for name in settings.exclude_sources if name not in names]:
+        known = ", ".join(names)
+        raise RackpulseError(f"exclude_sources must be a list of names among {known}, not {unknown[0]!r}")
+    return collectors

@@ -1,0 +1,69 @@
+"""What the rest of the agent needs from a GPU vendor."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from rackpulse.config.agent import AgentSettings
+from rackpulse.model import Event, GpuProcessReading, Inventory
+from rackpulse.producers.runtime.collector import Collector, ThreadedCollector
+from rackpulse.producers.runtime.guard import Guard
+from rackpulse.producers.runtime.health import CollectionError
+from rackpulse.producers.runtime.read_queue import ReadQueue
+
+T = TypeVar("T")
+HOST_FACTS_TIMEOUT_S = 10  # How long a program that `add_host_facts` runs may take.
+Stamp = Callable[[str], tuple[int, int]]  # Gives a kernel message's time in microseconds, and its position.
+
+
+class GpuProcesses(msgspec.Struct, frozen=True):
+    readings: list[GpuProcessReading] = []
+    is_complete: bool = False  # Whether every working card has listed its processes.
+    why_hidden: CollectionError | None = None  # Set if the agent cannot see them, as in a container.
+
+
+class DriverCards(NamedTuple):
+    """The cards that the kernel's driver lists, including those that the settings exclude."""
+
+    minors: dict[str, int | None]  # The number of each card's file under /dev, by its PCI address.
+    node_has_gpus: bool  # Also true if they are of a vendor that the agent does not read.
+
+
+class GpuBackend(Collector):
+    """The `gpu` collector. It adds the cards' readings, and tells other collectors about the cards."""
+
+    name, needs_gpus = "gpu", True
+    inventory: Inventory  # The last known one: cards stay listed while their driver is away.
+    processes: GpuProcesses
+    awaits_processes: bool  # Whether the cards answer, but have not listed processes in this slow interval.
+
+    @abstractmethod
+    def list_cards(self) -> DriverCards:
+        """Ask the kernel for its cards. This may block, and works even if the collector is off."""
+
+    @abstractmethod
+    def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
+        """Fill in what the host, rather than the cards, tells about them."""
+
+    @abstractmethod
+    def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
+        """Yield the GPU faults in the next lines of the kernel log."""
+
+
+class GpuDependentCollector(ThreadedCollector[T]):
+    """A slow collector that uses the GPUs' inventory or processes. If they are late, it waits for them."""
+
+    is_slow = needs_gpus = True
+
+    def __init__(self, settings: AgentSettings, gpus: GpuBackend) -> None:
+        super().__init__(settings)
+        self.gpus = gpus
+        self._is_waiting = False
+
+    async def collect(self, is_slow_tick: bool, queue: ReadQueue) -> None:
+        # It waits no longer than until the next slow tick.
+        is_wanted, is_overdue = is_slow_tick or self._is_waiting, is_slow_tick and self._is_waiting
+        self._is_waiting = is_wanted and self.gpus.awaits_processes
+        await super().collect(is_overdue or (is_wanted and not self._is_waiting), queue)

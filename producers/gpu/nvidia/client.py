@@ -1,0 +1,76 @@
+"""Wraps every call to NVML, and turns each failure into None and a collection error."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pynvml
+
+from rackpulse.producers.runtime.guard import Guard
+from rackpulse.producers.runtime.health import State
+
+DRIVER_TOO_OLD = (pynvml.NVMLError_FunctionNotFound, pynvml.NVMLError_ArgumentVersionMismatch)
+# Drivers answer in several ways when they do not know a field.
+_UNKNOWN_FIELD = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_INVALID_ARGUMENT,
+    pynvml.NVML_ERROR_NOT_FOUND,
+)
+# The member of a field's union, by its valueType.
+_UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+Field = int | tuple[int, int]  # A field's id, alone or with a link's number.
+
+
+class NvmlClient:
+    """Makes the calls about one card during one read, and remembers NVML's error codes."""
+
+    def __init__(self, guard: Guard, device: str) -> None:
+        self._guard = guard
+        self._device = device
+        self.error_codes: set[int] = set()
+
+    def call(self, what: str, function: Callable[..., Any], *arguments: object) -> Any:
+        # Every call to a lost card would fail, and each failure may take seconds.
+        if pynvml.NVML_ERROR_GPU_IS_LOST in self.error_codes:
+            return None
+        try:
+            return self._guard.call(self._device, what, function, *arguments)
+        except pynvml.NVMLError as error:
+            self._report_error(what, error)
+            return None
+
+    def fields(self, what: str, card: object, fields: Sequence[Field]) -> list[int | None]:
+        """Read field values. NVML's call succeeds even when single fields fail, and gives 0 for those."""
+        answers = self.call(what, pynvml.nvmlDeviceGetFieldValues, card, list(fields))
+        return [self._value(what, answer) for answer in answers] if answers else [None] * len(fields)
+
+    def report(self, what: str, state: State, why: str, fix: str = "") -> None:
+        self._guard.report(what, state, why, fix, self._device)
+
+    def _value(self, what: str, answer: Any) -> int | None:
+        status = answer.nvmlReturn  # Each access to a member is slow in the binding.
+        if status == pynvml.NVML_SUCCESS and (kind := answer.valueType) < len(_UNION_MEMBERS):
+            return round(getattr(answer.value, _UNION_MEMBERS[kind]))  # type: ignore[no-any-return]
+        if status and status not in _UNKNOWN_FIELD:
+            self._report_error(what, pynvml.NVMLError(status))
+        return None
+
+    def _report_error(self, what: str, error: Any) -> None:
+        self.error_codes.add(error.value)
+        if isinstance(error, pynvml.NVMLError_NotSupported):
+            self.report(what, "absent", "the card does not offer it in this mode")
+        elif isinstance(error, DRIVER_TOO_OLD):
+            self.report(what, "absent", "the driver is too old", "Upgrade the driver.")
+        elif isinstance(error, pynvml.NVMLError_NoPermission):
+            self.report(what, "denied", "NVML refuses this user", "Run the agent as root.")
+        elif not isinstance(error, pynvml.NVMLError_GpuIsLost):  # `NvmlDevices` reports a lost card once.
+            self.report(what, "failed", str(error), "Look for an Xid in `events`.")
+
+
+def newest(*functions: Callable[[], Any]) -> Any:
+    """Return the result of the first of these calls that the driver supports."""
+    for function in functions[:-1]:
+        try:
+            return function()
+        except DRIVER_TOO_OLD:
+            pass
+    return functions[-1]()

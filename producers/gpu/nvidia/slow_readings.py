@@ -1,0 +1,180 @@
+"""The values that are read once in each slow interval, in their own thread so that no tick waits for them."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pynvml
+from msgspec.structs import replace
+
+from rackpulse.model import GpuProcessReading, Inventory, Link, MigReading
+from rackpulse.model.pcie import PCIE_FIELDS, is_placeholder
+from rackpulse.model.readings import wire_text
+from rackpulse.producers.gpu.backend import GpuProcesses
+from rackpulse.producers.gpu.nvidia.client import Field, NvmlClient, newest
+from rackpulse.producers.gpu.nvidia.devices import NvmlDevice, NvmlDevices
+from rackpulse.producers.gpu.nvidia.error_counters import LinkErrors, read_memory_errors
+from rackpulse.producers.gpu.nvidia.events import XidListener
+from rackpulse.producers.gpu.nvidia.mig import MigInstances
+from rackpulse.producers.gpu.nvidia.report import SlowReport
+from rackpulse.producers.gpu.nvidia.topology import active_links, find_links, read_domain
+from rackpulse.producers.host.pci import slot_lanes
+from rackpulse.producers.host.system import is_in_container
+from rackpulse.producers.runtime.guard import Guard, Readings
+from rackpulse.producers.runtime.health import CollectionError
+from rackpulse.producers.runtime.timer import monotonic_us
+from rackpulse.system.text import to_text
+
+_NO_INSTANCE = 0xFFFFFFFF
+_ADA = (8, 9)
+_MAX_LINKS = 64
+# These drivers' process lists have a layout that the binding misreads.
+_SCRAMBLES_PIDS = re.compile(r"535\.\d\d\.")
+_IN_CONTAINER = CollectionError(
+    "the GPUs' processes",
+    "absent",
+    "NVML leaves out those outside the agent's container",
+    "Share the host's PID namespace.",
+)
+_TEXTS = {
+    "name": ("the name", pynvml.nvmlDeviceGetName),
+    "serial": ("the serial number", pynvml.nvmlDeviceGetSerial),
+    "vbios": ("the VBIOS version", pynvml.nvmlDeviceGetVbiosVersion),
+    "firmware": ("the firmware version", pynvml.nvmlDeviceGetGspFirmwareVersion),
+}
+
+
+class SlowReader:
+    def __init__(self, cards: NvmlDevices, xids: XidListener, root: Path) -> None:
+        self._cards, self._xids, self._root = cards, xids, root
+        self._is_in_container = is_in_container(root)
+        self._mig: dict[str, MigInstances] = defaultdict(MigInstances)
+        self._link_errors: dict[str, LinkErrors] = defaultdict(LinkErrors)
+        self._active_links: dict[str, list[int] | None] = {}
+        self._links: list[Link] = []
+        self._mapped_state: object = None
+
+    def read(self, guard: Guard) -> Readings[SlowReport]:
+        nvml = NvmlClient(guard, "")
+        driver = nvml.call("the driver's version", pynvml.nvmlSystemGetDriverVersion)
+        cuda = nvml.call("the CUDA version", pynvml.nvmlSystemGetCudaDriverVersion)
+        mig: list[MigReading] = []
+        processes: list[GpuProcessReading] = []
+        has_every_card = self._cards.are_all_found()
+        cards, has_every_process = self._cards.answering(), has_every_card
+        why_hidden = _IN_CONTAINER if self._is_in_container and cards else None
+        if why_hidden:
+            guard.errors.append(why_hidden)
+        for card in cards:
+            nvml = NvmlClient(guard, card.label)
+            _read_facts(nvml, card)
+            nvml.call("Xids", self._xids.watch, card)
+            instances = self._mig[card.facts.uuid].read(nvml, card)
+            its_processes = None if why_hidden else _read_processes(nvml, card, driver)
+            sm_clock = card.handle, pynvml.NVML_CLOCK_SM
+            card.slow_values = {
+                **read_memory_errors(nvml, card.handle),
+                **_read_pcie(nvml, card, self._root),
+                "sm_clock_top_mhz": nvml.call("top SM clock", pynvml.nvmlDeviceGetMaxClockInfo, *sm_clock),
+                "nvlink_fabric": read_domain(nvml, card.handle, card.facts),
+                **self._read_nvlinks(nvml, card),
+                "mig_instances": None if instances is None else len(instances),
+                "processes": None if its_processes is None else len({one.pid for one in its_processes}),
+            }
+            mig += instances or ()
+            processes += its_processes or ()
+            has_every_process &= its_processes is not None
+        self._find_links(guard, cards)
+        inventory = Inventory(
+            gpu_driver=driver,
+            cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+            gpus=[replace(card.facts) for card in self._cards.known()],
+            links=self._links,
+        )
+        on_cards = GpuProcesses(processes, has_every_process, why_hidden)
+        yield "report", SlowReport(inventory, has_every_card, mig, on_cards)
+
+    def _read_nvlinks(self, nvml: NvmlClient, card: NvmlDevice) -> dict[str, int | None]:
+        [count] = nvml.fields("NVLinks", card.handle, [pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT])
+        if count is not None and 0 <= count <= _MAX_LINKS:
+            card.facts.nvlinks = count
+        if not (count := card.facts.nvlinks):
+            return {}
+        active = self._active_links[card.facts.uuid] = nvml.call("NVLinks", active_links, card.handle, count)
+        if active and card.facts.nvlink_mbps is None:
+            fields: list[Field] = [
+                (pynvml.NVML_FI_DEV_NVLINK_GET_SPEED, active[0]),
+                pynvml.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON,
+            ]
+            speeds_mb_per_s = nvml.fields("NVLink speed", card.handle, fields)
+            speeds_mbps = (8 * speed for speed in speeds_mb_per_s if speed and 0 < speed < 2**32)
+            card.facts.nvlink_mbps = next(speeds_mbps, None)
+        errors = self._link_errors[card.facts.uuid].read(nvml, card.handle, count)
+        return {"nvlinks_up": None if active is None else len(active), **errors}
+
+    def _find_links(self, guard: Guard, cards: list[NvmlDevice]) -> None:
+        """Map the links between cards. Only a change or a failure repeats these hundreds of calls."""
+        state = [
+            (card.facts.uuid, card.facts.nvlink_domain_state, self._active_links.get(card.facts.uuid))
+            for card in cards
+        ]
+        if state != self._mapped_state:
+            self._links = list(find_links(guard, cards))
+            self._mapped_state = state if len(self._links) == len(cards) * (len(cards) - 1) else None
+
+
+def _read_facts(nvml: NvmlClient, card: NvmlDevice) -> None:
+    facts, handle = card.facts, card.handle
+    for name, (what, function) in _TEXTS.items():
+        if getattr(facts, name) is None and (text := nvml.call(what, function, handle)):
+            setattr(facts, name, wire_text(to_text(text) if isinstance(text, bytes) else text))
+    if capability := nvml.call("compute capability", pynvml.nvmlDeviceGetCudaComputeCapability, handle):
+        facts.compute_capability = "{}.{}".format(*capability)
+        if capability < _ADA and facts.slowdown_temp_c is None:  # Later cards give a margin instead.
+            slowdown = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
+            facts.slowdown_temp_c = nvml.call(
+                "temperature margin", pynvml.nvmlDeviceGetTemperatureThreshold, handle, slowdown
+            )
+    if facts.numa_node is None:
+        scope = pynvml.NVML_AFFINITY_SCOPE_NODE
+        [nodes] = nvml.call("the NUMA node", pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, scope) or [0]
+        facts.numa_node = nodes.bit_length() - 1 if nodes.bit_count() == 1 else None
+
+
+def _read_pcie(nvml: NvmlClient, card: NvmlDevice, root: Path) -> dict[str, int | None]:
+    generation = nvml.call("top PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, card.handle)
+    if is_placeholder(card.facts.name, generation):
+        nvml.report("the PCIe link", "absent", "the card reports only a placeholder")
+        return dict.fromkeys(PCIE_FIELDS)
+    top = nvml.call("top PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, card.handle)
+    slot = nvml.call("the slot's width", slot_lanes, root / f"sys/bus/pci/devices/{card.facts.pci}")
+    # NVML's width may ignore the slot. But a virtual machine's slot may claim fewer lanes than are in use.
+    if top and slot and slot < top:
+        lanes = nvml.call("PCIe width", pynvml.nvmlDeviceGetCurrPcieLinkWidth, card.handle)
+        top = slot if lanes and lanes <= slot else top
+    return {"pcie_gen_top": generation, "pcie_width_top": top}
+
+
+def _read_processes(nvml: NvmlClient, card: NvmlDevice, driver: str | None) -> list[GpuProcessReading] | None:
+    if _SCRAMBLES_PIDS.match(driver or ""):
+        nvml.report("processes", "absent", f"driver {driver} garbles their list", "Upgrade the driver.")
+        return None
+    computing = nvml.call("processes", _running, "Compute", card.handle)
+    if computing is None:
+        return None
+    processes = {}
+    # A process that both computes and draws is in both lists, with all of its memory in each.
+    for process in [*(nvml.call("graphics processes", _running, "Graphics", card.handle) or ()), *computing]:
+        instance = None if process.gpuInstanceId == _NO_INSTANCE else process.gpuInstanceId
+        reading = GpuProcessReading(monotonic_us(), card.facts.uuid, process.pid, instance, card.facts.device)
+        reading.gpu_mem_bytes = process.usedGpuMemory
+        processes[process.pid, instance] = reading
+    return list(processes.values())
+
+
+def _running(kind: str, handle: object) -> Any:
+    function = f"nvmlDeviceGet{kind}RunningProcesses"
+    return newest(
+        lambda: getattr(pynvml, f"{function}_v3")(handle), lambda: getattr(pynvml, f"{function}_v2")(handle)
+    )

@@ -1,0 +1,118 @@
+"""Works out which job has which GPU, from the scheduler's allocations and from where jobs' processes run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rackpulse.model import GpuInventory, JobUsageReading, MigReading, Sample
+from rackpulse.producers.gpu.backend import DriverCards
+from rackpulse.producers.jobs.gpu_numbering import CardOrder, GpuNumbering, possible_orders
+from rackpulse.producers.jobs.job import GpuId, JobSnapshot
+
+
+class _JobGpus(NamedTuple):
+    gpus: frozenset[GpuId]
+    is_exact: bool  # Whether the job is known to have no other GPUs.
+
+
+class GpuOwners:
+    def __init__(self) -> None:
+        self._numbering = GpuNumbering()
+        self._instances: list[MigReading] = []  # Kept, since they are read only on slow ticks.
+        self.is_unsure = False  # Whether some job's GPUs could not be identified on the last tick.
+
+    def mark(
+        self,
+        sample: Sample,
+        jobs: Sequence[JobSnapshot],
+        cards: Sequence[GpuInventory],
+        driver: DriverCards | None,
+        *,
+        is_complete: bool,
+    ) -> None:
+        """Set the job and `reserved` of the sample's GPUs and MIG instances, and each job's count of GPUs."""
+        split = {card.uuid for card in sample.gpu if card.mig_instances is not None}
+        self._instances = sample.mig or [one for one in self._instances if one.uuid in split]
+        split |= {one.uuid for one in self._instances}
+        gpus: dict[str, GpuId] = {card.uuid: (card.uuid, None) for card in cards if card.uuid not in split}
+        gpus |= {uuid: (one.uuid, one.gpu_instance) for one in self._instances for uuid in _devices(one)}
+        # Slurm's releases count MIG devices in different orders, which shifts the whole cards' indexes too.
+        has_mig = split or any(uuid.startswith("MIG-") for job in jobs for uuid in job.allocation.uuids)
+        last_index = max((index for job in jobs for index in job.allocation.indexes), default=0)
+        orders = possible_orders(cards, driver, last_index) if cards and not has_mig else set()
+
+        # Every job's evidence on the numbering is taken before any job's indexes are looked up.
+        strays = [self._is_stray(job, gpus, orders) for job in jobs]
+        holders: dict[GpuId, list[JobSnapshot]] = defaultdict(list)
+        disputed: set[GpuId] = set()
+        is_unsure = False
+        for job, is_stray in zip(jobs, strays, strict=True):
+            own = _JobGpus(frozenset(), False) if is_stray else self._gpus_of(job, gpus, orders)
+            disputed |= job.used_gpus - own.gpus
+            for gpu in own.gpus:
+                holders[gpu].append(job)
+            job.reading.gpus = _count(job, own, len(gpus), driver, is_stray)
+            is_unsure |= bool(cards) and not own.is_exact
+        self.is_unsure = is_unsure  # Set once, since another thread reads it.
+
+        def owner(gpu: GpuId, devices: Sequence[str] = ()) -> JobUsageReading | None:
+            if len(holders.get(gpu, ())) != 1 or gpu in disputed:
+                return None
+            [job] = holders[gpu]
+            has_all = len(devices) < 2 or job.allocation.uuids.issuperset(devices)
+            return job.reading if has_all and not job.allocation.is_shared else None
+
+        knows_all = is_complete and not self.is_unsure and (bool(cards) or not jobs)
+        for card in sample.gpu:
+            held = sum(uuid == card.uuid for uuid, _ in holders)
+            if knows_all or held >= (card.mig_instances or 1):
+                card.reserved = held
+            if card.uuid not in split and (usage := owner((card.uuid, None))):
+                card.job_id, card.run = usage.job_id, usage.run
+        for instance in sample.mig:
+            if usage := owner((instance.uuid, instance.gpu_instance), _devices(instance)):
+                instance.job_id, instance.run = usage.job_id, usage.run
+
+    def _is_stray(self, job: JobSnapshot, gpus: dict[str, GpuId], orders: set[CardOrder]) -> bool:
+        """Whether the job runs on a GPU that was not allocated to it."""
+        allocation = job.allocation
+        if not allocation.is_complete or not job.used_gpus:
+            return False
+        if len(allocation.uuids) == len(allocation.indexes):
+            own = {gpus.get(uuid) for uuid in allocation.uuids}
+            return None not in own and not job.used_gpus <= own
+        if len(job.used_gpus) > len(allocation.indexes):
+            return True  # No numbering can explain that, so none is ruled out.
+        used_cards = {uuid for uuid, _ in job.used_gpus}
+        return bool(orders) and not self._numbering.check(orders, allocation.indexes, used_cards)
+
+    def _gpus_of(self, job: JobSnapshot, gpus: dict[str, GpuId], orders: set[CardOrder]) -> _JobGpus:
+        allocation = job.allocation
+        names: frozenset[str] | None = allocation.uuids
+        if len(allocation.uuids) < len(allocation.indexes):
+            names = self._numbering.cards(orders, allocation.indexes)
+        found = job.used_gpus | {gpus[name] for name in names or allocation.uuids if name in gpus}
+        # An unknown card is one that the settings exclude, but an unknown MIG device may be on any card.
+        is_identified = names is not None and all(name in gpus or name.startswith("GPU-") for name in names)
+        has_all = bool(gpus) and found.issuperset(gpus.values())
+        has_its_own = allocation.is_complete and (is_identified or len(found) == len(allocation.indexes))
+        return _JobGpus(found, has_all or has_its_own)
+
+
+def _count(
+    job: JobSnapshot, own: _JobGpus, total: int, driver: DriverCards | None, is_stray: bool
+) -> int | None:
+    allocation = job.allocation
+    if allocation.is_shared or (is_stray and len(job.used_gpus) > len(allocation.indexes)):
+        return None
+    if allocation.is_complete:
+        return len(allocation.indexes)
+    if not driver:
+        return None
+    if own.is_exact and len(driver.minors) <= len({uuid for uuid, _ in own.gpus}):
+        return total  # It has all of the node's GPUs.
+    return None if driver.node_has_gpus or total or allocation.indexes else 0
+
+
+def _devices(instance: MigReading) -> list[str]:
+    return instance.mig_uuids.split(",") if instance.mig_uuids else []

@@ -1,0 +1,57 @@
+"""What the job collector needs from a scheduler: where its jobs' cgroups are, and which jobs they are."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from rackpulse.model import JobUsageReading
+from rackpulse.producers.jobs.cgroups.files import JobCgroup
+from rackpulse.producers.runtime.health import CollectionError
+
+
+class GpuAllocation(NamedTuple):
+    """The GPUs that the scheduler has given a job on this node."""
+
+    indexes: frozenset[int] = frozenset()  # In the scheduler's own numbering.
+    uuids: frozenset[str] = frozenset()  # Of those among them that the scheduler also names by UUID.
+    is_complete: bool = False  # Otherwise the job may have more.
+    is_shared: bool = False  # Whether the job has only a part of each.
+
+
+class JobFacts(ABC):
+    """What stays the same while a job is on the node. Each fact is unknown until the job reveals it."""
+
+    why_unnamed: CollectionError  # Reported if `job_id` stays unknown.
+    job_id: str | None = None
+    uid: int | None = None
+    run: int | None = None  # How often the job has been requeued.
+    cores: int | None = None  # Used if the job has no cpuset.
+    gpus = GpuAllocation()
+    has_started = False  # Whether a task has been seen, so that the job's cgroups are fully set up.
+    are_final = False  # Whether `update` has nothing more to find.
+
+    @abstractmethod
+    def update(self) -> None:
+        """Look for the facts that are still unknown. This may block."""
+
+    @abstractmethod
+    def age_us(self) -> int:
+        """How long the job has been on the node. This may block."""
+
+    @abstractmethod
+    def is_memory_reserved(self, limit_bytes: int, node_bytes: int) -> bool:
+        """Whether the cgroup's memory limit is what the job asked for, rather than a default."""
+
+    @abstractmethod
+    def explain_missing(self, reading: JobUsageReading, has_cpuset: bool) -> Iterator[CollectionError]:
+        """Name the scheduler's settings that keep values out of the reading."""
+
+
+class Scheduler(Protocol):
+    why_absent: CollectionError  # Reported if `find_jobs` returns None.
+    why_gpus_unknown: CollectionError  # Reported while some job's GPUs cannot be identified.
+
+    def find_jobs(self) -> list[JobCgroup] | None:
+        """Return the cgroups of the jobs on this node, or None if the scheduler does not run here."""
+
+    def facts_of(self, cgroup: JobCgroup) -> JobFacts: ...
