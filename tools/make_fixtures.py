@@ -16,16 +16,16 @@ import time_machine
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, WIRE_VERSION, encode
 from rackpulse.model.catalogue import FAMILIES
-from rackpulse.model.moments import microseconds
+from rackpulse.model.timestamps import microseconds
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
-from rackpulse.processors.rules.cluster.watch import ClusterWatch
-from rackpulse.sinks.notify.outbox import OUTBOX_VERSION, Message, open_outbox
+from rackpulse.processors.rules.cluster.rounds import Rounds
+from rackpulse.sinks.notify.outbox import OUTBOX_VERSION, AlertMessage, open_outbox
 from rackpulse.sinks.storage.identity import STORE_FORMAT
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.table import list_files
-from rackpulse.stream.interface import Outgoing, Partition
+from rackpulse.stream.interface import Outgoing
 from rackpulse.stream.spool import SPOOL_VERSION, Spool
 from tools import fixture_inputs as inputs
 
@@ -70,7 +70,7 @@ def _run_a_processor(store: Store, spool_folder: Path) -> None:
     """It is killed between a commit and its checkpoint, and the agent goes on."""
     store.prepare()
     with Spool(spool_folder, "writer") as spool:
-        partition, pipeline = Partition(f"spool-{spool.id}", 0), Pipeline(store)
+        partition, pipeline = spool.partition, Pipeline(store)
         pipeline.assign([partition])
         spool.append_samples([*inputs.check(), inputs.imported()])
         spool.append(b"junk", inputs.JUNK)
@@ -89,17 +89,17 @@ def _run_a_processor(store: Store, spool_folder: Path) -> None:
                 _compact(store)
     JobSummaries(store).catch_up()
     # The check's alert stays in the journal, as one that may not have been published.
-    ClusterWatch(store, AlertSettings()).take_up_checks(microseconds(inputs.END))
+    Rounds(store, AlertSettings()).store_check_alerts(microseconds(inputs.END))
     for topic in (ALERTS_TOPIC, DEAD_LETTERS_TOPIC):
         with Spool(spool_folder, "writer", topic) as spool:
             for message in (one for one in published if one.topic == topic):
                 spool.append(message.key, message.payload)
     with open_outbox(store.folder / "notify") as outbox:  # The receiver was told of the first revision.
-        outbox.enrol("pager", "webhook")
-        outbox.add((Message(alert, encode(alert)) for alert in inputs.ALERTS), {"alerts.0": 2})
+        outbox.register("pager", "webhook")
+        outbox.add((AlertMessage(alert, encode(alert)) for alert in inputs.ALERTS), {"alerts.0": 2})
         first = outbox.queue("pager").first_after(0)
         assert first
-        outbox.queue("pager").finish(first, was_told=True)
+        outbox.queue("pager").finish(first, was_delivered=True)
 
 
 def _compact(store: Store) -> None:

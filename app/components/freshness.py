@@ -6,13 +6,14 @@ from statistics import median_low
 import streamlit as st
 
 from rackpulse.analysis.alerts.layouts import why_out_of_date
+from rackpulse.analysis.backlog import caught_up_to
 from rackpulse.analysis.clocks import VIEWS, Clocks, read_all_clocks, read_clocks
-from rackpulse.analysis.queries import select
+from rackpulse.app.components.imports import imported_jobs
 from rackpulse.app.components.known_nodes import known_nodes
 from rackpulse.app.components.store import live, opened
 from rackpulse.config.loading import load_settings
 from rackpulse.presentation.formatting import age, duration
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 
 _TO_START = (
     "`rackpulse up` starts both on this machine, and `rackpulse demo` shows a simulated cluster. If they run "
@@ -20,7 +21,7 @@ _TO_START = (
 )
 _ONLY_IMPORTS = (
     "This store has only imported data, which no rule has judged; `rackpulse alerts --backtest` does. "
-    "The pages Nodes and Jobs list what there is."
+    "Unless you choose a range, the pages open on the time of the imports."
 )
 _TO_RESTART = (
     "Check that `rackpulse process` runs, that it reaches Kafka, that the agents do, and that this machine's "
@@ -47,13 +48,6 @@ def _clocks(now: datetime) -> Clocks:
         return read_all_clocks(connection, now)
 
 
-def _has_imports() -> bool:
-    with opened(["jobs"]) as connection:
-        return bool(
-            known_nodes() or select(connection, "SELECT 1 FROM jobs WHERE origin = 'imported' LIMIT 1")
-        )
-
-
 def _show_own_clock(clocks: Clocks) -> None:
     """Where most nodes are ahead, this machine is more likely behind."""
     aheads = sorted(map(clocks.ahead, clocks.by_node))
@@ -67,18 +61,21 @@ def show_freshness() -> None:
     clocks = _clocks(now)
     newest = clocks.newest()
     _show_own_clock(clocks)
-    has_only_imports = newest is None and _has_imports()
+    has_only_imports = newest is None and bool(known_nodes() or imported_jobs())
     if newest is None and not has_only_imports:
         st.session_state["is empty"] = True
     elif st.session_state.get("is empty") and (has_only_imports or known_nodes()):
         del st.session_state["is empty"]
         st.rerun()  # Or the parts that refresh less often would stay empty for up to a minute.
-    if not (why := why_out_of_date(newest, now)):
+    if stored := caught_up_to(clocks):
+        st.info(
+            f"**Catching up.** Samples are stored up to {format_time(stored)}, which is {age(stored, now)}. "
+            "Until the rest is stored, the pages show the last figures that have arrived."
+        )
+    elif not (why := why_out_of_date(newest, now)):
         return
-    if has_only_imports:
+    elif has_only_imports:
         st.info(_ONLY_IMPORTS)
-    elif newest and clocks.is_storing:
-        st.info(f"**Catching up.** Samples are stored up to {shown(newest)}, which is {age(newest, now)}.")
     elif newest:
         st.warning(f"**No samples arrive.** {why} {_TO_RESTART}")
     else:

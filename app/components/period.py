@@ -2,18 +2,18 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import streamlit as st
 
+from rackpulse.app.components.address import change_address, control_key, update_address
 from rackpulse.presentation.periods import (
+    format_iso_time,
+    format_period,
     is_span,
     parse_period,
     reader_zone,
     set_reader_zone,
-    shown_span,
-    typed,
 )
 from rackpulse.system.errors import RackpulseError
 
@@ -30,21 +30,15 @@ _SPANS = {
     "90d": "90 days",
 }
 _UNREADABLE = "Unreadable period"
-_KEYS = ("since", "until", "tz")
+Bounds = tuple[datetime, datetime]
 
 
-def keep_choice(page: str) -> None:
-    """The navigation bar empties the address, so the last page's choice is put back."""
-    if st.session_state.get("period's page", page) != page:
-        kept = st.session_state["period's choice"]
-        _set(**{key: kept[key] for key in _KEYS if key not in st.query_params})
-    st.session_state["period's page"] = page
-    st.session_state["period's choice"] = {key: _chosen(key) for key in _KEYS}
+def show_picker(default: str | None, imported: Bounds | None = None) -> None:
+    """`default` is the page's range if none is chosen. A page without one has only the zone to choose.
 
-
-def show_picker(default: str | None) -> None:
-    """`default` is the page's range if none is chosen. A page without one has only the zone to choose."""
-    st.session_state["default range"] = default
+    `imported` replaces it where the page has only imported data, which is seldom recent.
+    """
+    st.session_state["default range"], st.session_state["imported range"] = default, imported
     zone = reader_zone().key
     label = f"{_range_label(default)} · {zone}" if default else zone
     with st.popover(label.replace("_", " "), icon=":material/schedule:", key="period"):
@@ -54,10 +48,12 @@ def show_picker(default: str | None) -> None:
             st.caption("This page has no range to choose. The one below is kept for the others.")
         with st.container(horizontal=True):
             for label, key, example in [("From", "since", "2026-03-01T14:00"), ("Until", "until", "now")]:
-                st.text_input(label, _chosen(key), placeholder=example, width=200, **_editing(key))
+                st.text_input(
+                    label, _chosen(key), placeholder=example, width=200, key=control_key(key, _chosen(key))
+                )
         st.caption("A span before now, such as 90m or 2d, or a date and time in the zone below.")
         zones = list(dict.fromkeys(["UTC", *{st.context.timezone} & _zones(), *sorted(_zones())]))
-        st.selectbox("Time zone", zones, zones.index(zone), **_editing("tz"))
+        st.selectbox("Time zone", zones, zones.index(zone), key=control_key("tz", zone))
 
 
 def use_chosen_zone() -> bool:
@@ -77,7 +73,7 @@ def chosen_period(now: datetime) -> tuple[datetime | None, datetime | None]:
         st.stop()
 
 
-def chosen_bounds(now: datetime) -> tuple[datetime, datetime]:
+def chosen_bounds(now: datetime) -> Bounds:
     """For a page whose default is a span."""
     since, until = chosen_period(now)
     assert since
@@ -86,8 +82,9 @@ def chosen_bounds(now: datetime) -> tuple[datetime, datetime]:
 
 def set_period(since: datetime, until: datetime) -> None:
     """For callbacks, which run before the frame has set the zone."""
+    update_address()
     use_chosen_zone()
-    _set(since=typed(since), until=typed(until))
+    change_address(since=format_iso_time(since), until=format_iso_time(until))
 
 
 def _chosen(key: str) -> str:
@@ -95,7 +92,11 @@ def _chosen(key: str) -> str:
 
 
 def _parsed(now: datetime) -> tuple[datetime | None, datetime | None]:
-    since, until = parse_period(_chosen("since"), _chosen("until"), now)
+    end = _chosen("until")
+    since, until = parse_period(_chosen("since"), None if end.lower() == "now" else end, now)
+    imported: Bounds | None = st.session_state["imported range"]
+    if imported and not since and not until:
+        return imported
     if not since and (default := st.session_state["default range"]) in _SPANS:
         since, _ = parse_period(default, None, until or now)
     return since, until
@@ -108,15 +109,16 @@ def _range_label(default: str) -> str:
         return _UNREADABLE
     if not until and is_span(span := _chosen("since") or default):
         return f"Last {_SPANS.get(span, span)}"
-    return shown_span(since, until) if since or until else default
+    return format_period(since, until) if since or until else default
 
 
 def _show_shortcuts(default: str) -> None:
     with st.container(horizontal=True, gap="xsmall", width=420):
-        if default not in _SPANS:
-            st.button(default, on_click=_set, kwargs={"since": "", "until": ""})
+        if (is_imported := st.session_state["imported range"]) or default not in _SPANS:
+            label = "All imported" if is_imported else default
+            st.button(label, on_click=change_address, kwargs={"since": "", "until": ""})
         for span, label in _SPANS.items():
-            st.button(label, on_click=_set, kwargs={"since": span, "until": ""})
+            st.button(label, on_click=change_address, kwargs={"since": span, "until": ""})
     is_open = _range_label(default) in (NOW, ALL_TIME, _UNREADABLE)
     with st.container(horizontal=True, gap="small"):
         for label, icon, steps in [
@@ -137,6 +139,7 @@ def _show_shortcuts(default: str) -> None:
 
 def _move(since_spans: float, until_spans: float) -> None:
     """Each end by so many times the range's length, but not into the future."""
+    update_address()
     use_chosen_zone()
     now = datetime.now(UTC)
     since, until = _parsed(now)
@@ -145,20 +148,6 @@ def _move(since_spans: float, until_spans: float) -> None:
         since, until = since + span * since_spans, (until or now) + span * until_spans
         ahead = until - min(until, now) if until_spans else timedelta()
         set_period(since - ahead, until - ahead)
-
-
-def _editing(key: str) -> dict[str, Any]:
-    """Each value has a widget of its own. One in a closed popover would send its old value back."""
-    widget = f"{key} {_chosen(key)}"
-    return {"key": widget, "on_change": lambda: _set(**{key: st.session_state[widget].strip()})}
-
-
-def _set(**parameters: str) -> None:
-    """Both ends change in one step, so that the browser's Back undoes it in one."""
-    if given := {key: value for key, value in parameters.items() if value}:
-        st.query_params.update(given)
-    for key in parameters.keys() - given:
-        st.query_params.pop(key, None)
 
 
 @cache

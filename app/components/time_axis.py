@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import altair as alt
 import pandas as pd
 
-from rackpulse.presentation.periods import reader_zone, shown
+from rackpulse.presentation.periods import format_time, reader_zone
 
 WHEN = alt.Tooltip("when:N", title="Time")
 """For rows that have the column of `when`."""
@@ -30,7 +30,7 @@ def time_axis(since: datetime, until: datetime) -> alt.X:
 
 
 def when(times: pd.Series) -> pd.Series:
-    return times.map({moment: shown(moment) for moment in times.dropna().unique()})
+    return times.map({moment: format_time(moment) for moment in times.dropna().unique()})
 
 
 def ticks(since: datetime, until: datetime) -> dict[datetime, str]:

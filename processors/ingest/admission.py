@@ -1,60 +1,61 @@
-"""Keeps a node that shares its name, or invents devices, from spoiling figures and memory."""
+"""Guards against two agents with one host name, and against a node that reports ever more devices."""
 
 import msgspec
 
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import GPU, NIC, Family
-from rackpulse.model.events import NAME_CLASH, NAMESAKE_MARK, TOO_MANY_DEVICES
+from rackpulse.model.events import DUPLICATE_NAME_SEPARATOR, NAME_CLASH, TOO_MANY_DEVICES
 from rackpulse.model.messages import DEVICE_KEYS, readings_of_devices
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.ingest.increases import FORGET_AFTER_MESSAGES
 
 _SPOOLS_KEPT = 16
-_VACANT_AFTER_US = 60 * MICRO
-MOST_DEVICES = dict.fromkeys(DEVICE_KEYS, 16_384) | {GPU: 256, NIC: 4096}
-"""Of one node at once."""
+_NAME_FREE_AFTER_US = 60 * MICRO
+MAX_DEVICES = dict.fromkeys(DEVICE_KEYS, 16_384) | {GPU: 256, NIC: 4096}
+"""By family, how many devices one node may have at once."""
 _KeyPart = str | int | None
 
 
-class _Tenure(msgspec.Struct, array_like=True):
-    """The ticks that one spool has stored under the name."""
+class _NameUse(msgspec.Struct, array_like=True):
+    """The period in which one spool has sent under the node's name."""
 
     first_ts_us: int
     last_ts_us: int
 
 
 class Admission(msgspec.Struct):
-    """What has been let in under one node name."""
+    """The spools and devices that have been accepted under one node name."""
 
-    tenures: dict[str, _Tenure] = {}
-    namesakes: list[str] = []
-    """Spools that came second with a tick."""
+    uses: dict[str, _NameUse] = msgspec.field(default_factory=dict, name="tenures")
+    duplicates: list[str] = msgspec.field(default_factory=list, name="namesakes")
+    """The spools that sent a sample for a time that another spool had already covered."""
     samples: int = 0
+    """Counts samples, so that `overflowed` is emptied now and then and its events are raised again."""
     devices: dict[str, set[_KeyPart | tuple[_KeyPart, ...]]] = {}
-    """By family, those that it had when it last gained one."""
+    """By family, the devices that the node had when it last gained one."""
     overflowed: list[str] = []
 
-    def rename_if_namesake(self, sample: Sample) -> None:
-        """Figures of two machines under one name would be true of neither."""
+    def rename_if_duplicate(self, sample: Sample) -> None:
+        """Give the second agent's samples an alias, since the mixed figures of two machines are wrong."""
         spool, ts_us = sample.spool_id, sample.ts_us
-        others = [tenure for owner, tenure in self.tenures.items() if owner != spool]
-        if spool in self.namesakes:
-            if all(ts_us > other.last_ts_us + _VACANT_AFTER_US for other in others):
-                self.namesakes.remove(spool)
+        others = [use for owner, use in self.uses.items() if owner != spool]
+        if spool in self.duplicates:
+            if all(ts_us > other.last_ts_us + _NAME_FREE_AFTER_US for other in others):
+                self.duplicates.remove(spool)
         elif any(other.first_ts_us <= ts_us <= other.last_ts_us for other in others):
-            self.namesakes = [*self.namesakes[-_SPOOLS_KEPT:], spool]
-            told = f"Two agents send as this node. One's samples are stored as {_alias(sample)}: rename it."
-            sample.events.append(Event(ts_us, NAME_CLASH, told))
-        if spool in self.namesakes:
+            self.duplicates = [*self.duplicates[-_SPOOLS_KEPT:], spool]
+            text = f"Two agents send as this node. One's samples are stored as {_alias(sample)}: rename it."
+            sample.events.append(Event(ts_us, NAME_CLASH, text))
+        if spool in self.duplicates:
             sample.node = _alias(sample)
             return
-        own = self.tenures.pop(spool, None)
-        self.tenures[spool] = _Tenure(min(own.first_ts_us, ts_us) if own else ts_us, ts_us)
-        if len(self.tenures) > _SPOOLS_KEPT:
-            del self.tenures[next(iter(self.tenures))]
+        own = self.uses.pop(spool, None)
+        self.uses[spool] = _NameUse(min(own.first_ts_us, ts_us) if own else ts_us, ts_us)
+        if len(self.uses) > _SPOOLS_KEPT:
+            del self.uses[next(iter(self.uses))]
 
     def drop_excess_devices(self, sample: Sample) -> None:
-        """Devices that are known go on being stored."""
+        """Remove the readings of new devices that are over the limit. Known devices are still stored."""
         self.samples += 1
         if self.samples > FORGET_AFTER_MESSAGES:
             self.samples, self.overflowed = 1, []
@@ -68,19 +69,19 @@ class Admission(msgspec.Struct):
         readings, known, key_of = getattr(sample, family.name), self.devices[family.name], DEVICE_KEYS[family]
         known.intersection_update(map(key_of, readings))
         new = [key for key in map(key_of, readings) if key not in known]
-        room = MOST_DEVICES[family] - len(known)
+        room = MAX_DEVICES[family] - len(known)
         known.update(new[:room])
         if not new[room:]:
             return
         setattr(sample, family.name, [one for one in readings if key_of(one) in known])
         if family.name not in self.overflowed:
             self.overflowed.append(family.name)
-            told = (
-                f"Over {MOST_DEVICES[family]:,} devices in {family.name} at once, so new ones are not "
+            text = (
+                f"Over {MAX_DEVICES[family]:,} devices in {family.name} at once, so new ones are not "
                 "stored. See exclude_devices and exclude_sources."
             )
-            sample.events.append(Event(sample.ts_us, TOO_MANY_DEVICES, told))
+            sample.events.append(Event(sample.ts_us, TOO_MANY_DEVICES, text))
 
 
 def _alias(sample: Sample) -> str:
-    return f"{sample.node}{NAMESAKE_MARK}{sample.spool_id[:6]}"
+    return f"{sample.node}{DUPLICATE_NAME_SEPARATOR}{sample.spool_id[:6]}"

@@ -1,4 +1,4 @@
-"""Rows for what comes now and then: events, log lines, inventories and Slurm's records."""
+"""Makes the rows of a sample's occasional contents: events, log lines, inventories and job records."""
 
 import hashlib
 import math
@@ -11,39 +11,39 @@ from msgspec.structs import asdict
 from rackpulse.model import Event, Sample
 from rackpulse.model.events import FROM_KERNEL_LOG, FROM_NVML
 from rackpulse.model.readings import MICRO
-from rackpulse.model.xid_lines import is_echo
+from rackpulse.model.xid_lines import is_duplicate_report
 from rackpulse.model.xids import SAME_XID_US, event_columns
 from rackpulse.sinks.tables.schemas import EVENTS, INVENTORY, JOB_RECORDS, LOGS
 
 _LOG_DRIFT_US = 900_000_000
-"""How far from NVML's time a log may date an Xid, when it is read long afterwards by its own clock."""
+"""How far the kernel log's time for an Xid may be from NVML's, when the log is read long afterwards."""
 _XIDS_KEPT = 256
 
 
-class _Unlogged(msgspec.Struct, array_like=True):
+class _UnloggedXid(msgspec.Struct, array_like=True):
     xid: str
     ts_us: int
     id: str
 
 
-class NodeMemory(msgspec.Struct):
-    """What a node has told us before, so that nothing is stored twice."""
+class EventMemory(msgspec.Struct):
+    """What a node has reported before, so that no event or inventory is stored twice."""
 
     inventory_digest: str = ""
     inventory_revision: int = 0
     boot_id: str = ""
     log_position: int = -1
     logged_at_us: dict[str, int] = {}
-    """When the kernel log last had each card's each Xid, and each wording of a fall off the bus."""
-    unlogged: list[_Unlogged] = []
-    """Xids that were stored on NVML's word alone."""
+    """When the kernel log last reported each kind of fault, by card, kind and code."""
+    unlogged: list[_UnloggedXid] = []
+    """The Xids that NVML has reported and the kernel log has not."""
 
 
-def happenings(sample: Sample, memory: NodeMemory) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The sample's new rows, each with its table's name."""
+def event_rows(sample: Sample, memory: EventMemory) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the sample's new rows, each with the name of its table."""
     envelope = {"node": sample.node, "origin": sample.origin}
     for event in sample.events:
-        if event_id := _admit(event, sample, memory):
+        if event_id := _id_if_new(event, sample, memory):
             yield EVENTS.name, envelope | event_columns(event) | {"id": event_id, "ts": event.ts_us}
     for line in sample.logs:
         yield LOGS.name, envelope | asdict(line) | {"ts": line.ts_us}
@@ -57,7 +57,7 @@ def happenings(sample: Sample, memory: NodeMemory) -> Iterator[tuple[str, dict[s
     if sample.inventory:
         document = msgspec.json.encode(sample.inventory)
         if (digest := _digest(document)) != memory.inventory_digest:
-            # It grows whatever the node's clock does, and still orders those that came by different streams.
+            # The revision always grows, and being a time it also orders inventories from different streams.
             revision = max(sample.ts_us, memory.inventory_revision + 1)
             memory.inventory_digest, memory.inventory_revision = digest, revision
             yield (
@@ -66,10 +66,10 @@ def happenings(sample: Sample, memory: NodeMemory) -> Iterator[tuple[str, dict[s
             )
 
 
-def _admit(event: Event, sample: Sample, memory: NodeMemory) -> str | None:
-    """The id to store the event under, if it is to be stored. The view shows one row for each id."""
+def _id_if_new(event: Event, sample: Sample, memory: EventMemory) -> str | None:
+    """The id to store the event under, or None for a repeat. The view shows one row for each id."""
     event_id = _event_id(event, sample)
-    if sample.origin == "imported":  # Files come in any order.
+    if sample.origin == "imported":  # Files are imported in any order, so the memory does not apply.
         return event_id
     if sample.boot_id != memory.boot_id:
         memory.boot_id, memory.log_position = sample.boot_id, -1
@@ -79,12 +79,12 @@ def _admit(event: Event, sample: Sample, memory: NodeMemory) -> str | None:
     if event.witness == FROM_NVML:
         if was_just_logged:
             return None
-        memory.unlogged = [*memory.unlogged[-_XIDS_KEPT:], _Unlogged(xid, event.ts_us, event_id)]
+        memory.unlogged = [*memory.unlogged[-_XIDS_KEPT:], _UnloggedXid(xid, event.ts_us, event_id)]
     elif event.witness == FROM_KERNEL_LOG and event.position is not None:
         if event.position <= memory.log_position:  # An agent reads the whole log at each start.
             return None
         memory.log_position = event.position
-        if is_echo(event, memory.logged_at_us):
+        if is_duplicate_report(event, memory.logged_at_us):
             return None
         memory.logged_at_us.pop(xid, None)
         memory.logged_at_us[xid] = event.ts_us
@@ -93,12 +93,12 @@ def _admit(event: Event, sample: Sample, memory: NodeMemory) -> str | None:
         for twin in memory.unlogged:
             if twin.xid == xid and abs(event.ts_us - twin.ts_us) <= _LOG_DRIFT_US:
                 memory.unlogged.remove(twin)
-                return twin.id  # The log has more to say, and takes the place of NVML's row.
+                return twin.id  # The log's row has more detail, so it replaces NVML's.
     return event_id
 
 
 def _event_id(event: Event, sample: Sample) -> str:
-    """The same for a log record that reaches the store again through another stream."""
+    """A log record gets the same id if it reaches the store again through another stream."""
     if sample.origin == "imported" or event.position is None:
         place = [event.ts_us, event.device, event.position]
     else:

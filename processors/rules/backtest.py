@@ -1,4 +1,4 @@
-"""Tries the rules on stored history. It writes and publishes nothing."""
+"""Runs the rules over stored rows, to show what they would have raised. It writes and publishes nothing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,12 +14,12 @@ from rackpulse.analysis.history import RAW
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import CPU, GPU, JOB_USAGE, Family
-from rackpulse.model.moments import microseconds
 from rackpulse.model.readings import MICRO
-from rackpulse.presentation.periods import shown
+from rackpulse.model.timestamps import microseconds
+from rackpulse.presentation.periods import format_time
+from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.checks import judge_check, new_checks
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.rules.cluster.liveness import Pulse
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import STEP_US, read_steps
@@ -35,7 +35,7 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
 Span = tuple[int, int]
-_CHUNK_ROWS = 300_000
+CHUNK_ROWS = 300_000
 _CLOCKS_APART = timedelta(seconds=30)
 
 
@@ -46,22 +46,22 @@ def backtest(
     until: datetime | None = None,
     track: Callable[[Sequence[Any]], Iterable[Any]] = iter,
 ) -> list[Alert]:
-    """The last revision of each alert that the settings would have raised. `track` may show progress."""
+    """Return the last revision of each alert that the settings would raise. `track` may show progress."""
     store, node_rules, cluster = Store(data), NodeRules(settings), ClusterRules(settings)
     if store.identity() is None:
         raise RackpulseError(f"there is no store in {store.folder}")
     _warn_of_expiry(store, since, until)
-    # Up to a row from a clock that is ahead, all other nodes would seem silent.
+    # Stop near the present. Until a row from a clock that is ahead, all other nodes would seem silent.
     period = (microseconds(since) if since else 0, microseconds(until or datetime.now(UTC) + _CLOCKS_APART))
     history, states = StoredHistory(store), dict[str, NodeState]()
-    presence = _Presence(cluster, settings)
+    silent_nodes = _SilentNodes(cluster, settings)
     alerts = {}
     try:
         with store.errors(), history.connection:
             for span in track(_chunks(history, *period)):
                 for revision in (
-                    *_of_nodes(history, span, node_rules, states),
-                    *presence.follow(history, span),
+                    *_run_node_rules(history, span, node_rules, states),
+                    *silent_nodes.follow(history, span),
                     *(one for step in read_steps(history, *span) for one in cluster.judge_step(step)),
                 ):
                     alerts[revision.alert.id] = revision.alert
@@ -70,25 +70,25 @@ def backtest(
     checks, silences = cluster.state.checks, Silences(settings.silences)
     for check in new_checks(store, checks, period, with_imported=True):
         alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, silences)}
-    alerts |= {one.alert.id: one.alert for one in _lapsed(states, settings, until)}
+    alerts |= {one.alert.id: one.alert for one in _timed_out(states, settings, until)}
     return sorted(alerts.values(), key=lambda alert: alert.started_at)
 
 
 def _warn_of_expiry(store: Store, since: datetime | None, until: datetime | None) -> None:
-    """Or a time without rows would pass for one without faults."""
+    """Without a warning, a period whose rows have expired would seem to have had no faults."""
     now = datetime.now(UTC)
     span = expiry.Span(since or datetime.fromtimestamp(0, UTC), until or now, now)
     with opened_views(store.folder, ("cpu", "cpu_1h", "gpu", "gpu_1h")) as views:
         hours = [hour for one in (CPU, GPU) if (hour := expiry.last_expired_hour(views, one, RAW, span))]
     if hours:
-        end = shown(max(hours) + timedelta(hours=1))
+        end = format_time(max(hours) + timedelta(hours=1))
         log.warning("Raw rows from before %s have expired, and the rules see only what is left", end)
 
 
-def _lapsed(
+def _timed_out(
     states: dict[str, NodeState], settings: AlertSettings, until: datetime | None
 ) -> Iterator[Revision]:
-    """Incidents that time alone has ended since their node's last sample."""
+    """Resolve the momentary alerts whose time has run out since their node's last sample."""
     end_us = min(microseconds(ts) for ts in (until, datetime.now(UTC)) if ts)
     for state in states.values():
         state.episodes.expire(end_us)
@@ -97,26 +97,26 @@ def _lapsed(
 
 
 def _chunks(history: StoredHistory, since_us: int, until_us: int) -> list[Span]:
-    """Whole steps with a bounded number of rows. Times without any cost nothing."""
+    """Cut the period into chunks of whole steps with a bounded number of rows, skipping empty times."""
     rows_by_step = Counter[int]()
     for spec in (EVENTS, *(tables.raw for tables in SAMPLE_TABLES)):
         stored = history.rows(spec, since_us, until_us)
         query = f"SELECT epoch_us(ts) // {STEP_US}, count(*) FROM {stored} GROUP BY 1"
         rows_by_step.update(dict(history.connection.execute(query).fetchall()))
     chunks: list[Span] = []
-    rows = _CHUNK_ROWS
+    rows = CHUNK_ROWS
     for step, count in sorted(rows_by_step.items()):
         start_us, rows = (
-            (max(step * STEP_US, since_us), count) if rows >= _CHUNK_ROWS else (chunks.pop()[0], rows + count)
+            (max(step * STEP_US, since_us), count) if rows >= CHUNK_ROWS else (chunks.pop()[0], rows + count)
         )
         chunks.append((start_us, min((step + 1) * STEP_US, until_us)))
     return chunks
 
 
-def _of_nodes(
+def _run_node_rules(
     history: StoredHistory, span: Span, rules: NodeRules, states: dict[str, NodeState]
 ) -> list[Revision]:
-    """Puts the rows back together into samples, and numbers those as a stream would."""
+    """Put the stored rows back together into samples, in time order, and run the node rules on them."""
 
     def rows_of(family: Family) -> str:
         rows = history.raw_rows(family, *span)
@@ -149,20 +149,22 @@ def _of_nodes(
         for family in rules.families
     }
     event_rows = numbered(f"(SELECT DISTINCT ON (node, id, witness) *, 1 AS nth FROM {events})")
-    happened = defaultdict(list)
+    events_by_place = defaultdict(list)
     for event in event_rows.set_column(0, "ts", event_rows["ts"].cast(pa.int64())).to_pylist():
-        happened[event["place"]].append(event)
+        events_by_place[event["place"]].append(event)
     envelopes = connection.sql("FROM samples ORDER BY place").to_arrow_table()
-    revisions = rules.check([states] * len(envelopes), envelopes, readings, happened, with_imported=True)
+    revisions = rules.check(
+        [states] * len(envelopes), envelopes, readings, events_by_place, with_imported=True
+    )
     return [revision for _, revision in revisions]
 
 
-class _Presence:
-    """Takes each sample as heard at its own time. So history shows silence, but no skewed clock."""
+class _SilentNodes:
+    """Treats each sample as having arrived at its own time, so it finds silent nodes but no wrong clocks."""
 
     def __init__(self, cluster: ClusterRules, settings: AlertSettings) -> None:
         self._cluster = cluster
-        self._pulses: dict[str, Pulse] = {}
+        self._samples: dict[str, LastSample] = {}
         self._now_us = 0
         limits = settings.thresholds
         self._settled_us = round((max(limits.silent_s, limits.reboot_s) + 60) * MICRO)
@@ -174,14 +176,14 @@ class _Presence:
                 list(DISTINCT job_id) FILTER (job_id NOT NULL)
             FROM {history.raw_rows(CPU, *span)} AS cpu LEFT JOIN {jobs} USING (ts, node)
             WHERE cpu.origin != 'imported' GROUP BY end_us, node"""
-        by_step: dict[int, dict[str, Pulse]] = defaultdict(dict)
+        by_step: dict[int, dict[str, LastSample]] = defaultdict(dict)
         for end_us, node, ts_us, tick_ms, origin, job_ids in history.connection.execute(query).fetchall():
-            by_step[end_us][node] = Pulse(ts_us, tick_ms, origin, tuple(sorted(job_ids or ())))
-        for end_us, pulses in sorted(by_step.items()):
-            if self._pulses:  # Go through the start of a time in which all were silent.
+            by_step[end_us][node] = LastSample(ts_us, tick_ms, origin, tuple(sorted(job_ids or ())))
+        for end_us, samples in sorted(by_step.items()):
+            if self._samples:  # If all nodes were silent, step through long enough for the alerts to fire.
                 for now_us in range(
                     self._now_us + STEP_US, min(end_us, self._now_us + self._settled_us), STEP_US
                 ):
-                    yield from self._cluster.hear(self._pulses, now_us)
-            self._pulses, self._now_us = self._pulses | pulses, end_us
-            yield from self._cluster.hear(self._pulses, end_us)
+                    yield from self._cluster.judge_nodes(self._samples, now_us)
+            self._samples, self._now_us = self._samples | samples, end_us
+            yield from self._cluster.judge_nodes(self._samples, end_us)

@@ -1,4 +1,8 @@
-"""The life of an alert: pending, firing, resolved. Rules say what they see, and are told the time."""
+"""Turns the rules' findings into alerts.
+
+An episode is one fault of one subject, such as a GPU. It is pending until the fault has lasted long enough,
+then fires, and is resolved in the end. Each change of a firing episode makes a new revision of its alert.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
@@ -8,22 +12,24 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rackpulse.model import ALERTS_TOPIC, Alert, encode
-from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin, Severity
 from rackpulse.model.remedies import REMEDIES
 from rackpulse.model.rules import gravest, is_node_rule
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.stream.interface import Outgoing
 from rackpulse.system.logs import printable
 
 _REFRESH = timedelta(minutes=15)
-"""Figures that merely move make a new revision no more often."""
+"""If only the figures in an alert's summary change, it gets a new revision at most this often."""
 MOST_JOBS = 100
 MOST_NODES_LISTED = 4096
 
 
 class Finding(msgspec.Struct, kw_only=True):
+    """A fault that a rule sees now, and the timing of the alert that it should raise."""
+
     severity: Severity
     summary: str
     action: str
@@ -34,29 +40,29 @@ class Finding(msgspec.Struct, kw_only=True):
     jobs: tuple[str, ...] = ()
     origin: Origin = "measured"
     gist: str = ""
-    """A change of it is news, and makes a new revision at once."""
+    """Any text. When it changes, the alert gets a new revision at once."""
     since_us: int | None = None
-    """When it began, if that was before it was found."""
+    """When the fault began, if that was before it was found."""
     hold_s: float = 0
-    """It fires once it has been found for this long..."""
+    """The alert fires once the fault has been found for this long."""
     flicker_s: float = 0
-    """...with no longer break than this."""
+    """A healthy spell longer than this starts the hold again."""
     clear_s: float = 0
-    """It is resolved once it has not been found for this long."""
+    """The alert is resolved once the fault has not been found for this long."""
     is_momentary: bool = False
-    """Time alone resolves it. Any other must be seen to be over..."""
+    """Whether time alone resolves the alert, as for an Xid. Otherwise the subject must be seen healthy."""
     forget_s: float = 3600
-    """...or go unjudged for this long."""
+    """An alert that is not momentary is also resolved if its subject cannot be judged for this long."""
 
 
 Verdicts = Mapping[str, Finding | None]
-"""By subject. None is healthy, and a subject that cannot be judged now is left out."""
+"""A rule's result for each subject. None means healthy, and a subject that cannot be judged is left out."""
 
 
 class Revision(NamedTuple):
     alert: Alert
     is_published: bool
-    """An alert that has been silenced all its life is only stored."""
+    """False for an alert that has been silenced from its start, which is only stored."""
 
     def to_message(self) -> Outgoing:
         return Outgoing(ALERTS_TOPIC, self.alert.id.encode(), encode(self.alert))
@@ -70,11 +76,12 @@ class Episode(msgspec.Struct):
     last_judged_us: int
     is_firing: bool = False
     alert: Alert | None = None
-    """The latest revision, and below what it stood on."""
+    """The latest revision."""
     gist: str = ""
+    """The finding's gist at that revision."""
     was_published: bool = False
     advice: str | None = None
-    """A remedy that its card needs, which takes the place of the finding's own."""
+    """A stronger remedy that the same GPU needs for another fault. It replaces the finding's action."""
 
     @property
     def action(self) -> str:
@@ -93,7 +100,7 @@ class Episodes(msgspec.Struct):
     open: dict[str, dict[str, Episode]] = {}
     """By rule and subject."""
     ended: list[_Ended] = []
-    """Until their last revision is taken."""
+    """Episodes wait here until `take_revisions` has made their last revision."""
 
     def get(self, rule: str, subject: str) -> Episode | None:
         return self.open.get(rule, {}).get(subject)
@@ -109,41 +116,41 @@ class Episodes(msgspec.Struct):
                     started_us = ts_us if finding.since_us is None else finding.since_us
                     episode = Episode(finding, started_us, ts_us, ts_us, ts_us)
                     self.open.setdefault(rule, {})[subject] = episode
-                _take(episode, finding, ts_us)
+                _update(episode, finding, ts_us)
             elif episode:
                 episode.last_judged_us = ts_us
-                patience_s = episode.finding.clear_s if episode.is_firing else episode.finding.flicker_s
-                if ts_us - episode.last_found_us >= patience_s * MICRO:
+                grace_s = episode.finding.clear_s if episode.is_firing else episode.finding.flicker_s
+                if ts_us - episode.last_found_us >= grace_s * MICRO:
                     self._end(rule, subject, ts_us)
 
     def expire(self, ts_us: int) -> None:
-        """End the momentary ones whose time is up."""
+        """End the momentary episodes whose time is up."""
         for rule, subject, episode in self._each():
             over_us = episode.last_found_us + round(episode.finding.clear_s * MICRO)
             if episode.finding.is_momentary and ts_us >= over_us:
                 self._end(rule, subject, over_us)
 
     def forget(self, ts_us: int) -> None:
-        """End those that no rule has been able to judge for long."""
+        """End the episodes that no rule has been able to judge for their `forget_s`."""
         for rule, subject, episode in self._each():
             finding = episode.finding
             if not finding.is_momentary and ts_us - episode.last_judged_us > finding.forget_s * MICRO:
                 self._end(rule, subject, ts_us, "it is no longer reported")
 
     def drop_pending(self, rule: str, unjudged_since_us: int) -> None:
-        """A fault that was seen before and after a blind spell may not have held in between."""
+        """Drop the pending episodes that went unjudged, since their fault may not have lasted meanwhile."""
         for subject, episode in list(self.open.get(rule, {}).items()):
             if not episode.is_firing and episode.last_judged_us < unjudged_since_us:
                 self._end(rule, subject, unjudged_since_us)
 
-    def close(self, is_meant: Callable[[str, str], bool], ts_us: int, reason: str) -> None:
-        """`is_meant` is given each episode's rule and subject."""
+    def close(self, matches: Callable[[str, str], bool], ts_us: int, reason: str) -> None:
+        """End each episode for whose rule and subject `matches` is true."""
         for rule, subject, _ in self._each():
-            if is_meant(rule, subject):
+            if matches(rule, subject):
                 self._end(rule, subject, ts_us, reason)
 
     def interrupt(self, ts_us: int) -> None:
-        """Time in which nothing was seen, or by which a clock went back, counts towards no hold."""
+        """Restart the timers after a gap in the samples or a step of the clock, so that it does not count."""
         for rule, subject, episode in self._each():
             if not episode.is_firing:
                 self._end(rule, subject, ts_us)
@@ -151,12 +158,12 @@ class Episodes(msgspec.Struct):
                 episode.last_found_us = episode.last_judged_us = ts_us
 
     def take_revisions(self, ts_us: int, silences: Silences) -> list[Revision]:
-        """At most one for each episode, so one that came and went since the last call never fires."""
-        now = moment(ts_us)
+        """Return a new revision for each firing episode that has changed or ended since the last call."""
+        now = to_datetime(ts_us)
         revisions = [_revise(one.rule, one.subject, one.episode, now, silences, one) for one in self.ended]
         self.ended = []
         for rule, subject, episode in self._each():
-            if episode.is_firing and _has_news(rule, episode, now, silences):
+            if episode.is_firing and _needs_revision(rule, episode, now, silences):
                 revisions.append(_revise(rule, subject, episode, now, silences))
         return revisions
 
@@ -178,8 +185,8 @@ def _had_a_break(episode: Episode, ts_us: int) -> bool:
     return was_healthy and ts_us - episode.last_found_us > episode.finding.flicker_s * MICRO
 
 
-def _take(episode: Episode, finding: Finding, ts_us: int) -> None:
-    if episode.is_firing:  # Within an episode severity only rises, and affected jobs only gather.
+def _update(episode: Episode, finding: Finding, ts_us: int) -> None:
+    if episode.is_firing:  # Within an episode severity only rises, and jobs are only added.
         finding.severity = gravest(finding.severity, episode.finding.severity)
     elif (shortened_s := episode.finding.hold_s - finding.hold_s) > 0:
         # Time that a booting node was allowed does not count towards the shorter hold of its next stage.
@@ -189,7 +196,7 @@ def _take(episode: Episode, finding: Finding, ts_us: int) -> None:
     episode.is_firing |= ts_us - episode.first_found_us >= finding.hold_s * MICRO
 
 
-def _has_news(rule: str, episode: Episode, now: datetime, silences: Silences) -> bool:
+def _needs_revision(rule: str, episode: Episode, now: datetime, silences: Silences) -> bool:
     alert, finding = episode.alert, episode.finding
     return (
         alert is None
@@ -211,9 +218,9 @@ def _revise(
     finding, earlier = episode.finding, episode.alert
     owner = finding.node if is_node_rule(rule) else None
     identity = msgspec.json.encode([rule, owner, subject, episode.started_us, episode.first_found_us])
-    evidence = finding.evidence | {"last_found_at": moment(episode.last_found_us).isoformat()}
+    evidence = finding.evidence | {"last_found_at": to_datetime(episode.last_found_us).isoformat()}
     episode.gist = finding.gist
-    ends_unheard = bool(end and earlier and not episode.was_published)
+    was_never_published = bool(end and earlier and not episode.was_published)
     episode.alert = alert = Alert(
         id=earlier.id if earlier else hashlib.sha256(identity).hexdigest()[:20],
         revision=earlier.revision + 1 if earlier else 1,
@@ -223,15 +230,15 @@ def _revise(
         node=finding.node,
         device=finding.device,
         job_id=finding.job_id,
-        started_at=moment(episode.started_us),
-        resolved_at=moment(end.ts_us) if end else None,
+        started_at=to_datetime(episode.started_us),
+        resolved_at=to_datetime(end.ts_us) if end else None,
         summary=printable(finding.summary),
         action=printable(episode.action),
         evidence=evidence | ({"closed": end.reason} if end and end.reason else {}),
         origin=finding.origin,
         updated_at=now,
         jobs=finding.jobs,
-        silenced=ends_unheard or silences.cover(rule, _nodes(finding), now),
+        silenced=was_never_published or silences.cover(rule, _nodes(finding), now),
     )
     episode.was_published |= not alert.silenced
     return Revision(alert, episode.was_published)

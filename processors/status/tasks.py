@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from rackpulse.model.moments import moment
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import age, counted
 from rackpulse.processors.failures import read_failures
-from rackpulse.processors.status.figures import FAILING, FAILING_TASK, MOST_LISTED, Figure
+from rackpulse.processors.status import measures
+from rackpulse.processors.status.figures import MAX_LISTED, Figure
 from rackpulse.sinks.storage.interface import Storage
 
 
 def task_figures(storage: Storage, now: datetime) -> Iterator[Figure]:
     if not (failures := read_failures(storage)):
-        yield Figure(FAILING, 0, "ok", "no rule or maintenance task fails")
+        yield Figure(measures.FAILING, 0, "ok", "no rule or maintenance task fails")
         return
-    action = "They are retried, and storing goes on. Restore a file that cannot be read, or mend the rule."
-    yield Figure(FAILING, len(failures), "bad", f"{counted(len(failures), 'task')} failing", action)
-    for failure in failures[:MOST_LISTED]:
-        since = moment(failure.since_us)
-        told = f"{failure.error} (first {age(since, now)})"
-        yield Figure(FAILING_TASK, since.timestamp(), "bad", told, subject=failure.task)
+    action = "They are retried, and storing goes on. Restore a file that cannot be read, or fix the rule."
+    yield Figure(measures.FAILING, len(failures), "bad", f"{counted(len(failures), 'task')} failing", action)
+    for failure in failures[:MAX_LISTED]:
+        since = to_datetime(failure.since_us)
+        text = f"{failure.error} (first {age(since, now)})"
+        yield Figure(measures.FAILING_TASK, since.timestamp(), "bad", text, subject=failure.task)

@@ -12,14 +12,23 @@ from rackpulse.analysis.clocks import VIEWS as CLOCK_VIEWS
 from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, read_clocks
 from rackpulse.analysis.expiry import SHORTEST_KEPT
 from rackpulse.analysis.queries import select
+from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
+from rackpulse.model.liveness import silent_after_s
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import STALE_AFTER
-from rackpulse.presentation.periods import shown_span
-from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, Figure, efficiency_sql
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.presentation.periods import format_period
+from rackpulse.sinks.tables.job_tables import latest_summaries
+from rackpulse.sinks.views.efficiency import (
+    JOB_FIGURES,
+    NODE_FIGURES,
+    OF_JOBS,
+    OF_NODES,
+    Figure,
+    efficiency_sql,
+)
+from rackpulse.sinks.views.pruning import pruning_files
 from rackpulse.system.logs import log
 
-VIEWS = ("_ledger_1m", "_ledger_1h", "jobs", "gpu_inventory", *CLOCK_VIEWS)
+VIEWS = ("_ledger_1m", "_ledger_1h", "_job_summaries", "jobs", "gpu_inventory", *CLOCK_VIEWS)
 Grouping = Literal["node", "partition", "user", "account", "cluster"]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 RANKINGS = {
@@ -33,6 +42,8 @@ _HOURS = [
     for unit in ("core", "gpu")
     for figure in ("reserved", "measured", "used", "unused")
 ]
+_HUNG_HOURS = ("hung_core_hours", "hung_gpu_hours")
+_SUMMED = (*_HOURS, "unused_kwh", *_HUNG_HOURS)
 _MEANS = ("reserved_cores", "busy_cores", "reserved_gpus", "measured_gpus", "active_gpus", "busy_gpus")
 NODE_COLUMNS = ("node", *(figure.name for figure in NODE_FIGURES), "gpu_models")
 GROUP_COLUMNS = (
@@ -41,8 +52,7 @@ GROUP_COLUMNS = (
     "reserved_gpus",
     "cpu_efficiency_pct",
     "gpu_efficiency_pct",
-    *_HOURS,
-    "unused_kwh",
+    *_SUMMED,
 )
 _CLOCKS_AHEAD = timedelta(minutes=1)
 _HOUR = timedelta(hours=1)
@@ -74,21 +84,29 @@ _TICK = Figure("tick_s", "s", "Its sampling interval", "max(tick_s__max)")
 _LONGEST_INTERVAL_TICKS = 2.5
 _NODES = f"""
     SELECT nodes.*, gpu_models
-    FROM ({efficiency_sql("parts WHERE kind = 'node'", ["node"], [*NODE_FIGURES, *_ENDS, _TICK])}) AS nodes
+    FROM ({efficiency_sql(f"parts WHERE {OF_NODES}", ["node"], [*NODE_FIGURES, *_ENDS, _TICK])}) AS nodes
     LEFT JOIN (SELECT node, list(DISTINCT name ORDER BY name) FILTER (name NOTNULL) AS gpu_models
         FROM gpu_inventory GROUP BY node) USING (node)"""
-# A part belongs to the last run of its id that had begun. An ASOF join would sort all parts to find it.
-_PARTS_OF_RUNS = """(
-    SELECT parts.*, runs.run FROM (FROM parts WHERE kind = 'job') AS parts LEFT JOIN (
-        SELECT job_id, run, started_at - INTERVAL 1 MINUTE AS began,
-            lead(began, 1, 'infinity') OVER (PARTITION BY job_id ORDER BY started_at, run) AS next_began
-        FROM jobs WHERE started_at NOTNULL
-    ) AS runs ON parts.job_id = runs.job_id AND ts__max >= began AND ts__max < next_began
-)"""
+_ALLOCATIONS = efficiency_sql(f"parts WHERE {OF_JOBS}", ["job_id", "node", "cgroup_id"], JOB_FIGURES + _ENDS)
+# A summary lists its run's allocations. One that no summary lists, being new or from an older release, is
+# counted for the last run that had started.
+_SAMPLED_RUNS = f"""
+    SELECT job_id, run, max("user") AS "user", {", ".join(f"sum({name}) AS {name}" for name in _SUMMED)}
+    FROM (
+        FROM ({_ALLOCATIONS}) LEFT JOIN (
+            SELECT job_id, run, epoch(started_at) AS started_s, allocations::JSON::VARCHAR[] AS listed
+            {latest_summaries("_job_summaries")}
+        ) USING (job_id)
+        QUALIFY 1 = row_number() OVER (
+            PARTITION BY job_id, node, cgroup_id
+            ORDER BY list_contains(listed, concat(node, '/', cgroup_id)) DESC, started_s < last_s DESC,
+                abs(last_s - started_s)
+        )
+    ) GROUP BY job_id, run"""
 # Where Slurm's figures stand in for samples, they are spread evenly over the run's time. A run's use counts
 # only up to its reservation, or it would hide what others waste.
 _RUNS = f"""
-    WITH sampled AS ({efficiency_sql(_PARTS_OF_RUNS, ["job_id", "run"], JOB_FIGURES)}),
+    WITH sampled AS ({_SAMPLED_RUNS}),
     timed AS (
         SELECT *, elapsed_s + coalesce(suspended_s, 0) AS span_s,
             least(epoch(started_at) + span_s, epoch($until)) - greatest(epoch(started_at), epoch($since))
@@ -99,18 +117,22 @@ _RUNS = f"""
                 AS by_slurm,
             CASE WHEN inside_s > 0 THEN inside_s / span_s END AS share, share * elapsed_s / 3600 AS hours,
             timed.unused_core_hours AS all_unused_hours, timed.cpu_efficiency_pct AS whole_pct,
-            coalesce(timed.user, sampled.user) AS owner
+            logged_gpu_hours * share AS logged_hours, timed.gpu_efficiency_pct / 100 AS logged_busy,
+            timed.hung_core_hours AS all_hung_hours, coalesce(timed.user, sampled.user) AS owner
         FROM sampled FULL JOIN timed ON sampled.job_id = timed.job_id AND sampled.run = timed.run
         WHERE sampled.job_id NOTNULL OR (inside_s > 0 AND basis IS DISTINCT FROM 'samples')
     )
-    SELECT owner AS "user", account, partition,
+    SELECT owner AS "user", account, partition, by_slurm,
         if(by_slurm, cores * hours, reserved_core_hours) AS reserved_core_hours,
         if(by_slurm, gpus * hours, reserved_gpu_hours) AS reserved_gpu_hours,
         if(by_slurm, if(whole_pct NOTNULL, cores * hours, NULL), measured_core_hours) AS measured_core_hours,
-        if(by_slurm, cores * hours * if(whole_pct > 100, 100, whole_pct) / 100,
-            least(used_core_hours, measured_core_hours)) AS used_core_hours,
+        if(by_slurm, cores * hours * if(whole_pct > 100, 100, whole_pct) / 100, used_core_hours)
+            AS used_core_hours,
         if(by_slurm, all_unused_hours * share, unused_core_hours) AS unused_core_hours,
-        measured_gpu_hours, used_gpu_hours, unused_gpu_hours, unused_kwh
+        coalesce(measured_gpu_hours, logged_hours) AS measured_gpu_hours,
+        coalesce(used_gpu_hours, logged_hours * logged_busy) AS used_gpu_hours,
+        coalesce(unused_gpu_hours, logged_hours * (1 - logged_busy)) AS unused_gpu_hours, unused_kwh,
+        if(by_slurm, all_hung_hours * share, hung_core_hours) AS hung_core_hours, hung_gpu_hours
     FROM runs"""
 
 
@@ -122,13 +144,14 @@ class Period(NamedTuple):
 
     @property
     def is_latest(self) -> bool:
-        """Nobody asked for it: it is the last minute or two that the store has."""
+        """No period was asked for, so this is the last minute or two that the store has."""
         return self.clocks is not None
 
 
 class Report(NamedTuple):
     period: Period
     cluster: Row
+    """The totals. Its hours, energy and efficiencies are those of `rows` together."""
     rows: list[Row]
     ranking: str
 
@@ -140,12 +163,12 @@ def columns_of(by: Grouping) -> tuple[str, ...]:
 def choose_period(
     connection: DuckDBPyConnection, since: datetime | None, until: datetime | None, now: datetime
 ) -> Period:
-    """A period starts on a minute, as the ledger's rows do. Where those expired, it takes in the hour."""
+    """A period starts on a full minute. Where minutes have expired, it is widened to full hours."""
     if since or until:
         start = since or datetime.fromtimestamp(0, UTC)
         asked = Period(start.replace(second=0, microsecond=0), min(until or now, now))
         if (period := _answerable(connection, asked)) != asked:
-            log.warning("Those minutes have expired, so the period is %s", shown_span(*period[:2]))
+            log.warning("Those minutes have expired, so the period is %s", format_period(*period[:2]))
         return period
     clocks = read_clocks(connection, now)
     latest = _latest(connection, clocks) or now
@@ -163,7 +186,7 @@ def _latest(connection: DuckDBPyConnection, clocks: Clocks) -> datetime | None:
         else:
             times.append(row["latest"])
     if newest := clocks.newest(sent):
-        times.append(min(newest, max(sent.values())))  # The ledger is stored after the receipts.
+        times.append(min(newest, max(sent.values())))  # The rollup is stored after the receipts.
     return max(filter(None, times), default=None)
 
 
@@ -172,7 +195,7 @@ def _answerable(connection: DuckDBPyConnection, period: Period) -> Period:
         hour = moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
         if hour == moment or datetime.now(UTC) - hour < SHORTEST_KEPT:
             return None
-        with narrowed(connection, hour, hour + _HOUR):
+        with pruning_files(connection, hour, hour + _HOUR):
             [(lacks,)] = connection.execute(_LACKS_MINUTES, {"hour": hour, "next": hour + _HOUR}).fetchall()
         return hour if lacks else None
 
@@ -194,7 +217,7 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
         if weights:
             parameters |= {"nodes": list(weights), "weights": list(weights.values())}
         query = f"WITH {_PARTS.format(minutes=minutes)} {query}"
-        with aligned(connection, clocks, since, until) if clocks else narrowed(connection, since, until):
+        with aligned(connection, clocks, since, until) if clocks else pruning_files(connection, since, until):
             return select(connection, query, since=since, until=until, **whole_hours, **parameters)
 
     rows = nodes = of_period(_NODES)
@@ -206,6 +229,7 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
     if by != "node":
         now_h = max(node["covered_s"] for node in nodes) / 3600 if period.is_latest and nodes else None
         rows = of_period(_group_sql(by), now_h=now_h or None)
+        cluster = {**cluster, **_totals(rows)}
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
 
 
@@ -228,7 +252,7 @@ def _weights(nodes: list[Row], clocks: Clocks, period: Period) -> dict[str, floa
     weights = {node["node"]: usual_s / node["covered_s"] for node in covered}
     for node in right:
         late_s = period.until.timestamp() - node["last_s"]
-        has_stopped = late_s > STALE_AFTER.total_seconds() + 2 * node["tick_s"]
+        has_stopped = late_s > silent_after_s(node["tick_s"])
         if has_stopped or node["covered_s"] + node["tick_s"] / 2 >= span_s - late_s:
             del weights[node["node"]]
     return weights
@@ -239,13 +263,22 @@ def ranked(rows: list[Row], ranking: str) -> list[Row]:
 
 
 def _group_sql(by: Grouping) -> str:
+    # Slurm's figures fill the whole period, whereas samples fill only the time that they cover.
+    hours = "if(by_slurm AND $now_h::DOUBLE NOTNULL, (epoch($until) - epoch($since)) / 3600, $now_h::DOUBLE)"
     return f"""SELECT "{by}", count(*) AS jobs,
-            sum(reserved_core_hours) / $now_h::DOUBLE AS reserved_cores,
-            sum(reserved_gpu_hours) / $now_h::DOUBLE AS reserved_gpus,
+            sum(reserved_core_hours / {hours}) AS reserved_cores,
+            sum(reserved_gpu_hours / {hours}) AS reserved_gpus,
             100 * sum(used_core_hours) / nullif(sum(measured_core_hours), 0) AS cpu_efficiency_pct,
             100 * sum(used_gpu_hours) / nullif(sum(measured_gpu_hours), 0) AS gpu_efficiency_pct,
-            {", ".join(f"sum({name}) AS {name}" for name in (*_HOURS, "unused_kwh"))}
+            {", ".join(f"sum({name}) AS {name}" for name in _SUMMED)}
         FROM ({_RUNS}) GROUP BY ALL"""
+
+
+def _totals(rows: list[Row]) -> dict[str, float | None]:
+    return {
+        "cpu_efficiency_pct": overall_efficiency_pct(rows, "core", "cpu"),
+        "gpu_efficiency_pct": overall_efficiency_pct(rows, "gpu", "gpu"),
+    } | {name: known_sum(rows, name) for name in _SUMMED}
 
 
 def _span_s(nodes: list[Row]) -> float:
@@ -262,21 +295,22 @@ def _cluster(nodes: list[Row], span_s: float | None = None) -> Row:
     def total(name: str) -> float | None:
         if span_s and name in _MEANS and known(name):
             return float(sum((node[name] or 0) * min(node["covered_s"] / span_s, 1) for node in nodes))
-        return sum(known(name)) if known(name) else None
+        return known_sum(nodes, name)
 
-    def efficiency_pct(unit: str) -> float | None:
-        measured = sum(known(f"measured_{unit}_hours"))
-        return 100 * sum(known(f"used_{unit}_hours")) / measured if measured else None
-
-    return {
-        "nodes": len(nodes),
-        "reserved_nodes": sum(map(bool, known("reserved_cores"))) if known("reserved_cores") else None,
-        "nodes_of_unknown_reservation": len(nodes) - len(known("reserved_cores")),
-        "cpu_efficiency_pct": efficiency_pct("core"),
-        "mean_cpu_efficiency_pct": fmean(known("cpu_efficiency_pct"))
-        if known("cpu_efficiency_pct")
-        else None,
-        "gpu_efficiency_pct": efficiency_pct("gpu"),
-        "measured_cores": sum(node["cores"] or 0 for node in nodes if node["busy_cores"] is not None),
-        "origin": max((node["origin"] for node in nodes), default=None),
-    } | {name: total(name) for name in ("cores", "gpus", *_MEANS, *_HOURS, "unused_kwh")}
+    totals = _totals(nodes)
+    return (
+        {
+            "nodes": len(nodes),
+            "reserved_nodes": sum(map(bool, known("reserved_cores"))) if known("reserved_cores") else None,
+            "nodes_of_unknown_reservation": len(nodes) - len(known("reserved_cores")),
+            "cpu_efficiency_pct": totals["cpu_efficiency_pct"],
+            "mean_cpu_efficiency_pct": fmean(known("cpu_efficiency_pct"))
+            if known("cpu_efficiency_pct")
+            else None,
+            "gpu_efficiency_pct": totals["gpu_efficiency_pct"],
+            "measured_cores": sum(node["cores"] or 0 for node in nodes if node["busy_cores"] is not None),
+            "origin": max((node["origin"] for node in nodes), default=None),
+        }
+        | {name: total(name) for name in ("cores", "gpus", *_MEANS)}
+        | totals
+    )

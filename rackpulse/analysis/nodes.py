@@ -27,10 +27,12 @@ from rackpulse.model.catalogue import (
     SOURCE,
     Family,
 )
+from rackpulse.model.disks import full_pct
+from rackpulse.model.liveness import is_stale
 from rackpulse.model.remedies import REMEDIES, strongest
 from rackpulse.model.rows import Row
 from rackpulse.model.xids import IS_HARMLESS_SQL, explained
-from rackpulse.presentation.formatting import card_faults, is_stale
+from rackpulse.presentation.formatting import gpu_faults
 
 GROWTH_WITHIN = timedelta(minutes=15)
 _LOOK_BACK = timedelta(days=1)
@@ -78,6 +80,8 @@ class NodeState:
     now: datetime
     node_now: datetime
     """The same by the node's clock, which its rows are dated by."""
+    as_of: datetime
+    """What its rows' ages are judged by: `node_now`, or its last sample if it is delayed or imported."""
     latest: dict[Family, list[Row]]
     """Each device's last row, in natural order. An error counter holds its growth within `GROWTH_WITHIN`."""
     host: Row | None
@@ -90,7 +94,7 @@ class NodeState:
     """Each day's latest of each code and device, with a `count`."""
 
     def is_stale(self, row: Row) -> bool:
-        return is_stale(row["ts"], row["tick_s"], self.node_now)
+        return is_stale(row["ts"], row["tick_s"], self.as_of)
 
     @property
     def tick_s(self) -> float:
@@ -108,16 +112,16 @@ class NodeState:
 
     @property
     def fullest_filesystem(self) -> Row | None:
-        sized = [
-            row for row in self.latest[FILESYSTEM] if row["total_bytes"] and row["free_bytes"] is not None
-        ]
-        return min(sized, key=lambda row: row["free_bytes"] / row["total_bytes"], default=None)
+        sized = [row for row in self.latest[FILESYSTEM] if row["total_bytes"]]
+        return max(sized, key=lambda row: (not row["read_only"], full_pct(row) or 0), default=None)
 
     @property
     def free_gpus(self) -> int | None:
         """Cards that have no fault and that no process holds. None if one without a fault would not say."""
-        working = [card for card in self.latest[GPU] if not card_faults(card, self.latest[GPU])]
-        if not self.latest[GPU] or any(card["processes"] is None or self.is_stale(card) for card in working):
+        working = [card for card in self.latest[GPU] if not gpu_faults(card, self.latest[GPU])]
+        if not self.latest[GPU] or self.as_of != self.node_now:
+            return None
+        if any(card["processes"] is None or self.is_stale(card) for card in working):
             return None
         return sum(card["processes"] == 0 for card in working)
 
@@ -128,8 +132,12 @@ def node_state(
     last_seen: datetime,
     now: datetime,
     ahead: timedelta = timedelta(),
+    is_late: bool = False,
 ) -> NodeState:
-    """`ahead` is how far the node's clock is ahead of `now`."""
+    """`ahead` is how far the node's clock is ahead of `now`.
+
+    `is_late` says that its samples are old because they were stored late, and not because it fell silent.
+    """
 
     def of_node(view: str) -> list[Row]:
         return select(connection, f"FROM {view} WHERE node = $node", node=node)
@@ -150,7 +158,10 @@ def node_state(
     recent = select_alerts(connection, is_recent, node=node, since=now - RECENT)
     alerts = by_urgency(alert for alert in recent if node in nodes_of(alert))
     events = _with_one_remedy_a_fault(map(explained, select(connection, _EVENTS, node=node)), alerts)
-    return NodeState(now, now + ahead, latest, next(iter(host), None), cards, adapters, links, alerts, events)
+    as_of = last_seen if is_late else now + ahead
+    return NodeState(
+        now, now + ahead, as_of, latest, next(iter(host), None), cards, adapters, links, alerts, events
+    )
 
 
 def _with_one_remedy_a_fault(events: Iterable[Row], alerts: Sequence[Alert]) -> list[Row]:

@@ -17,12 +17,12 @@ from msgspec.structs import asdict
 from rackpulse.analysis.queries import select, select_between
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
+from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
-from rackpulse.model.moments import moment
 from rackpulse.model.rows import Row
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.model.xids import XID_KINDS, event_columns
-from rackpulse.presentation.formatting import STALE_AFTER
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -60,7 +60,7 @@ def stored_recent(connection: DuckDBPyConnection, node: str, now: datetime) -> R
         f"SELECT node, ts, tick_s FROM _distinct_{one.name}" for one in (CPU, GPU, NIC)
     )
     last_tick = f"SELECT coalesce(max(tick_s), 1) AS tick_s FROM ({ticks}) WHERE node = $node AND ts = $until"
-    with narrowed(connection, until, until):
+    with pruning_files(connection, until, until):
         tick_s = of_node(last_tick, until=until)[0]["tick_s"]
     between = "WHERE node = $node AND ts > $since AND ts <= $until"
     since = until - timedelta(seconds=RECENT_TICKS * tick_s)
@@ -101,7 +101,7 @@ class LiveRows:
         if last and is_same_sender and sample.sequence <= last.sequence:
             return  # A resend.
         self._last = sample
-        ts = moment(sample.ts_us)
+        ts = to_datetime(sample.ts_us)
         while self._ticks and self._ticks[-1][0] >= ts:  # The clock was set back.
             self._ticks.pop()
         self._ticks.append((ts, {family: list(self._rows(family, sample)) for family in _SHOWN_FAMILIES}))
@@ -110,14 +110,14 @@ class LiveRows:
     def note_arrival(self, now: datetime) -> None:
         """The last sample has just come from another machine."""
         if self._last:
-            self._leads.append((now, moment(self._last.ts_us) - now))
+            self._leads.append((now, to_datetime(self._last.ts_us) - now))
         while len(self._leads) > 2 and now - self._leads[1][0] >= _STEADY_FOR:
             self._leads.popleft()
 
     def recent(self) -> Recent | None:
         if not (last := self._last):
             return None
-        ts = moment(last.ts_us)
+        ts = to_datetime(last.ts_us)
         since = ts - timedelta(milliseconds=RECENT_TICKS * last.tick_ms)
         ticks = [tick for its_ts, tick in self._ticks if its_ts > since]
         rows = {family: [row for tick in ticks for row in tick[family]] for family in _SHOWN_FAMILIES}
@@ -136,7 +136,7 @@ class LiveRows:
     def _rows(self, family: Family, sample: Sample) -> Iterator[Row]:
         for reading in getattr(sample, family.name):
             fields = {name: _believable(family, name, value) for name, value in asdict(reading).items()}
-            row: dict[str, Any] = {"ts": moment(sample.ts_us)}
+            row: dict[str, Any] = {"ts": to_datetime(sample.ts_us)}
             for name, metric in family.stored.items():
                 if not isinstance(metric, Counter):
                     row[metric.column or name] = _shown(metric, fields[name])
@@ -196,4 +196,4 @@ def _shown(metric: Any, value: Any) -> Any:
 
 
 def _xid_row(event: Event) -> Row:
-    return event_columns(event) | {"ts": moment(event.ts_us)}
+    return event_columns(event) | {"ts": to_datetime(event.ts_us)}

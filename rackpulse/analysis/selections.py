@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from rackpulse.presentation.hostlists import MOST_NODES, fold, names_in
+from rackpulse.presentation.hostlists import MAX_HOSTLIST_NODES, fold, names_in, split_terms
 from rackpulse.system.errors import RackpulseError
 
 _BRACKETS = r"\[[^\]]*\]?"
@@ -43,8 +43,8 @@ def read_selection(text: str, owner: str = "The filter") -> Selection:
                 raise ValueError("it mixes a range with * or ?")
             else:
                 names.update(names_in(term))
-            if len(names) > MOST_NODES:
-                raise ValueError(f"it has more than the limit of {MOST_NODES:,} nodes")
+            if len(names) > MAX_HOSTLIST_NODES:
+                raise ValueError(f"it has more than the limit of {MAX_HOSTLIST_NODES:,} nodes")
     except ValueError as error:
         raise RackpulseError(
             f"{owner} names the nodes {text[:200]!r}, which is no hostlist: {error}"
@@ -53,7 +53,7 @@ def read_selection(text: str, owner: str = "The filter") -> Selection:
 
 
 def _terms(text: str) -> Iterator[str]:
-    for part in re.findall(rf"(?:[^,\[]|{_BRACKETS})+", text):
+    for part in split_terms(text):
         yield from [part.strip()] if _is_odd(part) else re.findall(rf"(?:[^\s\[]|{_BRACKETS})+", part)
 
 

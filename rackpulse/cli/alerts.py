@@ -1,11 +1,10 @@
-"""`rackpulse alerts`."""
+"""The `alerts` command, which lists, follows and backtests alerts."""
 
 from __future__ import annotations
 
 import asyncio
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,6 +17,7 @@ from rackpulse.cli.reports import with_period
 from rackpulse.config.settings import Settings
 from rackpulse.model.rules import RULES, SEVERITIES
 from rackpulse.system.logs import log
+from rackpulse.system.waiting import stop_after, wait_for_event
 
 if TYPE_CHECKING:
     from rackpulse.analysis.alerts.search import Filter
@@ -36,16 +36,18 @@ _Step = TypeVar("_Step")
     type=click.Choice(["firing", "resolved", "all"]),
     help="[default: firing; all with a period, --follow or --backtest]",
 )
-@click.option("--severity", type=click.Choice(SEVERITIES), help="Only those at least this grave.")
-@click.option("--node", "on_nodes", metavar="NAMES", help="Only these nodes', as n07, n[01-16] or gpu*.")
+@click.option("--severity", type=click.Choice(SEVERITIES), help="Only those of at least this severity.")
+@click.option(
+    "--node", "on_nodes", metavar="NAMES", help="Only alerts on these nodes, such as n07, n[01-16] or gpu*."
+)
 @click.option("--job", metavar="ID", help="Only those that affected this job.")
-@click.option("--rule", metavar="NAME", help="Only this rule's; a pattern such as 'port_*' will do.")
+@click.option("--rule", metavar="NAME", help="Only this rule's alerts. Takes a pattern such as 'port_*'.")
 @click.option("--silenced", "with_silenced", is_flag=True, help="Include those that are silenced.")
 @click.option(
     "--limit",
     metavar="N",
     type=click.IntRange(1, 10**9),
-    help=f"At most so many.  [default: {_TABLE_ALERTS} in a table]",
+    help=f"List at most this many.  [default: {_TABLE_ALERTS} in a table]",
 )
 @click.option("--follow", "-f", is_flag=True, help="Print what is firing, then each change as it is stored.")
 @click.option("--backtest", is_flag=True, help="Try the rules on stored samples. Nothing is published.")
@@ -56,11 +58,11 @@ def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     from rackpulse.presentation.periods import parse_period
 
     if alert_id is not None:
-        _refuse_beside("an ID", flags, flags)
+        _refuse_together_with("an ID", flags, flags)
         _show_one(settings, alert_id)
         return
-    has_past = any(flags[name] for name in ("since", "until", "follow", "backtest"))
-    state = flags["state"] or ("all" if has_past else "firing")
+    wants_history = any(flags[name] for name in ("since", "until", "follow", "backtest"))
+    state = flags["state"] or ("all" if wants_history else "firing")
     read_selection(flags["on_nodes"] or "", "--node")
     wanted = Filter(
         flags["on_nodes"], flags["job"], flags["rule"], flags["severity"], None if state == "all" else state
@@ -68,17 +70,17 @@ def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     if wanted.rule and not any(
         fnmatchcase(name, wanted.rule) for name in [*RULES, *settings.alerts.custom_rules]
     ):
-        # No error, since the store may hold alerts of a rule that these settings lack.
+        # Only warn, because the store may hold alerts of a rule that these settings lack.
         log.warning("%r matches no rule in these settings, nor any of %s", wanted.rule, ", ".join(RULES))
     if flags["follow"]:
-        _refuse_beside("--follow", ["since", "until", "limit", "backtest"], flags)
+        _refuse_together_with("--follow", ["since", "until", "limit", "backtest"], flags)
         run_until_stopped(lambda stop: _follow(settings, wanted, flags["with_silenced"], stop))
     else:
         period = parse_period(flags["since"], flags["until"], datetime.now(UTC))
         _list(settings, wanted, period, flags["limit"], flags["with_silenced"], flags["backtest"])
 
 
-def _refuse_beside(what: str, names: Iterable[str], flags: dict[str, Any]) -> None:
+def _refuse_together_with(what: str, names: Iterable[str], flags: dict[str, Any]) -> None:
     for option in alerts.params:
         if option.name in names and flags[option.name]:
             raise click.UsageError(f"{option.opts[0]} cannot be given with {what}")
@@ -114,19 +116,22 @@ def _list(
     from rackpulse.sinks.views.create import opened_views
 
     now, (since, until), notes = datetime.now(UTC), period, []
-    is_of_now = wanted.state == "firing" and not (since or until or is_backtest)
+    is_current = wanted.state == "firing" and not (since or until or is_backtest)
     with opened_views(settings.data, ["nodes", *VIEWS]) as connection:
         newest = read_all_clocks(connection, now).newest()
-        found = [] if is_backtest else alerts_within(connection, now - RECENT if is_of_now else since, until)
+        has_imports = connection.sql("FROM nodes WHERE origin = 'imported' LIMIT 1").fetchall()
+        found = [] if is_backtest else alerts_within(connection, now - RECENT if is_current else since, until)
     if is_backtest:
         from rackpulse.processors.rules.backtest import backtest
 
         found = backtest(settings.data, settings.alerts, since, until, _with_progress)
-        now = min(until or now, newest or now)  # What is still firing has lasted until the replay's end.
-    if out_of_date := why_out_of_date(newest, now):
+        now = min(until or now, newest or now)  # Alerts that are still firing last until the replay's end.
+    if has_imports and not is_backtest:
+        notes.append("Imported data is not checked for alerts; --backtest tries the rules on it.")
+    if (newest or not has_imports) and (out_of_date := why_out_of_date(newest, now)):
         notes.append(out_of_date)
     over = sift(found, wanted._replace(state="resolved"), with_silenced=with_silenced).alerts
-    if is_of_now and over:
+    if is_current and over:
         notes.append(f"Resolved in the last {duration(RECENT)}: {len(over):,}. --since 24h lists them.")
     listing = sift(found, wanted, with_silenced=with_silenced)
     if settings.format != "table":
@@ -149,20 +154,18 @@ def _with_progress(steps: Sequence[_Step]) -> Iterable[_Step]:
 
 async def _follow(settings: Settings, wanted: Filter, with_silenced: bool, stop: asyncio.Event) -> None:
     from rackpulse.analysis.alerts.revisions import Follower
-    from rackpulse.cli.alerts_text import news_printer
+    from rackpulse.cli.alerts_text import change_printer
     from rackpulse.sinks.storage.store import Store
 
     if Store(settings.data).identity() is None:
         log.warning("There is no store in %s yet; waiting for one", settings.data)
-    if settings.duration is not None:
-        asyncio.get_running_loop().call_later(settings.duration, stop.set)
-    follower, print_news = Follower(settings.data), news_printer(settings.format)
+    stop_after(stop, settings.duration)
+    follower, print_change = Follower(settings.data), change_printer(settings.format)
     while True:
         for alert in filter(wanted.matches, follower.poll()):
             if with_silenced or not alert.silenced:
-                print_news(alert)
+                print_change(alert)
         sys.stdout.flush()
         if stop.is_set():
             return
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), _POLL_S)
+        await wait_for_event(stop, _POLL_S)

@@ -1,4 +1,4 @@
-"""Alerts as text: a list, one in full, and a line for each change."""
+"""Prints alerts: as a list, one in detail, or one line for each change."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -12,13 +12,13 @@ from rackpulse.analysis.alerts.evidence import evidence_lines
 from rackpulse.analysis.alerts.formatting import rule_title, sentence, short_id, standing
 from rackpulse.analysis.alerts.search import Filter, Listing, is_alarming, jobs_of
 from rackpulse.cli.output import print_records, record_printer
-from rackpulse.cli.prose import print_pairs, print_table, say
+from rackpulse.cli.terminal import print_pairs, print_table, say
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.system.logs import printable
 
 _COLUMNS = Alert.__struct_fields__
-_LEAST_SUMMARY_WIDTH = 50
+_MIN_SUMMARY_WIDTH = 50
 
 
 def print_alert_records(alerts: Iterable[Alert], format: str) -> None:
@@ -26,18 +26,18 @@ def print_alert_records(alerts: Iterable[Alert], format: str) -> None:
 
 
 def print_listing(
-    listing: Listing, wanted: Filter, most: int, now: datetime, notes: Sequence[str], *, is_backtest: bool
+    listing: Listing, wanted: Filter, limit: int, now: datetime, notes: Sequence[str], *, is_backtest: bool
 ) -> None:
-    shown = listing.alerts[:most]
+    shown = listing.alerts[:limit]
     if is_backtest:
         say("Backtest: what these rules would have raised. Nothing was stored or published.", "bold")
     if any(alert.origin == "simulated" for alert in shown):
         say(layouts.SIMULATED)
     if shown:
-        # The store knows no backtest's id, and a column of one word tells nothing.
+        # A backtest's ids cannot be looked up, and a column that only says "firing" adds nothing.
         left_out = {"short_id": is_backtest, "standing": all(standing(one) == "firing" for one in shown)}
         headings = [heading for heading in layouts.ALERTS if not left_out.get(heading.column)]
-        print_table(headings, [_row(alert, now) for alert in shown], _LEAST_SUMMARY_WIDTH)
+        print_table(headings, [_row(alert, now) for alert in shown], _MIN_SUMMARY_WIDTH)
         more = (
             f"By rule: {layouts.count_by_rule(listing.alerts)}."
             if is_backtest
@@ -65,10 +65,10 @@ def print_alert(revisions: Sequence[Alert], now: datetime) -> None:
         say("\nEvidence", "bold")
         print_pairs(evidence)
     say("\nHistory", "bold")
-    print_table(layouts.REVISIONS, [_row(one, now) for one in revisions], _LEAST_SUMMARY_WIDTH)
+    print_table(layouts.REVISIONS, [_row(one, now) for one in revisions], _MIN_SUMMARY_WIDTH)
 
 
-def news_printer(format: str) -> Callable[[Alert], None]:
+def change_printer(format: str) -> Callable[[Alert], None]:
     if format != "table":
         print_record = record_printer(_COLUMNS, format)
         return lambda alert: print_record(msgspec.structs.asdict(alert))

@@ -35,7 +35,7 @@ def check(settings: Settings, hostlist: str | None, quick: bool, show: str | Non
     flags = click.get_current_context().params
     if show is not None and (hostlist is not None or quick):
         raise click.UsageError("--show measures nothing, so it takes neither --nodes nor --quick")
-    if flags["data"] is not None and flags["kafka"] is None:  # The flag beats a broker in the settings.
+    if flags["data"] is not None and flags["kafka"] is None:  # --data overrides configured brokers.
         settings = settings.with_keys(kafka=None)
     result = _run(settings, hostlist, quick) if show is None else _show(settings, show)
     if result is None:
@@ -47,7 +47,7 @@ def check(settings: Settings, hostlist: str | None, quick: bool, show: str | Non
 
 @click.command("check-worker", hidden=True)
 def check_worker() -> None:
-    """Serve the `rackpulse check` that is on standard input."""
+    """Carry out the requests that `rackpulse check` sends on standard input."""
     from rackpulse.producers.check_worker.worker import work
 
     work()
@@ -59,18 +59,18 @@ def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | No
     nodes = nodes_to_check(hostlist)
 
     from rackpulse.cli.check_progress import shown_progress
-    from rackpulse.fabric_check.keeping import Keeper
-    from rackpulse.fabric_check.run import Run
+    from rackpulse.fabric_check.results import ResultWriter
+    from rackpulse.fabric_check.run import FabricCheck
 
     result = None
 
     async def run(stop: asyncio.Event) -> None:
         nonlocal result
         with shown_progress() as progress:
-            checking = Run(settings.check, settings.agent, nodes, progress, is_quick=is_quick)
-            keeper = Keeper(settings.data, settings.kafka, settings.alerts)
-            await keeper.prepare()
-            earlier = keeper.earlier_checks(nodes)
+            checking = FabricCheck(settings.check, settings.agent, nodes, progress, is_quick=is_quick)
+            writer = ResultWriter(settings.data, settings.kafka, settings.alerts)
+            await writer.prepare()
+            earlier = writer.earlier_checks(nodes)
             result = await checking.check(stop, earlier or [])
         if result:
             if earlier is None:
@@ -78,19 +78,19 @@ def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | No
                     "There is no store here, so this run is not compared with the last.",
                 )
             try:
-                await keeper.keep(result)
+                await writer.save(result)
             except (RackpulseError, OSError) as error:
-                advice = f"`rackpulse import {_rescue(result)}` stores the results"
+                advice = f"`rackpulse import {_save_to_temporary_file(result)}` stores the results"
                 _print(result, settings.format)
                 raise RackpulseError(f"{describe(error)}; {advice}") from error
-            log.info("Check %s is %s", result.id, keeper.place)
-            _print(result, settings.format)  # Here, where a further Ctrl-C cannot cut it short.
+            log.info("Check %s is %s", result.id, writer.place)
+            _print(result, settings.format)  # Print while a second Ctrl-C is still handled.
 
     run_until_stopped(run)
     return result
 
 
-def _rescue(result: Check) -> Path:
+def _save_to_temporary_file(result: Check) -> Path:
     from rackpulse.analysis.checks.export import to_records
 
     with tempfile.NamedTemporaryFile(

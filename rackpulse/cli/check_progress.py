@@ -1,4 +1,4 @@
-"""A check's progress: a bar in a terminal, and a line now and then in a log."""
+"""Shows a check's progress: as a bar in a terminal, and otherwise as occasional log lines."""
 
 import math
 import time
@@ -36,5 +36,5 @@ def shown_progress() -> Iterator[Progress]:
     try:
         yield Progress(show)
     finally:
-        with suppress(OSError):  # The terminal may be gone, and the results are yet to be stored.
+        with suppress(OSError):  # The terminal may have closed, and the results must still be stored.
             bar.stop()

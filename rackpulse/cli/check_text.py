@@ -1,4 +1,4 @@
-"""A check's report in the terminal."""
+"""Prints a fabric check's report."""
 
 from itertools import groupby
 
@@ -6,14 +6,14 @@ from natsort import natsorted
 
 from rackpulse.analysis.alerts.formatting import sentence
 from rackpulse.analysis.checks import formatting
-from rackpulse.cli.prose import print_pairs, say
+from rackpulse.cli.terminal import print_pairs, say
 from rackpulse.model.checks import Check
 
 _STYLES = {"critical": "bold red", "warning": "yellow", "info": ""}
 
 
 def print_report(check: Check) -> None:
-    """The findings come last, where the eye is when a long run ends."""
+    """Print the report with the findings last, so that they are still on screen after a long run."""
     say(f"Check {check.id}", "bold")
     print_pairs(formatting.outline_lines(check))
     for summary in check.summaries:

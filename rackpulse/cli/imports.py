@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from rackpulse.cli.options import LocalPath, with_settings
-from rackpulse.cli.out_of_memory import run_watched
+from rackpulse.cli.out_of_memory import run_in_child
 from rackpulse.config.settings import Settings
 from rackpulse.system.logs import printable
 
 if TYPE_CHECKING:
-    from rackpulse.importers.contents import Hints
+    from rackpulse.importers.contents import ImportOptions
 
 T = TypeVar("T")
 
@@ -34,25 +34,25 @@ def _to_zone(text: str) -> tzinfo | None:
 @click.command("import")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=LocalPath())
 @with_settings("data", "node")
-@click.option("--peer", metavar="NAME", help="The other end of a perftest run, whose first is --node.")
+@click.option("--peer", metavar="NAME", help="The second node of a perftest run; --node is the first.")
 @click.option(
     "--columns",
     metavar="A,B,...",
-    help="nvidia-smi's or sacct's names for the columns of a file without a header; - skips one.",
+    help="For a file without a header: its columns, as nvidia-smi or sacct names them; - skips one.",
 )
 @click.option(
     "--timezone",
     "zone",
     metavar="ZONE",
     type=_to_zone,
-    help="The zone of times that name none, as Europe/Berlin or +02:00.  [default: this machine's]",
+    help="The zone for times that have none: Europe/Berlin, +02:00.  [default: this machine's]",
 )
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 04/05/26.")
 @click.option(
     "--gpus",
     metavar="N",
     type=click.IntRange(1, 32),
-    help="How many cards take turns in a log that names none.",
+    help="The number of GPUs in a log that has no index, uuid or pci.bus_id column.",
 )
 def import_files(
     settings: Settings,
@@ -65,26 +65,30 @@ def import_files(
 ) -> None:
     """Store the files of sacct, HPCPerfStats, nvidia-smi, dmesg and fabric tests.
 
-    Reads the jobs in the output of `sacct -P` or `sacct --json`; the raw files of HPCPerfStats (TACC Stats),
-    which name their own node; the output of `nvidia-smi -q`, with or without `-x`, of `nvidia-smi dmon -o DT`
-    and of `nvidia-smi --query-gpu=timestamp,... --format=csv`; the Xid errors in that of dmesg, journalctl
-    or syslog; and, as checks, ClusterKit's report and JSON matrix and the output of perftest, nccl-tests and
-    `rackpulse check --format json`. Files may be gzipped. What the store already has is left out. If any
-    file cannot be read, nothing is stored.
+    \b
+    Jobs:          sacct -P, sacct --json
+    Nodes:         raw files of HPCPerfStats (TACC Stats)
+    GPUs:          nvidia-smi -q [-x], dmon -o DT, --query-gpu=timestamp,... --format=csv
+    Xid errors:    dmesg, journalctl, syslog
+    Fabric tests:  ClusterKit, perftest, nccl-tests, rackpulse check --format json
+
+    Files may be gzipped. What the store already has is left out. If any file is bad, nothing is stored.
     """
     node = settings.agent.node if click.get_current_context().params["node"] else None
     if peer is not None and (not peer or node in (None, peer)):
-        raise click.UsageError("--peer needs a name, and --node with another; a loopback run has only --node")
+        raise click.UsageError(
+            "--peer needs --node with a different name; for a loopback run give only --node"
+        )
 
-    from rackpulse.importers.contents import Hints
+    from rackpulse.importers.contents import ImportOptions
 
     names = tuple(columns.split(",")) if columns else ()
-    hints = Hints(names, zone, date_order, gpus, node, peer, settings.check.thresholds)
+    options = ImportOptions(names, zone, date_order, gpus, node, peer, settings.check.thresholds)
     fix = "give it more, or import fewer or smaller files at a time. No row will be stored twice"
-    run_watched(lambda: _import(settings, files, hints), "the import", fix)
+    run_in_child(lambda: _import(settings, files, options), "the import", fix)
 
 
-def _import(settings: Settings, files: tuple[Path, ...], hints: "Hints") -> None:
+def _import(settings: Settings, files: tuple[Path, ...], options: "ImportOptions") -> None:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
@@ -93,16 +97,16 @@ def _import(settings: Settings, files: tuple[Path, ...], hints: "Hints") -> None
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        progress.add_task("Importing", total=None)  # It also moves between the steps that can be counted.
+        progress.add_task("Importing", total=None)  # It keeps moving between the counted steps.
 
         def track(items: Iterable[T], total: int, task: str) -> Iterator[T]:
             bar = progress.add_task(escape(printable(task)), total=total)
             yield from progress.track(items, total, task_id=bar)
             progress.remove_task(bar)
 
-        contents = read_all(files, hints, track)
+        contents = read_all(files, options, track)
 
-        # Loading the store's libraries takes a second, which a mistake in a file need not wait for.
+        # Imported late: loading these takes a second, which would delay the error for a bad file.
         from rackpulse.cli.check_text import print_report
         from rackpulse.importers.storing import store_all
         from rackpulse.importers.summary import next_steps, reported, summarise

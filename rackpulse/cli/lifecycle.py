@@ -1,4 +1,4 @@
-"""Stopping in order: signals, and child processes that never outlive us."""
+"""Orderly shutdown: handles signals, and runs child processes that end with their parent."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ _CHILD_STOP_S = 10
 
 
 class ReportedByChildError(Exception):
-    """A child process has failed, and has said why."""
+    """A child process failed, and has already printed the reason."""
 
 
 def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
@@ -41,7 +41,7 @@ async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> No
         *(sys.executable, "-P", "-m", "rackpulse", command),
         env=without_settings(os.environ) | variables,
         stdin=asyncio.subprocess.DEVNULL,
-        process_group=0,  # Ctrl-C reaches us alone, and we stop the parts in order.
+        process_group=0,  # Only the parent gets Ctrl-C, and it stops the parts in order.
         preexec_fn=lambda: end_with_parent(signal.SIGTERM),
     )
     ended, stopping = asyncio.create_task(child.wait()), asyncio.create_task(stop.wait())

@@ -50,7 +50,7 @@ from rackpulse.system.permissions import restrict_umask
 def rackpulse() -> None:
     """Telemetry for GPU and HPC clusters.
 
-    Start with `rackpulse up`. Flags beat RACKPULSE_* variables, which beat the settings file.
+    Start with `rackpulse up`. Flags override RACKPULSE_* variables, which override the settings file.
     """
 
 
@@ -73,7 +73,7 @@ def main() -> NoReturn:
 
 
 def _explain(error: Exception) -> str:
-    """The line for an expected failure. Anything else is a bug, and is raised with its traceback."""
+    """The one-line message of an expected failure. Any other error is a bug, and is raised again."""
     match error:
         case ExceptionGroup():
             return _explain(error.exceptions[0])

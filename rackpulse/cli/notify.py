@@ -1,4 +1,4 @@
-"""The command that delivers alerts. It joins the topic's feed to the delivery, which may not import it."""
+"""The `notify` command. It connects the alerts topic to delivery, which may not import the stream layer."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +15,7 @@ from rackpulse.stream.access import brokers_of
 from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
+from rackpulse.system.waiting import stop_after
 
 
 @click.command()
@@ -32,11 +33,9 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
     from rackpulse.sinks.notify.service import deliver_alerts
     from rackpulse.stream.feed import KafkaFeed, SpoolFeed
 
-    loop = asyncio.get_running_loop()
-    # Look-ups of names block a thread each, and may outlast a few tries.
-    loop.set_default_executor(ThreadPoolExecutor(4 * (len(settings.receivers) + 1)))
-    if settings.duration is not None:
-        loop.call_later(settings.duration, stop.set)
+    # Each DNS lookup blocks a thread, and a slow one can outlast several delivery attempts.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(4 * (len(settings.receivers) + 1)))
+    stop_after(stop, settings.duration)
     feed = (
         KafkaFeed(brokers_of(settings.kafka))
         if settings.kafka.brokers
@@ -47,7 +46,10 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
 
 
 def _spools(settings: Settings) -> list[Path]:
-    """`up` and `process` have different defaults, and that of `process` may feed another store."""
+    """The spools that may hold this store's alerts.
+
+    `up` and `process` have different default spools, and the one of `process` may belong to another store.
+    """
     of_agent = None if settings.spool else find_spool_of_agent(settings)
     if of_agent and _has_fed(of_agent, settings.data):
         return [spool_of_up(settings), of_agent]

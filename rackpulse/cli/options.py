@@ -1,4 +1,4 @@
-"""The flags that commands share. Their values are checked by the settings, whatever their source."""
+"""Turns settings into flags. The values are validated when the settings are loaded."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -16,7 +16,7 @@ DASHBOARD_FLAGS = ("port", "address", "public_url", "login_token_file", "no_logi
 
 
 class LocalPath(click.Path):
-    """A path that is no setting. Like those, it must not be a URL."""
+    """A path option that is not a setting. As with settings, a URL is refused."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(path_type=Path, **options)

@@ -1,4 +1,4 @@
-"""Prints rows as a table, CSV or JSON. In each, text from nodes stays text."""
+"""Prints rows as a table, CSV or JSON, escaping text that comes from nodes."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ def print_records(names: Sequence[str], records: Iterable[Mapping[str, object]],
 
 
 def record_printer(names: Sequence[str], format: str) -> Callable[[Mapping[str, object]], None]:
-    """For records that have no end. An array would never close, so JSON is an object a line."""
+    """A function that prints an endless stream of records. In JSON, each is an object on its own line."""
     if format == "json":
         return lambda record: print(to_json({name: record[name] for name in names}))
     write_csv([names], sys.stdout)
@@ -54,7 +54,7 @@ def _print_table(names: Sequence[str], rows: Iterator[Row]) -> None:
         table.add_column(Text(printable(name)), justify="right" if is_number else "left", no_wrap=True)
     for row in shown:
         table.add_row(*map(_cell, row))
-    # Wider than any screen, since a number that is cut to fit is a wrong number.
+    # Render wider than any screen, because a truncated number would be misread.
     console, screen = Console(width=1_000_000), Console()
     if shown and screen.is_terminal and console.measure(table).maximum > screen.width:
         table = _one_column_a_line(names, shown)
@@ -98,7 +98,7 @@ def _print_json(columns: Sequence[Column], rows: Iterator[Row]) -> None:
 
 
 def print_objects(objects: Iterable[Mapping[str, object]]) -> None:
-    """As a JSON array. They need not have the same keys."""
+    """Print objects as a JSON array. They need not have the same keys."""
     sys.stdout.write("[")
     for index, values in enumerate(objects):
         sys.stdout.write((",\n " if index else "") + to_json(values))

@@ -20,10 +20,10 @@ from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.analysis.jobs.timeline import Timeline
 from rackpulse.cli.output import print_records
-from rackpulse.cli.prose import print_pairs, print_table, say, show
+from rackpulse.cli.terminal import print_pairs, print_table, say, show
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import clock_span, gpu_name
+from rackpulse.presentation.formatting import gpu_name, slurm_duration
 from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
 
 SPARK_STEPS = 30
@@ -106,18 +106,18 @@ def print_job(job: Job, runs: Sequence[Job], timeline: Timeline) -> None:
     if others := [f"{one.row['run']} ({one.row['state']})" for one in runs if one is not job]:
         say(f"Other runs, for --run: {', '.join(others)}", indent=2)
 
-    if verdict.alerted or row["per_node"]:
+    if verdict.alerted or row["per_node"] or row["per_gpu"]:
         say(f"\n{layouts.WHY_SLOW}", "bold")
         _print_findings(verdict.alerted)
         if not verdict.alerted:
-            say(layouts.NO_ALERTS, indent=2)
+            say(layouts.no_alerts_line(row), indent=2)
     say("\nFindings", "bold")
     _print_findings(verdict.of_use)
     for line in layouts.verdict_lines(verdict):
         say(line, indent=2)
     _print_script(script_change(row, verdict.findings))
 
-    each = f"each mark is {clock_span(timeline.step_s)}"
+    each = f"each mark is {slurm_duration(timeline.step_s)}"
     if nodes := row["per_node"]:
         say(f"\nNodes ({each})", "bold")
         tops = {node["node"]: node["cores"] for node in nodes}

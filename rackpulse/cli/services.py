@@ -15,6 +15,7 @@ from rackpulse.cli.lifecycle import run_child, run_until_stopped
 from rackpulse.cli.options import DASHBOARD_FLAGS, LocalPath, with_settings
 from rackpulse.config.settings import Settings
 from rackpulse.stream.spool_folders import spool_of_agent, spool_of_up
+from rackpulse.system.waiting import stop_after
 
 _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
 
@@ -54,7 +55,7 @@ def demo(settings: Settings, data: Path | None, nodes: int, seed: int, no_dashbo
     if not no_dashboard:
         settings = replace(settings, dashboard=for_demo(settings.dashboard))
     with ExitStack() as stack:
-        # Settings that point at the real store or broker must not bring simulated nodes into them.
+        # Ignore any configured store and brokers, so that simulated nodes never reach the real ones.
         data = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-demo-")))
         spool = data / "demo-spool"
         settings = settings.with_keys(data=data, spool=spool, kafka=None)
@@ -76,18 +77,17 @@ def process(settings: Settings) -> None:
     """Store samples from Kafka, or from this machine's spool, and raise alerts."""
 
     async def run(stop: asyncio.Event) -> None:
-        from rackpulse.processors.ingest.opening import open_processor
+        from rackpulse.processors.opening import open_processor
 
         async with open_processor(
             settings, None if settings.kafka.brokers else spool_of_agent(settings)
         ) as processor:
-            # A poll makes thousands of lists, and the collector would go over all the heap again and again.
+            # Each poll creates thousands of lists, which would trigger repeated scans of the whole heap.
             gc.freeze()
             gc.set_threshold(_COLLECT_AFTER_OBJECTS)
-            # After each call to Arrow, storing waits this long for a thread that runs rules in Python.
+            # After each Arrow call, the storing thread waits this long for the GIL if rules are running.
             sys.setswitchinterval(0.001)
-            if settings.duration is not None:
-                asyncio.get_running_loop().call_later(settings.duration, stop.set)
+            stop_after(stop, settings.duration)
             await processor.run(stop)
 
     run_until_stopped(run)
@@ -109,7 +109,7 @@ def _run_together(
     from rackpulse.app.server import check_dashboard
 
     async def run(stop: asyncio.Event) -> None:
-        from rackpulse.processors.ingest.opening import open_processor
+        from rackpulse.processors.opening import open_processor
 
         produced = asyncio.Event()
         async with open_processor(settings, settings.spool) as processor, asyncio.TaskGroup() as tasks:

@@ -1,4 +1,4 @@
-"""The command that tells the pipeline's health."""
+"""The `status` command, which reports the pipeline's health."""
 
 import re
 from typing import Any
@@ -31,7 +31,7 @@ def _address(_context: Any, _option: Any, text: str | None) -> tuple[str, int] |
     help="Serve the figures to Prometheus at /metrics until stopped. A port alone is on 127.0.0.1.",
 )
 def status(settings: Settings, listen: tuple[str, int] | None) -> None:
-    """Tell the pipeline's health: lag, progress, silent nodes, drops, dead letters and size.
+    """Report the pipeline's health: lag, progress, silent nodes, drops, dead letters and size.
 
     It only reads. It exits with 0 if all is well, 3 if something is bad, and 1 if it cannot tell.
     """

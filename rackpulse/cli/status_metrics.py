@@ -1,4 +1,4 @@
-"""Reports as Prometheus's metrics. A scrape gets the latest, so it costs the store and Kafka nothing."""
+"""Serves the latest status report as Prometheus metrics. A scrape never reads the store or Kafka."""
 
 import asyncio
 import threading
@@ -10,36 +10,37 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rackpulse.config.settings import Settings
-from rackpulse.processors.status.figures import PARTS, STATES, Measure, Report
+from rackpulse.processors.status.figures import STATES, StatusReport
+from rackpulse.processors.status.measures import PARTS, Measure
 from rackpulse.processors.status.report import examine
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
-from rackpulse.system.waiting import wait_for_event
+from rackpulse.system.waiting import stop_after, wait_for_event
 
 _PAUSE_S = 10
-_STALE_AFTER_S = 120
 _FIRST_WAIT_S = 9
-"""Just within Prometheus's default timeout."""
+"""How long a scrape waits for the first report: just under Prometheus's default timeout."""
 
 
-class Latest(Collector):
-    def __init__(self) -> None:
-        self._kept: tuple[Report, float] | None = None
+class LatestReport(Collector):
+    def __init__(self, stale_after_s: float = 120) -> None:
+        self._stale_after_s = stale_after_s
+        self._kept: tuple[StatusReport, float] | None = None
         self._has_report = threading.Event()
 
-    def keep(self, report: Report) -> None:
+    def keep(self, report: StatusReport) -> None:
         self._kept = report, time.monotonic()
         self._has_report.set()
 
     def collect(self) -> Iterator[Metric]:
         if not self._has_report.wait(_FIRST_WAIT_S):
-            self._has_report.set()  # The first look hangs, so later scrapes need not wait for it.
+            self._has_report.set()  # The first report is overdue, so later scrapes should not wait.
         report, kept_at_s = self._kept or (None, 0)
         if report:
             meaning = "When these figures were read."
             yield GaugeMetricFamily("rackpulse_status_timestamp_seconds", meaning, report.at.timestamp())
-        # A look can hang on a shared filesystem, and the figures before it would pass for present ones.
-        if time.monotonic() - kept_at_s > _STALE_AFTER_S:
+        # Reading a shared file system can hang. Old figures must not be served as current.
+        if time.monotonic() - kept_at_s > self._stale_after_s:
             report = None
         is_healthy = report is not None and report.verdict == "ok"
         yield GaugeMetricFamily("rackpulse_healthy", "Whether `rackpulse status` exits with 0.", is_healthy)
@@ -52,7 +53,7 @@ class Latest(Collector):
             yield from _families(report)
 
 
-def _families(report: Report) -> Iterator[Metric]:
+def _families(report: StatusReport) -> Iterator[Metric]:
     families: dict[Measure, CounterMetricFamily | GaugeMetricFamily] = {}
     for measure, value, *_, subject in report.figures:
         if measure.is_metric and value is not None:
@@ -65,7 +66,7 @@ def _families(report: Report) -> Iterator[Metric]:
 
 
 async def serve(settings: Settings, host: str, port: int, stop: asyncio.Event) -> None:
-    latest, registry = Latest(), CollectorRegistry()
+    latest, registry = LatestReport(), CollectorRegistry()
     registry.register(latest)
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     try:
@@ -73,8 +74,7 @@ async def serve(settings: Settings, host: str, port: int, stop: asyncio.Event) -
     except (OSError, UnicodeError) as error:
         raise RackpulseError(f"cannot listen on {address}: {describe(error)}") from None
     log.info("Serving metrics at http://%s/metrics", address)
-    if settings.duration is not None:
-        asyncio.get_running_loop().call_later(settings.duration, stop.set)
+    stop_after(stop, settings.duration)
     try:
         while not stop.is_set():
             started_s = time.monotonic()

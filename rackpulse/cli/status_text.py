@@ -1,24 +1,22 @@
-"""A report as lines to read, or as rows."""
+"""Prints a status report, as lines to read or as rows of CSV or JSON."""
 
-import sys
 from itertools import groupby
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from rackpulse.cli.output import Column, print_rows
+from rackpulse.cli.terminal import show
 from rackpulse.presentation.formatting import listed
-from rackpulse.processors.status.figures import PARTS, Figure, Report
+from rackpulse.processors.status.figures import Figure, StatusReport
+from rackpulse.processors.status.measures import PARTS
 from rackpulse.system.logs import printable
 
 _COLUMNS = ("part", "name", "subject", "value", "state", "detail", "action")
 _STYLES = {"ok": "green", "note": "cyan", "unknown": "yellow", "bad": "bold red"}
-_PIPE_WIDTH = 1000
-"""So that a sentence stays on one line, where it can be searched for."""
 
 
-def print_report(report: Report, format: str) -> None:
+def print_report(report: StatusReport, format: str) -> None:
     if format != "table":
         print_rows(list(map(Column, _COLUMNS)), map(_row, report.figures), format)
         return
@@ -32,13 +30,11 @@ def print_report(report: Report, format: str) -> None:
         for figure in (one for one in figures if one.detail):
             table.add_row(title, Text(figure.state, _STYLES[figure.state]), Text(printable(_line(figure))))
             title = ""
-            if figure.action not in advised:  # Twelve partitions tend to need the same.
+            if figure.action not in advised:  # Many partitions often share one action; print it once.
                 advised.add(figure.action)
                 table.add_row("", "", Text(figure.action, "bold" if figure.state == "bad" else "dim"))
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
-    with console.capture() as captured:
-        console.print(table)
-    print(*(line.rstrip() for line in captured.get().splitlines()), "", _verdict(report), sep="\n")
+    show(table)
+    print("", _verdict(report), sep="\n")
 
 
 def _row(figure: Figure) -> tuple[object, ...]:
@@ -52,7 +48,7 @@ def _line(figure: Figure) -> str:
     return f"{'partition ' * (figure.measure.label == 'partition')}{figure.subject}: {figure.detail}"
 
 
-def _verdict(report: Report) -> str:
+def _verdict(report: StatusReport) -> str:
     if report.verdict == "ok":
         return "This node's spool is healthy." if "store" in report.elsewhere else "Healthy."
     is_bad = report.verdict == "bad"

@@ -69,7 +69,7 @@ class CustomRule(TomlTable, frozen=True):
 
 
 class Silence(TomlTable, frozen=True):
-    """What is left out matches everything."""
+    """Keeps matching alerts from being delivered. A field that is left out matches every alert."""
 
     nodes: Pattern = "*"
     rules: tuple[Pattern, ...] = ("*",)
@@ -84,13 +84,13 @@ class Silence(TomlTable, frozen=True):
             raise ValueError("it would silence everything for ever; give it nodes, rules or until")
 
 
-class Expected(TomlTable, frozen=True):
-    """Hardware that some nodes should have, whether or not they were ever seen with it."""
+class ExpectedHardware(TomlTable, frozen=True):
+    """The hardware that some nodes should have, even if it was never seen on them."""
 
     nodes: Pattern = "*"
     gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
     pcie_width: Annotated[int, Meta(ge=1, le=64)] | None = None
-    """The lanes of each GPU."""
+    """The number of PCIe lanes that each GPU should have."""
     ports: tuple[Pattern, ...] = ()
     rate_gbps: Amount | None = None
 
@@ -100,7 +100,7 @@ class Expected(TomlTable, frozen=True):
 
 
 class Receiver(TomlTable, frozen=True):
-    """Its URL and headers hold secrets, so no error quotes them."""
+    """Where `notify` delivers alerts. The URL and headers may hold secrets, so no error quotes them."""
 
     kind: Literal["alertmanager", "slack", "webhook"]
     url: str
@@ -129,7 +129,7 @@ class AlertSettings(Section, frozen=True):
         tuple[Silence, ...], must_be("a list of up to 1000 [[silences]] tables", max_length=1000)
     ] = ()
     expected: Annotated[
-        tuple[Expected, ...], must_be("a list of up to 1000 [[expected]] tables", max_length=1000)
+        tuple[ExpectedHardware, ...], must_be("a list of up to 1000 [[expected]] tables", max_length=1000)
     ] = ()
 
     def check_rule_names(self) -> None:

@@ -6,9 +6,9 @@ from msgspec import Meta
 
 from rackpulse.config.section import Section, must_be
 
-MOST_DAYS = 36_500
-Days = Annotated[int, Meta(ge=1, le=MOST_DAYS)]
-_OptionalDays = Annotated[Days | None, must_be(f"a whole number of days, from 1 to {MOST_DAYS}")]
+MAX_DAYS = 36_500
+Days = Annotated[int, Meta(ge=1, le=MAX_DAYS)]
+_OptionalDays = Annotated[Days | None, must_be(f"a whole number of days, from 1 to {MAX_DAYS}")]
 
 
 class RetentionSettings(Section, frozen=True):

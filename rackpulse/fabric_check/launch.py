@@ -8,27 +8,27 @@ import sys
 from collections.abc import Sequence
 
 from rackpulse.config.check import CheckSettings
-from rackpulse.model.checks import LONGEST_NODE_NAME, MOST_NODES
+from rackpulse.model.checks import MAX_NODE_NAME_LENGTH, MAX_NODES
 from rackpulse.presentation.hostlists import expand
 from rackpulse.system.errors import RackpulseError
 
 _LAUNCHERS = {
-    # A step for each node, so that one node's failure ends no other's worker.
+    # One step for each node, so that a node's failure does not end the other workers.
     "srun": "srun --nodelist={node} --nodes=1 --ntasks=1 --overlap --whole --cpu-bind=none --mpi=none"
     " --job-name=rackpulse-check",
     "ssh": "ssh -T -o BatchMode=yes {node} {command}",
 }
-_NODE = re.compile(rf"\w[\w.-]{{0,{LONGEST_NODE_NAME - 1}}}", re.ASCII)
+_NODE = re.compile(rf"\w[\w.-]{{0,{MAX_NODE_NAME_LENGTH - 1}}}", re.ASCII)
 
 
 def nodes_to_check(hostlist: str | None) -> list[str]:
     if hostlist is None and not (hostlist := _allocation()):
         raise RackpulseError("name the nodes, as in --nodes 'n[01-30]', or run this in a Slurm allocation")
-    nodes = expand(hostlist, MOST_NODES)
+    nodes = expand(hostlist, MAX_NODES)
     for node in nodes:
         if not _NODE.fullmatch(node):
             raise RackpulseError(
-                f"{node[:200]!r} is no host name of up to {LONGEST_NODE_NAME} letters, digits, ., - and _"
+                f"{node[:200]!r} is not a host name: use up to {MAX_NODE_NAME_LENGTH} of A-Z a-z 0-9 . - _"
             )
     if len(nodes) < 2:
         raise RackpulseError(f"a check needs two nodes or more, and {hostlist!r} has {len(nodes)}")
@@ -47,7 +47,7 @@ class Launcher:
             raise RackpulseError(f"the launcher {self.name!r} is not installed; name another with --launcher")
 
     def command(self, node: str) -> list[str]:
-        """The worker's words come last, unless `{command}` takes them as a line for a shell."""
+        """The launcher's command for a node. The worker's command is appended, or replaces `{command}`."""
         words = [word.replace("{node}", node) for word in self._words]
         worker = [word.replace("{node}", node) for word in self._worker]
         if any("{command}" in word for word in words):
@@ -63,4 +63,4 @@ def _split(command: str, owner: str) -> list[str]:
     try:
         return shlex.split(command)
     except ValueError as error:
-        raise RackpulseError(f"{owner} {command!r} is no command: {error}") from None
+        raise RackpulseError(f"{owner} {command!r} is not a valid command: {error}") from None

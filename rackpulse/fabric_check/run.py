@@ -15,21 +15,21 @@ from rackpulse.fabric_check.launch import Launcher
 from rackpulse.fabric_check.noise import NoiseTests
 from rackpulse.fabric_check.pairs import PairTests
 from rackpulse.fabric_check.plan import Plan, make_plan
-from rackpulse.fabric_check.ports import broken_links, grown_errors, name_stand_ins
+from rackpulse.fabric_check.ports import broken_links, grown_errors, name_substitute_ports
 from rackpulse.fabric_check.progress import Progress
 from rackpulse.fabric_check.rounds import round_count
-from rackpulse.fabric_check.workers import Crew, LostError, RefusedError, Worker
-from rackpulse.model.checks import MOST_MEASUREMENTS, Check, CheckFinding, Measurement, Outline, PortErrors
+from rackpulse.fabric_check.workers import RequestFailedError, Worker, WorkerLostError, WorkerPool
+from rackpulse.model.checks import MAX_MEASUREMENTS, Check, CheckFinding, Measurement, Outline, PortErrors
 from rackpulse.presentation.formatting import counted
 from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, Survey
 from rackpulse.system.errors import RackpulseError
 
 _STARTS_AT_ONCE = 64
 _LAST_SURVEY_S = 3
-"""After Ctrl-C."""
+"""How long to wait for the ports' counters after Ctrl-C."""
 
 
-class Run:
+class FabricCheck:
     def __init__(
         self,
         settings: CheckSettings,
@@ -41,7 +41,7 @@ class Run:
     ) -> None:
         self._settings, self._nodes, self._progress, self._is_quick = settings, nodes, progress, is_quick
         self._refuse_too_many([len(nodes)])
-        self._crew = Crew(nodes, Launcher(settings, nodes), settings.patience_s)
+        self._pool = WorkerPool(nodes, Launcher(settings, nodes), settings.patience_s)
         self._survey = Survey(str(agent.root), agent.exclude_devices)
         self._equipment: dict[str, Equipment] = {}
         self._plan: Plan | None = None
@@ -50,9 +50,9 @@ class Run:
         self._errors: list[PortErrors] = []
 
     async def check(self, stop: asyncio.Event, earlier: Sequence[Check]) -> Check | None:
-        """With all that was measured before `stop`. None if that is nothing."""
+        """Run the check. If `stop` is set, return what was measured until then, or None if nothing was."""
         started_us = time.time_ns() // 1000
-        async with self._crew:
+        async with self._pool:
             measuring, stopping = asyncio.create_task(self._measure()), asyncio.create_task(stop.wait())
             await asyncio.wait([measuring, stopping], return_when=asyncio.FIRST_COMPLETED)
             is_complete = measuring.done()
@@ -67,16 +67,16 @@ class Run:
 
     async def _measure(self) -> None:
         await self._start_workers()
-        self._plan = plan = await make_plan(self._equipment, self._crew, self._settings)
-        self._refuse_too_many([len(lane.links) for lane in plan.lanes])
+        self._plan = plan = await make_plan(self._equipment, self._pool, self._settings)
+        self._refuse_too_many([len(rail.links) for rail in plan.rails])
         limits = self._settings.thresholds
-        self._noise = NoiseTests(self._equipment, self._crew, self._settings)
+        self._noise = NoiseTests(self._equipment, self._pool, self._settings)
         shares_cpus = not self._noise.are_comparable
         self._pairs = [
-            PairTests(lane, self._crew, plan.meter, limits, shares_cpus=shares_cpus) for lane in plan.lanes
+            PairTests(rail, self._pool, plan.meter, limits, shares_cpus=shares_cpus) for rail in plan.rails
         ]
         self._progress.plan(
-            1 + sum(round_count(len(lane.links), is_quick=self._is_quick) for lane in plan.lanes)
+            1 + sum(round_count(len(rail.links), is_quick=self._is_quick) for rail in plan.rails)
         )
         for tests in self._pairs:
             await tests.run(self._progress, is_quick=self._is_quick)
@@ -85,47 +85,47 @@ class Run:
 
     async def _start_workers(self) -> None:
         self._progress.begin(
-            f"starting {counted(len(self._nodes), 'worker')} with {self._crew.launcher.name}"
+            f"starting {counted(len(self._nodes), 'worker')} with {self._pool.launcher.name}"
         )
         places = asyncio.Semaphore(_STARTS_AT_ONCE)
 
         async def start(worker: Worker) -> Equipment | None:
             async with places:
-                await worker.start(self._crew.launcher.command(worker.node))
-                return await self._look_at(worker, self._settings.patience_s)
+                await worker.start(self._pool.launcher.command(worker.node))
+                return await self._read_equipment(worker, self._settings.patience_s)
 
-        found = await asyncio.gather(*map(start, self._crew.workers.values()))
+        found = await asyncio.gather(*map(start, self._pool.workers.values()))
         self._equipment = {node: one for node, one in zip(self._nodes, found, strict=True) if one}
         if not self._equipment:
-            first = self._crew.workers[self._nodes[0]]
+            first = self._pool.workers[self._nodes[0]]
             raise RackpulseError(f"no worker could be started. On {first.node}: {first.loss}")
 
-    async def _look_at(self, worker: Worker, start_s: float = 0) -> Equipment | None:
+    async def _read_equipment(self, worker: Worker, start_s: float = 0) -> Equipment | None:
         try:
             equipment = await worker.ask(self._survey, Equipment, start_s)
             if equipment.protocol == PROTOCOL:
                 return equipment
-            worker.lose("its rackpulse is of another release")
-        except RefusedError as error:
+            worker.lose("its rackpulse is a different release")
+        except RequestFailedError as error:
             worker.lose(f"its ports cannot be read: {error}")
-        except LostError:
+        except WorkerLostError:
             pass
         return None
 
     async def _read_errors(self) -> None:
         async def read(node: str, plan: Plan) -> None:
-            if after := await self._look_at(self._crew.workers[node]):
-                self._errors += grown_errors(node, self._equipment[node], after, plan.lanes)
+            if after := await self._read_equipment(self._pool.workers[node]):
+                self._errors += grown_errors(node, self._equipment[node], after, plan.rails)
 
         self._errors = []
         if self._plan:
             await asyncio.gather(*(read(node, self._plan) for node in self._equipment))
 
-    def _refuse_too_many(self, lane_sizes: Sequence[int]) -> None:
-        count = 2 * sum(math.comb(size, 2) for size in lane_sizes)
-        if count > MOST_MEASUREMENTS and not self._is_quick:
+    def _refuse_too_many(self, rail_sizes: Sequence[int]) -> None:
+        count = 2 * sum(math.comb(size, 2) for size in rail_sizes)
+        if count > MAX_MEASUREMENTS and not self._is_quick:
             raise RackpulseError(
-                f"all pairs would be {count:,} measurements, and the limit is {MOST_MEASUREMENTS:,}; "
+                f"all pairs would be {count:,} measurements, and the limit is {MAX_MEASUREMENTS:,}; "
                 "use --quick, or check fewer nodes at a time"
             )
 
@@ -134,8 +134,8 @@ class Run:
         of_pairs = [one for tests in self._pairs for one in tests.measurements]
         if not plan or not noise or not (of_pairs or is_complete):
             return None
-        lost = [worker.finding() for worker in self._crew.workers.values() if worker.loss]
-        findings = [*lost, *plan.findings, *broken_links(self._errors, plan.lanes)]
+        lost = [worker.finding() for worker in self._pool.workers.values() if worker.loss]
+        findings = [*lost, *plan.findings, *broken_links(self._errors, plan.rails)]
         if is_complete and all(one.value is None for one in of_pairs):
             _refuse_empty(of_pairs, findings, has_survivor=len(lost) < len(self._nodes))
         notes = [
@@ -144,7 +144,7 @@ class Run:
         ]
         if not noise.are_comparable and noise.measurements:
             notes.append(
-                "Some nodes share a machine, so they took turns at latency and noise, and noise names nobody."
+                "Some nodes share a machine, so they took turns at latency and noise. Noise was not judged."
             )
         outline = Outline(
             ts_us=started_us,
@@ -165,17 +165,17 @@ class Run:
             findings=findings,
             port_errors=self._errors,
         )
-        links = {lane.name: rate for lane in plan.lanes if (rate := lane.link_rate(self._settings.link_gbps))}
+        links = {rail.name: rate for rail in plan.rails if (rate := rail.link_rate(self._settings.link_gbps))}
         assess(check, self._settings.thresholds, earlier, links, compares_noise=noise.are_comparable)
-        name_stand_ins(check.findings, plan.lanes)
+        name_substitute_ports(check.findings, plan.rails)
         return check
 
 
 def _refuse_empty(
     failures: Sequence[Measurement], findings: Sequence[CheckFinding], *, has_survivor: bool
 ) -> None:
-    """What fails everywhere is more likely the set-up, so nobody is blamed."""
+    """Raise an error if every test failed: the set-up is then a likelier cause than any node."""
     if failures or not findings or not has_survivor:
         causes = Counter(one.error for one in failures) or Counter(one.summary for one in findings)
-        [(cause, _)] = causes.most_common(1) or [("no two nodes have a like port", 0)]
+        [(cause, _)] = causes.most_common(1) or [("no two nodes have matching ports", 0)]
         raise RackpulseError(f"no pair could be measured: {cause}")

@@ -1,40 +1,23 @@
-"""The declared metrics in the form that schemas, windows and views are built from."""
+"""The catalogue of metric families, from which schemas, windows and views are built."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, get_args, get_type_hints
 
+from rackpulse.model import readings
 from rackpulse.model.metrics import INT64_MAX, Counter, Epoch, Gauge, Key, Metric
-from rackpulse.model.readings import (
-    CpuReading,
-    DiskReading,
-    FilesystemReading,
-    GpuProcessReading,
-    GpuReading,
-    InferenceReading,
-    JobPerfReading,
-    JobUsageReading,
-    LustreReading,
-    MigReading,
-    NicReading,
-    PerfReading,
-    ProcessReading,
-    Reading,
-    SensorReading,
-    SourceReading,
-)
 
 M = TypeVar("M", bound=Metric)
 
 
 @dataclass(frozen=True)
 class Family:
-    """One kind of reading. Its name is that of its field in a sample, and of its view."""
+    """One kind of reading. `name` is both its field in a sample and its view."""
 
     name: str
-    reading: type[Reading]
+    reading: type[readings.Reading]
     is_slow: bool = False
-    """Read once in each slow interval, rather than on every tick."""
+    """Whether it is read once in each slow interval, rather than on every tick."""
 
     @cached_property
     def fields(self) -> dict[str, type]:
@@ -69,7 +52,7 @@ class Family:
         return [name for name, counter in self.of_kind(Counter).items() if counter.is_error]
 
     def valid_range(self, field: str) -> tuple[int, int]:
-        """The least and greatest value that is believed, in native units."""
+        """The least and greatest plausible value of a field, in native units."""
         metric = self.metrics.get(field)
         return metric.valid if isinstance(metric, Gauge) else (0, INT64_MAX)
 
@@ -83,21 +66,21 @@ class Family:
         return {}
 
 
-CPU = Family("cpu", CpuReading)
-GPU = Family("gpu", GpuReading)
-NIC = Family("nic", NicReading)
-JOB_USAGE = Family("job_usage", JobUsageReading)
-MIG = Family("mig", MigReading, is_slow=True)
-GPU_PROCESS = Family("gpu_process", GpuProcessReading, is_slow=True)
-DISK = Family("disk", DiskReading, is_slow=True)
-FILESYSTEM = Family("filesystem", FilesystemReading, is_slow=True)
-SENSOR = Family("sensor", SensorReading, is_slow=True)
-PROCESS = Family("process", ProcessReading, is_slow=True)
-INFERENCE = Family("inference", InferenceReading, is_slow=True)
-SOURCE = Family("source", SourceReading, is_slow=True)
-LUSTRE = Family("lustre", LustreReading, is_slow=True)
-PERF = Family("perf", PerfReading, is_slow=True)
-JOB_PERF = Family("job_perf", JobPerfReading, is_slow=True)
+CPU = Family("cpu", readings.CpuReading)
+GPU = Family("gpu", readings.GpuReading)
+NIC = Family("nic", readings.NicReading)
+JOB_USAGE = Family("job_usage", readings.JobUsageReading)
+MIG = Family("mig", readings.MigReading, is_slow=True)
+GPU_PROCESS = Family("gpu_process", readings.GpuProcessReading, is_slow=True)
+DISK = Family("disk", readings.DiskReading, is_slow=True)
+FILESYSTEM = Family("filesystem", readings.FilesystemReading, is_slow=True)
+SENSOR = Family("sensor", readings.SensorReading, is_slow=True)
+PROCESS = Family("process", readings.ProcessReading, is_slow=True)
+INFERENCE = Family("inference", readings.InferenceReading, is_slow=True)
+SOURCE = Family("source", readings.SourceReading, is_slow=True)
+LUSTRE = Family("lustre", readings.LustreReading, is_slow=True)
+PERF = Family("perf", readings.PerfReading, is_slow=True)
+JOB_PERF = Family("job_perf", readings.JobPerfReading, is_slow=True)
 FAMILIES = (
     *(CPU, GPU, NIC, JOB_USAGE),
     *(MIG, GPU_PROCESS, DISK, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE, LUSTRE, PERF, JOB_PERF),

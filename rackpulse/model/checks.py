@@ -1,4 +1,4 @@
-"""What a check of the fabric measured and found. Fields go by name, so any may be added."""
+"""The results of a fabric check. Fields are sent by name, so new ones may go anywhere."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
@@ -7,22 +7,22 @@ import msgspec
 from msgspec import Meta
 
 from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.readings.base import Moment, Name, Origin, Prose, Severity, Str
+from rackpulse.model.readings.base import LongText, Name, Origin, Severity, Str, TimestampUs
 
 Test = Literal["bandwidth", "latency", "noise", "collective"]
 UNITS: dict[Test, str] = {"bandwidth": "Gb/s", "latency": "us", "noise": "ratio", "collective": "GB/s"}
 LOOPBACK = "lo"
 """The device of a check whose workers all ran on one host."""
-MOST_NODES = 4096
-LONGEST_NODE_NAME = 100
-"""With these two, any row fits in a message."""
-MOST_MEASUREMENTS = 1_000_000
-LARGEST_VALUE = 1e15
+MAX_NODES = 4096
+MAX_NODE_NAME_LENGTH = 100
+"""Together with MAX_NODES, this ensures that any row fits in one message."""
+MAX_MEASUREMENTS = 1_000_000
+MAX_VALUE = 1e15
 
 Count = Annotated[int, Meta(ge=0, le=INT64_MAX // 2)]
-Value = Annotated[float, Meta(ge=0, le=LARGEST_VALUE)] | None
-"""In the unit of its test."""
-Nodes = Annotated[tuple[Name, ...], Meta(max_length=MOST_NODES)]
+Value = Annotated[float, Meta(ge=0, le=MAX_VALUE)] | None
+"""A result, in the unit that UNITS gives for its test."""
+Nodes = Annotated[tuple[Name, ...], Meta(max_length=MAX_NODES)]
 
 
 class _Row(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
@@ -32,7 +32,7 @@ class _Row(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
 class Measurement(_Row, tag="measurement", kw_only=True):
     """One test of a pair, of a node, or of a group of ranks."""
 
-    ts_us: Moment
+    ts_us: TimestampUs
     """When it was first tried."""
     test: Test
     node: Str = None
@@ -43,19 +43,19 @@ class Measurement(_Row, tag="measurement", kw_only=True):
     """The port or interface, by the name that most of the nodes have for it."""
     sent: Value = None
     received: Value = None
-    """Each direction as `node` sees it, where both were measured. `value` is the slower."""
+    """The rates from and to `node`, if both were measured. `value` is then the slower one."""
     directions: Count | None = None
     """2 if `value` adds up both directions."""
     size_bytes: Count | None = None
     operation: Str = None
     attempts: Count = 1
     first_value: Value = None
-    """What a retest has replaced."""
+    """The first result, if a retest has replaced it."""
     is_slow: bool | None = None
     """None if there was nothing to compare it with."""
-    error: Prose | None = None
+    error: LongText | None = None
     details: dict[Name, float] | None = None
-    """A tool's other figures. Names carry units."""
+    """Other figures that the tool reported. Their names carry their units."""
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -101,25 +101,25 @@ class Summary(_Row, tag="summary", kw_only=True):
     size_bytes: Count | None = None
     given_unit: Str = None
     given_per_unit: Value = None
-    """How an imported file had the values: so many `given_unit` make one of ours."""
+    """For an imported file, the number of `given_unit` in one of our units."""
 
 
 class CheckFinding(_Row, tag="finding", kw_only=True):
     rule: Name
-    """That of its alert."""
+    """The name of the alert rule that this finding raises."""
     severity: Severity
-    summary: Prose
-    action: Prose
+    summary: LongText
+    action: LongText
     test: Test | None = None
     node: Str = None
     """The culprit, if one can be named."""
     device: Str = None
     nodes: Nodes = ()
-    """All that it is about."""
+    """All the nodes that the finding concerns."""
     pairs: Annotated[tuple[tuple[Name, Name], ...], Meta(max_length=100)] = ()
     value: Value = None
     threshold: Value = None
-    """What a later check has to reach to clear it."""
+    """The value that a later check must reach to clear the finding."""
 
 
 class PortErrors(_Row, tag="port_errors", kw_only=True):
@@ -132,16 +132,16 @@ class PortErrors(_Row, tag="port_errors", kw_only=True):
 
 
 class Outline(_Row, tag="run", kw_only=True):
-    """The run as a whole. It is the last row, so it shows that the others are there."""
+    """The run as a whole. It is sent last, so its arrival shows that all other rows have arrived."""
 
-    ts_us: Moment
-    ended_us: Moment
+    ts_us: TimestampUs
+    ended_us: TimestampUs
     nodes: Nodes = ()
-    method: Prose
+    method: LongText
     rounds: Count | None = None
     is_quick: bool = False
     is_complete: bool = True
-    notes: tuple[Prose, ...] = ()
+    notes: tuple[LongText, ...] = ()
 
 
 CheckRow = Measurement | NodeFigure | Summary | CheckFinding | PortErrors | Outline
@@ -153,7 +153,7 @@ class CheckPart(msgspec.Struct):
     check_id: Name
     source: Name
     position: Count
-    """How many rows came before these. It tells a repeat."""
+    """The number of rows before these, by which a repeated message is recognised."""
     rows: list[CheckRow]
 
 

@@ -1,35 +1,38 @@
-"""Things that happen at a moment, rather than being read on a tick."""
+"""Events and log lines, which have times of their own instead of being read on a tick."""
 
 from typing import Annotated
 
 import msgspec
 
 from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.readings.base import Moment, Name, Prose, Str
+from rackpulse.model.readings.base import LongText, Name, Str, TimestampUs
 
 FROM_KERNEL_LOG = "kernel log"
 FROM_NVML = "NVML"
 NAME_CLASH, TOO_MANY_DEVICES = "name_clash", "too_many_devices"
-"""Kinds that processors add."""
-NAMESAKE_MARK = "~"
-"""Joins a node's name and a spool's id, for the second agent that sends under the name."""
+"""The kinds of event that processors create, rather than agents."""
+DUPLICATE_NAME_SEPARATOR = "~"
+"""When two agents send under one node name, the second is stored as NODE~SPOOL_ID."""
 
 _Number = Annotated[int, msgspec.Meta(ge=0, le=INT64_MAX)] | None
 
 
 class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """An agent may send one Xid twice: from two witnesses, or again after a restart."""
+    """Something that happened on a node.
 
-    ts_us: Moment
+    An agent may send one Xid twice: from both NVML and the kernel log, or again after a restart.
+    """
+
+    ts_us: TimestampUs
     kind: Name
     """`xid`, `sxid`, `device_added` or `device_removed`. Later releases may add kinds."""
-    message: Prose
+    message: LongText
     code: _Number = None
     device: Str = None
-    """A card's index, or its PCI address where that is unknown; an adapter's name."""
+    """A GPU's index (or its PCI address if the index is unknown), or an adapter's name."""
     uuid: Str = None
     pci: Str = None
-    """Without the function, as the driver logs it: `0000:19:00`."""
+    """The PCI address without its function number, as the driver logs it: `0000:19:00`."""
     pid: _Number = None
     process: Str = None
     witness: Str = None
@@ -38,8 +41,8 @@ class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class LogLine(msgspec.Struct, array_like=True, gc=False):
-    ts_us: Moment
+    ts_us: TimestampUs
     """When the agent read it."""
     log: Name
     """`agent`, or a file's path."""
-    line: Prose
+    line: LongText

@@ -1,4 +1,4 @@
-"""What a node is made of. Fields travel and are stored by name, so any may be added; None is unknown."""
+"""A node's hardware and software. Fields are sent and stored by name, and None means unknown."""
 
 from typing import Annotated
 
@@ -24,7 +24,7 @@ class GpuInventory(msgspec.Struct, omit_defaults=True):
     nvlink_mbps: _Number = None
     """Each link's rate, each way, in 10^6 bits a second."""
     nvlink_domain: Str = None
-    """Cluster UUID and clique. None where NVLink ends at this machine."""
+    """The cluster UUID and clique id. None if NVLink does not reach beyond this machine."""
     nvlink_domain_state: Str = None
     nvlink_domain_bandwidth: Str = None
     nearest_adapters: list[Name] = []
@@ -45,7 +45,7 @@ class AdapterInventory(msgspec.Struct, omit_defaults=True):
 
 
 class Link(msgspec.Struct, omit_defaults=True):
-    """The way from a card to another card, or to an adapter."""
+    """The connection from a GPU to another GPU, or to an adapter."""
 
     device: Name
     peer_kind: Name

@@ -1,4 +1,4 @@
-"""The metrics of a job, each declared once. Their formulas name figures of the ledger."""
+"""The metrics of a job, each declared once. Their formulas name figures of the usage rollup."""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""What the agent and the importers agree on about Lustre."""
+"""The definition of Lustre's metadata operations, shared by the agent and the importers."""
 
 METADATA_OPERATIONS = frozenset(
     {

@@ -1,4 +1,4 @@
-"""What travels on each topic."""
+"""The messages of each topic, and how they are encoded and decoded."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,30 +8,14 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
+from rackpulse.model import readings
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.checks import Check, CheckPart, CheckRow
 from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import Inventory
 from rackpulse.model.job_records import JobRecord
 from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.readings import (
-    CpuReading,
-    DiskReading,
-    FilesystemReading,
-    GpuProcessReading,
-    GpuReading,
-    InferenceReading,
-    JobPerfReading,
-    JobUsageReading,
-    LustreReading,
-    MigReading,
-    NicReading,
-    PerfReading,
-    ProcessReading,
-    SensorReading,
-    SourceReading,
-)
-from rackpulse.model.readings.base import Moment, Origin, Severity
+from rackpulse.model.readings.base import Origin, Severity, TimestampUs
 
 SAMPLES_TOPIC = "rackpulse.samples"
 ALERTS_TOPIC = "rackpulse.alerts"
@@ -51,48 +35,48 @@ class BadMessageError(ValueError):
 
 
 class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
-    """All that one node read on one tick. Fields are only ever appended."""
+    """Everything that one node read on one tick. New fields must be appended at the end."""
 
     version: int = WIRE_VERSION
     node: NodeName
-    ts_us: Moment
-    """The tick."""
+    ts_us: TimestampUs
+    """The time of the tick."""
     tick_ms: Interval
     """The sampling interval."""
     boot_id: Annotated[str, Meta(max_length=64)]
     spool_id: Annotated[str, Meta(max_length=64)] = ""
     sequence: Annotated[int, Meta(ge=0, le=INT64_MAX)] = 0
-    """Counts this node's messages in this spool, if there is one. It shows resends and gaps."""
+    """The message's number among this node's in the spool, if any. It reveals resends and gaps."""
     origin: Origin = "measured"
-    cpu: Annotated[list[CpuReading], Meta(max_length=1)] = []
-    gpu: list[GpuReading] = []
-    nic: list[NicReading] = []
+    cpu: Annotated[list[readings.CpuReading], Meta(max_length=1)] = []
+    gpu: list[readings.GpuReading] = []
+    nic: list[readings.NicReading] = []
     slow_tick_ms: Interval = 10_000
     """The sampling interval of the readings below."""
-    mig: list[MigReading] = []
-    gpu_process: list[GpuProcessReading] = []
-    disk: list[DiskReading] = []
-    filesystem: list[FilesystemReading] = []
-    sensor: list[SensorReading] = []
-    process: list[ProcessReading] = []
-    inference: list[InferenceReading] = []
-    source: list[SourceReading] = []
+    mig: list[readings.MigReading] = []
+    gpu_process: list[readings.GpuProcessReading] = []
+    disk: list[readings.DiskReading] = []
+    filesystem: list[readings.FilesystemReading] = []
+    sensor: list[readings.SensorReading] = []
+    process: list[readings.ProcessReading] = []
+    inference: list[readings.InferenceReading] = []
+    source: list[readings.SourceReading] = []
     events: list[Event] = []
     logs: list[LogLine] = []
     inventory: Inventory | None = None
-    """Comes at the agent's start, on any change, and once an hour in case that message was lost."""
-    job_usage: list[JobUsageReading] = []
+    """Sent when the agent starts, on any change, and hourly in case a message was lost."""
+    job_usage: list[readings.JobUsageReading] = []
     """Read on every tick, unlike the three below."""
-    lustre: list[LustreReading] = []
-    perf: list[PerfReading] = []
-    job_perf: list[JobPerfReading] = []
+    lustre: list[readings.LustreReading] = []
+    perf: list[readings.PerfReading] = []
+    job_perf: list[readings.JobPerfReading] = []
     job_records: list[JobRecord] = []
     check: CheckPart | None = None
-    """A message that has one has nothing else, and is from no node: `node` is `check:` and the check's id."""
+    """Part of a fabric check. Such a message has no readings, and its `node` is `check:ID`."""
 
 
 class Alert(msgspec.Struct, kw_only=True, frozen=True):
-    """One revision of an episode. A message with the same `id` and `revision` is a repeat."""
+    """One revision of an alert. A message with the same `id` and `revision` is a duplicate."""
 
     id: str
     revision: int
@@ -140,13 +124,13 @@ _DEAD_LETTERS = msgspec.json.Decoder(DeadLetter)
 
 
 def encode(message: Sample | Alert | DeadLetter) -> bytes:
-    """A message as its topic carries it: MessagePack for samples, JSON for the rest."""
+    """Encode a message for its topic: MessagePack for samples, JSON for the rest."""
     return msgspec.msgpack.encode(message) if isinstance(message, Sample) else msgspec.json.encode(message)
 
 
 def check_messages(check: Check) -> Iterator[Sample]:
     position = 0
-    for rows in _message_loads(check.rows()):
+    for rows in _batches(check.rows()):
         yield Sample(
             node=f"check:{check.id}",
             ts_us=check.outline.ts_us,
@@ -158,17 +142,17 @@ def check_messages(check: Check) -> Iterator[Sample]:
         position += len(rows)
 
 
-def _message_loads(rows: Iterator[CheckRow]) -> Iterator[list[CheckRow]]:
-    load: list[CheckRow] = []
-    load_bytes = 0
+def _batches(rows: Iterator[CheckRow]) -> Iterator[list[CheckRow]]:
+    batch: list[CheckRow] = []
+    batch_bytes = 0
     for row in rows:
         row_bytes = len(msgspec.msgpack.encode(row))
-        if load and load_bytes + row_bytes > MAX_MESSAGE_BYTES // 2:
-            yield load
-            load, load_bytes = [], 0
-        load.append(row)
-        load_bytes += row_bytes
-    yield load
+        if batch and batch_bytes + row_bytes > MAX_MESSAGE_BYTES // 2:
+            yield batch
+            batch, batch_bytes = [], 0
+        batch.append(row)
+        batch_bytes += row_bytes
+    yield batch
 
 
 def decode_sample(payload: bytes | None) -> Sample:
@@ -177,7 +161,7 @@ def decode_sample(payload: bytes | None) -> Sample:
     try:
         sample = _decode(_SAMPLES, payload)
     except BadMessageError as error:
-        # A newer version explains the failure better than whichever field happened to differ.
+        # If the wire version is newer, report that instead of the field that failed to decode.
         if isinstance(error.__cause__, msgspec.ValidationError):
             _check_version(_decode(_VERSIONS, payload).version)
         raise
@@ -200,8 +184,8 @@ def _check_version(version: int) -> None:
 
 
 def _check_devices(sample: Sample) -> None:
-    for readings, key_of in zip(readings_of_devices(sample), DEVICE_KEYS.values(), strict=True):
-        if len(readings) > 1 and len(set(map(key_of, readings))) < len(readings):
+    for family, key_of in zip(readings_of_devices(sample), DEVICE_KEYS.values(), strict=True):
+        if len(family) > 1 and len(set(map(key_of, family))) < len(family):
             raise BadMessageError("the message has two readings of one device")
 
 

@@ -1,4 +1,4 @@
-"""The kinds of metric. A reading's field is annotated with one, and all else follows from that."""
+"""The kinds of metric. Annotating a reading's field with one defines its columns, windows and views."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -12,28 +12,28 @@ class Metric:
     unit: str = ""
     """The unit in the views."""
     column: str | None = None
-    """The name in the views, where it is not the field's."""
+    """The column's name in the views, if it differs from the field's."""
     per: int = 1
     """How many of the field's native units make one `unit`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Key(Metric):
-    """Tells rows apart: a window is one row for each node and combination of keys."""
+    """A field that identifies rows: each window has one row for each node and combination of keys."""
 
     names_device: bool = True
-    """Counter baselines follow the keys that name the device."""
+    """Whether the key identifies the device. Counter baselines are kept for each device."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Epoch(Metric):
-    """Changes when a device's counters start over. It is not stored."""
+    """A field that changes when a device's counters restart. It is not stored."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Metric):
     is_list: bool = False
-    """Names joined by commas, which the views show as a list."""
+    """Whether the value is names joined by commas, which the views show as a list."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +65,12 @@ class Rate:
 
 @dataclass(frozen=True)
 class Ceiling:
-    """No counter can grow by `per_us` times the reading's `field` in a microsecond."""
+    """A limit on plausible growth: `per_us` times the reading's `field`, in each microsecond."""
 
     field: str
     per_us: float
     kind: str | None = None
-    """Holds only for devices of this kind."""
+    """If given, the limit applies only to devices of this kind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +79,7 @@ class Counter(Metric):
     is_error: bool = False
     """Error counters also keep the hardware's own figure, as `<name>_total`."""
     bits: int | None = None
-    """The narrowest width on an RDMA port, where a counter stops at all ones."""
+    """The counter's smallest width on an RDMA port, where counters saturate instead of wrapping."""
     wraps_at: str | None = None
     """The field that gives the value at which the counter returns to zero."""
     ceiling: Ceiling | None = None

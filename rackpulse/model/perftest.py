@@ -1,4 +1,4 @@
-"""Reads the tables that perftest's programs print: `ib_write_bw`, `ib_write_lat` and their kin."""
+"""Parses the tables that perftest's programs print, such as `ib_write_bw` and `ib_write_lat`."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ _QUEUE_PAIR = re.compile(r"\baddress: LID \S+ (QPN \S+ PSN \S+)")
 _SUB_TABLE = re.compile(r"\s*(Local|Remote) results:")
 _COLUMN = re.compile(r"(#\w+|tps average)|([^\s\[][^\[]{0,40})\[([^\]]{0,20})\]")
 _ROW = re.compile(r"\s*[-+]?\d[\d.,]*\s+[-+]?\d")
-_LARGEST = 1e15
+_MAX_VALUE = 1e15
 _DETAILS = {
     "#iterations": "iterations",
     "#sl": "service_level",
@@ -47,19 +47,19 @@ class Result(NamedTuple):
     operation: str | None = None
     """`write`, `read`, `send` or `atomic`."""
     directions: int | None = None
-    """2 if `value` adds up both directions. None if the title, which tells, is missing."""
+    """2 if `value` is the sum of both directions. None if the output has no title to say so."""
     device: str | None = None
-    """None also where server and client name different ones."""
+    """None if it is unknown, or if server and client name different devices."""
     given_unit: str | None = None
-    """That of the table."""
+    """The unit in which the table gave the value."""
     end: str | None = None
     """`local` or `remote`, for one end's part of a bidirectional run, as `--report-both` adds."""
     queue_pairs: frozenset[str] = frozenset()
-    """Those of both ends. They tell runs apart, since each draws its own sequence numbers."""
+    """The queue pairs of both ends. Their random sequence numbers identify the run."""
 
     @property
     def figures(self) -> tuple[object, ...]:
-        """All that server and client print alike, and that a second run may equal."""
+        """The fields that server and client both print. Two separate runs may also have equal ones."""
         return self[: self._fields.index("end")]
 
 
@@ -74,7 +74,7 @@ class _Output:
     queue_pairs: set[str] = field(default_factory=set)
     rows: list[Result] = field(default_factory=list)
     sub_tables: list[str] = field(default_factory=list)
-    """Those whose heading has come, but not yet their row."""
+    """The sub-tables whose heading has been read, but not yet their row."""
 
     def add(self, row: Result) -> None:
         end = self.sub_tables.pop(0) if self.sub_tables else None
@@ -84,7 +84,7 @@ class _Output:
 
 
 def results(lines: Iterable[str]) -> list[Result]:
-    """Every row, in order. One that both server and client print is given once.
+    """Every result, in order. A row that both server and client print is returned once.
 
     Raises ValueError if there is no row, or one that cannot be read.
     """
@@ -135,7 +135,7 @@ def _outputs(lines: Iterable[str]) -> Iterator[_Output]:
 
 
 def result(cells: dict[str, str], units: dict[str, str], title: str, device: str | None) -> Result:
-    """One row, from its cells and their units, both by the name of the column."""
+    """Build one result from a row's cells and their units, both keyed by column name."""
     column = next((name for name in ("BW average", "t_typical", "t_avg") if name in cells), None)
     if column is None:
         raise ValueError("perftest's table has neither an average bandwidth nor a latency")
@@ -151,7 +151,7 @@ def result(cells: dict[str, str], units: dict[str, str], title: str, device: str
         for name, cell in cells.items()
         if name in _DETAILS and (figure := _figure(cell, name, units)) is not None
     }
-    if details.get("peak_gbps") == 0:  # It was switched off.
+    if details.get("peak_gbps") == 0:  # perftest prints 0 when it does not measure the peak.
         del details["peak_gbps"]
     named = _TITLE.search(title)
     return Result(
@@ -175,11 +175,11 @@ def _cells(line: str, units: dict[str, str]) -> dict[str, str]:
 
 
 def _figure(cell: str, column: str, units: dict[str, str]) -> float | None:
-    """In Gb/s if it is a bandwidth. None for what no test can give, such as `-nan` and `inf`."""
+    """A cell's value, in Gb/s for a bandwidth. None for impossible values such as `-nan` and `inf`."""
     unit = units.get(column, "")
     known = GBPS_PER_UNIT if column.startswith("BW") else {"usec": 1.0} if column.startswith("t_") else None
     if known and unit not in known:
         raise ValueError(f"perftest gives {column} in the unknown unit {unit!r}")
-    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?", cell) or float(cell) > _LARGEST:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?", cell) or float(cell) > _MAX_VALUE:
         return None
     return float(cell) * (known[unit] if known else 1.0)

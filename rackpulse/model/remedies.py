@@ -1,4 +1,4 @@
-"""What to do about a faulty GPU. A fault shows in many ways, and its card gets the one strongest remedy."""
+"""The remedies for a faulty GPU. One fault can have many symptoms, so only the strongest is advised."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -23,13 +23,13 @@ REMEDIES = (
     *(NOTHING, WATCH, RESTART_APPLICATION, CALL_VENDOR, RESET_LATER, END_PEER_TRAFFIC, RECOVER_IMEX),
     *(RESET, RESET_BUS, RESET_ALL, REBOOT, RESEAT, CHECK_POWER, REPLACE),
 )
-"""From the mildest to the strongest. Work on the hardware brings a reboot with it, and that a reset."""
+"""From mildest to strongest. Hardware work includes a reboot, and a reboot includes a reset."""
 
 RECOVERY_ACTIONS = (
     *("none", "reset", "reboot", "drain peer traffic", "drain and reset"),
     *("recover imex domain", "bus reset", "system reboot"),
 )
-"""The column `recovery_action`, by NVML's number."""
+"""The values of the column `recovery_action`, indexed by NVML's number for the action."""
 
 
 class Recovery(NamedTuple):
@@ -38,7 +38,7 @@ class Recovery(NamedTuple):
     remedy: str
 
 
-# NVML, nvidia-smi and the kernel log each have their own words for an action. The first match holds.
+# NVML, nvidia-smi and the kernel log word an action differently. The first word that matches wins.
 _RECOVERY_BY_WORD: dict[str, tuple[Severity, str]] = {
     "reboot": ("critical", REBOOT),
     "bus": ("critical", RESET_BUS),
@@ -47,11 +47,11 @@ _RECOVERY_BY_WORD: dict[str, tuple[Severity, str]] = {
     "drain": ("warning", END_PEER_TRAFFIC),
 }
 _BY_NUMBER = {f"action {number}": name for number, name in enumerate(RECOVERY_ACTIONS)}
-"""An agent sends the number of an action that is newer than itself."""
+"""An agent that does not know an action's name sends `action NUMBER`."""
 
 
 def recovery(action: str | None) -> Recovery | None:
-    """What the driver's recovery action demands, if anything."""
+    """The severity and remedy of the driver's recovery action, or None if it asks for nothing."""
     if action is None or (asked := _BY_NUMBER.get(action, action.lower())) == "none":
         return None
     known = (Recovery(asked, *fields) for word, fields in _RECOVERY_BY_WORD.items() if word in asked)
@@ -59,5 +59,5 @@ def recovery(action: str | None) -> Recovery | None:
 
 
 def strongest(actions: Iterable[str | None]) -> str | None:
-    """Of those that are remedies."""
+    """The strongest remedy among these actions. Actions that are not in REMEDIES are ignored."""
     return max((action for action in actions if action in REMEDIES), key=REMEDIES.index, default=None)

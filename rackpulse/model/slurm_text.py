@@ -1,7 +1,7 @@
-"""Slurm's strings, as squeue and sacct print them.
+"""Parses the values that squeue and sacct print.
 
-Each parser gives None where Slurm says that there is no value, and otherwise raises a ValueError whose text
-completes a sentence that starts with the value.
+Each parser returns None where Slurm prints that there is no value. For malformed text it raises a ValueError
+whose message can follow the value in a sentence, such as "is not a whole number".
 """
 
 import re
@@ -16,11 +16,11 @@ FINAL_STATES = (
     *("PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"),
 )
 WAITING_STATES = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD")
-"""Of a job in the queue. In the accounting, REQUEUED is how an earlier run ended."""
+"""The states of a job that waits in the queue. In sacct, REQUEUED is instead how an earlier run ended."""
 
 _NO_VALUE = {"", "(null)", "n/a", "none", "none assigned", "unknown", "invalid", "not_set"}
 _NO_LIMIT = {"unlimited", "infinite", "partition_limit"}
-_GREATEST = 2**62
+_MAX_BYTES = 2**62
 _SIZE = re.compile(r"(\d{1,19}(?:\.\d{1,9})?)([KMGTP]?)")
 _DURATION = re.compile(r"(?:(?:(\d{1,7})-)?(\d{1,7}):)?(\d\d?):([0-5]\d(?:\.\d{1,6})?)")
 _STATE = re.compile(r"([A-Z_]{3,30})(?: by -?\d+)?")
@@ -35,7 +35,7 @@ class Tres(NamedTuple):
     mem_bytes: int | None = None
     gpus: int | None = None
     counts_all_gpus: bool = False
-    """It names `gres/gpu`. So its site counts GPUs of every type, and a job that names none has none."""
+    """Whether `gres/gpu` is listed. If so the site tracks all GPUs, and a job that lists none has none."""
 
 
 def optional(text: str) -> str | None:
@@ -43,7 +43,7 @@ def optional(text: str) -> str | None:
 
 
 def node_list(text: str) -> str | None:
-    """Part of a list would be a wrong list."""
+    """The hostlist, or None if it is too long to send, since a truncated list would be wrong."""
     return text if optional(text) and len(text.encode()) <= NODE_LIST_BYTES else None
 
 
@@ -56,12 +56,12 @@ def count(text: str) -> int | None:
 
 
 def size_bytes(text: str, bare_unit: str = "") -> int | None:
-    """Sizes are binary. One without a letter is in `bare_unit`, or else in bytes."""
+    """Parse a size in powers of 1024. One without a suffix is in `bare_unit`, or else in bytes."""
     if text.lower() in _NO_VALUE:
         return None
     if match := _SIZE.fullmatch(text):
         size = round(Decimal(match[1]) * _scale(match[2] or bare_unit))
-        if size <= _GREATEST:
+        if size <= _MAX_BYTES:
             return size
     raise ValueError("is not a size such as 62.50G")
 
@@ -84,7 +84,7 @@ def duration_s(text: str) -> int | None:
 
 
 def epoch_us(text: str) -> int | None:
-    """A time under SLURM_TIME_FORMAT=%s."""
+    """Parse a time that Slurm printed with SLURM_TIME_FORMAT=%s."""
     if (seconds := count(text)) and seconds >= 2**32:
         raise ValueError("is not a time in seconds since 1970")
     return seconds * MICRO if seconds else None
@@ -97,14 +97,14 @@ def state(text: str) -> str:
 
 
 def job_and_step(text: str) -> tuple[str, str | None]:
-    """The job is `123`, or an alias: `123_4`, `123+1`, or `123_[7-8%1]` for tasks that wait."""
+    """Split `JOB.STEP`. The job is `123`, `123_4`, `123+1`, or `123_[7-8%1]` for pending array tasks."""
     if not (match := _JOB_ID.fullmatch(text)):
         raise ValueError("is not a job's id")
     return match[1], match[2]
 
 
 def exit_code(text: str) -> str | None:
-    """As `status:signal`. Older squeues print the number that wait(2) gave."""
+    """The exit code as `status:signal`. Older versions of squeue print the raw status of wait(2)."""
     if re.fullmatch(r"\d{1,3}:\d{1,3}", text):
         return text
     if not optional(text) or re.fullmatch(r"-\d+|\d{6,}", text):  # Slurm's marks for "not set".
@@ -116,13 +116,13 @@ def exit_code(text: str) -> str | None:
 
 def tres(text: str) -> Tres:
     values = tres_values(text)
-    # `gres/gpu` is the sum of its types. `gres/gpumem` and `gres/gpuutil` are no counts.
+    # `gres/gpu` is the sum over GPU types. `gres/gpumem` and `gres/gpuutil` do not count GPUs.
     typed = [count(value) or 0 for name, value in values.items() if name.startswith("gres/gpu:")]
     gpus = count(values.get("gres/gpu", ""))
     return Tres(
         count(values.get("node", "")),
         count(values.get("cpu", "")),
-        size_bytes(values.get("mem", ""), "M") or None,  # 0 asks for all that the nodes have.
+        size_bytes(values.get("mem", ""), "M") or None,  # 0 means all of the nodes' memory.
         sum(typed) if gpus is None and typed else gpus,
         counts_all_gpus=gpus is not None,
     )

@@ -5,20 +5,20 @@ import re
 from datetime import datetime
 
 from rackpulse.model.events import FROM_KERNEL_LOG, Event
-from rackpulse.model.readings.base import MICRO, PROSE_BYTES, wire_text
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, MICRO, wire_text
 from rackpulse.model.xids import OFF_THE_BUS, SAME_XID_US
 
 _ADDRESS = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
 _XID = re.compile(rf"(?:NVRM: |\b(?P<switch>S))Xid \((?:PCI:)?{_ADDRESS}[^)]{{0,40}}\): (?P<code>\d{{1,9}}),")
-OPENING = "NVRM: The NVIDIA GPU "
+MULTILINE_PREFIX = "NVRM: The NVIDIA GPU "
 """How the driver starts those of its messages that span several lines."""
 _OFF_THE_BUS = re.compile(
     rf"NVRM: (?:The NVIDIA )?GPU (?:at )?(?:PCI:)?{_ADDRESS}:? "
     r"(?:GPU |(?:\(PCI ID: [\w:]{1,20}\) )?installed in this system )?has fallen off the bus"
 )
 _LINE_BREAK = re.compile(r"(?:\\x0a|#012|\s){1,200}NVRM: +")
-"""As it is, or as /dev/kmsg and rsyslog escape it. The driver names itself again on each line."""
-_MOST_LINES = 3
+"""A line break, plain or as /dev/kmsg and rsyslog escape it, and the prefix of the driver's next line."""
+_MAX_LINES = 3
 _PROCESS = re.compile(r" pid=(\d{1,9})(?:, name=([^,]+))?")
 _DMESG_TIME = re.compile(r"(?:19[7-9]|2[01]\d)\d-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)")
 
@@ -30,20 +30,20 @@ class LineJoiner:
         self._lines: list[str] = []
 
     def joined(self, line: str) -> str:
-        """The message up to this line of one node's log, with all that came before its first line."""
+        """Take the next line of one node's log, and return it joined to the earlier lines of its message."""
         _, driver, text = line.partition("NVRM: ")
-        if OPENING in line:
+        if MULTILINE_PREFIX in line:
             self._lines = [] if "off the bus" in line else [line.rstrip()]
         elif self._lines and driver and not find_xid(line, 0):
             lines = [*self._lines, driver + text.rstrip()]
-            self._lines = lines if len(lines) < _MOST_LINES and "off the bus" not in text else []
+            self._lines = lines if len(lines) < _MAX_LINES and "off the bus" not in text else []
             return "\n".join(lines)
         return line
 
 
 def find_xid(line: str, ts_us: int, position: int | None = None) -> Event | None:
-    """The Xid or SXid in a message of the kernel's log, whatever comes before the driver's words."""
-    before, opening, rest = line.partition(OPENING)
+    """The Xid or SXid in a kernel log message, if any. Text before the driver's prefix is ignored."""
+    before, opening, rest = line.partition(MULTILINE_PREFIX)
     line = before + opening + _LINE_BREAK.sub(" ", rest)
     match = _XID.search(line) or _OFF_THE_BUS.search(line)
     if not match:
@@ -54,7 +54,7 @@ def find_xid(line: str, ts_us: int, position: int | None = None) -> Event | None
     return Event(
         ts_us,
         "sxid" if fields.get("switch") else "xid",
-        wire_text(line[match.start() :].strip(), PROSE_BYTES),
+        wire_text(line[match.start() :].strip(), LONG_TEXT_BYTES),
         int(fields.get("code", OFF_THE_BUS)),
         device=pci,
         pci=pci,
@@ -65,23 +65,24 @@ def find_xid(line: str, ts_us: int, position: int | None = None) -> Event | None
     )
 
 
-def is_echo(event: Event, told_at_us: dict[str, int]) -> bool:
-    """Whether the driver has just told of this fall off the bus, which it does as an Xid and in words.
+def is_duplicate_report(event: Event, reported_at_us: dict[str, int]) -> bool:
+    """Whether this event repeats a recent report that a GPU fell off the bus.
 
-    A second Xid is a second event. `told_at_us` is one node's, and is brought up to date.
+    The driver reports one such fault twice, as an Xid and as a sentence. Two Xids at different times are two
+    events. `reported_at_us` holds one node's latest reports, and this function updates it.
     """
     if (event.kind, event.code) != ("xid", OFF_THE_BUS):
         return False
     as_xid, in_words = f"{event.pci}/as Xid", f"{event.pci}/in words"
     xid_ago_us, words_ago_us = (
-        abs(event.ts_us - told_at_us.get(way, -math.inf)) for way in (as_xid, in_words)
+        abs(event.ts_us - reported_at_us.get(form, -math.inf)) for form in (as_xid, in_words)
     )
     if _XID.match(event.message):
-        told_at_us[as_xid] = event.ts_us
+        reported_at_us[as_xid] = event.ts_us
         return xid_ago_us == 0 or words_ago_us <= SAME_XID_US < xid_ago_us
     if min(xid_ago_us, words_ago_us) <= SAME_XID_US:
         return True
-    told_at_us[in_words] = event.ts_us
+    reported_at_us[in_words] = event.ts_us
     return False
 
 
@@ -95,6 +96,6 @@ def dmesg_time_us(line: str) -> int | None:
 
 
 def short_pci_address(address: str) -> str:
-    """`00000000:1A:00.0` as the driver logs it: `0000:1a:00`."""
+    """Shorten `00000000:1A:00.0` to the form that the driver logs, `0000:1a:00`."""
     domain, bus, device = address.lower().partition(".")[0].split(":")
     return f"{int(domain, 16):04x}:{bus}:{device}"

@@ -1,11 +1,10 @@
 """What each of NVIDIA's Xid errors means.
 
-Actions follow the immediate ones of NVIDIA's Xid catalogue, which ends at 172. Where it gives none, they
-follow from the code's name and use in the open driver (`nverror.h`).
+The actions follow the immediate actions in NVIDIA's Xid catalogue, which ends at 172. For codes that it
+leaves out, they are inferred from the code's name and use in the open driver (`nverror.h`).
 """
 
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
@@ -26,17 +25,18 @@ from rackpulse.model.remedies import (
     WATCH,
     recovery,
 )
+from rackpulse.model.rows import Row
 
 APPLICATION_STOPPED, REMAP_PENDING, REMAP_FAILED, OFF_THE_BUS, RECOVERY_CHANGED = 43, 63, 64, 79, 154
 SAME_XID_US = 30 * MICRO
-"""How far apart two reports of one Xid may be dated."""
+"""The greatest time between two reports that count as the same Xid."""
 XID_KINDS = ("xid", "sxid")
 
 
 class Explanation(NamedTuple):
     meaning: str
     cause: str
-    """Whose fault it usually is."""
+    """The part that is usually at fault."""
     action: str
     severity: Severity
     """Critical if the card or the node is unfit for jobs until someone acts."""
@@ -129,11 +129,11 @@ _NEW_RECOVERY = re.compile(r" to 0x[0-9a-f]+ \(([\w ]{1,40})\)")
 _HARMLESS_CODES = tuple(code for code, one in _EXPLANATIONS.items() if one.severity == "info")
 IS_HARMLESS_SQL = f"""code IN {_HARMLESS_CODES}
     AND NOT (code = {RECOVERY_CHANGED} AND regexp_matches(message, ' to 0x0*[1-9a-f]'))"""
-"""Whether `explain` calls an Xid of the view `events` `info`."""
+"""A condition on the view `events` that holds where `explain` gives the severity `info`."""
 
 
 def explain(kind: str, code: int | None, message: str) -> Explanation | None:
-    """None for an event that is no Xid."""
+    """The meaning of an Xid or SXid, and what to do about it. None for any other event."""
     if kind == "sxid":
         return _by_fatality("An NVSwitch error", message, RESET_ALL)
     if kind != "xid":
@@ -147,8 +147,8 @@ def explain(kind: str, code: int | None, message: str) -> Explanation | None:
     return _EXPLANATIONS.get(code or 0, _UNKNOWN)
 
 
-def explained(event: Mapping[str, Any]) -> dict[str, Any]:
-    """An event's row with today's explanation, whatever the release that stored it knew."""
+def explained(event: Row) -> dict[str, Any]:
+    """An event's row with this release's explanation, in place of the one that was stored."""
     explanation = explain(event["kind"], event["code"], event["message"])
     return {"severity": None, **event, **(explanation._asdict() if explanation else {})}
 

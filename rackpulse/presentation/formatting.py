@@ -1,4 +1,4 @@
-"""Figures and findings in words, the same in the terminal and on the page. Rows are those of the views."""
+"""Formats figures and GPU faults for both the terminal and the pages."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -9,15 +9,8 @@ from rackpulse.model.readings.gpu import FABRIC_OK
 from rackpulse.model.remedies import recovery
 from rackpulse.model.rows import Row
 
-HARMLESS_HOLD_BACKS = ("", "power cap")
+HARMLESS_THROTTLE_REASONS = ("", "power cap")
 ALARMING_SOURCE_STATES = ("paused", "failed", "stalled")
-STALE_AFTER = timedelta(seconds=30)
-"""Well beyond the time that a sample takes to reach the store."""
-
-
-def is_stale(ts: datetime, tick_s: float, now: datetime) -> bool:
-    """A row that is dated ahead is no present figure either."""
-    return abs(now - ts) > STALE_AFTER + timedelta(seconds=2 * tick_s)
 
 
 def age(ts: datetime, now: datetime) -> str:
@@ -25,7 +18,7 @@ def age(ts: datetime, now: datetime) -> str:
 
 
 def clock_skew(skew: timedelta) -> str:
-    """It is rounded, or a sample's second under way would make 8 h read as 7."""
+    """The skew in words, rounded so that a second in transit does not turn 8 h into 7 h."""
     minutes = round(skew / timedelta(minutes=1))
     rounded = timedelta(minutes=minutes) if abs(minutes) >= 2 else skew
     return f"clock {duration(rounded)} {'ahead' if skew > timedelta() else 'behind'}"
@@ -58,7 +51,7 @@ def size(size_bytes: float) -> str:
 
 
 def amount(value: float) -> str:
-    """Three digits or the whole number, so that nothing small looks like none."""
+    """Three significant digits, or a whole number from 100 up. A small value never shows as 0."""
     if abs(value) >= 99.95:
         return f"{value:,.0f}"
     return f"{float(f'{value:.3g}'):f}".rstrip("0").rstrip(".")
@@ -68,8 +61,8 @@ def percent(value_pct: float) -> str:
     return f"{value_pct:.1f}%"
 
 
-def clock_span(span_s: float) -> str:
-    """As Slurm reads and writes it: `[D-]HH:MM:SS`."""
+def slurm_duration(span_s: float) -> str:
+    """A duration in Slurm's format, `[D-]HH:MM:SS`."""
     minutes, seconds = divmod(round(span_s), 60)
     days, minutes = divmod(minutes, 24 * 60)
     return f"{f'{days}-' if days else ''}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
@@ -85,17 +78,17 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 def gpu_name(gpu: Row) -> str:
-    """Of a row of `job_gpus`."""
+    """The node and GPU of a row of `job_gpus`."""
     return f"{gpu['node']} {gpu['label']}"
 
 
 def port_name(port: Row) -> str:
-    """Most adapters have one port, which then goes by the adapter's name."""
+    """`adapter:port`, or only the adapter's name for port 1, since most adapters have one port."""
     return str(port["device"]) if port["port"] in (None, 1) else f"{port['device']}:{port['port']}"
 
 
-def card_faults(card: Row, peers: Sequence[Row]) -> list[str]:
-    """What an operator has to act on. Only a node's other cards tell how many NVLinks should be up."""
+def gpu_faults(card: Row, peers: Sequence[Row]) -> list[str]:
+    """The faults of a GPU that need an operator. Its peers show how many NVLinks should be up."""
     usual_links = median_low([peer["nvlinks_up"] for peer in peers if peer["nvlinks_up"] is not None] or [0])
     lacks_links = card["nvlinks_up"] is not None and card["nvlinks_up"] < usual_links
     is_narrow = pcie.is_narrow(card) and pcie.is_working(card) and pcie.is_only_narrow_one(card, peers)
@@ -116,8 +109,8 @@ def card_faults(card: Row, peers: Sequence[Row]) -> list[str]:
     return [fault for fault, holds in faults.items() if holds]
 
 
-def card_wear(card: Row) -> list[str]:
-    """What has piled up, and matters only if it grows."""
+def gpu_wear(card: Row) -> list[str]:
+    """A GPU's accumulated error counts, which matter only if they keep growing."""
     counters = {
         "corrected ECC error": ["ecc_corrected"],
         "remapped row": ["rows_remapped_corrected", "rows_remapped_uncorrected"],

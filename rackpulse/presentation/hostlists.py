@@ -1,4 +1,4 @@
-"""Names of nodes in Slurm's short form, as `n[01-04,07]`."""
+"""Reads and writes hostlists, Slurm's short form for node names, such as `n[01-04,07]`."""
 
 import math
 import re
@@ -13,11 +13,11 @@ from rackpulse.system.errors import RackpulseError
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
 _RANGE = re.compile(r"\s*\d{1,30}(-\d{1,30}(/\d{1,30})?)?\s*", re.ASCII)
 _RANGES_AFTER_A_DIGIT = re.compile(r"(?<!\d)(\d{1,30})\[([^\]]*)\]")
-MOST_NODES = 250_000
+MAX_HOSTLIST_NODES = 250_000
 
 
 def fold(names: Iterable[str]) -> str:
-    """A name that the short form cannot hold is listed as it is."""
+    """The names as a hostlist. Names with unusual characters are appended unchanged."""
     distinct = set(names)
     plain = {name for name in distinct if _PLAIN.fullmatch(name)}
     try:
@@ -28,17 +28,17 @@ def fold(names: Iterable[str]) -> str:
 
 
 def expand(hostlist: str, most: int, longest: int = 255) -> list[str]:
-    """Each name once, in natural order. Too many are refused before any range is spelled out."""
+    """The hostlist's distinct names in natural order. Its size is checked before it is expanded."""
     hostlist = _with_commas(hostlist)
     if foreign := re.search(r"[^\w.,\[\]-]", hostlist, re.ASCII):
         raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: it holds {foreign[0]!r}")
-    if any(len(re.sub(r"\[[^\]]*\]?", "0", term)) > longest for term in _terms(hostlist)):
+    if any(len(re.sub(r"\[[^\]]*\]?", "0", term)) > longest for term in split_terms(hostlist)):
         raise RackpulseError(f"{hostlist[:200]!r} has a name of over {longest} characters")
     if _size(hostlist) > most:
         raise RackpulseError(f"{hostlist[:200]!r} has more than the limit of {most:,} nodes")
     try:
         return natsorted(_parsed(hostlist))
-    except (NodeSetException, ValueError) as error:
+    except ValueError as error:
         raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: {error}") from None
 
 
@@ -46,12 +46,13 @@ def _with_commas(hostlist: str) -> str:
     return ",".join(filter(None, re.split(r"[,\s]+", hostlist)))
 
 
-def _terms(hostlist: str) -> list[str]:
+def split_terms(hostlist: str) -> list[str]:
+    """Split at the commas that are outside brackets."""
     return re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", hostlist)
 
 
 def _size(hostlist: str) -> int:
-    return sum(math.prod(map(_count, re.findall(r"\[([^\]]*)", term))) for term in _terms(hostlist))
+    return sum(math.prod(map(_count, re.findall(r"\[([^\]]*)", term))) for term in split_terms(hostlist))
 
 
 def _count(ranges: str) -> int:
@@ -64,20 +65,17 @@ def holds(hostlist: str, name: str) -> bool:
         return True
     try:
         return "[" in hostlist and bool(_PLAIN.fullmatch(name)) and name in _parsed(hostlist)
-    except (NodeSetException, ValueError):
+    except ValueError:
         return False
 
 
 def names_in(hostlist: str) -> list[str]:
-    """Raises `ValueError` for what is no hostlist."""
-    try:
-        return list(_parsed(hostlist))
-    except NodeSetException as error:
-        raise ValueError(str(error)) from None
+    """The names in a hostlist. Raises `ValueError` if it is malformed."""
+    return list(_parsed(hostlist))
 
 
 def _with_digits_inside(match: re.Match[str]) -> str:
-    """`1[8-10]` as `[18,19,110]`. Ranges whose numbers all have one length can stay."""
+    """Rewrite `1[8-10]` as `[18,19,110]`. Ranges whose numbers all have the same length are kept."""
     digits, ranges = match.groups()
     ends = re.findall(r"(\d+)(?:-(\d+)(?:/(\d+))?)?", ranges)
     if len({len(end) for first, last, _ in ends for end in (first, last or first)}) == 1:
@@ -90,15 +88,17 @@ def _with_digits_inside(match: re.Match[str]) -> str:
 
 @lru_cache(maxsize=1024)
 def _parsed(hostlist: str) -> NodeSet:
-    # The library also reads numbers such as -9 and 9_000, whose ranges `_size` would miscount.
+    # ClusterShell also accepts numbers such as -9 and 9_000, whose ranges `_size` would miscount.
     for ranges in re.findall(r"\[([^\]]*)\]", hostlist):
         if not all(map(_RANGE.fullmatch, ranges.split(","))):
             raise ValueError(f"[{ranges[:60]}] is no list of ranges such as [01-04,07]")
-    if _size(hostlist) > MOST_NODES:  # The library spells out every range.
-        raise ValueError(f"it has more than the limit of {MOST_NODES:,} nodes")
-    # The library takes digits before a range into it, which would make n1[8-12] all from n18 to n112.
+    if _size(hostlist) > MAX_HOSTLIST_NODES:  # ClusterShell expands every range in memory.
+        raise ValueError(f"it has more than the limit of {MAX_HOSTLIST_NODES:,} nodes")
+    # ClusterShell merges digits before a range into it, and would read n1[8-12] as n18 to n112.
     hostlist = _RANGES_AFTER_A_DIGIT.sub(_with_digits_inside, hostlist)
     try:
         return NodeSet(hostlist, resolver=RESOLVER_NOGROUP)
-    except AssertionError:  # The library takes digits after a range into it, and has a limit on its span.
+    except NodeSetException as error:
+        raise ValueError(str(error)) from None
+    except AssertionError:  # ClusterShell merges digits after a range into it, and limits its span.
         raise ValueError("too many digits follow a range") from None

@@ -1,4 +1,4 @@
-"""Moments as people type and read them."""
+"""Parses and formats times and periods, in the reader's time zone."""
 
 import re
 from contextvars import ContextVar
@@ -14,7 +14,7 @@ _ZONE: ContextVar[ZoneInfo] = ContextVar("zone")
 
 
 def reader_zone() -> ZoneInfo:
-    """UTC, unless the visitor whom this thread serves has chosen another."""
+    """The time zone that the current dashboard visitor has chosen, or else UTC."""
     return _ZONE.get(None) or ZoneInfo("UTC")
 
 
@@ -23,7 +23,7 @@ def set_reader_zone(zone: ZoneInfo) -> None:
 
 
 def zone_name() -> str:
-    """Short enough for a table's heading."""
+    """The zone's city alone, which is short enough for a table's heading."""
     return reader_zone().key.rpartition("/")[2].replace("_", " ")
 
 
@@ -31,55 +31,58 @@ def is_span(text: str) -> bool:
     return bool(_AGO.fullmatch(text.strip().lower()))
 
 
-def parse_moment(text: str, now: datetime) -> datetime:
-    """`now`, a span before now such as `24h`, or an ISO date or time, in the reader's zone or its own."""
+def parse_time(text: str, now: datetime) -> datetime:
+    """Parse `now`, a span before now such as `24h`, or an ISO date or time.
+
+    A time without an offset is in the reader's zone.
+    """
     given = text.strip()
     try:
         if match := _AGO.fullmatch(given.lower()):
-            moment = now - timedelta(seconds=float(match[1]) * _UNITS_S[match[2]])
+            when = now - timedelta(seconds=float(match[1]) * _UNITS_S[match[2]])
         else:
-            moment = now if given.lower() == "now" else datetime.fromisoformat(given)
-        moment = moment.replace(tzinfo=moment.tzinfo or reader_zone()).astimezone(UTC)
+            when = now if given.lower() == "now" else datetime.fromisoformat(given)
+        when = when.replace(tzinfo=when.tzinfo or reader_zone()).astimezone(UTC)
     except (ValueError, OverflowError):
         raise RackpulseError(
             f"{text!r} is neither a span such as 30m, 24h or 7d, nor a time such as 2026-03-01 or "
             "2026-03-01T14:00+01:00"
         ) from None
-    if moment.year not in _YEARS:
+    if when.year not in _YEARS:
         raise RackpulseError(f"{text!r} is not between the years {_YEARS[0]} and {_YEARS[-1]}")
-    return moment
+    return when
 
 
 def parse_period(
     since: str | None, until: str | None, now: datetime
 ) -> tuple[datetime | None, datetime | None]:
-    start, end = (parse_moment(text, now) if text else None for text in (since, until))
+    start, end = (parse_time(text, now) if text else None for text in (since, until))
     if start and start >= (end or now):
         raise RackpulseError(
-            f"the period is empty: it starts at {shown(start)} and ends at {shown(end or now)}"
+            f"the period is empty: it starts at {format_time(start)} and ends at {format_time(end or now)}"
         )
     return start, end
 
 
-def shown(moment: datetime) -> str:
-    return f"{moment.astimezone(reader_zone()):%Y-%m-%d %H:%M:%S %Z}"
+def format_time(when: datetime) -> str:
+    return f"{when.astimezone(reader_zone()):%Y-%m-%d %H:%M:%S %Z}"
 
 
-def to_second(moment: datetime) -> str:
-    return f"{moment.astimezone(reader_zone()):%Y-%m-%d %H:%M:%S}"
+def to_second(when: datetime) -> str:
+    return f"{when.astimezone(reader_zone()):%Y-%m-%d %H:%M:%S}"
 
 
-def to_minute(moment: datetime) -> str:
-    return to_second(moment)[:-3]
+def to_minute(when: datetime) -> str:
+    return to_second(when)[:-3]
 
 
-def shown_span(since: datetime | None, until: datetime | None) -> str:
-    start, end = (to_minute(moment) if moment else "" for moment in (since, until))
+def format_period(since: datetime | None, until: datetime | None) -> str:
+    start, end = (to_minute(when) if when else "" for when in (since, until))
     if not start:
         return f"Up to {end or 'now'}"
     return f"{start} to {end.removeprefix(start[:11]) or 'now'}"
 
 
-def typed(moment: datetime) -> str:
-    """What `parse_moment` reads as this moment in any zone."""
-    return moment.astimezone(reader_zone()).isoformat(timespec="seconds").replace("+00:00", "Z")
+def format_iso_time(when: datetime) -> str:
+    """The time with its offset, so that `parse_time` reads it back the same in any zone."""
+    return when.astimezone(reader_zone()).isoformat(timespec="seconds").replace("+00:00", "Z")

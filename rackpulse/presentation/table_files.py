@@ -1,4 +1,4 @@
-"""A table as a file to download."""
+"""Turns a table into a CSV or Parquet file to download."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""Child processes that never outlive their parent."""
+"""Ties the life of a child process to that of its parent."""
 
 import ctypes
 
@@ -7,5 +7,5 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 def end_with_parent(signal_number: int) -> None:
-    """Call it in the child. The signal comes when the thread that started it ends."""
+    """Have the kernel send this process a signal when the thread that started it ends."""
     _prctl(_PR_SET_PDEATHSIG, signal_number)

@@ -1,4 +1,4 @@
-"""Files that survive a power cut, and locks between processes."""
+"""File writes that survive a power cut, and locks between processes."""
 
 import fcntl
 import os
@@ -22,14 +22,14 @@ def free_bytes(folder: Path) -> int:
 
 
 def make_writable_folder(folder: Path, purpose: str) -> None:
-    """A new one is closed to others."""
+    """Create the folder if needed, closed to other users, and check that we can write in it."""
     with _explaining(folder, purpose):
         make_private_folder(folder)
         tempfile.TemporaryFile(dir=folder).close()
 
 
 def make_spool_folder(folder: Path) -> None:
-    """An existing one is closed to others too, and must not be another user's."""
+    """Create a spool's folder, or close an existing one to other users. Another user's is refused."""
     with _explaining(folder, "spool"):
         refuse_unsafe_spool(folder)
         make_private_folder(folder)
@@ -59,7 +59,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, only_if_new: bool = False) -> Iterator[Path]:
-    """Give a scratch path to write, then put it in the place of `path`, whole and on disk."""
+    """Yield a temporary path to write, then sync it and move it to `path` atomically."""
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         yield scratch
@@ -113,5 +113,5 @@ class Heartbeat:
 
     def beat(self) -> None:
         if self._path:
-            with suppress(OSError):  # The health check will tell.
+            with suppress(OSError):  # The health check will report the stale file.
                 self._path.touch()

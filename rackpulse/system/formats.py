@@ -1,4 +1,4 @@
-"""Values as JSON, and rows as CSV in which text stays text when a spreadsheet opens it."""
+"""Writes values as JSON, and rows as CSV that a spreadsheet will not run as formulas."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,19 +11,19 @@ from rackpulse.system.errors import RackpulseError
 _JSON = msgspec.json.Encoder(decimal_format="number")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
 # Python before 3.13 leaves a carriage return unquoted, and what follows it would start a row of its own.
-# Where decimals have a comma, spreadsheets part fields at semicolons, and some at tabs.
+# Some spreadsheets also split fields at semicolons or tabs.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 def write_csv(rows: Iterable[Sequence[object]], file: TextIO) -> None:
-    # Readers skip an empty line.
+    # A row of one empty field is quoted, because CSV readers skip empty lines.
     file.writelines((",".join(map(_csv_field, row)) or '""') + "\n" for row in rows)
 
 
 def _csv_field(value: object) -> str:
     text = "" if value is None else plain(value)
     if isinstance(value, str) and _FORMULA.match(value):
-        text = f"'{text}"  # A spreadsheet would run it.
+        text = f"'{text}"  # Otherwise a spreadsheet would run it as a formula.
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 

@@ -1,4 +1,4 @@
-"""Small JSON files that are replaced whole, and that their readers can do without."""
+"""Reads and atomically writes small JSON files whose loss the reader can tolerate."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 def read_json(path: Path, kind: type[T]) -> T | None:
-    """None if it is missing or damaged. Any other error is raised, since the file may well be whole."""
+    """The file's content, or None if it is missing or damaged.
+
+    Any other error is raised, because the file may be intact and must not be overwritten.
+    """
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except (FileNotFoundError, ValueError, msgspec.DecodeError):

@@ -8,7 +8,7 @@ log = logging.getLogger("rackpulse")
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that text from a node cannot drive the terminal."""
+    """Escape control characters, so that text from a node cannot control the terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -30,7 +30,7 @@ def configure_logging() -> None:
 
 
 def _is_not_about_kafka(record: logging.LogRecord) -> bool:
-    """Requests that we gave up on fail later, and asyncio would print each one's traceback."""
+    """Drop the tracebacks that asyncio logs when Kafka requests that we abandoned fail later."""
     return not (record.exc_info and type(record.exc_info[1]).__module__.startswith("aiokafka."))
 
 
@@ -50,6 +50,6 @@ class Warnings:
         log.warning(message)
 
     def clear(self, subject: Hashable, message: str) -> None:
-        """Say that the trouble is over, if it had been reported."""
+        """Log that the problem is over, if a warning about it was logged."""
         if self._warned_at_s.pop(subject, None) is not None:
             log.info(message)

@@ -1,7 +1,7 @@
-"""Keeps what we write from the machine's other users, and shares it with a group only where that was meant.
+"""Closes our files to the machine's other users, and shares them with a group only when intended.
 
-The umask closes every new file to others, whichever library writes it. Files stay open to their group, so
-the folder at the top decides whether the group gets in.
+The umask closes every new file to other users, whichever library writes it. Files stay open to their group,
+so the permissions of the top folder decide whether the group has access.
 """
 
 import grp
@@ -20,17 +20,20 @@ _users_umask: int | None = None
 
 
 def restrict_umask() -> None:
-    """Call it before any thread starts: the umask can only be read by setting it."""
+    """Close all new files to other users.
+
+    Call this before any thread starts, because the umask can only be read by changing it.
+    """
     global _users_umask
     _users_umask = os.umask(0o077)
     os.umask(_users_umask | stat.S_IRWXO)
 
 
 def keep_readable_inside(folder: Path) -> None:
-    """Go back to the user's own umask for a closed folder whose group our files would not get.
+    """Restore the user's umask if `folder` is closed to others and our files would not get its group.
 
-    Its owner and group can read such files only as others, as when root imports into a service's store.
-    The folder itself keeps everybody else out.
+    This happens when root imports into a service's store: the service can then read the new files only
+    through the permissions for others. The closed folder still keeps everybody else out.
     """
     if _users_umask is not None and not is_open_to_others(folder) and not _gives_its_group(folder.stat()):
         os.umask(_users_umask)
@@ -41,14 +44,14 @@ def is_open_to_others(path: Path) -> bool:
 
 
 def make_private_folder(folder: Path) -> None:
-    """Create the folder and its missing parents, closed to others. What exists stays as it is."""
+    """Create the folder and its missing parents, closed to others. Existing folders are unchanged."""
     if not folder.parent.exists():
         make_private_folder(folder.parent)
     folder.mkdir(0o770 if _is_for_group(folder.parent) else 0o700, exist_ok=True)
 
 
 def close_folder(folder: Path, our_patterns: Collection[str]) -> None:
-    """Close an existing folder to others. If it is not ours alone, close only our entries in it."""
+    """Close an existing folder to other users. If it is shared, close only our own entries in it."""
     if not is_open_to_others(folder):
         return
     ours = matching_entries(folder, our_patterns)
@@ -56,7 +59,7 @@ def close_folder(folder: Path, our_patterns: Collection[str]) -> None:
         try:
             if not path.is_symlink() and close_to_others(path):
                 log.info("Closed %s to other users", path)
-        except FileNotFoundError:  # As SQLite's log, when its last user ends.
+        except FileNotFoundError:  # SQLite deletes its log when the last connection closes.
             pass
         except OSError as error:
             advice = "its owner should run chmod o= on it"
@@ -64,7 +67,10 @@ def close_folder(folder: Path, our_patterns: Collection[str]) -> None:
 
 
 def close_to_others(path: Path) -> bool:
-    """Whether it was open. Its group is shut out too, unless that group was chosen."""
+    """Close the path to other users, and return whether it was open.
+
+    Its group loses access too, unless somebody chose that group on purpose.
+    """
     if not is_open_to_others(path):
         return False
     status = path.stat()
@@ -81,9 +87,9 @@ def _is_ours_alone(folder: Path, our_entries: Collection[Path]) -> bool:
     status, place = folder.stat(), folder.resolve()
     return (
         status.st_uid == os.geteuid()
-        # In a folder of another group, our own group's members get in only as others.
+        # If the folder has another group, our own group relies on the permissions for others.
         and _gives_its_group(status)
-        # Even when they are empty, /tmp, /srv and a home are there for other things too.
+        # /tmp, top-level folders and the home folder are shared, even when they are empty.
         and not status.st_mode & stat.S_ISVTX
         and len(place.parts) > 2
         and place != Path(os.path.realpath(os.path.expanduser("~")))
@@ -97,13 +103,16 @@ def _gives_its_group(folder: os.stat_result) -> bool:
 
 
 def _is_for_group(path: Path) -> bool:
-    """Whether somebody set this place up for a group. A primary group, such as `users`, may be everybody."""
+    """Whether somebody deliberately set up this path for a group.
+
+    Group permissions alone do not show that, because a primary group such as `users` may hold everybody.
+    """
     is_setgid = bool(path.stat().st_mode & stat.S_ISGID)
     return is_setgid or not is_open_to_others(path) or _has_acl(path) or _has_private_group()
 
 
 def _has_acl(path: Path) -> bool:
-    """The group's bits are then the ACL's mask, and clearing them would void its entries."""
+    """Whether the path has an ACL. Its group bits are then the ACL's mask, and must not be cleared."""
     with suppress(OSError):
         return any(name.startswith("system.posix_acl_") for name in os.listxattr(path))
     return False

@@ -1,4 +1,4 @@
-"""Locks that any number of processes hold, to show that they run. They work on a network folder too."""
+"""Shared locks, which processes hold to show that they are running. They work on network folders."""
 
 import fcntl
 from collections.abc import Iterator
@@ -17,7 +17,10 @@ def holding(path: Path) -> Iterator[None]:
 
 
 def has_holders(path: Path) -> bool:
-    """Ask under another lock: two that ask at once would each take the other for a holder."""
+    """Whether any process holds the shared lock.
+
+    Call this under another lock: two simultaneous callers would each mistake the other for a holder.
+    """
     try:
         claim(path, "held").close()
     except RackpulseError:

@@ -6,7 +6,7 @@ REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 """Stands in for bytes that are not UTF-8. Text that must be exact, such as a password, may not hold it."""
 
 
-def to_text(content: bytes) -> str:
+def to_text(content: bytes | bytearray) -> str:
     """Decode as UTF-8, whatever the locale, and drop a byte order mark. It never fails."""
     return content.decode("utf-8-sig", "replace")
 

@@ -10,8 +10,8 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
-class Worker(AbstractAsyncContextManager["Worker"]):
-    """Leaving its context waits for the work in progress."""
+class WorkerThread(AbstractAsyncContextManager["WorkerThread"]):
+    """A single thread for blocking calls. Leaving its context waits for the call in progress."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)

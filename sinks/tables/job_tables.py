@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from rackpulse.model.cpu_time import CPU_TIME_SLACK_S, MOST_CPU_SHARE
+from rackpulse.model.cpu_time import CPU_TIME_SLACK_S, MAX_CPU_SHARE
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.sinks.engine import ARROW_TYPES, SQL_TYPES, identifier, literal
 
@@ -51,8 +51,8 @@ JOB_COLUMNS = {
     "oom_kills": Field(
         int, "Its processes that the kernel killed for lack of memory; at least 1 if that ended it"
     ),
-    "cpu_efficiency_pct": Field(float, "Cores used over cores reserved"),
-    "gpu_efficiency_pct": Field(float, "GPUs' busy time over their reserved time"),
+    "cpu_efficiency_pct": Field(float, "Cores used outside hangs over cores reserved"),
+    "gpu_efficiency_pct": Field(float, "GPUs' busy time outside hangs over their reserved time"),
     "mem_efficiency_pct": Field(float, "Peak over limit, on the node where that is highest"),
     "time_efficiency_pct": Field(float, "Elapsed time over the limit"),
     "unused_core_hours": Field(float, "Reserved, measured and not used"),
@@ -64,6 +64,10 @@ JOB_COLUMNS = {
         "Where its use of CPUs and memory comes from: `samples`, Slurm's `accounting`, or NULL",
     ),
     "origin": Field(str, "`measured`, `simulated` or `imported`"),
+    "logged_gpu_hours": Field(float, "GPU-hours that an imported GPU log covers, if one was joined to it"),
+    "hung_s": Field(float, "Its time in hangs that `job_hang` found critical; NULL if it had none"),
+    "hung_core_hours": Field(float, "The part of `unused_core_hours` that was lost in those hangs"),
+    "hung_gpu_hours": Field(float, "The part of `unused_gpu_hours` that was lost in those hangs"),
 }
 METRIC_COLUMNS = {
     **{metric.name: Field(float, metric.explanation) for metric in JOB_METRICS},
@@ -94,10 +98,15 @@ GPU_COLUMNS = {
 }
 SUMMARY_SCHEMA = pa.schema(
     {name: ARROW_TYPES[field.kind] for name, field in (JOB_COLUMNS | METRIC_COLUMNS).items()}
-    | dict.fromkeys(["missing", "node_wide", "per_node", "per_gpu"], pa.string())  # JSON
+    | dict.fromkeys(["missing", "node_wide", "per_node", "per_gpu", "allocations"], pa.string())  # JSON
     | dict.fromkeys(["inputs", "revision"], pa.int64())
 )
-"""A job's runs are written together, as one revision. `inputs` counts the samples and records behind it."""
+"""A job's runs are written together, as one revision.
+
+`inputs` counts the samples, records and revisions of hangs that it was made from. `allocations` lists the
+run's allocations as `NODE/CGROUP_ID`, which tells readers the run of each row of the usage rollup. Older
+summaries lack it.
+"""
 RECORD_SCHEMA = pa.schema(
     {
         name: ARROW_TYPES[kind]
@@ -106,18 +115,19 @@ RECORD_SCHEMA = pa.schema(
             (str, "node job_id state alias name user account partition exit_code node_list origin"),
             (int, "run nodes cores gpus mem_limit_bytes time_limit_s mem_peak_bytes suspended_s"),
             (float, "cpu_time_s"),
+            (str, "logged_gpus"),
         ]
         for name in names.split()
     }
 )
 _IS_IMPOSSIBLE = (
-    f"basis = 'accounting' AND cpu_time_s > cores * (elapsed_s + {CPU_TIME_SLACK_S}) * {MOST_CPU_SHARE}"
+    f"basis = 'accounting' AND cpu_time_s > cores * (elapsed_s + {CPU_TIME_SLACK_S}) * {MAX_CPU_SHARE}"
 )
 _WHY_IMPOSSIBLE = """format(
     'Slurm''s accounting gives an impossible {:.2f} hours of CPU time, where its cores had {:.2f}',
     cpu_time_s / 3600, cores * elapsed_s / 3600
 )"""
-_OF_CPU_TIME = ("cpu_time_s", "busy_cores", "cpu_efficiency_pct", "unused_core_hours")
+_OF_CPU_TIME = ("cpu_time_s", "busy_cores", "cpu_efficiency_pct", "unused_core_hours", "hung_core_hours")
 _POSSIBLE_USE = f"""{", ".join(f"if({_IS_IMPOSSIBLE}, NULL, {name}) AS {name}" for name in _OF_CPU_TIME)},
     if({_IS_IMPOSSIBLE}, json_merge_patch(missing, json_object(
         'cpu_efficiency_pct', {_WHY_IMPOSSIBLE},

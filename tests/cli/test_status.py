@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rackpulse.cli import status_metrics
 from rackpulse.cli.status import status
 from rackpulse.config.settings import Settings
-from rackpulse.processors.status import figures
+from rackpulse.processors.status import figures, measures
 from rackpulse.processors.status.report import examine
 from rackpulse.stream.spool import Spool
 from tests.support.programs import REPOSITORY, require, run, wait_until
@@ -117,20 +117,20 @@ def test_prometheus_gets_what_is_known_and_no_names(troubled, programs):
     server.interrupt()
 
 
-def test_figures_are_withdrawn_when_a_look_hangs(monkeypatch):
-    latest = status_metrics.Latest()
-    latest.keep(figures.Report(datetime.now(UTC), [figures.Figure(figures.LAG, 7)]))
+def test_figures_are_withdrawn_when_the_next_report_is_overdue():
+    latest, stale = status_metrics.LatestReport(), status_metrics.LatestReport(stale_after_s=-1)
+    for collector in (latest, stale):
+        collector.keep(figures.StatusReport(datetime.now(UTC), [figures.Figure(measures.LAG, 7)]))
     found = values(latest.collect())
     assert (found["rackpulse_lag_messages",], found["rackpulse_healthy",]) == (7, 1)
-    monkeypatch.setattr(status_metrics, "_STALE_AFTER_S", -1)
-    found = values(latest.collect())
+    found = values(stale.collect())
     assert ("rackpulse_lag_messages",) not in found
     assert (found["rackpulse_status", "lag", "unknown"], found["rackpulse_healthy",]) == (1, 0)
 
 
 def test_the_page_names_every_metric_and_its_rules_use_no_others():
-    measures = [one for one in vars(figures).values() if isinstance(one, figures.Measure)]
-    names = {one.name for one in measures if one.is_metric} | {
+    declared = [one for one in vars(measures).values() if isinstance(one, measures.Measure)]
+    names = {one.name for one in declared if one.is_metric} | {
         "healthy",
         "status",
         "status_timestamp_seconds",

@@ -12,7 +12,7 @@ from rackpulse.importers.text import BadCellError
 from rackpulse.importers.times import to_utc_us
 from rackpulse.model import perftest, slurm_text
 from rackpulse.presentation import hostlists
-from rackpulse.presentation.periods import parse_period, shown_span
+from rackpulse.presentation.periods import format_period, parse_period
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.system.errors import RackpulseError
 from tests.importers.fabric.samples import perftest_run
@@ -91,7 +91,7 @@ def test_periods(fuzz):
     def damaged(mutator):
         return mutator.text(mutator.choice(["1.5h", "7d", "2026-03-01", "2026-03-01T14:00:00.5+01:00"]))
 
-    fuzz(500, damaged, lambda text: shown_span(*parse_period(text, None, NOW)), RackpulseError)
+    fuzz(500, damaged, lambda text: format_period(*parse_period(text, None, NOW)), RackpulseError)
 
 
 def test_times_in_files(fuzz):

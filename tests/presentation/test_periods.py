@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from rackpulse.presentation.periods import parse_moment, parse_period
+from rackpulse.presentation.periods import parse_period, parse_time
 from rackpulse.system.errors import RackpulseError
 from tests.support.samples import START
 
@@ -19,7 +19,7 @@ from tests.support.samples import START
     ],
 )
 def test_spans_and_times(text, hours_ago):
-    assert parse_moment(text, START) == START - timedelta(hours=hours_ago)
+    assert parse_time(text, START) == START - timedelta(hours=hours_ago)
 
 
 @pytest.mark.parametrize(

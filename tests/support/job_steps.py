@@ -1,7 +1,7 @@
 """A hand-made training job on nodes n1, n2, ..., shown to the job rules ten seconds at a time."""
 
 from rackpulse.config.alerts import AlertSettings, AlertThresholds
-from rackpulse.model.moments import microseconds
+from rackpulse.model.timestamps import microseconds
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.jobs.steps import GpuStep, JobStep, PortStep, Step
 from tests.support.samples import at

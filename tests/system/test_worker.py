@@ -2,7 +2,7 @@ import asyncio
 import threading
 import time
 
-from rackpulse.system.worker import Worker
+from rackpulse.system.worker import WorkerThread
 
 
 def test_work_stays_on_one_thread_and_ends_before_the_context():
@@ -13,7 +13,7 @@ def test_work_stays_on_one_thread_and_ends_before_the_context():
         threads.append(threading.get_ident())
 
     async def main():
-        async with Worker() as worker:
+        async with WorkerThread() as worker:
             await asyncio.gather(worker.run(work, 0.01), worker.run(work, 0.01))
             abandoned = asyncio.create_task(worker.run(work, 0.1))
             await asyncio.sleep(0)

@@ -15,8 +15,8 @@ from click.testing import CliRunner
 from rackpulse import model
 from rackpulse.analysis.queries import select
 from rackpulse.config.settings import Settings
-from rackpulse.model.moments import moment
-from rackpulse.processors.ingest.opening import open_processor
+from rackpulse.model.timestamps import to_datetime
+from rackpulse.processors.opening import open_processor
 from rackpulse.sinks.notify.outbox import open_outbox
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.stream.spool import Spool
@@ -48,7 +48,7 @@ def as_known(found, known):
 def raw_rows(ticks, family, columns):
     """Gauges and increases in the views' units."""
     for before, tick in pairwise([None, *ticks]):
-        row = {"ts": moment(tick["ts_us"])}
+        row = {"ts": to_datetime(tick["ts_us"])}
         for field, (kind, column, per) in columns.items():
             value = tick[family][0][field]
             if kind == "Counter":
@@ -88,7 +88,7 @@ def other_rows(given, ticks):
         return [{name: source[name] for name in names}]
 
     def reserved(window_s):
-        windows = window_rows([{"ts": moment(tick["ts_us"])} for tick in ticks], {}, window_s)
+        windows = window_rows([{"ts": to_datetime(tick["ts_us"])} for tick in ticks], {}, window_s)
         return [
             {"ts": one["ts"], "reserved_core_hours": one["samples"] * tick_s * usage["cores"] / 3600}
             for one in windows
@@ -97,15 +97,15 @@ def other_rows(given, ticks):
     return {
         **{f"{whose}efficiency": reserved(60) for whose in ("", "job_")},
         **{f"{whose}efficiency_1h": reserved(3600) for whose in ("", "job_")},
-        "nodes": [{"node": one["node"], "last_seen": moment(one["ts_us"])} for one in (last, imported)],
+        "nodes": [{"node": one["node"], "last_seen": to_datetime(one["ts_us"])} for one in (last, imported)],
         "gaps": [],
-        "logs": [{"ts": moment(tick["ts_us"]), "line": tick["logs"][0]["line"]} for tick in ticks],
+        "logs": [{"ts": to_datetime(tick["ts_us"]), "line": tick["logs"][0]["line"]} for tick in ticks],
         "events": of(xid, "kind", "code", "message", "uuid", "pci", "pid", "process"),
         "alerts": [
             {"rule": finding["rule"], "node": finding["node"], "state": "firing", "revision": 1},
             {"rule": "xid", "node": node, "state": "firing", "revision": 1},
         ],
-        "inventories": [{"node": node, "ts": moment(first["ts_us"])}],
+        "inventories": [{"node": node, "ts": to_datetime(first["ts_us"])}],
         "node_inventory": of(inventory, "vendor", "numa_nodes"),
         "gpu_inventory": of(inventory["gpus"][0], "uuid", "name"),
         "adapter_inventory": of(inventory["adapters"][0], "device", "firmware"),
@@ -120,7 +120,7 @@ def other_rows(given, ticks):
         "check_summaries": of(summary, "measured", "minimum"),
         "check_port_errors": of(errors, "node", "device", "counter", "increase"),
         "check_findings": of(finding, "rule", "severity", "summary", "action"),
-        "check_runs": [{"check_id": check["check_id"], "ended_at": moment(outline["ended_us"])}],
+        "check_runs": [{"check_id": check["check_id"], "ended_at": to_datetime(outline["ended_us"])}],
     }
 
 
@@ -173,7 +173,7 @@ async def test_a_processor_resumes_and_neither_loses_nor_doubles(version, tmp_pa
     given, (store, spool), stop = inputs_of(version), unpacked(version, tmp_path), asyncio.Event()
     stop.set()
     # Any later, the rows would expire and the node would be silent.
-    with time_machine.travel(moment(given["ticks"][-1]["ts_us"]) + timedelta(seconds=20)):
+    with time_machine.travel(to_datetime(given["ticks"][-1]["ts_us"]) + timedelta(seconds=20)):
         async with open_processor(Settings(data=store), spool) as processor:
             await processor.run(stop)
     assert_views(store, given, len(given["ticks"]))
@@ -198,7 +198,7 @@ def test_the_outbox_knows_what_was_told_and_what_waits(version, tmp_path):
     with open_outbox(unpacked(version, tmp_path)[0] / "notify") as outbox:
         queue = outbox.queue("pager")
         assert (outbox.offsets(), len(queue)) == ({"alerts.0": 2}, 1)
-        assert as_known(queue.all_told(), [firing]) == [firing]
+        assert as_known(queue.all_delivered(), [firing]) == [firing]
         assert as_known(queue.first_after(0).message.alert, resolved) == resolved
 
 

@@ -14,7 +14,7 @@ from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import show_line
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.presentation.formatting import amount, percent
-from rackpulse.presentation.periods import typed
+from rackpulse.presentation.periods import format_iso_time
 
 REFRESH_S = 30
 MOST_BARS, MOST_ROWS = 10, 500
@@ -61,7 +61,7 @@ def show_report(by: Grouping, ranking: str) -> None:
     if note := layouts.table_note(found, by):
         st.info(note)
     show_rankings(found, by)
-    period = {"since": typed(found.period.since)} if found.period.is_latest else {}
+    period = {"since": format_iso_time(found.period.since)} if found.period.is_latest else {}
     for title, headings, rows in layouts.efficiency_tables(found, by):
         st.subheader(title, anchor=False)
         show_rows(headings, rows[:MOST_ROWS], **period)
@@ -69,6 +69,7 @@ def show_report(by: Grouping, ranking: str) -> None:
             st.caption(f"These are the first {MOST_ROWS}; `rackpulse efficiency` lists all.")
     st.caption(
         "Efficiency is used over reserved, so an unreserved node has none, and above 100% is possible. "
+        "Time in a hang counts as unused, and time in suspension as not reserved. "
         "Each MIG instance counts as a GPU. Unused kWh is the share of measured GPU and processor energy "
         "that falls on what was reserved and unused."
     )

@@ -14,7 +14,7 @@ from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.app.components.time_axis import time_axis
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted
-from rackpulse.presentation.periods import shown, typed
+from rackpulse.presentation.periods import format_iso_time, format_time
 from rackpulse.system.logs import printable
 
 KEY = "Above the chart, a triangle marks alerts and a diamond the start of jobs: click one to open it."
@@ -29,7 +29,8 @@ def mark_layers(answer: Answer) -> list[alt.Chart]:
         rows = pd.DataFrame(
             {
                 "ts": mark.since,
-                "title": f"{_counted(mark)}, {'from' if mark.count_all > 1 else 'at'} {shown(mark.since)}",
+                "title": f"{_counted(mark)}, {'from' if mark.count_all > 1 else 'at'} "
+                + format_time(mark.since),
                 "named": "\n".join(_tip(mark)),
                 "colour": SEVERITY_COLOURS[mark.first[0]["severity"]] if kind == "alert" else BLUE,
                 "size": 130 if mark.count_all > 1 else 70,
@@ -54,7 +55,9 @@ def mark_layers(answer: Answer) -> list[alt.Chart]:
 def show_marks(marks: Sequence[Mark]) -> None:
     rows: list[list[Cell]] = []
     for mark in sorted(marks, key=lambda mark: mark.since, reverse=True):
-        rows += [[shown(one["started_at"]), Span(_name(one), link=_page(one))] for one in mark.first[:1]]
+        rows += [
+            [format_time(one["started_at"]), Span(_name(one), link=_page(one))] for one in mark.first[:1]
+        ]
         if mark.count_all > 1:
             rows[-1].append(Span(f"one of {_counted(mark)}", link=_link(mark)))
     show_table([], rows)
@@ -85,4 +88,8 @@ def _page(one: Row) -> str:
 def _link(mark: Mark) -> str:
     if mark.count_all == 1:
         return _page(mark.first[0])
-    return link(f"{mark.kind}s", since=typed(mark.since), until=typed(mark.until + timedelta(seconds=1)))
+    return link(
+        f"{mark.kind}s",
+        since=format_iso_time(mark.since),
+        until=format_iso_time(mark.until + timedelta(seconds=1)),
+    )

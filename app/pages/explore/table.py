@@ -10,7 +10,7 @@ from rackpulse.app.components.tables import Cell, Span, measured, show_table
 from rackpulse.app.pages.explore.figures import figure
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import duration_s
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 
 MOST_ROWS = 24
 
@@ -34,7 +34,9 @@ def show_series(answer: Answer) -> None:
         return measured(value, lambda known: figure(known, question.metric.unit))
 
     def row(summary: Row) -> list[Cell]:
-        since = [Span(f"at {shown(summary['last_ts'])}", "faint")] if summary["last_ts"] < newest else []
+        since = (
+            [Span(f"at {format_time(summary['last_ts'])}", "faint")] if summary["last_ts"] < newest else []
+        )
         return [
             Span(series_name(question, summary), link=_link(question.by, summary)),
             cell(summary[main]),

@@ -14,7 +14,7 @@ from rackpulse.app.components.time_axis import time_axis
 from rackpulse.model.checks import UNITS, Check, Test
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import size
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
 
 _HEIGHT_PX = 260
@@ -95,7 +95,7 @@ def show_series(heading: str, hint: str, test: Test, rows: Sequence[Row]) -> Non
             **{name: row[name] for name in ("ts", "value", "usual", "node_limit")},
             "is_slow": bool(row["is_slow"]),
             "check": printable(row["check_id"]) + " (interrupted)" * (not row["is_complete"]),
-            "started": shown(row["ts"]),
+            "started": format_time(row["ts"]),
             "median": _shown(test, row["value"]),
             "its usual": _shown(test, row["usual"]),
         }

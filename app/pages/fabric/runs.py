@@ -11,9 +11,9 @@ from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Cell, Span, show_line, show_table
 from rackpulse.app.pages.fabric.cells import check_link, nodes_cell, verdict_span
 from rackpulse.model.checks import Check
-from rackpulse.model.moments import moment
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import age
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 
 HOW_TO_CHECK = (
     "`rackpulse check --nodes 'n[01-30]'` tests every pair of idle nodes, and `rackpulse import FILE` reads "
@@ -29,7 +29,7 @@ def show_last_run() -> None:
     with opened(_VIEWS) as connection:
         runs, _ = list_runs(connection, 1)
     for run in runs:
-        when = age(moment(run.outline.ts_us), datetime.now(UTC))
+        when = age(to_datetime(run.outline.ts_us), datetime.now(UTC))
         show_line("Last check:", check_link(run.id), Span(f"{run.origin}, {when}", "faint"), *_result(run))
 
 
@@ -53,7 +53,7 @@ def show_runs() -> None:
 def _row(run: Check) -> list[Cell]:
     return [
         check_link(run.id),
-        Span(shown(moment(run.outline.ts_us))),
+        Span(format_time(to_datetime(run.outline.ts_us))),
         nodes_cell(run.outline.nodes),
         Span(", ".join([run.source, run.origin, *["quick"] * run.outline.is_quick])),
         _result(run),

@@ -15,7 +15,7 @@ from rackpulse.app.pages.fabric.cells import check_link
 from rackpulse.app.pages.fabric.charts import show_series
 from rackpulse.app.pages.fabric.runs import HOW_TO_CHECK
 from rackpulse.model.rows import Row
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
 
 Trends = Mapping[Series, list[Row]]
@@ -82,6 +82,6 @@ def _row(series: Series, last: Row) -> list[Cell]:
         distance(value, usual, f"the usual {figure(test, usual)}") if is_comparable else None,
         f"{last['slow_partners']:,} of {last['partners']:,}" if last["partners"] else "",
         check_link(last["check_id"], **({"test": test, "device": series.device} if last["partners"] else {})),
-        Span(shown(last["ts"]) + " (interrupted)" * (not last["is_complete"])),
+        Span(format_time(last["ts"]) + " (interrupted)" * (not last["is_complete"])),
         Span(_method(series), "faint"),
     ]

@@ -21,9 +21,9 @@ from rackpulse.config.loading import load_settings
 from rackpulse.model.catalogue import GPU, JOB_USAGE
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import clock_span, gpu_name
-from rackpulse.presentation.periods import typed
-from rackpulse.sql_sandbox.starts import job_metric, job_query
+from rackpulse.presentation.formatting import gpu_name, slurm_duration
+from rackpulse.presentation.periods import format_iso_time
+from rackpulse.sql_sandbox.job_queries import job_metric, job_query
 
 _REFRESH_S = 30
 _STEPS = 120
@@ -116,8 +116,8 @@ def _show_ways_on(job: Row) -> None:
             by="node",
             job=job["job_id"],
             run=job["run"],
-            since=typed(job["started_at"]),
-            until=job["ended_at"] and typed(job["ended_at"] + timedelta(seconds=1)),
+            since=format_iso_time(job["started_at"]),
+            until=job["ended_at"] and format_iso_time(job["ended_at"] + timedelta(seconds=1)),
         )
         ways[:0] = [Span("Any metric, in Explore", link=history), "·"]
     array_id, is_task, _ = (job["alias"] or "").partition("_")
@@ -127,11 +127,11 @@ def _show_ways_on(job: Row) -> None:
 
 
 def _show_verdict(job: Row, verdict: Verdict) -> None:
-    if verdict.alerted or job["per_node"]:
+    if verdict.alerted or job["per_node"] or job["per_gpu"]:
         st.subheader(layouts.WHY_SLOW, anchor=False)
         _show_findings(verdict.alerted)
         if not verdict.alerted:
-            show_line(Span(layouts.NO_ALERTS, "faint"))
+            show_line(Span(layouts.no_alerts_line(job), "faint"))
     st.subheader("Findings", anchor=False)
     _show_findings(verdict.of_use)
     for line in layouts.verdict_lines(verdict):
@@ -159,7 +159,7 @@ def _show_findings(findings: list[Finding]) -> None:
 
 def _show_nodes(job: Row, steps: Timeline) -> None:
     st.subheader("Nodes", anchor=False)
-    st.caption(f"Each point stands for {clock_span(steps.step_s)}.")
+    st.caption(f"Each point stands for {slurm_duration(steps.step_s)}.")
     by_name = {node["node"]: node for node in job["per_node"]}
     for column, plot in zip(st.columns(2), _OF_NODES, strict=True):
         limits = [by_name.get(name, {}).get(plot.limit) for name in steps.nodes["device"].to_pylist()]

@@ -10,11 +10,11 @@ from rackpulse.app.pages.node.cells import named
 from rackpulse.model.catalogue import GPU, MIG
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import (
-    HARMLESS_HOLD_BACKS,
-    card_faults,
-    card_wear,
+    HARMLESS_THROTTLE_REASONS,
     counted,
     duration,
+    gpu_faults,
+    gpu_wear,
     size,
 )
 
@@ -71,9 +71,9 @@ def _card_row(state: NodeState, card: Row) -> list[Cell]:
         busy = [Span("MIG: see its instances", "faint")]
     held_back = card["held_back"]
     notes = [
-        *(Span(fault, "bad") for fault in card_faults(card, state.latest[GPU])),
+        *(Span(fault, "bad") for fault in gpu_faults(card, state.latest[GPU])),
         *(Span(f"{name} grew by {card[name]:,}", "warn") for name in GPU.error_counters if card[name]),
-        *(Span(wear, "faint") for wear in card_wear(card)),
+        *(Span(wear, "faint") for wear in gpu_wear(card)),
     ]
     is_measured = any(card[f"{name}_total"] is not None for name in GPU.error_counters)
     return [
@@ -86,7 +86,7 @@ def _card_row(state: NodeState, card: Row) -> list[Cell]:
         _of(card, "sm_clock_mhz", "sm_clock_top_mhz", "{:.0f} MHz"),
         None
         if held_back is None
-        else Span(held_back or "nothing", "plain" if held_back in HARMLESS_HOLD_BACKS else "bad"),
+        else Span(held_back or "nothing", "plain" if held_back in HARMLESS_THROTTLE_REASONS else "bad"),
         Items(notes or [Span("none" if is_measured else "not measured", "faint")]),
     ]
 

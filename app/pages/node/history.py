@@ -16,11 +16,11 @@ from rackpulse.app.components.period import chosen_bounds
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.pages.node.plots import SECTIONS
-from rackpulse.presentation.periods import shown_span
+from rackpulse.model.liveness import is_stale
+from rackpulse.presentation.periods import format_iso_time, format_period
 from rackpulse.sinks.engine import literal
 
 _REFRESH_S = 30
-_SILENT_AFTER = timedelta(minutes=2)
 _PLOTS = [plot for plots in SECTIONS.values() for plot in plots]
 
 
@@ -30,7 +30,7 @@ def show_history(node: str) -> None:
     since, until = chosen_bounds(now)
     span, wanted = until - since, resolution_for(until - since)
     last_seen, ahead = known_nodes()[node]["last_seen"], known_clocks().ahead(node)
-    is_outside = abs(now - last_seen) > _SILENT_AFTER and not since < last_seen < now
+    is_outside = is_stale(last_seen, 0, now) and not since < last_seen < now
     if is_moved := until == now and (is_outside or bool(ahead)):
         since, until = last_seen - span, last_seen
     named = " ".join(history_columns(plot.family, _columns([plot]), plot.condition) for plot in _PLOTS)
@@ -46,12 +46,13 @@ def show_history(node: str) -> None:
         }
     ending = f", when the node was last seen{' by its own clock' * bool(ahead)}" * is_moved
     reason = f" {expiry.EXPIRED}" * (resolution != wanted)
-    st.caption(f"{shown_span(since, until)}{ending}, showing {resolution.label}.{reason}")
+    st.caption(f"{format_period(since, until)}{ending}, showing {resolution.label}.{reason}")
     for heading, plots in sections.items():
         _show_section(heading, plots, since, until)
     if not any(rows.num_rows for plots in sections.values() for _, rows in plots):
         st.info("The node has no samples in this period.")
-    show_line(Span("Any other metric, in Explore", link=link("explore", on=node, by="device")))
+    fixed = {"since": format_iso_time(since), "until": format_iso_time(until)} if until != now else {}
+    show_line(Span("Any other metric, in Explore", link=link("explore", on=node, by="device", **fixed)))
 
 
 def _fetch(

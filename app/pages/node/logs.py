@@ -3,9 +3,9 @@
 import streamlit as st
 
 from rackpulse.analysis.nodes import last_lines, log_names
-from rackpulse.app.components.controls import choose_segment, pick
+from rackpulse.app.components.controls import choose_segment, pick, switch
 from rackpulse.app.components.store import live, opened
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
 
 _FOLLOW_EVERY_S = 5
@@ -19,7 +19,7 @@ def show_logs(node: str) -> None:
         options = {"the agent's own" if name == "agent" else name: {"log": name} for name in names}
         log = options[pick("Log", options, next(iter(options)), width=420)]["log"]
         count = choose_segment("Last lines", "lines", [_LINES_IN_VIEW, 200, 1000])
-        follows = st.toggle(f"Follow, every {_FOLLOW_EVERY_S} s", key="follow", bind="query-params")
+        follows = switch(f"Follow, every {_FOLLOW_EVERY_S} s", "follow")
     live(_FOLLOW_EVERY_S if follows else None)(_show_lines)(node, log, count)
 
 
@@ -29,5 +29,5 @@ def _show_lines(node: str, log: str, count: int) -> None:
     if not lines:
         st.caption("This log has no lines in the store. They are kept only briefly.")
         return
-    text = "\n".join(f"{shown(line['ts'])}  {printable(line['line'].expandtabs())}" for line in lines)
+    text = "\n".join(f"{format_time(line['ts'])}  {printable(line['line'].expandtabs())}" for line in lines)
     st.code(text, language=None)

@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterator
 
 import streamlit as st
 
+from rackpulse.analysis.backlog import caught_up_to, is_delayed
 from rackpulse.analysis.clocks import Clocks
 from rackpulse.analysis.nodes import NodeState
 from rackpulse.app.components.figures import Figure, show_figures
 from rackpulse.app.components.tables import show_line
 from rackpulse.app.pages.node.cells import staleness
 from rackpulse.model.catalogue import CPU, GPU
+from rackpulse.model.liveness import is_stale
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import age, clock_skew, counted, is_stale, size
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.formatting import age, clock_skew, counted, size
+from rackpulse.presentation.periods import format_time
 
 _NOT_MEASURED = {
     "simulated": "This node is simulated: none of its figures was measured.",
@@ -34,13 +36,16 @@ def show_headline(summary: Row, state: NodeState, clocks: Clocks) -> None:
         host.get("product"),
         host.get("cpu_model"),
     ]
-    show_line(" · ".join(filter(None, [f"{seen}, at {shown(seen_at)}", *facts])))
-    if is_stale(summary["last_seen"], state.tick_s, state.node_now):
-        st.warning(f"Stale: this node's last figures are from {age(summary['last_seen'], state.node_now)}.")
+    show_line(" · ".join(filter(None, [f"{seen}, at {format_time(seen_at)}", *facts])))
+    last = f"this node's last figures are from {age(summary['last_seen'], state.node_now)}"
+    if is_stale(summary["last_seen"], state.tick_s, state.as_of):
+        st.warning(f"Stale: {last}.")
+    elif is_delayed(clocks, summary["node"]) and not caught_up_to(clocks):  # Else the frame has said it.
+        st.warning(f"Delayed: {last}, and later ones are still being stored.")
     if skew:
         st.warning(
             f"This node has its {clock_skew(skew)}, and its samples, events and logs are dated by it: the "
-            f"last says {shown(summary['last_seen'])}. Check its time service (`chronyc tracking`)."
+            f"last says {format_time(summary['last_seen'])}. Check its time service (`chronyc tracking`)."
         )
     show_figures(_figures(state))
 

@@ -7,7 +7,7 @@ from rackpulse.app.components.links import job_link, link
 from rackpulse.app.components.tables import Cell, Span, measured, show_line, show_table
 from rackpulse.app.pages.node.cells import named, staleness
 from rackpulse.model.catalogue import CPU, INFERENCE, JOB_USAGE, PROCESS
-from rackpulse.presentation.formatting import clock_span, size
+from rackpulse.presentation.formatting import size, slurm_duration
 
 
 def show_jobs(state: NodeState) -> None:
@@ -22,7 +22,7 @@ def show_jobs(state: NodeState) -> None:
                 Span(staleness(state, row), "faint"),
             ],
             row["user"],
-            measured(row["age_s"], clock_span),
+            measured(row["age_s"], slurm_duration),
             [measured(row["busy_cores"], "{:.1f}"), "of", measured(row["cores"])],
             measured(row["gpus"]),
             [measured(row["mem_used_bytes"], size), "of", measured(row["mem_limit_bytes"], size)],

@@ -14,7 +14,7 @@ from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.overview.cluster import cluster_now
 from rackpulse.config.loading import load_settings
-from rackpulse.presentation.periods import shown_span, typed
+from rackpulse.presentation.periods import format_iso_time, format_period
 
 _REFRESH_S = 60
 
@@ -36,11 +36,12 @@ def show_waste() -> None:
     if not cluster.nodes and not waste.jobs:
         return
     title.subheader("Reserved and unused", anchor=False)
-    period = {"since": typed(since), "until": typed(until) if until != now else ""}
+    period = {"since": format_iso_time(since), "until": format_iso_time(until) if until != now else ""}
     with choice:
         show_line(
             Span(layouts.unused_amounts(waste.cluster), "strong"),
-            Span(f"{shown_span(since, until)}.", "faint"),
+            *filter(None, [layouts.hung_line(waste.cluster)]),
+            Span(f"{format_period(since, until)}.", "faint"),
             Span("All users", link=link("efficiency", by="user", sort=ranking, **period)),
             "·",
             Span("All jobs", link=link("jobs", sort=ranking, **period)),
@@ -57,3 +58,5 @@ def show_waste() -> None:
             show_rows(of_users, waste.users, sort=ranking, **period)
         if waste.jobs:
             show_rows(of_jobs, map(layouts.listed, waste.jobs))
+    if waste.other_users:
+        st.caption(layouts.other_users_line(waste.other_users, ranking))

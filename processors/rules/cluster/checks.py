@@ -1,4 +1,4 @@
-"""A check's findings as alerts. Each fires until a later check shows its subject sound."""
+"""Turns a fabric check's findings into alerts. Each fires until a later check finds its subject healthy."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -10,15 +10,15 @@ from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.comparison import badness
 from rackpulse.analysis.queries import select
 from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding
-from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.rules.episodes import Episodes, Finding, Revision
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import opened_views
 
 
-class _Open(msgspec.Struct):
+class _OpenFinding(msgspec.Struct):
     finding: CheckFinding
     source: str
     found_us: int
@@ -26,18 +26,18 @@ class _Open(msgspec.Struct):
 
 class CheckState(msgspec.Struct):
     episodes: Episodes = msgspec.field(default_factory=Episodes)
-    open: dict[str, _Open] = {}
+    open: dict[str, _OpenFinding] = {}
     """By rule and subject."""
     judged: dict[str, int] = {}
-    """When each check ended. They may reach the store in any order."""
+    """By id, when each judged check ended. Checks may reach the store in any order."""
 
 
 def new_checks(
     store: Store, state: CheckState, period_us: tuple[int, int], with_imported: bool = False
 ) -> Iterator[Check]:
-    """Oldest first, and after one that came late, the later ones again.
+    """Yield the checks to judge, oldest first. After one that arrived late, the later ones come again.
 
-    Each is read when it is due, with the pairs of the findings that are open then.
+    Each is read only when its turn comes, because the findings open by then decide which pairs it needs.
     """
     query = """SELECT check_id FROM check_runs
         WHERE ended_at >= $since AND epoch_us(ended_at) < $until_us
@@ -45,7 +45,7 @@ def new_checks(
         ORDER BY ended_at, check_id"""
     with opened_views(store.folder, stored.VIEWS) as views:
         rows = select(
-            views, query, since=moment(period_us[0]), until_us=period_us[1], with_imported=with_imported
+            views, query, since=to_datetime(period_us[0]), until_us=period_us[1], with_imported=with_imported
         )
         for check_id in dropwhile(state.judged.__contains__, (row["check_id"] for row in rows)):
             paired = {node for one in state.open.values() for pair in one.finding.pairs for node in pair}
@@ -55,24 +55,24 @@ def new_checks(
 def judge_check(check: Check, state: CheckState, silences: Silences) -> list[Revision]:
     found = {_key(finding, check.source): finding for finding in check.findings}
     ts_us = state.judged[check.id] = check.outline.ended_us
-    ends = _Ending(check)
+    retest = _Retest(check)
     for key, earlier in list(state.open.items()):
         if earlier.found_us >= ts_us:
             found.pop(key, None)
-        elif key not in found and ends(earlier):
+        elif key not in found and retest.closes(earlier):
             del state.open[key]
             reason = f"check {check.id} no longer finds it, or has a finding in its place"
-            state.episodes.close(_is(earlier.finding.rule, key), ts_us, reason)
+            state.episodes.close(_matcher(earlier.finding.rule, key), ts_us, reason)
     for key, finding in found.items():
-        state.open[key] = _Open(finding, check.source, ts_us)
-        state.episodes.observe(finding.rule, {key: _to_alert(finding, check)}, ts_us)
+        state.open[key] = _OpenFinding(finding, check.source, ts_us)
+        state.episodes.observe(finding.rule, {key: _to_finding(finding, check)}, ts_us)
     return state.episodes.take_revisions(ts_us, silences)
 
 
 def forget_checks(
     state: CheckState, now_us: int, forget_after_s: float, silences: Silences
 ) -> list[Revision]:
-    """Also gives the revisions that silences make as they start and end."""
+    """Close the findings that are too old. The revisions include those from silences that start or end."""
     oldest_us = now_us - forget_after_s * MICRO
     state.judged = {check_id: ts_us for check_id, ts_us in state.judged.items() if ts_us >= oldest_us}
     state.open = {key: one for key, one in state.open.items() if one.found_us >= oldest_us}
@@ -86,11 +86,11 @@ def _key(finding: CheckFinding, source: str) -> str:
     return hashlib.sha256(msgspec.json.encode(place)).hexdigest()[:20]
 
 
-def _is(rule: str, key: str) -> Callable[[str, str], bool]:
+def _matcher(rule: str, key: str) -> Callable[[str, str], bool]:
     return lambda *subject: subject == (rule, key)
 
 
-def _to_alert(finding: CheckFinding, check: Check) -> Finding:
+def _to_finding(finding: CheckFinding, check: Check) -> Finding:
     evidence: dict[str, object] = {"check_id": check.id, "nodes": list(finding.nodes)}
     if finding.test:
         evidence |= {
@@ -111,8 +111,12 @@ def _to_alert(finding: CheckFinding, check: Check) -> Finding:
     )
 
 
-class _Ending:
-    """Silence is not health: a whole check must find the same thing sound, or tell of it anew."""
+class _Retest:
+    """Decides which earlier findings a check closes.
+
+    Not finding a fault is not enough. The check must be complete, and must have measured the same thing as
+    healthy or have a new finding about it.
+    """
 
     def __init__(self, check: Check) -> None:
         self._check = check
@@ -126,24 +130,26 @@ class _Ending:
             if one.value is not None and one.device not in (None, LOOPBACK)
         }
 
-    def __call__(self, earlier: _Open) -> bool:
+    def closes(self, earlier: _OpenFinding) -> bool:
         finding, check = earlier.finding, self._check
         test, device = finding.test, finding.device
-        if not check.outline.is_complete or test == "collective":  # Right results do not undo wrong ones.
+        if not check.outline.is_complete or test == "collective":  # A right result cannot undo a wrong one.
             return False
         if test is None:
             return (finding.node, device) in self._reached
         if test != "noise" and earlier.source != check.source:
             return False
-        anew = [one for one in check.findings if (one.test, one.device) == (test, device)]
+        similar = [one for one in check.findings if (one.test, one.device) == (test, device)]
 
         def is_enough(value: float | None) -> bool:
             return value is not None and badness(test, value) <= badness(test, finding.threshold)
 
         def is_settled(pair: tuple[str, str]) -> bool:
             one = self._pairs.get((frozenset(pair), test, device))
-            is_told = any(new.node in pair or (new.pairs and set(pair) <= set(new.nodes)) for new in anew)
-            return one is not None and (is_told if one.is_slow else is_enough(one.value))
+            is_reported = any(
+                new.node in pair or (new.pairs and set(pair) <= set(new.nodes)) for new in similar
+            )
+            return one is not None and (is_reported if one.is_slow else is_enough(one.value))
 
         if finding.pairs:
             return all(map(is_settled, finding.pairs))
@@ -151,5 +157,7 @@ class _Ending:
             figure = self._figures.get((finding.node, test, device))
             return figure is not None and not figure.is_slow and is_enough(figure.value)
         retested = sum((name, test, device) in self._figures for name in finding.nodes)
-        is_told = any(one.rule == finding.rule for one in anew)
-        return 2 * retested > len(finding.nodes) and (is_told or is_enough(self._usual.get((test, device))))
+        is_reported = any(one.rule == finding.rule for one in similar)
+        return 2 * retested > len(finding.nodes) and (
+            is_reported or is_enough(self._usual.get((test, device)))
+        )

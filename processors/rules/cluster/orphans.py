@@ -1,4 +1,4 @@
-"""Closes alerts that no rule follows any more, so that none fires for ever.
+"""Closes the firing alerts that no rule tracks any more, so that none fires for ever.
 
 That happens when a checkpoint is lost, a node moves to another partition or stream, or a node is retired.
 """
@@ -7,12 +7,25 @@ from collections.abc import Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
+from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
-from rackpulse.model.moments import microseconds, moment
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
-from rackpulse.processors.rules.cluster.liveness import Pulse
+from rackpulse.model.timestamps import microseconds, to_datetime
+from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.episodes import Revision
+from rackpulse.processors.rules.history import StoredHistory
+from rackpulse.sinks.tables.alerts import from_row
+from rackpulse.sinks.tables.schemas import ALERTS
+
+
+def firing_alerts(history: StoredHistory) -> list[Revision]:
+    """The latest revision of each stored alert that is not resolved."""
+    query = f"""WITH revisions AS NOT MATERIALIZED (FROM {history.all_rows(ALERTS)})
+        SELECT DISTINCT ON (id) *, NOT bool_and(silenced) OVER (PARTITION BY id) AS was_published
+        FROM revisions WHERE id NOT IN (SELECT id FROM revisions WHERE state = 'resolved')
+        ORDER BY id, revision DESC"""
+    return [Revision(from_row(row), row["was_published"]) for row in select(history.connection, query)]
 
 
 class Orphans:
@@ -22,27 +35,27 @@ class Orphans:
 
     def sweep(
         self,
-        firing: Iterable[tuple[Alert, bool]],
-        pulses: Mapping[str, Pulse],
-        unretired: Container[str],
+        firing: Iterable[Revision],
+        samples: Mapping[str, LastSample],
+        active_nodes: Container[str],
         cluster_alert_ids: set[str],
         now_us: int,
     ) -> list[Revision]:
-        """`firing` says of each alert whether it was published. `pulses` must have been read before it."""
+        """Return the revisions that close orphans. `samples` must have been read before `firing`."""
 
         def reason(alert: Alert) -> str | None:
             if not is_node_rule(alert.rule):
                 return None if alert.id in cluster_alert_ids else "its rule lost track of it"
-            if (pulse := pulses.get(alert.node or "")) is None:  # Its checkpoint is lost, or yet to come.
+            if (sample := samples.get(alert.node or "")) is None:  # Its checkpoint is lost, or yet to come.
                 is_old = now_us - microseconds(alert.updated_at) > self._forget_after_us
                 return "the node is retired" if is_old else None
-            if alert.node not in unretired:
+            if alert.node not in active_nodes:
                 return "the node is retired"
-            is_dropped = alert.id not in pulse.alert_ids and pulse.ts_us > microseconds(alert.updated_at)
+            is_dropped = alert.id not in sample.alert_ids and sample.ts_us > microseconds(alert.updated_at)
             return "its rule lost track of it" if is_dropped else None
 
         found = [(alert, was_published, why) for alert, was_published in firing if (why := reason(alert))]
-        # A table is committed before its checkpoint, so an alert must look lost twice.
+        # Tables are committed before checkpoints, so an alert must seem orphaned in two sweeps in a row.
         earlier, self._suspects = self._suspects, {(alert.id, alert.revision) for alert, _, _ in found}
         return [
             Revision(_closed(alert, why, now_us), was_published)
@@ -56,7 +69,7 @@ def _closed(alert: Alert, reason: str, now_us: int) -> Alert:
         alert,
         revision=alert.revision + 1,
         state="resolved",
-        resolved_at=max(moment(now_us), alert.started_at),
-        updated_at=moment(now_us),
+        resolved_at=max(to_datetime(now_us), alert.started_at),
+        updated_at=to_datetime(now_us),
         evidence=alert.evidence | {"closed": reason},
     )

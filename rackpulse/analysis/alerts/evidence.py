@@ -10,7 +10,7 @@ from rackpulse.model.catalogue import GPU
 from rackpulse.model.metrics import Flags
 from rackpulse.presentation.formatting import amount, size
 from rackpulse.presentation.hostlists import fold
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 
 _LEFT_OUT = ("closed", "from_nvml")
 """The first is among the alert's facts, and the second is the rule's own bookkeeping."""
@@ -75,5 +75,5 @@ def _text(value: object, ending: str) -> str:
             return f"({', '.join(f'{title}: {text}' for title, text in evidence_lines(value))})"
         case str() if ending == "at":
             with suppress(ValueError):
-                return shown(datetime.fromisoformat(value))
+                return format_time(datetime.fromisoformat(value))
     return str(value)

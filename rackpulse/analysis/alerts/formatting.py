@@ -5,7 +5,7 @@ from datetime import datetime
 from rackpulse.model import Alert
 from rackpulse.model.rules import RULES
 from rackpulse.presentation.formatting import duration
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 
 _SHORT_ID_CHARACTERS = 8
 
@@ -29,8 +29,8 @@ def lasted(alert: Alert, now: datetime) -> str:
 
 def when(alert: Alert) -> str:
     if alert.resolved_at is None:
-        return f"Firing since {shown(alert.started_at)}"
-    return f"From {shown(alert.started_at)}, resolved after {lasted(alert, alert.resolved_at)}"
+        return f"Firing since {format_time(alert.started_at)}"
+    return f"From {format_time(alert.started_at)}, resolved after {lasted(alert, alert.resolved_at)}"
 
 
 def standing(alert: Alert) -> str:

@@ -13,7 +13,7 @@ from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.presentation.formatting import age, counted
-from rackpulse.presentation.periods import shown, to_second
+from rackpulse.presentation.periods import format_time, to_second
 
 SIMULATED = "Alerts about simulated nodes: none of their figures was measured."
 _NAMED_JOBS = 2
@@ -85,9 +85,12 @@ def facts(alert: Alert, now: datetime) -> Iterator[tuple[str, str]]:
     """All but the summary, the action, the evidence, and the node and jobs, which pages link to."""
     yield "Rule", alert.rule
     yield "State", f"{standing(alert)}, {alert.severity}"
-    yield "Started", shown(alert.started_at) + ("" if alert.resolved_at else f", {lasted(alert, now)} ago")
+    yield (
+        "Started",
+        format_time(alert.started_at) + ("" if alert.resolved_at else f", {lasted(alert, now)} ago"),
+    )
     if alert.resolved_at:
-        yield "Resolved", f"{shown(alert.resolved_at)}, after {lasted(alert, now)}"
+        yield "Resolved", f"{format_time(alert.resolved_at)}, after {lasted(alert, now)}"
     if reason := alert.evidence.get("closed"):
         yield "Closed", f"without being seen to end: {reason}"
     yield "Id", alert.id

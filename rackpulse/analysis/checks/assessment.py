@@ -1,4 +1,4 @@
-"""From a check's measurements to its figures and findings, whoever measured them."""
+"""Computes a check's summaries and findings from its measurements, whether measured or imported."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -6,18 +6,18 @@ from statistics import fmean
 from natsort import natsorted
 
 from rackpulse.analysis.checks.comparison import (
-    PROOFS_OF_A_NODE,
-    PROOFS_OF_A_ROUTE,
+    RETESTS_OF_A_NODE,
+    RETESTS_OF_A_ROUTE,
     Comparison,
     compare,
-    with_one_cause,
+    connected_groups,
 )
 from rackpulse.analysis.checks.culprits import slow_node, slow_routes
-from rackpulse.analysis.checks.fabric import LinkRate, like_runs, slow_fabric
+from rackpulse.analysis.checks.fabric import LinkRate, comparable_checks, slow_fabric
 from rackpulse.analysis.checks.formatting import growth, short_list
 from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import UNITS, Check, CheckFinding, Measurement, NodeFigure, Summary
-from rackpulse.model.readings.base import PROSE_BYTES, wire_text
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.presentation.formatting import counted, listed
 
@@ -30,14 +30,14 @@ def assess(
     *,
     compares_noise: bool = True,
 ) -> Check:
-    """Fill in the check, and give it back. `earlier` runs come latest first, and `links` go by device."""
+    """Fill in the check and return it. `earlier` has the latest check first, and `links` is by device."""
     comparisons = compare(check.measurements, limits, check.source)
-    doubted: set[str] = set()
+    unconfirmed: set[str] = set()
     for comparison in natsorted(comparisons, lambda one: (list(UNITS).index(one.test), one.device or "")):
         if comparison.test == "noise" and not compares_noise:
             comparison.node_limit, comparison.slow_nodes, comparison.slow_pairs = None, set(), []
         link = links.get(comparison.device or "") if comparison.test == "bandwidth" else None
-        last, last_summary = next(like_runs(check, comparison, earlier), (None, None))
+        last, last_summary = next(comparable_checks(check, comparison, earlier), (None, None))
         summary = _summarise(comparison)
         summary.link_gbps = link.gbps if link else None
         if last and last_summary:
@@ -47,12 +47,12 @@ def assess(
         if comparison.node_limit is not None:
             for one in comparison.measurements:
                 one.is_slow = comparison.is_slow(one)
-        check.findings += _culprits(check, comparison, doubted)
+        check.findings += _culprits(check, comparison, unconfirmed)
         if check.outline.is_complete and (finding := slow_fabric(check, comparison, link, earlier, limits)):
             check.findings.append(finding)
     _add_errors(check)
     check.findings.sort(key=lambda one: -SEVERITIES.index(one.severity))
-    check.outline.notes += tuple(_notes(check, comparisons, doubted))
+    check.outline.notes += tuple(_notes(check, comparisons, unconfirmed))
     return check
 
 
@@ -89,35 +89,35 @@ def _node_figures(comparison: Comparison, last: Check | None) -> Iterator[NodeFi
         value = comparison.median_of(node)
         figure = NodeFigure(test=test, node=node, device=device, value=value, last_value=before.get(node))
         if comparison.measurements[0].peer:
-            figure.partners = len(comparison.with_sound_partners(node))
-            figure.slow_partners = len(comparison.slow_of(node))
+            figure.partners = len(comparison.with_healthy_partners(node))
+            figure.slow_partners = len(comparison.slow_results_of(node))
         if node in comparison.slow_nodes:
             figure.is_slow = True
-        elif comparison.node_limit is not None and not comparison.misses(value, comparison.node_limit):
+        elif comparison.node_limit is not None and not comparison.is_worse(value, comparison.node_limit):
             figure.is_slow = False
         yield figure
 
 
-def _culprits(check: Check, comparison: Comparison, doubted: set[str]) -> Iterator[CheckFinding]:
-    """What we measured ourselves counts only after retests. The rest goes into `doubted`."""
+def _culprits(check: Check, comparison: Comparison, unconfirmed: set[str]) -> Iterator[CheckFinding]:
+    """Findings for slow nodes and routes. Our own results need retests; nodes without go in `unconfirmed`."""
 
     def retested(poor: Sequence[Measurement]) -> list[Measurement]:
         return [one for one in poor if one.attempts > 1 or check.origin != "measured"]
 
     for node in natsorted(comparison.slow_nodes):
-        # One less, since a partner may be lost before its turn.
-        if len(retested(slow := comparison.slow_of(node))) >= min(len(slow), PROOFS_OF_A_NODE - 1):
+        # Allow one retest fewer, since a partner may be lost before its turn.
+        if len(retested(slow := comparison.slow_results_of(node))) >= min(len(slow), RETESTS_OF_A_NODE - 1):
             yield slow_node(comparison, node)
         else:
-            doubted.add(node)
-    proven = []
-    for group in with_one_cause(comparison.slow_pairs):
-        if len(proofs := retested(group)) >= PROOFS_OF_A_ROUTE:
-            proven.append(group)
+            unconfirmed.add(node)
+    confirmed = []
+    for group in connected_groups(comparison.slow_pairs):
+        if len(retests := retested(group)) >= RETESTS_OF_A_ROUTE:
+            confirmed.append(group)
         else:
-            proven += with_one_cause(proofs)
-            doubted.update(node for one in group if not retested([one]) for node in one.nodes)
-    yield from slow_routes(comparison, proven)
+            confirmed += connected_groups(retests)
+            unconfirmed.update(node for one in group if not retested([one]) for node in one.nodes)
+    yield from slow_routes(comparison, confirmed)
 
 
 def _add_errors(check: Check) -> None:
@@ -125,19 +125,19 @@ def _add_errors(check: Check) -> None:
         errors = [one for one in check.port_errors if one.node == finding.node]
         if errors and finding.rule == "check_slow_node":
             finding.summary += f". Errors grew during the run: {growth(errors)}"
-        finding.summary = wire_text(finding.summary, PROSE_BYTES)
+        finding.summary = wire_text(finding.summary, LONG_TEXT_BYTES)
 
 
-def _notes(check: Check, comparisons: Sequence[Comparison], doubted: set[str]) -> Iterator[str]:
-    if doubted:
-        yield f"Results of {short_list(doubted)} look poor, but were not retested, so they are no finding."
+def _notes(check: Check, comparisons: Sequence[Comparison], unconfirmed: set[str]) -> Iterator[str]:
+    if unconfirmed:
+        yield f"Results of {short_list(unconfirmed)} look poor, but are no finding without a retest."
     if passed := [
         "-".join(one.nodes)
         for comparison in comparisons
         for one in comparison.measurements
-        if one.attempts > 1 and one.is_slow is False and not comparison.was_sound(one)
+        if one.attempts > 1 and one.is_slow is False and not comparison.passed_at_first(one)
     ]:
         names = listed(list(dict.fromkeys(passed)), 4)
         yield f"{counted(len(passed), 'poor result')} passed a retest: {names}."
     if len({node for one in check.measurements if one.peer for node in one.nodes}) == 2:
-        yield "With two nodes there is no other pair to compare with, and neither can be told from the other."
+        yield "With two nodes there is no other pair to compare with, so neither node can be blamed."

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from rackpulse.model.checks import UNITS, Check, CheckRow, Outline
-from rackpulse.model.moments import microseconds, moment
 from rackpulse.model.readings.base import Name, Origin
+from rackpulse.model.timestamps import microseconds, to_datetime
 from rackpulse.sinks.tables.check_table import SCHEMA, TIMES
 
 COLUMNS = [*(name for name in SCHEMA.names if name != "position"), "unit"]
@@ -25,12 +25,12 @@ def to_records(check: Check) -> Iterator[dict[str, Any]]:
     for row in check.rows():
         record: dict[str, Any] = {"kind": row.__struct_config__.tag} | owner
         for name, value in msgspec.structs.asdict(row).items():
-            record[TIMES.get(name, name)] = moment(value) if name in TIMES else value
+            record[TIMES.get(name, name)] = to_datetime(value) if name in TIMES else value
         yield record | ({"unit": UNITS[record["test"]]} if record.get("test") else {})
 
 
 def from_records(records: Sequence[dict[str, Any]]) -> Check:
-    """Of decoded JSON. Raises ValueError."""
+    """The check in the decoded JSON of `to_records`. Raises ValueError if it is malformed."""
     owners, rows = set(), []
     for number, record in enumerate(records, 1):
         try:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from natsort import natsorted
 
 from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding, PortErrors, Summary, Test
-from rackpulse.model.moments import moment
 from rackpulse.model.readings import MICRO
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.presentation.hostlists import fold
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 
 _TITLES: dict[Test, str] = {
     "bandwidth": "Bandwidth",
@@ -27,7 +27,7 @@ def figure(test: Test, value: float) -> str:
 
 
 def distance(value: float, reference: float, name: str) -> str:
-    """As in `4.9% below the average`."""
+    """How far a value is from a reference, such as `4.9% below the average`."""
     if not reference:
         return f"against 0 for {name}"
     change_pct = 100 * (value - reference) / reference
@@ -39,11 +39,8 @@ def distance(value: float, reference: float, name: str) -> str:
 def short_list(nodes: Iterable[str], most_characters: int = 200) -> str:
     names = set(nodes)
     hostlist = fold(names)
-    return (
-        hostlist
-        if len(hostlist) <= most_characters
-        else f"{hostlist[:most_characters]}… ({len(names):,} in all)"
-    )
+    is_short = len(hostlist) <= most_characters
+    return hostlist if is_short else f"{hostlist[:most_characters]}… ({len(names):,} in all)"
 
 
 def title(test: Test, device: str | None = None) -> str:
@@ -59,7 +56,7 @@ def outline_lines(check: Check) -> Iterator[tuple[str, str]]:
     if outline.nodes:
         yield "Examined nodes", f"{fold(outline.nodes)} ({len(outline.nodes):,})"
     yield "Method", outline.method
-    facts = [shown(moment(outline.ts_us))]
+    facts = [format_time(to_datetime(outline.ts_us))]
     if outline.ended_us > outline.ts_us:
         facts.append(f"for {duration_s((outline.ended_us - outline.ts_us) / MICRO)}")
     if outline.rounds is not None:
@@ -71,12 +68,10 @@ def outline_lines(check: Check) -> Iterator[tuple[str, str]]:
 
 def summary_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]]:
     def shown_value(value: float) -> str:
-        given = (
-            f" ({value * summary.given_per_unit:,.2f}".rstrip("0").rstrip(".")
-            if summary.given_per_unit
-            else ""
-        )
-        return figure(summary.test, value) + (f"{given} {summary.given_unit})" if given else "")
+        if not summary.given_per_unit:
+            return figure(summary.test, value)
+        given = f"{value * summary.given_per_unit:,.2f}".rstrip("0").rstrip(".")
+        return f"{figure(summary.test, value)} ({given} {summary.given_unit})"
 
     def extreme(value: float, nodes: tuple[str, ...]) -> str:
         apart = distance(value, summary.mean, "the average") if summary.mean is not None else ""
@@ -127,7 +122,7 @@ def _judgement_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]
 
 
 def verdict(check: Check) -> str:
-    """Only a whole run of our own can call the nodes healthy."""
+    """The check's result in a few words. Only a complete check of our own can call the nodes healthy."""
     if check.findings:
         return counted(len(check.findings), "finding")
     if not check.outline.is_complete:
@@ -141,7 +136,7 @@ def verdict(check: Check) -> str:
 
 
 def since_last(finding: CheckFinding, check: Check) -> str | None:
-    """How its culprit did in the last run."""
+    """A sentence on how the finding's node did in the previous check."""
     for one in check.figures:
         is_same = (one.node, one.test, one.device) == (finding.node, finding.test, finding.device)
         if is_same and one.last_value is not None:

@@ -14,7 +14,7 @@ from rackpulse.analysis.history import RAW
 from rackpulse.analysis.queries import select
 from rackpulse.presentation.formatting import listed
 from rackpulse.presentation.hostlists import fold
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.periods import format_time
 
 _HOUR = timedelta(hours=1)
 _MOST_CHARACTERS = 200
@@ -44,7 +44,7 @@ def _of_job(question: Question, plan: Plan) -> Absence | None:
         return Absence(f"The store knows no {job}. The Jobs page lists those that it has.")
     last = runs[-1]
     if not any(overlaps(run, plan.since, plan.until) for run in runs):
-        reason = f"This period is outside {job}, which started at {shown(last['started_at'])}."
+        reason = f"This period is outside {job}, which started at {format_time(last['started_at'])}."
         return Absence(reason, (last["started_at"], last["ended_at"] or plan.settled_until))
     if not any(run["seen_on"] for run in runs):
         nodes = (
@@ -94,10 +94,10 @@ def _of_rows(connection: DuckDBPyConnection, question: Question, plan: Plan) -> 
         return Absence(f"Nothing that matches {wanted} has reported {metric.name}. These have: {names}.")
     if not found["earlier"]:
         start = found["later"]
-        reason = f"The first samples after this period are from the hour after {shown(start)}."
+        reason = f"The first samples after this period are from the hour after {format_time(start)}."
         return Absence(reason, (start, start + max(plan.until - plan.since, _HOUR)))
     if (end := found["earlier"] + _HOUR) <= plan.since:
-        reason = f"The last samples before this period are from the hour before {shown(end)}."
+        reason = f"The last samples before this period are from the hour before {format_time(end)}."
         return Absence(reason, (end - max(plan.until - plan.since, _HOUR), end))
     return None
 

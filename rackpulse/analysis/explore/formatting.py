@@ -7,7 +7,7 @@ from rackpulse.analysis.explore.sql import counts_shares, keeps_edges
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.rows import Row
-from rackpulse.presentation.periods import shown_span
+from rackpulse.presentation.periods import format_period
 
 _TIERS = {RAW: "raw samples", MINUTES: "1-minute windows", HOURS: "1-hour windows"}
 _FALLBACKS = {
@@ -101,9 +101,9 @@ def caveats(question: Question, plan: Plan) -> list[str]:
 
 def extent(plan: Plan) -> str:
     """What the figures of whole series are of."""
-    said = f"Figures are of whole steps: {shown_span(plan.since, plan.read_until)}."
+    said = f"Figures are of whole steps: {format_period(plan.since, plan.read_until)}."
     if plan.shift and plan.compared_until > plan.since:
-        compared, earlier = shown_span(plan.since, plan.compared_until), length(plan.shift.total_seconds())
+        compared, earlier = format_period(plan.since, plan.compared_until), length(plan.shift.total_seconds())
         said += f" Compared is {compared} with {earlier} earlier."
     return said
 

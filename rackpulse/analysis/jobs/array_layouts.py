@@ -6,8 +6,8 @@ from statistics import median
 from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import amount, clock_span, percent, size
-from rackpulse.presentation.periods import shown
+from rackpulse.presentation.formatting import amount, percent, size, slurm_duration
+from rackpulse.presentation.periods import format_time
 
 
 def title(array: Array) -> str:
@@ -35,18 +35,20 @@ def facts(array: Array) -> Iterator[tuple[str, str]]:
     yield "Tasks", f"{len(array.tasks):,} started: {states}"
     if earlier := len(array.runs) - len(array.tasks):
         yield "Earlier runs", f"{earlier:,}, which the totals include"
-    yield "First started", shown(row["started_at"])
+    yield "First started", format_time(row["started_at"])
     if row["ended_at"]:
-        yield "Last ended", shown(row["ended_at"])
-    yield "Elapsed", span("elapsed_s", clock_span) + limit("time_limit_s", clock_span)
+        yield "Last ended", format_time(row["ended_at"])
+    yield "Elapsed", span("elapsed_s", slurm_duration) + limit("time_limit_s", slurm_duration)
     yield "Cores a task", span("cores") + busy("cpu_efficiency_pct")
     if row["gpus"] != 0:
         yield "GPUs a task", span("gpus") + busy("gpu_efficiency_pct")
     yield "Peak memory", span("mem_peak_bytes", size) + limit("mem_limit_bytes", size)
     if row["cpu_time_s"] is not None:
-        yield "CPU time", clock_span(row["cpu_time_s"])
+        yield "CPU time", slurm_duration(row["cpu_time_s"])
     if unused := layouts.unused_amounts(row):
         yield "Unused", unused
+    if hung := layouts.hung_amounts(row):
+        yield "Lost in hangs", hung
 
 
 def verdict_lines(array: Array) -> Iterator[str]:

@@ -16,7 +16,7 @@ from rackpulse.presentation.formatting import slurm_duration
 
 OTHER_TASKS = " Check the array's other tasks first: its id alone gives advice that suits them all."
 FACTS = ("out_of_memory", "out_of_time")
-"""These hold however short or ill measured the job is."""
+"""The kinds of finding that are reported even for a job that is too short or too poorly measured to judge."""
 
 
 class Finding(NamedTuple):
@@ -25,19 +25,19 @@ class Finding(NamedTuple):
     evidence: str
     change: str
     alert: Alert | None = None
-    """The one that it stands on."""
+    """The alert that the finding is based on, if any."""
     options: tuple[str, ...] = ()
-    """Those of sbatch that make the change."""
+    """The sbatch options that make the change."""
 
 
 class Verdict(NamedTuple):
     findings: list[Finding]
     not_judged: str | None = None
-    """Why not."""
+    """Why the job was not judged, or None if it was."""
     unchecked: tuple[str, ...] = ()
     """What a judged job was not checked for, and why."""
     is_partial: bool = False
-    """Its use of cores or GPUs is among those."""
+    """Whether its use of cores or GPUs is among the things not checked."""
 
     @property
     def alerted(self) -> list[Finding]:
@@ -45,15 +45,16 @@ class Verdict(NamedTuple):
 
     @property
     def of_use(self) -> list[Finding]:
-        """Those that its summary alone gave."""
+        """The findings that come from the job's summary rather than from an alert."""
         return [finding for finding in self.findings if not finding.alert]
 
 
 def judge(job: Row, limits: JobThresholds) -> Verdict:
-    """`job` is a summary, with `per_node`, `per_gpu` and `node_wide` as lists.
+    """Find what a run could do better.
 
-    It also has the most that several users were given in its partition, where that is known: on a node,
-    `partition_most_mem_bytes`, and `partition_longest_s`.
+    `job` is its summary, with `per_node`, `per_gpu` and `node_wide` decoded. Where known, it also has the
+    largest requests that its partition grants: `partition_most_mem_bytes` on one node, and
+    `partition_longest_s`.
     """
     reason = _why_not_judged(job, limits)
     if not reason and job["measured_pct"] < limits.least_measured_pct:

@@ -1,23 +1,27 @@
 """The tables and lines about efficiency and jobs, the same in the terminal and on the pages."""
 
+import math
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rackpulse.analysis.efficiency import Grouping, Period, Report, ranked
+from rackpulse.analysis.efficiency import RANKINGS, Grouping, Period, Report, ranked
+from rackpulse.analysis.jobs.advice.activity import measured_gpus
 from rackpulse.analysis.jobs.findings import Verdict
+from rackpulse.analysis.jobs.logged_gpus import logged_pct
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.model.job_metrics import JobMetric
+from rackpulse.model.liveness import is_stale
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import age, amount, clock_span, counted, is_stale, percent, size
-from rackpulse.presentation.periods import shown, to_minute, to_second, zone_name
+from rackpulse.presentation.formatting import age, amount, counted, percent, size, slurm_duration
+from rackpulse.presentation.periods import format_time, to_minute, to_second, zone_name
 
 UNKNOWN = "unknown"
 NO_SAMPLES = "No samples yet. They appear within seconds of starting an agent and a processor."
 SIMULATED = "This store holds simulated nodes: their figures were never measured."
 NO_MATCH = "No job matches."
 WHY_SLOW = "Why is my job slow?"
-NO_ALERTS = "No alert names this run: none of a hang, a straggler, idle GPUs or a fault of its nodes."
+_NEARLY_ALL_PCT = 95
 RANKED_BY = {"gpus": "GPU-hours", "cores": "core-hours", "energy": "kWh", "name": "name"}
 NO_JOBS = (
     "No jobs yet. Agents find them in Slurm's cgroups, and `rackpulse doctor` on a node says if they can. "
@@ -41,7 +45,7 @@ class Heading(NamedTuple):
 
     @property
     def is_number(self) -> bool:
-        return self.show in (amount, percent, size, clock_span)
+        return self.show in (amount, percent, size, slurm_duration)
 
     def text(self, row: Row) -> str | None:
         if self.is_about_gpus and row.get("gpus") == 0:
@@ -61,6 +65,8 @@ def _of_gpus(*headings: Heading) -> list[Heading]:
 _UNUSED_CORES = Heading("Unused core-h", "unused_core_hours", amount)
 _UNUSED_GPUS = Heading("Unused GPU-h", "unused_gpu_hours", amount)
 _UNUSED_ENERGY = Heading("Unused kWh", "unused_kwh", amount)
+_HUNG_CORES = Heading("Hung core-h", "hung_core_hours", amount, spare=4)
+_HUNG_GPUS = Heading("Hung GPU-h", "hung_gpu_hours", amount, spare=3)
 _CPU_EFFICIENCY = Heading("CPU eff.", "cpu_efficiency_pct", percent)
 _GPU_EFFICIENCY = Heading("GPU eff.", "gpu_efficiency_pct", percent)
 _NODES = [
@@ -71,6 +77,7 @@ _NODES = [
     Heading("Busy", "busy_cores", amount),
     _CPU_EFFICIENCY,
     _UNUSED_CORES,
+    _HUNG_CORES,
     _UNUSED_ENERGY,
 ]
 _GPU_NODES = [
@@ -81,6 +88,7 @@ _GPU_NODES = [
     Heading("Busy", "busy_gpus", amount),
     _GPU_EFFICIENCY,
     _UNUSED_GPUS,
+    _HUNG_GPUS,
     Heading("Model", "gpu_models", ", ".join, spare=1),
     Heading("MIG profiles", "mig_profiles", ", ".join, "", spare=2),
 ]
@@ -90,7 +98,7 @@ JOBS = [
     Heading("Name", "name", _short_name, spare=2),
     Heading("State", "state"),
     Heading("Started", "started_at", to_minute, spare=6),
-    Heading("Elapsed", "elapsed_s", clock_span, spare=1),
+    Heading("Elapsed", "elapsed_s", slurm_duration, spare=1),
     Heading("Nodes", "nodes", amount, spare=5),
     Heading("Cores", "cores", amount, spare=3),
     _CPU_EFFICIENCY,
@@ -123,7 +131,7 @@ def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Head
     if by == "node":
         of_cores = ranked(rows, "cores") if report.ranking == "gpus" else rows
         tables = [("GPUs", _GPU_NODES, [row for row in rows if row["gpus"]]), ("Cores", _NODES, of_cores)]
-        return [table for table in tables if table[2]]
+        return [(title, _with_hangs_if_any(headings, rows), rows) for title, headings, rows in tables if rows]
     cores = Heading("Reserved core-h", "reserved_core_hours", amount, UNKNOWN)
     gpus = Heading("Reserved GPU-h", "reserved_gpu_hours", amount, UNKNOWN)
     if report.period.is_latest:
@@ -135,12 +143,19 @@ def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Head
         cores,
         _CPU_EFFICIENCY,
         _UNUSED_CORES,
+        _HUNG_CORES,
         gpus,
         _GPU_EFFICIENCY,
         _UNUSED_GPUS,
+        _HUNG_GPUS,
         _UNUSED_ENERGY,
     ]
-    return [(f"By {by}", headings, rows)] if rows else []
+    return [(f"By {by}", _with_hangs_if_any(headings, rows), rows)] if rows else []
+
+
+def _with_hangs_if_any(headings: list[Heading], rows: list[Row]) -> list[Heading]:
+    empty = [one for one in (_HUNG_CORES, _HUNG_GPUS) if not any(row[one.column] for row in rows)]
+    return [heading for heading in headings if heading not in empty]
 
 
 def jobs_table(order: str) -> list[Heading]:
@@ -157,11 +172,17 @@ def waste_tables(ranking: str) -> tuple[list[Heading], list[Heading]]:
     return [user, unused, used], [JOBS[0], user, in_all, used, JOBS[-1]]
 
 
+def other_users_line(users: list[Row], ranking: str) -> str:
+    """For those that a table of the most wasteful leaves out, so that it adds up to the total."""
+    unused = sum(user[RANKINGS[ranking][0]] for user in users)
+    return f"{counted(len(users), 'other user')} left {amount(unused)} {RANKED_BY[ranking]} unused."
+
+
 def period_line(period: Period, now: datetime) -> str:
     span = (
-        f"{shown(period.since)} to {shown(period.until)}"
+        f"{format_time(period.since)} to {format_time(period.until)}"
         if period.since.year > 1970
-        else f"Up to {shown(period.until)}"
+        else f"Up to {format_time(period.until)}"
     )
     if not period.is_latest:
         return span
@@ -171,11 +192,18 @@ def period_line(period: Period, now: datetime) -> str:
 
 
 def cluster_lines(cluster: Row) -> Iterator[str]:
+    if cluster["nodes"]:
+        yield from _node_lines(cluster)
+    if unused := unused_amounts(cluster):
+        yield f"Reserved and unused: {unused}."
+    if hung := hung_line(cluster):
+        yield hung
+
+
+def _node_lines(cluster: Row) -> Iterator[str]:
     def known(name: str, show: Callable[[float], str] = amount) -> str:
         return UNKNOWN if cluster[name] is None else show(cluster[name])
 
-    if not cluster["nodes"]:
-        return
     cores = f"Cores: {known('cores')} on {counted(cluster['nodes'], 'node')}, {known('busy_cores')} busy"
     if cluster["reserved_nodes"] is None:
         yield f"{cores}. Reservation unknown: no node's agent finds Slurm."
@@ -200,13 +228,20 @@ def cluster_lines(cluster: Row) -> Iterator[str]:
             else f" GPU efficiency: {known('gpu_efficiency_pct', percent)}."
         )
         yield f"GPUs: {known('gpus')} in all, {known('active_gpus')} active, {reserved}.{efficiency}"
-    if unused := unused_amounts(cluster):
-        yield f"Reserved and unused: {unused}."
 
 
 def unused_amounts(row: Row) -> str:
     units = {"unused_core_hours": "core-hours", "unused_gpu_hours": "GPU-hours", "unused_kwh": "kWh"}
     return ", ".join(f"{amount(row[name])} {unit}" for name, unit in units.items() if row[name] is not None)
+
+
+def hung_amounts(row: Row) -> str:
+    units = {"hung_core_hours": "core-hours", "hung_gpu_hours": "GPU-hours"}
+    return ", ".join(f"{amount(row[name])} {unit}" for name, unit in units.items() if row[name])
+
+
+def hung_line(totals: Row) -> str | None:
+    return f"Of that, lost in hangs: {hung}." if (hung := hung_amounts(totals)) else None
 
 
 def job_label(job: Row) -> str:
@@ -235,26 +270,38 @@ def job_facts(job: Row) -> Iterator[tuple[str, str]]:
     owners = {"Name": "name", "User": "user", "Account": "account", "Partition": "partition"}
     yield from ((title, job[name]) for title, name in owners.items() if job[name])
     yield "State", job["state"] + (f", exit code {job['exit_code']}" if job["exit_code"] else "")
-    yield "Started", shown(job["started_at"])
+    yield "Started", format_time(job["started_at"])
     if job["ended_at"]:
-        yield "Last seen" if job["state"] == "UNKNOWN" else "Ended", shown(job["ended_at"])
-    limit = "" if job["time_limit_s"] is None else f" of {clock_span(job['time_limit_s'])}"
-    yield "Elapsed", f"{clock_span(job['elapsed_s'])}{limit}{share('time_efficiency_pct')}"
+        yield "Last seen" if job["state"] == "UNKNOWN" else "Ended", format_time(job["ended_at"])
+    limit = "" if job["time_limit_s"] is None else f" of {slurm_duration(job['time_limit_s'])}"
+    yield "Elapsed", f"{slurm_duration(job['elapsed_s'])}{limit}{share('time_efficiency_pct')}"
     if job["suspended_s"]:
-        yield "Suspended", clock_span(job["suspended_s"])
+        yield "Suspended", slurm_duration(job["suspended_s"])
+    if job["hung_s"]:
+        hung_pct = percent(100 * job["hung_s"] / job["elapsed_s"])
+        yield "Hung", f"{slurm_duration(job['hung_s'])} ({hung_pct} of the run), which counts as unused"
     yield "Nodes", known("nodes") + (f": {job['node_list']}" if job["node_list"] else "")
     busy = "" if job["busy_cores"] is None else f", with {job['busy_cores']:,.2f} busy"
-    yield "Cores", f"{known('cores')}{busy}{share('cpu_efficiency_pct')}"
-    yield "CPU time", known("cpu_time_s", clock_span)
+    efficiency = share("cpu_efficiency_pct")
+    if job["hung_s"] and efficiency:
+        efficiency = f", {percent(job['cpu_efficiency_pct'])} used"
+    yield "Cores", f"{known('cores')}{busy}{efficiency}"
+    yield "CPU time", known("cpu_time_s", slurm_duration)
     if job["gpus"] != 0:
-        busy = "" if job["gpu_efficiency_pct"] is None else f", {percent(job['gpu_efficiency_pct'])} busy"
+        word = "used" if job["hung_s"] else "busy"
+        busy = "" if job["gpu_efficiency_pct"] is None else f", {percent(job['gpu_efficiency_pct'])} {word}"
         yield "GPUs", known("gpus") + busy
+    if share_pct := logged_pct(job):
+        logged = counted(len(job["per_gpu"]), "GPU")
+        yield "GPU figures from", f"an imported log of {logged}, over {share_pct:.0f}% of the run"
     limit = "" if job["mem_limit_bytes"] is None else f", with a limit of {size(job['mem_limit_bytes'])}"
     ran_out = job["oom_kills"] or job["state"] == "OUT_OF_MEMORY"
     seen = " as last seen, before it ran out" if ran_out and job["mem_peak_bytes"] is not None else ""
     yield "Peak memory", f"{known('mem_peak_bytes', size)}{seen}{limit}"
     if unused := unused_amounts(job):
         yield "Unused", unused
+    if hung := hung_amounts(job):
+        yield "Lost in hangs", hung
     sampled = f"{job['origin']} samples, over {job['measured_pct']:.0f}% of its nodes' time"
     yield (
         "Figures from",
@@ -290,6 +337,21 @@ def metric_note(metric: JobMetric, job: Row) -> str:
     return " ".join(filter(None, notes))
 
 
+def no_alerts_line(job: Row) -> str:
+    """What to say of a run that no alert names. It claims only what the alert rules could have seen."""
+    if job["origin"] == "imported":
+        return (
+            "Not checked for a hang, a straggler or a fault of its nodes: alert rules do not run on imported "
+            "data. `rackpulse alerts --backtest` tries them."
+        )
+    line = "No alert names this run."
+    if not measured_gpus(job):
+        line += " The rules for hangs and stragglers need measured GPUs, so they did not check it."
+    if job["measured_pct"] < _NEARLY_ALL_PCT:
+        line += f" The rules saw only {math.floor(job['measured_pct'])}% of its nodes' time."
+    return line
+
+
 def verdict_lines(verdict: Verdict) -> Iterator[str]:
     if verdict.not_judged:
         yield f"Not judged, since {verdict.not_judged}."
@@ -306,5 +368,5 @@ def table_note(report: Report, by: Grouping) -> str | None:
         return "No job is known in this period."
     if by != "user" and all(row[by] is None for row in report.rows):
         return f"Only Slurm's controller knows a job's {by}: run one agent with --slurm."
-    totals = "The totals at the top are of nodes that have samples. The rows sum jobs, imported ones too."
+    totals = "The counts at the top are of nodes that have samples. Hours sum jobs, imported ones too."
     return totals if report.cluster["nodes"] and not report.period.is_latest else None

@@ -1,4 +1,4 @@
-"""The three places that a node's latest rows come from. Each gives None while it knows no such node."""
+"""The feeds of `top`: this machine, Kafka and the store. Each yields None while the node is unknown."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -16,13 +16,11 @@ _STORE_EVERY_S = 5
 
 
 async def from_this_machine(settings: AgentSettings, stop: asyncio.Event) -> Feed:
-    from msgspec.structs import replace
-
     from rackpulse.producers.runtime.sampler import Sampler
 
     rows, has_rates = LiveRows(), False
     async with Sampler(
-        replace(settings, exclude_sources=(*settings.exclude_sources, *_NOT_SHOWN))
+        settings.with_keys(exclude_sources=(*settings.exclude_sources, *_NOT_SHOWN))
     ) as sampler:
         async for ts_us in ticks(settings.tick_ms, stop):
             rows.add(await sampler.sample(ts_us))

@@ -1,4 +1,4 @@
-"""Shows a feed: in place on a terminal, frame after frame in a pipe."""
+"""Displays a feed: redrawn in place on a terminal, or frame after frame in a pipe."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ from rackpulse.cli.top.feeds import Feed
 from rackpulse.cli.top.screen import Screen
 from rackpulse.system.errors import RackpulseError
 
-_NARROWEST = 60
+_MIN_WIDTH = 60
 
 
 async def show(feed: Feed, stop: asyncio.Event, if_unknown: str, *, once: bool) -> None:
@@ -31,7 +31,7 @@ async def show(feed: Feed, stop: asyncio.Event, if_unknown: str, *, once: bool) 
         if recent is None:
             raise RackpulseError(if_unknown)
         if once or not console.is_terminal or console.is_dumb_terminal:
-            console.width = max(console.width, _NARROWEST)
+            console.width = max(console.width, _MIN_WIDTH)
             console.print(_frame(console, recent, must_fit=False))
             while not once and (recent := await anext(feed, None)):
                 console.print("", _frame(console, recent, must_fit=False))
@@ -49,9 +49,9 @@ async def show(feed: Feed, stop: asyncio.Event, if_unknown: str, *, once: bool) 
 
 
 def _frame(console: Console, recent: Recent, *, must_fit: bool) -> Screen | Text:
-    if console.width < _NARROWEST:
-        return Text(f"The terminal needs {_NARROWEST} columns")
-    # Python writes UTF-8 even in the C locale.
+    if console.width < _MIN_WIDTH:
+        return Text(f"The terminal needs {_MIN_WIDTH} columns")
+    # Python writes UTF-8 even in the C locale, so check the locale as well as the encoding.
     is_ascii = console.options.ascii_only or (os.environ.get("LC_ALL") or os.environ.get("LANG")) in (
         "C",
         "POSIX",

@@ -1,4 +1,4 @@
-"""What is wrong with a node, in lines for below the tables."""
+"""Finds a node's problems, for the notes below the tables."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,32 +8,32 @@ from rackpulse.analysis.recent import Recent
 from rackpulse.cli.top.series import Series, series_of
 from rackpulse.model.catalogue import SOURCE
 from rackpulse.model.xids import explained
-from rackpulse.presentation.formatting import ALARMING_SOURCE_STATES, card_faults, duration
+from rackpulse.presentation.formatting import ALARMING_SOURCE_STATES, duration, gpu_faults
 
-LONGEST_HOLD_BACK = len("application clocks")
-"""Several reasons at once go into a note, so that a card keeps to one line."""
+MAX_THROTTLE_TEXT = len("application clocks")
+"""Longer lists of throttle reasons go into a note, so that each GPU takes one line."""
 
 
 class Note(NamedTuple):
-    is_grave: bool
+    is_serious: bool
     subjects: list[str]
     text: str
 
 
 def find_notes(recent: Recent, cards: Sequence[Series], ports: Sequence[Series]) -> list[Note]:
-    """The grave ones first. Devices with the same finding share a note."""
+    """The notes, serious ones first. Devices with the same problem share one note."""
     subjects = defaultdict(list)
-    for is_grave, subject, text in _findings(recent, cards, ports):
-        subjects[is_grave, text].append(subject)
-    notes = (Note(is_grave, names, text) for (is_grave, text), names in subjects.items())
-    return sorted(notes, key=lambda note: not note.is_grave)
+    for is_serious, subject, text in _findings(recent, cards, ports):
+        subjects[is_serious, text].append(subject)
+    notes = (Note(is_serious, names, text) for (is_serious, text), names in subjects.items())
+    return sorted(notes, key=lambda note: not note.is_serious)
 
 
 def _findings(
     recent: Recent, cards: Sequence[Series], ports: Sequence[Series]
 ) -> Iterator[tuple[bool, str, str]]:
     for card in cards:
-        if faults := card_faults(card.last, [peer.last for peer in cards]):
+        if faults := gpu_faults(card.last, [peer.last for peer in cards]):
             yield True, card.name, "; ".join(faults)
     for port in ports:
         if not port.is_reporting and port.last["kind"] == "rdma":
@@ -42,7 +42,7 @@ def _findings(
         if source.last["state"] in ALARMING_SOURCE_STATES:
             yield True, f"{source.last['source']} source", source.last["reason"]
     for card in cards:
-        if len(reasons := card.now("held_back") or "") > LONGEST_HOLD_BACK:
+        if len(reasons := card.now("held_back") or "") > MAX_THROTTLE_TEXT:
             yield True, card.name, f"held back by {reasons}"
     first_ts = min((rows[0]["ts"] for rows in recent.rows.values() if rows), default=recent.ts)
     for device in [*cards, *ports]:

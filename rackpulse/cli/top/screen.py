@@ -1,4 +1,4 @@
-"""Draws one frame. Colour only repeats what words and marks say, and no number is ever cut to fit."""
+"""Draws one frame. It is readable without colour, and never truncates a number."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,15 +11,16 @@ from rich.table import Table
 from rich.text import Text
 
 from rackpulse.analysis.recent import RECENT_TICKS, Recent
-from rackpulse.cli.top.notes import LONGEST_HOLD_BACK, Note, find_notes
+from rackpulse.cli.top.notes import MAX_THROTTLE_TEXT, Note, find_notes
 from rackpulse.cli.top.series import Series, cards, ports, series_of
 from rackpulse.model.catalogue import CPU
-from rackpulse.presentation.formatting import HARMLESS_HOLD_BACKS, age, bit_rate, clock_skew, is_stale
+from rackpulse.model.liveness import is_stale
+from rackpulse.presentation.formatting import HARMLESS_THROTTLE_REASONS, age, bit_rate, clock_skew
 from rackpulse.system.logs import printable
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇", "_.-:=*#"  # A full block would run into the line above.
 _NAME_COLUMNS = 16
-_SHORTEST_SPARKLINE = 3
+_MIN_SPARKLINE_LENGTH = 3
 _NOTES_ALWAYS_SHOWN = 3
 _ALARM, _WARNING = "bold red", "yellow"
 Cell = str | Text
@@ -27,7 +28,7 @@ Cell = str | Text
 
 class Screen:
     def __init__(self, recent: Recent, now: datetime, *, must_fit: bool, is_ascii: bool = False) -> None:
-        """With `must_fit`, ports go two to a line in a short terminal, and any cut is announced."""
+        """With `must_fit`, a short terminal gets two ports on each line, and a notice if lines are cut."""
         self._recent, self._now, self._must_fit = recent, now, must_fit
         self._cards, self._ports = cards(recent), ports(recent)
         self._notes = find_notes(recent, self._cards, self._ports)
@@ -90,7 +91,7 @@ class Screen:
         length = _sparkline_length(
             rows, (width - 2) // 2 if is_crowded else width, sparklines=[2, 4], at_least=0
         )
-        if is_crowded and length < _SHORTEST_SPARKLINE:
+        if is_crowded and length < _MIN_SPARKLINE_LENGTH:
             return self._port_table(width, False)
         for row, port in zip(rows[1:], self._ports, strict=True):
             row[2] = self._sparkline(port.history("tx_mbps", length), peak_mbps, "cyan")
@@ -111,7 +112,7 @@ class Screen:
         )
 
     def _marked(self, name: str, device: Series) -> Text:
-        """The mark points to a note below the tables."""
+        """The device's name, followed by "!" if a note below the tables is about it."""
         has_note = any(device.name in note.subjects for note in self._notes)
         return Text(_short(name) + "!", _ALARM) if has_note else Text(_short(name))
 
@@ -138,28 +139,28 @@ def _card_cells(card: Series) -> list[Cell]:
         _gib(card.now("mem_used_bytes"), card.now("mem_total_bytes")),
         _number(card.now("temp_c"), unit=" C"),
         f"{_number(card.now('power_w'))}/{_number(card.now('power_limit_w'))}",
-        _hold_back(card),
+        _throttle_cell(card),
     ]
 
 
-def _hold_back(card: Series) -> Cell:
+def _throttle_cell(card: Series) -> Cell:
     if not card.is_reporting or card.now("state") == "lost":
         return Text("LOST" if card.is_reporting else "no data", _ALARM)
-    if (reasons := card.now("held_back")) is None or reasons in HARMLESS_HOLD_BACKS:
+    if (reasons := card.now("held_back")) is None or reasons in HARMLESS_THROTTLE_REASONS:
         return "-" if reasons is None else str(reasons)
     return Text(
-        reasons if len(reasons) <= LONGEST_HOLD_BACK else f"{reasons.count(',') + 1} reasons", _WARNING
+        reasons if len(reasons) <= MAX_THROTTLE_TEXT else f"{reasons.count(',') + 1} reasons", _WARNING
     )
 
 
 def _note_line(note: Note) -> Text:
     return Text(
-        printable(f"! {', '.join(note.subjects)}: {note.text}"), _ALARM if note.is_grave else _WARNING
+        printable(f"! {', '.join(note.subjects)}: {note.text}"), _ALARM if note.is_serious else _WARNING
     )
 
 
 def _short(name: str) -> str:
-    """Names differ at their ends, so the start goes."""
+    """Shorten a long name by dropping its start, since similar names differ at the end."""
     name = printable(name)
     return name if len(name) <= _NAME_COLUMNS else "~" + name[1 - _NAME_COLUMNS :]
 

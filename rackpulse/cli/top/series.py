@@ -30,11 +30,11 @@ class Series:
         return 0 in self._by_age
 
     def now(self, column: str) -> Any:
-        """None for a device that missed the latest tick: its last value is not the present one."""
+        """The column's current value, or None if the device missed the latest tick."""
         return self.last[column] if self.is_reporting else None
 
     def history(self, column: str, length: int) -> list[float | None]:
-        """Oldest first."""
+        """The column's values on the latest ticks, oldest first, with None for missed ticks."""
         return [row[column] if (row := self._by_age.get(age)) else None for age in reversed(range(length))]
 
     def peak_mbps(self) -> float:
@@ -51,13 +51,13 @@ def series_of(family: Family, recent: Recent) -> Iterator[Series]:
 
 
 def cards(recent: Recent) -> list[Series]:
-    """Where two have had one index, the later."""
+    """The node's GPUs. If two have had the same index, only the more recent one is included."""
     by_name = {card.name: card for card in sorted(series_of(GPU, recent), key=lambda card: card.last["ts"])}
     return natsorted(by_name.values(), key=lambda card: card.name)
 
 
 def ports(recent: Recent) -> list[Series]:
-    """RDMA ports by their interfaces' names, then the interfaces that have something of their own to show."""
+    """The RDMA ports, sorted by interface name, then other interfaces with traffic or errors."""
     everything = natsorted(series_of(NIC, recent), key=lambda one: (one.last["netdev"] or one.name, one.name))
     rdma = [one for one in everything if one.last["kind"] == "rdma"]
 

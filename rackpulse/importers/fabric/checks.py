@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 from natsort import natsorted
 
-from rackpulse.importers.contents import Contents, Hints
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 from rackpulse.importers.times import is_time, to_utc_us, zone_note
 from rackpulse.model.checks import (
@@ -29,36 +29,36 @@ NOUN = "check"
 
 _ID_DIGITS = 12
 _FIGURE = re.compile(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_RESPELT = {
+_OTHER_DATE_FORMS = {
     r"(\d{4})(\d\d)(\d\d)[_T -](\d\d)(\d\d)(\d\d)": r"\1-\2-\3 \4:\5:\6",
     r"[A-Za-z]{3} ([A-Za-z]{3}) +(\d\d?) ([\d:]{8}) (\d{4})": r"\1 \2 \4 \3",
 }
 
 
-class Dating(NamedTuple):
+class CheckTime(NamedTuple):
     ts_us: int
     note: str
     stated: int | str = ""
-    """What the file says: its clock's reading, whatever the zone, or the text if that cannot be read."""
+    """The date as the file gives it, ignoring zones, or its text if unreadable. It is part of the id."""
 
 
-def dating(file: TextFile, hints: Hints, stated: str = "") -> Dating:
+def check_time(file: TextFile, options: ImportOptions, stated: str = "") -> CheckTime:
     """The time that the file states, or else that of its last change."""
     spelt = stated.strip()
-    for pattern, layout in _RESPELT.items():
+    for pattern, layout in _OTHER_DATE_FORMS.items():
         if match := re.fullmatch(pattern, spelt):
             spelt = match.expand(layout)
     if is_time(spelt):
         try:
-            [ts_us], is_local = to_utc_us([spelt], [None], hints.zone, hints.date_order)
-            [clock_us], _ = to_utc_us([spelt], [None], UTC, hints.date_order)
+            [ts_us], is_local = to_utc_us([spelt], [None], options.zone, options.date_order)
+            [clock_us], _ = to_utc_us([spelt], [None], UTC, options.date_order)
         except BadCellError as error:
             raise RackpulseError(f"{file.path}: {quoted(stated)} {error}") from None
-        return Dating(ts_us, zone_note(hints.zone) if is_local else "", clock_us)
+        return CheckTime(ts_us, zone_note(options.zone) if is_local else "", clock_us)
     # A file server's clock may be ahead of ours.
     changed_ns = max(0, min(file.path.stat().st_mtime_ns, time.time_ns()))
     why = f"The file's date, {quoted(stated)}, cannot be read" if spelt else "The file has no date"
-    return Dating(
+    return CheckTime(
         changed_ns // 1000, f"{why}, so the check has the time at which it was last changed.", spelt
     )
 
@@ -66,14 +66,14 @@ def dating(file: TextFile, hints: Hints, stated: str = "") -> Dating:
 def new_check(
     source: str,
     parsed: object,
-    when: Dating,
+    when: CheckTime,
     *,
     method: str,
     nodes: Iterable[str],
     measurements: list[Measurement],
     notes: Iterable[str] = (),
 ) -> Check:
-    """The id comes from `parsed`: all that the file says of the run, however it was saved."""
+    """A check whose id is a hash of `parsed`, the run's content, so that copies get the same id."""
     digest = hashlib.sha256(
         msgspec.json.encode([source, parsed, when.stated], order="deterministic")
     ).hexdigest()
@@ -90,13 +90,13 @@ def new_check(
 
 
 def contents_of(file: TextFile, checks: Iterable[Check], notes: Iterable[str] = ()) -> Contents:
-    """A run that the file has twice counts once."""
+    """The file's checks. A run that it repeats is kept once."""
     distinct = {check.id: check for check in checks}
     return Contents(file.path, NOUN, checks=list(distinct.values()), notes=list(notes))
 
 
 def to_figure(text: str) -> float | None:
-    """None for all that no test can give: negative, endless, or no number."""
+    """The number, or None if the text is negative, too large or not a number."""
     return float(text) if _FIGURE.fullmatch(text) and float(text) <= MAX_VALUE else None
 
 
@@ -106,7 +106,7 @@ def refuse_bad_names(file: TextFile, nodes: Sequence[str]) -> None:
     for node in nodes:
         if not (node.strip() and node.isprintable() and len(node.encode()) <= MAX_NODE_NAME_LENGTH):
             raise RackpulseError(
-                f"{file.path}: {quoted(node)} is no node's name, "
+                f"{file.path}: {quoted(node)} is not a node's name, "
                 f"which has 1 to {MAX_NODE_NAME_LENGTH} printable characters"
             )
 

@@ -1,4 +1,4 @@
-"""ClusterKit's matrix of all pairs: `bandwidth.json` and `latency.json`."""
+"""Imports ClusterKit's matrices of all pairs: `bandwidth.json` and `latency.json`."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ import msgspec
 
 from rackpulse.analysis.checks.assessment import assess
 from rackpulse.analysis.checks.formatting import short_list
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric import clusterkit
 from rackpulse.importers.fabric.checks import (
+    check_time,
     contents_of,
-    dating,
     new_check,
     refuse_bad_names,
     refuse_too_many,
@@ -43,19 +43,19 @@ def recognises(file: TextFile) -> bool:
     return _is_text(file) or (is_object and any('"Links"' in line for line in file.lines))
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+def read(file: TextFile, options: ImportOptions) -> Contents:
     if _is_text(file):
         raise RackpulseError(
             f"{file.path} is ClusterKit's matrix as text, in which wide cells run together; "
             "import the .json file beside it"
         )
     try:
-        matrix = msgspec.json.decode("".join(file.lines), type=_Matrix, strict=False)
+        matrix = msgspec.json.decode(file.text, type=_Matrix, strict=False)
         unit, nodes = _unit(matrix), _nodes(file, matrix)
         pairs = _pairs(file, nodes, matrix.links)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise RackpulseError(f"{file.path} cannot be read as ClusterKit's matrix: {error}") from None
-    when = dating(file, hints, str(matrix.date or ""))
+    when = check_time(file, options, str(matrix.date or ""))
     adapter = (matrix.adapter or "").strip()
     device = None if adapter.lower() in ("", "unknown", "none", "n/a") else wire_text(adapter)
     directions = None if unit.test != "bandwidth" else 1 if matrix.is_bidirectional is False else 2
@@ -83,7 +83,7 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
             *_gaps(nodes, pairs),
         ],
     )
-    for summary in assess(check, hints.check_thresholds).summaries:
+    for summary in assess(check, options.check_thresholds).summaries:
         unit.mark(summary)
     return contents_of(file, [check])
 
@@ -104,7 +104,7 @@ def _unit(matrix: _Matrix) -> clusterkit.Unit:
 
 
 def _nodes(file: TextFile, matrix: _Matrix) -> list[str]:
-    """In the order of the rows."""
+    """The nodes' names, in the order of the matrix's rows."""
     refuse_bad_names(file, list(matrix.indexes))
     if sorted(matrix.indexes.values()) != list(range(len(matrix.indexes))):
         raise ValueError("its Nodes are not numbered 0, 1, 2 and so on, so the rows cannot be given names")
@@ -112,7 +112,7 @@ def _nodes(file: TextFile, matrix: _Matrix) -> list[str]:
 
 
 def _pairs(file: TextFile, nodes: list[str], links: list[list[float | None]]) -> list[_Pair]:
-    """Those that have a result, in the file's unit."""
+    """The pairs that have a result, with that result in the file's unit."""
     count, lengths = len(nodes), list(map(len, links))
     triangle = list(range(count, 0, -1))
     is_square = lengths == [count] * count
@@ -140,7 +140,7 @@ def _pairs(file: TextFile, nodes: list[str], links: list[list[float | None]]) ->
 
 
 def _gaps(nodes: list[str], pairs: list[_Pair]) -> Iterator[str]:
-    """A zero does not tell a pair that failed from one that was not tried."""
+    """Notes on pairs without a result. ClusterKit writes 0 both for failed and for untried pairs."""
     possible = len(nodes) * (len(nodes) - 1) // 2
     if len(pairs) < possible:
         yield f"Pairs without a result, which are left out: {possible - len(pairs):,} of {possible:,}."

@@ -1,4 +1,7 @@
-"""ClusterKit's analysis report. It has no matrix to judge, so its figures and verdicts stay as given."""
+"""Imports ClusterKit's analysis report.
+
+It lacks the matrix, so its figures and verdicts are kept as given.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,18 +9,18 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rackpulse.analysis.checks.formatting import figure
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric import clusterkit
 from rackpulse.importers.fabric.checks import (
-    Dating,
+    CheckTime,
+    check_time,
     contents_of,
-    dating,
     new_check,
     refuse_bad_names,
     to_figure,
 )
 from rackpulse.importers.fabric.clusterkit import Unit
-from rackpulse.importers.text import TextFile, quoted, uncoloured
+from rackpulse.importers.text import TextFile, line_notes, quoted, uncoloured
 from rackpulse.model.checks import (
     MAX_NODE_NAME_LENGTH,
     MAX_NODES,
@@ -42,18 +45,20 @@ _POOR_FIGURE = re.compile(r"((?:minimal|maximal) \w{1,20}) of (.*)")
 
 class _Figure(NamedTuple):
     value: float
-    """In our unit."""
+    """In the unit that rackpulse stores."""
     unit: Unit
     nodes: tuple[str, ...]
 
 
 @dataclass
 class _Section:
+    """The fields' names are part of a check's id: renaming one would let a report be imported twice."""
+
     figures: dict[str, _Figure] = field(default_factory=dict)
     """By `Minimum`, `Maximum` and `Average`."""
     poor_nodes: tuple[str, ...] = ()
     poor_figure: tuple[str, _Figure] | None = None
-    """What ClusterKit prints with them, and under which name."""
+    """The name and the value of the figure that ClusterKit prints with the poor nodes."""
 
 
 class _Report:
@@ -65,7 +70,7 @@ class _Report:
         self._awaits_poor_nodes = False
 
     def take(self, text: str) -> bool:
-        """Whether the line was understood. Those of other sections, such as a GPU's bandwidth, are not."""
+        """Read one line, and return whether it was understood. Sections such as GPU bandwidth are not."""
         if set(text) == {"="}:
             self._test, self._awaits_poor_nodes = None, False
         elif test := _SECTIONS.get(text.lower()):
@@ -116,8 +121,8 @@ class _Report:
         return _Figure(value / unit.per_ours, unit, nodes)
 
     def _examined(self, nodes: list[str]) -> tuple[str, ...]:
-        if strangers := set(nodes).difference(self.nodes):
-            raise ValueError(f"{quoted(min(strangers))} is not among the examined nodes")
+        if unknown := set(nodes).difference(self.nodes):
+            raise ValueError(f"{quoted(min(unknown))} is not among the examined nodes")
         return tuple(dict.fromkeys(nodes))
 
 
@@ -125,24 +130,24 @@ def recognises(file: TextFile) -> bool:
     return any(uncoloured(line).lstrip().startswith(_OPENING) for line in file.head)
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+def read(file: TextFile, options: ImportOptions) -> Contents:
     reports: list[_Report] = []
-    passed = []
+    skipped = []
     for number, line in enumerate(file.lines, 1):
         text = " ".join(uncoloured(line).split())
         try:
             if text.startswith(_OPENING):
                 reports.append(_Report(number, text.removeprefix(_OPENING).strip()))
             elif text and reports and not reports[-1].take(text):
-                passed.append(number)
+                skipped.append(number)
         except (ValueError, RackpulseError) as error:
             raise file.error(number, str(error)) from None
-    when = dating(file, hints)
-    notes = [f"Lines passed over: {len(passed):,}, the first being line {passed[0]}."] if passed else []
+    when = check_time(file, options)
+    notes = line_notes("Lines skipped", skipped)
     return contents_of(file, (_check(file, report, when) for report in reports), notes)
 
 
-def _check(file: TextFile, report: _Report, when: Dating) -> Check:
+def _check(file: TextFile, report: _Report, when: CheckTime) -> Check:
     refuse_bad_names(file, report.nodes)
     for problem in _problems(report):
         raise file.error(report.line, f"the report that starts here {problem}")

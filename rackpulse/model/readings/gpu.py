@@ -9,8 +9,8 @@ from rackpulse.model.readings.base import (
     PERCENT,
     YES_OR_NO,
     Int,
+    LongText,
     Name,
-    Prose,
     Reading,
     Str,
     errors,
@@ -18,8 +18,8 @@ from rackpulse.model.readings.base import (
 )
 from rackpulse.model.readings.jobs import RUN
 
-# Bit 0x1 only says that the card is idle, so it has no word.
-_HOLD_BACKS = (
+# Bit 0x1 only means that the GPU is idle, so it is not listed as a throttle reason.
+_THROTTLE_REASONS = (
     (0x2, "application clocks"),
     (0x4, "power cap"),
     (0x8, "hardware slowdown"),
@@ -42,7 +42,7 @@ _PCIE_LANES = (1, 64)
 
 
 def _activity(column: str, meaning: str) -> Gauge:
-    """Its native unit is the basis point: a hundredth of a percent."""
+    """A percentage that is sent in basis points, which are hundredths of a percent."""
     return Gauge(f"{meaning} (Hopper and later)", unit="%", column=column, per=100, valid=(0, 100 * 100))
 
 
@@ -75,7 +75,10 @@ class GpuReading(Reading):
     ] = None
     sm_clock_mhz: Annotated[Int, Gauge("SM clock", unit="MHz", valid=_CLOCK_MHZ)] = None
     held_back_bits: Annotated[
-        Int, Flags("What holds the clock down; empty if nothing does", column="held_back", words=_HOLD_BACKS)
+        Int,
+        Flags(
+            "What holds the clock down; empty if nothing does", column="held_back", words=_THROTTLE_REASONS
+        ),
     ] = None
     ecc_uncorrected: Annotated[Int, errors("Uncorrected memory errors")] = None
     pcie_replays: Annotated[Int, errors("PCIe packets sent again")] = None
@@ -184,7 +187,7 @@ class MigReading(Reading):
     device: Annotated[Str, Text("The card's index")] = None
     profile: Annotated[Str, Text("Such as `3g.71gb`")] = None
     mig_uuids: Annotated[
-        Prose | None, Text("Its MIG devices: one for each compute instance", is_list=True)
+        LongText | None, Text("Its MIG devices: one for each compute instance", is_list=True)
     ] = None
     sms: Annotated[Int, Gauge("SMs in its compute instances")] = None
     mem_used_bytes: Annotated[Int, Gauge("Its memory in use", unit="B", valid=_MEMORY_BYTES)] = None
@@ -203,6 +206,6 @@ class GpuProcessReading(Reading):
     gpu_instance: Annotated[Int, Key("The GPU instance; NULL without MIG")] = None
     device: Annotated[Str, Text("The card's index")] = None
     name: Annotated[Str, Text("The kernel's name for the process; NULL if the agent cannot see it")] = None
-    user: Annotated[Str, Text("Its user's name, or else number")] = None
+    user: Annotated[Str, Text("The name, or else the uid, of its user")] = None
     pgid: Annotated[Int, Text("Its group in `process`")] = None
     gpu_mem_bytes: Annotated[Int, Gauge("GPU memory that it holds", unit="B", valid=_MEMORY_BYTES)] = None

@@ -12,33 +12,32 @@ from rackpulse.model.readings.base import (
     Name,
     Reading,
     Str,
+    cpu_time,
     errors,
     time_spent,
 )
+
+_TWICE_THE_CORES = Ceiling("cores", per_us=2)
 
 
 class CpuReading(Reading):
     cores: Annotated[Int, Gauge("Logical CPUs online", unit="cores")] = None
     busy_us: Annotated[
         Int,
-        Counter(
+        cpu_time(
+            "busy_s",
             "CPU time in user, nice, system and interrupt modes",
-            unit="s",
-            column="busy_s",
-            per=MICRO,
             rate=Rate("busy_cores", "Cores kept busy; waiting for I/O and steal are not busy", "cores"),
-            ceiling=Ceiling("cores", per_us=2),
+            ceiling=_TWICE_THE_CORES,
         ),
     ] = None
     steal_us: Annotated[
         Int,
-        Counter(
+        cpu_time(
+            "steal_s",
             "CPU time that the hypervisor gave to others",
-            unit="s",
-            column="steal_s",
-            per=MICRO,
             rate=Rate("steal_cores", "Cores lost to the hypervisor", "cores"),
-            ceiling=Ceiling("cores", per_us=2),
+            ceiling=_TWICE_THE_CORES,
         ),
     ] = None
     mem_total_bytes: Annotated[Int, Gauge("Memory installed", unit="B")] = None
@@ -69,21 +68,9 @@ class CpuReading(Reading):
     io_full_us: Annotated[Int, time_spent("io_stall", "in which all tasks waited for I/O")] = None
     irq_full_us: Annotated[Int, time_spent("irq_stall", "that tasks lost to interrupts")] = None
     task_us: Annotated[
-        Int,
-        Counter(
-            "CPU time in user, nice and system modes",
-            unit="s",
-            column="task_s",
-            per=MICRO,
-            ceiling=Ceiling("cores", per_us=2),
-        ),
+        Int, cpu_time("task_s", "CPU time in user, nice and system modes", ceiling=_TWICE_THE_CORES)
     ] = None
-    user_us: Annotated[
-        Int,
-        Counter(
-            "CPU time in user mode", unit="s", column="user_s", per=MICRO, ceiling=Ceiling("cores", per_us=2)
-        ),
-    ] = None
+    user_us: Annotated[Int, cpu_time("user_s", "CPU time in user mode", ceiling=_TWICE_THE_CORES)] = None
     mem_uncached_bytes: Annotated[
         Int, Gauge("Memory that is neither free, nor page cache, nor the kernel's slab", unit="B")
     ] = None

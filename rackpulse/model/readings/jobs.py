@@ -1,12 +1,12 @@
-"""A job's share of one node."""
+"""The resources that a job has reserved and used on one node."""
 
 from typing import Annotated
 
-from rackpulse.model.metrics import Counter, Gauge, Key, Rate, Text
-from rackpulse.model.readings.base import MICRO, MILLI, Int, Name, Reading, Str, errors
+from rackpulse.model.metrics import Gauge, Key, Rate, Text
+from rackpulse.model.readings.base import MICRO, MILLI, Int, Name, Reading, Str, cpu_time, errors
 
 JOB_ID = Key("Slurm's raw id of the job")
-CGROUP_ID = Key("Tells this stay of the job on the node from its others, as after a requeue")
+CGROUP_ID = Key("Identifies this allocation of the job on the node; a requeue gets a new one")
 RUN = Key("How often the job was requeued before; NULL if the node cannot tell", names_device=False)
 
 
@@ -18,22 +18,20 @@ class JobUsageReading(Reading):
         Gauge("Time since the job began on the node", unit="s", column="age_s", per=MILLI, valid=(0, 10**11)),
     ]
     run: Annotated[Int, RUN] = None
-    user: Annotated[Str, Text("Its user's name, or else number")] = None
+    user: Annotated[Str, Text("The name, or else the uid, of its user")] = None
     cores: Annotated[Int, Gauge("Logical CPUs that it has reserved", unit="cores", valid=(1, 2**16))] = None
     gpus: Annotated[
         Int, Gauge("GPUs that it has reserved; each MIG instance counts as one", valid=(0, 1024))
     ] = None
     busy_us: Annotated[
         Int,
-        Counter(
+        cpu_time(
+            "busy_s",
             "Its CPU time in user, nice and system modes",
-            unit="s",
-            column="busy_s",
-            per=MICRO,
             rate=Rate("busy_cores", "Cores that it kept busy", "cores"),
         ),
     ] = None
-    user_us: Annotated[Int, Counter("Its CPU time in user mode", unit="s", column="user_s", per=MICRO)] = None
+    user_us: Annotated[Int, cpu_time("user_s", "Its CPU time in user mode")] = None
     cpu_time_us: Annotated[
         Int, Gauge("All its CPU time on the node so far", unit="s", column="cpu_time_s", per=MICRO)
     ] = None

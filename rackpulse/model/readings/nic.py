@@ -14,7 +14,7 @@ LINK_ERRORS = (
     *("rx_pcs_symbol_err_phy", "rx_crc_errors_phy", "link_down_events_phy"),
     *("rx_errors", "tx_errors"),
 )
-"""Those that speak against the link itself, unlike congestion and damage from upstream."""
+"""The counters that point to a bad link, rather than to congestion or damage upstream."""
 
 
 def _traffic(verb: str, rate_column: str) -> Counter:

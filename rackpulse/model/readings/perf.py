@@ -38,7 +38,7 @@ class PerfReading(Reading):
 
 
 class JobPerfReading(Reading):
-    """The core events on the CPUs that one job has to itself."""
+    """The hardware counters of the CPUs that only this job uses."""
 
     job_id: Annotated[Name, JOB_ID]
     cgroup_id: Annotated[int, CGROUP_ID]

@@ -1,18 +1,18 @@
-"""What runs on a node, the agent's own sources included."""
+"""Processes, inference servers, and the health of the agent's own collectors."""
 
 from typing import Annotated
 
 from rackpulse.model.metrics import Gauge, Key, Text
-from rackpulse.model.readings.base import MICRO, MILLI, Int, Name, Prose, Reading, Str
+from rackpulse.model.readings.base import MICRO, MILLI, Int, LongText, Name, Reading, Str
 
 
 class ProcessReading(Reading):
     pgid: Annotated[int, Key("The process group's id")]
     name: Annotated[Str, Text("The kernel's name for the member that has used most CPU time")] = None
-    user: Annotated[Str, Text("That member's user's name, or else number")] = None
+    user: Annotated[Str, Text("The name, or else the uid, of that member's user")] = None
     processes: Annotated[Int, Gauge("Members")] = None
     busy_millicores: Annotated[
-        Int, Gauge("Cores kept busy since the previous look", unit="cores", column="busy_cores", per=MILLI)
+        Int, Gauge("Cores kept busy since the previous reading", unit="cores", column="busy_cores", per=MILLI)
     ] = None
     resident_bytes: Annotated[Int, Gauge("Resident memory; shared pages count in each member", unit="B")] = (
         None
@@ -33,8 +33,8 @@ class SourceReading(Reading):
         Name,
         Text("`ok`; `absent`, `off` or `paused`; or `denied`, `failed` or `stalled`, in whole or in part"),
     ]
-    reason: Annotated[Prose, Text("What is not measured, and why")] = ""
-    fix: Annotated[Prose, Text("What to do about it")] = ""
+    reason: Annotated[LongText, Text("What is not measured, and why")] = ""
+    fix: Annotated[LongText, Text("What to do about it")] = ""
     duration_us: Annotated[
         Int, Gauge("Time that its latest read took", unit="s", column="duration_s", per=MICRO)
     ] = None

@@ -8,7 +8,7 @@ from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.gpu_activity import is_idle
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import clock_span, counted, size
+from rackpulse.presentation.formatting import counted, size, slurm_duration
 
 _MIB, _GIB = 2**20, 2**30
 _TIME_STEP_S = 300
@@ -96,9 +96,10 @@ def time(job: Row, limits: JobThresholds) -> Advice | None:
     enough_s = _in_time_steps(job["elapsed_s"] * (1 + limits.time_margin_pct / 100))
     if enough_s >= job["time_limit_s"]:
         return None
-    option = f"--time={clock_span(enough_s)}"
+    option = f"--time={slurm_duration(enough_s)}"
     return Advice(
-        f"It ran {clock_span(job['elapsed_s'])} of the {clock_span(job['time_limit_s'])} that it asked for.",
+        f"It ran {slurm_duration(job['elapsed_s'])} of the {slurm_duration(job['time_limit_s'])} "
+        "that it asked for.",
         f"Ask for {option} since shorter jobs tend to start sooner.",
         (option,),
     )
@@ -108,12 +109,12 @@ def out_of_time(job: Row, limits: JobThresholds) -> Advice | None:
     if job["state"] != "TIMEOUT":
         return None
     had_s = job["time_limit_s"] or max(job["elapsed_s"] // 60, 1) * 60  # Slurm's limits are whole minutes.
-    evidence = f"Slurm ended it at its limit of {clock_span(had_s)}."
+    evidence = f"Slurm ended it at its limit of {slurm_duration(had_s)}."
     if _did_nothing(job, limits):
         return Advice(evidence, "It did next to nothing, so more time would not help.")
     twice_s, granted_s = 2 * had_s, job["partition_longest_s"] or 0
     others_had_more = granted_s >= _LEAST_RAISE * had_s
-    option = f"--time={clock_span(min(twice_s, granted_s) if others_had_more else twice_s)}"
+    option = f"--time={slurm_duration(min(twice_s, granted_s) if others_had_more else twice_s)}"
     return Advice(  # Beyond its partition's limit a job is refused, or waits for ever.
         evidence,
         f"Try {option} if its partition allows that, which `sinfo -o '%P %l'` tells. If not, {_CHECKPOINTS}.",

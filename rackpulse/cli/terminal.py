@@ -1,8 +1,10 @@
-"""Prints lines and tables that fit the terminal, in which text from nodes stays text."""
+"""Prints lines and tables that fit the terminal, escaping text that comes from nodes."""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -10,30 +12,32 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from rackpulse.analysis.jobs.layouts import Heading
 from rackpulse.model.rows import Row
 from rackpulse.system.logs import printable
 
-_UNLIMITED_WIDTH, _NARROWEST_REMARKS = 1_000_000, 18
+if TYPE_CHECKING:  # `status` prints with this module, and runs where DuckDB is not installed.
+    from rackpulse.analysis.jobs.layouts import Heading
+
+_UNLIMITED_WIDTH, _MIN_REMARKS_WIDTH = 1_000_000, 18
 _PIPE_WIDTH = 1000
-"""So that a sentence stays on one line, where it can be searched for."""
+"""The width in a pipe, where each sentence should stay on one line for grep."""
 
 
 def print_table(
-    headings: Sequence[Heading], rows: Sequence[Row], least_remarks_width: int = _NARROWEST_REMARKS
+    headings: Sequence[Heading], rows: Sequence[Row], min_remarks_width: int = _MIN_REMARKS_WIDTH
 ) -> None:
-    """A narrow terminal gets fewer columns, and wraps the `remarks`. A number is never cut to fit.
+    """Print a table. A narrow terminal gets fewer columns and wrapped `remarks`, but no truncated number.
 
-    A row may have `styles`, by column.
+    A row's optional `styles` maps column names to rich styles.
     """
     width = Console().width if sys.stdout.isatty() else _UNLIMITED_WIDTH
     remarks_width = max((len(printable(row.get("remarks", ""))) for row in rows), default=0)
     for least_spare in sorted({heading.spare for heading in headings}, reverse=True):
         table = _table([heading for heading in headings if heading.spare <= least_spare], rows)
         fixed = Console(width=_UNLIMITED_WIDTH).measure(table).maximum - remarks_width
-        if fixed + min(remarks_width, least_remarks_width) <= width:
+        if fixed + min(remarks_width, min_remarks_width) <= width:
             break
-    show(table, width=max(width, fixed + min(remarks_width, _NARROWEST_REMARKS)))
+    show(table, width=max(width, fixed + min(remarks_width, _MIN_REMARKS_WIDTH)))
 
 
 def _table(headings: Sequence[Heading], rows: Sequence[Row]) -> Table:

@@ -1,11 +1,11 @@
-"""Times as the wire has them, in microseconds since 1970, and back. No float rounds them."""
+"""Converts between datetimes and microseconds since 1970, exactly and without floats."""
 
 from datetime import UTC, datetime, timedelta
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def moment(ts_us: int) -> datetime:
+def to_datetime(ts_us: int) -> datetime:
     return _EPOCH + timedelta(microseconds=ts_us)
 
 
