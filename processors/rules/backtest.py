@@ -31,7 +31,7 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import EVENTS, SAMPLE_TABLES
 from rackpulse.sinks.tables.windows import FAMILY_COLUMN
 from rackpulse.sinks.views.create import opened_views
-from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 
 Span = tuple[int, int]
@@ -49,7 +49,7 @@ def backtest(
     """Return the last revision of each alert that the settings would raise. `track` may show progress."""
     store, node_rules, cluster = Store(data), NodeRules(settings), ClusterRules(settings)
     if store.identity() is None:
-        raise RackpulseError(f"there is no store in {store.folder}")
+        raise RackpulseError(f"there is no store in {store}")
     _warn_of_expiry(store, since, until)
     # Stop near the present. Until a row from a clock that is ahead, all other nodes would seem silent.
     period = (microseconds(since) if since else 0, microseconds(until or datetime.now(UTC) + _CLOCKS_APART))
@@ -66,7 +66,7 @@ def backtest(
                 ):
                     alerts[revision.alert.id] = revision.alert
     except duckdb.Error as error:
-        raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
+        raise store.read_error(error) from error
     checks, silences = cluster.state.checks, Silences(settings.silences)
     for check in new_checks(store, checks, period, with_imported=True):
         alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, silences)}

@@ -1,4 +1,4 @@
-"""Raw rows by time, as the rules read them from the store."""
+"""Gives the rules SQL for the stored rows of a period."""
 
 from typing import Protocol
 
@@ -17,7 +17,7 @@ class History(Protocol):
     connection: duckdb.DuckDBPyConnection
 
     def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
-        """SQL for the rows of the family's raw table in that time."""
+        """Return SQL for the rows of the family's raw table in that period."""
 
 
 def within(rows: str, since_us: int, until_us: int) -> str:
@@ -25,7 +25,7 @@ def within(rows: str, since_us: int, until_us: int) -> str:
 
 
 class StoredHistory:
-    """Opens only the files that reach into the time asked for. It sees new ones after `refresh`."""
+    """Reads only the files that overlap the period. It sees new files after `refresh`."""
 
     def __init__(self, store: Store) -> None:
         self.connection = connect_in_memory()
@@ -37,12 +37,17 @@ class StoredHistory:
         self._spans = {}
 
     def spans(self, spec: TableSpec) -> dict[str, tuple[int, int]]:
+        """By path, the first and last time in each of the table's files."""
         if spec not in self._spans:
             if spec not in self._tables:
-                self._tables[spec] = Table(self._store.table_folder(spec), spec)
+                self._tables[spec] = self._store.open_table(spec)
             self._tables[spec].snapshot.update_incremental()
             self._spans[spec] = file_spans(self._tables[spec].snapshot, spec.time_column)
         return self._spans[spec]
+
+    def all_rows(self, spec: TableSpec) -> str:
+        files = [self._store.table_folder(spec) / path for path in self.spans(spec)]
+        return scan_files(listing(files), spec.schema)
 
     def rows(self, spec: TableSpec, since_us: int, until_us: int, schema: pa.Schema | None = None) -> str:
         files = [

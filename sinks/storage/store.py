@@ -105,6 +105,10 @@ class Store:
         with self.errors():
             return {spec.name: self.open_table(spec) for spec in TABLES}
 
+    def read_error(self, cause: Exception) -> RackpulseError:
+        """Return the error to raise when a query fails on the store's files."""
+        return RackpulseError(f"cannot read the store in {self}: {describe(cause)}")
+
     @contextmanager
     def errors(self) -> Iterator[None]:
         """Turn the libraries' errors into a `RackpulseError`, or a `StoreFullError` for a full disk."""

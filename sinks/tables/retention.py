@@ -25,7 +25,7 @@ from rackpulse.sinks.tables.retention_record import (
     save_record,
 )
 from rackpulse.sinks.tables.retention_recovery import recover_record
-from rackpulse.sinks.tables.schemas import LEDGER_MINUTES, LOGS, SAMPLE_TABLES
+from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, USAGE_MINUTES
 from rackpulse.sinks.tables.table import DataFile, Table, list_files, removals
 from rackpulse.system.logs import Warnings, log
 from rackpulse.system.shared_locks import has_holders, holding
@@ -33,7 +33,7 @@ from rackpulse.system.shared_locks import has_holders, holding
 TIERS: dict[str, Tier] = {
     **{tables.raw.name: "keep_raw_days" for tables in SAMPLE_TABLES},
     **{tables.minutes.name: "keep_minutes_days" for tables in SAMPLE_TABLES},
-    LEDGER_MINUTES.name: "keep_minutes_days",
+    USAGE_MINUTES.name: "keep_minutes_days",
     LOGS.name: "keep_logs_days",
 }
 """Each table's tier. Tables that are not listed never expire."""

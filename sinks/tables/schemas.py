@@ -103,9 +103,9 @@ ALERTS = TableSpec(
     time_column="started_at",
     period="month",
 )
-_LEDGER_ORDER = ("job_id", "node", "kind", "device", "ts")
-LEDGER_MINUTES = TableSpec("ledger_1m", usage.SCHEMA, _LEDGER_ORDER, window_s=60)
-LEDGER_HOURS = TableSpec("ledger_1h", usage.SCHEMA, _LEDGER_ORDER, period="month", window_s=3600)
+_USAGE_ORDER = ("job_id", "node", "kind", "device", "ts")
+USAGE_MINUTES = TableSpec("ledger_1m", usage.SCHEMA, _USAGE_ORDER, window_s=60)
+USAGE_HOURS = TableSpec("ledger_1h", usage.SCHEMA, _USAGE_ORDER, period="month", window_s=3600)
 JOB_RECORDS = TableSpec("job_records", RECORD_SCHEMA, ("job_id", "ts"), "started_at", "month")
 JOB_SUMMARIES = TableSpec(
     "job_summaries", SUMMARY_SCHEMA, ("job_id", "run"), "started_at", "month", revised="job_id"
@@ -119,8 +119,8 @@ TABLES = [
     LOGS,
     INVENTORY,
     ALERTS,
-    LEDGER_MINUTES,
-    LEDGER_HOURS,
+    USAGE_MINUTES,
+    USAGE_HOURS,
     JOB_RECORDS,
     JOB_SUMMARIES,
     CHECKS,

@@ -10,17 +10,16 @@ import duckdb
 
 from rackpulse.sinks.engine import connect_in_memory, reading_cursor
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.schemas import LEDGER_MINUTES, SAMPLE_TABLES, TableSpec
+from rackpulse.sinks.tables.schemas import SAMPLE_TABLES, USAGE_MINUTES, TableSpec
 from rackpulse.sinks.views.overlaps import shared_times_sql
 from rackpulse.sinks.views.pruning import prunable_listing
 from rackpulse.sinks.views.queries import Files, SharedTimes, listing, private_queries, view_queries, words_of
-from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 
 _MAY_READ_ANY_VIEW = re.compile(
     "duckdb_|pg_|sqlite_|information_schema|pragma|show|query|export|database|sql"
 )
-_PRUNABLE = {LEDGER_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
+_PRUNABLE = {USAGE_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
 
 
 def connect_views(
@@ -33,7 +32,7 @@ def connect_views(
     """
     store = Store(data)
     if store.identity() is None:
-        log.warning("There is no store in %s yet, so the views are empty", store.folder)
+        log.warning("There is no store in %s yet, so the views are empty", store)
     connection = reading_cursor() if only else connect_in_memory()
     create_views(connection, store, only, named_in=named_in)
     return connection
@@ -52,7 +51,7 @@ def opened_views(data: Path, only: Collection[str]) -> Iterator[duckdb.DuckDBPyC
         try:
             yield connection
         except (duckdb.IOException, duckdb.InvalidInputException) as error:
-            raise RackpulseError(f"cannot read the store in {data}: {describe(error)}") from error
+            raise Store(data).read_error(error) from error
 
 
 def create_views(
@@ -72,7 +71,7 @@ def create_views(
     try:
         connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))
     except duckdb.Error as error:
-        raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
+        raise store.read_error(error) from error
 
 
 def snapshot_of(store: Store, may_prune: bool = False) -> tuple[Files, SharedTimes]:

@@ -21,12 +21,12 @@ from rackpulse.sinks.tables.schemas import (
     INVENTORY,
     JOB_RECORDS,
     JOB_SUMMARIES,
-    LEDGER_HOURS,
-    LEDGER_MINUTES,
     LOGS,
     RECEIPTS,
     SAMPLE_TABLES,
     TABLES_OF,
+    USAGE_HOURS,
+    USAGE_MINUTES,
     SampleTables,
     TableSpec,
     raw_schema,
@@ -66,7 +66,7 @@ def view_queries(
         tables = TABLES_OF[family]
         for suffix, spec in [("", tables.raw), ("_1m", tables.minutes), ("_1h", tables.hours)]:
             queries[family.name + suffix] = partial(_sample_query, family, spec, files, shared_times, only)
-    for suffix, spec in [("", LEDGER_MINUTES), ("_1h", LEDGER_HOURS)]:
+    for suffix, spec in [("", USAGE_MINUTES), ("_1h", USAGE_HOURS)]:
         queries[f"efficiency{suffix}"] = partial(_efficiency_query, "node", spec, scan)
         queries[f"job_efficiency{suffix}"] = partial(_efficiency_query, "job", spec, scan)
     return (
@@ -105,7 +105,7 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
         family = FAMILY_COLUMN if is_shared else literal(tables.raw.name)
         return f"SELECT node, ts, {family} AS family FROM {rows}"
 
-    specs = (LEDGER_MINUTES, LEDGER_HOURS, JOB_SUMMARIES, *(tables.hours for tables in SAMPLE_TABLES))
+    specs = (USAGE_MINUTES, USAGE_HOURS, JOB_SUMMARIES, *(tables.hours for tables in SAMPLE_TABLES))
     wholes = {f"_{spec.name}": partial(whole, spec) for spec in specs}
     distinct = {f"_distinct_{one.name}": partial(_distinct_query, one, files, only) for one in FAMILIES}
     coverage = ["node", "ts", "ts__min", "ts__max", "samples__sum", "tick_ms__last"]

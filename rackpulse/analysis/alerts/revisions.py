@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import duckdb
+from msgspec.structs import replace
 
 from rackpulse.analysis.alerts.search import select_alerts
 from rackpulse.model import Alert
@@ -13,17 +15,34 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import ALERTS
 from rackpulse.sinks.views.create import current_files
 from rackpulse.sinks.views.queries import scan_files
-from rackpulse.system.errors import RackpulseError, describe
 
 _IS_FIRING_NOW = "state = 'firing' AND (id, revision) IN (SELECT id, max(revision) FROM alerts GROUP BY id)"
 
 
 def history(data: Path, alert_id: str) -> list[Alert]:
     """Oldest first."""
+    return _select_revisions(data, "id = $id ORDER BY revision", id=alert_id)
+
+
+def firing_at(data: Path, moment: datetime) -> list[Alert]:
+    """The alerts that were firing then, each with the severity, text and silence that it had."""
+    condition = """id IN (
+        SELECT id FROM alerts GROUP BY id
+        HAVING min(started_at) <= $moment AND coalesce(arg_max_null(resolved_at, revision) > $moment, true)
+    ) ORDER BY revision"""
+    latest: dict[str, Alert] = {}
+    for alert in _select_revisions(data, condition, moment=moment):
+        # An alert starts with its fault, which may be before its first revision.
+        if alert.id not in latest or alert.updated_at <= moment:
+            latest[alert.id] = alert
+    return [replace(alert, state="firing", resolved_at=None) for alert in latest.values()]
+
+
+def _select_revisions(data: Path, condition: str, **parameters: object) -> list[Alert]:
     store = Store(data)
     with _reading(store), connect_in_memory() as connection:
         connection.execute(f"CREATE VIEW alerts AS {_revisions(current_files(store, ALERTS))}")
-        return select_alerts(connection, "id = $id ORDER BY revision", id=alert_id)
+        return select_alerts(connection, condition, **parameters)
 
 
 class Follower:
@@ -60,4 +79,4 @@ def _reading(store: Store) -> Iterator[None]:
         with store.errors():
             yield
     except (duckdb.IOException, duckdb.InvalidInputException) as error:
-        raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
+        raise store.read_error(error) from error
