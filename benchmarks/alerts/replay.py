@@ -10,12 +10,12 @@ from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import Alert, Sample, decode_alert, encode
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
-from rackpulse.processors.ingest.batch_processing import process_jointly
+from rackpulse.processors.ingest.batch_processing import process_batch
 from rackpulse.processors.ingest.checkpoints import PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
+from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.rules.cluster.liveness import Pulse
-from rackpulse.processors.rules.cluster.watch import ROUND_EVERY_S
+from rackpulse.processors.rules.cluster.runner import ROUND_EVERY_S
 from rackpulse.processors.rules.history import within
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.engine import connect_in_memory
@@ -56,7 +56,7 @@ def replay(ticks: Iterable[tuple[int, list[Sample]]]) -> Iterator[tuple[int, Ale
     settings, ticks = AlertSettings(), iter(ticks)
     processor = PartitionProcessor(Partition("replay", 0), PartitionState(), 0)
     rules, cluster, tables = NodeRules(settings), ClusterRules(settings), _Tables()
-    pulses: dict[str, Pulse] = {}
+    pulses: dict[str, LastSample] = {}
     round_us = 0
     while batch := list(islice(ticks, _TICKS_A_BATCH)):
         samples = [sample for _, arrivals in batch for sample in arrivals]
@@ -66,10 +66,10 @@ def replay(ticks: Iterable[tuple[int, list[Sample]]]) -> Iterator[tuple[int, Ale
                 yield from ((now_us, alert) for alert in alerts_by_offset[tables.next_offset])
                 tables.next_offset += 1
                 jobs = tuple(usage.job_id for usage in sample.job_usage)
-                pulses[sample.node] = Pulse(sample.ts_us, sample.tick_ms, sample.origin, jobs)
+                pulses[sample.node] = LastSample(sample.ts_us, sample.tick_ms, sample.origin, jobs)
             if now_us - round_us >= ROUND_EVERY_S * MICRO:
                 round_us = now_us
-                for revisions in (cluster.hear(pulses, now_us), *cluster.follow_jobs(tables)):
+                for revisions in (cluster.judge_nodes(pulses, now_us), *cluster.follow_jobs(tables)):
                     yield from ((now_us, revision.alert) for revision in revisions)
 
 
@@ -83,7 +83,7 @@ def _process(
     """Gives the node rules' alerts by the offset that caused them."""
     numbered = enumerate(samples, processor.state.offset)
     records = [Record(offset, encode(sample)) for offset, sample in numbered]
-    messages = process_jointly(rules, {processor: records}, {})
+    messages = process_batch(rules, {processor: records}, {})
     slices = processor.take_slices()
     for name in (one.raw.name for one in SAMPLE_TABLES):
         if name in slices:

@@ -8,7 +8,7 @@ from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import RULES, gravest
 from rackpulse.simulator.faults.catalogue import FAULTS
-from rackpulse.simulator.faults.site import Label
+from rackpulse.simulator.faults.site import FaultLabel
 
 
 class Episode(NamedTuple):
@@ -26,7 +26,7 @@ class Episode(NamedTuple):
 class Outcome(NamedTuple):
     kind: str
     seed: int
-    label: Label | None
+    label: FaultLabel | None
     detection: Episode | None
     true_alerts: list[Episode]
     """Of severity warning or critical, like the next."""
@@ -56,7 +56,7 @@ def episodes_of(published: Iterable[tuple[int, Alert]]) -> list[Episode]:
     return list(episodes.values())
 
 
-def judge(kind: str, seed: int, label: Label | None, published: Iterable[tuple[int, Alert]]) -> Outcome:
+def judge(kind: str, seed: int, label: FaultLabel | None, published: Iterable[tuple[int, Alert]]) -> Outcome:
     """An alert is false unless the fault explains it, and so is a second episode that says the same."""
     detection = None
     true_alerts: list[Episode] = []
@@ -76,7 +76,7 @@ def judge(kind: str, seed: int, label: Label | None, published: Iterable[tuple[i
     return Outcome(kind, seed, label, detection, true_alerts, false_alarms)
 
 
-def _explains(label: Label, episode: Episode) -> bool:
+def _explains(label: FaultLabel, episode: Episode) -> bool:
     alert = episode.first
     if episode.published_us < label.span.start_us:
         return False
@@ -85,7 +85,7 @@ def _explains(label: Label, episode: Episode) -> bool:
     return alert.job_id == label.job_id if RULES[alert.rule].scope == "job" else alert.node == label.node
 
 
-def _news(label: Label, alert: Alert) -> tuple[str, str | None]:
+def _news(label: FaultLabel, alert: Alert) -> tuple[str, str | None]:
     """Each rule may speak once. Of a whole node's fault, a node rule may do so for each device."""
     is_by_device = label.device is None and RULES[alert.rule].scope == "node"
     return alert.rule, alert.device if is_by_device else None

@@ -10,7 +10,7 @@ from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.readings import MICRO, Reading
 from rackpulse.simulator import workload
 from rackpulse.simulator.fleet import Fleet
-from rackpulse.simulator.queue import Lane
+from rackpulse.simulator.queue import QueueSpec
 
 RACK_NODES = 64
 _JOB_SIZES = (8, 4, 2, 1, 1)
@@ -31,9 +31,9 @@ def ticks(start_s: int, nodes: int = RACK_NODES, tick_s: int = 1) -> Iterator[li
     fleet = Fleet(dict.fromkeys(names, "h100"), _lanes(names), seed=0, boot_us=boot_us)
     for node in islice(fleet.nodes.values(), 0, None, _WORN_AMONG):
         for card in node.cards:
-            card.has_a_past()
+            card.add_old_errors()
         for port in node.ports:
-            port.has_a_past()
+            port.add_old_errors()
     for number in count():
         ts_us = (start_s + number * tick_s) * MICRO
         samples = [node.sample(ts_us, tick_s * 1000) for node in fleet.nodes.values()]
@@ -42,10 +42,10 @@ def ticks(start_s: int, nodes: int = RACK_NODES, tick_s: int = 1) -> Iterator[li
         yield samples
 
 
-def _lanes(names: list[str]) -> Iterator[Lane]:
+def _lanes(names: list[str]) -> Iterator[QueueSpec]:
     sizes = cycle(_JOB_SIZES)
     while some := names[: next(sizes)]:
-        yield Lane("gpu", some, workload.ON_WHOLE_CARDS, range(8))
+        yield QueueSpec("gpu", some, workload.ON_WHOLE_CARDS, range(8))
         names = names[len(some) :]
 
 

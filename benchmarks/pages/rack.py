@@ -16,7 +16,7 @@ from rackpulse.processors.service import FLUSH_EVERY_S
 from rackpulse.simulator import workload
 from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.fleet import Fleet
-from rackpulse.simulator.queue import Lane
+from rackpulse.simulator.queue import QueueSpec
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Partition, Record
 
@@ -79,7 +79,7 @@ def _fleet(extent: Extent) -> Fleet:
         habit._replace(minutes=_JOB_MINUTES, limit_minutes=2 * _JOB_MINUTES[1])
         for habit in workload.ON_WHOLE_CARDS
     ]
-    lanes = [Lane("gpu", nodes, habits, range(8)) for nodes in _LANES]
+    lanes = [QueueSpec("gpu", nodes, habits, range(8)) for nodes in _LANES]
     boot_s = extent.end_s - extent.hours_s
     fleet, chance = Fleet(dict.fromkeys(NODES, "h100"), lanes, 0, boot_s * MICRO), random.Random(0)
     ages_s = [extent.minutes_s * number // (_PAST_FAULTS + 1) for number in range(_PAST_FAULTS, 0, -1)]

@@ -9,7 +9,7 @@ from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_MHZ, Chip
 from rackpulse.simulator.gpu_models import GpuModel
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.shares import Rank
-from rackpulse.simulator.tally import Tally
+from rackpulse.simulator.tally import CounterSet
 from rackpulse.simulator.timeline import Moment, Span, Timeline
 from rackpulse.simulator.workload import GIB, TRAINING
 
@@ -30,7 +30,7 @@ class CardState:
     is_lost: bool = False
     is_badly_cooled: bool = False
     clock_share: float = 1
-    """The most that `held_back_bits` leave of the top clock."""
+    """The share of the top clock that is left while `held_back_bits` are set."""
     held_back_bits: int = 0
     pcie_width: int = 16
     nvlink_fabric: str = "ok"
@@ -39,12 +39,12 @@ class CardState:
     recovery_action: str = "none"
 
 
-class Card:
-    def __init__(self, chance: random.Random, index: int, model: GpuModel, *, has_mig: bool) -> None:
+class SimulatedGpu:
+    def __init__(self, rng: random.Random, index: int, model: GpuModel, *, has_mig: bool) -> None:
         self.model, self._memory_bytes = model, model.memory_mib * 2**20
-        self._chance, self.index, self._has_mig = chance, index, has_mig
+        self._rng, self.index, self._has_mig = rng, index, has_mig
         self.facts = GpuInventory(
-            f"GPU-simulated-{chance.getrandbits(64):016x}",
+            f"GPU-simulated-{rng.getrandbits(64):016x}",
             str(index),
             name=f"Simulated {model.name}",
             pci=f"0000:{0x18 + 0x18 * index:02x}:00.0",
@@ -54,17 +54,17 @@ class Card:
             nvlink_domain_state="joined" if model.nvlinks else None,
             nvlink_domain_bandwidth="full" if model.nvlinks else None,
         )
-        self.chip, self.states = Chip(chance, index, model), Timeline(CardState(model.limit_w, model.nvlinks))
-        self.tally = Tally(chance)
-        self.wear = Tally(chance)
+        self.chip, self.states = Chip(rng, index, model), Timeline(CardState(model.limit_w, model.nvlinks))
+        self.counters = CounterSet(rng)
+        self.wear = CounterSet(rng)
         """The counts that outlast a reboot."""
-        self.tally.counts["pcie_replays"] = chance.randint(40, 120)
-        self._sm_share = chance.gauss(0.95, 0.005)
+        self.counters.counts["pcie_replays"] = rng.randint(40, 120)
+        self._sm_share = rng.gauss(0.95, 0.005)
 
-    def has_a_past(self) -> None:
-        """Counters that were high before anybody watched, and the odd harmless error since."""
-        old = self._chance.randint
-        self.tally.counts.update(
+    def add_old_errors(self) -> None:
+        """Start with high error counters, and add a harmless error now and then."""
+        old = self._rng.randint
+        self.counters.counts.update(
             pcie_replays=old(0, 50_000),
             ecc_corrected=old(0, 5000),
             ecc_uncorrected=old(0, 1),
@@ -72,12 +72,12 @@ class Card:
             nvlink_replays=old(0, 300),
         )
         self.wear.counts.update(rows_remapped_corrected=old(0, 4), rows_remapped_uncorrected=old(0, 2))
-        self.tally.grows(Span(0), pcie_replays=6 / _HOUR_S, ecc_corrected=1 / _HOUR_S)
+        self.counters.grows(Span(0), pcie_replays=6 / _HOUR_S, ecc_corrected=1 / _HOUR_S)
 
     def reading(self, now: Moment, rank: Rank) -> GpuReading:
-        """Ask on every tick: counters move on here."""
-        state, chance, counts = self.states.at(now.at_us), self._chance, self.tally.counts
-        self.tally.advance(now.tick)
+        """Call it on every tick, since it also advances the counters."""
+        state, rng, counts = self.states.at(now.at_us), self._rng, self.counters.counts
+        self.counters.advance(now.tick)
         self.wear.advance(now.tick)
         if state.is_lost:
             reading = GpuReading(now.clock_us, self.facts.uuid, self.facts.device, state="lost")
@@ -104,13 +104,13 @@ class Card:
             processes=len(holdings),
         )
         self._add_power(reading, now, rank, state)
-        if self._has_mig:  # Such a card tells nothing of its busy time, its links or its rows.
+        if self._has_mig:  # Under MIG, NVML reports no busy time, NVLinks or remapped rows.
             reading.mig_instances = len(_INSTANCES)
             return self._with_owner(reading, rank)
-        mean, latest, noise = rank.mean, rank.latest, chance.gauss(1, 0.015)
+        mean, latest, noise = rank.mean, rank.latest, rng.gauss(1, 0.015)
         busy = latest.computing + latest.spinning
-        reading.util_pct = round(100 * min(max(busy + (1 - busy) * busy * chance.gauss(0, 0.3), 0), 1))
-        reading.mem_util_pct = 0 if self.model.is_integrated else round(50 * jittered(chance, latest.useful))
+        reading.util_pct = round(100 * min(max(busy + (1 - busy) * busy * rng.gauss(0, 0.3), 0), 1))
+        reading.mem_util_pct = 0 if self.model.is_integrated else round(50 * jittered(rng, latest.useful))
         if self.model.reports_activity:
             sms = (
                 self._sm_share * mean.computing + 0.12 * mean.spinning
@@ -120,7 +120,7 @@ class Card:
             reading.dram_active_bp = round(3500 * mean.useful * noise)
         if self.model.nvlinks:
             if rank.job and len(rank.job.cards) > 1:
-                sent = rank.job.habit.nvlink_bytes_per_s * mean.talking * now.elapsed_s
+                sent = rank.job.profile.nvlink_bytes_per_s * mean.talking * now.elapsed_s
                 counts["nvlink_bytes"] += round(sent * noise)
             reading.nvlink_tx_bytes = reading.nvlink_rx_bytes = counts["nvlink_bytes"]
             reading.nvlinks_up, reading.nvlink_recoveries = state.nvlinks_up, counts["nvlink_recoveries"]
@@ -144,7 +144,7 @@ class Card:
                 sms=sms,
                 mem_used_bytes=used_bytes.get(instance, 0),
                 mem_total_bytes=memory_gb * 10**9,
-                sm_active_bp=round(8800 * jittered(self._chance, busy)) if instance in used_bytes else 0,
+                sm_active_bp=round(8800 * jittered(self._rng, busy)) if instance in used_bytes else 0,
                 job_id=rank.job.job_id if rank.job and instance in used_bytes else None,
                 run=0 if instance in used_bytes else None,
             )
@@ -163,7 +163,7 @@ class Card:
                 instance,
                 self.facts.device,
                 name="vllm" if self._has_mig else "python3",
-                user=rank.job.habit.user,
+                user=rank.job.profile.user,
                 pgid=rank.job.pgid,
                 gpu_mem_bytes=held_bytes,
             )
@@ -176,7 +176,7 @@ class Card:
             return []
         if self._has_mig:
             return [(instance, round(0.85 * memory_gb * GIB)) for instance, _, _, memory_gb in _IN_USE]
-        return [(None, round(0.95 * rank.job.habit.load * self._memory_bytes))]
+        return [(None, round(0.95 * rank.job.profile.load * self._memory_bytes))]
 
     def _with_owner(self, reading: GpuReading, rank: Rank) -> GpuReading:
         reading.reserved = bool(rank.job) * (len(_IN_USE) if self._has_mig else 1)
@@ -185,11 +185,11 @@ class Card:
         return reading
 
     def _add_power(self, reading: GpuReading, now: Moment, rank: Rank, state: CardState) -> None:
-        chip, chance, counts = self.chip, self._chance, self.tally.counts
-        computing_w = (rank.job.habit if rank.job else TRAINING).computing_w
+        chip, rng, counts = self.chip, self._rng, self.counters.counts
+        computing_w = (rank.job.profile if rank.job else TRAINING).computing_w
         capped_share = chip.clock_share(computing_w, state.power_limit_w)
         share = min(capped_share, state.clock_share)
-        mean_w = chip.power_w(rank.mean, computing_w, share, is_held=rank.has_process) * chance.gauss(1, 0.01)
+        mean_w = chip.power_w(rank.mean, computing_w, share, is_held=rank.has_process) * rng.gauss(1, 0.01)
         latest_w = chip.power_w(rank.latest, computing_w, share, is_held=rank.has_process)
         chip.warm(mean_w, now.elapsed_s, is_badly_cooled=state.is_badly_cooled)
 
@@ -199,20 +199,20 @@ class Card:
         clock_mhz, bits = (TOP_MHZ, 0) if rank.has_process else (IDLE_MHZ, IDLE)
         if state.held_back_bits in (POWER_BRAKE, APPLICATION_CLOCKS):
             clock_mhz, bits = min(clock_mhz, round(share * TOP_MHZ)), state.held_back_bits
-        elif is_hot or (is_capped and chance.random() < rank.latest.computing):
-            steps = round(share * TOP_MHZ * chance.gauss(1, 0.015) / _CLOCK_STEP_MHZ)
+        elif is_hot or (is_capped and rng.random() < rank.latest.computing):
+            steps = round(share * TOP_MHZ * rng.gauss(1, 0.015) / _CLOCK_STEP_MHZ)
             clock_mhz, bits = min(steps * _CLOCK_STEP_MHZ, TOP_MHZ), TOO_HOT if is_hot else POWER_CAP
 
         counts["energy_mj"] += round(mean_w * MILLI * now.elapsed_s)
         counts["power_capped_ns"] += round(1000 * now.elapsed_us * min(rank.mean.computing, 1) * is_capped)
         counts["heat_capped_ns"] += 1000 * now.elapsed_us * is_hot
-        temp_c = round((SLOWDOWN_C if is_hot else chip.temp_c) + chance.gauss(0, 0.5))
+        temp_c = round((SLOWDOWN_C if is_hot else chip.temp_c) + rng.gauss(0, 0.5))
         reading.temp_c, reading.mem_temp_c, reading.temp_margin_c = (
             temp_c,
             temp_c + 4,
             SLOWDOWN_C - 2 - temp_c,
         )
-        reading.power_mw = round(latest_w * chance.gauss(1, 0.025) * MILLI)
+        reading.power_mw = round(latest_w * rng.gauss(1, 0.025) * MILLI)
         reading.power_limit_mw = None if self.model.is_integrated else round(state.power_limit_w) * MILLI
         reading.energy_mj, reading.sm_clock_mhz, reading.held_back_bits = counts["energy_mj"], clock_mhz, bits
         reading.power_capped_ns, reading.heat_capped_ns = counts["power_capped_ns"], counts["heat_capped_ns"]

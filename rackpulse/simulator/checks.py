@@ -1,4 +1,4 @@
-"""The demo's past checks of the fabric. The first node slides from run to run, and the last run names it."""
+"""The demo's past fabric checks. The first node gets slower from run to run, and the last run names it."""
 
 import random
 from collections import defaultdict
@@ -20,7 +20,7 @@ PAIR_LOSS = 0.4
 _LINK_GBPS, _USUAL_GBPS, _USUAL_US, _USUAL_EFFICIENCY = 400, 388, 1.65, 0.985
 _LEAF_NODES, _SPINE_US = 8, 0.45
 _LEAST_FOR_A_NODE, _LEAST_FOR_BOTH = 3, 5
-"""With fewer nodes, the faults would be the usual."""
+"""With fewer nodes, the faulty ones would set the median."""
 _DAY_US, _ROUND_S = 86_400 * MICRO, 12
 _METHOD = "simulated ib_write_bw and ib_write_lat on each compute adapter"
 
@@ -37,8 +37,8 @@ def past_checks(cluster: DemoCluster, seed: int, until_us: int) -> list[Check]:
 
 
 class _Tester:
-    def __init__(self, cluster: DemoCluster, chance: random.Random) -> None:
-        self._chance, self._worn_device = chance, cluster.worn_device
+    def __init__(self, cluster: DemoCluster, rng: random.Random) -> None:
+        self._rng, self._worn_device = rng, cluster.worn_device
         self._nodes = [node.name for node in cluster.nodes[:MOST_NODES]]
         self.nodes_of: dict[str, list[str]] = defaultdict(list)
         for node in cluster.nodes[:MOST_NODES]:
@@ -49,7 +49,7 @@ class _Tester:
         self._slow_device = self._worn_device if is_common else next(iter(self.nodes_of))
         first, *others = self.nodes_of[self._slow_device]
         self._slow_node = first if len(others) + 1 >= _LEAST_FOR_A_NODE else None
-        self._slow_pair = set(chance.sample(others, 2)) if len(others) + 1 >= _LEAST_FOR_BOTH else set()
+        self._slow_pair = set(rng.sample(others, 2)) if len(others) + 1 >= _LEAST_FOR_BOTH else set()
 
     def run(self, ended_us: int, loss: float, *, is_last: bool) -> Check:
         count = len(self._nodes)
@@ -57,7 +57,7 @@ class _Tester:
         length_s = (rounds + 1) * _ROUND_S
         ts_us = ended_us - length_s * MICRO
         check = Check(
-            id=f"{self._chance.getrandbits(48):012x}",
+            id=f"{self._rng.getrandbits(48):012x}",
             source="perftest",
             origin="simulated",
             outline=Outline(
@@ -68,7 +68,7 @@ class _Tester:
             for pair in combinations(nodes, 2):
                 check.add(self._pair(ts_us, device, pair, loss, is_last=is_last))
         for node in self._nodes:
-            efficiency = min(self._chance.gauss(_USUAL_EFFICIENCY, 0.004), 1)
+            efficiency = min(self._rng.gauss(_USUAL_EFFICIENCY, 0.004), 1)
             check.add([Measurement(ts_us=ts_us, test="noise", node=node, value=round(efficiency, 4))])
         if is_last and (errors := round(length_s * WORN_ERRORS_PER_S)):
             place = {"node": self._nodes[0], "device": self._worn_device}
@@ -84,7 +84,7 @@ class _Tester:
         elif device != self._slow_device or node != self._slow_node:
             loss = 0
         first, sent, received = (
-            round(_USUAL_GBPS * (1 - loss) * self._chance.gauss(1, 0.002), 2) for _ in range(3)
+            round(_USUAL_GBPS * (1 - loss) * self._rng.gauss(1, 0.002), 2) for _ in range(3)
         )
         bandwidth = Measurement(ts_us=ts_us, test="bandwidth", node=node, peer=peer, device=device)
         bandwidth.value, bandwidth.sent, bandwidth.received = min(sent, received), sent, received
@@ -92,7 +92,7 @@ class _Tester:
             bandwidth.attempts, bandwidth.first_value = 3, first
         yield bandwidth
         leaves = {self._nodes.index(name) // _LEAF_NODES for name in pair}
-        latency_us = (_USUAL_US + _SPINE_US * (len(leaves) - 1)) * self._chance.gauss(1, 0.015)
+        latency_us = (_USUAL_US + _SPINE_US * (len(leaves) - 1)) * self._rng.gauss(1, 0.015)
         yield Measurement(
             ts_us=ts_us, test="latency", node=node, peer=peer, device=device, value=round(latency_us, 3)
         )

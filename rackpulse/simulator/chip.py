@@ -4,7 +4,7 @@ import math
 import random
 
 from rackpulse.simulator.gpu_models import H100, GpuModel
-from rackpulse.simulator.spells import Effort
+from rackpulse.simulator.slowdowns import Activity
 
 TOP_MHZ, IDLE_MHZ = 1980, 345
 SLOWDOWN_C = 87
@@ -19,10 +19,10 @@ class Chip:
     `computing_w` is what a job's kernels would draw on an H100. Other models scale it to their limit.
     """
 
-    def __init__(self, chance: random.Random, index: int, model: GpuModel) -> None:
-        self._model, self._leak = model, chance.gauss(1, 0.025)
-        self._ambient_c = chance.uniform(24, 30)
-        c_per_w = chance.uniform(0.052, 0.062) + 0.008 * (index % 2)  # Odd cards sit behind even ones.
+    def __init__(self, rng: random.Random, index: int, model: GpuModel) -> None:
+        self._model, self._leak = model, rng.gauss(1, 0.025)
+        self._ambient_c = rng.uniform(24, 30)
+        c_per_w = rng.uniform(0.052, 0.062) + 0.008 * (index % 2)  # Odd cards sit behind even ones.
         self._c_per_w = c_per_w * H100.limit_w / model.limit_w
         self.temp_c = self._ambient_c + self._c_per_w * model.idle_w
 
@@ -31,16 +31,16 @@ class Chip:
         room_w = (limit_w or self._model.limit_w) / self._leak - self._model.held_w
         return min(math.sqrt(room_w / self._dynamic_w(computing_w)), 1)
 
-    def power_w(self, effort: Effort, computing_w: float, clock_share: float, *, is_held: bool) -> float:
+    def power_w(self, activity: Activity, computing_w: float, clock_share: float, *, is_held: bool) -> float:
         model = self._model
         if not is_held:
             return model.idle_w * self._leak
-        work = _STALLED_SHARE * effort.computing + (1 - _STALLED_SHARE) * effort.useful
+        work = _STALLED_SHARE * activity.computing + (1 - _STALLED_SHARE) * activity.useful
         work_w = self._dynamic_w(computing_w) * work * clock_share**2
-        return (model.held_w + work_w + (model.spinning_w - model.held_w) * effort.spinning) * self._leak
+        return (model.held_w + work_w + (model.spinning_w - model.held_w) * activity.spinning) * self._leak
 
     def limit_w_for(self, computing_w: float, clock_share: float) -> float:
-        return self.power_w(Effort(1, 1), computing_w, clock_share, is_held=True)
+        return self.power_w(Activity(1, 1), computing_w, clock_share, is_held=True)
 
     def warm(self, power_w: float, elapsed_s: float, *, is_badly_cooled: bool) -> None:
         goal_c = self._ambient_c + self._c_per_w * power_w * (4 if is_badly_cooled else 1)

@@ -9,10 +9,10 @@ from rackpulse.model.readings import MICRO
 from rackpulse.simulator import workload
 from rackpulse.simulator.faults import gpus
 from rackpulse.simulator.faults.catalogue import inject
-from rackpulse.simulator.faults.site import Label, any_site
+from rackpulse.simulator.faults.site import FaultLabel, any_site
 from rackpulse.simulator.fleet import Fleet, node_name
 from rackpulse.simulator.node import Kind, SimulatedNode
-from rackpulse.simulator.queue import Lane, Queue
+from rackpulse.simulator.queue import Queue, QueueSpec
 from rackpulse.simulator.timeline import MINUTE_US, Span
 
 HISTORY_S = 3 * 3600
@@ -31,7 +31,7 @@ _RECURRING = (
     "power_brake",
     "oom_kill",
 )
-"""These pass by themselves, so the cluster does not wear away."""
+"""These faults end by themselves, so a long demo does not run out of healthy nodes."""
 _RECURRENCE_US = 20 * MINUTE_US
 _BEFORE_US, _AFTER_US = 5 * MINUTE_US, 12 * MINUTE_US
 """How long a job runs around the start of its fault."""
@@ -41,15 +41,15 @@ class DemoCluster:
     def __init__(self, node_count: int, seed: int, boot_us: int, live_us: int) -> None:
         """The history ends at `live_us`. The seed says where faults strike."""
         kinds = {node_name(number): _KINDS[number % len(_KINDS)] for number in range(node_count)}
-        self._fleet, self._chance = Fleet(kinds, _lanes(kinds), seed, boot_us), random.Random(seed)
+        self._fleet, self._rng = Fleet(kinds, _specs(kinds), seed, boot_us), random.Random(seed)
         self._boot_us, self._next_fault_us = boot_us, live_us + _RECURRENCE_US
         self.nodes = list(self._fleet.nodes.values())
-        self.labels: list[Label] = []
-        first, *others = (queue for queue in self._fleet.queues if queue.lane.partition == "gpu")
+        self.labels: list[FaultLabel] = []
+        first, *others = (queue for queue in self._fleet.queues if queue.spec.partition == "gpu")
         self._victims = others or [first]
         self._wear_out(first, live_us)
         # A small cluster needs its hours to show the wasteful jobs, and gets only as many faults as fit.
-        pairs = [queue for queue in others if len(queue.lane.nodes) > 1]
+        pairs = [queue for queue in others if len(queue.spec.nodes) > 1]
         for (kind, after_s), queue in [
             *zip(_PAST_S.items(), cycle(pairs[1:])),
             *zip(_LIVE_S.items(), self._victims, strict=False),
@@ -58,9 +58,9 @@ class DemoCluster:
                 self._strike(kind, queue, start_us)
 
     def samples(self, ts_us: int, tick_ms: int) -> list[Sample]:
-        """Of all nodes. Only this way of asking brings further faults."""
+        """One sample of every node. This also plans the next recurring fault."""
         while self._next_fault_us < ts_us + _RECURRENCE_US // 2:
-            kind, queue = self._chance.choice(_RECURRING), self._chance.choice(self._victims)
+            kind, queue = self._rng.choice(_RECURRING), self._rng.choice(self._victims)
             self._strike(kind, queue, self._next_fault_us)
             self._next_fault_us += _RECURRENCE_US
         return [node.sample(ts_us, tick_ms) for node in self.nodes]
@@ -68,17 +68,17 @@ class DemoCluster:
     def _strike(self, kind: str, queue: Queue, start_us: int) -> None:
         start_us = max(start_us, self._boot_us + 2 * MINUTE_US)  # Past the job's start-up.
         queue.book(workload.TRAINING, Span(max(start_us - _BEFORE_US, self._boot_us), start_us + _AFTER_US))
-        self.labels.append(inject(kind, self._chance, self._fleet, queue, start_us))
+        self.labels.append(inject(kind, self._rng, self._fleet, queue, start_us))
 
     def _wear_out(self, queue: Queue, live_us: int) -> None:
         """The first node has a bad cable and a hot card throughout, and a card whose memory fails."""
-        always = any_site(self._chance, self._fleet, queue, Span(self._boot_us))
-        always.port.tally.grows(always.span, symbol_errors=WORN_ERRORS_PER_S)
+        always = any_site(self._rng, self._fleet, queue, Span(self._boot_us))
+        always.port.counters.grows(always.span, symbol_errors=WORN_ERRORS_PER_S)
         self.worn_device = always.port.facts.device
         gpus.overheat(always, speed=0.85)
         if (failure_us := live_us - 30 * MINUTE_US) > self._boot_us:
             failure = Span(failure_us, failure_us + MINUTE_US)
-            gpus.memory_xids(any_site(self._chance, self._fleet, queue, failure))
+            gpus.memory_xids(any_site(self._rng, self._fleet, queue, failure))
 
 
 def build_cluster(node_count: int, seed: int, boot_us: int) -> list[SimulatedNode]:
@@ -86,12 +86,12 @@ def build_cluster(node_count: int, seed: int, boot_us: int) -> list[SimulatedNod
     return DemoCluster(node_count, seed, boot_us, boot_us + HISTORY_S * MICRO).nodes
 
 
-def _lanes(kinds: Mapping[str, Kind]) -> Iterator[Lane]:
+def _specs(kinds: Mapping[str, Kind]) -> Iterator[QueueSpec]:
     """The first node always trains, so that its faults show."""
     whole, mig, cpu = ([name for name in kinds if kinds[name] == kind] for kind in ("h100", "mig", "cpu"))
-    yield Lane("gpu", whole[:1], [workload.TRAINING], range(8))
+    yield QueueSpec("gpu", whole[:1], [workload.TRAINING], range(8))
     for n in range(1, len(whole), 2):
-        yield Lane("gpu", whole[n : n + 2], workload.ON_WHOLE_CARDS, range(8))
-    yield from (Lane("mig", [name], workload.ON_MIG_CARDS, range(4)) for name in mig)
-    yield from (Lane("cpu", cpu[n : n + 2], workload.ON_MANY_CORES) for n in range(0, len(cpu), 2))
-    yield from (Lane("cpu", [name], workload.ON_FEWER_CORES) for name in cpu)
+        yield QueueSpec("gpu", whole[n : n + 2], workload.ON_WHOLE_CARDS, range(8))
+    yield from (QueueSpec("mig", [name], workload.ON_MIG_CARDS, range(4)) for name in mig)
+    yield from (QueueSpec("cpu", cpu[n : n + 2], workload.ON_MANY_CORES) for n in range(0, len(cpu), 2))
+    yield from (QueueSpec("cpu", [name], workload.ON_FEWER_CORES) for name in cpu)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from rackpulse.model import LustreReading, PerfReading
-from rackpulse.simulator.allocations import Stay, core_counts
-from rackpulse.simulator.shares import Share, storage_bytes
+from rackpulse.simulator.allocations import Allocation, core_counts
+from rackpulse.simulator.shares import JobTick, storage_bytes
 from rackpulse.simulator.timeline import Moment
 
 _SOCKETS = 2
@@ -15,13 +15,13 @@ class Counters:
         self._busy_us = self._metadata_ops = 0.0
         self._read_bytes = self._written_bytes = 0
 
-    def advance(self, now: Moment, stays: Iterable[Stay], shares: Sequence[Share]) -> None:
+    def advance(self, now: Moment, allocations: Iterable[Allocation], shares: Sequence[JobTick]) -> None:
         read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "lustre")
         self._read_bytes += read_bytes
         self._written_bytes += written_bytes
-        for stay in stays:
-            self._busy_us += stay.busy_cores * now.elapsed_us
-            self._metadata_ops += stay.metadata_ops_per_s * now.elapsed_s
+        for allocation in allocations:
+            self._busy_us += allocation.busy_cores * now.elapsed_us
+            self._metadata_ops += allocation.metadata_ops_per_s * now.elapsed_s
 
     def sockets(self, now: Moment) -> list[PerfReading]:
         busy_us = round(self._busy_us / _SOCKETS)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from rackpulse.model import Sample
 from rackpulse.simulator.node import Kind, SimulatedNode
-from rackpulse.simulator.queue import Lane, Queue
+from rackpulse.simulator.queue import Queue, QueueSpec
 from rackpulse.simulator.timeline import Span
 
 
@@ -13,15 +13,17 @@ def node_name(number: int) -> str:
 
 
 class Fleet:
-    def __init__(self, kinds: Mapping[str, Kind], lanes: Iterable[Lane], seed: int, boot_us: int) -> None:
-        self.queues = [Queue(number, lane, seed, boot_us) for number, lane in enumerate(lanes)]
+    def __init__(
+        self, kinds: Mapping[str, Kind], specs: Iterable[QueueSpec], seed: int, boot_us: int
+    ) -> None:
+        self.queues = [Queue(number, spec, seed, boot_us) for number, spec in enumerate(specs)]
         self.nodes = {
             name: SimulatedNode(name, kind, seed, boot_us, self.queues_of(name))
             for name, kind in kinds.items()
         }
 
     def queues_of(self, node: str) -> list[Queue]:
-        return [queue for queue in self.queues if node in queue.lane.nodes]
+        return [queue for queue in self.queues if node in queue.spec.nodes]
 
     def deliveries(self, span: Span, tick_ms: int) -> Iterator[tuple[int, list[Sample]]]:
         """Each tick's true time, and the samples that reach the pipeline then."""

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rackpulse.model import CpuReading, DiskReading, FilesystemReading, NicReading, SensorReading
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.simulator.allocations import Stay
-from rackpulse.simulator.shares import Share, storage_bytes
+from rackpulse.simulator.allocations import Allocation
+from rackpulse.simulator.shares import JobTick, storage_bytes
 from rackpulse.simulator.timeline import NEVER_US, Moment, Span
 from rackpulse.simulator.workload import GIB
 
@@ -19,11 +19,11 @@ _ENERGY_RANGE_UJ = 262_143_328_850
 
 
 class Host:
-    def __init__(self, chance: random.Random) -> None:
-        self._used_shares = {"/": 0.2, "/scratch": chance.uniform(0.1, 0.8)}
+    def __init__(self, rng: random.Random) -> None:
+        self._used_shares = {"/": 0.2, "/scratch": rng.uniform(0.1, 0.8)}
         self.fillings = dict.fromkeys(MOUNTS_GIB, Span(NEVER_US - 1))
         """By mount, the span in which it fills up."""
-        self._inlet_c = chance.uniform(19, 24)
+        self._inlet_c = rng.uniform(19, 24)
         self.boot()
 
     def boot(self) -> None:
@@ -31,9 +31,9 @@ class Host:
         self._busy_us = self._energy_uj = self._read_bytes = self._written_bytes = self._sent_bytes = 0
         self.busy_cores, self.oom_kills = 0.0, 0
 
-    def cpu(self, now: Moment, stays: Sequence[Stay], shares: Sequence[Share]) -> CpuReading:
-        self.busy_cores = _SYSTEM_CORES + sum(stay.busy_cores for stay in stays)
-        memory_bytes = 20 * GIB + sum(stay.memory_bytes for stay in stays)
+    def cpu(self, now: Moment, allocations: Sequence[Allocation], shares: Sequence[JobTick]) -> CpuReading:
+        self.busy_cores = _SYSTEM_CORES + sum(allocation.busy_cores for allocation in allocations)
+        memory_bytes = 20 * GIB + sum(allocation.memory_bytes for allocation in allocations)
         self._busy_us += round(self.busy_cores * now.elapsed_us)
         self._energy_uj += round((160 + 540 * self.busy_cores / CORES) * now.elapsed_us)
         read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "disk")
@@ -63,9 +63,9 @@ class Host:
             task_us=self._busy_us,
             user_us=self._busy_us * 19 // 20,
             mem_uncached_bytes=memory_bytes,
-            jobs=len(stays),
+            jobs=len(allocations),
             threads_per_core=1,
-            reserved_cores=sum(stay.job.habit.cores for stay in stays),
+            reserved_cores=sum(allocation.job.profile.cores for allocation in allocations),
             oom_kills=self.oom_kills,
         )
 

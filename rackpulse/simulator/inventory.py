@@ -6,11 +6,11 @@ from itertools import permutations
 from msgspec.structs import replace
 
 from rackpulse.model import Inventory, Link
-from rackpulse.simulator.cards import Card
-from rackpulse.simulator.ports import Port
+from rackpulse.simulator.cards import SimulatedGpu
+from rackpulse.simulator.ports import SimulatedPort
 
 
-def take_inventory(present: Sequence[Card], ports: Sequence[Port]) -> Inventory:
+def take_inventory(present: Sequence[SimulatedGpu], ports: Sequence[SimulatedPort]) -> Inventory:
     cards, adapters = [replace(card.facts) for card in present], [port.facts for port in ports]
     compute_ports = sum(port.role == "compute" for port in ports)
     links = [

@@ -2,7 +2,7 @@
 
 from rackpulse.model import Event
 from rackpulse.model.xid_lines import find_xid, short_pci_address
-from rackpulse.simulator.cards import Card
+from rackpulse.simulator.cards import SimulatedGpu
 from rackpulse.simulator.timeline import Moment
 
 _TEXTS = {
@@ -22,10 +22,10 @@ _TEXTS = {
 
 class KernelLog:
     def __init__(self) -> None:
-        self._waiting: list[tuple[int, Card, int, int]] = []
+        self._waiting: list[tuple[int, SimulatedGpu, int, int]] = []
         self._position = 0
 
-    def will_log(self, at_us: int, card: Card, pid: int, *codes: int) -> None:
+    def will_log(self, at_us: int, card: SimulatedGpu, pid: int, *codes: int) -> None:
         """A millisecond apart."""
         self._waiting += [(at_us + 1000 * number, card, pid, code) for number, code in enumerate(codes)]
         self._waiting.sort(key=lambda line: line[0])

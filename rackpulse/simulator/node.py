@@ -7,17 +7,17 @@ from typing import Literal
 
 from rackpulse.model import InferenceReading, LogLine, NicReading, ProcessReading, Sample, SourceReading
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.simulator.allocations import Stay
-from rackpulse.simulator.cards import Card
+from rackpulse.simulator.allocations import Allocation
+from rackpulse.simulator.cards import SimulatedGpu
 from rackpulse.simulator.counters import Counters
 from rackpulse.simulator.gpu_models import A4000, GB10, H100, L40S, T4, GpuModel
 from rackpulse.simulator.host import Host
 from rackpulse.simulator.inventory import take_inventory
 from rackpulse.simulator.kernel_log import KernelLog
 from rackpulse.simulator.noise import jittered
-from rackpulse.simulator.ports import Port, Role
+from rackpulse.simulator.ports import Role, SimulatedPort
 from rackpulse.simulator.queue import Queue
-from rackpulse.simulator.shares import Rank, Share, storage_bytes
+from rackpulse.simulator.shares import JobTick, Rank, storage_bytes
 from rackpulse.simulator.timeline import Moment, Span, Timeline
 
 Kind = Literal["h100", "l40s", "a4000", "t4", "gb10", "mig", "cpu"]
@@ -47,18 +47,18 @@ class NodeState:
 class SimulatedNode:
     def __init__(self, name: str, kind: Kind, seed: int, boot_us: int, queues: Sequence[Queue]) -> None:
         self.name, self._kind, self._queues = name, kind, queues
-        self._chance = chance = random.Random(f"{seed}/{name}")
-        self.states, self.host, self.kernel_log = Timeline(NodeState(boot_us)), Host(chance), KernelLog()
+        self._rng = rng = random.Random(f"{seed}/{name}")
+        self.states, self.host, self.kernel_log = Timeline(NodeState(boot_us)), Host(rng), KernelLog()
         self.cards = [
-            Card(chance, index, model, has_mig=kind == "mig") for index, model in enumerate(CARDS[kind])
+            SimulatedGpu(rng, index, model, has_mig=kind == "mig") for index, model in enumerate(CARDS[kind])
         ]
-        self.ports: list[Port] = []
+        self.ports: list[SimulatedPort] = []
         for _ in range(8 if kind == "h100" else 1):
             self.add_port("compute")
         self.add_port("storage")
         self.oom_kills: list[tuple[int, str]] = []
-        """When, and in which job."""
-        self._stays: dict[str, Stay] = {}
+        """The time and the job of each planned OOM kill."""
+        self._allocations: dict[str, Allocation] = {}
         self._counters = Counters()
         self._boot_us = self._sampled_us = boot_us
         self._present = self.cards
@@ -66,7 +66,7 @@ class SimulatedNode:
         self._gpu_state = "ok"
 
     def add_port(self, role: Role) -> None:
-        self.ports.append(Port(self._chance, len(self.ports), role))
+        self.ports.append(SimulatedPort(self._rng, len(self.ports), role))
 
     def sample(self, ts_us: int, tick_ms: int) -> Sample:
         """`ts_us` is the true time."""
@@ -77,7 +77,7 @@ class SimulatedNode:
         now = Moment(tick, ts_us + state.skew_us, tick.end_us - self._boot_us)
         shares = [share for queue in self._queues if (share := queue.share_of(self.name, tick))]
         self._advance(now, shares)
-        stays, slow_tick_ms = list(self._stays.values()), max(tick_ms, _SLOW_TICK_MS)
+        allocations, slow_tick_ms = list(self._allocations.values()), max(tick_ms, _SLOW_TICK_MS)
         ranks = {card: rank for share in shares for card, rank in share.ranks().items()}
         cards = [(card, ranks.get(card.index, Rank())) for card in self._present]
         sample = Sample(
@@ -88,14 +88,14 @@ class SimulatedNode:
             boot_id=f"simulated-{self._boot_us}",
             origin="simulated",
             events=self.kernel_log.read(now),
-            cpu=[self.host.cpu(now, stays, shares)],
+            cpu=[self.host.cpu(now, allocations, shares)],
             gpu=[card.reading(now, rank) for card, rank in cards],
             nic=[*self._port_readings(now, shares, ranks), self.host.interface(now)],
-            job_usage=[stay.reading(now) for stay in stays],
+            job_usage=[allocation.reading(now) for allocation in allocations],
             job_records=[
                 record
                 for queue in self._queues
-                if queue.lane.nodes[0] == self.name
+                if queue.spec.nodes[0] == self.name
                 for record in queue.news(ts_us)
             ],
         )
@@ -120,27 +120,29 @@ class SimulatedNode:
         self._boot_us = self._sampled_us = boot_us
         self._counters, self._slow_tick = Counters(), None
         self.host.boot()
-        for tally in (*(card.tally for card in self.cards), *(port.tally for port in self.ports)):
-            tally.counts.clear()
+        for counters in (*(card.counters for card in self.cards), *(port.counters for port in self.ports)):
+            counters.counts.clear()
         # The driver numbers the cards that it finds, so those after a missing one move up.
         self._present = [card for card in self.cards if card.states.at(boot_us).is_present]
         for number, card in enumerate(self._present):
             card.facts.device = str(number)
 
-    def _advance(self, now: Moment, shares: Sequence[Share]) -> None:
+    def _advance(self, now: Moment, shares: Sequence[JobTick]) -> None:
         jobs = (share.job for share in shares)
-        self._stays = {job.job_id: self._stays.get(job.job_id) or Stay(self._chance, job) for job in jobs}
+        self._allocations = {
+            job.job_id: self._allocations.get(job.job_id) or Allocation(self._rng, job) for job in jobs
+        }
         for share in shares:
-            self._stays[share.job.job_id].advance(now.at_us, share)
+            self._allocations[share.job.job_id].advance(now.at_us, share)
         for at_us, job_id in self.oom_kills:
             if now.tick.has(at_us):
                 self.host.oom_kills += 1
-                if stay := self._stays.get(job_id):
-                    stay.oom_kills += 1
-        self._counters.advance(now, self._stays.values(), shares)
+                if allocation := self._allocations.get(job_id):
+                    allocation.oom_kills += 1
+        self._counters.advance(now, self._allocations.values(), shares)
 
     def _port_readings(
-        self, now: Moment, shares: Sequence[Share], ranks: dict[int, Rank]
+        self, now: Moment, shares: Sequence[JobTick], ranks: dict[int, Rank]
     ) -> list[NicReading]:
         """Each card talks to other nodes through the port of its own number."""
         readings = []
@@ -149,7 +151,7 @@ class SimulatedNode:
             if port.role == "storage":
                 received_bytes, sent_bytes = storage_bytes(shares, now.elapsed_us, "lustre", "port")
             elif (rank := ranks.get(index)) and rank.job and len(rank.job.nodes) > 1:
-                bytes_per_s = rank.job.habit.rdma_bytes_per_s * rank.mean.talking
+                bytes_per_s = rank.job.profile.rdma_bytes_per_s * rank.mean.talking
                 received_bytes = sent_bytes = bytes_per_s * now.elapsed_s
             elif not self.cards:  # The messages of MPI.
                 busy = sum(share.pace for share in shares if len(share.job.nodes) > 1)
@@ -158,36 +160,40 @@ class SimulatedNode:
         return readings
 
     def _add_slow_readings(
-        self, sample: Sample, now: Moment, shares: Sequence[Share], cards: Sequence[tuple[Card, Rank]]
+        self,
+        sample: Sample,
+        now: Moment,
+        shares: Sequence[JobTick],
+        cards: Sequence[tuple[SimulatedGpu, Rank]],
     ) -> None:
         sample.perf, sample.lustre = self._counters.sockets(now), [self._counters.lustre(now)]
-        sample.job_perf = [stay.core_events(now) for stay in self._stays.values()]
+        sample.job_perf = [allocation.core_events(now) for allocation in self._allocations.values()]
         sample.disk, sample.filesystem = [self.host.disk(now)], self.host.filesystems(now)
         sample.sensor = self.host.sensors(now)
         sample.mig = [instance for card, rank in cards for instance in card.instances(now, rank)]
         sample.gpu_process = [holder for card, rank in cards for holder in card.holders(now, rank)]
         sample.process = [ProcessReading(now.clock_us, 812, "slurmd", "root", 1, 4, 30 * 2**20, "", 0)]
-        for stay in self._stays.values():
-            holders = [holder for holder in sample.gpu_process if holder.pgid == stay.job.pgid]
+        for allocation in self._allocations.values():
+            holders = [holder for holder in sample.gpu_process if holder.pgid == allocation.job.pgid]
             sample.process.append(
                 ProcessReading(
                     now.clock_us,
-                    stay.job.pgid,
+                    allocation.job.pgid,
                     _PROGRAMS.get(self._kind, "python3"),
-                    stay.job.habit.user,
-                    processes=1 + (len(holders) or stay.job.habit.cores),
-                    busy_millicores=round(stay.busy_cores * MILLI),
-                    resident_bytes=stay.memory_bytes,
+                    allocation.job.profile.user,
+                    processes=1 + (len(holders) or allocation.job.profile.cores),
+                    busy_millicores=round(allocation.busy_cores * MILLI),
+                    resident_bytes=allocation.memory_bytes,
                     gpus=",".join(dict.fromkeys(holder.device or "" for holder in holders)),
                     gpu_mem_bytes=sum(holder.gpu_mem_bytes or 0 for holder in holders),
                 )
             )
-        load = max((share.job.habit.load * share.pace * share.speed for share in shares), default=0)
+        load = max((share.job.profile.load * share.pace * share.speed for share in shares), default=0)
         if load:
-            line = f"simulated step {now.clock_us // MICRO}: loss {2 + self._chance.random() / 10:.4f}"
+            line = f"simulated step {now.clock_us // MICRO}: loss {2 + self._rng.random() / 10:.4f}"
             sample.logs.append(LogLine(now.ts_us, "/var/log/job.log", line))
         if self._kind == "mig":
-            demand = jittered(self._chance, 0.9 * load)
+            demand = jittered(self._rng, 0.9 * load)
             sample.inference = [
                 InferenceReading(now.clock_us, "chat", round(max(demand - 0.75, 0) * 200), round(demand * 64))
             ]
@@ -196,7 +202,7 @@ class SimulatedNode:
 
 
 def _gpu_health(sample: Sample, now: Moment) -> SourceReading:
-    """In the real agent's words."""
+    """The state of the GPU source, worded as the real agent words it."""
     if not sample.gpu:
         fix = "It is tried again. Look for the cause in the kernel log."
         return SourceReading(now.clock_us, "gpu", "stalled", "GPUs: NVML does not answer", fix)

@@ -1,4 +1,4 @@
-"""What keeps two readings from being alike."""
+"""Random noise for simulated readings."""
 
 import math
 import random
@@ -9,16 +9,16 @@ from rackpulse.simulator.timeline import Span
 _MANY = 30
 
 
-def jittered(chance: random.Random, share: float) -> float:
-    return min(share * chance.gauss(1, 0.03), 1)
+def jittered(rng: random.Random, share: float) -> float:
+    return min(share * rng.gauss(1, 0.03), 1)
 
 
-def happenings(chance: random.Random, expected: float) -> int:
+def poisson(rng: random.Random, expected: float) -> int:
     """A Poisson draw."""
     if expected > _MANY:
-        return max(round(chance.gauss(expected, math.sqrt(expected))), 0)
+        return max(round(rng.gauss(expected, math.sqrt(expected))), 0)
     count = 0
-    while (expected := expected - chance.expovariate(1)) > 0:
+    while (expected := expected - rng.expovariate(1)) > 0:
         count += 1
     return count
 
@@ -29,6 +29,6 @@ def ripple(window: Span, period_s: float) -> float:
     return (math.cos(start) - math.cos(end)) / (end - start) if end > start else 0
 
 
-def log_uniform(chance: random.Random, least: float, most: float) -> float:
-    """Each order of magnitude is as likely."""
-    return least * math.pow(most / least, chance.random())
+def log_uniform(rng: random.Random, least: float, most: float) -> float:
+    """A draw in which every order of magnitude is equally likely."""
+    return least * math.pow(most / least, rng.random())

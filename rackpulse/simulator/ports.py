@@ -7,7 +7,7 @@ from typing import Literal
 from rackpulse.model import AdapterInventory, NicReading
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.metrics import Counter
-from rackpulse.simulator.tally import Tally
+from rackpulse.simulator.tally import CounterSet
 from rackpulse.simulator.timeline import Moment, Span, Timeline
 
 Role = Literal["compute", "storage", "unused"]
@@ -25,32 +25,32 @@ class PortState:
     is_up: bool
 
 
-class Port:
-    def __init__(self, chance: random.Random, index: int, role: Role) -> None:
-        self._chance, self._index, self.role = chance, index, role
+class SimulatedPort:
+    def __init__(self, rng: random.Random, index: int, role: Role) -> None:
+        self._rng, self._index, self.role = rng, index, role
         self.facts = AdapterInventory(
             f"mlx5_{index}", "mlx5_core", "Simulated ConnectX-7", numa_node=index // 4 % 2
         )
         self.states = Timeline(PortState(400_000 if role == "compute" else 200_000, role != "unused"))
-        self.tally = Tally(chance)
-        self.tally.counts["port_xmit_discards"] = chance.choice([0, 0, 0, 0, 3])
+        self.counters = CounterSet(rng)
+        self.counters.counts["port_xmit_discards"] = rng.choice([0, 0, 0, 0, 3])
 
-    def has_a_past(self) -> None:
-        """Counters that were high before anybody watched, and the odd harmless error since."""
-        self.tally.counts.update({name: self._chance.randrange(LIMITS[name] // 2) for name in _ERRORS})
-        self.tally.counts["port_xmit_wait"] = self._chance.choice([0, LIMITS["port_xmit_wait"]])
-        self.tally.grows(Span(0), symbol_errors=4 / _HOUR_S)
+    def add_old_errors(self) -> None:
+        """Start with high error counters, and add a harmless error now and then."""
+        self.counters.counts.update({name: self._rng.randrange(LIMITS[name] // 2) for name in _ERRORS})
+        self.counters.counts["port_xmit_wait"] = self._rng.choice([0, LIMITS["port_xmit_wait"]])
+        self.counters.grows(Span(0), symbol_errors=4 / _HOUR_S)
 
     def reading(self, now: Moment, received_bytes: float, sent_bytes: float) -> NicReading:
-        """Ask on every tick, with what the jobs moved since the previous one."""
-        state, counts = self.states.at(now.at_us), self.tally.counts
-        self.tally.advance(now.tick)
+        """Call it on every tick, with the bytes that the jobs moved since the previous one."""
+        state, counts = self.states.at(now.at_us), self.counters.counts
+        self.counters.advance(now.tick)
         if state.is_up:
             line_bytes = state.rate_mbps / 8 * now.elapsed_us
             for name, wanted_bytes in (("rx_bytes", received_bytes), ("tx_bytes", sent_bytes)):
-                moved_bytes = min(wanted_bytes * self._chance.gauss(1, 0.02), line_bytes)
+                moved_bytes = min(wanted_bytes * self._rng.gauss(1, 0.02), line_bytes)
                 counts[name] += round(moved_bytes + _MANAGEMENT_BYTES_PER_S * now.elapsed_s)
-            counts["port_xmit_wait"] += round(sent_bytes / 10**7 * self._chance.random())
+            counts["port_xmit_wait"] += round(sent_bytes / 10**7 * self._rng.random())
         is_compute = self.role == "compute"
         reading = NicReading(
             now.clock_us,

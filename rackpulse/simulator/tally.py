@@ -4,13 +4,13 @@ import random
 from collections import defaultdict
 
 from rackpulse.model.readings import MICRO
-from rackpulse.simulator.noise import happenings
+from rackpulse.simulator.noise import poisson
 from rackpulse.simulator.timeline import Span
 
 
-class Tally:
-    def __init__(self, chance: random.Random) -> None:
-        self._chance = chance
+class CounterSet:
+    def __init__(self, rng: random.Random) -> None:
+        self._rng = rng
         self.counts: defaultdict[str, int] = defaultdict(int)
         self._growths: list[tuple[Span, dict[str, float]]] = []
         self._jumps: list[tuple[int, dict[str, int]]] = []
@@ -35,4 +35,4 @@ class Tally:
         for span, rates in self._growths:
             if overlap_us := span.overlap_us(tick):
                 for name, per_s in rates.items():
-                    self.counts[name] += happenings(self._chance, per_s * overlap_us / MICRO)
+                    self.counts[name] += poisson(self._rng, per_s * overlap_us / MICRO)

@@ -1,4 +1,4 @@
-"""Time as the simulator sees it. What will happen is laid down first, so nodes can be asked in any order."""
+"""Time as the simulator sees it. Events are planned in advance, so nodes can be sampled in any order."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -51,7 +51,7 @@ class Timeline(Generic[State]):
 
 
 class Moment:
-    """When a node's parts are asked."""
+    """The time of one sample, by each of the clocks that a node's parts need."""
 
     def __init__(self, tick: Span, ts_us: int, clock_us: int) -> None:
         self.tick = tick

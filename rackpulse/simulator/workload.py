@@ -3,16 +3,16 @@
 import random
 from typing import NamedTuple
 
-from rackpulse.simulator.pauses import Rhythm
-from rackpulse.simulator.spells import Effort, Spell
+from rackpulse.simulator.pauses import PauseSchedule
+from rackpulse.simulator.slowdowns import Activity, Slowdown
 from rackpulse.simulator.timeline import Span
 
 GIB = 2**30
 _IN_COLLECTIVES = 0.1
-"""The share of a healthy rank's busy time."""
+"""The share of its busy time that a healthy rank spends in collectives."""
 
 
-class Habit(NamedTuple):
+class JobProfile(NamedTuple):
     """What a kind of job asks for on each node, and what it does with that."""
 
     name: str
@@ -29,21 +29,23 @@ class Habit(NamedTuple):
     limit_minutes: int = 90
     metadata_ops_per_s: int = 20
     minutes: tuple[int, int] = (20, 35)
-    """The least and the most that it runs."""
+    """The shortest and the longest run time."""
     stage_loads: tuple[float, ...] = (1,)
-    """Its ranks are cut into as many pipeline stages. Light ones wait busily, unlike under `card_paces`."""
+    """The load of each pipeline stage. A light stage spins while it waits, unlike a low `card_paces`."""
     computing_w: float = 690
-    """What a typical card would draw in its kernels at the top clock."""
+    """What a typical H100 would draw in this job's kernels, at the top clock."""
     step_s: float = 2.3
     nvlink_bytes_per_s: float = 60e9
     rdma_bytes_per_s: float = 24e9
-    rhythm: Rhythm | None = None
+    schedule: PauseSchedule | None = None
 
 
-TRAINING = Habit("pretrain", "user01", "language", 96, 30, 900, 700, gpus=8, rhythm=Rhythm(40, 420, 15))
+TRAINING = JobProfile(
+    "pretrain", "user01", "language", 96, 30, 900, 700, gpus=8, schedule=PauseSchedule(40, 420, 15)
+)
 _TUNING = TRAINING._replace(name="finetune", user="user02", load=0.8)
-_SOLVING = Habit("cfd", "user04", "fluids", 64, 63, 600, 510)
-_SIDE_JOB = Habit("assemble", "user05", "genomes", 31, 30, 200, 170)
+_SOLVING = JobProfile("cfd", "user04", "fluids", 64, 63, 600, 510)
+_SIDE_JOB = JobProfile("assemble", "user05", "genomes", 31, 30, 200, 170)
 ON_WHOLE_CARDS = (
     TRAINING,
     _TUNING._replace(name="one-gpu-script", card_paces=(1,) + (0,) * 7, busy_cores=3, used_gib=45),
@@ -53,7 +55,7 @@ ON_WHOLE_CARDS = (
     ),
     _TUNING._replace(name="pipeline-parallel", card_paces=(1,) * 6 + (0.45, 0.4)),
 )
-ON_MIG_CARDS = (Habit("serve-chat", "user03", "vision", 48, 12, 256, 200, gpus=12, load=0.8),)
+ON_MIG_CARDS = (JobProfile("serve-chat", "user03", "vision", 48, 12, 256, 200, gpus=12, load=0.8),)
 ON_MANY_CORES = (
     _SOLVING,
     _SOLVING._replace(name="cfd-without-srun", later_nodes_pace=0),
@@ -66,49 +68,49 @@ ON_FEWER_CORES = (
 )
 
 
-def any_training(chance: random.Random, gpus: int, minutes: tuple[int, int]) -> Habit:
-    """A sound job, with `gpus` cards on each node, from all the variety that rules have to bear."""
-    stages = [chance.uniform(0.7, 1) for _ in range(chance.choice([1, 1, 1, 2, 4, 8]))]
+def any_training(rng: random.Random, gpus: int, minutes: tuple[int, int]) -> JobProfile:
+    """A random healthy training job with `gpus` cards on each node."""
+    stages = [rng.uniform(0.7, 1) for _ in range(rng.choice([1, 1, 1, 2, 4, 8]))]
     return TRAINING._replace(
         cores=12 * gpus,
-        busy_cores=chance.uniform(2, 6) * gpus,
+        busy_cores=rng.uniform(2, 6) * gpus,
         memory_gib=110 * gpus,
-        used_gib=chance.uniform(30, 90) * gpus,
+        used_gib=rng.uniform(30, 90) * gpus,
         gpus=gpus,
-        load=chance.choice([1, 1, 0.98, 0.95, 0.85, 0.7]),
+        load=rng.choice([1, 1, 0.98, 0.95, 0.85, 0.7]),
         limit_minutes=2 * minutes[1],
         minutes=minutes,
         stage_loads=tuple(load / max(stages) for load in stages),
-        computing_w=chance.uniform(420, 820),
-        step_s=chance.uniform(0.4, 12),
-        nvlink_bytes_per_s=chance.uniform(5e9, 120e9),
-        rdma_bytes_per_s=chance.uniform(1e9, 24e9),
-        rhythm=Rhythm(
-            start_up_s=chance.uniform(60, 300),
-            work_s=chance.uniform(480, 1800),
-            checkpoint_s=chance.uniform(20, 300),
-            evaluation_s=chance.choice([0, chance.uniform(30, 240)]),
+        computing_w=rng.uniform(420, 820),
+        step_s=rng.uniform(0.4, 12),
+        nvlink_bytes_per_s=rng.uniform(5e9, 120e9),
+        rdma_bytes_per_s=rng.uniform(1e9, 24e9),
+        schedule=PauseSchedule(
+            start_up_s=rng.uniform(60, 300),
+            work_s=rng.uniform(480, 1800),
+            checkpoint_s=rng.uniform(20, 300),
+            evaluation_s=rng.choice([0, rng.uniform(30, 240)]),
         ),
     )
 
 
-def light_training(chance: random.Random, habit: Habit) -> Habit:
+def light_training(rng: random.Random, profile: JobProfile) -> JobProfile:
     """The same job with work that reads fully busy at little more than the power of a hang.
 
     It is either a tiny model, with 1% memory activity, or one that mostly exchanges data.
     """
-    load, computing_share = chance.choice([(0.97, 0.025), (1, 0.13)])
-    return habit._replace(load=load, stage_loads=(computing_share,))
+    load, computing_share = rng.choice([(0.97, 0.025), (1, 0.13)])
+    return profile._replace(load=load, stage_loads=(computing_share,))
 
 
-class Job(NamedTuple):
+class SimulatedJob(NamedTuple):
     job_id: str
-    habit: Habit
+    profile: JobProfile
     span: Span
     nodes: tuple[str, ...]
     cards: range
-    """The same on each node."""
-    pauses: tuple[Spell, ...] = ()
+    """The indices of its cards, which are the same on each node."""
+    pauses: tuple[Slowdown, ...] = ()
     final_state: str = "COMPLETED"
 
     @property
@@ -116,12 +118,14 @@ class Job(NamedTuple):
         return int(self.job_id) * 20
 
     def pace_on(self, node: str) -> float:
-        return 1 if node == self.nodes[0] else self.habit.later_nodes_pace
+        return 1 if node == self.nodes[0] else self.profile.later_nodes_pace
 
-    def usual_effort(self, node: str, card: int) -> Effort:
-        habit, place, ranks = self.habit, self.cards.index(card), len(self.nodes) * len(self.cards)
+    def usual_activity(self, node: str, card: int) -> Activity:
+        profile, place, ranks = self.profile, self.cards.index(card), len(self.nodes) * len(self.cards)
         rank = self.nodes.index(node) * len(self.cards) + place
-        pace = self.pace_on(node) * habit.card_paces[place]
-        busy = habit.load * pace
-        computing = busy * (1 - _IN_COLLECTIVES) * habit.stage_loads[rank * len(habit.stage_loads) // ranks]
-        return Effort(computing, computing, busy - computing, busy)
+        pace = self.pace_on(node) * profile.card_paces[place]
+        busy = profile.load * pace
+        computing = (
+            busy * (1 - _IN_COLLECTIVES) * profile.stage_loads[rank * len(profile.stage_loads) // ranks]
+        )
+        return Activity(computing, computing, busy - computing, busy)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from rackpulse.simulator.pauses import Rhythm
+from rackpulse.simulator.pauses import PauseSchedule
 from rackpulse.simulator.workload import any_training
 from tests.support.simulated import MICRO, STEADY, cards_of, growth, ports_of, samples_at, training_fleet
 
@@ -15,7 +15,9 @@ def stored_bytes(samples):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_checkpoint_stops_the_collectives_while_some_node_writes(seed):
-    fleet = training_fleet(STEADY._replace(rhythm=Rhythm(start_up_s=10, work_s=100, checkpoint_s=300)), seed)
+    fleet = training_fleet(
+        STEADY._replace(schedule=PauseSchedule(start_up_s=10, work_s=100, checkpoint_s=300)), seed
+    )
     # It starts between 100 and 120 s, and lasts 240 s at least.
     earlier, later = samples_at(fleet, 130, 330)
     assert set(growth(cards_of(earlier), cards_of(later), "nvlink_tx_bytes").values()) == {0}
@@ -24,6 +26,6 @@ def test_a_checkpoint_stops_the_collectives_while_some_node_writes(seed):
 
 
 def test_no_pause_of_a_sound_job_is_longer_than_five_minutes():
-    habits = [any_training(random.Random(seed), 8, (120, 120)) for seed in range(50)]
-    jobs = [training_fleet(habit).queues[0].job_at(MICRO) for habit in habits]
+    profiles = [any_training(random.Random(seed), 8, (120, 120)) for seed in range(50)]
+    jobs = [training_fleet(profile).queues[0].job_at(MICRO) for profile in profiles]
     assert 270 < max(pause.span.length_s for job in jobs for pause in job.pauses) <= 300

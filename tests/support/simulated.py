@@ -4,19 +4,19 @@ import random
 
 from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.fleet import Fleet
-from rackpulse.simulator.queue import Lane
+from rackpulse.simulator.queue import QueueSpec
 from rackpulse.simulator.timeline import Span
 from rackpulse.simulator.workload import TRAINING
 
 MICRO = 10**6
 NODES = ("sim001", "sim002")
 # Its steps fit evenly into a second, so that they leave no ripple.
-STEADY = TRAINING._replace(load=1, step_s=0.5, computing_w=600, minutes=(120, 120), rhythm=None)
+STEADY = TRAINING._replace(load=1, step_s=0.5, computing_w=600, minutes=(120, 120), schedule=None)
 ONSET_S = 100
 
 
-def training_fleet(habit=STEADY, seed=0):
-    return Fleet(dict.fromkeys(NODES, "h100"), [Lane("gpu", NODES, [habit], range(8))], seed, 0)
+def training_fleet(profile=STEADY, seed=0):
+    return Fleet(dict.fromkeys(NODES, "h100"), [QueueSpec("gpu", NODES, [profile], range(8))], seed, 0)
 
 
 def struck(kind, seed=0):

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 from benchmarks.alerts.scenarios import START_US
 from rackpulse.model import Alert
-from rackpulse.simulator.faults.site import Label
+from rackpulse.simulator.faults.site import FaultLabel
 from rackpulse.simulator.timeline import lasting
 
 ONSET_US = START_US + 300 * 10**6
-STRAGGLER = Label(
+STRAGGLER = FaultLabel(
     "n1", "3", "7", lasting(ONSET_US, 600), ["job_straggler"], ["gpu_thermal"], kind="straggler_heat"
 )
 

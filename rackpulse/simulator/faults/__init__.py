@@ -1,1 +1,1 @@
-"""What can go wrong. Each fault changes a cluster's future, and returns a label that no sample carries."""
+"""Simulated faults. Each changes a cluster's future, and returns the label that alerts are scored against."""

@@ -5,25 +5,25 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rackpulse.simulator.faults import fabric, gpus, hosts, jobs
-from rackpulse.simulator.faults.site import Label, Site, any_site
+from rackpulse.simulator.faults.site import FaultLabel, FaultSite, any_site
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.node import Kind
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.timeline import lasting
 
 _UNPAUSED_S = 240
-"""Nothing can be seen of a straggler while its job pauses, which would make its delay a matter of luck."""
+"""No pause comes this soon after a fault. A pause hides a straggler, and would add luck to its delay."""
 _WITH_SEVERAL_CARDS: tuple[Kind, ...] = ("h100", "l40s", "a4000", "t4")
 _WITH_ANY_CARDS: tuple[Kind, ...] = (*_WITH_SEVERAL_CARDS, "gb10")
 
 
 class Fault(NamedTuple):
-    strike: Callable[[Site], Label]
+    strike: Callable[[FaultSite], FaultLabel]
     least_nodes: int = 1
     most_nodes: int = 8
     minutes: tuple[int, int] = (6, 10)
     is_urgent: bool = True
-    """If not, it needs nothing of an operator now, and an alert of severity `info` will do."""
+    """Whether an operator must act. If not, an alert of severity `info` counts as finding it."""
     node_kinds: tuple[Kind, ...] = ("h100",)
     """The kinds of node that it can strike."""
 
@@ -77,9 +77,9 @@ FAULTS = {
 }
 
 
-def inject(kind: str, chance: random.Random, fleet: Fleet, queue: Queue, start_us: int) -> Label:
+def inject(kind: str, rng: random.Random, fleet: Fleet, queue: Queue, start_us: int) -> FaultLabel:
     """Strike any rank of the job that the queue runs then."""
     fault = FAULTS[kind]
     queue.keep_working(lasting(start_us, _UNPAUSED_S))
-    span = lasting(start_us, 60 * chance.uniform(*fault.minutes))
-    return fault.strike(any_site(chance, fleet, queue, span))._replace(kind=kind)
+    span = lasting(start_us, 60 * rng.uniform(*fault.minutes))
+    return fault.strike(any_site(rng, fleet, queue, span))._replace(kind=kind)

@@ -1,135 +1,135 @@
 """Faults of a card, its links or its driver."""
 
 from rackpulse.simulator.cards import POWER_BRAKE, TOO_HOT
-from rackpulse.simulator.faults.site import Label, Site
+from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.look_alikes import reboot
 from rackpulse.simulator.noise import log_uniform
-from rackpulse.simulator.spells import Spell
+from rackpulse.simulator.slowdowns import Slowdown
 from rackpulse.simulator.timeline import MINUTE_US, Span, lasting
 
 STUCK = ("job_hang", "job_idle_gpus")
-"""What may be said of a job that has lost a rank."""
+"""The rules that may rightly fire for a job that has lost a rank."""
 _GSP_TIMEOUT_S = 6
 
 
-def memory_xids(site: Site) -> Label:
+def memory_xids(site: FaultSite) -> FaultLabel:
     site.log_xids(48, 63, 94)
-    site.card.tally.jumps(site.start_us, ecc_uncorrected=site.chance.randint(1, 3))
+    site.card.counters.jumps(site.start_us, ecc_uncorrected=site.rng.randint(1, 3))
     site.card.wear.jumps(site.start_us, rows_remapped_uncorrected=1)
     site.card.states.during(site.from_now_on, remap_pending=True)
     site.crash_job()
     return site.label(site.card, ["xid", "gpu_ecc"], "gpu_remap", *STUCK)
 
 
-def unlogged_ecc(site: Site) -> Label:
+def unlogged_ecc(site: FaultSite) -> FaultLabel:
     """As on a node whose Xids do not reach the agent."""
-    site.card.tally.jumps(site.start_us, ecc_uncorrected=site.chance.randint(1, 3))
+    site.card.counters.jumps(site.start_us, ecc_uncorrected=site.rng.randint(1, 3))
     site.crash_job()
     return site.label(site.card, ["gpu_ecc"], *STUCK)
 
 
-def pending_remap(site: Site) -> Label:
-    site.card.tally.jumps(site.start_us, ecc_corrected=site.chance.randint(2, 50))
+def pending_remap(site: FaultSite) -> FaultLabel:
+    site.card.counters.jumps(site.start_us, ecc_corrected=site.rng.randint(2, 50))
     site.card.wear.jumps(site.start_us, rows_remapped_corrected=1)
     site.card.states.during(site.from_now_on, remap_pending=True)
     site.log_xids(63)
     return site.label(site.card, ["gpu_remap", "xid"])
 
 
-def failed_remap(site: Site) -> Label:
+def failed_remap(site: FaultSite) -> FaultLabel:
     site.log_xids(48, 64, 45)
-    site.card.tally.jumps(site.start_us, ecc_uncorrected=1)
+    site.card.counters.jumps(site.start_us, ecc_uncorrected=1)
     site.card.states.during(site.from_now_on, remap_failed=True, recovery_action="reset")
     site.crash_job()
     return site.label(site.card, ["gpu_remap", "xid"], "gpu_ecc", "gpu_needs_reset", *STUCK)
 
 
-def needs_reset(site: Site) -> Label:
-    action = site.chance.choice(["reset", "reboot", "drain and reset"])
+def needs_reset(site: FaultSite) -> FaultLabel:
+    action = site.rng.choice(["reset", "reboot", "drain and reset"])
     site.card.states.during(site.from_now_on, recovery_action=action)
     return site.label(site.card, ["gpu_needs_reset"])
 
 
-def off_the_bus(site: Site) -> Label:
-    site.log_xids(79, *[45] * site.chance.randint(0, 30), 154)
+def off_the_bus(site: FaultSite) -> FaultLabel:
+    site.log_xids(79, *[45] * site.rng.randint(0, 30), 154)
     site.card.states.during(site.from_now_on, is_lost=True)
     site.crash_job()
     return site.label(site.card, ["xid", "gpu_lost"], *STUCK)
 
 
-def missing_after_reboot(site: Site) -> Label:
-    back_us = reboot(site.chance, site.fleet, site.node, site.start_us, drained_s=3600)
+def missing_after_reboot(site: FaultSite) -> FaultLabel:
+    back_us = reboot(site.rng, site.fleet, site.node, site.start_us, drained_s=3600)
     site.card.states.during(site.from_now_on, is_present=False)
     after = lasting(back_us, site.span.length_s)
     return site.label(site.card, ["gpu_lost"])._replace(span=after, job_id=None)
 
 
-def firmware_timeout(site: Site) -> Label:
-    for number in range(site.chance.randint(1, 40)):
+def firmware_timeout(site: FaultSite) -> FaultLabel:
+    for number in range(site.rng.randint(1, 40)):
         site.log_xids(119, after_s=number * _GSP_TIMEOUT_S)
     site.node.states.during(site.from_now_on, is_nvml_stalled=True)
     site.hang_job("waiting")
     return site.label(site.card, ["xid"], "nvml_stalled", *STUCK)
 
 
-def stalled_nvml(site: Site) -> Label:
+def stalled_nvml(site: FaultSite) -> FaultLabel:
     """The job goes on."""
     site.node.states.during(site.span, is_nvml_stalled=True)
     return site.label(None, ["nvml_stalled"])
 
 
-def fatal_nvlink(site: Site) -> Label:
-    site.log_xids(*[74] * site.chance.randint(1, 6), *[45] * site.chance.randint(0, 8))
-    site.card.tally.jumps(site.start_us, nvlink_recoveries=1, nvlink_replays=site.chance.randint(1, 500))
+def fatal_nvlink(site: FaultSite) -> FaultLabel:
+    site.log_xids(*[74] * site.rng.randint(1, 6), *[45] * site.rng.randint(0, 8))
+    site.card.counters.jumps(site.start_us, nvlink_recoveries=1, nvlink_replays=site.rng.randint(1, 500))
     site.card.states.during(site.from_now_on, nvlinks_up=site.card.model.nvlinks - 1, recovery_action="reset")
     site.crash_job()
     return site.label(site.card, ["xid"], "nvlink_errors", "nvlink_down", "gpu_needs_reset", *STUCK)
 
 
-def overheat(site: Site, speed: float) -> None:
+def overheat(site: FaultSite, speed: float) -> None:
     site.card.states.during(Span(site.start_us - MINUTE_US // 4, site.span.end_us), is_badly_cooled=True)
     site.card.states.during(site.span, held_back_bits=TOO_HOT, clock_share=site.slow_clock(speed))
 
 
-def thermal_slowdown(site: Site) -> Label:
-    overheat(site, site.chance.uniform(0.5, 0.95))
+def thermal_slowdown(site: FaultSite) -> FaultLabel:
+    overheat(site, site.rng.uniform(0.5, 0.95))
     return site.label(site.card, ["gpu_thermal"], "job_straggler")
 
 
-def power_brake(site: Site) -> Label:
+def power_brake(site: FaultSite) -> FaultLabel:
     """It halves the clock at least. A real node fell to 86 MHz."""
-    share = site.chance.uniform(86 / 1980, 0.5)
+    share = site.rng.uniform(86 / 1980, 0.5)
     for card in site.node.cards:
         card.states.during(site.span, held_back_bits=POWER_BRAKE, clock_share=share)
     for queue in site.fleet.queues_of(site.node.name):
-        queue.troubles.append(Spell(site.span, share, "computing", site.node.name))
+        queue.slowdowns.append(Slowdown(site.span, share, "computing", site.node.name))
     nearly_stopped = ["job_hang"] if share < 0.1 else []
     return site.label(None, ["gpu_power_brake"], "job_straggler", *nearly_stopped)
 
 
-def narrow_pcie(site: Site) -> Label:
-    site.card.states.during(site.span, pcie_width=site.chance.choice([8, 8, 4, 2, 1]))
+def narrow_pcie(site: FaultSite) -> FaultLabel:
+    site.card.states.during(site.span, pcie_width=site.rng.choice([8, 8, 4, 2, 1]))
     return site.label(site.card, ["pcie_narrow"])
 
 
-def pcie_replays(site: Site) -> Label:
-    site.card.tally.grows(site.span, pcie_replays=log_uniform(site.chance, 1, 200))
+def pcie_replays(site: FaultSite) -> FaultLabel:
+    site.card.counters.grows(site.span, pcie_replays=log_uniform(site.rng, 1, 200))
     return site.label(site.card, ["pcie_replays"])
 
 
-def nvlink_errors(site: Site) -> Label:
-    per_s = log_uniform(site.chance, 0.5, 500)
-    site.card.tally.grows(site.span, nvlink_crc_errors=per_s, nvlink_replays=per_s / 10)
+def nvlink_errors(site: FaultSite) -> FaultLabel:
+    per_s = log_uniform(site.rng, 0.5, 500)
+    site.card.counters.grows(site.span, nvlink_crc_errors=per_s, nvlink_replays=per_s / 10)
     return site.label(site.card, ["nvlink_errors"])
 
 
-def nvlink_down(site: Site) -> Label:
-    site.card.states.during(site.span, nvlinks_up=site.card.model.nvlinks - site.chance.choice([1, 1, 2, 4]))
+def nvlink_down(site: FaultSite) -> FaultLabel:
+    site.card.states.during(site.span, nvlinks_up=site.card.model.nvlinks - site.rng.choice([1, 1, 2, 4]))
     return site.label(site.card, ["nvlink_down"])
 
 
-def failed_fabric(site: Site) -> Label:
-    fault = site.chance.choice(["failed", "unhealthy route", "degraded bandwidth"])
+def failed_fabric(site: FaultSite) -> FaultLabel:
+    fault = site.rng.choice(["failed", "unhealthy route", "degraded bandwidth"])
     for card in site.node.cards:
         card.states.during(site.span, nvlink_fabric=fault)
     return site.label(None, ["nvlink_fabric"])

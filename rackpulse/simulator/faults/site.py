@@ -1,4 +1,4 @@
-"""Where and when a fault strikes, and what is known of it afterwards."""
+"""Where and when a fault strikes, and the label that records the truth about it."""
 
 import random
 from collections.abc import Sequence
@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rackpulse.model.readings import MICRO
-from rackpulse.simulator.cards import Card
+from rackpulse.simulator.cards import SimulatedGpu
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.node import SimulatedNode
-from rackpulse.simulator.ports import Port
+from rackpulse.simulator.ports import SimulatedPort
 from rackpulse.simulator.queue import Queue
-from rackpulse.simulator.spells import Pose, Spell, clock_share_for
+from rackpulse.simulator.slowdowns import RankState, Slowdown, clock_share_for
 from rackpulse.simulator.timeline import MINUTE_US, Span
-from rackpulse.simulator.workload import Job
+from rackpulse.simulator.workload import SimulatedJob
 
 
-class Label(NamedTuple):
+class FaultLabel(NamedTuple):
     node: str | None
     device: str | None
     """None for a whole node."""
@@ -31,23 +31,23 @@ class Label(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Site:
+class FaultSite:
     """One rank of a running job."""
 
-    chance: random.Random
+    rng: random.Random
     fleet: Fleet
     queue: Queue
-    job: Job
+    job: SimulatedJob
     node: SimulatedNode
     index: int
     span: Span
 
     @property
-    def card(self) -> Card:
+    def card(self) -> SimulatedGpu:
         return self.node.cards[self.index]
 
     @property
-    def port(self) -> Port:
+    def port(self) -> SimulatedPort:
         return self.node.ports[self.index]
 
     @property
@@ -58,29 +58,35 @@ class Site:
     def from_now_on(self) -> Span:
         return Span(self.start_us)
 
-    def label(self, part: Card | Port | None, detected_by: Sequence[str], *side_effects: str) -> Label:
+    def label(
+        self, part: SimulatedGpu | SimulatedPort | None, detected_by: Sequence[str], *side_effects: str
+    ) -> FaultLabel:
         device = part.facts.device if part else None
-        return Label(self.node.name, device, self.job.job_id, self.span, detected_by, side_effects)
+        return FaultLabel(self.node.name, device, self.job.job_id, self.span, detected_by, side_effects)
 
     def log_xids(self, *codes: int, after_s: float = 0) -> None:
         at_us = self.start_us + round(after_s * MICRO)
         self.node.kernel_log.will_log(at_us, self.card, self.job.pgid + 1 + self.index, *codes)
 
     def straggling_speed(self) -> float:
-        return self.chance.uniform(0.7, 0.9)
+        return self.rng.uniform(0.7, 0.9)
 
-    def slow_job(self, speed: float, pose: Pose = "waiting", *, is_whole_node: bool = False) -> None:
+    def slow_job(
+        self, speed: float, rank_state: RankState = "waiting", *, is_whole_node: bool = False
+    ) -> None:
         card = None if is_whole_node else self.index
-        self.queue.troubles.append(Spell(self.span, speed, pose, self.node.name, card))
+        self.queue.slowdowns.append(Slowdown(self.span, speed, rank_state, self.node.name, card))
 
     def slow_clock(self, speed: float) -> float:
         """Slow the job down by this card's clock, and give the share of the top clock that does so."""
         self.slow_job(speed, "computing")
-        usual_share = self.card.chip.clock_share(self.job.habit.computing_w)
-        return usual_share * clock_share_for(speed, self.job.usual_effort(self.node.name, self.index))
+        usual_share = self.card.chip.clock_share(self.job.profile.computing_w)
+        return usual_share * clock_share_for(speed, self.job.usual_activity(self.node.name, self.index))
 
-    def hang_job(self, pose: Pose, *, is_whole_node: bool = False, final_state: str = "FAILED") -> None:
-        self.slow_job(0, pose, is_whole_node=is_whole_node)
+    def hang_job(
+        self, rank_state: RankState, *, is_whole_node: bool = False, final_state: str = "FAILED"
+    ) -> None:
+        self.slow_job(0, rank_state, is_whole_node=is_whole_node)
         self.end_hung_job(final_state)
 
     def end_hung_job(self, final_state: str = "FAILED") -> None:
@@ -89,16 +95,16 @@ class Site:
 
     def crash_job(self, final_state: str = "FAILED") -> None:
         """The rank dies. Mostly the launcher then ends the rest, but sometimes they wait for it."""
-        if self.chance.random() < 0.3:
+        if self.rng.random() < 0.3:
             self.hang_job("gone", final_state=final_state)
             return
-        dying = Span(self.start_us, self.start_us + self.chance.randint(5, 40) * MICRO)
-        self.queue.troubles.append(Spell(dying, 0, "gone", self.node.name, self.index))
+        dying = Span(self.start_us, self.start_us + self.rng.randint(5, 40) * MICRO)
+        self.queue.slowdowns.append(Slowdown(dying, 0, "gone", self.node.name, self.index))
         self.queue.vacate(Span(dying.end_us, self.span.end_us + 3 * MINUTE_US), final_state)
 
 
-def any_site(chance: random.Random, fleet: Fleet, queue: Queue, span: Span) -> Site:
+def any_site(rng: random.Random, fleet: Fleet, queue: Queue, span: Span) -> FaultSite:
     job = queue.job_at(span.start_us)
     assert job, "a fault needs a running job"
-    node = fleet.nodes[chance.choice(job.nodes)]
-    return Site(chance, fleet, queue, job, node, chance.choice(job.cards), span)
+    node = fleet.nodes[rng.choice(job.nodes)]
+    return FaultSite(rng, fleet, queue, job, node, rng.choice(job.cards), span)

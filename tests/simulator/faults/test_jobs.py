@@ -4,7 +4,7 @@ import pytest
 
 from rackpulse.simulator.faults.catalogue import FAULTS, inject
 from rackpulse.simulator.fleet import Fleet
-from rackpulse.simulator.queue import Lane
+from rackpulse.simulator.queue import QueueSpec
 from tests.support.simulated import MICRO, NODES, STEADY, cards_of, growth, ports_of, samples_at, struck
 
 
@@ -35,7 +35,7 @@ def test_a_lone_spinner_has_only_idle_peers():
     ("node_kind", "published_w", "limit_mw"), [("t4", 41, 70_000), ("l40s", 97, 350_000), ("gb10", 15, None)]
 )
 def test_small_cards_spin_at_their_published_power(node_kind, published_w, limit_mw):
-    fleet = Fleet(dict.fromkeys(NODES, node_kind), [Lane("gpu", NODES, [STEADY], range(1))], 0, 0)
+    fleet = Fleet(dict.fromkeys(NODES, node_kind), [QueueSpec("gpu", NODES, [STEADY], range(1))], 0, 0)
     inject("hang_all_alike", random.Random(0), fleet, fleet.queues[0], 100 * MICRO)
     working, hung = (cards_of(samples)["sim001", "0"] for samples in samples_at(fleet, 90, 170))
     assert (

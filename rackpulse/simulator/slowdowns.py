@@ -1,0 +1,74 @@
+"""Times in which a job runs slowly or not at all. Training is synchronous, so one rank holds up the rest."""
+
+from typing import Literal, NamedTuple
+
+from rackpulse.simulator.timeline import NEVER_US, Span
+
+RankState = Literal["waiting", "computing", "stalling", "evaluating", "idle", "gone"]
+"""What a rank does with the time that the job loses.
+
+`waiting` spins in a collective. `computing` needs longer because its clock is low. `stalling` runs kernels
+that get less done, or nothing. `idle` holds its card and runs nothing, and `gone` has no process.
+"""
+Store = Literal["disk", "lustre", "port"]
+"""`port` is a file system over RDMA that has no statistics of its own."""
+
+
+class Slowdown(NamedTuple):
+    span: Span
+    speed: float
+    """The job's speed, as a share of its usual speed."""
+    rank_state: RankState = "waiting"
+    """What the ranks named by `node` and `card` do."""
+    node: str | None = None
+    """None for all nodes."""
+    card: int | None = None
+    """None for all cards."""
+    store: Store = "lustre"
+    read_bytes_per_s: float = 0
+    """This rate and the next apply to each node that `node` selects."""
+    written_bytes_per_s: float = 0
+    others_state: RankState = "waiting"
+
+    def is_about(self, node: str) -> bool:
+        return self.node in (None, node)
+
+    def rank_state_of(self, node: str, card: int) -> RankState:
+        return self.rank_state if self.is_about(node) and self.card in (None, card) else self.others_state
+
+
+FULL_SPEED = Slowdown(Span(0, NEVER_US), 1)
+
+
+class Activity(NamedTuple):
+    """Shares of one card's time."""
+
+    computing: float = 0
+    useful: float = 0
+    """The part of `computing` in which tensor cores and memory are at work."""
+    spinning: float = 0
+    """Waiting in a collective's kernel, which NVML counts as busy."""
+    talking: float = 0
+    """Traffic, as a share of the usual."""
+
+
+def activity(rank_state: RankState, speed: float, usual: Activity) -> Activity:
+    """A card's activity in a slowed job: its usual work, spread out, with `rank_state` filling the rest."""
+    computing, useful, spinning, talking = (share * speed for share in usual)
+    lost = 1 - speed
+    match rank_state:
+        case "waiting":
+            return Activity(computing, useful, spinning + lost, talking)
+        case "computing":
+            return Activity(computing + lost, useful + lost, spinning, talking)
+        case "stalling":
+            return Activity(computing + lost, useful, spinning, talking)
+        case "evaluating":
+            return Activity(computing + 0.85 * lost, useful + 0.6 * lost, spinning, talking)
+        case "idle" | "gone":
+            return Activity(computing, useful, spinning, talking)
+
+
+def clock_share_for(speed: float, usual: Activity) -> float:
+    """The share of its usual clock at which one card slows its whole job to `speed`."""
+    return usual.computing * speed / activity("computing", speed, usual).computing
