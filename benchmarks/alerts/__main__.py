@@ -15,7 +15,7 @@ from benchmarks.alerts.scoring import Outcome
 from benchmarks.alerts.trials import Trial, attempt, plan
 from rackpulse.simulator.faults.catalogue import FAULTS
 
-HELD_OUT_SEED = 1000
+HELD_OUT_SEED = 2000
 _FAULTS_PER_KIND = 8
 _KINDS = [*FAULTS, HEALTHY]
 

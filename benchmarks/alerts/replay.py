@@ -30,7 +30,7 @@ class _Tables:
 
     def __init__(self) -> None:
         self.connection = connect_in_memory()
-        self.connection.execute("SET threads = 1")
+        self.connection.execute("SET threads = 1; SET enable_progress_bar = false")
         self.next_offset = 0
         for tables in SAMPLE_TABLES:
             empty = tables.raw.schema.append(pa.field("offset", pa.int64())).empty_table()
