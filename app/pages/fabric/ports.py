@@ -23,16 +23,14 @@ from rackpulse.analysis.ports import (
 from rackpulse.app.components.controls import choose, choose_nodes, choose_segment
 from rackpulse.app.components.known_nodes import known_nodes
 from rackpulse.app.components.links import link
-from rackpulse.app.components.store import REFRESH_S, live, opened
+from rackpulse.app.components.store import REFRESH_S, cached_per_viewer, current_access, live, opened
 from rackpulse.app.components.tables import Cell, Items, Span, Tone, node_span, show_table
 from rackpulse.app.pages.alerts.cells import alert_links
 from rackpulse.app.pages.fabric.cells import nodes_cell
 from rackpulse.app.pages.node.fabric import traffic_cell
-from rackpulse.config.loading import load_settings
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import age, bit_rate, counted, duration, listed, port_name
-from rackpulse.sinks.storage.store import Store
 
 _REFRESH_S, _PAST_KEPT_S = 20, 300
 _MOST_FABRICS, _ROW_COUNTS = 20, (25, 100, 1000)
@@ -41,27 +39,25 @@ _GRAVE: tuple[Trouble, ...] = ("down", "slow", "link errors")
 _COUNTED = {"alert": "with an alert"} | {one: f"with {one}" for one in TROUBLES if one.endswith("s")}
 
 
-@st.cache_resource(ttl=_PAST_KEPT_S, show_spinner=False)
+@cached_per_viewer(ttl=_PAST_KEPT_S, show_spinner=False, validate=bool)
 def _past() -> list[Row]:
     with opened(VIEWS) as connection:
-        return past_ports(connection, Store(load_settings().data), datetime.now(UTC))
+        return past_ports(connection, current_access().files(), datetime.now(UTC))
 
 
-@st.cache_resource(ttl=REFRESH_S, show_spinner=False)
+@cached_per_viewer(ttl=REFRESH_S, show_spinner=False, validate=lambda present: bool(present[0]))
 def _present() -> tuple[list[Port], datetime]:
-    """Shared by all viewers, and by all filters."""
-    if not (past := _past()):
-        _past.clear()
+    """Shared by all filters."""
+    past = _past()
     with opened(VIEWS, COLUMNS) as connection:
         now = datetime.now(UTC)
-        return list_ports(connection, Store(load_settings().data), past, now), now
+        return list_ports(connection, current_access().files(), past, now), now
 
 
 @live(_REFRESH_S)
 def show_ports() -> None:
     ports, now = _present()
     if not ports:
-        _present.clear()
         _explain_absence()
         return
     if any(port.origin == "simulated" for port in ports):

@@ -7,10 +7,10 @@ from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.pages.sql.chart import show_chart
 from rackpulse.app.pages.sql.running import Outcome
 from rackpulse.presentation.formatting import counted
-from rackpulse.sql_sandbox.answers import Answer
 from rackpulse.sql_sandbox.display import pointing_at, to_display, with_tiny_numbers
-from rackpulse.sql_sandbox.protocol import Limits, QueryError
-from rackpulse.sql_sandbox.runner import Busy
+from rackpulse.sql_sandbox.protocol import QueryError, QueryLimits
+from rackpulse.sql_sandbox.results import QueryResult
+from rackpulse.sql_sandbox.runner import BusyError
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import printable
 
@@ -20,10 +20,10 @@ _WITHOUT_THE_TABLES_OWN_CSV = """<style>
 </style>"""
 
 
-def show_outcome(outcome: Outcome, query: str, limits: Limits) -> None:
-    if isinstance(outcome, Answer):
+def show_outcome(outcome: Outcome, query: str, limits: QueryLimits) -> None:
+    if isinstance(outcome, QueryResult):
         _show_answer(outcome, limits)
-    elif isinstance(outcome, Busy):
+    elif isinstance(outcome, BusyError):
         st.warning(str(outcome))
     else:
         _show_error(outcome, query)
@@ -37,7 +37,7 @@ def _show_error(error: RackpulseError, query: str) -> None:
         st.code(pointing_at(query, error.position), language=None)
 
 
-def _show_answer(answer: Answer, limits: Limits) -> None:
+def _show_answer(answer: QueryResult, limits: QueryLimits) -> None:
     count = len(answer.rows)
     if answer.cut:
         limit = f"{limits.rows:,} rows" if answer.cut == "rows" else f"{limits.result_mb:,} MB"

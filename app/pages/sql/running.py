@@ -1,19 +1,17 @@
 """Runs the query once, however often the page is drawn, and lets the visitor stop it."""
 
-from pathlib import Path
-
 import streamlit as st
 
-from rackpulse.sql_sandbox.answers import Answer
-from rackpulse.sql_sandbox.protocol import Limits, QueryError
-from rackpulse.sql_sandbox.runner import run_query
+from rackpulse.app.components.store import current_access
+from rackpulse.sql_sandbox.protocol import QueryError, QueryLimits
+from rackpulse.sql_sandbox.results import QueryResult
 from rackpulse.system.errors import RackpulseError
 
-Outcome = Answer | RackpulseError
+Outcome = QueryResult | RackpulseError
 _KEPT = "sql outcome"
 
 
-def outcome_of(data: Path, query: str, limits: Limits, zone: str) -> Outcome:
+def outcome_of(query: str, limits: QueryLimits, zone: str) -> Outcome:
     asked, progress = (query, zone), st.empty()
     if st.session_state.get(_KEPT, [None])[0] != asked:
         with progress.container(horizontal=True, vertical_alignment="center"):
@@ -21,7 +19,10 @@ def outcome_of(data: Path, query: str, limits: Limits, zone: str) -> Outcome:
             clock = st.empty()
         # Streamlit ends a page that was left or drawn anew at its next element, and that ends the query.
         try:
-            _keep(asked, run_query(data, query, limits, zone, lambda s: clock.text(f"Running for {s:.0f} s")))
+            result = current_access().run_query(
+                query, limits, zone, lambda s: clock.text(f"Running for {s:.0f} s")
+            )
+            _keep(asked, result)
         except RackpulseError as error:
             _keep(asked, error.with_traceback(None))
         progress.empty()
