@@ -9,10 +9,9 @@ import streamlit as st
 from rackpulse.analysis.explore.answer import Answer
 from rackpulse.analysis.explore.download import MOST_SERIES, series_table
 from rackpulse.app.components.downloads import show_download_buttons
+from rackpulse.app.components.store import current_access
 from rackpulse.app.components.tables import Span, show_line
-from rackpulse.config.loading import load_settings
 from rackpulse.presentation.table_files import as_csv, as_parquet
-from rackpulse.sinks.views.create import connect_views
 
 # It has only the chart's first layer, scaled and without a unit.
 _WITHOUT_THE_CHARTS_OWN_DATA = """<style>
@@ -21,8 +20,10 @@ _WITHOUT_THE_CHARTS_OWN_DATA = """<style>
 
 
 def show_downloads(answer: Answer, views: set[str]) -> None:
+    access = current_access()
+
     def content(as_file: Callable[[pa.Table], bytes]) -> bytes:
-        with connect_views(load_settings().data, views) as connection:
+        with access.connect(views) as connection:
             return as_file(series_table(connection, answer))
 
     count = len(answer.series.summaries)

@@ -10,7 +10,7 @@ from rackpulse.analysis.checks import formatting, stored
 from rackpulse.analysis.checks.matrix import with_pairs
 from rackpulse.analysis.checks.runs import size_curves
 from rackpulse.app.components.links import link
-from rackpulse.app.components.store import opened
+from rackpulse.app.components.store import cached_per_viewer, opened
 from rackpulse.app.components.tables import (
     Cell,
     Span,
@@ -59,7 +59,7 @@ def show_check(prefix: str) -> None:
     _show_report(check)
 
 
-@st.cache_resource(max_entries=8, show_spinner="Reading the check")
+@cached_per_viewer(max_entries=8, show_spinner="Reading the check")
 def _read(check_id: str) -> tuple[Check, list[Summary], list[list[Row]]]:
     """A check never changes, and a large one takes seconds."""
     with opened(stored.VIEWS) as connection:
