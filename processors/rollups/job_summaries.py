@@ -1,4 +1,7 @@
-"""Keeps jobs' summaries up with the ledger and Slurm's records. It is safe to repeat, or to run twice."""
+"""Keeps jobs' summaries up to date with the usage rollup, Slurm's records and the alerts of hangs.
+
+It is safe to repeat, and to run in two processes at once.
+"""
 
 import json
 import math
@@ -13,7 +16,15 @@ import pyarrow as pa
 from natsort import natsorted
 
 from rackpulse.analysis import clocks
-from rackpulse.analysis.jobs.inputs import IS_WANTED, VIEWS, load_runs, node_imbalances, outdated
+from rackpulse.analysis.jobs.hangs import Hangs, read_hangs
+from rackpulse.analysis.jobs.inputs import (
+    IS_WANTED,
+    VIEWS,
+    count_inputs,
+    load_runs,
+    node_imbalances,
+    outdated,
+)
 from rackpulse.analysis.jobs.runs import UNKNOWN, Run
 from rackpulse.analysis.jobs.summary import per_node, summarise_run
 from rackpulse.analysis.jobs.timing import NodeClocks
@@ -21,11 +32,19 @@ from rackpulse.analysis.queries import select
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.rows import Row
+from rackpulse.processors.rollups.corrections import CorrectionWriter, missing_corrections, needs_corrections
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import BadFileError, read_file
 from rackpulse.sinks.tables.job_tables import latest_summaries
-from rackpulse.sinks.tables.schemas import JOB_RECORDS, JOB_SUMMARIES, LEDGER_HOURS, LEDGER_MINUTES
+from rackpulse.sinks.tables.schemas import (
+    ALERTS,
+    JOB_RECORDS,
+    JOB_SUMMARIES,
+    USAGE_HOURS,
+    USAGE_MINUTES,
+    TableSpec,
+)
 from rackpulse.sinks.tables.table import Table, list_files
 from rackpulse.sinks.views.create import create_views
 from rackpulse.sinks.views.queries import listing, scan_files
@@ -33,9 +52,9 @@ from rackpulse.system.errors import RackpulseError, describe
 
 _BATCH_JOBS = 2000
 _MOST_FAILED_JOBS = 4
-"""In one round. If so many fail, the fault is hardly theirs."""
+"""A round stops trying after this many jobs have failed, since the cause is then unlikely to be a job."""
 _AWAIT_END_US = 300_000_000
-_WATCHED = (LEDGER_HOURS, JOB_RECORDS, JOB_SUMMARIES)
+_WATCHED = (USAGE_HOURS, JOB_RECORDS, JOB_SUMMARIES)
 _FLOATS = [field.name for field in JOB_SUMMARIES.schema if pa.types.is_floating(field.type)]
 """Arrow refuses to round a whole number for these."""
 Batches = Iterable[list[str]]
@@ -47,16 +66,22 @@ class JobSummaries:
     def __init__(self, store: Store) -> None:
         self._store = store
         with store.errors():
-            self._tables = {
-                spec: Table(store.table_folder(spec), spec) for spec in (*_WATCHED, LEDGER_MINUTES)
-            }
+            self._tables = {spec: store.open_table(spec) for spec in (*_WATCHED, USAGE_MINUTES, ALERTS)}
+        self._files: dict[TableSpec, list[Path]] = {}
+        """The files that this round reads."""
+        self._writers: dict[TableSpec, CorrectionWriter] = {}
         self._seen_files: set[Path] = set()
+        self._hangs: Hangs = {}
+        self._files_of_hangs: list[Path] = []
+        self._old_jobs: list[str] = []
+        """Jobs whose summaries an older release wrote, oldest first. Each round redoes one batch of them."""
         self._due: dict[str, None] = {}
         """Jobs to look at whatever the files hold, in turn: those that run, and those that a round left."""
         self._failed_jobs: dict[str, None] = {}
         """Those of them that have failed. They come last, in turn."""
         self._errors: list[str] = []
         self._failures_left = 0
+        self._has_unread_files = False
         self._needs_file_check = False
         self._checked_files: set[Path] = set()
 
@@ -69,12 +94,12 @@ class JobSummaries:
 
         A bad file or job keeps no other job out. It is raised at the end, and tried again on the next call.
         """
-        self._errors, self._failures_left = [], _MOST_FAILED_JOBS
+        self._errors, self._failures_left, self._has_unread_files = [], _MOST_FAILED_JOBS, False
         try:
             with self._store.errors():
                 self._catch_up(track, now or datetime.now(UTC))
         except duckdb.Error as error:
-            self._note_error(f"cannot read the jobs in {self._store.folder}", error)
+            self._note_error(f"cannot read the jobs in {self._store}", error)
         if self._errors:
             raise RackpulseError(self._errors[0])
         self._needs_file_check, self._checked_files = False, set()
@@ -87,22 +112,42 @@ class JobSummaries:
     def _catch_up(self, track: Callable[[Batches, int, str], Batches], now: datetime) -> None:
         # Taken first, so that of two summaries the one that has seen more wins.
         revision = time.time_ns() // 1000
-        files = {spec: self._readable_files(table) for spec, table in self._tables.items()}
+        self._files = files = {spec: self._readable_files(table) for spec, table in self._tables.items()}
+        self._writers = {spec: CorrectionWriter(self._tables[spec]) for spec in (USAGE_MINUTES, USAGE_HOURS)}
         new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
-        if not self._due and not any(new.values()):
+        if not (self._due or self._old_jobs or any(new.values()) or files[ALERTS] != self._files_of_hangs):
             return
         with connect_in_memory() as connection:
-            touched = self._jobs_in(connection, new)
-            if touched or self._due:
-                create_views(connection, self._store, VIEWS, lambda spec: listing(files[spec]))
+            touched = {*self._jobs_in(connection, new)}
+            hangs, hang_files = self._read_hangs(connection)
+            touched |= {job_id for job_id in hangs if hangs[job_id] != self._hangs.get(job_id)}
+            if touched or self._due or self._old_jobs:
+                self._create_views(connection)
                 create_views(connection, self._store, clocks.VIEWS)
-                self._due |= dict.fromkeys(natsorted(outdated(connection, touched), reverse=True))
+                self._due |= dict.fromkeys(natsorted(outdated(connection, touched, hangs), reverse=True))
+                self._due |= dict.fromkeys(self._old_jobs[-_BATCH_JOBS:])
+                del self._old_jobs[-_BATCH_JOBS:]
+            self._hangs, self._files_of_hangs = hangs, hang_files
             self._seen_files = {file for spec in _WATCHED for file in files[spec]}
             due = [job_id for job_id in self._due if job_id not in self._failed_jobs]
             batches = [due[start : start + _BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
             batches += [list(self._failed_jobs)] if self._failed_jobs else []
             for batch in track(batches, len(batches), "Summarising jobs"):
                 self._revise_in_halves(connection, batch, revision, now)
+
+    def _create_views(self, connection: duckdb.DuckDBPyConnection) -> None:
+        connection.execute(";".join(f"DROP VIEW IF EXISTS {view}" for view in VIEWS))
+        create_views(connection, self._store, VIEWS, lambda spec: listing(self._files[spec]))
+
+    def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[Path]]:
+        """The hangs, and the files that they were read from. A bad file of alerts keeps no job out."""
+        if (files := self._files[ALERTS]) != self._files_of_hangs:
+            try:
+                return read_hangs(connection, scan_files(listing(files), ALERTS.schema)), files
+            except duckdb.Error as error:
+                self._note_error("cannot read the hangs", error)
+                self._has_unread_files = True
+        return self._hangs, self._files_of_hangs
 
     def _readable_files(self, table: Table) -> list[Path]:
         """DuckDB does not tell which file it failed on, so after a failure we read each file ourselves."""
@@ -115,6 +160,7 @@ class JobSummaries:
                     read_file(table, file)
                 except BadFileError as error:
                     self._errors.append(str(error))
+                    self._has_unread_files = True
                     continue
                 self._checked_files.add(path)
             readable.append(path)
@@ -139,12 +185,15 @@ class JobSummaries:
             self._note_error(f"job {job_ids[0]} fails with {type(error).__name__}", error)
 
     def _jobs_in(self, connection: duckdb.DuckDBPyConnection, files: dict[Any, list[Path]]) -> list[str]:
-        """Those that these files name. Any that their summaries show as running become due."""
+        """The jobs that these files name. The first call also notes the running jobs and the old ones."""
         names = pa.schema({"job_id": pa.string(), "state": pa.string()})
         if files[JOB_SUMMARIES] and not self._seen_files:
             latest = latest_summaries(scan_files(listing(files[JOB_SUMMARIES]), JOB_SUMMARIES.schema))
             running = select(connection, f"SELECT job_id {latest} WHERE state IN {UNFINISHED_STATES}")
             self._due |= {row["job_id"]: None for row in running}
+            old = f"SELECT job_id {latest} WHERE allocations ISNULL AND measured_pct > 0"
+            by_start = select(connection, f"{old} GROUP BY job_id ORDER BY max(started_at)")
+            self._old_jobs = [row["job_id"] for row in by_start]
         scan = scan_files(listing([file for some in files.values() for file in some]), names)
         return [
             row["job_id"]
@@ -154,7 +203,7 @@ class JobSummaries:
     def _revise(
         self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], revision: int, now: datetime
     ) -> None:
-        runs = load_runs(connection, job_ids, self._node_clocks(connection, now))
+        runs, uncorrected = self._corrected_runs(connection, job_ids, now)
         imbalances = node_imbalances(connection, runs)
         stored: dict[str, dict[int, Any]] = {job_id: {} for job_id in job_ids}
         latest = latest_summaries(f"(FROM _job_summaries WHERE {IS_WANTED})")
@@ -163,9 +212,8 @@ class JobSummaries:
         revised, running = [], []
         for job_id, its_runs in runs.items():
             before = stored[job_id]
-            inputs = sum(
-                run.records + sum(stay.own["samples__sum"] for stay in run.stays) for run in its_runs
-            )
+            # With no inputs, the summary is outdated for whoever looks next, also after a restart.
+            inputs = 0 if job_id in uncorrected else count_inputs(its_runs)
             rows = []
             for run in its_runs:
                 imbalance = imbalances.get((job_id, run.number))
@@ -184,7 +232,32 @@ class JobSummaries:
         for job_id in job_ids:
             del self._due[job_id]
             self._failed_jobs.pop(job_id, None)
-        self._due |= dict.fromkeys(running)
+        self._due |= dict.fromkeys([*running, *uncorrected])
+
+    def _corrected_runs(
+        self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], now: datetime
+    ) -> tuple[dict[str, list[Run]], set[str]]:
+        """The jobs' runs once the rollup is corrected for them, and the jobs whose corrections must wait."""
+        node_clocks = self._node_clocks(connection, now)
+        runs = load_runs(connection, job_ids, self._hangs, node_clocks)
+        interrupted = [run for its_runs in runs.values() for run in its_runs if needs_corrections(run)]
+        if not interrupted:
+            return runs, set()
+        corrections = missing_corrections(connection, interrupted, now)
+        changed = set(corrections["job_id"].to_pylist())
+        # A file that could not be read may hold corrections or a hang.
+        if not changed or self._has_unread_files or not self._store_corrections(connection, corrections):
+            return runs, changed
+        return runs | load_runs(connection, changed, self._hangs, node_clocks), set()
+
+    def _store_corrections(self, connection: duckdb.DuckDBPyConnection, corrections: pa.Table) -> bool:
+        """False if another process has stored corrections since this round began."""
+        for spec, writer in self._writers.items():
+            if (added := writer.add(corrections)) is None:
+                return False
+            self._files[spec] = [*self._files[spec], *added]
+            self._create_views(connection)
+        return True
 
     def _node_clocks(self, connection: duckdb.DuckDBPyConnection, now: datetime) -> NodeClocks | None:
         """A bad file of receipts or alerts keeps no job out."""
@@ -205,8 +278,8 @@ class JobSummaries:
 
 
 def _earlier_imbalance(run: Run, summaries: Iterable[Row]) -> float | None:
-    """This metric alone needs the ledger's minutes, which expire. It stands unless samples were added."""
-    starts = {run.started_at, min((stay.began_at for stay in run.stays), default=None)}
+    """The imbalance needs minutes, which expire. The earlier value stands unless samples were added."""
+    starts = {run.started_at, min((allocation.began_at for allocation in run.allocations), default=None)}
     for row in summaries:
         if row["started_at"] in starts and _have_same_use(json.loads(row["per_node"]), per_node(run)):
             return row["node_imbalance"]  # type: ignore[no-any-return]

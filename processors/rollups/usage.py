@@ -1,4 +1,4 @@
-"""Enters a flush's messages in the ledger."""
+"""Turns the raw rows of a flush into minutes of the usage rollup."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -38,7 +38,7 @@ def to_messages(envelopes: pa.Table, partition_ids: Sequence[str]) -> pa.Table:
 
 
 def enter(slices: Mapping[str, Sequence[Slice]], messages: pa.Table) -> pa.Table:
-    """The ledger's minutes for any of the messages that gave these rows."""
+    """The rollup's minutes for `messages`, which may be only some of those that gave the rows."""
     has_jobs = bool(slices.get(_INPUTS["job_usage"].name))
     query = entries_sql(has_jobs=has_jobs)
     words = set(re.findall(r"\w+", query))

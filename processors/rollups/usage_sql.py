@@ -1,8 +1,12 @@
-"""The SQL that turns raw rows into the ledger's. All that a node read on a tick is in one message."""
+"""The SQL that turns raw rows into rows of the usage rollup.
+
+All that a node read on one tick is in one message, so the sources are joined by message.
+"""
 
 from collections.abc import Mapping
 from functools import cache
 
+from rackpulse.model.gpu_activity import IDLE_GPU_PCT
 from rackpulse.sinks.tables.usage import (
     CORE_EVENTS,
     DRAM_EVENTS,
@@ -16,13 +20,13 @@ from rackpulse.sinks.tables.usage import (
 
 _MESSAGE = 'partition_id, "offset"'
 _UNBROKEN_TICKS = 2.5
-"""What was reserved during a longer silence is not known."""
+"""An interval of more ticks than this is a gap. Nobody knows what was reserved during a gap."""
 _IS_UNBROKEN = f"interval_us / 1e3 <= {_UNBROKEN_TICKS} * tick_ms"
 _NEW_JOB_MS = 30_000
 _SOURCES_APART_S = 0.1
 """A tick's sources are not read at quite the same moment."""
 Figures = dict[str, str]
-"""The SQL of one message's share in each figure."""
+"""By figure, the SQL for what one message adds to it."""
 
 
 def _rate(counter: str) -> str:
@@ -79,22 +83,41 @@ _UNITS = f"""
     SELECT {_MESSAGE}, true AS is_instance, concat(uuid, '/', gpu_instance) AS device,
         concat('GPU ', device, ' instance ', gpu_instance, ' (', profile, ')') AS label, profile, job_id,
         job_id IS NOT NULL AS is_reserved, tick_ms / 1e3 AS span_s, sm_active_bp / 1e4 AS busy,
+        CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 END AS since_last_s,
         sm_active_bp, tensor_active_bp, mem_used_bytes, mem_total_bytes
     FROM slow WHERE family = 'mig'"""
+# A reading stands for its whole tick, but not for the time before its job began. An instance is read only on
+# slow ticks, so its first reading, and its first after a gap, stand for only one fast tick.
+_HELD_UNITS = f"""
+    SELECT *, least(span_s, job_age_s, if(is_instance, coalesce(since_last_s, fast_s), NULL)) AS held_s
+    FROM ({_UNITS}) JOIN (SELECT {_MESSAGE}, tick_s AS fast_s FROM messages) USING ({_MESSAGE})
+    LEFT JOIN (SELECT {_MESSAGE}, job_id, max(age_ms) / 1e3 AS job_age_s FROM allocations GROUP BY ALL)
+        USING ({_MESSAGE}, job_id)"""
 _GPU_USE = """
-    sum(span_s) FILTER (is_reserved AND busy IS NOT NULL) AS judged_gpu_s,
-    sum(span_s * busy) FILTER (is_reserved) AS used_gpu_s,
-    sum(energy_j * (1 - busy)) FILTER (is_reserved) AS unused_gpu_j"""
+    sum(held_s) FILTER (is_reserved AND busy IS NOT NULL) AS judged_gpu_s,
+    sum(held_s * busy) FILTER (is_reserved) AS used_gpu_s,
+    sum(energy_j * (1 - busy) * held_s / nullif(span_s, 0)) FILTER (is_reserved) AS unused_gpu_j"""
 _GPU_USE_FIGURES = {"judged_gpu_s": "judged_gpu_s", "used_gpu_s": "used_gpu_s"}
 # More CPU time than its cores can give in its age shows that a job is older than its node could tell.
 _FITS_ITS_AGE = "coalesce(cpu_time_us / 1e3 <= 1.1 * coalesce(cores, node_cores) * age_ms, true)"
-_STAYS = f"""
+# A cgroup counts from zero, so the first reading of a new job is an increase too.
+_ALLOCATIONS = f"""
     SELECT *, busy_us IS NULL AND cpu_time_us NOTNULL AND {_FITS_ITS_AGE}
             AND age_ms BETWEEN 1 AND greatest({_UNBROKEN_TICKS} * tick_ms, {_NEW_JOB_MS}) AS is_first,
         CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 WHEN is_first THEN age_ms / 1e3
-            ELSE least(tick_ms, age_ms) / 1e3 END AS covered_s
+            ELSE least(tick_ms, age_ms) / 1e3 END AS covered_s,
+        if(is_first, age_ms / 1e3, covered_s) AS measured_s,
+        CASE WHEN is_first THEN cpu_time_us / age_ms / 1e3
+            WHEN cpu_time_us NOTNULL AND NOT busy_us_spans_gap THEN busy_us / interval_us END AS cgroup_busy
     FROM job_usage JOIN (SELECT {_MESSAGE} FROM messages) USING ({_MESSAGE})
     LEFT JOIN (SELECT {_MESSAGE}, cores AS node_cores FROM cpu) USING ({_MESSAGE}) WHERE age_ms IS NOT NULL"""
+_ALL_JOBS = f"""
+    SELECT {_MESSAGE}, max(covered_s) AS jobs_s, sum(cores) AS jobs_cores, sum(gpus) AS jobs_gpus,
+        sum(cores * covered_s) AS jobs_core_s, sum(gpus * covered_s) AS jobs_gpu_s,
+        count(cpu_time_us) = count(*) AS all_have_cgroups,
+        sum(cores * measured_s) FILTER (cgroup_busy NOTNULL) AS jobs_judged_s,
+        sum(least(cgroup_busy, cores) * measured_s) FILTER (cgroup_busy NOTNULL) AS jobs_within_s
+    FROM allocations GROUP BY ALL"""
 
 
 def _flow(name: str, rate: str, span_s: str) -> Figures:
@@ -113,26 +136,58 @@ def _flows(rates: Mapping[str, str], span_s: str) -> Figures:
 
 def _within_job(span_s: str) -> str:
     """An increase that began before the job did is partly another's."""
-    return f"{span_s} <= stay.age_ms / 1e3 + {_SOURCES_APART_S}"
+    return f"{span_s} <= job.age_ms / 1e3 + {_SOURCES_APART_S}"
 
 
-def _cpu_use(reserved: str, busy: str, span_s: str) -> Figures:
-    judged_s = f"CASE WHEN {reserved} > 0 AND ({busy}) IS NOT NULL THEN {span_s} END"
+def _cpu_use(judged_s: str, used_s: str, within_s: str) -> Figures:
+    """From the core-seconds that were measured, those used, and those used within the reservation.
+
+    The excess is set apart in each sample. Capped later, the use would depend on the length of the window.
+    """
     power_w = "CASE WHEN NOT cpu.pkg_energy_uj_spans_gap THEN cpu.pkg_energy_uj / cpu.interval_us END"
-    unused_share = f"({reserved} - least({busy}, {reserved})) / nullif(cpu.cores, 0)"
+    unused_j = f"{power_w} * ({judged_s} - {within_s}) / nullif(cpu.cores, 0)"
     return {
-        "judged_core_s": f"{reserved} * {judged_s}",
-        "used_core_s": f"({busy}) * {judged_s}",
-        "unused_j": f"list_sum([unused_gpu_j, {power_w} * {judged_s} * {unused_share}])",
+        "judged_core_s": judged_s,
+        "used_core_s": used_s,
+        "excess_core_s": f"{used_s} - {within_s}",
+        "unused_j": f"list_sum([unused_gpu_j, {unused_j}])",
     }
 
 
+def _measured_use(reserved: str, busy: str, span_s: str) -> tuple[str, str, str]:
+    """The arguments of `_cpu_use`, for `busy` of `reserved` cores."""
+    judged_s = f"CASE WHEN {reserved} > 0 AND ({busy}) IS NOT NULL THEN {span_s} END"
+    return f"{reserved} * {judged_s}", f"({busy}) * {judged_s}", f"least({busy}, {reserved}) * {judged_s}"
+
+
 def _node_entries() -> str:
+    """A node's hours are the sum of its jobs', where their reservations add up to the node's.
+
+    They do not where jobs share cores or cards, and a job without a cgroup has no CPU time of its own.
+    """
     busy = "CASE WHEN NOT cpu.busy_us_spans_gap THEN cpu.busy_us / cpu.interval_us END"
-    first_s = "least(tick_s, stays_s)"
+    first_s = "least(tick_s, jobs_s)"
     covered_s = f"if(cpu.interval_us / 1e6 <= {_UNBROKEN_TICKS} * tick_s, cpu.interval_us / 1e6, {first_s})"
     # In a long interval, such as an imported file has, the jobs may have come only at its end.
-    held_s = f"least({covered_s}, stays_s)"
+    held_s = f"least({covered_s}, jobs_s)"
+
+    def reservation(unit: str, count: str) -> Figures:
+        adds_up = f"jobs_{unit}s = {count}"
+        span_s = f"if({adds_up}, greatest({covered_s}, jobs_s), {covered_s})"
+        return {
+            f"reserved_{unit}_s": f"if({adds_up}, jobs_{unit}_s, {count} * {held_s})",
+            f"reserved_{unit}_s_span_s": f"CASE WHEN {count} NOTNULL THEN {span_s} END",
+        }
+
+    jobs_used_s = f"coalesce(({busy}) * jobs_judged_s / jobs_cores, jobs_within_s)"
+    cpu_use = (
+        f"if(jobs_cores = cpu.reserved_cores AND all_have_cgroups, {of_jobs}, {of_node})"
+        for of_jobs, of_node in zip(
+            ("jobs_judged_s", jobs_used_s, "jobs_within_s"),
+            _measured_use("cpu.reserved_cores", busy, held_s),
+            strict=True,
+        )
+    )
     figures = {
         "covered_s": covered_s,
         "jobs_listed": "CASE WHEN cpu.jobs IS NOT NULL THEN sample.ts END",
@@ -140,16 +195,16 @@ def _node_entries() -> str:
         "gpus": "gpus",
         "mig_profiles": "mig_profiles",
         **_flow("cpu_s", busy, covered_s),
-        **_flow("reserved_core_s", f"cpu.reserved_cores * {held_s} / nullif({covered_s}, 0)", covered_s),
-        **_flow("reserved_gpu_s", "reserved_gpus", covered_s),
+        **reservation("core", "cpu.reserved_cores"),
+        **reservation("gpu", "reserved_gpus"),
         **_flows({f"{state}_card_s": f"{state}_cards" for state in GPU_STATES}, "tick_s"),
         **_flows({f"{state}_instance_s": f"{state}_instances" for state in GPU_STATES}, "slow_s"),
-        **_cpu_use("cpu.reserved_cores", busy, held_s),
+        **_cpu_use(*cpu_use),
         **_GPU_USE_FIGURES,
     }
     rows = f"""messages AS sample
         LEFT JOIN cpu USING ({_MESSAGE})
-        LEFT JOIN (SELECT {_MESSAGE}, max(covered_s) AS stays_s FROM stays GROUP BY ALL) USING ({_MESSAGE})
+        LEFT JOIN ({_ALL_JOBS}) USING ({_MESSAGE})
         LEFT JOIN (
             SELECT {_MESSAGE}, sum(coalesce(mig_instances, 1)) AS gpus,
                 CASE WHEN count(reserved) = count(*) THEN sum(reserved) END AS reserved_gpus
@@ -158,9 +213,9 @@ def _node_entries() -> str:
         LEFT JOIN (
             SELECT {_MESSAGE}, {_GPU_USE}, max(span_s) AS slow_s,
                 sum(busy) FILTER (NOT is_instance) AS busy_cards,
-                sum((busy > 0)::INT) FILTER (NOT is_instance) AS active_cards,
+                sum((busy >= {IDLE_GPU_PCT} / 100)::INT) FILTER (NOT is_instance) AS active_cards,
                 sum(busy) FILTER (is_instance) AS busy_instances,
-                sum((busy > 0)::INT) FILTER (is_instance) AS active_instances,
+                sum((busy >= {IDLE_GPU_PCT} / 100)::INT) FILTER (is_instance) AS active_instances,
                 nullif(count(busy) FILTER (NOT is_instance), 0) AS measured_cards,
                 nullif(count(busy) FILTER (is_instance), 0) AS measured_instances,
                 string_agg(DISTINCT profile, ',' ORDER BY profile) AS mig_profiles
@@ -173,26 +228,25 @@ def _node_entries() -> str:
 def _job_entries() -> str:
     def cores(counter: str, node_counter: str) -> str:
         """Without a cgroup's figure, a job that has the node to itself has the node's."""
-        return f"""CASE WHEN stay.cpu_time_us IS NOT NULL AND NOT stay.busy_us_spans_gap
-                THEN stay.{counter} / stay.interval_us
-            WHEN stay.cpu_time_us IS NULL AND cpu.jobs = 1 AND NOT cpu.busy_us_spans_gap
+        return f"""CASE WHEN job.cpu_time_us IS NOT NULL AND NOT job.busy_us_spans_gap
+                THEN job.{counter} / job.interval_us
+            WHEN job.cpu_time_us IS NULL AND cpu.jobs = 1 AND NOT cpu.busy_us_spans_gap
                 AND {_within_job("cpu.interval_us / 1e6")} THEN cpu.{node_counter} / cpu.interval_us END"""
 
-    # A cgroup counts from zero, so a new job's first reading is an increase too.
-    busy = f"CASE WHEN is_first THEN cpu_time_us / age_ms / 1e3 ELSE {cores('busy_us', 'task_us')} END"
-    span_s = "if(is_first, age_ms / 1e3, stay.interval_us / 1e6)"
+    busy = f"coalesce(cgroup_busy, {cores('busy_us', 'task_us')})"
+    span_s = "if(is_first, age_ms / 1e3, job.interval_us / 1e6)"
     figures = {
         "covered_s": "covered_s",
         "began": "sample.ts - to_milliseconds(age_ms)",
-        **{name: f"stay.{name}" for name in ("run", "user", "cores", "gpus")},
+        **{name: f"job.{name}" for name in ("run", "user", "cores", "gpus")},
         **{name: name for name in ("mem_limit_bytes", "mem_with_cache_bytes", "mem_peak_bytes")},
-        "oom_kills": "stay.oom_kills_total",
+        "oom_kills": "job.oom_kills_total",
         "cpu_time_s": "cpu_time_us / 1e6",
-        "mem_bytes": "stay.mem_used_bytes",
+        "mem_bytes": "job.mem_used_bytes",
         **_flows({"cpu_s": busy, "user_s": cores("user_us", "user_us")}, span_s),
-        **_flows({"reserved_core_s": "stay.cores", "reserved_gpu_s": "stay.gpus"}, "covered_s"),
+        **_flows({"reserved_core_s": "job.cores", "reserved_gpu_s": "job.gpus"}, "covered_s"),
         **_flows({name: f"own.{name} / own.span_s" for name in CORE_EVENTS}, "own.span_s"),
-        **_cpu_use("stay.cores", busy, "if(is_first, age_ms / 1e3, covered_s)"),
+        **_cpu_use(*_measured_use("job.cores", busy, "measured_s")),
         **_GPU_USE_FIGURES,
     }
     rows = f"""
@@ -256,8 +310,10 @@ def _gpu_entries() -> str:
 
 
 def _entries_of_jobs(kind: str, figures: Figures, joins: str) -> str:
-    keys = {"job_id": "stay.job_id", "cgroup_id": "stay.cgroup_id"}
-    return _entries(kind, keys | figures, f"messages AS sample JOIN stays AS stay USING ({_MESSAGE}) {joins}")
+    keys = {"job_id": "job.job_id", "cgroup_id": "job.cgroup_id"}
+    return _entries(
+        kind, keys | figures, f"messages AS sample JOIN allocations AS job USING ({_MESSAGE}) {joins}"
+    )
 
 
 def _entries(kind: str, figures: Figures, rows: str) -> str:
@@ -279,6 +335,6 @@ def _entries(kind: str, figures: Figures, rows: str) -> str:
 @cache
 def entries_sql(*, has_jobs: bool) -> str:
     of_jobs = [_job_entries(), _host_entries(), _socket_entries(), _gpu_entries()] if has_jobs else []
-    return f"""WITH units AS ({_UNITS}), stays AS ({_STAYS}),
+    return f"""WITH allocations AS ({_ALLOCATIONS}), units AS ({_HELD_UNITS}),
         job_units AS (SELECT * REPLACE (true AS is_reserved) FROM units WHERE job_id IS NOT NULL)
         {" UNION ALL BY NAME ".join(f"({query})" for query in [_node_entries(), *of_jobs])}"""

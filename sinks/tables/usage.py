@@ -1,12 +1,15 @@
-"""The ledger: what each node and job reserved and used, as mergeable parts of minutes and hours.
+"""The usage rollup: what each node and job reserved and used, as mergeable parts of minutes and hours.
 
-Efficiency and job summaries read nothing else of the samples. A row's `kind` says whose figures it holds:
+It is stored in the tables `ledger_1m` and `ledger_1h`. Efficiency and job summaries read nothing else of the
+samples. A row's `kind` says whose figures it holds:
 
-    node    the whole node's
-    job     the job's own on one node, from its cgroup and its CPUs
-    host    the whole node's, while the job was there
-    socket  one socket's, while the job was there
-    gpu     those of one of the job's cards or MIG instances
+    node             the whole node's
+    job              the job's own on one node, from its cgroup and its CPUs
+    host             the whole node's, while the job was there
+    socket           one socket's, while the job was there
+    gpu              those of one of the job's cards or MIG instances
+    job_correction   what a hang or a suspension adds to the sums of the `job` row; it may be negative
+    node_correction  the same for the `node` row
 """
 
 from datetime import datetime
@@ -15,6 +18,7 @@ import pyarrow as pa
 
 from rackpulse.sinks.engine import ARROW_TYPES
 
+JOB_CORRECTION, NODE_CORRECTION = "job_correction", "node_correction"
 KEYS = {"ts": datetime, "node": str, "kind": str, "job_id": str, "cgroup_id": int, "device": str}
 CORE_EVENTS = (
     *("cycles", "instructions", "clock_cycles", "unhalted_ns"),
@@ -64,6 +68,10 @@ PARTS: dict[str, type] = {
     **dict.fromkeys(
         ["judged_core_s__sum", "used_core_s__sum", "judged_gpu_s__sum", "used_gpu_s__sum"], float
     ),
+    # The part of that use which was beyond the reservation. Older rows lack it.
+    "excess_core_s__sum": float,
+    # Only corrections have these.
+    **dict.fromkeys(["hung_core_s__sum", "hung_gpu_s__sum", "suspended_s__sum"], float),
     **{f"{flow}{figure}__sum": float for flow in FLOWS for figure in ("", "_span_s")},
     **{f"{flow}{figure}__max": float for flow in PEAKED_FLOWS for figure in ("_rate", "_interval_s")},
 }

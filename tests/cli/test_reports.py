@@ -13,6 +13,8 @@ from rackpulse.sinks.storage.store import Store
 from tests.support.jobs import GIB, summarise, told, usage, with_jobs
 from tests.support.programs import run
 from tests.support.samples import START
+from tests.support.stored_alerts import store_alerts
+from tests.support.timed_jobs import TimedRun, samples_of
 
 ODD_NAME = "=cmd|\x1b[2J[bold]"
 
@@ -141,3 +143,15 @@ def test_a_mistake_gives_one_line(reports, arguments, status, message):
 def test_an_empty_store_says_what_to_do(store):
     assert "No samples yet" in run("efficiency", "--data", store.folder).stdout
     assert "No jobs yet" in run("jobs", "--data", store.folder).stdout
+
+
+def test_time_in_a_hang_is_shown_as_lost(store):
+    hung = TimedRun(0, 3600, hang=range(1800, 3600))  # Until then it uses 2 of 4 cores, and 80% of its GPU.
+    store_alerts(store, hung.hang_alert())
+    summarise(store, *samples_of([hung], "n1", range(0, 3661, 60), 60), *hung.records(), now_s=3700)
+    job = " ".join(run("job", "7", "--data", store.folder).stdout.split())
+    assert "Hung 00:30:00 (50.0% of the run)" in job and "GPUs 1, 40.0% used" in job
+    period = ("--since", START.isoformat(), "--by", "user", "--data", store.folder)
+    report = run("efficiency", *period).stdout
+    assert "Reserved and unused: 3 core-hours, 0.6 GPU-hours" in report
+    assert "Of that, lost in hangs: 2 core-hours, 0.5 GPU-hours." in report

@@ -9,6 +9,7 @@ GOOD = {
     "max_mds": 40, "node_wide": [], "started_at": at(0), "ended_at": at(3600),
     "job_id": "7", "run": 0, "alias": None, "origin": "measured", "suspended_s": None, "threads_per_core": 1,
     "partition_most_mem_bytes": None, "partition_longest_s": None,
+    "hung_s": None, "hung_core_hours": None, "hung_gpu_hours": None,
 }  # fmt: skip
 
 

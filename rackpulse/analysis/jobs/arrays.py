@@ -23,7 +23,10 @@ VIEWS = ("job_records",)
 _SHARED = ("name", "user", "account", "partition", "state", "time_limit_s", "basis", "origin")
 _EACH_TASKS = ("nodes", "cores", "gpus", "threads_per_core", "mem_limit_bytes")
 _GREATEST = ("elapsed_s", "mem_peak_bytes", "mem_efficiency_pct", "time_efficiency_pct")
-_SUMMED = ("cpu_time_s", "oom_kills", "unused_core_hours", "unused_gpu_hours", "unused_kwh")
+_SUMMED = (
+    *("cpu_time_s", "oom_kills", "unused_core_hours", "unused_gpu_hours", "unused_kwh"),
+    *("hung_s", "hung_core_hours", "hung_gpu_hours"),
+)
 _OF_REQUESTS = ("memory_over_requested", "time_over_requested")
 _WITHIN_MARGIN = 1.05
 _NAMED = 5

@@ -9,7 +9,7 @@ from rackpulse.model.rows import Row
 
 def gpu_rows(run: Run) -> list[Row]:
     """The usage rollup's rows of a run's GPUs. A log's figures get that shape, so the same formulas apply."""
-    sampled = [gpu for stay in run.stays for gpu in stay.gpus]
+    sampled = [gpu for allocation in run.allocations for gpu in allocation.gpus]
     return sampled or [
         defaultdict(
             lambda: None,
@@ -46,5 +46,5 @@ def logged_pct(job: Row) -> float:
 
 def _logged_gpus(run: Run) -> list[LoggedGpu]:
     """Empty if the run has GPU samples of its own, since those come first."""
-    has_gpu_samples = any(stay.gpus for stay in run.stays)
+    has_gpu_samples = any(allocation.gpus for allocation in run.allocations)
     return [] if has_gpu_samples else decode_logged_gpus(run.record.get("logged_gpus"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.jobs.logged_gpus import gpu_rows
-from rackpulse.analysis.jobs.runs import Run, Stay
+from rackpulse.analysis.jobs.runs import Allocation, Run
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.job_metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
 from rackpulse.model.rows import Row
@@ -27,17 +27,21 @@ _UNSAMPLED = Metrics(dict.fromkeys(_NAMES), dict.fromkeys(_NAMES, "no node has s
 
 def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
     gpus = gpu_rows(run)
-    if not run.stays and not gpus:
+    if not run.allocations and not gpus:
         return _UNSAMPLED
     metrics = Metrics({}, {}, [])
     for metric in JOB_METRICS:
-        sources: list[tuple[Stay, Row]] = []
+        sources: list[tuple[Allocation, Row]] = []
         match metric.formula:
             case Mean() | Ratio() | Peak() | Rest() as formula:
-                sources = [(stay, row) for stay in run.stays if (row := source_of(stay, formula))]
+                sources = [
+                    (allocation, row)
+                    for allocation in run.allocations
+                    if (row := source_of(allocation, formula))
+                ]
                 value = evaluate(formula, [row for _, row in sources])
             case WorstSocket(ratio):
-                sources = [(stay, row) for stay in run.stays for row in stay.sockets]
+                sources = [(allocation, row) for allocation in run.allocations for row in allocation.sockets]
                 value = greatest(evaluate(ratio, rows) for rows in by_device(row for _, row in sources))
             case OfGpus(formula):
                 value = evaluate(formula, gpus)
@@ -51,14 +55,14 @@ def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
         metrics.values[metric.name] = value
         if value is None:
             metrics.missing[metric.name] = _why_missing(metric, run)
-        elif any(stay.is_shared and row is not stay.own for stay, row in sources):
+        elif any(allocation.is_shared and row is not allocation.own for allocation, row in sources):
             metrics.node_wide.append(metric.name)
     return metrics
 
 
-def source_of(stay: Stay, formula: Mean | Ratio | Peak | Rest) -> Row | None:
+def source_of(allocation: Allocation, formula: Mean | Ratio | Peak | Rest) -> Row | None:
     """The job's own figures where it has them, and else the node's."""
-    return next((row for row in (stay.own, stay.host) if _has(row, formula)), None)
+    return next((row for row in (allocation.own, allocation.host) if _has(row, formula)), None)
 
 
 def evaluate(formula: Mean | Ratio | Peak | Rest, rows: Sequence[Row]) -> float | None:
@@ -130,18 +134,27 @@ def _divide(upper: float, lower: float) -> float | None:
 
 
 def _why_missing(metric: JobMetric, run: Run) -> str:
-    if not run.stays:
+    if not run.allocations:
         return "the imported files do not give it"
     if metric.group.title == "GPUs" and not gpu_rows(run):
-        has_none = all(stay.own["gpus__max"] == 0 for stay in run.stays) or run.record.get("gpus") == 0
+        has_none = (
+            all(allocation.own["gpus__max"] == 0 for allocation in run.allocations)
+            or run.record.get("gpus") == 0
+        )
         return "the job has no GPUs" if has_none else "no GPU is known to be this job's"
     if metric.formula == "node imbalance" and run.has_wrong_dates:
         return "a node's clock was wrong"
-    if isinstance(metric.formula, Ratio) and any(source_of(stay, metric.formula) for stay in run.stays):
+    if isinstance(metric.formula, Ratio) and any(
+        source_of(allocation, metric.formula) for allocation in run.allocations
+    ):
         return "the job did none of these"
-    if all(stay.own["samples__sum"] < 2 for stay in run.stays):
+    if all(allocation.own["samples__sum"] < 2 for allocation in run.allocations):
         return "the job was sampled only once"
-    if all(stay.own["origin__max"] == "imported" for stay in run.stays):
+    if all(allocation.own["origin__max"] == "imported" for allocation in run.allocations):
         return "the imported files do not give it"
-    gaps = (stay.host[f"{metric.group.source}_gap__max"] for stay in run.stays if metric.group.source)
+    gaps = (
+        allocation.host[f"{metric.group.source}_gap__max"]
+        for allocation in run.allocations
+        if metric.group.source
+    )
     return next(filter(None, gaps), metric.if_missing or metric.group.if_missing)

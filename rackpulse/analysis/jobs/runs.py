@@ -1,26 +1,40 @@
-"""Sorts a job's stays on nodes, and Slurm's records of it, into runs."""
+"""Groups a job's allocations on nodes, Slurm's records of it and its hangs into runs: one for each requeue.
+
+This is the one place that decides what belongs to which run. Summaries store the result for other readers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
+from rackpulse.analysis.jobs.hangs import Hang
 from rackpulse.analysis.jobs.timing import Timing
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
 from rackpulse.model.rows import Row
 from rackpulse.presentation.hostlists import holds
 
 UNKNOWN, ENDED = "UNKNOWN", "ENDED"
-_SILENT_AFTER = timedelta(minutes=10)
+_UNKNOWN_AFTER = timedelta(minutes=10)
+"""A run's state becomes UNKNOWN once all its nodes have been silent for this long."""
 _RECORD_HOLDS = timedelta(seconds=2 * REPEAT_UNFINISHED_S)
 _CLOCKS_APART, _CLOCKS_FAR_APART = timedelta(minutes=1), timedelta(minutes=10)
 _SAME_RUN_WITHIN = timedelta(days=1)
-"""Any later, the same id and requeue count are another job's."""
+"""After a longer time, the same id and requeue count mean that Slurm has given the id to another job."""
+
+
+class Span(NamedTuple):
+    since: datetime
+    until: datetime
+
+    @property
+    def seconds(self) -> float:
+        return (self.until - self.since).total_seconds()
 
 
 @dataclass
-class Stay:
-    """One cgroup of a job on one node, as the ledger's rows of each kind."""
+class Allocation:
+    """One cgroup of a job on one node, with its merged rows of each kind from the usage rollup."""
 
     own: Row
     host: Row
@@ -30,6 +44,8 @@ class Stay:
     """The node has since listed its jobs without this one."""
     sockets: Sequence[Row] = ()
     gpus: Sequence[Row] = ()
+    is_corrected: bool = False
+    """The rollup has corrections for it."""
 
     @property
     def node(self) -> str:
@@ -60,35 +76,63 @@ class Stay:
 @dataclass
 class Run:
     record: dict[str, Any] = field(default_factory=dict)
-    stays: list[Stay] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
     number: int = 0
     records: int = 0
     """How many were merged into `record`."""
-    seen_suspended_s: float = 0
+    suspensions: list[tuple[datetime, datetime | None]] = field(default_factory=list)
+    """From when until when the poller saw it suspended. The last may have no end."""
+    hangs: list[Hang] = field(default_factory=list)
 
     @property
     def started_at(self) -> datetime:
-        return self.record.get("started_at") or min(stay.began_at for stay in self.stays)
+        return self.record.get("started_at") or min(allocation.began_at for allocation in self.allocations)
 
     @property
     def has_wrong_dates(self) -> bool:
         """Its nodes' samples cannot be lined up in time."""
-        return any(stay.timing.has_wrong_dates for stay in self.stays)
+        return any(allocation.timing.has_wrong_dates for allocation in self.allocations)
 
     @property
     def requeues(self) -> int | None:
-        counts = [self.record.get("run"), *(stay.own["run__max"] for stay in self.stays)]
+        counts = [self.record.get("run"), *(allocation.own["run__max"] for allocation in self.allocations)]
         return next((count for count in counts if count is not None), None)
+
+    @property
+    def was_suspended(self) -> bool:
+        return bool(self.suspensions or self.record.get("suspended_s"))
+
+    def hung_spans(self, until: datetime) -> list[Span]:
+        return self._spans([(hang.started_at, hang.resolved_at) for hang in self.hangs], until)
+
+    def suspended_spans(self, until: datetime) -> list[Span]:
+        return self._spans(self.suspensions, until)
+
+    def suspended_s(self, until: datetime) -> float:
+        """Accounting is exact, where the poller may be a poll late."""
+        return self.record.get("suspended_s") or sum(span.seconds for span in self.suspended_spans(until))
+
+    def _spans(self, bounds: Sequence[tuple[datetime, datetime | None]], until: datetime) -> list[Span]:
+        """Cut to the run's time, and so that none overlaps another. `bounds` are in order of their starts."""
+        spans: list[Span] = []
+        for start, end in bounds:
+            span = Span(max(start, spans[-1].until if spans else self.started_at), min(end or until, until))
+            spans += [span] if span.seconds > 0 else []
+        return spans
 
     def standing(self, now: datetime) -> tuple[str, datetime]:
         """Its state, and its end or the last moment at which it is known to have run."""
-        record, latest = self.record, max(self.stays, key=lambda stay: stay.seen_at, default=None)
+        record, latest = (
+            self.record,
+            max(self.allocations, key=lambda allocation: allocation.seen_at, default=None),
+        )
         seen_at = max(latest.seen_at if latest else record["ts"], self.started_at)
         if record and _finality(record):
             is_told_by_nodes = record["state"] == UNKNOWN and latest and latest.is_over
             return ENDED if is_told_by_nodes else record["state"], record.get("ended_at") or seen_at
         if any(
-            not stay.is_over and now - stay.seen_at < _SILENT_AFTER + 2 * stay.tick for stay in self.stays
+            not allocation.is_over and now - allocation.seen_at < _UNKNOWN_AFTER + 2 * allocation.tick
+            for allocation in self.allocations
         ):
             return record.get("state", "RUNNING"), seen_at
         if record and now - record["ts"] < _RECORD_HOLDS:  # Its nodes may see it only during its steps.
@@ -98,23 +142,30 @@ class Run:
         return UNKNOWN, max(seen_at, record.get("ts", seen_at))
 
 
-def find_runs(records: Sequence[Row], stays: Sequence[Stay]) -> list[Run]:
+def find_runs(
+    records: Sequence[Row], allocations: Sequence[Allocation], hangs: Sequence[Hang] = ()
+) -> list[Run]:
     """The runs of one job id, oldest first."""
     runs = _recorded_runs(records)
-    for stay in sorted(stays, key=lambda stay: stay.began_at):
-        if fitting := [run for run in runs if _may_hold(run, stay)]:
-            min(fitting, key=lambda run: _distance(run, stay)).stays.append(stay)
+    for allocation in sorted(allocations, key=lambda allocation: allocation.began_at):
+        if fitting := [run for run in runs if _may_hold(run, allocation)]:
+            min(fitting, key=lambda run: _distance(run, allocation)).allocations.append(allocation)
         else:
-            runs.append(Run(stays=[stay]))
+            runs.append(Run(allocations=[allocation]))
     runs.sort(key=lambda run: run.started_at)
     number = -1
     for run in runs:
         number = run.number = max(number + 1, run.requeues or 0)
+    for hang in hangs if runs else ():
+        # An alert may be resolved only during the next run, so it is its start that counts.
+        min(runs[::-1], key=lambda run: _distance_to(run, hang.started_at, hang.started_at)).hangs.append(
+            hang
+        )
     return runs
 
 
 def end_of(job: Row) -> datetime:
-    """Of a summary. While it runs, the last moment at which it is known to have."""
+    """The end of a summarised run, or the last moment at which it is known to have been running."""
     started_at: datetime = job["started_at"]
     return started_at + timedelta(seconds=job["elapsed_s"] + (job["suspended_s"] or 0))
 
@@ -129,9 +180,11 @@ def _recorded_runs(records: Sequence[Row]) -> list[Run]:
         if not runs or not _continues(runs[-1].record, record):
             runs.append(Run())
         run = runs[-1]
-        if "SUSPENDED" in (run.record.get("state"), record["state"]):
-            since = run.record["ts"] if run.record.get("state") == "SUSPENDED" else record["ts"]
-            run.seen_suspended_s += max((record["ts"] - since).total_seconds(), 1)
+        was_suspended, is_suspended = (one.get("state") == "SUSPENDED" for one in (run.record, record))
+        if is_suspended and not was_suspended:
+            run.suspensions.append((record["ts"], None))
+        elif was_suspended and not is_suspended:
+            run.suspensions[-1] = (run.suspensions[-1][0], record["ts"])
         run.records += 1
         run.record |= {name: value for name, value in record.items() if value is not None}
     return runs
@@ -144,23 +197,27 @@ def _continues(earlier: Row, later: Row) -> bool:
     return not apart or (has_same_count and "ended_at" not in earlier and apart < _SAME_RUN_WITHIN)
 
 
-def _may_hold(run: Run, stay: Stay) -> bool:
-    requeues = stay.own["run__max"]
+def _may_hold(run: Run, allocation: Allocation) -> bool:
+    requeues = allocation.own["run__max"]
     if requeues is not None and run.requeues is not None:
         # A node may see a run only while a step of it is there.
-        return bool(requeues == run.requeues and _distance(run, stay) < _SAME_RUN_WITHIN)
+        return bool(requeues == run.requeues and _distance(run, allocation) < _SAME_RUN_WITHIN)
     if not run.record:
-        return _distance(run, stay) <= stay.tick
-    # A node's only stay in a run that Slurm puts there is that run's, even if its clock is well off.
-    is_awaited = holds(run.record.get("node_list", ""), stay.node) and all(
-        one.node != stay.node for one in run.stays
+        return _distance(run, allocation) <= allocation.tick
+    # A node's only allocation in a run that Slurm puts there is that run's, even if its clock is well off.
+    is_awaited = holds(run.record.get("node_list", ""), allocation.node) and all(
+        one.node != allocation.node for one in run.allocations
     )
-    return _distance(run, stay) <= (_CLOCKS_FAR_APART if is_awaited else _CLOCKS_APART)
+    return _distance(run, allocation) <= (_CLOCKS_FAR_APART if is_awaited else _CLOCKS_APART)
 
 
-def _distance(run: Run, stay: Stay) -> timedelta:
-    """Negative where the two overlap."""
-    ends = [one.seen_at for one in run.stays]
+def _distance(run: Run, allocation: Allocation) -> timedelta:
+    return _distance_to(run, allocation.began_at, allocation.seen_at)
+
+
+def _distance_to(run: Run, since: datetime, until: datetime) -> timedelta:
+    """The time between the run and this span. It is negative where the two overlap."""
+    ends = [one.seen_at for one in run.allocations]
     if record := run.record:
         ends.append(record.get("ended_at") or record["ts"] + _RECORD_HOLDS * (not _finality(record)))
-    return max(run.started_at, stay.began_at) - min(max(ends), stay.seen_at)
+    return max(run.started_at, since) - min(max(ends), until)

@@ -11,7 +11,6 @@ import msgspec
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts import silences
-from rackpulse.analysis.alerts.search import ALERTS
 from rackpulse.analysis.jobs.alerted import ErrorCounter, with_alerts
 from rackpulse.analysis.jobs.error_counts import count_errors
 from rackpulse.analysis.jobs.findings import Verdict, judge
@@ -36,10 +35,10 @@ ORDERS = {
     "energy": "unused_kwh DESC NULLS LAST",
 }
 _NESTED = ("missing", "node_wide", "per_node", "per_gpu")
-_JOBS = f"SELECT * EXCLUDE (inputs, revision) {latest_summaries('_job_summaries')}"
+_JOBS = f"SELECT * EXCLUDE (allocations, inputs, revision) {latest_summaries('_job_summaries')}"
 _GRANTED = ("partition_most_mem_bytes", "partition_longest_s")
-# The most that two users were given in a partition's last 30 days of use. Administrators make exceptions
-# for a job, an array or a user, and change limits.
+# Estimates each partition's limits: the most that at least two users were given in its last 30 days of use.
+# One user's jobs may be an exception, and limits change over time.
 _PARTITIONS = """
     WITH days AS (
         SELECT partition, "user", floor(epoch(started_at) / 86400) AS day,
@@ -57,7 +56,7 @@ _WITH_ALERTS = f"""({_JOBS}) LEFT JOIN ({_PARTITIONS}) USING (partition) LEFT JO
     SELECT job_id, list(alert) AS alerts
     FROM (
         SELECT unnest(list_distinct(list_append(jobs, job_id))) AS job_id, alert
-        FROM {ALERTS} AS alert WHERE id NOT IN {silences.BACKFILLED}
+        FROM alerts AS alert WHERE id NOT IN {silences.BACKFILLED}
     )
     GROUP BY job_id
 ) USING (job_id)"""
@@ -69,13 +68,13 @@ class Filter(NamedTuple):
     partition: str | None = None
     state: str | None = None
     name: str | None = None
-    """Any part of it."""
+    """Matches any part of the job's name."""
     node: str | None = None
     finding: str | None = None
     since: datetime | None = None
     until: datetime | None = None
     array: str | None = None
-    """The id that sbatch gave it."""
+    """The id that sbatch printed for a job array."""
 
 
 class Job(NamedTuple):
@@ -112,19 +111,19 @@ def find_jobs(
         f"FROM {_WITH_ALERTS} WHERE {conditions} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC"
     )
     if most and not wanted.finding:
-        query += f" LIMIT {most:d}"  # It spares sorting all.
+        query += f" LIMIT {most:d}"  # Saves sorting every job.
     jobs = (_judged(row, limits) for row in stream(connection, query, **given))
     return islice((job for job in jobs if _has_finding(job, wanted.finding)), most)
 
 
 def nodes_of_jobs(connection: DuckDBPyConnection) -> set[str]:
-    """Imported jobs name nodes that have no agent."""
+    """Every node that a job ran on. For imported jobs, this includes nodes without an agent."""
     return {node for _, nodes in _node_lists(connection) for node in nodes}
 
 
 def _node_lists(connection: DuckDBPyConnection) -> Iterator[tuple[str, frozenset[str]]]:
     for row in select(connection, "SELECT DISTINCT node_list FROM _job_summaries WHERE node_list NOTNULL"):
-        with suppress(RackpulseError):  # What is no hostlist holds no node.
+        with suppress(RackpulseError):  # A node list that cannot be read names no node.
             yield row["node_list"], read_selection(row["node_list"]).names
 
 
@@ -134,7 +133,7 @@ def _has_finding(job: Job, wanted: str | None) -> bool:
 
 
 def runs_of(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) -> list[Job]:
-    """Oldest first. The id may be an alias, such as `123_4`. It needs `error_counts.VIEWS` too."""
+    """A job's runs, oldest first, by its id or an alias like `123_4`. It also needs `error_counts.VIEWS`."""
     rows = select(
         connection, f"FROM {_WITH_ALERTS} WHERE $id IN (job_id, alias) ORDER BY started_at", id=job_id.strip()
     )
@@ -142,7 +141,7 @@ def runs_of(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) 
 
 
 def choices(connection: DuckDBPyConnection) -> Row:
-    """The values that each of the exact filters can take."""
+    """The users, accounts, partitions and states that jobs can be filtered by."""
     lists = (
         f'coalesce(list(DISTINCT "{name}" ORDER BY "{name}") FILTER ("{name}" NOTNULL), []) AS "{name}"'
         for name in ("user", "account", "partition", "state")

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from natsort import natsort_keygen
 
+from rackpulse.analysis.jobs.logged_gpus import gpu_rows, logged_gpu_use
 from rackpulse.analysis.jobs.metrics import (
     by_device,
     compute_metrics,
@@ -16,7 +17,8 @@ from rackpulse.analysis.jobs.metrics import (
     source_of,
     whole_sum,
 )
-from rackpulse.analysis.jobs.runs import Run, Stay
+from rackpulse.analysis.jobs.runs import Allocation, Run
+from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
 from rackpulse.model.job_metrics import Mean, Peak
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.rows import Row
@@ -26,19 +28,20 @@ from rackpulse.presentation.hostlists import fold
 _NATURAL = natsort_keygen()
 _FROM_SLURM = ("alias", "name", "account", "partition", "exit_code", "submitted_at", "time_limit_s")
 _ENOUGH_MEASURED_PCT = 50
-"""With less of a job in the samples, Slurm's accounting is the better witness."""
+"""If samples cover less of a run than this, its use is taken from Slurm's accounting."""
 
 
 def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: datetime) -> dict[str, Any]:
-    record, stays = run.record, run.stays
+    record, allocations = run.record, run.allocations
     state, until = run.standing(now)
     span_s = max((until - run.started_at).total_seconds(), 0)
-    suspended_s = record.get("suspended_s") or run.seen_suspended_s
+    suspended_s = run.suspended_s(until)
     elapsed_s = max(span_s - suspended_s, 0)
-    nodes, gpus = per_node(run), _per_gpu(stays)
+    hung_s = min(sum(span.seconds for span in run.hung_spans(until)), elapsed_s)
+    nodes, gpus = per_node(run), _per_gpu(run)
     node_count = max(record.get("nodes", 0), len(nodes))
     has_every_node = len(nodes) == node_count
-    covered_s = sum(stay.own["covered_s__sum"] for stay in stays)
+    covered_s = sum(allocation.own["covered_s__sum"] for allocation in allocations)
 
     def reserved(name: str, of_nodes: Iterable[float | None]) -> Any:
         """The nodes' word comes first, since use is measured against it."""
@@ -48,28 +51,32 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     row: dict[str, Any] = {name: record.get(name) for name in _FROM_SLURM} | {
         "job_id": job_id,
         "run": run.number,
-        "user": record.get("user") or next(filter(None, (stay.own["user__max"] for stay in stays)), None),
+        "user": record.get("user")
+        or next(filter(None, (allocation.own["user__max"] for allocation in allocations)), None),
         "state": state,
         "started_at": run.started_at,
         "ended_at": None if state in UNFINISHED_STATES else until,
         "elapsed_s": elapsed_s,
         "suspended_s": suspended_s or None,
-        "threads_per_core": greatest(stay.host["threads_per_core__max"] for stay in stays),
+        "hung_s": hung_s or None,
+        "threads_per_core": greatest(allocation.host["threads_per_core__max"] for allocation in allocations),
         "nodes": node_count or None,
         "node_list": record.get("node_list") or fold(node["node"] for node in nodes) or None,
         **{
             name: reserved(name, (node[name] for node in nodes))
             for name in ("cores", "gpus", "mem_limit_bytes")
         },
-        "oom_kills": whole_sum(stay.own["oom_kills__max"] for stay in stays),
+        "oom_kills": whole_sum(allocation.own["oom_kills__max"] for allocation in allocations),
         "time_efficiency_pct": _percent(elapsed_s, record.get("time_limit_s")),
-        "measured_pct": min(_percent(covered_s, span_s * node_count) or 100 * bool(stays), 100),
-        "origin": next((stay.own["origin__max"] for stay in stays), None) or record["origin"],
+        "measured_pct": min(_percent(covered_s, span_s * node_count) or 100 * bool(allocations), 100),
+        "origin": next((allocation.own["origin__max"] for allocation in allocations), None)
+        or record["origin"],
     }
-    if stays:
+    if allocations:
         row |= _sampled_use(run, nodes, has_every_node)
-    if "cpu_time_s" in record and (row["measured_pct"] < _ENOUGH_MEASURED_PCT or suspended_s):
-        row |= _accounted_use(record, elapsed_s)
+    if "cpu_time_s" in record and row["measured_pct"] < _ENOUGH_MEASURED_PCT:
+        row |= _accounted_use(record, elapsed_s, hung_s)
+    row |= logged_gpu_use(run)
     if state == "OUT_OF_MEMORY" and row["oom_kills"] == 0:
         row["oom_kills"] = 1  # The kill that ends a job comes after its last sample.
     if row["oom_kills"] or state == "OUT_OF_MEMORY":
@@ -77,31 +84,39 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     metrics = compute_metrics(run, node_imbalance)
     intervals = {"fabric_interval_s": "fabric_bytes", "mds_interval_s": "metadata_ops"}
     notes = {"missing": metrics.missing, "node_wide": metrics.node_wide, "per_node": nodes, "per_gpu": gpus}
+    notes["allocations"] = sorted(
+        f"{allocation.node}/{allocation.own['cgroup_id']}" for allocation in allocations
+    )
     return (
         row
         | metrics.values
-        | {name: _of_hosts(stays, Peak(f"{flow}_interval_s")) for name, flow in intervals.items()}
+        | {name: _of_hosts(allocations, Peak(f"{flow}_interval_s")) for name, flow in intervals.items()}
         | {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
     )
 
 
-def _accounted_use(record: Row, elapsed_s: float) -> Row:
+def _accounted_use(record: Row, elapsed_s: float, hung_s: float) -> Row:
+    """Accounting does not tell when the CPU time was used, so a hang takes its even share of it."""
     cpu_time_s, reserved_s = record["cpu_time_s"], elapsed_s * record.get("cores", 0)
+    hung_share = hung_s / elapsed_s if hung_s else 0
+    used_s = cpu_time_s * (1 - hung_share)
     return {
         "basis": "accounting",
         "cpu_time_s": cpu_time_s,
         "busy_cores": cpu_time_s / elapsed_s if elapsed_s else None,
-        "cpu_efficiency_pct": _percent(cpu_time_s, reserved_s),
-        "unused_core_hours": max(reserved_s - cpu_time_s, 0) / 3600 if reserved_s else None,
+        "cpu_efficiency_pct": _percent(used_s, reserved_s),
+        "unused_core_hours": max(reserved_s - used_s, 0) / 3600 if reserved_s else None,
+        "hung_core_hours": reserved_s * hung_share / 3600 if reserved_s else None,
         "mem_peak_bytes": record.get("mem_peak_bytes"),
         "mem_efficiency_pct": _percent(record.get("mem_peak_bytes"), record.get("mem_limit_bytes")),
     }
 
 
 def _sampled_use(run: Run, nodes: Sequence[Row], has_every_node: bool) -> Row:
-    def total(figure: str) -> float | None:
-        known = [stay.efficiency[figure] for stay in run.stays if stay.efficiency[figure] is not None]
-        return sum(known) if known else None
+    figures = [allocation.efficiency for allocation in run.allocations]
+
+    def total(name: str) -> float | None:
+        return known_sum(figures, name)
 
     def of_all_nodes(values: Iterable[float | None]) -> float | None:
         return whole_sum(values) if has_every_node else None
@@ -109,7 +124,8 @@ def _sampled_use(run: Run, nodes: Sequence[Row], has_every_node: bool) -> Row:
     use = {
         "basis": "samples",
         "cpu_time_s": of_all_nodes(
-            stay.own["cpu_time_s__max"] or stay.own["cpu_s__sum"] for stay in run.stays
+            allocation.own["cpu_time_s__max"] or allocation.own["cpu_s__sum"]
+            for allocation in run.allocations
         ),
         "busy_cores": of_all_nodes(node["busy_cores"] for node in nodes),
         "mem_peak_bytes": of_all_nodes(node["mem_peak_bytes"] for node in nodes),
@@ -119,9 +135,8 @@ def _sampled_use(run: Run, nodes: Sequence[Row], has_every_node: bool) -> Row:
         "unused_kwh": total("unused_kwh"),
     }
     for unit, label in [("core", "cpu"), ("gpu", "gpu")]:
-        measured, used = total(f"measured_{unit}_hours"), total(f"used_{unit}_hours")
-        use[f"{label}_efficiency_pct"] = _percent(used, measured)
-        use[f"unused_{unit}_hours"] = None if measured is None else max(measured - (used or 0), 0)
+        use[f"{label}_efficiency_pct"] = overall_efficiency_pct(figures, unit, label)
+        use |= {name: total(name) for name in (f"unused_{unit}_hours", f"hung_{unit}_hours")}
     if use["cpu_efficiency_pct"] is None:  # Nodes that do not confine jobs cannot tell their cores.
         use["cpu_efficiency_pct"] = _percent(use["busy_cores"], run.record.get("cores"))  # type: ignore[arg-type]
     return use
@@ -129,18 +144,21 @@ def _sampled_use(run: Run, nodes: Sequence[Row], has_every_node: bool) -> Row:
 
 def per_node(run: Run) -> list[Row]:
     by_node = defaultdict(list)
-    for stay in run.stays:
-        by_node[stay.node].append(stay)
+    for allocation in run.allocations:
+        by_node[allocation.node].append(allocation)
     return [_of_node(node, by_node[node], run) for node in sorted(by_node, key=_NATURAL)]
 
 
-def _of_node(node: str, stays: Sequence[Stay], run: Run) -> Row:
+def _of_node(node: str, allocations: Sequence[Allocation], run: Run) -> Row:
     def peak(figure: str) -> float | None:
-        return greatest(stay.own[f"{figure}__max"] for stay in stays)
+        return greatest(allocation.own[f"{figure}__max"] for allocation in allocations)
 
     def own(formula: Mean | Peak) -> float | None:
         """A node that the job had to itself may stand in for its cgroup."""
-        rows = [stay.own if stay.is_shared else source_of(stay, formula) or stay.own for stay in stays]
+        rows = [
+            allocation.own if allocation.is_shared else source_of(allocation, formula) or allocation.own
+            for allocation in allocations
+        ]
         return evaluate(formula, rows)
 
     is_only_node = run.record.get("nodes") == 1
@@ -151,21 +169,21 @@ def _of_node(node: str, stays: Sequence[Stay], run: Run) -> Row:
         "gpus": peak("gpus"),
         "busy_cores": own(Mean("cpu_s")),
         "mem_peak_bytes": None if mem_peak_bytes is None else round(mem_peak_bytes),
-        "mem_needed_bytes": _needed_bytes(stays, mem_peak_bytes, run.record if is_only_node else {}),
+        "mem_needed_bytes": _needed_bytes(allocations, mem_peak_bytes, run.record if is_only_node else {}),
         "mem_limit_bytes": peak("mem_limit_bytes")
         or (run.record.get("mem_limit_bytes") if is_only_node else None),
-        "is_shared": any(stay.is_shared for stay in stays),
-        "mem_total_bytes": greatest(stay.host["mem_limit_bytes__max"] for stay in stays),
+        "is_shared": any(allocation.is_shared for allocation in allocations),
+        "mem_total_bytes": greatest(allocation.host["mem_limit_bytes__max"] for allocation in allocations),
     }
 
 
-def _needed_bytes(stays: Sequence[Stay], seen_bytes: float | None, record: Row) -> int | None:
+def _needed_bytes(allocations: Sequence[Allocation], seen_bytes: float | None, record: Row) -> int | None:
     """The kernel's peak misses nothing, but includes page cache. So it counts in full only across gaps."""
     kernels_bytes, cached_bytes = (
-        greatest(stay.own[f"{figure}__max"] for stay in stays)
+        greatest(allocation.own[f"{figure}__max"] for allocation in allocations)
         for figure in ("mem_peak_bytes", "mem_with_cache_bytes")
     )
-    if seen_bytes is not None and all(stay.is_watched_closely for stay in stays):
+    if seen_bytes is not None and all(allocation.is_watched_closely for allocation in allocations):
         return round(
             seen_bytes + (max(kernels_bytes - cached_bytes, 0) if kernels_bytes and cached_bytes else 0)
         )
@@ -173,7 +191,7 @@ def _needed_bytes(stays: Sequence[Stay], seen_bytes: float | None, record: Row) 
     return None if bound_bytes is None else round(max(bound_bytes, seen_bytes or 0))
 
 
-def _per_gpu(stays: Sequence[Stay]) -> list[Row]:
+def _per_gpu(run: Run) -> list[Row]:
     gpus = [
         {
             "node": rows[0]["node"],
@@ -184,13 +202,13 @@ def _per_gpu(stays: Sequence[Stay]) -> list[Row]:
             "mem_total_bytes": greatest(row["mem_limit_bytes__max"] for row in rows),
             "energy_j": whole_sum(row["gpu_j__sum"] for row in rows),
         }
-        for rows in by_device(gpu for stay in stays for gpu in stay.gpus)
+        for rows in by_device(gpu_rows(run))
     ]
     return sorted(gpus, key=lambda gpu: _NATURAL(gpu_name(gpu)))
 
 
-def _of_hosts(stays: Sequence[Stay], formula: Peak) -> float | None:
-    return evaluate(formula, [stay.host for stay in stays])
+def _of_hosts(allocations: Sequence[Allocation], formula: Peak) -> float | None:
+    return evaluate(formula, [allocation.host for allocation in allocations])
 
 
 def _percent(part: float | None, whole: float | None) -> float | None:

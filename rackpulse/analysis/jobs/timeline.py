@@ -25,17 +25,17 @@ _RAW_GPUS = """
     SELECT ts, concat(node, ' GPU ', device, ' instance ', gpu_instance, ' (', profile, ')'), tick_s,
         sm_active_pct, 1, mem_used_bytes
     FROM mig WHERE job_id = $job_id"""
-_LEDGER_NODES = f"""
+_ROLLUP_NODES = f"""
     SELECT max(ts__max) AS ts, node AS device, max(tick_s__max) AS tick_s,
         {mean("cpu_s", "kind = 'job'")} AS load, 1 AS weight,
         coalesce(
             max(mem_bytes__max) FILTER (kind = 'job'), max(mem_bytes__max) FILTER (jobs__max = 1)
         ) AS mem_used_bytes
-    FROM {{ledger}} AS parts WHERE job_id = $job_id AND kind IN ('job', 'host') GROUP BY parts.ts, node"""
-_LEDGER_GPUS = """
+    FROM {{table}} AS parts WHERE job_id = $job_id AND kind IN ('job', 'host') GROUP BY parts.ts, node"""
+_ROLLUP_GPUS = """
     SELECT ts__max AS ts, concat(node, ' ', label__max) AS device, tick_s__max AS tick_s,
         100 * gpu_busy_s__sum AS load, gpu_busy_s_span_s__sum AS weight, mem_bytes__max AS mem_used_bytes
-    FROM {ledger} WHERE job_id = $job_id AND kind = 'gpu'"""
+    FROM {table} WHERE job_id = $job_id AND kind = 'gpu'"""
 _LOGGED_GPUS = """
     SELECT ts, concat(node, ' GPU ', device) AS device, tick_s, util_pct AS load, 1 AS weight, mem_used_bytes
     FROM {view} SEMI JOIN (FROM job_gpus WHERE job_id = $job_id AND run = {run}) USING (node)
@@ -52,8 +52,8 @@ class _Level(NamedTuple):
 _LEVELS = (
     _Level(_RAW_NODES, _RAW_GPUS, 1, longest_s=20 * 60),
     *(
-        _Level(_LEDGER_NODES.format(ledger=ledger), _LEDGER_GPUS.format(ledger=ledger), window_s, longest_s)
-        for ledger, window_s, longest_s in [("_ledger_1m", 60, 2 * 86_400), ("_ledger_1h", 3600, math.inf)]
+        _Level(_ROLLUP_NODES.format(table=table), _ROLLUP_GPUS.format(table=table), window_s, longest_s)
+        for table, window_s, longest_s in [("_ledger_1m", 60, 2 * 86_400), ("_ledger_1h", 3600, math.inf)]
     ),
 )
 

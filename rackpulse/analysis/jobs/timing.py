@@ -11,8 +11,8 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.alerts.search import select_alerts
 from rackpulse.analysis.clocks import read_clocks
 from rackpulse.model import Alert
+from rackpulse.model.liveness import STALE_AFTER, is_stale
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import STALE_AFTER
 
 _ZERO = timedelta()
 
@@ -32,7 +32,7 @@ class Timing(NamedTuple):
 
 
 def timing_of(parts: Sequence[Row]) -> Timing:
-    """From the ledger's windows of one stay, which have `began`, `seen` and `samples`.
+    """From the usage rollup's windows of one allocation, which have `began`, `seen` and `samples`.
 
     A job's age comes from the monotonic clock, so a step of the node's clock moves the start that its
     samples imply. The start that most of them imply is taken, and the greatest age.
@@ -65,9 +65,9 @@ class NodeClocks:
         return node in self._clocks.by_node and ts > self._clocks.by_node[node].last_seen
 
     def is_last_sample(self, node: str, ts: datetime, tick: timedelta) -> bool:
-        """Or nearly so: the receipts may be a flush ahead of the ledger."""
+        """Or nearly so: the receipts may be a flush ahead of the usage rollup."""
         clock = self._clocks.by_node.get(node)
-        return clock is not None and abs(clock.last_seen - ts) <= STALE_AFTER + 2 * tick
+        return clock is not None and not is_stale(ts, tick.total_seconds(), clock.last_seen)
 
     def corrected(self, node: str, timing: Timing, tick: timedelta) -> Timing:
         skew = self._skew_now(node)

@@ -1,4 +1,4 @@
-"""Who left most unused."""
+"""The users and jobs that left most unused in a period."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -17,6 +17,8 @@ _MOST = 5
 class Waste(NamedTuple):
     cluster: Row
     users: list[Row]
+    other_users: list[Row]
+    """The rest of those who left any unused."""
     jobs: list[search.Job]
     """Those that ran in the period, by what they left unused in their whole run."""
 
@@ -28,8 +30,10 @@ def top_waste(
     period = efficiency.choose_period(connection, since, until, until)
     report = efficiency.report(connection, period, "user", ranking)
     jobs = search.find_jobs(connection, search.Filter(since=since, until=until), limits, ranking, _MOST)
+    users = [row for row in report.rows if row[column]]
     return Waste(
         report.cluster,
-        [row for row in report.rows[:_MOST] if row[column]],
+        users[:_MOST],
+        users[_MOST:],
         [job for job in jobs if job.row[column]],
     )

@@ -166,7 +166,6 @@ def test_no_advice_is_given_that_could_be_wrong(row, unchecked):
     [
         ({"elapsed_s": 299}, "too short"),
         ({"basis": None}, "not measured"),
-        ({"suspended_s": 60}, "suspended"),
         ({"measured_pct": 79.9}, "only 79%"),
     ],
 )

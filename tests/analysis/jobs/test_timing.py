@@ -23,7 +23,7 @@ def ticks(node, last_s, ahead_s=lambda _: 0):
 
 def summary(store, now_s):
     with connect_views(store.folder, [*VIEWS, *clocks.VIEWS]) as views:
-        runs = load_runs(views, ["7"], NodeClocks(views, at(now_s)))
+        runs = load_runs(views, ["7"], {}, NodeClocks(views, at(now_s)))
         [run], imbalance = runs["7"], node_imbalances(views, runs).get(("7", 0))
     return summarise_run("7", run, imbalance, at(now_s))
 

@@ -10,6 +10,8 @@ from rackpulse.simulator.cluster import build_cluster
 from tests.support.jobs import summarise, told
 from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts
 from tests.support.samples import START
+from tests.support.stored_alerts import store_alerts
+from tests.support.timed_jobs import TimedRun, samples_of
 
 
 def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboard, page):
@@ -83,3 +85,21 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
     ]:
         page.goto(f"{dashboard.address}/{address}")
         expect_texts(page, text)
+
+
+def test_headlines_equal_their_rows_and_show_the_time_lost_in_a_hang(store, dashboard, page):
+    hung = TimedRun(0, 3600, hang=range(1800, 3600))  # Until then it uses 2 of 4 cores, and 80% of its GPU.
+    hour = {"ended": 3600, "cores": 2, "cpu_time_us": 3600 * 10**6, "origin": "imported"}
+    imported = [told(3600, f"1{n}", "COMPLETED", user=f"user{n}", **hour) for n in range(6)]
+    store_alerts(store, hung.hang_alert())
+    samples = samples_of([hung], "n1", range(0, 3661, 60), 60)
+    summarise(store, *samples, *hung.records(), *imported, now_s=3700)
+    period = "since=2026-03-01T12:00Z&until=2026-03-01T14:00Z"
+    totals = ("9 core-hours, 0.6 GPU-hours", "lost in hangs: 2 core-hours, 0.5 GPU-hours")
+
+    page.goto(f"{dashboard.address}/efficiency?by=user&{period}")
+    expect_texts(page, *totals, "Hung GPU-h")
+    page.goto(f"{dashboard.address}/?sort=cores&{period}")
+    expect_texts(page, *totals, "2 other users left 2 core-hours unused.")
+    page.goto(f"{dashboard.address}/jobs?job=7")
+    expect_texts(page, "00:30:00 (50.0% of the run)", "40.0% used")

@@ -1,0 +1,91 @@
+"""Corrects the usage rollup for hangs and suspensions, which become known only after the samples are stored.
+
+Time in a hang counts as unused, however busy the ranks spin. Time in suspension counts as not reserved.
+A correction is one more row of the rollup, whose sums are added to those of the samples. So every reader
+gets the same figures, from minutes and from hours, and the correction outlasts the minutes.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.jobs.runs import Run
+from rackpulse.processors.rollups.corrections_sql import MISSING_CORRECTIONS
+from rackpulse.sinks.tables.parquet import write_files
+from rackpulse.sinks.tables.sparse import widened
+from rackpulse.sinks.tables.table import Table
+
+_WRITER = "usage-corrections"
+"""The name under which Delta counts these commits, so that it refuses one made from an outdated snapshot."""
+_KEYS = {"job_id": pa.string(), "node": pa.string(), "cgroup_id": pa.int64()}
+_INTERRUPTED = pa.schema(_KEYS | dict.fromkeys(["run_suspended_s", "unseen_s"], pa.float64()))
+_INTERRUPTIONS = pa.schema(_KEYS | {"is_hang": pa.bool_(), "since_s": pa.float64(), "until_s": pa.float64()})
+
+
+def needs_corrections(run: Run) -> bool:
+    """Also true if it has corrections that are no longer due, since those must be taken back."""
+    return any(run.hangs or run.was_suspended or allocation.is_corrected for allocation in run.allocations)
+
+
+def missing_corrections(connection: DuckDBPyConnection, runs: Sequence[Run], now: datetime) -> pa.Table:
+    """The rows that the rollup lacks for these runs. The connection needs the minutes and the hours."""
+    interrupted, interruptions = [], []
+    for run in runs:
+        _, until = run.standing(now)
+        spans = {True: run.hung_spans(until), False: run.suspended_spans(until)}
+        for allocation in run.allocations:
+            key = {name: allocation.own[name] for name in _KEYS}
+            unseen_s = max((until - run.started_at).total_seconds() - allocation.own["covered_s__sum"], 0)
+            interrupted.append(key | {"run_suspended_s": run.suspended_s(until), "unseen_s": unseen_s})
+            ahead_s = (allocation.timing.last_ts - allocation.seen_at).total_seconds()
+            interruptions += [
+                key
+                | {"is_hang": is_hang}
+                | {"since_s": span.since.timestamp() + ahead_s, "until_s": span.until.timestamp() + ahead_s}
+                for is_hang, its_spans in spans.items()
+                for span in its_spans
+            ]
+    connection.register("interrupted", pa.Table.from_pylist(interrupted, _INTERRUPTED))
+    connection.register("interruptions", pa.Table.from_pylist(interruptions, _INTERRUPTIONS))
+    return connection.sql(MISSING_CORRECTIONS, params=_whole_hours(runs)).to_arrow_table()
+
+
+def _whole_hours(runs: Sequence[Run]) -> Mapping[str, datetime]:
+    """Bounds that take in every hour with rows of these runs, which spares reading the rest."""
+    allocations = [allocation.own for run in runs for allocation in run.allocations]
+    first, last = min(own["began__min"] for own in allocations), max(own["ts__max"] for own in allocations)
+    since, until = (
+        moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0) for moment in (first, last)
+    )
+    return {"since": since, "until": until + timedelta(minutes=59)}
+
+
+class CorrectionWriter:
+    """Adds corrections to one table, unless another process has added any since this writer was made.
+
+    They are differences from what the table held then, so two writers would otherwise correct twice.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._commits = table.stored_offset(_WRITER)
+
+    def add(self, corrections: pa.Table) -> list[Path] | None:
+        """Store the rows for this table, and give their files. None if another process came first."""
+        table = self._table
+        rows = corrections.filter(pc.equal(corrections["window_s"], table.spec.window_s))
+        if not rows.num_rows:
+            return []
+        table.refresh()
+        if table.stored_offset(_WRITER) != self._commits:
+            return None
+        files = write_files(table.folder, table.spec, widened(rows, table.spec.schema), is_new_data=True)
+        if not table.commit(files, {_WRITER: self._commits + 1}):
+            return None
+        self._commits += 1
+        table.refresh()
+        return [table.folder / file.path for file in files]
