@@ -1,1 +1,1 @@
-"""One module or folder for each thing that the agent measures."""
+"""One module or folder for each thing that the agent measures. `registry` lists them all."""

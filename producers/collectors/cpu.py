@@ -89,7 +89,7 @@ class CpuCollector(ThreadedCollector[CpuReading]):
         try:
             table = read_text(f"{self._proc}/pressure/{resource}")
         except OSError as error:
-            if error.errno == errno.EOPNOTSUPP:  # Some kernels have the files even when it is switched off.
+            if error.errno == errno.EOPNOTSUPP:  # Some kernels have the files even with psi=0.
                 raise FileNotFoundError(errno.ENOENT, resource) from error
             raise
         for line in table.splitlines():

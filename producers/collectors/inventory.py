@@ -112,7 +112,7 @@ def _describe(guard: Guard, adapter: Device, location: PciLocation | None) -> Ad
         pci=location.steps[-1] if location else None,
         numa_node=location.numa_node if location else None,
         pcie_speed=fact("device/current_link_speed"),
-        pcie_width=width if width and width <= 64 else None,  # Virtual functions say 0, or 255.
+        pcie_width=width if width and width <= 64 else None,  # Virtual functions report 0 or 255.
     )
 
 

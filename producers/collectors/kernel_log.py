@@ -67,7 +67,7 @@ class KernelLogCollector(Collector):
         self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
         self._line_count, self._caught_up_us, self._unfinished = 0, None, b""
         self._health = Health(has_values=True)
-        if not stat.S_ISCHR(os.fstat(self._descriptor).st_mode):  # A copy counts from its own machine's boot.
+        if not stat.S_ISCHR(os.fstat(self._descriptor).st_mode):  # A copied log has its own boot time.
             with suppress(OSError, ValueError, IndexError):
                 self._boot_us = int(file_text(self._root / "proc/stat").split("btime")[1].split()[0]) * MICRO
 

@@ -1,1 +1,1 @@
-"""`rackpulse doctor --verify`: our readings beside those of other tools, and what ours cost."""
+"""`rackpulse doctor --verify`: compares our readings with other tools', and measures their cost."""

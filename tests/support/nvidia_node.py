@@ -15,11 +15,11 @@ _HOST = {
 
 
 class Node:
-    """Every tick is a slow one. None waits for its time, so the long interval only buys patience."""
+    """Every tick is a slow one. None waits for its time, so the long interval only sets long deadlines."""
 
     def __init__(self, root, spool_folder=None, **settings):
         defaults = {"root": write(root, _HOST), "interval": 20, "slow_interval": 0.05}
-        self._settings = AgentSettings(exclude_sources=("bmc",), **defaults | settings)
+        self._settings = AgentSettings(**defaults | {"exclude_sources": ("bmc",)} | settings)
         self._sampler = Sampler(self._settings, spool_folder)
         self._runner = asyncio.Runner()
         self.samples = []
@@ -43,7 +43,7 @@ class Node:
         return self.samples[-1]
 
     def settle(self):
-        """A sample that has the answers as they are now. What a survey finds is in the readings after it."""
+        """Return a sample with NVML's current answers. Slow values appear one tick after they are read."""
         self.until(lambda sample: sample.gpu)
         self.tick()
         return self.tick()

@@ -10,8 +10,7 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
 from rackpulse.model.readings import JobPerfReading, PerfReading
 from rackpulse.producers.collectors.perf import machine
-from rackpulse.producers.collectors.perf.encodings import encoding_for
-from rackpulse.producers.collectors.perf.events import CORE_PMU, Encoding
+from rackpulse.producers.collectors.perf.encodings import CORE_PMU, Encoding, encoding_for
 from rackpulse.producers.collectors.perf.groups import CountedGroup
 from rackpulse.producers.collectors.perf.kernel import Kernel
 from rackpulse.producers.collectors.perf.totals import RunningTotals

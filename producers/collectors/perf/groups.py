@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from rackpulse.producers.collectors.perf.events import GENERIC_PMU, EventGroup
+from rackpulse.producers.collectors.perf.encodings import GENERIC_PMU, EventGroup
 from rackpulse.producers.collectors.perf.kernel import EventConfig, Kernel
 from rackpulse.producers.collectors.perf.machine import Topology, encode, parse_ranges
 from rackpulse.producers.collectors.perf.meter import GroupMeter

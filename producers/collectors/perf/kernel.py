@@ -102,5 +102,5 @@ def _open_event(event: EventConfig, pid: int, cpu: int, leader: int) -> int:
 
 
 def _filesystem_magic(path: Path) -> int | None:
-    statfs = (ctypes.c_long * 32)()  # Larger than the struct, which begins with the type.
+    statfs = (ctypes.c_long * 32)()  # Larger than struct statfs, whose first member is the magic number.
     return None if _libc.statfs(os.fsencode(path), statfs) else int(statfs[0])

@@ -4,7 +4,7 @@ import errno
 import time
 from collections import Counter
 
-from rackpulse.producers.collectors.perf.events import TSC_TICKS, PerfEvent
+from rackpulse.producers.collectors.perf.encodings import TSC_TICKS, PerfEvent
 from rackpulse.producers.collectors.perf.kernel import OpenGroup, RawCounts
 
 _MIN_COVERAGE = 0.05  # A group that ran for a smaller share of an interval is not scaled up to all of it.

@@ -131,7 +131,7 @@ def _read_facts(nvml: NvmlClient, card: NvmlDevice) -> None:
             setattr(facts, name, wire_text(to_text(text) if isinstance(text, bytes) else text))
     if capability := nvml.call("compute capability", pynvml.nvmlDeviceGetCudaComputeCapability, handle):
         facts.compute_capability = "{}.{}".format(*capability)
-        if capability < _ADA and facts.slowdown_temp_c is None:  # Later cards give a margin instead.
+        if capability < _ADA and facts.slowdown_temp_c is None:  # Later cards report the margin.
             slowdown = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
             facts.slowdown_temp_c = nvml.call(
                 "temperature margin", pynvml.nvmlDeviceGetTemperatureThreshold, handle, slowdown

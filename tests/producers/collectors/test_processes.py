@@ -58,7 +58,7 @@ def test_a_real_group_has_the_kernels_cpu_time_and_none_of_its_secrets(programs)
     assert "s3cret" not in repr(readings)
 
 
-def test_the_busiest_the_largest_and_every_holder_of_a_gpu_are_listed(tmp_path):
+def test_the_busiest_the_largest_and_every_group_on_a_gpu_are_listed(tmp_path):
     def advance(step):
         for pid in range(1, 31):
             process(tmp_path, pid, ticks=step * pid, pages=100 - pid)

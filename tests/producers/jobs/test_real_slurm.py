@@ -60,7 +60,7 @@ def test_jobs_give_the_kernels_own_figures(slurm, start):
     agent.until(lambda sample: (sample.cpu[0].jobs, sample.job_usage) == (0, []))
 
 
-def test_a_requeued_job_is_a_new_stay(slurm, start):
+def test_a_requeued_job_is_a_new_allocation(slurm, start):
     job_id = submit(slurm, WAIT, "--mem=0")
     agent = start(slurm.root)
     first = agent.jobs()[job_id]

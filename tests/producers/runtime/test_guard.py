@@ -106,7 +106,7 @@ async def test_collectors_share_a_thread_until_one_of_them_is_slow(is_second_slo
     assert (first == second, second == last) == (True, not is_second_slow)
 
 
-def test_an_abandoned_pass_that_fails_leaves_its_replacement_alone():
+def test_an_abandoned_read_that_fails_leaves_its_replacement_alone():
     fail, has_failed, finish = threading.Event(), threading.Event(), threading.Event()
 
     class FailingLate:

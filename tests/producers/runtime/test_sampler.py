@@ -1,4 +1,4 @@
-"""Whatever one source meets, the others keep their pace, and the data says what happened."""
+"""When one collector fails or hangs, the others stay on time, and the sample says what happened."""
 
 import json
 import os

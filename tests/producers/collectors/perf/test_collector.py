@@ -75,7 +75,7 @@ def test_a_cpu_that_goes_offline_starts_a_new_epoch(node):
 
 
 @pytest.mark.parametrize("counted_ns", [0, 1000])
-def test_a_cpu_that_left_and_returned_between_two_looks_is_opened_again(node, counted_ns):
+def test_a_cpu_that_left_and_returned_between_two_reads_is_opened_again(node, counted_ns):
     before, dead = node.tick(), group_of(node, CYCLES, cpu=1)
     dead.is_alive, dead.snapshot = False, dead.snapshot._replace(enabled_ns=counted_ns, running_ns=counted_ns)
     time.sleep(0.001)

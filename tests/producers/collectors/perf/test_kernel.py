@@ -10,7 +10,7 @@ import pytest
 from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.collectors.perf import collector
 from rackpulse.producers.collectors.perf.collector import PerfCollector
-from rackpulse.producers.collectors.perf.events import TSC_TICKS, EventGroup, PerfEvent
+from rackpulse.producers.collectors.perf.encodings import TSC_TICKS, EventGroup, PerfEvent
 from rackpulse.producers.collectors.perf.kernel import EventConfig, Kernel, OpenGroup
 from rackpulse.producers.collectors.perf.meter import GroupMeter
 from tests.support.trees import TickedCollector

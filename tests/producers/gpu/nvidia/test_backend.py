@@ -279,7 +279,7 @@ def test_a_pause_lets_go_of_nvml_until_it_is_withdrawn(nvml, start, tmp_path):
     pause, node = GpuPause(tmp_path), start(tmp_path, **SHORT_TIMEOUTS)
     until_cards(node, BOTH)
     assert pause.is_held() and nvml_processes()
-    nvml.set(0, power="hang")  # Nor does a call in progress keep the process.
+    nvml.set(0, power="hang")  # The process ends even while a call hangs.
     node.until_health("stalled")
     pause.request(time.time() + 3600)
     assert node.until(lambda _: not pause.is_held()).gpu == []

@@ -28,7 +28,7 @@ def test_a_driver_that_garbles_the_list_is_not_asked(nvml, start):
     assert (sample.gpu_process, sample.gpu[0].processes, node.health.state) == ([], None, "ok")
 
 
-def test_a_late_survey_is_waited_for_and_the_one_before_it_is_not_used(nvml, start):
+def test_a_late_slow_report_is_waited_for_and_the_one_before_it_is_not_used(nvml, start):
     def holders(sample):
         return [one.pid for one in sample.gpu_process]
 
