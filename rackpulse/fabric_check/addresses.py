@@ -1,4 +1,4 @@
-"""Chooses each node's address. Names are not looked up, since they tend to be the slow network's."""
+"""Chooses each node's IP address. Host names are not resolved, as they often point to a slower network."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 from ipaddress import IPv4Interface, IPv6Interface, ip_interface, ip_network
 from typing import NamedTuple
 
-from rackpulse.producers.check_worker.orders import Equipment, Link
+from rackpulse.producers.check_worker.orders import Equipment, NetworkPort
 
 
 class Address(NamedTuple):
     interface: str
     ip: IPv4Interface | IPv6Interface
-    link: Link | None
+    link: NetworkPort | None
 
     @property
     def gbps(self) -> float | None:
@@ -23,11 +23,12 @@ class Address(NamedTuple):
 def choose_addresses(
     equipment: Mapping[str, Equipment], network: str, *, is_for_load: bool
 ) -> dict[str, Address]:
-    """On a subnet that most share. Of several, load takes the fastest, and a handshake the most common.
+    """Each node's address on a subnet that most nodes share.
 
-    A node that is not on it is reached by a route: through the same interface if it has one.
+    Of several such subnets, test traffic (`is_for_load`) takes the fastest, and perftest's handshake the most
+    common. A node outside that subnet is reached by a route, through the same interface if it has one.
     """
-    # Debian's perftest shakes hands only over IPv4.
+    # Debian's perftest does its handshake only over IPv4.
     candidates = {
         node: usable
         for node, own in _candidates(equipment, network).items()
@@ -36,7 +37,7 @@ def choose_addresses(
     if not candidates:
         return {}
     sharers = Counter(subnet for own in candidates.values() for subnet in {one.ip.network for one in own})
-    namesakes = Counter(name for own in candidates.values() for name in {one.interface for one in own})
+    name_counts = Counter(name for own in candidates.values() for name in {one.interface for one in own})
 
     def is_common(one: Address) -> bool:
         return 2 * sharers[one.ip.network] > len(candidates)
@@ -44,9 +45,9 @@ def choose_addresses(
     def merit(one: Address) -> tuple[object, ...]:
         gbps, shared = one.gbps or 0, sharers[one.ip.network]
         fit = (gbps, shared) if is_for_load else (shared, -gbps)
-        return one.ip.version == 4, is_common(one), fit, namesakes[one.interface], str(one.ip.network)
+        return one.ip.version == 4, is_common(one), fit, name_counts[one.interface], str(one.ip.network)
 
-    # All follow the majority. A link that is slow or down must not send its node to another network.
+    # All nodes follow the majority, so a slow or down link cannot move its node to another network.
     favourites = [max(own, key=merit) for own in candidates.values()]
     [(subnet, _)] = Counter(one.ip.network for one in favourites).most_common(1)
     [(interface, _)] = Counter(one.interface for one in favourites).most_common(1)
@@ -62,7 +63,7 @@ def choose_addresses(
 
 
 def _candidates(equipment: Mapping[str, Equipment], network: str) -> dict[str, list[Address]]:
-    """An address that several nodes have, as on a container bridge, leads to none of the others."""
+    """Each node's usable addresses. One that several nodes have, as on a container bridge, is not."""
     stacks = {one.network_stack for one in equipment.values()}
     holders = defaultdict(set)
     for one in equipment.values():

@@ -1,4 +1,4 @@
-"""The two ways to measure from one node to another. Each raises `RefusedError` or `LostError`."""
+"""Measures a pair over TCP or with perftest. Failures raise `RequestFailedError` or `WorkerLostError`."""
 
 import asyncio
 import math
@@ -9,11 +9,11 @@ from typing import Protocol
 
 from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import Address
-from rackpulse.fabric_check.rails import Lane
-from rackpulse.fabric_check.workers import Crew, LostError, RefusedError, Worker
+from rackpulse.fabric_check.rails import Rail
+from rackpulse.fabric_check.workers import RequestFailedError, Worker, WorkerLostError, WorkerPool
 from rackpulse.presentation.formatting import counted, listed
 from rackpulse.producers.check_worker import perftest, tcp
-from rackpulse.producers.check_worker.orders import MeasureTcp, OpenTcp, Order, PairTest, Perftest, Rest
+from rackpulse.producers.check_worker.orders import MeasureTcp, OpenTcp, Order, PairTest, Perftest, StopServer
 from rackpulse.system.errors import RackpulseError
 
 _TCP_TIMEOUT_S, _PERFTEST_TIMEOUT_S, _REST_S = 5, 15, 2
@@ -24,17 +24,17 @@ class Meter(Protocol):
     method: str
     sizes_bytes: Mapping[str, int]
 
-    async def measure(self, test: PairTest, lane: Lane, sender: str, receiver: str) -> float: ...
+    async def measure(self, test: PairTest, rail: Rail, sender: str, receiver: str) -> float: ...
 
 
 class TcpMeter:
     source = "tcp"
     sizes_bytes: Mapping[str, int] = {"latency": 1}
 
-    def __init__(self, crew: Crew, addresses: Mapping[str, Address], settings: CheckSettings) -> None:
-        self._workers, self._addresses, self._settings = crew.workers, addresses, settings
+    def __init__(self, pool: WorkerPool, addresses: Mapping[str, Address], settings: CheckSettings) -> None:
+        self._workers, self._addresses, self._settings = pool.workers, addresses, settings
         self._tokens = {node: secrets.token_hex(16) for node in addresses}
-        """One for each node, so that a wrong address cannot pass off one node as another."""
+        """A token for each node, so that a wrong address cannot make one node pass for another."""
         self._ports: dict[str, int] = {}
         self._timeout_s = min(_TCP_TIMEOUT_S, settings.patience_s / 2)
         subnets = sorted({str(one.ip.network) for one in addresses.values()})
@@ -49,15 +49,15 @@ class TcpMeter:
     async def _open(self, node: str) -> None:
         order = OpenTcp(str(self._addresses[node].ip.ip), self._settings.port, self._tokens[node])
         try:
-            with suppress(LostError):
+            with suppress(WorkerLostError):
                 self._ports[node] = await self._workers[node].ask(order, int)
-        except RefusedError as error:
+        except RequestFailedError as error:
             self._workers[node].lose(f"it cannot listen on {order.address}, port {order.port}: {error}")
 
-    async def measure(self, test: PairTest, lane: Lane, sender: str, receiver: str) -> float:
+    async def measure(self, test: PairTest, rail: Rail, sender: str, receiver: str) -> float:
         address, seconds = str(self._addresses[sender].ip.ip), self._settings.seconds
         order = MeasureTcp(test, address, self._ports[sender], self._tokens[sender], seconds, self._timeout_s)
-        return await _against(
+        return await _run_client(
             self._workers[sender], self._workers[receiver], order, seconds + 1 + 2 * self._timeout_s
         )
 
@@ -66,25 +66,25 @@ class PerftestMeter:
     source = "perftest"
     sizes_bytes: Mapping[str, int] = perftest.SIZES_BYTES
 
-    def __init__(self, crew: Crew, addresses: Mapping[str, Address], settings: CheckSettings) -> None:
-        self._workers, self._addresses, self._settings = crew.workers, addresses, settings
+    def __init__(self, pool: WorkerPool, addresses: Mapping[str, Address], settings: CheckSettings) -> None:
+        self._workers, self._addresses, self._settings = pool.workers, addresses, settings
         self.method = (
             f"RDMA with {listed(list(perftest.PROGRAMS.values()))}, one adapter at a time; "
             "each way in turn, of which the slower counts"
         )
 
-    async def measure(self, test: PairTest, lane: Lane, sender: str, receiver: str) -> float:
+    async def measure(self, test: PairTest, rail: Rail, sender: str, receiver: str) -> float:
         server, client = self._workers[receiver], self._workers[sender]
-        order = self._order(test, lane, receiver, None, self._settings.port)
+        order = self._order(test, rail, receiver, None, self._settings.port)
         try:
             port = await server.ask(order, int, _PERFTEST_TIMEOUT_S)
-        except RefusedError as error:
-            raise _blame({server: str(error)}) from None
-        order = self._order(test, lane, sender, str(self._addresses[receiver].ip.ip), port)
-        return await _against(server, client, order, math.ceil(order.seconds) + _PERFTEST_TIMEOUT_S)
+        except RequestFailedError as error:
+            raise _error_for({server: str(error)}) from None
+        order = self._order(test, rail, sender, str(self._addresses[receiver].ip.ip), port)
+        return await _run_client(server, client, order, math.ceil(order.seconds) + _PERFTEST_TIMEOUT_S)
 
-    def _order(self, test: PairTest, lane: Lane, node: str, server: str | None, port: int) -> Perftest:
-        link, settings = lane.links[node], self._settings
+    def _order(self, test: PairTest, rail: Rail, node: str, server: str | None, port: int) -> Perftest:
+        link, settings = rail.links[node], self._settings
         assert link and link.reading.port is not None
         adapter = link.reading.device, link.reading.port
         return Perftest(
@@ -98,26 +98,26 @@ class PerftestMeter:
         )
 
 
-async def _against(server: Worker, client: Worker, order: Order, work_s: float) -> float:
-    """The server must answer afterwards: if it hangs, the result says nothing about the link."""
+async def _run_client(server: Worker, client: Worker, order: Order, work_s: float) -> float:
+    """Run the client's side. The server must answer afterwards, or the result is not about the link."""
     try:
         value = await client.ask(order, float, work_s)
-    except RefusedError as error:
-        raise _blame({client: str(error), server: await server.ask(Rest(), str, _REST_S)}) from None
-    except LostError:
-        await server.ask(Rest(), str, _REST_S)
+    except RequestFailedError as error:
+        raise _error_for({client: str(error), server: await server.ask(StopServer(), str, _REST_S)}) from None
+    except WorkerLostError:
+        await server.ask(StopServer(), str, _REST_S)
         raise
-    await server.ask(Rest(), str, _REST_S)
+    await server.ask(StopServer(), str, _REST_S)
     return value
 
 
-def _blame(complaints: Mapping[Worker, str]) -> Exception:
-    """A failure counts against the link only if neither the settings nor a node's own set-up explains it."""
-    for worker, complaint in complaints.items():
-        if any(sign in complaint for sign in perftest.ABOUT_OPTIONS):
-            return RackpulseError(f"perftest cannot run with these options on {worker.node}: {complaint}")
-        if any(sign in complaint for sign in perftest.ABOUT_THE_NODE):
-            worker.lose(complaint)
-    if any(worker.loss for worker in complaints):
-        return LostError()
-    return RefusedError("; ".join(dict.fromkeys(filter(None, complaints.values()))))
+def _error_for(errors: Mapping[Worker, str]) -> Exception:
+    """The error for a failed test. It blames the link only if no option or node's set-up explains it."""
+    for worker, error in errors.items():
+        if any(sign in error for sign in perftest.ABOUT_OPTIONS):
+            return RackpulseError(f"perftest cannot run with these options on {worker.node}: {error}")
+        if any(sign in error for sign in perftest.ABOUT_THE_NODE):
+            worker.lose(error)
+    if any(worker.loss for worker in errors):
+        return WorkerLostError()
+    return RequestFailedError("; ".join(dict.fromkeys(filter(None, errors.values()))))

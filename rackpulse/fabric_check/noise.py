@@ -1,4 +1,4 @@
-"""Has each node do its fixed work, and the noisy ones do it again."""
+"""Measures OS noise by timing fixed work on each node, and retests the noisy ones."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.pairs import replacing
 from rackpulse.fabric_check.progress import Progress
 from rackpulse.fabric_check.retests import to_retest
-from rackpulse.fabric_check.workers import Crew, LostError, RefusedError
+from rackpulse.fabric_check.workers import RequestFailedError, WorkerLostError, WorkerPool
 from rackpulse.model.checks import Measurement
 from rackpulse.producers.check_worker.orders import Equipment, MeasureNoise
 
@@ -19,13 +19,13 @@ _START_S = 5
 
 
 class NoiseTests:
-    def __init__(self, equipment: Mapping[str, Equipment], crew: Crew, settings: CheckSettings) -> None:
+    def __init__(self, equipment: Mapping[str, Equipment], pool: WorkerPool, settings: CheckSettings) -> None:
         self._machines = {node: one.boot_id for node, one in equipment.items()}
-        self._crew, self._settings = crew, settings
+        self._pool, self._settings = pool, settings
         self._results: dict[str, Measurement] = {}
         self.failures: dict[str, str] = {}
         self.are_comparable = len(set(self._machines.values())) == len(equipment)
-        """Nodes on one machine have its noise, not their own."""
+        """False if some nodes share a machine, and so share its noise."""
 
     @property
     def measurements(self) -> list[Measurement]:
@@ -40,7 +40,7 @@ class NoiseTests:
 
     def _due(self) -> list[str]:
         comparison = Comparison(self.measurements, self._settings.thresholds, "")
-        able = [node for node in self._machines if self._crew.is_alive(node) and node not in self.failures]
+        able = [node for node in self._machines if self._pool.is_alive(node) and node not in self.failures]
         return [str(one.node) for one in to_retest(comparison, able)]
 
     async def _round(self, nodes: Iterable[str]) -> None:
@@ -54,10 +54,10 @@ class NoiseTests:
         for node in nodes:
             one = Measurement(ts_us=time.time_ns() // 1000, test="noise", node=node)
             try:
-                with suppress(LostError):
-                    one.value = await self._crew.workers[node].ask(
+                with suppress(WorkerLostError):
+                    one.value = await self._pool.workers[node].ask(
                         MeasureNoise(seconds), float, seconds + _START_S
                     )
                     self._results[node] = replacing(self._results.get(node), one)
-            except RefusedError as error:
+            except RequestFailedError as error:
                 self.failures[node] = str(error)

@@ -1,4 +1,4 @@
-"""Tests the pairs of one lane, and then whatever looks poor once more."""
+"""Tests the pairs of one rail, and then retests those that look slow."""
 
 import asyncio
 import time
@@ -9,10 +9,10 @@ from rackpulse.analysis.checks.comparison import Comparison
 from rackpulse.config.check import CheckThresholds
 from rackpulse.fabric_check.meters import Meter
 from rackpulse.fabric_check.progress import Progress
-from rackpulse.fabric_check.rails import Lane
+from rackpulse.fabric_check.rails import Rail
 from rackpulse.fabric_check.retests import controls, further_pairs, to_retest
 from rackpulse.fabric_check.rounds import Pair, disjoint, round_count, rounds
-from rackpulse.fabric_check.workers import Crew, LostError, RefusedError
+from rackpulse.fabric_check.workers import RequestFailedError, WorkerLostError, WorkerPool
 from rackpulse.model.checks import Measurement
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.check_worker.orders import PairTest
@@ -33,11 +33,17 @@ def _pair(one: Measurement) -> Pair:
 
 class PairTests:
     def __init__(
-        self, lane: Lane, crew: Crew, meter: Meter, limits: CheckThresholds, *, shares_cpus: bool = False
+        self,
+        rail: Rail,
+        pool: WorkerPool,
+        meter: Meter,
+        limits: CheckThresholds,
+        *,
+        shares_cpus: bool = False,
     ) -> None:
-        self.lane, self._shares_cpus = lane, shares_cpus
+        self.rail, self._shares_cpus = rail, shares_cpus
         self.rounds_done = 0
-        self._crew, self._meter, self._limits = crew, meter, limits
+        self._pool, self._meter, self._limits = pool, meter, limits
         self._results: dict[PairTest, dict[Pair, Measurement]] = {test: {} for test in _TESTS}
 
     @property
@@ -45,17 +51,17 @@ class PairTests:
         return [one for results in self._results.values() for one in results.values()]
 
     async def run(self, progress: Progress, *, is_quick: bool) -> None:
-        total = round_count(len(self.lane.links), is_quick=is_quick)
-        for pairs in rounds(list(self.lane.links), is_quick=is_quick):
-            progress.begin(f"{self.lane.name}, round {self.rounds_done + 1} of {total}")
+        total = round_count(len(self.rail.links), is_quick=is_quick)
+        for pairs in rounds(list(self.rail.links), is_quick=is_quick):
+            progress.begin(f"{self.rail.name}, round {self.rounds_done + 1} of {total}")
             await self._round("bandwidth", pairs)
             await self._round("latency", pairs)
             self.rounds_done += 1
         for test in _TESTS:
-            while due := await asyncio.to_thread(self._due, test):  # Workers need their heartbeats meanwhile.
-                # Half as many at a time, in case they only got in each other's way.
-                pairs = disjoint(due, max(1, len(self.lane.links) // 4))
-                progress.begin(f"{self.lane.name}, retesting {test}", extra_steps=-(-len(due) // len(pairs)))
+            while due := await asyncio.to_thread(self._due, test):  # In a thread, so that heartbeats go on.
+                # Half as many pairs at once, in case they only slowed each other down.
+                pairs = disjoint(due, max(1, len(self.rail.links) // 4))
+                progress.begin(f"{self.rail.name}, retesting {test}", extra_steps=-(-len(due) // len(pairs)))
                 await self._round(test, pairs)
                 await self._round("latency", (one for one in pairs if one not in self._results["latency"]))
 
@@ -63,7 +69,7 @@ class PairTests:
         if not (results := list(self._results[test].values())):
             return []
         comparison = Comparison(results, self._limits, self._meter.source)
-        alive = list(filter(self._crew.is_alive, self.lane.links))
+        alive = list(filter(self._pool.is_alive, self.rail.links))
         for pairs in (
             [*map(_pair, to_retest(comparison, alive)), *further_pairs(comparison, alive)],
             map(_pair, controls(comparison, alive)),
@@ -73,14 +79,14 @@ class PairTests:
         return []
 
     def _can_measure(self, test: PairTest, pair: Pair) -> bool:
-        """A pair that passes no traffic has no latency, and is reported once."""
+        """Whether both nodes are alive. A pair that failed on bandwidth is not also failed on latency."""
         bandwidth = self._results["bandwidth"].get(pair)
         has_failed = test == "latency" and bandwidth is not None and bandwidth.value is None
-        return self._crew.is_alive(*pair) and not has_failed
+        return self._pool.is_alive(*pair) and not has_failed
 
     async def _round(self, test: PairTest, pairs: Iterable[Pair]) -> None:
         due = [pair for pair in pairs if self._can_measure(test, pair)]
-        # Nodes on one machine would wait for each other's turn on its CPUs, and call that latency.
+        # Nodes on one machine take turns, or their waits for its CPUs would be measured as latency.
         for together in [[pair] for pair in due] if test == "latency" and self._shares_cpus else [due]:
             await asyncio.gather(*(self._measure(test, pair) for pair in together))
 
@@ -91,17 +97,17 @@ class PairTests:
             test=test,
             node=node,
             peer=peer,
-            device=self.lane.name,
+            device=self.rail.name,
             size_bytes=meter.sizes_bytes.get(test),
         )
-        with suppress(LostError):
+        with suppress(WorkerLostError):
             try:
-                value = await meter.measure(test, self.lane, node, peer)
+                value = await meter.measure(test, self.rail, node, peer)
                 if test == "bandwidth":
                     one.sent, one.directions = value, 1
-                    one.received = await meter.measure(test, self.lane, peer, node)
+                    one.received = await meter.measure(test, self.rail, peer, node)
                     value = min(value, one.received)
                 one.value = value
-            except RefusedError as error:
+            except RequestFailedError as error:
                 one.error = wire_text(str(error), 500)
             self._results[test][pair] = replacing(self._results[test].get(pair), one)

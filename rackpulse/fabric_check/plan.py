@@ -1,4 +1,4 @@
-"""From what the nodes have, decides how to measure and on which lanes."""
+"""Decides from the nodes' equipment which method to use and which rails to test."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -8,8 +8,8 @@ from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import choose_addresses
 from rackpulse.fabric_check.meters import Meter, PerftestMeter, TcpMeter
 from rackpulse.fabric_check.ports import missing_ports, saturation_notes
-from rackpulse.fabric_check.rails import Lane, lane_notes, rdma_lanes, rdma_ports, tcp_lane, testable_ports
-from rackpulse.fabric_check.workers import Crew
+from rackpulse.fabric_check.rails import Rail, rail_notes, rdma_ports, rdma_rails, tcp_rail, testable_ports
+from rackpulse.fabric_check.workers import WorkerPool
 from rackpulse.model.checks import CheckFinding
 from rackpulse.producers.check_worker.orders import Equipment
 from rackpulse.system.errors import RackpulseError
@@ -17,44 +17,44 @@ from rackpulse.system.errors import RackpulseError
 
 class Plan(NamedTuple):
     meter: Meter
-    lanes: list[Lane]
+    rails: list[Rail]
     findings: list[CheckFinding]
     notes: list[str]
 
 
-async def make_plan(equipment: Mapping[str, Equipment], crew: Crew, settings: CheckSettings) -> Plan:
-    """A node that cannot take part is lost."""
-    is_rdma = _takes_rdma(equipment, settings.method)
+async def make_plan(equipment: Mapping[str, Equipment], pool: WorkerPool, settings: CheckSettings) -> Plan:
+    """Plan the check. The workers of nodes that cannot take part are marked as lost."""
+    is_rdma = _uses_rdma(equipment, settings.method)
     addresses = choose_addresses(equipment, settings.network, is_for_load=not is_rdma)
     if not addresses:
         kind = "IPv4 address" if is_rdma else "address"
         raise RackpulseError(f"no node has an {kind} of its own on {settings.network or 'a network'}")
     for node, one in equipment.items():
         if node not in addresses:
-            crew.workers[node].lose(_why_no_address(node, equipment, tcp_lane(addresses).name))
+            pool.workers[node].lose(_why_no_address(node, equipment, tcp_rail(addresses).name))
         elif is_rdma and testable_ports(one) and not one.has_perftest:
-            crew.workers[node].lose("perftest is not installed on it")
-    present = {node: one for node, one in equipment.items() if crew.is_alive(node)}
+            pool.workers[node].lose("perftest is not installed on it")
+    present = {node: one for node, one in equipment.items() if pool.is_alive(node)}
     notes = []
     if len({one.network_stack for one in present.values()}) < len(present):
         notes.append(
             "Some workers ran on one host, where traffic crosses no network. Does the launcher use {node}?"
         )
     if is_rdma and present:
-        lanes = rdma_lanes(present)
-        findings = list(missing_ports(present, lanes))
-        _lose_the_untested(present, lanes, findings, crew)
-        notes += [*lane_notes(lanes, len(present)), *saturation_notes(lanes)]
-        return Plan(PerftestMeter(crew, addresses, settings), lanes, findings, notes)
+        rails = rdma_rails(present)
+        findings = list(missing_ports(present, rails))
+        _lose_untested(present, rails, findings, pool)
+        notes += [*rail_notes(rails, len(present)), *saturation_notes(rails)]
+        return Plan(PerftestMeter(pool, addresses, settings), rails, findings, notes)
     if settings.method == "auto" and (reason := _why_no_rdma(equipment)):
         notes.append(f"RDMA was not tested: {reason}.")
-    meter, lane = TcpMeter(crew, addresses, settings), tcp_lane(addresses)
+    meter, rail = TcpMeter(pool, addresses, settings), tcp_rail(addresses)
     await meter.open()
-    return Plan(meter, [lane], [], [*notes, *lane_notes([lane], len(addresses))])
+    return Plan(meter, [rail], [], [*notes, *rail_notes([rail], len(addresses))])
 
 
-def _takes_rdma(equipment: Mapping[str, Equipment], method: str) -> bool:
-    """InfiniBand that is down must not be passed over for a sound Ethernet."""
+def _uses_rdma(equipment: Mapping[str, Equipment], method: str) -> bool:
+    """Whether to test RDMA. InfiniBand that is down is an error, not a reason to test Ethernet instead."""
     fitted = [
         one
         for one in equipment.values()
@@ -68,15 +68,15 @@ def _takes_rdma(equipment: Mapping[str, Equipment], method: str) -> bool:
     return is_rdma
 
 
-def _lose_the_untested(
-    nodes: Collection[str], lanes: Sequence[Lane], findings: Sequence[CheckFinding], crew: Crew
+def _lose_untested(
+    nodes: Collection[str], rails: Sequence[Rail], findings: Sequence[CheckFinding], pool: WorkerPool
 ) -> None:
-    """A node that is in no pair must not pass for a healthy one."""
-    told_of = {one.node for one in findings}
-    # If no two can meet, the last node standing is not the one at fault.
-    paired = {node for lane in [one for one in lanes if len(one.links) > 1] or lanes for node in lane.links}
-    for node in set(nodes) - paired - told_of:
-        crew.workers[node].lose("it has no active RDMA port that is like another node's")
+    """Mark the nodes that are in no pair as lost, so that they are not reported as healthy."""
+    reported = {one.node for one in findings}
+    # If no rail has two nodes, the one node that has a port is not at fault.
+    paired = {node for rail in [one for one in rails if len(one.links) > 1] or rails for node in rail.links}
+    for node in set(nodes) - paired - reported:
+        pool.workers[node].lose("it has no active RDMA port that matches another node's")
 
 
 def _why_no_address(node: str, equipment: Mapping[str, Equipment], interface: str) -> str:
@@ -92,7 +92,7 @@ def _why_no_address(node: str, equipment: Mapping[str, Equipment], interface: st
 
 
 def _why_no_rdma(equipment: Mapping[str, Equipment]) -> str | None:
-    """None if there is no RDMA to speak of."""
+    """Why RDMA cannot be tested, or None if no node has an RDMA port."""
     if not any(map(rdma_ports, equipment.values())):
         return None
     if idle := [node for node, one in equipment.items() if not testable_ports(one)]:

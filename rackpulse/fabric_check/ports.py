@@ -1,10 +1,10 @@
-"""What the ports themselves say: those that are down, and the errors that grew during the run."""
+"""Findings from the ports' state and counters: ports that are down, and errors during the check."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from rackpulse.analysis.checks.formatting import growth, short_list
-from rackpulse.fabric_check.rails import Lane, name_of, rdma_ports, testable_ports
+from rackpulse.fabric_check.rails import Rail, name_of, rdma_ports, testable_ports
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.checks import CheckFinding, PortErrors
 from rackpulse.presentation.formatting import listed
@@ -17,15 +17,15 @@ _FATAL = (
     "link_down_events_phy",
     "carrier_changes",
 )
-_MENDING = "Check its cable, transceiver and switch port, then check it again."
+_CABLE_ADVICE = "Check its cable, transceiver and switch port, then check it again."
 
 
 def grown_errors(
-    node: str, before: Equipment, after: Equipment, lanes: Sequence[Lane]
+    node: str, before: Equipment, after: Equipment, rails: Sequence[Rail]
 ) -> Iterator[PortErrors]:
-    """On the links that were tested. A counter that fell was reset, so its growth is unknown."""
+    """The error counters that grew on the tested links. One that fell was reset, and is left out."""
     now = {name_of(link.reading): link.reading for link in after.links}
-    for link in (lane.links.get(node) for lane in lanes):
+    for link in (rail.links.get(node) for rail in rails):
         if link and (name := name_of(link.reading)) in now and before.boot_id == after.boot_id:
             for counter in NIC.error_counters:
                 first, last = getattr(link.reading, counter), getattr(now[name], counter)
@@ -33,10 +33,10 @@ def grown_errors(
                     yield PortErrors(node=node, device=name, counter=counter, increase=last - first)
 
 
-def saturation_notes(lanes: Sequence[Lane]) -> Iterator[str]:
+def saturation_notes(rails: Sequence[Rail]) -> Iterator[str]:
     nodes = defaultdict(set)
-    for lane in lanes:
-        for node, link in lane.links.items():
+    for rail in rails:
+        for node, link in rail.links.items():
             for counter in link.reading.saturated.split(",") if link else ():
                 if counter in NIC.error_counters:
                     nodes[counter].add(node)
@@ -44,51 +44,51 @@ def saturation_notes(lanes: Sequence[Lane]) -> Iterator[str]:
         yield f"{counter} is full on {short_list(names)}, and hides new errors. `perfquery -R` clears it."
 
 
-def broken_links(errors: Sequence[PortErrors], lanes: Sequence[Lane]) -> Iterator[CheckFinding]:
-    """However fast a link was, it must not fall over under load."""
+def broken_links(errors: Sequence[PortErrors], rails: Sequence[Rail]) -> Iterator[CheckFinding]:
+    """Findings for links that failed under load, however fast they were."""
     fatal = defaultdict(list)
     for one in errors:
         if one.counter in _FATAL:
             fatal[one.node, one.device].append(one)
-    for lane in lanes:
-        for node, link in lane.links.items():
+    for rail in rails:
+        for node, link in rail.links.items():
             if link and (own := fatal.get((node, name_of(link.reading)))):
-                yield _bad_port(node, lane, f"A link of {node} failed during the run: {growth(own)}")
+                yield _bad_port(node, rail, f"A link of {node} failed during the run: {growth(own)}")
 
 
-def missing_ports(equipment: Mapping[str, Equipment], lanes: Sequence[Lane]) -> Iterator[CheckFinding]:
-    """Unused ports are often down, and nodes may differ in kind. So only what most nodes have is missed."""
-    for lane in lanes:
-        lacking = [node for node in equipment if node not in lane.links]
+def missing_ports(equipment: Mapping[str, Equipment], rails: Sequence[Rail]) -> Iterator[CheckFinding]:
+    """Findings for ports that are down or absent where most nodes have them. Unused ports are often down."""
+    for rail in rails:
+        lacking = [node for node in equipment if node not in rail.links]
         for node in lacking:
-            port = rdma_ports(equipment[node]).get(lane.name)
-            if port and (len(lacking) <= len(lane.links) or not testable_ports(equipment[node])):
+            port = rdma_ports(equipment[node]).get(rail.name)
+            if port and (len(lacking) <= len(rail.links) or not testable_ports(equipment[node])):
                 state = listed(list(filter(None, [port.reading.state, port.reading.phys_state])))
-                summary = f"{lane.name} of {node} is {state or 'unreadable'}, but active on other nodes"
-                yield _bad_port(node, lane, summary)
-            elif not port and len(lacking) <= max(1, len(equipment) // 4) < len(lane.links):
-                summary = f"{node} has no {lane.name}, which the other nodes have"
+                summary = f"{rail.name} of {node} is {state or 'unreadable'}, but active on other nodes"
+                yield _bad_port(node, rail, summary)
+            elif not port and len(lacking) <= max(1, len(equipment) // 4) < len(rail.links):
+                summary = f"{node} has no {rail.name}, which the other nodes have"
                 yield _bad_port(
-                    node, lane, summary, "Look for the adapter with lspci, and in the kernel log."
+                    node, rail, summary, "Look for the adapter with lspci, and in the kernel log."
                 )
 
 
-def name_stand_ins(findings: Sequence[CheckFinding], lanes: Sequence[Lane]) -> None:
-    """A finding goes by its lane, but the operator has to pull the right cable."""
-    links = {lane.name: lane.links for lane in lanes}
+def name_substitute_ports(findings: Sequence[CheckFinding], rails: Sequence[Rail]) -> None:
+    """Add a port's own name to findings where it differs from the rail's, so the right cable is pulled."""
+    links = {rail.name: rail.links for rail in rails}
     for finding in findings:
         link = links.get(finding.device or "", {}).get(finding.node or "")
         if link and (name := name_of(link.reading)) != finding.device:
             finding.action = f"On {finding.node}, that port is {name}. {finding.action}"
 
 
-def _bad_port(node: str, lane: Lane, summary: str, action: str = _MENDING) -> CheckFinding:
+def _bad_port(node: str, rail: Rail, summary: str, action: str = _CABLE_ADVICE) -> CheckFinding:
     return CheckFinding(
         rule="check_bad_port",
         severity="critical",
         summary=summary,
         action=action,
         node=node,
-        device=lane.name,
+        device=rail.name,
         nodes=(node,),
     )

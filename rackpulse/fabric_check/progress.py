@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 Show = Callable[[str, int, int, float | None], None]
-"""Is told the task, the steps that are done, all steps, and the seconds left."""
+"""Called with the task, the steps done, the total of steps, and the seconds left."""
 
 
 class Progress:
@@ -17,7 +17,7 @@ class Progress:
         self._begun, self._planned_left, self._started_s = 0, steps, time.monotonic()
 
     def begin(self, task: str, extra_steps: int = 0) -> None:
-        """`extra_steps` are the unplanned ones that are due, this one included. Past ones tell the pace."""
+        """Start a step. `extra_steps` counts the unplanned steps that are due, including this one."""
         left = self._planned_left + extra_steps
         left_s = left * (time.monotonic() - self._started_s) / self._begun if self._begun else None
         self._show(task, self._begun, self._begun + left, left_s)

@@ -1,4 +1,4 @@
-"""What is tested against what: a lane has one port, or one interface, of each of its nodes."""
+"""Groups ports into rails. A rail has one port or interface of each node, and is tested on its own."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,15 +12,15 @@ from rackpulse.analysis.checks.formatting import short_list
 from rackpulse.fabric_check.addresses import Address
 from rackpulse.model import NicReading
 from rackpulse.presentation.formatting import listed, port_name
-from rackpulse.producers.check_worker.orders import Equipment, Link
+from rackpulse.producers.check_worker.orders import Equipment, NetworkPort
 
 _WITHOUT_PLAIN_WRITES = ("EFA", "iWARP", "Omni-Path")
 _TCP_REACHES_GBPS = 25
 
 
-class Lane(NamedTuple):
+class Rail(NamedTuple):
     name: str
-    links: dict[str, Link | None]
+    links: dict[str, NetworkPort | None]
     """By node."""
 
     def link_rate(self, expected_gbps: float | None) -> LinkRate | None:
@@ -37,11 +37,11 @@ def name_of(reading: NicReading) -> str:
     return port_name({"device": reading.device, "port": reading.port})
 
 
-def rdma_ports(equipment: Equipment) -> dict[str, Link]:
+def rdma_ports(equipment: Equipment) -> dict[str, NetworkPort]:
     return {name_of(link.reading): link for link in equipment.links if link.reading.kind == "rdma"}
 
 
-def testable_ports(equipment: Equipment) -> dict[str, Link]:
+def testable_ports(equipment: Equipment) -> dict[str, NetworkPort]:
     return {
         name: link
         for name, link in natsorted(rdma_ports(equipment).items(), lambda entry: entry[0])
@@ -49,45 +49,48 @@ def testable_ports(equipment: Equipment) -> dict[str, Link]:
     }
 
 
-def tcp_lane(addresses: Mapping[str, Address]) -> Lane:
+def tcp_rail(addresses: Mapping[str, Address]) -> Rail:
     [(name, _)] = Counter(one.interface for one in addresses.values()).most_common(1)
-    return Lane(name, {node: one.link for node, one in addresses.items()})
+    return Rail(name, {node: one.link for node, one in addresses.items()})
 
 
-def rdma_lanes(equipment: Mapping[str, Equipment]) -> list[Lane]:
-    """Ports meet their namesakes. A node that lacks a common name gives its next port of that kind."""
+def rdma_rails(equipment: Mapping[str, Equipment]) -> list[Rail]:
+    """Ports of the same name form a rail.
+
+    A node without that name adds its next port of the same transport.
+    """
     spare = {node: testable_ports(one) for node, one in equipment.items()}
     holders = Counter(name for ports in spare.values() for name in ports)
     common = natsorted(name for name, count in holders.items() if 2 * count > len(equipment))
     richest = max(spare.values(), key=len)
-    lanes = [_take(name, spare) for name in common or list(richest)]
-    for lane in lanes:
-        transport = next(link.reading.transport for link in lane.links.values() if link)
+    rails = [_take(name, spare) for name in common or list(richest)]
+    for rail in rails:
+        transport = next(link.reading.transport for link in rail.links.values() if link)
         for node, ports in spare.items():
             alike = [name for name, link in ports.items() if link.reading.transport == transport]
-            if alike and node not in lane.links and lane.name not in rdma_ports(equipment[node]):
-                lane.links[node] = ports.pop(alike[0])
-    lanes += [_take(name, spare) for name in natsorted({name for ports in spare.values() for name in ports})]
+            if alike and node not in rail.links and rail.name not in rdma_ports(equipment[node]):
+                rail.links[node] = ports.pop(alike[0])
+    rails += [_take(name, spare) for name in natsorted({name for ports in spare.values() for name in ports})]
     in_order = [
-        Lane(lane.name, {node: lane.links[node] for node in equipment if node in lane.links})
-        for lane in lanes
+        Rail(rail.name, {node: rail.links[node] for node in equipment if node in rail.links})
+        for rail in rails
     ]
-    return natsorted(in_order, lambda lane: lane.name)
+    return natsorted(in_order, lambda rail: rail.name)
 
 
-def _take(name: str, spare: Mapping[str, dict[str, Link]]) -> Lane:
-    return Lane(name, {node: ports.pop(name) for node, ports in spare.items() if name in ports})
+def _take(name: str, spare: Mapping[str, dict[str, NetworkPort]]) -> Rail:
+    return Rail(name, {node: ports.pop(name) for node, ports in spare.items() if name in ports})
 
 
-def lane_notes(lanes: list[Lane], node_count: int) -> Iterator[str]:
-    if alone := [f"{node} {lane.name}" for lane in lanes if len(lane.links) == 1 for node in lane.links]:
-        yield f"Not tested, for want of a like port on another node: {listed(alone)}."
-    for lane in lanes:
-        if 1 < len(lane.links) < node_count:
-            yield f"{lane.name} was tested only on {short_list(lane.links)}."
+def rail_notes(rails: list[Rail], node_count: int) -> Iterator[str]:
+    if alone := [f"{node} {rail.name}" for rail in rails if len(rail.links) == 1 for node in rail.links]:
+        yield f"Not tested, because no other node has a matching port: {listed(alone)}."
+    for rail in rails:
+        if 1 < len(rail.links) < node_count:
+            yield f"{rail.name} was tested only on {short_list(rail.links)}."
         if others := [
             f"{node} {name}"
-            for node, link in lane.links.items()
-            if link and (name := name_of(link.reading)) != lane.name
+            for node, link in rail.links.items()
+            if link and (name := name_of(link.reading)) != rail.name
         ]:
-            yield f"In the place of {lane.name}: {listed(others)}."
+            yield f"Tested instead of {rail.name}: {listed(others)}."

@@ -1,4 +1,4 @@
-"""Who meets whom. In a round, no node is in two pairs."""
+"""Schedules pairs of nodes in rounds, so that no node is in two pairs at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -6,7 +6,7 @@ Pair = tuple[str, str]
 
 
 def round_count(node_count: int, *, is_quick: bool) -> int:
-    """An odd count takes one more, as a node rests in each. Quick ones give each node two partners."""
+    """An odd number of nodes needs an extra round, as one rests in each. Quick checks give two partners."""
     if node_count < 2:
         return 0
     is_odd = node_count % 2
@@ -14,7 +14,7 @@ def round_count(node_count: int, *, is_quick: bool) -> int:
 
 
 def rounds(nodes: Sequence[str], *, is_quick: bool) -> Iterator[list[Pair]]:
-    """The circle method: one seat stays, and the others turn. Pairs keep the nodes' order."""
+    """Each round's pairs, by the circle method of round-robin tournaments. Pairs keep the nodes' order."""
     turning = len(nodes) - 1 + len(nodes) % 2
     for turn in range(round_count(len(nodes), is_quick=is_quick)):
         seats = [

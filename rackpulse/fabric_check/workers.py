@@ -1,4 +1,4 @@
-"""The workers as the check sees them: each answers in time, or is lost."""
+"""Starts the worker processes and sends them requests. A worker that does not answer in time is lost."""
 
 import asyncio
 import os
@@ -24,26 +24,26 @@ _LONGEST_LINE_BYTES = 16 * 2**20
 _GRACE_S = 2
 
 
-class LostError(Exception):
-    """The worker has ended, hangs or is unfit, and takes no more orders."""
+class WorkerLostError(Exception):
+    """The worker has exited, hangs or cannot run the test, and takes no more requests."""
 
 
-class RefusedError(Exception):
-    """The worker could not carry an order out. The text says why."""
+class RequestFailedError(Exception):
+    """The worker could not carry out a request. The message says why."""
 
 
 class Worker:
-    def __init__(self, node: str, patience_s: float) -> None:
+    def __init__(self, node: str, timeout_s: float) -> None:
         self.node = node
         self.loss: str | None = None
         """Why it was lost."""
-        self.has_answered = self.fell_silent = False
-        self._patience_s = patience_s
+        self.has_answered = self.has_timed_out = False
+        self._timeout_s = timeout_s
         self._process: asyncio.subprocess.Process | None = None
         self._listening: asyncio.Task[None] | None = None
         self._numbers = count()
         self._replies: dict[int, asyncio.Future[Reply]] = {}
-        self._complaints: deque[str] = deque(maxlen=2)
+        self._stderr_lines: deque[str] = deque(maxlen=2)
 
     async def start(self, command: Sequence[str]) -> None:
         pipe = asyncio.subprocess.PIPE
@@ -53,15 +53,15 @@ class Worker:
             stdout=pipe,
             stderr=pipe,
             limit=_LONGEST_LINE_BYTES,
-            start_new_session=True,  # Ctrl-C reaches us alone, and nothing can ask for a password.
+            start_new_session=True,  # Ctrl-C reaches only us, and no password prompt can open.
         )
         self._listening = asyncio.create_task(self._listen(self._process))
 
     async def ask(self, order: Order, kind: type[T], work_s: float = 0) -> T:
-        """`work_s` is the longest that the order takes on a sound node."""
+        """Send a request and return its result. `work_s` is the longest that it takes on a healthy node."""
         if self.loss:
-            raise LostError
-        number, limit_s = next(self._numbers), work_s + self._patience_s
+            raise WorkerLostError
+        number, limit_s = next(self._numbers), work_s + self._timeout_s
         self._replies[number] = future = asyncio.get_running_loop().create_future()
         self.tell(msgspec.json.encode(Request(number, order)))
         assert self._listening
@@ -74,33 +74,27 @@ class Worker:
         if not future.done():
             has_ended = self._listening.done()
             cause = f"its launcher {_ending(self._process)}" if has_ended else f"no answer in {limit_s:g} s"
-            self.fell_silent |= not self.loss
-            self.lose("; ".join([cause, *self._complaints]))
-            raise LostError
+            self.has_timed_out |= not self.loss
+            self.lose("; ".join([cause, *self._stderr_lines]))
+            raise WorkerLostError
         self.has_answered = True
         if (reply := future.result()).error is not None:
-            raise RefusedError(wire_text(reply.error))
+            raise RequestFailedError(wire_text(reply.error))
         try:
             return msgspec.json.decode(reply.result, type=kind)
         except msgspec.DecodeError:
-            self.lose("its rackpulse is of another release")
-            raise LostError from None
+            self.lose("its rackpulse is a different release")
+            raise WorkerLostError from None
 
     def finding(self) -> CheckFinding:
-        """For one that was lost."""
-        is_hung = self.has_answered and self.fell_silent
-        what = (
-            "hung or died in mid-run"
-            if is_hung
-            else "could not be tested"
-            if self.has_answered
-            else "is unreachable"
-        )
-        first_step = "Look at its console and kernel log" if is_hung else "Keep it from users, mend that"
+        """The finding for a worker that was lost."""
+        is_hung = self.has_answered and self.has_timed_out
+        what = "hung or died during the check" if is_hung else "could not be tested"
+        first_step = "Look at its console and kernel log" if is_hung else "Keep jobs off it, fix that"
         return CheckFinding(
             rule="check_unreachable",
             severity="critical" if is_hung else "warning",
-            summary=f"{self.node} {what}: {self.loss}",
+            summary=f"{self.node} {what if self.has_answered else 'is unreachable'}: {self.loss}",
             action=f"{first_step}, and check it again.",
             node=self.node,
             nodes=(self.node,),
@@ -111,13 +105,13 @@ class Worker:
             self._process.stdin.write(line + b"\n")
 
     def lose(self, cause: str) -> None:
-        """Should it wake, it finds its input closed, and disturbs nobody's test."""
+        """Give up on the worker. Its input is closed, so that it exits if it wakes and disturbs no test."""
         self.loss = self.loss or wire_text(cause, 500)
-        self._hang_up()
+        self._close_input()
 
     async def stop(self) -> None:
-        """A worker ends with its input. The signals are for a launcher, or a worker that hangs."""
-        self._hang_up()
+        """Close the worker's input, which ends it. Signals follow if it or its launcher hangs."""
+        self._close_input()
         if self._process and self._listening:
             for numbers in [(signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,), ()]:
                 if (await asyncio.wait([self._listening], timeout=_GRACE_S))[0]:
@@ -126,25 +120,25 @@ class Worker:
                     for number in numbers:
                         os.killpg(self._process.pid, number)
 
-    def _hang_up(self) -> None:
+    def _close_input(self) -> None:
         if self._process and self._process.stdin:
             self._process.stdin.close()
 
     async def _listen(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout and process.stderr
-        await asyncio.gather(self._take_replies(process.stdout), self._take_complaints(process.stderr))
+        await asyncio.gather(self._read_replies(process.stdout), self._read_stderr(process.stderr))
         await process.wait()
 
-    async def _take_replies(self, stream: asyncio.StreamReader) -> None:
+    async def _read_replies(self, stream: asyncio.StreamReader) -> None:
         async for line in _lines(stream):
             with suppress(msgspec.DecodeError, KeyError, asyncio.InvalidStateError):
                 reply = msgspec.json.decode(line.partition(MARK)[2], type=Reply)
                 self._replies[reply.number].set_result(reply)
 
-    async def _take_complaints(self, stream: asyncio.StreamReader) -> None:
+    async def _read_stderr(self, stream: asyncio.StreamReader) -> None:
         async for line in _lines(stream):
             if line.strip():
-                self._complaints.append(to_text(line).strip())
+                self._stderr_lines.append(to_text(line).strip())
 
 
 async def _lines(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
@@ -158,11 +152,11 @@ def _ending(process: asyncio.subprocess.Process | None) -> str:
     return f"was killed by signal {-status}" if status and status < 0 else f"ended with status {status}"
 
 
-class Crew:
-    """Whatever happens within it, no worker is left."""
+class WorkerPool:
+    """All workers of a check. As a context manager, it sends heartbeats and stops them all on exit."""
 
-    def __init__(self, nodes: Sequence[str], launcher: Launcher, patience_s: float) -> None:
-        self.workers = {node: Worker(node, patience_s) for node in nodes}
+    def __init__(self, nodes: Sequence[str], launcher: Launcher, timeout_s: float) -> None:
+        self.workers = {node: Worker(node, timeout_s) for node in nodes}
         self.launcher = launcher
 
     def is_alive(self, *nodes: str) -> bool:
@@ -170,7 +164,7 @@ class Crew:
 
     async def __aenter__(self) -> Self:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each worker takes three.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each worker needs three.
         self._beating = asyncio.create_task(self._beat())
         return self
 

@@ -1,4 +1,4 @@
-"""What every format is told, and what it finds in a file."""
+"""The options that every importer is given, and the contents that it returns for a file."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,25 +16,25 @@ T = TypeVar("T")
 
 class Track(Protocol):
     def __call__(self, items: Iterable[T], total: int, task: str, /) -> Iterable[T]:
-        """Pass the items on, and show how far the task has come."""
+        """Yield the items while showing the task's progress."""
 
 
 def untracked(items: Iterable[T], total: int, task: str) -> Iterable[T]:
     return items
 
 
-class Hints(NamedTuple):
-    """What a file may not say about itself."""
+class ImportOptions(NamedTuple):
+    """The command's flags, for facts that a file may not state itself."""
 
     columns: tuple[str, ...] = ()
     zone: tzinfo | None = None
-    """None is this machine's."""
+    """None means this machine's time zone."""
     date_order: str | None = None
     gpus: int | None = None
     node: str | None = None
-    """Overrules the name that a file of one node gives it."""
+    """Overrides the host name in a file that is about one node."""
     peer: str | None = None
-    """The other end of a test of two nodes."""
+    """The second node of a perftest run."""
     check_thresholds: CheckThresholds = CheckThresholds()
 
 
@@ -44,13 +44,13 @@ def node_name(host: str) -> str:
     return host if is_address else host.partition(".")[0]
 
 
-class Card(NamedTuple):
+class GpuId(NamedTuple):
     uuid: str
-    """Where the log has no UUID, a stand-in: `index-0` or `pci-0000:19:00`."""
+    """A placeholder such as `index-0` or `pci-0000:19:00` if the log has no UUID."""
     device: str | None
 
-    def may_be(self, other: "Card") -> bool:
-        """Whether nothing tells the two apart, given that they are in one node."""
+    def may_be(self, other: "GpuId") -> bool:
+        """Whether these may be the same GPU, given that both are in one node."""
         if self.uuid.partition("-")[0] == other.uuid.partition("-")[0]:
             return self.uuid == other.uuid
         have_indexes = (self.device or "").isdigit() and (other.device or "").isdigit()
@@ -59,29 +59,29 @@ class Card(NamedTuple):
 
 @dataclass
 class GpuLog:
-    """Readings as columns with a row for each, which is several times smaller than their structs."""
+    """One node's GPU readings, kept as columns, which take several times less memory than structs."""
 
-    cards: dict[int, Card]
+    gpu_ids: dict[int, GpuId]
     times_us: list[int]
     values: dict[str, list[Any]]
-    """By field of `GpuReading`."""
+    """One column for each field of `GpuReading` that the log has."""
     sweeps: list[list[int]]
-    """The rows of each pass over the cards, all in order of time."""
+    """The row numbers of each pass that nvidia-smi made over the GPUs, in order of time."""
     tick_ms: int
     inventory: list[GpuInventory] = field(default_factory=list)
-    """The cards whose model the log names."""
+    """The GPUs whose model the log names."""
     instances: dict[int, list[MigReading]] = field(default_factory=dict)
-    """By the row of their card."""
+    """MIG instances, by the row number of their GPU."""
 
     def reading(self, row: int) -> GpuReading:
         values = {name: column[row] for name, column in self.values.items()}
-        return GpuReading(self.times_us[row], *self.cards[row], **values)
+        return GpuReading(self.times_us[row], *self.gpu_ids[row], **values)
 
 
-class Run(NamedTuple):
+class RunRecord(NamedTuple):
     record: JobRecord
     seen_us: int
-    """When it ended, or else the latest moment at which the file shows it running."""
+    """When the run ended, or else the latest time at which the file shows it running."""
 
 
 class NodeLog(NamedTuple):
@@ -94,7 +94,7 @@ class NodeLog(NamedTuple):
 
 class EventLog(NamedTuple):
     node: str | None
-    """None if the file names none."""
+    """None if the file names no host."""
     host: str | None
     """As the file spells it."""
     events: list[Event]
@@ -104,21 +104,21 @@ class EventLog(NamedTuple):
 class Contents:
     path: Path
     noun: str
-    """What the summary counts."""
+    """What the import's summary counts for this file, such as `GPU reading`."""
     gpu_logs: list[GpuLog] = field(default_factory=list)
     event_logs: list[EventLog] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)
+    runs: list[RunRecord] = field(default_factory=list)
     node_logs: list[NodeLog] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """What was assumed or passed over, for the summary."""
+    """Sentences for the import's summary on what was assumed or skipped."""
 
     @property
     def events(self) -> list[Event]:
         return [event for log in self.event_logs for event in log.events]
 
     def outer_times_us(self) -> list[int]:
-        """Among them are the file's first and last."""
+        """Some of the file's times, which include its first and its last."""
         return [
             *(log.times_us[log.sweeps[end][0]] for log in self.gpu_logs for end in (0, -1)),
             *(event.ts_us for event in self.events),
@@ -128,7 +128,7 @@ class Contents:
         ]
 
     def count(self) -> int:
-        """How many of its `noun` it has."""
+        """How many items of the kind `noun` the file has."""
         gpu_rows = sum(len(sweep) for log in self.gpu_logs for sweep in log.sweeps)
         snapshots = sum(len(log.snapshots) for log in self.node_logs)
         return gpu_rows + len(self.events) + len(self.runs) + snapshots + len(self.checks)

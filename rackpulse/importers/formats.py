@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from rackpulse.importers.contents import Contents, Hints, Track, untracked
+from rackpulse.importers.contents import Contents, ImportOptions, Track, untracked
 from rackpulse.importers.fabric import (
     check_json,
     clusterkit_matrix,
@@ -15,21 +15,24 @@ from rackpulse.importers.fabric import (
 )
 from rackpulse.importers.nvidia import kernel_log, smi_csv, smi_dmon, smi_report
 from rackpulse.importers.slurm import sacct, sacct_json
-from rackpulse.importers.tacc import raw_files as tacc_stats
+from rackpulse.importers.tacc import raw_files
 from rackpulse.importers.text import TextFile, read_files
 from rackpulse.system.errors import RackpulseError
 
 
 class Format(Protocol):
+    """An importer: a module with these three members."""
+
     NAME: str
+    """Completes the error message `FILE does not look like ...`."""
 
     def recognises(self, file: TextFile) -> bool: ...
 
-    def read(self, file: TextFile, hints: Hints, track: Track) -> Contents: ...
+    def read(self, file: TextFile, options: ImportOptions) -> Contents: ...
 
 
 FORMATS: tuple[Format, ...] = (
-    tacc_stats,
+    raw_files,
     sacct_json,
     smi_report,
     check_json,
@@ -43,11 +46,11 @@ FORMATS: tuple[Format, ...] = (
     sacct,
     smi_csv,
 )
-"""The first that recognises a file reads it, so the least particular comes last."""
+"""The first format that recognises a file reads it, so the least specific comes last."""
 
 
-def read_all(paths: Sequence[Path], hints: Hints, track: Track = untracked) -> list[Contents]:
-    return [_format_of(file).read(file, hints, track) for file in read_files(paths)]
+def read_all(paths: Sequence[Path], options: ImportOptions, track: Track = untracked) -> list[Contents]:
+    return [_format_of(file).read(file, options) for file in read_files(paths, track)]
 
 
 def _format_of(file: TextFile) -> Format:

@@ -22,7 +22,7 @@ _BY_DECIMAL_MARK = {
     )
     for mark, other in (".,", ",.")
 }
-_BEYOND_THE_WIRE = 2**63
+_INT64_LIMIT = 2**63
 
 
 def is_absent(cell: str) -> bool:
@@ -30,7 +30,7 @@ def is_absent(cell: str) -> bool:
 
 
 def convert_cells(cells: Sequence[str], convert: Callable[[str], T]) -> list[T | None]:
-    """Convert each distinct cell once. `convert` raises ValueError with the reason for a refusal."""
+    """Convert a column, each distinct cell once. `convert` raises ValueError to say why a cell is bad."""
     converted: dict[str, T | None] = dict.fromkeys(cells)
     for cell in converted:
         try:
@@ -43,16 +43,16 @@ def convert_cells(cells: Sequence[str], convert: Callable[[str], T]) -> list[T |
 @dataclass(frozen=True, eq=False)
 class Quantity:
     units: Mapping[str, int]
-    """Native units in each. The first is nvidia-smi's, and holds where none is named."""
+    """How many stored units each unit is. The first is nvidia-smi's, and is the default."""
     is_whole: bool = True
     """Whether nvidia-smi prints it without a fraction."""
-    greatest: int = _BEYOND_THE_WIRE
-    """Rules out one reading of a number that has two."""
+    greatest: int = _INT64_LIMIT
+    """The largest plausible value. It decides between the two meanings of a number such as 1,234."""
 
     def __call__(self, cells: Sequence[str], header_unit: str) -> list[int | None]:
         options = convert_cells(cells, lambda cell: self._by_decimal_mark(cell, header_unit))
         by_cell = {cell: option for cell, option in zip(cells, options, strict=True) if option}
-        # A cell such as 1,234 has two readings, and follows the other cells of its column.
+        # A cell such as 1,234 is ambiguous, so it takes the decimal mark of the rest of its column.
         marks = set(_BY_DECIMAL_MARK).intersection(*by_cell.values())
 
         def choose(cell: str) -> int:
@@ -66,7 +66,7 @@ class Quantity:
         return convert_cells(cells, choose)
 
     def _by_decimal_mark(self, cell: str, header_unit: str) -> dict[str, int]:
-        """The value in native units, for each decimal mark under which it makes sense."""
+        """The cell's value in stored units, for each decimal mark with which it can be read."""
         match = _NUMBER_AND_UNIT.fullmatch(cell.replace("\u2212", "-"))
         numbers = {
             mark: Decimal(re.sub(rf"[^-+\deE{mark}]", "", match[1]).replace(",", "."))
@@ -87,6 +87,6 @@ class Quantity:
         if self.is_whole and scale == self.units[usual]:
             numbers = {mark: one for mark, one in numbers.items() if one == int(one)} or numbers
         values = {mark: round(number * scale) for mark, number in numbers.items()}
-        if any(abs(value) >= _BEYOND_THE_WIRE for value in values.values()):
+        if any(abs(value) >= _INT64_LIMIT for value in values.values()):
             raise ValueError("is too large; correct it, or make it N/A")
         return {mark: value for mark, value in values.items() if value <= self.greatest} or values

@@ -1,4 +1,4 @@
-"""Takes what was read the same way as an agent's samples: through a spool and the pipeline."""
+"""Stores imported contents by the same path as an agent's samples: through a spool and the pipeline."""
 
 import sys
 import time
@@ -12,20 +12,20 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from msgspec import msgpack
 
-from rackpulse.importers.contents import Contents, GpuLog, Run, Track, untracked
+from rackpulse.importers.contents import Contents, GpuLog, RunRecord, Track, untracked
+from rackpulse.importers.deduplication import StoredReadings
 from rackpulse.importers.gpu_log_join import join_gpu_logs
 from rackpulse.importers.nvidia.inventories import VIEWS as INVENTORY_VIEWS
 from rackpulse.importers.nvidia.inventories import merged_inventory
-from rackpulse.importers.overlap import Overlap
-from rackpulse.importers.slurm.run_overlap import RunOverlap
-from rackpulse.importers.tacc.node_overlap import new_stretches
+from rackpulse.importers.slurm.deduplication import StoredRuns
+from rackpulse.importers.tacc.deduplication import new_segments
 from rackpulse.importers.tacc.node_samples import node_samples
 from rackpulse.importers.tacc.snapshots import Snapshot
+from rackpulse.importers.times import DAY_US
 from rackpulse.model import Event, Sample
 from rackpulse.model.checks import Check
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
-from rackpulse.model.readings import MICRO
 from rackpulse.presentation.formatting import duration
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
@@ -43,35 +43,34 @@ _COMPARED_VIEWS = ("cpu", "_cpu_1h", "gpu", "_gpu_1h", "job_usage", "events", "j
 SPOOL_FOLDER = "import-spool"
 _BATCH_BYTES = 2_000_000
 _CLOCK_SKEW = timedelta(minutes=5)
-_DAY_US = 86_400 * MICRO
 _FLUSH_ROWS = 200_000
-_EVENTS_PER_SAMPLE = 200  # The longest possible events still fit in a message.
+_EVENTS_PER_SAMPLE = 200  # So many events of the greatest size still fit in one message.
 
 
 class Outcome(NamedTuple):
-    """Counts what a file holds."""
+    """How many of a file's items were stored, and how many the store already had."""
 
     stored: int
     left_out: int
 
 
-class _Share(NamedTuple):
-    """Some of what the store lacks."""
+class _NewSamples(NamedTuple):
+    """Samples that the store does not have yet."""
 
     counts: Counter[int]
-    """How much of it is from each file, by the file's place in the import."""
+    """How many new items each file gave, by the file's position in the import."""
     samples: Iterable[Sample]
 
 
 def store_all(store: Store, node: str, files: Sequence[Contents], track: Track = untracked) -> list[Outcome]:
-    """`node` is that of the files that name none."""
+    """Store what is new in the files. `node` is used for those that name no node."""
     _refuse_shared_names(files)
     for file in files:
-        _refuse_the_future(file)
+        _refuse_future_times(file)
     store.prepare()
     unshare_databases(store.folder)
     ensure_record(store)
-    # Imports wait for each other, since each must see all that the one before it stored.
+    # Imports run one at a time, since each must see what the previous one stored.
     with (
         store.lock("import"),
         Spool(store.folder / SPOOL_FOLDER, "writer", limit_bytes=sys.maxsize) as spool,
@@ -80,17 +79,18 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
             log.info("Storing the rest of an interrupted import first")
             _drain(store, spool, track)
         with connect_views(store.folder, _COMPARED_VIEWS) as views:
-            overlaps = {
-                name: Overlap(views, name, times_us) for name, times_us in _times_us(node, files).items()
+            stored_on = {
+                name: StoredReadings(views, name, times_us)
+                for name, times_us in _times_us(node, files).items()
             }
-            shares = [
-                *_event_shares(overlaps, node, files),
-                *_card_shares(overlaps[node], node, files, track),
-                *_inventory_shares(views, node, files),
-                *_node_shares(views, overlaps, files, track),
-                *_run_shares(views, node, files),
+            all_new = [
+                *_new_events(stored_on, node, files),
+                *_new_gpu_readings(stored_on[node], node, files, track),
+                *_new_inventory(views, node, files),
+                *_new_node_samples(views, stored_on, files, track),
+                *_new_runs(views, node, files),
             ]
-        spool.append_samples(chain.from_iterable(share.samples for share in shares))
+        spool.append_samples(chain.from_iterable(new.samples for new in all_new))
         _drain(store, spool, track)
         stored_checks = _store_new_checks(store, files)
         summaries = JobSummaries(store)
@@ -100,12 +100,12 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
             joinable[-1].notes += join_gpu_logs(store, None if has_jobs else node)
             summaries.catch_up(track)
     refresh_views_file(store)
-    stored = sum((share.counts for share in shares), stored_checks)
+    stored = sum((new.counts for new in all_new), stored_checks)
     return [Outcome(stored[place], file.count() - stored[place]) for place, file in enumerate(files)]
 
 
 def _store_new_checks(store: Store, files: Sequence[Contents]) -> Counter[int]:
-    """How many are from each file. They skip the spool, since one commit holds them all."""
+    """Store the new checks, and count them by file. One commit holds them all, so they need no spool."""
     counts: Counter[int] = Counter()
     if not any(file.checks for file in files):
         return counts
@@ -122,7 +122,7 @@ def _store_new_checks(store: Store, files: Sequence[Contents]) -> Counter[int]:
 
 
 def _times_us(node: str, files: Sequence[Contents]) -> dict[str, list[int]]:
-    """For each node, times among which are the first and the last of its readings."""
+    """For each node in the files, times that include the first and the last of its readings."""
     times_us: dict[str, list[int]] = {node: []}
     for file in files:
         for name in [node] if file.gpu_logs else [node_log.node for node_log in file.node_logs]:
@@ -132,10 +132,13 @@ def _times_us(node: str, files: Sequence[Contents]) -> dict[str, list[int]]:
     return times_us
 
 
-def _node_shares(
-    views: DuckDBPyConnection, overlaps: Mapping[str, Overlap], files: Sequence[Contents], track: Track
-) -> Iterator[_Share]:
-    """A node's files are taken together, so that the interval between two of them is not lost."""
+def _new_node_samples(
+    views: DuckDBPyConnection,
+    stored_on: Mapping[str, StoredReadings],
+    files: Sequence[Contents],
+    track: Track,
+) -> Iterator[_NewSamples]:
+    """A node's HPCPerfStats files are read as one series, to keep the interval between two files."""
     by_node: dict[str, list[Snapshot]] = defaultdict(list)
     places: dict[int, int] = {}
     for place, file in enumerate(files):
@@ -143,41 +146,47 @@ def _node_shares(
             by_node[node_log.node] += node_log.snapshots
             places |= dict.fromkeys(map(id, node_log.snapshots), place)
     for node, snapshots in by_node.items():
-        stretches = new_stretches(views, node, snapshots)
-        counts = Counter(places[id(snapshot)] for stretch in stretches for snapshot in stretch.snapshots)
-        yield _Share(counts, map(overlaps[node].without_known_cards, node_samples(node, stretches, track)))
+        segments = new_segments(views, node, snapshots)
+        counts = Counter(places[id(snapshot)] for segment in segments for snapshot in segment.snapshots)
+        yield _NewSamples(
+            counts, map(stored_on[node].without_stored_gpus, node_samples(node, segments, track))
+        )
 
 
-def _event_shares(overlaps: Mapping[str, Overlap], node: str, files: Sequence[Contents]) -> Iterator[_Share]:
+def _new_events(
+    stored_on: Mapping[str, StoredReadings], node: str, files: Sequence[Contents]
+) -> Iterator[_NewSamples]:
     for place, file in enumerate(files):
         for named, _, events in file.event_logs:
-            new = overlaps[named or node].take_events(events)
-            yield _Share(Counter({place: len(new)}), _event_samples(named or node, new))
+            new = stored_on[named or node].take_events(events)
+            yield _NewSamples(Counter({place: len(new)}), _event_samples(named or node, new))
 
 
-def _inventory_shares(views: DuckDBPyConnection, node: str, files: Sequence[Contents]) -> Iterator[_Share]:
+def _new_inventory(views: DuckDBPyConnection, node: str, files: Sequence[Contents]) -> Iterator[_NewSamples]:
     logs = sorted((log for file in files for log in file.gpu_logs), key=lambda log: min(log.times_us))
-    if inventory := merged_inventory(views, node, [card for log in logs for card in log.inventory]):
+    if inventory := merged_inventory(views, node, [gpu for log in logs for gpu in log.inventory]):
         ts_us, tick_ms = min(logs[-1].times_us), logs[-1].tick_ms
         sample = Sample(
             node=node, ts_us=ts_us, tick_ms=tick_ms, boot_id="", origin="imported", inventory=inventory
         )
-        yield _Share(Counter(), [sample])
+        yield _NewSamples(Counter(), [sample])
 
 
-def _card_shares(overlap: Overlap, node: str, files: Sequence[Contents], track: Track) -> Iterator[_Share]:
+def _new_gpu_readings(
+    stored_rows: StoredReadings, node: str, files: Sequence[Contents], track: Track
+) -> Iterator[_NewSamples]:
     for place, file in enumerate(files):
         for gpu_log in file.gpu_logs:
-            rows = overlap.take_rows(gpu_log)
+            rows = stored_rows.take_rows(gpu_log)
             sweeps = track(gpu_log.sweeps, len(gpu_log.sweeps), f"Spooling {file.path.name}")
-            yield _Share(Counter({place: len(rows)}), _gpu_samples(node, gpu_log, sweeps, rows))
+            yield _NewSamples(Counter({place: len(rows)}), _gpu_samples(node, gpu_log, sweeps, rows))
 
 
-def _run_shares(views: DuckDBPyConnection, node: str, files: Sequence[Contents]) -> Iterator[_Share]:
-    overlap = RunOverlap(views, [run for file in files for run in file.runs])
+def _new_runs(views: DuckDBPyConnection, node: str, files: Sequence[Contents]) -> Iterator[_NewSamples]:
+    stored_rows = StoredRuns(views, [run for file in files for run in file.runs])
     for place, file in enumerate(files):
-        runs = overlap.take(file.runs)
-        yield _Share(Counter({place: len(runs)}), _run_samples(node, runs))
+        runs = stored_rows.take(file.runs)
+        yield _NewSamples(Counter({place: len(runs)}), _run_samples(node, runs))
 
 
 def _refuse_shared_names(files: Sequence[Contents]) -> None:
@@ -194,8 +203,8 @@ def _refuse_shared_names(files: Sequence[Contents]) -> None:
                 )
 
 
-def _refuse_the_future(file: Contents) -> None:
-    """Such rows would stand in for the node's present ones, and cannot be taken back."""
+def _refuse_future_times(file: Contents) -> None:
+    """Rows from the future would be shown as the node's latest, and cannot be removed again."""
     ahead = timedelta(microseconds=max(file.outer_times_us(), default=0) - time.time_ns() // 1000)
     if ahead > _CLOCK_SKEW:
         raise RackpulseError(
@@ -205,14 +214,14 @@ def _refuse_the_future(file: Contents) -> None:
 
 
 def _gpu_samples(node: str, gpu_log: GpuLog, sweeps: Iterable[list[int]], new: set[int]) -> Iterator[Sample]:
-    """Counters are compared only within a boot id, so none is shared with another file."""
+    """Counters are only compared within a boot id, so each log gets its own and stays apart from others."""
     boot_id = uuid.uuid4().hex
     interrupted: set[str] = set()
     for sweep in sweeps:
-        interrupted.update(gpu_log.cards[row].uuid for row in sweep if row not in new)
+        interrupted.update(gpu_log.gpu_ids[row].uuid for row in sweep if row not in new)
         if readings := [gpu_log.reading(row) for row in sweep if row in new]:
             if resumed := interrupted.intersection(reading.uuid for reading in readings):
-                # The stored rows in between already have that growth.
+                # The store already has the counters' growth during the skipped rows.
                 boot_id, interrupted = uuid.uuid4().hex, interrupted - resumed
             yield Sample(
                 node=node,
@@ -232,12 +241,12 @@ def _event_samples(node: str, events: list[Event]) -> Iterator[Sample]:
         yield Sample(node=node, ts_us=some[0].ts_us, tick_ms=1000, boot_id="", origin="imported", events=some)
 
 
-def _run_samples(node: str, runs: list[Run]) -> Iterator[Sample]:
-    """A sample's time tells how stale an unfinished run's record is. Ended runs can travel together."""
+def _run_samples(node: str, runs: list[RunRecord]) -> Iterator[Sample]:
+    """Ended runs share samples. An unfinished run's sample is dated when the run was last seen running."""
 
-    def batch(run: Run) -> tuple[bool, int]:
+    def batch(run: RunRecord) -> tuple[bool, int]:
         has_ended = run.record.state not in UNFINISHED_STATES
-        return has_ended, run.seen_us // _DAY_US if has_ended else run.seen_us
+        return has_ended, run.seen_us // DAY_US if has_ended else run.seen_us
 
     for _, group in groupby(sorted(runs, key=lambda run: (batch(run), run.seen_us)), batch):
         alike = list(group)
@@ -257,7 +266,7 @@ def _drain(store: Store, spool: Spool, track: Track) -> None:
     start, end = pipeline.offsets[partition], spool.end_offset()
     for offset in track(range(start, end), end - start, "Storing"):
         if offset == pipeline.offsets[partition]:
-            # Nothing comes back to publish: imported rows raise no alerts.
+            # Imported rows raise no alerts, so there is nothing to publish.
             pipeline.process({partition: [record for _, record in spool.read(offset, _BATCH_BYTES)]})
         if pipeline.unflushed_rows >= _FLUSH_ROWS or offset == end - 1:
             pipeline.commit_tables()

@@ -1,7 +1,6 @@
-"""Says what an import did, and what it assumed."""
+"""The lines that tell the user what an import stored and assumed."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 
 from natsort import natsorted
 
@@ -9,7 +8,7 @@ from rackpulse.importers.contents import Contents
 from rackpulse.importers.storing import Outcome
 from rackpulse.importers.tacc.readings import gpus
 from rackpulse.model.checks import Check
-from rackpulse.model.readings import MICRO
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import counted, listed
 
 _MOST_REPORTS = 5
@@ -28,21 +27,21 @@ def summarise(file: Contents, outcome: Outcome, node: str) -> Iterator[str]:
 
 
 def reported(files: Sequence[Contents], outcomes: Sequence[Outcome]) -> list[Check]:
-    """The new checks. Of many, only the first with findings, which would be lost among the rest."""
+    """The new checks whose reports are printed. If there are many, only the first few with findings."""
     with_news = (file for file, outcome in zip(files, outcomes, strict=True) if outcome.stored)
     checks = list({check.id: check for file in with_news for check in file.checks}.values())
     return checks if len(checks) <= _MOST_REPORTS else [one for one in checks if one.findings][:_MOST_REPORTS]
 
 
 def next_steps(files: Sequence[Contents], outcomes: Sequence[Outcome]) -> Iterator[str]:
-    """Imported rows raise no alerts by themselves, so a fault in them could go unseen."""
-    if any(outcome.stored and _tells_of_gpus(file) for file, outcome in zip(files, outcomes, strict=True)):
+    """Commands to run next. Imported rows raise no alerts, so a fault in them could go unnoticed."""
+    if any(outcome.stored and _has_gpu_data(file) for file, outcome in zip(files, outcomes, strict=True)):
         yield "`rackpulse alerts --backtest` tries the alert rules on what was stored."
     if len({check.id for file in files for check in file.checks}) > len(reported(files, outcomes)):
         yield "`rackpulse check --show ID` prints the report of a stored check."
 
 
-def _tells_of_gpus(file: Contents) -> bool:
+def _has_gpu_data(file: Contents) -> bool:
     snapshots = (snapshot for log in file.node_logs for snapshot in log.snapshots)
     return bool(file.gpu_logs or file.events) or any(any(gpus(snapshot, set())) for snapshot in snapshots)
 
@@ -55,14 +54,14 @@ def _checks_sentence(checks: Sequence[Check]) -> str:
 
 
 def _described(file: Contents, node: str) -> tuple[str, str]:
-    """Whose the contents are, and how the sentence on their period starts."""
+    """A phrase that names the file's nodes, and the start of the sentence that gives its period."""
     if nodes := sorted({log.node for log in file.node_logs}):
         jobs = {job_id for log in file.node_logs for snapshot in log.snapshots for job_id in snapshot.jobs}
         return _for_nodes(nodes), f"It has {counted(len(jobs), 'job')}"
-    if cards := {card.uuid for log in file.gpu_logs for card in log.cards.values()}:
-        return f" for node {node}", f"It has {counted(len(cards), 'card')}"
+    if gpu_ids := {gpu.uuid for log in file.gpu_logs for gpu in log.gpu_ids.values()}:
+        return f" for node {node}", f"It has {counted(len(gpu_ids), 'GPU')}"
     if file.noun != "Xid event":
-        return "", "They ran"
+        return "", "It has job runs"
     nodes = natsorted({log.node or node for log in file.event_logs}) or [node]
     return _for_nodes(nodes), f"Its Xids are on {listed(nodes)}," if nodes[1:] else "Its Xids are"
 
@@ -72,4 +71,4 @@ def _for_nodes(nodes: Sequence[str]) -> str:
 
 
 def _shown(ts_us: int) -> str:
-    return f"{datetime.fromtimestamp(ts_us // MICRO, UTC):%Y-%m-%d %H:%M:%S}"
+    return f"{to_datetime(ts_us):%Y-%m-%d %H:%M:%S}"

@@ -1,17 +1,21 @@
-"""Files as lines of text, within a size limit."""
+"""Reads the files of an import as lines of text, within a size limit."""
 
+import csv
 import gzip
-import io
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import webencodings
 
+from rackpulse.importers.contents import Track, untracked
 from rackpulse.system.errors import RackpulseError
 
+T = TypeVar("T")
+
+NOT_ROWS = "Lines skipped because they hold no whole row"
 LIMIT_BYTES = 256 * 2**20
 LIMIT_LINES = 2_000_000
 _HEAD_LINES = 200
@@ -31,25 +35,48 @@ _TAR, _TAR_AT = b"ustar", 257
 class TextFile(NamedTuple):
     path: Path
     lines: list[str]
-    """Each with its line feed, which only the last one can lack."""
+    """Each ends in a line feed, except possibly the last."""
+    track: Track = untracked
 
     @property
     def head(self) -> list[str]:
         return self.lines[:_HEAD_LINES]
 
+    @property
+    def text(self) -> str:
+        return "".join(self.lines)
+
+    def with_progress(self, items: Sequence[T]) -> Iterable[T]:
+        """Yield this file's lines or records while showing how far reading has come."""
+        return self.track(items, len(items), f"Reading {self.path.name}")
+
+    def csv_rows(self, delimiter: str, fix: str, skipped: int = 0) -> Iterator[tuple[int, list[str]]]:
+        """The cells of each CSV row after the first `skipped` lines, with the number of its first line."""
+        lines, number = self.with_progress(self.lines[skipped:]), skipped + 1
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                yield number, cells
+                number = skipped + reader.line_num + 1
+        except csv.Error as error:
+            raise self.error(number, f"the row is not valid CSV ({error}); {fix}") from None
+
     def error(self, line: int, message: str) -> RackpulseError:
         return RackpulseError(f"{self.path}, line {line}: {message}")
 
 
-def passed_lines(numbers: Sequence[int]) -> list[str]:
-    """The note on titles, prompts, totals and the like."""
-    if not numbers:
-        return []
-    return [f"Lines that hold no whole row: {len(numbers):,}, the first being line {numbers[0]}."]
+def line_notes(label: str, numbers: Sequence[int]) -> list[str]:
+    """A note for the import's summary that counts these lines and names the first, if there are any."""
+    return [f"{label}: {len(numbers):,}, the first on line {numbers[0]}."] if numbers else []
+
+
+def count_notes(counts: Mapping[str, int]) -> list[str]:
+    """A note for the import's summary on each count that is not 0."""
+    return [f"{label}: {count:,}." for label, count in counts.items() if count]
 
 
 class BadCellError(ValueError):
-    """A value that cannot be read. The text completes a sentence that starts with the value."""
+    """A cell that cannot be read. The message continues a sentence that starts with the cell's text."""
 
     def __init__(self, row: int, reason: str) -> None:
         super().__init__(reason)
@@ -57,7 +84,7 @@ class BadCellError(ValueError):
 
 
 def uncoloured(line: str) -> str:
-    """Without the codes that a program prints for a terminal."""
+    """The line without terminal colour codes."""
     return _COLOUR.sub("", line)
 
 
@@ -65,8 +92,8 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…")
 
 
-def read_files(paths: Sequence[Path]) -> Iterator[TextFile]:
-    """The limit holds for all files together, since all are in memory before any is stored."""
+def read_files(paths: Sequence[Path], track: Track) -> Iterator[TextFile]:
+    """The size limit is for all files together, since all are in memory before any is stored."""
     bytes_left, lines_left = LIMIT_BYTES, LIMIT_LINES
     contents = []
     for path in paths:
@@ -79,7 +106,7 @@ def read_files(paths: Sequence[Path]) -> Iterator[TextFile]:
                 "lines; import fewer files at a time, or cut the file up with split"
             )
     for path in paths:
-        yield _decode(path, contents.pop(0))
+        yield TextFile(path, _lines(path, contents.pop(0)), track)
 
 
 def _read(path: Path, most_bytes: int) -> bytes:
@@ -92,7 +119,7 @@ def _read(path: Path, most_bytes: int) -> bytes:
             raise RackpulseError(f"{path} is a damaged gzip file ({error}); see what zcat can save") from None
 
 
-def _decode(path: Path, content: bytes) -> TextFile:
+def _lines(path: Path, content: bytes) -> list[str]:
     if content.startswith(_TAR, _TAR_AT) and b"\0" in content[:_TAR_AT]:
         raise RackpulseError(f"{path} is a tar archive; unpack it, and import its files")
     for signature, kind in _NOT_TEXT.items():
@@ -100,9 +127,9 @@ def _decode(path: Path, content: bytes) -> TextFile:
             raise RackpulseError(f"{path} is {kind}")
     # This is `system.text.to_text`, but it also reads the UTF-16 that PowerShell and Excel save.
     text, _ = webencodings.decode(content, "utf-8", "replace")
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = re.findall(r".*\n|.+", text.replace("\r\n", "\n").replace("\r", "\n"))
     if not any(map(str.strip, lines)):
         raise RackpulseError(f"{path} is empty")
     if "\0" in lines[0]:
         raise RackpulseError(f"{path} is not a text file")
-    return TextFile(path, lines)
+    return lines

@@ -7,19 +7,20 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import cache, lru_cache
 from itertools import groupby, pairwise
 from math import inf
+from statistics import median
 from time import tzname
 from typing import NamedTuple
 
 from rackpulse.importers.text import BadCellError
-from rackpulse.model.readings import MICRO
+from rackpulse.model.readings import MICRO, MILLI
 
 _MINUTE_US = 60 * MICRO
 _HOUR_US = 60 * _MINUTE_US
-_DAY_US = 24 * _HOUR_US
+DAY_US = 24 * _HOUR_US
 _EPOCH = date(1970, 1, 1)
 _YEARS = range(1971, 2199)
 _SERIAL_OF_EPOCH = 25_569
-_SPELT = re.compile(
+_DATE_AND_TIME = re.compile(
     r"'?(?P<date>.{5,40}?)(?:T|[\s,_]+)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|GMT|[+-][01]\d(?::?[0-5]\d)?)?",
     re.IGNORECASE,
@@ -28,27 +29,31 @@ _SERIAL = re.compile(r"[3-7]\d{4}[.,]\d{5,}|[3-7]\d{4}(?P<short>[.,]\d+)?")
 _UNIX = re.compile(r"(?P<seconds>[1-4]\d{9})(?:[.,](?P<decimals>\d+)|(?P<thousandths>(?:\d{3}){1,3}))?")
 _IN_ANY_ORDER = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%A %B %d %Y")
 _BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
-KEEP_TIMES = "give the column the format yyyy/mm/dd hh:mm:ss.000 in the spreadsheet, or import the original"
+TIME_FORMAT_FIX = (
+    "give the column the format yyyy/mm/dd hh:mm:ss.000 in the spreadsheet, or import the original"
+)
 
 
 class _Time(NamedTuple):
     day: str | int
-    """As it is spelt, or in days since 1970."""
+    """The date's text, or days since 1970."""
     into_day_us: int
     offset_us: int | None = None
 
 
 def looks_like_time(cell: str) -> bool:
-    return len(cell) < 80 and bool(_SPELT.fullmatch(cell) or re.fullmatch(r"[\d:]+:\d\d([.,]\d+)?", cell))
+    return len(cell) < 80 and bool(
+        _DATE_AND_TIME.fullmatch(cell) or re.fullmatch(r"[\d:]+:\d\d([.,]\d+)?", cell)
+    )
 
 
 def is_time(cell: str) -> bool:
-    """In any spelling that can be read, though its date may still prove invalid."""
-    return len(cell) < 80 and any(form.fullmatch(cell) for form in (_SPELT, _SERIAL, _UNIX))
+    """Whether the cell has the form of a supported time. Its date may still be invalid."""
+    return len(cell) < 80 and any(form.fullmatch(cell) for form in (_DATE_AND_TIME, _SERIAL, _UNIX))
 
 
 def lacks_seconds(cell: str) -> bool:
-    return bool((match := _SPELT.fullmatch(cell)) and not match["second"])
+    return bool((match := _DATE_AND_TIME.fullmatch(cell)) and not match["second"])
 
 
 def zone_note(zone: tzinfo | None) -> str:
@@ -59,8 +64,12 @@ def zone_note(zone: tzinfo | None) -> str:
 def to_utc_us(
     cells: Sequence[str], series: Sequence[Hashable], zone: tzinfo | None, date_order: str | None
 ) -> tuple[list[int], bool]:
-    """The times, and whether any rests on `zone`. Rows of one series were written in order of time."""
-    early_us, late_us, is_local = both_readings_us(cells, zone, date_order)
+    """The times in UTC, and whether any depends on `zone`.
+
+    `series` names each row's source, such as its GPU. The order of one source's rows resolves the hour that
+    daylight saving repeats.
+    """
+    early_us, late_us, is_local = both_meanings_us(cells, zone, date_order)
     if early_us != late_us:
         for _, rows in groupby(
             sorted(range(len(cells)), key=lambda row: str(series[row])), series.__getitem__
@@ -69,10 +78,13 @@ def to_utc_us(
     return early_us, is_local
 
 
-def both_readings_us(
+def both_meanings_us(
     cells: Sequence[str], zone: tzinfo | None, date_order: str | None
 ) -> tuple[list[int], list[int], bool]:
-    """The early and the late times, which differ in the hour that daylight saving repeats."""
+    """Each cell's earlier and later time in UTC, and whether any depends on `zone`.
+
+    The two differ only in the hour that daylight saving repeats.
+    """
     times = [_split(row, cell) for row, cell in enumerate(cells)]
     days = _days([time.day for time in times], date_order)
 
@@ -83,7 +95,7 @@ def both_readings_us(
 
     early_us, late_us = [], []
     for row, (day, into_day_us, offset_us) in enumerate(times):
-        local_us = days[day] * _DAY_US + into_day_us
+        local_us = days[day] * DAY_US + into_day_us
         before_us, after_us = offsets_us(local_us // _MINUTE_US) if offset_us is None else [offset_us] * 2
         if before_us < after_us:
             raise BadCellError(row, "is in the hour that daylight saving skips; name the log's --timezone")
@@ -92,26 +104,31 @@ def both_readings_us(
     return early_us, late_us, any(time.offset_us is None for time in times)
 
 
+def median_tick_ms(steps_us: Sequence[int]) -> int:
+    """A log's sampling interval, from the steps between its samples. A single sample counts as 1 s."""
+    return min(max(round(median(steps_us) / MILLI), 1), DAY_US // MILLI) if steps_us else 1000
+
+
 def oldest_first(rows: list[int], times_us: Sequence[int]) -> list[int]:
-    """Turn the rows round if most steps go back in time."""
+    """The rows, reversed if most of them are listed newest first."""
     steps_us = [times_us[after] - times_us[before] for before, after in pairwise(rows)]
     return rows[::-1] if sum((step > 0) - (step < 0) for step in steps_us) < 0 else rows
 
 
 def _split(row: int, cell: str) -> _Time:
-    if match := _SPELT.fullmatch(cell):
+    if match := _DATE_AND_TIME.fullmatch(cell):
         day, hour, minute, second, half, zone = match.groups("")
         hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
         if hours < 24:
             seconds = (hours * 60 + int(minute)) * 60 + float(second.replace(",", ".") or 0)
             return _Time(day, round(seconds * MICRO), _offset_us(zone) if zone else None)
     elif (match := _SERIAL.fullmatch(cell)) and not match["short"]:
-        since_epoch_ms = round((float(cell.replace(",", ".")) - _SERIAL_OF_EPOCH) * _DAY_US / 1000)
-        return _Time(*divmod(since_epoch_ms * 1000, _DAY_US))
+        since_epoch_ms = round((float(cell.replace(",", ".")) - _SERIAL_OF_EPOCH) * DAY_US / 1000)
+        return _Time(*divmod(since_epoch_ms * 1000, DAY_US))
     elif match := _UNIX.fullmatch(cell):
         fraction = match["decimals"] or match["thousandths"] or ""
-        return _Time(*divmod(int(match["seconds"] + fraction[:6].ljust(6, "0")), _DAY_US), 0)
-    raise BadCellError(row, f"is not a date with a time of day; {KEEP_TIMES}")
+        return _Time(*divmod(int(match["seconds"] + fraction[:6].ljust(6, "0")), DAY_US), 0)
+    raise BadCellError(row, f"is not a date with a time of day; {TIME_FORMAT_FIX}")
 
 
 def _offset_us(zone: str) -> int:
@@ -120,7 +137,7 @@ def _offset_us(zone: str) -> int:
 
 
 def _days(spellings: list[str | int], date_order: str | None) -> dict[str | int, int]:
-    """Days since 1970, in the one order of day and month that fits all dates."""
+    """Each date as days since 1970, using the one order of day, month and year that fits them all."""
     distinct = dict.fromkeys(spellings)
     orders = [date_order] if date_order else list(_BY_ORDER)
     for day in distinct:
@@ -128,11 +145,11 @@ def _days(spellings: list[str | int], date_order: str | None) -> dict[str | int,
         if not orders:
             fix = f"does not fit --date-order {date_order}" if date_order else "fits no order of the others"
             is_date = any(_day(day, order) is not None for order in _BY_ORDER)
-            reason = f"has a date that {fix}" if is_date else f"has no valid date; {KEEP_TIMES}"
+            reason = f"has a date that {fix}" if is_date else f"has no valid date; {TIME_FORMAT_FIX}"
             raise BadCellError(spellings.index(day), reason)
     for day in distinct:
         if len({_day(day, order) for order in orders}) > 1:
-            reason = f"has a date with several readings; give --date-order {' or '.join(orders)}"
+            reason = f"has an ambiguous date; give --date-order {' or '.join(orders)}"
             raise BadCellError(spellings.index(day), reason)
     return {day: _day(day, orders[0]) or 0 for day in distinct}
 
@@ -150,7 +167,7 @@ def _day(spelling: str | int, order: str) -> int | None:
 
 
 def _settle_repeated_hours(rows: list[int], times_us: list[int], late_us: Sequence[int]) -> None:
-    """Move to their late reading the rows from the second pass of an hour that the clocks repeat."""
+    """In an hour that daylight saving repeats, give the rows of the second pass their later time."""
     runs = [list(run) for _, run in groupby(rows, lambda row: times_us[row] != late_us[row])]
     for number, run in enumerate(runs):
         if times_us[run[0]] != late_us[run[0]]:
@@ -168,7 +185,7 @@ def _settle_repeated_hours(rows: list[int], times_us: list[int], late_us: Sequen
 
 
 def _turn(early_us: list[int], late_us: list[int], before_us: int | None, after_us: int | None) -> int | None:
-    """How many rows came before the clocks went back: the choice that clearly leaves the least gap."""
+    """How many rows came before the clocks went back, judged by the smallest gap. None if unclear."""
 
     def longest_gap_us(turn: int) -> float:
         first_us = early_us[0] if turn else late_us[0]

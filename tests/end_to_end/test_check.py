@@ -110,7 +110,7 @@ def test_an_unreachable_node_and_one_that_hangs_are_findings_and_the_rest_go_on(
     [frozen] = fabric.processes("n2")
     frozen.suspend()
     assert checking.wait(90) == FINDINGS, checking.output
-    assert "n2 hung or died in mid-run: no answer" in checking.output
+    assert "n2 hung or died during the check: no answer" in checking.output
     assert (
         "n6 is unreachable: its launcher ended with status 255; Cannot open network namespace"
         in checking.output

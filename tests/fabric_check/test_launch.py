@@ -24,7 +24,7 @@ def test_a_hostlist_is_spelled_out_in_order():
         ("n[1-", "is no hostlist"),
         ("n[3-1]", "is no hostlist"),
         ("n1,$(reboot)", "it holds '\\$'"),
-        ("n1,-oProxyCommand", "is no host name"),
+        ("n1,-oProxyCommand", "is not a host name"),
         ("n[1-99999999999]", "limit of 4,096 nodes"),
         ("r[1-100]n[1-100]", "limit of 4,096 nodes"),
     ],
@@ -42,6 +42,9 @@ def test_a_launcher_takes_the_worker_as_words_or_as_a_line():
 
     assert command("env NODE={node}") == ["env", "NODE=n1", "/my tools/rackpulse", "check-worker"]
     assert command("sh -c 'exec {command}'") == ["sh", "-c", "exec '/my tools/rackpulse' check-worker"]
-    for launcher, message in [("no-such-program {node}", "is not installed"), ("env 'a", "is no command")]:
+    for launcher, message in [
+        ("no-such-program {node}", "is not installed"),
+        ("env 'a", "is not a valid command"),
+    ]:
         with pytest.raises(RackpulseError, match=message):
             command(launcher)

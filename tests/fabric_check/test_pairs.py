@@ -10,8 +10,8 @@ import pytest
 from rackpulse.config.check import CheckThresholds
 from rackpulse.fabric_check.pairs import PairTests
 from rackpulse.fabric_check.progress import Progress
-from rackpulse.fabric_check.rails import Lane
-from rackpulse.fabric_check.workers import Crew, LostError, RefusedError
+from rackpulse.fabric_check.rails import Rail
+from rackpulse.fabric_check.workers import RequestFailedError, WorkerLostError, WorkerPool
 from tests.support.matrices import checked, named, names
 
 
@@ -21,11 +21,11 @@ class Bench:
     source = "perftest"
 
     def __init__(self, count, rate):
-        self.crew, self._rate = Crew(names(count), None, 1), rate
+        self.pool, self._rate = WorkerPool(names(count), None, 1), rate
         self.sizes_bytes, self.tries, self._busy = {}, Counter(), set()
         self.step = 0
 
-    async def measure(self, test, lane, sender, receiver):
+    async def measure(self, test, rail, sender, receiver):
         assert self._busy.isdisjoint([sender, receiver])
         self._busy |= {sender, receiver}
         await asyncio.sleep(0)
@@ -40,7 +40,7 @@ class Bench:
 
     def run(self, is_quick=False):
         tests = PairTests(
-            Lane("mlx5_0", dict.fromkeys(self.crew.workers)), self.crew, self, CheckThresholds()
+            Rail("mlx5_0", dict.fromkeys(self.pool.workers)), self.pool, self, CheckThresholds()
         )
         asyncio.run(tests.run(Progress(self._count), is_quick=is_quick))
         return checked(tests.measurements)
@@ -86,7 +86,7 @@ def test_a_fabric_that_scatters_more_than_the_limits_names_only_its_slow_node(se
 
 def carried(rate_gbps):
     if not rate_gbps:
-        raise RefusedError("No route to host")
+        raise RequestFailedError("No route to host")
     return rate_gbps
 
 
@@ -105,7 +105,7 @@ def test_quick_rounds_name_exactly_the_bad_ones_among_many(seed):
 def test_a_node_that_goes_bad_late_in_the_run_is_named_rather_than_its_last_routes(rate_gbps, from_round):
     bench = Bench(12, lambda *ends: carried(rate_gbps if "n7" in ends and bench.step >= from_round else 100))
     [finding] = bench.run().findings
-    assert finding.node == "n7" and "in mid-run" in finding.summary
+    assert finding.node == "n7" and "during the check" in finding.summary
 
 
 @pytest.mark.parametrize("rate_gbps", [0, 50])
@@ -137,8 +137,8 @@ def test_a_dead_link_is_one_finding():
 def test_a_lost_nodes_partners_get_others():
     def rate(sender, receiver, _):
         if "n3" in (sender, receiver):
-            bench.crew.workers["n3"].lose("it hangs")
-            raise LostError
+            bench.pool.workers["n3"].lose("it hangs")
+            raise WorkerLostError
         return 100
 
     bench = Bench(8, rate)

@@ -5,21 +5,21 @@ import pytest
 from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import choose_addresses
 from rackpulse.fabric_check.plan import make_plan
-from rackpulse.fabric_check.ports import broken_links, grown_errors, name_stand_ins
-from rackpulse.fabric_check.workers import Crew
+from rackpulse.fabric_check.ports import broken_links, grown_errors, name_substitute_ports
+from rackpulse.fabric_check.workers import WorkerPool
 from rackpulse.model import CheckFinding, NicReading
-from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, Link
+from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, NetworkPort
 from rackpulse.system.errors import RackpulseError
 
 
 def port(name, state="ACTIVE", transport="InfiniBand", gbps=400, **counters):
-    return Link(NicReading(0, "rdma", name, 1, state=state, transport=transport, **counters), gbps)
+    return NetworkPort(NicReading(0, "rdma", name, 1, state=state, transport=transport, **counters), gbps)
 
 
 def node(number, *ports, interfaces=None, has_perftest=True, stack=None):
     """`interfaces` have an address, in which # is the node's number, and a rate."""
     interfaces = {"lo": ("127.0.0.1/8", None)} | (interfaces or {"eth0": ("10.0.0.#/24", 1)})
-    links = [Link(NicReading(0, "netdev", name), gbps) for name, (_, gbps) in interfaces.items()]
+    links = [NetworkPort(NicReading(0, "netdev", name), gbps) for name, (_, gbps) in interfaces.items()]
     addresses = [(name, text.replace("#", str(number))) for name, (text, _) in interfaces.items()]
     return Equipment(
         PROTOCOL, f"boot{number}", stack or f"stack{number}", has_perftest, [*ports, *links], addresses
@@ -31,8 +31,8 @@ def cluster(*nodes):
 
 
 def plan(equipment, **settings):
-    crew = Crew(list(equipment), None, 1)
-    return asyncio.run(make_plan(equipment, crew, CheckSettings.from_keys(**settings))), crew
+    pool = WorkerPool(list(equipment), None, 1)
+    return asyncio.run(make_plan(equipment, pool, CheckSettings.from_keys(**settings))), pool
 
 
 def addresses(equipment, network="", is_for_load=True):
@@ -64,16 +64,16 @@ def test_routed_nodes_are_reached_and_workers_on_one_host_stay_on_loopback():
 def test_ports_meet_their_namesakes_or_stand_in_for_them():
     usual = [port("mlx5_0"), port("mlx5_1"), port("mlx5_2", "DOWN", "RoCE")]
     made, _ = plan(cluster(node(1, *usual), node(2, *usual), node(3, port("ibp1s0"), port("ibp2s0"))))
-    assert {lane.name: [link.reading.device for link in lane.links.values()] for lane in made.lanes} == {
+    assert {rail.name: [link.reading.device for link in rail.links.values()] for rail in made.rails} == {
         "mlx5_0": ["mlx5_0", "mlx5_0", "ibp1s0"],
         "mlx5_1": ["mlx5_1", "mlx5_1", "ibp2s0"],
     }
-    assert (made.meter.source, made.findings, made.lanes[0].link_rate(None).gbps) == ("perftest", [], 400)
-    assert "In the place of mlx5_1: n3 ibp2s0." in made.notes
+    assert (made.meter.source, made.findings, made.rails[0].link_rate(None).gbps) == ("perftest", [], 400)
+    assert "Tested instead of mlx5_1: n3 ibp2s0." in made.notes
     slow = CheckFinding(
         rule="", severity="warning", summary="", action="Drain it.", node="n3", device="mlx5_1"
     )
-    name_stand_ins([slow], made.lanes)
+    name_substitute_ports([slow], made.rails)
     assert slow.action == "On n3, that port is ibp2s0. Drain it."
 
 
@@ -81,8 +81,8 @@ def test_ports_meet_their_namesakes_or_stand_in_for_them():
 @pytest.mark.parametrize("has_other_ports", [False, True])
 def test_a_port_that_is_down_on_one_node_is_a_finding(count, has_other_ports):
     others = [port("mlx5_0")] if has_other_ports else []
-    sound = [node(number, *others, port("mlx5_1")) for number in range(2, count + 1)]
-    made, _ = plan(cluster(node(1, *others, port("mlx5_1", "INIT")), *sound))
+    healthy = [node(number, *others, port("mlx5_1")) for number in range(2, count + 1)]
+    made, _ = plan(cluster(node(1, *others, port("mlx5_1", "INIT")), *healthy))
     assert [(one.node, one.device) for one in made.findings] == [("n1", "mlx5_1")]
 
 
@@ -132,8 +132,8 @@ def test_only_errors_that_grew_on_tested_ports_count():
         port("mlx5_1", "DOWN", link_downed=4),
     )
     made, _ = plan(cluster(before, node(2, port("mlx5_0"))))
-    errors = list(grown_errors("n1", before, after, made.lanes))
+    errors = list(grown_errors("n1", before, after, made.rails))
     assert [(one.counter, one.increase) for one in errors] == [("symbol_errors", 7), ("link_downed", 1)]
-    assert [one.summary for one in broken_links(errors, made.lanes)] == [
+    assert [one.summary for one in broken_links(errors, made.rails)] == [
         "A link of n1 failed during the run: mlx5_0 link_downed +1"
     ]

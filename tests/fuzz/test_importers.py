@@ -6,7 +6,7 @@ import json
 import pytest
 
 from rackpulse.importers.contents import untracked
-from rackpulse.importers.tacc.node_samples import Stretch, node_samples
+from rackpulse.importers.tacc.node_samples import NewSegment, node_samples
 from rackpulse.model import Sample, decode_sample, encode
 from rackpulse.model.messages import check_messages
 from rackpulse.system.errors import RackpulseError
@@ -74,7 +74,7 @@ def messages_of(contents):
     yield from (message(event.ts_us, events=[event]) for event in contents.events)
     yield from (message(run.seen_us, job_records=[run.record]) for run in contents.runs)
     for log in contents.node_logs:
-        yield from node_samples(log.node, [Stretch(log.snapshots, {})], untracked)
+        yield from node_samples(log.node, [NewSegment(log.snapshots, {})], untracked)
     for check in contents.checks:
         yield from check_messages(check)
 

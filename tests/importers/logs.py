@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rackpulse.importers.contents import Hints
+from rackpulse.importers.contents import ImportOptions
 from rackpulse.importers.formats import read_all
 from rackpulse.importers.storing import store_all
 from rackpulse.system.errors import RackpulseError
@@ -38,8 +38,8 @@ def write(folder, content, name="log.csv"):
     return folder / name
 
 
-def read(folder, content, **hints):
-    [contents] = read_all([write(folder, content)], Hints(**{"zone": UTC} | hints))
+def read(folder, content, **options):
+    [contents] = read_all([write(folder, content)], ImportOptions(**{"zone": UTC} | options))
     return contents
 
 

@@ -24,9 +24,9 @@ def test_an_import_stays_off_kafka_and_says_what_it_assumed(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.splitlines() == [
         f"{path}: stored 1 GPU reading for node n7",
-        "  It has 1 card from 2026-03-14 12:00:06 to 2026-03-14 12:00:06 UTC.",
+        "  It has 1 GPU from 2026-03-14 12:00:06 to 2026-03-14 12:00:06 UTC.",
         "  Times were read in UTC+02:00.",
-        "  Columns passed over: \\x1bcfan.",
+        "  Columns skipped: \\x1bcfan.",
         "`rackpulse alerts --backtest` tries the alert rules on what was stored.",
     ]
     assert query(data, "select ts, node, power_w, origin from gpu") == [(START, "n7", 70.89, "imported")]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rackpulse.importers.contents import Hints
+from rackpulse.importers.contents import ImportOptions
 from rackpulse.importers.formats import read_all
 from rackpulse.importers.storing import store_all
 from tests.importers.logs import store_logs, write
@@ -47,7 +47,7 @@ def sacct(*jobs):
 
 def notes_of_import(store, *contents):
     paths = [write(store.folder.parent, content, f"{n}.txt") for n, content in enumerate(contents)]
-    files = read_all(paths, Hints(zone=UTC))
+    files = read_all(paths, ImportOptions(zone=UTC))
     store_all(store, "n1", files)
     return " ".join(note for file in files for note in file.notes)
 

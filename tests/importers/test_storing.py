@@ -5,7 +5,7 @@ from datetime import UTC, timedelta
 
 import pytest
 
-from rackpulse.importers.contents import Hints
+from rackpulse.importers.contents import ImportOptions
 from rackpulse.importers.formats import read_all
 from rackpulse.importers.storing import store_all
 from rackpulse.processors.ingest.pipeline import Pipeline
@@ -26,7 +26,7 @@ def test_real_logs_give_the_values_listed_with_them(store):
         "timestamp,utilization.gpu,utilization.memory,memory.used,memory.free,temperature.gpu,power.draw"
     )
     paths = [real("csv/gpu_log.csv"), real("csv/query-gpu-8xH100.csv"), real("kernel-log/dmesg.0.log")]
-    files = read_all(paths, Hints(tuple(columns.split(",")), UTC))
+    files = read_all(paths, ImportOptions(tuple(columns.split(",")), UTC))
     assert store_all(store, "n1", files) == [(1923, 0), (8, 0), (11, 0)]
     [series_figures, sweep_figures] = query(
         store,
@@ -103,5 +103,5 @@ def test_an_interrupted_import_is_finished_by_the_next(store, monkeypatch):
 def test_a_log_from_the_future_is_refused(store, tmp_path):
     (tmp_path / "gpu.csv").write_text("timestamp, index, power.draw\n2150/01/01 00:00:00.000, 0, 70\n")
     with pytest.raises(RackpulseError, match="days in the future; check --timezone"):
-        store_all(store, "n1", read_all([tmp_path / "gpu.csv"], Hints(zone=UTC)))
+        store_all(store, "n1", read_all([tmp_path / "gpu.csv"], ImportOptions(zone=UTC)))
     assert query(store, "from gpu") == []

@@ -10,9 +10,11 @@ BERLIN = ZoneInfo("Europe/Berlin")
 CLOCKS_GO_BACK = datetime(2025, 10, 26, 1, tzinfo=UTC)
 
 
-def times_us(tmp_path, cells, **hints):
+def times_us(tmp_path, cells, **options):
     rows = "".join(f"{cell};0;{number}\n" for number, cell in enumerate(cells))
-    return [r.monotonic_us for r in readings(read(tmp_path, f"timestamp;index;power.draw\n{rows}", **hints))]
+    return [
+        r.monotonic_us for r in readings(read(tmp_path, f"timestamp;index;power.draw\n{rows}", **options))
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Checks of the fabric: who is slow, and what to tell the operator."""
+"""Judges the measurements of fabric checks, and reads stored checks."""

@@ -12,20 +12,20 @@ _DEVIATIONS_PER_MEDIAN_DISTANCE = 1.4826  # In a normal distribution.
 _NODE_DEVIATIONS, _PAIR_DEVIATIONS = 2, 4
 _LEAST_PARTNERS = 2
 _LATENCY_AHEAD = 3
-"""Between the nearest nodes and the farthest, a sound fabric has up to this factor."""
-PROOFS_OF_A_NODE, PROOFS_OF_A_ROUTE = 3, 20
-"""So many of its slow pairs must stay slow in retests. The rest are then believed."""
+"""In a healthy fabric, latency differs by up to this factor between the nearest and the farthest nodes."""
+RETESTS_OF_A_NODE, RETESTS_OF_A_ROUTE = 3, 20
+"""How many slow pairs must stay slow in retests before the rest are believed."""
 
 
 def badness(test: Test, value: float | None) -> float:
-    """Grows as a result gets worse."""
+    """A sort key that grows as a result gets worse. A failure is the worst."""
     if value is None:
         return math.inf
     return value if test == "latency" else -value
 
 
-def middle(test: Test, values: Iterable[float | None]) -> float | None:
-    """The median, or the better of two. So it is bad only if more than half are. None is a failure."""
+def median_result(test: Test, values: Iterable[float | None]) -> float | None:
+    """The median, taking the better of two middle values. None stands for a failed measurement."""
     found = median_low([badness(test, value) for value in values] or [math.inf])
     return None if found == math.inf else abs(found)
 
@@ -40,15 +40,15 @@ class Comparison:
             for node in one.nodes:
                 self.by_node[node].append(one)
         self.values = [one.value for one in measurements if one.value is not None]
-        medians = [self._middle(own) for own in self.by_node.values()]
-        self.usual = middle(self.test, [one for one in medians if one is not None] or self.values)
+        medians = [self._median(own) for own in self.by_node.values()]
+        self.usual = median_result(self.test, [one for one in medians if one is not None] or self.values)
         self.node_limit, self.pair_limit = self._find_limits()
         self.suspects: set[str] = set()
         self.slow_nodes: set[str] = set()
         self.slow_pairs: list[Measurement] = []
-        """Those that no slow node explains."""
+        """The slow pairs that no slow node explains."""
         if self.node_limit is not None:
-            self.suspects = {node for node, own in self.by_node.items() if self._speak_against(own)}
+            self.suspects = {node for node, own in self.by_node.items() if self._is_mostly_slow(own)}
             self.slow_nodes = set(filter(self._is_to_blame, self.suspects))
             self.slow_pairs = [
                 one for one in measurements if self.slow_nodes.isdisjoint(one.nodes) and self.is_slow(one)
@@ -56,31 +56,33 @@ class Comparison:
 
     def is_slow(self, one: Measurement) -> bool:
         is_of_node = not one.peer or not self.slow_nodes.isdisjoint(one.nodes)
-        return self.misses(one.value, self.node_limit if is_of_node else self.pair_limit)
+        return self.is_worse(one.value, self.node_limit if is_of_node else self.pair_limit)
 
-    def misses(self, value: float | None, limit: float | None) -> bool:
+    def is_worse(self, value: float | None, limit: float | None) -> bool:
         return value is None or badness(self.test, value) > badness(self.test, limit)
 
-    def was_sound(self, one: Measurement) -> bool:
-        """Whether it was measured again although it had passed, to see if that still holds."""
-        return one.attempts > 1 and not self.misses(one.first_value, self.node_limit)
+    def passed_at_first(self, one: Measurement) -> bool:
+        """Whether this pair passed at first, and was retested to see if that still holds."""
+        return one.attempts > 1 and not self.is_worse(one.first_value, self.node_limit)
 
     def turned_slow(self, measurements: Iterable[Measurement]) -> list[Measurement]:
         return [
-            one for one in measurements if self.was_sound(one) and self.misses(one.value, self.pair_limit)
+            one
+            for one in measurements
+            if self.passed_at_first(one) and self.is_worse(one.value, self.pair_limit)
         ]
 
-    def with_sound_partners(self, node: str) -> list[Measurement]:
+    def with_healthy_partners(self, node: str) -> list[Measurement]:
         return [one for one in self.by_node[node] if one.partner_of(node) not in self.slow_nodes]
 
-    def slow_of(self, node: str) -> list[Measurement]:
-        return [one for one in self.with_sound_partners(node) if self.misses(one.value, self.node_limit)]
+    def slow_results_of(self, node: str) -> list[Measurement]:
+        return [one for one in self.with_healthy_partners(node) if self.is_worse(one.value, self.node_limit)]
 
     def median_of(self, node: str) -> float | None:
-        return self._middle(self.with_sound_partners(node) or self.by_node[node])
+        return self._median(self.with_healthy_partners(node) or self.by_node[node])
 
     def far_ahead(self) -> list[Measurement]:
-        """If most pairs are slow, so is the usual. Then only the few sound ones show it."""
+        """Pairs far better than the usual. If most pairs are slow, only these few reveal it."""
         if self.usual is None or self.pair_limit is None:
             return []
         if self.test == "latency":
@@ -88,22 +90,22 @@ class Comparison:
         else:
             margin = self.usual * self._limits.ahead_pct / 100 + self._tcp_slack()
             limit = self.usual + max(margin, _PAIR_DEVIATIONS * self._deviation(of_worse_half=True))
-        return [one for one in self.measurements if not self.misses(one.value, limit)]
+        return [one for one in self.measurements if not self.is_worse(one.value, limit)]
 
     def left_behind(self) -> set[str]:
         ahead = self.far_ahead()
         return set(self.by_node).difference(*(one.nodes for one in ahead)) if ahead else set()
 
     def trailing(self) -> set[str]:
-        """Nodes well short of the best one. Among few partners each, they may drag the usual down."""
+        """Nodes well below the best one. When each node has few partners, they can drag the usual down."""
         if self.test != "bandwidth":
             return self.left_behind()
-        medians = {node: self._middle(own) or 0 for node, own in self.by_node.items()}
+        medians = {node: self._median(own) or 0 for node, own in self.by_node.items()}
         least = max(medians.values()) * (1 - self._limits.pair_bandwidth_pct / 100) - self._tcp_slack()
         return {node for node, value in medians.items() if value < least}
 
-    def _middle(self, measurements: Iterable[Measurement]) -> float | None:
-        return middle(self.test, (one.value for one in measurements))
+    def _median(self, measurements: Iterable[Measurement]) -> float | None:
+        return median_result(self.test, (one.value for one in measurements))
 
     def _tcp_slack(self) -> float:
         slack = {
@@ -113,10 +115,10 @@ class Comparison:
         return slack.get(self.test, 0) if self._is_tcp else 0
 
     def _deviation(self, *, of_worse_half: bool) -> float:
-        """From one half only, since what is looked for is in the other."""
+        """A robust standard deviation from half of the values. The outliers sought are in the other."""
         usual = self.usual or 0
         half = [
-            value for value in self.values if value == usual or self.misses(value, usual) == of_worse_half
+            value for value in self.values if value == usual or self.is_worse(value, usual) == of_worse_half
         ]
         return _DEVIATIONS_PER_MEDIAN_DISTANCE * median(abs(value - usual) for value in half)
 
@@ -130,7 +132,7 @@ class Comparison:
             margin = max(usual * margin_pct / 100 + self._tcp_slack(), deviations * deviation)
             return usual + margin if self.test == "latency" else max(0.0, usual - margin)
 
-        if self.test == "noise":  # One figure a node scatters as a pair's does.
+        if self.test == "noise":  # A node's single figure scatters as much as a pair's.
             return limit(limits.noise_pct, _PAIR_DEVIATIONS), None
         node_pct, pair_pct = (
             (limits.node_latency_pct, limits.pair_latency_pct)
@@ -139,27 +141,30 @@ class Comparison:
         )
         return limit(node_pct, _NODE_DEVIATIONS), limit(pair_pct, _PAIR_DEVIATIONS)
 
-    def _speak_against(self, own: Sequence[Measurement]) -> bool:
-        """Most of a node's results are slow, or they turned so in mid-run."""
-        slow = [one for one in own if self.misses(one.value, self.node_limit)]
+    def _is_mostly_slow(self, own: Sequence[Measurement]) -> bool:
+        """Whether most of a node's results are slow, or several turned slow during the check."""
+        slow = [one for one in own if self.is_worse(one.value, self.node_limit)]
         if len(slow) < (1 if self.test == "noise" else _LEAST_PARTNERS):
             return False
         return 2 * len(slow) > len(own) or len(self.turned_slow(slow)) >= _LEAST_PARTNERS
 
     def _is_to_blame(self, suspect: str) -> bool:
-        """Only unsuspected partners bear witness. Suspects that do well together are behind one switch."""
-        clearly_sound = ((self.usual or 0) + (self.node_limit or 0)) / 2
-        witnessed = []
+        """Whether a suspect is slow with partners that are not suspects.
+
+        Two suspects that are fast with each other are taken to be behind one slow switch, and are not blamed.
+        """
+        clearly_healthy = ((self.usual or 0) + (self.node_limit or 0)) / 2
+        with_others = []
         for one in self.by_node[suspect]:
             if one.partner_of(suspect) not in self.suspects:
-                witnessed.append(one)
-            elif not self.misses(one.value, clearly_sound):
+                with_others.append(one)
+            elif not self.is_worse(one.value, clearly_healthy):
                 return False
-        return self._speak_against(witnessed)
+        return self._is_mostly_slow(with_others)
 
 
-def with_one_cause(pairs: Sequence[Measurement]) -> list[list[Measurement]]:
-    """Pairs that share a node, directly or through others."""
+def connected_groups(pairs: Sequence[Measurement]) -> list[list[Measurement]]:
+    """Group the pairs that share a node, directly or through other pairs, as likely to have one cause."""
     groups: dict[str, set[str]] = {}
     for one in pairs:
         smaller, larger = sorted((groups.setdefault(node, {node}) for node in one.nodes), key=len)
@@ -173,7 +178,7 @@ def with_one_cause(pairs: Sequence[Measurement]) -> list[list[Measurement]]:
 
 
 def compare(measurements: Iterable[Measurement], limits: CheckThresholds, source: str) -> list[Comparison]:
-    """One for each test and device. Of several sizes, the smallest tells latency and the largest the rest."""
+    """One comparison for each test and device. Latency uses the smallest message size, others the largest."""
     groups = defaultdict(list)
     for one in measurements:
         groups[one.test, one.device].append(one)

@@ -6,7 +6,7 @@ from itertools import chain
 
 from natsort import natsorted
 
-from rackpulse.analysis.checks.comparison import Comparison, badness, middle
+from rackpulse.analysis.checks.comparison import Comparison, badness, median_result
 from rackpulse.analysis.checks.formatting import distance, figure, short_list
 from rackpulse.model.checks import CheckFinding, Measurement
 from rackpulse.model.readings import wire_text
@@ -17,28 +17,24 @@ _MOST_PAIR_FINDINGS, _MOST_PAIRS_LISTED = 10, 100
 
 
 def slow_node(comparison: Comparison, node: str) -> CheckFinding:
-    test, value, slow = comparison.test, comparison.median_of(node), comparison.slow_of(node)
-    partners = len(comparison.with_sound_partners(node))
-    among = (
-        f"with all {partners} partners"
-        if len(slow) == partners
-        else f"with {len(slow)} of its {partners} partners"
-    )
-    rule, action = (
-        "check_slow_node",
-        "Drain it. Check its cable, switch port and PCIe link, then check it again.",
-    )
+    test, value, slow = comparison.test, comparison.median_of(node), comparison.slow_results_of(node)
+    partners = len(comparison.with_healthy_partners(node))
+    share = "all" if len(slow) == partners else f"{len(slow)} of its"
+    among, rule = f"with {share} {partners} partners", "check_slow_node"
+    action = "Drain it. Check its cable, switch port and PCIe link, then check it again."
     if test == "noise":
         rule, action = "check_noisy_node", "Look for a stray process, an interrupt storm or a hot CPU on it."
         summary = f"{node} is noisy: its efficiency is {_against(comparison, value)}"
-    elif not comparison.misses(value, comparison.node_limit):
-        value = middle(test, (one.value for one in comparison.turned_slow(slow)))
+    elif not comparison.is_worse(value, comparison.node_limit):
+        value = median_result(test, (one.value for one in comparison.turned_slow(slow)))
         now = (
             f"no traffic passes{_why(slow)}"
             if value is None
             else f"its {test} is {_against(comparison, value)}"
         )
-        summary = f"{node} went bad{_on(comparison)} in mid-run: with partners that had done well, {now}"
+        summary = (
+            f"{node} went bad{_on(comparison)} during the check: with partners that had done well, {now}"
+        )
     elif value is None:
         summary = f"{node} passes no traffic{_on(comparison)} {among}{_why(slow)}"
     else:
@@ -46,10 +42,10 @@ def slow_node(comparison: Comparison, node: str) -> CheckFinding:
         summary = (
             f"{node} is slow{_on(comparison)} {when}: its median {test} is {_against(comparison, value)}"
         )
-    is_grave = value is None or (test == "bandwidth" and value < _CRITICAL_SHARE * (comparison.usual or 0))
+    is_critical = value is None or (test == "bandwidth" and value < _CRITICAL_SHARE * (comparison.usual or 0))
     return CheckFinding(
         rule=rule,
-        severity="critical" if is_grave else "warning",
+        severity="critical" if is_critical else "warning",
         summary=summary,
         action=action,
         test=test,
@@ -62,13 +58,13 @@ def slow_node(comparison: Comparison, node: str) -> CheckFinding:
 
 
 def slow_routes(comparison: Comparison, groups: Sequence[Sequence[Measurement]]) -> Iterator[CheckFinding]:
-    """A great many groups are one finding."""
+    """One finding for each group of slow pairs, or one for all if there are many groups."""
     for pairs in [list(chain(*groups))] if len(groups) > _MOST_PAIR_FINDINGS else groups:
         yield _slow_route(comparison, pairs)
 
 
 def _slow_route(comparison: Comparison, pairs: Sequence[Measurement]) -> CheckFinding:
-    test, value = comparison.test, middle(comparison.test, (one.value for one in pairs))
+    test, value = comparison.test, median_result(comparison.test, (one.value for one in pairs))
     nodes = natsorted({node for one in pairs for node in one.nodes})
     if not pairs[1:]:
         who = f"the pair {nodes[0]} and {nodes[1]}"
@@ -83,11 +79,13 @@ def _slow_route(comparison: Comparison, pairs: Sequence[Measurement]) -> CheckFi
     action = "Check the route between them: the switches, and the links that join those."
     if comparison.turned_slow(pairs):
         summary += "; some did well earlier in the run"
-        action = "Something they share changed in mid-run. Look at the switches, and check them again."
-    elif all(len(comparison.with_sound_partners(node)) > len(comparison.slow_of(node)) for node in nodes):
+        action = "Something they share changed during the check. Look at the switches, and check them again."
+    elif all(
+        len(comparison.with_healthy_partners(node)) > len(comparison.slow_results_of(node)) for node in nodes
+    ):
         summary += "; each does well with others"
     else:
-        action = "Check them among more sound nodes, to tell the nodes from the route."
+        action = "Check them among more healthy nodes, to tell the nodes from the route."
     worst_first = sorted(pairs, key=lambda one: -badness(test, one.value))[:_MOST_PAIRS_LISTED]
     return CheckFinding(
         rule="check_slow_pair",
@@ -104,7 +102,7 @@ def _slow_route(comparison: Comparison, pairs: Sequence[Measurement]) -> CheckFi
 
 
 def _sides(pairs: Sequence[Measurement]) -> list[set[str]] | None:
-    """Two sets of nodes, the smaller first, if each pair has a node in each: as across a switch's uplinks."""
+    """Two sets of nodes, smaller first, such that every pair spans both, as across a switch's uplinks."""
     partners = defaultdict(set)
     for one in pairs:
         for node in one.nodes:
@@ -140,7 +138,7 @@ def _direction(comparison: Comparison, node: str, slow: Sequence[Measurement]) -
     if not both_ways:
         return ""
     sending, receiving = (
-        comparison.misses(middle("bandwidth", way), comparison.node_limit)
+        comparison.is_worse(median_result("bandwidth", way), comparison.node_limit)
         for way in zip(*both_ways, strict=True)
     )
     return "" if sending == receiving else " when it sends" if sending else " when it receives"

@@ -1,4 +1,4 @@
-"""Findings about a fabric that is slow for most nodes, which no comparison among them shows."""
+"""Findings about a fabric that is slow for most nodes, which comparing nodes cannot reveal."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,27 +6,27 @@ from typing import Literal, NamedTuple
 
 from natsort import natsorted
 
-from rackpulse.analysis.checks.comparison import Comparison, middle
+from rackpulse.analysis.checks.comparison import Comparison, median_result
 from rackpulse.analysis.checks.formatting import distance, figure, short_list, title
 from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, CheckFinding, Summary, Test
 from rackpulse.model.readings import MICRO, wire_text
 from rackpulse.presentation.formatting import counted
 
-_SOUND_RUN_COUNTS_US = 7 * 86_400 * MICRO
+_BASELINE_MAX_AGE_US = 7 * 86_400 * MICRO
 _SHARED_CAUSES = "Look for what they share: the switches, PCIe settings, the MTU, firmware, or other traffic."
 
 
 class LinkRate(NamedTuple):
     gbps: float
     is_reachable: bool = True
-    """False where the test itself may be the limit."""
+    """False if the test cannot fill the link, as with TCP on a fast one."""
 
 
-def like_runs(
+def comparable_checks(
     check: Check, comparison: Comparison, earlier: Sequence[Check]
 ) -> Iterator[tuple[Check, Summary]]:
-    """Those that did the same test in the same way, on at least half of these nodes."""
+    """The earlier checks that ran the same test in the same way, on at least half of these nodes."""
     for run in earlier:
         shared = comparison.by_node.keys() & set(run.outline.nodes)
         if run.source == check.source and 2 * len(shared) >= len(comparison.by_node) and shared:
@@ -74,14 +74,14 @@ def slow_fabric(
         action = "Look for a firewall, or ports that are on different fabrics."
         return finding(summary, action, link_limit or last_limit, "critical")
     is_usually = f"{subject} is usually {figure(test, usual)}"
-    if link and comparison.misses(usual, link_limit):
+    if link and comparison.is_worse(usual, link_limit):
         share = f"only {usual / link.gbps:.0%} of the links' {figure(test, link.gbps)}"
         return finding(f"{is_usually}, {share}", _SHARED_CAUSES, link_limit)
-    if comparison.misses(usual, last_limit):
+    if comparison.is_worse(usual, last_limit):
         change = distance(usual, then, f"the {figure(test, then)} of check {run_id}")
         return finding(f"{is_usually}, {change}", f"Ask what has changed. {_SHARED_CAUSES}", last_limit)
     if ahead := comparison.far_ahead():
-        reached = middle(test, (one.value for one in ahead)) or 0
+        reached = median_result(test, (one.value for one in ahead)) or 0
         who = (
             f"{counted(len(ahead), 'pair')} reach"
             if ahead[1:]
@@ -90,7 +90,7 @@ def slow_fabric(
         behind = comparison.left_behind()
         rest = f"{short_list(behind)} never come near" if behind else "each node is in one of those"
         action = (
-            "Most nodes may be slow: check them among sound ones."
+            "Most nodes may be slow: check them among healthy ones."
             if behind
             else "The links between switches are slow, or too few. If that is by design, raise ahead_pct."
         )
@@ -109,13 +109,17 @@ def _limit_since(test: Test, then: float, source: str, limits: CheckThresholds) 
 
 
 def _baseline(check: Check, comparison: Comparison, earlier: Sequence[Check]) -> tuple[str, float]:
-    """The last run, unless that was slow too and a recent one was not: a second look clears no fault."""
-    runs = list(like_runs(check, comparison, earlier))
+    """The id and usual value of the check to compare with.
+
+    It is the last recent one that found no slow fabric, or else the last of all, so that repeating a check
+    does not clear a fault.
+    """
+    runs = list(comparable_checks(check, comparison, earlier))
     place = ("check_slow_fabric", comparison.test, comparison.device)
-    sound = [
+    healthy = [
         (run, summary)
         for run, summary in runs
-        if check.outline.ts_us - run.outline.ts_us <= _SOUND_RUN_COUNTS_US
+        if check.outline.ts_us - run.outline.ts_us <= _BASELINE_MAX_AGE_US
         and not any((one.rule, one.test, one.device) == place for one in run.findings)
     ]
-    return next(((run.id, summary.usual or 0) for run, summary in sound or runs), ("", 0))
+    return next(((run.id, summary.usual or 0) for run, summary in healthy or runs), ("", 0))

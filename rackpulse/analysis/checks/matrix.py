@@ -1,4 +1,4 @@
-"""The pairs of one test on one device as a square of bounded size."""
+"""The results of one test on one device as a matrix. In a large one, each cell covers several nodes."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _FAR_MARGINS = 3
 
 
 class Grade(IntEnum):
-    """It follows the run's own verdicts and limits, so the worst pair of a healthy run is no alarm."""
+    """How good a pair is by the check's own limits, so the worst pair of a healthy check is not flagged."""
 
     UNJUDGED = 0
     USUAL = 1
@@ -32,9 +32,9 @@ class Matrix(NamedTuple):
     blocks: list[Sequence[str]]
     """The nodes of each row, and of each column."""
     cells: list[Row]
-    """`row`, `column`, how many `pairs` were tried and are `poor`, and the worst one with its `grade`.
+    """Each has `row`, `column`, counts of tried `pairs` and `poor` ones, and its worst pair with its `grade`.
 
-    Its `node` is in the row, and its `peer` in the column.
+    That pair's `node` is in the row, and its `peer` in the column.
     """
 
     def possible_pairs(self, row: int, column: int) -> int:
@@ -43,14 +43,14 @@ class Matrix(NamedTuple):
 
 
 def far_limit(summary: Summary) -> float | None:
-    """Three times as far from the usual as a pair may be."""
+    """The value that is three times as far from the usual as the limit for a pair."""
     if summary.usual is None or summary.pair_limit is None:
         return None
     return max(0, summary.usual + _FAR_MARGINS * (summary.pair_limit - summary.usual))
 
 
 def with_pairs(connection: DuckDBPyConnection, check: Check) -> list[Summary]:
-    """The summaries whose pairs are all there. An imported report names only its extremes."""
+    """The summaries whose pairs are all stored. An imported report has only its best and worst."""
     query = """SELECT test, device, size_bytes, count(*) AS pairs FROM checks
         WHERE check_id = $id AND node != peer GROUP BY ALL"""
     rows = select(connection, query, id=check.id)
@@ -63,7 +63,7 @@ def with_pairs(connection: DuckDBPyConnection, check: Check) -> list[Summary]:
 
 
 def nodes_in_test(check: Check, summary: Summary) -> list[str]:
-    """A node that could not be tested keeps its empty row, unlike one that lacks the device."""
+    """The matrix's nodes. They include those that could not be tested, but not those without the device."""
     tested = {one.node for one in check.figures if (one.test, one.device) == (summary.test, summary.device)}
     untested = (one for one in check.findings if one.test is None and one.device in (None, summary.device))
     return natsorted(tested.union(*(one.nodes for one in untested)))
@@ -97,7 +97,7 @@ def pair_matrix(
     nodes: Sequence[str],
     most_blocks: int = MOST_BLOCKS,
 ) -> Matrix:
-    """Among at least one node. A cell with no tried pair is left out."""
+    """The matrix of `nodes`, which must not be empty. Cells without a tried pair are left out."""
     side = math.ceil(len(nodes) / most_blocks)
     rows = select(
         connection,

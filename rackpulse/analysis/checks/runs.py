@@ -1,4 +1,4 @@
-"""The list of checks, and the results of one over the sizes of its messages."""
+"""Lists the stored checks, and gives one check's results by message size."""
 
 from itertools import groupby
 from operator import itemgetter
@@ -13,7 +13,7 @@ from rackpulse.sinks.tables.check_table import from_row
 
 
 def list_runs(connection: DuckDBPyConnection, most: int) -> tuple[list[Check], int]:
-    """The latest, with only what their verdicts need, and how many there are in all."""
+    """The latest checks, with only the rows that their verdicts need, and the number of all checks."""
     query = "SELECT *, count(*) OVER () AS runs FROM check_runs ORDER BY ts DESC, check_id LIMIT $most"
     if not (rows := select(connection, query, most=most)):
         return [], 0
@@ -25,7 +25,7 @@ def list_runs(connection: DuckDBPyConnection, most: int) -> tuple[list[Check], i
 
 
 def size_curves(connection: DuckDBPyConnection, check_id: str) -> list[list[Row]]:
-    """For each test and device that was run with several sizes, its results from the smallest on."""
+    """For each test and device that ran with several message sizes, its results in order of size."""
     query = """
         SELECT test, device, node, peer, operation, directions, size_bytes, value
         FROM checks WHERE check_id = $id AND size_bytes > 0

@@ -1,4 +1,4 @@
-"""Checks as the store has them."""
+"""Reads checks from the store."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -16,7 +16,7 @@ _EARLIER_RUNS = 20
 
 
 def find_check(connection: DuckDBPyConnection, prefix: str) -> str:
-    """The id that starts so, or the latest for `last`."""
+    """The id of the check that starts with `prefix`, or of the latest check for `last`."""
     query = """SELECT check_id FROM check_runs WHERE starts_with(check_id, $prefix)
         ORDER BY ts DESC, check_id LIMIT 2"""
     found = select(connection, query, prefix="" if prefix == LAST else prefix)
@@ -38,17 +38,15 @@ def outlined(row: Row) -> Check:
 def read_checks(
     connection: DuckDBPyConnection, ids: Sequence[str], measurements_of: Collection[str] | None = ()
 ) -> list[Check]:
-    """In the order of `ids`. Measurements are many, so it reads those among some nodes; None is all."""
+    """The checks with these ids, in that order.
+
+    Measurements are many, so only those among the nodes in `measurements_of` are read; None reads all.
+    """
     checks = {row["check_id"]: outlined(row) for row in rows_of(connection, Outline, ids)}
     for kind in check_table.VIEWS:
-        if (
-            checks
-            and kind is not Outline
-            and (kind is not Measurement or measurements_of is None or measurements_of)
-        ):
-            for row in rows_of(
-                connection, kind, list(checks), measurements_of if kind is Measurement else None
-            ):
+        nodes = measurements_of if kind is Measurement else None
+        if checks and kind is not Outline and (nodes is None or nodes):
+            for row in rows_of(connection, kind, list(checks), nodes):
                 checks[row["check_id"]].add([check_table.from_row(kind, row)])
     return [checks[one] for one in ids if one in checks]
 
@@ -56,7 +54,7 @@ def read_checks(
 def earlier_checks(
     connection: DuckDBPyConnection, nodes: Sequence[str], origin: str = "measured"
 ) -> list[Check]:
-    """The last whole runs that had at least half of these nodes, latest first."""
+    """The last complete checks that had at least half of these nodes, latest first."""
     query = f"""SELECT check_id FROM check_runs
         WHERE origin = $origin AND is_complete AND 2 * len(list_intersect(nodes, $nodes)) >= len($nodes)
         ORDER BY ts DESC LIMIT {_EARLIER_RUNS}"""
@@ -72,8 +70,6 @@ def rows_of(
 ) -> Iterator[Row]:
     query, parameters = f"FROM {check_table.VIEWS[kind]} WHERE check_id IN $ids", {"ids": list(ids)}
     if nodes is not None:
-        query, parameters = (
-            f"{query} AND node IN $nodes AND peer IN $nodes",
-            parameters | {"nodes": list(nodes)},
-        )
+        query += " AND node IN $nodes AND peer IN $nodes"
+        parameters["nodes"] = list(nodes)
     return stream(connection, f"{query} ORDER BY position", **parameters)

@@ -14,7 +14,7 @@ MOST_RUNS = 100
 
 
 class Series(NamedTuple):
-    """Figures can be compared only if all of this is the same."""
+    """What must be the same for the figures of two checks to be comparable."""
 
     test: Test
     device: str | None
@@ -23,7 +23,7 @@ class Series(NamedTuple):
     directions: int
     size_bytes: int | None
     imported_method: str | None
-    """One tool's files may hold different operations."""
+    """For imports, since one tool's files may be of different operations."""
 
 
 _POINTS = """
@@ -42,7 +42,7 @@ _POINTS = """
 
 
 def node_trends(connection: DuckDBPyConnection, node: str) -> dict[Series, list[Row]]:
-    """Its median as `value`, with each run's `usual` and `node_limit`, oldest first."""
+    """The node's median `value` in each check, with that check's `usual` and `node_limit`, oldest first."""
     trends = defaultdict(list)
     for row in select(connection, _POINTS, node=node, most=MOST_RUNS):
         trends[Series(*(row[name] for name in Series._fields))].append(row)

@@ -1,4 +1,4 @@
-"""Our own `rackpulse check --format json`, from a machine that cannot reach the store."""
+"""Imports the output of `rackpulse check --format json`, as from a machine without access to the store."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric.checks import contents_of, refuse_bad_names, refuse_too_many
 from rackpulse.importers.text import TextFile
 from rackpulse.system.errors import RackpulseError
@@ -24,14 +24,14 @@ def recognises(file: TextFile) -> bool:
     )
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+def read(file: TextFile, options: ImportOptions) -> Contents:
     """Each check keeps its id, origin and findings."""
-    # It loads the store's libraries, which a mistake in a file of another format need not wait for.
+    # Imported here because it loads the store's libraries, which would delay errors in other formats.
     from rackpulse.analysis.checks.export import from_records
 
     by_check = defaultdict(list)
     try:
-        for record in msgspec.json.decode("".join(file.lines), type=list[dict[str, Any]]):
+        for record in msgspec.json.decode(file.text, type=list[dict[str, Any]]):
             by_check[str(record.get("check_id"))].append(record)
         for records in by_check.values():
             refuse_too_many(file, sum(record.get("kind") == "measurement" for record in records))

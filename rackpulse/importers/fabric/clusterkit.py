@@ -11,11 +11,11 @@ SOURCE = "clusterkit"
 class Unit(NamedTuple):
     test: Test
     name: str | None = None
-    """None if it is ours."""
+    """None if rackpulse stores the test in this unit."""
     per_ours: float = 1
 
     def mark(self, summary: Summary) -> None:
-        """So that the report shows the file's own figures too."""
+        """Note this unit in the summary, so that the report also shows the file's own figures."""
         if self.name:
             summary.given_unit, summary.given_per_unit = self.name, self.per_ours
 

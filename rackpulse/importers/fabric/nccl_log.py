@@ -1,4 +1,4 @@
-"""The output of nccl-tests. Each run becomes a check."""
+"""Imports the output of nccl-tests. Each run becomes a check."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,16 +7,16 @@ from natsort import natsorted
 
 from rackpulse.analysis.checks.assessment import assess
 from rackpulse.analysis.checks.formatting import figure, short_list
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric import perftest_log
 from rackpulse.importers.fabric.checks import (
+    check_time,
     contents_of,
-    dating,
     new_check,
     refuse_bad_names,
     refuse_too_many,
 )
-from rackpulse.importers.fabric.nccl_table import HEADER, Row, Run, runs_in
+from rackpulse.importers.fabric.nccl_table import HEADER, NcclRow, NcclRun, runs_in
 from rackpulse.importers.fabric.task_output import by_task, has_line, label_notes
 from rackpulse.importers.text import TextFile
 from rackpulse.model.checks import Check, CheckFinding, Measurement
@@ -35,37 +35,41 @@ def recognises(file: TextFile) -> bool:
     return has_line(file, "busbw", HEADER)
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+def read(file: TextFile, options: ImportOptions) -> Contents:
     tasks = by_task(file, HEADER)
     runs = [(label, run) for label, lines in tasks.items() for run in runs_in(file, lines)]
-    checks = [_check(file, hints, run, label_notes(label, tasks)) for label, run in runs if _has_news(run)]
+    checks = [
+        _check(file, options, run, label_notes(label, tasks)) for label, run in runs if _has_results(run)
+    ]
     if not checks:
         raise RackpulseError(f"{file.path} is {NAME}, but has no whole row of results")
     notes = []
     if empty := len(runs) - len(checks):
-        notes.append(f"Passed over {counted(empty, 'run')} without a whole row of results.")
+        notes.append(f"Skipped {counted(empty, 'run')} without a whole row of results.")
     if perftest_log.recognises(file):
-        notes.append("Passed over perftest's output; import it from a file of its own.")
+        notes.append("Skipped perftest's output; import it from a file of its own.")
     return contents_of(file, checks, notes)
 
 
-def _has_news(run: Run) -> bool:
+def _has_results(run: NcclRun) -> bool:
     return bool(run.rows or run.out_of_bounds)
 
 
-def _check(file: TextFile, hints: Hints, run: Run, notes: Sequence[str]) -> Check:
+def _check(file: TextFile, options: ImportOptions, run: NcclRun, notes: Sequence[str]) -> Check:
     refuse_too_many(file, len(run.rows))
     implied_ranks = _implied_ranks(run.rows)
     named = list(dict.fromkeys(rank.host for rank in run.ranks))
-    refuse_bad_names(file, named)  # Before sorting, which fails on a name with thousands of digits.
+    refuse_bad_names(file, named)  # First, since natural sorting fails on thousands of digits.
     hosts = natsorted(named)
     is_listed = _lists_all_ranks(run, implied_ranks)
     is_one_node = is_listed and len(hosts) == 1
-    nodes = [hints.node] if is_one_node and hints.node else [host for host in hosts if host != "localhost"]
+    nodes = (
+        [options.node] if is_one_node and options.node else [host for host in hosts if host != "localhost"]
+    )
     refuse_bad_names(file, nodes)
     node = nodes[0] if is_one_node and nodes else None
     ranks = len(run.ranks) if is_listed else implied_ranks
-    when = dating(file, hints, run.first_stamp)
+    when = check_time(file, options, run.first_stamp)
     extent = counted(ranks, "rank") if ranks else ""
     extent += f" on {counted(len(hosts), 'node')}" if is_listed else ""
     check = new_check(
@@ -79,10 +83,10 @@ def _check(file: TextFile, hints: Hints, run: Run, notes: Sequence[str]) -> Chec
     )
     check.outline.is_complete = not _is_cut_short(run)
     check.findings += _wrong_results(run, node, nodes if is_listed else [])
-    return assess(check, hints.check_thresholds)
+    return assess(check, options.check_thresholds)
 
 
-def _measurement(run: Run, row: Row, ts_us: int, node: str | None, ranks: int | None) -> Measurement:
+def _measurement(run: NcclRun, row: NcclRow, ts_us: int, node: str | None, ranks: int | None) -> Measurement:
     details = row.figures | ({"ranks": float(ranks)} if ranks else {})
     value = details.pop(_BUSBW, None)
     return Measurement(
@@ -97,8 +101,8 @@ def _measurement(run: Run, row: Row, ts_us: int, node: str | None, ranks: int | 
     )
 
 
-def _lists_all_ranks(run: Run, implied_ranks: int | None) -> bool:
-    """Not if lines are lost, nor if hosts share a name, as containers may: then a GPU shows twice."""
+def _lists_all_ranks(run: NcclRun, implied_ranks: int | None) -> bool:
+    """Whether the list of ranks is complete and names each GPU once. Containers may share a host name."""
     count = len(run.ranks)
     return (
         count >= (implied_ranks or 1)
@@ -107,8 +111,8 @@ def _lists_all_ranks(run: Run, implied_ranks: int | None) -> bool:
     )
 
 
-def _implied_ranks(rows: Sequence[Row]) -> int | None:
-    """Only an all-reduce has a busbw above its algbw: 2(n-1)/n times as much, for n ranks."""
+def _implied_ranks(rows: Sequence[NcclRow]) -> int | None:
+    """An all-reduce's number of ranks n, from busbw = algbw * 2(n-1)/n. None if no single n fits."""
     algbw, busbw = max(
         ((row.figures.get(_ALGBW, 0), row.figures.get(_BUSBW, 0)) for row in rows), default=(0, 0)
     )
@@ -121,8 +125,8 @@ def _implied_ranks(rows: Sequence[Row]) -> int | None:
     return fewest if fewest == most else None
 
 
-def _is_cut_short(run: Run) -> bool:
-    """A bare table, with neither opening nor closing lines, was only copied out."""
+def _is_cut_short(run: NcclRun) -> bool:
+    """Whether the run stopped early. A table without opening or closing lines is only an excerpt."""
     return run.out_of_bounds is None and (run.has_settings or run.broken_rows > 0)
 
 
@@ -136,20 +140,20 @@ def _place_notes(is_listed: bool, is_one_node: bool, node: str | None, ranks: in
         yield f"The output does not tell where each rank ran.{implied}"
 
 
-def _run_notes(run: Run) -> Iterator[str]:
+def _run_notes(run: NcclRun) -> Iterator[str]:
     if run.mean_gb_per_s is not None:
         mean = figure("collective", run.mean_gb_per_s)
         yield f"The printed average, {mean}, is over all sizes. The result is that of the largest."
     if _is_cut_short(run):
         yield "The output stops before the run's end, so its largest size may be missing."
     if run.broken_rows:
-        yield f"Passed over {counted(run.broken_rows, 'row')} whose figures are cut off or cannot be read."
+        yield f"Skipped {counted(run.broken_rows, 'row')} whose figures are cut off or cannot be read."
     verdicts = (*_WRONG, "largest_error", "in_place_largest_error")
     if run.rows and not any(name in row.figures for row in run.rows for name in verdicts):
         yield "The run did not validate its results (-c 0), so wrong ones would not show."
 
 
-def _wrong_results(run: Run, node: str | None, nodes: Sequence[str]) -> Iterator[CheckFinding]:
+def _wrong_results(run: NcclRun, node: str | None, nodes: Sequence[str]) -> Iterator[CheckFinding]:
     counts = [(row.size_bytes, row.figures.get(name, 0)) for row in run.rows for name in _WRONG]
     if sizes := {size_bytes for size_bytes, wrong in counts if wrong}:
         total = round(sum(wrong for _, wrong in counts))

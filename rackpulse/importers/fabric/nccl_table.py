@@ -1,4 +1,4 @@
-"""The runs in the output of nccl-tests, as they were printed."""
+"""Parses the output of nccl-tests into runs."""
 
 import re
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ _NAMES = {
     "algbw": "algbw_gb_per_s",
     "busbw": "busbw_gb_per_s",
     "#wrong": "wrong",
-    "error": "largest_error",  # Of floating point, so it need not be 0.
+    "error": "largest_error",  # A floating-point rounding error, which need not be 0.
     "i_min": "min_us",
     "i_max": "max_us",
     "i_p99": "p99_us",
@@ -43,19 +43,21 @@ class Rank(NamedTuple):
     gpu: str
 
 
-class Row(NamedTuple):
+class NcclRow(NamedTuple):
     size_bytes: int
     kind: str
-    """The type of the data and the reduction, as `float sum`."""
+    """The data type and the reduction, such as `float sum`."""
     figures: dict[str, float]
 
 
 @dataclass
-class Run:
+class NcclRun:
+    """The fields' names are part of a check's id: renaming one would let a run be imported twice."""
+
     collective: str | None = None
     has_settings: bool = False
     ranks: list[Rank] = field(default_factory=list)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[NcclRow] = field(default_factory=list)
     broken_rows: int = 0
     first_stamp: str = ""
     out_of_bounds: int | None = None
@@ -63,7 +65,7 @@ class Run:
 
 
 class _Table:
-    def __init__(self, header: re.Match[str], run: Run) -> None:
+    def __init__(self, header: re.Match[str], run: NcclRun) -> None:
         self._run, self._has_root = run, bool(header[1])
         titles = [title for title in header[2].split() if title != "timestamp"]
         in_place = titles.index(titles[0], 1) if titles[0] in titles[1:] else len(titles)
@@ -74,16 +76,16 @@ class _Table:
         self._lead: re.Match[str] | None = None
 
     def take(self, text: str) -> None:
-        """A row's start is printed before its test runs, so NCCL's own lines may come before the rest."""
+        """Read one line. A row starts before its test runs, so NCCL's log lines may come in its middle."""
         if lead := _LEAD.match(text):
             self._lead, text = lead, text[lead.end() :]
-            self._run.broken_rows += 1  # Until its figures come.
+            self._run.broken_rows += 1  # It counts as broken until its figures are read.
             if self._has_root and (root := _ROOT.match(text)):
                 text = text[root.end() :]
         stamp = _STAMP.search(text)
         if self._lead and (figures := self._figures(text[: stamp.start()] if stamp else text)) is not None:
             size, *kind = self._lead.groups()
-            self._run.rows.append(Row(int(size), " ".join(filter(None, kind)), figures))
+            self._run.rows.append(NcclRow(int(size), " ".join(filter(None, kind)), figures))
             self._run.first_stamp = self._run.first_stamp or (stamp[0] if stamp else "")
             self._run.broken_rows -= 1
             self._lead = None
@@ -97,15 +99,15 @@ class _Table:
         return {name: figure for name, cell in known.items() if (figure := to_figure(cell)) is not None}
 
 
-def runs_in(file: TextFile, lines: Lines) -> list[Run]:
-    """Also those that ended before their first row."""
-    runs = [run := Run()]
+def runs_in(file: TextFile, lines: Lines) -> list[NcclRun]:
+    """All runs in these lines, including those that ended before their first row."""
+    runs = [run := NcclRun()]
     table = None
     for number, text in lines:
         program, settings, rank, header = (one.match(text) for one in (_PROGRAM, _SETTINGS, _RANK, HEADER))
         is_second_opening = (program or settings) and (run.has_settings or run.ranks)
         if is_second_opening or (table and (program or settings or rank or header)):
-            runs.append(run := Run())
+            runs.append(run := NcclRun())
             table = None
         if program:
             run.collective = program[1]

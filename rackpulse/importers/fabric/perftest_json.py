@@ -1,9 +1,9 @@
-"""The file of perftest's `--out_json`. Some builds leave out the quotes, so it is not read as JSON."""
+"""Imports perftest's `--out_json`. Some builds omit the quotes, so a JSON parser cannot read it."""
 
 import math
 import re
 
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric.checks import contents_of, refuse_too_many, to_figure
 from rackpulse.importers.fabric.perftest_log import NAME as NAME
 from rackpulse.importers.fabric.perftest_log import checks_of
@@ -27,7 +27,7 @@ _COLUMNS = {
     "CPU_util": "CPU_Util",
 }
 _ROUNDING = 0.2
-"""Wide, as few digits are printed. The two units are a factor of 119 apart."""
+"""A wide tolerance, since few digits are printed. The two possible units differ by a factor of 119."""
 _FIX = "import what perftest prints instead"
 
 
@@ -36,8 +36,8 @@ def recognises(file: TextFile) -> bool:
     return bool(_INFO.search(head)) and ("Connection_type" in head or "MsgSize" in head)
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
-    text = "".join(file.lines)
+def read(file: TextFile, options: ImportOptions) -> Contents:
+    text = file.text
     infos, tables = _INFO.findall(text), _RESULTS.findall(text)
     refuse_too_many(file, len(tables))
     if len(infos) != len(tables):
@@ -46,7 +46,7 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
         results = list(map(_result, map(_members, infos), map(_members, tables)))
     except ValueError as error:
         raise RackpulseError(f"{file.path}: {error}") from None
-    return contents_of(file, checks_of(file, hints, results))
+    return contents_of(file, checks_of(file, options, results))
 
 
 def _members(text: str) -> dict[str, str]:
@@ -62,7 +62,7 @@ def _result(info: dict[str, str], members: dict[str, str]) -> perftest.Result:
 
 
 def _bandwidth_unit(cells: dict[str, str]) -> str:
-    """The file names none, but in only one is the bandwidth the rate of messages times their size."""
+    """The file gives no unit, so take the one in which bandwidth is message rate times message size."""
     size_bytes, rate_mpps, average = (
         to_figure(cells.get(column, "")) or 0 for column in ("#bytes", "MsgRate", "BW average")
     )

@@ -1,13 +1,13 @@
-"""What perftest's programs print."""
+"""Imports the text output of perftest's programs, such as ib_write_bw."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rackpulse.analysis.checks.assessment import assess
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric.checks import (
+    check_time,
     contents_of,
-    dating,
     new_check,
     refuse_bad_names,
     refuse_too_many,
@@ -22,42 +22,44 @@ from rackpulse.model.readings import wire_text
 NAME = "perftest's output"
 
 _Runs = dict[str, list[frozenset[str]]]
-"""By their figures, the queue pairs of a file's runs."""
+"""For each set of figures in a file, the queue pairs of the runs that gave them."""
 
 
 def recognises(file: TextFile) -> bool:
     return has_line(file, "#bytes", perftest.HEADER)
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+def read(file: TextFile, options: ImportOptions) -> Contents:
     tasks = by_task(file, perftest.HEADER)
     runs: _Runs = defaultdict(list)
     checks = (
         check
         for label, lines in tasks.items()
-        for check in checks_of(file, hints, _results(file, lines), label_notes(label, tasks), runs)
+        for check in checks_of(file, options, _results(file, lines), label_notes(label, tasks), runs)
     )
     return contents_of(file, checks)
 
 
 def checks_of(
     file: TextFile,
-    hints: Hints,
+    options: ImportOptions,
     results: Sequence[Result],
     notes: Sequence[str] = (),
     runs: _Runs | None = None,
 ) -> Iterator[Check]:
-    """One for each kind of run, since a figure of reads, or of both directions, is not one of writes."""
-    refuse_bad_names(file, _nodes(hints))
+    """One check for each operation and direction, since their figures cannot be compared."""
+    refuse_bad_names(file, _nodes(options))
     kinds = defaultdict(list)
     for result in results:
         kinds[result.operation, result.directions, bool(result.end)].append(result)
     for alike in kinds.values():
-        yield _check(file, hints, alike, notes, _identity(alike, defaultdict(list) if runs is None else runs))
+        yield _check(
+            file, options, alike, notes, _identity(alike, defaultdict(list) if runs is None else runs)
+        )
 
 
 def _identity(results: Sequence[Result], runs: _Runs) -> list[object]:
-    """The same for a server and its client, but not for another pair that has the same figures."""
+    """What identifies a run: equal for a server and its client, but not for two pairs that tie."""
     figures = [one.figures for one in results]
     if results[0].end:  # One end's local table is the other's remote one.
         figures.sort(key=repr)
@@ -84,15 +86,19 @@ def _results(file: TextFile, lines: Lines) -> list[Result]:
 
 
 def _check(
-    file: TextFile, hints: Hints, results: Sequence[Result], notes: Sequence[str], identity: list[object]
+    file: TextFile,
+    options: ImportOptions,
+    results: Sequence[Result],
+    notes: Sequence[str],
+    identity: list[object],
 ) -> Check:
-    when = dating(file, hints)
+    when = check_time(file, options)
     measurements = [
         Measurement(
             ts_us=when.ts_us,
             test=one.test,
-            node=hints.peer if one.end == "remote" and hints.peer else hints.node,
-            peer=hints.node if one.end == "remote" and hints.peer else hints.peer,
+            node=options.peer if one.end == "remote" and options.peer else options.node,
+            peer=options.node if one.end == "remote" and options.peer else options.peer,
             value=one.value,
             device=wire_text(one.device) if one.device else None,
             directions=one.directions if one.test == "bandwidth" else None,
@@ -104,14 +110,14 @@ def _check(
     ]
     check = new_check(
         "perftest",
-        [hints.node, hints.peer, *identity],
+        [options.node, options.peer, *identity],
         when,
         method=", ".join(filter(None, ["perftest", results[0].operation])),
-        nodes=_nodes(hints),
+        nodes=_nodes(options),
         measurements=measurements,
-        notes=[*notes, *_notes(hints, results)],
+        notes=[*notes, *_notes(options, results)],
     )
-    assess(check, hints.check_thresholds)
+    assess(check, options.check_thresholds)
     units = {one.given_unit for one in results if one.test == "bandwidth"}
     for summary in check.summaries:
         if summary.test == "bandwidth" and "Gb/sec" not in units:
@@ -119,12 +125,12 @@ def _check(
     return check
 
 
-def _nodes(hints: Hints) -> list[str]:
-    return [name for name in (hints.node, hints.peer) if name]
+def _nodes(options: ImportOptions) -> list[str]:
+    return [name for name in (options.node, options.peer) if name]
 
 
-def _notes(hints: Hints, results: Sequence[Result]) -> Iterator[str]:
-    if not hints.node:
+def _notes(options: ImportOptions, results: Sequence[Result]) -> Iterator[str]:
+    if not options.node:
         yield "perftest names no hosts; --node and --peer do."
     if results[0].end:
         yield "These are the local and the remote end's parts of a bidirectional run, which ran at once."

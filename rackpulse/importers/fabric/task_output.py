@@ -1,4 +1,4 @@
-"""Sorts a log into what each task wrote, by the labels that `srun -l`, `mpirun` and `pdsh` put on lines."""
+"""Splits a log by task, using the labels that `srun -l`, `mpirun` and `pdsh` put before each line."""
 
 import re
 from collections import defaultdict
@@ -6,18 +6,18 @@ from collections import defaultdict
 from rackpulse.importers.text import TextFile, uncoloured
 
 Lines = list[tuple[int, str]]
-"""Each with its number in the file."""
+"""Lines, each with its line number in the file."""
 
 _LABEL = re.compile(r"\s*([^\s#:]{1,200}):")
 
 
 def has_line(file: TextFile, word: str, pattern: re.Pattern[str]) -> bool:
-    """Anywhere, since debugging output may come first. Looking for the `word` keeps that quick."""
+    """Whether any line matches, since debug output may come first. `word` is a quick first filter."""
     return any(pattern.match(_split(line)[1]) for line in file.lines if word in line)
 
 
 def by_task(file: TextFile, header: re.Pattern[str]) -> dict[str, Lines]:
-    """Of the tasks that wrote a `header`. Lines without such a task's label are those of the task ``."""
+    """The lines of each task that printed `header`, by label. Unlabelled output has the label ""."""
     labels = {label for label, text in map(_split, file.lines) if header.match(text)}
     tasks: dict[str, Lines] = defaultdict(list)
     for number, line in enumerate(file.lines, 1):

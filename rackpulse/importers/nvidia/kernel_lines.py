@@ -1,4 +1,4 @@
-"""The time and the host that dmesg, the journal, syslog and pdsh put before a line of the kernel's log."""
+"""Parses the time and the host that dmesg, the journal, syslog and pdsh put before a kernel message."""
 
 import re
 from typing import NamedTuple
@@ -20,31 +20,31 @@ _SENDER = re.compile(
 )
 _LABEL = re.compile(rf"(?!\d+:|kernel:|NVRM:|nvidia-nvswitch\d*:)({_HOST}):\s", re.ASCII)
 _STAMP = re.compile(r"\s*(?:\w+ *:\w+ *: |<\d+>)?(?:\[[\w .:]+\]|\d{4}-\d\d-\d\dT\S+) +\S")
-"""With the start of a message after it, which a title such as `Date: ...` lacks."""
+"""A timestamp followed by a message. It tells a host label from a title such as `Date: ...`."""
 _PREFIX_CHARACTERS = 400
 
 
-class Stamp(NamedTuple):
+class Timestamp(NamedTuple):
     time: str
-    """In a spelling that `to_utc_us` reads."""
+    """In a form that `to_utc_us` reads."""
     zone_name: str | None = None
-    """An abbreviation such as CEST, which tells no offset."""
+    """An abbreviation such as CEST, which does not give an offset."""
 
 
-def stamp_of(line: str) -> Stamp | None:
-    """None unless the line has a whole date, as syslog's `Sep  1` and the seconds since boot are not."""
+def stamp_of(line: str) -> Timestamp | None:
+    """The line's time. None without a full date, as for syslog's `Sep  1` or seconds since boot."""
     if not (match := _TIME.search(_prefix(line))):
         return None
     if match["day"]:
-        return Stamp(f"{match['day']} {match['year']} {match['clock']}")
+        return Timestamp(f"{match['day']} {match['year']} {match['clock']}")
     if zone := match["zone"]:
         is_offset = zone in ("UTC", "GMT") or not zone.isalpha()
-        return Stamp(f"{match['full']} {zone}") if is_offset else Stamp(match["full"], zone)
-    return Stamp(match["iso"] or match["unix"])
+        return Timestamp(f"{match['full']} {zone}") if is_offset else Timestamp(match["full"], zone)
+    return Timestamp(match["iso"] or match["unix"])
 
 
 def host_of(line: str) -> str | None:
-    """The one that syslog or the journal names, or else the label of pdsh or clush."""
+    """The host that syslog or the journal names, or else the label that pdsh or clush added."""
     prefix = _prefix(line)
     sender = _SENDER.search(prefix) if " kernel" in prefix else None
     # Under --no-hostname, the zone's name is the last word before `kernel`.

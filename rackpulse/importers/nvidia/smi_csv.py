@@ -1,27 +1,27 @@
-"""Logs of `nvidia-smi --query-gpu=... --format=csv`."""
+"""Imports logs of `nvidia-smi --query-gpu=... --format=csv`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rackpulse.importers.contents import Card, Contents, GpuLog, Hints, Track
+from rackpulse.importers.contents import Contents, GpuId, GpuLog, ImportOptions
 from rackpulse.importers.nvidia.smi_fields import (
     HOST,
     IDENTITIES,
     MEASURES,
     TIME,
-    passed_over,
+    skipped_columns,
     to_metrics,
 )
 from rackpulse.importers.nvidia.smi_log import (
-    count_notes,
     forget_placeholder_links,
     gpu_log,
     inventory_of,
-    named_cards,
+    named_gpus,
+    range_notes,
 )
-from rackpulse.importers.nvidia.smi_table import Table, looks_like_log, read_sheet
+from rackpulse.importers.nvidia.smi_table import CsvTable, looks_like_log, read_csv_log
 from rackpulse.importers.nvidia.sweeps import distinct_rows, first_rows, turns
-from rackpulse.importers.text import BadCellError, TextFile, passed_lines, quoted
+from rackpulse.importers.text import NOT_ROWS, BadCellError, TextFile, count_notes, line_notes, quoted
 from rackpulse.importers.times import to_utc_us, zone_note
 
 NAME = "a CSV log of nvidia-smi --query-gpu"
@@ -31,21 +31,23 @@ _NAMES_SHOWN = 20
 recognises = looks_like_log
 
 
-def read(file: TextFile, hints: Hints, track: Track, *, in_whole_seconds: bool = False) -> Contents:
-    """`in_whole_seconds` says that the times were printed so, and have not been cut short since."""
-    sheet = read_sheet(file, track(file.lines, len(file.lines), f"Reading {file.path.name}"), hints.columns)
-    notes = sheet.notes
-    logs = [_read_table(file, table, hints, notes, in_whole_seconds) for table in sheet.tables]
-    names = [name for table in sheet.tables for name in passed_over(table.names) if name not in ("", "-")]
+def read(file: TextFile, options: ImportOptions, *, in_whole_seconds: bool = False) -> Contents:
+    """With `in_whole_seconds`, as for dmon, a GPU may have several rows at one time. The first is kept."""
+    csv_log = read_csv_log(file, options.columns)
+    notes = csv_log.notes
+    logs = [_read_table(file, table, options, notes, in_whole_seconds) for table in csv_log.tables]
+    names = [
+        name for table in csv_log.tables for name in skipped_columns(table.names) if name not in ("", "-")
+    ]
     if names := list(dict.fromkeys(names)):
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        notes.append(f"Columns passed over: {', '.join(name[:60] for name in names[:_NAMES_SHOWN])}{more}.")
-    notes += passed_lines(sheet.other_lines)
+        notes.append(f"Columns skipped: {', '.join(name[:60] for name in names[:_NAMES_SHOWN])}{more}.")
+    notes += line_notes(NOT_ROWS, csv_log.other_lines)
     return Contents(file.path, "GPU reading", gpu_logs=logs, notes=list(dict.fromkeys(notes)))
 
 
 def _read_table(
-    file: TextFile, table: Table, hints: Hints, notes: list[str], in_whole_seconds: bool
+    file: TextFile, table: CsvTable, options: ImportOptions, notes: list[str], in_whole_seconds: bool
 ) -> GpuLog:
     @contextmanager
     def blaming(name: str) -> Iterator[None]:
@@ -63,30 +65,30 @@ def _read_table(
     with blaming(HOST):
         _refuse_other_hosts(columns.get(HOST, ()))
     values = to_metrics(columns)
-    named = named_cards(columns, len(table.lines))
+    named = named_gpus(columns, len(table.lines))
     with blaming(TIME):
-        times_us, is_local = to_utc_us(table.cells[TIME], named, hints.zone, hints.date_order)
+        times_us, is_local = to_utc_us(table.cells[TIME], named, options.zone, options.date_order)
         if any(named):
-            cards = {row: card for row, card in enumerate(named) if card}
+            gpu_ids = {row: gpu for row, gpu in enumerate(named) if gpu}
         else:
-            numbered = [Card(f"index-{place}", str(place)) for place in range(hints.gpus or 1)]
-            cards = {row: numbered[place] for row, place in turns(times_us, hints.gpus).items()}
+            numbered = [GpuId(f"index-{place}", str(place)) for place in range(options.gpus or 1)]
+            gpu_ids = {row: numbered[place] for row, place in turns(times_us, options.gpus).items()}
             taken = (
-                f"{len(numbered)} cards in turn, numbered from 0" if numbered[1:] else "one card, as device 0"
+                f"{len(numbered)} GPUs in turn, numbered from 0" if numbered[1:] else "one GPU, as device 0"
             )
-            notes.append(f"No column names the card, so the rows were taken to be {taken}.")
+            notes.append(f"No column names the GPU, so the rows were taken to be {taken}.")
         if in_whole_seconds:
-            rows, why = first_rows(cards, times_us), "their card has another in that second"
+            rows, why = first_rows(gpu_ids, times_us), "their GPU has another in that second"
         else:
-            rows, why = distinct_rows(cards, times_us, list(values.values())), "they repeat another"
+            rows, why = distinct_rows(gpu_ids, times_us, list(values.values())), "they repeat another"
     if is_local:
-        notes.append(zone_note(hints.zone))
+        notes.append(zone_note(options.zone))
     counts = {
-        "Rows passed over because their card is unknown": len(table.lines) - len(cards),
-        f"Rows passed over because {why}": len(cards) - len(rows),
+        "Rows skipped because their GPU is unknown": len(table.lines) - len(gpu_ids),
+        f"Rows skipped because {why}": len(gpu_ids) - len(rows),
     }
-    notes += count_notes(counts, values)
-    log = gpu_log(rows, cards, times_us, values)
+    notes += count_notes(counts) + range_notes(values)
+    log = gpu_log(rows, gpu_ids, times_us, values)
     log.inventory = inventory_of(log, columns)
     notes += forget_placeholder_links(log)
     return log

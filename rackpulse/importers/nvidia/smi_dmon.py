@@ -1,9 +1,9 @@
-"""Logs of `nvidia-smi dmon -o DT`, which are read as the CSV log that has the same fields."""
+"""Imports logs of `nvidia-smi dmon -o DT`, by rewriting them as the equivalent CSV log."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.nvidia import smi_csv
 from rackpulse.importers.nvidia.smi_fields import INDEX, TIME
 from rackpulse.importers.text import TextFile, uncoloured
@@ -34,20 +34,20 @@ def recognises(file: TextFile) -> bool:
     return any(_header(line) or _ROW.match(line) for line in file.head)
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+def read(file: TextFile, options: ImportOptions) -> Contents:
     headers = ((number, names) for number, line in enumerate(file.lines, 1) if (names := _header(line)))
-    number, names = next(headers, (1, [column.strip().lower() for column in hints.columns]))
+    number, names = next(headers, (1, [column.strip().lower() for column in options.columns]))
     if not names:
         raise file.error(
             1, "dmon's header is missing; name its columns, as in --columns date,time,gpu,pwr,-,sm"
         )
     columns = tuple(_fields(file, number, names))
-    as_csv = TextFile(file.path, list(_csv_lines(file, names)))
-    return smi_csv.read(as_csv, hints._replace(columns=columns), track, in_whole_seconds=True)
+    as_csv = file._replace(lines=list(_csv_lines(file, names)))
+    return smi_csv.read(as_csv, options._replace(columns=columns), in_whole_seconds=True)
 
 
 def _header(line: str) -> list[str]:
-    """After a restart it may be on a line that was cut off."""
+    """The column names if this is a header. After a restart, a header may follow a truncated row."""
     names = _CELL.findall(uncoloured(line).partition("#")[2].lower())
     starts_right = "gpu" in names[:3] and {*names[: names.index("gpu")]} <= {"date", "time"}
     return names if starts_right and len(_FIELDS.keys() & names) > 1 else []
@@ -55,14 +55,14 @@ def _header(line: str) -> list[str]:
 
 def _fields(file: TextFile, number: int, names: Sequence[str]) -> list[str]:
     if "pid" in names:
-        raise file.error(number, f"this is pmon, which tells of processes and not of cards; {_FIX}")
+        raise file.error(number, f"this is pmon, which lists processes and not of GPUs; {_FIX}")
     if {*names[:2]} != {"date", "time"}:
         raise file.error(number, f"the rows have no date and time; {_FIX}")
     return [TIME, *(_FIELDS.get(name, name) for name in names[2:])]
 
 
 def _csv_lines(file: TextFile, names: Sequence[str]) -> Iterator[str]:
-    """One for each of the file's lines, so that errors name the right one."""
+    """The log as CSV, line for line, so that errors give the right line number."""
     for number, line in enumerate(file.lines, 1):
         cells = _CELL.findall(uncoloured(line))
         if header := _header(line):
@@ -70,6 +70,6 @@ def _csv_lines(file: TextFile, names: Sequence[str]) -> Iterator[str]:
         elif len(cells) > 1 and cells[0][0].isdigit():
             day, clock = cells[:2] if names[0] == "date" else cells[1::-1]
             cells[:2] = [f"{day[:4]}-{day[4:6]}-{day[6:]} {clock}" if day.isdigit() else f"{day} {clock}"]
-        else:  # The units never differ. Of any other line it only counts that it is no row.
+        else:  # Drop the line of units, which never vary. Mark other text so that it is counted as skipped.
             cells = ["?"] if cells and "Idx" not in line else []
         yield ",".join(cells) + "\n" * line.endswith("\n")

@@ -9,7 +9,7 @@ from rackpulse.model.readings import MILLI, wire_text
 from rackpulse.model.xid_lines import short_pci_address
 
 Parser = Callable[[Sequence[str], str], Sequence[Any]]
-"""From a column's cells and its header's unit to its values."""
+"""Converts a column's cells, given the unit in its header."""
 
 TIME = "timestamp"
 INDEX, UUID, BUS_ID, HOST, MODEL = "index", "uuid", "pci.bus_id", "hostname", "name"
@@ -44,7 +44,7 @@ YES = _matching(
 
 
 def _recovery_action(cell: str) -> str:
-    """In the agent's words."""
+    """The recovery action as the agent spells it."""
     return wire_text(cell.lower().replace("p2p", "peer traffic"))
 
 
@@ -107,8 +107,8 @@ MEASURES: dict[str, Parser] = (
     | dict.fromkeys(_RETIRED_PAGES, COUNT)
 )
 IDENTITIES: dict[str, Parser] = {
-    INDEX: _matching(r"\d{1,2}([.,]0+)?", "a card's index", lambda cell: str(int(re.split("[.,]", cell)[0]))),
-    UUID: _matching(r"GPU-[\w-]{1,64}", "a card's UUID", str),
+    INDEX: _matching(r"\d{1,2}([.,]0+)?", "a GPU's index", lambda cell: str(int(re.split("[.,]", cell)[0]))),
+    UUID: _matching(r"GPU-[\w-]{1,64}", "a GPU's UUID", str),
     BUS_ID: _matching(r"[0-9a-f]{4,8}(:[0-9a-f]{2}){2}(\.\d)?", "a PCI address", short_pci_address),
     HOST: _text(str),
     MODEL: _text(wire_text),
@@ -151,9 +151,9 @@ def parse_heading(cell: str) -> Heading:
 
 
 def to_metrics(columns: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
-    """Columns by field of `GpuReading`, from columns by field of nvidia-smi."""
+    """Convert columns named by nvidia-smi's fields into columns named by those of `GpuReading`."""
     sources = [(metric, columns[name]) for name, (metric, _) in _METRICS.items() if name in columns]
-    if "power.draw.instant" in columns:  # It is what power.draw means up to the A100.
+    if "power.draw.instant" in columns:  # Up to the A100, power.draw means this.
         sources.append(("power_mw", columns["power.draw.instant"]))
     if flags := {bit: columns[name] for name, bit in _REASON_BITS.items() if name in columns}:
         masks = [_mask(dict(zip(flags, row, strict=True))) for row in zip(*flags.values(), strict=True)]
@@ -168,14 +168,14 @@ def to_metrics(columns: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
     return metrics
 
 
-def passed_over(names: Sequence[str]) -> list[str]:
-    """The columns that give nothing. One kind of retired pages alone would understate their number."""
+def skipped_columns(names: Sequence[str]) -> list[str]:
+    """The columns that are not imported. One kind of retired pages alone would understate the total."""
     unusable = () if set(_RETIRED_PAGES) <= set(names) else _RETIRED_PAGES
     return [name for name in names if name not in KNOWN or name in (HOST, *unusable)]
 
 
 def _mask(flags: Mapping[int, int | None]) -> int | None:
-    """A mask without reasons says that nothing held the card back, which a few flags cannot tell."""
+    """The throttle reasons as a bit mask. None if the flags are too few to show that nothing throttled."""
     known = sum(bit for bit, flag in flags.items() if flag is not None)
     active = sum(bit for bit, flag in flags.items() if flag)
     return active if active & ~_IDLE or known & _POWER_AND_HEAT == _POWER_AND_HEAT else None

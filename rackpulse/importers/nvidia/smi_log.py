@@ -1,13 +1,14 @@
-"""Puts nvidia-smi's readings together as a log, whichever way they were printed."""
+"""Builds a `GpuLog` from nvidia-smi's readings, whichever format they were printed in."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import product
 from typing import Any
 
-from rackpulse.importers.contents import Card, GpuLog
+from rackpulse.importers.contents import GpuId, GpuLog
 from rackpulse.importers.nvidia.smi_fields import BUS_ID, INDEX, MODEL, UUID
 from rackpulse.importers.nvidia.sweeps import find_sweeps, median_step_ms
+from rackpulse.importers.text import count_notes
 from rackpulse.model import GpuInventory
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.metrics import Gauge
@@ -17,39 +18,33 @@ SLOWDOWN = "slowdown temperature"
 
 
 def gpu_log(
-    rows: Sequence[int], cards: dict[int, Card], times_us: list[int], values: dict[str, list[Any]]
+    rows: Sequence[int], gpu_ids: dict[int, GpuId], times_us: list[int], values: dict[str, list[Any]]
 ) -> GpuLog:
-    """`rows` are those to keep, in order of time."""
-    tick_ms = median_step_ms(rows, cards, times_us)
-    return GpuLog(cards, times_us, values, find_sweeps(rows, cards, times_us, tick_ms), tick_ms)
+    """`rows` are the numbers of the rows to keep, in order of time."""
+    tick_ms = median_step_ms(rows, gpu_ids, times_us)
+    return GpuLog(gpu_ids, times_us, values, find_sweeps(rows, gpu_ids, times_us, tick_ms), tick_ms)
 
 
-def count_notes(counts: Mapping[str, int], values: Mapping[str, Sequence[Any]]) -> list[str]:
-    """One for each count that is not 0, and one on the impossible among the values."""
-    counts = {**counts, "Impossible values, stored as NULL": _count_impossible(values)}
-    return [f"{label}: {count:,}." for label, count in counts.items() if count]
-
-
-def named_cards(columns: Mapping[str, Sequence[Any]], row_count: int) -> list[Card | None]:
+def named_gpus(columns: Mapping[str, Sequence[Any]], row_count: int) -> list[GpuId | None]:
     unnamed = [None] * row_count
     names = list(zip(*(columns.get(name, unnamed) for name in (UUID, INDEX, BUS_ID)), strict=True))
-    # A card that is lost keeps its index, but no longer tells its UUID.
+    # A lost GPU keeps its index, but no longer reports its UUID.
     uuids = {index or address: uuid for uuid, index, address in names if uuid and (index or address)}
 
     @cache
-    def card(uuid: str | None, index: str | None, address: str | None) -> Card | None:
+    def gpu(uuid: str | None, index: str | None, address: str | None) -> GpuId | None:
         stand_in = f"index-{index}" if index else address and f"pci-{address}"
         key = uuid or uuids.get(index or address) or stand_in
-        return Card(key, index or address) if key else None
+        return GpuId(key, index or address) if key else None
 
-    return [card(*name) for name in names]
+    return [gpu(*name) for name in names]
 
 
 def inventory_of(log: GpuLog, columns: Mapping[str, Sequence[Any]]) -> list[GpuInventory]:
-    """What the last row that names each card's model says of it."""
+    """Each GPU's inventory, from the last row that names its model."""
     if MODEL not in columns:
         return []
-    rows = {log.cards[row]: row for sweep in log.sweeps for row in sweep if columns[MODEL][row]}
+    rows = {log.gpu_ids[row]: row for sweep in log.sweeps for row in sweep if columns[MODEL][row]}
     facts = {"name": MODEL, "pci": BUS_ID, "slowdown_temp_c": SLOWDOWN}
     return [
         GpuInventory(
@@ -61,20 +56,22 @@ def inventory_of(log: GpuLog, columns: Mapping[str, Sequence[Any]]) -> list[GpuI
 
 
 def forget_placeholder_links(log: GpuLog) -> list[str]:
-    """The rules do not see a card's model, so a link that it shows to be a placeholder must not be stored."""
-    uuids = {card.uuid for card in log.inventory if is_placeholder(card.name, None)}
-    rows = [row for row, card in log.cards.items() if card.uuid in uuids] if uuids else []
+    """Set placeholder PCIe links to NULL. Only the GPU's model reveals them, which rules do not see."""
+    uuids = {gpu.uuid for gpu in log.inventory if is_placeholder(gpu.name, None)}
+    rows = [row for row, gpu in log.gpu_ids.items() if gpu.uuid in uuids] if uuids else []
     columns = [log.values[name] for name in ("pcie_gen", "pcie_width") if name in log.values]
     for column, row in product(columns, rows):
         column[row] = None
-    note = "A card that is attached by NVLink-C2C reports a placeholder for its PCIe link, which is NULL."
+    note = "A GPU that is attached by NVLink-C2C reports a placeholder for its PCIe link, which is NULL."
     return [note] if rows and columns else []
 
 
-def _count_impossible(values: Mapping[str, Sequence[Any]]) -> int:
+def range_notes(values: Mapping[str, Sequence[Any]]) -> list[str]:
+    """A note on the values that are outside their metric's valid range, if there are any."""
     ranges = {name: gauge.valid for name, gauge in GPU.of_kind(Gauge).items() if name in values}
-    return sum(
+    count = sum(
         value is not None and not least <= value <= greatest
         for name, (least, greatest) in ranges.items()
         for value in values[name]
     )
+    return count_notes({"Impossible values, stored as NULL": count})

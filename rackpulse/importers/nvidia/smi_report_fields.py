@@ -16,7 +16,7 @@ from rackpulse.importers.nvidia.smi_fields import (
     Parser,
     to_metrics,
 )
-from rackpulse.importers.nvidia.smi_outline import Block, Entry
+from rackpulse.importers.nvidia.smi_text import GpuSection, ReportLine
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 from rackpulse.model.gpu_activity import is_active
 
@@ -70,7 +70,7 @@ _PATHS: dict[str, tuple[str, ...]] = {
     "pcie.link.gen.current": (f"{_LINK}/pcie generation/current",),
     "pcie.link.gen.max": (f"{_LINK}/pcie generation/max",),
 }
-"""By the field of `--query-gpu` that has the same value, its paths under one driver or another."""
+"""For each field of `--query-gpu`, the paths at which different drivers print the same value."""
 _CORRECTED = (("sram correctable", "dram correctable"), ("single bit/total",))
 _UNCORRECTED = (
     ("sram uncorrectable parity", "sram uncorrectable sec-ded", "dram uncorrectable"),
@@ -84,15 +84,15 @@ _VITAL_SIGNS = ("temperature.gpu", "clocks.current.sm")
 
 @lru_cache(4096)
 def _parsed(parser: Parser, text: str) -> Any:
-    """Most values are the same from one report to the next."""
+    """Parse one value. It is cached, since most values repeat from one report to the next."""
     return parser([text], "")[0]
 
 
-class CardReader:
-    def __init__(self, file: TextFile, block: Block) -> None:
-        self._file, self._block = file, block
-        self.unknown: list[Entry] = []
-        """Words in the place of a value. The driver prints any of its errors there."""
+class GpuSectionReader:
+    def __init__(self, file: TextFile, section: GpuSection) -> None:
+        self._file, self._section = file, section
+        self.unknown: list[ReportLine] = []
+        """Lines with unknown words instead of a value. The driver prints its error messages there."""
 
     def uuid(self) -> Any:
         return self._value(IDENTITIES[UUID], "gpu uuid")
@@ -105,7 +105,7 @@ class CardReader:
         return degrees if degrees and degrees > 0 else None
 
     def instances(self) -> list[dict[str, Any]]:
-        """By field of `MigReading`. The MIG devices of one GPU instance each show all of its memory."""
+        """Each GPU instance as fields of `MigReading`. All its MIG devices show its whole memory."""
         ids = self._of_mig_devices(COUNT, "gpu instance id")
         sms = self._of_mig_devices(COUNT, "device attributes/shared/multiprocessor count")
         used_bytes, total_bytes = (
@@ -128,13 +128,13 @@ class CardReader:
         return instances
 
     def metrics(self) -> dict[str, Any]:
-        """By field of `GpuReading`, and with the meaning that the agent gives each."""
+        """The GPU's values as fields of `GpuReading`, with the same meanings as in the agent's readings."""
         if (state := self._state()) == "lost":
             return {"state": state}
         columns = {name: [self._value(MEASURES[name], *paths)] for name, paths in _PATHS.items()}
         metrics = {name: value for name, [value] in to_metrics(columns).items()}
         slowdown_c = self.slowdown_temp_c()
-        if slowdown_c is not None and metrics["temp_c"] is not None:  # Cards before Ada give no margin.
+        if slowdown_c is not None and metrics["temp_c"] is not None:  # GPUs before Ada give no margin.
             metrics["temp_margin_c"] = slowdown_c - metrics["temp_c"]
         return metrics | {
             "state": state,
@@ -152,42 +152,49 @@ class CardReader:
         }
 
     def _value(self, parser: Parser, *paths: str) -> Any:
-        entry = next((self._block.entries[path][0] for path in paths if path in self._block.entries), None)
+        entry = next(
+            (self._section.entries[path][0] for path in paths if path in self._section.entries), None
+        )
         return self._parse(parser, entry) if entry else None
 
     def _of_mig_devices(self, parser: Parser, *paths: str) -> list[Any]:
-        """A value for each. If any lacks its line, there is no telling whose the others are."""
-        count = len(self._block.texts("mig device/gpu instance id"))
-        entries = [entry for path in paths for entry in self._block.entries.get(f"mig device/{path}", ())]
+        """One value for each MIG device.
+
+        All are None if any line is missing, as they cannot be matched up.
+        """
+        count = len(self._section.texts("mig device/gpu instance id"))
+        entries = [entry for path in paths for entry in self._section.entries.get(f"mig device/{path}", ())]
         return [self._parse(parser, entry) for entry in entries] if len(entries) == count else [None] * count
 
-    def _parse(self, parser: Parser, entry: Entry) -> Any:
+    def _parse(self, parser: Parser, entry: ReportLine) -> Any:
         try:
             return _parsed(parser, entry.text)
         except BadCellError as error:
             if re.search(r"\d", entry.text):
-                reason = str(error).partition(";")[0]  # The rest is advice on spreadsheets.
+                reason = str(error).partition(";")[0]  # Drop the advice on spreadsheets.
                 message = f"{entry.label} {quoted(entry.text)} {reason}; correct it, or make it N/A"
                 raise self._file.error(entry.line, message) from None
             self.unknown.append(entry)
             return None
 
     def _fabric_fault(self) -> str | None:
-        """The fabric's health is not read, so a card that has joined is not called `ok`."""
-        state, status = ("".join(self._block.texts(f"fabric/{part}")).lower() for part in ("state", "status"))
+        """The NVLink fabric's fault, if any. Its health is not read, so the result is never `ok`."""
+        state, status = (
+            "".join(self._section.texts(f"fabric/{part}")).lower() for part in ("state", "status")
+        )
         if state == "completed":
             return None if status in ("success", "n/a", "") else "failed"
         return {"not started": "not started", "in progress": "joining"}.get(state)
 
     def _state(self) -> str:
-        texts = {entry.text.lower() for entries in self._block.entries.values() for entry in entries}
-        vital = {text.lower() for name in _VITAL_SIGNS for text in self._block.texts(*_PATHS[name])}
+        texts = {entry.text.lower() for entries in self._section.entries.values() for entry in entries}
+        vital = {text.lower() for name in _VITAL_SIGNS for text in self._section.texts(*_PATHS[name])}
         if "gpu is lost" in texts or vital == {"unknown error"}:
             return "lost"
         return "reset required" if "gpu requires reset" in texts else "ok"
 
     def _ecc_errors(self, period: str, layouts: Sequence[Sequence[str]]) -> int | None:
-        """The total of the first layout that has all its parts, since some alone would understate it."""
+        """The total in the first layout that has all its counts. A partial sum would be too low."""
         for parts in layouts:
             counts = [self._value(COUNT, f"ecc errors/{period}/{part}") for part in parts]
             if None not in counts:
@@ -195,10 +202,10 @@ class CardReader:
         return None
 
     def _recovery_action(self) -> Any:
-        for entry in self._block.entries.get("gpu recovery action", ()):
+        for entry in self._section.entries.get("gpu recovery action", ()):
             if _ACTION.fullmatch(entry.text):
                 return _parsed(MEASURES["gpu_recovery_action"], entry.text)
-            if not is_absent(entry.text):  # It may be an error, which must not pass for a request.
+            if not is_absent(entry.text):  # It may be an error message rather than an action.
                 self.unknown.append(entry)
         # Older drivers have two flags in its place.
         reset = self._value(YES, "gpu reset status/reset required")
@@ -206,17 +213,17 @@ class CardReader:
         return "reset" if reset else "drain and reset" if drain else None if reset is None else "none"
 
     def _processes(self, is_busy: bool) -> int | None:
-        if self._block.texts("processes") == ["None"]:
+        if self._section.texts("processes") == ["None"]:
             return None if is_busy else 0  # A container does not see the processes outside it.
         has_ended = (
-            self._block.is_closed or self._block.has_blank_end or "capabilities" in self._block.entries
+            self._section.is_closed or self._section.has_blank_end or "capabilities" in self._section.entries
         )
         return (self._distinct("processes/process id") or None) if has_ended else None
 
     def _mig_instances(self) -> int | None:
-        is_on = self._block.texts("mig mode/current") == ["Enabled"]
+        is_on = self._section.texts("mig mode/current") == ["Enabled"]
         return self._distinct("mig device/gpu instance id") if is_on else None
 
     def _distinct(self, path: str) -> int | None:
-        ids = set(self._block.texts(path))
+        ids = set(self._section.texts(path))
         return len(ids) if all(map(str.isdigit, ids)) else None

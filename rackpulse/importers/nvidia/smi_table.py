@@ -1,9 +1,9 @@
-"""Finds the header and the rows of a `--query-gpu` log among whatever else was saved with them."""
+"""Finds the headers and rows of a `--query-gpu` log, skipping titles, totals and other text."""
 
 import csv
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from sys import intern
 
@@ -16,8 +16,8 @@ _DELIMITERS = "\t;|,"  # Commas come last, since they may be decimal marks betwe
 _HAS_DIGIT = re.compile(r"\d")
 
 
-class Table:
-    """The rows under one header, as the cells of each column that is read."""
+class CsvTable:
+    """The rows under one header, kept as a list of cells for each imported column."""
 
     def __init__(self, headings: list[Heading]) -> None:
         self.headings = headings
@@ -40,10 +40,10 @@ class Table:
 
 
 @dataclass
-class Sheet:
-    tables: list[Table] = field(default_factory=list)
+class CsvLog:
+    tables: list[CsvTable] = field(default_factory=list)
     other_lines: list[int] = field(default_factory=list)
-    """Titles, totals, nvidia-smi's own complaints, and rows that were cut off."""
+    """The numbers of skipped lines: titles, totals, nvidia-smi's errors and truncated rows."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -52,43 +52,44 @@ def looks_like_log(file: TextFile) -> bool:
     return any(looks_like_time(cell) or parse_heading(cell).name in KNOWN for row in rows for cell in row)
 
 
-def read_sheet(file: TextFile, lines: Iterable[str], columns: Sequence[str]) -> Sheet:
+def read_csv_log(file: TextFile, columns: Sequence[str]) -> CsvLog:
     start_line, delimiter, headings = _layout(file, columns)
-    sheet, table = Sheet(), Table(headings)
+    csv_log, table = CsvLog(), CsvTable(headings)
     tables = {tuple(headings): table}
-    misfit = None  # It is forgiven where nvidia-smi was stopped: before a header, or at the end.
-    for line, cells in _rows(file, lines, delimiter):
+    bad_row = None  # A bad row is allowed only where nvidia-smi was stopped: before a header, or last.
+    for line, cells in file.csv_rows(delimiter, "check its quotes"):
+        cells = _unwrapped(cells, delimiter)
         time = table.time_of(cells)
         if TIME in "".join(cells).lower() and (headings := _header(cells, table)):
             if headings != table.headings:
-                table = tables.setdefault(tuple(headings), Table(headings))
+                table = tables.setdefault(tuple(headings), CsvTable(headings))
             if time[:1].isdigit():  # The header was appended to a line that was cut off.
-                sheet.other_lines.append(line)
-            misfit = None
+                csv_log.other_lines.append(line)
+            bad_row = None
         elif _HAS_DIGIT.search(time) and table.fits(cells) and _is_data(time, cells):
-            if misfit:
-                raise misfit
+            if bad_row:
+                raise bad_row
             table.append(line, cells)
         elif any(map(str.strip, cells)):
-            sheet.other_lines.append(line)
+            csv_log.other_lines.append(line)
             if line >= start_line and looks_like_time(time) and not table.fits(cells):
-                if misfit:
-                    raise misfit
-                misfit = file.error(
+                if bad_row:
+                    raise bad_row
+                bad_row = file.error(
                     line,
-                    f"the row has {len(cells)} cells for {len(table.names)} columns; mend or delete it, "
+                    f"the row has {len(cells)} cells for {len(table.names)} columns; fix or delete it, "
                     "and quote any number that holds a comma",
                 )
     if table.lines[-1:] == [len(file.lines)] and not file.lines[-1].endswith("\n"):
-        sheet.notes += _distrust_last_cell(table)
-    sheet.tables = [table for table in tables.values() if table.lines and table.places.keys() & MEASURES]
-    if not sheet.tables:
-        raise misfit or RackpulseError(f"{file.path} has no rows of readings")
-    return sheet
+        csv_log.notes += _distrust_last_cell(table)
+    csv_log.tables = [table for table in tables.values() if table.lines and table.places.keys() & MEASURES]
+    if not csv_log.tables:
+        raise bad_row or RackpulseError(f"{file.path} has no rows of readings")
+    return csv_log
 
 
 def _is_data(time: str, cells: list[str]) -> bool:
-    """A title or total that a spreadsheet padded to full width is not, but a damaged time is."""
+    """Whether a row of full width is data, perhaps with a damaged time, and not a padded title or total."""
     return (time[0].isdigit() or looks_like_time(time)) and sum(map(bool, cells)) > 1
 
 
@@ -104,7 +105,7 @@ def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, str, list[Head
             untimed = untimed or line
     timed = [(line, delimiter, cells) for line, delimiter, cells in _splits(file) if _has_time(cells)]
     if columns:
-        table = Table(_named(columns))
+        table = CsvTable(_named(columns))
         for line, delimiter, cells in timed:
             if table.fits(cells) and _HAS_DIGIT.search(table.time_of(cells)):
                 return line, delimiter, table.headings
@@ -140,7 +141,7 @@ def _named(columns: Sequence[str]) -> list[Heading]:
     return headings
 
 
-def _header(cells: list[str], table: Table) -> list[Heading]:
+def _header(cells: list[str], table: CsvTable) -> list[Heading]:
     headings = [parse_heading(cell) for cell in cells]
     if [heading.name for heading in headings[1 - len(table.names) :]] == table.names[1:]:
         return headings if len(headings) == len(table.names) and headings[0].name in KNOWN else table.headings
@@ -148,8 +149,8 @@ def _header(cells: list[str], table: Table) -> list[Heading]:
     return headings if TIME in names and len(names & KNOWN) > 1 else []
 
 
-def _distrust_last_cell(table: Table) -> list[str]:
-    """Without a line feed after it, 11 may be the start of 118. The cell above shows how long to expect."""
+def _distrust_last_cell(table: CsvTable) -> list[str]:
+    """Drop the last cell if the file may end inside it, as 11 for 118. The cell above gives its length."""
     name = table.names[-1]
     if len(table.lines) < 2 or name not in table.cells:
         return []
@@ -164,29 +165,18 @@ def _distrust_last_cell(table: Table) -> list[str]:
     table.lines.pop()
     for column in table.cells.values():
         column.pop()
-    return [f"The file may end within {quoted(last)}, so its last row was passed over."]
+    return [f"The file may end within {quoted(last)}, so its last row was skipped."]
 
 
 def _splits(file: TextFile) -> Iterator[tuple[int, str, list[str]]]:
-    """The first lines, cut in each way that they might be meant."""
+    """The file's first lines, split at each possible delimiter."""
     for delimiter in _DELIMITERS:
         for number, line in enumerate(file.head, 1):
             if delimiter in line and len(line) < csv.field_size_limit():
-                yield number, delimiter, [cell.strip() for cell in _split(line, delimiter)]
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                yield number, delimiter, [cell.strip() for cell in _unwrapped(cells, delimiter)]
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+def _unwrapped(cells: list[str], delimiter: str) -> list[str]:
+    """A spreadsheet that expected another delimiter saves each row as one quoted cell. Split that again."""
     return cells[0].split(delimiter) if len(cells) == 1 else cells
-
-
-def _rows(file: TextFile, lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            # A spreadsheet that expected another delimiter has each whole row in one quoted cell.
-            yield line, cells[0].split(delimiter) if len(cells) == 1 else cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise file.error(line, f"the row is not valid CSV ({error}); check its quotes") from None

@@ -1,10 +1,10 @@
-"""Finds the reports of `nvidia-smi -q -x`, and files each value under the path that it has in the text."""
+"""Parses the XML of `nvidia-smi -q -x` into reports, with each value under its path in the text format."""
 
 import re
 from collections.abc import Iterable, Iterator
 from xml.parsers import expat
 
-from rackpulse.importers.nvidia.smi_outline import CARD_HEADING, Block, Entry, Report
+from rackpulse.importers.nvidia.smi_text import GPU_HEADING, GpuSection, ReportLine, SmiReport
 from rackpulse.importers.text import TextFile, quoted
 from rackpulse.model.xid_lines import short_pci_address
 
@@ -12,7 +12,7 @@ ROOT = "<nvidia_smi_log>"
 
 _END = "</nvidia_smi_log>"
 _PROCESS_NAME = re.compile(r"<process_name>.{0,8192}?</process_name>")
-"""Any user chooses it, so it must not be able to spoil the report."""
+"""Process names are removed before parsing, since any user can choose one that breaks the XML."""
 _REASON = re.compile(r"^clocks_(event|throttle)_reason(s_counters)?_")
 _DEEPEST = 8
 _LABELS = {
@@ -52,39 +52,39 @@ _LABELS = {
     "sm_clock": "sm",
     "mem_clock": "memory",
 }
-"""The text's label for each element that is not named after it. Empty where the text has no such level."""
+"""The text format's label for each element with another name. Empty if the text has no such heading."""
 
 
-def find_reports(file: TextFile, lines: Iterable[str]) -> Iterator[Report]:
-    """Those that are cut off too. Prompts are passed over, and so is any DOCTYPE with its entities."""
+def find_reports(file: TextFile, lines: Iterable[str]) -> Iterator[SmiReport]:
+    """All reports, including truncated ones. Prompts are skipped, and so is any DOCTYPE and its entities."""
     parts: list[str] = []
     first_line = 0
     for number, line in enumerate(lines, 1):
         for part in re.split(f"({ROOT}|{_END})", line) if "nvidia_smi_log>" in line else [line]:
             if part == ROOT:
-                yield from [Report(first_line)] if parts else []
+                yield from [SmiReport(first_line)] if parts else []
                 parts, first_line = [part], number
             elif parts:
                 parts.append(part)
                 if part == _END:
                     yield _Builder(file, first_line).parse("".join(parts))
                     parts = []
-    yield from [Report(first_line)] if parts else []
+    yield from [SmiReport(first_line)] if parts else []
 
 
 class _Builder:
-    """It works on expat's events, since a tree would not tell the line of a value."""
+    """Builds one report from expat's events, which unlike an element tree give line numbers."""
 
     def __init__(self, file: TextFile, first_line: int) -> None:
-        self._file, self._report = file, Report(first_line)
+        self._file, self._report = file, SmiReport(first_line)
         self._tags: list[str] = []
         self._text: list[str] | None = None
-        """Of the open element, unless it has children."""
+        """The text of the open element. None if the element has children."""
         self._parser = expat.ParserCreate()
         self._parser.StartElementHandler, self._parser.EndElementHandler = self._start, self._end
         self._parser.CharacterDataHandler = self._characters
 
-    def parse(self, document: str) -> Report:
+    def parse(self, document: str) -> SmiReport:
         try:
             self._parser.Parse(_PROCESS_NAME.sub("", document), True)
         except expat.ExpatError as error:
@@ -101,9 +101,9 @@ class _Builder:
         self._text = []
         if self._tags[1:3] == ["gpu"]:
             address = attributes.get("id", "")
-            if not (heading := CARD_HEADING.fullmatch(f"GPU {address}")):
+            if not (heading := GPU_HEADING.fullmatch(f"GPU {address}")):
                 raise self._file.error(self._line, f"the GPU's id {quoted(address)} is not a PCI address")
-            self._report.blocks.append(Block(short_pci_address(heading[1]), is_closed=True))
+            self._report.sections.append(GpuSection(short_pci_address(heading[1]), is_closed=True))
 
     def _characters(self, text: str) -> None:
         if self._text is not None:
@@ -111,11 +111,11 @@ class _Builder:
 
     def _end(self, tag: str) -> None:
         if self._text is not None and len(self._tags) <= _DEEPEST:
-            self._add(self._tags[1:], Entry(self._line, tag, " ".join("".join(self._text).split())))
+            self._add(self._tags[1:], ReportLine(self._line, tag, " ".join("".join(self._text).split())))
         self._tags.pop()
         self._text = None
 
-    def _add(self, tags: list[str], entry: Entry) -> None:
+    def _add(self, tags: list[str], entry: ReportLine) -> None:
         match tags:
             case ["timestamp"] if self._report.time:
                 raise self._file.error(
@@ -127,9 +127,9 @@ class _Builder:
                 self._report.attached = int(entry.text)
             case ["gpu", "processes"] if not entry.text:
                 self._add(tags, entry._replace(text="None"))
-            case ["gpu", section, *rest] if section != "supported_clocks":
-                path = "/".join(filter(None, map(_label, [section, *rest])))
-                self._report.blocks[-1].entries.setdefault(path, []).append(entry)
+            case ["gpu", top, *rest] if top != "supported_clocks":
+                path = "/".join(filter(None, map(_label, [top, *rest])))
+                self._report.sections[-1].entries.setdefault(path, []).append(entry)
 
 
 def _label(tag: str) -> str:

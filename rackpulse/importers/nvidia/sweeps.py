@@ -1,28 +1,25 @@
-"""Finds the passes that nvidia-smi made over the cards."""
+"""Groups a log's rows into sweeps. A sweep is one pass of nvidia-smi over all GPUs."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from statistics import median
 
-from rackpulse.importers.contents import Card
+from rackpulse.importers.contents import GpuId
 from rackpulse.importers.text import BadCellError
-from rackpulse.importers.times import KEEP_TIMES, oldest_first
+from rackpulse.importers.times import TIME_FORMAT_FIX, median_tick_ms, oldest_first
 from rackpulse.model.readings import MICRO, MILLI
 
-_LONE_TICK_MS = 1000
-_LONGEST_TICK_MS = 86_400_000
-# Cards are read some 25 ms apart, and `nvidia-smi -l` pauses for a second or more.
+# GPUs are read about 25 ms apart, and `nvidia-smi -l` pauses for a second or more.
 _LEAST_PAUSE_US = 50_000
 _SURE_PAUSE_US = 900_000
 
 
 def turns(times_us: Sequence[int], gpus: int | None) -> dict[int, int]:
-    """Each row's place in its sweep, for a log that names no card. Rows whose place is unknown have none."""
+    """For a log that names no GPU, each row's position in its sweep. Unclear rows are left out."""
     in_file = oldest_first(list(range(len(times_us))), times_us)
     if gpus == 1:
         return dict.fromkeys(in_file, 0)
-    # Identical times may be one row that was saved twice, which is settled by its values.
+    # Rows with identical times may be duplicates. Their values decide that later.
     bursts = _bursts(sorted(in_file, key=times_us.__getitem__), times_us)
     if gpus is None:
         sizes = [len({times_us[row] for row in burst}) for burst in bursts]
@@ -30,18 +27,18 @@ def turns(times_us: Sequence[int], gpus: int | None) -> dict[int, int]:
             [(size, _)] = Counter(size for size in sizes if size > 1).most_common(1)
             raise BadCellError(
                 bursts[sizes.index(size)][0],
-                f"starts a burst of {size} rows, as if several cards took turns, and no column names the "
-                "card; give their number with --gpus, which may be 1",
+                f"starts a burst of {size} rows, as if several GPUs took turns, and no column names the "
+                "GPU; give their number with --gpus, which may be 1",
             )
         return dict.fromkeys(in_file, 0)
-    if len(bursts) in (1, len(in_file)):  # There are no pauses to go by.
+    if len(bursts) in (1, len(in_file)):  # No pauses mark the sweeps.
         _refuse_disorder(in_file, times_us)
         return {row: number % gpus for number, row in enumerate(in_file)}
     if any(times_us[before] == times_us[after] for burst in bursts for before, after in pairwise(burst)):
         _refuse_disorder(in_file, times_us)
     is_cut_off = len(bursts[-1]) < gpus
     odd = [burst for burst in bursts[: len(bursts) - is_cut_off] if len(burst) != gpus]
-    # Times in whole seconds cut sweeps in two, and join halves of different ones to the right size.
+    # Times in whole seconds split sweeps, and halves of two sweeps can look like a whole one.
     if odd and (sum(map(len, odd)) > len(in_file) / 2 or not any(time_us % MICRO for time_us in times_us)):
         raise BadCellError(odd[0][0], f"starts a sweep of {len(odd[0])}, which does not fit --gpus {gpus}")
     whole = [burst for burst in bursts if len(burst) == gpus] + bursts[-1:] * is_cut_off
@@ -52,13 +49,13 @@ def _refuse_disorder(rows: list[int], times_us: Sequence[int]) -> None:
     for before, after in pairwise(rows):
         if times_us[after] < times_us[before]:
             raise BadCellError(
-                after, "is out of order, and only order tells the cards apart; use the original"
+                after, "is out of order, and only order tells the GPUs apart; use the original"
             )
 
 
 def _bursts(rows: list[int], times_us: Sequence[int]) -> list[list[int]]:
     steps_us = sorted(times_us[after] - times_us[before] for before, after in pairwise(rows)) or [0]
-    long_us = steps_us[int(len(steps_us) * 0.97)]  # One step in 32 or more lies between sweeps.
+    long_us = steps_us[int(len(steps_us) * 0.97)]  # With up to 32 GPUs, over 3% of steps are between sweeps.
     pause_us = min(max(long_us / 2, _LEAST_PAUSE_US), _SURE_PAUSE_US)
     bursts = [rows[:1]]
     for before, row in pairwise(rows):
@@ -69,47 +66,47 @@ def _bursts(rows: list[int], times_us: Sequence[int]) -> list[list[int]]:
 
 
 def distinct_rows(
-    cards: Mapping[int, Card], times_us: Sequence[int], columns: Sequence[Sequence[object]]
+    gpu_ids: Mapping[int, GpuId], times_us: Sequence[int], columns: Sequence[Sequence[object]]
 ) -> list[int]:
-    """The rows in order of time, without those that repeat another in full."""
+    """The rows in order of time, without exact duplicates."""
     last: dict[str, int] = {}
     rows = []
-    for row in sorted(cards, key=times_us.__getitem__):
-        twin = last.get(cards[row].uuid)
+    for row in sorted(gpu_ids, key=times_us.__getitem__):
+        twin = last.get(gpu_ids[row].uuid)
         if twin is None or times_us[twin] != times_us[row]:
-            last[cards[row].uuid] = row
+            last[gpu_ids[row].uuid] = row
             rows.append(row)
-        elif cards[twin] != cards[row] or any(column[twin] != column[row] for column in columns):
-            fix = f"if times were cut short, {KEEP_TIMES}; if cards take turns unnamed, give --gpus"
-            raise BadCellError(row, f"is the time of two different readings of one card; {fix}")
+        elif gpu_ids[twin] != gpu_ids[row] or any(column[twin] != column[row] for column in columns):
+            fix = f"if times were cut short, {TIME_FORMAT_FIX}; if GPUs take turns unnamed, give --gpus"
+            raise BadCellError(row, f"is the time of two different readings of one GPU; {fix}")
     return rows
 
 
-def first_rows(cards: Mapping[int, Card], times_us: Sequence[int]) -> list[int]:
-    """Each card's first row at each time, in order. Whole seconds cannot tell a card's readings apart."""
+def first_rows(gpu_ids: Mapping[int, GpuId], times_us: Sequence[int]) -> list[int]:
+    """The first row of each GPU at each time, in order. It is for logs that have only whole seconds."""
     firsts: dict[tuple[int, str], int] = {}
-    for row in sorted(cards, key=times_us.__getitem__):
-        firsts.setdefault((times_us[row], cards[row].uuid), row)
+    for row in sorted(gpu_ids, key=times_us.__getitem__):
+        firsts.setdefault((times_us[row], gpu_ids[row].uuid), row)
     return list(firsts.values())
 
 
-def median_step_ms(rows: Sequence[int], cards: Mapping[int, Card], times_us: Sequence[int]) -> int:
+def median_step_ms(rows: Sequence[int], gpu_ids: Mapping[int, GpuId], times_us: Sequence[int]) -> int:
     last_us: dict[str, int] = {}
     steps_us = []
     for row in rows:
-        if cards[row].uuid in last_us:
-            steps_us.append(times_us[row] - last_us[cards[row].uuid])
-        last_us[cards[row].uuid] = times_us[row]
-    return min(max(round(median(steps_us) / MILLI), 1), _LONGEST_TICK_MS) if steps_us else _LONE_TICK_MS
+        if gpu_ids[row].uuid in last_us:
+            steps_us.append(times_us[row] - last_us[gpu_ids[row].uuid])
+        last_us[gpu_ids[row].uuid] = times_us[row]
+    return median_tick_ms(steps_us)
 
 
 def find_sweeps(
-    rows: Sequence[int], cards: Mapping[int, Card], times_us: Sequence[int], tick_ms: int
+    rows: Sequence[int], gpu_ids: Mapping[int, GpuId], times_us: Sequence[int], tick_ms: int
 ) -> list[list[int]]:
-    """A sweep ends at a pause, or when a card has its turn again."""
-    sweeps = [{cards[rows[0]].uuid: rows[0]}]
+    """The rows of each sweep. A sweep ends at a pause, or when a GPU appears again."""
+    sweeps = [{gpu_ids[rows[0]].uuid: rows[0]}]
     for before, row in pairwise(rows):
-        if cards[row].uuid in sweeps[-1] or times_us[row] - times_us[before] > tick_ms * MILLI / 2:
+        if gpu_ids[row].uuid in sweeps[-1] or times_us[row] - times_us[before] > tick_ms * MILLI / 2:
             sweeps.append({})
-        sweeps[-1][cards[row].uuid] = row
+        sweeps[-1][gpu_ids[row].uuid] = row
     return [list(sweep.values()) for sweep in sweeps]

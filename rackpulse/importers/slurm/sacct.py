@@ -1,30 +1,30 @@
-"""The output of `sacct -P`: a row for each job, and one for each of its steps."""
+"""Imports the output of `sacct -P`, which has a row for each job and for each of its steps."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise, product
 
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.slurm import sacct_runs
-from rackpulse.importers.slurm.sacct_fields import OF_JOBS_ONLY, TIMES, Values
-from rackpulse.importers.slurm.sacct_runs import Entry, Job, contents_of
-from rackpulse.importers.slurm.sacct_table import Row, looks_like_sacct, read_rows
-from rackpulse.importers.text import BadCellError, TextFile, passed_lines, quoted
-from rackpulse.importers.times import both_readings_us, zone_note
+from rackpulse.importers.slurm.sacct_fields import JOB_ONLY_COLUMNS, TIMES, Values
+from rackpulse.importers.slurm.sacct_runs import AccountingEntry, JobWithSteps, contents_of
+from rackpulse.importers.slurm.sacct_table import SacctRow, looks_like_sacct, read_rows
+from rackpulse.importers.text import NOT_ROWS, BadCellError, TextFile, count_notes, line_notes, quoted
+from rackpulse.importers.times import both_meanings_us, zone_note
 from rackpulse.model.readings import MICRO
 from rackpulse.model.slurm_text import Tres
 
 NAME = sacct_runs.NAME
 
 _Moments = dict[str | None, set[int | None]]
-"""What each spelling of a time may mean."""
+"""For each time's text, the moments that it may mean: two in the hour that daylight saving repeats."""
 
 recognises = looks_like_sacct
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
-    rows, other_lines = read_rows(file, hints.columns, track)
-    moments, is_local = _moments(file, rows, hints)
+def read(file: TextFile, options: ImportOptions) -> Contents:
+    rows, other_lines = read_rows(file, options.columns)
+    moments, is_local = _moments(file, rows, options)
     entries, unsure_lines = {}, []
     for line, values in rows:
         entry = entries[line] = _entry(values)
@@ -33,27 +33,23 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
         if entry.ended_us and entry.ended_us < (entry.started_us or 0) and entry.step is None:
             entry.ended_us = None  # Slurm has such rows, after a clock was set or a controller failed.
     jobs, lone_steps = _with_steps(file, entries, set(unsure_lines))
-    notes = [zone_note(hints.zone)] * is_local + passed_lines(other_lines)
+    notes = [zone_note(options.zone)] * is_local + line_notes(NOT_ROWS, other_lines)
     if any("start" not in values for _, values in rows):
         notes.append("No column is named Start, so it was worked out from End and Elapsed.")
-    if unsure_lines:
-        notes.append(
-            "Runs passed over because they start in the hour that daylight saving repeats: "
-            f"{len(unsure_lines):,}, the first on line {unsure_lines[0]}. Use SLURM_TIME_FORMAT=%s."
-        )
-    if lone_steps:
-        notes.append(f"Steps passed over because their job has no row: {lone_steps:,}.")
+    why = "they start in the hour that daylight saving repeats (use SLURM_TIME_FORMAT=%s)"
+    notes += line_notes(f"Runs skipped because {why}", unsure_lines)
+    notes += count_notes({"Steps skipped because their job has no row": lone_steps})
     return contents_of(file, jobs, notes)
 
 
-def _moments(file: TextFile, rows: Sequence[Row], hints: Hints) -> tuple[_Moments, bool]:
-    """And whether any rests on the time zone."""
+def _moments(file: TextFile, rows: Sequence[SacctRow], options: ImportOptions) -> tuple[_Moments, bool]:
+    """The possible moments of every time in the rows, and whether any depends on the time zone."""
     places = {
         cell: (line, name) for line, values in reversed(rows) for name in TIMES if (cell := values.get(name))
     }
     cells = sorted(places, key=lambda cell: (places[cell][0], TIMES.index(places[cell][1])))
     try:
-        early_us, late_us, is_local = both_readings_us(cells, hints.zone, hints.date_order)
+        early_us, late_us, is_local = both_meanings_us(cells, options.zone, options.date_order)
     except BadCellError as error:
         line, name = places[cells[error.row]]
         raise file.error(line, f"{name} {quoted(cells[error.row])} {error}") from None
@@ -63,14 +59,14 @@ def _moments(file: TextFile, rows: Sequence[Row], hints: Hints) -> tuple[_Moment
     return moments, is_local
 
 
-def _entry(values: Values) -> Entry:
+def _entry(values: Values) -> AccountingEntry:
     known_as, step = values.get("jobid") or values["jobidraw"]
     job_id, raw_step = values.get("jobidraw") or (known_as, None)
-    jobs_own = [values[name] for name in OF_JOBS_ONLY if name in values]
-    # A spreadsheet takes the step 123.0 for a number, and saves it as 123.
+    jobs_own = [values[name] for name in JOB_ONLY_COLUMNS if name in values]
+    # A spreadsheet reads the step id 123.0 as a number, and saves it as 123.
     is_nameless_step = bool({"user", "partition"} & values.keys()) and not any(jobs_own)
     minutes, parts_us = values.get("timelimitraw"), [values.get("usercpu"), values.get("systemcpu")]
-    entry = Entry(
+    entry = AccountingEntry(
         job_id,
         values["state"],
         alias=None if known_as.isdecimal() else known_as,
@@ -101,8 +97,8 @@ def _entry(values: Values) -> Entry:
     return entry
 
 
-def _date(entry: Entry, values: Values, moments: _Moments) -> bool:
-    """Set the times that are sure, and say whether the start is. Only a repeated hour leaves doubt."""
+def _date(entry: AccountingEntry, values: Values, moments: _Moments) -> bool:
+    """Set the entry's unambiguous times, and return whether its start is one of them."""
     choices = list(product(*(moments[values.get(name)] for name in TIMES)))
     lasted_us = None if entry.elapsed_s is None else (entry.elapsed_s + (entry.suspended_s or 0)) * MICRO
     if "start" not in values and lasted_us is not None:
@@ -118,9 +114,11 @@ def _date(entry: Entry, values: Values, moments: _Moments) -> bool:
     return len(starts_us) == 1
 
 
-def _with_steps(file: TextFile, entries: dict[int, Entry], unsure_lines: set[int]) -> tuple[list[Job], int]:
-    """The jobs, and how many steps have none. Rows may have been sorted, or saved twice."""
-    jobs = {line: (entry, list[Entry]()) for line, entry in entries.items() if entry.step is None}
+def _with_steps(
+    file: TextFile, entries: dict[int, AccountingEntry], unsure_lines: set[int]
+) -> tuple[list[JobWithSteps], int]:
+    """The jobs with their steps, and how many steps have no job. Rows may be sorted or repeated."""
+    jobs = {line: (entry, list[AccountingEntry]()) for line, entry in entries.items() if entry.step is None}
     lines_of: dict[str, list[int]] = defaultdict(list)
     for line, (job, _) in jobs.items():
         lines_of[job.job_id].append(line)
@@ -135,14 +133,14 @@ def _with_steps(file: TextFile, entries: dict[int, Entry], unsure_lines: set[int
         if len(lines) > 1 and (not step.started_us or unsure_lines.intersection(lines)):
             began = [one for one in lines if one < line][-1:]
         if began := began or lines[:1]:
-            # Of two copies of one run, the one that the step follows.
+            # If the file repeats a run, take the copy that the step follows.
             jobs[max(began, key=lambda one: (entries[one].started_us or 0, one < line, one))][1].append(step)
         else:
             lone_steps += 1
     return [job for line, job in jobs.items() if line not in unsure_lines], lone_steps
 
 
-def _refuse_runs_at_once(file: TextFile, runs: dict[int, Entry]) -> None:
+def _refuse_runs_at_once(file: TextFile, runs: dict[int, AccountingEntry]) -> None:
     starts = sorted((run.started_us, line) for line, run in runs.items() if run.started_us)
     for (early_us, earlier), (late_us, later) in pairwise(starts):
         if early_us < late_us < (runs[earlier].ended_us or 0) - 60 * MICRO:

@@ -1,4 +1,4 @@
-"""sacct's columns, by their names in lower case, and how each is read."""
+"""A parser for each of sacct's columns, by its name in lower case."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from rackpulse.importers.slurm.sacct_runs import STATES
-from rackpulse.importers.times import KEEP_TIMES, is_time, lacks_seconds
+from rackpulse.importers.times import TIME_FORMAT_FIX, is_time, lacks_seconds
 from rackpulse.model import slurm_text
 from rackpulse.model.readings import wire_text
 
@@ -15,12 +15,12 @@ FREE_TEXT = frozenset(
     | {"extra", "container", "licenses", "stdin", "stdout", "stderr", "wckey"}
 )
 """sacct escapes nothing, so these may hold the delimiter or a line feed."""
-OF_JOBS_ONLY = ("user", "partition", "timelimit", "timelimitraw")
-"""Empty in a step's row."""
+JOB_ONLY_COLUMNS = ("user", "partition", "timelimit", "timelimitraw")
+"""Columns that are empty in a step's row."""
 TIMES = ("submit", "start", "end")
 
 Values = dict[str, Any]
-"""By column."""
+"""A row's parsed values, by column name."""
 
 
 def _state(cell: str) -> str:
@@ -30,23 +30,23 @@ def _state(cell: str) -> str:
 
 
 def _time(cell: str) -> str | None:
-    """It stays text, since only all dates together tell the order of day and month."""
+    """Check a time, but keep it as text: the order of day and month is decided from all dates together."""
     if not slurm_text.optional(cell) or cell == "0":
         return None
     if not is_time(cell):
         raise ValueError("is not a date with a time of day; save it again with SLURM_TIME_FORMAT=%s")
     if lacks_seconds(cell):
-        raise ValueError(f"has lost its seconds, which tell a job's runs apart; {KEEP_TIMES}")
+        raise ValueError(f"has lost its seconds, which tell a job's runs apart; {TIME_FORMAT_FIX}")
     return cell
 
 
 def _node_count(cell: str) -> int | None:
-    """1024 nodes are printed as 1K."""
+    """sacct prints 1024 nodes as 1K."""
     return slurm_text.size_bytes(cell) if cell.endswith("K") else slurm_text.count(cell)
 
 
 def _requested_memory(cell: str) -> tuple[int | None, str]:
-    """Before 21.08 it ends in `n` for each node, or `c` for each CPU."""
+    """The size and its last letter, which before Slurm 21.08 is `n` (per node) or `c` (per CPU)."""
     return slurm_text.size_bytes(cell.rstrip("nc?"), "M"), cell[-1:]
 
 
@@ -94,10 +94,10 @@ READ = frozenset(_PARSERS)
 
 
 def column_name(heading: str) -> str:
-    """`--format` takes a width after a name, as in JobName%30."""
+    """The name in lower case, without a width such as that in `--format=JobName%30`."""
     return heading.strip().partition("%")[0].lower()
 
 
-@lru_cache(2**16)  # Most values come again and again, and then share their memory too.
+@lru_cache(2**16)  # Most values repeat, and caching also lets them share memory.
 def parse(name: str, cell: str) -> Any:
     return _PARSERS[name](cell.strip())

@@ -1,12 +1,12 @@
-"""The output of `sacct --json`, in the shapes of Slurm 21.08 and later."""
+"""Imports the output of `sacct --json` from Slurm 21.08 and later."""
 
 import json
 import re
 from typing import Any
 
-from rackpulse.importers.contents import Contents, Hints, Track
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.slurm import sacct_runs
-from rackpulse.importers.slurm.sacct_runs import STATES, Entry, Job, contents_of
+from rackpulse.importers.slurm.sacct_runs import STATES, AccountingEntry, JobWithSteps, contents_of
 from rackpulse.importers.text import TextFile
 from rackpulse.model import slurm_text
 from rackpulse.model.readings import MICRO
@@ -23,10 +23,10 @@ def recognises(file: TextFile) -> bool:
     return bool(_OPENING.search("".join(file.head)))
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
-    jobs: list[Job] = []
+def read(file: TextFile, options: ImportOptions) -> Contents:
+    jobs: list[JobWithSteps] = []
     listed = _listed_jobs(file)
-    for number, job in enumerate(track(listed, len(listed), f"Reading {file.path.name}"), 1):
+    for number, job in enumerate(file.with_progress(listed), 1):
         try:
             jobs.append((_job(job), [_step(step) for step in _at(job, "steps", list) or ()]))
         except ValueError as error:
@@ -35,9 +35,9 @@ def read(file: TextFile, hints: Hints, track: Track) -> Contents:
 
 
 def _listed_jobs(file: TextFile) -> list[Any]:
-    """Of all documents in the file, between which there may be a shell's prompts."""
+    """The jobs of all JSON documents in the file. Shell prompts between documents are skipped."""
     jobs: list[Any] = []
-    text, end = "".join(file.lines), 0
+    text, end = file.text, 0
     while opening := _OPENING.search(text, end):
         try:
             document, end = json.JSONDecoder(strict=False).raw_decode(text, text.index("{", opening.start()))
@@ -51,16 +51,16 @@ def _listed_jobs(file: TextFile) -> list[Any]:
     return jobs
 
 
-def _job(job: Any) -> Entry:
+def _job(job: Any) -> AccountingEntry:
     current = _at(job, "state.current", str | list)
     states = [current] if isinstance(current, str) else current or []
     known = [state for state in states if isinstance(state, str) and state in STATES]
     if not (job_id := _number(job, "job_id")) or not known:
         raise ValueError("it has no job_id, or no state.current that Slurm knows")
     minutes = _number(job, "time.limit")
-    return Entry(
+    return AccountingEntry(
         str(job_id),
-        # A list has the state and then its flags.
+        # Newer releases give a list: the state, then its flags.
         next((flag for flag in ("REQUEUED", "RESIZING") if flag in known), known[0]),
         alias=_alias(job),
         started_us=_time_us(job, "time.start"),
@@ -82,10 +82,12 @@ def _job(job: Any) -> Entry:
     )
 
 
-def _step(step: Any) -> Entry:
+def _step(step: Any) -> AccountingEntry:
     # What sacct's columns call TRESUsageIn is "requested" here, and its memory is in bytes.
     mem_bytes = _tres(step, "tres.requested.total").get("mem")
-    return Entry("", "", step=_text(step, "step.name"), cpu_time_us=_cpu_time_us(step), mem_bytes=mem_bytes)
+    return AccountingEntry(
+        "", "", step=_text(step, "step.name"), cpu_time_us=_cpu_time_us(step), mem_bytes=mem_bytes
+    )
 
 
 def _alias(job: Any) -> str | None:
@@ -99,7 +101,7 @@ def _alias(job: Any) -> str | None:
 def _exit_code(job: Any) -> str | None:
     status = _number(job, "exit_code.return_code")
     signal = _number(job, "exit_code.signal.id") or _number(job, "exit_code.signal.signal_id")
-    # Up to 22.05, a job that exits with any status is a SUCCESS with 0.
+    # Up to Slurm 22.05, any exit status is reported as SUCCESS with return code 0.
     is_doubtful = (
         _at(job, "exit_code.status", object) == "SUCCESS" and _at(job, "state.current", object) != "COMPLETED"
     )
@@ -131,7 +133,7 @@ def _seconds(parent: Any, path: str, limit: int = 2**32) -> int | None:
 
 
 def _number(parent: Any, path: str) -> int | None:
-    """Later releases wrap a number that may be unset. Negative ones are Slurm's marks for unknown."""
+    """The number, or None if unset or negative. Newer releases wrap it in an object with a `set` flag."""
     if isinstance(wrapper := _at(parent, path, int | dict), dict):
         is_finite = wrapper.get("set") and not wrapper.get("infinite")
         return _number(parent, f"{path}.number") if is_finite else None
@@ -143,10 +145,10 @@ def _text(parent: Any, path: str) -> str | None:
 
 
 def _at(parent: Any, path: str, kind: Any) -> Any:
-    """The value, or None if there is none."""
+    """The value at a dotted path, or None. Raises ValueError if it is not of the type `kind`."""
     value = parent
     for name in path.split("."):
         value = value.get(name) if isinstance(value, dict) else None
-    if isinstance(value, bool) or not isinstance(value, kind | None):  # To Python, True is a number.
+    if isinstance(value, bool) or not isinstance(value, kind | None):  # In Python, a bool is an int.
         raise ValueError(f"{path} is not of the type that sacct gives it")
     return value

@@ -1,13 +1,11 @@
-"""Finds the rows of sacct's delimited output among whatever else was saved with them."""
+"""Finds the rows of sacct's delimited output, skipping prompts, titles and other text."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, combinations_with_replacement, pairwise
 from math import comb
 from typing import NamedTuple
 
-from rackpulse.importers.contents import Track
 from rackpulse.importers.slurm.sacct_fields import FREE_TEXT, READ, Values, column_name, parse
 from rackpulse.importers.slurm.sacct_runs import STATES
 from rackpulse.importers.text import TextFile, quoted
@@ -18,18 +16,19 @@ COMMAND = (
 )
 
 _FIXED_WIDTH = f"without -P, sacct cuts values short; save the output of: {COMMAND}"
+_CSV_FIX = "save it with sacct -P"
 _IDS = {"jobid", "jobidraw"}
 _STATE = re.compile(rf"(?P<before>\W*)\b(?:{'|'.join(STATES)}|OUT_OF_ME)\b(?: by \d+)?(?P<after>\W*)")
 _ID = re.compile(r"(?<![\w:.-])\d{1,10}(?![\d:-])")
-_OF_SPREADSHEETS = (",", ";", "\t")
+_SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _UNQUOTED = "\x1f"
-"""Stands for the delimiter once a spreadsheet's quotes are gone."""
+"""Replaces the delimiter once a spreadsheet's quotes are removed."""
 _MOST_LINES_IN_A_ROW = 1000
-_MOST_WAYS_TO_CUT = 2000
+_MAX_SPLITS = 2000
 _LONGEST_HEADER = 10_000
 
 
-class Row(NamedTuple):
+class SacctRow(NamedTuple):
     line: int
     values: Values
 
@@ -38,45 +37,45 @@ class _Layout(NamedTuple):
     names: list[str]
     delimiter: str
     padding: str = ""
-    """What a spreadsheet that expected another delimiter has filled the lines up with."""
+    """The character with which a spreadsheet that expected another delimiter padded the lines."""
 
 
-class _MisfitError(ValueError):
-    """Lines that are no row. The text says why."""
+class _BadRowError(ValueError):
+    """Lines that do not make a valid row. The message says why."""
 
 
 def looks_like_sacct(file: TextFile) -> bool:
     return any(_header(line) or _looks_like_row(line) for line in file.head)
 
 
-def read_rows(file: TextFile, columns: Sequence[str], track: Track) -> tuple[list[Row], list[int]]:
-    """The rows, and the numbers of the lines that hold none."""
+def read_rows(file: TextFile, columns: Sequence[str]) -> tuple[list[SacctRow], list[int]]:
+    """The rows, and the numbers of the lines that were skipped."""
     start, layout = _layout(file, columns)
     lines, layout = _unquoted(file, start, layout)
-    rows: list[Row] = []
+    rows: list[SacctRow] = []
     others = [number for number, line in enumerate(file.lines[:start], 1) if line.strip()]
-    misfit = None  # It is forgiven at the end, and before a header: it may be a total or a prompt.
+    bad_row = None  # A bad row is allowed last or before a header, where it may be a total or a prompt.
     resume = 0
-    for place, (number, line) in enumerate(track(lines, len(lines), f"Reading {file.path.name}")):
+    for place, (number, line) in enumerate(file.with_progress(lines)):
         if place < resume or not line.replace(layout.delimiter, "").strip():
             continue
         if header := _header(line):
-            layout, misfit = _checked(file, number, header), None
+            layout, bad_row = _checked(file, number, header), None
             continue
         texts = _continued(lines, place, layout)
         try:
             values = _values("\n".join(texts), layout)
-        except _MisfitError as error:
+        except _BadRowError as error:
             if _looks_like_row(line) or _has_id(line, layout):
                 raise file.error(number, str(error)) from None
             others.append(number)
-            # Otherwise it may be the rest of a text that ends one row, or starts the next.
+            # If the first or last column is free text, this line may be part of a multi-line value.
             if rows and not FREE_TEXT & {layout.names[0], layout.names[-1]}:
-                misfit = misfit or file.error(number, str(error))
+                bad_row = bad_row or file.error(number, str(error))
             continue
-        if misfit:
-            raise misfit
-        rows.append(Row(number, values))
+        if bad_row:
+            raise bad_row
+        rows.append(SacctRow(number, values))
         resume = place + len(texts)
     return rows, others
 
@@ -109,13 +108,13 @@ def _header(line: str) -> _Layout | None:
     ):
         return None
     delimiter = gaps.pop() or " "
-    padding = text[-1] if text[-1] in _OF_SPREADSHEETS and text[-1] not in delimiter else ""
+    padding = text[-1] if text[-1] in _SPREADSHEET_DELIMITERS and text[-1] not in delimiter else ""
     # With -p every line ends in the delimiter, and a sheet may have empty columns on either side.
     return _Layout(list(map(column_name, text.rstrip(padding).split(delimiter))), delimiter, padding)
 
 
 def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, _Layout]:
-    """How many lines come before the table, and how it is cut."""
+    """The number of lines before the table, and its columns and delimiter."""
     for start, line in enumerate(file.head):
         if header := _header(line):
             return start, _checked(file, start + 1, header)
@@ -142,12 +141,12 @@ def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, _Layout]:
 
 
 def _width(row: str, delimiter: str) -> int:
-    unquoted = re.sub(r'"[^"]*"', "", row) if delimiter in _OF_SPREADSHEETS else row
+    unquoted = re.sub(r'"[^"]*"', "", row) if delimiter in _SPREADSHEET_DELIMITERS else row
     return unquoted.count(delimiter) + 1
 
 
 def _beside_the_state(row: str) -> list[str]:
-    """What the delimiter may be, with the longest first."""
+    """The possible delimiters, longest first: the characters on either side of the row's state."""
     state = _STATE.search(row.replace('"', ""))
     before, after = (state["before"].strip(" +"), state["after"].strip(" +\n")) if state else ("", "")
     return [one for size in range(8, 0, -1) for one in (after[:size], before[-size:]) if len(one) == size]
@@ -165,38 +164,22 @@ def _checked(file: TextFile, number: int, layout: _Layout) -> _Layout:
 
 
 def _unquoted(file: TextFile, start: int, layout: _Layout) -> tuple[list[tuple[int, str]], _Layout]:
-    """The table's numbered lines as sacct would have printed them."""
+    """The table's numbered lines with any spreadsheet quoting undone, and the layout to read them with."""
     lines, first = file.lines[start:], file.lines[start]
-    has_quoted_cells = layout.delimiter in _OF_SPREADSHEETS or f'"{layout.delimiter}"' in first
+    has_quoted_cells = layout.delimiter in _SPREADSHEET_DELIMITERS or f'"{layout.delimiter}"' in first
     if has_quoted_cells and len(layout.delimiter) == 1:
-        records = _records(file, start, layout.delimiter)
-        return [(number, _UNQUOTED.join(cells)) for number, cells in records], layout._replace(
-            delimiter=_UNQUOTED
-        )
+        rows = file.csv_rows(layout.delimiter, _CSV_FIX, start)
+        return [(at, _UNQUOTED.join(cells)) for at, cells in rows], layout._replace(delimiter=_UNQUOTED)
     if layout.padding or any(line.startswith('"') and line.endswith('"\n') for line in lines[:200]):
         # A spreadsheet has cut the lines at another delimiter, or not at all.
         mark = layout.padding or ","
-        return [
-            (number, mark.join(cells).rstrip(mark)) for number, cells in _records(file, start, mark)
-        ], layout
+        rows = file.csv_rows(mark, _CSV_FIX, start)
+        return [(at, mark.join(cells).rstrip(mark)) for at, cells in rows], layout
     return [(number, line.removesuffix("\n")) for number, line in enumerate(lines, start + 1)], layout
 
 
-def _records(file: TextFile, start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader, number = (
-        csv.reader(file.lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True),
-        start + 1,
-    )
-    try:
-        for cells in reader:
-            yield number, cells
-            number = start + reader.line_num + 1
-    except csv.Error as error:
-        raise file.error(number, f"the row is not valid CSV ({error}); save it with sacct -P") from None
-
-
 def _continued(lines: Sequence[tuple[int, str]], place: int, layout: _Layout) -> list[str]:
-    """The line, and as many more as it takes to fill a row. A line that fills one itself is never taken."""
+    """The lines of one row, which are several if a value holds line feeds. A whole row is never joined."""
     texts, needed = [lines[place][1]], len(layout.names) - 1
     found = texts[0].count(layout.delimiter)
     for later in range(place + 1, min(place + _MOST_LINES_IN_A_ROW, len(lines))):
@@ -208,33 +191,35 @@ def _continued(lines: Sequence[tuple[int, str]], place: int, layout: _Layout) ->
 
 
 def _values(text: str, layout: _Layout) -> Values:
-    """Where the delimiter inside some text allows several readings, only what they agree on."""
+    """A row's values. If free text holds the delimiter, only those on which all possible splits agree."""
     readings, errors = [], []
-    for cells in _ways_to_cut(text.split(layout.delimiter), layout):
+    for cells in _possible_splits(text.split(layout.delimiter), layout):
         try:
             readings.append(_parsed(cells, layout.names))
-        except _MisfitError as error:
+        except _BadRowError as error:
             errors.append(error)
     if not readings:
         raise errors[0]
     values = readings[0]
     for name in [name for name in values if any(other[name] != values[name] for other in readings[1:])]:
         if name in (*_IDS, "state", "start"):
-            raise _MisfitError("a text holds the delimiter, so the row has several readings; use --json")
+            raise _BadRowError(
+                "a text holds the delimiter, so the row can be read in several ways; use --json"
+            )
         del values[name]
     return values
 
 
-def _ways_to_cut(cells: list[str], layout: _Layout) -> Iterator[list[str]]:
+def _possible_splits(cells: list[str], layout: _Layout) -> Iterator[list[str]]:
     names, surplus = layout.names, len(cells) - len(layout.names)
     if surplus == 0 or (surplus > 0 and layout.delimiter == _UNQUOTED and not any(cells[len(names) :])):
         yield cells[: len(names)]
         return
-    # Lists hold commas too, so with a spreadsheet's delimiters only quotes can tell.
+    # Lists hold commas too, so in a spreadsheet's file only quotes can protect a delimiter.
     free = [] if layout.delimiter == _UNQUOTED else [at for at, name in enumerate(names) if name in FREE_TEXT]
-    if surplus < 0 or not free or comb(len(free) + surplus - 1, surplus) > _MOST_WAYS_TO_CUT:
-        raise _MisfitError(
-            f"the row has {len(cells)} cells for {len(names)} columns; mend or delete it, "
+    if surplus < 0 or not free or comb(len(free) + surplus - 1, surplus) > _MAX_SPLITS:
+        raise _BadRowError(
+            f"the row has {len(cells)} cells for {len(names)} columns; fix or delete it, "
             "or give sacct a --delimiter that no value holds"
         )
     for longer in combinations_with_replacement(free, surplus):
@@ -251,5 +236,5 @@ def _parsed(cells: list[str], names: list[str]) -> Values:
             if name in READ:
                 values[name] = parse(name, cell)
         except ValueError as error:
-            raise _MisfitError(f"{name} {quoted(cell)} {error}".lstrip()) from None
+            raise _BadRowError(f"{name} {quoted(cell)} {error}".lstrip()) from None
     return values

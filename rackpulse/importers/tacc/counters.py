@@ -1,4 +1,4 @@
-"""Sums the processors' narrow counters, which wrap one by one, into totals that only grow."""
+"""Sums hardware counters, each of which wraps separately, into totals that only grow."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _MOST_EVENTS_PER_US = 20_000
 """Four instructions in each cycle at 5 GHz."""
 _LINE_BYTES = 64
 
-# By what a control register holds: umask << 8 | event.
+# Events are keyed by their control register's value: umask << 8 | event.
 _DOUBLES = {0x01C7: 1, 0x04C7: 2, 0x10C7: 4, 0x40C7: 8}
 _SINGLES = {0x02C7: 1, 0x08C7: 4, 0x20C7: 8, 0x80C7: 16}
 _CAS = (0x0304, 0x0C04)
@@ -64,7 +64,7 @@ class PerfCounters:
             values[register], ranges[register] = value, 2**bits
         greatest = (snapshot.ts_us - self._ts_us) * _MOST_EVENTS_PER_US
         growth = {one: (value - self._values.get(one, 0)) % ranges[one] for one, value in values.items()}
-        # A reset looks like a wrap that is too far away, and a long interval can hide one.
+        # A reset looks like a wrap with an impossible increase, and a long interval can hide a wrap.
         if values.keys() == self._values.keys() and all(
             growth[one] <= greatest < ranges[one] for one in values
         ):
@@ -97,7 +97,7 @@ class PerfCounters:
 
 
 def _socket(type: str, device: str) -> int:
-    """Only a cache agent's name tells it, as in 1/17."""
+    """The device's socket. Only a cache agent's name gives it, as in 1/17; all others count as 0."""
     first = device.partition("/")[0]
     return int(first) if type == CACHE_AGENT and first.isdecimal() and len(first) < 3 else 0
 
@@ -107,7 +107,7 @@ def _registers(snapshot: Snapshot) -> Iterator[tuple[_Register, int, int]]:
     for type in _WEIGHTS.keys() & snapshot.rows.keys():
         table, bits = snapshot.table(type), snapshot.bits(type)
         known = {event for weights in _WEIGHTS[type].values() for event in weights}
-        # A named counter that is 0 on every device is one that the monitor does not count.
+        # A named counter that is 0 on every device is not being measured.
         named = [
             name for name in known if isinstance(name, str) and any(one.get(name) for one in table.values())
         ]
@@ -124,7 +124,7 @@ def _programmed(counts: Counts) -> Iterator[tuple[int | str, str]]:
 
 
 class PackageEnergy:
-    """Follows one node's RAPL counters. Only their highest value tells where they wrap."""
+    """Follows one node's RAPL energy counters. Where they wrap is inferred from their highest value."""
 
     def __init__(self, snapshots: Iterable[Snapshot]) -> None:
         highest_uj = max(
@@ -144,7 +144,7 @@ class PackageEnergy:
         if "intel_rapl" in snapshot.rows and self._least_range_uj == _REGISTER_RANGE_UJ:
             growth_uj = [one % _REGISTER_RANGE_UJ for one in growth_uj]
         is_comparable = now_uj.keys() == before_uj.keys() and all([*now_uj.values(), *before_uj.values()])
-        # Without a range, the processors take an increase to be unknown.
+        # If the range stays unset, the pipeline stores no increase for this interval.
         if is_comparable and min(growth_uj) >= 0 and greatest_uj < self._least_range_uj:
             self._total_uj = (self._total_uj + sum(growth_uj)) % _NEVER_WRAPS
             reading.pkg_energy_range_uj = _NEVER_WRAPS

@@ -57,7 +57,7 @@ _LUSTRE_CALL = re.compile(r"vfs_(?:(\w+)_ops|(\w+_bytes))")
 
 
 def schema_of(type: str, entries: list[str]) -> Schema | None:
-    """From the words of a `!` line, such as `rd_sectors,E,U=512B`. None for a type that is not read."""
+    """The schema in a `!` line, with entries like `rd_sectors,E,U=512B`. None for a type not imported."""
     for pattern, name in _TYPES.items():
         if match := re.fullmatch(pattern, type):
             columns = tuple(map(_column, entries))

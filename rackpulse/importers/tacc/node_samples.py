@@ -1,4 +1,4 @@
-"""Turns one node's HPCPerfStats samples, from any number of files, into ours."""
+"""Converts one node's HPCPerfStats samples, from any number of files, into rackpulse samples."""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,30 +15,30 @@ _LONGEST_IDLE_STEP_US = 5400 * MICRO
 """Older monitors sample an idle node once an hour."""
 
 
-class Stay(NamedTuple):
+class Allocation(NamedTuple):
     """A job's time on a node."""
 
     cgroup_id: int
     began_us: int
     is_open: bool = True
-    """It was there in the node's last sample."""
+    """Whether the job was in the node's last sample."""
 
 
-class Stretch(NamedTuple):
-    """Samples between which the store has nothing."""
+class NewSegment(NamedTuple):
+    """Consecutive new samples, with no stored rows between them."""
 
     snapshots: list[Snapshot]
-    stays: Mapping[str, Stay]
-    """By job, the last one that the store has before them."""
+    allocations: Mapping[str, Allocation]
+    """By job id, the last allocation that the store has before these samples."""
 
 
-def node_samples(node: str, stretches: Sequence[Stretch], track: Track) -> Iterator[Sample]:
-    everything = [snapshot for stretch in stretches for snapshot in stretch.snapshots]
+def node_samples(node: str, segments: Sequence[NewSegment], track: Track) -> Iterator[Sample]:
+    everything = [snapshot for segment in segments for snapshot in segment.snapshots]
     profiled = tacc_readings.profiled_gpus(everything)
     energy, counters = PackageEnergy(everything), PerfCounters()
-    for stretch in stretches:
-        jobs, before = _Jobs(stretch.stays), None
-        for snapshot in track(stretch.snapshots, len(stretch.snapshots), f"Spooling {node}"):
+    for segment in segments:
+        jobs, before = _Jobs(segment.allocations), None
+        for snapshot in track(segment.snapshots, len(segment.snapshots), f"Spooling {node}"):
             cpu = tacc_readings.cpu(snapshot)
             energy.add_to(cpu, snapshot)
             sample = Sample(
@@ -72,37 +72,38 @@ def _follows(before: Sample, sample: Sample, snapshot: Snapshot) -> bool:
 
 
 class _Jobs:
-    def __init__(self, stays: Mapping[str, Stay]) -> None:
-        self._stays = dict(stays)
-        self._present = {job_id for job_id, stay in stays.items() if stay.is_open}
+    def __init__(self, allocations: Mapping[str, Allocation]) -> None:
+        self._allocations = dict(allocations)
+        self._present = {job_id for job_id, allocation in allocations.items() if allocation.is_open}
         self._ended: set[str] = set()
 
-    def follow(self, snapshot: Snapshot) -> dict[str, Stay]:
+    def follow(self, snapshot: Snapshot) -> dict[str, Allocation]:
         for job_id in snapshot.jobs:
-            # A monitor that restarts marks the begin of the running job again, but has not marked its end.
+            # A restarted monitor writes `%begin` again for a running job, so only one after `%end` starts a
+            # new run.
             if job_id not in self._present or (job_id in snapshot.begun and job_id in self._ended):
-                cgroup_id = snapshot.ts_us // MILLI if job_id in self._stays else 0
-                self._stays[job_id] = Stay(cgroup_id, snapshot.ts_us)
+                cgroup_id = snapshot.ts_us // MILLI if job_id in self._allocations else 0
+                self._allocations[job_id] = Allocation(cgroup_id, snapshot.ts_us)
                 self._ended.discard(job_id)
         self._present = set(snapshot.jobs)
         self._ended.update(snapshot.ended)
-        return {job_id: self._stays[job_id] for job_id in snapshot.jobs}
+        return {job_id: self._allocations[job_id] for job_id in snapshot.jobs}
 
 
-def _reserve(sample: Sample, stays: dict[str, Stay]) -> None:
-    """A job that is alone is taken to have the whole node. The files do not say how several share one."""
-    [cpu], is_shared = sample.cpu, len(stays) > 1
-    cpu.jobs, cpu.reserved_cores = len(stays), None if is_shared else cpu.cores if stays else 0
-    for card in [] if is_shared else sample.gpu:
-        card.job_id, card.reserved = next(iter(stays), None), len(stays)
+def _reserve(sample: Sample, allocations: dict[str, Allocation]) -> None:
+    """Set the sample's reservations. A lone job gets the whole node; the shares of several are unknown."""
+    [cpu], is_shared = sample.cpu, len(allocations) > 1
+    cpu.jobs, cpu.reserved_cores = len(allocations), None if is_shared else cpu.cores if allocations else 0
+    for gpu in [] if is_shared else sample.gpu:
+        gpu.job_id, gpu.reserved = next(iter(allocations), None), len(allocations)
     sample.job_usage = [
         JobUsageReading(
             sample.ts_us,
             job_id,
-            stay.cgroup_id,
-            sample.ts_us // MILLI - stay.began_us // MILLI,
+            allocation.cgroup_id,
+            sample.ts_us // MILLI - allocation.began_us // MILLI,
             cores=cpu.reserved_cores,
             gpus=None if is_shared else len(sample.gpu) or None,
         )
-        for job_id, stay in stays.items()
+        for job_id, allocation in allocations.items()
     ]

@@ -1,16 +1,16 @@
-"""The raw files of HPCPerfStats, once TACC Stats."""
+"""Imports the raw files of HPCPerfStats, formerly TACC Stats."""
 
 import re
 from collections import defaultdict
 from decimal import Decimal
 from itertools import pairwise
-from statistics import median
 
-from rackpulse.importers.contents import Contents, Hints, NodeLog, Track, node_name
+from rackpulse.importers.contents import Contents, ImportOptions, NodeLog, node_name
 from rackpulse.importers.tacc.names import CORE, MEMORY_CONTROLLER, schema_of
 from rackpulse.importers.tacc.snapshots import Schema, Snapshot
-from rackpulse.importers.text import TextFile, passed_lines, quoted
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.importers.text import NOT_ROWS, TextFile, count_notes, line_notes, quoted
+from rackpulse.importers.times import median_tick_ms
+from rackpulse.model.readings import MICRO
 from rackpulse.system.errors import RackpulseError
 
 NAME = "a raw file of HPCPerfStats"
@@ -25,14 +25,13 @@ _VALUES = re.compile(r"(?:[0-9]{1,20} )*")
 _JOB_ID = re.compile(r"(?!0$)\w[-\w.+\[\]]{0,79}", re.ASCII)
 _MOST_DEVICES = {"cpu": 8192, CORE: 8192}
 _USUAL_MOST_DEVICES = 512
-_LONE_TICK_MS, _LONGEST_TICK_MS = 1000, 86_400_000
 _BY_SOCKET = (
     "The file does not say which socket a CPU or a memory controller is in, so all count as socket 0."
 )
 _CAVEATS = {
     CORE: _BY_SOCKET,
     MEMORY_CONTROLLER: _BY_SOCKET,
-    "host_opa": "Omni-Path's bytes were passed over, since host_opa does not say in which unit it counts.",
+    "host_opa": "Omni-Path's bytes were skipped, since host_opa does not say in which unit it counts.",
     **dict.fromkeys(
         ["rapl", "intel_rapl"],
         "Package power is NULL in intervals in which its counter may have wrapped unseen.",
@@ -45,30 +44,29 @@ def recognises(file: TextFile) -> bool:
     return any(map(_BANNER.match, file.head)) or any(_START.fullmatch(line.strip()) for line in starts)
 
 
-def read(file: TextFile, hints: Hints, track: Track) -> Contents:
+def read(file: TextFile, options: ImportOptions) -> Contents:
     reader = _Reader(file)
-    for number, line in enumerate(track(file.lines, len(file.lines), f"Reading {file.path.name}"), 1):
+    for number, line in enumerate(file.with_progress(file.lines), 1):
         reader.take(number, line)
-    notes = passed_lines(reader.other_lines)
-    if reader.drop_torn_sample():
-        notes.append("The file ends within its last sample, which was passed over.")
-    logs = [_log(host, snapshots, hints.node) for host, snapshots in reader.by_host.items() if snapshots]
+    notes = line_notes(NOT_ROWS, reader.other_lines)
+    if reader.drop_incomplete_sample():
+        notes.append("The file ends within its last sample, which was skipped.")
+    logs = [_log(host, snapshots, options.node) for host, snapshots in reader.by_host.items() if snapshots]
     if not logs:
         raise RackpulseError(f"{file.path} has no samples")
-    if repeats := sum(map(len, reader.by_host.values())) - sum(len(log.snapshots) for log in logs):
-        notes.append(f"Samples passed over because they repeat the time of another: {repeats:,}.")
+    repeats = sum(map(len, reader.by_host.values())) - sum(len(log.snapshots) for log in logs)
+    notes += count_notes({"Samples skipped because they repeat the time of another": repeats})
     types = {type for log in logs for snapshot in log.snapshots for type in snapshot.rows}
     notes += dict.fromkeys(note for type, note in _CAVEATS.items() if type in types)
     if reader.unread:
-        notes.append(f"Types passed over: {', '.join(sorted(name[:60] for name in reader.unread))}.")
+        notes.append(f"Types skipped: {', '.join(sorted(name[:60] for name in reader.unread))}.")
     return Contents(file.path, "sample", node_logs=logs, notes=notes)
 
 
 def _log(host: str, snapshots: list[Snapshot], node: str | None) -> NodeLog:
     firsts = {snapshot.ts_us: snapshot for snapshot in reversed(snapshots)}
     snapshots = [firsts[ts_us] for ts_us in sorted(firsts)]
-    steps_us = [b.ts_us - a.ts_us for a, b in pairwise(snapshots)]
-    tick_ms = min(max(round(median(steps_us) / MILLI), 1), _LONGEST_TICK_MS) if steps_us else _LONE_TICK_MS
+    tick_ms = median_tick_ms([after.ts_us - before.ts_us for before, after in pairwise(snapshots)])
     for snapshot in snapshots:
         snapshot.tick_ms = tick_ms
     return NodeLog(node or node_name(host), host, snapshots)
@@ -80,11 +78,11 @@ class _Reader:
         self._schemas: dict[str, Schema | None] = {}
         self._properties: dict[str, str] = {}
         self._open: list[Snapshot] = []
-        """The samples of the host whose last one is being read."""
-        self._misfit: RackpulseError | None = None
-        """It is forgiven at the end, and before a header: it may be a shell's prompt."""
+        """The samples so far of the host that is being read."""
+        self._bad_row: RackpulseError | None = None
+        """The error for a bad line. It is dropped at the end or before a header, where it may be a prompt."""
         self._devices: set[tuple[str, str]] = set()
-        """Those that the open sample has, with their types."""
+        """The types and devices that the current sample has so far."""
         self._is_cut_off = False
         self.by_host: dict[str, list[Snapshot]] = defaultdict(list)
         self.unread: set[str] = set()
@@ -96,7 +94,7 @@ class _Reader:
         first = words[0]
         if first[0] == "$":
             self._properties[first[1:]] = "".join(words[1:2])
-            self._open, self._misfit = [], None
+            self._open, self._bad_row = [], None
         elif first[0] == "!":
             if not words[1:]:
                 raise self._file.error(
@@ -118,28 +116,31 @@ class _Reader:
         else:
             self.other_lines.append(number)
             if self._schemas:
-                problem = f"{quoted(line.strip())} is neither a row nor a sample's start; mend or delete it"
-                self._misfit = self._misfit or self._file.error(number, problem)
+                problem = f"{quoted(line.strip())} is neither a row nor a sample's start; fix or delete it"
+                self._bad_row = self._bad_row or self._file.error(number, problem)
 
-    def drop_torn_sample(self) -> bool:
-        """A file that was copied while it grew has only some of the last sample's devices."""
+    def drop_incomplete_sample(self) -> bool:
+        """Drop the last sample if it is incomplete, as in a file copied while it grew.
+
+        Return whether it was.
+        """
         if not self._open:
             return False
         last, before = self._open[-1].rows, self._open[-2].rows if self._open[1:] else {}
         has_fewer = any(
             type not in last or len(last[type][1]) < len(rows) for type, (_, rows) in before.items()
         )
-        is_torn = self._is_cut_off or has_fewer or not last
-        if is_torn:
+        is_incomplete = self._is_cut_off or has_fewer or not last
+        if is_incomplete:
             self._open.pop()
-        return is_torn
+        return is_incomplete
 
     def _ends_within(self, number: int) -> bool:
         return number == len(self._file.lines) and not self._file.lines[-1].endswith("\n")
 
     def _start(self, number: int, start: re.Match[str]) -> None:
-        if self._misfit:
-            raise self._misfit
+        if self._bad_row:
+            raise self._bad_row
         if self._ends_within(number):
             self.other_lines.append(number)
             return
@@ -161,8 +162,8 @@ class _Reader:
             snapshot.jobs += [job_id] * (job_id not in snapshot.jobs)
 
     def _add_row(self, number: int, type: str, line: str) -> None:
-        if self._misfit:
-            raise self._misfit
+        if self._bad_row:
+            raise self._bad_row
         if not (schema := self._schemas[type]):
             self.unread.add(type)
             return
@@ -173,17 +174,17 @@ class _Reader:
         elif len(values) != len(columns):
             raise self._file.error(
                 number,
-                f"the {type} row has {len(values)} values for {len(columns)} columns; mend or delete it",
+                f"the {type} row has {len(values)} values for {len(columns)} columns; fix or delete it",
             )
         elif not _VALUES.fullmatch(" ".join([*values, ""])):
             value = next(value for value in values if not _VALUES.fullmatch(f"{value} "))
-            raise self._file.error(number, f"{quoted(value)} is not a count; mend or delete the row")
+            raise self._file.error(number, f"{quoted(value)} is not a count; fix or delete the row")
         elif len(device.encode()) > 64 or len(lines) >= _MOST_DEVICES.get(schema.type, _USUAL_MOST_DEVICES):
             raise self._file.error(
                 number, f"the sample has too many {type} rows, or too long a device's name"
             )
         elif (type, device) in self._devices:
-            raise self._file.error(number, f"the sample has {type} {device} twice; mend or delete the row")
+            raise self._file.error(number, f"the sample has {type} {device} twice; fix or delete the row")
         elif known is schema:  # Otherwise two types hold the same counters.
             lines.append(line)
             self._devices.add((type, device))

@@ -19,12 +19,13 @@ _MEDIA = {
 _PORT = re.compile(r"(.+)[/.](\d{1,3})")
 _FLIT_BYTES = 8
 _NARROW_LIMIT = 2**32 - 1
-# The better witnesses of a port come first. `ib_sw` is the switch's view, turned round to the node's.
+# The more reliable sources come first. `ib_sw` is read at the switch, with its directions swapped to the
+# node's.
 _FABRIC_TYPES = ("opa", "host_opa", "ib_ext", "ib_sw", "ib")
 
 
 def total(devices: Collection[Counts], *columns: str) -> int | None:
-    """A sum that lacks a part would be a wrong number."""
+    """The sum of these columns over the devices, or None if any value is missing."""
     values = [counts.get(column) for counts in devices for column in columns]
     if not values or None in values:
         return None
@@ -50,7 +51,7 @@ def cpu(snapshot: Snapshot) -> CpuReading:
 
 
 def disks(snapshot: Snapshot) -> Iterator[DiskReading]:
-    """Volumes and the paths to an NVMe disk would repeat its traffic."""
+    """Readings of whole disks only, since volumes and NVMe paths repeat their traffic."""
     table, paths = snapshot.table("block"), defaultdict(list)
     for name, counts in table.items():
         if path := NVME_PATH.fullmatch(name):
@@ -85,7 +86,7 @@ def ports(snapshot: Snapshot) -> Iterable[NicReading]:
             if (port := _PORT.fullmatch(name)) and (key := (port[1], int(port[2]))) not in found:
                 transport = "Omni-Path" if key[0].startswith("hfi") else None
                 reading = found[key] = NicReading(snapshot.ts_us, "rdma", *key, transport=transport)
-                # The counters of two types need not have started together.
+                # Different types count from different starts, so a change of type must reset the baseline.
                 reading.ifindex = _FABRIC_TYPES.index(type)
                 _count_traffic(reading, type, counts)
     return found.values()
@@ -100,7 +101,7 @@ def _count_traffic(reading: NicReading, type: str, counts: Counts) -> None:
             or counts.get(f"{way}_packets")
         )
         size_bytes = counts.get(f"port_{verb}_data") or counts.get(f"{way}_bytes")
-        if type in ("opa", "host_opa"):  # The latter has flits or 4-byte words, and does not say which.
+        if type in ("opa", "host_opa"):  # host_opa counts flits or 4-byte words, and does not say which.
             size_bytes = min(counts.get(f"port_{verb}_flits", 0) * _FLIT_BYTES, INT64_MAX)
         setattr(reading, f"{way}_bytes", size_bytes or None)
         setattr(reading, f"{way}_packets", packets or None)
@@ -132,7 +133,7 @@ def lustre(snapshot: Snapshot) -> Iterator[LustreReading]:
 
 
 def profiled_gpus(snapshots: Iterable[Snapshot]) -> set[str]:
-    """The cards whose activity is measured. On the others it is always 0."""
+    """The GPUs that have profiling metrics. On the others, the monitor writes 0 for them."""
     tables = (snapshot.table("nvidia_gpu") for snapshot in snapshots)
     return {index for table in tables for index, counts in table.items() if counts.get("sm_active")}
 

@@ -12,10 +12,10 @@ Counts = dict[str, int]
 class Column(NamedTuple):
     name: str
     factor: int | None
-    """To the units of `Counts`. None if its unit is not known."""
+    """Converts to the units of `Counts`. None if the column's unit is unknown."""
     bits: int | None
     is_slow: bool
-    """It is missing from rows marked `@fast`."""
+    """Whether the column is missing from rows marked `@fast`."""
 
 
 class Schema(NamedTuple):
@@ -40,12 +40,12 @@ class Snapshot:
     """Only the first sample after a header has it."""
     begun: list[str] = field(default_factory=list)
     ended: list[str] = field(default_factory=list)
-    """The jobs that its marks name."""
+    """The jobs that the sample's `%begin` and `%end` lines name."""
     rows: dict[str, tuple[Schema, list[str]]] = field(default_factory=dict)
-    """By type."""
+    """Each type's schema and lines."""
 
     def table(self, type: str) -> dict[str, Counts]:
-        """By device."""
+        """The values of one type, by device."""
         if type not in self.rows:
             return {}
         schema, lines = self.rows[type]

@@ -6,7 +6,8 @@ from rackpulse.analysis.checks.export import from_records, to_records
 from rackpulse.model import encode
 from rackpulse.model.checks import PortErrors
 from rackpulse.model.messages import MAX_MESSAGE_BYTES, check_messages
-from rackpulse.processors.rules.cluster.last_seen import Pulses
+from rackpulse.processors.ingest.checkpoints import Checkpoints
+from rackpulse.processors.rules.cluster.last_seen import LastSeen
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.system.errors import RackpulseError
@@ -40,7 +41,7 @@ def test_a_check_comes_back_whole_and_once_by_either_path(store):
 
 def test_a_checks_message_is_no_sign_of_a_nodes_life(store):
     ingest(store, *check_messages(rich_check()))
-    assert (query(store, "from nodes"), Pulses(store.checkpoints_folder).read(0)) == ([], {})
+    assert (query(store, "from nodes"), LastSeen(Checkpoints(store.storage)).read(0)) == ([], {})
 
 
 def test_checks_are_found_by_id_and_by_their_nodes(store):

@@ -16,8 +16,8 @@ n01
 """
 
 
-def only_check(folder, content, **hints):
-    [check] = read(folder, content, **hints).checks
+def only_check(folder, content, **options):
+    [check] = read(folder, content, **options).checks
     return check
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.export import to_records
-from rackpulse.importers.contents import Hints
+from rackpulse.importers.contents import ImportOptions
 from rackpulse.importers.formats import read_all
 from rackpulse.importers.storing import Outcome, store_all
 from rackpulse.importers.summary import next_steps, reported
@@ -44,7 +44,7 @@ def test_a_file_without_a_date_has_that_of_its_last_change(tmp_path):
     checks = []
     for changed_s in (1_773_489_606, time.time() + 3600):
         os.utime(path, (changed_s, changed_s))
-        checks += read_all([path], Hints())[0].checks
+        checks += read_all([path], ImportOptions())[0].checks
     assert checks[0].outline.ts_us == 1_773_489_606_000_000 and "last changed" in checks[0].outline.notes[-1]
     assert checks[1].outline.ts_us <= time.time() * 1e6 and checks[1].id == checks[0].id
 

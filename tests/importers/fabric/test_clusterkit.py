@@ -45,10 +45,10 @@ def test_the_captured_report(tmp_path, name):
     assert suffixes == ["6j", "ep", "vz", "2a", "d", "y"]
 
 
-def test_a_section_of_another_test_is_passed_over(tmp_path):
+def test_a_section_of_another_test_is_skipped(tmp_path):
     contents = read(tmp_path, REPORT + "=====\nGPU bandwidth\nMinimum bandwidth: 5 MB/sec n01, n02\n")
     assert figures(contents.checks[0].summaries[0]) == [160, 192, 200]
-    assert contents.notes == ["Lines passed over: 2, the first being line 11."]
+    assert contents.notes == ["Lines skipped: 2, the first on line 11."]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ MATRIX_REFUSALS = {
     "do not fit its Testname": matrix(TRIANGLE, Units="usec"),
     "--date-order": matrix(TRIANGLE, Date_and_Time="03/04/2026 10:00:00"),
     "names 4,097 nodes": matrix([], map(str, range(4097))),
-    "is no node's name": matrix(TRIANGLE, ["a", "b", "c" * 101]),
+    "is not a node's name": matrix(TRIANGLE, ["a", "b", "c" * 101]),
     "import the .json file": "Rank:   0   1\n0 (n1 ):  0.0332928.0\n1 (n2 ):332928.0  0.0\n",
 }
 
@@ -188,6 +188,6 @@ def test_refusals_of_a_matrix(tmp_path, message):
 
 
 def test_too_many_pairs(tmp_path, monkeypatch):
-    monkeypatch.setattr(checks, "MOST_MEASUREMENTS", 2)
+    monkeypatch.setattr(checks, "MAX_MEASUREMENTS", 2)
     with refused("over 2 results"):
         read(tmp_path, matrix(TRIANGLE))

@@ -73,7 +73,7 @@ def test_runs_in_a_row_of_which_one_never_started(tmp_path):
         (("n1", "n2"), [15, 30]),
         (("n3",), [10, 20]),
     ]
-    assert contents.notes == ["Passed over 1 run without a whole row of results."]
+    assert contents.notes == ["Skipped 1 run without a whole row of results."]
 
 
 @pytest.mark.parametrize("label", ["{}: ", "[1,{}]<stdout>:", "host{}: "])
@@ -128,5 +128,5 @@ def test_a_table_without_rows(tmp_path):
 
 
 def test_a_host_with_more_digits_than_python_converts_is_refused(tmp_path):
-    with refused("is no node's name"):
+    with refused("is not a node's name"):
         read(tmp_path, nccl_run(hosts=("n1", "n" + "9" * 5000)))

@@ -23,10 +23,10 @@ def test_the_capture(tmp_path):
 
 def test_the_flags_name_the_ends_and_tell_runs_apart(tmp_path):
     ends = [{}, {"node": "n1"}, {"node": "n1", "peer": "n2"}, {"node": "n1", "peer": "n3"}]
-    checks = [only_check(tmp_path, perftest_run(), **hints) for hints in ends]
-    assert [check.measurements[0].nodes for check in checks] == [tuple(hints.values()) for hints in ends]
+    checks = [only_check(tmp_path, perftest_run(), **options) for options in ends]
+    assert [check.measurements[0].nodes for check in checks] == [tuple(options.values()) for options in ends]
     assert len({check.id for check in checks}) == 4 and not any(check.findings for check in checks)
-    with refused("is no node's name"):
+    with refused("is not a node's name"):
         read(tmp_path, perftest_run(), node="n1", peer="n" * 101)
 
 

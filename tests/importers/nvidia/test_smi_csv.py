@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rackpulse.importers import text
-from rackpulse.importers.contents import Hints
+from rackpulse.importers.contents import ImportOptions
 from rackpulse.importers.formats import read_all
 from tests.importers.logs import MIB, START_US, log_of, read, readings, refused, stamp, write
 
@@ -95,13 +95,13 @@ def test_a_later_header_may_have_other_columns(tmp_path):
     assert [(r.util_pct, r.temp_c) for r in readings(contents)][3:] == [(100, None), (None, 41)]
 
 
-def test_the_notes_say_what_was_passed_over(tmp_path):
+def test_the_notes_say_what_was_skipped(tmp_path):
     notes = read(tmp_path, "A title\n" + CLEAN.replace("98 %", "2619 %") + ROWS[0]).notes
     assert notes == [
         "Times were read in UTC.",
-        "Rows passed over because they repeat another: 1.",
+        "Rows skipped because they repeat another: 1.",
         "Impossible values, stored as NULL: 1.",
-        "Lines that hold no whole row: 1, the first being line 1.",
+        "Lines skipped because they hold no whole row: 1, the first on line 1.",
     ]
 
 
@@ -152,6 +152,6 @@ def test_wrong_columns(tmp_path, columns, message):
 def test_the_limit_is_for_all_files_together(tmp_path, monkeypatch, limit, value):
     monkeypatch.setattr(text, limit, value)
     paths = [write(tmp_path, CLEAN, name) for name in ("a.csv", "b.csv")]
-    read_all(paths[:1], Hints())
+    read_all(paths[:1], ImportOptions())
     with refused("b.csv takes this import past its limit"):
-        read_all(paths, Hints())
+        read_all(paths, ImportOptions())

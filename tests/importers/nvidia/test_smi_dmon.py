@@ -30,7 +30,7 @@ def test_each_column_gives_its_metric(tmp_path):
     one = readings(contents)[0]
     assert (one.temp_c, one.mem_temp_c, one.mem_util_pct, one.pcie_replays) == (61, None, 44, 2)
     assert (one.mem_clock_mhz, one.sm_clock_mhz, one.mem_used_bytes) == (2619, 1980, 70001 * MIB)
-    assert contents.notes == ["Times were read in UTC.", "Columns passed over: enc."]
+    assert contents.notes == ["Times were read in UTC.", "Columns skipped: enc."]
 
 
 SAVED = {

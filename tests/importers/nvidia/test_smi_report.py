@@ -81,14 +81,14 @@ def test_a_report_of_some_sections_has_no_uuids(tmp_path):
         read(tmp_path, sections[: sections.index("67") + 1])
 
 
-def test_the_notes_say_what_was_passed_over(tmp_path):
+def test_the_notes_say_what_was_skipped(tmp_path):
     again = report(replaying(0, "Timeout"), attached=2)
     assert read(tmp_path, again + FIRST + SECOND[:400]).notes == [
         "Times were read in UTC.",
-        "Reports passed over because they are cut off: 1, the first at line 45.",
-        "Reports that lack some GPUs: 1, the first at line 4.",
+        "Reports skipped because they are cut off: 1, the first on line 45.",
+        "Reports that lack some GPUs: 1, the first on line 4.",
         "Values that are not understood, stored as NULL: 1, the first being 'Timeout' on line 12.",
-        "Readings passed over because their card has another in that second: 1.",
+        "Readings skipped because their GPU has another in that second: 1.",
     ]
 
 

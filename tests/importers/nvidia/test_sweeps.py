@@ -11,7 +11,9 @@ def turns(cards, sweeps, step_s=1):
 
 def devices(contents):
     assert all(r.power_mw == int(r.device) * 1000 for r in readings(contents))
-    return ["".join(log.cards[row].device for row in one) for log in contents.gpu_logs for one in log.sweeps]
+    return [
+        "".join(log.gpu_ids[row].device for row in one) for log in contents.gpu_logs for one in log.sweeps
+    ]
 
 
 @pytest.mark.parametrize(("cards", "sweeps", "step_s"), [(2, 50, 1), (8, 3, 5), (4, 1, 1), (2, 50, 0.2)])
@@ -38,7 +40,7 @@ def test_a_missing_row_costs_its_sweep_and_shifts_no_card(tmp_path):
     rows = turns(3, 6)
     contents = read(tmp_path, log_of("power.draw", rows[:3] + rows[4:-1]), gpus=3)
     assert devices(contents) == ["012"] * 4 + ["01"]
-    assert "Rows passed over because their card is unknown: 2." in contents.notes
+    assert "Rows skipped because their GPU is unknown: 2." in contents.notes
 
 
 def test_unnamed_cards_with_one_time_go_by_their_order(tmp_path):

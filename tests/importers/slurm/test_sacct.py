@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from msgspec.structs import replace
 
-from rackpulse.importers.contents import Hints
+from rackpulse.importers.contents import ImportOptions
 from rackpulse.importers.formats import read_all
 from rackpulse.importers.storing import store_all
 from rackpulse.model import JobRecord
@@ -53,8 +53,8 @@ RECORD = JobRecord(
 )
 
 
-def records(folder, content, **hints):
-    return [run.record for run in read(folder, content, **hints).runs]
+def records(folder, content, **options):
+    return [run.record for run in read(folder, content, **options).runs]
 
 
 def as_sheet(text, delimiter=",", cut_at="|"):
@@ -66,7 +66,7 @@ def as_sheet(text, delimiter=",", cut_at="|"):
 def test_the_captures_give_the_values_listed_with_them(store):
     names = "sacct-finished.txt", "sacct-newline-in-field.txt", "acct-25.11-completed.json"
     files = read_all(
-        [captured(f"slurm/{name}") for name in names], Hints(tuple(CAPTURED_COLUMNS.split(",")), UTC)
+        [captured(f"slurm/{name}") for name in names], ImportOptions(tuple(CAPTURED_COLUMNS.split(",")), UTC)
     )
     finished, [failed, requeued], [completed] = ([run.record for run in file.runs] for file in files)
     assert Counter(one.state for one in finished) == {
@@ -189,7 +189,7 @@ def test_each_run_that_started_has_its_own_steps(tmp_path):
         ("RUNNING", None, None, 1773482600),
         ("RESIZED", None, None, 1773483100),
     ]
-    assert contents.notes == ["Jobs passed over because they have not run: 2."]
+    assert contents.notes == ["Jobs skipped because they have not run: 2."]
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,7 @@ def test_elapsed_settles_the_hour_that_daylight_saving_repeats(tmp_path):
 """
     contents = read(tmp_path, content, zone=ZoneInfo("Europe/Berlin"))
     assert [run.record.started_us for run in contents.runs] == [us("10-25T00:30"), us("10-25T01:30")]
-    assert "daylight saving repeats: 1, the first on line 4" in contents.notes[1]
+    assert "daylight saving repeats (use SLURM_TIME_FORMAT=%s): 1, the first on line 4" in contents.notes[1]
 
 
 @pytest.mark.parametrize("is_old", [True, False])
@@ -309,7 +309,7 @@ def test_what_elapsed_leaves_out_was_suspension(tmp_path):
     (path := tmp_path / "jobs.txt").write_text(
         f"JobID|State|Start|End|Elapsed\n7|COMPLETED|{TIMES}|00:15:00\n"
     )
-    [contents] = read_all([path], Hints(zone=UTC))
+    [contents] = read_all([path], ImportOptions(zone=UTC))
     assert [run.record.suspended_s for run in contents.runs] == [45 * 60]
 
 
@@ -322,7 +322,7 @@ def test_true_is_no_number_in_json(tmp_path):
 def test_a_repeated_row_is_blamed_on_the_file_and_counts_once(store, tmp_path):
     job, step = (f"{name}|COMPLETED|{TIMES}|{cpu}\n" for name, cpu in [("7", ""), ("7.0", "10:00")])
     contents = read(tmp_path, f"JobID|State|Start|End|TotalCPU\n{job}{job}{step}{step}")
-    assert "Rows passed over because the file repeats them: 1." in contents.notes
+    assert "Rows skipped because the file repeats them: 1." in contents.notes
     assert [run.record.cpu_time_us for run in contents.runs] == [600 * 10**6]
     assert store_all(store, "n1", [contents]) == [(1, 0)]
 

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from rackpulse.importers.contents import Hints, untracked
+from rackpulse.importers.contents import ImportOptions, untracked
 from rackpulse.importers.formats import read_all
 from rackpulse.importers.storing import store_all
-from rackpulse.importers.tacc.node_samples import Stretch, node_samples
+from rackpulse.importers.tacc.node_samples import NewSegment, node_samples
 from tests.conftest import captured
 from tests.importers.logs import MIB, log_of, read, refused, store_logs, write
 from tests.support.programs import run
@@ -35,7 +35,7 @@ def day(*seconds, **options):
 
 def samples(folder, content):
     [log] = read(folder, content).node_logs
-    found = list(node_samples(log.node, [Stretch(log.snapshots, {})], untracked))
+    found = list(node_samples(log.node, [NewSegment(log.snapshots, {})], untracked))
     boots = list(dict.fromkeys(one.boot_id for one in found))
     for one in found:
         one.boot_id = boots.index(one.boot_id)
@@ -43,9 +43,9 @@ def samples(folder, content):
 
 
 def test_the_capture_gives_the_values_listed_with_it(store):
-    assert store_all(store, "other", read_all([captured("hpcperfstats/stampede3-node.txt")], Hints())) == [
-        (17, 0)
-    ]
+    assert store_all(
+        store, "other", read_all([captured("hpcperfstats/stampede3-node.txt")], ImportOptions())
+    ) == [(17, 0)]
     assert query(
         store,
         """select job_id, round(avg_cpuusage, 4), round(mem_hwm, 4), max_load15, node_imbalance,
@@ -167,7 +167,7 @@ nvidia_gpu 1 @fast 0 0 0 0 0
         (None, None, None, None, 0),
     ]
     notes = " ".join(read(tmp_path, content).notes)
-    assert "Omni-Path's bytes were passed over" in notes and "over: intel_x86_uncore_imc_spr." in notes
+    assert "Omni-Path's bytes were skipped" in notes and "Types skipped: intel_x86_uncore_imc_spr." in notes
 
 
 def test_each_byte_is_counted_once(tmp_path):

@@ -1,4 +1,4 @@
-"""Where a check's results go: through Kafka if the settings name it, or else straight into the store."""
+"""Saves a check's results: through Kafka if it is configured, or else straight into the store."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from rackpulse.config.kafka import KafkaSettings
 from rackpulse.model import SAMPLES_TOPIC, encode
 from rackpulse.model.checks import Check
 from rackpulse.model.messages import check_messages
-from rackpulse.processors.rules.cluster.watch import ClusterWatch
+from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
@@ -21,13 +21,13 @@ from rackpulse.stream.access import brokers_of
 from rackpulse.stream.broker import Sender
 
 
-class Keeper:
+class ResultWriter:
     def __init__(self, data: Path, kafka: KafkaSettings, alerts: AlertSettings) -> None:
         self._store, self._kafka, self._alerts = Store(data), kafka, alerts
         self.place = f"sent to Kafka at {kafka.brokers}" if kafka.brokers else f"stored in {data}"
 
     async def prepare(self) -> None:
-        """Fail now rather than after an hour's run."""
+        """Make sure that results can be saved, before a run that may take an hour."""
         if self._kafka.brokers:
             await self._send([])
         else:
@@ -35,21 +35,21 @@ class Keeper:
             self._store.prepare()
 
     def earlier_checks(self, nodes: Sequence[str]) -> list[Check] | None:
-        """None where there is no store to ask."""
+        """Earlier checks of these nodes, or None if there is no store to read."""
         if self._store.identity() is None:
             return None
         with opened_views(self._store.folder, stored.VIEWS) as views:
             return stored.earlier_checks(views, nodes)
 
-    async def keep(self, check: Check) -> None:
+    async def save(self, check: Check) -> None:
         if self._kafka.brokers:
             await self._send([(one.node.encode(), encode(one)) for one in check_messages(check)])
         else:
-            await asyncio.to_thread(self._keep_here, check)
+            await asyncio.to_thread(self._save_to_store, check)
 
-    def _keep_here(self, check: Check) -> None:
+    def _save_to_store(self, check: Check) -> None:
         store_checks(self._store, [check])
-        ClusterWatch(self._store, self._alerts).take_up_checks(time.time_ns() // 1000)
+        Rounds(self._store, self._alerts).store_check_alerts(time.time_ns() // 1000)
         refresh_views_file(self._store)
 
     async def _send(self, messages: Sequence[tuple[bytes, bytes]]) -> None:

@@ -1,4 +1,4 @@
-"""Tells which records of runs would add to what the store has."""
+"""Finds the job records that would add something to what the store has."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
-from rackpulse.importers.contents import Run
+from rackpulse.importers.contents import RunRecord
 from rackpulse.model import JobRecord
 from rackpulse.model.job_records import UNFINISHED_STATES
 
@@ -30,42 +30,42 @@ class _Known:
     progress: tuple[int, int] = (-1, 0)
 
 
-class RunOverlap:
-    """What it lets through counts as stored, so files of one import may overlap too."""
+class StoredRuns:
+    """What the store knows of each run. New records are added to it, since one import's files may overlap."""
 
-    def __init__(self, views: "duckdb.DuckDBPyConnection | None", runs: Sequence[Run]) -> None:
+    def __init__(self, views: "duckdb.DuckDBPyConnection | None", runs: Sequence[RunRecord]) -> None:
         """Without `views`, runs are compared only with each other."""
         self._known: dict[tuple[str, int], _Known] = defaultdict(_Known)
         self._ids: dict[tuple[str | None, int], str] = {}
-        """By alias and start. A file without JobIDRaw has only the alias, and a run must keep one id."""
+        """Job ids by alias and start. A file without JobIDRaw has only the alias, but a run needs one id."""
         self._shared: dict[frozenset[str | None], frozenset[str | None]] = {}
         if views is not None and (starts_us := [run.record.started_us for run in runs]):
             stored = views.execute(_STORED, [min(starts_us), max(starts_us)]).fetchall()
             for job_id, started_us, alias, state, ts_us, fields in stored:
-                self._learn(JobRecord(job_id, started_us, state, alias=alias), ts_us, fields)
+                self._add(JobRecord(job_id, started_us, state, alias=alias), ts_us, fields)
         for record, _ in runs:
             if record.alias and record.job_id != record.alias:
                 self._ids.setdefault((record.alias, record.started_us), record.job_id)
 
-    def take(self, runs: Sequence[Run]) -> list[Run]:
+    def take(self, runs: Sequence[RunRecord]) -> list[RunRecord]:
         new = []
         for record, seen_us in runs:
             record = replace(record, job_id=self._ids.get((record.alias, record.started_us), record.job_id))
-            if self._learn(
+            if self._add(
                 record,
                 seen_us,
                 [name for name, value in asdict(record).items() if value is not None and name in _FIELDS],
             ):
-                new.append(Run(record, seen_us))
+                new.append(RunRecord(record, seen_us))
         return new
 
-    def _learn(self, record: JobRecord, seen_us: int, fields: list[str]) -> bool:
-        """Whether the record has a field that was missing, or shows the run further on."""
+    def _add(self, record: JobRecord, seen_us: int, fields: list[str]) -> bool:
+        """Note a record, and return whether it adds a field or shows a later stage of the run."""
         if record.alias:
             self._ids.setdefault((record.alias, record.started_us), record.job_id)
         known = self._known[record.job_id, record.started_us]
         progress = (0, seen_us) if record.state in UNFINISHED_STATES else (1 + (record.state != "UNKNOWN"), 0)
-        is_news = progress > known.progress or not known.fields.issuperset(fields)
+        is_new = progress > known.progress or not known.fields.issuperset(fields)
         merged = known.fields.union(fields)
         known.fields, known.progress = self._shared.setdefault(merged, merged), max(progress, known.progress)
-        return is_news
+        return is_new
