@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from rackpulse.sinks.views.pruning import pruning_files
 
 if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
     from rackpulse.model.rows import Row
-from duckdb import DuckDBPyConnection
 
 
 def select(connection: DuckDBPyConnection, query: str, /, **parameters: object) -> list[Row]:

@@ -68,7 +68,7 @@ def doctor(settings: Settings, verify: bool) -> None:
     or with --verify, if a reading differs.
     """
     from rackpulse.cli.doctor import SourceCoverage, examine, has_fault, print_findings
-    from rackpulse.cli.output import Column, print_rows
+    from rackpulse.cli.output import OutputColumn, print_rows
 
     log.setLevel(logging.ERROR)  # The report includes everything that would be logged.
     if verify:
@@ -79,7 +79,7 @@ def doctor(settings: Settings, verify: bool) -> None:
     if settings.format == "table":
         print_findings(findings)
     else:
-        print_rows([Column(name) for name in SourceCoverage._fields], iter(findings), settings.format)
+        print_rows([OutputColumn(name) for name in SourceCoverage._fields], iter(findings), settings.format)
     raise click.exceptions.Exit(int(has_fault(findings)))
 
 

@@ -15,17 +15,17 @@ from rich.text import Text
 from rackpulse.system.formats import plain, to_json, write_csv
 from rackpulse.system.logs import printable
 
-Row = Sequence[object]
+_Values = Sequence[object]
 
 TABLE_ROWS = 1000
 
 
-class Column(NamedTuple):
+class OutputColumn(NamedTuple):
     name: str
     holds_json: bool = False
 
 
-def print_rows(columns: Sequence[Column], rows: Iterator[Row], format: str) -> None:
+def print_rows(columns: Sequence[OutputColumn], rows: Iterator[_Values], format: str) -> None:
     # A query that fails at once should print nothing but its error.
     rows = chain(list(islice(rows, 1)), rows)
     if format == "json":
@@ -35,7 +35,9 @@ def print_rows(columns: Sequence[Column], rows: Iterator[Row], format: str) -> N
 
 
 def print_records(names: Sequence[str], records: Iterable[Mapping[str, object]], format: str) -> None:
-    print_rows(list(map(Column, names)), ([record[name] for name in names] for record in records), format)
+    print_rows(
+        list(map(OutputColumn, names)), ([record[name] for name in names] for record in records), format
+    )
 
 
 def record_printer(names: Sequence[str], format: str) -> Callable[[Mapping[str, object]], None]:
@@ -46,7 +48,7 @@ def record_printer(names: Sequence[str], format: str) -> Callable[[Mapping[str, 
     return lambda record: write_csv([[record[name] for name in names]], sys.stdout)
 
 
-def _print_table(names: Sequence[str], rows: Iterator[Row]) -> None:
+def _print_table(names: Sequence[str], rows: Iterator[_Values]) -> None:
     shown = list(islice(rows, TABLE_ROWS))
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(names):
@@ -63,7 +65,7 @@ def _print_table(names: Sequence[str], rows: Iterator[Row]) -> None:
         print(f"These are the first {TABLE_ROWS} rows; --format csv or json gives all.", file=sys.stderr)
 
 
-def _one_column_a_line(names: Sequence[str], rows: Sequence[Row]) -> Table:
+def _one_column_a_line(names: Sequence[str], rows: Sequence[_Values]) -> Table:
     table = Table(box=box.HORIZONTALS, show_edge=False, show_header=False, pad_edge=False)
     for row in rows:
         for name, value in zip(names, row, strict=True):
@@ -80,11 +82,11 @@ def _cell(value: object) -> Text:
     return Text(printable(plain(value)))
 
 
-def _print_csv(names: Sequence[str], rows: Iterator[Row]) -> None:
+def _print_csv(names: Sequence[str], rows: Iterator[_Values]) -> None:
     write_csv(chain([names], rows), sys.stdout)
 
 
-def _print_json(columns: Sequence[Column], rows: Iterator[Row]) -> None:
+def _print_json(columns: Sequence[OutputColumn], rows: Iterator[_Values]) -> None:
     keys: list[str] = []
     for name, _ in columns:  # A query may repeat a column's name; an object may not.
         keys.append(next(key for n in count() if (key := f"{name}_{n}" if n else name) not in keys))

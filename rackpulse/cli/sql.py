@@ -42,7 +42,7 @@ def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
 def _answer(settings: Settings, query: str) -> None:
     import duckdb
 
-    from rackpulse.cli.output import Column, print_rows
+    from rackpulse.cli.output import OutputColumn, print_rows
     from rackpulse.sinks.views.create import connect_views, views_named_in
 
     # Let Ctrl-C kill the process even inside DuckDB, since there is nothing to save.
@@ -52,7 +52,7 @@ def _answer(settings: Settings, query: str) -> None:
             if not connection.extract_statements(query):
                 raise RackpulseError("the query is empty")
             result = connection.execute(query)
-            columns = [Column(name, str(kind) == "JSON") for name, kind, *_ in result.description or []]
+            columns = [OutputColumn(name, str(kind) == "JSON") for name, kind, *_ in result.description or []]
             rows = (row for batch in iter(lambda: result.fetchmany(10_000), []) for row in batch)
             print_rows(columns, rows, settings.format)
         except duckdb.Error as error:

@@ -5,10 +5,10 @@ from itertools import groupby
 from rich.table import Table
 from rich.text import Text
 
-from rackpulse.cli.output import Column, print_rows
+from rackpulse.cli.output import OutputColumn, print_rows
 from rackpulse.cli.terminal import show
 from rackpulse.presentation.formatting import listed
-from rackpulse.processors.status.figures import Figure, StatusReport
+from rackpulse.processors.status.figures import StatusFigure, StatusReport
 from rackpulse.processors.status.measures import PARTS
 from rackpulse.system.logs import printable
 
@@ -18,7 +18,7 @@ _STYLES = {"ok": "green", "note": "cyan", "unknown": "yellow", "bad": "bold red"
 
 def print_report(report: StatusReport, format: str) -> None:
     if format != "table":
-        print_rows(list(map(Column, _COLUMNS)), map(_row, report.figures), format)
+        print_rows(list(map(OutputColumn, _COLUMNS)), map(_row, report.figures), format)
         return
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
@@ -37,12 +37,12 @@ def print_report(report: StatusReport, format: str) -> None:
     print("", _verdict(report), sep="\n")
 
 
-def _row(figure: Figure) -> tuple[object, ...]:
+def _row(figure: StatusFigure) -> tuple[object, ...]:
     measure, value, state, detail, action, subject = figure
     return measure.part, measure.name, subject, value, state, detail or None, action or None
 
 
-def _line(figure: Figure) -> str:
+def _line(figure: StatusFigure) -> str:
     if figure.subject is None:
         return figure.detail
     return f"{'partition ' * (figure.measure.label == 'partition')}{figure.subject}: {figure.detail}"

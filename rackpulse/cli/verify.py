@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.console import Console
 from rich.text import Text
 
-from rackpulse.cli.output import Column, print_rows
+from rackpulse.cli.output import OutputColumn, print_rows
 from rackpulse.config.settings import Settings
 from rackpulse.presentation.formatting import counted, size
 from rackpulse.producers.verify.comparison import ValueComparison, compare
@@ -32,7 +32,7 @@ def print_verification(settings: Settings) -> bool:
         costs = [
             ("cost", None, None, name, round(value, 1), None, None) for name, value in cost._asdict().items()
         ]
-        print_rows(list(map(Column, ValueComparison._fields)), iter([*rows, *costs]), settings.format)
+        print_rows(list(map(OutputColumn, ValueComparison._fields)), iter([*rows, *costs]), settings.format)
     return all(row.state != "differs" for row in rows)
 
 

@@ -91,7 +91,7 @@ def test_a_port_that_is_taken():
     assert result.stderr == f"Error: cannot listen on {address}: Address already in use\n"
 
 
-def test_a_slim_install_tells_of_its_spool(store, tmp_path):
+def test_a_slim_install_reports_its_spool(store, tmp_path):
     slim = """import sys
 sys.modules.update(dict.fromkeys(["pyarrow", "duckdb", "deltalake", "streamlit", "numpy", "ClusterShell"]))
 from rackpulse.cli.main import main
@@ -120,7 +120,7 @@ def test_prometheus_gets_what_is_known_and_no_names(troubled, programs):
 def test_figures_are_withdrawn_when_the_next_report_is_overdue():
     latest, stale = status_metrics.LatestReport(), status_metrics.LatestReport(stale_after_s=-1)
     for collector in (latest, stale):
-        collector.keep(figures.StatusReport(datetime.now(UTC), [figures.Figure(measures.LAG, 7)]))
+        collector.keep(figures.StatusReport(datetime.now(UTC), [figures.StatusFigure(measures.LAG, 7)]))
     found = values(latest.collect())
     assert (found["rackpulse_lag_messages",], found["rackpulse_healthy",]) == (7, 1)
     found = values(stale.collect())

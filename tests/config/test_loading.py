@@ -17,7 +17,7 @@ def load(tmp_path):
     return load
 
 
-def test_flags_beat_variables_which_beat_the_file(load):
+def test_flags_override_variables_which_override_the_file(load):
     settings = load(
         'node = "file"\nport = 1\ninterval = 3',
         {"node": "flag", "port": None},

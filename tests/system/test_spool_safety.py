@@ -87,7 +87,7 @@ def test_a_search_does_not_create_the_default_spool_and_finds_the_agents(user, t
 
 
 @pytest.mark.parametrize("command", ["status", "pause"])
-def test_a_named_spool_of_another_user_is_refused_by_those_that_only_look(tmp, command):
+def test_a_named_spool_of_another_user_is_refused_by_read_only_commands(tmp, command):
     with Spool(tmp / "spool", "writer"):
         os.chown(tmp / "spool", OTHER_UID, OTHER_UID)
         result = run(command, "--spool", tmp / "spool")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.recent import Recent
-from rackpulse.cli.top.series import Series, series_of
+from rackpulse.cli.top.series import DeviceHistory, device_histories
 from rackpulse.model.catalogue import SOURCE
 from rackpulse.model.xids import explained
 from rackpulse.presentation.formatting import ALARMING_SOURCE_STATES, duration, gpu_faults
@@ -20,7 +20,7 @@ class Note(NamedTuple):
     text: str
 
 
-def find_notes(recent: Recent, cards: Sequence[Series], ports: Sequence[Series]) -> list[Note]:
+def find_notes(recent: Recent, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]) -> list[Note]:
     """The notes, serious ones first. Devices with the same problem share one note."""
     subjects = defaultdict(list)
     for is_serious, subject, text in _findings(recent, cards, ports):
@@ -30,7 +30,7 @@ def find_notes(recent: Recent, cards: Sequence[Series], ports: Sequence[Series])
 
 
 def _findings(
-    recent: Recent, cards: Sequence[Series], ports: Sequence[Series]
+    recent: Recent, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
 ) -> Iterator[tuple[bool, str, str]]:
     for card in cards:
         if faults := gpu_faults(card.last, [peer.last for peer in cards]):
@@ -38,7 +38,7 @@ def _findings(
     for port in ports:
         if not port.is_reporting and port.last["kind"] == "rdma":
             yield True, port.name, f"no readings since {port.last['ts']:%H:%M:%S}"
-    for source in series_of(SOURCE, recent):
+    for source in device_histories(SOURCE, recent):
         if source.last["state"] in ALARMING_SOURCE_STATES:
             yield True, f"{source.last['source']} source", source.last["reason"]
     for card in cards:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from rackpulse.analysis.recent import RECENT_TICKS, Recent
 from rackpulse.cli.top.notes import MAX_THROTTLE_TEXT, Note, find_notes
-from rackpulse.cli.top.series import Series, cards, ports, series_of
+from rackpulse.cli.top.series import DeviceHistory, cards, device_histories, ports
 from rackpulse.model.catalogue import CPU
 from rackpulse.model.liveness import is_stale
 from rackpulse.presentation.formatting import HARMLESS_THROTTLE_REASONS, age, bit_rate, clock_skew
@@ -58,7 +58,7 @@ class Screen:
             parts.append(Text(f"STALE: {age(seen_at, self._now)}, of {seen_at:%Y-%m-%d}", _ALARM))
         if recent.ahead:
             parts.append(Text(clock_skew(recent.ahead), _WARNING))
-        for cpu in series_of(CPU, recent):
+        for cpu in device_histories(CPU, recent):
             parts.append(Text(f"CPU {_number(cpu.now('busy_cores'), 1)}/{_number(cpu.now('cores'))}"))
             parts.append(Text(f"RAM {_gib(cpu.now('mem_used_bytes'), cpu.now('mem_total_bytes'))} GiB"))
             parts.append(Text(f"load {_number(cpu.now('load1'), 1)}"))
@@ -111,12 +111,12 @@ class Screen:
             style,
         )
 
-    def _marked(self, name: str, device: Series) -> Text:
+    def _marked(self, name: str, device: DeviceHistory) -> Text:
         """The device's name, followed by "!" if a note below the tables is about it."""
         has_note = any(device.name in note.subjects for note in self._notes)
         return Text(_short(name) + "!", _ALARM) if has_note else Text(_short(name))
 
-    def _port_row(self, port: Series, *, is_short: bool) -> list[Cell]:
+    def _port_row(self, port: DeviceHistory, *, is_short: bool) -> list[Cell]:
         is_rdma = port.last["kind"] == "rdma"
 
         def rate(column: str) -> Cell:
@@ -132,7 +132,7 @@ class Screen:
         return [self._marked(name, port), _short(netdev), "", rate("tx_mbps"), "", rate("rx_mbps")]
 
 
-def _card_cells(card: Series) -> list[Cell]:
+def _card_cells(card: DeviceHistory) -> list[Cell]:
     is_mig = card.now("mig_instances") is not None and card.now("util_pct") is None
     return [
         "MIG" if is_mig else _number(card.now("util_pct"), unit="%"),
@@ -143,7 +143,7 @@ def _card_cells(card: Series) -> list[Cell]:
     ]
 
 
-def _throttle_cell(card: Series) -> Cell:
+def _throttle_cell(card: DeviceHistory) -> Cell:
     if not card.is_reporting or card.now("state") == "lost":
         return Text("LOST" if card.is_reporting else "no data", _ALARM)
     if (reasons := card.now("held_back")) is None or reasons in HARMLESS_THROTTLE_REASONS:

@@ -14,7 +14,7 @@ from rackpulse.presentation.formatting import port_name
 _QUIET_MBPS = 1
 
 
-class Series:
+class DeviceHistory:
     def __init__(self, family: Family, recent: Recent, rows: list[Row]) -> None:
         self.last = rows[-1]
         self._by_age = {round((recent.ts - row["ts"]).total_seconds() / recent.tick_s): row for row in rows}
@@ -43,25 +43,29 @@ class Series:
         )
 
 
-def series_of(family: Family, recent: Recent) -> Iterator[Series]:
+def device_histories(family: Family, recent: Recent) -> Iterator[DeviceHistory]:
     by_device: dict[tuple[object, ...], list[Row]] = {}
     for row in recent.rows[family]:
         by_device.setdefault(tuple(row[key] for key in family.device_keys), []).append(row)
-    return (Series(family, recent, rows) for rows in by_device.values())
+    return (DeviceHistory(family, recent, rows) for rows in by_device.values())
 
 
-def cards(recent: Recent) -> list[Series]:
+def cards(recent: Recent) -> list[DeviceHistory]:
     """The node's GPUs. If two have had the same index, only the more recent one is included."""
-    by_name = {card.name: card for card in sorted(series_of(GPU, recent), key=lambda card: card.last["ts"])}
+    by_name = {
+        card.name: card for card in sorted(device_histories(GPU, recent), key=lambda card: card.last["ts"])
+    }
     return natsorted(by_name.values(), key=lambda card: card.name)
 
 
-def ports(recent: Recent) -> list[Series]:
+def ports(recent: Recent) -> list[DeviceHistory]:
     """The RDMA ports, sorted by interface name, then other interfaces with traffic or errors."""
-    everything = natsorted(series_of(NIC, recent), key=lambda one: (one.last["netdev"] or one.name, one.name))
+    everything = natsorted(
+        device_histories(NIC, recent), key=lambda one: (one.last["netdev"] or one.name, one.name)
+    )
     rdma = [one for one in everything if one.last["kind"] == "rdma"]
 
-    def is_worth_a_row(interface: Series) -> bool:
+    def is_worth_a_row(interface: DeviceHistory) -> bool:
         if interface.name == "lo" or not interface.is_reporting:
             return False
         if interface.fresh_errors or interface.peak_mbps() >= _QUIET_MBPS:

@@ -44,7 +44,7 @@ def line_of(frame, start):
     return next(" ".join(line.split()) for line in frame.splitlines() if line.startswith(start))
 
 
-def test_a_row_for_each_card_and_port_in_natural_order_with_true_bit_rates():
+def test_a_row_for_each_gpu_and_port_in_natural_order_with_true_bit_rates():
     frame = draw(map(big_node, range(4)))
     assert re.findall(r"^mlx5_\S+ +(\S+)", frame, re.MULTILINE) == NETDEVS
     assert line_of(frame, "0 ") == "0 ▇▇▇▇ 100% 30.0/80.0 61 C 632/700"
@@ -56,7 +56,7 @@ def test_a_row_for_each_card_and_port_in_natural_order_with_true_bit_rates():
 
 
 @pytest.mark.parametrize(("width", "height"), [(80, 24), (80, 30), (200, 24), (64, 50)])
-def test_eight_cards_and_eighteen_ports_fit_one_screen_with_no_number_cut(width, height):
+def test_eight_gpus_and_eighteen_ports_fit_one_screen_with_no_number_cut(width, height):
     frame = draw(map(big_node, range(4)), width, height)
     assert len(frame.splitlines()) <= height and max(map(len, frame.splitlines())) <= width
     assert sorted(re.findall(r"eth\d|rdma\d+", frame)) == sorted(NETDEVS)
@@ -64,7 +64,7 @@ def test_eight_cards_and_eighteen_ports_fit_one_screen_with_no_number_cut(width,
 
 
 @pytest.mark.parametrize("width", [60, 80])
-def test_a_node_too_sick_for_the_screen_keeps_its_gravest_notes_and_says_what_is_cut(width):
+def test_a_full_screen_keeps_the_most_serious_notes_and_says_what_is_cut(width):
     samples = [big_node(second) for second in range(4)]
     for second, one in enumerate(samples):
         for number, port in enumerate(one.nic):
