@@ -1,1 +1,1 @@
-"""Stream processors: samples in; increases, windows and alerts out."""
+"""The processor, which stores samples, raises alerts and maintains the store. Start at `service.py`."""

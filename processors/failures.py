@@ -1,4 +1,4 @@
-"""Contains the failures of a processor's side tasks, so that only a failure to store stops storing.
+"""Records the errors of a processor's side tasks, such as rules and compaction, so that storing goes on.
 
 Each processor writes its current failures into the store, where `rackpulse status` and the rule
 `processor_error` read them.
@@ -18,15 +18,15 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import Warnings
 
 PREFIX = "failures"
-_LISTED_AFTER_RECOVERY_S = 60
-"""So that a failure which happens only once is seen too."""
-_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 10, 600
-_MOST_ERROR_CHARACTERS = 300
+LISTED_AFTER_RECOVERY_S = 60
+"""A failure stays listed this long, so that one which happens only once is seen too."""
+FIRST_BACKOFF_S, _MAX_BACKOFF_S = 10, 600
+_MAX_ERROR_CHARACTERS = 300
 
 
 class Failure(msgspec.Struct, frozen=True):
     task: str
-    """Completes "Could not ..."."""
+    """The words that follow "Could not", such as "compact gpu"."""
     error: str
     since_us: int
 
@@ -39,11 +39,11 @@ class _Attempts:
     failure: Failure
     failed_at_s: float
     in_a_row: int
-    """Zero once the task has recovered."""
+    """How many attempts have failed since the last one that succeeded."""
 
 
 class Failures:
-    """The failing tasks of one processor. Any thread may use it."""
+    """The failing tasks of one processor. It is thread-safe."""
 
     def __init__(self) -> None:
         self._tasks: dict[str, _Attempts] = {}
@@ -52,11 +52,11 @@ class Failures:
 
     @contextmanager
     def containing(self, task: str) -> Iterator[None]:
-        """Record whatever the block raises, and go on after it."""
+        """Record an error of the block as a failure of `task`, and go on after the block."""
         try:
             yield
         except BaseException as error:
-            # A panic in deltalake's Rust code is no `Exception`, and its class cannot be imported.
+            # A panic in deltalake's Rust code is not an `Exception`, and its class cannot be imported.
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
             self.report(task, error)
@@ -64,9 +64,9 @@ class Failures:
             self.clear(task)
 
     def report(self, task: str, error: BaseException) -> None:
-        """The task counts as failing until it is cleared."""
+        """List the task as failing until it is cleared."""
         kind = "" if isinstance(error, RackpulseError) else f"{type(error).__name__}: "
-        cause = (kind + describe(error))[:_MOST_ERROR_CHARACTERS].encode(errors="replace").decode()
+        cause = (kind + describe(error))[:_MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
         with self._lock:
             earlier = self._tasks.get(task)
             failure = Failure(task, cause, earlier.failure.since_us if earlier else time.time_ns() // 1000)
@@ -74,7 +74,7 @@ class Failures:
         self._warnings.warn(task, str(failure))
 
     def report_once(self, task: str, error: BaseException) -> None:
-        """For a task that nobody clears, such as a rule that sees only some samples. It lapses by itself."""
+        """List the task briefly. This suits one that may not run again soon, such as a node rule."""
         self.report(task, error)
         self.clear(task)
 
@@ -87,11 +87,11 @@ class Failures:
         attempts = self._tasks.get(task)
         if not attempts or attempts.in_a_row < 2:
             return True
-        backoff_s = min(_FIRST_BACKOFF_S << (attempts.in_a_row - 2), _LONGEST_BACKOFF_S)
+        backoff_s = min(FIRST_BACKOFF_S << (attempts.in_a_row - 2), _MAX_BACKOFF_S)
         return time.monotonic() >= attempts.failed_at_s + backoff_s
 
     def current(self) -> list[Failure]:
-        oldest_s = time.monotonic() - _LISTED_AFTER_RECOVERY_S
+        oldest_s = time.monotonic() - LISTED_AFTER_RECOVERY_S
         with self._lock:
             self._tasks = {
                 task: one for task, one in self._tasks.items() if one.in_a_row or one.failed_at_s > oldest_s
@@ -105,7 +105,7 @@ def save_failures(storage: Storage, partitions: Sequence[Partition], failures: S
     if failures and keys:
         put_json(storage, keys.pop(0), failures)
     if streams := [f"{PREFIX}/{partition.stream}" for partition in partitions if partition.number == 0]:
-        # The partitions of a former topic or spool get no next owner.
+        # The partitions of a former topic or spool get no next owner, so the leader clears theirs.
         keys += [key for key in _keys(storage) if key.rsplit(".", 2)[0] not in streams]
     for key in keys:
         storage.delete(key)

@@ -1,7 +1,8 @@
 """The processor's run loop, which drives its three parts: ingest, the cluster rules and maintenance.
 
-Each part has a thread of its own. The cluster rules and maintenance run only in the leader, which is the
-owner of partition 0. They record their errors and go on, so only a failure to store stops storing.
+The cluster rules and maintenance run only in the leader, which is the owner of partition 0. They record their
+errors and go on, so only a failure to store stops storing. Each part has a thread of its own: allocators keep
+freed memory for each thread, so in a shared pool every thread would keep every part's peak.
 """
 
 import asyncio
@@ -15,7 +16,6 @@ from rackpulse.processors.failures import Failures, save_failures
 from rackpulse.processors.ingest.consumer import Consumer
 from rackpulse.processors.ingest.flush_policy import FlushPolicy
 from rackpulse.processors.maintenance.tasks import Maintenance
-from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.processors.rules.cluster.runner import ClusterRulesRunner
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.storage.store import Store, StoreFullError
@@ -44,19 +44,15 @@ class Processor:
         self._heartbeat = Heartbeat(heartbeat)
         self._warnings = Warnings()
         self._ingest_failures, self._leader_failures = rules.failures, Failures()
-        # Allocators keep freed memory for each thread. In a shared pool, every thread would keep every peak.
-        self._ingest_worker, self._rules_worker = WorkerThread(), WorkerThread()
-        self._maintenance_worker = WorkerThread()
-        self._ingest = Consumer(store, stream, rules, FlushPolicy(FLUSH_EVERY_S), self._ingest_worker)
-        self._cluster_rules = ClusterRulesRunner(
-            Rounds(store, alerts, self._leader_failures), stream, self._leader_failures, self._rules_worker
-        )
+        self._ingest = Consumer(store, stream, rules, FlushPolicy(FLUSH_EVERY_S))
+        self._cluster_rules = ClusterRulesRunner(store, stream, alerts, self._leader_failures)
         self._maintenance = Maintenance(store, retention, self._leader_failures)
+        self._maintenance_worker = WorkerThread()
         self._maintenance_round: asyncio.Task[None] | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Process until `stop` is set, then store what the stream holds at that to_datetime."""
-        async with self._ingest_worker, self._rules_worker, self._maintenance_worker:
+        """Process until `stop` is set, then store what the stream holds at that moment."""
+        async with self._ingest.worker, self._cluster_rules.worker, self._maintenance_worker:
             await self._maintenance_worker.run(self._maintenance.refresh_views)
             async with asyncio.TaskGroup() as tasks:
                 while not stop.is_set():
@@ -99,9 +95,8 @@ class Processor:
 
     def _start_maintenance(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         if self._is_leader() and (self._maintenance_round is None or self._maintenance_round.done()):
-            self._maintenance_round = tasks.create_task(
-                self._maintenance_worker.run(self._maintenance.run_round, stop.is_set)
-            )
+            work = self._maintenance_worker.run(self._maintenance.run_round, stop.is_set)
+            self._maintenance_round = tasks.create_task(work)
 
     async def _save_failures(self) -> None:
         failures = self._ingest_failures.current()

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from rackpulse.config.kafka import KafkaSettings
-from rackpulse.processors.status.checkpoint_status import read_marks
+from rackpulse.processors.ingest.checkpoints import Checkpoints
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.stream.access import Brokers
@@ -67,7 +67,9 @@ class Site(ExitStack):
         return [len(re.findall(r"\d+", ["", *re.findall(r"partitions: (.*)", log)][-1])) for log in logs]
 
     def stored_samples(self) -> int:
-        return sum(mark.offset for mark in read_marks(self.store.checkpoints_folder).newest.values())
+        return sum(
+            newest[0].offset for newest in Checkpoints(self.store.storage).summaries().values() if newest
+        )
 
     def wait_until_stored(self, samples: int) -> None:
         deadline_s = time.monotonic() + _PATIENCE_S

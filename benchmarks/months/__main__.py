@@ -19,7 +19,7 @@ from rackpulse.config.loading import load_settings
 from rackpulse.config.settings import Settings
 from rackpulse.model import encode
 from rackpulse.processors.ingest.pipeline import Pipeline
-from rackpulse.processors.maintenance.tasks import Upkeep
+from rackpulse.processors.maintenance.tasks import Maintenance
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.retention import TIERS, declaring_retention
 from rackpulse.sinks.tables.schemas import TABLES
@@ -59,7 +59,7 @@ def run(settings: Settings, days: int, step_s: int) -> Reader:
     store.prepare()
     with declaring_retention(store, settings.retention):
         refresh_views_file(store)
-    pipeline, upkeep = Pipeline(store), Upkeep(store, settings.retention)
+    pipeline, maintenance = Pipeline(store), Maintenance(store, settings.retention)
     pipeline.assign([_PARTITION])
     ends_s, terminal = range(step_s, days * DAY_S + 1, step_s), Console(stderr=True)
     # Rich would draw the rows above its bar, on standard error.
@@ -74,7 +74,7 @@ def run(settings: Settings, days: int, step_s: int) -> Reader:
             pipeline.process({_PARTITION: records})
             pipeline.commit_tables()
             pipeline.save_checkpoints()
-            upkeep.run_round(lambda: False)
+            maintenance.run_round(lambda: False)
         if end_s % DAY_S == 0:
             with reader.asking(Step(end_s, end_s)):  # Only one answer is right now.
                 row = {"Day": end_s // DAY_S} | measure(store)
@@ -94,7 +94,7 @@ def run(settings: Settings, days: int, step_s: int) -> Reader:
     help="How far the clock jumps before each flush.",
 )
 def main(days: int, step_hours: int) -> None:
-    """Run a processor's pipeline and upkeep for a month. RACKPULSE_KEEP_* set the tiers."""
+    """Run a processor's pipeline and maintenance for a month. RACKPULSE_KEEP_* set the tiers."""
     restart_under_faketime()
     configure_logging()
     log.setLevel(logging.WARNING)  # Each expiry would come between the table's rows.

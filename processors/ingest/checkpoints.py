@@ -1,46 +1,126 @@
-"""A partition's state, kept with the offset that it stands at."""
+"""Saves and reads partitions' states. Only this module knows the format of a checkpoint."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
 from rackpulse.processors.ingest.admission import Admission
-from rackpulse.processors.ingest.events import NodeMemory
+from rackpulse.processors.ingest.events import EventMemory
 from rackpulse.processors.ingest.sequences import NodeSequences
+from rackpulse.processors.ingest.summary import CheckpointSummary, LastSample
 from rackpulse.processors.rules.node.state import NodeState
+from rackpulse.processors.state_files import DECODE_ERRORS, StateFiles, version_of
+from rackpulse.sinks.storage.interface import Storage, StoredObject
 from rackpulse.stream.interface import Partition
-from rackpulse.system.errors import describe
-from rackpulse.system.files import replacing, sync
-from rackpulse.system.logs import log
+
+PREFIX = "checkpoints"
 
 
 class PartitionState(msgspec.Struct):
-    """All that the records before `offset` have left behind. New fields need a default."""
+    """A partition's state after processing every record before `offset`. New fields need a default."""
 
     offset: int = 0
+    # These four are by node.
     sequences: dict[str, NodeSequences] = {}
-    """By node."""
-    baselines: dict[str, pa.Table] = {}
-    """By family."""
-    memories: dict[str, NodeMemory] = {}
-    """By node."""
+    memories: dict[str, EventMemory] = {}
     rules: dict[str, NodeState] = {}
-    """By node."""
     admissions: dict[str, Admission] = {}
-    """By node."""
+    baselines: dict[str, pa.Table] = {}
+    """By family, each device's last counter readings."""
     needed_offsets: dict[str, int] = {}
-    """By table: the offset that it has reached, unless it has lost a commit."""
-    dead_letters: int = 0
+    """By table, the offset that it had reached. A table with a lower one has lost a commit."""
     expired_messages: int = 0
+    dead_letters: int = 0
     dead_letter_reason: str = ""
-    """That of the latest."""
+    was_full: bool = False
+    """Whether the latest dead letter was refused because the partition had its limit of nodes."""
     refused_by: str = ""
-    """The `reader_id` that has refused all dead letters which are still unstored."""
+    """The id of the decoder that has tried all dead letters which are still not stored."""
     replays: int = 0
     """How often the dead letters have been read again."""
+
+
+class Checkpoints:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._summaries: dict[StoredObject, CheckpointSummary | None] = {}
+
+    def save(self, partition: Partition, state: PartitionState) -> None:
+        self._files_of(partition).save(state.offset, msgspec.msgpack.encode(state, enc_hook=_encode_table))
+
+    def load(
+        self, partition: Partition, tables_behind: Callable[[PartitionState], list[str]] = lambda _: []
+    ) -> PartitionState:
+        """For the partition's owner: the newest state that is neither damaged nor ahead of a table."""
+
+        def find_fault(state: PartitionState) -> str:
+            names = ", ".join(tables_behind(state))
+            return names and f"it is ahead of the tables {names}, so the stream is read again"
+
+        return self._files_of(partition).load(_decode, find_fault) or PartitionState()
+
+    def files(self) -> dict[Partition, list[StoredObject]]:
+        """Each partition's checkpoints, newest first."""
+        files = defaultdict(list)
+        for stored in reversed(self._storage.list(PREFIX)):
+            stream, _, number = stored.key.split("/")[1].rpartition(".")
+            if number.isdecimal() and version_of(stored) is not None:
+                files[Partition(stream, int(number))].append(stored)
+        return dict(files)
+
+    def summaries(
+        self, count: int = 1, without_streams: Collection[str] = ()
+    ) -> dict[Partition, list[CheckpointSummary]]:
+        """For any other reader: each partition's `count` newest checkpoints, without the damaged ones.
+
+        This changes no file, and decodes only those that are new since the last call.
+        """
+        cached, self._summaries = self._summaries, {}
+        found: dict[Partition, list[CheckpointSummary]] = {}
+        for partition, files in self.files().items():
+            if partition.stream in without_streams:
+                continue
+            found[partition] = []
+            for file in files:
+                if file not in cached:
+                    if (content := self._storage.get(file.key)) is None:  # Its owner has just replaced it.
+                        self._summaries = cached
+                        return self.summaries(count, without_streams)
+                    cached[file] = _summarise(content, file, partition)
+                self._summaries[file] = summary = cached[file]
+                found[partition] += [summary] if summary else []
+                if len(found[partition]) == count:
+                    break
+        return found
+
+    def _files_of(self, partition: Partition) -> StateFiles:
+        return StateFiles(self._storage, f"{PREFIX}/{partition.id}", "the checkpoint")
+
+
+def _summarise(content: bytes, file: StoredObject, partition: Partition) -> CheckpointSummary | None:
+    try:
+        state = _decode(content)
+    except DECODE_ERRORS:  # Only the partition's owner sets it aside.
+        return None
+    last_samples = {
+        name: LastSample(
+            node.ts_us,
+            node.tick_ms,
+            node.origin,
+            node.jobs,
+            partition.id,
+            frozenset(node.episodes.alert_ids()),
+        )
+        for name, node in state.rules.items()
+    }
+    counts = state.dead_letters, state.dead_letter_reason, state.expired_messages
+    return CheckpointSummary(state.offset, file.modified_at, last_samples, state.sequences, *counts)
+
+
+def _decode(content: bytes) -> PartitionState:
+    return msgspec.msgpack.decode(content, type=PartitionState, dec_hook=_decode_table)
 
 
 def _encode_table(table: pa.Table) -> memoryview:
@@ -53,70 +133,5 @@ def _encode_table(table: pa.Table) -> memoryview:
 def _decode_table(_: type, content: bytes) -> pa.Table:
     try:
         return pa.ipc.open_stream(content).read_all()
-    except OSError as error:  # Arrow reports some damage so.
+    except OSError as error:  # Arrow reports some kinds of damage as an `OSError`.
         raise ValueError(str(error)) from error
-
-
-class _Sequences(msgspec.Struct):
-    sequences: dict[str, NodeSequences]
-
-
-def _read_sequences(file: Path) -> dict[str, NodeSequences]:
-    try:
-        return msgspec.msgpack.decode(file.read_bytes(), type=_Sequences).sequences
-    except (FileNotFoundError, ValueError, msgspec.DecodeError):  # Replaced or damaged: its owner's business.
-        return {}
-
-
-class Checkpoints:
-    """Each is named after its offset, so a former owner that wakes late cannot undo a newer one."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._sequences_by_file: dict[Path, dict[str, NodeSequences]] = {}
-
-    def load(
-        self, partition: Partition, lacking: Callable[[PartitionState], list[str]] = lambda _: []
-    ) -> PartitionState:
-        """The newest that is whole. `lacking` names the tables that have lost rows which it stands on."""
-        while files := self._files(partition):
-            try:
-                state = msgspec.msgpack.decode(
-                    files[-1].read_bytes(), type=PartitionState, dec_hook=_decode_table
-                )
-            except FileNotFoundError:  # The former owner has just saved a newer one.
-                continue
-            except (msgspec.DecodeError, ValueError) as error:
-                fault = describe(error)
-            else:
-                if not (tables := lacking(state)):
-                    return state
-                fault = f"it is ahead of the tables {', '.join(tables)}, so the stream is read again"
-            with suppress(FileNotFoundError):
-                aside = files[-1].rename(files[-1].with_suffix(".damaged"))
-                log.warning("Set aside the checkpoint %s: %s", aside, fault)
-        return PartitionState()
-
-    def save(self, partition: Partition, state: PartitionState) -> None:
-        folder = self._folder / partition.id
-        if not folder.exists():
-            folder.mkdir(exist_ok=True)
-            sync(self._folder)
-        with replacing(folder / f"{state.offset:020}.msgpack") as scratch:
-            scratch.write_bytes(msgspec.msgpack.encode(state, enc_hook=_encode_table))
-        for older in self._files(partition)[:-2]:  # The last but one stands in if the last is damaged.
-            older.unlink(missing_ok=True)
-
-    def sequences(self, other_than: Collection[str]) -> dict[str, NodeSequences]:
-        """Of each node, from that other stream in which it sent last."""
-        folders = [one for one in self._folder.iterdir() if one.name.rpartition(".")[0] not in other_than]
-        files = filter(None, (max(folder.glob("*.msgpack"), default=None) for folder in folders))
-        known = self._sequences_by_file
-        self._sequences_by_file = {
-            file: known[file] if file in known else _read_sequences(file) for file in files
-        }
-        sent = (item for by_node in self._sequences_by_file.values() for item in by_node.items())
-        return dict(sorted(sent, key=lambda item: item[1].last_ts_us))
-
-    def _files(self, partition: Partition) -> list[Path]:
-        return sorted((self._folder / partition.id).glob("*.msgpack"))

@@ -1,7 +1,7 @@
 """Turns raw counters into increases.
 
-A device's baseline is put in front of its new readings as if it were one of them, so the result is the same
-wherever the stream is cut into batches.
+A device's baseline is its last reading from earlier batches. It is put in front of the new readings as if it
+were one of them, so the result is the same wherever the stream is cut into batches.
 """
 
 from collections.abc import Sequence
@@ -20,9 +20,9 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 FORGET_AFTER_MESSAGES = 86_400
-"""A device's baseline lapses once this many of its node's messages have come without it."""
-MOST_ABSENT_DEVICES, MOST_ENDED_JOBS = 4096, 256
-"""Of the baselines that a node's latest message did not need, only so many of the newest are kept."""
+"""A device's baseline expires once this many of its node's messages have come without it."""
+MAX_ABSENT_DEVICES, MAX_ENDED_JOBS = 4096, 256
+"""How many baselines a node keeps for devices or jobs that its latest message did not have."""
 _IDENTITY = ("series", "node", "epoch", "message_number", "monotonic_us")
 _UNREAD = -1  # Counters and the monotonic clock are never negative.
 
@@ -36,15 +36,15 @@ class _Timeline(NamedTuple):
     run_start: Ints
     """For each row, the first row that it may be compared with."""
     of_readings: Ints
-    """Where each new reading is."""
+    """The row index of each new reading."""
     of_baselines: Ints
-    """Where the last row of each device worth remembering is."""
+    """The index of the last row of each device that keeps a baseline."""
 
 
 def add_increases(
     family: Family, readings: pa.Table, baselines: Sequence[pa.Table | None]
 ) -> tuple[pa.Table, list[pa.Table]]:
-    """The readings as rows of the raw table, and the next baselines. Each `batch` has baselines of its own.
+    """Return the readings as rows of the raw table, and the next baselines, which are by `batch` too.
 
     For the rules, rows also have `series`, which names the device, and for each error counter
     `<name>_growth`: the increase, or its lower bound when the counter has just saturated.
@@ -70,7 +70,7 @@ def add_increases(
         before = last_read[here - 1]
         comparable = has_previous & (before >= timeline.run_start[here]) & (values[here] != _UNREAD)
         elapsed_us = read_us[here] - read_us[before]
-        growth, possible, impossible = _judge(counter, readings, values[here] - values[before], elapsed_us)
+        growth, possible, impossible = _growth(counter, readings, values[here] - values[before], elapsed_us)
         invalid_values += comparable & impossible
         known = comparable & possible
 
@@ -122,31 +122,31 @@ def _arrange(family: Family, readings: pa.Table, baselines: Sequence[pa.Table | 
     is_last = np.append(is_new_device[1:], True)
     absent_for = latest_number[nodes] - number
     kept = np.flatnonzero(is_last & (absent_for <= FORGET_AFTER_MESSAGES))
-    most_absent = MOST_ENDED_JOBS if "job_id" in family.device_keys else MOST_ABSENT_DEVICES
+    max_absent = MAX_ENDED_JOBS if "job_id" in family.device_keys else MAX_ABSENT_DEVICES
     return _Timeline(
         rows,
         batch,
         clock_us,
         run_start=np.maximum.accumulate(np.where(starts_run, np.arange(len(order)), 0)),
         of_readings=np.argsort(order)[-readings.num_rows :],
-        of_baselines=kept[_is_among_newest(nodes[kept], absent_for[kept], most_absent)],
+        of_baselines=kept[_is_among_newest(nodes[kept], absent_for[kept], max_absent)],
     )
 
 
-def _is_among_newest(nodes: Ints, absent_for: Ints, most_absent: int) -> Mask:
-    """Devices that left together stay or go together, as they do when their source fails for a while."""
+def _is_among_newest(nodes: Ints, absent_for: Ints, max_absent: int) -> Mask:
+    """Which baselines to keep. Devices that vanished at once, as when a collector fails, stay together."""
     is_kept = np.ones(len(nodes), np.bool_)
     absent = np.flatnonzero(absent_for)
-    if len(absent) > most_absent:
+    if len(absent) > max_absent:
         groups = nodes[absent] * (FORGET_AFTER_MESSAGES + 1)
         order = np.sort(groups + absent_for[absent])
         newer = np.searchsorted(order, groups + absent_for[absent]) - np.searchsorted(order, groups)
-        is_kept[absent] = newer < most_absent
+        is_kept[absent] = newer < max_absent
     return is_kept
 
 
-def _judge(counter: Counter, readings: pa.Table, change: Ints, elapsed_us: Ints) -> tuple[Ints, Mask, Mask]:
-    """The growth, where it can be believed, and where it is impossible. A reset is neither."""
+def _growth(counter: Counter, readings: pa.Table, change: Ints, elapsed_us: Ints) -> tuple[Ints, Mask, Mask]:
+    """Return the growth, a mask of plausible values, and one of impossible values. A reset is in neither."""
     greatest = np.full(len(change), np.inf)
     if ceiling := counter.ceiling:
         basis = _ints(readings[ceiling.field])
@@ -158,14 +158,14 @@ def _judge(counter: Counter, readings: pa.Table, change: Ints, elapsed_us: Ints)
     if counter.wraps_at:
         modulus = _ints(readings[counter.wraps_at])
         change = np.where(change < 0, change + modulus, change)
-        # Given time to wrap more than once, the counter no longer tells how often it did.
+        # If the counter had time to wrap more than once, its growth is unknown.
         is_growth = (change >= 0) & (greatest <= modulus)
     impossible = is_growth & (change >= greatest)
     return change, is_growth & ~impossible, impossible
 
 
 def _saturated_rows(readings: pa.Table) -> dict[str, Mask]:
-    """For each counter that is saturated anywhere, where."""
+    """For each counter that is saturated in some row, a mask of those rows."""
     if "saturated" not in readings.column_names:
         return {}
     lists = readings["saturated"].combine_chunks().dictionary_encode()

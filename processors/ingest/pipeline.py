@@ -1,4 +1,4 @@
-"""The partitions that a processor owns, and the order in which their results become durable."""
+"""Holds the partitions that a processor owns, and makes their rows and states durable."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import ALERTS_TOPIC
-from rackpulse.processors.ingest.batch_processing import process_jointly
+from rackpulse.processors.ingest.batch_processing import process_batch
 from rackpulse.processors.ingest.checkpoints import Checkpoints, PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.replay import Replay, read_receipts
@@ -18,7 +18,7 @@ from rackpulse.processors.rollups.minutes import FlushWindows
 from rackpulse.processors.rollups.usage import MESSAGES, enter
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.schemas import LEDGER_HOURS, LEDGER_MINUTES, RECEIPTS, SAMPLE_TABLES
+from rackpulse.sinks.tables.schemas import RECEIPTS, SAMPLE_TABLES, USAGE_HOURS, USAGE_MINUTES
 from rackpulse.sinks.tables.summaries import summarise
 from rackpulse.sinks.tables.table import Slice
 from rackpulse.stream.interface import Outgoing, Partition, Record
@@ -27,15 +27,15 @@ _BY_RAW_TABLE = {tables.raw.name: tables for tables in SAMPLE_TABLES}
 
 
 class Pipeline:
-    """All its methods block, and one thread at a time may call them."""
+    """Call `assign`, then repeat `process`, `commit_tables` and `save_checkpoints`. It is not thread-safe."""
 
     def __init__(self, store: Store, rules: NodeRules | None = None) -> None:
         self._rules = rules or NodeRules(AlertSettings())
         self._store = store
         self._tables = store.open_tables()
-        self._checkpoints = Checkpoints(store.checkpoints_folder)
+        self._checkpoints = Checkpoints(store.storage)
         self._owned: dict[Partition, PartitionProcessor] = {}
-        self._elsewhere: dict[str, NodeSequences] = {}
+        self._other_streams: dict[str, NodeSequences] = {}
         self._replay: Replay | None = None
 
     @property
@@ -47,102 +47,46 @@ class Pipeline:
     def unflushed_rows(self) -> int:
         return sum(processor.unflushed_rows for processor in self._processors())
 
-    @property
-    def awaits_replay(self) -> bool:
-        return any(processor.awaits_replay for processor in self._owned.values())
-
-    @property
-    def is_replaying(self) -> bool:
-        return self._replay is not None
-
     def assign(self, partitions: Sequence[Partition]) -> None:
         """Drop all state, and resume these partitions from their checkpoints."""
         self._replay = None
         with self._store.errors():
-            states = {one: self._checkpoints.load(one, partial(self._lacking, one)) for one in partitions}
+            states = [self._checkpoints.load(one, partial(self.tables_behind, one)) for one in partitions]
             for table in self._tables.values():
                 table.refresh()
-            self._owned = {
-                partition: PartitionProcessor(
-                    partition,
-                    state,
-                    max(table.stored_offset(partition.id) for table in self._tables.values()),
-                )
-                for partition, state in states.items()
-            }
-            self._look_elsewhere()
+            self._owned = {}
+            for partition, state in zip(partitions, states, strict=True):
+                furthest = max(table.stored_offset(partition.id) for table in self._tables.values())
+                self._owned[partition] = PartitionProcessor(partition, state, furthest)
+            self._read_other_streams()
 
     def process(self, records: Mapping[Partition, Sequence[Record]]) -> list[Outgoing]:
+        """Buffer the records' rows, and return the alerts and dead letters to publish."""
         batches = {self._owned[partition]: batch for partition, batch in records.items()}
-        return process_jointly(self._rules, batches, self._elsewhere)
-
-    def begin_replay(self) -> None:
-        """Call it after a flush. Until `end_replay`, the pipeline takes dead letters and no records."""
-        owners = [processor for processor in self._owned.values() if processor.awaits_replay]
-        self._replay = Replay(owners, read_receipts(self._store))
-
-    def replay(self, letters: Sequence[bytes | None]) -> list[Outgoing]:
-        """Take those that can be read now, and give their alerts."""
-        assert self._replay
-        in_order, late = self._replay.sort(letters)
-        if late:
-            process_jointly(None, late, {})  # The rules have seen what came after these.
-        outgoing = process_jointly(self._rules, in_order, self._elsewhere) if in_order else []
-        return [message for message in outgoing if message.topic == ALERTS_TOPIC]
-
-    def end_replay(self) -> None:
-        assert self._replay
-        self.commit_tables()
-        self._replay.end()
-        self._replay = None
+        return process_batch(self._rules, batches, self._other_streams)
 
     def commit_tables(self) -> None:
-        """Store the rows so far. Each table skips those it has, so this is safe after losing a partition."""
-        self._store.identity()  # A newer release may have taken the store over meanwhile.
-        taken = defaultdict(list)
+        """Store the buffered rows. Tables skip rows that they have, so a former owner may call this too."""
+        self._store.identity()  # This raises if a newer release has upgraded the store meanwhile.
+        buffered = defaultdict(list)
         for processor in self._processors():
             for name, part in processor.take_slices().items():
-                taken[name].append(part)
+                buffered[name].append(part)
         with self._store.errors():
             for name in self._tables:
-                if (slices := taken.get(name)) and name != RECEIPTS.name:
+                if (slices := buffered.get(name)) and name != RECEIPTS.name:
                     self._append(name, slices)
                     if tables := _BY_RAW_TABLE.get(name):
                         windows = FlushWindows(partial(summarise, families=tables.families, window_s=60))
                         self._append(tables.minutes.name, slices, windows.minutes)
                         self._append(tables.hours.name, slices, windows.hours)
-            if messages := taken.get(MESSAGES):
-                entries = FlushWindows(partial(enter, taken))
-                self._append(LEDGER_MINUTES.name, messages, entries.minutes)
-                self._append(LEDGER_HOURS.name, messages, entries.hours)
-            # Last, so that a sample with a receipt is in all tables.
-            if receipts := taken.get(RECEIPTS.name):
+            if messages := buffered.get(MESSAGES):
+                usage = FlushWindows(partial(enter, buffered))
+                self._append(USAGE_MINUTES.name, messages, usage.minutes)
+                self._append(USAGE_HOURS.name, messages, usage.hours)
+            # Receipts come last, so that a sample with a receipt is known to be in all tables.
+            if receipts := buffered.get(RECEIPTS.name):
                 self._append(RECEIPTS.name, receipts)
-
-    def save_checkpoints(self) -> dict[Partition, int]:
-        """Give the offsets that moved. Call it only once tables are committed and messages published."""
-        moved = {}
-        with self._store.errors():
-            for partition, processor in self._owned.items():
-                if processor.state.offset > processor.saved_offset or processor.has_replayed:
-                    self._checkpoints.save(partition, processor.state)
-                    moved[partition] = processor.saved_offset = processor.state.offset
-                    processor.has_replayed = False
-            self._look_elsewhere()
-        return moved
-
-    def _processors(self) -> list[PartitionProcessor]:
-        return [*self._owned.values(), *(self._replay.processors if self._replay else ())]
-
-    def _lacking(self, partition: Partition, state: PartitionState) -> list[str]:
-        def is_behind(name: str, offset: int) -> bool:
-            table = self._tables[name]
-            if table.stored_offset(partition.id) < offset:
-                table.refresh()
-            return table.stored_offset(partition.id) < offset
-
-        needed = state.needed_offsets
-        return [name for name in self._tables if name in needed and is_behind(name, needed[name])]
 
     def _append(
         self, name: str, slices: Sequence[Slice], shape: Callable[[pa.Table], pa.Table] | None = None
@@ -153,6 +97,64 @@ class Pipeline:
             if part.rows.num_rows:
                 states[part.partition_id].needed_offsets[name] = pc.max(part.rows["offset"]).as_py() + 1
 
-    def _look_elsewhere(self) -> None:
+    def save_checkpoints(self) -> dict[Partition, int]:
+        """Return the offsets that advanced. The tables must be committed, and the messages published."""
+        advanced = {}
+        with self._store.errors():
+            for partition, processor in self._owned.items():
+                if processor.state.offset > processor.saved_offset or processor.has_replayed:
+                    self._checkpoints.save(partition, processor.state)
+                    advanced[partition] = processor.saved_offset = processor.state.offset
+                    processor.has_replayed = False
+            self._read_other_streams()
+        return advanced
+
+    def tables_behind(self, partition: Partition, state: PartitionState) -> list[str]:
+        """The tables that have lost a commit which the checkpoint `state` relies on."""
+
+        def is_behind(name: str, offset: int) -> bool:
+            table = self._tables[name]
+            if table.stored_offset(partition.id) < offset:
+                table.refresh()
+            return table.stored_offset(partition.id) < offset
+
+        needed = state.needed_offsets
+        return [name for name in self._tables if name in needed and is_behind(name, needed[name])]
+
+    def _read_other_streams(self) -> None:
+        """Learn what each node has sent through other topics or spools. The one it used last counts."""
         if ours := {partition.stream for partition in self._owned}:
-            self._elsewhere = self._checkpoints.sequences(other_than=ours)
+            summaries = self._checkpoints.summaries(without_streams=ours).values()
+            sent = (item for newest in summaries if newest for item in newest[0].sequences.items())
+            self._other_streams = dict(sorted(sent, key=lambda item: item[1].last_ts_us))
+
+    def _processors(self) -> list[PartitionProcessor]:
+        return [*self._owned.values(), *(self._replay.processors if self._replay else ())]
+
+    @property
+    def awaits_replay(self) -> bool:
+        return any(processor.awaits_replay for processor in self._owned.values())
+
+    @property
+    def is_replaying(self) -> bool:
+        return self._replay is not None
+
+    def begin_replay(self) -> None:
+        """Call this after a flush. Until `end_replay`, the pipeline takes dead letters instead of records."""
+        owners = [processor for processor in self._owned.values() if processor.awaits_replay]
+        self._replay = Replay(owners, read_receipts(self._store))
+
+    def replay(self, letters: Sequence[bytes | None]) -> list[Outgoing]:
+        """Buffer the rows of the dead letters that can be decoded now, and return their alerts."""
+        assert self._replay
+        in_order, late = self._replay.sort(letters)
+        if late:
+            process_batch(None, late, {})  # No rules run, since they have already seen later samples.
+        outgoing = process_batch(self._rules, in_order, self._other_streams) if in_order else []
+        return [message for message in outgoing if message.topic == ALERTS_TOPIC]
+
+    def end_replay(self) -> None:
+        assert self._replay
+        self.commit_tables()
+        self._replay.end()
+        self._replay = None

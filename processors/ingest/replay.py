@@ -1,8 +1,9 @@
 """Stores the dead letters that have become readable, as after an upgrade, exactly once.
 
-A letter whose node has had no later sample stored goes through the partition's own state, and gives the rows
-that it would have given at once. Any other is late: a later sample's increases already hold its growth, so it
-is stored without its counters. Both kinds commit under ids of their own, by their original offsets.
+A letter is in order if no later sample of its node has been stored. It goes through the partition's own
+state, and gives the rows that it would have given the first time. Any other letter is late: a later sample's
+increases already include its growth, so it is stored without its counters. The tables track each kind as a
+partition of its own, with the letters' original offsets.
 """
 
 from bisect import bisect_right
@@ -27,8 +28,8 @@ from rackpulse.stream.interface import Partition, Record
 from rackpulse.system.logs import log
 
 Receipts = dict[tuple[str, str], list[tuple[int, int]]]
-"""By node and spool, in order: each run's first number, and the greatest of it and of the runs before."""
-Batches = dict[PartitionProcessor, list[Record]]
+"""By node and spool, the stored ranges in order: each one's first number, and the highest number so far."""
+_Records = dict[PartitionProcessor, list[Record]]
 _PROGRESS_EVERY = 100_000
 
 
@@ -48,14 +49,14 @@ class _PartitionReplay:
     def __init__(self, owner: PartitionProcessor) -> None:
         self.owner = owner
         (stream, number), state = owner.partition, owner.state
-        # It shares the owner's tables of nodes and baselines, and has offsets of its own.
+        # This shallow copy shares the owner's nodes and baselines, but has offsets of its own.
         shared = replace(state, needed_offsets={})
         self.in_order = PartitionProcessor(Partition(f"{stream}.replay-{state.replays}", number), shared, 0)
         self.late = PartitionProcessor(
             Partition(f"{stream}.late-{state.replays}", number), PartitionState(), 0
         )
         self.offsets_left = range(max(state.offset, owner.furthest_stored))
-        """The stream still brings the later ones, and the earlier ones have had their turn."""
+        """The offsets still to replay. The stream itself will deliver the later ones."""
 
 
 class Replay:
@@ -68,10 +69,10 @@ class Replay:
     def processors(self) -> list[PartitionProcessor]:
         return [processor for one in self._partitions.values() for processor in (one.in_order, one.late)]
 
-    def sort(self, letters: Sequence[bytes | None]) -> tuple[Batches, Batches]:
-        """The records that are in order, and the late ones. The others are stored, or still unreadable."""
-        in_order: Batches = defaultdict(list)
-        late: Batches = defaultdict(list)
+    def sort(self, letters: Sequence[bytes | None]) -> tuple[_Records, _Records]:
+        """Return the records that are in order and the late ones, without any stored or unreadable."""
+        in_order: _Records = defaultdict(list)
+        late: _Records = defaultdict(list)
         for letter in letters:
             self._read += 1
             if self._read % _PROGRESS_EVERY == 0:
@@ -79,16 +80,16 @@ class Replay:
             with suppress(BadMessageError):
                 self._sort_one(decode_dead_letter(letter), in_order, late)
         for processor, records in (in_order | late).items():
-            processor.state.offset = records[0].offset  # The offsets in between did not expire.
+            processor.state.offset = records[0].offset  # Or the skipped offsets would count as expired.
             self._readable += len(records)
         return in_order, late
 
     def end(self) -> None:
         for one in self._partitions.values():
-            one.owner.note_replay()
+            one.owner.finish_replay()
         log.info("Read %d dead letters again, and stored %d", self._read, self._readable)
 
-    def _sort_one(self, letter: DeadLetter, in_order: Batches, late: Batches) -> None:
+    def _sort_one(self, letter: DeadLetter, in_order: _Records, late: _Records) -> None:
         replay = self._partitions.get(Partition(letter.stream, letter.partition))
         if not replay or letter.offset not in replay.offsets_left:
             return
@@ -100,7 +101,7 @@ class Replay:
         if node and _has_later_sample(node, letter.offset, sample):
             if not self._has_receipt(sample):
                 late[replay.late].append(Record(letter.offset, encode(_without_counters(sample))))
-        # A known node's own numbers tell what is new: after a crash, they must catch up with the receipts.
+        # A known node's sequence numbers decide what is new, so that after a crash they catch up too.
         elif node or not self._has_receipt(sample):
             in_order[replay.in_order].append(Record(letter.offset, letter.payload))
             replay.owner.has_replayed = True
@@ -112,7 +113,7 @@ class Replay:
 
 
 def _has_later_sample(node: NodeSequences, offset: int, sample: Sample) -> bool:
-    """By offsets, unless the checkpoint is from a release that kept none."""
+    """Compare offsets, or times if the checkpoint is from release 1, which has no `last_offset`."""
     return node.last_offset > offset if node.last_offset else node.last_ts_us > sample.ts_us
 
 

@@ -1,1 +1,1 @@
-"""Work on the whole store: compaction, retention and vacuum."""
+"""Background work on the whole store, such as compaction, retention and vacuum."""

@@ -1,4 +1,4 @@
-"""Keeps one table compacted, around any files that cannot be merged."""
+"""Compacts one table. Files that cannot be merged do not hold up the others."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,7 +7,7 @@ from rackpulse.sinks.tables.compaction import BadFileError, next_merge, replace_
 from rackpulse.sinks.tables.table import DataFile, Table, list_files
 
 _MERGES_PER_ROUND = 4
-"""So that a backlog of merges does not keep the views file old."""
+"""The limit keeps a backlog of merges from delaying the other tasks, such as the views file."""
 
 
 class Compactor:
@@ -39,7 +39,7 @@ class Compactor:
                 return
             self._table.refresh()
             listed = set(list_files(self._table.snapshot))
-            if inputs := [file for file in self._failed.pop(0) if file in listed]:  # Others have expired.
+            if inputs := [file for file in self._failed.pop(0) if file in listed]:  # The rest have expired.
                 self._merge(inputs)
         if not self._failed:
             self._failures.clear(self._task)

@@ -1,1 +1,1 @@
-"""Alert rules: those that one node's samples decide, and those that need the whole cluster."""
+"""Alert rules. `node` needs one node's samples, while `jobs` and `cluster` need all partitions."""

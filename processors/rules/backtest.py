@@ -149,13 +149,11 @@ def _run_node_rules(
         for family in rules.families
     }
     event_rows = numbered(f"(SELECT DISTINCT ON (node, id, witness) *, 1 AS nth FROM {events})")
-    events_by_place = defaultdict(list)
+    new_events = defaultdict(list)
     for event in event_rows.set_column(0, "ts", event_rows["ts"].cast(pa.int64())).to_pylist():
-        events_by_place[event["place"]].append(event)
+        new_events[event["place"]].append(event)
     envelopes = connection.sql("FROM samples ORDER BY place").to_arrow_table()
-    revisions = rules.check(
-        [states] * len(envelopes), envelopes, readings, events_by_place, with_imported=True
-    )
+    revisions = rules.check([states] * len(envelopes), envelopes, readings, new_events, with_imported=True)
     return [revision for _, revision in revisions]
 
 

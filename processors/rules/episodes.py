@@ -23,8 +23,8 @@ from rackpulse.system.logs import printable
 
 _REFRESH = timedelta(minutes=15)
 """If only the figures in an alert's summary change, it gets a new revision at most this often."""
-MOST_JOBS = 100
-MOST_NODES_LISTED = 4096
+MAX_JOBS = 100
+MAX_NODES_LISTED = 4096
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -191,7 +191,7 @@ def _update(episode: Episode, finding: Finding, ts_us: int) -> None:
     elif (shortened_s := episode.finding.hold_s - finding.hold_s) > 0:
         # Time that a booting node was allowed does not count towards the shorter hold of its next stage.
         episode.first_found_us = min(episode.first_found_us + round(shortened_s * MICRO), ts_us)
-    finding.jobs = tuple(dict.fromkeys([*episode.finding.jobs, *finding.jobs]))[:MOST_JOBS]
+    finding.jobs = tuple(dict.fromkeys([*episode.finding.jobs, *finding.jobs]))[:MAX_JOBS]
     episode.finding, episode.last_found_us, episode.last_judged_us = finding, ts_us, ts_us
     episode.is_firing |= ts_us - episode.first_found_us >= finding.hold_s * MICRO
 

@@ -1,4 +1,4 @@
-"""Which alerts the settings silence."""
+"""Decides which alerts are silenced by the settings."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -15,7 +15,7 @@ class Silences:
         self._silences = silences
 
     def cover(self, rule: str, nodes: Sequence[str], now: datetime) -> bool:
-        """An alert about several nodes is silenced only if each of them is."""
+        """Whether an alert is silenced. One about several nodes is silenced only if each of them is."""
         patterns = [
             silence.nodes
             for silence in self._silences

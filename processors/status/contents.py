@@ -1,50 +1,34 @@
-"""What the store's tables tell: silent nodes, lost samples, and their own size."""
+"""The figures that need the store: silent nodes, lost samples and sizes."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import chain
+from pathlib import Path
 
 import duckdb
 from natsort import natsorted
 
 from rackpulse.analysis.nodes import list_nodes
-from rackpulse.analysis.overview.present import VIEWS, Present, present
+from rackpulse.analysis.overview.present import VIEWS, Cluster, present
 from rackpulse.analysis.queries import select
 from rackpulse.model.events import NAME_CLASH, TOO_MANY_DEVICES
+from rackpulse.model.liveness import is_stale
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import age, clock_skew, counted, is_stale, listed, size
-from rackpulse.processors.status.checkpoint_status import Marks
+from rackpulse.presentation.formatting import age, clock_skew, counted, listed, size
+from rackpulse.processors.ingest.checkpoints import Checkpoints
+from rackpulse.processors.status import measures
+from rackpulse.processors.status.checkpoint_status import CheckpointStatus
 from rackpulse.processors.status.disks import file_sizes, free_space, set_aside
-from rackpulse.processors.status.figures import (
-    CLASHING,
-    EARLIER,
-    LOST,
-    LOST_OF_NODE,
-    MOST_LISTED,
-    NODES,
-    OVERFLOWING,
-    RECENT,
-    SILENT,
-    SILENT_NODE,
-    STORE_ASIDE,
-    STORE_ASIDE_FILE,
-    STORE_BYTES,
-    STORE_FILES,
-    STORE_FREE,
-    UPGRADE,
-    Figure,
-    Measure,
-    State,
-    gravest,
-    unknown,
-)
+from rackpulse.processors.status.figures import MAX_LISTED, RECENT, State, StatusFigure, gravest, or_unknown
+from rackpulse.processors.status.store_notes import store_notes
+from rackpulse.processors.status.tasks import task_figures
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import LOGS, RECEIPTS, SAMPLE_TABLES
 from rackpulse.sinks.views.create import connect_views
-from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.errors import RackpulseError
 
-_LEAST_FREE_BYTES = 1_000_000_000
+_MIN_FREE_BYTES = 1_000_000_000
 _TIERS = ("raw", "minutes", "hours", "logs", "other")
 _RAW_TABLES = {tables.raw.name for tables in SAMPLE_TABLES}
 _IS_RECENT = "ts BETWEEN $since AND $until"
@@ -57,125 +41,146 @@ _GAPS = f"""SELECT node, coalesce(sum(samples) FILTER (since IS NULL), 0) AS ear
     FROM gaps GROUP BY node ORDER BY recent DESC, last_at DESC, node"""
 
 
+def read_checkpoint_status(data: Path) -> CheckpointStatus:
+    store = Store(data)
+    store.identity()  # This refuses a store of a newer format.
+    checkpoints = Checkpoints(store.storage)
+    found, files = checkpoints.summaries(count=2), checkpoints.files()
+    return CheckpointStatus(
+        newest={partition: summaries[0] for partition, summaries in found.items() if summaries},
+        previous={partition: summaries[1] for partition, summaries in found.items() if summaries[1:]},
+        unreadable={key: files[key][0].modified_at for key in files if found.get(key) == []},
+    )
+
+
+def store_figures(
+    data: Path, stored: CheckpointStatus, waits: Mapping[str, timedelta], now: datetime
+) -> Iterator[StatusFigure]:
+    """`waits` has, for each node, how long its next sample may have been waiting in Kafka."""
+    store = Store(data)
+    yield from or_unknown(measures.SILENT, _node_figures(store, stored, waits, now))
+    yield from or_unknown(measures.LOST, _gap_figures(store, now))
+    yield from or_unknown(measures.FAILING, task_figures(store.storage, now))
+    yield from or_unknown(measures.STORE_BYTES, _size_figures(store, now))
+    yield from or_unknown(measures.STANDBY, store_notes(store.storage))
+
+
 @contextmanager
 def _opened(store: Store, *views: str) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
         with connect_views(store.folder, views, named_in="tick_s") as connection:
             yield connection
     except duckdb.Error as error:
-        raise RackpulseError(f"cannot read the store in {store.folder}: {describe(error)}") from error
+        raise store.read_error(error) from error
 
 
-def node_figures(
-    store: Store, marks: Marks, waits: Mapping[str, timedelta], now: datetime
-) -> Iterator[Figure]:
-    """`waits` has, for each node, how long its next sample may have been waiting in Kafka."""
+def _node_figures(
+    store: Store, stored: CheckpointStatus, waits: Mapping[str, timedelta], now: datetime
+) -> Iterator[StatusFigure]:
     with _opened(store, "nodes", "events", *VIEWS) as connection:
         cluster = present(connection, list_nodes(connection), now)
         events = select(connection, _EVENTS, since=now - RECENT, until=now + RECENT)
-    yield Figure(NODES, len(cluster.nodes))
+    yield StatusFigure(measures.NODES, len(cluster.nodes))
     yield from _silence(cluster, waits, now)
-    # A clash is told once, under the name that the second agent's samples get for as long as it lasts.
+    # The event is stored once, under the second agent's alias. The clash lasts while that alias is sending.
     sending = {node["node"] for node in cluster.nodes if not is_stale(node["seen_at"], node["tick_s"], now)}
     clashing = [
         one["node"]
         for one in events
         if one["kind"] == NAME_CLASH and (one["is_recent"] or one["node"] in sending)
     ]
-    clashing += marks.nodes_in_two_partitions(now)
-    yield _naming(CLASHING, clashing, "a second agent under one name", "Give each agent its own --node.")
+    clashing += stored.nodes_in_two_partitions(now)
+    action = "Give each agent its own --node."
+    yield _figure_of_nodes(measures.CLASHING, clashing, "a second agent under one name", action)
     overflowing = [one["node"] for one in events if one["kind"] == TOO_MANY_DEVICES and one["is_recent"]]
     action = "Leave out the devices that come and go, with `exclude_devices`."
-    yield _naming(OVERFLOWING, overflowing, "too many devices", action)
+    yield _figure_of_nodes(measures.OVERFLOWING, overflowing, "too many devices", action)
 
 
-def _silence(cluster: Present, waits: Mapping[str, timedelta], now: datetime) -> Iterator[Figure]:
+def _silence(cluster: Cluster, waits: Mapping[str, timedelta], now: datetime) -> Iterator[StatusFigure]:
     def is_waiting(node: Row) -> bool:
         could_reach = node["seen_at"] + waits.get(node["node"], timedelta())
         return could_reach >= cluster.as_of or not is_stale(could_reach, node["tick_s"], cluster.as_of)
 
-    # Kafka's offsets tell a backlog more surely than the times of arrival do.
+    # Kafka's offsets show a backlog more reliably than the samples' times of arrival.
     behind = [node for node in cluster.nodes if node["is_silent"] or node["is_delayed"]]
     silent = [node for node in behind if not is_waiting(node)]
-    told = f"{len(silent):,} of {counted(len(cluster.nodes), 'node')} silent"
+    text = f"{len(silent):,} of {counted(len(cluster.nodes), 'node')} silent"
     waiting = len(behind) - len(silent)
     is_past = is_stale(cluster.as_of, max((node["tick_s"] for node in cluster.nodes), default=0), now)
     if is_past:
-        told += f" as of the newest sample, {age(cluster.as_of, now)}"
+        text += f" as of the newest sample, {age(cluster.as_of, now)}"
     if waiting:
-        told += f"; {counted(waiting, 'node')} not checked, because of a backlog"
+        text += f"; {counted(waiting, 'node')} not checked, because of a backlog"
     clocks = cluster.clocks
     skews = {node["node"]: skew for node in cluster.nodes if (skew := clocks.skew(node["node"]))}
     if skews:
-        told += "; " + listed([f"{node} has its {clock_skew(skew)}" for node, skew in skews.items()], 3)
+        text += "; " + listed([f"{node} has its {clock_skew(skew)}" for node, skew in skews.items()], 3)
     if clocks.reader_behind:
-        told += f"; this machine has its {clock_skew(-clocks.reader_behind)}"
+        text += f"; this machine has its {clock_skew(-clocks.reader_behind)}"
     if silent:
         action = "See that the node is up and its clock is right, and run `rackpulse status` there."
-        yield Figure(SILENT, len(silent), "bad", told, action)
+        yield StatusFigure(measures.SILENT, len(silent), "bad", text, action)
     else:
         has_note = is_past or waiting or skews or clocks.reader_behind
-        yield Figure(SILENT, 0, "note" if has_note else "ok", told)
-    for node in silent[:MOST_LISTED]:
-        seen = node["seen_at"]
-        yield Figure(
-            SILENT_NODE, seen.timestamp(), "bad", f"last seen {age(seen, now)}", subject=node["node"]
-        )
+        yield StatusFigure(measures.SILENT, 0, "note" if has_note else "ok", text)
+    for node in silent[:MAX_LISTED]:
+        seen_s, text = node["seen_at"].timestamp(), f"last seen {age(node['seen_at'], now)}"
+        yield StatusFigure(measures.SILENT_NODE, seen_s, "bad", text, subject=node["node"])
 
 
-def _naming(measure: Measure, nodes: list[str], trouble: str, action: str) -> Figure:
+def _figure_of_nodes(measure: measures.Measure, nodes: list[str], trouble: str, action: str) -> StatusFigure:
     if not nodes:
-        return Figure(measure, 0)
-    return Figure(measure, len(nodes), "bad", f"{trouble}: {listed(natsorted(nodes))}", action)
+        return StatusFigure(measure, 0)
+    return StatusFigure(measure, len(nodes), "bad", f"{trouble}: {listed(natsorted(nodes))}", action)
 
 
-def gap_figures(store: Store, now: datetime) -> Iterator[Figure]:
-    if not store.table_folder(RECEIPTS).exists():  # The view would be empty, whatever was lost.
-        yield unknown(LOST, "the store's processors do not record gaps", UPGRADE)
-        return
+def _gap_figures(store: Store, now: datetime) -> Iterator[StatusFigure]:
+    if not store.table_folder(RECEIPTS).exists():  # The view would be empty even after a loss.
+        raise RackpulseError("the store has no table of receipts, which a processor creates when it starts")
     with _opened(store, "gaps") as connection:
         nodes = select(connection, _GAPS, since=now - RECENT, until=now + RECENT)
     each = []
     for node in nodes:
         if node["lost"]:
             state: State = "bad" if node["recent"] else "note"
-            told = f"{counted(node['lost'], 'sample')} lost, the last {age(node['last_at'], now)}"
-            each.append(Figure(LOST_OF_NODE, node["lost"], state, told, subject=node["node"]))
+            text = f"{counted(node['lost'], 'sample')} lost, the last {age(node['last_at'], now)}"
+            each.append(StatusFigure(measures.LOST_OF_NODE, node["lost"], state, text, subject=node["node"]))
     lost, recent, earlier = (sum(node[name] for node in nodes) for name in ("lost", "recent", "earlier"))
     if lost:
-        told = f"{counted(lost, 'sample')} lost, {recent:,} in the last hour"
+        text = f"{counted(lost, 'sample')} lost, {recent:,} in the last hour"
         action = "The view `gaps` lists them. Look for a full or damaged spool, or a topic that expired."
-        yield Figure(LOST, lost, gravest(figure.state for figure in each), told, action)
+        yield StatusFigure(measures.LOST, lost, gravest(figure.state for figure in each), text, action)
     else:
-        yield Figure(LOST, 0, "ok", "no samples lost")
-    yield from each[:MOST_LISTED]
-    told = f"{counted(earlier, 'sample')} from before the first that this store got" if earlier else ""
-    yield Figure(EARLIER, earlier, "ok", told)
+        yield StatusFigure(measures.LOST, 0, "ok", "no samples lost")
+    yield from each[:MAX_LISTED]
+    text = f"{counted(earlier, 'sample')} from before the first that this store got" if earlier else ""
+    yield StatusFigure(measures.EARLIER, earlier, "ok", text)
 
 
-def size_figures(store: Store, now: datetime) -> Iterator[Figure]:
+def _size_figures(store: Store, now: datetime) -> Iterator[StatusFigure]:
     tables = store.folder / "tables"
     sizes: dict[str, list[int]] = {tier: [] for tier in _TIERS}
     for folder in [*tables.iterdir(), store.checkpoints_folder, store.cluster_rules_folder]:
         sizes[_tier(folder.name)] += file_sizes(folder)
     for tier, files in sizes.items():
-        told = f"{size(sum(files))} in {counted(len(files), 'file')}"
-        yield Figure(STORE_BYTES, sum(files), "ok", told, subject=tier)
-    yield from (Figure(STORE_FILES, len(files), subject=tier) for tier, files in sizes.items())
-    # Compaction writes a file before the ones that it replaces go.
-    least = max(_LEAST_FREE_BYTES, sum(map(sum, sizes.values())) // 10)
+        text = f"{size(sum(files))} in {counted(len(files), 'file')}"
+        yield StatusFigure(measures.STORE_BYTES, sum(files), "ok", text, subject=tier)
+    yield from (StatusFigure(measures.STORE_FILES, len(files), subject=tier) for tier, files in sizes.items())
+    # Compaction needs room, since it writes a merged file before the old ones are deleted.
+    min_bytes = max(_MIN_FREE_BYTES, sum(map(sum, sizes.values())) // 10)
     action = "Make room, or lower `keep_raw_days` and `keep_minutes_days`."
-    yield free_space(STORE_FREE, store.folder, least, action)
+    yield free_space(measures.STORE_FREE, store.folder, min_bytes, action)
     aside = chain(
         store.checkpoints_folder.glob("*/*.damaged"),
         store.cluster_rules_folder.glob("*.damaged"),
         tables.glob("*/_torn/*"),
     )
-    yield from set_aside(STORE_ASIDE, STORE_ASIDE_FILE, aside, now)
+    yield from set_aside(measures.STORE_ASIDE, measures.STORE_ASIDE_FILE, aside, now)
 
 
 def _tier(folder_name: str) -> str:
-    """As retention groups the tables."""
+    """The retention tier that a folder's size is counted in."""
     if folder_name in _RAW_TABLES:
         return "raw"
     if folder_name == LOGS.name:

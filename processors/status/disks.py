@@ -1,4 +1,4 @@
-"""Sizes, free space, and the files that were set aside."""
+"""Figures on sizes, free space, and the damaged files that were set aside."""
 
 import os
 import shutil
@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from rackpulse.presentation.formatting import age, counted, size
-from rackpulse.processors.status.figures import MOST_LISTED, Figure, Measure, State, gravest, is_recent
+from rackpulse.processors.status.figures import MAX_LISTED, State, StatusFigure, gravest, is_recent
+from rackpulse.processors.status.measures import Measure
 
 
 def file_sizes(folder: str | Path) -> Iterator[int]:
-    """Of all files below. Upkeep deletes some while we look."""
+    """The sizes of all files below the folder. Those that maintenance deletes meanwhile are skipped."""
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
@@ -22,24 +23,26 @@ def file_sizes(folder: str | Path) -> Iterator[int]:
                     yield entry.stat(follow_symlinks=False).st_size
 
 
-def free_space(measure: Measure, folder: Path, least_bytes: int, action: str) -> Figure:
+def free_space(measure: Measure, folder: Path, min_bytes: int, action: str) -> StatusFigure:
     free = shutil.disk_usage(folder).free
-    if free < least_bytes:
-        return Figure(measure, free, "bad", f"only {size(free)} free on its disk", action)
-    return Figure(measure, free, "ok", f"{size(free)} free on its disk")
+    if free < min_bytes:
+        return StatusFigure(measure, free, "bad", f"only {size(free)} free on its disk", action)
+    return StatusFigure(measure, free, "ok", f"{size(free)} free on its disk")
 
 
-def set_aside(counting: Measure, listing: Measure, paths: Iterable[Path], now: datetime) -> Iterator[Figure]:
+def set_aside(
+    counting: Measure, listing: Measure, paths: Iterable[Path], now: datetime
+) -> Iterator[StatusFigure]:
     found = []
     for path in paths:
         with suppress(FileNotFoundError):
-            # Renaming changes only this one of a file's times.
+            # A file that was set aside by renaming keeps its mtime, so use the ctime.
             found.append((datetime.fromtimestamp(path.stat().st_ctime, UTC), str(path)))
     each = []
     for at, name in sorted(found, reverse=True):
         state: State = "bad" if is_recent(at, now) else "note"
-        each.append(Figure(listing, at.timestamp(), state, f"set aside {age(at, now)}", subject=name))
+        each.append(StatusFigure(listing, at.timestamp(), state, f"set aside {age(at, now)}", subject=name))
     action = "Look for a power cut or a failing disk, then delete what was set aside." if each else ""
-    told = f"{counted(len(each), 'damaged file')} set aside" if each else ""
-    yield Figure(counting, len(each), gravest(figure.state for figure in each), told, action)
-    yield from each[:MOST_LISTED]
+    text = f"{counted(len(each), 'damaged file')} set aside" if each else ""
+    yield StatusFigure(counting, len(each), gravest(figure.state for figure in each), text, action)
+    yield from each[:MAX_LISTED]

@@ -1,80 +1,48 @@
-"""What a report holds. The names are public, as rows of `rackpulse status` and as Prometheus's metrics."""
+"""A status report, and the figures that it is made of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, get_args
 
-Part = Literal["lag", "progress", "nodes", "drops", "dead_letters", "tasks", "store", "spool"]
+from rackpulse.processors.status.measures import PARTS, Measure, Part
+from rackpulse.system.errors import RackpulseError, describe
+
 State = Literal["ok", "note", "unknown", "bad"]
-"""A note is past or harmless trouble. Later ones outweigh earlier ones."""
-PARTS: tuple[Part, ...] = get_args(Part)
+"""From best to worst. A note is about trouble that is past or harmless."""
 STATES: tuple[State, ...] = get_args(State)
-
 RECENT = timedelta(hours=1)
-"""Trouble that is over stays bad for this long."""
-PATIENCE_S = 60
-"""A flush takes 5 s to come, and a dead processor's partitions some 10 s to move."""
-MOST_LISTED = 100
-UPGRADE = "Run a processor of this release on the store."
+"""Trouble that is over still counts as bad for this long."""
+OVERDUE_AFTER_S = 60
+"""This allows for the 5 s between flushes, and the 10 s in which a dead processor's partitions move."""
+MAX_LISTED = 100
 
 
-class Measure(NamedTuple):
-    part: Part
-    name: str
-    meaning: str
-    label: str | None = None
-    """What its figures' subjects are. Only subjects of which there are few become labels."""
-    is_metric: bool = True
-
-
-KAFKA_UP = Measure("lag", "kafka_up", "Whether Kafka answers.")
-LAG = Measure("lag", "lag_messages", "Messages that wait to be stored, in all partitions.")
-PARTITION_LAG = Measure("lag", "partition_lag_messages", "Messages that wait to be stored.", "partition")
-PROGRESS = Measure("progress", "last_progress_timestamp_seconds", "When a processor last saved a checkpoint.")
-NODES = Measure("nodes", "nodes", "Nodes that are neither imported nor retired.")
-SILENT = Measure("nodes", "silent_nodes", "Nodes whose last sample is far from the store's newest.")
-SILENT_NODE = Measure("nodes", "last_seen_timestamp_seconds", "A silent node's last sample.", "node", False)
-CLASHING = Measure(
-    "nodes", "name_clashes", "Agents that use another's node name, or began to within an hour."
-)
-OVERFLOWING = Measure(
-    "nodes", "nodes_with_too_many_devices", "Nodes that had devices refused within an hour."
-)
-LOST = Measure("drops", "lost_samples", "Samples that are missing between two stored ones.")
-"""No counter, since samples that arrive by another way close a hole."""
-LOST_OF_NODE = Measure("drops", "node_lost_samples", "Samples that one node lost.", "node", False)
-EARLIER = Measure("drops", "samples_before_store", "Samples from before the first that each spool delivered.")
-EXPIRED = Measure("drops", "expired_messages_total", "Messages that left Kafka or the spool unread.")
-DEAD_LETTERS = Measure("dead_letters", "dead_letters_total", "Messages that processors refused.")
-FAILING = Measure("tasks", "failing_tasks", "Rules and maintenance tasks that fail in some processor.")
-FAILING_TASK = Measure("tasks", "failing_since_timestamp_seconds", "When it began to fail.", "task", False)
-STORE_BYTES = Measure("store", "store_bytes", "Size of the store's files.", "tier")
-STORE_FILES = Measure("store", "store_files", "Number of the store's files.", "tier")
-STORE_FREE = Measure("store", "store_free_bytes", "Free space on the store's filesystem.")
-STORE_ASIDE = Measure("store", "store_set_aside_files", "Damaged files that were set aside in the store.")
-STORE_ASIDE_FILE = Measure("store", "set_aside_timestamp_seconds", "When it was set aside.", "path", False)
-UNKNOWN_RETENTION = Measure("store", "tiers_without_retention", "Tiers that never expire.", is_metric=False)
-STANDBY = Measure("store", "standby", "Whether the store is a copy that stands by.", is_metric=False)
-AGENT_UP = Measure("spool", "agent_up", "Whether an agent runs on this machine's spool.")
-WAITING = Measure("spool", "spool_waiting_messages", "Messages in this machine's spool.")
-DROPPED = Measure("spool", "spool_dropped_messages_total", "Messages that the spool dropped when full.")
-SPOOL_FREE = Measure("spool", "spool_free_bytes", "Free space on the spool's filesystem.")
-SPOOL_ASIDE = Measure("spool", "spool_set_aside_files", "Damaged files that were set aside by the spool.")
-SPOOL_ASIDE_FILE = STORE_ASIDE_FILE._replace(part="spool")
-
-
-class Figure(NamedTuple):
+class StatusFigure(NamedTuple):
     measure: Measure
     value: float | None
     state: State = "ok"
     detail: str = ""
-    """The figure in words. Empty if another figure's words tell it too."""
+    """The figure in words. It is empty if another figure's detail covers it."""
     action: str = ""
     subject: str | None = None
 
 
-def unknown(measure: Measure, why: str, action: str = "", subject: str | None = None) -> Figure:
-    return Figure(measure, None, "unknown", why, action, subject)
+def unknown(measure: Measure, reason: str, action: str = "") -> StatusFigure:
+    return StatusFigure(measure, None, "unknown", reason, action)
+
+
+def or_unknown(measure: Measure, figures: Iterator[StatusFigure]) -> list[StatusFigure]:
+    """Collect the figures. If reading them fails, return one that says why `measure` is unknown."""
+    try:
+        return list(figures)
+    except (RackpulseError, OSError) as error:
+        return [unknown(measure, explain(error))]
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"cannot read {error.filename}: {describe(error)}"
+    return describe(error)
 
 
 def gravest(states: Iterable[State]) -> State:
@@ -82,22 +50,22 @@ def gravest(states: Iterable[State]) -> State:
 
 
 def is_recent(when: datetime, now: datetime) -> bool:
-    """A clock that is a day ahead must not keep its trouble recent for a day."""
+    """A time far in the future is not recent, or a clock a day ahead would keep trouble bad for a day."""
     return abs(now - when) <= RECENT
 
 
-class Report(NamedTuple):
+class StatusReport(NamedTuple):
     at: datetime
-    figures: list[Figure]
+    figures: list[StatusFigure]
     elsewhere: frozenset[Part] = frozenset()
-    """Parts that this machine has no business with, such as the store on a compute node."""
+    """The parts that are not expected on this machine, such as the store on a compute node."""
 
     def state_of(self, part: Part) -> State:
         return gravest(figure.state for figure in self.figures if figure.measure.part == part)
 
     @property
     def verdict(self) -> State:
-        """`ok`, `unknown` or `bad`."""
+        """The state of the whole pipeline: `ok`, `unknown` or `bad`."""
         states = {part: self.state_of(part) for part in PARTS}
         if "bad" in states.values():
             return "bad"

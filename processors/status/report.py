@@ -1,155 +1,107 @@
-"""One look at the whole pipeline. What cannot be read is unknown, and the rest is still told."""
+"""Examines the whole pipeline. A part that cannot be read is reported as unknown, and hides no other."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from rackpulse.config.settings import Settings, default_store
 from rackpulse.model import SAMPLES_TOPIC
-from rackpulse.processors.status import flow
-from rackpulse.processors.status.checkpoint_status import Marks, read_marks
-from rackpulse.processors.status.figures import (
-    AGENT_UP,
-    DEAD_LETTERS,
-    FAILING,
-    KAFKA_UP,
-    LAG,
-    LOST,
-    PARTS,
-    PROGRESS,
-    SILENT,
-    STANDBY,
-    STORE_BYTES,
-    WAITING,
-    Figure,
-    Measure,
-    Part,
-    Report,
-    unknown,
-)
+from rackpulse.processors.status import flow, measures
+from rackpulse.processors.status.checkpoint_status import CheckpointStatus
+from rackpulse.processors.status.figures import StatusFigure, StatusReport, explain, or_unknown, unknown
 from rackpulse.processors.status.spools import find_spool, spool_figures
-from rackpulse.processors.status.store_notes import store_notes
-from rackpulse.processors.status.tasks import task_figures
-from rackpulse.sinks.storage.folder import FolderStorage
+from rackpulse.sinks.storage.identity import IDENTITY_KEY
 from rackpulse.stream.access import brokers_of
-from rackpulse.stream.interface import Partition, StreamUnavailableError
-from rackpulse.stream.lag import SpoolState, look_at_topic
-from rackpulse.system.errors import RackpulseError, describe
-
-_OF_THE_STORE = (LAG, PROGRESS, SILENT, LOST, DEAD_LETTERS, FAILING, STORE_BYTES)
-_FAILURES = (RackpulseError, OSError)
+from rackpulse.stream.interface import StreamUnavailableError
+from rackpulse.stream.lag import SpoolState, fetch_offset_ranges
+from rackpulse.system.errors import RackpulseError
 
 
-def examine(settings: Settings, now: datetime | None = None) -> Report:
-    """It blocks, and runs an event loop of its own."""
-    figures: list[Figure] = []
-    elsewhere: set[Part] = set()
-    marks = spool = topic = None
-    is_slim = find_spec("duckdb") is None
-    may_be_node = False
+class _NoStore(NamedTuple):
+    reason: str
+    action: str
+    may_be_node: bool
+    """Whether this may be a compute node, which is not expected to read the store."""
 
-    try:
-        if not (settings.data / "store.json").exists():
-            why, action = (
-                f"there is no store in {settings.data}",
-                "Name it with --data, or start a processor.",
-            )
-            may_be_node = is_slim or settings.data == default_store()
-        elif is_slim:
-            why, action, may_be_node = (
-                "a slim install cannot read the store",
-                "Ask where it is written.",
-                True,
-            )
-        else:
-            marks = _marks(settings.data)
-    except _FAILURES as error:
-        why, action, may_be_node = _told(error), "", is_slim
+
+def examine(settings: Settings, now: datetime | None = None) -> StatusReport:
+    """This blocks, and runs an event loop of its own."""
+    figures: list[StatusFigure] = []
+    elsewhere: set[measures.Part] = set()
+    spool = topic = None
+    stored = _read_checkpoints(settings.data)
 
     try:
-        spool = find_spool(settings, marks)
+        spool = find_spool(settings, None if isinstance(stored, _NoStore) else stored)
         if spool is None:
             where = f"in {settings.spool}" if settings.spool else "in use on this machine"
-            figures.append(unknown(WAITING, f"there is no spool {where}", "Name it with --spool."))
-            elsewhere.add("spool")  # If the store needs one, its lag is unknown too.
-    except _FAILURES as error:
-        figures.append(unknown(WAITING, _told(error)))
+            figures.append(unknown(measures.WAITING, f"there is no spool {where}", "Name it with --spool."))
+            elsewhere.add("spool")  # If the store needs a spool, its lag is unknown too.
+    except (RackpulseError, OSError) as error:
+        figures.append(unknown(measures.WAITING, explain(error)))
 
     if settings.kafka.brokers:
         try:
-            topic = asyncio.run(look_at_topic(brokers_of(settings.kafka)))
-            figures.append(Figure(KAFKA_UP, 1, "ok", f"Kafka answers at {settings.kafka.brokers}"))
+            topic = asyncio.run(fetch_offset_ranges(brokers_of(settings.kafka)))
+            text = f"Kafka answers at {settings.kafka.brokers}"
+            figures.append(StatusFigure(measures.KAFKA_UP, 1, "ok", text))
         except StreamUnavailableError as error:
-            advice = "Check the address, the login and the brokers. Meanwhile, agents keep their samples."
-            figures.append(Figure(KAFKA_UP, 0, "bad", str(error), advice))
+            action = "Check the address, the login and the brokers. Meanwhile, agents keep their samples."
+            figures.append(StatusFigure(measures.KAFKA_UP, 0, "bad", str(error), action))
 
     now = now or datetime.now(UTC)
     if spool:
-        figures += _or_unknown(AGENT_UP, spool_figures(spool, now))
-    if marks is None:
-        is_node = spool is not None and may_be_node
-        figures += [unknown(measure, why, "" if is_node else action) for measure in _OF_THE_STORE]
+        figures += or_unknown(measures.AGENT_UP, spool_figures(spool, now))
+    if isinstance(stored, _NoStore):
+        is_node = spool is not None and stored.may_be_node
+        action = "" if is_node else stored.action
+        figures += [unknown(measure, stored.reason, action) for measure in measures.OF_STORE]
         if is_node:
-            elsewhere.update(measure.part for measure in _OF_THE_STORE)
+            elsewhere.update(measure.part for measure in measures.OF_STORE)
     else:
+        from rackpulse.processors.status.contents import store_figures
 
-        lag = list(_kafka_lag(topic, marks, now) if settings.kafka.brokers else _spool_lag(spool, marks, now))
-        figures += [*lag, flow.progress(marks, lag[0].value, now)]
-        figures += _contents(settings.data, marks, flow.waits_by_node(topic or {}, marks), now)
-        figures += [flow.expired(marks, now), flow.dead_letters(marks, now)]
-        figures += _or_unknown(FAILING, task_figures(FolderStorage(settings.data), now))
-    return Report(now, sorted(figures, key=lambda one: PARTS.index(one.measure.part)), frozenset(elsewhere))
-
-
-def _marks(data: Path) -> Marks:
-    from rackpulse.sinks.storage.store import Store
-
-    store = Store(data)
-    store.identity()  # A newer store is refused.
-    return read_marks(store.checkpoints_folder)
+        lag = _kafka_lag(topic, stored, now) if settings.kafka.brokers else _spool_lag(spool, stored, now)
+        figures += [*lag, flow.progress(stored, lag[0].value, now)]
+        figures += store_figures(settings.data, stored, flow.waits_by_node(topic or {}, stored), now)
+        figures += [flow.expired(stored, now), flow.dead_letters(stored, now)]
+    figures.sort(key=lambda figure: measures.PARTS.index(figure.measure.part))
+    return StatusReport(now, figures, frozenset(elsewhere))
 
 
-def _contents(data: Path, marks: Marks, waits: dict[str, timedelta], now: datetime) -> Iterator[Figure]:
-    from rackpulse.processors.status import contents
-    from rackpulse.sinks.storage.store import Store
+def _read_checkpoints(data: Path) -> CheckpointStatus | _NoStore:
+    is_slim = find_spec("duckdb") is None
+    try:
+        if not (data / IDENTITY_KEY).exists():
+            action = "Name it with --data, or start a processor."
+            return _NoStore(f"there is no store in {data}", action, is_slim or data == default_store())
+        if is_slim:
+            return _NoStore("a slim install cannot read the store", "Run this where a processor runs.", True)
+        from rackpulse.processors.status.contents import read_checkpoint_status
 
-    store = Store(data)
-    yield from _or_unknown(SILENT, contents.node_figures(store, marks, waits, now))
-    yield from _or_unknown(LOST, contents.gap_figures(store, now))
-    yield from _or_unknown(STORE_BYTES, contents.size_figures(store, now))
-    yield from _or_unknown(STANDBY, store_notes(store.storage))
+        return read_checkpoint_status(data)
+    except (RackpulseError, OSError) as error:
+        return _NoStore(explain(error), "", is_slim)
 
 
-def _kafka_lag(topic: dict[Partition, range | None] | None, marks: Marks, now: datetime) -> Iterable[Figure]:
+def _kafka_lag(topic: flow.HeldOffsets | None, stored: CheckpointStatus, now: datetime) -> list[StatusFigure]:
     if topic is None:
-        return [unknown(LAG, "Kafka does not answer")]
+        return [unknown(measures.LAG, "Kafka does not answer")]
     if not topic:
         action = "Check the address. The first agent or processor creates the topic."
-        return [unknown(LAG, f"Kafka has no topic {SAMPLES_TOPIC}", action)]
-    return flow.lag(topic, marks, now)
+        return [unknown(measures.LAG, f"Kafka has no topic {SAMPLES_TOPIC}", action)]
+    return flow.lag(topic, stored, now)
 
 
-def _spool_lag(spool: SpoolState | None, marks: Marks, now: datetime) -> Iterable[Figure]:
-    if marks.are_from_kafka:
-        return [unknown(LAG, "this store is fed by Kafka", "Name the brokers with --kafka.")]
-    if spool is None:
-        return [unknown(LAG, "the spool that feeds this store cannot be read", "Give --spool or --kafka.")]
-    is_known = spool.partition in marks.newest or spool.partition in marks.unreadable
-    if not is_known and spool.held.start > spool.dropped:  # Something else has taken its messages.
-        return [unknown(LAG, "this spool feeds Kafka or another store", "Give --kafka, or another --spool.")]
-    return flow.lag({spool.partition: spool.held}, marks, now)
-
-
-def _or_unknown(measure: Measure, figures: Iterator[Figure]) -> list[Figure]:
-    try:
-        return list(figures)
-    except _FAILURES as error:
-        return [unknown(measure, _told(error))]
-
-
-def _told(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"cannot read {error.filename}: {describe(error)}"
-    return describe(error)
+def _spool_lag(spool: SpoolState | None, stored: CheckpointStatus, now: datetime) -> list[StatusFigure]:
+    if stored.is_fed_by_kafka:
+        reason, action = "this store is fed by Kafka", "Name the brokers with --kafka."
+    elif spool is None:
+        reason, action = "the spool that feeds this store cannot be read", "Give --spool or --kafka."
+    elif spool.partition in {*stored.newest, *stored.unreadable} or spool.held.start <= spool.dropped:
+        return flow.lag({spool.partition: spool.held}, stored, now)
+    else:  # Messages have left the spool, and this store did not take them.
+        reason, action = "this spool feeds Kafka or another store", "Give --kafka, or another --spool."
+    return [unknown(measures.LAG, reason, action)]

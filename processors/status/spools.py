@@ -13,7 +13,7 @@ from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.status import measures
 from rackpulse.processors.status.checkpoint_status import CheckpointStatus
 from rackpulse.processors.status.disks import free_space, set_aside
-from rackpulse.processors.status.figures import OVERDUE_AFTER_S, Figure
+from rackpulse.processors.status.figures import OVERDUE_AFTER_S, StatusFigure
 from rackpulse.stream.lag import SpoolState, inspect_spool
 from rackpulse.stream.spool import has_spool
 from rackpulse.stream.spool_folders import find_spool_of_agent
@@ -48,30 +48,27 @@ def _inspect(folder: Path | None) -> SpoolState | None:
     return inspect_spool(folder)
 
 
-def spool_figures(spool: SpoolState, now: datetime) -> Iterator[Figure]:
+def spool_figures(spool: SpoolState, now: datetime) -> Iterator[StatusFigure]:
     if spool.has_agent:
-        yield Figure(measures.AGENT_UP, 1, "ok", f"an agent runs on {spool.folder}")
+        yield StatusFigure(measures.AGENT_UP, 1, "ok", f"an agent runs on {spool.folder}")
     else:
         action = "Start `rackpulse agent` or `rackpulse up`. Its log says why it ended."
-        yield Figure(measures.AGENT_UP, 0, "bad", f"no agent runs on {spool.folder}", action)
+        yield StatusFigure(measures.AGENT_UP, 0, "bad", f"no agent runs on {spool.folder}", action)
     waiting = len(spool.held)
     text = f"{counted(waiting, 'message')} waiting"
     waited_s = 0 if spool.oldest_ts_us is None else (microseconds(now) - spool.oldest_ts_us) / MICRO
     if waited_s > OVERDUE_AFTER_S:
         action = "See in the agent's log whether it reaches Kafka. Without Kafka, start `rackpulse process`."
-        yield Figure(
-            measures.WAITING, waiting, "bad", f"{text}, the oldest for {duration_s(waited_s)}", action
-        )
+        text += f", the oldest for {duration_s(waited_s)}"
+        yield StatusFigure(measures.WAITING, waiting, "bad", text, action)
     else:
-        yield Figure(measures.WAITING, waiting, "ok", text)
+        yield StatusFigure(measures.WAITING, waiting, "ok", text)
     if spool.dropped:  # Only a note, since a spool that is still dropping is reported as overdue above.
         text = f"{counted(spool.dropped, 'message')} dropped since the spool was made"
-        yield Figure(
-            measures.DROPPED, spool.dropped, "note", text, "Raise `spool_limit_mb` to outlast such outages."
-        )
+        action = "Raise `spool_limit_mb` to outlast such outages."
+        yield StatusFigure(measures.DROPPED, spool.dropped, "note", text, action)
     else:
-        yield Figure(measures.DROPPED, 0, "ok", "none dropped")
-    yield free_space(
-        measures.SPOOL_FREE, spool.folder, _MIN_FREE_BYTES, "Make room, or move the spool with --spool."
-    )
+        yield StatusFigure(measures.DROPPED, 0, "ok", "none dropped")
+    action = "Make room, or move the spool with --spool."
+    yield free_space(measures.SPOOL_FREE, spool.folder, _MIN_FREE_BYTES, action)
     yield from set_aside(measures.SPOOL_ASIDE, measures.SPOOL_ASIDE_FILE, spool.folder.glob("*.damaged"), now)

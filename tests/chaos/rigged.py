@@ -120,7 +120,7 @@ def rig_processor():
             trap(f"{moment} in compaction")
 
     service.FLUSH_EVERY_S = 2
-    processors._FLOOD_WINDOW_US = 120 * 10**6  # So that the alert about the last junk ends with the run.
+    processors.DEAD_LETTER_WINDOW_US = 120 * 10**6  # So that the alert about the last junk ends with the run.
     kafka.AIOKafkaConsumer = partial(kafka.AIOKafkaConsumer, session_timeout_ms=4000)
     wrap(table.Table, "commit", partial(at_commit, "written"), partial(at_commit, "committed"))
     wrap(checkpoints.Checkpoints, "save", before=lambda *_: trap("stored"))
@@ -130,7 +130,7 @@ def rig_processor():
         case "sequences":
             sequences.NodeSequences.missing_before = lambda *_: 0
         case "rewinding":
-            pipeline.Pipeline._lacking = lambda *_: []
+            pipeline.Pipeline.tables_behind = lambda *_: []
 
 
 def append_blindly(table, slices, shape=lambda rows: rows):

@@ -23,7 +23,7 @@ from rackpulse.model import (
 )
 from rackpulse.model.messages import check_messages
 from rackpulse.processors.rollups.job_summaries import JobSummaries
-from rackpulse.processors.rules.cluster.watch import ClusterWatch
+from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.simulator.checks import past_checks
 from rackpulse.simulator.cluster import DemoCluster
 from rackpulse.sinks.storage.store import Store
@@ -130,9 +130,7 @@ def test_the_store_and_its_views_take_whatever_decodes(fuzz, store, tmp_path, ca
         fresh = Store(shutil.copytree(store.folder, Path(mkdtemp(dir=tmp_path), "store")))
         caplog.clear()
         read_published(ingest(fresh, *messages))
-        read_published(
-            ClusterWatch(fresh, AlertSettings()).run_round(START_US + 200 * MICRO, all_published=True)
-        )
+        read_published(Rounds(fresh, AlertSettings()).run(START_US + 200 * MICRO, all_published=True))
         JobSummaries(fresh).catch_up()
         assert not [line for line in caplog.messages if line.startswith("Could not")]
         with connect_views(fresh.folder) as views:

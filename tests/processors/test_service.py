@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import json
 from contextlib import asynccontextmanager
 from itertools import count
@@ -12,18 +13,20 @@ from rackpulse.config.alerts import AlertThresholds
 from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, decode_alert, decode_dead_letter
 from rackpulse.processors import failures, service
-from rackpulse.processors.ingest.opening import open_processor
-from rackpulse.processors.maintenance import compactor
-from rackpulse.processors.maintenance import tasks as upkeep
+from rackpulse.processors.ingest.checkpoints import Checkpoints
+from rackpulse.processors.maintenance import compactor, tasks
+from rackpulse.processors.opening import open_processor
 from rackpulse.processors.rollups.job_summaries import JobSummaries
+from rackpulse.processors.rules.cluster import runner
 from rackpulse.processors.rules.cluster.engine import ClusterRules
-from rackpulse.processors.rules.node.state import Look
+from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.status.report import examine
 from rackpulse.sinks.tables import vacuum
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream
 from rackpulse.stream.spool import Spool
+from rackpulse.system.errors import RackpulseError
 from tests.support.programs import wait_until
 from tests.support.samples import column, query, sample
 
@@ -68,9 +71,9 @@ async def test_input_is_kept_until_its_alert_is_published(store, tmp_path, monke
     assert len(published(spool, "rackpulse.alerts")) == 1
 
 
-async def test_the_timer_stores_lone_samples_and_upkeep_follows(store, tmp_path, monkeypatch):
+async def test_the_timer_stores_lone_samples_and_maintenance_follows(store, tmp_path, monkeypatch):
     monkeypatch.setattr(service, "FLUSH_EVERY_S", 0.1)
-    monkeypatch.setattr(upkeep, "VIEWS_FILE_EVERY_S", 0.1)
+    monkeypatch.setattr(tasks, "VIEWS_FILE_EVERY_S", 0.1)
 
     def rows_in_views_file():
         with duckdb.connect(store.views_file, read_only=True) as connection:
@@ -110,10 +113,10 @@ async def running(store, spool, settings=None):
 @pytest.fixture
 def hurried(monkeypatch):
     monkeypatch.setattr(service, "FLUSH_EVERY_S", 0.1)
-    monkeypatch.setattr(service, "ROUND_EVERY_S", 0.1)
-    monkeypatch.setattr(upkeep, "_JOBS_EVERY_S", 0.1)
-    monkeypatch.setattr(failures, "_FIRST_BACKOFF_S", 0)
-    monkeypatch.setattr(failures, "_LISTED_AFTER_RECOVERY_S", 2)
+    monkeypatch.setattr(runner, "ROUND_EVERY_S", 0.1)
+    monkeypatch.setattr(tasks, "JOBS_EVERY_S", 0.1)
+    monkeypatch.setattr(failures, "FIRST_BACKOFF_S", 0)
+    monkeypatch.setattr(failures, "LISTED_AFTER_RECOVERY_S", 2)
 
 
 @pytest.mark.contains_errors
@@ -122,10 +125,10 @@ def hurried(monkeypatch):
     [
         (compactor, "next_merge", "compact"),
         (JobSummaries, "catch_up", "summarise jobs"),
-        (ClusterRules, "hear", "look for silent nodes"),
+        (ClusterRules, "judge_nodes", "look for silent nodes"),
         (ClusterRules, "follow_jobs", "run the job rules"),
-        pytest.param(upkeep, "refresh_views_file", "refresh the views file", marks=pytest.mark.long),
-        (Look, "finding", "run the rule gpu_remap"),
+        pytest.param(tasks, "refresh_views_file", "refresh the views file", marks=pytest.mark.long),
+        (NodeContext, "finding", "run the rule gpu_remap"),
     ],
 )
 async def test_a_failing_task_stops_no_storing_and_is_shown_and_alerted_until_it_recovers(
@@ -158,12 +161,14 @@ async def test_a_failing_task_stops_no_storing_and_is_shown_and_alerted_until_it
     assert not any(record.exc_info for record in caplog.records)
 
 
+@pytest.mark.contains_errors
+@pytest.mark.parametrize("error", [StreamUnavailableError, RackpulseError])
 async def test_a_cluster_alert_that_cannot_be_published_holds_back_no_checkpoint_and_is_not_lost(
-    store, tmp_path, monkeypatch, hurried
+    store, tmp_path, monkeypatch, hurried, error
 ):
     async def refuse_alerts(stream, messages):
         if any(message.topic == ALERTS_TOPIC for message in messages):
-            raise StreamUnavailableError("away")
+            raise error("refused")
         await real(stream, messages)
 
     real = LocalStream.publish
@@ -177,7 +182,31 @@ async def test_a_cluster_alert_that_cannot_be_published_holds_back_no_checkpoint
                 spool.append_samples([sample(0, cpu={"cores": 1})])
                 await until(lambda: spool.waiting() == 0)
         await drain(store, spool)
-    assert [decode_alert(one).rule for one in published(spool, ALERTS_TOPIC)] == ["dead_letters"]
+    assert [decode_alert(one).rule for one in published(spool, ALERTS_TOPIC)].count("dead_letters") == 1
+
+
+async def test_storing_resumes_after_a_full_quota_and_ends_on_any_other_error(
+    store, tmp_path, monkeypatch, caplog, hurried
+):
+    def fail_once(*arguments):
+        if errors:
+            raise errors.pop()
+        real(*arguments)
+
+    real, errors = Checkpoints.save, [OSError(errno.EDQUOT, "")]
+    monkeypatch.setattr(Checkpoints, "save", fail_once)
+    with Spool(tmp_path / "spool", "writer") as spool:
+        spool.append_samples(sample(n, nic={"tx_bytes": n}) for n in range(2))
+        async with running(store, spool) as until:
+            await until(lambda: spool.waiting() == 0)
+        assert "Waiting for room" in caplog.text
+        assert column(store, "tx_bytes", "nic") == [None, 1]
+
+        errors.append(OSError(errno.EIO, ""))
+        spool.append_samples([sample(2)])
+        async with open_processor(Settings(data=store.folder), spool.folder) as processor:
+            with pytest.RaisesGroup(pytest.RaisesExc(RackpulseError, match="Input/output error")):
+                await processor.run(asyncio.Event())
 
 
 async def test_a_run_with_one_sweep_adds_its_time_to_the_ages_of_unused_files(store, tmp_path, monkeypatch):

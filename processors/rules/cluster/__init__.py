@@ -1,1 +1,5 @@
-"""The rules that need all partitions: who is silent, whose clock is wrong, and the rules for jobs."""
+"""The rules that need all partitions: silent nodes, wrong clocks, jobs, checks and the processors' health.
+
+`runner` starts a round every few seconds, `rounds` reads its inputs from the store and runs the rules, and
+`alert_writer` stores the resulting alerts exactly once.
+"""

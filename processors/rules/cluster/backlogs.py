@@ -1,6 +1,6 @@
-"""How long each partition's messages wait to be stored, measured by offsets.
+"""Measures how long each partition's messages wait to be stored, by comparing offsets in each round.
 
-Samples' own times cannot tell that, since a backlog and a clock that is behind look alike.
+The samples' own times cannot show that, since a backlog and a clock that is behind look alike.
 """
 
 import math
@@ -11,22 +11,22 @@ from typing import NamedTuple
 
 from rackpulse.model.readings import MICRO
 
-_LONGEST_BREAK_US = 300 * MICRO
+_MAX_ROUND_GAP_US = 300 * MICRO
 
 
 class Backlog(NamedTuple):
     waited_s: float = 0
-    """Since the last look at which the partition held nothing that is still unstored."""
+    """The time since the last round whose end offset has been stored by now."""
     stalled_s: float = 0
-    """Since any of it was stored."""
+    """The time since the stored offset last advanced, while messages were waiting."""
     messages: int = 0
-    predates_first_look: bool = False
-    """If so, it may have waited any time longer than `waited_s`."""
+    predates_first_round: bool = False
+    """Whether the backlog was there in our first round, so that the real wait may be any longer."""
 
     @property
     def lag_s(self) -> float:
         """Every message that reached the partition longer ago than this is stored."""
-        return math.inf if self.predates_first_look else self.waited_s
+        return math.inf if self.predates_first_round else self.waited_s
 
 
 @dataclass
@@ -36,7 +36,7 @@ class _Progress:
     caught_up_us: int
     has_caught_up: bool = False
     ends: deque[tuple[int, int]] = field(default_factory=deque)
-    """The time of each look and the end offset then, until the store has reached it."""
+    """The time and end offset of each round, kept until the store has reached that offset."""
 
 
 class Backlogs:
@@ -47,18 +47,18 @@ class Backlogs:
     def measure(
         self, ends: Mapping[str, int] | None, stored: Mapping[str, int], now_us: int
     ) -> dict[str, Backlog]:
-        """By partition id. `ends` are the stream's end offsets, or None if it does not answer."""
-        if not 0 <= now_us - self._now_us <= _LONGEST_BREAK_US:  # We were away, or our clock was stepped.
+        """All are by partition id. `ends` are the stream's end offsets, or None if it cannot be reached."""
+        if not 0 <= now_us - self._now_us <= _MAX_ROUND_GAP_US:  # We were away, or our clock was stepped.
             self._partitions = {}
         self._now_us = now_us
         if ends is not None:
             known = self._partitions
             self._partitions = {name: known.get(name) or _Progress(0, now_us, now_us) for name in ends}
             for name, end in ends.items():
-                looks = self._partitions[name].ends
-                while looks and looks[-1][1] >= end:  # This look tells all that those would.
-                    looks.pop()
-                looks.append((now_us, end))
+                pending = self._partitions[name].ends
+                while pending and pending[-1][1] >= end:  # This round makes those redundant.
+                    pending.pop()
+                pending.append((now_us, end))
         return {name: _advance(one, stored.get(name, 0), now_us) for name, one in self._partitions.items()}
 
 
@@ -71,5 +71,5 @@ def _advance(progress: _Progress, stored: int, now_us: int) -> Backlog:
         waited_s=(now_us - progress.caught_up_us) / MICRO,
         stalled_s=(now_us - max(progress.moved_us, progress.caught_up_us)) / MICRO,
         messages=progress.ends[-1][1] - stored if progress.ends else 0,
-        predates_first_look=not progress.has_caught_up,
+        predates_first_round=not progress.has_caught_up,
     )

@@ -146,10 +146,8 @@ class _Retest:
 
         def is_settled(pair: tuple[str, str]) -> bool:
             one = self._pairs.get((frozenset(pair), test, device))
-            is_reported = any(
-                new.node in pair or (new.pairs and set(pair) <= set(new.nodes)) for new in similar
-            )
-            return one is not None and (is_reported if one.is_slow else is_enough(one.value))
+            is_found = any(new.node in pair or (new.pairs and set(pair) <= set(new.nodes)) for new in similar)
+            return one is not None and (is_found if one.is_slow else is_enough(one.value))
 
         if finding.pairs:
             return all(map(is_settled, finding.pairs))
@@ -157,7 +155,5 @@ class _Retest:
             figure = self._figures.get((finding.node, test, device))
             return figure is not None and not figure.is_slow and is_enough(figure.value)
         retested = sum((name, test, device) in self._figures for name in finding.nodes)
-        is_reported = any(one.rule == finding.rule for one in similar)
-        return 2 * retested > len(finding.nodes) and (
-            is_reported or is_enough(self._usual.get((test, device)))
-        )
+        is_found = any(one.rule == finding.rule for one in similar)
+        return 2 * retested > len(finding.nodes) and (is_found or is_enough(self._usual.get((test, device))))

@@ -16,7 +16,7 @@ from rackpulse.processors.rules.cluster.liveness import (
     TrackedNode,
     record_samples,
     retire_old_nodes,
-    unseen_s,
+    track,
     watermark_us,
 )
 from rackpulse.processors.rules.cluster.processors import DeadLetterCounts
@@ -115,10 +115,8 @@ class ClusterRules:
         forget_after_s = self._limits.forget_after_days * 86_400
         self.nodes = {}
         for name in retire_old_nodes(known, now_us, forget_after_s, self.is_sure_of_time, alerted):
-            liveness, backlog = known[name], backlogs.get(samples[name].partition, Backlog())
-            node = TrackedNode(
-                samples[name], liveness, unseen_s(liveness, backlog, since_us, now_us), backlog
-            )
+            backlog = backlogs.get(samples[name].partition, Backlog())
+            node = track(samples[name], known[name], backlog, since_us, now_us)
             # An agent with a duplicate host name is dropped once it stops, since that is how it is fixed.
             if node.is_sending or DUPLICATE_NAME_SEPARATOR not in name:
                 self.nodes[name] = node
@@ -127,9 +125,8 @@ class ClusterRules:
         state, limits, now_us = self.state, self._limits, self._now_us
         self._vote = vote
         if not vote.is_against_us:  # While our own clock is in doubt, no other is measured against it.
-            state.presence.observe(
-                "clock_skew", node_clock_verdicts(self.nodes, vote, limits, now_us), now_us
-            )
+            verdicts = node_clock_verdicts(self.nodes, vote, limits, now_us)
+            state.presence.observe("clock_skew", verdicts, now_us)
             state.pipeline.observe("clock_skew", {"": state.correction.finding(vote, limits)}, now_us)
         if step_us := state.correction.follow(vote, limits, now_us):
             self._listening_since_us = now_us + step_us

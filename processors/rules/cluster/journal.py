@@ -1,17 +1,14 @@
-"""The state of the cluster's rules on disk. It is written before its alerts go out, and holds them."""
-
-from pathlib import Path
+"""Saves the state of the cluster rules, together with the alerts that may not have been published yet."""
 
 import msgspec
 
 from rackpulse.processors.rules.cluster.engine import ClusterState
 from rackpulse.processors.rules.episodes import Revision
-from rackpulse.system.errors import describe
-from rackpulse.system.files import replacing, sync
-from rackpulse.system.logs import log
+from rackpulse.processors.state_files import StateFiles
+from rackpulse.sinks.storage.interface import Storage
 
 
-class Entry(msgspec.Struct):
+class JournalEntry(msgspec.Struct):
     generation: int = 0
     state: ClusterState = msgspec.field(default_factory=ClusterState)
     outbox: list[tuple[int, Revision]] = []
@@ -19,40 +16,17 @@ class Entry(msgspec.Struct):
 
 
 class Journal:
-    """Each generation can be written once, so of two processors that both think it theirs, one fails."""
+    """Each generation can be written only once, so if two processors both act as leader, one fails."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, storage: Storage) -> None:
+        self._files = StateFiles(storage, "cluster-rules", "the state of the cluster's rules")
 
     def generation(self) -> int:
-        return max((int(file.stem) for file in self._files()), default=0)
+        return self._files.newest_version()
 
-    def load(self) -> Entry:
-        while files := self._files():
-            try:
-                return msgspec.msgpack.decode(files[-1].read_bytes(), type=Entry)
-            except FileNotFoundError:  # Another processor has just saved a newer one.
-                continue
-            except (msgspec.DecodeError, ValueError) as error:
-                aside = files[-1].rename(files[-1].with_suffix(".damaged"))
-                log.warning("Set aside the state of the cluster's rules %s: %s", aside, describe(error))
-        return Entry()
+    def load(self) -> JournalEntry:
+        return self._files.load(msgspec.msgpack.Decoder(JournalEntry).decode) or JournalEntry()
 
-    def save(self, entry: Entry) -> bool:
-        """Say whether it is now the newest."""
-        if not self._folder.exists():
-            self._folder.mkdir(exist_ok=True)
-            sync(self._folder.parent)
-        file = self._folder / f"{entry.generation:020}.msgpack"
-        try:
-            with replacing(file, only_if_new=True) as scratch:
-                scratch.write_bytes(msgspec.msgpack.encode(entry))
-        except FileExistsError:
-            return False
-        files = self._files()
-        for older in files[:-2]:  # The last but one stands in if the last is damaged.
-            older.unlink(missing_ok=True)
-        return files[-1] == file
-
-    def _files(self) -> list[Path]:
-        return sorted(file for file in self._folder.glob("*.msgpack") if file.stem.isdigit())
+    def save(self, entry: JournalEntry) -> bool:
+        """Return False if another processor has saved this generation or a later one."""
+        return self._files.save(entry.generation, msgspec.msgpack.encode(entry), only_if_new=True)

@@ -1,84 +1,31 @@
-"""What each partition's latest checkpoint says of its nodes. So the cluster's rules need no second reader."""
+"""Follows each node's latest sample through the checkpoints, so that the stream needs no second reader."""
 
-from pathlib import Path
-from typing import NamedTuple
-
-import msgspec
-
-from rackpulse.model.readings.base import Origin
-from rackpulse.processors.rules.cluster.liveness import Pulse
-from rackpulse.processors.rules.episodes import Episodes
-from rackpulse.processors.rules.node.state import NodeState
+from rackpulse.processors.ingest.checkpoints import Checkpoints
+from rackpulse.processors.ingest.summary import CheckpointSummary, LastSample
 
 
-class _Node(msgspec.Struct):
-    ts_us: int
-    tick_ms: int
-    origin: Origin
-    jobs: tuple[str, ...]
-    episodes: Episodes
+class LastSeen:
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self._checkpoints = checkpoints
+        self.partitions: dict[str, CheckpointSummary] = {}
+        """By partition id, the newest checkpoint that `read` has seen."""
+        self._samples: dict[str, LastSample] = {}
 
+    def read(self, now_us: int) -> dict[str, LastSample]:
+        """Return each node's latest sample.
 
-class _Checkpoint(msgspec.Struct):
-    offset: int
-    rules: dict[str, _Node] = {}
-    dead_letters: int = 0
-    dead_letter_reason: str = ""
-
-
-class Stored(NamedTuple):
-    """What a partition's latest checkpoint says."""
-
-    file: Path
-    offset: int
-    dead_letters: int
-    dead_letter_reason: str
-    pulses: dict[str, Pulse]
-
-
-def pulse_of(node: NodeState | _Node, partition: str) -> Pulse:
-    return Pulse(
-        node.ts_us, node.tick_ms, node.origin, node.jobs, partition, frozenset(node.episodes.alert_ids())
-    )
-
-
-class Pulses:
-    def __init__(self, checkpoints_folder: Path) -> None:
-        self._folder = checkpoints_folder
-        self.partitions: dict[str, Stored] = {}
-        """By id, as of the last `read`."""
-        self._pulses: dict[str, Pulse] = {}
-
-    def read(self, now_us: int) -> dict[str, Pulse]:
-        """A node that has moved between streams or partitions counts where it sent last.
-
-        That is where its pulse has changed. At the first look, it is the one nearest to the present.
+        A node that has moved is in several partitions. The sample that has changed since the last call
+        counts. If several have, as on the first call, the one nearest to `now_us` counts.
         """
-        changed: dict[str, Pulse] = {}
-        for folder in self._folder.iterdir():
-            before = self.partitions[folder.name].pulses if folder.name in self.partitions else {}
-            for name, pulse in self._update(folder).items():
-                rival = changed.get(name)
-                is_nearer = not rival or abs(pulse.ts_us - now_us) < abs(rival.ts_us - now_us)
-                if pulse != before.get(name) and is_nearer:
-                    changed[name] = pulse
-        self._pulses = self._pulses | changed
-        return self._pulses
-
-    def _update(self, folder: Path) -> dict[str, Pulse]:
-        """Give the partition's pulses if it has a new checkpoint."""
-        while newest := max(folder.glob("*.msgpack"), default=None):
-            if folder.name in self.partitions and newest == self.partitions[folder.name].file:
-                break
-            try:
-                state = msgspec.msgpack.decode(newest.read_bytes(), type=_Checkpoint)
-            except FileNotFoundError:  # Just replaced. Without the new one, its nodes would seem retired.
-                continue
-            except (ValueError, msgspec.DecodeError):  # Its owner sets it aside.
-                break
-            pulses = {name: pulse_of(node, folder.name) for name, node in state.rules.items()}
-            self.partitions[folder.name] = Stored(
-                newest, state.offset, state.dead_letters, state.dead_letter_reason, pulses
-            )
-            return pulses
-        return {}
+        newest = {key.id: found[0] for key, found in self._checkpoints.summaries().items() if found}
+        changed: dict[str, LastSample] = {}
+        for name, summary in newest.items():
+            before = self.partitions[name].last_samples if name in self.partitions else {}
+            for node, sample in summary.last_samples.items():
+                rival = changed.get(node)
+                is_nearer = not rival or abs(sample.ts_us - now_us) < abs(rival.ts_us - now_us)
+                if sample != before.get(node) and is_nearer:
+                    changed[node] = sample
+        self.partitions |= newest
+        self._samples = self._samples | changed
+        return self._samples

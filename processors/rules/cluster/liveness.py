@@ -1,4 +1,4 @@
-"""When each node was last heard from, by the processor's clock, and how far the cluster's samples reach."""
+"""Tracks when each node was last seen, by the processor's clock, and up to which time all are stored."""
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping
@@ -7,117 +7,111 @@ from typing import NamedTuple
 
 import msgspec
 
+from rackpulse.model.liveness import silent_after_s
 from rackpulse.model.readings import MICRO
-from rackpulse.model.readings.base import Origin
+from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.backlogs import Backlog
 
-_USUAL_PAUSE_S = 25
-"""Between two looks, a healthy node's next sample has always been stored."""
 _USUAL_LAG_S = 15
-"""A partition that keeps up has stored what it held at the look before."""
-_WAITED_FOR_US = 20 * MICRO
+"""A partition that keeps up has this lag at most: it has stored all that it held in the round before."""
+_GRACE_US = 20 * MICRO
+"""The watermark waits for a node that is this far behind its peers."""
 _RETIRED = 0
-"""In the place of `heard_us`, so that no step of our clock brings a retired node back."""
+"""The `seen_us` of a retired node. With a real time there, a step of our clock could bring the node back."""
 
 
-class Pulse(NamedTuple):
-    """A node's latest sample that is in the store."""
+class Liveness(msgspec.Struct):
+    """What the cluster rules remember of one node."""
 
     ts_us: int
-    tick_ms: int
-    origin: Origin
-    jobs: tuple[str, ...]
-    partition: str = ""
-    alert_ids: frozenset[str] = frozenset()
-
-    @property
-    def reach_us(self) -> int:
-        """Its next sample will be no older than this."""
-        return self.ts_us + self.tick_ms * 1000
-
-
-class Hearing(msgspec.Struct):
-    ts_us: int
-    heard_us: int
+    """The time of its latest sample, by its own clock."""
+    seen_us: int = msgspec.field(name="heard_us")
+    """When a round first saw that sample, by our clock."""
     outage: str | None = None
-    """Shared by the nodes that fell silent with it."""
+    """An id that it shares with the nodes that fell silent with it."""
     apart_since_us: int | None = None
+    """Since when its clock has been `apart_by_s` ahead of the cluster's time."""
     apart_by_s: float = 0
     ahead_s: float | None = None
-    """How far its clock was ahead of ours, when that could last be told."""
+    """How far its clock was ahead of ours when that was last measured."""
     lag_s: float = 0
-    """That of its partition then."""
+    """Its partition's lag during that measurement."""
     is_in_step: bool = True
+    """Whether that measurement agreed with our clock, allowing for the lag."""
 
 
-class Heard(NamedTuple):
-    pulse: Pulse
-    hearing: Hearing
-    unheard_s: float
-    """Only the time in which we were listening, and up to which its partition is stored."""
+class TrackedNode(NamedTuple):
+    """A node as one round sees it."""
+
+    sample: LastSample
+    liveness: Liveness
+    unseen_s: float
+    """How long it has not been seen, without the time in which we could not have seen it."""
     backlog: Backlog
 
     @property
-    def allowance_s(self) -> float:
-        return self.pulse.tick_ms / 1000
+    def tick_s(self) -> float:
+        return self.sample.tick_ms / 1000
 
     @property
     def is_sending(self) -> bool:
-        return self.unheard_s < _USUAL_PAUSE_S + self.allowance_s
+        return self.unseen_s <= silent_after_s(self.tick_s)
 
 
-def note_pulses(hearings: dict[str, Hearing], pulses: Mapping[str, Pulse], now_us: int) -> None:
-    for node, pulse in pulses.items():
-        hearing = hearings.setdefault(node, Hearing(pulse.ts_us, min(pulse.ts_us, now_us)))
-        if hearing.ts_us != pulse.ts_us:
-            hearing.ts_us, hearing.heard_us = pulse.ts_us, now_us
-        elif hearing.heard_us > now_us:  # Our clock was stepped back. At `now_us`, it would seem just heard.
-            hearing.heard_us = now_us - 1
+def record_samples(known: dict[str, Liveness], samples: Mapping[str, LastSample], now_us: int) -> None:
+    for node, sample in samples.items():
+        liveness = known.setdefault(node, Liveness(sample.ts_us, min(sample.ts_us, now_us)))
+        if liveness.ts_us != sample.ts_us:
+            liveness.ts_us, liveness.seen_us = sample.ts_us, now_us
+        elif liveness.seen_us > now_us:  # Our clock was stepped back. `now_us` would mean seen in this round.
+            liveness.seen_us = now_us - 1
 
 
 def retire_old_nodes(
-    hearings: Mapping[str, Hearing],
+    known: Mapping[str, Liveness],
     now_us: int,
     forget_after_s: float,
-    is_sure: bool,
-    reported: Container[str],
+    is_sure_of_time: bool,
+    alerted: Container[str],
 ) -> list[str]:
-    """Retire those that have been gone for too long, and give the others.
+    """Retire the nodes that have been gone for too long, and return the others.
 
-    While our own clock may be wrong, an old node is only left out, and not even that if its silence has an
-    alert, which would be closed.
+    While our own clock may be wrong, no node is retired. An old one is left out of the result, unless its
+    silence has an alert, which leaving it out would close.
     """
     nodes = []
-    for node, hearing in hearings.items():
-        unheard_us = min(now_us - hearing.heard_us, abs(now_us - hearing.ts_us))
-        if hearing.heard_us == _RETIRED:
+    for node, liveness in known.items():
+        if liveness.seen_us == _RETIRED:
             continue
-        if unheard_us <= forget_after_s * MICRO or (not is_sure and (node in reported or hearing.outage)):
+        gone_us = min(now_us - liveness.seen_us, abs(now_us - liveness.ts_us))
+        has_alert = node in alerted or liveness.outage
+        if gone_us <= forget_after_s * MICRO or (has_alert and not is_sure_of_time):
             nodes.append(node)
-        elif is_sure:
-            hearing.heard_us = _RETIRED
+        elif is_sure_of_time:
+            liveness.seen_us = _RETIRED
     return nodes
 
 
-def heard(pulse: Pulse, hearing: Hearing, backlog: Backlog, listening_since_us: int, now_us: int) -> Heard:
-    """A node whose next sample may be waiting in a backlog is not silent."""
-    listened_s = (now_us - max(hearing.heard_us, listening_since_us)) / MICRO
-    return Heard(pulse, hearing, max(0, listened_s - max(0, backlog.lag_s - _USUAL_LAG_S)), backlog)
+def track(last: LastSample, liveness: Liveness, backlog: Backlog, since_us: int, now_us: int) -> TrackedNode:
+    """Silence counts only from `since_us`, and not while the next sample may be waiting in a backlog."""
+    listened_s = (now_us - max(liveness.seen_us, since_us)) / MICRO
+    return TrackedNode(last, liveness, max(0, listened_s - max(0, backlog.lag_s - _USUAL_LAG_S)), backlog)
 
 
-def watermark_us(nodes: Collection[Heard]) -> int:
-    """All is stored up to here, but for nodes that are far behind their peers.
+def watermark_us(nodes: Collection[TrackedNode]) -> int:
+    """The time up to which all samples are stored, except those of nodes that are far behind their peers.
 
-    A node's peers are those of its partition if that has a backlog, and otherwise all that have none.
+    If a node's partition has a backlog, its peers are that partition's nodes. Otherwise they are the nodes of
+    all partitions without one.
     """
     peers = defaultdict(list)
     for node in nodes:
-        peers[node.pulse.partition if node.backlog.lag_s > _USUAL_LAG_S else None].append(node.pulse)
-    waited_for_us = []
-    for partition, pulses in peers.items():
-        # In a backlog, the nodes that are behind may only be waiting their turn.
-        usual_us = (median_high if partition is None else median_low)(pulse.reach_us for pulse in pulses)
-        waited_for_us += [
-            one.reach_us for one in pulses if one.reach_us + one.tick_ms * 1000 + _WAITED_FOR_US >= usual_us
+        peers[node.sample.partition if node.backlog.lag_s > _USUAL_LAG_S else None].append(node.sample)
+    awaited_us = []
+    for partition, samples in peers.items():
+        # In a backlog, the nodes that are behind may only be waiting their turn, so take the lower median.
+        usual_us = (median_high if partition is None else median_low)(one.next_us for one in samples)
+        awaited_us += [
+            one.next_us for one in samples if one.next_us + one.tick_ms * 1000 + _GRACE_US >= usual_us
         ]
-    return min(waited_for_us)
+    return min(awaited_us)

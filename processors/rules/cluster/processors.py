@@ -9,28 +9,28 @@ from rackpulse.model import DEAD_LETTERS_TOPIC
 from rackpulse.model.readings import MICRO
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.failures import Failure
+from rackpulse.processors.ingest.summary import CheckpointSummary
 from rackpulse.processors.rules.cluster.backlogs import Backlog
-from rackpulse.processors.rules.cluster.last_seen import Stored
 from rackpulse.processors.rules.episodes import Episodes, Finding
 
-_MOST_FAILURES_LISTED = 20
+_MAX_FAILURES_LISTED = 20
 _BACKLOG_HOLD_S = 30
-"""A step of our own clock looks like a backlog for one round."""
-_FLOOD_WINDOW_US = 600 * MICRO
+"""The hold is needed because a step of our own clock looks like a backlog for one round."""
+DEAD_LETTER_WINDOW_US = 600 * MICRO
 
 
 class DeadLetterCounts(msgspec.Struct):
     totals: dict[str, int] | None = None
-    """By partition. None before the first look."""
+    """By partition id. It is None before the first round."""
     recent: list[tuple[int, int]] = []
-    """When some were found, and how many."""
+    """The time and count of each round that found new dead letters."""
     reason: str = ""
 
 
 def judge_failures(
     failures: Sequence[Failure], episodes: Episodes, limits: AlertThresholds, now_us: int
 ) -> None:
-    """One alert for all, since a full disk or too little memory fails many tasks at once."""
+    """Raise one alert for all failures, since a full disk or too little memory fails many tasks at once."""
     finding = None
     if failures:
         first, *others = oldest_first = sorted(failures, key=lambda one: (one.since_us, one.task))
@@ -39,7 +39,7 @@ def judge_failures(
             summary=f"A processor could not {first.task}: {first.error}"
             + (f" (and {counted(len(others), 'other task')})" if others else ""),
             action="Run `rackpulse status`, which lists all that fail. They are retried; storing goes on.",
-            evidence={"failures": list(map(str, oldest_first[:_MOST_FAILURES_LISTED]))},
+            evidence={"failures": list(map(str, oldest_first[:_MAX_FAILURES_LISTED]))},
             gist=f"{first.task} {len(others).bit_length()}",
             clear_s=limits.resolve_after_s,
         )
@@ -66,23 +66,23 @@ def judge_backlogs(
             hold_s=_BACKLOG_HOLD_S,
             clear_s=limits.resolve_after_s,
         )
-    elif any(one.predates_first_look for one in backlogs.values()):
-        return  # After a restart, it may be the same backlog still.
+    elif any(one.predates_first_round for one in backlogs.values()):
+        return  # After a restart, the backlog that an open alert is about may still be there.
     episodes.observe("pipeline_backlog", {"": finding}, now_us)
 
 
 def judge_dead_letters(
-    partitions: Mapping[str, Stored],
+    partitions: Mapping[str, CheckpointSummary],
     counts: DeadLetterCounts,
     episodes: Episodes,
     limits: AlertThresholds,
     now_us: int,
 ) -> None:
-    """Those from before the first look may be years old, and raise nothing."""
+    """Dead letters from before the first round may be years old, so they raise no alert."""
     totals = {name: one.dead_letters for name, one in partitions.items()}
     before = totals if counts.totals is None else counts.totals
     counts.totals = totals
-    counts.recent = [one for one in counts.recent if 0 <= now_us - one[0] < _FLOOD_WINDOW_US]
+    counts.recent = [one for one in counts.recent if 0 <= now_us - one[0] < DEAD_LETTER_WINDOW_US]
     if grown := {
         name: total - before.get(name, 0) for name, total in totals.items() if total > before.get(name, 0)
     }:

@@ -9,7 +9,7 @@ from typing import Any
 from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
-from rackpulse.processors.rules.episodes import MOST_NODES_LISTED, Finding
+from rackpulse.processors.rules.episodes import MAX_NODES_LISTED, Finding
 from rackpulse.processors.rules.jobs.pace import MovingMean
 from rackpulse.processors.rules.jobs.state import JobState, WorkingState
 from rackpulse.processors.rules.jobs.steps import GpuStep, JobStep
@@ -109,7 +109,7 @@ class JobContext:
 
     def finding(self, severity: Severity, what: str, action: str, **more: Any) -> Finding:
         """`what` completes the sentence that starts with "Job 7"."""
-        more["evidence"] = more["evidence"] | {"nodes": sorted(self.state.nodes)[:MOST_NODES_LISTED]}
+        more["evidence"] = more["evidence"] | {"nodes": sorted(self.state.nodes)[:MAX_NODES_LISTED]}
         return Finding(
             severity=severity,
             summary=f"Job {self.step.job_id} {what}",

@@ -9,7 +9,7 @@ from rackpulse.model.catalogue import CPU, FILESYSTEM, JOB_USAGE, SOURCE
 from rackpulse.model.disks import FULLNESS_COLUMNS, full_pct, inodes_used_pct, space_used_pct
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, listed, size
-from rackpulse.processors.rules.episodes import MOST_JOBS, Finding, Verdicts
+from rackpulse.processors.rules.episodes import MAX_JOBS, Finding, Verdicts
 from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup, has_grown
 
@@ -90,12 +90,12 @@ def _oom_kill(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     for row in killed:
         if "job_id" not in row:
             on_host, context.state.oom_kill_us = min(on_host + row["oom_kills_growth"], 2**40), context.ts_us
-        elif row["job_id"] in by_job or len(by_job) < MOST_JOBS:
+        elif row["job_id"] in by_job or len(by_job) < MAX_JOBS:
             by_job[row["job_id"]] = min(by_job.get(row["job_id"], 0) + row["oom_kills_growth"], 2**40)
     suspects = []
     if on_host > sum(by_job.values()):
         suspects = [*earlier.get("ended_jobs", ()), *_left_with_kill(context)]
-    ended = [job_id for job_id in dict.fromkeys(suspects) if job_id not in by_job][:MOST_JOBS]
+    ended = [job_id for job_id in dict.fromkeys(suspects) if job_id not in by_job][:MAX_JOBS]
     if not killed and ended == earlier.get("ended_jobs", []):
         return {}
     victims, jobs = counted(max(on_host, sum(by_job.values())), "process"), (*by_job, *ended)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts import silences
-from rackpulse.analysis.alerts.search import ALERTS, USERS_MISTAKES
+from rackpulse.analysis.alerts.search import USERS_MISTAKES
 from rackpulse.analysis.queries import select
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
@@ -18,7 +18,7 @@ _FAULTS = tuple(name for name in RULES if name not in (*USERS_MISTAKES, "pipelin
 _RANKING = f"""
     WITH faults AS (
         SELECT *, started_at - lag(started_at) OVER (PARTITION BY node ORDER BY started_at) AS gap
-        FROM {ALERTS}
+        FROM alerts
         WHERE rule IN {_FAULTS} AND severity != 'info' AND NOT silenced AND node NOTNULL
             AND coalesce(resolved_at >= $since, true) AND id NOT IN {silences.BACKFILLED}
     )

@@ -18,12 +18,6 @@ from rackpulse.system.errors import RackpulseError
 VIEWS = ("alerts",)
 RECENT = timedelta(hours=24)
 USERS_MISTAKES = ("xid_application", "oom_kill", "job_idle_gpus")
-# Rows of earlier releases lack these columns.
-ALERTS = """(SELECT * REPLACE (
-    coalesce(updated_at, resolved_at, started_at) AS updated_at,
-    coalesce(jobs, []) AS jobs,
-    coalesce(silenced, false) AS silenced
-) FROM alerts)"""
 _NAMED_IDS = 3
 _TOGETHER = timedelta(minutes=5)
 
@@ -124,5 +118,5 @@ def alerted_nodes(connection: DuckDBPyConnection) -> list[str]:
 
 def select_alerts(connection: DuckDBPyConnection, condition: str, /, **parameters: object) -> list[Alert]:
     # Arrow makes Python's times several times faster than DuckDB does.
-    rows = connection.sql(f"FROM {ALERTS} WHERE {condition}", params=parameters).to_arrow_table()
+    rows = connection.sql(f"FROM alerts WHERE {condition}", params=parameters).to_arrow_table()
     return list(map(from_row, rows.to_pylist()))

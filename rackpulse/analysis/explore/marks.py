@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.alerts.search import ALERTS
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.explore.conditions import device_condition, is_one_of, node_condition
 from rackpulse.analysis.explore.plan import Plan, moment
@@ -43,7 +42,7 @@ def find_marks(connection: DuckDBPyConnection, question: Question, plan: Plan) -
             GROUP BY floor((epoch(started_at) - {plan.since.timestamp()}) / {slot_s}) ORDER BY since"""
         return [Mark(kind, **row) for row in select(connection, query)]
 
-    alerts = f"""SELECT id, rule, severity, node, device, summary, started_at FROM {ALERTS} AS alert
+    alerts = f"""SELECT id, rule, severity, node, device, summary, started_at FROM alerts AS alert
         WHERE {" AND ".join(_of_alerts(question, plan))}"""
     jobs = f"""SELECT job_id, run, name, "user", nodes, started_at FROM jobs
         WHERE {" AND ".join(_of_jobs(question, plan) + _on_nodes(question))}"""
@@ -83,7 +82,7 @@ def _of_alerts(question: Question, plan: Plan) -> list[str]:
                 SELECT id FROM (
                     SELECT id, unnest(list_append(jobs, job_id)) AS job_id,
                         started_at AS fired_at, resolved_at
-                    FROM {ALERTS}
+                    FROM alerts
                 ) JOIN jobs USING (job_id)
                 WHERE {" AND ".join(_of_jobs(question, plan))}
                     AND coalesce(fired_at <= ended_at, true) AND coalesce(resolved_at >= started_at, true)

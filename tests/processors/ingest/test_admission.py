@@ -22,13 +22,13 @@ def test_two_agents_with_one_name_keep_their_own_figures(store):
     assert query(store, "from gaps") == []
 
 
-def test_a_namesake_gets_the_name_a_minute_after_the_first_agent_has_ended(store):
+def test_a_second_agent_gets_the_name_a_minute_after_the_first_agent_has_ended(store):
     ingest(store, twin(0, "first", 1), *(twin(second, "second", 1) for second in (0, 60, 61)))
     assert sorted(column(store, "node", "nic")[:2]) == ["n1", "n1~second"]
     assert column(store, "node", "nic")[2:] == ["n1~second", "n1"]
 
 
-def test_a_node_with_a_new_spool_is_no_namesake(store):
+def test_a_node_with_a_new_spool_is_no_duplicate(store):
     ingest(store, twin(0, "old", 1), twin(1, "old", 1), twin(2, "new", 1))
     assert (column(store, "node", "nic"), query(store, "from events")) == (["n1"] * 3, [])
 
@@ -38,7 +38,7 @@ def cards(second, *numbers):
 
 
 def test_devices_past_the_limit_are_left_out_and_told_once_while_known_ones_go_on(store):
-    most = admission.MOST_DEVICES[GPU]
+    most = admission.MAX_DEVICES[GPU]
     ingest(store, cards(0, *range(most - 1)), cards(1, most, most + 1, *range(most - 1)))
     ingest(store, cards(2, most + 2, most, *range(most - 1)))
     assert query(store, "select count(distinct uuid), count(*) filter (device = '0') from gpu") == [(most, 3)]
@@ -57,18 +57,18 @@ def test_a_day_of_short_tasks_on_128_cores_is_all_recorded_and_leaves_little_beh
         (144 * 128, 144 * 128 * 300)
     ]
     assert query(store, "from events") == []
-    assert Checkpoints(store.checkpoints_folder).load(PARTITION).baselines["job_usage"].num_rows == 128 + 256
+    assert Checkpoints(store.storage).load(PARTITION).baselines["job_usage"].num_rows == 128 + 256
 
 
 def test_nodes_past_the_limit_become_dead_letters(store, monkeypatch):
-    monkeypatch.setattr(partition, "MOST_NODES", 2)
+    monkeypatch.setattr(partition, "MAX_NODES", 2)
     [refused] = ingest(store, *(sample(n, node, cpu={"cores": 1}) for n, node in enumerate("abca")))
     assert "limit of 2 nodes" in decode_dead_letter(refused.payload).reason
     assert column(store, "node", "cpu") == ["a", "b", "a"]
 
 
 def test_a_node_that_has_long_gone_gives_up_its_place_in_a_full_partition(store, monkeypatch):
-    monkeypatch.setattr(partition, "MOST_NODES", 2)
+    monkeypatch.setattr(partition, "MAX_NODES", 2)
     history = [
         sample(0, "gone", cpu={"busy_us": 0}),
         *(sample(n, "a", cpu={"busy_us": n}) for n in range(21)),
@@ -76,5 +76,5 @@ def test_a_node_that_has_long_gone_gives_up_its_place_in_a_full_partition(store,
     ingest(store, *history)
     assert ingest(store, sample(0, "new", cpu={"busy_us": 0}), sample(21, "a", cpu={"busy_us": 21})) == []
     assert query(store, "select count(distinct node), sum(busy_s) from cpu") == [(3, pytest.approx(21e-6))]
-    state = Checkpoints(store.checkpoints_folder).load(PARTITION)
+    state = Checkpoints(store.storage).load(PARTITION)
     assert state.rules.keys() == set(state.baselines["cpu"]["node"].to_pylist()) == {"a", "new"}

@@ -1,9 +1,11 @@
+import msgspec
 import pytest
 
 from rackpulse.processors.ingest.checkpoints import Checkpoints
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.stream.interface import Partition
 from rackpulse.system.errors import RackpulseError
+from tests.support.jobs import epoch_us
 from tests.support.samples import PARTITION, column, ingest, owner, query, records, sample
 
 STREAM = [sample(second, nic={"tx_bytes": second**2}) for second in range(6)]
@@ -43,7 +45,7 @@ def test_refused_and_expired_messages_are_counted_once_across_restarts(store):
     successor.process({PARTITION: records([b"junk", STREAM[5]], 5)})
     successor.commit_tables()
     successor.save_checkpoints()
-    state = Checkpoints(store.checkpoints_folder).load(PARTITION)
+    state = Checkpoints(store.storage).load(PARTITION)
     assert (state.dead_letters, state.expired_messages) == (2, 3)
 
 
@@ -76,3 +78,25 @@ def test_a_running_processor_adds_nothing_to_a_store_that_a_newer_release_took_o
     with pytest.raises(RackpulseError, match="has format 2"):
         pipeline.commit_tables()
     assert list(store.folder.rglob("*.parquet")) == []
+
+
+def test_other_readers_get_the_newest_whole_checkpoints_and_change_no_file(store):
+    def summarised(**options):
+        found = Checkpoints(store.storage).summaries(**options)[PARTITION]
+        return [(one.offset, one.last_samples["n1"].ts_us, one.dead_letters) for one in found]
+
+    ingest(store, *STREAM[:2])
+    ingest(store, STREAM[2], b"junk")
+    assert summarised(count=2) == [(4, epoch_us(2), 1), (2, epoch_us(1), 0)]
+    cut_newest(store.checkpoints_folder, "*/*.msgpack")
+    before = store.storage.list("checkpoints")
+    assert summarised() == [(2, epoch_us(1), 0)]
+    assert store.storage.list("checkpoints") == before
+    assert Checkpoints(store.storage).summaries(without_streams=[PARTITION.stream]) == {}
+
+
+def test_duplicate_host_names_are_read_under_the_names_that_release_1_stored(store):
+    saved = {"offset": 3, "admissions": {"n1": {"tenures": {"first": [1, 2]}, "namesakes": ["second"]}}}
+    store.storage.put(f"checkpoints/{PARTITION.id}/{3:020}.msgpack", msgspec.msgpack.encode(saved))
+    admission = Checkpoints(store.storage).load(PARTITION).admissions["n1"]
+    assert (admission.uses["first"].last_ts_us, admission.duplicates) == (2, ["second"])

@@ -9,7 +9,7 @@ import pytest
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import decode_alert
-from rackpulse.processors.ingest.batch_processing import process_jointly
+from rackpulse.processors.ingest.batch_processing import process_batch
 from rackpulse.processors.ingest.checkpoints import PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.pipeline import Pipeline
@@ -60,7 +60,7 @@ def undisturbed_alerts(streams):
     return {
         one.payload
         for partition, stream in streams.items()
-        for one in process_jointly(
+        for one in process_batch(
             NodeRules(AlertSettings()), {PartitionProcessor(partition, PartitionState(), 0): stream}, {}
         )
         if one.topic == "rackpulse.alerts"

@@ -9,8 +9,8 @@ import pytest
 from rackpulse.config.settings import Settings
 from rackpulse.model import SAMPLES_TOPIC, encode, messages
 from rackpulse.processors.ingest import partition
-from rackpulse.processors.ingest.opening import open_processor
 from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.opening import open_processor
 from rackpulse.sinks.tables.table import Table
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream
@@ -30,7 +30,7 @@ def release(*versions):
 
     with (
         patch.object(messages, "_check_version", check_version),
-        patch.object(partition, "_model_digest", lambda: str(versions)),
+        patch.object(partition, "model_digest", lambda: str(versions)),
     ):
         yield
 
@@ -149,7 +149,7 @@ async def test_nodes_past_the_limit_are_stored_once_it_is_raised(store, site, mo
     await site.send([0], version=1, node="first")
     await site.send(range(3), version=1)
     with monkeypatch.context() as patches:
-        patches.setattr(partition, "MOST_NODES", 1)
+        patches.setattr(partition, "MAX_NODES", 1)
         await site.process()
     await site.process()
     assert query(store, "select count(*), sum(tx_bytes) from nic where node = 'n1'") == [(3, 4)]

@@ -9,7 +9,7 @@ from rackpulse.analysis import efficiency
 from rackpulse.analysis.jobs import timeline
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.model import LogLine
-from rackpulse.processors.maintenance.tasks import Upkeep
+from rackpulse.processors.maintenance.tasks import Maintenance
 from rackpulse.sinks.tables.retention import declaring_retention, ensure_record
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import epoch_us, rows, summarise, told, usage, with_jobs
@@ -26,7 +26,7 @@ def set_clock(monkeypatch):
 
 
 @pytest.fixture
-def upkeep_at(store, set_clock):
+def maintain_at(store, set_clock):
     set_clock(0)
     ensure_record(store)
     days = itertools.count()
@@ -39,12 +39,12 @@ def upkeep_at(store, set_clock):
                 pass
         set_clock(second)
         with declaring_retention(store, settings):
-            Upkeep(store, settings).run_round(lambda: True)
+            Maintenance(store, settings).run_round(lambda: True)
 
     return run
 
 
-def test_each_tier_goes_in_its_turn_and_the_hours_stay(store, set_clock, upkeep_at):
+def test_each_tier_goes_in_its_turn_and_the_hours_stay(store, set_clock, maintain_at):
     set_clock(0)
     line = LogLine(epoch_us(0), "agent", "hello")
     ingest(store, sample(0, cpu={"busy_us": 0}, logs=[line]), sample(1, cpu={"busy_us": 500_000}))
@@ -56,13 +56,13 @@ def test_each_tier_goes_in_its_turn_and_the_hours_stay(store, set_clock, upkeep_
         (90, (0, 0, 1, 1, 1, 1)),
         (91, (0, 0, 0, 0, 1, 1)),
     ]:
-        upkeep_at(day * DAY, RetentionSettings())
+        maintain_at(day * DAY, RetentionSettings())
         assert query(store, counts) == [left]
     assert query(store, "select busy_s from cpu_1h") == [(0.5,)]
 
 
 def test_an_efficiency_report_takes_in_the_whole_hour_whose_minutes_are_gone(
-    store, set_clock, upkeep_at, caplog
+    store, set_clock, maintain_at, caplog
 ):
     def reported():
         with connect_views(store.folder, efficiency.VIEWS) as views:
@@ -77,7 +77,7 @@ def test_an_efficiency_report_takes_in_the_whole_hour_whose_minutes_are_gone(
     assert reported() == (at(1800), at(2 * HOUR + 1800), pytest.approx(2 * 4 * 2))
     assert "expired" not in caplog.text
     for day in (5, 9):  # First only one node's minutes are left, and then none.
-        upkeep_at(day * DAY)
+        maintain_at(day * DAY)
         assert reported() == (at(0), at(3 * HOUR), pytest.approx(2 * 4 * 3))
     assert "Those minutes have expired" in caplog.text
 
@@ -101,11 +101,11 @@ def imbalance(store):
 
 
 def test_a_job_that_has_lost_some_minutes_keeps_its_imbalance_until_it_gains_samples(
-    store, set_clock, upkeep_at
+    store, set_clock, maintain_at
 ):
     over_midnight(store, set_clock)
     assert imbalance(store) == 0.5
-    upkeep_at(2 * DAY)
+    maintain_at(2 * DAY)
     ended = told(2 * DAY, state="COMPLETED", began=MIDNIGHT - 300, ended=MIDNIGHT + 300)
     summarise(store, ended, now_s=2 * DAY)
     assert rows(store, "select state from jobs") == [{"state": "COMPLETED"}]
@@ -116,7 +116,7 @@ def test_a_job_that_has_lost_some_minutes_keeps_its_imbalance_until_it_gains_sam
     assert imbalance(store) is None
 
 
-def test_a_timeline_that_has_lost_its_first_day_is_drawn_from_the_hours(store, set_clock, upkeep_at):
+def test_a_timeline_that_has_lost_its_first_day_is_drawn_from_the_hours(store, set_clock, maintain_at):
     def drawn():
         with connect_views(store.folder, timeline.VIEWS) as views:
             found = timeline.job_timeline(views, job, most_steps=100)
@@ -125,5 +125,5 @@ def test_a_timeline_that_has_lost_its_first_day_is_drawn_from_the_hours(store, s
     over_midnight(store, set_clock)
     [job] = rows(store, "from jobs")
     assert drawn() == (60, True)
-    upkeep_at(2 * DAY)
+    maintain_at(2 * DAY)
     assert drawn() == (3600, True)

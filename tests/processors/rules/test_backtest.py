@@ -48,7 +48,7 @@ def test_it_finds_what_the_stream_did_and_what_needs_all_nodes_and_stores_nothin
 def test_the_size_of_its_chunks_changes_nothing(history, monkeypatch):
     settings, chunks = AlertSettings(), []
     whole = backtest(history[0].folder, settings)
-    monkeypatch.setattr(backtests, "_CHUNK_ROWS", 150)
+    monkeypatch.setattr(backtests, "CHUNK_ROWS", 150)
     assert backtest(history[0].folder, settings, track=lambda spans: chunks.extend(spans) or spans) == whole
     assert len(chunks) > 3
 

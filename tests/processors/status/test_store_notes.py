@@ -2,7 +2,7 @@ import shutil
 
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.config.settings import Settings
-from rackpulse.processors.ingest.copies import occupy
+from rackpulse.processors.copies import join_store
 from rackpulse.processors.status.report import examine
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.retention import declaring_retention
@@ -25,7 +25,7 @@ def test_status_names_the_tiers_that_never_expire(store):
 
 
 async def test_status_says_that_a_copy_stands_by(store, tmp_path):
-    async with occupy(store, store.identity().id, None):
+    async with join_store(store, store.identity().id, None):
         copy = Store(shutil.copytree(store.folder, tmp_path / "copy"))
-    async with occupy(copy, store.identity().id, None):
+    async with join_store(copy, store.identity().id, None):
         assert (notes(store), notes(copy)) == ([], ["this is a copy of the store, and publishes no alerts"])

@@ -4,8 +4,8 @@ from rackpulse.config.alerts import AlertSettings, AlertThresholds
 from rackpulse.model import ALERTS_TOPIC, decode_alert
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.ingest.pipeline import Pipeline
-from rackpulse.processors.rules.cluster import engine, watch
-from rackpulse.processors.rules.cluster.watch import ClusterWatch
+from rackpulse.processors.rules.cluster import engine, rounds
+from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.stream.interface import Partition
 from tests.support.jobs import epoch_us
@@ -15,7 +15,7 @@ PARTITIONS = [Partition("test", 0), Partition("test", 1)]
 
 
 class Site:
-    """A pipeline and a watch on one store, with made-up times. Odd and even nodes are in two partitions."""
+    """Ingest and the cluster rules on one store, at made-up times. Odd and even nodes are kept apart."""
 
     def __init__(self, store):
         self.store, self.topic = store, []
@@ -24,13 +24,13 @@ class Site:
     def configure(self, silences=()):
         self._settings = AlertSettings(thresholds=AlertThresholds(hang_s=30), silences=silences)
         self._pipeline = None
-        self.restart_watch()
+        self.restart_leader()
 
-    def new_watch(self):
-        return ClusterWatch(self.store, self._settings)
+    def new_leader(self):
+        return Rounds(self.store, self._settings)
 
-    def restart_watch(self):
-        self.watch = self.new_watch()
+    def restart_leader(self):
+        self.leader = self.new_leader()
 
     def restart_pipeline(self):
         self._pipeline.assign(PARTITIONS)
@@ -55,21 +55,21 @@ class Site:
         self._pipeline.process({PARTITIONS[0]: records([b"\x91\x07"] * count, offset)})
         self._pipeline.save_checkpoints()
 
-    def beat(self, second, *nodes):
+    def report_alive(self, second, *nodes):
         """Only the checkpoints tell of these, which is quicker."""
         self.send(*(sample(second, node) for node in nodes), with_tables=False)
 
-    def round(self, second, watch=None, all_published=True, waiting=(0, 0)):
+    def round(self, second, leader=None, all_published=True, waiting=(0, 0)):
         """`waiting` counts the messages in each partition that are not stored yet. None is no answer."""
         stored = self._pipeline.offsets if self._pipeline else dict.fromkeys(PARTITIONS, 0)
         ends = waiting and {one: stored[one] + count for one, count in zip(PARTITIONS, waiting, strict=True)}
-        return self._publish((watch or self.watch).run_round(epoch_us(second), all_published, ends))
+        return self._publish((leader or self.leader).run(epoch_us(second), all_published, ends))
 
     def run(self, seconds, *nodes):
         """A round at each of these times, after a sample from each of these nodes."""
         alerts = []
         for second in seconds:
-            self.beat(second, *nodes)
+            self.report_alive(second, *nodes)
             alerts += self.round(second)
         return alerts
 
@@ -91,6 +91,6 @@ class Site:
 
 @pytest.fixture
 def site(store, monkeypatch):
-    monkeypatch.setattr(engine, "_OLDEST_US", 300 * MICRO)  # A first round would query six empty hours.
-    monkeypatch.setattr(watch, "_ROUND_S", 300)  # So that a slow machine changes nothing.
+    monkeypatch.setattr(engine, "JOB_LOOKBACK_US", 300 * MICRO)  # A first round would query six empty hours.
+    monkeypatch.setattr(rounds, "ROUND_TIMEOUT_S", 300)  # So that a slow machine changes nothing.
     return Site(store)

@@ -27,7 +27,7 @@ def test_a_finding_fires_once_through_restarts_and_sweeps_until_a_check_clears_i
         50,
         97,
     )
-    site.restart_watch()
+    site.restart_leader()
     for second in (80, 150, 220):
         site.round(second)
     store_checks(site.store, [checked(matrix(5), 300)])
@@ -38,7 +38,7 @@ def test_a_finding_fires_once_through_restarts_and_sweeps_until_a_check_clears_i
 def test_the_command_stores_alerts_without_a_processor_and_one_that_runs_publishes_them(site):
     site.round(0)
     store_checks(site.store, [checked(matrix(5, slow=SLOW), 5)])
-    site.new_watch().take_up_checks(epoch_us(6))
+    site.new_leader().store_check_alerts(epoch_us(6))
     assert query(site.store, "select node, state from alerts") == [("n2", "firing")]
     site.round(10)
     assert site.story("check_slow_node") == [["firing"]]

@@ -57,7 +57,7 @@ def test_the_processors_wrong_clock_neither_ends_a_silence_nor_brings_back_a_ret
 
 def test_a_step_of_the_processors_clock_is_no_silence_of_a_node_with_a_long_tick():
     cluster = Cluster()
-    cluster.pulses["slow"] = cluster.pulses["n01"]._replace(tick_ms=60_000)
+    cluster.samples["slow"] = cluster.samples["n01"]._replace(tick_ms=60_000)
     assert cluster.run(50) + cluster.run(20, own_ahead_s=75) == []
 
 

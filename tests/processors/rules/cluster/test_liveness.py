@@ -1,12 +1,13 @@
 import pytest
 
+from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.backlogs import Backlog
-from rackpulse.processors.rules.cluster.liveness import Heard, Hearing, Pulse, watermark_us
+from rackpulse.processors.rules.cluster.liveness import Liveness, TrackedNode, watermark_us
 
 
 def node(second, tick_s=1, partition="0", waited_s=0):
-    pulse = Pulse(second * 10**6, tick_s * 1000, "measured", (), partition)
-    return Heard(pulse, Hearing(pulse.ts_us, pulse.ts_us), 0, Backlog(waited_s))
+    sample = LastSample(second * 10**6, tick_s * 1000, "measured", (), partition)
+    return TrackedNode(sample, Liveness(sample.ts_us, sample.ts_us), 0, Backlog(waited_s))
 
 
 @pytest.mark.parametrize(

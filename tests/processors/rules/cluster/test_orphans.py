@@ -24,7 +24,7 @@ def closed(alerts):
 def lose_checkpoints(site):
     shutil.rmtree(site.store.checkpoints_folder / "test.1")
     site.restart_pipeline()
-    site.restart_watch()
+    site.restart_leader()
 
 
 def test_an_alert_that_its_rule_follows_is_left_alone_while_its_node_sends_or_is_silent(site):
@@ -35,7 +35,9 @@ def test_an_alert_that_its_rule_follows_is_left_alone_while_its_node_sends_or_is
 
 
 def test_an_alert_that_is_stored_ahead_of_its_checkpoint_is_left_alone(site):
-    site.beat(500, "n1")  # Then the clock is stepped back, so the checkpoint seems newer than the alert.
+    site.report_alive(
+        500, "n1"
+    )  # Then the clock is stepped back, so the checkpoint seems newer than the alert.
     site.send(sample(0, gpu={"remap_failed": 1}, sequence=501), with_checkpoints=False)
     site.round(500)
     site.send()

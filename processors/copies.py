@@ -1,8 +1,8 @@
 """Keeps a processor on a copy of the store from taking the original's samples or repeating its alerts.
 
-Each folder has a consumer group of its own, whose name starts with the original's and sorts after all older
-ones. Of the folders whose processors run, the one with the oldest group is in service. The others stand by:
-they store every sample, and publish nothing.
+Each copy gets a consumer group of its own, whose name starts with the original's and sorts after all older
+ones. Among the folders that have a running processor, the one with the oldest group is in service. The others
+stand by: they store every sample, and publish nothing.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.processors.ingest.checkpoints import PREFIX, Checkpoints
 from rackpulse.sinks.storage.folder_copies import (
     find_original,
     inode_of,
@@ -28,7 +29,7 @@ from rackpulse.sinks.storage.location import Location, read_location, save_locat
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.groups import Groups, open_groups
-from rackpulse.stream.interface import Outgoing, Partition, Stream, StreamUnavailableError
+from rackpulse.stream.interface import Outgoing, Stream, StreamUnavailableError
 from rackpulse.stream.spool import Spool, has_spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import locked
@@ -38,18 +39,18 @@ from rackpulse.system.shared_locks import has_holders, holding
 PROCESSORS_LOCK = "processors.lock"
 """Every running processor of the folder holds it."""
 _START_LOCK = "start.lock"
-_LOOK_EVERY_S = 5
-_TAKE_OVER_AFTER_S = 300
-"""Longer than a restart of the original's processors takes."""
+CHECK_EVERY_S = 5
+TAKE_OVER_AFTER_S = 300
+"""This is longer than a restart of the original's processors takes."""
 
 
 @asynccontextmanager
-async def occupy(
+async def join_store(
     store: Store, store_id: str, brokers: Brokers | None, last_reader: str | None = None
 ) -> AsyncIterator[Location]:
-    """Be one of the folder's processors. The first to start chooses the group, and the others follow it.
+    """Register as one of the folder's processors. The first to start chooses the consumer group for all.
 
-    Without Kafka, `last_reader` is the folder that the spool names.
+    Without Kafka, `last_reader` is the store that last read the spool.
     """
     folder = store.folder
     with ExitStack() as running:
@@ -63,20 +64,21 @@ async def occupy(
                 unshare(lock for lock in folder.glob("*.lock") if lock.name != _START_LOCK)
             if location is None or not has_holders(folder / PROCESSORS_LOCK):
                 original = find_original(folder, location, last_reader)
-                location = await _locate(store, f"rackpulse-{store_id}", location, original, is_copy, brokers)
+                location = await _choose_location(store, store_id, location, original, is_copy, brokers)
                 save_location(store.storage, location)
             running.enter_context(holding(folder / PROCESSORS_LOCK))
         yield location
 
 
-async def _locate(
+async def _choose_location(
     store: Store,
-    first_group: str,
+    store_id: str,
     recorded: Location | None,
     original: Path | None,
     is_copy: bool,
     brokers: Brokers | None,
 ) -> Location:
+    first_group = _first_group(store_id)
     group = recorded.group if recorded and recorded.group.startswith(first_group) else first_group
     is_standby = original is not None
     if brokers:
@@ -92,19 +94,18 @@ async def _locate(
 
 
 async def _serves_another_folder(groups: Groups, group: str, store: Store) -> bool:
-    """Members that hold no lock here are still this folder's if they store into it, as in an upgrade."""
+    """Whether the group has members that save no checkpoints here. Those of release 1 hold no lock here."""
+    files = Checkpoints(store.storage).files
+    before = files()
+    return await groups.have_live_members([group], lambda: files() != before) and files() == before
 
-    def checkpoints() -> set[Path]:
-        return set(store.checkpoints_folder.glob("*/*.msgpack"))
 
-    before = checkpoints()
-    return (
-        await groups.have_live_members([group], lambda: checkpoints() != before) and checkpoints() == before
-    )
+def _first_group(store_id: str) -> str:
+    return f"rackpulse-{store_id}"
 
 
 def _next_group(first_group: str, known: Collection[str]) -> str:
-    """The random end keeps apart two copies that start at once."""
+    """The random suffix gives different names to two copies that start at once."""
     numbers = (name.removeprefix(f"{first_group}-").partition("-")[0] for name in known)
     last = max((int(number) for number in numbers if number.isdecimal()), default=0)
     return f"{first_group}-{last + 1:04}-{uuid.uuid4().hex[:6]}"
@@ -115,14 +116,13 @@ async def _older_groups(groups: Groups, first_group: str, group: str) -> list[st
 
 
 def feeds_original(spool_folder: Path, store: Store, location: Location) -> bool:
-    """Whether the spool is the original's, and not one that was copied with the store."""
+    """Whether the spool feeds the original store, and is not one that was copied along with it."""
     if not location.original or spool_folder.resolve().is_relative_to(store.folder):
         return False
     if not has_spool(spool_folder, SAMPLES_TOPIC):
         return False
     with Spool(spool_folder, "follower") as spool:
-        partition = Partition(f"spool-{spool.id}", 0)
-    return (Store(Path(location.original)).checkpoints_folder / partition.id).exists()
+        return bool(Store(Path(location.original)).storage.list(f"{PREFIX}/{spool.partition.id}"))
 
 
 class _Standby:
@@ -133,7 +133,7 @@ class _Standby:
         self._storage = storage
         self._location = location
         if location.is_standby:
-            self._tell()
+            self._log_role()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -145,27 +145,27 @@ class _Standby:
     async def watch(self, brokers: Brokers, first_group: str) -> None:
         seen_at_s = time.monotonic()
         while True:
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(CHECK_EVERY_S)
             try:
                 async with open_groups(brokers) as groups:
                     older = await _older_groups(groups, first_group, self._location.group)
                     is_running = await groups.have_members(older)
             except StreamUnavailableError:
-                seen_at_s = time.monotonic()  # The others need time to come back, too.
+                seen_at_s = time.monotonic()  # The original's processors need time to reconnect too.
                 continue
             if is_running:
                 seen_at_s = time.monotonic()
-            if is_running or time.monotonic() - seen_at_s >= _TAKE_OVER_AFTER_S:
+            if is_running or time.monotonic() - seen_at_s >= TAKE_OVER_AFTER_S:
                 self._set(is_standby=is_running)
 
     def _set(self, *, is_standby: bool) -> None:
         if is_standby != self._location.is_standby:
             self._location = replace(self._location, is_standby=is_standby)
-            self._tell()
-        with suppress(OSError, RackpulseError):  # The next look tries again.
+            self._log_role()
+        with suppress(OSError, RackpulseError):  # The next check tries again.
             save_location(self._storage, self._location)
 
-    def _tell(self) -> None:
+    def _log_role(self) -> None:
         if self._location.is_standby:
             log.warning(
                 "Standing by: another folder of this store is in service, so this publishes no alerts"
@@ -178,8 +178,8 @@ class _Standby:
 async def standing_by(
     stream: Stream, store: Store, store_id: str, location: Location, brokers: Brokers
 ) -> AsyncIterator[Stream]:
-    """Kafka's stream, made silent for as long as another folder of the store is in service."""
-    first_group = f"rackpulse-{store_id}"
+    """Wrap the Kafka stream so that it publishes nothing while another folder of the store is in service."""
+    first_group = _first_group(store_id)
     if location.group == first_group:
         yield stream
         return

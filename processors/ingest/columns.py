@@ -1,4 +1,4 @@
-"""Turns samples into Arrow columns, with impossible readings taken out and counted."""
+"""Turns samples into Arrow columns, in which impossible values become NULL and are counted."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -16,17 +16,17 @@ from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
 from rackpulse.sinks.tables.windows import FAMILY_COLUMN
 
 
-class Accepted(NamedTuple):
+class AcceptedSample(NamedTuple):
     offset: int
     message_number: int
-    """Counts the node's accepted messages, and so tells how old a baseline is."""
+    """How many of the node's samples have been accepted. The age of a baseline is measured in these."""
     sample: Sample
-    is_back: bool
-    """From another stream, which went on without us."""
+    has_returned: bool
+    """Whether the node has just come back from sending through another stream."""
 
 
-def to_envelopes(batches: Sequence[Sequence[Accepted]]) -> pa.Table:
-    """`batch` numbers the partitions' batches, and `place` all their samples."""
+def to_envelopes(batches: Sequence[Sequence[AcceptedSample]]) -> pa.Table:
+    """One row for each sample. `batch` is the index of its partition, and `place` the index of the row."""
     batch = list(chain.from_iterable(batches))
     samples = [accepted.sample for accepted in batch]
     return pa.table(
@@ -45,7 +45,7 @@ def to_envelopes(batches: Sequence[Sequence[Accepted]]) -> pa.Table:
     )
 
 
-def to_readings(batch: Sequence[Accepted], envelopes: pa.Table) -> dict[Family, pa.Table]:
+def to_readings(batch: Sequence[AcceptedSample], envelopes: pa.Table) -> dict[Family, pa.Table]:
     """One row per reading in stream order, for each family that has any."""
     samples = [accepted.sample for accepted in batch]
     tables = {}
@@ -53,7 +53,7 @@ def to_readings(batch: Sequence[Accepted], envelopes: pa.Table) -> dict[Family, 
         readings = [getattr(sample, family.name) for sample in samples]
         if any(readings):
             table = envelopes.take(np.repeat(np.arange(len(samples)), list(map(len, readings))))
-            # Slicing one flat list is several times quicker than zip(*rows), which wakes the collector.
+            # Slicing one flat list is much quicker than zip(*rows), which runs the garbage collector.
             values = list(chain.from_iterable(map(astuple, chain.from_iterable(readings))))
             width = len(family.fields)
             tables[family] = _with_fields(table, family, (values[index::width] for index in range(width)))
@@ -87,7 +87,7 @@ def _to_int64(values: Sequence[int | str | None]) -> pa.Array:
     try:
         return pa.array(values, pa.int64())
     except OverflowError:
-        # The wire carries 64 unsigned bits and Delta only signed ones. This value is invalid for any metric.
+        # Messages can carry unsigned 64-bit values, and Delta cannot. The substitute fails every range check.
         too_large = -INT64_MAX
         return pa.array(
             [too_large if isinstance(v, int) and v > INT64_MAX else v for v in values], pa.int64()

@@ -1,0 +1,134 @@
+"""Moves records from the stream into the store: consume, publish and flush, in that order."""
+
+import time
+from contextlib import suppress
+
+from rackpulse.processors.ingest.flush_policy import FlushPolicy
+from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.processors.publishing import publish_queue
+from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.sinks.storage.store import Store
+from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
+from rackpulse.system.logs import log
+from rackpulse.system.worker import WorkerThread
+
+_BACKLOG_RECORDS = 500
+"""A poll that returns this many records shows that more are waiting."""
+_DRAIN_TIMEOUT_S = 20
+_REPLAY_TASK = "read the dead letters again"
+
+
+class Consumer:
+    """Talks to the stream on the event loop, and runs the blocking `Pipeline` on the worker's thread."""
+
+    def __init__(self, store: Store, stream: Stream, rules: NodeRules, flush_policy: FlushPolicy) -> None:
+        self.partitions: list[Partition] = []
+        self.worker = WorkerThread()
+        self._store, self._stream, self._flush_policy = store, stream, flush_policy
+        self._pipeline = Pipeline(store, rules)
+        self._failures = rules.failures
+        self._unpublished: list[Outgoing] = []
+        self._dead_letter_offsets: dict[str, int] = {}
+        self._has_joined = False
+        self._last_flush_s = time.monotonic()
+
+    async def consume(self, timeout_s: float) -> bool:
+        """Turn the next records into buffered rows and queued alerts, and say whether more are waiting."""
+        if self._is_replay_due():  # Dead letters come first, so that each node's samples stay in order.
+            await self._replay_dead_letters()
+            return True
+        polled = await self._stream.poll(timeout_s)
+        if isinstance(polled, Assignment):
+            await self._reassign(polled.partitions)
+            return False
+        if polled:
+            self._unpublished += await self.worker.run(self._pipeline.process, polled)
+        return sum(map(len, polled.values())) >= _BACKLOG_RECORDS
+
+    async def publish(self) -> None:
+        """Send the queued alerts and dead letters."""
+        await publish_queue(self._stream, self._unpublished)
+
+    def is_flush_due(self) -> bool:
+        return self._flush_policy.is_due(self._pipeline.unflushed_rows, self._last_flush_s, time.monotonic())
+
+    async def flush(self) -> bool:
+        """Commit the tables, save the checkpoints and release the input. Say whether any offset advanced.
+
+        Exactly once rests on this order. After a crash between two steps, the next owner reads the stream
+        again from the last checkpoint, and each table skips the rows that it already has.
+        """
+        self._last_flush_s = time.monotonic()
+        await self.worker.run(self._pipeline.commit_tables)
+        if self._unpublished:
+            return False  # A checkpoint would keep the next owner from producing these messages again.
+        if advanced := await self.worker.run(self._pipeline.save_checkpoints):
+            with suppress(StreamUnavailableError):  # The next release covers these offsets too.
+                await self._stream.release(advanced)
+        return bool(advanced)
+
+    async def drain(self) -> bool:
+        """Store what the stream holds now, within a timeout. Say whether the stream could be reached."""
+        is_reachable = True
+        try:
+            await self._consume_to_end()
+        except StreamUnavailableError as error:
+            log.warning("Stopping without the last samples, which stay in the stream: %s", error)
+            is_reachable = False
+        await self.flush()
+        return is_reachable
+
+    async def _consume_to_end(self) -> None:
+        deadline_s = time.monotonic() + _DRAIN_TIMEOUT_S
+        ends: dict[Partition, int] = {}
+        while time.monotonic() < deadline_s:
+            await self.consume(0.1)
+            await self.publish()
+            if self.is_flush_due():
+                await self.flush()
+            offsets = self._pipeline.offsets
+            if not offsets.keys() <= ends.keys():
+                ends = dict.fromkeys(offsets, 0) | await self._stream.end_offsets() | ends
+            is_at_end = all(offset >= ends[partition] for partition, offset in offsets.items())
+            if self._has_joined and is_at_end and not self._is_replay_due():
+                return
+        log.warning("Stopping with a backlog, which stays in the stream for the next processor")
+
+    async def _reassign(self, partitions: list[Partition]) -> None:
+        before, self.partitions = self.partitions, partitions
+        await self.flush()
+        if not self._has_joined or partitions != before:
+            numbers = ", ".join(str(partition.number) for partition in partitions) or "none"
+            log.info("Storing into %s; partitions: %s", self._store, numbers)
+        await self.resume()
+
+    async def resume(self) -> None:
+        """Drop the state in memory, and continue from the checkpoints."""
+        await self.worker.run(self._pipeline.assign, self.partitions)
+        for partition, offset in self._pipeline.offsets.items():
+            self._stream.seek(partition, offset)
+        self._has_joined = True
+        if not self._pipeline.awaits_replay:  # A replay that failed is now another processor's task.
+            self._failures.clear(_REPLAY_TASK)
+
+    def _is_replay_due(self) -> bool:
+        return self._pipeline.awaits_replay and self._failures.is_due(_REPLAY_TASK)
+
+    async def _replay_dead_letters(self) -> None:
+        """Process one batch of the dead letters' topic."""
+        if not self._pipeline.is_replaying:
+            await self.flush()
+        try:
+            if not self._pipeline.is_replaying:
+                self._dead_letter_offsets = {}
+                await self.worker.run(self._pipeline.begin_replay)
+            batch = await self._stream.read_dead_letters(self._dead_letter_offsets)
+            self._unpublished += await self.worker.run(self._pipeline.replay, batch.payloads)
+        except Exception as error:  # For example, ACLs may deny reading the topic.
+            self._failures.report(_REPLAY_TASK, error)
+            await self.resume()  # The batch may be half processed.
+            return
+        self._dead_letter_offsets |= batch.offsets
+        if batch.is_last:
+            await self.worker.run(self._pipeline.end_replay)
+            self._failures.clear(_REPLAY_TASK)

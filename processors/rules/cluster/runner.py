@@ -1,0 +1,61 @@
+"""Runs rounds of the cluster rules in the background of a processor, and publishes their alerts."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from rackpulse.config.alerts import AlertSettings
+from rackpulse.processors.failures import Failures
+from rackpulse.processors.publishing import publish_queue
+from rackpulse.processors.rules.cluster.rounds import Rounds
+from rackpulse.sinks.storage.store import Store
+from rackpulse.stream.interface import Outgoing, Stream, StreamUnavailableError
+from rackpulse.system.logs import Warnings
+from rackpulse.system.worker import WorkerThread
+
+ROUND_EVERY_S = 10
+_ROUND_IN_BACKLOG_EVERY_S = 20
+"""Rounds are rarer while ingest has a backlog, which needs the CPU more."""
+_SLACK_S = 0.5
+"""Rounds start after flushes, so one that is nearly due starts now instead of a whole flush later."""
+
+
+class ClusterRulesRunner:
+    """Its methods raise no errors, so the cluster rules cannot stop storing."""
+
+    def __init__(self, store: Store, stream: Stream, settings: AlertSettings, failures: Failures) -> None:
+        self.worker = WorkerThread()
+        self._rounds, self._stream, self._failures = Rounds(store, settings, failures), stream, failures
+        self._round: asyncio.Task[None] | None = None
+        self._started_s = time.monotonic()
+        self._unpublished: list[Outgoing] = []
+        self._warnings = Warnings()
+
+    def start_round_if_due(self, tasks: asyncio.TaskGroup, has_backlog: bool) -> None:
+        interval_s = _ROUND_IN_BACKLOG_EVERY_S if has_backlog else ROUND_EVERY_S
+        is_due = time.monotonic() - self._started_s + _SLACK_S >= interval_s
+        if is_due and (self._round is None or self._round.done()):
+            self._started_s = time.monotonic()
+            self._round = tasks.create_task(self._run_round())
+
+    async def publish(self) -> None:
+        """Send the queued alerts. Only the run loop calls this, since polling uses the same connection."""
+        with self._failures.containing("publish the alerts of the cluster rules"):
+            try:
+                await publish_queue(self._stream, self._unpublished)
+            except StreamUnavailableError as error:  # The journal keeps them, for us or for the next leader.
+                self._warnings.warn("publish", f"Waiting to publish alerts: {error}")
+
+    async def finish(self, is_stream_reachable: bool) -> None:
+        """Run a last round, which also saves the rules' state. No other round may be running."""
+        if is_stream_reachable:
+            await self.publish()
+        await self._run_round(is_stream_reachable, is_last=True)
+        await self.publish()
+
+    async def _run_round(self, is_stream_reachable: bool = True, is_last: bool = False) -> None:
+        now_us, all_published, ends = time.time_ns() // 1000, not self._unpublished, None
+        if is_stream_reachable:
+            with self._failures.containing("measure the backlog"), suppress(StreamUnavailableError):
+                ends = await self._stream.end_offsets()
+        self._unpublished += await self.worker.run(self._rounds.run, now_us, all_published, ends, is_last)
