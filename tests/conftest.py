@@ -21,6 +21,10 @@ from tests.support.trees import unpack_archive
 CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite tests/end_to_end/golden.txt")
+
+
 def captured(name):
     if not (CAPTURES / name).exists():
         pytest.skip(f"the captures are not part of the repository, and {CAPTURES / name} is absent")
@@ -129,7 +133,9 @@ def nvml(_nvml_builds, tmp_path, monkeypatch):
 def pytest_collection_modifyitems(items):
     """Tests that share something slow to set up, such as the broker, run in one worker."""
     for item in items:
-        if shared := {"_broker", "_slurm", "explored_dashboard", "select", "wheel"}.intersection(item.fixturenames):
+        if shared := {"_broker", "_slurm", "explored_dashboard", "select", "wheel"}.intersection(
+            item.fixturenames
+        ):
             item.add_marker(pytest.mark.xdist_group(min(shared)))
 
 
