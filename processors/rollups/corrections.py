@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.jobs.runs import Run
+from rackpulse.analysis.jobs.runs import Allocation, Run
 from rackpulse.processors.rollups.corrections_sql import MISSING_CORRECTIONS
 from rackpulse.sinks.tables.parquet import write_files
 from rackpulse.sinks.tables.sparse import widened
@@ -22,13 +22,27 @@ from rackpulse.sinks.tables.table import Table
 _WRITER = "usage-corrections"
 """The name under which Delta counts these commits, so that it refuses one made from an outdated snapshot."""
 _KEYS = {"job_id": pa.string(), "node": pa.string(), "cgroup_id": pa.int64()}
-_INTERRUPTED = pa.schema(_KEYS | dict.fromkeys(["run_suspended_s", "unseen_s"], pa.float64()))
+_INTERRUPTED = pa.schema(
+    _KEYS | dict.fromkeys(["run_suspended_s", "unseen_s", "surplus_gpu_s"], pa.float64())
+)
 _INTERRUPTIONS = pa.schema(_KEYS | {"is_hang": pa.bool_(), "since_s": pa.float64(), "until_s": pa.float64()})
 
 
 def needs_corrections(run: Run) -> bool:
     """Also true if it has corrections that are no longer due, since those must be taken back."""
-    return any(run.hangs or run.was_suspended or allocation.is_corrected for allocation in run.allocations)
+    is_interrupted = bool(run.hangs) or run.was_suspended
+    return any(is_interrupted or one.is_corrected or _surplus_gpu_s(one) for one in run.allocations)
+
+
+def _surplus_gpu_s(allocation: Allocation) -> float:
+    """GPU time from before the job's start, which rows without `excess_core_s` count as measured.
+
+    The release that wrote those let a job's first GPU reading stand for a whole tick.
+    """
+    own = allocation.own
+    if own["excess_core_s__sum"] is not None or own["reserved_gpu_s__sum"] is None:
+        return 0
+    return max(round(float(own["judged_gpu_s__sum"] or 0) - float(own["reserved_gpu_s__sum"]), 6), 0)
 
 
 def missing_corrections(connection: DuckDBPyConnection, runs: Sequence[Run], now: datetime) -> pa.Table:
@@ -40,7 +54,8 @@ def missing_corrections(connection: DuckDBPyConnection, runs: Sequence[Run], now
         for allocation in run.allocations:
             key = {name: allocation.own[name] for name in _KEYS}
             unseen_s = max((until - run.started_at).total_seconds() - allocation.own["covered_s__sum"], 0)
-            interrupted.append(key | {"run_suspended_s": run.suspended_s(until), "unseen_s": unseen_s})
+            times = {"run_suspended_s": run.suspended_s(until), "unseen_s": unseen_s}
+            interrupted.append(key | times | {"surplus_gpu_s": _surplus_gpu_s(allocation)})
             ahead_s = (allocation.timing.last_ts - allocation.seen_at).total_seconds()
             interruptions += [
                 key

@@ -2,8 +2,8 @@
 
 It reads two tables that the caller registers:
 
-    interrupted    one row for each allocation to correct, with `run_suspended_s`, and `unseen_s`, which is
-                   the part of the run for which the allocation has no samples
+    interrupted    one row for each allocation to correct, with `run_suspended_s`, `surplus_gpu_s`, and
+                   `unseen_s`, which is the part of the run for which the allocation has no samples
     interruptions  each hang and each suspension of known time, for each allocation, in its node's own time
 
 Each step adds columns to the step before. A window is a minute, or an hour whose minutes have expired.
@@ -71,10 +71,23 @@ _WINDOWS = f"""
         SEMI JOIN (FROM expired WHERE NOT is_corrected) USING ({_ALLOCATION}, hour)
     ) GROUP BY {_ALLOCATION}, ts, is_hour HAVING {_own("covered_s")} > 0"""
 
+# GPU time from before the job's start is taken out of its first windows, unless their correction is kept.
+_TRIMMED = f"""
+    SELECT * REPLACE (
+        judged_gpu_s - early_gpu_s AS judged_gpu_s, within_gpu_s - early_used_gpu_s AS within_gpu_s
+    ) FROM (
+        SELECT windows.*, sum(judged_gpu_s) OVER (PARTITION BY {_ALLOCATION} ORDER BY ts) AS so_far_s,
+            if(is_kept, 0, greatest(least(surplus_gpu_s - so_far_s, 0) + judged_gpu_s, 0)) AS early_gpu_s,
+            coalesce(used_gpu_s * early_gpu_s / nullif(judged_gpu_s, 0), 0) AS early_used_gpu_s
+        FROM windows JOIN interrupted USING ({_ALLOCATION})
+        LEFT JOIN (SELECT {_ALLOCATION}, bool_or(is_corrected) AS is_kept FROM expired GROUP BY ALL)
+            USING ({_ALLOCATION})
+    )"""
+
 _OVERLAPS = f"""
-    SELECT windows.*, coalesce(in_hang_s, 0) AS in_hang_s, coalesce(in_suspension_s, 0) AS in_suspension_s,
+    SELECT trimmed.*, coalesce(in_hang_s, 0) AS in_hang_s, coalesce(in_suspension_s, 0) AS in_suspension_s,
         covered_s * (1 - load) AS idle_s
-    FROM windows LEFT JOIN (
+    FROM trimmed LEFT JOIN (
         SELECT {_ALLOCATION}, ts, sum(overlap_s) FILTER (is_hang) AS in_hang_s,
             sum(overlap_s) FILTER (NOT is_hang) AS in_suspension_s
         FROM (
@@ -102,7 +115,7 @@ _SUSPENDED = f"""
 _SHARES = """
     SELECT *, suspended_s / covered_s AS suspended_share,
         least(in_hang_s / covered_s, 1 - suspended_share) AS hung_share
-    FROM suspended WHERE suspended_s > 0 OR in_hang_s > 0"""
+    FROM suspended WHERE suspended_s > 0 OR in_hang_s > 0 OR early_gpu_s > 0"""
 
 
 def _void_use(unit: str) -> str:
@@ -143,11 +156,14 @@ def _freed_share(unit: str) -> str:
 _WANTED = f"""
     SELECT {_ALLOCATION}, ts, is_hour, kind, last_ts AS ts__max, origin AS origin__max,
         {_for_units(_freed_share)},
-        {_for_units(lambda unit: f"-freed_{unit}_share * reserved_{unit}_s AS reserved_{unit}_s__sum")},
-        {_for_units(lambda unit: f"-freed_{unit}_share * judged_{unit}_s AS judged_{unit}_s__sum")},
+        -freed_core_share * reserved_core_s AS reserved_core_s__sum,
+        -freed_gpu_share * reserved_gpu_s - if(kind = '{NODE_CORRECTION}', early_gpu_s, 0)
+            AS reserved_gpu_s__sum,
+        -freed_core_share * judged_core_s AS judged_core_s__sum,
+        -freed_gpu_share * judged_gpu_s - early_gpu_s AS judged_gpu_s__sum,
         {_for_units(lambda unit: f"hung_share * judged_{unit}_s AS hung_{unit}_s__sum")},
         -frozen_core_s - spun_core_s - hung_share * (used_core_s - within_core_s) AS used_core_s__sum,
-        -frozen_gpu_s - spun_gpu_s AS used_gpu_s__sum,
+        -frozen_gpu_s - spun_gpu_s - early_used_gpu_s AS used_gpu_s__sum,
         -hung_share * excess_core_s AS excess_core_s__sum,
         list_sum([
             used_gpu_j * spun_gpu_s / nullif(within_gpu_s, 0),
@@ -186,8 +202,9 @@ _OF_HOURS = _missing(
 MISSING_CORRECTIONS = f"""
     WITH minutes AS (SELECT *, {_hour("ts")} AS hour FROM {_rows("_ledger_1m")}),
     hours AS (SELECT *, ts AS hour FROM {_rows("_ledger_1h")}),
-    expired AS ({_EXPIRED}), windows AS ({_WINDOWS}), overlapping AS ({_OVERLAPS}),
-    suspended AS ({_SUSPENDED}), shares AS ({_SHARES}), wanted AS ({_WANTED})
+    expired AS ({_EXPIRED}), windows AS ({_WINDOWS}), trimmed AS ({_TRIMMED}),
+    overlapping AS ({_OVERLAPS}), suspended AS ({_SUSPENDED}), shares AS ({_SHARES}),
+    wanted AS ({_WANTED})
     FROM (SELECT *, 60 AS window_s FROM ({_OF_MINUTES}) UNION ALL SELECT *, 3600 FROM ({_OF_HOURS}))
     WHERE coalesce({", ".join(_PARTS)}) NOTNULL"""
 """The rows to add to the minutes and to the hours, which `window_s` tells apart."""

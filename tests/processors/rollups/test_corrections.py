@@ -8,11 +8,10 @@ import pytest
 
 from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.jobs.search import VIEWS, Filter, find_jobs
-from rackpulse.analysis.queries import select
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.tables.compaction import replace_files
-from rackpulse.sinks.tables.schemas import JOB_SUMMARIES, USAGE_MINUTES
+from rackpulse.sinks.tables.schemas import JOB_SUMMARIES, USAGE_HOURS, USAGE_MINUTES
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import rows, summarise, told
@@ -118,18 +117,25 @@ def test_two_processes_do_not_correct_twice(store):
     assert_sums(store, HUNG_FIGURES)
 
 
-def test_summaries_of_an_older_release_are_made_again(store):
-    summarise(store, *samples(HUNG), *HUNG.records(), now_s=4000)
-    [row] = rows_of_summaries(store)
-    old = row | {"revision": row["revision"] + 1, "allocations": None, "unused_gpu_hours": 9.0}
-    store.open_tables()[JOB_SUMMARIES.name].add(pa.Table.from_pylist([old], JOB_SUMMARIES.schema))
+def test_a_store_of_an_older_release_is_put_right(store):
+    """That release let a job's first GPU reading stand for the whole minute, and listed no allocations."""
+    own = {"ts": at(0), "ts__max": at(0), "node": "n1", "samples__sum": 1, "origin__max": "measured"}
+    own |= {"tick_s__max": 60, "judged_gpu_s__sum": 60, "used_gpu_s__sum": 15}
+    job = own | {"job_id": "7", "cgroup_id": 1, "began__min": at(-20), "covered_s__sum": 20}
+    parts = [
+        own | {"kind": "node", "covered_s__sum": 60, "reserved_gpu_s__sum": 60},
+        job | {"kind": "job", "reserved_gpu_s__sum": 20},
+        job | {"kind": "host"},
+    ]
+    summary = {"job_id": "7", "run": 0, "started_at": at(-20), "state": "ENDED", "measured_pct": 100}
+    tables = store.open_tables()
+    for spec in (USAGE_MINUTES, USAGE_HOURS):
+        tables[spec.name].add(pa.Table.from_pylist(parts, spec.schema))
+    old = [summary | {"inputs": 1, "revision": 1}]
+    tables[JOB_SUMMARIES.name].add(pa.Table.from_pylist(old, JOB_SUMMARIES.schema))
     summarise(store, now_s=4000)
-    assert_sums(store, {"unused_gpu_hours": 330 * 0.2}, ["jobs"])
-
-
-def rows_of_summaries(store):
-    with connect_views(store.folder, ["_job_summaries"]) as views:
-        return select(views, "FROM _job_summaries")
+    assert_sums(store, {"unused_gpu_hours": 20 * 0.75})
+    assert_sums(store, {"reserved_gpu_hours": 20, "measured_gpu_hours": 20}, ALL_VIEWS[1:])
 
 
 SUSPENDED = TimedRun(3000, 3860, busy_cores=(3,), suspension=range(3330, 3770))
