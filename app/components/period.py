@@ -94,7 +94,7 @@ def _chosen(key: str) -> str:
 def _parsed(now: datetime) -> tuple[datetime | None, datetime | None]:
     end = _chosen("until")
     since, until = parse_period(_chosen("since"), None if end.lower() == "now" else end, now)
-    imported: Bounds | None = st.session_state["imported range"]
+    imported: Bounds | None = st.session_state.get("imported range")
     if imported and not since and not until:
         return imported
     if not since and (default := st.session_state["default range"]) in _SPANS:

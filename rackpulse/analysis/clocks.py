@@ -16,10 +16,10 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.alerts.search import nodes_of, select_alerts
 from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
+from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import STALE_AFTER
 from rackpulse.sinks.engine import TIMESTAMP
-from rackpulse.sinks.views.pruning import narrowed
+from rackpulse.sinks.views.pruning import pruning_files
 
 VIEWS = ("_last_samples", "alerts")
 _ZERO, _MICROSECOND = timedelta(), timedelta(microseconds=1)
@@ -67,12 +67,6 @@ class Clocks(NamedTuple):
 
     def seen_at(self, node: str) -> datetime:
         return self.by_node[node].last_seen - self.ahead(node)
-
-    @property
-    def is_storing(self) -> bool:
-        """Whether samples have just been stored, however old they were."""
-        times = (clock.received_at for clock in self.by_node.values())
-        return any(at and abs(self.now + self.reader_behind - at) <= STALE_AFTER for at in times)
 
     def newest(self, nodes: Iterable[str] | None = None) -> datetime | None:
         """The time of the newest sample. Nodes with wrong clocks set it only once all others have stopped."""
@@ -135,7 +129,7 @@ def aligned(
         for node, clock in clocks.by_node.items()
     ]
     connection.register("clocks", pa.Table.from_pylist(table, _SCHEMA))
-    with narrowed(connection, since, until, {_ZERO, *map(clocks.ahead, clocks.by_node)}):
+    with pruning_files(connection, since, until, {_ZERO, *map(clocks.ahead, clocks.by_node)}):
         yield
 
 

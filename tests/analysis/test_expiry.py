@@ -8,6 +8,9 @@ from streamlit.testing.v1 import AppTest
 import rackpulse
 from rackpulse.analysis.alerts.incident import Incident
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
+from rackpulse.analysis.nodes import list_nodes
+from rackpulse.analysis.overview import past
+from rackpulse.analysis.overview.heat import HEATS, heat_by_node
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.processors.rules.backtest import backtest
 from rackpulse.sinks.storage.store import Store
@@ -74,6 +77,19 @@ def test_a_nodes_history_and_an_alerts_charts_come_from_the_finest_rows_left(
         [comparison] = incident.comparisons(views)
     assert set(comparison.rows["util_pct"].to_pylist()) == {50}
     assert incident.step_s == (tier.window_s or 5) and incident.has_expired == (tier != RAW)
+
+
+@pytest.mark.parametrize(
+    ("node", "second", "tier"), [("prompt", 630, MINUTES), ("ancient", 630 - 10 * DAY, HOURS)]
+)
+def test_the_overview_of_an_earlier_time_comes_from_the_finest_rows_left(aged, node, second, tier):
+    with connect_views(aged.folder, ["nodes", "alerts", "gpu_inventory", *past.VIEWS]) as views:
+        cluster = past.past(views, list_nodes(views), [], at(second), at(NOW_S))
+        assert (cluster.resolution, cluster.silent) == (tier, [])
+        assert heat_by_node(views, HEATS["gpu_busy"], cluster)[node] == {"GPU 0": 50}
+    for heat in HEATS.values():
+        with connect_views(aged.folder, heat.views(tier), heat.columns) as views:
+            assert (node in heat_by_node(views, heat, cluster)) == (heat.family.name != "nic")
 
 
 def test_a_backtest_says_up_to_when_rows_are_missing(aged, caplog):

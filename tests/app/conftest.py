@@ -1,10 +1,12 @@
 import shutil
+from contextlib import contextmanager
 
 import pytest
 import streamlit as st
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.programs import require
+from tests.support.explored import explored_store
+from tests.support.programs import Programs, require
 from tools.local_kafka import free_port
 
 
@@ -27,11 +29,25 @@ def served(store, monkeypatch):
     return store
 
 
-@pytest.fixture
-def dashboard(store, programs):
+@contextmanager
+def serving(store, programs):
     port = free_port()
     dashboard = programs.rackpulse("dashboard", "--data", store.folder, "--port", port, "--no-login")
     dashboard.address = f"http://127.0.0.1:{port}"
     dashboard.wait_for(f"Dashboard: {dashboard.address}")
     yield dashboard
     dashboard.interrupt()
+
+
+@pytest.fixture
+def dashboard(store, programs):
+    with serving(store, programs) as dashboard:
+        yield dashboard
+
+
+@pytest.fixture(scope="session")
+def explored_dashboard(tmp_path_factory):
+    """The address of one server over `explored_store`, for all tests that only read."""
+    store = explored_store(tmp_path_factory.getbasetemp())
+    with Programs(tmp_path_factory.mktemp("dashboard")) as programs, serving(store, programs) as dashboard:
+        yield dashboard.address

@@ -15,6 +15,18 @@ def expect_texts(page, *texts):
     expect(page.get_by_test_id("stException")).to_have_count(0)
 
 
+def wait_until_drawn(page):
+    """A run may follow another at once, so the page has to rest for a moment."""
+    app = page.get_by_test_id("stApp")
+    for _ in range(2):
+        page.wait_for_timeout(250)
+        expect(app).to_have_attribute("data-test-script-state", "notRunning")
+
+
+def open_by_menu(page, route):
+    page.get_by_test_id("stTopNavLink").and_(page.locator(f'[href$="/{route}"]')).click()
+
+
 def choose_range(page, label):
     page.get_by_test_id("stPopoverButton").click()
     page.get_by_role("button", name=label, exact=True).click()
@@ -56,3 +68,8 @@ def text_of(app):
     drawn = re.sub("<style>.*?</style>|<[^>]*>", " ", markup_of(app), flags=re.DOTALL)
     said = [part.value for kind in ("info", "warning", "error", "caption", "text") for part in app.get(kind)]
     return " ".join(" ".join([html.unescape(drawn), *said]).split())
+
+
+def labelled(widgets, label):
+    [widget] = (one for one in widgets if one.label == label)
+    return widget

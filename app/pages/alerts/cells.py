@@ -60,6 +60,6 @@ def _cells(alert: Alert, headings: Sequence[Heading], now: datetime) -> Iterable
                 yield Span(text, "plain" if alert.state == "firing" else "faint")
 
 
-def first_of(spans: list[Span]) -> list[Span]:
-    more = len(spans) - _MOST_LINKS
-    return spans[:_MOST_LINKS] + ([Span(f"{more:,} more", "faint")] if more > 0 else [])
+def first_of(spans: list[Span], count: int = _MOST_LINKS) -> list[Span]:
+    more = len(spans) - count
+    return spans[:count] + ([Span(f"{more:,} more", "faint")] if more > 0 else [])

@@ -9,15 +9,15 @@ from rackpulse.analysis.alerts.evidence import evidence_lines
 from rackpulse.analysis.alerts.formatting import rule_title, sentence, standing
 from rackpulse.analysis.alerts.revisions import history
 from rackpulse.app.components.links import link
-from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.store import current_access, live, opened
 from rackpulse.app.components.tables import Cell, Items, Span, node_span, show_line, show_pairs, show_title
-from rackpulse.app.pages.alerts.cells import job_links, show_alerts, tone
+from rackpulse.app.pages.alerts.cells import first_of, job_links, show_alerts, tone
 from rackpulse.app.pages.alerts.charts import show_incident
-from rackpulse.config.loading import load_settings
 from rackpulse.model import Alert
 from rackpulse.system.errors import RackpulseError
 
 _REFRESH_S = 30
+_MAX_NODES = 16
 
 
 @live(_REFRESH_S)
@@ -28,14 +28,14 @@ def show_alert(prefix: str) -> None:
         with opened(search.VIEWS) as connection:
             alert = search.find_alert(connection, prefix)
             nearby = search.alerts_beside(connection, alert)
-        revisions = history(load_settings().data, alert.id)
+        revisions = history(current_access().files().folder, alert.id)
     except RackpulseError as error:
         st.warning("This alert cannot be shown.")
         st.text(str(error))
         return
     show_title(rule_title(alert.rule) + (f" on {alert.node}" if alert.node else ""))
     with st.container(border=True, gap="xsmall"):
-        show_line(Span(f"{alert.severity}, {standing(alert)}", tone(alert)), sentence(alert.summary))
+        show_line(Span(f"{alert.severity}, {standing(alert)}", tone(alert)), "·", sentence(alert.summary))
         if alert.action:
             show_line(Span("What to do:", "faint"), alert.action)
         if check_id := alert.evidence.get("check_id"):
@@ -71,9 +71,10 @@ def _show_check_links(alert: Alert, check_id: str) -> None:
 
 
 def _places(alert: Alert) -> list[tuple[str, Cell]]:
-    jobs = job_links(alert)
+    jobs, nodes = job_links(alert), [] if alert.node else search.nodes_of(alert)
     cells: dict[str, Cell] = {
         "Node": alert.node and node_span(alert.node),
+        "Nodes": Items(first_of(list(map(node_span, nodes)), _MAX_NODES)) if nodes else None,
         "Device": alert.device,
         "Jobs": Items(jobs) if jobs else None,
     }

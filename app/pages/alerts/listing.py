@@ -11,7 +11,7 @@ from rackpulse.analysis.alerts.failing import ONE_INCIDENT_MIN, failing_nodes
 from rackpulse.analysis.alerts.failing import VIEWS as FAILING_VIEWS
 from rackpulse.analysis.alerts.formatting import rule_title
 from rackpulse.analysis.alerts.search import Filter, Listing
-from rackpulse.app.components.controls import choose, type_nodes
+from rackpulse.app.components.controls import choose, switch, type_nodes, type_text
 from rackpulse.app.components.freshness import last_heard
 from rackpulse.app.components.known_nodes import known_nodes
 from rackpulse.app.components.period import chosen_period
@@ -40,10 +40,8 @@ def show_listing() -> None:
             "rule": choose("Rule", "rule", rules),
         }
         chosen["node"] = type_nodes({*known_nodes(), *alerted})
-        chosen["job"] = st.text_input(
-            "Job", key="job", placeholder="id", bind="query-params", width=130
-        ).strip()
-        with_silenced = st.toggle("Silenced too", key="silenced", bind="query-params")
+        chosen["job"] = type_text("Job", "job", placeholder="id", width=130)
+        with_silenced = switch("Silenced too", "silenced")
     if chosen["severity"] not in (None, *SEVERITIES):
         st.error(f"The severity must be one of {', '.join(SEVERITIES)}.")
     elif chosen["node"] is not None:

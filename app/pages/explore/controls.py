@@ -1,12 +1,14 @@
 """The page's choices. The address holds them, and each control shows what the address says."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import streamlit as st
 
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.explore.metrics import GROUPINGS, RANKINGS, STATS, Metric, all_metrics
+from rackpulse.app.components.address import change_address, control_key
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import printable
 
@@ -80,33 +82,27 @@ def _metric_name(name: str) -> str:
     return name
 
 
-def _remember(name: str, default: str) -> None:
-    value = st.session_state[f"explore {name}"]
-    value = str(value).lower() if isinstance(value, bool) else (value or "").strip()
-    if value and (value != default or name == "metric"):  # The default metric depends on the cluster.
-        st.query_params[name] = value
-    else:
-        st.query_params.pop(name, None)
+def _remember(name: str, default: str, value: str) -> None:
+    changes: dict[str, str | None] = {name: None if value.strip() == default else value.strip()}
     if name == "job":
-        st.query_params.pop("run", None)
+        changes["run"] = None
     if name == "view" and value == "heat" and "by" not in st.query_params:
-        st.query_params["by"] = "node"  # One strip is no map.
+        changes["by"] = "node"  # One strip is no map.
+    change_address(**changes)
 
 
-def _change_metric(before: Metric | None) -> None:
+def _change_metric(before: Metric | None, name: str) -> None:
     """The choices that do not suit the new metric go, in plain sight, with the old one."""
-    _remember("metric", "")
-    if not (metric := all_metrics().get(st.query_params.get("metric", ""))):
-        return
-    is_alike = before is None or before.family == metric.family
-    suits = {
-        "stat": st.query_params.get("stat") in metric.stats,
-        "by": st.query_params.get("by") in metric.groupings,
-        "device": is_alike and metric.family in DEVICES,
-        "kind": is_alike,
-    }
-    for name in (name for name, does in suits.items() if not does):
-        st.query_params.pop(name, None)
+    suits = {}
+    if metric := all_metrics().get(name):
+        is_alike = before is None or before.family == metric.family
+        suits = {
+            "stat": st.query_params.get("stat") in metric.stats,
+            "by": st.query_params.get("by") in metric.groupings,
+            "device": is_alike and metric.family in DEVICES,
+            "kind": is_alike,
+        }
+    change_address(metric=name, **{choice: None for choice, does in suits.items() if not does})
 
 
 def _select(
@@ -119,27 +115,34 @@ def _select(
     width: int | None,
 ) -> None:
     """A link's unknown value is listed too, so that no other one seems to be chosen."""
-    asked = st.session_state[f"explore {name}"] = st.query_params.get(name) or default
+    asked = st.query_params.get(name) or default
+    listed = list(dict.fromkeys([*options, asked]))
+    on_change = (
+        partial(_change_metric, all_metrics().get(asked))
+        if name == "metric"
+        else partial(_remember, name, default)
+    )
+    # The browser knows an option by its label, so a box with other labels has to be another control.
+    labels = tuple(map(show, listed))
     st.selectbox(
         label,
-        list(dict.fromkeys([*options, asked])),
+        listed,
+        listed.index(asked),
         format_func=lambda option: printable(show(option)),
-        key=f"explore {name}",
-        on_change=lambda: (
-            _change_metric(all_metrics().get(asked)) if name == "metric" else _remember(name, default)
-        ),
+        key=control_key(f"{name} {hash(labels)}", asked, on_change),
         width=width or "stretch",
     )
 
 
 def _text(label: str, name: str, example: str, width: int = 110) -> None:
-    st.session_state[f"explore {name}"] = st.query_params.get(name, "")
-    st.text_input(
-        label, key=f"explore {name}", placeholder=example, on_change=_remember, args=(name, ""), width=width
-    )
+    typed = st.query_params.get(name, "")
+    key = control_key(name, typed, partial(_remember, name, ""))
+    st.text_input(label, typed, key=key, placeholder=example, width=width)
 
 
 def _toggle(label: str, name: str, *, default: bool) -> None:
     usual = str(default).lower()
-    st.session_state[f"explore {name}"] = (st.query_params.get(name) or usual) == "true"
-    st.toggle(label, key=f"explore {name}", on_change=_remember, args=(name, usual))
+    is_on = (st.query_params.get(name) or usual) == "true"
+    st.toggle(
+        label, is_on, key=control_key(name, is_on, lambda new: _remember(name, usual, str(new).lower()))
+    )

@@ -31,8 +31,11 @@ def show_zoomable(layers: Sequence[alt.Chart], height: int, name: str) -> None:
         # Tens of thousands of cells would stall the browser as SVG.
         usermeta={"embedOptions": {"renderer": "canvas"}},
     )
-    key = f"explore {name} {st.session_state.get(_ZOOMS, 0)}"  # A new key drops the selection.
-    st.altair_chart(chart, width="stretch", key=key, on_select=lambda: _zoom(key), selection_mode="released")
+    zooms = st.session_state.get(_ZOOMS, 0)
+    key = f"explore {name} {zooms}"  # A new key drops the selection.
+    st.altair_chart(
+        chart, width="stretch", key=key, on_select=lambda: _zoom(key, zooms), selection_mode="released"
+    )
 
 
 def follow_zoom() -> None:
@@ -41,10 +44,12 @@ def follow_zoom() -> None:
         st.rerun()
 
 
-def _zoom(key: str) -> None:
+def _zoom(key: str, zooms: int) -> None:
+    if zooms != st.session_state.get(_ZOOMS, 0):
+        return  # After a stall, the browser repeats a selection that has been followed.
     ends_ms = st.session_state[key]["selection"].get("released", {}).get("ts", [])
     if len(ends_ms) == 2:
         since, until = sorted(datetime.fromtimestamp(round(end_ms / 1000), UTC) for end_ms in ends_ms)
         set_period(since, max(until, since + _SHORTEST))
-        st.session_state[_ZOOMS] = st.session_state.get(_ZOOMS, 0) + 1
+        st.session_state[_ZOOMS] = zooms + 1
         st.session_state[_IS_DUE] = True

@@ -10,9 +10,10 @@ import streamlit as st
 
 from rackpulse.analysis.checks.formatting import distance, figure, short_list, title
 from rackpulse.analysis.checks.matrix import Grade, Matrix, far_limit, nodes_in_test, pair_matrix
+from rackpulse.app.components.address import change_address
 from rackpulse.app.components.colours import ORANGE, SKY
 from rackpulse.app.components.controls import choose_nodes, pick
-from rackpulse.app.components.store import opened
+from rackpulse.app.components.store import cached_per_viewer, opened
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.model.checks import Check, Summary
 from rackpulse.model.rows import Row
@@ -58,7 +59,7 @@ def show_matrix(check: Check, summaries: Sequence[Summary]) -> None:
     _show_square(_read(check.id, summary, nodes), summary)
 
 
-@st.cache_resource(max_entries=16, show_spinner="Reading the pairs", hash_funcs={Summary: repr})
+@cached_per_viewer(max_entries=16, show_spinner="Reading the pairs", hash_funcs={Summary: repr})
 def _read(check_id: str, summary: Summary, nodes: list[str]) -> Matrix:
     with opened(["checks"]) as connection:
         return pair_matrix(connection, check_id, summary, nodes)
@@ -67,7 +68,7 @@ def _read(check_id: str, summary: Summary, nodes: list[str]) -> Matrix:
 def _show_square(matrix: Matrix, summary: Summary) -> None:
     def zoom() -> None:
         for cell in st.session_state["matrix"]["selection"]["block"]:
-            st.session_state["on"] = fold([*matrix.blocks[cell["row"]], *matrix.blocks[cell["column"]]])
+            change_address(on=fold([*matrix.blocks[cell["row"]], *matrix.blocks[cell["column"]]]))
 
     if (side := len(matrix.blocks[0])) > 1:
         show_line(

@@ -15,7 +15,8 @@ from rackpulse.analysis.jobs.search import (
     find_jobs,
     nodes_of_jobs,
 )
-from rackpulse.app.components.controls import choose, choose_segment, type_nodes
+from rackpulse.app.components.address import change_address, control_key
+from rackpulse.app.components.controls import choose, choose_segment, type_nodes, type_text
 from rackpulse.app.components.known_nodes import known_nodes
 from rackpulse.app.components.period import chosen_period
 from rackpulse.app.components.store import live, opened
@@ -27,20 +28,19 @@ _MOST_ROWS = 200
 
 def show_jobs() -> None:
     st.title("Jobs", anchor=False)
-    is_by_node = bool(st.session_state.get("on") or st.query_params.get("on"))
+    is_by_node = bool(st.query_params.get("on"))
     with opened(VIEWS) as connection:
         known = choices(connection)
         nodes = {*known_nodes(), *nodes_of_jobs(connection)} if is_by_node else set()
     with st.container(horizontal=True):
         exact = {name: choose(name.capitalize(), name, values) for name, values in known.items()}
         finding = choose("Finding", "finding", [ANY_FINDING, *KINDS], lambda kind: KINDS.get(kind, kind))
-        name = st.text_input("Name has", key="name", bind="query-params", width=140).strip()
+        name = type_text("Name has", "name", width=140)
         node = type_nodes(nodes)
     with st.container(horizontal=True):
         order = choose_segment("Order", "sort", list(ORDERS), _order_title)
-        if job_id := st.text_input("Go to job", placeholder="id", width=140).strip():
-            st.query_params["job"] = job_id
-            st.rerun()
+        go_to = control_key("job", "", lambda job_id: change_address(job=job_id.strip()))
+        st.text_input("Go to job", key=go_to, placeholder="id", width=140)
     if node is not None:
         _show_list(Filter(name=name, node=node, finding=finding)._replace(**exact), order)  # type: ignore[arg-type]
 

@@ -38,7 +38,9 @@ def show_nodes() -> None:
             measured(node["mem_total_bytes"], size),
             str(node["gpus"]),
             str(node["rdma_ports"]),
-            Items(alert_links(node["alerts"])) if node["alerts"] else Span("none", "faint"),
+            Items(alert_links(node["alerts"]))
+            if node["alerts"]
+            else Span("not judged" if node["origin"] == "imported" else "none", "faint"),
             node["origin"],
         ]
         for node in chosen

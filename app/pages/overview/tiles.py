@@ -24,10 +24,12 @@ _LAYOUTS = [(320, 16, "20px"), (1024, 32, "15px"), (float("inf"), 32, "9px")]
 _UNMEASURED = "#0000"
 
 
-def heat_map(heat: Heat, nodes: Sequence[Row], by_node: Mapping[str, Devices], summary: str) -> str:
-    """A node that `by_node` lacks is drawn as not measured."""
+def heat_map(
+    heat: Heat, nodes: Sequence[Row], by_node: Mapping[str, Devices], summary: str, tab: str = ""
+) -> str:
+    """A node that `by_node` lacks is drawn as not measured. A tile leads to this `tab` of its node."""
     is_named = len(nodes) <= _MOST_NAMED
-    tiles = [_tile(heat, node, by_node.get(node["node"], {}), summary, is_named) for node in nodes]
+    tiles = [_tile(heat, node, by_node.get(node["node"], {}), summary, is_named, tab) for node in nodes]
     if is_named:
         return f'<div class="rp-heat rp-named">{"".join(tiles)}</div>'
     columns, height = next((columns, height) for most, columns, height in _LAYOUTS if len(nodes) <= most)
@@ -55,7 +57,7 @@ def worded(heat: Heat, value: float | None) -> str:
     return f"{value:,.0f}{'' if heat.unit == '%' else ' '}{heat.unit}".strip()
 
 
-def _tile(heat: Heat, node: Row, devices: Devices, summary: str, is_named: bool) -> str:
+def _tile(heat: Heat, node: Row, devices: Devices, summary: str, is_named: bool, tab: str) -> str:
     values = list(devices.values()) if summary == EACH else [summarised(devices, summary)]
     alerts = [rule_title(alert.rule) for alert in node["alerts"] if is_alarming(alert)]
     absence = "silent" if node["is_silent"] else "delayed" if node["is_delayed"] else ""
@@ -75,7 +77,7 @@ def _tile(heat: Heat, node: Row, devices: Devices, summary: str, is_named: bool)
         label = f"<small><span>{as_html(node['node'])}</span><span>{figure}</span></small>"
     tip = escape("\n".join(map(printable, lines)))
     return anchor(
-        node_link(node["node"]), f'{label}<i class="{classes}" style="{style}"></i>', f'title="{tip}"'
+        node_link(node["node"], tab), f'{label}<i class="{classes}" style="{style}"></i>', f'title="{tip}"'
     )
 
 

@@ -3,10 +3,11 @@
 import pyarrow as pa
 import streamlit as st
 
+from rackpulse.app.components.address import change_address, control_key
 from rackpulse.app.components.store import live
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.pages.sql.drawing import MOST_LINES, draw
-from rackpulse.sql_sandbox.charting import KINDS, Choice, numbers_of, suggest, to_points
+from rackpulse.sql_sandbox.charting import KINDS, Choice, numeric_columns, suggest, to_points
 
 _MOST_CHOSEN = 8
 
@@ -15,21 +16,27 @@ _MOST_CHOSEN = 8
 def show_chart(rows: pa.Table) -> None:
     if not (suggested := suggest(rows)):
         return
-    choice, names = _in_address(rows) or suggested, rows.column_names
-    for field, value in choice._asdict().items():
-        st.session_state[f"sql {field}"] = value
+    asked, names = _in_address(rows), rows.column_names
+    choice = asked or suggested
+
+    def key(field: str) -> str:
+        def remember(value: str | list[str]) -> None:
+            change_address(**(_in_address(rows) or suggested)._asdict() | {field: value})
+
+        return control_key(field, getattr(choice, field), remember)
+
     with st.container(horizontal=True):
-        st.segmented_control("Chart", KINDS, key="sql kind", required=True, on_change=_remember)
-        st.selectbox("x", names, key="sql x", on_change=_remember, width=180)
-        for field, options in [("y", numbers_of(rows)), ("series", names)]:
+        st.segmented_control("Chart", KINDS, default=choice.kind, key=key("kind"), required=True)
+        st.selectbox("x", names, names.index(choice.x), key=key("x"), width=180)
+        for field, options, chosen in [
+            ("y", numeric_columns(rows), choice.y),
+            ("series", names, choice.series),
+        ]:
             st.multiselect(
-                field,
-                options,
-                key=f"sql {field}",
-                placeholder="none",
-                max_selections=_MOST_CHOSEN,
-                on_change=_remember,
+                field, options, chosen, key=key(field), placeholder="none", max_selections=_MOST_CHOSEN
             )
+    if not asked and any(field in st.query_params for field in Choice._fields):
+        show_line(Span("The chosen chart does not fit this result, so another is drawn.", "warn"))
     points = to_points(rows, choice, MOST_LINES) if choice.y else None
     if points is None or points.frame["value"].isna().all():
         show_line(Span("There is nothing to draw. Choose a column with numbers for y.", "faint"))
@@ -39,21 +46,9 @@ def show_chart(rows: pa.Table) -> None:
         show_line(Span(" ".join(points.notes), "warn"))
 
 
-def forget_choice() -> None:
-    for field in Choice._fields:
-        st.query_params.pop(field, None)
-
-
 def _in_address(rows: pa.Table) -> Choice | None:
     given = st.query_params
     y, series = (list(dict.fromkeys(given.get_all(field)))[:_MOST_CHOSEN] for field in ("y", "series"))
     choice = Choice(given.get("kind", ""), given.get("x", ""), y, series)
-    fits = {choice.x, *series} <= set(rows.column_names) and set(y) <= set(numbers_of(rows))
+    fits = {choice.x, *series} <= set(rows.column_names) and set(y) <= set(numeric_columns(rows))
     return choice if fits and choice.kind in KINDS else None
-
-
-def _remember() -> None:
-    forget_choice()
-    st.query_params.update(
-        {field: value for field in Choice._fields if (value := st.session_state[f"sql {field}"])}
-    )

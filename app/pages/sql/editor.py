@@ -2,43 +2,44 @@
 
 import streamlit as st
 
-from rackpulse.app.pages.sql.chart import forget_choice
+from rackpulse.app.components.address import change_address, control_key
+from rackpulse.app.pages.sql.draft import keep_draft
 from rackpulse.app.pages.sql.running import forget_outcome
-from rackpulse.sql_sandbox.protocol import Limits
+from rackpulse.sql_sandbox.charting import Choice
+from rackpulse.sql_sandbox.protocol import QueryLimits
 from rackpulse.sql_sandbox.questions import QUESTIONS
 
-_TEXT, _LAST_RUN, _QUESTION = "sql-text", "sql last run", "sql question"
 _STYLE = """<style>
-.st-key-sql-text textarea { font-family: "Source Code Pro", monospace; font-size: .8rem; line-height: 1.45 }
+.stForm textarea { font-family: "Source Code Pro", monospace; font-size: .8rem; line-height: 1.45 }
 </style>"""
 _EXAMPLE = "-- For example:\nselect node, max(temp_c_max) as peak_c\nfrom gpu_1h\ngroup by node"
 
 
-def show_editor(query: str, zone: str, limits: Limits) -> None:
-    state = st.session_state
-    if query and query != state.get(_LAST_RUN):
-        state[_TEXT] = state[_LAST_RUN] = query
-    state.setdefault(_TEXT, state.get(_LAST_RUN, ""))  # It is still there after a visit to another page.
-    state[_QUESTION] = next((question for question, text in QUESTIONS.items() if text == query), None)
+def show_editor(query: str, zone: str, limits: QueryLimits) -> None:
+    questions = list(QUESTIONS)
+    question = next((question for question, text in QUESTIONS.items() if text == query), None)
     st.html(_STYLE)
     st.selectbox(
         "Worked questions",
-        QUESTIONS,
-        None,
-        key=_QUESTION,
+        questions,
+        questions.index(question) if question else None,
+        key=control_key("question", question, _ask),
         placeholder="Start from a worked question",
         label_visibility="collapsed",
-        on_change=lambda: _ask(state[_QUESTION]),
     )
     with st.form("sql", border=False):
-        st.text_area("Query", key=_TEXT, height=230, placeholder=_EXAMPLE, label_visibility="collapsed")
+        editor = control_key("q", query, lambda text: change_address(q=text))
+        st.text_area(
+            "Query", query, key=editor, height=230, placeholder=_EXAMPLE, label_visibility="collapsed"
+        )
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-            st.form_submit_button("Run", type="primary", on_click=lambda: _run(state[_TEXT]))
+            st.form_submit_button("Run", type="primary", on_click=forget_outcome)
             about = (
                 f"Ctrl+Enter runs it too. DuckDB's SQL, read-only, for up to {limits.seconds:g} s and "
                 f"{limits.rows:,} rows. Times and dates are in {zone}."
             )
             st.caption(about)
+        keep_draft(editor, query)
 
 
 def show_questions() -> None:
@@ -55,11 +56,5 @@ def show_questions() -> None:
 
 def _ask(question: str | None) -> None:
     if question:
-        forget_choice()
-        st.session_state[_TEXT] = QUESTIONS[question]
-        _run(QUESTIONS[question])
-
-
-def _run(query: str) -> None:
-    forget_outcome()
-    st.query_params["q"] = query
+        forget_outcome()
+        change_address(q=QUESTIONS[question], **dict.fromkeys(Choice._fields))

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsort_keygen
 
-from rackpulse.analysis.clocks import aligned, aligned_rows
-from rackpulse.analysis.history import NEW_ERRORS, new_errors_sql
+from rackpulse.analysis.expiry import EXPIRED
+from rackpulse.analysis.history import NEW_ERRORS, RAW, Resolution, new_errors_sql
 from rackpulse.analysis.nodes import GROWTH_WITHIN
-from rackpulse.analysis.overview.present import Present
+from rackpulse.analysis.overview.present import Cluster, latest_rows
 from rackpulse.model.catalogue import CPU, GPU, NIC, Family
-from rackpulse.presentation.formatting import STALE_AFTER, duration
+from rackpulse.model.liveness import STALE_AFTER
+from rackpulse.presentation.formatting import duration
 
 _PERCENT = range(0, 100, 10)
 _COUNT = (0, 1, 10, 100, 1000)
@@ -44,13 +45,13 @@ class Heat(NamedTuple):
         """Its name in Explore."""
         return f"{self.family.name}.{self.column}"
 
-    @property
-    def view(self) -> str:
-        return f"{self.family.name}_1m" if self.counts_errors else f"_distinct_{self.family.name}"
+    def view(self, resolution: Resolution) -> str:
+        if resolution == RAW:
+            return f"{self.family.name}_1m" if self.counts_errors else f"_distinct_{self.family.name}"
+        return self.family.name + resolution.view_suffix
 
-    @property
-    def views(self) -> list[str]:
-        return [self.view, *["gpu_inventory"] * (self.family is GPU)]
+    def views(self, resolution: Resolution) -> list[str]:
+        return [self.view(resolution), *["gpu_inventory"] * (self.family is GPU)]
 
     @property
     def columns(self) -> str:
@@ -58,11 +59,16 @@ class Heat(NamedTuple):
         values = self.family.error_counters if self.counts_errors else (self.column, self.whole)
         return " ".join(["tick_s origin kind medium", _DEVICES[self.family], *values])
 
-    @property
-    def method(self) -> str:
-        if self.counts_errors:
-            return f"All error counters together, over the last {duration(GROWTH_WITHIN)}."
-        return f"Means over the last {duration(STALE_AFTER)} and two ticks."
+    def span(self, resolution: Resolution) -> timedelta | None:
+        """Over which errors are summed. An hour's window cannot be cut shorter."""
+        return max(GROWTH_WITHIN, timedelta(seconds=resolution.window_s)) if self.counts_errors else None
+
+    def method(self, resolution: Resolution) -> str:
+        if span := self.span(resolution):
+            return f"All error counters together, over the last {duration(span)}."
+        if resolution == RAW:
+            return f"Means over the last {duration(STALE_AFTER)} and two ticks."
+        return f"These are {resolution.label}. {EXPIRED}"
 
 
 HEATS = {
@@ -83,28 +89,21 @@ Devices = Mapping[str, float | None]
 """By name, in natural order. None was not measured."""
 
 
-def heats_of(cluster: Present) -> dict[str, Heat]:
+def heats_of(cluster: Cluster) -> dict[str, Heat]:
     return {name: heat for name, heat in HEATS.items() if heat.family is not GPU or cluster.has("gpus")}
 
 
-def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Present) -> dict[str, Devices]:
+def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Cluster) -> dict[str, Devices]:
     """Of the nodes that report such devices. Ports are RDMA's, or in a cluster without any, Ethernet's."""
-    ticks = timedelta(seconds=2 * max((node["tick_s"] for node in cluster.nodes), default=0))
     if heat.counts_errors:
         value = f"sum({new_errors_sql(heat.family)})"
-        since, rows = cluster.as_of - GROWTH_WITHIN, "true"
     else:
         value = f"avg(100 * {heat.column} / nullif({heat.whole}, 0))" if heat.whole else f"avg({heat.column})"
-        since = cluster.as_of - STALE_AFTER - ticks
-        rows = f"epoch($as_of) - epoch(ts) <= {STALE_AFTER.total_seconds()} + 2 * tick_s"
+    condition = "true"
     if heat.family is NIC:
-        rows += " AND " + ("kind = 'rdma'" if cluster.has("rdma_ports") else "medium = 'ethernet'")
-    with aligned(connection, cluster.clocks, since, cluster.as_of):
-        found = connection.execute(
-            f"""SELECT node, {_DEVICES[heat.family]}, {value}::DOUBLE FROM {aligned_rows(heat.view)}
-            WHERE ts BETWEEN $since AND $as_of AND origin != 'imported' AND {rows} GROUP BY ALL""",
-            {"since": since, "as_of": cluster.as_of},
-        ).fetchall()
+        condition = "kind = 'rdma'" if cluster.has("rdma_ports") else "medium = 'ethernet'"
+    columns, resolution = f"node, {_DEVICES[heat.family]}, {value}::DOUBLE", cluster.resolution
+    found = latest_rows(connection, cluster, heat.view(resolution), columns, condition, heat.span(resolution))
     if heat.family is GPU:  # A card that has stopped reporting keeps its place.
         cards = connection.sql(f"SELECT node, {_DEVICES[GPU]}, NULL FROM gpu_inventory").fetchall()
         reporting = {node for node, _, _ in found}

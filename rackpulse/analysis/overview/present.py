@@ -2,29 +2,42 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts.search import Filter, Listing, select_alerts, sift
-from rackpulse.analysis.clocks import Clocks, compare_clocks
+from rackpulse.analysis.backlog import caught_up_to
+from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, compare_clocks
+from rackpulse.analysis.history import RAW, Resolution
 from rackpulse.analysis.queries import select
+from rackpulse.model.liveness import SILENT_AFTER_S_SQL, is_stale, silent_after_s
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import is_stale
 
 VIEWS = ("alerts", "cpu_1h")
 RETIRED_AFTER = timedelta(days=7)
-_TICKS = "SELECT node, arg_max(tick_s, ts) AS tick_s FROM cpu_1h WHERE ts >= $since GROUP BY node"
+_TICKS = (
+    "SELECT node, arg_max(tick_s, ts) AS tick_s FROM cpu_1h WHERE ts BETWEEN $since AND $until GROUP BY node"
+)
 _LONGEST_TICKS = timedelta(hours=3)
+State = Literal["current", "catching up", "stopped", "past", "unsampled"]
+"""The last two are of an earlier moment, at which nodes were sampled or none was."""
 
 
-class Present(NamedTuple):
+class Cluster(NamedTuple):
     as_of: datetime
-    """The newest sample. If the pipeline stops, this is the cluster as it was last known."""
+    """The newest sample, however old it is; or the earlier moment that was asked for."""
     nodes: list[Row]
-    """From `list_nodes`, with `tick_s`, `is_silent`, `is_delayed`, and `seen_at` by the reader's clock."""
+    """From `list_nodes`, with `tick_s`, `is_silent`, `is_delayed`, and of the present also `seen_at`."""
     firing: Listing
     clocks: Clocks
+    state: State
+    resolution: Resolution = RAW
+    """The finest rows that are left of that time."""
+
+    @property
+    def is_past(self) -> bool:
+        return self.state in ("past", "unsampled")
 
     @property
     def silent(self) -> list[str]:
@@ -45,13 +58,12 @@ class Present(NamedTuple):
         return any(node[devices] for node in self.nodes)
 
 
-def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime) -> Present:
+def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime) -> Cluster:
     """Of the nodes that `list_nodes` has `listed`: not the imported, nor the long silent without an alert."""
     known = [node for node in listed if node["origin"] != "imported"]
     clocks = compare_clocks(connection, known, now)
     as_of = clocks.newest() or now
-    since = as_of - _LONGEST_TICKS + min([timedelta(), *map(clocks.ahead, clocks.by_node)])
-    ticks_s = {row["node"]: row["tick_s"] for row in select(connection, _TICKS, since=since)}
+    ticks_s = read_ticks_s(connection, clocks, as_of)
     nodes: list[Row] = []
     for node in known:
         seen_at, tick_s = clocks.seen_at(node["node"]), ticks_s.get(node["node"], 0)
@@ -61,4 +73,44 @@ def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime
             states = {"is_silent": is_behind and not arrives, "is_delayed": is_behind and arrives}
             nodes.append({**node, "seen_at": seen_at, "tick_s": tick_s, **states})
     firing = sift(select_alerts(connection, "state = 'firing'"), Filter(), with_silenced=False)
-    return Present(as_of, nodes, firing, clocks)
+    cluster = Cluster(as_of, nodes, firing, clocks, "current")
+    if caught_up_to(clocks):
+        return cluster._replace(state="catching up")
+    has_stopped = nodes and is_stale(as_of, cluster.newest_tick_s, now)
+    return cluster._replace(state="stopped") if has_stopped else cluster
+
+
+def read_ticks_s(connection: DuckDBPyConnection, clocks: Clocks, as_of: datetime) -> dict[str, float]:
+    """Each node's sampling interval at that time."""
+    aheads = [timedelta(), *map(clocks.ahead, clocks.by_node)]
+    rows = select(connection, _TICKS, since=as_of - _LONGEST_TICKS + min(aheads), until=as_of + max(aheads))
+    return {row["node"]: row["tick_s"] for row in rows}
+
+
+def latest_rows(
+    connection: DuckDBPyConnection,
+    cluster: Cluster,
+    view: str,
+    columns: str,
+    condition: str = "true",
+    within: timedelta | None = None,
+) -> list[tuple[Any, ...]]:
+    """`columns`, grouped, of the rows that show the cluster at its time, or of those `within` a span before.
+
+    These are the rows of the nodes that were not silent by then, or the window that the time falls in.
+    """
+    window_s = cluster.resolution.window_s
+    if within:
+        reach, reach_sql = within, str(within.total_seconds())
+    else:
+        longest_tick_s = max((node["tick_s"] for node in cluster.nodes), default=0)
+        reach = timedelta(seconds=max(window_s, silent_after_s(longest_tick_s)))
+        reach_sql = f"greatest({window_s}, {SILENT_AFTER_S_SQL})"
+    # A window that starts at an earlier moment holds only what came after it.
+    is_before = "ts < $as_of" if cluster.is_past else "ts <= $as_of"
+    query = f"""SELECT {columns} FROM {aligned_rows(view)}
+        WHERE {is_before} AND epoch($as_of) - epoch(ts) <= {reach_sql}
+            AND origin != 'imported' AND {condition}
+        GROUP BY ALL"""
+    with aligned(connection, cluster.clocks, cluster.as_of - reach, cluster.as_of):
+        return connection.execute(query, {"as_of": cluster.as_of}).fetchall()

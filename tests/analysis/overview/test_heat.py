@@ -7,7 +7,7 @@ from tests.support.samples import at, ingest, sample
 
 def heats(store, now_s):
     def by_node(heat):
-        with connect_views(store.folder, heat.views, heat.columns) as connection:
+        with connect_views(store.folder, heat.views(cluster.resolution), heat.columns) as connection:
             return heat_by_node(connection, heat, cluster)
 
     with connect_views(store.folder, {"nodes", *VIEWS}) as connection:

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.pages import links_of, parameters_of, press, rerun, text_of, visit
+from tests.support.pages import labelled, links_of, parameters_of, press, rerun, text_of, visit
 from tests.support.samples import at, ingest, sample
 
 pytestmark = pytest.mark.usefixtures("served")
@@ -41,13 +41,13 @@ def test_a_shortcut_replaces_both_ends_and_keeps_the_zone():
 
 def test_times_are_shown_in_the_zone_and_links_take_the_choice_along(served):
     ingest(served, sample(0, cpu={"cores": 1}))
-    app = visit(**HOUR)
+    app = visit(since="2026-03-01T14:00", tz="Asia/Kathmandu")
     assert f"{at(0) + timedelta(hours=5, minutes=45):%Y-%m-%d %H:%M}" in text_of(app)
-    choice = "tz=Asia%2FKathmandu&since=2026-03-01T14%3A00&until=2026-03-01T15%3A00"
-    assert f"node?node=n1&{choice}" in links_of(app)
+    assert "node?node=n1&tz=Asia%2FKathmandu&since=2026-03-01T14%3A00" in links_of(app)
     assert "alerts?state=firing&until=now&tz=Asia%2FKathmandu" in links_of(app)  # It has a range of its own.
 
-    assert f"{at(0):%Y-%m-%d %H:%M}" in text_of(rerun(app.selectbox("tz Asia/Kathmandu").select("UTC")))
+    in_utc = rerun(labelled(app.selectbox, "Time zone").select("UTC"))
+    assert f"{at(0):%Y-%m-%d %H:%M}" in text_of(in_utc)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import time
 from unittest.mock import patch
 
-from tests.support.pages import text_of, visit
+from tests.support.pages import labelled, text_of, visit
 from tests.support.samples import START, ingest, sample
 
 ROUTES = ["", "alerts", "nodes", "node", "fabric", "efficiency", "jobs", "explore", "sql"]
@@ -60,5 +60,5 @@ def test_a_cluster_without_gpus_is_shown_by_its_cores(served):
     assert not app.warning
     assert "1 of 1" in text_of(app) and "No node reports a GPU" in text_of(app)
     assert "Cores busy" in text_of(app) and "GPUs busy" not in text_of(app)
-    assert visit("explore").selectbox("explore metric").value.startswith("cpu.")
+    assert labelled(visit("explore").selectbox, "Metric").value.startswith("cpu.")
     assert "No node has ever reported gpu.util_pct" in text_of(visit("explore", metric="gpu.util_pct"))

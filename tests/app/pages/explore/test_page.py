@@ -13,6 +13,7 @@ from tests.support.explored import explored_store
 from tests.support.pages import (
     AWKWARD_NAME,
     expect_texts,
+    labelled,
     links_of,
     parameters_of,
     press,
@@ -45,14 +46,14 @@ def test_the_sql_that_is_handed_over_gives_the_charts_figures(served):
 
 def test_choices_go_into_the_address_and_those_that_do_not_suit_a_new_metric_leave_it(served):
     app = explore(device="0", stat="p95")
-    app = rerun(app.selectbox("explore view").select("heat"))
-    app = rerun(app.text_input("explore on").input(" n[1-2] "))
-    app = rerun(app.toggle("explore compare").set_value(True))
+    app = rerun(labelled(app.selectbox, "Draw as").select("heat"))
+    app = rerun(labelled(app.text_input, "Nodes").input(" n[1-2] "))
+    app = rerun(labelled(app.toggle, "Period before").set_value(True))
     chosen = FIVE_MINUTES | {"view": "heat", "by": "node", "on": "n[1-2]", "compare": "true"}
     assert parameters_of(app) == chosen | {"metric": "gpu.util_pct", "device": "0", "stat": "p95"}
     assert "The period before has no samples" in text_of(app)
 
-    app = rerun(app.selectbox("explore metric").select("cpu.mem_used_bytes"))
+    app = rerun(labelled(app.selectbox, "Metric").select("cpu.mem_used_bytes"))
     assert parameters_of(app) == chosen | {"metric": "cpu.mem_used_bytes", "stat": "p95"}
 
 
@@ -69,9 +70,11 @@ def test_an_unknown_choice_is_named_and_nothing_else_is_drawn_for_it(served, nam
     assert not app.get("vega_lite_chart")
 
 
-def test_in_a_browser_the_downloads_have_every_series_by_name_and_a_mistyped_node_is_told(dashboard, page):
+def test_in_a_browser_the_downloads_have_every_series_by_name_and_a_mistyped_node_is_told(
+    explored_dashboard, page
+):
     asked = {"metric": "gpu.power_w", "by": "device", "on": "n1, n01"} | FIVE_MINUTES
-    page.goto(f"{dashboard.address}/explore?{urlencode(asked)}")
+    page.goto(f"{explored_dashboard}/explore?{urlencode(asked)}")
     expect_texts(page, "No node here matches n01.", "Download all series")
     files = {}
     for label in ("CSV", "Parquet"):

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from rackpulse.model.inventory import Inventory
 from tests.support.jobs import with_jobs
-from tests.support.pages import expect_texts, links_of, markup_of, text_of, visit
+from tests.support.pages import expect_texts, labelled, links_of, markup_of, text_of, visit
 from tests.support.samples import START, ingest
 
 
@@ -37,7 +37,7 @@ def test_a_heat_map_leads_to_the_history_of_the_same_figure(served):
 
 def test_a_choice_in_a_link_is_taken_by_its_name_and_an_unknown_one_is_announced(served):
     ingest_cards(served)
-    assert visit(sort="cores").button_group("segment sort").value == "cores"
+    assert labelled(visit(sort="cores").button_group, "Rank by").value == "cores"
     assert "`of` is none of each, mean, highest, lowest" in visit(of="max").warning[0].value
 
 

@@ -8,14 +8,14 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from rackpulse import app
-from rackpulse.app.pages.sql import running
 from rackpulse.app.pages.sql.drawing import draw
 from rackpulse.presentation import periods
-from rackpulse.sql_sandbox.charting import KINDS, Choice, numbers_of, to_points
+from rackpulse.sql_sandbox import runner
+from rackpulse.sql_sandbox.charting import KINDS, Choice, numeric_columns, to_points
 from rackpulse.sql_sandbox.questions import QUESTIONS
-from tests.support.adhoc import answered
-from tests.support.pages import AWKWARD_NAME
+from tests.support.pages import AWKWARD_NAME, labelled
 from tests.support.samples import ingest, sample
+from tests.support.sql_sandbox import answered
 
 
 @pytest.fixture
@@ -54,10 +54,10 @@ def test_a_link_runs_its_query_once_and_keeps_the_charts_choices(open_page, stor
     assert page.dataframe[0].value.iloc[2].tolist() == ["2026-03-01 17:45:02", AWKWARD_NAME, 10, -10]
     assert "limit of 3 rows" in page.warning[0].value and "first 3 rows" in page.warning[0].value
     assert [button.proto.label for button in page.get("download_button")] == ["CSV", "Parquet"]
-    assert (page.selectbox("sql x").value, page.multiselect("sql y").value) == ("node", ["less"])
+    assert (labelled(page.selectbox, "x").value, labelled(page.multiselect, "y").value) == ("node", ["less"])
 
-    monkeypatch.delattr(running, "run_query")
-    checked(page.multiselect("sql y").select("cores").run())
+    monkeypatch.delattr(runner, "run_query")
+    checked(labelled(page.multiselect, "y").select("cores").run())
     assert address(page) == {"q": [query], "kind": ["bars"], "x": ["node"], "y": ["less", "cores"]}
 
 
@@ -66,7 +66,10 @@ def test_what_is_run_goes_into_the_address_and_an_error_stays_text(open_page):
     question = next(iter(QUESTIONS))
     checked(next(button for button in page.button if button.label == question).click().run())
     assert address(page) == {"q": [QUESTIONS[question]]} and page.text_area[0].value == QUESTIONS[question]
-    assert (page.selectbox("sql question").value, page.dataframe[0].value.shape) == (question, (0, 4))
+    assert (labelled(page.selectbox, "Worked questions").value, page.dataframe[0].value.shape) == (
+        question,
+        (0, 4),
+    )
 
     query = f'select 1,\n "{AWKWARD_NAME}"'
     run(page, query)
@@ -94,7 +97,7 @@ def all_types():
 
 
 def test_no_type_breaks_the_page(open_page, all_types, monkeypatch):
-    monkeypatch.setattr(running, "run_query", lambda *_: all_types)
+    monkeypatch.setattr(runner, "run_query", lambda *_: all_types)
     page = open_page(q="from kinds", kind="lines", x="gone", y="int")
     assert page.dataframe[0].value.shape == all_types.rows.shape and page.get("vega_lite_chart")
 
@@ -104,7 +107,7 @@ def test_no_type_breaks_the_page(open_page, all_types, monkeypatch):
 def test_any_column_can_be_charted(all_types, kind):
     rows = all_types.rows
     for name in rows.column_names:
-        choice = Choice(kind, name, [name if name in numbers_of(rows) else "int", "tinyint"], [name])
+        choice = Choice(kind, name, [name if name in numeric_columns(rows) else "int", "tinyint"], [name])
         assert draw(to_points(rows, choice, 24), choice).to_dict()
 
 
