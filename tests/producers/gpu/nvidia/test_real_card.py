@@ -16,8 +16,14 @@ pytestmark = [
 ]
 # The pairing of fields is that of `doctor --verify`. The units are not taken from our code: a view has
 # nvidia-smi's own unit, except that memory is in bytes instead of MiB.
-# A median over some seconds may differ from nvidia-smi's instants by more than one reading does.
-WIDER_DRIFTS = {"memory.used": 64, "enforced.power.limit": 1}
+# A median over some seconds may drift 1.5 times as far as one reading does, except as listed here.
+DRIFTS = {
+    "memory.used": 64,
+    "memory.reserved": 1,
+    "memory.total": 1,
+    "enforced.power.limit": 1,
+    "power.draw.instant": 60,
+}
 
 
 def view_column(field):
@@ -28,7 +34,7 @@ def view_column(field):
 
 # Each of our columns, with nvidia-smi's field and how far a reading may drift between the two.
 NUMBERS = {
-    view_column(field): (theirs, WIDER_DRIFTS.get(theirs, 1.5 * tolerance))
+    view_column(field): (theirs, DRIFTS.get(theirs, 1.5 * tolerance))
     for theirs, (field, _, tolerance) in SMI_FIELDS.items()
 } | {"pcie_width_top": ("pcie.link.width.max", 0), "mean_power_w": ("power.draw", 30)}
 # Some cards and drivers give these to us and not to nvidia-smi, or the other way round.
