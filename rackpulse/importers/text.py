@@ -83,9 +83,9 @@ class BadCellError(ValueError):
         self.row = row
 
 
-def uncoloured(line: str) -> str:
-    """The line without terminal colour codes."""
-    return _COLOUR.sub("", line)
+def plain_line(line: str) -> str:
+    """The line without terminal colour codes, or the no-break spaces that mail and ticket systems add."""
+    return _COLOUR.sub("", line).replace("\xa0", " ")
 
 
 def quoted(text: str) -> str:

@@ -20,7 +20,7 @@ from rackpulse.importers.fabric.checks import (
     to_figure,
 )
 from rackpulse.importers.fabric.clusterkit import Unit
-from rackpulse.importers.text import TextFile, line_notes, quoted, uncoloured
+from rackpulse.importers.text import TextFile, line_notes, plain_line, quoted
 from rackpulse.model.checks import (
     MAX_NODE_NAME_LENGTH,
     MAX_NODES,
@@ -127,14 +127,14 @@ class _Report:
 
 
 def recognises(file: TextFile) -> bool:
-    return any(uncoloured(line).lstrip().startswith(_OPENING) for line in file.head)
+    return any(plain_line(line).lstrip().startswith(_OPENING) for line in file.head)
 
 
 def read(file: TextFile, options: ImportOptions) -> Contents:
     reports: list[_Report] = []
     skipped = []
     for number, line in enumerate(file.lines, 1):
-        text = " ".join(uncoloured(line).split())
+        text = " ".join(plain_line(line).split())
         try:
             if text.startswith(_OPENING):
                 reports.append(_Report(number, text.removeprefix(_OPENING).strip()))

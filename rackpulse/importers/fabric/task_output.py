@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from rackpulse.importers.text import TextFile, uncoloured
+from rackpulse.importers.text import TextFile, plain_line
 
 Lines = list[tuple[int, str]]
 """Lines, each with its line number in the file."""
@@ -25,7 +25,7 @@ def by_task(file: TextFile, header: re.Pattern[str]) -> dict[str, Lines]:
         if label in labels:
             tasks[label].append((number, text))
         elif "" in labels:
-            tasks[""].append((number, uncoloured(line)))
+            tasks[""].append((number, plain_line(line)))
     return tasks
 
 
@@ -34,5 +34,5 @@ def label_notes(label: str, tasks: dict[str, Lines]) -> list[str]:
 
 
 def _split(line: str) -> tuple[str, str]:
-    match = _LABEL.match(line := uncoloured(line))
+    match = _LABEL.match(line := plain_line(line))
     return (match[1], line[match.end() :]) if match else ("", line)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rackpulse.importers.contents import Contents, EventLog, ImportOptions, node_name
 from rackpulse.importers.nvidia.kernel_lines import Timestamp, host_of, stamp_of
-from rackpulse.importers.text import BadCellError, TextFile, quoted, uncoloured
+from rackpulse.importers.text import BadCellError, TextFile, plain_line, quoted
 from rackpulse.importers.times import TIME_FORMAT_FIX, to_utc_us, zone_note
 from rackpulse.model import Event
 from rackpulse.model.xid_lines import MULTILINE_PREFIX, LineJoiner, find_xid, is_duplicate_report
@@ -40,7 +40,7 @@ class _FoundXid(NamedTuple):
 def recognises(file: TextFile) -> bool:
     return any(
         _RECORD.match(line) or MULTILINE_PREFIX in line or find_xid(line, 0)
-        for line in map(_plain, file.head)
+        for line in map(plain_line, file.head)
     )
 
 
@@ -65,17 +65,12 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     return Contents(file.path, "Xid event", event_logs=logs, notes=notes)
 
 
-def _plain(line: str) -> str:
-    """The line without colour codes, or the no-break spaces that mail and ticket systems add."""
-    return uncoloured(line).replace("\xa0", " ")
-
-
 def _find(file: TextFile, lines: Iterable[str]) -> tuple[list[_FoundXid], set[str]]:
     """The Xids, with their times still as text, and all hosts that have a kernel line in the file."""
     found: list[_FoundXid] = []
     joiners: dict[str | None, LineJoiner] = defaultdict(LineJoiner)
     host = None
-    for number, line in enumerate(map(_plain, lines), 1):
+    for number, line in enumerate(map(plain_line, lines), 1):
         if not line.lstrip().startswith("NVRM: "):  # A message's later lines have no prefix.
             host = host_of(line)
         text = joiners[host].joined(line)

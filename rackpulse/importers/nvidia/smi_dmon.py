@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.nvidia import smi_csv
 from rackpulse.importers.nvidia.smi_fields import INDEX, TIME
-from rackpulse.importers.text import TextFile, uncoloured
+from rackpulse.importers.text import TextFile, plain_line
 
 NAME = "a log of nvidia-smi dmon"
 
@@ -48,7 +48,7 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
 
 def _header(line: str) -> list[str]:
     """The column names if this is a header. After a restart, a header may follow a truncated row."""
-    names = _CELL.findall(uncoloured(line).partition("#")[2].lower())
+    names = _CELL.findall(plain_line(line).partition("#")[2].lower())
     starts_right = "gpu" in names[:3] and {*names[: names.index("gpu")]} <= {"date", "time"}
     return names if starts_right and len(_FIELDS.keys() & names) > 1 else []
 
@@ -64,7 +64,7 @@ def _fields(file: TextFile, number: int, names: Sequence[str]) -> list[str]:
 def _csv_lines(file: TextFile, names: Sequence[str]) -> Iterator[str]:
     """The log as CSV, line for line, so that errors give the right line number."""
     for number, line in enumerate(file.lines, 1):
-        cells = _CELL.findall(uncoloured(line))
+        cells = _CELL.findall(plain_line(line))
         if header := _header(line):
             names, cells = header, _fields(file, number, header)
         elif len(cells) > 1 and cells[0][0].isdigit():

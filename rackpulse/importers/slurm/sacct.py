@@ -33,6 +33,10 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
         if entry.ended_us and entry.ended_us < (entry.started_us or 0) and entry.step is None:
             entry.ended_us = None  # Slurm has such rows, after a clock was set or a controller failed.
     jobs, lone_steps = _with_steps(file, entries, set(unsure_lines))
+    if lone_steps and not jobs and not unsure_lines:
+        raise file.error(
+            rows[0].line, "every row is a step, as 123.0 is; import sacct's output with its jobs"
+        )
     notes = [zone_note(options.zone)] * is_local + line_notes(NOT_ROWS, other_lines)
     if any("start" not in values for _, values in rows):
         notes.append("No column is named Start, so it was worked out from End and Elapsed.")

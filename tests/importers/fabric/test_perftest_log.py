@@ -115,3 +115,8 @@ def test_two_pairs_with_equal_figures_are_two_checks(tmp_path):
         return "".join(labelled(label, perftest_run().replace(" #bytes", address)))
 
     assert len(read(tmp_path, task("0: ", "0x1") + task("1: ", "0x1") + task("2: ", "0x2")).checks) == 2
+
+
+def test_a_log_pasted_with_no_break_spaces_is_the_same_check(tmp_path):
+    pasted = perftest_run().replace(" ", "\N{NO-BREAK SPACE}")
+    assert only_check(tmp_path, pasted).id == only_check(tmp_path, perftest_run()).id

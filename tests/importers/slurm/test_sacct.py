@@ -351,3 +351,8 @@ def test_impossible_cpu_time_is_no_measurement_and_excess_hides_no_waste(store, 
         (row["user"], row["cpu_efficiency_pct"], row["reserved_core_hours"], row["unused_core_hours"])
         for row in json.loads(result.stdout)
     ] == [("ada", 2.5, 42, 39), ("bo", pytest.approx(50, abs=0.01), 40, pytest.approx(20, abs=0.01))]
+
+
+def test_a_file_of_steps_alone_is_refused_as_such(tmp_path):
+    with refused("line 2: every row is a step"):
+        read(tmp_path, CLEAN.replace("9_4|12|", "9_4.1|12.1|"))
