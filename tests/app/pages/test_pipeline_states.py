@@ -70,6 +70,7 @@ def test_imports_and_a_backlog_are_no_outage_and_an_outage_is_neither_well_nor_d
     store_alerts(store, firing("hung", "job_hang", seconds_now() - 7300, node=None, evidence=evidence))
     reload_until(page, f"{dashboard.address}/node?node=n2", "Last seen 2 h ago")
     for route, text in [("node", "summary of hung"), ("fabric", "2 of 2")]:
+        ingest_ticks(store, age_s=7200, stored_ago_s=-25)
         open_by_menu(page, route)
         expect_texts(page, re.compile(text, re.IGNORECASE))
         expect(page.get_by_text("Catching up")).to_have_count(1)

@@ -1,13 +1,11 @@
 from contextvars import copy_context
 from datetime import datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import duckdb
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from rackpulse import app
 from rackpulse.app.pages.sql.drawing import draw
 from rackpulse.presentation import periods
 from rackpulse.sql_sandbox import runner
@@ -17,6 +15,14 @@ from tests.support.pages import AWKWARD_NAME, labelled
 from tests.support.samples import ingest, sample
 from tests.support.sql_sandbox import answered
 
+WITHOUT_FRAME = """
+import runpy
+from rackpulse.app.components.address import update_address
+
+update_address()
+runpy.run_module("rackpulse.app.pages.sql.page")
+"""
+
 
 @pytest.fixture
 def open_page(store, monkeypatch):
@@ -25,7 +31,7 @@ def open_page(store, monkeypatch):
     monkeypatch.setattr(periods, "reader_zone", lambda: ZoneInfo("Asia/Kathmandu"))
 
     def open_page(**address):
-        page = AppTest.from_file(Path(app.__file__).parent / "pages/sql/page.py", default_timeout=120)
+        page = AppTest.from_string(WITHOUT_FRAME, default_timeout=120)
         page.query_params.update(address)
         return checked(page.run())
 
