@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection
 import msgspec
 import pyarrow as pa
 
+from rackpulse.model.readings.base import Origin
 from rackpulse.processors.ingest.admission import Admission
 from rackpulse.processors.ingest.events import EventMemory
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.processors.ingest.summary import CheckpointSummary, LastSample
+from rackpulse.processors.rules.episodes import Episodes
 from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.state_files import DECODE_ERRORS, StateFiles, version_of
 from rackpulse.sinks.storage.interface import Storage, StoredObject
@@ -42,6 +44,25 @@ class PartitionState(msgspec.Struct):
     """How often the dead letters have been read again."""
 
 
+class _NodeSubset(msgspec.Struct):
+    ts_us: int
+    tick_ms: int
+    origin: Origin
+    jobs: tuple[str, ...]
+    episodes: Episodes
+
+
+class _StateSubset(msgspec.Struct):
+    """The fields of `PartitionState` that a summary needs. Decoding the rest would cost many times more."""
+
+    offset: int
+    sequences: dict[str, NodeSequences]
+    rules: dict[str, _NodeSubset]
+    expired_messages: int
+    dead_letters: int
+    dead_letter_reason: str = ""
+
+
 class Checkpoints:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -59,7 +80,8 @@ class Checkpoints:
             names = ", ".join(tables_behind(state))
             return names and f"it is ahead of the tables {names}, so the stream is read again"
 
-        return self._files_of(partition).load(_decode, find_fault) or PartitionState()
+        decoder = msgspec.msgpack.Decoder(PartitionState, dec_hook=_decode_table)
+        return self._files_of(partition).load(decoder.decode, find_fault) or PartitionState()
 
     def files(self) -> dict[Partition, list[StoredObject]]:
         """Each partition's checkpoints, newest first."""
@@ -101,26 +123,15 @@ class Checkpoints:
 
 def _summarise(content: bytes, file: StoredObject, partition: Partition) -> CheckpointSummary | None:
     try:
-        state = _decode(content)
+        state = msgspec.msgpack.decode(content, type=_StateSubset)
     except DECODE_ERRORS:  # Only the partition's owner sets it aside.
         return None
-    last_samples = {
-        name: LastSample(
-            node.ts_us,
-            node.tick_ms,
-            node.origin,
-            node.jobs,
-            partition.id,
-            frozenset(node.episodes.alert_ids()),
-        )
-        for name, node in state.rules.items()
-    }
+    samples = {}
+    for name, node in state.rules.items():
+        alert_ids = frozenset(node.episodes.alert_ids())
+        samples[name] = LastSample(node.ts_us, node.tick_ms, node.origin, node.jobs, partition.id, alert_ids)
     counts = state.dead_letters, state.dead_letter_reason, state.expired_messages
-    return CheckpointSummary(state.offset, file.modified_at, last_samples, state.sequences, *counts)
-
-
-def _decode(content: bytes) -> PartitionState:
-    return msgspec.msgpack.decode(content, type=PartitionState, dec_hook=_decode_table)
+    return CheckpointSummary(state.offset, file.modified_at, samples, state.sequences, *counts)
 
 
 def _encode_table(table: pa.Table) -> memoryview:

@@ -51,7 +51,7 @@ def backtest(
     if store.identity() is None:
         raise RackpulseError(f"there is no store in {store}")
     _warn_of_expiry(store, since, until)
-    # Stop near the present. Until a row from a clock that is ahead, all other nodes would seem silent.
+    # Stop near the present, or one row with a future time would make all other nodes seem silent.
     period = (microseconds(since) if since else 0, microseconds(until or datetime.now(UTC) + _CLOCKS_APART))
     history, states = StoredHistory(store), dict[str, NodeState]()
     silent_nodes = _SilentNodes(cluster, settings)
@@ -77,7 +77,7 @@ def backtest(
 def _warn_of_expiry(store: Store, since: datetime | None, until: datetime | None) -> None:
     """Without a warning, a period whose rows have expired would seem to have had no faults."""
     now = datetime.now(UTC)
-    span = expiry.Span(since or datetime.fromtimestamp(0, UTC), until or now, now)
+    span = expiry.ReadPeriod(since or datetime.fromtimestamp(0, UTC), until or now, now)
     with opened_views(store.folder, ("cpu", "cpu_1h", "gpu", "gpu_1h")) as views:
         hours = [hour for one in (CPU, GPU) if (hour := expiry.last_expired_hour(views, one, RAW, span))]
     if hours:

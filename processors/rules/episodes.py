@@ -15,7 +15,7 @@ from rackpulse.model import ALERTS_TOPIC, Alert, encode
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin, Severity
 from rackpulse.model.remedies import REMEDIES
-from rackpulse.model.rules import gravest, is_node_rule
+from rackpulse.model.rules import is_node_rule, most_severe
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.stream.interface import Outgoing
@@ -187,7 +187,7 @@ def _had_a_break(episode: Episode, ts_us: int) -> bool:
 
 def _update(episode: Episode, finding: Finding, ts_us: int) -> None:
     if episode.is_firing:  # Within an episode severity only rises, and jobs are only added.
-        finding.severity = gravest(finding.severity, episode.finding.severity)
+        finding.severity = most_severe(finding.severity, episode.finding.severity)
     elif (shortened_s := episode.finding.hold_s - finding.hold_s) > 0:
         # Time that a booting node was allowed does not count towards the shorter hold of its next stage.
         episode.first_found_us = min(episode.first_found_us + round(shortened_s * MICRO), ts_us)

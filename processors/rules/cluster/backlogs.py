@@ -16,12 +16,12 @@ _MAX_ROUND_GAP_US = 300 * MICRO
 
 class Backlog(NamedTuple):
     waited_s: float = 0
-    """The time since the last round whose end offset has been stored by now."""
+    """The time since the latest round whose end offset the store has reached."""
     stalled_s: float = 0
     """The time since the stored offset last advanced, while messages were waiting."""
     messages: int = 0
     predates_first_round: bool = False
-    """Whether the backlog was there in our first round, so that the real wait may be any longer."""
+    """Whether the backlog was there in our first round, so that its real age is unknown."""
 
     @property
     def lag_s(self) -> float:

@@ -123,7 +123,7 @@ def test_a_timeline_that_has_lost_its_first_day_is_drawn_from_the_hours(store, s
         return found.step_s, min(found.nodes["ts"].to_pylist()) < at(MIDNIGHT)
 
     over_midnight(store, set_clock)
-    [job] = rows(store, "from jobs")
+    [job] = rows(store, "select *, (select list(node) from job_nodes) as per_node from jobs")
     assert drawn() == (60, True)
     maintain_at(2 * DAY)
     assert drawn() == (3600, True)

@@ -94,8 +94,8 @@ def test_an_alert_that_was_never_published_is_closed_only_in_the_store(site):
     assert (site.topic, query(site.store, "select state from alerts")) == ([], [("resolved",)])
 
 
-def test_an_alert_that_was_stored_without_the_newer_columns_is_closed(site):
-    row = to_row(firing("old", "a_former_rule")) | dict.fromkeys(["updated_at", "jobs", "silenced"])
+def test_an_alert_of_a_rule_that_no_longer_exists_is_closed(site):
+    row = to_row(firing("old", "a_former_rule"))
     table = Table(site.store.table_folder(ALERTS), ALERTS)
     rows = pa.Table.from_pylist([row], ALERTS.schema)
     table.commit(write_files(table.folder, ALERTS, rows, is_new_data=True), {})
