@@ -12,7 +12,7 @@ from rackpulse.simulator.faults.site import FaultLabel
 from rackpulse.simulator.fleet import Fleet, node_name
 from rackpulse.simulator.node import CARDS, Kind
 from rackpulse.simulator.queue import QueueSpec
-from rackpulse.simulator.timeline import MINUTE_US, Span, lasting
+from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
 
 HEALTHY = "healthy"
 START_US = 1_800_000_000 * MICRO
@@ -35,7 +35,7 @@ HEALTHY_NODES = sum(size for _, size in _HEALTHY_JOBS) + _SHARED_NODES + _MIG_NO
 
 class Scenario(NamedTuple):
     fleet: Fleet
-    span: Span
+    span: TimeSpan
     label: FaultLabel | None
 
     def ticks(self, tick_s: int) -> Iterator[tuple[int, list[Sample]]]:
@@ -70,7 +70,7 @@ def faulty(kind: str, seed: int) -> Scenario:
     start_up_s = profile.schedule.start_up_s if profile.schedule and not age_us else 0
     before = lasting(START_US, start_up_s + rng.uniform(180, 480))
     label = inject(kind, rng, fleet, fleet.queues[0], before.end_us)
-    return Scenario(fleet, Span(START_US, label.span.end_us + _RECOVERY_US), label)
+    return Scenario(fleet, TimeSpan(START_US, label.span.end_us + _RECOVERY_US), label)
 
 
 def healthy(seed: int, hours: float) -> Scenario:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rackpulse.model import Alert
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
-from rackpulse.model.rules import RULES, gravest
+from rackpulse.model.rules import RULES, most_severe
 from rackpulse.simulator.faults.catalogue import FAULTS
 from rackpulse.simulator.faults.site import FaultLabel
 
@@ -52,7 +52,7 @@ def episodes_of(published: Iterable[tuple[int, Alert]]) -> list[Episode]:
     episodes: dict[str, Episode] = {}
     for at_us, alert in published:
         known = episodes.get(alert.id, Episode(at_us, alert, alert.severity))
-        episodes[alert.id] = known._replace(severity=gravest(known.severity, alert.severity))
+        episodes[alert.id] = known._replace(severity=most_severe(known.severity, alert.severity))
     return list(episodes.values())
 
 

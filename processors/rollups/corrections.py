@@ -49,7 +49,7 @@ def missing_corrections(connection: DuckDBPyConnection, runs: Sequence[Run], now
     """The rows that the rollup lacks for these runs. The connection needs the minutes and the hours."""
     interrupted, interruptions = [], []
     for run in runs:
-        _, until = run.standing(now)
+        _, until = run.state_and_end(now)
         spans = {True: run.hung_spans(until), False: run.suspended_spans(until)}
         for allocation in run.allocations:
             key = {name: allocation.own[name] for name in _KEYS}

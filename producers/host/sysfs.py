@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import re
 import resource
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +28,7 @@ _SPARE_DESCRIPTORS = 128
 SETTLED_NS = 10**9
 _VALUE_BYTES = 256
 _CHUNK_BYTES = 65536
+_RANGE = re.compile(r"(\d{1,5})(?:-(\d{1,5}))?", re.ASCII)
 
 
 def parse_count(text: str | None) -> int | None:
@@ -34,6 +36,12 @@ def parse_count(text: str | None) -> int | None:
     if text and text.isascii() and text.isdigit() and len(text) <= 20 and (count := int(text)) < 2**64:
         return count
     return None
+
+
+def parse_ranges(text: str) -> list[int]:
+    """Expand a list of CPUs or bits such as `0-3,8`, keeping its order."""
+    ranges = _RANGE.findall(text)
+    return [number for first, last in ranges for number in range(int(first), int(last or first) + 1)]
 
 
 def read_text(path: str, limit_bytes: int = 2**30) -> str:

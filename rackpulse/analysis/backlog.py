@@ -1,4 +1,4 @@
-"""Samples that are being stored late, as after an outage. Their nodes are neither silent nor current."""
+"""Detects samples that are stored late, as after an outage. Their nodes are neither silent nor current."""
 
 from datetime import datetime
 
@@ -7,7 +7,7 @@ from rackpulse.model.liveness import STALE_AFTER
 
 
 def is_delayed(clocks: Clocks, node: str) -> bool:
-    """Whether the node's last sample has just been stored, and was old by then."""
+    """Whether the node's last sample was stored just now, but was already stale by then."""
     if not (clock := clocks.by_node.get(node)) or not clock.received_at:
         return False
     is_arriving = abs(clocks.now + clocks.reader_behind - clock.received_at) <= STALE_AFTER
@@ -15,7 +15,7 @@ def is_delayed(clocks: Clocks, node: str) -> bool:
 
 
 def caught_up_to(clocks: Clocks) -> datetime | None:
-    """The time of the newest stored sample, if the whole cluster is catching up."""
+    """Return the time of the newest stored sample if the whole cluster is catching up, and otherwise None."""
     newest = clocks.newest()
     if newest is None or clocks.now - newest <= STALE_AFTER:
         return None
@@ -23,9 +23,9 @@ def caught_up_to(clocks: Clocks) -> datetime | None:
 
 
 def without_backlog(clocks: Clocks) -> Clocks:
-    """While the cluster is catching up, clocks by which each delayed node's last sample is from now.
+    """While the cluster catches up, shift each delayed node's clock so that its last sample counts as now.
 
-    Its figures can then be shown as the latest that there are, under one notice of the delay.
+    Pages can then show the latest figures that exist, under one notice of the delay.
     """
     if not caught_up_to(clocks):
         return clocks

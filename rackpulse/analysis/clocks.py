@@ -1,7 +1,7 @@
-"""When each node last sent, by the reader's clock, whatever its own clock says.
+"""Works out when each node last sent a sample, by the clock of the machine that reads the store.
 
-Samples are dated by their nodes. Any one clock may be wrong, so a node's is compared with the processor's,
-the other nodes' and the reader's, and with what the rules have found.
+Nodes put their own time on samples, and any clock may be wrong. So each node's clock is compared with those
+of the processor, the other nodes and the reader, and with the skews that alerts report.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,23 +23,23 @@ from rackpulse.sinks.views.pruning import pruning_files
 
 VIEWS = ("_last_samples", "alerts")
 _ZERO, _MICROSECOND = timedelta(), timedelta(microseconds=1)
-_TELLS_OF_CLOCKS = "state = 'firing' AND rule IN ('clock_skew', 'node_silent', 'pipeline_outage')"
+_CLOCK_ALERTS = "state = 'firing' AND rule IN ('clock_skew', 'node_silent', 'pipeline_outage')"
 _SCHEMA = pa.schema({"node": pa.string(), "last_seen": TIMESTAMP, "ahead_us": pa.int64()})
 
 
 class Clock(NamedTuple):
     last_seen: datetime
-    """The date on the sample that the node sent last."""
+    """The timestamp of the last sample that the node sent."""
     received_at: datetime | None
-    """By the processor's clock. Version 1 did not record it."""
+    """When that sample was stored, by the processor's clock. Version 1 did not record it."""
     skew: timedelta = _ZERO
-    """How far the node's clock was ahead then. Zero if it is not known to be wrong."""
+    """How far ahead the node's clock was at that sample. Zero unless it is known to be wrong."""
     is_guessed: bool = False
-    """All that is known is that the sample is dated in the future."""
+    """Whether `skew` is only an estimate, made because the sample is dated in the future."""
 
     @property
     def lead(self) -> timedelta | None:
-        """The node's clock less the processor's, less the time that the sample was under way."""
+        """How far the node's clock is ahead of the processor's, minus the sample's time in transit."""
         return self.last_seen - self.received_at if self.received_at else None
 
     @property
@@ -51,17 +51,17 @@ class Clocks(NamedTuple):
     by_node: Mapping[str, Clock]
     now: datetime
     reader_behind: timedelta = _ZERO
-    """How far the reader's own clock is behind the cluster's, at least."""
+    """A lower bound on how far the reader's own clock is behind the cluster's."""
 
     def skew(self, node: str) -> timedelta:
         return self.by_node[node].skew if node in self.by_node else _ZERO
 
     def ahead(self, node: str) -> timedelta:
-        """Of the reader's clock."""
+        """Return how far the node's clock is ahead of the reader's."""
         return self.skew(node) + self.reader_behind
 
     def corrected(self, node: str, ts: datetime) -> datetime:
-        """The latest of some rows of a node, by the reader's clock. None is later than its last sample."""
+        """Convert a node's timestamp to the reader's clock, capped at the time of its last sample."""
         clock = self.by_node.get(node)
         return (min(ts, clock.last_seen) if clock else ts) - self.ahead(node)
 
@@ -69,7 +69,7 @@ class Clocks(NamedTuple):
         return self.by_node[node].last_seen - self.ahead(node)
 
     def newest(self, nodes: Iterable[str] | None = None) -> datetime | None:
-        """The time of the newest sample. Nodes with wrong clocks set it only once all others have stopped."""
+        """Return the newest sample's time. Nodes with wrong clocks count only once all others stop."""
         clocks = list(self.by_node.values()) if nodes is None else [self.by_node[node] for node in nodes]
         right = [clock for clock in clocks if not clock.skew]
         times = [_taken_at(clock) for clock in right]
@@ -82,32 +82,32 @@ class Clocks(NamedTuple):
 
 
 def read_clocks(connection: DuckDBPyConnection, now: datetime) -> Clocks:
-    """From `VIEWS`, which cost far less than `nodes` but lack the nodes that have no receipts."""
+    """Read the clocks from `VIEWS`. This is much cheaper than `nodes`, but omits nodes without receipts."""
     return compare_clocks(connection, select(connection, "FROM _last_samples"), now)
 
 
 def read_all_clocks(connection: DuckDBPyConnection, now: datetime) -> Clocks:
-    """From the views `nodes` and `alerts`. An import is no sign that the pipeline works, or that it did."""
+    """Read the clocks from `nodes` and `alerts`. Imported nodes are omitted: they have no live agent."""
     query = "SELECT node, last_seen, received_at FROM nodes WHERE origin IS DISTINCT FROM 'imported'"
     return compare_clocks(connection, select(connection, query), now)
 
 
 def compare_clocks(connection: DuckDBPyConnection, nodes: Iterable[Row], now: datetime) -> Clocks:
-    """`nodes` have `node`, `last_seen` and `received_at`. The connection needs the view `alerts`."""
+    """Find the skews of rows with `node`, `last_seen` and `received_at`. This reads the view `alerts`."""
     clocks = {row["node"]: Clock(row["last_seen"], row["received_at"]) for row in nodes}
     skews: dict[str, timedelta] = {}
-    silences: dict[str, Alert] = {}
+    silent: dict[str, Alert] = {}
     is_in_doubt = not all(clock.agrees_with_processor for clock in clocks.values())
-    for alert in select_alerts(connection, _TELLS_OF_CLOCKS) if is_in_doubt else ():
+    for alert in select_alerts(connection, _CLOCK_ALERTS) if is_in_doubt else ():
         if alert.rule != "clock_skew":
-            silences |= dict.fromkeys(nodes_of(alert), alert)
+            silent |= dict.fromkeys(nodes_of(alert), alert)
         elif alert.node:
             skews[alert.node] = timedelta(seconds=alert.evidence.get("ahead_s", 0))
     reader_behind = _reader_behind(list(clocks.values()), now)
     true_now = now + reader_behind
     usual = median_low([one.last_seen for node, one in clocks.items() if node not in skews] or [true_now])
     found = {
-        node: _skew(clock, skews.get(node), silences.get(node), usual, true_now)
+        node: _skew(clock, skews.get(node), silent.get(node), usual, true_now)
         for node, clock in clocks.items()
     }
     newest = max((clocks[node].last_seen for node, skew in found.items() if skew == _ZERO), default=true_now)
@@ -123,7 +123,7 @@ def compare_clocks(connection: DuckDBPyConnection, nodes: Iterable[Row], now: da
 def aligned(
     connection: DuckDBPyConnection, clocks: Clocks, since: datetime, until: datetime
 ) -> Iterator[None]:
-    """Meanwhile, `aligned_rows` gives the rows of this period of the reader's clock."""
+    """Inside the block, the SQL from `aligned_rows` returns this period's rows, by the reader's clock."""
     table = [
         {"node": node, "last_seen": clock.last_seen, "ahead_us": clocks.ahead(node) // _MICROSECOND}
         for node, clock in clocks.by_node.items()
@@ -134,10 +134,10 @@ def aligned(
 
 
 def aligned_rows(rows: str, origin: str = "origin", times: Sequence[str] = ("ts",)) -> str:
-    """SQL for `rows` with their `times` by the reader's clock.
+    """Return SQL for `rows`, with the columns in `times` converted to the reader's clock.
 
-    A row that is dated after its node's last sample is from a clock that has since been set back. It is left
-    out, or it would pass for a new one when its time comes.
+    A row dated after its node's last sample comes from a clock that has since been set back. It is left out,
+    because it would otherwise look like a new row once that time comes.
     """
     corrected = (
         f"if({origin} = 'imported' OR last_seen ISNULL, {name}, "
@@ -155,13 +155,13 @@ def aligned_rows(rows: str, origin: str = "origin", times: Sequence[str] = ("ts"
 
 
 def _taken_at(clock: Clock) -> datetime:
-    """A clock that is ahead by too little to be reported must not make the other nodes look late."""
+    """Remove a skew too small to be reported, which would otherwise make the other nodes look late."""
     lead = clock.lead
     return clock.last_seen - lead if lead and _ZERO < lead <= STALE_AFTER else clock.last_seen
 
 
 def _reader_behind(clocks: Sequence[Clock], now: datetime) -> timedelta:
-    """The reader is outvoted by nodes that agree with the processor, or else by most nodes."""
+    """The reader's clock counts as wrong if nodes that agree with the processor, or most nodes, are ahead."""
     future = [one for one in clocks if one.last_seen - now > STALE_AFTER]
     confirmed = [one for one in future if one.agrees_with_processor]
     if len(confirmed) > sum(abs(one.last_seen - now) <= STALE_AFTER for one in clocks):
@@ -174,13 +174,14 @@ def _reader_behind(clocks: Sequence[Clock], now: datetime) -> timedelta:
 def _skew(
     clock: Clock, reported: timedelta | None, silence: Alert | None, usual: datetime, now: datetime
 ) -> timedelta | None:
-    """Of the skews that there is evidence of, the one that fits best. None if each leaves it in the future.
+    """Choose the candidate skew that fits best. Return None if all leave the last sample in the future.
 
-    It fits if it puts the last sample where the node fell silent, or among the other nodes' last ones.
+    A skew fits if it puts the last sample at the time when the node fell silent, or near the other nodes'
+    last samples.
     """
     last_seen, lead, skews = clock.last_seen, clock.lead, [_ZERO]
     if not clock.agrees_with_processor:  # Otherwise the clock is right, though its alert may linger.
-        # A sample that is older than its arrival may be from a backlog. Only the rule can tell.
+        # A sample dated before its arrival may just be delayed, so that needs an alert to count as a skew.
         skews += [lead] if lead and (reported or lead > _ZERO) else []
         skews += [reported] if reported else []
     if silence and lead is None and last_seen - silence.started_at > STALE_AFTER:

@@ -1,21 +1,21 @@
-"""What the devices of each family are called, in SQL over its views."""
+"""How the devices of each family are labelled and selected in SQL."""
 
 from typing import NamedTuple
 
 from rackpulse.model import catalogue
 
 
-class Devices(NamedTuple):
+class DeviceNaming(NamedTuple):
     noun: str
     label: str
-    """Names one within its node."""
+    """SQL for a device's name within its node."""
     columns: tuple[str, ...]
-    """Those that the label is made of."""
+    """The columns that `label` reads."""
     names: tuple[str, ...]
-    """Whatever someone may ask for one by."""
+    """SQL for each name that a filter may select a device by."""
     example: str
     kind: str | None = None
-    """The column that tells apart devices that are not alike."""
+    """The column that separates different kinds of device, if the family has several."""
     kinds: tuple[str, ...] = ()
 
 
@@ -24,15 +24,15 @@ _INSTANCE = "concat('GPU ', device, ' instance ', gpu_instance)"
 _SENSOR = "concat(coalesce(label, sensor), ' (', device, ')')"
 
 
-def _named_by(noun: str, column: str, example: str) -> Devices:
-    return Devices(noun, column, (column,), (column,), example)
+def _named_by(noun: str, column: str, example: str) -> DeviceNaming:
+    return DeviceNaming(noun, column, (column,), (column,), example)
 
 
 DEVICES = {
-    catalogue.GPU: Devices(
+    catalogue.GPU: DeviceNaming(
         "GPU", "'GPU ' || coalesce(device, uuid)", ("device", "uuid"), ("device", "uuid"), "0,1"
     ),
-    catalogue.NIC: Devices(
+    catalogue.NIC: DeviceNaming(
         "port",
         _PORT,
         ("device", "port"),
@@ -41,10 +41,10 @@ DEVICES = {
         kind="kind",
         kinds=("rdma", "netdev"),
     ),
-    catalogue.MIG: Devices(
+    catalogue.MIG: DeviceNaming(
         "instance", _INSTANCE, ("device", "gpu_instance"), ("device", "uuid", "profile"), "0,1"
     ),
-    catalogue.GPU_PROCESS: Devices(
+    catalogue.GPU_PROCESS: DeviceNaming(
         "process",
         "concat_ws(' ', name, pid, 'on GPU ' || device)",
         ("name", "pid", "device"),
@@ -53,7 +53,7 @@ DEVICES = {
     ),
     catalogue.DISK: _named_by("disk", "device", "nvme*"),
     catalogue.FILESYSTEM: _named_by("file system", "mount", "/tmp"),
-    catalogue.SENSOR: Devices(
+    catalogue.SENSOR: DeviceNaming(
         "sensor",
         _SENSOR,
         ("label", "sensor", "device"),
@@ -62,12 +62,12 @@ DEVICES = {
         kind="role",
         kinds=("inlet", "cpu", "other"),
     ),
-    catalogue.PROCESS: Devices(
+    catalogue.PROCESS: DeviceNaming(
         "process group", "concat(name, ' ', pgid)", ("name", "pgid"), ("name", "pgid::VARCHAR"), "python*"
     ),
     catalogue.INFERENCE: _named_by("server", "server", "chat"),
     catalogue.SOURCE: _named_by("source", "source", "gpu"),
     catalogue.LUSTRE: _named_by("file system", "filesystem", "scratch"),
-    catalogue.PERF: Devices("socket", "'socket ' || socket", ("socket",), ("socket::VARCHAR",), "0"),
+    catalogue.PERF: DeviceNaming("socket", "'socket ' || socket", ("socket",), ("socket::VARCHAR",), "0"),
 }
-"""The other families have one row for a node, or for a job on it."""
+"""Families that are not listed have one row for each node, or for each job on a node."""

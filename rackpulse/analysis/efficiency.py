@@ -1,4 +1,4 @@
-"""What was reserved and what was used, now or over a period."""
+"""Reports what was reserved and what was used, now or over a period."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -10,8 +10,9 @@ from natsort import natsorted
 
 from rackpulse.analysis.clocks import VIEWS as CLOCK_VIEWS
 from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, read_clocks
-from rackpulse.analysis.expiry import SHORTEST_KEPT
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.expiry import SHORTEST_KEPT, window_start
+from rackpulse.analysis.history import HOURS
+from rackpulse.analysis.queries import select, select_between
 from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
 from rackpulse.model.liveness import silent_after_s
 from rackpulse.model.rows import Row
@@ -37,13 +38,13 @@ RANKINGS = {
     "energy": ("unused_kwh",),
     "name": (),
 }
-_HOURS = [
+_USE_HOURS = [
     f"{figure}_{unit}_hours"
     for unit in ("core", "gpu")
     for figure in ("reserved", "measured", "used", "unused")
 ]
 _HUNG_HOURS = ("hung_core_hours", "hung_gpu_hours")
-_SUMMED = (*_HOURS, "unused_kwh", *_HUNG_HOURS)
+_SUMMED = (*_USE_HOURS, "unused_kwh", *_HUNG_HOURS)
 _MEANS = ("reserved_cores", "busy_cores", "reserved_gpus", "measured_gpus", "active_gpus", "busy_gpus")
 NODE_COLUMNS = ("node", *(figure.name for figure in NODE_FIGURES), "gpu_models")
 GROUP_COLUMNS = (
@@ -73,9 +74,9 @@ _WEIGHTED_MINUTES = f"""(
 _LAST_ROWS = """SELECT node, origin__max = 'imported' AS is_imported, max(ts__max) AS greatest_ts,
         max(ts__max) FILTER (ts__max <= $limit) AS latest
     FROM _ledger_1h WHERE kind = 'node' GROUP BY ALL"""
-_LACKS_MINUTES = """SELECT (SELECT sum(samples__sum) FROM _ledger_1h WHERE kind = 'node' AND ts = $hour) > (
-    SELECT coalesce(sum(samples__sum), 0) FROM _ledger_1m WHERE kind = 'node' AND ts >= $hour AND ts < $next
-)"""
+_LACKS_MINUTES = """SELECT (SELECT sum(samples__sum) FROM _ledger_1h WHERE kind = 'node' AND ts = $since) > (
+    SELECT coalesce(sum(samples__sum), 0) FROM _ledger_1m WHERE kind = 'node' AND ts >= $since AND ts < $until
+) AS lacks"""
 _ENDS = [
     Figure("first_s", "s", "Where its samples begin", "min(epoch(ts__max) - covered_s__sum)"),
     Figure("last_s", "s", "Where they end", "max(epoch(ts__max))"),
@@ -144,7 +145,7 @@ class Period(NamedTuple):
 
     @property
     def is_latest(self) -> bool:
-        """No period was asked for, so this is the last minute or two that the store has."""
+        """Whether no period was asked for, so that this is the last minute or two in the store."""
         return self.clocks is not None
 
 
@@ -163,22 +164,22 @@ def columns_of(by: Grouping) -> tuple[str, ...]:
 def choose_period(
     connection: DuckDBPyConnection, since: datetime | None, until: datetime | None, now: datetime
 ) -> Period:
-    """A period starts on a full minute. Where minutes have expired, it is widened to full hours."""
+    """Return the period to report, from a full minute. Where minutes have expired, it grows to full hours."""
     if since or until:
         start = since or datetime.fromtimestamp(0, UTC)
         asked = Period(start.replace(second=0, microsecond=0), min(until or now, now))
-        if (period := _answerable(connection, asked)) != asked:
+        if (period := _widened_if_expired(connection, asked)) != asked:
             log.warning("Those minutes have expired, so the period is %s", format_period(*period[:2]))
         return period
     clocks = read_clocks(connection, now)
     latest = _latest(connection, clocks) or now
     start = (min(latest, now) - timedelta(minutes=1)).replace(second=0, microsecond=0)
     period = Period(start, latest + timedelta(microseconds=1), clocks)
-    return _answerable(connection, period)
+    return _widened_if_expired(connection, period)
 
 
 def _latest(connection: DuckDBPyConnection, clocks: Clocks) -> datetime | None:
-    """Where receipts do not tell a node's last sample, it is its latest that is not in the future."""
+    """Return the newest sample's time. For a node without receipts, ignore samples dated in the future."""
     sent, times = {}, []
     for row in select(connection, _LAST_ROWS, limit=clocks.now + _CLOCKS_AHEAD):
         if row["node"] in clocks.by_node and not row["is_imported"]:
@@ -190,26 +191,21 @@ def _latest(connection: DuckDBPyConnection, clocks: Clocks) -> datetime | None:
     return max(filter(None, times), default=None)
 
 
-def _answerable(connection: DuckDBPyConnection, period: Period) -> Period:
+def _widened_if_expired(connection: DuckDBPyConnection, period: Period) -> Period:
     def hour_without_minutes(moment: datetime) -> datetime | None:
-        hour = moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+        hour = window_start(moment, HOURS)
         if hour == moment or datetime.now(UTC) - hour < SHORTEST_KEPT:
             return None
-        with pruning_files(connection, hour, hour + _HOUR):
-            [(lacks,)] = connection.execute(_LACKS_MINUTES, {"hour": hour, "next": hour + _HOUR}).fetchall()
-        return hour if lacks else None
+        return hour if select_between(connection, _LACKS_MINUTES, hour, hour + _HOUR)[0]["lacks"] else None
 
     first, last = map(hour_without_minutes, (period.since, period.until))
     return period._replace(since=first or period.since, until=last + _HOUR if last else period.until)
 
 
 def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking: str = "gpus") -> Report:
-    hour = {"minute": 0, "second": 0, "microsecond": 0}
-    whole_hours = {
-        "first_hour": (period.since + timedelta(minutes=59)).replace(**hour),  # type: ignore[arg-type]
-        "last_hour": period.until.replace(**hour),  # type: ignore[arg-type]
-    }
     since, until, clocks = period
+    first_hour, last_hour = window_start(since + timedelta(minutes=59), HOURS), window_start(until, HOURS)
+    bounds = {"since": since, "until": until, "first_hour": first_hour, "last_hour": last_hour}
     weights: dict[str, float] = {}
 
     def of_period(query: str, **parameters: object) -> list[Row]:
@@ -218,7 +214,7 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
             parameters |= {"nodes": list(weights), "weights": list(weights.values())}
         query = f"WITH {_PARTS.format(minutes=minutes)} {query}"
         with aligned(connection, clocks, since, until) if clocks else pruning_files(connection, since, until):
-            return select(connection, query, since=since, until=until, **whole_hours, **parameters)
+            return select(connection, query, **bounds, **parameters)
 
     rows = nodes = of_period(_NODES)
     if clocks and (weights := _weights(nodes, clocks, period)):
@@ -234,10 +230,10 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
 
 
 def _weights(nodes: list[Row], clocks: Clocks, period: Period) -> dict[str, float]:
-    """What makes each node that still reports count for as long as the others.
+    """Return weights by which each node that still reports counts for as long as the others.
 
-    The minutes of a wrong clock begin at other moments. One that was set back has filled some twice, or
-    has sent part of them to another time.
+    A wrong clock's minutes begin at other moments. A clock that was set back has filled some minutes twice,
+    or has sent part of them to another time.
     """
     covered = [node for node in nodes if node["covered_s"]]
 
@@ -287,7 +283,7 @@ def _span_s(nodes: list[Row]) -> float:
 
 
 def _cluster(nodes: list[Row], span_s: float | None = None) -> Row:
-    """Over a span, a node that was there for half of it adds half of its mean."""
+    """Total the nodes. With `span_s`, a node that was there for half of that time adds half of its mean."""
 
     def known(name: str) -> list[float]:
         return [node[name] for node in nodes if node[name] is not None]
@@ -297,20 +293,16 @@ def _cluster(nodes: list[Row], span_s: float | None = None) -> Row:
             return float(sum((node[name] or 0) * min(node["covered_s"] / span_s, 1) for node in nodes))
         return known_sum(nodes, name)
 
-    totals = _totals(nodes)
-    return (
-        {
-            "nodes": len(nodes),
-            "reserved_nodes": sum(map(bool, known("reserved_cores"))) if known("reserved_cores") else None,
-            "nodes_of_unknown_reservation": len(nodes) - len(known("reserved_cores")),
-            "cpu_efficiency_pct": totals["cpu_efficiency_pct"],
-            "mean_cpu_efficiency_pct": fmean(known("cpu_efficiency_pct"))
-            if known("cpu_efficiency_pct")
-            else None,
-            "gpu_efficiency_pct": totals["gpu_efficiency_pct"],
-            "measured_cores": sum(node["cores"] or 0 for node in nodes if node["busy_cores"] is not None),
-            "origin": max((node["origin"] for node in nodes), default=None),
-        }
-        | {name: total(name) for name in ("cores", "gpus", *_MEANS)}
-        | totals
-    )
+    totals, reserved, efficiencies = _totals(nodes), known("reserved_cores"), known("cpu_efficiency_pct")
+    return {
+        "nodes": len(nodes),
+        "reserved_nodes": sum(map(bool, reserved)) if reserved else None,
+        "nodes_of_unknown_reservation": len(nodes) - len(reserved),
+        "cpu_efficiency_pct": totals["cpu_efficiency_pct"],
+        "mean_cpu_efficiency_pct": fmean(efficiencies) if efficiencies else None,
+        "gpu_efficiency_pct": totals["gpu_efficiency_pct"],
+        "measured_cores": sum(node["cores"] or 0 for node in nodes if node["busy_cores"] is not None),
+        "origin": max((node["origin"] for node in nodes), default=None),
+        **{name: total(name) for name in ("cores", "gpus", *_MEANS)},
+        **totals,
+    }

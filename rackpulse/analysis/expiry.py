@@ -1,6 +1,6 @@
-"""Where finer rows have expired. The hours are kept, and count the samples that there were.
+"""Finds where raw rows or minutes have expired, by comparing them with the hourly counts of samples.
 
-Late and imported rows outlive the others of their time, so some rows may be left where not all are.
+Late and imported rows expire later than others of the same time, so a period may be partly expired.
 """
 
 from collections.abc import Collection, Sequence
@@ -10,21 +10,21 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution
+from rackpulse.analysis.queries import select_between
 from rackpulse.model.catalogue import Family
-from rackpulse.sinks.views.pruning import pruning_files
 
 SHORTEST_KEPT = timedelta(days=1)
-"""Newer hours have all their rows, but their tables may be a flush apart."""
+"""Nothing newer has expired. Newer counts are not compared, since the tables may be a flush apart."""
 EXPIRED = "Finer rows of this time have expired."
 
 
-class Span(NamedTuple):
+class ReadPeriod(NamedTuple):
     since: datetime
     until: datetime
     now: datetime
 
     def tiers(self, wanted: Resolution) -> Sequence[Resolution]:
-        """Those whose views `finest_kept` may need."""
+        """Return the resolutions whose views `finest_kept` may read."""
         is_old = self.now - self.since > SHORTEST_KEPT
         return RESOLUTIONS[RESOLUTIONS.index(wanted) :] if is_old else [wanted]
 
@@ -33,9 +33,10 @@ def finest_kept(
     connection: DuckDBPyConnection,
     families: Collection[Family],
     wanted: Resolution,
-    span: Span,
+    span: ReadPeriod,
     condition: str = "true",
 ) -> Resolution:
+    """Return the finest resolution, no finer than `wanted`, that has all the families' rows of the period."""
     return next(
         tier
         for tier in span.tiers(wanted)
@@ -44,26 +45,25 @@ def finest_kept(
 
 
 def last_expired_hour(
-    connection: DuckDBPyConnection, family: Family, tier: Resolution, span: Span, condition: str = "true"
+    connection: DuckDBPyConnection,
+    family: Family,
+    tier: Resolution,
+    span: ReadPeriod,
+    condition: str = "true",
 ) -> datetime | None:
     if tier == HOURS or span.now - span.since <= SHORTEST_KEPT:
         return None
     until = min(span.until, span.now - SHORTEST_KEPT) - timedelta(microseconds=1)
-    bounds = {
-        "first": window_start(span.since, HOURS),
-        "end": window_start(until, HOURS) + timedelta(hours=1),
-    }
+    first, end = window_start(span.since, HOURS), window_start(until, HOURS) + timedelta(hours=1)
 
     def counts(resolution: Resolution) -> str:
         samples = "count(*)" if resolution == RAW else "sum(samples)"
         return f"""SELECT epoch_us(ts) // 3_600_000_000 AS hour, {samples} AS n
-            FROM {family.name}{resolution.view_suffix} WHERE ts >= $first AND ts < $end AND {condition}
-            GROUP BY ALL"""
+            FROM {resolution.view(family)} WHERE ts >= $since AND ts < $until AND {condition} GROUP BY ALL"""
 
-    query = f"""SELECT max(hour) FROM ({counts(HOURS)}) AS once LEFT JOIN ({counts(tier)}) AS kept
-        USING (hour) WHERE once.n > coalesce(kept.n, 0)"""
-    with pruning_files(connection, bounds["first"], bounds["end"]):
-        [(hour,)] = connection.execute(query, bounds).fetchall()
+    query = f"""SELECT max(hour) AS last FROM ({counts(HOURS)}) AS hourly LEFT JOIN ({counts(tier)}) AS kept
+        USING (hour) WHERE hourly.n > coalesce(kept.n, 0)"""
+    hour = select_between(connection, query, first, end)[0]["last"]
     return None if hour is None else datetime.fromtimestamp(hour * 3600, UTC)
 
 

@@ -1,4 +1,4 @@
-"""The ports, summed up by fabric."""
+"""Summarises the ports of each fabric."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,28 +12,28 @@ from rackpulse.analysis.ports import Port, Trouble
 class Traffic(NamedTuple):
     mbps: float | None
     unmeasured_ports: int
-    """Those that may carry traffic, and are not in the sum."""
+    """The number of ports that may carry traffic, but are missing from the sum."""
 
 
 class Fabric(NamedTuple):
     name: str | None
-    """None stands for the unused ports."""
+    """None for the group of unused ports."""
     transports: list[str]
     subnets: list[str]
     nodes: set[str]
     ports: int
     ports_up: int
     ports_unknown: int
-    """Those without a fresh state, which are neither up nor down."""
+    """The number of ports without a recent state, which count as neither up nor down."""
     rates_gbps: Counter[float]
     sent: Traffic
     received: Traffic
     troubles: Counter[Trouble]
-    """Each port counts for its gravest."""
+    """Each port is counted once, under its most severe trouble."""
 
 
 def list_fabrics(ports: Iterable[Port]) -> list[Fabric]:
-    """The largest first, and the unused ports last."""
+    """Return the fabrics, the largest first and the unused ports last."""
     groups = defaultdict(list)
     for port in ports:
         groups[port.fabric].append(port)

@@ -1,6 +1,6 @@
-"""One node's metrics over time."""
+"""The resolutions of the views, and a node's metrics over time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -13,15 +13,18 @@ from rackpulse.sinks.engine import identifier
 from rackpulse.sinks.views.pruning import pruning_files
 
 NEW_ERRORS = "new_errors"
-"""Stands for the sum of a device's error counters' increases, among the columns of `node_history`."""
+"""The name of a computed column: the sum of the increases of a device's error counters."""
 _LATE_BY_STEPS = 1.5
-"""Imported rows are not evenly spaced."""
+"""Rows further apart than this many steps have a gap. Imported rows are not evenly spaced."""
 
 
 class Resolution(NamedTuple):
     view_suffix: str
     label: str
     window_s: int
+
+    def view(self, family: Family) -> str:
+        return family.name + self.view_suffix
 
 
 RAW = Resolution("", "every sample", 0)
@@ -37,12 +40,12 @@ def resolution_for(span: timedelta) -> Resolution:
 
 
 def new_errors_sql(family: Family) -> str:
-    """NULL where none of the family's error counters is measured."""
+    """Return SQL for `NEW_ERRORS`. It is NULL where none of the error counters was measured."""
     return f"list_sum([{', '.join(family.error_counters)}])::DOUBLE"
 
 
 def history_columns(family: Family, columns: Sequence[str], condition: str = "true") -> str:
-    """Names all that `node_history` reads."""
+    """Return text that names every column that `node_history` reads."""
     errors = family.error_counters if NEW_ERRORS in columns else ()
     labels = DEVICES[family].columns if family in DEVICES else ()
     return " ".join(["tick_s", *columns, *errors, *labels, condition])
@@ -58,7 +61,7 @@ def node_history(
     condition: str = "true",
     resolution: Resolution | None = None,
 ) -> pa.Table:
-    """`ts`, `device` and the columns. `stretch` changes at each gap, so that no line is drawn across one."""
+    """Return a table of `ts`, `device`, `stretch` and the columns."""
     resolution = resolution or resolution_for(span)
     values = [
         f"{new_errors_sql(family)} AS {name}" if name == NEW_ERRORS else identifier(name) for name in columns
@@ -67,21 +70,28 @@ def node_history(
     rows = f"""
         SELECT ts, {label} AS device, greatest(tick_s, {resolution.window_s}) AS step_s,
             {", ".join(values)}
-        FROM {family.name}{resolution.view_suffix}
+        FROM {resolution.view(family)}
         WHERE node = $node AND ts BETWEEN $since AND $until AND ({condition})"""
-    bounds = {"node": node, "since": until - span, "until": until}
-    with pruning_files(connection, until - span, until):
-        return connection.sql(with_stretches(rows), params=bounds).to_arrow_table()
+    since = until - span
+    return select_lines(connection, rows, since, until, {"node": node, "since": since, "until": until})
 
 
-def with_stretches(rows: str) -> str:
-    """For a query with `ts`, `device` and `step_s`, the same with a `stretch` that changes at each gap."""
-    return f"""WITH gaps AS (
-            SELECT *,
-                epoch(ts - lag(ts) OVER w) > {_LATE_BY_STEPS} * greatest(step_s, lag(step_s) OVER w)
-                    AS follows_gap
-            FROM ({rows}) WINDOW w AS (PARTITION BY device ORDER BY ts)
-        )
-        SELECT * EXCLUDE (step_s, follows_gap),
-            count(*) FILTER (follows_gap) OVER (PARTITION BY device ORDER BY ts) AS stretch
-        FROM gaps ORDER BY device, ts"""
+def select_lines(
+    connection: DuckDBPyConnection, rows: str, since: datetime, until: datetime, params: Mapping[str, object]
+) -> pa.Table:
+    """Run a query for `ts`, `device` and `step_s` on the period's files, and add each device's `stretch`."""
+    rows = f"SELECT * EXCLUDE (step_s), {_LATE_BY_STEPS} * step_s AS max_gap_s FROM ({rows})"
+    query = f"{with_stretches(rows, 'PARTITION BY device')} ORDER BY device, ts"
+    with pruning_files(connection, since, until):
+        return connection.sql(query, params=params).to_arrow_table()
+
+
+def with_stretches(rows: str, partition: str) -> str:
+    """Replace the rows' `max_gap_s` with `stretch`, which changes at each gap so that no line crosses one."""
+    series = f"WINDOW series AS ({partition} ORDER BY ts)"
+    return f"""SELECT * EXCLUDE (max_gap_s, follows_gap), count(*) FILTER (follows_gap) OVER series AS stretch
+        FROM (
+            SELECT *, epoch(ts - lag(ts) OVER series) > greatest(max_gap_s, lag(max_gap_s) OVER series)
+                AS follows_gap
+            FROM ({rows}) {series}
+        ) {series}"""

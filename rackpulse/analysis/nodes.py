@@ -1,4 +1,4 @@
-"""The nodes, and the last known state of one."""
+"""Lists the nodes, and reads the last known state of one."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
-from rackpulse.analysis.alerts.search import RECENT, by_urgency, nodes_of, select_alerts
+from rackpulse.analysis.alerts.search import RECENT, alerts_by_node, by_urgency, nodes_of, select_alerts
 from rackpulse.analysis.queries import select, select_between
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import (
@@ -36,13 +36,13 @@ from rackpulse.presentation.formatting import gpu_faults
 
 GROWTH_WITHIN = timedelta(minutes=15)
 _LOOK_BACK = timedelta(days=1)
-"""A source that fell silent longer before its node did is not shown at all."""
+"""A source is not shown if it stopped more than this long before its node's last sample."""
 _ONE_FAULT_WITHIN = timedelta(minutes=20)
 _FAMILIES = (CPU, GPU, NIC, JOB_USAGE, MIG, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
-# What a tick does not list is over. Any other device is only missing from it.
-_LISTS = (MIG, PROCESS, JOB_USAGE)
+# In these families, whatever the last sample omits has ended. In the others, it is only missing.
+_TRANSIENT = (MIG, PROCESS, JOB_USAGE)
 _INVENTORY_VIEWS = ("node_inventory", "gpu_inventory", "adapter_inventory", "topology")
-STATE_VIEWS = (
+SNAPSHOT_VIEWS = (
     "alerts",
     "events",
     "_ticks",
@@ -51,7 +51,7 @@ STATE_VIEWS = (
 )
 _LAST_TICKS = """SELECT family, max(ts) AS ts FROM _ticks
     WHERE node = $node AND ts BETWEEN $since AND $until GROUP BY family"""
-# Harmless events have a few rows of their own, so that no storm of them can hide the fault that began it.
+# Harmless events have their own limit, so that a storm of them cannot hide the fault that caused it.
 _EVENTS = f"""
     WITH latest AS (
         SELECT *, count(*) OVER same AS count,
@@ -66,22 +66,19 @@ _EVENTS = f"""
 
 
 def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
-    """The `nodes` view in natural order (n2 before n10), with each one's firing `alerts`, gravest first."""
-    firing = defaultdict(list)
-    for alert in by_urgency(select_alerts(connection, "state = 'firing'")):
-        for node in nodes_of(alert):
-            firing[node].append(alert)
+    """Return the `nodes` view in natural order (n2 before n10), adding each node's firing `alerts`."""
+    firing = alerts_by_node(select_alerts(connection, "state = 'firing'"))
     nodes = ({**row, "alerts": firing[row["node"]]} for row in select(connection, "FROM nodes"))
     return natsorted(nodes, key=lambda row: row["node"])
 
 
 @dataclass(frozen=True)
-class NodeState:
+class NodeSnapshot:
     now: datetime
     node_now: datetime
-    """The same by the node's clock, which its rows are dated by."""
+    """`now` by the node's own clock, which its rows are dated by."""
     as_of: datetime
-    """What its rows' ages are judged by: `node_now`, or its last sample if it is delayed or imported."""
+    """The time that rows' ages are measured from: `node_now`, or a delayed or imported node's last sample."""
     latest: dict[Family, list[Row]]
     """Each device's last row, in natural order. An error counter holds its growth within `GROWTH_WITHIN`."""
     host: Row | None
@@ -89,9 +86,9 @@ class NodeState:
     adapters: list[Row]
     links: list[Row]
     alerts: list[Alert]
-    """Those that are firing, gravest first, and then those that were lately resolved."""
+    """The firing alerts, the most severe first, followed by the recently resolved ones."""
     events: list[Row]
-    """Each day's latest of each code and device, with a `count`."""
+    """The latest event for each day, device and code, with a `count` of that day's repeats."""
 
     def is_stale(self, row: Row) -> bool:
         return is_stale(row["ts"], row["tick_s"], self.as_of)
@@ -106,7 +103,7 @@ class NodeState:
 
     @property
     def inlet(self) -> Row | None:
-        """The warmest, where there are several."""
+        """The inlet sensor's latest row. Of several inlets, it is the warmest."""
         inlets = [row for row in self.latest[SENSOR] if row["role"] == "inlet" and row["temp_c"] is not None]
         return max(inlets, key=lambda row: (row["ts"], row["temp_c"]), default=None)
 
@@ -117,7 +114,7 @@ class NodeState:
 
     @property
     def free_gpus(self) -> int | None:
-        """Cards that have no fault and that no process holds. None if one without a fault would not say."""
+        """The number of healthy GPUs that no process uses. None if that is unknown for any of them."""
         working = [card for card in self.latest[GPU] if not gpu_faults(card, self.latest[GPU])]
         if not self.latest[GPU] or self.as_of != self.node_now:
             return None
@@ -126,17 +123,17 @@ class NodeState:
         return sum(card["processes"] == 0 for card in working)
 
 
-def node_state(
+def node_snapshot(
     connection: DuckDBPyConnection,
     node: str,
     last_seen: datetime,
     now: datetime,
     ahead: timedelta = timedelta(),
     is_late: bool = False,
-) -> NodeState:
-    """`ahead` is how far the node's clock is ahead of `now`.
+) -> NodeSnapshot:
+    """Read a node's last known state. `ahead` is how far its clock is ahead of `now`.
 
-    `is_late` says that its samples are old because they were stored late, and not because it fell silent.
+    Set `is_late` if its samples are old because they were stored late, and not because it fell silent.
     """
 
     def of_node(view: str) -> list[Row]:
@@ -149,25 +146,25 @@ def node_state(
         family: _latest(connection, family, node, last[family.name]) if family.name in last else []
         for family in _FAMILIES
     }
-    cut_up = {card["uuid"] for card in latest[GPU] if card["mig_instances"]}
-    latest[MIG] = [instance for instance in latest[MIG] if instance["uuid"] in cut_up]
-    latest[GPU] = [card for card in latest[GPU] if not _has_successor(card, latest[GPU])]
+    partitioned = {card["uuid"] for card in latest[GPU] if card["mig_instances"]}
+    latest[MIG] = [instance for instance in latest[MIG] if instance["uuid"] in partitioned]
+    latest[GPU] = [card for card in latest[GPU] if not _was_replaced(card, latest[GPU])]
     if any(cpu["jobs"] == 0 for cpu in latest[CPU]):
         latest[JOB_USAGE] = []
     is_recent = "coalesce(node = $node, true) AND coalesce(resolved_at >= $since, true)"
     recent = select_alerts(connection, is_recent, node=node, since=now - RECENT)
     alerts = by_urgency(alert for alert in recent if node in nodes_of(alert))
-    events = _with_one_remedy_a_fault(map(explained, select(connection, _EVENTS, node=node)), alerts)
+    events = _one_action_per_fault(map(explained, select(connection, _EVENTS, node=node)), alerts)
     as_of = last_seen if is_late else now + ahead
-    return NodeState(
+    return NodeSnapshot(
         now, now + ahead, as_of, latest, next(iter(host), None), cards, adapters, links, alerts, events
     )
 
 
-def _with_one_remedy_a_fault(events: Iterable[Row], alerts: Sequence[Alert]) -> list[Row]:
-    """Of a card's Xids that came together, only the one that calls for most keeps its action.
+def _one_action_per_fault(events: Iterable[Row], alerts: Sequence[Alert]) -> list[Row]:
+    """Among a GPU's Xids that came together, keep only the strongest action. `events` are newest first.
 
-    None does while a firing alert advises on that card. The events come latest first.
+    If a firing alert already gives an action for that GPU, none of its Xids keeps one.
     """
     rows = list(map(dict, events))
     advised = {one.device for one in alerts if one.state == "firing" and one.action in REMEDIES}
@@ -188,16 +185,16 @@ def _with_one_remedy_a_fault(events: Iterable[Row], alerts: Sequence[Alert]) -> 
     return [*rows]
 
 
-def _has_successor(card: Row, cards: list[Row]) -> bool:
+def _was_replaced(card: Row, cards: list[Row]) -> bool:
     return any(other["device"] == card["device"] and other["ts"] > card["ts"] for other in cards)
 
 
 def _latest(connection: DuckDBPyConnection, family: Family, node: str, last: datetime) -> list[Row]:
-    """Whole rows are costly, so they are read only from the time of the devices' last ticks."""
+    """Return each device's last row. Whole rows are costly, so their times are looked up first."""
     rows = f"FROM _distinct_{family.name} WHERE node = $node AND ts BETWEEN $since AND $until"
     keys = ["node", *family.device_keys]
     growth = "".join(f", TRY_CAST(sum({name}) AS BIGINT) AS {name}" for name in family.error_counters)
-    since = last - (timedelta() if family in _LISTS else GROWTH_WITHIN)
+    since = last - (timedelta() if family in _TRANSIENT else GROWTH_WITHIN)
     query = f"SELECT {', '.join(keys)}, max(ts) AS ts {growth} {rows} GROUP BY ALL"
     devices = select_between(connection, query, since, last, node=node)
     times = sorted({device["ts"] for device in devices})
@@ -210,7 +207,7 @@ def _latest(connection: DuckDBPyConnection, family: Family, node: str, last: dat
 
 
 def log_names(connection: DuckDBPyConnection, node: str) -> list[str]:
-    """The agent's own comes first."""
+    """Return the names of the node's logs, with the agent's own log first."""
     rows = select(
         connection, "SELECT DISTINCT log FROM logs WHERE node = $node AND log != 'agent'", node=node
     )

@@ -1,4 +1,4 @@
-"""Every port of the cluster: which fabric it is on, how it is now, and what is wrong with it."""
+"""Lists the cluster's ports, each with its fabric, its current state and its troubles."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis import clocks
-from rackpulse.analysis.alerts.search import by_urgency, is_alarming, select_alerts
+from rackpulse.analysis.alerts.search import by_urgency, needs_attention, select_alerts
 from rackpulse.analysis.backlog import without_backlog
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.queries import select
@@ -31,10 +31,10 @@ LOOK_BACK = timedelta(days=7)
 ETHERNET = "Ethernet"
 UNCONFIGURED_STATES = ("INIT", "ARMED")
 LINK_TROUBLE = (*LINK_ERRORS, "carrier_changes")
-"""The other error counters tell of congestion, of another link, or of an application."""
+"""The counters that blame the link itself. The others point to congestion, another link or a program."""
 Trouble = Literal["down", "slow", "link errors", "alert", "stale", "stuck counters", "other errors"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
-"""The gravest first."""
+"""In order, the most severe first."""
 
 _TRAFFIC_WITHIN = timedelta(minutes=1)
 _KEYS = "node, kind, device, port"
@@ -51,7 +51,7 @@ _TICKS = f"""
     WHERE ts BETWEEN $since AND $until AND tick_s = $tick_s AND (kind = 'rdma' OR medium = 'ethernet')
     GROUP BY ALL"""
 COLUMNS = _TICKS
-"""Names all that is read of the samples' views."""
+"""Text that names every column that is read from the views of samples."""
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Port:
     """By the reader's clock."""
     origin: str
     fabric: str | None = None
-    """Where it is, or was when it was last up. None if it is unused."""
+    """The fabric that the port is on, or was on when it was last up. None if it is unused."""
     fabric_id: str | None = None
     transport: str | None = None
     was_up: bool = False
@@ -79,7 +79,7 @@ class Port:
 
     @property
     def state(self) -> str | None:
-        """Some drivers say `unknown` while they work."""
+        """The link's state. `unknown` gives None, because some drivers report it for a working link."""
         return self.latest["state"] if self.latest and self.latest["state"] != "unknown" else None
 
     @property
@@ -92,19 +92,19 @@ class Port:
 
     @property
     def stuck_counters(self) -> list[str]:
-        """`port_xmit_wait` is left out, as it fills up on any busy port."""
+        """The saturated counters, except `port_xmit_wait`, which saturates on any busy port."""
         full = (self.latest and self.latest["saturated"]) or ()
         return [name for name in full if name in (*NIC.error_counters, "tx_bytes", "rx_bytes")]
 
 
 def past_ports(connection: DuckDBPyConnection, store: Store, now: datetime) -> list[Row]:
-    """The costly part of `list_ports`, which may be some minutes old."""
+    """Read the ports' history for `list_ports`. It is costly, and may be cached for some minutes."""
     query = _over_windows(_parts(store, TABLES_OF[NIC].hours, _OF_HOURS), _OF_HOURS)
     return select(connection, query, since=now - LOOK_BACK, until=now + LOOK_BACK)
 
 
 def list_ports(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
-    """The gravest troubles first, then in natural order. Ethernet shows on nodes with no RDMA in use."""
+    """Return the ports, the worst first. Ethernet ports are listed only for nodes with no RDMA in use."""
     ports = _read(connection, store, past, now)
     with_rdma = {one.node for one in ports if one.kind == "rdma" and one.was_up}
     ports = [one for one in ports if one.kind == "rdma" or one.node not in with_rdma]
@@ -120,7 +120,7 @@ def list_ports(connection: DuckDBPyConnection, store: Store, past: list[Row], no
 
 
 def _parts(store: Store, spec: TableSpec, figures: str) -> str:
-    """With only the columns that `_over_windows` reads, since binding costs by the column."""
+    """Return SQL for a table's files, with only the columns needed: each one slows the query's planning."""
     words = words_of(_over_windows("", figures))
     schema = pa.schema(column for column in spec.schema if column.name in words)
     with store.errors():
@@ -128,7 +128,7 @@ def _parts(store: Store, spec: TableSpec, figures: str) -> str:
 
 
 def _over_windows(parts: str, figures: str) -> str:
-    """One row a port, straight from the parts: a view would first merge each window, which costs more.
+    """Return SQL for one row per port, from a table's unmerged parts: a view's merging would cost more.
 
     A part keeps the last text that it saw, so a port that is down still has the fabric that it was on.
     """
@@ -147,7 +147,7 @@ def _key(row: Row) -> tuple[str, str, str, int | None]:
 
 
 def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
-    """From hours, minutes and ticks, of which each adds to the one before."""
+    """Build the ports from hourly rows, then update them from minutes and from the latest samples."""
     of_nodes = without_backlog(clocks.read_clocks(connection, now))
 
     def select_aligned(query: str, since: datetime, until: datetime, **parameters: object) -> list[Row]:
@@ -182,22 +182,24 @@ def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: da
 
 
 def _add_alerts(connection: DuckDBPyConnection, ports: list[Port]) -> None:
-    """They know of ports that the settings expect, and of faults that are older than `LOOK_BACK`."""
+    """Alerts add what rows cannot show: ports that the settings expect, and faults before `LOOK_BACK`."""
     by_key: Mapping[object, Port] = {(one.node, one.device, one.port): one for one in ports}
     for alert in by_urgency(select_alerts(connection, "state = 'firing' AND starts_with(rule, 'port_')")):
-        if is_alarming(alert) and (one := by_key.get((alert.node, alert.device, alert.evidence.get("port")))):
+        if needs_attention(alert) and (
+            one := by_key.get((alert.node, alert.device, alert.evidence.get("port")))
+        ):
             one.alerts.append(alert)
 
 
 def _add_peers(ports: list[Port]) -> None:
-    """Sound nodes mix rates, so peers share their name and fabric, and their nodes have the same ports."""
-    builds: dict[str, frozenset[object]] = defaultdict(frozenset)
+    """Set each port's `peers_gbps`. Rates differ by design, so only like ports of like nodes are peers."""
+    ports_of_node: dict[str, frozenset[object]] = defaultdict(frozenset)
     groups = defaultdict(list)
     for one in ports:
-        builds[one.node] |= {(one.device, one.port)}
+        ports_of_node[one.node] |= {(one.device, one.port)}
     for one in ports:
         if one.rate_gbps:
-            groups[one.fabric, one.device, one.port, builds[one.node]].append(one)
+            groups[one.fabric, one.device, one.port, ports_of_node[one.node]].append(one)
     for peers in groups.values():
         usual_gbps = median_low(one.rate_gbps or 0 for one in peers)
         for one in peers:
@@ -207,7 +209,7 @@ def _add_peers(ports: list[Port]) -> None:
 def _troubles(port: Port) -> Iterator[Trouble]:
     is_down = port.state and not port.is_up
     if (is_down or not port.latest) and not (port.was_up or port.alerts or port.state in UNCONFIGURED_STATES):
-        return  # It is unused, and its counters count noise.
+        return  # The port is unused, so its counters mean nothing.
     if is_down:
         yield "down"
     if port.rate_gbps and port.rate_gbps < max(port.peers_gbps or 0, port.best_gbps or 0):

@@ -1,4 +1,4 @@
-"""Rows from the views, by column name."""
+"""Runs queries on the views, and returns each row as a dict."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ def select(connection: DuckDBPyConnection, query: str, /, **parameters: object) 
 def select_between(
     connection: DuckDBPyConnection, query: str, /, since: datetime, until: datetime, **parameters: object
 ) -> list[Row]:
-    """For a query that reads nothing before `$since` or after `$until`. Other times' files stay shut."""
+    """Run a query that reads only from `$since` to `$until`, skipping the files of other times."""
     with pruning_files(connection, since, until):
         return select(connection, query, since=since, until=until, **parameters)
 
 
 def stream(connection: DuckDBPyConnection, query: str, /, **parameters: object) -> Iterator[Row]:
-    """The connection takes no other query until the last row is read."""
+    """Yield rows in batches. The connection must run no other query until the last row is read."""
     result = connection.execute(query, parameters)
     names = [name for name, *_ in result.description]
     while batch := result.fetchmany(1000):

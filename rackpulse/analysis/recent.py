@@ -1,7 +1,7 @@
-"""A node's latest samples as rows of the views, whether they come from the store or straight from samples.
+"""A node's latest samples as rows of the views, read from the store or computed from live samples.
 
-`top` runs on nodes that have neither Arrow nor DuckDB, so `LiveRows` follows the catalogue a row at a time.
-A test holds it to the views' own results.
+`top` runs on nodes without Arrow or DuckDB, so `LiveRows` repeats the views' arithmetic in plain Python. A
+test checks that both give the same rows.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import asdict
@@ -22,7 +21,6 @@ from rackpulse.model.metrics import Counter, Epoch, Flags, Text
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.model.xids import XID_KINDS, event_columns
-from rackpulse.sinks.views.pruning import pruning_files
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -34,34 +32,30 @@ VIEWS = ("nodes", "alerts", "events", *(f"_distinct_{family.name}" for family in
 _STEADY_FOR, _STEADY_WITHIN = timedelta(seconds=10), timedelta(seconds=3)
 
 
-class Recent(NamedTuple):
+class RecentRows(NamedTuple):
     node: str
     ts: datetime
-    """The latest tick."""
+    """The time of the latest sample."""
     tick_s: float
     origin: str
     rows: dict[Family, list[Row]]
-    """Oldest first."""
+    """Each family's rows, oldest first."""
     xids: list[Row]
     ahead: timedelta = timedelta()
-    """How far the node's clock is ahead of the reader's, if that is known to be wrong."""
+    """How far the node's clock is ahead of the reader's. Zero unless it is known to be wrong."""
 
 
-def stored_recent(connection: DuckDBPyConnection, node: str, now: datetime) -> Recent | None:
+def stored_recent(connection: DuckDBPyConnection, node: str, now: datetime) -> RecentRows | None:
     from rackpulse.analysis.clocks import compare_clocks  # It needs Arrow.
 
-    of_node = partial(select, connection, node=node)
     nodes = select(connection, "SELECT node, last_seen, received_at, origin FROM nodes")
     if not (seen := next((row for row in nodes if row["node"] == node), None)):
         return None
     clocks = compare_clocks(connection, (row for row in nodes if row["origin"] != "imported"), now)
     until = seen["last_seen"]
-    ticks = " UNION ALL ".join(
-        f"SELECT node, ts, tick_s FROM _distinct_{one.name}" for one in (CPU, GPU, NIC)
-    )
-    last_tick = f"SELECT coalesce(max(tick_s), 1) AS tick_s FROM ({ticks}) WHERE node = $node AND ts = $until"
-    with pruning_files(connection, until, until):
-        tick_s = of_node(last_tick, until=until)[0]["tick_s"]
+    ticks = " UNION ".join(f"SELECT node, ts, tick_s FROM _distinct_{one.name}" for one in (CPU, GPU, NIC))
+    query = f"SELECT max(tick_s) AS tick_s FROM ({ticks}) WHERE node = $node AND ts BETWEEN $since AND $until"
+    tick_s = select_between(connection, query, until, until, node=node)[0]["tick_s"] or 1
     between = "WHERE node = $node AND ts > $since AND ts <= $until"
     since = until - timedelta(seconds=RECENT_TICKS * tick_s)
     rows = {
@@ -70,11 +64,9 @@ def stored_recent(connection: DuckDBPyConnection, node: str, now: datetime) -> R
         )
         for family in _SHOWN_FAMILIES
     }
-    xids = of_node(
-        f"FROM events WHERE node = $node AND ts > $since AND kind IN {XID_KINDS} ORDER BY ts",
-        since=until - XIDS_WITHIN,
-    )
-    return Recent(node, until, tick_s, seen["origin"], rows, xids, clocks.ahead(node))
+    query = f"FROM events WHERE node = $node AND ts > $since AND kind IN {XID_KINDS} ORDER BY ts"
+    xids = select(connection, query, node=node, since=until - XIDS_WITHIN)
+    return RecentRows(node, until, tick_s, seen["origin"], rows, xids, clocks.ahead(node))
 
 
 class _Baseline(NamedTuple):
@@ -108,13 +100,13 @@ class LiveRows:
         self._xids += (_xid_row(event) for event in sample.events if event.kind in XID_KINDS)
 
     def note_arrival(self, now: datetime) -> None:
-        """The last sample has just come from another machine."""
+        """Record when the last sample arrived from another machine, to estimate its clock's skew."""
         if self._last:
             self._leads.append((now, to_datetime(self._last.ts_us) - now))
         while len(self._leads) > 2 and now - self._leads[1][0] >= _STEADY_FOR:
             self._leads.popleft()
 
-    def recent(self) -> Recent | None:
+    def recent(self) -> RecentRows | None:
         if not (last := self._last):
             return None
         ts = to_datetime(last.ts_us)
@@ -122,10 +114,10 @@ class LiveRows:
         ticks = [tick for its_ts, tick in self._ticks if its_ts > since]
         rows = {family: [row for tick in ticks for row in tick[family]] for family in _SHOWN_FAMILIES}
         xids = [xid for xid in self._xids if xid["ts"] > ts - XIDS_WITHIN]
-        return Recent(last.node, ts, last.tick_ms / 1000, last.origin, rows, xids, self._ahead())
+        return RecentRows(last.node, ts, last.tick_ms / 1000, last.origin, rows, xids, self._ahead())
 
     def _ahead(self) -> timedelta:
-        """Old samples may also be a backlog, but that shrinks or grows."""
+        """Old samples count as a skew only if their delay is steady. A backlog's delay shrinks or grows."""
         if not self._leads or abs(lead := self._leads[-1][1]) <= STALE_AFTER:
             return timedelta()
         is_steady = self._leads[-1][0] - self._leads[0][0] >= _STEADY_FOR and all(
@@ -135,11 +127,11 @@ class LiveRows:
 
     def _rows(self, family: Family, sample: Sample) -> Iterator[Row]:
         for reading in getattr(sample, family.name):
-            fields = {name: _believable(family, name, value) for name, value in asdict(reading).items()}
+            fields = {name: _if_valid(family, name, value) for name, value in asdict(reading).items()}
             row: dict[str, Any] = {"ts": to_datetime(sample.ts_us)}
             for name, metric in family.stored.items():
                 if not isinstance(metric, Counter):
-                    row[metric.column or name] = _shown(metric, fields[name])
+                    row[metric.column or name] = _view_value(metric, fields[name])
             yield row | self._counters(family, sample.boot_id, fields)
 
     def _counters(self, family: Family, boot_id: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -158,7 +150,7 @@ class LiveRows:
                     if counter.rate and growth is not None and read_us == before.read_us:
                         rate = growth / (now_us - read_us) * counter.rate.factor
                 before.counts[name] = fields[name], now_us
-            columns[counter.column or name] = _shown(counter, growth)
+            columns[counter.column or name] = _view_value(counter, growth)
             if counter.rate:
                 columns[counter.rate.column] = rate
             if counter.is_error:
@@ -179,12 +171,12 @@ def _growth(counter: Counter, fields: dict[str, Any], change: int, elapsed_us: i
     return change if 0 <= change < greatest else None
 
 
-def _believable(family: Family, name: str, value: object) -> object:
+def _if_valid(family: Family, name: str, value: object) -> object:
     least, greatest = family.valid_range(name)
     return None if isinstance(value, int) and not least <= value <= greatest else value
 
 
-def _shown(metric: Any, value: Any) -> Any:
+def _view_value(metric: Any, value: Any) -> Any:
     match metric:
         case _ if value is None:
             return None

@@ -1,4 +1,4 @@
-"""A choice of nodes as people type it, in every filter and setting: `n[01-16], gpu* login1`."""
+"""Parses a selection of nodes as people type it in filters and settings: `n[01-16], gpu* login1`."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -16,20 +16,20 @@ _PLAIN = re.compile(r"[\w.*?\]\s-]*")
 class Selection(NamedTuple):
     names: frozenset[str]
     patterns: tuple[str, ...]
-    """With `*` or `?`."""
+    """Shell patterns, which contain `*` or `?`."""
 
     def has(self, node: str) -> bool:
         return node in self.names or any(fnmatchcase(node, pattern) for pattern in self.patterns)
 
     def unmatched(self, nodes: Collection[str]) -> str:
-        """The part of it that selects none of these nodes, as after a typing mistake. It may be empty."""
-        idle = [one for one in self.patterns if not any(fnmatchcase(node, one) for node in nodes)]
-        return ",".join(filter(None, [fold(self.names.difference(nodes)), *idle]))
+        """Return the terms that match none of these nodes, such as typing mistakes."""
+        unused = [one for one in self.patterns if not any(fnmatchcase(node, one) for node in nodes)]
+        return ",".join(filter(None, [fold(self.names.difference(nodes)), *unused]))
 
 
 @lru_cache(maxsize=256)
 def read_selection(text: str, owner: str = "The filter") -> Selection:
-    """Commas and spaces part names, hostlists and patterns. `owner` is blamed in an error."""
+    """Parse names, hostlists and patterns separated by commas or spaces. Errors begin with `owner`."""
     names: set[str] = set()
     patterns: list[str] = []
     try:
@@ -37,7 +37,7 @@ def read_selection(text: str, owner: str = "The filter") -> Selection:
             is_range, is_pattern = (bool(set(term) & set(marks)) for marks in ("[]", "*?"))
             if is_pattern and not is_range:
                 patterns.append(term)
-            elif not is_range or _is_odd(term):
+            elif not is_range or _is_literal(term):
                 names.add(term)
             elif is_pattern:
                 raise ValueError("it mixes a range with * or ?")
@@ -54,9 +54,9 @@ def read_selection(text: str, owner: str = "The filter") -> Selection:
 
 def _terms(text: str) -> Iterator[str]:
     for part in split_terms(text):
-        yield from [part.strip()] if _is_odd(part) else re.findall(rf"(?:[^\s\[]|{_BRACKETS})+", part)
+        yield from [part.strip()] if _is_literal(part) else re.findall(rf"(?:[^\s\[]|{_BRACKETS})+", part)
 
 
-def _is_odd(text: str) -> bool:
-    """A node's name may have characters that no hostlist has. It is then taken as it is."""
+def _is_literal(text: str) -> bool:
+    """Whether the text has characters that hostlists do not allow. It is then taken as a literal name."""
     return not _PLAIN.fullmatch(re.sub(_BRACKETS, "", text))

@@ -20,7 +20,7 @@ from rackpulse.system.logs import log
 from rackpulse.system.waiting import stop_after, wait_for_event
 
 if TYPE_CHECKING:
-    from rackpulse.analysis.alerts.search import Filter
+    from rackpulse.analysis.alerts.search import AlertFilter
 
 _TABLE_ALERTS = 50
 _POLL_S = 1
@@ -53,7 +53,7 @@ _Step = TypeVar("_Step")
 @click.option("--backtest", is_flag=True, help="Try the rules on stored samples. Nothing is published.")
 def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     """List the alerts that are firing, or show one. The start of its ID is enough."""
-    from rackpulse.analysis.alerts.search import Filter
+    from rackpulse.analysis.alerts.search import AlertFilter
     from rackpulse.analysis.selections import read_selection
     from rackpulse.presentation.periods import parse_period
 
@@ -64,7 +64,7 @@ def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     wants_history = any(flags[name] for name in ("since", "until", "follow", "backtest"))
     state = flags["state"] or ("all" if wants_history else "firing")
     read_selection(flags["on_nodes"] or "", "--node")
-    wanted = Filter(
+    wanted = AlertFilter(
         flags["on_nodes"], flags["job"], flags["rule"], flags["severity"], None if state == "all" else state
     )
     if wanted.rule and not any(
@@ -102,14 +102,14 @@ def _show_one(settings: Settings, prefix: str) -> None:
 
 def _list(
     settings: Settings,
-    wanted: Filter,
+    wanted: AlertFilter,
     period: tuple[datetime | None, datetime | None],
     limit: int | None,
     with_silenced: bool,
     is_backtest: bool,
 ) -> None:
     from rackpulse.analysis.alerts.layouts import why_out_of_date
-    from rackpulse.analysis.alerts.search import RECENT, VIEWS, alerts_within, sift
+    from rackpulse.analysis.alerts.search import RECENT, VIEWS, alerts_within, filter_alerts
     from rackpulse.analysis.clocks import read_all_clocks
     from rackpulse.cli.alerts_text import print_alert_records, print_listing
     from rackpulse.presentation.formatting import counted, duration
@@ -130,10 +130,10 @@ def _list(
         notes.append("Imported data is not checked for alerts; --backtest tries the rules on it.")
     if (newest or not has_imports) and (out_of_date := why_out_of_date(newest, now)):
         notes.append(out_of_date)
-    over = sift(found, wanted._replace(state="resolved"), with_silenced=with_silenced).alerts
+    over = filter_alerts(found, wanted._replace(state="resolved"), with_silenced=with_silenced).alerts
     if is_current and over:
         notes.append(f"Resolved in the last {duration(RECENT)}: {len(over):,}. --since 24h lists them.")
-    listing = sift(found, wanted, with_silenced=with_silenced)
+    listing = filter_alerts(found, wanted, with_silenced=with_silenced)
     if settings.format != "table":
         print_alert_records(listing.alerts[:limit], settings.format)
         return
@@ -152,15 +152,15 @@ def _with_progress(steps: Sequence[_Step]) -> Iterable[_Step]:
     return track(steps, "Replaying", console=Console(stderr=True), transient=True) if is_watched else steps
 
 
-async def _follow(settings: Settings, wanted: Filter, with_silenced: bool, stop: asyncio.Event) -> None:
-    from rackpulse.analysis.alerts.revisions import Follower
+async def _follow(settings: Settings, wanted: AlertFilter, with_silenced: bool, stop: asyncio.Event) -> None:
+    from rackpulse.analysis.alerts.revisions import AlertFollower
     from rackpulse.cli.alerts_text import change_printer
     from rackpulse.sinks.storage.store import Store
 
     if Store(settings.data).identity() is None:
         log.warning("There is no store in %s yet; waiting for one", settings.data)
     stop_after(stop, settings.duration)
-    follower, print_change = Follower(settings.data), change_printer(settings.format)
+    follower, print_change = AlertFollower(settings.data), change_printer(settings.format)
     while True:
         for alert in filter(wanted.matches, follower.poll()):
             if with_silenced or not alert.silenced:

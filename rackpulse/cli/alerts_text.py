@@ -9,8 +9,8 @@ from rich.text import Text
 
 from rackpulse.analysis.alerts import layouts
 from rackpulse.analysis.alerts.evidence import evidence_lines
-from rackpulse.analysis.alerts.formatting import rule_title, sentence, short_id, standing
-from rackpulse.analysis.alerts.search import Filter, Listing, is_alarming, jobs_of
+from rackpulse.analysis.alerts.formatting import rule_title, sentence, short_id, state_text
+from rackpulse.analysis.alerts.search import AlertFilter, AlertListing, jobs_of, needs_attention
 from rackpulse.cli.output import print_records, record_printer
 from rackpulse.cli.terminal import print_pairs, print_table, say
 from rackpulse.model import Alert
@@ -26,7 +26,13 @@ def print_alert_records(alerts: Iterable[Alert], format: str) -> None:
 
 
 def print_listing(
-    listing: Listing, wanted: Filter, limit: int, now: datetime, notes: Sequence[str], *, is_backtest: bool
+    listing: AlertListing,
+    wanted: AlertFilter,
+    limit: int,
+    now: datetime,
+    notes: Sequence[str],
+    *,
+    is_backtest: bool,
 ) -> None:
     shown = listing.alerts[:limit]
     if is_backtest:
@@ -35,7 +41,7 @@ def print_listing(
         say(layouts.SIMULATED)
     if shown:
         # A backtest's ids cannot be looked up, and a column that only says "firing" adds nothing.
-        left_out = {"short_id": is_backtest, "standing": all(standing(one) == "firing" for one in shown)}
+        left_out = {"short_id": is_backtest, "standing": all(state_text(one) == "firing" for one in shown)}
         headings = [heading for heading in layouts.ALERTS if not left_out.get(heading.column)]
         print_table(headings, [_row(alert, now) for alert in shown], _MIN_SUMMARY_WIDTH)
         more = (
@@ -43,7 +49,7 @@ def print_listing(
             if is_backtest
             else "`rackpulse alerts ID` gives the evidence and what to do."
         )
-        say(f"\n{layouts.tally(listing)}. {more}")
+        say(f"\n{layouts.count_by_state(listing)}. {more}")
     else:
         matching = "matching " if any(wanted._replace(state=None)) else ""
         say(f"No {matching}alert {'is firing' if wanted.state == 'firing' else 'was found'}.")
@@ -75,7 +81,7 @@ def change_printer(format: str) -> Callable[[Alert], None]:
     console = Console(highlight=False, soft_wrap=True)
 
     def print_line(alert: Alert) -> None:
-        state = (f"{standing(alert):8}  {alert.severity:8}", _style(alert))
+        state = (f"{state_text(alert):8}  {alert.severity:8}", _style(alert))
         what = printable(f"{alert.rule}: {alert.summary}")
         moment = f"{alert.updated_at:%Y-%m-%dT%H:%M:%SZ}"
         console.print(Text.assemble(f"{moment}  {short_id(alert)}  ", state, f"  {what}"))
@@ -84,8 +90,8 @@ def change_printer(format: str) -> Callable[[Alert], None]:
 
 
 def _row(alert: Alert, now: datetime) -> Row:
-    return {**layouts.listed(alert, now), "styles": {"severity": _style(alert)}}
+    return {**layouts.alert_row(alert, now), "styles": {"severity": _style(alert)}}
 
 
 def _style(alert: Alert) -> str:
-    return {"critical": "red", "warning": "yellow"}[alert.severity] if is_alarming(alert) else ""
+    return {"critical": "red", "warning": "yellow"}[alert.severity] if needs_attention(alert) else ""

@@ -14,7 +14,7 @@ from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.analysis.efficiency import Grouping, Report
 from rackpulse.analysis.jobs import array_layouts, layouts, script
 from rackpulse.analysis.jobs.arrays import Array
-from rackpulse.analysis.jobs.findings import Finding
+from rackpulse.analysis.jobs.findings import JobFinding
 from rackpulse.analysis.jobs.layouts import Heading
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Job
@@ -134,7 +134,7 @@ def print_job(job: Job, runs: Sequence[Job], timeline: Timeline) -> None:
     _print_metrics(row)
 
 
-def _print_findings(findings: Iterable[Finding]) -> None:
+def _print_findings(findings: Iterable[JobFinding]) -> None:
     for finding in findings:
         say(f"{finding.title}: {finding.evidence}", "yellow", indent=2)
         if finding.change:

@@ -83,7 +83,7 @@ def jobs(
 ) -> None:
     """List jobs with their efficiency and findings, one row for each run."""
     from rackpulse.analysis.jobs.alerted import KINDS
-    from rackpulse.analysis.jobs.search import ANY_FINDING, STATES, VIEWS, Filter, find_jobs
+    from rackpulse.analysis.jobs.search import ANY_FINDING, STATES, VIEWS, JobFilter, find_jobs
     from rackpulse.cli.report_text import print_jobs
     from rackpulse.presentation.periods import parse_period
     from rackpulse.sinks.views.create import opened_views
@@ -93,7 +93,7 @@ def jobs(
         if wanted[name] not in (None, *known):
             raise click.BadParameter(f"it must be one of {', '.join(known)}", param_hint=f"--{name}")
     start, end = parse_period(since, until, datetime.now(UTC))
-    chosen = Filter(node=on_node, since=start, until=end, **wanted)
+    chosen = JobFilter(node=on_node, since=start, until=end, **wanted)
     with opened_views(settings.data, VIEWS) as connection:
         found = find_jobs(connection, chosen, settings.job_thresholds, sort)
         shown = limit or (_TABLE_JOBS if settings.format == "table" else None)

@@ -14,7 +14,7 @@ NAME_CLASH, TOO_MANY_DEVICES = "name_clash", "too_many_devices"
 DUPLICATE_NAME_SEPARATOR = "~"
 """When two agents send under one node name, the second is stored as NODE~SPOOL_ID."""
 
-_Number = Annotated[int, msgspec.Meta(ge=0, le=INT64_MAX)] | None
+_NonNegativeInt = Annotated[int, msgspec.Meta(ge=0, le=INT64_MAX)] | None
 
 
 class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -27,16 +27,16 @@ class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     kind: Name
     """`xid`, `sxid`, `device_added` or `device_removed`. Later releases may add kinds."""
     message: LongText
-    code: _Number = None
+    code: _NonNegativeInt = None
     device: Str = None
     """A GPU's index (or its PCI address if the index is unknown), or an adapter's name."""
     uuid: Str = None
     pci: Str = None
     """The PCI address without its function number, as the driver logs it: `0000:19:00`."""
-    pid: _Number = None
+    pid: _NonNegativeInt = None
     process: Str = None
     witness: Str = None
-    position: _Number = None
+    position: _NonNegativeInt = None
     """The record's number in the kernel log of this boot."""
 
 

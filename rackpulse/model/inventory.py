@@ -1,12 +1,8 @@
 """A node's hardware and software. Fields are sent and stored by name, and None means unknown."""
 
-from typing import Annotated
-
 import msgspec
 
-from rackpulse.model.readings.base import Name, Str
-
-_Number = Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None
+from rackpulse.model.readings.base import Name, Quantity, Str
 
 
 class GpuInventory(msgspec.Struct, omit_defaults=True):
@@ -18,10 +14,10 @@ class GpuInventory(msgspec.Struct, omit_defaults=True):
     vbios: Str = None
     firmware: Str = None
     compute_capability: Str = None
-    numa_node: _Number = None
-    slowdown_temp_c: _Number = None
-    nvlinks: _Number = None
-    nvlink_mbps: _Number = None
+    numa_node: Quantity = None
+    slowdown_temp_c: Quantity = None
+    nvlinks: Quantity = None
+    nvlink_mbps: Quantity = None
     """Each link's rate, each way, in 10^6 bits a second."""
     nvlink_domain: Str = None
     """The cluster UUID and clique id. None if NVLink does not reach beyond this machine."""
@@ -39,9 +35,9 @@ class AdapterInventory(msgspec.Struct, omit_defaults=True):
     firmware: Str = None
     guid: Str = None
     pci: Str = None
-    numa_node: _Number = None
+    numa_node: Quantity = None
     pcie_speed: Str = None
-    pcie_width: _Number = None
+    pcie_width: Quantity = None
 
 
 class Link(msgspec.Struct, omit_defaults=True):
@@ -59,13 +55,13 @@ class Inventory(msgspec.Struct, omit_defaults=True):
     product: Str = None
     bios: Str = None
     cpu_model: Str = None
-    numa_nodes: _Number = None
+    numa_nodes: Quantity = None
     kernel: Str = None
     agent_version: Str = None
     gpu_driver: Str = None
     cuda_version: Str = None
     imex_state: Str = None
-    imex_channels: _Number = None
+    imex_channels: Quantity = None
     gpus: list[GpuInventory] = []
     adapters: list[AdapterInventory] = []
     links: list[Link] = []

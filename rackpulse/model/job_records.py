@@ -4,15 +4,13 @@ from typing import Annotated
 
 import msgspec
 
-from rackpulse.model.readings.base import Name, Str, TimestampUs
+from rackpulse.model.readings.base import Name, Quantity, Str, TimestampUs
 
 NODE_LIST_BYTES = 32 * 1024
 UNFINISHED_STATES = ("RUNNING", "SUSPENDED", "CONFIGURING", "RESIZING", "SIGNALING", "STOPPED")
 """The states in which a run that has started keeps its nodes."""
 REPEAT_UNFINISHED_S = 3600
 """How often the poller resends the record of an unfinished run, to show that it is still current."""
-
-_Number = Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None
 
 
 class JobRecord(msgspec.Struct, omit_defaults=True):
@@ -23,7 +21,7 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     started_us: TimestampUs
     state: Name
     """Slurm's name of the state, without `by 1234`. `UNKNOWN` if the run's end was not seen."""
-    run: _Number = None
+    run: Quantity = None
     """How often the job was requeued before."""
     alias: Str = None
     """The id that users see, if it differs from the raw one: `123_4` or `123+1`."""
@@ -35,15 +33,15 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     ended_us: TimestampUs | None = None
     exit_code: Str = None
     """Status and signal, as `0:9`."""
-    nodes: _Number = None
+    nodes: Quantity = None
     node_list: Annotated[str, msgspec.Meta(max_length=NODE_LIST_BYTES)] | None = None
-    cores: _Number = None
-    gpus: _Number = None
-    mem_limit_bytes: _Number = None
+    cores: Quantity = None
+    gpus: Quantity = None
+    mem_limit_bytes: Quantity = None
     """The total over all nodes, like `cores` and `gpus`."""
-    time_limit_s: _Number = None
-    cpu_time_us: _Number = None
+    time_limit_s: Quantity = None
+    cpu_time_us: Quantity = None
     """The CPU time in Slurm's accounting, known once the run has ended."""
-    mem_peak_bytes: _Number = None
+    mem_peak_bytes: Quantity = None
     """The largest step's memory on all nodes together, by Slurm's accounting."""
-    suspended_s: _Number = None
+    suspended_s: Quantity = None

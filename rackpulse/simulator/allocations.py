@@ -30,7 +30,7 @@ def core_counts(busy_us: int) -> dict[str, int]:
     }
 
 
-class Allocation:
+class SimulatedAllocation:
     def __init__(self, rng: random.Random, job: SimulatedJob) -> None:
         self._rng, self.job = rng, job
         self._age_us = self._busy_us = self.memory_bytes = self.oom_kills = 0

@@ -8,9 +8,9 @@ from rackpulse.model.readings import MILLI
 from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_MHZ, Chip
 from rackpulse.simulator.gpu_models import GpuModel
 from rackpulse.simulator.noise import jittered
-from rackpulse.simulator.shares import Rank
+from rackpulse.simulator.shares import SimulatedRank
 from rackpulse.simulator.tally import CounterSet
-from rackpulse.simulator.timeline import Moment, Span, Timeline
+from rackpulse.simulator.timeline import Moment, StateTimeline, TimeSpan
 from rackpulse.simulator.workload import GIB, TRAINING
 
 IDLE, APPLICATION_CLOCKS, POWER_CAP, TOO_HOT, POWER_BRAKE = 0x1, 0x2, 0x4, 0x20, 0x88
@@ -54,7 +54,10 @@ class SimulatedGpu:
             nvlink_domain_state="joined" if model.nvlinks else None,
             nvlink_domain_bandwidth="full" if model.nvlinks else None,
         )
-        self.chip, self.states = Chip(rng, index, model), Timeline(CardState(model.limit_w, model.nvlinks))
+        self.chip, self.states = (
+            Chip(rng, index, model),
+            StateTimeline(CardState(model.limit_w, model.nvlinks)),
+        )
         self.counters = CounterSet(rng)
         self.wear = CounterSet(rng)
         """The counts that outlast a reboot."""
@@ -72,9 +75,9 @@ class SimulatedGpu:
             nvlink_replays=old(0, 300),
         )
         self.wear.counts.update(rows_remapped_corrected=old(0, 4), rows_remapped_uncorrected=old(0, 2))
-        self.counters.grows(Span(0), pcie_replays=6 / _HOUR_S, ecc_corrected=1 / _HOUR_S)
+        self.counters.grows(TimeSpan(0), pcie_replays=6 / _HOUR_S, ecc_corrected=1 / _HOUR_S)
 
-    def reading(self, now: Moment, rank: Rank) -> GpuReading:
+    def reading(self, now: Moment, rank: SimulatedRank) -> GpuReading:
         """Call it on every tick, since it also advances the counters."""
         state, rng, counts = self.states.at(now.at_us), self._rng, self.counters.counts
         self.counters.advance(now.tick)
@@ -131,7 +134,7 @@ class SimulatedGpu:
         reading.remap_pending, reading.remap_failed = int(state.remap_pending), int(state.remap_failed)
         return self._with_owner(reading, rank)
 
-    def instances(self, now: Moment, rank: Rank) -> list[MigReading]:
+    def instances(self, now: Moment, rank: SimulatedRank) -> list[MigReading]:
         used_bytes, busy = dict(self._holdings(rank)), rank.mean.computing
         return [
             MigReading(
@@ -151,7 +154,7 @@ class SimulatedGpu:
             for instance, profile, sms, memory_gb in (_INSTANCES if self._has_mig else ())
         ]
 
-    def holders(self, now: Moment, rank: Rank) -> list[GpuProcessReading]:
+    def holders(self, now: Moment, rank: SimulatedRank) -> list[GpuProcessReading]:
         if not rank.job or self.states.at(now.at_us).is_lost:
             return []
         holdings = self._holdings(rank)
@@ -170,7 +173,7 @@ class SimulatedGpu:
             for number, (instance, held_bytes) in enumerate(holdings)
         ]
 
-    def _holdings(self, rank: Rank) -> list[tuple[int | None, int]]:
+    def _holdings(self, rank: SimulatedRank) -> list[tuple[int | None, int]]:
         """Each process's GPU instance and memory."""
         if not rank.job or not rank.has_process:
             return []
@@ -178,13 +181,13 @@ class SimulatedGpu:
             return [(instance, round(0.85 * memory_gb * GIB)) for instance, _, _, memory_gb in _IN_USE]
         return [(None, round(0.95 * rank.job.profile.load * self._memory_bytes))]
 
-    def _with_owner(self, reading: GpuReading, rank: Rank) -> GpuReading:
+    def _with_owner(self, reading: GpuReading, rank: SimulatedRank) -> GpuReading:
         reading.reserved = bool(rank.job) * (len(_IN_USE) if self._has_mig else 1)
         if rank.job and not self._has_mig:
             reading.job_id, reading.run = rank.job.job_id, 0
         return reading
 
-    def _add_power(self, reading: GpuReading, now: Moment, rank: Rank, state: CardState) -> None:
+    def _add_power(self, reading: GpuReading, now: Moment, rank: SimulatedRank, state: CardState) -> None:
         chip, rng, counts = self.chip, self._rng, self.counters.counts
         computing_w = (rank.job.profile if rank.job else TRAINING).computing_w
         capped_share = chip.clock_share(computing_w, state.power_limit_w)

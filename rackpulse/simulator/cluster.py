@@ -13,7 +13,7 @@ from rackpulse.simulator.faults.site import FaultLabel, any_site
 from rackpulse.simulator.fleet import Fleet, node_name
 from rackpulse.simulator.node import Kind, SimulatedNode
 from rackpulse.simulator.queue import Queue, QueueSpec
-from rackpulse.simulator.timeline import MINUTE_US, Span
+from rackpulse.simulator.timeline import MINUTE_US, TimeSpan
 
 HISTORY_S = 3 * 3600
 WORN_ERRORS_PER_S = 1 / 15
@@ -67,17 +67,19 @@ class DemoCluster:
 
     def _strike(self, kind: str, queue: Queue, start_us: int) -> None:
         start_us = max(start_us, self._boot_us + 2 * MINUTE_US)  # Past the job's start-up.
-        queue.book(workload.TRAINING, Span(max(start_us - _BEFORE_US, self._boot_us), start_us + _AFTER_US))
+        queue.book(
+            workload.TRAINING, TimeSpan(max(start_us - _BEFORE_US, self._boot_us), start_us + _AFTER_US)
+        )
         self.labels.append(inject(kind, self._rng, self._fleet, queue, start_us))
 
     def _wear_out(self, queue: Queue, live_us: int) -> None:
         """The first node has a bad cable and a hot card throughout, and a card whose memory fails."""
-        always = any_site(self._rng, self._fleet, queue, Span(self._boot_us))
+        always = any_site(self._rng, self._fleet, queue, TimeSpan(self._boot_us))
         always.port.counters.grows(always.span, symbol_errors=WORN_ERRORS_PER_S)
         self.worn_device = always.port.facts.device
         gpus.overheat(always, speed=0.85)
         if (failure_us := live_us - 30 * MINUTE_US) > self._boot_us:
-            failure = Span(failure_us, failure_us + MINUTE_US)
+            failure = TimeSpan(failure_us, failure_us + MINUTE_US)
             gpus.memory_xids(any_site(self._rng, self._fleet, queue, failure))
 
 

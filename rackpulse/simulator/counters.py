@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rackpulse.model import LustreReading, PerfReading
-from rackpulse.simulator.allocations import Allocation, core_counts
+from rackpulse.simulator.allocations import SimulatedAllocation, core_counts
 from rackpulse.simulator.shares import JobTick, storage_bytes
 from rackpulse.simulator.timeline import Moment
 
@@ -15,7 +15,9 @@ class Counters:
         self._busy_us = self._metadata_ops = 0.0
         self._read_bytes = self._written_bytes = 0
 
-    def advance(self, now: Moment, allocations: Iterable[Allocation], shares: Sequence[JobTick]) -> None:
+    def advance(
+        self, now: Moment, allocations: Iterable[SimulatedAllocation], shares: Sequence[JobTick]
+    ) -> None:
         read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "lustre")
         self._read_bytes += read_bytes
         self._written_bytes += written_bytes

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from rackpulse.model import Sample
 from rackpulse.simulator.node import Kind, SimulatedNode
 from rackpulse.simulator.queue import Queue, QueueSpec
-from rackpulse.simulator.timeline import Span
+from rackpulse.simulator.timeline import TimeSpan
 
 
 def node_name(number: int) -> str:
@@ -25,7 +25,7 @@ class Fleet:
     def queues_of(self, node: str) -> list[Queue]:
         return [queue for queue in self.queues if node in queue.spec.nodes]
 
-    def deliveries(self, span: Span, tick_ms: int) -> Iterator[tuple[int, list[Sample]]]:
+    def deliveries(self, span: TimeSpan, tick_ms: int) -> Iterator[tuple[int, list[Sample]]]:
         """Each tick's true time, and the samples that reach the pipeline then."""
         spools: dict[str, list[Sample]] = {name: [] for name in self.nodes}
         for at_us in range(*span, tick_ms * 1000):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from rackpulse.model import CpuReading, DiskReading, FilesystemReading, NicReading, SensorReading
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.simulator.allocations import Allocation
+from rackpulse.simulator.allocations import SimulatedAllocation
 from rackpulse.simulator.shares import JobTick, storage_bytes
-from rackpulse.simulator.timeline import NEVER_US, Moment, Span
+from rackpulse.simulator.timeline import NEVER_US, Moment, TimeSpan
 from rackpulse.simulator.workload import GIB
 
 CORES = 96
@@ -21,7 +21,7 @@ _ENERGY_RANGE_UJ = 262_143_328_850
 class Host:
     def __init__(self, rng: random.Random) -> None:
         self._used_shares = {"/": 0.2, "/scratch": rng.uniform(0.1, 0.8)}
-        self.fillings = dict.fromkeys(MOUNTS_GIB, Span(NEVER_US - 1))
+        self.fillings = dict.fromkeys(MOUNTS_GIB, TimeSpan(NEVER_US - 1))
         """By mount, the span in which it fills up."""
         self._inlet_c = rng.uniform(19, 24)
         self.boot()
@@ -31,7 +31,9 @@ class Host:
         self._busy_us = self._energy_uj = self._read_bytes = self._written_bytes = self._sent_bytes = 0
         self.busy_cores, self.oom_kills = 0.0, 0
 
-    def cpu(self, now: Moment, allocations: Sequence[Allocation], shares: Sequence[JobTick]) -> CpuReading:
+    def cpu(
+        self, now: Moment, allocations: Sequence[SimulatedAllocation], shares: Sequence[JobTick]
+    ) -> CpuReading:
         self.busy_cores = _SYSTEM_CORES + sum(allocation.busy_cores for allocation in allocations)
         memory_bytes = 20 * GIB + sum(allocation.memory_bytes for allocation in allocations)
         self._busy_us += round(self.busy_cores * now.elapsed_us)
@@ -87,7 +89,7 @@ class Host:
         readings = []
         for mount, size_gib in MOUNTS_GIB.items():
             usual, filling, size_bytes = self._used_shares[mount], self.fillings[mount], size_gib * GIB
-            filled = Span(0, now.at_us).overlap_us(filling) / MICRO / filling.length_s
+            filled = TimeSpan(0, now.at_us).overlap_us(filling) / MICRO / filling.length_s
             used_bytes = round(size_bytes * (usual + (1 - usual) * filled))
             readings.append(
                 FilesystemReading(now.clock_us, mount, "xfs", size_bytes, used_bytes, size_bytes - used_bytes)

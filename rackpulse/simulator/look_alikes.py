@@ -9,7 +9,7 @@ from rackpulse.simulator.node import SimulatedNode
 from rackpulse.simulator.ports import SimulatedPort
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import MINUTE_US, Span, lasting
+from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
 
 
 def age(rng: random.Random, node: SimulatedNode) -> None:
@@ -26,11 +26,11 @@ def reboot(rng: random.Random, fleet: Fleet, node: SimulatedNode, at_us: int, dr
     """Drain it, reboot it, and give the time at which its agent is back."""
     silence = lasting(at_us + rng.randint(30, 120) * MICRO, rng.uniform(180, 480))
     node.states.during(silence, is_silent=True)
-    node.states.during(Span(silence.end_us), boot_us=silence.end_us - MINUTE_US)
+    node.states.during(TimeSpan(silence.end_us), boot_us=silence.end_us - MINUTE_US)
     for port in node.ports:
         port.states.during(lasting(silence.end_us, rng.uniform(10, 90)), is_up=False)
     for queue in fleet.queues_of(node.name):
-        queue.vacate(Span(at_us, lasting(silence.end_us, drained_s).end_us))
+        queue.vacate(TimeSpan(at_us, lasting(silence.end_us, drained_s).end_us))
     return silence.end_us
 
 
@@ -48,7 +48,7 @@ def reload_driver(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) ->
     """Between two jobs. It clears the cards' counters."""
     node = fleet.nodes[rng.choice(queue.spec.nodes)]
     for its_queue in fleet.queues_of(node.name):
-        its_queue.vacate(Span(at_us, at_us + 2 * MINUTE_US))
+        its_queue.vacate(TimeSpan(at_us, at_us + 2 * MINUTE_US))
     for card in node.cards:
         card.counters.is_cleared(at_us + MINUTE_US)
 
@@ -57,7 +57,7 @@ def cap_power(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> Non
     """The site lowers the limit of all the job's cards, so that they slow down together."""
     if not (job := queue.job_at(at_us)):
         return
-    span = Span(at_us, min(at_us + rng.randint(10, 40) * MINUTE_US, job.span.end_us))
+    span = TimeSpan(at_us, min(at_us + rng.randint(10, 40) * MINUTE_US, job.span.end_us))
     cards = [fleet.nodes[name].cards[index] for name in job.nodes for index in job.cards]
     limit_w, computing_w = cards[0].model.limit_w * rng.choice([8, 9, 10, 12]) / 14, job.profile.computing_w
     for card in cards:
@@ -75,7 +75,7 @@ def crash_application(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int
     card, dying = node.cards[rng.choice(job.cards)], lasting(at_us, rng.uniform(5, 40))
     node.kernel_log.will_log(at_us, card, job.pgid + 1 + card.index, *[13] * rng.randint(3, 240), 43)
     queue.slowdowns.append(Slowdown(dying, 0, "gone", node.name, card.index))
-    queue.vacate(Span(dying.end_us, dying.end_us + 2 * MINUTE_US), "FAILED")
+    queue.vacate(TimeSpan(dying.end_us, dying.end_us + 2 * MINUTE_US), "FAILED")
 
 
 def pause_on_host(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:

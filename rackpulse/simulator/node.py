@@ -7,7 +7,7 @@ from typing import Literal
 
 from rackpulse.model import InferenceReading, LogLine, NicReading, ProcessReading, Sample, SourceReading
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.simulator.allocations import Allocation
+from rackpulse.simulator.allocations import SimulatedAllocation
 from rackpulse.simulator.cards import SimulatedGpu
 from rackpulse.simulator.counters import Counters
 from rackpulse.simulator.gpu_models import A4000, GB10, H100, L40S, T4, GpuModel
@@ -17,8 +17,8 @@ from rackpulse.simulator.kernel_log import KernelLog
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.ports import Role, SimulatedPort
 from rackpulse.simulator.queue import Queue
-from rackpulse.simulator.shares import JobTick, Rank, storage_bytes
-from rackpulse.simulator.timeline import Moment, Span, Timeline
+from rackpulse.simulator.shares import JobTick, SimulatedRank, storage_bytes
+from rackpulse.simulator.timeline import Moment, StateTimeline, TimeSpan
 
 Kind = Literal["h100", "l40s", "a4000", "t4", "gb10", "mig", "cpu"]
 CARDS: dict[Kind, list[GpuModel]] = {
@@ -35,7 +35,7 @@ _SLOW_TICK_MS = 10_000
 
 
 @dataclass(frozen=True)
-class NodeState:
+class HostState:
     boot_us: int
     is_silent: bool = False
     is_cut_off: bool = False
@@ -48,7 +48,7 @@ class SimulatedNode:
     def __init__(self, name: str, kind: Kind, seed: int, boot_us: int, queues: Sequence[Queue]) -> None:
         self.name, self._kind, self._queues = name, kind, queues
         self._rng = rng = random.Random(f"{seed}/{name}")
-        self.states, self.host, self.kernel_log = Timeline(NodeState(boot_us)), Host(rng), KernelLog()
+        self.states, self.host, self.kernel_log = StateTimeline(HostState(boot_us)), Host(rng), KernelLog()
         self.cards = [
             SimulatedGpu(rng, index, model, has_mig=kind == "mig") for index, model in enumerate(CARDS[kind])
         ]
@@ -58,7 +58,7 @@ class SimulatedNode:
         self.add_port("storage")
         self.oom_kills: list[tuple[int, str]] = []
         """The time and the job of each planned OOM kill."""
-        self._allocations: dict[str, Allocation] = {}
+        self._allocations: dict[str, SimulatedAllocation] = {}
         self._counters = Counters()
         self._boot_us = self._sampled_us = boot_us
         self._present = self.cards
@@ -73,13 +73,13 @@ class SimulatedNode:
         state = self.states.at(ts_us)
         if state.boot_us != self._boot_us:
             self._reboot(state.boot_us)
-        tick = Span(self._sampled_us, max(ts_us, self._sampled_us))
+        tick = TimeSpan(self._sampled_us, max(ts_us, self._sampled_us))
         now = Moment(tick, ts_us + state.skew_us, tick.end_us - self._boot_us)
         shares = [share for queue in self._queues if (share := queue.share_of(self.name, tick))]
         self._advance(now, shares)
         allocations, slow_tick_ms = list(self._allocations.values()), max(tick_ms, _SLOW_TICK_MS)
         ranks = {card: rank for share in shares for card, rank in share.ranks().items()}
-        cards = [(card, ranks.get(card.index, Rank())) for card in self._present]
+        cards = [(card, ranks.get(card.index, SimulatedRank())) for card in self._present]
         sample = Sample(
             node=self.name,
             ts_us=now.ts_us,
@@ -130,7 +130,8 @@ class SimulatedNode:
     def _advance(self, now: Moment, shares: Sequence[JobTick]) -> None:
         jobs = (share.job for share in shares)
         self._allocations = {
-            job.job_id: self._allocations.get(job.job_id) or Allocation(self._rng, job) for job in jobs
+            job.job_id: self._allocations.get(job.job_id) or SimulatedAllocation(self._rng, job)
+            for job in jobs
         }
         for share in shares:
             self._allocations[share.job.job_id].advance(now.at_us, share)
@@ -142,7 +143,7 @@ class SimulatedNode:
         self._counters.advance(now, self._allocations.values(), shares)
 
     def _port_readings(
-        self, now: Moment, shares: Sequence[JobTick], ranks: dict[int, Rank]
+        self, now: Moment, shares: Sequence[JobTick], ranks: dict[int, SimulatedRank]
     ) -> list[NicReading]:
         """Each card talks to other nodes through the port of its own number."""
         readings = []
@@ -164,7 +165,7 @@ class SimulatedNode:
         sample: Sample,
         now: Moment,
         shares: Sequence[JobTick],
-        cards: Sequence[tuple[SimulatedGpu, Rank]],
+        cards: Sequence[tuple[SimulatedGpu, SimulatedRank]],
     ) -> None:
         sample.perf, sample.lustre = self._counters.sockets(now), [self._counters.lustre(now)]
         sample.job_perf = [allocation.core_events(now) for allocation in self._allocations.values()]

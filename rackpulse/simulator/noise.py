@@ -4,7 +4,7 @@ import math
 import random
 
 from rackpulse.model.readings import MICRO
-from rackpulse.simulator.timeline import Span
+from rackpulse.simulator.timeline import TimeSpan
 
 _MANY = 30
 
@@ -23,7 +23,7 @@ def poisson(rng: random.Random, expected: float) -> int:
     return count
 
 
-def ripple(window: Span, period_s: float) -> float:
+def ripple(window: TimeSpan, period_s: float) -> float:
     """The mean of a sine wave over the window, from -1 to 1: a long tick hides what a short one shows."""
     start, end = (math.tau * at_us / MICRO / period_s for at_us in window)
     return (math.cos(start) - math.cos(end)) / (end - start) if end > start else 0

@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.slowdowns import Slowdown, Store
-from rackpulse.simulator.timeline import Span, lasting
+from rackpulse.simulator.timeline import TimeSpan, lasting
 
 
 class PauseSchedule(NamedTuple):
@@ -20,7 +20,7 @@ class PauseSchedule(NamedTuple):
 
 
 def plan_pauses(
-    rng: random.Random, schedule: PauseSchedule, nodes: Sequence[str], first_card: int, run: Span
+    rng: random.Random, schedule: PauseSchedule, nodes: Sequence[str], first_card: int, run: TimeSpan
 ) -> Iterator[Slowdown]:
     store: Store = rng.choice(get_args(Store))
     # Python starts, then the weights are read, and then all wait for the first node to index or compile.
@@ -45,7 +45,7 @@ def plan_pauses(
 
 
 def _checkpoint(rng: random.Random, nodes: Sequence[str], first_card: int, store: Store) -> Slowdown:
-    saving = Slowdown(Span(0, 0), 0, store=store, written_bytes_per_s=log_uniform(rng, 1e8, 3e9))
+    saving = Slowdown(TimeSpan(0, 0), 0, store=store, written_bytes_per_s=log_uniform(rng, 1e8, 3e9))
     return rng.choice(
         [
             saving._replace(

@@ -8,7 +8,7 @@ from rackpulse.model import AdapterInventory, NicReading
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.metrics import Counter
 from rackpulse.simulator.tally import CounterSet
-from rackpulse.simulator.timeline import Moment, Span, Timeline
+from rackpulse.simulator.timeline import Moment, StateTimeline, TimeSpan
 
 Role = Literal["compute", "storage", "unused"]
 _ERRORS = ("symbol_errors", "link_downed", "link_error_recovery", "port_rcv_errors", "port_xmit_discards")
@@ -31,7 +31,7 @@ class SimulatedPort:
         self.facts = AdapterInventory(
             f"mlx5_{index}", "mlx5_core", "Simulated ConnectX-7", numa_node=index // 4 % 2
         )
-        self.states = Timeline(PortState(400_000 if role == "compute" else 200_000, role != "unused"))
+        self.states = StateTimeline(PortState(400_000 if role == "compute" else 200_000, role != "unused"))
         self.counters = CounterSet(rng)
         self.counters.counts["port_xmit_discards"] = rng.choice([0, 0, 0, 0, 3])
 
@@ -39,7 +39,7 @@ class SimulatedPort:
         """Start with high error counters, and add a harmless error now and then."""
         self.counters.counts.update({name: self._rng.randrange(LIMITS[name] // 2) for name in _ERRORS})
         self.counters.counts["port_xmit_wait"] = self._rng.choice([0, LIMITS["port_xmit_wait"]])
-        self.counters.grows(Span(0), symbol_errors=4 / _HOUR_S)
+        self.counters.grows(TimeSpan(0), symbol_errors=4 / _HOUR_S)
 
     def reading(self, now: Moment, received_bytes: float, sent_bytes: float) -> NicReading:
         """Call it on every tick, with the bytes that the jobs moved since the previous one."""

@@ -11,7 +11,7 @@ from rackpulse.presentation.hostlists import fold
 from rackpulse.simulator.pauses import plan_pauses
 from rackpulse.simulator.shares import JobTick
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import MINUTE_US, Span, lasting
+from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
 from rackpulse.simulator.workload import GIB, JobProfile, SimulatedJob
 
 _MOST_QUEUES = 1000
@@ -44,22 +44,22 @@ class Queue:
         job = self._jobs[self._index_at(at_us)]
         return job if job.span.has(at_us) else None
 
-    def share_of(self, node: str, tick: Span) -> JobTick | None:
+    def share_of(self, node: str, tick: TimeSpan) -> JobTick | None:
         job = self.job_at(tick.end_us - 1)
         return JobTick(job, node, tick, self.slowdowns) if job else None
 
-    def vacate(self, span: Span, final_state: str = "COMPLETED") -> None:
+    def vacate(self, span: TimeSpan, final_state: str = "COMPLETED") -> None:
         """End the running job at the span's start, and start none before its end."""
         self._end_at(span.start_us, final_state)
         self._jobs.append(self._usual_job(span.end_us))
 
-    def book(self, profile: JobProfile, span: Span) -> SimulatedJob:
+    def book(self, profile: JobProfile, span: TimeSpan) -> SimulatedJob:
         """Run this job in place of any other."""
         self._end_at(span.start_us, "COMPLETED")
         self._jobs.append(self._job(profile, span))
         return self._jobs[-1]
 
-    def keep_working(self, span: Span) -> None:
+    def keep_working(self, span: TimeSpan) -> None:
         """Remove the running job's pauses within the span."""
         index = self._index_at(span.start_us)
         job = self._jobs[index]
@@ -86,14 +86,14 @@ class Queue:
         job, self._jobs = self._jobs[index], self._jobs[:index]
         # Ids come from the start minute, so a younger job would share its id with the next one.
         if job.span.start_us <= at_us - MINUTE_US:
-            self._jobs.append(job._replace(span=Span(job.span.start_us, at_us), final_state=final_state))
+            self._jobs.append(job._replace(span=TimeSpan(job.span.start_us, at_us), final_state=final_state))
 
     def _usual_job(self, start_us: int) -> SimulatedJob:
         profile = next(self._profiles)
         least_s, most_s = (60 * minutes for minutes in profile.minutes)
         return self._job(profile, lasting(start_us, self._rng.randint(least_s, most_s)))
 
-    def _job(self, profile: JobProfile, span: Span) -> SimulatedJob:
+    def _job(self, profile: JobProfile, span: TimeSpan) -> SimulatedJob:
         # Taken from the time, so that a later demo on the same store gives other ids.
         job_id = (1000 + span.start_us // MINUTE_US % 9000) * _MOST_QUEUES + self._number
         nodes, cards = tuple(self.spec.nodes), self.spec.cards

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.noise import ripple
 from rackpulse.simulator.slowdowns import FULL_SPEED, Activity, RankState, Slowdown, Store, activity
-from rackpulse.simulator.timeline import Span
+from rackpulse.simulator.timeline import TimeSpan
 from rackpulse.simulator.workload import SimulatedJob
 
 _GAUGE_US = MICRO
@@ -17,7 +17,7 @@ _INPUT_BYTES_PER_S: dict[Store, float] = {"disk": 150e6, "lustre": 30e6, "port":
 _OUTPUT_BYTES_PER_S: dict[Store, float] = {"disk": 1.5e6, "lustre": 5e6, "port": 0}
 
 
-class Rank(NamedTuple):
+class SimulatedRank(NamedTuple):
     """A job's part on one card."""
 
     job: SimulatedJob | None = None
@@ -28,10 +28,10 @@ class Rank(NamedTuple):
 
 
 class JobTick:
-    def __init__(self, job: SimulatedJob, node: str, tick: Span, slowdowns: Sequence[Slowdown]) -> None:
+    def __init__(self, job: SimulatedJob, node: str, tick: TimeSpan, slowdowns: Sequence[Slowdown]) -> None:
         self.job, self._node, self.pace = job, node, job.pace_on(node)
-        lived = Span(max(tick.start_us, job.span.start_us), tick.end_us)
-        second = Span(tick.end_us - _GAUGE_US, tick.end_us)
+        lived = TimeSpan(max(tick.start_us, job.span.start_us), tick.end_us)
+        second = TimeSpan(tick.end_us - _GAUGE_US, tick.end_us)
         slowdowns = [slowdown for slowdown in (*slowdowns, *job.pauses) if slowdown.span.overlap_us(lived)]
         edges = sorted(
             {*lived, *(edge for slowdown in slowdowns for edge in slowdown.span if lived.has(edge))}
@@ -44,9 +44,9 @@ class JobTick:
         self._ripples = ripple(tick, job.profile.step_s), ripple(second, job.profile.step_s)
         self.speed = sum(weight * slowdown.speed for weight, slowdown in self._stretches)
 
-    def ranks(self) -> dict[int, Rank]:
+    def ranks(self) -> dict[int, SimulatedRank]:
         """By card. Most are alike, and are worked out once."""
-        known: dict[tuple[Activity, tuple[RankState, ...]], Rank] = {}
+        known: dict[tuple[Activity, tuple[RankState, ...]], SimulatedRank] = {}
         ranks = {}
         for card in self.job.cards:
             rank_states = tuple(slowdown.rank_state_of(self._node, card) for _, slowdown in self._stretches)
@@ -54,16 +54,16 @@ class JobTick:
             ranks[card] = known[key] = known.get(key) or self._rank(card, key[0])
         return ranks
 
-    def _rank(self, card: int, usual: Activity) -> Rank:
+    def _rank(self, card: int, usual: Activity) -> SimulatedRank:
         if not usual.computing:
-            return Rank(self.job)
+            return SimulatedRank(self.job)
         over_tick, over_second = (_swung(usual, wave) for wave in self._ripples)
         mean = [0.0] * len(usual)
         for weight, slowdown in self._stretches:
             part = activity(slowdown.rank_state_of(self._node, card), slowdown.speed, over_tick)
             mean = [total + weight * share for total, share in zip(mean, part, strict=True)]
         rank_state = self._latest.rank_state_of(self._node, card)
-        return Rank(
+        return SimulatedRank(
             self.job,
             Activity(*mean),
             activity(rank_state, self._latest.speed, over_second),

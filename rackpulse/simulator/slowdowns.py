@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from rackpulse.simulator.timeline import NEVER_US, Span
+from rackpulse.simulator.timeline import NEVER_US, TimeSpan
 
 RankState = Literal["waiting", "computing", "stalling", "evaluating", "idle", "gone"]
 """What a rank does with the time that the job loses.
@@ -15,7 +15,7 @@ Store = Literal["disk", "lustre", "port"]
 
 
 class Slowdown(NamedTuple):
-    span: Span
+    span: TimeSpan
     speed: float
     """The job's speed, as a share of its usual speed."""
     rank_state: RankState = "waiting"
@@ -37,7 +37,7 @@ class Slowdown(NamedTuple):
         return self.rank_state if self.is_about(node) and self.card in (None, card) else self.others_state
 
 
-FULL_SPEED = Slowdown(Span(0, NEVER_US), 1)
+FULL_SPEED = Slowdown(TimeSpan(0, NEVER_US), 1)
 
 
 class Activity(NamedTuple):

@@ -5,18 +5,18 @@ from collections import defaultdict
 
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.noise import poisson
-from rackpulse.simulator.timeline import Span
+from rackpulse.simulator.timeline import TimeSpan
 
 
 class CounterSet:
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
         self.counts: defaultdict[str, int] = defaultdict(int)
-        self._growths: list[tuple[Span, dict[str, float]]] = []
+        self._growths: list[tuple[TimeSpan, dict[str, float]]] = []
         self._jumps: list[tuple[int, dict[str, int]]] = []
         self._clearings_us: list[int] = []
 
-    def grows(self, span: Span, **per_s: float) -> None:
+    def grows(self, span: TimeSpan, **per_s: float) -> None:
         self._growths.append((span, per_s))
 
     def jumps(self, at_us: int, **counts: int) -> None:
@@ -25,7 +25,7 @@ class CounterSet:
     def is_cleared(self, at_us: int) -> None:
         self._clearings_us.append(at_us)
 
-    def advance(self, tick: Span) -> None:
+    def advance(self, tick: TimeSpan) -> None:
         if self._clearings_us and any(map(tick.has, self._clearings_us)):
             self.counts.clear()
         for at_us, counts in self._jumps:

@@ -13,14 +13,14 @@ NEVER_US = 2**62
 State = TypeVar("State", bound="DataclassInstance")
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
     start_us: int
     end_us: int = NEVER_US
 
     def has(self, at_us: int) -> bool:
         return self.start_us <= at_us < self.end_us
 
-    def overlap_us(self, other: "Span") -> int:
+    def overlap_us(self, other: "TimeSpan") -> int:
         return max(min(self.end_us, other.end_us) - max(self.start_us, other.start_us), 0)
 
     @property
@@ -28,18 +28,18 @@ class Span(NamedTuple):
         return (self.end_us - self.start_us) / MICRO
 
 
-def lasting(start_us: int, length_s: float) -> Span:
-    return Span(start_us, start_us + round(length_s * MICRO))
+def lasting(start_us: int, length_s: float) -> TimeSpan:
+    return TimeSpan(start_us, start_us + round(length_s * MICRO))
 
 
-class Timeline(Generic[State]):
+class StateTimeline(Generic[State]):
     """A part's usual state, and the spans in which some of its fields differ."""
 
     def __init__(self, usual: State) -> None:
         self._usual = usual
-        self._changes: list[tuple[Span, dict[str, Any]]] = []
+        self._changes: list[tuple[TimeSpan, dict[str, Any]]] = []
 
-    def during(self, span: Span, **changes: Any) -> None:
+    def during(self, span: TimeSpan, **changes: Any) -> None:
         self._changes.append((span, changes))
 
     def at(self, at_us: int) -> State:
@@ -53,7 +53,7 @@ class Timeline(Generic[State]):
 class Moment:
     """The time of one sample, by each of the clocks that a node's parts need."""
 
-    def __init__(self, tick: Span, ts_us: int, clock_us: int) -> None:
+    def __init__(self, tick: TimeSpan, ts_us: int, clock_us: int) -> None:
         self.tick = tick
         """In true time, from the previous sample to this one."""
         self.ts_us = ts_us

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rackpulse.simulator.pauses import PauseSchedule
 from rackpulse.simulator.slowdowns import Activity, Slowdown
-from rackpulse.simulator.timeline import Span
+from rackpulse.simulator.timeline import TimeSpan
 
 GIB = 2**30
 _IN_COLLECTIVES = 0.1
@@ -106,7 +106,7 @@ def light_training(rng: random.Random, profile: JobProfile) -> JobProfile:
 class SimulatedJob(NamedTuple):
     job_id: str
     profile: JobProfile
-    span: Span
+    span: TimeSpan
     nodes: tuple[str, ...]
     cards: range
     """The indices of its cards, which are the same on each node."""

@@ -24,7 +24,7 @@ class _Uuid:
         return data.read(16)
 
 
-class _Response(Response):  # type: ignore[misc]
+class _TopicIdResponse(Response):  # type: ignore[misc]
     """The response up to the id of its only topic. The partitions that follow are not parsed."""
 
     API_KEY = _METADATA_API
@@ -41,10 +41,10 @@ class _Response(Response):  # type: ignore[misc]
     )
 
 
-class _RequestStruct(RequestStruct):  # type: ignore[misc]
+class _TopicIdStruct(RequestStruct):  # type: ignore[misc]
     API_KEY = _METADATA_API
     API_VERSION = 10
-    RESPONSE_TYPE = _Response
+    RESPONSE_TYPE = _TopicIdResponse
     SCHEMA = Schema(
         ("topics", CompactArray(("id", _Uuid), ("name", _TEXT), tagged_fields=())),
         ("allow_auto_topic_creation", Boolean),
@@ -54,13 +54,13 @@ class _RequestStruct(RequestStruct):  # type: ignore[misc]
     )
 
 
-class _TopicIdRequest(Request[_RequestStruct]):  # type: ignore[misc]
+class _TopicIdRequest(Request[_TopicIdStruct]):  # type: ignore[misc]
     API_KEY = _METADATA_API
 
     def __init__(self, topic: str) -> None:
         self._topic = topic
 
-    def build(self, request_struct_class: type[_RequestStruct]) -> _RequestStruct:
+    def build(self, request_struct_class: type[_TopicIdStruct]) -> _TopicIdStruct:
         return request_struct_class([(bytes(16), self._topic)], False, False, False)
 
 

@@ -23,7 +23,7 @@ _SET_OPERATION = 0
 _SET_ON_THE_TOPIC = 1
 
 
-class _Response(Response):  # type: ignore[misc]
+class _AlterResponse(Response):  # type: ignore[misc]
     API_KEY = _INCREMENTAL_ALTER_CONFIGS_API
     API_VERSION = 0
     SCHEMA = Schema(
@@ -32,10 +32,10 @@ class _Response(Response):  # type: ignore[misc]
     )
 
 
-class _RequestStruct(RequestStruct):  # type: ignore[misc]
+class _AlterStruct(RequestStruct):  # type: ignore[misc]
     API_KEY = _INCREMENTAL_ALTER_CONFIGS_API
     API_VERSION = 0
-    RESPONSE_TYPE = _Response
+    RESPONSE_TYPE = _AlterResponse
     _CONFIGS = Array(("name", _TEXT), ("operation", Int8), ("value", _TEXT))
     SCHEMA = Schema(
         ("resources", Array(("type", Int8), ("name", _TEXT), ("configs", _CONFIGS))),
@@ -43,7 +43,7 @@ class _RequestStruct(RequestStruct):  # type: ignore[misc]
     )
 
 
-class _UseBrokerTimeRequest(Request[_RequestStruct]):  # type: ignore[misc]
+class _UseBrokerTimeRequest(Request[_AlterStruct]):  # type: ignore[misc]
     """IncrementalAlterConfigs. aiokafka has only AlterConfigs, which resets a topic's other settings."""
 
     API_KEY = _INCREMENTAL_ALTER_CONFIGS_API
@@ -51,7 +51,7 @@ class _UseBrokerTimeRequest(Request[_RequestStruct]):  # type: ignore[misc]
     def __init__(self, topics: Iterable[str]) -> None:
         self._topics = topics
 
-    def build(self, request_struct_class: type[_RequestStruct]) -> _RequestStruct:
+    def build(self, request_struct_class: type[_AlterStruct]) -> _AlterStruct:
         change = [(_SETTING, _SET_OPERATION, _BY_BROKER)]
         return request_struct_class([(ConfigResourceType.TOPIC, one, change) for one in self._topics], False)
 

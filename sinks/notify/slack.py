@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 
 from rackpulse.model import Alert
-from rackpulse.model.rules import gravest
+from rackpulse.model.rules import most_severe
 from rackpulse.sinks.notify.endpoint import Post
 from rackpulse.sinks.notify.outbox import AlertMessage
 from rackpulse.sinks.notify.receiver import ReceiverApi
@@ -37,7 +37,7 @@ class Slack(ReceiverApi):
 def _is_news(delivered: Alert, alert: Alert) -> bool:
     return (
         alert.state == "resolved"
-        or gravest(delivered.severity, alert.severity) != delivered.severity
+        or most_severe(delivered.severity, alert.severity) != delivered.severity
         or (alert.node, alert.device) != (delivered.node, delivered.device)
     )
 

@@ -10,7 +10,7 @@ import httpx
 from rackpulse.config.alerts import Receiver
 from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
-from rackpulse.model.rules import gravest
+from rackpulse.model.rules import most_severe
 from rackpulse.sinks.notify.alertmanager import Alertmanager
 from rackpulse.sinks.notify.endpoint import Endpoint, MessageRefusedError, NotDeliveredError, parse_url
 from rackpulse.sinks.notify.outbox import QueueEntry, ReceiverQueue
@@ -135,5 +135,5 @@ def _is_wanted(alert: Alert, delivered: Alert | None, least: Severity) -> bool:
     """Whether to deliver a revision. After one was delivered, all follow, except during a silence."""
     if delivered:
         return not (delivered.silenced and alert.silenced)
-    is_severe_enough = gravest(alert.severity, least) == alert.severity
+    is_severe_enough = most_severe(alert.severity, least) == alert.severity
     return alert.state == "firing" and not alert.silenced and is_severe_enough

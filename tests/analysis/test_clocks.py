@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 
 from rackpulse.analysis import efficiency, ports, recent
-from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
+from rackpulse.analysis.nodes import SNAPSHOT_VIEWS, list_nodes, node_snapshot
 from rackpulse.analysis.overview import present
 from rackpulse.analysis.overview.heat import HEATS, heat_by_node
 from rackpulse.model.catalogue import CPU, GPU
@@ -18,7 +18,7 @@ TICK_S, NOW_S = 5, 630
 RIGHT, OLD = 30, 99
 """How busy the cards are, lately and earlier."""
 VIEWS = [
-    *("nodes", "_distinct_gpu", *present.VIEWS, *STATE_VIEWS),
+    *("nodes", "_distinct_gpu", *present.VIEWS, *SNAPSHOT_VIEWS),
     *(*ports.VIEWS, *efficiency.VIEWS, *recent.VIEWS),
 ]
 
@@ -53,7 +53,7 @@ def look(store, now_s=NOW_S):
     with connect_views(store.folder, VIEWS) as views:
         cluster = present.present(views, list_nodes(views), now)
         clocks, [x] = cluster.clocks, [node for node in cluster.nodes if node["node"] == "x"]
-        state = node_state(views, "x", x["last_seen"], now, clocks.ahead("x"))
+        state = node_snapshot(views, "x", x["last_seen"], now, clocks.ahead("x"))
         listed = ports.list_ports(views, store, ports.past_ports(views, store, now), now)
         top = recent.stored_recent(views, "x", now)
         period = efficiency.choose_period(views, None, None, now)

@@ -1,7 +1,7 @@
 import pytest
 
 import rackpulse
-from rackpulse.analysis.nodes import STATE_VIEWS, list_nodes, node_state
+from rackpulse.analysis.nodes import SNAPSHOT_VIEWS, list_nodes, node_snapshot
 from rackpulse.model import MigReading, ProcessReading, remedies
 from rackpulse.model.catalogue import CPU, GPU, MIG, PROCESS
 from rackpulse.model.xid_lines import find_xid
@@ -11,8 +11,8 @@ from tests.support.stored_alerts import firing, resolved, store_alerts
 
 
 def state_at(store, last_seen_s, now_s):
-    with connect_views(store.folder, STATE_VIEWS) as connection:
-        return node_state(connection, "n1", at(last_seen_s), at(now_s))
+    with connect_views(store.folder, SNAPSHOT_VIEWS) as connection:
+        return node_snapshot(connection, "n1", at(last_seen_s), at(now_s))
 
 
 def test_nodes_come_in_natural_order_with_their_firing_alerts(store):

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from rackpulse.analysis.jobs.findings import Finding, Verdict
+from rackpulse.analysis.jobs.findings import JobFinding, Verdict
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.cli.report_text import print_jobs
 from rackpulse.sinks.storage.store import Store
@@ -109,7 +109,7 @@ def test_a_narrow_terminal_gets_fewer_columns_and_whole_numbers(capsys, monkeypa
     row |= {"job_id": "123456789", "alias": None, "run": 0, "state": "OUT_OF_MEMORY", "started_at": START}
     row |= {f"{name}_efficiency_pct": 100 for name in ("cpu", "gpu", "mem")} | {"origin": "measured"}
     findings = [
-        Finding("", title, "", "") for title in ("Serial code on many cores", "Memory over-requested")
+        JobFinding("", title, "", "") for title in ("Serial code on many cores", "Memory over-requested")
     ]
     print_jobs([Job(row, Verdict(findings))], "table", is_filtered=False)
     text = capsys.readouterr().out

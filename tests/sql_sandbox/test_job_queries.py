@@ -20,7 +20,7 @@ from tests.support.jobs import rows
 def test_a_job_starts_with_its_own_runs_rows(tmp_path_factory, job_id, user, metric, column, values):
     store = explored_store(tmp_path_factory.getbasetemp())
     with connect_views(store.folder, search.VIEWS) as connection:
-        jobs = search.find_jobs(connection, search.Filter(), JobThresholds(), "gpus")
+        jobs = search.find_jobs(connection, search.JobFilter(), JobThresholds(), "gpus")
         [job] = (one.row for one in jobs if (one.row["job_id"], one.row["user"]) == (job_id, user))
     assert job_metric(job) == metric
     assert {row[column] for row in rows(store, job_query(job))} | ({None} & values) == values

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from functools import cache
 
-from rackpulse.analysis.explore.answer import Canvas, explore
+from rackpulse.analysis.explore.answer import ChartLimits, explore
 from rackpulse.analysis.explore.formatting import series_name
 from rackpulse.analysis.explore.question import parse_question
 from rackpulse.sinks.storage.store import Store
@@ -94,7 +94,7 @@ def explored_store(base):
 
 def ask(connection, since_s=0, until_s=300, *, now_s=3 * DAY_S, steps=360, series=8, **parameters):
     question = parse_question({"metric": "gpu.util_pct"} | parameters)
-    return explore(connection, question, at(since_s), at(until_s), at(now_s), Canvas(steps, series))
+    return explore(connection, question, at(since_s), at(until_s), at(now_s), ChartLimits(steps, series))
 
 
 def points(answer, column="value", is_before=False):

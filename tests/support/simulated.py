@@ -5,7 +5,7 @@ import random
 from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.queue import QueueSpec
-from rackpulse.simulator.timeline import Span
+from rackpulse.simulator.timeline import TimeSpan
 from rackpulse.simulator.workload import TRAINING
 
 MICRO = 10**6
@@ -34,7 +34,7 @@ def samples_at(fleet, *moments_s):
 
 def delivered(fleet, until_s, tick_s=20):
     """Each sample, with the second in which it arrives."""
-    ticks = fleet.deliveries(Span(0, until_s * MICRO), tick_s * 1000)
+    ticks = fleet.deliveries(TimeSpan(0, until_s * MICRO), tick_s * 1000)
     return [(at_us // MICRO, sample) for at_us, samples in ticks for sample in samples]
 
 

@@ -14,7 +14,7 @@ from rackpulse.model.catalogue import FAMILIES, GPU, Family
 from rackpulse.model.rows import Row
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.context import NodeContext
-from rackpulse.processors.rules.node.evaluator import QueryError, cause_of, shared_evaluator
+from rackpulse.processors.rules.node.evaluator import RuleQueryError, cause_of, shared_evaluator
 from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup
 from rackpulse.sinks.engine import identifier, shared_engine
 from rackpulse.sinks.tables.schemas import raw_schema
@@ -55,7 +55,7 @@ def custom_rule_group(name: str, rule: CustomRule) -> RuleGroup:
         condition = f"TRY({condition})"
         # Some mistakes, such as an unknown time zone, show only on a row.
         evaluate(pa.Table.from_pylist([{"ts": 0}], schema), columns, condition)
-    except (duckdb.Error, QueryError, ValueError) as error:
+    except (duckdb.Error, RuleQueryError, ValueError) as error:
         raise RackpulseError(f"the condition of the rule {name!r} is refused: {cause_of(error)}") from None
 
     def judge(context: NodeContext, rows: Sequence[Row]) -> Verdicts:

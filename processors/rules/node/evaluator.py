@@ -24,7 +24,7 @@ _WALL_TIME_FACTOR = 30
 _MEMORY_LIMIT = "1GB"
 
 
-class QueryError(RackpulseError):
+class RuleQueryError(RackpulseError):
     """The query failed, or ran out of time."""
 
 
@@ -53,10 +53,10 @@ class Evaluator:
                 answer = pickle.load(self._child.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
                 if (status := self._child.wait()) in (-signal.SIGPROF, -signal.SIGALRM):
-                    raise QueryError(f"it ran past its time budget of {budget_s:.2g} s") from None
-                raise QueryError(f"the process that runs it ended with status {status}") from None
+                    raise RuleQueryError(f"it ran past its time budget of {budget_s:.2g} s") from None
+                raise RuleQueryError(f"the process that runs it ended with status {status}") from None
         if isinstance(answer, str):
-            raise QueryError(answer)
+            raise RuleQueryError(answer)
         return answer
 
     def close(self) -> None:

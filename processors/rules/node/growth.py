@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rows import Row
-from rackpulse.model.rules import gravest
+from rackpulse.model.rules import most_severe
 from rackpulse.presentation.formatting import duration_s
 from rackpulse.processors.rules.episodes import Finding
 from rackpulse.processors.rules.node.context import NodeContext
@@ -61,6 +61,6 @@ def judge_growth(
             if limits[name].most
         },
     }
-    finding = describe(gravest(*severities), words, evidence)
+    finding = describe(most_severe(*severities), words, evidence)
     finding.gist, finding.clear_s = ",".join(increases), context.limits.quiet_after_s
     return {subject: finding}

@@ -10,7 +10,7 @@ from rackpulse.model.catalogue import NIC
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.model.rows import Row
-from rackpulse.model.rules import gravest
+from rackpulse.model.rules import most_severe
 from rackpulse.presentation.formatting import bit_rate, counted, listed, port_name
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.context import NodeContext
@@ -209,7 +209,7 @@ def _degraded(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
 def _errors(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     def describe(row: Row, severity: Severity, words: str, evidence: dict[str, Any]) -> Finding:
         worst = context.state.episodes.get("port_errors", _subject(row))
-        action = _ERROR_ACTIONS[gravest(severity, worst.finding.severity) if worst else severity]
+        action = _ERROR_ACTIONS[most_severe(severity, worst.finding.severity) if worst else severity]
         if evidence["increases"].keys() <= set(_CONGESTION):
             action = "Look for congestion, or for a bad link elsewhere on its paths."
         return _finding(context, row, severity, words, action, evidence=evidence)

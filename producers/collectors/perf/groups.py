@@ -9,8 +9,9 @@ from pathlib import Path
 
 from rackpulse.producers.collectors.perf.encodings import GENERIC_PMU, EventGroup
 from rackpulse.producers.collectors.perf.kernel import EventConfig, Kernel
-from rackpulse.producers.collectors.perf.machine import Topology, encode, parse_ranges
+from rackpulse.producers.collectors.perf.machine import Topology, encode
 from rackpulse.producers.collectors.perf.meter import GroupMeter
+from rackpulse.producers.host.sysfs import parse_ranges
 from rackpulse.producers.runtime.health import CollectionError, explain_error
 from rackpulse.system.text import file_text
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.producers.collectors.perf.kernel import EventConfig
+from rackpulse.producers.host.sysfs import parse_ranges
 from rackpulse.system.text import file_text
 
 _CPUS = "sys/devices/system/cpu"
@@ -22,12 +23,6 @@ class Topology(NamedTuple):
 
     def pmus_named(self, pattern: str) -> list[Path]:
         return [pmu for pmu in self.pmus if re.fullmatch(pattern, pmu.name)]
-
-
-def parse_ranges(text: str) -> list[int]:
-    """Expand a list such as `0-3,8`, keeping its order."""
-    ranges = (part.partition("-") for part in text.strip().split(",") if part)
-    return [number for first, _, last in ranges for number in range(int(first), int(last or first) + 1)]
 
 
 def encode(pmu: Path, terms: Mapping[str, int]) -> EventConfig:

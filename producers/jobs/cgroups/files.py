@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rackpulse.producers.host.sysfs import descriptor_limit, read_text
+from rackpulse.producers.host.sysfs import descriptor_limit, parse_count, read_text
 from rackpulse.producers.runtime.timer import Timer
 from rackpulse.system.text import to_text
 
@@ -78,8 +78,8 @@ def entry(table: str, name: str) -> int | None:
 
 
 def number(text: str) -> int | None:
-    text = text.strip()
-    return count if text.isascii() and text.isdigit() and (count := int(text[:20])) < 2**63 else None
+    count = parse_count(text.strip())
+    return count if count is not None and count < 2**63 else None
 
 
 class ProcessFinder:

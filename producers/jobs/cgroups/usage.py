@@ -1,10 +1,10 @@
 """Reads a job's CPU time, memory and OOM kills. The totals include the cgroups below the job's."""
 
-import re
 from abc import ABC, abstractmethod
 
 from rackpulse.model import JobUsageReading
 from rackpulse.model.readings import MICRO
+from rackpulse.producers.host.sysfs import parse_ranges
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
 from rackpulse.producers.jobs.cgroups.files import (
     JobCgroup,
@@ -17,7 +17,6 @@ from rackpulse.producers.jobs.cgroups.files import (
 )
 
 _V1_UNLIMITED_BYTES = 2**62
-_CPU_RANGE = re.compile(r"(\d{1,5})(?:-(\d{1,5}))?", re.ASCII)
 
 
 class CgroupUsage(ABC):
@@ -48,8 +47,8 @@ class UsageV2(CgroupUsage):
         folder = self._cgroup.folder
         # This is read first, since the scheduler may set it at any moment. Until then it is empty.
         is_set = bool(read(f"{folder}/cpuset.cpus").strip())
-        cpus = _cpu_list(read(f"{folder}/cpuset.cpus.effective"))
-        inherited = _cpu_list(read(f"{folder}/../cpuset.cpus.effective"))
+        cpus = frozenset(parse_ranges(read(f"{folder}/cpuset.cpus.effective")))
+        inherited = frozenset(parse_ranges(read(f"{folder}/../cpuset.cpus.effective")))
         return cpus if cpus and (is_set or cpus < inherited) else None
 
 
@@ -77,7 +76,7 @@ class UsageV1(CgroupUsage):
         # A new cpuset starts as a copy of its parent's, and gets no process until it has been narrowed.
         folder = self._cgroup.under("cpuset")
         is_set = any(map(has_process, walk(folder)))
-        return (_cpu_list(read(f"{folder}/cpuset.cpus")) or None) if is_set else None
+        return (frozenset(parse_ranges(read(f"{folder}/cpuset.cpus"))) or None) if is_set else None
 
     def _count_oom_kills(self, folder: str, node_oom_kills: int | None) -> int | None:
         """Each task has a cgroup, so they are walked only after a kill somewhere on the node."""
@@ -95,8 +94,3 @@ class UsageV1(CgroupUsage):
 def _without_cache(table: str, private: str, shared: str) -> int | None:
     private_bytes = entry(table, private)
     return None if private_bytes is None else private_bytes + (entry(table, shared) or 0)
-
-
-def _cpu_list(text: str) -> frozenset[int]:
-    ranges = _CPU_RANGE.findall(text)
-    return frozenset(cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1))

@@ -1,1 +1,1 @@
-"""The stored alerts: finding and following them, their wording, and the metrics around each."""
+"""Finds and follows stored alerts, formats them, and reads the metrics around each."""

@@ -1,4 +1,4 @@
-"""An alert's evidence in words, with units."""
+"""Formats an alert's evidence as labelled values with units."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from rackpulse.presentation.hostlists import fold
 from rackpulse.presentation.periods import format_time
 
 _LEFT_OUT = ("closed", "from_nvml")
-"""The first is among the alert's facts, and the second is the rule's own bookkeeping."""
+"""`closed` is shown with the alert's other facts, and `from_nvml` is internal to its rule."""
 _UNITS = {"pct": "%", "c": " °C", "w": " W", "mhz": " MHz", "gbps": " Gb/s", "mbps": " Mb/s", "s": " s"}
 _WORDS = {word.lower(): word for word in ("GPU", "GPUs", "UUID", "UUIDs", "PCI", "PCIe", "NVLink", "NVLinks")}
 _WORDS |= {word.lower(): word for word in ("SM", "ECC", "CRC", "PID", "ACK", "MIG")}
@@ -35,7 +35,7 @@ _HELD_BACK = GPU.of_kind(Flags)["held_back_bits"]
 
 
 def evidence_lines(evidence: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """A title and a value each."""
+    """Yield a title and a formatted value for each item of evidence."""
     for name, value in evidence.items():
         if name in _LEFT_OUT:
             continue
@@ -53,7 +53,7 @@ def evidence_lines(evidence: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _title(name: str) -> str:
-    if name in _TITLES or not re.fullmatch(r"[a-z][a-z0-9_]*", name):  # The rest is data, such as a job's id.
+    if name in _TITLES or not re.fullmatch(r"[a-z][a-z0-9_]*", name):  # Such a name is data, like a job id.
         return _TITLES.get(name, name)
     title = " ".join(_WORDS.get(word, word) for word in name.split("_"))
     return title[0].upper() + title[1:]

@@ -1,26 +1,26 @@
-"""The nodes that fail most often."""
+"""Ranks the nodes by how often they fail."""
 
 from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.alerts import silences
+from rackpulse.analysis.alerts import backfilled
 from rackpulse.analysis.alerts.search import USERS_MISTAKES
 from rackpulse.analysis.queries import select
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
 
-VIEWS = silences.VIEWS
+VIEWS = backfilled.VIEWS
 ONE_INCIDENT_MIN = 5
-"""One fault often sets off several rules."""
-# The rank that differs in a hung job is as often the program's doing as the node's.
+"""Alerts this close together count as one incident, because one fault often sets off several rules."""
+# A hang does not count against a node, because the program is as often the cause as the node is.
 _FAULTS = tuple(name for name in RULES if name not in (*USERS_MISTAKES, "pipeline_outage", "job_hang"))
 _RANKING = f"""
     WITH faults AS (
         SELECT *, started_at - lag(started_at) OVER (PARTITION BY node ORDER BY started_at) AS gap
         FROM alerts
         WHERE rule IN {_FAULTS} AND severity != 'info' AND NOT silenced AND node NOTNULL
-            AND coalesce(resolved_at >= $since, true) AND id NOT IN {silences.BACKFILLED}
+            AND coalesce(resolved_at >= $since, true) AND id NOT IN {backfilled.ALERT_IDS}
     )
     SELECT node, count(*) FILTER (gap ISNULL OR gap > $together) AS incidents,
         histogram(rule) AS by_rule, max(started_at) AS last_at
@@ -28,5 +28,5 @@ _RANKING = f"""
 
 
 def failing_nodes(connection: DuckDBPyConnection, since: datetime, most: int) -> list[Row]:
-    """`node`, `incidents`, `last_at`, and `by_rule` with its count of alerts for each."""
+    """Return rows of `node`, `incidents`, `last_at` and `by_rule`, the number of alerts of each rule."""
     return select(connection, _RANKING, since=since, together=timedelta(minutes=ONE_INCIDENT_MIN), most=most)

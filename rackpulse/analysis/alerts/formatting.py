@@ -1,4 +1,4 @@
-"""Alerts in words, the same in the terminal and on the pages."""
+"""Formats an alert's name, state and times, for both the terminal and the pages."""
 
 from datetime import datetime
 
@@ -11,7 +11,7 @@ _SHORT_ID_CHARACTERS = 8
 
 
 def rule_title(rule: str) -> str:
-    """A user's own rule goes by its name."""
+    """Return a built-in rule's title, or a custom rule's name."""
     return RULES[rule].title if rule in RULES else rule
 
 
@@ -27,11 +27,11 @@ def lasted(alert: Alert, now: datetime) -> str:
     return duration((alert.resolved_at or max(now, alert.started_at)) - alert.started_at)
 
 
-def when(alert: Alert) -> str:
+def period_text(alert: Alert) -> str:
     if alert.resolved_at is None:
         return f"Firing since {format_time(alert.started_at)}"
     return f"From {format_time(alert.started_at)}, resolved after {lasted(alert, alert.resolved_at)}"
 
 
-def standing(alert: Alert) -> str:
+def state_text(alert: Alert) -> str:
     return f"{alert.state} (silenced)" if alert.silenced else alert.state

@@ -1,4 +1,4 @@
-"""The tables and lines about alerts, the same in the terminal and on the pages."""
+"""The tables and summary lines about alerts, for both the terminal and the pages."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from rackpulse.analysis.alerts.formatting import lasted, short_id, standing
-from rackpulse.analysis.alerts.search import Listing, jobs_of, nodes_of
+from rackpulse.analysis.alerts.formatting import lasted, short_id, state_text
+from rackpulse.analysis.alerts.search import AlertListing, jobs_of, nodes_of
 from rackpulse.analysis.jobs.layouts import NO_SAMPLES, Heading
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
@@ -38,12 +38,12 @@ REVISIONS = [
 ]
 
 
-def listed(alert: Alert, now: datetime) -> Row:
-    """With the columns that the headings add."""
+def alert_row(alert: Alert, now: datetime) -> Row:
+    """Return the alert as a row, with the columns that `ALERTS` and `REVISIONS` show."""
     jobs = jobs_of(alert)
     return msgspec.structs.asdict(alert) | {
         "short_id": short_id(alert),
-        "standing": standing(alert),
+        "standing": state_text(alert),
         "lasted": lasted(alert, now),
         "place": place(alert),
         "named_jobs": counted(len(jobs), "job") if jobs[_NAMED_JOBS:] else ", ".join(jobs),
@@ -56,20 +56,23 @@ def place(alert: Alert) -> str:
     return counted(len(nodes), "node") if nodes[1:] else "".join(nodes)
 
 
-def tally(listing: Listing) -> str:
-    """As `3 firing (1 critical, 2 warning), 4 resolved`."""
+def count_by_state(listing: AlertListing) -> str:
+    """Return a line such as `3 firing (1 critical, 2 warning), 4 resolved`."""
     firing = [alert for alert in listing.alerts if alert.state == "firing"]
-    counts = {f"firing ({by_severity(firing)})": len(firing), "resolved": len(listing.alerts) - len(firing)}
+    counts = {
+        f"firing ({count_by_severity(firing)})": len(firing),
+        "resolved": len(listing.alerts) - len(firing),
+    }
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
 
 
-def by_severity(alerts: Sequence[Alert]) -> str:
+def count_by_severity(alerts: Sequence[Alert]) -> str:
     counts = Counter(alert.severity for alert in alerts)
     return ", ".join(f"{counts[name]:,} {name}" for name in reversed(SEVERITIES) if counts[name])
 
 
 def why_out_of_date(newest_sample: datetime | None, now: datetime) -> str | None:
-    """No alert is good news only while samples come in."""
+    """Return a warning if samples have stopped, because an empty list of alerts then proves nothing."""
     if newest_sample is None:
         return NO_SAMPLES
     if now - newest_sample < _OUT_OF_DATE_AFTER:
@@ -82,13 +85,11 @@ def count_by_rule(alerts: Sequence[Alert]) -> str:
 
 
 def facts(alert: Alert, now: datetime) -> Iterator[tuple[str, str]]:
-    """All but the summary, the action, the evidence, and the node and jobs, which pages link to."""
+    """Yield the alert's labelled details. Callers show its summary, action, evidence, node and jobs."""
     yield "Rule", alert.rule
-    yield "State", f"{standing(alert)}, {alert.severity}"
-    yield (
-        "Started",
-        format_time(alert.started_at) + ("" if alert.resolved_at else f", {lasted(alert, now)} ago"),
-    )
+    yield "State", f"{state_text(alert)}, {alert.severity}"
+    ago = "" if alert.resolved_at else f", {lasted(alert, now)} ago"
+    yield "Started", format_time(alert.started_at) + ago
     if alert.resolved_at:
         yield "Resolved", f"{format_time(alert.resolved_at)}, after {lasted(alert, now)}"
     if reason := alert.evidence.get("closed"):

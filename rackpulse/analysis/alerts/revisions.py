@@ -1,4 +1,4 @@
-"""Every revision of the alerts. The view has only the last, so these read the table itself."""
+"""Reads alerts' revisions from the table itself, because the view has only the latest of each."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,19 +20,19 @@ _IS_FIRING_NOW = "state = 'firing' AND (id, revision) IN (SELECT id, max(revisio
 
 
 def history(data: Path, alert_id: str) -> list[Alert]:
-    """Oldest first."""
+    """Return all revisions of an alert, oldest first."""
     return _select_revisions(data, "id = $id ORDER BY revision", id=alert_id)
 
 
 def firing_at(data: Path, moment: datetime) -> list[Alert]:
-    """The alerts that were firing then, each with the severity, text and silence that it had."""
+    """Return the alerts that were firing at `moment`, with the severity, text and silence they had then."""
     condition = """id IN (
         SELECT id FROM alerts GROUP BY id
         HAVING min(started_at) <= $moment AND coalesce(arg_max_null(resolved_at, revision) > $moment, true)
     ) ORDER BY revision"""
     latest: dict[str, Alert] = {}
     for alert in _select_revisions(data, condition, moment=moment):
-        # An alert starts with its fault, which may be before its first revision.
+        # An alert's start is that of its fault, so even its first revision may be later than `moment`.
         if alert.id not in latest or alert.updated_at <= moment:
             latest[alert.id] = alert
     return [replace(alert, state="firing", resolved_at=None) for alert in latest.values()]
@@ -45,7 +45,7 @@ def _select_revisions(data: Path, condition: str, **parameters: object) -> list[
         return select_alerts(connection, condition, **parameters)
 
 
-class Follower:
+class AlertFollower:
     def __init__(self, data: Path) -> None:
         self._store = Store(data)
         self._files: str | None = None
@@ -53,7 +53,7 @@ class Follower:
         self._connection.execute("CREATE TABLE seen (id VARCHAR, revision BIGINT)")
 
     def poll(self) -> list[Alert]:
-        """At first what is firing, and then the revisions stored since the last call. Oldest first."""
+        """Return what is firing on the first call, and after that the new revisions. Oldest first."""
         with _reading(self._store):
             files = current_files(self._store, ALERTS)
             if files == self._files:

@@ -1,5 +1,6 @@
 """Finds alerts, and puts the most urgent first."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
@@ -19,17 +20,17 @@ VIEWS = ("alerts",)
 RECENT = timedelta(hours=24)
 USERS_MISTAKES = ("xid_application", "oom_kill", "job_idle_gpus")
 _NAMED_IDS = 3
-_TOGETHER = timedelta(minutes=5)
+_RELATED_WITHIN = timedelta(minutes=5)
 
 
-class Filter(NamedTuple):
+class AlertFilter(NamedTuple):
     node: str | None = None
-    """A selection of nodes."""
+    """A hostlist or pattern, as `read_selection` takes it."""
     job: str | None = None
     rule: str | None = None
     """A name or a shell pattern."""
     severity: Severity | None = None
-    """The least."""
+    """The lowest severity that matches."""
     state: str | None = None
 
     def matches(self, alert: Alert) -> bool:
@@ -42,7 +43,7 @@ class Filter(NamedTuple):
         )
 
 
-class Listing(NamedTuple):
+class AlertListing(NamedTuple):
     alerts: list[Alert]
     hidden: int
     """How many more match, but are silenced."""
@@ -53,16 +54,16 @@ def jobs_of(alert: Alert) -> list[str]:
 
 
 def nodes_of(alert: Alert) -> list[str]:
-    """The culprit, or without one all that took part."""
+    """Return the node at fault, or all the nodes involved if the alert blames none."""
     return [alert.node] if alert.node else alert.evidence.get("nodes", [])
 
 
-def is_alarming(alert: Alert) -> bool:
+def needs_attention(alert: Alert) -> bool:
     return alert.state == "firing" and alert.severity != "info" and not alert.silenced
 
 
 def by_urgency(alerts: Iterable[Alert]) -> list[Alert]:
-    """Firing before resolved, then the gravest, then the newest."""
+    """Sort firing alerts before resolved ones, then the most severe first, then the newest first."""
     return sorted(
         alerts,
         key=lambda one: (one.state == "firing", SEVERITIES.index(one.severity), one.started_at, one.id),
@@ -70,23 +71,32 @@ def by_urgency(alerts: Iterable[Alert]) -> list[Alert]:
     )
 
 
-def sift(alerts: Iterable[Alert], wanted: Filter, *, with_silenced: bool) -> Listing:
+def alerts_by_node(alerts: Iterable[Alert]) -> defaultdict[str, list[Alert]]:
+    """Group the alerts by node, the most urgent first."""
+    by_node = defaultdict(list)
+    for alert in by_urgency(alerts):
+        for node in nodes_of(alert):
+            by_node[node].append(alert)
+    return by_node
+
+
+def filter_alerts(alerts: Iterable[Alert], wanted: AlertFilter, *, with_silenced: bool) -> AlertListing:
     matching = list(filter(wanted.matches, alerts))
     shown = by_urgency(alert for alert in matching if with_silenced or not alert.silenced)
-    return Listing(shown, len(matching) - len(shown))
+    return AlertListing(shown, len(matching) - len(shown))
 
 
 def alerts_within(
     connection: DuckDBPyConnection, since: datetime | None, until: datetime | None
 ) -> list[Alert]:
-    """Those that were firing at any time in the period."""
+    """Return the alerts that were firing at any time in the period."""
     condition = "coalesce(resolved_at >= $since, true) AND coalesce(started_at < $until, true)"
     return select_alerts(connection, condition, since=since, until=until)
 
 
-def alerts_beside(connection: DuckDBPyConnection, alert: Alert) -> list[Alert]:
-    """Those of its node or its jobs that fired with it, among which may be its cause."""
-    during = alerts_within(connection, alert.started_at - _TOGETHER, alert.resolved_at)
+def related_alerts(connection: DuckDBPyConnection, alert: Alert) -> list[Alert]:
+    """Return the alerts on the same node or jobs at the same time. One of them may be the cause."""
+    during = alerts_within(connection, alert.started_at - _RELATED_WITHIN, alert.resolved_at)
     jobs = set(jobs_of(alert))
     return by_urgency(
         other
@@ -107,16 +117,16 @@ def find_alert(connection: DuckDBPyConnection, prefix: str) -> Alert:
 
 
 def rule_names(connection: DuckDBPyConnection) -> list[str]:
-    """Of the rules that have ever fired."""
+    """Return the names of the rules that have ever fired."""
     return [row["rule"] for row in select(connection, "SELECT DISTINCT rule FROM alerts ORDER BY rule")]
 
 
 def alerted_nodes(connection: DuckDBPyConnection) -> list[str]:
-    """A check names nodes that may have no agent."""
+    """Return the nodes that alerts name. A fabric check may name nodes that have no agent."""
     return [row["node"] for row in select(connection, "SELECT DISTINCT node FROM alerts WHERE node NOTNULL")]
 
 
 def select_alerts(connection: DuckDBPyConnection, condition: str, /, **parameters: object) -> list[Alert]:
-    # Arrow makes Python's times several times faster than DuckDB does.
+    # Arrow converts timestamps to Python several times faster than DuckDB does.
     rows = connection.sql(f"FROM alerts WHERE {condition}", params=parameters).to_arrow_table()
     return list(map(from_row, rows.to_pylist()))

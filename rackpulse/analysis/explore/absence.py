@@ -1,4 +1,4 @@
-"""Why a question has no rows, and what to try."""
+"""Explains why a question has no rows, and suggests what to try."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from natsort import natsorted
 
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.explore.conditions import node_condition
-from rackpulse.analysis.explore.plan import Plan, moment, overlaps
+from rackpulse.analysis.explore.plan import QueryPlan, overlaps, runs_during, time_sql
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.history import RAW
 from rackpulse.analysis.queries import select
@@ -17,25 +17,25 @@ from rackpulse.presentation.hostlists import fold
 from rackpulse.presentation.periods import format_time
 
 _HOUR = timedelta(hours=1)
-_MOST_CHARACTERS = 200
+_MAX_CHARACTERS = 200
 
 
 class Absence(NamedTuple):
     reason: str
     period: tuple[datetime, datetime] | None = None
-    """One that has what was asked for."""
+    """Another period that does have the rows asked for."""
 
 
-def explain_absence(connection: DuckDBPyConnection, question: Question, plan: Plan) -> Absence:
+def explain_absence(connection: DuckDBPyConnection, question: Question, plan: QueryPlan) -> Absence:
     return (
-        _of_job(question, plan)
-        or _of_user(connection, question, plan)
-        or _of_rows(connection, question, plan)
-        or _of_the_rest(question, plan)
+        _explain_job(question, plan)
+        or _explain_user(connection, question, plan)
+        or _explain_filters(connection, question, plan)
+        or _explain_otherwise(question, plan)
     )
 
 
-def _of_job(question: Question, plan: Plan) -> Absence | None:
+def _explain_job(question: Question, plan: QueryPlan) -> Absence | None:
     if not question.job:
         return None
     job, runs = f"job {question.job}", plan.scope.runs
@@ -47,19 +47,17 @@ def _of_job(question: Question, plan: Plan) -> Absence | None:
         reason = f"This period is outside {job}, which started at {format_time(last['started_at'])}."
         return Absence(reason, (last["started_at"], last["ended_at"] or plan.settled_until))
     if not any(run["seen_on"] for run in runs):
-        nodes = (
-            f" Slurm had it on {_cut(last['node_list'])}: ask for those nodes." if last["node_list"] else ""
-        )
-        return Absence(f"No agent saw {job}, so no samples are known to be its own.{nodes}")
+        nodes = last["node_list"]
+        advice = f" Slurm had it on {_truncate(nodes)}: ask for those nodes." if nodes else ""
+        return Absence(f"No agent saw {job}, so no samples can be attributed to it.{advice}")
     return None
 
 
-def _of_user(connection: DuckDBPyConnection, question: Question, plan: Plan) -> Absence | None:
+def _explain_user(connection: DuckDBPyConnection, question: Question, plan: QueryPlan) -> Absence | None:
     if question.job or not question.needs_runs:
         return None
-    query = f"""SELECT DISTINCT "user" FROM jobs
-        WHERE started_at < {moment(plan.until)} AND coalesce(ended_at >= {moment(plan.since)}, true)"""
-    users = [row["user"] for row in select(connection, query)]
+    during = " AND ".join(runs_during(plan.since, plan.until))
+    users = [row["user"] for row in select(connection, f'SELECT DISTINCT "user" FROM jobs WHERE {during}')]
     if not users:
         return Absence("No Slurm job ran in this period. Try a longer one, or leave out jobs and users.")
     if question.user and question.user not in users and not question.names_users:
@@ -68,7 +66,7 @@ def _of_user(connection: DuckDBPyConnection, question: Question, plan: Plan) -> 
     return None
 
 
-def _of_rows(connection: DuckDBPyConnection, question: Question, plan: Plan) -> Absence | None:
+def _explain_filters(connection: DuckDBPyConnection, question: Question, plan: QueryPlan) -> Absence | None:
     metric, devices = question.metric, DEVICES.get(question.metric.family)
     is_on = node_condition(question.on) if question.on else "true"
     is_chosen = " AND ".join(["true", *question.conditions()])
@@ -76,8 +74,8 @@ def _of_rows(connection: DuckDBPyConnection, question: Question, plan: Plan) -> 
         connection,
         f"""SELECT list(DISTINCT node) AS nodes, bool_or({is_on}) AS has_nodes,
             {f"list(DISTINCT {devices.label}) FILTER ({is_on})" if devices else "[]"} AS devices,
-            max(ts) FILTER ({is_chosen} AND ts < {moment(plan.until)}) AS earlier,
-            min(ts) FILTER ({is_chosen} AND ts >= {moment(plan.until)}) AS later
+            max(ts) FILTER ({is_chosen} AND ts < {time_sql(plan.until)}) AS earlier,
+            min(ts) FILTER ({is_chosen} AND ts >= {time_sql(plan.until)}) AS later
         FROM {metric.family.name}_1h WHERE {metric.value} IS NOT NULL""",
     )[0]
     if not found["nodes"]:
@@ -86,8 +84,10 @@ def _of_rows(connection: DuckDBPyConnection, question: Question, plan: Plan) -> 
             '"rackpulse doctor" on a node to learn what it cannot measure, and why.'
         )
     if not found["has_nodes"]:
-        nodes = _cut(fold(found["nodes"]))
-        return Absence(f"No node in {_cut(question.on)} has reported {metric.name}. These have: {nodes}.")
+        nodes = _truncate(fold(found["nodes"]))
+        return Absence(
+            f"No node in {_truncate(question.on)} has reported {metric.name}. These have: {nodes}."
+        )
     if not found["earlier"] and not found["later"]:
         names = listed(natsorted(filter(None, found["devices"])), most=12)
         wanted = " of the kind ".join(filter(None, [question.device or metric.member, question.kind]))
@@ -102,11 +102,11 @@ def _of_rows(connection: DuckDBPyConnection, question: Question, plan: Plan) -> 
     return None
 
 
-def _of_the_rest(question: Question, plan: Plan) -> Absence:
+def _explain_otherwise(question: Question, plan: QueryPlan) -> Absence:
     if question.is_node_wide and plan.resolution != RAW:
         return Absence(
             f"No matching job had a matching node for a whole window of the {plan.resolution.label}, "
-            "and a window in part is not the job's alone. Try a shorter period, or ask for the nodes."
+            "and partial windows are left out. Try a shorter period, or ask for the nodes."
         )
     if question.job or question.user or question.needs_runs:
         return Absence(
@@ -119,5 +119,5 @@ def _of_the_rest(question: Question, plan: Plan) -> Absence:
     )
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"
+def _truncate(text: str) -> str:
+    return text if len(text) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + "…"

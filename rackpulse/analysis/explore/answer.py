@@ -1,4 +1,4 @@
-"""Everything that the page shows for a question, from one connection."""
+"""Gathers everything that the Explore page shows for a question."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -8,15 +8,15 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.explore import marks
 from rackpulse.analysis.explore.absence import Absence, explain_absence
 from rackpulse.analysis.explore.marks import Mark, find_marks
-from rackpulse.analysis.explore.plan import Plan, make_plan
+from rackpulse.analysis.explore.plan import QueryPlan, make_plan
 from rackpulse.analysis.explore.question import Question
-from rackpulse.analysis.explore.series import Series, read_series
+from rackpulse.analysis.explore.series import SeriesSet, read_series
 from rackpulse.analysis.explore.sql import series_sql
 from rackpulse.analysis.history import RESOLUTIONS, resolution_for
 from rackpulse.analysis.queries import select
 
 
-class Canvas(NamedTuple):
+class ChartLimits(NamedTuple):
     """How much a chart can show."""
 
     most_steps: int
@@ -26,12 +26,12 @@ class Canvas(NamedTuple):
 
 class Answer(NamedTuple):
     question: Question
-    plan: Plan
+    plan: QueryPlan
     sql: str
-    series: Series
+    series: SeriesSet
     marks: list[Mark]
     absence: Absence | None
-    """Set if there is no series."""
+    """Why there is no series, if there is none."""
     is_simulated: bool = False
     """Whether the store has simulated nodes."""
 
@@ -49,7 +49,7 @@ def explore(
     since: datetime,
     until: datetime,
     now: datetime,
-    canvas: Canvas,
+    canvas: ChartLimits,
 ) -> Answer:
     plan = make_plan(connection, question, since, until, now, canvas.most_steps)
     unordered = series_sql(question, plan)

@@ -1,19 +1,19 @@
-"""Choices of nodes and devices as SQL that is short enough for an address."""
+"""Turns selections of nodes and devices into SQL that is short enough for a URL."""
 
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import groupby
 
-from rackpulse.analysis.devices import Devices
+from rackpulse.analysis.devices import DeviceNaming
 from rackpulse.analysis.selections import read_selection
 from rackpulse.sinks.engine import literal
 from rackpulse.system.errors import RackpulseError
 
-_MOST_NODES = 50_000
-_MOST_LISTED = 12
-_MOST_PATTERNS = 50
-_LONGEST_NAME = 256
+_MAX_NODES = 50_000
+_MAX_LISTED = 12
+_MAX_PATTERNS = 50
+MAX_NAME_LENGTH = 256
 
 
 @lru_cache(maxsize=64)
@@ -21,22 +21,23 @@ def node_condition(selection: str) -> str:
     if not selection.isprintable():
         raise RackpulseError(f"No node is called {selection[:80]!r}.")
     names, patterns = read_selection(selection)
-    if len(names) > _MOST_NODES:
-        raise RackpulseError(f"{selection[:200]!r} has more than the limit of {_MOST_NODES:,} nodes")
-    if len(longest := max([*names, *patterns], key=len, default="")) > _LONGEST_NAME:
+    if len(names) > _MAX_NODES:
+        raise RackpulseError(f"{selection[:200]!r} has more than the limit of {_MAX_NODES:,} nodes")
+    if len(longest := max([*names, *patterns], key=len, default="")) > MAX_NAME_LENGTH:
         raise RackpulseError(f"No node is called {longest[:80]!r}.")
     if names and patterns:
-        return f"({among(names)} OR {_matching(['node'], patterns, '*?')})"
-    return _matching(["node"], patterns, "*?") if patterns else among(names)
+        return f"({is_any_node_of(names)} OR {_matching(['node'], patterns, '*?')})"
+    return _matching(["node"], patterns, "*?") if patterns else is_any_node_of(names)
 
 
-def device_condition(devices: Devices, selection: str) -> str:
-    """For names and patterns that commas keep apart. A card may be given as charts name it."""
-    return _matching(devices.names, [name.removeprefix("GPU ") for name in _terms(selection)], "*?[")
+def device_condition(devices: DeviceNaming, selection: str) -> str:
+    """Return SQL that matches comma-separated names and patterns. A GPU may be given as `0` or `GPU 0`."""
+    names = filter(None, map(str.strip, selection.split(",")))
+    return _matching(devices.names, [name.removeprefix("GPU ") for name in names], "*?[")
 
 
-def among(nodes: Collection[str]) -> str:
-    if len(nodes) <= _MOST_LISTED:
+def is_any_node_of(nodes: Collection[str]) -> str:
+    if len(nodes) <= _MAX_LISTED:
         return is_one_of("node", sorted(nodes))
     return f"regexp_full_match(node, {literal(_expression(sorted(set(nodes))))})"
 
@@ -47,14 +48,10 @@ def is_one_of(column: str, values: Sequence[str]) -> str:
     return f"{column} IN ({', '.join(map(literal, values))})" if values else "false"
 
 
-def _terms(selection: str) -> list[str]:
-    return list(filter(None, map(str.strip, selection.split(","))))
-
-
 def _matching(columns: Sequence[str], terms: Sequence[str], wildcards: str) -> str:
     patterns = [term for term in terms if set(term) & set(wildcards)]
-    if len(patterns) > _MOST_PATTERNS:
-        raise RackpulseError(f"A filter holds at most {_MOST_PATTERNS} patterns.")
+    if len(patterns) > _MAX_PATTERNS:
+        raise RackpulseError(f"A filter holds at most {_MAX_PATTERNS} patterns.")
     names = [term for term in terms if term not in patterns]
     tests = [is_one_of(column, names) for column in columns if names or not patterns]
     tests += [f"{column} GLOB {literal(pattern)}" for column in columns for pattern in patterns]
@@ -62,7 +59,7 @@ def _matching(columns: Sequence[str], terms: Sequence[str], wildcards: str) -> s
 
 
 def _expression(names: Sequence[str]) -> str:
-    """A regular expression for exactly these sorted names. Initials that go on alike share a class."""
+    """Return a regular expression that matches exactly these sorted names, sharing their common parts."""
     initials_before: dict[str, str] = {}
     for initial, group in groupby(filter(None, names), key=lambda name: name[0]):
         rest = _expression([name[1:] for name in group])

@@ -1,4 +1,4 @@
-"""An answer's series as a table that explains itself, in the metric's own unit."""
+"""Builds the table that the Explore page offers for download, in the metric's own unit."""
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
@@ -9,14 +9,14 @@ from rackpulse.analysis.explore.series import read_series
 from rackpulse.analysis.explore.sql import series_keys, series_sql
 from rackpulse.sinks.engine import identifier
 
-MOST_SERIES = 1000
+MAX_SERIES = 1000
 
 
 def series_table(connection: DuckDBPyConnection, answer: Answer) -> pa.Table:
-    """A row for each step of each series, those in the chart's band too. Each has its true time."""
+    """Return a row for each step of each series, even those not drawn. Compared rows keep their own time."""
     question, plan = answer.question, answer.plan
-    series = read_series(connection, question, plan, series_sql(question, plan), MOST_SERIES, with_peaks=True)
-    keys, summaries = series_keys(question), series.summaries[:MOST_SERIES]
+    series = read_series(connection, question, plan, series_sql(question, plan), MAX_SERIES, with_peaks=True)
+    keys, summaries = series_keys(question), series.summaries[:MAX_SERIES]
     named = {key: [one[key] for one in summaries] for key in keys} | {
         "id": pa.array([one["id"] for one in summaries], pa.uint64()),
         "series": pa.array([series_name(question, one) for one in summaries], pa.string()),

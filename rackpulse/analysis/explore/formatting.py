@@ -1,7 +1,7 @@
-"""What an answer's figures are, in words."""
+"""The captions that explain an answer's figures."""
 
 from rackpulse.analysis.explore.metrics import PERCENTILES
-from rackpulse.analysis.explore.plan import Plan, overlaps
+from rackpulse.analysis.explore.plan import QueryPlan, overlaps
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.explore.sql import counts_shares, keeps_edges
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
@@ -22,7 +22,7 @@ _RANKINGS = {
 
 
 def length(span_s: float) -> str:
-    """Exact, unlike an age."""
+    """Format a length of time exactly, in the largest unit that divides it."""
     units = [("d", 86_400), ("h", 3600), ("min", 60)]
     unit, unit_s = next((one for one in units if span_s % one[1] == 0), ("s", 1))
     return f"{span_s / unit_s:.0f} {unit}"
@@ -39,15 +39,15 @@ def series_name(question: Question, summary: Row) -> str:
     return str(summary[question.by] or "unknown")
 
 
-def source(plan: Plan) -> str:
-    """Which rows were read, and why."""
+def source(plan: QueryPlan) -> str:
+    """Say which rows were read, and why."""
     slowed = ", so that each holds a sample of the node that is sampled least often" if plan.is_slowed else ""
     said = f"From {_TIERS[plan.resolution]}, in steps of {length(plan.step_s)}{slowed}."
     return f"{said} {_FALLBACKS[plan.fallback]}" if plan.fallback else said
 
 
-def statistic(question: Question, plan: Plan) -> str:
-    """What one point is."""
+def statistic(question: Question, plan: QueryPlan) -> str:
+    """Say how each point was computed."""
     member, stat = question.metric.member, question.stat
     rank = f"{stat.removeprefix('p')}th percentile"
     if question.metric.kind == "increase":
@@ -69,7 +69,7 @@ def statistic(question: Question, plan: Plan) -> str:
 
 
 def peak_name(question: Question) -> str | None:
-    """None where the values are their own peaks."""
+    """Say what a series' peak is. Return None if the peaks equal the values."""
     if question.stat == "max" or question.is_count:
         return None
     if question.stat == "total":
@@ -77,7 +77,7 @@ def peak_name(question: Question) -> str | None:
     return "greatest increase" if question.metric.kind == "increase" else "highest single reading"
 
 
-def caveats(question: Question, plan: Plan) -> list[str]:
+def caveats(question: Question, plan: QueryPlan) -> list[str]:
     notes = []
     if question.is_node_wide:
         edges = "count whole" if keeps_edges(question, plan) else "are left out"
@@ -90,7 +90,7 @@ def caveats(question: Question, plan: Plan) -> list[str]:
         notes += [] if is_keyed else [f"Each {question.metric.member} counts while one job had it to itself."]
     runs = [run for run in plan.scope.runs if overlaps(run, plan.read_since, plan.until)]
     if runs[1:] and question.by != "job":
-        notes.append(f"This id has {len(runs)} runs here, which count together. Group by job to part them.")
+        notes.append(f"This id has {len(runs)} runs here, which count together. Group by job to split them.")
     is_mixed = not (question.kind or question.device or question.by in ("kind", "device"))
     if question.metric.family == NIC and is_mixed and question.metric.unit:
         notes.append(
@@ -99,14 +99,14 @@ def caveats(question: Question, plan: Plan) -> list[str]:
     return notes
 
 
-def extent(plan: Plan) -> str:
-    """What the figures of whole series are of."""
+def extent(plan: QueryPlan) -> str:
+    """Say which period the figures of whole series cover."""
     said = f"Figures are of whole steps: {format_period(plan.since, plan.read_until)}."
     if plan.shift and plan.compared_until > plan.since:
         compared, earlier = format_period(plan.since, plan.compared_until), length(plan.shift.total_seconds())
-        said += f" Compared is {compared} with {earlier} earlier."
+        said += f" The comparison is of {compared} with {earlier} earlier."
     return said
 
 
 def choice(question: Question, shown: int, count: int) -> str:
-    return f"Drawn are {shown:,} of {count:,} series: {_RANKINGS[question.rank]}."
+    return f"Showing {shown:,} of {count:,} series: {_RANKINGS[question.rank]}."

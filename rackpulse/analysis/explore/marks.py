@@ -1,4 +1,4 @@
-"""The alerts and job starts that concern a question, gathered into a bounded number of marks."""
+"""Finds the alerts and job starts to mark on a chart, and groups those that are close in time."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.explore.conditions import device_condition, is_one_of, node_condition
-from rackpulse.analysis.explore.plan import Plan, moment
+from rackpulse.analysis.explore.plan import QueryPlan, time_sql
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.queries import select
 from rackpulse.model.catalogue import GPU, MIG, NIC
@@ -24,35 +24,39 @@ class Mark(NamedTuple):
     kind: Literal["alert", "job"]
     since: datetime
     until: datetime
-    """The first and the last start among them."""
+    """`since` and `until` are the first and the last start in the group."""
     count_all: int
     first: list[Row]
-    """The gravest alerts, or the largest jobs."""
+    """The most severe alerts, or the largest jobs, of the group."""
 
 
-def find_marks(connection: DuckDBPyConnection, question: Question, plan: Plan) -> list[Mark]:
-    """At most `SLOTS` of each kind, in the order of time."""
+def find_marks(connection: DuckDBPyConnection, question: Question, plan: QueryPlan) -> list[Mark]:
+    """Return at most `SLOTS` marks of each kind, in order of time."""
     slot_s = (plan.until - plan.since).total_seconds() / SLOTS
 
     def marks(kind: Literal["alert", "job"], rows: str, weight: str) -> list[Mark]:
         query = f"""SELECT min(started_at) AS since, max(started_at) AS until, count(*) AS count_all,
                 max_by(one, ({weight}, -epoch(started_at)), {_NAMED}) AS first
             FROM ({rows}) AS one
-            WHERE started_at >= {moment(plan.since)} AND started_at < {moment(plan.until)}
+            WHERE started_at >= {time_sql(plan.since)} AND started_at < {time_sql(plan.until)}
             GROUP BY floor((epoch(started_at) - {plan.since.timestamp()}) / {slot_s}) ORDER BY since"""
         return [Mark(kind, **row) for row in select(connection, query)]
 
     alerts = f"""SELECT id, rule, severity, node, device, summary, started_at FROM alerts AS alert
-        WHERE {" AND ".join(_of_alerts(question, plan))}"""
+        WHERE {" AND ".join(_alert_conditions(question, plan))}"""
+    of_jobs = _job_conditions(question, plan)
+    if question.on:
+        on_nodes = node_condition(question.on)
+        of_jobs.append(f"(job_id, run) IN (SELECT (job_id, run) FROM job_nodes WHERE {on_nodes})")
     jobs = f"""SELECT job_id, run, name, "user", nodes, started_at FROM jobs
-        WHERE {" AND ".join(_of_jobs(question, plan) + _on_nodes(question))}"""
+        WHERE {" AND ".join(of_jobs)}"""
     return [
         *marks("alert", alerts, f"list_position({list(SEVERITIES)}, severity)"),
         *marks("job", jobs, "coalesce(nodes, 0)"),
     ]
 
 
-def _of_jobs(question: Question, plan: Plan) -> list[str]:
+def _job_conditions(question: Question, plan: QueryPlan) -> list[str]:
     return [
         "true",
         *([is_one_of("jobs.job_id", plan.scope.job_ids)] if question.job else []),
@@ -61,19 +65,13 @@ def _of_jobs(question: Question, plan: Plan) -> list[str]:
     ]
 
 
-def _on_nodes(question: Question) -> list[str]:
-    if not question.on:
-        return []
-    return [f"(job_id, run) IN (SELECT (job_id, run) FROM job_nodes WHERE {node_condition(question.on)})"]
-
-
-def _of_alerts(question: Question, plan: Plan) -> list[str]:
+def _alert_conditions(question: Question, plan: QueryPlan) -> list[str]:
     conditions = ["NOT silenced"]
     if question.on:
         nodes = "if(alert.node IS NULL, TRY_CAST(evidence -> 'nodes' AS VARCHAR[]), [alert.node])"
         conditions.append(f"len(list_filter({nodes}, lambda node: {node_condition(question.on)})) > 0")
     if question.device and question.metric.family in (GPU, MIG, NIC):
-        # Those of a whole node concern each of its devices.
+        # An alert without a device is about the whole node, so it matches any device.
         devices = DEVICES[question.metric.family]._replace(names=("device", "split_part(device, ':', 1)"))
         conditions.append(f"(device IS NULL OR {device_condition(devices, question.device)})")
     if question.job or question.user:
@@ -84,7 +82,7 @@ def _of_alerts(question: Question, plan: Plan) -> list[str]:
                         started_at AS fired_at, resolved_at
                     FROM alerts
                 ) JOIN jobs USING (job_id)
-                WHERE {" AND ".join(_of_jobs(question, plan))}
+                WHERE {" AND ".join(_job_conditions(question, plan))}
                     AND coalesce(fired_at <= ended_at, true) AND coalesce(resolved_at >= started_at, true)
             )"""
         )

@@ -1,4 +1,4 @@
-"""The numeric columns of the sample views, and which statistics make sense of each."""
+"""The numeric columns of the sample views, and the statistics that make sense for each."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -24,14 +24,14 @@ _UNITS_WITHOUT_TOTAL = ("%", "°C", "MHz", "s")
 _COUNTS_WITHOUT_TOTAL = ("pcie_gen", "pcie_gen_top", "pcie_width", "pcie_width_top", "threads_per_core")
 
 
-class Metric(NamedTuple):
+class ViewMetric(NamedTuple):
     family: Family
     column: str
     unit: str
     meaning: str
     kind: Kind
     value: str
-    """SQL over any of the family's views."""
+    """SQL for the value, in any of the family's views."""
     window_peak: str
     """SQL for the highest reading in a window."""
 
@@ -41,7 +41,7 @@ class Metric(NamedTuple):
 
     @property
     def stats(self) -> list[str]:
-        """The first is the default."""
+        """The statistics that suit the metric. The first is the default."""
         if self.kind == "increase":
             return ["total", *(stat for stat in STATS if stat != "total")]
         adds_up = self.unit not in _UNITS_WITHOUT_TOTAL and self.column not in _COUNTS_WITHOUT_TOTAL
@@ -55,29 +55,29 @@ class Metric(NamedTuple):
 
     @property
     def ranking(self) -> str:
-        """The default. Nobody looks for the port with the fewest errors."""
+        """The default ranking. For counts such as errors, the lowest series are of no interest."""
         return "highest" if self.kind == "increase" else "extremes"
 
     @property
     def member(self) -> str:
-        """What each of the family's rows is about."""
+        """What one row of the family describes, such as a GPU or a node."""
         if self.family in DEVICES:
             return DEVICES[self.family].noun
         return "job on a node" if "job_id" in self.family.fields else "node"
 
 
 @cache
-def all_metrics() -> dict[str, Metric]:
+def all_metrics() -> dict[str, ViewMetric]:
     return {metric.name: metric for family in FAMILIES for metric in _metrics_of(family)}
 
 
 def default_metric(connection: DuckDBPyConnection) -> str:
-    """From `DEFAULT_VIEWS`. A raw row is found at once, and windows outlive it."""
+    """Return GPU utilisation if `DEFAULT_VIEWS` has any, and otherwise busy cores."""
     queries = (f"SELECT 1 FROM {view} WHERE util_pct NOTNULL LIMIT 1" for view in DEFAULT_VIEWS)
     return "gpu.util_pct" if any(select(connection, query) for query in queries) else "cpu.busy_cores"
 
 
-def _metrics_of(family: Family) -> Iterator[Metric]:
+def _metrics_of(family: Family) -> Iterator[ViewMetric]:
     kinds: dict[str, Kind] = {INVALID_VALUES: "increase"}
     totals = {}
     for field, gauge in family.of_kind(Gauge).items():
@@ -92,7 +92,9 @@ def _metrics_of(family: Family) -> Iterator[Metric]:
     for name, column in columns.items():
         if name in kinds:
             peak = f"{name}_max" if f"{name}_max" in columns else name
-            yield Metric(family, name, column.unit, totals.get(name, column.meaning), kinds[name], name, peak)
+            yield ViewMetric(
+                family, name, column.unit, totals.get(name, column.meaning), kinds[name], name, peak
+            )
     if len(family.error_counters) > 1:
         errors = new_errors_sql(family)
-        yield Metric(family, NEW_ERRORS, "", "All error counters together", "increase", errors, errors)
+        yield ViewMetric(family, NEW_ERRORS, "", "All error counters together", "increase", errors, errors)

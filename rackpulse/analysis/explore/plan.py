@@ -1,4 +1,4 @@
-"""Which rows answer a question, and in what steps."""
+"""Chooses the resolution and the step with which a question is answered."""
 
 import math
 from datetime import UTC, datetime, timedelta
@@ -7,18 +7,17 @@ from typing import Literal, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.expiry import Span, last_expired_hour
-from rackpulse.analysis.explore.conditions import among, is_one_of
+from rackpulse.analysis.expiry import ReadPeriod, last_expired_hour
+from rackpulse.analysis.explore.conditions import is_any_node_of, is_one_of
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution, resolution_for
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.queries import select, select_between
 from rackpulse.model.rows import Row
-from rackpulse.sinks.views.pruning import pruning_files
 
-MOST_ROWS = 1_000_000
-"""What two cores read and merge in about half a second."""
+MAX_ROWS = 1_000_000
+"""Two cores read and merge this many rows in about half a second."""
 _ARRIVAL = timedelta(seconds=15)
-"""Until a sample is this old, those of other nodes may be on their way."""
+"""Samples newer than this may not yet have arrived from every node."""
 _ROUND_STEPS_S = (
     *(1, 2, 5, 10, 15, 30),
     *(60 * minutes for minutes in (1, 2, 5, 10, 15, 30)),
@@ -28,31 +27,31 @@ Fallback = Literal["not kept", "too many"]
 
 
 class Scope(NamedTuple):
-    """What narrows the rows before anything is joined to them."""
+    """The filters that apply to the rows before any join."""
 
     conditions: list[str]
     runs: list[Row]
-    """Of the job that is asked for, whenever they were."""
+    """All runs of the job that is asked for, including those outside the period."""
     job_ids: list[str]
 
 
-class Plan(NamedTuple):
+class QueryPlan(NamedTuple):
     scope: Scope
     resolution: Resolution
     fallback: Fallback | None
-    """Why the rows are coarser than the range calls for."""
+    """Why the resolution is coarser than usual for a period of this length."""
     step_s: int
     is_slowed: bool
-    """Whether the step is longer than usual, to hold a sample of every node."""
+    """Whether the step was lengthened so that it holds a sample of every node."""
     is_uneven: bool
-    """Whether there are imported rows, which do not keep to their interval."""
+    """Whether there are imported rows, which are not evenly spaced."""
     since: datetime
     until: datetime
-    """The range, widened to whole steps."""
+    """`since` and `until` are the period, widened to whole steps."""
     shift: timedelta
-    """How much earlier the period before is, if it is asked for."""
+    """How much earlier the compared period is. Zero without a comparison."""
     settled_until: datetime
-    """Samples from before it have arrived."""
+    """All samples from before this time have arrived."""
 
     @property
     def read_since(self) -> datetime:
@@ -60,12 +59,12 @@ class Plan(NamedTuple):
 
     @property
     def read_until(self) -> datetime:
-        """A step that only some nodes have reported for would look like a drop."""
+        """Where reading stops. A later step would lack some nodes, and look like a drop."""
         return min(self.until, _ceiling(self.settled_until, self.step_s))
 
     @property
     def compared_until(self) -> datetime:
-        """No open step is held against a whole one, and no step is in both periods."""
+        """Where the comparison stops, so that it has only complete steps and its periods do not overlap."""
         return min(self.until, self.since + self.shift, _floor(self.settled_until, self.step_s))
 
 
@@ -76,11 +75,11 @@ def make_plan(
     until: datetime,
     now: datetime,
     most_steps: int,
-) -> Plan:
+) -> QueryPlan:
     scope, span = _scope(connection, question, since, until), until - since
     start, end = since - span * question.compare, until
     if runs := [run for run in scope.runs if overlaps(run, start, end)]:
-        # A short job is worth its finer rows, however long the range.
+        # The resolution follows the job's length, so a short job gets fine rows even in a long period.
         start = max(start, min(run["started_at"] for run in runs))
         end = max(start, min(end, max(run["ended_at"] or now for run in runs)))
     wanted = resolution_for(min(span, end - start))
@@ -94,17 +93,22 @@ def make_plan(
     step_s = _multiple(usual_s, _multiple(tick_s, window_s))
     shift = timedelta(seconds=_multiple(span.total_seconds(), step_s) * question.compare)
     bounds = _floor(since, step_s), _ceiling(until, step_s)
-    return Plan(
+    return QueryPlan(
         scope, resolution, fallback, step_s, tick_s > usual_s, is_uneven, *bounds, shift, now - _ARRIVAL
     )
 
 
-def moment(ts: datetime) -> str:
+def time_sql(ts: datetime) -> str:
     return f"TIMESTAMPTZ '{ts.astimezone(UTC):%Y-%m-%d %H:%M:%S}+00'"
 
 
 def within(since: datetime, until: datetime) -> str:
-    return f"ts >= {moment(since)} AND ts < {moment(until)}"
+    return f"ts >= {time_sql(since)} AND ts < {time_sql(until)}"
+
+
+def runs_during(since: datetime, until: datetime) -> list[str]:
+    """Return the SQL conditions for the rows of `jobs` that overlap the period."""
+    return [f"started_at < {time_sql(until)}", f"coalesce(ended_at >= {time_sql(since)}, true)"]
 
 
 def _scope(connection: DuckDBPyConnection, question: Question, since: datetime, until: datetime) -> Scope:
@@ -121,7 +125,7 @@ def _scope(connection: DuckDBPyConnection, question: Question, since: datetime, 
     )
     job_ids = sorted({run["job_id"] for run in runs}) or [question.job]
     nodes = {node for run in runs for node in run["seen_on"]}
-    own = among(nodes) if question.is_node_wide else is_one_of("job_id", job_ids)
+    own = is_any_node_of(nodes) if question.is_node_wide else is_one_of("job_id", job_ids)
     return Scope([*question.conditions(), own], runs, job_ids)
 
 
@@ -138,36 +142,31 @@ def _finest(
     until: datetime,
     now: datetime,
 ) -> tuple[Resolution, Fallback | None, list[Row]]:
-    """Each tier is judged by the next one's windows, which are cheap to read and outlive it."""
-
-    def rows(resolution: Resolution, start: datetime, end: datetime) -> str:
-        conditions = " AND ".join([within(start, end), *scope.conditions])
-        return f"FROM {question.metric.family.name}{resolution.view_suffix} WHERE {conditions}"
-
+    """Choose the finest usable resolution, judging each by the next coarser one, which is cheap to read."""
+    family, condition = question.metric.family, " AND ".join(["true", *scope.conditions])
+    where = f"WHERE ts >= $since AND ts < $until AND {condition}"
     fallback: Fallback | None = None
     windows: list[Row] = []
     for fine, coarse in pairwise(RESOLUTIONS[RESOLUTIONS.index(wanted) :]):
         window = timedelta(seconds=coarse.window_s)
         read = _floor(since, coarse.window_s), _ceiling(until, 1)
         query = f"""SELECT ts, count(*) AS devices, sum(samples) AS samples, max(tick_s) AS tick_s,
-            bool_or(origin = 'imported') AS is_imported {rows(coarse, *read)} GROUP BY ts ORDER BY ts"""
-        with pruning_files(connection, *read):
-            windows = select(connection, query)
+                bool_or(origin = 'imported') AS is_imported
+            FROM {coarse.view(family)} {where} GROUP BY ts ORDER BY ts"""
+        windows = select_between(connection, query, *read)
         if not windows:
             continue
-        if sum(_rows_in(one, fine, window, since, until) for one in windows) > MOST_ROWS:
+        if sum(_rows_in(one, fine, window, since, until) for one in windows) > MAX_ROWS:
             fallback = "too many"
             continue
-        condition = " AND ".join(["true", *scope.conditions])
-        if last_expired_hour(connection, question.metric.family, fine, Span(since, until, now), condition):
+        if last_expired_hour(connection, family, fine, ReadPeriod(since, until, now), condition):
             fallback = "not kept"
             continue
-        # A tier that merely begins later shows in the first window.
+        # If the finer table simply begins later, the first window lacks some of its samples.
         start, end = windows[0]["ts"], windows[0]["ts"] + window
         samples = "count(*)" if fine == RAW else "sum(samples)"
-        query = f"SELECT {samples} AS samples, min(ts) AS ts {rows(fine, start, end)}"
-        with pruning_files(connection, start, end):
-            kept = select(connection, query)[0]
+        query = f"SELECT {samples} AS samples, min(ts) AS ts FROM {fine.view(family)} {where}"
+        kept = select_between(connection, query, start, end)[0]
         is_filling = end + _ARRIVAL > now  # The tables are written one after the other.
         if kept["samples"] and (
             kept["samples"] >= windows[0]["samples"] or kept["ts"] <= since or is_filling
@@ -178,7 +177,7 @@ def _finest(
 
 
 def _rows_in(window: Row, fine: Resolution, length: timedelta, since: datetime, until: datetime) -> float:
-    """About how many of the finer rows in that window fall within the range."""
+    """Estimate how many of the finer rows in this window fall within the period."""
     overlap = min(window["ts"] + length, until) - max(window["ts"], since)
     each_s = max(fine.window_s, window["samples"] and window["devices"] * length.seconds / window["samples"])
     return float(window["devices"] * overlap.total_seconds() / each_s)

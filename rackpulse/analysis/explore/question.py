@@ -1,20 +1,18 @@
-"""What is asked of the history, as the parameters of an address put it."""
+"""Parses the Explore page's question from the parameters of its URL."""
 
 import difflib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.devices import DEVICES
-from rackpulse.analysis.explore.conditions import device_condition, node_condition
-from rackpulse.analysis.explore.metrics import RANKINGS, Metric, all_metrics
+from rackpulse.analysis.explore.conditions import MAX_NAME_LENGTH, device_condition, node_condition
+from rackpulse.analysis.explore.metrics import RANKINGS, ViewMetric, all_metrics
 from rackpulse.sinks.engine import literal
 from rackpulse.system.errors import RackpulseError
 
-_LONGEST_NAME = 256
-
 
 class Question(NamedTuple):
-    metric: Metric
+    metric: ViewMetric
     stat: str
     by: str = "all"
     on: str = ""
@@ -45,11 +43,11 @@ class Question(NamedTuple):
 
     @property
     def is_node_wide(self) -> bool:
-        """Whether a job's figures are only those of its nodes while it had them."""
+        """Whether the metric has no job id, so a job gets its whole nodes' figures while it ran on them."""
         return self.needs_runs and "job_id" not in self.metric.family.fields
 
     def conditions(self) -> list[str]:
-        """Those that a row of the metric's views answers by itself."""
+        """Return the SQL conditions that need only the metric's own view, and no join."""
         family = self.metric.family
         return [
             *([node_condition(self.on)] if self.on else []),
@@ -59,7 +57,7 @@ class Question(NamedTuple):
 
 
 def parse_question(parameters: Mapping[str, str]) -> Question:
-    """A value that is unknown, or does not suit the metric, is refused rather than passed over."""
+    """Parse the parameters. A value that is unknown, or does not suit the metric, raises an error."""
     given = {name: value.strip() for name, value in parameters.items() if value.strip()}
     metric = _find_metric(given.get("metric", ""))
     devices = DEVICES.get(metric.family)
@@ -71,7 +69,7 @@ def parse_question(parameters: Mapping[str, str]) -> Question:
         return given.get(name, default)
 
     for name in ("device", "job", "user"):
-        if len(text := given.get(name, "")) > _LONGEST_NAME or not text.isprintable():
+        if len(text := given.get(name, "")) > MAX_NAME_LENGTH or not text.isprintable():
             raise RackpulseError(f"No {name} is called {text[:80]!r}.")
     if "device" in given and not devices:
         raise RackpulseError(f"{metric.name} is not measured by device. Remove device={given['device']!r}.")
@@ -91,11 +89,11 @@ def parse_question(parameters: Mapping[str, str]) -> Question:
         compare=one_of("compare", ("true", "false"), "false") == "true",
         rank=one_of("rank", RANKINGS, metric.ranking),
     )
-    question.conditions()  # Raises for what is no hostlist.
+    question.conditions()  # Raises an error if `on` is not a valid selection.
     return question
 
 
-def _find_metric(name: str) -> Metric:
+def _find_metric(name: str) -> ViewMetric:
     if name not in all_metrics():
         alike = difflib.get_close_matches(name[:80], all_metrics())
         advice = f" Perhaps: {', '.join(alike)}." if alike else ""

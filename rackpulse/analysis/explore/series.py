@@ -1,4 +1,4 @@
-"""A question's series: each one's summary, the most telling of them, and their points."""
+"""Reads a question's series: a summary of each, and the points of those that are drawn."""
 
 from collections.abc import Sequence
 from itertools import chain, islice
@@ -7,39 +7,40 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.explore.plan import Plan, moment, within
+from rackpulse.analysis.explore.plan import QueryPlan, time_sql, within
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.explore.sql import series_keys
+from rackpulse.analysis.history import with_stretches
 from rackpulse.analysis.queries import select
 from rackpulse.model.rows import Row
 from rackpulse.sinks.engine import identifier
 from rackpulse.sinks.views.pruning import pruning_files
 
 _WHOLE_STEP = "BETWEEN 0.9 AND 1.5"
-"""The share of its step that a count may span and still be like its neighbours."""
-_ALIKE = "BETWEEN 0.98 AND 1.02"
-"""The ratio of two periods' sampled times within which their totals can be compared."""
+"""A count that covers this share of its step is complete. Any other is marked as partial."""
+_COMPARABLE = "BETWEEN 0.98 AND 1.02"
+"""Two periods' totals are compared only if the ratio of their sampled times is in this range."""
 
 
-class Series(NamedTuple):
+class SeriesSet(NamedTuple):
     summaries: list[Row]
-    """Of all series, the most telling first: `id`, the keys, `mean`, `sum`, `peak`, `last`, `last_ts`.
+    """A row for every series, in ranked order: `id`, the keys, `mean`, `sum`, `peak`, `last`, `last_ts`.
 
-    With a period before, also `compared` and `before`, the main figure of each over the same steps; the
-    `compared_s` and `before_s` that they have samples for; and `change_pct`.
+    A comparison adds `compared` and `before`, the main figure of each period over the same steps;
+    `compared_s` and `before_s`, the time that each has samples for; and `change_pct`.
     """
     points: pa.Table
-    """Of the first ones: `id`, `is_before`, `ts`, `value`, `peak`, `is_partial` and `stretch`.
+    """The points of the drawn series: `id`, `is_before`, `ts`, `value`, `peak`, `is_partial`, `stretch`.
 
-    `stretch` changes at each gap. Points of the period before are moved to where they are compared.
+    Points of the earlier period are shifted onto the chosen one.
     """
     others: pa.Table | None
-    """What the remaining series span: `ts`, `low`, `high` and `stretch`."""
+    """The range of the series that are not drawn: `ts`, `low`, `high` and `stretch`."""
 
 
 def read_series(
-    connection: DuckDBPyConnection, question: Question, plan: Plan, sql: str, most: int, with_peaks: bool
-) -> Series:
+    connection: DuckDBPyConnection, question: Question, plan: QueryPlan, sql: str, most: int, with_peaks: bool
+) -> SeriesSet:
     keys = list(map(identifier, series_keys(question)))
     with pruning_files(connection, plan.read_since, plan.read_until):
         connection.execute(
@@ -51,7 +52,7 @@ def read_series(
     is_shown = f"id IN ({', '.join(map(str, ids))})" if ids else "false"
     is_partial = "false"
     if question.metric.kind == "increase":
-        is_open = f"ts + INTERVAL {plan.step_s} SECOND > {moment(plan.settled_until)}"
+        is_open = f"ts + INTERVAL {plan.step_s} SECOND > {time_sql(plan.settled_until)}"
         is_partial = f"{is_open} OR NOT seconds / {plan.step_s} {_WHOLE_STEP}"
     columns = f"id, value::DOUBLE AS value, peak::DOUBLE AS peak, tick_s, {is_partial} AS is_partial"
     rows = f"SELECT false AS is_before, ts, {columns} FROM steps WHERE {is_shown} AND {_is_now(plan)}"
@@ -61,24 +62,24 @@ def read_series(
     high = "peak" if with_peaks else "value"
     others = f"""SELECT ts, min(value)::DOUBLE AS low, max({high})::DOUBLE AS high, max(tick_s) AS tick_s
         FROM steps WHERE NOT {is_shown} AND {_is_now(plan)} GROUP BY ts"""
-    return Series(
+    return SeriesSet(
         summaries,
-        _with_stretches(connection, plan, rows, "PARTITION BY id, is_before"),
-        _with_stretches(connection, plan, others, "") if summaries[most:] else None,
+        _read_points(connection, plan, rows, "PARTITION BY id, is_before"),
+        _read_points(connection, plan, others, "") if summaries[most:] else None,
     )
 
 
-def _is_now(plan: Plan) -> str:
-    return f"ts >= {moment(plan.since)}"
+def _is_now(plan: QueryPlan) -> str:
+    return f"ts >= {time_sql(plan.since)}"
 
 
-def _is_before(plan: Plan) -> str:
-    """As far as this period has got."""
-    return f"ts < {moment(plan.read_until - plan.shift)}"
+def _is_before(plan: QueryPlan) -> str:
+    """Return SQL for the earlier period's steps, up to the point that the chosen period has reached."""
+    return f"ts < {time_sql(plan.read_until - plan.shift)}"
 
 
 def _summaries(
-    connection: DuckDBPyConnection, question: Question, plan: Plan, keys: Sequence[str]
+    connection: DuckDBPyConnection, question: Question, plan: QueryPlan, keys: Sequence[str]
 ) -> list[Row]:
     now = _is_now(plan)
     peak = "value" if question.stat == "total" else "peak"  # The devices' peaks need not coincide.
@@ -87,7 +88,8 @@ def _summaries(
         f"""SELECT id, {"".join(f"any_value({key}) AS {key}, " for key in keys)}
             {_mean(now)} AS mean, {_sum(now)} AS sum, {_comparison(question, plan) if plan.shift else ""}
             max({peak}::DOUBLE) FILTER ({now}) AS peak, arg_max(value::DOUBLE, ts) AS last, max(ts) AS last_ts
-        FROM steps GROUP BY id HAVING last_ts >= {moment(plan.since)} ORDER BY {", ".join([*keys, "id"])}""",
+        FROM steps GROUP BY id HAVING last_ts >= {time_sql(plan.since)}
+        ORDER BY {", ".join([*keys, "id"])}""",
     )
 
 
@@ -99,7 +101,7 @@ def _sum(period: str) -> str:
     return f"sum(value::DOUBLE) FILTER ({period})"
 
 
-def _comparison(question: Question, plan: Plan) -> str:
+def _comparison(question: Question, plan: QueryPlan) -> str:
     figure = _sum if question.is_count else _mean
     periods = {
         "compared": within(plan.since, plan.compared_until),
@@ -109,13 +111,13 @@ def _comparison(question: Question, plan: Plan) -> str:
         f"{figure(period)} AS {name}, sum(seconds) FILTER ({period}) AS {name}_s,"
         for name, period in periods.items()
     )
-    is_fair = f"compared_s / before_s {_ALIKE}" if question.stat == "total" else "true"
+    is_fair = f"compared_s / before_s {_COMPARABLE}" if question.stat == "total" else "true"
     change = "100 * (compared - before) / nullif(abs(before), 0)"
     return f"{' '.join(columns)} if({is_fair}, {change}, NULL) AS change_pct,"
 
 
 def _ranked(summaries: list[Row], question: Question) -> list[Row]:
-    """The extremes are in turn the highest, the lowest, and that with the highest peak."""
+    """Sort the summaries. `extremes` takes in turn the highest, the lowest and the highest peak."""
     figure = "sum" if question.is_count else "mean"
     highest = sorted(summaries, key=lambda one: -one[figure])
     lowest = sorted(summaries, key=lambda one: one[figure])
@@ -130,14 +132,8 @@ def _ranked(summaries: list[Row], question: Question) -> list[Row]:
     return list(ranked.values())
 
 
-def _with_stretches(connection: DuckDBPyConnection, plan: Plan, rows: str, partition: str) -> pa.Table:
-    """Any empty step is a gap, unless the samples are too rare or too uneven to fill each one."""
-    tick_s = "greatest(tick_s, lag(tick_s) OVER series)"
-    slack_s = tick_s if plan.is_uneven else f"if({tick_s} > {plan.step_s}, {tick_s}, 0)"
-    return connection.sql(
-        f"""SELECT * EXCLUDE (tick_s, follows_gap), count(*) FILTER (follows_gap) OVER series AS stretch
-        FROM (
-            SELECT *, epoch(ts) - epoch(lag(ts) OVER series) > {plan.step_s} + {slack_s} AS follows_gap
-            FROM ({rows}) WINDOW series AS ({partition} ORDER BY ts)
-        ) WINDOW series AS ({partition} ORDER BY ts) ORDER BY ts"""
-    ).to_arrow_table()
+def _read_points(connection: DuckDBPyConnection, plan: QueryPlan, rows: str, partition: str) -> pa.Table:
+    """Any empty step is a gap, unless samples are too rare or too uneven to fill every step."""
+    slack_s = "tick_s" if plan.is_uneven else f"if(tick_s > {plan.step_s}, tick_s, 0)"
+    rows = f"SELECT * EXCLUDE (tick_s), {plan.step_s} + {slack_s} AS max_gap_s FROM ({rows})"
+    return connection.sql(f"{with_stretches(rows, partition)} ORDER BY ts").to_arrow_table()

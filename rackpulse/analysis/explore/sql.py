@@ -1,4 +1,4 @@
-"""The one SELECT that answers a question. People read it and change it, so it is laid out for them."""
+"""Builds the SELECT that answers a question. Users read and edit it, so it is formatted for them."""
 
 from collections.abc import Sequence
 from textwrap import fill, indent
@@ -6,7 +6,7 @@ from textwrap import fill, indent
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.explore.conditions import is_one_of
 from rackpulse.analysis.explore.metrics import INVALID_VALUES, PERCENTILES
-from rackpulse.analysis.explore.plan import Plan, moment, within
+from rackpulse.analysis.explore.plan import QueryPlan, runs_during, within
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.history import NEW_ERRORS, RAW
 from rackpulse.model.catalogue import GPU_PROCESS, MIG, PROCESS
@@ -24,12 +24,12 @@ _KEYS = {
 
 
 def series_keys(question: Question) -> list[str]:
-    """The columns that tell series apart. The others are `ts`, `value`, `peak`, `seconds` and `tick_s`."""
+    """Return the columns that identify a series, beside `ts`, `value`, `peak`, `seconds` and `tick_s`."""
     return _KEYS[question.by]
 
 
-def counts_shares(question: Question, plan: Plan) -> bool:
-    """Whether a total's members take turns. Then each counts only for its share of the step."""
+def counts_shares(question: Question, plan: QueryPlan) -> bool:
+    """Whether a total's members, such as jobs, come and go. Each then counts for its share of the step."""
     family = question.metric.family
     if question.stat != "total" or question.metric.kind == "increase":
         return False
@@ -41,12 +41,12 @@ def counts_shares(question: Question, plan: Plan) -> bool:
     return is_of_jobs or question.needs_runs
 
 
-def keeps_edges(question: Question, plan: Plan) -> bool:
-    """Whether a job gets the windows that it had in part. The errors that ended it are in the last one."""
+def keeps_edges(question: Question, plan: QueryPlan) -> bool:
+    """Whether a job gets the windows that it only partly covers. The errors that ended it are in the last."""
     return question.metric.kind == "increase" and plan.resolution != RAW
 
 
-def series_sql(question: Question, plan: Plan) -> str:
+def series_sql(question: Question, plan: QueryPlan) -> str:
     metric, stat = question.metric, question.stat
     keys = ["ts", *map(_quoted, series_keys(question))]
     parts = {}
@@ -67,7 +67,7 @@ def series_sql(question: Question, plan: Plan) -> str:
         parts["each"] = _grouped(f"Each {metric.member}'s mean in each step", members, _MEAN, "max(peak)")
         value, peak, source, seconds = "sum(value)", "sum(peak)", "each", "max(seconds)"
         if counts_shares(question, plan):
-            # Where each series is one job, the time that counts is the job's.
+            # If each series is one job, shares are of the time for which the job had the node.
             is_one_job = question.is_node_wide and (question.by == "job" or len(plan.scope.runs) == 1)
             of_job = _KEYS["job"] if is_one_job and question.by == "job" else []
             parts["sampled"] = _sampled(plan, _join_held(plan) if is_one_job else "", of_job)
@@ -89,12 +89,12 @@ def series_sql(question: Question, plan: Plan) -> str:
     )
 
 
-def _readings(question: Question, plan: Plan) -> str:
+def _readings(question: Question, plan: QueryPlan) -> str:
     metric, is_raw = question.metric, plan.resolution == RAW
     family, step_s = metric.family, plan.step_s
     seconds = "tick_s" if is_raw else "samples * tick_s"
     if metric.kind == "rate":
-        seconds = f"least(interval_s, {step_s})"  # No long silence outweighs the other devices.
+        seconds = f"least(interval_s, {step_s})"  # So that a reading after a long gap cannot dominate.
     elif metric.kind == "increase" and metric.column != INVALID_VALUES:
         seconds = "interval_s"
     keys = {key: _key(key, question, plan) for key in series_keys(question)}
@@ -106,7 +106,6 @@ def _readings(question: Question, plan: Plan) -> str:
     step = "ts" if step_s == plan.resolution.window_s else _step("ts", step_s)
     figures = fill(_aliased(values | {"seconds": seconds, "tick_s": "tick_s"}), 100, subsequent_indent="    ")
 
-    view = family.name + plan.resolution.view_suffix
     conditions = [within(plan.read_since, plan.read_until), *plan.scope.conditions]
     if question.user and question.names_users:
         conditions.append(f'"user" = {literal(question.user)}')
@@ -120,13 +119,14 @@ def _readings(question: Question, plan: Plan) -> str:
         conditions += [] if question.job else ["job_id IS NOT NULL"]
         if question.run is not None:
             conditions.append(f"{_key('run', question, plan)} = {question.run}")
-    # DuckDB computes a value anew for its filter, and that of all error counters is dear.
+    # DuckDB would compute `value` again for the filter, and the sum of all error counters is costly.
     measured = f"coalesce({', '.join(family.error_counters)})" if metric.column == NEW_ERRORS else "value"
     where = _where([*conditions, fill(f"{measured} IS NOT NULL", 100, subsequent_indent="    ")])
+    view = plan.resolution.view(family)
     return f"SELECT {_aliased({'ts': step} | keys)},\n  {figures}\nFROM {view}{join}\n{where}"
 
 
-def _key(key: str, question: Question, plan: Plan) -> str:
+def _key(key: str, question: Question, plan: QueryPlan) -> str:
     family = question.metric.family
     match key:
         case "device":
@@ -145,14 +145,15 @@ def _key(key: str, question: Question, plan: Plan) -> str:
 
 
 def _identity(question: Question) -> list[str]:
-    """What tells a node's devices apart. A card is one device, however many jobs had it in a step."""
+    """Return the columns that identify a device on its node, regardless of the jobs that used it."""
     return [] if question.by == "device" else question.metric.family.device_keys
 
 
-def _runs(question: Question, plan: Plan) -> str:
+def _runs(question: Question, plan: QueryPlan) -> str:
     window_s = plan.resolution.window_s or 1
-    conditions = [is_one_of("job_id", plan.scope.job_ids)] if question.job else _during(plan)
-    return f"""-- An id comes back after a requeue or when Slurm reuses it, so the time tells the run
+    during = runs_during(plan.read_since, plan.read_until)
+    conditions = [is_one_of("job_id", plan.scope.job_ids)] if question.job else during
+    return f"""-- A job id repeats after a requeue or when Slurm reuses it, so rows join runs by time
 SELECT job_id AS runs_id, run AS runs_run, "user" AS runs_user,
   if(lag(run) OVER id IS NULL, '-infinity', began) AS runs_since,
   lead(began, 1, 'infinity') OVER id AS runs_until,
@@ -162,9 +163,9 @@ FROM (SELECT *, {_step("started_at", window_s)} AS began FROM jobs)
 WINDOW id AS (PARTITION BY job_id ORDER BY run)"""
 
 
-def _held(question: Question, plan: Plan) -> str:
+def _held(question: Question, plan: QueryPlan) -> str:
     window_s, is_raw = plan.resolution.window_s or 1, plan.resolution == RAW
-    conditions = _during(plan)
+    conditions = runs_during(plan.read_since, plan.read_until)
     if question.job:
         conditions.append(is_one_of("job_id", plan.scope.job_ids))
     if question.run is not None:
@@ -174,7 +175,7 @@ def _held(question: Question, plan: Plan) -> str:
         keys = ["user"] if question.by == "user" else keys
         conditions += [f'"user" = {literal(question.user)}'] if question.user else []
     columns = _aliased({f"held_{key}": _quoted(key) for key in ["node", *keys]})
-    # A counter's reading tells of the time before it.
+    # A counter's increase belongs to the time before its sample, so the range moves one second later.
     later = " + 1" if is_raw and question.metric.kind != "gauge" else ""
     first, last = (int(ts.timestamp()) // window_s for ts in (plan.read_since, plan.read_until))
     start, end, how = (
@@ -189,23 +190,15 @@ FROM jobs JOIN job_nodes USING (job_id, run)
 {_where(conditions)}"""
 
 
-def _during(plan: Plan) -> list[str]:
-    return [
-        f"started_at < {moment(plan.read_until)}",
-        f"coalesce(ended_at >= {moment(plan.read_since)}, true)",
-    ]
+def _join_held(plan: QueryPlan) -> str:
+    ts = _step("ts", 1) if plan.resolution == RAW else "ts"
+    return f"\nJOIN held ON node = held_node AND {ts} = held_ts"
 
 
-def _join_held(plan: Plan) -> str:
-    return (
-        f"\nJOIN held ON node = held_node AND {_step('ts', 1) if plan.resolution == RAW else 'ts'} = held_ts"
-    )
-
-
-def _sampled(plan: Plan, join: str, of_job: Sequence[str]) -> str:
+def _sampled(plan: QueryPlan, join: str, of_job: Sequence[str]) -> str:
     seconds = "tick_s" if plan.resolution == RAW else "samples * tick_s"
     keys = {"ts": _step("ts", plan.step_s), "node": "node"} | {key: f"held_{key}" for key in of_job}
-    return f"""-- What was there for part of its node's time in a step counts for that part
+    return f"""-- Each node's sampled time in each step, to weight what was there for only part of it
 SELECT {_aliased(keys)}, sum({seconds}) AS node_seconds
 FROM cpu{plan.resolution.view_suffix}{join}
 WHERE {within(plan.read_since, plan.read_until)}

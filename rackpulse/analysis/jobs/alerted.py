@@ -1,14 +1,14 @@
-"""The alerts that a run had, as its first findings."""
+"""Adds the alerts that affected a run to its findings, ahead of the others."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
-from rackpulse.analysis.alerts.formatting import rule_title, sentence, when
+from rackpulse.analysis.alerts.formatting import period_text, rule_title, sentence
 from rackpulse.analysis.alerts.search import USERS_MISTAKES, by_urgency
 from rackpulse.analysis.jobs.advice.owners import for_owner
 from rackpulse.analysis.jobs.error_counts import counters_of
-from rackpulse.analysis.jobs.findings import TITLES, Finding, Verdict
+from rackpulse.analysis.jobs.findings import TITLES, JobFinding, Verdict
 from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
@@ -17,24 +17,24 @@ from rackpulse.model.rules import RULES
 _JOB_RULES = [name for name, rule in RULES.items() if rule.scope == "job"]
 _SAME_AS = {"job_idle_gpus": "idle_gpus", "oom_kill": "out_of_memory"}
 KINDS = {name: rule_title(name) for name in _JOB_RULES if name not in _SAME_AS} | TITLES
-"""Those that jobs can be searched by, with their titles."""
+"""The kinds of finding that jobs can be searched by, with their titles."""
 _OF_TELEMETRY = ("pipeline_outage", "clock_skew")
 _CLOCKS_APART = timedelta(seconds=30)
-_MOST_OF_A_RULE = 3
+_MAX_PER_RULE = 3
 _UNEVEN = ("node_imbalance", "gpu_imbalance")
 _OF_USE = ("idle_gpus", "low_gpu_use", "unused_node", "serial_code", "low_cpu_use", *_UNEVEN)
 _OTHER_ENDS = ("COMPLETED", "CANCELLED", "TIMEOUT")
-_TELLING_SHARE = 0.1
-"""A hang that takes so much of a run distorts its means."""
+_DISTORTING_SHARE = 0.1
+"""A hang that takes this share of a run distorts the run's means."""
 ErrorCounter = Callable[[Row, Alert], Mapping[str, int] | None]
 
 
 def with_alerts(
     verdict: Verdict, job: Row, alerts: Iterable[Alert], count: ErrorCounter | None = None
 ) -> Verdict:
-    """`alerts` are those that name the job, in any of its runs."""
+    """Add findings for the alerts that affected this run. `alerts` name the job, in any of its runs."""
     by_rule = defaultdict(list)
-    for alert in by_urgency(alert for alert in alerts if _bears_on(job, alert)):
+    for alert in by_urgency(alert for alert in alerts if _affects(job, alert)):
         by_rule[alert.rule].append(alert)
     verdict = _without_symptoms(verdict, job, by_rule)
     judged, first = {finding.kind: finding for finding in verdict.findings}, []
@@ -43,14 +43,14 @@ def with_alerts(
     for rule in sorted(by_rule, key=lambda rule: rule not in _JOB_RULES):
         alert = by_rule[rule][0]
         if same := judged.pop(_SAME_AS.get(rule, ""), None):  # Its advice is fitted to the job's request.
-            first.append(same._replace(evidence=f"{same.evidence} {when(alert)}.", alert=alert))
+            first.append(same._replace(evidence=f"{same.evidence} {period_text(alert)}.", alert=alert))
         else:
             first += _findings(job, by_rule[rule], count)
     return verdict._replace(findings=[*first, *judged.values()])
 
 
 def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence[Alert]]) -> Verdict:
-    """Advice on the request would be wrong where a hang, a straggler or a kill is the cause."""
+    """Drop the findings that a hang, a straggler or an OOM kill explains: their advice would be wrong."""
     explained = set(_UNEVEN if "job_straggler" in by_rule else ())
     if "oom_kill" in by_rule:
         explained.add("memory_over_requested")
@@ -58,7 +58,7 @@ def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence
         (min(alert.resolved_at or end_of(job), end_of(job)) - alert.started_at).total_seconds()
         for alert in by_rule.get("job_hang", ())
     )
-    if hung_s <= 0 or hung_s < _TELLING_SHARE * job["elapsed_s"]:
+    if hung_s <= 0 or hung_s < _DISTORTING_SHARE * job["elapsed_s"]:
         return verdict._replace(findings=[one for one in verdict.findings if one.kind not in explained])
     change = "It hung, so look into that before you ask for more time."
     findings = [
@@ -70,10 +70,10 @@ def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence
     return verdict._replace(findings=findings, unchecked=(*unchecked, *verdict.unchecked))
 
 
-def _bears_on(job: Row, alert: Alert) -> bool:
+def _affects(job: Row, alert: Alert) -> bool:
     if job["ended_at"] and alert.started_at > job["ended_at"] + _CLOCKS_APART:
         return False
-    if alert.rule in _JOB_RULES:  # That of an earlier run may be resolved only during this one.
+    if alert.rule in _JOB_RULES:  # An earlier run's alert may still be firing during this one.
         return bool(alert.job_id == job["job_id"] and alert.started_at >= job["started_at"] - _CLOCKS_APART)
     if job["job_id"] in alert.evidence.get("ended_jobs", ()) and job["state"] in _OTHER_ENDS:
         return False  # It only happened to end when another process was killed.
@@ -82,20 +82,20 @@ def _bears_on(job: Row, alert: Alert) -> bool:
     return matters and overlaps and alert.rule not in _OF_TELEMETRY
 
 
-def _findings(job: Row, alerts: list[Alert], count: ErrorCounter | None) -> Iterator[Finding]:
-    """Of one rule. A job on hundreds of nodes may have met it hundreds of times."""
-    told, untold = alerts[:_MOST_OF_A_RULE], len(alerts) - _MOST_OF_A_RULE
-    for alert in told:
+def _findings(job: Row, alerts: list[Alert], count: ErrorCounter | None) -> Iterator[JobFinding]:
+    """Yield findings for the first few alerts of one rule. A large job may have hundreds of them."""
+    shown, omitted = alerts[:_MAX_PER_RULE], len(alerts) - _MAX_PER_RULE
+    for alert in shown:
         advice = for_owner(job, alert)
         parts = [
             _errors(job, alert, count) if counters_of(alert) else advice.evidence,
             *_cause_and_cost(alert),
-            when(alert),
-            f"It had {untold:,} more of this kind" if untold > 0 and alert is told[-1] else "",
+            period_text(alert),
+            f"It had {omitted:,} more of this kind" if omitted > 0 and alert is shown[-1] else "",
         ]
         evidence = " ".join(map(sentence, filter(None, parts)))
         kind = "idle_gpus" if alert.rule == "job_idle_gpus" else alert.rule
-        yield Finding(
+        yield JobFinding(
             kind, KINDS.get(kind, rule_title(alert.rule)), evidence, advice.change, alert, advice.options
         )
 
@@ -110,7 +110,7 @@ def _errors(job: Row, alert: Alert, count: ErrorCounter | None) -> str:
 
 
 def _cause_and_cost(alert: Alert) -> Iterator[str]:
-    """Of a straggler, as far as its summary leaves them out."""
+    """Yield a straggler's likely cause and its cost, unless the alert's summary already gives them."""
     if alert.rule != "job_straggler":
         return
     if (cause := alert.evidence.get("cause")) and cause not in alert.summary:

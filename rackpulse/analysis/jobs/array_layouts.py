@@ -1,4 +1,4 @@
-"""The lines about a job array, the same in the terminal and on the page."""
+"""The lines about a job array, for both the terminal and the page."""
 
 from collections.abc import Callable, Iterator
 from statistics import median
@@ -29,8 +29,7 @@ def facts(array: Array) -> Iterator[tuple[str, str]]:
         return "" if (text := span(name, show)) == layouts.UNKNOWN else f"; the limit is {text}"
 
     row = array.row
-    owners = {"Name": "name", "User": "user", "Account": "account", "Partition": "partition"}
-    yield from ((heading, row[name]) for heading, name in owners.items() if row[name])
+    yield from layouts.owner_facts(row)
     states = ", ".join(f"{count:,} {state}" for state, count in array.states.items())
     yield "Tasks", f"{len(array.tasks):,} started: {states}"
     if earlier := len(array.runs) - len(array.tasks):
@@ -45,10 +44,7 @@ def facts(array: Array) -> Iterator[tuple[str, str]]:
     yield "Peak memory", span("mem_peak_bytes", size) + limit("mem_limit_bytes", size)
     if row["cpu_time_s"] is not None:
         yield "CPU time", slurm_duration(row["cpu_time_s"])
-    if unused := layouts.unused_amounts(row):
-        yield "Unused", unused
-    if hung := layouts.hung_amounts(row):
-        yield "Lost in hangs", hung
+    yield from layouts.waste_facts(row)
 
 
 def verdict_lines(array: Array) -> Iterator[str]:
@@ -59,7 +55,7 @@ def verdict_lines(array: Array) -> Iterator[str]:
 
 
 def rows(array: Array, most: int) -> list[Row]:
-    """Where not all fit, those that did not complete come first."""
+    """Return up to `most` runs as rows. If not all fit, those that did not complete come first."""
     runs = array.runs
     if len(runs) > most:
         runs = sorted(runs, key=lambda run: (run.row["state"] == "COMPLETED", run.row["ended_at"] is None))

@@ -1,4 +1,4 @@
-"""All tasks of a job array together. They share one script, so advice has to suit each of them."""
+"""Summarises a job array. Its tasks share one script, so any advice has to suit all of them."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,18 +10,19 @@ from natsort import natsorted
 
 from rackpulse.analysis.jobs.advice import requests
 from rackpulse.analysis.jobs.advice.activity import measured_gpus, used_node_count, working_gpus
-from rackpulse.analysis.jobs.findings import FACTS, OTHER_TASKS, TITLES, Finding, Verdict
-from rackpulse.analysis.jobs.metrics import greatest, whole_sum
+from rackpulse.analysis.jobs.findings import FACTS, OTHER_TASKS, TITLES, JobFinding, Verdict
+from rackpulse.analysis.jobs.metrics import greatest
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
-from rackpulse.analysis.jobs.search import Filter, Job, find_jobs
+from rackpulse.analysis.jobs.search import Job, JobFilter, find_jobs
 from rackpulse.analysis.queries import select
+from rackpulse.analysis.totals import known_sum
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, listed
 
 VIEWS = ("job_records",)
 _SHARED = ("name", "user", "account", "partition", "state", "time_limit_s", "basis", "origin")
-_EACH_TASKS = ("nodes", "cores", "gpus", "threads_per_core", "mem_limit_bytes")
+_PER_TASK = ("nodes", "cores", "gpus", "threads_per_core", "mem_limit_bytes")
 _GREATEST = ("elapsed_s", "mem_peak_bytes", "mem_efficiency_pct", "time_efficiency_pct")
 _SUMMED = (
     *("cpu_time_s", "oom_kills", "unused_core_hours", "unused_gpu_hours", "unused_kwh"),
@@ -34,13 +35,13 @@ _NAMED = 5
 
 class Array(NamedTuple):
     row: Row
-    """With the columns of a job."""
+    """The array's totals, in the columns of a job's summary."""
     verdict: Verdict
     script: ScriptChange
     tasks: list[Job]
-    """The last run of each."""
+    """The last run of each task."""
     runs: list[Job]
-    """All, in the order of their tasks."""
+    """All runs, in the order of their tasks."""
 
     @property
     def states(self) -> dict[str, int]:
@@ -48,10 +49,10 @@ class Array(NamedTuple):
 
 
 def find_array(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) -> Array | None:
-    """The id that sbatch prints is also the raw id of the array's last task, once that has started."""
+    """Find an array by the id that sbatch printed, which is also the raw id of its last task."""
     if not re.fullmatch(r"\d+", job_id := job_id.strip()):
         return None
-    runs = list(find_jobs(connection, Filter(array=job_id), limits))
+    runs = list(find_jobs(connection, JobFilter(array=job_id), limits))
     if not runs:
         return None
     # Slurm uses ids again, for a plain job or for another array.
@@ -82,7 +83,7 @@ def summarise_array(job_id: str, runs: Sequence[Job], limits: JobThresholds) -> 
 
 
 def _totals(job_id: str, runs: Sequence[Row], tasks: Sequence[Job]) -> Row:
-    """Sums are of all runs, so that they equal those of the rows. What tasks differ in is None."""
+    """Sums include earlier runs, to match the listed rows. A value in which tasks differ is None."""
 
     def known(name: str) -> list[Any]:
         return [run[name] for run in runs if run[name] is not None]
@@ -98,9 +99,9 @@ def _totals(job_id: str, runs: Sequence[Row], tasks: Sequence[Job]) -> Row:
 
     return {
         **dict.fromkeys(runs[0]),
-        **{name: shared(name) for name in _SHARED + _EACH_TASKS},
+        **{name: shared(name) for name in _SHARED + _PER_TASK},
         **{name: greatest(known(name)) for name in _GREATEST},
-        **{name: whole_sum(known(name)) for name in _SUMMED},
+        **{name: known_sum(runs, name) for name in _SUMMED},
         "job_id": job_id,
         "submitted_at": min(known("submitted_at"), default=None),
         "started_at": min(known("started_at")),
@@ -114,14 +115,14 @@ def _totals(job_id: str, runs: Sequence[Row], tasks: Sequence[Job]) -> Row:
     }
 
 
-def _findings(tasks: Sequence[Job], limits: JobThresholds) -> Iterator[Finding]:
-    """One of each kind, told of the task that needs most."""
-    by_kind: dict[str, dict[str, Finding]] = defaultdict(dict)
+def _findings(tasks: Sequence[Job], limits: JobThresholds) -> Iterator[JobFinding]:
+    """Yield one finding of each kind, with the task that needs the most as its example."""
+    by_kind: dict[str, dict[str, JobFinding]] = defaultdict(dict)
     for task in tasks:
         for finding in task.verdict.findings:
             by_kind[finding.kind].setdefault(task.row["alias"], finding)
     for kind, found in by_kind.items():
-        if kind in _OF_REQUESTS and by_kind.keys() & FACTS:  # A task that was killed hid what it needs.
+        if kind in _OF_REQUESTS and by_kind.keys() & FACTS:  # A killed task's real need is unknown.
             continue
         needs = {task.row["alias"]: _needs(kind, task.row, limits) for task in tasks}
         example = max(found, key=needs.__getitem__)
@@ -142,7 +143,7 @@ def _findings(tasks: Sequence[Job], limits: JobThresholds) -> Iterator[Finding]:
 
 
 def _unknown_needs(kind: str, tasks: Sequence[Job]) -> Iterator[str]:
-    """Each task that does not show its need of what a finding is about, with the reason."""
+    """Yield each task whose need of the finding's resource is unknown, with the reason."""
     for task, _ in tasks:
         if kind == "memory_over_requested":
             reason = requests.why_memory_is_unchecked(task)
@@ -157,7 +158,7 @@ def _unknown_needs(kind: str, tasks: Sequence[Job]) -> Iterator[str]:
 
 
 class _Needs(NamedTuple):
-    """Of what a finding is about."""
+    """How much a task needs of the resource that a finding is about."""
 
     gpus: int = 0
     nodes: int = 0

@@ -1,4 +1,4 @@
-"""How many of an alert's errors fell in one run. An alert counts its whole episode, through many jobs."""
+"""Counts an alert's errors within one run. The alert's own count may span many jobs."""
 
 from datetime import datetime, timedelta
 
@@ -16,18 +16,18 @@ _FAMILIES = {family.name: family for family in (GPU, NIC)}
 VIEWS = tuple(name + suffix for name in _FAMILIES for suffix in ("", "_1m"))
 _MINUTE = timedelta(minutes=1)
 _LONGEST_WINDOW = timedelta(hours=1)
-"""An alert's first count is of the window before it."""
+"""An alert's first count covers a window before its start, which is at most this long."""
 
 
 def counters_of(alert: Alert) -> list[str]:
-    """Those whose growth it tells."""
+    """Return the counters whose increases the alert reports."""
     family = _FAMILIES.get(RULES[alert.rule].view) if alert.rule in RULES else None
     known = family.of_kind(Counter) if family else {}
     return [name for name in alert.evidence.get("increases", ()) if name in known]
 
 
 def count_errors(connection: DuckDBPyConnection, job: Row, alert: Alert) -> dict[str, int] | None:
-    """By counter. None if the samples that would tell have expired, or a counter could not be read."""
+    """Return each counter's increase. None if the samples have expired, or a counter could not be read."""
     view, counters = RULES[alert.rule].view, counters_of(alert)
     since = max(job["started_at"], alert.started_at - _LONGEST_WINDOW)
     until = min(end_of(job), alert.resolved_at or end_of(job))
@@ -50,9 +50,9 @@ def count_errors(connection: DuckDBPyConnection, job: Row, alert: Alert) -> dict
 
 
 def _parts(since: datetime, until: datetime) -> list[tuple[str, datetime, datetime]]:
-    """Whole minutes, which are cheap to read, and raw rows at both ends.
+    """Split a period into whole minutes, which are cheap to read, and raw rows at both ends.
 
-    A row holds the increase up to its `ts`, so that at `since` is left out and that at `until` taken.
+    A row holds the increase up to its `ts`, so the row at `since` is left out and the one at `until` is kept.
     """
     start, stop = (moment + timedelta(microseconds=1) for moment in (since, until))
     first, last = (moment.replace(second=0, microsecond=0) for moment in (since + _MINUTE, stop))

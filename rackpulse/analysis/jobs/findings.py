@@ -19,7 +19,7 @@ FACTS = ("out_of_memory", "out_of_time")
 """The kinds of finding that are reported even for a job that is too short or too poorly measured to judge."""
 
 
-class Finding(NamedTuple):
+class JobFinding(NamedTuple):
     kind: str
     title: str
     evidence: str
@@ -31,7 +31,7 @@ class Finding(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    findings: list[Finding]
+    findings: list[JobFinding]
     not_judged: str | None = None
     """Why the job was not judged, or None if it was."""
     unchecked: tuple[str, ...] = ()
@@ -40,11 +40,11 @@ class Verdict(NamedTuple):
     """Whether its use of cores or GPUs is among the things not checked."""
 
     @property
-    def alerted(self) -> list[Finding]:
+    def alerted(self) -> list[JobFinding]:
         return [finding for finding in self.findings if finding.alert]
 
     @property
-    def of_use(self) -> list[Finding]:
+    def of_use(self) -> list[JobFinding]:
         """The findings that come from the job's summary rather than from an alert."""
         return [finding for finding in self.findings if not finding.alert]
 
@@ -72,10 +72,10 @@ def judge(job: Row, limits: JobThresholds) -> Verdict:
     return Verdict(findings, None, (*use, *_unchecked_requests(job)), bool(use))
 
 
-def _finding(job: Row, kind: str, advice: Advice) -> Finding:
+def _finding(job: Row, kind: str, advice: Advice) -> JobFinding:
     cuts_an_array = advice.options and kind not in FACTS and "_" in (job["alias"] or "")
     change = advice.change + (OTHER_TASKS if cuts_an_array else "")
-    return Finding(kind, _RULES[kind].title, advice.evidence, change, options=advice.options)
+    return JobFinding(kind, _RULES[kind].title, advice.evidence, change, options=advice.options)
 
 
 def _gpus_measured_pct(job: Row) -> float:

@@ -17,7 +17,7 @@ class Hang(NamedTuple):
 
 
 Hangs = dict[str, list[Hang]]
-"""By job id, oldest first."""
+"""Each job id's hangs, oldest first."""
 
 # Within an episode severity only rises, so its last revision is among the critical ones.
 _HANGS = """
@@ -27,7 +27,7 @@ _HANGS = """
 
 
 def read_hangs(connection: DuckDBPyConnection, alerts: str) -> Hangs:
-    """`alerts` is SQL for the rows of the alerts table."""
+    """Read all hangs. `alerts` is SQL for the rows of the alerts table."""
     hangs = defaultdict(list)
     for job_id, *hang in connection.execute(_HANGS.format(alerts=alerts)).fetchall():
         hangs[job_id].append(Hang(*hang))

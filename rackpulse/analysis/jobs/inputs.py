@@ -1,4 +1,4 @@
-"""Reads what the store has about some jobs."""
+"""Reads the usage, records and allocations from which jobs' summaries are made."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +8,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.jobs.hangs import Hangs
-from rackpulse.analysis.jobs.runs import Allocation, Run, find_runs
+from rackpulse.analysis.jobs.runs import Allocation, Run, find_runs, own_values
 from rackpulse.analysis.jobs.timing import NodeClocks, Timing, timing_of
 from rackpulse.analysis.queries import select
 from rackpulse.model.liveness import STALE_AFTER
@@ -34,7 +34,7 @@ _LISTS = """
     SEMI JOIN (SELECT unnest($nodes::VARCHAR[]) AS node, unnest($hours::TIMESTAMPTZ[]) AS ts) USING (node, ts)
     WHERE kind = 'node' AND jobs_listed__max NOTNULL GROUP BY ALL"""
 
-# A rate belongs to the nearest minute, or longer sampling interval. One across a gap belongs to none.
+# Each rate is assigned to the nearest step, which is a minute or one tick. Rates across a gap are dropped.
 _IMBALANCE = f"""
     WITH rates AS (
         SELECT job_id, run, node, round(epoch(ts) / step_s) AS step,
@@ -69,13 +69,13 @@ def load_runs(
 
 
 def count_inputs(runs: Sequence[Run]) -> int:
-    """The samples, records and revisions of hangs that one job's runs are made from."""
+    """Count the samples, records and revisions of hangs that one job's runs are made from."""
     samples = sum(allocation.own["samples__sum"] for run in runs for allocation in run.allocations)
     return int(samples + sum(run.records + sum(hang.revision for hang in run.hangs) for run in runs))
 
 
 def outdated(connection: DuckDBPyConnection, job_ids: Collection[str], hangs: Hangs) -> set[str]:
-    """Those of the jobs that have more inputs than their summaries were made from."""
+    """Return the jobs that now have more inputs than their summaries were made from."""
     query = f"""
         WITH stored AS (
             SELECT job_id, samples__sum AS inputs FROM _ledger_1h WHERE kind = 'job'
@@ -97,10 +97,10 @@ def outdated(connection: DuckDBPyConnection, job_ids: Collection[str], hangs: Ha
 def node_imbalances(
     connection: DuckDBPyConnection, runs: Mapping[str, Sequence[Run]]
 ) -> dict[tuple[str, int], float]:
-    """By job id and run. A job on one node is even, and one that has lost any of its minutes is left out.
+    """Return the imbalance between nodes, by job id and run. It is 0 for a run on one node.
 
-    So is one with a wrong clock, whose nodes would be compared at different moments.
-    The minutes must have been listed after the hours, as they are stored before them.
+    A run is left out if any of its minutes have expired, or if a wrong clock would misalign its nodes. The
+    connection must list the minutes' files after the hours', because minutes are stored first.
     """
     even, allocations, samples = {}, [], {}
     for job_id, run in ((job_id, run) for job_id, its_runs in runs.items() for run in its_runs):
@@ -108,9 +108,7 @@ def node_imbalances(
             if run.has_wrong_dates:
                 continue
             step_s = max(60, *(allocation.tick.total_seconds() for allocation in run.allocations))
-            samples[job_id, run.number] = sum(
-                allocation.own["samples__sum"] for allocation in run.allocations
-            )
+            samples[job_id, run.number] = sum(own_values(run.allocations, "samples__sum"))
             allocations += [
                 {key: allocation.own[key] for key in _ALLOCATION}
                 | {"run": run.number, "step_s": float(step_s)}
@@ -177,7 +175,7 @@ def _key(row: Row) -> _AllocationKey:
 
 
 def _timings(connection: DuckDBPyConnection, allocations: Sequence[Row]) -> dict[_AllocationKey, Timing]:
-    """An allocation whose samples fill its time had a steady clock. Others are checked by the minute."""
+    """Samples that fill an allocation's time show a steady clock. Others are checked minute by minute."""
 
     def starts_in(table: str) -> dict[_AllocationKey, list[Row]]:
         found = defaultdict(list)
@@ -204,7 +202,7 @@ def _timings(connection: DuckDBPyConnection, allocations: Sequence[Row]) -> dict
 def _next_lists(
     connection: DuckDBPyConnection, timings: Mapping[_AllocationKey, Timing]
 ) -> dict[_AllocationKey, list[datetime]]:
-    """When each allocation's node listed its jobs after its last sample, in that hour and the next.
+    """Find when each allocation's node listed its jobs after its last sample, in that hour or the next.
 
     A list that came much later, or from a clock far ahead, does not tell when the job left.
     """

@@ -1,12 +1,14 @@
-"""The tables and lines about efficiency and jobs, the same in the terminal and on the pages."""
+"""The tables and lines about efficiency and jobs, for both the terminal and the pages."""
 
 import math
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from rackpulse.analysis.efficiency import RANKINGS, Grouping, Period, Report, ranked
 from rackpulse.analysis.jobs.advice.activity import measured_gpus
+from rackpulse.analysis.jobs.advice.requests import ran_out_of_memory
 from rackpulse.analysis.jobs.findings import Verdict
 from rackpulse.analysis.jobs.logged_gpus import logged_pct
 from rackpulse.analysis.jobs.search import Job
@@ -34,10 +36,10 @@ class Heading(NamedTuple):
     column: str
     show: Callable[[Any], str] = str
     if_null: str | None = None
-    """None is drawn as not measured."""
+    """The text for a NULL. With None, the cell is drawn as not measured."""
     is_about_gpus: bool = False
     spare: int = 0
-    """In a narrow terminal, the columns with the highest number go first. With 0 it stays."""
+    """A narrow terminal drops the columns with the highest number first, and never those with 0."""
 
     @property
     def title(self) -> str:
@@ -54,7 +56,7 @@ class Heading(NamedTuple):
 
 
 def _short_name(name: str) -> str:
-    """The jobs of a sweep differ only at the end."""
+    """Shorten a name in the middle, because the jobs of a sweep differ only at the end."""
     return name if len(name) <= 24 else f"{name[:10]}…{name[-13:]}"
 
 
@@ -124,7 +126,7 @@ JOB_GPUS = [
 
 
 def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Heading], list[Row]]]:
-    """Each with its title."""
+    """Return the title, headings and rows of each table of the report."""
     rows = report.rows
     if by == "cluster":
         return []
@@ -159,13 +161,13 @@ def _with_hangs_if_any(headings: list[Heading], rows: list[Row]) -> list[Heading
 
 
 def jobs_table(order: str) -> list[Heading]:
-    """With the figure that the jobs are ranked by."""
+    """Return the headings of the list of jobs, including the figure that it is ranked by."""
     ranked = {"gpus": [_UNUSED_GPUS], "cores": [_UNUSED_CORES], "energy": [_UNUSED_ENERGY]}
     return [*JOBS[:-1], *ranked.get(order, ()), JOBS[-1]]
 
 
 def waste_tables(ranking: str) -> tuple[list[Heading], list[Heading]]:
-    """The headings of users, and of jobs."""
+    """Return the headings for the most wasteful users, and those for the most wasteful jobs."""
     unused, used = (_UNUSED_GPUS, _GPU_EFFICIENCY) if ranking == "gpus" else (_UNUSED_CORES, _CPU_EFFICIENCY)
     user = Heading("User", "user", if_null=UNKNOWN)
     in_all = unused._replace(name=f"{unused.name}, whole run")
@@ -173,7 +175,7 @@ def waste_tables(ranking: str) -> tuple[list[Heading], list[Heading]]:
 
 
 def other_users_line(users: list[Row], ranking: str) -> str:
-    """For those that a table of the most wasteful leaves out, so that it adds up to the total."""
+    """Sum up the users that the table leaves out, so that the table adds up to the total."""
     unused = sum(user[RANKINGS[ranking][0]] for user in users)
     return f"{counted(len(users), 'other user')} left {amount(unused)} {RANKED_BY[ranking]} unused."
 
@@ -200,10 +202,12 @@ def cluster_lines(cluster: Row) -> Iterator[str]:
         yield hung
 
 
-def _node_lines(cluster: Row) -> Iterator[str]:
-    def known(name: str, show: Callable[[float], str] = amount) -> str:
-        return UNKNOWN if cluster[name] is None else show(cluster[name])
+def _known(row: Row, name: str, show: Callable[[Any], str] = amount) -> str:
+    return UNKNOWN if row[name] is None else show(row[name])
 
+
+def _node_lines(cluster: Row) -> Iterator[str]:
+    known = partial(_known, cluster)
     cores = f"Cores: {known('cores')} on {counted(cluster['nodes'], 'node')}, {known('busy_cores')} busy"
     if cluster["reserved_nodes"] is None:
         yield f"{cores}. Reservation unknown: no node's agent finds Slurm."
@@ -217,16 +221,9 @@ def _node_lines(cluster: Row) -> Iterator[str]:
             f"{known('cpu_efficiency_pct', percent)} weighted by cores."
         )
     if cluster["gpus"]:
-        reserved = (
-            f"{known('reserved_gpus')} reserved"
-            if cluster["reserved_gpus"] is not None
-            else "reservation unknown"
-        )
-        efficiency = (
-            ""
-            if cluster["gpu_efficiency_pct"] is None
-            else f" GPU efficiency: {known('gpu_efficiency_pct', percent)}."
-        )
+        reserved_gpus, efficiency_pct = cluster["reserved_gpus"], cluster["gpu_efficiency_pct"]
+        reserved = "reservation unknown" if reserved_gpus is None else f"{amount(reserved_gpus)} reserved"
+        efficiency = "" if efficiency_pct is None else f" GPU efficiency: {percent(efficiency_pct)}."
         yield f"GPUs: {known('gpus')} in all, {known('active_gpus')} active, {reserved}.{efficiency}"
 
 
@@ -249,26 +246,29 @@ def job_label(job: Row) -> str:
 
 
 def listed(job: Job) -> Row:
-    """With the columns that `JOBS` adds."""
+    """Return the job as a row, with the columns that `JOBS` shows."""
     titles = ", ".join(dict.fromkeys(finding.title for finding in job.verdict.findings))
-    return {
-        **job.row,
-        "label": job_label(job.row),
-        "has_findings": bool(titles),
-        "remarks": titles
-        or ("not judged" if job.verdict.not_judged else "partly judged" if job.verdict.is_partial else ""),
-    }
+    judged = "not judged" if job.verdict.not_judged else "partly judged" if job.verdict.is_partial else ""
+    return {**job.row, "label": job_label(job.row), "has_findings": bool(titles), "remarks": titles or judged}
+
+
+def owner_facts(job: Row) -> Iterator[tuple[str, str]]:
+    return ((key.capitalize(), job[key]) for key in ("name", "user", "account", "partition") if job[key])
+
+
+def waste_facts(job: Row) -> Iterator[tuple[str, str]]:
+    if unused := unused_amounts(job):
+        yield "Unused", unused
+    if hung := hung_amounts(job):
+        yield "Lost in hangs", hung
 
 
 def job_facts(job: Row) -> Iterator[tuple[str, str]]:
-    def known(name: str, show: Callable[[Any], str] = amount) -> str:
-        return UNKNOWN if job[name] is None else show(job[name])
-
     def share(name: str) -> str:
         return "" if job[name] is None else f" ({percent(job[name])})"
 
-    owners = {"Name": "name", "User": "user", "Account": "account", "Partition": "partition"}
-    yield from ((title, job[name]) for title, name in owners.items() if job[name])
+    known = partial(_known, job)
+    yield from owner_facts(job)
     yield "State", job["state"] + (f", exit code {job['exit_code']}" if job["exit_code"] else "")
     yield "Started", format_time(job["started_at"])
     if job["ended_at"]:
@@ -295,20 +295,13 @@ def job_facts(job: Row) -> Iterator[tuple[str, str]]:
         logged = counted(len(job["per_gpu"]), "GPU")
         yield "GPU figures from", f"an imported log of {logged}, over {share_pct:.0f}% of the run"
     limit = "" if job["mem_limit_bytes"] is None else f", with a limit of {size(job['mem_limit_bytes'])}"
-    ran_out = job["oom_kills"] or job["state"] == "OUT_OF_MEMORY"
+    ran_out = ran_out_of_memory(job)
     seen = " as last seen, before it ran out" if ran_out and job["mem_peak_bytes"] is not None else ""
     yield "Peak memory", f"{known('mem_peak_bytes', size)}{seen}{limit}"
-    if unused := unused_amounts(job):
-        yield "Unused", unused
-    if hung := hung_amounts(job):
-        yield "Lost in hangs", hung
+    yield from waste_facts(job)
     sampled = f"{job['origin']} samples, over {job['measured_pct']:.0f}% of its nodes' time"
-    yield (
-        "Figures from",
-        {"samples": sampled, "accounting": "Slurm's accounting"}.get(
-            job["basis"], "Slurm's controller alone"
-        ),
-    )
+    bases = {"samples": sampled, "accounting": "Slurm's accounting"}
+    yield "Figures from", bases.get(job["basis"], "Slurm's controller alone")
 
 
 def metric_text(metric: JobMetric, job: Row) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.jobs.logged_gpus import gpu_rows
-from rackpulse.analysis.jobs.runs import Allocation, Run
+from rackpulse.analysis.jobs.runs import Allocation, Run, own_values
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.job_metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
 from rackpulse.model.rows import Row
@@ -18,7 +18,7 @@ class Metrics(NamedTuple):
     missing: dict[str, str]
     """The reason for each None."""
     node_wide: list[str]
-    """Those that other jobs on a shared node have a part in."""
+    """The metrics that include other jobs' use of a shared node."""
 
 
 _NAMES = [metric.name for metric in JOB_METRICS]
@@ -61,7 +61,7 @@ def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
 
 
 def source_of(allocation: Allocation, formula: Mean | Ratio | Peak | Rest) -> Row | None:
-    """The job's own figures where it has them, and else the node's."""
+    """Return the job's own row if it has the formula's figures, and otherwise the node's."""
     return next((row for row in (allocation.own, allocation.host) if _has(row, formula)), None)
 
 
@@ -95,19 +95,19 @@ def greatest(values: Iterable[float | None]) -> float | None:
 
 
 def whole_sum(values: Iterable[float | None]) -> float | None:
-    """None unless all are known."""
+    """Return the sum, or None unless all values are known."""
     listed = list(values)
     return None if None in listed or not listed else sum(filter(None, listed))
 
 
 def spread(values: Iterable[float | None]) -> float | None:
-    """How far the least is below the greatest, as a share of it."""
+    """Return how far the lowest value is below the highest, as a share of the highest."""
     known = [value for value in values if value is not None]
     return None if not known else 1 - min(known) / max(known) if max(known) else 0
 
 
 def is_uneven(shares_pct: Sequence[float], limits: JobThresholds) -> bool:
-    """Small shares are far apart in proportion after the least difference, so that must be large too."""
+    """Whether the shares differ both in proportion and in points. Tiny shares always differ in proportion."""
     gap_points = max(shares_pct, default=0) - min(shares_pct, default=0)
     return (
         gap_points >= limits.least_imbalance_points and 100 * (spread(shares_pct) or 0) > limits.imbalance_pct
@@ -137,10 +137,7 @@ def _why_missing(metric: JobMetric, run: Run) -> str:
     if not run.allocations:
         return "the imported files do not give it"
     if metric.group.title == "GPUs" and not gpu_rows(run):
-        has_none = (
-            all(allocation.own["gpus__max"] == 0 for allocation in run.allocations)
-            or run.record.get("gpus") == 0
-        )
+        has_none = set(own_values(run.allocations, "gpus__max")) == {0} or run.record.get("gpus") == 0
         return "the job has no GPUs" if has_none else "no GPU is known to be this job's"
     if metric.formula == "node imbalance" and run.has_wrong_dates:
         return "a node's clock was wrong"
@@ -152,9 +149,6 @@ def _why_missing(metric: JobMetric, run: Run) -> str:
         return "the job was sampled only once"
     if all(allocation.own["origin__max"] == "imported" for allocation in run.allocations):
         return "the imported files do not give it"
-    gaps = (
-        allocation.host[f"{metric.group.source}_gap__max"]
-        for allocation in run.allocations
-        if metric.group.source
-    )
+    source = metric.group.source
+    gaps = (allocation.host[f"{source}_gap__max"] for allocation in run.allocations if source)
     return next(filter(None, gaps), metric.if_missing or metric.group.if_missing)

@@ -23,7 +23,7 @@ _SAME_RUN_WITHIN = timedelta(days=1)
 """After a longer time, the same id and requeue count mean that Slurm has given the id to another job."""
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     since: datetime
     until: datetime
 
@@ -79,9 +79,9 @@ class Run:
     allocations: list[Allocation] = field(default_factory=list)
     number: int = 0
     records: int = 0
-    """How many were merged into `record`."""
+    """How many of Slurm's records were merged into `record`."""
     suspensions: list[tuple[datetime, datetime | None]] = field(default_factory=list)
-    """From when until when the poller saw it suspended. The last may have no end."""
+    """The start and end of each suspension that the poller saw. The last may have no end."""
     hangs: list[Hang] = field(default_factory=list)
 
     @property
@@ -90,42 +90,42 @@ class Run:
 
     @property
     def has_wrong_dates(self) -> bool:
-        """Its nodes' samples cannot be lined up in time."""
+        """Whether a wrong clock keeps its nodes' samples from being lined up in time."""
         return any(allocation.timing.has_wrong_dates for allocation in self.allocations)
 
     @property
     def requeues(self) -> int | None:
-        counts = [self.record.get("run"), *(allocation.own["run__max"] for allocation in self.allocations)]
+        counts = [self.record.get("run"), *own_values(self.allocations, "run__max")]
         return next((count for count in counts if count is not None), None)
 
     @property
     def was_suspended(self) -> bool:
         return bool(self.suspensions or self.record.get("suspended_s"))
 
-    def hung_spans(self, until: datetime) -> list[Span]:
+    def hung_spans(self, until: datetime) -> list[Interval]:
         return self._spans([(hang.started_at, hang.resolved_at) for hang in self.hangs], until)
 
-    def suspended_spans(self, until: datetime) -> list[Span]:
+    def suspended_spans(self, until: datetime) -> list[Interval]:
         return self._spans(self.suspensions, until)
 
     def suspended_s(self, until: datetime) -> float:
-        """Accounting is exact, where the poller may be a poll late."""
+        """Prefer accounting's figure, which is exact, to the poller's, which may be one poll late."""
         return self.record.get("suspended_s") or sum(span.seconds for span in self.suspended_spans(until))
 
-    def _spans(self, bounds: Sequence[tuple[datetime, datetime | None]], until: datetime) -> list[Span]:
-        """Cut to the run's time, and so that none overlaps another. `bounds` are in order of their starts."""
-        spans: list[Span] = []
+    def _spans(self, bounds: Sequence[tuple[datetime, datetime | None]], until: datetime) -> list[Interval]:
+        """Clip `bounds`, which are sorted by start, to the run's time and so that none overlap."""
+        spans: list[Interval] = []
         for start, end in bounds:
-            span = Span(max(start, spans[-1].until if spans else self.started_at), min(end or until, until))
+            span = Interval(
+                max(start, spans[-1].until if spans else self.started_at), min(end or until, until)
+            )
             spans += [span] if span.seconds > 0 else []
         return spans
 
-    def standing(self, now: datetime) -> tuple[str, datetime]:
-        """Its state, and its end or the last moment at which it is known to have run."""
-        record, latest = (
-            self.record,
-            max(self.allocations, key=lambda allocation: allocation.seen_at, default=None),
-        )
+    def state_and_end(self, now: datetime) -> tuple[str, datetime]:
+        """Return the run's state, and its end or the last moment at which it is known to have run."""
+        record = self.record
+        latest = max(self.allocations, key=lambda allocation: allocation.seen_at, default=None)
         seen_at = max(latest.seen_at if latest else record["ts"], self.started_at)
         if record and _finality(record):
             is_told_by_nodes = record["state"] == UNKNOWN and latest and latest.is_over
@@ -158,10 +158,14 @@ def find_runs(
         number = run.number = max(number + 1, run.requeues or 0)
     for hang in hangs if runs else ():
         # An alert may be resolved only during the next run, so it is its start that counts.
-        min(runs[::-1], key=lambda run: _distance_to(run, hang.started_at, hang.started_at)).hangs.append(
-            hang
-        )
+        nearest = min(runs[::-1], key=lambda run: _distance_to(run, hang.started_at, hang.started_at))
+        nearest.hangs.append(hang)
     return runs
+
+
+def own_values(allocations: Sequence[Allocation], column: str) -> list[Any]:
+    """Return a column of each allocation's own row, which is that of the job's cgroup."""
+    return [allocation.own[column] for allocation in allocations]
 
 
 def end_of(job: Row) -> datetime:

@@ -1,23 +1,23 @@
-"""The lines for a job's script that make all of its findings' changes at once."""
+"""Combines a job's findings into the lines to add to its batch script."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rackpulse.analysis.jobs.advice.cores import mpi_note
 from rackpulse.analysis.jobs.advice.requests import memory_option, node_limit_bytes
-from rackpulse.analysis.jobs.findings import Finding
+from rackpulse.analysis.jobs.findings import JobFinding
 from rackpulse.model.rows import Row
 from rackpulse.presentation.hostlists import fold
 
 TITLE = "For the next run"
 _OF_GPUS = ("--gres=gpu", "--gpus", "--gpus-per-node", "--gpus-per-task")
-_RIVALS = {
+_CONFLICTS = {
     "--mem": ("--mem-per-cpu", "--mem-per-gpu"),
     "--ntasks": ("--ntasks-per-node", "--exclusive"),
     "--gpus": _OF_GPUS,
     "--gpus-per-node": _OF_GPUS,
 }
-"""Those that Slurm refuses beside an option, or that undo it. An option's own earlier value is overridden."""
+"""For each option, those that Slurm refuses with it or that undo it. A repeated option just overrides."""
 
 
 class ScriptChange(NamedTuple):
@@ -27,7 +27,7 @@ class ScriptChange(NamedTuple):
 
     @property
     def lines(self) -> str:
-        """sbatch reads them only at the very start of a line."""
+        """The lines are not indented, because sbatch would then ignore them."""
         return "\n".join(f"#SBATCH {option}" for option in self.options)
 
     @property
@@ -37,19 +37,19 @@ class ScriptChange(NamedTuple):
         return " ".join(filter(None, [placing, removal, *self.notes]))
 
 
-def script_change(job: Row, findings: Sequence[Finding]) -> ScriptChange:
+def script_change(job: Row, findings: Sequence[JobFinding]) -> ScriptChange:
     given = [option.split("=", 1) for finding in findings for option in finding.options]
     values, notes = dict(given), []
     if "--exclude" in values:
         values["--exclude"] = fold(value for name, value in given if name == "--exclude")
     options = [f"{name}={value}" for name, value in values.items()]
-    to_remove = [rival for name in values for rival in _RIVALS.get(name, ()) if rival not in values]
+    to_remove = [other for name in values for other in _CONFLICTS.get(name, ()) if other not in values]
     if "--ntasks" in values:
         notes.append(mpi_note(job, int(values["--ntasks"]), int(values["--cpus-per-task"])))
     if "--nodes" in values:
         if "--mem" not in values and (had_bytes := node_limit_bytes(job)):
             options.append(memory_option(had_bytes))
-            to_remove += _RIVALS["--mem"]
+            to_remove += _CONFLICTS["--mem"]
             notes.append("The last line keeps its memory, which may otherwise shrink with its cores or GPUs.")
             if any(finding.kind == "out_of_memory" for finding in findings):
                 notes.append("That was too little, so raise it if the nodes have more.")

@@ -1,4 +1,4 @@
-"""A run's row in the table of summaries."""
+"""Computes a run's row in the table of job summaries."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from rackpulse.analysis.jobs.metrics import (
     source_of,
     whole_sum,
 )
-from rackpulse.analysis.jobs.runs import Allocation, Run
+from rackpulse.analysis.jobs.runs import Allocation, Run, own_values
 from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
 from rackpulse.model.job_metrics import Mean, Peak
 from rackpulse.model.job_records import UNFINISHED_STATES
@@ -33,7 +33,7 @@ _ENOUGH_MEASURED_PCT = 50
 
 def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: datetime) -> dict[str, Any]:
     record, allocations = run.record, run.allocations
-    state, until = run.standing(now)
+    state, until = run.state_and_end(now)
     span_s = max((until - run.started_at).total_seconds(), 0)
     suspended_s = run.suspended_s(until)
     elapsed_s = max(span_s - suspended_s, 0)
@@ -41,18 +41,17 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     nodes, gpus = per_node(run), _per_gpu(run)
     node_count = max(record.get("nodes", 0), len(nodes))
     has_every_node = len(nodes) == node_count
-    covered_s = sum(allocation.own["covered_s__sum"] for allocation in allocations)
+    covered_s = sum(own_values(allocations, "covered_s__sum"))
 
     def reserved(name: str, of_nodes: Iterable[float | None]) -> Any:
-        """The nodes' word comes first, since use is measured against it."""
+        """Prefer what the nodes report to Slurm's record, since use is measured against it."""
         total = whole_sum(of_nodes) if has_every_node else None
         return record.get(name) if total is None else total
 
     row: dict[str, Any] = {name: record.get(name) for name in _FROM_SLURM} | {
         "job_id": job_id,
         "run": run.number,
-        "user": record.get("user")
-        or next(filter(None, (allocation.own["user__max"] for allocation in allocations)), None),
+        "user": record.get("user") or next(filter(None, own_values(allocations, "user__max")), None),
         "state": state,
         "started_at": run.started_at,
         "ended_at": None if state in UNFINISHED_STATES else until,
@@ -66,11 +65,10 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
             name: reserved(name, (node[name] for node in nodes))
             for name in ("cores", "gpus", "mem_limit_bytes")
         },
-        "oom_kills": whole_sum(allocation.own["oom_kills__max"] for allocation in allocations),
+        "oom_kills": whole_sum(own_values(allocations, "oom_kills__max")),
         "time_efficiency_pct": _percent(elapsed_s, record.get("time_limit_s")),
         "measured_pct": min(_percent(covered_s, span_s * node_count) or 100 * bool(allocations), 100),
-        "origin": next((allocation.own["origin__max"] for allocation in allocations), None)
-        or record["origin"],
+        "origin": (allocations and allocations[0].own["origin__max"]) or record["origin"],
     }
     if allocations:
         row |= _sampled_use(run, nodes, has_every_node)
@@ -82,6 +80,7 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     if row["oom_kills"] or state == "OUT_OF_MEMORY":
         row["mem_efficiency_pct"] = None  # It wanted more than its limit, whatever the samples saw.
     metrics = compute_metrics(run, node_imbalance)
+    hosts = [allocation.host for allocation in allocations]
     intervals = {"fabric_interval_s": "fabric_bytes", "mds_interval_s": "metadata_ops"}
     notes = {"missing": metrics.missing, "node_wide": metrics.node_wide, "per_node": nodes, "per_gpu": gpus}
     notes["allocations"] = sorted(
@@ -90,7 +89,7 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     return (
         row
         | metrics.values
-        | {name: _of_hosts(allocations, Peak(f"{flow}_interval_s")) for name, flow in intervals.items()}
+        | {name: evaluate(Peak(f"{flow}_interval_s"), hosts) for name, flow in intervals.items()}
         | {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
     )
 
@@ -151,7 +150,7 @@ def per_node(run: Run) -> list[Row]:
 
 def _of_node(node: str, allocations: Sequence[Allocation], run: Run) -> Row:
     def peak(figure: str) -> float | None:
-        return greatest(allocation.own[f"{figure}__max"] for allocation in allocations)
+        return greatest(own_values(allocations, f"{figure}__max"))
 
     def own(formula: Mean | Peak) -> float | None:
         """A node that the job had to itself may stand in for its cgroup."""
@@ -178,15 +177,12 @@ def _of_node(node: str, allocations: Sequence[Allocation], run: Run) -> Row:
 
 
 def _needed_bytes(allocations: Sequence[Allocation], seen_bytes: float | None, record: Row) -> int | None:
-    """The kernel's peak misses nothing, but includes page cache. So it counts in full only across gaps."""
-    kernels_bytes, cached_bytes = (
-        greatest(allocation.own[f"{figure}__max"] for allocation in allocations)
-        for figure in ("mem_peak_bytes", "mem_with_cache_bytes")
-    )
+    """The kernel's peak misses nothing but includes page cache, so it counts whole only across gaps."""
+    kernels_bytes = greatest(own_values(allocations, "mem_peak_bytes__max"))
+    cached_bytes = greatest(own_values(allocations, "mem_with_cache_bytes__max"))
     if seen_bytes is not None and all(allocation.is_watched_closely for allocation in allocations):
-        return round(
-            seen_bytes + (max(kernels_bytes - cached_bytes, 0) if kernels_bytes and cached_bytes else 0)
-        )
+        missed_bytes = max(kernels_bytes - cached_bytes, 0) if kernels_bytes and cached_bytes else 0
+        return round(seen_bytes + missed_bytes)
     bound_bytes = kernels_bytes or record.get("mem_peak_bytes")
     return None if bound_bytes is None else round(max(bound_bytes, seen_bytes or 0))
 
@@ -205,10 +201,6 @@ def _per_gpu(run: Run) -> list[Row]:
         for rows in by_device(gpu_rows(run))
     ]
     return sorted(gpus, key=lambda gpu: _NATURAL(gpu_name(gpu)))
-
-
-def _of_hosts(allocations: Sequence[Allocation], formula: Peak) -> float | None:
-    return evaluate(formula, [allocation.host for allocation in allocations])
 
 
 def _percent(part: float | None, whole: float | None) -> float | None:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.history import with_stretches
+from rackpulse.analysis.history import select_lines
+from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.model.rows import Row
 from rackpulse.sinks.views.efficiency import mean
 from rackpulse.sinks.views.pruning import pruning_files
@@ -65,13 +66,13 @@ class Timeline(NamedTuple):
     nodes: pa.Table
     """`ts`, `device`, `stretch`, `busy_cores` and `mem_used_bytes`. `stretch` changes at each gap."""
     gpus: pa.Table
-    """The same, with `util_pct` for `busy_cores`."""
+    """The same columns, with `util_pct` in place of `busy_cores`."""
 
 
 def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> Timeline:
-    """From the finest rows that are worth reading and that the store has."""
+    """Read a run's timeline from the finest rows that suit its length and have not expired."""
     since, span_s = job["started_at"], job["elapsed_s"] + (job["suspended_s"] or 0)
-    until = since + timedelta(seconds=span_s)
+    until = end_of(job)
     bounds = {"job_id": job["job_id"], "since": since, "until": until + _CLOCKS_APART}
     read = since - timedelta(minutes=1), until + _CLOCKS_APART  # A minute's `ts` is its start.
     levels = list(_LEVELS)
@@ -102,7 +103,6 @@ def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> T
                 device, greatest(max(tick_s), {step_s}) AS step_s, max(mem_used_bytes) AS mem_used_bytes,
                 sum(load) / sum(weight) FILTER (load NOTNULL) AS {load}
             FROM ({rows}) {_WITHIN} GROUP BY ALL"""
-        with pruning_files(connection, *read):
-            return connection.sql(with_stretches(query), params=bounds).to_arrow_table()
+        return select_lines(connection, query, *read, bounds)
 
     return Timeline(since, until, step_s, steps(level.nodes, "busy_cores"), steps(level.gpus, "util_pct"))

@@ -21,21 +21,21 @@ class Timing(NamedTuple):
     began_at: datetime
     seen_at: datetime
     last_ts: datetime
-    """The date on its last sample."""
+    """The timestamp of the allocation's last sample, by the node's clock."""
     has_wrong_dates: bool = False
 
     def anchored(self, skew: timedelta) -> "Timing":
-        """Given how far the clock was ahead at the last sample."""
+        """Return the timing corrected by `skew`, how far the node's clock was ahead at the last sample."""
         seen_at = self.last_ts - skew
         began_at = seen_at - (self.seen_at - self.began_at)
         return Timing(began_at, seen_at, self.last_ts, self.has_wrong_dates or bool(skew))
 
 
 def timing_of(parts: Sequence[Row]) -> Timing:
-    """From the usage rollup's windows of one allocation, which have `began`, `seen` and `samples`.
+    """Work out an allocation's timing from its windows, which have `began`, `seen` and `samples`.
 
-    A job's age comes from the monotonic clock, so a step of the node's clock moves the start that its
-    samples imply. The start that most of them imply is taken, and the greatest age.
+    A job's age comes from the monotonic clock, so a step of the node's clock moves the start that its samples
+    imply. This uses the start that most samples imply, and the greatest age.
     """
     in_order, counted = sorted(parts, key=lambda part: part["began"]), 0
     if in_order[-1]["began"] - in_order[0]["began"] <= STALE_AFTER:
@@ -65,7 +65,7 @@ class NodeClocks:
         return node in self._clocks.by_node and ts > self._clocks.by_node[node].last_seen
 
     def is_last_sample(self, node: str, ts: datetime, tick: timedelta) -> bool:
-        """Or nearly so: the receipts may be a flush ahead of the usage rollup."""
+        """Whether `ts` is about the node's last sample. Receipts may be a flush ahead of the usage rollup."""
         clock = self._clocks.by_node.get(node)
         return clock is not None and not is_stale(ts, tick.total_seconds(), clock.last_seen)
 

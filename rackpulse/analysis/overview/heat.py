@@ -1,4 +1,4 @@
-"""One present figure for each GPU, port or node of the cluster."""
+"""Computes the heat map's value for each GPU, port or node of the cluster."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsort_keygen
 
+from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.expiry import EXPIRED
 from rackpulse.analysis.history import NEW_ERRORS, RAW, Resolution, new_errors_sql
 from rackpulse.analysis.nodes import GROWTH_WITHIN
@@ -17,24 +18,20 @@ from rackpulse.model.catalogue import CPU, GPU, NIC, Family
 from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.presentation.formatting import duration
 
+_LABELS = {CPU: "''", GPU: DEVICES[GPU].label, NIC: DEVICES[NIC].label}
 _PERCENT = range(0, 100, 10)
 _COUNT = (0, 1, 10, 100, 1000)
-_DEVICES = {
-    CPU: "''",
-    GPU: "'GPU ' || coalesce(device, uuid)",
-    NIC: "concat_ws(':', device, nullif(port, 1))",
-}
 
 
-class Heat(NamedTuple):
+class HeatMetric(NamedTuple):
     title: str
     family: Family
     unit: str
     levels: Sequence[float]
-    """Where each colour begins. They are fixed, so that a colour means the same on every day."""
+    """The lower bound of each colour. They are fixed, so that a colour always means the same."""
     column: str
     whole: str = ""
-    """SQL for what the column is a percentage of."""
+    """SQL for the total that the column is shown as a percentage of, if any."""
 
     @property
     def counts_errors(self) -> bool:
@@ -42,25 +39,25 @@ class Heat(NamedTuple):
 
     @property
     def metric(self) -> str:
-        """Its name in Explore."""
+        """The metric's name on the Explore page."""
         return f"{self.family.name}.{self.column}"
 
     def view(self, resolution: Resolution) -> str:
         if resolution == RAW:
             return f"{self.family.name}_1m" if self.counts_errors else f"_distinct_{self.family.name}"
-        return self.family.name + resolution.view_suffix
+        return resolution.view(self.family)
 
     def views(self, resolution: Resolution) -> list[str]:
         return [self.view(resolution), *["gpu_inventory"] * (self.family is GPU)]
 
     @property
     def columns(self) -> str:
-        """Names all that `heat_by_node` reads."""
+        """Text that names every column that `heat_by_node` reads."""
         values = self.family.error_counters if self.counts_errors else (self.column, self.whole)
-        return " ".join(["tick_s origin kind medium", _DEVICES[self.family], *values])
+        return " ".join(["tick_s origin kind medium", _LABELS[self.family], *values])
 
     def span(self, resolution: Resolution) -> timedelta | None:
-        """Over which errors are summed. An hour's window cannot be cut shorter."""
+        """Return the time over which errors are summed: at least one window. None for other metrics."""
         return max(GROWTH_WITHIN, timedelta(seconds=resolution.window_s)) if self.counts_errors else None
 
     def method(self, resolution: Resolution) -> str:
@@ -72,29 +69,33 @@ class Heat(NamedTuple):
 
 
 HEATS = {
-    "gpu_busy": Heat("GPU busy", GPU, "%", _PERCENT, "util_pct"),
-    "gpu_sms": Heat("GPU SMs active", GPU, "%", _PERCENT, "sm_active_pct"),
-    "gpu_memory": Heat("GPU memory used", GPU, "%", _PERCENT, "mem_used_bytes", "mem_total_bytes"),
-    "gpu_power": Heat("GPU power, of its limit", GPU, "%", _PERCENT, "power_w", "power_limit_w"),
-    "gpu_temperature": Heat("GPU temperature", GPU, "°C", (0, *range(45, 90, 5)), "temp_c"),
-    "gpu_errors": Heat("New GPU errors", GPU, "", _COUNT, NEW_ERRORS),
-    "cpu_busy": Heat("Cores busy", CPU, "%", _PERCENT, "busy_cores", "cores"),
-    "memory": Heat("RAM in use", CPU, "%", _PERCENT, "mem_used_bytes", "mem_total_bytes"),
-    "port_sent": Heat("Port sending, of its rate", NIC, "%", _PERCENT, "tx_mbps", "1000 * rate_gbps"),
-    "port_received": Heat("Port receiving, of its rate", NIC, "%", _PERCENT, "rx_mbps", "1000 * rate_gbps"),
-    "port_errors": Heat("New port errors", NIC, "", _COUNT, NEW_ERRORS),
+    "gpu_busy": HeatMetric("GPU busy", GPU, "%", _PERCENT, "util_pct"),
+    "gpu_sms": HeatMetric("GPU SMs active", GPU, "%", _PERCENT, "sm_active_pct"),
+    "gpu_memory": HeatMetric("GPU memory used", GPU, "%", _PERCENT, "mem_used_bytes", "mem_total_bytes"),
+    "gpu_power": HeatMetric("GPU power, of its limit", GPU, "%", _PERCENT, "power_w", "power_limit_w"),
+    "gpu_temperature": HeatMetric("GPU temperature", GPU, "°C", (0, *range(45, 90, 5)), "temp_c"),
+    "gpu_errors": HeatMetric("New GPU errors", GPU, "", _COUNT, NEW_ERRORS),
+    "cpu_busy": HeatMetric("Cores busy", CPU, "%", _PERCENT, "busy_cores", "cores"),
+    "memory": HeatMetric("RAM in use", CPU, "%", _PERCENT, "mem_used_bytes", "mem_total_bytes"),
+    "port_sent": HeatMetric("Port sending, of its rate", NIC, "%", _PERCENT, "tx_mbps", "1000 * rate_gbps"),
+    "port_received": HeatMetric(
+        "Port receiving, of its rate", NIC, "%", _PERCENT, "rx_mbps", "1000 * rate_gbps"
+    ),
+    "port_errors": HeatMetric("New port errors", NIC, "", _COUNT, NEW_ERRORS),
 }
 SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {"mean": fmean, "highest": max, "lowest": min}
-Devices = Mapping[str, float | None]
-"""By name, in natural order. None was not measured."""
+DeviceValues = Mapping[str, float | None]
+"""Each device's value by its name, in natural order. None means not measured."""
 
 
-def heats_of(cluster: Cluster) -> dict[str, Heat]:
+def heats_of(cluster: Cluster) -> dict[str, HeatMetric]:
     return {name: heat for name, heat in HEATS.items() if heat.family is not GPU or cluster.has("gpus")}
 
 
-def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Cluster) -> dict[str, Devices]:
-    """Of the nodes that report such devices. Ports are RDMA's, or in a cluster without any, Ethernet's."""
+def heat_by_node(
+    connection: DuckDBPyConnection, heat: HeatMetric, cluster: Cluster
+) -> dict[str, DeviceValues]:
+    """Return the values of each reporting node. Ports are RDMA ports, or Ethernet if the cluster has none."""
     if heat.counts_errors:
         value = f"sum({new_errors_sql(heat.family)})"
     else:
@@ -102,10 +103,10 @@ def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Cluster) -
     condition = "true"
     if heat.family is NIC:
         condition = "kind = 'rdma'" if cluster.has("rdma_ports") else "medium = 'ethernet'"
-    columns, resolution = f"node, {_DEVICES[heat.family]}, {value}::DOUBLE", cluster.resolution
+    columns, resolution = f"node, {_LABELS[heat.family]}, {value}::DOUBLE", cluster.resolution
     found = latest_rows(connection, cluster, heat.view(resolution), columns, condition, heat.span(resolution))
     if heat.family is GPU:  # A card that has stopped reporting keeps its place.
-        cards = connection.sql(f"SELECT node, {_DEVICES[GPU]}, NULL FROM gpu_inventory").fetchall()
+        cards = connection.sql(f"SELECT node, {_LABELS[GPU]}, NULL FROM gpu_inventory").fetchall()
         reporting = {node for node, _, _ in found}
         found = [card for card in cards if card[0] in reporting] + found
     key = natsort_keygen()
@@ -116,13 +117,13 @@ def heat_by_node(connection: DuckDBPyConnection, heat: Heat, cluster: Cluster) -
     return {node: by_node[node] for node in by_node.keys() - {*cluster.silent, *cluster.delayed}}
 
 
-def summarised(devices: Devices, summary: str) -> float | None:
+def summarised(devices: DeviceValues, summary: str) -> float | None:
     values = [value for value in devices.values() if value is not None]
     return SUMMARIES[summary](values) if values else None
 
 
-def ranking(by_node: Mapping[str, Devices]) -> list[tuple[str, str, float]]:
-    """Node, device and value of all that were measured, the lowest first."""
+def ranking(by_node: Mapping[str, DeviceValues]) -> list[tuple[str, str, float]]:
+    """Return the node, device and value of every measured device, the lowest value first."""
     measured = (
         (node, device, value)
         for node, devices in by_node.items()

@@ -1,13 +1,12 @@
 """The cluster as it was at an earlier moment."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis import expiry
-from rackpulse.analysis.alerts.search import Filter, by_urgency, nodes_of, sift
+from rackpulse.analysis.alerts.search import AlertFilter, alerts_by_node, filter_alerts
 from rackpulse.analysis.clocks import Clock, Clocks
 from rackpulse.analysis.history import RAW, RESOLUTIONS
 from rackpulse.analysis.overview.present import RETIRED_AFTER, Cluster, latest_rows, read_ticks_s
@@ -16,9 +15,9 @@ from rackpulse.model.catalogue import CPU, GPU, NIC
 from rackpulse.model.rows import Row
 
 _FAMILIES = (CPU, GPU, NIC)
-VIEWS = tuple(family.name + tier.view_suffix for family in _FAMILIES for tier in RESOLUTIONS)
+VIEWS = tuple(tier.view(family) for family in _FAMILIES for tier in RESOLUTIONS)
 COLUMNS = "tick_s origin samples"
-"""Names all that is read of `VIEWS`."""
+"""Text that names every column that is read from `VIEWS`."""
 
 
 def past(
@@ -28,11 +27,8 @@ def past(
     moment: datetime,
     now: datetime,
 ) -> Cluster:
-    """`listed` is from `list_nodes`, and `firing` from `firing_at`. Nodes that came later are left out."""
-    alerts = defaultdict(list)
-    for alert in by_urgency(firing):
-        for name in nodes_of(alert):
-            alerts[name].append(alert)
+    """Return the cluster at `moment`. `listed` is from `list_nodes`, and `firing` from `firing_at`."""
+    alerts = alerts_by_node(firing)
     skews = {
         alert.node: timedelta(seconds=alert.evidence.get("ahead_s", 0))
         for alert in firing
@@ -48,16 +44,16 @@ def past(
         if node["first_seen"] - skew_of[node["node"]] <= moment
         and (alerts[node["node"]] or moment - node["last_seen"] < RETIRED_AFTER)
     ]
-    last_minute = expiry.Span(moment - timedelta(minutes=1), moment, now)
+    last_minute = expiry.ReadPeriod(moment - timedelta(minutes=1), moment, now)
     resolution = expiry.finest_kept(connection, [CPU], RAW, last_minute)
-    cluster = Cluster(moment, nodes, sift(firing, Filter(), with_silenced=False), clocks, "past", resolution)
+    cluster = Cluster(
+        moment, nodes, filter_alerts(firing, AlertFilter(), with_silenced=False), clocks, "past", resolution
+    )
     reporting = {
         name
         for family in _FAMILIES
-        for name, _ in latest_rows(
-            connection, cluster, family.name + resolution.view_suffix, "node, count(*)"
-        )
+        for name, _ in latest_rows(connection, cluster, resolution.view(family), "node, count(*)")
     }
-    # If no node has samples, the pipeline may as well have been at fault.
+    # If no node has samples, the pipeline may have been down, so no node is called silent.
     nodes = [{**node, "is_silent": bool(reporting) and node["node"] not in reporting} for node in nodes]
     return cluster._replace(nodes=nodes, state="past" if reporting else "unsampled")

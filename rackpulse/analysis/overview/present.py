@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.alerts.search import Filter, Listing, select_alerts, sift
+from rackpulse.analysis.alerts.search import AlertFilter, AlertListing, filter_alerts, select_alerts
 from rackpulse.analysis.backlog import caught_up_to
 from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, compare_clocks
 from rackpulse.analysis.history import RAW, Resolution
@@ -21,19 +21,19 @@ _TICKS = (
 )
 _LONGEST_TICKS = timedelta(hours=3)
 State = Literal["current", "catching up", "stopped", "past", "unsampled"]
-"""The last two are of an earlier moment, at which nodes were sampled or none was."""
+"""The last two describe an earlier moment: `past` if any node has samples of it, else `unsampled`."""
 
 
 class Cluster(NamedTuple):
     as_of: datetime
-    """The newest sample, however old it is; or the earlier moment that was asked for."""
+    """The time of the newest sample, however old, or the earlier moment that was asked for."""
     nodes: list[Row]
-    """From `list_nodes`, with `tick_s`, `is_silent`, `is_delayed`, and of the present also `seen_at`."""
-    firing: Listing
+    """Rows of `list_nodes`, plus `tick_s`, `is_silent`, `is_delayed` and, for the present, `seen_at`."""
+    firing: AlertListing
     clocks: Clocks
     state: State
     resolution: Resolution = RAW
-    """The finest rows that are left of that time."""
+    """The finest resolution that has not expired at `as_of`."""
 
     @property
     def is_past(self) -> bool:
@@ -50,16 +50,16 @@ class Cluster(NamedTuple):
 
     @property
     def newest_tick_s(self) -> float:
-        """Of the node that sent the newest sample."""
+        """The sampling interval of the node that sent the newest sample."""
         return float(max(self.nodes, key=lambda node: node["seen_at"])["tick_s"])
 
     def has(self, devices: str) -> bool:
-        """`gpus` or `rdma_ports`."""
+        """Whether any node has such devices: `gpus` or `rdma_ports`."""
         return any(node[devices] for node in self.nodes)
 
 
 def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime) -> Cluster:
-    """Of the nodes that `list_nodes` has `listed`: not the imported, nor the long silent without an alert."""
+    """Return the cluster now, from `list_nodes`. Omit imported nodes, and long silent ones without alerts."""
     known = [node for node in listed if node["origin"] != "imported"]
     clocks = compare_clocks(connection, known, now)
     as_of = clocks.newest() or now
@@ -72,7 +72,7 @@ def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime
             arrives = bool(node["received_at"]) and not is_stale(node["received_at"], tick_s, now)
             states = {"is_silent": is_behind and not arrives, "is_delayed": is_behind and arrives}
             nodes.append({**node, "seen_at": seen_at, "tick_s": tick_s, **states})
-    firing = sift(select_alerts(connection, "state = 'firing'"), Filter(), with_silenced=False)
+    firing = filter_alerts(select_alerts(connection, "state = 'firing'"), AlertFilter(), with_silenced=False)
     cluster = Cluster(as_of, nodes, firing, clocks, "current")
     if caught_up_to(clocks):
         return cluster._replace(state="catching up")
@@ -81,7 +81,7 @@ def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime
 
 
 def read_ticks_s(connection: DuckDBPyConnection, clocks: Clocks, as_of: datetime) -> dict[str, float]:
-    """Each node's sampling interval at that time."""
+    """Return each node's sampling interval at `as_of`."""
     aheads = [timedelta(), *map(clocks.ahead, clocks.by_node)]
     rows = select(connection, _TICKS, since=as_of - _LONGEST_TICKS + min(aheads), until=as_of + max(aheads))
     return {row["node"]: row["tick_s"] for row in rows}
@@ -95,9 +95,9 @@ def latest_rows(
     condition: str = "true",
     within: timedelta | None = None,
 ) -> list[tuple[Any, ...]]:
-    """`columns`, grouped, of the rows that show the cluster at its time, or of those `within` a span before.
+    """Aggregate `columns` over the view's rows at `cluster.as_of`, or over those `within` a span before it.
 
-    These are the rows of the nodes that were not silent by then, or the window that the time falls in.
+    Without `within`, these are the rows that are not yet stale, or the window that contains that time.
     """
     window_s = cluster.resolution.window_s
     if within:

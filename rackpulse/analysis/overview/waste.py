@@ -1,4 +1,4 @@
-"""The users and jobs that left most unused in a period."""
+"""Finds the users and jobs that left the most unused in a period."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -11,16 +11,16 @@ from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row
 
 VIEWS = (*efficiency.VIEWS, *search.VIEWS)
-_MOST = 5
+_TOP = 5
 
 
 class Waste(NamedTuple):
     cluster: Row
     users: list[Row]
     other_users: list[Row]
-    """The rest of those who left any unused."""
+    """The remaining users who left anything unused."""
     jobs: list[search.Job]
-    """Those that ran in the period, by what they left unused in their whole run."""
+    """The jobs that ran in the period, ranked by what they left unused in their whole run."""
 
 
 def top_waste(
@@ -29,11 +29,6 @@ def top_waste(
     column = efficiency.RANKINGS[ranking][0]
     period = efficiency.choose_period(connection, since, until, until)
     report = efficiency.report(connection, period, "user", ranking)
-    jobs = search.find_jobs(connection, search.Filter(since=since, until=until), limits, ranking, _MOST)
+    jobs = search.find_jobs(connection, search.JobFilter(since=since, until=until), limits, ranking, _TOP)
     users = [row for row in report.rows if row[column]]
-    return Waste(
-        report.cluster,
-        users[:_MOST],
-        users[_MOST:],
-        [job for job in jobs if job.row[column]],
-    )
+    return Waste(report.cluster, users[:_TOP], users[_TOP:], [job for job in jobs if job.row[column]])

@@ -5,12 +5,12 @@ from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rackpulse.analysis.recent import VIEWS, LiveRows, Recent, stored_recent
+from rackpulse.analysis.recent import VIEWS, LiveRows, RecentRows, stored_recent
 from rackpulse.config.agent import AgentSettings
 from rackpulse.stream.access import Brokers
 from rackpulse.system.waiting import ticks, wait_for_event
 
-Feed = AsyncGenerator[Recent | None, None]
+Feed = AsyncGenerator[RecentRows | None, None]
 _NOT_SHOWN = ("disk", "filesystem", "sensor", "bmc", "process", "inference", "log_files")
 _STORE_EVERY_S = 5
 
@@ -47,7 +47,7 @@ async def from_kafka(brokers: Brokers, node: str, stop: asyncio.Event) -> Feed:
 async def from_store(data: Path, node: str, stop: asyncio.Event) -> Feed:
     from rackpulse.sinks.views.create import connect_views
 
-    def read() -> Recent | None:
+    def read() -> RecentRows | None:
         with connect_views(data, VIEWS) as connection:
             return stored_recent(connection, node, datetime.now(UTC))
 

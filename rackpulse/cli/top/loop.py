@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from rackpulse.analysis.recent import Recent
+from rackpulse.analysis.recent import RecentRows
 from rackpulse.cli.top.feeds import Feed
 from rackpulse.cli.top.screen import Screen
 from rackpulse.system.errors import RackpulseError
@@ -48,7 +48,7 @@ async def show(feed: Feed, stop: asyncio.Event, if_unknown: str, *, once: bool) 
                 recent = await anext(feed, None)
 
 
-def _frame(console: Console, recent: Recent, *, must_fit: bool) -> Screen | Text:
+def _frame(console: Console, recent: RecentRows, *, must_fit: bool) -> Screen | Text:
     if console.width < _MIN_WIDTH:
         return Text(f"The terminal needs {_MIN_WIDTH} columns")
     # Python writes UTF-8 even in the C locale, so check the locale as well as the encoding.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rackpulse.analysis.recent import Recent
+from rackpulse.analysis.recent import RecentRows
 from rackpulse.cli.top.series import DeviceHistory, device_histories
 from rackpulse.model.catalogue import SOURCE
 from rackpulse.model.xids import explained
@@ -20,7 +20,9 @@ class Note(NamedTuple):
     text: str
 
 
-def find_notes(recent: Recent, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]) -> list[Note]:
+def find_notes(
+    recent: RecentRows, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
+) -> list[Note]:
     """The notes, serious ones first. Devices with the same problem share one note."""
     subjects = defaultdict(list)
     for is_serious, subject, text in _findings(recent, cards, ports):
@@ -30,7 +32,7 @@ def find_notes(recent: Recent, cards: Sequence[DeviceHistory], ports: Sequence[D
 
 
 def _findings(
-    recent: Recent, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
+    recent: RecentRows, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
 ) -> Iterator[tuple[bool, str, str]]:
     for card in cards:
         if faults := gpu_faults(card.last, [peer.last for peer in cards]):

@@ -10,7 +10,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from rackpulse.analysis.recent import RECENT_TICKS, Recent
+from rackpulse.analysis.recent import RECENT_TICKS, RecentRows
 from rackpulse.cli.top.notes import MAX_THROTTLE_TEXT, Note, find_notes
 from rackpulse.cli.top.series import DeviceHistory, cards, device_histories, ports
 from rackpulse.model.catalogue import CPU
@@ -27,7 +27,7 @@ Cell = str | Text
 
 
 class Screen:
-    def __init__(self, recent: Recent, now: datetime, *, must_fit: bool, is_ascii: bool = False) -> None:
+    def __init__(self, recent: RecentRows, now: datetime, *, must_fit: bool, is_ascii: bool = False) -> None:
         """With `must_fit`, a short terminal gets two ports on each line, and a notice if lines are cut."""
         self._recent, self._now, self._must_fit = recent, now, must_fit
         self._cards, self._ports = cards(recent), ports(recent)

@@ -6,7 +6,7 @@ from typing import Any
 
 from natsort import natsorted
 
-from rackpulse.analysis.recent import Recent
+from rackpulse.analysis.recent import RecentRows
 from rackpulse.model.catalogue import GPU, NIC, Family
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import port_name
@@ -15,7 +15,7 @@ _QUIET_MBPS = 1
 
 
 class DeviceHistory:
-    def __init__(self, family: Family, recent: Recent, rows: list[Row]) -> None:
+    def __init__(self, family: Family, recent: RecentRows, rows: list[Row]) -> None:
         self.last = rows[-1]
         self._by_age = {round((recent.ts - row["ts"]).total_seconds() / recent.tick_s): row for row in rows}
         self.name = (
@@ -43,14 +43,14 @@ class DeviceHistory:
         )
 
 
-def device_histories(family: Family, recent: Recent) -> Iterator[DeviceHistory]:
+def device_histories(family: Family, recent: RecentRows) -> Iterator[DeviceHistory]:
     by_device: dict[tuple[object, ...], list[Row]] = {}
     for row in recent.rows[family]:
         by_device.setdefault(tuple(row[key] for key in family.device_keys), []).append(row)
     return (DeviceHistory(family, recent, rows) for rows in by_device.values())
 
 
-def cards(recent: Recent) -> list[DeviceHistory]:
+def cards(recent: RecentRows) -> list[DeviceHistory]:
     """The node's GPUs. If two have had the same index, only the more recent one is included."""
     by_name = {
         card.name: card for card in sorted(device_histories(GPU, recent), key=lambda card: card.last["ts"])
@@ -58,7 +58,7 @@ def cards(recent: Recent) -> list[DeviceHistory]:
     return natsorted(by_name.values(), key=lambda card: card.name)
 
 
-def ports(recent: Recent) -> list[DeviceHistory]:
+def ports(recent: RecentRows) -> list[DeviceHistory]:
     """The RDMA ports, sorted by interface name, then other interfaces with traffic or errors."""
     everything = natsorted(
         device_histories(NIC, recent), key=lambda one: (one.last["netdev"] or one.name, one.name)

@@ -139,15 +139,15 @@ def _letters(name: str) -> str:
 _BY_LETTERS = {_letters(name): name for name in KNOWN} | {_letters(a): name for a, name in _ALIASES.items()}
 
 
-class Heading(NamedTuple):
+class SmiHeading(NamedTuple):
     name: str
     """nvidia-smi's main name for a field that is read, and otherwise the name as it was written."""
     unit: str
 
 
-def parse_heading(cell: str) -> Heading:
+def parse_heading(cell: str) -> SmiHeading:
     name, _, unit = cell.replace("(", "[").partition("[")
-    return Heading(_BY_LETTERS.get(_letters(name), name.strip()), re.sub(r"[\s\])]", "", unit))
+    return SmiHeading(_BY_LETTERS.get(_letters(name), name.strip()), re.sub(r"[\s\])]", "", unit))
 
 
 def to_metrics(columns: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from sys import intern
 
-from rackpulse.importers.nvidia.smi_fields import KNOWN, MEASURES, TIME, Heading, parse_heading
+from rackpulse.importers.nvidia.smi_fields import KNOWN, MEASURES, TIME, SmiHeading, parse_heading
 from rackpulse.importers.text import TextFile, quoted
 from rackpulse.importers.times import looks_like_time
 from rackpulse.system.errors import RackpulseError
@@ -19,7 +19,7 @@ _HAS_DIGIT = re.compile(r"\d")
 class CsvTable:
     """The rows under one header, kept as a list of cells for each imported column."""
 
-    def __init__(self, headings: list[Heading]) -> None:
+    def __init__(self, headings: list[SmiHeading]) -> None:
         self.headings = headings
         self.names = [heading.name for heading in headings]
         self.places = {name: self.names.index(name) for name in self.names if name in KNOWN}
@@ -93,7 +93,7 @@ def _is_data(time: str, cells: list[str]) -> bool:
     return (time[0].isdigit() or looks_like_time(time)) and sum(map(bool, cells)) > 1
 
 
-def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, str, list[Heading]]:
+def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, str, list[SmiHeading]]:
     """The line at which the table starts, its delimiter and its headings."""
     untimed = None
     for line, delimiter, cells in _splits(file):
@@ -127,7 +127,7 @@ def _has_time(cells: list[str]) -> bool:
     return len(cells) > 1 and any(looks_like_time(cell) or cell[:5].isdigit() for cell in cells)
 
 
-def _named(columns: Sequence[str]) -> list[Heading]:
+def _named(columns: Sequence[str]) -> list[SmiHeading]:
     headings = [parse_heading(column) for column in columns]
     names = [heading.name for heading in headings]
     for name in names:
@@ -141,7 +141,7 @@ def _named(columns: Sequence[str]) -> list[Heading]:
     return headings
 
 
-def _header(cells: list[str], table: CsvTable) -> list[Heading]:
+def _header(cells: list[str], table: CsvTable) -> list[SmiHeading]:
     headings = [parse_heading(cell) for cell in cells]
     if [heading.name for heading in headings[1 - len(table.names) :]] == table.names[1:]:
         return headings if len(headings) == len(table.names) and headings[0].name in KNOWN else table.headings

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import duckdb
 
 from rackpulse.importers.deduplication import IN_WINDOW, expired_hours_sql
-from rackpulse.importers.tacc.node_samples import Allocation, NewSegment
+from rackpulse.importers.tacc.node_samples import LoggedAllocation, NewSegment
 from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.importers.times import DAY_US
 
@@ -44,12 +44,12 @@ def new_segments(
 
 def _last_allocations(
     views: duckdb.DuckDBPyConnection, node: str, snapshots: list[Snapshot]
-) -> dict[str, Allocation]:
+) -> dict[str, LoggedAllocation]:
     if not (jobs := sorted({job_id for snapshot in snapshots for job_id in snapshot.jobs})):
         return {}
     first_us = snapshots[0].ts_us
     parameters = {"node": node, "first_us": first_us - _LONGEST_JOB_US, "last_us": first_us, "jobs": jobs}
     return {
-        job_id: Allocation(*allocation)
+        job_id: LoggedAllocation(*allocation)
         for job_id, *allocation in views.execute(_LAST_ALLOCATIONS, parameters).fetchall()
     }

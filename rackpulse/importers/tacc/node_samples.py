@@ -15,7 +15,7 @@ _LONGEST_IDLE_STEP_US = 5400 * MICRO
 """Older monitors sample an idle node once an hour."""
 
 
-class Allocation(NamedTuple):
+class LoggedAllocation(NamedTuple):
     """A job's time on a node."""
 
     cgroup_id: int
@@ -28,7 +28,7 @@ class NewSegment(NamedTuple):
     """Consecutive new samples, with no stored rows between them."""
 
     snapshots: list[Snapshot]
-    allocations: Mapping[str, Allocation]
+    allocations: Mapping[str, LoggedAllocation]
     """By job id, the last allocation that the store has before these samples."""
 
 
@@ -72,25 +72,25 @@ def _follows(before: Sample, sample: Sample, snapshot: Snapshot) -> bool:
 
 
 class _Jobs:
-    def __init__(self, allocations: Mapping[str, Allocation]) -> None:
+    def __init__(self, allocations: Mapping[str, LoggedAllocation]) -> None:
         self._allocations = dict(allocations)
         self._present = {job_id for job_id, allocation in allocations.items() if allocation.is_open}
         self._ended: set[str] = set()
 
-    def follow(self, snapshot: Snapshot) -> dict[str, Allocation]:
+    def follow(self, snapshot: Snapshot) -> dict[str, LoggedAllocation]:
         for job_id in snapshot.jobs:
             # A restarted monitor writes `%begin` again for a running job, so only one after `%end` starts a
             # new run.
             if job_id not in self._present or (job_id in snapshot.begun and job_id in self._ended):
                 cgroup_id = snapshot.ts_us // MILLI if job_id in self._allocations else 0
-                self._allocations[job_id] = Allocation(cgroup_id, snapshot.ts_us)
+                self._allocations[job_id] = LoggedAllocation(cgroup_id, snapshot.ts_us)
                 self._ended.discard(job_id)
         self._present = set(snapshot.jobs)
         self._ended.update(snapshot.ended)
         return {job_id: self._allocations[job_id] for job_id in snapshot.jobs}
 
 
-def _reserve(sample: Sample, allocations: dict[str, Allocation]) -> None:
+def _reserve(sample: Sample, allocations: dict[str, LoggedAllocation]) -> None:
     """Set the sample's reservations. A lone job gets the whole node; the shares of several are unknown."""
     [cpu], is_shared = sample.cpu, len(allocations) > 1
     cpu.jobs, cpu.reserved_cores = len(allocations), None if is_shared else cpu.cores if allocations else 0

@@ -16,6 +16,7 @@ NAME_BYTES = 256
 LONG_TEXT_BYTES = 1024
 
 Int = int | None
+Quantity = Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None
 Name = Annotated[str, msgspec.Meta(max_length=NAME_BYTES)]
 Str = Name | None
 LongText = Annotated[str, msgspec.Meta(max_length=LONG_TEXT_BYTES)]

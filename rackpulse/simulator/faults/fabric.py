@@ -5,7 +5,7 @@ from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.ports import LIMITS
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import Span, lasting
+from rackpulse.simulator.timeline import TimeSpan, lasting
 
 BLINKED = ("port_flapping", "port_errors", "port_down")
 """The rules that may rightly fire for a link that went down for a moment."""
@@ -51,7 +51,7 @@ def saturating_counter(site: FaultSite) -> FaultLabel:
     return site.label(site.port, ["port_counter_saturated"], "port_errors")
 
 
-def blink(site: FaultSite, down: Span) -> None:
+def blink(site: FaultSite, down: TimeSpan) -> None:
     """Take the port down for a moment. RDMA keeps retrying, so the job only waits."""
     site.port.states.during(down, is_up=False)
     site.port.counters.jumps(down.start_us, link_downed=1, symbol_errors=site.rng.randint(0, 20))

@@ -5,7 +5,7 @@ from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.look_alikes import reboot
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import MINUTE_US, Span, lasting
+from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
 
 STUCK = ("job_hang", "job_idle_gpus")
 """The rules that may rightly fire for a job that has lost a rank."""
@@ -87,7 +87,7 @@ def fatal_nvlink(site: FaultSite) -> FaultLabel:
 
 
 def overheat(site: FaultSite, speed: float) -> None:
-    site.card.states.during(Span(site.start_us - MINUTE_US // 4, site.span.end_us), is_badly_cooled=True)
+    site.card.states.during(TimeSpan(site.start_us - MINUTE_US // 4, site.span.end_us), is_badly_cooled=True)
     site.card.states.during(site.span, held_back_bits=TOO_HOT, clock_share=site.slow_clock(speed))
 
 

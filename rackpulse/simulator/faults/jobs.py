@@ -9,7 +9,7 @@ from rackpulse.simulator.faults.gpus import overheat
 from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import MINUTE_US, Span, lasting
+from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
 
 _HANG, _STRAGGLER = ["job_hang"], ["job_straggler"]
 
@@ -59,7 +59,7 @@ def hang_on_idle_node(site: FaultSite) -> FaultLabel:
 
 def hang_in_checkpoint(site: FaultSite) -> FaultLabel:
     """A node's mount stops answering while it writes."""
-    writing = Span(site.start_us - site.rng.randint(20, 120) * MICRO, site.start_us)
+    writing = TimeSpan(site.start_us - site.rng.randint(20, 120) * MICRO, site.start_us)
     site.queue.slowdowns.append(Slowdown(writing, 0, "idle", site.node.name, written_bytes_per_s=1e9))
     return hang_on_idle_node(site)
 
@@ -86,10 +86,10 @@ def capped_straggler(site: FaultSite) -> FaultLabel:
 
 def born_straggler(site: FaultSite) -> FaultLabel:
     """The limit was low before the job began, so the job has no better past to be compared with."""
-    job = site.queue.book(site.job.profile, Span(site.start_us, site.span.end_us + 30 * MINUTE_US))
+    job = site.queue.book(site.job.profile, TimeSpan(site.start_us, site.span.end_us + 30 * MINUTE_US))
     start_up_s = job.profile.schedule.start_up_s if job.profile.schedule else 0
     span = lasting(lasting(site.start_us, start_up_s).end_us, site.span.length_s)
-    label = capped_straggler(replace(site, job=job, span=Span(site.start_us, span.end_us)))
+    label = capped_straggler(replace(site, job=job, span=TimeSpan(site.start_us, span.end_us)))
     return label._replace(span=span)
 
 

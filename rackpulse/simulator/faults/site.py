@@ -12,7 +12,7 @@ from rackpulse.simulator.node import SimulatedNode
 from rackpulse.simulator.ports import SimulatedPort
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.slowdowns import RankState, Slowdown, clock_share_for
-from rackpulse.simulator.timeline import MINUTE_US, Span
+from rackpulse.simulator.timeline import MINUTE_US, TimeSpan
 from rackpulse.simulator.workload import SimulatedJob
 
 
@@ -21,7 +21,7 @@ class FaultLabel(NamedTuple):
     device: str | None
     """None for a whole node."""
     job_id: str | None
-    span: Span
+    span: TimeSpan
     detected_by: Sequence[str]
     """One of these rules has to fire."""
     side_effects: Sequence[str] = ()
@@ -40,7 +40,7 @@ class FaultSite:
     job: SimulatedJob
     node: SimulatedNode
     index: int
-    span: Span
+    span: TimeSpan
 
     @property
     def card(self) -> SimulatedGpu:
@@ -55,8 +55,8 @@ class FaultSite:
         return self.span.start_us
 
     @property
-    def from_now_on(self) -> Span:
-        return Span(self.start_us)
+    def from_now_on(self) -> TimeSpan:
+        return TimeSpan(self.start_us)
 
     def label(
         self, part: SimulatedGpu | SimulatedPort | None, detected_by: Sequence[str], *side_effects: str
@@ -91,19 +91,19 @@ class FaultSite:
 
     def end_hung_job(self, final_state: str = "FAILED") -> None:
         """The collectives' watchdog kills the job at the end of the span."""
-        self.queue.vacate(Span(self.span.end_us, self.span.end_us + 3 * MINUTE_US), final_state)
+        self.queue.vacate(TimeSpan(self.span.end_us, self.span.end_us + 3 * MINUTE_US), final_state)
 
     def crash_job(self, final_state: str = "FAILED") -> None:
         """The rank dies. Mostly the launcher then ends the rest, but sometimes they wait for it."""
         if self.rng.random() < 0.3:
             self.hang_job("gone", final_state=final_state)
             return
-        dying = Span(self.start_us, self.start_us + self.rng.randint(5, 40) * MICRO)
+        dying = TimeSpan(self.start_us, self.start_us + self.rng.randint(5, 40) * MICRO)
         self.queue.slowdowns.append(Slowdown(dying, 0, "gone", self.node.name, self.index))
-        self.queue.vacate(Span(dying.end_us, self.span.end_us + 3 * MINUTE_US), final_state)
+        self.queue.vacate(TimeSpan(dying.end_us, self.span.end_us + 3 * MINUTE_US), final_state)
 
 
-def any_site(rng: random.Random, fleet: Fleet, queue: Queue, span: Span) -> FaultSite:
+def any_site(rng: random.Random, fleet: Fleet, queue: Queue, span: TimeSpan) -> FaultSite:
     job = queue.job_at(span.start_us)
     assert job, "a fault needs a running job"
     node = fleet.nodes[rng.choice(job.nodes)]

@@ -1,11 +1,11 @@
-from rackpulse.analysis.alerts.revisions import Follower, history
+from rackpulse.analysis.alerts.revisions import AlertFollower, history
 from tests.support.stored_alerts import firing, resolved, store_alerts
 
 
 def test_a_follower_gets_what_is_firing_and_then_each_revision_once(store):
     old, lasting, brief = firing("old"), firing("lasting"), firing("brief", second=20)
     store_alerts(store, old, resolved(old, 5), lasting)
-    follower = Follower(store.folder)
+    follower = AlertFollower(store.folder)
     assert (follower.poll(), follower.poll()) == ([lasting], [])
 
     store_alerts(store, lasting, brief, resolved(brief, 30), resolved(lasting, 25))
@@ -14,7 +14,7 @@ def test_a_follower_gets_what_is_firing_and_then_each_revision_once(store):
 
 
 def test_a_follower_of_an_empty_store_misses_no_alert_that_is_over_at_once(store):
-    follower, brief = Follower(store.folder), firing("brief")
+    follower, brief = AlertFollower(store.folder), firing("brief")
     assert follower.poll() == []
     store_alerts(store, brief, resolved(brief, 1))
     assert follower.poll() == [brief, resolved(brief, 1)]

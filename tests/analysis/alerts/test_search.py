@@ -1,6 +1,12 @@
 import pytest
 
-from rackpulse.analysis.alerts.search import Filter, alerts_beside, alerts_within, find_alert, sift
+from rackpulse.analysis.alerts.search import (
+    AlertFilter,
+    alerts_within,
+    filter_alerts,
+    find_alert,
+    related_alerts,
+)
 from rackpulse.system.errors import RackpulseError
 from tests.support.samples import at, views_for
 from tests.support.stored_alerts import firing, resolved, store_alerts
@@ -23,18 +29,18 @@ def ids(alerts):
 @pytest.mark.parametrize(
     ("wanted", "found", "hidden"),
     [
-        (Filter(), ["hang", "hot", "note", "down"], 1),
-        (Filter(node="n[02-05]"), ["hang", "hot", "down"], 1),
-        (Filter(node="n0"), [], 0),
-        (Filter(job="7"), ["hang", "hot"], 0),
-        (Filter(rule="port_*"), ["note", "down"], 0),
-        (Filter(severity="warning", state="firing"), ["hang", "hot"], 1),
+        (AlertFilter(), ["hang", "hot", "note", "down"], 1),
+        (AlertFilter(node="n[02-05]"), ["hang", "hot", "down"], 1),
+        (AlertFilter(node="n0"), [], 0),
+        (AlertFilter(job="7"), ["hang", "hot"], 0),
+        (AlertFilter(rule="port_*"), ["note", "down"], 0),
+        (AlertFilter(severity="warning", state="firing"), ["hang", "hot"], 1),
     ],
 )
 def test_filters_and_the_most_urgent_first(wanted, found, hidden):
-    listing = sift(ALERTS, wanted, with_silenced=False)
+    listing = filter_alerts(ALERTS, wanted, with_silenced=False)
     assert (ids(listing.alerts), listing.hidden) == (found, hidden)
-    assert len(sift(ALERTS, wanted, with_silenced=True).alerts) == len(found) + hidden
+    assert len(filter_alerts(ALERTS, wanted, with_silenced=True).alerts) == len(found) + hidden
 
 
 def test_stored_alerts_by_period_by_prefix_and_by_company(store):
@@ -43,7 +49,7 @@ def test_stored_alerts_by_period_by_prefix_and_by_company(store):
         assert "down" in ids(alerts_within(connection, at(45), at(46)))
         assert "down" not in ids(alerts_within(connection, at(51), None))
         assert sorted(ids(alerts_within(connection, None, at(10)))) == ["hang", "hushed"]
-        assert ids(alerts_beside(connection, ALERTS[0])) == ["hang", "hushed", "down"]
+        assert ids(related_alerts(connection, ALERTS[0])) == ["hang", "hushed", "down"]
         assert find_alert(connection, "ha") == ALERTS[1]
         for prefix, message in [("h", "several .* hang, hot, hushed"), ("%", "no alert"), ("", "no alert")]:
             with pytest.raises(RackpulseError, match=message):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from rackpulse.analysis.explore.conditions import among, node_condition
+from rackpulse.analysis.explore.conditions import is_any_node_of, node_condition
 from rackpulse.sinks.engine import shared_engine
 
 
@@ -26,7 +26,7 @@ def test_any_set_of_names_is_matched_exactly():
     dice = random.Random(1)
     names = list({"".join(dice.choices("ab019.-^]\\'(é", k=dice.randint(1, 3))) for _ in range(900)})
     wanted = set(dice.sample(sorted(names), 200))
-    assert chosen(among(wanted), names) == wanted
+    assert chosen(is_any_node_of(wanted), names) == wanted
 
 
 @pytest.mark.parametrize(

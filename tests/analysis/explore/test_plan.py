@@ -2,7 +2,7 @@ import pytest
 
 from rackpulse.analysis.explore import plan as planning
 from rackpulse.analysis.explore.formatting import source
-from rackpulse.analysis.explore.plan import moment
+from rackpulse.analysis.explore.plan import time_sql
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
 from tests.support.explored import DAY_S, ask, points
 from tests.support.samples import at
@@ -14,7 +14,9 @@ def expire(views):
     with views.cursor() as cursor:
 
         def hide(view, second):
-            cursor.execute(f"CREATE TEMP VIEW {view} AS FROM memory.{view} WHERE ts >= {moment(at(second))}")
+            cursor.execute(
+                f"CREATE TEMP VIEW {view} AS FROM memory.{view} WHERE ts >= {time_sql(at(second))}"
+            )
             return cursor
 
         yield hide
@@ -47,7 +49,7 @@ def test_a_node_that_began_within_the_range_is_not_taken_for_expiry(views):
 
 
 def test_too_many_rows_give_way_unless_the_filter_leaves_fewer(views, monkeypatch):
-    monkeypatch.setattr(planning, "MOST_ROWS", 400)  # Each of n1's two cards has 300.
+    monkeypatch.setattr(planning, "MAX_ROWS", 400)  # Each of n1's two cards has 300.
     plan = ask(views, on="n1").plan
     assert (plan.resolution, plan.fallback) == (MINUTES, "too many")
     assert ask(views, on="n1", device="1").plan.resolution == RAW

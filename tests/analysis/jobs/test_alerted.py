@@ -2,7 +2,7 @@ import pytest
 
 from rackpulse.analysis.jobs import error_counts, search
 from rackpulse.analysis.jobs.alerted import with_alerts
-from rackpulse.analysis.jobs.findings import Finding, Verdict
+from rackpulse.analysis.jobs.findings import JobFinding, Verdict
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, told
@@ -21,7 +21,7 @@ def test_the_jobs_own_alerts_come_first_with_their_cause_and_cost():
     evidence = {"cause": "heat", "job_slowed_pct": 18.4}
     slow = resolved(firing("slow", "job_straggler", 1100, job_id="7", evidence=evidence), 1700)
     first, second, third = findings(
-        firing("xid", "xid", 1200, severity="critical"), slow, judged=[Finding("low_cpu_use", "", "", "")]
+        firing("xid", "xid", 1200, severity="critical"), slow, judged=[JobFinding("low_cpu_use", "", "", "")]
     )
     assert (first.kind, second.kind, third.kind) == ("job_straggler", "xid", "low_cpu_use")
     assert (first.alert, first.options) == (slow, ("--exclude=n1",))
@@ -48,7 +48,7 @@ def test_which_alerts_bear_on_a_run(alert, counts):
 
 def test_idle_gpus_are_told_once_with_the_advice_that_fits_the_request():
     alert = firing("idle", "job_idle_gpus", 1100, job_id="7")
-    [finding] = findings(alert, judged=[Finding("idle_gpus", "Idle GPUs", "7 of 8.", "Ask for --gpus=1.")])
+    [finding] = findings(alert, judged=[JobFinding("idle_gpus", "Idle GPUs", "7 of 8.", "Ask for --gpus=1.")])
     assert (finding.change, finding.alert) == ("Ask for --gpus=1.", alert)
     assert [one.kind for one in findings(alert)] == ["idle_gpus"]
 
@@ -76,7 +76,7 @@ def test_the_owner_is_told_what_an_owner_can_do(alert, change, options):
 
 def test_what_a_hang_or_a_straggler_explains_is_not_blamed_on_the_request():
     kinds = ["out_of_time", "idle_gpus", "gpu_imbalance"]
-    judged = [Finding(kind, "", "", "", options=("--any=1",)) for kind in kinds]
+    judged = [JobFinding(kind, "", "", "", options=("--any=1",)) for kind in kinds]
     _, timeout = findings(firing("a", "job_hang", 1500, job_id="7"), judged=judged)
     assert (timeout.kind, timeout.options) == ("out_of_time", ()) and "It hung" in timeout.change
     assert findings(resolved(firing("a", "job_hang", 1500, job_id="7"), 1550), judged=judged)[1:] == judged
@@ -86,7 +86,7 @@ def test_what_a_hang_or_a_straggler_explains_is_not_blamed_on_the_request():
 def test_a_job_that_completed_just_as_a_process_was_killed_is_not_told_of_it():
     alert = firing("a", "oom_kill", 2001, evidence={"ended_jobs": ["7"]})
     assert (len(findings(alert)), len(findings(alert, state="ENDED"))) == (0, 1)
-    less = [Finding("memory_over_requested", "", "", "")]
+    less = [JobFinding("memory_over_requested", "", "", "")]
     assert [one.kind for one in findings(alert, judged=less, state="ENDED")] == ["oom_kill"]
 
 

@@ -28,7 +28,7 @@ def test_a_partition_gives_what_two_users_had_of_late(store):
     )
     options = {name: set() for name in partitions}
     with connect_views(store.folder, search.VIEWS) as views:
-        for row, verdict in search.find_jobs(views, search.Filter(user="ann"), JobThresholds()):
+        for row, verdict in search.find_jobs(views, search.JobFilter(user="ann"), JobThresholds()):
             [finding] = verdict.findings
             options[row["partition"]] |= set(finding.options)
             assert "sinfo" in finding.change

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from rackpulse.analysis.jobs import layouts
-from rackpulse.analysis.jobs.search import VIEWS, Filter, find_jobs
+from rackpulse.analysis.jobs.search import VIEWS, JobFilter, find_jobs
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.tables.compaction import replace_files
@@ -55,7 +55,7 @@ def test_a_hang_is_lost_time_in_every_view_and_stays_so_without_the_minutes(stor
     summarise(store, now_s=4000)
     assert_sums(store, HUNG_FIGURES)
     with connect_views(store.folder, VIEWS) as views:
-        [job] = find_jobs(views, Filter(), JobThresholds())
+        [job] = find_jobs(views, JobFilter(), JobThresholds())
     assert (job.row["hung_s"], job.row["gpu_efficiency_pct"]) == pytest.approx((530, 80 * 330 / 860))
     facts = dict(layouts.job_facts(job.row))
     assert facts["Hung"].startswith("00:08:50 (61.6% of the run)")
@@ -151,7 +151,7 @@ def test_time_in_suspension_is_neither_reserved_nor_unused(store, is_polled):
         store, {"reserved_core_hours": running_s * CORES, "reserved_gpu_hours": running_s}, ALL_VIEWS[1:]
     )
     with connect_views(store.folder, VIEWS) as views:
-        [job] = find_jobs(views, Filter(), JobThresholds())
+        [job] = find_jobs(views, JobFilter(), JobThresholds())
     names = ("elapsed_s", "busy_cores", "cpu_efficiency_pct", "gpu_efficiency_pct", "avg_gpu_util")
     assert [job.row[name] for name in names] == pytest.approx([running_s, 3, 75, 80, 80])
     assert (job.verdict.findings, job.verdict.not_judged) == ([], None)

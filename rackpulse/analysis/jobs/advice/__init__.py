@@ -1,4 +1,4 @@
-"""The checks behind the findings. Each gives its advice, or None."""
+"""The checks behind a job's findings. Each returns its advice, or None if it finds nothing."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,6 @@ from typing import NamedTuple
 class Advice(NamedTuple):
     evidence: str
     change: str
-    """No punctuation touches an option in it, so that one can be copied from there too."""
+    """What to do. No punctuation touches an sbatch option in it, so that the option is easy to copy."""
     options: tuple[str, ...] = ()
-    """Those of sbatch that make the change, as `--mem=54G`."""
+    """The sbatch options that make the change, such as `--mem=54G`."""

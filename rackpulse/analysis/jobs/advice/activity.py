@@ -18,7 +18,7 @@ def working_gpus(job: Row, limits: JobThresholds) -> list[Row]:
 
 
 def unused_nodes(job: Row, limits: JobThresholds) -> list[str]:
-    """None are, if all are: then the job as a whole is idle."""
+    """Return the nodes that did no work. If all were idle, return none: the whole job is idle then."""
     at_work = {gpu["node"] for gpu in job["per_gpu"] if not is_idle(gpu, limits)}
     unused = [
         node["node"]

@@ -1,4 +1,4 @@
-"""Cores and nodes that do little or nothing. One thread on each physical core counts as full use."""
+"""Advice on cores and nodes that do little or nothing. One thread per physical core counts as full use."""
 
 import math
 
@@ -16,7 +16,7 @@ _KILLED = ("CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED", "NODE_FAIL")
 
 
 def may_feed_gpus(job: Row) -> bool:
-    """Such cores are rightly idle much of the time. Of an imported job, that may be all that is known."""
+    """Whether the job may have GPUs, in which case its cores are expected to be idle much of the time."""
     return bool(job["gpus"] or job["per_gpu"] or (job["gpus"] is None and job["origin"] != "imported"))
 
 
@@ -64,7 +64,7 @@ def low_use(job: Row, limits: JobThresholds) -> Advice | None:
 
 
 def imbalance(job: Row, limits: JobThresholds) -> Advice | None:
-    """By the nodes' means, which no clock can bend, and as shares, since nodes may differ in size."""
+    """Compare the nodes' mean shares of their cores, which a wrong clock or unequal nodes cannot distort."""
     nodes = [node for node in job["per_node"] if node["busy_cores"] is not None and node["cores"]]
     if may_feed_gpus(job) or unused_nodes(job, limits):
         return None
@@ -79,7 +79,7 @@ def imbalance(job: Row, limits: JobThresholds) -> Advice | None:
 
 
 def mpi_note(job: Row, tasks: int, cpus_per_task: int) -> str:
-    """On a layout that was advised. Samples do not tell threads from ranks."""
+    """Say which kind of program an advised layout is for, since samples cannot tell threads from ranks."""
     if tasks > 1:
         return "The layout is for one MPI rank a core."
     if (ranks := cpus_per_task // _threads(job)) > 1:
@@ -97,13 +97,13 @@ def _physical_cores(job: Row) -> int:
 
 
 def _busy_cores(job: Row) -> float:
-    """The efficiency is known also where some node was not measured."""
+    """Prefer the efficiency to `busy_cores`, because it is known even if some node was not measured."""
     share_pct = job["cpu_efficiency_pct"]
     return float(job["busy_cores"] if share_pct is None else job["cores"] * share_pct / 100)
 
 
 def _is_serial(job: Row, limits: JobThresholds) -> bool:
-    """One core's worth of work that is spread over several nodes is not."""
+    """Whether the job ran like a single thread. One core's work spread over several nodes does not count."""
     busy, busiest = job["busy_cores"], greatest(node["busy_cores"] for node in job["per_node"])
     if busy is None or _physical_cores(job) <= 1 or may_feed_gpus(job):
         return False
@@ -111,7 +111,7 @@ def _is_serial(job: Row, limits: JobThresholds) -> bool:
 
 
 def _enough(job: Row, limits: JobThresholds) -> tuple[int, int]:
-    """The nodes that it used, and the physical cores that each needs: no more than it had there."""
+    """Return the number of nodes used, and the physical cores that each needs, up to what it had."""
     if _is_serial(job, limits):
         return 1, 1
     nodes = used_node_count(job, limits)
@@ -122,7 +122,7 @@ def _enough(job: Row, limits: JobThresholds) -> tuple[int, int]:
 
 
 def _options(job: Row, nodes: int, cores_each: int) -> tuple[str, ...]:
-    """The whole layout, since what the script says of the rest would contradict a part."""
+    """Return options for the whole layout, because the script's other options could contradict a part."""
     if nodes == 1:
         cpus = cores_each * _threads(job) if cores_each > 1 else 1
         return "--nodes=1", "--ntasks=1", f"--cpus-per-task={cpus}"

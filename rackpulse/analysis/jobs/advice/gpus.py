@@ -1,4 +1,4 @@
-"""GPUs that do little or nothing."""
+"""Advice on GPUs that do little or nothing."""
 
 import math
 from collections import Counter
@@ -39,7 +39,7 @@ def idle(job: Row, limits: JobThresholds) -> Advice | None:
 
 
 def without_idle(job: Row, limits: JobThresholds) -> tuple[str, ...]:
-    """The options for the nodes and GPUs that it used. Slurm gives each node at least one GPU."""
+    """Return the options for only the nodes and GPUs that were used. Each node gets at least one GPU."""
     nodes, total = used_node_count(job, limits), _reserved(job)
     if not total:
         return (f"--nodes={nodes}",)
@@ -81,14 +81,14 @@ def _reserved(job: Row) -> int:
 
 
 def _data_fits(gpus: list[Row], cards: float) -> bool:
-    """Unless their memory is known to have held more than so many cards have."""
+    """Whether the GPUs' peak memory fits on this many cards. True if either size is unknown."""
     taken_bytes = whole_sum(gpu["mem_peak_bytes"] for gpu in gpus)
     sizes_bytes = [gpu["mem_total_bytes"] for gpu in gpus if gpu["mem_total_bytes"]]
     return taken_bytes is None or not sizes_bytes or taken_bytes <= cards * min(sizes_bytes)
 
 
 def _options(nodes: int, gpus: int, *, is_even: bool) -> tuple[str, ...]:
-    """Given only a total, Slurm may spread it unevenly, which most launchers cannot work with."""
+    """Prefer a count per node: Slurm may spread a total unevenly, which most launchers cannot handle."""
     if nodes > 1 and is_even and gpus % nodes == 0:
         return f"--nodes={nodes}", f"--gpus-per-node={gpus // nodes}"
     return f"--nodes={nodes}", f"--gpus={gpus}"

@@ -1,4 +1,4 @@
-"""What a job's owner can do about an alert. An alert's own action is for those who may drain nodes."""
+"""Advice to a job's owner about an alert. The alert's own action is meant for administrators."""
 
 import re
 
@@ -31,14 +31,11 @@ def for_owner(job: Row, alert: Alert) -> Advice:
         change = "This is no fault of the job. Tell the administrators."
     else:
         return Advice(alert.summary, "This was no fault of the job, and is over. If it failed, run it again.")
-    # Slurm refuses a name that it does not know, and an agent may go by another.
-    if (
-        not alert.node
-        or not _PLAIN_NAME.fullmatch(alert.node)
-        or not holds(job["node_list"] or "", alert.node)
-    ):
+    # Exclude only a name from the job's own node list: Slurm refuses others, and an agent's name may differ.
+    node = alert.node or ""
+    if not _PLAIN_NAME.fullmatch(node) or not holds(job["node_list"] or "", node):
         return Advice(alert.summary, change)
-    option = f"--exclude={alert.node}"
+    option = f"--exclude={node}"
     avoid = f"Meanwhile {option} keeps jobs off the node, if the partition has enough others."
     return Advice(alert.summary, f"{change} {avoid}", (option,))
 

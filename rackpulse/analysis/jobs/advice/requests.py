@@ -1,5 +1,7 @@
-"""Memory and time. Too low a request kills the next job and Slurm refuses too high a one, so these advise
-only on firm ground."""
+"""Advice on a job's requests for memory and time.
+
+It is given only on firm evidence: too low a request kills the next job, and Slurm refuses too high a one.
+"""
 
 import math
 
@@ -12,10 +14,10 @@ from rackpulse.presentation.formatting import counted, size, slurm_duration
 
 _MIB, _GIB = 2**20, 2**30
 _TIME_STEP_S = 300
-_LEAST_RAISE = 1.25
-"""A smaller one is not worth another wait in the queue."""
+_MIN_RAISE = 1.25
+"""A request is raised by at least this factor, since less is not worth another wait in the queue."""
 _OFFERED_SHARE = 0.85
-"""Of a node's memory. Sites keep some back from Slurm, and nodes cannot tell how much."""
+"""The share of a node's memory assumed open to jobs. Sites keep some back, and nodes cannot tell how much."""
 _WHOLE_SHARE = 0.95
 _USE_LESS = "hold less in memory at once, or spread the data over more nodes"
 _NODE_SIZES = "`sinfo -e -o '%P %m'` gives the nodes' memory in MiB"
@@ -75,7 +77,7 @@ def out_of_memory(job: Row, limits: JobThresholds) -> Advice | None:
     offered_bytes = _OFFERED_SHARE * node_bytes // _GIB * _GIB
     granted_bytes = job["partition_most_mem_bytes"] or 0
     more_bytes = min(_rounded_up(2 * had_bytes), max(offered_bytes, granted_bytes))
-    if more_bytes >= _LEAST_RAISE * had_bytes:
+    if more_bytes >= _MIN_RAISE * had_bytes:
         option = memory_option(more_bytes)
         if more_bytes <= offered_bytes:
             return Advice(evidence, f"Try {option} next.", (option,))
@@ -113,7 +115,7 @@ def out_of_time(job: Row, limits: JobThresholds) -> Advice | None:
     if _did_nothing(job, limits):
         return Advice(evidence, "It did next to nothing, so more time would not help.")
     twice_s, granted_s = 2 * had_s, job["partition_longest_s"] or 0
-    others_had_more = granted_s >= _LEAST_RAISE * had_s
+    others_had_more = granted_s >= _MIN_RAISE * had_s
     option = f"--time={slurm_duration(min(twice_s, granted_s) if others_had_more else twice_s)}"
     return Advice(  # Beyond its partition's limit a job is refused, or waits for ever.
         evidence,
@@ -123,7 +125,7 @@ def out_of_time(job: Row, limits: JobThresholds) -> Advice | None:
 
 
 def needed_bytes(job: Row) -> int | None:
-    """On the fullest node. None unless every node's is known: one of them may have needed all that it had."""
+    """Return the memory needed on the fullest node, or None unless every node's need is known."""
     if job["basis"] == "accounting":
         return job["mem_peak_bytes"] if job["nodes"] == 1 else None
     needs = [node["mem_needed_bytes"] for node in job["per_node"]]
@@ -131,7 +133,7 @@ def needed_bytes(job: Row) -> int | None:
 
 
 def node_limit_bytes(job: Row) -> float:
-    """The largest on any of its nodes, or 0 if that is unknown."""
+    """Return the job's largest memory limit on any node, or 0 if that is unknown."""
     if not job["mem_limit_bytes"] or not job["nodes"]:
         return 0
     limits = [node["mem_limit_bytes"] or 0 for node in job["per_node"]]

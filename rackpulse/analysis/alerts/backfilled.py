@@ -1,9 +1,9 @@
-"""Silences whose samples came after all: the node was cut off or in a backlog, and did not fail."""
+"""Finds `node_silent` alerts whose samples arrived later: the node was only cut off or delayed."""
 
 VIEWS = ("alerts", "_coverage")
-# Only the hours are kept for good, and they tell how much of them is missing but not which part. So an alert
-# stands if any gaps around it add up to half of its time.
-BACKFILLED = """(
+# Only hourly rows never expire, and they show how much of an hour is missing but not which part. So an alert
+# counts as backfilled only if the gaps in the hours around it add up to less than half of its duration.
+ALERT_IDS = """(
     SELECT id FROM (
         SELECT id, node, started_at, resolved_at,
             unnest(range(epoch(started_at)::BIGINT // 3600, epoch(resolved_at)::BIGINT // 3600 + 1)) AS hour
