@@ -164,9 +164,12 @@ def check_values(by_run, cluster):
         if run.hang or run.suspension or (cluster.gap and "a" in run.nodes):
             continue
         seconds = range(run.began, run.ended // TICK_S * TICK_S)
+        # A first reading with more CPU time than the cores can give is left out.
+        first_s = (run.began // TICK_S + 1) * TICK_S
+        measured = seconds if run.cores_at(run.began) <= CORES else range(first_s, seconds.stop)
         expected = {
             "reserved_core_hours": CORES * len(seconds),
-            "used_core_hours": sum(min(run.cores_at(second), CORES) for second in seconds),
+            "used_core_hours": sum(min(run.cores_at(second), CORES) for second in measured),
         }
         if run.gpu == "card":
             expected["unused_gpu_hours"] = sum(1 - run.gpu_pct_at(s) / 100 for s in seconds)
