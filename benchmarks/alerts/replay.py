@@ -47,6 +47,9 @@ class _Tables:
         arrived = f'(FROM {TABLES_OF[family].raw.name} WHERE "offset" < {self.next_offset})'
         return within(arrived, since_us, until_us)
 
+    def suspended_jobs(self, at_us: int) -> set[str]:
+        return set()  # The simulator suspends none.
+
 
 def replay(ticks: Iterable[tuple[int, list[Sample]]]) -> Iterator[tuple[int, Alert]]:
     """Each tick is the true time with the samples that arrive then. Gives each revision with its true time.

@@ -6,9 +6,11 @@ import duckdb
 import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
+from rackpulse.model.job_records import REPEAT_UNFINISHED_S
+from rackpulse.model.readings import MICRO
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.schemas import TABLES_OF, TableSpec, raw_schema
+from rackpulse.sinks.tables.schemas import JOB_RECORDS, TABLES_OF, TableSpec, raw_schema
 from rackpulse.sinks.tables.table import Table, file_spans
 from rackpulse.sinks.views.queries import listing, scan_files
 
@@ -18,6 +20,9 @@ class History(Protocol):
 
     def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
         """Return SQL for the rows of the family's raw table in that period."""
+
+    def suspended_jobs(self, at_us: int) -> set[str]:
+        """Return the ids of the jobs whose latest record at that time says that they are suspended."""
 
 
 def within(rows: str, since_us: int, until_us: int) -> str:
@@ -59,3 +64,8 @@ class StoredHistory:
 
     def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
         return self.rows(TABLES_OF[family].raw, since_us, until_us, raw_schema(family))
+
+    def suspended_jobs(self, at_us: int) -> set[str]:
+        records = within(self.all_rows(JOB_RECORDS), at_us - 2 * REPEAT_UNFINISHED_S * MICRO, at_us)
+        query = f"SELECT job_id FROM {records} GROUP BY job_id HAVING arg_max(state, ts) = 'SUSPENDED'"
+        return {job_id for (job_id,) in self.connection.execute(query).fetchall()}

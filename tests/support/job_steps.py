@@ -43,7 +43,9 @@ class Job:
         for _ in range(seconds // 10):
             self.second += 10
             end_us = microseconds(at(self.second))
-            job = JobStep("7", step.get("run", 0), end_us, "measured")
+            job = JobStep(
+                "7", step.get("run", 0), end_us, "measured", is_suspended=step.get("is_suspended", False)
+            )
             for node in nodes:
                 for index in map(str, range(self.gpus)):
                     fields = (cards or {}) | odd.get(node, {}) | odd.get(f"{node} {index}", {})

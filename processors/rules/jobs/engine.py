@@ -36,6 +36,10 @@ def judge_jobs(
         subject = f"{job.job_id}/{job.run}"
         if subject not in states and not job.cards:
             continue
+        if job.is_suspended:  # Its idle or spinning GPUs are Slurm's doing.
+            if subject in states:
+                _drop(subject, states, episodes, step.end_us, "the job is suspended")
+            continue
         state = states.setdefault(subject, JobState(job.end_us - STEP_S * MICRO))
         context = JobContext(subject, job, state, limits, sending)
         if (step_s := context.seconds_since(state.seen_us)) > _GAP_S:

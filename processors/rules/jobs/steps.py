@@ -17,6 +17,7 @@ from rackpulse.sinks.views.queries import view_over
 
 STEP_S = 10
 STEP_US = STEP_S * MICRO
+_STOPPED_CORES = 0.05
 
 
 class GpuStep(NamedTuple):
@@ -92,6 +93,7 @@ class JobStep:
     """By node. Every node that reported the job has an entry."""
     io_mbps: dict[str, float] = field(default_factory=dict)
     """By node: the traffic of its disks, Lustre and network interfaces together."""
+    is_suspended: bool = False
 
 
 class Step(NamedTuple):
@@ -171,4 +173,13 @@ def read_steps(
         for job in jobs[end_us].values():
             job.ports = [port for node in job.busy_cores for port in ports.get((end_us, node), ())]
             job.io_mbps = {node: io_mbps.get((end_us, node), 0) for node in job.busy_cores}
+        _mark_suspended(jobs[end_us].values(), history, end_us)
         yield Step(end_us, list(jobs[end_us].values()), nodes[end_us])
+
+
+def _mark_suspended(jobs: Collection[JobStep], history: History, at_us: int) -> None:
+    """A suspended job uses no CPU. So a record that is out of date cannot hide a job that runs again."""
+    stopped = [job for job in jobs if all((cores or 0) < _STOPPED_CORES for cores in job.busy_cores.values())]
+    suspended = history.suspended_jobs(at_us) if stopped else set()
+    for job in stopped:
+        job.is_suspended = job.job_id in suspended

@@ -39,7 +39,7 @@ def with_alerts(
     verdict = _without_symptoms(verdict, job, by_rule)
     judged, first = {finding.kind: finding for finding in verdict.findings}, []
     if job["suspended_s"] and "idle_gpus" not in judged:
-        by_rule.pop("job_idle_gpus", None)  # The rule cannot tell a suspended job from an idle one.
+        by_rule.pop("job_idle_gpus", None)  # Without the poller, the rule misses suspensions.
     for rule in sorted(by_rule, key=lambda rule: rule not in _JOB_RULES):
         alert = by_rule[rule][0]
         if same := judged.pop(_SAME_AS.get(rule, ""), None):  # Its advice is fitted to the job's request.

@@ -1,7 +1,7 @@
 import msgspec
 
 from rackpulse.processors.rules.cluster.engine import ClusterState
-from tests.support.job_steps import WAITING, trained
+from tests.support.job_steps import IDLE, WAITING, trained
 from tests.support.samples import at
 
 
@@ -48,3 +48,11 @@ def test_a_state_that_is_saved_and_loaded_after_each_step_gives_the_same_alerts(
         *(("job_hang", "resolved"), ("job_straggler", "resolved")),
     ]
     assert alerts(True) == alerts(False)
+
+
+def test_a_suspended_job_neither_hangs_nor_idles():
+    job = trained()
+    job.run(40, **WAITING)
+    [over] = job.run(1200, **WAITING, is_suspended=True)
+    assert (over.severity, over.evidence["closed"]) == ("warning", "the job is suspended")
+    assert job.run(1200, cards=IDLE, is_suspended=True) + job.run(300) == []

@@ -1,3 +1,6 @@
+import pytest
+
+from rackpulse.model import JobRecord, JobUsageReading
 from rackpulse.model.timestamps import microseconds
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import read_steps
@@ -17,3 +20,17 @@ def test_a_step_has_means_and_rates_and_only_the_nodes_that_know_their_jobs(stor
     assert (step.end_us, step.nodes) == (microseconds(at(10)), {"n1", "free"})
     assert [(card.util_pct, card.least_util_pct, card.nvlink_mbps) for card in job.cards] == [(45, 0, 8000)]
     assert [port.mbps for port in job.ports] == [800]
+
+
+@pytest.mark.parametrize(("cores", "expected"), [(0, [False, True, True, False]), (1, [False] * 4)])
+def test_a_job_is_suspended_while_slurm_says_so_and_it_uses_no_cpu(store, cores, expected):
+    states = {0: "RUNNING", 12: "SUSPENDED", 32: "RUNNING"}
+
+    def tick(second):
+        usage = JobUsageReading((1000 + second) * 10**6, "7", 1, 0, gpus=1, busy_us=cores * second * 10**6)
+        records = [JobRecord("7", microseconds(at(0)), states[second])] if second in states else []
+        return sample(second, gpu={"job_id": "7", "util_pct": 0}, job_usage=[usage], job_records=records)
+
+    ingest(store, *map(tick, range(40)))
+    steps = read_steps(StoredHistory(store), microseconds(at(0)), microseconds(at(40)))
+    assert [step.jobs[0].is_suspended for step in steps] == expected
