@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from rackpulse.app.components.colours import BLUE, COLOURS, SKY
+from rackpulse.app.components.style import BLUE, COLOURS, SKY
 from rackpulse.config.dashboard import DashboardSettings
 from rackpulse.config.loading import without_settings
 from rackpulse.config.login import Login, host_of, public_origin, read_login

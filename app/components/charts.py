@@ -1,4 +1,4 @@
-"""Charts that pages share. Units come from the views' own columns."""
+"""Charts and chart parts that several pages share. Units come from the views' columns."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -10,7 +10,7 @@ import pyarrow as pa
 import streamlit as st
 from natsort import natsorted
 
-from rackpulse.app.components.colours import BLUE, COLOURS, GREY, HEAT_SCHEME, ORANGE
+from rackpulse.app.components.style import BLUE, COLOURS, GREY, HEAT_SCHEME, ORANGE
 from rackpulse.app.components.time_axis import WHEN, time_axis, when
 from rackpulse.model.catalogue import Family
 from rackpulse.sinks.views.columns import view_columns
@@ -18,7 +18,7 @@ from rackpulse.system.logs import printable
 
 _DASHES = [[1, 0], [6, 3], [2, 2]]
 MOST_LINES = len(COLOURS) * len(_DASHES)
-# For a column's unit, the larger ones that a chart may use, each with its size.
+# For each unit of a column, the larger units that a chart may use, with their sizes.
 _BYTES = {name: 1024**power for power, name in enumerate(["B", "KiB", "MiB", "GiB", "TiB", "PiB"])}
 _LARGER_UNITS = {
     "B": _BYTES,
@@ -31,10 +31,12 @@ _ONLY_LINE = "node"
 
 
 class Plot(NamedTuple):
+    """The definition of one line chart."""
+
     title: str
     family: Family
     columns: Mapping[str, str]
-    """Each with the name that its lines go by, beside their device's."""
+    """Maps each column to the text that follows the device's name in the legend."""
     hint: str
     condition: str = "true"
     """SQL that chooses the rows."""
@@ -42,23 +44,27 @@ class Plot(NamedTuple):
     """A column whose latest value is drawn as a dashed line."""
 
 
-class Lines(NamedTuple):
+class LineData(NamedTuple):
+    """The data of one line chart, scaled to a readable unit."""
+
     points: pd.DataFrame
-    """`ts`, `line`, `stretch` and `value`."""
+    """Has `ts`, `line`, `value` and `stretch`, which numbers the parts of a line between its gaps."""
     unit: str
     limit: float | None
-    are_too_many: bool
+    is_truncated: bool
 
 
 class _Unvalidated(alt.LayerChart):
-    """Checking against Vega-Lite's schema takes a third of the time of a page with many charts."""
+    """A chart that skips Vega-Lite's schema check, which takes a third of the time of a page of charts."""
 
     def to_dict(self, validate: bool = False, **options: Any) -> dict[str, Any]:
         return super().to_dict(validate, **options)
 
 
-def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
-    """From `node_history`'s rows. None if nothing was measured."""
+def to_lines(rows: pa.Table, plot: Plot) -> LineData | None:
+    """Turn rows of `node_history` into lines, or return None if nothing was measured."""
+    if not rows.num_rows:
+        return None
     frame = rows.to_pandas()
     points = frame.melt(["ts", "device", "stretch"], list(plot.columns), var_name="column")
     names = points["column"].map(plot.columns)
@@ -79,7 +85,7 @@ def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
     limits = (
         frame.dropna(subset=plot.limit).groupby("device")[plot.limit].last().unique() if plot.limit else []
     )
-    return Lines(
+    return LineData(
         points[["ts", "line", "stretch"]].assign(value=points["value"] / per),
         unit,
         float(limits[0]) / per if len(limits) == 1 else None,  # One line cannot stand for different limits.
@@ -88,7 +94,7 @@ def to_lines(rows: pa.Table, plot: Plot) -> Lines | None:
 
 
 def human_unit(unit: str, peak: float) -> tuple[str, int]:
-    """The unit in which values up to `peak` read best, and how many of the given unit it is."""
+    """Return the unit in which values up to `peak` read best, and its size in the given unit."""
     choices = list(_LARGER_UNITS.get(unit, {unit: 1}).items())
     return next((choice for choice in reversed(choices) if peak >= choice[1]), choices[0])
 
@@ -99,31 +105,23 @@ def show_chart(title: str, hint: str, chart: alt.Chart | alt.LayerChart) -> None
         st.altair_chart(chart, width="stretch")
 
 
-def show_plot(plot: Plot, lines: Lines, since: datetime, until: datetime) -> None:
-    cut = f" Only the {MOST_LINES} highest lines are drawn." if lines.are_too_many else ""
+def show_plot(plot: Plot, lines: LineData, since: datetime, until: datetime) -> None:
+    cut = f" Only the {MOST_LINES} highest lines are drawn." if lines.is_truncated else ""
     show_chart(plot.title, plot.hint + cut, _history_chart(lines, since, until))
 
 
-def _history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerChart:
+def _history_chart(lines: LineData, since: datetime, until: datetime) -> alt.LayerChart:
     points, names = lines.points, natsorted(lines.points["line"].unique())
     time = time_axis(since, until)
-    value = alt.Y("value:Q", title=lines.unit or None, axis=alt.Axis(format=",~f"))
+    value = value_axis(lines.unit)
     if not points["value"].any() and lines.limit is None:
         value = value.scale(domain=[0, 1])
-    legend = (
-        None
-        if names == [_ONLY_LINE]
-        else alt.Legend(rowPadding=0, symbolType="stroke", columns=1 + len(names) // 13)
-    )
-    colour = alt.Color("line:N", title=None, legend=legend).scale(domain=names, range=COLOURS)
-    dashes = [_DASHES[index // len(COLOURS)] for index in range(len(names))]
-    dash = alt.StrokeDash("line:N", title=None, legend=legend).scale(domain=names, range=dashes)
-    alone = points[~points.duplicated(["line", "stretch"], keep=False)]
+    legend = alt.Legend(rowPadding=0, symbolType="stroke", columns=1 + len(names) // 13)
+    colour, dash = line_styles(names, None if names == [_ONLY_LINE] else legend)
+    curves = alt.Chart(points).mark_line(strokeWidth=1.5, clip=True)
     layers = [
-        alt.Chart(points)
-        .mark_line(strokeWidth=1.5, clip=True)
-        .encode(time, value, colour, dash, detail="stretch:N"),
-        alt.Chart(alone).mark_circle(size=14, opacity=1, clip=True).encode(time, value, colour),
+        curves.encode(time, value, colour, dash, detail="stretch:N"),
+        alt.Chart(isolated(points)).mark_circle(size=14, opacity=1, clip=True).encode(time, value, colour),
         tooltips(points, names, time),
     ]
     if lines.limit is not None:
@@ -132,8 +130,24 @@ def _history_chart(lines: Lines, since: datetime, until: datetime) -> alt.LayerC
     return _Unvalidated(layer=layers, height=230)
 
 
-def heat_map(rows: pa.Table, column: str, step_s: int, since: datetime, until: datetime) -> alt.Chart:
-    """A strip for each device, from `ts`, `device` and a percentage. What was not measured stays blank."""
+def value_axis(unit: str, column: str = "value") -> alt.Y:
+    return alt.Y(f"{column}:Q", title=unit or None, axis=alt.Axis(format=",~f"))
+
+
+def line_styles(names: list[str], legend: alt.Legend | None) -> tuple[alt.Color, alt.StrokeDash]:
+    """Give each line a colour, and another dash pattern each time that the colours run out."""
+    dashes = [_DASHES[index // len(COLOURS)] for index in range(len(names))]
+    colour = alt.Color("line:N", title=None, legend=legend).scale(domain=names, range=COLOURS)
+    return colour, alt.StrokeDash("line:N", title=None, legend=legend).scale(domain=names, range=dashes)
+
+
+def isolated(points: pd.DataFrame, line_column: str = "line") -> pd.DataFrame:
+    """Select the points with a gap on both sides. No line reaches them, so they need a mark of their own."""
+    return points[~points.duplicated([line_column, "stretch"], keep=False)]
+
+
+def gpu_strips(rows: pa.Table, column: str, step_s: int, since: datetime, until: datetime) -> alt.Chart:
+    """Draw a percentage as one strip for each GPU. Time that was not measured stays blank."""
     cells = rows.select(["ts", "device", column]).to_pandas().dropna()
     cells["device"] = cells["device"].map(printable)
     cells["end"] = (cells["ts"] + pd.Timedelta(seconds=step_s)).dt.floor(f"{step_s}s")
@@ -158,7 +172,7 @@ def heat_map(rows: pa.Table, column: str, step_s: int, since: datetime, until: d
 
 
 def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Chart:
-    """Each name's unused and used amount, in the given order."""
+    """Draw a bar for each name, in the given order, from its unused and its used amount."""
     parts = ["unused", "used"]
     frame = pd.DataFrame(
         {"name": printable(name), "part": part, "value": value}
@@ -180,8 +194,8 @@ def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Cha
 
 
 def tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
-    """One unseen mark every few pixels, with all lines' values. One a point would stall the browser."""
-    fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega would parse a device's name.
+    """Draw a few invisible rules whose tooltips have all lines' values. Many would stall the browser."""
+    fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega parses field names.
     moments = points.pivot_table("value", "ts", "line").rename(columns=fields).reset_index()
     moments = moments.iloc[:: 1 + len(moments) // _MOST_TOOLTIPS]
     moments = moments.assign(when=when(moments["ts"]))

@@ -1,4 +1,4 @@
-"""What every page says when its figures are not the present ones, and what to do about it."""
+"""The notice that every page shows when its data is not current, and what to do about it."""
 
 from datetime import UTC, datetime, timedelta
 from statistics import median_low
@@ -8,8 +8,7 @@ import streamlit as st
 from rackpulse.analysis.alerts.layouts import why_out_of_date
 from rackpulse.analysis.backlog import caught_up_to
 from rackpulse.analysis.clocks import VIEWS, Clocks, read_all_clocks, read_clocks
-from rackpulse.app.components.imports import imported_jobs
-from rackpulse.app.components.known_nodes import known_nodes
+from rackpulse.app.components.cluster import imported_jobs, known_nodes
 from rackpulse.app.components.store import live, opened
 from rackpulse.config.loading import load_settings
 from rackpulse.presentation.formatting import age, duration
@@ -20,7 +19,8 @@ _TO_START = (
     "already, give the dashboard the same `--data` as the processor. It reads this folder:"
 )
 _ONLY_IMPORTS = (
-    "This store has only imported data, which no rule has judged; `rackpulse alerts --backtest` does. "
+    "This store has only imported data, which no rule has judged. To run the rules on it, use "
+    "`rackpulse alerts --backtest`. "
     "Unless you choose a range, the pages open on the time of the imports."
 )
 _TO_RESTART = (
@@ -34,12 +34,12 @@ _TO_SET_CLOCK = (
 )
 
 
-def last_heard(now: datetime) -> datetime | None:
+def newest_sample_time(now: datetime) -> datetime | None:
     return _clocks(now).newest()
 
 
 def _clocks(now: datetime) -> Clocks:
-    """While samples arrive, the receipts tell enough."""
+    """Read the nodes' clocks. The slower, complete read is needed only when samples have stopped arriving."""
     with opened(VIEWS) as connection:
         clocks = read_clocks(connection, now)
     if (newest := clocks.newest()) and now - newest < timedelta(minutes=1):
@@ -48,10 +48,10 @@ def _clocks(now: datetime) -> Clocks:
         return read_all_clocks(connection, now)
 
 
-def _show_own_clock(clocks: Clocks) -> None:
-    """Where most nodes are ahead, this machine is more likely behind."""
-    aheads = sorted(map(clocks.ahead, clocks.by_node))
-    if (clocks.reader_behind or aheads[1:]) and (ahead := median_low(aheads)) > timedelta():
+def _warn_of_own_clock(clocks: Clocks) -> None:
+    """Warn if most nodes' clocks are ahead, since this machine's clock is then likely to be behind."""
+    leads = sorted(map(clocks.ahead, clocks.by_node))
+    if (clocks.reader_behind or leads[1:]) and (ahead := median_low(leads)) > timedelta():
         st.warning(f"**The nodes' clocks are {duration(ahead)} ahead of this machine's.** {_TO_SET_CLOCK}")
 
 
@@ -60,13 +60,13 @@ def show_freshness() -> None:
     now = datetime.now(UTC)
     clocks = _clocks(now)
     newest = clocks.newest()
-    _show_own_clock(clocks)
+    _warn_of_own_clock(clocks)
     has_only_imports = newest is None and bool(known_nodes() or imported_jobs())
     if newest is None and not has_only_imports:
         st.session_state["is empty"] = True
     elif st.session_state.get("is empty") and (has_only_imports or known_nodes()):
         del st.session_state["is empty"]
-        st.rerun()  # Or the parts that refresh less often would stay empty for up to a minute.
+        st.rerun()  # Otherwise, parts that refresh slowly would stay empty for up to a minute.
     if stored := caught_up_to(clocks):
         st.info(
             f"**Catching up.** Samples are stored up to {format_time(stored)}, which is {age(stored, now)}. "

@@ -1,18 +1,21 @@
-"""Addresses within the dashboard."""
+"""Links between the dashboard's pages."""
 
+from datetime import datetime
 from urllib.parse import parse_qsl, urlencode
 
 import streamlit as st
 
 from rackpulse.model import Alert
+from rackpulse.presentation.periods import format_iso_time
 
 _RANGE = ("since", "until")
 
 
 def link(route: str, **parameters: object) -> str:
-    """Empty parameters are left out."""
-    query = urlencode({key: value for key, value in parameters.items() if value not in (None, "")})
-    return f"{route}?{query}" if query else route
+    """Return a page's relative URL. Times are written in ISO format, and empty parameters are left out."""
+    given = {key: value for key, value in parameters.items() if value not in (None, "")}
+    given |= {key: format_iso_time(value) for key, value in given.items() if isinstance(value, datetime)}
+    return f"{route}?{urlencode(given)}" if given else route
 
 
 def node_link(node: str, tab: str = "") -> str:
@@ -27,9 +30,9 @@ def alert_link(alert: Alert) -> str:
     return link("alerts", alert=alert.id)
 
 
-def with_period(address: str) -> str:
-    """A link opens a page afresh, so it takes the picker's choice along, unless it has its own."""
-    route, _, query = address.partition("?")
+def with_period(url: str) -> str:
+    """Add the chosen zone and range to a URL that has none, since a link starts a new session."""
+    route, _, query = url.partition("?")
     own = dict(parse_qsl(query))
     kept = ["tz", *(() if own.keys() & _RANGE else _RANGE)]
     return link(route, **own, **{key: st.query_params.get(key) for key in kept if key not in own})

@@ -1,4 +1,4 @@
-"""The one time picker. Its range and zone live in the address, and are spelled as on the command line."""
+"""The time picker. Its range and zone are kept in the URL, and are written as on the command line."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import streamlit as st
 
-from rackpulse.app.components.address import change_address, control_key, update_address
+from rackpulse.app.components.url import change_url, control_key, sync_url
 from rackpulse.presentation.periods import (
     format_iso_time,
     format_period,
@@ -18,7 +18,7 @@ from rackpulse.presentation.periods import (
 from rackpulse.system.errors import RackpulseError
 
 NOW, ALL_TIME = "Now", "All time"
-"""Defaults that are no span."""
+"""The default ranges that are not a span before now."""
 _SPANS = {
     "5m": "5 min",
     "15m": "15 min",
@@ -34,9 +34,9 @@ Bounds = tuple[datetime, datetime]
 
 
 def show_picker(default: str | None, imported: Bounds | None = None) -> None:
-    """`default` is the page's range if none is chosen. A page without one has only the zone to choose.
+    """Show the picker. `default` is the page's range if none is chosen, or None if the page has no range.
 
-    `imported` replaces it where the page has only imported data, which is seldom recent.
+    `imported` replaces the default where the page has only imported data, which is seldom recent.
     """
     st.session_state["default range"], st.session_state["imported range"] = default, imported
     zone = reader_zone().key
@@ -49,7 +49,11 @@ def show_picker(default: str | None, imported: Bounds | None = None) -> None:
         with st.container(horizontal=True):
             for label, key, example in [("From", "since", "2026-03-01T14:00"), ("Until", "until", "now")]:
                 st.text_input(
-                    label, _chosen(key), placeholder=example, width=200, key=control_key(key, _chosen(key))
+                    label,
+                    _parameter(key),
+                    placeholder=example,
+                    width=200,
+                    key=control_key(key, _parameter(key)),
                 )
         st.caption("A span before now, such as 90m or 2d, or a date and time in the zone below.")
         zones = list(dict.fromkeys(["UTC", *{st.context.timezone} & _zones(), *sorted(_zones())]))
@@ -57,16 +61,16 @@ def show_picker(default: str | None, imported: Bounds | None = None) -> None:
 
 
 def use_chosen_zone() -> bool:
-    """For the rest of this run. Says whether there is such a zone."""
-    name = _chosen("tz") or "UTC"
+    """Show times in the chosen zone for the rest of this run. Return False if the zone is unknown."""
+    name = _parameter("tz") or "UTC"
     set_reader_zone(ZoneInfo(name if name in _zones() else "UTC"))
     return name in _zones()
 
 
 def chosen_period(now: datetime) -> tuple[datetime | None, datetime | None]:
-    """None is an open end."""
+    """Return the chosen range, with None for an open end. If it is invalid, say so and stop the page."""
     try:
-        return _parsed(now)
+        return _parse_range(now)
     except RackpulseError as error:
         st.error("The period cannot be read.")
         st.text(str(error))
@@ -74,26 +78,26 @@ def chosen_period(now: datetime) -> tuple[datetime | None, datetime | None]:
 
 
 def chosen_bounds(now: datetime) -> Bounds:
-    """For a page whose default is a span."""
+    """Return both ends of the chosen range, on a page whose default range is a span such as 24h."""
     since, until = chosen_period(now)
     assert since
     return since, until or now
 
 
 def set_period(since: datetime, until: datetime) -> None:
-    """For callbacks, which run before the frame has set the zone."""
-    update_address()
+    """Choose a range from a callback. Callbacks run before main.py, so this sets the zone first."""
+    sync_url()
     use_chosen_zone()
-    change_address(since=format_iso_time(since), until=format_iso_time(until))
+    change_url(since=format_iso_time(since), until=format_iso_time(until))
 
 
-def _chosen(key: str) -> str:
+def _parameter(key: str) -> str:
     return st.query_params.get(key, "").strip()
 
 
-def _parsed(now: datetime) -> tuple[datetime | None, datetime | None]:
-    end = _chosen("until")
-    since, until = parse_period(_chosen("since"), None if end.lower() == "now" else end, now)
+def _parse_range(now: datetime) -> tuple[datetime | None, datetime | None]:
+    end = _parameter("until")
+    since, until = parse_period(_parameter("since"), None if end.lower() == "now" else end, now)
     imported: Bounds | None = st.session_state.get("imported range")
     if imported and not since and not until:
         return imported
@@ -104,10 +108,10 @@ def _parsed(now: datetime) -> tuple[datetime | None, datetime | None]:
 
 def _range_label(default: str) -> str:
     try:
-        since, until = _parsed(datetime.now(UTC))
+        since, until = _parse_range(datetime.now(UTC))
     except RackpulseError:
         return _UNREADABLE
-    if not until and is_span(span := _chosen("since") or default):
+    if not until and is_span(span := _parameter("since") or default):
         return f"Last {_SPANS.get(span, span)}"
     return format_period(since, until) if since or until else default
 
@@ -116,9 +120,9 @@ def _show_shortcuts(default: str) -> None:
     with st.container(horizontal=True, gap="xsmall", width=420):
         if (is_imported := st.session_state["imported range"]) or default not in _SPANS:
             label = "All imported" if is_imported else default
-            st.button(label, on_click=change_address, kwargs={"since": "", "until": ""})
+            st.button(label, on_click=change_url, kwargs={"since": "", "until": ""})
         for span, label in _SPANS.items():
-            st.button(label, on_click=change_address, kwargs={"since": span, "until": ""})
+            st.button(label, on_click=change_url, kwargs={"since": span, "until": ""})
     is_open = _range_label(default) in (NOW, ALL_TIME, _UNREADABLE)
     with st.container(horizontal=True, gap="small"):
         for label, icon, steps in [
@@ -127,22 +131,16 @@ def _show_shortcuts(default: str) -> None:
             ("Wider", "zoom_out", (-0.5, 0.5)),
             ("Fix for a link", "push_pin", (0, 0)),
         ]:
-            st.button(
-                label,
-                icon=f":material/{icon}:",
-                on_click=_move,
-                args=steps,
-                disabled=is_open,
-                type="tertiary",
-            )
+            icon_name = f":material/{icon}:"
+            st.button(label, icon=icon_name, on_click=_move, args=steps, disabled=is_open, type="tertiary")
 
 
 def _move(since_spans: float, until_spans: float) -> None:
-    """Each end by so many times the range's length, but not into the future."""
-    update_address()
+    """Move each end of the range by a multiple of the range's length, but never into the future."""
+    sync_url()
     use_chosen_zone()
     now = datetime.now(UTC)
-    since, until = _parsed(now)
+    since, until = _parse_range(now)
     if since:
         span = (until or now) - since
         since, until = since + span * since_spans, (until or now) + span * until_spans

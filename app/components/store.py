@@ -11,8 +11,8 @@ import streamlit as st
 from duckdb import DuckDBPyConnection
 
 from rackpulse.app.auth.viewer import Viewer, current_viewer
-from rackpulse.app.components.address import update_address
 from rackpulse.app.components.period import use_chosen_zone
+from rackpulse.app.components.url import sync_url
 from rackpulse.config.loading import load_settings
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
@@ -43,18 +43,18 @@ class StoreAccess:
         return runner.run_query(self.data, query, limits, zone, on_progress)
 
     def files(self) -> Store:
-        """The store's files, for the few readers that bypass the views."""
+        """Return the store's files, for the few readers that bypass the views."""
         return Store(self.data)
 
 
 def current_access() -> StoreAccess:
-    """Call it while the page is drawn, and hand the result to code that runs later, such as a download."""
+    """Return the viewer's access. Code that runs after the page, such as a download, must be handed it."""
     return StoreAccess(load_settings().data, current_viewer())
 
 
 @contextmanager
 def opened(views: Collection[str], named_in: str | None = None) -> Iterator[DuckDBPyConnection]:
-    """A connection with these views. If the store cannot be read, the page says so and stops."""
+    """Open a connection with these views. If the store cannot be read, say so and stop the page."""
     try:
         connection = current_access().connect(views, named_in)
     except RackpulseError as error:
@@ -86,7 +86,7 @@ def live(every_s: float | None = REFRESH_S) -> Callable[[Callable[P, None]], Cal
         @wraps(show)
         def run(*arguments: P.args, **options: P.kwargs) -> None:
             # A refresh runs in a new thread, without main.py, which sets the zone.
-            update_address()
+            sync_url()
             use_chosen_zone()
             show(*arguments, **options)
 

@@ -1,7 +1,21 @@
-"""What the pages add to Streamlit's own style."""
+"""The dashboard's colours, icon and additions to Streamlit's style sheet."""
 
-from rackpulse.app.components.colours import BLUE, LINK, ORANGE, RED
+from typing import Final
 
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+SKY, PINK, GREY, YELLOW = "#56b4e9", "#cc79a7", "#999999", "#d8c800"
+COLOURS = [BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY, YELLOW]
+"""Okabe and Ito's colours, which colour-blind readers can tell apart. Grey replaces black for dark themes."""
+LINK = "#2b8ccc"
+"""A blue that is readable in both the light and the dark theme."""
+SEVERITY_COLOURS = {"critical": RED, "warning": ORANGE, "info": GREY}
+HEAT_SCHEME: Final = "viridis"
+"""The scheme for amounts. It gets lighter at every step, so colour-blind readers can read it too."""
+HEAT_COLOURS = [
+    *("#440154", "#482878", "#3e4989", "#31688e", "#26828e"),
+    *("#1f9e89", "#35b779", "#6ece58", "#b5de2b", "#fde725"),
+]
+"""Ten even steps of that scheme."""
 # Browsers would fetch one of Streamlit's own icons from another site.
 ICON = f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32">
 <rect width="32" height="32" rx="6" fill="{BLUE}"/>
@@ -12,12 +26,12 @@ STYLE = f"""<style>
 .stMainBlockContainer {{ padding: 4.2rem clamp(1rem, 3vw, 3rem) 4rem }}
 .stMainBlockContainer h1 {{ font-size: 2rem; padding: 0 0 .7rem }}
 .stMainBlockContainer h3 {{ font-size: 1.35rem; padding: .6rem 0 .4rem }}
-/* The picker takes no room, so it sits beside each page's title. */
+/* The time picker has no height, so that it sits beside each page's title. */
 div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z-index: 1 }}
 .st-key-picker {{ align-self: start }}
 .st-key-waste {{ row-gap: 1rem }}
 .st-key-waste > div {{ flex: 1 1 auto; width: auto }}
-.stElementContainer:has(.rp-table) {{ overflow-x: auto }} /* Its scroll outlives a refresh. */
+.stElementContainer:has(.rp-table) {{ overflow-x: auto }} /* Keeps the scroll position on refresh. */
 .rp-table {{ border-collapse: collapse; width: 100%; font-size: .875rem; font-variant-numeric: tabular-nums }}
 .rp-table th {{ font-weight: 600; opacity: .7; white-space: nowrap }}
 .rp-table th, .rp-table td {{ text-align: left; vertical-align: top; padding: .3rem .9rem .3rem 0;

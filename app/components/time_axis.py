@@ -1,4 +1,4 @@
-"""Time on charts. Vega knows only UTC and the browser's zone, so we label the ticks ourselves."""
+"""The time axis of charts. Vega knows only UTC and the browser's zone, so the ticks are labelled here."""
 
 import json
 from datetime import datetime, timedelta
@@ -9,7 +9,6 @@ import pandas as pd
 from rackpulse.presentation.periods import format_time, reader_zone
 
 WHEN = alt.Tooltip("when:N", title="Time")
-"""For rows that have the column of `when`."""
 _MOST_TICKS = 8
 _STEPS = [
     *(f"{seconds}s" for seconds in (1, 5, 15, 30)),
@@ -30,11 +29,12 @@ def time_axis(since: datetime, until: datetime) -> alt.X:
 
 
 def when(times: pd.Series) -> pd.Series:
+    """Format times for the tooltip `WHEN`, which reads them from a column named `when`."""
     return times.map({moment: format_time(moment) for moment in times.dropna().unique()})
 
 
 def ticks(since: datetime, until: datetime) -> dict[datetime, str]:
-    """Round times on the reader's clock, with their labels."""
+    """Choose round times in the reader's zone, and label them."""
     first, last = (
         pd.Timestamp(moment).tz_convert(reader_zone()).tz_localize(None) for moment in (since, until)
     )

@@ -1,1 +1,1 @@
-"""The pages. `main.py` is the frame that Streamlit runs, and each folder's `page.py` is one route."""
+"""The pages. `main.py` draws what is around them, and each folder's `page.py` is one route."""

@@ -1,17 +1,17 @@
-"""The script that Streamlit runs: the frame around the pages."""
+"""The script that Streamlit runs. It draws the menu, notices and time picker, and then the chosen page."""
 
 from importlib.metadata import version
 
 import streamlit as st
 
 from rackpulse.app.auth.link import show_logout
-from rackpulse.app.components.address import update_address
 from rackpulse.app.components.freshness import show_freshness
 from rackpulse.app.components.period import show_picker, use_chosen_zone
 from rackpulse.app.components.style import ICON, STYLE
-from rackpulse.app.pages.routes import ROUTES, default_range, tell_of_unknown_parameters
+from rackpulse.app.components.url import sync_url
+from rackpulse.app.pages.routes import ROUTES, default_range, warn_of_unknown_parameters
 
-# The menu that this brings also holds the choice of light or dark.
+# An About entry makes Streamlit show its menu, which also has the choice of light or dark theme.
 ABOUT = f"rackpulse {version('rackpulse')}: telemetry for GPU and HPC clusters."
 
 
@@ -25,12 +25,12 @@ page = st.navigation(
 )
 st.set_page_config(page_title=f"{page.title} · rackpulse")
 st.html(STYLE)
-update_address()
+sync_url()
 if not use_chosen_zone():
     st.warning("The time zone is unknown, so times are in UTC. Zones have names such as Europe/Berlin.")
 show_freshness()
 route = next(route for route in ROUTES if route.title == page.title)
-tell_of_unknown_parameters(route)
+warn_of_unknown_parameters(route)
 with st.container(key="picker", width="content", horizontal=True, vertical_alignment="center"):
     show_picker(*default_range(route))
     show_logout()

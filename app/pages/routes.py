@@ -1,17 +1,16 @@
-"""The pages: what each takes from the address, and the range that it shows if none is chosen."""
+"""The list of pages, with the URL parameters and the defaults of each."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import streamlit as st
 
-from rackpulse.app.components.address import PERIOD
-from rackpulse.app.components.freshness import last_heard
-from rackpulse.app.components.imports import imported_jobs, imported_range
-from rackpulse.app.components.known_nodes import known_nodes
+from rackpulse.app.components.cluster import imported_jobs, imported_range, known_nodes
+from rackpulse.app.components.freshness import newest_sample_time
 from rackpulse.app.components.period import ALL_TIME, NOW, Bounds
 from rackpulse.app.components.tables import Span, show_line
-from rackpulse.app.pages.node.choice import asked_node, first_tab
+from rackpulse.app.components.url import PERIOD
+from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import listed
 
 
@@ -20,7 +19,7 @@ class Route(NamedTuple):
     title: str
     default_range: str | None
     parameters: str
-    """Their names, apart from those of the period."""
+    """The names of its URL parameters besides the period's, separated by spaces."""
 
 
 ROUTES = [
@@ -38,8 +37,8 @@ ROUTES = [
 ]
 
 
-def tell_of_unknown_parameters(route: Route) -> None:
-    """A mistyped filter would otherwise show everything, and pass for its result."""
+def warn_of_unknown_parameters(route: Route) -> None:
+    """Warn of parameters that the page ignores, or a mistyped filter would silently match everything."""
     taken = [*route.parameters.split(), *PERIOD]
     if unknown := [repr(name[:40]) for name in st.query_params if name not in taken]:
         show_line(
@@ -48,10 +47,10 @@ def tell_of_unknown_parameters(route: Route) -> None:
 
 
 def default_range(route: Route) -> tuple[str | None, Bounds | None]:
-    """The arguments of `show_picker`."""
+    """Return the page's default range, and the range of its imported data if it has no other data."""
     match route.path:
         case "alerts" if st.query_params.get("alert"):
-            return None, None  # One alert or job has a time of its own.
+            return None, None  # A single alert or job is shown over its own time range.
         case "jobs" if st.query_params.get("job"):
             return None, None
         case "node":
@@ -59,7 +58,17 @@ def default_range(route: Route) -> tuple[str | None, Bounds | None]:
             if not node or (st.query_params.get("tab") or first_tab(node)) != "history":
                 return None, None
             return route.default_range, imported_range([node] if node["origin"] == "imported" else [])
-        case "overview" | "efficiency" | "explore" if last_heard(datetime.now(UTC)) is None:
+        case "overview" | "efficiency" | "explore" if newest_sample_time(datetime.now(UTC)) is None:
             jobs = [] if route.path == "explore" else imported_jobs()
             return route.default_range, imported_range([*known_nodes().values(), *jobs])
     return route.default_range, None
+
+
+def asked_node() -> str:
+    return st.query_params.get("node") or next(iter(known_nodes()), "")
+
+
+def first_tab(node: Row) -> str:
+    """Return the node page's default tab. Imported samples are not current, so they open as history."""
+    has_samples = node["cores"] or node["gpus"] or node["rdma_ports"]
+    return "history" if node["origin"] == "imported" and has_samples else "now"

@@ -7,16 +7,16 @@ import streamlit as st
 
 from rackpulse.analysis.alerts import layouts
 from rackpulse.analysis.alerts.formatting import rule_title
-from rackpulse.analysis.alerts.search import is_alarming, jobs_of
+from rackpulse.analysis.alerts.search import jobs_of, needs_attention
 from rackpulse.analysis.jobs.layouts import Heading
 from rackpulse.app.components.links import alert_link, job_link, link
-from rackpulse.app.components.tables import Cell, Items, Span, Tone, node_span, show_table
+from rackpulse.app.components.tables import Cell, CommaList, Span, Tone, node_span, show_table
 from rackpulse.model import Alert
 
 _MOST_ROWS, _MOST_LINKS = 200, 3
 
 
-def alerts_of_node(node: str) -> str:
+def node_alerts_link(node: str) -> str:
     return link("alerts", on=node, since="30d")
 
 
@@ -25,11 +25,13 @@ def job_links(alert: Alert) -> list[Span]:
 
 
 def alert_links(alerts: Sequence[Alert]) -> list[Span]:
-    return first_of([Span(rule_title(one.rule), tone(one), one.summary, alert_link(one)) for one in alerts])
+    return truncated(
+        [Span(rule_title(one.rule), alert_tone(one), one.summary, alert_link(one)) for one in alerts]
+    )
 
 
-def tone(alert: Alert) -> Tone:
-    if not is_alarming(alert):
+def alert_tone(alert: Alert) -> Tone:
+    if not needs_attention(alert):
         return "faint"
     return "bad" if alert.severity == "critical" else "warn"
 
@@ -42,24 +44,25 @@ def show_alerts(alerts: Sequence[Alert], now: datetime, headings: Sequence[Headi
 
 
 def _cells(alert: Alert, headings: Sequence[Heading], now: datetime) -> Iterable[Cell]:
-    row = layouts.listed(alert, now)
+    row = layouts.alert_row(alert, now)
     for heading in headings:
         text = heading.text(row) or ""
         match heading.column:
             case "short_id":
                 yield Span(text, link=alert_link(alert))
             case "severity":
-                yield Span(text, tone(alert))
+                yield Span(text, alert_tone(alert))
             case "place" if alert.node:
                 yield node_span(alert.node)
             case "named_jobs":
-                yield Items(first_of(job_links(alert)))
+                yield CommaList(truncated(job_links(alert)))
             case "remarks":
                 yield Span(text, tip=alert.action)
             case _:
                 yield Span(text, "plain" if alert.state == "firing" else "faint")
 
 
-def first_of(spans: list[Span], count: int = _MOST_LINKS) -> list[Span]:
+def truncated(spans: list[Span], count: int = _MOST_LINKS) -> list[Span]:
+    """Keep the first `count` spans, and replace the rest with their number."""
     more = len(spans) - count
     return spans[:count] + ([Span(f"{more:,} more", "faint")] if more > 0 else [])

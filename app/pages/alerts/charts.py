@@ -1,4 +1,4 @@
-"""The metrics around an alert: the culprit's lines over the band of its peers."""
+"""Charts of the metrics around an alert: the affected devices' lines over a band that spans their peers."""
 
 import re
 from datetime import datetime, timedelta
@@ -10,16 +10,24 @@ from natsort import natsorted
 
 from rackpulse.analysis.alerts.incident import HIGHEST, LOWEST, MEDIAN, Incident
 from rackpulse.analysis.expiry import EXPIRED
-from rackpulse.app.components.charts import Lines, Plot, show_chart, to_lines, tooltips
-from rackpulse.app.components.colours import COLOURS, GREY, RED
+from rackpulse.app.components.charts import (
+    LineData,
+    Plot,
+    isolated,
+    show_chart,
+    to_lines,
+    tooltips,
+    value_axis,
+)
 from rackpulse.app.components.store import opened
+from rackpulse.app.components.style import COLOURS, GREY, RED
 from rackpulse.app.components.time_axis import time_axis
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import Family
 from rackpulse.presentation.formatting import duration
 from rackpulse.sinks.views.columns import view_columns
 
-_OF_CULPRITS = [RED, *(colour for colour in COLOURS if colour not in (RED, GREY))]
+_CULPRIT_COLOURS = [RED, *(colour for colour in COLOURS if colour not in (RED, GREY))]
 
 
 def show_incident(alert: Alert, now: datetime) -> None:
@@ -28,7 +36,7 @@ def show_incident(alert: Alert, now: datetime) -> None:
         return
     with opened(incident.views) as connection:
         plotted = [
-            (plot, to_lines(rows, plot) if rows.num_rows else None)
+            (plot, to_lines(rows, plot))
             for family, columns, rows in incident.comparisons(connection)
             for plot in (_plot(family, name) for name in columns)
         ]
@@ -52,22 +60,23 @@ def show_incident(alert: Alert, now: datetime) -> None:
 
 
 def _plot(family: Family, name: str) -> Plot:
-    """Its title is the first clause of what the column means."""
+    """Define a column's plot, titled with the first clause of the column's description."""
     meanings = {column.name: column.meaning for column in view_columns(family)}
     counter = name.removesuffix("_total")
     title = re.split("[,;:]", meanings.get(counter) or meanings.get(name, name))[0]
     return Plot(title if counter == name else f"{title}, in all", family, {name: ""}, f"{family.name}.{name}")
 
 
-def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
+def _chart(lines: LineData, alert: Alert, incident: Incident) -> alt.LayerChart:
     points = lines.points
     culprits = natsorted(set(points["line"]) - {LOWEST, MEDIAN, HIGHEST})
     peers = [HIGHEST, MEDIAN, LOWEST] if MEDIAN in points["line"].array else []
     time = time_axis(incident.since, incident.until)
-    value = alt.Y("value:Q", title=lines.unit or None, axis=alt.Axis(format=",~f"))
-    # With room above, or a line at 100% would lie on the edge.
-    value = value.scale(domainMax=1.05 * float(points["value"].max()) if points["value"].any() else 1)
-    colours = [_OF_CULPRITS[index % len(_OF_CULPRITS)] for index in range(len(culprits))]
+    # Leave room at the top, or a line at 100% would lie on the edge.
+    value = value_axis(lines.unit).scale(
+        domainMax=1.05 * float(points["value"].max()) if points["value"].any() else 1
+    )
+    colours = [_CULPRIT_COLOURS[index % len(_CULPRIT_COLOURS)] for index in range(len(culprits))]
     legend = alt.Legend(orient="bottom", columns=4, symbolType="stroke", labelLimit=240)
     colour = alt.Color("line:N", title=None, legend=legend).scale(
         domain=[*culprits, *peers[1:2]], range=[*colours, GREY]
@@ -75,7 +84,6 @@ def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
     lowest, median, highest = (points[points["line"] == name] for name in (LOWEST, MEDIAN, HIGHEST))
     band = lowest.merge(highest[["ts", "value"]].rename(columns={"value": "highest"}), on="ts")
     own = points[points["line"].isin(culprits)]
-    alone = own[~own.duplicated(["line", "stretch"], keep=False)]
     span = pd.DataFrame({"ts": [alert.started_at], "end": [alert.resolved_at or incident.until]})
     layers = [
         alt.Chart(span).mark_rect(color=RED, opacity=0.08, clip=True, aria=False).encode(time, x2="end:T"),
@@ -89,7 +97,7 @@ def _chart(lines: Lines, alert: Alert, incident: Incident) -> alt.LayerChart:
             .encode(time, value, colour, detail="stretch:N")
             for rows, width in [(median, 1.5), (own, 2)]
         ),
-        alt.Chart(alone).mark_circle(size=20, opacity=1, clip=True).encode(time, value, colour),
+        alt.Chart(isolated(own)).mark_circle(size=20, opacity=1, clip=True).encode(time, value, colour),
         tooltips(points, [*culprits, *peers], time),
     ]
     return alt.LayerChart(layer=layers, height=290)

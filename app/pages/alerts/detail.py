@@ -6,18 +6,27 @@ import streamlit as st
 
 from rackpulse.analysis.alerts import layouts, search
 from rackpulse.analysis.alerts.evidence import evidence_lines
-from rackpulse.analysis.alerts.formatting import rule_title, sentence, standing
+from rackpulse.analysis.alerts.formatting import rule_title, sentence, state_text
 from rackpulse.analysis.alerts.revisions import history
 from rackpulse.app.components.links import link
 from rackpulse.app.components.store import current_access, live, opened
-from rackpulse.app.components.tables import Cell, Items, Span, node_span, show_line, show_pairs, show_title
-from rackpulse.app.pages.alerts.cells import first_of, job_links, show_alerts, tone
+from rackpulse.app.components.tables import (
+    Cell,
+    CommaList,
+    Span,
+    node_span,
+    show_line,
+    show_links,
+    show_pairs,
+    show_title,
+)
+from rackpulse.app.pages.alerts.cells import alert_tone, job_links, show_alerts, truncated
 from rackpulse.app.pages.alerts.charts import show_incident
 from rackpulse.model import Alert
 from rackpulse.system.errors import RackpulseError
 
 _REFRESH_S = 30
-_MAX_NODES = 16
+_MOST_NODES = 16
 
 
 @live(_REFRESH_S)
@@ -27,7 +36,7 @@ def show_alert(prefix: str) -> None:
     try:
         with opened(search.VIEWS) as connection:
             alert = search.find_alert(connection, prefix)
-            nearby = search.alerts_beside(connection, alert)
+            nearby = search.related_alerts(connection, alert)
         revisions = history(current_access().files().folder, alert.id)
     except RackpulseError as error:
         st.warning("This alert cannot be shown.")
@@ -35,14 +44,16 @@ def show_alert(prefix: str) -> None:
         return
     show_title(rule_title(alert.rule) + (f" on {alert.node}" if alert.node else ""))
     with st.container(border=True, gap="xsmall"):
-        show_line(Span(f"{alert.severity}, {standing(alert)}", tone(alert)), "·", sentence(alert.summary))
+        show_line(
+            Span(f"{alert.severity}, {state_text(alert)}", alert_tone(alert)), "·", sentence(alert.summary)
+        )
         if alert.action:
             show_line(Span("What to do:", "faint"), alert.action)
         if check_id := alert.evidence.get("check_id"):
             _show_check_links(alert, str(check_id))
     if alert.origin == "simulated":
         st.info("This alert is about a simulated node: none of its figures was measured.")
-    charts = st.container()  # They come first, and take longest.
+    charts = st.container()  # The charts are at the top, but are drawn last because they are slow.
     facts, evidence = st.columns(2, gap="large")
     with facts:
         st.subheader("Facts", anchor=False)
@@ -64,18 +75,16 @@ def _show_check_links(alert: Alert, check_id: str) -> None:
     test = alert.evidence.get("test")
     has_matrix = test in ("bandwidth", "latency")
     matrix = link("fabric", check=check_id, **({"test": test, "device": alert.device} if has_matrix else {}))
-    links: list[str | Span] = [Span(f"Check {check_id} on the fabric page", link=matrix)]
-    if alert.node:
-        links += ["·", Span("The node's trend", link=link("fabric", node=alert.node, device=alert.device))]
-    show_line(*links)
+    trend = Span("The node's trend", link=link("fabric", node=alert.node, device=alert.device))
+    show_links(Span(f"Check {check_id} on the fabric page", link=matrix), trend if alert.node else None)
 
 
 def _places(alert: Alert) -> list[tuple[str, Cell]]:
     jobs, nodes = job_links(alert), [] if alert.node else search.nodes_of(alert)
     cells: dict[str, Cell] = {
         "Node": alert.node and node_span(alert.node),
-        "Nodes": Items(first_of(list(map(node_span, nodes)), _MAX_NODES)) if nodes else None,
+        "Nodes": CommaList(truncated(list(map(node_span, nodes)), _MOST_NODES)) if nodes else None,
         "Device": alert.device,
-        "Jobs": Items(jobs) if jobs else None,
+        "Jobs": CommaList(jobs) if jobs else None,
     }
     return [(title, cell) for title, cell in cells.items() if cell]

@@ -1,9 +1,105 @@
-"""The alerts, or one of them."""
+"""The list of alerts and of the nodes that fail most often, or one alert if the URL names it."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import streamlit as st
 
+from rackpulse.analysis.alerts import layouts, search
+from rackpulse.analysis.alerts.failing import ONE_INCIDENT_MIN, failing_nodes
+from rackpulse.analysis.alerts.failing import VIEWS as FAILING_VIEWS
+from rackpulse.analysis.alerts.formatting import rule_title
+from rackpulse.analysis.alerts.search import AlertFilter, AlertListing
+from rackpulse.app.components.cluster import known_nodes
+from rackpulse.app.components.controls import choose_filter, node_field, text_field, toggle
+from rackpulse.app.components.freshness import newest_sample_time
+from rackpulse.app.components.period import chosen_period
+from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.tables import Cell, Span, node_span, show_line, show_table
+from rackpulse.app.pages.alerts.cells import node_alerts_link, show_alerts
 from rackpulse.app.pages.alerts.detail import show_alert
-from rackpulse.app.pages.alerts.listing import show_listing
+from rackpulse.model.rows import Row
+from rackpulse.model.rules import RULES, SEVERITIES
+from rackpulse.presentation.formatting import age, counted
+
+_FAILING_DAYS, _MOST_FAILING = 30, 10
+_ABOUT = (
+    f"Processors apply {len(RULES)} rules to GPUs, ports, hosts and jobs, beside any of your own. "
+    "`rackpulse alerts --backtest` tries them on stored samples, and `rackpulse demo` shows faults unfolding."
+)
+
+
+def show_listing() -> None:
+    st.title("Alerts", anchor=False)
+    with opened(search.VIEWS) as connection:
+        rules, alerted = search.rule_names(connection), search.alerted_nodes(connection)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        chosen: dict[str, Any] = {
+            "state": choose_filter("State", "state", ["firing", "resolved"]),
+            "severity": choose_filter("At least", "severity", SEVERITIES[::-1]),
+            "rule": choose_filter("Rule", "rule", rules),
+        }
+        chosen["node"] = node_field({*known_nodes(), *alerted})
+        chosen["job"] = text_field("Job", "job", placeholder="id", width=130)
+        with_silenced = toggle("Silenced too", "silenced")
+    if chosen["severity"] not in (None, *SEVERITIES):
+        st.error(f"The severity must be one of {', '.join(SEVERITIES)}.")
+    elif chosen["node"] is not None:
+        _show_found(AlertFilter(**chosen), with_silenced)
+
+
+@live()
+def _show_found(wanted: AlertFilter, with_silenced: bool) -> None:
+    now = datetime.now(UTC)
+    since, until = chosen_period(now)
+    with opened([*search.VIEWS, *FAILING_VIEWS]) as connection:
+        listing = search.filter_alerts(
+            search.alerts_within(connection, since, until), wanted, with_silenced=with_silenced
+        )
+        failing = failing_nodes(connection, now - timedelta(days=_FAILING_DAYS), _MOST_FAILING)
+    if listing.alerts:
+        _show_list(listing, now)
+    elif any(wanted):
+        st.info("No alert matches in this period.")
+    else:
+        out_of_date = layouts.why_out_of_date(newest_sample_time(now), now)
+        (st.info if out_of_date or listing.hidden else st.success)("No alerts in this period.")
+        st.caption(_ABOUT)
+    if listing.hidden:
+        st.caption(f"Left out: {counted(listing.hidden, 'silenced alert')}.")
+    if failing:
+        st.subheader("Nodes that fail most often", anchor=False)
+        show_table(
+            ["Node", "Incidents", "Last", "Alerts by rule"], (_failing_row(row, now) for row in failing)
+        )
+        st.caption(
+            f"Over the last {_FAILING_DAYS} days, whatever the filters. Alerts that start within "
+            f"{ONE_INCIDENT_MIN} minutes of the one before are one incident. Hangs, users' mistakes, "
+            "rules of your own, and what is silenced or only `info` do not count."
+        )
+
+
+def _show_list(listing: AlertListing, now: datetime) -> None:
+    if any(alert.origin == "simulated" for alert in listing.alerts):
+        st.info(layouts.SIMULATED)
+    show_line(
+        f"{layouts.count_by_state(listing)}.",
+        Span("An id leads to its charts, evidence and action.", "faint"),
+    )
+    show_alerts(listing.alerts, now)
+
+
+def _failing_row(row: Row, now: datetime) -> list[Cell]:
+    by_rule: Mapping[str, int] = row["by_rule"]
+    ranked = sorted(by_rule, key=lambda rule: -by_rule[rule])
+    return [
+        node_span(row["node"]),
+        Span(f"{row['incidents']:,}", link=node_alerts_link(row["node"])),
+        Span(age(row["last_at"], now)),
+        ", ".join(f"{rule_title(rule)} ({by_rule[rule]:,})" for rule in ranked),
+    ]
+
 
 if prefix := st.query_params.get("alert"):
     show_alert(prefix)

@@ -1,4 +1,4 @@
-"""What is reserved, what is used, and who can give it back."""
+"""The Efficiency page: what is reserved, how much of it is used, and who leaves the most unused."""
 
 from datetime import UTC, datetime
 
@@ -8,13 +8,11 @@ from rackpulse.analysis.efficiency import GROUPINGS, RANKINGS, VIEWS, Grouping, 
 from rackpulse.analysis.jobs import layouts
 from rackpulse.app.components.charts import ranking_chart
 from rackpulse.app.components.controls import choose_segment
-from rackpulse.app.components.figures import Figure, show_figures
 from rackpulse.app.components.period import chosen_period
 from rackpulse.app.components.store import live, opened
-from rackpulse.app.components.tables import show_line
+from rackpulse.app.components.tables import Stat, show_line, show_stats
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.presentation.formatting import amount, percent
-from rackpulse.presentation.periods import format_iso_time
 
 REFRESH_S = 30
 MOST_BARS, MOST_ROWS = 10, 500
@@ -51,8 +49,8 @@ def show_report(by: Grouping, ranking: str) -> None:
     if found.cluster["origin"] == "simulated":
         st.info(layouts.SIMULATED)
     if found.cluster["nodes"]:
-        show_figures(
-            Figure(label, None if found.cluster[name] is None else show(found.cluster[name]))
+        show_stats(
+            Stat(label, None if found.cluster[name] is None else show(found.cluster[name]))
             for label, name, show in HEADLINES
         )
     with st.container(gap=None):
@@ -61,7 +59,7 @@ def show_report(by: Grouping, ranking: str) -> None:
     if note := layouts.table_note(found, by):
         st.info(note)
     show_rankings(found, by)
-    period = {"since": format_iso_time(found.period.since)} if found.period.is_latest else {}
+    period = {"since": found.period.since} if found.period.is_latest else {}
     for title, headings, rows in layouts.efficiency_tables(found, by):
         st.subheader(title, anchor=False)
         show_rows(headings, rows[:MOST_ROWS], **period)

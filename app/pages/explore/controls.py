@@ -1,4 +1,4 @@
-"""The page's choices. The address holds them, and each control shows what the address says."""
+"""The Explore page's controls, and the options for how its result is drawn."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -7,8 +7,9 @@ from typing import NamedTuple
 import streamlit as st
 
 from rackpulse.analysis.devices import DEVICES
-from rackpulse.analysis.explore.metrics import GROUPINGS, RANKINGS, STATS, Metric, all_metrics
-from rackpulse.app.components.address import change_address, control_key
+from rackpulse.analysis.explore.metrics import GROUPINGS, RANKINGS, STATS, ViewMetric, all_metrics
+from rackpulse.app.components.controls import text_field
+from rackpulse.app.components.url import change_url, control_key
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import printable
 
@@ -17,20 +18,20 @@ _VIEWS = {"lines": "Lines", "heat": "Heat map"}
 _SWITCH = ("true", "false")
 
 
-class Look(NamedTuple):
+class DisplayOptions(NamedTuple):
     is_heat_map: bool
     with_peaks: bool
     with_marks: bool
 
 
-def parse_look(parameters: Mapping[str, str]) -> Look:
+def parse_display(parameters: Mapping[str, str]) -> DisplayOptions:
     def one_of(name: str, options: Sequence[str]) -> str:
         if (value := parameters.get(name) or options[0]) not in options:
             raise RackpulseError(f"There is no {name}={value[:80]!r}. Choose one of: {', '.join(options)}.")
         return value
 
     is_heat_map = one_of("view", list(_VIEWS)) == "heat"
-    return Look(is_heat_map, one_of("peaks", _SWITCH) == "true", one_of("marks", _SWITCH) == "true")
+    return DisplayOptions(is_heat_map, one_of("peaks", _SWITCH) == "true", one_of("marks", _SWITCH) == "true")
 
 
 def stat_name(stat: str) -> str:
@@ -51,17 +52,18 @@ def show_controls(default_metric: str) -> None:
         _select("Split by", "by", groupings, "all", lambda by: _capital(grouping_name(by)), width=150)
         _select("Draw as", "view", list(_VIEWS), "lines", lambda view: _VIEWS.get(view, view), width=130)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        _text("Nodes", "on", "n[01-08] or n*", width=190)
+        text_field("Nodes", "on", placeholder="n[01-08] or n*", width=190)
         if devices or st.query_params.get("device"):
-            _text(
-                _capital(devices.noun) if devices else "Device", "device", devices.example if devices else ""
-            )
+            label, example = (_capital(devices.noun), devices.example) if devices else ("Device", "")
+            text_field(label, "device", placeholder=example, width=110)
         if (kinds := devices.kinds if devices else ()) or st.query_params.get("kind"):
             _select("Kind", "kind", ["", *kinds], "", lambda kind: kind or "all", width=110)
-        _text("Job", "job", "all")
+        text_field(
+            "Job", "job", lambda job: change_url(job=job.strip(), run=None), placeholder="all", width=110
+        )
         if st.query_params.get("run"):
-            _text("Run", "run", "all", width=60)
-        _text("User", "user", "all")
+            text_field("Run", "run", placeholder="all", width=60)
+        text_field("User", "user", placeholder="all", width=110)
         if st.query_params.get("by", "all") != "all" or st.query_params.get("rank"):
             _select(
                 "If too many, keep", "rank", RANKINGS, metric.ranking if metric else RANKINGS[0], width=130
@@ -82,27 +84,25 @@ def _metric_name(name: str) -> str:
     return name
 
 
-def _remember(name: str, default: str, value: str) -> None:
+def _set_parameter(name: str, default: str, value: str) -> None:
     changes: dict[str, str | None] = {name: None if value.strip() == default else value.strip()}
-    if name == "job":
-        changes["run"] = None
     if name == "view" and value == "heat" and "by" not in st.query_params:
-        changes["by"] = "node"  # One strip is no map.
-    change_address(**changes)
+        changes["by"] = "node"  # Without a split, the heat map would be a single strip.
+    change_url(**changes)
 
 
-def _change_metric(before: Metric | None, name: str) -> None:
-    """The choices that do not suit the new metric go, in plain sight, with the old one."""
-    suits = {}
+def _change_metric(before: ViewMetric | None, name: str) -> None:
+    """Choose a metric, and clear the other choices that do not apply to it."""
+    applies = {}
     if metric := all_metrics().get(name):
         is_alike = before is None or before.family == metric.family
-        suits = {
+        applies = {
             "stat": st.query_params.get("stat") in metric.stats,
             "by": st.query_params.get("by") in metric.groupings,
             "device": is_alike and metric.family in DEVICES,
             "kind": is_alike,
         }
-    change_address(metric=name, **{choice: None for choice, does in suits.items() if not does})
+    change_url(metric=name, **{choice: None for choice, does in applies.items() if not does})
 
 
 def _select(
@@ -114,15 +114,13 @@ def _select(
     *,
     width: int | None,
 ) -> None:
-    """A link's unknown value is listed too, so that no other one seems to be chosen."""
+    """Show a select box. An unknown value from a link is listed too, so that no other seems to be chosen."""
     asked = st.query_params.get(name) or default
     listed = list(dict.fromkeys([*options, asked]))
-    on_change = (
-        partial(_change_metric, all_metrics().get(asked))
-        if name == "metric"
-        else partial(_remember, name, default)
-    )
-    # The browser knows an option by its label, so a box with other labels has to be another control.
+    on_change = partial(_set_parameter, name, default)
+    if name == "metric":
+        on_change = partial(_change_metric, all_metrics().get(asked))
+    # The browser identifies options by label, so a box with new labels must be a new control.
     labels = tuple(map(show, listed))
     st.selectbox(
         label,
@@ -134,15 +132,9 @@ def _select(
     )
 
 
-def _text(label: str, name: str, example: str, width: int = 110) -> None:
-    typed = st.query_params.get(name, "")
-    key = control_key(name, typed, partial(_remember, name, ""))
-    st.text_input(label, typed, key=key, placeholder=example, width=width)
-
-
 def _toggle(label: str, name: str, *, default: bool) -> None:
     usual = str(default).lower()
     is_on = (st.query_params.get(name) or usual) == "true"
     st.toggle(
-        label, is_on, key=control_key(name, is_on, lambda new: _remember(name, usual, str(new).lower()))
+        label, is_on, key=control_key(name, is_on, lambda new: _set_parameter(name, usual, str(new).lower()))
     )

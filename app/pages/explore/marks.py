@@ -1,4 +1,4 @@
-"""Alerts and job starts, above the chart and as a list."""
+"""Alerts and job starts, as marks above the chart and as a list."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -8,16 +8,16 @@ import pandas as pd
 
 from rackpulse.analysis.explore.answer import Answer
 from rackpulse.analysis.explore.marks import Mark
-from rackpulse.app.components.colours import BLUE, SEVERITY_COLOURS
 from rackpulse.app.components.links import job_link, link, with_period
+from rackpulse.app.components.style import BLUE, SEVERITY_COLOURS
 from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.app.components.time_axis import time_axis
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted
-from rackpulse.presentation.periods import format_iso_time, format_time
+from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
 
-KEY = "Above the chart, a triangle marks alerts and a diamond the start of jobs: click one to open it."
+LEGEND = "Above the chart, a triangle marks alerts and a diamond the start of jobs: click one to open it."
 _LONGEST_TIP = 110
 
 
@@ -55,9 +55,8 @@ def mark_layers(answer: Answer) -> list[alt.Chart]:
 def show_marks(marks: Sequence[Mark]) -> None:
     rows: list[list[Cell]] = []
     for mark in sorted(marks, key=lambda mark: mark.since, reverse=True):
-        rows += [
-            [format_time(one["started_at"]), Span(_name(one), link=_page(one))] for one in mark.first[:1]
-        ]
+        first = mark.first[0]
+        rows.append([format_time(first["started_at"]), Span(_name(first), link=_page(first))])
         if mark.count_all > 1:
             rows[-1].append(Span(f"one of {_counted(mark)}", link=_link(mark)))
     show_table([], rows)
@@ -88,8 +87,4 @@ def _page(one: Row) -> str:
 def _link(mark: Mark) -> str:
     if mark.count_all == 1:
         return _page(mark.first[0])
-    return link(
-        f"{mark.kind}s",
-        since=format_iso_time(mark.since),
-        until=format_iso_time(mark.until + timedelta(seconds=1)),
-    )
+    return link(f"{mark.kind}s", since=mark.since, until=mark.until + timedelta(seconds=1))

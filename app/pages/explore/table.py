@@ -1,18 +1,30 @@
-"""The series in figures, each with the way on to its node or job."""
+"""The table of an answer's series, with links to their nodes and jobs, and its downloads."""
 
+from collections.abc import Callable
+from functools import partial
+
+import pyarrow as pa
 import streamlit as st
 
 from rackpulse.analysis.explore.answer import Answer
+from rackpulse.analysis.explore.download import MAX_SERIES, series_table
 from rackpulse.analysis.explore.formatting import extent, series_name
 from rackpulse.analysis.explore.sql import counts_shares
+from rackpulse.app.components.controls import show_download_buttons
 from rackpulse.app.components.links import job_link, link, node_link
-from rackpulse.app.components.tables import Cell, Span, measured, show_table
-from rackpulse.app.pages.explore.figures import figure
+from rackpulse.app.components.store import current_access
+from rackpulse.app.components.tables import Cell, Span, measured, show_line, show_table
+from rackpulse.app.pages.explore.charts import with_unit
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import duration_s
 from rackpulse.presentation.periods import format_time
+from rackpulse.presentation.table_files import as_csv, as_parquet
 
-MOST_ROWS = 24
+_MOST_ROWS = 24
+# Hides the chart's own data table, which has only its first layer, scaled and without a unit.
+_HIDE_CHART_DATA = """<style>
+[data-testid="stElementToolbarButton"]:has([aria-label="Show data"]) { display: none }
+</style>"""
 
 
 def show_series(answer: Answer) -> None:
@@ -31,7 +43,7 @@ def show_series(answer: Answer) -> None:
     newest = max(summary["last_ts"] for summary in answer.series.summaries)
 
     def cell(value: float | None) -> str | Span:
-        return measured(value, lambda known: figure(known, question.metric.unit))
+        return measured(value, lambda known: with_unit(known, question.metric.unit))
 
     def row(summary: Row) -> list[Cell]:
         since = (
@@ -45,9 +57,11 @@ def show_series(answer: Answer) -> None:
             [cell(summary["last"]), *since],
         ]
 
-    listed = sorted(answer.series.summaries[:MOST_ROWS], key=lambda summary: -summary[main])
+    listed = sorted(answer.series.summaries[:_MOST_ROWS], key=lambda summary: -summary[main])
     show_table(headings, map(row, listed))
     st.caption(extent(plan))
+    if (count := len(answer.series.summaries)) > _MOST_ROWS:
+        st.caption(f"Listed are {_MOST_ROWS} of {count:,} series. The SQL gives all.")
 
 
 def _change(summary: Row) -> str | Span:
@@ -66,3 +80,22 @@ def _link(by: str, summary: Row) -> str:
         case "user" if summary["user"]:
             return link("jobs", user=summary["user"])
     return ""
+
+
+def show_downloads(answer: Answer, views: set[str]) -> None:
+    access = current_access()
+
+    def content(as_file: Callable[[pa.Table], bytes]) -> bytes:
+        with access.connect(views) as connection:
+            return as_file(series_table(connection, answer))
+
+    count = len(answer.series.summaries)
+    cut = f"-first-{MAX_SERIES}-series" if count > MAX_SERIES else ""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        show_line(Span(f"Download {f'{MAX_SERIES:,} of the {count:,}' if cut else 'all'} series:", "faint"))
+        show_download_buttons(
+            partial(content, as_csv),
+            partial(content, as_parquet),
+            lambda ending: f"{answer.question.metric.name}{cut}.{ending}",
+        )
+    st.html(_HIDE_CHART_DATA)

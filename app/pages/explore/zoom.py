@@ -1,4 +1,4 @@
-"""A chart on which dragging narrows the period."""
+"""A chart on which dragging narrows the chosen range."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -39,14 +39,14 @@ def show_zoomable(layers: Sequence[alt.Chart], height: int, name: str) -> None:
 
 
 def follow_zoom() -> None:
-    """A selection reruns only its fragment, and the time picker is outside it."""
+    """Rerun the whole page after a zoom, because the time picker is outside the chart's fragment."""
     if st.session_state.pop(_IS_DUE, False):
         st.rerun()
 
 
 def _zoom(key: str, zooms: int) -> None:
     if zooms != st.session_state.get(_ZOOMS, 0):
-        return  # After a stall, the browser repeats a selection that has been followed.
+        return  # After a stall, the browser repeats a selection that was already applied.
     ends_ms = st.session_state[key]["selection"].get("released", {}).get("ts", [])
     if len(ends_ms) == 2:
         since, until = sorted(datetime.fromtimestamp(round(end_ms / 1000), UTC) for end_ms in ends_ms)

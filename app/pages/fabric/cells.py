@@ -1,4 +1,4 @@
-"""What the fabric page's tables have in common."""
+"""Cells and texts that the parts of the fabric page share."""
 
 from collections.abc import Collection
 
@@ -9,11 +9,15 @@ from rackpulse.model.checks import Check
 from rackpulse.presentation.hostlists import fold
 
 SEVERITY_TONES: dict[str, Tone] = {"critical": "bad", "warning": "warn", "info": "plain"}
+HOW_TO_CHECK = (
+    "`rackpulse check --nodes 'n[01-30]'` tests every pair of idle nodes, and `rackpulse import FILE` reads "
+    "the output of ClusterKit, perftest and nccl-tests."
+)
 _HOSTLIST_CHARACTERS = 48
 
 
 def nodes_cell(nodes: Collection[str]) -> Cell:
-    """A long hostlist is cut, and is whole in its tip."""
+    """Return a hostlist and its size. A long hostlist is cut short, and its tooltip has all of it."""
     if not nodes:
         return Span("not named", "faint")
     hostlist = fold(nodes)

@@ -1,4 +1,4 @@
-"""Charts of a check's noise and sizes, and of a node's trend."""
+"""Charts of a check's noise and message sizes, and of a node's trend over checks."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -8,7 +8,8 @@ import pandas as pd
 import streamlit as st
 
 from rackpulse.analysis.checks.formatting import figure, title
-from rackpulse.app.components.colours import COLOURS, GREY, LINK, RED
+from rackpulse.app.components.charts import value_axis
+from rackpulse.app.components.style import COLOURS, GREY, LINK, RED
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.components.time_axis import time_axis
 from rackpulse.model.checks import UNITS, Check, Test
@@ -33,8 +34,8 @@ def show_noise(check: Check) -> None:
     points = pd.DataFrame(
         {"node": printable(one.node), "value": one.value, "is_slow": bool(one.is_slow)} for one in figures
     )
-    value = _value_axis("noise")
-    dots = _marked(alt.Chart(points)).encode(
+    value = _result_axis("noise")
+    dots = _points(alt.Chart(points)).encode(
         alt.X("node:N", title=None, sort=None).axis(labelOverlap=True),
         value,
         tooltip=["node:N", alt.Tooltip("value:Q", title="efficiency", format=".3f")],
@@ -44,13 +45,13 @@ def show_noise(check: Check) -> None:
         for level, colour, dash in [(summary.usual, GREY, [1, 0]), (summary.node_limit, RED, [4, 4])]
         if level is not None
     ]
-    hint = "Higher is quieter. The grey line is the usual"
-    hint += "." if summary.node_limit is None else ", and a node under the dashed one is noisy."
-    _show(title("noise"), hint, alt.LayerChart(layer=[*rules, dots], height=_HEIGHT_PX))
+    hint = "Higher is quieter. The grey line is the usual value"
+    hint += "." if summary.node_limit is None else ", and a node under the dashed line is noisy."
+    _show_chart(title("noise"), hint, alt.LayerChart(layer=[*rules, dots], height=_HEIGHT_PX))
 
 
 def show_curve(rows: Sequence[Row]) -> None:
-    """Of one test on one device, over the sizes of its messages."""
+    """Chart one test on one device against the size of its messages."""
     test = rows[0]["test"]
     points = pd.DataFrame(
         {
@@ -58,7 +59,7 @@ def show_curve(rows: Sequence[Row]) -> None:
             "size_bytes": row["size_bytes"],
             "size": size(row["size_bytes"]),
             "value": row["value"],
-            "result": _shown(test, row["value"]),
+            "result": _result_text(test, row["value"]),
         }
         for row in rows
     )
@@ -66,7 +67,7 @@ def show_curve(rows: Sequence[Row]) -> None:
     powers = range(rows[0]["size_bytes"].bit_length() - 1, rows[-1]["size_bytes"].bit_length())
     ticks = [2**power for power in powers[:: 1 + len(powers) // 16]]
     sizes = alt.X("size_bytes:Q", title="Message size").scale(type="log", base=2, nice=False, padding=12)
-    value = alt.Y("value:Q", title=UNITS[test]).axis(format=",~f")
+    value = value_axis(UNITS[test])
     chart = (
         alt.Chart(points, height=_HEIGHT_PX + 120)
         .mark_line(point=True, strokeWidth=1.5)
@@ -79,7 +80,7 @@ def show_curve(rows: Sequence[Row]) -> None:
             tooltip=["size:N", "result:N", *["line:N"] * any(names)],
         )
     )
-    _show(title(test, rows[0]["device"]), "By the size of the messages.", chart)
+    _show_chart(title(test, rows[0]["device"]), "By the size of the messages.", chart)
 
 
 def _curve_name(row: Row) -> str:
@@ -89,15 +90,15 @@ def _curve_name(row: Row) -> str:
 
 
 def show_series(heading: str, hint: str, test: Test, rows: Sequence[Row]) -> None:
-    """A node's medians. The limit is on the axis too, so a sound node's scatter looks as small as it is."""
+    """Chart a node's medians. The axis includes the limit, so a healthy node's scatter looks small."""
     points = pd.DataFrame(
         {
             **{name: row[name] for name in ("ts", "value", "usual", "node_limit")},
             "is_slow": bool(row["is_slow"]),
             "check": printable(row["check_id"]) + " (interrupted)" * (not row["is_complete"]),
             "started": format_time(row["ts"]),
-            "median": _shown(test, row["value"]),
-            "its usual": _shown(test, row["usual"]),
+            "median": _result_text(test, row["value"]),
+            "its usual": _result_text(test, row["usual"]),
         }
         for row in rows
     )
@@ -108,20 +109,20 @@ def show_series(heading: str, hint: str, test: Test, rows: Sequence[Row]) -> Non
         time_axis(rows[0]["ts"] - margin, rows[-1]["ts"] + margin), tooltip=tooltip
     )
     layers = [
-        base.mark_line(color=GREY, point={"color": GREY, "size": 20}).encode(_value_axis(test, "usual")),
-        base.mark_line(color=RED, strokeDash=[4, 4], strokeWidth=1).encode(_value_axis(test, "node_limit")),
-        base.mark_tick(color=RED, orient="horizontal", size=10).encode(_value_axis(test, "node_limit")),
-        base.mark_line(color=LINK).encode(_value_axis(test)),
-        _marked(base).encode(_value_axis(test)),
+        base.mark_line(color=GREY, point={"color": GREY, "size": 20}).encode(_result_axis(test, "usual")),
+        base.mark_line(color=RED, strokeDash=[4, 4], strokeWidth=1).encode(_result_axis(test, "node_limit")),
+        base.mark_tick(color=RED, orient="horizontal", size=10).encode(_result_axis(test, "node_limit")),
+        base.mark_line(color=LINK).encode(_result_axis(test)),
+        _points(base).encode(_result_axis(test)),
         base.transform_filter("!isValid(datum.value)")
         .mark_text(text="\N{MULTIPLICATION SIGN} failed", color=RED, fontWeight="bold", dy=-8)
         .encode(y=alt.value("height")),
     ]
-    _show(heading, hint, alt.LayerChart(layer=layers, height=_HEIGHT_PX))
+    _show_chart(heading, hint, alt.LayerChart(layer=layers, height=_HEIGHT_PX))
 
 
-def _marked(chart: alt.Chart) -> alt.Chart:
-    """Slow figures differ in shape too."""
+def _points(chart: alt.Chart) -> alt.Chart:
+    """Draw points. Slow ones differ in shape as well as in colour, for colour-blind readers."""
     is_slow = alt.when(alt.datum.is_slow)
     marked: alt.Chart = chart.mark_point(filled=True, opacity=1).encode(
         color=is_slow.then(alt.value(RED)).otherwise(alt.value(LINK)),
@@ -131,17 +132,17 @@ def _marked(chart: alt.Chart) -> alt.Chart:
     return marked
 
 
-def _value_axis(test: Test, column: str = "value") -> alt.Y:
+def _result_axis(test: Test, column: str = "value") -> alt.Y:
     unit = "efficiency" if test == "noise" else UNITS[test]
-    return alt.Y(f"{column}:Q", title=unit).scale(zero=False, padding=16).axis(format=",~f")
+    return value_axis(unit, column).scale(zero=False, padding=16)
 
 
-def _shown(test: Test, value: float | None) -> str:
+def _result_text(test: Test, value: float | None) -> str:
     return "failed" if value is None else figure(test, value)
 
 
-def _show(heading: str, hint: str, chart: alt.Chart | alt.LayerChart) -> None:
-    """As `show_chart`, for a heading that holds outside text."""
+def _show_chart(heading: str, hint: str, chart: alt.Chart | alt.LayerChart) -> None:
+    """Show a chart under a heading that is escaped, since it may hold a device's name."""
     with st.container(gap="xsmall"):
         show_line(Span(heading, "strong"), Span(hint, "faint"))
         st.altair_chart(chart, width="stretch")

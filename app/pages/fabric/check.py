@@ -14,16 +14,16 @@ from rackpulse.app.components.store import cached_per_viewer, opened
 from rackpulse.app.components.tables import (
     Cell,
     Span,
+    in_two_columns,
     node_span,
     show_line,
     show_pairs,
     show_table,
     show_title,
 )
-from rackpulse.app.pages.fabric.cells import SEVERITY_TONES, verdict_span
+from rackpulse.app.pages.fabric.cells import HOW_TO_CHECK, SEVERITY_TONES, verdict_span
 from rackpulse.app.pages.fabric.charts import show_curve, show_noise
 from rackpulse.app.pages.fabric.matrix import show_matrix
-from rackpulse.app.pages.fabric.runs import HOW_TO_CHECK
 from rackpulse.model.checks import Check, CheckFinding, Summary
 from rackpulse.model.rows import Row
 from rackpulse.system.errors import RackpulseError
@@ -61,7 +61,7 @@ def show_check(prefix: str) -> None:
 
 @cached_per_viewer(max_entries=8, show_spinner="Reading the check")
 def _read(check_id: str) -> tuple[Check, list[Summary], list[list[Row]]]:
-    """A check never changes, and a large one takes seconds."""
+    """Read a check. It is cached because it never changes, and a large one takes seconds to read."""
     with opened(stored.VIEWS) as connection:
         [check] = stored.read_checks(connection, [check_id])
         curves = size_curves(connection, check_id) if check.origin == "imported" else []
@@ -101,9 +101,7 @@ def _show_port_errors(check: Check) -> None:
 def _show_report(check: Check) -> None:
     if check.summaries:
         st.subheader("Report", anchor=False)
-    for index, summary in enumerate(check.summaries):
-        if index % 2 == 0:
-            cells = st.columns(2, gap="large")
-        with cells[index % 2].container(gap="xsmall"):
+    for column, summary in in_two_columns(check.summaries, gap="large"):
+        with column.container(gap="xsmall"):
             show_line(Span(formatting.title(summary.test, summary.device), "strong"))
             show_pairs(formatting.summary_lines(summary, check))

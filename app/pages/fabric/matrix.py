@@ -10,18 +10,18 @@ import streamlit as st
 
 from rackpulse.analysis.checks.formatting import distance, figure, short_list, title
 from rackpulse.analysis.checks.matrix import Grade, Matrix, far_limit, nodes_in_test, pair_matrix
-from rackpulse.app.components.address import change_address
-from rackpulse.app.components.colours import ORANGE, SKY
-from rackpulse.app.components.controls import choose_nodes, pick
+from rackpulse.app.components.controls import choose_option, node_filter
 from rackpulse.app.components.store import cached_per_viewer, opened
+from rackpulse.app.components.style import ORANGE, SKY
 from rackpulse.app.components.tables import Span, show_line
+from rackpulse.app.components.url import change_url
 from rackpulse.model.checks import Check, Summary
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.hostlists import fold
 from rackpulse.system.logs import printable
 
-# Sound pairs are translucent, so they recede in both themes. Poor ones get darker as they get worse.
+# Healthy pairs are translucent, so they recede in both themes. Slow ones get darker as they get worse.
 _COLOURS = {
     Grade.UNJUDGED: "#8aa5b877",
     Grade.USUAL: f"{SKY}77",
@@ -33,7 +33,7 @@ _COLOURS = {
 }
 _UNTRIED, _DIAGONAL, _OUTLINE, _CROSS = "#00000000", "#80808030", "#80808040", "\N{MULTIPLICATION SIGN}"
 _TIP_LINES = ("Nodes", "Pairs", "Worst", "Result", "One way", "Back", "Retested")
-# A list of fields would show the empty ones too.
+# The tooltip is an expression, because a list of fields would show the empty ones too.
 _TIP = alt.ExprRef("{" + ", ".join(f"'{name}': datum['{name}'] || datum.none" for name in _TIP_LINES) + "}")
 _SIDE_PX, _LARGEST_CELL_PX, _LABEL_PX = 640, 36, 140
 
@@ -48,15 +48,15 @@ def show_matrix(check: Check, summaries: Sequence[Summary]) -> None:
     default = max(named, key=lambda name: (named[name].test, named[name].device) in faulty)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         options = {name: {"test": one.test, "device": one.device} for name, one in named.items()}
-        summary = named[pick("Test", options, default)]
+        summary = named[choose_option("Test", options, default)]
         tested = nodes_in_test(check, summary)
-        nodes = list(filter(choose_nodes(check.outline.nodes), tested))
+        nodes = list(filter(node_filter(check.outline.nodes), tested))
     if others := set(check.outline.nodes) - set(tested):
         show_line(Span(f"Not in this test: {short_list(others)}.", "faint"))
     if len(nodes) < 2:
         st.info("Fewer than two nodes of this check match.")
         return
-    _show_square(_read(check.id, summary, nodes), summary)
+    _show_heat_map(_read(check.id, summary, nodes), summary)
 
 
 @cached_per_viewer(max_entries=16, show_spinner="Reading the pairs", hash_funcs={Summary: repr})
@@ -65,10 +65,10 @@ def _read(check_id: str, summary: Summary, nodes: list[str]) -> Matrix:
         return pair_matrix(connection, check_id, summary, nodes)
 
 
-def _show_square(matrix: Matrix, summary: Summary) -> None:
+def _show_heat_map(matrix: Matrix, summary: Summary) -> None:
     def zoom() -> None:
         for cell in st.session_state["matrix"]["selection"]["block"]:
-            change_address(on=fold([*matrix.blocks[cell["row"]], *matrix.blocks[cell["column"]]]))
+            change_url(on=fold([*matrix.blocks[cell["row"]], *matrix.blocks[cell["column"]]]))
 
     if (side := len(matrix.blocks[0])) > 1:
         show_line(
@@ -79,10 +79,10 @@ def _show_square(matrix: Matrix, summary: Summary) -> None:
         st.altair_chart(
             _chart(matrix, summary), width="content", key="matrix", on_select=zoom if side > 1 else "ignore"
         )
-        st.html(_key(summary), width=340)
+        st.html(_legend(summary), width=340)
 
 
-def _meanings(summary: Summary) -> Iterator[tuple[Grade, str]]:
+def _grade_meanings(summary: Summary) -> Iterator[tuple[Grade, str]]:
     test, side = summary.test, "above" if summary.test == "latency" else "below"
     if summary.usual is None or summary.node_limit is None or summary.pair_limit is None:
         yield Grade.UNJUDGED, "measured, with too few others to compare"
@@ -96,9 +96,9 @@ def _meanings(summary: Summary) -> Iterator[tuple[Grade, str]]:
     yield Grade.FAILED, "failed"
 
 
-def _key(summary: Summary) -> str:
+def _legend(summary: Summary) -> str:
     entries = [
-        (_COLOURS[grade], _CROSS * (grade is Grade.FAILED), text) for grade, text in _meanings(summary)
+        (_COLOURS[grade], _CROSS * (grade is Grade.FAILED), text) for grade, text in _grade_meanings(summary)
     ]
     items = "".join(
         f'<span><i style="background: {colour}">{mark}</i>{escape(text)}</span>'

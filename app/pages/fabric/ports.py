@@ -1,4 +1,4 @@
-"""The fabrics, and their ports with the troubled ones first."""
+"""The table of fabrics, and the list of their ports with problems first."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -20,11 +20,11 @@ from rackpulse.analysis.ports import (
     list_ports,
     past_ports,
 )
-from rackpulse.app.components.controls import choose, choose_nodes, choose_segment
-from rackpulse.app.components.known_nodes import known_nodes
+from rackpulse.app.components.cluster import known_nodes
+from rackpulse.app.components.controls import choose_filter, choose_segment, node_filter
 from rackpulse.app.components.links import link
 from rackpulse.app.components.store import REFRESH_S, cached_per_viewer, current_access, live, opened
-from rackpulse.app.components.tables import Cell, Items, Span, Tone, node_span, show_table
+from rackpulse.app.components.tables import Cell, CommaList, Span, Tone, node_span, show_table
 from rackpulse.app.pages.alerts.cells import alert_links
 from rackpulse.app.pages.fabric.cells import nodes_cell
 from rackpulse.app.pages.node.fabric import traffic_cell
@@ -32,23 +32,27 @@ from rackpulse.model.catalogue import NIC
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import age, bit_rate, counted, duration, listed, port_name
 
-_REFRESH_S, _PAST_KEPT_S = 20, 300
+_REFRESH_S, _PAST_CACHE_S = 20, 300
 _MOST_FABRICS, _ROW_COUNTS = 20, (25, 100, 1000)
 _UNUSED = "unused"
-_GRAVE: tuple[Trouble, ...] = ("down", "slow", "link errors")
-_COUNTED = {"alert": "with an alert"} | {one: f"with {one}" for one in TROUBLES if one.endswith("s")}
+_NO_PORTS = (
+    f"No RDMA port and no physical Ethernet interface has reported in the last {duration(LOOK_BACK)}. "
+    "`rackpulse doctor` on a node says what it can measure, and why not."
+)
+_SEVERE: tuple[Trouble, ...] = ("down", "slow", "link errors")
+_PROBLEM_LABELS = {"alert": "with an alert"} | {one: f"with {one}" for one in TROUBLES if one.endswith("s")}
 
 
-@cached_per_viewer(ttl=_PAST_KEPT_S, show_spinner=False, validate=bool)
-def _past() -> list[Row]:
+@cached_per_viewer(ttl=_PAST_CACHE_S, show_spinner=False, validate=bool)
+def _past_ports() -> list[Row]:
     with opened(VIEWS) as connection:
         return past_ports(connection, current_access().files(), datetime.now(UTC))
 
 
 @cached_per_viewer(ttl=REFRESH_S, show_spinner=False, validate=lambda present: bool(present[0]))
-def _present() -> tuple[list[Port], datetime]:
-    """Shared by all filters."""
-    past = _past()
+def _current_ports() -> tuple[list[Port], datetime]:
+    """Read all ports once, so that changing a filter needs no new query."""
+    past = _past_ports()
     with opened(VIEWS, COLUMNS) as connection:
         now = datetime.now(UTC)
         return list_ports(connection, current_access().files(), past, now), now
@@ -56,9 +60,10 @@ def _present() -> tuple[list[Port], datetime]:
 
 @live(_REFRESH_S)
 def show_ports() -> None:
-    ports, now = _present()
+    ports, now = _current_ports()
     if not ports:
-        _explain_absence()
+        if known_nodes():
+            st.info(_NO_PORTS)
         return
     if any(port.origin == "simulated" for port in ports):
         st.info(SIMULATED)
@@ -80,15 +85,6 @@ def show_ports() -> None:
     _show_list(ports, [fabric.name or _UNUSED for fabric in fabrics], now)
 
 
-def _explain_absence() -> None:
-    no_ports = (
-        f"No RDMA port and no physical Ethernet interface has reported in the last {duration(LOOK_BACK)}. "
-        "`rackpulse doctor` on a node says what it can measure, and why not."
-    )
-    if known_nodes():
-        st.info(no_ports)
-
-
 def _fabric_row(fabric: Fabric) -> list[Cell]:
     name = Span(fabric.name or _UNUSED, link=link("fabric", fabric=fabric.name or _UNUSED))
     subnets = [subnet for subnet in fabric.subnets if subnet != fabric.name]
@@ -96,7 +92,7 @@ def _fabric_row(fabric: Fabric) -> list[Cell]:
     facts = Span(", ".join(filter(None, [*transports, listed(subnets, 3)])), "faint")
     rates = [Span(f"{count:,} at {rate:g} Gb/s") for rate, count in fabric.rates_gbps.most_common()]
     troubles = [
-        Span(f"{fabric.troubles[one]:,} {_COUNTED.get(one, one)}", "bad" if one in _GRAVE else "warn")
+        Span(f"{fabric.troubles[one]:,} {_PROBLEM_LABELS.get(one, one)}", "bad" if one in _SEVERE else "warn")
         for one in TROUBLES
         if fabric.troubles[one]
     ]
@@ -104,8 +100,8 @@ def _fabric_row(fabric: Fabric) -> list[Cell]:
         [name, facts],
         nodes_cell(fabric.nodes),
         _ports_up(fabric),
-        Items(troubles or [Span("none", "faint")]),
-        Items(rates) if rates else None,
+        CommaList(troubles or [Span("none", "faint")]),
+        CommaList(rates) if rates else None,
         _total(fabric.sent),
         _total(fabric.received),
     ]
@@ -131,7 +127,10 @@ def _total(traffic: Traffic) -> Cell:
 def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
     st.subheader("Ports", anchor=False)
     with st.container(horizontal=True):
-        fabric, is_chosen = choose("Fabric", "fabric", fabrics), choose_nodes({port.node for port in ports})
+        fabric, is_chosen = (
+            choose_filter("Fabric", "fabric", fabrics),
+            node_filter({port.node for port in ports}),
+        )
         most = choose_segment("Rows", "rows", _ROW_COUNTS)
     nodes = set(filter(is_chosen, {port.node for port in ports}))
     chosen = [port for port in ports if port.node in nodes and fabric in (None, port.fabric or _UNUSED)]
@@ -143,7 +142,7 @@ def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
     has_alerts = any(port.alerts for port in chosen[:most])
     show_table(
         headings + ["Alerts"] * has_alerts,
-        (_port_row(port, now) + [Items(alert_links(port.alerts))] * has_alerts for port in chosen[:most]),
+        (_port_row(port, now) + [CommaList(alert_links(port.alerts))] * has_alerts for port in chosen[:most]),
     )
     shown = f"The first {most:,} of " if chosen[most:] else ""
     st.caption(
@@ -161,7 +160,7 @@ def _port_row(port: Port, now: datetime) -> list[Cell]:
         _state(port, now),
         _rate(port),
         *(traffic_cell(port.latest, way) if port.latest else None for way in ("tx", "rx")),
-        Items([*_errors(port)]) if port.growth or port.stuck_counters else _no_errors(port),
+        CommaList([*_errors(port)]) if port.growth or port.stuck_counters else _no_errors(port),
     ]
 
 
@@ -189,8 +188,8 @@ def _rate(port: Port) -> Cell:
 
 
 def _errors(port: Port) -> Iterator[Span]:
-    def tone(grave: bool) -> Tone:
-        return "faint" if not port.troubles else "bad" if grave else "warn"
+    def tone(is_severe: bool) -> Tone:
+        return "faint" if not port.troubles else "bad" if is_severe else "warn"
 
     for name, count in sorted((port.growth or {}).items(), key=lambda item: item[0] not in LINK_TROUBLE):
         yield Span(f"{name} +{count:,}", tone(name in LINK_TROUBLE), NIC.metrics[name].meaning)

@@ -1,4 +1,4 @@
-"""One node over the checks that it took part in."""
+"""One node's results over all the checks that it took part in."""
 
 from collections.abc import Mapping
 
@@ -7,13 +7,19 @@ import streamlit as st
 from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.formatting import distance, figure, title
 from rackpulse.analysis.checks.trend import MOST_RUNS, Series, node_trends
-from rackpulse.app.components.controls import pick
-from rackpulse.app.components.links import link
+from rackpulse.app.components.controls import choose_option
+from rackpulse.app.components.links import link, node_link
 from rackpulse.app.components.store import opened
-from rackpulse.app.components.tables import Cell, Span, node_span, show_line, show_table, show_title
-from rackpulse.app.pages.fabric.cells import check_link
+from rackpulse.app.components.tables import (
+    Cell,
+    Span,
+    in_two_columns,
+    show_links,
+    show_table,
+    show_title,
+)
+from rackpulse.app.pages.fabric.cells import HOW_TO_CHECK, check_link
 from rackpulse.app.pages.fabric.charts import show_series
-from rackpulse.app.pages.fabric.runs import HOW_TO_CHECK
 from rackpulse.model.rows import Row
 from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
@@ -22,12 +28,10 @@ Trends = Mapping[Series, list[Row]]
 
 
 def show_trend(node: str) -> None:
-    show_line(
+    show_links(
         Span("All ports and checks", link="fabric"),
-        "·",
         Span("This node's ports", link=link("fabric", on=node)),
-        "·",
-        node_span(node)._replace(text="This node's page"),
+        Span("This node's page", link=node_link(node)),
     )
     show_title(f"{node} over its checks")
     with opened(stored.VIEWS) as connection:
@@ -38,14 +42,12 @@ def show_trend(node: str) -> None:
     if any(series.origin == "simulated" for series in trends):
         st.info("Simulated checks are among these: their figures were never measured.")
     device = _pick_device(trends)
-    for index, series in enumerate(one for one in trends if one.device in (device, None)):
-        if index % 2 == 0:
-            cells = st.columns(2)
-        with cells[index % 2]:
+    for column, series in in_two_columns([one for one in trends if one.device in (device, None)]):
+        with column:
             show_series(title(series.test, series.device), _method(series), series.test, trends[series])
     st.caption(
         "Blue is the node's median over its partners, and a triangle a run that found it slow. Grey is the "
-        f"run's usual, and dashed red the limit for a node. Up to {MOST_RUNS} runs are drawn."
+        f"run's usual value, and dashed red the limit for a node. Up to {MOST_RUNS} runs are drawn."
     )
     st.subheader("Latest figures", anchor=False)
     slow_first = sorted(trends, key=lambda series: not trends[series][-1]["is_slow"])
@@ -60,7 +62,7 @@ def _pick_device(trends: Trends) -> str | None:
     if not devices:
         return None
     slow = (series.device for series, rows in trends.items() if series.device and rows[-1]["is_slow"])
-    return devices[pick("Device", devices, printable(next(slow, "")) or next(iter(devices)))]["device"]
+    return devices[choose_option("Device", devices, printable(next(slow, "")))]["device"]
 
 
 def _method(series: Series) -> str:

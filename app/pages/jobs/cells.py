@@ -1,4 +1,4 @@
-"""The reports' tables, with links to nodes and jobs."""
+"""Tables of the job and efficiency reports, with links to nodes and jobs."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,8 +8,8 @@ from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.model.rows import Row
 
 
-def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **kept: str) -> None:
-    """`kept` goes into the links to lists of jobs."""
+def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **link_parameters: object) -> None:
+    """Show a report's table. The parameters in `link_parameters` are added to links to the list of jobs."""
 
     def cell(heading: Heading, row: Row) -> Cell:
         text, value = heading.text(row), row[heading.column]
@@ -19,7 +19,7 @@ def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **kept: str) -> 
             case "node":
                 return Span(text, link=node_link(value))
             case "user" | "account" | "partition":
-                return Span(text, link=link("jobs", **{heading.column: value}, **kept))
+                return Span(text, link=link("jobs", **{heading.column: value}, **link_parameters))
             case "label" if "job_id" in row:
                 return Span(text, link=job_link(row["job_id"], row["run"]))
             case "remarks" if text:

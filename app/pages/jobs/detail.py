@@ -9,27 +9,34 @@ import streamlit as st
 
 from rackpulse.analysis.jobs import array_layouts, arrays, error_counts, layouts, script, search, timeline
 from rackpulse.analysis.jobs.arrays import Array
-from rackpulse.analysis.jobs.findings import Finding, Verdict
+from rackpulse.analysis.jobs.findings import JobFinding, Verdict
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.timeline import Timeline
-from rackpulse.app.components.charts import MOST_LINES, Plot, heat_map, show_chart, show_plot, to_lines
+from rackpulse.app.components.charts import MOST_LINES, Plot, gpu_strips, show_chart, show_plot, to_lines
 from rackpulse.app.components.links import alert_link, job_link, link
 from rackpulse.app.components.store import live, opened
-from rackpulse.app.components.tables import Cell, Span, show_line, show_pairs, show_table, show_title
+from rackpulse.app.components.tables import (
+    Cell,
+    Span,
+    show_line,
+    show_links,
+    show_pairs,
+    show_table,
+    show_title,
+)
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.config.loading import load_settings
 from rackpulse.model.catalogue import GPU, JOB_USAGE
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import gpu_name, slurm_duration
-from rackpulse.presentation.periods import format_iso_time
 from rackpulse.sql_sandbox.job_queries import job_metric, job_query
 
 _REFRESH_S = 30
 _STEPS = 120
 _MOST_STRIPS = 64
 _MOST_TASKS = 200
-_OF_NODES = (
+_NODE_PLOTS = (
     Plot(
         "Cores busy",
         JOB_USAGE,
@@ -66,19 +73,16 @@ def show_job(job_id: str, run: str | None) -> None:
         steps = timeline.job_timeline(connection, job, _STEPS)
     show_title(f"Job {layouts.job_label(job)}")
     if others := [one.row for one in runs if one.row is not job]:
-        show_line(
-            "Other runs:",
-            *(
-                Span(f"{one['run']} ({one['state']})", link=job_link(one["job_id"], one["run"]))
-                for one in others
-            ),
-        )
-    _show_ways_on(job)
+        links = [
+            Span(f"{one['run']} ({one['state']})", link=job_link(one["job_id"], one["run"])) for one in others
+        ]
+        show_line("Other runs:", *links)
+    _show_related_links(job)
     if job["origin"] == "simulated":
         st.info("This job is simulated: none of its figures was measured.")
     facts, findings = st.columns(2, gap="large")
     with facts:
-        show_table([], ([Span(title, "faint"), text] for title, text in layouts.job_facts(job)))
+        show_pairs(layouts.job_facts(job))
     with findings:
         _show_verdict(job, verdict)
     if job["per_node"]:
@@ -107,8 +111,11 @@ def _show_array(array: Array) -> None:
         st.caption(note)
 
 
-def _show_ways_on(job: Row) -> None:
-    ways: list[str | Span] = [Span("Open in SQL", link=link("sql", q=job_query(job)))]
+def _show_related_links(job: Row) -> None:
+    links = []
+    array_id, is_task, _ = (job["alias"] or "").partition("_")
+    if is_task:
+        links.append(Span("All tasks of its array", link=job_link(array_id)))
     if job["per_node"] and job["started_at"]:
         history = link(
             "explore",
@@ -116,14 +123,11 @@ def _show_ways_on(job: Row) -> None:
             by="node",
             job=job["job_id"],
             run=job["run"],
-            since=format_iso_time(job["started_at"]),
-            until=job["ended_at"] and format_iso_time(job["ended_at"] + timedelta(seconds=1)),
+            since=job["started_at"],
+            until=job["ended_at"] and job["ended_at"] + timedelta(seconds=1),
         )
-        ways[:0] = [Span("Any metric, in Explore", link=history), "·"]
-    array_id, is_task, _ = (job["alias"] or "").partition("_")
-    if is_task:
-        ways[:0] = [Span("All tasks of its array", link=job_link(array_id)), "·"]
-    show_line(*ways)
+        links.append(Span("Any metric, in Explore", link=history))
+    show_links(*links, Span("Open in SQL", link=link("sql", q=job_query(job))))
 
 
 def _show_verdict(job: Row, verdict: Verdict) -> None:
@@ -146,7 +150,7 @@ def _show_script(change: ScriptChange) -> None:
         st.code(change.lines, language=None)
 
 
-def _show_findings(findings: list[Finding]) -> None:
+def _show_findings(findings: list[JobFinding]) -> None:
     for finding in findings:
         alert = finding.alert
         with st.container(border=True, gap="xsmall"):
@@ -161,7 +165,7 @@ def _show_nodes(job: Row, steps: Timeline) -> None:
     st.subheader("Nodes", anchor=False)
     st.caption(f"Each point stands for {slurm_duration(steps.step_s)}.")
     by_name = {node["node"]: node for node in job["per_node"]}
-    for column, plot in zip(st.columns(2), _OF_NODES, strict=True):
+    for column, plot in zip(st.columns(2), _NODE_PLOTS, strict=True):
         limits = [by_name.get(name, {}).get(plot.limit) for name in steps.nodes["device"].to_pylist()]
         with column:
             _show_lines(steps.nodes.append_column(plot.limit, pa.array(limits, pa.int64())), plot, steps)
@@ -178,7 +182,7 @@ def _show_gpus(job: Row, steps: Timeline) -> None:
     busy, memory = st.columns(2)
     if (rows := steps.gpus.filter(pc.is_in(steps.gpus["device"], names))).num_rows:
         cut = f" Only the {_MOST_STRIPS} least busy are drawn." if measured[_MOST_STRIPS:] else ""
-        chart = heat_map(rows, "util_pct", steps.step_s, steps.since, steps.until)
+        chart = gpu_strips(rows, "util_pct", steps.step_s, steps.since, steps.until)
         with busy:
             show_chart("GPU busy", f"A dark strip is a GPU that waits.{cut}", chart)
     with memory:
@@ -188,7 +192,7 @@ def _show_gpus(job: Row, steps: Timeline) -> None:
 
 
 def _show_lines(rows: pa.Table, plot: Plot, steps: Timeline) -> None:
-    if rows.num_rows and (lines := to_lines(rows, plot)):
+    if lines := to_lines(rows, plot):
         show_plot(plot, lines, steps.since, steps.until)
     else:
         st.caption(f"Not measured: {plot.title}.")
@@ -199,17 +203,8 @@ def _show_metrics(job: Row) -> None:
     rows: list[list[Cell]] = []
     for title, metrics in groupby(JOB_METRICS, key=lambda metric: metric.group.title):
         for index, metric in enumerate(metrics):
-            note = Span(
-                layouts.metric_note(metric, job), "warn" if metric.name in job["node_wide"] else "faint"
-            )
-            value = layouts.metric_text(metric, job)
-            rows.append(
-                [
-                    Span("" if index else title, "faint"),
-                    metric.name,
-                    value and Span(value),
-                    metric.explanation,
-                    note,
-                ]
-            )
+            group, value = Span("" if index else title, "faint"), layouts.metric_text(metric, job)
+            is_node_wide = metric.name in job["node_wide"]
+            note = Span(layouts.metric_note(metric, job), "warn" if is_node_wide else "faint")
+            rows.append([group, metric.name, value and Span(value), metric.explanation, note])
     show_table(["", "Metric", "Value", "What it tells", ""], rows)

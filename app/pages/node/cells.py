@@ -1,6 +1,6 @@
 """What the node page's tables have in common."""
 
-from rackpulse.analysis.nodes import NodeState
+from rackpulse.analysis.nodes import NodeSnapshot
 from rackpulse.app.components.tables import Span, Tone
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import age
@@ -14,11 +14,11 @@ SOURCE_TONES: dict[str, Tone] = {
 }
 
 
-def staleness(state: NodeState, row: Row) -> str:
-    """Empty for a fresh row."""
+def staleness(state: NodeSnapshot, row: Row) -> str:
+    """Return a note on a row's age, or an empty string if the row is fresh."""
     return f"stale: from {age(row['ts'], state.node_now)}" if state.is_stale(row) else ""
 
 
-def named(state: NodeState, row: Row, name: str) -> list[str | Span]:
-    """A table row's first cell, which says so when the row is stale."""
+def named(state: NodeSnapshot, row: Row, name: str) -> list[str | Span]:
+    """Return a table row's first cell: its name, and a warning if the row is stale."""
     return [name, Span(note, "warn")] if (note := staleness(state, row)) else [name]

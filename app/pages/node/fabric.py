@@ -1,32 +1,31 @@
-"""The RDMA ports."""
+"""The node's RDMA ports."""
 
 from collections.abc import Iterator
 
 import streamlit as st
 
-from rackpulse.analysis.nodes import GROWTH_WITHIN, NodeState
+from rackpulse.analysis.nodes import GROWTH_WITHIN, NodeSnapshot
 from rackpulse.app.components.links import link
-from rackpulse.app.components.tables import Cell, Items, Span, measured, show_line, show_table
+from rackpulse.app.components.tables import Cell, CommaList, Span, measured, show_line, show_links, show_table
 from rackpulse.app.pages.node.cells import named
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import bit_rate, duration, port_name
 
 
-def show_fabric(node: str, state: NodeState) -> None:
+def show_fabric(node: str, state: NodeSnapshot) -> None:
     st.subheader("Fabric", anchor=False)
     if state.ports or state.adapters:
         _show_ports(state)
     else:
         show_line("It reports no RDMA port.")
-    show_line(
+    show_links(
         Span("Its ports on the fabric page", link=link("fabric", on=node)),
-        "·",
         Span("Its trend over checks", link=link("fabric", node=node)),
     )
 
 
-def _show_ports(state: NodeState) -> None:
+def _show_ports(state: NodeSnapshot) -> None:
     known = [port for port in state.ports if port["state"] and not state.is_stale(port)]
     active = [port for port in known if port["state"] == "ACTIVE"]
     if fabrics := sorted({port["fabric"] or port["fabric_id"] for port in active} - {None}):
@@ -39,18 +38,16 @@ def _show_ports(state: NodeState) -> None:
     headings = ["Port", "Netdev", "State", "Rate", "Physically on", "Sent", "Received", "Errors since boot"]
     rows = [_port_row(state, port, adapters.get(port["device"], {})) for port in state.ports]
     silent = adapters.keys() - {port["device"] for port in state.ports}
-    show_table(
-        headings,
-        [*rows, *([[name, Span("no recent readings", "bad")], *[None] * 7] for name in sorted(silent))],
-    )
+    rows += [[[name, Span("no recent readings", "bad")], *[None] * 7] for name in sorted(silent)]
+    show_table(headings, rows)
     st.caption(
-        "Errors count from the boot, or from whenever they were last cleared. Old ones are history: "
-        f"the ones to act on grew in the last {duration(GROWTH_WITHIN)}. "
+        "Errors count from the boot, or from whenever they were last cleared. Old errors need no action: "
+        f"act on those that grew in the last {duration(GROWTH_WITHIN)}. "
         "A counter that is stuck at its limit can show no growth."
     )
 
 
-def _port_row(state: NodeState, port: Row, adapter: Row) -> list[Cell]:
+def _port_row(state: NodeSnapshot, port: Row, adapter: Row) -> list[Cell]:
     details = [adapter.get("model"), adapter.get("firmware") and f"firmware {adapter['firmware']}"]
     is_active = port["state"] == "ACTIVE"
     place: list[str | Span] = [name for name in (port["fabric"], port["transport"]) if name][:1]
@@ -67,7 +64,7 @@ def _port_row(state: NodeState, port: Row, adapter: Row) -> list[Cell]:
         else Span("nothing" if port["state"] else "unknown", "faint"),
         traffic_cell(port, "tx"),
         traffic_cell(port, "rx"),
-        Items([*_errors(port)] or [Span("none" if is_measured else "not measured", "faint")]),
+        CommaList([*_errors(port)] or [Span("none" if is_measured else "not measured", "faint")]),
     ]
 
 

@@ -1,11 +1,11 @@
-"""The cards, their MIG instances, and how they are joined."""
+"""The node's GPUs, their MIG instances, and the links between them."""
 
 from collections.abc import Callable
 
 import streamlit as st
 
-from rackpulse.analysis.nodes import GROWTH_WITHIN, NodeState
-from rackpulse.app.components.tables import Cell, Items, Span, measured, show_line, show_table
+from rackpulse.analysis.nodes import GROWTH_WITHIN, NodeSnapshot
+from rackpulse.app.components.tables import Cell, CommaList, Span, measured, show_line, show_table
 from rackpulse.app.pages.node.cells import named
 from rackpulse.model.catalogue import GPU, MIG
 from rackpulse.model.rows import Row
@@ -18,34 +18,25 @@ from rackpulse.presentation.formatting import (
     size,
 )
 
-_PATHS = (
-    "NV and a number is a pair of cards joined by so many NVLinks: keep tightly coupled ranks on such pairs. "
-    "Any other way is over PCIe. PIX crosses one switch and PXB several, PHB the host bridge, NODE two host "
+_VERSIONS = [("Driver", "gpu_driver"), ("CUDA", "cuda_version")]
+_PATH_LEGEND = (
+    "NV4, for example, is a pair of cards joined by 4 NVLinks: keep tightly coupled ranks on such pairs. "
+    "Other paths use PCIe. PIX crosses one switch and PXB several, PHB the host bridge, NODE two host "
     "bridges of one processor, and SYS the link between processors. A card's traffic to other nodes should "
     "leave by its nearest adapter."
 )
 
 
-def show_cards(state: NodeState) -> None:
+def show_gpus(state: NodeSnapshot) -> None:
     reporting = {card["uuid"] for card in state.latest[GPU]}
     silent = [card for card in state.cards if card["uuid"] not in reporting]
     if not reporting and not silent:
         return
     st.subheader("GPUs", anchor=False)
-    headings = [
-        "GPU",
-        "Busy",
-        "Memory used",
-        "Temperature",
-        "Memory temp.",
-        "Power",
-        "SM clock",
-        "Held back by",
-        "Faults and wear",
-    ]
+    readings = ["Busy", "Memory used", "Temperature", "Memory temp.", "Power", "SM clock"]
     rows = [_card_row(state, card) for card in state.latest[GPU]]
     rows += [[[card["device"], Span("no recent readings", "bad")], *[None] * 8] for card in silent]
-    show_table(headings, rows, ends_in_prose=True)
+    show_table(["GPU", *readings, "Held back by", "Faults and wear"], rows, ends_in_prose=True)
     st.caption(
         "Busy is the share of time in which any kernel ran, however small, and memory the share in which "
         "memory was accessed. A card at its power cap is healthy. "
@@ -58,12 +49,13 @@ def show_cards(state: NodeState) -> None:
         )
 
 
-def _of(row: Row, column: str, whole: str, form: str | Callable[[float], str]) -> list[str | Span]:
+def _used_of(row: Row, column: str, whole: str, form: str | Callable[[float], str]) -> list[str | Span]:
+    """Return a cell such as `250 W of 700 W`, without the total if that was not measured."""
     total = measured(row[whole], form)
     return [measured(row[column], form), *([Span(f"of {total}", "faint")] if isinstance(total, str) else [])]
 
 
-def _card_row(state: NodeState, card: Row) -> list[Cell]:
+def _card_row(state: NodeSnapshot, card: Row) -> list[Cell]:
     busy: list[str | Span] = [measured(card["util_pct"], "{:.0f}%")]
     if card["mem_util_pct"] is not None:
         busy.append(Span(f"memory {card['mem_util_pct']}%", "faint"))
@@ -79,29 +71,29 @@ def _card_row(state: NodeState, card: Row) -> list[Cell]:
     return [
         named(state, card, card["device"] or card["uuid"]),
         busy,
-        _of(card, "mem_used_bytes", "mem_total_bytes", size),
+        _used_of(card, "mem_used_bytes", "mem_total_bytes", size),
         measured(card["temp_c"], "{:.0f} °C"),
         measured(card["mem_temp_c"], "{:.0f} °C"),
-        _of(card, "power_w", "power_limit_w", "{:.0f} W"),
-        _of(card, "sm_clock_mhz", "sm_clock_top_mhz", "{:.0f} MHz"),
+        _used_of(card, "power_w", "power_limit_w", "{:.0f} W"),
+        _used_of(card, "sm_clock_mhz", "sm_clock_top_mhz", "{:.0f} MHz"),
         None
         if held_back is None
         else Span(held_back or "nothing", "plain" if held_back in HARMLESS_THROTTLE_REASONS else "bad"),
-        Items(notes or [Span("none" if is_measured else "not measured", "faint")]),
+        CommaList(notes or [Span("none" if is_measured else "not measured", "faint")]),
     ]
 
 
-def _instance_row(state: NodeState, instance: Row) -> list[Cell]:
+def _instance_row(state: NodeSnapshot, instance: Row) -> list[Cell]:
     return [
         named(state, instance, f"GPU {instance['device']} instance {instance['gpu_instance']}"),
         instance["profile"],
         measured(instance["sms"]),
         measured(instance["sm_active_pct"], "{:.0f}%"),
-        _of(instance, "mem_used_bytes", "mem_total_bytes", size),
+        _used_of(instance, "mem_used_bytes", "mem_total_bytes", size),
     ]
 
 
-def show_nvlink(state: NodeState) -> None:
+def show_nvlink(state: NodeSnapshot) -> None:
     if not state.cards or not (host := state.host):
         return
     st.subheader("NVLink and topology", anchor=False)
@@ -122,27 +114,14 @@ def show_nvlink(state: NodeState) -> None:
         show_line(
             "NVLink reaches no further than this machine." if has_links else "No card reports an NVLink."
         )
-    imex = f"IMEX: {host['imex_state'] or 'unknown'}" + (
-        f", {counted(count, 'channel')}" if (count := host["imex_channels"]) else ""
-    )
-    versions = [
-        f"{label} {host[name]}"
-        for label, name in [("Driver", "gpu_driver"), ("CUDA", "cuda_version")]
-        if host[name]
-    ]
+    imex = f"IMEX: {host['imex_state'] or 'unknown'}"
+    if channels := host["imex_channels"]:
+        imex += f", {counted(channels, 'channel')}"
+    versions = [f"{label} {host[name]}" for label, name in _VERSIONS if host[name]]
     show_line(Span(" · ".join([imex, *versions]), "faint"))
     links_up = {card["uuid"]: card["nvlinks_up"] for card in state.latest[GPU] if not state.is_stale(card)}
-    headings = [
-        "GPU",
-        "Model",
-        "Compute",
-        "PCI",
-        "VBIOS",
-        "NUMA",
-        "NVLinks up",
-        "Nearest adapter",
-        "NVLink across nodes",
-    ]
+    headings = ["GPU", "Model", "Compute", "PCI", "VBIOS", "NUMA"]
+    headings += ["NVLinks up", "Nearest adapter", "NVLink across nodes"]
     show_table(headings, (_inventory_row(card, links_up.get(card["uuid"])) for card in state.cards))
     if len(state.cards) > 1:
         devices = [card["device"] for card in state.cards]
@@ -154,14 +133,10 @@ def show_nvlink(state: NodeState) -> None:
             for one in devices
         )
         show_table(["Between cards", *(f"GPU {device}" for device in devices)], matrix)
-    st.caption(_PATHS)
+    st.caption(_PATH_LEGEND)
 
 
 def _inventory_row(card: Row, links_up: int | None) -> list[Cell]:
-    across = card["nvlink_domain_state"]
-    if across == "joined" and not card["nvlink_domain"]:
-        across = None
-    bandwidth = card["nvlink_domain_bandwidth"] if across else None
     return [
         card["device"],
         card["name"] and Span(card["name"], tip=card["uuid"]),
@@ -173,15 +148,18 @@ def _inventory_row(card: Row, links_up: int | None) -> list[Cell]:
         if links_up is None
         else Span(f"{links_up} of {card['nvlinks']}", "plain" if links_up == card["nvlinks"] else "warn"),
         card["nearest_path"] and f"{', '.join(card['nearest_adapters'])} ({card['nearest_path']})",
-        [
-            Span(across, "plain" if across == "joined" else "bad") if across else Span("no", "faint"),
-            *(
-                [Span(f"{bandwidth} bandwidth", "plain" if bandwidth == "full" else "bad")]
-                if bandwidth
-                else []
-            ),
-        ],
+        _domain_cell(card),
     ]
+
+
+def _domain_cell(card: Row) -> Cell:
+    state, bandwidth = card["nvlink_domain_state"], card["nvlink_domain_bandwidth"]
+    if not state or (state == "joined" and not card["nvlink_domain"]):
+        return Span("no", "faint")
+    cell: list[str | Span] = [Span(state, "plain" if state == "joined" else "bad")]
+    if bandwidth:
+        cell.append(Span(f"{bandwidth} bandwidth", "plain" if bandwidth == "full" else "bad"))
+    return cell
 
 
 def _path(one: str, other: str, path: str | None) -> Cell:

@@ -1,4 +1,4 @@
-"""The node's charts over a chosen range."""
+"""The node page's History tab: charts over the chosen range."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -10,14 +10,14 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis import expiry
 from rackpulse.analysis.history import Resolution, history_columns, node_history, resolution_for
 from rackpulse.app.components.charts import Plot, show_plot, to_lines
-from rackpulse.app.components.known_nodes import known_clocks, known_nodes
+from rackpulse.app.components.cluster import known_clocks, known_nodes
 from rackpulse.app.components.links import link
 from rackpulse.app.components.period import chosen_bounds
 from rackpulse.app.components.store import live, opened
-from rackpulse.app.components.tables import Span, show_line
+from rackpulse.app.components.tables import Span, in_two_columns, show_line
 from rackpulse.app.pages.node.plots import SECTIONS
 from rackpulse.model.liveness import is_stale
-from rackpulse.presentation.periods import format_iso_time, format_period
+from rackpulse.presentation.periods import format_period
 from rackpulse.sinks.engine import literal
 
 _REFRESH_S = 30
@@ -34,7 +34,7 @@ def show_history(node: str) -> None:
     if is_moved := until == now and (is_outside or bool(ahead)):
         since, until = last_seen - span, last_seen
     named = " ".join(history_columns(plot.family, _columns([plot]), plot.condition) for plot in _PLOTS)
-    families, period = {plot.family for plot in _PLOTS}, expiry.Span(since, until, now)
+    families, period = {plot.family for plot in _PLOTS}, expiry.ReadPeriod(since, until, now)
     views = {family.name + tier.view_suffix for family in families for tier in period.tiers(wanted)}
     with opened(views, f"{named} samples") as connection:
         resolution = expiry.finest_kept(connection, families, wanted, period, f"node = {literal(node)}")
@@ -51,7 +51,7 @@ def show_history(node: str) -> None:
         _show_section(heading, plots, since, until)
     if not any(rows.num_rows for plots in sections.values() for _, rows in plots):
         st.info("The node has no samples in this period.")
-    fixed = {"since": format_iso_time(since), "until": format_iso_time(until)} if until != now else {}
+    fixed = {"since": since, "until": until} if until != now else {}
     show_line(Span("Any other metric, in Explore", link=link("explore", on=node, by="device", **fixed)))
 
 
@@ -63,7 +63,7 @@ def _fetch(
     until: datetime,
     span: timedelta,
 ) -> list[tuple[Plot, pa.Table]]:
-    """Each plot with its rows. Plots of the same rows share a query."""
+    """Return each plot with its rows. Plots of the same family and condition share one query."""
     tables = {}
     for family, condition in {(plot.family, plot.condition) for plot in plots}:
         alike = [plot for plot in plots if (plot.family, plot.condition) == (family, condition)]
@@ -84,10 +84,8 @@ def _show_section(heading: str, plots: list[tuple[Plot, pa.Table]], since: datet
     if not drawn:
         return
     st.subheader(heading, anchor=False)
-    for index, (plot, lines) in enumerate(drawn):
-        if index % 2 == 0:
-            cells = st.columns(2)
-        with cells[index % 2]:
+    for column, (plot, lines) in in_two_columns(drawn):
+        with column:
             show_plot(plot, lines, since, until)
     if unmeasured := [plot.title for plot, lines in candidates if not lines]:
         st.caption(f"Not measured: {'; '.join(unmeasured)}.")

@@ -1,9 +1,9 @@
-"""The ends of the node's logs."""
+"""The node page's Logs tab: the last lines of one log."""
 
 import streamlit as st
 
 from rackpulse.analysis.nodes import last_lines, log_names
-from rackpulse.app.components.controls import choose_segment, pick, switch
+from rackpulse.app.components.controls import choose_option, choose_segment, toggle
 from rackpulse.app.components.store import live, opened
 from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
@@ -17,9 +17,9 @@ def show_logs(node: str) -> None:
         names = log_names(connection, node)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         options = {"the agent's own" if name == "agent" else name: {"log": name} for name in names}
-        log = options[pick("Log", options, next(iter(options)), width=420)]["log"]
+        log = options[choose_option("Log", options, width=420)]["log"]
         count = choose_segment("Last lines", "lines", [_LINES_IN_VIEW, 200, 1000])
-        follows = switch(f"Follow, every {_FOLLOW_EVERY_S} s", "follow")
+        follows = toggle(f"Follow, every {_FOLLOW_EVERY_S} s", "follow")
     live(_FOLLOW_EVERY_S if follows else None)(_show_lines)(node, log, count)
 
 

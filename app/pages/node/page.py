@@ -1,4 +1,4 @@
-"""Everything about one node."""
+"""The page of one node, with its tabs Now, History and Logs."""
 
 from datetime import UTC, datetime
 
@@ -6,28 +6,35 @@ import streamlit as st
 
 from rackpulse.analysis.backlog import is_delayed
 from rackpulse.analysis.jobs import search
-from rackpulse.analysis.nodes import STATE_VIEWS, node_state
-from rackpulse.app.components.address import change_address, control_key
+from rackpulse.analysis.nodes import SNAPSHOT_VIEWS, node_snapshot
+from rackpulse.app.components.cluster import known_clocks, known_nodes
 from rackpulse.app.components.controls import choose_segment
-from rackpulse.app.components.known_nodes import known_clocks, known_nodes
 from rackpulse.app.components.links import link
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Span, show_line, show_title
-from rackpulse.app.pages.node import fabric, gpus, host, overview, software, trouble
-from rackpulse.app.pages.node.choice import asked_node, first_tab
+from rackpulse.app.components.url import change_url, control_key
+from rackpulse.app.pages.node import fabric, gpus, host
 from rackpulse.app.pages.node.history import show_history
 from rackpulse.app.pages.node.logs import show_logs
+from rackpulse.app.pages.node.summary import show_problems, show_summary
+from rackpulse.app.pages.routes import asked_node, first_tab
+
+ORIGIN_NOTICES = {
+    "simulated": "This node is simulated: none of its figures was measured.",
+    "imported": "This node's latest figures were imported from a file.",
+}
 
 
 def choose_node(names: list[str], asked: str) -> str | None:
     chosen = asked if asked in names else None
-    key = control_key("node", chosen, lambda name: change_address(node=name))
+    key = control_key("node", chosen, lambda name: change_url(node=name))
     st.selectbox("Node", names, names.index(chosen) if chosen else None, key=key, width=320)
     return chosen
 
 
 @live()
-def wait_for_other_nodes(names: list[str]) -> None:
+def rerun_on_new_nodes(names: list[str]) -> None:
+    """Draw the page again when the list of nodes changes."""
     if list(known_nodes()) != names:
         st.rerun()
 
@@ -36,17 +43,17 @@ def wait_for_other_nodes(names: list[str]) -> None:
 def show_state(node: str) -> None:
     summary, clocks = known_nodes()[node], known_clocks()
     is_late = summary["origin"] == "imported" or is_delayed(clocks, node)
-    with opened(STATE_VIEWS) as connection:
-        state = node_state(
+    with opened(SNAPSHOT_VIEWS) as connection:
+        state = node_snapshot(
             connection, node, summary["last_seen"], datetime.now(UTC), clocks.ahead(node), is_late
         )
-    overview.show_headline(summary, state, clocks)
-    trouble.show_trouble(node, state)
-    gpus.show_cards(state)
+    show_summary(summary, state, clocks)
+    show_problems(node, state)
+    gpus.show_gpus(state)
     fabric.show_fabric(node, state)
     gpus.show_nvlink(state)
-    software.show_jobs(state)
-    software.show_processes(state)
+    host.show_node_jobs(state)
+    host.show_processes(state)
     host.show_host(state)
 
 
@@ -68,12 +75,12 @@ if not names or (chosen := choose_node(names, asked)) is None:
     st.title("Node", anchor=False)
     if asked:
         explain_absence(asked)
-    wait_for_other_nodes(names)
+    rerun_on_new_nodes(names)
 else:
     show_title(chosen)
-    overview.show_origin(known_nodes()[chosen])
+    summary = known_nodes()[chosen]
+    if notice := ORIGIN_NOTICES.get(summary["origin"]):
+        st.info(notice)
     tabs = {"now": show_state, "history": show_history, "logs": show_logs}
-    tab = choose_segment(
-        "Show", "tab", list(tabs), default=first_tab(known_nodes()[chosen]), label_visibility="collapsed"
-    )
+    tab = choose_segment("Show", "tab", list(tabs), default=first_tab(summary), label_visibility="collapsed")
     tabs[tab](chosen)

@@ -45,7 +45,7 @@ SECTIONS = {
             "SMs active",
             GPU,
             {"sm_active_pct": ""},
-            "Share of the SMs with work. Far below busy means small kernels.",
+            "Share of the SMs with work. If far below GPU busy, the kernels are small.",
         ),
         Plot(
             "Tensor cores active",
@@ -135,19 +135,19 @@ SECTIONS = {
             "Cores busy, by process group",
             PROCESS,
             {"busy_cores": ""},
-            "Counted as top does. A group has a line while it is listed above.",
+            "Counted as `top` does. A group has a line only while it is among the busiest or largest.",
         ),
         Plot(
             "Memory, by process group",
             PROCESS,
             {"resident_bytes": ""},
-            "Mapped files and shared pages count too, so this can pass RAM in use.",
+            "Mapped files and shared pages count too, so this can exceed RAM in use.",
         ),
         Plot(
             "Inference requests",
             INFERENCE,
             {"waiting": "waiting", "running": "running"},
-            "Waiting ones are accepted and not yet started: a rise means overload.",
+            "Waiting requests are accepted but not started: a rise means overload.",
         ),
     ],
 }

@@ -1,16 +1,15 @@
-"""The nodes, each linked to its page."""
+"""The list of nodes, each linked to its page."""
 
 from datetime import UTC, datetime
 
 import streamlit as st
 
 from rackpulse.analysis.jobs.layouts import SIMULATED
-from rackpulse.app.components.controls import choose_nodes
-from rackpulse.app.components.known_nodes import known_clocks, known_nodes
+from rackpulse.app.components.cluster import cluster_now, known_clocks, known_nodes
+from rackpulse.app.components.controls import node_filter
 from rackpulse.app.components.store import live
-from rackpulse.app.components.tables import Cell, Items, Span, measured, node_span, show_table
+from rackpulse.app.components.tables import Cell, CommaList, Span, measured, node_span, show_table
 from rackpulse.app.pages.alerts.cells import alert_links
-from rackpulse.app.pages.overview.cluster import cluster_now
 from rackpulse.presentation.formatting import age, clock_skew, counted, size
 
 
@@ -21,7 +20,7 @@ def show_nodes() -> None:
         return
     if any(node["origin"] == "simulated" for node in nodes):
         st.info(SIMULATED)
-    now, is_chosen, clocks = datetime.now(UTC), choose_nodes(known_nodes()), known_clocks()
+    now, is_chosen, clocks = datetime.now(UTC), node_filter(known_nodes()), known_clocks()
     silent = set(cluster_now().silent)
 
     def last_seen(name: str, ts: datetime) -> Cell:
@@ -38,7 +37,7 @@ def show_nodes() -> None:
             measured(node["mem_total_bytes"], size),
             str(node["gpus"]),
             str(node["rdma_ports"]),
-            Items(alert_links(node["alerts"]))
+            CommaList(alert_links(node["alerts"]))
             if node["alerts"]
             else Span("not judged" if node["origin"] == "imported" else "none", "faint"),
             node["origin"],

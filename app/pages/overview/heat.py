@@ -1,17 +1,17 @@
-"""The heat map with its choices, and the devices at both ends of it."""
+"""The overview's heat map with its controls, and the devices with the highest and lowest values."""
 
 from collections.abc import Sequence
 
 import streamlit as st
 
-from rackpulse.analysis.overview.heat import HEATS, SUMMARIES, Heat, heat_by_node, heats_of, ranking
+from rackpulse.analysis.overview.heat import HEATS, SUMMARIES, HeatMetric, heat_by_node, heats_of, ranking
 from rackpulse.analysis.overview.present import Cluster
-from rackpulse.app.components.controls import choose_nodes, choose_segment, pick
+from rackpulse.app.components.cluster import chosen_cluster
+from rackpulse.app.components.controls import choose_option, choose_segment, node_filter
 from rackpulse.app.components.links import link, node_link
 from rackpulse.app.components.store import live, opened
-from rackpulse.app.components.tables import Items, Span, show_line, show_pairs
-from rackpulse.app.pages.overview.cluster import chosen_cluster
-from rackpulse.app.pages.overview.tiles import EACH, heat_map, key, worded
+from rackpulse.app.components.tables import CommaList, Span, show_line, show_pairs
+from rackpulse.app.pages.overview.tiles import EACH, format_value, legend, node_tiles
 from rackpulse.model.catalogue import CPU, GPU, NIC
 from rackpulse.model.rows import Row
 
@@ -28,9 +28,9 @@ def show_heat() -> None:
     st.subheader(f"Heat map, {_WHEN.get(cluster.state, 'as last known')}", anchor=False)
     with st.container(horizontal=True):
         options = {heat.title: {"metric": name} for name, heat in heats_of(cluster).items()}
-        heat = HEATS[options[pick("Metric", options, next(iter(options)), width=230)]["metric"]]
+        heat = HEATS[options[choose_option("Metric", options, width=230)]["metric"]]
         summary = choose_segment("Of a node's devices", "of", [EACH, *SUMMARIES], disabled=heat.family is CPU)
-        is_chosen = choose_nodes({node["node"] for node in cluster.nodes})
+        is_chosen = node_filter({node["node"] for node in cluster.nodes})
     with opened(heat.views(cluster.resolution), heat.columns) as connection:
         by_node = heat_by_node(connection, heat, cluster)
     by_node = {node: devices for node, devices in by_node.items() if is_chosen(node)}
@@ -41,7 +41,7 @@ def show_heat() -> None:
     ]
     tab = "history" if cluster.is_past else ""
     if nodes:
-        st.html(heat_map(heat, nodes, by_node, summary, tab) + key(heat))
+        st.html(node_tiles(heat, nodes, by_node, summary, tab) + legend(heat))
         _show_extremes(heat, ranking(by_node), tab)
     else:
         st.info("No node with such devices matches.")
@@ -59,17 +59,17 @@ def show_heat() -> None:
         st.caption(_NO_GPUS)
 
 
-def _should_have(node: Row, heat: Heat, cluster: Cluster) -> bool:
-    """A node that has no figure keeps its place, as a gap that can be seen."""
+def _should_have(node: Row, heat: HeatMetric, cluster: Cluster) -> bool:
+    """Say whether a node should have a value. If so, it gets a hatched tile even when it has none."""
     devices = "gpus" if heat.family is GPU else "rdma_ports"
     return heat.family is CPU or bool(node[devices]) or (node["is_silent"] and not cluster.has(devices))
 
 
-def _show_extremes(heat: Heat, ranked: Sequence[tuple[str, str, float]], tab: str) -> None:
-    def listed(some: Sequence[tuple[str, str, float]]) -> Items:
-        return Items(
+def _show_extremes(heat: HeatMetric, ranked: Sequence[tuple[str, str, float]], tab: str) -> None:
+    def listed(some: Sequence[tuple[str, str, float]]) -> CommaList:
+        return CommaList(
             [
-                Span(f"{node} {device}".strip() + f": {worded(heat, value)}", link=node_link(node, tab))
+                Span(f"{node} {device}".strip() + f": {format_value(heat, value)}", link=node_link(node, tab))
                 for node, device, value in some[:_EXTREMES]
             ]
         )

@@ -1,4 +1,4 @@
-"""The users and jobs that left most unused in the chosen period."""
+"""The users and jobs that left the most reserved resources unused in the chosen period."""
 
 from datetime import UTC, datetime
 
@@ -6,15 +6,15 @@ import streamlit as st
 
 from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.overview.waste import VIEWS, top_waste
-from rackpulse.app.components.controls import choose_segment
+from rackpulse.app.components.cluster import cluster_now
+from rackpulse.app.components.controls import choose_segment, read_choice
 from rackpulse.app.components.links import link
 from rackpulse.app.components.period import chosen_bounds
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.pages.jobs.cells import show_rows
-from rackpulse.app.pages.overview.cluster import cluster_now
 from rackpulse.config.loading import load_settings
-from rackpulse.presentation.periods import format_iso_time, format_period
+from rackpulse.presentation.periods import format_period
 
 _REFRESH_S = 60
 
@@ -23,20 +23,19 @@ _REFRESH_S = 60
 def show_waste() -> None:
     now, cluster = datetime.now(UTC), cluster_now()
     since, until = chosen_bounds(now)
-    rankings = ["gpus", "cores"] if cluster.has("gpus") or not cluster.nodes else ["cores"]
     title, choice = st.container(), st.container(horizontal=True, vertical_alignment="center")
-    ranking = "cores"
-    if rankings[1:] and cluster.nodes:
+    if cluster.has("gpus"):
         with choice:
-            ranking = choose_segment(
-                "Rank by", "sort", rankings, layouts.RANKED_BY.__getitem__, label_visibility="collapsed"
-            )
+            show = layouts.RANKED_BY.__getitem__
+            ranking = choose_segment("Rank by", "sort", ["gpus", "cores"], show, label_visibility="collapsed")
+    else:
+        ranking = read_choice("sort", ["cores"])
     with opened(VIEWS) as connection:
         waste = top_waste(connection, since, min(until, now), ranking, load_settings().job_thresholds)
     if not cluster.nodes and not waste.jobs:
         return
     title.subheader("Reserved and unused", anchor=False)
-    period = {"since": format_iso_time(since), "until": format_iso_time(until) if until != now else ""}
+    period = {"since": since, "until": until if until != now else None}
     with choice:
         show_line(
             Span(layouts.unused_amounts(waste.cluster), "strong"),

@@ -1,4 +1,4 @@
-"""The views, with each column's type, unit and meaning."""
+"""The SQL page's list of views, with each column's type, unit and meaning."""
 
 import re
 
@@ -13,7 +13,7 @@ _MOST_FOUND = 60
 
 @live(None)
 def show_browser(query: str) -> None:
-    """It opens at the first view that the query reads."""
+    """Show the list, opened at the first view that the query reads."""
     views = described_views()
     first = next((name for name in re.findall(r"\bfrom\s+(\w+)", query.lower()) if name in views), "gpu_1m")
     with st.container(horizontal=True, wrap=False):

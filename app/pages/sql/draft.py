@@ -1,4 +1,4 @@
-"""Keeps what was typed and not yet run, in the browser's tab.
+"""Keeps SQL that was typed but not yet run in the browser tab's storage.
 
 The server cannot keep it: it sees a form's text only when that is run, and each link starts a new session.
 """
@@ -35,7 +35,7 @@ _SCRIPT = """{
 
 
 def keep_draft(editor_key: str, query: str) -> None:
-    """The draft returns if the address has no query, or the one from which the draft began."""
-    # The checksum makes it another script for each query, which the browser then runs again.
+    """Save the editor's text, and restore it if the URL has no query or the one that was being edited."""
+    # The checksum changes the script with each query, so that the browser runs it again.
     script = f"<script>{_SCRIPT % editor_key} // {crc32(query.encode())}</script>"
     st.html(script, unsafe_allow_javascript=True)

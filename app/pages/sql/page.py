@@ -1,17 +1,70 @@
-"""A visitor's own query, and its result."""
+"""The SQL page: the editor, the worked questions, and the result of the query in the URL's `q`."""
 
 import streamlit as st
 
+from rackpulse.app.components.url import change_url, control_key
 from rackpulse.app.pages.sql.browser import show_browser
-from rackpulse.app.pages.sql.editor import show_editor, show_questions
-from rackpulse.app.pages.sql.result import show_outcome
-from rackpulse.app.pages.sql.running import outcome_of
+from rackpulse.app.pages.sql.draft import keep_draft
+from rackpulse.app.pages.sql.result import forget_outcome, outcome_of, show_outcome
 from rackpulse.config.loading import load_settings
 from rackpulse.presentation.periods import reader_zone
-from rackpulse.sql_sandbox.protocol import Limits
+from rackpulse.sql_sandbox.charting import Choice
+from rackpulse.sql_sandbox.protocol import QueryLimits
+from rackpulse.sql_sandbox.questions import QUESTIONS
+
+_STYLE = """<style>
+.stForm textarea { font-family: "Source Code Pro", monospace; font-size: .8rem; line-height: 1.45 }
+</style>"""
+_EXAMPLE = "-- For example:\nselect node, max(temp_c_max) as peak_c\nfrom gpu_1h\ngroup by node"
+
+
+def show_editor(query: str, zone: str, limits: QueryLimits) -> None:
+    questions = list(QUESTIONS)
+    question = next((question for question, text in QUESTIONS.items() if text == query), None)
+    st.html(_STYLE)
+    st.selectbox(
+        "Worked questions",
+        questions,
+        questions.index(question) if question else None,
+        key=control_key("question", question, _ask),
+        placeholder="Start from a worked question",
+        label_visibility="collapsed",
+    )
+    with st.form("sql", border=False):
+        editor = control_key("q", query, lambda text: change_url(q=text))
+        st.text_area(
+            "Query", query, key=editor, height=230, placeholder=_EXAMPLE, label_visibility="collapsed"
+        )
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            st.form_submit_button("Run", type="primary", on_click=forget_outcome)
+            about = (
+                f"Ctrl+Enter runs it too. DuckDB's SQL, read-only, for up to {limits.seconds:g} s and "
+                f"{limits.rows:,} rows. Times and dates are in {zone}."
+            )
+            st.caption(about)
+        keep_draft(editor, query)
+
+
+def show_questions() -> None:
+    st.subheader("Worked questions", anchor=False)
+    questions = list(QUESTIONS)
+    half = -(-len(questions) // 2)
+    for column, listed in zip(st.columns(2, gap="medium"), [questions[:half], questions[half:]], strict=True):
+        with column.container(gap=None):
+            for question in listed:
+                st.button(
+                    question, type="tertiary", icon=":material/play_arrow:", on_click=_ask, args=[question]
+                )
+
+
+def _ask(question: str | None) -> None:
+    if question:
+        forget_outcome()
+        change_url(q=QUESTIONS[question], **dict.fromkeys(Choice._fields))
+
 
 settings, zone, query = load_settings(), reader_zone().key, st.query_params.get("q", "")
-limits = Limits(settings.sql.seconds, settings.sql.memory_mb, settings.sql.rows)
+limits = QueryLimits(settings.sql.seconds, settings.sql.memory_mb, settings.sql.rows)
 st.title("SQL", anchor=False)
 left, right = st.columns([3, 2], gap="medium")
 with left:

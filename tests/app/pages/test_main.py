@@ -3,6 +3,8 @@
 import time
 from unittest.mock import patch
 
+import pytest
+
 from tests.support.pages import labelled, text_of, visit
 from tests.support.samples import START, ingest, sample
 
@@ -62,3 +64,10 @@ def test_a_cluster_without_gpus_is_shown_by_its_cores(served):
     assert "Cores busy" in text_of(app) and "GPUs busy" not in text_of(app)
     assert labelled(visit("explore").selectbox, "Metric").value.startswith("cpu.")
     assert "No node has ever reported gpu.util_pct" in text_of(visit("explore", metric="gpu.util_pct"))
+
+
+@pytest.mark.parametrize(("sort", "is_usable"), [("cores", True), ("gpus", False), ("x", False)])
+def test_a_cluster_without_gpus_warns_of_a_ranking_that_it_cannot_use(served, sort, is_usable):
+    ingest_host(served, age_s=0)
+    expected = [] if is_usable else ["The link's `sort` is not an option here (cores), so cores is used."]
+    assert [warning.value for warning in visit(sort=sort).warning] == expected

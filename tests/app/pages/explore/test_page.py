@@ -96,7 +96,7 @@ def test_in_a_browser_the_downloads_have_every_series_by_name_and_a_mistyped_nod
 def test_the_period_before_is_downloaded_at_its_true_time(served):
     asked = parse_question({"metric": "cpu.mem_used_bytes", "on": "n1", "compare": "true"})
     with rackpulse.connect(served.folder) as connection:
-        answer = answers.explore(connection, asked, at(150), at(300), at(3600), answers.Canvas(360, 1))
+        answer = answers.explore(connection, asked, at(150), at(300), at(3600), answers.ChartLimits(360, 1))
         rows = series_table(connection, answer).to_pylist()
     assert {(row["period"], row["ts"] < at(150), row["value"], row["unit"]) for row in rows} == {
         ("before", True, 2**30, "B"),

@@ -38,7 +38,7 @@ def test_a_heat_map_leads_to_the_history_of_the_same_figure(served):
 def test_a_choice_in_a_link_is_taken_by_its_name_and_an_unknown_one_is_announced(served):
     ingest_cards(served)
     assert labelled(visit(sort="cores").button_group, "Rank by").value == "cores"
-    assert "`of` is none of each, mean, highest, lowest" in visit(of="max").warning[0].value
+    assert "`of` is not an option here (each, mean, highest, lowest)" in visit(of="max").warning[0].value
 
 
 def test_the_first_node_brings_the_whole_page_before_its_slowest_part_is_due(store, dashboard, page):

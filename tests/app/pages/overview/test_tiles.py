@@ -4,8 +4,8 @@ from html import unescape
 import pytest
 
 from rackpulse.analysis.overview.heat import HEATS
-from rackpulse.app.components.colours import HEAT_COLOURS
-from rackpulse.app.pages.overview.tiles import EACH, heat_map
+from rackpulse.app.components.style import HEAT_COLOURS
+from rackpulse.app.pages.overview.tiles import EACH, node_tiles
 from tests.support.pages import AWKWARD_NAME
 from tests.support.stored_alerts import firing
 
@@ -27,13 +27,13 @@ def node(name, **fields):
 )
 def test_a_stripe_has_its_levels_colour_and_none_if_it_was_not_measured(metric, values, summary, stripes):
     devices = {str(index): value for index, value in enumerate(values)}
-    assert f"(90deg, {stripes})" in heat_map(HEATS[metric], [node("n1")], {"n1": devices}, summary)
+    assert f"(90deg, {stripes})" in node_tiles(HEATS[metric], [node("n1")], {"n1": devices}, summary)
 
 
 @pytest.mark.parametrize("count", [1, 2000])
 def test_every_node_is_a_link_and_its_name_stays_text(count):
     nodes = [node(AWKWARD_NAME, alerts=[firing("a")]), *(node(f"n{number}") for number in range(1, count))]
-    html = heat_map(HEATS["gpu_busy"], nodes, {AWKWARD_NAME: {'"<b>': 7}}, EACH)
+    html = node_tiles(HEATS["gpu_busy"], nodes, {AWKWARD_NAME: {'"<b>': 7}}, EACH)
     assert "<b>" not in html and html.count("rp-alerted") == 1
     assert len(set(re.findall(r'href="node\?node=([^"]+)"', html))) == count
     tip = unescape(re.search(r'title="([^"]+)"', html)[1]).splitlines()

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from rackpulse.app.pages.sql.drawing import draw
+from rackpulse.app.pages.sql.chart import draw
 from rackpulse.presentation import periods
 from rackpulse.sql_sandbox import runner
 from rackpulse.sql_sandbox.charting import KINDS, Choice, numeric_columns, to_points
@@ -17,9 +17,9 @@ from tests.support.sql_sandbox import answered
 
 WITHOUT_FRAME = """
 import runpy
-from rackpulse.app.components.address import update_address
+from rackpulse.app.components.url import sync_url
 
-update_address()
+sync_url()
 runpy.run_module("rackpulse.app.pages.sql.page")
 """
 

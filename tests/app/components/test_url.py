@@ -1,4 +1,4 @@
-"""The address is the state, in a real browser and over a connection that stalls."""
+"""Choices are kept in the URL, tested in a real browser over a connection that stalls."""
 
 from contextlib import contextmanager
 from urllib.parse import parse_qsl, urlencode, urlparse

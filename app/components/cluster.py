@@ -1,0 +1,75 @@
+"""What several pages need to know about the cluster: its nodes, their state, and the time of imports."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+import streamlit as st
+
+from rackpulse.analysis.alerts.revisions import firing_at
+from rackpulse.analysis.clocks import Clocks, compare_clocks
+from rackpulse.analysis.nodes import list_nodes
+from rackpulse.analysis.overview import past
+from rackpulse.analysis.overview.present import VIEWS, Cluster, present
+from rackpulse.analysis.queries import select
+from rackpulse.app.components.period import Bounds, chosen_period
+from rackpulse.app.components.store import REFRESH_S, cached_per_viewer, current_access, opened
+from rackpulse.model.rows import Row
+
+_IMPORTED_JOBS = """SELECT min(started_at) AS first_seen,
+        max(coalesce(ended_at, started_at + to_seconds(elapsed_s), started_at)) AS last_seen
+    FROM jobs WHERE origin = 'imported' HAVING count(*) > 0"""
+
+
+def known_nodes() -> dict[str, Row]:
+    """Return every node in the store, by name. Listing them reads all of history, so the list is cached."""
+    return _read_nodes()[0]
+
+
+def known_clocks() -> Clocks:
+    return _read_nodes()[1]
+
+
+# An empty list is not cached, so that the first node appears at once.
+@cached_per_viewer(ttl=REFRESH_S / 2, show_spinner=False, validate=lambda known: bool(known[0]))
+def _read_nodes() -> tuple[dict[str, Row], Clocks]:
+    with opened(["nodes", "alerts"]) as connection:
+        nodes = list_nodes(connection)
+        sampled = (row for row in nodes if row["origin"] != "imported")
+        return {row["node"]: row for row in nodes}, compare_clocks(connection, sampled, datetime.now(UTC))
+
+
+@cached_per_viewer(ttl=REFRESH_S / 2, show_spinner=False, validate=lambda cluster: bool(cluster.nodes))
+def cluster_now() -> Cluster:
+    listed = known_nodes().values()
+    with opened(VIEWS, named_in="tick_s") as connection:
+        return present(connection, listed, datetime.now(UTC))
+
+
+def chosen_cluster() -> Cluster:
+    """Return the cluster's state at the end of the chosen range, which is usually now."""
+    now = datetime.now(UTC)
+    _, until = chosen_period(now)
+    if until and until < now and st.query_params.get("until"):
+        return _cluster_at(until.replace(microsecond=0))
+    return cluster_now()
+
+
+@cached_per_viewer(ttl=REFRESH_S / 2, show_spinner=False)
+def _cluster_at(moment: datetime) -> Cluster:
+    listed, firing = known_nodes().values(), firing_at(current_access().files().folder, moment)
+    with opened(past.VIEWS, past.COLUMNS) as connection:
+        return past.past(connection, listed, firing, moment, datetime.now(UTC))
+
+
+def imported_jobs() -> list[Row]:
+    """Return one row with the `first_seen` and `last_seen` of all imported jobs, or no row."""
+    with opened(["jobs"]) as connection:
+        return select(connection, _IMPORTED_JOBS)
+
+
+def imported_range(seen: Iterable[Row]) -> Bounds | None:
+    """Return the range of whole minutes that covers every row's `first_seen` and `last_seen`."""
+    if not (ends := [row[end] for row in seen for end in ("first_seen", "last_seen") if row[end]]):
+        return None
+    since, until = (end.replace(second=0, microsecond=0) for end in (min(ends), max(ends)))
+    return (since, until + timedelta(minutes=1)) if since < datetime.now(UTC) else None
