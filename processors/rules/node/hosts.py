@@ -11,7 +11,7 @@ from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, listed, size
 from rackpulse.processors.rules.episodes import MAX_JOBS, Finding, Verdicts
 from rackpulse.processors.rules.node.context import NodeContext
-from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup, has_grown
+from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup, has_grown, is_at_least
 
 _DISK_MARGIN_PCT = 2
 """A disk must fall this far below the threshold to be healthy again."""
@@ -157,7 +157,7 @@ HOST_RULES = [
                 "disk_full",
                 _disk_full,
                 ["mount", "full_pct", *FULLNESS_COLUMNS],
-                when=lambda rows, limits: [pc.greater_equal(rows["full_pct"], limits.disk_full_pct)],
+                when=is_at_least("full_pct", lambda limits: limits.disk_full_pct),
             )
         ],
         derive=_with_fullness,

@@ -89,3 +89,7 @@ def has_grown(*counters: str) -> Trigger:
 
 def has_bits(column: str, bits: int) -> Trigger:
     return lambda rows, _: [pc.greater(pc.bit_wise_and(rows[column], bits), 0)]
+
+
+def is_at_least(column: str, threshold: Callable[[AlertThresholds], float]) -> Trigger:
+    return lambda rows, limits: [pc.greater_equal(rows[column], threshold(limits))]

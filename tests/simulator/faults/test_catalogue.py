@@ -5,11 +5,13 @@ from rackpulse.model.rules import RULES
 from rackpulse.simulator.faults.catalogue import FAULTS
 from tests.support.simulated import MICRO, ONSET_S, delivered, struck, training_fleet
 
+RULES_WITHOUT_A_FAULT = {"xid_application"}
+
 
 def test_every_rule_has_a_fault_and_labels_name_only_real_rules():
     labels = [struck(kind)[1] for kind in FAULTS]
     of_samples = {name for name, rule in RULES.items() if rule.scope not in ("check", "pipeline")}
-    assert {rule for label in labels for rule in label.detected_by} == of_samples - {"xid_application"}
+    assert {rule for label in labels for rule in label.detected_by} == of_samples - RULES_WITHOUT_A_FAULT
     assert {rule for label in labels for rule in label.side_effects} <= RULES.keys()
 
 

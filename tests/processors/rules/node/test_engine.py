@@ -16,7 +16,7 @@ from tests.support.programs import REPOSITORY
 from tests.support.samples import ingest, query, sample
 
 INT64_MAX = 2**63 - 1
-NUMBERS = [None, None, -1, 0, 0, 1, 1, 8, 16, 0x20, 0x88, 10**6, INT64_MAX, 2**64 - 1]
+NUMBERS = [None, None, -1, 0, 0, 1, 1, 8, 16, 100, 0x20, 0x88, 10**6, INT64_MAX, 2**64 - 1]
 TEXTS = {
     "state": ["ok", "lost", "reset required", "ACTIVE", "ACTIVE", "DOWN", "up", "stalled", "failed"],
     "kind": ["rdma", "rdma", "netdev"],
