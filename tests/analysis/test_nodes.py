@@ -59,7 +59,7 @@ def test_what_has_ended_is_not_shown_as_running(store):
     ("third", "free"),
     [({"state": "lost"}, 1), ({"processes": 0}, 2), ({"processes": 0, "ecc_uncorrected": 1}, 1), ({}, None)],
 )
-def test_a_card_is_free_only_if_it_works_and_is_known_to_be_unheld(store, third, free):
+def test_a_card_is_free_only_if_it_works_and_is_known_to_be_unused(store, third, free):
     cards = [{"processes": 0}, {"processes": 2}, third]
     ingest(
         store,

@@ -77,7 +77,7 @@ def test_steps_that_the_tick_does_not_fit_break_no_line(views):
     assert (incident.step_s, set(comparison.rows["stretch"].to_pylist())) == (4, {0})
 
 
-def test_an_own_rule_shows_the_numbers_that_its_condition_names(views):
+def test_a_custom_rule_shows_the_numbers_that_its_condition_names(views):
     evidence = {"view": "gpu", "uuid": "GPU-10", "readings": {"power_w": 1, "state": "ok", "gone": 1}}
     [comparison] = Incident(firing("a", "mine", evidence=evidence), at(60)).comparisons(views)
     assert comparison.columns == ["power_w"]

@@ -43,7 +43,7 @@ def test_filters_and_the_most_urgent_first(wanted, found, hidden):
     assert len(filter_alerts(ALERTS, wanted, with_silenced=True).alerts) == len(found) + hidden
 
 
-def test_stored_alerts_by_period_by_prefix_and_by_company(store):
+def test_stored_alerts_are_found_by_period_by_prefix_and_as_related(store):
     store_alerts(store, *ALERTS)
     with views_for(store, "alerts") as connection:
         assert "down" in ids(alerts_within(connection, at(45), at(46)))

@@ -25,7 +25,7 @@ def test_marks_are_those_that_concern_the_filter(views, asked, alerts, jobs):
     assert (named(answer, "alert", "id"), named(answer, "job", "job_id")) == (alerts, jobs)
 
 
-def test_marks_that_would_overlap_are_one_with_the_gravest_first(views):
+def test_marks_that_would_overlap_are_one_with_the_most_severe_first(views):
     alerts, jobs = ask(views, 0, 300 * SLOTS, device="0,1").marks
     assert [one["id"] for one in alerts.first] == ["lost", "hot", "hang"]
     assert (jobs.count_all, len(jobs.first)) == (8, 4)

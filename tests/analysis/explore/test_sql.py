@@ -94,7 +94,7 @@ def test_a_reused_id_is_two_runs_of_two_users(views):
     assert means(user="bob") == means(job="9", run="1") == {"all": [90]}
 
 
-def test_a_window_that_two_runs_share_is_split_on_the_nodes_word(views):
+def test_a_window_that_two_runs_share_is_split_by_the_run_that_the_node_reports(views):
     assert points(ask(views, 0, HOUR_S, on="n6", by="job")) == {
         "job 20": {0: 20, 60: 20},
         "job 20 run 1": {60: 80, 120: 80},

@@ -49,7 +49,7 @@ def test_nodes_and_figures_are_those_of_the_moment_and_nothing_later(store):
     assert cluster_at(store, -100).nodes == []
 
 
-def test_an_alert_is_as_grave_as_it_was_then(store):
+def test_an_alert_is_as_severe_as_it_was_then(store):
     warning = firing("hang", second=100)
     critical = replace(warning, revision=2, severity="critical", updated_at=at(200))
     store_alerts(store, replace(warning, updated_at=at(130)), critical, resolved(critical, 300))
