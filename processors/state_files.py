@@ -16,9 +16,9 @@ VERSIONS_KEPT = 2
 """The version before the newest is used if the newest is damaged."""
 
 
-def version_of(stored: StoredObject) -> int | None:
-    """The number in the object's name, or None if it is not a state file."""
-    match = re.search(r"/([0-9]+)\.msgpack$", stored.key)
+def version_of(stored: StoredObject, prefix: str) -> int | None:
+    """The number of a state file directly under the prefix. A copy in a subfolder has none."""
+    match = re.fullmatch(r"/([0-9]+)\.msgpack", stored.key.removeprefix(prefix))
     return int(match[1]) if match else None
 
 
@@ -44,10 +44,7 @@ class StateFiles:
             else:
                 if not (fault := find_fault(state)):
                     return state
-            aside = key.removesuffix(".msgpack") + ".damaged"
-            self._storage.put(aside, content)
-            self._storage.delete(key)
-            log.warning("Set aside %s %s: %s", self._description, self._storage.address(aside), fault)
+            self._set_aside(key, content, fault)
         return None
 
     def save(self, version: int, content: bytes, *, only_if_new: bool = False) -> bool:
@@ -62,6 +59,16 @@ class StateFiles:
             self._storage.delete(keys[older])
         return version == max(keys, default=None)
 
+    def _set_aside(self, key: str, content: bytes, fault: str) -> None:
+        aside = key.removesuffix(".msgpack") + ".damaged"
+        try:
+            self._storage.put(aside, content)
+        except OSError:  # The copy is only for diagnosis, so a full disk must not stop the start.
+            log.warning("Deleted %s %s: %s", self._description, self._storage.address(key), fault)
+        else:
+            log.warning("Set aside %s %s: %s", self._description, self._storage.address(aside), fault)
+        self._storage.delete(key)
+
     def _keys(self) -> dict[int, str]:
         listed = self._storage.list(self._prefix)
-        return {version: one.key for one in listed if (version := version_of(one)) is not None}
+        return {version: one.key for one in listed if (version := version_of(one, self._prefix)) is not None}

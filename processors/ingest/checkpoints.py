@@ -87,8 +87,9 @@ class Checkpoints:
         """Each partition's checkpoints, newest first."""
         files = defaultdict(list)
         for stored in reversed(self._storage.list(PREFIX)):
-            stream, _, number = stored.key.split("/")[1].rpartition(".")
-            if number.isdecimal() and version_of(stored) is not None:
+            folder = stored.key.split("/")[1]
+            stream, _, number = folder.rpartition(".")
+            if number.isdecimal() and version_of(stored, f"{PREFIX}/{folder}") is not None:
                 files[Partition(stream, int(number))].append(stored)
         return dict(files)
 
