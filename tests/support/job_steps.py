@@ -46,6 +46,7 @@ class Job:
             job = JobStep(
                 "7", step.get("run", 0), end_us, "measured", is_suspended=step.get("is_suspended", False)
             )
+            job.io_tick_s = step.get("io_tick_s", 0)
             for node in nodes:
                 for index in map(str, range(self.gpus)):
                     fields = (cards or {}) | odd.get(node, {}) | odd.get(f"{node} {index}", {})

@@ -22,6 +22,8 @@ _WAITING_POWER_SHARE = 0.75
 """Reports of hangs show 14 to 64% of the working power."""
 _BASE_POWER_W = 30
 """About what a small card draws just to be awake, which is a large share of its limit."""
+_MOST_WAITING_W = 250
+"""A card that draws more than this, and over half of its limit, computes. Reports of hangs reach 152 W."""
 _EXCHANGING_SHARE = 0.25
 _LEAST_LEARNT_STEPS = 3
 
@@ -75,7 +77,7 @@ class JobContext:
     def is_flat(self, mbps: float | None) -> bool:
         return (mbps or 0) <= self.limits.flat_traffic_mbps
 
-    def is_stuck(self, card: GpuStep) -> bool:
+    def is_spinning(self, card: GpuStep) -> bool:
         """Whether a kernel runs all the time on the card, and moves no data."""
         if (card.least_util_pct or 0) < _PINNED_PCT or not self.is_flat(card.nvlink_mbps):
             return False
@@ -89,7 +91,7 @@ class JobContext:
 
     def draws_little(self, card: GpuStep) -> bool:
         """Whether the card's power is as low as in a wait."""
-        if card.power_w is None:
+        if card.power_w is None or card.power_w > max(_MOST_WAITING_W, (card.power_limit_w or 0) / 2):
             return False
         work = self.working_state(card)
         if card.power_w < work.power_w.mean * _WAITING_POWER_SHARE:
@@ -102,10 +104,10 @@ class JobContext:
 
     def is_waiting(self, card: GpuStep) -> bool:
         """Whether the card spins as it does in a collective whose peer does not come."""
-        return self.is_stuck(card) and self.draws_little(card)
+        return self.is_spinning(card) and self.draws_little(card)
 
     def is_working(self, card: GpuStep) -> bool:
-        return card.is_busy and not self.is_stuck(card)
+        return card.is_busy and not self.is_spinning(card)
 
     def finding(self, severity: Severity, what: str, action: str, **more: Any) -> Finding:
         """`what` completes the sentence that starts with "Job 7"."""

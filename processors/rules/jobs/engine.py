@@ -47,9 +47,7 @@ def judge_jobs(
             state.idle_since_us, step_s = {}, STEP_S
         _remember(context, step.nodes)
         _note_work(context)
-        episodes.observe(
-            "job_hang", judge_hang(context, bool(episodes.get("job_hang", subject))), step.end_us
-        )
+        episodes.observe("job_hang", judge_hang(context, episodes.get("job_hang", subject)), step.end_us)
         episodes.observe("job_straggler", judge_stragglers(context, min(step_s, _MOST_STEP_S)), step.end_us)
         episodes.observe("job_idle_gpus", judge_idle(context), step.end_us)
     for subject, state in list(states.items()):
@@ -62,7 +60,7 @@ def judge_jobs(
 
 def _remember(context: JobContext, reporting: set[str]) -> None:
     state, job = context.state, context.step
-    state.seen_us = job.end_us
+    state.seen_us, state.io_tick_s = job.end_us, job.io_tick_s or state.io_tick_s
     # A node that reports without the job has left it, or has been rebooted.
     state.nodes = (state.nodes - reporting) | job.busy_cores.keys()
     state.cards = {key: place for key, place in state.cards.items() if place[0] in state.nodes} | {
@@ -77,9 +75,13 @@ def _note_work(context: JobContext) -> None:
     working = [card for card in context.used_cards if context.is_working(card)]
     if 2 * len(working) <= len(context.used_cards):
         return
-    state.worked_steps += 1
-    for card in working:
-        if (card.util_pct or 0) >= _LEARN_FROM_PCT and card.power_w is not None:
+    loaded = [card for card in working if (card.util_pct or 0) >= _LEARN_FROM_PCT]
+    if 2 * len(loaded) > len(context.used_cards):
+        state.worked_steps += 1
+    else:
+        state.lightly_worked_steps += 1
+    for card in loaded:
+        if card.power_w is not None:
             work = state.working_states.setdefault(card.key, WorkingState())
             work.power_w.learn(card.power_w)
             work.mem_util_pct.learn(card.mem_util_pct or 0)

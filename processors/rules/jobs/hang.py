@@ -3,8 +3,9 @@
 import math
 from statistics import median, median_low
 
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import counted, duration_s
-from rackpulse.processors.rules.episodes import Finding, Verdicts
+from rackpulse.processors.rules.episodes import Episode, Finding, Verdicts
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.hang_culprit import find_culprit
 from rackpulse.processors.rules.jobs.steps import STEP_US, GpuStep
@@ -17,11 +18,15 @@ _ALIVE_AFTER_STEPS = 3
 _BUSIER_CORES, _BUSIER_FACTOR = 2, 1.25
 
 
-def judge_hang(context: JobContext, is_firing: bool) -> Verdicts:
-    state, limits = context.state, context.limits
+def judge_hang(context: JobContext, episode: Episode | None) -> Verdicts:
+    state, limits, is_firing = context.state, context.limits, episode is not None
+    was_critical = episode is not None and episode.finding.severity == "critical"
+    if was_critical and any(map(context.is_working, context.used_cards)):
+        _end_wait(context)
+        return {context.subject: None}
     waiting = list(filter(context.is_waiting, context.used_cards))
-    if not _hold_up_job(waiting, context) or context.is_exchanging:
-        if is_firing and _hold_up_job(list(filter(context.is_stuck, context.used_cards)), context):
+    if not _are_blocking_job(waiting, context) or context.is_exchanging:
+        if is_firing and _are_blocking_job(list(filter(context.is_spinning, context.used_cards)), context):
             return {}  # A burst of traffic or a missing power reading does not show that work goes on.
         _end_wait(context)
         return {context.subject: None} if context.used_cards else {}
@@ -33,11 +38,17 @@ def judge_hang(context: JobContext, is_firing: bool) -> Verdicts:
     if late := [node for node in context.missing_nodes if node in context.sending]:
         excuse = excuse or _no_samples_of(late)
     quiet_s = context.seconds_since(state.quiet_since_us)
-    if not excuse and quiet_s >= limits.hang_s:
-        return {context.subject: _finding(context, waiting, is_certain=True)}
+    is_quiet = not excuse and quiet_s > state.io_tick_s
+    if is_quiet and quiet_s >= limits.hang_s:
+        finding = _finding(context, waiting, is_certain=True)
+        # The job's time counts as lost from then on. A checkpoint before it does not.
+        earlier = episode.finding.evidence if episode else {}
+        quiet_since_at = to_datetime(state.quiet_since_us or began_us).isoformat()
+        finding.evidence["quiet_since_at"] = earlier.get("quiet_since_at", quiet_since_at)
+        return {context.subject: finding}
     if is_firing:
         return {}
-    if not excuse and quiet_s >= max(
+    if is_quiet and quiet_s >= max(
         limits.hang_s * _WARNING_SHARE, state.longest_quiet_s * _KNOWN_PAUSE_MARGIN
     ):
         return {context.subject: _finding(context, waiting)}
@@ -48,7 +59,7 @@ def judge_hang(context: JobContext, is_firing: bool) -> Verdicts:
     return {}
 
 
-def _hold_up_job(cards: list[GpuStep], context: JobContext) -> bool:
+def _are_blocking_job(cards: list[GpuStep], context: JobContext) -> bool:
     """Whether these cards are at least half of those in use, or all of those that are not idle."""
     # A rank that hangs at the start may never have run a kernel, but it has opened its card.
     has_peers = len(context.state.cards) > 1 or sum(card.has_process for card in context.step.cards) > 1
@@ -99,7 +110,7 @@ def _computing_node(context: JobContext) -> str | None:
     busiest = max(cores, key=cores.__getitem__)
     ranks = sum(card.node == busiest for card in context.used_cards)
     in_work = context.usual(f"{busiest} cores")
-    usual = min(median_low(cores.values()), max(in_work.mean, ranks) if in_work.steps else math.inf)
+    usual = max(ranks, min(median_low(cores.values()), in_work.mean if in_work.steps else math.inf))
     return busiest if cores[busiest] > max(usual + _BUSIER_CORES, usual * _BUSIER_FACTOR) else None
 
 

@@ -49,7 +49,8 @@ def _odd_cards(context: JobContext, waiting: list[GpuStep]) -> list[Culprit]:
     """Usually most cards spin, and the odd one is idle or draws more. But one may also spin alone."""
     odd = {card: "sits idle" for card in context.used_cards if card.is_idle}
     if len(odd) > len(waiting):
-        odd = dict.fromkeys(waiting, "spins while others sit idle")
+        # Several spinning cards may be the healthy ones, which wait for all the idle ones.
+        odd = dict.fromkeys(waiting if len(waiting) == 1 else [], "spins while the others sit idle")
     else:
         most_w = median_low(card.power_w or 0 for card in waiting) * _ODD_POWER_FACTOR
         odd |= {

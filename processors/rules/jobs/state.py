@@ -6,6 +6,7 @@ from rackpulse.processors.rules.episodes import Finding
 from rackpulse.processors.rules.jobs.pace import MovingMean, Pace
 
 _MOST_LEAD_STEPS = 6
+_LEAST_LIGHT_STEPS = 30
 
 
 class Suspicion(msgspec.Struct):
@@ -48,6 +49,8 @@ class JobState(msgspec.Struct):
     ports: set[str] = set()
     """The ports that have carried traffic."""
     worked_steps: int = 0
+    """The steps in which most cards worked, and were at least half busy."""
+    lightly_worked_steps: int = 0
     done_without: dict[str, int] = {}
     """For each inactive node, card and port: the steps for which the job has kept working without it."""
     ailing_steps: dict[str, int] = {}
@@ -57,6 +60,8 @@ class JobState(msgspec.Struct):
     """Since when the job has waited with no sign of a checkpoint, an evaluation or other work."""
     longest_quiet_s: float = 0
     """The longest such wait after which the job went back to work."""
+    io_tick_s: float = 0
+    """How often the disks of its nodes are read. A shorter wait may hide a checkpoint."""
     idle_since_us: dict[str, int] = {}
     is_paused: bool = False
     pace: Pace = msgspec.field(default_factory=Pace)
@@ -69,5 +74,5 @@ class JobState(msgspec.Struct):
 
     @property
     def has_worked(self) -> bool:
-        """A single step is not enough: a job that starts to spin within a step reads as partly busy."""
-        return self.worked_steps > 1
+        """One step may be just the start of a wait, and a little light work may be just loading weights."""
+        return self.worked_steps > 1 or self.lightly_worked_steps >= _LEAST_LIGHT_STEPS

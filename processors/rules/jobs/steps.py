@@ -93,6 +93,8 @@ class JobStep:
     """By node. Every node that reported the job has an entry."""
     io_mbps: dict[str, float] = field(default_factory=dict)
     """By node: the traffic of its disks, Lustre and network interfaces together."""
+    io_tick_s: float = 0
+    """The time between two readings of disks and Lustre, if this step has any."""
     is_suspended: bool = False
 
 
@@ -118,7 +120,9 @@ _CARDS = f"""job_id, run, min(origin), count(reserved) > 0, node, uuid, max(devi
 _PORTS = f"""kind, node, device, port, coalesce(bool_and(state IN {UP_STATES}), true),
     min(rate_gbps), avg(greatest(tx_mbps, rx_mbps)), {_total(LINK_ERRORS)}"""
 _USAGE = "job_id, run, min(origin), node, avg(busy_cores)"
-_STORAGE = "node, avg(coalesce(read_bytes_per_s, 0) + coalesce(written_bytes_per_s, 0)) * 8 / 1e6"
+_STORAGE = (
+    "node, avg(coalesce(read_bytes_per_s, 0) + coalesce(written_bytes_per_s, 0)) * 8 / 1e6, max(tick_s)"
+)
 
 
 def read_steps(
@@ -158,6 +162,7 @@ def read_steps(
             job.busy_cores[node] = cores
     ports: dict[tuple[int, str], list[PortStep]] = defaultdict(list)
     io_mbps: dict[tuple[int, str], float] = defaultdict(float)
+    io_ticks_s: dict[tuple[int, str], float] = {}
     if jobs:
         is_real = "(kind = 'rdma' OR medium IN ('ethernet', 'infiniband'))"
         for end_us, kind, *fields in read(NIC, _PORTS, "kind, device, port", is_real):
@@ -167,12 +172,14 @@ def read_steps(
             else:
                 io_mbps[end_us, port.node] += port.mbps or 0
         for family in (DISK, LUSTRE):
-            for end_us, node, mbps in read(family, _STORAGE, ", ".join(family.device_keys)):
+            for end_us, node, mbps, tick_s in read(family, _STORAGE, ", ".join(family.device_keys)):
                 io_mbps[end_us, node] += mbps
+                io_ticks_s[end_us, node] = tick_s
     for end_us in sorted(nodes):
         for job in jobs[end_us].values():
             job.ports = [port for node in job.busy_cores for port in ports.get((end_us, node), ())]
             job.io_mbps = {node: io_mbps.get((end_us, node), 0) for node in job.busy_cores}
+            job.io_tick_s = max(io_ticks_s.get((end_us, node), 0) for node in job.busy_cores)
         _mark_suspended(jobs[end_us].values(), history, end_us)
         yield Step(end_us, list(jobs[end_us].values()), nodes[end_us])
 

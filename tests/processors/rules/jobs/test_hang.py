@@ -30,6 +30,7 @@ def test_a_hang_warns_after_40_s_is_critical_after_120_names_the_idle_rank_and_e
         ({"odd": {"n3 mlx5_0": {"is_up": False}}}, ("n3", "mlx5_0")),
         ({"without": ["n2"]}, ("n2", None)),
         ({"odd": {"n1 0": IDLE, "n2 0": IDLE}}, (None, None)),
+        ({"odd": {"n2": IDLE, "n3": IDLE}}, (None, None)),
     ],
 )
 def test_a_culprit_is_named_only_if_it_alone_differs(fault, culprit):
@@ -61,6 +62,7 @@ def test_a_checkpoint_that_stops_writing_becomes_a_hang_that_began_with_the_chec
     assert job.run(200, **WAITING, io_mbps={"n1": 800}) + job.run(30, **WAITING) == []
     [_, hang] = job.run(90, **WAITING)
     assert (hang.severity, hang.started_at) == ("critical", at(300))
+    assert hang.evidence["quiet_since_at"] == at(500).isoformat()
 
 
 def test_ranks_that_spin_before_any_work_are_starting_up():
@@ -124,3 +126,36 @@ def test_a_job_that_worked_before_an_upgrade_is_judged_by_its_limit():
     job = trained()
     job.rules.state.jobs["7/0"].working_states.clear()
     assert job.run(120, **WAITING)[-1].severity == "critical"
+
+
+def test_loading_weights_is_not_work_so_the_barrier_after_it_is_a_start_up():
+    job = Job()
+    job.run(60, cards=IDLE | {"util_pct": 3, "mem_util_pct": 1}, ports={"mbps": 0})
+    assert job.run(800, **WAITING, odd={"n1 0": IDLE}) == []
+
+
+def test_a_job_that_is_never_half_busy_has_worked_after_five_minutes():
+    job = trained({"cards": {"util_pct": 12, "least_util_pct": 5}})
+    assert job.run(120, **WAITING)[-1].severity == "critical"
+
+
+def test_ranks_that_poll_beside_a_node_whose_ranks_died_are_not_computing():
+    *_, hang = trained(gpus=8).run(120, **WAITING, odd={"n2": IDLE}, cores={"n1": 8, "n2": 0.1})
+    assert (hang.severity, hang.node) == ("critical", "n2")
+
+
+def test_a_hang_ends_when_one_card_works_again():
+    job = trained()
+    job.run(120, **WAITING)
+    [over] = job.run(600, **WAITING, odd={"n1 0": BUSY | {"nvlink_mbps": 0}})
+    assert (over.state, over.resolved_at) == ("resolved", at(440))
+
+
+def test_a_phase_that_computes_in_the_caches_at_over_half_the_limit_is_no_hang():
+    assert trained(nodes=1).run(1200, cards=SPINNING | {"power_w": 430}, ports={"mbps": 0}) == []
+
+
+def test_a_wait_is_not_quiet_until_the_disks_have_been_read():
+    job = trained({"io_tick_s": 60})
+    assert job.run(60, **WAITING) == []
+    assert [one.severity for one in job.run(10, **WAITING)] == ["warning"]
