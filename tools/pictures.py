@@ -6,21 +6,26 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from PIL import Image
 from playwright.sync_api import Browser, sync_playwright
 from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
+import rackpulse
 from tools.local_kafka import free_port
 
 PICTURES = Path(__file__).parent.parent / "docs" / "pictures"
 _RACKPULSE = [sys.executable, "-m", "rackpulse"]
-_NODES, _WIDTH_PX, _COLUMNS = 32, 1440, 120
-_PATIENCE_MS = 180_000
+_WIDTH_PX, _COLUMNS = 1280, 120
+_TIMEOUT_S = 180
+_CHARTS_S = 3
+"""The browser needs this long to draw the charts after a page's script has ended."""
 _TERMINAL = """<meta charset="utf-8"><pre style="width: fit-content; margin: 0; padding: 1em;
 color: {foreground}; background: {background}; font: 14px/1.3 'DejaVu Sans Mono', monospace">{code}</pre>"""
 
@@ -32,16 +37,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as store, _demo(store) as address, sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update"]
         browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
-        _draw_overview(browser, address, PICTURES / "overview.png")
-        _draw_top(browser, store, PICTURES / "top.png")
+        _draw_pages(browser, address, store)
+        _draw_top(browser, store)
     print(f"Redrew {PICTURES}")
 
 
 @contextmanager
 def _demo(store: str) -> Iterator[str]:
     port = free_port()
-    # At the interval of its history, or the sparklines would have gaps for a minute.
-    command = [*_RACKPULSE, "demo", f"--nodes={_NODES}", "--interval=5", f"--port={port}", f"--data={store}"]
+    # Sample at the same interval as the history, so that the sparklines have no gaps.
+    command = [*_RACKPULSE, "demo", "--interval=5", f"--port={port}", f"--data={store}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as demo:
         try:
             for line in demo.stdout or ():
@@ -56,20 +61,40 @@ def _demo(store: str) -> Iterator[str]:
             demo.communicate()
 
 
-def _draw_overview(browser: Browser, address: str, picture: Path) -> None:
-    page = browser.new_page(viewport={"width": _WIDTH_PX, "height": 600})
-    page.set_default_timeout(_PATIENCE_MS)
-    page.goto(f"{address}/?metric=gpu_temperature")
-    page.get_by_text("none is silent").wait_for()  # The history is stored first.
-    page.reload()
-    page.get_by_role("link", name="All jobs").wait_for()
-    page.locator('[data-test-script-state="notRunning"]').wait_for()
-    height_px = page.get_by_test_id("stMain").evaluate("main => main.scrollHeight")
-    page.set_viewport_size({"width": _WIDTH_PX, "height": height_px})
-    page.screenshot(path=picture)
+def _draw_pages(browser: Browser, address: str, store: str) -> None:
+    page = browser.new_page()
+    page.set_default_timeout(_TIMEOUT_S * 1000)
+    hang_id = _past_hang(store)
+    for name, route, awaited_text, height_px in [
+        ("overview", "?metric=gpu_temperature", "All jobs", 1000),
+        ("hang", f"alerts?alert={hang_id}", "What to do", 1000),
+        ("efficiency", "efficiency?by=user&since=6h", "user03", 800),
+    ]:
+        page.set_viewport_size({"width": _WIDTH_PX, "height": height_px})
+        page.goto(f"{address}/{route}")
+        page.get_by_text(awaited_text).first.wait_for()
+        page.locator('[data-test-script-state="notRunning"]').wait_for()
+        page.wait_for_timeout(_CHARTS_S * 1000)
+        _save(page.screenshot(), name)
 
 
-def _draw_top(browser: Browser, store: str, picture: Path) -> None:
+def _past_hang(store: str) -> str:
+    """The id of the hang in the demo's history, once all of that history is stored and summarised."""
+    query = """
+        select id from alerts join jobs using (job_id)
+        where rule = 'job_hang' and alerts.state = 'resolved' and hung_s > 0
+        and (select min(last_seen) from nodes) > now() - interval 30 seconds
+        order by alerts.started_at
+    """
+    for _ in range(_TIMEOUT_S // 5):
+        time.sleep(5)
+        with rackpulse.connect(store) as views:
+            if rows := views.sql(query).fetchall():
+                return str(rows[0][0])
+    sys.exit("The demo's history has no hang.")
+
+
+def _draw_top(browser: Browser, store: str) -> None:
     frame = subprocess.check_output(
         [*_RACKPULSE, "top", "sim001", f"--data={store}", "--once"],
         env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm", "LC_ALL": "C.UTF-8", "COLUMNS": str(_COLUMNS)},
@@ -77,9 +102,15 @@ def _draw_top(browser: Browser, store: str, picture: Path) -> None:
     )
     console = Console(record=True, file=io.StringIO(), width=_COLUMNS)
     console.print(Text.from_ansi(frame.rstrip()))
-    page = browser.new_page(device_scale_factor=1.5)
+    page = browser.new_page()
     page.set_content(console.export_html(theme=MONOKAI, code_format=_TERMINAL, inline_styles=True))
-    page.locator("pre").screenshot(path=picture)
+    _save(page.locator("pre").screenshot(), "top")
+
+
+def _save(screenshot: bytes, name: str) -> None:
+    """Save it with a palette of 256 colours, which makes the file much smaller."""
+    picture = Image.open(io.BytesIO(screenshot)).convert("RGB")
+    picture.quantize(method=Image.Quantize.FASTOCTREE).save(PICTURES / f"{name}.png", optimize=True)
 
 
 if __name__ == "__main__":
