@@ -116,7 +116,6 @@ def hurried(monkeypatch):
     monkeypatch.setattr(runner, "ROUND_EVERY_S", 0.1)
     monkeypatch.setattr(tasks, "JOBS_EVERY_S", 0.1)
     monkeypatch.setattr(failures, "FIRST_BACKOFF_S", 0)
-    monkeypatch.setattr(failures, "LISTED_AFTER_RECOVERY_S", 2)
 
 
 @pytest.mark.contains_errors
@@ -155,6 +154,7 @@ async def test_a_failing_task_stops_no_storing_and_is_shown_and_alerted_until_it
             await until(lambda: stores_a_sample() and alerts() and any(task in one for one in failing()))
             assert "OutOfMemoryException: could not allocate" in alerts()[0][1]
             patches.undo()
+            monkeypatch.setattr(failures, "LISTED_AFTER_RECOVERY_S", 0)
             await until(lambda: not failing() and {state for state, _ in alerts()} == {"resolved"})
     assert query(store, "select count(*) from gpu") == [(next(seconds),)]
     assert "processor_error" in {decode_alert(one).rule for one in published(spool, ALERTS_TOPIC)}
