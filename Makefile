@@ -45,7 +45,7 @@ bench-pages: .venv/.dev  ## the dashboard's queries on a store of 256 nodes
 docs: .venv/.runtime  ## rewrite docs/reference/columns.md from the metric catalogue
 	$(BIN)/python -m tools.column_docs > docs/reference/columns.md
 
-pictures: .venv/.dev  ## redraw the README's pictures from the demo; needs Chromium
+pictures: .venv/.dev  ## redraw the manual's pictures from the demo; needs Chromium
 	$(BIN)/python -m tools.pictures
 
 pins:  ## pin the newest versions that pyproject.toml allows
