@@ -43,11 +43,10 @@ def test_the_commands_print_what_the_tutorial_shows(programs, tmp_path):
     path = f"{Path(RACKPULSE).parent}:{os.environ['PATH']}"
     options = {"cwd": tmp_path, "env": os.environ | {"HOME": str(tmp_path), "PATH": path, "COLUMNS": "120"}}
 
-    # This is what `make demo` runs after installing, with two more flags that save CPU time.
+    # This is what `make demo` runs once it has installed rackpulse.
     [arguments] = re.findall(r'^make demo ARGS="(.*)"$', start)
     started_s = time.time()
-    command = f"exec rackpulse demo {arguments} --no-dashboard --interval 5"
-    demo = programs.start("sh", "-c", command, **options)
+    demo = programs.start("sh", "-c", f"exec rackpulse demo {arguments} --no-dashboard", **options)
     wait_until(lambda: demo.poll() is not None or has_history(tmp_path / "rackpulse-demo", started_s), 240)
     demo.interrupt()
 
