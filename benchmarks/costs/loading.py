@@ -49,7 +49,7 @@ def load(data: Path, nodes: int, ticks_s: range) -> Iterator[list[list[Points]]]
 
 
 def settle(store: Store) -> None:
-    """Compact as the upkeep does once no more rows come."""
+    """Compact as maintenance does once no more rows come."""
     later_ms = int(time.time() + HOUR_S) * 1000
     for table in with_progress(list(store.open_tables().values()), "Compacting"):
         while files := choose_files(list_files(table.snapshot), later_ms, full_rows_of(table.spec)):

@@ -23,7 +23,7 @@ def restart_under_faketime() -> None:
 class Clock:
     def __init__(self) -> None:
         self._offset_s = 0.0
-        # So the upkeep takes a jump for time that has passed.
+        # So maintenance takes a jump for time that has passed.
         time.monotonic = retention_record.read_uptime_s = time.time
 
     def jump_to(self, moment_s: float) -> None:

@@ -50,7 +50,7 @@ from rackpulse.sinks.views.create import create_views
 from rackpulse.sinks.views.queries import listing, scan_files
 from rackpulse.system.errors import RackpulseError, describe
 
-_BATCH_JOBS = 2000
+BATCH_JOBS = 2000
 _MOST_FAILED_JOBS = 4
 """A round stops trying after this many jobs have failed, since the cause is then unlikely to be a job."""
 _AWAIT_END_US = 300_000_000
@@ -125,12 +125,12 @@ class JobSummaries:
                 self._create_views(connection)
                 create_views(connection, self._store, clocks.VIEWS)
                 self._due |= dict.fromkeys(natsorted(outdated(connection, touched, hangs), reverse=True))
-                self._due |= dict.fromkeys(self._old_jobs[-_BATCH_JOBS:])
-                del self._old_jobs[-_BATCH_JOBS:]
+                self._due |= dict.fromkeys(self._old_jobs[-BATCH_JOBS:])
+                del self._old_jobs[-BATCH_JOBS:]
             self._hangs, self._files_of_hangs = hangs, hang_files
             self._seen_files = {file for spec in _WATCHED for file in files[spec]}
             due = [job_id for job_id in self._due if job_id not in self._failed_jobs]
-            batches = [due[start : start + _BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
+            batches = [due[start : start + BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
             batches += [list(self._failed_jobs)] if self._failed_jobs else []
             for batch in track(batches, len(batches), "Summarising jobs"):
                 self._revise_in_halves(connection, batch, revision, now)

@@ -163,9 +163,9 @@ def decode_sample(payload: bytes | None) -> Sample:
     except BadMessageError as error:
         # If the wire version is newer, report that instead of the field that failed to decode.
         if isinstance(error.__cause__, msgspec.ValidationError):
-            _check_version(_decode(_VERSIONS, payload).version)
+            check_version(_decode(_VERSIONS, payload).version)
         raise
-    _check_version(sample.version)
+    check_version(sample.version)
     _check_devices(sample)
     return sample
 
@@ -178,7 +178,7 @@ def decode_dead_letter(payload: bytes | None) -> DeadLetter:
     return _decode(_DEAD_LETTERS, payload)
 
 
-def _check_version(version: int) -> None:
+def check_version(version: int) -> None:
     if version != WIRE_VERSION:
         raise BadMessageError(f"the message has wire version {version}; this release reads {WIRE_VERSION}")
 

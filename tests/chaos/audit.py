@@ -146,7 +146,7 @@ def _audit_other_tables(result, rows):
 def _audit_namesakes(result, site, stored, rows):
     shared = set(rows("SELECT node, epoch_us(ts) FROM gpu GROUP BY ALL HAVING count(DISTINCT uuid) > 1"))
     unparted = {(row.node, row.ts_us) for one in site.machines if one.is_elsewhere for row in stored[one]}
-    result.figures["ticks of namesakes in two partitions"] = len(shared & unparted)
+    result.figures["ticks of duplicate host names in two partitions"] = len(shared & unparted)
     result.expect_none("ticks of two machines under one name", shared - unparted)
 
 

@@ -209,12 +209,12 @@ def reboot(site, chance):
 def start_namesake(site, chance):
     site.catch_up()
     original = _machine(site, chance)
-    namesake = site.add_machine(original.node)
-    namesake.set(cool_from=0)
+    duplicate = site.add_machine(original.node)
+    duplicate.set(cool_from=0)
     site.catch_up()
-    namesake.is_elsewhere = namesake.kafka_partition() != original.kafka_partition()
-    namesake.is_wanted = False
-    namesake.end(signal.SIGTERM)
+    duplicate.is_elsewhere = duplicate.kafka_partition() != original.kafka_partition()
+    duplicate.is_wanted = False
+    duplicate.end(signal.SIGTERM)
 
 
 def invent_devices(site, chance):

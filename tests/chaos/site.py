@@ -58,7 +58,7 @@ class Machine(Service):
         self.new_streams = []
         """The ranges in each of which it may have moved to a recreated topic."""
         self.is_elsewhere = False
-        """A namesake that landed in another partition than the original."""
+        """A node with a duplicate name that landed in another partition than the original."""
 
     def set(self, **conditions):
         self.conditions |= conditions

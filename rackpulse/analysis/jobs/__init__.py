@@ -1,1 +1,1 @@
-"""Jobs: from the ledger and Slurm's records to runs, summaries and findings."""
+"""Jobs: from the usage rollup and Slurm's records to runs, summaries and findings."""

@@ -29,7 +29,7 @@ def release(*versions):
             raise messages.BadMessageError(f"the message has wire version {version}")
 
     with (
-        patch.object(messages, "_check_version", check_version),
+        patch.object(messages, "check_version", check_version),
         patch.object(partition, "model_digest", lambda: str(versions)),
     ):
         yield

@@ -76,7 +76,7 @@ def test_one_nodes_nonsense_keeps_no_other_job_out(store):
 
 
 def test_running_jobs_take_turns_when_rounds_are_short(store, monkeypatch):
-    monkeypatch.setattr("rackpulse.processors.rollups.job_summaries._BATCH_JOBS", 1)
+    monkeypatch.setattr("rackpulse.processors.rollups.job_summaries.BATCH_JOBS", 1)
     ingest(store, told(0, "1"), told(0, "2"))
     summaries = JobSummaries(store)
     for second in (1, 2):
