@@ -130,7 +130,7 @@ class JobSummaries:
             self._hangs, self._files_of_hangs = hangs, hang_files
             self._seen_files = {file for spec in _WATCHED for file in files[spec]}
             due = [job_id for job_id in self._due if job_id not in self._failed_jobs]
-            batches = [due[start : start + BATCH_JOBS] for start in range(0, len(due), _BATCH_JOBS)]
+            batches = [due[start : start + BATCH_JOBS] for start in range(0, len(due), BATCH_JOBS)]
             batches += [list(self._failed_jobs)] if self._failed_jobs else []
             for batch in track(batches, len(batches), "Summarising jobs"):
                 self._revise_in_halves(connection, batch, revision, now)
