@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.jobs.runs import Allocation, Run
+from rackpulse.analysis.jobs.runs import Allocation, Interval, Run
 from rackpulse.processors.rollups.corrections_sql import MISSING_CORRECTIONS
 from rackpulse.sinks.tables.parquet import write_files
 from rackpulse.sinks.tables.sparse import widened
@@ -50,23 +50,23 @@ def missing_corrections(connection: DuckDBPyConnection, runs: Sequence[Run], now
     interrupted, interruptions = [], []
     for run in runs:
         _, until = run.state_and_end(now)
-        spans = {True: run.hung_spans(until), False: run.suspended_spans(until)}
+        hung_spans, suspended_spans = run.hung_spans(until), run.suspended_spans(until)
         for allocation in run.allocations:
             key = {name: allocation.own[name] for name in _KEYS}
             unseen_s = max((until - run.started_at).total_seconds() - allocation.own["covered_s__sum"], 0)
             times = {"run_suspended_s": run.suspended_s(until), "unseen_s": unseen_s}
             interrupted.append(key | times | {"surplus_gpu_s": _surplus_gpu_s(allocation)})
             ahead_s = (allocation.timing.last_ts - allocation.seen_at).total_seconds()
-            interruptions += [
-                key
-                | {"is_hang": is_hang}
-                | {"since_s": span.since.timestamp() + ahead_s, "until_s": span.until.timestamp() + ahead_s}
-                for is_hang, its_spans in spans.items()
-                for span in its_spans
-            ]
+            interruptions += [key | _bounds(span, ahead_s) | {"is_hang": True} for span in hung_spans]
+            interruptions += [key | _bounds(span, ahead_s) | {"is_hang": False} for span in suspended_spans]
     connection.register("interrupted", pa.Table.from_pylist(interrupted, _INTERRUPTED))
     connection.register("interruptions", pa.Table.from_pylist(interruptions, _INTERRUPTIONS))
     return connection.sql(MISSING_CORRECTIONS, params=_whole_hours(runs)).to_arrow_table()
+
+
+def _bounds(span: Interval, ahead_s: float) -> dict[str, float]:
+    """The span's start and end by the clock of a node that is `ahead_s` ahead."""
+    return {"since_s": span.since.timestamp() + ahead_s, "until_s": span.until.timestamp() + ahead_s}
 
 
 def _whole_hours(runs: Sequence[Run]) -> Mapping[str, datetime]:

@@ -133,24 +133,43 @@ def _void_use(unit: str) -> str:
         least(greatest({likely}, {at_least}), {rest}, hung_share * {judged}) AS spun_{unit}_s"""
 
 
+def _doubled(unit: str) -> str:
+    """What the node's jobs reserved together beyond the node's own reservation.
+
+    Jobs are corrected in batches, so this leaves out the part that the stored corrections of other jobs have
+    already kept reserved for the node.
+    """
+    reserved = f"reserved_{unit}_s"
+    kept = f"greatest(coalesce({_own(reserved, NODE_CORRECTION)}, 0) - {_own(reserved, JOB_CORRECTION)}, 0)"
+    return f"{_own(reserved)} - {_own(reserved, 'node')} - {kept} AS doubled_{unit}_s"
+
+
 def _node_rows(table: str, is_hour: bool) -> str:
-    """`doubled_*` is what the node's jobs reserved together beyond the node's own reservation."""
-    doubled = _for_units(
-        lambda unit: (
-            f"{_own(f'reserved_{unit}_s')} - {_own(f'reserved_{unit}_s', 'node')} AS doubled_{unit}_s"
-        )
-    )
     return f"""
-        SELECT node, ts, {is_hour} AS is_hour, max(cores__max) FILTER (kind = 'node') AS node_cores, {doubled}
+        SELECT node, ts, {is_hour} AS is_hour, max(cores__max) FILTER (kind = 'node') AS node_cores,
+            {_for_units(_doubled)}
         FROM {table} SEMI JOIN (FROM shares WHERE is_hour = {is_hour}) USING (node, ts)
-        WHERE kind IN ('node', 'job') AND ts BETWEEN $since AND $until GROUP BY ALL"""
+        LEFT JOIN (SELECT {_ALLOCATION}, ts, true AS is_redone FROM windows WHERE is_hour = {is_hour})
+            USING ({_ALLOCATION}, ts)
+        WHERE ts BETWEEN $since AND $until AND (
+            kind IN ('node', 'job') OR kind IN ('{JOB_CORRECTION}', '{NODE_CORRECTION}') AND is_redone ISNULL
+        ) GROUP BY ALL"""
+
+
+def _node_suspended(unit: str) -> str:
+    """What all the suspended jobs of a node had reserved while they were suspended."""
+    return f"""sum(suspended_share * reserved_{unit}_s) OVER (PARTITION BY node, ts, is_hour)
+        AS node_suspended_{unit}_s"""
 
 
 def _freed_share(unit: str) -> str:
-    """Slurm mostly suspends a job to give its cores to another. Those stay reserved for the node."""
-    taken_over = f"greatest(doubled_{unit}_s, 0) / nullif(reserved_{unit}_s, 0)"
-    return f"""if(kind = '{JOB_CORRECTION}', suspended_share,
-        greatest(suspended_share - coalesce({taken_over}, 0), 0)) AS freed_{unit}_share"""
+    """Slurm mostly suspends a job to give its cores to another. Those stay reserved for the node.
+
+    It is not known whose cores were taken over, so each suspended job gives the same share of its own.
+    """
+    taken_over = f"greatest(doubled_{unit}_s, 0) / nullif(node_suspended_{unit}_s, 0)"
+    return f"""suspended_share * if(kind = '{JOB_CORRECTION}', 1, greatest(1 - coalesce({taken_over}, 0), 0))
+        AS freed_{unit}_share"""
 
 
 _WANTED = f"""
@@ -171,7 +190,7 @@ _WANTED = f"""
             -unused_j * freed_core_share * covered_s / nullif(idle_s, 0)
         ]) AS unused_j__sum,
         if(kind = '{JOB_CORRECTION}', suspended_s, NULL) AS suspended_s__sum
-    FROM (SELECT *, {_for_units(_void_use)} FROM shares)
+    FROM (SELECT *, {_for_units(_void_use)}, {_for_units(_node_suspended)} FROM shares)
     LEFT JOIN ({_node_rows("_ledger_1m", False)} UNION ALL {_node_rows("_ledger_1h", True)})
         USING (node, ts, is_hour)
     CROSS JOIN (VALUES ('{JOB_CORRECTION}'), ('{NODE_CORRECTION}')) AS kinds (kind)"""

@@ -9,6 +9,7 @@ from rackpulse.analysis.alerts.search import USERS_MISTAKES, by_urgency
 from rackpulse.analysis.jobs.advice.owners import for_owner
 from rackpulse.analysis.jobs.error_counts import counters_of
 from rackpulse.analysis.jobs.findings import TITLES, JobFinding, Verdict
+from rackpulse.analysis.jobs.hangs import hung_since
 from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
@@ -54,10 +55,7 @@ def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence
     explained = set(_UNEVEN if "job_straggler" in by_rule else ())
     if "oom_kill" in by_rule:
         explained.add("memory_over_requested")
-    hung_s = sum(
-        (min(alert.resolved_at or end_of(job), end_of(job)) - alert.started_at).total_seconds()
-        for alert in by_rule.get("job_hang", ())
-    )
+    hung_s = sum(_hung_s(job, alert) for alert in by_rule.get("job_hang", ()) if alert.severity == "critical")
     if hung_s <= 0 or hung_s < _DISTORTING_SHARE * job["elapsed_s"]:
         return verdict._replace(findings=[one for one in verdict.findings if one.kind not in explained])
     change = "It hung, so look into that before you ask for more time."
@@ -68,6 +66,11 @@ def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence
     ]
     unchecked = () if verdict.not_judged else ("its use of cores and GPUs: the hang distorts it",)
     return verdict._replace(findings=findings, unchecked=(*unchecked, *verdict.unchecked))
+
+
+def _hung_s(job: Row, alert: Alert) -> float:
+    until = min(alert.resolved_at or end_of(job), end_of(job))
+    return max((until - hung_since(alert.started_at, alert.evidence)).total_seconds(), 0)
 
 
 def _affects(job: Row, alert: Alert) -> bool:

@@ -103,7 +103,7 @@ class Run:
         return bool(self.suspensions or self.record.get("suspended_s"))
 
     def hung_spans(self, until: datetime) -> list[Interval]:
-        return self._spans([(hang.started_at, hang.resolved_at) for hang in self.hangs], until)
+        return self._spans([(hang.since, hang.resolved_at) for hang in self.hangs], until)
 
     def suspended_spans(self, until: datetime) -> list[Interval]:
         return self._spans(self.suspensions, until)
@@ -158,7 +158,7 @@ def find_runs(
         number = run.number = max(number + 1, run.requeues or 0)
     for hang in hangs if runs else ():
         # An alert may be resolved only during the next run, so it is its start that counts.
-        nearest = min(runs[::-1], key=lambda run: _distance_to(run, hang.started_at, hang.started_at))
+        nearest = min(runs[::-1], key=lambda run: _distance_to(run, hang.since, hang.since))
         nearest.hangs.append(hang)
     return runs
 

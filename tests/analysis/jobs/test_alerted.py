@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from rackpulse.analysis.jobs import error_counts, search
 from rackpulse.analysis.jobs.alerted import with_alerts
@@ -11,6 +12,8 @@ from tests.support.stored_alerts import firing, resolved, store_alerts
 from tests.support.summaries import job
 
 RUN = job(started_at=at(1000), ended_at=at(2000), elapsed_s=1000)
+MAY_HANG = firing("a", "job_hang", 1500, job_id="7")
+HANG = replace(MAY_HANG, severity="critical")
 
 
 def findings(*alerts, judged=(), **changes):
@@ -65,7 +68,9 @@ def test_many_alerts_of_one_rule_are_counted():
         (resolved(firing("a", "gpu_lost", 1500), 1600), "is over", ()),
         (firing("a", "gpu_lost", 1500, node="n1.example.org"), "Tell the administrators", ()),
         (firing("a", "xid_application", 1500), "compute-sanitizer", ()),
-        (firing("a", "job_hang", 1500, job_id="7"), "`scancel 7`", ()),
+        (HANG, "`scancel 7`", ()),
+        (MAY_HANG, "do not end it yet", ()),
+        (resolved(MAY_HANG, 1600), "may only have been a pause", ()),
         (firing("a", "a_sites_rule", 1500), "Action for a.", ()),
     ],
 )
@@ -77,9 +82,12 @@ def test_the_owner_is_told_what_an_owner_can_do(alert, change, options):
 def test_what_a_hang_or_a_straggler_explains_is_not_blamed_on_the_request():
     kinds = ["out_of_time", "idle_gpus", "gpu_imbalance"]
     judged = [JobFinding(kind, "", "", "", options=("--any=1",)) for kind in kinds]
-    _, timeout = findings(firing("a", "job_hang", 1500, job_id="7"), judged=judged)
+    _, timeout = findings(HANG, judged=judged)
     assert (timeout.kind, timeout.options) == ("out_of_time", ()) and "It hung" in timeout.change
-    assert findings(resolved(firing("a", "job_hang", 1500, job_id="7"), 1550), judged=judged)[1:] == judged
+    assert findings(resolved(HANG, 1550), judged=judged)[1:] == judged
+    assert findings(MAY_HANG, judged=judged)[1:] == judged
+    quiet_for_a_twentieth = replace(HANG, evidence={"quiet_since_at": at(1950).isoformat()})
+    assert findings(quiet_for_a_twentieth, judged=judged)[1:] == judged
     assert findings(firing("a", "job_straggler", 1500, job_id="7"), judged=judged)[1:] == judged[:2]
 
 

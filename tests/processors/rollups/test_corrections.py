@@ -19,6 +19,8 @@ from tests.support.samples import at, ingest
 from tests.support.stored_alerts import firing, store_alerts
 from tests.support.timed_jobs import CARD_W, CORES, NODE_CORES, PACKAGE_W, TimedRun, samples_of
 
+pytestmark = pytest.mark.slow
+
 TICK_S = 10
 # It works for 330 s at 80% of its GPU and half of its cores, and then spins for 530 s, across a full hour.
 HUNG = TimedRun(3000, 3860, hang=range(3330, 3860))
@@ -91,6 +93,14 @@ def test_a_hang_counts_from_its_start_once_it_is_critical_and_up_to_its_end(stor
         summaries.catch_up(now=at(since_s := now_s))
         assert_sums(store, {"hung_gpu_hours": hung_s})
     assert_sums(store, {"unused_gpu_hours": 500 * 0.2 + 360})
+
+
+def test_a_wait_before_the_job_went_quiet_is_not_hung_time(store):
+    evidence = {"quiet_since_at": at(HUNG.hang.start).isoformat()}
+    store_alerts(store, HUNG.hang_alert(started_at=at(HUNG.hang.start - 200), evidence=evidence))
+    summarise(store, *samples(HUNG), *HUNG.records(), now_s=4000)
+    assert_sums(store, HUNG_FIGURES)
+    assert rows(store, "SELECT hung_s FROM jobs") == [{"hung_s": 530}]
 
 
 def test_a_hang_whose_minutes_expired_before_it_was_counted_is_taken_from_the_hours(store):
@@ -172,3 +182,21 @@ def test_cores_that_another_job_takes_over_stay_reserved_for_the_node(store):
     summarise(store, *messages, *SUSPENDED.records(), *urgent.records(), now_s=4000)
     assert_sums(store, {"reserved_core_hours": 860 * CORES}, ALL_VIEWS[1:])
     assert_sums(store, {"unused_core_hours": 420 + 440 * 3}, ALL_VIEWS[:3])
+
+
+@pytest.mark.parametrize("is_late", [False, True], ids=["together", "one after the other"])
+def test_cores_that_are_taken_over_count_once_among_several_suspended_jobs(store, is_late):
+    other = replace(SUSPENDED, job_id="9", gpu="shared", slot=1)
+    urgent = TimedRun(3330, 3770, "8", busy_cores=(4,), gpu="shared")
+    messages = samples(SUSPENDED, other, urgent)
+    for message in messages:
+        del message.gpu[1:]
+    ingest(store, *messages, *SUSPENDED.records(), *urgent.records())
+    if is_late:
+        summarise(store, now_s=4000)
+    summarise(store, *other.records(), now_s=4000)
+    # Both jobs run for 420 s, and the third for the 440 s in which they are suspended.
+    expected = {"reserved_core_hours": (2 * 420 + 440) * CORES}
+    assert_sums(store, expected, ALL_VIEWS[1:])
+    summarise(store, told(4001, ended=3860, began=3000, state="FAILED", run=0), now_s=4002)
+    assert_sums(store, expected, ALL_VIEWS[1:])

@@ -24,7 +24,8 @@ def for_owner(job: Row, alert: Alert) -> Advice:
     if alert.rule in _CHANGES:
         return Advice(alert.summary, _CHANGES[alert.rule])
     if alert.rule == "job_hang":
-        return Advice(alert.summary, _after_hang(job, alert))
+        advise = _after_hang if alert.severity == "critical" else _after_pause
+        return Advice(alert.summary, advise(job, alert))
     if alert.rule == "job_straggler":  # It is resolved when the job ends, though its cause stays.
         change = "Tell the administrators, unless the same rank is slow on other nodes too."
     elif alert.state == "firing":
@@ -38,6 +39,13 @@ def for_owner(job: Row, alert: Alert) -> Advice:
     option = f"--exclude={node}"
     avoid = f"Meanwhile {option} keeps jobs off the node, if the partition has enough others."
     return Advice(alert.summary, f"{change} {avoid}", (option,))
+
+
+def _after_pause(job: Row, alert: Alert) -> str:
+    """A warning says only that the job may hang, which is no reason to end it."""
+    if alert.state == "firing" and not job["ended_at"]:
+        return "Check whether its output still grows. This may only be a pause, so do not end it yet."
+    return "This may only have been a pause. If you expected none, read its output from that time."
 
 
 def _after_hang(job: Row, alert: Alert) -> str:
