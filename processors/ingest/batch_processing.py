@@ -69,8 +69,8 @@ def _with_increases(processors: Sequence[PartitionProcessor], family: Family, ro
 
 
 def _buffer(processors: Sequence[PartitionProcessor], table_name: str, rows: pa.Table) -> None:
-    """Hand each partition its own rows, which the column `batch` identifies."""
-    bounds = np.searchsorted(rows["batch"].to_numpy(), range(len(processors) + 1))
+    """Hand each partition its own rows, which the column `partition_index` identifies."""
+    bounds = np.searchsorted(rows["partition_index"].to_numpy(), range(len(processors) + 1))
     rows = widened(rows, BUFFER_SCHEMAS[table_name])
     for processor, (start, end) in zip(processors, pairwise(bounds), strict=True):
         if end > start:

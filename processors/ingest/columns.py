@@ -26,12 +26,12 @@ class AcceptedSample(NamedTuple):
 
 
 def to_envelopes(batches: Sequence[Sequence[AcceptedSample]]) -> pa.Table:
-    """One row for each sample. `batch` is the index of its partition, and `place` the index of the row."""
+    """One row for each sample. `partition_index` is its index in `batches`, and `place` that of the row."""
     batch = list(chain.from_iterable(batches))
     samples = [accepted.sample for accepted in batch]
     return pa.table(
         {
-            "batch": np.repeat(np.arange(len(batches)), list(map(len, batches))),
+            "partition_index": np.repeat(np.arange(len(batches)), list(map(len, batches))),
             "place": np.arange(len(batch)),
             "offset": pa.array([accepted.offset for accepted in batch], pa.int64()),
             "message_number": pa.array([accepted.message_number for accepted in batch], pa.int64()),

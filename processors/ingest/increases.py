@@ -31,20 +31,20 @@ class _Timeline(NamedTuple):
     """Baselines and readings together, each device's rows side by side in stream order."""
 
     rows: pa.Table
-    batch: Ints
+    partition_index: Ints
     clock_us: Ints
-    run_start: Ints
+    comparable_from: Ints
     """For each row, the first row that it may be compared with."""
-    of_readings: Ints
+    reading_rows: Ints
     """The row index of each new reading."""
-    of_baselines: Ints
+    baseline_rows: Ints
     """The index of the last row of each device that keeps a baseline."""
 
 
 def add_increases(
     family: Family, readings: pa.Table, baselines: Sequence[pa.Table | None]
 ) -> tuple[pa.Table, list[pa.Table]]:
-    """Return the readings as rows of the raw table, and the next baselines, which are by `batch` too.
+    """Return the readings as rows of the raw table, and each partition's next baselines.
 
     For the rules, rows also have `series`, which names the device, and for each error counter
     `<name>_growth`: the increase, or its lower bound when the counter has just saturated.
@@ -52,13 +52,13 @@ def add_increases(
     counters = family.of_kind(Counter)
     readings = readings.append_column("series", _joined(readings, ["node", *family.device_keys]))
     timeline = _arrange(family, readings, baselines)
-    here = timeline.of_readings
-    has_previous = here > timeline.run_start[here]
+    here = timeline.reading_rows
+    has_previous = here > timeline.comparable_from[here]
     interval_us = timeline.clock_us[here] - timeline.clock_us[here - 1]
     invalid_values = _ints(readings["invalid_values"]).copy()
 
     columns = dict(zip(readings.column_names, readings.columns, strict=True))
-    next_baselines = {name: timeline.rows[name].take(timeline.of_baselines) for name in _IDENTITY}
+    next_baselines = {name: timeline.rows[name].take(timeline.baseline_rows) for name in _IDENTITY}
     saturated, known_columns = _saturated_rows(readings), set(timeline.rows.column_names)
     for name, counter in counters.items():
         if name not in known_columns:  # Most devices lack most counters.
@@ -68,7 +68,7 @@ def add_increases(
         values, read_us = _ints(timeline.rows[name]), _ints(timeline.rows[f"{name}_read_us"])
         last_read = np.maximum.accumulate(np.where(values != _UNREAD, np.arange(len(values)), -1))
         before = last_read[here - 1]
-        comparable = has_previous & (before >= timeline.run_start[here]) & (values[here] != _UNREAD)
+        comparable = has_previous & (before >= timeline.comparable_from[here]) & (values[here] != _UNREAD)
         elapsed_us = read_us[here] - read_us[before]
         growth, possible, impossible = _growth(counter, readings, values[here] - values[before], elapsed_us)
         invalid_values += comparable & impossible
@@ -81,15 +81,15 @@ def add_increases(
             columns[f"{name}_total"] = readings[name]
             columns[f"{name}_growth"] = pa.array(growth, mask=~known)
 
-        baseline = last_read[timeline.of_baselines]
-        unread = baseline < timeline.run_start[timeline.of_baselines]
+        baseline = last_read[timeline.baseline_rows]
+        unread = baseline < timeline.comparable_from[timeline.baseline_rows]
         next_baselines[name] = pa.array(values[baseline], mask=unread)
         next_baselines[f"{name}_read_us"] = pa.array(read_us[baseline], mask=unread)
 
     columns["interval_us"] = pa.array(interval_us, mask=~has_previous)
     columns["invalid_values"] = pa.array(invalid_values)
     kept = pa.table(next_baselines)
-    bounds = np.searchsorted(timeline.batch[timeline.of_baselines], range(len(baselines) + 1))
+    bounds = np.searchsorted(timeline.partition_index[timeline.baseline_rows], range(len(baselines) + 1))
     return pa.table(columns), [kept[start:end] for start, end in pairwise(bounds)]
 
 
@@ -101,11 +101,11 @@ def _arrange(family: Family, readings: pa.Table, baselines: Sequence[pa.Table | 
             new |= {name: readings[name], f"{name}_read_us": readings["monotonic_us"]}
     # Matching by name lets baselines from another release lack counters, or have more.
     rows = pa.concat_tables([*filter(None, baselines), pa.table(new)], promote_options="default")
-    of_baselines = np.repeat(np.arange(len(baselines)), [len(one or ()) for one in baselines])
-    batch = np.append(of_baselines, readings["batch"])
-    series = batch * len(batch) + _codes(rows["series"])
+    baseline_partitions = np.repeat(np.arange(len(baselines)), [len(one or ()) for one in baselines])
+    partition_index = np.append(baseline_partitions, readings["partition_index"])
+    series = partition_index * len(partition_index) + _codes(rows["series"])
     order = np.argsort(series, kind="stable")
-    rows, batch, series = rows.combine_chunks().take(order), batch[order], series[order]
+    rows, partition_index, series = rows.combine_chunks().take(order), partition_index[order], series[order]
     clock_us, number = _ints(rows["monotonic_us"]), _ints(rows["message_number"])
 
     is_new_device = np.diff(series, prepend=-1) != 0
@@ -116,7 +116,7 @@ def _arrange(family: Family, readings: pa.Table, baselines: Sequence[pa.Table | 
         | (np.diff(number) > FORGET_AFTER_MESSAGES)
     )
     nodes = _codes(rows["node"])
-    nodes = batch * (nodes.max() + 1) + nodes
+    nodes = partition_index * (nodes.max() + 1) + nodes
     latest_number = np.zeros(nodes.max() + 1, np.int64)
     np.maximum.at(latest_number, nodes, number)
     is_last = np.append(is_new_device[1:], True)
@@ -125,11 +125,11 @@ def _arrange(family: Family, readings: pa.Table, baselines: Sequence[pa.Table | 
     max_absent = MAX_ENDED_JOBS if "job_id" in family.device_keys else MAX_ABSENT_DEVICES
     return _Timeline(
         rows,
-        batch,
+        partition_index,
         clock_us,
-        run_start=np.maximum.accumulate(np.where(starts_run, np.arange(len(order)), 0)),
-        of_readings=np.argsort(order)[-readings.num_rows :],
-        of_baselines=kept[_is_among_newest(nodes[kept], absent_for[kept], max_absent)],
+        comparable_from=np.maximum.accumulate(np.where(starts_run, np.arange(len(order)), 0)),
+        reading_rows=np.argsort(order)[-readings.num_rows :],
+        baseline_rows=kept[_is_among_newest(nodes[kept], absent_for[kept], max_absent)],
     )
 
 

@@ -15,7 +15,7 @@ from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.replay import Replay, read_receipts
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.processors.rollups.minutes import FlushWindows
-from rackpulse.processors.rollups.usage import MESSAGES, enter
+from rackpulse.processors.rollups.usage import MESSAGES, usage_minutes
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import RECEIPTS, SAMPLE_TABLES, USAGE_HOURS, USAGE_MINUTES
@@ -81,7 +81,7 @@ class Pipeline:
                         self._append(tables.minutes.name, slices, windows.minutes)
                         self._append(tables.hours.name, slices, windows.hours)
             if messages := buffered.get(MESSAGES):
-                usage = FlushWindows(partial(enter, buffered))
+                usage = FlushWindows(partial(usage_minutes, buffered))
                 self._append(USAGE_MINUTES.name, messages, usage.minutes)
                 self._append(USAGE_HOURS.name, messages, usage.hours)
             # Receipts come last, so that a sample with a receipt is known to be in all tables.

@@ -31,13 +31,15 @@ _INPUTS = {
 
 def to_messages(envelopes: pa.Table, partition_ids: Sequence[str]) -> pa.Table:
     return (
-        envelopes.select(["batch", "offset", "ts", "node", "origin"])
+        envelopes.select(["partition_index", "offset", "ts", "node", "origin"])
         .append_column("tick_s", pc.divide(envelopes["tick_ms"], 1e3))
-        .append_column("partition_id", pa.array(partition_ids, pa.string()).take(envelopes["batch"]))
+        .append_column(
+            "partition_id", pa.array(partition_ids, pa.string()).take(envelopes["partition_index"])
+        )
     )
 
 
-def enter(slices: Mapping[str, Sequence[Slice]], messages: pa.Table) -> pa.Table:
+def usage_minutes(slices: Mapping[str, Sequence[Slice]], messages: pa.Table) -> pa.Table:
     """The rollup's minutes for `messages`, which may be only some of those that gave the rows."""
     has_jobs = bool(slices.get(_INPUTS["job_usage"].name))
     query = entries_sql(has_jobs=has_jobs)

@@ -26,7 +26,10 @@ from rackpulse.system.errors import RackpulseError
 
 
 def create_collectors(settings: AgentSettings, spool_folder: Path | None = None) -> list[Collector]:
-    """They add to the sample in this order, so each can complete the readings of those before it."""
+    """Create every collector, and check that `exclude_sources` names only these.
+
+    Their order matters: they add to the sample in turn, so each can complete the readings of earlier ones.
+    """
     gpus = NvidiaBackend(settings, spool_folder)
     jobs = JobCollector(settings, SlurmScheduler(settings.root), gpus)
     collectors: list[Collector] = [
