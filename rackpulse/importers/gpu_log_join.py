@@ -27,8 +27,7 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import JOB_RECORDS
 from rackpulse.sinks.views.create import connect_views
 
-_ROUNDING_S = 0.001
-_VIEWS = ("gpu", "gpu_1m", "gpu_1h", "_gpu_1h", "jobs", "job_records")
+_VIEWS = ("gpu", "gpu_1m", "gpu_1h", "_gpu_1m", "_gpu_1h", "jobs", "job_records")
 _LOGGED_NODES = """
     SELECT node, max(devices) AS logged_gpus, max(top_index) + 1 AS indexed_gpus,
         min(since) AS since, max(until) AS until
@@ -48,25 +47,48 @@ _RUNS = f"""
         FROM job_records WHERE origin = 'imported' GROUP BY ALL
     ) USING (job_id, started_at)
     WHERE node_list NOTNULL ORDER BY started_at"""
+_UNOWNED = "node = $node AND origin = 'imported' AND job_id ISNULL"
+# `ticks_s` adds up the sampling intervals of the readings that have a utilization.
+_RAW_ROWS = f"""
+    SELECT *, 1 AS samples, ts AS first_ts, ts AS last_ts, tick_s AS ticks_s,
+        mem_used_bytes AS mem_used_bytes_max
+    FROM gpu WHERE {_UNOWNED}"""
 
 
-def _use_sql(view: str, window_s: int) -> str:
-    """Each GPU's use in each run, from the raw rows or from the windows that lie wholly inside the run."""
-    samples, peak = ("samples", "mem_used_bytes_max") if window_s else ("1", "mem_used_bytes")
+def _windows_sql(view: str) -> str:
+    """The windows of this view, with the same added columns as `_RAW_ROWS`."""
     return f"""
-        SELECT number, node, device, arg_max(uuid, ts) AS uuid, sum(span_s) AS logged_s,
-            sum(span_s * util_pct) / 100 AS busy_s, max({peak})::BIGINT AS mem_peak_bytes,
-            max(mem_total_bytes)::BIGINT AS mem_total_bytes, sum(span_s * power_w) AS energy_j
+        FROM (FROM {view} WHERE {_UNOWNED}) JOIN (
+            SELECT ts, uuid, min(ts__min) AS first_ts, max(ts__max) AS last_ts,
+                sum(util_pct_weight__sum) / 1000 AS ticks_s
+            FROM _{view} WHERE node = $node AND job_id ISNULL GROUP BY ALL
+        ) USING (ts, uuid)"""
+
+
+def _use_sql(rows: str, window_s: int) -> str:
+    """Each GPU's use in each run, from the raw rows or from the windows that lie wholly inside the run.
+
+    A file has one sampling interval, the median, although parts of it may have been logged faster. So a row
+    counts only up to the GPU's next row, one interval after its last reading, or the end of the run.
+    """
+    return f"""
+        SELECT number, node, device, arg_max(uuid, ts) AS uuid, sum(samples)::BIGINT AS samples,
+            round(sum(span_s), 6) AS logged_s, round(sum(span_s * util_pct) / 100, 6) AS busy_s,
+            max(mem_used_bytes_max)::BIGINT AS mem_peak_bytes,
+            max(mem_total_bytes)::BIGINT AS mem_total_bytes, round(sum(span_s * power_w), 3) AS energy_j
         FROM (
-            SELECT *, least({samples} * tick_s, epoch(until) - epoch(ts)) AS span_s
-            FROM (FROM {view} WHERE node = $node AND origin = 'imported' AND job_id ISNULL) AS log
-            ASOF JOIN held_runs ON ts >= started_at
-            WHERE util_pct NOTNULL AND ts < until AND ts + INTERVAL {window_s} SECOND <= until
-        ) GROUP BY ALL"""
+            SELECT *, least(
+                ticks_s, epoch(last_ts - first_ts) + tick_s, epoch(least(next_ts, until) - first_ts)
+            ) * if(util_pct ISNULL, NULL, 1) AS span_s
+            FROM (
+                SELECT *, lead(first_ts) OVER (PARTITION BY device ORDER BY first_ts) AS next_ts FROM ({rows})
+            ) ASOF JOIN held_runs ON ts >= started_at
+            WHERE ts < until AND ts + INTERVAL {window_s} SECOND <= until
+        ) GROUP BY ALL HAVING logged_s > 0"""
 
 
-# Raw rows expire first, and minutes next.
-_USE_QUERIES = (_use_sql("gpu", 0), _use_sql("gpu_1m", 60), _use_sql("gpu_1h", 3600))
+_RAW_USE = _use_sql(_RAW_ROWS, 0)
+_WINDOW_USE = (_use_sql(_windows_sql("gpu_1m"), 60), _use_sql(_windows_sql("gpu_1h"), 3600))
 
 
 def join_gpu_logs(store: Store, only_node: str | None = None) -> list[str]:
@@ -87,14 +109,20 @@ def join_gpu_logs(store: Store, only_node: str | None = None) -> list[str]:
             if only_node in (None, node) and run["record"] and _is_during_log(run, nodes[node])
         }
         held = candidates - refusals.keys()
-        sums = {number: decode_logged_gpus(runs[number]["stored_gpus"]) for number in held}
-        for node, its_runs in runs_on.items():
-            for number, gpu in _measure(views, node, {one: its_runs[one] for one in held & its_runs.keys()}):
-                sums[number].append(gpu)
+        held_on = {node: {one: ones[one] for one in held & ones.keys()} for node, ones in runs_on.items()}
+        # The most exact come first. A stored sum may be of raw rows that have expired since.
+        measured = [
+            *_measure(views, held_on, [_RAW_USE]),
+            *((number, gpu) for number in held for gpu in decode_logged_gpus(runs[number]["stored_gpus"])),
+            *_measure(views, held_on, _WINDOW_USE),
+        ]
+    sums = defaultdict(list)
+    for number, gpu in measured:
+        sums[number].append(gpu)
     changes = {
         number: gpus
         for number in sorted(candidates)
-        if (gpus := _most_complete(sums.get(number, []))) != decode_logged_gpus(runs[number]["stored_gpus"])
+        if (gpus := _most_complete(sums[number])) != decode_logged_gpus(runs[number]["stored_gpus"])
     }
     if records := [_record(runs[number], gpus) for number, gpus in changes.items()]:
         with store.errors():
@@ -164,26 +192,32 @@ def _most_gpus_reserved(runs: Mapping[int, Row]) -> int:
 
 
 def _measure(
-    views: DuckDBPyConnection, node: str, runs: Mapping[int, Row]
+    views: DuckDBPyConnection, runs_on: Mapping[str, Mapping[int, Row]], queries: Sequence[str]
 ) -> Iterator[tuple[int, LoggedGpu]]:
-    if not runs:
-        return
-    spans = [
-        {"number": number, "started_at": run["started_at"], "until": run["until"]}
-        for number, run in runs.items()
-    ]
-    views.register("held_runs", pa.Table.from_pylist(spans))
-    for query in _USE_QUERIES:
-        for row in select(views, query, node=node):
-            yield row["number"], msgspec.convert(row, LoggedGpu)
+    for node, runs in runs_on.items():
+        # A run of 0 s has no rows, and the join could mistake it for the run that starts in the same second.
+        spans = [
+            {"number": number, "started_at": run["started_at"], "until": run["until"]}
+            for number, run in runs.items()
+            if run["until"] > run["started_at"]
+        ]
+        if not spans:
+            continue
+        views.register("held_runs", pa.Table.from_pylist(spans))
+        for query in queries:
+            for row in select(views, query, node=node):
+                yield row["number"], msgspec.convert(row, LoggedGpu)
 
 
 def _most_complete(sums: Sequence[LoggedGpu]) -> list[LoggedGpu]:
-    """For each GPU, the first of its sums that covers most of the run."""
+    """For each GPU, the first of its sums that has the most samples.
+
+    Windows have more samples than the finer rows only once some of those have expired.
+    """
     best: dict[tuple[str, str], LoggedGpu] = {}
     for gpu in sums:
         other = best.setdefault((gpu.node, gpu.device), gpu)
-        if gpu.logged_s > other.logged_s + _ROUNDING_S:
+        if gpu.samples > other.samples:
             best[gpu.node, gpu.device] = gpu
     return [best[key] for key in natsorted(best)]
 

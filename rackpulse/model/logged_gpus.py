@@ -15,6 +15,8 @@ class LoggedGpu(msgspec.Struct, frozen=True):
     mem_peak_bytes: int | None
     mem_total_bytes: int | None
     energy_j: float | None
+    samples: int = 0
+    """How many of the log's readings these sums are made from."""
 
 
 def decode_logged_gpus(stored: str | None) -> list[LoggedGpu]:

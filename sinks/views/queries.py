@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from rackpulse.model.catalogue import CPU, FAMILIES, Family
+from rackpulse.model.catalogue import CPU, FAMILIES, GPU, Family
 from rackpulse.model.events import FROM_NVML
 from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
 from rackpulse.sinks.tables.check_table import check_queries
@@ -105,7 +105,8 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
         family = FAMILY_COLUMN if is_shared else literal(tables.raw.name)
         return f"SELECT node, ts, {family} AS family FROM {rows}"
 
-    specs = (USAGE_MINUTES, USAGE_HOURS, JOB_SUMMARIES, *(tables.hours for tables in SAMPLE_TABLES))
+    windows = (TABLES_OF[GPU].minutes, *(tables.hours for tables in SAMPLE_TABLES))
+    specs = (USAGE_MINUTES, USAGE_HOURS, JOB_SUMMARIES, *windows)
     wholes = {f"_{spec.name}": partial(whole, spec) for spec in specs}
     distinct = {f"_distinct_{one.name}": partial(_distinct_query, one, files, only) for one in FAMILIES}
     coverage = ["node", "ts", "ts__min", "ts__max", "samples__sum", "tick_ms__last"]

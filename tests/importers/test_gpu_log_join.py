@@ -14,6 +14,8 @@ from tests.importers.test_after_expiry import expire_all
 from tests.support.programs import run
 from tests.support.samples import query
 
+pytestmark = pytest.mark.slow
+
 NOON_S = int(datetime(2026, 3, 14, 12, tzinfo=UTC).timestamp())
 FIGURES = "select job_id, gpu_efficiency_pct, unused_gpu_hours from jobs order by job_id"
 # For an hour, GPU 0 is 90% busy, and GPU 1 is 30% busy for the first half and idle for the second.
@@ -31,6 +33,11 @@ def gpu_log(since_s=-600, until_s=4200, gpus=(0, 1)):
         for second in range(since_s, until_s, 30)
         for gpu in gpus
     )
+    return "timestamp, index, utilization.gpu, power.draw\n" + "".join(rows)
+
+
+def steady_log(seconds, util_pct):
+    rows = (f"{NOON_S + second}, {gpu}, {util_pct}, 200\n" for second in seconds for gpu in (0, 1))
     return "timestamp, index, utilization.gpu, power.draw\n" + "".join(rows)
 
 
@@ -68,6 +75,30 @@ def test_either_order_gives_the_run_its_gpu_figures_once(store, step):
 def test_runs_that_follow_each_other_each_get_their_own_part(store):
     store_logs(store, gpu_log(), sacct(job(until_s=1800), job(8, since_s=1800)))
     assert [row[:2] for row in query(store, FIGURES)] == [("7", 60), ("8", 45)]
+
+
+@pytest.mark.parametrize("empty_id", [6, 8])
+def test_a_run_of_no_time_leaves_the_join_to_the_run_that_starts_with_it(store, empty_id):
+    store_logs(store, gpu_log(), sacct(job(empty_id, 0, 0, state="FAILED"), job()))
+    assert [row for row in query(store, FIGURES) if row[1] is not None] == [JOINED]
+
+
+# Each has the logs, and the seconds for which they show each GPU busy and idle in a run of two hours.
+MIXED_INTERVALS = {
+    "two files": ([(range(0, 1800, 5), 100), (range(1800, 5400, 120), 0)], 1800, 3600),
+    "one file": ([([*range(-6000, 0, 60), *range(0, 600, 10), 600], 0)], 0, 600 + 60),
+}
+
+
+@pytest.mark.parametrize("expired", [(), ("gpu",), ("gpu", "gpu_1m")], ids=["raw", "minutes", "hours"])
+@pytest.mark.parametrize(("logs", "busy_s", "idle_s"), MIXED_INTERVALS.values(), ids=MIXED_INTERVALS)
+def test_logs_of_mixed_intervals_count_each_second_once(store, logs, busy_s, idle_s, expired):
+    store_logs(store, *(steady_log(*log) for log in logs))
+    expire_all(store, *expired)
+    store_logs(store, sacct(job(until_s=7200)))
+    assert query(store, "select 3600 * logged_gpu_hours, 3600 * unused_gpu_hours from jobs") == [
+        pytest.approx((2 * (busy_s + idle_s), 2 * idle_s))
+    ]
 
 
 @pytest.mark.parametrize(
