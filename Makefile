@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start many programs, which would each compile the source again without cached bytecode.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --dist loadgroup
 
-.PHONY: up demo kafka test test-long chaos rehearsal lint bench bench-alerts bench-months bench-pages docs pictures pins
+.PHONY: up demo kafka test test-all test-long chaos rehearsal lint bench bench-alerts bench-months bench-pages docs pictures pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -12,11 +14,14 @@ demo: .venv/.runtime  ## the same over a simulated cluster
 kafka:  ## a local broker on 127.0.0.1:9092, in the foreground
 	@exec $(PYTHON) tools/local_kafka.py $(ARGS)
 
-test: .venv/.dev
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m 'not long' $(ARGS)
+test: .venv/.dev  ## the quick tests; they need no root, Java or Chromium
+	$(PYTEST) --numprocesses 3 -m 'not slow and not long' $(ARGS)
 
-test-long: .venv/.dev  ## repetitions, further seeds and slow variants
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m long $(ARGS)
+test-all: .venv/.dev  ## also those with real services, browsers and whole programs; about 25 minutes
+	$(PYTEST) --numprocesses 4 -m 'not long' $(ARGS)
+
+test-long: .venv/.dev  ## repetitions, further seeds and the benchmarks' own tests
+	$(PYTEST) --numprocesses 3 -m long $(ARGS)
 
 chaos: .venv/.dev  ## 200 faults against real agents, processors and three brokers; needs root
 	$(BIN)/python -m tests.chaos $(ARGS)

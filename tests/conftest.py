@@ -19,6 +19,7 @@ from tests.support.slurm import Slurm
 from tests.support.trees import unpack_archive
 
 CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
+SLOW_FIXTURES = {"_broker", "_slurm", "network", "page", "programs"}
 
 
 def pytest_addoption(parser):
@@ -131,8 +132,10 @@ def nvml(_nvml_builds, tmp_path, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share something slow to set up, such as the broker, run in one worker."""
+    """Mark the tests that need a service as slow, and run those that share one in the same worker."""
     for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
         if shared := {"_broker", "_slurm", "explored_dashboard", "select", "wheel"}.intersection(
             item.fixturenames
         ):

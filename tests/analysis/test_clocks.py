@@ -14,6 +14,8 @@ from tests.support.samples import at, query
 from tests.support.skewed import HOUR_S, YEAR_S, deliver, skew_alert, skewed
 from tests.support.stored_alerts import firing, store_alerts
 
+pytestmark = pytest.mark.slow
+
 TICK_S, NOW_S = 5, 630
 RIGHT, OLD = 30, 99
 """How busy the cards are, lately and earlier."""

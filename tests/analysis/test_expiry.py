@@ -21,6 +21,8 @@ from tests.support.explored import ask
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, resolved
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400
 NOW_S = 5 * DAY
 

@@ -18,6 +18,8 @@ from tests.support.samples import at
 from tests.support.stored_alerts import store_alerts
 from tests.support.timed_jobs import CORES, TimedRun, samples_of
 
+pytestmark = pytest.mark.slow
+
 NODES, TICK_S, SLOW_TICK_S = ("a", "b"), 10, 40
 FIRST_S, LAST_S, END_S = 3200, 4200, 7200
 """The samples lie on both sides of a full hour."""

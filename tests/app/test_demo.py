@@ -12,7 +12,7 @@ from tests.support.pages import choose_range, expect_texts
 from tests.support.programs import Programs
 from tools.local_kafka import free_port
 
-pytestmark = pytest.mark.xdist_group("demo")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
 # Each route with its heading, something from the store, and whether it has charts in SVG.
 ROUTES = [
     ("", "Overview", "Reserved and unused", False),

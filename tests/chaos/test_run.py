@@ -4,6 +4,8 @@ from tests.chaos import faults
 from tests.chaos.run import run
 from tests.support.programs import require
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _programs():

@@ -9,6 +9,8 @@ from rackpulse.stream.spool import Spool
 from tests.support.programs import run
 from tools.local_kafka import free_port
 
+pytestmark = pytest.mark.slow
+
 
 def assert_one_line(result, cause, status=1):
     assert (result.returncode, result.stdout) == (status, "")

@@ -15,6 +15,8 @@ from tests.support.receivers import Hook, RealAlertmanager, alert, resolved
 from tests.support.samples import sample
 from tools.local_kafka import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _settings(tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def reports(tmp_path_factory):
     return report
 
 
-pytestmark = pytest.mark.xdist_group("reports")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("reports")]
 
 
 def test_efficiency_says_how_old_its_figures_are_and_ranks(reports):

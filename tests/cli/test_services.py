@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.programs import run
 
+pytestmark = pytest.mark.slow
+
 MISTAKES = {
     "the rule 'hot'": '[alert_rules.hot]\nview = "gpu"\ncondition = "temperature > 80"',
     "silence 2": '[[silences]]\nnodes = "n1"\n[[silences]]\nnodes = "n[1-"',

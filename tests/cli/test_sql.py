@@ -9,6 +9,8 @@ import pytest
 from tests.support.programs import RACKPULSE, run, sql
 from tests.support.samples import ingest, sample
 
+pytestmark = pytest.mark.slow
+
 
 def test_json_is_an_array_of_row_objects_with_plain_types(store):
     ingest(store, *(sample(n, nic={"symbol_errors": n}) for n in range(2)))

@@ -13,6 +13,8 @@ from tests.support.fabric_services import FabricSlurm, FabricSsh
 from tests.support.programs import RACKPULSE, is_running, run, sql, wait_until
 from tests.support.samples import query
 
+pytestmark = pytest.mark.slow
+
 HEALTHY, COULD_NOT_RUN, FINDINGS, INTERRUPTED = 0, 1, 3, 130
 SLOW_MBPS = 50
 

@@ -11,6 +11,8 @@ from tests.support.fabric import Fabric
 from tests.support.programs import is_running, run, wait_until
 from tests.support.trees import rdma_port, write
 
+pytestmark = pytest.mark.slow
+
 SOUND_GBPS, SLOW_GBPS = 380, 190
 # Wide, since a program may lose its CPU just as perftest reads the clock.
 SETTINGS = """

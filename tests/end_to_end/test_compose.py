@@ -17,6 +17,8 @@ import pytest
 from tests.support.programs import REPOSITORY, require, wait_until
 from tools import local_kafka
 
+pytestmark = pytest.mark.slow
+
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (REPOSITORY / "Dockerfile").read_text(), re.M)[1])
 VISIT = "import httpx, sys; print(httpx.get(sys.argv[1], follow_redirects=True).status_code)"
 

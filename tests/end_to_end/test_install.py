@@ -16,6 +16,8 @@ from tests.support.programs import REPOSITORY, require, wait_until
 from tests.support.samples import query
 from tools.local_kafka import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):

@@ -18,6 +18,8 @@ from tests.support.samples import query
 from tests.support.trees import rdma_port, write
 from tools.local_kafka import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def busy_core(programs):

@@ -6,8 +6,12 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.support.programs import RACKPULSE, REPOSITORY, wait_until
 from tests.support.samples import query
+
+pytestmark = pytest.mark.slow
 
 PLACEHOLDER = r"[A-Z]+_ID"
 

@@ -14,6 +14,8 @@ from tests.importers.logs import MIB, START, log_of, real, store_logs
 from tests.support.samples import START as LIVE_START
 from tests.support.samples import column, ingest, query, sample
 
+pytestmark = pytest.mark.slow
+
 ECC = "index, uuid, ecc.errors.uncorrected.volatile.total"
 
 

@@ -26,6 +26,8 @@ from tests.support.programs import run, wait_until
 from tests.support.receivers import Hook, alert
 from tests.support.samples import column, query, sample
 
+pytestmark = pytest.mark.slow
+
 NODES, PARTITIONS = 24, 4
 
 

@@ -30,6 +30,8 @@ from rackpulse.system.errors import RackpulseError
 from tests.support.programs import wait_until
 from tests.support.samples import column, query, sample
 
+pytestmark = pytest.mark.slow
+
 
 async def drain(store, spool):
     stopped = asyncio.Event()

@@ -1,4 +1,4 @@
-"""One seeded rehearsal: the roll-out of docs/how-to/operations.md, an eventful time, a quiet end, and the audit."""
+"""One seeded rehearsal: the documented roll-out, an eventful time, a quiet end, and the audit."""
 
 import os
 import random

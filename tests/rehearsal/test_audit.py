@@ -11,6 +11,8 @@ from tests.rehearsal.truth import Cause, Counter, JobCpuTime, Range, Series, Tru
 from tests.support.receivers import alert, resolved
 from tests.support.samples import ingest, sample
 
+pytestmark = pytest.mark.slow
+
 # The node keeps one core busy and sends 1,000 bytes a second. Its monotonic clock is at 1,000 s at first.
 SAMPLES = [sample(n, cpu={"busy_us": n * 10**6}, nic={"tx_bytes": 1000 * n}) for n in range(5)]
 SENT = [Received(1000.1 + n, one) for n, one in enumerate(SAMPLES)]

@@ -6,6 +6,8 @@ import pytest
 from tests.support.programs import REPOSITORY, require
 from tests.support.slurm import require_slurm
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(1800)
 def test_a_short_rehearsal_passes(tmp_path):

@@ -10,6 +10,8 @@ from rackpulse.simulator.feed import past_ticks
 from tests.support.programs import run
 from tests.support.samples import query
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_demo_is_labelled_has_history_and_keeps_away_from_the_real_store_and_broker(tmp_path):
     real = os.environ | {"RACKPULSE_DATA": str(tmp_path / "real"), "RACKPULSE_KAFKA": "127.0.0.1:1"}

@@ -15,6 +15,8 @@ from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
 from tests.support.streams import assignment, take
 
+pytestmark = pytest.mark.slow
+
 
 class OnSpool:
     def __init__(self, folder):

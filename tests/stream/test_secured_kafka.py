@@ -26,6 +26,8 @@ from tests.support.samples import query, sample
 from tests.support.streams import assignment, take
 from tools.local_kafka import free_port
 
+pytestmark = pytest.mark.slow
+
 WRONG = "not the password"
 NO_TLS = {"kafka_tls": None, "kafka_ca_file": None}
 NO_LOGIN = {"kafka_user": None, "kafka_password": None}

@@ -20,6 +20,8 @@ from tests.support.programs import REPOSITORY, run
 from tests.support.trees import unpack_archive
 from tools.local_kafka import free_port
 
+pytestmark = pytest.mark.slow
+
 EVERYBODY, OPERATORS = 61_100, 61_101
 OWNER = Account(61_001, EVERYBODY)
 NEIGHBOUR = Account(61_002, EVERYBODY)

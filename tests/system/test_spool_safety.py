@@ -16,6 +16,8 @@ from tests.importers.logs import log_of
 from tests.support.accounts import Account, require_root
 from tests.support.programs import run
 
+pytestmark = pytest.mark.slow
+
 OTHER_UID = 61_200
 RECEIVERS = {"RACKPULSE_RECEIVERS": '{"a": {"kind": "webhook", "url": "http://127.0.0.1:1"}}'}
 WRITERS = ["agent --duration=0", "process --duration=0"]

@@ -12,6 +12,8 @@ from rackpulse.stream.spool import Spool
 from tests.support.programs import REPOSITORY, wait_until
 from tests.support.samples import query
 
+pytestmark = pytest.mark.slow
+
 # A merge would otherwise wait for eight flushes of 5 s.
 HURRIED = [
     ("processors/service.py", "FLUSH_EVERY_S = 5\n", "FLUSH_EVERY_S = 1\n"),

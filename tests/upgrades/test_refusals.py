@@ -18,6 +18,8 @@ from tests.support.programs import REPOSITORY
 from tests.support.samples import sample
 from tools.local_kafka import free_port
 
+pytestmark = pytest.mark.slow
+
 ON_THE_STORE = [
     "up --no-dashboard --duration=0",
     "demo --no-dashboard --duration=0",

@@ -11,6 +11,8 @@ from tests.support.explored import DAY_S, LATER_S, SPIKE_S, ask, points
 from tests.support.pages import AWKWARD_NAME
 from tests.support.samples import at
 
+pytestmark = pytest.mark.slow
+
 HOUR_S = 3600
 GIB = 2**30
 EACH_TIER = pytest.mark.parametrize("until_s", [300, HOUR_S, 2 * DAY_S])

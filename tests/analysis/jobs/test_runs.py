@@ -3,6 +3,8 @@ import pytest
 from tests.support.jobs import GIB, rows, summarise, told, usage, with_jobs
 from tests.support.samples import at
 
+pytestmark = pytest.mark.slow
+
 
 def stay(job_id, began, ended, node="n1", **fields):
     """The job's samples on a node, and the one after its end."""

@@ -10,6 +10,8 @@ from tests.support.samples import at
 from tests.support.skewed import HOUR_S, YEAR_S, deliver, skew_alert, skewed
 from tests.support.stored_alerts import resolved, store_alerts
 
+pytestmark = pytest.mark.slow
+
 TICK_S, BEGAN_S, ENDED_S = 5, 100, 400
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.pages import labelled, links_of, parameters_of, press, rerun, text_of, visit
 from tests.support.samples import at, ingest, sample
 
-pytestmark = pytest.mark.usefixtures("served")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("served")]
 HOUR = {"since": "2026-03-01T14:00", "until": "2026-03-01T15:00", "tz": "Asia/Kathmandu"}
 
 

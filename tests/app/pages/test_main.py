@@ -8,6 +8,8 @@ import pytest
 from tests.support.pages import labelled, text_of, visit
 from tests.support.samples import START, ingest, sample
 
+pytestmark = pytest.mark.slow
+
 ROUTES = ["", "alerts", "nodes", "node", "fabric", "efficiency", "jobs", "explore", "sql"]
 
 

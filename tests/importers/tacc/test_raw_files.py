@@ -14,6 +14,8 @@ from tests.importers.logs import MIB, log_of, read, refused, store_logs, write
 from tests.support.programs import run
 from tests.support.samples import START, ingest, query, sample
 
+pytestmark = pytest.mark.slow
+
 START_S = int(START.timestamp())
 CPU = "!cpu user,E,U=cs nice,E,U=cs system,E,U=cs idle,E,U=cs iowait,E,U=cs irq,E,U=cs softirq,E,U=cs"
 

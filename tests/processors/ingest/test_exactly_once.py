@@ -19,6 +19,8 @@ from rackpulse.sinks.tables.table import Table, list_files
 from rackpulse.stream.interface import Partition
 from tests.support.samples import PARTITION, column, ingest, owner, query, records, sample
 
+pytestmark = pytest.mark.slow
+
 PARTITIONS = {Partition("test", 0): ["a", "b"], Partition("test", 1): ["c"]}
 TICKS = 60
 TICK_S = 70  # Crosses minutes and an hour.

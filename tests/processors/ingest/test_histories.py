@@ -23,6 +23,8 @@ from rackpulse.sinks.views.queries import scan_files
 from tests.support.jobs import clock_us, epoch_us, usage, with_jobs
 from tests.support.samples import PARTITION, ingest, owner, query, records, sample
 
+pytestmark = pytest.mark.slow
+
 TICK_S = 25
 
 

@@ -17,6 +17,8 @@ from rackpulse.stream.local import LocalStream
 from rackpulse.stream.spool import Spool
 from tests.support.samples import column, query, sample
 
+pytestmark = pytest.mark.slow
+
 
 class Killed(BaseException):
     pass

@@ -15,6 +15,8 @@ from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import epoch_us, rows, summarise, told, usage, with_jobs
 from tests.support.samples import at, ingest, query, sample
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY = 3600, 86_400
 MIDNIGHT = 12 * HOUR
 A_DAY_EACH = RetentionSettings(keep_raw_days=1, keep_minutes_days=1)

@@ -11,6 +11,8 @@ from rackpulse.system.errors import RackpulseError
 from tests.support.jobs import rows, summarise, told, usage, with_jobs
 from tests.support.samples import at, ingest
 
+pytestmark = pytest.mark.slow
+
 
 def two_nodes(seconds):
     return [

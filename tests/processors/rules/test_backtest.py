@@ -10,6 +10,8 @@ from tests.conftest import captured
 from tests.support.programs import run
 from tests.support.samples import at, ingest, query, sample
 
+pytestmark = pytest.mark.slow
+
 
 def tick(second, node):
     """From 100 s on the job hangs and n2's card idles. n1 has a bad link at 50 s, and n3 dies at 200 s."""

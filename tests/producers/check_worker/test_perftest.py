@@ -18,6 +18,8 @@ from tests.support import verbs
 from tests.support.programs import is_running, require
 from tests.support.trees import program, write
 
+pytestmark = pytest.mark.slow
+
 SERVER = Perftest("bandwidth", "made_up_0", 1, server=None, port=0, seconds=1, timeout_s=60, options=())
 CLIENT = replace(SERVER, server="127.0.0.1")
 NO_DEVICE = "Unable to find the Infiniband/RoCE device"

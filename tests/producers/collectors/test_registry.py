@@ -5,8 +5,12 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.programs import REPOSITORY
 from tests.support.trees import write
+
+pytestmark = pytest.mark.slow
 
 
 def insert_before(path, marker, text):

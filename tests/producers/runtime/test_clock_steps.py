@@ -1,9 +1,13 @@
 import time
 
+import pytest
+
 from rackpulse.model import decode_sample
 from rackpulse.stream.spool import Spool
 from tests.support.clocks import WrongClock
 from tests.support.programs import RACKPULSE, wait_until
+
+pytestmark = pytest.mark.slow
 
 HOUR_S, YEAR_S = 3600, 365 * 86_400
 

@@ -17,6 +17,8 @@ from tests.support.nvidia_smi import load_capture
 from tests.support.programs import require, run
 from tests.support.trees import rdma_port, write
 
+pytestmark = pytest.mark.slow
+
 H100 = "gpu/captures/linux-x86_64__nvidia-h100-80gb-hbm3__590.48.01.txt"
 NVIDIA_SMI = """
 import json, sys

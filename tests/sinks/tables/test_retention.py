@@ -19,6 +19,8 @@ from tests.support.programs import wait_until
 from tests.support.samples import PARTITION, at, owner, query, records, sample
 from tests.support.tables import compact_once
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY, YEAR = 3600, 86_400, 365 * 86_400
 MIDNIGHT = 12 * HOUR
 """The end of the day on which the tests' time starts."""

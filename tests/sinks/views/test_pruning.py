@@ -6,6 +6,8 @@ from rackpulse.sinks.views.create import connect_views
 from rackpulse.sinks.views.pruning import pruning_files
 from tests.support.samples import at, ingest, sample
 
+pytestmark = pytest.mark.slow
+
 SECONDS = (0, 100, 110.0005, 200, 300)
 
 

@@ -23,6 +23,8 @@ from tests.support.pages import (
 )
 from tests.support.samples import at, query
 
+pytestmark = pytest.mark.slow
+
 FIVE_MINUTES = {"since": at(0).isoformat(), "until": at(300).isoformat()}
 
 

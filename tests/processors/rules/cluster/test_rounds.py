@@ -13,6 +13,8 @@ from tests.support.jobs import epoch_us
 from tests.support.samples import query, sample
 from tests.support.training import training
 
+pytestmark = pytest.mark.slow
+
 ONE_EPISODE = [["firing", "resolved"]]
 ONE_HANG = [["firing", "firing", "resolved"]]  # It is a warning first, and then critical.
 NODES = ("n1", "n2", "n3", "n4")

@@ -13,6 +13,8 @@ from rackpulse.producers.gpu.pause import GpuPause
 from tests.support.programs import is_running, wait_until
 from tests.support.trees import write
 
+pytestmark = pytest.mark.slow
+
 BOTH = {"GPU-0": "ok", "GPU-1": "ok"}
 SECOND_LOST = {"GPU-0": "ok", "GPU-1": "lost"}
 SHORT_TIMEOUTS = {"interval": 2}
