@@ -133,6 +133,8 @@ def nvml(_nvml_builds, tmp_path, monkeypatch):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Mark the tests that need a service as slow, and run those that share one in the same worker."""
+    # The rehearsal takes minutes, so it starts early.
+    items.sort(key=lambda item: "rehearsal/test_run" not in item.nodeid)
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)

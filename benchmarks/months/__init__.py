@@ -1,1 +1,1 @@
-"""What grows in a month of running, and whether readers notice maintenance. See docs/concepts/retention.md."""
+"""What grows in a month, and whether readers notice maintenance. See docs/concepts/retention.md."""

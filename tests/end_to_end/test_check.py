@@ -94,7 +94,6 @@ def test_the_verdicts_hold_five_times_out_of_five(fabric, store, attempt):
     verdicts_hold(fabric, store, 1)
 
 
-@pytest.mark.long
 def test_a_fabric_that_is_slow_everywhere_is_noticed(fabric, store):
     everyone = [("check_slow_fabric", *fabric.nodes)]
     assert check(*flags(fabric, store), "--quick", "--link-gbps", RATE_MBPS / 1000)[:2] == (HEALTHY, [])
@@ -136,7 +135,6 @@ def test_ctrl_c_keeps_what_was_measured_and_leaves_no_worker(fabric, store, prog
     assert query(store, "select is_complete from check_runs") == [(False,)]
 
 
-@pytest.mark.long
 def test_a_link_that_is_cut_in_mid_run_is_blamed_on_its_node(fabric, store, programs):
     checking = programs.rackpulse("check", *flags(fabric, store))
     checking.wait_for("round 2 of 5")
@@ -205,7 +203,6 @@ def test_inside_an_allocation_srun_starts_the_workers(store):
     ]
 
 
-@pytest.mark.long
 def test_ssh_starts_the_workers_whatever_a_login_prints(store, tmp_path):
     with Fabric(3) as fabric, FabricSsh(fabric, tmp_path) as ssh:
         fabric.shape_towards("n1", SLOW_MBPS)

@@ -86,7 +86,6 @@ def test_a_slow_adapter_is_named_with_the_errors_of_its_port(programs, fabric, t
     assert list(map(median, shares.values())) == pytest.approx([1] * 6, rel=0.1)
 
 
-@pytest.mark.long
 def test_a_fabric_that_is_slow_everywhere_is_told_by_the_rate_of_its_links(programs, fabric, tmp_path):
     """In perftest's own time."""
     for node in fabric.nodes:
@@ -96,7 +95,6 @@ def test_a_fabric_that_is_slow_everywhere_is_told_by_the_rate_of_its_links(progr
     assert findings == [("check_slow_fabric", pytest.approx(SLOW_GBPS, rel=0.05))]
 
 
-@pytest.mark.long
 def test_no_perftest_outlives_a_check_that_is_killed(programs, fabric, tmp_path):
     for node in fabric.nodes:
         verbs.adapter(tmp_path / node, "mlx5_0", SOUND_GBPS)
@@ -120,7 +118,6 @@ def test_a_node_on_which_perftest_cannot_run_is_untested_and_its_cable_is_not_bl
     assert "1 finding\n  warning: n3 could not be tested: ib_write_bw:" in check.output
 
 
-@pytest.mark.long
 def test_options_that_perftest_refuses_end_the_run_and_blame_nobody(programs, fabric, tmp_path, monkeypatch):
     for node in fabric.nodes:
         verbs.adapter(tmp_path / node, "mlx5_0", SOUND_GBPS)

@@ -106,7 +106,7 @@ def test_a_drill_leaves_the_spool_to_an_original_that_is_stopped(store, tmp_path
 
 @pytest.mark.parametrize(
     "kind",
-    ["backup", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("snapshot", "tried", "no record"))],
+    ["backup", "snapshot", "tried", "no record"],
 )
 def test_a_drill_leaves_the_spool_to_an_original_that_has_moved_since_the_backup(store, tmp_path, kind):
     spool = tmp_path / "spool"
@@ -213,9 +213,7 @@ def start(broker, programs):
     return start
 
 
-@pytest.mark.parametrize(
-    "kind", ["-a", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("-al", "snapshot", "no record"))]
-)
+@pytest.mark.parametrize("kind", ["-a", "-al", "snapshot", "no record"])
 def test_a_drill_on_kafka_takes_no_partition_and_repeats_no_alert(broker, store, tmp_path, start, kind):
     send(broker, 0)
     drain(store.folder, kafka=broker.address)
@@ -235,7 +233,6 @@ def test_a_drill_on_kafka_takes_no_partition_and_repeats_no_alert(broker, store,
     assert read_location(store.storage).group == f"rackpulse-{store.identity().id}"
 
 
-@pytest.mark.long
 def test_a_restore_resumes_and_alerts_though_the_original_was_killed_a_moment_ago(
     broker, store, tmp_path, start
 ):
@@ -253,7 +250,6 @@ def test_a_restore_resumes_and_alerts_though_the_original_was_killed_a_moment_ag
     assert read_location(store.storage).group == group and not stands_by(store.folder)
 
 
-@pytest.mark.long
 def test_a_folders_processors_share_its_group_by_any_path_and_after_a_kill(broker, store, tmp_path, start):
     start(store.folder).kill()
     first = start(store.folder)

@@ -128,7 +128,7 @@ def hurried(monkeypatch):
         (JobSummaries, "catch_up", "summarise jobs"),
         (ClusterRules, "judge_nodes", "look for silent nodes"),
         (ClusterRules, "follow_jobs", "run the job rules"),
-        pytest.param(tasks, "refresh_views_file", "refresh the views file", marks=pytest.mark.long),
+        (tasks, "refresh_views_file", "refresh the views file"),
         (NodeContext, "finding", "run the rule gpu_remap"),
     ],
 )

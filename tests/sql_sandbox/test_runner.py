@@ -46,7 +46,7 @@ def test_a_misspelt_view_gets_a_suggestion(store):
         run_query(store.folder, "from alert", LIMITS)
 
 
-@pytest.mark.parametrize("step", [8, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.parametrize("step", [8, pytest.param(1, marks=pytest.mark.slow)])
 def test_no_escape_changes_the_store_or_reads_a_secret(filled, step):
     escapes, before = writes(filled) + reads(filled), contents(filled.folder.parent)
     for query in escapes[::step]:
@@ -75,7 +75,7 @@ def test_the_time_is_limited(store):
     "query",
     [
         "select length(repeat('x', 900_000_000 + range)) from range(1)",  # DuckDB's own limit misses this.
-        pytest.param("select count(distinct range) from range(1e9::bigint)", marks=pytest.mark.long),
+        pytest.param("select count(distinct range) from range(1e9::bigint)", marks=pytest.mark.slow),
     ],
 )
 def test_the_memory_is_limited(store, query):
@@ -88,7 +88,7 @@ def test_an_endless_result_is_cut(store):
     assert (answer.rows["range"].to_pylist(), answer.cut) == (list(range(1000)), "rows")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_show_tables_lists_all_views(store):
     assert set(run_query(store.folder, "SHOW TABLES", LIMITS).rows["name"].to_pylist()) == set(
         described_views()

@@ -27,7 +27,7 @@ async def test_members_of_a_group_share_the_partitions_and_take_over(broker):
         assert sorted(halves[0] + halves[1]) == everything == await assignment(first)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 async def test_a_topic_recreated_under_a_reader_is_never_read_under_the_old_name(broker):
     async with open_kafka_stream(broker.access, "recreate", partitions=1) as stream:
         [old] = await assignment(stream)

@@ -216,7 +216,6 @@ def test_an_agent_spools_under_a_wrong_password_and_all_is_stored_once_it_is_rig
     assert not re.search(f"{WRONG}|{PASSWORD}", agent.output + processor.output)
 
 
-@pytest.mark.long
 def test_of_the_children_of_up_only_the_agent_has_the_password(broker, programs, tmp_path):
     variables = broker.locks.settings().as_environment(with_kafka=True)
     up = programs.rackpulse(

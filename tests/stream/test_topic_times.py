@@ -30,7 +30,7 @@ def timestamps_ms(broker, topic):
     return list(map(int, broker.kcat(topic, "%T\\n")))
 
 
-@pytest.mark.parametrize("offset_s", [YEAR_S, pytest.param(-YEAR_S, marks=pytest.mark.long)])
+@pytest.mark.parametrize("offset_s", [YEAR_S, pytest.param(-YEAR_S, marks=pytest.mark.slow)])
 async def test_a_strict_topic_takes_all_that_is_sent_under_a_wrong_clock(
     broker, programs, tmp_path, offset_s
 ):

@@ -130,7 +130,7 @@ def test_a_folder_that_root_made_there_is_used_and_so_is_a_link_elsewhere(user, 
     assert result.returncode == 0 and (tmp / "made/rackpulse.samples.sqlite").exists()
 
 
-@pytest.mark.parametrize("way", ["team", pytest.param("link", marks=pytest.mark.long)])
+@pytest.mark.parametrize("way", ["team", "link"])
 def test_the_spools_in_a_store_are_used_wherever_that_is(tmp, tmp_path, way):
     (tmp / "team").mkdir()
     os.chown(tmp / "team", OTHER_UID, OTHER_UID)

@@ -208,7 +208,7 @@ def test_the_tool_leaves_an_existing_folder_alone(tmp_path):
     assert "--force" in result.output
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_tool_still_makes_a_sound_fixture(tmp_path):
     assert CliRunner().invoke(make_fixtures.main, [f"--into={tmp_path}", "--force"]).exit_code == 0
     test_every_message_decodes_to_its_values(tmp_path)

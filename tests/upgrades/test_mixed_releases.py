@@ -61,7 +61,6 @@ def sample_for_a_moment(release, spool, node):
         return samples.end_offset() - before
 
 
-@pytest.mark.long
 def test_each_release_stores_both_agents_compacts_the_others_files_and_takes_over_from_it(
     store, tmp_path, programs, monkeypatch
 ):

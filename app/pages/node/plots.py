@@ -135,7 +135,7 @@ SECTIONS = {
             "Cores busy, by process group",
             PROCESS,
             {"busy_cores": ""},
-            "Counted as `top` does. A group has a line only while it is among the busiest or largest.",
+            "Counted as in top. A group has a line only while it is among the busiest or largest.",
         ),
         Plot(
             "Memory, by process group",

@@ -218,7 +218,7 @@ def test_oidc_admits_listed_users_and_its_sessions_outlast_a_restart(page, start
     assert statuses == [401, 200]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_up_gives_the_token_to_the_dashboard_alone_which_can_speak_tls(start, port, tmp_path):
     require("openssl")
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"

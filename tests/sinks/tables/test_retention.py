@@ -286,9 +286,13 @@ def test_a_writer_and_a_compactor_that_missed_an_expiry_bring_nothing_back(site)
     "runs",
     [
         pytest.param([(0, {}), (YEAR, {})], id="a year ahead"),
-        pytest.param([(-YEAR, {}), (0, {})], id="a year behind", marks=pytest.mark.long),
         pytest.param(
-            [(-30 * DAY, {"RACKPULSE_KEEP_RAW_DAYS": "365"}), (0, {})], id="forgotten", marks=pytest.mark.long
+            [(-YEAR, {}), (0, {})],
+            id="a year behind",
+        ),
+        pytest.param(
+            [(-30 * DAY, {"RACKPULSE_KEEP_RAW_DAYS": "365"}), (0, {})],
+            id="forgotten",
         ),
     ],
 )

@@ -111,7 +111,7 @@ for number in range(8, 48):
 
 
 @pytest.mark.parametrize(
-    "error_h", [8760, *(pytest.param(hours, marks=pytest.mark.long) for hours in (3, -3, -8760))]
+    "error_h", [8760, *(pytest.param(hours, marks=pytest.mark.slow) for hours in (3, -3, -8760))]
 )
 def test_a_process_with_a_wrong_clock_takes_nothing_that_another_is_using(tmp_path, error_h):
     table = fill(open_table(tmp_path / "table"), range(8))

@@ -110,7 +110,7 @@ def test_back_brings_the_node_that_the_address_names(store, dashboard, page):
     assert page.url.endswith("node=n1")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
     now_s = int(time.time())
     moments_s = range(now_s - 3 * 3600, now_s + 1, 60)

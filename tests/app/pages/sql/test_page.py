@@ -108,7 +108,7 @@ def test_no_type_breaks_the_page(open_page, all_types, monkeypatch):
     assert page.dataframe[0].value.shape == all_types.rows.shape and page.get("vega_lite_chart")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_column_can_be_charted(all_types, kind):
     rows = all_types.rows
