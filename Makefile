@@ -20,7 +20,7 @@ test: .venv/.dev  ## the quick tests; they need no root, Java or Chromium
 test-all: .venv/.dev  ## also those with real services, browsers and whole programs; about 25 minutes
 	$(PYTEST) --numprocesses 4 -m 'not long' $(ARGS)
 
-test-long: .venv/.dev  ## repetitions, further seeds and the benchmarks' own tests
+test-long: .venv/.dev  ## repetitions, further seeds, slow variants, and the tests of the benchmarks
 	$(PYTEST) --numprocesses 3 -m long $(ARGS)
 
 chaos: .venv/.dev  ## 200 faults against real agents, processors and three brokers; needs root

@@ -178,6 +178,7 @@ def test_the_pipelines_services_work_together(containers, nvml):
         stop(container)
 
 
+@pytest.mark.long
 def test_the_demo_service_runs_alone(containers):
     demo = containers.start("demo")
     [store] = containers.volume("demo-tmp").glob("rackpulse-demo-*")

@@ -136,6 +136,7 @@ def test_each_familys_sql_runs_at_every_tier(views):
     _run_at_every_tier(views, asked)
 
 
+@pytest.mark.long
 def test_every_metrics_sql_runs_at_every_tier(views):
     _run_at_every_tier(views, ({"metric": name} for name in all_metrics()))
 
