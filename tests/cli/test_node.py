@@ -40,7 +40,7 @@ def test_top_in_a_real_terminal_redraws_in_place_and_quits_on_q(tmp_path):
 
     root = rdma_port(tmp_path / "root", symbol_error=5, port_xmit_data=0)
     script = f"NO_COLOR=1 {RACKPULSE} top --root {root} --node here; echo status $?; cat"
-    tmux("new-session", "-d", "-x", "80", "-y", "24", script)
+    tmux("new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", script)  # The user may have no shell.
     try:
         wait_until(lambda: "0 b/s" in tmux("capture-pane", "-p"))
         rdma_port(root, symbol_error=12)
