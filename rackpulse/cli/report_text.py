@@ -10,12 +10,12 @@ import pyarrow as pa
 from rich.table import Table
 from rich.text import Text
 
+from rackpulse.analysis import efficiency_layouts
 from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.analysis.efficiency import Grouping, Report
 from rackpulse.analysis.jobs import array_layouts, layouts, script
 from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import JobFinding
-from rackpulse.analysis.jobs.layouts import Heading
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.analysis.jobs.timeline import Timeline
@@ -24,6 +24,7 @@ from rackpulse.cli.terminal import print_pairs, print_table, say, show
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import gpu_name, slurm_duration
+from rackpulse.presentation.layouts import NO_SAMPLES, SIMULATED, Heading
 from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
 
 SPARK_STEPS = 30
@@ -32,19 +33,19 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 def print_efficiency(report: Report, by: Grouping, now: datetime) -> None:
-    tables = layouts.efficiency_tables(report, by)
+    tables = efficiency_layouts.efficiency_tables(report, by)
     if not report.cluster["nodes"] and report.period.is_latest:
-        say(layouts.NO_SAMPLES)
+        say(NO_SAMPLES)
         return
-    say(layouts.period_line(report.period, now), "bold")
+    say(efficiency_layouts.period_line(report.period, now), "bold")
     if report.cluster["origin"] == "simulated":
-        say(layouts.SIMULATED)
-    for line in layouts.cluster_lines(report.cluster):
+        say(SIMULATED)
+    for line in efficiency_layouts.cluster_lines(report.cluster):
         say(line)
     for title, headings, rows in tables:
         say(f"\n{title}", "bold")
         print_table(headings, rows)
-    if note := layouts.table_note(report, by):
+    if note := efficiency_layouts.table_note(report, by):
         say(note)
 
 
@@ -53,7 +54,7 @@ def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool, order: st
         print_records([*JOB_COLUMNS, "findings", "not_judged"], map(_record, jobs), format)
     elif rows := [layouts.listed(job) for job in jobs]:
         if any(row["origin"] == "simulated" for row in rows):
-            say(layouts.SIMULATED)
+            say(SIMULATED)
         print_table(layouts.jobs_table(order), rows)
     else:
         say(layouts.NO_MATCH if is_filtered else layouts.NO_JOBS)

@@ -16,7 +16,7 @@ from rackpulse.model.rows import Row
 from rackpulse.system.logs import printable
 
 if TYPE_CHECKING:  # `status` prints with this module, and runs where DuckDB is not installed.
-    from rackpulse.analysis.jobs.layouts import Heading
+    from rackpulse.presentation.layouts import Heading
 
 _UNLIMITED_WIDTH, _MIN_REMARKS_WIDTH = 1_000_000, 18
 _PIPE_WIDTH = 1000

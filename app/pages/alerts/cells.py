@@ -8,10 +8,10 @@ import streamlit as st
 from rackpulse.analysis.alerts import layouts
 from rackpulse.analysis.alerts.formatting import rule_title
 from rackpulse.analysis.alerts.search import jobs_of, needs_attention
-from rackpulse.analysis.jobs.layouts import Heading
 from rackpulse.app.components.links import alert_link, job_link, link
 from rackpulse.app.components.tables import Cell, CommaList, Span, Tone, node_span, show_table
 from rackpulse.model import Alert
+from rackpulse.presentation.layouts import Heading
 
 _MOST_ROWS, _MOST_LINKS = 200, 3
 

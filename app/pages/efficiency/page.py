@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
+from rackpulse.analysis import efficiency_layouts
 from rackpulse.analysis.efficiency import GROUPINGS, RANKINGS, VIEWS, Grouping, Report, choose_period, report
-from rackpulse.analysis.jobs import layouts
 from rackpulse.app.components.charts import ranking_chart
 from rackpulse.app.components.controls import choose_segment
 from rackpulse.app.components.period import chosen_period
@@ -13,6 +13,7 @@ from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Stat, show_line, show_stats
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.presentation.formatting import amount, percent
+from rackpulse.presentation.layouts import SIMULATED, UNKNOWN
 
 REFRESH_S = 30
 MOST_BARS, MOST_ROWS = 10, 500
@@ -32,7 +33,7 @@ def show_rankings(found: Report, by: Grouping) -> None:
     ):
         unused, used = f"unused_{unit}_hours", f"used_{unit}_hours"
         worst = sorted((row for row in found.rows if row[unused]), key=lambda row: -row[unused])[:MOST_BARS]
-        if bars := {row[by] or layouts.UNKNOWN: (row[unused], row[used]) for row in worst}:
+        if bars := {row[by] or UNKNOWN: (row[unused], row[used]) for row in worst}:
             column.markdown(f"**Most unused {label}**")
             column.altair_chart(ranking_chart(bars, label), width="stretch")
 
@@ -45,22 +46,22 @@ def show_report(by: Grouping, ranking: str) -> None:
         found = report(connection, choose_period(connection, since, until, now), by, ranking)
     if found.period.is_latest and not found.cluster["nodes"]:
         return
-    st.caption(layouts.period_line(found.period, now))
+    st.caption(efficiency_layouts.period_line(found.period, now))
     if found.cluster["origin"] == "simulated":
-        st.info(layouts.SIMULATED)
+        st.info(SIMULATED)
     if found.cluster["nodes"]:
         show_stats(
             Stat(label, None if found.cluster[name] is None else show(found.cluster[name]))
             for label, name, show in HEADLINES
         )
     with st.container(gap=None):
-        for line in layouts.cluster_lines(found.cluster):
+        for line in efficiency_layouts.cluster_lines(found.cluster):
             show_line(line)
-    if note := layouts.table_note(found, by):
+    if note := efficiency_layouts.table_note(found, by):
         st.info(note)
     show_rankings(found, by)
     period = {"since": found.period.since} if found.period.is_latest else {}
-    for title, headings, rows in layouts.efficiency_tables(found, by):
+    for title, headings, rows in efficiency_layouts.efficiency_tables(found, by):
         st.subheader(title, anchor=False)
         show_rows(headings, rows[:MOST_ROWS], **period)
         if rows[MOST_ROWS:]:
@@ -77,5 +78,5 @@ st.title("Efficiency", anchor=False)
 with st.container(horizontal=True):
     groupings = [one for one in GROUPINGS if one != "cluster"]
     by = choose_segment("By", "by", groupings)
-    ranking = choose_segment("Rank by", "sort", list(RANKINGS), layouts.RANKED_BY.__getitem__)
+    ranking = choose_segment("Rank by", "sort", list(RANKINGS), efficiency_layouts.RANKED_BY.__getitem__)
 show_report(by, ranking)

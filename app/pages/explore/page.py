@@ -9,7 +9,6 @@ from rackpulse.analysis.explore.absence import Absence
 from rackpulse.analysis.explore.answer import Answer, ChartLimits, explore, views_for
 from rackpulse.analysis.explore.metrics import DEFAULT_VIEWS, default_metric
 from rackpulse.analysis.explore.question import Question, parse_question
-from rackpulse.analysis.jobs.layouts import SIMULATED
 from rackpulse.app.components.cluster import known_nodes
 from rackpulse.app.components.controls import warn_of_unknown_nodes
 from rackpulse.app.components.links import link
@@ -19,6 +18,7 @@ from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.pages.explore import charts, marks, table
 from rackpulse.app.pages.explore.controls import DisplayOptions, parse_display, show_controls
 from rackpulse.app.pages.explore.zoom import follow_zoom, show_zoomable
+from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.system.errors import RackpulseError
 
 _REFRESH_S = 30

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.fabrics import Fabric, Traffic, list_fabrics
-from rackpulse.analysis.jobs.layouts import SIMULATED
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.ports import (
     COLUMNS,
@@ -31,6 +30,7 @@ from rackpulse.app.pages.node.fabric import traffic_cell
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import age, bit_rate, counted, duration, listed, port_name
+from rackpulse.presentation.layouts import SIMULATED
 
 _REFRESH_S, _PAST_CACHE_S = 20, 300
 _MOST_FABRICS, _ROW_COUNTS = 20, (25, 100, 1000)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from rackpulse.analysis.jobs.layouts import Heading
 from rackpulse.app.components.links import job_link, link, node_link
 from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.model.rows import Row
+from rackpulse.presentation.layouts import Heading
 
 
 def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **link_parameters: object) -> None:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
+from rackpulse.analysis import efficiency_layouts
 from rackpulse.analysis.jobs import layouts, search
 from rackpulse.analysis.jobs.alerted import KINDS
 from rackpulse.app.components.cluster import known_nodes
@@ -14,6 +15,7 @@ from rackpulse.app.components.url import change_url, control_key
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.jobs.detail import show_job
 from rackpulse.config.loading import load_settings
+from rackpulse.presentation.layouts import SIMULATED
 
 _MOST_ROWS = 200
 
@@ -40,7 +42,7 @@ def show_jobs() -> None:
 
 
 def _order_title(order: str) -> str:
-    return order if order == "newest" else f"most unused {layouts.RANKED_BY[order]}"
+    return order if order == "newest" else f"most unused {efficiency_layouts.RANKED_BY[order]}"
 
 
 @live()
@@ -55,7 +57,7 @@ def _show_list(wanted: search.JobFilter, order: str) -> None:
         st.info(layouts.NO_MATCH if any(wanted) else layouts.NO_JOBS)
         return
     if any(job.row["origin"] == "simulated" for job in jobs):
-        st.info(layouts.SIMULATED)
+        st.info(SIMULATED)
     show_rows(layouts.jobs_table(order), map(layouts.listed, jobs[:_MOST_ROWS]))
     more = (
         f"These are the first {_MOST_ROWS}; narrow the filters to see others. " if jobs[_MOST_ROWS:] else ""

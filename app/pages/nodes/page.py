@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.analysis.jobs.layouts import SIMULATED
 from rackpulse.app.components.cluster import cluster_now, known_clocks, known_nodes
 from rackpulse.app.components.controls import node_filter
 from rackpulse.app.components.store import live
 from rackpulse.app.components.tables import Cell, CommaList, Span, measured, node_span, show_table
 from rackpulse.app.pages.alerts.cells import alert_links
 from rackpulse.presentation.formatting import age, clock_skew, counted, size
+from rackpulse.presentation.layouts import SIMULATED
 
 
 @live()

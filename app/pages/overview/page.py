@@ -10,7 +10,6 @@ from rackpulse.analysis.alerts import layouts
 from rackpulse.analysis.alerts.formatting import lasted, rule_title
 from rackpulse.analysis.expiry import window_start
 from rackpulse.analysis.history import MINUTES
-from rackpulse.analysis.jobs.layouts import SIMULATED
 from rackpulse.analysis.overview.present import Cluster
 from rackpulse.app.components.cluster import chosen_cluster, known_nodes
 from rackpulse.app.components.links import alert_link, link
@@ -32,6 +31,7 @@ from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, counted, percent
 from rackpulse.presentation.hostlists import fold
+from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.presentation.periods import format_period, format_time
 
 _MOST_ALERTS, _HOSTLIST_CHARACTERS = 6, 30

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
+from rackpulse.analysis import efficiency_layouts
 from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.overview.waste import VIEWS, top_waste
 from rackpulse.app.components.cluster import cluster_now
@@ -26,7 +27,7 @@ def show_waste() -> None:
     title, choice = st.container(), st.container(horizontal=True, vertical_alignment="center")
     if cluster.has("gpus"):
         with choice:
-            show = layouts.RANKED_BY.__getitem__
+            show = efficiency_layouts.RANKED_BY.__getitem__
             ranking = choose_segment("Rank by", "sort", ["gpus", "cores"], show, label_visibility="collapsed")
     else:
         ranking = read_choice("sort", ["cores"])
@@ -38,8 +39,8 @@ def show_waste() -> None:
     period = {"since": since, "until": until if until != now else None}
     with choice:
         show_line(
-            Span(layouts.unused_amounts(waste.cluster), "strong"),
-            *filter(None, [layouts.hung_line(waste.cluster)]),
+            Span(efficiency_layouts.unused_amounts(waste.cluster), "strong"),
+            *filter(None, [efficiency_layouts.hung_line(waste.cluster)]),
             Span(f"{format_period(since, until)}.", "faint"),
             Span("All users", link=link("efficiency", by="user", sort=ranking, **period)),
             "·",
@@ -58,4 +59,4 @@ def show_waste() -> None:
         if waste.jobs:
             show_rows(of_jobs, map(layouts.listed, waste.jobs))
     if waste.other_users:
-        st.caption(layouts.other_users_line(waste.other_users, ranking))
+        st.caption(efficiency_layouts.other_users_line(waste.other_users, ranking))

@@ -60,7 +60,7 @@ def judge_hang(context: JobContext, episode: Episode | None) -> Verdicts:
 
 
 def _are_blocking_job(cards: list[GpuStep], context: JobContext) -> bool:
-    """Whether these cards are at least half of those in use, or all of those that are not idle."""
+    """Whether these cards hold the job up: they are at least half of those in use, or no card works."""
     # A rank that hangs at the start may never have run a kernel, but it has opened its card.
     has_peers = len(context.state.cards) > 1 or sum(card.has_process for card in context.step.cards) > 1
     if not cards or not has_peers:

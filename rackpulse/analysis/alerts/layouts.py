@@ -8,11 +8,11 @@ import msgspec
 
 from rackpulse.analysis.alerts.formatting import lasted, short_id, state_text
 from rackpulse.analysis.alerts.search import AlertListing, jobs_of, nodes_of
-from rackpulse.analysis.jobs.layouts import NO_SAMPLES, Heading
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.presentation.formatting import age, counted
+from rackpulse.presentation.layouts import NO_SAMPLES, Heading
 from rackpulse.presentation.periods import format_time, to_second
 
 SIMULATED = "Alerts about simulated nodes: none of their figures was measured."

@@ -7,6 +7,7 @@ from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, percent, size, slurm_duration
+from rackpulse.presentation.layouts import UNKNOWN
 from rackpulse.presentation.periods import format_time
 
 
@@ -18,7 +19,7 @@ def facts(array: Array) -> Iterator[tuple[str, str]]:
     def span(name: str, show: Callable[[float], str] = amount) -> str:
         values = [task.row[name] for task in array.tasks if task.row[name] is not None]
         if not values:
-            return layouts.UNKNOWN
+            return UNKNOWN
         least, most = show(min(values)), show(max(values))
         return least if least == most else f"{least} to {most}, median {show(median(values))}"
 
@@ -26,7 +27,7 @@ def facts(array: Array) -> Iterator[tuple[str, str]]:
         return "" if row[name] is None else f"; {percent(row[name])} busy over all tasks"
 
     def limit(name: str, show: Callable[[float], str]) -> str:
-        return "" if (text := span(name, show)) == layouts.UNKNOWN else f"; the limit is {text}"
+        return "" if (text := span(name, show)) == UNKNOWN else f"; the limit is {text}"
 
     row = array.row
     yield from layouts.owner_facts(row)
