@@ -6,8 +6,7 @@ from statistics import median_low
 import streamlit as st
 
 from rackpulse.analysis.alerts.layouts import why_out_of_date
-from rackpulse.analysis.backlog import caught_up_to
-from rackpulse.analysis.clocks import VIEWS, Clocks, read_all_clocks, read_clocks
+from rackpulse.analysis.clocks import VIEWS, Clocks, caught_up_to, read_all_clocks, read_clocks
 from rackpulse.app.components.cluster import imported_jobs, known_nodes
 from rackpulse.app.components.store import live, opened
 from rackpulse.config.loading import load_settings

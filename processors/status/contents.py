@@ -1,4 +1,4 @@
-"""The figures that need the store: silent nodes, lost samples and sizes."""
+"""The figures that need the store: silent nodes, lost samples, failing tasks and sizes."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,15 +15,18 @@ from rackpulse.analysis.queries import select
 from rackpulse.model.events import NAME_CLASH, TOO_MANY_DEVICES
 from rackpulse.model.liveness import is_stale
 from rackpulse.model.rows import Row
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import age, clock_skew, counted, listed, size
+from rackpulse.processors.failures import read_failures
 from rackpulse.processors.ingest.checkpoints import Checkpoints
 from rackpulse.processors.status import measures
-from rackpulse.processors.status.checkpoint_status import CheckpointStatus
 from rackpulse.processors.status.disks import file_sizes, free_space, set_aside
 from rackpulse.processors.status.figures import MAX_LISTED, RECENT, State, StatusFigure, gravest, or_unknown
-from rackpulse.processors.status.store_notes import store_notes
-from rackpulse.processors.status.tasks import task_figures
+from rackpulse.processors.status.flow import CheckpointStatus
+from rackpulse.sinks.storage.interface import Storage
+from rackpulse.sinks.storage.location import read_location
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.retention_record import DEFAULT_DAYS, read_record
 from rackpulse.sinks.tables.schemas import LOGS, RECEIPTS, SAMPLE_TABLES
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.system.errors import RackpulseError
@@ -60,9 +63,9 @@ def store_figures(
     store = Store(data)
     yield from or_unknown(measures.SILENT, _node_figures(store, stored, waits, now))
     yield from or_unknown(measures.LOST, _gap_figures(store, now))
-    yield from or_unknown(measures.FAILING, task_figures(store.storage, now))
+    yield from or_unknown(measures.FAILING, _task_figures(store.storage, now))
     yield from or_unknown(measures.STORE_BYTES, _size_figures(store, now))
-    yield from or_unknown(measures.STANDBY, store_notes(store.storage))
+    yield from or_unknown(measures.STANDBY, _store_notes(store.storage))
 
 
 @contextmanager
@@ -186,3 +189,31 @@ def _tier(folder_name: str) -> str:
     if folder_name == LOGS.name:
         return "logs"
     return {"_1m": "minutes", "_1h": "hours"}.get(folder_name[-3:], "other")
+
+
+def _task_figures(storage: Storage, now: datetime) -> Iterator[StatusFigure]:
+    """The rules and maintenance tasks that fail, as the processors have recorded them."""
+    if not (failures := read_failures(storage)):
+        yield StatusFigure(measures.FAILING, 0, "ok", "no rule or maintenance task fails")
+        return
+    action = "They are retried, and storing goes on. Restore a file that cannot be read, or fix the rule."
+    text = f"{counted(len(failures), 'task')} failing"
+    yield StatusFigure(measures.FAILING, len(failures), "bad", text, action)
+    for failure in failures[:MAX_LISTED]:
+        since = to_datetime(failure.since_us)
+        text = f"{failure.error} (first {age(since, now)})"
+        yield StatusFigure(measures.FAILING_TASK, since.timestamp(), "bad", text, subject=failure.task)
+
+
+def _store_notes(storage: Storage) -> Iterator[StatusFigure]:
+    """What needs the operator's decision: tiers without a retention, and a copy that stands by."""
+    record, location = read_record(storage), read_location(storage)
+    if record and (unknown := [tier for tier in DEFAULT_DAYS if tier not in record.days]):
+        detail = f"the store has no record of {', '.join(unknown)}, so those rows never expire"
+        defaults = ", ".join(f"`{tier} = {DEFAULT_DAYS[tier]}`" for tier in unknown)
+        action = f"Start a processor with the days to keep. A new store has {defaults}."
+        yield StatusFigure(measures.UNKNOWN_RETENTION, len(unknown), "note", detail, action)
+    if location and location.is_standby:
+        detail = "this is a copy of the store, and publishes no alerts"
+        action = "To put it in service, stop the original and rename its folder, then restart this one."
+        yield StatusFigure(measures.STANDBY, 1, "note", detail, action)

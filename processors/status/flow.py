@@ -1,13 +1,14 @@
 """Figures on lag, progress and refused messages, from the checkpoints and the stream's offsets."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from rackpulse.model import DEAD_LETTERS_TOPIC
 from rackpulse.presentation.formatting import age, counted
 from rackpulse.processors.ingest.summary import CheckpointSummary
 from rackpulse.processors.status import measures
-from rackpulse.processors.status.checkpoint_status import CheckpointStatus, is_overdue, ticks_s
 from rackpulse.processors.status.figures import (
     OVERDUE_AFTER_S,
     State,
@@ -22,6 +23,46 @@ _START = "See that `rackpulse process` runs on this store, and read its log."
 _DAMAGED = "Restart the processor, which sets the damaged checkpoint aside."
 HeldOffsets = Mapping[Partition, range | None]
 """The offsets that the stream holds in each partition, or None where no broker answers."""
+
+
+def _ticks_s(checkpoint: CheckpointSummary) -> list[float]:
+    """The sampling interval of each node in the partition."""
+    return [max(sample.tick_ms, 1) / 1000 for sample in checkpoint.last_samples.values()]
+
+
+def _is_overdue(checkpoint: CheckpointSummary, now: datetime) -> bool:
+    """Whether a newer checkpoint would have come by now, if all were well."""
+    return (now - checkpoint.saved_at).total_seconds() > OVERDUE_AFTER_S + min(
+        _ticks_s(checkpoint), default=0
+    )
+
+
+class CheckpointStatus(NamedTuple):
+    newest: dict[Partition, CheckpointSummary]
+    previous: dict[Partition, CheckpointSummary]
+    unreadable: dict[Partition, datetime]
+    """The partitions that have only damaged checkpoints, each with the time of the last one."""
+
+    @property
+    def latest(self) -> Partition | None:
+        """The partition that advanced last. An import does not count, since it says nothing of the agents."""
+        live = [key for key, one in self.newest.items() if one.last_samples or not one.sequences]
+        return max(live, key=lambda partition: self.newest[partition].saved_at, default=None)
+
+    @property
+    def is_fed_by_kafka(self) -> bool:
+        return self.latest is not None and self.latest.stream.startswith("kafka-")
+
+    def nodes_in_two_partitions(self, now: datetime) -> list[str]:
+        """Duplicate host names that no processor can notice, since partitions were added in between."""
+        sending = Counter(
+            (partition.stream, node)
+            for partition, before in self.previous.items()
+            if not _is_overdue(self.newest[partition], now)
+            for node, sample in self.newest[partition].last_samples.items()
+            if sample.ts_us != before.last_samples.get(node, sample).ts_us
+        )
+        return [node for (_, node), partitions in sending.items() if partitions > 1]
 
 
 def lag(held: HeldOffsets, status: CheckpointStatus, now: datetime) -> list[StatusFigure]:
@@ -55,10 +96,10 @@ def _lag_of(
         return figure(0, "ok", text)
     if stored is None:
         return figure(waiting, "bad", f"{text}, and none was ever stored", _START)
-    if is_overdue(stored, now):
+    if _is_overdue(stored, now):
         return figure(waiting, "bad", f"{text}, and the last was stored {age(stored.saved_at, now)}", _START)
     # Messages are counted, because their own times would depend on the nodes' clocks.
-    if waiting > sum(OVERDUE_AFTER_S / tick_s + 1 for tick_s in ticks_s(stored) or [1]):
+    if waiting > sum(OVERDUE_AFTER_S / tick_s + 1 for tick_s in _ticks_s(stored) or [1]):
         action = "If the lag does not fall, see that the processors run and that the store's disk keeps up."
         return figure(waiting, "bad", f"{text}, which is over a minute's worth", action)
     return figure(waiting, "ok", text)
@@ -69,7 +110,7 @@ def waits_by_node(held: HeldOffsets, status: CheckpointStatus) -> dict[str, time
     waits: dict[str, timedelta] = {}
     for partition, stored in status.newest.items():
         if (offsets := held.get(partition)) and stored.last_samples:
-            waited_s = max(0, offsets.stop - stored.offset) / sum(1 / tick_s for tick_s in ticks_s(stored))
+            waited_s = max(0, offsets.stop - stored.offset) / sum(1 / tick_s for tick_s in _ticks_s(stored))
             waits |= dict.fromkeys(stored.last_samples, timedelta(seconds=waited_s))
     return waits
 
@@ -83,7 +124,7 @@ def progress(status: CheckpointStatus, waiting: float | None, now: datetime) -> 
     stored = status.newest[status.latest]
     at_s, text = stored.saved_at.timestamp(), f"last stored {age(stored.saved_at, now)}"
     # Another partition with slower nodes may not be overdue yet, but this one's nodes have stopped.
-    if not is_overdue(stored, now):
+    if not _is_overdue(stored, now):
         return StatusFigure(measures.PROGRESS, at_s, "ok", text)
     if waiting is None:
         action = "See that the agents and `rackpulse process` run, and that they reach Kafka if there is one."

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from rackpulse.config.settings import Settings, default_store
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.processors.status import flow, measures
-from rackpulse.processors.status.checkpoint_status import CheckpointStatus
 from rackpulse.processors.status.figures import StatusFigure, StatusReport, explain, or_unknown, unknown
+from rackpulse.processors.status.flow import CheckpointStatus
 from rackpulse.processors.status.spools import find_spool, spool_figures
 from rackpulse.sinks.storage.identity import IDENTITY_KEY
 from rackpulse.stream.access import brokers_of

@@ -11,9 +11,9 @@ from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import microseconds
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.status import measures
-from rackpulse.processors.status.checkpoint_status import CheckpointStatus
 from rackpulse.processors.status.disks import free_space, set_aside
 from rackpulse.processors.status.figures import OVERDUE_AFTER_S, StatusFigure
+from rackpulse.processors.status.flow import CheckpointStatus
 from rackpulse.stream.lag import SpoolState, inspect_spool
 from rackpulse.stream.spool import has_spool
 from rackpulse.stream.spool_folders import find_spool_of_agent

@@ -1,11 +1,11 @@
-"""Lists the cluster's ports, each with its fabric, its current state and its troubles."""
+"""Lists the cluster's ports, each with its current state and its troubles, and sums them up by fabric."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from statistics import median_low
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
@@ -13,7 +13,6 @@ from natsort import natsorted
 
 from rackpulse.analysis import clocks
 from rackpulse.analysis.alerts.search import by_urgency, needs_attention, select_alerts
-from rackpulse.analysis.backlog import without_backlog
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
@@ -148,7 +147,7 @@ def _key(row: Row) -> tuple[str, str, str, int | None]:
 
 def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
     """Build the ports from hourly rows, then update them from minutes and from the latest samples."""
-    of_nodes = without_backlog(clocks.read_clocks(connection, now))
+    of_nodes = clocks.without_backlog(clocks.read_clocks(connection, now))
 
     def select_aligned(query: str, since: datetime, until: datetime, **parameters: object) -> list[Row]:
         with clocks.aligned(connection, of_nodes, since, until):
@@ -231,3 +230,58 @@ def _urgency(port: Port) -> tuple[int, int]:
     if not port.troubles:
         return len(TROUBLES) + (port.fabric is None), 0
     return TROUBLES.index(port.troubles[0]), -sum((port.growth or {}).values())
+
+
+class Traffic(NamedTuple):
+    mbps: float | None
+    unmeasured_ports: int
+    """The number of ports that may carry traffic, but are missing from the sum."""
+
+
+class Fabric(NamedTuple):
+    name: str | None
+    """None for the group of unused ports."""
+    transports: list[str]
+    subnets: list[str]
+    nodes: set[str]
+    ports: int
+    ports_up: int
+    ports_unknown: int
+    """The number of ports without a recent state, which count as neither up nor down."""
+    rates_gbps: Counter[float]
+    sent: Traffic
+    received: Traffic
+    troubles: Counter[Trouble]
+    """Each port is counted once, under its most severe trouble."""
+
+
+def list_fabrics(ports: Iterable[Port]) -> list[Fabric]:
+    """Return the fabrics, the largest first and the unused ports last."""
+    groups = defaultdict(list)
+    for port in ports:
+        groups[port.fabric].append(port)
+    fabrics = [_sum_up(name, own) for name, own in groups.items()]
+    return natsorted(fabrics, lambda one: (one.name is None, -one.ports, one.name or ""))
+
+
+def _sum_up(name: str | None, ports: Sequence[Port]) -> Fabric:
+    return Fabric(
+        name,
+        transports=sorted({port.transport for port in ports if port.transport}),
+        subnets=natsorted({port.fabric_id for port in ports if port.fabric_id}),
+        nodes={port.node for port in ports},
+        ports=len(ports),
+        ports_up=sum(port.is_up for port in ports),
+        ports_unknown=sum(port.state is None for port in ports),
+        rates_gbps=Counter(rate for port in ports if (rate := port.rate_gbps)),
+        sent=_traffic(ports, "tx_mbps"),
+        received=_traffic(ports, "rx_mbps"),
+        troubles=Counter(port.troubles[0] for port in ports if port.troubles),
+    )
+
+
+def _traffic(ports: Sequence[Port], column: str) -> Traffic:
+    rates = [(port, port.latest[column] if port.latest else None) for port in ports]
+    known = [rate for _, rate in rates if rate is not None]
+    unmeasured = sum(rate is None and (port.is_up or not port.state) for port, rate in rates)
+    return Traffic(sum(known) if known else None, unmeasured)

@@ -8,8 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rackpulse.analysis.alerts import layouts
-from rackpulse.analysis.alerts.evidence import evidence_lines
-from rackpulse.analysis.alerts.formatting import rule_title, sentence, short_id, state_text
+from rackpulse.analysis.alerts.formatting import evidence_lines, rule_title, sentence, short_id, state_text
 from rackpulse.analysis.alerts.search import AlertFilter, AlertListing, jobs_of, needs_attention
 from rackpulse.cli.output import print_records, record_printer
 from rackpulse.cli.terminal import print_pairs, print_table, say

@@ -13,7 +13,7 @@ from rich.text import Text
 from rackpulse.analysis import efficiency_layouts
 from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.analysis.efficiency import Grouping, Report
-from rackpulse.analysis.jobs import array_layouts, layouts, script
+from rackpulse.analysis.jobs import layouts, script
 from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import JobFinding
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
@@ -77,16 +77,16 @@ def print_array(array: Array, format: str) -> None:
         record |= {"tasks": len(array.tasks), "states": array.states, "runs": runs}
         print_records(list(record), [record], format)
         return
-    say(array_layouts.title(array), "bold")
-    print_pairs(array_layouts.facts(array))
+    say(layouts.array_title(array), "bold")
+    print_pairs(layouts.array_facts(array))
     say("\nFindings", "bold")
     _print_findings(array.verdict.findings)
-    for line in array_layouts.verdict_lines(array):
+    for line in layouts.array_verdict_lines(array):
         say(line, indent=2)
     _print_script(array.script)
     say("\nTasks", "bold")
-    print_table(layouts.JOBS, array_layouts.rows(array, _TABLE_TASKS))
-    if note := array_layouts.cut_note(array, _TABLE_TASKS):
+    print_table(layouts.JOBS, layouts.task_rows(array, _TABLE_TASKS))
+    if note := layouts.tasks_note(array, _TABLE_TASKS):
         say(note)
 
 

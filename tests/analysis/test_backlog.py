@@ -1,5 +1,4 @@
-from rackpulse.analysis.backlog import caught_up_to, is_delayed, without_backlog
-from rackpulse.analysis.clocks import Clock, Clocks
+from rackpulse.analysis.clocks import Clock, Clocks, caught_up_to, is_delayed, without_backlog
 from tests.support.samples import at
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from rackpulse.analysis.fabrics import list_fabrics
-from rackpulse.analysis.ports import COLUMNS, VIEWS, list_ports, past_ports
+from rackpulse.analysis.ports import COLUMNS, VIEWS, list_fabrics, list_ports, past_ports
 from rackpulse.sinks.views.create import connect_views
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, store_alerts

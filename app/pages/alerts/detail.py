@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.alerts import layouts, search
-from rackpulse.analysis.alerts.evidence import evidence_lines
-from rackpulse.analysis.alerts.formatting import rule_title, sentence, state_text
+from rackpulse.analysis.alerts.formatting import evidence_lines, rule_title, sentence, state_text
 from rackpulse.analysis.alerts.revisions import history
 from rackpulse.app.components.links import link
 from rackpulse.app.components.store import current_access, live, opened

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.analysis.fabrics import Fabric, Traffic, list_fabrics
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.ports import (
     COLUMNS,
@@ -14,8 +13,11 @@ from rackpulse.analysis.ports import (
     TROUBLES,
     UNCONFIGURED_STATES,
     VIEWS,
+    Fabric,
     Port,
+    Traffic,
     Trouble,
+    list_fabrics,
     list_ports,
     past_ports,
 )

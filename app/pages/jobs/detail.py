@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import streamlit as st
 
-from rackpulse.analysis.jobs import array_layouts, arrays, error_counts, layouts, script, search, timeline
+from rackpulse.analysis.jobs import arrays, error_counts, layouts, script, search, timeline
 from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import JobFinding, Verdict
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
@@ -93,21 +93,21 @@ def show_job(job_id: str, run: str | None) -> None:
 
 
 def _show_array(array: Array) -> None:
-    show_title(array_layouts.title(array))
+    show_title(layouts.array_title(array))
     if array.row["origin"] == "simulated":
         st.info("This array is simulated: none of its figures was measured.")
     facts, findings = st.columns(2, gap="large")
     with facts:
-        show_pairs(array_layouts.facts(array))
+        show_pairs(layouts.array_facts(array))
     with findings:
         st.subheader("Findings", anchor=False)
         _show_findings(array.verdict.findings)
-        for line in array_layouts.verdict_lines(array):
+        for line in layouts.array_verdict_lines(array):
             show_line(Span(line, "faint"))
         _show_script(array.script)
     st.subheader("Tasks", anchor=False)
-    show_rows(layouts.JOBS, array_layouts.rows(array, _MOST_TASKS))
-    if note := array_layouts.cut_note(array, _MOST_TASKS):
+    show_rows(layouts.JOBS, layouts.task_rows(array, _MOST_TASKS))
+    if note := layouts.tasks_note(array, _MOST_TASKS):
         st.caption(note)
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.analysis.backlog import is_delayed
+from rackpulse.analysis.clocks import is_delayed
 from rackpulse.analysis.jobs import search
 from rackpulse.analysis.nodes import SNAPSHOT_VIEWS, node_snapshot
 from rackpulse.app.components.cluster import known_clocks, known_nodes

@@ -6,8 +6,7 @@ import streamlit as st
 
 from rackpulse.analysis.alerts.formatting import lasted, rule_title, sentence, state_text
 from rackpulse.analysis.alerts.search import RECENT
-from rackpulse.analysis.backlog import caught_up_to, is_delayed
-from rackpulse.analysis.clocks import Clocks
+from rackpulse.analysis.clocks import Clocks, caught_up_to, is_delayed
 from rackpulse.analysis.nodes import NodeSnapshot
 from rackpulse.app.components.links import alert_link
 from rackpulse.app.components.tables import Cell, Span, Stat, show_line, show_stats, show_table

@@ -4,13 +4,12 @@ from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.alerts import backfilled
-from rackpulse.analysis.alerts.search import USERS_MISTAKES
+from rackpulse.analysis.alerts.search import BACKFILLED_IDS, BACKFILLED_VIEWS, USERS_MISTAKES
 from rackpulse.analysis.queries import select
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
 
-VIEWS = backfilled.VIEWS
+VIEWS = BACKFILLED_VIEWS
 ONE_INCIDENT_MIN = 5
 """Alerts this close together count as one incident, because one fault often sets off several rules."""
 # A hang does not count against a node, because the program is as often the cause as the node is.
@@ -20,7 +19,7 @@ _RANKING = f"""
         SELECT *, started_at - lag(started_at) OVER (PARTITION BY node ORDER BY started_at) AS gap
         FROM alerts
         WHERE rule IN {_FAULTS} AND severity != 'info' AND NOT silenced AND node NOTNULL
-            AND coalesce(resolved_at >= $since, true) AND id NOT IN {backfilled.ALERT_IDS}
+            AND coalesce(resolved_at >= $since, true) AND id NOT IN {BACKFILLED_IDS}
     )
     SELECT node, count(*) FILTER (gap ISNULL OR gap > $together) AS incidents,
         histogram(rule) AS by_rule, max(started_at) AS last_at

@@ -1,12 +1,13 @@
 """Adds the alerts that affected a run to its findings, ahead of the others."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from rackpulse.analysis.alerts.formatting import period_text, rule_title, sentence
 from rackpulse.analysis.alerts.search import USERS_MISTAKES, by_urgency
-from rackpulse.analysis.jobs.advice.owners import for_owner
+from rackpulse.analysis.jobs.advice import Advice
 from rackpulse.analysis.jobs.error_counts import counters_of
 from rackpulse.analysis.jobs.findings import TITLES, JobFinding, Verdict
 from rackpulse.analysis.jobs.hangs import hung_since
@@ -14,6 +15,7 @@ from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
+from rackpulse.presentation.hostlists import holds
 
 _JOB_RULES = [name for name, rule in RULES.items() if rule.scope == "job"]
 _SAME_AS = {"job_idle_gpus": "idle_gpus", "oom_kill": "out_of_memory"}
@@ -28,6 +30,14 @@ _OTHER_ENDS = ("COMPLETED", "CANCELLED", "TIMEOUT")
 _DISTORTING_SHARE = 0.1
 """A hang that takes this share of a run distorts the run's means."""
 ErrorCounter = Callable[[Row, Alert], Mapping[str, int] | None]
+_PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_CHANGES = {
+    "job_idle_gpus": "Start one process for each GPU, or ask for fewer.",
+    "xid_application": "That is mostly a bug in the program, such as a bad access to memory. "
+    "Run it under compute-sanitizer to find the place.",
+    "oom_kill": "If that was one of this job's processes, ask for more memory or use less.",
+    "disk_full": "Delete what you have there, or write elsewhere. If it stays full, tell the administrators.",
+}
 
 
 def with_alerts(
@@ -89,7 +99,7 @@ def _findings(job: Row, alerts: list[Alert], count: ErrorCounter | None) -> Iter
     """Yield findings for the first few alerts of one rule. A large job may have hundreds of them."""
     shown, omitted = alerts[:_MAX_PER_RULE], len(alerts) - _MAX_PER_RULE
     for alert in shown:
-        advice = for_owner(job, alert)
+        advice = _advice_for_owner(job, alert)
         parts = [
             _errors(job, alert, count) if counters_of(alert) else advice.evidence,
             *_cause_and_cost(alert),
@@ -120,3 +130,44 @@ def _cause_and_cost(alert: Alert) -> Iterator[str]:
         yield f"Likely cause: {cause}"
     if (slowed_pct := alert.evidence.get("job_slowed_pct")) and f"{slowed_pct:.0f}%" not in alert.summary:
         yield f"It slowed the job by {slowed_pct:.0f}%"
+
+
+def _advice_for_owner(job: Row, alert: Alert) -> Advice:
+    """The alert's own action is meant for administrators, so the job's owner gets other advice."""
+    if alert.rule not in RULES:  # A site's own rule says what the site wants done.
+        return Advice(alert.summary, alert.action)
+    if alert.rule in _CHANGES:
+        return Advice(alert.summary, _CHANGES[alert.rule])
+    if alert.rule == "job_hang":
+        advise = _after_hang if alert.severity == "critical" else _after_pause
+        return Advice(alert.summary, advise(job, alert))
+    if alert.rule == "job_straggler":  # It is resolved when the job ends, though its cause stays.
+        change = "Tell the administrators, unless the same rank is slow on other nodes too."
+    elif alert.state == "firing":
+        change = "This is no fault of the job. Tell the administrators."
+    else:
+        return Advice(alert.summary, "This was no fault of the job, and is over. If it failed, run it again.")
+    # Exclude only a name from the job's own node list: Slurm refuses others, and an agent's name may differ.
+    node = alert.node or ""
+    if not _PLAIN_NAME.fullmatch(node) or not holds(job["node_list"] or "", node):
+        return Advice(alert.summary, change)
+    option = f"--exclude={node}"
+    avoid = f"Meanwhile {option} keeps jobs off the node, if the partition has enough others."
+    return Advice(alert.summary, f"{change} {avoid}", (option,))
+
+
+def _after_pause(job: Row, alert: Alert) -> str:
+    """A warning says only that the job may hang, which is no reason to end it."""
+    if alert.state == "firing" and not job["ended_at"]:
+        return "Check whether its output still grows. This may only be a pause, so do not end it yet."
+    return "This may only have been a pause. If you expected none, read its output from that time."
+
+
+def _after_hang(job: Row, alert: Alert) -> str:
+    again = f" If it hangs on {alert.node} again, tell the administrators." if alert.node else ""
+    if alert.state == "firing" and not job["ended_at"]:
+        return (
+            f"Save the ranks' stacks with py-spy or gdb, end it with `scancel {job['job_id']}` "
+            f"and start again from its last checkpoint.{again}"
+        )
+    return f"Read its output from that time, and set NCCL_DEBUG=INFO for the next run.{again}"

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
-from rackpulse.analysis.jobs.advice import requests
-from rackpulse.analysis.jobs.advice.activity import measured_gpus, used_node_count, working_gpus
+from rackpulse.analysis.jobs.advice import measured_gpus, requests, used_node_count, working_gpus
 from rackpulse.analysis.jobs.findings import FACTS, OTHER_TASKS, TITLES, JobFinding, Verdict
 from rackpulse.analysis.jobs.metrics import greatest
 from rackpulse.analysis.jobs.script import ScriptChange, script_change

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from rackpulse.analysis.jobs.advice import Advice, cores, gpus, requests
-from rackpulse.analysis.jobs.advice.activity import measured_gpus
-from rackpulse.analysis.jobs.logged_gpus import logged_pct
+from rackpulse.analysis.jobs.advice import Advice, cores, gpus, measured_gpus, requests
+from rackpulse.analysis.jobs.metrics import logged_pct
 from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model import Alert

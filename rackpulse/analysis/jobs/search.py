@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.alerts import backfilled
+from rackpulse.analysis.alerts.search import BACKFILLED_IDS, BACKFILLED_VIEWS
 from rackpulse.analysis.jobs.alerted import ErrorCounter, with_alerts
 from rackpulse.analysis.jobs.error_counts import count_errors
 from rackpulse.analysis.jobs.findings import Verdict, judge
@@ -25,7 +25,7 @@ from rackpulse.sinks.tables.alerts import from_row
 from rackpulse.sinks.tables.job_tables import latest_summaries
 from rackpulse.system.errors import RackpulseError
 
-VIEWS = ("_job_summaries", *backfilled.VIEWS)
+VIEWS = ("_job_summaries", *BACKFILLED_VIEWS)
 ANY_FINDING = "any"
 STATES = sorted({*UNFINISHED_STATES, *FINAL_STATES, "REQUEUED", "RESIZED", ENDED, UNKNOWN})
 ORDERS = {
@@ -56,7 +56,7 @@ _WITH_ALERTS = f"""({_JOBS}) LEFT JOIN ({_PARTITIONS}) USING (partition) LEFT JO
     SELECT job_id, list(alert) AS alerts
     FROM (
         SELECT unnest(list_distinct(list_append(jobs, job_id))) AS job_id, alert
-        FROM alerts AS alert WHERE id NOT IN {backfilled.ALERT_IDS}
+        FROM alerts AS alert WHERE id NOT IN {BACKFILLED_IDS}
     )
     GROUP BY job_id
 ) USING (job_id)"""

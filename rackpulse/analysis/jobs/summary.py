@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 from natsort import natsort_keygen
 
-from rackpulse.analysis.jobs.logged_gpus import gpu_rows, logged_gpu_use
 from rackpulse.analysis.jobs.metrics import (
     by_device,
     compute_metrics,
     evaluate,
+    gpu_rows,
     greatest,
+    logged_gpu_use,
     source_of,
     whole_sum,
 )

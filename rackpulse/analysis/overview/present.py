@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts.search import AlertFilter, AlertListing, filter_alerts, select_alerts
-from rackpulse.analysis.backlog import caught_up_to
-from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, compare_clocks
+from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, caught_up_to, compare_clocks
 from rackpulse.analysis.history import RAW, Resolution
 from rackpulse.analysis.queries import select
 from rackpulse.model.liveness import SILENT_AFTER_S_SQL, is_stale, silent_after_s

@@ -11,8 +11,15 @@ from rich.table import Table
 from rich.text import Text
 
 from rackpulse.analysis.recent import RECENT_TICKS, RecentRows
-from rackpulse.cli.top.notes import MAX_THROTTLE_TEXT, Note, find_notes
-from rackpulse.cli.top.series import DeviceHistory, cards, device_histories, ports
+from rackpulse.cli.top.series import (
+    MAX_THROTTLE_TEXT,
+    DeviceHistory,
+    Note,
+    cards,
+    device_histories,
+    find_notes,
+    ports,
+)
 from rackpulse.model.catalogue import CPU
 from rackpulse.model.liveness import is_stale
 from rackpulse.presentation.formatting import HARMLESS_THROTTLE_REASONS, age, bit_rate, clock_skew

@@ -2,8 +2,7 @@
 
 import math
 
-from rackpulse.analysis.jobs.advice import Advice, gpus
-from rackpulse.analysis.jobs.advice.activity import unused_nodes, used_node_count
+from rackpulse.analysis.jobs.advice import Advice, gpus, unused_nodes, used_node_count
 from rackpulse.analysis.jobs.metrics import greatest, is_uneven
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row

@@ -4,8 +4,7 @@ import math
 from collections import Counter
 from statistics import fmean
 
-from rackpulse.analysis.jobs.advice import Advice
-from rackpulse.analysis.jobs.advice.activity import is_idle, used_node_count, working_gpus
+from rackpulse.analysis.jobs.advice import Advice, is_idle, used_node_count, working_gpus
 from rackpulse.analysis.jobs.metrics import is_uneven, whole_sum
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row

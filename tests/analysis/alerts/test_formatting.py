@@ -1,4 +1,4 @@
-from rackpulse.analysis.alerts.evidence import evidence_lines
+from rackpulse.analysis.alerts.formatting import evidence_lines
 
 
 def test_keys_become_words_and_values_get_their_units():
