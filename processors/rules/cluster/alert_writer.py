@@ -6,12 +6,14 @@ do the revisions go into the alerts table and out to the topic, so a crash at an
 
 from collections.abc import Sequence
 
+import msgspec
 import pyarrow as pa
 
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.rules.cluster.engine import ClusterState
-from rackpulse.processors.rules.cluster.journal import Journal, JournalEntry
 from rackpulse.processors.rules.episodes import Revision
+from rackpulse.processors.state_files import StateFiles
+from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.alerts import to_row
 from rackpulse.sinks.tables.schemas import ALERTS
@@ -21,6 +23,30 @@ from rackpulse.stream.interface import Outgoing
 _SAVE_EVERY_US = 60 * MICRO
 _WRITER_ID = "cluster-rules"
 """The alerts table tracks this writer as it does a partition, with generations in place of offsets."""
+
+
+class JournalEntry(msgspec.Struct):
+    generation: int = 0
+    state: ClusterState = msgspec.field(default_factory=ClusterState)
+    outbox: list[tuple[int, Revision]] = []
+    """Revisions that may not have been published yet, each with the generation that made it."""
+
+
+class Journal:
+    """Each generation can be written only once, so if two processors both act as leader, one fails."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._files = StateFiles(storage, "cluster-rules", "the state of the cluster's rules")
+
+    def generation(self) -> int:
+        return self._files.newest_version()
+
+    def load(self) -> JournalEntry:
+        return self._files.load(msgspec.msgpack.Decoder(JournalEntry).decode) or JournalEntry()
+
+    def save(self, entry: JournalEntry) -> bool:
+        """Return False if another processor has saved this generation or a later one."""
+        return self._files.save(entry.generation, msgspec.msgpack.encode(entry), only_if_new=True)
 
 
 class AlertWriter:

@@ -1,5 +1,6 @@
 """Alerts about the processors themselves: failing tasks, a backlog, and a flood of dead letters."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -83,10 +84,8 @@ def judge_dead_letters(
     before = totals if counts.totals is None else counts.totals
     counts.totals = totals
     counts.recent = [one for one in counts.recent if 0 <= now_us - one[0] < DEAD_LETTER_WINDOW_US]
-    if grown := {
-        name: total - before.get(name, 0) for name, total in totals.items() if total > before.get(name, 0)
-    }:
-        counts.recent.append((now_us, sum(grown.values())))
+    if grown := Counter(totals) - Counter(before):
+        counts.recent.append((now_us, grown.total()))
         counts.reason = partitions[max(grown, key=grown.__getitem__)].dead_letter_reason
     finding = None
     if (recent := sum(count for _, count in counts.recent)) >= limits.dead_letters:

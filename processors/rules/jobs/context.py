@@ -10,8 +10,7 @@ from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.processors.rules.episodes import MAX_NODES_LISTED, Finding
-from rackpulse.processors.rules.jobs.pace import MovingMean
-from rackpulse.processors.rules.jobs.state import JobState, WorkingState
+from rackpulse.processors.rules.jobs.state import JobState, MovingMean, WorkingState
 from rackpulse.processors.rules.jobs.steps import GpuStep, JobStep
 
 _PINNED_PCT = 95

@@ -2,12 +2,12 @@
 
 import math
 from statistics import median, median_low
+from typing import NamedTuple
 
 from rackpulse.model.timestamps import to_datetime
-from rackpulse.presentation.formatting import counted, duration_s
+from rackpulse.presentation.formatting import counted, duration_s, port_name
 from rackpulse.processors.rules.episodes import Episode, Finding, Verdicts
 from rackpulse.processors.rules.jobs.context import JobContext
-from rackpulse.processors.rules.jobs.hang_culprit import find_culprit
 from rackpulse.processors.rules.jobs.steps import STEP_US, GpuStep
 
 _CLEAR_S = 20
@@ -17,46 +17,62 @@ _KNOWN_PAUSE_MARGIN = 1.5
 _ALIVE_AFTER_STEPS = 3
 _BUSIER_CORES, _BUSIER_FACTOR = 2, 1.25
 
+_ODD_POWER_FACTOR = 1.4
+
 
 def judge_hang(context: JobContext, episode: Episode | None) -> Verdicts:
-    state, limits, is_firing = context.state, context.limits, episode is not None
+    cards = context.used_cards
     was_critical = episode is not None and episode.finding.severity == "critical"
-    if was_critical and any(map(context.is_working, context.used_cards)):
-        _end_wait(context)
-        return {context.subject: None}
-    waiting = list(filter(context.is_waiting, context.used_cards))
-    if not _are_blocking_job(waiting, context) or context.is_exchanging:
-        if is_firing and _are_blocking_job(list(filter(context.is_spinning, context.used_cards)), context):
+    has_resumed = was_critical and any(map(context.is_working, cards))
+    if not has_resumed:
+        waiting = list(filter(context.is_waiting, cards))
+        if _are_blocking_job(waiting, context) and not context.is_exchanging:
+            finding = _judge_wait(context, waiting, episode)
+            return {context.subject: finding} if finding else {}
+        if episode and _are_blocking_job(list(filter(context.is_spinning, cards)), context):
             return {}  # A burst of traffic or a missing power reading does not show that work goes on.
-        _end_wait(context)
-        return {context.subject: None} if context.used_cards else {}
-    began_us = context.step.end_us - STEP_US
-    excuse = _excuse(context)
+    _end_wait(context)
+    return {context.subject: None} if cards else {}
+
+
+def _judge_wait(context: JobContext, waiting: list[GpuStep], episode: Episode | None) -> Finding | None:
+    """A wait is a hang once it has been quiet for long enough. Before that, it may get one warning."""
+    quiet_s, excuse = _time_wait(context)
+    if quiet_s and quiet_s >= context.limits.hang_s:
+        finding = _finding(context, waiting, is_certain=True)
+        # The job's time counts as lost from then on. A checkpoint before it does not.
+        earlier = episode.finding.evidence if episode else {}
+        quiet_since_at = to_datetime(context.state.quiet_since_us or 0).isoformat()
+        finding.evidence["quiet_since_at"] = earlier.get("quiet_since_at", quiet_since_at)
+        return finding
+    return None if episode else _warning(context, waiting, quiet_s, excuse)
+
+
+def _time_wait(context: JobContext) -> tuple[float, str | None]:
+    """Count this step into the wait. Return how long it is known to be quiet, and its excuse, if any."""
+    state, began_us, excuse = context.state, context.step.end_us - STEP_US, _excuse(context)
     state.waiting_since_us = state.waiting_since_us or began_us
     state.quiet_since_us = None if excuse else state.quiet_since_us or began_us
     # A node that has died looks late at first. So lateness holds the alert back, but the time counts on.
     if late := [node for node in context.missing_nodes if node in context.sending]:
         excuse = excuse or _no_samples_of(late)
     quiet_s = context.seconds_since(state.quiet_since_us)
-    is_quiet = not excuse and quiet_s > state.io_tick_s
-    if is_quiet and quiet_s >= limits.hang_s:
-        finding = _finding(context, waiting, is_certain=True)
-        # The job's time counts as lost from then on. A checkpoint before it does not.
-        earlier = episode.finding.evidence if episode else {}
-        quiet_since_at = to_datetime(state.quiet_since_us or began_us).isoformat()
-        finding.evidence["quiet_since_at"] = earlier.get("quiet_since_at", quiet_since_at)
-        return {context.subject: finding}
-    if is_firing:
-        return {}
-    if is_quiet and quiet_s >= max(
-        limits.hang_s * _WARNING_SHARE, state.longest_quiet_s * _KNOWN_PAUSE_MARGIN
-    ):
-        return {context.subject: _finding(context, waiting)}
+    return quiet_s if not excuse and quiet_s > state.io_tick_s else 0, excuse
+
+
+def _warning(
+    context: JobContext, waiting: list[GpuStep], quiet_s: float, excuse: str | None
+) -> Finding | None:
+    """Warn of a quiet wait that outlasts the job's known pauses, or of any wait that is very long."""
+    state, limits = context.state, context.limits
+    warn_after_s = max(limits.hang_s * _WARNING_SHARE, state.longest_quiet_s * _KNOWN_PAUSE_MARGIN)
+    if quiet_s and quiet_s >= warn_after_s:
+        return _finding(context, waiting)
     # A card that has never done more, and reports no memory activity, may just be running small kernels.
     can_tell = state.has_worked or all(card.mem_util_pct is not None for card in waiting)
     if can_tell and context.seconds_since(state.waiting_since_us) >= limits.longest_pause_s:
-        return {context.subject: _finding(context, waiting, excuse or "it shows signs of life now and then")}
-    return {}
+        return _finding(context, waiting, excuse or "it shows signs of life now and then")
+    return None
 
 
 def _are_blocking_job(cards: list[GpuStep], context: JobContext) -> bool:
@@ -117,7 +133,7 @@ def _computing_node(context: JobContext) -> str | None:
 def _finding(
     context: JobContext, waiting: list[GpuStep], excuse: str | None = None, *, is_certain: bool = False
 ) -> Finding:
-    culprit, since_us = find_culprit(context, waiting), context.state.waiting_since_us
+    culprit, since_us = _find_culprit(context, waiting), context.state.waiting_since_us
     power_w, used = median(card.power_w or 0 for card in waiting), len(context.state.cards)
     working_w = median(context.working_state(card).power_w.mean for card in waiting)
     busy_pct = median(card.util_pct or 0 for card in waiting)
@@ -127,20 +143,14 @@ def _finding(
     )
     differs = culprit.how if culprit else "no one rank differs"
     facts += f", but {excuse}" if excuse else f", with no traffic; {differs}"
-    what = (
-        "hangs"
-        if is_certain
-        else f"has waited for {duration_s(context.seconds_since(since_us))}, and may hang"
-    )
-    inspect = (
-        f"Look at the rank's stack and the kernel log on {culprit.node}"
-        if culprit
-        else "Save the ranks' stacks"
-    )
+    may_hang = f"has waited for {duration_s(context.seconds_since(since_us))}, and may hang"
+    inspect = "Save the ranks' stacks"
+    if culprit:
+        inspect = f"Look at the rank's stack and the kernel log on {culprit.node}"
     then = ", then" if is_certain else ". If the wait goes on,"
     return context.finding(
         "critical" if is_certain else "warning",
-        f"{what}: {facts}",
+        f"{'hangs' if is_certain else may_hang}: {facts}",
         f"{inspect}{then} restart the job from its last checkpoint.",
         node=culprit and culprit.node,
         device=culprit and culprit.device,
@@ -155,3 +165,56 @@ def _finding(
         since_us=since_us,
         clear_s=_CLEAR_S,
     )
+
+
+class Culprit(NamedTuple):
+    """The node, card or port that a hung job waits for."""
+
+    node: str
+    device: str | None
+    how: str
+
+
+def _find_culprit(context: JobContext, waiting: list[GpuStep]) -> Culprit | None:
+    """The one thing that differs from the rest. If things on several nodes differ, none is named."""
+    if context.missing_nodes:
+        node, *others = context.missing_nodes
+        return None if others else Culprit(node, None, f"{node} has gone silent")
+    suspects = _lost_cards(context) or _down_ports(context) or _odd_cards(context, waiting)
+    if len({suspect.node for suspect in suspects}) != 1:
+        return None
+    first, *more = suspects
+    return Culprit(first.node, None, f"{first.how}, as do {len(more)} more on that node") if more else first
+
+
+def _lost_cards(context: JobContext) -> list[Culprit]:
+    present = {card.key for card in context.step.cards if not card.is_lost}
+    return [
+        Culprit(node, device, f"{node} GPU {device} gives no readings")
+        for key, (node, device) in context.state.cards.items()
+        if key not in present
+    ]
+
+
+def _down_ports(context: JobContext) -> list[Culprit]:
+    return [
+        Culprit(port.node, port.device, f"{port.node} {port_name(port._asdict())} reads down")
+        for port in context.step.ports
+        if not port.is_up and port.key in context.state.ports
+    ]
+
+
+def _odd_cards(context: JobContext, waiting: list[GpuStep]) -> list[Culprit]:
+    """Usually most cards spin, and the odd one is idle or draws more. But one may also spin alone."""
+    odd = {card: "sits idle" for card in context.used_cards if card.is_idle}
+    if len(odd) > len(waiting):
+        # Several spinning cards may be the healthy ones, which wait for all the idle ones.
+        odd = dict.fromkeys(waiting if len(waiting) == 1 else [], "spins while the others sit idle")
+    else:
+        most_w = median_low(card.power_w or 0 for card in waiting) * _ODD_POWER_FACTOR
+        odd |= {
+            card: f"draws {card.power_w:.0f} W"
+            for card in context.used_cards
+            if card.is_busy and (card.power_w or 0) > most_w
+        }
+    return [Culprit(card.node, card.device, f"{card.name} {how}") for card, how in odd.items()]

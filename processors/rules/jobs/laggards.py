@@ -44,9 +44,8 @@ def find_laggards(context: JobContext, slowed_pct: float | None) -> list[Laggard
         return []
     has_one_suspect = len({one.node for one in ailing}) == 1
     lead, odd = max(_odd_loads(context, least), key=itemgetter(0), default=(0, None))
-    if odd and (
-        lead >= least or not has_one_suspect
-    ):  # Loads are noisy: a faulty link beats a slight outlier.
+    # Loads are noisy: a faulty link beats a slight outlier.
+    if odd and (lead >= least or not has_one_suspect):
         return [one for one in ailing if one.node == odd.node] or [odd]
     return ailing if has_one_suspect else []
 
@@ -84,10 +83,8 @@ def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
             elif not card.held_back_bits & POWER_CAP and (card.util_pct or 0) >= _LEAST_BUSY_PCT:
                 cause = "clock"
             elif card.held_back_bits & POWER_CAP and 0 < (card.power_limit_w or 0) < usual_limit_w:
-                cause, how = (
-                    "power limit",
-                    f"{how}, limited to {card.power_limit_w:.0f} W of {usual_limit_w:.0f}",
-                )
+                cause = "power limit"
+                how += f", limited to {card.power_limit_w:.0f} W of {usual_limit_w:.0f}"
             else:
                 continue
             figures = {"sm_clock_mhz": round(card.clock_mhz or 0), "peers_sm_clock_mhz": round(usual_mhz)}

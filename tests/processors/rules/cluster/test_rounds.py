@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 
 from rackpulse.processors.rules.cluster import engine, rounds
-from rackpulse.processors.rules.cluster.journal import Journal
+from rackpulse.processors.rules.cluster.alert_writer import Journal
 from rackpulse.processors.rules.cluster.orphans import Orphans
 from rackpulse.sinks.tables.schemas import ALERTS
 from rackpulse.sinks.tables.table import Table, list_files

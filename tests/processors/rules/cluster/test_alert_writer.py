@@ -1,7 +1,7 @@
 import msgspec
 
+from rackpulse.processors.rules.cluster.alert_writer import Journal, JournalEntry
 from rackpulse.processors.rules.cluster.engine import ClusterState
-from rackpulse.processors.rules.cluster.journal import Journal, JournalEntry
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.sinks.storage.folder import FolderStorage
 from tests.support.stored_alerts import firing
