@@ -9,8 +9,6 @@ class DeviceNaming(NamedTuple):
     noun: str
     label: str
     """SQL for a device's name within its node."""
-    columns: tuple[str, ...]
-    """The columns that `label` reads."""
     names: tuple[str, ...]
     """SQL for each name that a filter may select a device by."""
     example: str
@@ -25,31 +23,17 @@ _SENSOR = "concat(coalesce(label, sensor), ' (', device, ')')"
 
 
 def _named_by(noun: str, column: str, example: str) -> DeviceNaming:
-    return DeviceNaming(noun, column, (column,), (column,), example)
+    return DeviceNaming(noun, column, (column,), example)
 
 
 DEVICES = {
-    catalogue.GPU: DeviceNaming(
-        "GPU", "'GPU ' || coalesce(device, uuid)", ("device", "uuid"), ("device", "uuid"), "0,1"
-    ),
+    catalogue.GPU: DeviceNaming("GPU", "'GPU ' || coalesce(device, uuid)", ("device", "uuid"), "0,1"),
     catalogue.NIC: DeviceNaming(
-        "port",
-        _PORT,
-        ("device", "port"),
-        ("device", "device || ':' || port"),
-        "mlx5_*",
-        kind="kind",
-        kinds=("rdma", "netdev"),
+        "port", _PORT, ("device", "device || ':' || port"), "mlx5_*", kind="kind", kinds=("rdma", "netdev")
     ),
-    catalogue.MIG: DeviceNaming(
-        "instance", _INSTANCE, ("device", "gpu_instance"), ("device", "uuid", "profile"), "0,1"
-    ),
+    catalogue.MIG: DeviceNaming("instance", _INSTANCE, ("device", "uuid", "profile"), "0,1"),
     catalogue.GPU_PROCESS: DeviceNaming(
-        "process",
-        "concat_ws(' ', name, pid, 'on GPU ' || device)",
-        ("name", "pid", "device"),
-        ("device", "uuid", "name"),
-        "python*",
+        "process", "concat_ws(' ', name, pid, 'on GPU ' || device)", ("device", "uuid", "name"), "python*"
     ),
     catalogue.DISK: _named_by("disk", "device", "nvme*"),
     catalogue.FILESYSTEM: _named_by("file system", "mount", "/tmp"),
@@ -57,17 +41,16 @@ DEVICES = {
         "sensor",
         _SENSOR,
         ("label", "sensor", "device"),
-        ("label", "sensor", "device"),
         "Package*",
         kind="role",
         kinds=("inlet", "cpu", "other"),
     ),
     catalogue.PROCESS: DeviceNaming(
-        "process group", "concat(name, ' ', pgid)", ("name", "pgid"), ("name", "pgid::VARCHAR"), "python*"
+        "process group", "concat(name, ' ', pgid)", ("name", "pgid::VARCHAR"), "python*"
     ),
     catalogue.INFERENCE: _named_by("server", "server", "chat"),
     catalogue.SOURCE: _named_by("source", "source", "gpu"),
     catalogue.LUSTRE: _named_by("file system", "filesystem", "scratch"),
-    catalogue.PERF: DeviceNaming("socket", "'socket ' || socket", ("socket",), ("socket::VARCHAR",), "0"),
+    catalogue.PERF: DeviceNaming("socket", "'socket ' || socket", ("socket::VARCHAR",), "0"),
 }
 """Families that are not listed have one row for each node, or for each job on a node."""

@@ -44,11 +44,14 @@ def new_errors_sql(family: Family) -> str:
     return f"list_sum([{', '.join(family.error_counters)}])::DOUBLE"
 
 
+def _label_sql(family: Family) -> str:
+    return DEVICES[family].label if family in DEVICES else "'node'"
+
+
 def history_columns(family: Family, columns: Sequence[str], condition: str = "true") -> str:
     """Return text that names every column that `node_history` reads."""
     errors = family.error_counters if NEW_ERRORS in columns else ()
-    labels = DEVICES[family].columns if family in DEVICES else ()
-    return " ".join(["tick_s", *columns, *errors, *labels, condition])
+    return " ".join(["tick_s", *columns, *errors, _label_sql(family), condition])
 
 
 def node_history(
@@ -66,9 +69,8 @@ def node_history(
     values = [
         f"{new_errors_sql(family)} AS {name}" if name == NEW_ERRORS else identifier(name) for name in columns
     ]
-    label = DEVICES[family].label if family in DEVICES else "'node'"
     rows = f"""
-        SELECT ts, {label} AS device, greatest(tick_s, {resolution.window_s}) AS step_s,
+        SELECT ts, {_label_sql(family)} AS device, greatest(tick_s, {resolution.window_s}) AS step_s,
             {", ".join(values)}
         FROM {resolution.view(family)}
         WHERE node = $node AND ts BETWEEN $since AND $until AND ({condition})"""

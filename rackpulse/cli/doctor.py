@@ -1,21 +1,28 @@
-"""Reports what each source on this node measures, what it cannot, and how to fix that."""
+"""The reports of `doctor`: what this node's sources measure, and how that compares with other tools."""
 
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
+from rackpulse.cli.output import print_rows
+from rackpulse.cli.terminal import say, show
 from rackpulse.config.agent import AgentSettings
+from rackpulse.config.settings import Settings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Metric
+from rackpulse.presentation.formatting import counted, size
 from rackpulse.producers.runtime.collector import Collector
 from rackpulse.producers.runtime.health import FAULTS, CollectionError, Health
 from rackpulse.producers.runtime.sampler import Sampler
+from rackpulse.producers.verify.comparison import ValueComparison, compare
+from rackpulse.producers.verify.cost import TICKS, measure_cost
 from rackpulse.system.logs import printable
 
 _TIMEOUT_S = 45
@@ -33,7 +40,17 @@ class SourceCoverage(NamedTuple):
     fix: str | None = None
 
 
-async def examine(settings: AgentSettings) -> list[SourceCoverage]:
+def print_coverage(settings: Settings) -> bool:
+    """Print what each source measures, and return whether none has failed or hangs."""
+    findings = asyncio.run(_examine(settings.agent.with_keys(interval=2.0)))
+    if settings.format == "table":
+        _print_findings(findings)
+    else:
+        print_rows(SourceCoverage._fields, findings, settings.format)
+    return not any(finding.state in FAULTS for finding in findings)
+
+
+async def _examine(settings: AgentSettings) -> list[SourceCoverage]:
     """Run the agent's sources until each has reported its health, or the timeout has passed."""
     samples: list[Sample] = []
     deadline_s = time.monotonic() + _TIMEOUT_S
@@ -47,14 +64,11 @@ async def examine(settings: AgentSettings) -> list[SourceCoverage]:
     return [row for one in collectors for row in _findings(one, healths.get(one.name, silent), samples)]
 
 
-def has_fault(findings: Sequence[SourceCoverage]) -> bool:
-    return any(finding.state in FAULTS for finding in findings)
-
-
 def _findings(collector: Collector, health: Health, samples: Sequence[Sample]) -> Iterator[SourceCoverage]:
     source = collector.name
+    finding = partial(SourceCoverage, source, health.state)
     if health.has_values and collector.measures:
-        yield SourceCoverage(source, health.state, collector.measures, True)
+        yield finding(collector.measures, True)
     lacking = []
     for family in FAMILIES:
         readings = [
@@ -68,7 +82,7 @@ def _findings(collector: Collector, health: Health, samples: Sequence[Sample]) -
         }
         given = {name: any(getattr(one, name) is not None for one in readings) for name in figures}
         if readings and (columns := [_column(name, figures[name]) for name in figures if given[name]]):
-            yield SourceCoverage(source, health.state, f"{family.name}: {', '.join(columns)}", True)
+            yield finding(f"{family.name}: {', '.join(columns)}", True)
         if readings and source in ("gpu", "rdma"):
             lacking += [
                 _column(name, figures[name])
@@ -76,13 +90,11 @@ def _findings(collector: Collector, health: Health, samples: Sequence[Sample]) -
                 if not given[name] and "(netdev)" not in figures[name].meaning
             ]
     for error in health.errors:
-        yield SourceCoverage(source, health.state, error.subject, False, error.why, error.fix or None)
+        yield finding(error.subject, False, error.why, error.fix or None)
     if lacking:
-        yield SourceCoverage(
-            source, health.state, ", ".join(lacking), False, "no device here gives these columns"
-        )
+        yield finding(", ".join(lacking), False, "no device here gives these columns")
     if not health.has_values and not health.errors:
-        yield SourceCoverage(source, health.state, "anything", False, "the node has nothing of the kind")
+        yield finding("anything", False, "the node has nothing of the kind")
 
 
 def _source_of(family: Family, reading: object) -> str:
@@ -97,19 +109,50 @@ def _column(name: str, metric: Metric) -> str:
     return metric.rate.column if isinstance(metric, Counter) and metric.rate else metric.column or name
 
 
-def print_findings(findings: Sequence[SourceCoverage]) -> None:
-    console, source = Console(highlight=False), None
-    for finding in findings:
-        if finding.source != source:
-            source = finding.source
-            console.print(
-                Text.assemble((source, "bold"), ": ", (finding.state, _STYLES.get(finding.state, "dim")))
-            )
-        text = (
-            f"measured: {finding.what}"
-            if finding.measured
-            else f"not measured: {finding.what}: {finding.why}"
-        )
-        console.print(Padding(Text(printable(text)), (0, 0, 0, 2), expand=False))
-        if finding.fix:
-            console.print(Padding(Text(printable(f"fix: {finding.fix}"), "bold"), (0, 0, 0, 4), expand=False))
+def _print_findings(findings: Sequence[SourceCoverage]) -> None:
+    for (source, state), of_source in groupby(findings, lambda one: (one.source, one.state)):
+        show(Text.assemble((source, "bold"), ": ", (state, _STYLES.get(state, "dim"))))
+        for finding in of_source:
+            if finding.measured:
+                say(f"measured: {finding.what}", indent=2)
+            else:
+                say(f"not measured: {finding.what}: {finding.why}", indent=2)
+            if finding.fix:
+                say(f"fix: {finding.fix}", "bold", indent=4)
+
+
+def print_verification(settings: Settings) -> bool:
+    """Print the comparison and the cost, and return whether all readings agree."""
+    console, progress = Console(highlight=False, soft_wrap=True), Console(stderr=True)
+    with progress.status("Comparing"):
+        rows = asyncio.run(compare(settings.agent))
+    if settings.format == "table":
+        for tool, its in groupby(rows, key=lambda row: row.tool):
+            console.print(*_comparison_lines(tool, list(its)), sep="\n")
+    with progress.status(f"Measuring the cost for {TICKS} s"):
+        cost = asyncio.run(measure_cost(settings.agent))
+    if settings.format == "table":
+        told = f"{cost.cpu_pct:.1f}% of a core and {size(cost.memory_bytes)} of memory, to read every second"
+        console.print(Text.assemble(("cost", "bold"), f": {told}; sending comes on top"))
+    else:
+        costs = [
+            ("cost", None, None, name, round(value, 1), None, None) for name, value in cost._asdict().items()
+        ]
+        print_rows(ValueComparison._fields, [*rows, *costs], settings.format)
+    return all(row.state != "differs" for row in rows)
+
+
+def _comparison_lines(tool: str, rows: Sequence[ValueComparison]) -> Iterator[Text]:
+    if rows[0].state == "not checked":
+        yield Text.assemble((tool, "bold"), ": ", (printable(f"not checked: {rows[0].why}"), "dim"))
+        return
+    agreeing = sum(row.state == "agrees" for row in rows)
+    style = "bold red" if any(row.state == "differs" for row in rows) else "green"
+    yield Text.assemble(
+        (tool, "bold"), ": ", (f"agrees on {agreeing:,} of {counted(len(rows), 'figure')}", style)
+    )
+    for row in rows:
+        if row.state != "agrees":
+            subject = " of ".join(filter(None, [row.column, row.device])) or "all"
+            ours = "" if row.ours is None else f"we read {row.ours}, and "
+            yield Text(printable(f"  {row.state}: {subject}: {row.why or f'{ours}it gives {row.theirs}'}"))

@@ -67,20 +67,11 @@ def doctor(settings: Settings, verify: bool) -> None:
     Run it as the agent's user, with the agent's settings. It exits with 1 if a source has failed or hangs,
     or with --verify, if a reading differs.
     """
-    from rackpulse.cli.doctor import SourceCoverage, examine, has_fault, print_findings
-    from rackpulse.cli.output import OutputColumn, print_rows
+    from rackpulse.cli.doctor import print_coverage, print_verification
 
     log.setLevel(logging.ERROR)  # The report includes everything that would be logged.
-    if verify:
-        from rackpulse.cli.verify import print_verification
-
-        raise click.exceptions.Exit(int(not print_verification(settings)))
-    findings = asyncio.run(examine(settings.agent.with_keys(interval=2.0)))
-    if settings.format == "table":
-        print_findings(findings)
-    else:
-        print_rows([OutputColumn(name) for name in SourceCoverage._fields], iter(findings), settings.format)
-    raise click.exceptions.Exit(int(has_fault(findings)))
+    is_well = print_verification(settings) if verify else print_coverage(settings)
+    raise click.exceptions.Exit(0 if is_well else 1)
 
 
 @click.command()

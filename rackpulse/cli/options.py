@@ -13,6 +13,7 @@ from rackpulse.config.settings import Settings
 from rackpulse.system.paths import refuse_url
 
 DASHBOARD_FLAGS = ("port", "address", "public_url", "login_token_file", "no_login")
+TABLE_LIMIT = 50
 
 
 class LocalPath(click.Path):
@@ -45,6 +46,18 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         return decorated
 
     return decorate
+
+
+def with_period(command: Callable[..., None]) -> Callable[..., None]:
+    since = click.option(
+        "--since", metavar="WHEN", help="As 24h, 7d, 2026-03-01 or 2026-03-01T14:00, in UTC."
+    )
+    return since(click.option("--until", metavar="WHEN", help="Likewise.  [default: now]")(command))
+
+
+def with_limit(command: Callable[..., None]) -> Callable[..., None]:
+    text = f"List at most this many.  [default: {TABLE_LIMIT} in a table]"
+    return click.option("--limit", metavar="N", type=click.IntRange(1, 10**9), help=text)(command)
 
 
 def _option(key: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -1,12 +1,10 @@
 """Prints rows as a table, CSV or JSON, escaping text that comes from nodes."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain, count, islice
-from typing import NamedTuple
 
-import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -20,32 +18,21 @@ _Values = Sequence[object]
 TABLE_ROWS = 1000
 
 
-class OutputColumn(NamedTuple):
-    name: str
-    holds_json: bool = False
-
-
-def print_rows(columns: Sequence[OutputColumn], rows: Iterator[_Values], format: str) -> None:
+def print_rows(names: Sequence[str], rows: Iterable[_Values], format: str) -> None:
     # A query that fails at once should print nothing but its error.
-    rows = chain(list(islice(rows, 1)), rows)
+    rest = iter(rows)
+    rows = chain(list(islice(rest, 1)), rest)
     if format == "json":
-        _print_json(columns, rows)
+        keys = _unique(names)
+        print_objects(dict(zip(keys, row, strict=True)) for row in rows)
+    elif format == "csv":
+        write_csv(chain([names], rows), sys.stdout)
     else:
-        {"table": _print_table, "csv": _print_csv}[format]([column.name for column in columns], rows)
+        _print_table(names, rows)
 
 
 def print_records(names: Sequence[str], records: Iterable[Mapping[str, object]], format: str) -> None:
-    print_rows(
-        list(map(OutputColumn, names)), ([record[name] for name in names] for record in records), format
-    )
-
-
-def record_printer(names: Sequence[str], format: str) -> Callable[[Mapping[str, object]], None]:
-    """A function that prints an endless stream of records. In JSON, each is an object on its own line."""
-    if format == "json":
-        return lambda record: print(to_json({name: record[name] for name in names}))
-    write_csv([names], sys.stdout)
-    return lambda record: write_csv([[record[name] for name in names]], sys.stdout)
+    print_rows(names, ([record[name] for name in names] for record in records), format)
 
 
 def _print_table(names: Sequence[str], rows: Iterator[_Values]) -> None:
@@ -82,21 +69,12 @@ def _cell(value: object) -> Text:
     return Text(printable(plain(value)))
 
 
-def _print_csv(names: Sequence[str], rows: Iterator[_Values]) -> None:
-    write_csv(chain([names], rows), sys.stdout)
-
-
-def _print_json(columns: Sequence[OutputColumn], rows: Iterator[_Values]) -> None:
+def _unique(names: Sequence[str]) -> list[str]:
+    """Number the names that repeat. A query may repeat a column's name; an object may not."""
     keys: list[str] = []
-    for name, _ in columns:  # A query may repeat a column's name; an object may not.
+    for name in names:
         keys.append(next(key for n in count() if (key := f"{name}_{n}" if n else name) not in keys))
-    print_objects(
-        {
-            key: msgspec.Raw(value) if column.holds_json and isinstance(value, str) else value
-            for key, column, value in zip(keys, columns, row, strict=True)
-        }
-        for row in rows
-    )
+    return keys
 
 
 def print_objects(objects: Iterable[Mapping[str, object]]) -> None:

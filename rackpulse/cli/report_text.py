@@ -12,7 +12,7 @@ from rich.text import Text
 
 from rackpulse.analysis import efficiency_layouts
 from rackpulse.analysis.alerts.formatting import short_id
-from rackpulse.analysis.efficiency import Grouping, Report
+from rackpulse.analysis.efficiency import Grouping, Report, columns_of
 from rackpulse.analysis.jobs import layouts, script
 from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import JobFinding
@@ -29,11 +29,14 @@ from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
 
 SPARK_STEPS = 30
 _TABLE_TASKS = 50
+_LISTED_COLUMNS = (*JOB_COLUMNS, "findings", "not_judged")
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def print_efficiency(report: Report, by: Grouping, now: datetime) -> None:
-    tables = efficiency_layouts.efficiency_tables(report, by)
+def print_efficiency(report: Report, by: Grouping, now: datetime, format: str) -> None:
+    if format != "table":
+        print_records(columns_of(by), report.rows, format)
+        return
     if not report.cluster["nodes"] and report.period.is_latest:
         say(NO_SAMPLES)
         return
@@ -42,7 +45,7 @@ def print_efficiency(report: Report, by: Grouping, now: datetime) -> None:
         say(SIMULATED)
     for line in efficiency_layouts.cluster_lines(report.cluster):
         say(line)
-    for title, headings, rows in tables:
+    for title, headings, rows in efficiency_layouts.efficiency_tables(report, by):
         say(f"\n{title}", "bold")
         print_table(headings, rows)
     if note := efficiency_layouts.table_note(report, by):
@@ -51,7 +54,7 @@ def print_efficiency(report: Report, by: Grouping, now: datetime) -> None:
 
 def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool, order: str = "newest") -> None:
     if format != "table":
-        print_records([*JOB_COLUMNS, "findings", "not_judged"], map(_record, jobs), format)
+        print_records(_LISTED_COLUMNS, map(_record, jobs), format)
     elif rows := [layouts.listed(job) for job in jobs]:
         if any(row["origin"] == "simulated" for row in rows):
             say(SIMULATED)
@@ -72,18 +75,13 @@ def _script_record(change: ScriptChange) -> dict[str, object]:
 def print_array(array: Array, format: str) -> None:
     if format != "table":
         record = _record(Job(array.row, array.verdict)) | _script_record(array.script)
-        names = [*JOB_COLUMNS, "findings", "not_judged"]
-        runs = [{name: run[name] for name in names} for run in map(_record, array.runs)]
+        runs = [{name: run[name] for name in _LISTED_COLUMNS} for run in map(_record, array.runs)]
         record |= {"tasks": len(array.tasks), "states": array.states, "runs": runs}
         print_records(list(record), [record], format)
         return
     say(layouts.array_title(array), "bold")
     print_pairs(layouts.array_facts(array))
-    say("\nFindings", "bold")
-    _print_findings(array.verdict.findings)
-    for line in layouts.array_verdict_lines(array):
-        say(line, indent=2)
-    _print_script(array.script)
+    _print_verdict(array.verdict.findings, layouts.array_verdict_lines(array), array.script)
     say("\nTasks", "bold")
     print_table(layouts.JOBS, layouts.task_rows(array, _TABLE_TASKS))
     if note := layouts.tasks_note(array, _TABLE_TASKS):
@@ -112,22 +110,14 @@ def print_job(job: Job, runs: Sequence[Job], timeline: Timeline) -> None:
         _print_findings(verdict.alerted)
         if not verdict.alerted:
             say(layouts.no_alerts_line(row), indent=2)
-    say("\nFindings", "bold")
-    _print_findings(verdict.of_use)
-    for line in layouts.verdict_lines(verdict):
-        say(line, indent=2)
-    _print_script(script_change(row, verdict.findings))
+    _print_verdict(verdict.of_use, layouts.verdict_lines(verdict), script_change(row, verdict.findings))
 
     each = f"each mark is {slurm_duration(timeline.step_s)}"
     if nodes := row["per_node"]:
         say(f"\nNodes ({each})", "bold")
         tops = {node["node"]: node["cores"] for node in nodes}
-        _print_timelines(
-            layouts.JOB_NODES,
-            nodes,
-            _sparks(timeline, timeline.nodes, "busy_cores", tops),
-            itemgetter("node"),
-        )
+        sparks = _sparks(timeline, timeline.nodes, "busy_cores", tops)
+        _print_timelines(layouts.JOB_NODES, nodes, sparks, itemgetter("node"))
     if gpus := row["per_gpu"]:
         say(f"\nGPUs ({each})", "bold")
         sparks = _sparks(timeline, timeline.gpus, "util_pct", defaultdict(lambda: 100))
@@ -144,7 +134,11 @@ def _print_findings(findings: Iterable[JobFinding]) -> None:
             say(f"Evidence: rackpulse alerts {short_id(finding.alert)}", "dim", indent=4)
 
 
-def _print_script(change: ScriptChange) -> None:
+def _print_verdict(findings: Iterable[JobFinding], lines: Iterable[str], change: ScriptChange) -> None:
+    say("\nFindings", "bold")
+    _print_findings(findings)
+    for line in lines:
+        say(line, indent=2)
     if change.options:
         say(f"\n{script.TITLE}", "bold")
         say(change.instructions, indent=2)

@@ -8,18 +8,10 @@ from typing import Any
 
 import click
 
-from rackpulse.cli.options import with_settings
+from rackpulse.cli.options import TABLE_LIMIT, with_limit, with_period, with_settings
 from rackpulse.config.settings import Settings
+from rackpulse.presentation.periods import parse_period
 from rackpulse.system.errors import RackpulseError
-
-_TABLE_JOBS = 50
-
-
-def with_period(command: Callable[..., None]) -> Callable[..., None]:
-    since = click.option(
-        "--since", metavar="WHEN", help="As 24h, 7d, 2026-03-01 or 2026-03-01T14:00, in UTC."
-    )
-    return since(click.option("--until", metavar="WHEN", help="Likewise.  [default: now]")(command))
 
 
 def _choice(flag: str, names: str, text: str, *, has_default: bool = True) -> Callable[[Any], Any]:
@@ -38,20 +30,15 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
 
     Without --since and --until, it shows the last minute or two.
     """
-    from rackpulse.analysis.efficiency import VIEWS, choose_period, columns_of, report
-    from rackpulse.cli.output import print_records
+    from rackpulse.analysis.efficiency import VIEWS, choose_period, report
     from rackpulse.cli.report_text import print_efficiency
-    from rackpulse.presentation.periods import parse_period
     from rackpulse.sinks.views.create import opened_views
 
     now = datetime.now(UTC)
     asked = parse_period(since, until, now)
     with opened_views(settings.data, VIEWS) as connection:
         found = report(connection, choose_period(connection, *asked, now), by, sort)
-    if settings.format == "table":
-        print_efficiency(found, by, now)
-    else:
-        print_records(columns_of(by), found.rows, settings.format)
+    print_efficiency(found, by, now, settings.format)
 
 
 @click.command()
@@ -66,12 +53,7 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
 @click.option("--array", metavar="ID", help="Only the tasks of this job array.")
 @click.option("--finding", metavar="KIND", help="Only those with this finding, such as idle_gpus; or any.")
 @_choice("--sort", "newest gpus cores energy", "Go by start, or rank by what is unused.")
-@click.option(
-    "--limit",
-    metavar="N",
-    type=click.IntRange(1, 10**9),
-    help=f"At most so many.  [default: {_TABLE_JOBS} in a table]",
-)
+@with_limit
 def jobs(
     settings: Settings,
     since: str | None,
@@ -85,7 +67,6 @@ def jobs(
     from rackpulse.analysis.jobs.alerted import KINDS
     from rackpulse.analysis.jobs.search import ANY_FINDING, STATES, VIEWS, JobFilter, find_jobs
     from rackpulse.cli.report_text import print_jobs
-    from rackpulse.presentation.periods import parse_period
     from rackpulse.sinks.views.create import opened_views
 
     for name, known in [("finding", [ANY_FINDING, *KINDS]), ("state", [state.lower() for state in STATES])]:
@@ -96,7 +77,7 @@ def jobs(
     chosen = JobFilter(node=on_node, since=start, until=end, **wanted)
     with opened_views(settings.data, VIEWS) as connection:
         found = find_jobs(connection, chosen, settings.job_thresholds, sort)
-        shown = limit or (_TABLE_JOBS if settings.format == "table" else None)
+        shown = limit or (TABLE_LIMIT if settings.format == "table" else None)
         print_jobs(islice(found, shown), settings.format, is_filtered=any(chosen), order=sort)
         if not limit and next(found, None):
             print(f"These are the first {shown} jobs; --limit gives more.", file=sys.stderr)

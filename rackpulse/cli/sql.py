@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import click
+import msgspec
 
 from rackpulse.cli.options import LocalPath, with_settings
 from rackpulse.config.settings import Settings
@@ -42,7 +43,7 @@ def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
 def _answer(settings: Settings, query: str) -> None:
     import duckdb
 
-    from rackpulse.cli.output import OutputColumn, print_rows
+    from rackpulse.cli.output import print_rows
     from rackpulse.sinks.views.create import connect_views, views_named_in
 
     # Let Ctrl-C kill the process even inside DuckDB, since there is nothing to save.
@@ -52,12 +53,20 @@ def _answer(settings: Settings, query: str) -> None:
             if not connection.extract_statements(query):
                 raise RackpulseError("the query is empty")
             result = connection.execute(query)
-            columns = [OutputColumn(name, str(kind) == "JSON") for name, kind, *_ in result.description or []]
+            columns = result.description or []
             rows = (row for batch in iter(lambda: result.fetchmany(10_000), []) for row in batch)
-            print_rows(columns, rows, settings.format)
+            if settings.format == "json":
+                holds_json = [str(kind) == "JSON" for _, kind, *_ in columns]
+                rows = (tuple(map(_unquoted, row, holds_json)) for row in rows)
+            print_rows([name for name, *_ in columns], rows, settings.format)
         except duckdb.Error as error:
             # DuckDB ends its message with a copy of the query.
             raise RackpulseError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
+
+
+def _unquoted(value: object, is_json: bool) -> object:
+    """DuckDB gives a JSON value as text, which must not be encoded a second time."""
+    return msgspec.Raw(value) if is_json and isinstance(value, str) else value
 
 
 def _export(settings: Settings, path: Path) -> None:

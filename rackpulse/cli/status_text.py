@@ -5,7 +5,7 @@ from itertools import groupby
 from rich.table import Table
 from rich.text import Text
 
-from rackpulse.cli.output import OutputColumn, print_rows
+from rackpulse.cli.output import print_rows
 from rackpulse.cli.terminal import show
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.status.figures import StatusFigure, StatusReport
@@ -18,7 +18,7 @@ _STYLES = {"ok": "green", "note": "cyan", "unknown": "yellow", "bad": "bold red"
 
 def print_report(report: StatusReport, format: str) -> None:
     if format != "table":
-        print_rows(list(map(OutputColumn, _COLUMNS)), map(_row, report.figures), format)
+        print_rows(_COLUMNS, map(_row, report.figures), format)
         return
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)

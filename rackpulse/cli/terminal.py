@@ -1,10 +1,8 @@
 """Prints lines and tables that fit the terminal, escaping text that comes from nodes."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -13,10 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from rackpulse.model.rows import Row
+from rackpulse.presentation.layouts import Heading
 from rackpulse.system.logs import printable
-
-if TYPE_CHECKING:  # `status` prints with this module, and runs where DuckDB is not installed.
-    from rackpulse.presentation.layouts import Heading
 
 _UNLIMITED_WIDTH, _MIN_REMARKS_WIDTH = 1_000_000, 18
 _PIPE_WIDTH = 1000

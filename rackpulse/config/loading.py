@@ -50,9 +50,8 @@ def load_settings(
         if value is not None:
             values[name] = _convert(name, value, flag_of(name), Path())
     settings = Settings.from_keys(**values)
-    refuse_url(
-        settings.data, "XDG_DATA_HOME"
-    )  # A `data` from a flag, a variable or the file was checked above.
+    # A `data` from a flag, a variable or the file was checked above.
+    refuse_url(settings.data, "XDG_DATA_HOME")
     settings.alerts.check_rule_names()
     return settings
 

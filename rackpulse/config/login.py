@@ -46,17 +46,14 @@ def read_login(settings: DashboardSettings) -> Login | None:
     token = _secret("login_token", settings.login.token, settings.login.token_file)
     provider = _provider(settings)
     lifetime_s = settings.login.hours * 3600
-    if not token and not provider:
-        return (
-            None
-            if settings.login.is_off
-            else Login(secrets.token_hex(24), None, lifetime_s, is_generated=True)
-        )
-    if settings.login.is_off:
-        raise RackpulseError(
-            f"--no-login contradicts the {'login token' if token else 'OIDC settings'}; remove one of them"
-        )
-    return Login(token, provider, lifetime_s)
+    if not settings.login.is_off:
+        if token or provider:
+            return Login(token, provider, lifetime_s)
+        return Login(secrets.token_hex(24), None, lifetime_s, is_generated=True)
+    if token or provider:
+        given = "login token" if token else "OIDC settings"
+        raise RackpulseError(f"--no-login contradicts the {given}; remove one of them")
+    return None
 
 
 def public_origin(settings: DashboardSettings) -> str | None:

@@ -62,8 +62,8 @@ def judge(job: Row, limits: JobThresholds) -> Verdict:
         job = {**job, "per_gpu": []}
     findings = [
         _finding(job, kind, advice)
-        for kind in (FACTS if reason else _RULES)
-        if (advice := _RULES[kind].check(job, limits))
+        for kind, (_, check) in _CHECKS.items()
+        if (kind in FACTS or not reason) and (advice := check(job, limits))
     ]
     if reason:
         return Verdict(findings, reason)
@@ -74,7 +74,7 @@ def judge(job: Row, limits: JobThresholds) -> Verdict:
 def _finding(job: Row, kind: str, advice: Advice) -> JobFinding:
     cuts_an_array = advice.options and kind not in FACTS and "_" in (job["alias"] or "")
     change = advice.change + (OTHER_TASKS if cuts_an_array else "")
-    return JobFinding(kind, _RULES[kind].title, advice.evidence, change, options=advice.options)
+    return JobFinding(kind, TITLES[kind], advice.evidence, change, options=advice.options)
 
 
 def _gpus_measured_pct(job: Row) -> float:
@@ -129,26 +129,20 @@ def _metadata_storm(job: Row, limits: JobThresholds, *, is_shared: bool) -> Advi
     )
 
 
-class _Rule(NamedTuple):
-    title: str
-    check: Callable[[Row, JobThresholds], Advice | None]
-
-
-_RULES = {
-    "out_of_memory": _Rule("Out of memory", requests.out_of_memory),
-    "out_of_time": _Rule("Out of time", requests.out_of_time),
-    "idle_gpus": _Rule("Idle GPUs", gpus.idle),
-    "low_gpu_use": _Rule("Low GPU use", gpus.low_use),
-    "unused_node": _Rule("Unused node", cores.unused_node),
-    "serial_code": _Rule("Serial code on many cores", cores.serial_code),
-    "low_cpu_use": _Rule("Low CPU use", cores.low_use),
-    "node_imbalance": _Rule("Uneven nodes", cores.imbalance),
-    "gpu_imbalance": _Rule("Uneven GPUs", gpus.imbalance),
-    "memory_over_requested": _Rule("Memory over-requested", requests.memory),
-    "time_over_requested": _Rule("Time over-requested", requests.time),
-    "metadata_storm": _Rule("Metadata storm", partial(_metadata_storm, is_shared=False)),
-    "shared_metadata_storm": _Rule(
-        "Metadata storm on a shared node", partial(_metadata_storm, is_shared=True)
-    ),
+_CHECKS: dict[str, tuple[str, Callable[[Row, JobThresholds], Advice | None]]] = {
+    "out_of_memory": ("Out of memory", requests.out_of_memory),
+    "out_of_time": ("Out of time", requests.out_of_time),
+    "idle_gpus": ("Idle GPUs", gpus.idle),
+    "low_gpu_use": ("Low GPU use", gpus.low_use),
+    "unused_node": ("Unused node", cores.unused_node),
+    "serial_code": ("Serial code on many cores", cores.serial_code),
+    "low_cpu_use": ("Low CPU use", cores.low_use),
+    "node_imbalance": ("Uneven nodes", cores.imbalance),
+    "gpu_imbalance": ("Uneven GPUs", gpus.imbalance),
+    "memory_over_requested": ("Memory over-requested", requests.memory),
+    "time_over_requested": ("Time over-requested", requests.time),
+    "metadata_storm": ("Metadata storm", partial(_metadata_storm, is_shared=False)),
+    "shared_metadata_storm": ("Metadata storm on a shared node", partial(_metadata_storm, is_shared=True)),
 }
-TITLES = {kind: rule.title for kind, rule in _RULES.items()}
+"""Each kind of finding, with its title and the function that looks for it."""
+TITLES = {kind: title for kind, (title, _) in _CHECKS.items()}

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.history import select_lines
+from rackpulse.analysis.history import HOURS, MINUTES, RAW, RESOLUTIONS, Resolution, select_lines
 from rackpulse.analysis.jobs.runs import end_of
+from rackpulse.model.catalogue import GPU
 from rackpulse.model.rows import Row
 from rackpulse.sinks.views.efficiency import mean
 from rackpulse.sinks.views.pruning import pruning_files
@@ -41,22 +42,8 @@ _LOGGED_GPUS = """
     SELECT ts, concat(node, ' GPU ', device) AS device, tick_s, util_pct AS load, 1 AS weight, mem_used_bytes
     FROM {view} SEMI JOIN (FROM job_gpus WHERE job_id = $job_id AND run = {run}) USING (node)
     WHERE origin = 'imported'"""
-
-
-class _Level(NamedTuple):
-    nodes: str
-    gpus: str
-    window_s: int
-    longest_s: float
-
-
-_LEVELS = (
-    _Level(_RAW_NODES, _RAW_GPUS, 1, longest_s=20 * 60),
-    *(
-        _Level(_ROLLUP_NODES.format(table=table), _ROLLUP_GPUS.format(table=table), window_s, longest_s)
-        for table, window_s, longest_s in [("_ledger_1m", 60, 2 * 86_400), ("_ledger_1h", 3600, math.inf)]
-    ),
-)
+_LONGEST_S = {RAW: 20 * 60, MINUTES: 2 * 86_400, HOURS: math.inf}
+"""The longest run that is read at each resolution."""
 
 
 class Timeline(NamedTuple):
@@ -69,33 +56,39 @@ class Timeline(NamedTuple):
     """The same columns, with `util_pct` in place of `busy_cores`."""
 
 
+def _sources(job: Row, resolution: Resolution) -> tuple[str, str]:
+    """Return SQL for the rows of the run's nodes, and for those of its GPUs."""
+    nodes, gpus = _RAW_NODES, _RAW_GPUS
+    if resolution != RAW:
+        table = f"_ledger{resolution.view_suffix}"
+        nodes, gpus = _ROLLUP_NODES.format(table=table), _ROLLUP_GPUS.format(table=table)
+    if job.get("logged_gpu_hours"):  # No row of an imported GPU log names a job.
+        gpus = _LOGGED_GPUS.format(view=resolution.view(GPU), run=job["run"])
+    return nodes, gpus
+
+
 def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> Timeline:
     """Read a run's timeline from the finest rows that suit its length and have not expired."""
     since, span_s = job["started_at"], job["elapsed_s"] + (job["suspended_s"] or 0)
     until = end_of(job)
     bounds = {"job_id": job["job_id"], "since": since, "until": until + _CLOCKS_APART}
     read = since - timedelta(minutes=1), until + _CLOCKS_APART  # A minute's `ts` is its start.
-    levels = list(_LEVELS)
-    if job.get("logged_gpu_hours"):  # No row of an imported GPU log names a job.
-        levels = [
-            level._replace(gpus=_LOGGED_GPUS.format(view=view, run=job["run"]))
-            for level, view in zip(levels, ("gpu", "gpu_1m", "gpu_1h"), strict=True)
-        ]
 
-    def extent(level: _Level) -> tuple[float | None, int]:
-        rows = level.nodes if job["per_node"] else level.gpus
+    def extent(resolution: Resolution) -> tuple[float | None, int]:
+        nodes, gpus = _sources(job, resolution)
+        rows = nodes if job["per_node"] else gpus
         query = f"SELECT max(tick_s), count(DISTINCT floor(epoch(ts) / 86400)) FROM ({rows}) {_WITHIN}"
         with pruning_files(connection, *read):
             [(tick_s, days)] = connection.execute(query, bounds).fetchall()
         return tick_s, days
 
     # Finer rows expire a day at a time, and may have only the run's end left.
-    all_days = extent(levels[-1])[1] if since.astimezone(UTC).date() < until.astimezone(UTC).date() else 0
-    for level in (level for level in levels if span_s <= level.longest_s):
-        tick_s, days = extent(level)
+    all_days = extent(HOURS)[1] if since.astimezone(UTC).date() < until.astimezone(UTC).date() else 0
+    for resolution in (one for one in RESOLUTIONS if span_s <= _LONGEST_S[one]):
+        tick_s, days = extent(resolution)
         if tick_s and days >= all_days:
             break
-    finest_s = max(level.window_s, math.ceil(tick_s or 0))
+    finest_s = max(resolution.window_s or 1, math.ceil(tick_s or 0))
     step_s = finest_s * max(math.ceil(span_s / most_steps / finest_s), 1)
 
     def steps(rows: str, load: str) -> pa.Table:
@@ -105,4 +98,5 @@ def job_timeline(connection: DuckDBPyConnection, job: Row, most_steps: int) -> T
             FROM ({rows}) {_WITHIN} GROUP BY ALL"""
         return select_lines(connection, query, *read, bounds)
 
-    return Timeline(since, until, step_s, steps(level.nodes, "busy_cores"), steps(level.gpus, "util_pct"))
+    nodes, gpus = _sources(job, resolution)
+    return Timeline(since, until, step_s, steps(nodes, "busy_cores"), steps(gpus, "util_pct"))

@@ -52,10 +52,8 @@ def _frame(console: Console, recent: RecentRows, *, must_fit: bool) -> Screen | 
     if console.width < _MIN_WIDTH:
         return Text(f"The terminal needs {_MIN_WIDTH} columns")
     # Python writes UTF-8 even in the C locale, so check the locale as well as the encoding.
-    is_ascii = console.options.ascii_only or (os.environ.get("LC_ALL") or os.environ.get("LANG")) in (
-        "C",
-        "POSIX",
-    )
+    locale = os.environ.get("LC_ALL") or os.environ.get("LANG")
+    is_ascii = console.options.ascii_only or locale in ("C", "POSIX")
     return Screen(recent, datetime.now(UTC), must_fit=must_fit, is_ascii=is_ascii)
 
 

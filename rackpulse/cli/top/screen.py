@@ -86,18 +86,11 @@ class Screen:
     def _port_table(self, width: int, is_crowded: bool) -> Table:
         # One scale for all, so that a slow port stands out from its peers.
         peak_mbps = max(1, *(port.peak_mbps() for port in self._ports))
-        heading: list[Cell] = [
-            "Port",
-            "Netdev",
-            "TX",
-            "b/s" if is_crowded else "",
-            "RX",
-            "b/s" if is_crowded else "",
-        ]
+        unit = "b/s" if is_crowded else ""
+        heading: list[Cell] = ["Port", "Netdev", "TX", unit, "RX", unit]
         rows = [heading, *(self._port_row(port, is_short=is_crowded) for port in self._ports)]
-        length = _sparkline_length(
-            rows, (width - 2) // 2 if is_crowded else width, sparklines=[2, 4], at_least=0
-        )
+        table_width = (width - 2) // 2 if is_crowded else width
+        length = _sparkline_length(rows, table_width, sparklines=[2, 4], at_least=0)
         if is_crowded and length < _MIN_SPARKLINE_LENGTH:
             return self._port_table(width, False)
         for row, port in zip(rows[1:], self._ports, strict=True):
@@ -111,12 +104,8 @@ class Screen:
 
     def _sparkline(self, values: Sequence[float | None], top: float, style: str) -> Text:
         steps = len(self._bars) - 1
-        return Text(
-            "".join(
-                " " if one is None else self._bars[min(round(one / top * steps), steps)] for one in values
-            ),
-            style,
-        )
+        bars = (" " if one is None else self._bars[min(round(one / top * steps), steps)] for one in values)
+        return Text("".join(bars), style)
 
     def _marked(self, name: str, device: DeviceHistory) -> Text:
         """The device's name, followed by "!" if a note below the tables is about it."""
