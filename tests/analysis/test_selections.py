@@ -23,7 +23,7 @@ def test_names_hostlists_and_patterns(typed, chosen, unmatched):
     assert (list(filter(selection.has, NODES)), selection.unmatched(NODES)) == (chosen, unmatched)
 
 
-@pytest.mark.parametrize("typed", ["sim[001-", "sim001]", "sim[3-1]", "sim[1-2]*", "a[1-200000],b[1-200000]"])
+@pytest.mark.parametrize("typed", ["sim[001-", "sim001]", "sim[3-1]", "sim[1-2]*", "a[1-125000],b[1-125001]"])
 def test_what_is_no_hostlist_is_refused(typed):
     with pytest.raises(RackpulseError, match="no hostlist"):
         read_selection(typed)

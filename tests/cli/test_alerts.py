@@ -11,7 +11,7 @@ from click import UsageError
 from rackpulse.cli.main import rackpulse
 from rackpulse.model import decode_alert
 from tests.support.jobs import summarise, usage, with_jobs
-from tests.support.samples import START
+from tests.support.samples import START, ingest, sample
 from tests.support.stored_alerts import firing, resolved, store_alerts
 
 ODD = "=cmd|\x1b[2J[bold]"
@@ -66,7 +66,8 @@ def test_json_is_the_topics_and_csv_runs_no_formula(alerts):
 
 
 def test_one_alert_in_full(alerts):
-    assert all(part in alerts("bb2") for part in ("Straggler\n  summary of bb22", SLOW.action, "n[1-2]"))
+    text = alerts("bb2")
+    assert all(part in text for part in ("Straggler\n  summary of bb22", SLOW.action, "n[1-2]"))
     assert re.search(
         r"seen to end: the rule was removed.*History.*firing.*resolved", alerts("bb3"), re.DOTALL
     )
@@ -106,6 +107,21 @@ def test_follow_prints_each_change_until_it_is_interrupted(store, programs):
 def test_follow_gives_json_an_object_a_line(alerts):
     lines = alerts("--follow", "--duration", "0.01", "--format", "json").splitlines()
     assert [decode_alert(line.encode()) for line in lines] == [HOT, SLOW]
+
+
+def test_follow_gives_csv_one_heading(alerts):
+    lines = alerts("--follow", "--duration", "0.01", "--format", "csv").splitlines()
+    assert [(row["id"], row["summary"]) for row in csv.DictReader(lines)] == [
+        ("aa11", f"'{ODD}"),
+        ("bb22", SLOW.summary),
+    ]
+
+
+def test_a_backtest_lists_what_the_rules_would_raise_under_a_progress_bar(store, command, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    ingest(store, *(sample(n, gpu={"state": "ok", "ecc_uncorrected": n}) for n in range(3)))
+    text = command("alerts", "--backtest")
+    assert text.startswith("Backtest: ") and "1 firing (1 critical). By rule: " in text
 
 
 def test_a_job_says_why_it_is_slow(store, alerts, command):

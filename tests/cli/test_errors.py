@@ -36,8 +36,8 @@ def assert_one_line(result, cause, status=1):
     ],
     ids=lambda value: ascii(" ".join(value)) if isinstance(value, list) else "",
 )
-def test_a_wrong_flag(tmp_path, arguments, cause, status):
-    assert_one_line(run(*arguments, cwd=tmp_path), cause, status)
+def test_a_wrong_flag(run_here, tmp_path, arguments, cause, status):
+    assert_one_line(run_here(*arguments, cwd=tmp_path), cause, status)
 
 
 @pytest.mark.parametrize(
@@ -47,9 +47,9 @@ def test_a_wrong_flag(tmp_path, arguments, cause, status):
         ('tls_key_file = "a.toml"\ntls_cert_file = "a.toml"', "a certificate and its unencrypted key"),
     ],
 )
-def test_tls_that_cannot_work(tmp_path, content, cause):
+def test_tls_that_cannot_work(run_here, tmp_path, content, cause):
     (tmp_path / "a.toml").write_text(content)
-    assert_one_line(run("dashboard", "--config", tmp_path / "a.toml"), cause)
+    assert_one_line(run_here("dashboard", "--config", tmp_path / "a.toml"), cause)
 
 
 @pytest.mark.parametrize(
@@ -66,16 +66,16 @@ def test_tls_that_cannot_work(tmp_path, content, cause):
         ("import s3://bucket/gpu.csv", {}, "each file"),
     ],
 )
-def test_a_url_for_a_path_creates_nothing(tmp_path, command, variables, culprit):
-    result = run(*command.split(), cwd=tmp_path, env=os.environ | variables)
+def test_a_url_for_a_path_creates_nothing(run_here, tmp_path, command, variables, culprit):
+    result = run_here(*command.split(), cwd=tmp_path, env=variables)
     assert_one_line(result, f"{culprit} must be a path on a local or mounted file system, not a URL")
     assert "s3cret" not in result.stderr and not list(tmp_path.iterdir())
 
 
-def test_a_misspelt_setting(tmp_path):
+def test_a_misspelt_setting(run_here, tmp_path):
     (tmp_path / "a.toml").write_text("intervall = 2")
-    assert_one_line(run("up", "--config", tmp_path / "a.toml"), "did you mean 'interval'?")
-    assert_one_line(run("up", env=os.environ | {"RACKPULSE_DATTA": "x"}), "did you mean RACKPULSE_DATA?")
+    assert_one_line(run_here("up", "--config", tmp_path / "a.toml"), "did you mean 'interval'?")
+    assert_one_line(run_here("up", env={"RACKPULSE_DATTA": "x"}), "did you mean RACKPULSE_DATA?")
 
 
 @pytest.mark.parametrize("command", [["process"], ["up", "--no-dashboard"]])
@@ -102,19 +102,19 @@ def test_an_agent_without_its_broker_says_so_once_and_keeps_its_samples(tmp_path
 
 
 @pytest.mark.parametrize("command", ["up", "dashboard"])
-def test_a_taken_port(command):
+def test_a_taken_port(run_here, command):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert_one_line(run(command, "--port", port), f"port {port}: Address already in use")
+        assert_one_line(run_here(command, "--port", port), f"port {port}: Address already in use")
 
 
 @pytest.mark.parametrize("folder", ["/sys/rackpulse", "/sys", "/dev/null"])  # Not even root can write these.
 @pytest.mark.parametrize(
     "command", [["up", "--no-dashboard", "--data"], ["up", "--no-dashboard", "--spool"], ["agent", "--spool"]]
 )
-def test_an_unwritable_folder(command, folder):
+def test_an_unwritable_folder(run_here, command, folder):
     what = "store" if "--data" in command else "spool"
-    assert_one_line(run(*command, folder), f"cannot write the {what} in {folder}: ")
+    assert_one_line(run_here(*command, folder), f"cannot write the {what} in {folder}: ")
 
 
 def test_up_ends_with_the_line_of_an_agent_that_cannot_start(tmp_path):

@@ -55,11 +55,11 @@ def test_top_in_a_real_terminal_redraws_in_place_and_quits_on_q(tmp_path):
         tmux("kill-server")
 
 
-def test_top_reads_another_node_from_the_store(store):
+def test_top_reads_another_node_from_the_store(run_here, store):
     ingest(store, *sending("n1", 100), *sending("n2", 200))
-    frame = run("top", "n2", "--data", store.folder, "--once").stdout
+    frame = run_here("top", "n2", "--data", store.folder, "--once").stdout
     assert frame.startswith("n2 ") and "STALE" in frame and "200 Mb/s" in frame
-    unknown = run("top", "n3", "--data", store.folder)
+    unknown = run_here("top", "n3", "--data", store.folder)
     assert (unknown.returncode, unknown.stderr) == (
         1,
         f"Error: the node n3 has no samples in the store in {store.folder}\n",

@@ -44,15 +44,14 @@ def publish(broker, *alerts):
     asyncio.run(send())
 
 
-def error_of(*flags):
-    result = run("notify", "--duration", 0, *flags)
+def error_of(result):
     [line] = result.stderr.splitlines()
     assert result.returncode == 1 and "SECRET" not in line
     return line
 
 
-def test_no_receivers():
-    assert "there are no receivers; add a [receivers.NAME] table" in error_of()
+def test_no_receivers(run_here):
+    assert "there are no receivers; add a [receivers.NAME] table" in error_of(run_here("notify"))
 
 
 @pytest.mark.parametrize(
@@ -64,16 +63,16 @@ def test_no_receivers():
         ("http://127.0.0.1/", 'headers."Token: SECRET" = "x"', "a header's name must be"),
     ],
 )
-def test_a_bad_receiver_is_named_without_its_secrets(add_receiver, url, more, cause):
+def test_a_bad_receiver_is_named_without_its_secrets(run_here, add_receiver, url, more, cause):
     add_receiver("oncall", "webhook", url, more)
-    line = error_of()
+    line = error_of(run_here("notify", "--duration", 0))
     assert "receiver 'oncall'" in line and cause in line
 
 
 def test_an_unreachable_broker(add_receiver):
     add_receiver("oncall", "webhook", f"http://127.0.0.1:{free_port()}")
     address = f"127.0.0.1:{free_port()}"
-    assert f"cannot reach Kafka at {address}" in error_of("--kafka", address)
+    assert f"cannot reach Kafka at {address}" in error_of(run("notify", "--duration", 0, "--kafka", address))
 
 
 def test_the_spool_of_up_is_found_and_secrets_reach_neither_log_nor_store(add_receiver, programs, tmp_path):

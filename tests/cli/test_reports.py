@@ -20,8 +20,8 @@ ODD_NAME = "=cmd|\x1b[2J[bold]"
 
 
 @pytest.fixture(scope="module")
-def reports(tmp_path_factory):
-    """Runs a command on ten minutes of two jobs. One has a single thread, and a GPU that it never uses."""
+def two_jobs(tmp_path_factory):
+    """A store with ten minutes of two jobs. One has a single thread, and a GPU that it never uses."""
 
     def tick(second):
         memory = {"mem_used_bytes": 9 * GIB, "mem_limit_bytes": 64 * GIB}
@@ -42,9 +42,13 @@ def reports(tmp_path_factory):
         told(601, "7", "COMPLETED", ended=600, run=1, **facts),
         now_s=601,
     )
+    return store
 
+
+@pytest.fixture
+def reports(two_jobs, run_here):
     def report(*arguments, status=0):
-        result = run(*arguments, "--data", store.folder)
+        result = run_here(*arguments, "--data", two_jobs.folder)
         assert result.returncode == status, result.stderr
         return result.stderr if status else result.stdout
 
@@ -145,13 +149,13 @@ def test_an_empty_store_says_what_to_do(store):
     assert "No jobs yet" in run("jobs", "--data", store.folder).stdout
 
 
-def test_time_in_a_hang_is_shown_as_lost(store):
+def test_time_in_a_hang_is_shown_as_lost(run_here, store):
     hung = TimedRun(0, 3600, hang=range(1800, 3600))  # Until then it uses 2 of 4 cores, and 80% of its GPU.
     store_alerts(store, hung.hang_alert())
     summarise(store, *samples_of([hung], "n1", range(0, 3661, 60), 60), *hung.records(), now_s=3700)
-    job = " ".join(run("job", "7", "--data", store.folder).stdout.split())
+    job = " ".join(run_here("job", "7", "--data", store.folder).stdout.split())
     assert "Hung 00:30:00 (50.0% of the run)" in job and "GPUs 1, 40.0% used" in job
     period = ("--since", START.isoformat(), "--by", "user", "--data", store.folder)
-    report = run("efficiency", *period).stdout
+    report = run_here("efficiency", *period).stdout
     assert "Reserved and unused: 3 core-hours, 0.6 GPU-hours" in report
     assert "Of that, lost in hangs: 2 core-hours, 0.5 GPU-hours." in report

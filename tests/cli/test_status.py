@@ -83,10 +83,10 @@ def test_a_wrong_flag(words):
     assert invoke(*words.split()).exit_code == 2
 
 
-def test_a_port_that_is_taken():
+def test_a_port_that_is_taken(run_here):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        result = run("status", "--listen", address, "--duration", 0)
+        result = run_here("status", "--listen", address, "--duration", 0)
     assert result.returncode == 1
     assert result.stderr == f"Error: cannot listen on {address}: Address already in use\n"
 
