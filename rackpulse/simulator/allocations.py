@@ -1,16 +1,116 @@
-"""A simulated job's cgroup on one node."""
+"""A simulated job on one node: what it did during one tick, and its cgroup."""
 
+import math
 import random
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 from rackpulse.model import JobPerfReading, JobUsageReading
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.noise import jittered
-from rackpulse.simulator.shares import JobTick
-from rackpulse.simulator.timeline import Moment
+from rackpulse.simulator.slowdowns import FULL_SPEED, Activity, RankState, Slowdown, Store, activity
+from rackpulse.simulator.timeline import Moment, TimeSpan
 from rackpulse.simulator.workload import GIB, SimulatedJob
+
+_GAUGE_US = MICRO
+"""NVML averages busy time and power over about this long."""
+_COMPUTE_SWING, _TRAFFIC_SWING = 0.1, 0.9
+_INPUT_BYTES_PER_S: dict[Store, float] = {"disk": 150e6, "lustre": 30e6, "port": 450e6}
+_OUTPUT_BYTES_PER_S: dict[Store, float] = {"disk": 1.5e6, "lustre": 5e6, "port": 0}
 
 _GHZ = 2.9
 _FILLS_MEMORY_IN_US = 180 * MICRO
+
+
+class SimulatedRank(NamedTuple):
+    """A job's part on one card."""
+
+    job: SimulatedJob | None = None
+    mean: Activity = Activity()
+    """The mean over the tick, which is what counters show. Gauges show `latest`."""
+    latest: Activity = Activity()
+    has_process: bool = False
+
+
+class JobTick:
+    def __init__(self, job: SimulatedJob, node: str, tick: TimeSpan, slowdowns: Sequence[Slowdown]) -> None:
+        self.job, self._node, self.pace = job, node, job.pace_on(node)
+        lived = TimeSpan(max(tick.start_us, job.span.start_us), tick.end_us)
+        second = TimeSpan(tick.end_us - _GAUGE_US, tick.end_us)
+        slowdowns = [slowdown for slowdown in (*slowdowns, *job.pauses) if slowdown.span.overlap_us(lived)]
+        edges = sorted(
+            {*lived, *(edge for slowdown in slowdowns for edge in slowdown.span if lived.has(edge))}
+        )
+        self._stretches = [
+            ((end_us - start_us) / (tick.end_us - tick.start_us), _slowest(slowdowns, start_us))
+            for start_us, end_us in pairwise(edges)
+        ]
+        self._latest = self._stretches[-1][1] if self._stretches else FULL_SPEED
+        self._ripples = _ripple(tick, job.profile.step_s), _ripple(second, job.profile.step_s)
+        self.speed = sum(weight * slowdown.speed for weight, slowdown in self._stretches)
+
+    def ranks(self) -> dict[int, SimulatedRank]:
+        """By card. Most are alike, and are worked out once."""
+        known: dict[tuple[Activity, tuple[RankState, ...]], SimulatedRank] = {}
+        ranks = {}
+        for card in self.job.cards:
+            rank_states = tuple(slowdown.rank_state_of(self._node, card) for _, slowdown in self._stretches)
+            key = self.job.usual_activity(self._node, card), rank_states
+            ranks[card] = known[key] = known.get(key) or self._rank(card, key[0])
+        return ranks
+
+    def _rank(self, card: int, usual: Activity) -> SimulatedRank:
+        if not usual.computing:
+            return SimulatedRank(self.job)
+        over_tick, over_second = (_swung(usual, wave) for wave in self._ripples)
+        mean = [0.0] * len(usual)
+        for weight, slowdown in self._stretches:
+            part = activity(slowdown.rank_state_of(self._node, card), slowdown.speed, over_tick)
+            mean = [total + weight * share for total, share in zip(mean, part, strict=True)]
+        rank_state = self._latest.rank_state_of(self._node, card)
+        return SimulatedRank(
+            self.job,
+            Activity(*mean),
+            activity(rank_state, self._latest.speed, over_second),
+            rank_state != "gone",
+        )
+
+    def storage_bytes_per_s(self, store: Store) -> tuple[float, float]:
+        """The rates of reading and of writing."""
+        load = self.speed * self.pace * self.job.profile.load
+        read, written = load * _INPUT_BYTES_PER_S[store], load * _OUTPUT_BYTES_PER_S[store]
+        for weight, slowdown in self._stretches:
+            if slowdown.store == store and slowdown.is_about(self._node):
+                read += weight * slowdown.read_bytes_per_s
+                written += weight * slowdown.written_bytes_per_s
+        return read, written
+
+
+def storage_bytes(shares: Sequence[JobTick], elapsed_us: int, *stores: Store) -> tuple[int, int]:
+    """The bytes that a node's jobs read and wrote in the tick."""
+    rates = [share.storage_bytes_per_s(store) for share in shares for store in stores]
+    read, written = (round(sum(rate[way] for rate in rates) * elapsed_us / MICRO) for way in (0, 1))
+    return read, written
+
+
+def _slowest(slowdowns: Sequence[Slowdown], at_us: int) -> Slowdown:
+    """On a tie the first one wins, so that a hung job writes no checkpoint."""
+    current = (slowdown for slowdown in slowdowns if slowdown.span.has(at_us))
+    return min(current, key=lambda slowdown: slowdown.speed, default=FULL_SPEED)
+
+
+def _ripple(window: TimeSpan, period_s: float) -> float:
+    """The mean of a sine wave over the window, from -1 to 1: a long tick hides what a short one shows."""
+    start, end = (math.tau * at_us / MICRO / period_s for at_us in window)
+    return (math.cos(start) - math.cos(end)) / (end - start) if end > start else 0
+
+
+def _swung(usual: Activity, wave: float) -> Activity:
+    """Within a step, all ranks take turns at computing and at exchanging the results."""
+    moved = _COMPUTE_SWING * wave * usual.computing
+    talking = usual.talking * (1 - _TRAFFIC_SWING * wave)
+    return Activity(usual.computing + moved, usual.useful + moved, usual.spinning - moved, talking)
 
 
 def core_counts(busy_us: int) -> dict[str, int]:

@@ -1,16 +1,15 @@
-"""A simulated GPU, whole or divided by MIG."""
+"""A simulated GPU, whole or divided by MIG, and the Xids that its driver logs."""
 
 import random
 from dataclasses import dataclass
 
-from rackpulse.model import GpuInventory, GpuProcessReading, GpuReading, MigReading
+from rackpulse.model import Event, GpuInventory, GpuProcessReading, GpuReading, MigReading
 from rackpulse.model.readings import MILLI
-from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_MHZ, Chip
-from rackpulse.simulator.gpu_models import GpuModel
+from rackpulse.model.xid_lines import find_xid, short_pci_address
+from rackpulse.simulator.allocations import SimulatedRank
+from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_MHZ, Chip, GpuModel
 from rackpulse.simulator.noise import jittered
-from rackpulse.simulator.shares import SimulatedRank
-from rackpulse.simulator.tally import CounterSet
-from rackpulse.simulator.timeline import Moment, StateTimeline, TimeSpan
+from rackpulse.simulator.timeline import CounterSet, Moment, StateTimeline, TimeSpan
 from rackpulse.simulator.workload import GIB, TRAINING
 
 IDLE, APPLICATION_CLOCKS, POWER_CAP, TOO_HOT, POWER_BRAKE = 0x1, 0x2, 0x4, 0x20, 0x88
@@ -19,6 +18,20 @@ _HOUR_S = 3600
 # Each GPU instance's id, profile, SMs and memory.
 _INSTANCES = [(2, "3g.40gb", 60, 40), (3, "2g.20gb", 32, 20), (9, "1g.10gb", 16, 10), (10, "1g.10gb", 16, 10)]
 _IN_USE = _INSTANCES[:3]
+
+_XID_TEXTS = {
+    13: "pid={pid}, name=python3, A simulated graphics exception",
+    43: "pid={pid}, name=python3, A simulated channel was stopped",
+    45: "pid={pid}, name=python3, A simulated channel was cleaned up",
+    48: "An uncorrectable double bit error was simulated",
+    63: "A simulated row is marked for remapping",
+    64: "A simulated row could not be remapped",
+    74: "NVLink: a simulated fatal error",
+    79: "A simulated GPU has fallen off the bus",
+    94: "pid={pid}, name=python3, A simulated contained error",
+    119: "pid={pid}, name=python3, A simulated timeout after 6s of waiting for the GSP",
+    154: "A simulated change of the recovery action",
+}
 
 
 @dataclass(frozen=True)
@@ -54,10 +67,8 @@ class SimulatedGpu:
             nvlink_domain_state="joined" if model.nvlinks else None,
             nvlink_domain_bandwidth="full" if model.nvlinks else None,
         )
-        self.chip, self.states = (
-            Chip(rng, index, model),
-            StateTimeline(CardState(model.limit_w, model.nvlinks)),
-        )
+        self.chip = Chip(rng, index, model)
+        self.states = StateTimeline(CardState(model.limit_w, model.nvlinks))
         self.counters = CounterSet(rng)
         self.wear = CounterSet(rng)
         """The counts that outlast a reboot."""
@@ -115,9 +126,8 @@ class SimulatedGpu:
         reading.util_pct = round(100 * min(max(busy + (1 - busy) * busy * rng.gauss(0, 0.3), 0), 1))
         reading.mem_util_pct = 0 if self.model.is_integrated else round(50 * jittered(rng, latest.useful))
         if self.model.reports_activity:
-            sms = (
-                self._sm_share * mean.computing + 0.12 * mean.spinning
-            ) * noise  # A collective uses few SMs.
+            # A collective uses few SMs.
+            sms = (self._sm_share * mean.computing + 0.12 * mean.spinning) * noise
             reading.sm_active_bp = round(10_000 * min(sms, 1))
             reading.tensor_active_bp = round(5800 * mean.useful * noise)
             reading.dram_active_bp = round(3500 * mean.useful * noise)
@@ -210,12 +220,32 @@ class SimulatedGpu:
         counts["power_capped_ns"] += round(1000 * now.elapsed_us * min(rank.mean.computing, 1) * is_capped)
         counts["heat_capped_ns"] += 1000 * now.elapsed_us * is_hot
         temp_c = round((SLOWDOWN_C if is_hot else chip.temp_c) + rng.gauss(0, 0.5))
-        reading.temp_c, reading.mem_temp_c, reading.temp_margin_c = (
-            temp_c,
-            temp_c + 4,
-            SLOWDOWN_C - 2 - temp_c,
-        )
+        reading.temp_c, reading.mem_temp_c = temp_c, temp_c + 4
+        reading.temp_margin_c = SLOWDOWN_C - 2 - temp_c
         reading.power_mw = round(latest_w * rng.gauss(1, 0.025) * MILLI)
         reading.power_limit_mw = None if self.model.is_integrated else round(state.power_limit_w) * MILLI
         reading.energy_mj, reading.sm_clock_mhz, reading.held_back_bits = counts["energy_mj"], clock_mhz, bits
         reading.power_capped_ns, reading.heat_capped_ns = counts["power_capped_ns"], counts["heat_capped_ns"]
+
+
+class KernelLog:
+    def __init__(self) -> None:
+        self._waiting: list[tuple[int, SimulatedGpu, int, int]] = []
+        self._position = 0
+
+    def will_log(self, at_us: int, card: SimulatedGpu, pid: int, *codes: int) -> None:
+        """A millisecond apart."""
+        self._waiting += [(at_us + 1000 * number, card, pid, code) for number, code in enumerate(codes)]
+        self._waiting.sort(key=lambda line: line[0])
+
+    def read(self, now: Moment) -> list[Event]:
+        events = []
+        while self._waiting and self._waiting[0][0] < now.at_us:
+            at_us, card, pid, code = self._waiting.pop(0)
+            address, text = short_pci_address(card.facts.pci or ""), _XID_TEXTS[code].format(pid=pid)
+            self._position += 1
+            line = f"NVRM: Xid (PCI:{address}): {code}, {text}"
+            if event := find_xid(line, at_us + now.ts_us - now.at_us, self._position):
+                event.device, event.uuid = card.facts.device, card.facts.uuid
+                events.append(event)
+        return events

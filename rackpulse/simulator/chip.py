@@ -1,9 +1,13 @@
-"""A simulated GPU's clock, power and heat."""
+"""The GPU models that the simulator knows, and a chip's clock, power and heat.
+
+The power of a spinning card is from public reports of hangs, except the A4000's. The other figures are
+plausible, and are not fitted to a measurement.
+"""
 
 import math
 import random
+from typing import NamedTuple
 
-from rackpulse.simulator.gpu_models import H100, GpuModel
 from rackpulse.simulator.slowdowns import Activity
 
 TOP_MHZ, IDLE_MHZ = 1980, 345
@@ -11,6 +15,30 @@ SLOWDOWN_C = 87
 _STALLED_SHARE = 0.3
 """The share of its power that a kernel draws even while it gets nothing done."""
 _HEAT_LAG_S = 25
+
+
+class GpuModel(NamedTuple):
+    name: str
+    compute_capability: str
+    memory_mib: int
+    limit_w: int
+    idle_w: float
+    held_w: float
+    """Its power while a process has it open and runs nothing."""
+    spinning_w: float
+    """Its power while it waits in a collective."""
+    nvlinks: int = 0
+    reports_activity: bool = False
+    """Whether it reports SM, tensor and DRAM activity, as Hopper and later data-centre cards do."""
+    is_integrated: bool = False
+    """It shares the host's memory, so it reports no power limit, and a memory activity of 0%."""
+
+
+H100 = GpuModel("H100 80GB", "9.0", 81_559, 700, 70, 115, 140, nvlinks=18, reports_activity=True)
+L40S = GpuModel("L40S", "8.9", 46_068, 350, 35, 80, 97)
+A4000 = GpuModel("RTX A4000", "8.6", 16_376, 140, 15, 40, 62)
+T4 = GpuModel("T4", "7.5", 15_360, 70, 10, 28, 41)
+GB10 = GpuModel("GB10", "12.1", 122_570, 90, 4, 11, 15, is_integrated=True)
 
 
 class Chip:

@@ -11,7 +11,7 @@ from rackpulse.simulator.faults import gpus
 from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.faults.site import FaultLabel, any_site
 from rackpulse.simulator.fleet import Fleet, node_name
-from rackpulse.simulator.node import Kind, SimulatedNode
+from rackpulse.simulator.node import Kind
 from rackpulse.simulator.queue import Queue, QueueSpec
 from rackpulse.simulator.timeline import MINUTE_US, TimeSpan
 
@@ -81,11 +81,6 @@ class DemoCluster:
         if (failure_us := live_us - 30 * MINUTE_US) > self._boot_us:
             failure = TimeSpan(failure_us, failure_us + MINUTE_US)
             gpus.memory_xids(any_site(self._rng, self._fleet, queue, failure))
-
-
-def build_cluster(node_count: int, seed: int, boot_us: int) -> list[SimulatedNode]:
-    """The demo's nodes, with the history starting at `boot_us`."""
-    return DemoCluster(node_count, seed, boot_us, boot_us + HISTORY_S * MICRO).nodes
 
 
 def _specs(kinds: Mapping[str, Kind]) -> Iterator[QueueSpec]:

@@ -1,17 +1,24 @@
-"""A simulated node's processors, memory, disk and air."""
+"""A simulated node's processors, memory, disk, Lustre client and air."""
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from rackpulse.model import CpuReading, DiskReading, FilesystemReading, NicReading, SensorReading
+from rackpulse.model import (
+    CpuReading,
+    DiskReading,
+    FilesystemReading,
+    LustreReading,
+    NicReading,
+    PerfReading,
+    SensorReading,
+)
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.simulator.allocations import SimulatedAllocation
-from rackpulse.simulator.shares import JobTick, storage_bytes
-from rackpulse.simulator.timeline import NEVER_US, Moment, TimeSpan
+from rackpulse.simulator.allocations import JobTick, SimulatedAllocation, core_counts, storage_bytes
+from rackpulse.simulator.timeline import MINUTE_US, NEVER_US, Moment, TimeSpan
 from rackpulse.simulator.workload import GIB
 
-CORES = 96
+CORES, _SOCKETS = 96, 2
 MOUNTS_GIB = {"/": 400, "/scratch": 7000}
 _SYSTEM_CORES = 0.3
 _SYSTEM_BYTES_PER_S = 50_000
@@ -29,13 +36,14 @@ class Host:
     def boot(self) -> None:
         self._loads = dict.fromkeys((1, 5, 15), 0.0)
         self._busy_us = self._energy_uj = self._read_bytes = self._written_bytes = self._sent_bytes = 0
+        self._lustre_read_bytes = self._lustre_written_bytes = 0
+        self._jobs_busy_us = self._metadata_ops = 0.0
         self.busy_cores, self.oom_kills = 0.0, 0
 
-    def cpu(
-        self, now: Moment, allocations: Sequence[SimulatedAllocation], shares: Sequence[JobTick]
-    ) -> CpuReading:
+    def advance(
+        self, now: Moment, allocations: Collection[SimulatedAllocation], shares: Sequence[JobTick]
+    ) -> None:
         self.busy_cores = _SYSTEM_CORES + sum(allocation.busy_cores for allocation in allocations)
-        memory_bytes = 20 * GIB + sum(allocation.memory_bytes for allocation in allocations)
         self._busy_us += round(self.busy_cores * now.elapsed_us)
         self._energy_uj += round((160 + 540 * self.busy_cores / CORES) * now.elapsed_us)
         read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "disk")
@@ -43,10 +51,18 @@ class Host:
         self._read_bytes += read_bytes
         self._written_bytes += written_bytes + system_bytes
         self._sent_bytes += system_bytes
+        read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "lustre")
+        self._lustre_read_bytes += read_bytes
+        self._lustre_written_bytes += written_bytes
+        for allocation in allocations:
+            self._jobs_busy_us += allocation.busy_cores * now.elapsed_us
+            self._metadata_ops += allocation.metadata_ops_per_s * now.elapsed_s
         for minutes, load in self._loads.items():
-            self._loads[minutes] += (self.busy_cores - load) * -math.expm1(
-                -now.elapsed_us / (60 * MICRO * minutes)
-            )
+            weight = -math.expm1(-now.elapsed_us / (minutes * MINUTE_US))
+            self._loads[minutes] += (self.busy_cores - load) * weight
+
+    def cpu(self, now: Moment, allocations: Sequence[SimulatedAllocation]) -> CpuReading:
+        memory_bytes = 20 * GIB + sum(allocation.memory_bytes for allocation in allocations)
         return CpuReading(
             now.clock_us,
             cores=CORES,
@@ -56,7 +72,7 @@ class Host:
             load1_milli=round(self._loads[1] * MILLI),
             load5_milli=round(self._loads[5] * MILLI),
             load15_milli=round(self._loads[15] * MILLI),
-            packages=2,
+            packages=_SOCKETS,
             pkg_energy_uj=self._energy_uj % _ENERGY_RANGE_UJ,
             pkg_energy_range_uj=_ENERGY_RANGE_UJ,
             cpu_some_us=self._busy_us // 5000,
@@ -69,6 +85,39 @@ class Host:
             threads_per_core=1,
             reserved_cores=sum(allocation.job.profile.cores for allocation in allocations),
             oom_kills=self.oom_kills,
+        )
+
+    def sockets(self, now: Moment) -> list[PerfReading]:
+        busy_us = round(self._jobs_busy_us / _SOCKETS)
+        accesses = 30 * busy_us
+        return [
+            PerfReading(
+                now.clock_us,
+                socket,
+                dram_bytes=64 * accesses,
+                dram_accesses=accesses,
+                dram_activations=accesses * 3 // 10,
+                sf_evictions=(2 + socket) * busy_us,
+                llc_reads=40 * busy_us,
+                **core_counts(busy_us),
+            )
+            for socket in range(_SOCKETS)
+        ]
+
+    def lustre(self, now: Moment) -> LustreReading:
+        calls = round(self._metadata_ops)
+        transfers = (self._lustre_read_bytes + self._lustre_written_bytes) // 2**20
+        return LustreReading(
+            now.clock_us,
+            "scratch",
+            read_bytes=self._lustre_read_bytes,
+            written_bytes=self._lustre_written_bytes,
+            metadata_ops=calls,
+            opens_and_closes=calls // 2,
+            mdc_requests=calls // 3,
+            mdc_wait_us=calls // 3 * 410,
+            osc_requests=transfers,
+            osc_wait_us=transfers * 5200,
         )
 
     def interface(self, now: Moment) -> NicReading:

@@ -1,4 +1,4 @@
-"""What happens to healthy nodes and could be taken for a fault. Jobs' own pauses are in `pauses`."""
+"""What happens to healthy nodes and could be taken for a fault. Jobs' own pauses are in `workload`."""
 
 import random
 

@@ -3,21 +3,29 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Literal
 
-from rackpulse.model import InferenceReading, LogLine, NicReading, ProcessReading, Sample, SourceReading
+from msgspec.structs import replace
+
+from rackpulse.model import (
+    InferenceReading,
+    Inventory,
+    Link,
+    LogLine,
+    NicReading,
+    ProcessReading,
+    Sample,
+    SourceReading,
+)
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.simulator.allocations import SimulatedAllocation
-from rackpulse.simulator.cards import SimulatedGpu
-from rackpulse.simulator.counters import Counters
-from rackpulse.simulator.gpu_models import A4000, GB10, H100, L40S, T4, GpuModel
+from rackpulse.simulator.allocations import JobTick, SimulatedAllocation, SimulatedRank, storage_bytes
+from rackpulse.simulator.cards import KernelLog, SimulatedGpu
+from rackpulse.simulator.chip import A4000, GB10, H100, L40S, T4, GpuModel
 from rackpulse.simulator.host import Host
-from rackpulse.simulator.inventory import take_inventory
-from rackpulse.simulator.kernel_log import KernelLog
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.ports import Role, SimulatedPort
 from rackpulse.simulator.queue import Queue
-from rackpulse.simulator.shares import JobTick, SimulatedRank, storage_bytes
 from rackpulse.simulator.timeline import Moment, StateTimeline, TimeSpan
 
 Kind = Literal["h100", "l40s", "a4000", "t4", "gb10", "mig", "cpu"]
@@ -59,7 +67,6 @@ class SimulatedNode:
         self.oom_kills: list[tuple[int, str]] = []
         """The time and the job of each planned OOM kill."""
         self._allocations: dict[str, SimulatedAllocation] = {}
-        self._counters = Counters()
         self._boot_us = self._sampled_us = boot_us
         self._present = self.cards
         self._slow_tick: int | None = None
@@ -88,7 +95,7 @@ class SimulatedNode:
             boot_id=f"simulated-{self._boot_us}",
             origin="simulated",
             events=self.kernel_log.read(now),
-            cpu=[self.host.cpu(now, allocations, shares)],
+            cpu=[self.host.cpu(now, allocations)],
             gpu=[card.reading(now, rank) for card, rank in cards],
             nic=[*self._port_readings(now, shares, ranks), self.host.interface(now)],
             job_usage=[allocation.reading(now) for allocation in allocations],
@@ -102,7 +109,7 @@ class SimulatedNode:
         if state.is_nvml_stalled:
             sample.gpu, cards = [], []
         if self._slow_tick is None:
-            sample.inventory = take_inventory(self._present, self.ports)
+            sample.inventory = _take_inventory(self._present, self.ports)
             line = f"INFO Simulating {self.name}: none of this was measured"
             sample.logs.append(LogLine(now.ts_us, "agent", line))
         slow_tick = now.ts_us // (slow_tick_ms * 1000)
@@ -118,7 +125,7 @@ class SimulatedNode:
 
     def _reboot(self, boot_us: int) -> None:
         self._boot_us = self._sampled_us = boot_us
-        self._counters, self._slow_tick = Counters(), None
+        self._slow_tick = None
         self.host.boot()
         for counters in (*(card.counters for card in self.cards), *(port.counters for port in self.ports)):
             counters.counts.clear()
@@ -128,19 +135,17 @@ class SimulatedNode:
             card.facts.device = str(number)
 
     def _advance(self, now: Moment, shares: Sequence[JobTick]) -> None:
-        jobs = (share.job for share in shares)
-        self._allocations = {
-            job.job_id: self._allocations.get(job.job_id) or SimulatedAllocation(self._rng, job)
-            for job in jobs
-        }
+        before, self._allocations = self._allocations, {}
         for share in shares:
-            self._allocations[share.job.job_id].advance(now.at_us, share)
+            allocation = before.get(share.job.job_id) or SimulatedAllocation(self._rng, share.job)
+            allocation.advance(now.at_us, share)
+            self._allocations[share.job.job_id] = allocation
         for at_us, job_id in self.oom_kills:
             if now.tick.has(at_us):
                 self.host.oom_kills += 1
-                if allocation := self._allocations.get(job_id):
-                    allocation.oom_kills += 1
-        self._counters.advance(now, self._allocations.values(), shares)
+                if job_id in self._allocations:
+                    self._allocations[job_id].oom_kills += 1
+        self.host.advance(now, self._allocations.values(), shares)
 
     def _port_readings(
         self, now: Moment, shares: Sequence[JobTick], ranks: dict[int, SimulatedRank]
@@ -167,7 +172,7 @@ class SimulatedNode:
         shares: Sequence[JobTick],
         cards: Sequence[tuple[SimulatedGpu, SimulatedRank]],
     ) -> None:
-        sample.perf, sample.lustre = self._counters.sockets(now), [self._counters.lustre(now)]
+        sample.perf, sample.lustre = self.host.sockets(now), [self.host.lustre(now)]
         sample.job_perf = [allocation.core_events(now) for allocation in self._allocations.values()]
         sample.disk, sample.filesystem = [self.host.disk(now)], self.host.filesystems(now)
         sample.sensor = self.host.sensors(now)
@@ -211,3 +216,30 @@ def _gpu_health(sample: Sample, now: Moment) -> SourceReading:
         reason = f"readings of {lost}: the card is lost"
         return SourceReading(now.clock_us, "gpu", "failed", reason, "Drain the node and reboot it.")
     return SourceReading(now.clock_us, "gpu", "ok")
+
+
+def _take_inventory(present: Sequence[SimulatedGpu], ports: Sequence[SimulatedPort]) -> Inventory:
+    cards, adapters = [replace(card.facts) for card in present], [port.facts for port in ports]
+    compute_ports = sum(port.role == "compute" for port in ports)
+    links = [
+        Link(one.device, "gpu", other.device, f"NV{one.nvlinks}" if one.nvlinks else "NODE")
+        for one, other in permutations(cards, 2)
+    ]
+    for card_number, card in zip((card.index for card in present), cards, strict=True):
+        nearest = adapters[min(card_number, compute_ports - 1)]
+        card.nearest_adapters, card.nearest_path = [nearest.device], "PIX" if card.nvlinks else "PXB"
+        for adapter in adapters:
+            far = "NODE" if adapter.numa_node == card.numa_node else "SYS"
+            path = card.nearest_path if adapter is nearest else far
+            links.append(Link(card.device, "adapter", adapter.device, path))
+    return Inventory(
+        product="Simulated server",
+        cpu_model="Simulated 48-core processor",
+        numa_nodes=2,
+        gpu_driver="simulated" if cards else None,
+        imex_state="not installed" if cards else None,
+        imex_channels=0 if cards else None,
+        gpus=cards,
+        adapters=adapters,
+        links=links,
+    )

@@ -7,8 +7,7 @@ from typing import Literal
 from rackpulse.model import AdapterInventory, NicReading
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.metrics import Counter
-from rackpulse.simulator.tally import CounterSet
-from rackpulse.simulator.timeline import Moment, StateTimeline, TimeSpan
+from rackpulse.simulator.timeline import CounterSet, Moment, StateTimeline, TimeSpan
 
 Role = Literal["compute", "storage", "unused"]
 _ERRORS = ("symbol_errors", "link_downed", "link_error_recovery", "port_rcv_errors", "port_xmit_discards")

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from rackpulse.model import JobRecord
 from rackpulse.presentation.hostlists import fold
-from rackpulse.simulator.pauses import plan_pauses
-from rackpulse.simulator.shares import JobTick
+from rackpulse.simulator.allocations import JobTick
 from rackpulse.simulator.slowdowns import Slowdown
 from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
-from rackpulse.simulator.workload import GIB, JobProfile, SimulatedJob
+from rackpulse.simulator.workload import GIB, JobProfile, SimulatedJob, plan_pauses
 
 _MOST_QUEUES = 1000
 

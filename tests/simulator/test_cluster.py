@@ -1,7 +1,7 @@
 import pytest
 
-from rackpulse.simulator.cluster import HISTORY_S, DemoCluster, build_cluster
-from tests.support.simulated import MICRO
+from rackpulse.simulator.cluster import HISTORY_S, DemoCluster
+from tests.support.simulated import MICRO, build_cluster
 
 LIVE_US = HISTORY_S * MICRO
 

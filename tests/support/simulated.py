@@ -1,7 +1,8 @@
-"""Two simulated nodes with one steady training job."""
+"""Simulated nodes: the demo's, or two with one steady training job."""
 
 import random
 
+from rackpulse.simulator.cluster import HISTORY_S, DemoCluster
 from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.queue import QueueSpec
@@ -13,6 +14,11 @@ NODES = ("sim001", "sim002")
 # Its steps fit evenly into a second, so that they leave no ripple.
 STEADY = TRAINING._replace(load=1, step_s=0.5, computing_w=600, minutes=(120, 120), schedule=None)
 ONSET_S = 100
+
+
+def build_cluster(node_count, seed, boot_us):
+    """The demo's nodes, with the history starting at `boot_us`."""
+    return DemoCluster(node_count, seed, boot_us, boot_us + HISTORY_S * MICRO).nodes
 
 
 def training_fleet(profile=STEADY, seed=0):

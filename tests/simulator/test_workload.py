@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from rackpulse.simulator.pauses import PauseSchedule
-from rackpulse.simulator.workload import any_training
+from rackpulse.simulator.workload import PauseSchedule, any_training
 from tests.support.simulated import MICRO, STEADY, cards_of, growth, ports_of, samples_at, training_fleet
 
 
