@@ -94,7 +94,7 @@ def _run_streamlit(settings: DashboardSettings, login: Login | None, duration_s:
 
     from rackpulse.app.auth.gate import Gate
     from rackpulse.app.auth.hosts import KnownHosts
-    from rackpulse.app.auth.session_store import SessionStore, sessions_folder
+    from rackpulse.app.auth.sessions import SessionStore, sessions_folder
     from rackpulse.app.auth.viewer import TRUSTED_HEADERS
 
     @asynccontextmanager

@@ -11,8 +11,7 @@ from rackpulse.app.auth import screens
 from rackpulse.app.auth.admission import account_name, refusal_reason
 from rackpulse.app.auth.hosts import is_health_check
 from rackpulse.app.auth.routes import LoginRoutes, is_token, redirect, requested_target
-from rackpulse.app.auth.session_store import SessionStore
-from rackpulse.app.auth.sessions import Sessions
+from rackpulse.app.auth.sessions import Sessions, SessionStore
 from rackpulse.app.auth.viewer import Viewer, with_viewer
 from rackpulse.config.login import Login
 from rackpulse.system.logs import Warnings

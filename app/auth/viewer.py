@@ -1,4 +1,4 @@
-"""Who is looking at a page. The gate writes this into a request header, from which pages read it."""
+"""Who is looking at a page, and their logout link. The gate names them in a header, which pages read."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -8,9 +8,23 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Scope
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from rackpulse.app.auth.screens import LOGIN_PATH, LOGOUT_PATH
+
 _HEADER, _USER_KEY = "X-Rackpulse-Viewer", "rackpulse_viewer"
 TRUSTED_HEADERS = {_HEADER: _USER_KEY}
 """Makes Streamlit copy the header into `st.user`. Only safe behind the gate, which overwrites the header."""
+
+# Streamlit leaves a page's data on the screen when its websocket closes, so the page polls for a logout.
+# It also checks when its tab comes to the front, since browsers slow the timers of hidden tabs.
+# A request that fails means that the dashboard is down, and leaves the page as it is.
+_RELOAD_AFTER_LOGOUT = f"""<script>
+if (!window.checkLogin) {{
+  window.checkLogin = () => fetch("{LOGIN_PATH}", {{redirect: "manual"}})
+    .then(answer => [401, 403].includes(answer.status) && location.reload(), () => {{}});
+  setInterval(checkLogin, 2000);
+  document.addEventListener("visibilitychange", checkLogin);
+}}
+</script>"""
 
 
 @dataclass(frozen=True)
@@ -35,3 +49,10 @@ def current_viewer() -> Viewer:
     if get_script_run_ctx(suppress_warning=True) is None:
         raise RuntimeError("the viewer is known only in the thread that draws a page")
     return Viewer(**json.loads(str(st.user.get(_USER_KEY, "{}"))))
+
+
+def show_logout() -> None:
+    """Show the link to a viewer who logged in, and clear the page when their session ends."""
+    if current_viewer().has_session:
+        link = f'<a href="{LOGOUT_PATH}">Log out</a>'
+        st.html(link + _RELOAD_AFTER_LOGOUT, width="content", unsafe_allow_javascript=True)

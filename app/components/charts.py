@@ -68,10 +68,8 @@ def to_lines(rows: pa.Table, plot: Plot) -> LineData | None:
     frame = rows.to_pandas()
     points = frame.melt(["ts", "device", "stretch"], list(plot.columns), var_name="column")
     names = points["column"].map(plot.columns)
-    points["line"] = (points["device"].replace(_ONLY_LINE, "") + " " + names).str.strip()
-    points["line"] = points["line"].map(
-        {name: printable(name) or _ONLY_LINE for name in points["line"].unique()}
-    )
+    names = (points["device"].replace(_ONLY_LINE, "") + " " + names).str.strip()
+    points["line"] = names.map({name: printable(name) or _ONLY_LINE for name in names.unique()})
     points["value"] = points["value"].astype(float)
     # A value that was not measured breaks its line too.
     points["stretch"] += points["value"].isna().cumsum()
@@ -153,22 +151,15 @@ def gpu_strips(rows: pa.Table, column: str, step_s: int, since: datetime, until:
     cells["end"] = (cells["ts"] + pd.Timedelta(seconds=step_s)).dt.floor(f"{step_s}s")
     cells["when"] = when(cells["ts"])
     names = natsorted(cells["device"].unique())
-    chart: alt.Chart = (
-        alt.Chart(cells, height=alt.Step(14))
-        .mark_rect(clip=True, aria=False)
-        .encode(
-            time_axis(since, until),
-            alt.X2("end:T"),
-            alt.Y("device:N", title=None, sort=names, axis=alt.Axis(labelLimit=320, labelOverlap=False)),
-            alt.Color(f"{column}:Q", title="%").scale(scheme=HEAT_SCHEME, domain=[0, 100]),
-            tooltip=[
-                alt.Tooltip("device:N", title="GPU"),
-                WHEN,
-                alt.Tooltip(f"{column}:Q", title="%", format=".0f"),
-            ],
-        )
+    busy = alt.Tooltip(f"{column}:Q", title="%", format=".0f")
+    strips: alt.Chart = alt.Chart(cells, height=alt.Step(14)).mark_rect(clip=True, aria=False)
+    return strips.encode(
+        time_axis(since, until),
+        alt.X2("end:T"),
+        alt.Y("device:N", title=None, sort=names, axis=alt.Axis(labelLimit=320, labelOverlap=False)),
+        alt.Color(f"{column}:Q", title="%").scale(scheme=HEAT_SCHEME, domain=[0, 100]),
+        tooltip=[alt.Tooltip("device:N", title="GPU"), WHEN, busy],
     )
-    return chart
 
 
 def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Chart:
@@ -179,18 +170,14 @@ def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Cha
         for name, values in bars.items()
         for part, value in zip(parts, values, strict=True)
     )
-    chart: alt.Chart = (
-        alt.Chart(frame, height=alt.Step(22))
-        .mark_bar()
-        .encode(
-            alt.X("value:Q", title=unit),
-            alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelOverlap=False)),
-            alt.Color("part:N", title=None).scale(domain=parts, range=[ORANGE, BLUE]),
-            alt.Order("part:N"),
-            tooltip=["name:N", "part:N", alt.Tooltip("value:Q", title=unit, format=",.3~r")],
-        )
+    chart: alt.Chart = alt.Chart(frame, height=alt.Step(22)).mark_bar()
+    return chart.encode(
+        alt.X("value:Q", title=unit),
+        alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelOverlap=False)),
+        alt.Color("part:N", title=None).scale(domain=parts, range=[ORANGE, BLUE]),
+        alt.Order("part:N"),
+        tooltip=["name:N", "part:N", alt.Tooltip("value:Q", title=unit, format=",.3~r")],
     )
-    return chart
 
 
 def tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
@@ -199,11 +186,6 @@ def tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
     moments = points.pivot_table("value", "ts", "line").rename(columns=fields).reset_index()
     moments = moments.iloc[:: 1 + len(moments) // _MOST_TOOLTIPS]
     moments = moments.assign(when=when(moments["ts"]))
-    tooltip = [
-        WHEN,
-        *(alt.Tooltip(f"{field}:Q", title=name, format=",.2~f") for name, field in fields.items()),
-    ]
-    chart: alt.Chart = (
-        alt.Chart(moments).mark_rule(opacity=0, strokeWidth=8, aria=False).encode(time, tooltip=tooltip)
-    )
-    return chart
+    values = [alt.Tooltip(f"{field}:Q", title=name, format=",.2~f") for name, field in fields.items()]
+    rules: alt.Chart = alt.Chart(moments).mark_rule(opacity=0, strokeWidth=8, aria=False)
+    return rules.encode(time, tooltip=[WHEN, *values])

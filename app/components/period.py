@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import streamlit as st
 
+from rackpulse.app.components.controls import text_field
 from rackpulse.app.components.url import change_url, control_key, sync_url
 from rackpulse.presentation.periods import (
     format_iso_time,
@@ -47,14 +48,8 @@ def show_picker(default: str | None, imported: Bounds | None = None) -> None:
         else:
             st.caption("This page has no range to choose. The one below is kept for the others.")
         with st.container(horizontal=True):
-            for label, key, example in [("From", "since", "2026-03-01T14:00"), ("Until", "until", "now")]:
-                st.text_input(
-                    label,
-                    _parameter(key),
-                    placeholder=example,
-                    width=200,
-                    key=control_key(key, _parameter(key)),
-                )
+            text_field("From", "since", placeholder="2026-03-01T14:00", width=200)
+            text_field("Until", "until", placeholder="now", width=200)
         st.caption("A span before now, such as 90m or 2d, or a date and time in the zone below.")
         zones = list(dict.fromkeys(["UTC", *{st.context.timezone} & _zones(), *sorted(_zones())]))
         st.selectbox("Time zone", zones, zones.index(zone), key=control_key("tz", zone))

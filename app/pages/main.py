@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import streamlit as st
 
-from rackpulse.app.auth.link import show_logout
+from rackpulse.app.auth.viewer import show_logout
 from rackpulse.app.components.freshness import show_freshness
 from rackpulse.app.components.period import show_picker, use_chosen_zone
 from rackpulse.app.components.style import ICON, STYLE

@@ -146,9 +146,6 @@ def _labels(rows: pa.Table, names: Sequence[str]) -> pd.Series:
 
 def _label(value: object) -> str:
     text = "NULL" if value is None else str(value)
-    # The hash keeps labels distinct after they are shortened.
-    return printable(
-        text
-        if len(text) <= _MAX_LABEL_CHARACTERS
-        else f"{text[:_MAX_LABEL_CHARACTERS]}… {hash(text) % 16**6:06x}"
-    )
+    if len(text) > _MAX_LABEL_CHARACTERS:  # The hash keeps labels distinct after they are shortened.
+        text = f"{text[:_MAX_LABEL_CHARACTERS]}… {hash(text) % 16**6:06x}"
+    return printable(text)

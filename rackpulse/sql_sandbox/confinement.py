@@ -1,4 +1,4 @@
-"""QueryLimits that the kernel enforces on a query's process, even if DuckDB's own protections fail."""
+"""Limits that the kernel enforces on a query's process, even if DuckDB's own protections fail."""
 
 import os
 import resource

@@ -38,11 +38,9 @@ def _display_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
         needs_cleaning = pc.or_(
             pc.invert(pc.utf8_is_printable(column)), pc.greater(pc.utf8_length(column), _MAX_TEXT_CHARACTERS)
         )
-        return (
-            pa.chunked_array([list(map(_clean_text, column.to_pylist()))], kind)
-            if pc.any(needs_cleaning).as_py()
-            else column
-        )
+        if pc.any(needs_cleaning).as_py():
+            return pa.chunked_array([list(map(_clean_text, column.to_pylist()))], kind)
+        return column
     if pa.types.is_floating(kind):
         is_exact = pc.all(pc.is_finite(column), min_count=0).as_py()
     elif pa.types.is_integer(kind) or pa.types.is_decimal(kind):

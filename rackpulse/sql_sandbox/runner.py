@@ -156,11 +156,9 @@ def _exchange(
 def _crash_message(status: int, stderr: bytes, limits: QueryLimits) -> str:
     if _OUT_OF_MEMORY_TEXT.search(stderr.strip().rpartition(b"\n")[2]):
         return out_of_memory(limits)
-    how = (
-        f"was ended by a signal ({signal.strsignal(-status)})"
-        if status < 0
-        else f"failed with status {status}"
-    )
+    how = f"failed with status {status}"
+    if status < 0:
+        how = f"was ended by a signal ({signal.strsignal(-status)})"
     log.warning("A query's process %s: %s", how, to_text(stderr[-500:]))
     return f"The query's process {how}. It may have run out of memory; see the dashboard's log."
 

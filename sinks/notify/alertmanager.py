@@ -9,7 +9,7 @@ import msgspec
 from rackpulse.model import Alert
 from rackpulse.sinks.notify.endpoint import Post
 from rackpulse.sinks.notify.outbox import AlertMessage
-from rackpulse.sinks.notify.receiver import ReceiverApi
+from rackpulse.sinks.notify.webhook import Webhook
 
 LEASE = timedelta(hours=1)
 """How long an alert fires without a refresh. It is long, so that restarting notify resolves nothing."""
@@ -18,7 +18,7 @@ _PATH = "/api/v2/alerts"
 _ALERTS_PER_POST = 64
 
 
-class Alertmanager(ReceiverApi):
+class Alertmanager(Webhook):
     def address(self, configured: httpx.URL) -> httpx.URL:
         return configured.copy_with(path=configured.path.rstrip("/").removesuffix(_PATH) + _PATH)
 

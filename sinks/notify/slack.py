@@ -10,14 +10,14 @@ from rackpulse.model import Alert
 from rackpulse.model.rules import most_severe
 from rackpulse.sinks.notify.endpoint import Post
 from rackpulse.sinks.notify.outbox import AlertMessage
-from rackpulse.sinks.notify.receiver import ReceiverApi
+from rackpulse.sinks.notify.webhook import Webhook
 from rackpulse.system.logs import printable
 
 _LINE_CHARS = 560  # Five lines fit the 3,000 characters of a block.
 _BREAK = "\N{ZERO WIDTH SPACE}"
 
 
-class Slack(ReceiverApi):
+class Slack(Webhook):
     def post_for(self, message: AlertMessage, delivered: Alert | None, now: datetime) -> Post | None:
         alert = message.alert
         if alert.silenced or (delivered and not _is_news(delivered, alert)):

@@ -14,7 +14,6 @@ from rackpulse.model.rules import most_severe
 from rackpulse.sinks.notify.alertmanager import Alertmanager
 from rackpulse.sinks.notify.endpoint import Endpoint, MessageRefusedError, NotDeliveredError, parse_url
 from rackpulse.sinks.notify.outbox import QueueEntry, ReceiverQueue
-from rackpulse.sinks.notify.receiver import ReceiverApi
 from rackpulse.sinks.notify.slack import Slack
 from rackpulse.sinks.notify.webhook import Webhook
 from rackpulse.system.logs import Warnings, log
@@ -23,7 +22,7 @@ from rackpulse.system.waiting import wait_for_event
 FIRST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 30
 REFRESH_EVERY_S = 30
-_APIS: dict[str, ReceiverApi] = {"alertmanager": Alertmanager(), "slack": Slack(), "webhook": Webhook()}
+_APIS: dict[str, Webhook] = {"alertmanager": Alertmanager(), "slack": Slack(), "webhook": Webhook()}
 
 
 class DeliveryWorker:

@@ -9,15 +9,27 @@ from tests.support.explored import explored_store
 from tests.support.programs import Programs, require
 from tools.local_kafka import free_port
 
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+]
+
 
 @pytest.fixture
 def page():
     require("chromium")
     with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
         expect.set_options(timeout=60_000)
-        yield browser.new_page(timezone_id="Asia/Kathmandu", viewport={"width": 1400, "height": 9000})
+        # The window is tall enough to hold any page. Drawing it at a quarter of its size saves much time.
+        yield browser.new_page(
+            timezone_id="Asia/Kathmandu",
+            viewport={"width": 1400, "height": 9000},
+            device_scale_factor=0.25,
+            reduced_motion="reduce",
+        )
         browser.close()
 
 

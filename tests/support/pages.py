@@ -1,6 +1,7 @@
 import html
 import re
 from importlib.resources import files
+from urllib.parse import parse_qsl
 
 from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
@@ -68,6 +69,12 @@ def text_of(app):
     drawn = re.sub("<style>.*?</style>|<[^>]*>", " ", markup_of(app), flags=re.DOTALL)
     said = [part.value for kind in ("info", "warning", "error", "caption", "text") for part in app.get(kind)]
     return " ".join(" ".join([html.unescape(drawn), *said]).split())
+
+
+def text_at(address):
+    """The text of the page at a relative URL, which is much quicker to get without a browser."""
+    route, _, query = address.partition("?")
+    return text_of(visit(route, **dict(parse_qsl(query))))
 
 
 def labelled(widgets, label):

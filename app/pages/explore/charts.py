@@ -1,12 +1,17 @@
-"""The Explore page's two kinds of chart: lines and a heat map."""
+"""The Explore page's two kinds of chart, lines and a heat map. Dragging on either narrows the range."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 import altair as alt
 import pandas as pd
+import streamlit as st
 from natsort import natsorted
 
 from rackpulse.analysis.explore.answer import Answer
 from rackpulse.analysis.explore.formatting import length, series_name
 from rackpulse.app.components.charts import human_unit, isolated
+from rackpulse.app.components.period import set_period
 from rackpulse.app.components.style import COLOURS, GREY, HEAT_SCHEME
 from rackpulse.app.components.time_axis import WHEN, time_axis, when
 from rackpulse.presentation.formatting import amount
@@ -20,6 +25,10 @@ MOST_HEAT_STEPS = 120
 _LABEL_PX = 14
 _TALLEST_PX = 24
 _SCREEN_PX = 600
+
+_SHORTEST = timedelta(seconds=10)
+_ZOOMS = "explore zooms"
+_IS_DUE = "explore zoom is due"
 
 
 def with_unit(value: float, unit: str) -> str:
@@ -114,20 +123,15 @@ def _tooltips(answer: Answer, points: pd.DataFrame, names: list[str], with_peaks
             step[fields[point.series]] += f"; before {text}"
         else:
             bound = "at most" if answer.question.stat == "total" else "peak"
-            step[fields[point.series]] = text + (
-                f", {bound} {with_unit(point.peak, unit)}" if with_peaks else ""
-            )
+            peak = f", {bound} {with_unit(point.peak, unit)}" if with_peaks else ""
+            step[fields[point.series]] = text + peak
     rows = pd.DataFrame([{"ts": ts} | texts for ts, texts in steps.items()])
     rows["when"] = when(rows["ts"])
     tooltip = [WHEN, *(alt.Tooltip(f"{fields[one]}:N", title=one) for one in names)]
-    chart: alt.Chart = alt.Chart(rows).mark_rule(
-        opacity=0, strokeWidth=max(3, 1200 // _steps(answer)), aria=False
-    )
+    step_count = (answer.plan.until - answer.plan.since) // timedelta(seconds=answer.plan.step_s)
+    width_px = max(3, 1200 // max(60, step_count))
+    chart: alt.Chart = alt.Chart(rows).mark_rule(opacity=0, strokeWidth=width_px, aria=False)
     return chart.encode(tooltip=tooltip)
-
-
-def _steps(answer: Answer) -> int:
-    return max(60, int((answer.plan.until - answer.plan.since).total_seconds()) // answer.plan.step_s)
 
 
 def heat_map(answer: Answer, *, is_before: bool) -> tuple[alt.Chart, int] | None:
@@ -173,3 +177,45 @@ def heat_map(answer: Answer, *, is_before: bool) -> tuple[alt.Chart, int] | None
         )
     )
     return chart, strip_px * len(names)
+
+
+def show_zoomable(layers: Sequence[alt.Chart], height: int, name: str) -> None:
+    # One selection follows the pointer. The other is made on release, so a pause in a drag does not zoom.
+    dragged = alt.selection_interval("dragged", encodings=["x"], translate=False, zoom=False)
+    released = alt.selection_interval(
+        "released",
+        encodings=["x"],
+        on="[pointerdown, window:pointerup] > pointerup",
+        translate=False,
+        zoom=False,
+        mark=alt.BrushConfig(fillOpacity=0, strokeOpacity=0),
+    )
+    chart = alt.LayerChart(
+        layer=[layers[0].add_params(dragged, released), *layers[1:]],
+        height=height,
+        autosize=alt.AutoSizeParams(type="fit-x", contains="padding"),
+        # Tens of thousands of cells would stall the browser as SVG.
+        usermeta={"embedOptions": {"renderer": "canvas"}},
+    )
+    zooms = st.session_state.get(_ZOOMS, 0)
+    key = f"explore {name} {zooms}"  # A new key drops the selection.
+    st.altair_chart(
+        chart, width="stretch", key=key, on_select=lambda: _zoom(key, zooms), selection_mode="released"
+    )
+
+
+def follow_zoom() -> None:
+    """Rerun the whole page after a zoom, because the time picker is outside the chart's fragment."""
+    if st.session_state.pop(_IS_DUE, False):
+        st.rerun()
+
+
+def _zoom(key: str, zooms: int) -> None:
+    if zooms != st.session_state.get(_ZOOMS, 0):
+        return  # After a stall, the browser repeats a selection that was already applied.
+    ends_ms = st.session_state[key]["selection"].get("released", {}).get("ts", [])
+    if len(ends_ms) == 2:
+        since, until = sorted(datetime.fromtimestamp(round(end_ms / 1000), UTC) for end_ms in ends_ms)
+        set_period(since, max(until, since + _SHORTEST))
+        st.session_state[_ZOOMS] = zooms + 1
+        st.session_state[_IS_DUE] = True

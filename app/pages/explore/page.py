@@ -1,27 +1,121 @@
 """The Explore page, which charts the history of any metric and shows the SQL behind the chart."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
+import pyarrow as pa
 import streamlit as st
 
 from rackpulse.analysis.explore import formatting
 from rackpulse.analysis.explore.absence import Absence
-from rackpulse.analysis.explore.answer import Answer, ChartLimits, explore, views_for
+from rackpulse.analysis.explore.answer import (
+    MAX_SERIES,
+    Answer,
+    ChartLimits,
+    explore,
+    series_table,
+    views_for,
+)
 from rackpulse.analysis.explore.metrics import DEFAULT_VIEWS, default_metric
 from rackpulse.analysis.explore.question import Question, parse_question
+from rackpulse.analysis.explore.sql import counts_shares
 from rackpulse.app.components.cluster import known_nodes
-from rackpulse.app.components.controls import warn_of_unknown_nodes
-from rackpulse.app.components.links import link
+from rackpulse.app.components.controls import show_download_buttons, warn_of_unknown_nodes
+from rackpulse.app.components.links import job_link, link, node_link
 from rackpulse.app.components.period import chosen_bounds, set_period
-from rackpulse.app.components.store import live, opened
-from rackpulse.app.components.tables import Span, show_line
-from rackpulse.app.pages.explore import charts, marks, table
+from rackpulse.app.components.store import current_access, live, opened
+from rackpulse.app.components.tables import Cell, Span, measured, show_line, show_table
+from rackpulse.app.pages.explore import charts, marks
 from rackpulse.app.pages.explore.controls import DisplayOptions, parse_display, show_controls
-from rackpulse.app.pages.explore.zoom import follow_zoom, show_zoomable
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import duration_s
 from rackpulse.presentation.layouts import SIMULATED
+from rackpulse.presentation.periods import format_time
+from rackpulse.presentation.table_files import as_csv, as_parquet
 from rackpulse.system.errors import RackpulseError
 
+_MOST_ROWS = 24
+# Hides the chart's own data table, which has only its first layer, scaled and without a unit.
+_HIDE_CHART_DATA = """<style>
+[data-testid="stElementToolbarButton"]:has([aria-label="Show data"]) { display: none }
+</style>"""
+
 _REFRESH_S = 30
+
+
+def show_series(answer: Answer) -> None:
+    question, plan = answer.question, answer.plan
+    main = "sum" if question.is_count else "mean"
+    is_of_steps = question.stat == "total" or question.metric.kind == "increase"
+    is_mean = question.stat in ("mean", "total") and question.metric.kind != "increase"
+    mean = "Mean" if is_mean and not counts_shares(question, plan) else "Mean of the steps"
+    headings = [
+        "Series",
+        "Sum" if question.is_count else mean,
+        *(["Compared", "Before", "Change"] if plan.shift else []),
+        "Highest step" if is_of_steps else "Peak",
+        "Last step",
+    ]
+    newest = max(summary["last_ts"] for summary in answer.series.summaries)
+
+    def cell(value: float | None) -> str | Span:
+        return measured(value, lambda known: charts.with_unit(known, question.metric.unit))
+
+    def row(summary: Row) -> list[Cell]:
+        since = (
+            [Span(f"at {format_time(summary['last_ts'])}", "faint")] if summary["last_ts"] < newest else []
+        )
+        return [
+            Span(formatting.series_name(question, summary), link=_link(question.by, summary)),
+            cell(summary[main]),
+            *([cell(summary["compared"]), cell(summary["before"]), _change(summary)] if plan.shift else []),
+            cell(summary["peak"]),
+            [cell(summary["last"]), *since],
+        ]
+
+    listed = sorted(answer.series.summaries[:_MOST_ROWS], key=lambda summary: -summary[main])
+    show_table(headings, map(row, listed))
+    st.caption(formatting.extent(plan))
+    if (count := len(answer.series.summaries)) > _MOST_ROWS:
+        st.caption(f"Listed are {_MOST_ROWS} of {count:,} series. The SQL gives all.")
+
+
+def _change(summary: Row) -> str | Span:
+    if summary["change_pct"] is None and summary["before"] and summary["compared"] is not None:
+        now, before = (duration_s(summary[name]) for name in ("compared_s", "before_s"))
+        return Span(f"unlike: {now} sampled, and {before} before", "faint")
+    return measured(summary["change_pct"], "{:+,.0f}%")
+
+
+def _link(by: str, summary: Row) -> str:
+    match by:
+        case "node" | "device":
+            return node_link(summary["node"], "history")
+        case "job":
+            return job_link(summary["job_id"], summary["run"])
+        case "user" if summary["user"]:
+            return link("jobs", user=summary["user"])
+    return ""
+
+
+def show_downloads(answer: Answer, views: set[str]) -> None:
+    access = current_access()
+
+    def content(as_file: Callable[[pa.Table], bytes]) -> bytes:
+        with access.connect(views) as connection:
+            return as_file(series_table(connection, answer))
+
+    count = len(answer.series.summaries)
+    cut = f"-first-{MAX_SERIES}-series" if count > MAX_SERIES else ""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        show_line(Span(f"Download {f'{MAX_SERIES:,} of the {count:,}' if cut else 'all'} series:", "faint"))
+        show_download_buttons(
+            partial(content, as_csv),
+            partial(content, as_parquet),
+            lambda ending: f"{answer.question.metric.name}{cut}.{ending}",
+        )
+    st.html(_HIDE_CHART_DATA)
 
 
 def chart_limits(question: Question, display: DisplayOptions) -> ChartLimits:
@@ -36,8 +130,8 @@ def show_answer(answer: Answer, display: DisplayOptions, views: set[str]) -> Non
         _show_absence(answer.absence)
     else:
         _show_charts(answer, display)
-        table.show_series(answer)
-        table.show_downloads(answer, views)
+        show_series(answer)
+        show_downloads(answer, views)
         if display.with_marks and answer.marks:
             with st.expander("Alerts and job starts", key="explore marks listed"):
                 marks.show_marks(answer.marks)
@@ -59,13 +153,13 @@ def _show_charts(answer: Answer, display: DisplayOptions) -> None:
     st.caption(" ".join([*method, *formatting.caveats(question, plan)]))
     if not display.is_heat_map:
         layers = charts.line_layers(answer, limits.with_peaks)
-        show_zoomable([*layers, *above], charts.LINES_HEIGHT_PX, "lines")
+        charts.show_zoomable([*layers, *above], charts.LINES_HEIGHT_PX, "lines")
     elif now := charts.heat_map(answer, is_before=False):
-        show_zoomable([now[0], *above], now[1], "heat")
+        charts.show_zoomable([now[0], *above], now[1], "heat")
         if before := charts.heat_map(answer, is_before=True):
             shift = formatting.length(plan.shift.total_seconds())
             st.caption(f"{shift} earlier, on the same axis and scale:")
-            show_zoomable([before[0]], before[1], "heat before")
+            charts.show_zoomable([before[0]], before[1], "heat before")
     notes = _legend(answer, display, limits) + ([marks.LEGEND] if above else [])
     st.caption(" ".join([*notes, "Drag to zoom in."]))
 
@@ -97,7 +191,7 @@ def first_metric() -> str:
 
 @live(_REFRESH_S)
 def show_exploration(question: Question, display: DisplayOptions) -> None:
-    follow_zoom()
+    charts.follow_zoom()
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
     with opened(views := views_for(question, since, until)) as connection:

@@ -114,12 +114,8 @@ def _chart(matrix: Matrix, summary: Summary) -> alt.LayerChart:
         for row, column, cell in _cells(matrix, summary)
     )
     cell_px = min(_SIDE_PX // len(labels), _LARGEST_CELL_PX)
-    axis = {
-        "labelLimit": _LABEL_PX,
-        "labelOverlap": False,
-        "labelFlush": False,
-        "labelFontSize": min(cell_px, 12),
-    }
+    font_px = min(cell_px, 12)
+    axis = {"labelLimit": _LABEL_PX, "labelOverlap": False, "labelFlush": False, "labelFontSize": font_px}
     square = alt.Chart(cells).encode(
         alt.X("x:N", title=None).scale(domain=labels).axis(orient="top", labelAngle=-90, **axis),  # type: ignore[call-overload]
         alt.Y("y:N", title=None).scale(domain=labels).axis(**axis),  # type: ignore[call-overload]

@@ -28,7 +28,7 @@ from rackpulse.app.components.store import REFRESH_S, cached_per_viewer, current
 from rackpulse.app.components.tables import Cell, CommaList, Span, Tone, node_span, show_table
 from rackpulse.app.pages.alerts.cells import alert_links
 from rackpulse.app.pages.fabric.cells import nodes_cell
-from rackpulse.app.pages.node.fabric import traffic_cell
+from rackpulse.app.pages.node.devices import traffic_cell
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import age, bit_rate, counted, duration, listed, port_name
@@ -128,13 +128,11 @@ def _total(traffic: Traffic) -> Cell:
 
 def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
     st.subheader("Ports", anchor=False)
+    known = {port.node for port in ports}
     with st.container(horizontal=True):
-        fabric, is_chosen = (
-            choose_filter("Fabric", "fabric", fabrics),
-            node_filter({port.node for port in ports}),
-        )
+        fabric = choose_filter("Fabric", "fabric", fabrics)
+        nodes = set(filter(node_filter(known), known))
         most = choose_segment("Rows", "rows", _ROW_COUNTS)
-    nodes = set(filter(is_chosen, {port.node for port in ports}))
     chosen = [port for port in ports if port.node in nodes and fabric in (None, port.fabric or _UNUSED)]
     if not chosen:
         st.info("No port matches.")

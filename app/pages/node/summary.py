@@ -25,13 +25,8 @@ def show_summary(summary: Row, state: NodeSnapshot, clocks: Clocks) -> None:
     skew, seen_at = clocks.skew(summary["node"]), summary["last_seen"] - clocks.skew(summary["node"])
     seen_ago, host = age(summary["last_seen"], state.node_now), state.host or {}
     cores = summary["cores"] and counted(summary["cores"], "core")
-    facts = [
-        f"Last seen {seen_ago}, at {format_time(seen_at)}",
-        cores,
-        host.get("product"),
-        host.get("cpu_model"),
-    ]
-    show_line(" · ".join(filter(None, facts)))
+    seen = f"Last seen {seen_ago}, at {format_time(seen_at)}"
+    show_line(" · ".join(filter(None, [seen, cores, host.get("product"), host.get("cpu_model")])))
     last = f"this node's last figures are from {seen_ago}"
     if is_stale(summary["last_seen"], state.tick_s, state.as_of):
         st.warning(f"Stale: {last}.")
@@ -50,9 +45,8 @@ def _stats(state: NodeSnapshot) -> Iterator[Stat]:
         if row.get(column) is None:
             return Stat(label, None, "not measured")
         stale = staleness(state, row)
-        return Stat(
-            label, show(row[column]), ", ".join(filter(None, [note, stale])), "warn" if stale else "plain"
-        )
+        notes = ", ".join(filter(None, [note, stale]))
+        return Stat(label, show(row[column]), notes, "warn" if stale else "plain")
 
     def of_size(total_bytes: int | None) -> str:
         return f"of {size(total_bytes) if total_bytes else 'unknown'}"
@@ -101,17 +95,14 @@ def show_problems(node: str, state: NodeSnapshot) -> None:
 
 
 def _event_row(event: Row) -> list[Cell]:
-    name = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}"}.get(
-        event["kind"], event["kind"].replace("_", " ")
-    )
+    coded = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}"}
+    name = coded.get(event["kind"], event["kind"].replace("_", " "))
+    details = event["message"] if event["cause"] in _CAUSES_WITH_DETAILS else ""
     return [
         to_second(event["ts"]),
         f"GPU {event['device']}" if event["uuid"] else event["device"],
         Span(name, "plain" if event["is_harmless"] else "bad", event["message"]),
         counted(event["count"], "time"),
-        [
-            event["meaning"] or event["message"],
-            Span(event["message"] if event["cause"] in _CAUSES_WITH_DETAILS else "", "faint"),
-        ],
+        [event["meaning"] or event["message"], Span(details, "faint")],
         event["action"] or "",
     ]

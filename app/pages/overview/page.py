@@ -5,14 +5,18 @@ from datetime import UTC, datetime, timedelta
 
 import streamlit as st
 
-from rackpulse.analysis import efficiency
+from rackpulse.analysis import efficiency, efficiency_layouts
 from rackpulse.analysis.alerts import layouts
 from rackpulse.analysis.alerts.formatting import lasted, rule_title
 from rackpulse.analysis.expiry import window_start
 from rackpulse.analysis.history import MINUTES
+from rackpulse.analysis.jobs.layouts import listed, waste_tables
 from rackpulse.analysis.overview.present import Cluster
-from rackpulse.app.components.cluster import chosen_cluster, known_nodes
+from rackpulse.analysis.overview.waste import VIEWS, top_waste
+from rackpulse.app.components.cluster import chosen_cluster, cluster_now, known_nodes
+from rackpulse.app.components.controls import choose_segment, read_choice
 from rackpulse.app.components.links import alert_link, link
+from rackpulse.app.components.period import chosen_bounds
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import (
     Cell,
@@ -25,14 +29,17 @@ from rackpulse.app.components.tables import (
     show_table,
 )
 from rackpulse.app.pages.alerts.cells import alert_tone, job_links, truncated
+from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.overview.heat import show_heat
-from rackpulse.app.pages.overview.waste import show_waste
+from rackpulse.config.loading import load_settings
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, counted, percent
 from rackpulse.presentation.hostlists import fold
 from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.presentation.periods import format_period, format_time
+
+_WASTE_REFRESH_S = 60
 
 _MOST_ALERTS, _HOSTLIST_CHARACTERS = 6, 30
 _KNOWN_STATES = ("current", "past")
@@ -43,6 +50,49 @@ _WITHOUT_ALERTS = {
     "past": "nothing was known to be broken",
     "unsampled": "nothing was judged",
 }
+
+
+@live(_WASTE_REFRESH_S)
+def show_waste() -> None:
+    """Show the users and jobs that left the most unused in the chosen period."""
+    now, cluster = datetime.now(UTC), cluster_now()
+    since, until = chosen_bounds(now)
+    title, choice = st.container(), st.container(horizontal=True, vertical_alignment="center")
+    if cluster.has("gpus"):
+        with choice:
+            show = efficiency_layouts.RANKED_BY.__getitem__
+            ranking = choose_segment("Rank by", "sort", ["gpus", "cores"], show, label_visibility="collapsed")
+    else:
+        ranking = read_choice("sort", ["cores"])
+    with opened(VIEWS) as connection:
+        waste = top_waste(connection, since, min(until, now), ranking, load_settings().job_thresholds)
+    if not cluster.nodes and not waste.jobs:
+        return
+    title.subheader("Reserved and unused", anchor=False)
+    period = {"since": since, "until": until if until != now else None}
+    with choice:
+        show_line(
+            Span(efficiency_layouts.unused_amounts(waste.cluster), "strong"),
+            *filter(None, [efficiency_layouts.hung_line(waste.cluster)]),
+            Span(f"{format_period(since, until)}.", "faint"),
+            Span("All users", link=link("efficiency", by="user", sort=ranking, **period)),
+            "·",
+            Span("All jobs", link=link("jobs", sort=ranking, **period)),
+        )
+    if waste.cluster["nodes"] and waste.cluster["reserved_nodes"] is None:
+        st.info(
+            "Waste is what jobs reserve and do not use, and no agent finds Slurm: see `rackpulse doctor`."
+        )
+    elif not waste.users and not waste.jobs:
+        st.info("No job is known to have left any unused in this period.")
+    of_users, of_jobs = waste_tables(ranking)
+    with st.container(horizontal=True, gap="large", key="waste"):
+        if waste.users:
+            show_rows(of_users, waste.users, sort=ranking, **period)
+        if waste.jobs:
+            show_rows(of_jobs, map(listed, waste.jobs))
+    if waste.other_users:
+        st.caption(efficiency_layouts.other_users_line(waste.other_users, ranking))
 
 
 @live()
@@ -114,13 +164,11 @@ def _nodes_stat(cluster: Cluster) -> Stat:
         return Stat(
             "Nodes reporting", None, note, "warn" if cluster.state == "stopped" else "plain", to_nodes
         )
-    notes = [
-        f"{state}: {names}"
-        if len(names := fold(nodes)) <= _HOSTLIST_CHARACTERS
-        else f"{len(nodes):,} {state}"
-        for state, nodes in [("silent", silent), ("delayed", cluster.delayed)]
-        if nodes
-    ]
+    notes = []
+    for state, nodes in [("silent", silent), ("delayed", cluster.delayed)]:
+        if nodes:
+            is_short = len(names := fold(nodes)) <= _HOSTLIST_CHARACTERS
+            notes.append(f"{state}: {names}" if is_short else f"{len(nodes):,} {state}")
     return Stat(
         "Nodes reporting",
         f"{total - len(silent):,} of {total:,}",

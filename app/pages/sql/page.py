@@ -1,21 +1,64 @@
-"""The SQL page: the editor, the worked questions, and the result of the query in the URL's `q`."""
+"""The SQL page: the editor, the list of views, the worked questions, and the result of the URL's `q`."""
+
+import re
 
 import streamlit as st
 
+from rackpulse.app.components.store import live
+from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.app.components.url import change_url, control_key
-from rackpulse.app.pages.sql.browser import show_browser
 from rackpulse.app.pages.sql.draft import keep_draft
 from rackpulse.app.pages.sql.result import forget_outcome, outcome_of, show_outcome
 from rackpulse.config.loading import load_settings
 from rackpulse.presentation.periods import reader_zone
+from rackpulse.sinks.views.descriptions import column_types, described_views, find_columns
 from rackpulse.sql_sandbox.charting import Choice
 from rackpulse.sql_sandbox.protocol import QueryLimits
 from rackpulse.sql_sandbox.questions import QUESTIONS
+
+_MOST_FOUND = 60
 
 _STYLE = """<style>
 .stForm textarea { font-family: "Source Code Pro", monospace; font-size: .8rem; line-height: 1.45 }
 </style>"""
 _EXAMPLE = "-- For example:\nselect node, max(temp_c_max) as peak_c\nfrom gpu_1h\ngroup by node"
+
+
+@live(None)
+def show_browser(query: str) -> None:
+    """List each view's columns with their types, units and meanings, opened at the query's first view."""
+    views = described_views()
+    first = next((name for name in re.findall(r"\bfrom\s+(\w+)", query.lower()) if name in views), "gpu_1m")
+    with st.container(horizontal=True, wrap=False):
+        view = st.selectbox("View", views, list(views).index(first), label_visibility="collapsed")
+        words = st.text_input("Find a column", placeholder="Find a column", label_visibility="collapsed")
+    with st.container(height=290, gap="xxsmall"):
+        if words.strip():
+            _show_found(words)
+        else:
+            st.caption(f"One row for each {views[view].row}.")
+            show_table([], ([_described(view, column)] for column in views[view].columns))
+
+
+def _show_found(words: str) -> None:
+    found = find_columns(words)
+    if not found:
+        st.caption("No view has a column with those words in its name or meaning.")
+    elif len(found) > _MOST_FOUND:
+        st.caption(f"The first {_MOST_FOUND} of {len(found)}.")
+    listed = found[:_MOST_FOUND]
+    show_table([], ([_described(views[0], column, f"In {', '.join(views)}")] for column, views in listed))
+
+
+def _described(view: str, column: str, where: str = "") -> Cell:
+    unit, meaning = described_views()[view].columns[column]
+    kind = ", ".join(filter(None, [column_types(view)[column].lower(), unit]))
+    return [
+        Span(column, "strong"),
+        Span(f"({kind})", "faint"),
+        meaning.replace("`", ""),
+        Span(where, "faint"),
+    ]
 
 
 def show_editor(query: str, zone: str, limits: QueryLimits) -> None:

@@ -7,9 +7,8 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis.devices import DEVICES
-from rackpulse.analysis.explore.conditions import node_condition
 from rackpulse.analysis.explore.plan import QueryPlan, overlaps, runs_during, time_sql
-from rackpulse.analysis.explore.question import Question
+from rackpulse.analysis.explore.question import Question, node_condition
 from rackpulse.analysis.history import RAW
 from rackpulse.analysis.queries import select
 from rackpulse.presentation.formatting import listed

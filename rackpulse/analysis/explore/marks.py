@@ -6,9 +6,8 @@ from typing import Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.devices import DEVICES
-from rackpulse.analysis.explore.conditions import device_condition, is_one_of, node_condition
 from rackpulse.analysis.explore.plan import QueryPlan, time_sql
-from rackpulse.analysis.explore.question import Question
+from rackpulse.analysis.explore.question import Question, device_condition, is_one_of, node_condition
 from rackpulse.analysis.queries import select
 from rackpulse.model.catalogue import GPU, MIG, NIC
 from rackpulse.model.rows import Row

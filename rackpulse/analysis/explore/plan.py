@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.expiry import ReadPeriod, last_expired_hour
-from rackpulse.analysis.explore.conditions import is_any_node_of, is_one_of
-from rackpulse.analysis.explore.question import Question
+from rackpulse.analysis.explore.question import Question, is_any_node_of, is_one_of
 from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution, resolution_for
 from rackpulse.analysis.queries import select, select_between
 from rackpulse.model.rows import Row

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from textwrap import fill, indent
 
 from rackpulse.analysis.devices import DEVICES
-from rackpulse.analysis.explore.conditions import is_one_of
 from rackpulse.analysis.explore.metrics import INVALID_VALUES, PERCENTILES
 from rackpulse.analysis.explore.plan import QueryPlan, runs_during, within
-from rackpulse.analysis.explore.question import Question
+from rackpulse.analysis.explore.question import Question, is_one_of
 from rackpulse.analysis.history import NEW_ERRORS, RAW
 from rackpulse.model.catalogue import GPU_PROCESS, MIG, PROCESS
 from rackpulse.sinks.engine import literal

@@ -10,7 +10,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from rackpulse.app.auth.gate import Gate
 from rackpulse.app.auth.hosts import KnownHosts
-from rackpulse.app.auth.session_store import SessionStore, sessions_folder
+from rackpulse.app.auth.sessions import SessionStore, sessions_folder
 from rackpulse.config.login import Login
 
 TOKEN = "0123456789abcdef-token"

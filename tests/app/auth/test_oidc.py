@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse
 from starlette.testclient import TestClient
 
 from rackpulse.app.auth.gate import Gate
-from rackpulse.app.auth.session_store import SessionStore, sessions_folder
+from rackpulse.app.auth.sessions import SessionStore, sessions_folder
 from rackpulse.app.auth.viewer import TRUSTED_HEADERS
 from rackpulse.config.login import Login, Provider
 from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, OidcProvider

@@ -1,22 +1,22 @@
-"""The pages about efficiency and jobs, in a real browser."""
+"""The pages about efficiency and jobs."""
 
 import re
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from rackpulse.model.job_metrics import JOB_METRICS
-from rackpulse.simulator.cluster import build_cluster
 from tests.support.jobs import summarise, told
-from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts
+from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts, text_at
 from tests.support.samples import START
+from tests.support.simulated import build_cluster
 from tests.support.stored_alerts import store_alerts
 from tests.support.timed_jobs import TimedRun, samples_of
 
 
-def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboard, page):
-    page.goto(f"{dashboard.address}/jobs")
-    expect_texts(page, "No jobs yet")
+def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, served, dashboard, page):
+    assert "No jobs yet" in text_at("jobs")
 
     now_s = int(time.time())
     moments_s = range(now_s - 3 * 3600, now_s + 1, 60)
@@ -78,16 +78,14 @@ def test_from_the_clusters_waste_to_a_user_to_a_job_and_its_node(store, dashboar
     page.get_by_role("link", name="5_2").click()
     expect_texts(page, "Job 5_2", "All tasks of its array")
 
-    for address, text in [
-        ("jobs?job=**9**", "**9**"),
-        ("jobs?user=nobody", "No job matches"),
-        ("efficiency?since=soon", "'soon' is neither"),
-    ]:
-        page.goto(f"{dashboard.address}/{address}")
-        expect_texts(page, text)
+    page.goto(f"{dashboard.address}/jobs?job=**9**")
+    expect_texts(page, "**9**")
+    assert "No job matches" in text_at("jobs?user=nobody")
+    assert "'soon' is neither" in text_at("efficiency?since=soon")
 
 
-def test_headlines_equal_their_rows_and_show_the_time_lost_in_a_hang(store, dashboard, page):
+@pytest.mark.slow
+def test_headlines_equal_their_rows_and_show_the_time_lost_in_a_hang(store, served):
     hung = TimedRun(0, 3600, hang=range(1800, 3600))  # Until then it uses 2 of 4 cores, and 80% of its GPU.
     hour = {"ended": 3600, "cores": 2, "cpu_time_us": 3600 * 10**6, "origin": "imported"}
     imported = [told(3600, f"1{n}", "COMPLETED", user=f"user{n}", **hour) for n in range(6)]
@@ -97,9 +95,10 @@ def test_headlines_equal_their_rows_and_show_the_time_lost_in_a_hang(store, dash
     period = "since=2026-03-01T12:00Z&until=2026-03-01T14:00Z"
     totals = ("9 core-hours, 0.6 GPU-hours", "lost in hangs: 2 core-hours, 0.5 GPU-hours")
 
-    page.goto(f"{dashboard.address}/efficiency?by=user&{period}")
-    expect_texts(page, *totals, "Hung GPU-h")
-    page.goto(f"{dashboard.address}/?sort=cores&{period}")
-    expect_texts(page, *totals, "2 other users left 2 core-hours unused.")
-    page.goto(f"{dashboard.address}/jobs?job=7")
-    expect_texts(page, "00:30:00 (50.0% of the run)", "40.0% used")
+    for address, expected in [
+        (f"efficiency?by=user&{period}", [*totals, "Hung GPU-h"]),
+        (f"?sort=cores&{period}", [*totals, "2 other users left 2 core-hours unused."]),
+        ("jobs?job=7", ["00:30:00 (50.0% of the run)", "40.0% used"]),
+    ]:
+        text = text_at(address)
+        assert [part for part in expected if part not in text] == [], address

@@ -7,12 +7,12 @@ from urllib.parse import quote, urlparse
 from playwright.sync_api import expect
 
 from tests.support.jobs import summarise, usage, with_jobs
-from tests.support.pages import AWKWARD_NAME, expect_texts
+from tests.support.pages import AWKWARD_NAME, expect_texts, text_at
 from tests.support.samples import START
 from tests.support.stored_alerts import firing, resolved, store_alerts
 
 
-def test_from_the_list_to_a_straggler_its_job_and_its_node(store, dashboard, page):
+def test_from_the_list_to_a_straggler_its_job_and_its_node(store, served, dashboard, page):
     hosts = set()
     page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
     page.goto(f"{dashboard.address}/alerts")
@@ -49,8 +49,9 @@ def test_from_the_list_to_a_straggler_its_job_and_its_node(store, dashboard, pag
     page.get_by_role("link", name=AWKWARD_NAME).first.click()
     expect_texts(page, "Straggler warning, firing for", "1 alert resolved in the last 24 h")
 
+    page.goto(f"{dashboard.address}/alerts?alert=**9**")
+    expect_texts(page, "no alert whose id starts with '**9**'")
     for address, text in [
-        ("alerts?alert=**9**", "no alert whose id starts with '**9**'"),
         ("alerts?on=n[1-2]&job=7", "No alert matches"),
         (f"alerts?on={quote(AWKWARD_NAME)}, n7", "1 firing (1 warning), 1 resolved"),
         ("alerts?on=n7", "No node here matches n7."),
@@ -58,6 +59,5 @@ def test_from_the_list_to_a_straggler_its_job_and_its_node(store, dashboard, pag
         ("alerts?rule=gpu_on_fire", "Nothing here has the rule gpu_on_fire."),
         ("alerts?severity=grave", "must be one of"),
     ]:
-        page.goto(f"{dashboard.address}/{address}")
-        expect_texts(page, text)
+        assert text in text_at(address), address
     assert hosts - {None} == {"127.0.0.1"}

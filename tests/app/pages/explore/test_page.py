@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import rackpulse
 from rackpulse.analysis.explore import answer as answers
-from rackpulse.analysis.explore.download import series_table
+from rackpulse.analysis.explore.answer import series_table
 from rackpulse.analysis.explore.question import parse_question
 from tests.support.explored import explored_store
 from tests.support.pages import (

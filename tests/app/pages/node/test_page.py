@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from rackpulse.app.pages.node.plots import SECTIONS
 from rackpulse.model import GpuInventory, Inventory, Link, LogLine, ProcessReading, SourceReading
-from rackpulse.simulator.cluster import build_cluster
 from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts
 from tests.support.samples import START, at, ingest, sample
+from tests.support.simulated import build_cluster
 
 
 def seconds_now():
@@ -97,9 +97,8 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
     assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
 
 
-def test_back_brings_the_node_that_the_address_names(store, dashboard, page):
-    ingest(store, *(sample(seconds_now(), node, cpu={"cores": 8}) for node in ("n1", "n2")))
-    page.goto(f"{dashboard.address}/node?node=n1")
+def test_back_brings_the_node_that_the_address_names(explored_dashboard, page):
+    page.goto(f"{explored_dashboard}/node?node=n1")
     title = page.get_by_role("heading", level=1)
     expect(title).to_have_text("n1")
     page.get_by_role("combobox", name="Node").click()

@@ -5,7 +5,7 @@ import pytest
 
 from rackpulse.analysis.overview.heat import HEATS
 from rackpulse.app.components.style import HEAT_COLOURS
-from rackpulse.app.pages.overview.tiles import EACH, node_tiles
+from rackpulse.app.pages.overview.heat import EACH, node_tiles
 from tests.support.pages import AWKWARD_NAME
 from tests.support.stored_alerts import firing
 
