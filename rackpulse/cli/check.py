@@ -58,7 +58,7 @@ def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | No
 
     nodes = nodes_to_check(hostlist)
 
-    from rackpulse.cli.check_progress import shown_progress
+    from rackpulse.cli.check_text import shown_progress
     from rackpulse.fabric_check.results import ResultWriter
     from rackpulse.fabric_check.run import FabricCheck
 
@@ -74,9 +74,8 @@ def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | No
             result = await checking.check(stop, earlier or [])
         if result:
             if earlier is None:
-                result.outline.notes += (
-                    "There is no store here, so this run is not compared with the last.",
-                )
+                note = "There is no store here, so this run is not compared with the last."
+                result.outline.notes += (note,)
             try:
                 await writer.save(result)
             except (RackpulseError, OSError) as error:
@@ -93,9 +92,8 @@ def _run(settings: Settings, hostlist: str | None, is_quick: bool) -> Check | No
 def _save_to_temporary_file(result: Check) -> Path:
     from rackpulse.analysis.checks.export import to_records
 
-    with tempfile.NamedTemporaryFile(
-        prefix=f"rackpulse-check-{result.id}-", suffix=".json", delete=False
-    ) as file:
+    prefix = f"rackpulse-check-{result.id}-"
+    with tempfile.NamedTemporaryFile(prefix=prefix, suffix=".json", delete=False) as file:
         file.write(msgspec.json.encode(list(to_records(result))))
     return Path(file.name)
 
@@ -105,9 +103,8 @@ def _show(settings: Settings, prefix: str) -> Check:
     from rackpulse.sinks.views.create import opened_views
 
     with opened_views(settings.data, stored.VIEWS) as views:
-        [found] = stored.read_checks(
-            views, [stored.find_check(views, prefix)], () if settings.format == "table" else None
-        )
+        measurements_of = () if settings.format == "table" else None
+        [found] = stored.read_checks(views, [stored.find_check(views, prefix)], measurements_of)
     _print(found, settings.format)
     return found
 

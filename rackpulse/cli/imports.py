@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -26,9 +26,8 @@ def _to_zone(text: str) -> tzinfo | None:
         is_offset = re.fullmatch(r"[+-]\d\d:?\d\d", text)
         return datetime.strptime(text, "%z").tzinfo if is_offset else ZoneInfo(text)
     except (ValueError, KeyError, OSError):
-        raise ValueError(
-            f"{text!r} is neither a zone such as Europe/Berlin nor an offset such as +02:00"
-        ) from None
+        problem = f"{text!r} is neither a zone such as Europe/Berlin nor an offset such as +02:00"
+        raise ValueError(problem) from None
 
 
 @click.command("import")
@@ -54,15 +53,7 @@ def _to_zone(text: str) -> tzinfo | None:
     type=click.IntRange(1, 32),
     help="The number of GPUs in a log that has no index, uuid or pci.bus_id column.",
 )
-def import_files(
-    settings: Settings,
-    files: tuple[Path, ...],
-    peer: str | None,
-    columns: str | None,
-    zone: tzinfo | None,
-    date_order: str | None,
-    gpus: int | None,
-) -> None:
+def import_files(settings: Settings, files: tuple[Path, ...], columns: str | None, **flags: Any) -> None:
     """Store the files of sacct, HPCPerfStats, nvidia-smi, dmesg and fabric tests.
 
     \b
@@ -75,15 +66,14 @@ def import_files(
     Files may be gzipped. What the store already has is left out. If any file is bad, nothing is stored.
     """
     node = settings.agent.node if click.get_current_context().params["node"] else None
-    if peer is not None and (not peer or node in (None, peer)):
-        raise click.UsageError(
-            "--peer needs --node with a different name; for a loopback run give only --node"
-        )
+    if (peer := flags["peer"]) is not None and (not peer or node in (None, peer)):
+        problem = "--peer needs --node with a different name; for a loopback run give only --node"
+        raise click.UsageError(problem)
 
     from rackpulse.importers.contents import ImportOptions
 
     names = tuple(columns.split(",")) if columns else ()
-    options = ImportOptions(names, zone, date_order, gpus, node, peer, settings.check.thresholds)
+    options = ImportOptions(names, node=node, check_thresholds=settings.check.thresholds, **flags)
     fix = "give it more, or import fewer or smaller files at a time. No row will be stored twice"
     run_in_child(lambda: _import(settings, files, options), "the import", fix)
 

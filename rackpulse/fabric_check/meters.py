@@ -4,7 +4,6 @@ import asyncio
 import math
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Protocol
 
 from rackpulse.config.check import CheckSettings
@@ -48,18 +47,15 @@ class TcpMeter:
 
     async def _open(self, node: str) -> None:
         order = OpenTcp(str(self._addresses[node].ip.ip), self._settings.port, self._tokens[node])
-        try:
-            with suppress(WorkerLostError):
-                self._ports[node] = await self._workers[node].ask(order, int)
-        except RequestFailedError as error:
-            self._workers[node].lose(f"it cannot listen on {order.address}, port {order.port}: {error}")
+        problem = f"it cannot listen on {order.address}, port {order.port}"
+        if port := await self._workers[node].ask_or_lose(order, int, problem):
+            self._ports[node] = port
 
     async def measure(self, test: PairTest, rail: Rail, sender: str, receiver: str) -> float:
         address, seconds = str(self._addresses[sender].ip.ip), self._settings.seconds
         order = MeasureTcp(test, address, self._ports[sender], self._tokens[sender], seconds, self._timeout_s)
-        return await _run_client(
-            self._workers[sender], self._workers[receiver], order, seconds + 1 + 2 * self._timeout_s
-        )
+        work_s = seconds + 1 + 2 * self._timeout_s
+        return await _run_client(self._workers[sender], self._workers[receiver], order, work_s)
 
 
 class PerftestMeter:
@@ -84,18 +80,10 @@ class PerftestMeter:
         return await _run_client(server, client, order, math.ceil(order.seconds) + _PERFTEST_TIMEOUT_S)
 
     def _order(self, test: PairTest, rail: Rail, node: str, server: str | None, port: int) -> Perftest:
-        link, settings = rail.links[node], self._settings
+        link, seconds, options = rail.links[node], self._settings.seconds, self._settings.perftest_options
         assert link and link.reading.port is not None
         adapter = link.reading.device, link.reading.port
-        return Perftest(
-            test,
-            *adapter,
-            server,
-            port,
-            settings.seconds,
-            _PERFTEST_TIMEOUT_S,
-            settings.perftest_options,
-        )
+        return Perftest(test, *adapter, server, port, seconds, _PERFTEST_TIMEOUT_S, options)
 
 
 async def _run_client(server: Worker, client: Worker, order: Order, work_s: float) -> float:

@@ -7,8 +7,16 @@ from rackpulse.analysis.checks.formatting import short_list
 from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import choose_addresses
 from rackpulse.fabric_check.meters import Meter, PerftestMeter, TcpMeter
-from rackpulse.fabric_check.ports import missing_ports, saturation_notes
-from rackpulse.fabric_check.rails import Rail, rail_notes, rdma_ports, rdma_rails, tcp_rail, testable_ports
+from rackpulse.fabric_check.rails import (
+    Rail,
+    missing_ports,
+    rail_notes,
+    rdma_ports,
+    rdma_rails,
+    saturation_notes,
+    tcp_rail,
+    testable_ports,
+)
 from rackpulse.fabric_check.workers import WorkerPool
 from rackpulse.model.checks import CheckFinding
 from rackpulse.producers.check_worker.orders import Equipment
@@ -81,12 +89,8 @@ def _lose_untested(
 
 def _why_no_address(node: str, equipment: Mapping[str, Equipment], interface: str) -> str:
     own = {text for name, text in equipment[node].addresses if name == interface}
-    twins = [
-        other
-        for other, one in equipment.items()
-        if other != node and own & {text for _, text in one.addresses}
-    ]
-    if twins:
+    holders = [other for other, one in equipment.items() if own & {text for _, text in one.addresses}]
+    if twins := set(holders) - {node}:
         return f"its {interface} has the same address as {short_list(twins)}"
     return f"it has no {interface} that is up and on the others' network"
 

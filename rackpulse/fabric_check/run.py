@@ -12,13 +12,12 @@ from rackpulse.analysis.checks.assessment import assess
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.launch import Launcher
-from rackpulse.fabric_check.noise import NoiseTests
-from rackpulse.fabric_check.pairs import PairTests
+from rackpulse.fabric_check.measuring import NoiseTests, PairTests
 from rackpulse.fabric_check.plan import Plan, make_plan
-from rackpulse.fabric_check.ports import broken_links, grown_errors, name_substitute_ports
 from rackpulse.fabric_check.progress import Progress
-from rackpulse.fabric_check.rounds import round_count
-from rackpulse.fabric_check.workers import RequestFailedError, Worker, WorkerLostError, WorkerPool
+from rackpulse.fabric_check.rails import broken_links, grown_errors, name_substitute_ports
+from rackpulse.fabric_check.schedule import round_count
+from rackpulse.fabric_check.workers import Worker, WorkerPool
 from rackpulse.model.checks import MAX_MEASUREMENTS, Check, CheckFinding, Measurement, Outline, PortErrors
 from rackpulse.presentation.formatting import counted
 from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, Survey
@@ -41,7 +40,7 @@ class FabricCheck:
     ) -> None:
         self._settings, self._nodes, self._progress, self._is_quick = settings, nodes, progress, is_quick
         self._refuse_too_many([len(nodes)])
-        self._pool = WorkerPool(nodes, Launcher(settings, nodes), settings.patience_s)
+        self._launcher, self._pool = Launcher(settings, nodes), WorkerPool(nodes, settings.patience_s)
         self._survey = Survey(str(agent.root), agent.exclude_devices)
         self._equipment: dict[str, Equipment] = {}
         self._plan: Plan | None = None
@@ -75,23 +74,20 @@ class FabricCheck:
         self._pairs = [
             PairTests(rail, self._pool, plan.meter, limits, shares_cpus=shares_cpus) for rail in plan.rails
         ]
-        self._progress.plan(
-            1 + sum(round_count(len(rail.links), is_quick=self._is_quick) for rail in plan.rails)
-        )
+        rounds = sum(round_count(len(rail.links), is_quick=self._is_quick) for rail in plan.rails)
+        self._progress.plan(rounds + 1)  # The last step is noise.
         for tests in self._pairs:
             await tests.run(self._progress, is_quick=self._is_quick)
         await self._noise.run(self._progress)
         await self._read_errors()
 
     async def _start_workers(self) -> None:
-        self._progress.begin(
-            f"starting {counted(len(self._nodes), 'worker')} with {self._pool.launcher.name}"
-        )
+        self._progress.begin(f"starting {counted(len(self._nodes), 'worker')} with {self._launcher.name}")
         places = asyncio.Semaphore(_STARTS_AT_ONCE)
 
         async def start(worker: Worker) -> Equipment | None:
             async with places:
-                await worker.start(self._pool.launcher.command(worker.node))
+                await worker.start(self._launcher.command(worker.node))
                 return await self._read_equipment(worker, self._settings.patience_s)
 
         found = await asyncio.gather(*map(start, self._pool.workers.values()))
@@ -101,16 +97,11 @@ class FabricCheck:
             raise RackpulseError(f"no worker could be started. On {first.node}: {first.loss}")
 
     async def _read_equipment(self, worker: Worker, start_s: float = 0) -> Equipment | None:
-        try:
-            equipment = await worker.ask(self._survey, Equipment, start_s)
-            if equipment.protocol == PROTOCOL:
-                return equipment
+        equipment = await worker.ask_or_lose(self._survey, Equipment, "its ports cannot be read", start_s)
+        if equipment and equipment.protocol != PROTOCOL:
             worker.lose("its rackpulse is a different release")
-        except RequestFailedError as error:
-            worker.lose(f"its ports cannot be read: {error}")
-        except WorkerLostError:
-            pass
-        return None
+            return None
+        return equipment
 
     async def _read_errors(self) -> None:
         async def read(node: str, plan: Plan) -> None:
@@ -138,10 +129,8 @@ class FabricCheck:
         findings = [*lost, *plan.findings, *broken_links(self._errors, plan.rails)]
         if is_complete and all(one.value is None for one in of_pairs):
             _refuse_empty(of_pairs, findings, has_survivor=len(lost) < len(self._nodes))
-        notes = [
-            *plan.notes,
-            *(f"Noise could not be measured on {node}: {why}" for node, why in noise.failures.items()),
-        ]
+        notes = [*plan.notes]
+        notes += (f"Noise could not be measured on {node}: {why}" for node, why in noise.failures.items())
         if not noise.are_comparable and noise.measurements:
             notes.append(
                 "Some nodes share a machine, so they took turns at latency and noise. Noise was not judged."

@@ -4,6 +4,7 @@ import asyncio
 import os
 import resource
 import signal
+from asyncio import FIRST_COMPLETED
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -12,7 +13,6 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from rackpulse.fabric_check.launch import Launcher
 from rackpulse.model.checks import CheckFinding
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.check_worker.orders import HEARTBEAT_S, MARK, Order, Reply, Request
@@ -66,9 +66,7 @@ class Worker:
         self.tell(msgspec.json.encode(Request(number, order)))
         assert self._listening
         try:
-            await asyncio.wait(
-                [future, self._listening], timeout=limit_s, return_when=asyncio.FIRST_COMPLETED
-            )
+            await asyncio.wait([future, self._listening], timeout=limit_s, return_when=FIRST_COMPLETED)
         finally:
             del self._replies[number]
         if not future.done():
@@ -85,6 +83,16 @@ class Worker:
         except msgspec.DecodeError:
             self.lose("its rackpulse is a different release")
             raise WorkerLostError from None
+
+    async def ask_or_lose(self, order: Order, kind: type[T], problem: str, work_s: float = 0) -> T | None:
+        """Send a request without which the node cannot be tested. None if the worker is lost."""
+        try:
+            return await self.ask(order, kind, work_s)
+        except RequestFailedError as error:
+            self.lose(f"{problem}: {error}")
+        except WorkerLostError:
+            pass
+        return None
 
     def finding(self) -> CheckFinding:
         """The finding for a worker that was lost."""
@@ -155,9 +163,8 @@ def _ending(process: asyncio.subprocess.Process | None) -> str:
 class WorkerPool:
     """All workers of a check. As a context manager, it sends heartbeats and stops them all on exit."""
 
-    def __init__(self, nodes: Sequence[str], launcher: Launcher, timeout_s: float) -> None:
+    def __init__(self, nodes: Sequence[str], timeout_s: float) -> None:
         self.workers = {node: Worker(node, timeout_s) for node in nodes}
-        self.launcher = launcher
 
     def is_alive(self, *nodes: str) -> bool:
         return not any(self.workers[node].loss for node in nodes)

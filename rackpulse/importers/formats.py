@@ -10,7 +10,6 @@ from rackpulse.importers.fabric import (
     clusterkit_matrix,
     clusterkit_report,
     nccl_log,
-    perftest_json,
     perftest_log,
 )
 from rackpulse.importers.nvidia import kernel_log, smi_csv, smi_dmon, smi_report
@@ -42,7 +41,6 @@ FORMATS: tuple[Format, ...] = (
     clusterkit_matrix,
     nccl_log,
     perftest_log,
-    perftest_json,
     sacct,
     smi_csv,
 )

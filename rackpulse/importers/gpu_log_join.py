@@ -119,21 +119,18 @@ def join_gpu_logs(store: Store, only_node: str | None = None) -> list[str]:
     sums = defaultdict(list)
     for number, gpu in measured:
         sums[number].append(gpu)
-    changes = {
-        number: gpus
-        for number in sorted(candidates)
-        if (gpus := _most_complete(sums[number])) != decode_logged_gpus(runs[number]["stored_gpus"])
-    }
-    if records := [_record(runs[number], gpus) for number, gpus in changes.items()]:
+    records, job_ids = [], defaultdict(list)
+    for number in sorted(candidates):
+        run, gpus = runs[number], _most_complete(sums[number])
+        if has_changed := gpus != decode_logged_gpus(run["stored_gpus"]):
+            records.append(_record(run, gpus))
+        if has_changed and gpus:
+            job_ids["Runs that now have GPU figures from a GPU log"].append(run["job_id"])
+        elif number in refusals:
+            job_ids[f"Runs not joined to a GPU log, because {refusals[number]}"].append(run["job_id"])
+    if records:
         with store.errors():
             store.open_table(JOB_RECORDS).add(pa.Table.from_pylist(records, JOB_RECORDS.schema))
-    job_ids = defaultdict(list)
-    for number in sorted(candidates):
-        if changes.get(number):
-            job_ids["Runs that now have GPU figures from a GPU log"].append(runs[number]["job_id"])
-        elif number in refusals:
-            label = f"Runs not joined to a GPU log, because {refusals[number]}"
-            job_ids[label].append(runs[number]["job_id"])
     return [f"{label}: {len(ids):,}, the first being job {ids[0]}." for label, ids in job_ids.items()]
 
 

@@ -25,6 +25,7 @@ _DATE_AND_TIME = re.compile(
     r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|GMT|[+-][01]\d(?::?[0-5]\d)?)?",
     re.IGNORECASE,
 )
+_TIME_OF_DAY = re.compile(r"[\d:]+:\d\d([.,]\d+)?")
 _SERIAL = re.compile(r"[3-7]\d{4}[.,]\d{5,}|[3-7]\d{4}(?P<short>[.,]\d+)?")
 _UNIX = re.compile(r"(?P<seconds>[1-4]\d{9})(?:[.,](?P<decimals>\d+)|(?P<thousandths>(?:\d{3}){1,3}))?")
 _IN_ANY_ORDER = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%A %B %d %Y")
@@ -42,9 +43,7 @@ class _Time(NamedTuple):
 
 
 def looks_like_time(cell: str) -> bool:
-    return len(cell) < 80 and bool(
-        _DATE_AND_TIME.fullmatch(cell) or re.fullmatch(r"[\d:]+:\d\d([.,]\d+)?", cell)
-    )
+    return len(cell) < 80 and any(form.fullmatch(cell) for form in (_DATE_AND_TIME, _TIME_OF_DAY))
 
 
 def is_time(cell: str) -> bool:
@@ -71,9 +70,8 @@ def to_utc_us(
     """
     early_us, late_us, is_local = both_meanings_us(cells, zone, date_order)
     if early_us != late_us:
-        for _, rows in groupby(
-            sorted(range(len(cells)), key=lambda row: str(series[row])), series.__getitem__
-        ):
+        by_source = sorted(range(len(cells)), key=lambda row: str(series[row]))
+        for _, rows in groupby(by_source, series.__getitem__):
             _settle_repeated_hours(oldest_first(list(rows), early_us), early_us, late_us)
     return early_us, is_local
 
@@ -104,8 +102,9 @@ def both_meanings_us(
     return early_us, late_us, any(time.offset_us is None for time in times)
 
 
-def median_tick_ms(steps_us: Sequence[int]) -> int:
-    """A log's sampling interval, from the steps between its samples. A single sample counts as 1 s."""
+def median_tick_ms(*series_us: Sequence[int]) -> int:
+    """A log's sampling interval, from the ordered times of each source. A single sample counts as 1 s."""
+    steps_us = [after - before for times_us in series_us for before, after in pairwise(times_us)]
     return min(max(round(median(steps_us) / MILLI), 1), DAY_US // MILLI) if steps_us else 1000
 
 

@@ -1,5 +1,6 @@
 """The results of a fabric check. Fields are sent by name, so new ones may go anywhere."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
@@ -23,6 +24,12 @@ Count = Annotated[int, Meta(ge=0, le=INT64_MAX // 2)]
 Value = Annotated[float, Meta(ge=0, le=MAX_VALUE)] | None
 """A result, in the unit that UNITS gives for its test."""
 Nodes = Annotated[tuple[Name, ...], Meta(max_length=MAX_NODES)]
+
+
+def to_figure(text: str) -> float | None:
+    """A result as a tool printed it, or None if the text is negative, too large or not a number."""
+    is_number = re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?", text)
+    return float(text) if is_number and float(text) <= MAX_VALUE else None
 
 
 class _Row(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):

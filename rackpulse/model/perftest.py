@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from rackpulse.model.checks import to_figure
+
 # `MB/sec` is what builds before 2024 call 2^20 bytes a second.
 GBPS_PER_UNIT = {"Gb/sec": 1.0, "MiB/sec": 2**20 * 8 / 1e9, "MB/sec": 2**20 * 8 / 1e9}
 HEADER = re.compile(r"\s*#bytes\s+(?:#sl\s+)?#iterations\s")
@@ -17,7 +19,6 @@ _QUEUE_PAIR = re.compile(r"\baddress: LID \S+ (QPN \S+ PSN \S+)")
 _SUB_TABLE = re.compile(r"\s*(Local|Remote) results:")
 _COLUMN = re.compile(r"(#\w+|tps average)|([^\s\[][^\[]{0,40})\[([^\]]{0,20})\]")
 _ROW = re.compile(r"\s*[-+]?\d[\d.,]*\s+[-+]?\d")
-_MAX_VALUE = 1e15
 _DETAILS = {
     "#iterations": "iterations",
     "#sl": "service_level",
@@ -180,6 +181,5 @@ def _figure(cell: str, column: str, units: dict[str, str]) -> float | None:
     known = GBPS_PER_UNIT if column.startswith("BW") else {"usec": 1.0} if column.startswith("t_") else None
     if known and unit not in known:
         raise ValueError(f"perftest gives {column} in the unknown unit {unit!r}")
-    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?", cell) or float(cell) > _MAX_VALUE:
-        return None
-    return float(cell) * (known[unit] if known else 1.0)
+    figure = to_figure(cell)
+    return figure * known[unit] if figure and known else figure

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from rackpulse.analysis.checks.assessment import assess
-from rackpulse.analysis.checks.fabric import LinkRate
+from rackpulse.analysis.checks.findings import LinkRate
 from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, Measurement, Outline, PortErrors
 from rackpulse.model.readings import MICRO

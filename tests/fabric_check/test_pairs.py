@@ -8,7 +8,7 @@ from itertools import combinations
 import pytest
 
 from rackpulse.config.check import CheckThresholds
-from rackpulse.fabric_check.pairs import PairTests
+from rackpulse.fabric_check.measuring import PairTests
 from rackpulse.fabric_check.progress import Progress
 from rackpulse.fabric_check.rails import Rail
 from rackpulse.fabric_check.workers import RequestFailedError, WorkerLostError, WorkerPool
@@ -21,7 +21,7 @@ class Bench:
     source = "perftest"
 
     def __init__(self, count, rate):
-        self.pool, self._rate = WorkerPool(names(count), None, 1), rate
+        self.pool, self._rate = WorkerPool(names(count), 1), rate
         self.sizes_bytes, self.tries, self._busy = {}, Counter(), set()
         self.step = 0
 
@@ -39,9 +39,8 @@ class Bench:
         self.step += 1
 
     def run(self, is_quick=False):
-        tests = PairTests(
-            Rail("mlx5_0", dict.fromkeys(self.pool.workers)), self.pool, self, CheckThresholds()
-        )
+        rail = Rail("mlx5_0", dict.fromkeys(self.pool.workers))
+        tests = PairTests(rail, self.pool, self, CheckThresholds(), shares_cpus=False)
         asyncio.run(tests.run(Progress(self._count), is_quick=is_quick))
         return checked(tests.measurements)
 

@@ -5,7 +5,7 @@ import pytest
 from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import choose_addresses
 from rackpulse.fabric_check.plan import make_plan
-from rackpulse.fabric_check.ports import broken_links, grown_errors, name_substitute_ports
+from rackpulse.fabric_check.rails import broken_links, grown_errors, name_substitute_ports
 from rackpulse.fabric_check.workers import WorkerPool
 from rackpulse.model import CheckFinding, NicReading
 from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, NetworkPort
@@ -31,7 +31,7 @@ def cluster(*nodes):
 
 
 def plan(equipment, **settings):
-    pool = WorkerPool(list(equipment), None, 1)
+    pool = WorkerPool(list(equipment), 1)
     return asyncio.run(make_plan(equipment, pool, CheckSettings.from_keys(**settings))), pool
 
 

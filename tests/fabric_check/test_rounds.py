@@ -3,7 +3,7 @@ from itertools import chain, combinations
 
 import pytest
 
-from rackpulse.fabric_check.rounds import rounds
+from rackpulse.fabric_check.schedule import rounds
 from tests.support.matrices import names
 
 

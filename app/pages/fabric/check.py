@@ -8,7 +8,7 @@ from natsort import natsorted
 from rackpulse.analysis.alerts.formatting import sentence
 from rackpulse.analysis.checks import formatting, stored
 from rackpulse.analysis.checks.matrix import with_pairs
-from rackpulse.analysis.checks.runs import size_curves
+from rackpulse.analysis.checks.stored import size_curves
 from rackpulse.app.components.links import link
 from rackpulse.app.components.store import cached_per_viewer, opened
 from rackpulse.app.components.tables import (

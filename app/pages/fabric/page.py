@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis.checks.formatting import short_list
-from rackpulse.analysis.checks.runs import list_runs
+from rackpulse.analysis.checks.stored import list_runs
 from rackpulse.app.components.controls import choose_segment, read_choice
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Cell, Span, show_line, show_table

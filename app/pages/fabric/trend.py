@@ -6,7 +6,7 @@ import streamlit as st
 
 from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.formatting import distance, figure, title
-from rackpulse.analysis.checks.trend import MOST_RUNS, Series, node_trends
+from rackpulse.analysis.checks.stored import MOST_RUNS, Series, node_trends
 from rackpulse.app.components.controls import choose_option
 from rackpulse.app.components.links import link, node_link
 from rackpulse.app.components.store import opened

@@ -12,8 +12,13 @@ from rackpulse.analysis.checks.comparison import (
     compare,
     connected_groups,
 )
-from rackpulse.analysis.checks.culprits import slow_node, slow_routes
-from rackpulse.analysis.checks.fabric import LinkRate, comparable_checks, slow_fabric
+from rackpulse.analysis.checks.findings import (
+    LinkRate,
+    comparable_checks,
+    slow_fabric,
+    slow_node,
+    slow_routes,
+)
 from rackpulse.analysis.checks.formatting import growth, short_list
 from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import UNITS, Check, CheckFinding, Measurement, NodeFigure, Summary

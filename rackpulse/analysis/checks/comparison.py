@@ -117,9 +117,7 @@ class Comparison:
     def _deviation(self, *, of_worse_half: bool) -> float:
         """A robust standard deviation from half of the values. The outliers sought are in the other."""
         usual = self.usual or 0
-        half = [
-            value for value in self.values if value == usual or self.is_worse(value, usual) == of_worse_half
-        ]
+        half = [one for one in self.values if one == usual or self.is_worse(one, usual) == of_worse_half]
         return _DEVIATIONS_PER_MEDIAN_DISTANCE * median(abs(value - usual) for value in half)
 
     def _find_limits(self) -> tuple[float | None, float | None]:
@@ -134,11 +132,9 @@ class Comparison:
 
         if self.test == "noise":  # A node's single figure scatters as much as a pair's.
             return limit(limits.noise_pct, _PAIR_DEVIATIONS), None
-        node_pct, pair_pct = (
-            (limits.node_latency_pct, limits.pair_latency_pct)
-            if self.test == "latency"
-            else (limits.node_bandwidth_pct, limits.pair_bandwidth_pct)
-        )
+        node_pct, pair_pct = limits.node_bandwidth_pct, limits.pair_bandwidth_pct
+        if self.test == "latency":
+            node_pct, pair_pct = limits.node_latency_pct, limits.pair_latency_pct
         return limit(node_pct, _NODE_DEVIATIONS), limit(pair_pct, _PAIR_DEVIATIONS)
 
     def _is_mostly_slow(self, own: Sequence[Measurement]) -> bool:
@@ -185,7 +181,6 @@ def compare(measurements: Iterable[Measurement], limits: CheckThresholds, source
     comparisons = []
     for (test, _), group in groups.items():
         size_bytes = (min if test == "latency" else max)(one.size_bytes or 0 for one in group)
-        comparisons.append(
-            Comparison([one for one in group if (one.size_bytes or 0) == size_bytes], limits, source)
-        )
+        of_that_size = [one for one in group if (one.size_bytes or 0) == size_bytes]
+        comparisons.append(Comparison(of_that_size, limits, source))
     return comparisons

@@ -103,22 +103,15 @@ def _judgement_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]
         node = f"a node is {'noisy' if test == 'noise' else 'slow'} {side} {figure(test, summary.node_limit)}"
         yield "Usual", f"{figure(test, usual)}; {node}{pair}"
     if usual is not None and summary.link_gbps:
-        yield (
-            "Link",
-            f"{figure(test, summary.link_gbps)}, of which the usual is {usual / summary.link_gbps:.0%}",
-        )
+        share = usual / summary.link_gbps
+        yield "Link", f"{figure(test, summary.link_gbps)}, of which the usual is {share:.0%}"
     if usual is not None and summary.last_usual is not None:
-        now = distance(usual, summary.last_usual, "that")
-        yield (
-            "Last run",
-            f"{figure(test, summary.last_usual)} in {summary.last_check_id}; the usual is now {now}",
-        )
+        then, now = figure(test, summary.last_usual), distance(usual, summary.last_usual, "that")
+        yield "Last run", f"{then} in {summary.last_check_id}; the usual is now {now}"
     own = [one for one in check.findings if (one.test, one.device) == (test, summary.device)]
     if poor := natsorted(one.node for one in own if one.rule == "check_slow_node" and one.node):
-        yield (
-            "Poor nodes",
-            f"{','.join(poor) if len(poor) <= 8 else fold(poor)}: slow with all or most others",
-        )
+        names = ",".join(poor) if len(poor) <= 8 else fold(poor)
+        yield "Poor nodes", f"{names}: slow with all or most others"
 
 
 def verdict(check: Check) -> str:

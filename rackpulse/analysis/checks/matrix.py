@@ -14,6 +14,7 @@ from rackpulse.model.rows import Row
 
 MOST_BLOCKS = 64
 _FAR_MARGINS = 3
+_MIRRORED = {"node": "peer", "peer": "node", "sent": "received", "received": "sent"}
 
 
 class Grade(IntEnum):
@@ -113,17 +114,8 @@ def pair_matrix(
     cells: dict[tuple[int, int], Row] = {}
     for found in rows:
         worst = found["worst"] | {"pairs": found["pairs"], "poor": found["poor"]}
-        for pair in (_mirrored(worst), worst):
+        mirrored = worst | {name: worst[other] for name, other in _MIRRORED.items()}
+        for pair in (mirrored, worst):
             row, column = block_of[pair["node"]], block_of[pair["peer"]]
             cells[row, column] = {**pair, "row": row, "column": column}
     return Matrix([nodes[start : start + side] for start in range(0, len(nodes), side)], [*cells.values()])
-
-
-def _mirrored(pair: Row) -> Row:
-    return {
-        **pair,
-        "node": pair["peer"],
-        "peer": pair["node"],
-        "sent": pair["received"],
-        "received": pair["sent"],
-    }

@@ -1,17 +1,24 @@
-"""Reads checks from the store."""
+"""Reads checks from the store: whole, as a list, by message size, or as one node's trend."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
+from natsort import natsorted
 
 from rackpulse.analysis.queries import select, stream
-from rackpulse.model.checks import Check, CheckRow, Measurement, Outline
+from rackpulse.model.checks import UNITS, Check, CheckFinding, CheckRow, Measurement, Outline, Summary, Test
 from rackpulse.model.rows import Row
 from rackpulse.sinks.tables import check_table
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = tuple(check_table.VIEWS.values())
 LAST = "last"
+MOST_RUNS = 100
+"""How many checks a trend shows."""
 _EARLIER_RUNS = 20
 
 
@@ -21,15 +28,14 @@ def find_check(connection: DuckDBPyConnection, prefix: str) -> str:
         ORDER BY ts DESC, check_id LIMIT 2"""
     found = select(connection, query, prefix="" if prefix == LAST else prefix)
     if not found:
-        raise RackpulseError(
-            "the store has no check" + ("" if prefix == LAST else f" whose id starts with {prefix!r}")
-        )
+        which = "" if prefix == LAST else f" whose id starts with {prefix!r}"
+        raise RackpulseError(f"the store has no check{which}")
     if found[1:] and prefix != LAST:
         raise RackpulseError(f"the ids of several checks start with {prefix!r}")
     return str(found[0]["check_id"])
 
 
-def outlined(row: Row) -> Check:
+def _outlined(row: Row) -> Check:
     """A row of `check_runs` as a check that has no other rows yet."""
     outline = check_table.from_row(Outline, row)
     return Check(id=row["check_id"], source=row["source"], origin=row["origin"], outline=outline)
@@ -42,34 +48,93 @@ def read_checks(
 
     Measurements are many, so only those among the nodes in `measurements_of` are read; None reads all.
     """
-    checks = {row["check_id"]: outlined(row) for row in rows_of(connection, Outline, ids)}
-    for kind in check_table.VIEWS:
-        nodes = measurements_of if kind is Measurement else None
-        if checks and kind is not Outline and (nodes is None or nodes):
-            for row in rows_of(connection, kind, list(checks), nodes):
-                checks[row["check_id"]].add([check_table.from_row(kind, row)])
+    query = "FROM check_runs WHERE check_id IN $ids"
+    checks = {row["check_id"]: _outlined(row) for row in select(connection, query, ids=list(ids))}
+    for kind in check_table.VIEWS.keys() - {Outline, Measurement}:
+        _add_rows(connection, checks, kind)
+    if measurements_of is None or measurements_of:
+        _add_rows(connection, checks, Measurement, measurements_of)
     return [checks[one] for one in ids if one in checks]
 
 
-def earlier_checks(
-    connection: DuckDBPyConnection, nodes: Sequence[str], origin: str = "measured"
-) -> list[Check]:
+def earlier_checks(connection: DuckDBPyConnection, nodes: Sequence[str]) -> list[Check]:
     """The last complete checks that had at least half of these nodes, latest first."""
     query = f"""SELECT check_id FROM check_runs
-        WHERE origin = $origin AND is_complete AND 2 * len(list_intersect(nodes, $nodes)) >= len($nodes)
+        WHERE origin = 'measured' AND is_complete AND 2 * len(list_intersect(nodes, $nodes)) >= len($nodes)
         ORDER BY ts DESC LIMIT {_EARLIER_RUNS}"""
-    found = select(connection, query, origin=origin, nodes=list(nodes))
+    found = select(connection, query, nodes=list(nodes))
     return read_checks(connection, [row["check_id"] for row in found])
 
 
-def rows_of(
+def _add_rows(
     connection: DuckDBPyConnection,
+    checks: dict[str, Check],
     kind: type[CheckRow],
-    ids: Sequence[str],
     nodes: Collection[str] | None = None,
-) -> Iterator[Row]:
-    query, parameters = f"FROM {check_table.VIEWS[kind]} WHERE check_id IN $ids", {"ids": list(ids)}
+) -> None:
+    query, parameters = f"FROM {check_table.VIEWS[kind]} WHERE check_id IN $ids", {"ids": list(checks)}
     if nodes is not None:
         query += " AND node IN $nodes AND peer IN $nodes"
         parameters["nodes"] = list(nodes)
-    return stream(connection, f"{query} ORDER BY position", **parameters)
+    for row in stream(connection, f"{query} ORDER BY position", **parameters) if checks else ():
+        checks[row["check_id"]].add([check_table.from_row(kind, row)])
+
+
+def list_runs(connection: DuckDBPyConnection, most: int) -> tuple[list[Check], int]:
+    """The latest checks, with only the rows that their verdicts need, and the number of all checks."""
+    query = "SELECT *, count(*) OVER () AS runs FROM check_runs ORDER BY ts DESC, check_id LIMIT $most"
+    if not (rows := select(connection, query, most=most)):
+        return [], 0
+    runs = {row["check_id"]: _outlined(row) for row in rows}
+    for kind in (CheckFinding, Summary):
+        _add_rows(connection, runs, kind)
+    return list(runs.values()), rows[0]["runs"]
+
+
+def size_curves(connection: DuckDBPyConnection, check_id: str) -> list[list[Row]]:
+    """For each test and device that ran with several message sizes, its results in order of size."""
+    query = """
+        SELECT test, device, node, peer, operation, directions, size_bytes, value
+        FROM checks WHERE check_id = $id AND size_bytes > 0
+        WINDOW same AS (PARTITION BY test, device)
+        QUALIFY min(size_bytes) OVER same < max(size_bytes) OVER same
+        ORDER BY test, device, size_bytes, position"""
+    rows = select(connection, query, id=check_id)
+    return [list(curve) for _, curve in groupby(rows, itemgetter("test", "device"))]
+
+
+class Series(NamedTuple):
+    """What must be the same for the figures of two checks to be comparable."""
+
+    test: Test
+    device: str | None
+    source: str
+    origin: str
+    directions: int
+    size_bytes: int | None
+    imported_method: str | None
+    """For imports, since one tool's files may be of different operations."""
+
+
+_TREND = """
+    WITH runs AS (
+        SELECT check_id, ts, is_complete, if(origin = 'imported', method, NULL) AS imported_method
+        FROM check_runs
+        WHERE check_id IN (SELECT check_id FROM check_nodes WHERE node = $node)
+        ORDER BY ts DESC LIMIT $most
+    )
+    SELECT runs.*, own.test, own.device, own.source, own.origin, coalesce(directions, 1) AS directions,
+        size_bytes, value, is_slow, partners, slow_partners, usual, node_limit
+    FROM runs JOIN check_nodes AS own USING (check_id) JOIN check_summaries AS whole
+        ON (whole.check_id, whole.test) = (own.check_id, own.test)
+        AND whole.device IS NOT DISTINCT FROM own.device
+    WHERE node = $node ORDER BY runs.ts, runs.check_id"""
+
+
+def node_trends(connection: DuckDBPyConnection, node: str) -> dict[Series, list[Row]]:
+    """The node's median `value` in each check, with that check's `usual` and `node_limit`, oldest first."""
+    trends = defaultdict(list)
+    for row in select(connection, _TREND, node=node, most=MOST_RUNS):
+        trends[Series(*(row[name] for name in Series._fields))].append(row)
+    order = natsorted(trends, lambda one: (list(UNITS).index(one.test), one.device or "", one.source))
+    return {series: trends[series] for series in order}

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC
-from typing import NamedTuple
 
 import msgspec
 from natsort import natsorted
@@ -13,37 +12,47 @@ from natsort import natsorted
 from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 from rackpulse.importers.times import is_time, to_utc_us, zone_note
-from rackpulse.model.checks import (
-    MAX_MEASUREMENTS,
-    MAX_NODE_NAME_LENGTH,
-    MAX_NODES,
-    MAX_VALUE,
-    Check,
-    Measurement,
-    Outline,
-)
+from rackpulse.model.checks import MAX_MEASUREMENTS, MAX_NODE_NAME_LENGTH, MAX_NODES, Check, Outline
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 from rackpulse.system.errors import RackpulseError
 
-NOUN = "check"
-
 _ID_DIGITS = 12
-_FIGURE = re.compile(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _OTHER_DATE_FORMS = {
     r"(\d{4})(\d\d)(\d\d)[_T -](\d\d)(\d\d)(\d\d)": r"\1-\2-\3 \4:\5:\6",
     r"[A-Za-z]{3} ([A-Za-z]{3}) +(\d\d?) ([\d:]{8}) (\d{4})": r"\1 \2 \4 \3",
 }
 
 
-class CheckTime(NamedTuple):
-    ts_us: int
-    note: str
-    stated: int | str = ""
-    """The date as the file gives it, ignoring zones, or its text if unreadable. It is part of the id."""
+def new_check(
+    file: TextFile,
+    options: ImportOptions,
+    source: str,
+    parsed: object,
+    *,
+    method: str,
+    nodes: Sequence[str],
+    notes: Iterable[str],
+    date: str = "",
+) -> Check:
+    """A check without rows. Its id is a hash of `parsed`, the run's content, so copies get the same id."""
+    refuse_bad_names(file, nodes)
+    ts_us, time_note, date_key = _check_time(file, options, date)
+    digest = hashlib.sha256(msgspec.json.encode([source, parsed, date_key], order="deterministic"))
+    outline = Outline(
+        ts_us=ts_us,
+        ended_us=ts_us,
+        nodes=tuple(natsorted(set(nodes))),
+        method=wire_text(method, LONG_TEXT_BYTES),
+        notes=tuple(wire_text(note, LONG_TEXT_BYTES) for note in [*notes, time_note] if note),
+    )
+    return Check(id=digest.hexdigest()[:_ID_DIGITS], source=source, origin="imported", outline=outline)
 
 
-def check_time(file: TextFile, options: ImportOptions, stated: str = "") -> CheckTime:
-    """The time that the file states, or else that of its last change."""
+def _check_time(file: TextFile, options: ImportOptions, stated: str) -> tuple[int, str, int | str]:
+    """The stated time or else that of the file's last change, a note on it, and the date for the id.
+
+    That date ignores zones, so that --timezone does not change the id.
+    """
     spelt = stated.strip()
     for pattern, layout in _OTHER_DATE_FORMS.items():
         if match := re.fullmatch(pattern, spelt):
@@ -54,50 +63,17 @@ def check_time(file: TextFile, options: ImportOptions, stated: str = "") -> Chec
             [clock_us], _ = to_utc_us([spelt], [None], UTC, options.date_order)
         except BadCellError as error:
             raise RackpulseError(f"{file.path}: {quoted(stated)} {error}") from None
-        return CheckTime(ts_us, zone_note(options.zone) if is_local else "", clock_us)
+        return ts_us, zone_note(options.zone) if is_local else "", clock_us
     # A file server's clock may be ahead of ours.
     changed_ns = max(0, min(file.path.stat().st_mtime_ns, time.time_ns()))
     why = f"The file's date, {quoted(stated)}, cannot be read" if spelt else "The file has no date"
-    return CheckTime(
-        changed_ns // 1000, f"{why}, so the check has the time at which it was last changed.", spelt
-    )
-
-
-def new_check(
-    source: str,
-    parsed: object,
-    when: CheckTime,
-    *,
-    method: str,
-    nodes: Iterable[str],
-    measurements: list[Measurement],
-    notes: Iterable[str] = (),
-) -> Check:
-    """A check whose id is a hash of `parsed`, the run's content, so that copies get the same id."""
-    digest = hashlib.sha256(
-        msgspec.json.encode([source, parsed, when.stated], order="deterministic")
-    ).hexdigest()
-    outline = Outline(
-        ts_us=when.ts_us,
-        ended_us=when.ts_us,
-        nodes=tuple(natsorted(set(nodes))),
-        method=wire_text(method, LONG_TEXT_BYTES),
-        notes=tuple(wire_text(note, LONG_TEXT_BYTES) for note in [*notes, when.note] if note),
-    )
-    return Check(
-        id=digest[:_ID_DIGITS], source=source, origin="imported", outline=outline, measurements=measurements
-    )
+    return changed_ns // 1000, f"{why}, so the check has the time at which it was last changed.", spelt
 
 
 def contents_of(file: TextFile, checks: Iterable[Check], notes: Iterable[str] = ()) -> Contents:
     """The file's checks. A run that it repeats is kept once."""
     distinct = {check.id: check for check in checks}
-    return Contents(file.path, NOUN, checks=list(distinct.values()), notes=list(notes))
-
-
-def to_figure(text: str) -> float | None:
-    """The number, or None if the text is negative, too large or not a number."""
-    return float(text) if _FIGURE.fullmatch(text) and float(text) <= MAX_VALUE else None
+    return Contents(file.path, "check", checks=list(distinct.values()), notes=list(notes))
 
 
 def refuse_bad_names(file: TextFile, nodes: Sequence[str]) -> None:

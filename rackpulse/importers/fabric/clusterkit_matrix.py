@@ -5,18 +5,13 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import msgspec
+from msgspec.structs import replace
 
 from rackpulse.analysis.checks.assessment import assess
 from rackpulse.analysis.checks.formatting import short_list
 from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric import clusterkit
-from rackpulse.importers.fabric.checks import (
-    check_time,
-    contents_of,
-    new_check,
-    refuse_bad_names,
-    refuse_too_many,
-)
+from rackpulse.importers.fabric.checks import contents_of, new_check, refuse_bad_names, refuse_too_many
 from rackpulse.importers.text import TextFile, quoted
 from rackpulse.model.checks import MAX_VALUE, Measurement
 from rackpulse.model.readings import wire_text
@@ -55,43 +50,31 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
         pairs = _pairs(file, nodes, matrix.links)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise RackpulseError(f"{file.path} cannot be read as ClusterKit's matrix: {error}") from None
-    when = check_time(file, options, str(matrix.date or ""))
     adapter = (matrix.adapter or "").strip()
     device = None if adapter.lower() in ("", "unknown", "none", "n/a") else wire_text(adapter)
     directions = None if unit.test != "bandwidth" else 1 if matrix.is_bidirectional is False else 2
-    measurements = [
-        Measurement(
-            ts_us=when.ts_us,
-            test=unit.test,
-            node=node,
-            peer=peer,
-            value=value / unit.per_ours,
-            device=device,
-            directions=directions,
-        )
-        for node, peer, value in pairs
-    ]
+    assumptions = clusterkit.assumptions([unit], states_directions=matrix.is_bidirectional is not None)
     check = new_check(
+        file,
+        options,
         clusterkit.SOURCE,
         [nodes, pairs, unit, device, directions],
-        when,
         method=f"ClusterKit's matrix of {matrix.test_name or unit.test}",
         nodes=nodes,
-        measurements=measurements,
-        notes=[
-            *clusterkit.assumptions([unit], states_directions=matrix.is_bidirectional is not None),
-            *_gaps(nodes, pairs),
-        ],
+        notes=[*assumptions, *_gaps(nodes, pairs)],
+        date=str(matrix.date or ""),
     )
+    common = Measurement(ts_us=check.outline.ts_us, test=unit.test, device=device, directions=directions)
+    for node, peer, value in pairs:
+        check.measurements.append(replace(common, node=node, peer=peer, value=value / unit.per_ours))
     for summary in assess(check, options.check_thresholds).summaries:
         unit.mark(summary)
     return contents_of(file, [check])
 
 
 def _is_text(file: TextFile) -> bool:
-    return any(line.lstrip().startswith("Rank:") for line in file.head) and any(
-        map(_TEXT_ROW.match, file.head)
-    )
+    has_heading = any(line.lstrip().startswith("Rank:") for line in file.head)
+    return has_heading and any(map(_TEXT_ROW.match, file.head))
 
 
 def _unit(matrix: _Matrix) -> clusterkit.Unit:

@@ -1,7 +1,4 @@
-"""Imports ClusterKit's analysis report.
-
-It lacks the matrix, so its figures and verdicts are kept as given.
-"""
+"""Imports ClusterKit's analysis report. It lacks the matrix, so its figures and verdicts stay as given."""
 
 import re
 from collections.abc import Iterator
@@ -11,14 +8,7 @@ from typing import NamedTuple
 from rackpulse.analysis.checks.formatting import figure
 from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric import clusterkit
-from rackpulse.importers.fabric.checks import (
-    CheckTime,
-    check_time,
-    contents_of,
-    new_check,
-    refuse_bad_names,
-    to_figure,
-)
+from rackpulse.importers.fabric.checks import contents_of, new_check
 from rackpulse.importers.fabric.clusterkit import Unit
 from rackpulse.importers.text import TextFile, line_notes, plain_line, quoted
 from rackpulse.model.checks import (
@@ -29,6 +19,7 @@ from rackpulse.model.checks import (
     Measurement,
     Summary,
     Test,
+    to_figure,
 )
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 from rackpulse.presentation.hostlists import expand
@@ -96,9 +87,8 @@ class _Report:
         elif self._awaits_poor_nodes or (section.poor_nodes and set(text.split(",")) <= set(self.nodes)):
             if text.endswith(","):
                 raise ValueError("the list of poor nodes is cut off")
-            section.poor_nodes = self._examined(
-                [*section.poor_nodes, *sorted(expand(text, MAX_NODES, MAX_NODE_NAME_LENGTH))]
-            )
+            named = sorted(expand(text, MAX_NODES, MAX_NODE_NAME_LENGTH))
+            section.poor_nodes = self._examined([*section.poor_nodes, *named])
             self._awaits_poor_nodes = False
         else:
             return False
@@ -107,9 +97,8 @@ class _Report:
     def _figure(self, test: Test, text: str) -> _Figure:
         number, _, rest = text.partition(" ")
         if (value := to_figure(number)) is None:
-            raise ValueError(
-                f"{quoted(number)} is not a figure as ClusterKit writes them; import the original"
-            )
+            problem = f"{quoted(number)} is not a figure as ClusterKit writes them"
+            raise ValueError(f"{problem}; import the original")
         unit = Unit("noise")
         if test != "noise":
             name, _, rest = rest.partition(" ")
@@ -142,28 +131,26 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
                 skipped.append(number)
         except (ValueError, RackpulseError) as error:
             raise file.error(number, str(error)) from None
-    when = check_time(file, options)
-    notes = line_notes("Lines skipped", skipped)
-    return contents_of(file, (_check(file, report, when) for report in reports), notes)
+    checks = [_check(file, options, report) for report in reports]
+    return contents_of(file, checks, line_notes("Lines skipped", skipped))
 
 
-def _check(file: TextFile, report: _Report, when: CheckTime) -> Check:
-    refuse_bad_names(file, report.nodes)
+def _check(file: TextFile, options: ImportOptions, report: _Report) -> Check:
     for problem in _problems(report):
         raise file.error(report.line, f"the report that starts here {problem}")
     units = [one.unit for section in report.sections.values() for one in section.figures.values()]
     check = new_check(
+        file,
+        options,
         clusterkit.SOURCE,
         [sorted(report.nodes), report.sections],
-        when,
         method="ClusterKit's report, with its own figures and verdicts",
         nodes=report.nodes,
-        measurements=[],
         notes=[*clusterkit.assumptions(units), "The report has only the best and the worst of each test."],
     )
     for test in _SECTIONS.values():
         if section := report.sections.get(test):
-            check.add([*_figure_rows(test, section, when.ts_us), *_findings(test, section)])
+            check.add([*_figure_rows(test, section, check.outline.ts_us), *_findings(test, section)])
     return check
 
 

@@ -1,7 +1,10 @@
 """Imports the output of nccl-tests. Each run becomes a check."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from natsort import natsorted
 
@@ -9,38 +12,147 @@ from rackpulse.analysis.checks.assessment import assess
 from rackpulse.analysis.checks.formatting import figure, short_list
 from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.fabric import perftest_log
-from rackpulse.importers.fabric.checks import (
-    check_time,
-    contents_of,
-    new_check,
-    refuse_bad_names,
-    refuse_too_many,
-)
-from rackpulse.importers.fabric.nccl_table import HEADER, NcclRow, NcclRun, runs_in
-from rackpulse.importers.fabric.task_output import by_task, has_line, label_notes
+from rackpulse.importers.fabric.checks import contents_of, new_check, refuse_bad_names, refuse_too_many
+from rackpulse.importers.fabric.task_output import Lines, by_task, has_line, label_notes
 from rackpulse.importers.text import TextFile
-from rackpulse.model.checks import Check, CheckFinding, Measurement
+from rackpulse.model.checks import Check, CheckFinding, Measurement, to_figure
 from rackpulse.model.readings import wire_text
 from rackpulse.presentation.formatting import counted
 from rackpulse.system.errors import RackpulseError
 
 NAME = "the output of nccl-tests"
 
+_HEADER = re.compile(
+    r"\s*#\s+size\s+count\s+type\s+(?:redop\s+)?(root\s+)?((?:cpu)?time\s+algbw\s+busbw\s.*busbw.*)"
+)
+_PROGRAM = re.compile(r"\s*#\s*Collective test starting:\s*(?:\S*/)?(\w+?)(?:_perf\w*)?\s*$")
+_SETTINGS = re.compile(r"\s*#\s*nThread\s")
+_RANK = re.compile(
+    r"\s*#\s*Rank\s+(\d{1,9})\s+(?:Group\s+\d+\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device\s+(\d+\s*\S*)"
+)
+_OUT_OF_BOUNDS = re.compile(r"\s*#\s*Out of bounds values\s*:\s*(\d{1,15})\s")
+_MEAN = re.compile(r"\s*#\s*Avg bus bandwidth\s*:\s*(\S+)\s")
+_LEAD = re.compile(r"\s*(\d{1,15})\s+\d+\s+([a-z]\w{0,20})(?:\s+([a-z]{1,20})(?=\s))?")
+_ROOT = re.compile(r"\s+-?\d{1,4}(?![\d.])")  # A time has decimals, or at least five digits.
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?=\s*$)")
+_CELL = re.compile(r"-?(\d+(\.\d+)?(e[-+]?\d+)?|nan|inf)|N/A")
+_NAMES = {
+    "time": "time_us",
+    "cputime": "cpu_time_us",
+    "algbw": "algbw_gb_per_s",
+    "busbw": "busbw_gb_per_s",
+    "#wrong": "wrong",
+    "error": "largest_error",  # A floating-point rounding error, which need not be 0.
+    "i_min": "min_us",
+    "i_max": "max_us",
+    "i_p99": "p99_us",
+    "i_cv%": "variation_percent",
+}
 _BUSBW, _ALGBW = "busbw_gb_per_s", "algbw_gb_per_s"
 _WRONG = ("wrong", "in_place_wrong")
 _ROUNDING_GB_PER_S = 0.05
 
 
+class _Rank(NamedTuple):
+    number: int
+    host: str
+    gpu: str
+
+
+class _Row(NamedTuple):
+    size_bytes: int
+    kind: str
+    """The data type and the reduction, such as `float sum`."""
+    figures: dict[str, float]
+
+
+@dataclass
+class _Run:
+    """The fields' names are part of a check's id: renaming one would let a run be imported twice."""
+
+    collective: str | None = None
+    has_settings: bool = False
+    ranks: list[_Rank] = field(default_factory=list)
+    rows: list[_Row] = field(default_factory=list)
+    broken_rows: int = 0
+    first_stamp: str = ""
+    out_of_bounds: int | None = None
+    mean_gb_per_s: float | None = None
+
+
+class _Table:
+    def __init__(self, header: re.Match[str], run: _Run) -> None:
+        self._run, self._has_root = run, bool(header[1])
+        titles = [title for title in header[2].split() if title != "timestamp"]
+        in_place = titles.index(titles[0], 1) if titles[0] in titles[1:] else len(titles)
+        self._names = [
+            title in _NAMES and ("in_place_" if place >= in_place else "") + _NAMES[title]
+            for place, title in enumerate(titles)
+        ]
+        self._lead: re.Match[str] | None = None
+
+    def take(self, text: str) -> None:
+        """Read one line. A row starts before its test runs, so NCCL's log lines may come in its middle."""
+        if lead := _LEAD.match(text):
+            self._lead, text = lead, text[lead.end() :]
+            self._run.broken_rows += 1  # It counts as broken until its figures are read.
+            if self._has_root and (root := _ROOT.match(text)):
+                text = text[root.end() :]
+        stamp = _STAMP.search(text)
+        if self._lead and (figures := self._figures(text[: stamp.start()] if stamp else text)) is not None:
+            size, *kind = self._lead.groups()
+            self._run.rows.append(_Row(int(size), " ".join(filter(None, kind)), figures))
+            self._run.first_stamp = self._run.first_stamp or (stamp[0] if stamp else "")
+            self._run.broken_rows -= 1
+            self._lead = None
+
+    def _figures(self, text: str) -> dict[str, float] | None:
+        if len(cells := text.split()) != len(self._names):
+            return None
+        known = {name: cell for name, cell in zip(self._names, cells, strict=True) if name}
+        if not all(map(_CELL.fullmatch, known.values())):
+            return None
+        return {name: figure for name, cell in known.items() if (figure := to_figure(cell)) is not None}
+
+
+def _runs_in(file: TextFile, lines: Lines) -> list[_Run]:
+    """All runs in these lines, including those that ended before their first row."""
+    runs = [run := _Run()]
+    table = None
+    for number, text in lines:
+        program, settings, rank, header = (one.match(text) for one in (_PROGRAM, _SETTINGS, _RANK, _HEADER))
+        is_second_opening = (program or settings) and (run.has_settings or run.ranks)
+        if is_second_opening or (table and (program or settings or rank or header)):
+            runs.append(run := _Run())
+            table = None
+        if program:
+            run.collective = program[1]
+        elif settings:
+            run.has_settings = True
+        elif rank:
+            run.ranks.append(_Rank(int(rank[1]), rank[2], " ".join(rank[3].split())))
+        elif header:
+            table = _Table(header, run)
+        elif closing := _OUT_OF_BOUNDS.match(text):
+            if run.out_of_bounds is not None:
+                raise file.error(number, "several runs are mixed here; label their lines, as srun -l does")
+            run.out_of_bounds = int(closing[1])
+        elif mean := _MEAN.match(text):
+            run.mean_gb_per_s = to_figure(mean[1])
+        elif table and run.out_of_bounds is None:
+            table.take(text)
+    return runs
+
+
 def recognises(file: TextFile) -> bool:
-    return has_line(file, "busbw", HEADER)
+    return has_line(file, "busbw", _HEADER)
 
 
 def read(file: TextFile, options: ImportOptions) -> Contents:
-    tasks = by_task(file, HEADER)
-    runs = [(label, run) for label, lines in tasks.items() for run in runs_in(file, lines)]
-    checks = [
-        _check(file, options, run, label_notes(label, tasks)) for label, run in runs if _has_results(run)
-    ]
+    tasks = by_task(file, _HEADER)
+    runs = [(label, run) for label, lines in tasks.items() for run in _runs_in(file, lines)]
+    with_results = [(label, run) for label, run in runs if run.rows or run.out_of_bounds]
+    checks = [_check(file, options, run, label_notes(label, tasks)) for label, run in with_results]
     if not checks:
         raise RackpulseError(f"{file.path} is {NAME}, but has no whole row of results")
     notes = []
@@ -51,11 +163,7 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     return contents_of(file, checks, notes)
 
 
-def _has_results(run: NcclRun) -> bool:
-    return bool(run.rows or run.out_of_bounds)
-
-
-def _check(file: TextFile, options: ImportOptions, run: NcclRun, notes: Sequence[str]) -> Check:
+def _check(file: TextFile, options: ImportOptions, run: _Run, notes: Sequence[str]) -> Check:
     refuse_too_many(file, len(run.rows))
     implied_ranks = _implied_ranks(run.rows)
     named = list(dict.fromkeys(rank.host for rank in run.ranks))
@@ -63,30 +171,30 @@ def _check(file: TextFile, options: ImportOptions, run: NcclRun, notes: Sequence
     hosts = natsorted(named)
     is_listed = _lists_all_ranks(run, implied_ranks)
     is_one_node = is_listed and len(hosts) == 1
-    nodes = (
-        [options.node] if is_one_node and options.node else [host for host in hosts if host != "localhost"]
-    )
-    refuse_bad_names(file, nodes)
+    nodes = [host for host in hosts if host != "localhost"]
+    if is_one_node and options.node:
+        nodes = [options.node]
     node = nodes[0] if is_one_node and nodes else None
     ranks = len(run.ranks) if is_listed else implied_ranks
-    when = check_time(file, options, run.first_stamp)
     extent = counted(ranks, "rank") if ranks else ""
     extent += f" on {counted(len(hosts), 'node')}" if is_listed else ""
     check = new_check(
+        file,
+        options,
         "nccl-tests",
         [nodes, run],
-        when,
         method=", ".join(filter(None, ["nccl-tests", run.collective, extent, "out of place"])),
         nodes=nodes,
-        measurements=[_measurement(run, row, when.ts_us, node, ranks) for row in run.rows],
         notes=[*notes, *_place_notes(is_listed, is_one_node, node, ranks), *_run_notes(run)],
+        date=run.first_stamp,
     )
+    check.measurements += (_measurement(run, row, check.outline.ts_us, node, ranks) for row in run.rows)
     check.outline.is_complete = not _is_cut_short(run)
     check.findings += _wrong_results(run, node, nodes if is_listed else [])
     return assess(check, options.check_thresholds)
 
 
-def _measurement(run: NcclRun, row: NcclRow, ts_us: int, node: str | None, ranks: int | None) -> Measurement:
+def _measurement(run: _Run, row: _Row, ts_us: int, node: str | None, ranks: int | None) -> Measurement:
     details = row.figures | ({"ranks": float(ranks)} if ranks else {})
     value = details.pop(_BUSBW, None)
     return Measurement(
@@ -101,7 +209,7 @@ def _measurement(run: NcclRun, row: NcclRow, ts_us: int, node: str | None, ranks
     )
 
 
-def _lists_all_ranks(run: NcclRun, implied_ranks: int | None) -> bool:
+def _lists_all_ranks(run: _Run, implied_ranks: int | None) -> bool:
     """Whether the list of ranks is complete and names each GPU once. Containers may share a host name."""
     count = len(run.ranks)
     return (
@@ -111,11 +219,10 @@ def _lists_all_ranks(run: NcclRun, implied_ranks: int | None) -> bool:
     )
 
 
-def _implied_ranks(rows: Sequence[NcclRow]) -> int | None:
+def _implied_ranks(rows: Sequence[_Row]) -> int | None:
     """An all-reduce's number of ranks n, from busbw = algbw * 2(n-1)/n. None if no single n fits."""
-    algbw, busbw = max(
-        ((row.figures.get(_ALGBW, 0), row.figures.get(_BUSBW, 0)) for row in rows), default=(0, 0)
-    )
+    bandwidths = [(row.figures.get(_ALGBW, 0), row.figures.get(_BUSBW, 0)) for row in rows]
+    algbw, busbw = max(bandwidths, default=(0, 0))
     if algbw <= _ROUNDING_GB_PER_S:
         return None
     low, high = ((busbw + slack) / (algbw - slack) for slack in (-_ROUNDING_GB_PER_S, _ROUNDING_GB_PER_S))
@@ -125,7 +232,7 @@ def _implied_ranks(rows: Sequence[NcclRow]) -> int | None:
     return fewest if fewest == most else None
 
 
-def _is_cut_short(run: NcclRun) -> bool:
+def _is_cut_short(run: _Run) -> bool:
     """Whether the run stopped early. A table without opening or closing lines is only an excerpt."""
     return run.out_of_bounds is None and (run.has_settings or run.broken_rows > 0)
 
@@ -140,7 +247,7 @@ def _place_notes(is_listed: bool, is_one_node: bool, node: str | None, ranks: in
         yield f"The output does not tell where each rank ran.{implied}"
 
 
-def _run_notes(run: NcclRun) -> Iterator[str]:
+def _run_notes(run: _Run) -> Iterator[str]:
     if run.mean_gb_per_s is not None:
         mean = figure("collective", run.mean_gb_per_s)
         yield f"The printed average, {mean}, is over all sizes. The result is that of the largest."
@@ -153,7 +260,7 @@ def _run_notes(run: NcclRun) -> Iterator[str]:
         yield "The run did not validate its results (-c 0), so wrong ones would not show."
 
 
-def _wrong_results(run: NcclRun, node: str | None, nodes: Sequence[str]) -> Iterator[CheckFinding]:
+def _wrong_results(run: _Run, node: str | None, nodes: Sequence[str]) -> Iterator[CheckFinding]:
     counts = [(row.size_bytes, row.figures.get(name, 0)) for row in run.rows for name in _WRONG]
     if sizes := {size_bytes for size_bytes, wrong in counts if wrong}:
         total = round(sum(wrong for _, wrong in counts))

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 
 from rackpulse.importers.text import TextFile, plain_line
 
@@ -29,8 +30,8 @@ def by_task(file: TextFile, header: re.Pattern[str]) -> dict[str, Lines]:
     return tasks
 
 
-def label_notes(label: str, tasks: dict[str, Lines]) -> list[str]:
-    return [f"These are the lines labelled {label}."] if label and len(tasks) > 1 else []
+def label_notes(label: str, labels: Collection[str]) -> list[str]:
+    return [f"These are the lines labelled {label}."] if label and len(labels) > 1 else []
 
 
 def _split(line: str) -> tuple[str, str]:

@@ -38,9 +38,8 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     headers = ((number, names) for number, line in enumerate(file.lines, 1) if (names := _header(line)))
     number, names = next(headers, (1, [column.strip().lower() for column in options.columns]))
     if not names:
-        raise file.error(
-            1, "dmon's header is missing; name its columns, as in --columns date,time,gpu,pwr,-,sm"
-        )
+        fix = "name its columns, as in --columns date,time,gpu,pwr,-,sm"
+        raise file.error(1, f"dmon's header is missing; {fix}")
     columns = tuple(_fields(file, number, names))
     as_csv = file._replace(lines=list(_csv_lines(file, names)))
     return smi_csv.read(as_csv, options._replace(columns=columns), in_whole_seconds=True)
@@ -55,7 +54,7 @@ def _header(line: str) -> list[str]:
 
 def _fields(file: TextFile, number: int, names: Sequence[str]) -> list[str]:
     if "pid" in names:
-        raise file.error(number, f"this is pmon, which lists processes and not of GPUs; {_FIX}")
+        raise file.error(number, f"this is pmon, which lists processes and not GPUs; {_FIX}")
     if {*names[:2]} != {"date", "time"}:
         raise file.error(number, f"the rows have no date and time; {_FIX}")
     return [TIME, *(_FIELDS.get(name, name) for name in names[2:])]

@@ -13,6 +13,7 @@ Parser = Callable[[Sequence[str], str], Sequence[Any]]
 
 TIME = "timestamp"
 INDEX, UUID, BUS_ID, HOST, MODEL = "index", "uuid", "pci.bus_id", "hostname", "name"
+SLOWDOWN = "slowdown temperature"
 
 
 def _text(convert: Callable[[str], object]) -> Parser:
@@ -41,12 +42,7 @@ YES = _matching(
     "Yes, No, Active or Not Active",
     lambda cell: int(cell.lower() in ("yes", "active", "true", "1")),
 )
-
-
-def _recovery_action(cell: str) -> str:
-    """The recovery action as the agent spells it."""
-    return wire_text(cell.lower().replace("p2p", "peer traffic"))
-
+_ACTION = _text(lambda cell: wire_text(cell.lower().replace("p2p", "peer traffic")))  # As the agent has it.
 
 _METRICS: dict[str, tuple[str, Parser]] = {
     "utilization.gpu": ("util_pct", _PERCENT),
@@ -77,7 +73,7 @@ _METRICS: dict[str, tuple[str, Parser]] = {
     "remapped_rows.pending": ("remap_pending", YES),
     "remapped_rows.failure": ("remap_failed", YES),
     "retired_pages.pending": ("retirement_pending", YES),
-    "gpu_recovery_action": ("recovery_action", _text(_recovery_action)),
+    "gpu_recovery_action": ("recovery_action", _ACTION),
     "pcie.link.gen.gpucurrent": ("pcie_gen", COUNT),
     "pcie.link.gen.current": ("pcie_gen", COUNT),
     "pcie.link.gen.max": ("pcie_gen_top", COUNT),
@@ -106,14 +102,14 @@ MEASURES: dict[str, Parser] = (
     | dict.fromkeys(_REASON_BITS, YES)
     | dict.fromkeys(_RETIRED_PAGES, COUNT)
 )
-IDENTITIES: dict[str, Parser] = {
+PARSERS: dict[str, Parser] = {
     INDEX: _matching(r"\d{1,2}([.,]0+)?", "a GPU's index", lambda cell: str(int(re.split("[.,]", cell)[0]))),
     UUID: _matching(r"GPU-[\w-]{1,64}", "a GPU's UUID", str),
     BUS_ID: _matching(r"[0-9a-f]{4,8}(:[0-9a-f]{2}){2}(\.\d)?", "a PCI address", short_pci_address),
     HOST: _text(str),
     MODEL: _text(wire_text),
-}
-KNOWN = {TIME, *IDENTITIES, *MEASURES}
+} | MEASURES
+KNOWN = {TIME, *PARSERS}
 
 _ALIASES = {
     "gpu_uuid": UUID,

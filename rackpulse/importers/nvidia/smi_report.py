@@ -1,23 +1,15 @@
 """Imports the text or XML of `nvidia-smi -q`: one report, or several in a row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from rackpulse.importers.contents import Contents, GpuId, GpuLog, ImportOptions
+from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.nvidia import smi_xml
-from rackpulse.importers.nvidia.smi_fields import BUS_ID, INDEX, MODEL, UUID
-from rackpulse.importers.nvidia.smi_log import (
-    SLOWDOWN,
-    forget_placeholder_links,
-    gpu_log,
-    inventory_of,
-    named_gpus,
-    range_notes,
-)
-from rackpulse.importers.nvidia.smi_report_fields import GpuSectionReader
+from rackpulse.importers.nvidia.smi_fields import BUS_ID, INDEX, TIME, UUID
+from rackpulse.importers.nvidia.smi_log import add_inventory, first_rows, gpu_log, named_gpus, range_notes
+from rackpulse.importers.nvidia.smi_report_fields import INSTANCES, METRICS, GpuSectionReader
 from rackpulse.importers.nvidia.smi_text import BANNER, GPU_HEADING, ReportLine, SmiReport, find_reports
-from rackpulse.importers.nvidia.sweeps import first_rows
 from rackpulse.importers.text import BadCellError, TextFile, count_notes, line_notes, quoted
 from rackpulse.importers.times import to_utc_us, zone_note
 from rackpulse.model import MigReading
@@ -32,18 +24,6 @@ _WHOLE_TEXT = (
 _WHOLE_XML = "nvidia-smi -q -x prints, with its timestamp and its GPUs, up to </nvidia_smi_log>"
 
 
-class _GpuRow(NamedTuple):
-    time: ReportLine
-    address: str
-    uuid: str | None
-    device: str | None
-    """The GPU's index, known if the report lists every GPU. `Minor Number` is a different numbering."""
-    metrics: dict[str, Any]
-    model: str | None
-    slowdown_temp_c: int | None
-    instances: list[dict[str, Any]]
-
-
 def recognises(file: TextFile) -> bool:
     return any(BANNER in line or smi_xml.ROOT in line or GPU_HEADING.fullmatch(line) for line in file.head)
 
@@ -56,16 +36,20 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     else:
         reports = _whole_reports(file, find_reports(lines), _WHOLE_TEXT, notes)
     rows = _read_rows(file, reports, notes)
-    names = {name for row in rows for name, value in row.metrics.items() if value is not None}
-    if all(row.metrics["state"] == "ok" for row in rows) and names == {"state"}:
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    names = {name for metrics in columns[METRICS] for name, value in metrics.items() if value is not None}
+    values = {name: [metrics.get(name) for metrics in columns[METRICS]] for name in sorted(names)}
+    if names == {"state"} and set(values["state"]) == {"ok"}:
         raise RackpulseError(f"{file.path} has no readings; save the output of nvidia-smi -q without -d")
-    values = {name: [row.metrics.get(name) for row in rows] for name in sorted(names)}
-    gpu_ids, times_us = _gpu_ids(rows), _times_us(file, rows, options)
+    gpu_ids = {row: gpu for row, gpu in enumerate(named_gpus(columns, len(rows))) if gpu}
+    times_us = _times_us(file, columns[TIME], columns[BUS_ID], options)
     firsts = first_rows(gpu_ids, times_us)
-    repeats = {"Readings skipped because their GPU has another in that second": len(rows) - len(firsts)}
     log = gpu_log(firsts, gpu_ids, times_us, values)
-    _add_parts(log, rows)
-    notes += forget_placeholder_links(log) + count_notes(repeats) + range_notes(values)
+    for row, (uuid, device) in gpu_ids.items():
+        if instances := columns[INSTANCES][row]:
+            log.instances[row] = [MigReading(times_us[row], uuid, device=device, **one) for one in instances]
+    repeats = {"Readings skipped because their GPU has another in that second": len(rows) - len(firsts)}
+    notes += add_inventory(log, columns) + count_notes(repeats) + range_notes(values)
     return Contents(file.path, "GPU reading", gpu_logs=[log], notes=notes)
 
 
@@ -88,24 +72,21 @@ def _whole_reports(
     notes += line_notes("Reports that lack some GPUs", partial)
 
 
-def _read_rows(file: TextFile, reports: Iterable[SmiReport], notes: list[str]) -> list[_GpuRow]:
-    rows: list[_GpuRow] = []
+def _read_rows(file: TextFile, reports: Iterable[SmiReport], notes: list[str]) -> list[dict[str, Any]]:
+    """A row for each GPU of each report, with the time's line and the GPU's index added."""
+    rows = []
     unknown: list[ReportLine] = []
-    uuids: set[str] = set()
+    uuids: set[Any] = set()
     for report in reports:
-        assert report.time
         new = []
         for place, section in enumerate(report.sections):
-            reader, index = GpuSectionReader(file, section), str(place) if report.has_every_gpu else None
-            facts = reader.model(), reader.slowdown_temp_c(), reader.instances()
-            new.append(_GpuRow(report.time, section.address, reader.uuid(), index, reader.metrics(), *facts))
-            unknown += reader.unknown
-        its_uuids = {row.uuid for row in new if row.uuid}
+            # Only a report of every GPU shows the index. `Minor Number` is a different numbering.
+            index = str(place) if report.has_every_gpu else None
+            new.append(GpuSectionReader(file, section, unknown).read() | {TIME: report.time, INDEX: index})
+        its_uuids = {row[UUID] for row in new if row[UUID]}
         if report.has_every_gpu and uuids and its_uuids and uuids.isdisjoint(its_uuids):
-            raise file.error(
-                report.line,
-                "this report has no GPU of those before it; import one file for each node, with its --node",
-            )
+            fix = "import one file for each node, with its --node"
+            raise file.error(report.line, f"this report has no GPU of those before it; {fix}")
         uuids |= its_uuids
         rows += new
     if unknown:
@@ -114,39 +95,18 @@ def _read_rows(file: TextFile, reports: Iterable[SmiReport], notes: list[str]) -
             f"Values that are not understood, stored as NULL: {len(set(unknown)):,}, the first being "
             f"{quoted(first.text)} on line {first.line}."
         )
+    indexes = {row[BUS_ID]: row[INDEX] for row in rows if row[INDEX]}
+    for row in rows:
+        row[INDEX] = row[INDEX] or indexes.get(row[BUS_ID])
     return rows
 
 
-def _gpu_ids(rows: Sequence[_GpuRow]) -> dict[int, GpuId]:
-    indexes = {row.address: row.device for row in rows if row.device}
-    columns: dict[str, Sequence[str | None]] = {
-        UUID: [row.uuid for row in rows],
-        INDEX: [row.device or indexes.get(row.address) for row in rows],
-        BUS_ID: [row.address for row in rows],
-    }
-    return {row: gpu for row, gpu in enumerate(named_gpus(columns, len(rows))) if gpu}
-
-
-def _add_parts(log: GpuLog, rows: Sequence[_GpuRow]) -> None:
-    facts: dict[str, Sequence[Any]] = {
-        MODEL: [row.model for row in rows],
-        BUS_ID: [row.address for row in rows],
-        SLOWDOWN: [row.slowdown_temp_c for row in rows],
-    }
-    log.inventory = inventory_of(log, facts)
-    for row, (uuid, device) in log.gpu_ids.items():
-        if instances := rows[row].instances:
-            log.instances[row] = [
-                MigReading(log.times_us[row], uuid, device=device, **one) for one in instances
-            ]
-
-
-def _times_us(file: TextFile, rows: Sequence[_GpuRow], options: ImportOptions) -> list[int]:
+def _times_us(file: TextFile, times: list[ReportLine], gpus: list[str], options: ImportOptions) -> list[int]:
     try:
-        cells = [_iso_time(number, row.time.text) for number, row in enumerate(rows)]
-        times_us, _ = to_utc_us(cells, [row.address for row in rows], options.zone, options.date_order)
+        cells = [_iso_time(row, time.text) for row, time in enumerate(times)]
+        times_us, _ = to_utc_us(cells, gpus, options.zone, options.date_order)
     except BadCellError as error:
-        time = rows[error.row].time
+        time = times[error.row]
         raise file.error(time.line, f"{time.label} {quoted(time.text)} {error}") from None
     return times_us
 

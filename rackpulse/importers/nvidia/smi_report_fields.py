@@ -7,10 +7,11 @@ from typing import Any
 
 from rackpulse.importers.numbers import Quantity, is_absent
 from rackpulse.importers.nvidia.smi_fields import (
+    BUS_ID,
     COUNT,
-    IDENTITIES,
-    MEASURES,
     MODEL,
+    PARSERS,
+    SLOWDOWN,
     UUID,
     YES,
     Parser,
@@ -19,6 +20,8 @@ from rackpulse.importers.nvidia.smi_fields import (
 from rackpulse.importers.nvidia.smi_text import GpuSection, ReportLine
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 from rackpulse.model.gpu_activity import is_active
+
+METRICS, INSTANCES = "metrics", "MIG instances"
 
 _LINK = "pci/gpu link info"
 _REASONS = {
@@ -89,51 +92,44 @@ def _parsed(parser: Parser, text: str) -> Any:
 
 
 class GpuSectionReader:
-    def __init__(self, file: TextFile, section: GpuSection) -> None:
-        self._file, self._section = file, section
-        self.unknown: list[ReportLine] = []
-        """Lines with unknown words instead of a value. The driver prints its error messages there."""
+    def __init__(self, file: TextFile, section: GpuSection, unknown: list[ReportLine]) -> None:
+        """`unknown` collects the lines with words instead of a value, where the driver prints its errors."""
+        self._file, self._section, self._unknown = file, section, unknown
 
-    def uuid(self) -> Any:
-        return self._value(IDENTITIES[UUID], "gpu uuid")
+    def read(self) -> dict[str, Any]:
+        degrees = self._value(PARSERS["temperature.gpu"], "temperature/gpu slowdown temp")
+        slowdown_c = degrees if degrees and degrees > 0 else None
+        return {
+            BUS_ID: self._section.address,
+            UUID: self._value(PARSERS[UUID], "gpu uuid"),
+            MODEL: self._value(PARSERS[MODEL], "product name"),
+            SLOWDOWN: slowdown_c,
+            INSTANCES: self._instances(),
+            METRICS: self._metrics(slowdown_c),
+        }
 
-    def model(self) -> Any:
-        return self._value(IDENTITIES[MODEL], "product name")
-
-    def slowdown_temp_c(self) -> int | None:
-        degrees = self._value(MEASURES["temperature.gpu"], "temperature/gpu slowdown temp")
-        return degrees if degrees and degrees > 0 else None
-
-    def instances(self) -> list[dict[str, Any]]:
+    def _instances(self) -> list[dict[str, Any]]:
         """Each GPU instance as fields of `MigReading`. All its MIG devices show its whole memory."""
         ids = self._of_mig_devices(COUNT, "gpu instance id")
         sms = self._of_mig_devices(COUNT, "device attributes/shared/multiprocessor count")
-        used_bytes, total_bytes = (
-            self._of_mig_devices(
-                MEASURES["memory.used"], f"fb memory usage/{part}", f"shared fb memory usage/{part}"
-            )
-            for part in ("used", "total")
-        )
+        size = PARSERS["memory.used"]
+        used_bytes = self._of_mig_devices(size, "fb memory usage/used", "shared fb memory usage/used")
+        total_bytes = self._of_mig_devices(size, "fb memory usage/total", "shared fb memory usage/total")
         instances = []
         for instance in dict.fromkeys(one for one in ids if one is not None):
+            first = ids.index(instance)
+            memory = {"mem_used_bytes": used_bytes[first], "mem_total_bytes": total_bytes[first]}
             counts = [count for one, count in zip(ids, sms, strict=True) if one == instance]
-            instances.append(
-                {
-                    "gpu_instance": instance,
-                    "sms": None if None in counts else sum(counts),
-                    "mem_used_bytes": used_bytes[ids.index(instance)],
-                    "mem_total_bytes": total_bytes[ids.index(instance)],
-                }
-            )
+            sm_count = None if None in counts else sum(counts)
+            instances.append({"gpu_instance": instance, "sms": sm_count, **memory})
         return instances
 
-    def metrics(self) -> dict[str, Any]:
+    def _metrics(self, slowdown_c: int | None) -> dict[str, Any]:
         """The GPU's values as fields of `GpuReading`, with the same meanings as in the agent's readings."""
         if (state := self._state()) == "lost":
             return {"state": state}
-        columns = {name: [self._value(MEASURES[name], *paths)] for name, paths in _PATHS.items()}
+        columns = {name: [self._value(PARSERS[name], *paths)] for name, paths in _PATHS.items()}
         metrics = {name: value for name, [value] in to_metrics(columns).items()}
-        slowdown_c = self.slowdown_temp_c()
         if slowdown_c is not None and metrics["temp_c"] is not None:  # GPUs before Ada give no margin.
             metrics["temp_margin_c"] = slowdown_c - metrics["temp_c"]
         return metrics | {
@@ -152,16 +148,13 @@ class GpuSectionReader:
         }
 
     def _value(self, parser: Parser, *paths: str) -> Any:
-        entry = next(
-            (self._section.entries[path][0] for path in paths if path in self._section.entries), None
-        )
-        return self._parse(parser, entry) if entry else None
+        for path in paths:
+            if entries := self._section.entries.get(path):
+                return self._parse(parser, entries[0])
+        return None
 
     def _of_mig_devices(self, parser: Parser, *paths: str) -> list[Any]:
-        """One value for each MIG device.
-
-        All are None if any line is missing, as they cannot be matched up.
-        """
+        """One value for each MIG device. All are None if a line is missing, as they cannot be matched up."""
         count = len(self._section.texts("mig device/gpu instance id"))
         entries = [entry for path in paths for entry in self._section.entries.get(f"mig device/{path}", ())]
         return [self._parse(parser, entry) for entry in entries] if len(entries) == count else [None] * count
@@ -174,14 +167,13 @@ class GpuSectionReader:
                 reason = str(error).partition(";")[0]  # Drop the advice on spreadsheets.
                 message = f"{entry.label} {quoted(entry.text)} {reason}; correct it, or make it N/A"
                 raise self._file.error(entry.line, message) from None
-            self.unknown.append(entry)
+            self._unknown.append(entry)
             return None
 
     def _fabric_fault(self) -> str | None:
         """The NVLink fabric's fault, if any. Its health is not read, so the result is never `ok`."""
-        state, status = (
-            "".join(self._section.texts(f"fabric/{part}")).lower() for part in ("state", "status")
-        )
+        state = "".join(self._section.texts("fabric/state")).lower()
+        status = "".join(self._section.texts("fabric/status")).lower()
         if state == "completed":
             return None if status in ("success", "n/a", "") else "failed"
         return {"not started": "not started", "in progress": "joining"}.get(state)
@@ -204,9 +196,9 @@ class GpuSectionReader:
     def _recovery_action(self) -> Any:
         for entry in self._section.entries.get("gpu recovery action", ()):
             if _ACTION.fullmatch(entry.text):
-                return _parsed(MEASURES["gpu_recovery_action"], entry.text)
+                return _parsed(PARSERS["gpu_recovery_action"], entry.text)
             if not is_absent(entry.text):  # It may be an error message rather than an action.
-                self.unknown.append(entry)
+                self._unknown.append(entry)
         # Older drivers have two flags in its place.
         reset = self._value(YES, "gpu reset status/reset required")
         drain = self._value(YES, "gpu reset status/drain and reset recommended")
@@ -215,9 +207,8 @@ class GpuSectionReader:
     def _processes(self, is_busy: bool) -> int | None:
         if self._section.texts("processes") == ["None"]:
             return None if is_busy else 0  # A container does not see the processes outside it.
-        has_ended = (
-            self._section.is_closed or self._section.has_blank_end or "capabilities" in self._section.entries
-        )
+        section = self._section
+        has_ended = section.is_closed or section.has_blank_end or "capabilities" in section.entries
         return (self._distinct("processes/process id") or None) if has_ended else None
 
     def _mig_instances(self) -> int | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from rackpulse.importers.nvidia.smi_text import GPU_HEADING, GpuSection, ReportLine, SmiReport
@@ -14,7 +15,7 @@ _END = "</nvidia_smi_log>"
 _PROCESS_NAME = re.compile(r"<process_name>.{0,8192}?</process_name>")
 """Process names are removed before parsing, since any user can choose one that breaks the XML."""
 _REASON = re.compile(r"^clocks_(event|throttle)_reason(s_counters)?_")
-_DEEPEST = 8
+_MAX_DEPTH = 6
 _LABELS = {
     "uuid": "gpu uuid",
     "current_mig": "current",
@@ -67,69 +68,59 @@ def find_reports(file: TextFile, lines: Iterable[str]) -> Iterator[SmiReport]:
             elif parts:
                 parts.append(part)
                 if part == _END:
-                    yield _Builder(file, first_line).parse("".join(parts))
+                    yield _report(file, first_line, "".join(parts))
                     parts = []
     yield from [SmiReport(first_line)] if parts else []
 
 
-class _Builder:
-    """Builds one report from expat's events, which unlike an element tree give line numbers."""
+def _report(file: TextFile, first_line: int, document: str) -> SmiReport:
+    report, root = SmiReport(first_line), _parse(file, first_line, document)
+    for entry in map(_entry, root.iterfind("timestamp")):
+        if report.time:
+            raise file.error(entry.line, f"the report has a second timestamp, with no {ROOT} before it")
+        report.time = entry
+    if re.fullmatch(r"\d{1,3}", attached := root.findtext("attached_gpus", "").strip()):
+        report.attached = int(attached)
+    for gpu in root.iterfind("gpu"):
+        address = gpu.get("id", "")
+        if not (heading := GPU_HEADING.fullmatch(f"GPU {address}")):
+            raise file.error(_entry(gpu).line, f"the GPU's id {quoted(address)} is not a PCI address")
+        report.sections.append(section := GpuSection(short_pci_address(heading[1]), is_closed=True))
+        _add_values(section, gpu, [])
+    return report
 
-    def __init__(self, file: TextFile, first_line: int) -> None:
-        self._file, self._report = file, SmiReport(first_line)
-        self._tags: list[str] = []
-        self._text: list[str] | None = None
-        """The text of the open element. None if the element has children."""
-        self._parser = expat.ParserCreate()
-        self._parser.StartElementHandler, self._parser.EndElementHandler = self._start, self._end
-        self._parser.CharacterDataHandler = self._characters
 
-    def parse(self, document: str) -> SmiReport:
-        try:
-            self._parser.Parse(_PROCESS_NAME.sub("", document), True)
-        except expat.ExpatError as error:
-            message = f"this is not valid XML ({expat.ErrorString(error.code)}); save it again"
-            raise self._file.error(self._report.line + error.lineno - 1, message) from None
-        return self._report
+def _parse(file: TextFile, first_line: int, document: str) -> Element:
+    """The document's tree, with each element's line number added as the attribute `line`."""
+    builder, parser = TreeBuilder(), expat.ParserCreate()
 
-    @property
-    def _line(self) -> int:
-        return self._report.line + self._parser.CurrentLineNumber - 1
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        builder.start(tag, attributes | {"line": str(first_line + parser.CurrentLineNumber - 1)})
 
-    def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        self._tags.append(tag)
-        self._text = []
-        if self._tags[1:3] == ["gpu"]:
-            address = attributes.get("id", "")
-            if not (heading := GPU_HEADING.fullmatch(f"GPU {address}")):
-                raise self._file.error(self._line, f"the GPU's id {quoted(address)} is not a PCI address")
-            self._report.sections.append(GpuSection(short_pci_address(heading[1]), is_closed=True))
+    parser.StartElementHandler, parser.EndElementHandler = start, builder.end
+    parser.CharacterDataHandler = builder.data
+    try:
+        parser.Parse(_PROCESS_NAME.sub("", document), True)
+    except expat.ExpatError as error:
+        message = f"this is not valid XML ({expat.ErrorString(error.code)}); save it again"
+        raise file.error(first_line + error.lineno - 1, message) from None
+    return builder.close()
 
-    def _characters(self, text: str) -> None:
-        if self._text is not None:
-            self._text.append(text)
 
-    def _end(self, tag: str) -> None:
-        if self._text is not None and len(self._tags) <= _DEEPEST:
-            self._add(self._tags[1:], ReportLine(self._line, tag, " ".join("".join(self._text).split())))
-        self._tags.pop()
-        self._text = None
+def _add_values(section: GpuSection, parent: Element, headings: list[str]) -> None:
+    for element in parent:
+        labels = [*headings, _label(element.tag)]
+        if not len(element):
+            entry = _entry(element)
+            if labels == ["processes"] and not entry.text:
+                entry = entry._replace(text="None")
+            section.entries.setdefault("/".join(filter(None, labels)), []).append(entry)
+        elif element.tag != "supported_clocks" and len(labels) < _MAX_DEPTH:
+            _add_values(section, element, labels)
 
-    def _add(self, tags: list[str], entry: ReportLine) -> None:
-        match tags:
-            case ["timestamp"] if self._report.time:
-                raise self._file.error(
-                    entry.line, f"the report has a second timestamp, with no {ROOT} before it"
-                )
-            case ["timestamp"]:
-                self._report.time = entry
-            case ["attached_gpus"] if re.fullmatch(r"\d{1,3}", entry.text):
-                self._report.attached = int(entry.text)
-            case ["gpu", "processes"] if not entry.text:
-                self._add(tags, entry._replace(text="None"))
-            case ["gpu", top, *rest] if top != "supported_clocks":
-                path = "/".join(filter(None, map(_label, [top, *rest])))
-                self._report.sections[-1].entries.setdefault(path, []).append(entry)
+
+def _entry(element: Element) -> ReportLine:
+    return ReportLine(int(element.attrib["line"]), element.tag, " ".join((element.text or "").split()))
 
 
 def _label(tag: str) -> str:

@@ -1,11 +1,9 @@
 """Finds the job records that would add something to what the store has."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rackpulse.importers.contents import RunRecord
 from rackpulse.model import JobRecord
@@ -24,18 +22,13 @@ _STORED = f"""
     WHERE started_at BETWEEN make_timestamptz(?) AND make_timestamptz(?)"""
 
 
-@dataclass(slots=True)
-class _Known:
-    fields: frozenset[str | None] = field(default_factory=frozenset)
-    progress: tuple[int, int] = (-1, 0)
-
-
 class StoredRuns:
     """What the store knows of each run. New records are added to it, since one import's files may overlap."""
 
     def __init__(self, views: "duckdb.DuckDBPyConnection | None", runs: Sequence[RunRecord]) -> None:
         """Without `views`, runs are compared only with each other."""
-        self._known: dict[tuple[str, int], _Known] = defaultdict(_Known)
+        self._known: dict[tuple[str, int], tuple[tuple[int, int], frozenset[str | None]]] = {}
+        """For each run, how far it has come and the fields that have a value."""
         self._ids: dict[tuple[str | None, int], str] = {}
         """Job ids by alias and start. A file without JobIDRaw has only the alias, but a run needs one id."""
         self._shared: dict[frozenset[str | None], frozenset[str | None]] = {}
@@ -51,11 +44,8 @@ class StoredRuns:
         new = []
         for record, seen_us in runs:
             record = replace(record, job_id=self._ids.get((record.alias, record.started_us), record.job_id))
-            if self._add(
-                record,
-                seen_us,
-                [name for name, value in asdict(record).items() if value is not None and name in _FIELDS],
-            ):
+            fields = [name for name in _FIELDS if getattr(record, name) is not None]
+            if self._add(record, seen_us, fields):
                 new.append(RunRecord(record, seen_us))
         return new
 
@@ -63,9 +53,9 @@ class StoredRuns:
         """Note a record, and return whether it adds a field or shows a later stage of the run."""
         if record.alias:
             self._ids.setdefault((record.alias, record.started_us), record.job_id)
-        known = self._known[record.job_id, record.started_us]
+        key = record.job_id, record.started_us
+        known_progress, known_fields = self._known.get(key, ((-1, 0), frozenset()))
         progress = (0, seen_us) if record.state in UNFINISHED_STATES else (1 + (record.state != "UNKNOWN"), 0)
-        is_new = progress > known.progress or not known.fields.issuperset(fields)
-        merged = known.fields.union(fields)
-        known.fields, known.progress = self._shared.setdefault(merged, merged), max(progress, known.progress)
-        return is_new
+        merged = known_fields.union(fields)
+        self._known[key] = max(progress, known_progress), self._shared.setdefault(merged, merged)
+        return progress > known_progress or merged != known_fields

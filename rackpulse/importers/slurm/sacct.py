@@ -1,14 +1,13 @@
 """Imports the output of `sacct -P`, which has a row for each job and for each of its steps."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from itertools import pairwise, product
 
 from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.slurm import sacct_runs
 from rackpulse.importers.slurm.sacct_fields import JOB_ONLY_COLUMNS, TIMES, Values
 from rackpulse.importers.slurm.sacct_runs import AccountingEntry, JobWithSteps, contents_of
-from rackpulse.importers.slurm.sacct_table import SacctRow, looks_like_sacct, read_rows
+from rackpulse.importers.slurm.sacct_table import looks_like_sacct, read_rows
 from rackpulse.importers.text import NOT_ROWS, BadCellError, TextFile, count_notes, line_notes, quoted
 from rackpulse.importers.times import both_meanings_us, zone_note
 from rackpulse.model.readings import MICRO
@@ -26,19 +25,17 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     rows, other_lines = read_rows(file, options.columns)
     moments, is_local = _moments(file, rows, options)
     entries, unsure_lines = {}, []
-    for line, values in rows:
+    for line, values in rows.items():
         entry = entries[line] = _entry(values)
         if not _date(entry, values, moments) and entry.step is None:
             unsure_lines.append(line)
-        if entry.ended_us and entry.ended_us < (entry.started_us or 0) and entry.step is None:
+        if entry.ended_us and entry.ended_us < entry.started_us and entry.step is None:
             entry.ended_us = None  # Slurm has such rows, after a clock was set or a controller failed.
     jobs, lone_steps = _with_steps(file, entries, set(unsure_lines))
     if lone_steps and not jobs and not unsure_lines:
-        raise file.error(
-            rows[0].line, "every row is a step, as 123.0 is; import sacct's output with its jobs"
-        )
+        raise file.error(min(rows), "every row is a step, as 123.0 is; import sacct's output with its jobs")
     notes = [zone_note(options.zone)] * is_local + line_notes(NOT_ROWS, other_lines)
-    if any("start" not in values for _, values in rows):
+    if any("start" not in values for values in rows.values()):
         notes.append("No column is named Start, so it was worked out from End and Elapsed.")
     why = "they start in the hour that daylight saving repeats (use SLURM_TIME_FORMAT=%s)"
     notes += line_notes(f"Runs skipped because {why}", unsure_lines)
@@ -46,12 +43,13 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     return contents_of(file, jobs, notes)
 
 
-def _moments(file: TextFile, rows: Sequence[SacctRow], options: ImportOptions) -> tuple[_Moments, bool]:
+def _moments(file: TextFile, rows: dict[int, Values], options: ImportOptions) -> tuple[_Moments, bool]:
     """The possible moments of every time in the rows, and whether any depends on the time zone."""
-    places = {
-        cell: (line, name) for line, values in reversed(rows) for name in TIMES if (cell := values.get(name))
-    }
-    cells = sorted(places, key=lambda cell: (places[cell][0], TIMES.index(places[cell][1])))
+    places: dict[str, tuple[int, str]] = {}  # The line and the column in which each time first appears.
+    for (line, values), name in product(rows.items(), TIMES):
+        if cell := values.get(name):
+            places.setdefault(cell, (line, name))
+    cells = list(places)
     try:
         early_us, late_us, is_local = both_meanings_us(cells, options.zone, options.date_order)
     except BadCellError as error:
@@ -72,7 +70,8 @@ def _entry(values: Values) -> AccountingEntry:
     minutes, parts_us = values.get("timelimitraw"), [values.get("usercpu"), values.get("systemcpu")]
     entry = AccountingEntry(
         job_id,
-        values["state"],
+        started_us=0,
+        state=values["state"],
         alias=None if known_as.isdecimal() else known_as,
         step=step or raw_step or ("0" if is_nameless_step else None),
         elapsed_s=values.get("elapsedraw", values.get("elapsed")),
@@ -111,11 +110,14 @@ def _date(entry: AccountingEntry, values: Values, moments: _Moments) -> bool:
         in_order = [one for one in choices if (known := list(filter(None, one))) == sorted(known)]
         timed = [one for one in in_order if one[1] and one[2] and one[2] - one[1] == lasted_us]
         choices = timed or in_order or choices
-    submits_us, starts_us, ends_us = map(set, zip(*choices, strict=True))
-    entry.submitted_us, entry.started_us, entry.ended_us = (
-        min(times_us) if len(times_us) == 1 else None for times_us in (submits_us, starts_us, ends_us)
-    )
-    return len(starts_us) == 1
+    submitted_us, started_us, ended_us = map(set, zip(*choices, strict=True))
+    entry.submitted_us, entry.ended_us = _only(submitted_us), _only(ended_us)
+    entry.started_us = _only(started_us) or 0
+    return len(started_us) == 1
+
+
+def _only(moments_us: set[int | None]) -> int | None:
+    return next(iter(moments_us)) if len(moments_us) == 1 else None
 
 
 def _with_steps(
@@ -133,12 +135,12 @@ def _with_steps(
         if step.step is None:
             continue
         lines = lines_of.get(step.job_id, [])
-        began = [one for one in lines if (entries[one].started_us or 0) <= (step.started_us or 2**63)]
+        began = [one for one in lines if entries[one].started_us <= (step.started_us or 2**63)]
         if len(lines) > 1 and (not step.started_us or unsure_lines.intersection(lines)):
             began = [one for one in lines if one < line][-1:]
         if began := began or lines[:1]:
             # If the file repeats a run, take the copy that the step follows.
-            jobs[max(began, key=lambda one: (entries[one].started_us or 0, one < line, one))][1].append(step)
+            jobs[max(began, key=lambda one: (entries[one].started_us, one < line, one))][1].append(step)
         else:
             lone_steps += 1
     return [job for line, job in jobs.items() if line not in unsure_lines], lone_steps

@@ -60,10 +60,10 @@ def _job(job: Any) -> AccountingEntry:
     minutes = _number(job, "time.limit")
     return AccountingEntry(
         str(job_id),
+        _time_us(job, "time.start") or 0,
         # Newer releases give a list: the state, then its flags.
         next((flag for flag in ("REQUEUED", "RESIZING") if flag in known), known[0]),
         alias=_alias(job),
-        started_us=_time_us(job, "time.start"),
         ended_us=_time_us(job, "time.end"),
         submitted_us=_time_us(job, "time.submission"),
         elapsed_s=_seconds(job, "time.elapsed"),
@@ -85,9 +85,8 @@ def _job(job: Any) -> AccountingEntry:
 def _step(step: Any) -> AccountingEntry:
     # What sacct's columns call TRESUsageIn is "requested" here, and its memory is in bytes.
     mem_bytes = _tres(step, "tres.requested.total").get("mem")
-    return AccountingEntry(
-        "", "", step=_text(step, "step.name"), cpu_time_us=_cpu_time_us(step), mem_bytes=mem_bytes
-    )
+    name, cpu_time_us = _text(step, "step.name"), _cpu_time_us(step)
+    return AccountingEntry("", 0, "", step=name, cpu_time_us=cpu_time_us, mem_bytes=mem_bytes)
 
 
 def _alias(job: Any) -> str | None:
@@ -102,9 +101,8 @@ def _exit_code(job: Any) -> str | None:
     status = _number(job, "exit_code.return_code")
     signal = _number(job, "exit_code.signal.id") or _number(job, "exit_code.signal.signal_id")
     # Up to Slurm 22.05, any exit status is reported as SUCCESS with return code 0.
-    is_doubtful = (
-        _at(job, "exit_code.status", object) == "SUCCESS" and _at(job, "state.current", object) != "COMPLETED"
-    )
+    is_success = _at(job, "exit_code.status", object) == "SUCCESS"
+    is_doubtful = is_success and _at(job, "state.current", object) != "COMPLETED"
     return None if is_doubtful or (status is None and not signal) else f"{status or 0}:{signal or 0}"
 
 
@@ -117,9 +115,8 @@ def _tres(parent: Any, path: str) -> dict[str, int]:
 
 
 def _cpu_time_us(parent: Any) -> int:
-    return (_seconds(parent, "time.total.seconds", 2**40) or 0) * MICRO + (
-        _number(parent, "time.total.microseconds") or 0
-    )
+    seconds = _seconds(parent, "time.total.seconds", 2**40) or 0
+    return seconds * MICRO + (_number(parent, "time.total.microseconds") or 0)
 
 
 def _time_us(parent: Any, path: str) -> int | None:

@@ -1,9 +1,8 @@
 """Combines Slurm's accounting entries for a job and its steps into one record for each run."""
 
-from collections import Counter
+import math
 from collections.abc import Iterable, Sequence
 
-import msgspec
 from msgspec.structs import astuple
 
 from rackpulse.importers.contents import Contents, RunRecord
@@ -24,32 +23,12 @@ _SCRIPT_STEPS = ("batch", "interactive")
 _ROUNDING = 1.01
 
 
-class AccountingEntry(msgspec.Struct, gc=False):
-    """The accounting of one job or step. A field is None if the file does not give it."""
+class AccountingEntry(JobRecord, gc=False):
+    """The accounting of one job or step as the file gives it. `started_us` is 0 if it is unknown."""
 
-    job_id: str
-    """JobIDRaw if the file has it, and otherwise JobID."""
-    state: str
-    alias: str | None = None
     step: str | None = None
-    started_us: int | None = None
-    ended_us: int | None = None
-    submitted_us: int | None = None
     elapsed_s: int | None = None
-    suspended_s: int | None = None
-    run: int | None = None
-    name: str | None = None
-    user: str | None = None
-    account: str | None = None
-    partition: str | None = None
-    exit_code: str | None = None
-    nodes: int | None = None
-    node_list: str | None = None
-    cores: int | None = None
     tres: Tres = Tres()
-    mem_limit_bytes: int | None = None
-    time_limit_s: int | None = None
-    cpu_time_us: int | None = None
     tasks: int | None = None
     task_cpu_time_us: int | None = None
     """The mean CPU time of its tasks."""
@@ -67,25 +46,23 @@ def contents_of(file: TextFile, jobs: Sequence[JobWithSteps], notes: Iterable[st
         raise RackpulseError(f"{file.path} lists no job")
     # A site may have begun to account for GPUs at any time. Only after the first job with GPUs does a missing
     # count mean 0.
-    gpus_since_us = min(
-        (job.started_us for job, _ in jobs if job.tres.counts_all_gpus and job.started_us), default=None
-    )
-    contents, counts = Contents(file.path, "job run", notes=list(notes)), Counter[str]()
-    distinct, runs = _distinct(jobs), []
-    for job, steps in distinct:
-        if not job.started_us or _never_ran(job):
-            counts["Jobs skipped because they have not run"] += 1
-            continue
-        counts_gpus = gpus_since_us is not None and job.started_us >= gpus_since_us
-        runs.append(_run(job, job.started_us, steps, counts_gpus=counts_gpus))
-    contents.runs = StoredRuns(None, runs).take(runs)
-    repeats = len(jobs) - len(distinct) + len(runs) - len(contents.runs)
-    counts["Rows skipped because the file repeats them"] = repeats
-    counts["Runs that cannot be matched with what nodes measured; add JobIDRaw to --format"] = sum(
-        not run.record.job_id.isdecimal() for run in contents.runs
-    )
-    contents.notes += count_notes(counts)
-    if impossible := [run.record.job_id for run in contents.runs if _has_impossible_cpu_time(run.record)]:
+    gpu_starts_us = [job.started_us for job, _ in jobs if job.tres.counts_all_gpus and job.started_us]
+    gpus_since_us = min(gpu_starts_us, default=math.inf)
+    distinct = _distinct(jobs)
+    started = [
+        _run(job, steps, counts_gpus=job.started_us >= gpus_since_us)
+        for job, steps in distinct
+        if _has_run(job)
+    ]
+    runs = StoredRuns(None, started).take(started)
+    raw_id_fix = "Runs that cannot be matched with what nodes measured; add JobIDRaw to --format"
+    counts = {
+        "Jobs skipped because they have not run": len(distinct) - len(started),
+        "Rows skipped because the file repeats them": len(jobs) - len(distinct) + len(started) - len(runs),
+        raw_id_fix: sum(not run.record.job_id.isdecimal() for run in runs),
+    }
+    contents = Contents(file.path, "job run", runs=runs, notes=[*notes, *count_notes(counts)])
+    if impossible := [run.record.job_id for run in runs if _has_impossible_cpu_time(run.record)]:
         contents.notes.append(
             "Runs without a CPU efficiency, because they have more CPU time than their cores could give: "
             f"{len(impossible):,}, the first being job {impossible[0]}."
@@ -108,55 +85,42 @@ def _has_impossible_cpu_time(record: JobRecord) -> bool:
     return record.cpu_time_us / MICRO > record.cores * (elapsed_s + CPU_TIME_SLACK_S) * MAX_CPU_SHARE
 
 
-def _never_ran(job: AccountingEntry) -> bool:
+def _has_run(job: AccountingEntry) -> bool:
     """Older releases give a job that is cancelled while it waits a start, and the same end."""
     has_held_nothing = job.started_us == job.ended_us and not job.node_list
-    has_started = job.state in {*_ENDED_STATES, *UNFINISHED_STATES, "COMPLETING"}
-    return not has_started or (job.state in ("CANCELLED", "DEADLINE") and has_held_nothing)
+    has_started = bool(job.started_us) and job.state in {*_ENDED_STATES, *UNFINISHED_STATES, "COMPLETING"}
+    return has_started and not (job.state in ("CANCELLED", "DEADLINE") and has_held_nothing)
 
 
-def _run(
-    job: AccountingEntry, started_us: int, steps: list[AccountingEntry], *, counts_gpus: bool
-) -> RunRecord:
-    # sacct leaves the part of a run before a resize in the state RESIZING forever.
-    state = {"COMPLETING": "RUNNING", "RESIZING": "RESIZED" if job.ended_us else "RESIZING"}.get(
-        job.state, job.state
-    )
+def _run(job: AccountingEntry, steps: list[AccountingEntry], *, counts_gpus: bool) -> RunRecord:
+    record = JobRecord(**{name: getattr(job, name) for name in JobRecord.__struct_fields__})
+    if job.state == "COMPLETING":
+        record.state = "RUNNING"
+    elif job.state == "RESIZING" and job.ended_us:  # The part before a resize keeps that state forever.
+        record.state = "RESIZED"
+    record.nodes, record.cores = job.tres.nodes or job.nodes or None, job.tres.cores or job.cores or None
+    record.gpus = 0 if job.tres.gpus is None and job.tres.cores and counts_gpus else job.tres.gpus
+    record.mem_limit_bytes = job.tres.mem_bytes or job.mem_limit_bytes or None
+    record.time_limit_s = job.time_limit_s or None
     lasted_until_us = None
     if job.elapsed_s is not None:
-        lasted_until_us = started_us + (job.elapsed_s + (job.suspended_s or 0)) * MICRO
-    record = JobRecord(
-        job.job_id,
-        started_us,
-        state,
-        run=job.run,
-        alias=job.alias,
-        name=job.name,
-        user=job.user,
-        account=job.account,
-        partition=job.partition,
-        submitted_us=job.submitted_us,
-        nodes=job.tres.nodes or job.nodes or None,
-        node_list=job.node_list,
-        cores=job.tres.cores or job.cores or None,
-        gpus=0 if job.tres.gpus is None and job.tres.cores and counts_gpus else job.tres.gpus,
-        mem_limit_bytes=job.tres.mem_bytes or job.mem_limit_bytes or None,
-        time_limit_s=job.time_limit_s or None,
-    )
-    if state not in UNFINISHED_STATES:
-        record.ended_us, record.exit_code = job.ended_us or lasted_until_us, job.exit_code
+        lasted_until_us = job.started_us + (job.elapsed_s + (job.suspended_s or 0)) * MICRO
+    if record.state in UNFINISHED_STATES:
+        record.ended_us = record.exit_code = record.cpu_time_us = record.suspended_s = None
+    else:
+        record.ended_us = job.ended_us or lasted_until_us
         # `sacct -X` prints 0, and so does a site that gathers no usage.
         record.cpu_time_us = job.cpu_time_us or _cpu_time_us(steps) or None
-        record.suspended_s = job.suspended_s or _unaccounted_s(job, started_us)
+        record.suspended_s = job.suspended_s or _unaccounted_s(job)
         record.mem_peak_bytes = _mem_peak_bytes(job, steps, record.nodes)
-    return RunRecord(record, record.ended_us or lasted_until_us or started_us)
+    return RunRecord(record, record.ended_us or lasted_until_us or job.started_us)
 
 
-def _unaccounted_s(job: AccountingEntry, started_us: int) -> int | None:
+def _unaccounted_s(job: AccountingEntry) -> int | None:
     """The time for which the job was suspended, which Elapsed leaves out."""
     if not job.ended_us or job.elapsed_s is None:
         return None
-    unaccounted_s = (job.ended_us - started_us) // MICRO - job.elapsed_s
+    unaccounted_s = (job.ended_us - job.started_us) // MICRO - job.elapsed_s
     return unaccounted_s if unaccounted_s > 1 else None
 
 
@@ -169,13 +133,11 @@ def _mem_peak_bytes(job: AccountingEntry, steps: list[AccountingEntry], nodes: i
     rounding_us = (len(steps) + 1) * MICRO
     if (job.cpu_time_us or 0) > _cpu_time_us(steps) * _ROUNDING + rounding_us:
         return None
-    # The extern step only holds ssh sessions, so it may lack a figure.
     sizes = [_step_bytes(step, nodes) for step in steps]
-    if any(
-        size is None and (step.step != "extern" or step.largest_task_bytes)
-        for step, size in zip(steps, sizes, strict=True)
-    ):
-        return None
+    for step, size in zip(steps, sizes, strict=True):
+        # The extern step only holds ssh sessions, so it may lack a figure.
+        if size is None and (step.step != "extern" or step.largest_task_bytes):
+            return None
     return max(filter(None, sizes), default=None)
 
 
@@ -188,10 +150,9 @@ def _step_bytes(step: AccountingEntry, nodes: int | None) -> int | None:
     if not step.tasks or not mean_bytes:
         return None
     # The mean times the tasks is the total, unless the largest task's figure contradicts it.
-    is_consistent = (
-        largest_bytes is None or mean_bytes <= largest_bytes <= mean_bytes * step.tasks * _ROUNDING
-    )
-    return mean_bytes * step.tasks if is_consistent else None
+    total_bytes = mean_bytes * step.tasks
+    is_consistent = largest_bytes is None or mean_bytes <= largest_bytes <= total_bytes * _ROUNDING
+    return total_bytes if is_consistent else None
 
 
 def _has_one_task(step: AccountingEntry, nodes: int | None) -> bool:

@@ -28,11 +28,6 @@ _MAX_SPLITS = 2000
 _LONGEST_HEADER = 10_000
 
 
-class SacctRow(NamedTuple):
-    line: int
-    values: Values
-
-
 class _Layout(NamedTuple):
     names: list[str]
     delimiter: str
@@ -40,19 +35,15 @@ class _Layout(NamedTuple):
     """The character with which a spreadsheet that expected another delimiter padded the lines."""
 
 
-class _BadRowError(ValueError):
-    """Lines that do not make a valid row. The message says why."""
-
-
 def looks_like_sacct(file: TextFile) -> bool:
     return any(_header(line) or _looks_like_row(line) for line in file.head)
 
 
-def read_rows(file: TextFile, columns: Sequence[str]) -> tuple[list[SacctRow], list[int]]:
-    """The rows, and the numbers of the lines that were skipped."""
+def read_rows(file: TextFile, columns: Sequence[str]) -> tuple[dict[int, Values], list[int]]:
+    """The rows by line number, and the numbers of the lines that were skipped."""
     start, layout = _layout(file, columns)
     lines, layout = _unquoted(file, start, layout)
-    rows: list[SacctRow] = []
+    rows: dict[int, Values] = {}
     others = [number for number, line in enumerate(file.lines[:start], 1) if line.strip()]
     bad_row = None  # A bad row is allowed last or before a header, where it may be a total or a prompt.
     resume = 0
@@ -65,7 +56,7 @@ def read_rows(file: TextFile, columns: Sequence[str]) -> tuple[list[SacctRow], l
         texts = _continued(lines, place, layout)
         try:
             values = _values("\n".join(texts), layout)
-        except _BadRowError as error:
+        except ValueError as error:
             if _looks_like_row(line) or _has_id(line, layout):
                 raise file.error(number, str(error)) from None
             others.append(number)
@@ -75,17 +66,15 @@ def read_rows(file: TextFile, columns: Sequence[str]) -> tuple[list[SacctRow], l
             continue
         if bad_row:
             raise bad_row
-        rows.append(SacctRow(number, values))
+        rows[number] = values
         resume = place + len(texts)
     return rows, others
 
 
 def _looks_like_row(line: str) -> bool:
-    state = (
-        _STATE.search(line)
-        if len(line) < 100 * _LONGEST_HEADER and any(one in line for one in STATES)
-        else None
-    )
+    if len(line) >= 100 * _LONGEST_HEADER or not any(state in line for state in STATES):
+        return False
+    state = _STATE.search(line)
     return bool(state and _ID.search(line) and "sacct " not in line[: state.start()])
 
 
@@ -100,12 +89,8 @@ def _header(line: str) -> _Layout | None:
     text = line.replace('"', "").strip("\ufeff\n ")
     parts = re.split(r"(\W+)", re.sub(r"^\W+|\W+$", "", text))
     names, gaps = [column_name(name) for name in parts[::2]], {gap.strip(" ") for gap in parts[1::2]}
-    if (
-        len(gaps) != 1
-        or not _IDS.intersection(names)
-        or len(READ.intersection(names)) < 2
-        or "sacct" in names
-    ):
+    has_columns = _IDS.intersection(names) and len(READ.intersection(names)) >= 2
+    if len(gaps) != 1 or not has_columns or "sacct" in names:
         return None
     delimiter = gaps.pop() or " "
     padding = text[-1] if text[-1] in _SPREADSHEET_DELIMITERS and text[-1] not in delimiter else ""
@@ -128,16 +113,13 @@ def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, _Layout]:
             width = _width(row, delimiter)
             if width == len(names) or (width == len(names) + 1 and row.rstrip().endswith(delimiter)):
                 layout = _Layout(names + [""] * (width - len(names)), delimiter)
-                start = next(
-                    at for at, line in enumerate(file.head) if line.count(delimiter) >= len(names) // 2
-                )
+                least = len(names) // 2
+                start = next(at for at, line in enumerate(file.head) if line.count(delimiter) >= least)
                 return start, _checked(file, start + 1, layout)
     if names:
         raise file.error(min(rows), f"--columns names {len(names)} columns, and no row has as many")
-    raise file.error(
-        min(rows),
-        "sacct's header is missing; name the columns of its --format, as in --columns JobID,State,-,Start",
-    )
+    fix = "name the columns of its --format, as in --columns JobID,State,-,Start"
+    raise file.error(min(rows), f"sacct's header is missing; {fix}")
 
 
 def _width(row: str, delimiter: str) -> int:
@@ -191,21 +173,19 @@ def _continued(lines: Sequence[tuple[int, str]], place: int, layout: _Layout) ->
 
 
 def _values(text: str, layout: _Layout) -> Values:
-    """A row's values. If free text holds the delimiter, only those on which all possible splits agree."""
+    """A row's values, or ValueError. If free text holds the delimiter, those on which all splits agree."""
     readings, errors = [], []
     for cells in _possible_splits(text.split(layout.delimiter), layout):
         try:
             readings.append(_parsed(cells, layout.names))
-        except _BadRowError as error:
+        except ValueError as error:
             errors.append(error)
     if not readings:
         raise errors[0]
     values = readings[0]
     for name in [name for name in values if any(other[name] != values[name] for other in readings[1:])]:
         if name in (*_IDS, "state", "start"):
-            raise _BadRowError(
-                "a text holds the delimiter, so the row can be read in several ways; use --json"
-            )
+            raise ValueError("a text holds the delimiter, so the row can be read in several ways; use --json")
         del values[name]
     return values
 
@@ -218,7 +198,7 @@ def _possible_splits(cells: list[str], layout: _Layout) -> Iterator[list[str]]:
     # Lists hold commas too, so in a spreadsheet's file only quotes can protect a delimiter.
     free = [] if layout.delimiter == _UNQUOTED else [at for at, name in enumerate(names) if name in FREE_TEXT]
     if surplus < 0 or not free or comb(len(free) + surplus - 1, surplus) > _MAX_SPLITS:
-        raise _BadRowError(
+        raise ValueError(
             f"the row has {len(cells)} cells for {len(names)} columns; fix or delete it, "
             "or give sacct a --delimiter that no value holds"
         )
@@ -236,5 +216,5 @@ def _parsed(cells: list[str], names: list[str]) -> Values:
             if name in READ:
                 values[name] = parse(name, cell)
         except ValueError as error:
-            raise _BadRowError(f"{name} {quoted(cell)} {error}".lstrip()) from None
+            raise ValueError(f"{name} {quoted(cell)} {error}".lstrip()) from None
     return values

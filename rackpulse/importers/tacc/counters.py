@@ -65,9 +65,8 @@ class PerfCounters:
         greatest = (snapshot.ts_us - self._ts_us) * _MOST_EVENTS_PER_US
         growth = {one: (value - self._values.get(one, 0)) % ranges[one] for one, value in values.items()}
         # A reset looks like a wrap with an impossible increase, and a long interval can hide a wrap.
-        if values.keys() == self._values.keys() and all(
-            growth[one] <= greatest < ranges[one] for one in values
-        ):
+        is_plausible = all(growth[one] <= greatest < ranges[one] for one in values)
+        if is_plausible and values.keys() == self._values.keys():
             self._grown.update(growth)
         else:
             self._epoch, self._grown = self._epoch + 1, Counter()
@@ -108,11 +107,9 @@ def _registers(snapshot: Snapshot) -> Iterator[tuple[_Register, int, int]]:
         table, bits = snapshot.table(type), snapshot.bits(type)
         known = {event for weights in _WEIGHTS[type].values() for event in weights}
         # A named counter that is 0 on every device is not being measured.
-        named = [
-            name for name in known if isinstance(name, str) and any(one.get(name) for one in table.values())
-        ]
+        counting = {name for counts in table.values() for name, count in counts.items() if count}
         for device, counts in table.items():
-            for event, column in [*zip(named, named, strict=True), *_programmed(counts)]:
+            for event, column in [*((name, name) for name in counting & known), *_programmed(counts)]:
                 if event in known and column in counts:
                     yield _Register(type, device, event), counts[column], bits[column] or _USUAL_BITS
 
@@ -127,9 +124,8 @@ class PackageEnergy:
     """Follows one node's RAPL energy counters. Where they wrap is inferred from their highest value."""
 
     def __init__(self, snapshots: Iterable[Snapshot]) -> None:
-        highest_uj = max(
-            (one for snapshot in snapshots for one in _energies_uj(snapshot).values()), default=0
-        )
+        energies_uj = (one for snapshot in snapshots for one in _energies_uj(snapshot).values())
+        highest_uj = max(energies_uj, default=0)
         self._least_range_uj = (1 << (highest_uj // MICRO).bit_length()) * MICRO
         self._ts_us = self._total_uj = 0
         self._before_uj: dict[str, int] = {}

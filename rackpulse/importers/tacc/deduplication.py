@@ -49,7 +49,5 @@ def _last_allocations(
         return {}
     first_us = snapshots[0].ts_us
     parameters = {"node": node, "first_us": first_us - _LONGEST_JOB_US, "last_us": first_us, "jobs": jobs}
-    return {
-        job_id: LoggedAllocation(*allocation)
-        for job_id, *allocation in views.execute(_LAST_ALLOCATIONS, parameters).fetchall()
-    }
+    rows = views.execute(_LAST_ALLOCATIONS, parameters).fetchall()
+    return {job_id: LoggedAllocation(*allocation) for job_id, *allocation in rows}

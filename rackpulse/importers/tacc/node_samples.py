@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rackpulse.importers.contents import Track
-from rackpulse.importers.tacc import readings as tacc_readings
+from rackpulse.importers.tacc import readings
 from rackpulse.importers.tacc.counters import PackageEnergy, PerfCounters
 from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.model import JobUsageReading, Sample
@@ -34,32 +34,31 @@ class NewSegment(NamedTuple):
 
 def node_samples(node: str, segments: Sequence[NewSegment], track: Track) -> Iterator[Sample]:
     everything = [snapshot for segment in segments for snapshot in segment.snapshots]
-    profiled = tacc_readings.profiled_gpus(everything)
+    profiled = readings.profiled_gpus(everything)
     energy, counters = PackageEnergy(everything), PerfCounters()
     for segment in segments:
-        jobs, before = _Jobs(segment.allocations), None
+        allocations = _allocations(segment)
+        before: Sample | None = None
         for snapshot in track(segment.snapshots, len(segment.snapshots), f"Spooling {node}"):
-            cpu = tacc_readings.cpu(snapshot)
-            energy.add_to(cpu, snapshot)
             sample = Sample(
                 node=node,
                 ts_us=snapshot.ts_us,
                 tick_ms=snapshot.tick_ms,
                 slow_tick_ms=snapshot.tick_ms,
-                boot_id="",
+                boot_id=uuid.uuid4().hex,
                 origin="imported",
-                cpu=[cpu],
-                gpu=list(tacc_readings.gpus(snapshot, profiled)),
-                nic=[*tacc_readings.interfaces(snapshot), *tacc_readings.ports(snapshot)],
-                disk=list(tacc_readings.disks(snapshot)),
-                lustre=list(tacc_readings.lustre(snapshot)),
+                cpu=[readings.cpu(snapshot)],
+                gpu=list(readings.gpus(snapshot, profiled)),
+                nic=[*readings.interfaces(snapshot), *readings.ports(snapshot)],
+                disk=list(readings.disks(snapshot)),
+                lustre=list(readings.lustre(snapshot)),
                 perf=counters.read(snapshot),
             )
+            energy.add_to(sample.cpu[0], snapshot)
             # Counters are compared only within a boot id.
-            sample.boot_id = (
-                before.boot_id if before and _follows(before, sample, snapshot) else uuid.uuid4().hex
-            )
-            _reserve(sample, jobs.follow(snapshot))
+            if before and _follows(before, sample, snapshot):
+                sample.boot_id = before.boot_id
+            _reserve(sample, next(allocations))
             yield (before := sample)
 
 
@@ -71,23 +70,20 @@ def _follows(before: Sample, sample: Sample, snapshot: Snapshot) -> bool:
     return is_soon and not has_booted and was.cores == now.cores and (was.busy_us or 0) <= (now.busy_us or 0)
 
 
-class _Jobs:
-    def __init__(self, allocations: Mapping[str, LoggedAllocation]) -> None:
-        self._allocations = dict(allocations)
-        self._present = {job_id for job_id, allocation in allocations.items() if allocation.is_open}
-        self._ended: set[str] = set()
-
-    def follow(self, snapshot: Snapshot) -> dict[str, LoggedAllocation]:
+def _allocations(segment: NewSegment) -> Iterator[dict[str, LoggedAllocation]]:
+    """For each snapshot in turn, the allocations of its jobs."""
+    latest, ended = dict(segment.allocations), set[str]()
+    present = {job_id for job_id, allocation in latest.items() if allocation.is_open}
+    for snapshot in segment.snapshots:
         for job_id in snapshot.jobs:
-            # A restarted monitor writes `%begin` again for a running job, so only one after `%end` starts a
-            # new run.
-            if job_id not in self._present or (job_id in snapshot.begun and job_id in self._ended):
-                cgroup_id = snapshot.ts_us // MILLI if job_id in self._allocations else 0
-                self._allocations[job_id] = LoggedAllocation(cgroup_id, snapshot.ts_us)
-                self._ended.discard(job_id)
-        self._present = set(snapshot.jobs)
-        self._ended.update(snapshot.ended)
-        return {job_id: self._allocations[job_id] for job_id in snapshot.jobs}
+            # A restarted monitor repeats `%begin` for a running job, so only one after `%end` is a new run.
+            if job_id not in present or (job_id in snapshot.begun and job_id in ended):
+                cgroup_id = snapshot.ts_us // MILLI if job_id in latest else 0
+                latest[job_id] = LoggedAllocation(cgroup_id, snapshot.ts_us)
+                ended.discard(job_id)
+        present = set(snapshot.jobs)
+        ended.update(snapshot.ended)
+        yield {job_id: latest[job_id] for job_id in snapshot.jobs}
 
 
 def _reserve(sample: Sample, allocations: dict[str, LoggedAllocation]) -> None:

@@ -28,14 +28,13 @@ _USUAL_MOST_DEVICES = 512
 _BY_SOCKET = (
     "The file does not say which socket a CPU or a memory controller is in, so all count as socket 0."
 )
+_MAY_WRAP = "Package power is NULL in intervals in which its counter may have wrapped unseen."
 _CAVEATS = {
     CORE: _BY_SOCKET,
     MEMORY_CONTROLLER: _BY_SOCKET,
     "host_opa": "Omni-Path's bytes were skipped, since host_opa does not say in which unit it counts.",
-    **dict.fromkeys(
-        ["rapl", "intel_rapl"],
-        "Package power is NULL in intervals in which its counter may have wrapped unseen.",
-    ),
+    "rapl": _MAY_WRAP,
+    "intel_rapl": _MAY_WRAP,
 }
 
 
@@ -47,7 +46,10 @@ def recognises(file: TextFile) -> bool:
 def read(file: TextFile, options: ImportOptions) -> Contents:
     reader = _Reader(file)
     for number, line in enumerate(file.with_progress(file.lines), 1):
-        reader.take(number, line)
+        try:
+            reader.take(number, line)
+        except ValueError as error:
+            raise file.error(number, str(error)) from None
     notes = line_notes(NOT_ROWS, reader.other_lines)
     if reader.drop_incomplete_sample():
         notes.append("The file ends within its last sample, which was skipped.")
@@ -66,7 +68,7 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
 def _log(host: str, snapshots: list[Snapshot], node: str | None) -> NodeLog:
     firsts = {snapshot.ts_us: snapshot for snapshot in reversed(snapshots)}
     snapshots = [firsts[ts_us] for ts_us in sorted(firsts)]
-    tick_ms = median_tick_ms([after.ts_us - before.ts_us for before, after in pairwise(snapshots)])
+    tick_ms = median_tick_ms(sorted(firsts))
     for snapshot in snapshots:
         snapshot.tick_ms = tick_ms
     return NodeLog(node or node_name(host), host, snapshots)
@@ -89,30 +91,34 @@ class _Reader:
         self.other_lines: list[int] = []
 
     def take(self, number: int, line: str) -> None:
+        """Read one line. Raises ValueError if it is bad."""
         if not (words := line.lstrip("\ufeff").split()) or words[0][0] in "#@":
             return
-        first = words[0]
+        first, is_whole = words[0], line.endswith("\n")
         if first[0] == "$":
             self._properties[first[1:]] = "".join(words[1:2])
             self._open, self._bad_row = [], None
         elif first[0] == "!":
             if not words[1:]:
-                raise self._file.error(
-                    number, "no column follows the type; import the file as it was written"
-                )
+                raise ValueError("no column follows the type; import the file as it was written")
             self._schemas[first[1:]] = schema_of(first[1:], words[1:])
         elif first[0] == "%" and self._open:
             self._mark(self._open[-1], first[1:], "".join(words[1:2]))
         elif start := _START.fullmatch(line.strip()):
-            self._start(number, start)
+            if self._bad_row:
+                raise self._bad_row
+            if is_whole:
+                self._start(start)
+            else:
+                self.other_lines.append(number)
         elif first in self._schemas and self._open:
-            self._add_row(number, first, line)
-        elif self._ends_within(number):
+            self._add_row(first, line)
+        elif not is_whole:
             self._is_cut_off = first[0].isalpha() and any(type.startswith(first) for type in self._schemas)
             self.other_lines.append(number)
         elif _ROW.fullmatch(line.strip()):
             problem = f"no `!{first[:60]}` line names its columns" if self._open else "it is in no sample"
-            raise self._file.error(number, f"this row cannot be read, since {problem}; import the whole file")
+            raise ValueError(f"this row cannot be read, since {problem}; import the whole file")
         else:
             self.other_lines.append(number)
             if self._schemas:
@@ -120,35 +126,21 @@ class _Reader:
                 self._bad_row = self._bad_row or self._file.error(number, problem)
 
     def drop_incomplete_sample(self) -> bool:
-        """Drop the last sample if it is incomplete, as in a file copied while it grew.
-
-        Return whether it was.
-        """
+        """Drop the last sample if it is incomplete, as in a file copied while it grew. True if so."""
         if not self._open:
             return False
         last, before = self._open[-1].rows, self._open[-2].rows if self._open[1:] else {}
-        has_fewer = any(
-            type not in last or len(last[type][1]) < len(rows) for type, (_, rows) in before.items()
-        )
+        counts = {type: len(rows) for type, (_, rows) in last.items()}
+        has_fewer = any(counts.get(type, -1) < len(rows) for type, (_, rows) in before.items())
         is_incomplete = self._is_cut_off or has_fewer or not last
         if is_incomplete:
             self._open.pop()
         return is_incomplete
 
-    def _ends_within(self, number: int) -> bool:
-        return number == len(self._file.lines) and not self._file.lines[-1].endswith("\n")
-
-    def _start(self, number: int, start: re.Match[str]) -> None:
-        if self._bad_row:
-            raise self._bad_row
-        if self._ends_within(number):
-            self.other_lines.append(number)
-            return
+    def _start(self, start: re.Match[str]) -> None:
         host = start["host"] or self._properties.get("hostname", "")  # The first releases name it only once.
         if not self._schemas or not re.fullmatch(r"\w[-\w.]{0,254}", host, re.ASCII):
-            raise self._file.error(
-                number, "the header of `$` and `!` lines is missing; import the whole file"
-            )
+            raise ValueError("the header of `$` and `!` lines is missing; import the whole file")
         uptime = self._properties.pop("uptime", "")
         jobs = list(dict.fromkeys(filter(_JOB_ID.fullmatch, start["jobs"].split(","))))
         snapshot = Snapshot(int(Decimal(start["seconds"]) * MICRO), jobs)
@@ -161,7 +153,7 @@ class _Reader:
             (snapshot.begun if mark == "begin" else snapshot.ended).append(job_id)
             snapshot.jobs += [job_id] * (job_id not in snapshot.jobs)
 
-    def _add_row(self, number: int, type: str, line: str) -> None:
+    def _add_row(self, type: str, line: str) -> None:
         if self._bad_row:
             raise self._bad_row
         if not (schema := self._schemas[type]):
@@ -169,22 +161,18 @@ class _Reader:
             return
         device, columns, values = schema.split(line)
         known, lines = self._open[-1].rows.setdefault(schema.type, (schema, []))
-        if self._ends_within(number):  # Its last value may be cut short, too.
+        if not line.endswith("\n"):  # Its last value may be cut short, too.
             self._is_cut_off = True
         elif len(values) != len(columns):
-            raise self._file.error(
-                number,
-                f"the {type} row has {len(values)} values for {len(columns)} columns; fix or delete it",
-            )
+            problem = f"the {type} row has {len(values)} values for {len(columns)} columns"
+            raise ValueError(f"{problem}; fix or delete it")
         elif not _VALUES.fullmatch(" ".join([*values, ""])):
             value = next(value for value in values if not _VALUES.fullmatch(f"{value} "))
-            raise self._file.error(number, f"{quoted(value)} is not a count; fix or delete the row")
+            raise ValueError(f"{quoted(value)} is not a count; fix or delete the row")
         elif len(device.encode()) > 64 or len(lines) >= _MOST_DEVICES.get(schema.type, _USUAL_MOST_DEVICES):
-            raise self._file.error(
-                number, f"the sample has too many {type} rows, or too long a device's name"
-            )
+            raise ValueError(f"the sample has too many {type} rows, or too long a device's name")
         elif (type, device) in self._devices:
-            raise self._file.error(number, f"the sample has {type} {device} twice; fix or delete the row")
+            raise ValueError(f"the sample has {type} {device} twice; fix or delete the row")
         elif known is schema:  # Otherwise two types hold the same counters.
             lines.append(line)
             self._devices.add((type, device))

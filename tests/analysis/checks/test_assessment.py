@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.analysis.checks import formatting
-from rackpulse.analysis.checks.fabric import LinkRate
+from rackpulse.analysis.checks.findings import LinkRate
 from rackpulse.model.checks import Measurement, PortErrors
 from tests.support.matrices import checked, matrix, named, names
 

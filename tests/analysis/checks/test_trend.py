@@ -1,7 +1,6 @@
 from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.formatting import verdict
-from rackpulse.analysis.checks.runs import list_runs, size_curves
-from rackpulse.analysis.checks.trend import node_trends
+from rackpulse.analysis.checks.stored import list_runs, node_trends, size_curves
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.views.create import connect_views
 from tests.support.matrices import judged, pairs

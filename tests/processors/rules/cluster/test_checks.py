@@ -1,4 +1,4 @@
-from rackpulse.analysis.checks.fabric import LinkRate
+from rackpulse.analysis.checks.findings import LinkRate
 from rackpulse.config.alerts import AlertSettings, Silence
 from rackpulse.model.checks import CheckFinding
 from rackpulse.processors.rules.backtest import backtest

@@ -1,6 +1,6 @@
-"""Chooses the pairs to measure or retest before a node or a route is blamed."""
+"""Chooses which pairs to test: first in rounds, then again before a node or a route is blamed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 
 from rackpulse.analysis.checks.comparison import (
@@ -9,12 +9,40 @@ from rackpulse.analysis.checks.comparison import (
     Comparison,
     connected_groups,
 )
-from rackpulse.fabric_check.rounds import Pair
 from rackpulse.model.checks import Measurement
+
+Pair = tuple[str, str]
 
 _ATTEMPTS = 3
 _LEAST_PARTNERS, _HEALTHY_PARTNERS, _MOST_PARTNERS = 2, 3, 8
 _RETESTS_OF_A_DEAD_FABRIC = 2
+
+
+def round_count(node_count: int, *, is_quick: bool) -> int:
+    """An odd number of nodes needs an extra round, as one rests in each. Quick checks give two partners."""
+    if node_count < 2:
+        return 0
+    is_odd = node_count % 2
+    return min(node_count - 1, 2 if is_quick else node_count) + is_odd
+
+
+def rounds(nodes: Sequence[str], *, is_quick: bool) -> Iterator[list[Pair]]:
+    """Each round's disjoint pairs, by the circle method of tournaments. Pairs keep the nodes' order."""
+    turning = len(nodes) - 1 + len(nodes) % 2
+    for turn in range(round_count(len(nodes), is_quick=is_quick)):
+        facing = [((turn + step) % turning, (turn - step) % turning) for step in range(1, turning // 2 + 1)]
+        seats = [(turn, turning), *facing]
+        yield [(nodes[min(two)], nodes[max(two)]) for two in seats if max(two) < len(nodes)]
+
+
+def disjoint(pairs: Iterable[Pair], most: int) -> list[Pair]:
+    chosen: list[Pair] = []
+    busy: set[str] = set()
+    for pair in pairs:
+        if len(chosen) < most and busy.isdisjoint(pair):
+            chosen.append(pair)
+            busy.update(pair)
+    return chosen
 
 
 def to_retest(comparison: Comparison, alive: Sequence[str]) -> list[Measurement]:
@@ -22,9 +50,8 @@ def to_retest(comparison: Comparison, alive: Sequence[str]) -> list[Measurement]
     living = set(alive)
 
     def most_tried(poor: Sequence[Measurement], count: int) -> list[Measurement]:
-        return sorted((one for one in poor if living.issuperset(one.nodes)), key=lambda one: -one.attempts)[
-            :count
-        ]
+        testable = [one for one in poor if living.issuperset(one.nodes)]
+        return sorted(testable, key=lambda one: -one.attempts)[:count]
 
     due = most_tried(comparison.turned_slow(comparison.measurements), len(comparison.measurements))
     for group in connected_groups(comparison.slow_pairs):
@@ -63,9 +90,8 @@ def further_pairs(comparison: Comparison, alive: Sequence[str]) -> Iterator[Pair
     places = {node: place for place, node in enumerate(alive)}
     for node, place in places.items():
         own = partners[node]
-        lacks_healthy_partners = (
-            node in suspects and len(own - suspects) < _HEALTHY_PARTNERS and len(own) < _MOST_PARTNERS
-        )
+        has_few_healthy = len(own - suspects) < _HEALTHY_PARTNERS
+        lacks_healthy_partners = node in suspects and has_few_healthy and len(own) < _MOST_PARTNERS
         if lacks_healthy_partners or len(own) < _LEAST_PARTNERS:
             not_met = (one for one in chain(alive[place + 1 :], alive[:place]) if one not in own)
             if other := min(not_met, key=suspicion.__getitem__, default=None):

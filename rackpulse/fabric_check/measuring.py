@@ -1,26 +1,35 @@
-"""Tests the pairs of one rail, and then retests those that look slow."""
+"""Runs the tests of pairs and of OS noise, and retests whatever looks poor."""
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from rackpulse.analysis.checks.comparison import Comparison
-from rackpulse.config.check import CheckThresholds
+from rackpulse.config.check import CheckSettings, CheckThresholds
 from rackpulse.fabric_check.meters import Meter
 from rackpulse.fabric_check.progress import Progress
 from rackpulse.fabric_check.rails import Rail
-from rackpulse.fabric_check.retests import controls, further_pairs, to_retest
-from rackpulse.fabric_check.rounds import Pair, disjoint, round_count, rounds
+from rackpulse.fabric_check.schedule import (
+    Pair,
+    controls,
+    disjoint,
+    further_pairs,
+    round_count,
+    rounds,
+    to_retest,
+)
 from rackpulse.fabric_check.workers import RequestFailedError, WorkerLostError, WorkerPool
 from rackpulse.model.checks import Measurement
 from rackpulse.model.readings import wire_text
-from rackpulse.producers.check_worker.orders import PairTest
+from rackpulse.producers.check_worker.orders import Equipment, MeasureNoise, PairTest
 
 _TESTS: tuple[PairTest, ...] = ("bandwidth", "latency")
+_NOISE_START_S = 5
 
 
-def replacing(earlier: Measurement | None, latest: Measurement) -> Measurement:
+def _replacing(earlier: Measurement | None, latest: Measurement) -> Measurement:
     if earlier:
         latest.ts_us, latest.attempts = earlier.ts_us, earlier.attempts + 1
         latest.first_value = earlier.value if earlier.attempts == 1 else earlier.first_value
@@ -32,14 +41,10 @@ def _pair(one: Measurement) -> Pair:
 
 
 class PairTests:
+    """Measures the pairs of one rail."""
+
     def __init__(
-        self,
-        rail: Rail,
-        pool: WorkerPool,
-        meter: Meter,
-        limits: CheckThresholds,
-        *,
-        shares_cpus: bool = False,
+        self, rail: Rail, pool: WorkerPool, meter: Meter, limits: CheckThresholds, *, shares_cpus: bool
     ) -> None:
         self.rail, self._shares_cpus = rail, shares_cpus
         self.rounds_done = 0
@@ -110,4 +115,50 @@ class PairTests:
                 one.value = value
             except RequestFailedError as error:
                 one.error = wire_text(str(error), 500)
-            self._results[test][pair] = replacing(self._results[test].get(pair), one)
+            self._results[test][pair] = _replacing(self._results[test].get(pair), one)
+
+
+class NoiseTests:
+    """Measures OS noise by timing fixed work on each node."""
+
+    def __init__(self, equipment: Mapping[str, Equipment], pool: WorkerPool, settings: CheckSettings) -> None:
+        self._machines = {node: one.boot_id for node, one in equipment.items()}
+        self._pool, self._settings = pool, settings
+        self._results: dict[str, Measurement] = {}
+        self.failures: dict[str, str] = {}
+        self.are_comparable = len(set(self._machines.values())) == len(equipment)
+        """False if some nodes share a machine, and so share its noise."""
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return list(self._results.values())
+
+    async def run(self, progress: Progress) -> None:
+        progress.begin("noise")
+        await self._round(self._machines)
+        while self.are_comparable and self._results and (due := self._due()):
+            progress.begin("retesting noise", extra_steps=1)
+            await self._round(due)
+
+    def _due(self) -> list[str]:
+        comparison = Comparison(self.measurements, self._settings.thresholds, "")
+        able = [node for node in self._machines if self._pool.is_alive(node) and node not in self.failures]
+        return [str(one.node) for one in to_retest(comparison, able)]
+
+    async def _round(self, nodes: Iterable[str]) -> None:
+        by_machine = defaultdict(list)
+        for node in nodes:
+            by_machine[self._machines[node]].append(node)
+        await asyncio.gather(*map(self._in_turn, by_machine.values()))
+
+    async def _in_turn(self, nodes: Iterable[str]) -> None:
+        order = MeasureNoise(self._settings.seconds)
+        for node in nodes:
+            one = Measurement(ts_us=time.time_ns() // 1000, test="noise", node=node)
+            try:
+                one.value = await self._pool.workers[node].ask(order, float, order.seconds + _NOISE_START_S)
+                self._results[node] = _replacing(self._results.get(node), one)
+            except WorkerLostError:
+                pass
+            except RequestFailedError as error:
+                self.failures[node] = str(error)

@@ -1,19 +1,29 @@
-"""Findings about single nodes and pairs."""
+"""A check's findings about slow nodes, slow routes and a slow fabric."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from natsort import natsorted
 
 from rackpulse.analysis.checks.comparison import Comparison, badness, median_result
-from rackpulse.analysis.checks.formatting import distance, figure, short_list
-from rackpulse.model.checks import CheckFinding, Measurement
-from rackpulse.model.readings import wire_text
+from rackpulse.analysis.checks.formatting import distance, figure, short_list, title
+from rackpulse.config.check import CheckThresholds
+from rackpulse.model.checks import Check, CheckFinding, Measurement, Summary, Test
+from rackpulse.model.readings import MICRO, wire_text
 from rackpulse.presentation.formatting import counted
 
 _CRITICAL_SHARE = 0.8
 _MOST_PAIR_FINDINGS, _MOST_PAIRS_LISTED = 10, 100
+_BASELINE_MAX_AGE_US = 7 * 86_400 * MICRO
+_SHARED_CAUSES = "Look for what they share: the switches, PCIe settings, the MTU, firmware, or other traffic."
+
+
+class LinkRate(NamedTuple):
+    gbps: float
+    is_reachable: bool = True
+    """False if the test cannot fill the link, as with TCP on a fast one."""
 
 
 def slow_node(comparison: Comparison, node: str) -> CheckFinding:
@@ -22,26 +32,21 @@ def slow_node(comparison: Comparison, node: str) -> CheckFinding:
     share = "all" if len(slow) == partners else f"{len(slow)} of its"
     among, rule = f"with {share} {partners} partners", "check_slow_node"
     action = "Drain it. Check its cable, switch port and PCIe link, then check it again."
+    on = _on(comparison)
     if test == "noise":
         rule, action = "check_noisy_node", "Look for a stray process, an interrupt storm or a hot CPU on it."
         summary = f"{node} is noisy: its efficiency is {_against(comparison, value)}"
     elif not comparison.is_worse(value, comparison.node_limit):
         value = median_result(test, (one.value for one in comparison.turned_slow(slow)))
-        now = (
-            f"no traffic passes{_why(slow)}"
-            if value is None
-            else f"its {test} is {_against(comparison, value)}"
-        )
-        summary = (
-            f"{node} went bad{_on(comparison)} during the check: with partners that had done well, {now}"
-        )
+        now = f"its {test} is {_against(comparison, value)}"
+        if value is None:
+            now = f"no traffic passes{_why(slow)}"
+        summary = f"{node} went bad{on} during the check: with partners that had done well, {now}"
     elif value is None:
-        summary = f"{node} passes no traffic{_on(comparison)} {among}{_why(slow)}"
+        summary = f"{node} passes no traffic{on} {among}{_why(slow)}"
     else:
         when = among + _direction(comparison, node, slow)
-        summary = (
-            f"{node} is slow{_on(comparison)} {when}: its median {test} is {_against(comparison, value)}"
-        )
+        summary = f"{node} is slow{on} {when}: its median {test} is {_against(comparison, value)}"
     is_critical = value is None or (test == "bandwidth" and value < _CRITICAL_SHARE * (comparison.usual or 0))
     return CheckFinding(
         rule=rule,
@@ -142,3 +147,94 @@ def _direction(comparison: Comparison, node: str, slow: Sequence[Measurement]) -
         for way in zip(*both_ways, strict=True)
     )
     return "" if sending == receiving else " when it sends" if sending else " when it receives"
+
+
+def comparable_checks(
+    check: Check, comparison: Comparison, earlier: Sequence[Check]
+) -> Iterator[tuple[Check, Summary]]:
+    """The earlier checks that ran the same test in the same way, on at least half of these nodes."""
+    for run in earlier:
+        shared = comparison.by_node.keys() & set(run.outline.nodes)
+        if run.source == check.source and 2 * len(shared) >= len(comparison.by_node) and shared:
+            for summary in run.summaries:
+                if (summary.test, summary.device) == (comparison.test, comparison.device) and summary.usual:
+                    yield run, summary
+
+
+def slow_fabric(
+    check: Check,
+    comparison: Comparison,
+    link: LinkRate | None,
+    earlier: Sequence[Check],
+    limits: CheckThresholds,
+) -> CheckFinding | None:
+    """A finding if the fabric is slow for most nodes, which comparing nodes cannot reveal."""
+    test, usual = comparison.test, comparison.usual
+    subject = f"{title(test, comparison.device)} among {short_list(comparison.by_node)}"
+
+    def finding(summary: str, action: str, threshold: float | None) -> CheckFinding:
+        return CheckFinding(
+            rule="check_slow_fabric",
+            severity="critical" if usual is None else "warning",
+            summary=summary,
+            action=action,
+            test=test,
+            device=comparison.device,
+            nodes=tuple(natsorted(comparison.by_node)),
+            value=usual,
+            threshold=threshold,
+        )
+
+    if test not in ("bandwidth", "latency") or not comparison.measurements[0].peer:
+        return None
+    run_id, then = _baseline(check, comparison, earlier)
+    last_limit = _limit_since(test, then, check.source, limits) if then else None
+    link_limit = link.gbps * limits.link_pct / 100 if link and link.is_reachable else None
+    if usual is None:
+        [(error, _)] = Counter(one.error for one in comparison.measurements).most_common(1)
+        summary = f"{subject} could be measured for no pair ({wire_text(str(error))})"
+        action = "Look for a firewall, or ports that are on different fabrics."
+        return finding(summary, action, link_limit or last_limit)
+    is_usually = f"{subject} is usually {figure(test, usual)}"
+    if link and comparison.is_worse(usual, link_limit):
+        share = f"only {usual / link.gbps:.0%} of the links' {figure(test, link.gbps)}"
+        return finding(f"{is_usually}, {share}", _SHARED_CAUSES, link_limit)
+    if comparison.is_worse(usual, last_limit):
+        change = distance(usual, then, f"the {figure(test, then)} of check {run_id}")
+        return finding(f"{is_usually}, {change}", f"Ask what has changed. {_SHARED_CAUSES}", last_limit)
+    if ahead := comparison.far_ahead():
+        reached = median_result(test, (one.value for one in ahead)) or 0
+        who = counted(len(ahead), "pair") if ahead[1:] else f"{ahead[0].node} and {ahead[0].peer}"
+        if behind := comparison.left_behind():
+            rest = f"{short_list(behind)} never come near"
+            action = "Most nodes may be slow: check them among healthy ones."
+        else:
+            rest = "each node is in one of those"
+            action = "The links between switches are slow, or too few. If that is by design, raise ahead_pct."
+        summary = f"{is_usually}, but {who} reach {figure(test, reached)}; {rest}"
+        return finding(summary, action, (usual + reached) / 2)
+    return None
+
+
+def _limit_since(test: Test, then: float, source: str, limits: CheckThresholds) -> float:
+    if test == "bandwidth":
+        return then * (1 - limits.since_last_pct / 100)
+    slack_us = limits.tcp_latency_slack_us if source == "tcp" else 0
+    return then * (1 + limits.pair_latency_pct / 100) + slack_us
+
+
+def _baseline(check: Check, comparison: Comparison, earlier: Sequence[Check]) -> tuple[str, float]:
+    """The id and usual value of the check to compare with.
+
+    It is the last recent one that found no slow fabric, or else the last of all, so that repeating a check
+    does not clear a fault.
+    """
+    runs = list(comparable_checks(check, comparison, earlier))
+    place = ("check_slow_fabric", comparison.test, comparison.device)
+    healthy = [
+        (run, summary)
+        for run, summary in runs
+        if check.outline.ts_us - run.outline.ts_us <= _BASELINE_MAX_AGE_US
+        and not any((one.rule, one.test, one.device) == place for one in run.findings)
+    ]
+    return next(((run.id, summary.usual or 0) for run, summary in healthy or runs), ("", 0))
