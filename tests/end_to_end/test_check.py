@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 HEALTHY, COULD_NOT_RUN, FINDINGS, INTERRUPTED = 0, 1, 3, 130
 SLOW_MBPS = 50
+IMPATIENT = {"RACKPULSE_CHECK_PATIENCE_S": "6"}
 
 
 @pytest.fixture
@@ -106,8 +107,9 @@ def test_a_fabric_that_is_slow_everywhere_is_noticed(fabric, store):
 
 
 def test_an_unreachable_node_and_one_that_hangs_are_findings_and_the_rest_go_on(fabric, store, programs):
-    environment = os.environ | {"RACKPULSE_CHECK_PATIENCE_S": "6"}
-    checking = programs.rackpulse("check", *flags(fabric, store), "--nodes", "n[1-6]", env=environment)
+    checking = programs.rackpulse(
+        "check", *flags(fabric, store), "--nodes", "n[1-6]", env=os.environ | IMPATIENT
+    )
     checking.wait_for("round 2 of 5; about")
     [frozen] = fabric.processes("n2")
     frozen.suspend()
@@ -137,7 +139,7 @@ def test_ctrl_c_keeps_what_was_measured_and_leaves_no_worker(fabric, store, prog
 
 
 def test_a_link_that_is_cut_in_mid_run_is_blamed_on_its_node(fabric, store, programs):
-    checking = programs.rackpulse("check", *flags(fabric, store))
+    checking = programs.rackpulse("check", *flags(fabric, store), env=os.environ | IMPATIENT)
     checking.wait_for("round 2 of 5")
     fabric.run("switch", "ip link set to-n4 nomaster")
     assert checking.wait(240) == FINDINGS

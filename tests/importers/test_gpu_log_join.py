@@ -17,6 +17,7 @@ from tests.support.samples import query
 pytestmark = pytest.mark.slow
 
 NOON_S = int(datetime(2026, 3, 14, 12, tzinfo=UTC).timestamp())
+DAY_S = 86_400
 FIGURES = "select job_id, gpu_efficiency_pct, unused_gpu_hours from jobs order by job_id"
 # For an hour, GPU 0 is 90% busy, and GPU 1 is 30% busy for the first half and idle for the second.
 JOINED = ("7", pytest.approx((90 + 15) / 2), pytest.approx(0.1 + 0.85))
@@ -72,50 +73,52 @@ def test_either_order_gives_the_run_its_gpu_figures_once(store, step):
     assert query(store, "select count(logged_gpus) from job_records") == [(1,)]
 
 
-def test_runs_that_follow_each_other_each_get_their_own_part(store):
-    store_logs(store, gpu_log(), sacct(job(until_s=1800), job(8, since_s=1800)))
-    assert [row[:2] for row in query(store, FIGURES)] == [("7", 60), ("8", 45)]
-
-
-@pytest.mark.parametrize("empty_id", [6, 8])
-def test_a_run_of_no_time_leaves_the_join_to_the_run_that_starts_with_it(store, empty_id):
-    store_logs(store, gpu_log(), sacct(job(empty_id, 0, 0, state="FAILED"), job()))
-    assert [row for row in query(store, FIGURES) if row[1] is not None] == [JOINED]
-
-
-# Each has the logs, and the seconds for which they show each GPU busy and idle in a run of two hours.
-MIXED_INTERVALS = {
-    "two files": ([(range(0, 1800, 5), 100), (range(1800, 5400, 120), 0)], 1800, 3600),
-    "one file": ([([*range(-6000, 0, 60), *range(0, 600, 10), 600], 0)], 0, 600 + 60),
-}
+def test_runs_that_follow_each_other_get_their_own_parts_and_runs_of_no_time_get_none(store):
+    # One run of no time is listed before the run that starts with it, and one after.
+    jobs = job(6, 0, 0, state="FAILED"), job(7, 0, 1800), job(8, 1800), job(9, 1800, 1800, state="FAILED")
+    store_logs(store, gpu_log(), sacct(*jobs))
+    assert [row[:2] for row in query(store, FIGURES) if row[1] is not None] == [("7", 60), ("8", 45)]
 
 
 @pytest.mark.parametrize("expired", [(), ("gpu",), ("gpu", "gpu_1m")], ids=["raw", "minutes", "hours"])
-@pytest.mark.parametrize(("logs", "busy_s", "idle_s"), MIXED_INTERVALS.values(), ids=MIXED_INTERVALS)
-def test_logs_of_mixed_intervals_count_each_second_once(store, logs, busy_s, idle_s, expired):
-    store_logs(store, *(steady_log(*log) for log in logs))
+def test_logs_of_mixed_intervals_count_each_second_once(store, expired):
+    """Job 7 has a file for each interval. Job 8, a day later, has one file with both."""
+    two_files = steady_log(range(0, 1800, 5), 100), steady_log(range(1800, 5400, 120), 0)
+    one_file = steady_log([DAY_S + second for second in (*range(-6000, 0, 60), *range(0, 610, 10))], 0)
+    store_logs(store, *two_files, one_file)
     expire_all(store, *expired)
-    store_logs(store, sacct(job(until_s=7200)))
-    assert query(store, "select 3600 * logged_gpu_hours, 3600 * unused_gpu_hours from jobs") == [
-        pytest.approx((2 * (busy_s + idle_s), 2 * idle_s))
+    store_logs(store, sacct(job(7, 0, 7200), job(8, DAY_S, DAY_S + 7200)))
+    seconds = "select 3600 * logged_gpu_hours, 3600 * unused_gpu_hours from jobs order by job_id"
+    assert query(store, seconds) == [
+        pytest.approx((2 * (busy_s + idle_s), 2 * idle_s)) for busy_s, idle_s in [(1800, 3600), (0, 600 + 60)]
     ]
 
 
+def test_doubtful_runs_get_nothing_and_the_import_says_why(store):
+    shared = job(1, 0, 600), job(2, 300, 400, gpus=0)
+    with_gpus = sacct(*shared, job(3, 600, 1200, gpus=1), job(4, 1200, 1800, suspended_s=60))
+    notes = notes_of_import(store, gpu_log(), with_gpus, sacct(job(5, 1800, 2400, gpus=0)))
+    for reason in [
+        "another job was on the node: 2, the first being job 1.",
+        "every GPU of the node: 1, the first being job 3.",
+        "suspended for a time: 1, the first being job 4.",
+        "number of GPUs (AllocTRES): 1, the first being job 5.",
+    ]:
+        assert reason in notes
+    assert {row[1:] for row in query(store, FIGURES)} == {(None, None)}
+
+
 @pytest.mark.parametrize(
-    ("log", "jobs", "reason"),
+    ("log", "jobs"),
     [
-        (gpu_log(), [job(), job(8, 3000, 3100, gpus=0)], "another job was on the node"),
-        (gpu_log(), [job(gpus=1)], "every GPU"),
-        (gpu_log(gpus=[0]), [job()], "every GPU"),
-        (gpu_log(gpus=[2, 3]), [job()], "every GPU"),
-        (gpu_log(), [job(), job(8, -9000, -8000), job(9, -9000, -8000)], "every GPU"),
-        (gpu_log(), [job(gpus=0)], "number of GPUs"),
-        (gpu_log(), [job(suspended_s=60)], "suspended"),
+        (gpu_log(gpus=[0]), [job()]),
+        (gpu_log(gpus=[2, 3]), [job()]),
+        (gpu_log(), [job(), job(8, -9000, -8000), job(9, -9000, -8000)]),
     ],
-    ids=["shared", "half", "partial log", "upper half", "node has four", "unknown", "suspended"],
+    ids=["partial log", "upper half", "node has four"],
 )
-def test_a_doubtful_run_gets_nothing_and_the_import_says_why(store, log, jobs, reason):
-    assert reason in notes_of_import(store, log, sacct(*jobs))
+def test_a_log_that_may_lack_a_gpu_is_joined_to_no_run(store, log, jobs):
+    assert "every GPU" in notes_of_import(store, log, sacct(*jobs))
     assert {row[1:] for row in query(store, FIGURES)} == {(None, None)}
 
 
