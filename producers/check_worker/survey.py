@@ -8,6 +8,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
@@ -28,7 +29,8 @@ _DATA_SHARES = {"SDR": 0.8, "DDR": 0.8, "QDR": 0.8, "FDR": 64 / 66}
 class Surveyor:
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
-        collectors = RdmaCollector(settings), NetdevCollector(settings)
+        # Each survey has to read every counter, however soon it follows the last.
+        collectors = RdmaCollector(replace(settings, slow_interval=0)), NetdevCollector(settings)
         self._readers = [GuardedReader(collector.read, _WAIT_S) for collector in collectors]
 
     def survey(self) -> Equipment:

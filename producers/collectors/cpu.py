@@ -1,16 +1,18 @@
 """CPU time, memory, load, pressure and package energy."""
 
 import errno
+import os
 import re
 from functools import partial
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import MICRO, MILLI, CpuReading
-from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_text
+from rackpulse.producers.host.sysfs import Device, DeviceClass, OpenFiles, parse_count, read_text
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import monotonic_us
+from rackpulse.system.text import to_text
 
 _TOP_ZONE = re.compile(r"intel-rapl:[0-9a-f]+")  # The kernel numbers zones in hexadecimal.
 _FREE_OR_CACHED = {"MemFree", "Buffers", "Cached", "SwapCached", "Slab"}
@@ -20,10 +22,10 @@ _MEMORY_LINE = re.compile(
 _OOM_KILLS = re.compile(r"\noom_kill (\d{1,18})\n")
 _HEX = re.compile("[0-9a-f]+")
 _PRESSURES = {
-    "cpu": {"some": "cpu_some_us"},
-    "memory": {"some": "memory_some_us", "full": "memory_full_us"},
-    "io": {"some": "io_some_us", "full": "io_full_us"},
-    "irq": {"full": "irq_full_us"},
+    "cpu": {b"some": "cpu_some_us"},
+    "memory": {b"some": "memory_some_us", b"full": "memory_full_us"},
+    "io": {b"some": "io_some_us", b"full": "io_full_us"},
+    "irq": {b"full": "irq_full_us"},
 }
 _PRESSURE_FIX = dict.fromkeys(["cpu", "memory", "io"], "Boot Linux 4.20 or later with psi=1.")
 
@@ -34,10 +36,13 @@ class CpuCollector(ThreadedCollector[CpuReading]):
     def __init__(self, settings: AgentSettings) -> None:
         super().__init__(settings)
         self._proc = str(settings.root / "proc")
+        self._files, self._is_copy = OpenFiles(), not os.path.ismount(self._proc)
         self._power_zones = DeviceClass(settings, "powercap")
         self._first_cpu = Device(settings.root / "sys/devices/system/cpu/cpu0", 0)
 
     def read(self, guard: Guard) -> Readings[CpuReading]:
+        if self._is_copy:
+            guard.call("", "the folders", self._files.forget_replaced)
         reading = CpuReading(monotonic_us())
         guard.attempt("CPU time", partial(self._read_times, reading))
         self._read_energy(guard, reading)
@@ -53,6 +58,9 @@ class CpuCollector(ThreadedCollector[CpuReading]):
         if reading != CpuReading(reading.monotonic_us):
             yield "cpu", reading
 
+    async def close(self) -> None:
+        self._files.close()
+
     def _read_times(self, reading: CpuReading) -> None:
         table = read_text(f"{self._proc}/stat")
         user, nice, system, _, _, irq, softirq, steal = (
@@ -65,7 +73,7 @@ class CpuCollector(ThreadedCollector[CpuReading]):
 
     def _read_memory(self, reading: CpuReading) -> None:
         # Not through psutil, which guesses a missing MemAvailable and counts some of the slab as cache.
-        table = read_text(f"{self._proc}/meminfo")
+        table = to_text(self._files.read(self._proc, "meminfo"))
         sizes = {name: int(size_kib) * 1024 for name, size_kib in _MEMORY_LINE.findall(table)}
         total = reading.mem_total_bytes = sizes["MemTotal"]
         if "MemAvailable" in sizes:
@@ -78,23 +86,23 @@ class CpuCollector(ThreadedCollector[CpuReading]):
         return int(mask, 16).bit_count() or None if _HEX.fullmatch(mask) else None
 
     def _read_load(self, reading: CpuReading) -> None:
-        loads = [round(float(load) * MILLI) for load in read_text(f"{self._proc}/loadavg").split()[:3]]
+        loads = [round(float(load) * MILLI) for load in self._files.read(self._proc, "loadavg").split()[:3]]
         reading.load1_milli, reading.load5_milli, reading.load15_milli = loads
 
     def _read_oom_kills(self, reading: CpuReading) -> None:
         if match := _OOM_KILLS.search(read_text(f"{self._proc}/vmstat")):  # Since Linux 4.13.
             reading.oom_kills = int(match[1])
 
-    def _read_pressure(self, resource: str, fields: dict[str, str], reading: CpuReading) -> None:
+    def _read_pressure(self, resource: str, fields: dict[bytes, str], reading: CpuReading) -> None:
         try:
-            table = read_text(f"{self._proc}/pressure/{resource}")
+            table = self._files.read(self._proc, f"pressure/{resource}")
         except OSError as error:
             if error.errno == errno.EOPNOTSUPP:  # Some kernels have the files even with psi=0.
                 raise FileNotFoundError(errno.ENOENT, resource) from error
             raise
         for line in table.splitlines():
             if field := fields.get(line[:4]):
-                setattr(reading, field, parse_count(line.rpartition("total=")[2]))
+                setattr(reading, field, parse_count(line.rpartition(b"total=")[2]))
 
     def _read_energy(self, guard: Guard, reading: CpuReading) -> None:
         # Zones such as intel-rapl:0:0 are parts of a package, and intel-rapl-mmio:0 repeats one.
@@ -106,7 +114,7 @@ class CpuCollector(ThreadedCollector[CpuReading]):
             zone for zone, name in zip(zones, names, strict=True) if (name or "").startswith("package")
         ]
         energies_uj = [zone.count(guard, "energy_uj") for zone in packages]
-        ranges_uj = {zone.count(guard, "max_energy_range_uj") for zone in packages}
+        ranges_uj = {zone.fixed_count(guard, "max_energy_range_uj") for zone in packages}
         if None in names or None in energies_uj or len(ranges_uj) != 1:
             return  # A sum over only some of the packages would pass for the whole node's.
         if range_uj := ranges_uj.pop():

@@ -16,9 +16,10 @@ from rackpulse.producers.gpu.backend import HOST_FACTS_TIMEOUT_S, GpuBackend, Gp
 from rackpulse.producers.host.pci import PATHS, PciLocation, locate, path_between
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count
 from rackpulse.producers.runtime.guard import Guard, Readings
-from rackpulse.producers.runtime.timer import Timer
+from rackpulse.producers.runtime.timer import SettlingTimer, Timer
 from rackpulse.system.text import file_text, to_text
 
+_REREAD_EVERY_S = 60
 _RESEND_EVERY_S = 3600
 _HOST_FILES = {
     "vendor": "sys/class/dmi/id/sys_vendor",
@@ -34,20 +35,26 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
     def __init__(self, settings: AgentSettings, gpus: GpuBackend) -> None:
         super().__init__(settings, gpus)
         self._adapters = DeviceClass(settings, "infiniband")
-        # By adapter, or by a card's PCI address. Devices do not move, and following their links is slow.
-        self._locations: dict[Device | str, PciLocation] = {}
+        self._devices: tuple[Inventory, list[Device]] | None = None  # As they were at the last read.
+        self._reread_timer = SettlingTimer(_REREAD_EVERY_S)
+        self._inventory = Inventory()
         self._sent: Inventory | None = None
         self._resend_timer = Timer(_RESEND_EVERY_S)
 
     def read(self, guard: Guard) -> Readings[Inventory]:
+        devices = self.gpus.inventory, self._adapters.scan(guard)
+        if devices != self._devices or self._reread_timer.is_due:
+            self._devices, self._inventory = devices, self._read_inventory(guard, *devices)
+            self._reread_timer.record(None if guard.errors else self._inventory)
+        yield "inventory", self._inventory
+
+    def _read_inventory(self, guard: Guard, of_gpus: Inventory, adapters: list[Device]) -> Inventory:
         host = guard.attempt("the host", partial(_host, self.settings.root)) or {}
-        inventory = replace(self.gpus.inventory, **host)
+        inventory = replace(of_gpus, **host)
         inventory.adapters, physical = [], {}
-        adapters = natsorted(self._adapters.scan(guard), key=lambda adapter: adapter.name)
-        present = {*adapters, *(card.pci for card in inventory.gpus)}
-        self._locations = {key: location for key, location in self._locations.items() if key in present}
+        adapters = natsorted(adapters, key=lambda adapter: adapter.name)
         for adapter in adapters:
-            location = self._locate(guard, adapter, f"{adapter.folder}/device", adapter.name)
+            location = _locate(guard, f"{adapter.folder}/device", adapter.name)
             inventory.adapters.append(_describe(guard, adapter, location))
             # Virtual functions are left out of the links: there may be hundreds, all where their adapter is.
             if location and not adapter.has(guard, "device/physfn"):
@@ -57,7 +64,7 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
             inventory.links += self._link_to_adapters(guard, card, physical, inventory.numa_nodes)
         if inventory.gpus:
             self.gpus.add_host_facts(guard, inventory)
-        yield "inventory", inventory
+        return inventory
 
     def add(self, sample: Sample, readings: list[Inventory]) -> None:
         for inventory in readings:
@@ -65,18 +72,12 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
                 sample.events += _changes(self._sent or inventory, inventory, sample.ts_us)
                 sample.inventory = self._sent = inventory
 
-    def _locate(self, guard: Guard, key: Device | str, link: str, label: str) -> PciLocation | None:
-        read = partial(locate, Path(link))
-        if key not in self._locations and (location := guard.attempt("the PCIe location", read, label)):
-            self._locations[key] = location
-        return self._locations.get(key)
-
     def _link_to_adapters(
         self, guard: Guard, card: GpuInventory, adapters: dict[str, PciLocation], numa_nodes: int | None
     ) -> list[Link]:
         """Return the card's PCIe path to each adapter, and fill in its NUMA node and nearest adapters."""
         link = f"{self.settings.root}/sys/bus/pci/devices/{card.pci}"
-        if not (location := card.pci and self._locate(guard, card.pci, link, f"GPU {card.device}")):
+        if not (location := card.pci and _locate(guard, link, f"GPU {card.device}")):
             return []
         if location.numa_node is not None:
             card.numa_node = location.numa_node
@@ -84,6 +85,10 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
         card.nearest_path = min(paths.values(), key=PATHS.index, default=None)
         card.nearest_adapters = [name for name, path in paths.items() if path == card.nearest_path]
         return [Link(card.device, "adapter", name, path) for name, path in paths.items()]
+
+
+def _locate(guard: Guard, link: str, device: str) -> PciLocation | None:
+    return guard.attempt("the PCIe location", partial(locate, Path(link)), device)
 
 
 @cache

@@ -3,18 +3,10 @@
 from pathlib import Path
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.producers.collectors import (
-    cpu,
-    disks,
-    inference,
-    log_files,
-    lustre,
-    netdev,
-    processes,
-    sensors,
-)
+from rackpulse.producers.collectors import cpu, disks, inference, lustre, netdev, processes, sensors
 from rackpulse.producers.collectors.inventory import InventoryCollector
 from rackpulse.producers.collectors.kernel_log import KernelLogCollector
+from rackpulse.producers.collectors.log_files import LogFileCollector
 from rackpulse.producers.collectors.perf.collector import PerfCollector
 from rackpulse.producers.collectors.rdma.collector import RdmaCollector
 from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend
@@ -47,7 +39,7 @@ def create_collectors(settings: AgentSettings, spool_folder: Path | None = None)
         sensors.BmcCollector(settings),
         processes.ProcessCollector(settings, gpus),
         inference.InferenceCollector(settings),
-        log_files.LogFileCollector(settings),
+        LogFileCollector(settings),
         InventoryCollector(settings, gpus),
         SqueueCollector(settings),
     ]

@@ -29,7 +29,7 @@ def locate(device_link: Path) -> PciLocation | None:
 def slot_lanes(device_link: Path) -> int | None:
     """Return the maximum width of the port that the device is plugged into, if the kernel knows it."""
     try:
-        return int(file_text(device_link.resolve().parent / "max_link_width")) or None
+        return int(file_text(device_link / "../max_link_width")) or None
     except (OSError, ValueError):
         return None
 

@@ -1,4 +1,4 @@
-"""Reads devices' files in sysfs. They are kept open, because `pread` costs a tenth of `open`."""
+"""Reads the kernel's small files, above all those of devices in sysfs."""
 
 import errno
 import math
@@ -24,14 +24,15 @@ _Failure = tuple[float, CollectionError | None]  # When to try a file again, and
 _RETRY_MISSING_S = 5
 _RETRY_DENIED_S = 60
 RETRY_REFUSED_S = 3600
-_SPARE_DESCRIPTORS = 128
+_SPARE_DESCRIPTORS = 128  # These are left for the rest of the agent.
 SETTLED_NS = 10**9
 _VALUE_BYTES = 256
+_TABLE_BYTES = 8192
 _CHUNK_BYTES = 65536
 _RANGE = re.compile(r"(\d{1,5})(?:-(\d{1,5}))?", re.ASCII)
 
 
-def parse_count(text: str | None) -> int | None:
+def parse_count(text: str | bytes | None) -> int | None:
     """Parse an unsigned 64-bit number. Return None for anything else, such as `N/A (no PMA)` or -1."""
     if text and text.isascii() and text.isdigit() and len(text) <= 20 and (count := int(text)) < 2**64:
         return count
@@ -63,18 +64,64 @@ def list_names(folder: Path | str) -> list[str]:
         return []
 
 
-def descriptor_limit() -> int:
-    """Files are kept open only below this descriptor number, to leave some for the rest of the agent."""
-    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
-
-
+@lru_cache(maxsize=256)
 def _text(content: bytes) -> str:
     return to_text(content).strip()
 
 
 @lru_cache(maxsize=1024)  # Most counters do not change, and most of those are 0.
 def _count(content: bytes) -> int | None:
-    return parse_count(_text(content))
+    return parse_count(content.strip())
+
+
+class OpenFiles:
+    """Keeps open the files that are read on every tick, because `pread` costs a tenth of `open`."""
+
+    def __init__(self, limit_bytes: int = _TABLE_BYTES) -> None:
+        self._limit_bytes = limit_bytes
+        self._descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
+        self._descriptors: dict[str, int] = {}
+        self._folders: set[str] = set()  # Those in which a file has been opened.
+        self._changed_ns: int | None = None
+
+    def read(self, folder: str, file: str) -> bytes:
+        """Return the start of the file. Files in different folders must have different names."""
+        # The descriptor is taken out while in use, so that nobody closes it under a read that hangs.
+        descriptor = self._descriptors.pop(file, None)
+        if descriptor is None:
+            descriptor = os.open(path := f"{folder}/{file}", os.O_RDONLY)
+            self._folders.add(os.path.dirname(path))
+        try:
+            content = os.pread(descriptor, self._limit_bytes, 0)
+        except OSError:
+            os.close(descriptor)
+            raise
+        if descriptor < self._descriptor_limit:
+            self._descriptors[file] = descriptor
+        else:
+            os.close(descriptor)
+        return content
+
+    def forget_replaced(self) -> None:
+        """Reopen replaced files. In a copied tree, unlike sysfs, they would go on giving old content."""
+        try:
+            changed_ns = max([os.stat(folder).st_ctime_ns for folder in self._folders.copy()], default=0)
+        except OSError:
+            changed_ns = time.time_ns()
+            self._folders.clear()
+        if changed_ns != self._changed_ns:
+            self._close_all()
+            # File times are coarse, so a very recent change may hide a second one.
+            self._changed_ns = changed_ns if time.time_ns() - changed_ns > SETTLED_NS else None
+
+    def close(self) -> None:
+        self._descriptor_limit = 0
+        self._close_all()
+
+    def _close_all(self) -> None:
+        for file in list(self._descriptors):
+            if (descriptor := self._descriptors.pop(file, None)) is not None:
+                os.close(descriptor)
 
 
 class Device:
@@ -85,14 +132,11 @@ class Device:
         self.inode = inode
         # Linux allows names that are not UTF-8, and messages do not.
         self.name = wire_text(to_text(os.fsencode(folder.name)))
-        self._descriptors: dict[str, int] = {}
+        self.files = OpenFiles(_VALUE_BYTES)
         self._failures: dict[str, _Failure] = {}
         self._answered: set[str] = set()
-        self._subfolders: set[str] = set()  # The folders in which a file has been opened.
-        self._changed_ns: int | None = None
         self._fixed_counts: dict[str, int | None] = {}
         self._existence: dict[str, tuple[bool, float]] = {}
-        self._descriptor_limit = descriptor_limit()
 
     def text(self, guard: Guard, file: str) -> str | None:
         content = self._contents(guard, [file], asks_firmware=False).get(file)
@@ -115,7 +159,8 @@ class Device:
         return wire_text(os.path.basename(link)) if link else None
 
     def count(self, guard: Guard, file: str) -> int | None:
-        return self.counts(guard, [file]).get(file)
+        content = self._contents(guard, [file], asks_firmware=False).get(file)
+        return None if content is None else _count(content)
 
     def counts(
         self, guard: Guard, files: Sequence[str], *, asks_firmware: bool = False
@@ -137,45 +182,17 @@ class Device:
             self._existence[file] = exists, time.monotonic()
         return exists
 
-    def forget_replaced_files(self) -> None:
-        """Reopen replaced files. In a copied tree, unlike sysfs, they would go on giving old content."""
-        try:
-            changed_ns = max([os.stat(folder).st_ctime_ns for folder in self._subfolders.copy()], default=0)
-        except OSError:
-            changed_ns = time.time_ns()
-            self._subfolders.clear()
-        if changed_ns != self._changed_ns:
-            self._close_files()
-        # File times are coarse, so a very recent change may hide a second one.
-        self._changed_ns = changed_ns if time.time_ns() - changed_ns > SETTLED_NS else None
-
-    def close(self) -> None:
-        self._descriptor_limit = 0
-        self._close_files()
-
-    def _close_files(self) -> None:
-        while self._descriptors:
-            os.close(self._descriptors.popitem()[1])
-
     def _contents(self, guard: Guard, files: Sequence[str], asks_firmware: bool) -> dict[str, bytes]:
-        contents, descriptors = {}, self._descriptors
+        contents, read = {}, self.files.read
         for file in guard.each(self.name, self._due(guard, files) if self._failures else files):
-            # The descriptor is taken out while in use, so that nobody closes it under a read that hangs.
-            descriptor = descriptors.pop(file, None)
             try:
-                if descriptor is None:
-                    descriptor = self._open(file)
-                contents[file] = os.pread(descriptor, _VALUE_BYTES, 0)
-                if descriptor < self._descriptor_limit:
-                    descriptors[file] = descriptor
-                    continue
+                contents[file] = read(self.folder, file)
             except OSError as error:
                 _, to_report = self._failures[file] = self._classify(error, file, asks_firmware)
                 if to_report:
                     guard.errors.append(to_report)
-            if descriptor is not None:
-                os.close(descriptor)
-        self._answered.update(contents)
+        if asks_firmware:
+            self._answered.update(contents)
         return contents
 
     def _due(self, guard: Guard, files: Sequence[str]) -> Iterator[str]:
@@ -186,12 +203,6 @@ class Device:
                 yield file
             elif error:
                 guard.errors.append(error)
-
-    def _open(self, file: str) -> int:
-        path = f"{self.folder}/{file}"
-        descriptor = os.open(path, os.O_RDONLY)
-        self._subfolders.add(os.path.dirname(path))
-        return descriptor
 
     def _optional(self, guard: Guard, name: str, read: Callable[[], T]) -> T | None:
         try:
@@ -223,22 +234,29 @@ class DeviceClass:
         self._folder = settings.root / "sys" / "class" / name
         self._on_sysfs = os.path.ismount(settings.root / "sys")
         self._excludes = settings.excludes
+        self._inodes: dict[str, int] = {}
         self._devices: dict[str, Device] = {}
 
     def scan(self, guard: Guard) -> list[Device]:
         inodes = guard.attempt("the list", self._list_inodes, str(self._folder))
-        if inodes is not None:
+        if inodes is not None and inodes != self._inodes:
+            self._inodes = inodes
             for name in [name for name, device in self._devices.items() if inodes.get(name) != device.inode]:
-                self._devices.pop(name).close()
+                self._devices.pop(name).files.close()
             for name in sorted(inodes.keys() - self._devices.keys()):
                 if not self._excludes(name):
                     self._devices[name] = Device(self._folder / name, inodes[name])
         if not self._on_sysfs:
             for device in self._devices.values():
-                guard.call(device.name, "the folders", device.forget_replaced_files)
+                guard.call(device.name, "the folders", device.files.forget_replaced)
         return list(self._devices.values())
 
     def _list_inodes(self) -> dict[str, int]:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._folder) as entries:
-            return {entry.name: entry.inode() for entry in entries if entry.is_dir()}
+            # In sysfs every link is a device. Following them would cost a system call each.
+            return {
+                entry.name: entry.inode()
+                for entry in entries
+                if (self._on_sysfs and entry.is_symlink()) or entry.is_dir()
+            }
         return {}

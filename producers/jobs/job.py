@@ -1,11 +1,13 @@
 """Follows one job for as long as it has a cgroup on this node."""
 
+import os
 from functools import partial
 from typing import NamedTuple
 
 from rackpulse.model import JobUsageReading
+from rackpulse.producers.host.sysfs import OpenFiles
 from rackpulse.producers.host.system import UserNames
-from rackpulse.producers.jobs.cgroups.files import RECHECK_S, SETUP_S, JobCgroup, OpenFiles
+from rackpulse.producers.jobs.cgroups.files import RECHECK_S, SETUP_S, JobCgroup
 from rackpulse.producers.jobs.cgroups.usage import UsageV1, UsageV2
 from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts
 from rackpulse.producers.runtime.guard import Guard
@@ -37,7 +39,8 @@ class JobTracker:
         self._label = f"job {cgroup.job_id or cgroup.name}"
         # Inode numbers start again at each boot, and a reboot is just what requeues a job.
         self._cgroup_id = boot_hash << 32 | cgroup.inode % 2**32
-        self.files = OpenFiles(cgroup.mount)
+        self.files = OpenFiles()
+        self._is_copy = not os.path.ismount(cgroup.mount)
         self._usage = (UsageV1 if cgroup.controller else UsageV2)(cgroup, self.files)
         self._timer = Timer(RECHECK_S)
         self._began_us = monotonic_us()
@@ -94,6 +97,8 @@ class JobTracker:
             self._facts.update()
 
     def _read(self, job_id: str, node_oom_kills: int | None) -> JobUsageReading:
+        if self._is_copy:
+            self.files.forget_replaced()
         now_us = monotonic_us()
         reading = JobUsageReading(now_us, job_id, self._cgroup_id, (now_us - self._began_us) // 1000)
         reading.run, reading.user = self._facts.run, self._user

@@ -111,7 +111,9 @@ class Guard:
         try:
             return function(*args, **kwargs)
         finally:
-            self.end_call(device, name)
+            self._current = None  # This must come before the flag is read; see `abandon_if_hung`.
+            if self._breaker.tripped or self._is_abandoned:
+                self.end_call(device, name)
 
     def each(self, device: str, names: Iterable[str]) -> Iterator[str]:
         """Yield the names that are not skipped, and time the loop's body. It is cheaper than many `call`s."""
@@ -120,7 +122,7 @@ class Guard:
             if not (tripped and self._breaker.skips(device, name)):
                 self._current = device, name, time.monotonic()
                 yield name
-                self._current = None  # This must come before the flag is read; see `abandon_if_hung`.
+                self._current = None
                 if tripped or self._is_abandoned:
                     self.end_call(device, name)
 
@@ -129,7 +131,7 @@ class Guard:
             call = self._current
             if call is None or time.monotonic() - call[2] < timeout_s:
                 return False
-            # `each` ends its calls without the lock. Either it sees this flag, or we see that it has gone on.
+            # Calls end without the lock. Either the thread sees this flag, or we see that it has gone on.
             self._is_abandoned = True
             if self._current is call:
                 self._hung = call[:2]
@@ -206,12 +208,14 @@ class GuardedReader(Generic[T]):
 
     def take(self, wait_s: float = 0) -> list[T]:
         """Return the readings since the last call. A read that outlasts the wait delivers the rest later."""
-        self.wait(wait_s)
+        if self.is_reading:
+            self.wait(wait_s)
         return [self._readings.pop(key) for key in list(self._readings)]
 
     def prepare(self) -> None:
         """Begin a read. The caller must follow it with `run` or `run_in_thread`."""
-        self.breaker.forget_unused()
+        if self.breaker.tripped:
+            self.breaker.forget_unused()
         busy = threading.Lock()
         busy.acquire()
         self._guard, self._busy = Guard(self.breaker), busy

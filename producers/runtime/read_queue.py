@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any
 
 from rackpulse.producers.runtime.guard import GuardedReader, run_in_background
-from rackpulse.system.waiting import wait_for_event
 
 _MAX_READERS = 64
 
@@ -35,7 +34,7 @@ class ReadQueue:
         readers, self._readers = sorted(self._readers, key=lambda one: (one.interval_s, one.duration_us)), []
         if not readers:
             return
-        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        loop, sharing_ended = asyncio.get_running_loop(), asyncio.Event()
         waiting = deque(reader for reader in readers if not reader.is_reading)
 
         def take_waiting() -> Iterator[GuardedReader[Any]]:
@@ -47,18 +46,20 @@ class ReadQueue:
             for reader in take_waiting():
                 reader.run()
             with suppress(RuntimeError):  # A read may return after the loop has closed.
-                loop.call_soon_threadsafe(done.set)
+                loop.call_soon_threadsafe(sharing_ended.set)
 
         for reader in waiting:
             reader.prepare()
         with suppress(RuntimeError):  # No thread was left. `run_in_thread` tries again, and reports it.
             run_in_background(run_in_turn)
-        await wait_for_event(done, self._sharing_s)
+        timeout = loop.call_later(self._sharing_s, sharing_ended.set)
+        await sharing_ended.wait()
+        timeout.cancel()
         for reader in take_waiting():
             reader.run_in_thread()
         left_s = deadline_s - time.monotonic()
-        late = [reader for reader in readers if reader.is_reading]
-        await asyncio.gather(*(loop.run_in_executor(self._waiters, reader.wait, left_s) for reader in late))
+        if late := [reader for reader in readers if reader.is_reading]:
+            await asyncio.gather(*(loop.run_in_executor(self._waiters, one.wait, left_s) for one in late))
 
     def close(self) -> None:
         self._waiters.shutdown()

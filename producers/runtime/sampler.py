@@ -62,7 +62,9 @@ class Sampler:
 
     async def sample(self, ts_us: int) -> Sample:
         settings, is_slow_tick = self._settings, self._is_slow_tick(ts_us)
-        await asyncio.gather(*(self._collect(needs_gpus, is_slow_tick) for needs_gpus in self._queues))
+        of_the_host = asyncio.create_task(self._collect(is_slow_tick, needs_gpus=False))
+        await self._collect(is_slow_tick, needs_gpus=True)
+        await of_the_host
         sample = Sample(
             node=settings.node,
             ts_us=ts_us,
@@ -83,7 +85,7 @@ class Sampler:
         self._slow_interval_number, self._tick_count = number, self._tick_count + 1
         return is_slow
 
-    async def _collect(self, needs_gpus: bool, is_slow_tick: bool) -> None:
+    async def _collect(self, is_slow_tick: bool, *, needs_gpus: bool) -> None:
         deadline_s = time.monotonic() + 0.8 * self._settings.interval
         for collector in self._active:
             if collector.needs_gpus == needs_gpus:

@@ -1,8 +1,9 @@
 """Hardware counters, summed for each socket, and for each job over the CPUs that it has to itself."""
 
+import secrets
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 
 from msgspec.structs import replace
 
@@ -13,7 +14,6 @@ from rackpulse.producers.collectors.perf import machine
 from rackpulse.producers.collectors.perf.encodings import CORE_PMU, Encoding, encoding_for
 from rackpulse.producers.collectors.perf.groups import CountedGroup
 from rackpulse.producers.collectors.perf.kernel import Kernel
-from rackpulse.producers.collectors.perf.totals import RunningTotals
 from rackpulse.producers.jobs.collector import JobCpus
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
@@ -24,6 +24,31 @@ _Counts = tuple[list[PerfReading], list[JobPerfReading]]
 
 _EVERYTHING = "hardware counters"
 _CLOSE_WAIT_S = 2
+_MODULUS = 2**62
+
+
+class RunningTotals:
+    """Adds up the increases of successive intervals into counters, which is what processors expect."""
+
+    def __init__(self) -> None:
+        self._epoch = secrets.randbits(48)
+        self._totals: dict[str, int] = {}
+        self._interrupted: set[str] = set()
+
+    def add(self, increases: Mapping[str, int]) -> dict[str, int]:
+        """Return the epoch and these fields' totals. A field starts at 0, without its first interval."""
+        totals = {
+            field: self._totals[field] + increase if field in self._totals else 0
+            for field, increase in increases.items()
+        }
+        # After a missed interval the epoch changes, or processors would spread the growth over it too.
+        if self._interrupted & totals.keys() or any(total >= _MODULUS for total in totals.values()):
+            self._epoch += 1
+            self._interrupted.clear()
+        else:
+            self._interrupted |= self._totals.keys() - totals.keys()
+        self._totals = {field: total % _MODULUS for field, total in totals.items()}
+        return {"epoch": self._epoch, **self._totals} if totals else {}
 
 
 class PerfCollector(ThreadedCollector[_Counts]):

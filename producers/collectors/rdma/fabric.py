@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Address
 from pathlib import Path
-from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import wire_text
@@ -16,34 +15,27 @@ from rackpulse.producers.runtime.guard import Guard
 from rackpulse.system.text import file_text
 
 _PHYSICAL_STATES = "Sleep Polling Disabled PortConfigurationTraining LinkUp LinkErrorRecovery PhyTest"
-_PHYSICAL_STATES_BY_NUMBER = {str(number): name for number, name in enumerate(_PHYSICAL_STATES.split(), 1)}
+_STATES_BY_NUMBER = {str(number): name for number, name in enumerate(_PHYSICAL_STATES.split(), 1)}
 _TRANSPORTS_OF_DRIVERS = {"efa": "EFA", "hfi1": "Omni-Path"}
 _SUBNET_SCHEMES = {"InfiniBand": "ib", "Omni-Path": "opa"}
 _DEFAULT_PREFIX = "fe80::"
 
 
-class PortIdentity(NamedTuple):
-    phys_state: str | None
-    transport: str | None
-    netdev: str | None
-    fabric_id: str | None
-    fabric: str | None
-
-
 def identify_port(
     guard: Guard, settings: AgentSettings, adapter: Device, port: int, *, is_active: bool
-) -> PortIdentity:
+) -> dict[str, str | None]:
+    """Return the fields of the port's reading that say what it is and where it leads."""
     physical = (adapter.fact(guard, f"ports/{port}/phys_state") or "").partition(":")[0]
     transport, netdev = _transport(guard, adapter, port), _netdev(guard, adapter, port)
-    fabric_id = fabric = None
+    fields = {"phys_state": _STATES_BY_NUMBER.get(physical), "transport": transport, "netdev": netdev}
     if is_active:  # A port that is down may keep its old addresses.
         if transport in _SUBNET_SCHEMES:
-            fabric_id = _managed_subnet(guard, adapter, port, _SUBNET_SCHEMES[transport])
+            fields["fabric_id"] = _managed_subnet(guard, adapter, port, _SUBNET_SCHEMES[transport])
         elif netdev:
-            fabric_id = guard.attempt("routes", lambda: _ip_subnet(settings.root, netdev))
-        names = [name for name in (fabric_id, adapter.name, netdev) if name]
-        fabric = _declared_name(settings.fabrics, names)
-    return PortIdentity(_PHYSICAL_STATES_BY_NUMBER.get(physical), transport, netdev, fabric_id, fabric)
+            fields["fabric_id"] = guard.attempt("routes", lambda: _ip_subnet(settings.root, netdev))
+        names = [name for name in (fields.get("fabric_id"), adapter.name, netdev) if name]
+        fields["fabric"] = _declared_name(settings.fabrics, names)
+    return fields
 
 
 def _transport(guard: Guard, adapter: Device, port: int) -> str | None:

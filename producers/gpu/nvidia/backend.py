@@ -3,6 +3,8 @@
 import asyncio
 import math
 import os
+import re
+import shutil
 import sys
 import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
@@ -15,11 +17,13 @@ import msgspec
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.loading import without_settings
 from rackpulse.model import Event, GpuReading, Inventory, MigReading, Sample
-from rackpulse.producers.gpu.backend import DriverCards, GpuBackend, GpuProcesses, Stamp
-from rackpulse.producers.gpu.nvidia.driver import NvidiaDriver
+from rackpulse.model.readings import wire_text
+from rackpulse.model.xid_lines import LineJoiner, find_xid, short_pci_address
+from rackpulse.producers.gpu.backend import HOST_FACTS_TIMEOUT_S, DriverCards, GpuBackend, GpuProcesses, Stamp
 from rackpulse.producers.gpu.nvidia.report import LENGTH, NO_LIBRARY, SLOW_TICK, TICK, NvmlReport, no_cards
 from rackpulse.producers.gpu.pause import GpuPause
-from rackpulse.producers.host.sysfs import list_names
+from rackpulse.producers.host.sysfs import list_names, read_text
+from rackpulse.producers.host.tools import run_tool
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError, Health
 from rackpulse.producers.runtime.read_queue import ReadQueue
@@ -32,6 +36,7 @@ WAIT_FOR_EVERY_CARD_S = 60
 FIRST_RETRY_S = 1
 # Each try starts an interpreter, which a node without GPUs should seldom pay for.
 _LONGEST_RETRY_S = 300
+_MINOR = re.compile(r"^Device Minor:\s+(\d+)", re.ASCII | re.MULTILINE)
 _LOAD_LIBRARY = "import ctypes; ctypes.CDLL('libnvidia-ml.so.1')"
 _TRIED_AGAIN = "The agent will try again. Look for the cause in the kernel log."
 _PAUSED = Health([CollectionError("GPUs", "paused", "an operator paused them", "Run `rackpulse resume`.")])
@@ -54,7 +59,9 @@ class NvidiaBackend(GpuBackend):
         self._mig: list[MigReading] = []
         self._events: list[Event] = []
         self._health: Health | None = None
-        self._driver = NvidiaDriver(settings.root)
+        self._cards_folder = settings.root / "proc/driver/nvidia/gpus"
+        self._minors: dict[str, int | None] = {}
+        self._joiner = LineJoiner()
         self._has_slow_report = self.awaits_processes = False
         self.inventory, self.processes = Inventory(), GpuProcesses()
 
@@ -85,13 +92,29 @@ class NvidiaBackend(GpuBackend):
         return self._health
 
     def list_cards(self) -> DriverCards:
-        return self._driver.list_cards()
-
-    def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
-        self._driver.add_imex(guard, inventory)
+        minors = {pci: self._minors.get(pci) for pci in list_names(self._cards_folder)}
+        for pci in [pci for pci, minor in minors.items() if minor is None]:  # Reading the file asks the card.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                line = _MINOR.search(read_text(f"{self._cards_folder}/{pci}/information"))
+                minors[pci] = int(line[1]) if line else None
+        self._minors = minors
+        has_amd_cards = os.path.exists(self._settings.root / "sys/class/kfd")
+        return DriverCards(minors, bool(minors) or has_amd_cards)
 
     def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
-        return self._driver.find_xids(kernel_log, stamp, self.inventory.gpus)
+        for message in map(self._joiner.joined, kernel_log):
+            if ("Xid" in message or "off the bus" in message) and (xid := find_xid(message, *stamp(message))):
+                for card in self.inventory.gpus:
+                    if card.pci and short_pci_address(card.pci) == xid.pci:
+                        xid.device, xid.uuid = card.device, card.uuid
+                        break
+                yield xid
+
+    def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
+        inventory.imex_state = guard.call("", "IMEX", _query_imex)
+        inventory.imex_channels = len(
+            list(self._settings.root.glob("dev/nvidia-caps-imex-channels/channel*"))
+        )
 
     async def close(self) -> None:
         await self._release()
@@ -186,7 +209,7 @@ class NvidiaBackend(GpuBackend):
     def _restart_if_cards_changed(self) -> None:
         """NVML counts cards only when it starts, whereas the driver lists them as they come and go."""
         try:
-            cards = set(list_names(self._driver.cards_folder))
+            cards = set(list_names(self._cards_folder))
         except OSError:
             return
         if self._listed_cards not in (None, cards):
@@ -217,3 +240,17 @@ class NvidiaBackend(GpuBackend):
                 child.kill()
                 # A process that is stuck in the driver survives even SIGKILL.
                 await asyncio.wait_for(child.wait(), 1)
+
+
+class _ImexAnswer(msgspec.Struct):
+    status: str
+
+
+def _query_imex() -> str:
+    if not shutil.which("nvidia-imex-ctl"):
+        return "not installed"
+    try:
+        answer = run_tool("nvidia-imex-ctl", "-N", "-j", timeout_s=HOST_FACTS_TIMEOUT_S)
+        return wire_text(msgspec.json.decode(answer, type=_ImexAnswer).status.lower())
+    except (OSError, msgspec.DecodeError):  # It is often installed but not set up, which is no fault.
+        return "no answer"

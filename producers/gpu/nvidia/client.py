@@ -1,5 +1,6 @@
 """Wraps every call to NVML, and turns each failure into None and a collection error."""
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,8 +16,9 @@ _UNKNOWN_FIELD = (
     pynvml.NVML_ERROR_INVALID_ARGUMENT,
     pynvml.NVML_ERROR_NOT_FOUND,
 )
-# The member of a field's union, by its valueType.
-_UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+# The binding's access to a structure's members is slow, so answers are unpacked: type, status and value.
+_FIELD_ANSWER = struct.Struct("24x II 8s")
+_VALUE_FORMATS = "dILQqiH"  # By a field's type: double, unsigned int, unsigned long, and so on.
 Field = int | tuple[int, int]  # A field's id, alone or with a link's number.
 
 
@@ -41,15 +43,16 @@ class NvmlClient:
     def fields(self, what: str, card: object, fields: Sequence[Field]) -> list[int | None]:
         """Read field values. NVML's call succeeds even when single fields fail, and gives 0 for those."""
         answers = self.call(what, pynvml.nvmlDeviceGetFieldValues, card, list(fields))
-        return [self._value(what, answer) for answer in answers] if answers else [None] * len(fields)
+        if not answers:
+            return [None] * len(fields)
+        return [self._value(what, *answer) for answer in _FIELD_ANSWER.iter_unpack(answers)]
 
     def report(self, what: str, state: State, why: str, fix: str = "") -> None:
         self._guard.report(what, state, why, fix, self._device)
 
-    def _value(self, what: str, answer: Any) -> int | None:
-        status = answer.nvmlReturn  # Each access to a member is slow in the binding.
-        if status == pynvml.NVML_SUCCESS and (kind := answer.valueType) < len(_UNION_MEMBERS):
-            return round(getattr(answer.value, _UNION_MEMBERS[kind]))  # type: ignore[no-any-return]
+    def _value(self, what: str, kind: int, status: int, value: bytes) -> int | None:
+        if status == pynvml.NVML_SUCCESS and kind < len(_VALUE_FORMATS):
+            return round(struct.unpack_from(_VALUE_FORMATS[kind], value)[0])  # type: ignore[no-any-return]
         if status and status not in _UNKNOWN_FIELD:
             self._report_error(what, pynvml.NVMLError(status))
         return None

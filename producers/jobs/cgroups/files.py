@@ -2,11 +2,10 @@
 
 import errno
 import os
-import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rackpulse.producers.host.sysfs import descriptor_limit, parse_count, read_text
+from rackpulse.producers.host.sysfs import OpenFiles, parse_count, read_text
 from rackpulse.producers.runtime.timer import Timer
 from rackpulse.system.text import to_text
 
@@ -14,7 +13,6 @@ LIMIT_BYTES = 4 * 2**20
 SETUP_S = 30  # For this long, a new job is searched on every tick for what it has not shown yet.
 RECHECK_S = 10  # After that, it is searched this often.
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
-_TABLE_BYTES = 8192
 
 
 class JobCgroup(NamedTuple):
@@ -63,6 +61,15 @@ def read(path: str, limit_bytes: int = LIMIT_BYTES) -> str:
         return ""
 
 
+def reread(files: OpenFiles, folder: str, file: str) -> str:
+    """Like `read`, for a file that is read on every tick."""
+    try:
+        return to_text(files.read(folder, file))
+    except OSError as error:
+        _raise_unless_gone(error)
+        return ""
+
+
 def has_process(cgroup: str) -> bool:
     """The file is opened each time, since cgroup v1 repeats its last list to a file that stays open."""
     return read(f"{cgroup}/cgroup.procs", limit_bytes=1).isdigit()
@@ -96,41 +103,6 @@ class ProcessFinder:
         if self._last_seen_in or self._timer.age_s < SETUP_S or self._timer.take_turn():
             self._last_seen_in = next(filter(has_process, walk(self._folder)), None)
         return self._last_seen_in is not None
-
-
-class OpenFiles:
-    """Files that are read on every tick, and kept open because `pread` costs a tenth of `open`."""
-
-    def __init__(self, mount: str) -> None:
-        self._descriptors: dict[str, int] = {}
-        self._lock = threading.Lock()
-        # In a copied tree none is kept open, since a replaced file would go on giving its old content.
-        self._limit = descriptor_limit() if os.path.ismount(mount) else 0
-
-    def read(self, path: str) -> str:
-        # The descriptor is taken out while in use, so that nobody closes it under a read that hangs.
-        with self._lock:
-            descriptor = self._descriptors.pop(path, None)
-        try:
-            if descriptor is None:
-                descriptor = os.open(path, os.O_RDONLY)
-            content = os.pread(descriptor, _TABLE_BYTES, 0)
-            with self._lock:
-                if descriptor < self._limit:
-                    self._descriptors[path], descriptor = descriptor, None
-            return to_text(content)
-        except OSError as error:
-            _raise_unless_gone(error)
-            return ""
-        finally:
-            if descriptor is not None:
-                os.close(descriptor)
-
-    def close(self) -> None:
-        with self._lock:
-            self._limit = 0
-            while self._descriptors:
-                os.close(self._descriptors.popitem()[1])
 
 
 def _raise_unless_gone(error: OSError) -> None:

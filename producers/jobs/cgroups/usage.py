@@ -1,20 +1,13 @@
 """Reads a job's CPU time, memory and OOM kills. The totals include the cgroups below the job's."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 
 from rackpulse.model import JobUsageReading
 from rackpulse.model.readings import MICRO
-from rackpulse.producers.host.sysfs import parse_ranges
+from rackpulse.producers.host.sysfs import OpenFiles, parse_ranges
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
-from rackpulse.producers.jobs.cgroups.files import (
-    JobCgroup,
-    OpenFiles,
-    entry,
-    has_process,
-    number,
-    read,
-    walk,
-)
+from rackpulse.producers.jobs.cgroups.files import JobCgroup, entry, has_process, number, read, reread, walk
 
 _V1_UNLIMITED_BYTES = 2**62
 
@@ -33,15 +26,15 @@ class CgroupUsage(ABC):
 
 class UsageV2(CgroupUsage):
     def fill(self, reading: JobUsageReading, node_oom_kills: int | None) -> None:
-        folder, text = self._cgroup.folder, self._files.read
-        cpu, memory = text(f"{folder}/cpu.stat"), text(f"{folder}/memory.stat")
+        text = partial(reread, self._files, self._cgroup.folder)
+        cpu = text("cpu.stat")
         reading.busy_us = reading.cpu_time_us = entry(cpu, "usage_usec")
         reading.user_us = entry(cpu, "user_usec")
-        reading.mem_used_bytes = _without_cache(memory, "anon", "shmem")
-        reading.mem_with_cache_bytes = number(text(f"{folder}/memory.current"))
-        reading.mem_peak_bytes = number(text(f"{folder}/memory.peak"))
-        reading.mem_limit_bytes = number(text(f"{folder}/memory.max"))
-        reading.oom_kills = entry(text(f"{folder}/memory.events"), "oom_kill")
+        reading.mem_used_bytes = _without_cache(text("memory.stat"), "anon", "shmem")
+        reading.mem_with_cache_bytes = number(text("memory.current"))
+        reading.mem_peak_bytes = number(text("memory.peak"))
+        reading.mem_limit_bytes = number(text("memory.max"))
+        reading.oom_kills = entry(text("memory.events"), "oom_kill")
 
     def cpus(self) -> frozenset[int] | None:
         folder = self._cgroup.folder
@@ -60,15 +53,16 @@ class UsageV1(CgroupUsage):
         self._counted_at: int | None = None
 
     def fill(self, reading: JobUsageReading, node_oom_kills: int | None) -> None:
-        cpu, memory, text = self._cgroup.under("cpuacct"), self._cgroup.under("memory"), self._files.read
-        if (busy_ns := number(text(f"{cpu}/cpuacct.usage"))) is not None:
+        cpu, memory = self._cgroup.under("cpuacct"), self._cgroup.under("memory")
+        text = partial(reread, self._files)
+        if (busy_ns := number(text(cpu, "cpuacct.usage"))) is not None:
             reading.busy_us = reading.cpu_time_us = busy_ns // 1000
-        if (user_ticks := entry(text(f"{cpu}/cpuacct.stat"), "user")) is not None:
+        if (user_ticks := entry(text(cpu, "cpuacct.stat"), "user")) is not None:
             reading.user_us = user_ticks * MICRO // CLOCK_TICKS_PER_S
-        reading.mem_used_bytes = _without_cache(text(f"{memory}/memory.stat"), "total_rss", "total_shmem")
-        reading.mem_with_cache_bytes = number(text(f"{memory}/memory.usage_in_bytes"))
-        reading.mem_peak_bytes = number(text(f"{memory}/memory.max_usage_in_bytes"))
-        limit_bytes = number(text(f"{memory}/memory.limit_in_bytes"))
+        reading.mem_used_bytes = _without_cache(text(memory, "memory.stat"), "total_rss", "total_shmem")
+        reading.mem_with_cache_bytes = number(text(memory, "memory.usage_in_bytes"))
+        reading.mem_peak_bytes = number(text(memory, "memory.max_usage_in_bytes"))
+        limit_bytes = number(text(memory, "memory.limit_in_bytes"))
         reading.mem_limit_bytes = limit_bytes if limit_bytes and limit_bytes < _V1_UNLIMITED_BYTES else None
         reading.oom_kills = self._count_oom_kills(memory, node_oom_kills)
 

@@ -7,7 +7,7 @@ import pytest
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import decode_sample, encode
-from rackpulse.producers.jobs import gpu_numbering
+from rackpulse.producers.jobs import gpu_owners
 from rackpulse.producers.runtime import timer
 from rackpulse.producers.runtime.sampler import Sampler
 from tests.support.cgroups import Tree
@@ -67,6 +67,6 @@ def clock(monkeypatch):
     """Adding to `ahead_s` triggers the work that the collector does only now and then."""
     clock = SimpleNamespace(ahead_s=0, monotonic_ns=time.monotonic_ns)
     clock.monotonic = lambda: time.monotonic() + clock.ahead_s
-    for module in (gpu_numbering, timer):
+    for module in (gpu_owners, timer):
         monkeypatch.setattr(module, "time", clock)
     return clock

@@ -11,8 +11,8 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.producers.collectors.perf import collector
 from rackpulse.producers.collectors.perf.collector import PerfCollector
 from rackpulse.producers.collectors.perf.encodings import TSC_TICKS, EventGroup, PerfEvent
+from rackpulse.producers.collectors.perf.groups import GroupMeter
 from rackpulse.producers.collectors.perf.kernel import EventConfig, Kernel, OpenGroup
-from rackpulse.producers.collectors.perf.meter import GroupMeter
 from tests.support.trees import TickedCollector
 
 CPU_CLOCK, TASK_CLOCK = EventConfig(1, 0), EventConfig(1, 1)
