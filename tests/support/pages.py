@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
 from streamlit.util import calc_hash
 
+from rackpulse.app.components.store import REFRESH_S
+
 AWKWARD_NAME = "![x](http:x) **<b>'"
 
 
@@ -22,6 +24,12 @@ def wait_until_drawn(page):
     for _ in range(2):
         page.wait_for_timeout(250)
         expect(app).to_have_attribute("data-test-script-state", "notRunning")
+
+
+def skip_to_refresh(page):
+    """Set off the page's timers now. This needs `page.clock.install()` before the page is opened."""
+    wait_until_drawn(page)
+    page.clock.fast_forward(REFRESH_S * 1000)
 
 
 def open_by_menu(page, route):

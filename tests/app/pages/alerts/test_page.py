@@ -15,8 +15,8 @@ from tests.support.stored_alerts import firing, resolved, store_alerts
 def test_from_the_list_to_a_straggler_its_job_and_its_node(store, served, dashboard, page):
     hosts = set()
     page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
-    page.goto(f"{dashboard.address}/alerts")
-    expect_texts(page, "No alerts in this period", "No samples yet", "--backtest")
+    empty = text_at("alerts")
+    assert "No alerts in this period" in empty and "No samples yet" in empty and "--backtest" in empty
 
     now_s = round(time.time() - START.timestamp())
     cards = [{"uuid": f"GPU-{n}", "device": str(n), "power_mw": n * 10**5, "job_id": "7"} for n in range(3)]
@@ -33,7 +33,7 @@ def test_from_the_list_to_a_straggler_its_job_and_its_node(store, served, dashbo
         resolved(firing("down", "port_down", now_s - 3600, **odd), now_s - 3000),
         firing("hushed", second=now_s - 50, silenced=True),
     )
-    page.reload()
+    page.goto(f"{dashboard.address}/alerts")
     expect_texts(page, "1 firing (1 warning), 1 resolved", "1 silenced alert", "Port down (1)")
     page.get_by_text("Silenced too").click()
     expect_texts(page, "firing (silenced)")

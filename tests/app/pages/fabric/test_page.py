@@ -8,16 +8,16 @@ from playwright.sync_api import expect
 from rackpulse.model.checks import Measurement
 from rackpulse.sinks.tables.checks import store_checks
 from tests.support.matrices import judged, pairs
-from tests.support.pages import AWKWARD_NAME, expect_texts
+from tests.support.pages import AWKWARD_NAME, expect_texts, text_at
 from tests.support.samples import START, ingest, sample
 from tests.support.stored_alerts import firing, store_alerts
 
 NODES = [AWKWARD_NAME, *(f"n{number}" for number in range(1, 70))]
 
 
-def test_from_an_empty_store_to_a_slow_pair_and_a_trend(store, dashboard, page):
-    page.goto(f"{dashboard.address}/fabric")
-    expect_texts(page, "No samples yet", "No checks yet")
+def test_from_an_empty_store_to_a_slow_pair_and_a_trend(store, served, dashboard, page):
+    empty = text_at("fabric")
+    assert "No samples yet" in empty and "No checks yet" in empty
 
     now_s = round(time.time() - START.timestamp())
     up = {"state": "ACTIVE", "rate_mbps": 400_000, "fabric": AWKWARD_NAME}
@@ -30,7 +30,7 @@ def test_from_an_empty_store_to_a_slow_pair_and_a_trend(store, dashboard, page):
     store_checks(store, checks)
     evidence = {"check_id": "abc", "test": "bandwidth", "nodes": NODES[:2]}
     store_alerts(store, firing("pair", "check_slow_pair", node=None, evidence=evidence))
-    page.reload()
+    page.goto(f"{dashboard.address}/fabric")
     expect_texts(page, "1 of 2", "1 down", "DOWN was up", f"1 finding naming {AWKWARD_NAME}", "Interrupted")
     page.get_by_role("link", name="def").click()
     chart = page.get_by_test_id("stVegaLiteChart").first

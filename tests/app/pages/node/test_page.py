@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from rackpulse.app.pages.node.plots import SECTIONS
 from rackpulse.model import GpuInventory, Inventory, Link, LogLine, ProcessReading, SourceReading
-from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts
+from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts, skip_to_refresh
 from tests.support.samples import START, at, ingest, sample
 from tests.support.simulated import build_cluster
 
@@ -52,13 +52,13 @@ def awkward_node(second, line=AWKWARD_NAME):
 def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, page):
     hosts = set()
     page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
+    page.clock.install()
     page.goto(f"{dashboard.address}/nodes")
     expect_texts(page, "No samples yet")
 
     silent_since = seconds_now() - 7200
-    ingest(
-        store, *map(awkward_node, range(silent_since - 100, silent_since))
-    )  # The page refreshes by itself.
+    ingest(store, *map(awkward_node, range(silent_since - 100, silent_since)))
+    skip_to_refresh(page)
     page.get_by_role("link", name=AWKWARD_NAME).click()
     expect(page.get_by_role("heading", name=AWKWARD_NAME)).to_be_visible()
     expect_texts(
@@ -84,6 +84,7 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
     page.get_by_text("Follow, every 5 s").click()
     expect(page.get_by_test_id("stCode")).to_contain_text(AWKWARD_NAME)
     ingest(store, awkward_node(seconds_now(), "a newer line"))
+    page.clock.fast_forward(5000)
     expect(page.get_by_test_id("stCode")).to_contain_text("a newer line", timeout=25_000)
     choose_tab(page, "now")
     expect_texts(page, "On no fabric")

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from rackpulse.model.inventory import Inventory
 from tests.support.jobs import with_jobs
-from tests.support.pages import expect_texts, labelled, links_of, markup_of, text_of, visit
+from tests.support.pages import expect_texts, labelled, links_of, markup_of, skip_to_refresh, text_of, visit
 from tests.support.samples import START, ingest
 
 
@@ -42,8 +42,10 @@ def test_a_choice_in_a_link_is_taken_by_its_name_and_an_unknown_one_is_announced
 
 
 def test_the_first_node_brings_the_whole_page_before_its_slowest_part_is_due(store, dashboard, page):
+    page.clock.install()
     page.goto(dashboard.address)
     expect_texts(page, "No samples yet")
     expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
     ingest(store, with_jobs(0), with_jobs(1))
-    expect(page.get_by_role("heading", name="Reserved and unused")).to_be_visible(timeout=45_000)
+    skip_to_refresh(page)
+    expect(page.get_by_role("heading", name="Reserved and unused")).to_be_visible(timeout=35_000)
