@@ -2,6 +2,7 @@
 
 import re
 import time
+from unittest.mock import patch
 from urllib.parse import quote, urlparse
 
 import psutil
@@ -57,7 +58,9 @@ def test_from_an_empty_store_to_a_node_whose_text_stays_text(store, dashboard, p
     expect_texts(page, "No samples yet")
 
     silent_since = seconds_now() - 7200
-    ingest(store, *map(awkward_node, range(silent_since - 100, silent_since)))
+    # If they were stored just now, they would pass for a backlog for half a minute.
+    with patch("time.time_ns", return_value=time.time_ns() - 7200 * 10**9):
+        ingest(store, *map(awkward_node, range(silent_since - 100, silent_since)))
     skip_to_refresh(page)
     page.get_by_role("link", name=AWKWARD_NAME).click()
     expect(page.get_by_role("heading", name=AWKWARD_NAME)).to_be_visible()
