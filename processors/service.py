@@ -26,7 +26,8 @@ from rackpulse.system.logs import Warnings
 from rackpulse.system.waiting import wait_for_event
 from rackpulse.system.worker import WorkerThread
 
-FLUSH_EVERY_S = 5
+FLUSH_EVERY_S = 10
+_RETRY_FULL_DISK_S = 5
 _POLL_S = 0.5
 
 
@@ -52,7 +53,8 @@ class Processor:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Process until `stop` is set, then store what the stream holds at that moment."""
-        async with self._ingest.worker, self._cluster_rules.worker, self._maintenance_worker:
+        ingest = self._ingest
+        async with ingest.worker, ingest.flush_worker, self._cluster_rules.worker, self._maintenance_worker:
             await self._maintenance_worker.run(self._maintenance.refresh_views)
             async with asyncio.TaskGroup() as tasks:
                 while not stop.is_set():
@@ -80,13 +82,15 @@ class Processor:
         except StreamUnavailableError as error:
             has_backlog = False
             self._warnings.warn("stream", f"Waiting: {error}")
-        if self._ingest.is_flush_due():
-            if await self._ingest.flush():
+        if self._ingest.is_flush_ending():
+            if await self._ingest.finish_flush():
                 self._warnings.clear("disk", "The store takes samples again")
             await self._save_failures()
             self._start_maintenance(tasks, stop)
             if self._is_leader():
                 self._cluster_rules.start_round_if_due(tasks, has_backlog)
+        if self._ingest.is_flush_due():
+            await self._ingest.start_flush()
         if not has_backlog:  # Let live records gather, since a batch costs little more than one record.
             await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
 
@@ -110,7 +114,7 @@ class Processor:
     ) -> None:
         """Let maintenance free space while samples wait in the stream, then resume as after a crash."""
         self._warnings.warn("disk", f"Waiting for room on the store's disk: {error}")
-        while not await wait_for_event(stop, FLUSH_EVERY_S):
+        while not await wait_for_event(stop, min(FLUSH_EVERY_S, _RETRY_FULL_DISK_S)):
             if self._store.has_room():
                 return await self._ingest.resume()
             self._start_maintenance(tasks, stop)

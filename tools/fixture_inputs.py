@@ -132,12 +132,13 @@ def check() -> list[Sample]:
     return list(check_messages(whole))
 
 
-def messages() -> dict[str, Sample | Alert | DeadLetter]:
+def messages() -> dict[str, Sample | list[Sample] | Alert | DeadLetter]:
     """By file name, which starts with the decoder's."""
     letter = DeadLetter(reason="malformed", stream="s", partition=3, offset=4, size_bytes=15, payload=JUNK)
     return {
         "sample.inventory-and-job.msgpack": replace(tick(0), spool_id="spool", sequence=11),
         "sample.event.msgpack": tick(1),
+        "samples.packed.msgpack": [replace(tick(n), spool_id="spool", sequence=n) for n in (2, 3, 4)],
         "sample.imported.msgpack": imported(),
         "sample.check.msgpack": check()[0],
         **{f"alert.{alert.state}.json": alert for alert in ALERTS},

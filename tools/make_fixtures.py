@@ -16,6 +16,7 @@ import time_machine
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, WIRE_VERSION, encode
 from rackpulse.model.catalogue import FAMILIES
+from rackpulse.model.packed import pack
 from rackpulse.model.timestamps import microseconds
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
@@ -24,6 +25,7 @@ from rackpulse.sinks.notify.outbox import OUTBOX_VERSION, AlertMessage, open_out
 from rackpulse.sinks.storage.identity import STORE_FORMAT
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import replace_files
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import Outgoing
 from rackpulse.stream.spool import SPOOL_VERSION, Spool
@@ -31,7 +33,7 @@ from tools import fixture_inputs as inputs
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
 VERSION = max(STORE_FORMAT, SPOOL_VERSION, WIRE_VERSION, OUTBOX_VERSION)
-_COMPACTED_TICKS, _RELEASED_TICKS, _CHECKPOINTED_TICKS = 4, 4, 6
+_ROLLED_UP_TICKS, _COMPACTED_TICKS, _RELEASED_TICKS, _CHECKPOINTED_TICKS = 2, 4, 4, 6
 
 
 def write_fixture(folder: Path) -> None:
@@ -50,7 +52,9 @@ def write_fixture(folder: Path) -> None:
     messages = inputs.messages()
     (folder / "messages").mkdir(exist_ok=True)
     for name, message in messages.items():
-        (folder / "messages" / name).write_bytes(encode(message))
+        (folder / "messages" / name).write_bytes(
+            encode(pack(message) if isinstance(message, list) else message)
+        )
     given = {
         "messages": messages,
         "ticks": [inputs.tick(number) for number in range(inputs.TICKS)],
@@ -85,6 +89,8 @@ def _run_a_processor(store: Store, spool_folder: Path) -> None:
                 pipeline.save_checkpoints()
             if count == _RELEASED_TICKS:
                 spool.release(spool.end_offset())
+            if count == _ROLLED_UP_TICKS:
+                roll_up_store(store)
             if count == _COMPACTED_TICKS:
                 _compact(store)
     JobSummaries(store).catch_up()
@@ -104,6 +110,7 @@ def _run_a_processor(store: Store, spool_folder: Path) -> None:
 
 def _compact(store: Store) -> None:
     """Leaves merged files and Delta checkpoints, and deletes what the vacuum would."""
+    roll_up_store(store)
     for table in store.open_tables().values():
         files = list_files(table.snapshot)
         files = [file for file in files if file.period == max(one.period for one in files)]

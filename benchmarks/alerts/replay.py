@@ -11,6 +11,7 @@ from rackpulse.model import Alert, Sample, decode_alert, encode
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.ingest.batch_processing import process_batch
+from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.summary import LastSample
@@ -19,10 +20,15 @@ from rackpulse.processors.rules.cluster.runner import ROUND_EVERY_S
 from rackpulse.processors.rules.history import within
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.sinks.tables.schemas import ALERTS, SAMPLE_TABLES, TABLES_OF
+from rackpulse.sinks.tables.schemas import ALERTS, SAMPLE_TABLES, TABLES_OF, TableSpec
+from rackpulse.sinks.tables.sparse import widened
 from rackpulse.stream.interface import Partition, Record
 
 _TICKS_A_BATCH = 120
+
+
+def _with_offset(spec: TableSpec) -> pa.Schema:
+    return spec.schema.append(pa.field("offset", pa.int64()))
 
 
 class _Tables:
@@ -33,8 +39,7 @@ class _Tables:
         self.connection.execute("SET threads = 1; SET enable_progress_bar = false")
         self.next_offset = 0
         for tables in SAMPLE_TABLES:
-            empty = tables.raw.schema.append(pa.field("offset", pa.int64())).empty_table()
-            self.connection.from_arrow(empty).create(tables.raw.name)
+            self.connection.from_arrow(_with_offset(tables.raw).empty_table()).create(tables.raw.name)
 
     def add(self, name: str, rows: pa.Table, without_before_us: int) -> None:
         self.connection.register("batch", rows)
@@ -86,12 +91,13 @@ def _process(
     """Gives the node rules' alerts by the offset that caused them."""
     numbered = enumerate(samples, processor.state.offset)
     records = [Record(offset, encode(sample)) for offset, sample in numbered]
-    messages = process_batch(rules, {processor: records}, {})
-    slices = processor.take_slices()
-    for name in (one.raw.name for one in SAMPLE_TABLES):
-        if name in slices:
-            tables.add(name, slices[name].rows, judged_until_us)
-    offsets = slices[ALERTS.name].rows["offset"].to_pylist() if ALERTS.name in slices else []
+    buffer = RowBuffer()
+    messages = process_batch(rules, {processor: records}, {}, buffer)
+    rows = buffer.take()
+    for spec in (one.raw for one in SAMPLE_TABLES):
+        if spec.name in rows:
+            tables.add(spec.name, widened(rows[spec.name], _with_offset(spec)), judged_until_us)
+    offsets = rows[ALERTS.name]["offset"].to_pylist() if ALERTS.name in rows else []
     alerts = defaultdict(list)
     for offset, message in zip(offsets, messages, strict=True):
         alerts[offset].append(decode_alert(message.payload))

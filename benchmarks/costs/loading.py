@@ -13,7 +13,8 @@ from rackpulse.model import encode
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import choose_files, full_rows_of, replace_files
+from rackpulse.sinks.tables.compaction import choose_files, replace_files
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import Partition, Record
 
@@ -50,7 +51,8 @@ def load(data: Path, nodes: int, ticks_s: range) -> Iterator[list[list[Points]]]
 
 def settle(store: Store) -> None:
     """Compact as maintenance does once no more rows come."""
+    roll_up_store(store)
     later_ms = int(time.time() + HOUR_S) * 1000
     for table in with_progress(list(store.open_tables().values()), "Compacting"):
-        while files := choose_files(list_files(table.snapshot), later_ms, full_rows_of(table.spec)):
+        while files := choose_files(list_files(table.snapshot), later_ms):
             assert replace_files(table, files)

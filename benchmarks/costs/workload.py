@@ -1,16 +1,23 @@
 """The samples that every system is given: the simulator's, from racks of nodes with 8 GPUs."""
 
+import random
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from itertools import count, cycle, islice
 
 import msgspec
+from msgspec.structs import replace
 
 from rackpulse.model import Sample, encode
-from rackpulse.model.catalogue import FAMILIES, Family
+from rackpulse.model.catalogue import FAMILIES, FAMILY_NAMED, Family
+from rackpulse.model.packed import decode_packed
 from rackpulse.model.readings import MICRO, Reading
 from rackpulse.simulator import workload
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.queue import QueueSpec
+from rackpulse.stream.interface import Record
+from rackpulse.stream.packing import SendPolicy, to_messages
 
 RACK_NODES = 64
 _JOB_SIZES = (8, 4, 2, 1, 1)
@@ -18,6 +25,8 @@ _UP_FOR_S = 6 * 3600
 _WORN_AMONG = 16
 """One node in so many has errors now and then, and so keeps the rules busy."""
 _JOB_IDS_APART = 10**8
+_READ_DELAY_US = (1000, 3000)
+"""How long after its tick a sample is read. Its intervals and increases jitter accordingly."""
 _NUMBERS = {
     family: [name for name in family.stored if family.fields[name] is int and name not in family.device_keys]
     for family in FAMILIES
@@ -34,11 +43,12 @@ def ticks(start_s: int, nodes: int = RACK_NODES, tick_s: int = 1) -> Iterator[li
             card.add_old_errors()
         for port in node.ports:
             port.add_old_errors()
+    delay_us = partial(random.Random(0).randrange, *_READ_DELAY_US)
     for number in count():
         ts_us = (start_s + number * tick_s) * MICRO
-        samples = [node.sample(ts_us, tick_s * 1000) for node in fleet.nodes.values()]
+        samples = [node.sample(ts_us + delay_us(), tick_s * 1000) for node in fleet.nodes.values()]
         for sample in samples:
-            sample.spool_id, sample.sequence = "5f3a9c1e7b2d4086", number
+            sample.ts_us, sample.spool_id, sample.sequence = ts_us, "5f3a9c1e7b2d4086", number
         yield samples
 
 
@@ -62,16 +72,46 @@ def count_values(samples: list[Sample]) -> int:
     return sum(1 for sample in samples for _ in values(sample))
 
 
-def in_racks(sample: Sample, racks: int) -> Iterator[tuple[str, bytes]]:
+class Forwarders:
+    """Holds and packs each node's samples as its agent would."""
+
+    def __init__(self) -> None:
+        self._policies: dict[str, SendPolicy] = defaultdict(SendPolicy)
+        self._held: dict[str, list[Record]] = defaultdict(list)
+
+    def send(self, samples: list[Sample], is_last: bool = False) -> Iterator[bytes]:
+        """The messages that one tick's samples make due."""
+        for sample in samples:
+            self._held[sample.node].append(Record(sample.sequence, encode(sample)))
+            if self._policies[sample.node].is_due(sample) or is_last:
+                yield from (message.payload for message in to_messages(self._held.pop(sample.node)))
+
+
+def in_racks(payload: bytes, racks: int) -> Iterator[tuple[str, bytes]]:
     """The node's name and message in each rack, with cards and jobs of its own there.
 
     The simulator is too slow for thousands of nodes. Copies cost a processor as much, but compress better.
     """
-    payload = encode(sample)
-    job_ids = {one.job_id for some in (sample.job_usage, sample.job_records) for one in some}
+    message = decode_packed(payload)
     for rack in range(racks):
-        copy = payload.replace(b"r000n", b"r%03dn" % rack).replace(b"GPU-simulated", b"GPU-simula%03d" % rack)
-        for job_id in job_ids:
-            own_id = str(int(job_id) + rack * _JOB_IDS_APART)
-            copy = copy.replace(msgspec.msgpack.encode(job_id), msgspec.msgpack.encode(own_id))
-        yield f"r{rack:03}{sample.node[4:]}", copy
+        copy = replace(
+            message,
+            blocks=[replace(one, labels=_labels_in(rack, one.family, one.labels)) for one in message.blocks],
+            job_records=[replace(one, job_id=_job_in(rack, one.job_id)) for one in message.job_records],
+        )
+        encoded = encode(copy).replace(b"r000n", b"r%03dn" % rack)
+        yield f"r{rack:03}{message.node[4:]}", encoded.replace(b"GPU-simulated", b"GPU-simula%03d" % rack)
+
+
+@lru_cache(maxsize=2**16)
+def _labels_in(rack: int, family: str, labels: bytes) -> bytes:
+    if "job_id" not in (names := FAMILY_NAMED[family].labels):
+        return labels
+    devices, position = msgspec.msgpack.decode(labels), names.index("job_id")
+    for device in devices:
+        device[position] = device[position] and _job_in(rack, device[position])
+    return msgspec.msgpack.encode(devices)
+
+
+def _job_in(rack: int, job_id: str) -> str:
+    return str(int(job_id) + rack * _JOB_IDS_APART)

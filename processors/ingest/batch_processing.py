@@ -1,11 +1,10 @@
 """Turns a poll's records into rows and alerts. The same states and records always give the same result.
 
-A call to Arrow costs as much for one sample as for a hundred, so all partitions take each step together.
+A call to NumPy costs as much for one sample as for a hundred, so all partitions take each step together.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,17 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import Counter
-from rackpulse.processors.ingest.columns import AcceptedSample, to_envelopes, to_readings
+from rackpulse.processors.ingest.buffer import RowBuffer
+from rackpulse.processors.ingest.columns import Accepted, to_envelopes, to_readings, to_rows
+from rackpulse.processors.ingest.devices import id_of
 from rackpulse.processors.ingest.events import EventMemory, event_rows
-from rackpulse.processors.ingest.increases import add_increases
-from rackpulse.processors.ingest.partition import BUFFER_SCHEMAS, PartitionProcessor
+from rackpulse.processors.ingest.increases import Senders, to_increases
+from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.sequences import NodeSequences
-from rackpulse.processors.rollups.usage import MESSAGES, to_messages
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.tables.alerts import to_row
+from rackpulse.sinks.tables.arrays import to_numpy
 from rackpulse.sinks.tables.schemas import ALERTS, EVENTS, TABLES_OF
-from rackpulse.sinks.tables.sparse import widened
 from rackpulse.stream.interface import Outgoing, Record
 
 
@@ -30,63 +30,73 @@ def process_batch(
     rules: NodeRules | None,
     records: Mapping[PartitionProcessor, Sequence[Record]],
     other_streams: Mapping[str, NodeSequences],
+    buffer: RowBuffer,
 ) -> list[Outgoing]:
-    """Buffer the records' rows in their partitions, and return the alerts and dead letters to publish.
+    """Add the records' rows to the buffer, and return the alerts and dead letters to publish.
 
     `other_streams` has, for each node, what it has sent to this store through another topic or spool.
     """
     # 1. Decode the records. Resends are dropped, and bad messages become dead letters.
-    processors, outgoing = list(records), list[Outgoing]()
-    batches = [processor.receive(records[processor], other_streams, outgoing) for processor in processors]
-    accepted = [one for batch in batches for one in batch]
-    owners = [processor for processor, batch in zip(processors, batches, strict=True) for _ in batch]
+    owners, outgoing = {processor.partition.id: processor for processor in records}, list[Outgoing]()
+    batch = [
+        accepted
+        for processor, its_records in records.items()
+        for accepted in processor.receive(its_records, other_streams, buffer, outgoing)
+    ]
+    if not batch:
+        return outgoing
+    ticks = [one.message.ticks for one in batch]
+    first_places = (np.cumsum(ticks) - ticks).tolist()
     # 2. Turn the samples into columns, and their counters into increases.
-    envelopes = to_envelopes(batches)
-    _buffer(processors, MESSAGES, to_messages(envelopes, [one.partition.id for one in processors]))
-    readings = {}
-    for family, rows in to_readings(accepted, envelopes).items():
-        readings[family] = _with_increases(processors, family, rows) if family.of_kind(Counter) else rows
-        _buffer(processors, TABLES_OF[family].raw.name, readings[family])
+    envelopes = to_envelopes(batch, buffer.sample_count)
+    readings = _to_raw_rows(batch, envelopes, owners)
+    buffer.add_samples(envelopes)
+    for family, rows in readings.items():
+        buffer.add_readings(TABLES_OF[family].raw.name, rows)
     # 3. Add the rows of events, log lines, inventories and job records.
-    events = _buffer_events(owners, accepted)
+    events = _buffer_events(batch, first_places, owners, buffer)
     # 4. Run the node rules.
     if rules:
-        states = [owner.state.rules for owner in owners]
-        returns = {place for place, one in enumerate(accepted) if one.has_returned}
+        of_place = [one for one in batch for _ in range(one.message.ticks)]
+        states = [owners[one.partition_id].state.rules for one in of_place]
+        returns = {place for place, one in zip(first_places, batch, strict=True) if one.has_returned}
         for place, revision in rules.check(states, envelopes, readings, events, returns=returns):
-            owners[place].buffer_row(ALERTS.name, to_row(revision.alert), accepted[place].offset)
+            cause = of_place[place]
+            buffer.add_row(ALERTS.name, to_row(revision.alert), cause.partition_id, cause.offset)
             if revision.is_published:
                 outgoing.append(revision.to_message())
     return outgoing
 
 
-def _with_increases(processors: Sequence[PartitionProcessor], family: Family, rows: pa.Table) -> pa.Table:
-    baselines = [processor.state.baselines.get(family.name) for processor in processors]
-    rows, next_baselines = add_increases(family, rows, baselines)
-    for processor, its_baselines in zip(processors, next_baselines, strict=True):
-        processor.state.baselines[family.name] = its_baselines
-    return rows
-
-
-def _buffer(processors: Sequence[PartitionProcessor], table_name: str, rows: pa.Table) -> None:
-    """Hand each partition its own rows, which the column `partition_index` identifies."""
-    bounds = np.searchsorted(rows["partition_index"].to_numpy(), range(len(processors) + 1))
-    rows = widened(rows, BUFFER_SCHEMAS[table_name])
-    for processor, (start, end) in zip(processors, pairwise(bounds), strict=True):
-        if end > start:
-            processor.buffer(table_name, rows[start:end])
+def _to_raw_rows(
+    batch: Sequence[Accepted], envelopes: pa.Table, owners: Mapping[str, PartitionProcessor]
+) -> dict[Family, pa.Table]:
+    partitions = envelopes["partition_id"].chunk(0)
+    states = [owners[partition_id].state for partition_id in partitions.dictionary.to_pylist()]
+    node_ids = np.repeat([id_of(one.message.node) for one in batch], [one.message.ticks for one in batch])
+    senders = Senders(to_numpy(partitions.indices), node_ids, to_numpy(envelopes["message_number"]))
+    tables = {}
+    for family, readings in to_readings(batch).items():
+        increases = {}
+        if family.of_kind(Counter):
+            increases = to_increases(family, readings, senders, [one.baselines_of(family) for one in states])
+        tables[family] = to_rows(family, readings, envelopes, increases)
+    return tables
 
 
 def _buffer_events(
-    owners: Sequence[PartitionProcessor], accepted: Sequence[AcceptedSample]
+    batch: Sequence[Accepted],
+    first_places: Sequence[int],
+    owners: Mapping[str, PartitionProcessor],
+    buffer: RowBuffer,
 ) -> dict[int, list[dict[str, Any]]]:
-    """Return the new events too, by the index of their sample in `accepted`."""
+    """Return the new events too, by the place of their sample."""
     events = defaultdict(list)
-    for place, (offset, _, sample, _) in enumerate(accepted):
-        if sample.events or sample.logs or sample.inventory or sample.job_records:
-            owner = owners[place]
-            for name, row in event_rows(sample, owner.state.memories.setdefault(sample.node, EventMemory())):
-                owner.buffer_row(name, row, offset)
+    for first_place, (partition_id, offset, _, message, _, _) in zip(first_places, batch, strict=True):
+        if message.events or message.logs or message.inventory or message.job_records:
+            memory = owners[partition_id].state.memories.setdefault(message.node, EventMemory())
+            for name, row in event_rows(message, memory):
+                buffer.add_row(name, row, partition_id, offset)
                 if name == EVENTS.name:
-                    events[place].append(row)
+                    events[first_place + message.ticks - 1].append(row)
     return events

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
 
+from rackpulse.model.catalogue import FAMILY_NAMED, Family
 from rackpulse.model.readings.base import Origin
 from rackpulse.processors.ingest.admission import Admission
+from rackpulse.processors.ingest.baselines import Baselines
 from rackpulse.processors.ingest.events import EventMemory
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.processors.ingest.summary import CheckpointSummary, LastSample
@@ -29,8 +32,8 @@ class PartitionState(msgspec.Struct):
     memories: dict[str, EventMemory] = {}
     rules: dict[str, NodeState] = {}
     admissions: dict[str, Admission] = {}
-    baselines: dict[str, pa.Table] = {}
-    """By family, each device's last counter readings."""
+    baselines: dict[str, Baselines] = {}
+    """By family."""
     needed_offsets: dict[str, int] = {}
     """By table, the offset that it had reached. A table with a lower one has lost a commit."""
     expired_messages: int = 0
@@ -42,6 +45,23 @@ class PartitionState(msgspec.Struct):
     """The id of the decoder that has tried all dead letters which are still not stored."""
     replays: int = 0
     """How often the dead letters have been read again."""
+
+    def baselines_of(self, family: Family) -> Baselines:
+        if family.name not in self.baselines:
+            self.baselines[family.name] = Baselines(family)
+        return self.baselines[family.name]
+
+
+class Checkpoint(NamedTuple):
+    """A partition's state, encoded so that processing can go on while it is saved."""
+
+    partition: Partition
+    offset: int
+    content: bytes
+
+    @classmethod
+    def of(cls, partition: Partition, state: PartitionState) -> "Checkpoint":
+        return cls(partition, state.offset, msgspec.msgpack.encode(state, enc_hook=_encode_baselines))
 
 
 class _NodeSubset(msgspec.Struct):
@@ -68,8 +88,8 @@ class Checkpoints:
         self._storage = storage
         self._summaries: dict[StoredObject, CheckpointSummary | None] = {}
 
-    def save(self, partition: Partition, state: PartitionState) -> None:
-        self._files_of(partition).save(state.offset, msgspec.msgpack.encode(state, enc_hook=_encode_table))
+    def save(self, checkpoint: Checkpoint) -> None:
+        self._files_of(checkpoint.partition).save(checkpoint.offset, checkpoint.content)
 
     def load(
         self, partition: Partition, tables_behind: Callable[[PartitionState], list[str]] = lambda _: []
@@ -80,8 +100,7 @@ class Checkpoints:
             names = ", ".join(tables_behind(state))
             return names and f"it is ahead of the tables {names}, so the stream is read again"
 
-        decoder = msgspec.msgpack.Decoder(PartitionState, dec_hook=_decode_table)
-        return self._files_of(partition).load(decoder.decode, find_fault) or PartitionState()
+        return self._files_of(partition).load(_decode_state, find_fault) or PartitionState()
 
     def files(self) -> dict[Partition, list[StoredObject]]:
         """Each partition's checkpoints, newest first."""
@@ -135,15 +154,26 @@ def _summarise(content: bytes, file: StoredObject, partition: Partition) -> Chec
     return CheckpointSummary(state.offset, file.modified_at, samples, state.sequences, *counts)
 
 
-def _encode_table(table: pa.Table) -> memoryview:
-    sink = pa.BufferOutputStream()
+def _encode_baselines(baselines: Baselines) -> memoryview:
+    sink, table = pa.BufferOutputStream(), baselines.to_table()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return memoryview(sink.getvalue())
 
 
-def _decode_table(_: type, content: bytes) -> pa.Table:
+class _SavedState(PartitionState):
+    baselines: dict[str, bytes] = {}  # type: ignore[assignment]
+
+
+def _decode_state(content: bytes) -> PartitionState:
+    saved = msgspec.msgpack.decode(content, type=_SavedState)
     try:
-        return pa.ipc.open_stream(content).read_all()
+        baselines = {
+            name: Baselines(FAMILY_NAMED[name], pa.ipc.open_stream(table).read_all())
+            for name, table in saved.baselines.items()
+            if name in FAMILY_NAMED
+        }
     except OSError as error:  # Arrow reports some kinds of damage as an `OSError`.
         raise ValueError(str(error)) from error
+    fields = msgspec.structs.asdict(saved)
+    return msgspec.structs.replace(PartitionState(**fields), baselines=baselines)

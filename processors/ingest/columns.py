@@ -1,94 +1,182 @@
-"""Turns samples into Arrow columns, in which impossible values become NULL and are counted."""
+"""Turns packed messages into columns, in which impossible values become NULL and are counted.
 
-from collections.abc import Iterable, Sequence
+Python handles each message and block, and NumPy all rows. A sample's `place` is its position in the batch.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from msgspec.structs import astuple
 
-from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
-from rackpulse.model.metrics import INT64_MAX
-from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
+from rackpulse.model.packed import NOT_MEASURED, Block, PackedSamples, to_int64
+from rackpulse.processors.ingest.devices import Devices
+from rackpulse.sinks.engine import TIMESTAMP
+from rackpulse.sinks.tables.arrays import TEXT, Ints, to_arrow
 from rackpulse.sinks.tables.windows import FAMILY_COLUMN
 
 
-class AcceptedSample(NamedTuple):
+class Accepted(NamedTuple):
+    """A message, cut down to what is new and within the limits."""
+
+    partition_id: str
     offset: int
     message_number: int
-    """How many of the node's samples have been accepted. The age of a baseline is measured in these."""
-    sample: Sample
+    """The count of the node's accepted samples at the first one. A baseline's age is measured in these."""
+    message: PackedSamples
+    devices: Sequence[Devices]
+    """Those of each block."""
     has_returned: bool
     """Whether the node has just come back from sending through another stream."""
 
 
-def to_envelopes(batches: Sequence[Sequence[AcceptedSample]]) -> pa.Table:
-    """One row for each sample. `partition_index` is its index in `batches`, and `place` that of the row."""
-    batch = list(chain.from_iterable(batches))
-    samples = [accepted.sample for accepted in batch]
+class Readings(NamedTuple):
+    """One family's readings in a batch. A sample's rows are side by side, but samples are in no order."""
+
+    place: Ints
+    series: Ints
+    epoch: Ints
+    numbers: dict[str, Ints]
+    """The fields that some reading has, and `invalid_values`. `NOT_MEASURED` stands for NULL."""
+    texts: dict[str, pa.Array]
+
+
+class _PlacedBlock(NamedTuple):
+    first_place: int
+    block: Block
+    devices: Devices
+
+
+def to_envelopes(batch: Sequence[Accepted], first_sample_id: int) -> pa.Table:
+    """Return one row for each sample. `sample_id` tells it from all others in the same flush."""
+    messages = [one.message for one in batch]
+    ticks = np.array([message.ticks for message in messages], np.int64)
+    of_message, tick = _expand(ticks)
+
+    def numbers(values: list[int]) -> Ints:
+        return np.array(values, np.int64)[of_message]
+
+    def texts(values: list[str]) -> pa.Array:
+        return _to_text(values).take(of_message)
+
+    tick_ms = numbers([message.tick_ms for message in messages])
+    ts_us = numbers([message.ts_us for message in messages]) + tick * tick_ms * 1000
     return pa.table(
         {
-            "partition_index": np.repeat(np.arange(len(batches)), list(map(len, batches))),
-            "place": np.arange(len(batch)),
-            "offset": pa.array([accepted.offset for accepted in batch], pa.int64()),
-            "message_number": pa.array([accepted.message_number for accepted in batch], pa.int64()),
-            "ts": pa.array([sample.ts_us for sample in samples], TIMESTAMP),
-            "tick_ms": pa.array([sample.tick_ms for sample in samples], pa.int64()),
-            "slow_tick_ms": pa.array([sample.slow_tick_ms for sample in samples], pa.int64()),
-            "node": pa.array([sample.node for sample in samples], pa.string()),
-            "origin": pa.array([sample.origin for sample in samples], pa.string()),
-            "boot_id": pa.array([sample.boot_id for sample in samples], pa.string()),
+            "sample_id": first_sample_id + np.arange(len(tick)),
+            "partition_id": texts([one.partition_id for one in batch]),
+            "offset": numbers([one.offset for one in batch]),
+            "message_number": numbers([one.message_number for one in batch]) + tick,
+            "ts": to_arrow(ts_us, kind=TIMESTAMP),
+            "tick_ms": tick_ms,
+            "slow_tick_ms": numbers([message.slow_tick_ms for message in messages]),
+            "node": texts([message.node for message in messages]),
+            "origin": texts([message.origin for message in messages]),
         }
     )
 
 
-def to_readings(batch: Sequence[AcceptedSample], envelopes: pa.Table) -> dict[Family, pa.Table]:
-    """One row per reading in stream order, for each family that has any."""
-    samples = [accepted.sample for accepted in batch]
-    tables = {}
-    for family in FAMILIES:
-        readings = [getattr(sample, family.name) for sample in samples]
-        if any(readings):
-            table = envelopes.take(np.repeat(np.arange(len(samples)), list(map(len, readings))))
-            # Slicing one flat list is much quicker than zip(*rows), which runs the garbage collector.
-            values = list(chain.from_iterable(map(astuple, chain.from_iterable(readings))))
-            width = len(family.fields)
-            tables[family] = _with_fields(table, family, (values[index::width] for index in range(width)))
-    return tables
+def to_readings(batch: Sequence[Accepted]) -> dict[Family, Readings]:
+    """Return the readings of each family that has any."""
+    by_shape: dict[str, dict[tuple[bytes, int], list[_PlacedBlock]]] = defaultdict(lambda: defaultdict(list))
+    place = 0
+    for one in batch:
+        for block, devices in zip(one.message.blocks, one.devices, strict=True):
+            alike = by_shape[block.family][block.fields, len(block.numbers)]
+            alike.append(_PlacedBlock(place + block.first_tick, block, devices))
+        place += one.message.ticks
+    return {
+        one: _readings(one, list(by_shape[one.name].values())) for one in FAMILIES if one.name in by_shape
+    }
 
 
-def _with_fields(table: pa.Table, family: Family, columns: Iterable[Sequence[int | str | None]]) -> pa.Table:
-    arrays = dict(zip(table.column_names, table.columns, strict=True))
+def to_rows(
+    family: Family, readings: Readings, envelopes: pa.Table, derived: dict[str, pa.Array]
+) -> pa.Table:
+    """Return the readings with their samples' columns. Those in `derived` replace fields of the same name."""
+    samples = envelopes.take(readings.place)
+    columns = dict(zip(samples.column_names, samples.columns, strict=True))
+    slow_tick_ms, count = columns.pop("slow_tick_ms"), samples.num_rows
     if family.is_slow:
-        arrays |= {"tick_ms": arrays["slow_tick_ms"], FAMILY_COLUMN: pa.repeat(family.name, table.num_rows)}
-    invalid_values = np.zeros(table.num_rows, np.int64)
-    for (name, kind), values in zip(family.fields.items(), columns, strict=True):
-        if values[0] is None and values.count(None) == len(values):  # Most devices lack most metrics.
-            arrays[name] = pa.nulls(len(values), ARROW_TYPES[kind])
-            continue
-        if kind is str:
-            arrays[name] = pa.array(values, pa.string())
-            continue
+        columns |= {
+            "tick_ms": slow_tick_ms,
+            FAMILY_COLUMN: _to_text([family.name]).take(np.zeros(count, int)),
+        }
+    columns |= dict.fromkeys(family.fields, pa.nulls(count, pa.int64())) | readings.texts
+    for name in readings.numbers.keys() - derived.keys():
+        columns[name] = to_column(readings.numbers[name])
+    return pa.table(columns | derived | {"place": readings.place})
+
+
+def to_column(numbers: Ints) -> pa.Array:
+    return to_arrow(numbers, numbers != NOT_MEASURED)
+
+
+def _readings(family: Family, by_shape: list[list[_PlacedBlock]]) -> Readings:
+    blocks = list(chain.from_iterable(by_shape))
+    device_counts = np.array([len(one.devices.labels) for one in blocks])
+    of_block, row = _expand(device_counts * [one.block.ticks for one in blocks])
+    tick, device = np.divmod(row, device_counts[of_block])
+    device += (np.cumsum(device_counts) - device_counts)[of_block]
+    numbers, texts = _numbers(family, by_shape, len(row)), {}
+    # Slicing one flat list is much quicker than zip(*rows), which runs the garbage collector.
+    labels: list[Any] = list(chain.from_iterable(chain.from_iterable(one.devices.labels for one in blocks)))
+    for index, name in enumerate(family.labels):
+        values = labels[index :: len(family.labels)]
+        if family.fields[name] is str:
+            texts[name] = _to_text(values).take(device)
+        else:
+            numbers[name] = _to_numbers(values)[device]
+    numbers["invalid_values"] = _remove_invalid(family, numbers)
+    series, epoch = np.frombuffer(b"".join([one.devices.ids for one in blocks]), "<i8").reshape(-1, 2).T
+    place = np.array([one.first_place for one in blocks])[of_block] + tick
+    return Readings(place, series[device], epoch[device], numbers, texts)
+
+
+def _numbers(family: Family, by_shape: list[list[_PlacedBlock]], rows: int) -> dict[str, Ints]:
+    columns: dict[str, Ints] = {}
+    start = 0
+    for alike in by_shape:
+        fields = alike[0].block.fields
+        joined = np.frombuffer(b"".join([one.block.numbers for one in alike]), "<i8")
+        by_block, end = joined.reshape(len(alike), len(fields), -1), start + len(joined) // len(fields)
+        for index, position in enumerate(fields):
+            if name := family.number_positions.get(position):  # A newer release may have more fields.
+                if name not in columns:
+                    columns[name] = np.full(rows, NOT_MEASURED)
+                columns[name][start:end].reshape(len(alike), -1)[:] = by_block[:, index]
+        start = end
+    return columns
+
+
+def _remove_invalid(family: Family, numbers: dict[str, Ints]) -> Ints:
+    """Set the impossible values to `NOT_MEASURED`, and return how many each row had."""
+    counts = np.zeros(len(numbers["monotonic_us"]), np.int64)
+    for name, values in numbers.items():
         least, greatest = family.valid_range(name)
-        array = _to_int64(values)
-        extremes = pc.min_max(array).as_py()
-        if extremes["min"] is not None and not least <= extremes["min"] <= extremes["max"] <= greatest:
-            invalid = pc.or_(pc.less(array, least), pc.greater(array, greatest)).fill_null(False)
-            invalid_values += invalid.to_numpy(zero_copy_only=False)
-            array = pc.if_else(invalid, None, array)
-        arrays[name] = array
-    return pa.table(arrays | {"invalid_values": invalid_values})
+        if values.min() < least or values.max() > greatest:
+            is_invalid = ((values < least) & (values != NOT_MEASURED)) | (values > greatest)
+            if is_invalid.any():
+                counts += is_invalid
+                values[is_invalid] = NOT_MEASURED
+    return counts
 
 
-def _to_int64(values: Sequence[int | str | None]) -> pa.Array:
+def _expand(counts: Ints) -> tuple[Ints, Ints]:
+    """For groups of these sizes, return each member's group and its position in that group."""
+    group = np.repeat(np.arange(len(counts)), counts)
+    return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
+
+
+def _to_text(values: list[str]) -> pa.Array:
+    return pa.array(values, TEXT)
+
+
+def _to_numbers(values: list[int | None]) -> Ints:
     try:
-        return pa.array(values, pa.int64())
-    except OverflowError:
-        # Messages can carry unsigned 64-bit values, and Delta cannot. The substitute fails every range check.
-        too_large = -INT64_MAX
-        return pa.array(
-            [too_large if isinstance(v, int) and v > INT64_MAX else v for v in values], pa.int64()
-        )
+        return np.array(values, np.int64)
+    except (TypeError, OverflowError):
+        return np.array(to_int64(values), np.int64)

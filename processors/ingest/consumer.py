@@ -1,14 +1,18 @@
 """Moves records from the stream into the store: consume, publish and flush, in that order."""
 
+import asyncio
 import time
 from contextlib import suppress
 
+from rackpulse.processors.ingest.checkpoints import Checkpoint
+from rackpulse.processors.ingest.committing import Flush
 from rackpulse.processors.ingest.flush_policy import FlushPolicy
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.publishing import publish_queue
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
+from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 from rackpulse.system.worker import WorkerThread
 
@@ -19,18 +23,20 @@ _REPLAY_TASK = "read the dead letters again"
 
 
 class Consumer:
-    """Talks to the stream on the event loop, and runs the blocking `Pipeline` on the worker's thread."""
+    """Talks to the stream on the event loop, and runs the blocking `Pipeline` on the workers' threads."""
 
     def __init__(self, store: Store, stream: Stream, rules: NodeRules, flush_policy: FlushPolicy) -> None:
         self.partitions: list[Partition] = []
-        self.worker = WorkerThread()
+        self.worker, self.flush_worker = WorkerThread(), WorkerThread()
         self._store, self._stream, self._flush_policy = store, stream, flush_policy
         self._pipeline = Pipeline(store, rules)
         self._failures = rules.failures
         self._unpublished: list[Outgoing] = []
         self._dead_letter_offsets: dict[str, int] = {}
         self._has_joined = False
-        self._last_flush_s = time.monotonic()
+        self._last_flush_s = time.time()
+        self._has_stored = False
+        self._flush: asyncio.Future[dict[Partition, int]] | None = None
 
     async def consume(self, timeout_s: float) -> bool:
         """Turn the next records into buffered rows and queued alerts, and say whether more are waiting."""
@@ -50,22 +56,49 @@ class Consumer:
         await publish_queue(self._stream, self._unpublished)
 
     def is_flush_due(self) -> bool:
-        return self._flush_policy.is_due(self._pipeline.unflushed_rows, self._last_flush_s, time.monotonic())
+        """Whether `start_flush` should be called."""
+        rows = self._pipeline.unflushed_rows
+        is_first = rows > 0 and not self._has_stored  # Someone who has just started us is waiting for these.
+        return not self._flush and (
+            is_first or self._flush_policy.is_due(rows, self._last_flush_s, time.time())
+        )
 
-    async def flush(self) -> bool:
-        """Commit the tables, save the checkpoints and release the input. Say whether any offset advanced.
+    def is_flush_ending(self) -> bool:
+        """Whether `finish_flush` should be called: it has ended, or the buffer has filled up behind it."""
+        is_full = self._pipeline.unflushed_rows >= self._flush_policy.max_rows
+        return self._flush is not None and (self._flush.done() or is_full)
 
-        Exactly once rests on this order. After a crash between two steps, the next owner reads the stream
-        again from the last checkpoint, and each table skips the rows that it already has.
+    async def start_flush(self) -> None:
+        """Begin to store the buffered rows in the background, so that new alerts need not wait for that."""
+        self._last_flush_s = time.time()
+        flush = await self.worker.run(self._pipeline.take_flush)
+        self._has_stored |= bool(flush.rows)
+        # A checkpoint would keep the next owner from producing the unpublished messages again.
+        checkpoints = [] if self._unpublished else await self.worker.run(self._pipeline.take_checkpoints)
+        self._flush = asyncio.ensure_future(self.flush_worker.run(self._write, flush, checkpoints))
+
+    def _write(self, flush: Flush, checkpoints: list[Checkpoint]) -> dict[Partition, int]:
+        """Exactly once rests on this order, with the release of the input last.
+
+        After a crash between two steps, the next owner reads the stream again from the last checkpoint, and
+        each table skips the rows that it already has.
         """
-        self._last_flush_s = time.monotonic()
-        await self.worker.run(self._pipeline.commit_tables)
-        if self._unpublished:
-            return False  # A checkpoint would keep the next owner from producing these messages again.
-        if advanced := await self.worker.run(self._pipeline.save_checkpoints):
+        self._pipeline.commit_tables(flush)
+        return self._pipeline.save_checkpoints(checkpoints)
+
+    async def finish_flush(self) -> bool:
+        """Wait for the running flush, if any, and release its input. Say whether any offset advanced."""
+        flush, self._flush = self._flush, None
+        if advanced := await flush if flush else {}:
             with suppress(StreamUnavailableError):  # The next release covers these offsets too.
                 await self._stream.release(advanced)
         return bool(advanced)
+
+    async def flush(self) -> None:
+        """Store all buffered rows now."""
+        await self.finish_flush()
+        await self.start_flush()
+        await self.finish_flush()
 
     async def drain(self) -> bool:
         """Store what the stream holds now, within a timeout. Say whether the stream could be reached."""
@@ -84,8 +117,10 @@ class Consumer:
         while time.monotonic() < deadline_s:
             await self.consume(0.1)
             await self.publish()
+            if self.is_flush_ending():
+                await self.finish_flush()
             if self.is_flush_due():
-                await self.flush()
+                await self.start_flush()
             offsets = self._pipeline.offsets
             if not offsets.keys() <= ends.keys():
                 ends = dict.fromkeys(offsets, 0) | await self._stream.end_offsets() | ends
@@ -104,6 +139,8 @@ class Consumer:
 
     async def resume(self) -> None:
         """Drop the state in memory, and continue from the checkpoints."""
+        with suppress(RackpulseError):  # If the flush has failed, its records are read again.
+            await self.finish_flush()
         await self.worker.run(self._pipeline.assign, self.partitions)
         for partition, offset in self._pipeline.offsets.items():
             self._stream.seek(partition, offset)
@@ -116,8 +153,7 @@ class Consumer:
 
     async def _replay_dead_letters(self) -> None:
         """Process one batch of the dead letters' topic."""
-        if not self._pipeline.is_replaying:
-            await self.flush()
+        await (self.finish_flush() if self._pipeline.is_replaying else self.flush())
         try:
             if not self._pipeline.is_replaying:
                 self._dead_letter_offsets = {}

@@ -1,15 +1,17 @@
-"""Makes the rows of a sample's occasional contents: events, log lines, inventories and job records."""
+"""Makes the rows of a message's occasional contents: events, log lines, inventories and job records."""
 
 import hashlib
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
 
-from rackpulse.model import Event, Sample
+from rackpulse.model import Event
 from rackpulse.model.events import FROM_KERNEL_LOG, FROM_NVML
+from rackpulse.model.packed import PackedSamples
 from rackpulse.model.readings import MICRO
 from rackpulse.model.xid_lines import is_duplicate_report
 from rackpulse.model.xids import SAME_XID_US, event_columns
@@ -39,40 +41,40 @@ class EventMemory(msgspec.Struct):
     """The Xids that NVML has reported and the kernel log has not."""
 
 
-def event_rows(sample: Sample, memory: EventMemory) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the sample's new rows, each with the name of its table."""
-    envelope = {"node": sample.node, "origin": sample.origin}
-    for event in sample.events:
-        if event_id := _id_if_new(event, sample, memory):
+def event_rows(message: PackedSamples, memory: EventMemory) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the message's new rows, each with the name of its table."""
+    envelope = {"node": message.node, "origin": message.origin}
+    for event in message.events:
+        if event_id := _id_if_new(event, message, memory):
             yield EVENTS.name, envelope | event_columns(event) | {"id": event_id, "ts": event.ts_us}
-    for line in sample.logs:
+    for line in chain.from_iterable(message.logs):
         yield LOGS.name, envelope | asdict(line) | {"ts": line.ts_us}
-    for record in sample.job_records:
+    for record in message.job_records:
         times = {f"{name}_at": getattr(record, f"{name}_us") for name in ("submitted", "started", "ended")}
         cpu_time_s = None if record.cpu_time_us is None else record.cpu_time_us / MICRO
         yield (
             JOB_RECORDS.name,
-            envelope | asdict(record) | times | {"ts": sample.ts_us, "cpu_time_s": cpu_time_s},
+            envelope | asdict(record) | times | {"ts": message.last_ts_us, "cpu_time_s": cpu_time_s},
         )
-    if sample.inventory:
-        document = msgspec.json.encode(sample.inventory)
+    if message.inventory:
+        document = msgspec.json.encode(message.inventory)
         if (digest := _digest(document)) != memory.inventory_digest:
             # The revision always grows, and being a time it also orders inventories from different streams.
-            revision = max(sample.ts_us, memory.inventory_revision + 1)
+            revision = max(message.last_ts_us, memory.inventory_revision + 1)
             memory.inventory_digest, memory.inventory_revision = digest, revision
             yield (
                 INVENTORY.name,
-                envelope | {"ts": sample.ts_us, "revision": revision, "document": document.decode()},
+                envelope | {"ts": message.last_ts_us, "revision": revision, "document": document.decode()},
             )
 
 
-def _id_if_new(event: Event, sample: Sample, memory: EventMemory) -> str | None:
+def _id_if_new(event: Event, message: PackedSamples, memory: EventMemory) -> str | None:
     """The id to store the event under, or None for a repeat. The view shows one row for each id."""
-    event_id = _event_id(event, sample)
-    if sample.origin == "imported":  # Files are imported in any order, so the memory does not apply.
+    event_id = _event_id(event, message)
+    if message.origin == "imported":  # Files are imported in any order, so the memory does not apply.
         return event_id
-    if sample.boot_id != memory.boot_id:
-        memory.boot_id, memory.log_position = sample.boot_id, -1
+    if message.boot_id != memory.boot_id:
+        memory.boot_id, memory.log_position = message.boot_id, -1
         memory.logged_at_us, memory.unlogged = {}, []
     xid = f"{event.pci}/{event.kind}/{event.code}"
     was_just_logged = abs(event.ts_us - memory.logged_at_us.get(xid, -math.inf)) <= SAME_XID_US
@@ -97,13 +99,13 @@ def _id_if_new(event: Event, sample: Sample, memory: EventMemory) -> str | None:
     return event_id
 
 
-def _event_id(event: Event, sample: Sample) -> str:
+def _event_id(event: Event, message: PackedSamples) -> str:
     """A log record gets the same id if it reaches the store again through another stream."""
-    if sample.origin == "imported" or event.position is None:
+    if message.origin == "imported" or event.position is None:
         place = [event.ts_us, event.device, event.position]
     else:
-        place = [sample.boot_id, event.position]
-    return _digest(msgspec.json.encode([sample.node, *place, event.message]))
+        place = [message.boot_id, event.position]
+    return _digest(msgspec.json.encode([message.node, *place, event.message]))
 
 
 def _digest(content: bytes) -> str:

@@ -11,180 +11,157 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from rackpulse.model.catalogue import Family
-from rackpulse.model.metrics import Counter, Epoch
-
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-
-FORGET_AFTER_MESSAGES = 86_400
-"""A device's baseline expires once this many of its node's messages have come without it."""
-MAX_ABSENT_DEVICES, MAX_ENDED_JOBS = 4096, 256
-"""How many baselines a node keeps for devices or jobs that its latest message did not have."""
-_IDENTITY = ("series", "node", "epoch", "message_number", "monotonic_us")
-_UNREAD = -1  # Counters and the monotonic clock are never negative.
+from rackpulse.model.metrics import Counter
+from rackpulse.model.packed import NOT_MEASURED
+from rackpulse.processors.ingest import baselines
+from rackpulse.processors.ingest.baselines import Baselines
+from rackpulse.processors.ingest.columns import Readings, to_column
+from rackpulse.sinks.tables.arrays import Ints, Mask, to_arrow, to_numpy
 
 
-class _Timeline(NamedTuple):
-    """Baselines and readings together, each device's rows side by side in stream order."""
+class Senders(NamedTuple):
+    """For each sample of a batch, by its place."""
 
-    rows: pa.Table
     partition_index: Ints
-    clock_us: Ints
-    comparable_from: Ints
-    """For each row, the first row that it may be compared with."""
-    reading_rows: Ints
-    """The row index of each new reading."""
-    baseline_rows: Ints
-    """The index of the last row of each device that keeps a baseline."""
+    node_id: Ints
+    message_number: Ints
 
 
-def add_increases(
-    family: Family, readings: pa.Table, baselines: Sequence[pa.Table | None]
-) -> tuple[pa.Table, list[pa.Table]]:
-    """Return the readings as rows of the raw table, and each partition's next baselines.
+class _Timeline:
+    """Lays out each device's baseline and then its readings, side by side in stream order."""
 
-    For the rules, rows also have `series`, which names the device, and for each error counter
-    `<name>_growth`: the increase, or its lower bound when the counter has just saturated.
+    def __init__(self, readings: Readings, senders: Senders, by_partition: Sequence[Baselines]) -> None:
+        partition = senders.partition_index[readings.place]
+        order = np.lexsort((readings.place, readings.series, partition))
+        is_first = np.append(True, (np.diff(readings.series[order]) != 0) | (np.diff(partition[order]) != 0))
+        first_readings, positions = order[is_first], np.arange(len(order)) + np.cumsum(is_first)
+        self._length = len(order) + len(first_readings)
+        self._here = np.empty_like(order)
+        self._here[order] = positions
+        self.previous = self._here - 1
+        self._heads = positions[is_first] - 1
+        self.tails = np.append(self._heads[1:], self._length) - 1
+
+        bounds = np.searchsorted(partition[first_readings], range(len(by_partition) + 1))
+        spans = (slice(*pair) for pair in pairwise(bounds))
+        self._owners = [
+            pair for pair in zip(by_partition, spans, strict=True) if pair[1].start < pair[1].stop
+        ]
+        series = readings.series[first_readings]
+        self._stored = np.concatenate([its.get(series[span]) for its, span in self._owners])
+
+        epoch = self.of(readings.epoch, baselines.EPOCH)
+        number = self.of(senders.message_number[readings.place], baselines.MESSAGE_NUMBER)
+        self.clock_us = self.of(readings.numbers["monotonic_us"], baselines.MONOTONIC_US)
+        is_continued = (
+            (epoch[1:] == epoch[:-1])
+            & (self.clock_us[1:] > self.clock_us[:-1])
+            & (np.diff(number) <= baselines.FORGET_AFTER_MESSAGES)
+        )
+        self._starts_run = np.append(True, ~is_continued)
+        self._starts_run[self._heads] = True
+        self.has_previous = ~self._starts_run[self._here]
+
+        self.next_baselines = self._stored.copy()
+        has_restarted = np.add.reduceat(self._starts_run, self._heads, dtype=int) > 1
+        self.next_baselines[has_restarted, baselines.FIRST_COUNTER :] = NOT_MEASURED
+        nodes = senders.node_id[readings.place[first_readings]]
+        identity = [series, nodes, *(column[self.tails] for column in (epoch, number, self.clock_us))]
+        self.next_baselines[:, : baselines.FIRST_COUNTER] = np.transpose(identity)
+
+    def of(self, values: Ints, baseline_column: int) -> Ints:
+        """Lay out the readings' values, with one column of the baselines in front."""
+        laid_out = np.empty(self._length, np.int64)
+        laid_out[self._here], laid_out[self._heads] = values, self._stored[:, baseline_column]
+        return laid_out
+
+    def last_measured(self, laid_out: Ints) -> Ints | slice:
+        """Return an index that replaces each missing value with the last comparable one before it."""
+        is_kept = (laid_out != NOT_MEASURED) | self._starts_run
+        if is_kept.all():
+            return slice(None)
+        return np.maximum.accumulate(np.where(is_kept, np.arange(self._length), 0))
+
+    def save(self) -> None:
+        for its, span in self._owners:
+            its.put(self.next_baselines[span])
+
+
+def to_increases(
+    family: Family, readings: Readings, senders: Senders, by_partition: Sequence[Baselines]
+) -> dict[str, pa.Array]:
+    """Return the raw table's columns that come from counters, and advance the baselines.
+
+    For the rules, each error counter also gives `<name>_growth`: the increase, or its lower bound when the
+    counter has just saturated.
     """
-    counters = family.of_kind(Counter)
-    readings = readings.append_column("series", _joined(readings, ["node", *family.device_keys]))
-    timeline = _arrange(family, readings, baselines)
-    here = timeline.reading_rows
-    has_previous = here > timeline.comparable_from[here]
-    interval_us = timeline.clock_us[here] - timeline.clock_us[here - 1]
-    invalid_values = _ints(readings["invalid_values"]).copy()
-
-    columns = dict(zip(readings.column_names, readings.columns, strict=True))
-    next_baselines = {name: timeline.rows[name].take(timeline.baseline_rows) for name in _IDENTITY}
-    saturated, known_columns = _saturated_rows(readings), set(timeline.rows.column_names)
-    for name, counter in counters.items():
-        if name not in known_columns:  # Most devices lack most counters.
-            growth_columns = [f"{name}_total", f"{name}_growth"] if counter.is_error else []
-            columns |= dict.fromkeys(growth_columns, readings[name])
+    timeline, index_of = _Timeline(readings, senders, by_partition), baselines.columns_of(family)
+    clock_us, invalid_values = readings.numbers["monotonic_us"], readings.numbers["invalid_values"]
+    interval_us = clock_us - timeline.clock_us[timeline.previous]
+    columns = {"interval_us": to_arrow(interval_us, timeline.has_previous)}
+    saturated, unmeasured = _saturated_rows(readings), pa.nulls(len(clock_us), pa.int64())
+    for name, counter in family.of_kind(Counter).items():
+        if (values := readings.numbers.get(name)) is None:  # Most devices lack most counters.
+            columns |= dict.fromkeys(
+                [f"{name}_total", f"{name}_growth"] if counter.is_error else [], unmeasured
+            )
             continue
-        values, read_us = _ints(timeline.rows[name]), _ints(timeline.rows[f"{name}_read_us"])
-        last_read = np.maximum.accumulate(np.where(values != _UNREAD, np.arange(len(values)), -1))
-        before = last_read[here - 1]
-        comparable = has_previous & (before >= timeline.comparable_from[here]) & (values[here] != _UNREAD)
-        elapsed_us = read_us[here] - read_us[before]
-        growth, possible, impossible = _growth(counter, readings, values[here] - values[before], elapsed_us)
-        invalid_values += comparable & impossible
-        known = comparable & possible
+        laid_out = timeline.of(values, index_of[name])
+        measured = timeline.last_measured(laid_out)
+        laid_out, elapsed_us = laid_out[measured], interval_us
+        timeline.next_baselines[:, index_of[name]] = laid_out[timeline.tails]
+        if read_index := index_of.get(f"{name}_read_us"):
+            read_us = timeline.of(clock_us, read_index)[measured]
+            timeline.next_baselines[:, read_index] = read_us[timeline.tails]
+            elapsed_us = clock_us - read_us[timeline.previous]
+        before = laid_out[timeline.previous]
+        is_comparable = timeline.has_previous & (before != NOT_MEASURED) & (values != NOT_MEASURED)
+        growth, is_known = values - before, is_comparable
+        if counter.ceiling:
+            growth, is_possible, is_impossible = _limited(counter, readings, growth, elapsed_us)
+            invalid_values += is_comparable & is_impossible
+            is_known = is_comparable & is_possible
+        is_known &= growth >= 0  # A counter that fell was reset.
 
-        columns[name] = pa.array(growth, mask=~known | saturated.get(name, False))
+        columns[name] = to_arrow(growth, is_known)
         if counter.rate:
-            columns[f"{name}_spans_gap"] = pa.array(known & (elapsed_us != interval_us))
+            columns[f"{name}_spans_gap"] = to_arrow(is_known & (elapsed_us != interval_us))
         if counter.is_error:
-            columns[f"{name}_total"] = readings[name]
-            columns[f"{name}_growth"] = pa.array(growth, mask=~known)
-
-        baseline = last_read[timeline.baseline_rows]
-        unread = baseline < timeline.comparable_from[timeline.baseline_rows]
-        next_baselines[name] = pa.array(values[baseline], mask=unread)
-        next_baselines[f"{name}_read_us"] = pa.array(read_us[baseline], mask=unread)
-
-    columns["interval_us"] = pa.array(interval_us, mask=~has_previous)
-    columns["invalid_values"] = pa.array(invalid_values)
-    kept = pa.table(next_baselines)
-    bounds = np.searchsorted(timeline.partition_index[timeline.baseline_rows], range(len(baselines) + 1))
-    return pa.table(columns), [kept[start:end] for start, end in pairwise(bounds)]
+            columns |= {f"{name}_total": to_column(values), f"{name}_growth": columns[name]}
+        if name in saturated:
+            columns[name] = to_arrow(growth, is_known & ~saturated[name])
+    timeline.save()
+    return columns
 
 
-def _arrange(family: Family, readings: pa.Table, baselines: Sequence[pa.Table | None]) -> _Timeline:
-    new = {name: readings[name] for name in ("series", "node", "message_number", "monotonic_us")}
-    new["epoch"] = _joined(readings, ["boot_id", *family.of_kind(Epoch)])
-    for name in family.of_kind(Counter):
-        if readings[name].null_count < readings.num_rows:
-            new |= {name: readings[name], f"{name}_read_us": readings["monotonic_us"]}
-    # Matching by name lets baselines from another release lack counters, or have more.
-    rows = pa.concat_tables([*filter(None, baselines), pa.table(new)], promote_options="default")
-    baseline_partitions = np.repeat(np.arange(len(baselines)), [len(one or ()) for one in baselines])
-    partition_index = np.append(baseline_partitions, readings["partition_index"])
-    series = partition_index * len(partition_index) + _codes(rows["series"])
-    order = np.argsort(series, kind="stable")
-    rows, partition_index, series = rows.combine_chunks().take(order), partition_index[order], series[order]
-    clock_us, number = _ints(rows["monotonic_us"]), _ints(rows["message_number"])
-
-    is_new_device = np.diff(series, prepend=-1) != 0
-    starts_run = is_new_device.copy()
-    starts_run[1:] |= (
-        (np.diff(_codes(rows["epoch"])) != 0)
-        | (np.diff(clock_us) <= 0)
-        | (np.diff(number) > FORGET_AFTER_MESSAGES)
-    )
-    nodes = _codes(rows["node"])
-    nodes = partition_index * (nodes.max() + 1) + nodes
-    latest_number = np.zeros(nodes.max() + 1, np.int64)
-    np.maximum.at(latest_number, nodes, number)
-    is_last = np.append(is_new_device[1:], True)
-    absent_for = latest_number[nodes] - number
-    kept = np.flatnonzero(is_last & (absent_for <= FORGET_AFTER_MESSAGES))
-    max_absent = MAX_ENDED_JOBS if "job_id" in family.device_keys else MAX_ABSENT_DEVICES
-    return _Timeline(
-        rows,
-        partition_index,
-        clock_us,
-        comparable_from=np.maximum.accumulate(np.where(starts_run, np.arange(len(order)), 0)),
-        reading_rows=np.argsort(order)[-readings.num_rows :],
-        baseline_rows=kept[_is_among_newest(nodes[kept], absent_for[kept], max_absent)],
-    )
-
-
-def _is_among_newest(nodes: Ints, absent_for: Ints, max_absent: int) -> Mask:
-    """Which baselines to keep. Devices that vanished at once, as when a collector fails, stay together."""
-    is_kept = np.ones(len(nodes), np.bool_)
-    absent = np.flatnonzero(absent_for)
-    if len(absent) > max_absent:
-        groups = nodes[absent] * (FORGET_AFTER_MESSAGES + 1)
-        order = np.sort(groups + absent_for[absent])
-        newer = np.searchsorted(order, groups + absent_for[absent]) - np.searchsorted(order, groups)
-        is_kept[absent] = newer < max_absent
-    return is_kept
-
-
-def _growth(counter: Counter, readings: pa.Table, change: Ints, elapsed_us: Ints) -> tuple[Ints, Mask, Mask]:
+def _limited(counter: Counter, readings: Readings, change: Ints, elapsed_us: Ints) -> tuple[Ints, Mask, Mask]:
     """Return the growth, a mask of plausible values, and one of impossible values. A reset is in neither."""
-    greatest = np.full(len(change), np.inf)
-    if ceiling := counter.ceiling:
-        basis = _ints(readings[ceiling.field])
-        applies = basis > 0
-        if ceiling.kind:
-            applies &= pc.equal(readings["kind"], ceiling.kind).to_numpy()
-        greatest = np.where(applies, basis * float(ceiling.per_us) * elapsed_us, np.inf)
+    assert counter.ceiling
+    ceiling, missing = counter.ceiling, np.full(len(change), NOT_MEASURED)
+    basis = readings.numbers.get(ceiling.field, missing)
+    applies = basis > 0
+    if ceiling.kind:
+        kinds = readings.texts["kind"]
+        applies &= to_numpy(pc.equal(kinds.dictionary, ceiling.kind).take(kinds.indices))
+    greatest = np.where(applies, basis * float(ceiling.per_us) * elapsed_us, np.inf)
     is_growth = change >= 0
     if counter.wraps_at:
-        modulus = _ints(readings[counter.wraps_at])
+        modulus = np.maximum(readings.numbers.get(counter.wraps_at, missing), -1)
         change = np.where(change < 0, change + modulus, change)
         # If the counter had time to wrap more than once, its growth is unknown.
         is_growth = (change >= 0) & (greatest <= modulus)
-    impossible = is_growth & (change >= greatest)
-    return change, is_growth & ~impossible, impossible
+    is_impossible = is_growth & (change >= greatest)
+    return change, is_growth & ~is_impossible, is_impossible
 
 
-def _saturated_rows(readings: pa.Table) -> dict[str, Mask]:
+def _saturated_rows(readings: Readings) -> dict[str, Mask]:
     """For each counter that is saturated in some row, a mask of those rows."""
-    if "saturated" not in readings.column_names:
+    if (lists := readings.texts.get("saturated")) is None:
         return {}
-    lists = readings["saturated"].combine_chunks().dictionary_encode()
     names = [set(names.split(",")) for names in lists.dictionary.to_pylist()]
     return {
-        counter: np.array([counter in some for some in names])[lists.indices.to_numpy()]
-        for counter in set().union(*names) & set(readings.column_names)
+        counter: np.array([counter in some for some in names])[to_numpy(lists.indices)]
+        for counter in set().union(*names) & readings.numbers.keys()
     }
-
-
-def _joined(table: pa.Table, names: list[str]) -> pa.ChunkedArray:
-    # No node's name holds this separator, so one node cannot pose as a device of another.
-    texts = [table[name].cast(pa.string()) for name in names]
-    return pc.binary_join_element_wise(*texts, "\x1f", null_handling="replace")
-
-
-def _codes(texts: pa.ChunkedArray) -> Ints:
-    return np.asarray(texts.combine_chunks().dictionary_encode().indices.to_numpy(), np.int64)
-
-
-def _ints(column: pa.ChunkedArray) -> Ints:
-    return np.asarray((column.fill_null(_UNREAD) if column.null_count else column).to_numpy(), np.int64)

@@ -1,37 +1,31 @@
-"""Decides which of a partition's records are stored, and buffers their rows until the next flush."""
+"""Decides which of a partition's records are stored."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from rackpulse import model
-from rackpulse.model import DEAD_LETTERS_TOPIC, BadMessageError, DeadLetter, Sample, decode_sample, encode
+from rackpulse.model import DEAD_LETTERS_TOPIC, BadMessageError, DeadLetter, encode
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
+from rackpulse.model.packed import PackedSamples, decode_packed, without_first_ticks
 from rackpulse.processors.ingest.admission import Admission
+from rackpulse.processors.ingest.baselines import FORGET_AFTER_MESSAGES
+from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import PartitionState
-from rackpulse.processors.ingest.columns import AcceptedSample
-from rackpulse.processors.ingest.increases import FORGET_AFTER_MESSAGES
+from rackpulse.processors.ingest.columns import Accepted
+from rackpulse.processors.ingest.devices import Devices, identify
 from rackpulse.processors.ingest.sequences import NodeSequences
-from rackpulse.processors.rollups.usage import MESSAGE_SCHEMA, MESSAGES
 from rackpulse.sinks.tables import check_table, receipts
-from rackpulse.sinks.tables.schemas import CHECKS, RECEIPTS, TABLES
-from rackpulse.sinks.tables.table import Slice
+from rackpulse.sinks.tables.schemas import CHECKS
 from rackpulse.stream.interface import Outgoing, Partition, Record
 from rackpulse.system.logs import Warnings, log
 
 MAX_NODES = 20_000
 """How many nodes one partition keeps state for."""
-_EVICT_AFTER_SAMPLES = 10
-"""A full partition evicts a silent node once every other node could have sent this many samples."""
+_EVICT_AFTER_MESSAGES = 10
+"""A full partition evicts a silent node once every other node could have sent this many messages."""
 _NOTHING_SENT = NodeSequences()
-BUFFER_SCHEMAS = {spec.name: spec.schema.append(pa.field("offset", pa.int64())) for spec in TABLES}
-BUFFER_SCHEMAS[MESSAGES] = MESSAGE_SCHEMA
 
 
 class PartitionFullError(BadMessageError):
@@ -52,39 +46,56 @@ class PartitionProcessor:
         self.saved_offset = state.offset
         self.has_replayed = False
         """Whether replayed dead letters have changed the state since it was saved."""
-        self.unflushed_rows = 0
         self._decoder_id = f"{model_digest()}/{MAX_NODES}"
         """Changes with anything that could make a dead letter acceptable."""
-        self._tables: dict[str, list[pa.Table]] = defaultdict(list)
-        self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self._receipts: dict[str, tuple[int, dict[str, Any]]] = {}
+        self._partition_id = partition.id
+        self._last_devices: dict[str, dict[str, Devices]] = {}
+        """By node and family."""
         self._warnings = Warnings(period_s=60)
 
     def receive(
-        self, records: Sequence[Record], other_streams: Mapping[str, NodeSequences], refused: list[Outgoing]
-    ) -> list[AcceptedSample]:
-        """Return the samples that are new, and add a dead letter to `refused` for each bad message."""
+        self,
+        records: Sequence[Record],
+        other_streams: Mapping[str, NodeSequences],
+        buffer: RowBuffer,
+        refused: list[Outgoing],
+    ) -> list[Accepted]:
+        """Return the messages that are new, and add a dead letter to `refused` for each bad one."""
         if records[0].offset > self.state.offset:
             self._note_expired(records[0].offset)
         accepted = []
         for offset, payload in records:
             try:
-                sample = decode_sample(payload)
-                if sample.node not in self.state.sequences and not sample.check:
+                message = decode_packed(payload)
+                devices = self._identify(message)
+                if message.node not in self.state.sequences and not message.check:
                     self._make_room_for_node(offset)
             except BadMessageError as error:
                 refused.append(self._dead_letter(offset, payload or b"", error))
                 continue
-            if sample.check:  # A fabric check's rows belong to no node, and the views drop repeated ones.
-                for row in check_table.to_rows(sample):
-                    self.buffer_row(CHECKS.name, row, offset)
-            elif self._record_if_new(offset, sample, other_streams.get(sample.node, _NOTHING_SENT)):
-                if sample.origin != "imported":  # An import has its own limits, and may overlap an agent.
-                    self._admission_of(sample).rename_if_duplicate(sample)  # This may change `sample.node`.
-                    self._admission_of(sample).drop_excess_devices(sample)
-                accepted.append(self._accept(offset, sample, other_streams.get(sample.node, _NOTHING_SENT)))
+            if message.check:  # A fabric check's rows belong to no node, and the views drop repeated ones.
+                for row in check_table.to_rows(message):
+                    buffer.add_row(CHECKS.name, row, self._partition_id, offset)
+                continue
+            # A resend may be cut into messages differently, so that only its first samples are repeats.
+            other_stream = other_streams.get(message.node, _NOTHING_SENT)
+            repeats = max(
+                -self._sequences_of(message).missing_before(message), other_stream.count_held(message)
+            )
+            if repeats >= message.ticks:
+                continue
+            if repeats:
+                message = without_first_ticks(message, repeats)
+            self._record_arrival(offset, message, buffer)
+            if self._admit(message, devices, is_cut=repeats > 0):
+                devices = self._identify(message)
+            accepted.append(self._accept(offset, message, devices, other_streams))
         self.state.offset = records[-1].offset + 1
         return accepted
+
+    def _identify(self, message: PackedSamples) -> list[Devices]:
+        last = self._last_devices.get(message.node, {})
+        return [identify(message, block, last.get(block.family)) for block in message.blocks]
 
     def _note_expired(self, resumed_at: int) -> None:
         """Account for the records that the stream dropped before we read them."""
@@ -101,12 +112,12 @@ class PartitionProcessor:
         if len(state.sequences) < MAX_NODES:
             return
         node, sequences = next(iter(state.sequences.items()))
-        if offset - sequences.last_offset <= _EVICT_AFTER_SAMPLES * MAX_NODES:
+        if offset - sequences.last_offset <= _EVICT_AFTER_MESSAGES * MAX_NODES:
             raise PartitionFullError(f"the partition has its limit of {MAX_NODES:,} nodes already")
-        for by_node in (state.sequences, state.memories, state.rules, state.admissions):
+        for by_node in (state.sequences, state.memories, state.rules, state.admissions, self._last_devices):
             by_node.pop(node, None)
-        for name, rows in state.baselines.items():
-            state.baselines[name] = rows.filter(pc.not_equal(rows["node"], node))
+        for baselines in state.baselines.values():
+            baselines.forget_node(node)
         if state.was_full:  # The refused nodes may fit now, so have their dead letters replayed.
             state.refused_by, state.was_full = "", False
 
@@ -127,60 +138,54 @@ class PartitionProcessor:
         )
         return Outgoing(DEAD_LETTERS_TOPIC, position.encode(), encode(letter))
 
-    def _record_if_new(self, offset: int, sample: Sample, other_stream: NodeSequences) -> bool:
-        """Record the sample's sequence number and its receipt. Return False for a resend."""
-        sequences = self._sequences_of(sample)
-        if (missing := sequences.missing_before(sample)) < 0 or other_stream.has(sample):
-            return False
-        if missing and sample.origin != "imported":
-            message = f"{missing} samples from {sample.node} never arrived; see the view gaps for all losses"
-            self._warnings.warn("missing", message)
-        received = sequences.record_number(sample)
-        if sample.spool_id and sample.origin != "imported":
-            row = receipts.to_row(sample, received.first, received.first_ts_us)
-            self._receipts[row["run"]] = offset, row
-        return True
+    def _record_arrival(self, offset: int, message: PackedSamples, buffer: RowBuffer) -> None:
+        sequences = self._sequences_of(message)
+        if (missing := sequences.missing_before(message)) and message.origin != "imported":
+            text = f"{missing} samples from {message.node} never arrived; see the view gaps for all losses"
+            self._warnings.warn("missing", text)
+        received = sequences.record_number(message)
+        if message.spool_id and message.origin != "imported":
+            row = receipts.to_row(message, received.first, received.first_ts_us)
+            buffer.set_receipt(row, self._partition_id, offset)
 
-    def _accept(self, offset: int, sample: Sample, other_stream: NodeSequences) -> AcceptedSample:
-        sequences = self._sequences_of(sample)
-        if has_returned := sequences.has_returned(sample, other_stream):
+    def _admit(self, message: PackedSamples, devices: Sequence[Devices], is_cut: bool) -> bool:
+        """Apply the limits, and say whether the message's node or blocks differ from those of `devices`."""
+        if message.origin == "imported":  # An import has its own limits, and may overlap an agent.
+            return is_cut
+        node = message.node
+        self._admission_of(message).rename_if_duplicate(message)
+        if is_changed := is_cut or message.node != node:
+            devices = self._identify(message)
+        return self._admission_of(message).drop_excess_devices(message, devices) or is_changed
+
+    def _accept(
+        self,
+        offset: int,
+        message: PackedSamples,
+        devices: Sequence[Devices],
+        other_streams: Mapping[str, NodeSequences],
+    ) -> Accepted:
+        node, sequences = message.node, self._sequences_of(message)
+        other_stream = other_streams.get(node, _NOTHING_SENT)
+        if has_returned := sequences.has_returned(message, other_stream):
             # The other stream has stored some of the growth since our baselines, so make them expire.
             sequences.accepted += FORGET_AFTER_MESSAGES
-        sequences.accept(sample, offset, other_stream)
+        first_number = sequences.accepted + 1
+        sequences.accept(message, offset, other_stream)
         # Moving the node to the end keeps the one that has been silent longest first.
-        self.state.sequences[sample.node] = self.state.sequences.pop(sample.node)
-        return AcceptedSample(offset, sequences.accepted, sample, has_returned)
+        self.state.sequences[node] = self.state.sequences.pop(node)
+        last_devices = self._last_devices.setdefault(node, {})
+        for block, its in zip(message.blocks, devices, strict=True):
+            last_devices[block.family] = its
+        return Accepted(self._partition_id, offset, first_number, message, devices, has_returned)
 
-    def _sequences_of(self, sample: Sample) -> NodeSequences:
+    def _sequences_of(self, message: PackedSamples) -> NodeSequences:
         known = self.state.sequences
-        return known.get(sample.node) or known.setdefault(sample.node, NodeSequences())
+        return known.get(message.node) or known.setdefault(message.node, NodeSequences())
 
-    def _admission_of(self, sample: Sample) -> Admission:
+    def _admission_of(self, message: PackedSamples) -> Admission:
         known = self.state.admissions
-        return known.get(sample.node) or known.setdefault(sample.node, Admission())
-
-    def buffer(self, table_name: str, rows: pa.Table) -> None:
-        self._tables[table_name].append(rows)
-        self.unflushed_rows += rows.num_rows
-
-    def buffer_row(self, table_name: str, row: dict[str, Any], offset: int) -> None:
-        self._rows[table_name].append(row | {"offset": offset})
-        self.unflushed_rows += 1
-
-    def take_slices(self) -> dict[str, Slice]:
-        """Empty the buffer, and return its rows by table name. `MESSAGES` has one row for each sample."""
-        for offset, row in self._receipts.values():
-            self.buffer_row(RECEIPTS.name, row, offset)
-        for name, rows in self._rows.items():
-            self.buffer(name, pa.Table.from_pylist(rows, BUFFER_SCHEMAS[name]))
-        slices = {
-            name: Slice(self.partition.id, self.state.offset, pa.concat_tables(tables))
-            for name, tables in self._tables.items()
-        }
-        for buffered in (self._receipts, self._rows, self._tables):
-            buffered.clear()
-        self.unflushed_rows = 0
-        return slices
+        return known.get(message.node) or known.setdefault(message.node, Admission())
 
     @property
     def awaits_replay(self) -> bool:

@@ -1,38 +1,34 @@
 """Holds the partitions that a processor owns, and makes their rows and states durable."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import ALERTS_TOPIC
 from rackpulse.processors.ingest.batch_processing import process_batch
-from rackpulse.processors.ingest.checkpoints import Checkpoints, PartitionState
+from rackpulse.processors.ingest.buffer import RowBuffer
+from rackpulse.processors.ingest.checkpoints import Checkpoint, Checkpoints, PartitionState
+from rackpulse.processors.ingest.committing import Committer, Flush
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.replay import Replay, read_receipts
 from rackpulse.processors.ingest.sequences import NodeSequences
-from rackpulse.processors.rollups.minutes import FlushWindows
-from rackpulse.processors.rollups.usage import MESSAGES, usage_minutes
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.schemas import RECEIPTS, SAMPLE_TABLES, USAGE_HOURS, USAGE_MINUTES
-from rackpulse.sinks.tables.summaries import summarise
-from rackpulse.sinks.tables.table import Slice
 from rackpulse.stream.interface import Outgoing, Partition, Record
-
-_BY_RAW_TABLE = {tables.raw.name: tables for tables in SAMPLE_TABLES}
 
 
 class Pipeline:
-    """Call `assign`, then repeat `process`, `commit_tables` and `save_checkpoints`. It is not thread-safe."""
+    """Call `assign`, then repeat `process`, `commit_tables` and `save_checkpoints`.
+
+    To go on processing meanwhile, take the flush and the checkpoints first, and pass them to those two in
+    a second thread. No other call may overlap another.
+    """
 
     def __init__(self, store: Store, rules: NodeRules | None = None) -> None:
         self._rules = rules or NodeRules(AlertSettings())
         self._store = store
-        self._tables = store.open_tables()
+        self._committer, self._buffer = Committer(store), RowBuffer()
+        self._tables = self._committer.tables
         self._checkpoints = Checkpoints(store.storage)
         self._owned: dict[Partition, PartitionProcessor] = {}
         self._other_streams: dict[str, NodeSequences] = {}
@@ -45,11 +41,11 @@ class Pipeline:
 
     @property
     def unflushed_rows(self) -> int:
-        return sum(processor.unflushed_rows for processor in self._processors())
+        return self._buffer.row_count
 
     def assign(self, partitions: Sequence[Partition]) -> None:
         """Drop all state, and resume these partitions from their checkpoints."""
-        self._replay = None
+        self._replay, self._buffer = None, RowBuffer()
         with self._store.errors():
             states = [self._checkpoints.load(one, partial(self.tables_behind, one)) for one in partitions]
             for table in self._tables.values():
@@ -63,51 +59,37 @@ class Pipeline:
     def process(self, records: Mapping[Partition, Sequence[Record]]) -> list[Outgoing]:
         """Buffer the records' rows, and return the alerts and dead letters to publish."""
         batches = {self._owned[partition]: batch for partition, batch in records.items()}
-        return process_batch(self._rules, batches, self._other_streams)
+        return process_batch(self._rules, batches, self._other_streams, self._buffer)
 
-    def commit_tables(self) -> None:
-        """Store the buffered rows. Tables skip rows that they have, so a former owner may call this too."""
-        self._store.identity()  # This raises if a newer release has upgraded the store meanwhile.
-        buffered = defaultdict(list)
-        for processor in self._processors():
-            for name, part in processor.take_slices().items():
-                buffered[name].append(part)
-        with self._store.errors():
-            for name in self._tables:
-                if (slices := buffered.get(name)) and name != RECEIPTS.name:
-                    self._append(name, slices)
-                    if tables := _BY_RAW_TABLE.get(name):
-                        windows = FlushWindows(partial(summarise, families=tables.families, window_s=60))
-                        self._append(tables.minutes.name, slices, windows.minutes)
-                        self._append(tables.hours.name, slices, windows.hours)
-            if messages := buffered.get(MESSAGES):
-                usage = FlushWindows(partial(usage_minutes, buffered))
-                self._append(USAGE_MINUTES.name, messages, usage.minutes)
-                self._append(USAGE_HOURS.name, messages, usage.hours)
-            # Receipts come last, so that a sample with a receipt is known to be in all tables.
-            if receipts := buffered.get(RECEIPTS.name):
-                self._append(RECEIPTS.name, receipts)
-
-    def _append(
-        self, name: str, slices: Sequence[Slice], shape: Callable[[pa.Table], pa.Table] | None = None
-    ) -> None:
-        self._tables[name].append(slices, shape)
+    def take_flush(self) -> Flush:
+        """Empty the buffer. The states must not be saved until the flush is committed."""
         states = {processor.partition.id: processor.state for processor in self._processors()}
-        for part in slices:
-            if part.rows.num_rows:
-                states[part.partition_id].needed_offsets[name] = pc.max(part.rows["offset"]).as_py() + 1
+        flush = Flush(self._buffer.take(), {name: state.offset for name, state in states.items()})
+        for name, offsets in flush.last_offsets().items():
+            for partition_id, offset in offsets.items():
+                states[partition_id].needed_offsets[name] = offset + 1
+        return flush
 
-    def save_checkpoints(self) -> dict[Partition, int]:
-        """Return the offsets that advanced. The tables must be committed, and the messages published."""
-        advanced = {}
+    def take_checkpoints(self) -> list[Checkpoint]:
+        """Encode the states that have changed. The buffer must be empty, and the messages published."""
+        checkpoints = []
+        for partition, processor in self._owned.items():
+            if processor.state.offset > processor.saved_offset or processor.has_replayed:
+                checkpoints.append(Checkpoint.of(partition, processor.state))
+                processor.saved_offset, processor.has_replayed = processor.state.offset, False
+        return checkpoints
+
+    def commit_tables(self, flush: Flush | None = None) -> None:
+        self._committer.commit(flush or self.take_flush())
+
+    def save_checkpoints(self, checkpoints: Sequence[Checkpoint] | None = None) -> dict[Partition, int]:
+        """Return the offsets that advanced. The tables must be committed."""
+        checkpoints = self.take_checkpoints() if checkpoints is None else checkpoints
         with self._store.errors():
-            for partition, processor in self._owned.items():
-                if processor.state.offset > processor.saved_offset or processor.has_replayed:
-                    self._checkpoints.save(partition, processor.state)
-                    advanced[partition] = processor.saved_offset = processor.state.offset
-                    processor.has_replayed = False
+            for checkpoint in checkpoints:
+                self._checkpoints.save(checkpoint)
             self._read_other_streams()
-        return advanced
+        return {checkpoint.partition: checkpoint.offset for checkpoint in checkpoints}
 
     def tables_behind(self, partition: Partition, state: PartitionState) -> list[str]:
         """The tables that have lost a commit which the checkpoint `state` relies on."""
@@ -149,8 +131,9 @@ class Pipeline:
         assert self._replay
         in_order, late = self._replay.sort(letters)
         if late:
-            process_batch(None, late, {})  # No rules run, since they have already seen later samples.
-        outgoing = process_batch(self._rules, in_order, self._other_streams) if in_order else []
+            # No rules run, since they have already seen later samples.
+            process_batch(None, late, {}, self._buffer)
+        outgoing = process_batch(self._rules, in_order, self._other_streams, self._buffer)
         return [message for message in outgoing if message.topic == ALERTS_TOPIC]
 
     def end_replay(self) -> None:

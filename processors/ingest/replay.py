@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from rackpulse.model import BadMessageError, DeadLetter, Sample, decode_dead_letter, decode_sample, encode
+from rackpulse.model import BadMessageError, DeadLetter, Sample, decode_dead_letter, decode_samples, encode
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.metrics import Counter
 from rackpulse.processors.ingest.checkpoints import PartitionState
@@ -22,8 +22,7 @@ from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import RECEIPTS
-from rackpulse.sinks.views.create import current_files
-from rackpulse.sinks.views.queries import scan_files
+from rackpulse.sinks.views.create import scan_current
 from rackpulse.stream.interface import Partition, Record
 from rackpulse.system.logs import log
 
@@ -36,7 +35,7 @@ _PROGRESS_EVERY = 100_000
 def read_receipts(store: Store) -> Receipts:
     query = f"""SELECT node, spool_id, first_sequence,
             max(max(revision)) OVER (PARTITION BY node, spool_id ORDER BY first_sequence)
-        FROM {scan_files(current_files(store, RECEIPTS), RECEIPTS.schema)}
+        FROM {scan_current(store, RECEIPTS)}
         GROUP BY node, spool_id, first_sequence ORDER BY first_sequence"""
     receipts = defaultdict(list)
     with connect_in_memory() as connection:
@@ -87,24 +86,27 @@ class Replay:
     def end(self) -> None:
         for one in self._partitions.values():
             one.owner.finish_replay()
-        log.info("Read %d dead letters again, and stored %d", self._read, self._readable)
+        log.info("Read %d dead letters again, and stored %d samples", self._read, self._readable)
 
     def _sort_one(self, letter: DeadLetter, in_order: _Records, late: _Records) -> None:
         replay = self._partitions.get(Partition(letter.stream, letter.partition))
         if not replay or letter.offset not in replay.offsets_left:
             return
         replay.offsets_left = range(letter.offset + 1, replay.offsets_left.stop)
-        sample = decode_sample(letter.payload)
-        if not sample.spool_id and not sample.check:  # Without a number, each replay would store it again.
-            return
-        node = replay.owner.state.sequences.get(sample.node)
-        if node and _has_later_sample(node, letter.offset, sample):
-            if not self._has_receipt(sample):
-                late[replay.late].append(Record(letter.offset, encode(_without_counters(sample))))
-        # A known node's sequence numbers decide what is new, so that after a crash they catch up too.
-        elif node or not self._has_receipt(sample):
-            in_order[replay.in_order].append(Record(letter.offset, letter.payload))
-            replay.owner.has_replayed = True
+        node_states = replay.owner.state.sequences
+        for sample in decode_samples(letter.payload):
+            if (
+                not sample.spool_id and not sample.check
+            ):  # Without a number, each replay would store it again.
+                return
+            node = node_states.get(sample.node)
+            if node and _has_later_sample(node, letter.offset, sample):
+                if not self._has_receipt(sample):
+                    late[replay.late].append(Record(letter.offset, encode(_without_counters(sample))))
+            # A known node's sequence numbers decide what is new, so that after a crash they catch up too.
+            elif node or not self._has_receipt(sample):
+                in_order[replay.in_order].append(Record(letter.offset, encode(sample)))
+                replay.owner.has_replayed = True
 
     def _has_receipt(self, sample: Sample) -> bool:
         runs = self._receipts.get((sample.node, sample.spool_id), [])

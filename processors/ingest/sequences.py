@@ -2,7 +2,7 @@
 
 import msgspec
 
-from rackpulse.model import Sample
+from rackpulse.model.packed import PackedSamples
 
 _SENDERS_KEPT = 64
 
@@ -28,39 +28,42 @@ class NodeSequences(msgspec.Struct):
     last_offset: int = 0
     """The offset of the node's last sample in the partition."""
 
-    def missing_before(self, sample: Sample) -> int:
-        """How many samples should have come before this one. For a resend the number is negative."""
-        latest = self.runs.get(_sender(sample))
-        return sample.sequence - latest.last - 1 if latest and sample.spool_id else 0
+    def missing_before(self, message: PackedSamples) -> int:
+        """How many samples are missing before the message, or the negative of how many it repeats."""
+        latest = self.runs.get(_sender(message))
+        return message.sequence - latest.last - 1 if latest and message.spool_id else 0
 
-    def has(self, sample: Sample) -> bool:
-        latest = self.runs.get(_sender(sample))
-        return bool(latest and sample.spool_id and latest.first <= sample.sequence <= latest.last)
+    def count_held(self, message: PackedSamples) -> int:
+        """How many samples the latest range holds, from the message's first one on."""
+        latest = self.runs.get(_sender(message))
+        if latest and message.spool_id and latest.first <= message.sequence <= latest.last:
+            return latest.last - message.sequence + 1
+        return 0
 
-    def record_number(self, sample: Sample) -> SequenceRange:
+    def record_number(self, message: PackedSamples) -> SequenceRange:
         """Extend the sender's latest range, or start a new one after a gap, and return it."""
-        latest = self.runs.pop(_sender(sample), None)
-        if not latest or sample.sequence != latest.last + 1:
-            latest = SequenceRange(sample.sequence, sample.sequence, sample.ts_us)
-        latest.last = sample.sequence
-        self.runs[_sender(sample)] = latest
+        latest = self.runs.pop(_sender(message), None)
+        if not latest or message.sequence != latest.last + 1:
+            latest = SequenceRange(message.sequence, message.sequence, message.ts_us)
+        latest.last = message.last_sequence
+        self.runs[_sender(message)] = latest
         if len(self.runs) > _SENDERS_KEPT:
             del self.runs[next(iter(self.runs))]
         return latest
 
-    def has_returned(self, sample: Sample, other_stream: "NodeSequences") -> bool:
-        """Whether this is the node's first sample here after a time in which it used the other stream."""
-        was_silent = sample.ts_us - self.last_ts_us > sample.tick_ms * 1000
+    def has_returned(self, message: PackedSamples, other_stream: "NodeSequences") -> bool:
+        """Whether this is the node's first message here after a time in which it used the other stream."""
+        was_silent = message.ts_us - self.last_ts_us > message.tick_ms * 1000
         has_sent = self.last_ts_us < other_stream.last_ts_us != self.passed_us
-        return was_silent and has_sent and sample.origin != "imported"
+        return was_silent and has_sent and message.origin != "imported"
 
-    def accept(self, sample: Sample, offset: int, other_stream: "NodeSequences") -> None:
-        if sample.ts_us >= other_stream.last_ts_us:
+    def accept(self, message: PackedSamples, offset: int, other_stream: "NodeSequences") -> None:
+        if (last_ts_us := message.last_ts_us) >= other_stream.last_ts_us:
             self.passed_us = other_stream.last_ts_us
-        self.accepted += 1
-        self.last_ts_us, self.last_offset = sample.ts_us, offset
+        self.accepted += message.ticks
+        self.last_ts_us, self.last_offset = last_ts_us, offset
 
 
-def _sender(sample: Sample) -> str:
+def _sender(message: PackedSamples) -> str:
     # A spool that is restored with the system image gives out the same numbers again after each boot.
-    return f"{sample.spool_id}/{sample.boot_id}"
+    return f"{message.spool_id}/{message.boot_id}"

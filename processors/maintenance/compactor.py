@@ -1,9 +1,12 @@
-"""Compacts one table. Files that cannot be merged do not hold up the others."""
+"""Rolls up and compacts one table. Files that cannot be read or merged do not hold up the others."""
 
+import time
 from collections.abc import Callable, Sequence
 
 from rackpulse.processors.failures import Failures
-from rackpulse.sinks.tables.compaction import BadFileError, next_merge, replace_files
+from rackpulse.sinks.tables.compaction import next_merge, replace_files
+from rackpulse.sinks.tables.reading import BadFileError
+from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up
 from rackpulse.sinks.tables.table import DataFile, Table, list_files
 
 _MERGES_PER_ROUND = 4
@@ -16,6 +19,22 @@ class Compactor:
         self._task = f"merge some files of the table {table.spec.name}"
         self._failed: list[Sequence[DataFile]] = []
         """The inputs of each merge that failed. They are retried apart from the table's other files."""
+
+    def roll_up(self, at_once: bool = False) -> None:
+        """Roll up the table's pending files, if that is due."""
+        table, damaged = self._table, list[DataFile]()
+        table.refresh()
+        while pending := list(table.pending_files()):
+            if not at_once and not is_rollup_due(table.spec, pending, time.time_ns() // 1_000_000):
+                return
+            try:
+                roll_up(table, damaged)
+            except BadFileError as error:
+                if not error.is_damaged:
+                    raise
+                damaged.append(error.file)
+                self._failed.append([error.file])
+                self._failures.report(self._task, error)
 
     def run_round(self, is_stopping: Callable[[], bool]) -> None:
         if self._failed and self._failures.is_due(self._task):

@@ -1,4 +1,4 @@
-"""Schedules the work on the whole store: job summaries, expiry, compaction, the views file and vacuum."""
+"""Schedules the work on the whole store, such as rollups, job summaries, expiry and compaction."""
 
 import time
 from collections.abc import Callable
@@ -15,9 +15,9 @@ from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
 
-VIEWS_FILE_EVERY_S = 9
-"""That is after every second flush, since writing the file costs as much as a flush."""
-JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_TIMEOUT_S = 9, 120, 30
+VIEWS_FILE_EVERY_S = 6
+"""That is at most once for each regular flush, since writing the file costs as much as one."""
+JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_TIMEOUT_S = 6, 120, 30
 _JOBS_SHARE = 0.05
 """The share of all time that job summaries may take. On a large cluster they are updated less often."""
 _EXPIRE_EVERY_S = _VACUUM_EVERY_S = 600
@@ -40,9 +40,11 @@ class Maintenance:
 
     def run_round(self, is_stopping: Callable[[], bool]) -> None:
         """Run the tasks that are due."""
+        is_expiry_due = time.monotonic() >= self._expiry_due_s
+        self._roll_up(at_once=is_expiry_due)  # Pending rows do not expire.
         if time.monotonic() >= self._jobs_due_s:
             self._summarise_jobs(is_stopping)
-        if time.monotonic() >= self._expiry_due_s:
+        if is_expiry_due:
             self._expiry_due_s = time.monotonic() + _EXPIRE_EVERY_S
             for name in TIERS:
                 self._attempt(f"expire {name}", partial(self._expiry.expire, self._tables[name]))
@@ -60,11 +62,17 @@ class Maintenance:
 
     def finish(self) -> None:
         """Do the last work before the processor stops."""
+        self._roll_up(at_once=True)
         self._summarise_jobs(is_stopping=lambda: True)
         self._attempt("save the ages of unused files", self._vacuum.save_ages)
 
     def refresh_views(self) -> None:
         self._attempt(_REFRESH_VIEWS, partial(refresh_views_file, self._store))
+
+    def _roll_up(self, at_once: bool) -> None:
+        for name, table in self._tables.items():  # Raw rows come before their minutes.
+            if table.spec.rolls_into:
+                self._attempt(f"roll up {name}", partial(self._compactors[name].roll_up, at_once))
 
     def _summarise_jobs(self, is_stopping: Callable[[], bool]) -> None:
         """Summarise at least one batch of jobs. A later round, or the next start, does those left over."""

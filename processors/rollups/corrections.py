@@ -16,7 +16,6 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.jobs.runs import Allocation, Interval, Run
 from rackpulse.processors.rollups.corrections_sql import MISSING_CORRECTIONS
 from rackpulse.sinks.tables.parquet import write_files
-from rackpulse.sinks.tables.sparse import widened
 from rackpulse.sinks.tables.table import Table
 
 _WRITER = "usage-corrections"
@@ -98,7 +97,7 @@ class CorrectionWriter:
         table.refresh()
         if table.stored_offset(_WRITER) != self._commits:
             return None
-        files = write_files(table.folder, table.spec, widened(rows, table.spec.schema), is_new_data=True)
+        files = write_files(table.folder, table.spec, rows)
         if not table.commit(files, {_WRITER: self._commits + 1}):
             return None
         self._commits += 1

@@ -35,8 +35,8 @@ from rackpulse.model.rows import Row
 from rackpulse.processors.rollups.corrections import CorrectionWriter, missing_corrections, needs_corrections
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import BadFileError, read_file
 from rackpulse.sinks.tables.job_tables import latest_summaries
+from rackpulse.sinks.tables.reading import BadFileError, check_file
 from rackpulse.sinks.tables.schemas import (
     ALERTS,
     JOB_RECORDS,
@@ -47,14 +47,18 @@ from rackpulse.sinks.tables.schemas import (
 )
 from rackpulse.sinks.tables.table import Table, list_files
 from rackpulse.sinks.views.create import create_views
-from rackpulse.sinks.views.queries import listing, scan_files
+from rackpulse.sinks.views.files import FileSet, Pending, listing
+from rackpulse.sinks.views.scans import scan_files
 from rackpulse.system.errors import RackpulseError, describe
 
 BATCH_JOBS = 2000
 _MOST_FAILED_JOBS = 4
 """A round stops trying after this many jobs have failed, since the cause is then unlikely to be a job."""
 _AWAIT_END_US = 300_000_000
-_WATCHED = (USAGE_HOURS, JOB_RECORDS, JOB_SUMMARIES)
+_PENDING_MINUTES = Pending(USAGE_MINUTES, USAGE_HOURS)
+_WATCHED: tuple[FileSet, ...] = (USAGE_HOURS, _PENDING_MINUTES, JOB_RECORDS, JOB_SUMMARIES)
+_READ = (USAGE_MINUTES, USAGE_HOURS, JOB_RECORDS, JOB_SUMMARIES, ALERTS)
+"""The minutes come before their hours. In the other order, a rollup could hide rows."""
 _FLOATS = [field.name for field in JOB_SUMMARIES.schema if pa.types.is_floating(field.type)]
 """Arrow refuses to round a whole number for these."""
 Batches = Iterable[list[str]]
@@ -66,8 +70,8 @@ class JobSummaries:
     def __init__(self, store: Store) -> None:
         self._store = store
         with store.errors():
-            self._tables = {spec: store.open_table(spec) for spec in (*_WATCHED, USAGE_MINUTES, ALERTS)}
-        self._files: dict[TableSpec, list[Path]] = {}
+            self._tables = {spec: store.open_table(spec) for spec in _READ}
+        self._files: dict[FileSet, list[Path]] = {}
         """The files that this round reads."""
         self._writers: dict[TableSpec, CorrectionWriter] = {}
         self._seen_files: set[Path] = set()
@@ -112,7 +116,10 @@ class JobSummaries:
     def _catch_up(self, track: Callable[[Batches, int, str], Batches], now: datetime) -> None:
         # Taken first, so that of two summaries the one that has seen more wins.
         revision = time.time_ns() // 1000
-        self._files = files = {spec: self._readable_files(table) for spec, table in self._tables.items()}
+        self._files = {spec: self._readable_files(table) for spec, table in self._tables.items()}
+        files, minutes = self._files, self._tables[USAGE_MINUTES]
+        pending = {minutes.folder / file.path for file in minutes.files_not_in(self._tables[USAGE_HOURS])}
+        files[_PENDING_MINUTES] = [path for path in files[USAGE_MINUTES] if path in pending]
         self._writers = {spec: CorrectionWriter(self._tables[spec]) for spec in (USAGE_MINUTES, USAGE_HOURS)}
         new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
         if not (self._due or self._old_jobs or any(new.values()) or files[ALERTS] != self._files_of_hangs):
@@ -137,7 +144,7 @@ class JobSummaries:
 
     def _create_views(self, connection: duckdb.DuckDBPyConnection) -> None:
         connection.execute(";".join(f"DROP VIEW IF EXISTS {view}" for view in VIEWS))
-        create_views(connection, self._store, VIEWS, lambda spec: listing(self._files[spec]))
+        create_views(connection, self._store, VIEWS, lambda wanted: listing(self._files[wanted]))
 
     def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[Path]]:
         """The hangs, and the files that they were read from. A bad file of alerts keeps no job out."""
@@ -157,7 +164,7 @@ class JobSummaries:
             path = table.folder / file.path
             if self._needs_file_check and path not in self._checked_files:
                 try:
-                    read_file(table, file)
+                    check_file(table, file)
                 except BadFileError as error:
                     self._errors.append(str(error))
                     self._has_unread_files = True

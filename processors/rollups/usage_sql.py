@@ -1,6 +1,6 @@
 """The SQL that turns raw rows into rows of the usage rollup.
 
-All that a node read on one tick is in one message, so the sources are joined by message.
+All that a node read on one tick is one sample, so the sources are joined by sample.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,6 @@ from rackpulse.sinks.tables.usage import (
     SOCKET_EVENTS,
 )
 
-_MESSAGE = 'partition_id, "offset"'
 _UNBROKEN_TICKS = 2.5
 """An interval of more ticks than this is a gap. Nobody knows what was reserved during a gap."""
 _IS_UNBROKEN = f"interval_us / 1e3 <= {_UNBROKEN_TICKS} * tick_ms"
@@ -26,7 +25,7 @@ _NEW_JOB_MS = 30_000
 _SOURCES_APART_S = 0.1
 """A tick's sources are not read at quite the same moment."""
 Figures = dict[str, str]
-"""By figure, the SQL for what one message adds to it."""
+"""By figure, the SQL for what one sample adds to it."""
 
 
 def _rate(counter: str) -> str:
@@ -70,7 +69,7 @@ _NODE_RATES: dict[str, tuple[str, Figures]] = {
 
 # GPUs as Slurm counts them: whole cards and MIG instances.
 _UNITS = f"""
-    SELECT {_MESSAGE}, false AS is_instance, uuid AS device, 'GPU ' || device AS label, job_id,
+    SELECT sample_id, false AS is_instance, uuid AS device, 'GPU ' || device AS label, job_id,
         reserved > 0 AS is_reserved, tick_ms / 1e3 AS span_s, util_pct / 100 AS busy,
         sm_active_bp, tensor_active_bp, mem_used_bytes, mem_total_bytes,
         (held_back_bits & ~1 != 0)::INT AS held_back,
@@ -80,7 +79,7 @@ _UNITS = f"""
         ) AS energy_j
     FROM gpu WHERE mig_instances IS NULL
     UNION ALL BY NAME
-    SELECT {_MESSAGE}, true AS is_instance, concat(uuid, '/', gpu_instance) AS device,
+    SELECT sample_id, true AS is_instance, concat(uuid, '/', gpu_instance) AS device,
         concat('GPU ', device, ' instance ', gpu_instance, ' (', profile, ')') AS label, profile, job_id,
         job_id IS NOT NULL AS is_reserved, tick_ms / 1e3 AS span_s, sm_active_bp / 1e4 AS busy,
         CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 END AS since_last_s,
@@ -90,9 +89,9 @@ _UNITS = f"""
 # slow ticks, so its first reading, and its first after a gap, stand for only one fast tick.
 _HELD_UNITS = f"""
     SELECT *, least(span_s, job_age_s, if(is_instance, coalesce(since_last_s, fast_s), NULL)) AS held_s
-    FROM ({_UNITS}) JOIN (SELECT {_MESSAGE}, tick_s AS fast_s FROM messages) USING ({_MESSAGE})
-    LEFT JOIN (SELECT {_MESSAGE}, job_id, max(age_ms) / 1e3 AS job_age_s FROM allocations GROUP BY ALL)
-        USING ({_MESSAGE}, job_id)"""
+    FROM ({_UNITS}) JOIN (SELECT sample_id, tick_s AS fast_s FROM samples) USING (sample_id)
+    LEFT JOIN (SELECT sample_id, job_id, max(age_ms) / 1e3 AS job_age_s FROM allocations GROUP BY ALL)
+        USING (sample_id, job_id)"""
 _GPU_USE = """
     sum(held_s) FILTER (is_reserved AND busy IS NOT NULL) AS judged_gpu_s,
     sum(held_s * busy) FILTER (is_reserved) AS used_gpu_s,
@@ -109,10 +108,10 @@ _ALLOCATIONS = f"""
         if(is_first, age_ms / 1e3, covered_s) AS measured_s,
         CASE WHEN is_first THEN cpu_time_us / age_ms / 1e3
             WHEN cpu_time_us NOTNULL AND NOT busy_us_spans_gap THEN busy_us / interval_us END AS cgroup_busy
-    FROM job_usage JOIN (SELECT {_MESSAGE} FROM messages) USING ({_MESSAGE})
-    LEFT JOIN (SELECT {_MESSAGE}, cores AS node_cores FROM cpu) USING ({_MESSAGE}) WHERE age_ms IS NOT NULL"""
-_ALL_JOBS = f"""
-    SELECT {_MESSAGE}, max(covered_s) AS jobs_s, sum(cores) AS jobs_cores, sum(gpus) AS jobs_gpus,
+    FROM job_usage JOIN (SELECT sample_id FROM samples) USING (sample_id)
+    LEFT JOIN (SELECT sample_id, cores AS node_cores FROM cpu) USING (sample_id) WHERE age_ms IS NOT NULL"""
+_ALL_JOBS = """
+    SELECT sample_id, max(covered_s) AS jobs_s, sum(cores) AS jobs_cores, sum(gpus) AS jobs_gpus,
         sum(cores * covered_s) AS jobs_core_s, sum(gpus * covered_s) AS jobs_gpu_s,
         count(cpu_time_us) = count(*) AS all_have_cgroups,
         sum(cores * measured_s) FILTER (cgroup_busy NOTNULL) AS jobs_judged_s,
@@ -202,16 +201,16 @@ def _node_entries() -> str:
         **_cpu_use(*cpu_use),
         **_GPU_USE_FIGURES,
     }
-    rows = f"""messages AS sample
-        LEFT JOIN cpu USING ({_MESSAGE})
-        LEFT JOIN ({_ALL_JOBS}) USING ({_MESSAGE})
+    rows = f"""samples AS sample
+        LEFT JOIN cpu USING (sample_id)
+        LEFT JOIN ({_ALL_JOBS}) USING (sample_id)
         LEFT JOIN (
-            SELECT {_MESSAGE}, sum(coalesce(mig_instances, 1)) AS gpus,
+            SELECT sample_id, sum(coalesce(mig_instances, 1)) AS gpus,
                 CASE WHEN count(reserved) = count(*) THEN sum(reserved) END AS reserved_gpus
             FROM gpu GROUP BY ALL
-        ) USING ({_MESSAGE})
+        ) USING (sample_id)
         LEFT JOIN (
-            SELECT {_MESSAGE}, {_GPU_USE}, max(span_s) AS slow_s,
+            SELECT sample_id, {_GPU_USE}, max(span_s) AS slow_s,
                 sum(busy) FILTER (NOT is_instance) AS busy_cards,
                 sum((busy >= {IDLE_GPU_PCT} / 100)::INT) FILTER (NOT is_instance) AS active_cards,
                 sum(busy) FILTER (is_instance) AS busy_instances,
@@ -220,7 +219,7 @@ def _node_entries() -> str:
                 nullif(count(busy) FILTER (is_instance), 0) AS measured_instances,
                 string_agg(DISTINCT profile, ',' ORDER BY profile) AS mig_profiles
             FROM units GROUP BY ALL
-        ) USING ({_MESSAGE})
+        ) USING (sample_id)
         WHERE cpu.ts IS NOT NULL OR gpus IS NOT NULL"""
     return _entries("node", figures, rows)
 
@@ -250,20 +249,20 @@ def _job_entries() -> str:
         **_GPU_USE_FIGURES,
     }
     rows = f"""
-        LEFT JOIN cpu USING ({_MESSAGE})
-        LEFT JOIN (SELECT {_MESSAGE}, job_id, {_GPU_USE} FROM job_units GROUP BY ALL)
-            USING ({_MESSAGE}, job_id)
+        LEFT JOIN cpu USING (sample_id)
+        LEFT JOIN (SELECT sample_id, job_id, {_GPU_USE} FROM job_units GROUP BY ALL)
+            USING (sample_id, job_id)
         LEFT JOIN (
-            SELECT {_MESSAGE}, job_id, cgroup_id, interval_us / 1e6 AS span_s, {", ".join(CORE_EVENTS)}
+            SELECT sample_id, job_id, cgroup_id, interval_us / 1e6 AS span_s, {", ".join(CORE_EVENTS)}
             FROM slow WHERE family = 'job_perf'
-        ) AS own USING ({_MESSAGE}, job_id, cgroup_id)"""
+        ) AS own USING (sample_id, job_id, cgroup_id)"""
     return _entries_of_jobs("job", figures, rows)
 
 
 def _host_entries() -> str:
     figures = {"jobs": "cpu.jobs", "mem_bytes": "mem_uncached_bytes", "load15": "load15_milli / 1e3"}
     figures |= {"threads_per_core": "threads_per_core", "mem_limit_bytes": "cpu.mem_total_bytes"}
-    rows = f"LEFT JOIN cpu USING ({_MESSAGE})"
+    rows = "LEFT JOIN cpu USING (sample_id)"
     for source, (readings, rates) in _NODE_RATES.items():
         span_s = f"{source}.span_s"
         figures |= _flows(
@@ -271,22 +270,22 @@ def _host_entries() -> str:
         )
         columns = ", ".join(f"{rate} AS {name}" for name, rate in rates.items())
         rows += f""" LEFT JOIN (
-            SELECT {_MESSAGE}, min(interval_us) / 1e6 AS span_s, {columns} FROM {readings} GROUP BY ALL
-        ) AS {source} USING ({_MESSAGE})"""
+            SELECT sample_id, min(interval_us) / 1e6 AS span_s, {columns} FROM {readings} GROUP BY ALL
+        ) AS {source} USING (sample_id)"""
     gaps = {f"{source}_gap": f"max(reason) FILTER (source = '{source}')" for source in ("perf", "lustre")}
     rows += f""" LEFT JOIN (
-        SELECT {_MESSAGE}, {", ".join(f"{sql} AS {name}" for name, sql in gaps.items())}
+        SELECT sample_id, {", ".join(f"{sql} AS {name}" for name, sql in gaps.items())}
         FROM slow WHERE family = 'source' AND reason != '' GROUP BY ALL
-    ) USING ({_MESSAGE})"""
+    ) USING (sample_id)"""
     return _entries_of_jobs("host", figures | {name: name for name in gaps}, rows)
 
 
 def _socket_entries() -> str:
     figures = _flows({name: f"{name} / span_s" for name in SOCKET_EVENTS}, "span_s")
     rows = f"""JOIN (
-        SELECT {_MESSAGE}, socket, interval_us / 1e6 AS span_s, {", ".join(SOCKET_EVENTS)}
+        SELECT sample_id, socket, interval_us / 1e6 AS span_s, {", ".join(SOCKET_EVENTS)}
         FROM slow WHERE family = 'perf' AND llc_reads IS NOT NULL
-    ) USING ({_MESSAGE}) WHERE {_within_job("span_s")}"""
+    ) USING (sample_id) WHERE {_within_job("span_s")}"""
     return _entries_of_jobs("socket", figures | {"device": "socket::VARCHAR"}, rows)
 
 
@@ -306,13 +305,13 @@ def _gpu_entries() -> str:
         "gpu_j": "energy_j",
         **_flows(shares, "span_s"),
     }
-    return _entries_of_jobs("gpu", figures, f"JOIN job_units AS unit USING ({_MESSAGE}, job_id)")
+    return _entries_of_jobs("gpu", figures, "JOIN job_units AS unit USING (sample_id, job_id)")
 
 
 def _entries_of_jobs(kind: str, figures: Figures, joins: str) -> str:
     keys = {"job_id": "job.job_id", "cgroup_id": "job.cgroup_id"}
     return _entries(
-        kind, keys | figures, f"messages AS sample JOIN allocations AS job USING ({_MESSAGE}) {joins}"
+        kind, keys | figures, f"samples AS sample JOIN allocations AS job USING (sample_id) {joins}"
     )
 
 

@@ -12,7 +12,8 @@ from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import JOB_RECORDS, TABLES_OF, TableSpec, raw_schema
 from rackpulse.sinks.tables.table import Table, file_spans
-from rackpulse.sinks.views.queries import listing, scan_files
+from rackpulse.sinks.views.files import listing
+from rackpulse.sinks.views.scans import scan_files
 
 
 class History(Protocol):

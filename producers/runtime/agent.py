@@ -11,7 +11,6 @@ from rackpulse.model import Sample
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.forwarder import Forwarder
-from rackpulse.stream.interface import Record
 from rackpulse.stream.spool import DamagedSpoolError, Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
@@ -20,7 +19,6 @@ from rackpulse.system.waiting import ticks
 
 _QUEUED_SAMPLES = 600
 _DRAIN_S = 3
-_Spooled = tuple[bytes, Record] | None
 
 
 async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event) -> None:
@@ -39,10 +37,10 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
             reader = stack.enter_context(Spool(spool_folder, "reader"))
             forwarder = Forwarder(reader, brokers_of(settings.kafka), settings.kafka.partitions)
 
-        def on_spooled(newest: _Spooled) -> None:
+        def on_spooled(sample: Sample) -> None:
             heartbeat.beat()
             if forwarder:
-                forwarder.notify(newest)
+                forwarder.notify(sample)
 
         # The queue keeps sampling on time while the disk stalls. None marks its end.
         queue: asyncio.Queue[Sample | None] = asyncio.Queue(_QUEUED_SAMPLES)
@@ -68,19 +66,19 @@ async def _sample(
 
 
 async def _write(
-    queue: asyncio.Queue[Sample | None], spool: Spool, on_spooled: Callable[[_Spooled], None]
+    queue: asyncio.Queue[Sample | None], spool: Spool, on_spooled: Callable[[Sample], None]
 ) -> None:
     warnings = Warnings()
     while sample := await queue.get():
         try:
-            newest = await asyncio.to_thread(spool.append_samples, [sample])
+            await asyncio.to_thread(spool.append_samples, [sample])
         except DamagedSpoolError:
             raise
         except RackpulseError as error:
             warnings.warn("spool", f"Samples are being lost: {error}")
         else:
             warnings.clear("spool", "The spool takes samples again")
-            on_spooled(newest)
+            on_spooled(sample)
 
 
 def _allow_more_open_files() -> None:

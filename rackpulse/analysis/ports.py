@@ -22,8 +22,8 @@ from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.model.rows import Row
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import TABLES_OF, TableSpec
-from rackpulse.sinks.views.create import current_files
-from rackpulse.sinks.views.queries import scan_files, words_of
+from rackpulse.sinks.views.create import scan_current
+from rackpulse.sinks.views.scans import words_of
 
 VIEWS = ("_distinct_nic", *clocks.VIEWS)
 LOOK_BACK = timedelta(days=7)
@@ -123,7 +123,7 @@ def _parts(store: Store, spec: TableSpec, figures: str) -> str:
     words = words_of(_over_windows("", figures))
     schema = pa.schema(column for column in spec.schema if column.name in words)
     with store.errors():
-        return scan_files(current_files(store, spec, may_prune=True), schema)
+        return scan_current(store, spec, schema)
 
 
 def _over_windows(parts: str, figures: str) -> str:

@@ -33,6 +33,7 @@ from rackpulse.sinks.storage.folder_copies import unshare_databases
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.tables.retention import ensure_record
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.spool import Spool
@@ -272,3 +273,4 @@ def _drain(store: Store, spool: Spool, track: Track) -> None:
             pipeline.commit_tables()
             pipeline.save_checkpoints()
     spool.release(end)
+    roll_up_store(store)

@@ -23,9 +23,9 @@ from rackpulse.model.messages import (
     Sample,
     decode_alert,
     decode_dead_letter,
-    decode_sample,
     encode,
 )
+from rackpulse.model.packed import decode_sample, decode_samples
 from rackpulse.model.readings import (
     CpuReading,
     DiskReading,
@@ -85,5 +85,6 @@ __all__ = [
     "decode_alert",
     "decode_dead_letter",
     "decode_sample",
+    "decode_samples",
     "encode",
 ]

@@ -1,7 +1,9 @@
 """The catalogue of metric families, from which schemas, windows and views are built."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from rackpulse.model import readings
@@ -10,7 +12,7 @@ from rackpulse.model.metrics import INT64_MAX, Counter, Epoch, Gauge, Key, Metri
 M = TypeVar("M", bound=Metric)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Family:
     """One kind of reading. `name` is both its field in a sample and its view."""
 
@@ -46,6 +48,28 @@ class Family:
     def device_keys(self) -> list[str]:
         """The fields that name a device within its node."""
         return [name for name, key in self.of_kind(Key).items() if key.names_device]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The fields that describe a device and rarely change. A message holds them once for its ticks."""
+        identifying = self.of_kind(Key) | self.of_kind(Epoch)
+        return [name for name, kind in self.fields.items() if kind is str or name in identifying]
+
+    @cached_property
+    def labels_of(self) -> Callable[[readings.Reading], tuple[Any, ...]]:
+        return self.getter(self.labels)
+
+    @cached_property
+    def number_positions(self) -> dict[int, str]:
+        """The other fields, by their position in the reading."""
+        return {position: name for position, name in enumerate(self.fields) if name not in self.labels}
+
+    @staticmethod
+    def getter(names: list[str]) -> Callable[[readings.Reading], tuple[Any, ...]]:
+        """Return a function that gives these fields of a reading as a tuple, however few they are."""
+        if len(names) > 1:
+            return attrgetter(*names)
+        return lambda reading: tuple(getattr(reading, name) for name in names)
 
     @cached_property
     def error_counters(self) -> list[str]:
@@ -85,3 +109,4 @@ FAMILIES = (
     *(CPU, GPU, NIC, JOB_USAGE),
     *(MIG, GPU_PROCESS, DISK, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE, LUSTRE, PERF, JOB_PERF),
 )
+FAMILY_NAMED = {family.name: family for family in FAMILIES}

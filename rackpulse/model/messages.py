@@ -21,8 +21,10 @@ SAMPLES_TOPIC = "rackpulse.samples"
 ALERTS_TOPIC = "rackpulse.alerts"
 DEAD_LETTERS_TOPIC = "rackpulse.dead-letters"
 
-WIRE_VERSION = 1
-"""Appending a field keeps the version. It changes only when old readers would misread a message."""
+WIRE_VERSION = 2
+"""The version of `PackedSamples`. Appending a field keeps it, since old readers ignore that field."""
+SAMPLE_VERSION = 1
+"""The version of a message that is one `Sample`. Spools hold these, and the topic may."""
 MAX_MESSAGE_BYTES = 512 * 1024
 
 NodeName = Annotated[str, Meta(max_length=255, pattern=r"\A[^\x00-\x1f\x7f]+\Z")]
@@ -37,7 +39,7 @@ class BadMessageError(ValueError):
 class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     """Everything that one node read on one tick. New fields must be appended at the end."""
 
-    version: int = WIRE_VERSION
+    version: int = SAMPLE_VERSION
     node: NodeName
     ts_us: TimestampUs
     """The time of the tick."""
@@ -115,17 +117,18 @@ class _Versioned(msgspec.Struct, array_like=True):
     version: int
 
 
-DEVICE_KEYS = {family: attrgetter(*family.device_keys) for family in FAMILIES if family.device_keys}
-readings_of_devices = attrgetter(*(family.name for family in DEVICE_KEYS))
+_DEVICE_KEYS = {family: attrgetter(*family.device_keys) for family in FAMILIES if family.device_keys}
+_readings_of_devices = attrgetter(*(family.name for family in _DEVICE_KEYS))
 _SAMPLES = msgspec.msgpack.Decoder(Sample)
 _VERSIONS = msgspec.msgpack.Decoder(_Versioned)
 _ALERTS = msgspec.json.Decoder(Alert)
 _DEAD_LETTERS = msgspec.json.Decoder(DeadLetter)
 
 
-def encode(message: Sample | Alert | DeadLetter) -> bytes:
+def encode(message: msgspec.Struct) -> bytes:
     """Encode a message for its topic: MessagePack for samples, JSON for the rest."""
-    return msgspec.msgpack.encode(message) if isinstance(message, Sample) else msgspec.json.encode(message)
+    is_json = isinstance(message, Alert | DeadLetter)
+    return msgspec.json.encode(message) if is_json else msgspec.msgpack.encode(message)
 
 
 def check_messages(check: Check) -> Iterator[Sample]:
@@ -155,41 +158,34 @@ def _batches(rows: Iterator[CheckRow]) -> Iterator[list[CheckRow]]:
     yield batch
 
 
-def decode_sample(payload: bytes | None) -> Sample:
+def version_of(payload: bytes | None) -> int:
+    """Return the wire version of a message of samples. Refuse a message that is too long or too new."""
     if payload and len(payload) > MAX_MESSAGE_BYTES:
         raise BadMessageError(f"the message has {len(payload)} bytes; the limit is {MAX_MESSAGE_BYTES}")
-    try:
-        sample = _decode(_SAMPLES, payload)
-    except BadMessageError as error:
-        # If the wire version is newer, report that instead of the field that failed to decode.
-        if isinstance(error.__cause__, msgspec.ValidationError):
-            check_version(_decode(_VERSIONS, payload).version)
-        raise
-    check_version(sample.version)
-    _check_devices(sample)
+    version = decode_with(_VERSIONS, payload).version
+    if version not in (SAMPLE_VERSION, WIRE_VERSION):
+        raise BadMessageError(f"the message has wire version {version}; this release reads {WIRE_VERSION}")
+    return version
+
+
+def decode_single_sample(payload: bytes | None) -> Sample:
+    """Decode a message whose `version_of` is `SAMPLE_VERSION`."""
+    sample = decode_with(_SAMPLES, payload)
+    for family, key_of in zip(_readings_of_devices(sample), _DEVICE_KEYS.values(), strict=True):
+        if len(family) > 1 and len(set(map(key_of, family))) < len(family):
+            raise BadMessageError("the message has two readings of one device")
     return sample
 
 
 def decode_alert(payload: bytes | None) -> Alert:
-    return _decode(_ALERTS, payload)
+    return decode_with(_ALERTS, payload)
 
 
 def decode_dead_letter(payload: bytes | None) -> DeadLetter:
-    return _decode(_DEAD_LETTERS, payload)
+    return decode_with(_DEAD_LETTERS, payload)
 
 
-def check_version(version: int) -> None:
-    if version != WIRE_VERSION:
-        raise BadMessageError(f"the message has wire version {version}; this release reads {WIRE_VERSION}")
-
-
-def _check_devices(sample: Sample) -> None:
-    for family, key_of in zip(readings_of_devices(sample), DEVICE_KEYS.values(), strict=True):
-        if len(family) > 1 and len(set(map(key_of, family))) < len(family):
-            raise BadMessageError("the message has two readings of one device")
-
-
-def _decode(decoder: msgspec.msgpack.Decoder[T] | msgspec.json.Decoder[T], payload: bytes | None) -> T:
+def decode_with(decoder: msgspec.msgpack.Decoder[T] | msgspec.json.Decoder[T], payload: bytes | None) -> T:
     if not payload:
         raise BadMessageError("the message is empty")
     try:

@@ -18,7 +18,8 @@ import msgspec
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
-from rackpulse.sinks.views.queries import view_queries, words_of
+from rackpulse.sinks.views.queries import view_queries
+from rackpulse.sinks.views.scans import words_of
 from rackpulse.sql_sandbox import landlock
 from rackpulse.sql_sandbox.protocol import (
     MAX_QUERY_CHARACTERS,

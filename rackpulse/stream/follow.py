@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.partitioner import DefaultPartitioner
 
-from rackpulse.model import SAMPLES_TOPIC, BadMessageError, Sample, decode_sample
+from rackpulse.model import SAMPLES_TOPIC, BadMessageError, Sample, decode_samples
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import REQUEST_TIMEOUT_S, calling_kafka, stop_quickly
 from rackpulse.system.errors import RackpulseError
@@ -67,7 +67,7 @@ class NodeFollower:
 def _decoded(records: Iterable[ConsumerRecord]) -> Iterator[Sample]:
     for record in records:
         with suppress(BadMessageError):
-            yield decode_sample(record.value)
+            yield from decode_samples(record.value)
 
 
 @asynccontextmanager

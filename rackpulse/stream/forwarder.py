@@ -5,16 +5,20 @@ from itertools import takewhile
 
 from aiokafka.partitioner import DefaultPartitioner
 
-from rackpulse.model import SAMPLES_TOPIC
+from rackpulse.model import SAMPLES_TOPIC, Sample
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import Sender
-from rackpulse.stream.interface import Record
+from rackpulse.stream.packing import SEND_EVERY_S, Message, SendPolicy, to_messages
 from rackpulse.stream.spool import DamagedSpoolError, Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
+from rackpulse.system.waiting import wait_for_event
 
-_BATCH_BYTES = 512 * 1024
+_BATCH_BYTES = 128 * 1024
+"""Of the spool's records. Packed, they take about three times as much."""
 _RETRY_S = 1
+_AT_LEAST_EVERY_S = SEND_EVERY_S + 1
+"""Held samples are sent even if the tick that would end their period never comes."""
 
 
 class Forwarder:
@@ -25,28 +29,27 @@ class Forwarder:
         self._sender = Sender(brokers, partitions, compression="zstd")
         self._warnings = Warnings()
         self._partitions: dict[bytes, int] = {}
-        self._appended = asyncio.Event()
+        self._policy, self._is_due = SendPolicy(), asyncio.Event()
         self._offset = 0
-        self._newest: tuple[bytes, Record] | None = None
         self._finishing = False
 
-    def notify(self, newest: tuple[bytes, Record] | None = None) -> None:
-        """Signal that the spool has new messages. Passing the newest saves reading it back from the spool."""
-        self._newest = newest
-        self._appended.set()
+    def notify(self, sample: Sample) -> None:
+        """Tell the forwarder of a sample that is now in the spool."""
+        if self._policy.is_due(sample):
+            self._is_due.set()
 
     def finish(self) -> None:
         """Let `run` return once the spool is empty."""
         self._finishing = True
-        self.notify()
+        self._is_due.set()
 
     async def run(self) -> None:
         try:
             while True:
-                self._appended.clear()
+                self._is_due.clear()
                 finishing = self._finishing
                 try:
-                    had_messages = await self._forward_batch()
+                    has_more = await self._forward_batch()
                 except DamagedSpoolError:
                     raise
                 except RackpulseError as error:
@@ -54,34 +57,36 @@ class Forwarder:
                     self._partitions.clear()
                     await asyncio.sleep(_RETRY_S)
                     continue
-                if had_messages:
-                    self._warnings.clear("stuck", "Samples reach Kafka again")
-                elif finishing:
+                if has_more:
+                    continue
+                if finishing:
                     return
-                else:
-                    await self._appended.wait()
+                await wait_for_event(self._is_due, _AT_LEAST_EVERY_S)
         finally:
             await self._sender.close()
 
     async def _forward_batch(self) -> bool:
-        """Send the oldest messages, and return whether there were any."""
-        oldest = await self._oldest()
-        if not oldest:
+        """Send the oldest samples, and return whether more were waiting."""
+        key, messages, end_offset = await asyncio.to_thread(self._pack_oldest)
+        if not messages:
             return False
-        # After a node is renamed, its spool holds messages with different keys.
-        key = oldest[0][0]
-        records = [record for _, record in takewhile(lambda found: found[0] == key, oldest)]
-        messages = [(key, record.payload or b"") for record in records]
-        sent = await self._sender.send_in_order(SAMPLES_TOPIC, await self._partition_of(key), messages)
+        partition = await self._partition_of(key)
+        sent = await self._sender.send_in_order(
+            SAMPLES_TOPIC, partition, [(key, one.payload) for one in messages]
+        )
+        self._warnings.clear("stuck", "Samples reach Kafka again")
         # Remember the offset in memory too, or a disk too full for the release would make us resend for ever.
-        self._offset = records[sent - 1].offset + 1
+        self._offset = messages[sent - 1].end_offset
         await asyncio.to_thread(self._spool.release, self._offset)
-        return True
+        return self._offset < end_offset
 
-    async def _oldest(self) -> list[tuple[bytes, Record]]:
-        if self._newest and self._newest[1].offset <= self._offset:  # Nothing older waits.
-            return [self._newest] if self._newest[1].offset == self._offset else []
-        return await asyncio.to_thread(self._spool.read, self._offset, _BATCH_BYTES)
+    def _pack_oldest(self) -> tuple[bytes, list[Message], int]:
+        """Return the key and messages of the oldest samples, and where the spool ended before."""
+        end_offset, oldest = self._spool.end_offset(), self._spool.read(self._offset, _BATCH_BYTES)
+        # After a node is renamed, its spool holds messages with different keys.
+        key = oldest[0][0] if oldest else b""
+        records = [record for _, record in takewhile(lambda found: found[0] == key, oldest)]
+        return key, list(to_messages(records)), end_offset
 
     async def _partition_of(self, key: bytes) -> int:
         if key not in self._partitions:

@@ -22,7 +22,7 @@ from rackpulse.stream.interface import (
 from rackpulse.stream.topic_ids import fetch_stream_name
 from rackpulse.system.errors import RackpulseError
 
-_BATCH_RECORDS = 2_500
+_BATCH_RECORDS = 1_000
 
 
 class _RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]

@@ -114,19 +114,16 @@ class Spool:
             if self._claim:
                 self._claim.close()
 
-    def append_samples(self, samples: Iterable[Sample]) -> tuple[bytes, Record] | None:
-        """Give each sample its node's next sequence number, append it, and return the last as `read` would.
+    def append_samples(self, samples: Iterable[Sample]) -> None:
+        """Give each sample its node's next sequence number, and append it.
 
         A sample that cannot be written still uses up its number, so that the loss shows as a gap.
         """
-        last = None
         with self._appending():
             for sample in samples:
                 numbered = replace(sample, spool_id=self.id, sequence=self._tally.next_sequence(sample.node))
                 self._db.execute(_NUMBER_NODE, (sample.node, numbered.sequence, None))
-                key = sample.node.encode()
-                last = key, self._insert(key, encode(numbered))
-        return last
+                self._insert(sample.node.encode(), encode(numbered))
 
     def append(self, key: bytes, payload: bytes) -> None:
         with self._appending():
@@ -252,7 +249,7 @@ class Spool:
             finally:
                 self._tally.save(self._tally_path)
 
-    def _insert(self, key: bytes, payload: bytes) -> Record:
+    def _insert(self, key: bytes, payload: bytes) -> None:
         limit_bytes = min(self._limit_bytes, self._disk_limit_bytes or self._limit_bytes)
         while self._uses_more_than(limit_bytes - len(payload)) and self._drop_oldest():
             full = "The disk under the spool" if limit_bytes < self._limit_bytes else "The spool"
@@ -260,7 +257,6 @@ class Spool:
         message = (self._tally.end_offset, key, payload, zlib.crc32(key + payload))
         self._db.execute("INSERT INTO messages VALUES (?, ?, ?, ?)", message)
         self._tally.end_offset += 1
-        return Record(message[0], payload)
 
     def _uses_more_than(self, size_bytes: int) -> bool:
         [(pages,)] = self._db.execute("PRAGMA page_count")

@@ -10,7 +10,7 @@ import msgspec
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.system.errors import RackpulseError, describe
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 IDENTITY_KEY = "store.json"
 
 
@@ -20,8 +20,10 @@ class _Format(msgspec.Struct):
     format: int
 
 
-class Identity(_Format):
+class Identity(_Format, omit_defaults=True):
     id: str
+    unfinished: dict[str, dict[str, int]] = {}
+    """By table and partition: the offset up to which an interrupted flush of format 1 owes it windows."""
 
 
 def read_identity(storage: Storage) -> Identity | None:

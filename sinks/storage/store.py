@@ -8,18 +8,26 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 
+from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.folder_copies import VIEWS_FILE
-from rackpulse.sinks.storage.identity import IDENTITY_KEY, Identity, ensure_identity, read_identity
+from rackpulse.sinks.storage.identity import (
+    IDENTITY_KEY,
+    STORE_FORMAT,
+    Identity,
+    ensure_identity,
+    read_identity,
+)
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import LOCATION_KEY
+from rackpulse.sinks.storage.upgrade import upgrade
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
-from rackpulse.sinks.tables.snapshots import StoredFile, stored_files
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError, describe
-from rackpulse.system.files import LOW_DISK_BYTES, free_bytes, locked, make_writable_folder, sync
+from rackpulse.system.files import LOW_DISK_BYTES, free_bytes, locked, make_writable_folder, replacing, sync
 from rackpulse.system.permissions import (
     close_folder,
     is_open_to_others,
@@ -30,8 +38,9 @@ from rackpulse.system.permissions import (
 _UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
 _FOLDERS = ("tables", "checkpoints", "cluster-rules", "failures")
 """The spools and the outbox are not listed, because they set their own permissions."""
+_EMPTY_FILE = "empty.parquet"
 _OUR_PATTERNS = (
-    *(*_FOLDERS, IDENTITY_KEY, "notify", VIEWS_FILE),
+    *(*_FOLDERS, IDENTITY_KEY, "notify", VIEWS_FILE, _EMPTY_FILE),
     *("spool", "demo-spool", "import-spool", "prepare.lock", "views.lock", "import.lock"),
     *(LOCATION_KEY, "retention.json", "_unused.json", "keep_*_days-*.lock"),
     *("start.lock", "processors.lock", "retention.lock"),
@@ -48,6 +57,8 @@ class Store:
         self.folder = folder.resolve()
         self.storage: Storage = FolderStorage(self.folder)
         self.views_file = self.folder / VIEWS_FILE
+        self.empty_file = self.folder / _EMPTY_FILE
+        """A Parquet file without rows, for the views file: DuckDB refuses an empty list of files."""
         self.checkpoints_folder = self.folder / "checkpoints"
         self.cluster_rules_folder = self.folder / "cluster-rules"
         # deltalake and DuckDB read these characters as parts of a URL, and would write to another folder.
@@ -79,6 +90,11 @@ class Store:
             for spec in TABLES:
                 self.table_folder(spec).mkdir(parents=True, exist_ok=True)
                 Table.prepare(self.table_folder(spec), spec)
+            if not self.empty_file.exists():
+                with replacing(self.empty_file) as scratch:
+                    pq.write_table(pa.schema({"ts": TIMESTAMP}).empty_table(), scratch)
+            if identity.format < STORE_FORMAT:
+                identity = upgrade(self.storage, identity, self.table_folder)
             sync(self.folder / "tables")
             sync(self.folder)
         return identity
@@ -92,10 +108,6 @@ class Store:
 
     def table_folder(self, spec: TableSpec) -> Path:
         return self.folder / "tables" / spec.name
-
-    def table_files(self, spec: TableSpec) -> list[StoredFile]:
-        """List a table's current files, for a reader. This is much quicker than opening the table."""
-        return stored_files(self.table_folder(spec))
 
     def open_table(self, spec: TableSpec) -> Table:
         """Open a table of a prepared store. The handle is for one thread."""

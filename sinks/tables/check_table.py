@@ -11,6 +11,7 @@ from msgspec import inspect
 from rackpulse.model import checks
 from rackpulse.model.checks import UNITS, CheckRow
 from rackpulse.model.messages import Sample
+from rackpulse.model.packed import PackedSamples
 from rackpulse.model.timestamps import microseconds
 from rackpulse.sinks.engine import TIMESTAMP, identifier
 
@@ -50,7 +51,7 @@ SCHEMA = pa.schema(
 )
 
 
-def to_rows(sample: Sample) -> Iterator[dict[str, Any]]:
+def to_rows(sample: Sample | PackedSamples) -> Iterator[dict[str, Any]]:
     """Convert the check in a sample to rows. A row with no time of its own gets the check's start."""
     part = sample.check
     assert part

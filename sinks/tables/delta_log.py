@@ -36,8 +36,8 @@ class DeltaLog:
     def versions(self) -> list[int]:
         return self._numbered(".json")
 
-    def file_actions(self) -> Iterator[dict[str, Any]]:
-        """Yield the `add` actions of the last checkpoint, then all later actions up to any torn entry."""
+    def actions(self) -> Iterator[dict[str, Any]]:
+        """Yield the files and transactions of the last checkpoint, then all actions up to any torn entry."""
         versions, torn = self.versions(), self.first_torn_version()
         end = torn if torn is not None else versions[-1] + 1 if versions else 0
         checkpoint = max((one for one in self._numbered(".checkpoint.parquet") if one < end), default=-1)
@@ -45,7 +45,8 @@ class DeltaLog:
             with pq.ParquetFile(self._checkpoint(checkpoint)) as file:
                 if "sidecar" in file.schema_arrow.names and file.read(["sidecar"]).drop_null():
                     raise LookupError("the checkpoint keeps its actions in other files")
-                yield from file.read(["add.path", "add.stats"], use_threads=False).drop_null().to_pylist()
+                for columns in (["add.path", "add.stats"], ["txn.appId", "txn.version"]):
+                    yield from file.read(columns, use_threads=False).drop_null().to_pylist()
         for version in range(checkpoint + 1, end):
             yield from map(json.loads, self._entry(version).read_bytes().splitlines())
 

@@ -1,34 +1,62 @@
-"""Sorts large Arrow tables without making a second copy of them."""
+"""Sorts rows, and merges sorted files of any size in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Indices = NDArray[np.intp]
+from rackpulse.sinks.tables.arrays import to_ranks
+from rackpulse.sinks.tables.sparse import concatenated
+
+_Key = tuple[tuple[bool, Any], ...]
 
 
-def sorted_indices(rows: pa.Table, by: Sequence[str]) -> Indices:
+def sorted_indices(rows: pa.Table, by: Sequence[str]) -> NDArray[np.intp]:
     """Return the rows' indices in ascending order, with NULL last. Equal rows keep their order."""
-    return np.lexsort(_ranks(rows, by)[::-1])
+    return np.lexsort([to_ranks(rows[name])[0] for name in reversed(by) if name in rows.column_names])
 
 
-def sorted_pieces(rows: pa.Table, by: Sequence[str], piece_rows: int) -> Iterator[pa.Table]:
-    """Yield the sorted rows in pieces of about `piece_rows`. Rows with equal keys stay in one piece."""
-    ranks = _ranks(rows, by)
-    order = np.lexsort(ranks[::-1])
-    changes = np.flatnonzero(np.any([np.diff(column[order]) for column in ranks], axis=0)) + 1
-    cuts = changes[np.diff(changes // piece_rows, prepend=0) > 0]
-    return map(rows.take, np.split(order, cuts))
+def sorted_rows(rows: pa.Table, by: Sequence[str]) -> pa.Table:
+    return rows.take(sorted_indices(rows, by))
 
 
-def _ranks(rows: pa.Table, names: Sequence[str]) -> list[NDArray[np.unsignedinteger]]:
-    """Replace each column's values with their ranks. Sorting these is much quicker than comparing strings."""
-    ranks = []
-    for name in names:
-        coded = rows[name].combine_chunks().dictionary_encode(null_encoding="encode")
-        narrowest = np.min_scalar_type(len(coded.dictionary))  # NumPy uses radix sort for up to 16 bits.
-        ranks.append(pc.rank(coded.dictionary).to_numpy().astype(narrowest)[coded.indices.to_numpy()])
-    return ranks
+class SortedInput:
+    """The rows of a sorted file that have been read but not yet taken."""
+
+    def __init__(self, batches: Iterable[pa.Table], total_rows: int) -> None:
+        self._batches = iter(batches)
+        self.held = next(self._batches)
+        self._batch_rows = self.held.num_rows
+        self.unread_rows = total_rows - self.held.num_rows
+
+    def last_key(self, by: Sequence[str]) -> _Key:
+        return _key(self.held, by, self.held.num_rows - 1)
+
+    def take_before(self, bound: _Key, by: Sequence[str]) -> pa.Table:
+        """Take the rows that sort before `bound`, and read on if few are left or the bound was ours."""
+        is_bound_ours = bool(self.unread_rows) and self.last_key(by) == bound
+        count = bisect_left(range(self.held.num_rows), bound, key=partial(_key, self.held, by))
+        taken, self.held = self.held[:count], self.held[count:]
+        if self.unread_rows and (is_bound_ours or 2 * self.held.num_rows <= self._batch_rows):
+            batch = next(self._batches)
+            self.held, self.unread_rows = pa.concat_tables([self.held, batch]), self.unread_rows - len(batch)
+        return taken
+
+
+def merged_pieces(inputs: Sequence[SortedInput], order: Sequence[str], together: int) -> Iterator[pa.Table]:
+    """Yield all rows in order, in pieces. Rows that agree in the first `together` columns share a piece."""
+    by = order[:together]
+    while unfinished := [one for one in inputs if one.unread_rows]:
+        bound = min(one.last_key(by) for one in unfinished)  # No unread row sorts before this.
+        if piece := concatenated([one.take_before(bound, by) for one in inputs]):
+            yield sorted_rows(piece, order)
+    yield sorted_rows(concatenated([one.held for one in inputs]), order)
+
+
+def _key(rows: pa.Table, by: Sequence[str], row: int) -> _Key:
+    values = (rows[name][row].as_py() if name in rows.schema.names else None for name in by)
+    return tuple((value is None, value) for value in values)

@@ -2,12 +2,11 @@
 
 import io
 import json
-import re
 import time
-import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,64 +14,131 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
-from rackpulse.sinks.tables.ordering import Indices, sorted_indices
+from rackpulse.model.timestamps import to_datetime
+from rackpulse.sinks.tables.arrays import TEXT, to_numpy, whole, without_unused_texts
+from rackpulse.sinks.tables.file_names import Position, new_name
+from rackpulse.sinks.tables.ordering import sorted_indices
 from rackpulse.sinks.tables.schemas import TableSpec
-from rackpulse.sinks.tables.sparse import without_empty
+from rackpulse.sinks.tables.sparse import concatenated, without_empty
 from rackpulse.system.files import sync
 
 PARTITION_COLUMN = "period"
-MERGED_SUFFIX = ".merged.parquet"
-"""Marks a file in which each window and key has only one part, so that readers need not merge them."""
 ON_TIME = timedelta(hours=1)
 """Rows that arrive at most this long before or after their own day expire with the rest of that day."""
-_ARRIVED = re.compile(r"\.arrived-(\d{4}-\d\d-\d\d)\.")
-_ROW_GROUP_ROWS = 256 * 1024
-_WORTH_PACKING_ROWS = 64 * 1024
-"""Compacted files this long are compressed harder. For shorter ones, that would save too little."""
-_QUICK_LEVEL, _PACKED_LEVEL = 3, 9
+_ROW_GROUP_ROWS = 64 * 1024
+"""Every row group but a file's last has at least this many rows."""
+_QUICK_LEVEL, _PACKED_LEVEL = 1, 9
 _TRIAL_RUNS, _TRIAL_RUN_ROWS = 16, 1024
 _DELTAS, _PLAIN = "DELTA_BINARY_PACKED", "PLAIN"
 
 
-def write_files(
-    folder: Path,
-    spec: TableSpec,
-    rows: pa.Table,
-    *,
-    is_new_data: bool,
-    is_merged: bool = False,
-    arrived: date | None = None,
-) -> list[AddAction]:
-    """Write one sorted file for each period of the rows, leaving out empty columns. A failure leaves none.
+class FileWriter:
+    """Writes one file from pieces of sorted rows. After an error in the `with` block, no file is left."""
 
-    New rows that are not on time get their day of arrival in the file's name, because retention counts from
-    it. When such files are rewritten, pass that day as `arrived`.
+    def __init__(self, folder: Path, spec: TableSpec, period: date, name: str, packs: bool = False) -> None:
+        """If it `packs`, a long file is compressed harder. That pays only if it is not rewritten soon."""
+        self._path = folder / f"{PARTITION_COLUMN}={period}" / name
+        self._spec, self._period, self._packs = spec, period, packs
+        self._writer: pq.ParquetWriter | None = None
+        self._pieces: list[pa.Table] = []
+        self._rows = 0
+        self._times_us: list[int] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type:  # Otherwise each retry on a full disk would use up the remaining room.
+            with suppress(OSError, pa.ArrowException):
+                if self._writer:
+                    self._writer.close()
+            with suppress(OSError):
+                self._path.unlink()
+
+    def write(self, rows: pa.Table) -> None:
+        self._pieces.append(rows)
+        if sum(piece.num_rows for piece in self._pieces) >= _ROW_GROUP_ROWS:
+            self._write_row_group()
+
+    def finish(self, *, is_new_data: bool) -> AddAction:
+        """Force the file to disk, and return the action that adds it to its table."""
+        if self._pieces:
+            self._write_row_group()
+        assert self._writer
+        self._writer.close()
+        for written in (self._path, self._path.parent, self._path.parent.parent):
+            sync(written)
+        statistics = {
+            "numRecords": self._rows,
+            "minValues": {self._spec.time_column: to_datetime(min(self._times_us)).isoformat()},
+            "maxValues": {self._spec.time_column: to_datetime(max(self._times_us)).isoformat()},
+        }
+        return AddAction(
+            path=f"{self._path.parent.name}/{self._path.name}",
+            size=self._path.stat().st_size,
+            partition_values={PARTITION_COLUMN: str(self._period)},
+            modification_time=time.time_ns() // 1_000_000,
+            data_change=is_new_data,
+            stats=json.dumps(statistics),
+        )
+
+    def _write_row_group(self) -> None:
+        joined, self._pieces = concatenated(self._pieces), []
+        rows = pa.table([without_unused_texts(whole(one)) for one in joined.columns], joined.column_names)
+        self._writer = self._writer or self._open(rows)
+        self._writer.write_table(rows, row_group_size=rows.num_rows)
+        times_us = to_numpy(rows[self._spec.time_column])
+        self._rows += rows.num_rows
+        self._times_us += [int(times_us.min()), int(times_us.max())]
+
+    def _open(self, first_rows: pa.Table) -> pq.ParquetWriter:
+        for _ in range(2):  # The vacuum may remove an empty folder between these two calls.
+            with suppress(FileNotFoundError, FileExistsError):
+                self._path.parent.mkdir(exist_ok=True)
+                self._path.touch()
+                break
+        schema = first_rows.schema
+        numbers = [one.name for one in schema if one.type == pa.int64() or pa.types.is_timestamp(one.type)]
+        if self._packs and first_rows.num_rows >= _ROW_GROUP_ROWS:
+            return _writer(self._path, schema, _smallest_encodings(first_rows.select(numbers)), _PACKED_LEVEL)
+        return _writer(self._path, schema, dict.fromkeys(numbers, _DELTAS), _QUICK_LEVEL)
+
+
+def write_files(
+    folder: Path, spec: TableSpec, rows: pa.Table, position: Position | None = None
+) -> list[AddAction]:
+    """Write new rows as one sorted file for each period, leaving out empty columns. A failure leaves none.
+
+    Rows that are not on time get their day of arrival in the file's name, because retention counts from it.
     """
+    rows = _as_stored(rows, spec)
+    order = sorted_indices(rows, spec.order)
     # Without its zone a timestamp is plain UTC, and needs no time zone database.
     times = rows[spec.time_column].cast(pa.timestamp("us"))
     periods = pc.floor_temporal(times, unit=spec.period).cast(pa.date32())
-    stem, suffix = uuid.uuid4().hex, MERGED_SUFFIX if is_merged else ".parquet"
-    rows, all_periods = without_empty(rows, but=spec.order), pc.unique(periods)
-    paths, added = [], []
-    try:
-        for period in all_periods:
-            day = _untimely_arrival(period.as_py()) if is_new_data and spec.period == "day" else arrived
-            name = f"{stem}.arrived-{day}{suffix}" if day else stem + suffix
-            paths.append(folder / f"{PARTITION_COLUMN}={period}" / name)
-            its_rows = rows.filter(pc.equal(periods, period)) if len(all_periods) > 1 else rows
-            _write_file(paths[-1], spec, its_rows, is_new_data)
-            added.append(_add_action(paths[-1], spec, its_rows, str(period), is_new_data))
-    except BaseException:
-        for path in paths:  # Otherwise each retry on a full disk would use up the remaining room.
-            with suppress(OSError):
-                path.unlink()
-        raise
+    added = []
+    with ExitStack() as files:
+        for period in pc.unique(periods):
+            arrived = _untimely_arrival(period.as_py()) if spec.period == "day" else None
+            name = new_name(arrived, position, is_merged=False)
+            file = files.enter_context(FileWriter(folder, spec, period.as_py(), name))
+            its_order = order[to_numpy(pc.equal(periods, period))[order]]
+            # Sort one row group at a time, so that the rows are never in memory twice.
+            for start in range(0, len(its_order), 2 * _ROW_GROUP_ROWS):
+                file.write(rows.take(its_order[start : start + 2 * _ROW_GROUP_ROWS]))
+            added.append(file.finish(is_new_data=True))
     return added
 
 
-def arrival_of(path: str) -> date | None:
-    """Return the day of arrival in a file's name. It is None if the rows arrived on their own day."""
-    return date.fromisoformat(match[1]) if (match := _ARRIVED.search(path)) else None
+def _as_stored(rows: pa.Table, spec: TableSpec) -> pa.Table:
+    """Keep the table's columns that have values. This raises for a value that its column cannot hold."""
+    given = without_empty(rows, but=spec.order)
+    columns = dict(zip(given.column_names, given.columns, strict=True))
+    stored = {}
+    for name, kind in zip(spec.schema.names, spec.schema.types, strict=True):
+        if (column := columns.get(name)) is not None:
+            stored[name] = whole(column if column.type in (kind, TEXT) else column.cast(kind))
+    return pa.table(stored)
 
 
 def _untimely_arrival(period: date) -> date | None:
@@ -81,35 +147,14 @@ def _untimely_arrival(period: date) -> date | None:
     return None if earliest <= period <= latest else earliest
 
 
-def _write_file(path: Path, spec: TableSpec, rows: pa.Table, is_new_data: bool) -> None:
-    for _ in range(2):  # The vacuum may remove an empty folder between these two calls.
-        with suppress(FileNotFoundError, FileExistsError):
-            path.parent.mkdir(exist_ok=True)
-            path.touch()
-            break
-    numbers = [
-        field.name for field in rows.schema if field.type == pa.int64() or pa.types.is_timestamp(field.type)
-    ]
-    order = sorted_indices(rows, spec.order)
-    encodings, level = dict.fromkeys(numbers, _DELTAS), _QUICK_LEVEL
-    if not is_new_data and rows.num_rows >= _WORTH_PACKING_ROWS:
-        encodings, level = _smallest_encodings(rows.select(numbers), order), _PACKED_LEVEL
-    with _writer(path, rows.schema, encodings, level) as writer:
-        # Sort one row group at a time, so that the rows are never in memory twice.
-        for start in range(0, len(order), _ROW_GROUP_ROWS):
-            writer.write_table(rows.take(order[start : start + _ROW_GROUP_ROWS]))
-    for written in (path, path.parent, path.parent.parent):
-        sync(written)
-
-
-def _smallest_encodings(numbers: pa.Table, order: Indices) -> dict[str, str]:
+def _smallest_encodings(numbers: pa.Table) -> dict[str, str]:
     """Choose each integer column's encoding by trying both on a sample of the rows.
 
     Deltas suit values that drift. Values that jump or spike are smaller in plain encoding. BYTE_STREAM_SPLIT
     would usually beat both, but DuckDB before 2.0 cannot read it for integers.
     """
-    starts = range(0, numbers.num_rows, numbers.num_rows // _TRIAL_RUNS)
-    trial = numbers.take(np.concatenate([order[start : start + _TRIAL_RUN_ROWS] for start in starts]))
+    starts = np.linspace(0, numbers.num_rows - _TRIAL_RUN_ROWS, _TRIAL_RUNS).astype(int)
+    trial = numbers.take(np.add.outer(starts, np.arange(_TRIAL_RUN_ROWS)).ravel())
 
     def sizes(encoding: str) -> list[int]:
         written = io.BytesIO()
@@ -129,28 +174,12 @@ def _writer(
     return pq.ParquetWriter(
         target,
         schema,
-        max_rows_per_page=_ROW_GROUP_ROWS,  # Large pages compress better, and our readers never skip a page.
+        max_rows_per_page=4 * _ROW_GROUP_ROWS,  # Large pages compress better, and our readers skip no page.
+        write_batch_size=_ROW_GROUP_ROWS,
         compression="zstd",
         compression_level=level,
-        use_dictionary=[field.name for field in schema if field.type == pa.string()],
+        use_dictionary=[field.name for field in schema if field.type in (pa.string(), TEXT)],
         column_encoding=encodings,
         write_page_checksum=True,
         store_schema=False,
-    )
-
-
-def _add_action(path: Path, spec: TableSpec, rows: pa.Table, period: str, is_new_data: bool) -> AddAction:
-    span = pc.min_max(rows[spec.time_column]).as_py()
-    statistics = {
-        "numRecords": rows.num_rows,
-        "minValues": {spec.time_column: span["min"].isoformat()},
-        "maxValues": {spec.time_column: span["max"].isoformat()},
-    }
-    return AddAction(
-        path=f"{path.parent.name}/{path.name}",
-        size=path.stat().st_size,
-        partition_values={PARTITION_COLUMN: period},
-        modification_time=time.time_ns() // 1_000_000,
-        data_change=is_new_data,
-        stats=json.dumps(statistics),
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rackpulse.model import Sample
+from rackpulse.model.packed import PackedSamples
 from rackpulse.sinks.engine import TIMESTAMP
 
 SCHEMA = pa.schema(
@@ -21,16 +21,16 @@ SCHEMA = pa.schema(
 """One row for each unbroken run of numbers. `revision` is its last, which arrived at `received_at`."""
 
 
-def to_row(last: Sample, first_sequence: int, first_ts_us: int) -> dict[str, Any]:
+def to_row(last: PackedSamples, first_sequence: int, first_ts_us: int) -> dict[str, Any]:
     return {
         "ts": first_ts_us,
-        "last_ts": last.ts_us,
+        "last_ts": last.last_ts_us,
         "node": last.node,
         "spool_id": last.spool_id,
         # A spool that is restored with the system image repeats its numbers after each boot.
         "run": f"{last.node}/{last.spool_id}/{last.boot_id}/{first_sequence}",
         "first_sequence": first_sequence,
-        "revision": last.sequence,
+        "revision": last.last_sequence,
         "boot_id": last.boot_id,
         "received_at": time.time_ns() // 1000,
     }

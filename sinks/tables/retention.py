@@ -117,6 +117,7 @@ class Expiry:
             days = max(days, getattr(self._settings, tier) or 0)
             ages = {day: record.calendar.days_run - one.days_run for day, one in arrivals.by_day.items()}
             due = self._due(ages, tier, days)
+            due -= {file.kept_from for file in table.pending_files()}  # Their windows would be lost too.
             expired = [file for file in files if file.kept_from in due]
             if expired and drop_files(table, expired):  # After a conflict, the next round tries again.
                 for day in due:

@@ -26,6 +26,10 @@ class TableSpec:
     """The length of the windows, in a table that holds parts of windows."""
     revised: str | None = None
     """If set, rows with the same value in this column are revisions, and only the greatest one counts."""
+    families: tuple[Family, ...] = ()
+    """The families whose readings it holds, in a table of raw rows."""
+    rolls_into: "TableSpec | None" = None
+    """The table of longer windows that its rows are rolled up into."""
 
 
 class SampleTables(NamedTuple):
@@ -55,11 +59,11 @@ def _sample_tables(name: str, *families: Family) -> SampleTables:
     keys = dict.fromkeys(key for family in families for key in family.device_keys)
     order = (*([FAMILY_COLUMN] if families[0].is_slow else []), "node", *keys, "ts")
     parts = part_schema(families)
+    hours = TableSpec(f"{name}_1h", parts, order, period="month", window_s=3600)
+    minutes = TableSpec(f"{name}_1m", parts, order, window_s=60, rolls_into=hours)
+    columns = pa.unify_schemas(list(map(raw_schema, families)))
     return SampleTables(
-        families,
-        TableSpec(name, pa.unify_schemas(list(map(raw_schema, families))), order),
-        minutes=TableSpec(f"{name}_1m", parts, order, window_s=60),
-        hours=TableSpec(f"{name}_1h", parts, order, period="month", window_s=3600),
+        families, TableSpec(name, columns, order, families=families, rolls_into=minutes), minutes, hours
     )
 
 
@@ -104,8 +108,8 @@ ALERTS = TableSpec(
     period="month",
 )
 _USAGE_ORDER = ("job_id", "node", "kind", "device", "ts")
-USAGE_MINUTES = TableSpec("ledger_1m", usage.SCHEMA, _USAGE_ORDER, window_s=60)
 USAGE_HOURS = TableSpec("ledger_1h", usage.SCHEMA, _USAGE_ORDER, period="month", window_s=3600)
+USAGE_MINUTES = TableSpec("ledger_1m", usage.SCHEMA, _USAGE_ORDER, window_s=60, rolls_into=USAGE_HOURS)
 JOB_RECORDS = TableSpec("job_records", RECORD_SCHEMA, ("job_id", "ts"), "started_at", "month")
 JOB_SUMMARIES = TableSpec(
     "job_summaries", SUMMARY_SCHEMA, ("job_id", "run"), "started_at", "month", revised="job_id"
@@ -126,3 +130,10 @@ TABLES = [
     CHECKS,
     RECEIPTS,
 ]
+SOURCE_OF = {spec.rolls_into: spec for spec in TABLES if spec.rolls_into}
+"""For a table of windows, the table that is rolled up into it."""
+
+
+def origin_of(spec: TableSpec) -> TableSpec:
+    """Return the table, written by each flush, that a table of windows is rolled up from in the end."""
+    return origin_of(SOURCE_OF[spec]) if spec in SOURCE_OF else spec

@@ -1,6 +1,6 @@
 """Removes and restores empty columns. Most devices lack most metrics, and work is quicker without them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
@@ -8,6 +8,11 @@ import pyarrow as pa
 def without_empty(rows: pa.Table, but: Collection[str] = ()) -> pa.Table:
     columns = zip(rows.column_names, rows.columns, strict=True)
     return rows.select([name for name, column in columns if column.null_count < len(column) or name in but])
+
+
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    """Join tables that may each lack some columns, into one whose columns are contiguous."""
+    return pa.concat_tables(tables, promote_options="default").combine_chunks()
 
 
 def widened(rows: pa.Table, schema: pa.Schema) -> pa.Table:

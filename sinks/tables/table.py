@@ -4,19 +4,21 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction
 
+from rackpulse.sinks.tables.arrays import to_numpy, whole
 from rackpulse.sinks.tables.delta_log import ACTION_COUNT, DeltaLog
-from rackpulse.sinks.tables.parquet import PARTITION_COLUMN, arrival_of, write_files
+from rackpulse.sinks.tables.file_names import Position, arrival_of, position_of
+from rackpulse.sinks.tables.parquet import PARTITION_COLUMN, write_files
 from rackpulse.sinks.tables.schemas import TableSpec
-from rackpulse.sinks.tables.sparse import widened
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import sync
 
@@ -29,14 +31,6 @@ _PROPERTIES = {
 _KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 """deltalake would clean the log by the wall clock, even while other writers need it. The vacuum does it."""
 _COMMIT_ATTEMPTS = 20
-
-
-class Slice(NamedTuple):
-    """Rows from one stream partition. The column `offset` names the record that each row came from."""
-
-    partition_id: str
-    end_offset: int
-    rows: pa.Table
 
 
 class DataFile(NamedTuple):
@@ -123,27 +117,58 @@ class Table:
         """Return the offset before which the table has all of this partition's rows."""
         return self.snapshot.transaction_version(partition_id) or 0
 
-    def append(self, slices: Sequence[Slice], shape: Callable[[pa.Table], pa.Table] | None = None) -> None:
+    def column_names(self) -> set[str]:
+        """The stored table's columns, which include those that a newer release has added."""
+        return {field.name for field in self.snapshot.schema().fields}
+
+    @cached_property
+    def windows(self) -> "Table":
+        """The table that this one is rolled up into."""
+        assert self.spec.rolls_into
+        return Table(self.folder.with_name(self.spec.rolls_into.name), self.spec.rolls_into)
+
+    def pending_files(self) -> dict[DataFile, Position]:
+        """Return the snapshot's files that are not rolled up yet. This refreshes `windows`."""
+        if not self.spec.rolls_into:
+            return {}
+        self.windows.refresh()
+        return self.files_not_in(self.windows)
+
+    def files_not_in(self, windows: "Table") -> dict[DataFile, Position]:
+        """Like `pending_files`, by a snapshot of the windows that was taken after ours."""
+        stored_offset = cache(windows.stored_offset)
+        positions = ((file, position_of(file.path)) for file in list_files(self.snapshot))
+        return {file: at for file, at in positions if at and at.offset > stored_offset(at.transaction_id)}
+
+    def append(
+        self,
+        rows: pa.Table,
+        end_offsets: Mapping[str, int],
+        shape: Callable[[pa.Table], pa.Table] = lambda rows: rows,
+        needs_rollup: bool = True,
+    ) -> None:
         """Commit the rows that the table lacks together with their offsets, and return once they are on disk.
 
-        Delta refuses a commit only if another one for the same partition came after our snapshot, so the
-        stored offsets must be read from that same snapshot. `shape` converts the rows to the table's columns.
+        The columns `partition_id` and `offset` name the record that each row came from. `shape` converts the
+        rows to the table's columns. Delta refuses a commit only if another one for the same partition came
+        after our snapshot, so the stored offsets must be read from that same snapshot.
         """
+        partitions = whole(rows["partition_id"]).dictionary_encode()
+        ids, indices = partitions.dictionary.to_pylist(), to_numpy(partitions.indices)
         for _ in self._commit_attempts():
-            unstored = [part for part in map(self._unstored, slices) if part.rows.num_rows]
-            if not unstored:
+            is_new = to_numpy(rows["offset"]) >= np.array(list(map(self.stored_offset, ids)))[indices]
+            offsets = {ids[index]: end_offsets[ids[index]] for index in np.unique(indices[is_new])}
+            if not offsets:
                 return
-            rows = pa.concat_tables(part.rows for part in unstored)
-            # This raises for a value that its column cannot hold, such as an unsigned one beyond int64.
-            shaped = widened(shape(rows) if shape else rows, self.spec.schema)
-            files = write_files(self.folder, self.spec, shaped, is_new_data=True)
-            if self.commit(files, {part.partition_id: part.end_offset for part in unstored}):
+            position = Position.of(*min(offsets.items())) if needs_rollup and self.spec.rolls_into else None
+            shaped = shape(rows if is_new.all() else rows.filter(is_new))
+            if self.commit(write_files(self.folder, self.spec, shaped, position), offsets):
                 self.refresh()
                 return
 
     def add(self, rows: pa.Table) -> None:
         """Commit rows that come from no stream, and return once that is on disk."""
-        files = write_files(self.folder, self.spec, rows, is_new_data=True)
+        files = write_files(self.folder, self.spec, rows)
         for _ in self._commit_attempts():
             if self.commit(files, {}):
                 self.refresh()
@@ -177,7 +202,3 @@ class Table:
         raise RackpulseError(
             f"cannot commit to {self.folder}: other writers came first {_COMMIT_ATTEMPTS} times"
         )
-
-    def _unstored(self, part: Slice) -> Slice:
-        is_new = pc.greater_equal(part.rows["offset"], self.stored_offset(part.partition_id))
-        return part if pc.all(is_new).as_py() else part._replace(rows=part.rows.filter(is_new))

@@ -7,13 +7,16 @@ from functools import cache
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from rackpulse.sinks.engine import connect_in_memory, reading_cursor
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import SAMPLE_TABLES, USAGE_MINUTES, TableSpec
+from rackpulse.sinks.views.files import Files, FileSet, StoreFiles, listing, pending_for
 from rackpulse.sinks.views.overlaps import shared_times_sql
 from rackpulse.sinks.views.pruning import prunable_listing
-from rackpulse.sinks.views.queries import Files, SharedTimes, listing, private_queries, view_queries, words_of
+from rackpulse.sinks.views.queries import SharedTimes, private_queries, view_queries
+from rackpulse.sinks.views.scans import scan_table, words_of
 from rackpulse.system.logs import log
 
 _MAY_READ_ANY_VIEW = re.compile(
@@ -76,18 +79,28 @@ def create_views(
 
 def snapshot_of(store: Store, may_prune: bool = False) -> tuple[Files, SharedTimes]:
     """Return the arguments for `view_queries`. Each table's log is read once, when it is first needed."""
-    stored = cache(store.table_files)
+    stored = StoreFiles(store)
 
-    def files(spec: TableSpec) -> str:
-        listed = listing([file.path for file in stored(spec)])
-        if may_prune and spec in _PRUNABLE:
-            return prunable_listing(listed, [file.span_us for file in stored(spec)])
+    def files(wanted: FileSet) -> str:
+        listed = listing([file.path for file in stored.of(wanted)])
+        if may_prune and wanted in _PRUNABLE:
+            return prunable_listing(listed, [file.span_us for file in stored.of(wanted)])
         return listed
 
-    return cache(files), cache(lambda spec: shared_times_sql(stored(spec)))
+    def shared_times(spec: TableSpec) -> str | None:
+        pending = [file for one in pending_for(spec) for file in stored.of(one)]
+        return shared_times_sql(stored.of(spec), pending, spec.window_s)
+
+    return cache(files), cache(shared_times)
 
 
-def current_files(store: Store, spec: TableSpec, may_prune: bool = False) -> str:
+def scan_current(store: Store, spec: TableSpec, schema: pa.Schema | None = None) -> str:
+    """Return `scan_table` over the table's current files, which `pruning_files` applies to."""
+    files, _ = snapshot_of(store, may_prune=True)
+    return scan_table(files, spec, schema)
+
+
+def current_files(store: Store, spec: TableSpec) -> str:
     """Return SQL for the list of a table's current files, or an empty string if it has none."""
-    files, _ = snapshot_of(store, may_prune)
+    files, _ = snapshot_of(store)
     return files(spec)

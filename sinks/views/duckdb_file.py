@@ -14,7 +14,8 @@ import duckdb
 from rackpulse.sinks.engine import connect_in_memory, literal
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import TABLES
-from rackpulse.sinks.views.create import current_files
+from rackpulse.sinks.views.create import snapshot_of
+from rackpulse.sinks.views.files import FileSet, listing, pending_for
 from rackpulse.sinks.views.queries import view_queries
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import replacing
@@ -31,10 +32,18 @@ def refresh_views_file(store: Store) -> None:
 def export_views(store: Store, path: Path) -> None:
     """Write a file with the store's views to `path`, replacing any file that is there."""
     store.identity()
+    files, _ = snapshot_of(store)
+    # Pending files come and go every minute. With a stand-in for none, the views stay the same.
+    nothing = listing([store.empty_file]) if store.empty_file.exists() else ""
     with store.errors():
-        listings = {spec: listing for spec in TABLES if (listing := current_files(store, spec))}
-    macros = [f"CREATE OR REPLACE MACRO _files_of_{spec.name}() AS {one}" for spec, one in listings.items()]
-    queries = view_queries(lambda spec: f"_files_of_{spec.name}()" if spec in listings else "")
+        listed: dict[FileSet, str] = {spec: files(spec) for spec in TABLES}
+        listed |= {
+            one: files(one) or nothing for spec in TABLES for one in pending_for(spec) if listed[one.source]
+        }
+    macros = [
+        f"CREATE OR REPLACE MACRO _files_of_{key.name}() AS {one}" for key, one in listed.items() if one
+    ]
+    queries = view_queries(lambda key: f"_files_of_{key.name}()" if listed.get(key) else "")
     views = [f"CREATE VIEW {name} AS {query()}" for name, query in queries.items()]
     stamp = f"_views_{hashlib.sha256(''.join(views).encode()).hexdigest()[:16]}()"
     try:

@@ -1,29 +1,27 @@
 """Finds the times at which a window may have several parts, which a view must merge.
 
 A compacted file has one part for each window and key. So a view needs to merge only at times that two files
-share, or that a file which is not yet compacted covers.
+share, or that a file which is not yet compacted or rolled up covers.
 """
 
 from collections.abc import Iterator, Sequence
 
-from rackpulse.sinks.tables.parquet import MERGED_SUFFIX
+from rackpulse.sinks.tables.file_names import is_merged
 from rackpulse.sinks.tables.snapshots import StoredFile
 from rackpulse.sinks.views.pruning import merge_spans
 
 
-def shared_times_sql(files: Sequence[StoredFile]) -> str | None:
+def shared_times_sql(files: Sequence[StoredFile], pending: Sequence[StoredFile], window_s: int) -> str | None:
     """Return a condition on `ts` that holds for every window with several parts, or None to merge all."""
     spans_us = [file.span_us for file in files if file.span_us]
-    unmerged_us = [file.span_us for file in files if file.span_us and not _is_merged(file)]
-    if len(spans_us) < len(files) or len(unmerged_us) == len(files):
+    unmerged_us = [file.span_us for file in files if file.span_us and not is_merged(file.path.name)]
+    if not all(file.span_us for file in (*files, *pending)) or len(unmerged_us) == len(files):
         return None
+    window_us = window_s * 1_000_000
+    unmerged_us += [(span[0] // window_us * window_us, span[1]) for file in pending if (span := file.span_us)]
     ranges_us = merge_spans([*unmerged_us, *_intersections(spans_us)])
     conditions = [f"ts BETWEEN {_moment(first)} AND {_moment(last)}" for first, last in ranges_us]
     return f"({' OR '.join(conditions) or 'false'})"
-
-
-def _is_merged(file: StoredFile) -> bool:
-    return file.path.name.endswith(MERGED_SUFFIX)
 
 
 def _intersections(spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:

@@ -1,16 +1,13 @@
 """The SQL of each view."""
 
-import glob
-import re
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 
 from rackpulse.model.catalogue import CPU, FAMILIES, GPU, Family
 from rackpulse.model.events import FROM_NVML
-from rackpulse.sinks.engine import SQL_TYPES, identifier, literal
+from rackpulse.sinks.engine import identifier, literal
 from rackpulse.sinks.tables.check_table import check_queries
 from rackpulse.sinks.tables.job_tables import job_queries
 from rackpulse.sinks.tables.receipts import gaps_query, last_samples_query
@@ -34,18 +31,13 @@ from rackpulse.sinks.tables.schemas import (
 from rackpulse.sinks.tables.windows import FAMILY_COLUMN, key_names, merge_sql, part_schema
 from rackpulse.sinks.views.columns import SampleColumn, view_columns
 from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, OF_JOBS, OF_NODES, efficiency_sql
+from rackpulse.sinks.views.files import Files
 from rackpulse.sinks.views.inventory import inventory_queries
 from rackpulse.sinks.views.nodes import nodes_query
+from rackpulse.sinks.views.scans import scan_files, scan_table, words_of
 
-_SCHEMA_TYPE = "MAP(VARCHAR, STRUCT(name VARCHAR, type VARCHAR, default_value VARCHAR))"
-Files = Callable[[TableSpec], str]
-"""Returns SQL for the list of a table's current files, or an empty string if it has none."""
 SharedTimes = Callable[[TableSpec], str | None]
 """Returns `shared_times_sql` for a table's current files."""
-
-
-def listing(files: Sequence[Path]) -> str:
-    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]" if files else ""
 
 
 def view_queries(
@@ -58,9 +50,7 @@ def view_queries(
     """
     only = None if named_in is None else words_of(named_in)
 
-    def scan(spec: TableSpec) -> str:
-        return scan_files(files(spec), spec.schema)
-
+    scan = partial(scan_table, files)
     queries: dict[str, Callable[[], str]] = {}
     for family in FAMILIES:
         tables = TABLES_OF[family]
@@ -97,7 +87,7 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
     only = None if named_in is None else words_of(named_in)
 
     def whole(spec: TableSpec) -> str:
-        return f"FROM {scan_files(files(spec), spec.schema)}"
+        return f"FROM {scan_table(files, spec)}"
 
     def ticks(tables: SampleTables) -> str:
         is_shared = tables.families[0].is_slow
@@ -114,7 +104,7 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
         **wholes,
         **distinct,
         "_ticks": lambda: " UNION ALL ".join(map(ticks, SAMPLE_TABLES)),
-        "_last_samples": lambda: last_samples_query(scan_files(files(RECEIPTS), RECEIPTS.schema)),
+        "_last_samples": lambda: last_samples_query(scan_table(files, RECEIPTS)),
         "_coverage": lambda: f"FROM {_scan_columns(files, TABLES_OF[CPU].hours, coverage)}",
     }
 
@@ -133,11 +123,7 @@ def _efficiency_query(kind: str, spec: TableSpec, scan: Callable[[TableSpec], st
 
 
 def _scan_columns(files: Files, spec: TableSpec, names: Sequence[str]) -> str:
-    return scan_files(files(spec), pa.schema(map(spec.schema.field, names)))
-
-
-def words_of(sql: str) -> set[str]:
-    return set(re.findall(r"\w+", sql.lower()))
+    return scan_table(files, spec, pa.schema(map(spec.schema.field, names)))
 
 
 def _sample_query(
@@ -148,13 +134,15 @@ def _sample_query(
     keys = key_names(part_schema((family,)))
     values = {one.name: one.of_window for one in _wanted_columns(family, only)}
     schema = _needed_schema(part_schema((family,)), values, keys)
-    parts = _of_family(family, scan_files(files(spec), schema))
-    if only is None and (is_shared := shared_times(spec)):  # For few rows, a second scan costs more.
-        merged = merge_sql(f"{parts} WHERE {is_shared}", schema)
-        windows = f"(FROM {parts} WHERE NOT {is_shared} UNION ALL BY NAME {merged})"
-    else:
-        windows = f"({merge_sql(parts, schema)})"
-    return _projection(values, windows)
+    # In a shared table, another family's key may be a plain field of ours, and split our windows.
+    may_be_split = not (key_names(spec.schema) - keys).isdisjoint(family.fields)
+    # With `only`, the rows are few, and a second scan would cost more than merging them all.
+    is_shared = shared_times(spec) if only is None and not may_be_split else None
+    windows = merge_sql(_of_family(family, scan_table(files, spec, schema, is_shared or "")), schema)
+    if is_shared:
+        stored = _of_family(family, scan_files(files(spec), schema))
+        windows = f"FROM {stored} WHERE NOT {is_shared} UNION ALL BY NAME {windows}"
+    return _projection(values, f"({windows})")
 
 
 def _wanted_columns(family: Family, only: set[str] | None) -> list[SampleColumn]:
@@ -168,7 +156,7 @@ def _raw_rows(
     """Return the SQL of each column, and the SQL of the rows that the columns are computed from."""
     values = {one.name: one.of_row for one in _wanted_columns(family, only) if one.of_row}
     schema = _needed_schema(raw_schema(family), values, key_names(part_schema((family,))).union(also))
-    return values, _of_family(family, scan_files(files(TABLES_OF[family].raw), schema))
+    return values, _of_family(family, scan_table(files, TABLES_OF[family].raw, schema))
 
 
 def _needed_schema(schema: pa.Schema, values: dict[str, str], keys: set[str]) -> pa.Schema:
@@ -193,15 +181,3 @@ def _of_family(family: Family, rows: str) -> str:
 def _projection(values: dict[str, str], rows: str) -> str:
     columns = ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items())
     return f"SELECT {columns} FROM {rows}"
-
-
-def scan_files(files: str, schema: pa.Schema) -> str:
-    """Return SQL that reads a list of files with this schema. With no files, it gives no rows."""
-    types = {field.name: SQL_TYPES[field.type] for field in schema}
-    if not files:
-        nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in types.items())
-        return f"(SELECT {nulls} WHERE false)"
-    # Stating the columns lets older files lack some, without union_by_name opening every file first.
-    # DuckDB parses and binds them many times faster as one string than as separate expressions.
-    columns = ", ".join(f"{name}={{name: {name}, type: {kind}}}" for name, kind in types.items())
-    return f"read_parquet({files}, schema = '{{{columns}}}'::{_SCHEMA_TYPE}, hive_partitioning = false)"

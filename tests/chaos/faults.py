@@ -52,7 +52,7 @@ def kill_processor_before_its_checkpoint(site, chance):
 
 
 def kill_processor_in_compaction(site, chance):
-    site.spring(chance.choice(["written", "committed"]) + " in compaction")
+    site.spring(chance.choice(["written", "committed"]) + chance.choice([" in compaction", " in a rollup"]))
 
 
 def kill_broker(site, chance):

@@ -110,16 +110,19 @@ def rig_processor():
     from rackpulse.processors import service
     from rackpulse.processors.ingest import checkpoints, pipeline, sequences
     from rackpulse.processors.rules.cluster import processors
-    from rackpulse.sinks.tables import table
+    from rackpulse.sinks.tables import rollup, table
     from rackpulse.stream import kafka
 
     def at_commit(moment, _, actions, offsets):
-        if offsets:
+        if any(name.startswith("rollup") for name in offsets):
+            trap(f"{moment} in a rollup")
+        elif offsets:
             trap(moment)
         elif any(isinstance(action, table.RemoveAction) for action in actions):
             trap(f"{moment} in compaction")
 
     service.FLUSH_EVERY_S = 2
+    rollup.MAX_PENDING_FILES = 4
     processors.DEAD_LETTER_WINDOW_US = 120 * 10**6  # So that the alert about the last junk ends with the run.
     kafka.AIOKafkaConsumer = partial(kafka.AIOKafkaConsumer, session_timeout_ms=4000)
     wrap(table.Table, "commit", partial(at_commit, "written"), partial(at_commit, "committed"))
@@ -133,16 +136,13 @@ def rig_processor():
             pipeline.Pipeline.tables_behind = lambda *_: []
 
 
-def append_blindly(table, slices, shape=lambda rows: rows):
-    import pyarrow as pa
-
+def append_blindly(table, rows, end_offsets, shape=lambda rows: rows):
+    from rackpulse.sinks.tables.file_names import Position
     from rackpulse.sinks.tables.parquet import write_files
 
-    if (rows := pa.concat_tables(part.rows for part in slices)).num_rows:
-        shaped = (shape(rows) if shape else rows).select(table.spec.schema.names).cast(table.spec.schema)
-        table.refresh()
-        files = write_files(table.folder, table.spec, shaped, is_new_data=True)
-        table.commit(files, {part.partition_id: part.end_offset for part in slices})
+    table.refresh()
+    position = Position.of(*min(end_offsets.items())) if table.spec.rolls_into else None
+    table.commit(write_files(table.folder, table.spec, shape(rows), position), end_offsets)
 
 
 rig_agent() if sys.argv[1] == "agent" else rig_processor()

@@ -28,7 +28,7 @@ def test_a_processor_refuses_each_in_a_letter_that_kafka_takes(store):
         "truncated": encode(SMALL)[:-1],
         "the limit is 524288": with_further_field(pack("x" * KAFKAS_LIMIT_BYTES)),
         "nested too deeply": with_further_field(b"\x91" * 500_000 + b"\x00"),
-        "wire version 2": encode(msgspec.structs.replace(SMALL, version=2)),
+        "wire version 3": encode(msgspec.structs.replace(SMALL, version=3)),
         "malformed": b"\xdd\xff\xff\xff\xff\x01",  # It announces four billion fields.
     }
     pipeline = owner(store)

@@ -21,7 +21,7 @@ from rackpulse.processors.rules.cluster import runner
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.status.report import examine
-from rackpulse.sinks.tables import vacuum
+from rackpulse.sinks.tables import rollup, vacuum
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream
@@ -48,13 +48,13 @@ def published(spool, topic):
 async def test_a_bad_message_becomes_a_dead_letter_and_the_stream_goes_on(store, tmp_path):
     with Spool(tmp_path / "spool", "writer") as spool:
         spool.append_samples([sample(0, nic={"tx_bytes": 0})])
-        spool.append(b"n1", b"\x93\x02\xff\x00")
+        spool.append(b"n1", b"\x93\x03\xff\x00")
         spool.append_samples([sample(1, nic={"tx_bytes": 9})])
         await drain(store, spool)
         assert spool.waiting() == 0
     [letter] = map(decode_dead_letter, published(spool, DEAD_LETTERS_TOPIC))
-    assert (letter.offset, letter.payload) == (1, b"\x93\x02\xff\x00")
-    assert "wire version 2" in letter.reason
+    assert (letter.offset, letter.payload) == (1, b"\x93\x03\xff\x00")
+    assert "wire version 3" in letter.reason
     assert column(store, "tx_bytes", "nic") == [None, 9]
 
 
@@ -76,6 +76,7 @@ async def test_input_is_kept_until_its_alert_is_published(store, tmp_path, monke
 async def test_the_timer_stores_lone_samples_and_maintenance_follows(store, tmp_path, monkeypatch):
     monkeypatch.setattr(service, "FLUSH_EVERY_S", 0.1)
     monkeypatch.setattr(tasks, "VIEWS_FILE_EVERY_S", 0.1)
+    monkeypatch.setattr(rollup, "MAX_PENDING_FILES", 4)
 
     def rows_in_views_file():
         with duckdb.connect(store.views_file, read_only=True) as connection:

@@ -14,7 +14,7 @@ from rackpulse.model import (
     SAMPLES_TOPIC,
     decode_alert,
     decode_dead_letter,
-    decode_sample,
+    decode_samples,
 )
 
 _TOPICS = {SAMPLES_TOPIC, ALERTS_TOPIC, DEAD_LETTERS_TOPIC}
@@ -59,9 +59,11 @@ class Topics:
             self.alerts.append(Received(now_s, decode_alert(payload)))
         elif topic == DEAD_LETTERS_TOPIC:
             self.dead_letters.append(decode_dead_letter(payload))
-        elif (number := ((sample := decode_sample(payload)).spool_id, sample.sequence)) not in self._numbers:
-            self._numbers.add(number)
-            self.samples[sample.node].append(Received(now_s, sample))
+        else:
+            for sample in decode_samples(payload):
+                if (number := (sample.spool_id, sample.sequence)) not in self._numbers:
+                    self._numbers.add(number)
+                    self.samples[sample.node].append(Received(now_s, sample))
 
     def episodes(self):
         """Each alert's latest revision, by id."""

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from rackpulse.model.messages import check_messages, decode_sample, encode
+from rackpulse.model import decode_sample, encode
+from rackpulse.model.messages import check_messages
 from rackpulse.simulator.checks import MOST_NODES, past_checks
 from rackpulse.simulator.cluster import DemoCluster
 

@@ -1,5 +1,4 @@
 import asyncio
-from unittest.mock import Mock
 
 from aiokafka.admin import NewPartitions
 
@@ -36,7 +35,8 @@ async def test_a_backlog_larger_than_a_request_arrives_whole(broker, tmp_path):
     ports = [{"device": f"mlx5_{number}", "tx_bytes": 2**50} for number in range(100)]
     with Spool(tmp_path, "writer") as spool:
         await forward(broker, spool, (sample(second, nic=ports) for second in range(1000)))
-    assert len(broker.kcat(SAMPLES_TOPIC, "%o\\n")) == 1000
+    async with follow_node(broker.access, "n1") as (_, arrived):
+        assert [one.sequence for one in arrived] == list(range(1000))
 
 
 async def test_a_spool_that_cannot_be_written_neither_stops_nor_repeats_the_sending(
@@ -46,7 +46,7 @@ async def test_a_spool_that_cannot_be_written_neither_stops_nor_repeats_the_send
         raise RackpulseError("the disk is full")
 
     with Spool(tmp_path, "writer") as spool:
-        spool.append_samples([sample(0), sample(1)])
+        spool.append_samples([sample(0), sample(9)])
         monkeypatch.setattr(spool, "release", refuse)
         forwarder = Forwarder(spool, broker.access, partitions=1)
         forwarder.finish()
@@ -54,17 +54,22 @@ async def test_a_spool_that_cannot_be_written_neither_stops_nor_repeats_the_send
     assert broker.kcat(SAMPLES_TOPIC, "%o\\n") == [b"0", b"1"]
 
 
-async def test_the_newest_sample_is_not_read_back_unless_older_ones_wait(broker, tmp_path, monkeypatch):
+async def test_samples_wait_for_their_period_to_end_unless_they_bring_news(broker, tmp_path):
+    async def spool_one(second, symbol_errors, is_sent):
+        spool.append_samples([one := sample(second, nic={"symbol_errors": symbol_errors})])
+        forwarder.notify(one)
+        while is_sent and spool.waiting():
+            await asyncio.sleep(0.01)
+
     with Spool(tmp_path, "writer") as spool:
-        monkeypatch.setattr(spool, "read", Mock(wraps=spool.read))
         forwarder = Forwarder(spool, broker.access, partitions=1)
         running = asyncio.create_task(forwarder.run())
-        for seconds in ([0, 1], [2], [3, 4, 5], [6]):
-            forwarder.notify(spool.append_samples(map(sample, seconds)))
-            while spool.waiting():
-                await asyncio.sleep(0.01)
+        for second in range(10):
+            await spool_one(second, symbol_errors=int(second >= 7), is_sent=second in (0, 4, 7, 9))
         forwarder.finish()
         await running
-        assert {2, 6}.isdisjoint(call.args[0] for call in spool.read.call_args_list)
+    sizes = list(map(int, broker.kcat(SAMPLES_TOPIC, "%S\\n")))
+    # The messages hold 1, 4, 3 and 2 samples, each of two numbers.
+    assert [size - sizes[0] for size in sizes] == [0, 3 * 16, 2 * 16, 16]
     async with follow_node(broker.access, "n1") as (_, arrived):
-        assert [one.sequence for one in arrived] == list(range(7))
+        assert [one.sequence for one in arrived] == list(range(10))

@@ -10,7 +10,8 @@ from rackpulse.config.alerts import AlertSettings
 from rackpulse.config.loading import load_settings
 from rackpulse.model import ALERTS_TOPIC, FilesystemReading, JobUsageReading, SourceReading, decode_alert
 from rackpulse.processors.ingest.batch_processing import process_batch
-from rackpulse.processors.ingest.checkpoints import Checkpoints, PartitionState
+from rackpulse.processors.ingest.buffer import RowBuffer
+from rackpulse.processors.ingest.checkpoints import Checkpoint, Checkpoints, PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.rules.node.engine import BUILT_IN_RULES, NodeRules
 from rackpulse.sinks.storage.folder import FolderStorage
@@ -57,11 +58,12 @@ class Processor:
         """The alerts that it publishes."""
         processor = PartitionProcessor(PARTITION, self.state, 0)
         batch = {processor: records(samples, self.state.offset)}
-        messages = process_batch(NodeRules(settings or AlertSettings(), groups), batch, {})
-        if stored := processor.take_slices().get("alerts"):
-            self.stored += stored.rows.to_pylist()
+        buffer = RowBuffer()
+        messages = process_batch(NodeRules(settings or AlertSettings(), groups), batch, {}, buffer)
+        if stored := buffer.take().get("alerts"):
+            self.stored += stored.to_pylist()
         with TemporaryDirectory() as folder:
-            Checkpoints(FolderStorage(Path(folder))).save(PARTITION, self.state)
+            Checkpoints(FolderStorage(Path(folder))).save(Checkpoint.of(PARTITION, self.state))
             saved, self.state = self.state, Checkpoints(FolderStorage(Path(folder))).load(PARTITION)
         assert msgspec.to_builtins(self.state.rules) == msgspec.to_builtins(saved.rules)
         return [decode_alert(message.payload) for message in messages if message.topic == ALERTS_TOPIC]

@@ -6,6 +6,7 @@ from rackpulse.model import CpuReading, GpuReading, NicReading, Sample, encode
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.sinks.views.create import connect_views, views_named_in
 from rackpulse.stream.interface import Partition, Record
+from rackpulse.stream.packing import to_messages
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
 PARTITION = Partition("test", 0)
@@ -37,6 +38,11 @@ def sample(second, node="n1", *, cpu=None, gpu=None, nic=None, clock_s=None, **e
 def records(messages, first_offset=0):
     payloads = (encode(one) if isinstance(one, Sample) else one for one in messages)
     return [Record(offset, payload) for offset, payload in enumerate(payloads, first_offset)]
+
+
+def packed(*samples):
+    """The messages that a forwarder would send for these samples of one node."""
+    return [message.payload for message in to_messages(records(samples))]
 
 
 def owner(store):

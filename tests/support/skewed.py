@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from rackpulse.model import decode_sample, encode
 from rackpulse.sinks.tables import receipts
 from tests.support.jobs import clock_us, epoch_us
 from tests.support.samples import ingest
@@ -25,7 +26,9 @@ def deliver(store, samples, *, processor_ahead_s=0, is_version_1=False):
     to_row = receipts.to_row
 
     def stamped(last, *run):
-        arrival_us = epoch_us(processor_ahead_s) + last.cpu[0].monotonic_us - clock_us(0)
+        arrival_us = (
+            epoch_us(processor_ahead_s) + decode_sample(encode(last)).cpu[0].monotonic_us - clock_us(0)
+        )
         unrecorded = dict.fromkeys(["received_at", "boot_id"]) if is_version_1 else {}
         return to_row(last, *run) | {"received_at": arrival_us} | unrecorded
 

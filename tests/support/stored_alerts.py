@@ -1,14 +1,11 @@
 """Hand-made alerts, put straight into a store."""
 
-import uuid
-
 import pyarrow as pa
 from msgspec.structs import replace
 
 from rackpulse.model import Alert
 from rackpulse.sinks.tables.alerts import to_row
 from rackpulse.sinks.tables.schemas import ALERTS
-from rackpulse.sinks.tables.table import Slice, Table
 from tests.support.samples import at
 
 
@@ -26,5 +23,4 @@ def resolved(alert, second):
 
 def store_alerts(store, *alerts):
     rows = pa.Table.from_pylist(list(map(to_row, alerts)), ALERTS.schema)
-    numbered = rows.append_column("offset", pa.array(range(len(alerts)), pa.int64()))
-    Table(store.table_folder(ALERTS), ALERTS).append([Slice(uuid.uuid4().hex, len(alerts), numbered)])
+    store.open_table(ALERTS).add(rows)

@@ -5,8 +5,9 @@ from deltalake import DeltaTable
 
 from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.tables.compaction import next_merge, replace_files
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.sinks.tables.schemas import TableSpec
-from rackpulse.sinks.tables.table import Slice, Table
+from rackpulse.sinks.tables.table import Table, list_files
 from tests.support.samples import at
 
 SPEC = TableSpec("numbers", pa.schema({"ts": TIMESTAMP, "number": pa.int64()}), order=("number",))
@@ -21,7 +22,22 @@ def open_table(folder, spec=SPEC):
 def numbered(start, end, partition="p0", **more):
     numbers = list(range(start, end))
     times = pa.array([at(number / 1000) for number in numbers], TIMESTAMP)
-    return Slice(partition, end, pa.table({"offset": numbers, "ts": times, "number": numbers} | more))
+    return pa.table(
+        {"partition_id": [partition] * len(numbers), "offset": numbers, "ts": times, "number": numbers} | more
+    )
+
+
+def append(table, *parts):
+    """Each part has the rows of one partition, as `numbered` gives them."""
+    ends = {part["partition_id"][0].as_py(): part["offset"][-1].as_py() + 1 for part in parts}
+    table.append(pa.concat_tables(parts), ends)
+
+
+def compact_all(store, *names):
+    """Roll everything up, and leave these tables with one file each."""
+    roll_up_store(store)
+    for table in map(store.open_tables().get, names):
+        assert replace_files(table, list_files(table.snapshot))
 
 
 def compact_once(table):

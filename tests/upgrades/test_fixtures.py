@@ -18,6 +18,7 @@ from rackpulse.config.settings import Settings
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.opening import open_processor
 from rackpulse.sinks.notify.outbox import open_outbox
+from rackpulse.sinks.storage.identity import STORE_FORMAT
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.stream.spool import Spool
 from tests.support.trees import unpack_archive
@@ -168,14 +169,29 @@ def test_every_view_gives_the_rows_that_follow_from_the_inputs(version, tmp_path
     assert_views(unpacked(version, tmp_path)[0], given, given["stored_ticks"])
 
 
-@each_version
-async def test_a_processor_resumes_and_neither_loses_nor_doubles(version, tmp_path):
-    given, (store, spool), stop = inputs_of(version), unpacked(version, tmp_path), asyncio.Event()
+async def resume(given, store, spool):
+    stop = asyncio.Event()
     stop.set()
     # Any later, the rows would expire and the node would be silent.
     with time_machine.travel(to_datetime(given["ticks"][-1]["ts_us"]) + timedelta(seconds=20)):
         async with open_processor(Settings(data=store), spool) as processor:
             await processor.run(stop)
+
+
+async def test_windows_that_version_1_was_stopped_before_writing_are_added(tmp_path):
+    version = make_fixtures.FIXTURES / "v1"
+    given, (store, spool) = inputs_of(version), unpacked(version, tmp_path)
+    for table in ("cpu_1m", "cpu_1h", "gpu_1h", "slow_1m", "slow_1h", "ledger_1h", "receipts"):
+        max(store.glob(f"tables/{table}/_delta_log/*.json")).unlink()
+    await resume(given, store, spool)
+    assert_views(store, given, len(given["ticks"]))
+    assert json.loads((store / "store.json").read_text())["format"] == STORE_FORMAT
+
+
+@each_version
+async def test_a_processor_resumes_and_neither_loses_nor_doubles(version, tmp_path):
+    given, (store, spool) = inputs_of(version), unpacked(version, tmp_path)
+    await resume(given, store, spool)
     assert_views(store, given, len(given["ticks"]))
     assert not list(tmp_path.rglob("*.damaged"))
 

@@ -14,9 +14,10 @@ from tests.support.samples import query
 
 pytestmark = pytest.mark.slow
 
-# A merge would otherwise wait for eight flushes of 5 s.
+# A merge would otherwise wait for eight rollups.
 HURRIED = [
-    ("processors/service.py", "FLUSH_EVERY_S = 5\n", "FLUSH_EVERY_S = 1\n"),
+    ("processors/service.py", "FLUSH_EVERY_S = 10\n", "FLUSH_EVERY_S = 1\n"),
+    ("sinks/tables/rollup.py", "MAX_PENDING_FILES = 16\n", "MAX_PENDING_FILES = 1\n"),
     ("sinks/tables/compaction.py", "_FAN_IN = 8\n", "_FAN_IN = 2\n"),
 ]
 FIELDS = """

@@ -7,9 +7,9 @@ do the revisions go into the alerts table and out to the topic, so a crash at an
 from collections.abc import Sequence
 
 import msgspec
-import pyarrow as pa
 
 from rackpulse.model.readings import MICRO
+from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.rules.cluster.engine import ClusterState
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.state_files import StateFiles
@@ -17,7 +17,6 @@ from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.alerts import to_row
 from rackpulse.sinks.tables.schemas import ALERTS
-from rackpulse.sinks.tables.table import Slice
 from rackpulse.stream.interface import Outgoing
 
 _SAVE_EVERY_US = 60 * MICRO
@@ -105,6 +104,7 @@ class AlertWriter:
 
     def _store(self, revisions: Sequence[tuple[int, Revision]]) -> None:
         if revisions:
-            rows = [to_row(revision.alert) | {"offset": generation} for generation, revision in revisions]
-            table = pa.Table.from_pylist(rows, ALERTS.schema.append(pa.field("offset", pa.int64())))
-            self._table.append([Slice(_WRITER_ID, self._entry.generation + 1, table)])
+            rows = RowBuffer()
+            for generation, revision in revisions:
+                rows.add_row(ALERTS.name, to_row(revision.alert), _WRITER_ID, generation)
+            self._table.append(rows.take()[ALERTS.name], {_WRITER_ID: self._entry.generation + 1})

@@ -16,8 +16,8 @@ from rackpulse.system.worker import WorkerThread
 ROUND_EVERY_S = 10
 _ROUND_IN_BACKLOG_EVERY_S = 20
 """Rounds are rarer while ingest has a backlog, which needs the CPU more."""
-_SLACK_S = 0.5
-"""Rounds start after flushes, so one that is nearly due starts now instead of a whole flush later."""
+_EARLY_SHARE = 0.4
+"""Rounds start after flushes, so one that is this near to being due does not wait for the next flush."""
 
 
 class ClusterRulesRunner:
@@ -33,7 +33,7 @@ class ClusterRulesRunner:
 
     def start_round_if_due(self, tasks: asyncio.TaskGroup, has_backlog: bool) -> None:
         interval_s = _ROUND_IN_BACKLOG_EVERY_S if has_backlog else ROUND_EVERY_S
-        is_due = time.monotonic() - self._started_s + _SLACK_S >= interval_s
+        is_due = time.monotonic() - self._started_s >= interval_s - _EARLY_SHARE * ROUND_EVERY_S
         if is_due and (self._round is None or self._round.done()):
             self._started_s = time.monotonic()
             self._round = tasks.create_task(self._run_round())

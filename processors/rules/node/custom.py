@@ -20,7 +20,7 @@ from rackpulse.sinks.engine import identifier, shared_engine
 from rackpulse.sinks.tables.schemas import raw_schema
 from rackpulse.sinks.tables.sparse import widened
 from rackpulse.sinks.views.columns import view_columns
-from rackpulse.sinks.views.queries import words_of
+from rackpulse.sinks.views.scans import words_of
 from rackpulse.system.errors import RackpulseError
 
 _NOT_OF_ONE_ROW = re.compile(r'"class":"(SUBQUERY|WINDOW|STAR|PARAMETER)"')

@@ -6,15 +6,14 @@ its own and in stream order, so the alerts are the same wherever the stream is c
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import reduce
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rackpulse.analysis.selections import read_selection
-from rackpulse.config.alerts import AlertSettings, AlertThresholds
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
@@ -23,6 +22,7 @@ from rackpulse.model.rules import RULES
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.node.advice import align_advice
+from rackpulse.processors.rules.node.batch import GroupBatch
 from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.rules.node.custom import custom_rule_group
 from rackpulse.processors.rules.node.gpus import GPU_RULES
@@ -32,6 +32,7 @@ from rackpulse.processors.rules.node.rule import RuleGroup
 from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.rules.node.xids import take_xid
 from rackpulse.processors.rules.silences import Silences
+from rackpulse.sinks.tables.arrays import Mask, to_codes, to_numpy, to_python
 
 _GAP_US = 30 * MICRO
 """A silence of two ticks plus this long restarts every hold time."""
@@ -39,60 +40,24 @@ BUILT_IN_RULES = (*HOST_RULES, GPU_RULES, PORT_RULES)
 """In the order in which they run. The hosts' come first: the others need the node's sources and jobs."""
 
 
-class _Batch:
-    """One rule group's rows. `place` is the position of a sample in the batch."""
+class _Samples(NamedTuple):
+    """By place."""
 
-    def __init__(
-        self, group: RuleGroup, rows: pa.Table | None, samples: int, limits: AlertThresholds
-    ) -> None:
-        self.group = group
-        self.bounds, self.is_selected = [0] * (samples + 1), [False] * samples
-        self.layouts: list[str] = [""] * samples
-        self._converted: dict[int, Row] = {}
-        if rows is None or not rows.num_rows:
-            return
-        bounds = np.searchsorted(rows["place"].to_numpy(), np.arange(samples + 1))
-        self.bounds, self._nodes, self._rows = bounds.tolist(), rows["node"], group.derive(rows)
-        if masks := list(group.masks(self._rows, limits)):
-            mask = reduce(pc.or_kleene, masks).fill_null(False).to_numpy(zero_copy_only=False)
-            self.is_selected = (np.diff(np.append(0, np.cumsum(mask))[bounds]) > 0).tolist()
-        if group.watched_columns:
-            texts = [rows[name].cast(pa.string()) for name in group.watched_columns]
-            if "interval_us" in group.columns:  # It is NULL in the first reading after a boot.
-                texts.append(pc.is_null(rows["interval_us"]).cast(pa.string()))
-            each = pc.binary_join_element_wise(*texts, " ", null_handling="replace").combine_chunks()
-            self.layouts = pc.binary_join(pa.ListArray.from_arrays(bounds, each), "\n").to_pylist()
+    ts_us: list[int]
+    follows: Mask
+    """Whether the place before has the same node's previous tick."""
 
-    def has_rows_at(self, place: int) -> bool:
-        return self.bounds[place] < self.bounds[place + 1]
-
-    def has_new_layout(self, place: int, state: NodeState) -> bool:
-        return (
-            bool(self.group.watched_columns)
-            and state.layouts.get(self.group.family.name) != self.layouts[place]
-        )
-
-    def is_triggered(self, place: int, state: NodeState) -> bool:
-        has_open_episode = bool(state.episodes.open) and not state.episodes.open.keys().isdisjoint(
-            self.group.names
-        )
-        return has_open_episode or self.is_selected[place] or self.has_new_layout(place, state)
-
-    def preload(self, states: Sequence[NodeState | None]) -> None:
-        """Convert the triggered rows for Python in one go, which is far cheaper than node by node."""
-        wanted = [not state or self.is_triggered(place, state) for place, state in enumerate(states)]
-        self._convert(np.flatnonzero(np.repeat(wanted, np.diff(self.bounds))).tolist())
-
-    def rows_at(self, place: int, node: str) -> list[Row]:
-        span = range(self.bounds[place], self.bounds[place + 1])
-        if span and span[0] not in self._converted:  # Its later samples will probably be needed too.
-            self._convert(pc.indices_nonzero(pc.equal(self._nodes, node)).to_pylist())
-        return [self._converted[number] for number in span]
-
-    def _convert(self, numbers: list[int]) -> None:
-        if numbers:
-            rows = self._rows.select(self.group.columns).take(numbers).to_pylist()
-            self._converted.update(zip(numbers, rows, strict=True))
+    @classmethod
+    def of(cls, states: Sequence[object], envelopes: pa.Table) -> "_Samples":
+        ts_us, tick_ms = to_numpy(envelopes["ts"]), to_numpy(envelopes["tick_ms"])
+        alike = [
+            np.fromiter(map(id, states), int),
+            tick_ms,
+            *map(to_codes, envelopes.select(["node", "origin"])),
+        ]
+        follows = np.zeros(len(ts_us), np.bool_)
+        follows[1:] = (np.diff(ts_us) == tick_ms[1:] * 1000) & ~np.diff(alike).any(axis=0)
+        return cls(ts_us.tolist(), follows)
 
 
 class NodeRules:
@@ -126,46 +91,63 @@ class NodeRules:
     ) -> Iterator[tuple[int, Revision]]:
         """Each new revision, with the place among the envelopes of the sample that caused it.
 
-        Readings have that `place` as a column and are sorted by it; `states` and `events` are indexed by it.
+        Readings have that `place` as a column; `states` and `events` are indexed by it.
         `returns` has the places at which a node comes back from another stream, so that its state is stale.
         """
-        before = [its.get(node) for its, node in zip(states, envelopes["node"].to_pylist(), strict=True)]
+        samples = _Samples.of(states, envelopes)
         batches = []
         for group in self._groups:
             if self.failures.is_due(group.task):  # A group that keeps failing is paused.
-                batches += self._prepare(group, readings.get(group.family), before)
-        columns = [envelopes["ts"].cast(pa.int64()), *envelopes.select(["node", "tick_ms", "origin"])]
-        samples = zip(*(column.to_pylist() for column in columns), strict=True)
-        for place, (ts_us, node, tick_ms, origin) in enumerate(samples):
+                batches += self._prepare(group, readings.get(group.family), samples.follows)
+        # A routine sample is the next of the same node, and has nothing new for any rule.
+        is_routine = samples.follows.copy()
+        is_routine[[*events, *returns]] = False
+        for batch in batches:
+            is_routine &= batch.is_routine
+        firsts = np.flatnonzero(~is_routine)
+        first_rows = envelopes.select(["node", "tick_ms", "origin"]).take(firsts)
+        nodes, ticks_ms, origins = (to_python(column) for column in first_rows.columns)
+        runs = list(map(range, firsts.tolist(), [*firsts[1:].tolist(), len(states)]))
+        before = [states[run.start].get(node) for run, node in zip(runs, nodes, strict=True)]
+        batches = [batch for batch in batches if self._preload(batch, runs, before)]
+        for run, node, tick_ms, origin in zip(runs, nodes, ticks_ms, origins, strict=True):
             if origin == "imported" and not with_imported:  # Nothing would ever resolve its alerts.
                 continue
-            state = states[place].get(node)
-            if not state or place in returns or ts_us - state.ts_us > self._forget_after_us:
-                state = states[place][node] = _fresh_state(state, ts_us)
-            context = self._context(node, state, ts_us, tick_ms, origin)
-            try:
-                revisions = self._judge_sample(context, batches, place, events.get(place, ()))
-            except Exception as error:
-                self.failures.report_once("keep the node rules' alerts up to date", error)
-            else:
-                yield from ((place, one) for one in revisions)
+            for place in run:
+                ts_us, state = samples.ts_us[place], states[place].get(node)
+                if not state or place in returns or ts_us - state.ts_us > self._forget_after_us:
+                    state = states[place][node] = _fresh_state(state, ts_us)
+                context = self._context(node, state, ts_us, tick_ms, origin)
+                try:
+                    revisions = self._judge_sample(context, batches, place, events.get(place, ()))
+                except Exception as error:
+                    self.failures.report_once("keep the node rules' alerts up to date", error)
+                else:
+                    yield from ((place, one) for one in revisions)
+                if not state.episodes.open and not state.episodes.ended:  # The rest would change nothing.
+                    state.ts_us = samples.ts_us[run[-1]]
+                    break
 
-    def _prepare(
-        self, group: RuleGroup, rows: pa.Table | None, before: Sequence[NodeState | None]
-    ) -> list[_Batch]:
+    def _prepare(self, group: RuleGroup, rows: pa.Table | None, follows: Mask) -> list[GroupBatch]:
         """The group's batch, or none if that fails: given no rows, its rules would miss every device."""
         try:
-            batch = _Batch(group, rows, len(before), self._limits)
-            batch.preload(before)
+            return [GroupBatch(group, rows, follows, self._limits)]
         except Exception as error:
             self.failures.report(group.task, error)
             return []
-        if rows is not None:
-            self.failures.clear(group.task)
-        return [batch]
+
+    def _preload(self, batch: GroupBatch, runs: Sequence[range], before: Sequence[NodeState | None]) -> bool:
+        try:
+            batch.preload(runs, before)
+        except Exception as error:
+            self.failures.report(batch.group.task, error)
+            return False
+        if batch.has_rows:
+            self.failures.clear(batch.group.task)
+        return True
 
     def _judge_sample(
-        self, context: NodeContext, batches: Sequence[_Batch], place: int, events: Sequence[Row]
+        self, context: NodeContext, batches: Sequence[GroupBatch], place: int, events: Sequence[Row]
     ) -> list[Revision]:
         episodes = context.state.episodes
         if any(batch.has_rows_at(place) for batch in batches):
@@ -186,7 +168,7 @@ class NodeRules:
         align_advice(episodes)
         return episodes.take_revisions(context.ts_us, self._silences)
 
-    def _judge(self, context: NodeContext, batch: _Batch, place: int) -> None:
+    def _judge(self, context: NodeContext, batch: GroupBatch, place: int) -> None:
         group, state = batch.group, context.state
         if group.family.is_slow and not batch.has_rows_at(place):
             return

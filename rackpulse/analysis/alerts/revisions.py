@@ -14,7 +14,7 @@ from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import ALERTS
 from rackpulse.sinks.views.create import current_files
-from rackpulse.sinks.views.queries import scan_files
+from rackpulse.sinks.views.scans import scan_files
 
 _IS_FIRING_NOW = "state = 'firing' AND (id, revision) IN (SELECT id, max(revision) FROM alerts GROUP BY id)"
 

@@ -22,7 +22,8 @@ Str = Name | None
 LongText = Annotated[str, msgspec.Meta(max_length=LONG_TEXT_BYTES)]
 Origin = Literal["measured", "simulated", "imported"]
 Severity = Literal["info", "warning", "critical"]
-TimestampUs = Annotated[int, msgspec.Meta(ge=0, lt=7_258_118_400_000_000)]
+END_OF_TIME_US = 7_258_118_400_000_000
+TimestampUs = Annotated[int, msgspec.Meta(ge=0, lt=END_OF_TIME_US)]
 """Microseconds since 1970 UTC, before the year 2200."""
 
 

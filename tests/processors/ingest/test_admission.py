@@ -57,7 +57,7 @@ def test_a_day_of_short_tasks_on_128_cores_is_all_recorded_and_leaves_little_beh
         (144 * 128, 144 * 128 * 300)
     ]
     assert query(store, "from events") == []
-    assert Checkpoints(store.storage).load(PARTITION).baselines["job_usage"].num_rows == 128 + 256
+    assert len(Checkpoints(store.storage).load(PARTITION).baselines["job_usage"]) == 128 + 256
 
 
 def test_nodes_past_the_limit_become_dead_letters(store, monkeypatch):
@@ -77,4 +77,4 @@ def test_a_node_that_has_long_gone_gives_up_its_place_in_a_full_partition(store,
     assert ingest(store, sample(0, "new", cpu={"busy_us": 0}), sample(21, "a", cpu={"busy_us": 21})) == []
     assert query(store, "select count(distinct node), sum(busy_s) from cpu") == [(3, pytest.approx(21e-6))]
     state = Checkpoints(store.storage).load(PARTITION)
-    assert state.rules.keys() == set(state.baselines["cpu"]["node"].to_pylist()) == {"a", "new"}
+    assert (state.rules.keys(), len(state.baselines["cpu"])) == ({"a", "new"}, 2)

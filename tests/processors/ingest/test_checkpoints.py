@@ -22,7 +22,7 @@ def cut_newest(folder, pattern):
     [
         ("checkpoints/test.0", "*.msgpack"),
         ("tables/nic/_delta_log", "*.json"),
-        ("tables/nic_1h/_delta_log", "*.json"),
+        ("tables/receipts/_delta_log", "*.json"),
     ],
 )
 def test_after_damage_to_a_finished_flush_the_one_before_it_is_resumed(store, caplog, folder, pattern):
@@ -74,10 +74,10 @@ def test_a_clock_that_dips_into_the_time_of_an_old_topic_costs_no_increase(store
 def test_a_running_processor_adds_nothing_to_a_store_that_a_newer_release_took_over(store):
     pipeline = owner(store)
     pipeline.process({PARTITION: records(STREAM)})
-    (store.folder / "store.json").write_text('{"format": 2, "id": "a"}')
-    with pytest.raises(RackpulseError, match="has format 2"):
+    (store.folder / "store.json").write_text('{"format": 3, "id": "a"}')
+    with pytest.raises(RackpulseError, match="has format 3"):
         pipeline.commit_tables()
-    assert list(store.folder.rglob("*.parquet")) == []
+    assert list(store.folder.rglob("period=*/*.parquet")) == []
 
 
 def test_other_readers_get_the_newest_whole_checkpoints_and_change_no_file(store):

@@ -10,14 +10,16 @@ import pytest
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import decode_alert
 from rackpulse.processors.ingest.batch_processing import process_batch
+from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.tables.compaction import replace_files
+from rackpulse.sinks.tables.rollup import roll_up
 from rackpulse.sinks.tables.table import Table, list_files
 from rackpulse.stream.interface import Partition
-from tests.support.samples import PARTITION, column, ingest, owner, query, records, sample
+from tests.support.samples import PARTITION, column, ingest, owner, packed, query, records, sample
 
 pytestmark = pytest.mark.slow
 
@@ -50,12 +52,25 @@ def make_streams(chance):
                     if is_end or chance.random() < 0.9
                 ]
                 if is_end or chance.random() < 0.9:
-                    messages.append(sample(tick * TICK_S, node, nic=ports, cpu={"cores": 1}, **ENVELOPE))
+                    messages.append(
+                        sample(tick * TICK_S, node, nic=ports, cpu={"cores": 1}, sequence=tick, **ENVELOPE)
+                    )
                     rows.update((node, one["port"]) for one in ports)
             if chance.random() < 0.15:
                 messages += [*messages[-chance.randint(1, 8) :], b"garbage"]
-        streams[partition] = records(messages)
+        streams[partition] = records(in_messages(messages, chance))
     return streams, {key: (rows[key], growth[key]) for key in rows}
+
+
+def in_messages(sent, chance):
+    """Pack some runs of a node's samples, which a resend may cut differently, and leave others alone."""
+    messages = []
+    while sent:
+        count = chance.randint(1, 8)
+        some, sent = sent[:count], sent[count:]
+        by_node = sorted((one for one in some if one != b"garbage"), key=lambda one: one.node)
+        messages += [*packed(*by_node), b"garbage"] if count > 2 else some
+    return messages
 
 
 def undisturbed_alerts(streams):
@@ -63,7 +78,10 @@ def undisturbed_alerts(streams):
         one.payload
         for partition, stream in streams.items()
         for one in process_batch(
-            NodeRules(AlertSettings()), {PartitionProcessor(partition, PartitionState(), 0): stream}, {}
+            NodeRules(AlertSettings()),
+            {PartitionProcessor(partition, PartitionState(), 0): stream},
+            {},
+            RowBuffer(),
         )
         if one.topic == "rackpulse.alerts"
     }
@@ -112,7 +130,7 @@ def test_increases_add_up_to_the_growth_however_messages_are_batched_repeated_or
     for _ in range(30):
         index = chance.randrange(2)
         advance(rivals[index], most=20)
-        match chance.choice(["nothing", "nothing", "flush", "flush", "kill", "compact"]):
+        match chance.choice(["nothing", "nothing", "flush", "flush", "kill", "compact", "roll up"]):
             case "flush":
                 rivals[index].commit_tables()
                 rivals[index].save_checkpoints()
@@ -122,9 +140,13 @@ def test_increases_add_up_to_the_growth_however_messages_are_batched_repeated_or
                 rivals[index] = start()
             case "compact":
                 table = store.open_tables()[chance.choice(["nic", "nic_1m", "nic_1h"])]
-                if files := list_files(table.snapshot):
+                if files := [one for one in list_files(table.snapshot) if one not in table.pending_files()]:
                     with killed_at_commit(chance):
                         replace_files(table, chance.sample(files, min(len(files), 3)))
+            case "roll up":
+                with killed_at_commit(chance):
+                    for name in ("nic", "nic_1m"):
+                        roll_up(store.open_tables()[name])
     last = start()
     while any(offset < len(streams[one]) for one, offset in last.offsets.items()):
         advance(last, most=200)

@@ -16,10 +16,11 @@ from rackpulse.model.metrics import Counter, Gauge, Key
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import replace_files
+from rackpulse.sinks.tables.rollup import roll_up
 from rackpulse.sinks.tables.schemas import TABLES_OF
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.views.create import current_files
-from rackpulse.sinks.views.queries import scan_files
+from rackpulse.sinks.views.scans import scan_files
 from tests.support.jobs import clock_us, epoch_us, usage, with_jobs
 from tests.support.samples import PARTITION, ingest, owner, query, records, sample
 
@@ -115,6 +116,8 @@ def message(number, node, readings, others):
 
 def compact(tables, newest_first):
     for table in tables.values():
+        while table.spec.rolls_into and roll_up(table):
+            pass
         table.refresh()
         files = sorted(list_files(table.snapshot), key=lambda file: file.modified_ms, reverse=newest_first)
         if len(files) > 1:

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from rackpulse.config.settings import Settings
-from rackpulse.model import SAMPLES_TOPIC, encode, messages
+from rackpulse.model import SAMPLES_TOPIC, encode, messages, packed
 from rackpulse.processors.ingest import partition
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.opening import open_processor
@@ -16,6 +16,7 @@ from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream
 from rackpulse.stream.spool import Spool
 from tests.support.samples import column, query, sample
+from tests.support.samples import packed as packed_samples
 
 pytestmark = pytest.mark.slow
 
@@ -26,12 +27,13 @@ class Killed(BaseException):
 
 @contextmanager
 def release(*versions):
-    def check_version(version):
-        if version not in versions:
+    def version_of(payload):
+        if (version := payload[3]) not in versions:  # It follows the array's header.
             raise messages.BadMessageError(f"the message has wire version {version}")
+        return version
 
     with (
-        patch.object(messages, "check_version", check_version),
+        patch.object(packed, "version_of", version_of),
         patch.object(partition, "model_digest", lambda: str(versions)),
     ):
         yield
@@ -100,6 +102,18 @@ async def test_samples_of_agents_that_were_upgraded_first_get_their_increases(st
         assert_whole(store, 8)
 
 
+async def test_packed_samples_that_an_older_processor_refused_are_stored_once(store, site, tmp_path):
+    sent = [sample(n, cpu={"cores": n + 1}, nic={"tx_bytes": n * n}) for n in range(8)]
+    with Spool(tmp_path / "spool", "writer") as spool:
+        for payload in [encode(sent[0]), *packed_samples(*sent[1:4]), *packed_samples(*sent[2:])]:
+            spool.append(b"n1", payload)
+    for versions, count in [((1,), 1), ((1, 2), 8), ((1, 2, 3), 8)]:
+        with release(*versions):
+            await site.process()
+        assert len(column(store, "cores", "cpu")) == count
+    assert_whole(store, 8)
+
+
 async def test_the_same_through_kafka(store, tmp_path, broker):
     site = Site(store, None, broker)
     await agents_first(site)
@@ -138,10 +152,10 @@ async def test_an_agent_that_was_put_back_with_a_new_spool_has_its_growth_counte
 
 async def test_letters_that_stay_unreadable_wait_for_a_later_release(store, site):
     with release(0):
-        await site.send(range(2), version=2)
+        await site.send(range(2), version=3)
         await site.send(range(2), version=1, node="n2")
         await site.process()
-    for versions, nodes in [((0, 1), ["n2"] * 2), ((0, 1, 2), ["n1"] * 2 + ["n2"] * 2)]:
+    for versions, nodes in [((0, 1), ["n2"] * 2), ((0, 1, 3), ["n1"] * 2 + ["n2"] * 2)]:
         with release(*versions):
             await site.process()
         assert sorted(column(store, "node", "cpu")) == nodes
@@ -158,7 +172,7 @@ async def test_nodes_past_the_limit_are_stored_once_it_is_raised(store, site, mo
 
 
 @pytest.mark.parametrize("is_late", [False, True])
-@pytest.mark.parametrize("after", ["cpu", "nic_1m", "receipts"])
+@pytest.mark.parametrize("after", ["cpu", "nic", "receipts"])
 async def test_a_crash_in_the_middle_neither_loses_nor_doubles_a_row(store, site, after, is_late):
     def append(table, *more):
         real(table, *more)
@@ -182,7 +196,7 @@ async def test_letters_of_an_older_processor_that_died_before_its_checkpoint_are
     await agents_first(site)
     await site.send(range(6, 8), version=1)
     await site.send([100], version=0, node="other")
-    with release(0), patch.object(Pipeline, "save_checkpoints", lambda _: {}):
+    with release(0), patch.object(Pipeline, "save_checkpoints", lambda *_: {}):
         await site.process()
     with release(0, 1):
         await site.process()

@@ -7,14 +7,14 @@ from rackpulse.processors.failures import Failures
 from rackpulse.processors.maintenance import compactor
 from rackpulse.processors.maintenance.compactor import Compactor
 from rackpulse.sinks.tables.table import list_files
-from tests.support.tables import numbered, open_table, stored
+from tests.support.tables import append, numbered, open_table, stored
 
 pytestmark = pytest.mark.contains_errors
 
 
 def fill(table, start, end):
     for number in range(start, end):
-        table.append([numbered(number, number + 1)])
+        append(table, numbered(number, number + 1))
 
 
 def row_counts(table):

@@ -10,13 +10,13 @@ from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.jobs.search import VIEWS, JobFilter, find_jobs
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.processors.rollups.job_summaries import JobSummaries
-from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.schemas import JOB_SUMMARIES, USAGE_HOURS, USAGE_MINUTES
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import rows, summarise, told
 from tests.support.samples import at, ingest
 from tests.support.stored_alerts import firing, store_alerts
+from tests.support.tables import compact_all
 from tests.support.timed_jobs import CARD_W, CORES, NODE_CORES, PACKAGE_W, TimedRun, samples_of
 
 pytestmark = pytest.mark.slow
@@ -63,9 +63,7 @@ def test_a_hang_is_lost_time_in_every_view_and_stays_so_without_the_minutes(stor
     assert facts["Hung"].startswith("00:08:50 (61.6% of the run)")
     assert facts["Lost in hangs"] == "0.589 core-hours, 0.147 GPU-hours"
 
-    for table in store.open_tables().values():
-        if table.spec.name.startswith("ledger"):
-            replace_files(table, list_files(table.snapshot))
+    compact_all(store, "ledger_1m", "ledger_1h")
     summarise(store, told(4001, ended=3860, began=3000, state="FAILED", run=0), now_s=4002)
     assert minute_files(store) == 1  # Nothing more was due.
 
@@ -105,6 +103,7 @@ def test_a_wait_before_the_job_went_quiet_is_not_hung_time(store):
 
 def test_a_hang_whose_minutes_expired_before_it_was_counted_is_taken_from_the_hours(store):
     ingest(store, *samples(HUNG), *HUNG.records())
+    compact_all(store)
     shutil.rmtree(store.table_folder(USAGE_MINUTES))
     store.prepare()
     store_alerts(store, HUNG.hang_alert())

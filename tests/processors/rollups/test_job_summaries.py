@@ -5,6 +5,7 @@ import pytest
 from rackpulse.processors.rollups import job_summaries
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.tables.compaction import replace_files
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.sinks.tables.schemas import JOB_SUMMARIES, TABLES
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.system.errors import RackpulseError
@@ -35,6 +36,7 @@ def test_a_summary_follows_its_job_and_outlives_the_samples(store):
     summaries.catch_up(now=at(10))
     assert summary(store) == [(0, "ENDED", 9, 0.75)]
 
+    roll_up_store(store)
     for spec in TABLES:
         if spec.name not in ("job_summaries", "job_records", "ledger_1h"):
             shutil.rmtree(store.table_folder(spec))
@@ -119,6 +121,7 @@ def test_a_job_that_fails_keeps_no_other_out_and_is_tried_again(store, monkeypat
 
 def test_a_damaged_file_keeps_only_its_own_jobs_out_until_it_is_restored(store):
     ingest(store, with_jobs(0, usage(0, "1")))
+    roll_up_store(store)
     [bad] = store.folder.glob("tables/ledger_1h/period=*/*.parquet")
     backup, summaries = bad.read_bytes(), JobSummaries(store)
     bad.write_bytes(b"damaged")

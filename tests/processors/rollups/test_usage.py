@@ -1,6 +1,7 @@
 import pytest
 
 from rackpulse.processors.ingest.pipeline import Pipeline
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.stream.interface import Partition
 from tests.support.jobs import rows, usage, with_jobs
 from tests.support.samples import PARTITION, ingest, owner, records
@@ -16,11 +17,11 @@ def core_seconds(store, view):
     return [tuple(row.values()) for row in rows(store, query)]
 
 
-def test_a_replay_enters_nothing_twice_even_if_one_table_is_ahead(store, monkeypatch):
+def test_a_replay_enters_nothing_twice_even_after_a_rollup(store):
     crashed = owner(store)
     crashed.process({PARTITION: records(ticks(range(50)))})
-    monkeypatch.setattr(crashed._tables["ledger_1h"], "append", lambda *_: None)
     crashed.commit_tables()
+    roll_up_store(store)
     ingest(store, *ticks(range(101)))
     for view in ("efficiency", "efficiency_1h", "job_efficiency", "job_efficiency_1h"):
         assert core_seconds(store, view) == [pytest.approx((400, 100))]

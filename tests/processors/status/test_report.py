@@ -13,7 +13,7 @@ import pytest
 
 from rackpulse.config.settings import Settings
 from rackpulse.model import SAMPLES_TOPIC, Event
-from rackpulse.processors.ingest.checkpoints import Checkpoints, PartitionState
+from rackpulse.processors.ingest.checkpoints import Checkpoint, Checkpoints, PartitionState
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.status import spools
@@ -43,7 +43,7 @@ def figure(report, name, subject=None):
 def checkpoint(store, partition, offset, saved_s=0, tick_ms=1000, **fields):
     stream, number = partition.split(".")
     state = PartitionState(offset, **{"rules": {"n1": NodeState(tick_ms=tick_ms)}} | fields)
-    Checkpoints(store.storage).save(Partition(stream, int(number)), state)
+    Checkpoints(store.storage).save(Checkpoint.of(Partition(stream, int(number)), state))
     path = store.checkpoints_folder / partition / f"{offset:020}.msgpack"
     os.utime(path, (at(saved_s).timestamp(),) * 2)
     return path
@@ -246,7 +246,7 @@ def test_files_that_were_set_aside_are_listed_and_bad_for_an_hour(store, spool):
 
 def test_a_damaged_table_leaves_the_other_figures(store):
     ingest(store, sample(0, cpu=CPU))
-    for file in store.folder.glob("tables/cpu_1h/period=*/*.parquet"):
+    for file in store.folder.glob("tables/cpu/period=*/*.parquet"):
         file.write_bytes(b"cut")
     report = report_on(store)
     assert figure(report, "silent_nodes") == (None, "unknown")

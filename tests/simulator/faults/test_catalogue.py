@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.model.messages import decode_sample, encode
+from rackpulse.model import decode_sample, encode
 from rackpulse.model.rules import RULES
 from rackpulse.simulator.faults.catalogue import FAULTS
 from tests.support.simulated import MICRO, ONSET_S, delivered, struck, training_fleet

@@ -5,23 +5,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from rackpulse.sinks.tables import reading
 from rackpulse.sinks.tables.compaction import choose_files, replace_files
 from rackpulse.sinks.tables.table import DataFile, list_files
-from tests.support.tables import SPEC, compact_once, numbered, open_table, stored
+from tests.support.tables import SPEC, append, compact_once, numbered, open_table, stored
 
 DAY = date(2026, 3, 1)
 
 
 def fill(table, files, rows_each=1):
     for start in range(0, files * rows_each, rows_each):
-        table.append([numbered(start, start + rows_each)])
+        append(table, numbered(start, start + rows_each))
     return table
 
 
 def test_the_merged_file_keeps_the_order_and_the_encoding(tmp_path):
     table = open_table(tmp_path)
     for writer in range(8):
-        table.append([numbered(0, 100, f"p{writer}")])
+        append(table, numbered(0, 100, f"p{writer}"))
     assert compact_once(table) and not compact_once(table)
     [file] = list_files(table.snapshot)
     merged = pq.ParquetFile(tmp_path / file.path)
@@ -42,7 +43,7 @@ def test_the_slower_of_two_compactors_commits_nothing(tmp_path):
 def test_rows_appended_during_a_merge_stay(tmp_path):
     writer, compactor = fill(open_table(tmp_path), 8), open_table(tmp_path)
     inputs = list_files(compactor.snapshot)
-    writer.append([numbered(8, 9)])
+    append(writer, numbered(8, 9))
     assert replace_files(compactor, inputs)
     assert stored(tmp_path) == list(range(9))
 
@@ -53,9 +54,9 @@ def test_an_older_compactor_keeps_a_newer_releases_columns(tmp_path, window_s, e
     spec = replace(SPEC, window_s=window_s)
     newer = open_table(tmp_path, replace(spec, schema=spec.schema.append(pa.field(extra, pa.int64()))))
     for writer in range(2):
-        newer.append([numbered(0, 1, f"p{writer}", **{extra: [1]})])
+        append(newer, numbered(0, 1, f"p{writer}", **{extra: [1]}))
     older = open_table(tmp_path, spec)
-    older.append([numbered(1, 2)])
+    append(older, numbered(1, 2))
     assert replace_files(older, list_files(older.snapshot))
     if window_s and extra == "new":
         merged = [1]  # In a window table a plain column is a key.
@@ -81,17 +82,18 @@ def test_file_count_stays_low_and_rows_are_rewritten_few_times_over_a_day():
 
 
 def test_a_period_that_has_gone_quiet_is_merged_whole_but_full_files_are_left():
-    files = [DataFile(str(rows), DAY, rows, 0, 0) for rows in (10, 50_000, 2_000_000)]
+    files = [DataFile(str(rows), DAY, rows, 0, 0) for rows in (10, 50_000, 8_000_000)]
     assert choose_files(files, now_ms=60_000) == []
     assert choose_files(files, now_ms=3_600_000) == files[:2]
 
 
-def test_windows_too_many_to_merge_at_once_still_get_one_part_each(tmp_path):
+def test_windows_too_many_to_merge_at_once_still_get_one_part_each(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "PIECE_CELLS", 50_000)
     schema = SPEC.schema.append(pa.field("all__sum", pa.int64())).append(pa.field("few__sum", pa.int64()))
     table, count = open_table(tmp_path, replace(SPEC, schema=schema, window_s=60)), 30_001
     for writer in range(3):
         figures = {"all__sum": [writer + 1] * count, "few__sum": [None] * (count - 1) + [5]}
-        table.append([numbered(0, count, f"p{writer}", **figures)])
+        append(table, numbered(0, count, f"p{writer}", **figures))
     assert replace_files(table, list_files(table.snapshot))
     assert stored(tmp_path, "all__sum") == [1 + 2 + 3] * count
     assert stored(tmp_path, "few__sum") == [None] * (count - 1) + [3 * 5]

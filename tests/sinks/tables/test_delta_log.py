@@ -6,7 +6,7 @@ from rackpulse.sinks.tables.table import list_files, read_snapshot
 from rackpulse.stream.spool import Spool
 from tests.support.programs import RACKPULSE, require
 from tests.support.samples import sample
-from tests.support.tables import numbered, open_table, stored
+from tests.support.tables import append, numbered, open_table, stored
 
 TEARS = {
     "empty": lambda entry: b"",
@@ -19,7 +19,7 @@ TEARS = {
 def filled(folder, commits):
     table = open_table(folder)
     for number in range(commits):
-        table.append([numbered(number, number + 1)])
+        append(table, numbered(number, number + 1))
     return sorted(folder.glob("_delta_log/*.json"))
 
 
@@ -29,7 +29,7 @@ def test_readers_stop_before_a_torn_entry_and_a_writer_sets_it_aside(tmp_path, t
     entry = filled(tmp_path, 3 + whole_entries_after)[3]
     entry.write_bytes(TEARS[tear](entry.read_bytes()))
     assert len(list_files(read_snapshot(tmp_path))) == 2
-    open_table(tmp_path).append([numbered(0, 5)])
+    append(open_table(tmp_path), numbered(0, 5))
     assert stored(tmp_path) == list(range(5))
     assert len(list(tmp_path.glob("_torn/*/*.json"))) == 1 + whole_entries_after
 
@@ -39,14 +39,14 @@ def test_a_tear_at_a_checkpoint_is_repaired(tmp_path, torn):
     filled(tmp_path, 19)
     [path] = tmp_path.glob(f"_delta_log/{torn}")
     path.write_bytes(path.read_bytes()[:20])
-    open_table(tmp_path).append([numbered(0, 22)])
+    append(open_table(tmp_path), numbered(0, 22))
     assert stored(tmp_path) == list(range(22))
 
 
 def test_a_table_torn_at_its_creation_is_created_again(tmp_path):
     filled(tmp_path, 0)[0].write_bytes(b"")
     assert read_snapshot(tmp_path) is None
-    open_table(tmp_path).append([numbered(0, 2)])
+    append(open_table(tmp_path), numbered(0, 2))
     assert stored(tmp_path) == [0, 1]
 
 
@@ -60,13 +60,17 @@ def test_the_kernel_sees_data_then_log_then_checkpoint_synced_before_the_input_g
     strace = ["strace", "--seccomp-bpf", "-f", "-y", "-o", trace, "-e", "trace=fsync,fdatasync,linkat,link"]
     process = ["process", "--data", store.folder, "--spool", spool.folder, "--duration", 0]
     programs.start(*strace, RACKPULSE, *process).finish()
-    for table in ("cpu", "cpu_1m", "cpu_1h"):
+    # A table of windows is on disk before its source commits that the rows are rolled up.
+    for table, afterwards in {
+        "cpu": [r"sync\(\d+<\S+/checkpoints/spool-", r"sync\(\d+<\S+/rackpulse.samples.sqlite-wal>"],
+        "cpu_1m": [r"link\w*\([^\n]+/cpu/_delta_log/0+2.json"],
+        "cpu_1h": [r"link\w*\([^\n]+/cpu_1m/_delta_log/0+2.json"],
+    }.items():
         steps = [
             rf"sync\(\d+<\S+/{table}/period=\S+parquet>",
             rf"link\w*\([^\n]+/{table}/_delta_log/0+1.json",
             rf"sync\(\d+<\S+/{table}/_delta_log/0+1.json>",
             rf"sync\(\d+<\S+/{table}/_delta_log>",
-            r"sync\(\d+<\S+/checkpoints/spool-",
-            r"sync\(\d+<\S+/rackpulse.samples.sqlite-wal>",
+            *afterwards,
         ]
         assert re.search(".*".join(steps), trace.read_text(), re.DOTALL), table

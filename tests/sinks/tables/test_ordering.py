@@ -3,7 +3,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from rackpulse.sinks.tables.ordering import sorted_indices, sorted_pieces
+from rackpulse.sinks.tables.ordering import SortedInput, merged_pieces, sorted_indices
 
 BY = ["node", "port"]
 
@@ -26,11 +26,25 @@ def test_the_order_is_arrows(count, nodes):
     assert rows.take(sorted_indices(rows, BY)) == by_arrow(rows)
 
 
-def test_pieces_are_short_and_never_split_equal_rows():
-    rows = shuffled(3000, 40)
-    pieces = list(sorted_pieces(rows, BY, 500))
-    assert pa.concat_tables(pieces) == by_arrow(rows)
-    assert len(pieces) == 6 and max(map(len, pieces)) < 550
-    assert sum(len(piece.group_by(BY).aggregate([])) for piece in pieces) == len(
-        rows.group_by(BY).aggregate([])
+def as_input(rows, batch_rows):
+    batches = (rows[start : start + batch_rows] for start in range(0, len(rows), batch_rows))
+    return SortedInput(batches, len(rows))
+
+
+@pytest.mark.parametrize("batch_rows", [1, 7, 100, 5000])
+def test_merged_pieces_are_short_and_in_order_and_never_split_a_node(batch_rows):
+    files = [by_arrow(shuffled(count, nodes)) for count, nodes in [(900, 40), (700, 60), (1, 1), (300, 3)]]
+    pieces = list(merged_pieces([as_input(rows, batch_rows) for rows in files], BY, together=1))
+    assert pa.concat_tables(pieces) == by_arrow(pa.concat_tables(files))
+    nodes = [node for piece in pieces for node in piece["node"].unique().to_pylist()]
+    assert len(nodes) == len(set(nodes))
+    largest_node = max(
+        pa.concat_tables(files).group_by("node").aggregate([("n", "count")])["n_count"].to_pylist()
     )
+    assert max(map(len, pieces)) <= 2 * (len(files) * batch_rows + largest_node)
+
+
+def test_a_file_that_lacks_a_column_of_the_order_sorts_as_null():
+    files = [pa.table({"node": ["a", "b", "c"], "port": [1, 1, 1]}), pa.table({"node": ["a", "c"]})]
+    merged = pa.concat_tables(merged_pieces([as_input(rows, 1) for rows in files], BY, together=2))
+    assert merged.to_pydict() == {"node": [*"aabcc"], "port": [1, None, 1, 1, None]}

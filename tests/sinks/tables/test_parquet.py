@@ -1,6 +1,5 @@
 import resource
 import signal
-from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -8,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rackpulse.sinks.tables.parquet import write_files
+from rackpulse.sinks.tables.parquet import FileWriter, write_files
 from tests.support.samples import at
 from tests.support.tables import SPEC
 
@@ -22,7 +21,7 @@ def test_a_write_that_runs_out_of_room_leaves_no_file(tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
         with pytest.raises(OSError, match="too large"):
-            write_files(tmp_path, SPEC, rows, is_new_data=True)
+            write_files(tmp_path, SPEC, rows)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
@@ -39,25 +38,27 @@ def test_a_folder_that_the_vacuum_has_just_removed_is_made_again(tmp_path, monke
 
     monkeypatch.setattr(Path, "mkdir", overtaken)
     rows = pa.table({"ts": [at(0)], "number": [1]}, SPEC.schema)
-    [added] = write_files(tmp_path, SPEC, rows, is_new_data=True)
+    [added] = write_files(tmp_path, SPEC, rows)
     assert (tmp_path / added.path).stat().st_size == added.size
 
 
 @pytest.mark.parametrize(
-    ("step", "is_new_data", "encoding"),
+    ("step", "packs", "encoding"),
     [
-        ("drift", False, "DELTA_BINARY_PACKED"),
-        ("jump", False, "PLAIN"),
-        ("jump", True, "DELTA_BINARY_PACKED"),
+        ("drift", True, "DELTA_BINARY_PACKED"),
+        ("jump", True, "PLAIN"),
+        ("jump", False, "DELTA_BINARY_PACKED"),
     ],
 )
-def test_only_a_compacted_file_gets_the_encoding_that_suits_it(tmp_path, step, is_new_data, encoding):
+def test_only_a_compacted_file_gets_the_encoding_that_suits_it(tmp_path, step, packs, encoding):
     chance, count = Random(0), 70_000
     levels = [chance.getrandbits(40) for _ in range(3)]
     numbers = list(range(count)) if step == "drift" else chance.choices(levels, k=count)
     rows = pa.table({"ts": [at(tick / 100) for tick in range(count)], "number": numbers}, SPEC.schema)
 
-    [added] = write_files(tmp_path, replace(SPEC, order=("ts",)), rows, is_new_data=is_new_data)
+    with FileWriter(tmp_path, SPEC, at(0).date(), "a.parquet", packs) as writer:
+        writer.write(rows)
+        added = writer.finish(is_new_data=False)
 
     file = pq.ParquetFile(tmp_path / added.path)
     assert encoding in file.metadata.row_group(0).column(1).encodings

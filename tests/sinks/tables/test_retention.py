@@ -11,12 +11,13 @@ from rackpulse.config.retention import RetentionSettings
 from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.retention import TIERS, Expiry, declaring_retention, drop_files
 from rackpulse.sinks.tables.retention_record import RECORD_KEY, read_record
+from rackpulse.sinks.tables.rollup import roll_up
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.tables.table import Table, list_files
 from rackpulse.stream.spool import Spool
 from tests.support.clocks import WrongClock
 from tests.support.programs import wait_until
-from tests.support.samples import PARTITION, at, owner, query, records, sample
+from tests.support.samples import PARTITION, at, ingest, owner, query, records, sample
 from tests.support.tables import compact_once
 
 pytestmark = pytest.mark.slow
@@ -43,6 +44,7 @@ class Site:
         message = sample(dated_s, f"n{number}", cpu={"cores": number}, clock_s=0, sequence=0)
         self._pipeline.process({PARTITION: records([message], number)})
         self._pipeline.commit_tables()
+        roll_up(self.table)
 
     def restart(self, now_s=None, **settings):
         self.now_s = self.now_s if now_s is None else now_s
@@ -270,6 +272,16 @@ def test_compaction_gives_late_rows_no_less_time_and_the_others_no_more(site):
     for day, numbers in [(7, range(16)), (8, range(8, 16)), (12, range(8, 16)), (13, [])]:
         site.run_until(day * DAY)
         assert site.rows() == list(numbers)
+
+
+def test_rows_that_have_no_windows_yet_do_not_expire(site):
+    site.restart()
+    ingest(site.store, sample(0, cpu={"cores": 7}))
+    site.run_until(9 * DAY)
+    assert site.rows() == [7]
+    roll_up(site.table)
+    site.run_until(9 * DAY)
+    assert site.rows() == []
 
 
 def test_a_writer_and_a_compactor_that_missed_an_expiry_bring_nothing_back(site):

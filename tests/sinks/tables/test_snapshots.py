@@ -8,14 +8,14 @@ from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.snapshots import stored_files
 from rackpulse.sinks.tables.table import list_files
 from tests.support.samples import at
-from tests.support.tables import numbered, open_table
+from tests.support.tables import append, numbered, open_table
 
 
 @pytest.mark.parametrize("commits", [3, 24])  # The log has a checkpoint every 20 versions.
 def test_the_files_are_those_that_deltalake_lists(tmp_path, commits):
     table = open_table(tmp_path)
     for number in range(commits):
-        table.append([numbered(10 * number, 10 * number + 10)])
+        append(table, numbered(10 * number, 10 * number + 10))
         if number % 10 == 1:
             assert replace_files(table, list_files(table.snapshot))
     files = stored_files(tmp_path)
@@ -30,7 +30,7 @@ def test_the_files_are_those_that_deltalake_lists(tmp_path, commits):
 def test_a_torn_entry_and_all_after_it_are_left_out(tmp_path):
     table = open_table(tmp_path)
     for number in range(3):
-        table.append([numbered(number, number + 1)])
+        append(table, numbered(number, number + 1))
     first = DeltaTable(tmp_path, version=1).file_uris()
     entry = sorted(tmp_path.glob("_delta_log/*.json"))[2]
     entry.write_bytes(entry.read_bytes()[:-5])

@@ -10,7 +10,7 @@ from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.tables.vacuum import UNUSED_FILE, Vacuum
 from tests.support.clocks import WrongClock
 from tests.support.programs import REPOSITORY
-from tests.support.tables import SPEC, compact_once, numbered, open_table, stored
+from tests.support.tables import SPEC, append, compact_once, numbered, open_table, stored
 
 HOUR = 3600
 
@@ -22,7 +22,7 @@ def set_uptime(monkeypatch):
 
 def fill(table, numbers):
     for number in numbers:
-        table.append([numbered(number, number + 1)])
+        append(table, numbered(number, number + 1))
     return table
 
 
@@ -100,11 +100,11 @@ def test_only_old_scratch_files_and_old_empty_folders_are_removed(store, set_upt
 OTHER_PROCESSOR = """
 import pathlib, sys
 from rackpulse.sinks.tables.vacuum import Vacuum
-from tests.support.tables import compact_once, numbered, open_table
+from tests.support.tables import append, compact_once, numbered, open_table
 
 table, vacuum = open_table(pathlib.Path(sys.argv[1])), Vacuum()
 for number in range(8, 48):
-    table.append([numbered(number, number + 1)])
+    append(table, numbered(number, number + 1))
     compact_once(table)
     vacuum.clean_table(table)
 """
@@ -116,7 +116,7 @@ for number in range(8, 48):
 def test_a_process_with_a_wrong_clock_takes_nothing_that_another_is_using(tmp_path, error_h):
     table = fill(open_table(tmp_path / "table"), range(8))
     being_read = live_files(table)
-    being_committed = write_files(table.folder, SPEC, numbered(48, 49).rows.drop("offset"), is_new_data=True)
+    being_committed = write_files(table.folder, SPEC, numbered(48, 49))
     environment = WrongClock(tmp_path / "clock", error_h * HOUR).environment
     command = [sys.executable, "-c", OTHER_PROCESSOR, table.folder]
     subprocess.run(command, cwd=REPOSITORY, env=environment, check=True)

@@ -1,9 +1,9 @@
 import pytest
 
 from rackpulse.model import DiskReading, MigReading, SensorReading
-from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.table import list_files
 from tests.support.samples import at, ingest, query, sample
+from tests.support.tables import compact_all
 
 
 @pytest.mark.parametrize("compacted", [False, True])
@@ -15,9 +15,8 @@ def test_a_window_is_one_row_with_late_data_included(store, compacted):
     ingest(store, card(10, 0, 100, 0x4, 50), card(59, 1, 200, None, 52), card(60, 2, 900, 0, 52))
     ingest(store, card(5, 3, 600, 0x80, 55))  # The clock was stepped back.
     if compacted:
-        table = store.open_tables()["gpu_1m"]
-        replace_files(table, list_files(table.snapshot))
-        assert [file.rows for file in list_files(table.snapshot)] == [2]
+        compact_all(store, "gpu_1m")
+        assert [file.rows for file in list_files(store.open_tables()["gpu_1m"].snapshot)] == [2]
     columns = "ts, samples, power_w, power_w_max, held_back, pcie_replays, pcie_replays_total"
     assert query(store, f"select {columns} from gpu_1m order by ts") == [
         (at(0), 3, 300, 600, "power cap", 5, 52),
@@ -67,9 +66,7 @@ def test_families_that_share_a_table_keep_their_own_rows_keys_and_interval(store
 
     ingest(store, slow(10, 0, 20_000), slow(20, 500, 23_000))
     ingest(store, slow(30, 2000, 29_000))
-    for table in ("slow", "slow_1m"):
-        table = store.open_tables()[table]
-        replace_files(table, list_files(table.snapshot))
+    compact_all(store, "slow", "slow_1m")
     assert query(store, "select written_bytes_per_s, tick_s from disk order by ts") == [
         (None, 10),
         (50, 10),

@@ -9,6 +9,7 @@ import rackpulse
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.retention import drop_files
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.tables.vacuum import Vacuum
 from rackpulse.sinks.views.create import connect_views
@@ -81,6 +82,7 @@ def test_nodes_count_the_devices_that_still_report(store):
 def test_open_connections_outlive_compaction_expiry_and_the_vacuum(store):
     for second in range(3):
         ingest(store, sample(second, cpu={"cores": 1}))
+        roll_up_store(store)
     for file in store.folder.glob("tables/cpu*/period=*/*"):  # What counts is when they were replaced.
         os.utime(file, (0, 0))
     refresh_views_file(store)
@@ -140,9 +142,9 @@ def test_a_folder_name_that_deltalake_would_misread_is_refused(tmp_path):
 
 
 def test_a_newer_releases_store_is_refused_untouched(tmp_path):
-    (tmp_path / "store.json").write_text('{"format": 2, "id": "x"}')
+    (tmp_path / "store.json").write_text('{"format": 3, "id": "x"}')
     for use in (Store(tmp_path).prepare, lambda: rackpulse.connect(tmp_path)):
-        with pytest.raises(RackpulseError, match="has format 2"):
+        with pytest.raises(RackpulseError, match="has format 3"):
             use()
     assert [path.name for path in tmp_path.iterdir()] == ["store.json"]
 

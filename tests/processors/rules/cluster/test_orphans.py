@@ -98,5 +98,5 @@ def test_an_alert_of_a_rule_that_no_longer_exists_is_closed(site):
     row = to_row(firing("old", "a_former_rule"))
     table = Table(site.store.table_folder(ALERTS), ALERTS)
     rows = pa.Table.from_pylist([row], ALERTS.schema)
-    table.commit(write_files(table.folder, ALERTS, rows, is_new_data=True), {})
+    table.commit(write_files(table.folder, ALERTS, rows), {})
     assert closed(site.run([10, 70], "n1")) == [("a_former_rule", "its rule lost track of it")]

@@ -1,0 +1,69 @@
+"""Lists the files that the views read: each table's own, and those that are not rolled up into it yet."""
+
+import glob
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from rackpulse.sinks.engine import literal
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.schemas import SOURCE_OF, TableSpec
+from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile, take_snapshot
+
+_ATTEMPTS = 3
+
+
+class Pending(NamedTuple):
+    """The files of `source` whose rows the windows of `target` lack."""
+
+    source: TableSpec
+    target: TableSpec
+
+    @property
+    def name(self) -> str:
+        return f"{self.source.name}_for_{self.target.name}"
+
+
+FileSet = TableSpec | Pending
+Files = Callable[[FileSet], str]
+"""Returns SQL for a list of files, or an empty string if there are none."""
+
+
+def listing(files: Sequence[Path]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]" if files else ""
+
+
+def pending_for(target: TableSpec) -> list[Pending]:
+    """Hours lack pending minutes, and so also the pending raw rows that those minutes lack."""
+    if not (source := SOURCE_OF.get(target)):
+        return []
+    return [Pending(one.source, target) for one in pending_for(source)] + [Pending(source, target)]
+
+
+class StoreFiles:
+    """The store's files at about one moment. A table's log is read when it is first needed."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._snapshots = cache(self._take_snapshots)
+        self.of = cache(self._list)
+
+    def _list(self, files: FileSet) -> list[StoredFile]:
+        if isinstance(files, TableSpec):
+            return self._snapshots(files)[files].files()
+        snapshots = self._snapshots(files.target)
+        assert files.source.rolls_into
+        return snapshots[files.source].files_not_in(snapshots[files.source.rolls_into])
+
+    def _take_snapshots(self, spec: TableSpec) -> dict[TableSpec, Snapshot]:
+        """Take the table's after those of its sources. In the other order, a rollup could hide rows."""
+        source = SOURCE_OF.get(spec)
+        snapshots = dict(self._snapshots(source)) if source else {}
+        for _ in range(_ATTEMPTS):
+            snapshots[spec] = take_snapshot(self._store.table_folder(spec), snapshots.values())
+            # Hours must not hold a newer minute than our minutes, or its raw rows would count twice.
+            if source not in SOURCE_OF or not snapshots[spec].is_ahead_of(snapshots[source]):
+                break
+            snapshots[source] = take_snapshot(self._store.table_folder(source), snapshots.values())
+        return snapshots

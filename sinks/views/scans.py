@@ -1,0 +1,58 @@
+"""The SQL that reads a table's files, and adds to its windows the rows that are not rolled up yet."""
+
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from rackpulse.sinks.engine import SQL_TYPES, identifier
+from rackpulse.sinks.tables.schemas import TableSpec
+from rackpulse.sinks.tables.windows import parts_of, window_sql
+from rackpulse.sinks.views.files import Files, pending_for
+
+_SCHEMA_TYPE = "MAP(VARCHAR, STRUCT(name VARCHAR, type VARCHAR, default_value VARCHAR))"
+
+
+def words_of(sql: str) -> set[str]:
+    return set(re.findall(r"\w+", sql.lower()))
+
+
+def scan_files(files: str, schema: pa.Schema) -> str:
+    """Return SQL that reads a list of files with this schema. With no files, it gives no rows."""
+    types = {field.name: SQL_TYPES[field.type] for field in schema}
+    if not files:
+        nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in types.items())
+        return f"(SELECT {nulls} WHERE false)"
+    # Stating the columns lets older files lack some, without union_by_name opening every file first.
+    # DuckDB parses and binds them many times faster as one string than as separate expressions.
+    columns = ", ".join(f"{name}={{name: {name}, type: {kind}}}" for name, kind in types.items())
+    return f"read_parquet({files}, schema = '{{{columns}}}'::{_SCHEMA_TYPE}, hive_partitioning = false)"
+
+
+def scan_table(files: Files, spec: TableSpec, schema: pa.Schema | None = None, stored_where: str = "") -> str:
+    """Return SQL for a table's rows, or for all parts of its windows, with the columns of `schema`.
+
+    `stored_where` is a condition on the table's own rows. Pending rows are always included.
+    """
+    schema = schema or spec.schema
+    stored, pending = scan_files(files(spec), schema), list(_pending_parts(files, spec, schema))
+    if not pending and not stored_where:
+        return stored
+    where = f" WHERE {stored_where}" if stored_where else ""
+    return f"({' UNION ALL '.join([f'FROM {stored}{where}', *pending])})"
+
+
+def _pending_parts(files: Files, target: TableSpec, schema: pa.Schema) -> Iterator[str]:
+    window = f"{window_sql(target.window_s)} AS ts"
+    for pending in pending_for(target):
+        if not (listed := files(pending)):
+            continue
+        if pending.source.window_s:
+            replaced = f" REPLACE ({window})" if "ts" in schema.names else ""
+            yield f"SELECT *{replaced} FROM {scan_files(listed, schema)}"
+        else:
+            parts = parts_of(pending.source.families)
+            values = ", ".join(window if name == "ts" else parts[name].of_row for name in schema.names)
+            needed = words_of(values) | {"ts"}
+            columns = pa.schema(field for field in pending.source.schema if field.name in needed)
+            yield f"SELECT {values} FROM {scan_files(listed, columns)}"
