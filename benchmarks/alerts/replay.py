@@ -52,7 +52,7 @@ class _Tables:
         arrived = f'(FROM {TABLES_OF[family].raw.name} WHERE "offset" < {self.next_offset})'
         return within(arrived, since_us, until_us)
 
-    def suspended_jobs(self, at_us: int) -> set[str]:
+    def suspended_jobs(self, moments_us: list[int]) -> set[tuple[int, str]]:
         return set()  # The simulator suspends none.
 
 

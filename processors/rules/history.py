@@ -22,8 +22,8 @@ class History(Protocol):
     def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
         """Return SQL for the rows of the family's raw table in that period."""
 
-    def suspended_jobs(self, at_us: int) -> set[str]:
-        """Return the ids of the jobs whose latest record at that time says that they are suspended."""
+    def suspended_jobs(self, moments_us: list[int]) -> set[tuple[int, str]]:
+        """Return each moment with the id of each job whose latest record then says that it is suspended."""
 
 
 def within(rows: str, since_us: int, until_us: int) -> str:
@@ -66,7 +66,12 @@ class StoredHistory:
     def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
         return self.rows(TABLES_OF[family].raw, since_us, until_us, raw_schema(family))
 
-    def suspended_jobs(self, at_us: int) -> set[str]:
-        records = within(self.all_rows(JOB_RECORDS), at_us - 2 * REPEAT_UNFINISHED_S * MICRO, at_us)
-        query = f"SELECT job_id FROM {records} GROUP BY job_id HAVING arg_max(state, ts) = 'SUSPENDED'"
-        return {job_id for (job_id,) in self.connection.execute(query).fetchall()}
+    def suspended_jobs(self, moments_us: list[int]) -> set[tuple[int, str]]:
+        lasts_us = 2 * REPEAT_UNFINISHED_S * MICRO
+        records = within(self.all_rows(JOB_RECORDS), min(moments_us) - lasts_us, max(moments_us))
+        query = f"""WITH records AS (SELECT job_id, state, epoch_us(ts) AS ts_us FROM {records})
+            SELECT at_us, job_id FROM (SELECT unnest(?) AS at_us)
+            JOIN records ON ts_us >= at_us - {lasts_us} AND ts_us < at_us
+            WHERE job_id IN (SELECT job_id FROM records WHERE state = 'SUSPENDED')
+            GROUP BY ALL HAVING arg_max(state, ts_us) = 'SUSPENDED'"""
+        return set(self.connection.execute(query, [moments_us]).fetchall())

@@ -175,18 +175,18 @@ def read_steps(
             for end_us, node, mbps, tick_s in read(family, _STORAGE, ", ".join(family.device_keys)):
                 io_mbps[end_us, node] += mbps
                 io_ticks_s[end_us, node] = tick_s
+    _mark_suspended([job for step in jobs.values() for job in step.values()], history)
     for end_us in sorted(nodes):
         for job in jobs[end_us].values():
             job.ports = [port for node in job.busy_cores for port in ports.get((end_us, node), ())]
             job.io_mbps = {node: io_mbps.get((end_us, node), 0) for node in job.busy_cores}
             job.io_tick_s = max(io_ticks_s.get((end_us, node), 0) for node in job.busy_cores)
-        _mark_suspended(jobs[end_us].values(), history, end_us)
         yield Step(end_us, list(jobs[end_us].values()), nodes[end_us])
 
 
-def _mark_suspended(jobs: Collection[JobStep], history: History, at_us: int) -> None:
+def _mark_suspended(jobs: Collection[JobStep], history: History) -> None:
     """A suspended job uses no CPU. So a record that is out of date cannot hide a job that runs again."""
     stopped = [job for job in jobs if all((cores or 0) < _STOPPED_CORES for cores in job.busy_cores.values())]
-    suspended = history.suspended_jobs(at_us) if stopped else set()
+    suspended = history.suspended_jobs(sorted({job.end_us for job in stopped})) if stopped else set()
     for job in stopped:
-        job.is_suspended = job.job_id in suspended
+        job.is_suspended = (job.end_us, job.job_id) in suspended

@@ -91,11 +91,8 @@ class PortCounters:
     def read(self, guard: Guard, reading: NicReading, is_slow_tick: bool) -> None:
         """Unless it is a slow tick, the reading must come with the idle counters' last values."""
         saturated = self._read(guard, self._watched, reading)
-        if (
-            is_slow_tick
-            or not self._last_full
-            or _early_signs_of(reading) != _early_signs_of(self._last_full)
-        ):
+        has_new_sign = not self._last_full or _early_signs_of(reading) != _early_signs_of(self._last_full)
+        if is_slow_tick or has_new_sign:
             saturated += self._read(guard, self.idle, reading)
             saturated.sort(key=list(self.by_name).index)
             self._choose_idle(reading, saturated)

@@ -151,7 +151,9 @@ class NvidiaBackend(GpuBackend):
         elif report.state != "starting":
             # Only a new process can load the library again.
             self._retry_at_s = time.monotonic() + self._retry_s
-            self._retry_s = min(self._retry_s * 4, _LONGEST_RETRY_S)
+            # A driver that is installed later also lists its cards, which brings on a try at once.
+            has_no_driver = report.errors == NO_LIBRARY.errors and not self._listed_cards
+            self._retry_s = min(self._retry_s * (_LONGEST_RETRY_S if has_no_driver else 4), _LONGEST_RETRY_S)
             await self._end_child()
 
     def _take(self, report: NvmlReport) -> None:

@@ -133,6 +133,7 @@ def test_a_steady_rate_is_held_against_its_limit(port, per_s, expected):
 
 def test_what_a_port_counts_while_it_is_down_raises_no_alert_once_it_is_up(port):
     port.set(state=DOWN)
+    port.tick()
     port.run_to(17, port_xmit_discards=10_000, local_link_integrity_errors=1)
     port.set(state=UP)
     port.run_to(32)
