@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -54,7 +54,7 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
         inventory.adapters, physical = [], {}
         adapters = natsorted(adapters, key=lambda adapter: adapter.name)
         for adapter in adapters:
-            location = _locate(guard, f"{adapter.folder}/device", adapter.name)
+            location = guard.attempt("the PCIe location", partial(_locate_adapter, adapter), adapter.name)
             inventory.adapters.append(_describe(guard, adapter, location))
             # Virtual functions are left out of the links: there may be hundreds, all where their adapter is.
             if location and not adapter.has(guard, "device/physfn"):
@@ -76,8 +76,8 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
         self, guard: Guard, card: GpuInventory, adapters: dict[str, PciLocation], numa_nodes: int | None
     ) -> list[Link]:
         """Return the card's PCIe path to each adapter, and fill in its NUMA node and nearest adapters."""
-        link = f"{self.settings.root}/sys/bus/pci/devices/{card.pci}"
-        if not (location := card.pci and _locate(guard, link, f"GPU {card.device}")):
+        read = partial(locate, self.settings.root / f"sys/bus/pci/devices/{card.pci}")
+        if not (location := card.pci and guard.attempt("the PCIe location", read, f"GPU {card.device}")):
             return []
         if location.numa_node is not None:
             card.numa_node = location.numa_node
@@ -87,8 +87,9 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
         return [Link(card.device, "adapter", name, path) for name, path in paths.items()]
 
 
-def _locate(guard: Guard, link: str, device: str) -> PciLocation | None:
-    return guard.attempt("the PCIe location", partial(locate, Path(link)), device)
+@lru_cache  # Adapters do not move, and following their links is slow.
+def _locate_adapter(adapter: Device) -> PciLocation | None:
+    return locate(Path(adapter.folder, "device"))
 
 
 @cache

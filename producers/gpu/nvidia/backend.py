@@ -152,7 +152,7 @@ class NvidiaBackend(GpuBackend):
             # Only a new process can load the library again.
             self._retry_at_s = time.monotonic() + self._retry_s
             # A driver that is installed later also lists its cards, which brings on a try at once.
-            has_no_driver = report.errors == NO_LIBRARY.errors and not self._listed_cards
+            has_no_driver = report.errors == NO_LIBRARY.errors and self._listed_cards == set()
             self._retry_s = min(self._retry_s * (_LONGEST_RETRY_S if has_no_driver else 4), _LONGEST_RETRY_S)
             await self._end_child()
 
