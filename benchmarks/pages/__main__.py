@@ -16,7 +16,7 @@ import time_machine
 from benchmarks.pages.addresses import addresses
 from benchmarks.pages.build import build_store
 from benchmarks.pages.copies import MOST_RACKS
-from benchmarks.pages.rack import NODES, Extent
+from benchmarks.pages.rack import NODES, Extent, recent_end_s
 from benchmarks.pages.stopwatch import Stopwatch
 from benchmarks.pages.visits import visit
 from rackpulse.sinks.storage.store import Store
@@ -44,7 +44,7 @@ def main(data: Path | None, racks: int, history: float, runs: int, only: str) ->
         data = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-pages-")))
         if not Store(data).identity():
             spans_s = (round(history * span_s) for span_s in (30 * _DAY_S, 2 * _DAY_S, _HOUR_S))
-            build_store(data, racks, Extent(int(time.time()), *spans_s))
+            build_store(data, racks, Extent(recent_end_s(time.time()), *spans_s))
         elif not Store(data).views_file.exists():
             raise click.ClickException(f"the store in {data} was not built to its end; remove it")
         slow = _measure(data, runs, only)

@@ -1,5 +1,6 @@
 """Builds the store that the pages are measured on."""
 
+import math
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -7,16 +8,17 @@ from pathlib import Path
 from typing import TypeVar
 
 import click
+import pyarrow.parquet as pq
 
 from benchmarks.pages.checks import past_checks
 from benchmarks.pages.copies import for_racks, node_names
-from benchmarks.pages.layout import batches
+from benchmarks.pages.layout import add_file, clock_at, compact
 from benchmarks.pages.rack import Extent, simulate_rack
-from rackpulse.sinks.engine import shared_engine
+from rackpulse.model.readings import MICRO
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
-from rackpulse.sinks.tables.parquet import write_files
-from rackpulse.sinks.tables.windows import merge_parts
+from rackpulse.sinks.tables.file_names import is_merged, new_name
+from rackpulse.sinks.tables.table import DataFile, Table, file_spans, list_files
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 
 T = TypeVar("T")
@@ -35,16 +37,26 @@ def build_store(folder: Path, racks: int, extent: Extent) -> None:
 
 
 def multiply(rack: Store, store: Store, racks: int, extent: Extent) -> None:
+    """Write each of the rack's files for all racks, oldest first, and compact as maintenance would have."""
     sources = rack.open_tables()
     for name, table in store.open_tables().items():
-        for rows, is_merged in with_progress(batches(sources[name], extent, racks), f"Writing {name}"):
-            has_one_part = is_merged and bool(table.spec.window_s)
-            copies = for_racks(merge_parts(shared_engine(), rows) if has_one_part else rows, racks)
-            files = write_files(
-                table.folder, table.spec, copies, is_new_data=not is_merged, is_merged=has_one_part
-            )
-            assert table.commit(files, {})
-            table.refresh()
+        source = sources[name]
+        pending = source.pending_files()
+        for file in with_progress(_unexpired_files(source, extent), f"Writing {name}"):
+            rows = for_racks(pq.ParquetFile(source.folder / file.path).read(), racks)
+            with clock_at(file.modified_ms / 1000):
+                add_file(table, rows, file.period, new_name(None, pending.get(file), is_merged(file.path)))
+                compact(table)
+        with clock_at(extent.end_s):
+            compact(table)
+
+
+def _unexpired_files(table: Table, extent: Extent) -> list[DataFile]:
+    spec = table.spec
+    kept_s = extent.raw_s if spec.families else extent.minutes_s if spec.window_s == 60 else math.inf
+    spans_us = file_spans(table.snapshot, spec.time_column)
+    files = sorted(list_files(table.snapshot), key=lambda file: file.modified_ms)
+    return [file for file in files if spans_us[file.path][1] // MICRO > extent.end_s - kept_s]
 
 
 def with_progress(items: Sequence[T], label: str) -> Iterator[T]:

@@ -1,56 +1,49 @@
-"""Deals a table's flushes into files like those that a running processor has at any moment."""
+"""Writes and compacts files as a running processor does, on a clock that shows the time of their rows."""
 
+import time
 from collections.abc import Iterator
-from itertools import chain, repeat
-from typing import NamedTuple
+from contextlib import contextmanager
+from datetime import date
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import time_machine
 
-from benchmarks.pages.rack import Extent
-from rackpulse.sinks.tables.compaction import full_rows_of
-from rackpulse.sinks.tables.schemas import SAMPLE_TABLES, TableSpec
-from rackpulse.sinks.tables.sparse import widened
-from rackpulse.sinks.tables.table import Table, file_spans, list_files
+from rackpulse.sinks.tables.compaction import next_merge, replace_files
+from rackpulse.sinks.tables.ordering import sorted_indices
+from rackpulse.sinks.tables.parquet import FileWriter
+from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up
+from rackpulse.sinks.tables.table import Table
 
-_UNMERGED_FLUSHES = 5
-_MERGED_ROWS = (*[8 * 1024] * 4, *[64 * 1024] * 4, 512 * 1024)
-"""From the newest file back: compaction merges eight files of a size, so on average about four wait."""
-_RAW_TABLES = [tables.raw for tables in SAMPLE_TABLES]
+_PIECE_ROWS = 64 * 1024
 
 
-class Batch(NamedTuple):
-    """One rack's share of a file."""
-
-    rows: pa.Table
-    is_merged: bool
-
-
-def batches(table: Table, extent: Extent, racks: int) -> list[Batch]:
-    """Oldest first. A window that was open when a file was merged has a part in the next file too."""
-    flushes = list(_kept_flushes(table, extent))
-    found: list[Batch] = []
-    while flushes and len(found) < _UNMERGED_FLUSHES:
-        found.append(Batch(flushes.pop(), is_merged=False))
-    full_rows = full_rows_of(table.spec)
-    least_rows = chain((rows for rows in _MERGED_ROWS if rows < full_rows), repeat(full_rows))
-    while flushes:
-        rows, wanted = flushes.pop(), next(least_rows)
-        while flushes and _merged_rows(rows, table.spec) * racks < wanted:
-            rows = pa.concat_tables([flushes.pop(), rows])
-        found.append(Batch(rows, is_merged=True))
-    return found[::-1]
+@contextmanager
+def clock_at(moment_s: float) -> Iterator[None]:
+    """Rollups and compaction go by the ages of files, so past rows are written with the clock set back."""
+    with time_machine.travel(float(moment_s), tick=False):
+        yield
 
 
-def _kept_flushes(table: Table, extent: Extent) -> Iterator[pa.Table]:
-    spec = table.spec
-    kept_s = extent.raw_s if spec in _RAW_TABLES else extent.minutes_s if spec.window_s == 60 else None
-    spans_us = file_spans(table.snapshot, spec.time_column)
-    for file in sorted(list_files(table.snapshot), key=lambda file: file.modified_ms):
-        if kept_s is None or spans_us[file.path][1] // 10**6 > extent.end_s - kept_s:
-            yield widened(pq.ParquetFile(table.folder / file.path).read(), spec.schema)
+def add_file(table: Table, rows: pa.Table, period: date, name: str, packs: bool = False) -> None:
+    """Sort the rows, and commit them as one file with this name."""
+    order = sorted_indices(rows, table.spec.order)
+    with FileWriter(table.folder, table.spec, period, name, packs) as file:
+        for start in range(0, len(order), _PIECE_ROWS):
+            file.write(rows.take(order[start : start + _PIECE_ROWS]))
+        added = file.finish(is_new_data=True)
+    assert table.commit([added], {})
+    table.refresh()
 
 
-def _merged_rows(rows: pa.Table, spec: TableSpec) -> int:
-    keys = [name for name in rows.column_names if "__" not in name]
-    return len(rows.group_by(keys).aggregate([]) if spec.window_s else rows)
+def roll_up_if_due(table: Table) -> None:
+    table.refresh()
+    if is_rollup_due(table.spec, list(table.pending_files()), time.time_ns() // 1_000_000):
+        roll_up(table)
+
+
+def compact(table: Table) -> None:
+    """Do every merge that is due. The inputs are deleted at once, since nobody reads them."""
+    while inputs := next_merge(table):
+        assert replace_files(table, inputs)
+        for file in inputs:
+            (table.folder / file.path).unlink()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from benchmarks.pages.layout import clock_at, roll_up_if_due
 from rackpulse.model import encode
 from rackpulse.model.readings import MICRO
 from rackpulse.processors.ingest.pipeline import Pipeline
@@ -18,6 +19,7 @@ from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.queue import QueueSpec
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.stream.interface import Partition, Record
 
 NODES = [f"r00n{number}" for number in range(1, 9)]
@@ -28,8 +30,11 @@ _PAST_FAULTS = 18
 _FIRING_FOR_S = 240
 # Few samples stand for the older windows. These steps are odd, so that flushes end within windows.
 _HOURS_STEP_S, _MINUTES_STEP_S, _COARSE_FLUSH_TICKS = 2400, 50, 97
-_FINE_FLUSH_TICKS = 400
-_LAST_FLUSHES = 5
+_FINE_FLUSH_TICKS = 60
+"""A minute's rollup merges its flushes into one file, so one flush can stand for them."""
+_HOURS_ROLLUP_S = 600
+_PENDING_S = 330
+"""The store ends this long after a rollup into hours, so that an average number of files is pending."""
 
 
 class Extent(NamedTuple):
@@ -41,11 +46,17 @@ class Extent(NamedTuple):
     raw_s: int
 
 
+def recent_end_s(now_s: float) -> int:
+    """Return the latest past time at which a store may end."""
+    return int(now_s - _PENDING_S) // _HOURS_ROLLUP_S * _HOURS_ROLLUP_S + _PENDING_S
+
+
 def simulate_rack(store: Store, extent: Extent, track: Callable[[list[range]], Iterable[range]]) -> None:
-    """Each flush stays a file of its own."""
+    """Rows are rolled up when that is due, but nothing is compacted."""
     store.prepare()
     fleet, pipeline, partition = _fleet(extent), Pipeline(store), Partition("rack", 0)
     pipeline.assign([partition])
+    sources = [table for table in store.open_tables().values() if table.spec.rolls_into]
     sequences = count()  # As a spool would give them, so that the store has receipts.
     for ticks_s in track(list(_flushes(extent))):
         nodes = fleet.nodes.values()
@@ -55,14 +66,20 @@ def simulate_rack(store: Store, extent: Extent, track: Callable[[list[range]], I
             for node in nodes
         )
         numbered = enumerate(samples, pipeline.offsets[partition])
-        pipeline.process({partition: [Record(offset, encode(sample)) for offset, sample in numbered]})
-        pipeline.commit_tables()
-    JobSummaries(store).catch_up(now=datetime.fromtimestamp(extent.end_s, UTC))
+        with clock_at(ticks_s[-1]):
+            for table in sources:
+                roll_up_if_due(table)
+            pipeline.process({partition: [Record(offset, encode(sample)) for offset, sample in numbered]})
+            pipeline.commit_tables()
+            if ticks_s.step > 1:  # Such a flush stands for an hour or more, with all its rollups.
+                roll_up_store(store)
+    with clock_at(extent.end_s):
+        JobSummaries(store).catch_up(now=datetime.fromtimestamp(extent.end_s, UTC))
 
 
 def _flushes(extent: Extent) -> Iterator[range]:
     """The ticks of each, in seconds."""
-    last_s = _LAST_FLUSHES * FLUSH_EVERY_S
+    last_s = min(_PENDING_S, extent.raw_s)
     for from_s, to_s, step_s, length in [
         (extent.hours_s, extent.minutes_s, _HOURS_STEP_S, _COARSE_FLUSH_TICKS),
         (extent.minutes_s, extent.raw_s, _MINUTES_STEP_S, _COARSE_FLUSH_TICKS),
