@@ -1,12 +1,14 @@
 """`make bench`. Each part prints its lines as soon as it has them."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
 
-from benchmarks.costs import agent, delays, one_machine, queries, startup, storing, streaming
+from benchmarks.costs import agent, delays, one_machine, queries, sizes, startup, storing, streaming
+from benchmarks.costs.peers import Prometheus, VictoriaMetrics
 from benchmarks.costs.site import Site
 from benchmarks.costs.workload import RACK_NODES
 
@@ -34,26 +36,26 @@ def _storing(folder: Path) -> Lines:
     ours, lags_s = streaming.measure_live(folder / "live", nodes, seconds)
     yield f"{nodes:,} nodes for {seconds} s: {_cost(ours)}"
     yield f"lag in each fifth: {', '.join(f'{lag_s:.1f}' for lag_s in lags_s)} s"
-    rack = storing.measure(folder)
-    yield f"one rack's {rack.values / 1e6:.1f} M values: {rack.our_bytes_per_value:.3f} bytes each"
-    for name, (version, live, batched) in [
-        ("VictoriaMetrics", rack.victoria_metrics),
-        ("Prometheus", rack.prometheus),
-    ]:
-        for way, intake in [("live", live), ("batched", batched)]:
-            theirs = intake.values_per_cpu_s
-            yield (
-                f"{name} {version}, {way}: {theirs / 1e6:.2f} M values per CPU-second; we store "
-                f"{ours.values_per_cpu_s / theirs:.2f} times that, and "
-                f"{ours.values_per_cpu_s_with_broker / theirs:.2f} with the broker. "
-                f"{intake.bytes_per_value:.3f} bytes each, {intake.bytes_per_value_with_index:.3f} with its "
-                f"index; we take {rack.our_bytes_per_value / intake.bytes_per_value:.2f} times the former"
-            )
-    yield from _timings(queries.measure_raw(folder, rack.ticks_s))
+    for peer, traffic, values, cpu_s in storing.measure(folder):
+        theirs = values / cpu_s
+        yield (
+            f"{peer}, {traffic}: {theirs / 1e6:.2f} M values per CPU-second; we store "
+            f"{ours.values_per_cpu_s / theirs:.2f} times that, and "
+            f"{ours.values_per_cpu_s_with_broker / theirs:.2f} with the broker"
+        )
+
+
+def _bytes(folder: Path) -> Lines:
+    rack = sizes.measure(folder / "rack", RACK_NODES, 1200, [VictoriaMetrics, Prometheus])
+    yield from _sizes(RACK_NODES, rack)
+    yield from _timings("those raw rows", queries.measure_raw(folder / "rack", rack.ticks_s))
+    nodes, ticks = 1024, click.get_current_context().params["fleet_ticks"]
+    yield from _sizes(nodes, sizes.measure(folder / "fleet", nodes, ticks, [VictoriaMetrics]))
 
 
 def _queries(folder: Path) -> Lines:
-    return _timings(queries.measure(folder))
+    yield from _timings("24 hours of 256 nodes at 1 Hz", queries.measure_day(folder / "day"))
+    yield from _timings("24 hours of 16 nodes at 15 s", queries.measure_small(folder / "small"))
 
 
 def _delays(folder: Path) -> Lines:
@@ -90,31 +92,52 @@ def _cost(cost: streaming.Cost) -> str:
     )
 
 
-def _timings(figures: queries.Figures) -> Lines:
-    for question, rows, ours_s, with_connect_s, theirs_s in figures.timings:
+def _sizes(nodes: int, figures: sizes.Figures) -> Lines:
+    ticks_s, values, by_table, by_column, peers = figures
+    ours = by_table.total()
+    yield f"{nodes:,} nodes for {len(ticks_s):,} s, {values / 1e6:.0f} M values: {ours / values:.3f} B each"
+    for title, largest in [("tables", by_table.most_common(12)), ("columns", by_column.most_common(12))]:
+        yield f"  largest {title}: " + ", ".join(f"{name} {size / values:.3f}" for name, size in largest)
+    for peer, is_aligned, size in peers:
         yield (
-            f"{question}, from {rows}: {ours_s * 1e3:.0f} ms, {with_connect_s * 1e3:.0f} with connect(); "
-            f"VictoriaMetrics: {theirs_s * 1e3:.0f} ms; ratio {ours_s / theirs_s:.1f}"
+            f"  {peer}, with the times of {'the ticks' if is_aligned else 'reading'}: "
+            f"{size.samples_bytes / values:.3f}, and {sum(size) / values:.3f} with its index; "
+            f"ratio {ours / size.samples_bytes:.2f} ({ours / sum(size):.2f})"
+        )
+
+
+def _timings(title: str, timings: list[queries.Timing]) -> Lines:
+    yield f"queries over {title}:"
+    for question, rows, ours_s, with_connect_s, theirs_s in timings:
+        yield (
+            f"  {question}, from {rows}: {ours_s * 1e3:.0f} ms, {with_connect_s * 1e3:.0f} with connect(); "
+            f"VictoriaMetrics: {theirs_s * 1e3:.0f} ms; ratio {ours_s / theirs_s:.2f}"
         )
 
 
 _PARTS: dict[str, Callable[[Path], Lines]] = {
     part.__name__.lstrip("_"): part
-    for part in (_agent, _storing, _queries, _delays, _growth, _sharing, _machine)
+    for part in (_agent, _storing, _bytes, _queries, _delays, _growth, _sharing, _machine)
 }
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
-@click.option("--racks", default=32, type=click.IntRange(1, 999), help="Of 64 nodes, in the sustained load.")
+@click.option("--racks", default=79, type=click.IntRange(1, 999), help="Of 64 nodes, in the sustained load.")
 @click.option("--seconds", default=600, type=click.IntRange(15), help="The length of that load.")
+@click.option(
+    "--fleet-ticks", default=180, type=click.IntRange(60, 3000), help="For the bytes of 1,024 nodes."
+)
 def main(parts: tuple[str, ...], **_: int) -> None:
     """Measure rackpulse beside its peers: these parts, or all."""
     for name in parts or _PARTS:
         click.secho(name, bold=True)
+        started_s = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="rackpulse-bench-") as folder:
             for line in _PARTS[name](Path(folder)):
                 click.echo(f"  {line}")
+        click.echo(f"  (this part took {time.monotonic() - started_s:.0f} s)")
 
 
-main()
+if __name__ == "__main__":
+    main()

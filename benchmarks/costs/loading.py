@@ -1,27 +1,40 @@
-"""Gives the same samples to a store of ours and, as requests, to the peers."""
+"""Gives the same messages to a store of ours and, as time series, to the peers."""
 
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
+from multiprocessing import get_context
+from multiprocessing.queues import Queue
 from pathlib import Path
 
-from benchmarks.costs import remote_write, workload
-from benchmarks.costs.remote_write import Points
+import msgspec
+
+from benchmarks.costs import workload
+from benchmarks.costs.peers import Peer
+from benchmarks.costs.remote_write import requests
+from benchmarks.costs.series import Series, to_series
 from benchmarks.pages.build import with_progress
-from rackpulse.model import encode
+from benchmarks.pages.layout import clock_at, compact, roll_up_if_due
+from rackpulse.model import Sample
+from rackpulse.model.packed import decode_packed
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import choose_files, replace_files
 from rackpulse.sinks.tables.rollup import roll_up_store
-from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import Partition, Record
 
 HOUR_S = 3600
-BATCH_TICKS = 60
-OUR_FOLDER, VICTORIA_FOLDER = "rackpulse", "victoria-metrics-batched"
-_FLUSH_SAMPLES = 4000
+OUR_FOLDER, VICTORIA_FOLDER = "rackpulse", "victoria-metrics"
+_BATCH_TICKS = 10
+_FLUSH_SAMPLES = 60 * workload.RACK_NODES
+"""Few nodes flush less often than a processor would. That saves time, and changes no compacted file."""
+_REQUEST_TICKS = 1800
+"""VictoriaMetrics refuses a request of over 32 MiB."""
+_QUEUED_SAMPLES, _TIMEOUT_S = 50_000, 300
+Messages = dict[str, list[bytes]]
+"""What each node has sent, oldest first."""
 
 
 def recent_hour_s() -> int:
@@ -29,30 +42,70 @@ def recent_hour_s() -> int:
     return int(time.time() - 60) // HOUR_S * HOUR_S
 
 
-def load(data: Path, nodes: int, ticks_s: range) -> Iterator[list[list[Points]]]:
-    """Fill and compact the store in `data`. On the way, give each node's points for each batch of ticks."""
+def sent_messages(nodes: int, ticks_s: range) -> Iterator[list[bytes]]:
+    """Yield the messages that the agents send at each tick. The simulator runs in a second process."""
+    context, forwarders = get_context("spawn"), workload.Forwarders()
+    queue: Queue[bytes] = context.Queue(_QUEUED_SAMPLES // max(nodes, workload.RACK_NODES) + 1)
+    simulator = context.Process(target=_simulate, args=(nodes, ticks_s, queue), daemon=True)
+    simulator.start()
+    for tick_s in with_progress(ticks_s, f"Simulating {nodes:,} nodes"):
+        samples = msgspec.msgpack.decode(queue.get(timeout=_TIMEOUT_S), type=list[Sample])
+        yield list(forwarders.send(samples, is_last=tick_s == ticks_s[-1]))
+    simulator.join()
+
+
+def _simulate(nodes: int, ticks_s: range, queue: "Queue[bytes]") -> None:
+    for samples in islice(workload.ticks(ticks_s.start, nodes, ticks_s.step), len(ticks_s)):
+        queue.put(msgspec.msgpack.encode(samples))
+
+
+def by_node(payloads: Iterable[bytes]) -> Messages:
+    messages = defaultdict(list)
+    for payload in payloads:
+        messages[decode_packed(payload).node].append(payload)
+    return messages
+
+
+def load_store(data: Path, nodes: int, ticks_s: range) -> Messages:
+    """Fill a store in `data` through the pipeline and maintenance, and leave it as it would be in the end."""
     store = Store(data)
     store.prepare()
-    pipeline, partition = Pipeline(store), Partition("rack", 0)
+    pipeline, partition, tables = Pipeline(store), Partition("rack", 0), store.open_tables().values()
     pipeline.assign([partition])
-    rack, flushed = workload.ticks(ticks_s.start, nodes, ticks_s.step), 0
-    for first in with_progress(range(0, len(ticks_s), BATCH_TICKS), "Simulating and storing"):
-        batch = list(islice(rack, min(BATCH_TICKS, len(ticks_s) - first)))
-        numbered = enumerate((sample for tick in batch for sample in tick), pipeline.offsets[partition])
-        pipeline.process({partition: [Record(offset, encode(sample)) for offset, sample in numbered]})
-        if pipeline.offsets[partition] - flushed >= _FLUSH_SAMPLES:
-            pipeline.commit_tables()
-            flushed = pipeline.offsets[partition]
-        yield [list(map(remote_write.points, of_node)) for of_node in zip(*batch, strict=True)]
-    pipeline.commit_tables()
-    JobSummaries(store).catch_up(now=datetime.fromtimestamp(ticks_s.stop, UTC))
-    settle(store)
+    sent, unflushed_samples = list[bytes](), 0
+    for number, payloads in enumerate(sent_messages(nodes, ticks_s), start=1):
+        sent += payloads
+        unflushed_samples += nodes
+        if number % _BATCH_TICKS and number < len(ticks_s):
+            continue
+        with clock_at(ticks_s[number - 1]):
+            offset = pipeline.offsets[partition]
+            pipeline.process({partition: [Record(*one) for one in enumerate(sent[offset:], offset)]})
+            if unflushed_samples >= _FLUSH_SAMPLES or number == len(ticks_s):
+                for table in tables:
+                    if table.spec.rolls_into:
+                        roll_up_if_due(table)
+                    compact(table)
+                pipeline.commit_tables()
+                unflushed_samples = 0
+    with clock_at(ticks_s.stop):
+        roll_up_store(store)
+        JobSummaries(store).catch_up(now=datetime.fromtimestamp(ticks_s.stop, UTC))
+    with clock_at(ticks_s.stop + HOUR_S):  # By then no more rows are expected, and all files are merged.
+        for table in tables:
+            compact(table)
+    return by_node(sent)
 
 
-def settle(store: Store) -> None:
-    """Compact as maintenance does once no more rows come."""
-    roll_up_store(store)
-    later_ms = int(time.time() + HOUR_S) * 1000
-    for table in with_progress(list(store.open_tables().values()), "Compacting"):
-        while files := choose_files(list_files(table.snapshot), later_ms):
-            assert replace_files(table, files)
+def series_by_node(messages: Messages, is_aligned: bool = False) -> Iterator[list[Series]]:
+    for payloads in messages.values():
+        yield [one.aligned() if is_aligned else one for one in to_series(payloads)]
+
+
+def load_peer(peer: Peer, batches: Iterable[list[Series]], ticks_s: range) -> int:
+    """Write the series in large requests, which is the quickest way, and return the number of values."""
+    values = 0
+    for series in batches:
+        peer.write(requests(series, _REQUEST_TICKS * ticks_s.step).values())
+        values += sum(len(one.values) for one in series)
+    return values

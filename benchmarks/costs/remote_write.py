@@ -1,4 +1,4 @@
-"""The workload as the bodies of Prometheus remote write 1.0 requests.
+"""Time series as the bodies of Prometheus remote write 1.0 requests.
 
 WriteRequest: repeated TimeSeries = 1
 TimeSeries:   repeated Label = 1, repeated Sample = 2
@@ -6,62 +6,55 @@ Label:        string name = 1, string value = 2
 Sample:       double value = 1, int64 milliseconds = 2
 """
 
-import struct
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from itertools import pairwise
 
 import cramjam
+import numpy as np
 
-from benchmarks.costs import workload
-from rackpulse.model import Sample
+from benchmarks.costs.series import Labels, Series
+from rackpulse.model.readings import MILLI
 
-Points = list[tuple[bytes, bytes]]
-"""For each value, its series' labels and its Sample, both as fields of a TimeSeries."""
 _FIRST, _SECOND = b"\x0a", b"\x12"  # The tags of fields that have a length.
 _DOUBLE_FIRST, _INTEGER_SECOND = b"\x09", b"\x10"
-_DOUBLE = struct.Struct("<d")
+_TIME_BYTES = 6
+"""The length of a time's varint until the year 2109, so that all samples have one size."""
+_SAMPLE = np.dtype([("head", "S3"), ("value", "<f8"), ("tag", "S1"), ("time", "u1", _TIME_BYTES)])
 
 
-def points(sample: Sample) -> Points:
-    """A series is named `<family>_<field>`, and labelled with the node and the device's keys."""
-    time = _INTEGER_SECOND + _varint(sample.ts_us // 1000)
-    head = _SECOND + _varint(len(_DOUBLE_FIRST) + _DOUBLE.size + len(time)) + _DOUBLE_FIRST
-    found, current = [], None
-    for family, reading, name, value in workload.values(sample):
-        if reading is not current:
-            current, keys = reading, [(key, getattr(reading, key)) for key in family.device_keys]
-            series = _device(family.name, ("node", sample.node), *keys)
-        found.append((series[name], head + _DOUBLE.pack(value) + time))
-    return found
+def requests(series: Iterable[Series], span_s: int) -> dict[int, bytes]:
+    """Return one request for each `span_s` of the clock, by the second at which it starts, oldest first."""
+    by_start = defaultdict(list)
+    for one in series:
+        labels, samples, size = _labels(one.labels), _samples(one), _SAMPLE.itemsize
+        starts_s = one.times_ms // (span_s * MILLI) * span_s
+        firsts = [0, *(np.flatnonzero(np.diff(starts_s)) + 1).tolist()]
+        spans = pairwise([*firsts, len(starts_s)])
+        for start_s, (first, end) in zip(starts_s[firsts].tolist(), spans, strict=True):
+            by_start[start_s].append(_field(_FIRST, labels + samples[first * size : end * size]))
+    return {
+        start_s: bytes(cramjam.snappy.compress_raw(b"".join(fields)))
+        for start_s, fields in sorted(by_start.items())
+    }
 
 
-def request(ticks: Iterable[Points]) -> bytes:
-    """Live traffic has one tick in a request. With more, each series' labels are sent only once."""
-    by_series = defaultdict(list)
-    for tick in ticks:
-        for labels, point in tick:
-            by_series[labels].append(point)
-    body = b"".join([_field(_FIRST, labels + b"".join(some)) for labels, some in by_series.items()])
-    return bytes(cramjam.snappy.compress_raw(body))
+def _samples(series: Series) -> bytes:
+    samples = np.empty(len(series.values), _SAMPLE)
+    samples["head"] = _SECOND + _varint(_SAMPLE.itemsize - 2) + _DOUBLE_FIRST
+    samples["value"], samples["tag"] = series.values, _INTEGER_SECOND
+    for place in range(_TIME_BYTES):
+        digits = (series.times_ms >> 7 * place).astype(np.uint8)
+        samples["time"][:, place] = digits | 128 if place < _TIME_BYTES - 1 else digits
+    return samples.tobytes()
 
 
-class _Device(dict[str, bytes]):
-    """The labels of one device's series, by field. Encoding them for each value would take minutes."""
-
-    def __init__(self, family: str, *keys: tuple[str, object]) -> None:
-        self._family = family
-        # The protocol wants labels sorted by name, and none of them empty.
-        self._labels = b"".join(_label(key, str(one)) for key, one in sorted(keys) if one not in (None, ""))
-
-    def __missing__(self, name: str) -> bytes:
-        self[name] = _label("__name__", f"{self._family}_{name}") + self._labels
-        return self[name]
+def _labels(labels: Labels) -> bytes:
+    return b"".join([_label(name, value) for name, value in labels])
 
 
-_device = cache(_Device)
-
-
+@cache
 def _label(name: str, value: str) -> bytes:
     return _field(_FIRST, _field(_FIRST, name.encode()) + _field(_SECOND, value.encode()))
 

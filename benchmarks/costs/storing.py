@@ -1,71 +1,68 @@
-"""What the peers spend on storing one rack's samples, and the room that these take there and here."""
+"""The CPU time that the peers spend on storing one rack's samples."""
 
+from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.costs.loading import HOUR_S, OUR_FOLDER, load, recent_hour_s
+import numpy as np
+
+from benchmarks.costs.loading import HOUR_S, by_node, recent_hour_s, sent_messages, series_by_node
 from benchmarks.costs.peers import Peer, Prometheus, VictoriaMetrics, require, version_of
-from benchmarks.costs.remote_write import request
+from benchmarks.costs.remote_write import requests
+from benchmarks.costs.series import Series
 from benchmarks.costs.workload import RACK_NODES
 from benchmarks.pages.build import with_progress
-from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.table import list_files
+from rackpulse.model.readings import MILLI
+
+_REQUEST_S = {"live": 1, "batched": 60}
+_WARM_UP_S = 60
+"""Not counted, because in a run this short the peers' indexing of new series would weigh too much."""
 
 
 class Intake(NamedTuple):
-    values_per_cpu_s: float
-    """From the first request until all is visible to queries. Start-up and the last merge are free."""
-    bytes_per_value: float
-    """Of the samples alone. The index would weigh less in a longer run."""
-    bytes_per_value_with_index: float
-
-
-class PeerFigures(NamedTuple):
-    version: str
-    live: Intake
-    batched: Intake
-
-
-class Figures(NamedTuple):
-    ticks_s: range
+    peer: str
+    """Its name and version."""
+    traffic: str
     values: int
-    victoria_metrics: PeerFigures
-    prometheus: PeerFigures
-    our_bytes_per_value: float
-    """Of every table's current Parquet files, whole. Delta's logs, which expire, are left out."""
-    our_bytes_by_table: dict[str, int]
+    cpu_s: float
+    """From the end of the warm-up until all is visible to queries. The last merge is free."""
 
 
-def measure(folder: Path, nodes: int = RACK_NODES, ticks: int = 1200) -> Figures:
-    """The stores stay in `folder`, for `queries.measure_raw`."""
+def measure(folder: Path, nodes: int = RACK_NODES, ticks: int = 180) -> list[Intake]:
     require(VictoriaMetrics.program, Prometheus.program)
     start_s = recent_hour_s() - HOUR_S
-    ticks_s = range(start_s, start_s + ticks)
-    # Requests are made beforehand, so that no peer's idling is counted against it.
-    live: list[bytes] = []
-    batched: list[bytes] = []
-    values = 0
-    for by_node in load(folder / OUR_FOLDER, nodes, ticks_s):
-        live += (request([points]) for tick in zip(*by_node, strict=True) for points in tick)
-        batched += map(request, by_node)
-        values += sum(len(points) for of_node in by_node for points in of_node)
+    ticks_s = range(start_s - _WARM_UP_S, start_s + ticks)
+    series = list(series_by_node(by_node(chain.from_iterable(sent_messages(nodes, ticks_s)))))
+    times_ms = np.concatenate([one.times_ms for of_node in series for one in of_node])
+    values = int(np.sum(times_ms >= start_s * MILLI))
 
-    def intake(kind: type[Peer], traffic: str, requests: list[bytes]) -> Intake:
-        with kind(folder / f"{kind.program}-{traffic}") as peer:
-            before_s = peer.cpu_s()
-            peer.write(with_progress(requests, f"Writing to {kind.program}, {traffic}"))
-            peer.flush()
-            cpu_s = peer.cpu_s() - before_s
-            size = peer.compact()
-            peer.check_count(values, ticks_s)
-        return Intake(values / cpu_s, size.samples_bytes / values, sum(size) / values)
+    def cpu_s(peer: Peer, by_start: dict[int, list[bytes]]) -> float:
+        peer.write(body for second in by_start if second < start_s for body in by_start[second])
+        peer.flush()
+        before_s = peer.cpu_s()
+        for second in with_progress([one for one in by_start if one >= start_s], f"Feeding {peer.program}"):
+            peer.write(by_start[second])
+        peer.flush()
+        spent_s = peer.cpu_s() - before_s
+        peer.check_count(len(times_ms), ticks_s)
+        return spent_s
 
-    victoria_metrics, prometheus = (
-        PeerFigures(version_of(kind.program), intake(kind, "live", live), intake(kind, "batched", batched))
-        for kind in (VictoriaMetrics, Prometheus)
-    )
-    by_table = {
-        name: sum(file.size_bytes for file in list_files(table.snapshot))
-        for name, table in Store(folder / OUR_FOLDER).open_tables().items()
-    }
-    return Figures(ticks_s, values, victoria_metrics, prometheus, sum(by_table.values()) / values, by_table)
+    intakes = []
+    for traffic, span_s in _REQUEST_S.items():
+        # Requests are made beforehand, so that no peer's idling is counted against it.
+        by_start = _requests_by_start(series, span_s)
+        for kind in (VictoriaMetrics, Prometheus):
+            with kind(folder / f"{kind.program}-{traffic}") as peer:
+                name = f"{kind.__name__} {version_of(kind.program)}"
+                intakes.append(Intake(name, traffic, values, cpu_s(peer, by_start)))
+    return intakes
+
+
+def _requests_by_start(series: list[list[Series]], span_s: int) -> dict[int, list[bytes]]:
+    """Each node sends a request of its own in each `span_s`."""
+    by_start = defaultdict(list)
+    for of_node in series:
+        for start_s, body in requests(of_node, span_s).items():
+            by_start[start_s].append(body)
+    return dict(sorted(by_start.items()))
