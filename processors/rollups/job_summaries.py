@@ -46,7 +46,7 @@ from rackpulse.sinks.tables.schemas import (
     TableSpec,
 )
 from rackpulse.sinks.tables.table import Table, list_files
-from rackpulse.sinks.views.create import create_views
+from rackpulse.sinks.views.create import create_views, snapshot_from
 from rackpulse.sinks.views.files import FileSet, Pending, listing
 from rackpulse.sinks.views.scans import scan_files
 from rackpulse.system.errors import RackpulseError, describe
@@ -144,7 +144,7 @@ class JobSummaries:
 
     def _create_views(self, connection: duckdb.DuckDBPyConnection) -> None:
         connection.execute(";".join(f"DROP VIEW IF EXISTS {view}" for view in VIEWS))
-        create_views(connection, self._store, VIEWS, lambda wanted: listing(self._files[wanted]))
+        create_views(connection, self._store, VIEWS, snapshot_from(self._files))
 
     def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[Path]]:
         """The hangs, and the files that they were read from. A bad file of alerts keeps no job out."""

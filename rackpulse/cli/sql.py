@@ -44,11 +44,11 @@ def _answer(settings: Settings, query: str) -> None:
     import duckdb
 
     from rackpulse.cli.output import print_rows
-    from rackpulse.sinks.views.create import connect_views, views_named_in
+    from rackpulse.sinks.views.create import connect_for_query
 
     # Let Ctrl-C kill the process even inside DuckDB, since there is nothing to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with connect_views(settings.data, views_named_in(query)) as connection:
+    with connect_for_query(settings.data, query) as connection:
         try:
             if not connection.extract_statements(query):
                 raise RackpulseError("the query is empty")

@@ -58,7 +58,7 @@ def locked_connection(request: QueryRequest) -> duckdb.DuckDBPyConnection:
     for name, value in settings.items():
         connection.execute(f"SET {name} = ?", [value])
     for name, query in request.views.items():
-        connection.execute(f"CREATE VIEW {name} AS {query}")
+        connection.execute(f"CREATE VIEW {name} WITH (DEFER_BINDING) AS {query}")  # The query binds it.
     return connection
 
 

@@ -18,7 +18,7 @@ import msgspec
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
-from rackpulse.sinks.views.queries import view_queries
+from rackpulse.sinks.views.queries import view_names, view_queries
 from rackpulse.sinks.views.scans import words_of
 from rackpulse.sql_sandbox import landlock
 from rackpulse.sql_sandbox.protocol import (
@@ -165,5 +165,5 @@ def _crash_message(status: int, stderr: bytes, limits: QueryLimits) -> str:
 
 
 def _no_such_view(name: str) -> str:
-    alike = get_close_matches(name.lower(), view_queries(lambda _: ""))
+    alike = get_close_matches(name.lower(), view_names())
     return f"There is no view named {name}." + (f" Did you mean {' or '.join(alike)}?" if alike else "")

@@ -26,6 +26,7 @@ Without it, an entry cut at the end of a line would look complete, and could add
 _POINTER = "_last_checkpoint"
 _RECENT_VERSIONS = 64
 """Only this many of the newest versions can be unsynced, since each writer syncs after every commit."""
+Action = dict[str, Any]
 
 
 class DeltaLog:
@@ -36,23 +37,36 @@ class DeltaLog:
     def versions(self) -> list[int]:
         return self._numbered(".json")
 
-    def actions(self) -> Iterator[dict[str, Any]]:
+    def actions(self) -> Iterator[Action]:
         """Yield the files and transactions of the last checkpoint, then all actions up to any torn entry."""
-        versions, torn = self.versions(), self.first_torn_version()
-        end = torn if torn is not None else versions[-1] + 1 if versions else 0
-        checkpoint = max((one for one in self._numbered(".checkpoint.parquet") if one < end), default=-1)
+        return self.actions_up_to(self.last_whole_version())
+
+    def actions_up_to(self, last: int) -> Iterator[Action]:
+        checkpoint = max((one for one in self._numbered(".checkpoint.parquet") if one <= last), default=-1)
         if checkpoint >= 0:
             with pq.ParquetFile(self._checkpoint(checkpoint)) as file:
                 if "sidecar" in file.schema_arrow.names and file.read(["sidecar"]).drop_null():
                     raise LookupError("the checkpoint keeps its actions in other files")
                 for columns in (["add.path", "add.stats"], ["txn.appId", "txn.version"]):
                     yield from file.read(columns, use_threads=False).drop_null().to_pylist()
-        for version in range(checkpoint + 1, end):
+        for version in range(checkpoint + 1, last + 1):
             yield from map(json.loads, self._entry(version).read_bytes().splitlines())
+
+    def read_entry(self, version: int) -> bytes | None:
+        """Return None if the version is not written yet, or has expired."""
+        try:
+            return self._entry(version).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def last_whole_version(self) -> int:
+        """Return the last version before any torn entry, or -1 if there is none."""
+        versions, torn = self.versions(), self.first_torn_version()
+        return max(versions, default=-1) if torn is None else torn - 1
 
     def first_torn_version(self) -> int | None:
         recent = self.versions()[-_RECENT_VERSIONS:]
-        return next((version for version in recent if not _is_whole(self._entry(version))), None)
+        return next((version for version in recent if self._is_torn(version)), None)
 
     def sync(self, version: int) -> None:
         """Force the log up to `version` to disk, including entries that other writers have not yet synced."""
@@ -87,6 +101,10 @@ class DeltaLog:
         sync(self._folder)
         log.warning("Set aside the torn end of a table's log, as after a power cut: see %s", aside)
 
+    def _is_torn(self, version: int) -> bool:
+        entry = self.read_entry(version)
+        return entry is not None and parse_entry(entry) is None
+
     def _numbered(self, suffix: str) -> list[int]:
         """List the versions that have a file with this suffix. `Path.glob` is too slow for a busy log."""
         try:
@@ -102,15 +120,14 @@ class DeltaLog:
         return self._folder / f"{version:020}.checkpoint.parquet"
 
 
-def _is_whole(entry: Path) -> bool:
+def parse_entry(entry: bytes) -> list[Action] | None:
+    """Return an entry's actions, or None if it is torn."""
     try:
-        actions = [json.loads(line) for line in entry.read_bytes().splitlines()]
-    except FileNotFoundError:  # It has just expired.
-        return True
+        actions = [json.loads(line) for line in entry.splitlines()]
     except ValueError:
-        return False
+        return None
     stated = max((action.get("commitInfo", {}).get(ACTION_COUNT, 0) for action in actions), default=0)
-    return len(actions) > stated  # The commitInfo line itself is not in the stated count.
+    return actions if len(actions) > stated else None  # The commitInfo line is not in the stated count.
 
 
 def _is_parquet(path: Path) -> bool:

@@ -7,6 +7,7 @@ paths and times, so it replays the log itself. It falls back on deltalake for a 
 import json
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -14,7 +15,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from rackpulse.model.timestamps import microseconds
-from rackpulse.sinks.tables.delta_log import DeltaLog
+from rackpulse.sinks.tables.delta_log import Action, DeltaLog, parse_entry
 from rackpulse.sinks.tables.file_names import ROLLUP_PREFIX, position_of
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 
@@ -25,24 +26,35 @@ class StoredFile(NamedTuple):
     """The file's first and last `ts`, if the log has them. Delta may truncate them to milliseconds."""
 
 
+class _Added:
+    """A file as the log has it. Snapshots share these, so each is parsed at most once."""
+
+    def __init__(self, folder: Path, path: str, statistics: str | None) -> None:
+        self._folder, self._path, self._statistics = folder, path, statistics
+        self.position = position_of(path)
+
+    @cached_property
+    def file(self) -> StoredFile:
+        return StoredFile(self._folder / unquote(self._path), _span_us(self._statistics))
+
+
 class Snapshot(NamedTuple):
     """A table's last complete version."""
 
-    folder: Path
-    statistics: dict[str, str | None]
-    """Each file's statistics as JSON, by its path in the table."""
+    added: dict[str, _Added]
+    """The files, by their paths in the table."""
     offsets: dict[str, int]
     """The versions of its application transactions. It may lack those that no file's position names."""
 
     def files(self) -> list[StoredFile]:
-        return list(map(self._file, self.statistics))
+        return [one.file for one in self.added.values()]
 
     def files_not_in(self, windows: "Snapshot") -> list[StoredFile]:
         """List the files that are not rolled up into `windows`, which must be the later snapshot."""
         return [
-            self._file(path)
-            for path in self.statistics
-            if (at := position_of(path)) and at.offset > windows.offsets.get(at.transaction_id, 0)
+            one.file
+            for one in self.added.values()
+            if (at := one.position) and at.offset > windows.offsets.get(at.transaction_id, 0)
         ]
 
     def is_ahead_of(self, source: "Snapshot") -> bool:
@@ -50,38 +62,73 @@ class Snapshot(NamedTuple):
         rollups = (name for name in self.offsets if name.startswith(ROLLUP_PREFIX))
         return any(self.offsets[name] > source.offsets.get(name, 0) for name in rollups)
 
-    def _file(self, path: str) -> StoredFile:
-        return StoredFile(self.folder / unquote(path), _span_us(self.statistics[path]))
+
+class _Replayed(NamedTuple):
+    snapshot: Snapshot
+    version: int
+    entry: bytes | None
+    """The version's log entry. If it is gone or has changed, the log has expired or was repaired since."""
+
+
+class _LogFollower:
+    """Keeps a table's last snapshot, so that the next needs only the newer entries. It is thread-safe."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._log = folder, DeltaLog(folder)
+        self._last: _Replayed | None = None
+
+    def snapshot(self) -> Snapshot:
+        self._last = last = (self._last and self._continued(self._last)) or self._from_start()
+        return last.snapshot
+
+    def _from_start(self) -> _Replayed:
+        version = self._log.last_whole_version()
+        entry = self._log.read_entry(version)
+        return _Replayed(self._applied(Snapshot({}, {}), self._log.actions_up_to(version)), version, entry)
+
+    def _continued(self, start: _Replayed) -> _Replayed | None:
+        """Return None if the log must be read from its start."""
+        version, last_entry, actions = start.version, start.entry, []
+        while (entry := self._log.read_entry(version + 1)) is not None:
+            if not (parsed := parse_entry(entry)):
+                return None
+            version, last_entry = version + 1, entry
+            actions += parsed
+        # Check this last. Entries expire in order, so while ours exists, a missing one is not yet written.
+        if start.entry is None or self._log.read_entry(start.version) != start.entry:
+            return None
+        return _Replayed(self._applied(start.snapshot, actions), version, last_entry) if actions else start
+
+    def _applied(self, snapshot: Snapshot, actions: Iterable[Action]) -> Snapshot:
+        files, offsets = dict(snapshot.added), dict(snapshot.offsets)
+        for action in actions:
+            if added := action.get("add"):
+                files[added["path"]] = _Added(self._folder, added["path"], added.get("stats"))
+            elif removed := action.get("remove"):
+                files.pop(removed["path"], None)
+            elif transaction := action.get("txn"):
+                offsets[transaction["appId"]] = transaction["version"]
+        return Snapshot(files, offsets)
+
+
+_follower_of = lru_cache(maxsize=128)(_LogFollower)
 
 
 def take_snapshot(folder: Path, sources: Iterable[Snapshot] = ()) -> Snapshot:
     """`sources` are earlier snapshots of the tables that are rolled up into this one."""
     try:
-        return _replayed(folder)
+        return _follower_of(folder).snapshot()
     except (OSError, LookupError, ValueError, pa.ArrowException):
         if not (table := read_snapshot(folder)):
-            return Snapshot(folder, {}, {})
+            return Snapshot({}, {})
         # deltalake cannot list transactions, so ask for those that matter.
-        asked = {at.transaction_id for one in sources for path in one.statistics if (at := position_of(path))}
+        asked = {at.transaction_id for one in sources for file in one.added.values() if (at := file.position)}
         offsets = {name: table.transaction_version(name) or 0 for name in asked}
-        return Snapshot(folder, {file.path: None for file in list_files(table)}, offsets)
+        return Snapshot({file.path: _Added(folder, file.path, None) for file in list_files(table)}, offsets)
 
 
 def stored_files(folder: Path) -> list[StoredFile]:
     return take_snapshot(folder).files()
-
-
-def _replayed(folder: Path) -> Snapshot:
-    statistics: dict[str, str | None] = {}
-    offsets: dict[str, int] = {}
-    for action in DeltaLog(folder).actions():
-        if added := action.get("add"):
-            statistics[added["path"]] = added.get("stats")
-        elif removed := action.get("remove"):
-            statistics.pop(removed["path"], None)
-        elif transaction := action.get("txn"):
-            offsets[transaction["appId"]] = transaction["version"]
-    return Snapshot(folder, statistics, offsets)
 
 
 def _span_us(statistics: str | None) -> tuple[int, int] | None:

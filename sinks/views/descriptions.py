@@ -50,7 +50,7 @@ def described_views() -> dict[str, ViewDescription]:
 def column_types(view: str) -> dict[str, str]:
     """Return the SQL type of each column, in the view's order."""
     with shared_engine().cursor() as cursor:
-        columns = cursor.sql(f"DESCRIBE {view_queries(lambda _: '')[view]()}").fetchall()
+        columns = cursor.sql(f"DESCRIBE {view_queries()[view]()}").fetchall()
     return {name: kind.replace("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ") for name, kind, *_ in columns}
 
 

@@ -1,12 +1,14 @@
 """Writes a DuckDB file that holds only the views, so that any DuckDB client can query the store.
 
-The views get their lists of files from macros. A refresh replaces only the macros, in a copy of the previous
-file, which takes a third of the time of creating the views again.
+The views read the files through macros. A refresh replaces only the macros, in a copy of the previous file,
+since creating the views again takes many times as long.
 """
 
 import hashlib
 import shutil
+import threading
 from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
 
 import duckdb
@@ -16,11 +18,14 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.files import FileSet, listing, pending_for
-from rackpulse.sinks.views.queries import view_queries
+from rackpulse.sinks.views.queries import parsed_on_use, view_queries
+from rackpulse.sinks.views.scans import read_files
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import replacing
 
 _OLDEST_CLIENT = "v1.3.0"  # The first DuckDB that matches a schema's columns by name.
+_PARAMETER = "wanted_columns"
+_WRITING = threading.Lock()
 
 
 def refresh_views_file(store: Store) -> None:
@@ -32,20 +37,13 @@ def refresh_views_file(store: Store) -> None:
 def export_views(store: Store, path: Path) -> None:
     """Write a file with the store's views to `path`, replacing any file that is there."""
     store.identity()
-    files, _ = snapshot_of(store)
-    # Pending files come and go every minute. With a stand-in for none, the views stay the same.
-    nothing = listing([store.empty_file]) if store.empty_file.exists() else ""
     with store.errors():
-        listed: dict[FileSet, str] = {spec: files(spec) for spec in TABLES}
-        listed |= {
-            one: files(one) or nothing for spec in TABLES for one in pending_for(spec) if listed[one.source]
-        }
+        scans = _scans(store)
     macros = [
-        f"CREATE OR REPLACE MACRO _files_of_{key.name}() AS {one}" for key, one in listed.items() if one
+        f"CREATE OR REPLACE MACRO _scan_{files.name}({_PARAMETER}) AS TABLE FROM {scan}"
+        for files, scan in scans.items()
     ]
-    queries = view_queries(lambda key: f"_files_of_{key.name}()" if listed.get(key) else "")
-    views = [f"CREATE VIEW {name} AS {query()}" for name, query in queries.items()]
-    stamp = f"_views_{hashlib.sha256(''.join(views).encode()).hexdigest()[:16]}()"
+    stamp, views = _views_over(frozenset(scans))
     try:
         with replacing(path) as scratch:
             # This fails if the previous file is missing, damaged, or has other views.
@@ -69,8 +67,39 @@ def holds_only_views(path: Path) -> bool:
         return False
 
 
+def _scans(store: Store) -> dict[FileSet, str]:
+    """Return SQL that reads each set of files that the views need."""
+    files = snapshot_of(store).files
+    scans: dict[FileSet, str] = {spec: scan for spec in TABLES if (scan := files(spec, _PARAMETER))}
+    # Pending files come and go every minute. With a stand-in for none, the views stay the same.
+    nothing = read_files(listing([store.empty_file]), _PARAMETER) if store.empty_file.exists() else ""
+    pending = [one for spec in TABLES for one in pending_for(spec) if one.source in scans]
+    return scans | {one: scan for one in pending if (scan := files(one, _PARAMETER) or nothing)}
+
+
+@lru_cache(maxsize=1)
+def _views_over(scanned: frozenset[FileSet]) -> tuple[str, list[str]]:
+    """Return a call of the macro that marks a file with these views, and the statements that create them."""
+    queries = view_queries(
+        lambda files, columns: f"_scan_{files.name}({columns})" if files in scanned else ""
+    )
+    views = [f"CREATE VIEW {name} AS {parsed_on_use(query())}" for name, query in queries.items()]
+    return f"_views_{hashlib.sha256(''.join(views).encode()).hexdigest()[:16]}()", views
+
+
+@cache
+def _writing_engine() -> duckdb.DuckDBPyConnection:
+    """Opening a database costs more than a refresh. No one else uses it, since a full disk can ruin it."""
+    return connect_in_memory()
+
+
 def _run_in(file: Path, statements: list[str]) -> None:
-    with connect_in_memory() as connection:
-        options = f"TYPE duckdb, STORAGE_VERSION '{_OLDEST_CLIENT}'"
-        connection.execute(f"ATTACH {literal(str(file))} AS views ({options}); USE views")
-        connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))
+    attach = f"ATTACH {literal(str(file))} AS views (TYPE duckdb, STORAGE_VERSION '{_OLDEST_CLIENT}')"
+    script = ";".join([attach, "USE views", "BEGIN", *statements, "COMMIT", "USE memory", "DETACH views"])
+    with _WRITING:
+        try:
+            _writing_engine().execute(script).fetchall()
+        except BaseException:
+            _writing_engine().close()
+            _writing_engine.cache_clear()
+            raise

@@ -12,6 +12,7 @@ from rackpulse.sinks.tables.schemas import SOURCE_OF, TableSpec
 from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile, take_snapshot
 
 _ATTEMPTS = 3
+_SEPARATOR = "/./"  # `Path` removes this from every path.
 
 
 class Pending(NamedTuple):
@@ -26,12 +27,15 @@ class Pending(NamedTuple):
 
 
 FileSet = TableSpec | Pending
-Files = Callable[[FileSet], str]
-"""Returns SQL for a list of files, or an empty string if there are none."""
+Files = Callable[[FileSet, str], str]
+"""Returns SQL that reads the files with the given `columns_sql`, or an empty string if there are none."""
 
 
 def listing(files: Sequence[Path]) -> str:
-    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]" if files else ""
+    """Return SQL for a list of the files, or an empty string if there are none."""
+    # DuckDB parses one long string many times faster than a list of strings.
+    joined = glob.escape(_SEPARATOR.join(map(str, files)))
+    return f"string_split({literal(joined)}, '{_SEPARATOR}')" if files else ""
 
 
 def pending_for(target: TableSpec) -> list[Pending]:

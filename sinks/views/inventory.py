@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from msgspec import inspect
@@ -14,7 +14,7 @@ _VIEWS_OF_LISTS = {"gpus": "gpu_inventory", "adapters": "adapter_inventory", "li
 
 
 def inventory_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:
-    structure = _structure(inspect.type_info(Inventory))
+    structure = _inventory_structure()
 
     def latest(columns: str, fields: dict[str, Any]) -> str:
         parsed = f"from_json(arg_max(document, revision), {literal(json.dumps(fields))})"
@@ -32,6 +32,11 @@ def inventory_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:
             for name, view in _VIEWS_OF_LISTS.items()
         },
     }
+
+
+@cache
+def _inventory_structure() -> Any:
+    return _structure(inspect.type_info(Inventory))
 
 
 def _structure(kind: inspect.Type) -> Any:

@@ -1,6 +1,7 @@
-"""File pruning: lets a query over a short period skip the files of other periods.
+"""File pruning: lets our own queries over a short period skip all files of other periods.
 
 DuckDB opens every file that a view lists, and a table of raw rows or minutes grows to thousands of files.
+This is exact and needs only one scan, but the caller must name the period. Users' queries get `age_groups`.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from rackpulse.model.timestamps import microseconds
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_CUT_US = 1000
+SPAN_PRECISION_US = 1000
 """Delta may cut a file's times to milliseconds."""
 
 
@@ -28,7 +29,7 @@ def prunable_listing(listing: str, spans_us: Sequence[tuple[int, int] | None]) -
     if not listing:
         return ""
     spans = json.dumps([None, *spans_us[1:]])
-    overlaps = f"span[2] + {_CUT_US} >= period[1] AND span[1] <= period[2]"
+    overlaps = f"span[2] + {SPAN_PRECISION_US} >= period[1] AND span[1] <= period[2]"
     is_needed = f"list_bool_or([{overlaps} FOR period IN getvariable('periods_us')::BIGINT[][]])"
     return f"list_where({listing}, [coalesce({is_needed}, true) FOR span IN '{spans}'::BIGINT[][]])"
 

@@ -1,7 +1,7 @@
 """The SQL of each view."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 
@@ -34,14 +34,16 @@ from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, OF_JOBS,
 from rackpulse.sinks.views.files import Files
 from rackpulse.sinks.views.inventory import inventory_queries
 from rackpulse.sinks.views.nodes import nodes_query
-from rackpulse.sinks.views.scans import scan_files, scan_table, words_of
+from rackpulse.sinks.views.scans import only_columns, scan_stored, scan_table, words_of
 
 SharedTimes = Callable[[TableSpec], str | None]
 """Returns `shared_times_sql` for a table's current files."""
 
 
 def view_queries(
-    files: Files, shared_times: SharedTimes = lambda _: None, named_in: str | None = None
+    files: Files = lambda _files, _columns: "",
+    shared_times: SharedTimes = lambda _: None,
+    named_in: str | None = None,
 ) -> dict[str, Callable[[], str]]:
     """Return a function for each public view that builds its SQL, so that an unused view costs nothing.
 
@@ -80,6 +82,16 @@ def view_queries(
             "nodes": lambda: nodes_query(partial(_scan_columns, files)),
         }
     )
+
+
+@cache
+def view_names() -> tuple[str, ...]:
+    return tuple(view_queries())
+
+
+def parsed_on_use(query: str) -> str:
+    """Wrap a view's SQL so that DuckDB keeps it as text. Parsing all views takes far longer than a query."""
+    return f"FROM query({literal(query)})"
 
 
 def private_queries(files: Files, named_in: str | None = None) -> dict[str, Callable[[], str]]:
@@ -140,7 +152,7 @@ def _sample_query(
     is_shared = shared_times(spec) if only is None and not may_be_split else None
     windows = merge_sql(_of_family(family, scan_table(files, spec, schema, is_shared or "")), schema)
     if is_shared:
-        stored = _of_family(family, scan_files(files(spec), schema))
+        stored = _of_family(family, scan_stored(files, spec, schema))
         windows = f"FROM {stored} WHERE NOT {is_shared} UNION ALL BY NAME {windows}"
     return _projection(values, f"({windows})")
 
@@ -162,7 +174,7 @@ def _raw_rows(
 def _needed_schema(schema: pa.Schema, values: dict[str, str], keys: set[str]) -> pa.Schema:
     words = words_of(" ".join(values.values()))
     needed = keys | words | {word.replace("__last", "__at") for word in words}
-    return pa.schema(field for field in schema if field.name in needed)
+    return only_columns(schema, needed)
 
 
 def view_over(family: Family, rows: str, only: Container[str] | None = None) -> str:

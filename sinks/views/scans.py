@@ -17,16 +17,33 @@ def words_of(sql: str) -> set[str]:
     return set(re.findall(r"\w+", sql.lower()))
 
 
+def only_columns(schema: pa.Schema, names: set[str]) -> pa.Schema:
+    return pa.schema(schema.field(index) for index, name in enumerate(schema.names) if name in names)
+
+
+def columns_sql(schema: pa.Schema) -> str:
+    """Return SQL for the columns that `read_files` reads.
+
+    Stating the columns lets older files lack some, without union_by_name opening every file first. DuckDB
+    parses and binds them many times faster as one string than as separate expressions.
+    """
+    columns = ", ".join(f"{name}={{name: {name}, type: {kind}}}" for name, kind in _sql_types(schema))
+    return f"'{{{columns}}}'::{_SCHEMA_TYPE}"
+
+
+def read_files(files: str, columns: str) -> str:
+    """Return SQL that reads a `listing` of files, or an empty string if that is empty."""
+    return f"read_parquet({files}, schema = {columns}, hive_partitioning = false)" if files else ""
+
+
 def scan_files(files: str, schema: pa.Schema) -> str:
-    """Return SQL that reads a list of files with this schema. With no files, it gives no rows."""
-    types = {field.name: SQL_TYPES[field.type] for field in schema}
-    if not files:
-        nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in types.items())
-        return f"(SELECT {nulls} WHERE false)"
-    # Stating the columns lets older files lack some, without union_by_name opening every file first.
-    # DuckDB parses and binds them many times faster as one string than as separate expressions.
-    columns = ", ".join(f"{name}={{name: {name}, type: {kind}}}" for name, kind in types.items())
-    return f"read_parquet({files}, schema = '{{{columns}}}'::{_SCHEMA_TYPE}, hive_partitioning = false)"
+    """Return SQL that reads a `listing` of files with this schema. With no files, it gives no rows."""
+    return read_files(files, columns_sql(schema)) or _no_rows(schema)
+
+
+def scan_stored(files: Files, spec: TableSpec, schema: pa.Schema) -> str:
+    """Return SQL for the rows in a table's own files, without the pending ones."""
+    return files(spec, columns_sql(schema)) or _no_rows(schema)
 
 
 def scan_table(files: Files, spec: TableSpec, schema: pa.Schema | None = None, stored_where: str = "") -> str:
@@ -35,7 +52,7 @@ def scan_table(files: Files, spec: TableSpec, schema: pa.Schema | None = None, s
     `stored_where` is a condition on the table's own rows. Pending rows are always included.
     """
     schema = schema or spec.schema
-    stored, pending = scan_files(files(spec), schema), list(_pending_parts(files, spec, schema))
+    stored, pending = scan_stored(files, spec, schema), list(_pending_parts(files, spec, schema))
     if not pending and not stored_where:
         return stored
     where = f" WHERE {stored_where}" if stored_where else ""
@@ -45,14 +62,20 @@ def scan_table(files: Files, spec: TableSpec, schema: pa.Schema | None = None, s
 def _pending_parts(files: Files, target: TableSpec, schema: pa.Schema) -> Iterator[str]:
     window = f"{window_sql(target.window_s)} AS ts"
     for pending in pending_for(target):
-        if not (listed := files(pending)):
-            continue
         if pending.source.window_s:
-            replaced = f" REPLACE ({window})" if "ts" in schema.names else ""
-            yield f"SELECT *{replaced} FROM {scan_files(listed, schema)}"
+            values, columns = f"* REPLACE ({window})" if "ts" in schema.names else "*", schema
         else:
             parts = parts_of(pending.source.families)
             values = ", ".join(window if name == "ts" else parts[name].of_row for name in schema.names)
-            needed = words_of(values) | {"ts"}
-            columns = pa.schema(field for field in pending.source.schema if field.name in needed)
-            yield f"SELECT {values} FROM {scan_files(listed, columns)}"
+            columns = only_columns(pending.source.schema, words_of(values) | {"ts"})
+        if rows := files(pending, columns_sql(columns)):
+            yield f"SELECT {values} FROM {rows}"
+
+
+def _no_rows(schema: pa.Schema) -> str:
+    nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in _sql_types(schema))
+    return f"(SELECT {nulls} WHERE false)"
+
+
+def _sql_types(schema: pa.Schema) -> Iterator[tuple[str, str]]:
+    return ((field.name, SQL_TYPES[field.type]) for field in schema)

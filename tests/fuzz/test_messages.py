@@ -28,7 +28,7 @@ from rackpulse.simulator.checks import past_checks
 from rackpulse.simulator.cluster import DemoCluster
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
-from rackpulse.sinks.views.queries import view_queries
+from rackpulse.sinks.views.queries import view_names
 from tests.support.samples import PARTITION, START, ingest, owner, records, sample
 
 MICRO = 10**6
@@ -134,7 +134,7 @@ def test_the_store_and_its_views_take_whatever_decodes(fuzz, store, tmp_path, ca
         JobSummaries(fresh).catch_up()
         assert not [line for line in caplog.messages if line.startswith("Could not")]
         with connect_views(fresh.folder) as views:
-            for name in view_queries(lambda _: ""):
+            for name in view_names():
                 views.sql(f"from {name}").to_arrow_table()
 
     fuzz(1, hostile_traffic, process)

@@ -39,3 +39,41 @@ def test_a_torn_entry_and_all_after_it_are_left_out(tmp_path):
 
 def test_a_table_that_is_not_there_has_no_files(tmp_path):
     assert stored_files(tmp_path / "absent") == []
+
+
+def as_deltalake_lists(folder):
+    return {file.path for file in stored_files(folder)} == set(map(Path, DeltaTable(folder).file_uris()))
+
+
+def test_a_later_snapshot_reads_only_the_newer_entries(tmp_path):
+    table = open_table(tmp_path)
+    for number in range(2):
+        append(table, numbered(number, number + 1))
+        assert len(stored_files(tmp_path)) == number + 1
+    assert replace_files(table, list_files(table.snapshot))
+    expected = DeltaTable(tmp_path).file_uris()
+    min(tmp_path.glob("_delta_log/*.json")).unlink()
+    assert [str(file.path) for file in stored_files(tmp_path)] == expected
+
+
+def test_a_version_that_is_written_again_after_a_repair_is_read_again(tmp_path):
+    table = open_table(tmp_path)
+    for number in range(2):
+        append(table, numbered(number, number + 1))
+    assert as_deltalake_lists(tmp_path)
+    max(tmp_path.glob("_delta_log/*.json")).write_text("{")
+    table = open_table(tmp_path)
+    for number in range(1, 3):
+        append(table, numbered(number, number + 1))
+    assert as_deltalake_lists(tmp_path)
+
+
+def test_a_reader_whose_version_has_expired_starts_again_from_the_checkpoint(tmp_path):
+    table = open_table(tmp_path)
+    assert stored_files(tmp_path) == []
+    for number in range(3):
+        append(table, numbered(number, number + 1))
+    table.snapshot.create_checkpoint()
+    for entry in sorted(tmp_path.glob("_delta_log/*.json"))[:-1]:
+        entry.unlink()
+    assert as_deltalake_lists(tmp_path)

@@ -1,9 +1,9 @@
 from rackpulse.sinks.views.descriptions import column_types, described_views, find_columns
-from rackpulse.sinks.views.queries import view_queries
+from rackpulse.sinks.views.queries import view_names
 
 
 def test_every_public_column_has_a_meaning_and_no_other():
-    assert described_views().keys() == view_queries(lambda _: "").keys()
+    assert described_views().keys() == set(view_names())
     for name, view in described_views().items():
         assert list(view.columns) == list(column_types(name)), name
         assert view.row and all(column.meaning for column in view.columns.values()), name

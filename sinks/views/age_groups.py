@@ -1,0 +1,63 @@
+"""Lets a query of any shape skip the files that are much older or newer than its condition on `ts`.
+
+DuckDB opens every file of a scan, but drops a branch of a UNION ALL whose condition contradicts the query's.
+So a view has one scan for each age of files, with a condition that all of their rows meet. Each scan takes
+time to bind, so there are only a few.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rackpulse.sinks.tables.snapshots import StoredFile
+from rackpulse.sinks.views.files import listing
+from rackpulse.sinks.views.pruning import SPAN_PRECISION_US
+from rackpulse.sinks.views.scans import read_files
+
+_AGES_US = [hours * 3600 * 1_000_000 for hours in (1, 6, 24, 7 * 24)]
+FEW_FILES = 16
+"""Opening this many files takes about as long as binding another scan."""
+
+
+class AgeGroup(NamedTuple):
+    files: str
+    """SQL for the list of files."""
+    condition: str
+    """SQL that holds for every row in them."""
+
+
+def group_by_age(files: Sequence[StoredFile]) -> list[AgeGroup]:
+    """Put each file into exactly one group, by its last row.
+
+    Ages count from the newest row, unless that is in the future, so a store that has ended is grouped too.
+    """
+    rest = [(file, file.span_us) for file in files if file.span_us]
+    newest_us = min(max((last for _, (_, last) in rest), default=0), time.time_ns() // 1000)
+    groups = []
+    for age_us in _AGES_US:
+        older = [(file, span) for file, span in rest if span[1] < newest_us - age_us]
+        if len(older) <= FEW_FILES:
+            break
+        groups.append([(file, span) for file, span in rest if span[1] >= newest_us - age_us])
+        rest = older
+    if not groups:
+        return _unbounded(files)
+    bounded = [_bounded(group) for group in (*groups, rest) if group]
+    return bounded + _unbounded([file for file in files if not file.span_us])
+
+
+def read_groups(groups: Sequence[AgeGroup], columns: str) -> str:
+    """Like `read_files`. The columns must include `ts`."""
+    scans = [f"FROM {read_files(group.files, columns)} WHERE {group.condition}" for group in groups]
+    return f"({' UNION ALL '.join(scans)})" if scans else ""
+
+
+def _bounded(group: Sequence[tuple[StoredFile, tuple[int, int]]]) -> AgeGroup:
+    first_us = min(first for _, (first, _) in group) - SPAN_PRECISION_US
+    last_us = max(last for _, (_, last) in group) + SPAN_PRECISION_US
+    condition = f"ts BETWEEN make_timestamptz({first_us}) AND make_timestamptz({last_us})"
+    return AgeGroup(listing([file.path for file, _ in group]), condition)
+
+
+def _unbounded(files: Sequence[StoredFile]) -> list[AgeGroup]:
+    return [AgeGroup(listing([file.path for file in files]), "true")] if files else []
