@@ -45,7 +45,7 @@ def measure(folder: Path, nodes: int, seconds: int) -> Delays:
             to_sql = watchers.submit(_watch_sql, site, nodes, range(start_s, start_s + seconds), done)
             for number, rack in enumerate(on_time(tracked(start_s, seconds, "Delays"))):
                 _add_xid(rack[number % len(rack)], card=number // len(rack) % 8)
-                agents.send_tick(rack)
+                agents.send_tick(rack, is_last=number == seconds - 1)
             sql_s = to_sql.result(timeout=300)
         finally:
             done.set()

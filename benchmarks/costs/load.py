@@ -1,4 +1,4 @@
-"""Sends the workload to Kafka as agents do: a connection for each node, and a request for each sample.
+"""Sends the workload to Kafka as agents do: a connection for each node, and a request for each message.
 
 aiokafka's producer would take a core of its own for thousands of those, so the requests are framed here.
 """
@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from benchmarks.costs.workload import RACK_NODES, count_values, in_racks
+from benchmarks.costs.workload import RACK_NODES, Forwarders, count_values, in_racks
 from rackpulse.model import SAMPLES_TOPIC, Sample
 from rackpulse.model.readings import MICRO
 
@@ -31,20 +31,24 @@ class Agents(ExitStack):
     def __init__(self, port: int, nodes: int, partitions: int) -> None:
         super().__init__()
         self.values = 0
-        self.samples = 0
+        self.samples = self.messages = 0
+        self._forwarders = Forwarders()
         self._racks, self._partitions = nodes // RACK_NODES, list(range(partitions))
         self._port = port
         self._lines: dict[str, tuple[socket.socket, int]] = {}
 
-    def send_tick(self, rack: list[Sample]) -> None:
-        """One rack's samples from every rack. Returns once the broker has acknowledged all."""
-        for sample in rack:
-            for node, payload in in_racks(sample, self._racks):
+    def send_tick(self, rack: list[Sample], is_last: bool = False) -> None:
+        """Give every rack's agents these samples. Returns once the broker has acknowledged what they send."""
+        sent = []
+        for message in self._forwarders.send(rack, is_last):
+            for node, payload in in_racks(message, self._racks):
                 line, partition = self._lines.get(node) or self._connect(node)
                 line.sendall(_request(partition, node.encode(), payload))
-        for node, (line, _) in self._lines.items():
+                sent.append((node, line))
+        for node, line in sent:
             if code := _ANSWER.unpack(line.recv(_ANSWER.size, socket.MSG_WAITALL))[_ERROR_CODE]:
-                raise RuntimeError(f"Kafka refused the sample of {node} with the error {code}")
+                raise RuntimeError(f"Kafka refused the message of {node} with the error {code}")
+        self.messages += len(sent)
         self.values += count_values(rack) * self._racks
         self.samples += len(rack) * self._racks
 

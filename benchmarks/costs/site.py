@@ -41,6 +41,7 @@ class Site(ExitStack):
         super().__init__()
         self.folder, self.store, self.port = folder, Store(folder / "store"), local_kafka.free_port()
         self.brokers = Brokers(f"127.0.0.1:{self.port}")
+        self._checkpoints = Checkpoints(self.store.storage)
         self.processors: list[psutil.Process] = []
 
     def start_broker(self) -> None:
@@ -66,21 +67,21 @@ class Site(ExitStack):
         logs = (self._log(number).read_text() for number in range(len(self.processors)))
         return [len(re.findall(r"\d+", ["", *re.findall(r"partitions: (.*)", log)][-1])) for log in logs]
 
-    def stored_samples(self) -> int:
+    def stored_messages(self) -> int:
         return sum(
-            newest[0].offset for newest in Checkpoints(self.store.storage).summaries().values() if newest
+            int(files[0].key.split("/")[-1].split(".")[0]) for files in self._checkpoints.files().values()
         )
 
-    def wait_until_stored(self, samples: int) -> None:
+    def wait_until_stored(self, messages: int) -> None:
         deadline_s = time.monotonic() + _PATIENCE_S
-        while self.stored_samples() < samples:
+        while self.stored_messages() < messages:
             self._check(deadline_s)
 
     def check_rows(self, samples: int) -> None:
-        with connect_views(self.store.folder, ["cpu"]) as connection:
-            [(rows,)] = connection.sql("SELECT count(*) FROM cpu").fetchall()
-        if rows != samples:
-            raise RuntimeError(f"the store has {rows:,} of {samples:,} samples")
+        with connect_views(self.store.folder, ["cpu", "cpu_1m", "cpu_1h"]) as connection:
+            for view, count in [("cpu", "count(*)"), ("cpu_1m", "sum(samples)"), ("cpu_1h", "sum(samples)")]:
+                if (found := connection.sql(f"SELECT {count} FROM {view}").fetchall()) != [(samples,)]:
+                    raise RuntimeError(f"{view} has {found[0][0]:,} of {samples:,} samples")
 
     def _check(self, deadline_s: float) -> None:
         time.sleep(0.5)

@@ -1,6 +1,7 @@
 """What processors cost behind Kafka: at the pace of the clock, and with a backlog."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,8 +15,6 @@ from benchmarks.costs import workload
 from benchmarks.costs.load import Agents, on_time
 from benchmarks.costs.site import PARTITIONS, Site, cpu_s, peak_bytes
 from rackpulse.model import Sample
-
-_LAG_EVERY_TICKS = 3
 
 
 class Cost(NamedTuple):
@@ -39,7 +38,7 @@ class Cost(NamedTuple):
 class Live(NamedTuple):
     cost: Cost
     lags_s: list[float]
-    """The seconds' worth of samples that were due and not yet stored: the mean of each fifth of the run."""
+    """The age of the last tick whose messages were stored, taken each second: the mean of each fifth of the run."""
 
 
 def tracked(start_s: int, count: int, title: str) -> Iterator[list[Sample]]:
@@ -51,11 +50,11 @@ def measure_live(folder: Path, nodes: int, seconds: int, processors: int = 1) ->
     with Site(folder) as site, Agents(site.port, nodes, PARTITIONS) as agents:
         site.start_broker()
         site.start_processors(processors)
-        before_s, start_s, lags_s = _spent_s(site), int(time.time()) + 2, []
+        before_s, start_s, lags_s, sent = _spent_s(site), int(time.time()) + 2, [], []
         for number, rack in enumerate(on_time(tracked(start_s, seconds, f"{nodes:,} nodes, live"))):
-            agents.send_tick(rack)
-            if number % _LAG_EVERY_TICKS == 0:
-                lags_s.append(time.time() - start_s - site.stored_samples() / nodes + 1)
+            agents.send_tick(rack, is_last=number == seconds - 1)
+            sent.append(agents.messages)
+            lags_s.append(time.time() - start_s - bisect_left(sent, site.stored_messages()))
         fifth = len(lags_s) // 5
         return Live(
             _cost(site, agents, before_s), [mean(lags_s[n * fifth : (n + 1) * fifth]) for n in range(5)]
@@ -66,8 +65,9 @@ def measure_backlog(folder: Path, nodes: int, ticks: int) -> Cost:
     with Site(folder) as site, Agents(site.port, nodes, PARTITIONS) as agents:
         site.start_broker()
         broker_s = cpu_s(site.broker)
-        for rack in tracked(int(time.time()) - ticks, ticks, f"{nodes:,} nodes, a backlog of {ticks:,} s"):
-            agents.send_tick(rack)
+        racks = tracked(int(time.time()) - ticks, ticks, f"{nodes:,} nodes, a backlog of {ticks:,} s")
+        for number, rack in enumerate(racks):
+            agents.send_tick(rack, is_last=number == ticks - 1)
         site.start_processors(1)
         return _cost(site, agents, [broker_s, *_spent_s(site)[1:]])
 
@@ -77,7 +77,7 @@ def _spent_s(site: Site) -> list[float]:
 
 
 def _cost(site: Site, agents: Agents, before_s: list[float]) -> Cost:
-    site.wait_until_stored(agents.samples)
+    site.wait_until_stored(agents.messages)
     broker_s, *processors_s = (now - then for now, then in zip(_spent_s(site), before_s, strict=True))
     site.check_rows(agents.samples)
     largest = max(map(peak_bytes, site.processors))
