@@ -36,10 +36,15 @@ def connect_in_memory() -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def connect_single_threaded() -> duckdb.DuckDBPyConnection:
+    """For a processor's own queries. Its parts already run side by side, and more threads cost more CPU."""
+    return connect_in_memory().execute("SET GLOBAL threads = 1")
+
+
 @cache
 def shared_engine() -> duckdb.DuckDBPyConnection:
     """Return the process's database for queries on Arrow tables. Use a new cursor for each query."""
-    return connect_in_memory()
+    return connect_single_threaded()
 
 
 def reading_cursor() -> duckdb.DuckDBPyConnection:

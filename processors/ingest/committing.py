@@ -38,6 +38,11 @@ def _last_offsets(rows: pa.Table) -> dict[str, int]:
     return {partition_id: offset for partition_id, offset in by_partition if offset >= 0}
 
 
+def _contiguous(columns: dict[str, pa.ChunkedArray]) -> pa.Table:
+    """Free each column's chunks as soon as they are joined, so that the rows are never in memory twice."""
+    return pa.table({name: whole(columns.pop(name)) for name in list(columns)})
+
+
 class Committer:
     """Tables skip the rows that they have, so a flush may be repeated, even by a partition's former owner."""
 
@@ -50,8 +55,10 @@ class Committer:
         identity = self._store.identity()  # This raises if a newer release has upgraded the store meanwhile.
         rows, end_offsets = flush
         with self._store.errors():
-            for name in rows:
-                rows[name] = rows[name].combine_chunks()
+            for name in list(rows):
+                rows[name] = _contiguous(
+                    dict(zip(rows[name].column_names, rows.pop(name).columns, strict=True))
+                )
             for name, offsets in (identity.unfinished if identity else {}).items():
                 self._finish_interrupted_flush(self.tables[name].spec, offsets, rows)
             if SAMPLES in rows:

@@ -33,7 +33,7 @@ from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.rows import Row
 from rackpulse.processors.rollups.corrections import CorrectionWriter, missing_corrections, needs_corrections
-from rackpulse.sinks.engine import connect_in_memory
+from rackpulse.sinks.engine import connect_single_threaded
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.job_tables import latest_summaries
 from rackpulse.sinks.tables.reading import BadFileError, check_file
@@ -124,7 +124,7 @@ class JobSummaries:
         new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
         if not (self._due or self._old_jobs or any(new.values()) or files[ALERTS] != self._files_of_hangs):
             return
-        with connect_in_memory() as connection:
+        with connect_single_threaded() as connection:
             touched = {*self._jobs_in(connection, new)}
             hangs, hang_files = self._read_hangs(connection)
             touched |= {job_id for job_id in hangs if hangs[job_id] != self._hangs.get(job_id)}

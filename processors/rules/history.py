@@ -8,7 +8,7 @@ import pyarrow as pa
 from rackpulse.model.catalogue import Family
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S
 from rackpulse.model.readings import MICRO
-from rackpulse.sinks.engine import connect_in_memory
+from rackpulse.sinks.engine import connect_single_threaded
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import JOB_RECORDS, TABLES_OF, TableSpec, raw_schema
 from rackpulse.sinks.tables.table import Table, file_spans
@@ -34,7 +34,7 @@ class StoredHistory:
     """Reads only the files that overlap the period. It sees new files after `refresh`."""
 
     def __init__(self, store: Store) -> None:
-        self.connection = connect_in_memory()
+        self.connection = connect_single_threaded()
         self._store = store
         self._tables: dict[TableSpec, Table] = {}
         self._spans: dict[TableSpec, dict[str, tuple[int, int]]] = {}

@@ -12,7 +12,7 @@ from rackpulse.sinks.tables.arrays import to_codes, to_numpy
 from rackpulse.sinks.tables.file_names import arrival_of, new_name
 from rackpulse.sinks.tables.parquet import FileWriter
 from rackpulse.sinks.tables.parts import merge_parts
-from rackpulse.sinks.tables.reading import read_in_order
+from rackpulse.sinks.tables.reading import complete_columns, read_in_order
 from rackpulse.sinks.tables.schemas import TableSpec
 from rackpulse.sinks.tables.table import DataFile, Table, list_files, removals
 from rackpulse.sinks.tables.windows import can_merge, key_names
@@ -21,7 +21,7 @@ MAX_INPUTS = 64
 """How many files one merge has open at once."""
 _FAN_IN = 8
 _SMALL_ROWS = 1024
-_FULL_ROWS = 8_000_000
+FULL_ROWS = 600_000
 """A file with this many rows is not merged again."""
 _SETTLED_MS = 15 * 60 * 1000
 
@@ -40,11 +40,11 @@ def choose_files(files: Iterable[DataFile], now_ms: int) -> list[DataFile]:
         settled = now_ms - max(file.modified_ms for file in period_files) > _SETTLED_MS
         by_size = defaultdict(list)
         for file in sorted(period_files, key=lambda file: file.modified_ms):
-            if file.rows < _FULL_ROWS:
+            if file.rows < FULL_ROWS:
                 size_class = 0 if settled else int(math.log(max(file.rows / _SMALL_ROWS, 1), _FAN_IN))
                 by_size[size_class].append(file)
         for _, peers in sorted(by_size.items()):
-            if len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= _FULL_ROWS:
+            if len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= FULL_ROWS:
                 return _up_to_full(peers[:MAX_INPUTS])
     return []
 
@@ -69,7 +69,7 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     arrived = max(filter(None, (arrival_of(file.path) for file in inputs)), default=None)
     name = new_name(arrived, None, is_merged=merges_wholly(schema, spec))
     # deltalake's own compaction would lose the sort order and the encodings.
-    with FileWriter(table.folder, spec, inputs[0].period, name, packs=True) as file:
+    with FileWriter(table.folder, spec, inputs[0].period, name, complete_columns(schema), packs=True) as file:
         for rows in pieces:
             file.write(compacted(rows, spec))
         added = file.finish(is_new_data=False)
@@ -99,6 +99,6 @@ def _up_to_full(files: list[DataFile]) -> list[DataFile]:
     rows = 0
     for count, file in enumerate(files, start=1):
         rows += file.rows
-        if rows >= _FULL_ROWS:
+        if rows >= FULL_ROWS:
             return files[:count]
     return files

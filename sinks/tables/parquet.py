@@ -3,6 +3,7 @@
 import io
 import json
 import time
+from collections.abc import Container
 from contextlib import ExitStack, suppress
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -27,7 +28,7 @@ ON_TIME = timedelta(hours=1)
 """Rows that arrive at most this long before or after their own day expire with the rest of that day."""
 _ROW_GROUP_ROWS = 64 * 1024
 """Every row group but a file's last has at least this many rows."""
-_QUICK_LEVEL, _PACKED_LEVEL = 1, 9
+_QUICK_LEVEL, _PACKED_LEVEL = 1, 3
 _TRIAL_RUNS, _TRIAL_RUN_ROWS = 16, 1024
 _DELTAS, _PLAIN = "DELTA_BINARY_PACKED", "PLAIN"
 
@@ -35,10 +36,21 @@ _DELTAS, _PLAIN = "DELTA_BINARY_PACKED", "PLAIN"
 class FileWriter:
     """Writes one file from pieces of sorted rows. After an error in the `with` block, no file is left."""
 
-    def __init__(self, folder: Path, spec: TableSpec, period: date, name: str, packs: bool = False) -> None:
-        """If it `packs`, a long file is compressed harder. That pays only if it is not rewritten soon."""
+    def __init__(
+        self,
+        folder: Path,
+        spec: TableSpec,
+        period: date,
+        name: str,
+        complete: Container[str] = (),
+        packs: bool = False,
+    ) -> None:
+        """The `complete` columns have no NULL, and are much quicker to write and read if declared so.
+
+        If it `packs`, a long file is compressed harder. That pays only if it is not rewritten soon.
+        """
         self._path = folder / f"{PARTITION_COLUMN}={period}" / name
-        self._spec, self._period, self._packs = spec, period, packs
+        self._spec, self._period, self._complete, self._packs = spec, period, complete, packs
         self._writer: pq.ParquetWriter | None = None
         self._pieces: list[pa.Table] = []
         self._rows = 0
@@ -84,7 +96,8 @@ class FileWriter:
 
     def _write_row_group(self) -> None:
         joined, self._pieces = concatenated(self._pieces), []
-        rows = pa.table([without_unused_texts(whole(one)) for one in joined.columns], joined.column_names)
+        schema = pa.schema(one.with_nullable(one.name not in self._complete) for one in joined.schema)
+        rows = pa.table([without_unused_texts(whole(one)) for one in joined.columns], schema=schema)
         self._writer = self._writer or self._open(rows)
         self._writer.write_table(rows, row_group_size=rows.num_rows)
         times_us = to_numpy(rows[self._spec.time_column])
@@ -99,9 +112,12 @@ class FileWriter:
                 break
         schema = first_rows.schema
         numbers = [one.name for one in schema if one.type == pa.int64() or pa.types.is_timestamp(one.type)]
-        if self._packs and first_rows.num_rows >= _ROW_GROUP_ROWS:
+        if self._packs and first_rows.num_rows >= _TRIAL_RUNS * _TRIAL_RUN_ROWS:
             return _writer(self._path, schema, _smallest_encodings(first_rows.select(numbers)), _PACKED_LEVEL)
-        return _writer(self._path, schema, dict.fromkeys(numbers, _DELTAS), _QUICK_LEVEL)
+        encodings = dict.fromkeys(numbers, _DELTAS)
+        return _writer(
+            self._path, schema, encodings, _QUICK_LEVEL, [self._spec.time_column, *self._spec.order]
+        )
 
 
 def write_files(
@@ -116,12 +132,15 @@ def write_files(
     # Without its zone a timestamp is plain UTC, and needs no time zone database.
     times = rows[spec.time_column].cast(pa.timestamp("us"))
     periods = pc.floor_temporal(times, unit=spec.period).cast(pa.date32())
+    complete = {
+        name for name, column in zip(rows.column_names, rows.columns, strict=True) if not column.null_count
+    }
     added = []
     with ExitStack() as files:
         for period in pc.unique(periods):
             arrived = _untimely_arrival(period.as_py()) if spec.period == "day" else None
             name = new_name(arrived, position, is_merged=False)
-            file = files.enter_context(FileWriter(folder, spec, period.as_py(), name))
+            file = files.enter_context(FileWriter(folder, spec, period.as_py(), name, complete))
             its_order = order[to_numpy(pc.equal(periods, period))[order]]
             # Sort one row group at a time, so that the rows are never in memory twice.
             for start in range(0, len(its_order), 2 * _ROW_GROUP_ROWS):
@@ -159,7 +178,7 @@ def _smallest_encodings(numbers: pa.Table) -> dict[str, str]:
     def sizes(encoding: str) -> list[int]:
         written = io.BytesIO()
         encodings = dict.fromkeys(trial.column_names, encoding)
-        with _writer(written, trial.schema, encodings, _QUICK_LEVEL) as writer:
+        with _writer(written, trial.schema, encodings, _PACKED_LEVEL) as writer:
             writer.write_table(trial)
         group = pq.read_metadata(written).row_group(0)
         return [group.column(index).total_compressed_size for index in range(group.num_columns)]
@@ -169,17 +188,22 @@ def _smallest_encodings(numbers: pa.Table) -> dict[str, str]:
 
 
 def _writer(
-    target: Path | io.BytesIO, schema: pa.Schema, encodings: dict[str, str], level: int
+    target: Path | io.BytesIO,
+    schema: pa.Schema,
+    encodings: dict[str, str],
+    level: int,
+    statistics: bool | list[str] = True,
 ) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         target,
         schema,
         max_rows_per_page=4 * _ROW_GROUP_ROWS,  # Large pages compress better, and our readers skip no page.
-        write_batch_size=_ROW_GROUP_ROWS,
+        write_batch_size=8192,
         compression="zstd",
         compression_level=level,
         use_dictionary=[field.name for field in schema if field.type in (pa.string(), TEXT)],
         column_encoding=encodings,
+        write_statistics=statistics,
         write_page_checksum=True,
         store_schema=False,
     )

@@ -32,7 +32,10 @@ def read_in_order(table: Table, files: Sequence[DataFile]) -> tuple[pa.Schema, I
     The columns come from the files and not from our schema, to keep those of a newer release.
     """
     opened = [_open(table, file) for file in files]
-    schema = pa.unify_schemas([one.schema_arrow for one in opened])
+    # A column may have NULL if it may in any file, or if one lacks it.
+    schema = pa.concat_tables(
+        (one.schema_arrow.empty_table() for one in opened), promote_options="default"
+    ).schema
     share = PIECE_CELLS / (len(schema) * sum(one.metadata.num_rows for one in opened))
     inputs = [
         SortedInput(
@@ -42,6 +45,10 @@ def read_in_order(table: Table, files: Sequence[DataFile]) -> tuple[pa.Schema, I
     ]
     order = table.spec.order
     return schema, merged_pieces(inputs, order, together=max(len(order) - 1, 1))
+
+
+def complete_columns(schema: pa.Schema) -> set[str]:
+    return {field.name for field in schema if not field.nullable}
 
 
 def check_file(table: Table, file: DataFile) -> None:

@@ -14,11 +14,11 @@ import pyarrow as pa
 from deltalake.transaction import AddAction
 
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import MAX_INPUTS, compacted, merges_wholly
+from rackpulse.sinks.tables.compaction import FULL_ROWS, MAX_INPUTS, compacted, merges_wholly
 from rackpulse.sinks.tables.file_names import Position, arrival_of, new_name
 from rackpulse.sinks.tables.parquet import FileWriter
 from rackpulse.sinks.tables.parts import in_windows, merge_parts, parts_of_rows
-from rackpulse.sinks.tables.reading import read_in_order
+from rackpulse.sinks.tables.reading import complete_columns, read_in_order
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
 from rackpulse.sinks.tables.table import DataFile, Table, removals
 
@@ -103,9 +103,10 @@ def _write(
     period = inputs[0].period
     arrived = max(filter(None, (arrival_of(file.path) for file in inputs)), default=None)
     is_merged = merges_wholly(schema, source)
-    merged = writers.enter_context(
-        FileWriter(table.folder, source, period, new_name(arrived, None, is_merged))
-    )
+    is_final = sum(file.rows for file in inputs) >= FULL_ROWS
+    name = new_name(arrived, None, is_merged)
+    merged = FileWriter(table.folder, source, period, name, complete_columns(schema), packs=is_final)
+    writers.enter_context(merged)
     if target.period == "month":
         period, arrived = period.replace(day=1), None
     new_keys = table.windows.column_names().intersection(schema.names) - set(target.schema.names)

@@ -82,7 +82,7 @@ def test_file_count_stays_low_and_rows_are_rewritten_few_times_over_a_day():
 
 
 def test_a_period_that_has_gone_quiet_is_merged_whole_but_full_files_are_left():
-    files = [DataFile(str(rows), DAY, rows, 0, 0) for rows in (10, 50_000, 8_000_000)]
+    files = [DataFile(str(rows), DAY, rows, 0, 0) for rows in (10, 50_000, 2_000_000)]
     assert choose_files(files, now_ms=60_000) == []
     assert choose_files(files, now_ms=3_600_000) == files[:2]
 

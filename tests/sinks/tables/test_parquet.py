@@ -56,7 +56,7 @@ def test_only_a_compacted_file_gets_the_encoding_that_suits_it(tmp_path, step, p
     numbers = list(range(count)) if step == "drift" else chance.choices(levels, k=count)
     rows = pa.table({"ts": [at(tick / 100) for tick in range(count)], "number": numbers}, SPEC.schema)
 
-    with FileWriter(tmp_path, SPEC, at(0).date(), "a.parquet", packs) as writer:
+    with FileWriter(tmp_path, SPEC, at(0).date(), "a.parquet", packs=packs) as writer:
         writer.write(rows)
         added = writer.finish(is_new_data=False)
 
