@@ -49,6 +49,7 @@ class Processor:
         self._cluster_rules = ClusterRulesRunner(store, stream, alerts, self._leader_failures)
         self._maintenance = Maintenance(store, retention, self._leader_failures)
         self._maintenance_worker = WorkerThread()
+        self._followed_flushes = 0
         self._maintenance_round: asyncio.Task[None] | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -82,9 +83,10 @@ class Processor:
         except StreamUnavailableError as error:
             has_backlog = False
             self._warnings.warn("stream", f"Waiting: {error}")
-        if self._ingest.is_flush_ending():
-            if await self._ingest.finish_flush():
-                self._warnings.clear("disk", "The store takes samples again")
+        if self._ingest.is_flush_ending() and await self._ingest.finish_flush():
+            self._warnings.clear("disk", "The store takes samples again")
+        if self._followed_flushes < self._ingest.finished_flushes:  # Consuming may finish one too.
+            self._followed_flushes = self._ingest.finished_flushes
             await self._save_failures()
             self._start_maintenance(tasks, stop)
             if self._is_leader():

@@ -38,7 +38,7 @@ class Cost(NamedTuple):
 class Live(NamedTuple):
     cost: Cost
     lags_s: list[float]
-    """The age of the last tick whose messages were stored, taken each second: the mean of each fifth of the run."""
+    """The age of the last tick whose messages were stored: its mean in each fifth of the run."""
 
 
 def tracked(start_s: int, count: int, title: str) -> Iterator[list[Sample]]:

@@ -16,8 +16,10 @@ from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 from rackpulse.system.worker import WorkerThread
 
-_BACKLOG_RECORDS = 500
-"""A poll that returns this many records shows that more are waiting."""
+_BACKLOG_BYTES = 1_000_000
+"""A poll that returns this much shows that more is waiting."""
+FLUSH_OVERDUE_S = 30
+"""After this long, consuming waits for the flush. So a store that hangs stops the heartbeat."""
 _DRAIN_TIMEOUT_S = 20
 _REPLAY_TASK = "read the dead letters again"
 
@@ -27,6 +29,7 @@ class Consumer:
 
     def __init__(self, store: Store, stream: Stream, rules: NodeRules, flush_policy: FlushPolicy) -> None:
         self.partitions: list[Partition] = []
+        self.finished_flushes = 0
         self.worker, self.flush_worker = WorkerThread(), WorkerThread()
         self._store, self._stream, self._flush_policy = store, stream, flush_policy
         self._pipeline = Pipeline(store, rules)
@@ -35,6 +38,7 @@ class Consumer:
         self._dead_letter_offsets: dict[str, int] = {}
         self._has_joined = False
         self._last_flush_s = time.time()
+        self._flush_began_s = 0.0
         self._has_stored = False
         self._flush: asyncio.Future[dict[Partition, int]] | None = None
 
@@ -49,7 +53,7 @@ class Consumer:
             return False
         if polled:
             self._unpublished += await self.worker.run(self._pipeline.process, polled)
-        return sum(map(len, polled.values())) >= _BACKLOG_RECORDS
+        return sum(len(one.payload or b"") for some in polled.values() for one in some) >= _BACKLOG_BYTES
 
     async def publish(self) -> None:
         """Send the queued alerts and dead letters."""
@@ -64,13 +68,14 @@ class Consumer:
         )
 
     def is_flush_ending(self) -> bool:
-        """Whether `finish_flush` should be called: it has ended, or the buffer has filled up behind it."""
+        """Whether `finish_flush` should be called: it has ended, or consuming should wait for it."""
         is_full = self._pipeline.unflushed_rows >= self._flush_policy.max_rows
-        return self._flush is not None and (self._flush.done() or is_full)
+        is_overdue = time.monotonic() - self._flush_began_s > FLUSH_OVERDUE_S
+        return self._flush is not None and (self._flush.done() or is_full or is_overdue)
 
     async def start_flush(self) -> None:
         """Begin to store the buffered rows in the background, so that new alerts need not wait for that."""
-        self._last_flush_s = time.time()
+        self._last_flush_s, self._flush_began_s = time.time(), time.monotonic()
         flush = await self.worker.run(self._pipeline.take_flush)
         self._has_stored |= bool(flush.rows)
         # A checkpoint would keep the next owner from producing the unpublished messages again.
@@ -89,9 +94,12 @@ class Consumer:
     async def finish_flush(self) -> bool:
         """Wait for the running flush, if any, and release its input. Say whether any offset advanced."""
         flush, self._flush = self._flush, None
-        if advanced := await flush if flush else {}:
+        if not flush:
+            return False
+        if advanced := await flush:
             with suppress(StreamUnavailableError):  # The next release covers these offsets too.
                 await self._stream.release(advanced)
+        self.finished_flushes += 1
         return bool(advanced)
 
     async def flush(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from rackpulse.processors.failures import Failures
 from rackpulse.sinks.tables.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.reading import BadFileError
-from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up
+from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up, roll_up_skipped
 from rackpulse.sinks.tables.table import DataFile, Table, list_files
 
 _MERGES_PER_ROUND = 4
@@ -22,19 +22,12 @@ class Compactor:
 
     def roll_up(self, at_once: bool = False) -> None:
         """Roll up the table's pending files, if that is due."""
-        table, damaged = self._table, list[DataFile]()
+        table = self._table
         table.refresh()
         while pending := list(table.pending_files()):
             if not at_once and not is_rollup_due(table.spec, pending, time.time_ns() // 1_000_000):
                 return
-            try:
-                roll_up(table, damaged)
-            except BadFileError as error:
-                if not error.is_damaged:
-                    raise
-                damaged.append(error.file)
-                self._failed.append([error.file])
-                self._failures.report(self._task, error)
+            roll_up(table, on_damage=lambda error: self._leave_out([error.file], error))
 
     def run_round(self, is_stopping: Callable[[], bool]) -> None:
         if self._failed and self._failures.is_due(self._task):
@@ -47,10 +40,14 @@ class Compactor:
 
     def _merge(self, inputs: Sequence[DataFile]) -> None:
         try:
-            replace_files(self._table, inputs)
+            if not roll_up_skipped(self._table, inputs):
+                replace_files(self._table, inputs)
         except Exception as error:
-            self._failed.append([error.file] if isinstance(error, BadFileError) else inputs)
-            self._failures.report(self._task, error)
+            self._leave_out([error.file] if isinstance(error, BadFileError) else inputs, error)
+
+    def _leave_out(self, files: Sequence[DataFile], error: Exception) -> None:
+        self._failed.append(files)
+        self._failures.report(self._task, error)
 
     def _retry(self, is_stopping: Callable[[], bool]) -> None:
         for _ in range(min(len(self._failed), _MERGES_PER_ROUND)):

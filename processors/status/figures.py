@@ -13,7 +13,7 @@ STATES: tuple[State, ...] = get_args(State)
 RECENT = timedelta(hours=1)
 """Trouble that is over still counts as bad for this long."""
 OVERDUE_AFTER_S = 60
-"""This allows for the 5 s between flushes, and the 10 s in which a dead processor's partitions move."""
+"""This allows for the 10 s between flushes, and the 10 s in which a dead processor's partitions move."""
 MAX_LISTED = 100
 
 

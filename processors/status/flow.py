@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from rackpulse.model import DEAD_LETTERS_TOPIC
+from rackpulse.model.packed import MAX_TICKS
 from rackpulse.presentation.formatting import age, counted
 from rackpulse.processors.ingest.summary import CheckpointSummary
 from rackpulse.processors.status import measures
@@ -53,6 +54,18 @@ class CheckpointStatus(NamedTuple):
     def is_fed_by_kafka(self) -> bool:
         return self.latest is not None and self.latest.stream.startswith("kafka-")
 
+    def samples_per_message(self, partition: Partition) -> float:
+        """The mean between the partition's last two checkpoints, or 1 if that is unknown."""
+        newest, before = self.newest[partition], self.previous.get(partition)
+        if not before or newest.offset <= before.offset:
+            return 1
+        # A node that returns from another stream has its count raised by far more than it sent.
+        messages = newest.offset - before.offset
+        grown = (
+            one.accepted - before.sequences.get(node, one).accepted for node, one in newest.sequences.items()
+        )
+        return max(sum(count for count in grown if count <= MAX_TICKS * messages) / messages, 1)
+
     def nodes_in_two_partitions(self, now: datetime) -> list[str]:
         """Duplicate host names that no processor can notice, since partitions were added in between."""
         sending = Counter(
@@ -99,7 +112,9 @@ def _lag_of(
     if _is_overdue(stored, now):
         return figure(waiting, "bad", f"{text}, and the last was stored {age(stored.saved_at, now)}", _START)
     # Messages are counted, because their own times would depend on the nodes' clocks.
-    if waiting > sum(OVERDUE_AFTER_S / tick_s + 1 for tick_s in _ticks_s(stored) or [1]):
+    if waiting * status.samples_per_message(partition) > sum(
+        OVERDUE_AFTER_S / tick_s + 1 for tick_s in _ticks_s(stored) or [1]
+    ):
         action = "If the lag does not fall, see that the processors run and that the store's disk keeps up."
         return figure(waiting, "bad", f"{text}, which is over a minute's worth", action)
     return figure(waiting, "ok", text)
@@ -110,7 +125,8 @@ def waits_by_node(held: HeldOffsets, status: CheckpointStatus) -> dict[str, time
     waits: dict[str, timedelta] = {}
     for partition, stored in status.newest.items():
         if (offsets := held.get(partition)) and stored.last_samples:
-            waited_s = max(0, offsets.stop - stored.offset) / sum(1 / tick_s for tick_s in _ticks_s(stored))
+            samples = max(0, offsets.stop - stored.offset) * status.samples_per_message(partition)
+            waited_s = samples / sum(1 / tick_s for tick_s in _ticks_s(stored))
             waits |= dict.fromkeys(stored.last_samples, timedelta(seconds=waited_s))
     return waits
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -20,6 +21,7 @@ from rackpulse.system.waiting import stop_after
 _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
 
 _COLLECT_AFTER_OBJECTS = 20_000
+_KEEP_FREED_MEMORY_MS = 15_000
 
 
 @click.command()
@@ -75,6 +77,8 @@ def agent(settings: Settings) -> None:
 @with_settings("data", "kafka", "spool", "duration", "heartbeat")
 def process(settings: Settings) -> None:
     """Store samples from Kafka, or from this machine's spool, and raise alerts."""
+    # Arrow reads this on import. It would give memory back after each flush, and fault it in anew.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", str(_KEEP_FREED_MEMORY_MS))
 
     async def run(stop: asyncio.Event) -> None:
         from rackpulse.processors.opening import open_processor

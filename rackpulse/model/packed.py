@@ -6,7 +6,7 @@ docs/reference/formats.md describes the format.
 
 import struct
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, groupby, product
 from operator import attrgetter
 from typing import Annotated, Any
@@ -181,12 +181,19 @@ def decode_packed(payload: bytes | None) -> PackedSamples:
         if not next_ticks.get(block.family, 0) <= block.first_tick <= message.ticks - block.ticks:
             raise BadMessageError(f"a block of {block.family} has ticks that are repeated or out of range")
         next_ticks[block.family] = block.first_tick + block.ticks
-        if not block.fields.startswith(b"\0") or len(block.numbers) % (8 * len(block.fields) * block.ticks):
+        if not _is_ascending_from_zero(block.fields):
+            raise BadMessageError(f"the fields of a block of {block.family} do not ascend from 0")
+        if len(block.numbers) % (8 * len(block.fields) * block.ticks):
             raise BadMessageError(f"a block of {block.family} lacks some of its numbers")
         # The first field is `monotonic_us`, and the last byte of a number has its sign.
         if not block.numbers[7 : 8 * block.rows : 8].isascii():
             raise BadMessageError(f"a reading of {block.family} has no valid monotonic_us")
     return message
+
+
+@lru_cache(maxsize=1024)
+def _is_ascending_from_zero(fields: bytes) -> bool:
+    return fields == bytes(sorted({0, *fields}))
 
 
 def decode_labels(block: Block) -> list[Labels]:

@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.partitioner import DefaultPartitioner
 
 from rackpulse.model import SAMPLES_TOPIC, BadMessageError, Sample, decode_samples
+from rackpulse.model.packed import decode_packed
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import REQUEST_TIMEOUT_S, calling_kafka, stop_quickly
 from rackpulse.system.errors import RackpulseError
@@ -49,12 +50,13 @@ class NodeFollower:
         end = (await consumer.end_offsets([partition]))[partition]
         for count in _TAIL_RECORDS:
             consumer.seek(partition, max(end - count, oldest))
-            ours, sampled_ms = [], Counter[str]()
+            ours, sampled_ms = list[Sample](), Counter[str]()
             while await consumer.position(partition) < end:
-                for sample in _decoded(await self._fetch(0.2)):
-                    sampled_ms[sample.node] += sample.tick_ms
-                    if sample.node == self._node:
-                        ours.append(sample)
+                for record in await self._fetch(0.2):
+                    with suppress(BadMessageError):  # Unpacking every node's readings would take too long.
+                        message = decode_packed(record.value)
+                        sampled_ms[message.node] += message.ticks * message.tick_ms
+                        ours += decode_samples(record.value) if message.node == self._node else ()
             if end - count <= oldest or max(sampled_ms.values(), default=0) >= LOOK_BACK_S * 1000:
                 break
         return ours

@@ -1,7 +1,7 @@
 """Decides when a node's samples are sent, and packs those that go together into one message.
 
 A request costs a broker, and a message costs a processor, far more than the numbers in it. So a healthy
-node sends once in each `SEND_EVERY_S`. Anything that a rule may act on is sent at once.
+node sends once in each `SEND_EVERY_S`. An event, a new error or a change of state is sent at once.
 """
 
 from collections.abc import Iterator, Sequence

@@ -22,6 +22,7 @@ class _Format(msgspec.Struct):
 
 class Identity(_Format, omit_defaults=True):
     id: str
+    is_upgrading: bool = False
     unfinished: dict[str, dict[str, int]] = {}
     """By table and partition: the offset up to which an interrupted flush of format 1 owes it windows."""
 

@@ -23,7 +23,7 @@ from rackpulse.sinks.storage.identity import (
 )
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import LOCATION_KEY
-from rackpulse.sinks.storage.upgrade import upgrade
+from rackpulse.sinks.storage.upgrade import begin_upgrade, finish_upgrade
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError, describe
@@ -86,6 +86,8 @@ class Store:
             if is_open_to_others(self.folder):  # A home or /tmp stays open, so close each subfolder instead.
                 for name in _FOLDERS:
                     make_private_folder(self.folder / name)
+            if identity.format < STORE_FORMAT or identity.is_upgrading:
+                identity = begin_upgrade(self.storage, identity, self.folder / "tables")
             self.checkpoints_folder.mkdir(exist_ok=True)
             for spec in TABLES:
                 self.table_folder(spec).mkdir(parents=True, exist_ok=True)
@@ -93,8 +95,8 @@ class Store:
             if not self.empty_file.exists():
                 with replacing(self.empty_file) as scratch:
                     pq.write_table(pa.schema({"ts": TIMESTAMP}).empty_table(), scratch)
-            if identity.format < STORE_FORMAT:
-                identity = upgrade(self.storage, identity, self.table_folder)
+            if identity.is_upgrading:
+                identity = finish_upgrade(self.storage, identity, self.table_folder)
             sync(self.folder / "tables")
             sync(self.folder)
         return identity

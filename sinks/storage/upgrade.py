@@ -3,6 +3,7 @@
 No file changes: the rows of format 1 have their windows already, unless its last flush was interrupted.
 """
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,9 +13,30 @@ from rackpulse.sinks.tables.delta_log import DeltaLog
 from rackpulse.sinks.tables.schemas import SOURCE_OF, TableSpec, origin_of
 from rackpulse.system.logs import log
 
+QUIET_S = 15
+"""An old processor that has committed nothing for this long is taken to have ended."""
 
-def upgrade(storage: Storage, identity: Identity, folder_of: Callable[[TableSpec], Path]) -> Identity:
-    """Record which windows are still owed, for `Committer`, and raise the format in the same write."""
+
+def begin_upgrade(storage: Storage, identity: Identity, tables_folder: Path) -> Identity:
+    """Raise the format, and wait for old processors: they finish their flush, and end at the next."""
+
+    def last_commit_s() -> float:
+        return max((entry.stat().st_mtime for entry in tables_folder.glob("*/_delta_log/*.json")), default=0)
+
+    upgrading = Identity(STORE_FORMAT, identity.id, is_upgrading=True)
+    put_json(storage, IDENTITY_KEY, upgrading)
+    seen_s = None
+    while (last_s := last_commit_s()) != seen_s and abs(time.time() - last_s) < QUIET_S:
+        log.info(
+            "Waiting %d s before upgrading the store, in case an older release still writes to it", QUIET_S
+        )
+        seen_s = last_s
+        time.sleep(QUIET_S)
+    return upgrading
+
+
+def finish_upgrade(storage: Storage, identity: Identity, folder_of: Callable[[TableSpec], Path]) -> Identity:
+    """Record which windows are still owed, for `Committer`. The tables' logs must have been repaired."""
 
     def offsets(spec: TableSpec) -> dict[str, int]:
         actions = DeltaLog(folder_of(spec)).actions()
@@ -25,7 +47,7 @@ def upgrade(storage: Storage, identity: Identity, folder_of: Callable[[TableSpec
         of_rows, of_windows = offsets(origin_of(spec)), offsets(spec)
         if owed := {name: end for name, end in of_rows.items() if end > of_windows.get(name, 0)}:
             unfinished[spec.name] = owed
-    upgraded = Identity(STORE_FORMAT, identity.id, unfinished)
+    upgraded = Identity(STORE_FORMAT, identity.id, unfinished=unfinished)
     put_json(storage, IDENTITY_KEY, upgraded)
     log.info("Upgraded the store to format %d, which older releases cannot open", STORE_FORMAT)
     return upgraded

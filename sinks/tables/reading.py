@@ -32,10 +32,11 @@ def read_in_order(table: Table, files: Sequence[DataFile]) -> tuple[pa.Schema, I
     The columns come from the files and not from our schema, to keep those of a newer release.
     """
     opened = [_open(table, file) for file in files]
-    # A column may have NULL if it may in any file, or if one lacks it.
-    schema = pa.concat_tables(
-        (one.schema_arrow.empty_table() for one in opened), promote_options="default"
-    ).schema
+    schemas = [one.schema_arrow for one in opened]
+    in_all = set.intersection(*(set(one.names) for one in schemas))
+    schema = pa.schema(
+        one if one.name in in_all else one.with_nullable(True) for one in pa.unify_schemas(schemas)
+    )
     share = PIECE_CELLS / (len(schema) * sum(one.metadata.num_rows for one in opened))
     inputs = [
         SortedInput(

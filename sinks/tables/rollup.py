@@ -6,26 +6,39 @@ the same figures before and after.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
 import pyarrow as pa
 from deltalake.transaction import AddAction
 
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import FULL_ROWS, MAX_INPUTS, compacted, merges_wholly
-from rackpulse.sinks.tables.file_names import Position, arrival_of, new_name
+from rackpulse.sinks.tables.file_names import Position, arrival_of, new_name, position_of
 from rackpulse.sinks.tables.parquet import FileWriter
 from rackpulse.sinks.tables.parts import in_windows, merge_parts, parts_of_rows
-from rackpulse.sinks.tables.reading import complete_columns, read_in_order
+from rackpulse.sinks.tables.reading import BadFileError, complete_columns, read_in_order
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
 from rackpulse.sinks.tables.table import DataFile, Table, removals
+from rackpulse.system.logs import log
 
 _EVERY_MS = {60: 60_000, 3600: 600_000}
 """How often rows are rolled up, by the length of their windows in seconds."""
 MAX_PENDING_FILES = 16
 """With more, a rollup is due at once, because views open every pending file."""
+_SKIPPED = 1
+
+
+class _Written(NamedTuple):
+    merged: AddAction
+    windows: AddAction
+
+
+def _raise(error: BadFileError) -> None:
+    raise error
 
 
 def is_rollup_due(spec: TableSpec, pending: Sequence[DataFile], now_ms: int) -> bool:
@@ -37,30 +50,43 @@ def is_rollup_due(spec: TableSpec, pending: Sequence[DataFile], now_ms: int) -> 
     )
 
 
-def roll_up(table: Table, damaged: Container[DataFile] = ()) -> bool:
+def roll_up(table: Table, on_damage: Callable[[BadFileError], None] = _raise) -> bool:
     """Roll up the oldest pending files, and merge them while they are read. Say whether there were any.
 
-    The rows of `damaged` files are given up, so that they do not hold up all later ones.
+    A damaged file is passed over if `on_damage` returns, so that it does not hold up all later ones. The
+    commit records that, and `roll_up_skipped` adds its windows if the file is ever restored.
     """
     table.refresh()
-    if not (files := _oldest(table.pending_files())):
+    if not (positions := _oldest(table.pending_files())):
         return False
-    by_period = defaultdict(list)
-    for file in files:
-        if file not in damaged:
-            by_period[file.period, file.kept_from].append(file)
-    offsets = dict(sorted(files.values()))
+    files, offsets = list(positions), dict(sorted(positions.values()))
     position = Position(*min(offsets.items())) if table.windows.spec.rolls_into else None
-    with ExitStack() as writers:
-        written = [_write(table, inputs, position, writers) for inputs in by_period.values()]
-    # This commit is on the snapshot that showed the files as pending, so Delta refuses a second rollup.
-    if table.windows.commit([windows for _, windows in written], offsets):
-        table.windows.refresh()  # The windows must be on disk before their rows cease to be pending.
-        replaced = removals([file for inputs in by_period.values() for file in inputs], changes_data=False)
-        if written:
-            table.commit([*(merged for merged, _ in written), *replaced], {})
-        table.refresh()
+    while True:
+        try:
+            with ExitStack() as writers:
+                written = [_write(table, inputs, position, writers) for inputs in _by_period(files)]
+            break
+        except BadFileError as error:
+            if not error.is_damaged:
+                raise
+            on_damage(error)
+            files.remove(error.file)
+            offsets[_skip_id(error.file)] = _SKIPPED
+    _commit(table, files, written, offsets)
     return True
+
+
+def roll_up_skipped(table: Table, files: Sequence[DataFile]) -> bool:
+    """Roll up one of the files that was passed over as damaged, and say whether there was one."""
+    for file in filter(lambda file: position_of(file.path), files):
+        table.windows.refresh()
+        if table.windows.stored_offset(_skip_id(file)) == _SKIPPED:
+            position = Position.of(file.path, 1)
+            with ExitStack() as writers:
+                written = _write(table, [file], position if table.windows.spec.rolls_into else None, writers)
+            _commit(table, [file], [written], {_skip_id(file): _SKIPPED + 1} | dict([position]))
+            return True
+    return False
 
 
 def roll_up_store(store: Store) -> None:
@@ -69,8 +95,30 @@ def roll_up_store(store: Store) -> None:
         for spec in TABLES:  # Raw rows come before their minutes.
             if spec.rolls_into:
                 table = store.open_table(spec)
-                while roll_up(table):
+                while roll_up(table, on_damage=partial(log.warning, "Left out of the windows for now: %s")):
                     pass
+
+
+def _commit(
+    table: Table, files: Sequence[DataFile], written: Sequence[_Written], offsets: Mapping[str, int]
+) -> None:
+    # This commit is on the snapshot that showed the files as pending, so Delta refuses a second rollup.
+    if table.windows.commit([one.windows for one in written], offsets):
+        table.windows.refresh()  # The windows must be on disk before their rows cease to be pending.
+        if written:
+            table.commit([*(one.merged for one in written), *removals(files, changes_data=False)], {})
+        table.refresh()
+
+
+def _skip_id(file: DataFile) -> str:
+    return f"skipped-{file.path}"
+
+
+def _by_period(files: Iterable[DataFile]) -> Iterable[list[DataFile]]:
+    by_period = defaultdict(list)
+    for file in files:
+        by_period[file.period, file.kept_from].append(file)
+    return by_period.values()
 
 
 def to_windows(rows: pa.Table, source: TableSpec, target: Table) -> pa.Table:
@@ -96,7 +144,7 @@ def _oldest(pending: Mapping[DataFile, Position]) -> dict[DataFile, Position]:
 
 def _write(
     table: Table, inputs: Sequence[DataFile], position: Position | None, writers: ExitStack
-) -> tuple[AddAction, AddAction]:
+) -> _Written:
     """Write files of one period as one file, and their windows as another."""
     source, target = table.spec, table.windows.spec
     schema, pieces = read_in_order(table, inputs)
@@ -116,4 +164,4 @@ def _write(
         rows = compacted(piece, source)
         merged.write(rows)
         windows.write(to_windows(rows, source, table.windows))
-    return merged.finish(is_new_data=False), windows.finish(is_new_data=True)
+    return _Written(merged.finish(is_new_data=False), windows.finish(is_new_data=True))

@@ -1,6 +1,7 @@
 import asyncio
 import errno
 import json
+import threading
 from contextlib import asynccontextmanager
 from itertools import count
 from types import SimpleNamespace
@@ -13,7 +14,9 @@ from rackpulse.config.alerts import AlertThresholds
 from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, decode_alert, decode_dead_letter
 from rackpulse.processors import failures, service
+from rackpulse.processors.ingest import consumer
 from rackpulse.processors.ingest.checkpoints import Checkpoints
+from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.maintenance import compactor, tasks
 from rackpulse.processors.opening import open_processor
 from rackpulse.processors.rollups.job_summaries import JobSummaries
@@ -225,3 +228,44 @@ async def test_a_run_with_one_sweep_adds_its_time_to_the_ages_of_unused_files(st
         stop.set()
         await running
     assert json.loads(ages.read_text())[".left.tmp"] == 300
+
+
+async def test_alerts_do_not_wait_for_a_flush_and_one_that_hangs_stops_the_consuming(
+    store, tmp_path, monkeypatch
+):
+    def commit(*arguments):
+        has_begun.set()
+        may_end.wait()
+        real(*arguments)
+
+    def alerts():
+        with Spool(spool.folder, "follower", "rackpulse.alerts") as topic:
+            return topic.end_offset()
+
+    def feed_and_watch():
+        spool.append_samples([sample(0, nic={"symbol_errors": 0})])
+        has_begun.wait()
+        spool.append_samples([sample(1, nic={"symbol_errors": 1})])
+        wait_until(lambda: alerts() == 1)
+        assert query(store, "from nic") == []
+        monkeypatch.setattr(consumer, "FLUSH_OVERDUE_S", 0)
+        wait_until(is_waiting.is_set)
+
+    async def finish_flush(self):
+        if has_begun.is_set():
+            is_waiting.set()
+        return await real_finish(self)
+
+    has_begun, may_end, is_waiting = (threading.Event() for _ in range(3))
+    real, real_finish = Pipeline.commit_tables, consumer.Consumer.finish_flush
+    monkeypatch.setattr(
+        Pipeline, "commit_tables", lambda self, flush: commit(self, flush) if flush.rows else None
+    )
+    monkeypatch.setattr(consumer.Consumer, "finish_flush", finish_flush)
+    with Spool(tmp_path / "spool", "writer") as spool:
+        async with running(store, spool):
+            try:
+                await asyncio.to_thread(feed_and_watch)
+            finally:
+                may_end.set()
+    assert column(store, "symbol_errors", "nic") == [None, 1]

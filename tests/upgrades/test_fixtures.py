@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import time
 from collections import defaultdict
 from datetime import timedelta
 from itertools import pairwise
@@ -19,6 +21,7 @@ from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.opening import open_processor
 from rackpulse.sinks.notify.outbox import open_outbox
 from rackpulse.sinks.storage.identity import STORE_FORMAT
+from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.stream.spool import Spool
 from tests.support.trees import unpack_archive
@@ -229,3 +232,17 @@ def test_the_tool_still_makes_a_sound_fixture(tmp_path):
     assert CliRunner().invoke(make_fixtures.main, [f"--into={tmp_path}", "--force"]).exit_code == 0
     test_every_message_decodes_to_its_values(tmp_path)
     test_every_view_gives_the_rows_that_follow_from_the_inputs(tmp_path, tmp_path)
+
+
+def test_an_upgrade_waits_until_an_older_processor_has_stopped_committing(tmp_path, monkeypatch):
+    def commit_twice(_):
+        formats.append(json.loads((store / "store.json").read_text())["format"])
+        if len(formats) <= 2:
+            os.utime(entry, (time.time() + len(formats),) * 2)
+
+    store, formats = unpacked(make_fixtures.FIXTURES / "v1", tmp_path)[0], []
+    entry = max(store.glob("tables/cpu/_delta_log/*.json"))
+    entry.touch()
+    monkeypatch.setattr(time, "sleep", commit_twice)
+    assert not Store(store).prepare().is_upgrading
+    assert formats == [STORE_FORMAT] * 3

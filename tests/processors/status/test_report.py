@@ -16,12 +16,13 @@ from rackpulse.model import SAMPLES_TOPIC, Event
 from rackpulse.processors.ingest.checkpoints import Checkpoint, Checkpoints, PartitionState
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rules.node.state import NodeState
-from rackpulse.processors.status import spools
+from rackpulse.processors.status import flow, spools
+from rackpulse.processors.status.contents import read_checkpoint_status
 from rackpulse.processors.status.report import examine
 from rackpulse.stream import lag
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool import Spool
-from tests.support.samples import at, ingest, records, sample
+from tests.support.samples import PARTITION, at, ingest, packed, records, sample
 from tools.local_kafka import free_port
 
 CPU = {"cores": 4}
@@ -306,3 +307,14 @@ def test_a_node_whose_samples_wait_in_a_backlog_is_not_silent(store, monkeypatch
     pipeline.save_checkpoints()
     monkeypatch.setattr("rackpulse.processors.status.report.fetch_offset_ranges", fetch_offset_ranges)
     assert figure(report_on(store, at(91), kafka="127.0.0.1:1"), "silent_nodes") == expected
+
+
+def test_a_backlog_is_measured_in_samples_however_many_a_message_holds(store):
+    for first in (0, 10):
+        ingest(
+            store, *(message for n in (first, first + 5) for message in packed(*map(sample, range(n, n + 5))))
+        )
+    status = read_checkpoint_status(store.folder)
+    held = {PARTITION: range(4 + 60)}
+    assert flow.waits_by_node(held, status) == {"n1": timedelta(minutes=5)}
+    assert flow.lag(held, status, datetime.now(UTC))[0].state == "bad"

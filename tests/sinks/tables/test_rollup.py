@@ -11,7 +11,7 @@ from rackpulse.processors.maintenance.compactor import Compactor
 from rackpulse.simulator.cluster import DemoCluster
 from rackpulse.sinks.tables import reading, rollup
 from rackpulse.sinks.tables.compaction import next_merge, replace_files
-from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up, roll_up_store
+from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up, roll_up_skipped, roll_up_store
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.tables.table import DataFile, list_files
 from rackpulse.sinks.views import files
@@ -135,6 +135,13 @@ def test_a_long_queue_and_a_flush_over_many_days_are_rolled_up_whole(store, monk
     }
 
 
+def test_a_column_that_only_some_files_have_throughout_keeps_its_nulls(store):
+    ingest(store, sample(0, cpu={"cores": 4}))
+    ingest(store, sample(1, cpu={"jobs": 1}))
+    roll_up_store(store)
+    assert query(store, "select cores, jobs from cpu order by ts") == [(4, None), (None, 1)]
+
+
 def test_compaction_leaves_pending_files_alone(store):
     for second in range(8):
         flush(store, second)
@@ -145,15 +152,30 @@ def test_compaction_leaves_pending_files_alone(store):
 
 
 @pytest.mark.contains_errors
-def test_a_damaged_file_costs_only_its_own_rows_and_is_reported(store):
+@pytest.mark.parametrize("name", ["cpu", "cpu_1m"])
+def test_a_damaged_file_costs_only_its_own_rows_and_only_until_it_is_restored(store, name):
+    def maintain(failures):
+        for one in ("cpu", "cpu_1m"):
+            compactor = Compactor(table(store, one), failures)
+            compactor.roll_up(at_once=True)
+        return [failure.error for failure in failures.current()]
+
     flush(store, 0, 1)
-    [bad] = store.folder.glob("tables/cpu/period=*/*")
+    if name == "cpu_1m":
+        roll_up(table(store, "cpu"))
+    [bad] = store.folder.glob(f"tables/{name}/period=*/*rollup*")
+    backup = bad.read_bytes()
     bad.write_bytes(b"PAR1")
     flush(store, 2, 3, 4)
-    failures = Failures()
-    Compactor(table(store, "cpu"), failures).roll_up(at_once=True)
-    assert totals(store) == [(3, 3)] * 2
-    assert [bad.name in failure.error for failure in failures.current()] == [True]
+    [error] = maintain(Failures())
+    assert bad.name in error and query(store, "select samples, busy_s from cpu_1h") == [(3, 3)]
+
+    bad.write_bytes(backup)
+    for _ in range(2):
+        damaged = table(store, name)
+        roll_up_skipped(damaged, list_files(damaged.snapshot))
+        assert totals(store) == [(5, 4)] * 2
+        assert maintain(Failures()) == []
 
 
 def test_a_file_that_is_unreadable_for_now_keeps_its_windows(store, monkeypatch):
