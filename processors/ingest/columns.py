@@ -15,7 +15,7 @@ from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.packed import NOT_MEASURED, Block, PackedSamples, to_int64
 from rackpulse.processors.ingest.devices import Devices
 from rackpulse.sinks.engine import TIMESTAMP
-from rackpulse.sinks.tables.arrays import TEXT, Ints, to_arrow
+from rackpulse.sinks.tables.arrays import TEXT, Ints, new_ints, to_arrow
 from rackpulse.sinks.tables.windows import FAMILY_COLUMN
 
 
@@ -146,7 +146,8 @@ def _numbers(family: Family, by_shape: list[list[_PlacedBlock]], rows: int) -> d
         for index, position in enumerate(fields):
             if name := family.number_positions.get(position):  # A newer release may have more fields.
                 if name not in columns:
-                    columns[name] = np.full(rows, NOT_MEASURED)
+                    columns[name] = new_ints(rows)
+                    columns[name].fill(NOT_MEASURED)
                 columns[name][start:end].reshape(len(alike), -1)[:] = by_block[:, index]
         start = end
     return columns

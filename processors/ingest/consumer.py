@@ -99,7 +99,7 @@ class Consumer:
         if advanced := await flush:
             with suppress(StreamUnavailableError):  # The next release covers these offsets too.
                 await self._stream.release(advanced)
-        self.finished_flushes += 1
+        self.finished_flushes += self._has_joined  # The one before joining is always empty.
         return bool(advanced)
 
     async def flush(self) -> None:

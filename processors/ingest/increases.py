@@ -18,7 +18,7 @@ from rackpulse.model.packed import NOT_MEASURED
 from rackpulse.processors.ingest import baselines
 from rackpulse.processors.ingest.baselines import Baselines
 from rackpulse.processors.ingest.columns import Readings, to_column
-from rackpulse.sinks.tables.arrays import Ints, Mask, to_arrow, to_numpy
+from rackpulse.sinks.tables.arrays import Ints, Mask, new_ints, to_arrow, to_numpy
 
 
 class Senders(NamedTuple):
@@ -118,7 +118,7 @@ def to_increases(
             elapsed_us = clock_us - read_us[timeline.previous]
         before = laid_out[timeline.previous]
         is_comparable = timeline.has_previous & (before != NOT_MEASURED) & (values != NOT_MEASURED)
-        growth, is_known = values - before, is_comparable
+        growth, is_known = np.subtract(values, before, out=new_ints(len(values))), is_comparable
         if counter.ceiling:
             growth, is_possible, is_impossible = _limited(counter, readings, growth, elapsed_us)
             invalid_values += is_comparable & is_impossible

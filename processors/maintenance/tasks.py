@@ -17,7 +17,7 @@ from rackpulse.system.logs import Warnings
 
 VIEWS_FILE_EVERY_S = 6
 """That is at most once for each regular flush, since writing the file costs as much as one."""
-JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_TIMEOUT_S = 6, 120, 30
+JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_TIMEOUT_S = 6, 300, 30
 _JOBS_SHARE = 0.05
 """The share of all time that job summaries may take. On a large cluster they are updated less often."""
 _EXPIRE_EVERY_S = _VACUUM_EVERY_S = 600

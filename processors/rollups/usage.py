@@ -34,6 +34,9 @@ def usage_minutes(raw_rows: Mapping[str, pa.Table], samples: pa.Table) -> pa.Tab
 
 def _with_columns(rows: pa.Table, fields: list[pa.Field]) -> pa.Table:
     present = set(rows.column_names)
-    return pa.table(
-        {one.name: rows[one.name] if one.name in present else pa.nulls(len(rows), one.type) for one in fields}
-    )
+    # DuckDB is quicker with plain text than with a long dictionary.
+    columns = [
+        rows[one.name].cast(one.type) if one.name in present else pa.nulls(len(rows), one.type)
+        for one in fields
+    ]
+    return pa.table(columns, schema=pa.schema(fields))

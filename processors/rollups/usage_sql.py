@@ -80,7 +80,7 @@ _UNITS = f"""
     FROM gpu WHERE mig_instances IS NULL
     UNION ALL BY NAME
     SELECT sample_id, true AS is_instance, concat(uuid, '/', gpu_instance) AS device,
-        concat('GPU ', device, ' instance ', gpu_instance, ' (', profile, ')') AS label, profile, job_id,
+        concat('GPU ', device, ' instance ', gpu_instance, ' (', profile, ')') AS label, job_id,
         job_id IS NOT NULL AS is_reserved, tick_ms / 1e3 AS span_s, sm_active_bp / 1e4 AS busy,
         CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 END AS since_last_s,
         sm_active_bp, tensor_active_bp, mem_used_bytes, mem_total_bytes
@@ -216,9 +216,12 @@ def _node_entries() -> str:
                 sum(busy) FILTER (is_instance) AS busy_instances,
                 sum((busy >= {IDLE_GPU_PCT} / 100)::INT) FILTER (is_instance) AS active_instances,
                 nullif(count(busy) FILTER (NOT is_instance), 0) AS measured_cards,
-                nullif(count(busy) FILTER (is_instance), 0) AS measured_instances,
-                string_agg(DISTINCT profile, ',' ORDER BY profile) AS mig_profiles
+                nullif(count(busy) FILTER (is_instance), 0) AS measured_instances
             FROM units GROUP BY ALL
+        ) USING (sample_id)
+        LEFT JOIN (
+            SELECT sample_id, string_agg(DISTINCT profile, ',' ORDER BY profile) AS mig_profiles
+            FROM slow WHERE family = 'mig' GROUP BY ALL
         ) USING (sample_id)
         WHERE cpu.ts IS NOT NULL OR gpus IS NOT NULL"""
     return _entries("node", figures, rows)

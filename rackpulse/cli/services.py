@@ -20,7 +20,7 @@ from rackpulse.system.waiting import stop_after
 
 _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
 
-_COLLECT_AFTER_OBJECTS = 20_000
+_COLLECT_AFTER_OBJECTS = 200_000
 _KEEP_FREED_MEMORY_MS = 15_000
 
 

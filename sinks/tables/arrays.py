@@ -13,6 +13,11 @@ TEXT = pa.dictionary(pa.int32(), pa.string())
 """How text is held in memory, since nearly all of it repeats from row to row."""
 
 
+def new_ints(count: int) -> Ints:
+    """Return an uninitialised array in Arrow's memory pool, which reuses what a flush has freed."""
+    return np.frombuffer(pa.allocate_buffer(8 * count), np.int64)
+
+
 def to_arrow(values: NDArray[Any], known: Mask | None = None, kind: pa.DataType | None = None) -> pa.Array:
     """Wrap the values without copying them. Those that are not `known` become NULL."""
     validity = None if known is None or known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))

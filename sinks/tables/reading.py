@@ -12,7 +12,7 @@ from rackpulse.sinks.tables.ordering import SortedInput, merged_pieces
 from rackpulse.sinks.tables.table import DataFile, Table
 from rackpulse.system.errors import RackpulseError, describe
 
-PIECE_CELLS = 6_000_000
+PIECE_CELLS = 4_500_000
 """About how many values a merge reads at once, which bounds its memory."""
 
 

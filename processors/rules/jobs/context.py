@@ -68,7 +68,7 @@ class JobContext:
         )
 
     def usual(self, key: str) -> MovingMean:
-        return self.state.usual.setdefault(key, MovingMean())
+        return self.state.usual.get(key) or self.state.usual.setdefault(key, MovingMean())
 
     def working_state(self, card: GpuStep) -> WorkingState:
         return self.state.working_states.get(card.key) or WorkingState()

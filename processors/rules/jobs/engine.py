@@ -9,7 +9,7 @@ from rackpulse.processors.rules.episodes import Episodes
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.hang import judge_hang
 from rackpulse.processors.rules.jobs.idle import judge_idle
-from rackpulse.processors.rules.jobs.state import JobState, WorkingState
+from rackpulse.processors.rules.jobs.state import JobState
 from rackpulse.processors.rules.jobs.steps import STEP_S, Step
 from rackpulse.processors.rules.jobs.straggler import judge_stragglers
 
@@ -82,7 +82,7 @@ def _note_work(context: JobContext) -> None:
         state.lightly_worked_steps += 1
     for card in loaded:
         if card.power_w is not None:
-            work = state.working_states.setdefault(card.key, WorkingState())
+            work = state.working_states[card.key] = context.working_state(card)
             work.power_w.learn(card.power_w)
             work.mem_util_pct.learn(card.mem_util_pct or 0)
             work.traffic_mbps.learn((card.nvlink_mbps or 0) + context.fabric_mbps[card.node])

@@ -45,6 +45,7 @@ class Site:
         self._pipeline.process({PARTITION: records([message], number)})
         self._pipeline.commit_tables()
         roll_up(self.table)
+        roll_up(self.table.windows)
 
     def restart(self, now_s=None, **settings):
         self.now_s = self.now_s if now_s is None else now_s
