@@ -50,7 +50,11 @@ def _bytes(folder: Path) -> Lines:
     yield from _sizes(RACK_NODES, rack)
     yield from _timings("those raw rows", queries.measure_raw(folder / "rack", rack.ticks_s))
     nodes, ticks = 1024, click.get_current_context().params["fleet_ticks"]
-    yield from _sizes(nodes, sizes.measure(folder / "fleet", nodes, ticks, [VictoriaMetrics]))
+    fleet = sizes.measure(folder / "fleet", nodes, ticks, [VictoriaMetrics])
+    yield from _sizes(nodes, fleet)
+    # Short series cost the peer more for each value, whereas the number of nodes should not matter to it.
+    ratio = fleet.bytes_by_table.total() / fleet.values / (rack.peers[0].size.samples_bytes / rack.values)
+    yield f"  against VictoriaMetrics' bytes for the rack's longer series: ratio {ratio:.2f}"
 
 
 def _queries(folder: Path) -> Lines:
@@ -126,7 +130,7 @@ _PARTS: dict[str, Callable[[Path], Lines]] = {
 @click.option("--racks", default=79, type=click.IntRange(1, 999), help="Of 64 nodes, in the sustained load.")
 @click.option("--seconds", default=600, type=click.IntRange(15), help="The length of that load.")
 @click.option(
-    "--fleet-ticks", default=180, type=click.IntRange(60, 3000), help="For the bytes of 1,024 nodes."
+    "--fleet-ticks", default=120, type=click.IntRange(60, 3000), help="For the bytes of 1,024 nodes."
 )
 def main(parts: tuple[str, ...], **_: int) -> None:
     """Measure rackpulse beside its peers: these parts, or all."""

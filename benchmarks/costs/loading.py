@@ -13,7 +13,7 @@ import msgspec
 
 from benchmarks.costs import workload
 from benchmarks.costs.peers import Peer
-from benchmarks.costs.remote_write import requests
+from benchmarks.costs.remote_write import request
 from benchmarks.costs.series import Series, to_series
 from benchmarks.pages.build import with_progress
 from benchmarks.pages.layout import clock_at, compact, roll_up_if_due
@@ -21,17 +21,16 @@ from rackpulse.model import Sample
 from rackpulse.model.packed import decode_packed
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
+from rackpulse.processors.service import FLUSH_EVERY_S
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.stream.interface import Partition, Record
 
 HOUR_S = 3600
 OUR_FOLDER, VICTORIA_FOLDER = "rackpulse", "victoria-metrics"
-_BATCH_TICKS = 10
 _FLUSH_SAMPLES = 60 * workload.RACK_NODES
-"""Few nodes flush less often than a processor would. That saves time, and changes no compacted file."""
-_REQUEST_TICKS = 1800
-"""VictoriaMetrics refuses a request of over 32 MiB."""
+"""Few nodes flush less often than a processor would, to save time. Their files are merged anyway."""
+_REQUEST_VALUES = 200_000
 _QUEUED_SAMPLES, _TIMEOUT_S = 50_000, 300
 Messages = dict[str, list[bytes]]
 """What each node has sent, oldest first."""
@@ -72,22 +71,19 @@ def load_store(data: Path, nodes: int, ticks_s: range) -> Messages:
     store.prepare()
     pipeline, partition, tables = Pipeline(store), Partition("rack", 0), store.open_tables().values()
     pipeline.assign([partition])
-    sent, unflushed_samples = list[bytes](), 0
+    sent, flush_ticks = list[bytes](), max(_FLUSH_SAMPLES // nodes, FLUSH_EVERY_S)
     for number, payloads in enumerate(sent_messages(nodes, ticks_s), start=1):
         sent += payloads
-        unflushed_samples += nodes
-        if number % _BATCH_TICKS and number < len(ticks_s):
+        if number % flush_ticks and number < len(ticks_s):
             continue
         with clock_at(ticks_s[number - 1]):
+            for table in tables:
+                if table.spec.rolls_into:
+                    roll_up_if_due(table)
+                compact(table)
             offset = pipeline.offsets[partition]
             pipeline.process({partition: [Record(*one) for one in enumerate(sent[offset:], offset)]})
-            if unflushed_samples >= _FLUSH_SAMPLES or number == len(ticks_s):
-                for table in tables:
-                    if table.spec.rolls_into:
-                        roll_up_if_due(table)
-                    compact(table)
-                pipeline.commit_tables()
-                unflushed_samples = 0
+            pipeline.commit_tables()
     with clock_at(ticks_s.stop):
         roll_up_store(store)
         JobSummaries(store).catch_up(now=datetime.fromtimestamp(ticks_s.stop, UTC))
@@ -97,15 +93,15 @@ def load_store(data: Path, nodes: int, ticks_s: range) -> Messages:
     return by_node(sent)
 
 
-def series_by_node(messages: Messages, is_aligned: bool = False) -> Iterator[list[Series]]:
-    for payloads in messages.values():
-        yield [one.aligned() if is_aligned else one for one in to_series(payloads)]
+def series_by_node(messages: Messages) -> Iterator[list[Series]]:
+    return map(to_series, messages.values())
 
 
-def load_peer(peer: Peer, batches: Iterable[list[Series]], ticks_s: range) -> int:
-    """Write the series in large requests, which is the quickest way, and return the number of values."""
+def load_peer(peer: Peer, batches: Iterable[list[Series]]) -> int:
+    """Write whole series in large requests, which is the quickest way, and return the number of values."""
     values = 0
     for series in batches:
-        peer.write(requests(series, _REQUEST_TICKS * ticks_s.step).values())
+        count = max(_REQUEST_VALUES // max(len(one.values) for one in series), 1)
+        peer.write(request(series[first : first + count]) for first in range(0, len(series), count))
         values += sum(len(one.values) for one in series)
     return values

@@ -67,7 +67,7 @@ class Timing(NamedTuple):
     victoria_metrics_s: float
 
 
-def measure_day(folder: Path, nodes: int = 256, hours: int = 24, recorded_nodes: int = 32) -> list[Timing]:
+def measure_day(folder: Path, nodes: int = 256, hours: int = 24, recorded_nodes: int = 16) -> list[Timing]:
     """Ask about a fleet's day at 1 Hz. `day.py` says how that is made."""
     day = Day(folder / "recording", nodes, hours, recorded_nodes)
     with ThreadPoolExecutor() as threads:
@@ -92,7 +92,7 @@ def measure_raw(folder: Path, ticks_s: range) -> list[Timing]:
 
 def _load_peer(folder: Path, batches: Iterable[list[Series]], ticks_s: range) -> None:
     with VictoriaMetrics(folder / VICTORIA_FOLDER) as peer:
-        values = load_peer(peer, batches, ticks_s)
+        values = load_peer(peer, batches)
         peer.compact()
         peer.check_count(values, ticks_s)
 

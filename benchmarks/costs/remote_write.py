@@ -7,9 +7,9 @@ Sample:       double value = 1, int64 milliseconds = 2
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import cramjam
 import numpy as np
@@ -24,30 +24,39 @@ _TIME_BYTES = 6
 _SAMPLE = np.dtype([("head", "S3"), ("value", "<f8"), ("tag", "S1"), ("time", "u1", _TIME_BYTES)])
 
 
-def requests(series: Iterable[Series], span_s: int) -> dict[int, bytes]:
+def request(series: Sequence[Series]) -> bytes:
+    """Return one request that holds all of these series."""
+    return _body(_field(_FIRST, _labels(one.labels) + samples) for one, samples in _encoded(series))
+
+
+def requests(series: Sequence[Series], span_s: int) -> dict[int, bytes]:
     """Return one request for each `span_s` of the clock, by the second at which it starts, oldest first."""
-    by_start = defaultdict(list)
-    for one in series:
-        labels, samples, size = _labels(one.labels), _samples(one), _SAMPLE.itemsize
-        starts_s = one.times_ms // (span_s * MILLI) * span_s
+    by_start, size = defaultdict(list), _SAMPLE.itemsize
+    for one, samples in _encoded(series):
+        labels, starts_s = _labels(one.labels), one.times_ms // (span_s * MILLI) * span_s
         firsts = [0, *(np.flatnonzero(np.diff(starts_s)) + 1).tolist()]
         spans = pairwise([*firsts, len(starts_s)])
         for start_s, (first, end) in zip(starts_s[firsts].tolist(), spans, strict=True):
             by_start[start_s].append(_field(_FIRST, labels + samples[first * size : end * size]))
-    return {
-        start_s: bytes(cramjam.snappy.compress_raw(b"".join(fields)))
-        for start_s, fields in sorted(by_start.items())
-    }
+    return {start_s: _body(fields) for start_s, fields in sorted(by_start.items())}
 
 
-def _samples(series: Series) -> bytes:
-    samples = np.empty(len(series.values), _SAMPLE)
+def _body(fields: Iterable[bytes]) -> bytes:
+    return bytes(cramjam.snappy.compress_raw(b"".join(fields)))
+
+
+def _encoded(series: Sequence[Series]) -> Iterator[tuple[Series, bytes]]:
+    """Yield each series with its samples, as fields of a TimeSeries."""
+    times_ms = np.concatenate([one.times_ms for one in series])
+    samples = np.empty(len(times_ms), _SAMPLE)
     samples["head"] = _SECOND + _varint(_SAMPLE.itemsize - 2) + _DOUBLE_FIRST
-    samples["value"], samples["tag"] = series.values, _INTEGER_SECOND
+    samples["value"], samples["tag"] = np.concatenate([one.values for one in series]), _INTEGER_SECOND
     for place in range(_TIME_BYTES):
-        digits = (series.times_ms >> 7 * place).astype(np.uint8)
+        digits = (times_ms >> 7 * place).astype(np.uint8)
         samples["time"][:, place] = digits | 128 if place < _TIME_BYTES - 1 else digits
-    return samples.tobytes()
+    ends = accumulate(len(one.values) for one in series)
+    for one, end in zip(series, ends, strict=True):
+        yield one, samples[end - len(one.values) : end].data.tobytes()
 
 
 def _labels(labels: Labels) -> bytes:

@@ -65,7 +65,8 @@ def _pieces(node: str, blocks: list[tuple[Block, range]]) -> Iterator[Series]:
         for name, values in fields.items():
             if name in family.stored and (is_known := values != NOT_MEASURED).any():
                 labels = labels_of(f"{family.name}_{name}", node=node, **keys)
-                yield Series(labels, times_ms[is_known], values[is_known])
+                known = slice(None) if is_known.all() else is_known  # A slice copies nothing.
+                yield Series(labels, times_ms[known], values[known])
 
 
 def _joined(pieces: list[Series]) -> Series:

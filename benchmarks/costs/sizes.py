@@ -37,12 +37,14 @@ def measure(folder: Path, nodes: int, ticks: int, kinds: Sequence[type[Peer]]) -
     require(*(kind.program for kind in kinds))
     start_s = recent_hour_s() - HOUR_S
     ticks_s = range(start_s, start_s + ticks)
-    messages = load_store(folder / OUR_FOLDER, nodes, ticks_s)
+    series = list(series_by_node(load_store(folder / OUR_FOLDER, nodes, ticks_s)))
 
     def load(case: tuple[type[Peer], bool]) -> tuple[int, PeerSize]:
         kind, is_aligned = case
         with kind(folder / (kind.program + "-aligned" * is_aligned)) as peer:
-            values = load_peer(peer, series_by_node(messages, is_aligned), ticks_s)
+            values = load_peer(
+                peer, ([one.aligned() for one in its] for its in series) if is_aligned else series
+            )
             size = peer.compact()
             peer.check_count(values, ticks_s)
         return values, PeerSize(kind.__name__, is_aligned, size)

@@ -29,7 +29,7 @@ class Intake(NamedTuple):
     """From the end of the warm-up until all is visible to queries. The last merge is free."""
 
 
-def measure(folder: Path, nodes: int = RACK_NODES, ticks: int = 180) -> list[Intake]:
+def measure(folder: Path, nodes: int = RACK_NODES, ticks: int = 120) -> list[Intake]:
     require(VictoriaMetrics.program, Prometheus.program)
     start_s = recent_hour_s() - HOUR_S
     ticks_s = range(start_s - _WARM_UP_S, start_s + ticks)

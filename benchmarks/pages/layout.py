@@ -27,7 +27,8 @@ def clock_at(moment_s: float) -> Iterator[None]:
 def add_file(table: Table, rows: pa.Table, period: date, name: str, packs: bool = False) -> None:
     """Sort the rows, and commit them as one file with this name."""
     order = sorted_indices(rows, table.spec.order)
-    with FileWriter(table.folder, table.spec, period, name, packs) as file:
+    complete = [one for one in rows.column_names if not rows[one].null_count]
+    with FileWriter(table.folder, table.spec, period, name, complete, packs) as file:
         for start in range(0, len(order), _PIECE_ROWS):
             file.write(rows.take(order[start : start + _PIECE_ROWS]))
         added = file.finish(is_new_data=True)

@@ -6,7 +6,7 @@ import rackpulse
 from benchmarks.costs import queries, sizes, storing, workload
 from benchmarks.costs.loading import OUR_FOLDER, recent_hour_s
 from benchmarks.costs.peers import Prometheus, VictoriaMetrics
-from benchmarks.costs.remote_write import requests
+from benchmarks.costs.remote_write import request
 from benchmarks.costs.series import to_series
 from tests.support.programs import require
 
@@ -24,7 +24,7 @@ def test_a_missing_value_is_noticed(kind, tmp_path):
     [sample] = next(workload.ticks(start_s, nodes=1))
     values = workload.count_values([sample])
     with kind(tmp_path / "data") as peer:
-        peer.write(requests(to_series(workload.Forwarders().send([sample]))[1:], span_s=1).values())
+        peer.write([request(to_series(workload.Forwarders().send([sample]))[1:])])
         peer.compact()
         with pytest.raises(RuntimeError, match=f"has {values - 1} of {values} values"):
             peer.check_count(values, range(start_s, start_s + 1))

@@ -5,7 +5,7 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from benchmarks.costs import workload
-from benchmarks.costs.remote_write import requests
+from benchmarks.costs.remote_write import request, requests
 from benchmarks.costs.series import to_series
 
 START_S = 1_800_000_000
@@ -52,9 +52,9 @@ def read_ms(sample):
 def test_protobuf_reads_back_every_value_under_its_device(ticks):
     samples, series = sent(ticks)
 
-    [body] = requests(series, span_s=60).values()
+    found = decoded(request(series))
 
-    found = decoded(body)
+    assert [found] == list(map(decoded, requests(series, span_s=60).values()))
     expected = [(read_ms(sample), value) for sample in samples for *_, value in workload.values(sample)]
     assert sorted(point for some in found.values() for point in some) == sorted(expected)
     assert all(list(labels) == sorted(labels) for labels in found)
