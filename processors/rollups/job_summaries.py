@@ -33,7 +33,7 @@ from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.rows import Row
 from rackpulse.processors.rollups.corrections import CorrectionWriter, missing_corrections, needs_corrections
-from rackpulse.sinks.engine import connect_single_threaded
+from rackpulse.sinks.engine import connect_single_threaded, shared_engine
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.job_tables import latest_summaries
 from rackpulse.sinks.tables.reading import BadFileError, check_file
@@ -45,7 +45,7 @@ from rackpulse.sinks.tables.schemas import (
     USAGE_MINUTES,
     TableSpec,
 )
-from rackpulse.sinks.tables.table import Table, list_files
+from rackpulse.sinks.tables.table import Table
 from rackpulse.sinks.views.create import create_views, snapshot_from
 from rackpulse.sinks.views.files import FileSet, Pending, listing
 from rackpulse.sinks.views.scans import scan_files
@@ -124,18 +124,21 @@ class JobSummaries:
         new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
         if not (self._due or self._old_jobs or any(new.values()) or files[ALERTS] != self._files_of_hangs):
             return
+        with shared_engine().cursor() as cursor:  # A new database would cost more than these queries.
+            touched = {*self._jobs_in(cursor, new)}
+            hangs, hang_files = self._read_hangs(cursor)
+        touched |= {job_id for job_id in hangs if hangs[job_id] != self._hangs.get(job_id)}
+        seen = {file for spec in _WATCHED for file in files[spec]}
+        if not (touched or self._due or self._old_jobs):
+            self._hangs, self._files_of_hangs, self._seen_files = hangs, hang_files, seen
+            return
         with connect_single_threaded() as connection:
-            touched = {*self._jobs_in(connection, new)}
-            hangs, hang_files = self._read_hangs(connection)
-            touched |= {job_id for job_id in hangs if hangs[job_id] != self._hangs.get(job_id)}
-            if touched or self._due or self._old_jobs:
-                self._create_views(connection)
-                create_views(connection, self._store, clocks.VIEWS)
-                self._due |= dict.fromkeys(natsorted(outdated(connection, touched, hangs), reverse=True))
-                self._due |= dict.fromkeys(self._old_jobs[-BATCH_JOBS:])
-                del self._old_jobs[-BATCH_JOBS:]
-            self._hangs, self._files_of_hangs = hangs, hang_files
-            self._seen_files = {file for spec in _WATCHED for file in files[spec]}
+            self._create_views(connection)
+            create_views(connection, self._store, clocks.VIEWS)
+            self._due |= dict.fromkeys(natsorted(outdated(connection, touched, hangs), reverse=True))
+            self._due |= dict.fromkeys(self._old_jobs[-BATCH_JOBS:])
+            del self._old_jobs[-BATCH_JOBS:]
+            self._hangs, self._files_of_hangs, self._seen_files = hangs, hang_files, seen
             due = [job_id for job_id in self._due if job_id not in self._failed_jobs]
             batches = [due[start : start + BATCH_JOBS] for start in range(0, len(due), BATCH_JOBS)]
             batches += [list(self._failed_jobs)] if self._failed_jobs else []
@@ -160,7 +163,7 @@ class JobSummaries:
         """DuckDB does not tell which file it failed on, so after a failure we read each file ourselves."""
         table.refresh()
         readable = []
-        for file in list_files(table.snapshot):
+        for file in table.files():
             path = table.folder / file.path
             if self._needs_file_check and path not in self._checked_files:
                 try:

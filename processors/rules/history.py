@@ -47,7 +47,7 @@ class StoredHistory:
         if spec not in self._spans:
             if spec not in self._tables:
                 self._tables[spec] = self._store.open_table(spec)
-            self._tables[spec].snapshot.update_incremental()
+            self._tables[spec].refresh()
             self._spans[spec] = file_spans(self._tables[spec].snapshot, spec.time_column)
         return self._spans[spec]
 

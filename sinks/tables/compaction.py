@@ -14,7 +14,7 @@ from rackpulse.sinks.tables.parquet import FileWriter
 from rackpulse.sinks.tables.parts import merge_parts
 from rackpulse.sinks.tables.reading import complete_columns, read_in_order
 from rackpulse.sinks.tables.schemas import TableSpec
-from rackpulse.sinks.tables.table import DataFile, Table, list_files, removals
+from rackpulse.sinks.tables.table import DataFile, Table, removals
 from rackpulse.sinks.tables.windows import can_merge, key_names
 
 MAX_INPUTS = 64
@@ -53,7 +53,7 @@ def next_merge(table: Table, left_out: Container[DataFile] = ()) -> list[DataFil
     """Refresh the table, and choose the inputs for `replace_files`."""
     table.refresh()
     pending = table.pending_files()
-    files = (file for file in list_files(table.snapshot) if file not in left_out and file not in pending)
+    files = (file for file in table.files() if file not in left_out and file not in pending)
     return choose_files(files, time.time_ns() // 1_000_000)
 
 

@@ -64,6 +64,10 @@ class DeltaLog:
         versions, torn = self.versions(), self.first_torn_version()
         return max(versions, default=-1) if torn is None else torn - 1
 
+    def ends_at(self, version: int) -> bool:
+        """Whether that is the latest version. The next one may also be missing because both have expired."""
+        return not self._entry(version + 1).exists() and self._entry(version).exists()
+
     def first_torn_version(self) -> int | None:
         recent = self.versions()[-_RECENT_VERSIONS:]
         return next((version for version in recent if self._is_torn(version)), None)

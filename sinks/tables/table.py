@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,6 +90,10 @@ class Table:
         self.spec = spec
         self._log = DeltaLog(folder)
         self.snapshot = DeltaTable(folder)
+        # deltalake takes milliseconds for these answers, so they are kept by the snapshot's version.
+        snapshot = self.snapshot
+        self._files_at = lru_cache(maxsize=1)(lambda _: list_files(snapshot))
+        self._offsets_at = lru_cache(maxsize=1)(lambda _: cache(snapshot.transaction_version))
 
     @staticmethod
     def prepare(folder: Path, spec: TableSpec) -> None:
@@ -110,12 +114,16 @@ class Table:
 
     def refresh(self) -> None:
         """Move to the latest version, and force the log up to it to disk."""
-        self.snapshot.update_incremental()
+        if not self._log.ends_at(self.snapshot.version()):
+            self.snapshot.update_incremental()
         self._log.sync(self.snapshot.version())
+
+    def files(self) -> list[DataFile]:
+        return self._files_at(self.snapshot.version())
 
     def stored_offset(self, partition_id: str) -> int:
         """Return the offset before which the table has all of this partition's rows."""
-        return self.snapshot.transaction_version(partition_id) or 0
+        return self._offsets_at(self.snapshot.version())(partition_id) or 0
 
     def column_names(self) -> set[str]:
         """The stored table's columns, which include those that a newer release has added."""
@@ -136,9 +144,10 @@ class Table:
 
     def files_not_in(self, windows: "Table") -> dict[DataFile, Position]:
         """Like `pending_files`, by a snapshot of the windows that was taken after ours."""
-        stored_offset = cache(windows.stored_offset)
-        positions = ((file, position_of(file.path)) for file in list_files(self.snapshot))
-        return {file: at for file, at in positions if at and at.offset > stored_offset(at.transaction_id)}
+        positions = ((file, position_of(file.path)) for file in self.files())
+        return {
+            file: at for file, at in positions if at and at.offset > windows.stored_offset(at.transaction_id)
+        }
 
     def append(
         self,
