@@ -1,13 +1,14 @@
 """Writes a DuckDB file that holds only the views, so that any DuckDB client can query the store.
 
-The views read the files through macros. A refresh replaces only the macros, in a copy of the previous file,
-since creating the views again takes many times as long.
+The views read the files through macros. A refresh replaces only the macros and views that have changed, in a
+copy of the previous file, since creating them all takes many times as long.
 """
 
 import hashlib
 import shutil
 import threading
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.files import FileSet, listing, pending_for
-from rackpulse.sinks.views.queries import parsed_on_use, view_queries
+from rackpulse.sinks.views.queries import parsed_on_use, view_names, view_queries
 from rackpulse.sinks.views.scans import read_files
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import replacing
@@ -43,16 +44,16 @@ def export_views(store: Store, path: Path) -> None:
         f"CREATE OR REPLACE MACRO _scan_{files.name}({_PARAMETER}) AS TABLE FROM {scan}"
         for files, scan in scans.items()
     ]
-    stamp, views = _views_over(frozenset(scans))
+    statements = _by_digest(macros) | _views_over(frozenset(scans))
     try:
         with replacing(path) as scratch:
             # This fails if the previous file is missing, damaged, or has other views.
             with suppress(OSError, duckdb.Error):
                 if path == store.views_file:
-                    _run_in(shutil.copyfile(path, scratch), [f"SELECT {stamp}", *macros])
+                    _update(shutil.copyfile(path, scratch), statements)
                     return
             scratch.unlink(missing_ok=True)
-            _run_in(scratch, [f"CREATE MACRO {stamp} AS true", *macros, *views])
+            _update(scratch, statements)
     except (OSError, duckdb.Error) as error:
         raise RackpulseError(f"cannot write the views to {path}: {describe(error)}") from error
 
@@ -78,28 +79,49 @@ def _scans(store: Store) -> dict[FileSet, str]:
 
 
 @lru_cache(maxsize=1)
-def _views_over(scanned: frozenset[FileSet]) -> tuple[str, list[str]]:
-    """Return a call of the macro that marks a file with these views, and the statements that create them."""
-    queries = view_queries(
-        lambda files, columns: f"_scan_{files.name}({columns})" if files in scanned else ""
-    )
-    views = [f"CREATE VIEW {name} AS {parsed_on_use(query())}" for name, query in queries.items()]
-    return f"_views_{hashlib.sha256(''.join(views).encode()).hexdigest()[:16]}()", views
+def _views_over(scanned: frozenset[FileSet]) -> dict[str, str]:
+    def scan(files: FileSet, columns: str) -> str:
+        return f"_scan_{files.name}({columns})" if files in scanned else ""
+
+    queries = view_queries(scan).items()
+    return _by_digest(f"CREATE OR REPLACE VIEW {name} AS {parsed_on_use(query())}" for name, query in queries)
+
+
+def _by_digest(statements: Iterable[str]) -> dict[str, str]:
+    return {_digest(statement): statement for statement in statements}
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _update(file: Path, statements: dict[str, str]) -> None:
+    """Create the file, or run in it the statements that its last update did not have."""
+    # A release with other views does not find this macro, and so starts a new file.
+    record = f"_digests_{_digest(' '.join(view_names()))}()"
+    is_new = not file.exists()
+    with _attached(file) as connection:
+        known = "" if is_new else connection.execute(f"SELECT {record}").fetchall()[0][0]
+        changed = [statement for digest, statement in statements.items() if digest not in known]
+        changed.append(f"CREATE OR REPLACE MACRO {record} AS '{' '.join(statements)}'")
+        connection.execute(";".join(["BEGIN", *changed, "COMMIT"]))
+
+
+@contextmanager
+def _attached(file: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    options = f"TYPE duckdb, STORAGE_VERSION '{_OLDEST_CLIENT}'"
+    with _WRITING:
+        connection = _writing_engine()
+        try:
+            yield connection.execute(f"ATTACH {literal(str(file))} AS views ({options}); USE views")
+            connection.execute("CHECKPOINT views; USE memory; DETACH views")
+        except BaseException:
+            _writing_engine.cache_clear()
+            connection.close()
+            raise
 
 
 @cache
 def _writing_engine() -> duckdb.DuckDBPyConnection:
-    """Opening a database costs more than a refresh. No one else uses it, since a full disk can ruin it."""
+    """Opening a database costs as much as a refresh. It is not shared, since a full disk can ruin it."""
     return connect_in_memory()
-
-
-def _run_in(file: Path, statements: list[str]) -> None:
-    attach = f"ATTACH {literal(str(file))} AS views (TYPE duckdb, STORAGE_VERSION '{_OLDEST_CLIENT}')"
-    script = ";".join([attach, "USE views", "BEGIN", *statements, "COMMIT", "USE memory", "DETACH views"])
-    with _WRITING:
-        try:
-            _writing_engine().execute(script).fetchall()
-        except BaseException:
-            _writing_engine().close()
-            _writing_engine.cache_clear()
-            raise

@@ -164,3 +164,19 @@ def test_a_view_that_is_cut_down_keeps_its_keys_and_merges_as_the_whole_one_does
             assert "temp_c" not in connection.sql(f"FROM {view}").columns
         merged = connection.sql("SELECT ts, node, uuid, device, power_w FROM gpu_1m").fetchall()
         assert merged == [(at(0), "n1", "GPU-a", "3", 200)]
+
+
+def test_the_views_file_follows_a_table_that_is_emptied_and_filled_again(store):
+    def cores_in_file():
+        refresh_views_file(store)
+        with duckdb.connect(store.views_file, read_only=True) as connection:
+            return connection.sql("select cores from cpu").fetchall()
+
+    ingest(store, sample(0, cpu={"cores": 1}))
+    assert cores_in_file() == [(1,)]
+    roll_up_store(store)
+    raw = store.open_tables()["cpu"]
+    assert drop_files(raw, list_files(raw.snapshot))
+    assert cores_in_file() == []
+    ingest(store, sample(1, cpu={"cores": 2}))
+    assert cores_in_file() == [(2,)]
