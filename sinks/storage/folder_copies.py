@@ -98,9 +98,10 @@ def _path_in_views_file(folder: Path) -> str | None:
         import duckdb
     except ImportError:  # A slim install has no DuckDB.
         return None
-    query = "SELECT macro_definition FROM duckdb_functions() WHERE starts_with(function_name, '_files_of_')"
+    # Version 1 named the macros `_files_of_<table>`.
+    query = "SELECT macro_definition FROM duckdb_functions() WHERE function_name ~ '_(scan|files_of)_.*'"
     with suppress(duckdb.Error), duckdb.connect(folder / VIEWS_FILE, read_only=True) as views:
         for (listing,) in views.sql(query).fetchall():
-            if match := re.search(r"'((?:[^']|'')+)/tables/\w+/period=", listing):
+            if match := re.search(r"'((?:[^']|'')+?)/tables/\w+/period=", listing):
                 return re.sub(r"\[(.)\]", r"\1", match[1].replace("''", "'"))  # Undo SQL and glob quoting.
     return None
