@@ -99,7 +99,8 @@ def _path_in_views_file(folder: Path) -> str | None:
     except ImportError:  # A slim install has no DuckDB.
         return None
     # Version 1 named the macros `_files_of_<table>`.
-    query = "SELECT macro_definition FROM duckdb_functions() WHERE function_name ~ '_(scan|files_of)_.*'"
+    query = """SELECT macro_definition FROM duckdb_functions()
+        WHERE starts_with(function_name, '_scan_') OR starts_with(function_name, '_files_of_')"""
     with suppress(duckdb.Error), duckdb.connect(folder / VIEWS_FILE, read_only=True) as views:
         for (listing,) in views.sql(query).fetchall():
             if match := re.search(r"'((?:[^']|'')+?)/tables/\w+/period=", listing):
