@@ -26,6 +26,7 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.arrays import Ints, to_arrow, to_numpy, whole
 from rackpulse.sinks.tables.compaction import choose_files
 from rackpulse.sinks.tables.file_names import Position, new_name
+from rackpulse.sinks.tables.parquet import QUICK, TIGHT
 from rackpulse.sinks.tables.reading import read_in_order
 from rackpulse.sinks.tables.rollup import to_windows
 from rackpulse.sinks.tables.schemas import TABLES_OF, TableSpec
@@ -110,7 +111,7 @@ class Day:
         for file, its_spans_s in with_progress(list(planned.items()), f"Writing {minutes.spec.name}"):
             rows = concatenated([self._rows_of(minutes.spec, span_s) for span_s in its_spans_s])
             name = new_name(None, None, is_merged=True)
-            add_file(minutes, rows, file.period, name, packs=len(its_spans_s) > 1)
+            add_file(minutes, rows, file.period, name, TIGHT if len(its_spans_s) > 1 else QUICK)
 
     def _write_pending(self, table: Table, spans_s: list[range]) -> None:
         for span_s in spans_s:

@@ -10,7 +10,7 @@ import time_machine
 
 from rackpulse.sinks.tables.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.ordering import sorted_indices
-from rackpulse.sinks.tables.parquet import FileWriter
+from rackpulse.sinks.tables.parquet import QUICK, FileWriter
 from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up
 from rackpulse.sinks.tables.table import Table
 
@@ -24,11 +24,11 @@ def clock_at(moment_s: float) -> Iterator[None]:
         yield
 
 
-def add_file(table: Table, rows: pa.Table, period: date, name: str, packs: bool = False) -> None:
+def add_file(table: Table, rows: pa.Table, period: date, name: str, level: int = QUICK) -> None:
     """Sort the rows, and commit them as one file with this name."""
     order = sorted_indices(rows, table.spec.order)
     complete = [one for one in rows.column_names if not rows[one].null_count]
-    with FileWriter(table.folder, table.spec, period, name, complete, packs) as file:
+    with FileWriter(table.folder, table.spec, period, name, complete, level) as file:
         for start in range(0, len(order), _PIECE_ROWS):
             file.write(rows.take(order[start : start + _PIECE_ROWS]))
         added = file.finish(is_new_data=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rackpulse.sinks.tables.arrays import to_codes, to_numpy
 from rackpulse.sinks.tables.file_names import arrival_of, new_name
-from rackpulse.sinks.tables.parquet import FileWriter
+from rackpulse.sinks.tables.parquet import TIGHT, FileWriter
 from rackpulse.sinks.tables.parts import merge_parts
 from rackpulse.sinks.tables.reading import complete_columns, read_in_order
 from rackpulse.sinks.tables.schemas import TableSpec
@@ -69,7 +69,7 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     arrived = max(filter(None, (arrival_of(file.path) for file in inputs)), default=None)
     name = new_name(arrived, None, is_merged=merges_wholly(schema, spec))
     # deltalake's own compaction would lose the sort order and the encodings.
-    with FileWriter(table.folder, spec, inputs[0].period, name, complete_columns(schema), packs=True) as file:
+    with FileWriter(table.folder, spec, inputs[0].period, name, complete_columns(schema), TIGHT) as file:
         for rows in pieces:
             file.write(compacted(rows, spec))
         added = file.finish(is_new_data=False)

@@ -9,7 +9,6 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -28,8 +27,11 @@ ON_TIME = timedelta(hours=1)
 """Rows that arrive at most this long before or after their own day expire with the rest of that day."""
 _ROW_GROUP_ROWS = 64 * 1024
 """Every row group but a file's last has at least this many rows."""
-_QUICK_LEVEL, _PACKED_LEVEL = 1, 3
-_TRIAL_RUNS, _TRIAL_RUN_ROWS = 16, 1024
+QUICK, PACKED, TIGHT = 1, 3, 9
+"""Levels of zstd. Above `QUICK`, each column also gets the encoding that suits it."""
+_WORTH_A_TRIAL_ROWS = 4096
+_TRIAL_RUNS, _TRIAL_RUN_ROWS = 4, 8192
+"""A run covers several devices, since those of one node repeat each other's intervals."""
 _DELTAS, _PLAIN = "DELTA_BINARY_PACKED", "PLAIN"
 
 
@@ -43,14 +45,14 @@ class FileWriter:
         period: date,
         name: str,
         complete: Container[str] = (),
-        packs: bool = False,
+        level: int = QUICK,
     ) -> None:
         """The `complete` columns have no NULL, and are much quicker to write and read if declared so.
 
-        If it `packs`, a long file is compressed harder. That pays only if it is not rewritten soon.
+        A higher `level` pays only for a file that is not rewritten soon.
         """
         self._path = folder / f"{PARTITION_COLUMN}={period}" / name
-        self._spec, self._period, self._complete, self._packs = spec, period, complete, packs
+        self._spec, self._period, self._complete, self._level = spec, period, complete, level
         self._writer: pq.ParquetWriter | None = None
         self._pieces: list[pa.Table] = []
         self._rows = 0
@@ -112,12 +114,10 @@ class FileWriter:
                 break
         schema = first_rows.schema
         numbers = [one.name for one in schema if one.type == pa.int64() or pa.types.is_timestamp(one.type)]
-        if self._packs and first_rows.num_rows >= _TRIAL_RUNS * _TRIAL_RUN_ROWS:
-            return _writer(self._path, schema, _smallest_encodings(first_rows.select(numbers)), _PACKED_LEVEL)
+        if self._level > QUICK and first_rows.num_rows >= _WORTH_A_TRIAL_ROWS:
+            return _writer(self._path, schema, _smallest_encodings(first_rows.select(numbers)), self._level)
         encodings = dict.fromkeys(numbers, _DELTAS)
-        return _writer(
-            self._path, schema, encodings, _QUICK_LEVEL, [self._spec.time_column, *self._spec.order]
-        )
+        return _writer(self._path, schema, encodings, QUICK, [self._spec.time_column, *self._spec.order])
 
 
 def write_files(
@@ -172,13 +172,14 @@ def _smallest_encodings(numbers: pa.Table) -> dict[str, str]:
     Deltas suit values that drift. Values that jump or spike are smaller in plain encoding. BYTE_STREAM_SPLIT
     would usually beat both, but DuckDB before 2.0 cannot read it for integers.
     """
-    starts = np.linspace(0, numbers.num_rows - _TRIAL_RUN_ROWS, _TRIAL_RUNS).astype(int)
-    trial = numbers.take(np.add.outer(starts, np.arange(_TRIAL_RUN_ROWS)).ravel())
+    stride = max(numbers.num_rows // _TRIAL_RUNS, _TRIAL_RUN_ROWS)
+    runs = (numbers[start : start + _TRIAL_RUN_ROWS] for start in range(0, numbers.num_rows, stride))
+    trial = pa.concat_tables(runs)
 
     def sizes(encoding: str) -> list[int]:
         written = io.BytesIO()
         encodings = dict.fromkeys(trial.column_names, encoding)
-        with _writer(written, trial.schema, encodings, _PACKED_LEVEL) as writer:
+        with _writer(written, trial.schema, encodings, PACKED) as writer:
             writer.write_table(trial)
         group = pq.read_metadata(written).row_group(0)
         return [group.column(index).total_compressed_size for index in range(group.num_columns)]

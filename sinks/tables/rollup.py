@@ -18,7 +18,7 @@ from deltalake.transaction import AddAction
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import FULL_ROWS, MAX_INPUTS, compacted, merges_wholly
 from rackpulse.sinks.tables.file_names import Position, arrival_of, new_name, position_of
-from rackpulse.sinks.tables.parquet import FileWriter
+from rackpulse.sinks.tables.parquet import PACKED, QUICK, FileWriter
 from rackpulse.sinks.tables.parts import in_windows, merge_parts, parts_of_rows
 from rackpulse.sinks.tables.reading import BadFileError, complete_columns, read_in_order
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
@@ -151,9 +151,9 @@ def _write(
     period = inputs[0].period
     arrived = max(filter(None, (arrival_of(file.path) for file in inputs)), default=None)
     is_merged = merges_wholly(schema, source)
-    is_final = sum(file.rows for file in inputs) >= FULL_ROWS
+    level = PACKED if sum(file.rows for file in inputs) >= FULL_ROWS else QUICK  # A full file stays as it is.
     name = new_name(arrived, None, is_merged)
-    merged = FileWriter(table.folder, source, period, name, complete_columns(schema), packs=is_final)
+    merged = FileWriter(table.folder, source, period, name, complete_columns(schema), level)
     writers.enter_context(merged)
     if target.period == "month":
         period, arrived = period.replace(day=1), None

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rackpulse.sinks.tables.parquet import FileWriter, write_files
+from rackpulse.sinks.tables.parquet import QUICK, TIGHT, FileWriter, write_files
 from tests.support.samples import at
 from tests.support.tables import SPEC
 
@@ -43,20 +43,20 @@ def test_a_folder_that_the_vacuum_has_just_removed_is_made_again(tmp_path, monke
 
 
 @pytest.mark.parametrize(
-    ("step", "packs", "encoding"),
+    ("step", "level", "encoding"),
     [
-        ("drift", True, "DELTA_BINARY_PACKED"),
-        ("jump", True, "PLAIN"),
-        ("jump", False, "DELTA_BINARY_PACKED"),
+        ("drift", TIGHT, "DELTA_BINARY_PACKED"),
+        ("jump", TIGHT, "PLAIN"),
+        ("jump", QUICK, "DELTA_BINARY_PACKED"),
     ],
 )
-def test_only_a_compacted_file_gets_the_encoding_that_suits_it(tmp_path, step, packs, encoding):
+def test_only_a_compacted_file_gets_the_encoding_that_suits_it(tmp_path, step, level, encoding):
     chance, count = Random(0), 70_000
     levels = [chance.getrandbits(40) for _ in range(3)]
     numbers = list(range(count)) if step == "drift" else chance.choices(levels, k=count)
     rows = pa.table({"ts": [at(tick / 100) for tick in range(count)], "number": numbers}, SPEC.schema)
 
-    with FileWriter(tmp_path, SPEC, at(0).date(), "a.parquet", packs=packs) as writer:
+    with FileWriter(tmp_path, SPEC, at(0).date(), "a.parquet", level=level) as writer:
         writer.write(rows)
         added = writer.finish(is_new_data=False)
 
