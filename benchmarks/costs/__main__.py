@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.costs import agent, delays, one_machine, queries, sizes, startup, storing, streaming
+from benchmarks.costs import agent, delays, one_machine, own_sql, queries, sizes, startup, storing, streaming
 from benchmarks.costs.peers import Prometheus, VictoriaMetrics
 from benchmarks.costs.site import Site
 from benchmarks.costs.workload import RACK_NODES
@@ -60,6 +60,14 @@ def _bytes(folder: Path) -> Lines:
 def _queries(folder: Path) -> Lines:
     yield from _timings("24 hours of 256 nodes at 1 Hz", queries.measure_day(folder / "day"))
     yield from _timings("24 hours of 16 nodes at 15 s", queries.measure_small(folder / "small"))
+
+
+def _own_sql(folder: Path) -> Lines:
+    stored, of_hour, opened, query_s, whole_s = own_sql.measure(folder)
+    yield (
+        f"the last hour of gpu: {opened} of {stored:,} files opened ({of_hour} hold it), "
+        f"in {query_s:.2f} s, {whole_s:.2f} with connect()"
+    )
 
 
 def _delays(folder: Path) -> Lines:
@@ -121,7 +129,7 @@ def _timings(title: str, timings: list[queries.Timing]) -> Lines:
 
 _PARTS: dict[str, Callable[[Path], Lines]] = {
     part.__name__.lstrip("_"): part
-    for part in (_agent, _storing, _bytes, _queries, _delays, _growth, _sharing, _machine)
+    for part in (_agent, _storing, _bytes, _queries, _own_sql, _delays, _growth, _sharing, _machine)
 }
 
 

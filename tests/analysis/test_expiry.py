@@ -15,6 +15,7 @@ from rackpulse.config.alerts import AlertSettings
 from rackpulse.processors.rules.backtest import backtest
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.retention import TIERS, drop_files
+from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.views.create import connect_views
 from tests.support.explored import ask
@@ -41,6 +42,7 @@ def aged(tmp_path_factory):
             patch.setattr(time, "time", at(arrived_s).timestamp)
             readings = {"cpu": {"cores": 4}, "gpu": {"util_pct": 50}, "tick_ms": 10_000, "spool_id": ""}
             ingest(store, *(sample(from_s + s, node, clock_s=s, **readings) for s in range(0, 1800, 10)))
+        roll_up_store(store)
         tables = store.open_tables()
         for name, tier in TIERS.items():
             first_kept = at(NOW_S - (7 if tier == "keep_minutes_days" else 1) * DAY).date()
