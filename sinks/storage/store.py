@@ -24,7 +24,9 @@ from rackpulse.sinks.storage.identity import (
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import LOCATION_KEY
 from rackpulse.sinks.storage.upgrade import begin_upgrade, finish_upgrade
-from rackpulse.sinks.tables.schemas import TABLES, TableSpec
+from rackpulse.sinks.tables.delta_log import TORN_FOLDER
+from rackpulse.sinks.tables.redo import redo_lost_rollups
+from rackpulse.sinks.tables.schemas import SOURCE_OF, TABLES, TableSpec
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import LOW_DISK_BYTES, free_bytes, locked, make_writable_folder, replacing, sync
@@ -92,6 +94,9 @@ class Store:
             for spec in TABLES:
                 self.table_folder(spec).mkdir(parents=True, exist_ok=True)
                 Table.prepare(self.table_folder(spec), spec)
+            for windows, source in SOURCE_OF.items():
+                if (self.table_folder(windows) / TORN_FOLDER).exists():
+                    redo_lost_rollups(self.open_table(source))
             if not self.empty_file.exists():
                 with replacing(self.empty_file) as scratch:
                     pq.write_table(pa.schema({"ts": TIMESTAMP}).empty_table(), scratch)

@@ -23,6 +23,7 @@ ACTION_COUNT = "rackpulseActions"
 
 Without it, an entry cut at the end of a line would look complete, and could add a file without its offsets.
 """
+TORN_FOLDER = "_torn"
 _POINTER = "_last_checkpoint"
 _RECENT_VERSIONS = 64
 """Only this many of the newest versions can be unsynced, since each writer syncs after every commit."""
@@ -98,7 +99,7 @@ class DeltaLog:
         if not damaged:
             return
         (self._folder / _POINTER).unlink(missing_ok=True)
-        aside = self._folder.parent / "_torn" / str(time.time_ns())
+        aside = self._folder.parent / TORN_FOLDER / str(time.time_ns())
         aside.mkdir(parents=True)
         for path in damaged:
             path.rename(aside / path.name)

@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 import pyarrow as pa
-from deltalake.transaction import AddAction
+from deltalake.transaction import AddAction, RemoveAction
 
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import FULL_ROWS, MAX_INPUTS, compacted, merges_wholly
@@ -21,6 +21,7 @@ from rackpulse.sinks.tables.file_names import Position, arrival_of, new_name, po
 from rackpulse.sinks.tables.parquet import PACKED, QUICK, FileWriter
 from rackpulse.sinks.tables.parts import in_windows, merge_parts, parts_of_rows
 from rackpulse.sinks.tables.reading import BadFileError, complete_columns, read_in_order
+from rackpulse.sinks.tables.redo import WindowsCommit
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
 from rackpulse.sinks.tables.table import DataFile, Table, removals
 from rackpulse.system.logs import log
@@ -103,10 +104,15 @@ def _commit(
     table: Table, files: Sequence[DataFile], written: Sequence[_Written], offsets: Mapping[str, int]
 ) -> None:
     # This commit is on the snapshot that showed the files as pending, so Delta refuses a second rollup.
-    if table.windows.commit([one.windows for one in written], offsets):
+    windows = WindowsCommit([one.windows for one in written], dict(offsets))
+    if table.windows.commit(windows.files, windows.offsets):
         table.windows.refresh()  # The windows must be on disk before their rows cease to be pending.
         if written:
-            table.commit([*(one.merged for one in written), *removals(files, changes_data=False)], {})
+            actions: list[AddAction | RemoveAction] = [
+                *(one.merged for one in written),
+                *removals(files, changes_data=False),
+            ]
+            table.commit(actions, {}, metadata=windows.as_metadata())
         table.refresh()
 
 

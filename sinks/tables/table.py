@@ -183,10 +183,15 @@ class Table:
                 self.refresh()
                 return
 
-    def commit(self, actions: Sequence[AddAction | RemoveAction], offsets: Mapping[str, int]) -> bool:
+    def commit(
+        self,
+        actions: Sequence[AddAction | RemoveAction],
+        offsets: Mapping[str, int],
+        metadata: Mapping[str, str] = {},
+    ) -> bool:
         """Commit on the current snapshot. Return False if a conflicting commit came first."""
         properties = CommitProperties(
-            custom_metadata={ACTION_COUNT: len(actions) + len(offsets)},
+            custom_metadata={ACTION_COUNT: len(actions) + len(offsets), **metadata},
             app_transactions=[Transaction(partition_id, offset) for partition_id, offset in offsets.items()],
         )
         try:

@@ -92,12 +92,12 @@ def killed_at_commit(chance):
     """Die just before, or just after, one of the next few commits."""
     commits_left, real_commit = chance.randrange(7), Table.commit
 
-    def commit(*arguments):
+    def commit(*arguments, **options):
         nonlocal commits_left
         commits_left -= 1
         if commits_left < 0 and chance.random() < 0.5:
             raise KilledError
-        committed = real_commit(*arguments)
+        committed = real_commit(*arguments, **options)
         if commits_left < 0:
             raise KilledError
         return committed

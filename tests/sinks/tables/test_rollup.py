@@ -78,13 +78,29 @@ def test_a_flush_commits_no_windows_and_a_rollup_writes_each_once(store):
 def test_a_crash_between_the_two_commits_counts_nothing_twice(store, monkeypatch):
     flush(store, 0, 1)
     raw = table(store, "cpu")
-    monkeypatch.setattr(raw, "commit", lambda *_: 1 / 0)
+    monkeypatch.setattr(raw, "commit", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         roll_up(raw)
     flush(store, 2)
     assert totals(store) == [(3, 2)] * 2
     roll_up_store(store)
     assert totals(store) == [(3, 2)] * 2
+
+
+@pytest.mark.parametrize("rolled_up", [["cpu"], ["cpu", "cpu_1m"]])
+@pytest.mark.parametrize("damaged", ["cpu", "cpu_1m", "cpu_1h"])
+def test_a_damaged_last_commit_of_any_tier_costs_no_window(store, damaged, rolled_up):
+    flush(store, 0, 1)
+    roll_up_store(store)
+    flush(store, 2, 3)
+    for name in rolled_up:
+        roll_up(table(store, name))
+    entry = max(store.folder.glob(f"tables/{damaged}/_delta_log/*.json"))
+    entry.write_bytes(entry.read_bytes()[:50])
+    for _ in range(2):
+        store.prepare()
+        assert totals(store) == [(4, 3)] * 2
+        roll_up_store(store)
 
 
 def test_the_slower_of_two_rollups_commits_nothing(store, monkeypatch):

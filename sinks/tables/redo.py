@@ -1,0 +1,45 @@
+"""Repeats a rollup's commit of windows, if their table's log has lost it to damage.
+
+Lost raw rows are read from the stream again, but windows are not: their rows have ceased to be pending.
+So the commit that merges those rows also keeps a copy of the commit of their windows.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+from deltalake.transaction import AddAction
+
+from rackpulse.sinks.tables.delta_log import DeltaLog, parse_entry
+from rackpulse.sinks.tables.table import Table
+from rackpulse.system.logs import log
+
+_FIELD = "rackpulseWindows"
+
+
+class WindowsCommit(msgspec.Struct):
+    files: list[AddAction]
+    offsets: dict[str, int]
+
+    def as_metadata(self) -> dict[str, str]:
+        return {_FIELD: msgspec.json.encode(self).decode()}
+
+
+def redo_lost_rollups(source: Table) -> None:
+    """Call this after the logs are repaired, and before any new rollup."""
+    windows = source.windows
+    for commit in _recorded_commits(source):
+        windows.refresh()
+        is_lost = any(offset > windows.stored_offset(name) for name, offset in commit.offsets.items())
+        if is_lost and windows.commit(commit.files, commit.offsets):
+            windows.refresh()
+            log.warning(
+                "Restored a lost commit of %s from the log of %s", windows.spec.name, source.spec.name
+            )
+
+
+def _recorded_commits(source: Table) -> Iterator[WindowsCommit]:
+    delta_log = DeltaLog(source.folder)
+    for version in delta_log.versions():
+        for action in parse_entry(delta_log.read_entry(version) or b"") or ():
+            if recorded := action.get("commitInfo", {}).get(_FIELD):
+                yield msgspec.json.decode(recorded, type=WindowsCommit)
