@@ -26,7 +26,7 @@ from rackpulse.sinks.storage.location import LOCATION_KEY
 from rackpulse.sinks.storage.upgrade import begin_upgrade, finish_upgrade
 from rackpulse.sinks.tables.delta_log import TORN_FOLDER
 from rackpulse.sinks.tables.redo import redo_lost_rollups
-from rackpulse.sinks.tables.schemas import SOURCE_OF, TABLES, TableSpec
+from rackpulse.sinks.tables.schemas import RECEIPTS, SOURCE_OF, TABLES, TableSpec
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import LOW_DISK_BYTES, free_bytes, locked, make_writable_folder, replacing, sync
@@ -40,9 +40,8 @@ from rackpulse.system.permissions import (
 _UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
 _FOLDERS = ("tables", "checkpoints", "cluster-rules", "failures")
 """The spools and the outbox are not listed, because they set their own permissions."""
-_EMPTY_FILE = "empty.parquet"
 _OUR_PATTERNS = (
-    *(*_FOLDERS, IDENTITY_KEY, "notify", VIEWS_FILE, _EMPTY_FILE),
+    *(*_FOLDERS, IDENTITY_KEY, "notify", VIEWS_FILE),
     *("spool", "demo-spool", "import-spool", "prepare.lock", "views.lock", "import.lock"),
     *(LOCATION_KEY, "retention.json", "_unused.json", "keep_*_days-*.lock"),
     *("start.lock", "processors.lock", "retention.lock"),
@@ -59,7 +58,7 @@ class Store:
         self.folder = folder.resolve()
         self.storage: Storage = FolderStorage(self.folder)
         self.views_file = self.folder / VIEWS_FILE
-        self.empty_file = self.folder / _EMPTY_FILE
+        self.empty_file = self.table_folder(RECEIPTS) / "_empty.parquet"
         """A Parquet file without rows, for the views file: DuckDB refuses an empty list of files."""
         self.checkpoints_folder = self.folder / "checkpoints"
         self.cluster_rules_folder = self.folder / "cluster-rules"

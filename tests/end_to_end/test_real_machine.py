@@ -93,8 +93,8 @@ def test_an_agent_and_two_processors_on_kafka_agree_with_the_kernel(
         program.interrupt()
 
     assert_matches_the_kernel(data, "here", busy_core, network.tx_bytes() - before)
-    sent = broker.kcat("rackpulse.samples", "%k\\n")
-    assert query(data, "select count(*) from cpu where node = 'here'") == [(sent.count(b"here"),)]
+    with Spool(tmp_path / "here", "follower") as spool:
+        assert query(data, "select count(*) from cpu where node = 'here'") == [(spool.end_offset(),)]
     # This machine may have a fault of its own, such as a full disk.
     [alert] = (one for one in map(json.loads, set(broker.kcat(ALERTS_TOPIC))) if one["node"] == "cabled")
     assert alert["summary"] == "cabled mlx5_0: symbol_errors grew by 7"
