@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -30,13 +31,9 @@ def choose_files(files: Iterable[DataFile], now_ms: int) -> list[DataFile]:
     """Choose the files to merge next, if any.
 
     Only files of similar size are merged, so that each row is rewritten only a few times. Once a period has
-    had no new file for a while, all of its files are merged. Files that expire on different days are never
-    merged.
+    had no new file for a while, all of its files are merged.
     """
-    by_period = defaultdict(list)
-    for file in files:
-        by_period[file.period, file.kept_from].append(file)
-    for period_files in by_period.values():
+    for period_files in by_period(files):
         settled = now_ms - max(file.modified_ms for file in period_files) > _SETTLED_MS
         by_size = defaultdict(list)
         for file in sorted(period_files, key=lambda file: file.modified_ms):
@@ -65,17 +62,33 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
     """
     if not table.pending_files().keys().isdisjoint(inputs):
         raise ValueError("a file must be rolled up before it is merged, or its windows would be lost")
-    spec, (schema, pieces) = table.spec, read_in_order(table, inputs)
-    arrived = max(filter(None, (arrival_of(file.path) for file in inputs)), default=None)
-    name = new_name(arrived, None, is_merged=merges_wholly(schema, spec))
+    schema, pieces = read_in_order(table, inputs)
     # deltalake's own compaction would lose the sort order and the encodings.
-    with FileWriter(table.folder, spec, inputs[0].period, name, complete_columns(schema), TIGHT) as file:
+    with merged_file(table, inputs, schema, TIGHT) as file:
         for rows in pieces:
-            file.write(compacted(rows, spec))
+            file.write(compacted(rows, table.spec))
         added = file.finish(is_new_data=False)
     committed = table.commit([added, *removals(inputs, changes_data=False)], {})
     table.refresh()
     return committed
+
+
+def merged_file(table: Table, inputs: Sequence[DataFile], schema: pa.Schema, level: int) -> FileWriter:
+    """Return the writer of the file that replaces `inputs`, which have the columns of `schema`."""
+    name = new_name(last_arrival(inputs), None, merges_wholly(schema, table.spec))
+    return FileWriter(table.folder, table.spec, inputs[0].period, name, complete_columns(schema), level)
+
+
+def last_arrival(files: Iterable[DataFile]) -> date | None:
+    return max(filter(None, (arrival_of(file.path) for file in files)), default=None)
+
+
+def by_period(files: Iterable[DataFile]) -> Iterable[list[DataFile]]:
+    """Group the files that may be merged: those of one period that expire on the same day."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[file.period, file.kept_from].append(file)
+    return groups.values()
 
 
 def merges_wholly(schema: pa.Schema, spec: TableSpec) -> bool:

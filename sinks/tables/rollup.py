@@ -5,8 +5,7 @@ that position, together with the file's parts. Views add the rows of pending fil
 the same figures before and after.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import groupby
@@ -16,11 +15,19 @@ import pyarrow as pa
 from deltalake.transaction import AddAction, RemoveAction
 
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import FULL_ROWS, MAX_INPUTS, compacted, merges_wholly
-from rackpulse.sinks.tables.file_names import Position, arrival_of, new_name, position_of
+from rackpulse.sinks.tables.compaction import (
+    FULL_ROWS,
+    MAX_INPUTS,
+    by_period,
+    compacted,
+    last_arrival,
+    merged_file,
+    merges_wholly,
+)
+from rackpulse.sinks.tables.file_names import Position, new_name, position_of
 from rackpulse.sinks.tables.parquet import PACKED, QUICK, FileWriter
 from rackpulse.sinks.tables.parts import in_windows, merge_parts, parts_of_rows
-from rackpulse.sinks.tables.reading import BadFileError, complete_columns, read_in_order
+from rackpulse.sinks.tables.reading import BadFileError, read_in_order
 from rackpulse.sinks.tables.redo import WindowsCommit
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
 from rackpulse.sinks.tables.table import DataFile, Table, removals
@@ -65,7 +72,7 @@ def roll_up(table: Table, on_damage: Callable[[BadFileError], None] = _raise) ->
     while True:
         try:
             with ExitStack() as writers:
-                written = [_write(table, inputs, position, writers) for inputs in _by_period(files)]
+                written = [_write(table, inputs, position, writers) for inputs in by_period(files)]
             break
         except BadFileError as error:
             if not error.is_damaged:
@@ -120,13 +127,6 @@ def _skip_id(file: DataFile) -> str:
     return f"skipped-{file.path}"
 
 
-def _by_period(files: Iterable[DataFile]) -> Iterable[list[DataFile]]:
-    by_period = defaultdict(list)
-    for file in files:
-        by_period[file.period, file.kept_from].append(file)
-    return by_period.values()
-
-
 def to_windows(rows: pa.Table, source: TableSpec, target: Table) -> pa.Table:
     """Return the parts that sorted rows of `source` add to `target`, one for each window and key."""
     window_s = target.spec.window_s
@@ -154,17 +154,13 @@ def _write(
     """Write files of one period as one file, and their windows as another."""
     source, target = table.spec, table.windows.spec
     schema, pieces = read_in_order(table, inputs)
-    period = inputs[0].period
-    arrived = max(filter(None, (arrival_of(file.path) for file in inputs)), default=None)
-    is_merged = merges_wholly(schema, source)
     level = PACKED if sum(file.rows for file in inputs) >= FULL_ROWS else QUICK  # A full file stays as it is.
-    name = new_name(arrived, None, is_merged)
-    merged = FileWriter(table.folder, source, period, name, complete_columns(schema), level)
-    writers.enter_context(merged)
+    merged = writers.enter_context(merged_file(table, inputs, schema, level))
+    period, arrived = inputs[0].period, last_arrival(inputs)
     if target.period == "month":
         period, arrived = period.replace(day=1), None
     new_keys = table.windows.column_names().intersection(schema.names) - set(target.schema.names)
-    name = new_name(arrived, position, is_merged if source.window_s else not new_keys)
+    name = new_name(arrived, position, merges_wholly(schema, source) if source.window_s else not new_keys)
     windows = writers.enter_context(FileWriter(table.windows.folder, target, period, name))
     for piece in pieces:
         rows = compacted(piece, source)
