@@ -1,5 +1,7 @@
 """A hand-made training job on nodes n1, n2, ..., shown to the job rules ten seconds at a time."""
 
+from msgspec.structs import replace
+
 from rackpulse.config.alerts import AlertSettings, AlertThresholds
 from rackpulse.model.timestamps import microseconds
 from rackpulse.processors.rules.cluster.engine import ClusterRules
@@ -50,9 +52,9 @@ class Job:
             for node in nodes:
                 for index in map(str, range(self.gpus)):
                     fields = (cards or {}) | odd.get(node, {}) | odd.get(f"{node} {index}", {})
-                    job.cards.append(WORKING._replace(node=node, uuid=f"GPU-{index}", device=index, **fields))
+                    job.cards.append(replace(WORKING, node=node, uuid=f"GPU-{index}", device=index, **fields))
                 port = PortStep(node, "mlx5_0", 1, is_up=True, rate_gbps=400, mbps=100_000, errors=0)
-                job.ports.append(port._replace(**(ports or {}) | odd.get(f"{node} mlx5_0", {})))
+                job.ports.append(replace(port, **(ports or {}) | odd.get(f"{node} mlx5_0", {})))
                 job.busy_cores[node] = (cores or {}).get(node, 8)
                 job.io_mbps[node] = (io_mbps or {}).get(node, 0)
             whole = Step(end_us, [] if step.get("has_ended") else [job], set(nodes))

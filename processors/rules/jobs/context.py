@@ -11,7 +11,7 @@ from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.processors.rules.episodes import MAX_NODES_LISTED, Finding
 from rackpulse.processors.rules.jobs.state import JobState, MovingMean, WorkingState
-from rackpulse.processors.rules.jobs.steps import GpuStep, JobStep
+from rackpulse.processors.rules.jobs.steps import GpuStep, JobStep, PortStep
 
 _PINNED_PCT = 95
 """A spinning GB10 reads 96% busy."""
@@ -42,6 +42,13 @@ class JobContext:
     @cached_property
     def used_cards(self) -> list[GpuStep]:
         return [card for card in self.step.cards if card.key in self.state.cards]
+
+    @cached_property
+    def used_ports(self) -> list[PortStep]:
+        """The ports that connect the job's nodes, if it has several."""
+        if len(self.state.nodes) < 2:
+            return []
+        return [port for port in self.step.ports if port.is_up and port.key in self.state.ports]
 
     @cached_property
     def missing_nodes(self) -> list[str]:

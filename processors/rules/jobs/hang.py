@@ -5,7 +5,7 @@ from statistics import median, median_low
 from typing import NamedTuple
 
 from rackpulse.model.timestamps import to_datetime
-from rackpulse.presentation.formatting import counted, duration_s, port_name
+from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.rules.episodes import Episode, Finding, Verdicts
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.steps import STEP_US, GpuStep
@@ -198,7 +198,7 @@ def _lost_cards(context: JobContext) -> list[Culprit]:
 
 def _down_ports(context: JobContext) -> list[Culprit]:
     return [
-        Culprit(port.node, port.device, f"{port.node} {port_name(port._asdict())} reads down")
+        Culprit(port.node, port.device, f"{port.name} reads down")
         for port in context.step.ports
         if not port.is_up and port.key in context.state.ports
     ]

@@ -11,7 +11,7 @@ from statistics import fmean, median, median_high
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, NO_WORK, POWER_BRAKE, POWER_CAP, TOO_HOT
-from rackpulse.presentation.formatting import bit_rate, counted, port_name
+from rackpulse.presentation.formatting import bit_rate, counted
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.steps import GpuStep, PortStep
 
@@ -93,8 +93,10 @@ def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
 
 def _slow_links(context: JobContext, only_if_full: bool) -> Iterator[Laggard]:
     """The ports whose link is slower than that of the port with the same name on the job's other nodes."""
+    if len({port.rate_gbps for port in context.used_ports}) < 2:
+        return
     by_name: dict[tuple[str, int], list[PortStep]] = defaultdict(list)
-    for port in _used_ports(context):
+    for port in context.used_ports:
         by_name[port.device, port.port].append(port)
     for ports in by_name.values():
         usual_gbps = median_high(port.rate_gbps or 0 for port in ports)
@@ -110,7 +112,7 @@ def _slow_links(context: JobContext, only_if_full: bool) -> Iterator[Laggard]:
 
 
 def _faulty_links(context: JobContext) -> Iterator[Laggard]:
-    for port in _used_ports(context):
+    for port in context.used_ports:
         if port.errors:
             how = f"counts {counted(round(port.errors), 'link error')} in 10 s"
             yield _of_port(port, "link errors", how, {"errors": round(port.errors)})
@@ -167,19 +169,10 @@ def _in_words(column: str, noun: str, change: float, usual: float) -> tuple[str,
     return f"has seen its {noun} change by {change:+.0%} against its peers' {usual:+.0%}", figures
 
 
-def _used_ports(context: JobContext) -> list[PortStep]:
-    is_spread = len(context.state.nodes) > 1
-    return [
-        port for port in context.step.ports if is_spread and port.is_up and port.key in context.state.ports
-    ]
-
-
 def _of_card(card: GpuStep, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
     return Laggard("gpu", card.node, card.device, cause, f"{card.name} {how}", figures | {"uuid": card.uuid})
 
 
 def _of_port(port: PortStep, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
-    name = f"{port.node} {port_name(port._asdict())}"
-    return Laggard(
-        "port", port.node, port.device, cause, f"{name} {how}", figures | {"kind": "rdma", "port": port.port}
-    )
+    figures = figures | {"kind": "rdma", "port": port.port}
+    return Laggard("port", port.node, port.device, cause, f"{port.name} {how}", figures)

@@ -14,7 +14,7 @@ _MOST_LEAD_STEPS = 6
 _LEAST_LIGHT_STEPS = 30
 
 
-class MovingMean(msgspec.Struct, array_like=True):
+class MovingMean(msgspec.Struct, array_like=True, gc=False):
     """A mean that follows the last five minutes or so of work."""
 
     mean: float = 0
@@ -79,7 +79,7 @@ class Suspicion(msgspec.Struct):
             self.lead_steps -= 1
 
 
-class WorkingState(msgspec.Struct, array_like=True):
+class WorkingState(msgspec.Struct, array_like=True, gc=False):
     """How one card reads while it works in this job. A wait is recognised by the change from this."""
 
     power_w: MovingMean = msgspec.field(default_factory=MovingMean)

@@ -6,11 +6,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
+
 from rackpulse.model.catalogue import DISK, GPU, JOB_USAGE, LUSTRE, NIC, Family
 from rackpulse.model.gpu_activity import IDLE_GPU_PCT
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
+from rackpulse.presentation.formatting import port_name
 from rackpulse.processors.rules.history import History
 from rackpulse.processors.rules.node.gpu_links import NVLINK_ERRORS
 from rackpulse.sinks.views.queries import view_over
@@ -20,7 +23,7 @@ STEP_US = STEP_S * MICRO
 _STOPPED_CORES = 0.05
 
 
-class GpuStep(NamedTuple):
+class GpuStep(msgspec.Struct, eq=False, gc=False):
     """One card's readings over one step. Gauges are means, and error counts are sums."""
 
     node: str
@@ -43,6 +46,10 @@ class GpuStep(NamedTuple):
     pcie_replays: int
     is_narrow: bool
     has_process: bool
+    key: str = ""
+
+    def __post_init__(self) -> None:
+        self.key = f"{self.node} {self.uuid}"
 
     @property
     def is_busy(self) -> bool:
@@ -57,12 +64,8 @@ class GpuStep(NamedTuple):
     def name(self) -> str:
         return f"{self.node} GPU {self.device or self.uuid}"
 
-    @property
-    def key(self) -> str:
-        return f"{self.node} {self.uuid}"
 
-
-class PortStep(NamedTuple):
+class PortStep(msgspec.Struct, eq=False, gc=False):
     """One RDMA port's readings over one step."""
 
     node: str
@@ -73,10 +76,14 @@ class PortStep(NamedTuple):
     mbps: float | None
     """The traffic in the busier direction."""
     errors: int
+    key: str = ""
+
+    def __post_init__(self) -> None:
+        self.key = f"{self.node} {self.device} {self.port}"
 
     @property
-    def key(self) -> str:
-        return f"{self.node} {self.device} {self.port}"
+    def name(self) -> str:
+        return f"{self.node} {port_name(msgspec.structs.asdict(self))}"
 
 
 @dataclass
