@@ -5,9 +5,10 @@ Python handles each message and block, and NumPy all rows. A sample's `place` is
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -44,7 +45,7 @@ class Readings(NamedTuple):
     texts: dict[str, pa.Array]
 
 
-class _PlacedBlock(NamedTuple):
+class _PlacedBlock(msgspec.Struct, gc=False):
     first_place: int
     block: Block
     devices: Devices
@@ -120,20 +121,32 @@ def _readings(family: Family, by_shape: list[list[_PlacedBlock]]) -> Readings:
     device_counts = np.array([len(one.devices.labels) for one in blocks])
     of_block, row = _expand(device_counts * [one.block.ticks for one in blocks])
     tick, device = np.divmod(row, device_counts[of_block])
-    device += (np.cumsum(device_counts) - device_counts)[of_block]
+    labels, first_labels = _distinct_labels(blocks)
+    label_row = first_labels[of_block] + device
     numbers, texts = _numbers(family, by_shape, len(row)), {}
-    # Slicing one flat list is much quicker than zip(*rows), which runs the garbage collector.
-    labels: list[Any] = list(chain.from_iterable(chain.from_iterable(one.devices.labels for one in blocks)))
     for index, name in enumerate(family.labels):
+        # Slicing one flat list is much quicker than zip(*rows), which runs the garbage collector.
         values = labels[index :: len(family.labels)]
         if family.fields[name] is str:
-            texts[name] = _to_text(values).take(device)
+            texts[name] = _to_text(values).take(label_row)
         else:
-            numbers[name] = _to_numbers(values)[device]
+            numbers[name] = _to_numbers(values)[label_row]
     numbers["invalid_values"] = _remove_invalid(family, numbers)
+    device += (np.cumsum(device_counts) - device_counts)[of_block]
     series, epoch = np.frombuffer(b"".join([one.devices.ids for one in blocks]), "<i8").reshape(-1, 2).T
     place = np.array([one.first_place for one in blocks])[of_block] + tick
     return Readings(place, series[device], epoch[device], numbers, texts)
+
+
+def _distinct_labels(blocks: Sequence[_PlacedBlock]) -> tuple[list[Any], Ints]:
+    """Return the devices' labels as one flat list, and the row in it of each block's first device.
+
+    Blocks that have the same labels, as the ports of most nodes do, share their rows.
+    """
+    distinct = {one.block.labels: one.devices.labels for one in blocks}
+    first_rows = dict(zip(distinct, accumulate(map(len, distinct.values()), initial=0), strict=False))
+    flat = list(chain.from_iterable(chain.from_iterable(distinct.values())))
+    return flat, np.array([first_rows[one.block.labels] for one in blocks])
 
 
 def _numbers(family: Family, by_shape: list[list[_PlacedBlock]], rows: int) -> dict[str, Ints]:

@@ -38,8 +38,9 @@ def _last_offsets(rows: pa.Table) -> dict[str, int]:
     return {partition_id: offset for partition_id, offset in by_partition if offset >= 0}
 
 
-def _contiguous(columns: dict[str, pa.ChunkedArray]) -> pa.Table:
+def _pop_contiguous(tables: dict[str, pa.Table], table_name: str) -> pa.Table:
     """Free each column's chunks as soon as they are joined, so that the rows are never in memory twice."""
+    columns = dict(zip(tables[table_name].column_names, tables.pop(table_name).columns, strict=True))
     return pa.table({name: whole(columns.pop(name)) for name in list(columns)})
 
 
@@ -55,10 +56,6 @@ class Committer:
         identity = self._store.identity()  # This raises if a newer release has upgraded the store meanwhile.
         rows, end_offsets = flush
         with self._store.errors():
-            for name in list(rows):
-                rows[name] = _contiguous(
-                    dict(zip(rows[name].column_names, rows.pop(name).columns, strict=True))
-                )
             for name, offsets in (identity.unfinished if identity else {}).items():
                 self._finish_interrupted_flush(self.tables[name].spec, offsets, rows)
             if SAMPLES in rows:
@@ -66,7 +63,7 @@ class Committer:
                 self.tables[USAGE_MINUTES.name].append(rows.pop(SAMPLES), end_offsets, usage)
             # Receipts come last, so that a sample with a receipt is known to be in all tables.
             for name in sorted(rows, key=lambda name: name == RECEIPTS.name):
-                self.tables[name].append(rows.pop(name), end_offsets)
+                self.tables[name].append(_pop_contiguous(rows, name), end_offsets)
 
     def _finish_interrupted_flush(
         self, target: TableSpec, end_offsets: Mapping[str, int], buffered: Mapping[str, pa.Table]

@@ -1,8 +1,7 @@
 """Sorts rows, and merges sorted files of any size in bounded memory."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,8 @@ def sorted_indices(rows: pa.Table, by: Sequence[str]) -> NDArray[np.intp]:
 
 
 def sorted_rows(rows: pa.Table, by: Sequence[str]) -> pa.Table:
-    return rows.take(sorted_indices(rows, by))
+    indices = sorted_indices(rows, by)
+    return rows.combine_chunks() if (indices[1:] > indices[:-1]).all() else rows.take(indices)
 
 
 class SortedInput:
@@ -34,12 +34,12 @@ class SortedInput:
         self.unread_rows = total_rows - self.held.num_rows
 
     def last_key(self, by: Sequence[str]) -> _Key:
-        return _key(self.held, by, self.held.num_rows - 1)
+        return _key_of_row(self.held, by)(self.held.num_rows - 1)
 
     def take_before(self, bound: _Key, by: Sequence[str]) -> pa.Table:
         """Take the rows that sort before `bound`, and read on if few are left or the bound was ours."""
         is_bound_ours = bool(self.unread_rows) and self.last_key(by) == bound
-        count = bisect_left(range(self.held.num_rows), bound, key=partial(_key, self.held, by))
+        count = bisect_left(range(self.held.num_rows), bound, key=_key_of_row(self.held, by))
         taken, self.held = self.held[:count], self.held[count:]
         if self.unread_rows and (is_bound_ours or 2 * self.held.num_rows <= self._batch_rows):
             batch = next(self._batches)
@@ -57,6 +57,6 @@ def merged_pieces(inputs: Sequence[SortedInput], order: Sequence[str], together:
     yield sorted_rows(concatenated([one.held for one in inputs]), order)
 
 
-def _key(rows: pa.Table, by: Sequence[str], row: int) -> _Key:
-    values = (rows[name][row].as_py() if name in rows.schema.names else None for name in by)
-    return tuple((value is None, value) for value in values)
+def _key_of_row(rows: pa.Table, by: Sequence[str]) -> Callable[[int], _Key]:
+    columns = [rows[name] if name in rows.schema.names else pa.nulls(rows.num_rows) for name in by]
+    return lambda row: tuple(((value := column[row].as_py()) is None, value) for column in columns)

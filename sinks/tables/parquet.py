@@ -99,7 +99,8 @@ class FileWriter:
     def _write_row_group(self) -> None:
         joined, self._pieces = concatenated(self._pieces), []
         schema = pa.schema(one.with_nullable(one.name not in self._complete) for one in joined.schema)
-        rows = pa.table([without_unused_texts(whole(one)) for one in joined.columns], schema=schema)
+        columns = [without_unused_texts(whole(one)) if one.type == TEXT else one for one in joined.columns]
+        rows = pa.table(columns, schema=schema)
         self._writer = self._writer or self._open(rows)
         self._writer.write_table(rows, row_group_size=rows.num_rows)
         times_us = to_numpy(rows[self._spec.time_column])

@@ -11,8 +11,8 @@ def without_empty(rows: pa.Table, but: Collection[str] = ()) -> pa.Table:
 
 
 def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
-    """Join tables that may each lack some columns, into one whose columns are contiguous."""
-    return pa.concat_tables(tables, promote_options="default").combine_chunks()
+    """Join tables that may each lack some columns, without copying."""
+    return pa.concat_tables(tables, promote_options="default")
 
 
 def widened(rows: pa.Table, schema: pa.Schema) -> pa.Table:
