@@ -61,15 +61,15 @@ class Consumer:
 
     def is_flush_due(self) -> bool:
         """Whether `start_flush` should be called."""
-        rows = self._pipeline.unflushed_rows
-        is_first = rows > 0 and not self._has_stored  # Someone who has just started us is waiting for these.
+        buffered = self._pipeline.buffered
+        is_first = buffered.rows > 0 and not self._has_stored  # Whoever has just started us waits for these.
         return not self._flush and (
-            is_first or self._flush_policy.is_due(rows, self._last_flush_s, time.time())
+            is_first or self._flush_policy.is_due(buffered, self._last_flush_s, time.time())
         )
 
     def is_flush_ending(self) -> bool:
         """Whether `finish_flush` should be called: it has ended, or consuming should wait for it."""
-        is_full = self._pipeline.unflushed_rows >= self._flush_policy.max_rows
+        is_full = self._flush_policy.is_full(self._pipeline.buffered)
         is_overdue = time.monotonic() - self._flush_began_s > FLUSH_OVERDUE_S
         return self._flush is not None and (self._flush.done() or is_full or is_overdue)
 

@@ -3,11 +3,25 @@
 from typing import NamedTuple
 
 
+class Buffered(NamedTuple):
+    rows: int
+    samples_per_node: float
+
+
 class FlushPolicy(NamedTuple):
     interval_s: float
     """A flush is due at each multiple of this by the wall clock, when agents have just sent all they hold."""
+    enough_rows: int = 250_000
+    enough_samples_per_node: int = 20
     max_rows: int = 1_250_000
-    """With this many rows, a flush is due at once, which bounds the buffer to about 400 MB."""
+    """This bounds the buffer to about 400 MB, however many nodes there are."""
 
-    def is_due(self, buffered_rows: int, last_flush_s: float, now_s: float) -> bool:
-        return buffered_rows >= self.max_rows or now_s // self.interval_s != last_flush_s // self.interval_s
+    def is_full(self, buffered: Buffered) -> bool:
+        """A flush has a cost for each table and for each device. Once both are spread thin, as in a backlog,
+        more rows would only take more memory.
+        """
+        is_enough = buffered.samples_per_node >= self.enough_samples_per_node
+        return buffered.rows >= (self.enough_rows if is_enough else self.max_rows)
+
+    def is_due(self, buffered: Buffered, last_flush_s: float, now_s: float) -> bool:
+        return self.is_full(buffered) or now_s // self.interval_s != last_flush_s // self.interval_s

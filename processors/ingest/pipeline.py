@@ -9,6 +9,7 @@ from rackpulse.processors.ingest.batch_processing import process_batch
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import Checkpoint, Checkpoints, PartitionState
 from rackpulse.processors.ingest.committing import Committer, Flush
+from rackpulse.processors.ingest.flush_policy import Buffered
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.replay import Replay, read_receipts
 from rackpulse.processors.ingest.sequences import NodeSequences
@@ -40,8 +41,9 @@ class Pipeline:
         return {partition: processor.state.offset for partition, processor in self._owned.items()}
 
     @property
-    def unflushed_rows(self) -> int:
-        return self._buffer.row_count
+    def buffered(self) -> Buffered:
+        nodes = sum(len(processor.state.sequences) for processor in self._owned.values())
+        return Buffered(self._buffer.row_count, self._buffer.sample_count / max(nodes, 1))
 
     def assign(self, partitions: Sequence[Partition]) -> None:
         """Drop all state, and resume these partitions from their checkpoints."""

@@ -269,7 +269,7 @@ def _drain(store: Store, spool: Spool, track: Track) -> None:
         if offset == pipeline.offsets[partition]:
             # Imported rows raise no alerts, so there is nothing to publish.
             pipeline.process({partition: [record for _, record in spool.read(offset, _BATCH_BYTES)]})
-        if pipeline.unflushed_rows >= _FLUSH_ROWS or offset == end - 1:
+        if pipeline.buffered.rows >= _FLUSH_ROWS or offset == end - 1:
             pipeline.commit_tables()
             pipeline.save_checkpoints()
     spool.release(end)

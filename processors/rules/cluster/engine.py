@@ -1,5 +1,6 @@
 """The rules for silent nodes, clocks and jobs. They are told the time, so a backtest can drive them too."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import msgspec
@@ -35,6 +36,8 @@ _SAME_DAY_US = 86_400 * MICRO
 _MAX_UNCORRECTED_S = 60
 JOB_LOOKBACK_US = 6 * 3600 * MICRO
 JOB_CHUNK_US = 300 * MICRO
+_CHUNK_NODE_STEPS = 10_000
+"""A large cluster's chunks are shorter, because a chunk's steps are all in memory at once."""
 
 
 class ClusterState(msgspec.Struct):
@@ -164,7 +167,7 @@ class ClusterRules:
             state.judged_until_us = until_us  # The nodes' clocks were stepped back along with ours.
         state.judged_until_us = max(state.judged_until_us, until_us - JOB_LOOKBACK_US)
         while (since_us := state.judged_until_us) < until_us:
-            end_us = min(since_us + JOB_CHUNK_US, until_us)
+            end_us = min(since_us + self._job_chunk_us(), until_us)
             steps = list(read_steps(history, since_us, end_us, without=self.nodes.keys() - trusted.keys()))
             # Time passes even if no GPU reports.
             revisions = self._judge_chunk(steps or [Step(end_us, [], set())], sending)
@@ -173,8 +176,11 @@ class ClusterRules:
 
     def skip_job_chunk(self, now_us: int) -> None:
         """Move the job rules past the chunk that they fail on."""
-        end_us = min(self.state.judged_until_us + JOB_CHUNK_US, now_us)
+        end_us = min(self.state.judged_until_us + self._job_chunk_us(), now_us)
         self.state.judged_until_us = end_us // STEP_US * STEP_US
+
+    def _job_chunk_us(self) -> int:
+        return min(math.ceil(_CHUNK_NODE_STEPS / max(len(self.nodes), 1)) * STEP_US, JOB_CHUNK_US)
 
     def _judge_chunk(self, steps: Iterable[Step], sending: Collection[str]) -> list[Revision]:
         """After an error the state is as it was before, so the same steps can be judged again."""
