@@ -18,14 +18,14 @@ __all__ = ["connect"]
 def connect(data: str | PathLike[str] | None = None) -> DuckDBPyConnection:
     """Open an in-memory DuckDB connection with the views over the store in the folder `data`.
 
-    Without `data`, the store is the one that the command line would use. The views show the store as
-    it is now and stay readable for an hour; connect again to see newer rows.
+    Without `data`, the store is the one that the command line would use. Each query sees the rows
+    that are stored when it starts, however long the connection has been open.
     """
     # Imported here so that the agent never loads DuckDB.
     from rackpulse.config.loading import load_settings
-    from rackpulse.sinks.views.create import connect_views
+    from rackpulse.sinks.views.live import connect_live
     from rackpulse.system.paths import refuse_url
 
     if data is not None:
         refuse_url(data, "the store")
-    return connect_views(load_settings().data if data is None else Path(data).expanduser())
+    return connect_live(load_settings().data if data is None else Path(data).expanduser())

@@ -42,7 +42,7 @@ class Reader:
 
     @contextmanager
     def asking(self, step: Step) -> Iterator[None]:
-        """It finishes before the clock jumps again, as a connection is good for only an hour."""
+        """It finishes before the clock jumps again, as the views file is good for only an hour."""
         self._pipe.send(step)
         yield
         self._pipe.send(None)

@@ -60,11 +60,15 @@ def connect_for_query(data: Path, query: str) -> duckdb.DuckDBPyConnection:
 def _connect(
     store: Store, only: Collection[str], named_in: str | None, may_prune: bool
 ) -> duckdb.DuckDBPyConnection:
-    if store.identity() is None:
-        log.warning("There is no store in %s yet, so the views are empty", store)
+    warn_if_missing(store)
     connection = reading_cursor() if only else connect_in_memory()
     create_views(connection, store, only, snapshot_of(store, may_prune), named_in)
     return connection
+
+
+def warn_if_missing(store: Store) -> None:
+    if store.identity() is None:
+        log.warning("There is no store in %s yet, so the views are empty", store)
 
 
 def views_named_in(query: str) -> set[str]:
