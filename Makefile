@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests start many programs, which would each compile the source again without cached bytecode.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --dist loadgroup
 
-.PHONY: up demo kafka test test-all test-long chaos rehearsal lint bench bench-alerts bench-months bench-pages docs pictures pins
+.PHONY: up demo kafka test test-all test-long test-spark chaos rehearsal lint bench bench-alerts bench-months bench-pages docs pictures pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -22,6 +22,10 @@ test-all: .venv/.dev  ## also those with real services, browsers and whole progr
 
 test-long: .venv/.dev  ## repetitions, further seeds, slow variants, and the tests of the benchmarks
 	$(PYTEST) --numprocesses 3 -m long $(ARGS)
+
+test-spark: .venv/.dev  ## the manual's example for Spark; it installs Spark, and needs Java
+	$(BIN)/pip install --quiet --constraint constraints.txt 'delta-spark==4.4.1'
+	$(PYTEST) tests/sinks/test_other_readers.py $(ARGS)
 
 chaos: .venv/.dev  ## 200 faults against real agents, processors and three brokers; needs root
 	$(BIN)/python -m tests.chaos $(ARGS)
