@@ -23,14 +23,12 @@ def main() -> None:
         for column in listed:
             if not column.name.endswith(("_max", "_total")):
                 kin = "".join(f", `{end}`" for end in ("_max", "_total") if column.name + end in names)
-                where = "" if column.of_row else " (windows only)"
-                print(
-                    f"| `{column.name}`{kin} | {column.unit} | {column.meaning}{where} | {_source(column)} |"
-                )
+                meaning = column.meaning + ("" if column.of_row else " (windows only)")
+                print(f"| `{column.name}`{kin} | {column.unit} | {meaning} | {_source(column)} |")
         if listed is shared:
             print("\nBelow, `_max` means that windows also have the greatest value as `<name>_max`, and")
             print("`_total` that `<name>_total` is the hardware's own count. The last column is for")
-            print("[other readers](../how-to/other-readers.md), and is empty if it is stored as shown.")
+            print("[other readers](../how-to/other-readers.md). It gives the stored name, if that differs.")
     for view in ("efficiency", "job_efficiency"):
         _print_view(f"## {view}, {view}_1h", view, " or hour")
     for view in ("jobs", "job_metrics", "job_nodes", "job_gpus"):
@@ -41,12 +39,11 @@ def main() -> None:
 
 
 def _source(column: SampleColumn) -> str:
-    if column.of_row in (None, column.name):
-        return ""
-    # The SQL of a rate is `rate_sql` times a factor.
-    if rate := re.fullmatch(r"\(CASE WHEN NOT (\w+)_spans_gap .* END\) \* (.+)", column.of_row or ""):
-        return f"Rate of `{rate[1]}` × {float(rate[2]):.10g}"
-    return "" if "CASE" in (column.of_row or "") else f"`{column.of_row}`"
+    """How a number that is stored under another name is computed from the raw table."""
+    sql = column.of_row or column.name
+    if rate := re.fullmatch(r"\(CASE WHEN NOT (\w+)_spans_gap .* END\) \* (.+)", sql):
+        return f"`rate({rate[1]}) * {float(rate[2]):.10g}`".replace(" * 1`", "`")
+    return "" if sql == column.name or sql.startswith("CASE") else f"`{sql}`"
 
 
 def _print_view(heading: str, name: str, more: str = "") -> None:

@@ -39,7 +39,7 @@ def _last_offsets(rows: pa.Table) -> dict[str, int]:
 
 
 def _pop_contiguous(tables: dict[str, pa.Table], table_name: str) -> pa.Table:
-    """Free each column's chunks as soon as they are joined, so that the rows are never in memory twice."""
+    """Remove a table, and join its chunks one column at a time, so that it is never in memory twice."""
     columns = dict(zip(tables[table_name].column_names, tables.pop(table_name).columns, strict=True))
     return pa.table({name: whole(columns.pop(name)) for name in list(columns)})
 

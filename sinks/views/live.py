@@ -33,7 +33,7 @@ def _view_sql(name: str, folder: str, transaction: str) -> str:
         return queries[name]()
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=64)
 def _queries_in(folder: str, _transaction: str) -> tuple[Store, dict[str, Callable[[], str]]]:
     """A query that reads a table twice must see the same files both times."""
     store = Store(Path(folder))

@@ -175,8 +175,8 @@ class ClusterRules:
             yield revisions
 
     def skip_job_chunk(self, now_us: int) -> None:
-        """Move the job rules past the chunk that they fail on."""
-        end_us = min(self.state.judged_until_us + self._job_chunk_us(), now_us)
+        """Move the job rules past the rows that they fail on, by the longest chunk."""
+        end_us = min(self.state.judged_until_us + JOB_CHUNK_US, now_us)
         self.state.judged_until_us = end_us // STEP_US * STEP_US
 
     def _job_chunk_us(self) -> int:
