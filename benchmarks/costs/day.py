@@ -151,7 +151,7 @@ class Day:
 
 
 def _read(table: Table) -> pa.Table:
-    return concatenated(list(read_in_order(table, list_files(table.snapshot))[1]))
+    return concatenated(list(read_in_order(table, list_files(table.snapshot))[1])).combine_chunks()
 
 
 def _times_ms(pieces: tuple[Series, ...]) -> Ints:
