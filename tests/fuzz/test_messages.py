@@ -124,6 +124,7 @@ def test_a_processor_takes_whatever_decodes(fuzz, store):
     fuzz(3, hostile_traffic, process)
 
 
+@pytest.mark.slow
 def test_the_store_and_its_views_take_whatever_decodes(fuzz, store, tmp_path, caplog):
     def process(messages):
         # In a used store, most would pass for resends.

@@ -1,5 +1,7 @@
 """An import is repeated when only the hours of the first are left."""
 
+import pytest
+
 from rackpulse.sinks.tables.retention import drop_files
 from rackpulse.sinks.tables.table import list_files
 from tests.importers.logs import log_of, store_logs
@@ -24,6 +26,7 @@ def test_of_a_gpu_log_only_the_new_part_is_stored(store):
     assert query(store, "select samples from gpu_1h order by ts") == [(60,), (20,)]
 
 
+@pytest.mark.slow
 def test_of_a_nodes_file_only_the_new_part_is_stored(store):
     assert store_logs(store, day(*range(0, 4800, 600))) == [(8, 0)]
     expire_all(store, "cpu", "cpu_1m", "job_usage")

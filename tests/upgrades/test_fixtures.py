@@ -181,6 +181,7 @@ async def resume(given, store, spool):
             await processor.run(stop)
 
 
+@pytest.mark.slow
 async def test_windows_that_version_1_was_stopped_before_writing_are_added(tmp_path):
     version = make_fixtures.FIXTURES / "v1"
     given, (store, spool) = inputs_of(version), unpacked(version, tmp_path)
@@ -192,6 +193,7 @@ async def test_windows_that_version_1_was_stopped_before_writing_are_added(tmp_p
 
 
 @each_version
+@pytest.mark.slow
 async def test_a_processor_resumes_and_neither_loses_nor_doubles(version, tmp_path):
     given, (store, spool) = inputs_of(version), unpacked(version, tmp_path)
     await resume(given, store, spool)

@@ -185,6 +185,7 @@ def test_the_devices_of_one_instance_share_its_memory(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_models_join_those_of_earlier_imports_but_leave_an_agents_inventory_alone(store):
     def log(index, model):
         return log_of("index, name, utilization.gpu [%]", [(0, index, model, "5 %")])

@@ -22,6 +22,7 @@ def counting(seconds, **envelope):
     return [sample(second, nic={"tx_bytes": second**2}, **envelope) for second in seconds]
 
 
+@pytest.mark.slow
 def test_the_demos_faults_give_the_same_rows_and_alerts_packed_and_one_by_one(store, tmp_path):
     other = Store(shutil.copytree(store.folder, tmp_path / "other"))
     cluster, chance = DemoCluster(16, 0, START_US - 3600 * 10**6, START_US), random.Random(0)

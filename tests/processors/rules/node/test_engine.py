@@ -72,6 +72,7 @@ def assert_whole_lives(raised):
 
 
 @pytest.mark.parametrize(("seed", "toml"), [(1, NO_HOLDS), (2, 'expected = [{gpus = 2, ports = ["a"]}]')])
+@pytest.mark.slow
 def test_absurd_readings_give_the_same_alerts_wherever_the_processor_restarts(seed, toml):
     toml += '\n[alert_rules.mine]\nview = "gpu"\ncondition = "temp_c > 1"\nduration_s = 5'
     samples = odd_stream(seed, 400, [CPU, GPU, NIC, JOB_USAGE, FILESYSTEM, SOURCE])

@@ -84,6 +84,7 @@ def test_a_refused_counter_is_asked_again_only_if_it_has_answered_before(
     assert (port.symbol_errors, port.link_downed) == (in_the_end, 2)
 
 
+@pytest.mark.slow
 def test_a_hanging_file_costs_one_value_until_it_answers(tmp_path):
     rdma_port(rdma_port(tmp_path, link_downed=1), "mlx5_1", symbol_error=7)
     stuck = tmp_path / PORT / "counters/symbol_error"
