@@ -121,8 +121,9 @@ def _readings(family: Family, by_shape: list[list[_PlacedBlock]]) -> Readings:
     device_counts = np.array([len(one.devices.labels) for one in blocks])
     of_block, row = _expand(device_counts * [one.block.ticks for one in blocks])
     tick, device = np.divmod(row, device_counts[of_block])
-    labels, first_labels = _distinct_labels(blocks)
-    label_row = first_labels[of_block] + device
+    labels, first_label_rows = _distinct_labels(blocks)
+    label_row = first_label_rows[of_block] + device
+    id_row = (np.cumsum(device_counts) - device_counts)[of_block] + device
     numbers, texts = _numbers(family, by_shape, len(row)), {}
     for index, name in enumerate(family.labels):
         # Slicing one flat list is much quicker than zip(*rows), which runs the garbage collector.
@@ -132,10 +133,9 @@ def _readings(family: Family, by_shape: list[list[_PlacedBlock]]) -> Readings:
         else:
             numbers[name] = _to_numbers(values)[label_row]
     numbers["invalid_values"] = _remove_invalid(family, numbers)
-    device += (np.cumsum(device_counts) - device_counts)[of_block]
     series, epoch = np.frombuffer(b"".join([one.devices.ids for one in blocks]), "<i8").reshape(-1, 2).T
     place = np.array([one.first_place for one in blocks])[of_block] + tick
-    return Readings(place, series[device], epoch[device], numbers, texts)
+    return Readings(place, series[id_row], epoch[id_row], numbers, texts)
 
 
 def _distinct_labels(blocks: Sequence[_PlacedBlock]) -> tuple[list[Any], Ints]:

@@ -12,9 +12,9 @@ class FlushPolicy(NamedTuple):
     interval_s: float
     """A flush is due at each multiple of this by the wall clock, when agents have just sent all they hold."""
     enough_rows: int = 250_000
-    """A commit's fixed cost is small beside that of this many rows."""
+    """With fewer rows, an early flush would spend most of its time on commits."""
     enough_samples_per_node: int = 20
-    """A flush's cost for each device is small beside that of this many samples."""
+    """A flush writes usage rows for every node, so an early one waits for this many samples of each."""
     max_rows: int = 1_250_000
     """This bounds the buffer to about 400 MB, however many nodes there are."""
 

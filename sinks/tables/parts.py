@@ -121,7 +121,8 @@ def _aggregates(rows: dict[str, pa.Array], names: Container[str], groups: _Group
 
 def merge_parts(parts: pa.Table, order: Sequence[str]) -> pa.Table:
     """Return one part for each window and key, sorted. Parts with an unknown operation are only sorted."""
-    keys = list(filter(key_names(parts.schema).__contains__, parts.column_names))
+    unordered_keys = key_names(parts.schema)
+    keys = [name for name in parts.column_names if name in unordered_keys]
     parts = sorted_rows(parts, list(dict.fromkeys([*order, *keys])))
     groups = _Groups(parts.select(keys))
     if len(groups.starts) == parts.num_rows or not can_merge(parts.schema):

@@ -67,6 +67,7 @@ def _connect(
 
 
 def warn_if_missing(store: Store) -> None:
+    """This also raises for a store that a newer release has written."""
     if store.identity() is None:
         log.warning("There is no store in %s yet, so the views are empty", store)
 

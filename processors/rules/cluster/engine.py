@@ -37,7 +37,7 @@ _MAX_UNCORRECTED_S = 60
 JOB_LOOKBACK_US = 6 * 3600 * MICRO
 JOB_CHUNK_US = 300 * MICRO
 _CHUNK_NODE_STEPS = 10_000
-"""A large cluster's chunks are shorter, because a chunk's steps are all in memory at once."""
+"""About the most nodes times steps in one chunk, because its steps are all in memory at once."""
 
 
 class ClusterState(msgspec.Struct):

@@ -93,7 +93,7 @@ def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
 
 def _slow_links(context: JobContext, only_if_full: bool) -> Iterator[Laggard]:
     """The ports whose link is slower than that of the port with the same name on the job's other nodes."""
-    if len({port.rate_gbps for port in context.used_ports}) < 2:
+    if len({port.rate_gbps for port in context.used_ports}) < 2:  # Usually all have the same rate.
         return
     by_name: dict[tuple[str, int], list[PortStep]] = defaultdict(list)
     for port in context.used_ports:
