@@ -32,13 +32,11 @@ from rackpulse.stream.groups import Groups, open_groups
 from rackpulse.stream.interface import Outgoing, Stream, StreamUnavailableError
 from rackpulse.stream.spool import Spool, has_spool
 from rackpulse.system.errors import RackpulseError
-from rackpulse.system.files import locked
 from rackpulse.system.logs import log
-from rackpulse.system.shared_locks import has_holders, holding
 
-PROCESSORS_LOCK = "processors.lock"
-"""Every running processor of the folder holds it."""
-_START_LOCK = "start.lock"
+PROCESSORS_LOCK = "processors"
+"""Every running processor of the store holds it."""
+_START_LOCK = "start"
 CHECK_EVERY_S = 5
 TAKE_OVER_AFTER_S = 300
 """This is longer than a restart of the original's processors takes."""
@@ -48,25 +46,26 @@ TAKE_OVER_AFTER_S = 300
 async def join_store(
     store: Store, store_id: str, brokers: Brokers | None, last_reader: str | None = None
 ) -> AsyncIterator[Location]:
-    """Register as one of the folder's processors. The first to start chooses the consumer group for all.
+    """Register as one of the store's processors. The first to start chooses the consumer group for all.
 
     Without Kafka, `last_reader` is the store that last read the spool.
     """
-    folder = store.folder
     with ExitStack() as running:
         with ExitStack() as starting:
             starting.enter_context(store.errors())
-            await asyncio.to_thread(starting.enter_context, locked(folder / _START_LOCK))
+            await asyncio.to_thread(starting.enter_context, store.locks.exclusive(_START_LOCK))
             location = read_location(store.storage)
-            is_copy = is_new_copy(folder, location)
-            unshare_databases(folder, is_new_copy=is_copy)
+            is_copy = is_new_copy(store.data, location)
+            unshare_databases(store.folder, is_new_copy=is_copy)
             if is_copy:
-                unshare(lock for lock in folder.glob("*.lock") if lock.name != _START_LOCK)
-            if location is None or not has_holders(folder / PROCESSORS_LOCK):
-                original = find_original(folder, location, last_reader)
+                unshare(lock for lock in store.folder.glob("*.lock") if lock.stem != _START_LOCK)
+            # The leases in a copy of a bucket are those of the original's processors.
+            has_copied_leases = is_copy and store.storage.is_remote
+            if location is None or has_copied_leases or not store.locks.has_holders(PROCESSORS_LOCK):
+                original = find_original(store.data, location, last_reader)
                 location = await _choose_location(store, store_id, location, original, is_copy, brokers)
                 save_location(store.storage, location)
-            running.enter_context(holding(folder / PROCESSORS_LOCK))
+            running.enter_context(store.locks.shared(PROCESSORS_LOCK))
         yield location
 
 
@@ -85,19 +84,25 @@ async def _choose_location(
         async with open_groups(brokers) as groups:
             if is_copy or await _serves_another_folder(groups, group, store):
                 group = _next_group(first_group, {group, *await groups.names(first_group)})
-                log.info("This folder is a copy of the store, so it gets the consumer group %s", group)
+                log.info("%s is a copy of the store, so it gets the consumer group %s", store, group)
             is_standby = await groups.have_live_members(await _older_groups(groups, first_group, group))
     elif is_copy:
         group = _next_group(first_group, {group})
     original_path = str(original) if original else None
-    return Location(str(store.folder), inode_of(store.folder), group, original_path, is_standby)
+    return Location(str(store), inode_of(store.data), group, original_path, is_standby)
 
 
 async def _serves_another_folder(groups: Groups, group: str, store: Store) -> bool:
     """Whether the group has members that save no checkpoints here. Those of release 1 hold no lock here."""
     files = Checkpoints(store.storage).files
     before = files()
-    return await groups.have_live_members([group], lambda: files() != before) and files() == before
+
+    def are_ours() -> (
+        bool
+    ):  # After an outage of a bucket, its processors need a moment to renew their leases.
+        return files() != before or store.locks.has_holders(PROCESSORS_LOCK)
+
+    return await groups.have_live_members([group], are_ours) and not are_ours()
 
 
 def _first_group(store_id: str) -> str:

@@ -82,6 +82,10 @@ class Failures:
         if attempts := self._tasks.get(task):
             attempts.in_a_row = 0
 
+    def clear_all(self) -> None:
+        with self._lock:
+            self._tasks = {}
+
     def is_due(self, task: str) -> bool:
         """Whether to try a costly task now. The first retry is immediate, and later ones back off."""
         attempts = self._tasks.get(task)
@@ -101,14 +105,14 @@ class Failures:
 
 def save_failures(storage: Storage, partitions: Sequence[Partition], failures: Sequence[Failure]) -> None:
     """Save a processor's failures under a partition that it owns, so that the next owner clears them."""
-    keys = [f"{PREFIX}/{partition.id}.json" for partition in partitions]
-    if failures and keys:
-        put_json(storage, keys.pop(0), failures)
-    if streams := [f"{PREFIX}/{partition.stream}" for partition in partitions if partition.number == 0]:
-        # The partitions of a former topic or spool get no next owner, so the leader clears theirs.
-        keys += [key for key in _keys(storage) if key.rsplit(".", 2)[0] not in streams]
-    for key in keys:
-        storage.delete(key)
+    ours = [f"{PREFIX}/{partition.id}.json" for partition in partitions]
+    if failures and ours:
+        put_json(storage, ours.pop(0), failures)
+    # The partitions of a former topic or spool get no next owner, so the leader clears theirs.
+    led = [f"{PREFIX}/{partition.stream}" for partition in partitions if partition.number == 0]
+    for key in _keys(storage):
+        if key in ours or (led and key.rsplit(".", 2)[0] not in led):
+            storage.delete(key)
 
 
 def read_failures(storage: Storage) -> list[Failure]:

@@ -16,6 +16,7 @@ from rackpulse.stream.interface import Stream
 from rackpulse.stream.kafka import open_kafka_stream
 from rackpulse.stream.last_reader import read_last_reader, save_last_reader
 from rackpulse.stream.local import follow_local_stream, open_local_stream
+from rackpulse.system.addresses import local_folder
 from rackpulse.system.logs import log
 from rackpulse.system.spool_safety import make_safe_parents
 
@@ -28,7 +29,7 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
     brokers = brokers_of(settings.kafka) if settings.kafka.brokers else None
     last_reader = None
     if spool_folder and not brokers:
-        make_safe_parents(spool_folder, settings.data)
+        make_safe_parents(spool_folder, local_folder(settings.data))
         last_reader = read_last_reader(spool_folder)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
@@ -49,5 +50,5 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
             is_shared = feeds_original(spool_folder, store, location)
             stream = await enter((follow_local_stream if is_shared else open_local_stream)(spool_folder))
             if not location.is_standby:
-                save_last_reader(spool_folder, store.folder)
+                save_last_reader(spool_folder, str(store))
         yield Processor(store, stream, rules, settings.alerts, settings.retention, settings.heartbeat)

@@ -1,8 +1,8 @@
 """The processor's run loop, which drives its three parts: ingest, the cluster rules and maintenance.
 
-The cluster rules and maintenance run only in the leader, which is the owner of partition 0. They record their
-errors and go on, so only a failure to store stops storing. Each part has a thread of its own: allocators keep
-freed memory for each thread, so in a shared pool every thread would keep every part's peak.
+All processors share maintenance. The cluster rules run only in the leader, which is the owner of partition 0.
+Both record their errors and go on, so only a failure to store stops storing. Each part has a thread of its
+own: allocators keep freed memory for each thread, so in a shared pool every thread would keep every peak.
 """
 
 import asyncio
@@ -15,9 +15,11 @@ from rackpulse.config.retention import RetentionSettings
 from rackpulse.processors.failures import Failures, save_failures
 from rackpulse.processors.ingest.consumer import Consumer
 from rackpulse.processors.ingest.flush_policy import FlushPolicy
+from rackpulse.processors.maintenance.share import Share
 from rackpulse.processors.maintenance.tasks import Maintenance
 from rackpulse.processors.rules.cluster.runner import ClusterRulesRunner
 from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store, StoreFullError
 from rackpulse.stream.interface import Stream, StreamUnavailableError
 from rackpulse.system.errors import RackpulseError
@@ -28,6 +30,7 @@ from rackpulse.system.worker import WorkerThread
 
 FLUSH_EVERY_S = 10
 _RETRY_FULL_DISK_S = 5
+_RETRY_BUCKET_S = 2
 _POLL_S = 0.5
 
 
@@ -41,13 +44,14 @@ class Processor:
         retention: RetentionSettings,
         heartbeat: Path | None,
     ) -> None:
-        self._store = store
+        self._store, self._stream = store, stream
         self._heartbeat = Heartbeat(heartbeat)
         self._warnings = Warnings()
         self._ingest_failures, self._leader_failures = rules.failures, Failures()
+        self._maintenance_failures = Failures()
         self._ingest = Consumer(store, stream, rules, FlushPolicy(FLUSH_EVERY_S))
         self._cluster_rules = ClusterRulesRunner(store, stream, alerts, self._leader_failures)
-        self._maintenance = Maintenance(store, retention, self._leader_failures)
+        self._maintenance = Maintenance(store, retention, self._maintenance_failures)
         self._maintenance_worker = WorkerThread()
         self._followed_flushes = 0
         self._maintenance_round: asyncio.Task[None] | None = None
@@ -61,14 +65,17 @@ class Processor:
                 while not stop.is_set():
                     try:
                         await self._run_once(tasks, stop)
+                    except BucketUnavailableError as error:
+                        await self._wait_for_bucket(error, stop)
                     except RackpulseError as error:
                         if not isinstance(error, StoreFullError) and self._store.has_room():
                             raise
                         await self._wait_for_disk_space(error, tasks, stop)
                 is_stream_reachable = await self._ingest.drain()
-            if self._is_leader():
+            if self._share().is_leader:
                 await self._cluster_rules.finish(is_stream_reachable)
-                await self._maintenance_worker.run(self._maintenance.finish)
+            if ingest.partitions:
+                await self._maintenance_worker.run(self._maintenance.finish, self._share())
             await self._maintenance_worker.run(self._maintenance.refresh_views)
             await self._save_failures()
 
@@ -89,27 +96,39 @@ class Processor:
             self._followed_flushes = self._ingest.finished_flushes
             await self._save_failures()
             self._start_maintenance(tasks, stop)
-            if self._is_leader():
+            if self._share().is_leader:
                 self._cluster_rules.start_round_if_due(tasks, has_backlog)
         if self._ingest.is_flush_due():
             await self._ingest.start_flush()
         if not has_backlog:  # Let live records gather, since a batch costs little more than one record.
             await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
 
-    def _is_leader(self) -> bool:
-        return any(partition.number == 0 for partition in self._ingest.partitions)
+    def _share(self) -> Share:
+        return Share(frozenset(self._ingest.partitions), self._stream.partition_count())
 
     def _start_maintenance(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
-        if self._is_leader() and (self._maintenance_round is None or self._maintenance_round.done()):
-            work = self._maintenance_worker.run(self._maintenance.run_round, stop.is_set)
+        if self._ingest.partitions and (self._maintenance_round is None or self._maintenance_round.done()):
+            work = self._maintenance_worker.run(self._maintenance.run_round, stop.is_set, self._share())
             self._maintenance_round = tasks.create_task(work)
 
     async def _save_failures(self) -> None:
-        failures = self._ingest_failures.current()
-        if self._is_leader():
+        failures = self._ingest_failures.current() + self._maintenance_failures.current()
+        if self._share().is_leader:
             failures += self._leader_failures.current()
         with suppress(OSError):  # They are in the log, and the next flush tries again.
             await asyncio.to_thread(save_failures, self._store.storage, self._ingest.partitions, failures)
+
+    async def _wait_for_bucket(self, error: BucketUnavailableError, stop: asyncio.Event) -> None:
+        """Give up our partitions while we wait, since other processors may still reach the bucket."""
+        self._warnings.warn("bucket", f"Waiting, with the samples left in the stream: {error}")
+        self._stream.leave()
+        await self._ingest.abandon()
+        while not await wait_for_event(stop, _RETRY_BUCKET_S):
+            with suppress(BucketUnavailableError):
+                await asyncio.to_thread(self._store.check_writing)
+                self._warnings.clear("bucket", "The bucket answers again")
+                return self._stream.join()
+        raise error
 
     async def _wait_for_disk_space(
         self, error: RackpulseError, tasks: asyncio.TaskGroup, stop: asyncio.Event

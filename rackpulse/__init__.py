@@ -16,16 +16,19 @@ __all__ = ["connect"]
 
 
 def connect(data: str | PathLike[str] | None = None) -> DuckDBPyConnection:
-    """Open an in-memory DuckDB connection with the views over the store in the folder `data`.
+    """Open an in-memory DuckDB connection with the views over the store at `data`.
 
-    Without `data`, the store is the one that the command line would use. Each query sees the rows
-    that are stored when it starts, however long the connection has been open.
+    That is a folder, or s3://BUCKET/PREFIX. Without `data`, the store is the one that the command line
+    would use. Each query sees the rows that are stored when it starts, however long the connection has been
+    open.
     """
     # Imported here so that the agent never loads DuckDB.
     from rackpulse.config.loading import load_settings
     from rackpulse.sinks.views.live import connect_live
+    from rackpulse.system.addresses import is_bucket_url
     from rackpulse.system.paths import refuse_url
 
-    if data is not None:
-        refuse_url(data, "the store")
-    return connect_live(load_settings().data if data is None else Path(data).expanduser())
+    if data is None or (isinstance(data, str) and is_bucket_url(data)):
+        return connect_live(load_settings(flags={"data": data}).data)
+    refuse_url(data, "the store", "a folder, or s3://BUCKET/PREFIX as a str")
+    return connect_live(Path(data).expanduser())

@@ -58,3 +58,10 @@ def reading_cursor() -> duckdb.DuckDBPyConnection:
 @lru_cache(maxsize=1)
 def reading_engine(_generation: int) -> duckdb.DuckDBPyConnection:
     return connect_in_memory().execute("SET GLOBAL parquet_metadata_cache = true")
+
+
+def may_be_damage(error: Exception) -> bool:
+    """Whether a query may have failed on a bad file. On garbled pages, DuckDB raises its base class."""
+    if isinstance(error, duckdb.InvalidInputException | duckdb.IOException):
+        return "parquet" in str(error).lower()
+    return type(error) is duckdb.Error

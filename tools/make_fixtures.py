@@ -117,7 +117,7 @@ def _compact(store: Store) -> None:
         if len(files) > 1 and replace_files(table, files):
             table.snapshot.create_checkpoint()
             for file in files:
-                (table.folder / file.path).unlink()
+                table.storage.delete(table.key_of(file.path))
 
 
 def _scrub(root: Path) -> None:

@@ -56,7 +56,7 @@ def chosen_cluster() -> Cluster:
 
 @cached_per_viewer(ttl=REFRESH_S / 2, show_spinner=False)
 def _cluster_at(moment: datetime) -> Cluster:
-    listed, firing = known_nodes().values(), firing_at(current_access().files().folder, moment)
+    listed, firing = known_nodes().values(), firing_at(current_access().files().data, moment)
     with opened(past.VIEWS, past.COLUMNS) as connection:
         return past.past(connection, listed, firing, moment, datetime.now(UTC))
 

@@ -8,14 +8,15 @@ import streamlit as st
 from rackpulse.analysis.alerts.layouts import why_out_of_date
 from rackpulse.analysis.clocks import VIEWS, Clocks, caught_up_to, read_all_clocks, read_clocks
 from rackpulse.app.components.cluster import imported_jobs, known_nodes
-from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.store import current_access, live, opened
 from rackpulse.config.loading import load_settings
 from rackpulse.presentation.formatting import age, duration
 from rackpulse.presentation.periods import format_time
+from rackpulse.sinks.tables.damage import left_out, summary
 
 _TO_START = (
     "`rackpulse up` starts both on this machine, and `rackpulse demo` shows a simulated cluster. If they run "
-    "already, give the dashboard the same `--data` as the processor. It reads this folder:"
+    "already, give the dashboard the same `--data` as the processor. It reads this store:"
 )
 _ONLY_IMPORTS = (
     "This store has only imported data, which no rule has judged. To run the rules on it, use "
@@ -27,6 +28,7 @@ _TO_RESTART = (
     "clock is right. Agents keep their samples in the meantime. For what is stored or imported, choose a "
     "period that covers it."
 )
+_TO_RESTORE = "Figures lack them until their files are restored. `rackpulse status` lists the files."
 _TO_SET_CLOCK = (
     "Check the time service here. Until then, pages show the nodes' last samples, which may be older than "
     "they seem, and periods that end now miss the latest."
@@ -54,12 +56,20 @@ def _warn_of_own_clock(clocks: Clocks) -> None:
         st.warning(f"**The nodes' clocks are {duration(ahead)} ahead of this machine's.** {_TO_SET_CLOCK}")
 
 
+def _warn_of_damage() -> None:
+    prefix = current_access().files().storage.sql_path("")
+    if damages := [damage for path, damage in left_out().items() if path.startswith(prefix)]:
+        st.warning(f"**Some rows are left out.** {_TO_RESTORE}")
+        st.text(summary(damages))
+
+
 @live()
 def show_freshness() -> None:
     now = datetime.now(UTC)
     clocks = _clocks(now)
     newest = clocks.newest()
     _warn_of_own_clock(clocks)
+    _warn_of_damage()
     has_only_imports = newest is None and bool(known_nodes() or imported_jobs())
     if newest is None and not has_only_imports:
         st.session_state["is empty"] = True

@@ -1,11 +1,10 @@
 """How pages read the store. Every read goes through `StoreAccess`, which knows who is asking."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
-from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import streamlit as st
 from duckdb import DuckDBPyConnection
@@ -14,12 +13,14 @@ from rackpulse.app.auth.viewer import Viewer, current_viewer
 from rackpulse.app.components.period import use_chosen_zone
 from rackpulse.app.components.url import sync_url
 from rackpulse.config.loading import load_settings
-from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.views.create import connect_views
+from rackpulse.sinks.storage.s3_access import BucketError
+from rackpulse.sinks.storage.store import Store, UnreadableStoreError
+from rackpulse.sinks.views.create import opened_views
 from rackpulse.sql_sandbox import runner
 from rackpulse.sql_sandbox.protocol import QueryLimits
 from rackpulse.sql_sandbox.results import QueryResult
-from rackpulse.system.errors import RackpulseError
+from rackpulse.system.addresses import StoreAddress
+from rackpulse.system.errors import DamageFoundError, RackpulseError
 
 REFRESH_S = 10
 P = ParamSpec("P")
@@ -30,11 +31,13 @@ T = TypeVar("T")
 class StoreAccess:
     """The store as one viewer may read it. Every viewer who is let in may read all of it."""
 
-    data: Path
+    data: StoreAddress
     viewer: Viewer
 
-    def connect(self, views: Collection[str], named_in: str | None = None) -> DuckDBPyConnection:
-        return connect_views(self.data, views, named_in)
+    def connect(
+        self, views: Collection[str], named_in: str | None = None
+    ) -> AbstractContextManager[DuckDBPyConnection]:
+        return opened_views(self.data, views, named_in)
 
     def run_query(
         self, query: str, limits: QueryLimits, zone: str, on_progress: runner.ProgressCallback
@@ -55,14 +58,24 @@ def current_access() -> StoreAccess:
 @contextmanager
 def opened(views: Collection[str], named_in: str | None = None) -> Iterator[DuckDBPyConnection]:
     """Open a connection with these views. If the store cannot be read, say so and stop the page."""
-    try:
-        connection = current_access().connect(views, named_in)
-    except RackpulseError as error:
-        st.error("The store cannot be read.")
-        st.text(str(error))
-        st.stop()
-    with connection:
-        yield connection
+    with ExitStack() as stack:
+        try:
+            connection = stack.enter_context(current_access().connect(views, named_in))
+        except RackpulseError as error:
+            _stop_on(error)
+        try:
+            with stack:
+                yield connection
+        except DamageFoundError:
+            st.rerun()  # The views leave the file out now.
+        except (BucketError, UnreadableStoreError) as error:
+            _stop_on(error)
+
+
+def _stop_on(error: RackpulseError) -> NoReturn:
+    st.error("The store cannot be read.")
+    st.text(str(error))
+    st.stop()
 
 
 def cached_per_viewer(**cache_options: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:

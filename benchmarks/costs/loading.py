@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from itertools import islice
 from multiprocessing import get_context
 from multiprocessing.queues import Queue
-from pathlib import Path
 
 import msgspec
 
@@ -25,6 +24,7 @@ from rackpulse.processors.service import FLUSH_EVERY_S
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.stream.interface import Partition, Record
+from rackpulse.system.addresses import StoreAddress
 
 HOUR_S = 3600
 OUR_FOLDER, VICTORIA_FOLDER = "rackpulse", "victoria-metrics"
@@ -65,7 +65,7 @@ def by_node(payloads: Iterable[bytes]) -> Messages:
     return messages
 
 
-def load_store(data: Path, nodes: int, ticks_s: range) -> Messages:
+def load_store(data: StoreAddress, nodes: int, ticks_s: range) -> Messages:
     """Fill a store in `data` through the pipeline and maintenance, and leave it as it would be in the end."""
     store = Store(data)
     store.prepare()

@@ -55,7 +55,7 @@ def _store_week(store: Store) -> list[int]:
         same = {"node": "n1", "device": "0", "uuid": "GPU-a", "origin": "measured", "tick_ms": 1000}
         columns = {name: [value] * len(times_s) for name, value in same.items()}
         rows = pa.table(columns | {"ts": pa.array(times_s * 1_000_000, TIMESTAMP), "util_pct": times_s % 101})
-        added += write_files(table.folder, table.spec, rows)
+        added += write_files(table.storage, table.spec, rows)
         ends_s.append(int(times_s[-1]))
     if not table.commit(added, {}):
         raise RuntimeError(f"another process writes to {store}")

@@ -59,7 +59,7 @@ def _our_bytes(store: Store) -> tuple[Counter[str], Counter[str]]:
     for name, table in store.open_tables().items():
         for file in list_files(table.snapshot):
             by_table[name] += file.size_bytes
-            metadata = pq.read_metadata(table.folder / file.path)
+            metadata = pq.read_metadata(table.sql_path(file.path))
             for group, column in product(range(metadata.num_row_groups), range(metadata.num_columns)):
                 chunk = metadata.row_group(group).column(column)
                 by_column[f"{name}.{chunk.path_in_schema}"] += chunk.total_compressed_size

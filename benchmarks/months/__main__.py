@@ -23,7 +23,7 @@ from rackpulse.processors.maintenance.tasks import Maintenance
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.retention import TIERS, declaring_retention
 from rackpulse.sinks.tables.schemas import TABLES
-from rackpulse.sinks.tables.snapshots import stored_files
+from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.interface import Partition, Record
 from rackpulse.system.logs import configure_logging, log
@@ -38,7 +38,7 @@ def measure(store: Store) -> dict[str, int]:
     live = Counter[str]()
     for spec in TABLES:
         tier = "kept" if spec.name not in TIERS else "minutes" if spec.window_s else "raw"
-        live[tier] += len(stored_files(store.table_folder(spec)))
+        live[tier] += len(take_snapshot(store.storage, spec).files())
     logs = list(store.folder.glob("tables/*/_delta_log"))
     newest = filter(None, (max(log.glob("*.checkpoint.parquet"), default=None) for log in logs))
     return {
@@ -47,7 +47,7 @@ def measure(store: Store) -> dict[str, int]:
         "Log entries": sum(len(list(log.glob("*.json"))) for log in logs),
         "Logs, KiB": kib(file for log in logs for file in log.iterdir()),
         "Delta checkpoints, KiB": kib(newest),
-        "Our checkpoints, KiB": kib(store.checkpoints_folder.glob("*/*")),
+        "Our checkpoints, KiB": kib(store.folder.glob("checkpoints/*/*")),
         "Resident, MiB": psutil.Process().memory_info().rss // 2**20,
     }
 

@@ -76,7 +76,7 @@ def _ask(settings: Settings, step: Step, pipe: Connection) -> tuple[Counter[str]
 
 def _connect(settings: Settings, way: str) -> duckdb.DuckDBPyConnection:
     if way == _WAYS[0]:
-        return rackpulse.connect(settings.data)
+        return rackpulse.connect(str(settings.data))
     return duckdb.connect(Store(settings.data).views_file, read_only=True)
 
 

@@ -1,10 +1,10 @@
 """The addresses that are measured, and what each has to show."""
 
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from rackpulse.sinks.views.create import connect_views
+from rackpulse.system.addresses import StoreAddress
 
 _ANY_NODE, _ANY_USER = r"r\d\dn\d", r"user\d\d"
 _QUESTIONS = {
@@ -25,7 +25,7 @@ class Address(NamedTuple):
     """The least number."""
 
 
-def addresses(data: Path) -> list[Address]:
+def addresses(data: StoreAddress) -> list[Address]:
     with connect_views(data, ["nodes", "alerts", "jobs", "check_runs"]) as connection:
         [(node, end, alert, job, check)] = connection.sql(
             """SELECT median(node), max(last_seen),

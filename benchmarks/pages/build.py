@@ -43,7 +43,7 @@ def multiply(rack: Store, store: Store, racks: int, extent: Extent) -> None:
         source = sources[name]
         pending = source.pending_files()
         for file in with_progress(_unexpired_files(source, extent), f"Writing {name}"):
-            rows = for_racks(pq.ParquetFile(source.folder / file.path).read(), racks)
+            rows = for_racks(pq.ParquetFile(source.sql_path(file.path)).read(), racks)
             with clock_at(file.modified_ms / 1000):
                 add_file(table, rows, file.period, new_name(None, pending.get(file), is_merged(file.path)))
                 compact(table)

@@ -28,7 +28,7 @@ def add_file(table: Table, rows: pa.Table, period: date, name: str, level: int =
     """Sort the rows, and commit them as one file with this name."""
     order = sorted_indices(rows, table.spec.order)
     complete = [one for one in rows.column_names if not rows[one].null_count]
-    with FileWriter(table.folder, table.spec, period, name, complete, level) as file:
+    with FileWriter(table.storage, table.spec, period, name, complete, level) as file:
         for start in range(0, len(order), _PIECE_ROWS):
             file.write(rows.take(order[start : start + _PIECE_ROWS]))
         added = file.finish(is_new_data=True)
@@ -47,4 +47,4 @@ def compact(table: Table) -> None:
     while inputs := next_merge(table):
         assert replace_files(table, inputs)
         for file in inputs:
-            (table.folder / file.path).unlink()
+            table.storage.delete(table.key_of(file.path))

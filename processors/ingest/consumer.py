@@ -156,6 +156,13 @@ class Consumer:
         if not self._pipeline.awaits_replay:  # A replay that failed is now another processor's task.
             self._failures.clear(_REPLAY_TASK)
 
+    async def abandon(self) -> None:
+        """Drop the partitions and all that is not stored yet. Their next owner reads that again."""
+        self.partitions = []
+        with suppress(RackpulseError):
+            await self.finish_flush()
+        await self.worker.run(self._pipeline.drop_state)
+
     def _is_replay_due(self) -> bool:
         return self._pipeline.awaits_replay and self._failures.is_due(_REPLAY_TASK)
 

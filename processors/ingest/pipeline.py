@@ -45,14 +45,16 @@ class Pipeline:
         nodes = sum(len(processor.state.sequences) for processor in self._owned.values())
         return Buffered(self._buffer.row_count, self._buffer.sample_count / max(nodes, 1))
 
+    def drop_state(self) -> None:
+        self._owned, self._replay, self._buffer = {}, None, RowBuffer()
+
     def assign(self, partitions: Sequence[Partition]) -> None:
         """Drop all state, and resume these partitions from their checkpoints."""
-        self._replay, self._buffer = None, RowBuffer()
+        self.drop_state()
         with self._store.errors():
             states = [self._checkpoints.load(one, partial(self.tables_behind, one)) for one in partitions]
             for table in self._tables.values():
                 table.refresh()
-            self._owned = {}
             for partition, state in zip(partitions, states, strict=True):
                 furthest = max(table.stored_offset(partition.id) for table in self._tables.values())
                 self._owned[partition] = PartitionProcessor(partition, state, furthest)

@@ -22,7 +22,9 @@ from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import RECEIPTS
-from rackpulse.sinks.views.create import scan_current
+from rackpulse.sinks.tables.snapshots import take_snapshot
+from rackpulse.sinks.views.files import listing
+from rackpulse.sinks.views.scans import scan_files
 from rackpulse.stream.interface import Partition, Record
 from rackpulse.system.logs import log
 
@@ -33,12 +35,14 @@ _PROGRESS_EVERY = 100_000
 
 
 def read_receipts(store: Store) -> Receipts:
+    """This fails on a damaged file, since without its receipts we would store samples twice."""
+    files = [file.sql_path for file in take_snapshot(store.storage, RECEIPTS).files()]
     query = f"""SELECT node, spool_id, first_sequence,
             max(max(revision)) OVER (PARTITION BY node, spool_id ORDER BY first_sequence)
-        FROM {scan_current(store, RECEIPTS)}
+        FROM {scan_files(listing(files), RECEIPTS.schema)}
         GROUP BY node, spool_id, first_sequence ORDER BY first_sequence"""
     receipts = defaultdict(list)
-    with connect_in_memory() as connection:
+    with store.attach(connect_in_memory()) as connection:
         for node, spool_id, first, last in connection.execute(query).fetchall():
             receipts[node, spool_id].append((first, last))
     return receipts

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from rackpulse.processors.failures import Failures
+from rackpulse.processors.maintenance.share import ALL_WORK, Share
+from rackpulse.sinks.storage.s3_access import is_from_server
 from rackpulse.sinks.tables.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.reading import BadFileError
 from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up, roll_up_skipped
@@ -14,27 +16,27 @@ _MERGES_PER_ROUND = 4
 
 
 class Compactor:
-    def __init__(self, table: Table, failures: Failures) -> None:
-        self._table, self._failures = table, failures
+    def __init__(self, table: Table, failures: Failures, share: Share = ALL_WORK) -> None:
+        self._table, self._failures, self._share = table, failures, share
         self._task = f"merge some files of the table {table.spec.name}"
         self._failed: list[Sequence[DataFile]] = []
         """The inputs of each merge that failed. They are retried apart from the table's other files."""
 
     def roll_up(self, at_once: bool = False) -> None:
-        """Roll up the table's pending files, if that is due."""
-        table = self._table
+        """Roll up our share of the table's pending files, if that is due."""
+        table, is_ours = self._table, self._share.has_rollup
         table.refresh()
-        while pending := list(table.pending_files()):
+        while pending := [file for file, at in table.pending_files().items() if is_ours(at)]:
             if not at_once and not is_rollup_due(table.spec, pending, time.time_ns() // 1_000_000):
                 return
-            roll_up(table, on_damage=lambda error: self._leave_out([error.file], error))
+            roll_up(table, lambda error: self._leave_out([error.file], error), is_ours)
 
     def run_round(self, is_stopping: Callable[[], bool]) -> None:
         if self._failed and self._failures.is_due(self._task):
             self._retry(is_stopping)
         for _ in range(_MERGES_PER_ROUND):
             left_out = {file for inputs in self._failed for file in inputs}
-            if is_stopping() or not (inputs := next_merge(self._table, left_out)):
+            if is_stopping() or not (inputs := next_merge(self._table, left_out, self._share.has)):
                 return
             self._merge(inputs)
 
@@ -43,6 +45,8 @@ class Compactor:
             if not roll_up_skipped(self._table, inputs):
                 replace_files(self._table, inputs)
         except Exception as error:
+            if is_from_server(error):  # The files are not at fault.
+                raise
             self._leave_out([error.file] if isinstance(error, BadFileError) else inputs, error)
 
     def _leave_out(self, files: Sequence[DataFile], error: Exception) -> None:

@@ -7,9 +7,13 @@ from functools import partial
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.maintenance.compactor import Compactor
+from rackpulse.processors.maintenance.share import ALL_WORK, Share
 from rackpulse.processors.rollups.job_summaries import Batches, JobSummaries
+from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import CHECK_EVERY_S, check_table, left_out, summary
 from rackpulse.sinks.tables.retention import TIERS, Expiry
+from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.tables.vacuum import Vacuum
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
@@ -21,6 +25,7 @@ JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_TIMEOUT_S = 6, 300, 30
 _JOBS_SHARE = 0.05
 """The share of all time that job summaries may take. On a large cluster they are updated less often."""
 _EXPIRE_EVERY_S = _VACUUM_EVERY_S = 600
+_IDENTITY_EVERY_S = _PAUSE_S = 3
 _REFRESH_VIEWS = "refresh the views file"
 
 
@@ -29,18 +34,19 @@ class Maintenance:
 
     def __init__(self, store: Store, settings: RetentionSettings, failures: Failures | None = None) -> None:
         self._failures = failures or Failures()
-        self._expiry, self._vacuum = Expiry(store, settings), Vacuum()
-        self._store = store
-        self._tables = store.open_tables()
-        self._compactors = {name: Compactor(table, self._failures) for name, table in self._tables.items()}
-        self._jobs = JobSummaries(store)
-        self._versions_in_views_file: list[int] = []
+        self._store, self._tables, self._expiry = store, store.open_tables(), Expiry(store, settings)
+        self._jobs, self._vacuum = JobSummaries(store), Vacuum(store)
+        self._in_views_file: object = None
         self._jobs_due_s = self._views_due_s = self._expiry_due_s = self._vacuum_due_s = 0.0
+        self._damage_due_s = self._identity_due_s = self._paused_until_s = 0.0
         self._warnings = Warnings()
+        self._take(ALL_WORK)
 
-    def run_round(self, is_stopping: Callable[[], bool]) -> None:
-        """Run the tasks that are due."""
-        is_expiry_due = time.monotonic() >= self._expiry_due_s
+    def run_round(self, is_stopping: Callable[[], bool], share: Share = ALL_WORK) -> None:
+        """Run our share of the tasks that are due."""
+        if share != self._share:
+            self._take(share)
+        is_expiry_due = share.is_leader and time.monotonic() >= self._expiry_due_s
         self._roll_up(at_once=is_expiry_due)  # Pending rows do not expire.
         if time.monotonic() >= self._jobs_due_s:
             self._summarise_jobs(is_stopping)
@@ -52,16 +58,31 @@ class Maintenance:
             self._attempt(f"compact {name}", partial(compactor.run_round, is_stopping))
         if is_stopping():
             return
-        if time.monotonic() >= self._views_due_s:
+        if share.is_leader and time.monotonic() >= self._damage_due_s:
+            self._damage_due_s = time.monotonic() + CHECK_EVERY_S
+            self._attempt("read all files of the tables", self._look_for_damage)
+        if share.is_leader and time.monotonic() >= self._views_due_s:
             self._attempt(_REFRESH_VIEWS, self._refresh_views_if_changed)
         if time.monotonic() > self._vacuum_due_s:
             self._vacuum_due_s = time.monotonic() + _VACUUM_EVERY_S
-            for name, table in self._tables.items():
-                self._attempt(f"vacuum {name}", partial(self._vacuum.clean_table, table))
-            self._attempt("remove leftovers", partial(self._vacuum.remove_leftovers, self._store))
+            for name in filter(share.has, self._tables):
+                self._attempt(f"vacuum {name}", partial(self._vacuum.clean_table, self._tables[name]))
+            if share.is_leader:
+                self._attempt("remove leftovers", self._vacuum.remove_leftovers)
 
-    def finish(self) -> None:
+    def _take(self, share: Share) -> None:
+        """Forget the earlier share. Its new owners find its work, and its failures, in the store."""
+        self._share = share
+        self._compactors = {name: Compactor(one, self._failures, share) for name, one in self._tables.items()}
+        self._jobs.start_over(share.has)
+        self._vacuum = Vacuum(self._store)
+        self._jobs_due_s = self._damage_due_s = 0.0
+        self._failures.clear_all()
+
+    def finish(self, share: Share = ALL_WORK) -> None:
         """Do the last work before the processor stops."""
+        if share != self._share:
+            self._take(share)
         self._roll_up(at_once=True)
         self._summarise_jobs(is_stopping=lambda: True)
         self._attempt("save the ages of unused files", self._vacuum.save_ages)
@@ -88,18 +109,39 @@ class Maintenance:
         took_s = time.monotonic() - started_s
         self._jobs_due_s = started_s + min(max(JOBS_EVERY_S, took_s / _JOBS_SHARE), _JOBS_AT_LEAST_EVERY_S)
 
+    def _look_for_damage(self) -> None:
+        if damages := [one for spec in TABLES for one in check_table(self._store.storage, spec)]:
+            raise RackpulseError(summary(damages))
+
     def _refresh_views_if_changed(self) -> None:
-        versions = [table.snapshot.version() for table in self._tables.values()]
-        if versions != self._versions_in_views_file:
+        state = [table.snapshot.version() for table in self._tables.values()], left_out().keys()
+        if state != self._in_views_file:
             self._views_due_s = time.monotonic() + VIEWS_FILE_EVERY_S
             refresh_views_file(self._store)
-            self._versions_in_views_file = versions
+            self._in_views_file = state
 
     def _attempt(self, task: str, work: Callable[[], None]) -> None:
-        try:
-            self._store.identity()  # This raises if a newer release has upgraded the store meanwhile.
-        except RackpulseError as error:
-            self._warnings.warn("identity", f"Skipping maintenance: {error}")
+        if time.monotonic() < self._paused_until_s or not self._is_format_known():
             return
-        with self._failures.containing(task), self._store.errors():
-            work()
+        with self._failures.containing(task):
+            try:
+                with self._store.errors():
+                    work()
+            except BucketUnavailableError as error:
+                self._pause(error)
+
+    def _is_format_known(self) -> bool:
+        """False if a newer release has upgraded the store meanwhile."""
+        if time.monotonic() >= self._identity_due_s:
+            try:
+                self._store.identity()
+            except RackpulseError as error:
+                self._pause(error)
+                return False
+            self._identity_due_s = time.monotonic() + _IDENTITY_EVERY_S * self._store.storage.is_remote
+        return True
+
+    def _pause(self, error: RackpulseError) -> None:
+        """Skip the rest of the round, or each of its tasks would wait for the bucket's time-outs."""
+        self._warnings.warn("pause", f"Skipping maintenance: {error}")
+        self._paused_until_s = time.monotonic() + _PAUSE_S * self._store.storage.is_remote

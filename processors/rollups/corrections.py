@@ -7,7 +7,6 @@ gets the same figures, from minutes and from hours, and the correction outlasts 
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -88,7 +87,7 @@ class CorrectionWriter:
         self._table = table
         self._commits = table.stored_offset(_WRITER)
 
-    def add(self, corrections: pa.Table) -> list[Path] | None:
+    def add(self, corrections: pa.Table) -> list[str] | None:
         """Store the rows for this table, and give their files. None if another process came first."""
         table = self._table
         rows = corrections.filter(pc.equal(corrections["window_s"], table.spec.window_s))
@@ -97,9 +96,9 @@ class CorrectionWriter:
         table.refresh()
         if table.stored_offset(_WRITER) != self._commits:
             return None
-        files = write_files(table.folder, table.spec, rows)
+        files = write_files(table.storage, table.spec, rows)
         if not table.commit(files, {_WRITER: self._commits + 1}):
             return None
         self._commits += 1
         table.refresh()
-        return [table.folder / file.path for file in files]
+        return [table.sql_path(file.path) for file in files]

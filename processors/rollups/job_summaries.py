@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -34,6 +33,7 @@ from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.rows import Row
 from rackpulse.processors.rollups.corrections import CorrectionWriter, missing_corrections, needs_corrections
 from rackpulse.sinks.engine import connect_single_threaded, shared_engine
+from rackpulse.sinks.storage.s3_access import is_from_server
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.job_tables import latest_summaries
 from rackpulse.sinks.tables.reading import BadFileError, check_file
@@ -71,12 +71,17 @@ class JobSummaries:
         self._store = store
         with store.errors():
             self._tables = {spec: store.open_table(spec) for spec in _READ}
-        self._files: dict[FileSet, list[Path]] = {}
+        self.start_over(lambda _: True)
+
+    def start_over(self, is_ours: Callable[[str], bool]) -> None:
+        """From now on, summarise only the jobs whose ids `is_ours` accepts."""
+        self._is_ours = is_ours
+        self._files: dict[FileSet, list[str]] = {}
         """The files that this round reads."""
         self._writers: dict[TableSpec, CorrectionWriter] = {}
-        self._seen_files: set[Path] = set()
+        self._seen_files: set[str] = set()
         self._hangs: Hangs = {}
-        self._files_of_hangs: list[Path] = []
+        self._files_of_hangs: list[str] = []
         self._old_jobs: list[str] = []
         """Jobs whose summaries an older release wrote, oldest first. Each round redoes one batch of them."""
         self._due: dict[str, None] = {}
@@ -87,7 +92,7 @@ class JobSummaries:
         self._failures_left = 0
         self._has_unread_files = False
         self._needs_file_check = False
-        self._checked_files: set[Path] = set()
+        self._checked_files: set[str] = set()
 
     def catch_up(
         self,
@@ -118,16 +123,18 @@ class JobSummaries:
         revision = time.time_ns() // 1000
         self._files = {spec: self._readable_files(table) for spec, table in self._tables.items()}
         files, minutes = self._files, self._tables[USAGE_MINUTES]
-        pending = {minutes.folder / file.path for file in minutes.files_not_in(self._tables[USAGE_HOURS])}
+        pending = {minutes.sql_path(file.path) for file in minutes.files_not_in(self._tables[USAGE_HOURS])}
         files[_PENDING_MINUTES] = [path for path in files[USAGE_MINUTES] if path in pending]
         self._writers = {spec: CorrectionWriter(self._tables[spec]) for spec in (USAGE_MINUTES, USAGE_HOURS)}
         new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
         if not (self._due or self._old_jobs or any(new.values()) or files[ALERTS] != self._files_of_hangs):
             return
-        with shared_engine().cursor() as cursor:  # A new database would cost more than these queries.
+        # A new database would cost more than these queries.
+        with self._store.attach(shared_engine().cursor()) as cursor:
             touched = {*self._jobs_in(cursor, new)}
             hangs, hang_files = self._read_hangs(cursor)
         touched |= {job_id for job_id in hangs if hangs[job_id] != self._hangs.get(job_id)}
+        touched = set(filter(self._is_ours, touched))
         seen = {file for spec in _WATCHED for file in files[spec]}
         if not (touched or self._due or self._old_jobs):
             self._hangs, self._files_of_hangs, self._seen_files = hangs, hang_files, seen
@@ -149,7 +156,7 @@ class JobSummaries:
         connection.execute(";".join(f"DROP VIEW IF EXISTS {view}" for view in VIEWS))
         create_views(connection, self._store, VIEWS, snapshot_from(self._files))
 
-    def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[Path]]:
+    def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[str]]:
         """The hangs, and the files that they were read from. A bad file of alerts keeps no job out."""
         if (files := self._files[ALERTS]) != self._files_of_hangs:
             try:
@@ -159,12 +166,12 @@ class JobSummaries:
                 self._has_unread_files = True
         return self._hangs, self._files_of_hangs
 
-    def _readable_files(self, table: Table) -> list[Path]:
+    def _readable_files(self, table: Table) -> list[str]:
         """DuckDB does not tell which file it failed on, so after a failure we read each file ourselves."""
         table.refresh()
         readable = []
         for file in table.files():
-            path = table.folder / file.path
+            path = table.sql_path(file.path)
             if self._needs_file_check and path not in self._checked_files:
                 try:
                     check_file(table, file)
@@ -185,6 +192,8 @@ class JobSummaries:
         try:
             self._revise(connection, job_ids, revision, now)
         except Exception as error:
+            if is_from_server(error):  # No job is at fault.
+                raise
             if len(job_ids) > 1:
                 for half in (job_ids[: len(job_ids) // 2], job_ids[len(job_ids) // 2 :]):
                     self._revise_in_halves(connection, half, revision, now)
@@ -194,16 +203,16 @@ class JobSummaries:
             self._failed_jobs[job_ids[0]] = None
             self._note_error(f"job {job_ids[0]} fails with {type(error).__name__}", error)
 
-    def _jobs_in(self, connection: duckdb.DuckDBPyConnection, files: dict[Any, list[Path]]) -> list[str]:
+    def _jobs_in(self, connection: duckdb.DuckDBPyConnection, files: dict[Any, list[str]]) -> list[str]:
         """The jobs that these files name. The first call also notes the running jobs and the old ones."""
         names = pa.schema({"job_id": pa.string(), "state": pa.string()})
         if files[JOB_SUMMARIES] and not self._seen_files:
             latest = latest_summaries(scan_files(listing(files[JOB_SUMMARIES]), JOB_SUMMARIES.schema))
             running = select(connection, f"SELECT job_id {latest} WHERE state IN {UNFINISHED_STATES}")
-            self._due |= {row["job_id"]: None for row in running}
+            self._due |= {row["job_id"]: None for row in running if self._is_ours(row["job_id"])}
             old = f"SELECT job_id {latest} WHERE allocations ISNULL AND measured_pct > 0"
             by_start = select(connection, f"{old} GROUP BY job_id ORDER BY max(started_at)")
-            self._old_jobs = [row["job_id"] for row in by_start]
+            self._old_jobs = [row["job_id"] for row in by_start if self._is_ours(row["job_id"])]
         scan = scan_files(listing([file for some in files.values() for file in some]), names)
         return [
             row["job_id"]

@@ -3,10 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 
 from rackpulse.analysis import expiry
@@ -28,10 +26,12 @@ from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.engine import identifier
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import noticing_damage
 from rackpulse.sinks.tables.schemas import EVENTS, SAMPLE_TABLES
 from rackpulse.sinks.tables.windows import FAMILY_COLUMN
 from rackpulse.sinks.views.create import opened_views
-from rackpulse.system.errors import RackpulseError
+from rackpulse.system.addresses import StoreAddress
+from rackpulse.system.errors import RackpulseError, repeated_after_damage
 from rackpulse.system.logs import log
 
 Span = tuple[int, int]
@@ -39,8 +39,9 @@ CHUNK_ROWS = 300_000
 _CLOCKS_APART = timedelta(seconds=30)
 
 
+@repeated_after_damage
 def backtest(
-    data: Path,
+    data: StoreAddress,
     settings: AlertSettings,
     since: datetime | None = None,
     until: datetime | None = None,
@@ -56,17 +57,14 @@ def backtest(
     history, states = StoredHistory(store), dict[str, NodeState]()
     silent_nodes = _SilentNodes(cluster, settings)
     alerts = {}
-    try:
-        with store.errors(), history.connection:
-            for span in track(_chunks(history, *period)):
-                for revision in (
-                    *_run_node_rules(history, span, node_rules, states),
-                    *silent_nodes.follow(history, span),
-                    *(one for step in read_steps(history, *span) for one in cluster.judge_step(step)),
-                ):
-                    alerts[revision.alert.id] = revision.alert
-    except duckdb.Error as error:
-        raise store.read_error(error) from error
+    with store.errors(), noticing_damage(store), history.connection:
+        for span in track(_chunks(history, *period)):
+            for revision in (
+                *_run_node_rules(history, span, node_rules, states),
+                *silent_nodes.follow(history, span),
+                *(one for step in read_steps(history, *span) for one in cluster.judge_step(step)),
+            ):
+                alerts[revision.alert.id] = revision.alert
     checks, silences = cluster.state.checks, Silences(settings.silences)
     for check in new_checks(store, checks, period, with_imported=True):
         alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, silences)}
@@ -78,7 +76,7 @@ def _warn_of_expiry(store: Store, since: datetime | None, until: datetime | None
     """Without a warning, a period whose rows have expired would seem to have had no faults."""
     now = datetime.now(UTC)
     span = expiry.ReadPeriod(since or datetime.fromtimestamp(0, UTC), until or now, now)
-    with opened_views(store.folder, ("cpu", "cpu_1h", "gpu", "gpu_1h")) as views:
+    with opened_views(store.data, ("cpu", "cpu_1h", "gpu", "gpu_1h")) as views:
         hours = [hour for one in (CPU, GPU) if (hour := expiry.last_expired_hour(views, one, RAW, span))]
     if hours:
         end = format_time(max(hours) + timedelta(hours=1))

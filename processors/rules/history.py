@@ -10,6 +10,7 @@ from rackpulse.model.job_records import REPEAT_UNFINISHED_S
 from rackpulse.model.readings import MICRO
 from rackpulse.sinks.engine import connect_single_threaded
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import left_out
 from rackpulse.sinks.tables.schemas import JOB_RECORDS, TABLES_OF, TableSpec, raw_schema
 from rackpulse.sinks.tables.table import Table, file_spans
 from rackpulse.sinks.views.files import listing
@@ -34,7 +35,7 @@ class StoredHistory:
     """Reads only the files that overlap the period. It sees new files after `refresh`."""
 
     def __init__(self, store: Store) -> None:
-        self.connection = connect_single_threaded()
+        self.connection = store.attach(connect_single_threaded())
         self._store = store
         self._tables: dict[TableSpec, Table] = {}
         self._spans: dict[TableSpec, dict[str, tuple[int, int]]] = {}
@@ -43,21 +44,24 @@ class StoredHistory:
         self._spans = {}
 
     def spans(self, spec: TableSpec) -> dict[str, tuple[int, int]]:
-        """By path, the first and last time in each of the table's files."""
+        """By `sql_path`, the first and last time in each of the table's files that is not damaged."""
         if spec not in self._spans:
             if spec not in self._tables:
                 self._tables[spec] = self._store.open_table(spec)
-            self._tables[spec].refresh()
-            self._spans[spec] = file_spans(self._tables[spec].snapshot, spec.time_column)
+            table, damaged = self._tables[spec], left_out()
+            table.refresh()
+            spans = file_spans(table.snapshot, spec.time_column).items()
+            self._spans[spec] = {
+                sql_path: span for path, span in spans if (sql_path := table.sql_path(path)) not in damaged
+            }
         return self._spans[spec]
 
     def all_rows(self, spec: TableSpec) -> str:
-        files = [self._store.table_folder(spec) / path for path in self.spans(spec)]
-        return scan_files(listing(files), spec.schema)
+        return scan_files(listing(list(self.spans(spec))), spec.schema)
 
     def rows(self, spec: TableSpec, since_us: int, until_us: int, schema: pa.Schema | None = None) -> str:
         files = [
-            self._store.table_folder(spec) / path
+            path
             for path, (first_us, last_us) in self.spans(spec).items()
             if first_us < until_us and last_us >= since_us
         ]

@@ -1,12 +1,10 @@
 """The figures that need the store: silent nodes, lost samples, failing tasks and sizes."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
-from itertools import chain
 from pathlib import Path
 
-import duckdb
 from natsort import natsorted
 
 from rackpulse.analysis.nodes import list_nodes
@@ -20,20 +18,25 @@ from rackpulse.presentation.formatting import age, clock_skew, counted, listed, 
 from rackpulse.processors.failures import read_failures
 from rackpulse.processors.ingest.checkpoints import Checkpoints
 from rackpulse.processors.status import measures
-from rackpulse.processors.status.disks import file_sizes, free_space, set_aside
+from rackpulse.processors.status.disks import free_space, set_aside
 from rackpulse.processors.status.figures import MAX_LISTED, RECENT, State, StatusFigure, gravest, or_unknown
 from rackpulse.processors.status.flow import CheckpointStatus
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import read_location
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import check_table
+from rackpulse.sinks.tables.delta_log import LOG_FOLDER, TORN_FOLDER
 from rackpulse.sinks.tables.retention_record import DEFAULT_DAYS, read_record
-from rackpulse.sinks.tables.schemas import LOGS, RECEIPTS, SAMPLE_TABLES
-from rackpulse.sinks.views.create import connect_views
-from rackpulse.system.errors import RackpulseError
+from rackpulse.sinks.tables.schemas import LOGS, RECEIPTS, SAMPLE_TABLES, TABLES
+from rackpulse.sinks.views.create import opened_views
+from rackpulse.system.addresses import StoreAddress
+from rackpulse.system.errors import RackpulseError, repeated_after_damage
 
 _MIN_FREE_BYTES = 1_000_000_000
 _TIERS = ("raw", "minutes", "hours", "logs", "other")
 _RAW_TABLES = {tables.raw.name for tables in SAMPLE_TABLES}
+_STATE_PREFIXES = ("checkpoints", "cluster-rules")
+_SET_ASIDE = re.compile(rf"tables/\w+/{TORN_FOLDER}/[^/]+|.*\.damaged\Z")
 _IS_RECENT = "ts BETWEEN $since AND $until"
 _EVENTS = f"""SELECT kind, node, bool_or({_IS_RECENT}) AS is_recent FROM events
     WHERE kind IN ('{NAME_CLASH}', '{TOO_MANY_DEVICES}') GROUP BY ALL"""
@@ -44,7 +47,7 @@ _GAPS = f"""SELECT node, coalesce(sum(samples) FILTER (since IS NULL), 0) AS ear
     FROM gaps GROUP BY node ORDER BY recent DESC, last_at DESC, node"""
 
 
-def read_checkpoint_status(data: Path) -> CheckpointStatus:
+def read_checkpoint_status(data: StoreAddress) -> CheckpointStatus:
     store = Store(data)
     store.identity()  # This refuses a store of a newer format.
     checkpoints = Checkpoints(store.storage)
@@ -57,30 +60,38 @@ def read_checkpoint_status(data: Path) -> CheckpointStatus:
 
 
 def store_figures(
-    data: Path, stored: CheckpointStatus, waits: Mapping[str, timedelta], now: datetime
+    data: StoreAddress, stored: CheckpointStatus, waits: Mapping[str, timedelta], now: datetime
 ) -> Iterator[StatusFigure]:
     """`waits` has, for each node, how long its next sample may have been waiting in Kafka."""
     store = Store(data)
-    yield from or_unknown(measures.SILENT, _node_figures(store, stored, waits, now))
-    yield from or_unknown(measures.LOST, _gap_figures(store, now))
+    yield from or_unknown(measures.DAMAGED, _damage_figures(store))
+    yield from or_unknown(measures.SILENT, _repeated(lambda: _node_figures(store, stored, waits, now)))
+    yield from or_unknown(measures.LOST, _repeated(lambda: _gap_figures(store, now)))
     yield from or_unknown(measures.FAILING, _task_figures(store.storage, now))
     yield from or_unknown(measures.STORE_BYTES, _size_figures(store, now))
     yield from or_unknown(measures.STANDBY, _store_notes(store.storage))
 
 
-@contextmanager
-def _opened(store: Store, *views: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    try:
-        with connect_views(store.folder, views, named_in="tick_s") as connection:
-            yield connection
-    except duckdb.Error as error:
-        raise store.read_error(error) from error
+def _repeated(read: Callable[[], Iterator[StatusFigure]]) -> Iterator[StatusFigure]:
+    yield from repeated_after_damage(lambda: list(read()))()
+
+
+def _damage_figures(store: Store) -> Iterator[StatusFigure]:
+    with store.errors():
+        damages = [damage for spec in TABLES for damage in check_table(store.storage, spec)]
+    if not damages:
+        yield StatusFigure(measures.DAMAGED, 0)
+        return
+    text, action = f"{counted(len(damages), 'file')} of rows cannot be read", "Restore them from a backup."
+    yield StatusFigure(measures.DAMAGED, len(damages), "bad", text, action)
+    for damage in damages[:MAX_LISTED]:
+        yield StatusFigure(measures.DAMAGED_FILE, 1, "bad", damage.cause, subject=damage.address)
 
 
 def _node_figures(
     store: Store, stored: CheckpointStatus, waits: Mapping[str, timedelta], now: datetime
 ) -> Iterator[StatusFigure]:
-    with _opened(store, "nodes", "events", *VIEWS) as connection:
+    with opened_views(store.data, ("nodes", "events", *VIEWS), named_in="tick_s") as connection:
         cluster = present(connection, list_nodes(connection), now)
         events = select(connection, _EVENTS, since=now - RECENT, until=now + RECENT)
     yield StatusFigure(measures.NODES, len(cluster.nodes))
@@ -139,9 +150,9 @@ def _figure_of_nodes(measure: measures.Measure, nodes: list[str], trouble: str, 
 
 
 def _gap_figures(store: Store, now: datetime) -> Iterator[StatusFigure]:
-    if not store.table_folder(RECEIPTS).exists():  # The view would be empty even after a loss.
+    if not store.storage.names(f"{RECEIPTS.key}/{LOG_FOLDER}"):  # The view would be empty even after a loss.
         raise RackpulseError("the store has no table of receipts, which a processor creates when it starts")
-    with _opened(store, "gaps") as connection:
+    with opened_views(store.data, ["gaps"]) as connection:
         nodes = select(connection, _GAPS, since=now - RECENT, until=now + RECENT)
     each = []
     for node in nodes:
@@ -162,23 +173,24 @@ def _gap_figures(store: Store, now: datetime) -> Iterator[StatusFigure]:
 
 
 def _size_figures(store: Store, now: datetime) -> Iterator[StatusFigure]:
-    tables = store.folder / "tables"
+    stored = [one for prefix in ("tables", *_STATE_PREFIXES) for one in store.storage.list(prefix)]
     sizes: dict[str, list[int]] = {tier: [] for tier in _TIERS}
-    for folder in [*tables.iterdir(), store.checkpoints_folder, store.cluster_rules_folder]:
-        sizes[_tier(folder.name)] += file_sizes(folder)
+    for one in stored:
+        sizes[_tier(one.key.split("/")[1])].append(one.size_bytes)
     for tier, files in sizes.items():
         text = f"{size(sum(files))} in {counted(len(files), 'file')}"
         yield StatusFigure(measures.STORE_BYTES, sum(files), "ok", text, subject=tier)
     yield from (StatusFigure(measures.STORE_FILES, len(files), subject=tier) for tier, files in sizes.items())
-    # Compaction needs room, since it writes a merged file before the old ones are deleted.
-    min_bytes = max(_MIN_FREE_BYTES, sum(map(sum, sizes.values())) // 10)
-    action = "Make room, or lower `keep_raw_days` and `keep_minutes_days`."
-    yield free_space(measures.STORE_FREE, store.folder, min_bytes, action)
-    aside = chain(
-        store.checkpoints_folder.glob("*/*.damaged"),
-        store.cluster_rules_folder.glob("*.damaged"),
-        tables.glob("*/_torn/*"),
-    )
+    if isinstance(store.data, Path):
+        # Compaction needs room, since it writes a merged file before the old ones are deleted.
+        min_bytes = max(_MIN_FREE_BYTES, sum(one.size_bytes for one in stored) // 10)
+        action = "Make room, or lower `keep_raw_days` and `keep_minutes_days`."
+        yield free_space(measures.STORE_FREE, store.data, min_bytes, action)
+    aside = {
+        store.storage.address(match[0]): one.modified_at
+        for one in stored
+        if (match := _SET_ASIDE.match(one.key))
+    }
     yield from set_aside(measures.STORE_ASIDE, measures.STORE_ASIDE_FILE, aside, now)
 
 

@@ -42,6 +42,8 @@ STORE_FILES = Measure("store", "store_files", "Number of the store's files.", "t
 STORE_FREE = Measure("store", "store_free_bytes", "Free space on the store's filesystem.")
 STORE_ASIDE = Measure("store", "store_set_aside_files", "Damaged files that were set aside in the store.")
 STORE_ASIDE_FILE = Measure("store", "set_aside_timestamp_seconds", "When it was set aside.", "path", False)
+DAMAGED = Measure("store", "store_unreadable_files", "Parquet files that are missing or damaged.")
+DAMAGED_FILE = Measure("store", "unreadable_file", "A file whose rows queries leave out.", "path", False)
 UNKNOWN_RETENTION = Measure("store", "tiers_without_retention", "Tiers that never expire.", is_metric=False)
 STANDBY = Measure("store", "standby", "Whether the store is a copy that stands by.", is_metric=False)
 AGENT_UP = Measure("spool", "agent_up", "Whether an agent runs on this machine's spool.")

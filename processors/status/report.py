@@ -3,7 +3,6 @@
 import asyncio
 from datetime import UTC, datetime
 from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.config.settings import Settings, default_store
@@ -13,9 +12,11 @@ from rackpulse.processors.status.figures import StatusFigure, StatusReport, expl
 from rackpulse.processors.status.flow import CheckpointStatus
 from rackpulse.processors.status.spools import find_spool, spool_figures
 from rackpulse.sinks.storage.identity import IDENTITY_KEY
+from rackpulse.sinks.storage.opening import open_storage
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.lag import SpoolState, fetch_offset_ranges
+from rackpulse.system.addresses import Bucket, StoreAddress
 from rackpulse.system.errors import RackpulseError
 
 
@@ -24,6 +25,9 @@ class _NoStore(NamedTuple):
     action: str
     may_be_node: bool
     """Whether this may be a compute node, which is not expected to read the store."""
+
+
+_NO_READER = _NoStore("a slim install cannot read the store", "Run this where a processor runs.", True)
 
 
 def examine(settings: Settings, now: datetime | None = None) -> StatusReport:
@@ -71,14 +75,16 @@ def examine(settings: Settings, now: datetime | None = None) -> StatusReport:
     return StatusReport(now, figures, frozenset(elsewhere))
 
 
-def _read_checkpoints(data: Path) -> CheckpointStatus | _NoStore:
+def _read_checkpoints(data: StoreAddress) -> CheckpointStatus | _NoStore:
     is_slim = find_spec("duckdb") is None
     try:
-        if not (data / IDENTITY_KEY).exists():
+        if is_slim and isinstance(data, Bucket):  # It has no client to look with.
+            return _NO_READER
+        if open_storage(data).get(IDENTITY_KEY) is None:
             action = "Name it with --data, or start a processor."
             return _NoStore(f"there is no store in {data}", action, is_slim or data == default_store())
         if is_slim:
-            return _NoStore("a slim install cannot read the store", "Run this where a processor runs.", True)
+            return _NO_READER
         from rackpulse.processors.status.contents import read_checkpoint_status
 
         return read_checkpoint_status(data)

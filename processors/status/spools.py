@@ -11,12 +11,13 @@ from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import microseconds
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.status import measures
-from rackpulse.processors.status.disks import free_space, set_aside
+from rackpulse.processors.status.disks import free_space, set_aside, times_set_aside
 from rackpulse.processors.status.figures import OVERDUE_AFTER_S, StatusFigure
 from rackpulse.processors.status.flow import CheckpointStatus
 from rackpulse.stream.lag import SpoolState, inspect_spool
 from rackpulse.stream.spool import has_spool
 from rackpulse.stream.spool_folders import find_spool_of_agent
+from rackpulse.system.addresses import local_folder
 from rackpulse.system.spool_safety import refuse_unsafe_spool
 
 _MIN_FREE_BYTES = 100_000_000
@@ -26,7 +27,9 @@ def find_spool(settings: Settings, stored: CheckpointStatus | None) -> SpoolStat
     """`agent`, `up` and `demo` each have a default spool. Prefer the one in use to one that is left over."""
     if settings.spool:
         return _inspect(find_spool_of_agent(settings))
-    found = list(filter(None, (_inspect(settings.data / name) for name in ("spool", "demo-spool"))))
+    found = list(
+        filter(None, (_inspect(local_folder(settings.data) / name) for name in ("spool", "demo-spool")))
+    )
     has_kafka = settings.kafka.brokers or (stored and stored.is_fed_by_kafka)
     of_agent = _inspect(find_spool_of_agent(settings))
     # Without Kafka, the agent's spool may feed another store.
@@ -71,4 +74,5 @@ def spool_figures(spool: SpoolState, now: datetime) -> Iterator[StatusFigure]:
         yield StatusFigure(measures.DROPPED, 0, "ok", "none dropped")
     action = "Make room, or move the spool with --spool."
     yield free_space(measures.SPOOL_FREE, spool.folder, _MIN_FREE_BYTES, action)
-    yield from set_aside(measures.SPOOL_ASIDE, measures.SPOOL_ASIDE_FILE, spool.folder.glob("*.damaged"), now)
+    aside = times_set_aside(spool.folder.glob("*.damaged"))
+    yield from set_aside(measures.SPOOL_ASIDE, measures.SPOOL_ASIDE_FILE, aside, now)

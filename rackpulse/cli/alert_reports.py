@@ -25,6 +25,7 @@ from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, duration
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import opened_views
+from rackpulse.system.errors import repeated_after_damage
 from rackpulse.system.formats import to_json, write_csv
 from rackpulse.system.logs import log, printable
 from rackpulse.system.waiting import stop_after, wait_for_event
@@ -34,6 +35,7 @@ _MIN_SUMMARY_WIDTH = 50
 _POLL_S = 1
 
 
+@repeated_after_damage
 def list_alerts(
     settings: Settings,
     wanted: AlertFilter,
@@ -103,6 +105,7 @@ def _print_listing(
     say(f"\n{layouts.count_by_state(listing)}. {more}")
 
 
+@repeated_after_damage
 def show_alert(settings: Settings, prefix: str) -> None:
     with opened_views(settings.data, search.VIEWS) as connection:
         alert = search.find_alert(connection, prefix)

@@ -12,7 +12,7 @@ from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
 from rackpulse.config.settings import Settings
 from rackpulse.model.checks import Check
-from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.errors import RackpulseError, describe, repeated_after_damage
 from rackpulse.system.logs import log
 
 HEALTHY, FINDINGS, INTERRUPTED = 0, 3, 128 + signal.SIGINT
@@ -98,6 +98,7 @@ def _save_to_temporary_file(result: Check) -> Path:
     return Path(file.name)
 
 
+@repeated_after_damage
 def _show(settings: Settings, prefix: str) -> Check:
     from rackpulse.analysis.checks import stored
     from rackpulse.sinks.views.create import opened_views

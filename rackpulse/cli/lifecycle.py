@@ -7,7 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from rackpulse.config.loading import without_settings
+from rackpulse.config.loading import without_bucket_keys, without_settings
 from rackpulse.config.settings import Settings
 from rackpulse.system.children import end_with_parent
 from rackpulse.system.errors import RackpulseError
@@ -37,9 +37,10 @@ def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> No
 async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> None:
     """Run `rackpulse COMMAND` until it ends or `stop` is set."""
     variables = settings.as_environment(with_login=command == "dashboard", with_kafka=command == "agent")
+    inherited = without_settings(os.environ)
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "rackpulse", command),
-        env=without_settings(os.environ) | variables,
+        env=(without_bucket_keys(inherited) if command == "agent" else inherited) | variables,
         stdin=asyncio.subprocess.DEVNULL,
         process_group=0,  # Only the parent gets Ctrl-C, and it stops the parts in order.
         preexec_fn=lambda: end_with_parent(signal.SIGTERM),

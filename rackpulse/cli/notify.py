@@ -13,6 +13,7 @@ from rackpulse.config.settings import Settings
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
+from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
 from rackpulse.system.waiting import stop_after
@@ -56,10 +57,11 @@ def _spools(settings: Settings) -> list[Path]:
     return [spool_of_up(settings)]
 
 
-def _has_fed(folder: Path, data: Path) -> bool:
+def _has_fed(folder: Path, data: StoreAddress) -> bool:
+    from rackpulse.sinks.storage.opening import open_storage
     from rackpulse.stream.spool import Spool, has_spool
 
     if not has_spool(folder, SAMPLES_TOPIC):
         return False
     with Spool(folder, "follower") as samples:
-        return (data / "checkpoints" / f"spool-{samples.id}.0").exists()
+        return bool(open_storage(data).names(f"checkpoints/{samples.partition.id}"))

@@ -11,7 +11,7 @@ import click
 from rackpulse.cli.options import TABLE_LIMIT, with_limit, with_period, with_settings
 from rackpulse.config.settings import Settings
 from rackpulse.presentation.periods import parse_period
-from rackpulse.system.errors import RackpulseError
+from rackpulse.system.errors import RackpulseError, repeated_after_damage
 
 
 def _choice(flag: str, names: str, text: str, *, has_default: bool = True) -> Callable[[Any], Any]:
@@ -25,6 +25,7 @@ def _choice(flag: str, names: str, text: str, *, has_default: bool = True) -> Ca
 @with_period
 @_choice("--by", "node partition user account cluster", "What each row sums up.")
 @_choice("--sort", "gpus cores energy name", "Rank by what is unused, or go by name.")
+@repeated_after_damage
 def efficiency(settings: Settings, since: str | None, until: str | None, by: Any, sort: str) -> None:
     """Show what is reserved, what is used, and who can give it back.
 
@@ -54,6 +55,7 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
 @click.option("--finding", metavar="KIND", help="Only those with this finding, such as idle_gpus; or any.")
 @_choice("--sort", "newest gpus cores energy", "Go by start, or rank by what is unused.")
 @with_limit
+@repeated_after_damage
 def jobs(
     settings: Settings,
     since: str | None,
@@ -89,6 +91,7 @@ def jobs(
 @click.option(
     "--run", metavar="N", type=click.IntRange(0), help="Which run of a requeued job.  [default: the last]"
 )
+@repeated_after_damage
 def job(settings: Settings, job_id: str, run: int | None) -> None:
     """Show one job: findings, timelines and metrics. ID may be an array's, or its task's as 123_4."""
     from rackpulse.analysis.jobs import arrays, error_counts, search, timeline

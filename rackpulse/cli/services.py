@@ -7,15 +7,16 @@ import sys
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from pathlib import Path
 
 import click
 from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_child, run_until_stopped
-from rackpulse.cli.options import DASHBOARD_FLAGS, LocalPath, with_settings
+from rackpulse.cli.options import DASHBOARD_FLAGS, with_settings
+from rackpulse.config.loading import load_settings
 from rackpulse.config.settings import Settings
 from rackpulse.stream.spool_folders import spool_of_agent, spool_of_up
+from rackpulse.system.addresses import local_folder
 from rackpulse.system.waiting import stop_after
 
 _no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
@@ -38,9 +39,8 @@ def up(settings: Settings, no_dashboard: bool) -> None:
 @with_settings("interval", "duration", *DASHBOARD_FLAGS)
 @click.option(
     "--data",
-    metavar="DIR",
-    type=LocalPath(resolve_path=True),
-    help="The store's folder. Only this flag sets it.  [default: a temporary one]",
+    metavar="DIR|URL",
+    help="The store: a folder, or s3://BUCKET/PREFIX. Only this flag sets it.  [default: a temporary one]",
 )
 @click.option(
     "--nodes", metavar="N", type=click.IntRange(1, 512), default=16, show_default=True, help="Cluster size."
@@ -49,7 +49,7 @@ def up(settings: Settings, no_dashboard: bool) -> None:
     "--seed", metavar="N", type=int, default=0, show_default=True, help="Chooses the jobs and the fault."
 )
 @_no_dashboard
-def demo(settings: Settings, data: Path | None, nodes: int, seed: int, no_dashboard: bool) -> None:
+def demo(settings: Settings, data: str | None, nodes: int, seed: int, no_dashboard: bool) -> None:
     """Run a processor and the dashboard over a simulated cluster."""
     from rackpulse.app.server import for_demo
     from rackpulse.simulator.feed import feed
@@ -58,9 +58,10 @@ def demo(settings: Settings, data: Path | None, nodes: int, seed: int, no_dashbo
         settings = replace(settings, dashboard=for_demo(settings.dashboard))
     with ExitStack() as stack:
         # Ignore any configured store and brokers, so that simulated nodes never reach the real ones.
-        data = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-demo-")))
-        spool = data / "demo-spool"
-        settings = settings.with_keys(data=data, spool=spool, kafka=None)
+        data = data or stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-demo-"))
+        address = load_settings({"data": data, "cache_mb": settings.cache_mb}, environment={}).data
+        spool = local_folder(address) / "demo-spool"
+        settings = settings.with_keys(data=address, spool=spool, kafka=None)
         _run_together(settings, lambda stop: feed(settings, spool, nodes, seed, stop), not no_dashboard)
 
 

@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -10,8 +12,10 @@ import msgspec
 
 from rackpulse.cli.options import LocalPath, with_settings
 from rackpulse.config.settings import Settings
-from rackpulse.system.errors import RackpulseError
+from rackpulse.system.errors import DamageFoundError, RackpulseError, repeated_after_damage
 from rackpulse.system.text import REPLACEMENT, to_text
+
+_BATCH_ROWS = 10_000
 
 
 @click.command()
@@ -40,28 +44,40 @@ def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
         _answer(settings, text)
 
 
+@repeated_after_damage
 def _answer(settings: Settings, query: str) -> None:
     import duckdb
 
     from rackpulse.cli.output import print_rows
+    from rackpulse.sinks.storage.store import Store
+    from rackpulse.sinks.tables.damage import noticing_damage
     from rackpulse.sinks.views.create import connect_for_query
 
     # Let Ctrl-C kill the process even inside DuckDB, since there is nothing to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with connect_for_query(settings.data, query) as connection:
-        try:
-            if not connection.extract_statements(query):
+    may_repeat = False
+    try:
+        with connect_for_query(settings.data, query) as connection, noticing_damage(Store(settings.data)):
+            if not (statements := connection.extract_statements(query)):
                 raise RackpulseError("the query is empty")
+            may_repeat = all(one.type == duckdb.StatementType.SELECT for one in statements)
             result = connection.execute(query)
-            columns = result.description or []
-            rows = (row for batch in iter(lambda: result.fetchmany(10_000), []) for row in batch)
+            columns, first = result.description or [], result.fetchmany(_BATCH_ROWS)
+            may_repeat = False  # Rows are about to be printed.
+            rows: Iterable[Sequence[object]] = chain(
+                first, chain.from_iterable(iter(lambda: result.fetchmany(_BATCH_ROWS), []))
+            )
             if settings.format == "json":
                 holds_json = [str(kind) == "JSON" for _, kind, *_ in columns]
                 rows = (tuple(map(_unquoted, row, holds_json)) for row in rows)
             print_rows([name for name, *_ in columns], rows, settings.format)
-        except duckdb.Error as error:
-            # DuckDB ends its message with a copy of the query.
-            raise RackpulseError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
+    except DamageFoundError as error:
+        if may_repeat:
+            raise
+        raise RackpulseError(str(error)) from error
+    except duckdb.Error as error:
+        # DuckDB ends its message with a copy of the query.
+        raise RackpulseError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
 
 
 def _unquoted(value: object, is_json: bool) -> object:

@@ -1,5 +1,6 @@
 """Reads the settings. Flags override RACKPULSE_* variables, which override the TOML file."""
 
+import dataclasses
 import difflib
 import os
 import re
@@ -12,7 +13,8 @@ import msgspec
 
 from rackpulse.config.section import PREFIX, SECRETS, Section, TomlTable
 from rackpulse.config.settings import Settings
-from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.addresses import Bucket, is_bucket_url, parse_bucket
+from rackpulse.system.errors import KEY_VARIABLES, RackpulseError, describe
 from rackpulse.system.logs import log
 from rackpulse.system.paths import refuse_url
 from rackpulse.system.text import REPLACEMENT, to_text
@@ -50,8 +52,10 @@ def load_settings(
         if value is not None:
             values[name] = _convert(name, value, flag_of(name), Path())
     settings = Settings.from_keys(**values)
-    # A `data` from a flag, a variable or the file was checked above.
-    refuse_url(settings.data, "XDG_DATA_HOME")
+    if isinstance(settings.data, Bucket):
+        settings = settings.with_keys(data=dataclasses.replace(settings.data, cache_mb=settings.cache_mb))
+    else:  # A `data` from a flag, a variable or the file was checked above.
+        refuse_url(settings.data, "XDG_DATA_HOME")
     settings.alerts.check_rule_names()
     return settings
 
@@ -67,6 +71,10 @@ def flag_of(setting: str) -> str:
 
 def without_settings(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not name.startswith(PREFIX)}
+
+
+def without_bucket_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name not in KEY_VARIABLES}
 
 
 def drop_secret_variables() -> None:
@@ -122,6 +130,11 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
     kind = _TYPES[name].__origin__
     try:
         str(value).encode()  # Refuses bytes that were not UTF-8.
+        if name == "data":  # msgspec cannot convert to a union of two classes that it does not know.
+            if isinstance(value, str) and is_bucket_url(value):
+                return parse_bucket(value, label)
+            refuse_url(str(value), label, "a folder or s3://BUCKET/PREFIX")
+            return to_path(Path, value)
         given = _from_text(value, get_origin(kind) or kind) if isinstance(value, str) else value
         if name in _ENTRIES:
             _check_entries(given, kind, _ENTRIES[name], label)

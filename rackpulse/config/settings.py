@@ -14,6 +14,7 @@ from rackpulse.config.jobs import JobThresholds
 from rackpulse.config.kafka import KafkaSettings
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.config.section import Flag, Label, OptionalFile, Section, must_be
+from rackpulse.system.addresses import DEFAULT_CACHE_MB, StoreAddress
 
 
 def default_store() -> Path:
@@ -22,8 +23,11 @@ def default_store() -> Path:
 
 class Settings(Section, frozen=True):
     data: Annotated[
-        Path, must_be("a folder"), Flag("The store's folder.", "DIR", "~/.local/share/rackpulse")
+        StoreAddress,
+        must_be("a folder or s3://BUCKET/PREFIX"),
+        Flag("The store: a folder, or s3://BUCKET/PREFIX.", "DIR|URL", "~/.local/share/rackpulse"),
     ] = field(default_factory=default_store)
+    cache_mb: Annotated[int, must_be("a whole number of megabytes, at least 1", ge=1)] = DEFAULT_CACHE_MB
     spool: Annotated[
         Path | None, must_be("a folder"), Flag("The spool's folder, on this node's own disk.", "DIR")
     ] = None

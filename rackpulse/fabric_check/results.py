@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 from rackpulse.analysis.checks import stored
 from rackpulse.config.alerts import AlertSettings
@@ -19,10 +18,12 @@ from rackpulse.sinks.views.create import opened_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.broker import Sender
+from rackpulse.system.addresses import StoreAddress
+from rackpulse.system.errors import repeated_after_damage
 
 
 class ResultWriter:
-    def __init__(self, data: Path, kafka: KafkaSettings, alerts: AlertSettings) -> None:
+    def __init__(self, data: StoreAddress, kafka: KafkaSettings, alerts: AlertSettings) -> None:
         self._store, self._kafka, self._alerts = Store(data), kafka, alerts
         self.place = f"sent to Kafka at {kafka.brokers}" if kafka.brokers else f"stored in {data}"
 
@@ -34,11 +35,12 @@ class ResultWriter:
             Silences(self._alerts.silences)
             self._store.prepare()
 
+    @repeated_after_damage
     def earlier_checks(self, nodes: Sequence[str]) -> list[Check] | None:
         """Earlier checks of these nodes, or None if there is no store to read."""
         if self._store.identity() is None:
             return None
-        with opened_views(self._store.folder, stored.VIEWS) as views:
+        with opened_views(self._store.data, stored.VIEWS) as views:
             return stored.earlier_checks(views, nodes)
 
     async def save(self, check: Check) -> None:

@@ -13,6 +13,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
+from rackpulse.config.loading import without_bucket_keys
 from rackpulse.model.checks import CheckFinding
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.check_worker.orders import HEARTBEAT_S, MARK, Order, Reply, Request
@@ -52,6 +53,7 @@ class Worker:
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
+            env=without_bucket_keys(os.environ),  # srun would hand them to every node.
             limit=_LONGEST_LINE_BYTES,
             start_new_session=True,  # Ctrl-C reaches only us, and no password prompt can open.
         )

@@ -25,7 +25,7 @@ from rackpulse.model.rows import Row
 from rackpulse.presentation.hostlists import names_in
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import JOB_RECORDS
-from rackpulse.sinks.views.create import connect_views
+from rackpulse.sinks.views.create import opened_views
 
 _VIEWS = ("gpu", "gpu_1m", "gpu_1h", "_gpu_1m", "_gpu_1h", "jobs", "job_records")
 _LOGGED_NODES = """
@@ -97,7 +97,7 @@ def join_gpu_logs(store: Store, only_node: str | None = None) -> list[str]:
     Job summaries must be up to date beforehand, and be caught up again afterwards. With `only_node`, runs
     that were not on that node are left as they are.
     """
-    with connect_views(store.folder, _VIEWS) as views:
+    with opened_views(store.data, _VIEWS) as views:
         nodes = {row["node"]: row for row in select(views, _LOGGED_NODES)}
         runs = select(views, _RUNS) if nodes else []
         runs_on = _runs_by_node(runs, nodes)

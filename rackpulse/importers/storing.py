@@ -34,7 +34,7 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.tables.retention import ensure_record
 from rackpulse.sinks.tables.rollup import roll_up_store
-from rackpulse.sinks.views.create import connect_views
+from rackpulse.sinks.views.create import opened_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
@@ -73,13 +73,13 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
     ensure_record(store)
     # Imports run one at a time, since each must see what the previous one stored.
     with (
-        store.lock("import"),
+        store.locks.exclusive("import"),
         Spool(store.folder / SPOOL_FOLDER, "writer", limit_bytes=sys.maxsize) as spool,
     ):
         if spool.waiting():
             log.info("Storing the rest of an interrupted import first")
             _drain(store, spool, track)
-        with connect_views(store.folder, _COMPARED_VIEWS) as views:
+        with opened_views(store.data, _COMPARED_VIEWS) as views:
             stored_on = {
                 name: StoredReadings(views, name, times_us)
                 for name, times_us in _times_us(node, files).items()
@@ -110,7 +110,7 @@ def _store_new_checks(store: Store, files: Sequence[Contents]) -> Counter[int]:
     counts: Counter[int] = Counter()
     if not any(file.checks for file in files):
         return counts
-    with connect_views(store.folder, ("check_runs",)) as views:
+    with opened_views(store.data, ("check_runs",)) as views:
         known = {check_id for (check_id,) in views.sql("SELECT check_id FROM check_runs").fetchall()}
     new: list[Check] = []
     for place, file in enumerate(files):

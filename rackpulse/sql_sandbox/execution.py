@@ -2,15 +2,19 @@
 
 import json
 import os
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import duckdb
 import msgspec
 import pyarrow as pa
 
+from rackpulse.sinks.engine import may_be_damage
 from rackpulse.sql_sandbox.fetching import fetch
 from rackpulse.sql_sandbox.protocol import QueryError, QueryFailure, QueryRequest, out_of_memory
 from rackpulse.sql_sandbox.validation import validate
+
+if TYPE_CHECKING:
+    from rackpulse.sinks.storage.sql_files import SqlFiles
 
 _MAX_THREADS, _MB_PER_THREAD = 8, 256
 # DuckDB's memory limit misses some of its own allocations, and Python and the result need room too.
@@ -18,10 +22,10 @@ _DUCKDB_MEMORY_SHARE = 0.6
 _MAX_MESSAGE_CHARACTERS = 2000
 
 
-def execute(request: QueryRequest, output: BinaryIO) -> None:
+def execute(request: QueryRequest, output: BinaryIO, files: "SqlFiles | None" = None) -> None:
     """Write the result or the failure to `output`, as `protocol` describes."""
     try:
-        connection = locked_connection(request)
+        connection = locked_connection(request, files)
         validate(connection, request.query)
         header, rows = fetch(connection, request.query, request.limits)
     except (QueryError, duckdb.Error, pa.ArrowException, MemoryError, OSError) as error:
@@ -32,7 +36,7 @@ def execute(request: QueryRequest, output: BinaryIO) -> None:
         stream.write_table(rows)
 
 
-def locked_connection(request: QueryRequest) -> duckdb.DuckDBPyConnection:
+def locked_connection(request: QueryRequest, files: "SqlFiles | None" = None) -> duckdb.DuckDBPyConnection:
     memory_mb = request.limits.memory_mb
     threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS, memory_mb // _MB_PER_THREAD)
     connection = duckdb.connect(
@@ -46,6 +50,8 @@ def locked_connection(request: QueryRequest) -> duckdb.DuckDBPyConnection:
             "autoload_known_extensions": False,
         }
     )
+    if files:
+        connection.register_filesystem(files)
     # The order matters: folders can be set only while external access is on, and nothing after the lock.
     settings = {
         "TimeZone": request.zone,
@@ -73,6 +79,7 @@ def _failure(error: Exception, request: QueryRequest) -> QueryFailure:
         (kind + fields["exception_message"])[:_MAX_MESSAGE_CHARACTERS],
         int(fields["position"]) if "position" in fields else None,
         fields.get("name") if fields.get("type") == "Table" else None,
+        may_be_damage(error),
     )
 
 

@@ -51,6 +51,7 @@ class QueryFailure(msgspec.Struct, tag=True):
     position: int | None = None
     """Where the error is, in bytes from the start of the query."""
     missing_view: str | None = None
+    may_be_damage: bool = False
 
 
 class QueryError(RackpulseError):

@@ -8,19 +8,20 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from difflib import get_close_matches
 from functools import cache
-from pathlib import Path
 
 import msgspec
 
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import find_damage
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.queries import view_names, view_queries
 from rackpulse.sinks.views.scans import words_of
 from rackpulse.sql_sandbox import landlock
+from rackpulse.sql_sandbox.file_passing import serving_files
 from rackpulse.sql_sandbox.protocol import (
     MAX_QUERY_CHARACTERS,
     NARROWING_ADVICE,
@@ -32,6 +33,7 @@ from rackpulse.sql_sandbox.protocol import (
     out_of_memory,
 )
 from rackpulse.sql_sandbox.results import QueryResult, read_result
+from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.logs import log
 from rackpulse.system.text import to_text
 
@@ -53,7 +55,7 @@ class BusyError(QueryError):
 
 
 def run_query(
-    data: Path,
+    data: StoreAddress,
     query: str,
     limits: QueryLimits,
     zone: str = "UTC",
@@ -66,17 +68,19 @@ def run_query(
     if re.search("[\0\ud800-\udfff]", query):  # Parsers disagree on whether a NUL ends the query.
         raise QueryError("The query holds a character that is not text.")
     _warn_without_landlock()
-    started_s = time.monotonic()
-    with _slot(), _child_process(limits) as child:
-        request = _request(Store(data), query, limits, zone)  # Overlaps with the process's start-up.
-        output = _exchange(child, request, lambda: on_progress(time.monotonic() - started_s))
-    line, _, stream = output.partition(b"\n")
-    reply: ResultHeader | QueryFailure = msgspec.json.decode(line, type=ResultHeader | QueryFailure)
-    if isinstance(reply, QueryFailure):
-        raise QueryError(
-            _no_such_view(reply.missing_view) if reply.missing_view else reply.message, reply.position
-        )
-    return read_result(reply, stream, time.monotonic() - started_s)
+    store, started_s = Store(data), time.monotonic()
+    with _slot():
+        while True:
+            with _child_process(store, limits) as child:
+                request = _request(store, query, limits, zone)  # Overlaps with the process's start-up.
+                output = _exchange(child, request, lambda: on_progress(time.monotonic() - started_s))
+            line, _, stream = output.partition(b"\n")
+            reply: ResultHeader | QueryFailure = msgspec.json.decode(line, type=ResultHeader | QueryFailure)
+            if isinstance(reply, ResultHeader):
+                return read_result(reply, stream, time.monotonic() - started_s)
+            if not (reply.may_be_damage and find_damage(store, reply.message)):
+                message = _no_such_view(reply.missing_view) if reply.missing_view else reply.message
+                raise QueryError(message, reply.position)
 
 
 @cache
@@ -101,24 +105,25 @@ def _slot() -> Iterator[None]:
 
 
 @contextmanager
-def _child_process(limits: QueryLimits) -> Iterator[subprocess.Popen[bytes]]:
-    arguments = ["rackpulse.sql_sandbox.child", str(os.getpid()), str(limits.seconds)]
-    try:
-        child = subprocess.Popen(
-            [sys.executable, "-B", "-m", *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd="/",
-            env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
-        )
-    except OSError as error:
-        raise BusyError(f"The query's process cannot be started: {error.strerror}.") from error
-    with child:
+def _child_process(store: Store, limits: QueryLimits) -> Iterator[subprocess.Popen[bytes]]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(serving_files(store.open_sql_path))] if store.storage.is_remote else []
+        arguments = map(str, ["rackpulse.sql_sandbox.child", os.getpid(), limits.seconds, *sockets])
         try:
-            yield child
-        finally:
-            child.kill()
+            child = subprocess.Popen(
+                [sys.executable, "-B", "-m", *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd="/",
+                env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
+                pass_fds=sockets,
+            )
+        except OSError as error:
+            raise BusyError(f"The query's process cannot be started: {error.strerror}.") from error
+        stack.enter_context(child)
+        stack.callback(child.kill)
+        yield child
 
 
 def _request(store: Store, query: str, limits: QueryLimits, zone: str) -> QueryRequest:
@@ -128,7 +133,7 @@ def _request(store: Store, query: str, limits: QueryLimits, zone: str) -> QueryR
     words = queries.keys() if _LISTS_VIEWS.search(query.lower()) else words_of(query)
     with store.errors():
         views = {name: view() for name, view in queries.items() if name in words}
-    return QueryRequest(query, zone, limits, views, [str(store.table_folder(spec)) for spec in TABLES])
+    return QueryRequest(query, zone, limits, views, [store.storage.sql_path(spec.key) for spec in TABLES])
 
 
 def _exchange(

@@ -54,6 +54,15 @@ class Stream(Protocol):
     def seek(self, partition: Partition, offset: int) -> None:
         """Read from `offset`, or from the oldest record still kept after it."""
 
+    def leave(self) -> None:
+        """Let other readers have our partitions. Do not poll until `join`."""
+
+    def join(self) -> None:
+        """Ask for partitions again. The next poll that returns anything returns an assignment."""
+
+    def partition_count(self) -> int:
+        """Return how many partitions all readers own together, as last heard."""
+
     async def end_offsets(self) -> dict[Partition, int]:
         """Return the next offset of each partition that holds records, whether or not we own it."""
 

@@ -51,7 +51,20 @@ class KafkaStream:
         self._sender = sender
         self._listener = _RebalanceListener(consumer)
         self._name = ""
-        consumer.subscribe([SAMPLES_TOPIC], listener=self._listener)
+        self._partition_count = 0
+        self.join()
+
+    def join(self) -> None:
+        self._consumer.subscribe([SAMPLES_TOPIC], listener=self._listener)
+
+    def leave(self) -> None:
+        self._listener.on_partitions_revoked([])
+        self._consumer.unsubscribe()
+
+    def partition_count(self) -> int:
+        known = len(self._consumer.partitions_for_topic(SAMPLES_TOPIC) or ())
+        self._partition_count = known or self._partition_count  # In an outage, the client may know none.
+        return self._partition_count
 
     async def poll(self, timeout_s: float) -> Assignment | dict[Partition, list[Record]]:
         try:

@@ -13,16 +13,16 @@ _FILE = f"{SAMPLES_TOPIC}.reader.json"
 
 
 def read_last_reader(spool_folder: Path) -> str | None:
-    """Return the path of the store that was last in service on this spool."""
+    """Return the address of the store that was last in service on this spool."""
     refuse_unsafe_spool(spool_folder)
     with suppress(OSError):  # Opening the spool will report the error.
         return read_json(spool_folder / _FILE, str)
     return None
 
 
-def save_last_reader(spool_folder: Path, store_folder: Path) -> None:
-    if read_last_reader(spool_folder) != str(store_folder):
+def save_last_reader(spool_folder: Path, store_address: str) -> None:
+    if read_last_reader(spool_folder) != store_address:
         try:
-            save_json(spool_folder / _FILE, str(store_folder))
+            save_json(spool_folder / _FILE, store_address)
         except OSError as error:  # Carry on: a full disk is when the spool most needs to be read.
-            log.warning("Cannot note the store's path in the spool %s: %s", spool_folder, describe(error))
+            log.warning("Cannot note the store's address in the spool %s: %s", spool_folder, describe(error))

@@ -40,6 +40,15 @@ class LocalStream:
             )
         self._position = offset
 
+    def leave(self) -> None:
+        self._position = None
+
+    def join(self) -> None:
+        self._announced = False
+
+    def partition_count(self) -> int:
+        return 1
+
     async def end_offsets(self) -> dict[Partition, int]:
         end = await asyncio.to_thread(self._samples.end_offset)
         holds_records = await asyncio.to_thread(self._samples.read, 0, 0)

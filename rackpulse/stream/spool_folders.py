@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rackpulse.config.settings import Settings
+from rackpulse.system.addresses import local_folder
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
 from rackpulse.system.spool_safety import make_safe_parents, refuse_foreign, refuse_unsafe_parents
@@ -14,15 +15,15 @@ _warnings = Warnings()
 
 
 def spool_of_up(settings: Settings) -> Path:
-    folder = settings.spool or settings.data / "spool"
-    refuse_unsafe_parents(folder, settings.data)
+    folder = settings.spool or local_folder(settings.data) / "spool"
+    refuse_unsafe_parents(folder, local_folder(settings.data))
     return folder
 
 
 def spool_of_agent(settings: Settings) -> Path:
     """Return the folder of the agent's spool for writing, and create the folders above it."""
     if settings.spool:
-        make_safe_parents(settings.spool, settings.data)
+        make_safe_parents(settings.spool, local_folder(settings.data))
         return settings.spool
     folder = _default_spool(settings.agent.node)
     with suppress(FileExistsError):
@@ -34,7 +35,7 @@ def spool_of_agent(settings: Settings) -> Path:
 def find_spool_of_agent(settings: Settings) -> Path | None:
     """Return the folder of the agent's spool without creating anything, or None if the default is unsafe."""
     if settings.spool:
-        refuse_unsafe_parents(settings.spool, settings.data)
+        refuse_unsafe_parents(settings.spool, local_folder(settings.data))
         return settings.spool
     folder = _default_spool(settings.agent.node)
     try:

@@ -1,14 +1,48 @@
 """Failures that the user can act on."""
 
 import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_SHORTEST_KEY = 4
+"""Hiding a shorter text, such as a dummy key of one letter, would garble every message."""
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class RackpulseError(Exception):
     """A failure whose message is one line that names the cause. It is shown without a traceback."""
 
 
+class DamageFoundError(RackpulseError):
+    """A query failed on a damaged file. The views leave that file out now, so the query can be repeated."""
+
+
+def repeated_after_damage(read: Callable[P, T]) -> Callable[P, T]:
+    """For a function that has no effect until its queries have ended."""
+
+    @wraps(read)
+    def repeating(*arguments: P.args, **options: P.kwargs) -> T:
+        while True:
+            with suppress(DamageFoundError):
+                return read(*arguments, **options)
+
+    return repeating
+
+
 def describe(error: BaseException) -> str:
     """The cause of a library's or the system's error, in one line."""
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno)
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    return without_keys(str(error).strip().partition("\n")[0]) or type(error).__name__
+
+
+def without_keys(text: str) -> str:
+    """S3 servers quote a request's key and token when they refuse it."""
+    for name in KEY_VARIABLES:
+        if len(key := os.environ.get(name, "")) >= _SHORTEST_KEY:
+            text = text.replace(key, f"${name}")
+    return text

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,6 +12,7 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import claim, make_writable_folder
 
 OUTBOX_VERSION = 1
+OUTBOX_FILE = "outbox.sqlite"
 # Commits are not synced. A power cut undoes the offsets along with the rest, which only causes repeats.
 _SETUP = f"""
     PRAGMA journal_mode = WAL;
@@ -106,6 +107,14 @@ class Outbox:
     def queue(self, receiver: str) -> ReceiverQueue:
         return ReceiverQueue(self._db, receiver)
 
+    def changes(self) -> int:
+        """Return a number that grows with every change."""
+        return self._db.total_changes
+
+    def serialize(self) -> bytes:
+        """Return the content of a database file that needs no write-ahead log."""
+        return self._db.serialize()
+
     def offsets(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT partition, next FROM offsets"))
 
@@ -146,14 +155,17 @@ class Outbox:
 
 
 @contextmanager
-def open_outbox(folder: Path) -> Iterator[Outbox]:
+def open_outbox(folder: Path, database: bytes | None = None, log: bytes | None = None) -> Iterator[Outbox]:
+    """If a database file is given, it replaces the folder's, together with its write-ahead log."""
     make_writable_folder(folder, "outbox")
-    path = folder / "outbox.sqlite"
+    path = folder / OUTBOX_FILE
     try:
-        with (
-            claim(folder / "lock", f"another notify uses the outbox in {folder}"),
-            closing(sqlite3.connect(path)) as db,
-        ):
+        with ExitStack() as stack:
+            stack.enter_context(claim(folder / "lock", f"another notify uses the outbox in {folder}"))
+            if database is not None:
+                path.write_bytes(database)
+                path.with_name(f"{OUTBOX_FILE}-wal").write_bytes(log or b"")
+            db = stack.enter_context(closing(sqlite3.connect(path)))
             # In this mode the write-ahead log needs no shared memory, which network file systems lack.
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
             [(version,)] = db.execute("PRAGMA user_version")

@@ -2,19 +2,21 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
+from contextlib import AsyncExitStack, suppress
 from typing import Protocol
 
 from rackpulse.config.alerts import Receiver
 from rackpulse.model import BadMessageError
 from rackpulse.sinks.notify.endpoint import new_client
 from rackpulse.sinks.notify.outbox import AlertMessage, Outbox, open_outbox
+from rackpulse.sinks.notify.outbox_copy import SAVE_EVERY_S, OutboxCopy, open_copy
 from rackpulse.sinks.notify.worker import DeliveryWorker
-from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.folder_copies import stands_by
 from rackpulse.sinks.storage.identity import read_identity
+from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import is_recorded_as_standby
+from rackpulse.sinks.storage.opening import open_storage
+from rackpulse.system.addresses import StoreAddress, local_folder
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
 from rackpulse.system.logs import Warnings, log
@@ -34,31 +36,40 @@ class Feed(Protocol):
 
 class _Notifier:
     def __init__(
-        self, data: Path, heartbeat: Heartbeat, feed: Feed, outbox: Outbox, workers: dict[str, DeliveryWorker]
+        self,
+        storage: Storage,
+        heartbeat: Heartbeat,
+        feed: Feed,
+        outbox: Outbox,
+        workers: dict[str, DeliveryWorker],
     ) -> None:
-        self._storage = FolderStorage(data)
+        self._storage = storage
         self._heartbeat, self._feed, self._outbox, self._workers = heartbeat, feed, outbox, workers
         self._kinds = {name: worker.kind for name, worker in workers.items()}
         self._warnings = Warnings()
         self._is_closing = False
 
-    async def run(self, stop: asyncio.Event) -> None:
-        """Run until `stop` is set, or until another folder of the store is in service."""
+    async def run(self, stop: asyncio.Event, copy: OutboxCopy | None) -> None:
+        """Run until `stop` is set, or until another notify or another copy of the store has taken over."""
         for name in self._outbox.remove_other_receivers(self._kinds.items()):
             log.info("Forgetting receiver %s, because the settings have removed it or changed its kind", name)
         await self._catch_up()
         # Register after catching up, so that a new receiver is not sent the history.
         for name, kind in self._kinds.items():
             self._outbox.register(name, kind)
+        if copy:  # Or the next notify would be new too, and skip the alerts that resolve before it starts.
+            await copy.save()
         log.info("Delivering alerts to %s", ", ".join(self._kinds))
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follow())
             running = [tasks.create_task(one.run(lambda: self._is_closing)) for one in self._workers.values()]
-            while not stop.is_set() and not self._is_standby():
-                await wait_for_event(stop, POLL_S)
-            following.cancel()
+            reasons = [stop.wait(), self._wait_for_standby(), *([copy.keep_current()] if copy else [])]
+            ends = [tasks.create_task(reason) for reason in reasons]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            for end in (following, *ends):
+                end.cancel()
             await asyncio.wait([following])
-            if stop.is_set():  # On standby, the other folder's notify delivers the rest.
+            if stop.is_set():  # Otherwise the other notify delivers the rest.
                 await self._drain(running)
             for task in running:
                 task.cancel()
@@ -68,10 +79,12 @@ class _Notifier:
                     "Stopping with alerts for receiver %s, which wait for the next run: %d", name, count
                 )
 
-    def _is_standby(self) -> bool:
-        with suppress(OSError):  # When in doubt, paging twice is better than not paging.
-            return is_recorded_as_standby(self._storage)
-        return False
+    async def _wait_for_standby(self) -> None:
+        while True:
+            with suppress(OSError):  # When in doubt, paging twice is better than not paging.
+                if await asyncio.to_thread(is_recorded_as_standby, self._storage):
+                    return
+            await asyncio.sleep(SAVE_EVERY_S if self._storage.is_remote else POLL_S)
 
     async def _follow(self) -> None:
         while True:
@@ -118,23 +131,31 @@ def _decode(payloads: list[bytes | None]) -> list[AlertMessage]:
 
 
 async def deliver_alerts(
-    data: Path, receivers: dict[str, Receiver], heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
+    data: StoreAddress, receivers: dict[str, Receiver], heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
 ) -> None:
     """Deliver until `stop` is set, then drain. Fails if the feed cannot be read at the start."""
-    read_identity(FolderStorage(data))  # A newer store is refused.
+    storage, folder = open_storage(data), local_folder(data) / "notify"
+    read_identity(storage)  # A newer store is refused.
     while await _wait_until_in_service(data, heartbeat, stop):
-        with open_outbox(data / "notify") as outbox:
-            async with new_client() as client:
-                workers = {
-                    name: DeliveryWorker(name, receiver, outbox.queue(name), client)
-                    for name, receiver in receivers.items()
-                }
-                await _Notifier(data, heartbeat, feed, outbox, workers).run(stop)
+        async with AsyncExitStack() as stack:
+            copy = None
+            if not storage.is_remote:
+                outbox = stack.enter_context(open_outbox(folder))
+            elif copy := await stack.enter_async_context(open_copy(storage, folder, heartbeat, stop)):
+                outbox = copy.outbox
+            else:
+                return
+            client = await stack.enter_async_context(new_client())
+            workers = {
+                name: DeliveryWorker(name, receiver, outbox.queue(name), client)
+                for name, receiver in receivers.items()
+            }
+            await _Notifier(storage, heartbeat, feed, outbox, workers).run(stop, copy)
         if stop.is_set():
             return
 
 
-async def _wait_until_in_service(data: Path, heartbeat: Heartbeat, stop: asyncio.Event) -> bool:
+async def _wait_until_in_service(data: StoreAddress, heartbeat: Heartbeat, stop: asyncio.Event) -> bool:
     """Wait while the store is on standby. Return False if `stop` is set first."""
     warnings = Warnings()
     while stands_by(data):

@@ -1,25 +1,39 @@
 """Storage in a folder, with one file for each object."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import BinaryIO
 
-from rackpulse.sinks.storage.interface import StoredObject
+from rackpulse.sinks.storage.interface import StoredObject, checked_key
 from rackpulse.system.files import replacing, sync
 
 
+@dataclass(unsafe_hash=True)
 class FolderStorage:
     """Implements `Storage`. Writing never creates the root, so a store that was deleted stays deleted."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    _root: Path
+    is_remote = False
 
     def get(self, key: str) -> bytes | None:
         try:
             return self._path(key).read_bytes()
         except FileNotFoundError:
             return None
+
+    def get_all(self, keys: Iterable[str]) -> Iterable[bytes | None]:
+        return map(self.get, keys)
+
+    def names(self, prefix: str) -> Sequence[str]:
+        try:
+            with os.scandir(self._path(prefix)) as entries:
+                return [one.name for one in entries if not (one.name.startswith(".") or one.is_dir())]
+        except FileNotFoundError:
+            return []
 
     def list(self, prefix: str) -> Sequence[StoredObject]:
         while True:
@@ -47,10 +61,39 @@ class FolderStorage:
     def address(self, key: str) -> str:
         return str(self._path(key))
 
+    def new_file(self, key: str) -> Path:
+        path = self._path(key)
+        for _ in range(2):  # The vacuum may remove an empty folder between these two calls.
+            with suppress(FileNotFoundError, FileExistsError):
+                path.parent.mkdir(exist_ok=True)
+                path.touch()
+                break
+        return path
+
+    def finish_file(self, key: str, path: Path) -> None:
+        for written in (path, path.parent, path.parent.parent):
+            sync(written)
+
+    def open_file(self, key: str) -> BinaryIO:
+        return self._path(key).open("rb", buffering=0)
+
+    def discard_copy(self, key: str) -> None:
+        pass
+
+    def sql_path(self, key: str) -> str:
+        return f"{self._root}/{key}"
+
+    def delta_options(self) -> dict[str, str]:
+        return {}
+
+    def sync(self, keys: Iterable[str]) -> None:
+        paths = list(map(self._path, keys))
+        for path in [*paths, *{path.parent for path in paths}]:
+            with suppress(FileNotFoundError):
+                sync(path)
+
     def _path(self, key: str) -> Path:
-        if any(not name or name.startswith(".") for name in key.split("/")):
-            raise ValueError(f"{key!r} is not a valid key")
-        return self._root / key
+        return self._root / checked_key(key)
 
     def _list_once(self, prefix: str) -> Sequence[StoredObject]:
         try:

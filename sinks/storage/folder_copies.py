@@ -1,4 +1,4 @@
-"""Tells a copy of a store's folder from the original, and separates a copy that was made with hard links.
+"""Tells a copy of a store from the original, and separates a copy that was made with hard links.
 
 `rackpulse notify` uses this too, so it imports neither Arrow nor deltalake.
 """
@@ -14,47 +14,54 @@ from pathlib import Path
 from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.identity import read_identity
 from rackpulse.sinks.storage.location import Location, is_recorded_as_standby, read_location
+from rackpulse.sinks.storage.opening import open_storage
+from rackpulse.system.addresses import Bucket, StoreAddress, local_folder
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import is_locked, replacing
 
 VIEWS_FILE = "rackpulse.duckdb"
 
 
-def inode_of(folder: Path) -> int:
-    """Return the inode that identifies a store's folder.
+def inode_of(data: StoreAddress) -> int:
+    """Return the inode that identifies a store's folder, or 0 for a bucket.
 
     It is that of a subfolder, because the store may be the root of a file system, and all roots share one.
     """
-    return (folder / "tables").stat().st_ino
+    return (data / "tables").stat().st_ino if isinstance(data, Path) else 0
 
 
-def find_original(folder: Path, recorded: Location | None, last_reader: str | None = None) -> Path | None:
-    """Return the folder that this one was copied from, if it is on this machine and still holds the store.
+def find_original(
+    data: StoreAddress, recorded: Location | None, last_reader: str | None = None
+) -> Path | None:
+    """Return the folder that this store was copied from, if it is on this machine and still holds the store.
 
     `last_reader` is the folder that last read the spool. It goes first, since a backup's records are older.
     """
-    if last_reader and _is_other_copy(Path(last_reader), folder):
+    if last_reader and _is_other_copy(Path(last_reader), data):
         return Path(last_reader)
-    if recorded and recorded.original == str(folder):  # A tested backup was moved to the original's path.
+    if recorded and recorded.original == str(data):  # A tested backup was moved to the original's path.
         return None
-    paths = [recorded.original, recorded.path] if recorded else [_path_in_views_file(folder)]
-    return next((Path(path) for path in paths if path and _is_other_copy(Path(path), folder)), None)
+    paths = [recorded.original, recorded.path] if recorded else [_path_in_views_file(local_folder(data))]
+    return next((Path(path) for path in paths if path and _is_other_copy(Path(path), data)), None)
 
 
-def is_new_copy(folder: Path, recorded: Location | None) -> bool:
-    """Whether the folder is a copy in which no processor has started yet.
+def is_new_copy(data: StoreAddress, recorded: Location | None) -> bool:
+    """Whether this is a copy in which no processor has started yet.
 
-    A disk snapshot on another machine looks like the original here. Only Kafka can tell those two apart.
+    A disk snapshot on another machine looks like the original here, and so does a bucket of the same name on
+    another server. Only Kafka can tell those apart.
     """
-    if recorded:
-        return recorded.inode != inode_of(folder) or _is_other_copy(Path(recorded.path), folder)
-    return find_original(folder, None) is not None
+    if not recorded:
+        return find_original(data, None) is not None
+    if isinstance(data, Bucket):
+        return recorded.path != str(data)
+    return recorded.inode != inode_of(data) or _is_other_copy(Path(recorded.path), data)
 
 
-def stands_by(folder: Path) -> bool:
-    """Whether the folder is a copy that has not taken the original's place."""
-    storage = FolderStorage(folder)
-    return is_new_copy(folder, read_location(storage)) or is_recorded_as_standby(storage)
+def stands_by(data: StoreAddress) -> bool:
+    """Whether this is a copy that has not taken the original's place."""
+    storage = open_storage(data)
+    return is_new_copy(data, read_location(storage)) or is_recorded_as_standby(storage)
 
 
 def unshare(paths: Iterable[Path]) -> None:
@@ -79,13 +86,17 @@ def unshare_databases(store_folder: Path, *, is_new_copy: bool = False) -> None:
             unshare(folder.iterdir())
 
 
-def _is_other_copy(other: Path, folder: Path) -> bool:
-    """Whether `other` holds the same store as `folder`, in files of its own."""
+def _is_other_copy(other: Path, data: StoreAddress) -> bool:
+    """Whether `other` holds the same store as `data`, in files of its own."""
     with suppress(OSError, RackpulseError):
         identity = read_identity(FolderStorage(other))
-        if identity and not other.samefile(folder) and identity == read_identity(FolderStorage(folder)):
+        if not identity or identity != read_identity(open_storage(data)):
+            return False
+        if isinstance(data, Bucket):
+            return True
+        if not other.samefile(data):
             # `samefile` misses a network folder that is mounted twice, so see if a new file shows in both.
-            with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=".tmp") as probe:
+            with tempfile.NamedTemporaryFile(dir=data, prefix=".", suffix=".tmp") as probe:
                 return not (other / os.path.basename(probe.name)).exists()
     return False
 

@@ -8,6 +8,7 @@ import uuid
 import msgspec
 
 from rackpulse.sinks.storage.interface import Storage
+from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.system.errors import RackpulseError, describe
 
 STORE_FORMAT = 2
@@ -35,6 +36,8 @@ def read_identity(storage: Storage) -> Identity | None:
             return None
         if (found := msgspec.json.decode(content, type=_Format).format) <= STORE_FORMAT:
             return msgspec.json.decode(content, type=Identity)
+    except BucketError:
+        raise
     except (OSError, msgspec.DecodeError) as error:
         raise RackpulseError(f"cannot read {address}: {describe(error)}") from None
     raise RackpulseError(

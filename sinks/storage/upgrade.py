@@ -4,24 +4,23 @@ No file changes: the rows of format 1 have their windows already, unless its las
 """
 
 import time
-from collections.abc import Callable
-from pathlib import Path
 
 from rackpulse.sinks.storage.identity import IDENTITY_KEY, STORE_FORMAT, Identity
 from rackpulse.sinks.storage.interface import Storage, put_json
-from rackpulse.sinks.tables.delta_log import DeltaLog
-from rackpulse.sinks.tables.schemas import SOURCE_OF, TableSpec, origin_of
+from rackpulse.sinks.tables.delta_log import LOG_FOLDER, DeltaLog
+from rackpulse.sinks.tables.schemas import SOURCE_OF, TABLES, TableSpec, origin_of
 from rackpulse.system.logs import log
 
 QUIET_S = 15
 """An old processor that has committed nothing for this long is taken to have ended."""
 
 
-def begin_upgrade(storage: Storage, identity: Identity, tables_folder: Path) -> Identity:
+def begin_upgrade(storage: Storage, identity: Identity) -> Identity:
     """Raise the format, and wait for old processors: they finish their flush, and end at the next."""
 
     def last_commit_s() -> float:
-        return max((entry.stat().st_mtime for entry in tables_folder.glob("*/_delta_log/*.json")), default=0)
+        listed = (one for spec in TABLES for one in storage.list(f"{spec.key}/{LOG_FOLDER}"))
+        return max((one.modified_at.timestamp() for one in listed if one.key.endswith(".json")), default=0)
 
     upgrading = Identity(STORE_FORMAT, identity.id, is_upgrading=True)
     put_json(storage, IDENTITY_KEY, upgrading)
@@ -35,11 +34,11 @@ def begin_upgrade(storage: Storage, identity: Identity, tables_folder: Path) -> 
     return upgrading
 
 
-def finish_upgrade(storage: Storage, identity: Identity, folder_of: Callable[[TableSpec], Path]) -> Identity:
+def finish_upgrade(storage: Storage, identity: Identity) -> Identity:
     """Record which windows are still owed, for `Committer`. The tables' logs must have been repaired."""
 
     def offsets(spec: TableSpec) -> dict[str, int]:
-        actions = DeltaLog(folder_of(spec)).actions()
+        actions = DeltaLog(storage, spec).actions()
         return {one["appId"]: one["version"] for action in actions if (one := action.get("txn"))}
 
     unfinished = {}

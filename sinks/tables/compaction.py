@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from datetime import date
 
 import numpy as np
@@ -27,31 +27,40 @@ FULL_ROWS = 600_000
 _SETTLED_MS = 15 * 60 * 1000
 
 
-def choose_files(files: Iterable[DataFile], now_ms: int) -> list[DataFile]:
+def choose_files(
+    files: Iterable[DataFile], now_ms: int, is_ours: Callable[[str], bool] = lambda _: True
+) -> list[DataFile]:
     """Choose the files to merge next, if any.
 
     Only files of similar size are merged, so that each row is rewritten only a few times. Once a period has
     had no new file for a while, all of its files are merged.
+
+    All processors form the same groups of files. `is_ours` divides them, by the path of a group's first file.
     """
     for period_files in by_period(files):
         settled = now_ms - max(file.modified_ms for file in period_files) > _SETTLED_MS
         by_size = defaultdict(list)
-        for file in sorted(period_files, key=lambda file: file.modified_ms):
+        for file in sorted(period_files, key=lambda file: (file.modified_ms, file.path)):
             if file.rows < FULL_ROWS:
                 size_class = 0 if settled else int(math.log(max(file.rows / _SMALL_ROWS, 1), _FAN_IN))
                 by_size[size_class].append(file)
         for _, peers in sorted(by_size.items()):
-            if len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= FULL_ROWS:
-                return _up_to_full(peers[:MAX_INPUTS])
+            while len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= FULL_ROWS:
+                group = _up_to_full(peers[:MAX_INPUTS])
+                if is_ours(group[0].path):
+                    return group
+                del peers[: len(group)]
     return []
 
 
-def next_merge(table: Table, left_out: Container[DataFile] = ()) -> list[DataFile]:
+def next_merge(
+    table: Table, left_out: Container[DataFile] = (), is_ours: Callable[[str], bool] = lambda _: True
+) -> list[DataFile]:
     """Refresh the table, and choose the inputs for `replace_files`."""
     table.refresh()
     pending = table.pending_files()
     files = (file for file in table.files() if file not in left_out and file not in pending)
-    return choose_files(files, time.time_ns() // 1_000_000)
+    return choose_files(files, time.time_ns() // 1_000_000, is_ours)
 
 
 def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
@@ -76,7 +85,7 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
 def merged_file(table: Table, inputs: Sequence[DataFile], schema: pa.Schema, level: int) -> FileWriter:
     """Return the writer of the file that replaces `inputs`, which have the columns of `schema`."""
     name = new_name(last_arrival(inputs), None, merges_wholly(schema, table.spec))
-    return FileWriter(table.folder, table.spec, inputs[0].period, name, complete_columns(schema), level)
+    return FileWriter(table.storage, table.spec, inputs[0].period, name, complete_columns(schema), level)
 
 
 def last_arrival(files: Iterable[DataFile]) -> date | None:

@@ -1,4 +1,4 @@
-"""Writes rows to Parquet files, and forces them to disk before a commit refers to them."""
+"""Writes rows to Parquet files, and makes them durable before a commit refers to them."""
 
 import io
 import json
@@ -15,12 +15,12 @@ import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
 from rackpulse.model.timestamps import to_datetime
+from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.tables.arrays import TEXT, to_numpy, whole, without_unused_texts
 from rackpulse.sinks.tables.file_names import Position, new_name
 from rackpulse.sinks.tables.ordering import sorted_indices
 from rackpulse.sinks.tables.schemas import TableSpec
 from rackpulse.sinks.tables.sparse import concatenated, without_empty
-from rackpulse.system.files import sync
 
 PARTITION_COLUMN = "period"
 ON_TIME = timedelta(hours=1)
@@ -36,11 +36,11 @@ _DELTAS, _PLAIN = "DELTA_BINARY_PACKED", "PLAIN"
 
 
 class FileWriter:
-    """Writes one file from pieces of sorted rows. After an error in the `with` block, no file is left."""
+    """Writes one file from pieces of sorted rows. An error in the `with` block leaves no local file."""
 
     def __init__(
         self,
-        folder: Path,
+        storage: Storage,
         spec: TableSpec,
         period: date,
         name: str,
@@ -51,7 +51,9 @@ class FileWriter:
 
         A higher `level` pays only for a file that is not rewritten soon.
         """
-        self._path = folder / f"{PARTITION_COLUMN}={period}" / name
+        self._storage, self._path_in_table = storage, f"{PARTITION_COLUMN}={period}/{name}"
+        self._key = f"{spec.key}/{self._path_in_table}"
+        self._path: Path | None = None
         self._spec, self._period, self._complete, self._level = spec, period, complete, level
         self._writer: pq.ParquetWriter | None = None
         self._pieces: list[pa.Table] = []
@@ -67,7 +69,8 @@ class FileWriter:
                 if self._writer:
                     self._writer.close()
             with suppress(OSError):
-                self._path.unlink()
+                if self._path:
+                    self._path.unlink()
 
     def write(self, rows: pa.Table) -> None:
         self._pieces.append(rows)
@@ -75,21 +78,21 @@ class FileWriter:
             self._write_row_group()
 
     def finish(self, *, is_new_data: bool) -> AddAction:
-        """Force the file to disk, and return the action that adds it to its table."""
+        """Make the file durable, and return the action that adds it to its table."""
         if self._pieces:
             self._write_row_group()
-        assert self._writer
+        assert self._writer and self._path
         self._writer.close()
-        for written in (self._path, self._path.parent, self._path.parent.parent):
-            sync(written)
+        size_bytes = self._path.stat().st_size
+        self._storage.finish_file(self._key, self._path)
         statistics = {
             "numRecords": self._rows,
             "minValues": {self._spec.time_column: to_datetime(min(self._times_us)).isoformat()},
             "maxValues": {self._spec.time_column: to_datetime(max(self._times_us)).isoformat()},
         }
         return AddAction(
-            path=f"{self._path.parent.name}/{self._path.name}",
-            size=self._path.stat().st_size,
+            path=self._path_in_table,
+            size=size_bytes,
             partition_values={PARTITION_COLUMN: str(self._period)},
             modification_time=time.time_ns() // 1_000_000,
             data_change=is_new_data,
@@ -108,11 +111,7 @@ class FileWriter:
         self._times_us += [int(times_us.min()), int(times_us.max())]
 
     def _open(self, first_rows: pa.Table) -> pq.ParquetWriter:
-        for _ in range(2):  # The vacuum may remove an empty folder between these two calls.
-            with suppress(FileNotFoundError, FileExistsError):
-                self._path.parent.mkdir(exist_ok=True)
-                self._path.touch()
-                break
+        self._path = self._storage.new_file(self._key)
         schema = first_rows.schema
         numbers = [one.name for one in schema if one.type == pa.int64() or pa.types.is_timestamp(one.type)]
         if self._level > QUICK and first_rows.num_rows >= _WORTH_A_TRIAL_ROWS:
@@ -122,7 +121,7 @@ class FileWriter:
 
 
 def write_files(
-    folder: Path, spec: TableSpec, rows: pa.Table, position: Position | None = None
+    storage: Storage, spec: TableSpec, rows: pa.Table, position: Position | None = None
 ) -> list[AddAction]:
     """Write new rows as one sorted file for each period, leaving out empty columns. A failure leaves none.
 
@@ -141,7 +140,7 @@ def write_files(
         for period in pc.unique(periods):
             arrived = _untimely_arrival(period.as_py()) if spec.period == "day" else None
             name = new_name(arrived, position, is_merged=False)
-            file = files.enter_context(FileWriter(folder, spec, period.as_py(), name, complete))
+            file = files.enter_context(FileWriter(storage, spec, period.as_py(), name, complete))
             its_order = order[to_numpy(pc.equal(periods, period))[order]]
             # Sort one row group at a time, so that the rows are never in memory twice.
             for start in range(0, len(its_order), 2 * _ROW_GROUP_ROWS):

@@ -2,13 +2,17 @@
 
 import errno
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rackpulse.sinks.storage.interface import Storage
+from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.sinks.tables.ordering import SortedInput, merged_pieces
+from rackpulse.sinks.tables.schemas import TableSpec
 from rackpulse.sinks.tables.table import DataFile, Table
 from rackpulse.system.errors import RackpulseError, describe
 
@@ -58,18 +62,32 @@ def check_file(table: Table, file: DataFile) -> None:
         pass
 
 
+def open_parquet(storage: Storage, spec: TableSpec, key: str) -> pq.ParquetFile:
+    with storage.open_file(key) as opened:
+        source = pa.OSFile(os.dup(opened.fileno()))  # Arrow reads this without the GIL.
+    metadata = pq.read_metadata(source)
+    schema = metadata.schema.to_arrow_schema()
+    pa.unify_schemas([spec.schema, schema])  # This raises if a column's type is not the table's.
+    return pq.ParquetFile(
+        source,
+        metadata=metadata,
+        read_dictionary=[field.name for field in schema if field.type == pa.string()],
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+def is_damage(error: BaseException) -> bool:
+    """Whether an error of reading shows that the file is gone or bad. Other causes may pass."""
+    if isinstance(error, MemoryError | BucketError):  # Arrow's MemoryError is an ArrowException too.
+        return False
+    is_of_reading = isinstance(error, OSError | ValueError | pa.ArrowException)
+    return is_of_reading and getattr(error, "errno", None) in (None, errno.ENOENT)
+
+
 def _open(table: Table, file: DataFile) -> pq.ParquetFile:
     with _errors(table, file):
-        metadata = pq.read_metadata(table.folder / file.path)
-        schema = metadata.schema.to_arrow_schema()
-        pa.unify_schemas([table.spec.schema, schema])  # This raises if a column's type is not the table's.
-        return pq.ParquetFile(
-            table.folder / file.path,
-            metadata=metadata,
-            read_dictionary=[field.name for field in schema if field.type == pa.string()],
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+        return open_parquet(table.storage, table.spec, table.key_of(file.path))
 
 
 def _batches(table: Table, file: DataFile, opened: pq.ParquetFile, rows: int) -> Iterator[pa.Table]:
@@ -83,10 +101,9 @@ def _batches(table: Table, file: DataFile, opened: pq.ParquetFile, rows: int) ->
 def _errors(table: Table, file: DataFile) -> Iterator[None]:
     try:
         yield
-    except MemoryError:  # Arrow's MemoryError is an ArrowException too, but the file is not at fault.
+    except (MemoryError, BucketError):  # The file is not at fault.
         raise
     except (OSError, ValueError, pa.ArrowException) as error:
-        is_damaged = getattr(error, "errno", None) in (None, errno.ENOENT)
-        raise BadFileError(
-            f"cannot read {table.folder / file.path}: {describe(error)}", file, is_damaged
-        ) from error
+        table.storage.discard_copy(key := table.key_of(file.path))
+        message = f"cannot read {table.storage.address(key)}: {describe(error)}"
+        raise BadFileError(message, file, is_damage(error)) from error

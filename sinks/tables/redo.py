@@ -38,8 +38,8 @@ def redo_lost_rollups(source: Table) -> None:
 
 
 def _recorded_commits(source: Table) -> Iterator[WindowsCommit]:
-    delta_log = DeltaLog(source.folder)
-    for version in delta_log.versions():
-        for action in parse_entry(delta_log.read_entry(version) or b"") or ():
+    delta_log = DeltaLog(source.storage, source.spec)
+    for entry in delta_log.read_entries(delta_log.versions().entries):
+        for action in parse_entry(entry or b"") or ():
             if recorded := action.get("commitInfo", {}).get(_FIELD):
                 yield msgspec.json.decode(recorded, type=WindowsCommit)

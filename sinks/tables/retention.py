@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
 
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.sinks.storage.store import Store
@@ -28,7 +27,6 @@ from rackpulse.sinks.tables.retention_recovery import recover_record
 from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, USAGE_MINUTES
 from rackpulse.sinks.tables.table import DataFile, Table, list_files, removals
 from rackpulse.system.logs import Warnings, log
-from rackpulse.system.shared_locks import has_holders, holding
 
 TIERS: dict[str, Tier] = {
     **{tables.raw.name: "keep_raw_days" for tables in SAMPLE_TABLES},
@@ -46,10 +44,9 @@ def declaring_retention(store: Store, settings: RetentionSettings) -> Iterator[N
     with ExitStack() as declared:
         with _editing(store, CalendarClock()) as record:
             for tier, days in given.items():
-                declared.enter_context(holding(store.folder / f"{tier}-{days}.lock"))
+                declared.enter_context(store.locks.shared(f"{tier}-{days}"))
                 for lock in _declared(store, tier):
-                    if not has_holders(lock):
-                        lock.unlink()
+                    store.locks.forget_if_free(lock)
                 _adopt_longest(store, record, tier)
                 if record.days[tier] > days:
                     log.warning("Ignoring %s = %d: a running processor has %d", tier, days, record.days[tier])
@@ -69,7 +66,7 @@ def ensure_record(store: Store) -> None:
 
 @contextmanager
 def _editing(store: Store, clock: CalendarClock) -> Iterator[RetentionRecord]:
-    with store.errors(), store.lock("retention"):
+    with store.errors(), store.locks.exclusive("retention"):
         if (record := read_record(store.storage)) is None:
             if store.storage.get(RECORD_KEY) is not None:
                 log.warning("Replacing the damaged %s", store.storage.address(RECORD_KEY))
@@ -81,9 +78,9 @@ def _editing(store: Store, clock: CalendarClock) -> Iterator[RetentionRecord]:
         save_record(store.storage, record)
 
 
-def _declared(store: Store, tier: Tier) -> dict[Path, int]:
-    """Return the declared days by lock file. A lock file stays after its processor has stopped."""
-    named = ((lock, lock.stem.removeprefix(f"{tier}-")) for lock in store.folder.glob(f"{tier}-*.lock"))
+def _declared(store: Store, tier: Tier) -> dict[str, int]:
+    """Return the declared days by their lock's name, which may stay after its processor has stopped."""
+    named = ((lock, lock.removeprefix(f"{tier}-")) for lock in store.locks.names(f"{tier}-"))
     return {lock: int(days) for lock, days in named if days.isdecimal()}
 
 

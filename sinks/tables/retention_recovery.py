@@ -6,12 +6,12 @@ from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from rackpulse.config.retention import MAX_DAYS
 from rackpulse.model.catalogue import CPU
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.parquet import ON_TIME
+from rackpulse.sinks.tables.reading import open_parquet
 from rackpulse.sinks.tables.retention_record import DAY, DEFAULT_DAYS, Calendar, RetentionRecord, Tier
 from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, TABLES_OF, TableSpec
 from rackpulse.sinks.tables.table import DataFile, list_files, read_snapshot
@@ -42,7 +42,7 @@ def recover_record(store: Store) -> RetentionRecord:
 
 
 def _files(store: Store, spec: TableSpec) -> list[DataFile]:
-    snapshot = read_snapshot(store.table_folder(spec))
+    snapshot = read_snapshot(store.storage, spec)
     return list_files(snapshot) if snapshot else []
 
 
@@ -50,7 +50,7 @@ def _days_in(store: Store, spec: TableSpec, files: Iterable[DataFile]) -> set[da
     days = set()
     for file in files:
         try:
-            times = pq.ParquetFile(store.table_folder(spec) / file.path).read([spec.time_column])[0]
+            times = open_parquet(store.storage, spec, f"{spec.key}/{file.path}").read([spec.time_column])[0]
         except (OSError, pa.ArrowException):  # Skipping a file can only make us keep more rows.
             continue
         days.update(pc.unique(times.cast(pa.timestamp("us")).cast(pa.date32())).to_pylist())

@@ -58,14 +58,20 @@ def is_rollup_due(spec: TableSpec, pending: Sequence[DataFile], now_ms: int) -> 
     )
 
 
-def roll_up(table: Table, on_damage: Callable[[BadFileError], None] = _raise) -> bool:
+def roll_up(
+    table: Table,
+    on_damage: Callable[[BadFileError], None] = _raise,
+    is_ours: Callable[[Position], bool] = lambda _: True,
+) -> bool:
     """Roll up the oldest pending files, and merge them while they are read. Say whether there were any.
 
     A damaged file is passed over if `on_damage` returns, so that it does not hold up all later ones. The
     commit records that, and `roll_up_skipped` adds its windows if the file is ever restored.
+
+    Processors can roll up different partitions' files at once, and `is_ours` chooses the partitions.
     """
     table.refresh()
-    if not (positions := _oldest(table.pending_files())):
+    if not (positions := _oldest({file: at for file, at in table.pending_files().items() if is_ours(at)})):
         return False
     files, offsets = list(positions), dict(sorted(positions.values()))
     position = Position(*min(offsets.items())) if table.windows.spec.rolls_into else None
@@ -161,7 +167,7 @@ def _write(
         period, arrived = period.replace(day=1), None
     new_keys = table.windows.column_names().intersection(schema.names) - set(target.schema.names)
     name = new_name(arrived, position, merges_wholly(schema, source) if source.window_s else not new_keys)
-    windows = writers.enter_context(FileWriter(table.windows.folder, target, period, name))
+    windows = writers.enter_context(FileWriter(table.storage, target, period, name))
     for piece in pieces:
         rows = compacted(piece, source)
         merged.write(rows)

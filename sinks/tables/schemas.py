@@ -31,6 +31,11 @@ class TableSpec:
     rolls_into: "TableSpec | None" = None
     """The table of longer windows that its rows are rolled up into."""
 
+    @property
+    def key(self) -> str:
+        """The prefix of the table's files in the store."""
+        return f"tables/{self.name}"
+
 
 class SampleTables(NamedTuple):
     families: tuple[Family, ...]

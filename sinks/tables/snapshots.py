@@ -8,20 +8,28 @@ import json
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from rackpulse.model.timestamps import microseconds
+from rackpulse.sinks.storage.interface import Storage
+from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.sinks.tables.delta_log import Action, DeltaLog, parse_entry
 from rackpulse.sinks.tables.file_names import ROLLUP_PREFIX, position_of
+from rackpulse.sinks.tables.schemas import TableSpec
 from rackpulse.sinks.tables.table import list_files, read_snapshot
+
+_MOST_ENTRIES_FOLLOWED = 20
+"""With more new entries, starting from the last checkpoint is quicker than reading them one by one."""
 
 
 class StoredFile(NamedTuple):
-    path: Path
+    key: str
+    sql_path: str
+    size_bytes: int
+    written_ms: int
     span_us: tuple[int, int] | None
     """The file's first and last `ts`, if the log has them. Delta may truncate them to milliseconds."""
 
@@ -29,13 +37,16 @@ class StoredFile(NamedTuple):
 class _Added:
     """A file as the log has it. Snapshots share these, so each is parsed at most once."""
 
-    def __init__(self, folder: Path, path: str, statistics: str | None) -> None:
-        self._folder, self._path, self._statistics = folder, path, statistics
-        self.position = position_of(path)
+    def __init__(self, storage: Storage, spec: TableSpec, add: Action) -> None:
+        self._storage, self._key = storage, f"{spec.key}/{unquote(add['path'])}"
+        self._size_bytes, self._written_ms = add["size"], add["modificationTime"]
+        self._statistics: str | None = add.get("stats")
+        self.position = position_of(add["path"])
 
     @cached_property
     def file(self) -> StoredFile:
-        return StoredFile(self._folder / unquote(self._path), _span_us(self._statistics))
+        sql_path = self._storage.sql_path(self._key)
+        return StoredFile(self._key, sql_path, self._size_bytes, self._written_ms, _span_us(self._statistics))
 
 
 class Snapshot(NamedTuple):
@@ -73,8 +84,8 @@ class _Replayed(NamedTuple):
 class _LogFollower:
     """Keeps a table's last snapshot, so that the next needs only the newer entries. It is thread-safe."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._log = folder, DeltaLog(folder)
+    def __init__(self, storage: Storage, spec: TableSpec) -> None:
+        self._storage, self._spec, self._log = storage, spec, DeltaLog(storage, spec)
         self._last: _Replayed | None = None
 
     def snapshot(self) -> Snapshot:
@@ -82,28 +93,32 @@ class _LogFollower:
         return last.snapshot
 
     def _from_start(self) -> _Replayed:
-        version = self._log.last_whole_version()
-        entry = self._log.read_entry(version)
-        return _Replayed(self._applied(Snapshot({}, {}), self._log.actions_up_to(version)), version, entry)
+        versions = self._log.versions()
+        version = self._log.last_whole_version(versions)
+        entry, actions = self._log.read_entry(version), self._log.actions_up_to(version, versions)
+        return _Replayed(self._applied(Snapshot({}, {}), actions), version, entry)
 
     def _continued(self, start: _Replayed) -> _Replayed | None:
         """Return None if the log must be read from its start."""
         version, last_entry, actions = start.version, start.entry, []
         while (entry := self._log.read_entry(version + 1)) is not None:
-            if not (parsed := parse_entry(entry)):
+            if not (parsed := parse_entry(entry)) or version - start.version >= _MOST_ENTRIES_FOLLOWED:
                 return None
             version, last_entry = version + 1, entry
             actions += parsed
+        if not actions and self._log.is_trusted(version):
+            return start
         # Check this last. Entries expire in order, so while ours exists, a missing one is not yet written.
         if start.entry is None or self._log.read_entry(start.version) != start.entry:
             return None
+        self._log.trust(version)
         return _Replayed(self._applied(start.snapshot, actions), version, last_entry) if actions else start
 
     def _applied(self, snapshot: Snapshot, actions: Iterable[Action]) -> Snapshot:
         files, offsets = dict(snapshot.added), dict(snapshot.offsets)
         for action in actions:
             if added := action.get("add"):
-                files[added["path"]] = _Added(self._folder, added["path"], added.get("stats"))
+                files[added["path"]] = _Added(self._storage, self._spec, added)
             elif removed := action.get("remove"):
                 files.pop(removed["path"], None)
             elif transaction := action.get("txn"):
@@ -114,21 +129,23 @@ class _LogFollower:
 _follower_of = lru_cache(maxsize=128)(_LogFollower)
 
 
-def take_snapshot(folder: Path, sources: Iterable[Snapshot] = ()) -> Snapshot:
+def take_snapshot(storage: Storage, spec: TableSpec, sources: Iterable[Snapshot] = ()) -> Snapshot:
     """`sources` are earlier snapshots of the tables that are rolled up into this one."""
     try:
-        return _follower_of(folder).snapshot()
+        return _follower_of(storage, spec).snapshot()
+    except BucketError:
+        raise
     except (OSError, LookupError, ValueError, pa.ArrowException):
-        if not (table := read_snapshot(folder)):
+        if not (table := read_snapshot(storage, spec)):
             return Snapshot({}, {})
         # deltalake cannot list transactions, so ask for those that matter.
         asked = {at.transaction_id for one in sources for file in one.added.values() if (at := file.position)}
         offsets = {name: table.transaction_version(name) or 0 for name in asked}
-        return Snapshot({file.path: _Added(folder, file.path, None) for file in list_files(table)}, offsets)
-
-
-def stored_files(folder: Path) -> list[StoredFile]:
-    return take_snapshot(folder).files()
+        adds = (
+            {"path": file.path, "size": file.size_bytes, "modificationTime": file.modified_ms}
+            for file in list_files(table)
+        )
+        return Snapshot({str(add["path"]): _Added(storage, spec, add) for add in adds}, offsets)
 
 
 def _span_us(statistics: str | None) -> tuple[int, int] | None:

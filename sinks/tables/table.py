@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cache, cached_property, lru_cache
-from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,13 @@ from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Sc
 from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction
 
+from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.tables.arrays import to_numpy, whole
 from rackpulse.sinks.tables.delta_log import ACTION_COUNT, DeltaLog
 from rackpulse.sinks.tables.file_names import Position, arrival_of, position_of
 from rackpulse.sinks.tables.parquet import PARTITION_COLUMN, write_files
 from rackpulse.sinks.tables.schemas import TableSpec
 from rackpulse.system.errors import RackpulseError
-from rackpulse.system.files import sync
 
 _PROPERTIES = {
     "delta.checkpointInterval": "20",
@@ -31,6 +31,8 @@ _PROPERTIES = {
 _KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 """deltalake would clean the log by the wall clock, even while other writers need it. The vacuum does it."""
 _COMMIT_ATTEMPTS = 20
+_VERSIONS_TRIED = 200
+"""deltalake moves a commit on to the next version this often. After that, we must write its files anew."""
 
 
 class DataFile(NamedTuple):
@@ -46,13 +48,15 @@ class DataFile(NamedTuple):
         return arrival_of(self.path) or self.period
 
 
-def read_snapshot(folder: Path) -> DeltaTable | None:
+def read_snapshot(storage: Storage, spec: TableSpec) -> DeltaTable | None:
     """Open the table's last complete version, if it has one. This needs no write access."""
-    log = DeltaLog(folder)
-    torn = log.first_torn_version()
-    if torn == 0 or not log.versions():
-        return None
-    return DeltaTable(folder, version=None if torn is None else torn - 1)
+    log = DeltaLog(storage, spec)
+    version = log.last_whole_version(log.versions())
+    return None if version < 0 else _open(storage, spec, version)
+
+
+def _open(storage: Storage, spec: TableSpec, version: int | None = None) -> DeltaTable:
+    return DeltaTable(storage.address(spec.key), version, storage.delta_options())
 
 
 def list_files(snapshot: DeltaTable) -> list[DataFile]:
@@ -85,41 +89,53 @@ def removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAct
 class Table:
     """A handle on a table, for one thread. It sees new commits only when it is refreshed."""
 
-    def __init__(self, folder: Path, spec: TableSpec) -> None:
-        self.folder = folder
+    def __init__(self, storage: Storage, spec: TableSpec) -> None:
+        self.storage = storage
         self.spec = spec
-        self._log = DeltaLog(folder)
-        self.snapshot = DeltaTable(folder)
+        self._log = DeltaLog(storage, spec)
+        self.snapshot = _open(storage, spec)
         # deltalake takes milliseconds for these answers, so they are kept by the snapshot's version.
         snapshot = self.snapshot
         self._files_at = lru_cache(maxsize=1)(lambda _: list_files(snapshot))
         self._offsets_at = lru_cache(maxsize=1)(lambda _: cache(snapshot.transaction_version))
 
     @staticmethod
-    def prepare(folder: Path, spec: TableSpec) -> None:
+    def prepare(storage: Storage, spec: TableSpec) -> None:
         """Repair or create the table, and add missing columns. Only one process at a time may do this."""
-        log = DeltaLog(folder)
-        log.repair()
-        if not log.versions():
-            schema = spec.schema.append(pa.field(PARTITION_COLUMN, pa.date32()))
-            DeltaTable.create(folder, schema, partition_by=PARTITION_COLUMN, configuration=_PROPERTIES)
-        snapshot = DeltaTable(folder)
+        log = DeltaLog(storage, spec)
+        if not log.repair().entries:
+            DeltaTable.create(
+                storage.address(spec.key),
+                spec.schema.append(pa.field(PARTITION_COLUMN, pa.date32())),
+                partition_by=PARTITION_COLUMN,
+                configuration=_PROPERTIES,
+                storage_options=storage.delta_options(),
+            )
+        snapshot = _open(storage, spec)
         # Delta accepts a file with more columns than the table has, but its next rewrite would lose them.
         present = {field.name for field in snapshot.schema().fields}
         if missing := [field for field in Schema.from_arrow(spec.schema).fields if field.name not in present]:
             snapshot.alter.add_columns(missing, post_commithook_properties=_KEEP_THE_LOG)
             snapshot.update_incremental()
         log.sync(snapshot.version())
-        sync(folder)
+        storage.sync([spec.key])
 
     def refresh(self) -> None:
         """Move to the latest version, and force the log up to it to disk."""
         if not self._log.ends_at(self.snapshot.version()):
             self.snapshot.update_incremental()
+            self._log.trust(self.snapshot.version())
         self._log.sync(self.snapshot.version())
 
     def files(self) -> list[DataFile]:
         return self._files_at(self.snapshot.version())
+
+    def key_of(self, path: str) -> str:
+        """Return the storage's key for a file's path in the log."""
+        return f"{self.spec.key}/{unquote(path)}"
+
+    def sql_path(self, path: str) -> str:
+        return self.storage.sql_path(self.key_of(path))
 
     def stored_offset(self, partition_id: str) -> int:
         """Return the offset before which the table has all of this partition's rows."""
@@ -133,7 +149,7 @@ class Table:
     def windows(self) -> "Table":
         """The table that this one is rolled up into."""
         assert self.spec.rolls_into
-        return Table(self.folder.with_name(self.spec.rolls_into.name), self.spec.rolls_into)
+        return Table(self.storage, self.spec.rolls_into)
 
     def pending_files(self) -> dict[DataFile, Position]:
         """Return the snapshot's files that are not rolled up yet. This refreshes `windows`."""
@@ -171,13 +187,13 @@ class Table:
                 return
             position = Position.of(*min(offsets.items())) if needs_rollup and self.spec.rolls_into else None
             shaped = shape(rows if is_new.all() else rows.filter(is_new))
-            if self.commit(write_files(self.folder, self.spec, shaped, position), offsets):
+            if self.commit(write_files(self.storage, self.spec, shaped, position), offsets):
                 self.refresh()
                 return
 
     def add(self, rows: pa.Table) -> None:
         """Commit rows that come from no stream, and return once that is on disk."""
-        files = write_files(self.folder, self.spec, rows)
+        files = write_files(self.storage, self.spec, rows)
         for _ in self._commit_attempts():
             if self.commit(files, {}):
                 self.refresh()
@@ -191,6 +207,7 @@ class Table:
     ) -> bool:
         """Commit on the current snapshot. Return False if a conflicting commit came first."""
         properties = CommitProperties(
+            max_commit_retries=_VERSIONS_TRIED,
             custom_metadata={ACTION_COUNT: len(actions) + len(offsets), **metadata},
             app_transactions=[Transaction(partition_id, offset) for partition_id, offset in offsets.items()],
         )
@@ -214,5 +231,6 @@ class Table:
             yield
             time.sleep(random.uniform(0, 0.02 * attempt))
         raise RackpulseError(
-            f"cannot commit to {self.folder}: other writers came first {_COMMIT_ATTEMPTS} times"
+            f"cannot commit to {self.storage.address(self.spec.key)}: "
+            f"other writers came first {_COMMIT_ATTEMPTS} times"
         )

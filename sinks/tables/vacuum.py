@@ -5,20 +5,24 @@ vacuum and log clean-up use the wall clock, so with a clock that is ahead they w
 process is about to commit or read.
 """
 
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from rackpulse.sinks.storage.interface import get_json, put_json
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.delta_log import LOG_FOLDER
 from rackpulse.sinks.tables.parquet import PARTITION_COLUMN
-from rackpulse.sinks.tables.table import Table, list_files
-from rackpulse.system.json_files import read_json, save_json
+from rackpulse.sinks.tables.table import Table
 
 GRACE_PERIOD_S = 3600
 UNUSED_FILE = "_unused.json"
 """Records how long each file has been unused, across restarts. Delta ignores names starting with `_`."""
+_LOG_FILE = re.compile(rf"{LOG_FOLDER}/([0-9]{{20}})\.")
+_CHECKPOINT = ".checkpoint.parquet"
 _SCRATCH_FILES = (
     *(".*.tmp", ".*.tmp.wal", "*/.*.tmp", "checkpoints/*/.*.tmp", "tables/*/.*.tmp"),
     *("tables/*/_delta_log/*.tmp", "tables/*/_delta_log/*#[0-9]*"),  # These are deltalake's.
@@ -26,53 +30,54 @@ _SCRATCH_FILES = (
 
 
 class Vacuum:
-    def __init__(self) -> None:
-        self._unused_since_s: dict[Path, dict[str, float]] = {}
+    def __init__(self, store: Store) -> None:
+        self._store, self._storage = store, store.storage
+        self._unused_since_s: dict[str, dict[str, float]] = {}
+        """By the prefix of a table's keys, or "" for the store's, and then by the rest of a file's key."""
 
     def clean_table(self, table: Table) -> None:
         # List the files before refreshing, so that one which is committed in between counts as used.
-        files = list(table.folder.glob(f"{PARTITION_COLUMN}=*/*"))
-        log_files = sorted(table.folder.glob(f"_delta_log/{'[0-9]' * 20}.*"))
+        prefix = f"{table.spec.key}/"
+        names = [one.key.removeprefix(prefix) for one in self._storage.list(table.spec.key)]
         table.refresh()
-        used = {table.folder / unquote(file.path) for file in list_files(table.snapshot)}
-        checkpoints = (_version(file) for file in log_files if file.name.endswith(".checkpoint.parquet"))
-        first_needed = max(checkpoints, default=0)
-        unused = [file for file in files if file not in used]
-        self._sweep(table.folder, unused + [file for file in log_files if _version(file) < first_needed])
+        used = {unquote(file.path) for file in table.files()}
+        unused = [name for name in names if name.startswith(f"{PARTITION_COLUMN}=") and name not in used]
+        versions = {name: int(match[1]) for name in names if (match := _LOG_FILE.match(name))}
+        first_needed = max((versions[name] for name in versions if name.endswith(_CHECKPOINT)), default=0)
+        unused += [name for name, version in versions.items() if version < first_needed]
+        self._sweep(prefix, unused, self._storage.delete)
 
-    def remove_leftovers(self, store: Store) -> None:
-        """Delete old scratch files, and the empty folders of periods."""
-        scratch = [file for pattern in _SCRATCH_FILES for file in store.folder.glob(pattern)]
-        periods = store.folder.glob(f"tables/*/{PARTITION_COLUMN}=*/")
-        self._sweep(store.folder, scratch + [folder for folder in periods if not any(folder.glob("*"))])
+    def remove_leftovers(self) -> None:
+        """Delete a folder's old scratch files, and its empty folders of periods. A bucket has neither."""
+        if isinstance(root := self._store.data, Path):
+            scratch = [file for pattern in _SCRATCH_FILES for file in root.glob(pattern)]
+            empty = [one for one in root.glob(f"tables/*/{PARTITION_COLUMN}=*/") if not any(one.glob("*"))]
+            names = [str(path.relative_to(root)) for path in scratch + empty]
+            self._sweep("", names, lambda name: _delete(root / name))
 
     def save_ages(self) -> None:
         """Save how long each file has been unused. Call this when stopping, so that short runs add up."""
-        for folder, since_s in self._unused_since_s.items():
+        for prefix, since_s in self._unused_since_s.items():
             if since_s:
-                _save_ages(folder, since_s)
+                self._save_ages(prefix)
 
-    def _sweep(self, folder: Path, unused: Iterable[Path]) -> None:
-        now_s, recorded = time.monotonic(), read_json(folder / UNUSED_FILE, dict[str, int]) or {}
-        known, since_s = self._unused_since_s.get(folder, {}), {}
-        for path in unused:
-            name = str(path.relative_to(folder))
+    def _sweep(self, prefix: str, unused: Iterable[str], delete: Callable[[str], None]) -> None:
+        now_s = time.monotonic()
+        recorded = get_json(self._storage, prefix + UNUSED_FILE, dict[str, int]) or {}
+        known, since_s = self._unused_since_s.get(prefix, {}), {}
+        for name in unused:
             since_s[name] = known.get(name, now_s - recorded.get(name, 0))
             if now_s - since_s[name] >= GRACE_PERIOD_S:
-                _delete(path)
+                delete(prefix + name)
                 del since_s[name]
-        self._unused_since_s[folder] = since_s
+        self._unused_since_s[prefix] = since_s
         if since_s or recorded:
-            _save_ages(folder, since_s)
+            self._save_ages(prefix)
 
-
-def _version(log_file: Path) -> int:
-    return int(log_file.name.partition(".")[0])
-
-
-def _save_ages(folder: Path, unused_since_s: dict[str, float]) -> None:
-    now_s = time.monotonic()
-    save_json(folder / UNUSED_FILE, {name: int(now_s - since_s) for name, since_s in unused_since_s.items()})
+    def _save_ages(self, prefix: str) -> None:
+        now_s = time.monotonic()
+        ages_s = {name: int(now_s - since_s) for name, since_s in self._unused_since_s[prefix].items()}
+        put_json(self._storage, prefix + UNUSED_FILE, ages_s)
 
 
 def _delete(path: Path) -> None:

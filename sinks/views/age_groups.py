@@ -56,8 +56,8 @@ def _bounded(group: Sequence[tuple[StoredFile, tuple[int, int]]]) -> AgeGroup:
     first_us = min(first for _, (first, _) in group) - SPAN_PRECISION_US
     last_us = max(last for _, (_, last) in group) + SPAN_PRECISION_US
     condition = f"ts BETWEEN make_timestamptz({first_us}) AND make_timestamptz({last_us})"
-    return AgeGroup(listing([file.path for file, _ in group]), condition)
+    return AgeGroup(listing([file.sql_path for file, _ in group]), condition)
 
 
 def _unbounded(files: Sequence[StoredFile]) -> list[AgeGroup]:
-    return [AgeGroup(listing([file.path for file in files]), "true")] if files else []
+    return [AgeGroup(listing([file.sql_path for file in files]), "true")] if files else []

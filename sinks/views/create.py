@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from rackpulse.sinks.engine import connect_in_memory, reading_cursor
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import noticing_damage
 from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, USAGE_MINUTES, TableSpec
 from rackpulse.sinks.views.age_groups import group_by_age, read_groups
 from rackpulse.sinks.views.files import Files, FileSet, StoreFiles, listing, pending_for
@@ -25,6 +25,7 @@ from rackpulse.sinks.views.queries import (
     view_queries,
 )
 from rackpulse.sinks.views.scans import read_files, scan_table, words_of
+from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.logs import log
 
 _MAY_READ_ANY_VIEW = re.compile(
@@ -42,27 +43,29 @@ class ViewSnapshot(NamedTuple):
 
 
 def connect_views(
-    data: Path, only: Collection[str] = (), named_in: str | None = None
+    data: StoreAddress, only: Collection[str] = (), named_in: str | None = None
 ) -> duckdb.DuckDBPyConnection:
     """Open a connection that has the views of the store at `data`.
 
     By default it is a new database with all views. Naming `only` some is much quicker, but the database is
     then shared, so use it only for reading. See `view_queries` for `named_in`.
     """
-    return _connect(Store(data), only, named_in, may_prune=bool(only))
+    store = Store(data)
+    return _connect(store, only, snapshot_of(store, may_prune=bool(only)), named_in)
 
 
-def connect_for_query(data: Path, query: str) -> duckdb.DuckDBPyConnection:
+def connect_for_query(data: StoreAddress, query: str) -> duckdb.DuckDBPyConnection:
     """Open a connection that has the views which a user's query needs."""
-    return _connect(Store(data), views_named_in(query), None, may_prune=False)
+    store = Store(data)
+    return _connect(store, views_named_in(query), snapshot_of(store, checks_files=True))
 
 
 def _connect(
-    store: Store, only: Collection[str], named_in: str | None, may_prune: bool
+    store: Store, only: Collection[str], snapshot: ViewSnapshot, named_in: str | None = None
 ) -> duckdb.DuckDBPyConnection:
     warn_if_missing(store)
     connection = reading_cursor() if only else connect_in_memory()
-    create_views(connection, store, only, snapshot_of(store, may_prune), named_in)
+    create_views(connection, store, only, snapshot, named_in)
     return connection
 
 
@@ -79,13 +82,12 @@ def views_named_in(query: str) -> set[str]:
 
 
 @contextmanager
-def opened_views(data: Path, only: Collection[str]) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Connect for our own queries. These fail only on a damaged store, which is reported as such."""
-    with connect_views(data, only) as connection:
-        try:
-            yield connection
-        except (duckdb.IOException, duckdb.InvalidInputException) as error:
-            raise Store(data).read_error(error) from error
+def opened_views(
+    data: StoreAddress, only: Collection[str], named_in: str | None = None
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Connect for our own queries. After a `DamageFoundError`, a new connection leaves the bad file out."""
+    with connect_views(data, only, named_in) as connection, noticing_damage(Store(data)):
+        yield connection
 
 
 def create_views(
@@ -108,24 +110,24 @@ def create_views(
         for name, query in views.items()
     ]
     try:
-        connection.execute(";".join(["BEGIN", *statements, "COMMIT"]))
+        store.attach(connection).execute(";".join(["BEGIN", *statements, "COMMIT"]))
     except duckdb.Error as error:
         raise store.read_error(error) from error
 
 
-def snapshot_of(store: Store, may_prune: bool = False) -> ViewSnapshot:
+def snapshot_of(store: Store, may_prune: bool = False, checks_files: bool = False) -> ViewSnapshot:
     """Each table's log is read once, when it is first needed.
 
     With `may_prune`, files are skipped inside `pruning_files`. Otherwise they are skipped by their age.
     """
-    stored = StoreFiles(store)
+    stored = StoreFiles(store, checks_files)
 
     @cache
     def reader(wanted: FileSet) -> Callable[[str], str]:
         files = stored.of(wanted)
         if wanted in _LONG_TABLES and not may_prune:
             return partial(read_groups, group_by_age(files))
-        listed = listing([file.path for file in files])
+        listed = listing([file.sql_path for file in files])
         if wanted in _PRUNABLE:
             listed = prunable_listing(listed, [file.span_us for file in files])
         return partial(read_files, listed)
@@ -138,7 +140,7 @@ def snapshot_of(store: Store, may_prune: bool = False) -> ViewSnapshot:
     return ViewSnapshot(lambda wanted, columns: reader(wanted)(columns), shared_times)
 
 
-def snapshot_from(paths: Mapping[FileSet, Sequence[Path]]) -> ViewSnapshot:
+def snapshot_from(paths: Mapping[FileSet, Sequence[str]]) -> ViewSnapshot:
     """Return a snapshot of exactly these files."""
     return ViewSnapshot(lambda wanted, columns: read_files(listing(paths[wanted]), columns), lambda _: None)
 
@@ -150,4 +152,4 @@ def scan_current(store: Store, spec: TableSpec, schema: pa.Schema | None = None)
 
 def current_files(store: Store, spec: TableSpec) -> str:
     """Return SQL for the list of a table's current files, or an empty string if it has none."""
-    return listing([file.path for file in StoreFiles(store).of(spec)])
+    return listing([file.sql_path for file in StoreFiles(store).of(spec)])

@@ -15,12 +15,13 @@ from pathlib import Path
 import duckdb
 
 from rackpulse.sinks.engine import connect_in_memory, literal
-from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.files import FileSet, listing, pending_for
 from rackpulse.sinks.views.queries import parsed_on_use, view_names, view_queries
 from rackpulse.sinks.views.scans import read_files
+from rackpulse.system.addresses import SQL_SCHEME
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import replacing
 
@@ -30,8 +31,11 @@ _WRITING = threading.Lock()
 
 
 def refresh_views_file(store: Store) -> None:
+    """A store in a bucket has no views file, since no machine could keep it current for the others."""
+    if store.storage.is_remote:
+        return
     # The lock keeps a slow process from overwriting a newer list of files with an older one.
-    with store.errors(), store.lock("views"):
+    with store.errors(), store.locks.exclusive("views"):
         export_views(store, store.views_file)
 
 
@@ -39,7 +43,7 @@ def export_views(store: Store, path: Path) -> None:
     """Write a file with the store's views to `path`, replacing any file that is there."""
     store.identity()
     with store.errors():
-        scans = _scans(store)
+        scans = _scans(store, checks_files=path != store.views_file)  # Maintenance checks by itself.
     macros = [
         f"CREATE OR REPLACE MACRO _scan_{files.name}({_PARAMETER}) AS TABLE FROM {scan}"
         for files, scan in scans.items()
@@ -50,10 +54,16 @@ def export_views(store: Store, path: Path) -> None:
             # This fails if the previous file is missing, damaged, or has other views.
             with suppress(OSError, duckdb.Error):
                 if path == store.views_file:
-                    _update(shutil.copyfile(path, scratch), statements)
+                    _update(store, shutil.copyfile(path, scratch), statements)
                     return
             scratch.unlink(missing_ok=True)
-            _update(scratch, statements)
+            _update(store, scratch, statements)
+            if (
+                store.storage.is_remote
+            ):  # DuckDB has checked the views on our copies. Clients read the bucket.
+                _update(
+                    store, scratch, _by_digest(one.replace(f"{SQL_SCHEME}://", "s3://") for one in macros)
+                )
     except (OSError, duckdb.Error) as error:
         raise RackpulseError(f"cannot write the views to {path}: {describe(error)}") from error
 
@@ -68,12 +78,13 @@ def holds_only_views(path: Path) -> bool:
         return False
 
 
-def _scans(store: Store) -> dict[FileSet, str]:
+def _scans(store: Store, checks_files: bool) -> dict[FileSet, str]:
     """Return SQL that reads each set of files that the views need."""
-    files = snapshot_of(store).files
+    files = snapshot_of(store, checks_files=checks_files).files
     scans: dict[FileSet, str] = {spec: scan for spec in TABLES if (scan := files(spec, _PARAMETER))}
     # Pending files come and go every minute. With a stand-in for none, the views stay the same.
-    nothing = read_files(listing([store.empty_file]), _PARAMETER) if store.empty_file.exists() else ""
+    empty = [store.storage.sql_path(EMPTY_FILE_KEY)] if store.storage.get(EMPTY_FILE_KEY) else []
+    nothing = read_files(listing(empty), _PARAMETER)
     pending = [one for spec in TABLES for one in pending_for(spec) if one.source in scans]
     return scans | {one: scan for one in pending if (scan := files(one, _PARAMETER) or nothing)}
 
@@ -95,7 +106,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _update(file: Path, statements: dict[str, str]) -> None:
+def _update(store: Store, file: Path, statements: dict[str, str]) -> None:
     """Create the file, or run in it the statements that its last update did not have."""
     # A release with other views does not find this macro, and so starts a new file.
     record = f"_digests_{_digest(' '.join(view_names()))}()"
@@ -104,7 +115,7 @@ def _update(file: Path, statements: dict[str, str]) -> None:
         known = "" if is_new else connection.execute(f"SELECT {record}").fetchall()[0][0]
         changed = [statement for digest, statement in statements.items() if digest not in known]
         changed.append(f"CREATE OR REPLACE MACRO {record} AS '{' '.join(statements)}'")
-        connection.execute(";".join(["BEGIN", *changed, "COMMIT"]))
+        store.attach(connection).execute(";".join(["BEGIN", *changed, "COMMIT"]))
 
 
 @contextmanager

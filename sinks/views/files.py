@@ -3,16 +3,16 @@
 import glob
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.sinks.engine import literal
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import check_table_if_due, without_damaged
 from rackpulse.sinks.tables.schemas import SOURCE_OF, TableSpec
 from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile, take_snapshot
 
 _ATTEMPTS = 3
-_SEPARATOR = "/./"  # `Path` removes this from every path.
+_SEPARATOR = "/./"  # No key or resolved path has this.
 
 
 class Pending(NamedTuple):
@@ -31,11 +31,11 @@ Files = Callable[[FileSet, str], str]
 """Returns SQL that reads the files with the given `columns_sql`, or an empty string if there are none."""
 
 
-def listing(files: Sequence[Path]) -> str:
+def listing(sql_paths: Sequence[str]) -> str:
     """Return SQL for a list of the files, or an empty string if there are none."""
     # DuckDB parses one long string many times faster than a list of strings.
-    joined = glob.escape(_SEPARATOR.join(map(str, files)))
-    return f"string_split({literal(joined)}, '{_SEPARATOR}')" if files else ""
+    joined = glob.escape(_SEPARATOR.join(sql_paths))
+    return f"string_split({literal(joined)}, '{_SEPARATOR}')" if sql_paths else ""
 
 
 def pending_for(target: TableSpec) -> list[Pending]:
@@ -46,12 +46,16 @@ def pending_for(target: TableSpec) -> list[Pending]:
 
 
 class StoreFiles:
-    """The store's files at about one moment. A table's log is read when it is first needed."""
+    """The store's files at about one moment. A table's log is read when it is first needed.
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    Files that are known to be damaged are left out. A reader that cannot repeat a query which has failed on
+    one sets `checks_files`, and so has each table checked before it is read.
+    """
+
+    def __init__(self, store: Store, checks_files: bool = False) -> None:
+        self._storage, self._checks_files = store.storage, checks_files
         self._snapshots = cache(self._take_snapshots)
-        self.of = cache(self._list)
+        self.of = cache(lambda files: without_damaged(self._list(files)))
 
     def _list(self, files: FileSet) -> list[StoredFile]:
         if isinstance(files, TableSpec):
@@ -64,10 +68,12 @@ class StoreFiles:
         """Take the table's after those of its sources. In the other order, a rollup could hide rows."""
         source = SOURCE_OF.get(spec)
         snapshots = dict(self._snapshots(source)) if source else {}
+        if self._checks_files:
+            check_table_if_due(self._storage, spec)
         for _ in range(_ATTEMPTS):
-            snapshots[spec] = take_snapshot(self._store.table_folder(spec), snapshots.values())
+            snapshots[spec] = take_snapshot(self._storage, spec, snapshots.values())
             # Hours must not hold a newer minute than our minutes, or its raw rows would count twice.
             if source not in SOURCE_OF or not snapshots[spec].is_ahead_of(snapshots[source]):
                 break
-            snapshots[source] = take_snapshot(self._store.table_folder(source), snapshots.values())
+            snapshots[source] = take_snapshot(self._storage, source, snapshots.values())
         return snapshots

@@ -14,7 +14,7 @@ from rackpulse.sinks.views.pruning import merge_spans
 def shared_times_sql(files: Sequence[StoredFile], pending: Sequence[StoredFile], window_s: int) -> str | None:
     """Return a condition on `ts` that holds for every window with several parts, or None to merge all."""
     spans_us = [file.span_us for file in files if file.span_us]
-    unmerged_us = [file.span_us for file in files if file.span_us and not is_merged(file.path.name)]
+    unmerged_us = [file.span_us for file in files if file.span_us and not is_merged(file.key)]
     if not all(file.span_us for file in (*files, *pending)) or len(unmerged_us) == len(files):
         return None
     window_us = window_s * 1_000_000

@@ -170,7 +170,7 @@ def truncate_spool(site, chance):
 def truncate_state_file(site, chance):
     site.catch_up()
     with site.down(wanted(site.processors)):
-        folders = [*site.store.checkpoints_folder.iterdir(), site.store.cluster_rules_folder]
+        folders = [*site.store.folder.glob("checkpoints/*"), site.store.folder / "cluster-rules"]
         newest = filter(None, (max(folder.glob("*.msgpack"), default=None) for folder in folders))
         _cut(chance.choice(sorted(newest, key=os.path.getmtime)[-3:]), chance)
     site.catch_up()

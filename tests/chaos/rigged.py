@@ -142,7 +142,7 @@ def append_blindly(table, rows, end_offsets, shape=lambda rows: rows):
 
     table.refresh()
     position = Position.of(*min(end_offsets.items())) if table.spec.rolls_into else None
-    table.commit(write_files(table.folder, table.spec, shape(rows), position), end_offsets)
+    table.commit(write_files(table.storage, table.spec, shape(rows), position), end_offsets)
 
 
 rig_agent() if sys.argv[1] == "agent" else rig_processor()

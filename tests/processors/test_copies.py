@@ -271,7 +271,7 @@ async def joined(stream):
 
 async def test_members_without_a_lock_are_the_folders_own_if_they_store_into_it(broker, store):
     """So it is when version 1's processors are replaced one at a time."""
-    group, folder = f"rackpulse-{store.identity().id}", store.checkpoints_folder / "kafka.0"
+    group, folder = f"rackpulse-{store.identity().id}", store.folder / "checkpoints/kafka.0"
     folder.mkdir()
     async with open_kafka_stream(broker.access, group, 1) as member:
         await joined(member)

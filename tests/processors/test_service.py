@@ -25,7 +25,7 @@ from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.status.report import examine
 from rackpulse.sinks.tables import rollup, vacuum
-from rackpulse.sinks.tables.table import list_files, read_snapshot
+from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.local import LocalStream
 from rackpulse.stream.spool import Spool
@@ -90,7 +90,7 @@ async def test_the_timer_stores_lone_samples_and_maintenance_follows(store, tmp_
             spool.append_samples([sample(second, cpu={"cores": 1})])
             wait_until(lambda rows=second + 1: query(store, "select count(*) from cpu") == [(rows,)])
         wait_until(lambda: rows_in_views_file() == 9)
-        wait_until(lambda: len(list_files(read_snapshot(store.folder / "tables/cpu"))) < 8)
+        wait_until(lambda: len(list_files(store.open_tables()["cpu"].snapshot)) < 8)
 
     with Spool(tmp_path / "spool", "writer") as spool:
         async with running(store, spool):

@@ -1,22 +1,43 @@
 """A small table of numbered rows."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import pyarrow as pa
 from deltalake import DeltaTable
 
 from rackpulse.sinks.engine import TIMESTAMP
+from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.tables.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.rollup import roll_up_store
 from rackpulse.sinks.tables.schemas import TableSpec
+from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.tables.table import Table, list_files
 from tests.support.samples import at
 
 SPEC = TableSpec("numbers", pa.schema({"ts": TIMESTAMP, "number": pa.int64()}), order=("number",))
 
 
+def storage_of(folder):
+    """The storage that holds the table in this folder."""
+    return FolderStorage(folder.parents[1])
+
+
+def folder_of(table):
+    return Path(table.storage.address(table.spec.key))
+
+
 def open_table(folder, spec=SPEC):
-    folder.mkdir(exist_ok=True)
-    Table.prepare(folder, spec)
-    return Table(folder, spec)
+    """`folder` is like the fixture of that name, which is for `SPEC`."""
+    assert folder.match(spec.key)
+    folder.mkdir(parents=True, exist_ok=True)
+    Table.prepare(storage_of(folder), spec)
+    return Table(storage_of(folder), spec)
+
+
+def stored_files(folder):
+    """The files of the table in this folder, as a reader lists them."""
+    return take_snapshot(storage_of(folder), replace(SPEC, name=folder.name)).files()
 
 
 def numbered(start, end, partition="p0", **more):

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from rackpulse.sinks.tables.snapshots import stored_files
 from rackpulse.stream.spool import Spool
 from tests.support.programs import REPOSITORY, wait_until
 from tests.support.samples import query
+from tests.support.tables import stored_files
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +71,7 @@ def test_each_release_stores_both_agents_compacts_the_others_files_and_takes_ove
     monkeypatch.setenv("RACKPULSE_EXCLUDE_SOURCES", "gpu")
 
     def is_merged(table):
-        periods = [file.path.parent for file in stored_files(store.folder / "tables" / table)]
+        periods = [file.key.rpartition("/")[0] for file in stored_files(store.folder / "tables" / table)]
         return len(periods) == len(set(periods))
 
     def side_by_side(compactor, visitor):

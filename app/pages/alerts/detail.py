@@ -57,7 +57,7 @@ def show_alert(prefix: str) -> None:
         with opened(search.VIEWS) as connection:
             alert = search.find_alert(connection, prefix)
             nearby = search.related_alerts(connection, alert)
-        revisions = history(current_access().files().folder, alert.id)
+        revisions = history(current_access().files().data, alert.id)
     except RackpulseError as error:
         st.warning("This alert cannot be shown.")
         st.text(str(error))

@@ -33,7 +33,7 @@ from rackpulse.presentation.formatting import duration_s
 from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.presentation.periods import format_time
 from rackpulse.presentation.table_files import as_csv, as_parquet
-from rackpulse.system.errors import RackpulseError
+from rackpulse.system.errors import RackpulseError, repeated_after_damage
 
 _MOST_ROWS = 24
 # Hides the chart's own data table, which has only its first layer, scaled and without a unit.
@@ -102,6 +102,7 @@ def _link(by: str, summary: Row) -> str:
 def show_downloads(answer: Answer, views: set[str]) -> None:
     access = current_access()
 
+    @repeated_after_damage
     def content(as_file: Callable[[pa.Table], bytes]) -> bytes:
         with access.connect(views) as connection:
             return as_file(series_table(connection, answer))

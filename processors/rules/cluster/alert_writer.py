@@ -4,6 +4,7 @@ The rules' state and their new revisions are saved together, as the next generat
 do the revisions go into the alerts table and out to the topic, so a crash at any point loses none.
 """
 
+import time
 from collections.abc import Sequence
 
 import msgspec
@@ -20,6 +21,7 @@ from rackpulse.sinks.tables.schemas import ALERTS
 from rackpulse.stream.interface import Outgoing
 
 _SAVE_EVERY_US = 60 * MICRO
+_RIVAL_GONE_AFTER_S = 150
 _WRITER_ID = "cluster-rules"
 """The alerts table tracks this writer as it does a partition, with generations in place of offsets."""
 
@@ -57,6 +59,8 @@ class AlertWriter:
         self._saved_generation: int | None = None
         """The generation that `_entry` was loaded from or saved as. None if it must be loaded again."""
         self._handed_out_generation = self._saved_us = 0
+        self._own_generation = self._rival_generation = 0
+        self._rival_until_s = 0.0
 
     def current_state(self) -> ClusterState:
         """The rules' state, for them to change in place. It is reloaded if another process has saved one."""
@@ -70,6 +74,13 @@ class AlertWriter:
             # After the journal was lost, the table would skip the generations that it has seen before.
             self._entry.generation = max(self._entry.generation, stored_generation)
         return self._entry.state
+
+    def has_rival(self) -> bool:
+        """Whether another processor has been saving the state, as one does that has taken over from us."""
+        generation = self._journal.generation()
+        if self._own_generation and generation not in (self._own_generation, self._rival_generation):
+            self._rival_generation, self._rival_until_s = generation, time.monotonic() + _RIVAL_GONE_AFTER_S
+        return time.monotonic() < self._rival_until_s
 
     def discard_state(self) -> None:
         """Make the next `current_state` load the journal again."""
@@ -99,6 +110,7 @@ class AlertWriter:
             self.discard_state()
             return False
         self._saved_generation, self._saved_us = entry.generation, now_us
+        self._own_generation = entry.generation
         self._store(numbered)
         return True
 

@@ -43,7 +43,7 @@ def new_checks(
         WHERE ended_at >= $since AND epoch_us(ended_at) < $until_us
             AND (origin != 'imported' OR $with_imported)
         ORDER BY ended_at, check_id"""
-    with opened_views(store.folder, stored.VIEWS) as views:
+    with opened_views(store.data, stored.VIEWS) as views:
         rows = select(
             views, query, since=to_datetime(period_us[0]), until_us=period_us[1], with_imported=with_imported
         )

@@ -1,7 +1,8 @@
 """One round of the cluster rules over the store. Each group of rules fails alone, so the others still run."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.readings import MICRO
@@ -19,9 +20,12 @@ from rackpulse.processors.rules.cluster.processors import judge_backlogs, judge_
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.silences import Silences
+from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import noticing_damage
 from rackpulse.sinks.tables.schemas import CHECKS
 from rackpulse.stream.interface import Outgoing, Partition
+from rackpulse.system.errors import DamageFoundError
 
 ROUND_TIMEOUT_S = 8
 """After this long, the job rules leave the rest of their work to the next round."""
@@ -52,7 +56,9 @@ class Rounds:
         `all_published` says whether the messages of all earlier rounds have been published. `ends` are the
         stream's end offsets at `clock_us`, or None if the stream cannot be reached.
         """
-        with self._failures.containing("run the cluster's rules"):
+        with self._failures.containing("run the cluster's rules"), self._store.errors():
+            if ends is None and self._writer.has_rival():  # It is only we who cannot reach the stream.
+                return []
             self._load_state()
             return self._writer.finish_round(self._judge(clock_us, ends), clock_us, all_published, is_last)
         self._writer.discard_state()
@@ -65,6 +71,13 @@ class Rounds:
                 self._load_state()
                 if not (revisions := self._judge_checks(now_us)) or self._writer.commit(revisions, now_us):
                     return
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """End the block quietly on an error that the next round will not meet."""
+        passing = suppress(DamageFoundError, BucketUnavailableError)
+        with passing, self._store.errors(), noticing_damage(self._store, ROUND_TIMEOUT_S):
+            yield
 
     def _load_state(self) -> None:
         if (state := self._writer.current_state()) is not self._rules.state:
@@ -106,12 +119,14 @@ class Rounds:
         """Return the job rules' revisions, and whether the rules have reached the newest stored rows."""
         revisions: list[Revision] = []
         with self._failures.containing("run the job rules"):
-            for chunk in self._rules.follow_jobs(self._history):
-                revisions += chunk
-                self._job_failures = 0
-                if time.monotonic() > deadline_s:
-                    return revisions, False
-            return revisions, True
+            with self._reading():
+                for chunk in self._rules.follow_jobs(self._history):
+                    revisions += chunk
+                    self._job_failures = 0
+                    if time.monotonic() > deadline_s:
+                        return revisions, False
+                return revisions, True
+            return revisions, False
         self._history = StoredHistory(self._store)  # After some errors, DuckDB refuses all further queries.
         self._job_failures += 1
         if self._job_failures > 1:  # Otherwise the same rows would stop the job rules in every round.
@@ -121,7 +136,7 @@ class Rounds:
     def _judge_checks(self, now_us: int) -> list[Revision]:
         state, revisions = self._rules.state.checks, list[Revision]()
         forget_after_s = self._limits.forget_after_days * 86_400
-        with self._failures.containing("raise the alerts of checks"):
+        with self._failures.containing("raise the alerts of checks"), self._reading():
             if (files := self._history.spans(CHECKS).keys()) and files != self._judged_check_files:
                 for check in new_checks(self._store, state, (now_us - round(forget_after_s * MICRO), 2**62)):
                     revisions += judge_check(check, state, self._silences)
@@ -132,7 +147,7 @@ class Rounds:
         self, samples: Mapping[str, LastSample], new: list[Revision], jobs_are_current: bool, now_us: int
     ) -> list[Revision]:
         tracked_ids = self._rules.alert_ids() | {revision.alert.id for revision in new}
-        with self._failures.containing("look for alerts that no rule follows"):
+        with self._failures.containing("look for alerts that no rule follows"), self._reading():
             # Job rules that are still catching up may yet find their earlier alerts again.
             stored = firing_alerts(self._history)
             firing = [one for one in stored if jobs_are_current or is_node_rule(one.alert.rule)]

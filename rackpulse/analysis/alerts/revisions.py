@@ -1,30 +1,29 @@
 """Reads alerts' revisions from the table itself, because the view has only the latest of each."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
 
-import duckdb
 from msgspec.structs import replace
 
 from rackpulse.analysis.alerts.search import select_alerts
 from rackpulse.model import Alert
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import noticing_damage
 from rackpulse.sinks.tables.schemas import ALERTS
 from rackpulse.sinks.views.create import current_files
 from rackpulse.sinks.views.scans import scan_files
+from rackpulse.system.addresses import StoreAddress
+from rackpulse.system.errors import repeated_after_damage
 
 _IS_FIRING_NOW = "state = 'firing' AND (id, revision) IN (SELECT id, max(revision) FROM alerts GROUP BY id)"
 
 
-def history(data: Path, alert_id: str) -> list[Alert]:
+def history(data: StoreAddress, alert_id: str) -> list[Alert]:
     """Return all revisions of an alert, oldest first."""
     return _select_revisions(data, "id = $id ORDER BY revision", id=alert_id)
 
 
-def firing_at(data: Path, moment: datetime) -> list[Alert]:
+def firing_at(data: StoreAddress, moment: datetime) -> list[Alert]:
     """Return the alerts that were firing at `moment`, with the severity, text and silence they had then."""
     condition = """id IN (
         SELECT id FROM alerts GROUP BY id
@@ -38,23 +37,25 @@ def firing_at(data: Path, moment: datetime) -> list[Alert]:
     return [replace(alert, state="firing", resolved_at=None) for alert in latest.values()]
 
 
-def _select_revisions(data: Path, condition: str, **parameters: object) -> list[Alert]:
+@repeated_after_damage
+def _select_revisions(data: StoreAddress, condition: str, **parameters: object) -> list[Alert]:
     store = Store(data)
-    with _reading(store), connect_in_memory() as connection:
+    with store.errors(), noticing_damage(store), store.attach(connect_in_memory()) as connection:
         connection.execute(f"CREATE VIEW alerts AS {_revisions(current_files(store, ALERTS))}")
         return select_alerts(connection, condition, **parameters)
 
 
 class AlertFollower:
-    def __init__(self, data: Path) -> None:
+    def __init__(self, data: StoreAddress) -> None:
         self._store = Store(data)
         self._files: str | None = None
-        self._connection = connect_in_memory()
+        self._connection = self._store.attach(connect_in_memory())
         self._connection.execute("CREATE TABLE seen (id VARCHAR, revision BIGINT)")
 
+    @repeated_after_damage
     def poll(self) -> list[Alert]:
         """Return what is firing on the first call, and after that the new revisions. Oldest first."""
-        with _reading(self._store):
+        with self._store.errors(), noticing_damage(self._store):
             files = current_files(self._store, ALERTS)
             if files == self._files:
                 return []
@@ -71,12 +72,3 @@ class AlertFollower:
 def _revisions(files: str) -> str:
     return f"""SELECT DISTINCT ON (id, revision) * REPLACE (jobs::JSON::VARCHAR[] AS jobs)
         FROM {scan_files(files, ALERTS.schema)}"""
-
-
-@contextmanager
-def _reading(store: Store) -> Iterator[None]:
-    try:
-        with store.errors():
-            yield
-    except (duckdb.IOException, duckdb.InvalidInputException) as error:
-        raise store.read_error(error) from error

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
-from pathlib import Path
 
 from rackpulse.analysis.recent import VIEWS, LiveRows, RecentRows, stored_recent
 from rackpulse.config.agent import AgentSettings
 from rackpulse.stream.access import Brokers
+from rackpulse.system.addresses import StoreAddress
+from rackpulse.system.errors import repeated_after_damage
 from rackpulse.system.waiting import ticks, wait_for_event
 
 Feed = AsyncGenerator[RecentRows | None, None]
@@ -44,11 +45,12 @@ async def from_kafka(brokers: Brokers, node: str, stop: asyncio.Event) -> Feed:
             samples = await follower.poll(0.1)
 
 
-async def from_store(data: Path, node: str, stop: asyncio.Event) -> Feed:
-    from rackpulse.sinks.views.create import connect_views
+async def from_store(data: StoreAddress, node: str, stop: asyncio.Event) -> Feed:
+    from rackpulse.sinks.views.create import opened_views
 
+    @repeated_after_damage
     def read() -> RecentRows | None:
-        with connect_views(data, VIEWS) as connection:
+        with opened_views(data, VIEWS) as connection:
             return stored_recent(connection, node, datetime.now(UTC))
 
     while not stop.is_set():

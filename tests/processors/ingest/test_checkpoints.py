@@ -88,7 +88,7 @@ def test_other_readers_get_the_newest_whole_checkpoints_and_change_no_file(store
     ingest(store, *STREAM[:2])
     ingest(store, STREAM[2], b"junk")
     assert summarised(count=2) == [(4, epoch_us(2), 1), (2, epoch_us(1), 0)]
-    cut_newest(store.checkpoints_folder, "*/*.msgpack")
+    cut_newest(store.folder / "checkpoints", "*/*.msgpack")
     before = store.storage.list("checkpoints")
     assert summarised() == [(2, epoch_us(1), 0)]
     assert store.storage.list("checkpoints") == before

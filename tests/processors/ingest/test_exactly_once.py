@@ -179,7 +179,7 @@ def test_a_late_former_owner_cannot_move_the_checkpoint_back(store):
 
 def test_a_damaged_checkpoint_is_set_aside_and_the_stream_replayed(store, caplog):
     ingest(store, *counting(range(3)))
-    [checkpoint] = store.checkpoints_folder.glob("*/*.msgpack")
+    [checkpoint] = store.folder.glob("checkpoints/*/*.msgpack")
     checkpoint.write_bytes(checkpoint.read_bytes()[:100])
     ingest(store, *counting(range(5)))
     assert column(store, "tx_bytes", "nic") == [None, 10, 10, 10, 10]

@@ -46,7 +46,7 @@ def assert_sums(store, expected, views=ALL_VIEWS):
 
 
 def minute_files(store):
-    return len(list_files(read_snapshot(store.table_folder(USAGE_MINUTES))))
+    return len(list_files(read_snapshot(store.storage, USAGE_MINUTES)))
 
 
 def test_a_hang_is_lost_time_in_every_view_and_stays_so_without_the_minutes(store):
@@ -67,7 +67,7 @@ def test_a_hang_is_lost_time_in_every_view_and_stays_so_without_the_minutes(stor
     summarise(store, told(4001, ended=3860, began=3000, state="FAILED", run=0), now_s=4002)
     assert minute_files(store) == 1  # Nothing more was due.
 
-    shutil.rmtree(store.table_folder(USAGE_MINUTES))
+    shutil.rmtree(store.folder / USAGE_MINUTES.key)
     store.prepare()
     summarise(store, told(4003, ended=3860, began=3000, state="TIMEOUT", run=0), now_s=4004)
     assert_sums(store, HUNG_FIGURES, ["jobs", "job_efficiency_1h", "efficiency_1h"])
@@ -104,7 +104,7 @@ def test_a_wait_before_the_job_went_quiet_is_not_hung_time(store):
 def test_a_hang_whose_minutes_expired_before_it_was_counted_is_taken_from_the_hours(store):
     ingest(store, *samples(HUNG), *HUNG.records())
     compact_all(store)
-    shutil.rmtree(store.table_folder(USAGE_MINUTES))
+    shutil.rmtree(store.folder / USAGE_MINUTES.key)
     store.prepare()
     store_alerts(store, HUNG.hang_alert())
     summarise(store, now_s=4000)

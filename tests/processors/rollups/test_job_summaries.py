@@ -39,7 +39,7 @@ def test_a_summary_follows_its_job_and_outlives_the_samples(store):
     roll_up_store(store)
     for spec in TABLES:
         if spec.name not in ("job_summaries", "job_records", "ledger_1h"):
-            shutil.rmtree(store.table_folder(spec))
+            shutil.rmtree(store.folder / spec.key)
     store.prepare()
     assert summary(store) == [(0, "ENDED", 9, 0.75)]
 

@@ -45,7 +45,7 @@ def checkpoint(store, partition, offset, saved_s=0, tick_ms=1000, **fields):
     stream, number = partition.split(".")
     state = PartitionState(offset, **{"rules": {"n1": NodeState(tick_ms=tick_ms)}} | fields)
     Checkpoints(store.storage).save(Checkpoint.of(Partition(stream, int(number)), state))
-    path = store.checkpoints_folder / partition / f"{offset:020}.msgpack"
+    path = store.folder / "checkpoints" / partition / f"{offset:020}.msgpack"
     os.utime(path, (at(saved_s).timestamp(),) * 2)
     return path
 
@@ -227,7 +227,7 @@ def test_sizes_are_those_that_find_gives(store, free_bytes):
     assert figure(report, "store_bytes", "minutes") == (sum(minutes), "ok")
     assert figure(report, "store_files", "minutes") == (len(minutes), "ok")
     whole = sum(one.value for one in report.figures if one.measure.name == "store_bytes")
-    assert whole == sum(found(store.folder / "tables", store.checkpoints_folder))
+    assert whole == sum(found(store.folder / "tables", store.folder / "checkpoints"))
     assert figure(report, "store_free_bytes") == (999_000_000, "bad")
 
 

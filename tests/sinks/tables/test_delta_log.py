@@ -6,7 +6,7 @@ from rackpulse.sinks.tables.table import list_files, read_snapshot
 from rackpulse.stream.spool import Spool
 from tests.support.programs import RACKPULSE, require
 from tests.support.samples import sample
-from tests.support.tables import append, numbered, open_table, stored
+from tests.support.tables import SPEC, append, numbered, open_table, storage_of, stored
 
 TEARS = {
     "empty": lambda entry: b"",
@@ -25,29 +25,29 @@ def filled(folder, commits):
 
 @pytest.mark.parametrize("tear", TEARS)
 @pytest.mark.parametrize("whole_entries_after", [0, 1])
-def test_readers_stop_before_a_torn_entry_and_a_writer_sets_it_aside(tmp_path, tear, whole_entries_after):
-    entry = filled(tmp_path, 3 + whole_entries_after)[3]
+def test_readers_stop_before_a_torn_entry_and_a_writer_sets_it_aside(folder, tear, whole_entries_after):
+    entry = filled(folder, 3 + whole_entries_after)[3]
     entry.write_bytes(TEARS[tear](entry.read_bytes()))
-    assert len(list_files(read_snapshot(tmp_path))) == 2
-    append(open_table(tmp_path), numbered(0, 5))
-    assert stored(tmp_path) == list(range(5))
-    assert len(list(tmp_path.glob("_torn/*/*.json"))) == 1 + whole_entries_after
+    assert len(list_files(read_snapshot(storage_of(folder), SPEC))) == 2
+    append(open_table(folder), numbered(0, 5))
+    assert stored(folder) == list(range(5))
+    assert len(list(folder.glob("_torn/*/*.json"))) == 1 + whole_entries_after
 
 
 @pytest.mark.parametrize("torn", ["*19.checkpoint.parquet", "*19.json", "_last_checkpoint"])
-def test_a_tear_at_a_checkpoint_is_repaired(tmp_path, torn):
-    filled(tmp_path, 19)
-    [path] = tmp_path.glob(f"_delta_log/{torn}")
+def test_a_tear_at_a_checkpoint_is_repaired(folder, torn):
+    filled(folder, 19)
+    [path] = folder.glob(f"_delta_log/{torn}")
     path.write_bytes(path.read_bytes()[:20])
-    append(open_table(tmp_path), numbered(0, 22))
-    assert stored(tmp_path) == list(range(22))
+    append(open_table(folder), numbered(0, 22))
+    assert stored(folder) == list(range(22))
 
 
-def test_a_table_torn_at_its_creation_is_created_again(tmp_path):
-    filled(tmp_path, 0)[0].write_bytes(b"")
-    assert read_snapshot(tmp_path) is None
-    append(open_table(tmp_path), numbered(0, 2))
-    assert stored(tmp_path) == [0, 1]
+def test_a_table_torn_at_its_creation_is_created_again(folder):
+    filled(folder, 0)[0].write_bytes(b"")
+    assert read_snapshot(storage_of(folder), SPEC) is None
+    append(open_table(folder), numbered(0, 2))
+    assert stored(folder) == [0, 1]
 
 
 def test_the_kernel_sees_data_then_log_then_checkpoint_synced_before_the_input_goes(

@@ -9,10 +9,10 @@ import pytest
 
 from rackpulse.sinks.tables.parquet import QUICK, TIGHT, FileWriter, write_files
 from tests.support.samples import at
-from tests.support.tables import SPEC
+from tests.support.tables import SPEC, storage_of
 
 
-def test_a_write_that_runs_out_of_room_leaves_no_file(tmp_path):
+def test_a_write_that_runs_out_of_room_leaves_no_file(folder):
     """The first day's file fits, and the second's is cut off by the kernel."""
     chance = Random(0)
     numbers = [chance.getrandbits(62) for _ in range(10_001)]
@@ -21,14 +21,14 @@ def test_a_write_that_runs_out_of_room_leaves_no_file(tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
         with pytest.raises(OSError, match="too large"):
-            write_files(tmp_path, SPEC, rows)
+            write_files(storage_of(folder), SPEC, rows)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+    assert [path for path in folder.rglob("*") if path.is_file()] == []
 
 
-def test_a_folder_that_the_vacuum_has_just_removed_is_made_again(tmp_path, monkeypatch):
+def test_a_folder_that_the_vacuum_has_just_removed_is_made_again(folder, monkeypatch):
     mkdir = Path.mkdir
 
     def overtaken(folder, **options):
@@ -38,8 +38,8 @@ def test_a_folder_that_the_vacuum_has_just_removed_is_made_again(tmp_path, monke
 
     monkeypatch.setattr(Path, "mkdir", overtaken)
     rows = pa.table({"ts": [at(0)], "number": [1]}, SPEC.schema)
-    [added] = write_files(tmp_path, SPEC, rows)
-    assert (tmp_path / added.path).stat().st_size == added.size
+    [added] = write_files(storage_of(folder), SPEC, rows)
+    assert (folder / added.path).stat().st_size == added.size
 
 
 @pytest.mark.parametrize(
@@ -50,16 +50,16 @@ def test_a_folder_that_the_vacuum_has_just_removed_is_made_again(tmp_path, monke
         ("jump", QUICK, "DELTA_BINARY_PACKED"),
     ],
 )
-def test_only_a_compacted_file_gets_the_encoding_that_suits_it(tmp_path, step, level, encoding):
+def test_only_a_compacted_file_gets_the_encoding_that_suits_it(folder, step, level, encoding):
     chance, count = Random(0), 70_000
     levels = [chance.getrandbits(40) for _ in range(3)]
     numbers = list(range(count)) if step == "drift" else chance.choices(levels, k=count)
     rows = pa.table({"ts": [at(tick / 100) for tick in range(count)], "number": numbers}, SPEC.schema)
 
-    with FileWriter(tmp_path, SPEC, at(0).date(), "a.parquet", level=level) as writer:
+    with FileWriter(storage_of(folder), SPEC, at(0).date(), "a.parquet", level=level) as writer:
         writer.write(rows)
         added = writer.finish(is_new_data=False)
 
-    file = pq.ParquetFile(tmp_path / added.path)
+    file = pq.ParquetFile(folder / added.path)
     assert encoding in file.metadata.row_group(0).column(1).encodings
     assert file.read()["number"].to_pylist() == numbers

@@ -33,7 +33,7 @@ class Site:
     def __init__(self, store, monkeypatch):
         self.store, self.now_s, self.error_s, self.asleep_s = store, 0, 0, 0
         self._numbers, self._pipeline = count(), owner(store)
-        self.table = Table(store.folder / "tables/cpu", next(spec for spec in TABLES if spec.name == "cpu"))
+        self.table = store.open_table(next(spec for spec in TABLES if spec.name == "cpu"))
         monkeypatch.setattr(time, "time", lambda: at(self.now_s + self.error_s).timestamp())
         monkeypatch.setattr(time, "monotonic", lambda: self.now_s - self.asleep_s)
         monkeypatch.setattr(time, "clock_gettime", lambda clock: {time.CLOCK_BOOTTIME: self.now_s}[clock])
@@ -288,7 +288,7 @@ def test_rows_that_have_no_windows_yet_do_not_expire(site):
 def test_a_writer_and_a_compactor_that_missed_an_expiry_bring_nothing_back(site):
     site.restart()
     site.add()
-    compactor = Table(site.table.folder, site.table.spec)
+    compactor = Table(site.table.storage, site.table.spec)
     site.run_until(9 * DAY)
     assert not replace_files(compactor, list_files(compactor.snapshot))
     site.add()

@@ -123,9 +123,9 @@ def test_a_reader_that_a_rollup_overtakes_counts_each_row_once(store, monkeypatc
     flush(store, 0, 1)
     take_snapshot = files.take_snapshot
 
-    def overtaken(folder, sources):
-        snapshot = take_snapshot(folder, sources)
-        if folder.name == after:
+    def overtaken(storage, spec, sources):
+        snapshot = take_snapshot(storage, spec, sources)
+        if spec.name == after:
             monkeypatch.undo()
             roll_up_store(store)
         return snapshot

@@ -5,12 +5,13 @@ import time
 
 import pytest
 
+from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.parquet import write_files
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.tables.vacuum import UNUSED_FILE, Vacuum
 from tests.support.clocks import WrongClock
 from tests.support.programs import REPOSITORY
-from tests.support.tables import SPEC, append, compact_once, numbered, open_table, stored
+from tests.support.tables import SPEC, append, compact_once, folder_of, numbered, open_table, stored
 
 HOUR = 3600
 
@@ -27,11 +28,11 @@ def fill(table, numbers):
 
 
 def live_files(table):
-    return {table.folder / file.path for file in list_files(table.snapshot)}
+    return {folder_of(table) / file.path for file in list_files(table.snapshot)}
 
 
-def test_a_file_goes_an_hour_after_it_was_last_in_use_whatever_its_date(tmp_path, set_uptime):
-    table, vacuum = fill(open_table(tmp_path), range(8)), Vacuum()
+def test_a_file_goes_an_hour_after_it_was_last_in_use_whatever_its_date(folder, set_uptime):
+    table, vacuum = fill(open_table(folder), range(8)), Vacuum(Store(folder.parents[1]))
     set_uptime(0)
     vacuum.clean_table(table)
     replaced = live_files(table)
@@ -50,31 +51,31 @@ def test_a_file_goes_an_hour_after_it_was_last_in_use_whatever_its_date(tmp_path
     set_uptime(2 * HOUR)
     vacuum.clean_table(table)
     assert set(current.parent.iterdir()) == {current, being_committed}
-    assert stored(tmp_path) == list(range(8))
+    assert stored(folder) == list(range(8))
 
 
-def test_the_log_is_kept_from_the_checkpoint_that_was_the_last_an_hour_ago(tmp_path, set_uptime):
-    table, vacuum = open_table(tmp_path), Vacuum()
+def test_the_log_is_kept_from_the_checkpoint_that_was_the_last_an_hour_ago(folder, set_uptime):
+    table, vacuum = open_table(folder), Vacuum(Store(folder.parents[1]))
     for uptime_s, numbers in [(0, range(21)), (HOUR, range(21, 41))]:
         set_uptime(uptime_s)
         vacuum.clean_table(fill(table, numbers))
-    assert sorted(int(entry.stem) for entry in tmp_path.glob("_delta_log/*.json")) == list(range(19, 42))
-    assert stored(tmp_path) == list(range(41))
+    assert sorted(int(entry.stem) for entry in folder.glob("_delta_log/*.json")) == list(range(19, 42))
+    assert stored(folder) == list(range(41))
 
 
 @pytest.mark.parametrize(("is_damaged", "runs"), [(False, 13), (True, 14)])
-def test_short_runs_add_up_to_the_hour(tmp_path, set_uptime, is_damaged, runs):
-    table = fill(open_table(tmp_path), [0])
+def test_short_runs_add_up_to_the_hour(folder, set_uptime, is_damaged, runs):
+    table = fill(open_table(folder), [0])
     abandoned = min(live_files(table)).with_name("a.parquet")
     abandoned.touch()
     for run in range(runs):
         assert abandoned.exists()
         set_uptime(10**6 * run)
-        (vacuum := Vacuum()).clean_table(table)
+        (vacuum := Vacuum(Store(folder.parents[1]))).clean_table(table)
         set_uptime(10**6 * run + HOUR // 12)
         vacuum.save_ages()
         if is_damaged and run == 0:
-            (tmp_path / UNUSED_FILE).write_text("{")
+            (folder / UNUSED_FILE).write_text("{")
     assert not abandoned.exists()
 
 
@@ -90,19 +91,21 @@ def test_only_old_scratch_files_and_old_empty_folders_are_removed(store, set_upt
     scratch += ["tables/cpu/_delta_log/00000000000000000001.json#1", "tables/cpu/period=2026-03-01/"]
     gone, kept = [*made(*scratch)], [*made("notes.tmp", "tables/cpu/period=2026-03-02/a.parquet")]
     set_uptime(0)
-    (vacuum := Vacuum()).remove_leftovers(store)
+    (vacuum := Vacuum(store)).remove_leftovers()
     kept += made(".b.tmp", "tables/cpu/period=2026-03-03/")
     set_uptime(HOUR)
-    vacuum.remove_leftovers(store)
+    vacuum.remove_leftovers()
     assert [path for path in gone + kept if path.exists()] == kept
 
 
 OTHER_PROCESSOR = """
 import pathlib, sys
+from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.vacuum import Vacuum
 from tests.support.tables import append, compact_once, numbered, open_table
 
-table, vacuum = open_table(pathlib.Path(sys.argv[1])), Vacuum()
+folder = pathlib.Path(sys.argv[1])
+table, vacuum = open_table(folder), Vacuum(Store(folder.parents[1]))
 for number in range(8, 48):
     append(table, numbered(number, number + 1))
     compact_once(table)
@@ -113,14 +116,14 @@ for number in range(8, 48):
 @pytest.mark.parametrize(
     "error_h", [8760, *(pytest.param(hours, marks=pytest.mark.slow) for hours in (3, -3, -8760))]
 )
-def test_a_process_with_a_wrong_clock_takes_nothing_that_another_is_using(tmp_path, error_h):
-    table = fill(open_table(tmp_path / "table"), range(8))
+def test_a_process_with_a_wrong_clock_takes_nothing_that_another_is_using(tmp_path, folder, error_h):
+    table = fill(open_table(folder), range(8))
     being_read = live_files(table)
-    being_committed = write_files(table.folder, SPEC, numbered(48, 49))
+    being_committed = write_files(table.storage, SPEC, numbered(48, 49))
     environment = WrongClock(tmp_path / "clock", error_h * HOUR).environment
-    command = [sys.executable, "-c", OTHER_PROCESSOR, table.folder]
+    command = [sys.executable, "-c", OTHER_PROCESSOR, folder]
     subprocess.run(command, cwd=REPOSITORY, env=environment, check=True)
-    Vacuum().clean_table(open_table(table.folder))
+    Vacuum(Store(folder.parents[1])).clean_table(open_table(folder))
     assert table.commit(being_committed, {"p1": 1})
     assert all(file.exists() for file in being_read)
-    assert stored(table.folder) == list(range(49))
+    assert stored(folder) == list(range(49))

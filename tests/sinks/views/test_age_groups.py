@@ -12,13 +12,14 @@ import rackpulse
 from rackpulse.model.timestamps import microseconds
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.parquet import write_files
-from rackpulse.sinks.tables.snapshots import StoredFile, stored_files
+from rackpulse.sinks.tables.snapshots import StoredFile
 from rackpulse.sinks.views.age_groups import FEW_FILES, group_by_age
 from rackpulse.sinks.views.create import connect_for_query
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.sinks.views.files import listing
 from rackpulse.sql_sandbox.protocol import QueryLimits
 from rackpulse.sql_sandbox.runner import run_query
+from tests.support.tables import stored_files
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +37,9 @@ def make_store(folder):
     for name, values in VIEWS.items():
         table = store.open_tables()[name]
         rows = (pa.table({"ts": [ts], "node": ["n1"]} | values) for ts in TIMES)
-        assert table.commit([file for row in rows for file in write_files(table.folder, table.spec, row)], {})
+        assert table.commit(
+            [file for row in rows for file in write_files(table.storage, table.spec, row)], {}
+        )
     refresh_views_file(store)
     return store
 
@@ -55,7 +58,7 @@ def damaged(tmp_path_factory):
     for name in VIEWS:
         for file in stored_files(store.folder / "tables" / name):
             if file.span_us[1] < microseconds(HOUR_AGO):
-                file.path.write_text("damaged")
+                (store.folder / file.key).write_text("damaged")
     return store
 
 

@@ -93,7 +93,7 @@ def test_open_connections_outlive_compaction_expiry_and_the_vacuum(store):
         assert drop_files(raw, list_files(raw.snapshot))
         for table in (raw, minutes):
             table.snapshot.create_checkpoint()
-            Vacuum().clean_table(table)
+            Vacuum(store).clean_table(table)
         assert ours.sql(counts).fetchall() == of_file.sql(counts).fetchall() == [(3, 3)]
     assert query(store, counts) == [(0, 3)]
 

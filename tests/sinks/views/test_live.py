@@ -30,7 +30,7 @@ def test_an_open_connection_has_the_new_rows_after_its_files_are_replaced_and_de
         roll_up_store(store)
         monkeypatch.setattr(vacuum, "GRACE_PERIOD_S", 0)
         for table in store.open_tables().values():
-            vacuum.Vacuum().clean_table(table)
+            vacuum.Vacuum(store).clean_table(table)
         assert [file.exists() for file in first_files] == [False]
         for query in (COUNTS, "EXECUTE counts", "FROM mine"):
             assert connection.execute(query).fetchall() == [(3, 3, 3)]

@@ -1,10 +1,10 @@
 import duckdb
 import pytest
 
-from rackpulse.sinks.tables.snapshots import stored_files
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.sinks.views.pruning import pruning_files
 from tests.support.samples import at, ingest, sample
+from tests.support.tables import stored_files
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +42,7 @@ def test_a_minute_keeps_all_its_parts_and_hours_and_empty_views_are_as_they_were
 
 def test_files_of_other_times_are_not_opened_until_it_ends(views, store):
     files = stored_files(store.folder / "tables" / "cpu")
-    max(files, key=lambda file: file.span_us).path.unlink()
+    store.storage.delete(max(files, key=lambda file: file.span_us).key)
     with pruning_files(views, at(100), at(200)):
         assert one(views, "SELECT count(*) FROM cpu WHERE ts >= ?", at(100)) == 3
     with pytest.raises(duckdb.IOException):

@@ -45,7 +45,7 @@ def test_a_damaged_checkpoint_leaves_what_was_known(site):
     site.report_alive(0, "n1", "n2")
     last_seen.read(NOW_US)
     site.report_alive(1, "n1", "n2")
-    max((site.store.checkpoints_folder / "test.1").iterdir()).write_bytes(b"\xc1")
+    max((site.store.folder / "checkpoints/test.1").iterdir()).write_bytes(b"\xc1")
     assert {node: one.ts_us for node, one in last_seen.read(NOW_US).items()} == {
         "n1": epoch_us(0),
         "n2": epoch_us(1),

@@ -6,7 +6,6 @@ from rackpulse.config.alerts import Silence
 from rackpulse.sinks.tables.alerts import to_row
 from rackpulse.sinks.tables.parquet import write_files
 from rackpulse.sinks.tables.schemas import ALERTS
-from rackpulse.sinks.tables.table import Table
 from tests.support.samples import query, sample
 from tests.support.stored_alerts import firing
 
@@ -22,7 +21,7 @@ def closed(alerts):
 
 
 def lose_checkpoints(site):
-    shutil.rmtree(site.store.checkpoints_folder / "test.1")
+    shutil.rmtree(site.store.folder / "checkpoints/test.1")
     site.restart_pipeline()
     site.restart_leader()
 
@@ -96,7 +95,7 @@ def test_an_alert_that_was_never_published_is_closed_only_in_the_store(site):
 
 def test_an_alert_of_a_rule_that_no_longer_exists_is_closed(site):
     row = to_row(firing("old", "a_former_rule"))
-    table = Table(site.store.table_folder(ALERTS), ALERTS)
+    table = site.store.open_table(ALERTS)
     rows = pa.Table.from_pylist([row], ALERTS.schema)
-    table.commit(write_files(table.folder, ALERTS, rows), {})
+    table.commit(write_files(table.storage, ALERTS, rows), {})
     assert closed(site.run([10, 70], "n1")) == [("a_former_rule", "its rule lost track of it")]

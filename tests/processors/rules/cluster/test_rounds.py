@@ -42,7 +42,7 @@ def hang(site, start=0):
 
 
 def stored_revisions(site):
-    return sum(file.rows for file in list_files(Table(site.store.table_folder(ALERTS), ALERTS).snapshot))
+    return sum(file.rows for file in list_files(site.store.open_table(ALERTS).snapshot))
 
 
 def cut_short(site, second, point, error):
@@ -182,7 +182,7 @@ def test_a_leader_that_is_overtaken_in_the_middle_of_its_round_gives_way(site, s
 def test_a_damaged_journal_falls_back_on_its_last_entry_but_one(site):
     nearly_silent(site)
     site.run([70, 80], "n2")
-    max(site.store.cluster_rules_folder.iterdir()).write_bytes(b"")
+    max(site.store.folder.glob("cluster-rules/*")).write_bytes(b"")
     site.restart_leader()
     site.run([90, 160], "n2")
     site.run([170], "n1", "n2")
@@ -192,7 +192,7 @@ def test_a_damaged_journal_falls_back_on_its_last_entry_but_one(site):
 def test_after_a_lost_journal_an_alert_is_closed_and_fires_anew(site):
     nearly_silent(site)
     site.run([70, 80], "n2")
-    shutil.rmtree(site.store.cluster_rules_folder)
+    shutil.rmtree(site.store.folder / "cluster-rules")
     site.restart_leader()
     site.run([90, 160], "n2")
     assert site.story("node_silent") == [["firing", "resolved"], ["firing"]]
@@ -201,7 +201,7 @@ def test_after_a_lost_journal_an_alert_is_closed_and_fires_anew(site):
 def test_after_a_lost_journal_a_hang_keeps_its_id_however_long_it_takes_to_find_again(site, monkeypatch):
     hang(site)
     site.round(60)
-    shutil.rmtree(site.store.cluster_rules_folder)
+    shutil.rmtree(site.store.folder / "cluster-rules")
     site.restart_leader()
     with monkeypatch.context() as slow:  # Each round gets through one minute.
         slow.setattr(engine, "JOB_CHUNK_US", 60_000_000)

@@ -1,0 +1,86 @@
+"""Keeps a bucket's Parquet files on the local disk, up to a size. They never change, so none goes stale.
+
+All of a user's processes share the folder. A file that is evicted while it is open stays readable.
+"""
+
+import hashlib
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from rackpulse.system.files import free_bytes, make_writable_folder
+
+_FILLED_SHARE, _CHECK_AFTER_SHARE = 0.8, 0.02
+"""Listing the folder is slow, so eviction leaves room for what ten processes add between their checks."""
+_BLOCK_BYTES = 4096
+_ABANDONED_AFTER_S = 3600
+_SCRATCH = ".tmp"
+
+
+class FileCache:
+    """It is thread-safe."""
+
+    def __init__(self, folder: Path, limit_bytes: int) -> None:
+        self._folder, self._limit_bytes = folder, limit_bytes
+        self._lock = threading.Lock()
+        self._bytes_until_check = 0.0
+
+    def open(self, address: str, download: Callable[[BinaryIO], None]) -> BinaryIO:
+        with suppress(FileNotFoundError):
+            cached = self._path(address).open("rb", buffering=0)
+            os.utime(cached.fileno())  # The file that was opened longest ago is evicted first.
+            return cached
+        scratch = self.new_file()
+        try:
+            with scratch.open("wb") as target:
+                download(target)
+            opened = scratch.open("rb", buffering=0)
+            self.keep(address, scratch)
+            return opened
+        finally:
+            scratch.unlink(missing_ok=True)
+
+    def new_file(self) -> Path:
+        if not self._folder.is_dir():  # People delete their caches at any time.
+            make_writable_folder(self._folder, "cache (see XDG_CACHE_HOME)")
+        path = self._folder / f"{uuid.uuid4().hex}{_SCRATCH}"
+        path.touch(0o600)
+        return path
+
+    def keep(self, address: str, scratch: Path) -> None:
+        size_bytes = max(scratch.stat().st_size, _BLOCK_BYTES)
+        scratch.replace(self._path(address))
+        with self._lock:
+            self._bytes_until_check -= size_bytes
+            if self._bytes_until_check < 0:
+                self._evict()
+
+    def discard(self, address: str) -> None:
+        self._path(address).unlink(missing_ok=True)
+
+    def _evict(self) -> None:
+        files = []
+        for entry in list(os.scandir(self._folder)):
+            with suppress(FileNotFoundError):
+                status = entry.stat()
+                if not entry.name.endswith(_SCRATCH):
+                    files.append((status.st_mtime, max(status.st_size, _BLOCK_BYTES), entry.path))
+                elif time.time() - status.st_mtime > _ABANDONED_AFTER_S:
+                    os.unlink(entry.path)
+        used_bytes = sum(size_bytes for _, size_bytes, _ in files)
+        # On a small disk, leave half of the room to others.
+        limit_bytes = min(self._limit_bytes, (used_bytes + free_bytes(self._folder)) / 2)
+        self._bytes_until_check = _CHECK_AFTER_SHARE * limit_bytes
+        for _, size_bytes, path in sorted(files):
+            if used_bytes <= _FILLED_SHARE * limit_bytes:
+                break
+            Path(path).unlink(missing_ok=True)
+            used_bytes -= size_bytes
+
+    def _path(self, address: str) -> Path:
+        return self._folder / hashlib.sha256(address.encode()).hexdigest()[:32]

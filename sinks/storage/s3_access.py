@@ -1,0 +1,116 @@
+"""How to reach an S3 server, from the usual AWS_* variables, and what its errors mean.
+
+obstore and deltalake each have a client of their own. Both get their options from here, so that they agree.
+"""
+
+import os
+import re
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from rackpulse.system.addresses import Bucket
+from rackpulse.system.errors import RackpulseError, without_keys
+
+CONNECT_TIMEOUT_S, REPLY_TIMEOUT_S = 5, 15
+MAX_RETRIES, RETRY_FOR_S, MAX_BACKOFF_S = 8, 35, 3
+"""These carry a request through throttling and two time-outs. The caller waits out a longer outage."""
+_ROLE_VARIABLES = (
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+)
+_PASSING_STATUSES = (408, 409, 429)
+_NOT_IMPLEMENTED = 501
+_FAILED_REQUEST = re.compile("S3 error|Error performing|the server of s3://")
+_LINE_BREAK = re.compile(r"\n\s*(\x1b\[\d+m)?↳(\x1b\[0m)?")  # deltalake puts this in place of each colon.
+
+
+class BucketError(RackpulseError, OSError):
+    """The bucket cannot be used, for example because the server refuses our key."""
+
+
+class BucketUnavailableError(BucketError):
+    """The server does not answer, or is overloaded. The same request can succeed later."""
+
+
+class S3Access(NamedTuple):
+    options: tuple[tuple[str, str], ...]
+    """By the names that both clients know. They find any other way to log in by themselves."""
+    is_plain_http: bool
+
+    def __repr__(self) -> str:
+        return "S3Access(…)"
+
+
+def read_access() -> S3Access:
+    def first(*names: str) -> str:
+        return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+
+    endpoint = first("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT").rstrip("/")
+    key_id, secret_key = first("AWS_ACCESS_KEY_ID"), first("AWS_SECRET_ACCESS_KEY")
+    if endpoint and not _is_server_url(endpoint):
+        raise RackpulseError("AWS_ENDPOINT_URL must be like https://HOST:PORT, with no user or password")
+    if bool(key_id) != bool(secret_key):
+        raise RackpulseError("set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither")
+    if not (key_id + secret_key + first("AWS_SESSION_TOKEN")).isascii():
+        raise RackpulseError("an AWS_* key has a character that is not ASCII, such as a typographic quote")
+    if not key_id and not first(*_ROLE_VARIABLES):
+        _refuse_without_machine_role(has_endpoint=bool(endpoint))
+    options = {
+        "aws_endpoint": endpoint,
+        "aws_region": first("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1",
+        "aws_access_key_id": key_id,
+        "aws_secret_access_key": secret_key,
+        "aws_session_token": first("AWS_SESSION_TOKEN"),
+    }
+    given = tuple((name, value) for name, value in options.items() if value)
+    return S3Access(given, is_plain_http=endpoint.startswith("http:"))
+
+
+def _is_server_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return (
+            bool(re.fullmatch(r"https?://[\w.:/\[\]-]+", url, re.ASCII) and parts.hostname)
+            and parts.port != 0
+        )
+    except ValueError:
+        return False
+
+
+def _refuse_without_machine_role(has_endpoint: bool) -> None:
+    """With no keys, the clients ask EC2 for the machine's role. Its keys must go to no server but Amazon's."""
+    if os.environ.get("AWS_PROFILE"):
+        raise RackpulseError(
+            'AWS_PROFILE is not read; run: eval "$(aws configure export-credentials --format env)"'
+        )
+    if has_endpoint or os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
+        raise RackpulseError(
+            "there is no key for the bucket; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        )
+
+
+def is_from_server(error: BaseException) -> bool:
+    """Whether a request has failed. deltalake and DuckDB report that only as text."""
+    return isinstance(error, BucketError) or bool(_FAILED_REQUEST.search(str(error)))
+
+
+def to_bucket_error(bucket: Bucket, error: BaseException) -> BucketError:
+    """Keep only the cause. The rest of a server's reply may quote the request, with its key and token."""
+    text = _LINE_BREAK.sub(":", str(error)).partition("\n\nDebug source")[0]
+    if not (status := re.search(r"status code: (\d{3})[\w ]*", text)):
+        if "certificate" in str(error).lower():
+            return BucketError(f"the certificate of the server of {bucket} is not trusted; see SSL_CERT_FILE")
+        cause = re.search("timed ?out|connection (refused|reset)|dns error", str(error), re.IGNORECASE)
+        return BucketUnavailableError(
+            f"the server of {bucket} does not answer" + (f": {cause[0].lower()}" if cause else "")
+        )
+    said = " ".join(": ".join(re.findall("<(?:Code|Message)>([^<]{0,200})<", text)).split())
+    cause_text, number = without_keys(said or status[0].removeprefix("status code: ").strip()), int(status[1])
+    if (
+        number in _PASSING_STATUSES
+        or "RequestTimeout" in said
+        or (number >= 500 and number != _NOT_IMPLEMENTED)
+    ):
+        return BucketUnavailableError(f"the server of {bucket} is not available: {cause_text}")
+    return BucketError(f"the server of {bucket} refuses: {cause_text}")

@@ -1,0 +1,177 @@
+"""Finds damaged and missing Parquet files, and keeps them out of this process's views.
+
+DuckDB fails a whole query on one bad file. Checking files in advance would slow every query, so most readers
+look for damage only after a failure, and then repeat the query.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+import duckdb
+
+from rackpulse.sinks.engine import may_be_damage
+from rackpulse.sinks.storage.interface import Storage, StoredObject
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.reading import is_damage, open_parquet
+from rackpulse.sinks.tables.schemas import TABLES, TableSpec
+from rackpulse.sinks.tables.snapshots import StoredFile, take_snapshot
+from rackpulse.system.errors import DamageFoundError, describe
+from rackpulse.system.logs import Warnings, log
+
+RETRY_AFTER_S = 600
+"""A file is left out for this long, and then tried again, in case it has been restored."""
+CHECK_EVERY_S = RETRY_AFTER_S / 2
+SEARCH_TIMEOUT_S = 20
+_MOST_SUSPECTS = 4
+"""If more files have changed since they were written, the table was copied, and their times say nothing."""
+_PROGRESS_EVERY_S = 5
+_QUICK_CHECK_S = 0.5
+
+
+class Damage(NamedTuple):
+    address: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.address} is {self.cause}"
+
+
+_left_out: dict[str, tuple[Damage, float]] = {}
+"""By `sql_path`, each file's damage and when it was found."""
+_searched: set[str] = set()
+"""The files that a search found intact before its time ran out. The next search goes on from there."""
+_next_check_s: dict[tuple[Storage, TableSpec], float] = {}
+_warnings = Warnings(RETRY_AFTER_S)
+
+
+def left_out() -> dict[str, Damage]:
+    """Return the files to leave out, by `sql_path`."""
+    oldest_s = time.monotonic() - RETRY_AFTER_S
+    return {path: damage for path, (damage, found_s) in _left_out.copy().items() if found_s > oldest_s}
+
+
+def without_damaged(files: list[StoredFile]) -> list[StoredFile]:
+    damaged = left_out()
+    return [file for file in files if file.sql_path not in damaged] if damaged else files
+
+
+def check_table(storage: Storage, spec: TableSpec) -> list[Damage]:
+    """Leave out and return the damage that a listing shows: files that are gone, cut short or overwritten."""
+    files = take_snapshot(
+        storage, spec
+    ).files()  # A file is stored before the log names it, so this is first.
+    stored = {one.key: one for one in storage.list(spec.key)} if files else {}
+    causes, suspects = {}, []
+    for file in files:
+        if not (found := stored.get(file.key)):
+            causes[file] = "missing"
+        elif found.size_bytes != file.size_bytes:
+            causes[file] = f"damaged: it has {found.size_bytes:,} bytes instead of {file.size_bytes:,}"
+        elif found.modified_at.timestamp() * 1000 > file.written_ms + 1:
+            suspects.append(file)
+    if len(suspects) <= _MOST_SUSPECTS:
+        for file in suspects:
+            if cause := _remembered_fault(storage, spec, stored[file.key]):
+                causes[file] = cause
+            else:  # It may have been restored.
+                _left_out.pop(file.sql_path, None)
+    return _leave_out(storage, causes)
+
+
+def check_table_if_due(storage: Storage, spec: TableSpec) -> None:
+    """Like `check_table`, but a table of many files is checked only now and then."""
+    if time.monotonic() >= _next_check_s.get((storage, spec), 0):
+        started_s = time.monotonic()
+        check_table(storage, spec)
+        is_slow = time.monotonic() - started_s > _QUICK_CHECK_S
+        _next_check_s[storage, spec] = started_s + (CHECK_EVERY_S if is_slow else 0)
+
+
+def find_damage(store: Store, error_text: str, timeout_s: float = SEARCH_TIMEOUT_S) -> bool:
+    """Look for the file that a query has failed on, and say whether the query is worth repeating.
+
+    Some of DuckDB's errors do not name the file. All files are then read, the newest first.
+    """
+    storage, known = store.storage, left_out()
+    with store.errors():
+        for spec in [spec for spec in TABLES if f"/{spec.key}/" in error_text] or TABLES:
+            check_table(storage, spec)
+        if left_out().keys() - known.keys():
+            return True
+        files = [
+            (spec, file) for spec in TABLES for file in without_damaged(take_snapshot(storage, spec).files())
+        ]
+        named = [(spec, file) for spec, file in files if file.sql_path in error_text]
+        unread = [(spec, file) for spec, file in files if file.sql_path not in _searched]
+        return _search(storage, named or sorted(unread, key=lambda one: -one[1].written_ms), timeout_s)
+
+
+@contextmanager
+def noticing_damage(store: Store, timeout_s: float = math.inf) -> Iterator[None]:
+    """Turn a query's failure on the store's files into a `DamageFoundError`, or else a `RackpulseError`."""
+    try:
+        yield
+    except duckdb.Error as error:
+        if not may_be_damage(error):
+            raise
+        if find_damage(store, str(error), timeout_s):
+            raise DamageFoundError(str(store.read_error(error))) from error
+        raise store.read_error(error) from error
+
+
+def summary(damages: Sequence[Damage]) -> str:
+    return str(damages[0]) + (f", and {len(damages) - 1:,} more cannot be read" if damages[1:] else "")
+
+
+def _search(storage: Storage, files: Sequence[tuple[TableSpec, StoredFile]], timeout_s: float) -> bool:
+    started_s = told_s = time.monotonic()
+    for count, (spec, file) in enumerate(files):
+        if time.monotonic() - started_s > timeout_s:
+            return False
+        if time.monotonic() - told_s > _PROGRESS_EVERY_S:
+            told_s = time.monotonic()
+            log.info("Looking for the file that a query has failed on: %d of %d read", count, len(files))
+        if cause := _fault(storage, spec, file.key):
+            # In a bucket, only our copy may have been damaged. That is gone now.
+            if not storage.is_remote or _fault(storage, spec, file.key):
+                _leave_out(storage, {file: cause})
+            _searched.clear()
+            return True
+        _searched.add(file.sql_path)
+    _searched.clear()
+    return False
+
+
+def _fault(storage: Storage, spec: TableSpec, key: str) -> str:
+    """Read the whole file with its checksums, and say what is wrong with it, if anything."""
+    try:
+        file = open_parquet(storage, spec, key)
+        if sum(map(len, file.iter_batches(use_threads=False))) < file.metadata.num_rows:
+            raise ValueError("it has fewer rows than its footer says")
+    except Exception as error:
+        if not is_damage(error):
+            raise
+        storage.discard_copy(key)
+        return f"damaged: {describe(error)}"
+    return ""
+
+
+@lru_cache(maxsize=256)
+def _remembered_fault(storage: Storage, spec: TableSpec, stored: StoredObject) -> str:
+    storage.discard_copy(stored.key)
+    return _fault(storage, spec, stored.key)
+
+
+def _leave_out(storage: Storage, causes: dict[StoredFile, str]) -> list[Damage]:
+    damages = []
+    for file, cause in causes.items():
+        damages.append(damage := Damage(storage.address(file.key), cause))
+        _left_out[file.sql_path] = damage, time.monotonic()
+        storage.discard_copy(file.key)
+    if damages:
+        _warnings.warn(tuple(damages), f"Leaving out some rows: {summary(damages)}")
+    return damages
