@@ -11,15 +11,19 @@ import pytest
 from rackpulse.processors.failures import Failures
 from rackpulse.sinks.storage.identity import STORE_FORMAT
 from rackpulse.sinks.storage.store import Store
+from rackpulse.system.addresses import Bucket
 from tests.support.kafka import Broker
 from tests.support.network import PrivateNetwork
 from tests.support.nvml import StandInNvml, compile_stand_in
 from tests.support.programs import Programs, require
+from tests.support.s3_proxy import FaultyProxy
 from tests.support.slurm import Slurm
+from tests.support.tables import SPEC
 from tests.support.trees import unpack_archive
+from tools.local_s3 import BUCKET, S3Server
 
 CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
-SLOW_FIXTURES = {"_broker", "_slurm", "network", "page", "programs"}
+SLOW_FIXTURES = {"_broker", "_s3", "_slurm", "network", "page", "programs"}
 
 
 def pytest_addoption(parser):
@@ -34,8 +38,10 @@ def captured(name):
 
 @pytest.fixture(autouse=True)
 def _isolated_settings(monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith("RACKPULSE_")]:
+    for name in [name for name in os.environ if name.startswith(("RACKPULSE_", "AWS_"))]:
         monkeypatch.delenv(name)
+    # With no key and no role to ask for, an s3:// address is refused before any request is made.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
 
@@ -63,6 +69,58 @@ def store(_empty_store, tmp_path):
     folder = shutil.copytree(_empty_store, tmp_path / "store")
     (folder / "store.json").write_text(json.dumps({"format": STORE_FORMAT, "id": uuid.uuid4().hex[:16]}))
     return Store(folder)
+
+
+@pytest.fixture
+def table_folder(tmp_path):
+    """The empty folder of a table of numbers."""
+    (tmp_path / SPEC.key).mkdir(parents=True)
+    return tmp_path / SPEC.key
+
+
+@pytest.fixture
+def s3(_s3, tmp_path, monkeypatch):
+    """Real SeaweedFS. This process and its children have its key, and an empty cache."""
+    for name, value in _s3.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return _s3
+
+
+@pytest.fixture(scope="session")
+def _s3(tmp_path_factory):
+    require("weed")
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def bucket(s3):
+    """An unused prefix of a bucket."""
+    return Bucket(BUCKET, f"tests/{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def bucket_store(bucket):
+    store = Store(bucket)
+    store.prepare()
+    return store
+
+
+@pytest.fixture(params=["store", pytest.param("bucket_store", marks=pytest.mark.slow)])
+def any_store(request):
+    """Runs the test on a folder and on a bucket."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    """Stands between the clients and the S3 server. Ask for it before `bucket_store`."""
+    with FaultyProxy(s3.port) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        yield proxy
 
 
 @pytest.fixture

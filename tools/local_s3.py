@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -52,8 +53,12 @@ class S3Server:
     def start(self) -> None:
         """Return once the bucket takes objects."""
         self._folder.mkdir(parents=True, exist_ok=True)
+        # By default, it adds seven volumes at a time, and writes wait 15 s for them after a start.
+        environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (self._folder / "weed.log").open("a") as log:
-            self._process = subprocess.Popen(self._command(), cwd=self._folder, stdout=log, stderr=log)
+            self._process = subprocess.Popen(
+                self._command(), cwd=self._folder, env=environment, stdout=log, stderr=log
+            )
         deadline_s = time.monotonic() + _START_TIMEOUT_S
         while not self._takes_objects():
             if self._process.poll() is not None or time.monotonic() > deadline_s:

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from rackpulse.system.errors import describe
+from rackpulse.system.text import to_text
 
 _MESSAGE_BYTES = 4096
 _PARALLEL_FETCHES = 8
@@ -25,7 +26,7 @@ def request_file(requests: socket.socket, sql_path: str) -> BinaryIO:
             socket.send_fds(requests, [sql_path.encode()], [theirs.fileno()])
         message, descriptors, *_ = socket.recv_fds(ours, _MESSAGE_BYTES, 1)
     if not descriptors:
-        raise OSError(f"cannot read {sql_path}: {message.decode(errors='replace')}")
+        raise OSError(f"cannot read {sql_path}: {to_text(message)}")
     return os.fdopen(descriptors[0], "rb", buffering=0)
 
 

@@ -34,7 +34,7 @@ class Storage(Hashable, Protocol):
         """Like `get` for each key, but a server is asked for several at once."""
 
     def names(self, prefix: str) -> Sequence[str]:
-        """Return what follows `prefix` and a slash in the keys directly below it. It is quicker than `list`."""
+        """Return the last names of the keys directly below `prefix`. It is quicker than `list`."""
 
     def list(self, prefix: str) -> Sequence[StoredObject]:
         """Return the objects whose keys start with `prefix` and a slash, at any depth, sorted by key."""

@@ -79,7 +79,7 @@ def _is_server_url(url: str) -> bool:
 
 
 def _refuse_without_machine_role(has_endpoint: bool) -> None:
-    """With no keys, the clients ask EC2 for the machine's role. Its keys must go to no server but Amazon's."""
+    """With no key, the clients ask EC2 for the machine's role. Its keys must go only to Amazon's servers."""
     if os.environ.get("AWS_PROFILE"):
         raise RackpulseError(
             'AWS_PROFILE is not read; run: eval "$(aws configure export-credentials --format env)"'

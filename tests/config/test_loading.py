@@ -30,7 +30,7 @@ def test_flags_override_variables_which_override_the_file(load):
 @pytest.mark.parametrize(
     "line",
     [
-        'data = "s3://bucket/x"',
+        'data = "gs://bucket/x"',
         'data = " S3A://bucket"',
         'spool = "simplecache::s3://bucket"',
         'kafka_ca_file = "https://pki.test/ca.pem"',
@@ -38,11 +38,13 @@ def test_flags_override_variables_which_override_the_file(load):
     ],
 )
 def test_a_url_is_no_path(load, line):
-    with pytest.raises(RackpulseError, match=rf"^{line.split()[0]} in \S+ must be a path .* not a URL"):
+    with pytest.raises(
+        RackpulseError, match=rf"^{line.split()[0]} in \S+ must be a (path|folder) .* not a URL"
+    ):
         load(line)
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/x", Path("s3://bucket/x")], ids=["text", "Path"])
+@pytest.mark.parametrize("url", ["gs://bucket/x", Path("s3://bucket/x")], ids=["text", "Path"])
 def test_connect_refuses_a_url_too(url):
     with pytest.raises(RackpulseError, match="not a URL"):
         rackpulse.connect(url)

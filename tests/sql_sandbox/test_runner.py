@@ -140,6 +140,7 @@ def test_the_number_of_concurrent_queries_is_limited(store, monkeypatch):
 
 def test_the_process_does_not_outlive_the_dashboard(store):
     script = f"""
+from pathlib import Path
 from rackpulse.sql_sandbox.runner import *
 run_query(Path({str(store.folder)!r}), {ENDLESS!r}, QueryLimits(600, 512, 1))"""
     with subprocess.Popen([sys.executable, "-c", script]) as dashboard:

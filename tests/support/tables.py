@@ -1,6 +1,5 @@
 """A small table of numbered rows."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,12 +9,13 @@ from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.tables.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.rollup import roll_up_store
-from rackpulse.sinks.tables.schemas import TableSpec
-from rackpulse.sinks.tables.snapshots import take_snapshot
+from rackpulse.sinks.tables.schemas import TABLES, TableSpec
+from rackpulse.sinks.tables.snapshots import StoredFile, take_snapshot
 from rackpulse.sinks.tables.table import Table, list_files
 from tests.support.samples import at
 
 SPEC = TableSpec("numbers", pa.schema({"ts": TIMESTAMP, "number": pa.int64()}), order=("number",))
+SPECS = {spec.name: spec for spec in (SPEC, *TABLES)}
 
 
 def storage_of(folder):
@@ -28,7 +28,7 @@ def folder_of(table):
 
 
 def open_table(folder, spec=SPEC):
-    """`folder` is like the fixture of that name, which is for `SPEC`."""
+    """For `SPEC`, give it the fixture `table_folder`."""
     assert folder.match(spec.key)
     folder.mkdir(parents=True, exist_ok=True)
     Table.prepare(storage_of(folder), spec)
@@ -37,7 +37,7 @@ def open_table(folder, spec=SPEC):
 
 def stored_files(folder):
     """The files of the table in this folder, as a reader lists them."""
-    return take_snapshot(storage_of(folder), replace(SPEC, name=folder.name)).files()
+    return take_snapshot(storage_of(folder), SPECS[folder.name]).files()
 
 
 def numbered(start, end, partition="p0", **more):
@@ -72,3 +72,7 @@ def stored(folder, name="number"):
     """As deltalake's own reader sees it, in the order of the numbers."""
     rows = pa.table(DeltaTable(folder).to_pyarrow_table(engine="datafusion"))
     return rows.sort_by("number")[name].to_pylist()
+
+
+def listed_file(name, span_us):
+    return StoredFile(name, name, 0, 0, span_us)

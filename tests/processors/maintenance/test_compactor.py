@@ -32,10 +32,10 @@ def row_counts(table):
     ],
     ids=["cut short", "overwritten", "deleted", "of another type"],
 )
-def test_a_bad_file_is_named_and_left_out_until_it_is_restored(tmp_path, spoil, later):
-    table, failures = open_table(tmp_path), Failures()
+def test_a_bad_file_is_named_and_left_out_until_it_is_restored(table_folder, spoil, later):
+    table, failures = open_table(table_folder), Failures()
     fill(table, 0, 1)
-    [bad] = tmp_path.glob("period=*/*.parquet")
+    [bad] = table_folder.glob("period=*/*.parquet")
     backup = bad.read_bytes()
     spoil(bad)
     fill(table, 1, 10)
@@ -50,16 +50,16 @@ def test_a_bad_file_is_named_and_left_out_until_it_is_restored(tmp_path, spoil, 
     bad.write_bytes(backup)
     later(100)
     merging.run_round(lambda: False)
-    assert (failures.current(), stored(tmp_path)) == ([], list(range(10)))
+    assert (failures.current(), stored(table_folder)) == ([], list(range(10)))
 
 
-def test_a_merge_that_runs_out_of_memory_blocks_no_later_one_and_is_retried(tmp_path, monkeypatch, later):
+def test_a_merge_that_runs_out_of_memory_blocks_no_later_one_and_is_retried(table_folder, monkeypatch, later):
     def replace_files(table, inputs):
         if not first.isdisjoint(inputs):
             raise duckdb.OutOfMemoryException("no room")
         return real(table, inputs)
 
-    table, failures, real = open_table(tmp_path), Failures(), compactor.replace_files
+    table, failures, real = open_table(table_folder), Failures(), compactor.replace_files
     merging = Compactor(table, failures)
     fill(table, 0, 8)
     first = set(list_files(table.snapshot))
@@ -73,4 +73,4 @@ def test_a_merge_that_runs_out_of_memory_blocks_no_later_one_and_is_retried(tmp_
     first.clear()
     later(100)
     merging.run_round(lambda: False)
-    assert (row_counts(table), failures.current(), stored(tmp_path)) == ([8, 9], [], list(range(17)))
+    assert (row_counts(table), failures.current(), stored(table_folder)) == ([8, 9], [], list(range(17)))

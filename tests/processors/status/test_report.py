@@ -236,7 +236,7 @@ def test_files_that_were_set_aside_are_listed_and_bad_for_an_hour(store, spool):
     for path in (store.folder / name for name in names):
         path.parent.mkdir(exist_ok=True)
         path.touch()
-        os.utime(path, (0, 0))  # It was written long before it was set aside.
+    os.utime(path, (0, 0))  # A spool is renamed, long after it was written.
     for hours, state in [(0, "bad"), (2, "note")]:
         report = report_on(store, datetime.now(UTC) + timedelta(hours=hours))
         assert figure(report, "store_set_aside_files") == (3, state)
@@ -250,7 +250,8 @@ def test_a_damaged_table_leaves_the_other_figures(store):
     for file in store.folder.glob("tables/cpu/period=*/*.parquet"):
         file.write_bytes(b"cut")
     report = report_on(store)
-    assert figure(report, "silent_nodes") == (None, "unknown")
+    assert figure(report, "store_unreadable_files") == (1, "bad")
+    assert figure(report, "unreadable_file", str(file))[1] == "bad"
     assert figure(report, "lost_samples") == (0, "ok")
 
 

@@ -1,26 +1,28 @@
-"""What every implementation of `Storage` must do. A new one joins as another parameter of the fixture."""
+"""What `Storage` and `Locks` must do, in a folder and in a bucket alike."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from threading import Barrier
 
 import pytest
 
-from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.identity import ensure_identity, read_identity
 from rackpulse.sinks.storage.interface import get_json, put_json
+from rackpulse.sinks.storage.opening import open_locks, open_storage
 
 WRITERS = 4
 
 
-@pytest.fixture
-def folder_storage(tmp_path):
-    return FolderStorage(tmp_path)
-
-
-@pytest.fixture(params=["folder_storage"])
-def storage(request):
+@pytest.fixture(params=["tmp_path", pytest.param("bucket", marks=pytest.mark.slow)])
+def data(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def storage(data):
+    return open_storage(data)
 
 
 def keys(storage, prefix):
@@ -58,6 +60,7 @@ def test_a_listing_has_all_that_is_under_the_prefix_in_order_of_key(storage):
     storage.delete("a/gone/1")
     assert keys(storage, "a") == ["a/b", "a/x.1", "a/x/10", "a/x/2"]
     assert keys(storage, "a/x") == ["a/x/10", "a/x/2"]
+    assert sorted(storage.names("a")) == ["b", "x.1"]
     assert keys(storage, "a/gone") == keys(storage, "never/used") == []
 
 
@@ -115,3 +118,51 @@ def test_json_reads_as_none_when_it_is_missing_or_damaged(storage):
 def test_processors_that_create_a_store_at_once_agree_on_its_identity(storage):
     assert read_identity(storage) is None
     assert race(lambda _: ensure_identity(storage)) == [read_identity(storage)] * WRITERS
+
+
+def test_several_objects_come_in_the_order_asked(storage):
+    for number in range(0, 20, 2):
+        storage.put(f"a/{number}", bytes([number]))
+    found = storage.get_all(f"a/{number}" for number in range(20))
+    assert list(found) == [None if number % 2 else bytes([number]) for number in range(20)]
+
+
+@pytest.mark.parametrize("size_mib", [1, 20])  # A bucket takes the larger in parts.
+def test_a_file_is_written_locally_and_then_read_as_an_object(storage, size_mib):
+    key, content = "period=2026-03-01/a.parquet", bytes(range(256)) * 4096 * size_mib
+    path = storage.new_file(key)
+    path.write_bytes(content)
+    storage.finish_file(key, path)
+    storage.discard_copy(key)
+    with storage.open_file(key) as file:
+        assert file.read() == storage.get(key) == content
+    storage.delete(key)
+    with pytest.raises(FileNotFoundError):
+        storage.open_file(key)
+
+
+def test_an_exclusive_lock_has_one_holder_at_a_time(data):
+    inside = []
+
+    def count_holders(number):
+        with open_locks(data).exclusive("one"):
+            inside.append(number)
+            time.sleep(0.05)
+            holders = len(inside)
+            inside.remove(number)
+        return holders
+
+    assert race(count_holders) == [1] * WRITERS
+
+
+def test_a_shared_lock_shows_until_its_last_holder_leaves(data):
+    locks = open_locks(data)
+    with ExitStack() as second:
+        with locks.shared("keep-7"):
+            second.enter_context(locks.shared("keep-7"))
+        locks.forget_if_free("keep-7")
+        assert (locks.has_holders("keep-7"), locks.has_holders("keep")) == (True, False)
+        assert locks.names("keep-") == ["keep-7"]
+    assert not locks.has_holders("keep-7")
+    locks.forget_if_free("keep-7")
+    assert locks.names("keep-") == []

@@ -25,29 +25,29 @@ def filled(folder, commits):
 
 @pytest.mark.parametrize("tear", TEARS)
 @pytest.mark.parametrize("whole_entries_after", [0, 1])
-def test_readers_stop_before_a_torn_entry_and_a_writer_sets_it_aside(folder, tear, whole_entries_after):
-    entry = filled(folder, 3 + whole_entries_after)[3]
+def test_readers_stop_before_a_torn_entry_and_a_writer_sets_it_aside(table_folder, tear, whole_entries_after):
+    entry = filled(table_folder, 3 + whole_entries_after)[3]
     entry.write_bytes(TEARS[tear](entry.read_bytes()))
-    assert len(list_files(read_snapshot(storage_of(folder), SPEC))) == 2
-    append(open_table(folder), numbered(0, 5))
-    assert stored(folder) == list(range(5))
-    assert len(list(folder.glob("_torn/*/*.json"))) == 1 + whole_entries_after
+    assert len(list_files(read_snapshot(storage_of(table_folder), SPEC))) == 2
+    append(open_table(table_folder), numbered(0, 5))
+    assert stored(table_folder) == list(range(5))
+    assert len(list(table_folder.glob("_torn/*/*.json"))) == 1 + whole_entries_after
 
 
 @pytest.mark.parametrize("torn", ["*19.checkpoint.parquet", "*19.json", "_last_checkpoint"])
-def test_a_tear_at_a_checkpoint_is_repaired(folder, torn):
-    filled(folder, 19)
-    [path] = folder.glob(f"_delta_log/{torn}")
+def test_a_tear_at_a_checkpoint_is_repaired(table_folder, torn):
+    filled(table_folder, 19)
+    [path] = table_folder.glob(f"_delta_log/{torn}")
     path.write_bytes(path.read_bytes()[:20])
-    append(open_table(folder), numbered(0, 22))
-    assert stored(folder) == list(range(22))
+    append(open_table(table_folder), numbered(0, 22))
+    assert stored(table_folder) == list(range(22))
 
 
-def test_a_table_torn_at_its_creation_is_created_again(folder):
-    filled(folder, 0)[0].write_bytes(b"")
-    assert read_snapshot(storage_of(folder), SPEC) is None
-    append(open_table(folder), numbered(0, 2))
-    assert stored(folder) == [0, 1]
+def test_a_table_torn_at_its_creation_is_created_again(table_folder):
+    filled(table_folder, 0)[0].write_bytes(b"")
+    assert read_snapshot(storage_of(table_folder), SPEC) is None
+    append(open_table(table_folder), numbered(0, 2))
+    assert stored(table_folder) == [0, 1]
 
 
 def test_the_kernel_sees_data_then_log_then_checkpoint_synced_before_the_input_goes(

@@ -31,8 +31,8 @@ def live_files(table):
     return {folder_of(table) / file.path for file in list_files(table.snapshot)}
 
 
-def test_a_file_goes_an_hour_after_it_was_last_in_use_whatever_its_date(folder, set_uptime):
-    table, vacuum = fill(open_table(folder), range(8)), Vacuum(Store(folder.parents[1]))
+def test_a_file_goes_an_hour_after_it_was_last_in_use_whatever_its_date(table_folder, set_uptime):
+    table, vacuum = fill(open_table(table_folder), range(8)), Vacuum(Store(table_folder.parents[1]))
     set_uptime(0)
     vacuum.clean_table(table)
     replaced = live_files(table)
@@ -51,31 +51,31 @@ def test_a_file_goes_an_hour_after_it_was_last_in_use_whatever_its_date(folder, 
     set_uptime(2 * HOUR)
     vacuum.clean_table(table)
     assert set(current.parent.iterdir()) == {current, being_committed}
-    assert stored(folder) == list(range(8))
+    assert stored(table_folder) == list(range(8))
 
 
-def test_the_log_is_kept_from_the_checkpoint_that_was_the_last_an_hour_ago(folder, set_uptime):
-    table, vacuum = open_table(folder), Vacuum(Store(folder.parents[1]))
+def test_the_log_is_kept_from_the_checkpoint_that_was_the_last_an_hour_ago(table_folder, set_uptime):
+    table, vacuum = open_table(table_folder), Vacuum(Store(table_folder.parents[1]))
     for uptime_s, numbers in [(0, range(21)), (HOUR, range(21, 41))]:
         set_uptime(uptime_s)
         vacuum.clean_table(fill(table, numbers))
-    assert sorted(int(entry.stem) for entry in folder.glob("_delta_log/*.json")) == list(range(19, 42))
-    assert stored(folder) == list(range(41))
+    assert sorted(int(entry.stem) for entry in table_folder.glob("_delta_log/*.json")) == list(range(19, 42))
+    assert stored(table_folder) == list(range(41))
 
 
 @pytest.mark.parametrize(("is_damaged", "runs"), [(False, 13), (True, 14)])
-def test_short_runs_add_up_to_the_hour(folder, set_uptime, is_damaged, runs):
-    table = fill(open_table(folder), [0])
+def test_short_runs_add_up_to_the_hour(table_folder, set_uptime, is_damaged, runs):
+    table = fill(open_table(table_folder), [0])
     abandoned = min(live_files(table)).with_name("a.parquet")
     abandoned.touch()
     for run in range(runs):
         assert abandoned.exists()
         set_uptime(10**6 * run)
-        (vacuum := Vacuum(Store(folder.parents[1]))).clean_table(table)
+        (vacuum := Vacuum(Store(table_folder.parents[1]))).clean_table(table)
         set_uptime(10**6 * run + HOUR // 12)
         vacuum.save_ages()
         if is_damaged and run == 0:
-            (folder / UNUSED_FILE).write_text("{")
+            (table_folder / UNUSED_FILE).write_text("{")
     assert not abandoned.exists()
 
 
@@ -116,14 +116,14 @@ for number in range(8, 48):
 @pytest.mark.parametrize(
     "error_h", [8760, *(pytest.param(hours, marks=pytest.mark.slow) for hours in (3, -3, -8760))]
 )
-def test_a_process_with_a_wrong_clock_takes_nothing_that_another_is_using(tmp_path, folder, error_h):
-    table = fill(open_table(folder), range(8))
+def test_a_process_with_a_wrong_clock_takes_nothing_that_another_is_using(tmp_path, table_folder, error_h):
+    table = fill(open_table(table_folder), range(8))
     being_read = live_files(table)
     being_committed = write_files(table.storage, SPEC, numbered(48, 49))
     environment = WrongClock(tmp_path / "clock", error_h * HOUR).environment
-    command = [sys.executable, "-c", OTHER_PROCESSOR, folder]
+    command = [sys.executable, "-c", OTHER_PROCESSOR, table_folder]
     subprocess.run(command, cwd=REPOSITORY, env=environment, check=True)
-    Vacuum(Store(folder.parents[1])).clean_table(open_table(folder))
+    Vacuum(Store(table_folder.parents[1])).clean_table(open_table(table_folder))
     assert table.commit(being_committed, {"p1": 1})
     assert all(file.exists() for file in being_read)
-    assert stored(folder) == list(range(49))
+    assert stored(table_folder) == list(range(49))

@@ -1,8 +1,8 @@
 """Users' SQL skips old files and loses no row. A damaged file fails the query that opens it."""
 
+import os
 import time
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -12,14 +12,13 @@ import rackpulse
 from rackpulse.model.timestamps import microseconds
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.parquet import write_files
-from rackpulse.sinks.tables.snapshots import StoredFile
 from rackpulse.sinks.views.age_groups import FEW_FILES, group_by_age
 from rackpulse.sinks.views.create import connect_for_query
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.sinks.views.files import listing
 from rackpulse.sql_sandbox.protocol import QueryLimits
 from rackpulse.sql_sandbox.runner import run_query
-from tests.support.tables import stored_files
+from tests.support.tables import listed_file, stored_files
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +57,12 @@ def damaged(tmp_path_factory):
     for name in VIEWS:
         for file in stored_files(store.folder / "tables" / name):
             if file.span_us[1] < microseconds(HOUR_AGO):
-                (store.folder / file.key).write_text("damaged")
+                path = store.folder / file.key
+                before = path.stat()
+                path.write_bytes(bytes(before.st_size))
+                os.utime(
+                    path, ns=(before.st_atime_ns, before.st_mtime_ns)
+                )  # Only reading it shows the damage.
     return store
 
 
@@ -113,7 +117,7 @@ def test_a_query_gives_what_it_gives_on_a_plain_table(whole, query, view):
 
 
 def file_of(name, first, last):
-    return StoredFile(Path(name), (microseconds(first), microseconds(last)))
+    return listed_file(name, (microseconds(first), microseconds(last)))
 
 
 OLD_FILES = [file_of(f"old{number}", TIMES[-1], TIMES[-1]) for number in range(FEW_FILES + 1)]
@@ -125,19 +129,19 @@ def holds_at(group, ts):
 
 def test_a_file_with_late_rows_and_truncated_times_keeps_all_its_rows():
     recent, _ = group_by_age([file_of("late", TIMES[-1], NOW), *OLD_FILES])
-    assert recent.files == listing([Path("late")])
+    assert recent.files == listing(["late"])
     assert holds_at(recent, TIMES[-1]) and holds_at(recent, NOW + timedelta(microseconds=999))
 
 
 def test_a_file_without_times_is_always_read():
-    *_, unknown = group_by_age([StoredFile(Path("unknown"), None), file_of("new", NOW, NOW), *OLD_FILES])
-    assert unknown == (listing([Path("unknown")]), "true")
+    *_, unknown = group_by_age([listed_file("unknown", None), file_of("new", NOW, NOW), *OLD_FILES])
+    assert unknown == (listing(["unknown"]), "true")
 
 
 def test_a_row_from_the_future_does_not_make_the_last_hour_old():
     ahead = NOW + timedelta(days=400)
     recent, _ = group_by_age([file_of("ahead", ahead, ahead), file_of("new", NOW, NOW), *OLD_FILES])
-    assert recent.files == listing([Path("ahead"), Path("new")])
+    assert recent.files == listing(["ahead", "new"])
 
 
 def test_a_few_files_are_one_scan():

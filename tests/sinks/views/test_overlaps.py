@@ -1,20 +1,18 @@
-from pathlib import Path
-
 import pytest
 
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.tables.rollup import roll_up_store
-from rackpulse.sinks.tables.snapshots import StoredFile
 from rackpulse.sinks.views.overlaps import shared_times_sql
 from tests.support.samples import at, ingest, query, sample
+from tests.support.tables import listed_file
 
 
 def merged(first, last):
-    return StoredFile(Path("a.merged.parquet"), (first, last))
+    return listed_file("a.merged.parquet", (first, last))
 
 
 def fresh(first, last):
-    return StoredFile(Path("a.parquet"), (first, last))
+    return listed_file("a.parquet", (first, last))
 
 
 @pytest.mark.parametrize(
