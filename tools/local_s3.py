@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -53,12 +52,8 @@ class S3Server:
     def start(self) -> None:
         """Return once the bucket takes objects."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        # By default, it adds seven volumes at a time, and writes wait 15 s for them after a start.
-        environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (self._folder / "weed.log").open("a") as log:
-            self._process = subprocess.Popen(
-                self._command(), cwd=self._folder, env=environment, stdout=log, stderr=log
-            )
+            self._process = subprocess.Popen(self._command(), cwd=self._folder, stdout=log, stderr=log)
         deadline_s = time.monotonic() + _START_TIMEOUT_S
         while not self._takes_objects():
             if self._process.poll() is not None or time.monotonic() > deadline_s:
@@ -107,7 +102,8 @@ class S3Server:
         with suppress(httpx.HTTPError, BaseError, OSError):
             # To SeaweedFS, a bucket is a folder below /buckets.
             httpx.post(f"http://127.0.0.1:{self._ports['filer.port']}/buckets/{BUCKET}/", trust_env=False)
-            client.put("ready", b"ready")
+            for _ in range(2):  # A new server takes one object, and then waits 15 s for more volume servers.
+                client.put("ready", b"ready")
             client.delete("ready")
             return True
         return False

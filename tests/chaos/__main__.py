@@ -8,15 +8,18 @@ from pathlib import Path
 
 import click
 
-from tests.chaos.faults import SHARES
+from tests.chaos.faults import BUCKET_SHARES, SHARES
 from tests.chaos.run import run
 
-_BY_NAME = {fault.__name__: fault for fault in SHARES}
+_BY_NAME = {fault.__name__: fault for fault in SHARES | BUCKET_SHARES}
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--seed", default=1)
 @click.option("--rounds", default=1, type=click.IntRange(1), help=f"Of {sum(SHARES.values())} faults each.")
+@click.option(
+    "--bucket", is_flag=True, help=f"Store in SeaweedFS, with {sum(BUCKET_SHARES.values())} more faults."
+)
 @click.option("--brokers", default=3, type=click.IntRange(1, 3))
 @click.option("--only", multiple=True, type=click.Choice(list(_BY_NAME)), help="These faults, in this order.")
 @click.option(
@@ -25,16 +28,17 @@ _BY_NAME = {fault.__name__: fault for fault in SHARES}
 @click.option(
     "--logs", type=click.Path(path_type=Path, resolve_path=True), help="A new folder to keep the logs in."
 )
-def main(seed, rounds, brokers, only, without, logs):
+def main(seed, rounds, bucket, brokers, only, without, logs):
     """Strike real agents, processors and brokers with faults. Exits with 1 if the audit finds anything."""
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-    mixed = [fault for fault, share in SHARES.items() for _ in range(share * rounds)]
+    shares = SHARES | BUCKET_SHARES if bucket else SHARES
+    mixed = [fault for fault, share in shares.items() for _ in range(share * rounds)]
     random.Random(seed).shuffle(mixed)
     with tempfile.TemporaryDirectory(prefix="rackpulse-chaos-") as scratch:
         (folder := logs or Path(scratch)).mkdir(exist_ok=not logs)
         audit, measures = run(
-            folder, [_BY_NAME[name] for name in only] or mixed, seed, brokers, without or ""
+            folder, [_BY_NAME[name] for name in only] or mixed, seed, brokers, without or "", bucket
         )
     for name, figure in audit.figures.items():
         click.echo(

@@ -35,7 +35,7 @@ class Audit:
 
 def audit(site):
     result = Audit()
-    with connect_views(site.store.folder, _VIEWS) as connection:
+    with connect_views(site.store.data, _VIEWS) as connection:
 
         def rows(text):
             return connection.sql(text).fetchall()

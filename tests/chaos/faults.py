@@ -27,6 +27,11 @@ def _cut(path, chance):
     os.truncate(path, chance.randrange(min(path.stat().st_size or 1, 100_000)))
 
 
+def _cut_object(storage, key, chance):
+    content = storage.get(key)
+    storage.put(key, content[: chance.randrange(max(len(content) - 1, 1))])
+
+
 def kill_agent(site, chance):
     _machine(site, chance).end()
 
@@ -69,7 +74,7 @@ def freeze_processor(site, chance):
 
 
 def join_or_leave(site, chance):
-    if len(running := wanted(site.processors)) > 2:
+    if len(running := wanted(site.processors)) > site.usual_processors:
         leaving = chance.choice(running)
         leaving.is_wanted = False
         leaving.end(signal.SIGTERM)
@@ -170,9 +175,12 @@ def truncate_spool(site, chance):
 def truncate_state_file(site, chance):
     site.catch_up()
     with site.down(wanted(site.processors)):
-        folders = [*site.store.folder.glob("checkpoints/*"), site.store.folder / "cluster-rules"]
-        newest = filter(None, (max(folder.glob("*.msgpack"), default=None) for folder in folders))
-        _cut(chance.choice(sorted(newest, key=os.path.getmtime)[-3:]), chance)
+        storage, newest = site.store.storage, {}
+        for one in [*storage.list("checkpoints"), *storage.list("cluster-rules")]:
+            if one.key.endswith(".msgpack"):
+                newest[one.key.rpartition("/")[0]] = one
+        key = chance.choice(sorted(newest.values(), key=lambda one: one.modified_at)[-3:]).key
+        _cut_object(storage, key, chance)
     site.catch_up()
 
 
@@ -180,8 +188,8 @@ def truncate_last_log_entry(site, chance):
     site.catch_up()
     with site.down(wanted(site.processors)):
         table = chance.choice(["cpu", "gpu", "gpu_1m", "gpu_1h", "ledger_1m", "receipts"])
-        entry = max((site.store.folder / "tables" / table / "_delta_log").glob("*.json"))
-        os.truncate(entry, chance.randrange(entry.stat().st_size - 1))
+        log = site.store.storage.list(f"tables/{table}/_delta_log")
+        _cut_object(site.store.storage, max(one.key for one in log if one.key.endswith(".json")), chance)
     site.catch_up()
 
 
@@ -233,6 +241,57 @@ def send_junk(site, chance):
     site.junk += site.kafka.send([None, b"", cut, bytes(MAX_MESSAGE_BYTES + 1), nested, newer])
 
 
+def kill_s3_server(site, chance):
+    site.s3.kill()
+    site.pass_time(chance.uniform(0, 5))
+    site.s3.start()
+
+
+def take_bucket_away(site, chance):
+    site.catch_up()
+    before = [one.process.pid for one in wanted(site.processors)]
+    site.s3.kill()
+    site.pass_time(OUTAGE_S)
+    site.s3.start()
+    back_s = time.monotonic()
+    site.catch_up()
+    after = [one.process.pid for one in wanted(site.processors)]
+    site.measures |= {
+        "bucket away: processors that ended": (len(set(before) - set(after)), 0),
+        "bucket away: seconds to catch up": (time.monotonic() - back_s, 120),
+    }
+
+
+def _cut_off(site, chance, link):
+    return chance.choice(wanted(site.processors)).host.cut_off_from(link)
+
+
+def _cut_off_until_replaced(site, chance, link):
+    name, cut_s = f"cut off from {link}: seconds until others have taken over", time.monotonic()
+    with _cut_off(site, chance, link):
+        site.pass_time(3)
+        site.catch_up()
+    site.measures[name] = max((time.monotonic() - cut_s, 150), site.measures.get(name, ()))
+
+
+def cut_processor_from_bucket_briefly(site, chance):
+    with _cut_off(site, chance, "S3"):
+        site.pass_time(chance.uniform(5, 20))
+
+
+def cut_processor_from_bucket_until_replaced(site, chance):
+    _cut_off_until_replaced(site, chance, "S3")
+
+
+def cut_processor_from_kafka_briefly(site, chance):
+    with _cut_off(site, chance, "Kafka"):
+        site.pass_time(chance.uniform(5, 20))
+
+
+def cut_processor_from_kafka_until_replaced(site, chance):
+    _cut_off_until_replaced(site, chance, "Kafka")
+
+
 SHARES = {
     kill_agent: 26,
     kill_agent_between_sending_and_releasing: 14,
@@ -262,3 +321,12 @@ SHARES = {
     send_junk: 8,
 }
 """How often each comes among 200."""
+BUCKET_SHARES = {
+    kill_s3_server: 7,
+    take_bucket_away: 1,
+    cut_processor_from_bucket_briefly: 3,
+    cut_processor_from_bucket_until_replaced: 3,
+    cut_processor_from_kafka_briefly: 3,
+    cut_processor_from_kafka_until_replaced: 3,
+}
+"""On a bucket, these come as well."""

@@ -6,16 +6,16 @@ import time
 from contextlib import suppress
 
 from tests.chaos.audit import audit
-from tests.chaos.site import Site, wanted
+from tests.chaos.site import BucketSite, Site, wanted
 from tests.support.samples import query
 
 _ORPHANS_CLOSED_S = 200
 
 
-def run(folder, faults, seed, brokers, without=""):
+def run(folder, faults, seed, brokers, without="", has_bucket=False):
     """Gives the audit, and what was measured on the way."""
     chance, started_s = random.Random(seed), time.monotonic()
-    with Site(folder, brokers, without) as site:
+    with (BucketSite if has_bucket else Site)(folder, brokers, without) as site:
         site.open()
         for number, fault in enumerate(faults, 1):
             name = fault.__name__.replace("_", " ")

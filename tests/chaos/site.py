@@ -9,28 +9,38 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
+from unittest.mock import patch
 
-from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
+from rackpulse.system.addresses import Bucket
 from tests.chaos import truth
 from tests.chaos.brokers import Cluster
+from tests.chaos.hosts import Host
 from tests.support.disks import small_disk
-from tests.support.programs import REPOSITORY, wait_until
+from tests.support.programs import REPOSITORY, require, wait_until
 from tests.support.samples import query
+from tools.local_s3 import BUCKET, S3Server
 
 _SETTINGS = f"""
 interval = {truth.TICK_S}
-partitions = 2
+partitions = 3
 alert_thresholds.resolve_after_s = 0
 alert_rules.hot = {{ view = "gpu", condition = "temp_c > 90" }}
 """
 
 
 class Service:
-    def __init__(self, site, name, index, *arguments):
+    def __init__(self, site, name, index, *arguments, host=None):
+        self.host = host
         self.log = site.folder / f"{name}.log"
         self.environment, self.process, self.is_wanted = {}, None, True
         self._site = site
         self._command = [sys.executable, "-m", "tests.chaos.rigged", site.folder, index, *arguments]
+        if host:
+            self._command[:0] = host.inside
+            self.environment = dict.fromkeys(
+                ["HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_STATE_HOME"], str(site.folder)
+            )
 
     def keep_up(self):
         if self.is_wanted and (self.process is None or self.process.poll() is not None):
@@ -78,6 +88,10 @@ class Machine(Service):
 
 
 class Site(ExitStack):
+    """Its store is a folder."""
+
+    usual_processors = 2
+
     def __init__(self, folder, brokers, without=""):
         super().__init__()
         self.folder, self._broker_count, self._without = folder, brokers, without
@@ -88,7 +102,7 @@ class Site(ExitStack):
         (self.folder / "settings.toml").write_text(_SETTINGS)
         self.store_disk = self.enter_context(small_disk(self.folder / "store-disk", 1000))
         self.spool_disk = self.enter_context(small_disk(self.folder / "spool-disk", 100))
-        self.store = Store(self.store_disk / "store")
+        self.store = self._open_store()
         self.kafka = Cluster(self.folder, self._broker_count)
         self.callback(self.kafka.kill)
         self.callback(lambda: [one.end() for one in self.services])
@@ -103,9 +117,18 @@ class Site(ExitStack):
         self.kafka.start()
         for node in ("n0", "n1", "n2"):
             self.add_machine(node)
-        self.add_processor()
-        self.add_processor()
+        for _ in range(self.usual_processors):
+            self.add_processor()
         self.catch_up()
+
+    def _open_store(self):
+        return Store(self.store_disk / "store")
+
+    def _new_host(self, name):
+        return None
+
+    def _trap_folders(self):
+        return [self.folder]
 
     @property
     def services(self):
@@ -117,7 +140,9 @@ class Site(ExitStack):
 
     def add_processor(self):
         name = f"processor-{len(self.processors)}"
-        self.processors.append(Service(self, name, 0, "process", "--data", self.store.folder))
+        self.processors.append(
+            Service(self, name, 0, "process", "--data", self.store, host=self._new_host(name))
+        )
 
     def until(self, condition, timeout_s=240):
         def check():
@@ -142,7 +167,7 @@ class Site(ExitStack):
 
         def has_all():
             time.sleep(0.5)
-            stored = dict(query(self.store, of_each)) if self.store.views_file.exists() else {}
+            stored = dict(query(self.store, of_each)) if self.store.storage.get(EMPTY_FILE_KEY) else {}
             marks = {one.index: one.index * truth.PER_MACHINE + count for one, count in counts.items()}
             return all(stored.get(index, -1) >= mark for index, mark in marks.items())
 
@@ -150,8 +175,12 @@ class Site(ExitStack):
         return counts
 
     def spring(self, trap):
-        (path := self.folder / f"trap {trap}").touch()
-        self.until(lambda: not path.exists())
+        paths = [folder / f"trap {trap}" for folder in self._trap_folders()]
+        for path in paths:
+            path.touch()
+        self.until(lambda: not all(path.exists() for path in paths))
+        for path in paths:
+            path.unlink(missing_ok=True)
 
     @contextmanager
     def down(self, services, number=signal.SIGKILL):
@@ -183,6 +212,30 @@ class Site(ExitStack):
         yield
         machine.environment = {}
         machine.end()
+
+
+class BucketSite(Site):
+    """Its store is a bucket. The processors share no folder, and `store_disk` holds their caches."""
+
+    usual_processors = 3
+
+    def _open_store(self):
+        require("weed")
+        self.s3 = S3Server(self.folder / "s3")
+        self.callback(self.s3.kill)
+        self.s3.start()
+        self._hosts = self.enter_context(ExitStack())
+        self.enter_context(patch.dict(os.environ, self.s3.environment, XDG_CACHE_HOME=str(self.folder)))
+        return Store(Bucket(BUCKET, "store"))
+
+    def _new_host(self, name):
+        (disk := self.store_disk / name).mkdir()
+        (disk / "settings.toml").write_text(_SETTINGS + "cache_mb = 20\n")
+        links = {"S3": [self.s3.port], "Kafka": self.kafka.ports}
+        return self._hosts.enter_context(Host(disk, self.folder, links))
+
+    def _trap_folders(self):
+        return [one.host.disk for one in self.processors]
 
 
 def wanted(services):

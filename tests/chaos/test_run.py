@@ -27,6 +27,19 @@ def test_a_short_run_loses_and_doubles_nothing(tmp_path):
 
 
 @pytest.mark.long
+def test_so_does_one_on_a_bucket(tmp_path):
+    some = [
+        faults.kill_processor_between_two_tables,
+        faults.kill_s3_server,
+        faults.cut_processor_from_kafka_until_replaced,
+        faults.cut_processor_from_bucket_until_replaced,
+    ]
+    audit, _ = run(tmp_path, some, seed=1, brokers=1, has_bucket=True)
+    assert audit.failures == {}
+    assert audit.figures["samples stored"] > 100
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("without", "fault", "finding"),
     [

@@ -61,7 +61,7 @@ def ingest(store, *messages):
 
 
 def views_for(store, text):
-    return connect_views(getattr(store, "folder", store), views_named_in(text))
+    return connect_views(getattr(store, "data", store), views_named_in(text))
 
 
 def query(store, text):

@@ -85,7 +85,7 @@ def test_the_last_hour_opens_no_older_file(damaged, way, view):
                 f"SELECT ts FROM {view} WHERE {condition} ORDER BY ts DESC", parameters
             )
             assert [ts for (ts,) in found.fetchall()] == TIMES[:3]
-        with pytest.raises(duckdb.Error, match="Parquet"):
+        with pytest.raises(duckdb.Error, match="No magic bytes"):
             connection.execute(f"SELECT count(*) FROM {view}").fetchall()
 
 
