@@ -2,12 +2,17 @@
 
 import argparse
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 from obstore.exceptions import BaseError
@@ -28,6 +33,7 @@ class S3Server:
         self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
         names = [*(f"{part}.port" for part in _PARTS), *(f"{part}.port.grpc" for part in (*_PARTS, "s3"))]
+        names.append("metricsPort")
         ports: set[int] = set()
         while len(ports) <= len(names):
             ports |= {free_port()} - {port or 0}
@@ -60,6 +66,14 @@ class S3Server:
                 self.kill()
                 raise RuntimeError(f"SeaweedFS did not start; see {self._folder / 'weed.log'}")
             time.sleep(0.2)
+
+    def count_requests(self) -> Counter[str]:
+        """Return the requests since the start, by kind, as the server has counted them."""
+        metrics = httpx.get(f"http://127.0.0.1:{self._ports['metricsPort']}/metrics", trust_env=False).text
+        counts = Counter[str]()
+        for kind, count in re.findall(r'^SeaweedFS_s3_request_total\{.*type="(\w+)"\} (\S+)', metrics, re.M):
+            counts[kind] += round(float(count))
+        return counts
 
     def wait(self) -> None:
         assert self._process
@@ -107,6 +121,19 @@ class S3Server:
             client.delete("ready")
             return True
         return False
+
+
+@contextmanager
+def running_s3(folder: Path) -> Iterator[S3Server]:
+    """Run a server for this process and its children, which also keep their cache in `folder`."""
+    server = S3Server(folder / "s3")
+    local_folders = dict.fromkeys(["XDG_CACHE_HOME", "XDG_STATE_HOME"], str(folder))
+    server.start()
+    try:
+        with patch.dict(os.environ, server.environment | local_folders):
+            yield server
+    finally:
+        server.kill()
 
 
 def main() -> None:

@@ -7,7 +7,19 @@ from pathlib import Path
 
 import click
 
-from benchmarks.costs import agent, delays, one_machine, own_sql, queries, sizes, startup, storing, streaming
+from benchmarks.costs import (
+    agent,
+    bucket,
+    delays,
+    large_job,
+    one_machine,
+    own_sql,
+    queries,
+    sizes,
+    startup,
+    storing,
+    streaming,
+)
 from benchmarks.costs.peers import Prometheus, VictoriaMetrics
 from benchmarks.costs.site import Site
 from benchmarks.costs.workload import RACK_NODES
@@ -90,6 +102,42 @@ def _sharing(folder: Path) -> Lines:
         yield f"one of two processors under 512 nodes: {partitions} partitions, {spent_s:.1f} CPU-seconds"
 
 
+def _bucket(folder: Path) -> Lines:
+    for nodes, seconds in [(64, 90), (1024, 180)]:
+        run = bucket.measure(folder / str(nodes), nodes, seconds, processors=1, beside_folder=True)
+        yield (
+            f"{nodes:,} nodes for {seconds} s: {sum(run.processors_s):.1f} CPU-seconds, and {run.folder_s:.1f} "
+            f"on a folder; ratio {sum(run.processors_s) / run.folder_s:.2f}"
+        )
+        yield _of_server(run)
+
+
+def _writers(folder: Path) -> Lines:
+    run = bucket.measure(folder, nodes=512, seconds=180, processors=8, beside_folder=False)
+    yield f"8 processors, 512 nodes for 180 s: {', '.join(f'{one:.0f}' for one in run.processors_s)} CPU-seconds"
+    least_s, most_s = min(run.longest_waits_s), max(run.longest_waits_s)
+    yield f"  a partition's longest time between commits: {least_s:.1f} to {most_s:.1f} s"
+    yield _of_server(run)
+
+
+def _of_server(run: bucket.Run) -> str:
+    requests = ", ".join(f"{count:,} {kind}" for kind, count in run.requests_per_day.most_common())
+    return f"  the server took {run.server_s:.1f} CPU-seconds; requests a day: {requests}"
+
+
+def _large_job(folder: Path) -> Lines:
+    nodes, seconds = 2048, 360
+    fault, alerts, processors_s, peak_bytes = large_job.measure(folder, nodes, seconds, processors=2)
+    spent = " and ".join(f"{one:.0f}" for one in processors_s)
+    yield f"one job of {8 * nodes:,} GPUs for {seconds} s: {spent} CPU-seconds, {peak_bytes / _MIB:,.0f} MiB"
+    yield f"the straggler is {fault.node} GPU {fault.device}; alerts: {len(alerts)}"
+    for alert, at_s in alerts[:10]:
+        yield (
+            f"  {alert.rule}, {at_s - fault.span.start_us / 1e6:.0f} s after the fault and "
+            f"{at_s - alert.updated_at.timestamp():.0f} s after its last sample: {alert.summary}"
+        )
+
+
 def _machine(folder: Path) -> Lines:
     for name, use in one_machine.measure_up(folder / "up").items():
         yield f"{name} under `rackpulse up`: {use.cores:.2%} of a core, {use.resident_bytes / _MIB:.0f} MiB"
@@ -129,7 +177,20 @@ def _timings(title: str, timings: list[queries.Timing]) -> Lines:
 
 _PARTS: dict[str, Callable[[Path], Lines]] = {
     part.__name__.lstrip("_"): part
-    for part in (_agent, _storing, _bytes, _queries, _own_sql, _delays, _growth, _sharing, _machine)
+    for part in (
+        _agent,
+        _storing,
+        _bytes,
+        _queries,
+        _own_sql,
+        _delays,
+        _growth,
+        _sharing,
+        _bucket,
+        _writers,
+        _large_job,
+        _machine,
+    )
 }
 
 

@@ -6,7 +6,7 @@ aiokafka's producer would take a core of its own for thousands of those, so the 
 import socket
 import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 
 from aiokafka.partitioner import DefaultPartitioner
@@ -25,11 +25,13 @@ _UP_TO_PARTITION = _HEADER + struct.pack(
 )
 _ANSWER = struct.Struct(f">iiih{len(_TOPIC)}siihqqqi")
 _ERROR_CODE = 7
+Copier = Callable[[bytes, int], Iterable[tuple[str, bytes]]]
 
 
 class Agents(ExitStack):
-    def __init__(self, port: int, nodes: int, partitions: int) -> None:
+    def __init__(self, port: int, nodes: int, partitions: int, copy: Copier = in_racks) -> None:
         super().__init__()
+        self._copy = copy
         self.values = 0
         self.samples = self.messages = 0
         self._forwarders = Forwarders()
@@ -41,7 +43,7 @@ class Agents(ExitStack):
         """Give every rack's agents these samples. Returns once the broker has acknowledged what they send."""
         sent = []
         for message in self._forwarders.send(rack, is_last):
-            for node, payload in in_racks(message, self._racks):
+            for node, payload in self._copy(message, self._racks):
                 line, partition = self._lines.get(node) or self._connect(node)
                 line.sendall(_request(partition, node.encode(), payload))
                 sent.append((node, line))

@@ -1,6 +1,7 @@
 """A broker and processors on loopback, and what the kernel has charged them."""
 
 import asyncio
+import os
 import re
 import resource
 import subprocess
@@ -17,6 +18,7 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.stream.access import Brokers
 from rackpulse.stream.broker import create_missing_topics
+from rackpulse.system.addresses import Bucket
 from tools import local_kafka
 
 PARTITIONS = KafkaSettings().partitions
@@ -37,9 +39,12 @@ def peak_bytes(process: psutil.Process) -> int:
 
 
 class Site(ExitStack):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, bucket: Bucket | None = None, port: int | None = None) -> None:
+        """With the `port` of another site's broker, both store the same messages."""
         super().__init__()
-        self.folder, self.store, self.port = folder, Store(folder / "store"), local_kafka.free_port()
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.store = folder, Store(bucket or folder / "store")
+        self.port = port or local_kafka.free_port()
         self.brokers = Brokers(f"127.0.0.1:{self.port}")
         self._checkpoints = Checkpoints(self.store.storage)
         self.processors: list[psutil.Process] = []
@@ -55,8 +60,9 @@ class Site(ExitStack):
         """Returns once they have shared out the partitions."""
         command = [sys.executable, "-m", "rackpulse", "process", f"--kafka={self.brokers}"]
         for number in range(count):
+            own_cache = os.environ | {"XDG_CACHE_HOME": str(self.folder / f"cache-{number}")}
             with self._log(number).open("w") as log:
-                process = subprocess.Popen([*command, f"--data={self.store.folder}"], stderr=log)
+                process = subprocess.Popen([*command, f"--data={self.store}"], stderr=log, env=own_cache)
             self.processors.append(self._kept(process))
         deadline_s = time.monotonic() + _PATIENCE_S
         while not all(owned := self.owned_partitions()) or sum(owned) != PARTITIONS:
@@ -78,7 +84,7 @@ class Site(ExitStack):
             self._check(deadline_s)
 
     def check_rows(self, samples: int) -> None:
-        with connect_views(self.store.folder, ["cpu", "cpu_1m", "cpu_1h"]) as connection:
+        with connect_views(self.store.data, ["cpu", "cpu_1m", "cpu_1h"]) as connection:
             for view, count in [("cpu", "count(*)"), ("cpu_1m", "sum(samples)"), ("cpu_1h", "sum(samples)")]:
                 if (found := connection.sql(f"SELECT {count} FROM {view}").fetchall()) != [(samples,)]:
                     raise RuntimeError(f"{view} has {found[0][0]:,} of {samples:,} samples")

@@ -35,7 +35,7 @@ _NUMBERS = {
 
 def ticks(start_s: int, nodes: int = RACK_NODES, tick_s: int = 1) -> Iterator[list[Sample]]:
     """One rack's samples for each tick from `start_s` on, numbered as a spool would."""
-    names = [f"r000n{number:02}" for number in range(nodes)]
+    names = rack_names(nodes)
     boot_us = (start_s - _UP_FOR_S) * MICRO
     fleet = Fleet(dict.fromkeys(names, "h100"), _lanes(names), seed=0, boot_us=boot_us)
     for node in islice(fleet.nodes.values(), 0, None, _WORN_AMONG):
@@ -43,6 +43,14 @@ def ticks(start_s: int, nodes: int = RACK_NODES, tick_s: int = 1) -> Iterator[li
             card.add_old_errors()
         for port in node.ports:
             port.add_old_errors()
+    return ticks_of(fleet, start_s, tick_s)
+
+
+def rack_names(nodes: int) -> list[str]:
+    return [f"r000n{number:02}" for number in range(nodes)]
+
+
+def ticks_of(fleet: Fleet, start_s: int, tick_s: int = 1) -> Iterator[list[Sample]]:
     delay_us = partial(random.Random(0).randrange, *_READ_DELAY_US)
     for number in count():
         ts_us = (start_s + number * tick_s) * MICRO
@@ -99,8 +107,12 @@ def in_racks(payload: bytes, racks: int) -> Iterator[tuple[str, bytes]]:
             blocks=[replace(one, labels=_labels_in(rack, one.family, one.labels)) for one in message.blocks],
             job_records=[replace(one, job_id=_job_in(rack, one.job_id)) for one in message.job_records],
         )
-        encoded = encode(copy).replace(b"r000n", b"r%03dn" % rack)
-        yield f"r{rack:03}{message.node[4:]}", encoded.replace(b"GPU-simulated", b"GPU-simula%03d" % rack)
+        yield moved_to(rack, message.node, encode(copy))
+
+
+def moved_to(rack: int, node: str, encoded: bytes) -> tuple[str, bytes]:
+    renamed = encoded.replace(b"r000n", b"r%03dn" % rack).replace(b"GPU-simulated", b"GPU-simula%03d" % rack)
+    return f"r{rack:03}{node[4:]}", renamed
 
 
 @lru_cache(maxsize=2**16)

@@ -1,5 +1,6 @@
 """Runs a page as a visitor would who finds every cache empty."""
 
+import os
 import re
 import time
 from importlib.resources import files
@@ -13,6 +14,7 @@ from streamlit.util import calc_hash
 from benchmarks.pages.addresses import Address
 from benchmarks.pages.stopwatch import Stopwatch
 from rackpulse.sinks.engine import reading_engine
+from rackpulse.system.addresses import StoreAddress
 
 _PATIENCE_S = 120
 
@@ -23,7 +25,8 @@ class Timing(NamedTuple):
     script_s: float
 
 
-def visit(address: Address, stopwatch: Stopwatch) -> Timing:
+def visit(address: Address, data: StoreAddress, stopwatch: Stopwatch) -> Timing:
+    os.environ["RACKPULSE_DATA"] = str(data)
     st.cache_data.clear()
     st.cache_resource.clear()
     reading_engine.cache_clear()

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
-from unittest.mock import patch
 
 from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
 from rackpulse.system.addresses import Bucket
@@ -19,7 +18,7 @@ from tests.chaos.hosts import Host
 from tests.support.disks import small_disk
 from tests.support.programs import REPOSITORY, require, wait_until
 from tests.support.samples import query
-from tools.local_s3 import BUCKET, S3Server
+from tools.local_s3 import BUCKET, running_s3
 
 _SETTINGS = f"""
 interval = {truth.TICK_S}
@@ -221,11 +220,8 @@ class BucketSite(Site):
 
     def _open_store(self):
         require("weed")
-        self.s3 = S3Server(self.folder / "s3")
-        self.callback(self.s3.kill)
-        self.s3.start()
+        self.s3 = self.enter_context(running_s3(self.folder))
         self._hosts = self.enter_context(ExitStack())
-        self.enter_context(patch.dict(os.environ, self.s3.environment, XDG_CACHE_HOME=str(self.folder)))
         return Store(Bucket(BUCKET, "store"))
 
     def _new_host(self, name):
