@@ -23,7 +23,8 @@ from rackpulse.system.logs import log
 from rackpulse.system.permissions import close_to_others
 
 _PAGES_SETTINGS = [
-    f"RACKPULSE_{name}" for name in ("DATA", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
+    f"RACKPULSE_{name}"
+    for name in ("DATA", "CACHE_MB", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
 ]
 _OPTIONS = {
     "browser.gatherUsageStats": False,

@@ -37,6 +37,7 @@ from rackpulse.system.logs import log
 PROCESSORS_LOCK = "processors"
 """Every running processor of the store holds it."""
 _START_LOCK = "start"
+_LEAVES_WITHIN_S = 150
 CHECK_EVERY_S = 5
 TAKE_OVER_AFTER_S = 300
 """This is longer than a restart of the original's processors takes."""
@@ -102,7 +103,13 @@ async def _serves_another_folder(groups: Groups, group: str, store: Store) -> bo
     ):  # After an outage of a bucket, its processors need a moment to renew their leases.
         return files() != before or store.locks.has_holders(PROCESSORS_LOCK)
 
-    return await groups.have_live_members([group], are_ours) and not are_ours()
+    # A processor that is cut off from its bucket loses its lease before it leaves the group.
+    deadline_s = time.monotonic() + _LEAVES_WITHIN_S * store.storage.is_remote
+    while await groups.have_live_members([group], are_ours) and not are_ours():
+        if time.monotonic() >= deadline_s:
+            return True
+        log.info("Waiting to see whether the members of the consumer group %s are this store's", group)
+    return False
 
 
 def _first_group(store_id: str) -> str:
@@ -161,7 +168,7 @@ class _Standby:
             if is_running:
                 seen_at_s = time.monotonic()
             if is_running or time.monotonic() - seen_at_s >= TAKE_OVER_AFTER_S:
-                self._set(is_standby=is_running)
+                await asyncio.to_thread(self._set, is_standby=is_running)
 
     def _set(self, *, is_standby: bool) -> None:
         if is_standby != self._location.is_standby:

@@ -19,7 +19,7 @@ from rackpulse.processors.maintenance.share import Share
 from rackpulse.processors.maintenance.tasks import Maintenance
 from rackpulse.processors.rules.cluster.runner import ClusterRulesRunner
 from rackpulse.processors.rules.node.engine import NodeRules
-from rackpulse.sinks.storage.s3_access import BucketUnavailableError
+from rackpulse.sinks.storage.s3_access import BucketError, BucketUnavailableError
 from rackpulse.sinks.storage.store import Store, StoreFullError
 from rackpulse.stream.interface import Stream, StreamUnavailableError
 from rackpulse.system.errors import RackpulseError
@@ -32,6 +32,7 @@ FLUSH_EVERY_S = 10
 _RETRY_FULL_DISK_S = 5
 _RETRY_BUCKET_S = 2
 _POLL_S = 0.5
+_RESAVE_FAILURES_S = 60
 
 
 class Processor:
@@ -54,6 +55,7 @@ class Processor:
         self._maintenance = Maintenance(store, retention, self._maintenance_failures)
         self._maintenance_worker = WorkerThread()
         self._followed_flushes = 0
+        self._saved_failures: object = None
         self._maintenance_round: asyncio.Task[None] | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -64,13 +66,9 @@ class Processor:
             async with asyncio.TaskGroup() as tasks:
                 while not stop.is_set():
                     try:
-                        await self._run_once(tasks, stop)
+                        await self._run_with_room(tasks, stop)
                     except BucketUnavailableError as error:
                         await self._wait_for_bucket(error, stop)
-                    except RackpulseError as error:
-                        if not isinstance(error, StoreFullError) and self._store.has_room():
-                            raise
-                        await self._wait_for_disk_space(error, tasks, stop)
                 is_stream_reachable = await self._ingest.drain()
             if self._share().is_leader:
                 await self._cluster_rules.finish(is_stream_reachable)
@@ -78,6 +76,16 @@ class Processor:
                 await self._maintenance_worker.run(self._maintenance.finish, self._share())
             await self._maintenance_worker.run(self._maintenance.refresh_views)
             await self._save_failures()
+
+    async def _run_with_room(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
+        try:
+            await self._run_once(tasks, stop)
+        except RackpulseError as error:
+            if isinstance(error, BucketError) or (
+                not isinstance(error, StoreFullError) and self._store.has_room()
+            ):
+                raise
+            await self._wait_for_disk_space(error, tasks, stop)
 
     async def _run_once(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         started_s = time.monotonic()
@@ -115,8 +123,11 @@ class Processor:
         failures = self._ingest_failures.current() + self._maintenance_failures.current()
         if self._share().is_leader:
             failures += self._leader_failures.current()
-        with suppress(OSError):  # They are in the log, and the next flush tries again.
-            await asyncio.to_thread(save_failures, self._store.storage, self._ingest.partitions, failures)
+        current = list(self._ingest.partitions), failures, time.monotonic() // _RESAVE_FAILURES_S
+        if current != self._saved_failures:
+            with suppress(OSError):  # They are in the log, and the next flush tries again.
+                await asyncio.to_thread(save_failures, self._store.storage, *current[:2])
+                self._saved_failures = current
 
     async def _wait_for_bucket(self, error: BucketUnavailableError, stop: asyncio.Event) -> None:
         """Give up our partitions while we wait, since other processors may still reach the bucket."""

@@ -1,5 +1,6 @@
 """DuckDB connections, the mapping of types between DuckDB and Arrow, and quoting for SQL."""
 
+import re
 import time
 from datetime import datetime
 from functools import cache, lru_cache
@@ -61,7 +62,9 @@ def reading_engine(_generation: int) -> duckdb.DuckDBPyConnection:
 
 
 def may_be_damage(error: Exception) -> bool:
-    """Whether a query may have failed on a bad file. On garbled pages, DuckDB raises its base class."""
-    if isinstance(error, duckdb.InvalidInputException | duckdb.IOException):
-        return "parquet" in str(error).lower()
+    """Whether a query may have failed on a bad file. On garbled pages, DuckDB often raises its base class."""
+    if isinstance(error, duckdb.IOException):
+        return "/tables/" in str(error)
+    if isinstance(error, duckdb.InvalidInputException):
+        return bool(re.search("parquet|bitpacked|delta_|dictionary", str(error), re.IGNORECASE))
     return type(error) is duckdb.Error

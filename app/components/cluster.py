@@ -56,8 +56,9 @@ def chosen_cluster() -> Cluster:
 
 @cached_per_viewer(ttl=REFRESH_S / 2, show_spinner=False)
 def _cluster_at(moment: datetime) -> Cluster:
-    listed, firing = known_nodes().values(), firing_at(current_access().files().data, moment)
+    listed = known_nodes().values()
     with opened(past.VIEWS, past.COLUMNS) as connection:
+        firing = firing_at(current_access().files().data, moment)
         return past.past(connection, listed, firing, moment, datetime.now(UTC))
 
 

@@ -28,7 +28,7 @@ _TO_RESTART = (
     "clock is right. Agents keep their samples in the meantime. For what is stored or imported, choose a "
     "period that covers it."
 )
-_TO_RESTORE = "Figures lack them until their files are restored. `rackpulse status` lists the files."
+_TO_RESTORE = "Figures lack them until their files are restored from a backup."
 _TO_SET_CLOCK = (
     "Check the time service here. Until then, pages show the nodes' last samples, which may be older than "
     "they seem, and periods that end now miss the latest."

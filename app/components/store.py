@@ -14,7 +14,8 @@ from rackpulse.app.components.period import use_chosen_zone
 from rackpulse.app.components.url import sync_url
 from rackpulse.config.loading import load_settings
 from rackpulse.sinks.storage.s3_access import BucketError
-from rackpulse.sinks.storage.store import Store, UnreadableStoreError
+from rackpulse.sinks.storage.store import Store, StoreFullError, UnreadableStoreError
+from rackpulse.sinks.tables.damage import left_out
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.sql_sandbox import runner
 from rackpulse.sql_sandbox.protocol import QueryLimits
@@ -68,7 +69,7 @@ def opened(views: Collection[str], named_in: str | None = None) -> Iterator[Duck
                 yield connection
         except DamageFoundError:
             st.rerun()  # The views leave the file out now.
-        except (BucketError, UnreadableStoreError) as error:
+        except (BucketError, StoreFullError, UnreadableStoreError) as error:
             _stop_on(error)
 
 
@@ -83,13 +84,18 @@ def cached_per_viewer(**cache_options: Any) -> Callable[[Callable[P, T]], Callab
 
     def decorate(read: Callable[P, T]) -> Callable[P, T]:
         @wraps(read)  # Streamlit tells caches apart by their function's name and source.
-        def read_for(*arguments: Any, cache_owner: StoreAccess, **options: Any) -> T:
+        def read_for(*arguments: Any, cache_owner: object, **options: Any) -> T:
             return read(*arguments, **options)
 
         cached: Callable[..., T] = st.cache_resource(read_for, **cache_options)
-        return lambda *arguments, **options: cached(*arguments, cache_owner=current_access(), **options)
+        return lambda *arguments, **options: cached(*arguments, cache_owner=_owner(), **options)
 
     return decorate
+
+
+def _owner() -> object:
+    """What was read without a damaged file must not outlast the file's restoring."""
+    return current_access(), sorted(left_out())
 
 
 def live(every_s: float | None = REFRESH_S) -> Callable[[Callable[P, None]], Callable[P, None]]:

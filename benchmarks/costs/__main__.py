@@ -106,15 +106,16 @@ def _bucket(folder: Path) -> Lines:
     for nodes, seconds in [(64, 90), (1024, 180)]:
         run = bucket.measure(folder / str(nodes), nodes, seconds, processors=1, beside_folder=True)
         yield (
-            f"{nodes:,} nodes for {seconds} s: {sum(run.processors_s):.1f} CPU-seconds, and {run.folder_s:.1f} "
-            f"on a folder; ratio {sum(run.processors_s) / run.folder_s:.2f}"
+            f"{nodes:,} nodes for {seconds} s: {sum(run.processors_s):.1f} CPU-seconds, and "
+            f"{run.folder_s:.1f} on a folder; ratio {sum(run.processors_s) / run.folder_s:.2f}"
         )
         yield _of_server(run)
 
 
 def _writers(folder: Path) -> Lines:
     run = bucket.measure(folder, nodes=512, seconds=180, processors=8, beside_folder=False)
-    yield f"8 processors, 512 nodes for 180 s: {', '.join(f'{one:.0f}' for one in run.processors_s)} CPU-seconds"
+    spent = ", ".join(f"{one:.0f}" for one in run.processors_s)
+    yield f"8 processors, 512 nodes for 180 s: {spent} CPU-seconds"
     least_s, most_s = min(run.longest_waits_s), max(run.longest_waits_s)
     yield f"  a partition's longest time between commits: {least_s:.1f} to {most_s:.1f} s"
     yield _of_server(run)

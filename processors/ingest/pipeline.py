@@ -52,9 +52,11 @@ class Pipeline:
         """Drop all state, and resume these partitions from their checkpoints."""
         self.drop_state()
         with self._store.errors():
-            states = [self._checkpoints.load(one, partial(self.tables_behind, one)) for one in partitions]
-            for table in self._tables.values():
+            for (
+                table
+            ) in self._tables.values():  # The log of a table that we have not written may have expired.
                 table.refresh()
+            states = [self._checkpoints.load(one, partial(self.tables_behind, one)) for one in partitions]
             for partition, state in zip(partitions, states, strict=True):
                 furthest = max(table.stored_offset(partition.id) for table in self._tables.values())
                 self._owned[partition] = PartitionProcessor(partition, state, furthest)

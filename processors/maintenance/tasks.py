@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from rackpulse.config.retention import RetentionSettings
@@ -11,9 +12,8 @@ from rackpulse.processors.maintenance.share import ALL_WORK, Share
 from rackpulse.processors.rollups.job_summaries import Batches, JobSummaries
 from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.damage import CHECK_EVERY_S, check_table, left_out, summary
+from rackpulse.sinks.tables.damage import CHECK_EVERY_S, check_store, left_out, summary
 from rackpulse.sinks.tables.retention import TIERS, Expiry
-from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.tables.vacuum import Vacuum
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
@@ -75,6 +75,8 @@ class Maintenance:
         self._share = share
         self._compactors = {name: Compactor(one, self._failures, share) for name, one in self._tables.items()}
         self._jobs.start_over(share.has)
+        with suppress(OSError):  # The files would only be kept for longer.
+            self._vacuum.save_ages()
         self._vacuum = Vacuum(self._store)
         self._jobs_due_s = self._damage_due_s = 0.0
         self._failures.clear_all()
@@ -110,7 +112,7 @@ class Maintenance:
         self._jobs_due_s = started_s + min(max(JOBS_EVERY_S, took_s / _JOBS_SHARE), _JOBS_AT_LEAST_EVERY_S)
 
     def _look_for_damage(self) -> None:
-        if damages := [one for spec in TABLES for one in check_table(self._store.storage, spec)]:
+        if damages := check_store(self._store.storage):
             raise RackpulseError(summary(damages))
 
     def _refresh_views_if_changed(self) -> None:
@@ -127,8 +129,10 @@ class Maintenance:
             try:
                 with self._store.errors():
                     work()
-            except BucketUnavailableError as error:
-                self._pause(error)
+            except BucketUnavailableError:
+                self._identity_due_s = 0
+                if self._is_format_known():  # The server answers, so this task has a fault of its own.
+                    raise
 
     def _is_format_known(self) -> bool:
         """False if a newer release has upgraded the store meanwhile."""

@@ -5,6 +5,7 @@ A correction is one more row of the rollup, whose sums are added to those of the
 gets the same figures, from minutes and from hours, and the correction outlasts the minutes.
 """
 
+import zlib
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -17,8 +18,11 @@ from rackpulse.processors.rollups.corrections_sql import MISSING_CORRECTIONS
 from rackpulse.sinks.tables.parquet import write_files
 from rackpulse.sinks.tables.table import Table
 
-_WRITER = "usage-corrections"
-"""The name under which Delta counts these commits, so that it refuses one made from an outdated snapshot."""
+_COUNTERS = [f"usage-corrections-{number}" for number in range(120)]
+"""The names under which Delta counts these commits, so that it refuses one made from an outdated snapshot.
+
+Each job belongs to one of them, so processors that correct different jobs do not refuse each other.
+"""
 _KEYS = {"job_id": pa.string(), "node": pa.string(), "cgroup_id": pa.int64()}
 _INTERRUPTED = pa.schema(
     _KEYS | dict.fromkeys(["run_suspended_s", "unseen_s", "surplus_gpu_s"], pa.float64())
@@ -59,7 +63,7 @@ def missing_corrections(connection: DuckDBPyConnection, runs: Sequence[Run], now
             interruptions += [key | _bounds(span, ahead_s) | {"is_hang": False} for span in suspended_spans]
     connection.register("interrupted", pa.Table.from_pylist(interrupted, _INTERRUPTED))
     connection.register("interruptions", pa.Table.from_pylist(interruptions, _INTERRUPTIONS))
-    return connection.sql(MISSING_CORRECTIONS, params=_whole_hours(runs)).to_arrow_table()
+    return connection.sql(MISSING_CORRECTIONS, params=whole_hours(runs)).to_arrow_table()
 
 
 def _bounds(span: Interval, ahead_s: float) -> dict[str, float]:
@@ -67,7 +71,7 @@ def _bounds(span: Interval, ahead_s: float) -> dict[str, float]:
     return {"since_s": span.since.timestamp() + ahead_s, "until_s": span.until.timestamp() + ahead_s}
 
 
-def _whole_hours(runs: Sequence[Run]) -> Mapping[str, datetime]:
+def whole_hours(runs: Sequence[Run]) -> Mapping[str, datetime]:
     """Bounds that take in every hour with rows of these runs, which spares reading the rest."""
     allocations = [allocation.own for run in runs for allocation in run.allocations]
     first, last = min(own["began__min"] for own in allocations), max(own["ts__max"] for own in allocations)
@@ -78,14 +82,15 @@ def _whole_hours(runs: Sequence[Run]) -> Mapping[str, datetime]:
 
 
 class CorrectionWriter:
-    """Adds corrections to one table, unless another process has added any since this writer was made.
+    """Adds corrections to one table, unless another process may have corrected the same jobs meanwhile.
 
-    They are differences from what the table held then, so two writers would otherwise correct twice.
+    They are differences from what the table held when this writer was made, so two writers would
+    otherwise correct twice.
     """
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._commits = table.stored_offset(_WRITER)
+        self._commits = {name: table.stored_offset(name) for name in _COUNTERS}
 
     def add(self, corrections: pa.Table) -> list[str] | None:
         """Store the rows for this table, and give their files. None if another process came first."""
@@ -94,11 +99,13 @@ class CorrectionWriter:
         if not rows.num_rows:
             return []
         table.refresh()
-        if table.stored_offset(_WRITER) != self._commits:
+        names = {_COUNTERS[zlib.crc32(job.encode()) % len(_COUNTERS)] for job in rows["job_id"].to_pylist()}
+        if any(table.stored_offset(name) != self._commits[name] for name in names):
             return None
         files = write_files(table.storage, table.spec, rows)
-        if not table.commit(files, {_WRITER: self._commits + 1}):
+        counts = {name: self._commits[name] + 1 for name in names}
+        if not table.commit(files, counts):
             return None
-        self._commits += 1
+        self._commits |= counts
         table.refresh()
         return [table.sql_path(file.path) for file in files]

@@ -7,6 +7,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
@@ -31,10 +32,17 @@ from rackpulse.analysis.queries import select
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.rows import Row
-from rackpulse.processors.rollups.corrections import CorrectionWriter, missing_corrections, needs_corrections
+from rackpulse.model.timestamps import microseconds
+from rackpulse.processors.rollups.corrections import (
+    CorrectionWriter,
+    missing_corrections,
+    needs_corrections,
+    whole_hours,
+)
 from rackpulse.sinks.engine import connect_single_threaded, shared_engine
 from rackpulse.sinks.storage.s3_access import is_from_server
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import check_table, check_table_if_due, left_out
 from rackpulse.sinks.tables.job_tables import latest_summaries
 from rackpulse.sinks.tables.reading import BadFileError, check_file
 from rackpulse.sinks.tables.schemas import (
@@ -45,16 +53,17 @@ from rackpulse.sinks.tables.schemas import (
     USAGE_MINUTES,
     TableSpec,
 )
-from rackpulse.sinks.tables.table import Table
+from rackpulse.sinks.tables.table import Table, file_spans
 from rackpulse.sinks.views.create import create_views, snapshot_from
 from rackpulse.sinks.views.files import FileSet, Pending, listing
+from rackpulse.sinks.views.pruning import pruning_files
 from rackpulse.sinks.views.scans import scan_files
 from rackpulse.system.errors import RackpulseError, describe
 
 BATCH_JOBS = 2000
 _MOST_FAILED_JOBS = 4
 """A round stops trying after this many jobs have failed, since the cause is then unlikely to be a job."""
-_AWAIT_END_US = 300_000_000
+_AWAIT_END_US, _HOUR_US = 300_000_000, 3_600_000_000
 _PENDING_MINUTES = Pending(USAGE_MINUTES, USAGE_HOURS)
 _WATCHED: tuple[FileSet, ...] = (USAGE_HOURS, _PENDING_MINUTES, JOB_RECORDS, JOB_SUMMARIES)
 _READ = (USAGE_MINUTES, USAGE_HOURS, JOB_RECORDS, JOB_SUMMARIES, ALERTS)
@@ -90,7 +99,8 @@ class JobSummaries:
         """Those of them that have failed. They come last, in turn."""
         self._errors: list[str] = []
         self._failures_left = 0
-        self._has_unread_files = False
+        self._unread_until_us = -math.inf
+        """The last time in the files that this round cannot read."""
         self._needs_file_check = False
         self._checked_files: set[str] = set()
 
@@ -103,7 +113,7 @@ class JobSummaries:
 
         A bad file or job keeps no other job out. It is raised at the end, and tried again on the next call.
         """
-        self._errors, self._failures_left, self._has_unread_files = [], _MOST_FAILED_JOBS, False
+        self._errors, self._failures_left, self._unread_until_us = [], _MOST_FAILED_JOBS, -math.inf
         try:
             with self._store.errors():
                 self._catch_up(track, now or datetime.now(UTC))
@@ -154,30 +164,41 @@ class JobSummaries:
 
     def _create_views(self, connection: duckdb.DuckDBPyConnection) -> None:
         connection.execute(";".join(f"DROP VIEW IF EXISTS {view}" for view in VIEWS))
-        create_views(connection, self._store, VIEWS, snapshot_from(self._files))
+        minutes = self._tables[USAGE_MINUTES]
+        spans_us = {minutes.sql_path(path): span for path, span in file_spans(minutes.snapshot, "ts").items()}
+        files = {spec: {path: spans_us.get(path) for path in paths} for spec, paths in self._files.items()}
+        create_views(connection, self._store, VIEWS, snapshot_from(files))
 
     def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[str]]:
         """The hangs, and the files that they were read from. A bad file of alerts keeps no job out."""
         if (files := self._files[ALERTS]) != self._files_of_hangs:
             try:
-                return read_hangs(connection, scan_files(listing(files), ALERTS.schema)), files
+                with self._store.errors():
+                    return read_hangs(connection, scan_files(listing(files), ALERTS.schema)), files
             except duckdb.Error as error:
                 self._note_error("cannot read the hangs", error)
-                self._has_unread_files = True
+                self._unread_until_us = math.inf
         return self._hangs, self._files_of_hangs
 
     def _readable_files(self, table: Table) -> list[str]:
         """DuckDB does not tell which file it failed on, so after a failure we read each file ourselves."""
         table.refresh()
-        readable = []
+        storage, spec, readable = table.storage, table.spec, []
+        if self._needs_file_check:
+            check_table(storage, spec)
+        else:
+            check_table_if_due(storage, spec, only_if_recorded=True)
+        damaged = left_out()
         for file in table.files():
-            path = table.sql_path(file.path)
-            if self._needs_file_check and path not in self._checked_files:
+            key, path = table.key_of(file.path), table.sql_path(file.path)
+            may_have_failed = path in damaged or (self._needs_file_check and storage.has_copy(key))
+            if may_have_failed and path not in self._checked_files:
                 try:
                     check_file(table, file)
                 except BadFileError as error:
                     self._errors.append(str(error))
-                    self._has_unread_files = True
+                    _, last_us = file_spans(table.snapshot, spec.time_column)[file.path]
+                    self._unread_until_us = max(self._unread_until_us, last_us)
                     continue
                 self._checked_files.add(path)
             readable.append(path)
@@ -223,7 +244,8 @@ class JobSummaries:
         self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], revision: int, now: datetime
     ) -> None:
         runs, uncorrected = self._corrected_runs(connection, job_ids, now)
-        imbalances = node_imbalances(connection, runs)
+        with _only_minutes_of(connection, [run for its_runs in runs.values() for run in its_runs]):
+            imbalances = node_imbalances(connection, runs)
         stored: dict[str, dict[int, Any]] = {job_id: {} for job_id in job_ids}
         latest = latest_summaries(f"(FROM _job_summaries WHERE {IS_WANTED})")
         for row in select(connection, latest, job_ids=list(job_ids)):
@@ -262,12 +284,23 @@ class JobSummaries:
         interrupted = [run for its_runs in runs.values() for run in its_runs if needs_corrections(run)]
         if not interrupted:
             return runs, set()
-        corrections = missing_corrections(connection, interrupted, now)
+        with _only_minutes_of(connection, interrupted):
+            corrections = missing_corrections(connection, interrupted, now)
         changed = set(corrections["job_id"].to_pylist())
-        # A file that could not be read may hold corrections or a hang.
-        if not changed or self._has_unread_files or not self._store_corrections(connection, corrections):
+        waiting = {job_id for job_id in changed if any(map(self._may_be_in_unread_file, runs[job_id]))}
+        corrections = (
+            corrections.filter([job not in waiting for job in corrections["job_id"].to_pylist()])
+            if waiting
+            else corrections
+        )
+        if changed == waiting or not self._store_corrections(connection, corrections):
             return runs, changed
-        return runs | load_runs(connection, changed, self._hangs, node_clocks), set()
+        return runs | load_runs(connection, changed - waiting, self._hangs, node_clocks), waiting
+
+    def _may_be_in_unread_file(self, run: Run) -> bool:
+        """Such a file may hold corrections or a hang."""
+        times = [run.started_at, *(allocation.own["began__min"] for allocation in run.allocations)]
+        return microseconds(min(times)) <= self._unread_until_us + _HOUR_US
 
     def _store_corrections(self, connection: duckdb.DuckDBPyConnection, corrections: pa.Table) -> bool:
         """False if another process has stored corrections since this round began."""
@@ -281,7 +314,8 @@ class JobSummaries:
     def _node_clocks(self, connection: duckdb.DuckDBPyConnection, now: datetime) -> NodeClocks | None:
         """A bad file of receipts or alerts keeps no job out."""
         try:
-            return NodeClocks(connection, now)
+            with self._store.errors():
+                return NodeClocks(connection, now)
         except duckdb.Error as error:
             self._errors.append(f"cannot read the nodes' clocks: {describe(error)}")
             return None
@@ -294,6 +328,16 @@ class JobSummaries:
             row |= {name: float(row[name]) for name in _FLOATS if isinstance(row.get(name), int)}
         table = self._tables[JOB_SUMMARIES]
         table.add(pa.Table.from_pylist(rows, table.spec.schema))
+
+
+def _only_minutes_of(
+    connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]
+) -> AbstractContextManager[None]:
+    """The table of minutes has months of files, and in a bucket each would be downloaded."""
+    if not any(run.allocations for run in runs):
+        return nullcontext()
+    since, until = whole_hours(runs).values()
+    return pruning_files(connection, since, until)
 
 
 def _earlier_imbalance(run: Run, summaries: Iterable[Row]) -> float | None:

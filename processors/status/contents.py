@@ -64,9 +64,9 @@ def store_figures(
 ) -> Iterator[StatusFigure]:
     """`waits` has, for each node, how long its next sample may have been waiting in Kafka."""
     store = Store(data)
-    yield from or_unknown(measures.DAMAGED, _damage_figures(store))
     yield from or_unknown(measures.SILENT, _repeated(lambda: _node_figures(store, stored, waits, now)))
     yield from or_unknown(measures.LOST, _repeated(lambda: _gap_figures(store, now)))
+    yield from or_unknown(measures.DAMAGED, _damage_figures(store))  # Those queries may have found some.
     yield from or_unknown(measures.FAILING, _task_figures(store.storage, now))
     yield from or_unknown(measures.STORE_BYTES, _size_figures(store, now))
     yield from or_unknown(measures.STANDBY, _store_notes(store.storage))

@@ -23,11 +23,12 @@ from rackpulse.config.settings import Settings
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, duration
+from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.system.errors import repeated_after_damage
 from rackpulse.system.formats import to_json, write_csv
-from rackpulse.system.logs import log, printable
+from rackpulse.system.logs import Warnings, log, printable
 from rackpulse.system.waiting import stop_after, wait_for_event
 
 _COLUMNS = Alert.__struct_fields__
@@ -136,8 +137,15 @@ async def follow_alerts(
         log.warning("There is no store in %s yet; waiting for one", settings.data)
     stop_after(stop, settings.duration)
     follower, print_change = AlertFollower(settings.data), _change_printer(settings.format)
+    warnings = Warnings()
     while True:
-        for alert in filter(wanted.matches, follower.poll()):
+        try:
+            changes = follower.poll()
+            warnings.clear("bucket", "The bucket answers again")
+        except BucketUnavailableError as error:
+            changes = []
+            warnings.warn("bucket", f"Waiting: {error}")
+        for alert in filter(wanted.matches, changes):
             if with_silenced or not alert.silenced:
                 print_change(alert)
         sys.stdout.flush()

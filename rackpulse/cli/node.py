@@ -50,6 +50,7 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
             feed = feeds.from_kafka(brokers_of(settings.kafka), node, stop)
             where = f"in Kafka at {settings.kafka.brokers} from the last 2 minutes; --data shows older ones"
         else:
+            log.setLevel(logging.WARNING)  # Only the log tells of damaged files.
             feed, where = feeds.from_store(settings.data, node, stop), f"in the store in {settings.data}"
         await show(feed, stop, f"the node {node} has no samples {where}", once=once)
 

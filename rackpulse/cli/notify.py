@@ -57,6 +57,10 @@ def _spools(settings: Settings) -> list[Path]:
     return [spool_of_up(settings)]
 
 
+_feeders: set[tuple[str, StoreAddress]] = set()
+"""Asking a bucket costs a request, and a spool that has fed a store stays one of its spools."""
+
+
 def _has_fed(folder: Path, data: StoreAddress) -> bool:
     from rackpulse.sinks.storage.opening import open_storage
     from rackpulse.stream.spool import Spool, has_spool
@@ -64,4 +68,7 @@ def _has_fed(folder: Path, data: StoreAddress) -> bool:
     if not has_spool(folder, SAMPLES_TOPIC):
         return False
     with Spool(folder, "follower") as samples:
-        return bool(open_storage(data).names(f"checkpoints/{samples.partition.id}"))
+        name = samples.partition.id
+    if (name, data) not in _feeders and open_storage(data).names(f"checkpoints/{name}"):
+        _feeders.add((name, data))
+    return (name, data) in _feeders

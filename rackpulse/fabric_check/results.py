@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from rackpulse.analysis.checks import stored
 from rackpulse.config.alerts import AlertSettings
@@ -18,14 +19,19 @@ from rackpulse.sinks.views.create import opened_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.broker import Sender
-from rackpulse.system.addresses import StoreAddress
-from rackpulse.system.errors import repeated_after_damage
+from rackpulse.system.addresses import Bucket, StoreAddress
+from rackpulse.system.errors import RackpulseError, repeated_after_damage
+from rackpulse.system.logs import log
 
 
 class ResultWriter:
     def __init__(self, data: StoreAddress, kafka: KafkaSettings, alerts: AlertSettings) -> None:
-        self._store, self._kafka, self._alerts = Store(data), kafka, alerts
+        self._data, self._kafka, self._alerts = data, kafka, alerts
         self.place = f"sent to Kafka at {kafka.brokers}" if kafka.brokers else f"stored in {data}"
+
+    @cached_property
+    def _store(self) -> Store:
+        return Store(self._data)
 
     async def prepare(self) -> None:
         """Make sure that results can be saved, before a run that may take an hour."""
@@ -38,7 +44,13 @@ class ResultWriter:
     @repeated_after_damage
     def earlier_checks(self, nodes: Sequence[str]) -> list[Check] | None:
         """Earlier checks of these nodes, or None if there is no store to read."""
-        if self._store.identity() is None:
+        try:
+            if self._store.identity() is None:
+                return None
+        except RackpulseError as error:
+            if not isinstance(self._data, Bucket):
+                raise
+            log.warning("Cannot read earlier checks: %s", error)  # With Kafka, a node needs no key.
             return None
         with opened_views(self._store.data, stored.VIEWS) as views:
             return stored.earlier_checks(views, nodes)

@@ -97,7 +97,7 @@ def join_gpu_logs(store: Store, only_node: str | None = None) -> list[str]:
     Job summaries must be up to date beforehand, and be caught up again afterwards. With `only_node`, runs
     that were not on that node are left as they are.
     """
-    with opened_views(store.data, _VIEWS) as views:
+    with opened_views(store.data, _VIEWS, on_damage="fail") as views:
         nodes = {row["node"]: row for row in select(views, _LOGGED_NODES)}
         runs = select(views, _RUNS) if nodes else []
         runs_on = _runs_by_node(runs, nodes)

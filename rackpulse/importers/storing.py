@@ -79,7 +79,8 @@ def store_all(store: Store, node: str, files: Sequence[Contents], track: Track =
         if spool.waiting():
             log.info("Storing the rest of an interrupted import first")
             _drain(store, spool, track)
-        with opened_views(store.data, _COMPARED_VIEWS) as views:
+        # Rows in a damaged file would be stored again, and so count twice in their windows.
+        with opened_views(store.data, _COMPARED_VIEWS, on_damage="fail") as views:
             stored_on = {
                 name: StoredReadings(views, name, times_us)
                 for name, times_us in _times_us(node, files).items()
@@ -110,7 +111,7 @@ def _store_new_checks(store: Store, files: Sequence[Contents]) -> Counter[int]:
     counts: Counter[int] = Counter()
     if not any(file.checks for file in files):
         return counts
-    with opened_views(store.data, ("check_runs",)) as views:
+    with opened_views(store.data, ("check_runs",), on_damage="fail") as views:
         known = {check_id for (check_id,) in views.sql("SELECT check_id FROM check_runs").fetchall()}
     new: list[Check] = []
     for place, file in enumerate(files):

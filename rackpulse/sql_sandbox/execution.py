@@ -12,6 +12,7 @@ from rackpulse.sinks.engine import may_be_damage
 from rackpulse.sql_sandbox.fetching import fetch
 from rackpulse.sql_sandbox.protocol import QueryError, QueryFailure, QueryRequest, out_of_memory
 from rackpulse.sql_sandbox.validation import validate
+from rackpulse.system.errors import without_traceback
 
 if TYPE_CHECKING:
     from rackpulse.sinks.storage.sql_files import SqlFiles
@@ -76,7 +77,7 @@ def _failure(error: Exception, request: QueryRequest) -> QueryFailure:
         return QueryFailure(out_of_memory(request.limits))
     kind = f"{fields['exception_type']} error: " if "exception_type" in fields else ""
     return QueryFailure(
-        (kind + fields["exception_message"])[:_MAX_MESSAGE_CHARACTERS],
+        without_traceback(kind + fields["exception_message"])[:_MAX_MESSAGE_CHARACTERS],
         int(fields["position"]) if "position" in fields else None,
         fields.get("name") if fields.get("type") == "Table" else None,
         may_be_damage(error),

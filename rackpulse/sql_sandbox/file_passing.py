@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from rackpulse.system.errors import describe
+from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.text import to_text
 
 _MESSAGE_BYTES = 4096
@@ -26,7 +26,7 @@ def request_file(requests: socket.socket, sql_path: str) -> BinaryIO:
             socket.send_fds(requests, [sql_path.encode()], [theirs.fileno()])
         message, descriptors, *_ = socket.recv_fds(ours, _MESSAGE_BYTES, 1)
     if not descriptors:
-        raise OSError(f"cannot read {sql_path}: {to_text(message)}")
+        raise OSError(to_text(message))
     return os.fdopen(descriptors[0], "rb", buffering=0)
 
 
@@ -39,7 +39,7 @@ def serving_files(open_file: Callable[[str], BinaryIO]) -> Iterator[int]:
             try:
                 with open_file(sql_path.decode()) as file:
                     socket.send_fds(reply, [b"ok"], [file.fileno()])
-            except (OSError, ValueError) as error:
+            except (OSError, ValueError, RackpulseError) as error:
                 reply.send(describe(error).encode())
 
     def serve() -> None:

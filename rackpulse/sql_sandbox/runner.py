@@ -15,7 +15,7 @@ from functools import cache
 import msgspec
 
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.damage import find_damage
+from rackpulse.sinks.tables.damage import find_damage, left_out
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.queries import view_names, view_queries
@@ -71,6 +71,7 @@ def run_query(
     store, started_s = Store(data), time.monotonic()
     with _slot():
         while True:
+            known = left_out()
             with _child_process(store, limits) as child:
                 request = _request(store, query, limits, zone)  # Overlaps with the process's start-up.
                 output = _exchange(child, request, lambda: on_progress(time.monotonic() - started_s))
@@ -78,7 +79,7 @@ def run_query(
             reply: ResultHeader | QueryFailure = msgspec.json.decode(line, type=ResultHeader | QueryFailure)
             if isinstance(reply, ResultHeader):
                 return read_result(reply, stream, time.monotonic() - started_s)
-            if not (reply.may_be_damage and find_damage(store, reply.message)):
+            if not (reply.may_be_damage and find_damage(store, reply.message, known)):
                 message = _no_such_view(reply.missing_view) if reply.missing_view else reply.message
                 raise QueryError(message, reply.position)
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Protocol
 
 from rackpulse.config.alerts import Receiver
@@ -16,6 +17,7 @@ from rackpulse.sinks.storage.identity import read_identity
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import is_recorded_as_standby
 from rackpulse.sinks.storage.opening import open_storage
+from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.system.addresses import StoreAddress, local_folder
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
@@ -134,37 +136,48 @@ async def deliver_alerts(
     data: StoreAddress, receivers: dict[str, Receiver], heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
 ) -> None:
     """Deliver until `stop` is set, then drain. Fails if the feed cannot be read at the start."""
-    storage, folder = open_storage(data), local_folder(data) / "notify"
-    read_identity(storage)  # A newer store is refused.
-    while await _wait_until_in_service(data, heartbeat, stop):
-        async with AsyncExitStack() as stack:
-            copy = None
-            if not storage.is_remote:
-                outbox = stack.enter_context(open_outbox(folder))
-            elif copy := await stack.enter_async_context(open_copy(storage, folder, heartbeat, stop)):
-                outbox = copy.outbox
-            else:
-                return
-            client = await stack.enter_async_context(new_client())
-            workers = {
-                name: DeliveryWorker(name, receiver, outbox.queue(name), client)
-                for name, receiver in receivers.items()
-            }
-            await _Notifier(storage, heartbeat, feed, outbox, workers).run(stop, copy)
+    read_identity(open_storage(data))  # A newer store is refused.
+    warnings = Warnings()
+    while True:
+        try:
+            if await _wait_until_in_service(data, heartbeat, stop):
+                await _deliver(data, receivers, heartbeat, feed, stop)
+        except BucketUnavailableError as error:
+            warnings.warn("bucket", f"Waiting: {error}")
+            await wait_for_event(stop, SAVE_EVERY_S)
         if stop.is_set():
             return
+
+
+async def _deliver(
+    data: StoreAddress, receivers: dict[str, Receiver], heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
+) -> None:
+    storage, folder, copy = open_storage(data), local_folder(data) / "notify", None
+    async with AsyncExitStack() as stack:
+        if not storage.is_remote:
+            outbox = stack.enter_context(open_outbox(folder))
+        elif copy := await stack.enter_async_context(open_copy(storage, folder, heartbeat, stop)):
+            outbox = copy.outbox
+        else:
+            return
+        client = await stack.enter_async_context(new_client())
+        workers = {
+            name: DeliveryWorker(name, receiver, outbox.queue(name), client)
+            for name, receiver in receivers.items()
+        }
+        await _Notifier(storage, heartbeat, feed, outbox, workers).run(stop, copy)
 
 
 async def _wait_until_in_service(data: StoreAddress, heartbeat: Heartbeat, stop: asyncio.Event) -> bool:
     """Wait while the store is on standby. Return False if `stop` is set first."""
     warnings = Warnings()
-    while stands_by(data):
+    while await asyncio.to_thread(stands_by, data):
         warnings.warn(
             "copy",
             f"Waiting: {data} is a copy of the store, and delivers nothing "
             "until a processor on it takes the original's place",
         )
         heartbeat.beat()
-        if await wait_for_event(stop, POLL_S):
+        if await wait_for_event(stop, POLL_S if isinstance(data, Path) else SAVE_EVERY_S):
             return False
     return True

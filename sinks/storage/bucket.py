@@ -1,5 +1,6 @@
 """Storage in an S3 bucket."""
 
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from obstore.store import S3Store
 
 from rackpulse.sinks.storage import s3_access
 from rackpulse.sinks.storage.file_cache import FileCache
+from rackpulse.sinks.storage.identity import IDENTITY_KEY
 from rackpulse.sinks.storage.interface import StoredObject, checked_key
 from rackpulse.sinks.storage.s3_access import BucketError, BucketUnavailableError, S3Access, to_bucket_error
 from rackpulse.system.addresses import SQL_SCHEME, Bucket
@@ -31,7 +33,8 @@ class BucketStorage:
 
     def __init__(self, bucket: Bucket, access: S3Access, file_cache: FileCache) -> None:
         self._bucket, self._access, self._cache = bucket, access, file_cache
-        options: dict[str, Any] = dict(access.options)
+        # A bulk delete is not repeated after a time-out, and some servers lack it.
+        options: dict[str, Any] = dict(access.options) | {"aws_disable_bulk_delete": True}
         with self._errors():
             self._client = S3Store(
                 bucket.name,
@@ -84,13 +87,17 @@ class BucketStorage:
                 self._client.put(checked_key(key), content, mode="create", attributes={_WRITER: token})
                 return True
             with suppress(FileNotFoundError), self._errors():
-                return self._client.get(key, options={"head": True}).attributes.get(_WRITER) == token
+                return self._client.get(key).attributes.get(_WRITER) == token
         raise BucketUnavailableError(f"the server of {self._bucket} keeps failing to create {key}")
 
     def delete(self, key: str) -> None:
         self.discard_copy(key)
-        with suppress(FileNotFoundError), self._errors():
-            self._client.delete(checked_key(key))
+        # After a time-out, obstore does not try this one again.
+        with suppress(FileNotFoundError):
+            with suppress(BucketUnavailableError), self._errors():
+                return self._client.delete(checked_key(key))
+            with self._errors():
+                self._client.delete(key)
 
     def address(self, key: str) -> str:
         return f"{self._bucket}/{checked_key(key)}"
@@ -109,7 +116,16 @@ class BucketStorage:
                 for chunk in self._client.get(key).stream():
                     target.write(chunk)
 
-        return self._cache.open(self.address(key), download)
+        try:
+            return self._cache.open(self.address(key), download)
+        except BucketUnavailableError as error:
+            # Every retry has failed for this object. If the server gives us another, it is not away.
+            if re.search("InternalError|500 Internal", str(error)) and self.get(IDENTITY_KEY):
+                raise OSError(s3_access.LOST_OBJECT) from None
+            raise
+
+    def has_copy(self, key: str) -> bool:
+        return self._cache.has(self.address(key))
 
     def discard_copy(self, key: str) -> None:
         self._cache.discard(self.address(key))
@@ -129,6 +145,9 @@ class BucketStorage:
 
     def sync(self, keys: Iterable[str]) -> None:
         pass
+
+    def trim_cache(self) -> None:
+        self._cache.trim()
 
     def check_conditional_writes(self) -> None:
         """Refuse a server on which two processors could both make the same commit, and so lose rows."""
@@ -158,9 +177,9 @@ class BucketStorage:
         except AlreadyExistsError:
             raise
         except FileNotFoundError as error:
-            if "NoSuchBucket" in str(error):
+            if "NoSuchKey" not in str(error):
                 raise to_bucket_error(self._bucket, error) from None
-            raise FileNotFoundError("there is no such object") from None
+            raise FileNotFoundError(s3_access.NO_OBJECT) from None
         except BaseError as error:
             raise to_bucket_error(self._bucket, error) from None
 

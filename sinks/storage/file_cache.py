@@ -33,8 +33,10 @@ class FileCache:
     def open(self, address: str, download: Callable[[BinaryIO], None]) -> BinaryIO:
         with suppress(FileNotFoundError):
             cached = self._path(address).open("rb", buffering=0)
-            os.utime(cached.fileno())  # The file that was opened longest ago is evicted first.
-            return cached
+            if os.fstat(cached.fileno()).st_size:  # Copies are not synced, so a power cut can empty one.
+                os.utime(cached.fileno())  # The file that was opened longest ago is evicted first.
+                return cached
+            cached.close()
         scratch = self.new_file()
         try:
             with scratch.open("wb") as target:
@@ -59,6 +61,14 @@ class FileCache:
             self._bytes_until_check -= size_bytes
             if self._bytes_until_check < 0:
                 self._evict()
+
+    def has(self, address: str) -> bool:
+        return self._path(address).exists()
+
+    def trim(self) -> None:
+        """Evict now, since others may have filled the disk."""
+        with self._lock, suppress(FileNotFoundError):
+            self._evict()
 
     def discard(self, address: str) -> None:
         self._path(address).unlink(missing_ok=True)

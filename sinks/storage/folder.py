@@ -77,6 +77,9 @@ class FolderStorage:
     def open_file(self, key: str) -> BinaryIO:
         return self._path(key).open("rb", buffering=0)
 
+    def has_copy(self, key: str) -> bool:
+        return True
+
     def discard_copy(self, key: str) -> None:
         pass
 

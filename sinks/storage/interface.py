@@ -62,6 +62,9 @@ class Storage(Hashable, Protocol):
     def open_file(self, key: str) -> BinaryIO:
         """Open the object, or a local copy of it. This raises `FileNotFoundError` if there is none."""
 
+    def has_copy(self, key: str) -> bool:
+        """Whether `open_file` needs no download."""
+
     def discard_copy(self, key: str) -> None:
         """Delete any local copy, which has proved to be damaged."""
 

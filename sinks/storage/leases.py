@@ -17,6 +17,8 @@ from rackpulse.system.logs import log
 PREFIX = "locks"
 RENEW_EVERY_S, EXPIRES_AFTER_S = 8, 30
 _CLOCK_KEY = f"{PREFIX}/clock"
+_HELD = b"held"
+"""A contender's object is empty until it has won."""
 _TELL_AFTER_S = 5
 
 
@@ -27,17 +29,19 @@ class Lease:
 
     def take_if_free(self) -> bool:
         """Each contender writes before it looks for others, so at most one finds itself alone."""
-        if _holders(self._storage, self._name, self._key) <= {self._key}:
+        if _leases(self._storage, self._name, self._key, b"").keys() <= {self._key}:
+            self.renew()
             return True
         self._storage.delete(self._key)
         return False
 
     def must_yield(self) -> bool:
         """If a lease has expired under its holder, there can be two. This tells one of them to stop."""
-        return max(_holders(self._storage, self._name, self._key), default=self._key) != self._key
+        leases = _leases(self._storage, self._name, self._key, _HELD)
+        return any(key > self._key for key, is_held in leases.items() if is_held)
 
     def renew(self) -> None:
-        self._storage.put(self._key, b"")
+        self._storage.put(self._key, _HELD)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
@@ -85,7 +89,7 @@ class BucketLocks:
             yield
 
     def has_holders(self, name: str) -> bool:
-        return bool(_holders(self._storage, name, _CLOCK_KEY))
+        return bool(_leases(self._storage, name, _CLOCK_KEY, b""))
 
     def names(self, prefix: str) -> list[str]:
         names = {one.key.split("/")[1] for one in self._storage.list(PREFIX) if one.key != _CLOCK_KEY}
@@ -95,17 +99,17 @@ class BucketLocks:
         self.has_holders(name)  # This deletes the leases that have expired.
 
 
-def _holders(storage: Storage, name: str, written_key: str) -> set[str]:
-    """Return the keys of the lock's leases, and delete expired ones. A write tells us the server's time."""
-    storage.put(written_key, b"")
-    listed = {one.key: one.modified_at for one in storage.list(PREFIX)}
+def _leases(storage: Storage, name: str, written_key: str, content: bytes) -> dict[str, bool]:
+    """Return by key whether each lease is held, and delete expired ones. A write tells the server's time."""
+    storage.put(written_key, content)
+    listed = {one.key: one for one in storage.list(PREFIX)}
     if written_key not in listed:
         raise OSError(f"the server does not list {storage.address(written_key)}, which it has just accepted")
-    holders = set()
-    for key, renewed_at in listed.items():
+    leases = {}
+    for key, lease in listed.items():
         if key.startswith(f"{PREFIX}/{name}/"):
-            if abs(listed[written_key] - renewed_at).total_seconds() < EXPIRES_AFTER_S:
-                holders.add(key)
+            if abs(listed[written_key].modified_at - lease.modified_at).total_seconds() < EXPIRES_AFTER_S:
+                leases[key] = lease.size_bytes > 0
             else:
                 storage.delete(key)
-    return holders
+    return leases

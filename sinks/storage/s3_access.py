@@ -19,8 +19,12 @@ _ROLE_VARIABLES = (
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
+_CAUSES = ("timed out", "connection refused", "connection reset", "dns error")
 _PASSING_STATUSES = (408, 409, 429)
-_NOT_IMPLEMENTED = 501
+_NOT_FOUND, _NOT_IMPLEMENTED = 404, 501
+NO_OBJECT, LOST_OBJECT = "there is no such object", "the server has lost its content"
+"""The faults of a single object. Any other failure to fetch one says nothing about the object."""
+_UNAVAILABLE = re.compile(r"the server of \S+ (does not answer|is not available)")
 _FAILED_REQUEST = re.compile("S3 error|Error performing|the server of s3://")
 _LINE_BREAK = re.compile(r"\n\s*(\x1b\[\d+m)?↳(\x1b\[0m)?")  # deltalake puts this in place of each colon.
 
@@ -97,19 +101,22 @@ def is_from_server(error: BaseException) -> bool:
 
 def to_bucket_error(bucket: Bucket, error: BaseException) -> BucketError:
     """Keep only the cause. The rest of a server's reply may quote the request, with its key and token."""
+    if str(error).startswith("the server of "):  # It is one of ours, which has passed through DuckDB.
+        return (BucketUnavailableError if _UNAVAILABLE.match(str(error)) else BucketError)(str(error))
     text = _LINE_BREAK.sub(":", str(error)).partition("\n\nDebug source")[0]
     if not (status := re.search(r"status code: (\d{3})[\w ]*", text)):
         if "certificate" in str(error).lower():
             return BucketError(f"the certificate of the server of {bucket} is not trusted; see SSL_CERT_FILE")
-        cause = re.search("timed ?out|connection (refused|reset)|dns error", str(error), re.IGNORECASE)
-        return BucketUnavailableError(
-            f"the server of {bucket} does not answer" + (f": {cause[0].lower()}" if cause else "")
+        cause = next(
+            (one for one in _CAUSES if one.replace(" ", "") in str(error).lower().replace(" ", "")), ""
         )
+        return BucketUnavailableError(f"the server of {bucket} does not answer: {cause}".removesuffix(": "))
     said = " ".join(": ".join(re.findall("<(?:Code|Message)>([^<]{0,200})<", text)).split())
     cause_text, number = without_keys(said or status[0].removeprefix("status code: ").strip()), int(status[1])
     if (
         number in _PASSING_STATUSES
         or "RequestTimeout" in said
+        or (number == _NOT_FOUND and not said)  # A gateway says this when the server behind it is down.
         or (number >= 500 and number != _NOT_IMPLEMENTED)
     ):
         return BucketUnavailableError(f"the server of {bucket} is not available: {cause_text}")

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from fsspec import AbstractFileSystem
 
 from rackpulse.system.addresses import SQL_SCHEME
+from rackpulse.system.errors import RackpulseError, describe
 
 _UNCHANGED_SINCE = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -56,7 +57,10 @@ class SqlFiles(AbstractFileSystem):  # type: ignore[misc]
     def open(self, path: str, mode: str = "rb") -> _OpenFile:
         if mode != "rb":
             raise PermissionError(f"{path} can only be read")
-        self._opened[path] = file = _OpenFile(self._open_file(path))
+        try:
+            self._opened[path] = file = _OpenFile(self._open_file(path))
+        except (OSError, RackpulseError) as error:  # DuckDB passes on only the text. See `Store.fetch_error`.
+            raise OSError(f"cannot fetch {path}: {describe(error)}") from None
         return file
 
     def size(self, path: str) -> int:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
@@ -27,7 +28,13 @@ from rackpulse.sinks.storage.identity import (
 )
 from rackpulse.sinks.storage.location import LOCATION_KEY
 from rackpulse.sinks.storage.opening import open_bucket, open_locks, open_storage
-from rackpulse.sinks.storage.s3_access import BucketError, is_from_server, to_bucket_error
+from rackpulse.sinks.storage.s3_access import (
+    LOST_OBJECT,
+    NO_OBJECT,
+    BucketError,
+    is_from_server,
+    to_bucket_error,
+)
 from rackpulse.sinks.storage.upgrade import begin_upgrade, finish_upgrade
 from rackpulse.sinks.tables.delta_log import TORN_FOLDER
 from rackpulse.sinks.tables.redo import redo_lost_rollups
@@ -49,9 +56,10 @@ _FOLDERS = ("tables", "checkpoints", "cluster-rules", "failures")
 _OUR_PATTERNS = (
     *(*_FOLDERS, IDENTITY_KEY, "notify", VIEWS_FILE),
     *("spool", "demo-spool", "import-spool", "prepare.lock", "views.lock", "import.lock"),
-    *(LOCATION_KEY, "retention.json", "_unused.json", "keep_*_days-*.lock"),
+    *(LOCATION_KEY, "retention.json", "_unused.json", "damaged.json", "keep_*_days-*.lock"),
     *("start.lock", "processors.lock", "retention.lock", leases.PREFIX),
 )
+_FAILED_FETCH = re.compile(rf"cannot fetch {SQL_SCHEME}://\S+: (.*)")
 _DISK_FULL_TEXTS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 EMPTY_FILE_KEY = f"{RECEIPTS.key}/_empty.parquet"
 """A Parquet file without rows, for the views file: DuckDB refuses an empty list of files."""
@@ -136,8 +144,10 @@ class Store:
 
     def has_room(self) -> bool:
         """Whether the disk that new files are written to has room."""
-        folder = self.data if isinstance(self.data, Path) else cache_folder()
-        return (self.storage.is_remote and not folder.exists()) or free_bytes(folder) >= LOW_DISK_BYTES
+        if isinstance(self.data, Path):
+            return free_bytes(self.data) >= LOW_DISK_BYTES
+        open_bucket(self.data).trim_cache()
+        return not cache_folder().exists() or free_bytes(cache_folder()) >= LOW_DISK_BYTES
 
     def attach(self, connection: DuckDBPyConnection) -> DuckDBPyConnection:
         """Let the connection read the store's files by their `sql_path`."""
@@ -168,12 +178,24 @@ class Store:
     def read_error(self, cause: Exception) -> UnreadableStoreError:
         return UnreadableStoreError(f"cannot read the store in {self}: {describe(cause)}")
 
+    def fetch_error(self, query_error: str) -> RackpulseError | None:
+        """Return the error of a query that has failed on the server or on our cache, and not on a file."""
+        found = _FAILED_FETCH.search(query_error)
+        if not (found and isinstance(self.data, Bucket)) or found[1] in (NO_OBJECT, LOST_OBJECT):
+            return None
+        cause = OSError(found[1])
+        return to_bucket_error(self.data, cause) if is_from_server(cause) else self.read_error(cause)
+
     @contextmanager
     def errors(self) -> Iterator[None]:
         """Turn the libraries' errors into a `RackpulseError`, such as `StoreFullError` or `BucketError`."""
         try:
             yield
         except BucketError:
+            raise
+        except duckdb.Error as error:
+            if cause := self.fetch_error(str(error)):
+                raise cause from None
             raise
         except (OSError, DeltaError, pa.ArrowInvalid) as error:
             if isinstance(self.data, Bucket) and is_from_server(error):

@@ -28,7 +28,10 @@ _SETTLED_MS = 15 * 60 * 1000
 
 
 def choose_files(
-    files: Iterable[DataFile], now_ms: int, is_ours: Callable[[str], bool] = lambda _: True
+    files: Iterable[DataFile],
+    now_ms: int,
+    is_ours: Callable[[str], bool] = lambda _: True,
+    left_out: Container[DataFile] = (),
 ) -> list[DataFile]:
     """Choose the files to merge next, if any.
 
@@ -36,6 +39,7 @@ def choose_files(
     had no new file for a while, all of its files are merged.
 
     All processors form the same groups of files. `is_ours` divides them, by the path of a group's first file.
+    Each leaves out different files, so that happens last.
     """
     for period_files in by_period(files):
         settled = now_ms - max(file.modified_ms for file in period_files) > _SETTLED_MS
@@ -47,8 +51,9 @@ def choose_files(
         for _, peers in sorted(by_size.items()):
             while len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= FULL_ROWS:
                 group = _up_to_full(peers[:MAX_INPUTS])
-                if is_ours(group[0].path):
-                    return group
+                usable = [file for file in group if file not in left_out]
+                if is_ours(group[0].path) and len(usable) >= 2:
+                    return usable
                 del peers[: len(group)]
     return []
 
@@ -59,8 +64,8 @@ def next_merge(
     """Refresh the table, and choose the inputs for `replace_files`."""
     table.refresh()
     pending = table.pending_files()
-    files = (file for file in table.files() if file not in left_out and file not in pending)
-    return choose_files(files, time.time_ns() // 1_000_000, is_ours)
+    files = (file for file in table.files() if file not in pending)
+    return choose_files(files, time.time_ns() // 1_000_000, is_ours, left_out)
 
 
 def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:

@@ -1,12 +1,14 @@
 """Finds damaged and missing Parquet files, and keeps them out of this process's views.
 
 DuckDB fails a whole query on one bad file. Checking files in advance would slow every query, so most readers
-look for damage only after a failure, and then repeat the query.
+look for damage only after a failure, and then repeat the query. DuckDB ignores checksums, and so may read
+wrong values from a file without failing. Maintenance looks for those files, and lists them for all readers.
 """
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,7 +16,7 @@ from typing import NamedTuple
 import duckdb
 
 from rackpulse.sinks.engine import may_be_damage
-from rackpulse.sinks.storage.interface import Storage, StoredObject
+from rackpulse.sinks.storage.interface import Storage, StoredObject, get_json, put_json
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.reading import is_damage, open_parquet
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
@@ -26,13 +28,18 @@ RETRY_AFTER_S = 600
 """A file is left out for this long, and then tried again, in case it has been restored."""
 CHECK_EVERY_S = RETRY_AFTER_S / 2
 SEARCH_TIMEOUT_S = 20
+RECORD_KEY = "damaged.json"
+"""The damaged files' keys, by table. Readers check those themselves, so an outdated list does no harm."""
+_RECORD_EVERY_S = 30
+SCRUB_ROUNDS = int(30 * 86_400 / CHECK_EVERY_S)
 _MOST_SUSPECTS = 4
-"""If more files have changed since they were written, the table was copied, and their times say nothing."""
+"""If more files have changed since they were written, the table was copied. Readers then check none."""
 _PROGRESS_EVERY_S = 5
 _QUICK_CHECK_S = 0.5
 
 
 class Damage(NamedTuple):
+    key: str
     address: str
     cause: str
 
@@ -45,6 +52,8 @@ _left_out: dict[str, tuple[Damage, float]] = {}
 _searched: set[str] = set()
 """The files that a search found intact before its time ran out. The next search goes on from there."""
 _next_check_s: dict[tuple[Storage, TableSpec], float] = {}
+_records: dict[Storage, tuple[dict[str, list[str]], float]] = {}
+"""Each store's list of damaged files, and when it was read."""
 _warnings = Warnings(RETRY_AFTER_S)
 
 
@@ -59,66 +68,103 @@ def without_damaged(files: list[StoredFile]) -> list[StoredFile]:
     return [file for file in files if file.sql_path not in damaged] if damaged else files
 
 
-def check_table(storage: Storage, spec: TableSpec) -> list[Damage]:
-    """Leave out and return the damage that a listing shows: files that are gone, cut short or overwritten."""
+def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = None) -> list[Damage]:
+    """Leave out and return the files that are gone, cut short, overwritten, or known to fail their checksums.
+
+    With `scrub_round`, also read that round's part of a folder's files. A server keeps checksums of its own.
+    """
     files = take_snapshot(
         storage, spec
     ).files()  # A file is stored before the log names it, so this is first.
     stored = {one.key: one for one in storage.list(spec.key)} if files else {}
-    causes, suspects = {}, []
+    known, causes, changed, suspects = set(_recorded(storage, spec)), {}, [], []
     for file in files:
         if not (found := stored.get(file.key)):
             causes[file] = "missing"
         elif found.size_bytes != file.size_bytes:
             causes[file] = f"damaged: it has {found.size_bytes:,} bytes instead of {file.size_bytes:,}"
-        elif found.modified_at.timestamp() * 1000 > file.written_ms + 1:
+        elif (
+            file.key in known
+            or file.sql_path in _left_out
+            or (not storage.is_remote and zlib.crc32(file.key.encode()) % SCRUB_ROUNDS == scrub_round)
+        ):
             suspects.append(file)
-    if len(suspects) <= _MOST_SUSPECTS:
-        for file in suspects:
-            if cause := _remembered_fault(storage, spec, stored[file.key]):
-                causes[file] = cause
-            else:  # It may have been restored.
-                _left_out.pop(file.sql_path, None)
+        elif found.modified_at.timestamp() * 1000 > file.written_ms + 1:
+            changed.append(file)
+    if len(changed) <= _MOST_SUSPECTS or scrub_round is not None:
+        suspects += sorted(changed, key=lambda file: stored[file.key].modified_at)[-_MOST_SUSPECTS:]
+    for file in suspects:
+        if cause := _remembered_fault(storage, spec, stored[file.key], file.sql_path in _left_out):
+            causes[file] = cause
+        else:  # It may have been restored.
+            _left_out.pop(file.sql_path, None)
     return _leave_out(storage, causes)
 
 
-def check_table_if_due(storage: Storage, spec: TableSpec) -> None:
-    """Like `check_table`, but a table of many files is checked only now and then."""
-    if time.monotonic() >= _next_check_s.get((storage, spec), 0):
-        started_s = time.monotonic()
+def check_store(storage: Storage) -> list[Damage]:
+    """Check every table, and save the list of damaged files. Over 30 days, this reads all of a folder."""
+    scrub_round = int(time.time() / CHECK_EVERY_S) % SCRUB_ROUNDS
+    found = {spec.name: check_table(storage, spec, scrub_round) for spec in TABLES}
+    record = {name: [one.key for one in damages] for name, damages in found.items() if damages}
+    if record != (get_json(storage, RECORD_KEY, dict[str, list[str]]) or {}):
+        put_json(storage, RECORD_KEY, record)
+        _records.pop(storage, None)
+    return [one for damages in found.values() for one in damages]
+
+
+def check_table_if_due(storage: Storage, spec: TableSpec, only_if_recorded: bool = False) -> None:
+    """Like `check_table`, but a bucket, or a table of many files, is checked only now and then."""
+    if only_if_recorded and {storage.sql_path(key) for key in _recorded(storage, spec)} <= left_out().keys():
+        return
+    if (started_s := time.monotonic()) >= _next_check_s.get((storage, spec), 0):
         check_table(storage, spec)
         is_slow = time.monotonic() - started_s > _QUICK_CHECK_S
-        _next_check_s[storage, spec] = started_s + (CHECK_EVERY_S if is_slow else 0)
+        pause_s = _RECORD_EVERY_S if storage.is_remote or only_if_recorded else 0
+        _next_check_s[storage, spec] = started_s + (CHECK_EVERY_S if is_slow else pause_s)
 
 
-def find_damage(store: Store, error_text: str, timeout_s: float = SEARCH_TIMEOUT_S) -> bool:
+def _recorded(storage: Storage, spec: TableSpec) -> list[str]:
+    record, read_s = _records.get(storage, ({}, -math.inf))
+    if not storage.is_remote or time.monotonic() - read_s > _RECORD_EVERY_S:
+        record = get_json(storage, RECORD_KEY, dict[str, list[str]]) or {}
+        _records[storage] = record, time.monotonic()
+    return record.get(spec.name, [])
+
+
+def find_damage(
+    store: Store, error_text: str, known: Collection[str], timeout_s: float = SEARCH_TIMEOUT_S
+) -> bool:
     """Look for the file that a query has failed on, and say whether the query is worth repeating.
 
-    Some of DuckDB's errors do not name the file. All files are then read, the newest first.
+    `known` are the files that the query left out. Some of DuckDB's errors do not name the file. All files
+    that the query can have opened are then read, the newest first.
     """
-    storage, known = store.storage, left_out()
+    if cause := store.fetch_error(error_text):
+        raise cause from None
+    storage = store.storage
     with store.errors():
         for spec in [spec for spec in TABLES if f"/{spec.key}/" in error_text] or TABLES:
             check_table(storage, spec)
-        if left_out().keys() - known.keys():
+        if left_out().keys() - known:
             return True
         files = [
             (spec, file) for spec in TABLES for file in without_damaged(take_snapshot(storage, spec).files())
         ]
         named = [(spec, file) for spec, file in files if file.sql_path in error_text]
-        unread = [(spec, file) for spec, file in files if file.sql_path not in _searched]
+        unread = [one for one in files if one[1].sql_path not in _searched and storage.has_copy(one[1].key)]
         return _search(storage, named or sorted(unread, key=lambda one: -one[1].written_ms), timeout_s)
 
 
 @contextmanager
 def noticing_damage(store: Store, timeout_s: float = math.inf) -> Iterator[None]:
     """Turn a query's failure on the store's files into a `DamageFoundError`, or else a `RackpulseError`."""
+    known = left_out()
     try:
         yield
     except duckdb.Error as error:
         if not may_be_damage(error):
             raise
-        if find_damage(store, str(error), timeout_s):
+        if find_damage(store, str(error), known, timeout_s):
             raise DamageFoundError(str(store.read_error(error))) from error
         raise store.read_error(error) from error
 
@@ -161,7 +207,8 @@ def _fault(storage: Storage, spec: TableSpec, key: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _remembered_fault(storage: Storage, spec: TableSpec, stored: StoredObject) -> str:
+def _remembered_fault(storage: Storage, spec: TableSpec, stored: StoredObject, _is_left_out: bool) -> str:
+    """A file that was intact is read again once a query has failed on it."""
     storage.discard_copy(stored.key)
     return _fault(storage, spec, stored.key)
 
@@ -169,7 +216,7 @@ def _remembered_fault(storage: Storage, spec: TableSpec, stored: StoredObject) -
 def _leave_out(storage: Storage, causes: dict[StoredFile, str]) -> list[Damage]:
     damages = []
     for file, cause in causes.items():
-        damages.append(damage := Damage(storage.address(file.key), cause))
+        damages.append(damage := Damage(file.key, storage.address(file.key), cause))
         _left_out[file.sql_path] = damage, time.monotonic()
         storage.discard_copy(file.key)
     if damages:

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -94,10 +94,9 @@ class Table:
         self.spec = spec
         self._log = DeltaLog(storage, spec)
         self.snapshot = _open(storage, spec)
-        # deltalake takes milliseconds for these answers, so they are kept by the snapshot's version.
+        # deltalake takes milliseconds for this answer, so it is kept by the snapshot's version.
         snapshot = self.snapshot
         self._files_at = lru_cache(maxsize=1)(lambda _: list_files(snapshot))
-        self._offsets_at = lru_cache(maxsize=1)(lambda _: cache(snapshot.transaction_version))
 
     @staticmethod
     def prepare(storage: Storage, spec: TableSpec) -> None:
@@ -139,7 +138,10 @@ class Table:
 
     def stored_offset(self, partition_id: str) -> int:
         """Return the offset before which the table has all of this partition's rows."""
-        return self._offsets_at(self.snapshot.version())(partition_id) or 0
+        try:
+            return self._log.offsets_at(self.snapshot.version()).get(partition_id, 0)
+        except (FileNotFoundError, LookupError, ValueError):  # Another writer's log may be beyond our reader.
+            return self.snapshot.transaction_version(partition_id) or 0
 
     def column_names(self) -> set[str]:
         """The stored table's columns, which include those that a newer release has added."""
@@ -192,11 +194,19 @@ class Table:
                 return
 
     def add(self, rows: pa.Table) -> None:
-        """Commit rows that come from no stream, and return once that is on disk."""
+        """Commit rows that come from no stream, and return once that is on disk.
+
+        If a commit's reply is lost, deltalake takes it for a rival's. Repeating it could then bring back
+        files that were merged meanwhile, so we read the log first.
+        """
         files = write_files(self.storage, self.spec, rows)
+        paths = {file.path for file in files}
         for _ in self._commit_attempts():
-            if self.commit(files, {}):
-                self.refresh()
+            before = self.snapshot.version()
+            is_committed = self.commit(files, {}, versions_tried=0)
+            self.refresh()
+            later = () if is_committed else self._log.actions_between(before, self.snapshot.version())
+            if is_committed or any(unquote(one["add"]["path"]) in paths for one in later if "add" in one):
                 return
 
     def commit(
@@ -204,10 +214,11 @@ class Table:
         actions: Sequence[AddAction | RemoveAction],
         offsets: Mapping[str, int],
         metadata: Mapping[str, str] = {},
+        versions_tried: int = _VERSIONS_TRIED,
     ) -> bool:
         """Commit on the current snapshot. Return False if a conflicting commit came first."""
         properties = CommitProperties(
-            max_commit_retries=_VERSIONS_TRIED,
+            max_commit_retries=versions_tried,
             custom_metadata={ACTION_COUNT: len(actions) + len(offsets), **metadata},
             app_transactions=[Transaction(partition_id, offset) for partition_id, offset in offsets.items()],
         )

@@ -14,7 +14,16 @@ from rackpulse.sinks.views.files import listing
 from rackpulse.sinks.views.pruning import SPAN_PRECISION_US
 from rackpulse.sinks.views.scans import read_files
 
-_AGES_US = [hours * 3600 * 1_000_000 for hours in (1, 6, 24, 7 * 24)]
+_AGES_H = (1, 6, 24, 7 * 24)
+_REMOTE_AGES_H = (
+    1,
+    3,
+    6,
+    12,
+    *(24 * days for days in (1, 2, 3, 4, 5, 6, 7, 14, 21, 35, 49, 70, 91, 182, 365)),
+)
+"""In a bucket, opening a file may mean downloading it, so more scans pay."""
+_FEW_REMOTE_BYTES = 16 * 2**20
 FEW_FILES = 16
 """Opening this many files takes about as long as binding another scan."""
 
@@ -26,7 +35,7 @@ class AgeGroup(NamedTuple):
     """SQL that holds for every row in them."""
 
 
-def group_by_age(files: Sequence[StoredFile]) -> list[AgeGroup]:
+def group_by_age(files: Sequence[StoredFile], is_remote: bool = False) -> list[AgeGroup]:
     """Put each file into exactly one group, by its last row.
 
     Ages count from the newest row, unless that is in the future, so a store that has ended is grouped too.
@@ -34,9 +43,11 @@ def group_by_age(files: Sequence[StoredFile]) -> list[AgeGroup]:
     rest = [(file, file.span_us) for file in files if file.span_us]
     newest_us = min(max((last for _, (_, last) in rest), default=0), time.time_ns() // 1000)
     groups = []
-    for age_us in _AGES_US:
+    for age_h in _REMOTE_AGES_H if is_remote else _AGES_H:
+        age_us = age_h * 3600 * 1_000_000
         older = [(file, span) for file, span in rest if span[1] < newest_us - age_us]
-        if len(older) <= FEW_FILES:
+        is_large = is_remote and sum(file.size_bytes for file, _ in older) > _FEW_REMOTE_BYTES
+        if len(older) <= FEW_FILES and not is_large:
             break
         groups.append([(file, span) for file, span in rest if span[1] >= newest_us - age_us])
         rest = older

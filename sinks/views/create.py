@@ -1,7 +1,7 @@
 """Creates the SQL views in a DuckDB connection, over the files that each table has at that moment."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import noticing_damage
 from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, USAGE_MINUTES, TableSpec
 from rackpulse.sinks.views.age_groups import group_by_age, read_groups
-from rackpulse.sinks.views.files import Files, FileSet, StoreFiles, listing, pending_for
+from rackpulse.sinks.views.files import Files, FileSet, OnDamage, StoreFiles, listing, pending_for
 from rackpulse.sinks.views.overlaps import shared_times_sql
 from rackpulse.sinks.views.pruning import prunable_listing
 from rackpulse.sinks.views.queries import (
@@ -33,6 +33,7 @@ _MAY_READ_ANY_VIEW = re.compile(
 )
 _PRUNABLE = {USAGE_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
 _LONG_TABLES = {*_PRUNABLE, LOGS}
+_HOURS = {tables.hours for tables in SAMPLE_TABLES}
 
 
 class ViewSnapshot(NamedTuple):
@@ -43,7 +44,10 @@ class ViewSnapshot(NamedTuple):
 
 
 def connect_views(
-    data: StoreAddress, only: Collection[str] = (), named_in: str | None = None
+    data: StoreAddress,
+    only: Collection[str] = (),
+    named_in: str | None = None,
+    on_damage: OnDamage = "skip known",
 ) -> duckdb.DuckDBPyConnection:
     """Open a connection that has the views of the store at `data`.
 
@@ -51,13 +55,13 @@ def connect_views(
     then shared, so use it only for reading. See `view_queries` for `named_in`.
     """
     store = Store(data)
-    return _connect(store, only, snapshot_of(store, may_prune=bool(only)), named_in)
+    return _connect(store, only, snapshot_of(store, bool(only), on_damage), named_in)
 
 
 def connect_for_query(data: StoreAddress, query: str) -> duckdb.DuckDBPyConnection:
     """Open a connection that has the views which a user's query needs."""
     store = Store(data)
-    return _connect(store, views_named_in(query), snapshot_of(store, checks_files=True))
+    return _connect(store, views_named_in(query), snapshot_of(store, on_damage="check first"))
 
 
 def _connect(
@@ -83,10 +87,10 @@ def views_named_in(query: str) -> set[str]:
 
 @contextmanager
 def opened_views(
-    data: StoreAddress, only: Collection[str], named_in: str | None = None
+    data: StoreAddress, only: Collection[str], named_in: str | None = None, on_damage: OnDamage = "skip known"
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """Connect for our own queries. After a `DamageFoundError`, a new connection leaves the bad file out."""
-    with connect_views(data, only, named_in) as connection, noticing_damage(Store(data)):
+    with noticing_damage(Store(data)), connect_views(data, only, named_in, on_damage) as connection:
         yield connection
 
 
@@ -115,18 +119,22 @@ def create_views(
         raise store.read_error(error) from error
 
 
-def snapshot_of(store: Store, may_prune: bool = False, checks_files: bool = False) -> ViewSnapshot:
+def snapshot_of(store: Store, may_prune: bool = False, on_damage: OnDamage = "skip known") -> ViewSnapshot:
     """Each table's log is read once, when it is first needed.
 
     With `may_prune`, files are skipped inside `pruning_files`. Otherwise they are skipped by their age.
     """
-    stored = StoreFiles(store, checks_files)
+    stored = StoreFiles(store, on_damage)
 
     @cache
     def reader(wanted: FileSet) -> Callable[[str], str]:
         files = stored.of(wanted)
-        if wanted in _LONG_TABLES and not may_prune:
-            return partial(read_groups, group_by_age(files))
+        is_remote = store.storage.is_remote
+        is_long = wanted in _LONG_TABLES or (is_remote and wanted in _HOURS)
+        if is_long and not (may_prune and wanted in _LONG_TABLES):
+            return partial(read_groups, group_by_age(files, is_remote))
+        if is_remote:  # Pruning always keeps the first.
+            files = sorted(files, key=lambda file: file.size_bytes)
         listed = listing([file.sql_path for file in files])
         if wanted in _PRUNABLE:
             listed = prunable_listing(listed, [file.span_us for file in files])
@@ -140,9 +148,16 @@ def snapshot_of(store: Store, may_prune: bool = False, checks_files: bool = Fals
     return ViewSnapshot(lambda wanted, columns: reader(wanted)(columns), shared_times)
 
 
-def snapshot_from(paths: Mapping[FileSet, Sequence[str]]) -> ViewSnapshot:
-    """Return a snapshot of exactly these files."""
-    return ViewSnapshot(lambda wanted, columns: read_files(listing(paths[wanted]), columns), lambda _: None)
+def snapshot_from(files: Mapping[FileSet, Mapping[str, tuple[int, int] | None]]) -> ViewSnapshot:
+    """Return a snapshot of exactly these files, given with their times. `pruning_files` applies to it."""
+
+    def read(wanted: FileSet, columns: str) -> str:
+        listed = listing(list(files[wanted]))
+        if wanted in _PRUNABLE:
+            listed = prunable_listing(listed, list(files[wanted].values()))
+        return read_files(listed, columns)
+
+    return ViewSnapshot(read, lambda _: None)
 
 
 def scan_current(store: Store, spec: TableSpec, schema: pa.Schema | None = None) -> str:

@@ -18,7 +18,7 @@ from rackpulse.sinks.engine import connect_in_memory, literal
 from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
-from rackpulse.sinks.views.files import FileSet, listing, pending_for
+from rackpulse.sinks.views.files import FileSet, OnDamage, listing, pending_for
 from rackpulse.sinks.views.queries import parsed_on_use, view_names, view_queries
 from rackpulse.sinks.views.scans import read_files
 from rackpulse.system.addresses import SQL_SCHEME
@@ -43,7 +43,9 @@ def export_views(store: Store, path: Path) -> None:
     """Write a file with the store's views to `path`, replacing any file that is there."""
     store.identity()
     with store.errors():
-        scans = _scans(store, checks_files=path != store.views_file)  # Maintenance checks by itself.
+        scans = _scans(
+            store, "skip known" if path == store.views_file else "check first"
+        )  # Maintenance checks by itself.
     macros = [
         f"CREATE OR REPLACE MACRO _scan_{files.name}({_PARAMETER}) AS TABLE FROM {scan}"
         for files, scan in scans.items()
@@ -78,9 +80,9 @@ def holds_only_views(path: Path) -> bool:
         return False
 
 
-def _scans(store: Store, checks_files: bool) -> dict[FileSet, str]:
+def _scans(store: Store, on_damage: OnDamage) -> dict[FileSet, str]:
     """Return SQL that reads each set of files that the views need."""
-    files = snapshot_of(store, checks_files=checks_files).files
+    files = snapshot_of(store, on_damage=on_damage).files
     scans: dict[FileSet, str] = {spec: scan for spec in TABLES if (scan := files(spec, _PARAMETER))}
     # Pending files come and go every minute. With a stand-in for none, the views stay the same.
     empty = [store.storage.sql_path(EMPTY_FILE_KEY)] if store.storage.get(EMPTY_FILE_KEY) else []

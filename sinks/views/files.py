@@ -3,7 +3,7 @@
 import glob
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rackpulse.sinks.engine import literal
 from rackpulse.sinks.storage.store import Store
@@ -26,6 +26,8 @@ class Pending(NamedTuple):
         return f"{self.source.name}_for_{self.target.name}"
 
 
+OnDamage = Literal["skip known", "check first", "fail"]
+"""A reader that cannot repeat a failed query checks first. One that must see every row fails."""
 FileSet = TableSpec | Pending
 Files = Callable[[FileSet, str], str]
 """Returns SQL that reads the files with the given `columns_sql`, or an empty string if there are none."""
@@ -46,16 +48,14 @@ def pending_for(target: TableSpec) -> list[Pending]:
 
 
 class StoreFiles:
-    """The store's files at about one moment. A table's log is read when it is first needed.
+    """The store's files at about one moment. A table's log is read when it is first needed."""
 
-    Files that are known to be damaged are left out. A reader that cannot repeat a query which has failed on
-    one sets `checks_files`, and so has each table checked before it is read.
-    """
-
-    def __init__(self, store: Store, checks_files: bool = False) -> None:
-        self._storage, self._checks_files = store.storage, checks_files
+    def __init__(self, store: Store, on_damage: OnDamage = "skip known") -> None:
+        self._storage, self._on_damage = store.storage, on_damage
         self._snapshots = cache(self._take_snapshots)
-        self.of = cache(lambda files: without_damaged(self._list(files)))
+        self.of = cache(
+            self._list if on_damage == "fail" else lambda files: without_damaged(self._list(files))
+        )
 
     def _list(self, files: FileSet) -> list[StoredFile]:
         if isinstance(files, TableSpec):
@@ -68,8 +68,8 @@ class StoreFiles:
         """Take the table's after those of its sources. In the other order, a rollup could hide rows."""
         source = SOURCE_OF.get(spec)
         snapshots = dict(self._snapshots(source)) if source else {}
-        if self._checks_files:
-            check_table_if_due(self._storage, spec)
+        if self._on_damage != "fail":
+            check_table_if_due(self._storage, spec, only_if_recorded=self._on_damage == "skip known")
         for _ in range(_ATTEMPTS):
             snapshots[spec] = take_snapshot(self._storage, spec, snapshots.values())
             # Hours must not hold a newer minute than our minutes, or its raw rows would count twice.

@@ -41,4 +41,4 @@ def _queries_in(address: str, _transaction: str) -> dict[str, Callable[[], str]]
     """A query that reads a table twice must see the same files both times."""
     store = _stores[address]
     store.identity()  # This raises if a newer release has upgraded the store meanwhile.
-    return view_queries(*snapshot_of(store, checks_files=True))
+    return view_queries(*snapshot_of(store, on_damage="check first"))

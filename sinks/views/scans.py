@@ -43,6 +43,9 @@ def scan_files(files: str, schema: pa.Schema) -> str:
 
 def scan_stored(files: Files, spec: TableSpec, schema: pa.Schema) -> str:
     """Return SQL for the rows in a table's own files, without the pending ones."""
+    if spec.window_s and "ts" not in schema.names:  # Groups of files are chosen by it.
+        rows = files(spec, columns_sql(schema.append(spec.schema.field("ts"))))
+        return f"(SELECT * EXCLUDE (ts) FROM {rows})" if rows else _no_rows(schema)
     return files(spec, columns_sql(schema)) or _no_rows(schema)
 
 

@@ -4,6 +4,7 @@ DuckDB cannot interrupt an expression in the middle of a batch, so only ending a
 """
 
 import atexit
+import os
 import pickle
 import signal
 import subprocess
@@ -16,7 +17,7 @@ import duckdb
 import pyarrow as pa
 
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.errors import KEY_VARIABLES, RackpulseError, describe
 
 _BUDGET_S, _BUDGET_ROWS = 1, 20_000
 """The CPU time that a query gets for this many rows. Unlike wall time, it ignores a busy machine."""
@@ -42,9 +43,10 @@ class Evaluator:
             if self._child is None or self._child.poll() is not None:
                 self.close()
                 command = [sys.executable, "-P", "-m", __name__]
+                environment = {name: os.environ[name] for name in os.environ.keys() - KEY_VARIABLES}
                 # In a group of its own, Ctrl-C does not reach it while the processor still drains.
                 self._child = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0
+                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0, env=environment
                 )
             assert self._child.stdin and self._child.stdout
             try:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from rackpulse.analysis.recent import VIEWS, LiveRows, RecentRows, stored_recent
@@ -46,6 +47,7 @@ async def from_kafka(brokers: Brokers, node: str, stop: asyncio.Event) -> Feed:
 
 
 async def from_store(data: StoreAddress, node: str, stop: asyncio.Event) -> Feed:
+    from rackpulse.sinks.storage.s3_access import BucketUnavailableError
     from rackpulse.sinks.views.create import opened_views
 
     @repeated_after_damage
@@ -53,6 +55,9 @@ async def from_store(data: StoreAddress, node: str, stop: asyncio.Event) -> Feed
         with opened_views(data, VIEWS) as connection:
             return stored_recent(connection, node, datetime.now(UTC))
 
+    recent = await asyncio.to_thread(read)
     while not stop.is_set():
-        yield await asyncio.to_thread(read)
-        await wait_for_event(stop, _STORE_EVERY_S)
+        yield recent
+        if not await wait_for_event(stop, _STORE_EVERY_S):
+            with suppress(BucketUnavailableError):  # The screen shows how old its rows are.
+                recent = await asyncio.to_thread(read)

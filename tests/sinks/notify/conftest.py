@@ -19,6 +19,7 @@ class Notify:
 
     def __init__(self, folder, monkeypatch):
         self._folder, self._monkeypatch = folder, monkeypatch
+        self.data = folder
 
     def publish(self, *alerts):
         with Spool(self._folder / "spool", "writer", ALERTS_TOPIC) as spool:
@@ -36,7 +37,7 @@ class Notify:
                 lambda _: stop.set()
             )
             try:
-                await service.deliver_alerts(self._folder, receivers, Heartbeat(None), feed, stop)
+                await service.deliver_alerts(self.data, receivers, Heartbeat(None), feed, stop)
             finally:
                 feed.was_read.set()
 

@@ -15,6 +15,7 @@ from rackpulse.sinks.storage.leases import Lease
 from rackpulse.sinks.storage.opening import open_storage
 from rackpulse.sinks.storage.s3_access import BucketError, BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError
 from tests.support.programs import wait_until
@@ -63,7 +64,7 @@ def test_a_listing_goes_on_past_its_first_page(storage, proxy):
 
 @pytest.mark.parametrize("fault", [throttle, refusal(429, "TooManyRequests"), hang, lose_reply])
 def test_each_kind_of_request_is_repeated(impatient, storage, proxy, fault):
-    for request in ("PUT", "GET .*a/1", "GET .*list-type", "(DELETE|POST)"):
+    for request in ("PUT", "GET .*a/1", "GET .*list-type", "DELETE"):
         proxy.fail(request, fault)
     storage.put("a/1", b"one")
     assert (storage.get("a/1"), storage.names("a")) == (b"one", ["1"])
@@ -104,6 +105,26 @@ def test_so_is_a_commit_without_offsets(table, proxy, fault):
     proxy.fail(COMMIT, fault)
     table.add(numbered(0, 2).select(SPEC.schema.names))
     assert (numbers_in(table), proxy.has_unused_faults()) == ([0, 1], False)
+
+
+def test_nor_does_it_bring_back_a_file_that_was_merged_before_the_retry(table, proxy):
+    def merge_and_lose_reply(handler):
+        handler.forward()
+        rival = Table(table.storage, SPEC)
+        assert replace_files(rival, rival.files())
+        handler.close_connection = True
+
+    proxy.fail(COMMIT, merge_and_lose_reply)
+    table.add(numbered(0, 2).select(SPEC.schema.names))
+    assert numbers_in(table) == [0, 1]
+
+
+def test_reading_the_offsets_of_many_partitions_reads_each_new_log_entry_once(table, proxy):
+    for number in range(3):
+        append(table, numbered(number, number + 1, f"p{number}"))
+    proxy.requests.clear()
+    assert [table.stored_offset(f"p{number}") for number in range(5)] == [1, 2, 3, 0, 0]
+    assert len(proxy.requests) == 1
 
 
 def test_a_download_that_is_cut_short_is_never_cached(storage, proxy):
@@ -192,3 +213,10 @@ def test_a_dead_holders_lease_expires_and_one_of_two_holders_yields(storage, mon
     frozen.renew()
     assert not Lease(storage, "work").take_if_free()
     assert sorted([frozen.must_yield(), next_one.must_yield()]) == [False, True]
+
+
+def test_a_holder_does_not_yield_to_a_contender(storage):
+    holder = Lease(storage, "work")
+    assert holder.take_if_free()
+    storage.put("locks/work/z", b"")
+    assert not holder.must_yield()

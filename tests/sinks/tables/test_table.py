@@ -82,3 +82,15 @@ def test_the_log_expires_and_neither_offsets_nor_idle_writers_suffer(table_folde
     assert len(list(table_folder.glob("_delta_log/*.json"))) <= 21
     append(idle, numbered(1000, 1002, "quiet"), numbered(60, 66))
     assert stored(table_folder) == [*range(66), 1000, 1001]
+
+
+def test_offsets_are_those_that_deltalake_reads(table_folder):
+    writer, idle = open_table(table_folder), open_table(table_folder)
+    names = ["p0", "p1", "p2", "never"]
+    for number in range(25):  # The log has a checkpoint every 20 versions.
+        append(writer, numbered(number, number + 1, names[number % 3]))
+    for table in (writer, idle, open_table(table_folder)):
+        assert list(map(table.stored_offset, names)) == [
+            table.snapshot.transaction_version(one) or 0 for one in names
+        ]
+    assert list(map(writer.stored_offset, names)) == [25, 23, 24, 0]

@@ -1,0 +1,125 @@
+"""A damaged or missing file costs its own rows, is reported, and fails no query."""
+
+import os
+import time
+
+import pyarrow.parquet as pq
+import pytest
+import time_machine
+from deltalake import DeltaTable
+
+import rackpulse
+from rackpulse.sinks.tables import damage
+from rackpulse.sinks.tables.snapshots import take_snapshot
+from rackpulse.sinks.views.create import opened_views
+from rackpulse.sql_sandbox.runner import run_query
+from rackpulse.system.errors import RackpulseError, repeated_after_damage
+from tests.support.pages import visit
+from tests.support.programs import run
+from tests.support.samples import ingest, sample
+from tests.support.sql_sandbox import LIMITS
+from tests.support.tables import SPECS
+
+QUERY = "SELECT (SELECT sum(cores) FROM cpu)::INT AS cores, (SELECT count(*) FROM gpu)::INT AS cards"
+HARMS = {
+    "missing": lambda storage, key: storage.delete(key),
+    "cut short": lambda storage, key: storage.put(key, storage.get(key)[:-9]),
+    "zeroed": lambda storage, key: storage.put(key, bytes(len(storage.get(key)))),
+}
+
+
+def fill(store):
+    """Return the key of the file with 1 core. The other file has 10."""
+    ingest(store, sample(0, cpu={"cores": 1}, gpu={"util_pct": 1}))
+    [file] = take_snapshot(store.storage, SPECS["cpu"]).files()
+    ingest(store, sample(1, cpu={"cores": 10}, gpu={"util_pct": 1}))
+    return file.key
+
+
+@repeated_after_damage
+def own_query(store):
+    with opened_views(store.data, ["cpu", "gpu"]) as connection:
+        return connection.sql(QUERY).fetchall()[0]
+
+
+def in_python(store):
+    with rackpulse.connect(str(store)) as connection:
+        return connection.sql(QUERY).fetchall()[0]
+
+
+def in_sandbox(store):
+    return tuple(run_query(store.data, QUERY, LIMITS).rows.to_pylist()[0].values())
+
+
+@pytest.mark.parametrize(
+    ("harm", "ask"),
+    [
+        *((harm, own_query) for harm in HARMS),
+        ("cut short", in_python),
+        ("zeroed", in_python),
+        pytest.param("missing", in_sandbox, marks=pytest.mark.slow),
+    ],
+)
+def test_a_query_goes_on_without_the_file_and_names_it(any_store, harm, ask, caplog):
+    key = fill(any_store)
+    HARMS[harm](any_store.storage, key)
+    any_store.storage.discard_copy(key)
+    if harm == "zeroed" and any_store.storage.is_remote:  # A server's times may be whole seconds.
+        time.sleep(1)
+        HARMS[harm](any_store.storage, key)
+    assert ask(any_store) == (10, 2)
+    assert f"Leaving out some rows: {any_store.storage.address(key)} is" in caplog.text
+
+
+@pytest.mark.slow
+def test_commands_and_pages_report_it_until_it_is_restored(store, monkeypatch):
+    key = fill(store)
+    content = store.storage.get(key)
+    store.storage.delete(key)
+    answer = run("sql", QUERY, "--format", "csv", "--data", store)
+    assert (answer.stdout.split()[-1], answer.returncode, key in answer.stderr) == ("10,2", 0, True)
+    assert key in run("status", "--format", "json", "--data", store).stdout
+    monkeypatch.setenv("RACKPULSE_DATA", str(store))
+    page = visit("node", node="n1")
+    assert any(key in text.value for text in page.text)
+    store.storage.put(key, content)
+    answer = run("sql", QUERY, "--format", "csv", "--data", store)
+    assert (answer.stdout.split()[-1], answer.stderr) == ("11,2", "")
+
+
+def test_maintenance_finds_a_flipped_bit_within_a_month_and_tells_other_processes(store, monkeypatch):
+    path = store.folder / fill(store)
+    before, content, metadata = path.stat(), bytearray(path.read_bytes()), pq.read_metadata(path)
+    chunk = metadata.row_group(0).column(metadata.schema.names.index("cores"))
+    content[(chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size - 1] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert damage.check_table(store.storage, SPECS["cpu"]) == []
+
+    monkeypatch.setattr(damage, "TABLES", [SPECS["cpu"]])
+    monkeypatch.setattr(damage, "SCRUB_ROUNDS", 5)
+    for number in range(5):
+        with time_machine.travel(number * damage.CHECK_EVERY_S):
+            found = damage.check_store(store.storage)
+    assert [one.address for one in found] == [str(path)]
+    answer = run("sql", QUERY, "--format", "csv", "--data", store)
+    assert (answer.stdout.split()[-1], "checksum" in answer.stderr) == ("10,2", True)
+
+
+def test_a_reader_that_must_see_every_row_fails(store):
+    store.storage.delete(fill(store))
+    assert own_query(store) == (10, 2)
+    with (
+        pytest.raises(RackpulseError, match="cannot read the store"),
+        opened_views(store.data, ["cpu"], on_damage="fail") as views,
+    ):
+        views.sql("SELECT sum(cores) FROM cpu").fetchall()
+
+
+def test_the_manuals_way_to_give_up_a_file_ends_the_report(any_store):
+    any_store.storage.delete(fill(any_store))
+    assert len(damage.check_store(any_store.storage)) == 1
+    DeltaTable(f"{any_store}/tables/cpu", storage_options=any_store.storage.delta_options()).repair()
+    assert damage.check_store(any_store.storage) == []
+    ingest(any_store, sample(2, cpu={"cores": 100}))
+    assert own_query(any_store) == (110, 2)
