@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests start many programs, which would each compile the source again without cached bytecode.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --dist loadgroup
 
-.PHONY: up demo kafka test test-all test-long test-spark chaos rehearsal lint bench bench-alerts bench-months bench-pages docs pictures pins
+.PHONY: up demo kafka s3 test test-all test-long test-spark chaos rehearsal lint bench bench-alerts bench-months bench-pages docs pictures pins
 
 up: .venv/.runtime  ## agent, processor and dashboard on this machine; pass flags as ARGS="--port 8600"
 	@exec $(BIN)/rackpulse up $(ARGS)
@@ -13,6 +13,9 @@ demo: .venv/.runtime  ## the same over a simulated cluster
 
 kafka:  ## a local broker on 127.0.0.1:9092, in the foreground
 	@exec $(PYTHON) tools/local_kafka.py $(ARGS)
+
+s3: .venv/.runtime  ## a local S3 server on 127.0.0.1:8333, in the foreground; needs SeaweedFS
+	@exec $(BIN)/python -m tools.local_s3 $(ARGS)
 
 test: .venv/.dev  ## the quick tests; they need no root, Java or Chromium
 	$(PYTEST) --numprocesses 3 -m 'not slow and not long' $(ARGS)
@@ -27,7 +30,7 @@ test-spark: .venv/.dev  ## the manual's example for Spark; it installs Spark, an
 	$(BIN)/pip install --quiet --constraint constraints.txt 'delta-spark==4.4.1'
 	$(PYTEST) tests/sinks/test_other_readers.py $(ARGS)
 
-chaos: .venv/.dev  ## 200 faults against real agents, processors and three brokers; needs root
+chaos: .venv/.dev  ## 200 faults against real agents, processors and three brokers; needs root; ARGS=--bucket uses S3
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 rehearsal: .venv/.dev  ## 30 eventful minutes at a small site with real Kafka and Slurm; needs root

@@ -1,6 +1,7 @@
 # docker compose up                                      Kafka, a processor, the dashboard and an agent
 # docker compose --profile nvidia up --scale agent=0     the same, with this host's NVIDIA GPUs
 # docker compose --profile notify up                     also delivers alerts to $RACKPULSE_RECEIVERS
+# docker compose --profile bucket up                     also a bucket, with two processors and a dashboard
 # docker compose up demo                                 only a simulated cluster
 # docker compose logs dashboard                          has the link that logs you in
 name: rackpulse
@@ -44,6 +45,15 @@ x-agent: &agent
   healthcheck: *heartbeat
   depends_on:
     kafka: {condition: service_healthy}
+
+x-key: &key
+  AWS_ACCESS_KEY_ID: local-key-id
+  AWS_SECRET_ACCESS_KEY: local-secret-key
+
+x-bucket: &bucket
+  <<: *key
+  AWS_ENDPOINT_URL: http://s3:8333
+  RACKPULSE_DATA: s3://rackpulse/store
 
 services:
   kafka:
@@ -104,6 +114,51 @@ services:
     depends_on:
       kafka: {condition: service_healthy}
 
+  s3:
+    image: chrislusf/seaweedfs:4.18
+    profiles: [bucket]
+    restart: unless-stopped
+    # Only its S3 port asks for a key, so the others stay on the container's loopback.
+    command: [server, -s3, -dir=/data, -ip=127.0.0.1, -ip.bind=127.0.0.1, -s3.ip.bind=0.0.0.0, -s3.port.iceberg=0,
+              -master.volumePreallocate=false, -master.telemetry=false, -volume.max=100]
+    environment: *key
+    networks: [s3]
+    volumes: ["s3:/data"]
+    healthcheck:
+      <<: *often
+      # It creates the bucket, if that is missing.
+      test:
+        - CMD-SHELL
+        - ask() { echo "$$1" | timeout 3 weed shell; };
+          ask s3.bucket.list | grep -q rackpulse || { ask 's3.bucket.create -name rackpulse'; false; }
+
+  bucket-processor:
+    <<: *rackpulse
+    profiles: [bucket]
+    scale: 2
+    command: [process, --heartbeat, /tmp/heartbeat]
+    environment:
+      <<: *bucket
+      RACKPULSE_KAFKA: kafka:19092
+    networks: [kafka, s3]
+    healthcheck: *heartbeat
+    depends_on:
+      kafka: {condition: service_healthy}
+      s3: {condition: service_healthy}
+
+  bucket-dashboard:
+    <<: *rackpulse
+    profiles: [bucket]
+    command: [dashboard, --address, 0.0.0.0, --port, "8503"]
+    environment: *bucket
+    networks: [s3, default]
+    ports: ["127.0.0.1:8503:8503"]
+    healthcheck:
+      <<: *often
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8503/_stcore/health')"]
+    depends_on:
+      bucket-processor: {condition: service_healthy}
+
   agent: *agent
 
   agent-nvidia:
@@ -123,11 +178,13 @@ services:
     healthcheck: *answers
 
 networks:
-  kafka:  # Kafka has no login, so the host gets no address here, and its users cannot reach it.
+  kafka: &closed  # Kafka has no login, so the host gets no address here, and its users cannot reach it.
     internal: true
     driver_opts: {com.docker.network.bridge.inhibit_ipv4: "true"}
+  s3: *closed  # Its key is no secret.
 
 volumes:
   kafka:
+  s3:
   data:
   spool:

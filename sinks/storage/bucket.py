@@ -95,7 +95,8 @@ class BucketStorage:
         # After a time-out, obstore does not try this one again.
         with suppress(FileNotFoundError):
             with suppress(BucketUnavailableError), self._errors():
-                return self._client.delete(checked_key(key))
+                self._client.delete(checked_key(key))
+                return
             with self._errors():
                 self._client.delete(key)
 

@@ -42,12 +42,16 @@ class Containers:
         self._services, self._network, self._programs, self._folder = services, network, programs, folder
         (folder / "hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename} {' '.join(services)}\n")
 
+    def _service(self, name):
+        return self._services[name.partition(".")[0]]
+
     def volume(self, name):
         (self._folder / name).mkdir(exist_ok=True)
         return self._folder / name
 
     def inside(self, name, *command):
-        service = self._services[name]
+        """A name such as `processor.2` is a further container of that service."""
+        service = self._service(name)
         image = [
             path for path in Path("/").iterdir() if path.name not in ("dev", "proc", "tmp", "var", "data")
         ]
@@ -76,14 +80,14 @@ class Containers:
         return [*self._network.inside, *bwrap, "env", "-i", *variables, *command]
 
     def is_healthy(self, name):
-        kind, *test = self._services[name]["healthcheck"]["test"]
+        kind, *test = (part.replace("$$", "$") for part in self._service(name)["healthcheck"]["test"])
         command = ["sh", "-c", *test] if kind == "CMD-SHELL" else test
         return subprocess.run(self.inside(name, *command), capture_output=True).returncode == 0
 
     def start(self, name, command=None):
         assert not self.is_healthy(name)
         program = self._programs.start(
-            *self.inside(name, *(command or ENTRYPOINT + self._services[name]["command"]))
+            *self.inside(name, *(command or ENTRYPOINT + self._service(name)["command"]))
         )
         wait_until(lambda: program.poll() is not None or self.is_healthy(name))
         assert program.poll() is None, program.output
@@ -117,6 +121,7 @@ def test_services_are_pinned_checked_not_root_and_published_on_loopback_only(ser
     assert {name: service.get("profiles") for name, service in services.items()} == {
         **dict.fromkeys(["kafka", "processor", "dashboard", "agent"]),
         "agent-nvidia": ["nvidia"],
+        **dict.fromkeys(["s3", "bucket-processor", "bucket-dashboard"], ["bucket"]),
         "demo": ["demo"],
         "notify": ["notify"],
     }
@@ -139,6 +144,8 @@ def test_kafka_is_closed_to_the_host_unless_it_is_opened_as_the_docs_say(tmp_pat
     assert network["internal"] and network["driver_opts"] == {
         "com.docker.network.bridge.inhibit_ipv4": "true"
     }
+    assert project["networks"]["s3"] | {"name": ""} == network | {"name": ""}
+    assert "ports" not in project["services"]["s3"]
     for service in project["services"].values():
         assert "RACKPULSE_KAFKA" not in service.get("environment", {}) or "kafka" in service["networks"]
 
@@ -175,6 +182,21 @@ def test_the_pipelines_services_work_together(containers, nvml):
         wait_until(lambda command=counting: json.loads(subprocess.check_output(command)))
         stop(agent)
     for container in others:
+        stop(container)
+
+
+def test_the_buckets_services_work_together(containers, services):
+    require("weed")
+    containers.start_kafka()
+    containers.start("s3", ["weed", *services["s3"]["command"]])
+    processors = [containers.start(f"bucket-processor.{one}") for one in range(services["bucket-processor"]["scale"])]
+    others = [containers.start(name) for name in ("bucket-dashboard", "agent")]
+    assert others[0].link.startswith("http://127.0.0.1:8503")
+    counting = containers.inside("bucket-dashboard", *ENTRYPOINT, "sql", "--format=json", "from cpu")
+    wait_until(lambda: json.loads(subprocess.check_output(counting)))
+    owned = [re.findall(r"partitions: (.*)", one.output)[-1].split(", ") for one in processors]
+    assert list(map(len, owned)) == [6, 6]
+    for container in (*others, *processors):
         stop(container)
 
 
