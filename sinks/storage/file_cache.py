@@ -19,6 +19,7 @@ _FILLED_SHARE, _CHECK_AFTER_SHARE = 0.8, 0.02
 """Listing the folder is slow, so eviction leaves room for what ten processes add between their checks."""
 _BLOCK_BYTES = 4096
 _ABANDONED_AFTER_S = 3600
+_NOTE_USE_AFTER_S = 60
 _SCRATCH = ".tmp"
 
 
@@ -33,8 +34,10 @@ class FileCache:
     def open(self, address: str, download: Callable[[BinaryIO], None]) -> BinaryIO:
         with suppress(FileNotFoundError):
             cached = self._path(address).open("rb", buffering=0)
-            if os.fstat(cached.fileno()).st_size:  # Copies are not synced, so a power cut can empty one.
-                os.utime(cached.fileno())  # The file that was opened longest ago is evicted first.
+            status = os.fstat(cached.fileno())
+            if status.st_size:  # Copies are not synced, so a power cut can empty one.
+                if abs(time.time() - status.st_mtime) > _NOTE_USE_AFTER_S:
+                    os.utime(cached.fileno())  # The file that was opened longest ago is evicted first.
                 return cached
             cached.close()
         scratch = self.new_file()

@@ -38,9 +38,10 @@ class _OpenFile:
         return content
 
     def close(self) -> None:
-        self._file.close()
+        """Others may be using it. It is closed when the last one drops it."""
 
-    __del__ = close  # DuckDB drops most files without closing them.
+    def __del__(self) -> None:
+        self._file.close()
 
 
 class SqlFiles(AbstractFileSystem):  # type: ignore[misc]
@@ -57,6 +58,9 @@ class SqlFiles(AbstractFileSystem):  # type: ignore[misc]
     def open(self, path: str, mode: str = "rb") -> _OpenFile:
         if mode != "rb":
             raise PermissionError(f"{path} can only be read")
+        if file := self._opened.get(path):  # DuckDB opens most files twice.
+            file.seek(0)
+            return file
         try:
             self._opened[path] = file = _OpenFile(self._open_file(path))
         except (OSError, RackpulseError) as error:  # DuckDB passes on only the text. See `Store.fetch_error`.

@@ -23,6 +23,7 @@ _REMOTE_AGES_H = (
     *(24 * days for days in (1, 2, 3, 4, 5, 6, 7, 14, 21, 35, 49, 70, 91, 182, 365)),
 )
 """In a bucket, opening a file may mean downloading it, so more scans pay."""
+_REMOTE_AGES_OF_HOURS_H = tuple(24 * days for days in (2, 35, 91, 365))
 _FEW_REMOTE_BYTES = 16 * 2**20
 FEW_FILES = 16
 """Opening this many files takes about as long as binding another scan."""
@@ -35,7 +36,9 @@ class AgeGroup(NamedTuple):
     """SQL that holds for every row in them."""
 
 
-def group_by_age(files: Sequence[StoredFile], is_remote: bool = False) -> list[AgeGroup]:
+def group_by_age(
+    files: Sequence[StoredFile], is_remote: bool = False, are_hours: bool = False
+) -> list[AgeGroup]:
     """Put each file into exactly one group, by its last row.
 
     Ages count from the newest row, unless that is in the future, so a store that has ended is grouped too.
@@ -43,18 +46,26 @@ def group_by_age(files: Sequence[StoredFile], is_remote: bool = False) -> list[A
     rest = [(file, file.span_us) for file in files if file.span_us]
     newest_us = min(max((last for _, (_, last) in rest), default=0), time.time_ns() // 1000)
     groups = []
-    for age_h in _REMOTE_AGES_H if is_remote else _AGES_H:
+    remote_ages_h = _REMOTE_AGES_OF_HOURS_H if are_hours else _REMOTE_AGES_H
+    for age_h in remote_ages_h if is_remote else _AGES_H:
         age_us = age_h * 3600 * 1_000_000
         older = [(file, span) for file, span in rest if span[1] < newest_us - age_us]
-        is_large = is_remote and sum(file.size_bytes for file, _ in older) > _FEW_REMOTE_BYTES
-        if len(older) <= FEW_FILES and not is_large:
+        if _are_few(older, is_remote):
             break
         groups.append([(file, span) for file, span in rest if span[1] >= newest_us - age_us])
         rest = older
+        if is_remote and len(groups) > 1 and _are_few([*groups[-2], *groups[-1]], is_remote):
+            groups[-2:] = [groups[-2] + groups[-1]]
     if not groups:
         return _unbounded(files)
     bounded = [_bounded(group) for group in (*groups, rest) if group]
     return bounded + _unbounded([file for file in files if not file.span_us])
+
+
+def _are_few(group: Sequence[tuple[StoredFile, tuple[int, int]]], is_remote: bool) -> bool:
+    """Whether they are not worth a scan of their own."""
+    is_large = is_remote and sum(file.size_bytes for file, _ in group) > _FEW_REMOTE_BYTES
+    return len(group) <= FEW_FILES and not is_large
 
 
 def read_groups(groups: Sequence[AgeGroup], columns: str) -> str:

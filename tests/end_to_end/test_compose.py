@@ -189,7 +189,9 @@ def test_the_buckets_services_work_together(containers, services):
     require("weed")
     containers.start_kafka()
     containers.start("s3", ["weed", *services["s3"]["command"]])
-    processors = [containers.start(f"bucket-processor.{one}") for one in range(services["bucket-processor"]["scale"])]
+    processors = [
+        containers.start(f"bucket-processor.{one}") for one in range(services["bucket-processor"]["scale"])
+    ]
     others = [containers.start(name) for name in ("bucket-dashboard", "agent")]
     assert others[0].link.startswith("http://127.0.0.1:8503")
     counting = containers.inside("bucket-dashboard", *ENTRYPOINT, "sql", "--format=json", "from cpu")

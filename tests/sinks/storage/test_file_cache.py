@@ -20,8 +20,8 @@ def read(folder):
 
     def read(number):
         content, downloads = bytes([number]) * FILE_BYTES, []
-        for path in folder.glob("*"):  # The kernel's time stamps are too coarse to give an order.
-            os.utime(path, (0, path.stat().st_mtime - 1))
+        for path in folder.glob("*"):  # An hour passes.
+            os.utime(path, (0, path.stat().st_mtime - 3600))
         with cache.open(f"s3://a/{number}", lambda target: downloads.append(target.write(content))) as file:
             assert file.read() == content
         return bool(downloads)
