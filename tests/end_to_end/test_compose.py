@@ -121,7 +121,9 @@ def test_services_are_pinned_checked_not_root_and_published_on_loopback_only(ser
     assert {name: service.get("profiles") for name, service in services.items()} == {
         **dict.fromkeys(["kafka", "processor", "dashboard", "agent"]),
         "agent-nvidia": ["nvidia"],
-        **dict.fromkeys(["s3", "bucket-processor", "bucket-dashboard"], ["bucket"]),
+        "s3": ["bucket"],
+        "bucket-processor": ["bucket"],
+        "bucket-dashboard": ["bucket"],
         "demo": ["demo"],
         "notify": ["notify"],
     }
