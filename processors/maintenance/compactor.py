@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.maintenance.share import ALL_WORK, Share
 from rackpulse.sinks.storage.s3_access import is_from_server
 from rackpulse.sinks.tables.compaction import next_merge, replace_files
+from rackpulse.sinks.tables.damage import record_damage
 from rackpulse.sinks.tables.reading import BadFileError
 from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up, roll_up_skipped
 from rackpulse.sinks.tables.table import DataFile, Table, list_files
@@ -52,6 +54,9 @@ class Compactor:
     def _leave_out(self, files: Sequence[DataFile], error: Exception) -> None:
         self._failed.append(files)
         self._failures.report(self._task, error)
+        if isinstance(error, BadFileError) and error.is_damaged:
+            with suppress(OSError):  # The next retry records it.
+                record_damage(self._table.storage, self._table.spec, self._table.key_of(error.file.path))
 
     def _retry(self, is_stopping: Callable[[], bool]) -> None:
         for _ in range(min(len(self._failed), _MERGES_PER_ROUND)):

@@ -59,7 +59,8 @@ class Maintenance:
         if is_stopping():
             return
         if share.is_leader and time.monotonic() >= self._damage_due_s:
-            self._damage_due_s = time.monotonic() + CHECK_EVERY_S
+            # Once in each period of the clock, since that chooses the files to read.
+            self._damage_due_s = time.monotonic() + CHECK_EVERY_S - time.time() % CHECK_EVERY_S
             self._attempt("read all files of the tables", self._look_for_damage)
         if share.is_leader and time.monotonic() >= self._views_due_s:
             self._attempt(_REFRESH_VIEWS, self._refresh_views_if_changed)

@@ -21,7 +21,8 @@ from rackpulse.sinks.tables.table import Table
 _COUNTERS = [f"usage-corrections-{number}" for number in range(120)]
 """The names under which Delta counts these commits, so that it refuses one made from an outdated snapshot.
 
-Each job belongs to one of them, so processors that correct different jobs do not refuse each other.
+Each node belongs to one of them, so processors that correct different nodes seldom refuse each other. Jobs
+would not do: the correction of a node depends on those of its other jobs.
 """
 _KEYS = {"job_id": pa.string(), "node": pa.string(), "cgroup_id": pa.int64()}
 _INTERRUPTED = pa.schema(
@@ -82,7 +83,7 @@ def whole_hours(runs: Sequence[Run]) -> Mapping[str, datetime]:
 
 
 class CorrectionWriter:
-    """Adds corrections to one table, unless another process may have corrected the same jobs meanwhile.
+    """Adds corrections to one table, unless another process may have corrected the same nodes meanwhile.
 
     They are differences from what the table held when this writer was made, so two writers would
     otherwise correct twice.
@@ -99,7 +100,7 @@ class CorrectionWriter:
         if not rows.num_rows:
             return []
         table.refresh()
-        names = {_COUNTERS[zlib.crc32(job.encode()) % len(_COUNTERS)] for job in rows["job_id"].to_pylist()}
+        names = {_COUNTERS[zlib.crc32(node.encode()) % len(_COUNTERS)] for node in rows["node"].to_pylist()}
         if any(table.stored_offset(name) != self._commits[name] for name in names):
             return None
         files = write_files(table.storage, table.spec, rows)

@@ -93,8 +93,9 @@ def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = Non
             changed.append(file)
     if len(changed) <= _MOST_SUSPECTS or scrub_round is not None:
         suspects += sorted(changed, key=lambda file: stored[file.key].modified_at)[-_MOST_SUSPECTS:]
+    period = time.time() // CHECK_EVERY_S
     for file in suspects:
-        if cause := _remembered_fault(storage, spec, stored[file.key], file.sql_path in _left_out):
+        if cause := _remembered_fault(storage, spec, stored[file.key], file.sql_path in _left_out, period):
             causes[file] = cause
         else:  # It may have been restored.
             _left_out.pop(file.sql_path, None)
@@ -103,6 +104,7 @@ def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = Non
 
 def check_store(storage: Storage) -> list[Damage]:
     """Check every table, and save the list of damaged files. Over 30 days, this reads all of a folder."""
+    _records.pop(storage, None)  # Another processor may have added to it.
     scrub_round = int(time.time() / CHECK_EVERY_S) % SCRUB_ROUNDS
     found = {spec.name: check_table(storage, spec, scrub_round) for spec in TABLES}
     record = {name: [one.key for one in damages] for name, damages in found.items() if damages}
@@ -110,6 +112,15 @@ def check_store(storage: Storage) -> list[Damage]:
         put_json(storage, RECORD_KEY, record)
         _records.pop(storage, None)
     return [one for damages in found.values() for one in damages]
+
+
+def record_damage(storage: Storage, spec: TableSpec, key: str) -> None:
+    """Tell all readers of a file that a rollup or a merge has found damaged."""
+    record = get_json(storage, RECORD_KEY, dict[str, list[str]]) or {}
+    if key not in (keys := record.setdefault(spec.name, [])):
+        keys.append(key)
+        put_json(storage, RECORD_KEY, record)
+        _records.pop(storage, None)
 
 
 def check_table_if_due(storage: Storage, spec: TableSpec, only_if_recorded: bool = False) -> None:
@@ -207,8 +218,10 @@ def _fault(storage: Storage, spec: TableSpec, key: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _remembered_fault(storage: Storage, spec: TableSpec, stored: StoredObject, _is_left_out: bool) -> str:
-    """A file that was intact is read again once a query has failed on it."""
+def _remembered_fault(
+    storage: Storage, spec: TableSpec, stored: StoredObject, _is_left_out: bool, _period: float
+) -> str:
+    """A file is read again once a query has failed on it, and after a while: a restore may keep its time."""
     storage.discard_copy(stored.key)
     return _fault(storage, spec, stored.key)
 

@@ -201,7 +201,7 @@ class Table:
         """
         files = write_files(self.storage, self.spec, rows)
         paths = {file.path for file in files}
-        for _ in self._commit_attempts():
+        for _ in self._commit_attempts(_VERSIONS_TRIED):
             before = self.snapshot.version()
             is_committed = self.commit(files, {}, versions_tried=0)
             self.refresh()
@@ -235,13 +235,12 @@ class Table:
             return False  # The vacuum will delete the uncommitted files.
         return True
 
-    def _commit_attempts(self) -> Iterator[None]:
+    def _commit_attempts(self, count: int = _COMMIT_ATTEMPTS) -> Iterator[None]:
         """Yield on a fresh snapshot for each attempt, with a random pause between attempts."""
-        for attempt in range(_COMMIT_ATTEMPTS):
+        for attempt in range(count):
             self.refresh()
             yield
-            time.sleep(random.uniform(0, 0.02 * attempt))
+            time.sleep(random.uniform(0, 0.02 * min(attempt, _COMMIT_ATTEMPTS)))
         raise RackpulseError(
-            f"cannot commit to {self.storage.address(self.spec.key)}: "
-            f"other writers came first {_COMMIT_ATTEMPTS} times"
+            f"cannot commit to {self.storage.address(self.spec.key)}: other writers came first {count} times"
         )

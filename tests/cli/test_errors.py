@@ -55,7 +55,7 @@ def test_tls_that_cannot_work(run_here, tmp_path, content, cause):
 @pytest.mark.parametrize(
     ("command", "variables", "culprit"),
     [
-        ("up --duration 0 --no-dashboard --data s3://key:s3cret@bucket/x", {}, "--data"),
+        ("up --duration 0 --no-dashboard --data https://key:s3cret@host/x", {}, "--data"),
         ("demo --duration 0 --no-dashboard --data gs://bucket", {}, "--data"),
         ("agent --duration 0 --spool file:///spool", {}, "--spool"),
         ("process --duration 0", {"RACKPULSE_DATA": "abfss://a@b/c"}, "RACKPULSE_DATA"),
@@ -68,7 +68,12 @@ def test_tls_that_cannot_work(run_here, tmp_path, content, cause):
 )
 def test_a_url_for_a_path_creates_nothing(run_here, tmp_path, command, variables, culprit):
     result = run_here(*command.split(), cwd=tmp_path, env=variables)
-    assert_one_line(result, f"{culprit} must be a path on a local or mounted file system, not a URL")
+    wanted = (
+        "a folder or s3://BUCKET/PREFIX"
+        if culprit in ("--data", "RACKPULSE_DATA")
+        else "a path on a local or mounted file system"
+    )
+    assert_one_line(result, f"{culprit} must be {wanted}, not a URL")
     assert "s3cret" not in result.stderr and not list(tmp_path.iterdir())
 
 

@@ -5,6 +5,7 @@ import pytest
 import rackpulse
 from rackpulse.config.loading import load_settings
 from rackpulse.config.settings import Settings
+from rackpulse.system.addresses import Bucket
 from rackpulse.system.errors import RackpulseError
 
 
@@ -121,3 +122,24 @@ def test_other_programs_variables_are_left_alone(load):
 def test_a_variable_that_extends_a_settings_name_gets_a_warning(load, caplog):
     assert load("", RACKPULSE_KAFKA_BROKERS="a:1").kafka.brokers is None
     assert caplog.messages == ["RACKPULSE_KAFKA_BROKERS is not a setting; did you mean RACKPULSE_KAFKA?"]
+
+
+@pytest.mark.parametrize("url", ["s3://site/a/b", " S3://site/a/b/"])
+def test_data_can_be_a_bucket_with_a_size_for_its_cache(load, url):
+    assert load(f'data = "{url}"\ncache_mb = 5').data == Bucket("site", "a/b", cache_mb=5)
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("s3://key:s3cret@site/a", "cannot hold a key"),
+        ("s3://host:9000/site", "goes in AWS_ENDPOINT_URL"),
+        ("s3://", "must name a bucket"),
+        ("s3://site/a/../b", "prefix that cannot be used"),
+        ("s3://site/a b", "prefix that cannot be used"),
+    ],
+)
+def test_a_mistake_in_a_buckets_url_is_named_and_the_url_is_not_quoted(load, url, message):
+    with pytest.raises(RackpulseError, match=message) as raised:
+        load(f'data = "{url}"')
+    assert "s3cret" not in str(raised.value)

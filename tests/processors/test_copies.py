@@ -38,7 +38,7 @@ def copy_of(folder, target, flags="-a"):
 
 def forget_location(folder):
     """As version 1 leaves a store."""
-    for name in (LOCATION_KEY, copies.PROCESSORS_LOCK):
+    for name in (LOCATION_KEY, f"{copies.PROCESSORS_LOCK}.lock"):
         (folder / name).unlink()
 
 

@@ -121,7 +121,7 @@ def test_what_root_imports_into_a_services_store_is_readable_to_that_service(pub
 def test_members_of_a_group_can_write_one_store(public):
     shared = folder_of(public / "shared", 0, OPERATORS, 0o2770)
     for account in (OPERATOR, Account(OWNER.uid, OWNER.gid, OPERATORS)):
-        up(account, shared / "store", "--spool", shared / str(account.uid), umask=0o002)
+        up(account, shared / "store", "--spool", shared / str(account.uid), "--duration=4", umask=0o002)
     assert {path.stat().st_uid for path in shared.rglob("*.parquet")} == {OPERATOR.uid, OWNER.uid}
 
 

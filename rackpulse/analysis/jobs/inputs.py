@@ -16,6 +16,7 @@ from rackpulse.model.rows import Row
 from rackpulse.sinks.tables.usage import JOB_CORRECTION, SCHEMA
 from rackpulse.sinks.tables.windows import merge_sql
 from rackpulse.sinks.views.efficiency import JOB_FIGURES, OF_JOBS, efficiency_sql
+from rackpulse.sinks.views.pruning import pruning_files
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "_job_summaries", "job_records")
 IS_WANTED = "job_id IN (SELECT unnest($job_ids::VARCHAR[]))"
@@ -192,7 +193,10 @@ def _timings(connection: DuckDBPyConnection, allocations: Sequence[Row]) -> dict
         and abs(own["ts__max"] - own["began__min"] - timedelta(seconds=own["covered_s__sum"])) > STALE_AFTER
     ]
     if doubtful:
-        minutes, hours = starts_in("_ledger_1m"), starts_in("_ledger_1h")
+        hours = starts_in("_ledger_1h")
+        first = min(own["began__min"] for own in doubtful)
+        with pruning_files(connection, first - timedelta(hours=1), max(own["ts__max"] for own in doubtful)):
+            minutes = starts_in("_ledger_1m")
         for own in doubtful:
             has_minutes = sum(part["samples"] for part in minutes[_key(own)]) >= own["samples__sum"]
             timings[_key(own)] = timing_of((minutes if has_minutes else hours)[_key(own)])

@@ -9,6 +9,8 @@ import time_machine
 from deltalake import DeltaTable
 
 import rackpulse
+from rackpulse.processors.failures import Failures
+from rackpulse.processors.maintenance.compactor import Compactor
 from rackpulse.sinks.tables import damage
 from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.views.create import opened_views
@@ -87,13 +89,28 @@ def test_commands_and_pages_report_it_until_it_is_restored(store, monkeypatch):
     assert (answer.stdout.split()[-1], answer.stderr) == ("11,2", "")
 
 
-def test_maintenance_finds_a_flipped_bit_within_a_month_and_tells_other_processes(store, monkeypatch):
-    path = store.folder / fill(store)
+def flip_a_bit(path):
+    """Its time stays as it was. Flipping it again restores the file, as `cp -p` would."""
     before, content, metadata = path.stat(), bytearray(path.read_bytes()), pq.read_metadata(path)
     chunk = metadata.row_group(0).column(metadata.schema.names.index("cores"))
     content[(chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size - 1] ^= 1
     path.write_bytes(content)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.contains_errors
+def test_what_a_rollup_finds_is_left_out_by_readers_until_it_is_restored(store):
+    flip_a_bit(path := store.folder / fill(store))
+    Compactor(store.open_tables()["cpu"], Failures()).roll_up(at_once=True)
+    assert own_query(store) == (10, 2)
+    flip_a_bit(path)
+    with time_machine.travel(time.time() + damage.CHECK_EVERY_S):
+        assert damage.check_store(store.storage) == []
+    assert own_query(store) == (11, 2)
+
+
+def test_maintenance_finds_a_flipped_bit_within_a_month_and_tells_other_processes(store, monkeypatch):
+    flip_a_bit(path := store.folder / fill(store))
     assert damage.check_table(store.storage, SPECS["cpu"]) == []
 
     monkeypatch.setattr(damage, "TABLES", [SPECS["cpu"]])
@@ -116,10 +133,11 @@ def test_a_reader_that_must_see_every_row_fails(store):
         views.sql("SELECT sum(cores) FROM cpu").fetchall()
 
 
-def test_the_manuals_way_to_give_up_a_file_ends_the_report(any_store):
+def test_the_manuals_way_to_give_up_a_file_ends_the_report(any_store, monkeypatch):
     any_store.storage.delete(fill(any_store))
     assert len(damage.check_store(any_store.storage)) == 1
-    DeltaTable(f"{any_store}/tables/cpu", storage_options=any_store.storage.delta_options()).repair()
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    DeltaTable(f"{any_store}/tables/cpu").repair()
     assert damage.check_store(any_store.storage) == []
     ingest(any_store, sample(2, cpu={"cores": 100}))
     assert own_query(any_store) == (110, 2)

@@ -315,12 +315,11 @@ def test_job_rules_that_fail_once_go_over_the_same_steps_again(site):
     assert [(alert.rule, alert.revision) for alert in site.round(70)] == [("job_hang", 1), ("job_hang", 2)]
 
 
-@pytest.mark.contains_errors
 def test_job_rules_get_past_a_file_that_they_cannot_read(site, caplog):
     train(site, 0, 20)
     [file] = site.store.folder.glob("tables/gpu/*/*.parquet")
     file.write_bytes(b"damaged")
     assert site.run([20, 30]) == []
-    assert "Could not run the job rules" in caplog.text
+    assert f"Leaving out some rows: {file}" in caplog.text
     hang(site, 30)
     assert [alert.rule for alert in site.round(90)] == ["job_hang"] * 2
