@@ -30,7 +30,7 @@ from rackpulse.system.worker import WorkerThread
 
 FLUSH_EVERY_S = 10
 _RETRY_FULL_DISK_S = 5
-_RETRY_BUCKET_S = 2
+RETRY_BUCKET_S = 2
 _POLL_S = 0.5
 _RESAVE_FAILURES_S = 60
 
@@ -134,7 +134,7 @@ class Processor:
         self._warnings.warn("bucket", f"Waiting, with the samples left in the stream: {error}")
         self._stream.leave()
         await self._ingest.abandon()
-        while not await wait_for_event(stop, _RETRY_BUCKET_S):
+        while not await wait_for_event(stop, RETRY_BUCKET_S):
             with suppress(BucketUnavailableError):
                 await asyncio.to_thread(self._store.check_writing)
                 self._warnings.clear("bucket", "The bucket answers again")

@@ -1,6 +1,7 @@
 import asyncio
 import errno
 import json
+import math
 import threading
 from contextlib import asynccontextmanager
 from itertools import count
@@ -24,6 +25,8 @@ from rackpulse.processors.rules.cluster import runner
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.status.report import examine
+from rackpulse.sinks.storage import s3_access
+from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables import rollup, vacuum
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import StreamUnavailableError
@@ -31,6 +34,7 @@ from rackpulse.stream.local import LocalStream
 from rackpulse.stream.spool import Spool
 from rackpulse.system.errors import RackpulseError
 from tests.support.programs import wait_until
+from tests.support.s3_proxy import fail_after_writing, throttle
 from tests.support.samples import column, query, sample
 
 pytestmark = pytest.mark.slow
@@ -107,7 +111,7 @@ async def running(store, spool, settings=None):
         assert not task.done()
 
     stop = asyncio.Event()
-    async with open_processor(replace(settings or Settings(), data=store.folder), spool.folder) as processor:
+    async with open_processor(replace(settings or Settings(), data=store.data), spool.folder) as processor:
         task = asyncio.create_task(processor.run(stop))
         try:
             yield until
@@ -269,3 +273,24 @@ async def test_alerts_do_not_wait_for_a_flush_and_one_that_hangs_stops_the_consu
             finally:
                 may_end.set()
     assert column(store, "symbol_errors", "nic") == [None, 1]
+
+
+@pytest.mark.contains_errors
+async def test_samples_wait_while_the_bucket_is_away_and_are_then_stored_once(
+    proxy, bucket, tmp_path, hurried, monkeypatch, caplog
+):
+    monkeypatch.setattr(s3_access, "MAX_RETRIES", 0)
+    monkeypatch.setattr(service, "RETRY_BUCKET_S", 0.1)
+    store = Store(bucket)
+    with Spool(tmp_path / "spool", "writer") as spool:
+        async with running(store, spool) as until:
+            spool.append_samples([sample(0, nic={"tx_bytes": 0})])
+            await until(lambda: not spool.waiting())
+            proxy.fail(r"PUT .*/nic/_delta_log", fail_after_writing)
+            proxy.fail(r"PUT .*/(locks|checkpoints)/", throttle, math.inf)
+            spool.append_samples([sample(second, nic={"tx_bytes": second**2}) for second in (1, 2)])
+            await until(lambda: "Waiting, with the samples left in the stream" in caplog.text)
+            assert spool.waiting() == 2
+            proxy.mend()
+            await until(lambda: not spool.waiting())
+    assert column(store, "tx_bytes", "nic") == [None, 1, 3]

@@ -48,3 +48,14 @@ async def test_a_topic_recreated_under_a_reader_is_never_read_under_the_old_name
                     assert old not in polled
                     found += [record for records in polled.values() for record in records]
         assert found == [(0, b"new 0"), (1, b"new 1")]
+
+
+async def test_a_member_that_leaves_hands_over_its_partitions_until_it_joins_again(broker):
+    async with open_kafka_stream(broker.access, "leave", partitions=4) as first:
+        await assignment(first)
+        async with open_kafka_stream(broker.access, "leave", partitions=4) as second:
+            await asyncio.gather(assignment(first), assignment(second))
+            first.leave()
+            assert len(await assignment(second)) == second.partition_count() == 4
+            first.join()
+            assert list(map(len, await asyncio.gather(assignment(first), assignment(second)))) == [2, 2]

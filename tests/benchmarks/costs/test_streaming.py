@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.costs import delays, streaming, workload
+from benchmarks.costs import bucket, delays, large_job, streaming, workload
 from rackpulse.model import decode_sample
 from tests.support.samples import packed
 
@@ -25,3 +25,16 @@ def test_two_processors_share_the_partitions_and_store_every_sample(tmp_path):
 @pytest.mark.long
 def test_each_injected_xid_is_an_alert_whose_delay_counts(tmp_path):
     assert delays.measure(tmp_path, nodes=128, seconds=10).alerts == 2 * 10
+
+
+@pytest.mark.long
+def test_a_bucket_and_a_folder_store_the_same_run_and_the_server_counts_requests(tmp_path):
+    run = bucket.measure(tmp_path, nodes=128, seconds=25, processors=1, beside_folder=True)
+    assert run.folder_s > 0 and {"GET", "PUT", "LIST"} <= run.requests_per_day.keys()
+
+
+@pytest.mark.long
+def test_the_straggler_of_a_job_on_several_racks_is_named(tmp_path):
+    fault, heard, *_ = large_job.measure(tmp_path, nodes=128, seconds=180, processors=1)
+    named = [(alert.node, alert.device) for alert, _ in heard if alert.rule == "job_straggler"]
+    assert named == [(fault.node, fault.device)]

@@ -15,6 +15,7 @@ from rackpulse.processors.ingest.checkpoints import PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.sinks.tables import vacuum
 from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.rollup import roll_up
 from rackpulse.sinks.tables.table import Table, list_files
@@ -214,3 +215,16 @@ def test_a_node_that_returns_from_another_stream_does_not_count_that_growth_agai
     ingest(store, *counting([10, 11]), sample(10, "stays", nic={"tx_bytes": 90}))
     assert column(store, "tx_bytes", "nic where node = 'n1'") == [None, 10, None, 10, None, 10]
     assert column(store, "tx_bytes", "nic where node = 'stays'") == [None, 90]
+
+
+def test_a_spare_processor_takes_over_after_the_log_that_it_last_read_has_expired(store, monkeypatch):
+    monkeypatch.setattr(vacuum, "GRACE_PERIOD_S", 0)
+    ingest(store, sample(0, nic={"tx_bytes": 0}))
+    spare, busy = Pipeline(store), owner(store)
+    for second in range(1, 21):
+        busy.process({PARTITION: records([sample(second, nic={"tx_bytes": second})], second)})
+        busy.commit_tables()
+    busy.save_checkpoints()
+    vacuum.Vacuum(store).clean_table(store.open_tables()["nic"])
+    spare.assign([PARTITION])
+    assert spare.offsets == {PARTITION: 21}

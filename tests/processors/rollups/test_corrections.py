@@ -199,3 +199,18 @@ def test_cores_that_are_taken_over_count_once_among_several_suspended_jobs(store
     assert_sums(store, expected, ALL_VIEWS[1:])
     summarise(store, told(4001, ended=3860, began=3000, state="FAILED", run=0), now_s=4002)
     assert_sums(store, expected, ALL_VIEWS[1:])
+
+
+def test_they_also_count_once_if_two_processors_each_correct_one_of_the_jobs(store):
+    other = replace(SUSPENDED, job_id="9", gpu="shared", slot=1)
+    urgent = TimedRun(3330, 3770, "8", busy_cores=(4,), gpu="shared")
+    messages = samples(SUSPENDED, other, urgent)
+    for message in messages:
+        del message.gpu[1:]
+    ingest(store, *messages, *SUSPENDED.records(), *urgent.records(), *other.records())
+    quick, slow = JobSummaries(store), JobSummaries(store)
+    quick.start_over(lambda job_id: job_id != "9")
+    slow.start_over(lambda job_id: job_id == "9")
+    slow.catch_up(lambda batches, *_: quick.catch_up(now=at(4000)) or batches, now=at(4000))
+    slow.catch_up(now=at(4000))
+    assert_sums(store, {"reserved_core_hours": (2 * 420 + 440) * CORES}, ALL_VIEWS[1:])

@@ -1,6 +1,8 @@
 """What can go wrong between us and an S3 server."""
 
 import math
+import os
+import ssl
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,8 +20,17 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.compaction import replace_files
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError
-from tests.support.programs import wait_until
-from tests.support.s3_proxy import cut_reply, fail_after_writing, hang, lose_reply, refusal, throttle
+from tests.support.kafka_locks import Locks
+from tests.support.programs import run, wait_until
+from tests.support.s3_proxy import (
+    FaultyProxy,
+    cut_reply,
+    fail_after_writing,
+    hang,
+    lose_reply,
+    refusal,
+    throttle,
+)
 from tests.support.tables import SPEC, append, compact_once, numbered
 from tools.local_kafka import free_port
 from tools.local_s3 import BUCKET, KEY_ID, SECRET_KEY
@@ -220,3 +231,17 @@ def test_a_holder_does_not_yield_to_a_contender(storage):
     assert holder.take_if_free()
     storage.put("locks/work/z", b"")
     assert not holder.must_yield()
+
+
+def test_a_sites_own_certificate_is_trusted_only_through_ssl_cert_file(s3, bucket, tmp_path):
+    certificates, context = Locks(tmp_path / "tls").folder, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificates / "keystore.pem")
+    proxy = FaultyProxy(s3.port)
+    proxy.socket = context.wrap_socket(proxy.socket, server_side=True)
+    environment = os.environ | {"AWS_ENDPOINT_URL": proxy.url.replace("http", "https")}
+    command = ["process", "--data", bucket, "--spool", tmp_path / "spool", "--duration", 0]
+    with proxy:
+        refused = run(*command, env=environment)
+        trusted = run(*command, env=environment | {"SSL_CERT_FILE": str(certificates / "ca.pem")})
+    assert (refused.returncode, "is not trusted; see SSL_CERT_FILE" in refused.stderr) == (1, True)
+    assert trusted.returncode == 0, trusted.stderr

@@ -323,3 +323,13 @@ def test_job_rules_get_past_a_file_that_they_cannot_read(site, caplog):
     assert f"Leaving out some rows: {file}" in caplog.text
     hang(site, 30)
     assert [alert.rule for alert in site.round(90)] == ["job_hang"] * 2
+
+
+def test_a_leader_that_is_cut_off_from_kafka_leaves_the_rules_to_its_successor(site):
+    nearly_silent(site)
+    cut_off, site.leader = site.leader, site.new_leader()
+    site.leader.run(epoch_us(41), True, is_last=True)
+    journal = site.store.storage.list("cluster-rules")
+    for second in (70, 400, 800):
+        assert site.round(second, cut_off, waiting=None) == []
+    assert site.store.storage.list("cluster-rules") == journal
