@@ -231,7 +231,7 @@ class BucketSite(Site):
         return self._hosts.enter_context(Host(disk, self.folder, links))
 
     def _trap_folders(self):
-        return [one.host.disk for one in self.processors]
+        return [self.folder, *(one.host.disk for one in self.processors)]
 
 
 def wanted(services):
