@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rackpulse.system.files import free_bytes, make_writable_folder
+from rackpulse.system.logs import Warnings
 
 _FILLED_SHARE, _CHECK_AFTER_SHARE = 0.8, 0.02
 """Listing the folder is slow, so eviction leaves room for what ten processes add between their checks."""
 _BLOCK_BYTES = 4096
 _ABANDONED_AFTER_S = 3600
-_NOTE_USE_AFTER_S = 60
+_NOTE_USE_AFTER_S, _IN_USE_FOR_S = 60, 300
 _SCRATCH = ".tmp"
 
 
@@ -30,6 +31,7 @@ class FileCache:
         self._folder, self._limit_bytes = folder, limit_bytes
         self._lock = threading.Lock()
         self._bytes_until_check = 0.0
+        self._warnings = Warnings(period_s=3600)
 
     def open(self, address: str, download: Callable[[BinaryIO], None]) -> BinaryIO:
         with suppress(FileNotFoundError):
@@ -89,9 +91,16 @@ class FileCache:
         # On a small disk, leave half of the room to others.
         limit_bytes = min(self._limit_bytes, (used_bytes + free_bytes(self._folder)) / 2)
         self._bytes_until_check = _CHECK_AFTER_SHARE * limit_bytes
-        for _, size_bytes, path in sorted(files):
+        for used_at_s, size_bytes, path in sorted(files):
             if used_bytes <= _FILLED_SHARE * limit_bytes:
                 break
+            if time.time() - used_at_s < _IN_USE_FOR_S:
+                problem = (
+                    f"The cache in {self._folder} is too small to keep the files in use, so reading is slow"
+                )
+                self._warnings.warn(
+                    "small", f"{problem}: it may hold {limit_bytes / 1e6:,.0f} MB; see cache_mb"
+                )
             Path(path).unlink(missing_ok=True)
             used_bytes -= size_bytes
 

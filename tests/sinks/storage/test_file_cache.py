@@ -29,12 +29,13 @@ def read(folder):
     return read
 
 
-def test_it_keeps_within_its_limit_the_files_that_were_used_last(read, folder):
+def test_it_keeps_within_its_limit_the_files_that_were_used_last(read, folder, caplog):
     assert read(0)
     for number in range(1, 30):
         assert (read(number), read(0)) == (True, False)
         assert sum(path.stat().st_size for path in folder.iterdir()) <= 10 * FILE_BYTES
     assert (read(29), read(1)) == (False, True)
+    assert not caplog.text
 
 
 def test_it_is_private_and_may_be_deleted_at_any_time(read, folder):
@@ -44,6 +45,7 @@ def test_it_is_private_and_may_be_deleted_at_any_time(read, folder):
     assert [path.stat().st_mode & 0o077 for path in folder.iterdir()] == [0]
 
 
-def test_a_file_larger_than_the_cache_is_read_but_not_kept(folder):
+def test_a_file_larger_than_the_cache_is_read_but_not_kept(folder, caplog):
     with FileCache(folder, 1).open("s3://a/b", lambda target: target.write(b"content")) as file:
         assert (file.read(), list(folder.iterdir())) == (b"content", [])
+    assert "too small to keep the files in use" in caplog.text
