@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import BinaryIO
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from fsspec import AbstractFileSystem
 
@@ -25,6 +25,9 @@ class _OpenFile:
         self._file = file
         self._positions: dict[int, int] = {}
         self.size_bytes = os.fstat(file.fileno()).st_size
+        finalize(
+            self, file.close
+        )  # During a `__del__`, another thread could still find us by a weak reference.
 
     def seek(self, position: int) -> None:
         self._positions[threading.get_ident()] = position
@@ -39,9 +42,6 @@ class _OpenFile:
 
     def close(self) -> None:
         """Others may be using it. It is closed when the last one drops it."""
-
-    def __del__(self) -> None:
-        self._file.close()
 
 
 class SqlFiles(AbstractFileSystem):  # type: ignore[misc]

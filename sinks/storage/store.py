@@ -184,6 +184,8 @@ class Store:
         if not (found and isinstance(self.data, Bucket)) or found[1] in (NO_OBJECT, LOST_OBJECT):
             return None
         cause = OSError(found[1])
+        if found[1] in _DISK_FULL_TEXTS:
+            return StoreFullError(f"cannot write to the cache in {cache_folder()}: {cause}")
         return to_bucket_error(self.data, cause) if is_from_server(cause) else self.read_error(cause)
 
     @contextmanager

@@ -22,7 +22,6 @@ from tools.local_s3 import BUCKET, running_s3
 
 _SETTINGS = f"""
 interval = {truth.TICK_S}
-partitions = 3
 alert_thresholds.resolve_after_s = 0
 alert_rules.hot = {{ view = "gpu", condition = "temp_c > 90" }}
 """
@@ -98,7 +97,8 @@ class Site(ExitStack):
         self.junk, self.flooders, self.measures = [], set(), {}
 
     def open(self):
-        (self.folder / "settings.toml").write_text(_SETTINGS)
+        self._settings = f"{_SETTINGS}partitions = {self.usual_processors}\n"
+        (self.folder / "settings.toml").write_text(self._settings)
         self.store_disk = self.enter_context(small_disk(self.folder / "store-disk", 1000))
         self.spool_disk = self.enter_context(small_disk(self.folder / "spool-disk", 100))
         self.store = self._open_store()
@@ -226,7 +226,7 @@ class BucketSite(Site):
 
     def _new_host(self, name):
         (disk := self.store_disk / name).mkdir()
-        (disk / "settings.toml").write_text(_SETTINGS + "cache_mb = 20\n")
+        (disk / "settings.toml").write_text(self._settings + "cache_mb = 20\n")
         links = {"S3": [self.s3.port], "Kafka": self.kafka.ports}
         return self._hosts.enter_context(Host(disk, self.folder, links))
 

@@ -21,7 +21,7 @@ from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.silences import Silences
 from rackpulse.sinks.storage.s3_access import BucketUnavailableError
-from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.storage.store import Store, StoreFullError
 from rackpulse.sinks.tables.damage import noticing_damage
 from rackpulse.sinks.tables.schemas import CHECKS
 from rackpulse.stream.interface import Outgoing, Partition
@@ -74,8 +74,8 @@ class Rounds:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """End the block quietly on an error that the next round will not meet."""
-        passing = suppress(DamageFoundError, BucketUnavailableError)
+        """End the block quietly on an error that passes, so that no rows are skipped because of it."""
+        passing = suppress(DamageFoundError, BucketUnavailableError, StoreFullError)
         with passing, self._store.errors(), noticing_damage(self._store, ROUND_TIMEOUT_S):
             yield
 
