@@ -106,6 +106,9 @@ def test_by_default_only_the_printed_link_lets_in_and_a_logout_clears_every_tab(
     first.goto(up.link)
     expect_dashboard(first)
     assert first.url == f"{address}/"
+    first.goto(
+        f"{address}/nodes"
+    )  # A logout may replace the last page in the history, so Back needs another.
     second.goto(f"{address}/sql")  # Nothing on it refreshes.
     expect(second.get_by_role("link", name="Log out")).to_be_visible()
     first.get_by_role("link", name="Log out").click()
