@@ -98,9 +98,8 @@ async def _serves_another_folder(groups: Groups, group: str, store: Store) -> bo
     files = Checkpoints(store.storage).files
     before = files()
 
-    def are_ours() -> (
-        bool
-    ):  # After an outage of a bucket, its processors need a moment to renew their leases.
+    def are_ours() -> bool:
+        """After an outage of a bucket, its processors need a moment to renew their leases."""
         return files() != before or store.locks.has_holders(PROCESSORS_LOCK)
 
     # A processor that is cut off from its bucket loses its lease before it leaves the group.

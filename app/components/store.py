@@ -84,17 +84,17 @@ def cached_per_viewer(**cache_options: Any) -> Callable[[Callable[P, T]], Callab
 
     def decorate(read: Callable[P, T]) -> Callable[P, T]:
         @wraps(read)  # Streamlit tells caches apart by their function's name and source.
-        def read_for(*arguments: Any, cache_owner: object, **options: Any) -> T:
+        def read_for(*arguments: Any, cache_key: object, **options: Any) -> T:
             return read(*arguments, **options)
 
         cached: Callable[..., T] = st.cache_resource(read_for, **cache_options)
-        return lambda *arguments, **options: cached(*arguments, cache_owner=_owner(), **options)
+        return lambda *arguments, **options: cached(*arguments, cache_key=_cache_key(), **options)
 
     return decorate
 
 
-def _owner() -> object:
-    """What was read without a damaged file must not outlast the file's restoring."""
+def _cache_key() -> object:
+    """It includes the damaged files, so that a page is read again once one of them is restored."""
     return current_access(), sorted(left_out())
 
 

@@ -52,9 +52,8 @@ class Pipeline:
         """Drop all state, and resume these partitions from their checkpoints."""
         self.drop_state()
         with self._store.errors():
-            for (
-                table
-            ) in self._tables.values():  # The log of a table that we have not written may have expired.
+            # Refresh first: the log that we last read of an idle table may have expired.
+            for table in self._tables.values():
                 table.refresh()
             states = [self._checkpoints.load(one, partial(self.tables_behind, one)) for one in partitions]
             for partition, state in zip(partitions, states, strict=True):

@@ -124,7 +124,7 @@ class Maintenance:
             self._in_views_file = state
 
     def _attempt(self, task: str, work: Callable[[], None]) -> None:
-        if time.monotonic() < self._paused_until_s or not self._is_format_known():
+        if time.monotonic() < self._paused_until_s or not self._can_use_store():
             return
         with self._failures.containing(task):
             try:
@@ -132,11 +132,11 @@ class Maintenance:
                     work()
             except BucketUnavailableError:
                 self._identity_due_s = 0
-                if self._is_format_known():  # The server answers, so this task has a fault of its own.
+                if self._can_use_store():  # The server answers, so this task has a fault of its own.
                     raise
 
-    def _is_format_known(self) -> bool:
-        """False if a newer release has upgraded the store meanwhile."""
+    def _can_use_store(self) -> bool:
+        """False if the bucket does not answer, or a newer release has upgraded the store meanwhile."""
         if time.monotonic() >= self._identity_due_s:
             try:
                 self._store.identity()

@@ -288,11 +288,10 @@ class JobSummaries:
             corrections = missing_corrections(connection, interrupted, now)
         changed = set(corrections["job_id"].to_pylist())
         waiting = {job_id for job_id in changed if any(map(self._may_be_in_unread_file, runs[job_id]))}
-        corrections = (
-            corrections.filter([job not in waiting for job in corrections["job_id"].to_pylist()])
-            if waiting
-            else corrections
-        )
+        if waiting:
+            corrections = corrections.filter(
+                [one not in waiting for one in corrections["job_id"].to_pylist()]
+            )
         if changed == waiting or not self._store_corrections(connection, corrections):
             return runs, changed
         return runs | load_runs(connection, changed - waiting, self._hangs, node_clocks), waiting

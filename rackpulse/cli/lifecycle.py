@@ -7,10 +7,10 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from rackpulse.config.loading import without_bucket_keys, without_settings
+from rackpulse.config.loading import without_settings
 from rackpulse.config.settings import Settings
 from rackpulse.system.children import end_with_parent
-from rackpulse.system.errors import RackpulseError
+from rackpulse.system.errors import RackpulseError, without_bucket_keys
 
 _CHILD_STOP_S = 10
 

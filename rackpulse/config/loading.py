@@ -14,7 +14,7 @@ import msgspec
 from rackpulse.config.section import PREFIX, SECRETS, Section, TomlTable
 from rackpulse.config.settings import Settings
 from rackpulse.system.addresses import Bucket, is_bucket_url, parse_bucket
-from rackpulse.system.errors import KEY_VARIABLES, RackpulseError, describe
+from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 from rackpulse.system.paths import refuse_url
 from rackpulse.system.text import REPLACEMENT, to_text
@@ -71,10 +71,6 @@ def flag_of(setting: str) -> str:
 
 def without_settings(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not name.startswith(PREFIX)}
-
-
-def without_bucket_keys(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name not in KEY_VARIABLES}
 
 
 def drop_secret_variables() -> None:

@@ -13,10 +13,10 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from rackpulse.config.loading import without_bucket_keys
 from rackpulse.model.checks import CheckFinding
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.check_worker.orders import HEARTBEAT_S, MARK, Order, Reply, Request
+from rackpulse.system.errors import without_bucket_keys
 from rackpulse.system.text import to_text
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import wraps
 from typing import ParamSpec, TypeVar
@@ -59,3 +59,8 @@ def without_keys(text: str) -> str:
         if len(key := os.environ.get(name, "").strip()) >= _SHORTEST_KEY:
             text = text.replace(key, f"${name}")
     return text
+
+
+def without_bucket_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment for a child process that does not read the store."""
+    return {name: value for name, value in environment.items() if name not in KEY_VARIABLES}

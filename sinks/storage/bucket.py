@@ -33,7 +33,7 @@ class BucketStorage:
 
     def __init__(self, bucket: Bucket, access: S3Access, file_cache: FileCache) -> None:
         self._bucket, self._access, self._cache = bucket, access, file_cache
-        # A bulk delete is not repeated after a time-out, and some servers lack it.
+        # We delete one object at a time, and some servers have no bulk delete.
         options: dict[str, Any] = dict(access.options) | {"aws_disable_bulk_delete": True}
         with self._errors():
             self._client = S3Store(

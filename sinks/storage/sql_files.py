@@ -25,9 +25,8 @@ class _OpenFile:
         self._file = file
         self._positions: dict[int, int] = {}
         self.size_bytes = os.fstat(file.fileno()).st_size
-        finalize(
-            self, file.close
-        )  # During a `__del__`, another thread could still find us by a weak reference.
+        # During a `__del__`, another thread could still find this object by its weak reference.
+        finalize(self, file.close)
 
     def seek(self, position: int) -> None:
         self._positions[threading.get_ident()] = position

@@ -73,9 +73,8 @@ def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = Non
 
     With `scrub_round`, also read that round's part of a folder's files. A server keeps checksums of its own.
     """
-    files = take_snapshot(
-        storage, spec
-    ).files()  # A file is stored before the log names it, so this is first.
+    # A file is stored before the log names it, so read the log first.
+    files = take_snapshot(storage, spec).files()
     stored = {one.key: one for one in storage.list(spec.key)} if files else {}
     known, causes, changed, suspects = set(_recorded(storage, spec)), {}, [], []
     for file in files:
@@ -108,7 +107,7 @@ def check_store(storage: Storage) -> list[Damage]:
     scrub_round = int(time.time() / CHECK_EVERY_S) % SCRUB_ROUNDS
     found = {spec.name: check_table(storage, spec, scrub_round) for spec in TABLES}
     record = {name: [one.key for one in damages] for name, damages in found.items() if damages}
-    if record != (get_json(storage, RECORD_KEY, dict[str, list[str]]) or {}):
+    if record != _read_record(storage):
         put_json(storage, RECORD_KEY, record)
         _records.pop(storage, None)
     return [one for damages in found.values() for one in damages]
@@ -116,7 +115,7 @@ def check_store(storage: Storage) -> list[Damage]:
 
 def record_damage(storage: Storage, spec: TableSpec, key: str) -> None:
     """Tell all readers of a file that a rollup or a merge has found damaged."""
-    record = get_json(storage, RECORD_KEY, dict[str, list[str]]) or {}
+    record = _read_record(storage)
     if key not in (keys := record.setdefault(spec.name, [])):
         keys.append(key)
         put_json(storage, RECORD_KEY, record)
@@ -134,10 +133,14 @@ def check_table_if_due(storage: Storage, spec: TableSpec, only_if_recorded: bool
         _next_check_s[storage, spec] = started_s + (CHECK_EVERY_S if is_slow else pause_s)
 
 
+def _read_record(storage: Storage) -> dict[str, list[str]]:
+    return get_json(storage, RECORD_KEY, dict[str, list[str]]) or {}
+
+
 def _recorded(storage: Storage, spec: TableSpec) -> list[str]:
     record, read_s = _records.get(storage, ({}, -math.inf))
     if not storage.is_remote or time.monotonic() - read_s > _RECORD_EVERY_S:
-        record = get_json(storage, RECORD_KEY, dict[str, list[str]]) or {}
+        record = _read_record(storage)
         _records[storage] = record, time.monotonic()
     return record.get(spec.name, [])
 

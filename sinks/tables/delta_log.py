@@ -24,7 +24,7 @@ Without it, an entry cut at the end of a line would look complete, and could add
 """
 LOG_FOLDER, TORN_FOLDER = "_delta_log", "_torn"
 _POINTER = "_last_checkpoint"
-_ENTRY, _CHECKPOINT = ".json", ".checkpoint.parquet"
+_ENTRY, CHECKPOINT_SUFFIX = ".json", ".checkpoint.parquet"
 _RECENT_VERSIONS = 64
 """Only this many of the newest versions can be unsynced, since each writer syncs after every commit."""
 _RECENT_VERSIONS_IN_BUCKET = 4
@@ -56,7 +56,7 @@ class DeltaLog:
             stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
             return sorted(int(stem) for stem in stems if stem.isdigit())
 
-        return Versions(numbered(_ENTRY), numbered(_CHECKPOINT))
+        return Versions(numbered(_ENTRY), numbered(CHECKPOINT_SUFFIX))
 
     def actions(self) -> Iterator[Action]:
         """Yield the files and transactions of the last checkpoint, then all actions up to any torn entry."""
@@ -174,7 +174,7 @@ class DeltaLog:
         return f"{self._key}/{version:020}{_ENTRY}"
 
     def _checkpoint(self, version: int) -> str:
-        return f"{self._key}/{version:020}{_CHECKPOINT}"
+        return f"{self._key}/{version:020}{CHECKPOINT_SUFFIX}"
 
 
 def _required(content: bytes | None) -> bytes:

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from rackpulse.sinks.storage.interface import get_json, put_json
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.delta_log import LOG_FOLDER
+from rackpulse.sinks.tables.delta_log import CHECKPOINT_SUFFIX, LOG_FOLDER
 from rackpulse.sinks.tables.parquet import PARTITION_COLUMN
 from rackpulse.sinks.tables.table import Table
 
@@ -22,7 +22,6 @@ GRACE_PERIOD_S = 3600
 UNUSED_FILE = "_unused.json"
 """Records how long each file has been unused, across restarts. Delta ignores names starting with `_`."""
 _LOG_FILE = re.compile(rf"{LOG_FOLDER}/([0-9]{{20}})\.")
-_CHECKPOINT = ".checkpoint.parquet"
 _SCRATCH_FILES = (
     *(".*.tmp", ".*.tmp.wal", "*/.*.tmp", "checkpoints/*/.*.tmp", "tables/*/.*.tmp"),
     *("tables/*/_delta_log/*.tmp", "tables/*/_delta_log/*#[0-9]*"),  # These are deltalake's.
@@ -43,7 +42,9 @@ class Vacuum:
         used = {unquote(file.path) for file in table.files()}
         unused = [name for name in names if name.startswith(f"{PARTITION_COLUMN}=") and name not in used]
         versions = {name: int(match[1]) for name in names if (match := _LOG_FILE.match(name))}
-        first_needed = max((versions[name] for name in versions if name.endswith(_CHECKPOINT)), default=0)
+        first_needed = max(
+            (versions[name] for name in versions if name.endswith(CHECKPOINT_SUFFIX)), default=0
+        )
         unused += [name for name, version in versions.items() if version < first_needed]
         self._sweep(prefix, unused, self._storage.delete)
 

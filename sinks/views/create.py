@@ -130,9 +130,9 @@ def snapshot_of(store: Store, may_prune: bool = False, on_damage: OnDamage = "sk
     def reader(wanted: FileSet) -> Callable[[str], str]:
         files = stored.of(wanted)
         is_remote = store.storage.is_remote
-        is_long = wanted in _LONG_TABLES or (is_remote and wanted in _HOURS)
-        if is_long and not (may_prune and wanted in _LONG_TABLES):
-            return partial(read_groups, group_by_age(files, is_remote, wanted in _HOURS))
+        are_hours = wanted in _HOURS
+        if (wanted in _LONG_TABLES and not may_prune) or (are_hours and is_remote):
+            return partial(read_groups, group_by_age(files, is_remote, are_hours))
         if is_remote:  # Pruning always keeps the first.
             files = sorted(files, key=lambda file: file.size_bytes)
         listed = listing([file.sql_path for file in files])

@@ -43,9 +43,8 @@ def export_views(store: Store, path: Path) -> None:
     """Write a file with the store's views to `path`, replacing any file that is there."""
     store.identity()
     with store.errors():
-        scans = _scans(
-            store, "skip known" if path == store.views_file else "check first"
-        )  # Maintenance checks by itself.
+        # For the store's own file, maintenance has checked already.
+        scans = _scans(store, "skip known" if path == store.views_file else "check first")
     macros = [
         f"CREATE OR REPLACE MACRO _scan_{files.name}({_PARAMETER}) AS TABLE FROM {scan}"
         for files, scan in scans.items()
@@ -60,12 +59,10 @@ def export_views(store: Store, path: Path) -> None:
                     return
             scratch.unlink(missing_ok=True)
             _update(store, scratch, statements)
-            if (
-                store.storage.is_remote
-            ):  # DuckDB has checked the views on our copies. Clients read the bucket.
-                _update(
-                    store, scratch, _by_digest(one.replace(f"{SQL_SCHEME}://", "s3://") for one in macros)
-                )
+            if store.storage.is_remote:
+                # DuckDB has checked the views on our cached files. Other clients read the bucket itself.
+                in_bucket = (macro.replace(f"{SQL_SCHEME}://", "s3://") for macro in macros)
+                _update(store, scratch, _by_digest(in_bucket))
     except (OSError, duckdb.Error) as error:
         raise RackpulseError(f"cannot write the views to {path}: {describe(error)}") from error
 

@@ -17,7 +17,7 @@ import duckdb
 import pyarrow as pa
 
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.system.errors import KEY_VARIABLES, RackpulseError, describe
+from rackpulse.system.errors import RackpulseError, describe, without_bucket_keys
 
 _BUDGET_S, _BUDGET_ROWS = 1, 20_000
 """The CPU time that a query gets for this many rows. Unlike wall time, it ignores a busy machine."""
@@ -43,7 +43,7 @@ class Evaluator:
             if self._child is None or self._child.poll() is not None:
                 self.close()
                 command = [sys.executable, "-P", "-m", __name__]
-                environment = {name: os.environ[name] for name in os.environ.keys() - KEY_VARIABLES}
+                environment = without_bucket_keys(os.environ)
                 # In a group of its own, Ctrl-C does not reach it while the processor still drains.
                 self._child = subprocess.Popen(
                     command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0, env=environment
