@@ -10,10 +10,12 @@ from rackpulse.processors.failures import Failures
 from rackpulse.processors.maintenance.compactor import Compactor
 from rackpulse.processors.maintenance.share import ALL_WORK, Share
 from rackpulse.processors.rollups.job_summaries import Batches, JobSummaries
+from rackpulse.processors.rollups.node_devices import update_node_devices
 from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import CHECK_EVERY_S, check_store, left_out, summary
 from rackpulse.sinks.tables.retention import TIERS, Expiry
+from rackpulse.sinks.tables.schemas import NODE_DEVICES
 from rackpulse.sinks.tables.vacuum import Vacuum
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
@@ -24,7 +26,7 @@ VIEWS_FILE_EVERY_S = 6
 JOBS_EVERY_S, _JOBS_AT_LEAST_EVERY_S, _JOBS_TIMEOUT_S = 6, 300, 30
 _JOBS_SHARE = 0.05
 """The share of all time that job summaries may take. On a large cluster they are updated less often."""
-_EXPIRE_EVERY_S = _VACUUM_EVERY_S = 600
+_EXPIRE_EVERY_S = _VACUUM_EVERY_S = _DEVICES_EVERY_S = 600
 _IDENTITY_EVERY_S = _PAUSE_S = 3
 _REFRESH_VIEWS = "refresh the views file"
 
@@ -38,7 +40,7 @@ class Maintenance:
         self._jobs, self._vacuum = JobSummaries(store), Vacuum(store)
         self._in_views_file: object = None
         self._jobs_due_s = self._views_due_s = self._expiry_due_s = self._vacuum_due_s = 0.0
-        self._damage_due_s = self._identity_due_s = self._paused_until_s = 0.0
+        self._damage_due_s = self._devices_due_s = self._identity_due_s = self._paused_until_s = 0.0
         self._warnings = Warnings()
         self._take(ALL_WORK)
 
@@ -62,6 +64,8 @@ class Maintenance:
             # Once in each period of the clock, since that chooses the files to read.
             self._damage_due_s = time.monotonic() + CHECK_EVERY_S - time.time() % CHECK_EVERY_S
             self._attempt("read all files of the tables", self._look_for_damage)
+        if share.is_leader and time.monotonic() >= self._devices_due_s:
+            self._attempt("sum up the nodes' devices", self._update_node_devices)
         if share.is_leader and time.monotonic() >= self._views_due_s:
             self._attempt(_REFRESH_VIEWS, self._refresh_views_if_changed)
         if time.monotonic() > self._vacuum_due_s:
@@ -111,6 +115,10 @@ class Maintenance:
         self._attempt("summarise jobs", partial(self._jobs.catch_up, while_there_is_time))
         took_s = time.monotonic() - started_s
         self._jobs_due_s = started_s + min(max(JOBS_EVERY_S, took_s / _JOBS_SHARE), _JOBS_AT_LEAST_EVERY_S)
+
+    def _update_node_devices(self) -> None:
+        if not update_node_devices(self._store, self._tables[NODE_DEVICES.name]):
+            self._devices_due_s = time.monotonic() + _DEVICES_EVERY_S
 
     def _look_for_damage(self) -> None:
         if damages := check_store(self._store.storage):

@@ -39,12 +39,11 @@ from rackpulse.processors.rollups.corrections import (
     needs_corrections,
     whole_hours,
 )
+from rackpulse.processors.rollups.job_files import PENDING_MINUTES, JobFiles
 from rackpulse.sinks.engine import connect_single_threaded, shared_engine
 from rackpulse.sinks.storage.s3_access import is_from_server
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.damage import check_table, check_table_if_due, left_out
 from rackpulse.sinks.tables.job_tables import latest_summaries
-from rackpulse.sinks.tables.reading import BadFileError, check_file
 from rackpulse.sinks.tables.schemas import (
     ALERTS,
     JOB_RECORDS,
@@ -53,9 +52,8 @@ from rackpulse.sinks.tables.schemas import (
     USAGE_MINUTES,
     TableSpec,
 )
-from rackpulse.sinks.tables.table import Table, file_spans
-from rackpulse.sinks.views.create import create_views, snapshot_from
-from rackpulse.sinks.views.files import FileSet, Pending, listing
+from rackpulse.sinks.views.create import create_views
+from rackpulse.sinks.views.files import FileSet, listing
 from rackpulse.sinks.views.pruning import pruning_files
 from rackpulse.sinks.views.scans import scan_files
 from rackpulse.system.errors import RackpulseError, describe
@@ -64,10 +62,7 @@ BATCH_JOBS = 2000
 _MOST_FAILED_JOBS = 4
 """A round stops trying after this many jobs have failed, since the cause is then unlikely to be a job."""
 _AWAIT_END_US, _HOUR_US = 300_000_000, 3_600_000_000
-_PENDING_MINUTES = Pending(USAGE_MINUTES, USAGE_HOURS)
-_WATCHED: tuple[FileSet, ...] = (USAGE_HOURS, _PENDING_MINUTES, JOB_RECORDS, JOB_SUMMARIES)
-_READ = (USAGE_MINUTES, USAGE_HOURS, JOB_RECORDS, JOB_SUMMARIES, ALERTS)
-"""The minutes come before their hours. In the other order, a rollup could hide rows."""
+_WATCHED: tuple[FileSet, ...] = (USAGE_HOURS, PENDING_MINUTES, JOB_RECORDS, JOB_SUMMARIES)
 _FLOATS = [field.name for field in JOB_SUMMARIES.schema if pa.types.is_floating(field.type)]
 """Arrow refuses to round a whole number for these."""
 Batches = Iterable[list[str]]
@@ -77,16 +72,14 @@ class JobSummaries:
     """One thread at a time may use it."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
-        with store.errors():
-            self._tables = {spec: store.open_table(spec) for spec in _READ}
+        self._store, self._files = store, JobFiles(store)
         self.start_over(lambda _: True)
 
     def start_over(self, is_ours: Callable[[str], bool]) -> None:
         """From now on, summarise only the jobs whose ids `is_ours` accepts."""
         self._is_ours = is_ours
-        self._files: dict[FileSet, list[str]] = {}
-        """The files that this round reads."""
+        self._wanted: set[str] = set()
+        """The jobs that this round looks at."""
         self._writers: dict[TableSpec, CorrectionWriter] = {}
         self._seen_files: set[str] = set()
         self._hangs: Hangs = {}
@@ -99,10 +92,7 @@ class JobSummaries:
         """Those of them that have failed. They come last, in turn."""
         self._errors: list[str] = []
         self._failures_left = 0
-        self._unread_until_us = -math.inf
-        """The last time in the files that this round cannot read."""
-        self._needs_file_check = False
-        self._checked_files: set[str] = set()
+        self._files.trust()
 
     def catch_up(
         self,
@@ -113,29 +103,27 @@ class JobSummaries:
 
         A bad file or job keeps no other job out. It is raised at the end, and tried again on the next call.
         """
-        self._errors, self._failures_left, self._unread_until_us = [], _MOST_FAILED_JOBS, -math.inf
+        self._errors, self._failures_left = [], _MOST_FAILED_JOBS
         try:
             with self._store.errors():
                 self._catch_up(track, now or datetime.now(UTC))
         except duckdb.Error as error:
             self._note_error(f"cannot read the jobs in {self._store}", error)
-        if self._errors:
-            raise RackpulseError(self._errors[0])
-        self._needs_file_check, self._checked_files = False, set()
+        if errors := self._files.errors + self._errors:
+            raise RackpulseError(errors[0])
+        self._files.trust()
 
     def _note_error(self, subject: str, error: Exception) -> None:
         self._errors.append(f"{subject}: {describe(error)}")
         if isinstance(error, duckdb.Error) and not isinstance(error, duckdb.OutOfMemoryException):
-            self._needs_file_check = True
+            self._files.suspect()
 
     def _catch_up(self, track: Callable[[Batches, int, str], Batches], now: datetime) -> None:
         # Taken first, so that of two summaries the one that has seen more wins.
         revision = time.time_ns() // 1000
-        self._files = {spec: self._readable_files(table) for spec, table in self._tables.items()}
-        files, minutes = self._files, self._tables[USAGE_MINUTES]
-        pending = {minutes.sql_path(file.path) for file in minutes.files_not_in(self._tables[USAGE_HOURS])}
-        files[_PENDING_MINUTES] = [path for path in files[USAGE_MINUTES] if path in pending]
-        self._writers = {spec: CorrectionWriter(self._tables[spec]) for spec in (USAGE_MINUTES, USAGE_HOURS)}
+        self._files.refresh()
+        files, tables = self._files.paths, self._files.tables
+        self._writers = {spec: CorrectionWriter(tables[spec]) for spec in (USAGE_MINUTES, USAGE_HOURS)}
         new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
         if not (self._due or self._old_jobs or any(new.values()) or files[ALERTS] != self._files_of_hangs):
             return
@@ -149,6 +137,7 @@ class JobSummaries:
         if not (touched or self._due or self._old_jobs):
             self._hangs, self._files_of_hangs, self._seen_files = hangs, hang_files, seen
             return
+        self._wanted = {*touched, *self._due, *self._old_jobs[-BATCH_JOBS:]}
         with connect_single_threaded() as connection:
             self._create_views(connection)
             create_views(connection, self._store, clocks.VIEWS)
@@ -164,45 +153,18 @@ class JobSummaries:
 
     def _create_views(self, connection: duckdb.DuckDBPyConnection) -> None:
         connection.execute(";".join(f"DROP VIEW IF EXISTS {view}" for view in VIEWS))
-        minutes = self._tables[USAGE_MINUTES]
-        spans_us = {minutes.sql_path(path): span for path, span in file_spans(minutes.snapshot, "ts").items()}
-        files = {spec: {path: spans_us.get(path) for path in paths} for spec, paths in self._files.items()}
-        create_views(connection, self._store, VIEWS, snapshot_from(files))
+        create_views(connection, self._store, VIEWS, self._files.snapshot_for(self._wanted))
 
     def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[str]]:
         """The hangs, and the files that they were read from. A bad file of alerts keeps no job out."""
-        if (files := self._files[ALERTS]) != self._files_of_hangs:
+        if (files := self._files.paths[ALERTS]) != self._files_of_hangs:
             try:
                 with self._store.errors():
                     return read_hangs(connection, scan_files(listing(files), ALERTS.schema)), files
             except duckdb.Error as error:
                 self._note_error("cannot read the hangs", error)
-                self._unread_until_us = math.inf
+                self._files.unread_until_us = math.inf
         return self._hangs, self._files_of_hangs
-
-    def _readable_files(self, table: Table) -> list[str]:
-        """DuckDB does not tell which file it failed on, so after a failure we read each file ourselves."""
-        table.refresh()
-        storage, spec, readable = table.storage, table.spec, []
-        if self._needs_file_check:
-            check_table(storage, spec)
-        else:
-            check_table_if_due(storage, spec, only_if_recorded=True)
-        damaged = left_out()
-        for file in table.files():
-            key, path = table.key_of(file.path), table.sql_path(file.path)
-            may_have_failed = path in damaged or (self._needs_file_check and storage.has_copy(key))
-            if may_have_failed and path not in self._checked_files:
-                try:
-                    check_file(table, file)
-                except BadFileError as error:
-                    self._errors.append(str(error))
-                    _, last_us = file_spans(table.snapshot, spec.time_column)[file.path]
-                    self._unread_until_us = max(self._unread_until_us, last_us)
-                    continue
-                self._checked_files.add(path)
-            readable.append(path)
-        return readable
 
     def _revise_in_halves(
         self, connection: duckdb.DuckDBPyConnection, job_ids: Sequence[str], revision: int, now: datetime
@@ -299,14 +261,14 @@ class JobSummaries:
     def _may_be_in_unread_file(self, run: Run) -> bool:
         """Such a file may hold corrections or a hang."""
         times = [run.started_at, *(allocation.own["began__min"] for allocation in run.allocations)]
-        return microseconds(min(times)) <= self._unread_until_us + _HOUR_US
+        return microseconds(min(times)) <= self._files.unread_until_us + _HOUR_US
 
     def _store_corrections(self, connection: duckdb.DuckDBPyConnection, corrections: pa.Table) -> bool:
         """False if another process has stored corrections since this round began."""
         for spec, writer in self._writers.items():
             if (added := writer.add(corrections)) is None:
                 return False
-            self._files[spec] = [*self._files[spec], *added]
+            self._files.paths[spec] = [*self._files.paths[spec], *added]
             self._create_views(connection)
         return True
 
@@ -325,7 +287,7 @@ class JobSummaries:
         for row in rows:  # One node's nonsense must not keep all other jobs out.
             row |= {name: None for name, value in row.items() if isinstance(value, int) and value > INT64_MAX}
             row |= {name: float(row[name]) for name in _FLOATS if isinstance(row.get(name), int)}
-        table = self._tables[JOB_SUMMARIES]
+        table = self._files.tables[JOB_SUMMARIES]
         table.add(pa.Table.from_pylist(rows, table.spec.schema))
 
 

@@ -73,7 +73,7 @@ _WEIGHTED_MINUTES = f"""(
 )"""
 _LAST_ROWS = """SELECT node, origin__max = 'imported' AS is_imported, max(ts__max) AS greatest_ts,
         max(ts__max) FILTER (ts__max <= $limit) AS latest
-    FROM _ledger_1h WHERE kind = 'node' GROUP BY ALL"""
+    FROM _ledger_1h WHERE kind = 'node' AND ts >= $since GROUP BY ALL"""
 _LACKS_MINUTES = """SELECT (SELECT sum(samples__sum) FROM _ledger_1h WHERE kind = 'node' AND ts = $since) > (
     SELECT coalesce(sum(samples__sum), 0) FROM _ledger_1m WHERE kind = 'node' AND ts >= $since AND ts < $until
 ) AS lacks"""
@@ -172,16 +172,19 @@ def choose_period(
             log.warning("Those minutes have expired, so the period is %s", format_period(*period[:2]))
         return period
     clocks = read_clocks(connection, now)
-    latest = _latest(connection, clocks) or now
+    # Searching all history is slow, and needed only if nothing is being stored.
+    latest = _latest(connection, clocks, now - timedelta(days=1))
+    if latest is None or latest < now - _CLOCKS_AHEAD:
+        latest = _latest(connection, clocks, datetime.min.replace(tzinfo=UTC)) or now
     start = (min(latest, now) - timedelta(minutes=1)).replace(second=0, microsecond=0)
     period = Period(start, latest + timedelta(microseconds=1), clocks)
     return _widened_if_expired(connection, period)
 
 
-def _latest(connection: DuckDBPyConnection, clocks: Clocks) -> datetime | None:
+def _latest(connection: DuckDBPyConnection, clocks: Clocks, since: datetime) -> datetime | None:
     """Return the newest sample's time. For a node without receipts, ignore samples dated in the future."""
     sent, times = {}, []
-    for row in select(connection, _LAST_ROWS, limit=clocks.now + _CLOCKS_AHEAD):
+    for row in select(connection, _LAST_ROWS, since=since, limit=clocks.now + _CLOCKS_AHEAD):
         if row["node"] in clocks.by_node and not row["is_imported"]:
             sent[row["node"]] = clocks.corrected(row["node"], row["greatest_ts"])
         else:

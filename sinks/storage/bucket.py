@@ -14,6 +14,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
 
 from rackpulse.sinks.storage import s3_access
+from rackpulse.sinks.storage.checksums import verify
 from rackpulse.sinks.storage.file_cache import FileCache
 from rackpulse.sinks.storage.identity import IDENTITY_KEY
 from rackpulse.sinks.storage.interface import StoredObject, checked_key
@@ -116,6 +117,8 @@ class BucketStorage:
             with self._errors():
                 for chunk in self._client.get(key).stream():
                     target.write(chunk)
+            target.flush()
+            verify(key, target)
 
         try:
             return self._cache.open(self.address(key), download)

@@ -44,7 +44,7 @@ class FileCache:
             cached.close()
         scratch = self.new_file()
         try:
-            with scratch.open("wb") as target:
+            with scratch.open("w+b") as target:
                 download(target)
             opened = scratch.open("rb", buffering=0)
             self.keep(address, scratch)

@@ -71,6 +71,7 @@ class FolderStorage:
         return path
 
     def finish_file(self, key: str, path: Path) -> None:
+        path = path.replace(self._path(key))
         for written in (path, path.parent, path.parent.parent):
             sync(written)
 

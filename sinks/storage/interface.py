@@ -57,10 +57,13 @@ class Storage(Hashable, Protocol):
         """Create an empty local file, which becomes the object on `finish_file`. Delete it after an error."""
 
     def finish_file(self, key: str, path: Path) -> None:
-        """The object is durable on return."""
+        """The object is durable on return. The key's last name may differ from the one `new_file` had."""
 
     def open_file(self, key: str) -> BinaryIO:
-        """Open the object, or a local copy of it. This raises `FileNotFoundError` if there is none."""
+        """Open the object, or a local copy of it. This raises `FileNotFoundError` if there is none.
+
+        A download that does not match the checksum in its key raises `ChecksumError`.
+        """
 
     def has_copy(self, key: str) -> bool:
         """Whether `open_file` needs no download."""

@@ -5,7 +5,7 @@ import io
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +18,7 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.storage import leases
+from rackpulse.sinks.storage.checksums import WRONG_CHECKSUM
 from rackpulse.sinks.storage.folder_copies import VIEWS_FILE
 from rackpulse.sinks.storage.identity import (
     IDENTITY_KEY,
@@ -60,6 +61,7 @@ _OUR_PATTERNS = (
     *("start.lock", "processors.lock", "retention.lock", leases.PREFIX),
 )
 _FAILED_FETCH = re.compile(rf"cannot fetch {SQL_SCHEME}://\S+: (.*)")
+_FAULTS_OF_A_FILE = (NO_OBJECT, LOST_OBJECT, WRONG_CHECKSUM)
 _DISK_FULL_TEXTS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 EMPTY_FILE_KEY = f"{RECEIPTS.key}/_empty.parquet"
 """A Parquet file without rows, for the views file: DuckDB refuses an empty list of files."""
@@ -149,15 +151,20 @@ class Store:
         open_bucket(self.data).trim_cache()
         return not cache_folder().exists() or free_bytes(cache_folder()) >= LOW_DISK_BYTES
 
-    def attach(self, connection: DuckDBPyConnection) -> DuckDBPyConnection:
-        """Let the connection read the store's files by their `sql_path`."""
+    def attach(
+        self, connection: DuckDBPyConnection, open_file: Callable[[str], BinaryIO] | None = None
+    ) -> DuckDBPyConnection:
+        """Let the connection read the store's files by their `sql_path`.
+
+        For a database of its own, `open_file` can take the place of `open_sql_path`.
+        """
         if self.storage.is_remote:
             from rackpulse.sinks.storage.sql_files import SqlFiles  # Importing fsspec takes 45 ms.
 
             with _ATTACHING:
                 _attached[self.storage.sql_path("")] = self
                 if not connection.filesystem_is_registered(SQL_SCHEME):
-                    connection.register_filesystem(SqlFiles(_open_attached))
+                    connection.register_filesystem(SqlFiles(open_file or _open_attached))
         return connection
 
     def open_sql_path(self, sql_path: str) -> BinaryIO:
@@ -181,7 +188,7 @@ class Store:
     def fetch_error(self, query_error: str) -> RackpulseError | None:
         """Return the error of a query that has failed on the server or on our cache, and not on a file."""
         found = _FAILED_FETCH.search(query_error)
-        if not (found and isinstance(self.data, Bucket)) or found[1] in (NO_OBJECT, LOST_OBJECT):
+        if not (found and isinstance(self.data, Bucket)) or found[1] in _FAULTS_OF_A_FILE:
             return None
         cause = OSError(found[1])
         if found[1] in _DISK_FULL_TEXTS:

@@ -1,8 +1,9 @@
 """Finds damaged and missing Parquet files, and keeps them out of this process's views.
 
-DuckDB fails a whole query on one bad file. Checking files in advance would slow every query, so most readers
-look for damage only after a failure, and then repeat the query. DuckDB ignores checksums, and so may read
-wrong values from a file without failing. Maintenance looks for those files, and lists them for all readers.
+DuckDB fails a whole query on one bad file, or reads wrong values from it, since it ignores checksums. So a
+file is checked before use if it was downloaded, or has changed since it was written. Reading all the others
+first would slow every query: readers search those only after a failure, and then repeat the query.
+Maintenance reads them too, little by little, and lists the damaged ones for all readers.
 """
 
 import math
@@ -11,13 +12,14 @@ import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import duckdb
 
 from rackpulse.sinks.engine import may_be_damage
+from rackpulse.sinks.storage.checksums import ChecksumError, has_checksum
 from rackpulse.sinks.storage.interface import Storage, StoredObject, get_json, put_json
-from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
 from rackpulse.sinks.tables.reading import is_damage, open_parquet
 from rackpulse.sinks.tables.schemas import TABLES, TableSpec
 from rackpulse.sinks.tables.snapshots import StoredFile, take_snapshot
@@ -33,7 +35,7 @@ RECORD_KEY = "damaged.json"
 _RECORD_EVERY_S = 30
 SCRUB_ROUNDS = int(30 * 86_400 / CHECK_EVERY_S)
 _MOST_SUSPECTS = 4
-"""If more files have changed since they were written, the table was copied. Readers then check none."""
+"""If more files have changed since they were written, the table was copied. Only the latest are checked."""
 _PROGRESS_EVERY_S = 5
 _QUICK_CHECK_S = 0.5
 
@@ -71,17 +73,19 @@ def without_damaged(files: list[StoredFile]) -> list[StoredFile]:
 def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = None) -> list[Damage]:
     """Leave out and return the files that are gone, cut short, overwritten, or known to fail their checksums.
 
-    With `scrub_round`, also read that round's part of a folder's files. A server keeps checksums of its own.
+    With `scrub_round`, also read that round's part of a folder's files. A bucket's are checked on download.
     """
     # A file is stored before the log names it, so read the log first.
     files = take_snapshot(storage, spec).files()
-    stored = {one.key: one for one in storage.list(spec.key)} if files else {}
+    # One listing is cheapest for a server. In a folder, listing the log would take most of the time.
+    folders = {spec.key if storage.is_remote else file.key.rpartition("/")[0] for file in files}
+    stored = {one.key: one for folder in folders for one in storage.list(folder)}
     known, causes, changed, suspects = set(_recorded(storage, spec)), {}, [], []
     for file in files:
         if not (found := stored.get(file.key)):
-            causes[file] = "missing"
+            causes[file.key] = "missing"
         elif found.size_bytes != file.size_bytes:
-            causes[file] = f"damaged: it has {found.size_bytes:,} bytes instead of {file.size_bytes:,}"
+            causes[file.key] = f"damaged: it has {found.size_bytes:,} bytes instead of {file.size_bytes:,}"
         elif (
             file.key in known
             or file.sql_path in _left_out
@@ -90,12 +94,13 @@ def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = Non
             suspects.append(file)
         elif found.modified_at.timestamp() * 1000 > file.written_ms + 1:
             changed.append(file)
-    if len(changed) <= _MOST_SUSPECTS or scrub_round is not None:
-        suspects += sorted(changed, key=lambda file: stored[file.key].modified_at)[-_MOST_SUSPECTS:]
+    if len(changed) > _MOST_SUSPECTS and scrub_round is None:  # A reader checks only what is quick to check.
+        changed = [file for file in changed if has_checksum(file.key) and not storage.is_remote]
+    suspects += sorted(changed, key=lambda file: stored[file.key].modified_at)[-_MOST_SUSPECTS:]
     period = time.time() // CHECK_EVERY_S
     for file in suspects:
         if cause := _remembered_fault(storage, spec, stored[file.key], file.sql_path in _left_out, period):
-            causes[file] = cause
+            causes[file.key] = cause
         else:  # It may have been restored.
             _left_out.pop(file.sql_path, None)
     return _leave_out(storage, causes)
@@ -122,15 +127,29 @@ def record_damage(storage: Storage, spec: TableSpec, key: str) -> None:
         _records.pop(storage, None)
 
 
-def check_table_if_due(storage: Storage, spec: TableSpec, only_if_recorded: bool = False) -> None:
-    """Like `check_table`, but a bucket, or a table of many files, is checked only now and then."""
-    if only_if_recorded and {storage.sql_path(key) for key in _recorded(storage, spec)} <= left_out().keys():
-        return
+def check_table_if_due(storage: Storage, spec: TableSpec, can_repeat: bool = False) -> None:
+    """Like `check_table`, but a bucket, or a table of many files, is checked only now and then.
+
+    A reader that `can_repeat` its query lists a bucket only for damage that another has recorded.
+    """
+    if can_repeat and storage.is_remote:
+        recorded = {storage.sql_path(key) for key in _recorded(storage, spec)}
+        if recorded <= left_out().keys():
+            return
     if (started_s := time.monotonic()) >= _next_check_s.get((storage, spec), 0):
         check_table(storage, spec)
         is_slow = time.monotonic() - started_s > _QUICK_CHECK_S
-        pause_s = _RECORD_EVERY_S if storage.is_remote or only_if_recorded else 0
+        pause_s = _RECORD_EVERY_S if storage.is_remote else 0
         _next_check_s[storage, spec] = started_s + (CHECK_EVERY_S if is_slow else pause_s)
+
+
+def open_unless_damaged(store: Store, sql_path: str) -> BinaryIO:
+    """For a query that cannot be repeated: a download that proves damaged is read as a file without rows."""
+    try:
+        return store.open_sql_path(sql_path)
+    except ChecksumError as error:
+        _leave_out(store.storage, {sql_path.removeprefix(store.storage.sql_path("")): f"damaged: {error}"})
+        return store.storage.open_file(EMPTY_FILE_KEY)
 
 
 def _read_record(storage: Storage) -> dict[str, list[str]]:
@@ -198,7 +217,7 @@ def _search(storage: Storage, files: Sequence[tuple[TableSpec, StoredFile]], tim
         if cause := _fault(storage, spec, file.key):
             # In a bucket, only our copy may have been damaged. That is gone now.
             if not storage.is_remote or _fault(storage, spec, file.key):
-                _leave_out(storage, {file: cause})
+                _leave_out(storage, {file.key: cause})
             _searched.clear()
             return True
         _searched.add(file.sql_path)
@@ -210,7 +229,8 @@ def _fault(storage: Storage, spec: TableSpec, key: str) -> str:
     """Read the whole file with its checksums, and say what is wrong with it, if anything."""
     try:
         file = open_parquet(storage, spec, key)
-        if sum(map(len, file.iter_batches(use_threads=False))) < file.metadata.num_rows:
+        batches = file.iter_batches(use_threads=False)
+        if not has_checksum(key) and sum(map(len, batches)) < file.metadata.num_rows:
             raise ValueError("it has fewer rows than its footer says")
     except Exception as error:
         if not is_damage(error):
@@ -229,12 +249,11 @@ def _remembered_fault(
     return _fault(storage, spec, stored.key)
 
 
-def _leave_out(storage: Storage, causes: dict[StoredFile, str]) -> list[Damage]:
-    damages = []
-    for file, cause in causes.items():
-        damages.append(damage := Damage(file.key, storage.address(file.key), cause))
-        _left_out[file.sql_path] = damage, time.monotonic()
-        storage.discard_copy(file.key)
+def _leave_out(storage: Storage, causes_by_key: dict[str, str]) -> list[Damage]:
+    damages = [Damage(key, storage.address(key), cause) for key, cause in causes_by_key.items()]
+    for damage in damages:
+        _left_out[storage.sql_path(damage.key)] = damage, time.monotonic()
+        storage.discard_copy(damage.key)
     if damages:
         _warnings.warn(tuple(damages), f"Leaving out some rows: {summary(damages)}")
     return damages

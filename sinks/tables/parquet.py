@@ -3,11 +3,11 @@
 import io
 import json
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import ExitStack, suppress
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
 from rackpulse.model.timestamps import to_datetime
+from rackpulse.sinks.storage.checksums import with_checksum
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.tables.arrays import TEXT, to_numpy, whole, without_unused_texts
 from rackpulse.sinks.tables.file_names import Position, new_name
@@ -51,14 +52,15 @@ class FileWriter:
 
         A higher `level` pays only for a file that is not rewritten soon.
         """
-        self._storage, self._path_in_table = storage, f"{PARTITION_COLUMN}={period}/{name}"
-        self._key = f"{spec.key}/{self._path_in_table}"
+        self._storage, self._folder, self._name = storage, f"{PARTITION_COLUMN}={period}", name
         self._path: Path | None = None
+        self._key: str | None = None
         self._spec, self._period, self._complete, self._level = spec, period, complete, level
         self._writer: pq.ParquetWriter | None = None
         self._pieces: list[pa.Table] = []
         self._rows = 0
         self._times_us: list[int] = []
+        self._job_ids: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +72,9 @@ class FileWriter:
                     self._writer.close()
             with suppress(OSError):
                 if self._path:
-                    self._path.unlink()
+                    self._path.unlink(missing_ok=True)
+                if self._key and not self._storage.is_remote:
+                    self._storage.delete(self._key)
 
     def write(self, rows: pa.Table) -> None:
         self._pieces.append(rows)
@@ -84,20 +88,23 @@ class FileWriter:
         assert self._writer and self._path
         self._writer.close()
         size_bytes = self._path.stat().st_size
+        with self._path.open("rb") as file:
+            path_in_table = f"{self._folder}/{with_checksum(self._name, file)}"
+        self._key = f"{self._spec.key}/{path_in_table}"
         self._storage.finish_file(self._key, self._path)
-        statistics = {
-            "numRecords": self._rows,
-            "minValues": {self._spec.time_column: to_datetime(min(self._times_us)).isoformat()},
-            "maxValues": {self._spec.time_column: to_datetime(max(self._times_us)).isoformat()},
-        }
+        statistics = {"numRecords": self._rows, "minValues": self._bound(min), "maxValues": self._bound(max)}
         return AddAction(
-            path=self._path_in_table,
+            path=path_in_table,
             size=size_bytes,
             partition_values={PARTITION_COLUMN: str(self._period)},
             modification_time=time.time_ns() // 1_000_000,
             data_change=is_new_data,
             stats=json.dumps(statistics),
         )
+
+    def _bound(self, pick: Callable[[list[Any]], Any]) -> dict[str, str]:
+        bound = {self._spec.time_column: to_datetime(pick(self._times_us)).isoformat()}
+        return bound | ({"job_id": pick(self._job_ids)} if self._job_ids else {})
 
     def _write_row_group(self) -> None:
         joined, self._pieces = concatenated(self._pieces), []
@@ -109,9 +116,12 @@ class FileWriter:
         times_us = to_numpy(rows[self._spec.time_column])
         self._rows += rows.num_rows
         self._times_us += [int(times_us.min()), int(times_us.max())]
+        if self._spec.order[0] == "job_id" and "job_id" in rows.column_names:
+            ends = pc.min_max(rows["job_id"].cast(pa.string())).as_py()
+            self._job_ids += [job_id for job_id in ends.values() if job_id is not None]
 
     def _open(self, first_rows: pa.Table) -> pq.ParquetWriter:
-        self._path = self._storage.new_file(self._key)
+        self._path = self._storage.new_file(f"{self._spec.key}/{self._folder}/{self._name}")
         schema = first_rows.schema
         numbers = [one.name for one in schema if one.type == pa.int64() or pa.types.is_timestamp(one.type)]
         if self._level > QUICK and first_rows.num_rows >= _WORTH_A_TRIAL_ROWS:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rackpulse.sinks.storage.checksums import verify
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.sinks.tables.ordering import SortedInput, merged_pieces
@@ -64,6 +65,7 @@ def check_file(table: Table, file: DataFile) -> None:
 
 def open_parquet(storage: Storage, spec: TableSpec, key: str) -> pq.ParquetFile:
     with storage.open_file(key) as opened:
+        verify(key, opened)
         source = pa.OSFile(os.dup(opened.fileno()))  # Arrow reads this without the GIL.
     metadata = pq.read_metadata(source)
     schema = metadata.schema.to_arrow_schema()

@@ -121,6 +121,17 @@ JOB_SUMMARIES = TableSpec(
 )
 CHECKS = TableSpec("checks", check_table.SCHEMA, ("check_id", "position"), period="month")
 RECEIPTS = TableSpec("receipts", receipts.SCHEMA, ("run",), period="month", revised="run")
+NODE_DEVICES = TableSpec(
+    "node_devices",
+    pa.schema(
+        {"ts": TIMESTAMP}
+        | dict.fromkeys(["node", "origin__last", "uuid", "device"], pa.string())
+        | dict.fromkeys(["port", "cores__max", "mem_total_bytes__max"], pa.int64())
+        | dict.fromkeys(["ts__min", "ts__max"], TIMESTAMP)
+    ),
+    order=("node",),
+    period="month",
+)
 
 TABLES = [
     *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes, tables.hours)),
@@ -134,6 +145,7 @@ TABLES = [
     JOB_SUMMARIES,
     CHECKS,
     RECEIPTS,
+    NODE_DEVICES,
 ]
 SOURCE_OF = {spec.rolls_into: spec for spec in TABLES if spec.rolls_into}
 """For a table of windows, the table that is rolled up into it."""

@@ -78,6 +78,13 @@ def file_spans(snapshot: DeltaTable, time_column: str) -> dict[str, tuple[int, i
     return dict(zip(actions["path"].to_pylist(), spans, strict=True))
 
 
+def file_job_ids(snapshot: DeltaTable) -> dict[str, tuple[str, str]]:
+    """Return the least and the greatest job id in each file for which the log has them."""
+    actions = pa.table(snapshot.get_add_actions(flatten=True))
+    rows = actions.select(["path", "min.job_id", "max.job_id"]).to_pylist() if actions.num_rows else []
+    return {row["path"]: (row["min.job_id"], row["max.job_id"]) for row in rows if row["max.job_id"]}
+
+
 def removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAction]:
     now_ms = time.time_ns() // 1_000_000
     return [

@@ -23,7 +23,7 @@ _REMOTE_AGES_H = (
     *(24 * days for days in (1, 2, 3, 4, 5, 6, 7, 14, 21, 35, 49, 70, 91, 182, 365)),
 )
 """In a bucket, opening a file may mean downloading it, so more scans pay."""
-_REMOTE_AGES_OF_HOURS_H = tuple(24 * days for days in (2, 35, 91, 365))
+_REMOTE_AGES_OF_HOURS_H = tuple(24 * days for days in (2, 8, 35, 91, 365))
 _FEW_REMOTE_BYTES = 16 * 2**20
 FEW_FILES = 16
 """Opening this many files takes about as long as binding another scan."""

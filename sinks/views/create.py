@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from rackpulse.sinks.engine import connect_in_memory, reading_cursor
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.damage import noticing_damage
-from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, USAGE_MINUTES, TableSpec
+from rackpulse.sinks.tables.damage import noticing_damage, open_unless_damaged
+from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, USAGE_HOURS, USAGE_MINUTES, TableSpec
 from rackpulse.sinks.views.age_groups import group_by_age, read_groups
 from rackpulse.sinks.views.files import Files, FileSet, OnDamage, StoreFiles, listing, pending_for
 from rackpulse.sinks.views.overlaps import shared_times_sql
@@ -33,7 +33,7 @@ _MAY_READ_ANY_VIEW = re.compile(
 )
 _PRUNABLE = {USAGE_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
 _LONG_TABLES = {*_PRUNABLE, LOGS}
-_HOURS = {tables.hours for tables in SAMPLE_TABLES}
+_HOURS = {USAGE_HOURS, *(tables.hours for tables in SAMPLE_TABLES)}
 
 
 class ViewSnapshot(NamedTuple):
@@ -55,21 +55,18 @@ def connect_views(
     then shared, so use it only for reading. See `view_queries` for `named_in`.
     """
     store = Store(data)
-    return _connect(store, only, snapshot_of(store, bool(only), on_damage), named_in)
+    warn_if_missing(store)
+    connection = reading_cursor() if only else connect_in_memory()
+    create_views(connection, store, only, snapshot_of(store, bool(only), on_damage), named_in)
+    return connection
 
 
 def connect_for_query(data: StoreAddress, query: str) -> duckdb.DuckDBPyConnection:
-    """Open a connection that has the views which a user's query needs."""
+    """Open a new database that has the views which a user's query needs."""
     store = Store(data)
-    return _connect(store, views_named_in(query), snapshot_of(store, on_damage="check first"))
-
-
-def _connect(
-    store: Store, only: Collection[str], snapshot: ViewSnapshot, named_in: str | None = None
-) -> duckdb.DuckDBPyConnection:
     warn_if_missing(store)
-    connection = reading_cursor() if only else connect_in_memory()
-    create_views(connection, store, only, snapshot, named_in)
+    connection = store.attach(connect_in_memory(), partial(open_unless_damaged, store))
+    create_views(connection, store, views_named_in(query), snapshot_of(store, on_damage="check first"))
     return connection
 
 

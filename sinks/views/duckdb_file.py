@@ -16,9 +16,10 @@ import duckdb
 
 from rackpulse.sinks.engine import connect_in_memory, literal
 from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
+from rackpulse.sinks.tables.node_devices import SOURCES
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
-from rackpulse.sinks.views.files import FileSet, OnDamage, listing, pending_for
+from rackpulse.sinks.views.files import FileSet, NotInNodeDevices, OnDamage, Pending, listing, pending_for
 from rackpulse.sinks.views.queries import parsed_on_use, view_names, view_queries
 from rackpulse.sinks.views.scans import read_files
 from rackpulse.system.addresses import SQL_SCHEME
@@ -84,8 +85,10 @@ def _scans(store: Store, on_damage: OnDamage) -> dict[FileSet, str]:
     # Pending files come and go every minute. With a stand-in for none, the views stay the same.
     empty = [store.storage.sql_path(EMPTY_FILE_KEY)] if store.storage.get(EMPTY_FILE_KEY) else []
     nothing = read_files(listing(empty), _PARAMETER)
-    pending = [one for spec in TABLES for one in pending_for(spec) if one.source in scans]
-    return scans | {one: scan for one in pending if (scan := files(one, _PARAMETER) or nothing)}
+    subsets: list[Pending | NotInNodeDevices]
+    subsets = [*(one for spec in TABLES for one in pending_for(spec)), *map(NotInNodeDevices, SOURCES)]
+    subsets = [one for one in subsets if one.source in scans]
+    return scans | {one: scan for one in subsets if (scan := files(one, _PARAMETER) or nothing)}
 
 
 @lru_cache(maxsize=1)

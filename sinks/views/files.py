@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from rackpulse.sinks.engine import literal
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table_if_due, without_damaged
-from rackpulse.sinks.tables.schemas import SOURCE_OF, TableSpec
+from rackpulse.sinks.tables.node_devices import not_included
+from rackpulse.sinks.tables.schemas import NODE_DEVICES, SOURCE_OF, TableSpec
 from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile, take_snapshot
 
 _ATTEMPTS = 3
@@ -26,9 +27,19 @@ class Pending(NamedTuple):
         return f"{self.source.name}_for_{self.target.name}"
 
 
+class NotInNodeDevices(NamedTuple):
+    """The files of an hourly table that `node_devices` does not include."""
+
+    source: TableSpec
+
+    @property
+    def name(self) -> str:
+        return f"{self.source.name}_for_{NODE_DEVICES.name}"
+
+
 OnDamage = Literal["skip known", "check first", "fail"]
 """A reader that cannot repeat a failed query checks first. One that must see every row fails."""
-FileSet = TableSpec | Pending
+FileSet = TableSpec | Pending | NotInNodeDevices
 Files = Callable[[FileSet, str], str]
 """Returns SQL that reads the files with the given `columns_sql`, or an empty string if there are none."""
 
@@ -60,6 +71,8 @@ class StoreFiles:
     def _list(self, files: FileSet) -> list[StoredFile]:
         if isinstance(files, TableSpec):
             return self._snapshots(files)[files].files()
+        if isinstance(files, NotInNodeDevices):
+            return not_included(self._list(files.source), self._snapshots(NODE_DEVICES)[NODE_DEVICES])
         snapshots = self._snapshots(files.target)
         assert files.source.rolls_into
         return snapshots[files.source].files_not_in(snapshots[files.source.rolls_into])
@@ -69,7 +82,7 @@ class StoreFiles:
         source = SOURCE_OF.get(spec)
         snapshots = dict(self._snapshots(source)) if source else {}
         if self._on_damage != "fail":
-            check_table_if_due(self._storage, spec, only_if_recorded=self._on_damage == "skip known")
+            check_table_if_due(self._storage, spec, can_repeat=self._on_damage == "skip known")
         for _ in range(_ATTEMPTS):
             snapshots[spec] = take_snapshot(self._storage, spec, snapshots.values())
             # Hours must not hold a newer minute than our minutes, or its raw rows would count twice.

@@ -2,12 +2,13 @@
 
 import uuid
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import duckdb
 
 from rackpulse.sinks.engine import connect_in_memory, literal
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.damage import open_unless_damaged
 from rackpulse.sinks.views.create import snapshot_of, warn_if_missing
 from rackpulse.sinks.views.queries import view_names, view_queries
 from rackpulse.system.addresses import StoreAddress
@@ -20,7 +21,8 @@ def connect_live(data: StoreAddress) -> duckdb.DuckDBPyConnection:
     """Open a new database with all views. DuckDB asks for a view's SQL whenever it plans a query on it."""
     store = Store(data)
     warn_if_missing(store)
-    _stores[str(store)], connection = store, store.attach(connect_in_memory())
+    _stores[str(store)] = store
+    connection = store.attach(connect_in_memory(), partial(open_unless_damaged, store))
     # This must not be a closure. A cursor can outlive its connection, and would then call a freed function.
     connection.create_function("_view_sql", _view_sql, ["VARCHAR"] * 3, "VARCHAR")
     arguments = f"{literal(str(store))}, '{uuid.uuid4().hex}/' || txid_current()"

@@ -1,6 +1,6 @@
 """The SQL of each view."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable
 from functools import cache, partial
 
 import pyarrow as pa
@@ -34,7 +34,7 @@ from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, OF_JOBS,
 from rackpulse.sinks.views.files import Files
 from rackpulse.sinks.views.inventory import inventory_queries
 from rackpulse.sinks.views.nodes import nodes_query
-from rackpulse.sinks.views.scans import only_columns, scan_stored, scan_table, words_of
+from rackpulse.sinks.views.scans import only_columns, scan_columns, scan_stored, scan_table, words_of
 
 SharedTimes = Callable[[TableSpec], str | None]
 """Returns `shared_times_sql` for a table's current files."""
@@ -79,7 +79,7 @@ def view_queries(
             ),
             "logs": lambda: f"FROM {scan(LOGS)}",
             "gaps": lambda: gaps_query(scan(RECEIPTS)),
-            "nodes": lambda: nodes_query(partial(_scan_columns, files)),
+            "nodes": partial(nodes_query, files),
         }
     )
 
@@ -103,7 +103,7 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
 
     def ticks(tables: SampleTables) -> str:
         is_shared = tables.families[0].is_slow
-        rows = _scan_columns(files, tables.raw, ["node", "ts", *[FAMILY_COLUMN] * is_shared])
+        rows = scan_columns(files, tables.raw, ["node", "ts", *[FAMILY_COLUMN] * is_shared])
         family = FAMILY_COLUMN if is_shared else literal(tables.raw.name)
         return f"SELECT node, ts, {family} AS family FROM {rows}"
 
@@ -117,7 +117,7 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
         **distinct,
         "_ticks": lambda: " UNION ALL ".join(map(ticks, SAMPLE_TABLES)),
         "_last_samples": lambda: last_samples_query(scan_table(files, RECEIPTS)),
-        "_coverage": lambda: f"FROM {_scan_columns(files, TABLES_OF[CPU].hours, coverage)}",
+        "_coverage": lambda: f"FROM {scan_columns(files, TABLES_OF[CPU].hours, coverage)}",
     }
 
 
@@ -132,10 +132,6 @@ def _efficiency_query(kind: str, spec: TableSpec, scan: Callable[[TableSpec], st
     if kind == "node":
         return efficiency_sql(f"{scan(spec)} WHERE {OF_NODES}", ["ts", "node"], NODE_FIGURES)
     return efficiency_sql(f"{scan(spec)} WHERE {OF_JOBS}", ["ts", "node", "job_id"], JOB_FIGURES)
-
-
-def _scan_columns(files: Files, spec: TableSpec, names: Sequence[str]) -> str:
-    return scan_table(files, spec, pa.schema(map(spec.schema.field, names)))
 
 
 def _sample_query(

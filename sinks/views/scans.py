@@ -1,7 +1,7 @@
 """The SQL that reads a table's files, and adds to its windows the rows that are not rolled up yet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -55,14 +55,19 @@ def scan_table(files: Files, spec: TableSpec, schema: pa.Schema | None = None, s
     `stored_where` is a condition on the table's own rows. Pending rows are always included.
     """
     schema = schema or spec.schema
-    stored, pending = scan_stored(files, spec, schema), list(_pending_parts(files, spec, schema))
+    stored, pending = scan_stored(files, spec, schema), list(pending_parts(files, spec, schema))
     if not pending and not stored_where:
         return stored
     where = f" WHERE {stored_where}" if stored_where else ""
     return f"({' UNION ALL '.join([f'FROM {stored}{where}', *pending])})"
 
 
-def _pending_parts(files: Files, target: TableSpec, schema: pa.Schema) -> Iterator[str]:
+def scan_columns(files: Files, spec: TableSpec, names: Sequence[str]) -> str:
+    return scan_table(files, spec, pa.schema(map(spec.schema.field, names)))
+
+
+def pending_parts(files: Files, target: TableSpec, schema: pa.Schema) -> Iterator[str]:
+    """Yield queries for the parts of windows that the rows which are not rolled up yet will add."""
     window = f"{window_sql(target.window_s)} AS ts"
     for pending in pending_for(target):
         if pending.source.window_s:

@@ -11,6 +11,7 @@ from deltalake import DeltaTable
 import rackpulse
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.maintenance.compactor import Compactor
+from rackpulse.sinks.storage.checksums import WRONG_CHECKSUM
 from rackpulse.sinks.tables import damage
 from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.views.create import opened_views
@@ -96,6 +97,40 @@ def flip_a_bit(path):
     content[(chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size - 1] ^= 1
     path.write_bytes(content)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def rename_a_column(storage, key):
+    """Parquet's own checksums leave the footer out, and DuckDB reads a missing column as NULL."""
+    storage.put(key, storage.get(key).replace(b"cores", b"corez"))
+    storage.discard_copy(key)
+
+
+@pytest.mark.parametrize("ask", [own_query, in_python, pytest.param(in_sandbox, marks=pytest.mark.slow)])
+def test_damage_on_which_duckdb_does_not_fail_is_found_before_the_first_query(any_store, ask, caplog):
+    key = fill(any_store)
+    time.sleep(0.02)  # A file's time is only as fine as the kernel's tick.
+    rename_a_column(any_store.storage, key)
+    assert ask(any_store) == (10, 2)
+    assert f"{any_store.storage.address(key)} is damaged: {WRONG_CHECKSUM}" in caplog.text
+
+
+def test_in_a_copy_of_a_store_it_is_found_too_although_every_file_has_changed(any_store, caplog):
+    key, storage = fill(any_store), any_store.storage
+    for second in range(2, 7):
+        ingest(any_store, sample(second, cpu={"cores": 0}))
+    time.sleep(1.1 if storage.is_remote else 0.02)  # A server's times may be whole seconds.
+    for file in take_snapshot(storage, SPECS["cpu"]).files():
+        storage.put(file.key, storage.get(file.key))
+    time.sleep(0.02)
+    content = storage.get(key)
+    rename_a_column(storage, key)
+    with rackpulse.connect(str(any_store)) as connection:
+        assert connection.sql(QUERY).fetchall() == [(10, 2)]
+        assert f"{storage.address(key)} is damaged" in caplog.text
+        storage.put(key, content)
+        with time_machine.travel(time.time() + damage.CHECK_EVERY_S):
+            assert damage.check_store(storage) == []
+        assert connection.sql(QUERY).fetchall() == [(11, 2)]
 
 
 @pytest.mark.contains_errors
