@@ -15,9 +15,11 @@ from benchmarks.pages.copies import for_racks, node_names
 from benchmarks.pages.layout import add_file, clock_at, compact
 from benchmarks.pages.rack import Extent, simulate_rack
 from rackpulse.model.readings import MICRO
+from rackpulse.processors.rollups.node_devices import update_node_devices
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.tables.file_names import is_merged, new_name
+from rackpulse.sinks.tables.schemas import NODE_DEVICES
 from rackpulse.sinks.tables.table import DataFile, Table, file_spans, list_files
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 
@@ -31,6 +33,8 @@ def build_store(folder: Path, racks: int, extent: Extent) -> None:
         rack = Store(Path(scratch))
         simulate_rack(rack, extent, lambda flushes: with_progress(flushes, "Simulating a rack"))
         multiply(rack, store, racks, extent)
+    while update_node_devices(store, store.open_table(NODE_DEVICES)):
+        pass
     for check in past_checks(node_names(racks), extent.end_s):
         store_checks(store, [check])
     refresh_views_file(store)
