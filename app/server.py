@@ -16,7 +16,7 @@ from typing import NoReturn
 from rackpulse.app.components.style import BLUE, COLOURS, SKY
 from rackpulse.config.dashboard import DashboardSettings
 from rackpulse.config.loading import without_settings
-from rackpulse.config.login import Login, host_of, public_origin, read_login
+from rackpulse.config.login import Login, dashboard_url, host_of, public_origin, read_login
 from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
@@ -24,7 +24,15 @@ from rackpulse.system.permissions import close_to_others
 
 _PAGES_SETTINGS = [
     f"RACKPULSE_{name}"
-    for name in ("DATA", "CACHE_MB", "JOB_THRESHOLDS", "SQL_SECONDS", "SQL_MEMORY_MB", "SQL_ROWS")
+    for name in (
+        "DATA",
+        "CACHE_MB",
+        "JOB_THRESHOLDS",
+        "SQL_SECONDS",
+        "SQL_MEMORY_MB",
+        "SQL_ROWS",
+        "NODE_LABELS",
+    )
 ]
 _OPTIONS = {
     "browser.gatherUsageStats": False,
@@ -63,11 +71,11 @@ def check_dashboard(settings: DashboardSettings) -> Login | None:
 
 
 def for_demo(settings: DashboardSettings) -> DashboardSettings:
-    """Waive the generated token on loopback, since the demo has nothing to hide from local users."""
+    """On loopback the token is needed only to act, since the demo has nothing to hide from local users."""
     login = read_login(settings)
     with suppress(OSError, UnicodeError):  # check_dashboard reports a bad address.
         if login and login.is_generated and not settings.public_url and _is_loopback(settings):
-            return settings.with_keys(no_login=True)
+            return settings.with_keys(login_optional=True)
     return settings
 
 
@@ -82,7 +90,7 @@ def serve(all_settings: Settings) -> NoReturn:
     for name in os.environ.keys() - without_settings(os.environ):
         del os.environ[name]
     os.environ |= {name: all_settings.as_environment()[name] for name in _PAGES_SETTINGS}
-    if login and not _is_loopback(settings) and not _url(settings).startswith("https:"):
+    if login and not _is_loopback(settings) and not dashboard_url(settings).startswith("https:"):
         log.warning("without TLS, the login and the pages cross the network in clear")
     _run_streamlit(settings, login, all_settings.duration)
     _exit()
@@ -101,7 +109,7 @@ def _run_streamlit(settings: DashboardSettings, login: Login | None, duration_s:
     @asynccontextmanager
     async def announce(_: object) -> AsyncIterator[None]:
         query = f"/?token={login.token}" if login and login.is_generated else ""
-        print(f"Dashboard: {_url(settings)}{query}", flush=True)
+        print(f"Dashboard: {dashboard_url(settings)}{query}", flush=True)
         if duration_s is not None:
             asyncio.get_running_loop().call_later(duration_s, signal.raise_signal, signal.SIGTERM)
         yield
@@ -186,9 +194,3 @@ def _host_names(settings: DashboardSettings) -> list[str]:
         *([host_of(settings.public_url)] if settings.public_url else []),
         *settings.allowed_hosts.replace(",", " ").split(),
     ]
-
-
-def _url(settings: DashboardSettings) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.address, settings.address)
-    scheme = "https" if settings.tls_cert_file else "http"
-    return public_origin(settings) or f"{scheme}://{f'[{host}]' if ':' in host else host}:{settings.port}"

@@ -9,10 +9,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 import msgspec
 
-from rackpulse.sinks.storage.interface import Storage, get_json, put_json
+from rackpulse.processors.records import read_records, save_record
+from rackpulse.sinks.storage.interface import Storage
 from rackpulse.stream.interface import Partition
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import Warnings
@@ -104,22 +106,10 @@ class Failures:
 
 
 def save_failures(storage: Storage, partitions: Sequence[Partition], failures: Sequence[Failure]) -> None:
-    """Save a processor's failures under a partition that it owns, so that the next owner clears them."""
-    ours = [f"{PREFIX}/{partition.id}.json" for partition in partitions]
-    if failures and ours:
-        put_json(storage, ours.pop(0), failures)
-    # The partitions of a former topic or spool get no next owner, so the leader clears theirs.
-    led = [f"{PREFIX}/{partition.stream}" for partition in partitions if partition.number == 0]
-    for key in _keys(storage):
-        if key in ours or (led and key.rsplit(".", 2)[0] not in led):
-            storage.delete(key)
+    save_record(storage, PREFIX, partitions, failures or None)
 
 
 def read_failures(storage: Storage) -> list[Failure]:
     """Return the failures of all processors, one for each task."""
-    saved = (one for key in _keys(storage) for one in get_json(storage, key, list[Failure]) or ())
+    saved = chain.from_iterable(read_records(storage, PREFIX, list[Failure]))
     return list({one.task: one for one in saved}.values())
-
-
-def _keys(storage: Storage) -> list[str]:
-    return [one.key for one in storage.list(PREFIX) if one.key.endswith(".json")]

@@ -6,7 +6,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from rackpulse.config.settings import Settings
+from rackpulse.config.watching import SettingsWatcher
 from rackpulse.processors.copies import feeds_original, join_store, standing_by
+from rackpulse.processors.reloading import Reloader
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.service import Processor
 from rackpulse.sinks.storage.store import Store
@@ -22,7 +24,9 @@ from rackpulse.system.spool_safety import make_safe_parents
 
 
 @asynccontextmanager
-async def open_processor(settings: Settings, spool_folder: Path | None) -> AsyncIterator[Processor]:
+async def open_processor(
+    settings: Settings, spool_folder: Path | None, watcher: SettingsWatcher | None = None
+) -> AsyncIterator[Processor]:
     """The processor reads from Kafka if the settings name brokers, and otherwise from the spool."""
     store, rules = Store(settings.data), NodeRules(settings.alerts)
     identity = await asyncio.to_thread(store.prepare)
@@ -51,4 +55,11 @@ async def open_processor(settings: Settings, spool_folder: Path | None) -> Async
             stream = await enter((follow_local_stream if is_shared else open_local_stream)(spool_folder))
             if not location.is_standby:
                 save_last_reader(spool_folder, str(store))
-        yield Processor(store, stream, rules, settings.alerts, settings.retention, settings.heartbeat)
+        yield Processor(
+            store,
+            stream,
+            rules,
+            Reloader(store, settings.alerts, watcher),
+            settings.retention,
+            settings.heartbeat,
+        )

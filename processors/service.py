@@ -10,13 +10,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from rackpulse.config.alerts import AlertSettings
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.processors.failures import Failures, save_failures
 from rackpulse.processors.ingest.consumer import Consumer
 from rackpulse.processors.ingest.flush_policy import FlushPolicy
 from rackpulse.processors.maintenance.share import Share
 from rackpulse.processors.maintenance.tasks import Maintenance
+from rackpulse.processors.reloading import Reloader
 from rackpulse.processors.rules.cluster.runner import ClusterRulesRunner
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.storage.s3_access import BucketError, BucketUnavailableError
@@ -33,6 +33,7 @@ _RETRY_FULL_DISK_S = 5
 RETRY_BUCKET_S = 2
 _POLL_S = 0.5
 _RESAVE_FAILURES_S = 60
+RELOAD_EVERY_S = 2
 
 
 class Processor:
@@ -41,7 +42,7 @@ class Processor:
         store: Store,
         stream: Stream,
         rules: NodeRules,
-        alerts: AlertSettings,
+        reloader: Reloader,
         retention: RetentionSettings,
         heartbeat: Path | None,
     ) -> None:
@@ -51,7 +52,10 @@ class Processor:
         self._ingest_failures, self._leader_failures = rules.failures, Failures()
         self._maintenance_failures = Failures()
         self._ingest = Consumer(store, stream, rules, FlushPolicy(FLUSH_EVERY_S))
-        self._cluster_rules = ClusterRulesRunner(store, stream, alerts, self._leader_failures)
+        self._cluster_rules = ClusterRulesRunner(store, stream, reloader, self._leader_failures)
+        self._reloader, self._adopted = reloader, reloader.inputs
+        self._reload: asyncio.Task[None] | None = None
+        self._reloaded_s = 0.0
         self._maintenance = Maintenance(store, retention, self._maintenance_failures)
         self._maintenance_worker = WorkerThread()
         self._followed_flushes = 0
@@ -63,6 +67,7 @@ class Processor:
         ingest = self._ingest
         async with ingest.worker, ingest.flush_worker, self._cluster_rules.worker, self._maintenance_worker:
             await self._maintenance_worker.run(self._maintenance.refresh_views)
+            await asyncio.to_thread(self._reloader.refresh, [])
             async with asyncio.TaskGroup() as tasks:
                 while not stop.is_set():
                     try:
@@ -89,6 +94,7 @@ class Processor:
 
     async def _run_once(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         started_s = time.monotonic()
+        await self._follow_changes(tasks)
         try:
             has_backlog = await self._ingest.consume(_POLL_S)
             await self._cluster_rules.publish()
@@ -111,6 +117,20 @@ class Processor:
         if not has_backlog:  # Let live records gather, since a batch costs little more than one record.
             await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
 
+    async def _follow_changes(self, tasks: asyncio.TaskGroup) -> None:
+        """Apply new settings and actions. They are read in the background, so that storing never waits."""
+        if (inputs := self._reloader.inputs) != self._adopted:
+            await self._ingest.adopt(*inputs)
+            self._adopted = inputs
+            if self._share().is_leader:
+                self._cluster_rules.start_round(tasks)
+        if time.monotonic() - self._reloaded_s >= RELOAD_EVERY_S and (
+            not self._reload or self._reload.done()
+        ):
+            self._reloaded_s = time.monotonic()
+            work = asyncio.to_thread(self._reloader.refresh, self._ingest.partitions)
+            self._reload = tasks.create_task(work)
+
     def _share(self) -> Share:
         return Share(frozenset(self._ingest.partitions), self._stream.partition_count())
 
@@ -121,6 +141,7 @@ class Processor:
 
     async def _save_failures(self) -> None:
         failures = self._ingest_failures.current() + self._maintenance_failures.current()
+        failures += self._reloader.failures.current()
         if self._share().is_leader:
             failures += self._leader_failures.current()
         current = list(self._ingest.partitions), failures, time.monotonic() // _RESAVE_FAILURES_S

@@ -103,8 +103,7 @@ def _run_a_processor(store: Store, spool_folder: Path) -> None:
     with open_outbox(store.folder / "notify") as outbox:  # The receiver was told of the first revision.
         outbox.register("pager", "webhook")
         outbox.add((AlertMessage(alert, encode(alert)) for alert in inputs.ALERTS), {"alerts.0": 2})
-        first = outbox.queue("pager").first_after(0)
-        assert first
+        first = outbox.queue("pager").entries_after(0)[0]
         outbox.queue("pager").finish(first, was_delivered=True)
 
 

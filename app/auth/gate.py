@@ -16,6 +16,8 @@ from rackpulse.app.auth.viewer import Viewer, with_viewer
 from rackpulse.config.login import Login
 from rackpulse.system.logs import Warnings
 
+_TOKEN_HOLDER = "shared token"
+
 
 class Gate:
     def __init__(
@@ -50,9 +52,11 @@ class Gate:
         # The claims are judged at each request, so a change to the allowed lists also affects old sessions.
         reason = refusal_reason(provider, claims) if provider and claims else None
         if session and not reason:
-            return Viewer(claims.get("sub"), has_session=True)
+            return Viewer(claims.get("sub"), True, account_name(claims) if claims else _TOKEN_HOLDER)
         scheme, _, credentials = connection.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and is_token(self._login, credentials):
+            return Viewer(name=_TOKEN_HOLDER)
+        if not session and self._login.is_optional and connection.scope["path"] != screens.LOGIN_PATH:
             return Viewer()
         if not session:
             return screens.login(connection, self._login, requested_target(connection.scope))

@@ -35,6 +35,8 @@ class Viewer:
     """The OIDC provider's id of the account. None with a token, or where there is no login."""
     has_session: bool = False
     """Whether the viewer logged in with a browser, and so can log out."""
+    name: str | None = None
+    """Whom their actions are recorded under. None for a viewer who has not logged in, and so cannot act."""
 
 
 def with_viewer(scope: Scope, viewer: Viewer) -> Scope:

@@ -21,7 +21,7 @@ _IMPORTED_JOBS = """SELECT min(started_at) AS first_seen,
 
 
 def known_nodes() -> dict[str, Row]:
-    """Return every node in the store, by name. Listing them reads all of history, so the list is cached."""
+    """Return every node in the store, by name. Every page needs it, so the list is cached."""
     return _read_nodes()[0]
 
 
@@ -43,6 +43,10 @@ def cluster_now() -> Cluster:
     listed = known_nodes().values()
     with opened(VIEWS, named_in="tick_s") as connection:
         return present(connection, listed, datetime.now(UTC))
+
+
+def scheduler_states() -> dict[str, Row]:
+    return {node["node"]: node["scheduler"] for node in cluster_now().nodes if node["scheduler"]}
 
 
 def chosen_cluster() -> Cluster:

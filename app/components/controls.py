@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from rackpulse.analysis.selections import read_selection
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.components.url import change_url, control_key
+from rackpulse.model.selections import read_selection
 from rackpulse.system.errors import RackpulseError
 
 Option = TypeVar("Option", bound=str | int)

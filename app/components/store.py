@@ -13,6 +13,9 @@ from rackpulse.app.auth.viewer import Viewer, current_viewer
 from rackpulse.app.components.period import use_chosen_zone
 from rackpulse.app.components.url import sync_url
 from rackpulse.config.loading import load_settings
+from rackpulse.model.actions import Actions
+from rackpulse.model.readings.base import Origin
+from rackpulse.operations.actor import Actor
 from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.sinks.storage.store import Store, StoreFullError, UnreadableStoreError
 from rackpulse.sinks.tables.damage import left_out
@@ -30,7 +33,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StoreAccess:
-    """The store as one viewer may read it. Every viewer who is let in may read all of it."""
+    """The store as one viewer may read it. Every viewer may read all of it, and act once logged in."""
 
     data: StoreAddress
     viewer: Viewer
@@ -45,6 +48,20 @@ class StoreAccess:
     ) -> QueryResult:
         """Run the viewer's own SQL in the sandbox."""
         return runner.run_query(self.data, query, limits, zone, on_progress)
+
+    def actions(self) -> Actions:
+        try:
+            return Actor(self.files()).read()
+        except RackpulseError as error:
+            _stop_on(error)
+
+    def actor(self, origin: Origin, given_name: str = "") -> Actor:
+        """`given_name` is what the holder of a shared token calls themselves."""
+        if not (name := self.viewer.name):
+            raise RackpulseError("only a viewer who has logged in can act")
+        return Actor(
+            self.files(), f"{given_name} ({name})" if given_name and not self.viewer.subject else name, origin
+        )
 
     def files(self) -> Store:
         """Return the store's files, for the few readers that bypass the views."""

@@ -25,6 +25,7 @@ class Route(NamedTuple):
 ROUTES = [
     Route("overview", "Overview", "24h", "metric of on sort"),
     Route("alerts", "Alerts", "24h", "alert state severity rule on job silenced"),
+    Route("reliability", "Reliability", "30d", "by"),
     Route("nodes", "Nodes", None, "on"),
     Route("node", "Node", "15m", "node tab log lines follow"),
     Route("fabric", "Fabric", None, "fabric on rows runs check test device node"),

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import Counter
+from rackpulse.model.packed import has_extras
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.columns import Accepted, to_envelopes, to_readings, to_rows
 from rackpulse.processors.ingest.devices import id_of
@@ -93,7 +94,7 @@ def _buffer_events(
     """Return the new events too, by the place of their sample."""
     events = defaultdict(list)
     for first_place, (partition_id, offset, _, message, _, _) in zip(first_places, batch, strict=True):
-        if message.events or message.logs or message.inventory or message.job_records:
+        if message.logs or has_extras(message):
             memory = owners[partition_id].state.memories.setdefault(message.node, EventMemory())
             for name, row in event_rows(message, memory):
                 buffer.add_row(name, row, partition_id, offset)

@@ -4,12 +4,14 @@ import asyncio
 import time
 from contextlib import suppress
 
+from rackpulse.config.alerts import AlertSettings
 from rackpulse.processors.ingest.checkpoints import Checkpoint
 from rackpulse.processors.ingest.committing import Flush
 from rackpulse.processors.ingest.flush_policy import FlushPolicy
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.publishing import publish_queue
 from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
 from rackpulse.system.errors import RackpulseError
@@ -33,7 +35,7 @@ class Consumer:
         self.worker, self.flush_worker = WorkerThread(), WorkerThread()
         self._store, self._stream, self._flush_policy = store, stream, flush_policy
         self._pipeline = Pipeline(store, rules)
-        self._failures = rules.failures
+        self._rules, self._failures = rules, rules.failures
         self._unpublished: list[Outgoing] = []
         self._dead_letter_offsets: dict[str, int] = {}
         self._has_joined = False
@@ -54,6 +56,12 @@ class Consumer:
         if polled:
             self._unpublished += await self.worker.run(self._pipeline.process, polled)
         return sum(len(one.payload or b"") for some in polled.values() for one in some) >= _BACKLOG_BYTES
+
+    async def adopt(self, settings: AlertSettings, responses: Responses) -> None:
+        """Give the node rules new settings, silences, acknowledgements or repairs."""
+        with self._failures.containing("apply the new settings"):
+            await self.worker.run(self._rules.adopt, settings, responses)
+        self._unpublished += await self.worker.run(self._pipeline.respond)
 
     async def publish(self) -> None:
         """Send the queued alerts and dead letters."""
@@ -150,6 +158,7 @@ class Consumer:
         with suppress(RackpulseError):  # If the flush has failed, its records are read again.
             await self.finish_flush()
         await self.worker.run(self._pipeline.assign, self.partitions)
+        self._unpublished += await self.worker.run(self._pipeline.respond)
         for partition, offset in self._pipeline.offsets.items():
             self._stream.seek(partition, offset)
         self._has_joined = True

@@ -1,4 +1,4 @@
-"""Makes the rows of a message's occasional contents: events, log lines, inventories and job records."""
+"""Makes the rows of a message's extras: events, log lines, inventories, the scheduler's news."""
 
 import hashlib
 import math
@@ -15,7 +15,7 @@ from rackpulse.model.packed import PackedSamples
 from rackpulse.model.readings import MICRO
 from rackpulse.model.xid_lines import is_duplicate_report
 from rackpulse.model.xids import SAME_XID_US, event_columns
-from rackpulse.sinks.tables.schemas import EVENTS, INVENTORY, JOB_RECORDS, LOGS
+from rackpulse.sinks.tables.schemas import EVENTS, INVENTORY, JOB_RECORDS, LOGS, NODE_STATES, PENDING_JOBS
 
 _LOG_DRIFT_US = 900_000_000
 """How far the kernel log's time for an Xid may be from NVML's, when the log is read long afterwards."""
@@ -55,6 +55,14 @@ def event_rows(message: PackedSamples, memory: EventMemory) -> Iterator[tuple[st
         yield (
             JOB_RECORDS.name,
             envelope | asdict(record) | times | {"ts": message.last_ts_us, "cpu_time_s": cpu_time_s},
+        )
+    dated = envelope | {"ts": message.last_ts_us}
+    for state in message.node_states:
+        yield NODE_STATES.name, dated | asdict(state) | {"reason_at": state.reason_us}
+    for job in message.pending_jobs:
+        yield (
+            PENDING_JOBS.name,
+            dated | asdict(job) | {"listed_at": job.listed_us, "submitted_at": job.submitted_us},
         )
     if message.inventory:
         document = msgspec.json.encode(message.inventory)

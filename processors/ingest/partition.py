@@ -44,8 +44,8 @@ class PartitionProcessor:
         """`furthest_stored` is the greatest offset that any table has for the partition."""
         self.partition, self.state, self.furthest_stored = partition, state, furthest_stored
         self.saved_offset = state.offset
-        self.has_replayed = False
-        """Whether replayed dead letters have changed the state since it was saved."""
+        self.has_changed = False
+        """Whether the state has changed without its offset, as by replayed dead letters or a repair."""
         self._decoder_id = f"{model_digest()}/{MAX_NODES}"
         """Changes with anything that could make a dead letter acceptable."""
         self._partition_id = partition.id
@@ -195,4 +195,4 @@ class PartitionProcessor:
     def finish_replay(self) -> None:
         self.state.refused_by = self._decoder_id
         self.state.replays += 1
-        self.has_replayed = True
+        self.has_changed = True

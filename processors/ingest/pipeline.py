@@ -1,7 +1,10 @@
 """Holds the partitions that a processor owns, and makes their rows and states durable."""
 
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
+
+import pyarrow as pa
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import ALERTS_TOPIC
@@ -15,6 +18,8 @@ from rackpulse.processors.ingest.replay import Replay, read_receipts
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.alerts import to_row
+from rackpulse.sinks.tables.schemas import ALERTS
 from rackpulse.stream.interface import Outgoing, Partition, Record
 
 
@@ -66,6 +71,22 @@ class Pipeline:
         batches = {self._owned[partition]: batch for partition, batch in records.items()}
         return process_batch(self._rules, batches, self._other_streams, self._buffer)
 
+    def respond(self) -> list[Outgoing]:
+        """Store the revisions that the rules' latest `Responses` cause, and return those to publish.
+
+        They come from no record, so a crash may store one twice. The views show it once.
+        """
+        revisions = []
+        for processor in self._owned.values():
+            revised = self._rules.respond(processor.state.rules, time.time_ns() // 1000)
+            processor.has_changed |= bool(revised)
+            revisions += revised
+        if revisions:
+            rows = pa.Table.from_pylist([to_row(one.alert) for one in revisions], ALERTS.schema)
+            with self._store.errors():  # The flush's own handle belongs to another thread.
+                self._store.open_table(ALERTS).add(rows)
+        return [one.to_message() for one in revisions if one.is_published]
+
     def take_flush(self) -> Flush:
         """Empty the buffer. The states must not be saved until the flush is committed."""
         states = {processor.partition.id: processor.state for processor in self._processors()}
@@ -79,9 +100,9 @@ class Pipeline:
         """Encode the states that have changed. The buffer must be empty, and the messages published."""
         checkpoints = []
         for partition, processor in self._owned.items():
-            if processor.state.offset > processor.saved_offset or processor.has_replayed:
+            if processor.state.offset > processor.saved_offset or processor.has_changed:
                 checkpoints.append(Checkpoint.of(partition, processor.state))
-                processor.saved_offset, processor.has_replayed = processor.state.offset, False
+                processor.saved_offset, processor.has_changed = processor.state.offset, False
         return checkpoints
 
     def commit_tables(self, flush: Flush | None = None) -> None:

@@ -110,7 +110,7 @@ class Replay:
             # A known node's sequence numbers decide what is new, so that after a crash they catch up too.
             elif node or not self._has_receipt(sample):
                 in_order[replay.in_order].append(Record(letter.offset, encode(sample)))
-                replay.owner.has_replayed = True
+                replay.owner.has_changed = True
 
     def _has_receipt(self, sample: Sample) -> bool:
         runs = self._receipts.get((sample.node, sample.spool_id), [])

@@ -13,9 +13,10 @@ from rackpulse.processors.rollups.job_summaries import Batches, JobSummaries
 from rackpulse.processors.rollups.node_devices import update_node_devices
 from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.actions import copy_to_table
 from rackpulse.sinks.tables.damage import CHECK_EVERY_S, check_store, left_out, summary
 from rackpulse.sinks.tables.retention import TIERS, Expiry
-from rackpulse.sinks.tables.schemas import NODE_DEVICES
+from rackpulse.sinks.tables.schemas import ACTIONS, NODE_DEVICES
 from rackpulse.sinks.tables.vacuum import Vacuum
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
@@ -64,6 +65,10 @@ class Maintenance:
             # Once in each period of the clock, since that chooses the files to read.
             self._damage_due_s = time.monotonic() + CHECK_EVERY_S - time.time() % CHECK_EVERY_S
             self._attempt("read all files of the tables", self._look_for_damage)
+        if share.is_leader:
+            self._attempt(
+                "copy the actions to their table", partial(copy_to_table, self._tables[ACTIONS.name])
+            )
         if share.is_leader and time.monotonic() >= self._devices_due_s:
             self._attempt("sum up the nodes' devices", self._update_node_devices)
         if share.is_leader and time.monotonic() >= self._views_due_s:

@@ -23,7 +23,7 @@ from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.jobs.steps import STEP_US, read_steps
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.rules.node.state import NodeState
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.engine import identifier
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import noticing_damage
@@ -55,19 +55,19 @@ def backtest(
     # Stop near the present, or one row with a future time would make all other nodes seem silent.
     period = (microseconds(since) if since else 0, microseconds(until or datetime.now(UTC) + _CLOCKS_APART))
     history, states = StoredHistory(store), dict[str, NodeState]()
-    silent_nodes = _SilentNodes(cluster, settings)
+    cluster_replay = _ClusterReplay(cluster, settings)
     alerts = {}
     with store.errors(), noticing_damage(store), history.connection:
         for span in track(_chunks(history, *period)):
             for revision in (
                 *_run_node_rules(history, span, node_rules, states),
-                *silent_nodes.follow(history, span),
+                *cluster_replay.follow(history, span),
                 *(one for step in read_steps(history, *span) for one in cluster.judge_step(step)),
             ):
                 alerts[revision.alert.id] = revision.alert
-    checks, silences = cluster.state.checks, Silences(settings.silences)
+    checks, responses = cluster.state.checks, cluster.responses
     for check in new_checks(store, checks, period, with_imported=True):
-        alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, silences)}
+        alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, responses)}
     alerts |= {one.alert.id: one.alert for one in _timed_out(states, settings, until)}
     return sorted(alerts.values(), key=lambda alert: alert.started_at)
 
@@ -91,7 +91,7 @@ def _timed_out(
     for state in states.values():
         state.episodes.expire(end_us)
         if ends_us := [one.ts_us for one in state.episodes.ended]:
-            yield from state.episodes.take_revisions(max(ends_us), Silences(settings.silences))
+            yield from state.episodes.take_revisions(max(ends_us), Responses(settings.silences))
 
 
 def _chunks(history: StoredHistory, since_us: int, until_us: int) -> list[Span]:
@@ -155,7 +155,7 @@ def _run_node_rules(
     return [revision for _, revision in revisions]
 
 
-class _SilentNodes:
+class _ClusterReplay:
     """Treats each sample as having arrived at its own time, so it finds silent nodes but no wrong clocks."""
 
     def __init__(self, cluster: ClusterRules, settings: AlertSettings) -> None:
@@ -183,3 +183,5 @@ class _SilentNodes:
                     yield from self._cluster.judge_nodes(self._samples, now_us)
             self._samples, self._now_us = self._samples | samples, end_us
             yield from self._cluster.judge_nodes(self._samples, end_us)
+            for rule in self._cluster.window_rules:
+                yield from self._cluster.judge_window(rule, history, self._samples, end_us)

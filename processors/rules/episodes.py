@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rackpulse.model import ALERTS_TOPIC, Alert, encode
+from rackpulse.model.actions import Action
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin, Severity
 from rackpulse.model.remedies import REMEDIES
 from rackpulse.model.rules import is_node_rule, most_severe
-from rackpulse.model.timestamps import to_datetime
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.model.timestamps import microseconds, to_datetime
+from rackpulse.processors.rules.responses import Responses, why_closed
 from rackpulse.stream.interface import Outgoing
 from rackpulse.system.logs import printable
 
@@ -82,6 +83,8 @@ class Episode(msgspec.Struct):
     was_published: bool = False
     advice: str | None = None
     """A stronger remedy that the same GPU needs for another fault. It replaces the finding's action."""
+    escalated_us: int | None = None
+    """When its severity last rose while it was firing."""
 
     @property
     def action(self) -> str:
@@ -149,6 +152,12 @@ class Episodes(msgspec.Struct):
             if matches(rule, subject):
                 self._end(rule, subject, ts_us, reason)
 
+    def repair(self, repair: Action) -> None:
+        """End the episodes that blame the repaired node. A fault that lasts starts a new one."""
+        for rule, subject, episode in self._each():
+            if episode.finding.node == repair.node:
+                self._end(rule, subject, microseconds(repair.ts), why_closed(repair))
+
     def interrupt(self, ts_us: int) -> None:
         """Restart the timers after a gap in the samples or a step of the clock, so that it does not count."""
         for rule, subject, episode in self._each():
@@ -157,14 +166,14 @@ class Episodes(msgspec.Struct):
             elif not episode.finding.is_momentary or ts_us < episode.last_found_us:
                 episode.last_found_us = episode.last_judged_us = ts_us
 
-    def take_revisions(self, ts_us: int, silences: Silences) -> list[Revision]:
+    def take_revisions(self, ts_us: int, responses: Responses) -> list[Revision]:
         """Return a new revision for each firing episode that has changed or ended since the last call."""
         now = to_datetime(ts_us)
-        revisions = [_revise(one.rule, one.subject, one.episode, now, silences, one) for one in self.ended]
+        revisions = [_revise(one.rule, one.subject, one.episode, now, responses, one) for one in self.ended]
         self.ended = []
         for rule, subject, episode in self._each():
-            if episode.is_firing and _needs_revision(rule, episode, now, silences):
-                revisions.append(_revise(rule, subject, episode, now, silences))
+            if episode.is_firing and _needs_revision(rule, episode, now, responses):
+                revisions.append(_revise(rule, subject, episode, now, responses))
         return revisions
 
     def _each(self) -> Iterator[tuple[str, str, Episode]]:
@@ -188,6 +197,8 @@ def _had_a_break(episode: Episode, ts_us: int) -> bool:
 def _update(episode: Episode, finding: Finding, ts_us: int) -> None:
     if episode.is_firing:  # Within an episode severity only rises, and jobs are only added.
         finding.severity = most_severe(finding.severity, episode.finding.severity)
+        if finding.severity != episode.finding.severity:
+            episode.escalated_us = ts_us
     elif (shortened_s := episode.finding.hold_s - finding.hold_s) > 0:
         # Time that a booting node was allowed does not count towards the shorter hold of its next stage.
         episode.first_found_us = min(episode.first_found_us + round(shortened_s * MICRO), ts_us)
@@ -196,31 +207,50 @@ def _update(episode: Episode, finding: Finding, ts_us: int) -> None:
     episode.is_firing |= ts_us - episode.first_found_us >= finding.hold_s * MICRO
 
 
-def _needs_revision(rule: str, episode: Episode, now: datetime, silences: Silences) -> bool:
+def _needs_revision(rule: str, episode: Episode, now: datetime, responses: Responses) -> bool:
     alert, finding = episode.alert, episode.finding
     return (
         alert is None
         or (alert.severity, alert.node, alert.device, alert.jobs, episode.gist)
         != (finding.severity, finding.node, finding.device, finding.jobs, finding.gist)
         or (episode.action in REMEDIES and alert.action != episode.action)
-        or alert.silenced != silences.cover(rule, _nodes(finding), now)
+        or any(
+            getattr(alert, name) != value for name, value in _response(rule, episode, now, responses).items()
+        )
         or (abs(now - alert.updated_at) >= _REFRESH and alert.summary != printable(finding.summary))
     )
 
 
-def _nodes(finding: Finding) -> list[str]:
-    return [finding.node] if finding.node else list(finding.evidence.get("nodes", ()))
+def _response(rule: str, episode: Episode, now: datetime, responses: Responses) -> dict[str, Any]:
+    """The alert's fields that tell of its silence and its acknowledgement."""
+    finding = episode.finding
+    nodes = [finding.node] if finding.node else finding.evidence.get("nodes", ())
+    silence = responses.silence_of(rule, nodes, now)
+    ack = responses.actions.acks.get(episode.alert.id) if episode.alert else None
+    return {
+        "silenced": silence is not None,
+        "silenced_by": silence and silence.author,
+        "silenced_until": silence and silence.until,
+        "silence_reason": silence and silence.reason,
+        "acked_by": ack and ack.author,
+        "acked_at": ack and ack.ts,
+        "ack_reason": ack and ack.reason,
+    }
 
 
 def _revise(
-    rule: str, subject: str, episode: Episode, now: datetime, silences: Silences, end: _Ended | None = None
+    rule: str, subject: str, episode: Episode, now: datetime, responses: Responses, end: _Ended | None = None
 ) -> Revision:
     finding, earlier = episode.finding, episode.alert
     owner = finding.node if is_node_rule(rule) else None
     identity = msgspec.json.encode([rule, owner, subject, episode.started_us, episode.first_found_us])
     evidence = finding.evidence | {"last_found_at": to_datetime(episode.last_found_us).isoformat()}
+    if episode.escalated_us:
+        evidence["escalated_at"] = to_datetime(episode.escalated_us).isoformat()
     episode.gist = finding.gist
-    was_never_published = bool(end and earlier and not episode.was_published)
+    response = _response(rule, episode, now, responses)
+    if end and earlier and not episode.was_published:  # Its end is not published either.
+        response |= {name: getattr(earlier, name) for name in response if name.startswith("silence")}
     episode.alert = alert = Alert(
         id=earlier.id if earlier else hashlib.sha256(identity).hexdigest()[:20],
         revision=earlier.revision + 1 if earlier else 1,
@@ -238,7 +268,7 @@ def _revise(
         origin=finding.origin,
         updated_at=now,
         jobs=finding.jobs,
-        silenced=was_never_published or silences.cover(rule, _nodes(finding), now),
+        **response,
     )
     episode.was_published |= not alert.silenced
     return Revision(alert, episode.was_published)

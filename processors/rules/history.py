@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S
+from rackpulse.model.node_states import CURRENT_FOR_S, POWERED_DOWN
 from rackpulse.model.readings import MICRO
 from rackpulse.sinks.engine import connect_single_threaded
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import left_out
-from rackpulse.sinks.tables.schemas import JOB_RECORDS, TABLES_OF, TableSpec, raw_schema
+from rackpulse.sinks.tables.schemas import JOB_RECORDS, NODE_STATES, TABLES_OF, TableSpec, raw_schema
 from rackpulse.sinks.tables.table import Table, file_spans
 from rackpulse.sinks.views.files import listing
 from rackpulse.sinks.views.scans import scan_files
@@ -69,6 +70,13 @@ class StoredHistory:
 
     def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
         return self.rows(TABLES_OF[family].raw, since_us, until_us, raw_schema(family))
+
+    def powered_down_nodes(self, now_us: int) -> set[str]:
+        if not self.spans(NODE_STATES):
+            return set()
+        rows = self.rows(NODE_STATES, now_us - CURRENT_FOR_S * MICRO, now_us + CURRENT_FOR_S * MICRO)
+        query = f"SELECT node FROM {rows} GROUP BY node HAVING arg_max(state, ts) = ?"
+        return {node for (node,) in self.connection.execute(query, [POWERED_DOWN]).fetchall()}
 
     def suspended_jobs(self, moments_us: list[int]) -> set[tuple[int, str]]:
         lasts_us = 2 * REPEAT_UNFINISHED_S * MICRO

@@ -4,13 +4,14 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from rackpulse.model import Event, Sample
+from rackpulse.model import Event, LogLine, Sample
 from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 from rackpulse.model.xid_lines import dmesg_time_us
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.runtime.collector import Collector
@@ -32,7 +33,9 @@ class KernelLogCollector(Collector):
     name, measures = "kernel_log", "GPU faults, in events"
     needs_gpus = True  # Read after the GPUs, it has the log line of each fault that their driver announced.
 
-    def __init__(self, root: Path, gpus: GpuBackend) -> None:
+    def __init__(self, root: Path, gpus: GpuBackend, words: Sequence[str] = ()) -> None:
+        """New lines that hold one of the `words` are sent too, as the log `kernel`."""
+        self._words, self._logs = words, list[LogLine]()
         self._root, self._path, self._gpus = root, root / "dev/kmsg", gpus
         self._descriptor: int | None = None
         self._retry_timer = Timer(_RETRY_S)
@@ -54,6 +57,11 @@ class KernelLogCollector(Collector):
     def add_to(self, sample: Sample) -> None:
         # The log's report goes first, since it has more detail and processors store only one of the two.
         sample.events, self._events = self._events + sample.events, []
+        sample.logs, self._logs = sample.logs + self._logs, []
+
+    @property
+    def is_catching_up(self) -> bool:
+        return self._descriptor is not None and self._caught_up_us is None
 
     def health(self) -> Health:
         return self._health
@@ -88,7 +96,12 @@ class KernelLogCollector(Collector):
             *lines, self._unfinished = (self._unfinished[-_READ_BYTES:] + chunk).split(b"\n")
             for line in lines:
                 self._line_count += 1
-                yield to_text(line)
+                text = to_text(line)
+                # A log line is dated when it is read, so older ones would seem new.
+                if not self.is_catching_up and any(word in text for word in self._words):
+                    message = wire_text(_RECORD.sub("", text, count=1), LONG_TEXT_BYTES)
+                    self._logs.append(LogLine(time.time_ns() // 1000, "kernel", message))
+                yield text
 
     def _stamp(self, earliest_us: int | None, line: str) -> tuple[int, int]:
         uptime_us, now_us = monotonic_us(), time.time_ns() // 1000

@@ -11,7 +11,9 @@ from rackpulse.producers.collectors.perf.collector import PerfCollector
 from rackpulse.producers.collectors.rdma.collector import RdmaCollector
 from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend
 from rackpulse.producers.jobs.collector import JobCollector
+from rackpulse.producers.jobs.node_states import NodeStateCollector
 from rackpulse.producers.jobs.slurm.controller import SqueueCollector
+from rackpulse.producers.jobs.slurm.nodes import SlurmNodes
 from rackpulse.producers.jobs.slurm.scheduler import SlurmScheduler
 from rackpulse.producers.runtime.collector import Collector
 from rackpulse.system.errors import RackpulseError
@@ -32,7 +34,7 @@ def create_collectors(settings: AgentSettings, spool_folder: Path | None = None)
         jobs,
         PerfCollector(settings, jobs.exclusive_cpus),
         lustre.LustreCollector(settings),
-        KernelLogCollector(settings.root, gpus),
+        KernelLogCollector(settings.root, gpus, settings.kernel_log_words),
         disks.DiskCollector(settings),
         disks.FilesystemCollector(settings),
         sensors.SensorCollector(settings),
@@ -42,6 +44,7 @@ def create_collectors(settings: AgentSettings, spool_folder: Path | None = None)
         LogFileCollector(settings),
         InventoryCollector(settings, gpus),
         SqueueCollector(settings),
+        NodeStateCollector(settings, SlurmNodes()),
     ]
     names = [collector.name for collector in collectors]
     if unknown := [name for name in settings.exclude_sources if name not in names]:

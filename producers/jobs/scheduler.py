@@ -1,10 +1,11 @@
-"""What the job collector needs from a scheduler: where its jobs' cgroups are, and which jobs they are."""
+"""What we need from a scheduler: where its jobs' cgroups are, whose they are, and how to drain a node."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from rackpulse.model import JobUsageReading
+from rackpulse.model import JobUsageReading, NodeStateRecord
+from rackpulse.model.readings.base import Origin
 from rackpulse.producers.jobs.cgroups.files import JobCgroup
 from rackpulse.producers.runtime.health import CollectionError
 
@@ -55,3 +56,18 @@ class Scheduler(Protocol):
         """Return the cgroups of the jobs on this node, or None if the scheduler does not run here."""
 
     def facts_of(self, cgroup: JobCgroup) -> JobFacts: ...
+
+
+class NodeControl(Protocol):
+    """The scheduler's controller. Its methods block, and every failure is an `OSError`."""
+
+    origin: Origin
+    """That of its nodes. Only alerts of the same origin may drain them."""
+
+    def read_states(self) -> dict[str, NodeStateRecord]:
+        """Return each node's state by its name."""
+
+    def drain(self, node: str, reason: str) -> None:
+        """Keep new jobs off the node, and let the running ones finish. This replaces any earlier reason."""
+
+    def undrain(self, node: str) -> None: ...

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rackpulse.config.settings import Settings
 from rackpulse.model import Sample
+from rackpulse.producers.runtime.known_hardware import HardwareRecorder
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.forwarder import Forwarder
@@ -48,7 +49,8 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
             log.info("Sampling %s every %g s into %s", agent.node, agent.interval, spool_folder)
             forwarding = tasks.create_task(forwarder.run()) if forwarder else None
             tasks.create_task(_sample(settings, sampler, queue, stop))
-            await _write(queue, spool, on_spooled)
+            forget_after_s = settings.alerts.thresholds.forget_after_days * 86_400
+            await _write(queue, spool, HardwareRecorder(spool_folder, forget_after_s), on_spooled)
             if forwarder and forwarding:
                 forwarder.finish()
                 await asyncio.wait([forwarding], timeout=_DRAIN_S)
@@ -66,7 +68,10 @@ async def _sample(
 
 
 async def _write(
-    queue: asyncio.Queue[Sample | None], spool: Spool, on_spooled: Callable[[Sample], None]
+    queue: asyncio.Queue[Sample | None],
+    spool: Spool,
+    hardware: HardwareRecorder,
+    on_spooled: Callable[[Sample], None],
 ) -> None:
     warnings = Warnings()
     while sample := await queue.get():
@@ -79,6 +84,8 @@ async def _write(
         else:
             warnings.clear("spool", "The spool takes samples again")
             on_spooled(sample)
+            if sample.source:  # A slow tick.
+                await asyncio.to_thread(hardware.note, sample)
 
 
 def _allow_more_open_files() -> None:

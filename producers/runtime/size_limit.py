@@ -1,48 +1,54 @@
 """Keeps each sample within the size limit of a message."""
 
 from collections import deque
-from typing import Generic, TypeVar
 
 import msgspec
 
-from rackpulse.model import Event, JobRecord, LogLine, Sample, encode
+from rackpulse.model import Sample, encode
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.system.logs import Warnings
 
-T = TypeVar("T")
+_LISTS = {
+    "events": (20_000, 0.4),
+    "logs": (20_000, 0.25),
+    "job_records": (100_000, 0.125),
+    "node_states": (100_000, 0.05),
+    "pending_jobs": (500_000, 0.05),
+}
+"""For each of a sample's lists, the most items that may wait, and its share of a message's room."""
 
 
 class SizeLimiter:
-    """Holds back the events, log lines and job records that do not fit, and adds them to later samples."""
+    """Holds back the events, log lines and scheduler's records that do not fit, for later samples."""
 
     def __init__(self) -> None:
-        self._events = _Backlog[Event]("events", 20_000)
-        self._logs = _Backlog[LogLine]("log lines", 20_000)
-        self._records = _Backlog[JobRecord]("job records", 100_000)
+        self._backlogs = {
+            field: _Backlog(field.replace("_", " "), limit) for field, (limit, _) in _LISTS.items()
+        }
 
     def fit(self, sample: Sample) -> None:
-        events, logs, records = sample.events, sample.logs, sample.job_records
-        sample.events, sample.logs, sample.job_records = [], [], []
+        new = {field: getattr(sample, field) for field in _LISTS}
+        for field in _LISTS:
+            setattr(sample, field, [])
         try:
             room_bytes = MAX_MESSAGE_BYTES - len(encode(sample))
         except OverflowError:
             _clamp_to_64_bits(sample)
             room_bytes = MAX_MESSAGE_BYTES - len(encode(sample))
-        sample.events = self._events.exchange(events, room_bytes // 2)
-        sample.logs = self._logs.exchange(logs, room_bytes // 4)
-        sample.job_records = self._records.exchange(records, room_bytes // 8)
+        for field, (_, share) in _LISTS.items():
+            setattr(sample, field, self._backlogs[field].exchange(new[field], int(share * room_bytes)))
 
 
-class _Backlog(Generic[T]):
+class _Backlog:
     """A bounded queue that drops the newest items when it is full, since the first ones name the cause."""
 
     def __init__(self, name: str, limit: int) -> None:
         self._name, self._limit = name, limit
-        self._waiting: deque[T] = deque()
+        self._waiting: deque[object] = deque()
         self._warnings = Warnings()
 
-    def exchange(self, items: list[T], room_bytes: int) -> list[T]:
+    def exchange(self, items: list[object], room_bytes: int) -> list[object]:
         """Queue these items, and return the oldest ones that fit."""
         free = self._limit - len(self._waiting)
         self._waiting += items[:free]

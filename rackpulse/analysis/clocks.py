@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.alerts.search import nodes_of, select_alerts
+from rackpulse.analysis.alerts.search import select_alerts
 from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
 from rackpulse.model.liveness import STALE_AFTER
@@ -101,7 +101,7 @@ def compare_clocks(connection: DuckDBPyConnection, nodes: Iterable[Row], now: da
     is_in_doubt = not all(clock.agrees_with_processor for clock in clocks.values())
     for alert in select_alerts(connection, _CLOCK_ALERTS) if is_in_doubt else ():
         if alert.rule != "clock_skew":
-            silent |= dict.fromkeys(nodes_of(alert), alert)
+            silent |= dict.fromkeys(alert.nodes, alert)
         elif alert.node:
             skews[alert.node] = timedelta(seconds=alert.evidence.get("ahead_s", 0))
     reader_behind = _reader_behind(list(clocks.values()), now)

@@ -11,7 +11,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
-from rackpulse.analysis.alerts.search import RECENT, alerts_by_node, by_urgency, nodes_of, select_alerts
+from rackpulse.analysis.alerts.search import RECENT, alerts_by_node, by_urgency, select_alerts
 from rackpulse.analysis.queries import select, select_between
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import (
@@ -153,7 +153,7 @@ def node_snapshot(
         latest[JOB_USAGE] = []
     is_recent = "coalesce(node = $node, true) AND coalesce(resolved_at >= $since, true)"
     recent = select_alerts(connection, is_recent, node=node, since=now - RECENT)
-    alerts = by_urgency(alert for alert in recent if node in nodes_of(alert))
+    alerts = by_urgency(alert for alert in recent if node in alert.nodes)
     events = _one_action_per_fault(map(explained, select(connection, _EVENTS, node=node)), alerts)
     as_of = last_seen if is_late else now + ahead
     return NodeSnapshot(

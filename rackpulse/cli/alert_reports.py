@@ -12,7 +12,14 @@ from rich.progress import track
 from rich.text import Text
 
 from rackpulse.analysis.alerts import layouts, search
-from rackpulse.analysis.alerts.formatting import evidence_lines, rule_title, sentence, short_id, state_text
+from rackpulse.analysis.alerts.formatting import (
+    evidence_lines,
+    rule_title,
+    sentence,
+    short_id,
+    state_text,
+    with_responses,
+)
 from rackpulse.analysis.alerts.revisions import AlertFollower, history
 from rackpulse.analysis.alerts.search import RECENT, AlertFilter, AlertListing, alerts_within, filter_alerts
 from rackpulse.analysis.clocks import read_all_clocks
@@ -165,7 +172,7 @@ def _change_printer(format: str) -> Callable[[Alert], None]:
 
     def print_line(alert: Alert) -> None:
         state = (f"{state_text(alert):8}  {alert.severity:8}", _style(alert))
-        what = printable(f"{alert.rule}: {alert.summary}")
+        what = printable(with_responses(f"{alert.rule}: {alert.summary}", alert))
         moment = f"{alert.updated_at:%Y-%m-%dT%H:%M:%SZ}"
         console.print(Text.assemble(f"{moment}  {short_id(alert)}  ", state, f"  {what}"))
 

@@ -37,8 +37,8 @@ from rackpulse.system.logs import log
 def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     """List the alerts that are firing, or show one. The start of its ID is enough."""
     from rackpulse.analysis.alerts.search import AlertFilter
-    from rackpulse.analysis.selections import read_selection
     from rackpulse.cli.alert_reports import follow_alerts, list_alerts, show_alert
+    from rackpulse.model.selections import read_selection
 
     if alert_id is not None:
         _refuse_together_with("an ID", flags, flags)

@@ -1,7 +1,6 @@
 """The reports of `doctor`: what this node's sources measure, and how that compares with other tools."""
 
 import asyncio
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -12,22 +11,24 @@ from rich.text import Text
 
 from rackpulse.cli.output import print_rows
 from rackpulse.cli.terminal import say, show
-from rackpulse.config.agent import AgentSettings
 from rackpulse.config.settings import Settings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Metric
+from rackpulse.operations.health import judge, look_at_node
 from rackpulse.presentation.formatting import counted, size
+from rackpulse.producers.collectors.registry import create_collectors
 from rackpulse.producers.runtime.collector import Collector
-from rackpulse.producers.runtime.health import FAULTS, CollectionError, Health
-from rackpulse.producers.runtime.sampler import Sampler
+from rackpulse.producers.runtime.health import FAULTS, Health
 from rackpulse.producers.verify.comparison import ValueComparison, compare
 from rackpulse.producers.verify.cost import TICKS, measure_cost
+from rackpulse.stream.spool_folders import find_spool_of_agent
 from rackpulse.system.logs import printable
 
 _TIMEOUT_S = 45
 _PAUSE_S = 0.25
 _STYLES = {"ok": "green", "denied": "yellow", "failed": "bold red", "stalled": "bold red"}
+_STYLES |= {"fit": "green", "cannot tell": "yellow", "unfit": "bold red"}
 _SOURCES_OF_FAMILIES = {"mig": "gpu", "gpu_process": "process", "job_usage": "job", "job_perf": "perf"}
 
 
@@ -42,26 +43,21 @@ class SourceCoverage(NamedTuple):
 
 def print_coverage(settings: Settings) -> bool:
     """Print what each source measures, and return whether none has failed or hangs."""
-    findings = asyncio.run(_examine(settings.agent.with_keys(interval=2.0)))
+    agent = settings.agent.with_keys(interval=2.0)
+    look = asyncio.run(look_at_node(agent, _TIMEOUT_S, _PAUSE_S))
+    findings = [
+        row
+        for one in create_collectors(agent)
+        for row in _findings(one, look.healths[one.name], look.samples)
+    ]
+    # A source is `ok` if it can be read, whatever it reads.
+    verdict, why = judge(look, agent.node, settings.alerts, find_spool_of_agent(settings))
+    findings.append(SourceCoverage("health", verdict, why, verdict != "cannot tell"))
     if settings.format == "table":
         _print_findings(findings)
     else:
         print_rows(SourceCoverage._fields, findings, settings.format)
     return not any(finding.state in FAULTS for finding in findings)
-
-
-async def _examine(settings: AgentSettings) -> list[SourceCoverage]:
-    """Run the agent's sources until each has reported its health, or the timeout has passed."""
-    samples: list[Sample] = []
-    deadline_s = time.monotonic() + _TIMEOUT_S
-    async with Sampler(settings) as sampler:
-        collectors = sampler.collectors
-        while len(samples) < 2 or (len(sampler.health) < len(collectors) and time.monotonic() < deadline_s):
-            samples.append(await sampler.sample(time.time_ns() // 1000))
-            await asyncio.sleep(_PAUSE_S)
-        healths = sampler.health
-    silent = Health([CollectionError("everything", "stalled", f"no answer in {_TIMEOUT_S} s")])
-    return [row for one in collectors for row in _findings(one, healths.get(one.name, silent), samples)]
 
 
 def _findings(collector: Collector, health: Health, samples: Sequence[Sample]) -> Iterator[SourceCoverage]:
@@ -113,7 +109,9 @@ def _print_findings(findings: Sequence[SourceCoverage]) -> None:
     for (source, state), of_source in groupby(findings, lambda one: (one.source, one.state)):
         show(Text.assemble((source, "bold"), ": ", (state, _STYLES.get(state, "dim"))))
         for finding in of_source:
-            if finding.measured:
+            if source == "health":
+                say(finding.what, indent=2)
+            elif finding.measured:
                 say(f"measured: {finding.what}", indent=2)
             else:
                 say(f"not measured: {finding.what}: {finding.why}", indent=2)

@@ -7,12 +7,14 @@ from typing import NoReturn
 
 import click
 
+from rackpulse.cli.actions import ack, actions, breaker, drain, repair, silence, undrain
 from rackpulse.cli.alerts import alerts
 from rackpulse.cli.check import check, check_worker
 from rackpulse.cli.imports import import_files
 from rackpulse.cli.lifecycle import ReportedByChildError
-from rackpulse.cli.node import doctor, pause, resume, top
+from rackpulse.cli.node import doctor, health, pause, resume, top
 from rackpulse.cli.notify import notify
+from rackpulse.cli.reliability import reliability
 from rackpulse.cli.reports import efficiency, job, jobs
 from rackpulse.cli.services import agent, dashboard, demo, process, up
 from rackpulse.cli.sql import sql
@@ -32,6 +34,7 @@ from rackpulse.system.permissions import restrict_umask
         dashboard,
         top,
         doctor,
+        health,
         status,
         pause,
         resume,
@@ -39,6 +42,14 @@ from rackpulse.system.permissions import restrict_umask
         jobs,
         job,
         alerts,
+        silence,
+        ack,
+        repair,
+        drain,
+        undrain,
+        breaker,
+        actions,
+        reliability,
         check,
         check_worker,
         sql,

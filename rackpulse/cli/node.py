@@ -1,4 +1,4 @@
-"""The commands that work on one node: `top`, `doctor`, `pause` and `resume`."""
+"""The commands that work on one node: `top`, `doctor`, `health`, `pause` and `resume`."""
 
 import asyncio
 import logging
@@ -19,6 +19,7 @@ from rackpulse.system.spool_safety import refuse_unsafe_spool
 from rackpulse.system.waiting import stop_after
 
 _RELEASE_TIMEOUT_S = 20
+_HEALTH_STATUSES = {"fit": 0, "unfit": 3, "cannot tell": 1}
 
 
 @click.command()
@@ -73,6 +74,30 @@ def doctor(settings: Settings, verify: bool) -> None:
     log.setLevel(logging.ERROR)  # The report includes everything that would be logged.
     is_well = print_verification(settings) if verify else print_coverage(settings)
     raise click.exceptions.Exit(0 if is_well else 1)
+
+
+@click.command()
+@with_settings("root", "spool", "node")
+@click.option(
+    "--since", metavar="WHEN", help="Count only Xids since then, as after a repair.  [default: 20m]"
+)
+def health(settings: Settings, since: str | None) -> None:
+    """Say in one line whether this node is fit for work.
+
+    It exits with 0 if it is, with 3 if it is not, and with 1 if it cannot tell. It needs no agent, but knows
+    from the agent's spool which hardware the node has had.
+    """
+    from rackpulse.operations.health import check_health
+    from rackpulse.presentation.periods import parse_time
+
+    log.setLevel(logging.ERROR)  # The line says what could not be read.
+    now = datetime.now(UTC)
+    within_s = (now - parse_time(since, now)).total_seconds() if since else None
+    fitness = check_health(
+        settings.agent, settings.alerts, settings.spool or find_spool_of_agent(settings), within_s
+    )
+    click.echo(str(fitness))
+    raise click.exceptions.Exit(_HEALTH_STATUSES[fitness.verdict])
 
 
 @click.command()

@@ -9,6 +9,7 @@ import click
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
+from rackpulse.config.login import dashboard_url
 from rackpulse.config.settings import Settings
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.access import brokers_of
@@ -22,8 +23,8 @@ from rackpulse.system.waiting import stop_after
 @click.command()
 @with_settings("data", "kafka", "spool", "duration", "heartbeat")
 def notify(settings: Settings) -> None:
-    """Deliver alerts to Alertmanager, Slack and webhooks."""
-    if not settings.receivers:
+    """Deliver alerts to Alertmanager, Slack and webhooks, and drain nodes as [drain] says."""
+    if not settings.receivers and not settings.drain.is_on:
         raise RackpulseError(
             "there are no receivers; add a [receivers.NAME] table with a kind and a url to the --config file"
         )
@@ -31,7 +32,11 @@ def notify(settings: Settings) -> None:
 
 
 async def _run(settings: Settings, stop: asyncio.Event) -> None:
-    from rackpulse.sinks.notify.service import deliver_alerts
+    from rackpulse.cli.draining import slurm_drains
+    from rackpulse.operations.service import DrainService
+    from rackpulse.sinks.notify.service import Duties, deliver_alerts
+    from rackpulse.sinks.notify.site import Site
+    from rackpulse.sinks.storage.store import Store
     from rackpulse.stream.feed import KafkaFeed, SpoolFeed
 
     # Each DNS lookup blocks a thread, and a slow one can outlast several delivery attempts.
@@ -42,8 +47,12 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
         if settings.kafka.brokers
         else SpoolFeed(lambda: _spools(settings))
     )
-    async with aclosing(feed):
-        await deliver_alerts(settings.data, settings.receivers, Heartbeat(settings.heartbeat), feed, stop)
+    duties = Duties(settings.receivers, Site(dashboard_url(settings.dashboard), settings.node_labels))
+    with slurm_drains(settings) as drains:
+        if settings.drain.is_on:
+            duties = duties._replace(side_task=DrainService(Store(settings.data), drains, settings.drain).run)
+        async with aclosing(feed):
+            await deliver_alerts(settings.data, duties, Heartbeat(settings.heartbeat), feed, stop)
 
 
 def _spools(settings: Settings) -> list[Path]:

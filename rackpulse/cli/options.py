@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from rackpulse.config.loading import drop_secret_variables, flag_of, load_settings
+from rackpulse.config.loading import drop_secret_variables, flag_of, load_settings, settings_file
 from rackpulse.config.section import Flag
 from rackpulse.config.settings import Settings
+from rackpulse.config.watching import SettingsWatcher
 from rackpulse.system.paths import refuse_url
 
 DASHBOARD_FLAGS = ("port", "address", "public_url", "login_token_file", "no_login")
@@ -34,7 +35,10 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         @wraps(command)
         def run(config: Path | None, **options: Any) -> None:
             flags = {name: options.pop(name) for name in names}
-            settings = load_settings(flags, config)
+            if file := settings_file(config):
+                watcher = SettingsWatcher(file, lambda: load_settings(flags, file))
+                click.get_current_context().obj = watcher
+            settings = load_settings(flags, file)
             drop_secret_variables()
             command(settings, **options)
 
@@ -46,6 +50,11 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         return decorated
 
     return decorate
+
+
+def settings_watcher() -> SettingsWatcher | None:
+    """For a command `with_settings`: the watcher of its settings file, if it has one."""
+    return click.get_current_context().find_object(SettingsWatcher)
 
 
 def with_period(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,7 +12,7 @@ import click
 from msgspec.structs import replace
 
 from rackpulse.cli.lifecycle import run_child, run_until_stopped
-from rackpulse.cli.options import DASHBOARD_FLAGS, with_settings
+from rackpulse.cli.options import DASHBOARD_FLAGS, settings_watcher, with_settings
 from rackpulse.config.loading import load_settings
 from rackpulse.config.settings import Settings
 from rackpulse.stream.spool_folders import spool_of_agent, spool_of_up
@@ -84,9 +84,8 @@ def process(settings: Settings) -> None:
     async def run(stop: asyncio.Event) -> None:
         from rackpulse.processors.opening import open_processor
 
-        async with open_processor(
-            settings, None if settings.kafka.brokers else spool_of_agent(settings)
-        ) as processor:
+        spool = None if settings.kafka.brokers else spool_of_agent(settings)
+        async with open_processor(settings, spool, settings_watcher()) as processor:
             # Each poll creates thousands of lists, which would trigger repeated scans of the whole heap.
             gc.freeze()
             gc.set_threshold(_COLLECT_AFTER_OBJECTS)
@@ -117,7 +116,10 @@ def _run_together(
         from rackpulse.processors.opening import open_processor
 
         produced = asyncio.Event()
-        async with open_processor(settings, settings.spool) as processor, asyncio.TaskGroup() as tasks:
+        async with (
+            open_processor(settings, settings.spool, settings_watcher()) as processor,
+            asyncio.TaskGroup() as tasks,
+        ):
             tasks.create_task(processor.run(produced))
             if with_dashboard:
                 tasks.create_task(run_child("dashboard", settings.with_keys(duration=None), produced))

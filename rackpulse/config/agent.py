@@ -48,6 +48,10 @@ class AgentSettings(Section, frozen=True):
         ),
     ] = {}
     log_files: Annotated[tuple[Path, ...], must_be("a list of files or patterns")] = ()
+    kernel_log_words: Annotated[tuple[Pattern, ...], must_be('a list of texts, as in ["LustreError"]')] = (
+        "LustreError",
+        "LNetError",
+    )
     slurm: Annotated[Switch, Flag("Also poll Slurm's controller for all jobs. Set it on one agent only.")] = (
         False
     )

@@ -62,10 +62,17 @@ class CustomRule(TomlTable, frozen=True):
     severity: Severity = "warning"
     summary: Line = ""
     action: Line = ""
+    window_s: Annotated[float, Meta(ge=10, le=3600)] | None = None
+    """If set, the condition is about aggregates of each device's rows in that time."""
 
     def __post_init__(self) -> None:
-        if self.view not in (views := [family.name for family in FAMILIES]):
+        if self.view not in (views := [*(family.name for family in FAMILIES), "logs"]):
             raise ValueError(f"its view must be one of {', '.join(views)}")
+
+    @property
+    def needs_history(self) -> bool:
+        """Whether it is run on stored rows by the leader, and not on each sample as it arrives."""
+        return self.view == "logs" or self.window_s is not None
 
 
 class Silence(TomlTable, frozen=True):
@@ -106,6 +113,9 @@ class Receiver(TomlTable, frozen=True):
     url: str
     least_severity: Severity = "warning"
     headers: dict[str, str] = {}
+    rules: Annotated[tuple[Pattern, ...], Meta(min_length=1)] = ("*",)
+    labels: dict[str, Annotated[tuple[Pattern, ...], Meta(min_length=1)]] = {}
+    """An alert is delivered if one of its nodes has, for each of these labels, one of its values."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"https?://[^\s/]+(/\S*)?", self.url):

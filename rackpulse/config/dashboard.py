@@ -39,6 +39,7 @@ class LoginSettings(Section, frozen=True, rename="login_{}".format):
     is_off: Annotated[Switch, Flag("Let in anyone who reaches the dashboard, without a token.")] = field(
         default=False, name="no_login"
     )
+    optional: Switch = False
     token: OptionalText = None
     token_file: Annotated[OptionalFile, Flag("Require the token in this file to log in.", "FILE")] = None
     hours: Annotated[float, must_be("a number of hours, above 0 and up to 720", gt=0, le=720)] = 24.0

@@ -44,9 +44,7 @@ def load_settings(
     environment: Mapping[str, str] = os.environ,
 ) -> Settings:
     """Merge the flags, the variables and the file. A flag whose value is None was not given."""
-    if config is None and environment.get(PREFIX + "CONFIG"):
-        refuse_url(environment[PREFIX + "CONFIG"], PREFIX + "CONFIG")
-        config = Path(environment[PREFIX + "CONFIG"])
+    config = settings_file(config, environment)
     values = (_from_file(config) if config else {}) | _from_environment(environment)
     for name, value in (flags or {}).items():
         if value is not None:
@@ -56,8 +54,16 @@ def load_settings(
         settings = settings.with_keys(data=dataclasses.replace(settings.data, cache_mb=settings.cache_mb))
     else:  # A `data` from a flag, a variable or the file was checked above.
         refuse_url(settings.data, "XDG_DATA_HOME")
-    settings.alerts.check_rule_names()
+    settings.check_names()
     return settings
+
+
+def settings_file(config: Path | None, environment: Mapping[str, str] = os.environ) -> Path | None:
+    """The file of the flag, or else that of the variable."""
+    if config is None and environment.get(PREFIX + "CONFIG"):
+        refuse_url(environment[PREFIX + "CONFIG"], PREFIX + "CONFIG")
+        return Path(environment[PREFIX + "CONFIG"])
+    return config
 
 
 def load_section(section: type[_S]) -> _S:

@@ -36,6 +36,8 @@ class Login:
     lifetime_s: float
     is_generated: bool = False
     """Whether the token was generated for this run, in which case it is printed in a link."""
+    is_optional: bool = False
+    """Whether anyone may look, and only acting needs the login."""
 
 
 def read_login(settings: DashboardSettings) -> Login | None:
@@ -48,8 +50,10 @@ def read_login(settings: DashboardSettings) -> Login | None:
     lifetime_s = settings.login.hours * 3600
     if not settings.login.is_off:
         if token or provider:
-            return Login(token, provider, lifetime_s)
-        return Login(secrets.token_hex(24), None, lifetime_s, is_generated=True)
+            return Login(token, provider, lifetime_s, is_optional=settings.login.optional)
+        return Login(
+            secrets.token_hex(24), None, lifetime_s, is_generated=True, is_optional=settings.login.optional
+        )
     if token or provider:
         given = "login token" if token else "OIDC settings"
         raise RackpulseError(f"--no-login contradicts the {given}; remove one of them")
@@ -62,6 +66,13 @@ def public_origin(settings: DashboardSettings) -> str | None:
         return None
     url = settings.public_url.lower().rstrip("/")
     return url.removesuffix(":443" if url.startswith("https:") else ":80")
+
+
+def dashboard_url(settings: DashboardSettings) -> str:
+    """Where a browser finds the dashboard, without a slash at the end."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.address, settings.address)
+    scheme = "https" if settings.tls_cert_file else "http"
+    return public_origin(settings) or f"{scheme}://{f'[{host}]' if ':' in host else host}:{settings.port}"
 
 
 def host_of(url: str) -> str:

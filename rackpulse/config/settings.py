@@ -1,6 +1,7 @@
 """All the settings together. Commands hold the whole, and give each module its own section."""
 
 import os
+from fnmatch import filter as matching
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,11 +11,15 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.config.alerts import AlertSettings, Receiver
 from rackpulse.config.check import CheckSettings
 from rackpulse.config.dashboard import DashboardSettings, SqlSettings
+from rackpulse.config.drain import DrainSettings
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.config.kafka import KafkaSettings
+from rackpulse.config.labels import RESERVED_NAMES, NodeLabels
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.config.section import Flag, Label, OptionalFile, Section, must_be
+from rackpulse.model.rules import RULES, can_drain
 from rackpulse.system.addresses import DEFAULT_CACHE_MB, StoreAddress
+from rackpulse.system.errors import RackpulseError
 
 
 def default_store() -> Path:
@@ -52,6 +57,10 @@ class Settings(Section, frozen=True):
         dict[Label, Receiver],
         must_be("a table of up to 64 named receivers, as in [receivers.oncall]", max_length=64),
     ] = {}
+    node_labels: Annotated[NodeLabels, must_be('a table of labels, as in rack.r1 = "n[01-32]"')] = {}
+    drain: Annotated[DrainSettings, must_be('a table, as in rules = ["xid"]')] = field(
+        default_factory=DrainSettings
+    )
 
     agent: AgentSettings = field(default_factory=AgentSettings)
     kafka: KafkaSettings = KafkaSettings()
@@ -60,3 +69,25 @@ class Settings(Section, frozen=True):
     dashboard: DashboardSettings = DashboardSettings()
     sql: SqlSettings = SqlSettings()
     check: CheckSettings = CheckSettings()
+
+    def check_names(self) -> None:
+        """Refuse a rule or a label that one setting names and no other has, since it would never match."""
+        self.alerts.check_rule_names()
+        rules = [*RULES, *self.alerts.custom_rules]
+        of_nodes = [*filter(can_drain, rules)]
+        for pattern in self.drain.rules:
+            if not matching(of_nodes, pattern):
+                raise RackpulseError(f"drain names the rule {pattern!r}, and none such finds a node's faults")
+        if taken := self.node_labels.keys() & set(RESERVED_NAMES):
+            raise RackpulseError(f"node_labels cannot have {min(taken)!r}, since every alert has that label")
+        for name, receiver in self.receivers.items():
+            for pattern in receiver.rules:
+                if not matching(rules, pattern):
+                    raise RackpulseError(
+                        f"receiver {name!r} names the rule {pattern!r}, and there is none such"
+                    )
+            for label, patterns in receiver.labels.items():
+                if unknown := [one for one in patterns if not matching(self.node_labels.get(label, ()), one)]:
+                    raise RackpulseError(
+                        f"receiver {name!r} asks for {label} = {unknown[0]!r}, which is not in node_labels"
+                    )

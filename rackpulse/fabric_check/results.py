@@ -12,7 +12,7 @@ from rackpulse.model import SAMPLES_TOPIC, encode
 from rackpulse.model.checks import Check
 from rackpulse.model.messages import check_messages
 from rackpulse.processors.rules.cluster.rounds import Rounds
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.views.create import opened_views
@@ -38,7 +38,7 @@ class ResultWriter:
         if self._kafka.brokers:
             await self._send([])
         else:
-            Silences(self._alerts.silences)
+            Responses(self._alerts.silences)
             self._store.prepare()
 
     @repeated_after_damage

@@ -19,10 +19,10 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis.queries import select
+from rackpulse.model.hostlists import names_in
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.logged_gpus import LoggedGpu, decode_logged_gpus
 from rackpulse.model.rows import Row
-from rackpulse.presentation.hostlists import names_in
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas import JOB_RECORDS
 from rackpulse.sinks.views.create import opened_views

@@ -25,6 +25,7 @@ from rackpulse.model.messages import (
     decode_dead_letter,
     encode,
 )
+from rackpulse.model.node_states import NodeStateRecord, PendingJob
 from rackpulse.model.packed import decode_sample, decode_samples
 from rackpulse.model.readings import (
     CpuReading,
@@ -74,7 +75,9 @@ __all__ = [
     "MigReading",
     "NicReading",
     "NodeFigure",
+    "NodeStateRecord",
     "Outline",
+    "PendingJob",
     "PerfReading",
     "PortErrors",
     "ProcessReading",

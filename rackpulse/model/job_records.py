@@ -45,3 +45,4 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     mem_peak_bytes: Quantity = None
     """The largest step's memory on all nodes together, by Slurm's accounting."""
     suspended_s: Quantity = None
+    qos: Str = None

@@ -15,6 +15,7 @@ from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import Inventory
 from rackpulse.model.job_records import JobRecord
 from rackpulse.model.metrics import INT64_MAX
+from rackpulse.model.node_states import NodeStateRecord, PendingJob
 from rackpulse.model.readings.base import Origin, Severity, TimestampUs
 
 SAMPLES_TOPIC = "rackpulse.samples"
@@ -75,6 +76,8 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     job_records: list[JobRecord] = []
     check: CheckPart | None = None
     """Part of a fabric check. Such a message has no readings, and its `node` is `check:ID`."""
+    node_states: list[NodeStateRecord] = []
+    pending_jobs: list[PendingJob] = []
 
 
 class Alert(msgspec.Struct, kw_only=True, frozen=True):
@@ -99,6 +102,17 @@ class Alert(msgspec.Struct, kw_only=True, frozen=True):
     jobs: tuple[str, ...] = ()
     """All the jobs that it has affected."""
     silenced: bool = False
+    silenced_by: str | None = None
+    silenced_until: datetime | None = None
+    silence_reason: str | None = None
+    acked_by: str | None = None
+    acked_at: datetime | None = None
+    ack_reason: str | None = None
+
+    @property
+    def nodes(self) -> list[str]:
+        """The node at fault, or all the nodes involved if the alert blames none."""
+        return [self.node] if self.node else self.evidence.get("nodes", [])
 
 
 class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):

@@ -31,6 +31,7 @@ from rackpulse.model.messages import (
     version_of,
 )
 from rackpulse.model.metrics import INT64_MAX
+from rackpulse.model.node_states import NodeStateRecord, PendingJob
 from rackpulse.model.readings.base import END_OF_TIME_US, Origin, Reading, TimestampUs
 
 MAX_TICKS = 10
@@ -40,7 +41,7 @@ OUT_OF_RANGE = -INT64_MAX
 """The packed form of a number that int64 cannot hold. It fails every range check."""
 _HEADER = ("node", "tick_ms", "boot_id", "spool_id", "origin", "slow_tick_ms")
 """The fields in which the samples of one message agree."""
-_EXTRAS = ("events", "inventory", "job_records", "check")
+_EXTRAS = ("events", "inventory", "job_records", "check", "node_states", "pending_jobs")
 """The fields that only a message's last sample may have."""
 _header_of, _extras_of = attrgetter(*_HEADER), attrgetter(*_EXTRAS)
 Labels = tuple[str | int | None, ...]
@@ -89,6 +90,8 @@ class PackedSamples(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     inventory: Inventory | None = None
     job_records: list[JobRecord] = []
     check: CheckPart | None = None
+    node_states: list[NodeStateRecord] = []
+    pending_jobs: list[PendingJob] = []
 
     @property
     def last_ts_us(self) -> int:
@@ -102,7 +105,7 @@ class PackedSamples(msgspec.Struct, array_like=True, kw_only=True, gc=False):
 _MESSAGES = msgspec.msgpack.Decoder(PackedSamples)
 
 
-def has_extras(sample: Sample) -> bool:
+def has_extras(sample: Sample | PackedSamples) -> bool:
     """Whether the sample holds more than readings and log lines, and so has to be the last of its message."""
     return any(_extras_of(sample))
 

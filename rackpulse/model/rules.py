@@ -47,6 +47,7 @@ RULES = {
     "processor_error": RuleInfo("pipeline", "Failing task in a processor"),
     "pipeline_backlog": RuleInfo("pipeline", "Samples wait to be stored"),
     "dead_letters": RuleInfo("pipeline", "Many refused messages"),
+    "drain_breaker": RuleInfo("pipeline", "Automatic draining has stopped"),
     "job_hang": RuleInfo("job", "Hung job", "gpu", ("util_pct", "power_w", "nvlink_tx_mbps")),
     "job_straggler": RuleInfo("job", "Straggler", "gpu", _WORK),
     "job_idle_gpus": RuleInfo("job", "Reserved GPUs left idle", "gpu", ("util_pct",)),
@@ -58,6 +59,24 @@ RULES = {
     "check_bad_port": RuleInfo("check", "Bad port in a check"),
     "check_wrong_results": RuleInfo("check", "Wrong results of a collective"),
 }
+USERS_MISTAKES = ("xid_application", "oom_kill", "job_idle_gpus")
+NO_FAULTS_OF_NODES = (*USERS_MISTAKES, "job_hang", "pipeline_outage", "clock_skew")
+"""These count against no node. The program is as often the cause of a hang as the node is."""
+_RULES_OF_CAUSES = {
+    "GPU memory": "gpu_ecc gpu_remap",
+    "GPU": "xid gpu_needs_reset gpu_lost",
+    "GPU driver or firmware": "nvml_stalled",
+    "Power or cooling": "gpu_thermal gpu_power_brake",
+    "GPU links": "pcie_narrow pcie_replays nvlink_errors nvlink_down nvlink_fabric",
+    "Network": "port_down port_flapping port_degraded port_errors port_counter_saturated check_bad_port",
+    "Disk": "disk_full",
+    "Node died": "node_silent",
+    "Slow node": "job_straggler check_slow_node check_noisy_node",
+}
+CAUSES = {rule: cause for cause, rules in _RULES_OF_CAUSES.items() for rule in rules.split()}
+"""The cause that an incident has, by its first rule. Any other rule is a cause of its own."""
+XID_CAUSES = {"memory": "GPU memory", "link": "GPU links", "cabling": "Power or cooling"}
+XID_CAUSES |= dict.fromkeys(["driver", "firmware"], "GPU driver or firmware")
 
 
 def is_node_rule(name: str) -> bool:
@@ -67,3 +86,8 @@ def is_node_rule(name: str) -> bool:
 
 def most_severe(*severities: Severity) -> Severity:
     return max(severities, key=SEVERITIES.index)
+
+
+def can_drain(name: str) -> bool:
+    """Whether the rule's critical alerts can show that a node is at fault."""
+    return name not in NO_FAULTS_OF_NODES and (name not in RULES or RULES[name].scope != "pipeline")

@@ -31,6 +31,12 @@ def is_span(text: str) -> bool:
     return bool(_AGO.fullmatch(text.strip().lower()))
 
 
+def parse_span(text: str) -> timedelta:
+    if not (match := _AGO.fullmatch(text.strip().lower())):
+        raise RackpulseError(f"{text!r} is not a span such as 30m, 8h or 3d")
+    return timedelta(seconds=float(match[1]) * _UNITS_S[match[2]])
+
+
 def parse_time(text: str, now: datetime) -> datetime:
     """Parse `now`, a span before now such as `24h`, or an ISO date or time.
 
@@ -38,8 +44,8 @@ def parse_time(text: str, now: datetime) -> datetime:
     """
     given = text.strip()
     try:
-        if match := _AGO.fullmatch(given.lower()):
-            when = now - timedelta(seconds=float(match[1]) * _UNITS_S[match[2]])
+        if is_span(given):
+            when = now - parse_span(given)
         else:
             when = now if given.lower() == "now" else datetime.fromisoformat(given)
         when = when.replace(tzinfo=when.tzinfo or reader_zone()).astimezone(UTC)

@@ -41,11 +41,11 @@ class DemoCluster:
     def __init__(self, node_count: int, seed: int, boot_us: int, live_us: int) -> None:
         """The history ends at `live_us`. The seed says where faults strike."""
         kinds = {node_name(number): _KINDS[number % len(_KINDS)] for number in range(node_count)}
-        self._fleet, self._rng = Fleet(kinds, _specs(kinds), seed, boot_us), random.Random(seed)
+        self.fleet, self._rng = Fleet(kinds, _specs(kinds), seed, boot_us), random.Random(seed)
         self._boot_us, self._next_fault_us = boot_us, live_us + _RECURRENCE_US
-        self.nodes = list(self._fleet.nodes.values())
+        self.nodes = list(self.fleet.nodes.values())
         self.labels: list[FaultLabel] = []
-        first, *others = (queue for queue in self._fleet.queues if queue.spec.partition == "gpu")
+        first, *others = (queue for queue in self.fleet.queues if queue.spec.partition == "gpu")
         self._victims = others or [first]
         self._wear_out(first, live_us)
         # A small cluster needs its hours to show the wasteful jobs, and gets only as many faults as fit.
@@ -61,7 +61,8 @@ class DemoCluster:
         """One sample of every node. This also plans the next recurring fault."""
         while self._next_fault_us < ts_us + _RECURRENCE_US // 2:
             kind, queue = self._rng.choice(_RECURRING), self._rng.choice(self._victims)
-            self._strike(kind, queue, self._next_fault_us)
+            if not queue.is_held:
+                self._strike(kind, queue, self._next_fault_us)
             self._next_fault_us += _RECURRENCE_US
         return [node.sample(ts_us, tick_ms) for node in self.nodes]
 
@@ -70,17 +71,17 @@ class DemoCluster:
         queue.book(
             workload.TRAINING, TimeSpan(max(start_us - _BEFORE_US, self._boot_us), start_us + _AFTER_US)
         )
-        self.labels.append(inject(kind, self._rng, self._fleet, queue, start_us))
+        self.labels.append(inject(kind, self._rng, self.fleet, queue, start_us))
 
     def _wear_out(self, queue: Queue, live_us: int) -> None:
         """The first node has a bad cable and a hot card throughout, and a card whose memory fails."""
-        always = any_site(self._rng, self._fleet, queue, TimeSpan(self._boot_us))
+        always = any_site(self._rng, self.fleet, queue, TimeSpan(self._boot_us))
         always.port.counters.grows(always.span, symbol_errors=WORN_ERRORS_PER_S)
         self.worn_device = always.port.facts.device
         gpus.overheat(always, speed=0.85)
         if (failure_us := live_us - 30 * MINUTE_US) > self._boot_us:
             failure = TimeSpan(failure_us, failure_us + MINUTE_US)
-            gpus.memory_xids(any_site(self._rng, self._fleet, queue, failure))
+            gpus.memory_xids(any_site(self._rng, self.fleet, queue, failure))
 
 
 def _specs(kinds: Mapping[str, Kind]) -> Iterator[QueueSpec]:

@@ -123,6 +123,13 @@ class SimulatedNode:
         self._sampled_us, self._slow_tick = tick.end_us, slow_tick
         return sample
 
+    def repair(self) -> None:
+        """End the faults that its cards and ports have now."""
+        parts: list[SimulatedGpu | SimulatedPort] = [*self.cards, *self.ports]
+        for part in parts:
+            part.states.mend(self._sampled_us)
+            part.counters.mend(self._sampled_us)
+
     def _reboot(self, boot_us: int) -> None:
         self._boot_us = self._sampled_us = boot_us
         self._slow_tick = None

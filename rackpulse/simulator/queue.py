@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from rackpulse.model import JobRecord
-from rackpulse.presentation.hostlists import fold
+from rackpulse.model import JobRecord, PendingJob
+from rackpulse.model.hostlists import fold
 from rackpulse.simulator.allocations import JobTick
 from rackpulse.simulator.slowdowns import Slowdown
 from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
@@ -38,6 +38,7 @@ class Queue:
         self._rests_minutes = [0, 0, 3, 10] if len(spec.profiles) > 1 else [0]
         self._jobs = [self._usual_job(boot_us)]
         self._started_told = self._ended_told = 0
+        self.is_held = False
 
     def job_at(self, at_us: int) -> SimulatedJob | None:
         job = self._jobs[self._index_at(at_us)]
@@ -51,6 +52,28 @@ class Queue:
         """End the running job at the span's start, and start none before its end."""
         self._end_at(span.start_us, final_state)
         self._jobs.append(self._usual_job(span.end_us))
+
+    def hold(self, at_us: int, is_held: bool) -> None:
+        """While it is held, the running job finishes and no other starts."""
+        if is_held != self.is_held:
+            self.is_held = is_held
+            free_us = job.span.end_us if (job := self.job_at(at_us)) else at_us
+            self.vacate(TimeSpan(free_us) if is_held else TimeSpan(free_us, free_us + MINUTE_US))
+
+    def waiting_job(self, listed_us: int, reason: str) -> PendingJob:
+        """A job like the queue's others, which never gets its turn."""
+        profile, nodes = self.spec.profiles[-1], len(self.spec.nodes)
+        return PendingJob(
+            listed_us,
+            str(900 * _MOST_QUEUES + self._number),
+            True,
+            *(profile.name, profile.user, profile.account, self.spec.partition, "low", reason),
+            submitted_us=self._jobs[0].span.start_us,
+            nodes=nodes,
+            cores=profile.cores * nodes,
+            gpus=profile.gpus * nodes,
+            time_limit_s=profile.limit_minutes * 60,
+        )
 
     def book(self, profile: JobProfile, span: TimeSpan) -> SimulatedJob:
         """Run this job in place of any other."""
@@ -118,4 +141,5 @@ class Queue:
             gpus=profile.gpus * nodes,
             mem_limit_bytes=profile.memory_gib * GIB * nodes,
             time_limit_s=profile.limit_minutes * 60,
+            qos="normal",
         )

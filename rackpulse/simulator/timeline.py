@@ -45,6 +45,10 @@ class StateTimeline(Generic[State]):
     def during(self, span: TimeSpan, **changes: Any) -> None:
         self._changes.append((span, changes))
 
+    def mend(self, at_us: int) -> None:
+        """End the changes that are in force."""
+        self._changes = [(span, changes) for span, changes in self._changes if not span.has(at_us)]
+
     def at(self, at_us: int) -> State:
         state = self._usual
         for span, changes in self._changes:
@@ -84,6 +88,11 @@ class CounterSet:
 
     def is_cleared(self, at_us: int) -> None:
         self._clearings_us.append(at_us)
+
+    def mend(self, at_us: int) -> None:
+        """Clear the counters, and end their growth."""
+        self.is_cleared(at_us)
+        self._growths = [(span, per_s) for span, per_s in self._growths if not span.has(at_us)]
 
     def advance(self, tick: TimeSpan) -> None:
         if self._clearings_us and any(map(tick.has, self._clearings_us)):

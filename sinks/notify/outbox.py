@@ -19,6 +19,7 @@ _SETUP = f"""
     PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS offsets (partition TEXT PRIMARY KEY, next INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS episodes (id TEXT PRIMARY KEY, revision INTEGER NOT NULL, firing BLOB);
+    CREATE INDEX IF NOT EXISTS still_firing ON episodes (id) WHERE firing NOT NULL;
     CREATE TABLE IF NOT EXISTS receivers (name TEXT PRIMARY KEY, kind TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS waiting (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -27,6 +28,7 @@ _SETUP = f"""
         payload BLOB NOT NULL
     );
     CREATE INDEX IF NOT EXISTS waiting_in_order ON waiting (receiver, number);
+    CREATE INDEX IF NOT EXISTS waiting_by_alert ON waiting (receiver, id);
     CREATE TABLE IF NOT EXISTS told (
         receiver TEXT NOT NULL REFERENCES receivers ON DELETE CASCADE,
         id TEXT NOT NULL,
@@ -68,12 +70,10 @@ class ReceiverQueue:
         [(count,)] = self._db.execute("SELECT count(*) FROM waiting WHERE receiver = ?", (self._receiver,))
         return int(count)
 
-    def first_after(self, number: int) -> QueueEntry | None:
-        row = self._db.execute(
-            "SELECT number, payload FROM waiting WHERE receiver = ? AND number > ? ORDER BY number LIMIT 1",
-            (self._receiver, number),
-        ).fetchone()
-        return QueueEntry(row[0], AlertMessage.decode(row[1])) if row else None
+    def entries_after(self, number: int) -> list[QueueEntry]:
+        query = "SELECT number, payload FROM waiting WHERE receiver = ? AND number > ? ORDER BY number"
+        rows = self._db.execute(query, (self._receiver, number))
+        return [QueueEntry(number, AlertMessage.decode(payload)) for number, payload in rows]
 
     def last_delivered(self, alert_id: str) -> Alert | None:
         """Return the last revision that the receiver accepted, or None if the alert is new or resolved."""
@@ -86,18 +86,19 @@ class ReceiverQueue:
         rows = self._db.execute("SELECT payload FROM told WHERE receiver = ?", (self._receiver,))
         return [decode_alert(payload) for (payload,) in rows]
 
-    def finish(self, entry: QueueEntry, *, was_delivered: bool) -> None:
-        """Remove the entry from the queue, along with any earlier revisions of the same alert."""
+    def finish(self, entry: QueueEntry, *, was_delivered: bool) -> list[int]:
+        """Remove the entry, along with any earlier revisions of the same alert, and return their numbers."""
         alert, payload = entry.message
         key = (self._receiver, alert.id)
         with self._db:
-            self._db.execute(
-                "DELETE FROM waiting WHERE receiver = ? AND id = ? AND number <= ?", (*key, entry.number)
-            )
+            its = "FROM waiting WHERE receiver = ? AND id = ? AND number <= ?"
+            numbers = [number for (number,) in self._db.execute(f"SELECT number {its}", (*key, entry.number))]
+            self._db.execute(f"DELETE {its}", (*key, entry.number))
             if alert.state == "resolved":
                 self._db.execute("DELETE FROM told WHERE receiver = ? AND id = ?", key)
             elif was_delivered:
                 self._db.execute("REPLACE INTO told VALUES (?, ?, ?)", (*key, payload))
+        return numbers
 
 
 class Outbox:
@@ -114,6 +115,11 @@ class Outbox:
     def serialize(self) -> bytes:
         """Return the content of a database file that needs no write-ahead log."""
         return self._db.serialize()
+
+    def firing(self) -> list[Alert]:
+        """Return the latest revision of each alert that is firing."""
+        rows = self._db.execute("SELECT firing FROM episodes WHERE firing NOT NULL")
+        return [decode_alert(payload) for (payload,) in rows]
 
     def offsets(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT partition, next FROM offsets"))

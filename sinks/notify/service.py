@@ -1,16 +1,19 @@
 """The run loop of notify: one task fills the queues, and a worker for each receiver empties its own."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rackpulse.config.alerts import Receiver
-from rackpulse.model import BadMessageError
+from rackpulse.model import Alert, BadMessageError
+from rackpulse.model.actions import Actions
 from rackpulse.sinks.notify.endpoint import new_client
 from rackpulse.sinks.notify.outbox import AlertMessage, Outbox, open_outbox
 from rackpulse.sinks.notify.outbox_copy import SAVE_EVERY_S, OutboxCopy, open_copy
+from rackpulse.sinks.notify.site import Site
 from rackpulse.sinks.notify.worker import DeliveryWorker
 from rackpulse.sinks.storage.folder_copies import stands_by
 from rackpulse.sinks.storage.identity import read_identity
@@ -18,6 +21,7 @@ from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import is_recorded_as_standby
 from rackpulse.sinks.storage.opening import open_storage
 from rackpulse.sinks.storage.s3_access import BucketUnavailableError
+from rackpulse.sinks.tables.actions import action_log
 from rackpulse.system.addresses import StoreAddress, local_folder
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
@@ -26,6 +30,8 @@ from rackpulse.system.waiting import wait_for_event
 
 POLL_S = 0.5
 DRAIN_S = 5
+SILENCES_EVERY_S = 2
+Firing = Callable[[], Awaitable[Collection[Alert]]]
 
 
 class Feed(Protocol):
@@ -34,6 +40,13 @@ class Feed(Protocol):
 
         After a `RackpulseError`, it is safe to try again.
         """
+
+
+class Duties(NamedTuple):
+    receivers: Mapping[str, Receiver]
+    site: Site
+    side_task: Callable[[Firing], Awaitable[None]] | None = None
+    """It runs while this is the store's only notify, and is given the alerts that are firing."""
 
 
 class _Notifier:
@@ -49,9 +62,9 @@ class _Notifier:
         self._heartbeat, self._feed, self._outbox, self._workers = heartbeat, feed, outbox, workers
         self._kinds = {name: worker.kind for name, worker in workers.items()}
         self._warnings = Warnings()
-        self._is_closing = False
+        self._actions, self._is_closing = Actions(), False
 
-    async def run(self, stop: asyncio.Event, copy: OutboxCopy | None) -> None:
+    async def run(self, stop: asyncio.Event, copy: OutboxCopy | None, duties: Duties) -> None:
         """Run until `stop` is set, or until another notify or another copy of the store has taken over."""
         for name in self._outbox.remove_other_receivers(self._kinds.items()):
             log.info("Forgetting receiver %s, because the settings have removed it or changed its kind", name)
@@ -61,11 +74,13 @@ class _Notifier:
             self._outbox.register(name, kind)
         if copy:  # Or the next notify would be new too, and skip the alerts that resolve before it starts.
             await copy.save()
-        log.info("Delivering alerts to %s", ", ".join(self._kinds))
+        await self._read_silences()
+        log.info("Delivering alerts to %s", ", ".join(self._kinds) or "no receiver")
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follow())
             running = [tasks.create_task(one.run(lambda: self._is_closing)) for one in self._workers.values()]
             reasons = [stop.wait(), self._wait_for_standby(), *([copy.keep_current()] if copy else [])]
+            reasons += [self._follow_silences(), self._run_side_task(duties)]
             ends = [tasks.create_task(reason) for reason in reasons]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             for end in (following, *ends):
@@ -80,6 +95,26 @@ class _Notifier:
                 log.warning(
                     "Stopping with alerts for receiver %s, which wait for the next run: %d", name, count
                 )
+
+    async def _run_side_task(self, duties: Duties) -> None:
+        async def firing() -> list[Alert]:
+            return self._outbox.firing()
+
+        await (duties.side_task(firing) if duties.side_task else asyncio.Future())
+
+    async def _follow_silences(self) -> None:
+        while True:
+            await asyncio.sleep(SILENCES_EVERY_S)
+            await self._read_silences()
+
+    async def _read_silences(self) -> None:
+        try:
+            self._actions = await asyncio.to_thread(action_log(self._storage).read)
+        except OSError as error:
+            self._warnings.warn("silences", f"Delivering goes on, but new silences cannot be read: {error}")
+        silences = self._actions.silences(datetime.now(UTC))
+        for worker in self._workers.values():
+            worker.obey(silences)
 
     async def _wait_for_standby(self) -> None:
         while True:
@@ -113,7 +148,8 @@ class _Notifier:
             log.warning("Stopping without the last alerts, which stay on the topic")
         self._is_closing = True
         self._wake_workers()
-        await asyncio.wait(running, timeout=DRAIN_S)
+        if running:
+            await asyncio.wait(running, timeout=DRAIN_S)
 
     def _wake_workers(self) -> None:
         for worker in self._workers.values():
@@ -133,7 +169,7 @@ def _decode(payloads: list[bytes | None]) -> list[AlertMessage]:
 
 
 async def deliver_alerts(
-    data: StoreAddress, receivers: dict[str, Receiver], heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
+    data: StoreAddress, duties: Duties, heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
 ) -> None:
     """Deliver until `stop` is set, then drain. Fails if the feed cannot be read at the start."""
     read_identity(open_storage(data))  # A newer store is refused.
@@ -141,7 +177,7 @@ async def deliver_alerts(
     while True:
         try:
             if await _wait_until_in_service(data, heartbeat, stop):
-                await _deliver(data, receivers, heartbeat, feed, stop)
+                await _deliver(data, duties, heartbeat, feed, stop)
         except BucketUnavailableError as error:
             warnings.warn("bucket", f"Waiting: {error}")
             await wait_for_event(stop, SAVE_EVERY_S)
@@ -150,7 +186,7 @@ async def deliver_alerts(
 
 
 async def _deliver(
-    data: StoreAddress, receivers: dict[str, Receiver], heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
+    data: StoreAddress, duties: Duties, heartbeat: Heartbeat, feed: Feed, stop: asyncio.Event
 ) -> None:
     storage, folder, copy = open_storage(data), local_folder(data) / "notify", None
     async with AsyncExitStack() as stack:
@@ -162,10 +198,10 @@ async def _deliver(
             return
         client = await stack.enter_async_context(new_client())
         workers = {
-            name: DeliveryWorker(name, receiver, outbox.queue(name), client)
-            for name, receiver in receivers.items()
+            name: DeliveryWorker(name, receiver, outbox.queue(name), client, duties.site)
+            for name, receiver in duties.receivers.items()
         }
-        await _Notifier(storage, heartbeat, feed, outbox, workers).run(stop, copy)
+        await _Notifier(storage, heartbeat, feed, outbox, workers).run(stop, copy, duties)
 
 
 async def _wait_until_in_service(data: StoreAddress, heartbeat: Heartbeat, stop: asyncio.Event) -> bool:

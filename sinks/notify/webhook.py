@@ -1,18 +1,25 @@
 """A plain webhook, on which the other kinds of receiver build."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from urllib.parse import quote
 
 import httpx
+import msgspec
 
 from rackpulse.model import Alert
 from rackpulse.sinks.notify.endpoint import Post
 from rackpulse.sinks.notify.outbox import AlertMessage
+from rackpulse.sinks.notify.site import Site
 
 
 class Webhook:
-    """Gets each revision of an alert exactly as it is on the topic."""
+    """Gets each revision of an alert as it is on the topic, with its `url` and `labels`."""
+
+    takes_digests = False
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
 
     def address(self, configured: httpx.URL) -> httpx.URL:
         """Return the URL to post to, given the one in the settings."""
@@ -24,7 +31,13 @@ class Webhook:
         `delivered` is the last revision of the same alert that the receiver accepted.
         """
         alert, payload = message
-        return Post(payload, {"Idempotency-Key": f"{quote(alert.id, safe='')}:{alert.revision}"})
+        added = {"url": self.site.link(alert=alert.id), "labels": self.site.labels([alert])}
+        body = msgspec.json.encode(msgspec.json.decode(payload, type=dict[str, msgspec.Raw]) | added)
+        return Post(body, {"Idempotency-Key": f"{quote(alert.id, safe='')}:{alert.revision}"})
+
+    def digest_of(self, alerts: Sequence[Alert]) -> Post:
+        """If it `takes_digests`, return one post for alerts of the same rule, severity and state."""
+        raise NotImplementedError
 
     def refresh_posts(self, firing: list[Alert], now: datetime) -> Iterator[Post]:
         """Return the posts that keep these alerts firing, for a receiver at which alerts expire."""

@@ -52,7 +52,7 @@ from rackpulse.system.permissions import (
 )
 
 _UNUSABLE_IN_PATH = re.compile(r"%[0-9a-fA-F]{2}|[?\\\x00-\x1f]")
-_FOLDERS = ("tables", "checkpoints", "cluster-rules", "failures")
+_FOLDERS = ("tables", "checkpoints", "cluster-rules", "failures", "actions", "settings")
 """The spools and the outbox are not listed, because they set their own permissions."""
 _OUR_PATTERNS = (
     *(*_FOLDERS, IDENTITY_KEY, "notify", VIEWS_FILE),
@@ -138,7 +138,8 @@ class Store:
         if is_open_to_others(self.folder):  # A home or /tmp stays open, so close each subfolder instead.
             for name in _FOLDERS:
                 make_private_folder(self.folder / name)
-        (self.folder / "checkpoints").mkdir(exist_ok=True)
+        for name in ("checkpoints", "actions"):  # Otherwise root's first action would make root the owner.
+            (self.folder / name).mkdir(exist_ok=True)
         for spec in TABLES:
             (self.folder / spec.key).mkdir(parents=True, exist_ok=True)
         sync(self.folder / "tables")

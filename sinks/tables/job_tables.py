@@ -68,6 +68,7 @@ JOB_COLUMNS = {
     "hung_s": Field(float, "Its time in hangs that `job_hang` found critical; NULL if it had none"),
     "hung_core_hours": Field(float, "The part of `unused_core_hours` that was lost in those hangs"),
     "hung_gpu_hours": Field(float, "The part of `unused_gpu_hours` that was lost in those hangs"),
+    "qos": Field(str, "From Slurm"),
 }
 METRIC_COLUMNS = {
     **{metric.name: Field(float, metric.explanation) for metric in JOB_METRICS},
@@ -112,7 +113,7 @@ RECORD_SCHEMA = pa.schema(
         name: ARROW_TYPES[kind]
         for kind, names in [
             (datetime, "ts started_at submitted_at ended_at"),
-            (str, "node job_id state alias name user account partition exit_code node_list origin"),
+            (str, "node job_id state alias name user account partition qos exit_code node_list origin"),
             (int, "run nodes cores gpus mem_limit_bytes time_limit_s mem_peak_bytes suspended_s"),
             (float, "cpu_time_s"),
             (str, "logged_gpus"),

@@ -24,7 +24,7 @@ from rackpulse.sinks.tables.retention_record import (
     save_record,
 )
 from rackpulse.sinks.tables.retention_recovery import recover_record
-from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, USAGE_MINUTES
+from rackpulse.sinks.tables.schemas import LOGS, PENDING_JOBS, SAMPLE_TABLES, USAGE_MINUTES
 from rackpulse.sinks.tables.table import DataFile, Table, list_files, removals
 from rackpulse.system.logs import Warnings, log
 
@@ -33,6 +33,7 @@ TIERS: dict[str, Tier] = {
     **{tables.minutes.name: "keep_minutes_days" for tables in SAMPLE_TABLES},
     USAGE_MINUTES.name: "keep_minutes_days",
     LOGS.name: "keep_logs_days",
+    PENDING_JOBS.name: "keep_raw_days",
 }
 """Each table's tier. Tables that are not listed never expire."""
 

@@ -107,6 +107,8 @@ ALERTS = TableSpec(
         | dict.fromkeys(["started_at", "resolved_at"], TIMESTAMP)
         | dict.fromkeys(["summary", "action", "evidence", "origin"], pa.string())
         | {"updated_at": TIMESTAMP, "jobs": pa.string(), "silenced": pa.bool_()}
+        | {"silenced_by": pa.string(), "silenced_until": TIMESTAMP, "silence_reason": pa.string()}
+        | {"acked_by": pa.string(), "acked_at": TIMESTAMP, "ack_reason": pa.string()}
     ),
     order=("id", "revision"),
     time_column="started_at",
@@ -121,6 +123,37 @@ JOB_SUMMARIES = TableSpec(
 )
 CHECKS = TableSpec("checks", check_table.SCHEMA, ("check_id", "position"), period="month")
 RECEIPTS = TableSpec("receipts", receipts.SCHEMA, ("run",), period="month", revised="run")
+ACTIONS = TableSpec(
+    "actions",
+    pa.schema(
+        {"number": pa.int64(), "ts": TIMESTAMP}
+        | dict.fromkeys(["kind", "author", "reason", "node", "nodes", "rules"], pa.string())
+        | {"until": TIMESTAMP, "alert_ids": pa.string(), "refers_to": pa.int64()}
+        | {"is_automatic": pa.bool_(), "origin": pa.string()}
+    ),
+    order=("number",),
+    period="month",
+)
+NODE_STATES = TableSpec(
+    "node_states",
+    _columns(
+        **dict.fromkeys(["state", "scheduler_state", "reason", "reason_by"], pa.string()),
+        reason_at=TIMESTAMP,
+        may_have_returned=pa.bool_(),
+    ),
+    order=("node", "ts"),
+    period="month",
+)
+PENDING_JOBS = TableSpec(
+    "pending_jobs",
+    _columns(
+        **dict.fromkeys(["listed_at", "submitted_at"], TIMESTAMP),
+        **dict.fromkeys(["job_id", "name", "user", "account", "partition", "qos", "reason"], pa.string()),
+        **dict.fromkeys(["nodes", "cores", "gpus", "time_limit_s"], pa.int64()),
+        is_waiting=pa.bool_(),
+    ),
+    order=("ts",),
+)
 NODE_DEVICES = TableSpec(
     "node_devices",
     pa.schema(
@@ -145,6 +178,9 @@ TABLES = [
     JOB_SUMMARIES,
     CHECKS,
     RECEIPTS,
+    ACTIONS,
+    NODE_STATES,
+    PENDING_JOBS,
     NODE_DEVICES,
 ]
 SOURCE_OF = {spec.rolls_into: spec for spec in TABLES if spec.rolls_into}

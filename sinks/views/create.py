@@ -11,10 +11,19 @@ import pyarrow as pa
 
 from rackpulse.sinks.engine import connect_in_memory, reading_cursor
 from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.actions import action_log, copied_up_to
 from rackpulse.sinks.tables.damage import noticing_damage, open_unless_damaged
-from rackpulse.sinks.tables.schemas import LOGS, SAMPLE_TABLES, USAGE_HOURS, USAGE_MINUTES, TableSpec
+from rackpulse.sinks.tables.schemas import (
+    LOGS,
+    NODE_STATES,
+    SAMPLE_TABLES,
+    USAGE_HOURS,
+    USAGE_MINUTES,
+    TableSpec,
+)
 from rackpulse.sinks.views.age_groups import group_by_age, read_groups
-from rackpulse.sinks.views.files import Files, FileSet, OnDamage, StoreFiles, listing, pending_for
+from rackpulse.sinks.views.files import Files, FileSet, NewActions, OnDamage, StoreFiles, listing, pending_for
+from rackpulse.sinks.views.operations import actions_as_sql
 from rackpulse.sinks.views.overlaps import shared_times_sql
 from rackpulse.sinks.views.pruning import prunable_listing
 from rackpulse.sinks.views.queries import (
@@ -31,7 +40,11 @@ from rackpulse.system.logs import log
 _MAY_READ_ANY_VIEW = re.compile(
     "duckdb_|pg_|sqlite_|information_schema|pragma|show|query|export|database|sql"
 )
-_PRUNABLE = {USAGE_MINUTES, *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes))}
+_PRUNABLE = {
+    USAGE_MINUTES,
+    NODE_STATES,
+    *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes)),
+}
 _LONG_TABLES = {*_PRUNABLE, LOGS}
 _HOURS = {USAGE_HOURS, *(tables.hours for tables in SAMPLE_TABLES)}
 
@@ -124,7 +137,12 @@ def snapshot_of(store: Store, may_prune: bool = False, on_damage: OnDamage = "sk
     stored = StoreFiles(store, on_damage)
 
     @cache
-    def reader(wanted: FileSet) -> Callable[[str], str]:
+    def reader(wanted: FileSet | NewActions) -> Callable[[str], str]:
+        if isinstance(wanted, NewActions):
+            # Ask this before the table's files are listed, or the leader could copy some in between.
+            copied = copied_up_to(store.storage)
+            new = actions_as_sql([one for one in action_log(store.storage).read().all if one.number > copied])
+            return lambda _: new
         files = stored.of(wanted)
         is_remote = store.storage.is_remote
         are_hours = wanted in _HOURS
@@ -148,7 +166,8 @@ def snapshot_of(store: Store, may_prune: bool = False, on_damage: OnDamage = "sk
 def snapshot_from(files: Mapping[FileSet, Mapping[str, tuple[int, int] | None]]) -> ViewSnapshot:
     """Return a snapshot of exactly these files, given with their times. `pruning_files` applies to it."""
 
-    def read(wanted: FileSet, columns: str) -> str:
+    def read(wanted: FileSet | NewActions, columns: str) -> str:
+        assert not isinstance(wanted, NewActions)
         listed = listing(list(files[wanted]))
         if wanted in _PRUNABLE:
             listed = prunable_listing(listed, list(files[wanted].values()))

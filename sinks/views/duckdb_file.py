@@ -19,7 +19,15 @@ from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
 from rackpulse.sinks.tables.node_devices import SOURCES
 from rackpulse.sinks.tables.schemas import TABLES
 from rackpulse.sinks.views.create import snapshot_of
-from rackpulse.sinks.views.files import FileSet, NotInNodeDevices, OnDamage, Pending, listing, pending_for
+from rackpulse.sinks.views.files import (
+    FileSet,
+    NewActions,
+    NotInNodeDevices,
+    OnDamage,
+    Pending,
+    listing,
+    pending_for,
+)
 from rackpulse.sinks.views.queries import parsed_on_use, view_names, view_queries
 from rackpulse.sinks.views.scans import read_files
 from rackpulse.system.addresses import SQL_SCHEME
@@ -78,10 +86,11 @@ def holds_only_views(path: Path) -> bool:
         return False
 
 
-def _scans(store: Store, on_damage: OnDamage) -> dict[FileSet, str]:
+def _scans(store: Store, on_damage: OnDamage) -> dict[FileSet | NewActions, str]:
     """Return SQL that reads each set of files that the views need."""
     files = snapshot_of(store, on_damage=on_damage).files
-    scans: dict[FileSet, str] = {spec: scan for spec in TABLES if (scan := files(spec, _PARAMETER))}
+    whole: list[FileSet | NewActions] = [NewActions(), *TABLES]
+    scans = {one: scan for one in whole if (scan := files(one, _PARAMETER))}
     # Pending files come and go every minute. With a stand-in for none, the views stay the same.
     empty = [store.storage.sql_path(EMPTY_FILE_KEY)] if store.storage.get(EMPTY_FILE_KEY) else []
     nothing = read_files(listing(empty), _PARAMETER)
@@ -92,8 +101,8 @@ def _scans(store: Store, on_damage: OnDamage) -> dict[FileSet, str]:
 
 
 @lru_cache(maxsize=1)
-def _views_over(scanned: frozenset[FileSet]) -> dict[str, str]:
-    def scan(files: FileSet, columns: str) -> str:
+def _views_over(scanned: frozenset[FileSet | NewActions]) -> dict[str, str]:
+    def scan(files: FileSet | NewActions, columns: str) -> str:
         return f"_scan_{files.name}({columns})" if files in scanned else ""
 
     queries = view_queries(scan).items()

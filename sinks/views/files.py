@@ -9,7 +9,7 @@ from rackpulse.sinks.engine import literal
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table_if_due, without_damaged
 from rackpulse.sinks.tables.node_devices import not_included
-from rackpulse.sinks.tables.schemas import NODE_DEVICES, SOURCE_OF, TableSpec
+from rackpulse.sinks.tables.schemas import ACTIONS, NODE_DEVICES, SOURCE_OF, TableSpec
 from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile, take_snapshot
 
 _ATTEMPTS = 3
@@ -37,10 +37,17 @@ class NotInNodeDevices(NamedTuple):
         return f"{self.source.name}_for_{NODE_DEVICES.name}"
 
 
+class NewActions(NamedTuple):
+    """The actions that no Parquet file has yet. They are written into the view's own SQL."""
+
+    source: TableSpec = ACTIONS
+    name: str = "new_actions"
+
+
 OnDamage = Literal["skip known", "check first", "fail"]
 """A reader that cannot repeat a failed query checks first. One that must see every row fails."""
 FileSet = TableSpec | Pending | NotInNodeDevices
-Files = Callable[[FileSet, str], str]
+Files = Callable[[FileSet | NewActions, str], str]
 """Returns SQL that reads the files with the given `columns_sql`, or an empty string if there are none."""
 
 

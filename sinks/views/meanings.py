@@ -1,5 +1,7 @@
 """The words for the views whose columns are not declared with a meaning. Names carry the units."""
 
+from rackpulse.model.actions import AUTOMATIC, KINDS
+from rackpulse.model.node_states import IN_SERVICE, OUT_OF_SERVICE, UNKNOWN
 from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
 
 SAMPLE_ROWS = {
@@ -81,6 +83,82 @@ MEANINGS: dict[str, tuple[str, dict[str, str]]] = {
             "updated_at": "When this revision was made",
             "jobs": "Up to 100 jobs that it has affected",
             "silenced": "Whether a silence covers it",
+            "silenced_by": "That silence's author",
+            "silenced_until": "Its end",
+            "silence_reason": "Its reason",
+            "acked_by": "Who has acknowledged it",
+            "acked_at": "When they did",
+            "ack_reason": "What they wrote",
+        },
+    ),
+    "actions": (
+        "thing that a person or the automatic drain did",
+        {
+            "number": "Its place among the store's actions, from 1",
+            "ts": "When, by the clock of the machine that it was done on",
+            "kind": "One of " + ", ".join(f"`{kind}`" for kind in KINDS),
+            "author": f"The user's or the account's name; `{AUTOMATIC}` if no person asked for it",
+            "reason": "Why; for a repair, its note; for a check, its outcome",
+            "node": "The node that it is about",
+            "nodes": "A silence's nodes, as they were typed",
+            "rules": "A silence's rules or patterns",
+            "until": "A silence's planned end",
+            "alert_ids": "The alerts that it is about",
+            "refers_to": "The `number` of the silence that it ends, or of the request that it answers",
+            "is_automatic": "Whether no person asked for it",
+            **_ORIGIN,
+        },
+    ),
+    "node_states": (
+        "change of a node's state in the scheduler",
+        {
+            "ts": "When the poller saw it",
+            "until": "The node's next change; NULL for its last known state",
+            "node": "The scheduler's name for the node",
+            "state": "One of " + ", ".join(f"`{state}`" for state in (*IN_SERVICE, *OUT_OF_SERVICE, UNKNOWN)),
+            "scheduler_state": "In the scheduler's words, with all flags, as `idle+drain`",
+            "reason": "Why it is out of service",
+            "reason_by": "The user who set the reason",
+            "reason_at": "When they did",
+            **_ORIGIN,
+        },
+    ),
+    "pending_jobs": (
+        "job that waits in the queue now",
+        {
+            "job_id": "As squeue shows it, so an array's waiting tasks are one row",
+            **_as_in_jobs("name user account partition qos"),
+            "reason": "Why it waits, such as `Resources` or `Priority`",
+            **_as_in_jobs("submitted_at"),
+            "nodes": "How many it asks for",
+            "cores": "Logical CPUs that it asks for",
+            "gpus": "GPUs that it asks for",
+            **_as_in_jobs("time_limit_s"),
+            **_ORIGIN,
+        },
+    ),
+    "incidents": (
+        "failure of a node",
+        {
+            "id": "The id of its first alert",
+            **_NODE,
+            "started_at": "When its first alert began",
+            "ended_at": "Its repair, or if none was recorded, `back_at`; NULL while it lasts",
+            "back_at": "When its alerts had ended and the node was in service again; NULL until then",
+            "cause": "The kind of part that failed first, such as `GPU memory`, or a custom rule's name",
+            "rule": "The rule of its first alert",
+            "summary": "That alert's summary",
+            "failed_gpus": "A map from the UUID of each GPU that failed to its cause",
+            "alert_ids": "Its alerts",
+            "repaired_by": "Who recorded its last repair",
+            "repair_note": "What they wrote",
+            "repair_hours": "From `started_at` to `ended_at`",
+            "down_hours": "From `started_at` to `back_at`, or to now",
+            "gpus": "The cards that the node had before",
+            "down_gpu_hours": "`gpus` times `down_hours`, less the GPU-hours that jobs had in that time",
+            "stopped_jobs": "The jobs that failed or hung because of it",
+            "stopped_gpu_hours": "Their work to redo, and their hangs; NULL if a job's outcome is unknown",
+            **_ORIGIN,
         },
     ),
     "events": (

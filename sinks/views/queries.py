@@ -19,6 +19,7 @@ from rackpulse.sinks.tables.schemas import (
     JOB_RECORDS,
     JOB_SUMMARIES,
     LOGS,
+    NODE_STATES,
     RECEIPTS,
     SAMPLE_TABLES,
     TABLES_OF,
@@ -32,8 +33,10 @@ from rackpulse.sinks.tables.windows import FAMILY_COLUMN, key_names, merge_sql, 
 from rackpulse.sinks.views.columns import SampleColumn, view_columns
 from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, OF_JOBS, OF_NODES, efficiency_sql
 from rackpulse.sinks.views.files import Files
+from rackpulse.sinks.views.incidents import incidents_query
 from rackpulse.sinks.views.inventory import inventory_queries
 from rackpulse.sinks.views.nodes import nodes_query
+from rackpulse.sinks.views.operations import operations_queries
 from rackpulse.sinks.views.scans import only_columns, scan_columns, scan_stored, scan_table, words_of
 
 SharedTimes = Callable[[TableSpec], str | None]
@@ -61,8 +64,9 @@ def view_queries(
     for suffix, spec in [("", USAGE_MINUTES), ("_1h", USAGE_HOURS)]:
         queries[f"efficiency{suffix}"] = partial(_efficiency_query, "node", spec, scan)
         queries[f"job_efficiency{suffix}"] = partial(_efficiency_query, "job", spec, scan)
-    return (
+    queries = (
         queries
+        | operations_queries(files)
         | inventory_queries(lambda: scan(INVENTORY))
         | check_queries(lambda: scan(CHECKS))
         | job_queries(lambda: scan(JOB_SUMMARIES))
@@ -71,7 +75,7 @@ def view_queries(
             "alerts": lambda: (
                 f"""SELECT * REPLACE (evidence::JSON AS evidence, jobs::JSON::VARCHAR[] AS jobs)
             FROM {scan(ALERTS)}
-            QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1"""
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC, updated_at DESC) = 1"""
             ),
             "events": lambda: (
                 f"""FROM {scan(EVENTS)}
@@ -82,6 +86,7 @@ def view_queries(
             "nodes": partial(nodes_query, files),
         }
     )
+    return queries | {"incidents": lambda: incidents_query(files, queries | private_queries(files))}
 
 
 @cache
@@ -108,7 +113,7 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
         return f"SELECT node, ts, {family} AS family FROM {rows}"
 
     windows = (TABLES_OF[GPU].minutes, *(tables.hours for tables in SAMPLE_TABLES))
-    specs = (USAGE_MINUTES, USAGE_HOURS, JOB_SUMMARIES, *windows)
+    specs = (USAGE_MINUTES, USAGE_HOURS, JOB_SUMMARIES, NODE_STATES, *windows)
     wholes = {f"_{spec.name}": partial(whole, spec) for spec in specs}
     distinct = {f"_distinct_{one.name}": partial(_distinct_query, one, files, only) for one in FAMILIES}
     coverage = ["node", "ts", "ts__min", "ts__max", "samples__sum", "tick_ms__last"]

@@ -6,7 +6,7 @@ import pytest
 
 from rackpulse.config.agent import InferenceServer
 from rackpulse.producers.collectors import inference, sensors
-from rackpulse.producers.jobs.slurm import controller
+from rackpulse.producers.jobs.slurm import commands, controller
 from tests.producers.collectors import test_lustre as lustre
 from tests.producers.collectors.test_cpu import package
 from tests.producers.collectors.test_inference import page
@@ -119,7 +119,7 @@ def test_damaged_answers(fuzz, tmp_path, monkeypatch, source):
         # Only the fetching is replaced, since a process or a server for each case would take too long.
         monkeypatch.setattr(inference, "fetch_page", lambda _: answer)
         monkeypatch.setattr(sensors, "run_tool", lambda *_, **__: answer)
-        monkeypatch.setattr(controller, "run_tool", squeue)
+        monkeypatch.setattr(commands, "run_tool", squeue)
         servers = {"chat": InferenceServer("http://127.0.0.1")}
         return sample_twice(root, source, slurm=True, inference_servers=servers)
 

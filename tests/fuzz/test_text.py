@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rackpulse.analysis.selections import read_selection
 from rackpulse.config.loading import load_settings
 from rackpulse.importers.text import BadCellError
 from rackpulse.importers.times import to_utc_us
-from rackpulse.model import perftest, slurm_text
-from rackpulse.presentation import hostlists
+from rackpulse.model import hostlists, perftest, slurm_text
+from rackpulse.model.selections import read_selection
 from rackpulse.presentation.periods import format_period, parse_period
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.system.errors import RackpulseError

@@ -6,7 +6,7 @@ from datetime import datetime
 import streamlit as st
 
 from rackpulse.analysis.alerts import layouts
-from rackpulse.analysis.alerts.formatting import rule_title
+from rackpulse.analysis.alerts.formatting import rule_title, with_responses
 from rackpulse.analysis.alerts.search import jobs_of, needs_attention
 from rackpulse.app.components.links import alert_link, job_link, link
 from rackpulse.app.components.tables import Cell, CommaList, Span, Tone, node_span, show_table
@@ -26,7 +26,10 @@ def job_links(alert: Alert) -> list[Span]:
 
 def alert_links(alerts: Sequence[Alert]) -> list[Span]:
     return truncated(
-        [Span(rule_title(one.rule), alert_tone(one), one.summary, alert_link(one)) for one in alerts]
+        [
+            Span(rule_title(one.rule), alert_tone(one), with_responses(one.summary, one), alert_link(one))
+            for one in alerts
+        ]
     )
 
 

@@ -13,6 +13,7 @@ from rackpulse.analysis.alerts.formatting import evidence_lines, rule_title, sen
 from rackpulse.analysis.alerts.incident import HIGHEST, LOWEST, MEDIAN, Incident
 from rackpulse.analysis.alerts.revisions import history
 from rackpulse.analysis.expiry import EXPIRED
+from rackpulse.app.components.action_forms import show_alert_controls
 from rackpulse.app.components.charts import (
     LineData,
     Plot,
@@ -23,6 +24,7 @@ from rackpulse.app.components.charts import (
     value_axis,
 )
 from rackpulse.app.components.links import link
+from rackpulse.app.components.node_status import show_status
 from rackpulse.app.components.store import current_access, live, opened
 from rackpulse.app.components.style import COLOURS, GREY, RED
 from rackpulse.app.components.tables import (
@@ -43,7 +45,7 @@ from rackpulse.presentation.formatting import duration
 from rackpulse.sinks.views.columns import view_columns
 from rackpulse.system.errors import RackpulseError
 
-_REFRESH_S = 30
+_REFRESH_S = 10
 _MOST_NODES = 16
 
 _CULPRIT_COLOURS = [RED, *(colour for colour in COLOURS if colour not in (RED, GREY))]
@@ -71,6 +73,8 @@ def show_alert(prefix: str) -> None:
             show_line(Span("What to do:", "faint"), alert.action)
         if check_id := alert.evidence.get("check_id"):
             _show_check_links(alert, str(check_id))
+    show_alert_controls(alert)
+    show_status(alert.node, alert.id)
     if alert.origin == "simulated":
         st.info("This alert is about a simulated node: none of its figures was measured.")
     charts = st.container()  # The charts are at the top, but are drawn last because they are slow.
@@ -100,7 +104,7 @@ def _show_check_links(alert: Alert, check_id: str) -> None:
 
 
 def _places(alert: Alert) -> list[tuple[str, Cell]]:
-    jobs, nodes = job_links(alert), [] if alert.node else search.nodes_of(alert)
+    jobs, nodes = job_links(alert), [] if alert.node else alert.nodes
     cells: dict[str, Cell] = {
         "Node": alert.node and node_span(alert.node),
         "Nodes": CommaList(truncated(list(map(node_span, nodes)), _MOST_NODES)) if nodes else None,

@@ -6,22 +6,26 @@ from typing import Any
 
 import streamlit as st
 
+from rackpulse.analysis import action_layouts
 from rackpulse.analysis.alerts import layouts, search
-from rackpulse.analysis.alerts.failing import ONE_INCIDENT_MIN, failing_nodes
 from rackpulse.analysis.alerts.failing import VIEWS as FAILING_VIEWS
+from rackpulse.analysis.alerts.failing import failing_nodes
 from rackpulse.analysis.alerts.formatting import rule_title
 from rackpulse.analysis.alerts.search import AlertFilter, AlertListing
+from rackpulse.app.components.action_forms import breaker_forms, show_forms, unsilence_forms
 from rackpulse.app.components.cluster import known_nodes
 from rackpulse.app.components.controls import choose_filter, node_field, text_field, toggle
 from rackpulse.app.components.freshness import newest_sample_time
+from rackpulse.app.components.node_status import show_actions, show_text_rows
 from rackpulse.app.components.period import chosen_period
-from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.store import current_access, live, opened
 from rackpulse.app.components.tables import Cell, Span, node_span, show_line, show_table
 from rackpulse.app.pages.alerts.cells import node_alerts_link, show_alerts
 from rackpulse.app.pages.alerts.detail import show_alert
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES, SEVERITIES
 from rackpulse.presentation.formatting import age, counted
+from rackpulse.sinks.views.incidents import ONE_INCIDENT_MIN
 
 _FAILING_DAYS, _MOST_FAILING = 30, 10
 _ABOUT = (
@@ -68,16 +72,28 @@ def _show_found(wanted: AlertFilter, with_silenced: bool) -> None:
         st.caption(_ABOUT)
     if listing.hidden:
         st.caption(f"Left out: {counted(listing.hidden, 'silenced alert')}.")
+    _show_responses(now)
     if failing:
         st.subheader("Nodes that fail most often", anchor=False)
-        show_table(
-            ["Node", "Incidents", "Last", "Alerts by rule"], (_failing_row(row, now) for row in failing)
-        )
+        show_table(["Node", "Faults", "Last", "Alerts by rule"], (_failing_row(row, now) for row in failing))
         st.caption(
             f"Over the last {_FAILING_DAYS} days, whatever the filters. Alerts that start within "
-            f"{ONE_INCIDENT_MIN} minutes of the one before are one incident. Hangs, users' mistakes, "
-            "rules of your own, and what is silenced or only `info` do not count."
+            f"{ONE_INCIDENT_MIN} minutes of the one before are one fault. Hangs, users' mistakes, "
+            "rules of your own, and what is only `info` do not count. Silenced alerts do."
         )
+
+
+def _show_responses(now: datetime) -> None:
+    actions = current_access().actions()
+    if actions.breaker_trip:
+        show_line(Span(action_layouts.breaker_text(actions.breaker_trip), "bad"))
+    if silences := actions.silences(now):
+        st.subheader("Silences", anchor=False)
+        show_text_rows(action_layouts.SILENCES, list(map(action_layouts.silence_row, silences)))
+    show_forms([*unsilence_forms(silences), *breaker_forms()], "measured")
+    if actions.all:
+        with st.expander("Who did what, and what the automatic drain decided"):
+            show_actions(actions.all)
 
 
 def _show_list(listing: AlertListing, now: datetime) -> None:
@@ -95,7 +111,7 @@ def _failing_row(row: Row, now: datetime) -> list[Cell]:
     ranked = sorted(by_rule, key=lambda rule: -by_rule[rule])
     return [
         node_span(row["node"]),
-        Span(f"{row['incidents']:,}", link=node_alerts_link(row["node"])),
+        Span(f"{row['faults']:,}", link=node_alerts_link(row["node"])),
         Span(age(row["last_at"], now)),
         ", ".join(f"{rule_title(rule)} ({by_rule[rule]:,})" for rule in ranked),
     ]

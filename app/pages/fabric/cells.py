@@ -6,7 +6,7 @@ from rackpulse.analysis.checks.formatting import verdict
 from rackpulse.app.components.links import link
 from rackpulse.app.components.tables import Cell, Span, Tone
 from rackpulse.model.checks import Check
-from rackpulse.presentation.hostlists import fold
+from rackpulse.model.hostlists import fold
 
 SEVERITY_TONES: dict[str, Tone] = {"critical": "bad", "warning": "warn", "info": "plain"}
 HOW_TO_CHECK = (

@@ -16,9 +16,9 @@ from rackpulse.app.components.style import ORANGE, SKY
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.components.url import change_url
 from rackpulse.model.checks import Check, Summary
+from rackpulse.model.hostlists import fold
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted
-from rackpulse.presentation.hostlists import fold
 from rackpulse.system.logs import printable
 
 # Healthy pairs are translucent, so they recede in both themes. Slow ones get darker as they get worse.

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.analysis import efficiency_layouts
+from rackpulse.analysis import efficiency_layouts, scheduler
 from rackpulse.analysis.jobs import layouts, search
 from rackpulse.analysis.jobs.alerted import KINDS
 from rackpulse.app.components.cluster import known_nodes
@@ -15,6 +15,7 @@ from rackpulse.app.components.url import change_url, control_key
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.jobs.detail import show_job
 from rackpulse.config.loading import load_settings
+from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.layouts import SIMULATED
 
 _MOST_ROWS = 200
@@ -49,10 +50,18 @@ def _order_title(order: str) -> str:
 def _show_list(wanted: search.JobFilter, order: str) -> None:
     since, until = chosen_period(datetime.now(UTC))
     wanted = wanted._replace(since=since, until=until)
-    with opened(search.VIEWS) as connection:
+    with opened([*search.VIEWS, "pending_jobs"]) as connection:
+        owner = {"user": wanted.user, "account": wanted.account, "partition": wanted.partition}
+        is_about_runs = any(wanted._replace(user=None, account=None, partition=None, since=None))
+        pending = [] if is_about_runs else scheduler.pending_jobs(connection, **owner)
         jobs = list(
             search.find_jobs(connection, wanted, load_settings().job_thresholds, order, _MOST_ROWS + 1)
         )
+    if pending:
+        with st.expander(f"{counted(len(pending), 'job')} waiting"):
+            show_rows(scheduler.PENDING, pending[:_MOST_ROWS])
+            if pending[_MOST_ROWS:]:
+                st.caption(f"These are the oldest {_MOST_ROWS}. The view `pending_jobs` has them all.")
     if not jobs:
         st.info(layouts.NO_MATCH if any(wanted) else layouts.NO_JOBS)
         return

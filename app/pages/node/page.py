@@ -7,9 +7,11 @@ import streamlit as st
 from rackpulse.analysis.clocks import is_delayed
 from rackpulse.analysis.jobs import search
 from rackpulse.analysis.nodes import SNAPSHOT_VIEWS, node_snapshot
+from rackpulse.app.components.action_forms import show_node_controls
 from rackpulse.app.components.cluster import known_clocks, known_nodes
 from rackpulse.app.components.controls import choose_segment
 from rackpulse.app.components.links import link
+from rackpulse.app.components.node_status import show_status
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Span, show_line, show_title
 from rackpulse.app.components.url import change_url, control_key
@@ -18,6 +20,8 @@ from rackpulse.app.pages.node.history import show_history
 from rackpulse.app.pages.node.logs import show_logs
 from rackpulse.app.pages.node.summary import show_problems, show_summary
 from rackpulse.app.pages.routes import asked_node, first_tab
+from rackpulse.config.labels import labels_of
+from rackpulse.config.loading import load_settings
 
 ORIGIN_NOTICES = {
     "simulated": "This node is simulated: none of its figures was measured.",
@@ -57,6 +61,12 @@ def show_state(node: str) -> None:
     host.show_host(state)
 
 
+@live()
+def show_controls(node: str) -> None:
+    summary = known_nodes()[node]
+    show_node_controls(node, summary["origin"], summary["alerts"])
+
+
 def explain_absence(node: str) -> None:
     with opened(search.VIEWS) as connection:
         has_jobs = node in search.nodes_of_jobs(connection)
@@ -81,6 +91,10 @@ else:
     summary = known_nodes()[chosen]
     if notice := ORIGIN_NOTICES.get(summary["origin"]):
         st.info(notice)
+    if labels := labels_of(load_settings().node_labels, chosen):
+        show_line(Span(" · ".join(f"{name} {value}" for name, value in labels.items()), "faint"))
+    show_controls(chosen)
+    show_status(chosen)
     tabs = {"now": show_state, "history": show_history, "logs": show_logs}
     tab = choose_segment("Show", "tab", list(tabs), default=first_tab(summary), label_visibility="collapsed")
     tabs[tab](chosen)

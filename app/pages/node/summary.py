@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 import streamlit as st
 
-from rackpulse.analysis.alerts.formatting import lasted, rule_title, sentence, state_text
+from rackpulse.analysis.alerts.formatting import lasted, rule_title, sentence, state_text, with_responses
 from rackpulse.analysis.alerts.search import RECENT
 from rackpulse.analysis.clocks import Clocks, caught_up_to, is_delayed
 from rackpulse.analysis.nodes import NodeSnapshot
+from rackpulse.app.components.cluster import cluster_now
 from rackpulse.app.components.links import alert_link
 from rackpulse.app.components.tables import Cell, Span, Stat, show_line, show_stats, show_table
 from rackpulse.app.pages.alerts.cells import alert_tone, node_alerts_link, show_alerts
@@ -28,7 +29,9 @@ def show_summary(summary: Row, state: NodeSnapshot, clocks: Clocks) -> None:
     seen = f"Last seen {seen_ago}, at {format_time(seen_at)}"
     show_line(" · ".join(filter(None, [seen, cores, host.get("product"), host.get("cpu_model")])))
     last = f"this node's last figures are from {seen_ago}"
-    if is_stale(summary["last_seen"], state.tick_s, state.as_of):
+    if summary["node"] in cluster_now().powered_down:
+        st.info(f"The scheduler has powered this node down: {last}.")
+    elif is_stale(summary["last_seen"], state.tick_s, state.as_of):
         st.warning(f"Stale: {last}.")
     elif is_delayed(clocks, summary["node"]) and not caught_up_to(clocks):  # Else main.py has said so.
         st.warning(f"Delayed: {last}, and later ones are still being stored.")
@@ -75,7 +78,7 @@ def show_problems(node: str, state: NodeSnapshot) -> None:
             since = Span(f"{alert.severity}, {state_text(alert)} for {lasted(alert, state.now)}.", "faint")
             action = "" if (alert.device, alert.action) in advised else alert.action
             advised.add((alert.device, alert.action))
-            show_line(title, since, sentence(alert.summary), Span(action, "faint"))
+            show_line(title, since, sentence(with_responses(alert.summary, alert)), Span(action, "faint"))
     for source in state.latest[SOURCE]:
         if source["state"] in ALARMING_SOURCE_STATES:
             label = Span(f"{source['source']} source {source['state']}", SOURCE_TONES[source["state"]])

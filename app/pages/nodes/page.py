@@ -4,11 +4,13 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from rackpulse.app.components.cluster import cluster_now, known_clocks, known_nodes
+from rackpulse.app.components.cluster import cluster_now, known_clocks, known_nodes, scheduler_states
 from rackpulse.app.components.controls import node_filter
+from rackpulse.app.components.node_status import state_cell
 from rackpulse.app.components.store import live
 from rackpulse.app.components.tables import Cell, CommaList, Span, measured, node_span, show_table
 from rackpulse.app.pages.alerts.cells import alert_links
+from rackpulse.model.node_states import OUT_OF_SERVICE
 from rackpulse.presentation.formatting import age, clock_skew, counted, size
 from rackpulse.presentation.layouts import SIMULATED
 
@@ -21,18 +23,22 @@ def show_nodes() -> None:
     if any(node["origin"] == "simulated" for node in nodes):
         st.info(SIMULATED)
     now, is_chosen, clocks = datetime.now(UTC), node_filter(known_nodes()), known_clocks()
-    silent = set(cluster_now().silent)
+    silent, states = set(cluster_now().silent), scheduler_states()
+    troubled = silent | {name for name, state in states.items() if state["state"] in OUT_OF_SERVICE}
 
     def last_seen(name: str, ts: datetime) -> Cell:
         seen = Span(age(ts - clocks.ahead(name), now), "warn" if name in silent else "plain")
         return [seen, Span(clock_skew(skew), "warn")] if (skew := clocks.skew(name)) else seen
 
     chosen = [node for node in nodes if is_chosen(node["node"])]
-    chosen.sort(key=lambda node: not (node["alerts"] or node["node"] in silent or clocks.skew(node["node"])))
+    chosen.sort(
+        key=lambda node: not (node["alerts"] or node["node"] in troubled or clocks.skew(node["node"]))
+    )
     rows: list[list[Cell]] = [
         [
             node_span(node["node"]),
             last_seen(node["node"], node["last_seen"]),
+            *[state_cell(states.get(node["node"]))] * bool(states),
             measured(node["cores"]),
             measured(node["mem_total_bytes"], size),
             str(node["gpus"]),
@@ -44,10 +50,23 @@ def show_nodes() -> None:
         ]
         for node in chosen
     ]
-    show_table(["Node", "Last seen", "Cores", "RAM", "GPUs", "RDMA ports", "Firing alerts", "Origin"], rows)
+    show_table(
+        [
+            "Node",
+            "Last seen",
+            *["Scheduler"] * bool(states),
+            "Cores",
+            "RAM",
+            "GPUs",
+            "RDMA ports",
+            "Firing alerts",
+            "Origin",
+        ],
+        rows,
+    )
     st.caption(
         f"{len(chosen):,} of {counted(len(nodes), 'node')}. "
-        "Those that are silent, or have alerts or a wrong clock, come first."
+        "Those that are silent or out of service, or have alerts or a wrong clock, come first."
     )
 
 

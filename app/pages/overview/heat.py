@@ -27,6 +27,7 @@ from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.style import HEAT_COLOURS
 from rackpulse.app.components.tables import CommaList, Span, anchor, as_html, show_line, show_pairs
 from rackpulse.model.catalogue import CPU, GPU, NIC
+from rackpulse.model.node_states import POWERED_DOWN
 from rackpulse.model.rows import Row
 from rackpulse.system.logs import printable
 
@@ -142,6 +143,7 @@ def _tile(heat: HeatMetric, node: Row, devices: DeviceValues, summary: str, is_n
     values = list(devices.values()) if summary == EACH else [summarised(devices, summary)]
     alerts = [rule_title(alert.rule) for alert in node["alerts"] if needs_attention(alert)]
     absence = "silent" if node["is_silent"] else "delayed" if node["is_delayed"] else ""
+    absence = POWERED_DOWN if node["is_powered_down"] else absence
     lines = [
         f"{node['node']} is {absence}" if absence else node["node"],
         *dict.fromkeys(alerts),

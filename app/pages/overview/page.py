@@ -7,7 +7,7 @@ import streamlit as st
 
 from rackpulse.analysis import efficiency, efficiency_layouts
 from rackpulse.analysis.alerts import layouts
-from rackpulse.analysis.alerts.formatting import lasted, rule_title
+from rackpulse.analysis.alerts.formatting import lasted, rule_title, with_responses
 from rackpulse.analysis.expiry import window_start
 from rackpulse.analysis.history import MINUTES
 from rackpulse.analysis.jobs.layouts import listed, waste_tables
@@ -33,9 +33,10 @@ from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.overview.heat import show_heat
 from rackpulse.config.loading import load_settings
 from rackpulse.model import Alert
+from rackpulse.model.hostlists import fold
+from rackpulse.model.node_states import OUT_OF_SERVICE, POWERED_DOWN
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, counted, percent
-from rackpulse.presentation.hostlists import fold
 from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.presentation.periods import format_period, format_time
 
@@ -164,16 +165,26 @@ def _nodes_stat(cluster: Cluster) -> Stat:
         return Stat(
             "Nodes reporting", None, note, "warn" if cluster.state == "stopped" else "plain", to_nodes
         )
-    notes = []
-    for state, nodes in [("silent", silent), ("delayed", cluster.delayed)]:
+    notes, off = [], cluster.powered_down
+    out = [
+        one["node"]
+        for one in cluster.nodes
+        if one["scheduler"] and one["scheduler"]["state"] in OUT_OF_SERVICE
+    ]
+    for state, nodes in [
+        ("silent", silent),
+        ("delayed", cluster.delayed),
+        ("out of service", out),
+        (POWERED_DOWN, off),
+    ]:
         if nodes:
             is_short = len(names := fold(nodes)) <= _HOSTLIST_CHARACTERS
             notes.append(f"{state}: {names}" if is_short else f"{len(nodes):,} {state}")
     return Stat(
         "Nodes reporting",
-        f"{total - len(silent):,} of {total:,}",
+        f"{total - len(silent) - len(off):,} of {total:,}",
         "; ".join(notes) or f"none {'was' if cluster.is_past else 'is'} silent",
-        "warn" if notes else "good",
+        "warn" if silent or cluster.delayed or out else "good",
         to_nodes,
     )
 
@@ -209,7 +220,7 @@ def _alert_row(alert: Alert, now: datetime) -> list[Cell]:
         Span(lasted(alert, now)),
         node_span(alert.node) if alert.node else Span(layouts.place(alert)),
         CommaList(truncated(job_links(alert))),
-        Span(alert.summary, tip=alert.action),
+        Span(with_responses(alert.summary, alert), tip=alert.action),
     ]
 
 

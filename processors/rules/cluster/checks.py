@@ -9,11 +9,12 @@ import msgspec
 from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.comparison import badness
 from rackpulse.analysis.queries import select
+from rackpulse.model.actions import Action
 from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding
 from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.rules.episodes import Episodes, Finding, Revision
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import opened_views
 
@@ -30,6 +31,10 @@ class CheckState(msgspec.Struct):
     """By rule and subject."""
     judged: dict[str, int] = {}
     """By id, when each judged check ended. Checks may reach the store in any order."""
+
+    def repair(self, repair: Action) -> None:
+        self.episodes.repair(repair)
+        self.open = {key: one for key, one in self.open.items() if one.finding.node != repair.node}
 
 
 def new_checks(
@@ -52,7 +57,7 @@ def new_checks(
             yield from stored.read_checks(views, [check_id], paired)
 
 
-def judge_check(check: Check, state: CheckState, silences: Silences) -> list[Revision]:
+def judge_check(check: Check, state: CheckState, responses: Responses) -> list[Revision]:
     found = {_key(finding, check.source): finding for finding in check.findings}
     ts_us = state.judged[check.id] = check.outline.ended_us
     retest = _Retest(check)
@@ -66,18 +71,18 @@ def judge_check(check: Check, state: CheckState, silences: Silences) -> list[Rev
     for key, finding in found.items():
         state.open[key] = _OpenFinding(finding, check.source, ts_us)
         state.episodes.observe(finding.rule, {key: _to_finding(finding, check)}, ts_us)
-    return state.episodes.take_revisions(ts_us, silences)
+    return state.episodes.take_revisions(ts_us, responses)
 
 
 def forget_checks(
-    state: CheckState, now_us: int, forget_after_s: float, silences: Silences
+    state: CheckState, now_us: int, forget_after_s: float, responses: Responses
 ) -> list[Revision]:
     """Close the findings that are too old. The revisions include those from silences that start or end."""
     oldest_us = now_us - forget_after_s * MICRO
     state.judged = {check_id: ts_us for check_id, ts_us in state.judged.items() if ts_us >= oldest_us}
     state.open = {key: one for key, one in state.open.items() if one.found_us >= oldest_us}
     state.episodes.close(lambda _, key: key not in state.open, now_us, "no check has looked at it since")
-    return state.episodes.take_revisions(now_us, silences)
+    return state.episodes.take_revisions(now_us, responses)
 
 
 def _key(finding: CheckFinding, source: str) -> str:

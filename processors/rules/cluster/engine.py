@@ -22,12 +22,13 @@ from rackpulse.processors.rules.cluster.liveness import (
 )
 from rackpulse.processors.rules.cluster.processors import DeadLetterCounts
 from rackpulse.processors.rules.cluster.silent_nodes import judge_silent_nodes
+from rackpulse.processors.rules.cluster.windows import WindowRule
 from rackpulse.processors.rules.episodes import Episodes, Revision
-from rackpulse.processors.rules.history import History
+from rackpulse.processors.rules.history import History, StoredHistory
 from rackpulse.processors.rules.jobs.engine import judge_jobs
 from rackpulse.processors.rules.jobs.state import JobState
 from rackpulse.processors.rules.jobs.steps import STEP_US, Step, read_steps
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 
 _MAX_ROUND_GAP_US = 90 * MICRO
 """After a longer break between rounds, every node's silence is counted from zero again."""
@@ -57,6 +58,12 @@ class ClusterState(msgspec.Struct):
     pipeline: Episodes = msgspec.field(default_factory=Episodes)
     """The episodes about the processors themselves."""
     dead_letters: DeadLetterCounts = msgspec.field(default_factory=DeadLetterCounts)
+    windows: Episodes = msgspec.field(default_factory=Episodes)
+    """The episodes of custom rules over log lines and windows."""
+    last_action: int = 0
+    """The number of the store's latest action when the repairs were last applied."""
+    repaired_us: dict[str, int] = {}
+    """By node, the time of its last sample before its latest repair. No window reaches back beyond it."""
 
 
 class ClusterRules:
@@ -66,13 +73,52 @@ class ClusterRules:
         """The nodes that are not retired, as of the last call to `judge_nodes`."""
         self.is_sure_of_time = False
         """Whether a node has confirmed our date, or we have stopped waiting. Until then, nothing expires."""
-        self._limits, self._silences = settings.thresholds, Silences(settings.silences)
+        self.powered_down: Collection[str] = ()
+        """The nodes that the scheduler has switched off."""
+        self._configure(settings)
+        self.responses = Responses(settings.silences)
         self._now_us = self._listening_since_us = 0
         self._vote = Vote()
 
+    def _configure(self, settings: AlertSettings) -> None:
+        self.window_rules = [
+            WindowRule(name, rule, settings.thresholds)
+            for name, rule in settings.custom_rules.items()
+            if rule.needs_history
+        ]
+        self.settings, self._limits = settings, settings.thresholds
+
+    def adopt(self, settings: AlertSettings, responses: Responses) -> None:
+        self.responses = responses
+        if settings != self.settings:
+            self._configure(settings)
+
+    def respond(self, samples: Mapping[str, LastSample], now_us: int) -> list[Revision]:
+        """Apply the responses to the alerts that would otherwise change only with new samples."""
+        state, actions = self.state, self.responses.actions
+        for node, repair in actions.repairs.items():
+            if repair.number > state.last_action:
+                state.windows.repair(repair)
+                state.checks.repair(repair)
+                state.repaired_us |= {node: samples[node].ts_us} if node in samples else {}
+        state.last_action = max(state.last_action, actions.last_number)
+        names = {rule.name for rule in self.window_rules}
+        state.windows.close(lambda rule, _: rule not in names, now_us, "its rule was removed")
+        state.windows.forget(now_us)
+        return [
+            *state.windows.take_revisions(now_us, self.responses),
+            *state.job_episodes.take_revisions(state.judged_until_us, self.responses),
+        ]
+
+    def judge_window(
+        self, rule: WindowRule, history: StoredHistory, samples: Mapping[str, LastSample], now_us: int
+    ) -> list[Revision]:
+        rule.judge(history, samples, self.state.repaired_us, self.state.windows, now_us)
+        return self.state.windows.take_revisions(now_us, self.responses)
+
     def alert_ids(self) -> set[str]:
         state = self.state
-        kinds = (state.presence, state.job_episodes, state.checks.episodes, state.pipeline)
+        kinds = (state.presence, state.job_episodes, state.checks.episodes, state.pipeline, state.windows)
         return {alert_id for episodes in kinds for alert_id in episodes.alert_ids()}
 
     def judge_nodes(
@@ -97,12 +143,12 @@ class ClusterRules:
                 self._listening_since_us = now_us  # Our clock may have been stepped, which is no silence.
                 self._track_nodes(samples, backlogs)
             self._judge_clocks(vote)
-        judge_silent_nodes(self.nodes, state.presence, self._limits, now_us)
+        judge_silent_nodes(self.nodes, self.powered_down, state.presence, self._limits, now_us)
         state.presence.close(self._is_about_retired_node, now_us, "the node is retired")
         return [
             revision
             for episodes in (state.presence, state.pipeline)
-            for revision in episodes.take_revisions(now_us, self._silences)
+            for revision in episodes.take_revisions(now_us, self.responses)
         ]
 
     def _track_nodes(self, samples: Mapping[str, LastSample], backlogs: Mapping[str, Backlog]) -> None:
@@ -197,4 +243,4 @@ class ClusterRules:
         episodes = self.state.job_episodes
         judge_jobs(step, self.state.jobs, episodes, self._limits, sending)
         episodes.forget(step.end_us)
-        return episodes.take_revisions(step.end_us, self._silences)
+        return episodes.take_revisions(step.end_us, self.responses)

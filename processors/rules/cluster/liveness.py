@@ -38,6 +38,8 @@ class Liveness(msgspec.Struct):
     """Its partition's lag during that measurement."""
     is_in_step: bool = True
     """Whether that measurement agreed with our clock, allowing for the lag."""
+    powered_down_us: int = 0
+    """When a round last saw that the scheduler had switched it off, by our clock."""
 
 
 class TrackedNode(NamedTuple):

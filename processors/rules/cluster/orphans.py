@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Mapping
 from msgspec.structs import replace
 
 from rackpulse.analysis.queries import select
+from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model import Alert
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
@@ -29,8 +30,7 @@ def firing_alerts(history: StoredHistory) -> list[Revision]:
 
 
 class Orphans:
-    def __init__(self, forget_after_days: float) -> None:
-        self._forget_after_us = forget_after_days * 86_400 * MICRO
+    def __init__(self) -> None:
         self._suspects: set[tuple[str, int]] = set()
 
     def sweep(
@@ -39,15 +39,18 @@ class Orphans:
         samples: Mapping[str, LastSample],
         active_nodes: Container[str],
         cluster_alert_ids: set[str],
+        limits: AlertThresholds,
         now_us: int,
     ) -> list[Revision]:
         """Return the revisions that close orphans. `samples` must have been read before `firing`."""
 
         def reason(alert: Alert) -> str | None:
+            if alert.id in cluster_alert_ids:
+                return None
             if not is_node_rule(alert.rule):
-                return None if alert.id in cluster_alert_ids else "its rule lost track of it"
+                return "its rule lost track of it"
             if (sample := samples.get(alert.node or "")) is None:  # Its checkpoint is lost, or yet to come.
-                is_old = now_us - microseconds(alert.updated_at) > self._forget_after_us
+                is_old = now_us - microseconds(alert.updated_at) > limits.forget_after_days * 86_400 * MICRO
                 return "the node is retired" if is_old else None
             if alert.node not in active_nodes:
                 return "the node is retired"

@@ -1,4 +1,4 @@
-"""Alerts about the processors themselves: failing tasks, a backlog, and a flood of dead letters."""
+"""Alerts about the processors themselves: failing tasks, a backlog, dead letters, and the breaker."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ import msgspec
 
 from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model import DEAD_LETTERS_TOPIC
+from rackpulse.model.actions import Action
 from rackpulse.model.readings import MICRO
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.failures import Failure
@@ -97,3 +98,15 @@ def judge_dead_letters(
             evidence={"dead_letters": recent, "reason": counts.reason},
         )
     episodes.observe("dead_letters", {"": finding}, now_us)
+
+
+def judge_breaker(trip: Action | None, episodes: Episodes, now_us: int) -> None:
+    finding = None
+    if trip:
+        finding = Finding(
+            severity="critical",
+            summary=f"Automatic draining has stopped: {trip.reason}",
+            action="Find what these nodes share, and drain by hand. Then run `rackpulse breaker reset`.",
+            origin=trip.origin,
+        )
+    episodes.observe("drain_breaker", {"": finding}, now_us)

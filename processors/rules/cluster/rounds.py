@@ -16,12 +16,18 @@ from rackpulse.processors.rules.cluster.checks import forget_checks, judge_check
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.cluster.last_seen import LastSeen
 from rackpulse.processors.rules.cluster.orphans import Orphans, firing_alerts
-from rackpulse.processors.rules.cluster.processors import judge_backlogs, judge_dead_letters, judge_failures
+from rackpulse.processors.rules.cluster.processors import (
+    judge_backlogs,
+    judge_breaker,
+    judge_dead_letters,
+    judge_failures,
+)
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store, StoreFullError
+from rackpulse.sinks.tables.actions import action_log
 from rackpulse.sinks.tables.damage import noticing_damage
 from rackpulse.sinks.tables.schemas import CHECKS
 from rackpulse.stream.interface import Outgoing, Partition
@@ -37,12 +43,20 @@ class Rounds:
 
     def __init__(self, store: Store, settings: AlertSettings, failures: Failures | None = None) -> None:
         self._store, self._failures = store, failures or Failures()
-        self._limits, self._silences = settings.thresholds, Silences(settings.silences)
+        self._limits = settings.thresholds
         self._rules, self._writer = ClusterRules(settings), AlertWriter(store)
         self._last_seen, self._history = LastSeen(Checkpoints(store.storage)), StoredHistory(store)
-        self._backlogs, self._orphans = Backlogs(), Orphans(self._limits.forget_after_days)
+        self._backlogs, self._orphans = Backlogs(), Orphans()
         self._judged_check_files: Collection[str] = ()
         self._swept_us = self._job_failures = 0
+
+    def adopt(self, settings: AlertSettings, responses: Responses) -> None:
+        with self._failures.containing("apply the new settings to the cluster's rules"):
+            if settings != self._rules.settings:  # A rule that was failing may have been mended or removed.
+                for rule in self._rules.window_rules:
+                    self._failures.clear(rule.task)
+            self._rules.adopt(settings, responses)
+            self._limits = settings.thresholds
 
     def run(
         self,
@@ -67,6 +81,8 @@ class Rounds:
     def store_check_alerts(self, now_us: int) -> None:
         """Store the alerts of new fabric checks without a processor. The next one to run publishes them."""
         with self._store.errors():
+            settings = self._rules.settings
+            self._rules.adopt(settings, Responses(settings.silences, action_log(self._store.storage).read()))
             while True:
                 self._load_state()
                 if not (revisions := self._judge_checks(now_us)) or self._writer.commit(revisions, now_us):
@@ -93,9 +109,15 @@ class Rounds:
             {name: summary.offset for name, summary in self._last_seen.partitions.items()},
             clock_us,
         )
-        revisions = self._judge_processors(backlogs, now_us)
+        revisions = self._rules.respond(samples, now_us) + self._judge_processors(backlogs, now_us)
+        with self._failures.containing("read the nodes' states in the scheduler"), self._reading():
+            self._rules.powered_down = self._history.powered_down_nodes(now_us)
         with self._failures.containing("look for silent nodes and wrong clocks"):
             revisions += self._rules.judge_nodes(samples, clock_us, backlogs, is_listening=ends is not None)
+        for rule in self._rules.window_rules:
+            if self._failures.is_due(rule.task):
+                with self._failures.containing(rule.task), self._reading():
+                    revisions += self._rules.judge_window(rule, self._history, samples, now_us)
         of_jobs, jobs_are_current = self._judge_jobs(now_us, deadline_s)
         revisions += of_jobs
         if self._rules.is_sure_of_time:
@@ -113,7 +135,8 @@ class Rounds:
             judge_backlogs(backlogs, state.pipeline, limits, now_us)
             judge_dead_letters(self._last_seen.partitions, state.dead_letters, state.pipeline, limits, now_us)
             judge_failures(read_failures(self._store.storage), state.pipeline, limits, now_us)
-        return state.pipeline.take_revisions(now_us, self._silences)
+            judge_breaker(self._rules.responses.actions.breaker_trip, state.pipeline, now_us)
+        return state.pipeline.take_revisions(now_us, self._rules.responses)
 
     def _judge_jobs(self, now_us: int, deadline_s: float) -> tuple[list[Revision], bool]:
         """Return the job rules' revisions, and whether the rules have reached the newest stored rows."""
@@ -139,9 +162,9 @@ class Rounds:
         with self._failures.containing("raise the alerts of checks"), self._reading():
             if (files := self._history.spans(CHECKS).keys()) and files != self._judged_check_files:
                 for check in new_checks(self._store, state, (now_us - round(forget_after_s * MICRO), 2**62)):
-                    revisions += judge_check(check, state, self._silences)
+                    revisions += judge_check(check, state, self._rules.responses)
                 self._judged_check_files = files
-        return revisions + forget_checks(state, now_us, forget_after_s, self._silences)
+        return revisions + forget_checks(state, now_us, forget_after_s, self._rules.responses)
 
     def _close_orphans(
         self, samples: Mapping[str, LastSample], new: list[Revision], jobs_are_current: bool, now_us: int
@@ -151,5 +174,5 @@ class Rounds:
             # Job rules that are still catching up may yet find their earlier alerts again.
             stored = firing_alerts(self._history)
             firing = [one for one in stored if jobs_are_current or is_node_rule(one.alert.rule)]
-            return self._orphans.sweep(firing, samples, self._rules.nodes, tracked_ids, now_us)
+            return self._orphans.sweep(firing, samples, self._rules.nodes, tracked_ids, self._limits, now_us)
         return []

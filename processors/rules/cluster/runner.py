@@ -4,9 +4,9 @@ import asyncio
 import time
 from contextlib import suppress
 
-from rackpulse.config.alerts import AlertSettings
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.publishing import publish_queue
+from rackpulse.processors.reloading import Reloader
 from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Outgoing, Stream, StreamUnavailableError
@@ -23,9 +23,10 @@ _EARLY_SHARE = 0.4
 class ClusterRulesRunner:
     """Its methods raise no errors, so the cluster rules cannot stop storing."""
 
-    def __init__(self, store: Store, stream: Stream, settings: AlertSettings, failures: Failures) -> None:
+    def __init__(self, store: Store, stream: Stream, reloader: Reloader, failures: Failures) -> None:
         self.worker = WorkerThread()
-        self._rounds, self._stream, self._failures = Rounds(store, settings, failures), stream, failures
+        self._rounds = Rounds(store, reloader.inputs.settings, failures)
+        self._stream, self._reloader, self._failures = stream, reloader, failures
         self._round: asyncio.Task[None] | None = None
         self._started_s = time.monotonic()
         self._unpublished: list[Outgoing] = []
@@ -34,7 +35,11 @@ class ClusterRulesRunner:
     def start_round_if_due(self, tasks: asyncio.TaskGroup, has_backlog: bool) -> None:
         interval_s = _ROUND_IN_BACKLOG_EVERY_S if has_backlog else ROUND_EVERY_S
         is_due = time.monotonic() - self._started_s >= interval_s - _EARLY_SHARE * ROUND_EVERY_S
-        if is_due and (self._round is None or self._round.done()):
+        if is_due:
+            self.start_round(tasks)
+
+    def start_round(self, tasks: asyncio.TaskGroup) -> None:
+        if self._round is None or self._round.done():
             self._started_s = time.monotonic()
             self._round = tasks.create_task(self._run_round())
 
@@ -58,4 +63,5 @@ class ClusterRulesRunner:
         if is_stream_reachable:
             with self._failures.containing("measure the backlog"), suppress(StreamUnavailableError):
                 ends = await self._stream.end_offsets()
+        await self.worker.run(self._rounds.adopt, *self._reloader.inputs)
         self._unpublished += await self.worker.run(self._rounds.run, now_us, all_published, ends, is_last)

@@ -1,16 +1,16 @@
 """Finds the nodes that have stopped sending. Many that stop together make one alert, about an outage."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from natsort import natsorted
 
 from rackpulse.config.alerts import AlertThresholds
+from rackpulse.model.hostlists import fold
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import counted
-from rackpulse.presentation.hostlists import fold
 from rackpulse.processors.rules.cluster.liveness import Liveness, TrackedNode
 from rackpulse.processors.rules.episodes import MAX_NODES_LISTED, Episodes, Finding
 
@@ -19,8 +19,13 @@ _MAX_ARRIVAL_DELAY_S = 15
 
 
 def judge_silent_nodes(
-    nodes: Mapping[str, TrackedNode], episodes: Episodes, limits: AlertThresholds, now_us: int
+    nodes: Mapping[str, TrackedNode],
+    powered_down: Collection[str],
+    episodes: Episodes,
+    limits: AlertThresholds,
+    now_us: int,
 ) -> None:
+    nodes = _expected_to_send(nodes, powered_down, episodes, limits, now_us)
     just_seen = {name for name, node in nodes.items() if node.liveness.seen_us == now_us}
     for name in just_seen:
         nodes[name].liveness.outage = None
@@ -47,6 +52,25 @@ def judge_silent_nodes(
     silent = sorted(overdue | (alerted & nodes.keys()))
     findings = {name: _silent_node(name, nodes[name], limits, now_us) for name in silent}
     episodes.observe("node_silent", dict.fromkeys(just_seen) | findings, now_us)
+
+
+def _expected_to_send(
+    nodes: Mapping[str, TrackedNode],
+    powered_down: Collection[str],
+    episodes: Episodes,
+    limits: AlertThresholds,
+    now_us: int,
+) -> dict[str, TrackedNode]:
+    """Leave out the nodes that the scheduler has switched off, and those that have only just come back."""
+    off = set()
+    for name, node in nodes.items():
+        if name in powered_down:
+            node.liveness.powered_down_us = now_us
+        if not node.is_sending and 0 <= now_us - node.liveness.powered_down_us <= limits.boot_s * MICRO:
+            node.liveness.outage = None
+            off.add(name)
+    episodes.close(lambda rule, name: rule == "node_silent" and name in off, now_us, "it is powered down")
+    return {name: node for name, node in nodes.items() if name not in off}
 
 
 def _silent_s(node: TrackedNode, now_us: int) -> float:

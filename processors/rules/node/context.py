@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rackpulse.analysis.selections import read_selection
 from rackpulse.config.alerts import AlertThresholds, ExpectedHardware
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
+from rackpulse.model.selections import read_selection
 from rackpulse.processors.rules.episodes import Finding
 from rackpulse.processors.rules.node.state import Best, NodeState
 

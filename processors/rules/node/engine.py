@@ -11,33 +11,31 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
-from rackpulse.analysis.selections import read_selection
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.catalogue import Family
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
+from rackpulse.model.selections import read_selection
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.node.advice import align_advice
 from rackpulse.processors.rules.node.batch import GroupBatch
+from rackpulse.processors.rules.node.built_in import BUILT_IN_RULES
 from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.rules.node.custom import custom_rule_group
-from rackpulse.processors.rules.node.gpus import GPU_RULES
-from rackpulse.processors.rules.node.hosts import HOST_RULES
-from rackpulse.processors.rules.node.ports import PORT_RULES
 from rackpulse.processors.rules.node.rule import RuleGroup
 from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.rules.node.xids import take_xid
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.tables.arrays import Mask, to_codes, to_numpy, to_python
 
 _GAP_US = 30 * MICRO
 """A silence of two ticks plus this long restarts every hold time."""
-BUILT_IN_RULES = (*HOST_RULES, GPU_RULES, PORT_RULES)
-"""In the order in which they run. The hosts' come first: the others need the node's sources and jobs."""
 
 
 class _Samples(NamedTuple):
@@ -64,16 +62,42 @@ class NodeRules:
     def __init__(self, settings: AlertSettings, groups: Sequence[RuleGroup] = BUILT_IN_RULES) -> None:
         """Raises `RackpulseError` for a bad rule, silence or expectation. Later errors go to `failures`."""
         self.failures = Failures()
+        self._built_in, self._groups = groups, list[RuleGroup]()
+        self._configure(settings)
+        self._responses = Responses(settings.silences)
+
+    def _configure(self, settings: AlertSettings) -> None:
         for number, entry in enumerate(settings.expected, 1):
             read_selection(entry.nodes, f"expected entry {number}")
+        of_rows = {name: rule for name, rule in settings.custom_rules.items() if not rule.needs_history}
+        custom = [custom_rule_group(name, rule) for name, rule in of_rows.items()]
+        for group in self._groups:  # A rule that was failing may have been mended or removed.
+            self.failures.clear(group.task)
+        self._settings, self._groups = settings, [*self._built_in, *custom]
         self._limits, self._expected = settings.thresholds, settings.expected
-        self._silences = Silences(settings.silences)
         self._forget_after_us = self._limits.forget_after_days * 86_400 * MICRO
-        custom = (custom_rule_group(name, rule) for name, rule in settings.custom_rules.items())
-        self._groups = [*groups, *custom]
-        self._names = {*RULES, *settings.custom_rules}
-        shaping = msgspec.json.encode([self._limits, self._expected, settings.custom_rules])
+        self._names = {*RULES, *of_rows}
+        shaping = msgspec.json.encode([self._limits, self._expected, of_rows])
         self._digest = hashlib.sha256(shaping).hexdigest()[:16]
+
+    def adopt(self, settings: AlertSettings, responses: Responses) -> None:
+        """Use these from now on. Call `respond` for all nodes before the next `check`."""
+        self._responses = responses
+        if settings != self._settings:
+            self._configure(settings)
+
+    def respond(self, states: Mapping[str, NodeState], now_us: int) -> list[Revision]:
+        """Apply the responses without waiting for samples, which a node under repair does not send."""
+        actions, revisions = self._responses.actions, []
+        for node, state in states.items():
+            if (repair := actions.repairs.get(node)) and repair.number > state.last_action:
+                state.episodes.repair(repair)
+                # All rules judge the next sample, and the old part's errors no longer count.
+                state.settings_digest, state.layouts, state.tallies = "", {}, {}
+                state.last_action = repair.number
+            for alert, is_published in state.episodes.take_revisions(state.ts_us, self._responses):
+                revisions.append(Revision(replace(alert, updated_at=to_datetime(now_us)), is_published))
+        return revisions
 
     @property
     def families(self) -> set[Family]:
@@ -117,6 +141,7 @@ class NodeRules:
                 ts_us, state = samples.ts_us[place], states[place].get(node)
                 if not state or place in returns or ts_us - state.ts_us > self._forget_after_us:
                     state = states[place][node] = _fresh_state(state, ts_us)
+                    state.last_action = self._responses.actions.last_number
                 context = self._context(node, state, ts_us, tick_ms, origin)
                 try:
                     revisions = self._judge_sample(context, batches, place, events.get(place, ()))
@@ -166,7 +191,7 @@ class NodeRules:
         episodes.expire(context.ts_us)
         episodes.forget(context.ts_us)
         align_advice(episodes)
-        return episodes.take_revisions(context.ts_us, self._silences)
+        return episodes.take_revisions(context.ts_us, self._responses)
 
     def _judge(self, context: NodeContext, batch: GroupBatch, place: int) -> None:
         group, state = batch.group, context.state

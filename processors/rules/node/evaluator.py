@@ -70,7 +70,8 @@ class Evaluator:
 
 
 @cache
-def shared_evaluator() -> Evaluator:
+def shared_evaluator(_user: str = "node rules") -> Evaluator:
+    """Each user has a child of its own, so that a slow window does not hold up the node rules."""
     evaluator = Evaluator()
     atexit.register(evaluator.close)
     return evaluator

@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import pyarrow.compute as pc
-
 from rackpulse.model import pcie
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK, FABRIC_STARTING
@@ -17,7 +15,7 @@ from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.cards import card_finding, each_card
 from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.rules.node.growth import Limit, growth_columns, judge_growth
-from rackpulse.processors.rules.node.rule import NodeRule, has_grown
+from rackpulse.processors.rules.node.rule import NodeRule, has_grown, is_below
 
 _PCIE_GT_PER_S = {1: 2.5, 2: 5}
 _NVLINK_FATAL = ("nvlink_recoveries", "nvlink_failed_recoveries", "nvlink_integrity_errors")
@@ -146,7 +144,7 @@ LINK_RULES = [
         "pcie_narrow",
         _pcie_narrow,
         ["pcie_width_top", "pcie_gen_top", "util_pct", "processes", "mig_instances"],
-        when=lambda rows, _: [pc.less(rows["pcie_width"], rows["pcie_width_top"])],
+        when=is_below("pcie_width", "pcie_width_top"),
         on_change=["pcie_width"],
     ),
     _growth_rule("pcie_replays", ["pcie_replays"], _pcie_limits, RESEAT, "pcie_gen_top", "pcie_width_top"),

@@ -31,7 +31,9 @@ _REMAPS = ("remap_failed", "remap_pending", "retirement_pending")
 def _ecc(context: NodeContext, row: Row) -> Finding | None:
     """The alert lasts until a reset clears the card's count of errors."""
     total, growth = row["ecc_uncorrected_total"], row["ecc_uncorrected_growth"] or 0
-    new = min(context.earlier("gpu_ecc", row["uuid"]).get("increase", 0) + growth, total)
+    card = context.state.cards[row["uuid"]]
+    earlier = context.earlier("gpu_ecc", row["uuid"]).get("increase", card.new_ecc_errors)
+    new = card.new_ecc_errors = min(earlier + growth, total)
     if not new:
         return None
     what = counted(new, "new uncorrected memory error")

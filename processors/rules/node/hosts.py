@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from rackpulse.model.catalogue import CPU, FILESYSTEM, JOB_USAGE, SOURCE
 from rackpulse.model.disks import FULLNESS_COLUMNS, full_pct, inodes_used_pct, space_used_pct
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, listed, size
 from rackpulse.processors.rules.episodes import MAX_JOBS, Finding, Verdicts
 from rackpulse.processors.rules.node.context import NodeContext
-from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup, has_grown, is_at_least
+from rackpulse.processors.rules.node.rule import (
+    NodeRule,
+    RuleGroup,
+    computed,
+    has_grown,
+    is_at_least,
+    is_one_of,
+)
 
 _DISK_MARGIN_PCT = 2
 """A disk must fall this far below the threshold to be healthy again."""
@@ -46,11 +50,6 @@ def _remember_sources(context: NodeContext, rows: Sequence[Row]) -> None:
         context.is_changed = True
 
 
-def _with_fullness(rows: pa.Table) -> pa.Table:
-    fullness = map(full_pct, rows.select(FULLNESS_COLUMNS).to_pylist())
-    return rows.append_column("full_pct", pa.array(fullness, pa.float64()))
-
-
 def _disk_full(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     verdicts: dict[str, Finding | None] = {}
     for row in rows:
@@ -61,12 +60,12 @@ def _disk_full(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
             context.earlier("disk_full", mount)
         )
         verdicts[mount] = None
-        if row["full_pct"] is not None and row["full_pct"] >= least_pct:
+        if (fullest_pct := full_pct(row)) is not None and fullest_pct >= least_pct:
             what = f"{int(space_pct)}% full, with {size(row['free_bytes'])} left"
             if inodes_pct and inodes_pct > space_pct:
                 what = f"{int(inodes_pct)}% of its inodes are used"
             verdicts[mount] = context.finding(
-                "critical" if row["full_pct"] >= context.limits.disk_critical_pct else "warning",
+                "critical" if fullest_pct >= context.limits.disk_critical_pct else "warning",
                 f"{mount}: {what}",
                 "Delete or move files.",
                 device=mount,
@@ -142,7 +141,7 @@ HOST_RULES = [
                 "nvml_stalled",
                 _nvml_stalled,
                 ["reason"],
-                when=lambda rows, _: [pc.is_in(rows["state"], pa.array(["stalled", "failed"]))],
+                when=is_one_of("state", "stalled", "failed"),
             )
         ],
         identity=["source", "state"],
@@ -156,10 +155,10 @@ HOST_RULES = [
             NodeRule(
                 "disk_full",
                 _disk_full,
-                ["mount", "full_pct", *FULLNESS_COLUMNS],
+                ["mount", *FULLNESS_COLUMNS],
                 when=is_at_least("full_pct", lambda limits: limits.disk_full_pct),
             )
         ],
-        derive=_with_fullness,
+        derive=computed("full_pct", FULLNESS_COLUMNS, full_pct),
     ),
 ]

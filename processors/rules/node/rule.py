@@ -1,11 +1,16 @@
-"""How a node rule is declared. docs/how-to/add-a-rule.md has an example."""
+"""How a node rule is declared. docs/how-to/add-a-rule.md has an example.
+
+`rackpulse health` runs the rules from the slim install, so only a trigger that is being run may import Arrow.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.catalogue import Family
@@ -13,10 +18,14 @@ from rackpulse.model.rows import Row
 from rackpulse.processors.rules.episodes import Verdicts
 from rackpulse.processors.rules.node.context import NodeContext
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 Judge = Callable[[NodeContext, Sequence[Row]], Verdicts]
 """Given one sample's rows of one family, it says which devices are faulty and which are healthy."""
-Trigger = Callable[[pa.Table, AlertThresholds], Iterable[pa.ChunkedArray]]
+Trigger = Callable[["pa.Table", AlertThresholds], Iterable["pa.ChunkedArray"]]
 """Given a batch's rows, it yields masks of the rows in which a fault may begin."""
+Derivation = Callable[["pa.Table"], "pa.Table"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class RuleGroup:
     """The columns that say which devices there are. Every rule gets them, and a change runs all rules."""
     remember: Callable[[NodeContext, Sequence[Row]], None] = lambda context, rows: None
     """Updates the node's history before the rules run."""
-    derive: Callable[[pa.Table], pa.Table] = lambda rows: rows
+    derive: Derivation = lambda rows: rows
     """Adds computed columns to a batch."""
 
     @cached_property
@@ -74,12 +83,27 @@ class RuleGroup:
             if rule.when:
                 yield from rule.when(rows, limits)
             elif not rule.on_change:
-                yield pa.chunked_array([pa.repeat(True, rows.num_rows)])
+                yield _arrow().chunked_array([_arrow().repeat(True, rows.num_rows)])
+
+
+def _arrow() -> ModuleType:
+    import_module("pyarrow.compute")
+    return import_module("pyarrow")
+
+
+def computed(name: str, columns: Sequence[str], compute: Callable[[Row], float | None]) -> Derivation:
+    """Add a column that `compute` works out from each row."""
+
+    def derive(rows: pa.Table) -> pa.Table:
+        values = map(compute, rows.select(columns).to_pylist())
+        return rows.append_column(name, _arrow().array(values, "float64"))
+
+    return derive
 
 
 def is_positive(*columns: str) -> Trigger:
     return lambda rows, _: [
-        pc.greater(rows[name], 0) for name in columns if rows[name].null_count < rows.num_rows
+        _arrow().compute.greater(rows[name], 0) for name in columns if rows[name].null_count < rows.num_rows
     ]
 
 
@@ -88,8 +112,16 @@ def has_grown(*counters: str) -> Trigger:
 
 
 def has_bits(column: str, bits: int) -> Trigger:
-    return lambda rows, _: [pc.greater(pc.bit_wise_and(rows[column], bits), 0)]
+    return lambda rows, _: [_arrow().compute.greater(_arrow().compute.bit_wise_and(rows[column], bits), 0)]
 
 
 def is_at_least(column: str, threshold: Callable[[AlertThresholds], float]) -> Trigger:
-    return lambda rows, limits: [pc.greater_equal(rows[column], threshold(limits))]
+    return lambda rows, limits: [_arrow().compute.greater_equal(rows[column], threshold(limits))]
+
+
+def is_below(column: str, other_column: str) -> Trigger:
+    return lambda rows, _: [_arrow().compute.less(rows[column], rows[other_column])]
+
+
+def is_one_of(column: str, *texts: str) -> Trigger:
+    return lambda rows, _: [_arrow().compute.is_in(rows[column], _arrow().array(texts))]

@@ -20,6 +20,8 @@ class GpuHistory(msgspec.Struct):
     pcie_lanes: Best = msgspec.field(default_factory=Best)
     remap_xid: int | None = None
     """The Xid that told of a pending or failed row remap."""
+    new_ecc_errors: int = 0
+    """The uncorrected errors that we saw it make, and that no reset has cleared."""
 
 
 class PortHistory(msgspec.Struct):
@@ -58,3 +60,5 @@ class NodeState(msgspec.Struct):
     ports: dict[str, PortHistory] = {}
     tallies: dict[str, list[tuple[int, int]]] = {}
     """The recent growth of error counters, as pairs of a start time and an amount."""
+    last_action: int = 0
+    """The number of the store's latest action when the repairs were last applied."""

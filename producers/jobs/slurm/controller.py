@@ -1,7 +1,5 @@
 """Polls `squeue` for what only the controller knows about jobs: names, accounts, limits and outcomes."""
 
-import os
-import secrets
 import shutil
 import time
 from typing import NamedTuple
@@ -9,28 +7,24 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model import JobRecord, slurm_text
+from rackpulse.model import JobRecord, PendingJob, Sample, slurm_text
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
-from rackpulse.model.readings import MILLI, wire_text
+from rackpulse.model.readings import wire_text
 from rackpulse.model.slurm_text import FINAL_STATES, WAITING_STATES
-from rackpulse.producers.host.tools import run_tool
-from rackpulse.producers.runtime.collector import ThreadedCollector
-from rackpulse.producers.runtime.guard import Guard, Readings
-from rackpulse.producers.runtime.health import CollectionError, Health
-from rackpulse.producers.runtime.timer import Timer
-
-TIMEOUT_S = 40
+from rackpulse.producers.jobs.poller import Poller
+from rackpulse.producers.jobs.slurm.commands import RowFormat, SlurmRow, run_slurm
+from rackpulse.producers.jobs.slurm.pending import PendingJobs
+from rackpulse.producers.runtime.guard import Guard
 
 _WHAT = "jobs' names, limits and final states"
 FIELDS = (
     *("JobID", "JobArrayID", "State", "RestartCnt", "SubmitTime", "StartTime", "EndTime", "TimeLimit"),
     *("exit_code", "tres-alloc", "NodeList", "UserName", "Account", "Partition", "Name"),
+    *("QOS", "Reason"),
 )
 # A job is reported only after CONFIGURING, since its start moves once its nodes have booted, and not while it
 # is COMPLETING, when it has no final state yet and shows only the nodes that it has not left.
 _SETTLED_STATES = {*UNFINISHED_STATES, *FINAL_STATES} - {"CONFIGURING"}
-
-_Row = dict[str, str]
 
 
 class _Sent(NamedTuple):
@@ -38,39 +32,22 @@ class _Sent(NamedTuple):
     at_s: float
 
 
-class SqueueCollector(ThreadedCollector[JobRecord]):
-    """Sends the record of each run of a job when it is new or has changed."""
+class SqueueCollector(Poller[JobRecord | PendingJob]):
+    """Sends the record of each run of a job, and of each job that waits, when it is new or has changed."""
 
-    name, measures, is_slow, timeout_s = "slurm", _WHAT, True, TIMEOUT_S
-    sample_field = "job_records"
+    name, measures = "slurm", _WHAT
 
     def __init__(self, settings: AgentSettings) -> None:
         super().__init__(settings)
-        if not settings.slurm:
-            self.why_off = CollectionError(
-                _WHAT, "off", "this agent does not ask Slurm", "Give one agent --slurm."
-            )
-        # Half a slow interval less, so that a tick that comes a moment early does not skip the poll.
-        self._timer = Timer(settings.slurm_interval - settings.slow_tick_ms / MILLI / 2)
-        self._errors: list[CollectionError] = []
         self._sent: dict[str, _Sent] = {}  # By job id, for the latest run of each job in the queue.
+        self._pending = PendingJobs()
         self._site_counts_gpus = False
 
-    def read(self, guard: Guard) -> Readings[JobRecord]:
-        records = []
-        if self._timer.take_turn():
-            records = self._poll(guard)
-            self._errors = guard.errors
-        guard.errors = list(self._errors)
-        for record in records:
-            yield (record.job_id, record.started_us), record
+    def add(self, sample: Sample, readings: list[JobRecord | PendingJob]) -> None:
+        sample.job_records += [one for one in readings if isinstance(one, JobRecord)]
+        sample.pending_jobs += [one for one in readings if isinstance(one, PendingJob)]
 
-    def health(self) -> Health | None:
-        if (health := super().health()) and not health.errors:
-            health.has_values = True  # A poll that finds no change has succeeded too.
-        return health
-
-    def _poll(self, guard: Guard) -> list[JobRecord]:
+    def poll(self, guard: Guard) -> list[JobRecord | PendingJob]:
         if not shutil.which("squeue"):
             guard.report(_WHAT, "failed", "squeue is not installed", "Put Slurm's commands on the PATH.")
         elif (queue := guard.attempt(_WHAT, _run_squeue)) is not None:
@@ -81,10 +58,10 @@ class SqueueCollector(ThreadedCollector[JobRecord]):
                     records += self._changes_of(job_id, queue.get(job_id))
                 except ValueError as error:
                     guard.report("some jobs", "failed", f"squeue printed a value that {error}")
-            return records
+            return [*records, *self._pending.changes(queue.values())]
         return []
 
-    def _changes_of(self, job_id: str, row: _Row | None) -> list[JobRecord]:
+    def _changes_of(self, job_id: str, row: SlurmRow | None) -> list[JobRecord]:
         """Return the records to send for one job. If it has no row, it has left the queue."""
         record = self._record(row) if row else None
         records = []
@@ -103,7 +80,7 @@ class SqueueCollector(ThreadedCollector[JobRecord]):
             return True
         return record.state in UNFINISHED_STATES and time.monotonic() - sent.at_s >= REPEAT_UNFINISHED_S
 
-    def _record(self, row: _Row) -> JobRecord | None:
+    def _record(self, row: SlurmRow) -> JobRecord | None:
         # A job that was cancelled while it waited has a start, but no nodes.
         if row["State"] not in _SETTLED_STATES or not slurm_text.optional(row["NodeList"]):
             return None
@@ -130,10 +107,11 @@ class SqueueCollector(ThreadedCollector[JobRecord]):
             gpus=0 if tres.gpus is None and tres.cores and self._site_counts_gpus else tres.gpus,
             mem_limit_bytes=tres.mem_bytes,
             time_limit_s=slurm_text.duration_s(row["TimeLimit"]),
+            qos=slurm_text.optional(row["QOS"]),
         )
 
 
-def _outcome(known: JobRecord, row: _Row | None, record: JobRecord | None) -> str | None:
+def _outcome(known: JobRecord, row: SlurmRow | None, record: JobRecord | None) -> str | None:
     """Return how a known run ended if the queue no longer shows it, and otherwise None."""
     if row is None:
         return "UNKNOWN"
@@ -142,24 +120,9 @@ def _outcome(known: JobRecord, row: _Row | None, record: JobRecord | None) -> st
     return "UNKNOWN" if record and record.started_us != known.started_us else None
 
 
-def _run_squeue() -> dict[str, _Row]:
+def _run_squeue() -> dict[str, SlurmRow]:
     """Run squeue, and return its rows by job id."""
-    # The separator is random, since a job's name could contain any fixed one. It is passed in the
-    # environment, which other users cannot see.
-    separator = f"|{secrets.token_hex(8)}|"
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("SQUEUE_", "SLURM_CLUSTERS"))
-    }
-    # With no width given, squeue cuts nothing off.
-    environment["SQUEUE_FORMAT2"] = ",".join(f"{field}:{separator}" for field in FIELDS)
-    environment["SLURM_TIME_FORMAT"] = "%s"
-    command = "squeue", "--all", "--local", "--states=all", "--noheader"
-    output = run_tool(*command, timeout_s=TIMEOUT_S, environment=environment, must_succeed=True)
-    *cells, rest = output.split(separator)
-    if rest.strip() or len(cells) % len(FIELDS):
-        raise ValueError("squeue's answer is cut off, or not in the format that was asked for")
-    rows = (dict(zip(FIELDS, row, strict=True)) for row in zip(*[iter(cells)] * len(FIELDS), strict=True))
-    # An id's cell starts with the previous row's newline, or with whatever a wrapper of squeue printed.
-    return {(job_id := row["JobID"].rpartition("\n")[2]): row | {"JobID": job_id} for row in rows}
+    wanted = RowFormat(FIELDS)
+    # The format is passed in the environment, where the users who name the jobs cannot see it.
+    output = run_slurm("squeue", "--all", "--local", "--states=all", "--noheader", SQUEUE_FORMAT2=wanted.text)
+    return wanted.split(output, "squeue")

@@ -8,10 +8,10 @@ from typing import Any
 
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import GPU
+from rackpulse.model.hostlists import fold
 from rackpulse.model.metrics import Flags
 from rackpulse.model.rules import RULES
 from rackpulse.presentation.formatting import amount, duration, size
-from rackpulse.presentation.hostlists import fold
 from rackpulse.presentation.periods import format_time
 
 _SHORT_ID_CHARACTERS = 8
@@ -61,7 +61,25 @@ def period_text(alert: Alert) -> str:
 
 
 def state_text(alert: Alert) -> str:
-    return f"{alert.state} (silenced)" if alert.silenced else alert.state
+    notes = ["silenced"] * alert.silenced + ["acknowledged"] * bool(alert.acked_by)
+    return f"{alert.state} ({', '.join(notes)})" if notes else alert.state
+
+
+def responses(alert: Alert) -> dict[str, str]:
+    """Say who has silenced or acknowledged the alert, and why. Each text follows its title."""
+    found = {}
+    if alert.silenced_by:
+        until = f"until {format_time(alert.silenced_until)}" if alert.silenced_until else "with no end"
+        found["Silenced"] = f"by {alert.silenced_by}, {until}: {alert.silence_reason}"
+    if alert.acked_by and alert.acked_at:
+        found["Acknowledged"] = f"by {alert.acked_by}, at {format_time(alert.acked_at)}: {alert.ack_reason}"
+    return {title: text.removesuffix(": ") for title, text in found.items()}
+
+
+def with_responses(text: str, alert: Alert) -> str:
+    """Append the alert's silence and acknowledgement, as sentences."""
+    told = [f"{title} {rest}" for title, rest in responses(alert).items()]
+    return " ".join(map(sentence, [text, *told])) if told else text
 
 
 def evidence_lines(evidence: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

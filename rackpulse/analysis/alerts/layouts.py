@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from rackpulse.analysis.alerts.formatting import lasted, short_id, state_text
-from rackpulse.analysis.alerts.search import AlertListing, jobs_of, nodes_of
+from rackpulse.analysis.alerts.formatting import lasted, responses, short_id, state_text, with_responses
+from rackpulse.analysis.alerts.search import AlertListing, jobs_of
 from rackpulse.model import Alert
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
@@ -47,12 +47,12 @@ def alert_row(alert: Alert, now: datetime) -> Row:
         "lasted": lasted(alert, now),
         "place": place(alert),
         "named_jobs": counted(len(jobs), "job") if jobs[_NAMED_JOBS:] else ", ".join(jobs),
-        "remarks": alert.summary,
+        "remarks": with_responses(alert.summary, alert),
     }
 
 
 def place(alert: Alert) -> str:
-    nodes = nodes_of(alert)
+    nodes = alert.nodes
     return counted(len(nodes), "node") if nodes[1:] else "".join(nodes)
 
 
@@ -94,5 +94,6 @@ def facts(alert: Alert, now: datetime) -> Iterator[tuple[str, str]]:
         yield "Resolved", f"{format_time(alert.resolved_at)}, after {lasted(alert, now)}"
     if reason := alert.evidence.get("closed"):
         yield "Closed", f"without being seen to end: {reason}"
+    yield from responses(alert).items()
     yield "Id", alert.id
     yield "Origin", alert.origin

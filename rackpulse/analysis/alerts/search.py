@@ -9,34 +9,19 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.queries import select
-from rackpulse.analysis.selections import read_selection
 from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
+from rackpulse.model.selections import read_selection
 from rackpulse.sinks.tables.alerts import from_row
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = ("alerts",)
 RECENT = timedelta(hours=24)
-USERS_MISTAKES = ("xid_application", "oom_kill", "job_idle_gpus")
 _NAMED_IDS = 3
 _RELATED_WITHIN = timedelta(minutes=5)
 
 BACKFILLED_VIEWS = ("alerts", "_coverage")
-# Only hourly rows never expire, and they show how much of an hour is missing but not which part. So an alert
-# counts as backfilled only if the gaps in the hours around it add up to less than half of its duration.
-BACKFILLED_IDS = """(
-    SELECT id FROM (
-        SELECT id, node, started_at, resolved_at,
-            unnest(range(epoch(started_at)::BIGINT // 3600, epoch(resolved_at)::BIGINT // 3600 + 1)) AS hour
-        FROM alerts WHERE rule = 'node_silent' AND resolved_at NOTNULL
-    ) AS silence JOIN _coverage ON silence.node = _coverage.node AND hour = epoch_us(ts) // 3_600_000_000
-    GROUP BY id, started_at, resolved_at
-    HAVING greatest(epoch(max(ts__max)) + max(tick_ms__last) / 1e3, epoch(resolved_at))
-        - least(epoch(min(ts__min)), epoch(started_at)) - sum(samples__sum * tick_ms__last / 1e3)
-        < (epoch(resolved_at) - epoch(started_at)) / 2
-)"""
-"""SQL for the `node_silent` alerts whose samples arrived later: the node was only cut off or delayed."""
 
 
 class AlertFilter(NamedTuple):
@@ -55,7 +40,7 @@ class AlertFilter(NamedTuple):
             and SEVERITIES.index(alert.severity) >= SEVERITIES.index(self.severity or SEVERITIES[0])
             and (not self.rule or fnmatchcase(alert.rule, self.rule))
             and (not self.job or self.job in jobs_of(alert))
-            and (not self.node or any(map(read_selection(self.node).has, nodes_of(alert))))
+            and (not self.node or any(map(read_selection(self.node).has, alert.nodes)))
         )
 
 
@@ -67,11 +52,6 @@ class AlertListing(NamedTuple):
 
 def jobs_of(alert: Alert) -> list[str]:
     return list(dict.fromkeys(filter(None, [alert.job_id, *alert.jobs])))
-
-
-def nodes_of(alert: Alert) -> list[str]:
-    """Return the node at fault, or all the nodes involved if the alert blames none."""
-    return [alert.node] if alert.node else alert.evidence.get("nodes", [])
 
 
 def needs_attention(alert: Alert) -> bool:
@@ -91,7 +71,7 @@ def alerts_by_node(alerts: Iterable[Alert]) -> defaultdict[str, list[Alert]]:
     """Group the alerts by node, the most urgent first."""
     by_node = defaultdict(list)
     for alert in by_urgency(alerts):
-        for node in nodes_of(alert):
+        for node in alert.nodes:
             by_node[node].append(alert)
     return by_node
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from natsort import natsorted
 
 from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding, PortErrors, Summary, Test
+from rackpulse.model.hostlists import fold
 from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import counted, duration_s
-from rackpulse.presentation.hostlists import fold
 from rackpulse.presentation.periods import format_time
 
 _TITLES: dict[Test, str] = {

@@ -11,8 +11,8 @@ from rackpulse.analysis.explore.plan import QueryPlan, overlaps, runs_during, ti
 from rackpulse.analysis.explore.question import Question, node_condition
 from rackpulse.analysis.history import RAW
 from rackpulse.analysis.queries import select
+from rackpulse.model.hostlists import fold
 from rackpulse.presentation.formatting import listed
-from rackpulse.presentation.hostlists import fold
 from rackpulse.presentation.periods import format_time
 
 _HOUR = timedelta(hours=1)

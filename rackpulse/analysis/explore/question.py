@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rackpulse.analysis.devices import DEVICES, DeviceNaming
 from rackpulse.analysis.explore.metrics import RANKINGS, ViewMetric, all_metrics
-from rackpulse.analysis.selections import read_selection
+from rackpulse.model.selections import read_selection
 from rackpulse.sinks.engine import literal
 from rackpulse.system.errors import RackpulseError
 

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from rackpulse.analysis.alerts.formatting import period_text, rule_title, sentence
-from rackpulse.analysis.alerts.search import USERS_MISTAKES, by_urgency
+from rackpulse.analysis.alerts.search import by_urgency
 from rackpulse.analysis.jobs.advice import Advice
 from rackpulse.analysis.jobs.error_counts import counters_of
 from rackpulse.analysis.jobs.findings import TITLES, JobFinding, Verdict
 from rackpulse.analysis.jobs.hangs import hung_since
 from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.model import Alert
+from rackpulse.model.hostlists import holds
 from rackpulse.model.rows import Row
-from rackpulse.model.rules import RULES
-from rackpulse.presentation.hostlists import holds
+from rackpulse.model.rules import RULES, USERS_MISTAKES
 
 _JOB_RULES = [name for name, rule in RULES.items() if rule.scope == "job"]
 _SAME_AS = {"job_idle_gpus": "idle_gpus", "oom_kill": "out_of_memory"}

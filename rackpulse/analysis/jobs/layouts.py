@@ -101,7 +101,8 @@ def listed(job: Job) -> Row:
 
 
 def owner_facts(job: Row) -> Iterator[tuple[str, str]]:
-    return ((key.capitalize(), job[key]) for key in ("name", "user", "account", "partition") if job[key])
+    titles = {key: key.capitalize() for key in ("name", "user", "account", "partition")} | {"qos": "QOS"}
+    return ((title, job[key]) for key, title in titles.items() if job.get(key))
 
 
 def waste_facts(job: Row) -> Iterator[tuple[str, str]]:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from rackpulse.analysis.jobs.hangs import Hang
 from rackpulse.analysis.jobs.timing import Timing
+from rackpulse.model.hostlists import holds
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
 from rackpulse.model.rows import Row
-from rackpulse.presentation.hostlists import holds
 
 UNKNOWN, ENDED = "UNKNOWN", "ENDED"
 _UNKNOWN_AFTER = timedelta(minutes=10)

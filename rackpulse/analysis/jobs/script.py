@@ -6,8 +6,8 @@ from typing import NamedTuple
 from rackpulse.analysis.jobs.advice.cores import mpi_note
 from rackpulse.analysis.jobs.advice.requests import memory_option, node_limit_bytes
 from rackpulse.analysis.jobs.findings import JobFinding
+from rackpulse.model.hostlists import fold
 from rackpulse.model.rows import Row
-from rackpulse.presentation.hostlists import fold
 
 TITLE = "For the next run"
 _OF_GPUS = ("--gres=gpu", "--gpus", "--gpus-per-node", "--gpus-per-task")

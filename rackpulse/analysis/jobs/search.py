@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.alerts.search import BACKFILLED_IDS, BACKFILLED_VIEWS
+from rackpulse.analysis.alerts.search import BACKFILLED_VIEWS
 from rackpulse.analysis.jobs.alerted import ErrorCounter, with_alerts
 from rackpulse.analysis.jobs.error_counts import count_errors
 from rackpulse.analysis.jobs.findings import Verdict, judge
 from rackpulse.analysis.jobs.runs import ENDED, UNKNOWN
 from rackpulse.analysis.queries import select, stream
-from rackpulse.analysis.selections import read_selection
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.rows import Row
+from rackpulse.model.selections import read_selection
 from rackpulse.model.slurm_text import FINAL_STATES
 from rackpulse.sinks.tables.alerts import from_row
 from rackpulse.sinks.tables.job_tables import latest_summaries
+from rackpulse.sinks.views.incidents import BACKFILLED_IDS
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = ("_job_summaries", *BACKFILLED_VIEWS)

@@ -20,14 +20,14 @@ from rackpulse.analysis.jobs.metrics import (
 )
 from rackpulse.analysis.jobs.runs import Allocation, Run, own_values
 from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
+from rackpulse.model.hostlists import fold
 from rackpulse.model.job_metrics import Mean, Peak
 from rackpulse.model.job_records import UNFINISHED_STATES
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import gpu_name
-from rackpulse.presentation.hostlists import fold
 
 _NATURAL = natsort_keygen()
-_FROM_SLURM = ("alias", "name", "account", "partition", "exit_code", "submitted_at", "time_limit_s")
+_FROM_SLURM = ("alias", "name", "account", "partition", "qos", "exit_code", "submitted_at", "time_limit_s")
 _ENOUGH_MEASURED_PCT = 50
 """If samples cover less of a run than this, its use is taken from Slurm's accounting."""
 

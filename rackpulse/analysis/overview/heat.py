@@ -114,7 +114,10 @@ def heat_by_node(
     by_node: dict[str, dict[str, float | None]] = defaultdict(dict)
     for node, device, figure in sorted(found, key=lambda row: order[row[1]]):
         by_node[node][device] = figure
-    return {node: by_node[node] for node in by_node.keys() - {*cluster.silent, *cluster.delayed}}
+    return {
+        node: by_node[node]
+        for node in by_node.keys() - {*cluster.silent, *cluster.powered_down, *cluster.delayed}
+    }
 
 
 def summarised(devices: DeviceValues, summary: str) -> float | None:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis import expiry
+from rackpulse.analysis import expiry, scheduler
 from rackpulse.analysis.alerts.search import AlertFilter, alerts_by_node, filter_alerts
 from rackpulse.analysis.clocks import Clock, Clocks
 from rackpulse.analysis.history import RAW, RESOLUTIONS
@@ -15,7 +15,7 @@ from rackpulse.model.catalogue import CPU, GPU, NIC
 from rackpulse.model.rows import Row
 
 _FAMILIES = (CPU, GPU, NIC)
-VIEWS = tuple(tier.view(family) for family in _FAMILIES for tier in RESOLUTIONS)
+VIEWS = (*scheduler.VIEWS, *(tier.view(family) for family in _FAMILIES for tier in RESOLUTIONS))
 COLUMNS = "tick_s origin samples"
 """Text that names every column that is read from `VIEWS`."""
 
@@ -56,4 +56,6 @@ def past(
     }
     # If no node has samples, the pipeline may have been down, so no node is called silent.
     nodes = [{**node, "is_silent": bool(reporting) and node["node"] not in reporting} for node in nodes]
+    in_scheduler = scheduler.states_at(connection, moment)
+    nodes = [scheduler.with_state(node, in_scheduler.get(node["node"])) for node in nodes]
     return cluster._replace(nodes=nodes, state="past" if reporting else "unsampled")

@@ -6,14 +6,15 @@ from typing import Any, Literal, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis import scheduler
 from rackpulse.analysis.alerts.search import AlertFilter, AlertListing, filter_alerts, select_alerts
 from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, caught_up_to, compare_clocks
 from rackpulse.analysis.history import RAW, Resolution
 from rackpulse.analysis.queries import select
-from rackpulse.model.liveness import SILENT_AFTER_S_SQL, is_stale, silent_after_s
+from rackpulse.model.liveness import SILENT_AFTER_S_SQL, STALE_AFTER, is_stale, silent_after_s
 from rackpulse.model.rows import Row
 
-VIEWS = ("alerts", "cpu_1h")
+VIEWS = ("alerts", "cpu_1h", *scheduler.VIEWS)
 RETIRED_AFTER = timedelta(days=7)
 _TICKS = (
     "SELECT node, arg_max(tick_s, ts) AS tick_s FROM cpu_1h WHERE ts BETWEEN $since AND $until GROUP BY node"
@@ -27,7 +28,10 @@ class Cluster(NamedTuple):
     as_of: datetime
     """The time of the newest sample, however old, or the earlier moment that was asked for."""
     nodes: list[Row]
-    """Rows of `list_nodes`, plus `tick_s`, `is_silent`, `is_delayed` and, for the present, `seen_at`."""
+    """Rows of `list_nodes`, plus `tick_s`, `is_silent`, `is_delayed`, what `with_state` adds, and `seen_at`.
+
+    Only the present has `seen_at`.
+    """
     firing: AlertListing
     clocks: Clocks
     state: State
@@ -41,6 +45,10 @@ class Cluster(NamedTuple):
     @property
     def silent(self) -> list[str]:
         return [node["node"] for node in self.nodes if node["is_silent"]]
+
+    @property
+    def powered_down(self) -> list[str]:
+        return [node["node"] for node in self.nodes if node["is_powered_down"]]
 
     @property
     def delayed(self) -> list[str]:
@@ -71,6 +79,8 @@ def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime
             arrives = bool(node["received_at"]) and not is_stale(node["received_at"], tick_s, now)
             states = {"is_silent": is_behind and not arrives, "is_delayed": is_behind and arrives}
             nodes.append({**node, "seen_at": seen_at, "tick_s": tick_s, **states})
+    in_scheduler = scheduler.states_at(connection, max(as_of, now) + STALE_AFTER)
+    nodes = [scheduler.with_state(node, in_scheduler.get(node["node"])) for node in nodes]
     firing = filter_alerts(select_alerts(connection, "state = 'firing'"), AlertFilter(), with_silenced=False)
     cluster = Cluster(as_of, nodes, firing, clocks, "current")
     if caught_up_to(clocks):

@@ -21,8 +21,8 @@ from rackpulse.model.checks import (
     Test,
     to_figure,
 )
+from rackpulse.model.hostlists import expand
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
-from rackpulse.presentation.hostlists import expand
 from rackpulse.system.errors import RackpulseError
 
 NAME = "ClusterKit's report"

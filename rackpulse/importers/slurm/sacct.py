@@ -80,6 +80,7 @@ def _entry(values: Values) -> AccountingEntry:
         name=values.get("jobname"),
         user=values.get("user"),
         account=values.get("account"),
+        qos=values.get("qos"),
         partition=values.get("partition"),
         exit_code=values.get("exitcode"),
         nodes=values.get("allocnodes") or values.get("nnodes"),

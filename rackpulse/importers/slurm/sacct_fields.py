@@ -81,7 +81,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["elapsedraw", "timelimitraw"], _seconds),
     **dict.fromkeys(["alloccpus", "ncpus", "ntasks", "restarts"], slurm_text.count),
     **dict.fromkeys(["nnodes", "allocnodes"], _node_count),
-    **dict.fromkeys(["user", "account", "partition"], slurm_text.optional),
+    **dict.fromkeys(["user", "account", "partition", "qos"], slurm_text.optional),
     **dict.fromkeys(["maxrss", "averss"], slurm_text.size_bytes),
     "jobname": lambda cell: wire_text(cell) or None,
     "nodelist": slurm_text.node_list,

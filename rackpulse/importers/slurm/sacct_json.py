@@ -72,6 +72,7 @@ def _job(job: Any) -> AccountingEntry:
         name=_text(job, "name"),
         user=_text(job, "user"),
         account=_text(job, "account"),
+        qos=_text(job, "qos"),
         partition=_text(job, "partition"),
         exit_code=_exit_code(job),
         nodes=_number(job, "allocation_nodes"),

@@ -134,8 +134,8 @@ def test_by_default_only_the_printed_link_lets_in_and_a_logout_clears_every_tab(
     [({}, True), ({"address": "0.0.0.0"}, False), ({"public_url": "https://pulse.test"}, False)],
 )
 def test_the_demo_needs_no_token_on_loopback_but_keeps_a_configured_one(options, is_waived):
-    assert for_demo(DashboardSettings.from_keys(**options)).login.is_off == is_waived
-    assert not for_demo(DashboardSettings.from_keys(**options, login_token=TOKEN)).login.is_off
+    assert for_demo(DashboardSettings.from_keys(**options)).login.optional == is_waived
+    assert not for_demo(DashboardSettings.from_keys(**options, login_token=TOKEN)).login.optional
 
 
 def test_a_shared_token_guards_a_dashboard_beyond_loopback(page, start, port, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.processors.rules.episodes import Episodes, Finding
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 
 
 def found(severity="warning", summary="it is bad", node="n1", **more):
@@ -13,7 +13,7 @@ def live(verdicts, episodes=None):
     episodes, revisions = episodes or Episodes(), {}
     for second, verdict in verdicts.items():
         episodes.observe("gpu_thermal", {"card": verdict}, second * 10**6)
-        for revision in episodes.take_revisions(second * 10**6, Silences([])):
+        for revision in episodes.take_revisions(second * 10**6, Responses([])):
             revisions[second] = revision.alert
     return revisions
 
@@ -70,6 +70,6 @@ def test_closing_tells_why_and_says_nothing_of_what_never_fired():
     firing = live({10: found()}, episodes)[10]
     episodes.observe("gpu_thermal", {"pending": HELD}, 0)
     episodes.close(lambda *_: True, 0, "it was retired")
-    [(closed, _)] = episodes.take_revisions(0, Silences([]))
+    [(closed, _)] = episodes.take_revisions(0, Responses([]))
     assert (closed.id, closed.evidence["closed"], episodes) == (firing.id, "it was retired", Episodes())
     assert closed.resolved_at == closed.started_at  # The clock went back.

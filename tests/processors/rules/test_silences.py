@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.processors.rules.node.engine import NodeRules
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 from rackpulse.system.errors import RackpulseError
 from tests.support.node_rules import Processor, alerts, settings_from, story, told
 from tests.support.samples import at
@@ -31,7 +31,9 @@ def silence(fields):
     ],
 )
 def test_what_a_silence_covers_at_noon(fields, rule, nodes, is_covered):
-    assert Silences(settings_from(silence(fields)).silences).cover(rule, nodes, at(0)) == is_covered
+    assert (
+        bool(Responses(settings_from(silence(fields)).silences).silence_of(rule, nodes, at(0))) == is_covered
+    )
 
 
 @pytest.mark.parametrize(

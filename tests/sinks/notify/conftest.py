@@ -8,6 +8,7 @@ import pytest
 
 from rackpulse.model import ALERTS_TOPIC, encode
 from rackpulse.sinks.notify import service, worker
+from rackpulse.sinks.notify.site import Site
 from rackpulse.stream.feed import SpoolFeed
 from rackpulse.stream.spool import Spool
 from rackpulse.system.files import Heartbeat
@@ -19,7 +20,7 @@ class Notify:
 
     def __init__(self, folder, monkeypatch):
         self._folder, self._monkeypatch = folder, monkeypatch
-        self.data = folder
+        self.data, self.site = folder, Site("https://rp.example.org")
 
     def publish(self, *alerts):
         with Spool(self._folder / "spool", "writer", ALERTS_TOPIC) as spool:
@@ -37,7 +38,9 @@ class Notify:
                 lambda _: stop.set()
             )
             try:
-                await service.deliver_alerts(self.data, receivers, Heartbeat(None), feed, stop)
+                await service.deliver_alerts(
+                    self.data, service.Duties(receivers, self.site), Heartbeat(None), feed, stop
+                )
             finally:
                 feed.was_read.set()
 

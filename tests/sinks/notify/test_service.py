@@ -21,7 +21,8 @@ def test_a_webhook_gets_the_topics_own_json_with_a_key_and_the_headers(notify, h
     receiver = Receiver("webhook", f"{hook.url}/in?x=1", headers={"Authorization": "Bearer t"})
     notify.run(json.dumps(newer).encode(), one=receiver)
     [request] = hook.requests
-    assert (request.path, request.body) == ("/in?x=1", newer)
+    added = {"url": "https://rp.example.org/alerts?alert=%C3%A9%2F1", "labels": {}}
+    assert (request.path, request.body) == ("/in?x=1", newer | added)
     wanted = {"Idempotency-Key": "%C3%A9%2F1:7", "Authorization": "Bearer t"}
     assert request.headers.items() >= (wanted | {"Content-Type": "application/json"}).items()
 

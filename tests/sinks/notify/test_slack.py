@@ -15,7 +15,11 @@ def post(notify, hook):
         notify.run(*alerts, one=Receiver("slack", hook.url))
         blocks = [body["blocks"][0]["text"] for body in hook.accepted]
         assert all(block["type"] == "plain_text" for block in blocks)
-        assert [body["text"] for body in hook.accepted] == [f"```\n{one['text']}\n```" for one in blocks]
+        for body, block in zip(hook.accepted, blocks, strict=True):
+            links = body["blocks"][1]["text"]["text"].split()
+            assert all(re.fullmatch(r"<https://rp.example.org/alerts\?[\w%=&;.+-]+>", one) for one in links)
+            plain = [html.unescape(link[1:-1]) for link in links]
+            assert body["text"] == "\n".join(["```", block["text"], "```", *plain])
         return [block["text"] for block in blocks]
 
     return post

@@ -5,9 +5,9 @@ import math
 from rackpulse.analysis.jobs.advice import Advice, gpus, unused_nodes, used_node_count
 from rackpulse.analysis.jobs.metrics import greatest, is_uneven
 from rackpulse.config.jobs import JobThresholds
+from rackpulse.model.hostlists import fold
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted
-from rackpulse.presentation.hostlists import fold
 
 _TARGET_SHARE = 0.9
 _MAY_BE_SMT_PCT = (40, 51)

@@ -3,7 +3,7 @@ from rackpulse.config.alerts import AlertSettings, Silence
 from rackpulse.model.checks import CheckFinding
 from rackpulse.processors.rules.backtest import backtest
 from rackpulse.processors.rules.cluster.checks import CheckState, judge_check
-from rackpulse.processors.rules.silences import Silences
+from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.tables.checks import store_checks
 from tests.support.jobs import epoch_us
 from tests.support.matrices import checked, matrix, names
@@ -15,7 +15,7 @@ SLOW = {"n2": 50}
 def states(*checks):
     """Of the revisions that each check makes."""
     state = CheckState()
-    return [[one.alert.state for one in judge_check(check, state, Silences([]))] for check in checks]
+    return [[one.alert.state for one in judge_check(check, state, Responses([]))] for check in checks]
 
 
 def test_a_finding_fires_once_through_restarts_and_sweeps_until_a_check_clears_it(site):

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import JobRecord
 from rackpulse.producers.jobs.slurm import controller
-from rackpulse.producers.jobs.slurm.controller import TIMEOUT_S, SqueueCollector
+from rackpulse.producers.jobs.slurm.commands import TIMEOUT_S
+from rackpulse.producers.jobs.slurm.controller import SqueueCollector
 from rackpulse.producers.runtime.guard import GuardedReader
 from tests.conftest import captured
 from tests.support.programs import wait_until
@@ -36,6 +37,8 @@ ROW = {
     "UserName": "ada",
     "Account": "(null)",
     "Partition": "main",
+    "QOS": "(null)",
+    "Reason": "None",
 }
 RUNNING = JobRecord(
     *("7", START_S * 10**6, "RUNNING", 0, None, "train", "ada", None, "main", (START_S - 5) * 10**6),
@@ -63,7 +66,9 @@ def poll(tmp_path, monkeypatch):
     def poll(*rows, then=""):
         (tmp_path / "queue").write_text(json.dumps([ROW | row for row in rows]))
         program(tmp_path, monkeypatch, "squeue", f"{command} {then}")
-        return poll.source.collect()
+        records = poll.source.collect()
+        poll.pending = [one for one in records if not isinstance(one, JobRecord)]
+        return [one for one in records if isinstance(one, JobRecord)]
 
     poll.source = guarded(SqueueCollector, tmp_path, slurm_interval=1)
     return poll

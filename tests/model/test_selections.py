@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.analysis.selections import read_selection
+from rackpulse.model.selections import read_selection
 from rackpulse.system.errors import RackpulseError
 
 NODES = ["sim001", "sim006", "sim010", "gpu1", "<b>[x] y"]

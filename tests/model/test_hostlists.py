@@ -1,7 +1,7 @@
 import pytest
 
-from rackpulse.analysis.selections import read_selection
-from rackpulse.presentation.hostlists import expand, fold, holds
+from rackpulse.model.hostlists import expand, fold, holds
+from rackpulse.model.selections import read_selection
 from rackpulse.system.errors import RackpulseError
 
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from rackpulse.presentation.hostlists import MAX_HOSTLIST_NODES, fold, names_in, split_terms
+from rackpulse.model.hostlists import MAX_HOSTLIST_NODES, fold, names_in, split_terms
 from rackpulse.system.errors import RackpulseError
 
 _BRACKETS = r"\[[^\]]*\]?"
@@ -27,7 +27,7 @@ class Selection(NamedTuple):
         return ",".join(filter(None, [fold(self.names.difference(nodes)), *unused]))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8192)
 def read_selection(text: str, owner: str = "The filter") -> Selection:
     """Parse names, hostlists and patterns separated by commas or spaces. Errors begin with `owner`."""
     names: set[str] = set()

@@ -1,0 +1,74 @@
+"""Remembers the best that this node's hardware has shown, beside the spool.
+
+One look cannot tell a card that has vanished from one that was never there. `rackpulse health` reads this to
+know, as the processors know it from the samples.
+"""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from rackpulse.model import Sample
+from rackpulse.model.readings.nic import UP_STATES
+from rackpulse.system.json_files import read_json, save_json
+
+FILE = "hardware.json"
+_NOTE_AGAIN_AFTER_S = 3600
+
+
+class Peak(msgspec.Struct, array_like=True):
+    value: int
+    seen_s: int
+
+
+class KnownHardware(msgspec.Struct):
+    gpus: dict[str, Peak] = {}
+    """It has one entry, `count`."""
+    nvlinks: dict[str, Peak] = {}
+    pcie_lanes: dict[str, Peak] = {}
+    """These two are by UUID."""
+    rates_mbps: dict[str, Peak] = {}
+    """The RDMA ports that were up, by `DEVICE:PORT`."""
+
+
+def read_known_hardware(spool_folder: Path, forget_after_s: float) -> KnownHardware:
+    """A drop that has lasted for long is taken to be on purpose, as the alert rules take it."""
+    known = read_json(spool_folder / FILE, KnownHardware) or KnownHardware()
+    _forget(known, time.time() - forget_after_s)
+    return known
+
+
+def _forget(known: KnownHardware, before_s: float) -> None:
+    for peaks in msgspec.structs.astuple(known):
+        for name in [name for name, peak in peaks.items() if peak.seen_s < before_s]:
+            del peaks[name]
+
+
+class HardwareRecorder:
+    def __init__(self, spool_folder: Path, forget_after_s: float) -> None:
+        self._path, self._forget_after_s = spool_folder / FILE, forget_after_s
+        self._known = KnownHardware()
+        with suppress(OSError):
+            self._known = read_known_hardware(spool_folder, forget_after_s)
+
+    def note(self, sample: Sample) -> None:
+        """This seldom writes. A failure to write loses nothing that the next hour does not bring back."""
+        known, now_s, has_changed = self._known, int(time.time()), False
+        _forget(known, now_s - self._forget_after_s)
+        up = (port for port in sample.nic if port.kind == "rdma" and port.state in UP_STATES)
+        for peaks, name, value in [
+            (known.gpus, "count", len(sample.gpu)),
+            *((known.nvlinks, card.uuid, card.nvlinks_up) for card in sample.gpu),
+            *((known.pcie_lanes, card.uuid, card.pcie_width) for card in sample.gpu),
+            *((known.rates_mbps, f"{port.device}:{port.port}", port.rate_mbps or 1) for port in up),
+        ]:
+            peak = peaks.get(name) or Peak(0, 0)
+            if value and (
+                value > peak.value or (value == peak.value and now_s > peak.seen_s + _NOTE_AGAIN_AFTER_S)
+            ):
+                peaks[name], has_changed = Peak(value, now_s), True
+        if has_changed:
+            with suppress(OSError):
+                save_json(self._path, known)

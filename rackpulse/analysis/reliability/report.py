@@ -1,0 +1,124 @@
+"""Reads the incidents, and makes the report that `rackpulse reliability` and its page show."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple, get_args
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.queries import select
+from rackpulse.analysis.reliability.figures import (
+    DAY,
+    Figures,
+    Span,
+    causes_in_words,
+    downtime,
+    measure,
+    ranked,
+    started_in,
+)
+from rackpulse.model.rows import Row
+from rackpulse.presentation.periods import reader_zone
+
+VIEWS = ("incidents", "nodes", "gpu_inventory")
+Step = Literal["day", "week", "month"]
+STEPS: tuple[Step, ...] = get_args(Step)
+DEFAULT_SPAN = "30d"
+_MOST_PERIODS = 400
+
+
+class Reliability(NamedTuple):
+    total: Figures
+    before: Figures
+    """Of the period that is as long, and ends where this one starts."""
+    step: Step
+    periods: list[Figures]
+    causes: list[Row]
+    nodes: list[Row]
+    gpus: list[Row]
+    incidents: list[Row]
+    """Those that started or lasted in the period, the newest first."""
+    is_simulated: bool
+
+
+def report(
+    connection: DuckDBPyConnection, since: datetime, until: datetime, now: datetime, step: Step | None = None
+) -> Reliability:
+    incidents = select(connection, "FROM incidents ORDER BY started_at DESC, node")
+    nodes = select(connection, "FROM nodes WHERE origin != 'imported'")
+    until = min(until, now)
+    in_service = _in_service(nodes, incidents, Span(since, now))
+    before = measure(incidents, Span(since - (until - since), since), in_service)
+    # Time before the first sample would make failures seem rarer.
+    first = min((span.since for span in in_service), default=since)
+    period = Span(first if since < first < until else since, until)
+    step = _step_for(period, step)
+    new = started_in(incidents, period)
+    places = select(connection, "SELECT uuid, arg_max(node, since) AS node FROM gpu_inventory GROUP BY uuid")
+    now_in = {row["uuid"]: row["node"] for row in places}
+
+    of_gpus = [
+        {**one, "uuid": uuid, "cause": cause} for one in new for uuid, cause in one["failed_gpus"].items()
+    ]
+
+    def summed(key: str, rows: Sequence[Row] = new) -> list[Row]:
+        return [{key: name, **_summary(its, period)} for name, its in ranked(rows, key)]
+
+    return Reliability(
+        measure(incidents, period, in_service),
+        before,
+        step,
+        [measure(incidents, part, in_service) for part in _parts(period, step)],
+        [{**row, "share_pct": 100 * row["failures"] / len(new)} for row in summed("cause")],
+        summed("node"),
+        [{**row, "node": now_in.get(row["uuid"])} for row in summed("uuid", of_gpus)],
+        [
+            one
+            for one in incidents
+            if one["started_at"] < until and downtime(one, period).until >= period.since
+        ],
+        any(node["origin"] == "simulated" for node in nodes),
+    )
+
+
+def _in_service(nodes: Sequence[Row], incidents: Sequence[Row], up_to_now: Span) -> list[Span]:
+    """A node counts from its first sample to its last, and for as long as it is down."""
+    spans = {node["node"]: Span(node["first_seen"], node["last_seen"]) for node in nodes}
+    for incident in incidents:
+        down = downtime(incident, up_to_now)
+        seen = spans.get(incident["node"], down)
+        spans[incident["node"]] = Span(min(seen.since, down.since), max(seen.until, down.until))
+    return list(spans.values())
+
+
+def _summary(incidents: Sequence[Row], period: Span) -> Row:
+    figures = measure(incidents, period, ())
+    return {
+        "failures": figures.failures,
+        "mean_repair_hours": figures.mean_repair_hours,
+        "down_gpu_hours": figures.down_gpu_hours,
+        "stopped_jobs": figures.stopped_jobs,
+        "last_at": incidents[-1]["started_at"],
+        "causes": causes_in_words(incidents),
+        "failed_in": list(dict.fromkeys(one["node"] for one in incidents)),
+    }
+
+
+def _step_for(period: Span, asked: Step | None) -> Step:
+    days = (period.until - period.since) / DAY
+    step = asked or ("day" if days <= 14 else "week" if days <= 183 else "month")
+    return "month" if days / {"day": 1, "week": 7, "month": 30}[step] > _MOST_PERIODS else step
+
+
+def _parts(period: Span, step: Step) -> Iterator[Span]:
+    """Cut the period at the starts of the reader's days, weeks or months."""
+    since = period.since
+    while since < period.until:
+        day = since.astimezone(reader_zone()).replace(hour=0, minute=0, second=0, microsecond=0)
+        following = {
+            "day": day + DAY,
+            "week": day + timedelta(days=7 - day.weekday()),
+            "month": (day.replace(day=1) + timedelta(days=32)).replace(day=1),
+        }[step].astimezone(UTC)
+        yield Span(since, min(following, period.until))
+        since = following

@@ -1,0 +1,59 @@
+"""What the scheduler says of the nodes at one moment, and which jobs wait."""
+
+from datetime import datetime, timedelta
+
+from duckdb import DuckDBPyConnection
+
+from rackpulse.analysis.queries import select, select_between
+from rackpulse.model.node_states import CURRENT_FOR_S, POWERED_DOWN
+from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import amount, slurm_duration
+from rackpulse.presentation.layouts import Heading
+from rackpulse.presentation.periods import format_time, to_minute
+
+VIEWS = ("_node_states",)
+PENDING = [
+    Heading("Job", "job_id"),
+    Heading("Name", "name", if_null=""),
+    Heading("User", "user", if_null=""),
+    Heading("Partition", "partition", if_null=""),
+    Heading("QOS", "qos", if_null=""),
+    Heading("Submitted", "submitted_at", to_minute),
+    Heading("Nodes", "nodes", amount),
+    Heading("GPUs", "gpus", amount, if_null=""),
+    Heading("Limit", "time_limit_s", slurm_duration, if_null="none"),
+    Heading("Waits for", "reason", if_null=""),
+]
+_LATEST = """FROM _node_states WHERE ts BETWEEN $since AND $until
+    QUALIFY row_number() OVER (PARTITION BY node ORDER BY ts DESC) = 1"""
+
+
+def states_at(connection: DuckDBPyConnection, moment: datetime) -> dict[str, Row]:
+    """Return each node's state by its name. One that the poller has not confirmed lately is left out."""
+    rows = select_between(connection, _LATEST, moment - timedelta(seconds=CURRENT_FOR_S), moment)
+    return {row["node"]: row for row in rows}
+
+
+def with_state(node: Row, state: Row | None) -> Row:
+    """Add `scheduler` and `is_powered_down` to a node's row. A node that is switched off is not silent."""
+    is_off = bool(node["is_silent"] and state and state["state"] == POWERED_DOWN)
+    return {
+        **node,
+        "scheduler": state,
+        "is_powered_down": is_off,
+        "is_silent": node["is_silent"] and not is_off,
+    }
+
+
+def reason_text(state: Row) -> str:
+    who = [state["reason_by"], state["reason_at"] and format_time(state["reason_at"])]
+    return (
+        f"{state['reason']} ({', '.join(filter(None, who))})".removesuffix(" ()") if state["reason"] else ""
+    )
+
+
+def pending_jobs(connection: DuckDBPyConnection, **wanted: str | None) -> list[Row]:
+    """Return the jobs that wait, the oldest first. `wanted` has values for columns of the view."""
+    given = {name: value for name, value in wanted.items() if value}
+    conditions = " AND ".join(["true", *(f'"{name}" = ${name}' for name in given)])
+    return select(connection, f"FROM pending_jobs WHERE {conditions} ORDER BY submitted_at, job_id", **given)

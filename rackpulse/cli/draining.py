@@ -1,0 +1,64 @@
+"""Drains and returns nodes for the commands: through Slurm, or in the demo through its simulator."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from rackpulse.cli.terminal import say
+from rackpulse.config.settings import Settings
+from rackpulse.model.actions import Action
+from rackpulse.operations.actor import Actor
+from rackpulse.operations.checks import CommandChecks
+from rackpulse.operations.drains import Drains, RefusedError
+from rackpulse.producers.jobs.slurm.nodes import SlurmNodes
+from rackpulse.system.logs import log
+
+_ANSWER_TIMEOUT_S = 30
+
+
+@contextmanager
+def slurm_drains(settings: Settings) -> Iterator[Drains]:
+    """Leaving the block ends any check that still runs."""
+    checks = CommandChecks(settings.drain, settings.agent.node, settings.alerts.thresholds.xid_quiet_s)
+    try:
+        yield Drains(SlurmNodes(), checks)
+    finally:
+        checks.stop.set()
+
+
+def change_nodes(settings: Settings, actors: Mapping[str, Actor], reason: str, *, is_drain: bool) -> bool:
+    """Drain or return each node, and say whether all were changed. One refusal does not stop the rest."""
+    refusals = 0
+    with slurm_drains(settings) as drains:
+        for node, actor in actors.items():
+            try:
+                if actor.origin == "simulated":  # A real node may have the same name.
+                    _await_answer(
+                        actor, (actor.request_drain if is_drain else actor.request_undrain)(node, reason)
+                    )
+                else:
+                    (drains.drain if is_drain else drains.undrain)(actor, node, reason)
+            except RefusedError as error:
+                if len(actors) == 1:
+                    raise
+                log.error("%s", error)
+                refusals += 1
+            else:
+                say(
+                    f"{node} takes no new jobs; running ones finish."
+                    if is_drain
+                    else f"{node} has passed its checks, and is back in service."
+                )
+    return not refusals
+
+
+def _await_answer(actor: Actor, request: Action) -> None:
+    deadline_s = time.monotonic() + _ANSWER_TIMEOUT_S
+    while time.monotonic() < deadline_s:
+        for answer in actor.read().of_kind("drain", "undrain", "not_drained", "not_undrained"):
+            if answer.refers_to == request.number:
+                if answer.kind.startswith("not_"):
+                    raise RefusedError(f"{request.node} was left as it was: {answer.reason}")
+                return
+        time.sleep(0.2)
+    raise RefusedError(f"{request.node} is simulated, and no demo runs on this store")

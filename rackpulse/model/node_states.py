@@ -1,0 +1,45 @@
+"""What the scheduler says about its nodes, and about the jobs that wait for them."""
+
+import msgspec
+
+from rackpulse.model.readings.base import LongText, Name, Quantity, Str, TimestampUs
+
+DRAINING, DRAINED, DOWN, POWERED_DOWN, UNKNOWN = "draining", "drained", "down", "powered down", "unknown"
+IN_SERVICE = ("idle", "mixed", "allocated", "reserved", POWERED_DOWN)
+OUT_OF_SERVICE = (DRAINING, DRAINED, DOWN)
+REPEAT_S = 3600
+"""How often the poller sends everything again, changed or not."""
+CURRENT_FOR_S = 2 * REPEAT_S + 600
+"""What is older than this is no longer known to hold."""
+
+
+class NodeStateRecord(msgspec.Struct, omit_defaults=True):
+    node: Name
+    state: Name
+    """One of `IN_SERVICE` or `OUT_OF_SERVICE`, or `UNKNOWN`."""
+    scheduler_state: Name
+    """In the scheduler's own words, such as `idle+drain`."""
+    reason: LongText | None = None
+    reason_by: Str = None
+    reason_us: TimestampUs | None = None
+    may_have_returned: bool = False
+    """Whether the state before was out of service or unknown. Incidents can then skip most other records."""
+
+
+class PendingJob(msgspec.Struct, omit_defaults=True):
+    listed_us: TimestampUs
+    """When the poller last began to send the whole queue. Records of earlier lists no longer count."""
+    job_id: Str = None
+    """None in the record that only begins a list, which may be empty."""
+    is_waiting: bool = False
+    name: Str = None
+    user: Str = None
+    account: Str = None
+    partition: Str = None
+    qos: Str = None
+    reason: Str = None
+    submitted_us: TimestampUs | None = None
+    nodes: Quantity = None
+    cores: Quantity = None
+    gpus: Quantity = None
+    time_limit_s: Quantity = None

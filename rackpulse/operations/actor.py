@@ -1,0 +1,134 @@
+"""What one person can do about alerts and nodes without the scheduler. Commands and pages both use this."""
+
+import os
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
+from fnmatch import filter as matching
+from pathlib import Path
+from typing import Any
+
+from rackpulse.model import Alert
+from rackpulse.model.actions import AUTOMATIC, KINDS, Action, Actions
+from rackpulse.model.readings.base import Origin
+from rackpulse.model.rules import RULES
+from rackpulse.model.selections import read_selection
+from rackpulse.sinks.storage.store import Store
+from rackpulse.sinks.tables.actions import PREFIX, action_log
+from rackpulse.system.errors import RackpulseError
+from rackpulse.system.logs import printable
+from rackpulse.system.permissions import keep_readable_inside
+
+MOST_CHARACTERS = 500
+LONGEST_SILENCE = timedelta(days=366)
+_MOST_NODES_CHARACTERS = 32 * 1024
+
+
+class Actor:
+    """Each method stores one action, and returns it. A `RackpulseError` says why one is refused."""
+
+    def __init__(self, store: Store, author: str = AUTOMATIC, origin: Origin = "measured") -> None:
+        self._store, self.author, self.origin = store, author, origin
+
+    def read(self) -> Actions:
+        with self._store.errors():
+            return action_log(self._store.storage).read()
+
+    def record(self, kind: str, reason: str, **fields: Any) -> Action:
+        assert kind in KINDS
+        self.require_store()
+        action = Action(
+            ts=datetime.now(UTC),
+            kind=kind,
+            author=printable(self.author)[:MOST_CHARACTERS],
+            reason=printable(reason),
+            is_automatic=self.author == AUTOMATIC,
+            origin=self.origin,
+            **fields,
+        )
+        with self._store.errors():
+            return action_log(self._store.storage).add(action)
+
+    def require_store(self) -> None:
+        """Call this before changing anything else, since that could not be recorded."""
+        with self._store.errors():
+            if self._store.identity() is None:
+                raise RackpulseError(f"there is no store in {self._store}; name it with --data")
+            if isinstance(folder := self._store.data, Path):
+                if not os.access(folder / PREFIX, os.W_OK):
+                    raise RackpulseError(
+                        f"this user cannot write to {folder / PREFIX}, or no processor has created it yet"
+                    )
+                keep_readable_inside(folder)
+
+    def silence(
+        self,
+        nodes: str,
+        rules: Sequence[str],
+        lasting: timedelta,
+        reason: str,
+        custom_rules: Collection[str] = (),
+    ) -> Action:
+        nodes, rules = nodes.strip(), [rule.strip() for rule in rules]
+        if not nodes and not rules:
+            raise RackpulseError(
+                "a silence needs nodes or a rule; give the nodes as '*' to silence everything"
+            )
+        if len(nodes) > _MOST_NODES_CHARACTERS:
+            raise RackpulseError(f"a silence's nodes may have {_MOST_NODES_CHARACTERS:,} characters at most")
+        if nodes and not any(read_selection(nodes, "the silence")):
+            raise RackpulseError(f"{nodes!r} names no node")
+        for pattern in rules:
+            if not matching([*RULES, *custom_rules], pattern):
+                raise RackpulseError(
+                    f"there is no rule {pattern!r}; the rules are {', '.join([*RULES, *custom_rules])}"
+                )
+        if not timedelta() < lasting <= LONGEST_SILENCE:
+            raise RackpulseError(
+                f"a silence must last for more than no time, and {LONGEST_SILENCE.days} days at most"
+            )
+        until = datetime.now(UTC) + lasting
+        return self.record(
+            "silence", required(reason), nodes=nodes or "*", rules=tuple(rules or "*"), until=until
+        )
+
+    def unsilence(self, number: int, reason: str = "") -> Action:
+        for silence in self.read().silences(datetime.now(UTC)):
+            if silence.number == number:
+                return self.record(
+                    "unsilence", optional(reason), nodes=silence.nodes, rules=silence.rules, refers_to=number
+                )
+        raise RackpulseError(
+            f"no silence {number} is in force; `rackpulse silence list` shows those that are"
+        )
+
+    def acknowledge(self, alert: Alert, reason: str = "") -> Action:
+        if alert.state != "firing":
+            raise RackpulseError(f"the alert {alert.id} is resolved already")
+        return self.record("ack", optional(reason), node=alert.node, alert_ids=(alert.id,))
+
+    def repair(self, node: str, note: str) -> Action:
+        return self.record("repair", required(note, "note"), node=node)
+
+    def request_drain(self, node: str, reason: str) -> Action:
+        """Ask the service that has the scheduler's rights. It answers with an action that refers to this."""
+        return self.record("drain_request", required(reason), node=node)
+
+    def request_undrain(self, node: str, reason: str = "") -> Action:
+        return self.record("undrain_request", optional(reason), node=node)
+
+    def reset_breaker(self, reason: str = "") -> Action:
+        if not (trip := self.read().breaker_trip):
+            raise RackpulseError("the breaker has not tripped")
+        return self.record("breaker_reset", optional(reason), refers_to=trip.number)
+
+
+def required(text: str, name: str = "reason") -> str:
+    if not text.strip():
+        raise RackpulseError(f"a {name} is needed, for whoever looks at this next")
+    return optional(text, name)
+
+
+def optional(text: str, name: str = "reason") -> str:
+    if len(text) > MOST_CHARACTERS:
+        raise RackpulseError(f"the {name} has {len(text):,} characters, and the limit is {MOST_CHARACTERS}")
+    return " ".join(text.split())

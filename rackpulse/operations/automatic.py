@@ -1,0 +1,170 @@
+"""Drains the nodes of critical alerts, within limits. Each alert is acted on once, or not at all.
+
+All that it remembers is in the store's actions, so a restart changes nothing.
+"""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+
+from rackpulse.analysis.alerts.formatting import short_id
+from rackpulse.config.drain import DrainSettings
+from rackpulse.model import Alert
+from rackpulse.model.actions import Actions, silence_of
+from rackpulse.model.hostlists import fold
+from rackpulse.model.rules import can_drain
+from rackpulse.operations.actor import Actor
+from rackpulse.operations.drains import Drains, RefusedError, States, is_ours, our_drains, why_not_drain
+from rackpulse.presentation.formatting import counted, duration_s
+from rackpulse.sinks.storage.store import Store
+from rackpulse.system.logs import log
+
+WATCH_HELD_EVERY_S = 10
+_OF_THE_PIPELINE = ("pipeline_outage", "pipeline_backlog")
+_DECISIONS = ("drain", "would_drain", "not_drained", "breaker_trip")
+_OVERRULING = ("undrain", "drain_ended", "repair")
+"""After one of these, a person has decided about all of the node's earlier alerts."""
+_MOST_HOSTLIST_CHARACTERS = 300
+_ByNode = Mapping[str, list[Alert]]
+
+
+class AutomaticDrain:
+    def __init__(self, store: Store, drains: Drains, settings: DrainSettings) -> None:
+        self._actor, self._drains, self._settings = Actor(store, origin=drains.origin), drains, settings
+        self._watched_s = -math.inf
+
+    def run_once(self, firing: Collection[Alert]) -> None:
+        """Raises `RackpulseError` if the store or the scheduler cannot be read. Nothing is then drained."""
+        actions = self._actor.read()
+        is_watch_due = time.monotonic() - self._watched_s >= WATCH_HELD_EVERY_S and our_drains(actions)
+        if not is_watch_due and not _undecided(self._grave(firing, actions), actions):
+            return
+        self._watched_s, states = time.monotonic(), self._drains.read_states()
+        self._note_ended_drains(actions, states)
+        actions = self._actor.read()
+        grave, wanted = self._grave(firing, actions), {}
+        for node, alerts in _undecided(grave, actions).items():
+            if why := why_not_drain(node, states) or (is_ours(states[node]) and "it is drained already"):
+                self._decline({node: alerts}, why)
+            else:
+                wanted[node] = alerts
+        if not wanted:
+            return
+        if actions.breaker_trip:
+            self._decline(wanted, "the breaker has tripped")
+        elif burst := self._burst(grave, actions, states):
+            self._trip(wanted, burst)
+        else:
+            self._drain_within_limits(wanted, actions, states)
+
+    def _note_ended_drains(self, actions: Actions, states: States) -> None:
+        for node, drain in our_drains(actions).items():
+            if drain.origin == self._drains.origin and (state := states.get(node)) and not is_ours(state):
+                whose = f", by {state.reason_by}: {state.reason}" if state.reason else ""
+                self._actor.record(
+                    "drain_ended", f"it is now {state.state}{whose}", node=node, refers_to=drain.number
+                )
+
+    def _grave(self, firing: Collection[Alert], actions: Actions) -> _ByNode:
+        """Return the recent alerts that call for a drain, and that no person has answered."""
+        now, by_node = datetime.now(UTC), defaultdict(list)
+        silences, recent = actions.silences(now), timedelta(seconds=self._settings.recent_s)
+        is_pipeline_in_doubt = any(alert.rule in _OF_THE_PIPELINE for alert in firing)
+        overruled_at = {one.node: one.ts for one in actions.of_kind(*_OVERRULING)}
+        for alert in firing:
+            if (
+                alert.node
+                and (alert.severity, alert.origin) == ("critical", self._drains.origin)
+                and can_drain(alert.rule)
+                and any(fnmatchcase(alert.rule, pattern) for pattern in self._settings.rules)
+                and not (alert.rule == "node_silent" and is_pipeline_in_doubt)
+                and not (
+                    alert.silenced
+                    or silence_of(silences, alert.rule, alert.nodes)
+                    or alert.id in actions.acks
+                )
+                and abs(now - (since := critical_since(alert))) <= recent
+                and since >= overruled_at.get(alert.node, since)
+            ):
+                by_node[alert.node].append(alert)
+        return by_node
+
+    def _burst(self, grave: _ByNode, actions: Actions, states: States) -> list[str]:
+        """Return the nodes that have failed together, if they are too many for separate faults."""
+        reset_number = max((one.number for one in actions.of_kind("breaker_reset")), default=0)
+        new = _undecided(grave, Actions(one for one in actions.all if one.number < reset_number))
+        nodes = [node for node in new if not why_not_drain(node, states)]  # Not those under maintenance.
+        least = max(2, min(self._settings.burst_nodes, math.ceil(len(states) / 2)))
+        return nodes if len(nodes) >= least else []
+
+    def _trip(self, wanted: _ByNode, burst: Sequence[str]) -> None:
+        within = duration_s(self._settings.recent_s)
+        why = f"{counted(len(burst), 'node')} failed within {within}: {_names(burst)}"
+        if self._settings.dry_run:
+            self._decline(wanted, f"the breaker would have tripped, since {why}")
+        else:
+            log.warning("Automatic draining has stopped, since %s", why)
+            self._actor.record("breaker_trip", why, nodes=fold(wanted), alert_ids=_ids(wanted))
+
+    def _drain_within_limits(self, wanted: _ByNode, actions: Actions, states: States) -> None:
+        settings = self._settings
+        most = max(math.floor(len(states) * settings.most_held_pct / 100), int(settings.most_held_pct > 0))
+        held = sum(map(is_ours, states.values()))
+        oldest = datetime.now(UTC) - timedelta(days=settings.attempts_days)
+        earlier = [one.node for one in actions.of_kind("drain") if one.is_automatic and one.ts >= oldest]
+        for node, alerts in wanted.items():
+            # No text from a node goes to the scheduler, whose reasons end up in many scripts.
+            reason = ", ".join(f"{alert.rule} alert {short_id(alert)}" for alert in alerts)
+            if (attempts := earlier.count(node)) >= settings.attempts:
+                why = f"it was drained {counted(attempts, 'time')} in {settings.attempts_days:g} days already"
+                self._decline({node: alerts}, why)
+            elif held >= most:
+                self._decline(
+                    {node: alerts},
+                    f"we hold {held:,} of {counted(len(states), 'node')}, and {most:,} is the limit",
+                )
+            elif settings.dry_run:
+                held += 1
+                log.info("Dry run: would have drained %s, for %s", node, reason)
+                self._actor.record("would_drain", reason, node=node, alert_ids=_ids({node: alerts}))
+            else:
+                with suppress(RefusedError):  # It is recorded.
+                    self._drains.drain(self._actor, node, reason, alert_ids=_ids({node: alerts}))
+                    held += 1
+                    log.info("Drained %s, for %s", node, reason)
+
+    def _decline(self, alerts: _ByNode, why: str) -> None:
+        log.info("Not draining %s: %s", _names(alerts), why)
+        place = {"node": next(iter(alerts))} if len(alerts) == 1 else {"nodes": fold(alerts)}
+        self._actor.record("not_drained", why, alert_ids=_ids(alerts), **place)
+
+
+def critical_since(alert: Alert) -> datetime:
+    """When the fault was first known to be as grave as it is, by its node's clock."""
+    with suppress(KeyError, TypeError, ValueError):
+        if "escalated_at" in alert.evidence:
+            return datetime.fromisoformat(alert.evidence["escalated_at"]).astimezone(UTC)
+        if alert.revision == 1:  # It may have had a long hold, or be an old Xid that was only read now.
+            return min(alert.updated_at, datetime.fromisoformat(alert.evidence["last_found_at"]))
+    return alert.started_at
+
+
+def _undecided(alerts: _ByNode, actions: Actions) -> _ByNode:
+    decided = (
+        {alert_id for one in actions.of_kind(*_DECISIONS) for alert_id in one.alert_ids} if alerts else set()
+    )
+    new = {node: [one for one in its if one.id not in decided] for node, its in alerts.items()}
+    return {node: its for node, its in new.items() if its}
+
+
+def _ids(alerts: _ByNode) -> tuple[str, ...]:
+    return tuple(alert.id for its in alerts.values() for alert in its)
+
+
+def _names(nodes: Collection[str]) -> str:
+    names = fold(nodes)
+    return names if len(names) <= _MOST_HOSTLIST_CHARACTERS else f"{names[:_MOST_HOSTLIST_CHARACTERS]}..."

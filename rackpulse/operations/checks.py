@@ -1,0 +1,100 @@
+"""Runs the checks that a node must pass before it returns: `rackpulse health`, then the site's own."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple, Protocol
+
+from rackpulse.config.drain import DrainSettings
+from rackpulse.config.loading import without_settings
+from rackpulse.system.errors import describe, without_bucket_keys
+from rackpulse.system.launching import RACKPULSE, SSH, command_on, for_node, split_command
+from rackpulse.system.logs import log
+from rackpulse.system.text import to_text
+
+HEALTH_TIMEOUT_S = 60
+_TAIL_BYTES, _MOST_CHARACTERS = 4096, 400
+
+
+class CheckResult(NamedTuple):
+    name: str
+    has_passed: bool
+    outcome: str
+
+
+class NodeChecks(Protocol):
+    need_idle_node: bool
+    """Whether they would disturb a job that still runs."""
+
+    def run(self, node: str, repaired_s_ago: float | None) -> Iterator[CheckResult]:
+        """Run each check when its result is asked for. Xids from before a repair do not count."""
+
+
+class CommandChecks:
+    """Implements `NodeChecks`. The commands come from the settings alone, and only a host name is put in."""
+
+    def __init__(self, settings: DrainSettings, own_node: str, xid_quiet_s: float) -> None:
+        self._settings, self._own_node, self._xid_quiet_s = settings, own_node, xid_quiet_s
+        self.need_idle_node = bool(settings.checks)
+        self.stop = threading.Event()
+        """Set it to end the checks that are running, as failed."""
+
+    def run(self, node: str, repaired_s_ago: float | None) -> Iterator[CheckResult]:
+        settings = self._settings
+        health = split_command(settings.health, "health") if settings.health else [*RACKPULSE, "health"]
+        if repaired_s_ago is not None and repaired_s_ago < self._xid_quiet_s:
+            health += ["--since", f"{max(repaired_s_ago, 0):.1f}s"]
+        yield self._run("health", self._on_node(node, health), HEALTH_TIMEOUT_S)
+        for name, check in settings.checks.items():
+            words = split_command(check.command, name)
+            yield self._run(
+                name, self._on_node(node, words) if check.on_node else for_node(words, node), check.timeout_s
+            )
+
+    def _on_node(self, node: str, command: Sequence[str]) -> list[str]:
+        launcher = self._settings.launcher
+        if launcher == "ssh":
+            launcher = "" if node == self._own_node else SSH
+        return command_on(node, split_command(launcher, "the launcher"), command)
+
+    def _run(self, name: str, command: Sequence[str], timeout_s: float) -> CheckResult:
+        log.info("Running the check %s, for up to %g s", name, timeout_s)
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=without_bucket_keys(without_settings(os.environ)),
+                    start_new_session=True,
+                )
+            except OSError as error:
+                return CheckResult(name, False, f"cannot run {command[0]}: {describe(error)}")
+            status = self._wait(process, time.monotonic() + timeout_s)
+            output.seek(max(output.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            last_line = to_text(output.read()).strip().rpartition("\n")[2][:_MOST_CHARACTERS]
+        if status is None:
+            return CheckResult(
+                name, False, "it was stopped" if self.stop.is_set() else f"no result in {timeout_s:g} s"
+            )
+        return CheckResult(
+            name, status == 0, last_line + f" (exit status {status})" * bool(status or not last_line)
+        )
+
+    def _wait(self, process: subprocess.Popen[bytes], deadline_s: float) -> int | None:
+        """Return the exit status. If there is none in time, end the process and all that it has started."""
+        try:
+            while process.poll() is None and time.monotonic() < deadline_s and not self.stop.wait(0.05):
+                pass
+            return process.poll()
+        finally:
+            if process.poll() is None:
+                with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                    os.killpg(process.pid, signal.SIGKILL)
+                    process.wait(1)  # One that is stuck in a driver survives even this.

@@ -1,0 +1,116 @@
+"""Drains a node and returns it to service, without ever touching a drain that is not ours.
+
+A scheduler has no compare-and-set, so each change comes straight after a fresh reading of the node's state.
+"""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from rackpulse.model import NodeStateRecord
+from rackpulse.model.actions import Action, Actions
+from rackpulse.model.node_states import DOWN, DRAINING, IN_SERVICE, OUT_OF_SERVICE
+from rackpulse.operations.actor import Actor
+from rackpulse.operations.checks import NodeChecks
+from rackpulse.producers.jobs.scheduler import NodeControl
+from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.launching import is_host_name
+from rackpulse.system.logs import printable
+
+OUR_PREFIX = "rackpulse: "
+"""A drain is ours for as long as its reason starts with this."""
+States = Mapping[str, NodeStateRecord]
+
+
+class RefusedError(RackpulseError):
+    """The node was left as it was. The text says why."""
+
+
+def is_ours(state: NodeStateRecord) -> bool:
+    return state.state in OUT_OF_SERVICE and (state.reason or "").startswith(OUR_PREFIX)
+
+
+def our_drains(actions: Actions) -> dict[str, Action]:
+    """Return the drains that we have made and not seen end, by node."""
+    latest = {one.node: one for one in actions.of_kind("drain", "undrain", "drain_ended")}
+    return {node: one for node, one in latest.items() if node and one.kind == "drain"}
+
+
+def why_not_drain(node: str, states: States) -> str | None:
+    """Say why no drain of ours may be put on the node. One that is ours already may be replaced."""
+    if not is_host_name(node) or (state := states.get(node)) is None:
+        return "the scheduler has no node of that name"
+    if is_ours(state):
+        return None
+    if state.reason or state.state in OUT_OF_SERVICE:
+        return _held_by_another(state)
+    return None if state.state in IN_SERVICE else f"its state is {state.scheduler_state}"
+
+
+def _held_by_another(state: NodeStateRecord) -> str:
+    return (
+        f"it is {state.state}, by {state.reason_by or 'somebody else'}: {state.reason or 'no reason given'}"
+    )
+
+
+class Drains:
+    """Both methods record what they have done. If they do nothing, they record that too, and raise."""
+
+    def __init__(self, scheduler: NodeControl, checks: NodeChecks) -> None:
+        self.origin, self._scheduler, self._checks = scheduler.origin, scheduler, checks
+
+    def read_states(self) -> States:
+        try:
+            return self._scheduler.read_states()
+        except OSError as error:
+            raise RefusedError(f"the nodes' states cannot be read: {describe(error)}") from None
+
+    def drain(self, actor: Actor, node: str, reason: str, **fields: Any) -> Action:
+        actor.require_store()
+        try:
+            if why := why_not_drain(node, self.read_states()):
+                raise RefusedError(why)
+            self._scheduler.drain(node, printable(f"{OUR_PREFIX}{reason} ({actor.author})"))
+        except (RefusedError, OSError) as error:
+            actor.record("not_drained", describe(error), node=node, **fields)
+            raise RefusedError(f"{node} was not drained: {describe(error)}") from None
+        return actor.record("drain", reason, node=node, **fields)
+
+    def undrain(self, actor: Actor, node: str, reason: str, **fields: Any) -> Action:
+        actor.require_store()
+        try:
+            held = self._our_hold(node)
+            if held.state == DRAINING and self._checks.need_idle_node:
+                raise RefusedError("jobs still run on it, and the checks would disturb them")
+            began = actor.record("checking", reason, node=node, **fields)
+            self._run_checks(actor, node, **fields)
+            later = actor.read().of_kind("drain", "drain_request")
+            is_drained_again = any(one.node == node and one.number > began.number for one in later)
+            if self._our_hold(node).reason != held.reason or is_drained_again:
+                raise RefusedError("it was drained again during the checks")
+            self._scheduler.undrain(node)
+        except (RefusedError, OSError) as error:
+            actor.record("not_undrained", describe(error), node=node, **fields)
+            raise RefusedError(f"{node} was not returned to service: {describe(error)}") from None
+        return actor.record("undrain", reason, node=node, **fields)
+
+    def _our_hold(self, node: str) -> NodeStateRecord:
+        if not is_host_name(node) or (state := self.read_states().get(node)) is None:
+            raise RefusedError("the scheduler has no node of that name")
+        if state.state not in OUT_OF_SERVICE:
+            raise RefusedError(f"it is not drained, but {state.state}")
+        if not is_ours(state):
+            raise RefusedError(f"{_held_by_another(state)}; only they can release it")
+        if state.state == DOWN:
+            raise RefusedError("it is down, and an administrator must resume it in the scheduler")
+        return state
+
+    def _run_checks(self, actor: Actor, node: str, **fields: Any) -> None:
+        repair = actor.read().repairs.get(node)
+        repaired_s_ago = (datetime.now(UTC) - repair.ts).total_seconds() if repair else None
+        for name, has_passed, outcome in self._checks.run(node, repaired_s_ago):
+            actor.record(
+                "check_passed" if has_passed else "check_failed", f"{name}: {outcome}", node=node, **fields
+            )
+            if not has_passed:
+                raise RefusedError(f"the check {name} has failed: {outcome}")
