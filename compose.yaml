@@ -96,7 +96,9 @@ services:
     # It listens on the container's every address, and is published on the host's loopback alone.
     command: [dashboard, --data, /data, --address, 0.0.0.0]
     ports: ["127.0.0.1:8501:8501"]
-    volumes: ["data:/data:ro"]
+    volumes:
+      - data:/data:ro
+      - {type: volume, source: data, target: /data/actions, volume: {subpath: actions}}
     healthcheck: *answers
     depends_on:
       processor: {condition: service_healthy}

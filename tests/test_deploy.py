@@ -69,7 +69,7 @@ def protections(units, unit):
 def test_the_units_pass_with_and_without_the_drop_ins(units):
     assert not complaints(units)
     add(units, AGENT, *CAPABILITIES, LAST_RESORT, "kafka-login")
-    add(units, "rackpulse-dashboard", "dashboard-login", "bucket")
+    add(units, "rackpulse-dashboard", "dashboard-login", "dashboard-actions", "bucket")
     assert {path.name for path in units.glob("*/*.conf")} > {path.name for path in DEPLOY.glob("optional/*")}
     assert not complaints(units)
 

@@ -46,6 +46,7 @@ def addresses(data: StoreAddress) -> list[Address]:
         _address("node", "Simulating", node=node, tab="logs"),
         _address("alerts", _ANY_NODE),
         _address("alerts", _ANY_NODE, 1, alert=alert),
+        _address("reliability", "Availability"),
         _address("fabric", "400 Gb/s"),
         _address("fabric", _ANY_NODE, 1, check=check),
         *(

@@ -5,6 +5,7 @@ then fires, and is resolved in the end. Each change of a firing episode makes a 
 """
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -154,9 +155,12 @@ class Episodes(msgspec.Struct):
 
     def repair(self, repair: Action) -> None:
         """End the episodes that blame the repaired node. A fault that lasts starts a new one."""
+        repaired_us, now_us = microseconds(repair.ts), time.time_ns() // 1000
         for rule, subject, episode in self._each():
-            if episode.finding.node == repair.node:
-                self._end(rule, subject, microseconds(repair.ts), why_closed(repair))
+            # An Xid that came after the repair, but before we heard of that, would not come again.
+            is_newer = episode.finding.is_momentary and repaired_us < episode.last_found_us <= now_us
+            if episode.finding.node == repair.node and not is_newer:
+                self._end(rule, subject, repaired_us, why_closed(repair))
 
     def interrupt(self, ts_us: int) -> None:
         """Restart the timers after a gap in the samples or a step of the clock, so that it does not count."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S
-from rackpulse.model.node_states import CURRENT_FOR_S, POWERED_DOWN
+from rackpulse.model.node_states import CURRENT_FOR_S, SWITCHED_OFF
 from rackpulse.model.readings import MICRO
 from rackpulse.sinks.engine import connect_single_threaded
 from rackpulse.sinks.storage.store import Store
@@ -75,8 +75,10 @@ class StoredHistory:
         if not self.spans(NODE_STATES):
             return set()
         rows = self.rows(NODE_STATES, now_us - CURRENT_FOR_S * MICRO, now_us + CURRENT_FOR_S * MICRO)
-        query = f"SELECT node FROM {rows} GROUP BY node HAVING arg_max(state, ts) = ?"
-        return {node for (node,) in self.connection.execute(query, [POWERED_DOWN]).fetchall()}
+        query = (
+            f"SELECT node FROM {rows} GROUP BY node HAVING regexp_matches(arg_max(scheduler_state, ts), ?)"
+        )
+        return {node for (node,) in self.connection.execute(query, [SWITCHED_OFF]).fetchall()}
 
     def suspended_jobs(self, moments_us: list[int]) -> set[tuple[int, str]]:
         lasts_us = 2 * REPEAT_UNFINISHED_S * MICRO

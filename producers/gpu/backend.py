@@ -38,6 +38,7 @@ class GpuBackend(Collector):
     inventory: Inventory  # The last known one: cards stay listed while their driver is away.
     processes: GpuProcesses
     awaits_processes: bool  # Whether the cards answer, but have not listed processes in this slow interval.
+    lost_devices: list[str]  # The cards that the driver counts, but cannot reach.
 
     @abstractmethod
     def list_cards(self) -> DriverCards:

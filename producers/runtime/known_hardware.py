@@ -1,9 +1,10 @@
-"""Remembers the best that this node's hardware has shown, beside the spool.
+"""Remembers, beside the spool, the best that this node's hardware has shown and when it was last repaired.
 
 One look cannot tell a card that has vanished from one that was never there. `rackpulse health` reads this to
 know, as the processors know it from the samples.
 """
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +13,11 @@ import msgspec
 
 from rackpulse.model import Sample
 from rackpulse.model.readings.nic import UP_STATES
+from rackpulse.system.errors import describe
 from rackpulse.system.json_files import read_json, save_json
+from rackpulse.system.logs import log
 
-FILE = "hardware.json"
+FILE, REPAIR_FILE = "hardware.json", "repaired"
 _NOTE_AGAIN_AFTER_S = 3600
 
 
@@ -44,6 +47,24 @@ def _forget(known: KnownHardware, before_s: float) -> None:
     for peaks in msgspec.structs.astuple(known):
         for name in [name for name, peak in peaks.items() if peak.seen_s < before_s]:
             del peaks[name]
+
+
+def note_repair(spool_folder: Path, repaired_s: float) -> None:
+    """The time is the file's own, which the agent's user can read even if root has made the file."""
+    try:
+        (path := spool_folder / REPAIR_FILE).unlink(missing_ok=True)
+        with path.open("x") as file:
+            os.utime(file.fileno(), (repaired_s, repaired_s))
+    except OSError as error:
+        log.error("Later checks will not know of the repair: cannot write %s: %s", path, describe(error))
+
+
+def last_repair_s(spool_folder: Path) -> float | None:
+    """A time in the future is ignored, since it would hide new Xids."""
+    with suppress(OSError):
+        if (repaired_s := (spool_folder / REPAIR_FILE).stat().st_mtime) <= time.time():
+            return repaired_s
+    return None
 
 
 class HardwareRecorder:

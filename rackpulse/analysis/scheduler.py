@@ -1,11 +1,12 @@
 """What the scheduler says of the nodes at one moment, and which jobs wait."""
 
+import re
 from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.queries import select, select_between
-from rackpulse.model.node_states import CURRENT_FOR_S, POWERED_DOWN
+from rackpulse.model.node_states import CURRENT_FOR_S, SWITCHED_OFF
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, slurm_duration
 from rackpulse.presentation.layouts import Heading
@@ -36,7 +37,7 @@ def states_at(connection: DuckDBPyConnection, moment: datetime) -> dict[str, Row
 
 def with_state(node: Row, state: Row | None) -> Row:
     """Add `scheduler` and `is_powered_down` to a node's row. A node that is switched off is not silent."""
-    is_off = bool(node["is_silent"] and state and state["state"] == POWERED_DOWN)
+    is_off = bool(node["is_silent"] and state and re.search(SWITCHED_OFF, state["scheduler_state"]))
     return {
         **node,
         "scheduler": state,

@@ -15,7 +15,7 @@ from rackpulse.config.settings import Settings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Metric
-from rackpulse.operations.health import judge, look_at_node
+from rackpulse.operations.health import judge, take_snapshot
 from rackpulse.presentation.formatting import counted, size
 from rackpulse.producers.collectors.registry import create_collectors
 from rackpulse.producers.runtime.collector import Collector
@@ -44,14 +44,14 @@ class SourceCoverage(NamedTuple):
 def print_coverage(settings: Settings) -> bool:
     """Print what each source measures, and return whether none has failed or hangs."""
     agent = settings.agent.with_keys(interval=2.0)
-    look = asyncio.run(look_at_node(agent, _TIMEOUT_S, _PAUSE_S))
+    snapshot = asyncio.run(take_snapshot(agent, _TIMEOUT_S, _PAUSE_S))
     findings = [
         row
         for one in create_collectors(agent)
-        for row in _findings(one, look.healths[one.name], look.samples)
+        for row in _findings(one, snapshot.healths[one.name], snapshot.samples)
     ]
     # A source is `ok` if it can be read, whatever it reads.
-    verdict, why = judge(look, agent.node, settings.alerts, find_spool_of_agent(settings))
+    verdict, why, _ = judge(snapshot, agent.node, settings.alerts, find_spool_of_agent(settings))
     findings.append(SourceCoverage("health", verdict, why, verdict != "cannot tell"))
     if settings.format == "table":
         _print_findings(findings)

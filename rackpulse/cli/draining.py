@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from rackpulse.cli.options import settings_watcher
 from rackpulse.cli.terminal import say
 from rackpulse.config.settings import Settings
+from rackpulse.config.watching import CurrentSettings
 from rackpulse.model.actions import Action
 from rackpulse.operations.actor import Actor
 from rackpulse.operations.checks import CommandChecks
@@ -17,9 +19,9 @@ _ANSWER_TIMEOUT_S = 30
 
 
 @contextmanager
-def slurm_drains(settings: Settings) -> Iterator[Drains]:
+def slurm_drains(settings: CurrentSettings) -> Iterator[Drains]:
     """Leaving the block ends any check that still runs."""
-    checks = CommandChecks(settings.drain, settings.agent.node, settings.alerts.thresholds.xid_quiet_s)
+    checks = CommandChecks(settings)
     try:
         yield Drains(SlurmNodes(), checks)
     finally:
@@ -29,15 +31,18 @@ def slurm_drains(settings: Settings) -> Iterator[Drains]:
 def change_nodes(settings: Settings, actors: Mapping[str, Actor], reason: str, *, is_drain: bool) -> bool:
     """Drain or return each node, and say whether all were changed. One refusal does not stop the rest."""
     refusals = 0
-    with slurm_drains(settings) as drains:
+    last_action = next(iter(actors.values())).read().last_number
+    with slurm_drains(CurrentSettings(settings, settings_watcher())) as drains:
         for node, actor in actors.items():
             try:
                 if actor.origin == "simulated":  # A real node may have the same name.
                     _await_answer(
                         actor, (actor.request_drain if is_drain else actor.request_undrain)(node, reason)
                     )
+                elif is_drain:
+                    drains.drain(actor, node, reason)
                 else:
-                    (drains.drain if is_drain else drains.undrain)(actor, node, reason)
+                    drains.undrain(actor, node, reason, asked_after=last_action)
             except RefusedError as error:
                 if len(actors) == 1:
                     raise

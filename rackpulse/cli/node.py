@@ -79,9 +79,9 @@ def doctor(settings: Settings, verify: bool) -> None:
 @click.command()
 @with_settings("root", "spool", "node")
 @click.option(
-    "--since", metavar="WHEN", help="Count only Xids since then, as after a repair.  [default: 20m]"
+    "--repaired", metavar="WHEN", help="As 5m for 5 minutes ago. From now on, earlier Xids do not count."
 )
-def health(settings: Settings, since: str | None) -> None:
+def health(settings: Settings, repaired: str | None) -> None:
     """Say in one line whether this node is fit for work.
 
     It exits with 0 if it is, with 3 if it is not, and with 1 if it cannot tell. It needs no agent, but knows
@@ -92,9 +92,9 @@ def health(settings: Settings, since: str | None) -> None:
 
     log.setLevel(logging.ERROR)  # The line says what could not be read.
     now = datetime.now(UTC)
-    within_s = (now - parse_time(since, now)).total_seconds() if since else None
+    repaired_s = min(parse_time(repaired, now), now).timestamp() if repaired else None
     fitness = check_health(
-        settings.agent, settings.alerts, settings.spool or find_spool_of_agent(settings), within_s
+        settings.agent, settings.alerts, settings.spool or find_spool_of_agent(settings), repaired_s
     )
     click.echo(str(fitness))
     raise click.exceptions.Exit(_HEALTH_STATUSES[fitness.verdict])

@@ -8,9 +8,10 @@ from pathlib import Path
 import click
 
 from rackpulse.cli.lifecycle import run_until_stopped
-from rackpulse.cli.options import with_settings
+from rackpulse.cli.options import settings_watcher, with_settings
 from rackpulse.config.login import dashboard_url
 from rackpulse.config.settings import Settings
+from rackpulse.config.watching import CurrentSettings
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_up
@@ -47,10 +48,12 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
         if settings.kafka.brokers
         else SpoolFeed(lambda: _spools(settings))
     )
-    duties = Duties(settings.receivers, Site(dashboard_url(settings.dashboard), settings.node_labels))
-    with slurm_drains(settings) as drains:
-        if settings.drain.is_on:
-            duties = duties._replace(side_task=DrainService(Store(settings.data), drains, settings.drain).run)
+    site, current = (
+        Site(dashboard_url(settings.dashboard), settings.node_labels),
+        CurrentSettings(settings, settings_watcher()),
+    )
+    with slurm_drains(current) as drains:
+        duties = Duties(settings.receivers, site, DrainService(Store(settings.data), drains, current).run)
         async with aclosing(feed):
             await deliver_alerts(settings.data, duties, Heartbeat(settings.heartbeat), feed, stop)
 

@@ -26,6 +26,7 @@ KINDS = {
     "check_failed": "Failed a check",
     "undrain": "Returned to service",
     "not_undrained": "Did not return",
+    "drain_taken": "Drain taken over by someone else",
     "drain_ended": "Drain ended by someone else",
     "breaker_trip": "Tripped the breaker",
     "breaker_reset": "Reset the breaker",

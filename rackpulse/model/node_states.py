@@ -7,6 +7,8 @@ from rackpulse.model.readings.base import LongText, Name, Quantity, Str, Timesta
 DRAINING, DRAINED, DOWN, POWERED_DOWN, UNKNOWN = "draining", "drained", "down", "powered down", "unknown"
 IN_SERVICE = ("idle", "mixed", "allocated", "reserved", POWERED_DOWN)
 OUT_OF_SERVICE = (DRAINING, DRAINED, DOWN)
+SWITCHED_OFF = "powered.down|powering_"
+"""A pattern that finds a `scheduler_state` in which a node sends nothing. It may be drained as well."""
 REPEAT_S = 3600
 """How often the poller sends everything again, changed or not."""
 CURRENT_FOR_S = 2 * REPEAT_S + 600

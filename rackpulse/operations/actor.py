@@ -7,6 +7,7 @@ from fnmatch import filter as matching
 from pathlib import Path
 from typing import Any
 
+from rackpulse.analysis.alerts import search
 from rackpulse.model import Alert
 from rackpulse.model.actions import AUTOMATIC, KINDS, Action, Actions
 from rackpulse.model.readings.base import Origin
@@ -14,7 +15,8 @@ from rackpulse.model.rules import RULES
 from rackpulse.model.selections import read_selection
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.actions import PREFIX, action_log
-from rackpulse.system.errors import RackpulseError
+from rackpulse.sinks.views.create import opened_views
+from rackpulse.system.errors import RackpulseError, repeated_after_damage
 from rackpulse.system.logs import printable
 from rackpulse.system.permissions import keep_readable_inside
 
@@ -26,8 +28,15 @@ _MOST_NODES_CHARACTERS = 32 * 1024
 class Actor:
     """Each method stores one action, and returns it. A `RackpulseError` says why one is refused."""
 
-    def __init__(self, store: Store, author: str = AUTOMATIC, origin: Origin = "measured") -> None:
-        self._store, self.author, self.origin = store, author, origin
+    def __init__(self, store: Store, author: str | None = None, origin: Origin = "measured") -> None:
+        """Without an author, it is the automatic drain that acts."""
+        self._store, self.author, self.origin = store, author or AUTOMATIC, origin
+        self._is_automatic = author is None
+
+    @repeated_after_damage
+    def firing_on(self, node: str) -> list[Alert]:
+        with opened_views(self._store.data, search.VIEWS) as connection:
+            return [one for one in search.select_alerts(connection, "state = 'firing'") if one.node == node]
 
     def read(self) -> Actions:
         with self._store.errors():
@@ -41,7 +50,7 @@ class Actor:
             kind=kind,
             author=printable(self.author)[:MOST_CHARACTERS],
             reason=printable(reason),
-            is_automatic=self.author == AUTOMATIC,
+            is_automatic=self._is_automatic,
             origin=self.origin,
             **fields,
         )
@@ -49,7 +58,7 @@ class Actor:
             return action_log(self._store.storage).add(action)
 
     def require_store(self) -> None:
-        """Call this before changing anything else, since that could not be recorded."""
+        """Call this first, so that nothing is changed that cannot be recorded."""
         with self._store.errors():
             if self._store.identity() is None:
                 raise RackpulseError(f"there is no store in {self._store}; name it with --data")
@@ -82,10 +91,8 @@ class Actor:
                 raise RackpulseError(
                     f"there is no rule {pattern!r}; the rules are {', '.join([*RULES, *custom_rules])}"
                 )
-        if not timedelta() < lasting <= LONGEST_SILENCE:
-            raise RackpulseError(
-                f"a silence must last for more than no time, and {LONGEST_SILENCE.days} days at most"
-            )
+        if not timedelta(seconds=1) <= lasting <= LONGEST_SILENCE:
+            raise RackpulseError(f"a silence must last between 1 s and {LONGEST_SILENCE.days} days")
         until = datetime.now(UTC) + lasting
         return self.record(
             "silence", required(reason), nodes=nodes or "*", rules=tuple(rules or "*"), until=until

@@ -14,19 +14,29 @@ from fnmatch import fnmatchcase
 from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.config.drain import DrainSettings
 from rackpulse.model import Alert
-from rackpulse.model.actions import Actions, silence_of
+from rackpulse.model.actions import Actions
 from rackpulse.model.hostlists import fold
-from rackpulse.model.rules import can_drain
+from rackpulse.model.node_states import IN_SERVICE
 from rackpulse.operations.actor import Actor
-from rackpulse.operations.drains import Drains, RefusedError, States, is_ours, our_drains, why_not_drain
+from rackpulse.operations.drains import (
+    Drains,
+    RefusedError,
+    States,
+    is_ours,
+    is_unanswered_fault,
+    our_drains,
+    why_not_drain,
+)
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.sinks.storage.store import Store
 from rackpulse.system.logs import log
 
 WATCH_HELD_EVERY_S = 10
+RETRY_AFTER = timedelta(minutes=1)
+"""After the scheduler has failed to drain a node."""
 _OF_THE_PIPELINE = ("pipeline_outage", "pipeline_backlog")
 _DECISIONS = ("drain", "would_drain", "not_drained", "breaker_trip")
-_OVERRULING = ("undrain", "drain_ended", "repair")
+_OVERRULING = ("undrain", "drain_taken", "drain_ended", "repair")
 """After one of these, a person has decided about all of the node's earlier alerts."""
 _MOST_HOSTLIST_CHARACTERS = 300
 _ByNode = Mapping[str, list[Alert]]
@@ -34,20 +44,20 @@ _ByNode = Mapping[str, list[Alert]]
 
 class AutomaticDrain:
     def __init__(self, store: Store, drains: Drains, settings: DrainSettings) -> None:
-        self._actor, self._drains, self._settings = Actor(store, origin=drains.origin), drains, settings
+        self._actor, self._drains, self.settings = Actor(store, origin=drains.origin), drains, settings
         self._watched_s = -math.inf
 
     def run_once(self, firing: Collection[Alert]) -> None:
         """Raises `RackpulseError` if the store or the scheduler cannot be read. Nothing is then drained."""
         actions = self._actor.read()
         is_watch_due = time.monotonic() - self._watched_s >= WATCH_HELD_EVERY_S and our_drains(actions)
-        if not is_watch_due and not _undecided(self._grave(firing, actions), actions):
+        if not is_watch_due and not _undecided(self._faults_by_node(firing, actions), actions):
             return
         self._watched_s, states = time.monotonic(), self._drains.read_states()
         self._note_ended_drains(actions, states)
         actions = self._actor.read()
-        grave, wanted = self._grave(firing, actions), {}
-        for node, alerts in _undecided(grave, actions).items():
+        faults, wanted = self._faults_by_node(firing, actions), {}
+        for node, alerts in _undecided(faults, actions).items():
             if why := why_not_drain(node, states) or (is_ours(states[node]) and "it is drained already"):
                 self._decline({node: alerts}, why)
             else:
@@ -56,67 +66,78 @@ class AutomaticDrain:
             return
         if actions.breaker_trip:
             self._decline(wanted, "the breaker has tripped")
-        elif burst := self._burst(grave, actions, states):
+        elif burst := self._burst(faults, actions, states):
             self._trip(wanted, burst)
         else:
-            self._drain_within_limits(wanted, actions, states)
+            self._drain_within_limits(wanted, actions, states, {alert.id for alert in firing})
 
     def _note_ended_drains(self, actions: Actions, states: States) -> None:
         for node, drain in our_drains(actions).items():
             if drain.origin == self._drains.origin and (state := states.get(node)) and not is_ours(state):
+                kind = "drain_ended" if state.state in IN_SERVICE else "drain_taken"
                 whose = f", by {state.reason_by}: {state.reason}" if state.reason else ""
-                self._actor.record(
-                    "drain_ended", f"it is now {state.state}{whose}", node=node, refers_to=drain.number
-                )
+                if kind != drain.kind:
+                    self._actor.record(
+                        kind, f"it is now {state.state}{whose}", node=node, refers_to=drain.number
+                    )
 
-    def _grave(self, firing: Collection[Alert], actions: Actions) -> _ByNode:
+    def _faults_by_node(self, firing: Collection[Alert], actions: Actions) -> _ByNode:
         """Return the recent alerts that call for a drain, and that no person has answered."""
         now, by_node = datetime.now(UTC), defaultdict(list)
-        silences, recent = actions.silences(now), timedelta(seconds=self._settings.recent_s)
+        silences, recent = actions.silences(now), timedelta(seconds=self.settings.recent_s)
         is_pipeline_in_doubt = any(alert.rule in _OF_THE_PIPELINE for alert in firing)
         overruled_at = {one.node: one.ts for one in actions.of_kind(*_OVERRULING)}
         for alert in firing:
             if (
                 alert.node
-                and (alert.severity, alert.origin) == ("critical", self._drains.origin)
-                and can_drain(alert.rule)
-                and any(fnmatchcase(alert.rule, pattern) for pattern in self._settings.rules)
+                and alert.origin == self._drains.origin
+                and is_unanswered_fault(alert, actions, silences)
+                and any(fnmatchcase(alert.rule, pattern) for pattern in self.settings.rules)
                 and not (alert.rule == "node_silent" and is_pipeline_in_doubt)
-                and not (
-                    alert.silenced
-                    or silence_of(silences, alert.rule, alert.nodes)
-                    or alert.id in actions.acks
-                )
                 and abs(now - (since := critical_since(alert))) <= recent
                 and since >= overruled_at.get(alert.node, since)
             ):
                 by_node[alert.node].append(alert)
         return by_node
 
-    def _burst(self, grave: _ByNode, actions: Actions, states: States) -> list[str]:
+    def _burst(self, faults: _ByNode, actions: Actions, states: States) -> list[str]:
         """Return the nodes that have failed together, if they are too many for separate faults."""
         reset_number = max((one.number for one in actions.of_kind("breaker_reset")), default=0)
-        new = _undecided(grave, Actions(one for one in actions.all if one.number < reset_number))
+        new = _undecided(faults, Actions(one for one in actions.all if one.number < reset_number))
         nodes = [node for node in new if not why_not_drain(node, states)]  # Not those under maintenance.
-        least = max(2, min(self._settings.burst_nodes, math.ceil(len(states) / 2)))
+        least = max(2, min(self.settings.burst_nodes, math.ceil(len(states) / 2)))
         return nodes if len(nodes) >= least else []
 
     def _trip(self, wanted: _ByNode, burst: Sequence[str]) -> None:
-        within = duration_s(self._settings.recent_s)
+        within = duration_s(self.settings.recent_s)
         why = f"{counted(len(burst), 'node')} failed within {within}: {_names(burst)}"
-        if self._settings.dry_run:
+        if self.settings.dry_run:
             self._decline(wanted, f"the breaker would have tripped, since {why}")
         else:
             log.warning("Automatic draining has stopped, since %s", why)
             self._actor.record("breaker_trip", why, nodes=fold(wanted), alert_ids=_ids(wanted))
 
-    def _drain_within_limits(self, wanted: _ByNode, actions: Actions, states: States) -> None:
-        settings = self._settings
+    def _drain_within_limits(
+        self, wanted: _ByNode, actions: Actions, states: States, firing_ids: set[str]
+    ) -> None:
+        settings, now = self.settings, datetime.now(UTC)
         most = max(math.floor(len(states) * settings.most_held_pct / 100), int(settings.most_held_pct > 0))
         held = sum(map(is_ours, states.values()))
-        oldest = datetime.now(UTC) - timedelta(days=settings.attempts_days)
-        earlier = [one.node for one in actions.of_kind("drain") if one.is_automatic and one.ts >= oldest]
+        attempted = actions.of_kind("drain", "would_drain" if settings.dry_run else "drain")
+        # In a dry run, a node counts as held for as long as its alert fires.
+        held += len(
+            {one.node for one in attempted if one.kind == "would_drain" and firing_ids & {*one.alert_ids}}
+        )
+        oldest = now - timedelta(days=settings.attempts_days)
+        earlier = [one.node for one in attempted if one.is_automatic and one.ts >= oldest]
+        paused = {
+            one.node
+            for one in actions.of_kind("not_drained")
+            if not one.alert_ids and now - one.ts < RETRY_AFTER
+        }
         for node, alerts in wanted.items():
+            if node in paused:
+                continue
             # No text from a node goes to the scheduler, whose reasons end up in many scripts.
             reason = ", ".join(f"{alert.rule} alert {short_id(alert)}" for alert in alerts)
             if (attempts := earlier.count(node)) >= settings.attempts:
@@ -125,7 +146,7 @@ class AutomaticDrain:
             elif held >= most:
                 self._decline(
                     {node: alerts},
-                    f"we hold {held:,} of {counted(len(states), 'node')}, and {most:,} is the limit",
+                    f"rackpulse holds {held:,} of {len(states):,} nodes, and most_held_pct allows {most:,}",
                 )
             elif settings.dry_run:
                 held += 1
@@ -146,6 +167,8 @@ class AutomaticDrain:
 def critical_since(alert: Alert) -> datetime:
     """When the fault was first known to be as grave as it is, by its node's clock."""
     with suppress(KeyError, TypeError, ValueError):
+        if "last_row_at" in alert.evidence:  # A window's rows may be from a backlog.
+            return min(alert.started_at, datetime.fromisoformat(alert.evidence["last_row_at"]))
         if "escalated_at" in alert.evidence:
             return datetime.fromisoformat(alert.evidence["escalated_at"]).astimezone(UTC)
         if alert.revision == 1:  # It may have had a long hold, or be an old Xid that was only read now.
@@ -154,6 +177,7 @@ def critical_since(alert: Alert) -> datetime:
 
 
 def _undecided(alerts: _ByNode, actions: Actions) -> _ByNode:
+    """Return the alerts for which no drain has been made or refused yet."""
     decided = (
         {alert_id for one in actions.of_kind(*_DECISIONS) for alert_id in one.alert_ids} if alerts else set()
     )

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from rackpulse.config.drain import DrainSettings
 from rackpulse.config.loading import without_settings
+from rackpulse.config.watching import CurrentSettings
 from rackpulse.system.errors import describe, without_bucket_keys
 from rackpulse.system.launching import RACKPULSE, SSH, command_on, for_node, split_command
 from rackpulse.system.logs import log
@@ -28,8 +28,9 @@ class CheckResult(NamedTuple):
 
 
 class NodeChecks(Protocol):
-    need_idle_node: bool
-    """Whether they would disturb a job that still runs."""
+    @property
+    def need_idle_node(self) -> bool:
+        """Whether they would disturb a job that still runs."""
 
     def run(self, node: str, repaired_s_ago: float | None) -> Iterator[CheckResult]:
         """Run each check when its result is asked for. Xids from before a repair do not count."""
@@ -38,28 +39,45 @@ class NodeChecks(Protocol):
 class CommandChecks:
     """Implements `NodeChecks`. The commands come from the settings alone, and only a host name is put in."""
 
-    def __init__(self, settings: DrainSettings, own_node: str, xid_quiet_s: float) -> None:
-        self._settings, self._own_node, self._xid_quiet_s = settings, own_node, xid_quiet_s
-        self.need_idle_node = bool(settings.checks)
+    def __init__(self, settings: CurrentSettings) -> None:
+        self._settings = settings
         self.stop = threading.Event()
         """Set it to end the checks that are running, as failed."""
 
+    @property
+    def need_idle_node(self) -> bool:
+        return bool(self._settings.get().drain.checks)
+
     def run(self, node: str, repaired_s_ago: float | None) -> Iterator[CheckResult]:
-        settings = self._settings
-        health = split_command(settings.health, "health") if settings.health else [*RACKPULSE, "health"]
-        if repaired_s_ago is not None and repaired_s_ago < self._xid_quiet_s:
-            health += ["--since", f"{max(repaired_s_ago, 0):.1f}s"]
-        yield self._run("health", self._on_node(node, health), HEALTH_TIMEOUT_S)
-        for name, check in settings.checks.items():
+        repaired_s = None if repaired_s_ago is None else time.monotonic() - repaired_s_ago
+        yield self._health(node, repaired_s)
+        checks = self._settings.get().drain.checks
+        for name, check in checks.items():
             words = split_command(check.command, name)
             yield self._run(
                 name, self._on_node(node, words) if check.on_node else for_node(words, node), check.timeout_s
             )
+        if checks:  # Their load may have brought out a fault.
+            yield self._health(node, repaired_s)
+
+    def _health(self, node: str, repaired_s: float | None) -> CheckResult:
+        settings, file = self._settings.get(), self._settings.file
+        command = [*RACKPULSE, "health", *(["--config", str(file.absolute())] if file else [])]
+        if settings.drain.health:
+            command = split_command(settings.drain.health, "health")
+        # The time is given as an age, since the node's clock may be wrong.
+        if (
+            repaired_s is not None
+            and (age_s := time.monotonic() - repaired_s) < settings.alerts.thresholds.xid_quiet_s
+        ):
+            command += ["--repaired", f"{max(age_s, 0):.1f}s"]
+        return self._run("health", self._on_node(node, command), HEALTH_TIMEOUT_S)
 
     def _on_node(self, node: str, command: Sequence[str]) -> list[str]:
-        launcher = self._settings.launcher
+        settings = self._settings.get()
+        launcher = settings.drain.launcher
         if launcher == "ssh":
-            launcher = "" if node == self._own_node else SSH
+            launcher = "" if node == settings.agent.node else SSH
         return command_on(node, split_command(launcher, "the launcher"), command)
 
     def _run(self, name: str, command: Sequence[str], timeout_s: float) -> CheckResult:
@@ -84,7 +102,9 @@ class CommandChecks:
                 name, False, "it was stopped" if self.stop.is_set() else f"no result in {timeout_s:g} s"
             )
         return CheckResult(
-            name, status == 0, last_line + f" (exit status {status})" * bool(status or not last_line)
+            name,
+            status == 0,
+            f"{last_line} (exit status {status})".strip() if status or not last_line else last_line,
         )
 
     def _wait(self, process: subprocess.Popen[bytes], deadline_s: float) -> int | None:

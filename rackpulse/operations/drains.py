@@ -3,13 +3,15 @@
 A scheduler has no compare-and-set, so each change comes straight after a fresh reading of the node's state.
 """
 
-from collections.abc import Mapping
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from rackpulse.model import NodeStateRecord
-from rackpulse.model.actions import Action, Actions
+from rackpulse.analysis.alerts.formatting import short_id
+from rackpulse.model import Alert, NodeStateRecord
+from rackpulse.model.actions import Action, Actions, Silence, silence_of
 from rackpulse.model.node_states import DOWN, DRAINING, IN_SERVICE, OUT_OF_SERVICE
+from rackpulse.model.rules import can_drain
 from rackpulse.operations.actor import Actor
 from rackpulse.operations.checks import NodeChecks
 from rackpulse.producers.jobs.scheduler import NodeControl
@@ -19,6 +21,7 @@ from rackpulse.system.logs import printable
 
 OUR_PREFIX = "rackpulse: "
 """A drain is ours for as long as its reason starts with this."""
+_CLOSED_WITHIN = timedelta(seconds=15)
 States = Mapping[str, NodeStateRecord]
 
 
@@ -26,14 +29,27 @@ class RefusedError(RackpulseError):
     """The node was left as it was. The text says why."""
 
 
+class SchedulerError(RefusedError):
+    """The scheduler did not answer, so another try may succeed."""
+
+
 def is_ours(state: NodeStateRecord) -> bool:
     return state.state in OUT_OF_SERVICE and (state.reason or "").startswith(OUR_PREFIX)
 
 
 def our_drains(actions: Actions) -> dict[str, Action]:
-    """Return the drains that we have made and not seen end, by node."""
-    latest = {one.node: one for one in actions.of_kind("drain", "undrain", "drain_ended")}
-    return {node: one for node, one in latest.items() if node and one.kind == "drain"}
+    """Return the last action of each node that we have drained, and have not seen in service since."""
+    latest = {one.node: one for one in actions.of_kind("drain", "drain_taken", "undrain", "drain_ended")}
+    return {node: one for node, one in latest.items() if node and one.kind in ("drain", "drain_taken")}
+
+
+def is_unanswered_fault(alert: Alert, actions: Actions, silences: Sequence[Silence]) -> bool:
+    """Whether it is a critical fault of its node that nobody has silenced or acknowledged."""
+    return (
+        alert.severity == "critical"
+        and can_drain(alert.rule)
+        and not (alert.silenced or silence_of(silences, alert.rule, alert.nodes) or alert.id in actions.acks)
+    )
 
 
 def why_not_drain(node: str, states: States) -> str | None:
@@ -63,7 +79,7 @@ class Drains:
         try:
             return self._scheduler.read_states()
         except OSError as error:
-            raise RefusedError(f"the nodes' states cannot be read: {describe(error)}") from None
+            raise SchedulerError(f"the nodes' states cannot be read: {describe(error)}") from None
 
     def drain(self, actor: Actor, node: str, reason: str, **fields: Any) -> Action:
         actor.require_store()
@@ -72,21 +88,26 @@ class Drains:
                 raise RefusedError(why)
             self._scheduler.drain(node, printable(f"{OUR_PREFIX}{reason} ({actor.author})"))
         except (RefusedError, OSError) as error:
+            if isinstance(error, SchedulerError | OSError):  # The alerts stay undecided, for another try.
+                fields.pop("alert_ids", None)
             actor.record("not_drained", describe(error), node=node, **fields)
             raise RefusedError(f"{node} was not drained: {describe(error)}") from None
         return actor.record("drain", reason, node=node, **fields)
 
-    def undrain(self, actor: Actor, node: str, reason: str, **fields: Any) -> Action:
+    def undrain(self, actor: Actor, node: str, reason: str, asked_after: int = 0, **fields: Any) -> Action:
+        """A drain after the action `asked_after`, or after the request that this refers to, cancels it."""
         actor.require_store()
+        asked_after = asked_after or fields.get("refers_to") or actor.read().last_number
         try:
             held = self._our_hold(node)
+            _refuse_if_drained_again(actor, node, asked_after)
             if held.state == DRAINING and self._checks.need_idle_node:
                 raise RefusedError("jobs still run on it, and the checks would disturb them")
-            began = actor.record("checking", reason, node=node, **fields)
+            actor.record("checking", reason, node=node, **fields)
             self._run_checks(actor, node, **fields)
-            later = actor.read().of_kind("drain", "drain_request")
-            is_drained_again = any(one.node == node and one.number > began.number for one in later)
-            if self._our_hold(node).reason != held.reason or is_drained_again:
+            _refuse_if_failing(actor, node)
+            _refuse_if_drained_again(actor, node, asked_after)
+            if self._our_hold(node).reason != held.reason:
                 raise RefusedError("it was drained again during the checks")
             self._scheduler.undrain(node)
         except (RefusedError, OSError) as error:
@@ -114,3 +135,22 @@ class Drains:
             )
             if not has_passed:
                 raise RefusedError(f"the check {name} has failed: {outcome}")
+
+
+def _refuse_if_drained_again(actor: Actor, node: str, asked_after: int) -> None:
+    for drain in actor.read().of_kind("drain", "drain_request"):
+        if drain.node == node and (drain.refers_to or drain.number) > asked_after:
+            raise RefusedError(f"it was drained again, by {drain.author}: {drain.reason}")
+
+
+def _refuse_if_failing(actor: Actor, node: str) -> None:
+    """Some faults, such as a flapping port or a custom rule's, show in no check."""
+    actions = actor.read()
+    silences, repair = actions.silences(datetime.now(UTC)), actions.repairs.get(node)
+    for alert in actor.firing_on(node):
+        # A repair closes an older alert within seconds.
+        is_repaired = repair and alert.started_at < repair.ts > datetime.now(UTC) - _CLOSED_WITHIN
+        if alert.origin == actor.origin and not is_repaired and is_unanswered_fault(alert, actions, silences):
+            raise RefusedError(
+                f"its {alert.rule} alert {short_id(alert)} still fires; record a repair, or `ack` it"
+            )

@@ -1,8 +1,10 @@
 """Whether this node is fit for work. It runs the alert rules on one reading, without a broker or a store."""
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,7 +12,7 @@ from msgspec.structs import asdict
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.alerts import AlertSettings
-from rackpulse.model import Sample
+from rackpulse.model import GpuReading, Sample
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, JOB_USAGE, SOURCE, Family
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Reading
@@ -27,7 +29,12 @@ from rackpulse.producers.collectors.registry import create_collectors
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.gpu.pause import GpuPause
 from rackpulse.producers.runtime.health import FAULTS, CollectionError, Health
-from rackpulse.producers.runtime.known_hardware import KnownHardware, read_known_hardware
+from rackpulse.producers.runtime.known_hardware import (
+    KnownHardware,
+    last_repair_s,
+    note_repair,
+    read_known_hardware,
+)
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.system.logs import printable
 
@@ -35,7 +42,9 @@ TIMEOUT_S = 20
 """NHC ends a check after 30 s, and Slurm after 60."""
 _SOURCES = ("gpu", "rdma", "netdev", "kernel_log", "filesystem")
 _TICK_S = 5
-"""No tick is waited for, so this only sets the collectors' deadline."""
+"""The collectors' deadline. Ticks follow each other at once, and not at this interval."""
+CONFIRM_AFTER_S = 10
+"""A fault that may pass, such as a power brake, counts only if it is still there after this long."""
 _PAUSE_S = 0.02
 _MOST_FAULTS = 3
 
@@ -43,12 +52,14 @@ _MOST_FAULTS = 3
 class Fitness(NamedTuple):
     verdict: Literal["fit", "unfit", "cannot tell"]
     why: str
+    may_pass: bool = False
+    """Whether the rules would wait before they alert on any of its faults."""
 
     def __str__(self) -> str:
         return printable(f"{self.verdict}: {self.why}")
 
 
-class Look(NamedTuple):
+class Snapshot(NamedTuple):
     """What a few ticks have shown of the node."""
 
     samples: Sequence[Sample]
@@ -62,20 +73,41 @@ class Look(NamedTuple):
 
 
 def check_health(
-    agent: AgentSettings, alerts: AlertSettings, spool_folder: Path | None, xids_within_s: float | None = None
+    agent: AgentSettings, alerts: AlertSettings, spool_folder: Path | None, repaired_s: float | None = None
 ) -> Fitness:
+    """`repaired_s` is when the node was repaired. It is remembered, so that later checks agree."""
     if spool_folder and GpuPause(spool_folder).is_requested():
         return Fitness("cannot tell", "the GPUs are paused, and reading them would block a reset")
+    if spool_folder and repaired_s:
+        note_repair(spool_folder, repaired_s)
     others = [one.name for one in create_collectors(agent) if one.name not in _SOURCES]
     settings = agent.with_keys(
         exclude_sources=(*agent.exclude_sources, *others), interval=_TICK_S, slow_interval=_TICK_S
     )
-    return judge(asyncio.run(look_at_node(settings)), agent.node, alerts, spool_folder, xids_within_s)
+
+    def check(timeout_s: float) -> Fitness:
+        return judge(
+            asyncio.run(take_snapshot(settings, timeout_s)), agent.node, alerts, spool_folder, repaired_s
+        )
+
+    confirm_at_s, fitness = time.monotonic() + CONFIRM_AFTER_S, check(TIMEOUT_S)
+    if fitness.may_pass and _uptime_s(agent.root) < alerts.thresholds.boot_s:
+        return Fitness("cannot tell", f"it has only just booted, and {fitness.why}")
+    if fitness.may_pass and (wait_s := confirm_at_s - time.monotonic()) > 0:
+        time.sleep(wait_s)
+        return check(TIMEOUT_S - CONFIRM_AFTER_S)
+    return fitness
 
 
-async def look_at_node(
+def _uptime_s(root: Path) -> float:
+    with suppress(OSError, ValueError):
+        return float((root / "proc/uptime").read_text().partition(" ")[0])
+    return math.inf
+
+
+async def take_snapshot(
     settings: AgentSettings, timeout_s: float = TIMEOUT_S, pause_s: float = _PAUSE_S
-) -> Look:
+) -> Snapshot:
     """Sample until every source has answered, and the cards have given the values that are read seldom."""
     samples: list[Sample] = []
     deadline_s, ticks_left = time.monotonic() + timeout_s, 2
@@ -90,9 +122,12 @@ async def look_at_node(
             ticks_left = (
                 2 if is_waiting or gpus.awaits_processes or kernel_log.is_catching_up else ticks_left - 1
             )
+        # A card that was lost before we started has not told its UUID, so the collector gives it no row.
+        unnamed = set(gpus.lost_devices) - {card.device for card in samples[-1].gpu}
+        samples[-1].gpu += [GpuReading(0, f"GPU {index}", index, state="lost") for index in sorted(unnamed)]
         silent = Health([CollectionError("everything", "stalled", f"no answer in {timeout_s:g} s")])
         healths = {one.name: silent for one in sampler.collectors} | sampler.health
-        return Look(
+        return Snapshot(
             samples,
             healths,
             bool(samples[-1].gpu) or healths[gpus.name].state != "absent" or gpus.list_cards().node_has_gpus,
@@ -100,66 +135,72 @@ async def look_at_node(
 
 
 def judge(
-    look: Look,
+    snapshot: Snapshot,
     node: str,
     alerts: AlertSettings,
     spool_folder: Path | None,
-    xids_within_s: float | None = None,
+    repaired_s: float | None = None,
 ) -> Fitness:
     """The node is unfit if a rule finds a critical fault. It is fit only if its hardware could be read."""
     known, unchecked = KnownHardware(), []
-    try:
-        if spool_folder:
+    if spool_folder:
+        with suppress(OSError):
             known = read_known_hardware(spool_folder, alerts.thresholds.forget_after_days * 86_400)
-    except OSError:
-        unchecked.append(f"the hardware that the agent has seen before, in {spool_folder}")
-    findings = _findings(look, node, alerts, known, xids_within_s)
+        repaired_s = repaired_s or last_repair_s(spool_folder)
+        if snapshot.has_gpus and not known.gpus and not alerts.expected:
+            unchecked.append(f"missing hardware, since no agent's record can be read in {spool_folder}")
+    findings = _findings(snapshot, node, alerts, known, repaired_s)
     faults, warnings = (
         [one for one in findings if one.severity == level] for level in ("critical", "warning")
     )
     if faults:
-        return Fitness("unfit", _in_words(faults, node))
+        return Fitness("unfit", _in_words(faults, node), may_pass=all(one.hold_s for one in faults))
     for source in ("gpu", "rdma"):
-        health = look.healths[source]
-        is_blind = source == "gpu" and look.has_gpus and not look.latest(GPU) and health.state != "off"
-        if is_blind or (health.state in (*FAULTS, "denied") and not health.has_values):
-            return Fitness("cannot tell", f"the source {source} cannot read {health.errors[0]}")
+        health = snapshot.healths[source]
+        is_blind = (
+            source == "gpu" and snapshot.has_gpus and not snapshot.latest(GPU) and health.state != "off"
+        )
+        if (
+            is_blind
+            or health.state == "stalled"
+            or (health.state in ("failed", "denied") and not health.has_values)
+        ):
+            what = health.errors[0] if health.errors else "the GPUs that the kernel lists"
+            return Fitness("cannot tell", f"the source {source} cannot read {what}")
     for source in _SOURCES:
-        health = look.healths[source]
-        is_needed = source != "kernel_log" or look.latest(GPU)
+        health = snapshot.healths[source]
+        is_needed = source != "kernel_log" or snapshot.latest(GPU)
         if is_needed and (health.state in (*FAULTS, "denied") or (source == "kernel_log" and health.errors)):
             unchecked.append(health.errors[0].subject)
     notes = [f"warning: {_in_words(warnings, node)}"] if warnings else []
     notes += [f"not checked: {listed(unchecked)}"] if unchecked else []
-    return Fitness("fit", "; ".join([_what_was_checked(look), *notes]))
+    return Fitness("fit", "; ".join([_what_was_checked(snapshot), *notes]))
 
 
 def _findings(
-    look: Look, node: str, alerts: AlertSettings, known: KnownHardware, xids_within_s: float | None
+    snapshot: Snapshot, node: str, alerts: AlertSettings, known: KnownHardware, repaired_s: float | None
 ) -> list[Finding]:
     now_us = time.time_ns() // 1000
     state = _remembered(known)
     context = NodeContext(
-        node, state, now_us, alerts.thresholds, alerts.expected, is_snapshot=True, is_changed=True
+        node, state, now_us, alerts.thresholds, alerts.expected, is_snapshot=False, is_changed=True
     )
     readings: dict[Family, list[Reading]] = {
-        SOURCE: [one.as_reading(name) for name, one in look.healths.items()]
+        SOURCE: [one.as_reading(name) for name, one in snapshot.healths.items()]
     }
     for group in BUILT_IN_RULES:
         if group.family not in (CPU, JOB_USAGE):  # Their rules are about jobs.
             rows = [
-                _row(group.family, one) for one in readings.get(group.family) or look.latest(group.family)
+                _row(group.family, one) for one in readings.get(group.family) or snapshot.latest(group.family)
             ]
             group.remember(context, rows)
-            if (
-                group.family is GPU and rows
-            ):  # Without it, a card that fails one call would look like a dead NVML.
+            if group.family is GPU and rows:  # NVML gave rows, so it works, even if a call has failed.
                 state.episodes.close(lambda rule, _: rule == "nvml_stalled", now_us, "")
             for rule in group.rules:
                 state.episodes.observe(rule.name, rule.judge(context, rows), now_us)
-    within_s = alerts.thresholds.xid_quiet_s if xids_within_s is None else xids_within_s
-    for number, event in enumerate(event for sample in look.samples for event in sample.events):
-        if event.ts_us >= now_us - within_s * MICRO:
+    oldest_us = max(now_us - alerts.thresholds.xid_quiet_s * MICRO, (repaired_s or 0) * MICRO)
+    for number, event in enumerate(event for sample in snapshot.samples for event in sample.events):
+        if event.ts_us >= oldest_us:
             take_xid(context, event_columns(event) | {"ts": event.ts_us, "id": str(number)})
     return [episode.finding for of_rule in state.episodes.open.values() for episode in of_rule.values()]
 
@@ -198,11 +239,11 @@ def _in_words(findings: Sequence[Finding], node: str) -> str:
     return "; ".join(told + ([f"and {len(findings) - len(told)} more"] if findings[len(told) :] else []))
 
 
-def _what_was_checked(look: Look) -> str:
-    last = look.samples[-1]
+def _what_was_checked(snapshot: Snapshot) -> str:
+    last = snapshot.samples[-1]
     counts = {
         "GPU": len(last.gpu),
         "RDMA port": sum(port.kind == "rdma" for port in last.nic),
-        "file system": len(look.latest(FILESYSTEM)),
+        "file system": len(snapshot.latest(FILESYSTEM)),
     }
     return f"no fault in {listed([counted(count, noun) for noun, count in counts.items()])}"

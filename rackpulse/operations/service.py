@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable, Collection
 from datetime import UTC, datetime, timedelta
 
-from rackpulse.config.drain import DrainSettings
+from rackpulse.config.watching import CurrentSettings
 from rackpulse.model import Alert
 from rackpulse.model.actions import Action, Actions
 from rackpulse.operations.actor import Actor
@@ -26,9 +26,9 @@ def open_requests(actions: Actions) -> list[Action]:
 
 
 class DrainService:
-    def __init__(self, store: Store, drains: Drains, settings: DrainSettings) -> None:
+    def __init__(self, store: Store, drains: Drains, settings: CurrentSettings) -> None:
         self._store, self._drains, self._settings = store, drains, settings
-        self._automatic = AutomaticDrain(store, drains, settings)
+        self._automatic = AutomaticDrain(store, drains, settings.get().drain)
         self._returns: dict[str | None, threading.Thread] = {}
         """By node. Checks may take many minutes, in which other nodes must still be drained."""
         self._warnings = Warnings()
@@ -44,6 +44,10 @@ class DrainService:
             await asyncio.sleep(POLL_S)
 
     def run_once(self, firing: Collection[Alert]) -> None:
+        self._settings.refresh()
+        self._automatic.settings = self._settings.get().drain
+        if not self._automatic.settings.is_on:
+            return
         reader = Actor(self._store)
         reader.require_store()
         self._returns = {node: thread for node, thread in self._returns.items() if thread.is_alive()}
@@ -66,7 +70,7 @@ class DrainService:
             thread.start()
 
     def _why_not(self, request: Action) -> str | None:
-        if not self._settings.takes_requests:
+        if not self._settings.get().drain.takes_requests:
             return "notify takes no requests; set from_dashboard = true under [drain], or use the command"
         if abs(datetime.now(UTC) - request.ts) > REQUEST_EXPIRES_AFTER and request.node not in self._returns:
             return "the request has waited for too long, and may no longer be wanted"

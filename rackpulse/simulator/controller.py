@@ -13,7 +13,7 @@ from rackpulse.model.node_states import DRAINED, DRAINING, REPEAT_S
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.operations.checks import CheckResult
-from rackpulse.operations.health import Look, judge
+from rackpulse.operations.health import Snapshot, judge
 from rackpulse.producers.runtime.health import Health
 from rackpulse.simulator.fleet import Fleet
 
@@ -55,8 +55,8 @@ class SimulatedController:
             yield CheckResult("health", False, "cannot tell: the GPUs are being reset")
             return
         sample = self._latest[node]
-        look = Look([sample], dict.fromkeys(_SOURCES, Health(has_values=True)), bool(sample.gpu))
-        fitness = judge(look, node, AlertSettings(), None)
+        snapshot = Snapshot([sample], dict.fromkeys(_SOURCES, Health(has_values=True)), bool(sample.gpu))
+        fitness = judge(snapshot, node, AlertSettings(), None)
         yield CheckResult("health", fitness.verdict == "fit", str(fitness))
 
     def prepare_tick(self, at_us: int, actions: Actions) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from rackpulse.analysis.alerts.revisions import AlertFollower
 from rackpulse.config.drain import DrainSettings
 from rackpulse.config.settings import Settings
+from rackpulse.config.watching import CurrentSettings
 from rackpulse.model import Alert, Sample
 from rackpulse.model.messages import check_messages
 from rackpulse.model.readings import MICRO
@@ -69,7 +70,9 @@ async def feed(
         checks = past_checks(cluster, seed, past[0][0] * MICRO) if past else []
         await asyncio.to_thread(spool.append_samples, chain(*map(check_messages, checks), history))
         store = Store(settings.data)
-        service = DrainService(store, Drains(controller, controller), _DRAIN)
+        service = DrainService(
+            store, Drains(controller, controller), CurrentSettings(settings.with_keys(drain=_DRAIN))
+        )
         draining = asyncio.create_task(service.run(_firing_in(settings.data)))
         try:
             async for ts_us in ticks(settings.agent.tick_ms, stop, settings.duration):

@@ -11,7 +11,7 @@ from rackpulse.system.permissions import make_private_folder, matching_entries
 
 SPOOL_PATTERNS = (
     *("rackpulse.samples.*", "rackpulse.alerts.*", "rackpulse.dead-letters.*"),
-    *("open.lock", "reserve", "gpu.lock", "gpu.paused", "hardware.json"),
+    *("open.lock", "reserve", "gpu.lock", "gpu.paused", "hardware.json", "repaired"),
 )
 """The names of the files that we keep in a spool's folder."""
 

@@ -83,6 +83,7 @@ def _status(alert: Alert, notes: list[str]) -> str:
 def _is_news(delivered: Alert, alert: Alert) -> bool:
     return (
         alert.state == "resolved"
+        or delivered.silenced
         or most_severe(delivered.severity, alert.severity) != delivered.severity
         or (alert.node, alert.device, alert.acked_by)
         != (delivered.node, delivered.device, delivered.acked_by)

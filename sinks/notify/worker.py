@@ -155,7 +155,9 @@ class DeliveryWorker:
         elif not any(
             one.message.alert.id == alerts[0].id for one in self._refused.values() if one != entries[0]
         ):
-            self._finish(entries[0], was_delivered=False)
+            # Note a silence even if the receiver is not told of it, since its end is news.
+            was_told = self._queue.last_delivered(alerts[0].id) is not None
+            self._finish(entries[0], was_delivered=was_told and alerts[0].silenced)
         else:
             self._untried.pop(entries[0].number, None)
 

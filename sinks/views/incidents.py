@@ -14,6 +14,8 @@ from rackpulse.sinks.views.scans import scan_table
 
 ONE_INCIDENT_MIN = 5
 """Alerts this close together are one failure, because one fault often sets off several rules."""
+_NO_ALERT = "not_responding"
+"""The rule of a node that the scheduler has given up on. If it was idle, it has no critical alert."""
 _NEVER = "'infinity'::TIMESTAMPTZ"
 # Only hourly rows never expire, and they show how much of an hour is missing but not which part. So an alert
 # counts as backfilled only if the gaps in the hours around it add up to less than half of its duration.
@@ -38,7 +40,9 @@ def _look_up(names: Mapping[str, str], key: str) -> str:
 
 
 _FAULTS = f"""
-    SELECT id, node, rule, severity, summary, job_id, origin, started_at,
+    SELECT id, node, rule, severity, summary, job_id, origin,
+        coalesce(if(rule != 'node_silent', TRY_CAST(evidence ->> 'escalated_at' AS TIMESTAMPTZ), NULL),
+            started_at) AS started_at,
         coalesce(resolved_at, {_NEVER}) AS resolved_at, evidence ->> 'uuid' AS uuid,
         coalesce(
             if(rule = 'xid', {_look_up(XID_CAUSES, "evidence ->> 'cause'")}, NULL),
@@ -46,7 +50,12 @@ _FAULTS = f"""
         ) AS cause
     FROM alerts
     WHERE node NOTNULL AND severity != 'info' AND rule NOT IN {NO_FAULTS_OF_NODES}
-        AND id NOT IN {BACKFILLED_IDS}"""
+        AND id NOT IN {BACKFILLED_IDS}
+    UNION ALL BY NAME
+    SELECT node || ' ' || epoch_us(min(ts)) AS id, node, '{_NO_ALERT}' AS rule, 'critical' AS severity,
+        node || ' is down in the scheduler: ' || min(reason) AS summary, min(origin) AS origin,
+        least(min(ts), reason_at) AS started_at, min(ts) AS resolved_at, '{CAUSES["node_silent"]}' AS cause
+    FROM _node_states WHERE state = 'down' AND reason ILIKE 'not responding%' GROUP BY node, reason_at"""
 # A repair answers the latest alert since the repair before, and a critical one before any other.
 _REPAIRED = """
     SELECT id, repair.ts AS repaired_at
@@ -72,15 +81,19 @@ _OUTAGES = f"""
             QUALIFY is_out IS DISTINCT FROM lag(is_out) OVER (PARTITION BY node ORDER BY ts)
         )
     ) WHERE is_out"""
+# A warning is a failure only from when the node was taken out of service to repair it. A repair note never
+# lengthens the downtime, since it may be written days later.
 _SPANS = """
-    SELECT failed.*, greatest(ended_at, (
-        SELECT max(until) FROM outages
-        WHERE outages.node = failed.node AND until > started_at AND since - INTERVAL 1 HOUR <= ended_at
-    )) AS back_at
+    SELECT * REPLACE (if(severity = 'critical', started_at, greatest(started_at, out_since)) AS started_at),
+        greatest(resolved_at, out_until) AS back_at,
+        greatest(resolved_at, if(repaired_at > out_until, out_until, repaired_at)) AS ended_at
     FROM (
-        SELECT faults.*, greatest(resolved_at, repaired_at) AS ended_at
-        FROM faults LEFT JOIN repaired USING (id) WHERE severity = 'critical' OR repaired_at NOTNULL
-    ) AS failed"""
+        SELECT faults.*, repaired_at, min(since) AS out_since, max(until) AS out_until
+        FROM faults LEFT JOIN repaired USING (id) LEFT JOIN outages ON outages.node = faults.node
+            AND until > started_at
+            AND (since - INTERVAL 1 HOUR <= resolved_at OR repaired_at BETWEEN since AND until)
+        GROUP BY ALL
+    ) WHERE severity = 'critical' OR (repaired_at NOTNULL AND out_since NOTNULL)"""
 _MEMBERS = f"""
     SELECT *, sum(is_first::INT) OVER in_order AS nth,
         max(started_at) FILTER (is_first) OVER in_order AS began_at
@@ -90,12 +103,13 @@ _MEMBERS = f"""
         FROM spans WINDOW in_order AS (PARTITION BY node ORDER BY started_at, id)
     ) WINDOW in_order AS (PARTITION BY node ORDER BY started_at, id)"""
 # Of the alerts that begin together, an Xid tells most about the cause.
-_FIRST = "ORDER BY epoch(started_at - began_at) // 60, rule != 'xid', started_at, id"
+_FIRST = "ORDER BY floor(epoch(started_at - began_at) / 60), rule != 'xid', started_at, id"
 _GROUPS = f"""
     SELECT node, nth, min(started_at) AS started_at, max(ended_at) AS alerts_ended_at,
-        max(back_at) AS back_at, first(id {_FIRST}) AS id, first(cause {_FIRST}) AS cause,
+        max(repaired_at) AS noted_at, max(back_at) AS back_at, max(origin) AS origin,
+        first(id {_FIRST}) AS id, first(cause {_FIRST}) AS cause,
         first(rule {_FIRST}) AS rule, first(summary {_FIRST}) AS summary,
-        list(id {_FIRST}) AS alert_ids, max(origin) AS origin
+        coalesce(list(id {_FIRST}) FILTER (rule != '{_NO_ALERT}'), []) AS alert_ids
     FROM members GROUP BY node, nth"""
 _GPUS = f"""
     SELECT node, nth, map(list(uuid), list(cause)) AS failed_gpus FROM (
@@ -117,7 +131,7 @@ _REPAIRS = """
     SELECT failures.node, nth, arg_max(author, ts) AS repaired_by, arg_max(reason, ts) AS repair_note,
         max(ts) AS repaired_at
     FROM failures JOIN actions ON kind = 'repair' AND actions.node = failures.node
-        AND ts BETWEEN started_at AND back_at
+        AND ts BETWEEN started_at AND greatest(back_at, noted_at)
     GROUP BY failures.node, nth"""
 # A run counts for one incident only, even if several of its nodes failed.
 _STOPPED = """
@@ -147,7 +161,9 @@ _INCIDENTS = f"""
         coalesce(stopped_jobs, []) AS stopped_jobs,
         if(jobs NOTNULL, lost_gpu_hours, 0) AS stopped_gpu_hours, origin
     FROM (
-        SELECT *, if(repaired_at ISNULL, back_at, greatest(repaired_at, alerts_ended_at)) AS ended_at,
+        SELECT *,
+            if(repaired_at ISNULL, back_at, greatest(least(repaired_at, back_at), alerts_ended_at))
+                AS ended_at,
             coalesce((
                 SELECT arg_max(json_array_length(document, 'gpus'), ts)::BIGINT FROM inventories
                 WHERE inventories.node = failures.node AND ts < started_at - INTERVAL 1 MINUTE

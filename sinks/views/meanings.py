@@ -287,7 +287,7 @@ MEANINGS: dict[str, tuple[str, dict[str, str]]] = {
             "node": "The sender of the record, which is not where the job ran",
             **_as_in_jobs("job_id"),
             "state": "Slurm's; `UNKNOWN` for a run that left the queue unseen",
-            **_as_in_jobs("alias name user account partition exit_code node_list origin"),
+            **_as_in_jobs("alias name user account partition qos exit_code node_list origin"),
             "run": "How often the job was requeued before",
             **_as_in_jobs("nodes cores gpus mem_limit_bytes time_limit_s"),
             "mem_peak_bytes": "The largest step's memory on all nodes together, by Slurm's accounting",

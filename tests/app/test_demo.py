@@ -21,6 +21,7 @@ ROUTES = [
     ("node", "sim001", "All jobs that had this node", False),
     ("fabric", "Fabric", "400 Gb/s", False),
     ("efficiency", "Efficiency", "Simulated H100 80GB", True),
+    ("reliability", "Reliability", "Availability", False),
     ("jobs", "Jobs", "pretrain", False),
     ("explore", "Explore", "Drag to zoom in", False),
     ("sql", "SQL", "Worked questions", False),

@@ -66,6 +66,7 @@ class Containers:
         mounts += [["--ro-bind", self._folder / "hosts", "/etc/hosts"]]
         for volume in service.get("volumes", []):
             source = volume["source"] if volume["type"] == "bind" else self.volume(volume["source"])
+            source = Path(source, volume.get("volume", {}).get("subpath", ""))
             mounts += [["--ro-bind" if volume.get("read_only") else "--bind", source, volume["target"]]]
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         stand_in = {

@@ -35,6 +35,8 @@ TaskPlugin=task/cgroup
 JobAcctGatherType=jobacct_gather/cgroup
 PrologFlags=Contain
 Prolog={folder}/prolog
+HealthCheckProgram={folder}/healthcheck
+HealthCheckInterval=2
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=200
@@ -160,15 +162,26 @@ class Slurm:
         [folder] = self.root.glob(f"sys/fs/cgroup/{controller}/slurm*/uid_*/job_{job_id}")
         return folder
 
-    def set_prolog(self, script):
-        (write(self.folder, {"prolog": script}) / "prolog").chmod(0o755)
+    def set_prolog(self, script, name="prolog"):
+        (write(self.folder, {name: script}) / name).chmod(0o755)
+
+    def set_health_check(self, script):
+        self.set_prolog(script, "healthcheck")
+
+    def node_state(self):
+        """The node's state and its reason, in sinfo's words."""
+        return tuple(self.run("sinfo", "-h", "-p", "main", "-o", "%T|%E").split("|", 1))
 
     def reset(self):
-        """Cancel every job, and wait until the node is idle."""
+        """Cancel every job, and wait until the node is idle and in service."""
         if job_ids := self.run("squeue", "-h", "-o", "%A").split():
             self.run("scancel", "--quiet", *job_ids)
             wait_until(lambda: not self.run("squeue", "-h"))
         self.set_prolog("#!/bin/sh\n")
+        self.set_health_check("#!/bin/sh\n")
+        if self.node_state()[1] != "none":
+            self.run("scontrol", "update", f"NodeName={self.node}", "State=RESUME")
+            wait_until(lambda: self.node_state() == ("idle", "none"))
 
     def _configure(self):
         detected = subprocess.run(["slurmd", "-C"], capture_output=True, text=True, check=True).stdout
@@ -189,6 +202,7 @@ class Slurm:
         for index in range(self.gpus):
             (self.folder / f"nvidia{index}").symlink_to("/dev/null")  # Slurm insists on a device.
         self.set_prolog("#!/bin/sh\n")
+        self.set_health_check("#!/bin/sh\n")
         for name in ("state", "spool", "jobs"):
             (self.folder / name).mkdir()
         for name, mode in {".": 0o755, "jobs": 0o1777, "munge.key": 0o600}.items():

@@ -220,7 +220,7 @@ def test_the_outbox_knows_what_was_told_and_what_waits(version, tmp_path):
         queue = outbox.queue("pager")
         assert (outbox.offsets(), len(queue)) == ({"alerts.0": 2}, 1)
         assert as_known(queue.all_delivered(), [firing]) == [firing]
-        assert as_known(queue.first_after(0).message.alert, resolved) == resolved
+        assert as_known(queue.entries_after(0)[0].message.alert, resolved) == resolved
 
 
 def test_the_tool_leaves_an_existing_folder_alone(tmp_path):

@@ -30,7 +30,10 @@ def cell(heading: Heading, row: Row) -> Cell:
     if heading.column == "node" and row["node"]:
         return node_span(row["node"])
     if heading.column == "started_at":
-        return Span(text or "", link=link("alerts", alert=row["id"]))
+        first = row["alert_ids"][:1]  # A node that only the scheduler has given up on has no alert.
+        return Span(
+            text or "", link=link("alerts", alert=first[0]) if first else link("node", node=row["node"])
+        )
     return text and Span(text)
 
 

@@ -13,6 +13,7 @@ from rackpulse.config.alerts import AlertThresholds, CustomRule
 from rackpulse.model.catalogue import FAMILY_NAMED
 from rackpulse.model.readings import MICRO
 from rackpulse.model.rows import Row
+from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.conditions import (
     aggregates_in,
@@ -61,11 +62,12 @@ class WindowRule:
         readings = {call: call for call in aggregates_in(condition)}
         if bool(readings) != bool(self._rule.window_s):
             raise ValueError("an aggregate, such as avg(temp_c) or count(*), and a window_s need each other")
+        matches = "" if readings else f"FILTER (TRY({condition}))"
         if not readings:
-            matches = f"FILTER (TRY({condition}))"
             readings = {"lines": f"count(*) {matches}", "last": f"arg_max(line, ts) {matches}"}
             condition = f"coalesce(bool_or(TRY({condition})), false)"
         values = [f"{value} AS reading_{index}" for index, value in enumerate(readings.values())]
+        values.append(f"max(epoch_us(ts)) {matches} AS last_row_us")
         keys = ", ".join(map(identifier, ["node", *self._keys]))
         if family := self._family:
             labels = [name for name in ("device", "job_id") if name in family.fields]
@@ -140,12 +142,13 @@ class WindowRule:
         query = f"""SELECT stored.* FROM ({rows}) AS stored
             JOIN (SELECT unnest(?) AS node, unnest(?) AS since_us, unnest(?) AS until_us) USING (node)
             WHERE epoch_us(ts) >= since_us AND epoch_us(ts) < until_us AND origin != 'imported'"""
-        return history.connection.execute(query, [list(windows), starts_us, ends_us]).to_arrow_table()
+        return history.connection.sql(query, params=[list(windows), starts_us, ends_us]).to_arrow_table()
 
     def _finding(self, row: Row, sample: LastSample) -> Finding:
         readings = {name: row[f"reading_{index}"] for index, name in enumerate(self._readings)}
         keys, job_id = {key: row[key] for key in self._keys}, row.get("last_job_id")
         what, fields = describe_match(self._rule, keys, row.get("last_device"), readings)
+        fields["evidence"]["last_row_at"] = to_datetime(row["last_row_us"]).isoformat()
         return Finding(
             summary=f"{row['node']} {what}",
             node=row["node"],

@@ -54,7 +54,7 @@ class NvidiaBackend(GpuBackend):
         self._listed_cards: set[str] | None = None
         self._first_slow_report_s = math.inf
         self._uuids: dict[str, str] = {}  # By index, since a lost card no longer gives its UUID.
-        self._lost: list[str] = []
+        self.lost_devices: list[str] = []
         self._cards: list[GpuReading] = []
         self._mig: list[MigReading] = []
         self._events: list[Event] = []
@@ -81,7 +81,7 @@ class NvidiaBackend(GpuBackend):
         self.awaits_processes = bool(self._cards) and not self._has_slow_report
 
     def add_to(self, sample: Sample) -> None:
-        known = [index for index in self._lost if index in self._uuids]
+        known = [index for index in self.lost_devices if index in self._uuids]
         lost = [GpuReading(monotonic_us(), self._uuids[index], index, state="lost") for index in known]
         sample.gpu += {card.uuid: card for card in [*lost, *self._cards]}.values()
         sample.mig += self._mig
@@ -123,7 +123,7 @@ class NvidiaBackend(GpuBackend):
         """Send the request, unless one is still open. Return False if the answer does not come in time."""
         if self._is_paused():
             if self._health is not _PAUSED:
-                self._health, self.processes, self._lost = _PAUSED, GpuProcesses(), []
+                self._health, self.processes, self.lost_devices = _PAUSED, GpuProcesses(), []
                 self._release()
                 log.info("The GPU source is paused, and has released NVML")
             return True
@@ -162,7 +162,7 @@ class NvidiaBackend(GpuBackend):
         self._events += report.events
         self._uuids |= {card.device: card.uuid for card in report.cards if card.device}
         if report.lost or report.state in ("ready", "absent"):
-            self._lost = report.lost
+            self.lost_devices = report.lost
         if report.state != "ready":
             self.processes = GpuProcesses()
         elif slow := report.slow:
@@ -217,7 +217,7 @@ class NvidiaBackend(GpuBackend):
         if self._listed_cards not in (None, cards):
             self._release()
             self._retry_s, self._retry_at_s = FIRST_RETRY_S, 0
-            self._health, self._lost, self._uuids = None, [], {}  # Indexes may now mean other cards.
+            self._health, self.lost_devices, self._uuids = None, [], {}  # Indexes may now mean other cards.
         self._listed_cards = cards
 
     def _release(self) -> asyncio.Task[None]:

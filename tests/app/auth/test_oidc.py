@@ -63,9 +63,11 @@ def query_of(response):
 
 def test_pages_learn_the_viewer_from_the_gate_and_not_from_the_client(provider):
     claimed = {VIEWER_HEADER: '{"subject": "kim"}'}
-    assert logged_in(provider).get("/", headers=claimed).json() == [{"subject": "ada", "has_session": True}]
+    assert logged_in(provider).get("/", headers=claimed).json() == [
+        {"subject": "ada", "has_session": True, "name": "ada@hpc.test"}
+    ]
     by_token = browser(provider).get("/", headers=claimed | {"Authorization": f"Bearer {TOKEN}"})
-    assert by_token.json() == [{"subject": None, "has_session": False}]
+    assert by_token.json() == [{"subject": None, "has_session": False, "name": "shared token"}]
     assert browser(provider).get("/", headers=claimed).status_code == 401
 
 

@@ -138,3 +138,15 @@ def test_a_fall_off_the_bus_that_spans_lines(tmp_path, line_break):
         events += log.read()
     assert [(event.code, event.pci, event.position) for event in events] == [(79, "0000:b3:00", 9)]
     assert "in this system has fallen off the bus" in events[0].message
+
+
+def test_new_lines_with_a_chosen_word_are_sent_as_a_log(tmp_path):
+    root = write(tmp_path, {"dev/kmsg": "3,1,1,-;LustreError: from before the agent\n"})
+    collector = KernelLogCollector(root, NvidiaBackend(AgentSettings(root=root)), ["LustreError"])
+    sample = Sample(node="n", ts_us=0, tick_ms=1, boot_id="")
+    for lines in ("3,2,2,-;LustreError: 11-0: timed out\n6,3,3,-;usb 1-1: new device\n", ""):
+        asyncio.run(collector.collect(False, ReadQueue(0)))
+        collector.add_to(sample)
+        with (root / "dev/kmsg").open("a") as log:
+            log.write(lines)
+    assert [line.line for line in sample.logs] == ["LustreError: 11-0: timed out"]

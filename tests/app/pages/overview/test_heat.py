@@ -13,7 +13,11 @@ DARKEST, LIGHTEST = HEAT_COLOURS[0], HEAT_COLOURS[-1]
 
 
 def node(name, **fields):
-    return {"node": name, "alerts": [], "is_silent": False, "is_delayed": False} | fields
+    return (
+        {"node": name, "alerts": []}
+        | dict.fromkeys(["is_silent", "is_delayed", "is_powered_down"], False)
+        | fields
+    )
 
 
 @pytest.mark.parametrize(

@@ -177,7 +177,8 @@ def test_real_slurm(slurm, tmp_path, monkeypatch):
             patch.setenv("SLURM_CONF", slurm.environment["SLURM_CONF"])
             patch.setenv("SQUEUE_STATES", "PENDING")
             source.start()
-            records.update({(one.job_id, one.state): one for one in source.take(TIMEOUT_S)})
+            runs = [one for one in source.take(TIMEOUT_S) if isinstance(one, JobRecord)]
+            records.update({(one.job_id, one.state): one for one in runs})
         return (job_id, state) in records
 
     wait_until(lambda: has_shown("RUNNING"))
