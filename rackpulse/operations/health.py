@@ -28,6 +28,7 @@ from rackpulse.producers.collectors.kernel_log import KernelLogCollector
 from rackpulse.producers.collectors.registry import create_collectors
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.gpu.pause import GpuPause
+from rackpulse.producers.host.sysfs import read_text
 from rackpulse.producers.runtime.health import FAULTS, CollectionError, Health
 from rackpulse.producers.runtime.known_hardware import (
     KnownHardware,
@@ -101,7 +102,7 @@ def check_health(
 
 def _uptime_s(root: Path) -> float:
     with suppress(OSError, ValueError):
-        return float((root / "proc/uptime").read_text().partition(" ")[0])
+        return float(read_text(f"{root}/proc/uptime").partition(" ")[0])
     return math.inf
 
 

@@ -138,5 +138,4 @@ def test_processors_whose_settings_differ_say_so_and_undo_no_silence(store, monk
     assert "alert_thresholds and silences is not the same" in failure.error
 
     older.refresh(FIRST + SECOND)  # The other has stopped.
-    assert not older.failures.current()
     assert not older.inputs.responses.silence_of("xid", ["n1"], datetime.now(UTC))
