@@ -98,10 +98,13 @@ _GPU_USE = """
     sum(energy_j * (1 - busy) * held_s / nullif(span_s, 0)) FILTER (is_reserved) AS unused_gpu_j"""
 _GPU_USE_FIGURES = {"judged_gpu_s": "judged_gpu_s", "used_gpu_s": "used_gpu_s"}
 # More CPU time than its cores can give in its age shows that a job is older than its node could tell.
-_FITS_ITS_AGE = "coalesce(cpu_time_us / 1e3 <= 1.1 * coalesce(cores, node_cores) * age_ms, true)"
+# A pod may use more than it requests.
+_MOST_CORES = "if(requested_millicores ISNULL, coalesce(cores, node_cores), node_cores)"
+_FITS_ITS_AGE = f"coalesce(cpu_time_us / 1e3 <= 1.1 * {_MOST_CORES} * age_ms, true)"
 # A cgroup counts from zero, so the first reading of a new job is an increase too.
 _ALLOCATIONS = f"""
-    SELECT *, busy_us IS NULL AND cpu_time_us NOTNULL AND {_FITS_ITS_AGE}
+    SELECT *, coalesce(requested_millicores / 1e3, cores) AS held_cores,
+        busy_us IS NULL AND cpu_time_us NOTNULL AND {_FITS_ITS_AGE}
             AND age_ms BETWEEN 1 AND greatest({_UNBROKEN_TICKS} * tick_ms, {_NEW_JOB_MS}) AS is_first,
         CASE WHEN {_IS_UNBROKEN} THEN interval_us / 1e6 WHEN is_first THEN age_ms / 1e3
             ELSE least(tick_ms, age_ms) / 1e3 END AS covered_s,
@@ -111,11 +114,12 @@ _ALLOCATIONS = f"""
     FROM job_usage JOIN (SELECT sample_id FROM samples) USING (sample_id)
     LEFT JOIN (SELECT sample_id, cores AS node_cores FROM cpu) USING (sample_id) WHERE age_ms IS NOT NULL"""
 _ALL_JOBS = """
-    SELECT sample_id, max(covered_s) AS jobs_s, sum(cores) AS jobs_cores, sum(gpus) AS jobs_gpus,
-        sum(cores * covered_s) AS jobs_core_s, sum(gpus * covered_s) AS jobs_gpu_s,
+    SELECT sample_id, max(covered_s) AS jobs_s, round(sum(held_cores), 3) AS jobs_cores,
+        sum(gpus) AS jobs_gpus,
+        sum(held_cores * covered_s) AS jobs_core_s, sum(gpus * covered_s) AS jobs_gpu_s,
         count(cpu_time_us) = count(*) AS all_have_cgroups,
-        sum(cores * measured_s) FILTER (cgroup_busy NOTNULL) AS jobs_judged_s,
-        sum(least(cgroup_busy, cores) * measured_s) FILTER (cgroup_busy NOTNULL) AS jobs_within_s
+        sum(held_cores * measured_s) FILTER (cgroup_busy NOTNULL) AS jobs_judged_s,
+        sum(least(cgroup_busy, held_cores) * measured_s) FILTER (cgroup_busy NOTNULL) AS jobs_within_s
     FROM allocations GROUP BY ALL"""
 
 
@@ -171,16 +175,16 @@ def _node_entries() -> str:
     held_s = f"least({covered_s}, jobs_s)"
 
     def reservation(unit: str, count: str) -> Figures:
-        adds_up = f"jobs_{unit}s = {count}"
+        adds_up = f"ceil(jobs_{unit}s) = {count}"  # A node's count is rounded up.
         span_s = f"if({adds_up}, greatest({covered_s}, jobs_s), {covered_s})"
         return {
             f"reserved_{unit}_s": f"if({adds_up}, jobs_{unit}_s, {count} * {held_s})",
             f"reserved_{unit}_s_span_s": f"CASE WHEN {count} NOTNULL THEN {span_s} END",
         }
 
-    jobs_used_s = f"coalesce(({busy}) * jobs_judged_s / jobs_cores, jobs_within_s)"
+    jobs_used_s = f"coalesce(({busy}) * jobs_judged_s / nullif(jobs_cores, 0), jobs_within_s)"
     cpu_use = (
-        f"if(jobs_cores = cpu.reserved_cores AND all_have_cgroups, {of_jobs}, {of_node})"
+        f"if(ceil(jobs_cores) = cpu.reserved_cores AND all_have_cgroups, {of_jobs}, {of_node})"
         for of_jobs, of_node in zip(
             ("jobs_judged_s", jobs_used_s, "jobs_within_s"),
             _measured_use("cpu.reserved_cores", busy, held_s),
@@ -246,9 +250,9 @@ def _job_entries() -> str:
         "cpu_time_s": "cpu_time_us / 1e6",
         "mem_bytes": "job.mem_used_bytes",
         **_flows({"cpu_s": busy, "user_s": cores("user_us", "user_us")}, span_s),
-        **_flows({"reserved_core_s": "job.cores", "reserved_gpu_s": "job.gpus"}, "covered_s"),
+        **_flows({"reserved_core_s": "held_cores", "reserved_gpu_s": "job.gpus"}, "covered_s"),
         **_flows({name: f"own.{name} / own.span_s" for name in CORE_EVENTS}, "own.span_s"),
-        **_cpu_use(*_measured_use("job.cores", busy, "measured_s")),
+        **_cpu_use(*_measured_use("held_cores", busy, "measured_s")),
         **_GPU_USE_FIGURES,
     }
     rows = f"""

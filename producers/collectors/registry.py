@@ -9,9 +9,11 @@ from rackpulse.producers.collectors.kernel_log import KernelLogCollector
 from rackpulse.producers.collectors.log_files import LogFileCollector
 from rackpulse.producers.collectors.perf.collector import PerfCollector
 from rackpulse.producers.collectors.rdma.collector import RdmaCollector
+from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend
 from rackpulse.producers.jobs.collector import JobCollector
 from rackpulse.producers.jobs.node_states import NodeStateCollector
+from rackpulse.producers.jobs.scheduler import Scheduler
 from rackpulse.producers.jobs.slurm.controller import SqueueCollector
 from rackpulse.producers.jobs.slurm.nodes import SlurmNodes
 from rackpulse.producers.jobs.slurm.scheduler import SlurmScheduler
@@ -25,7 +27,8 @@ def create_collectors(settings: AgentSettings, spool_folder: Path | None = None)
     Their order matters: they add to the sample in turn, so each can complete the readings of earlier ones.
     """
     gpus = NvidiaBackend(settings, spool_folder)
-    jobs = JobCollector(settings, SlurmScheduler(settings.root), gpus)
+    scheduler, of_scheduler = _scheduler(settings, gpus, spool_folder)
+    jobs = JobCollector(settings, scheduler, gpus)
     collectors: list[Collector] = [
         cpu.CpuCollector(settings),
         gpus,
@@ -45,9 +48,24 @@ def create_collectors(settings: AgentSettings, spool_folder: Path | None = None)
         InventoryCollector(settings, gpus),
         SqueueCollector(settings),
         NodeStateCollector(settings, SlurmNodes()),
+        *of_scheduler,
     ]
     names = [collector.name for collector in collectors]
     if unknown := [name for name in settings.exclude_sources if name not in names]:
         known = ", ".join(names)
         raise RackpulseError(f"exclude_sources must be a list of names among {known}, not {unknown[0]!r}")
     return collectors
+
+
+def _scheduler(
+    settings: AgentSettings, gpus: GpuBackend, spool_folder: Path | None
+) -> tuple[Scheduler, list[Collector]]:
+    """Return the scheduler whose jobs run on this node, and the collectors that only it needs."""
+    if not settings.kubernetes:
+        return SlurmScheduler(settings.root), []
+    from rackpulse.producers.jobs.kubernetes.collector import KubernetesCollector
+    from rackpulse.producers.jobs.kubernetes.local import LocalState
+    from rackpulse.producers.jobs.kubernetes.scheduler import KubernetesScheduler
+
+    state = LocalState(settings)
+    return KubernetesScheduler(settings, state, gpus), [KubernetesCollector(settings, state, spool_folder)]

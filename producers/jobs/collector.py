@@ -1,5 +1,6 @@
 """Reads what each job uses, and marks the node's CPU and GPU readings with the jobs that have them."""
 
+import math
 import os
 import re
 import threading
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
+from rackpulse.model.readings import MILLI
 from rackpulse.producers.gpu.backend import DriverCards, GpuBackend, GpuProcesses
 from rackpulse.producers.host.system import UserNames, is_in_container, read_boot_id
 from rackpulse.producers.jobs.cgroups.files import RECHECK_S, JobCgroup, ProcessFinder, entry, number, read
@@ -82,7 +84,8 @@ class JobCollector(ThreadedCollector[NodeJobs]):
         jobs = [tracker.snapshot(guard, self._memory_bytes, oom_kills) for tracker in trackers.values()]
         if self._gpu_owners.is_unsure:
             guard.errors.append(self._scheduler.why_gpus_unknown)
-        yield "jobs", NodeJobs(began_us, list(filter(None, jobs)), None not in jobs)
+        joined = self._scheduler.join(guard, list(filter(None, jobs)), self._driver)
+        yield "jobs", NodeJobs(began_us, joined, None not in jobs)
 
     def add(self, sample: Sample, readings: list[NodeJobs]) -> None:
         if self._gpus.processes.readings:
@@ -152,6 +155,8 @@ class JobCollector(ThreadedCollector[NodeJobs]):
 
 
 def _reserved_cores(jobs: list[JobSnapshot], node_cores: int | None) -> int | None:
+    if requests := [job.reading.requested_millicores for job in jobs if job.reading.workload]:
+        return math.ceil(sum(filter(None, requests)) / MILLI)
     if not all(job.reading.cores for job in jobs):
         return None
     in_cpusets = frozenset[int]().union(*(job.cpus for job in jobs if job.cpus))

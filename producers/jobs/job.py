@@ -31,6 +31,7 @@ class JobSnapshot(NamedTuple):
     cpus: frozenset[int] | None
     allocation: GpuAllocation
     used_gpus: frozenset[GpuId]
+    facts: JobFacts | None = None
 
 
 class JobTracker:
@@ -73,7 +74,7 @@ class JobTracker:
             reading.mem_limit_bytes = None
         if facts.has_started or not is_new:
             guard.errors += facts.explain_missing(reading, bool(self._cpus))
-        return JobSnapshot(reading, self._cpus, facts.gpus, self.used_gpus)
+        return JobSnapshot(reading, self._cpus, facts.gpus, self.used_gpus, facts)
 
     def _update_facts(self, guard: Guard) -> None:
         # One call covers all its processes: if one hangs, as on a dead file system, the others would too.
@@ -91,7 +92,8 @@ class JobTracker:
 
     def _read_processes(self) -> None:
         if not self._is_dated:
-            age_us, self._is_dated = self._facts.age_us(), True
+            age_us = self._facts.age_us()
+            self._is_dated = self._facts.knows_age
             self._began_us = min(self._began_us, monotonic_us() - age_us)
         if not self._facts.are_final:
             self._facts.update()

@@ -1,13 +1,18 @@
 """What we need from a scheduler: where its jobs' cgroups are, whose they are, and how to drain a node."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rackpulse.model import JobUsageReading, NodeStateRecord
 from rackpulse.model.readings.base import Origin
+from rackpulse.producers.gpu.backend import DriverCards
 from rackpulse.producers.jobs.cgroups.files import JobCgroup
+from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
+
+if TYPE_CHECKING:
+    from rackpulse.producers.jobs.job import JobSnapshot
 
 
 class GpuAllocation(NamedTuple):
@@ -28,6 +33,7 @@ class JobFacts(ABC):
     run: int | None = None  # How often the job has been requeued.
     cores: int | None = None  # Used if the job has no cpuset.
     gpus = GpuAllocation()
+    knows_age = True  # Otherwise `age_us` is asked again.
     has_started = False  # Whether a task has been seen, so that the job's cgroups are fully set up.
     are_final = False  # Whether `update` has nothing more to find.
 
@@ -56,6 +62,11 @@ class Scheduler(Protocol):
         """Return the cgroups of the jobs on this node, or None if the scheduler does not run here."""
 
     def facts_of(self, cgroup: JobCgroup) -> JobFacts: ...
+
+    def join(
+        self, guard: Guard, parts: Sequence["JobSnapshot"], driver: DriverCards | None
+    ) -> list["JobSnapshot"]:
+        """Make one snapshot of each job from those of its cgroups."""
 
 
 class NodeControl(Protocol):

@@ -111,7 +111,7 @@ def _node_lines(cluster: Row) -> Iterator[str]:
     known = partial(or_unknown, cluster)
     cores = f"Cores: {known('cores')} on {counted(cluster['nodes'], 'node')}, {known('busy_cores')} busy"
     if cluster["reserved_nodes"] is None:
-        yield f"{cores}. Reservation unknown: no node's agent finds Slurm."
+        yield f"{cores}. Reservation unknown: no node's agent finds Slurm or Kubernetes."
     else:
         yield f"{cores}, {known('reserved_cores')} reserved on {counted(cluster['reserved_nodes'], 'node')}."
         if lacking := cluster["nodes_of_unknown_reservation"]:

@@ -137,12 +137,12 @@ def repair(settings: Settings, nodes: str, note: str) -> None:
 
 @click.command()
 @click.argument("nodes", metavar="NODE")
-@with_settings("data")
-@_reason("Why. Slurm shows it too.", is_required=True)
+@with_settings("data", "kubernetes")
+@_reason("Why. The scheduler keeps it too.", is_required=True)
 def drain(settings: Settings, nodes: str, reason: str) -> None:
     """Keep new jobs off a node, and let its running ones finish. Another's drain is left alone.
 
-    NODE may be a hostlist. It needs the rights to run `scontrol update`.
+    NODE may be a hostlist. It needs the rights to run `scontrol update`, or to patch Kubernetes' nodes.
     """
     from rackpulse.cli.draining import change_nodes
     from rackpulse.operations.actor import required
@@ -153,7 +153,7 @@ def drain(settings: Settings, nodes: str, reason: str) -> None:
 
 @click.command()
 @click.argument("nodes", metavar="NODE")
-@with_settings("data")
+@with_settings("data", "kubernetes")
 @_reason("Why it can return.")
 def undrain(settings: Settings, nodes: str, reason: str) -> None:
     """Return a node that we drained, once `health` and the site's own checks pass on it."""

@@ -1,4 +1,4 @@
-"""Drains and returns nodes for the commands: through Slurm, or in the demo through its simulator."""
+"""Drains and returns nodes for the commands: through their scheduler, or the demo's simulator."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -12,18 +12,19 @@ from rackpulse.model.actions import Action
 from rackpulse.operations.actor import Actor
 from rackpulse.operations.checks import CommandChecks
 from rackpulse.operations.drains import Drains, RefusedError
-from rackpulse.producers.jobs.slurm.nodes import SlurmNodes
+from rackpulse.operations.schedulers import Schedulers
 from rackpulse.system.logs import log
 
 _ANSWER_TIMEOUT_S = 30
 
 
 @contextmanager
-def slurm_drains(settings: CurrentSettings) -> Iterator[Drains]:
+def opened_drains(settings: CurrentSettings) -> Iterator[Drains]:
     """Leaving the block ends any check that still runs."""
-    checks = CommandChecks(settings)
+    schedulers = Schedulers(settings.get().agent.kubernetes)
+    checks = CommandChecks(settings, schedulers)
     try:
-        yield Drains(SlurmNodes(), checks)
+        yield Drains(schedulers, checks)
     finally:
         checks.stop.set()
 
@@ -32,7 +33,7 @@ def change_nodes(settings: Settings, actors: Mapping[str, Actor], reason: str, *
     """Drain or return each node, and say whether all were changed. One refusal does not stop the rest."""
     refusals = 0
     last_action = next(iter(actors.values())).read().last_number
-    with slurm_drains(CurrentSettings(settings, settings_watcher())) as drains:
+    with opened_drains(CurrentSettings(settings, settings_watcher())) as drains:
         for node, actor in actors.items():
             try:
                 if actor.origin == "simulated":  # A real node may have the same name.

@@ -22,7 +22,7 @@ from rackpulse.system.waiting import stop_after
 
 
 @click.command()
-@with_settings("data", "kafka", "spool", "duration", "heartbeat")
+@with_settings("data", "kafka", "spool", "duration", "heartbeat", "kubernetes")
 def notify(settings: Settings) -> None:
     """Deliver alerts to Alertmanager, Slack and webhooks, and drain nodes as [drain] says."""
     if not settings.receivers and not settings.drain.is_on:
@@ -33,7 +33,7 @@ def notify(settings: Settings) -> None:
 
 
 async def _run(settings: Settings, stop: asyncio.Event) -> None:
-    from rackpulse.cli.draining import slurm_drains
+    from rackpulse.cli.draining import opened_drains
     from rackpulse.operations.service import DrainService
     from rackpulse.sinks.notify.service import Duties, deliver_alerts
     from rackpulse.sinks.notify.site import Site
@@ -52,7 +52,7 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
         Site(dashboard_url(settings.dashboard), settings.node_labels),
         CurrentSettings(settings, settings_watcher()),
     )
-    with slurm_drains(current) as drains:
+    with opened_drains(current) as drains:
         duties = Duties(settings.receivers, site, DrainService(Store(settings.data), drains, current).run)
         async with aclosing(feed):
             await deliver_alerts(settings.data, duties, Heartbeat(settings.heartbeat), feed, stop)

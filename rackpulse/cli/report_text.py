@@ -69,7 +69,9 @@ def print_job_record(job: Job, format: str) -> None:
 
 
 def _script_record(change: ScriptChange) -> dict[str, object]:
-    return {"sbatch_options": change.options, "sbatch_remove": change.to_remove, "sbatch_notes": change.notes}
+    options, resources = ([], change.options) if change.is_for_pods else (change.options, [])
+    sbatch = {"sbatch_options": options, "sbatch_remove": change.to_remove, "sbatch_notes": change.notes}
+    return {**sbatch, "resources": resources}
 
 
 def print_array(array: Array, format: str) -> None:

@@ -26,7 +26,9 @@ _KEEP_FREED_MEMORY_MS = 15_000
 
 
 @click.command()
-@with_settings("data", "spool", "kafka", "node", "root", "interval", "duration", "slurm", *DASHBOARD_FLAGS)
+@with_settings(
+    "data", "spool", "kafka", "node", "root", "interval", "duration", "slurm", "kubernetes", *DASHBOARD_FLAGS
+)
 @_no_dashboard
 def up(settings: Settings, no_dashboard: bool) -> None:
     """Run the agent, a processor and the dashboard on this machine."""
@@ -66,11 +68,13 @@ def demo(settings: Settings, data: str | None, nodes: int, seed: int, no_dashboa
 
 
 @click.command()
-@with_settings("kafka", "spool", "node", "root", "interval", "duration", "heartbeat", "slurm")
+@with_settings("kafka", "spool", "node", "root", "interval", "duration", "heartbeat", "slurm", "kubernetes")
 def agent(settings: Settings) -> None:
     """Sample this node into its spool, and send that to Kafka."""
     from rackpulse.producers.runtime.agent import run_agent
 
+    if watcher := settings_watcher():  # For the `rackpulse health` that it runs on request.
+        os.environ["RACKPULSE_CONFIG"] = str(watcher.path.absolute())
     run_until_stopped(lambda stop: run_agent(settings, spool_of_agent(settings), stop))
 
 

@@ -56,6 +56,11 @@ class AgentSettings(Section, frozen=True):
         False
     )
     slurm_interval: Period = 30.0
+    kubernetes: Annotated[Switch, Flag("Use Kubernetes, as the service account or as KUBECONFIG says.")] = (
+        False
+    )
+    kubelet_socket: Annotated[Path, must_be("a file")] = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+    kubernetes_user_label: Annotated[Pattern | None, must_be("the name of a pod's label")] = None
 
     @property
     def tick_ms(self) -> int:

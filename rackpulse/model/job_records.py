@@ -1,4 +1,4 @@
-"""What Slurm's controller or accounting says about one run of a job."""
+"""What the scheduler says about one run of a job. Under Kubernetes, each of its pods has a record."""
 
 from typing import Annotated
 
@@ -11,6 +11,8 @@ UNFINISHED_STATES = ("RUNNING", "SUSPENDED", "CONFIGURING", "RESIZING", "SIGNALI
 """The states in which a run that has started keeps its nodes."""
 REPEAT_UNFINISHED_S = 3600
 """How often the poller resends the record of an unfinished run, to show that it is still current."""
+SERVERS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "LeaderWorkerSet", "RayService")
+"""The kinds of workload that wait for requests."""
 
 
 class JobRecord(msgspec.Struct, omit_defaults=True):
@@ -46,3 +48,11 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     """The largest step's memory on all nodes together, by Slurm's accounting."""
     suspended_s: Quantity = None
     qos: Str = None
+    pod: Str = None
+    workload: Str = None
+    """The kind of Kubernetes object that the pod belongs to, such as `PyTorchJob`."""
+
+
+def is_of_kubernetes(job_id: str) -> bool:
+    """Such an id is `NAMESPACE/NAME`."""
+    return "/" in job_id

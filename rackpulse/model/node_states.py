@@ -7,6 +7,12 @@ from rackpulse.model.readings.base import LongText, Name, Quantity, Str, Timesta
 DRAINING, DRAINED, DOWN, POWERED_DOWN, UNKNOWN = "draining", "drained", "down", "powered down", "unknown"
 IN_SERVICE = ("idle", "mixed", "allocated", "reserved", POWERED_DOWN)
 OUT_OF_SERVICE = (DRAINING, DRAINED, DOWN)
+OUR_PREFIX = "rackpulse: "
+"""A drain is ours for as long as its reason starts with this."""
+NOT_RESPONDING = "Not responding"
+"""The reason of a node that its scheduler has lost."""
+HEALTH_LOG = "health"
+"""The log in which an agent answers a request for its node's health."""
 SWITCHED_OFF = "powered.down|powering_"
 """A pattern that finds a `scheduler_state` in which a node sends nothing. It may be drained as well."""
 REPEAT_S = 3600

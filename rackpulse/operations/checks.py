@@ -1,5 +1,6 @@
 """Runs the checks that a node must pass before it returns: `rackpulse health`, then the site's own."""
 
+import math
 import os
 import signal
 import subprocess
@@ -12,6 +13,8 @@ from typing import NamedTuple, Protocol
 
 from rackpulse.config.loading import without_settings
 from rackpulse.config.watching import CurrentSettings
+from rackpulse.operations.agent_health import ask_agent
+from rackpulse.operations.schedulers import Schedulers
 from rackpulse.system.errors import describe, without_bucket_keys
 from rackpulse.system.launching import RACKPULSE, SSH, command_on, for_node, split_command
 from rackpulse.system.logs import log
@@ -39,8 +42,8 @@ class NodeChecks(Protocol):
 class CommandChecks:
     """Implements `NodeChecks`. The commands come from the settings alone, and only a host name is put in."""
 
-    def __init__(self, settings: CurrentSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: CurrentSettings, schedulers: Schedulers | None = None) -> None:
+        self._settings, self._schedulers = settings, schedulers
         self.stop = threading.Event()
         """Set it to end the checks that are running, as failed."""
 
@@ -62,15 +65,20 @@ class CommandChecks:
 
     def _health(self, node: str, repaired_s: float | None) -> CheckResult:
         settings, file = self._settings.get(), self._settings.file
+        # The time is given as an age, since the node's clock may be wrong.
+        age_s = math.inf if repaired_s is None else max(time.monotonic() - repaired_s, 0)
+        repaired = f"{age_s:.1f}s" if age_s < settings.alerts.thresholds.xid_quiet_s else None
+        if (
+            not settings.drain.health
+            and self._schedulers
+            and (send := self._schedulers.health_requester(node))
+        ):
+            said = ask_agent(settings.data, send, node, repaired, self.stop)
+            return CheckResult("health", said.startswith("fit:"), said[:_MOST_CHARACTERS])
         command = [*RACKPULSE, "health", *(["--config", str(file.absolute())] if file else [])]
         if settings.drain.health:
             command = split_command(settings.drain.health, "health")
-        # The time is given as an age, since the node's clock may be wrong.
-        if (
-            repaired_s is not None
-            and (age_s := time.monotonic() - repaired_s) < settings.alerts.thresholds.xid_quiet_s
-        ):
-            command += ["--repaired", f"{max(age_s, 0):.1f}s"]
+        command += ["--repaired", repaired] if repaired else []
         return self._run("health", self._on_node(node, command), HEALTH_TIMEOUT_S)
 
     def _on_node(self, node: str, command: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.model import Alert, NodeStateRecord
 from rackpulse.model.actions import Action, Actions, Silence, silence_of
-from rackpulse.model.node_states import DOWN, DRAINING, IN_SERVICE, OUT_OF_SERVICE
+from rackpulse.model.node_states import DOWN, DRAINING, IN_SERVICE, OUR_PREFIX, OUT_OF_SERVICE
 from rackpulse.model.rules import can_drain
 from rackpulse.operations.actor import Actor
 from rackpulse.operations.checks import NodeChecks
@@ -19,8 +19,6 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.launching import is_host_name
 from rackpulse.system.logs import printable
 
-OUR_PREFIX = "rackpulse: "
-"""A drain is ours for as long as its reason starts with this."""
 _CLOSED_WITHIN = timedelta(seconds=15)
 States = Mapping[str, NodeStateRecord]
 

@@ -81,6 +81,8 @@ def check_health(
         return Fitness("cannot tell", "the GPUs are paused, and reading them would block a reset")
     if spool_folder and repaired_s:
         note_repair(spool_folder, repaired_s)
+    excluded = tuple(name for name in agent.exclude_sources if name in _SOURCES)
+    agent = agent.with_keys(kubernetes=False, exclude_sources=excluded)
     others = [one.name for one in create_collectors(agent) if one.name not in _SOURCES]
     settings = agent.with_keys(
         exclude_sources=(*agent.exclude_sources, *others), interval=_TICK_S, slow_interval=_TICK_S

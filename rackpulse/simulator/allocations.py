@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rackpulse.model import JobPerfReading, JobUsageReading
-from rackpulse.model.readings import MICRO
+from rackpulse.model.readings import MICRO, MILLI
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.slowdowns import FULL_SPEED, Activity, RankState, Slowdown, Store, activity
 from rackpulse.simulator.timeline import Moment, TimeSpan
@@ -155,7 +155,7 @@ class SimulatedAllocation:
             self.job.job_id,
             self.job.pgid,
             self._age_us // 1000,
-            run=0,
+            run=None if profile.workload else 0,
             user=profile.user,
             cores=profile.cores,
             gpus=profile.gpus,
@@ -167,6 +167,8 @@ class SimulatedAllocation:
             mem_peak_bytes=self.memory_bytes,
             mem_limit_bytes=profile.memory_gib * GIB,
             oom_kills=self.oom_kills,
+            requested_millicores=profile.cores * MILLI if profile.workload else None,
+            workload=profile.workload,
         )
 
     def core_events(self, now: Moment) -> JobPerfReading:

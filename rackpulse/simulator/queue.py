@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rackpulse.model import JobRecord, PendingJob
 from rackpulse.model.hostlists import fold
 from rackpulse.simulator.allocations import JobTick
@@ -120,11 +122,12 @@ class Queue:
         job_id = (1000 + span.start_us // MINUTE_US % 9000) * _MOST_QUEUES + self._number
         nodes, cards = tuple(self.spec.nodes), self.spec.cards
         pauses = plan_pauses(self._rng, profile.schedule, nodes, cards[0], span) if profile.schedule else ()
-        return SimulatedJob(str(job_id), profile, span, nodes, cards, tuple(pauses))
+        prefix = f"{profile.account}/{profile.name}-" if profile.workload else ""
+        return SimulatedJob(f"{prefix}{job_id}", profile, span, nodes, cards, tuple(pauses))
 
     def _record(self, job: SimulatedJob, state: str, ended_us: int | None) -> JobRecord:
         profile, nodes = job.profile, len(job.nodes)
-        return JobRecord(
+        record = JobRecord(
             job.job_id,
             job.span.start_us,
             state,
@@ -142,4 +145,16 @@ class Queue:
             mem_limit_bytes=profile.memory_gib * GIB * nodes,
             time_limit_s=profile.limit_minutes * 60,
             qos="normal",
+        )
+        if not profile.workload:
+            return record
+        pod = job.job_id.partition("/")[2]
+        return replace(
+            record,
+            pod=pod,
+            workload=profile.workload,
+            run=None,
+            time_limit_s=None,
+            qos="Burstable",
+            submitted_us=record.started_us,
         )

@@ -83,6 +83,8 @@ class JobProfile(NamedTuple):
     nvlink_bytes_per_s: float = 60e9
     rdma_bytes_per_s: float = 24e9
     schedule: PauseSchedule | None = None
+    workload: str | None = None
+    """Its kind of Kubernetes object, if it is a pod. Its account is then its namespace."""
 
 
 TRAINING = JobProfile(
@@ -100,7 +102,9 @@ ON_WHOLE_CARDS = (
     ),
     _TUNING._replace(name="pipeline-parallel", card_paces=(1,) * 6 + (0.45, 0.4)),
 )
-ON_MIG_CARDS = (JobProfile("serve-chat", "user03", "vision", 48, 12, 256, 200, gpus=12, load=0.8),)
+ON_MIG_CARDS = (
+    JobProfile("serve-chat", "user03", "vision", 48, 12, 256, 200, gpus=12, load=0.8, workload="Deployment"),
+)
 ON_MANY_CORES = (
     _SOLVING,
     _SOLVING._replace(name="cfd-without-srun", later_nodes_pace=0),
@@ -160,7 +164,7 @@ class SimulatedJob(NamedTuple):
 
     @property
     def pgid(self) -> int:
-        return int(self.job_id) * 20
+        return int(self.job_id.rpartition("-")[2]) * 20
 
     def pace_on(self, node: str) -> float:
         return 1 if node == self.nodes[0] else self.profile.later_nodes_pace

@@ -18,13 +18,13 @@ class Field(NamedTuple):
 
 
 JOB_COLUMNS = {
-    "job_id": Field(str, "Slurm's raw id"),
+    "job_id": Field(str, "Slurm's raw id, or `NAMESPACE/NAME` under Kubernetes"),
     "run": Field(int, "0, and one more after each requeue or reuse of the id"),
     "alias": Field(str, "The id of an array task or a heterogeneous part, as `123_4`"),
-    "name": Field(str, "From Slurm"),
+    "name": Field(str, "From the scheduler"),
     "user": Field(str, "The user's name, or else number"),
-    "account": Field(str, "From Slurm"),
-    "partition": Field(str, "From Slurm"),
+    "account": Field(str, "From Slurm, or its namespace"),
+    "partition": Field(str, "From Slurm, or its queue in Kueue or Volcano"),
     "state": Field(
         str, "Slurm's; or `RUNNING`, `ENDED` if only its nodes have told, or `UNKNOWN` if all fell silent"
     ),
@@ -68,7 +68,9 @@ JOB_COLUMNS = {
     "hung_s": Field(float, "Its time in hangs that `job_hang` found critical; NULL if it had none"),
     "hung_core_hours": Field(float, "The part of `unused_core_hours` that was lost in those hangs"),
     "hung_gpu_hours": Field(float, "The part of `unused_gpu_hours` that was lost in those hangs"),
-    "qos": Field(str, "From Slurm"),
+    "qos": Field(str, "From Slurm, or its pods' QoS class"),
+    "workload": Field(str, "Its kind of Kubernetes object, such as `PyTorchJob`; NULL under Slurm"),
+    "pods": Field(int, "How many it had, without those that were replaced; NULL under Slurm"),
 }
 METRIC_COLUMNS = {
     **{metric.name: Field(float, metric.explanation) for metric in JOB_METRICS},
@@ -116,7 +118,7 @@ RECORD_SCHEMA = pa.schema(
             (str, "node job_id state alias name user account partition qos exit_code node_list origin"),
             (int, "run nodes cores gpus mem_limit_bytes time_limit_s mem_peak_bytes suspended_s"),
             (float, "cpu_time_s"),
-            (str, "logged_gpus"),
+            (str, "logged_gpus pod workload"),
         ]
         for name in names.split()
     }

@@ -6,7 +6,7 @@ lengthen. Spans of one node that overlap, or nearly do, are one incident.
 
 from collections.abc import Callable, Mapping
 
-from rackpulse.model.node_states import IN_SERVICE, OUT_OF_SERVICE
+from rackpulse.model.node_states import IN_SERVICE, NOT_RESPONDING, OUT_OF_SERVICE
 from rackpulse.model.rules import CAUSES, NO_FAULTS_OF_NODES, XID_CAUSES
 from rackpulse.sinks.tables.schemas import INVENTORY, NODE_STATES
 from rackpulse.sinks.views.files import Files
@@ -55,7 +55,7 @@ _FAULTS = f"""
     SELECT node || ' ' || epoch_us(min(ts)) AS id, node, '{_NO_ALERT}' AS rule, 'critical' AS severity,
         node || ' is down in the scheduler: ' || min(reason) AS summary, min(origin) AS origin,
         least(min(ts), reason_at) AS started_at, min(ts) AS resolved_at, '{CAUSES["node_silent"]}' AS cause
-    FROM _node_states WHERE state = 'down' AND reason ILIKE 'not responding%' GROUP BY node, reason_at"""
+    FROM _node_states WHERE state = 'down' AND reason ILIKE '{NOT_RESPONDING}%' GROUP BY node, reason_at"""
 # A repair answers the latest alert since the repair before, and a critical one before any other.
 _REPAIRED = """
     SELECT id, repair.ts AS repaired_at

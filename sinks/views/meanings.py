@@ -278,7 +278,7 @@ MEANINGS: dict[str, tuple[str, dict[str, str]]] = {
         {"ts": "When the node reported it", **_NODE, "document": "The whole inventory", **_ORIGIN},
     ),
     "job_records": (
-        "record from the poller or `sacct`, before those of a run are merged",
+        "record from the poller, `sacct` or a pod's agent, before those of a run are merged",
         {
             "ts": "The time of the sample that brought it",
             "started_at": "From Slurm",
@@ -294,6 +294,8 @@ MEANINGS: dict[str, tuple[str, dict[str, str]]] = {
             "suspended_s": "Time for which it was suspended",
             "cpu_time_s": "By Slurm's accounting, once the run has ended",
             "logged_gpus": "Each GPU's use by an imported log, as JSON, in a record that an import adds",
+            "pod": "Under Kubernetes, the pod that the record is about",
+            **_as_in_jobs("workload"),
         },
     ),
     "checks": (

@@ -81,9 +81,7 @@ def show_waste() -> None:
             Span("All jobs", link=link("jobs", sort=ranking, **period)),
         )
     if waste.cluster["nodes"] and waste.cluster["reserved_nodes"] is None:
-        st.info(
-            "Waste is what jobs reserve and do not use, and no agent finds Slurm: see `rackpulse doctor`."
-        )
+        st.info("Waste is what jobs reserve and do not use, and no agent finds jobs: see `rackpulse doctor`.")
     elif not waste.users and not waste.jobs:
         st.info("No job is known to have left any unused in this period.")
     of_users, of_jobs = waste_tables(ranking)

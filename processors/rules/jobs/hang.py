@@ -24,7 +24,8 @@ def judge_hang(context: JobContext, episode: Episode | None) -> Verdicts:
     cards = context.used_cards
     was_critical = episode is not None and episode.finding.severity == "critical"
     has_resumed = was_critical and any(map(context.is_working, cards))
-    if not has_resumed:
+    # A server's ranks spin while they wait for a request too.
+    if not has_resumed and (context.step.has_requests or not context.step.is_server):
         waiting = list(filter(context.is_waiting, cards))
         if _are_blocking_job(waiting, context) and not context.is_exchanging:
             finding = _judge_wait(context, waiting, episode)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rackpulse.model.catalogue import DISK, GPU, JOB_USAGE, LUSTRE, NIC, Family
+from rackpulse.model.catalogue import DISK, GPU, INFERENCE, JOB_USAGE, LUSTRE, NIC, Family
 from rackpulse.model.gpu_activity import IDLE_GPU_PCT
+from rackpulse.model.job_records import SERVERS
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
@@ -103,6 +104,9 @@ class JobStep:
     io_tick_s: float = 0
     """The time between two readings of disks and Lustre, if this step has any."""
     is_suspended: bool = False
+    is_server: bool = False
+    has_requests: bool = False
+    """For a server: whether an inference server on one of its nodes had requests in or near this step."""
 
 
 class Step(NamedTuple):
@@ -126,7 +130,7 @@ _CARDS = f"""job_id, run, min(origin), count(reserved) > 0, node, uuid, max(devi
     coalesce(bool_or(processes > 0), false)"""
 _PORTS = f"""kind, node, device, port, coalesce(bool_and(state IN {UP_STATES}), true),
     min(rate_gbps), avg(greatest(tx_mbps, rx_mbps)), {_total(LINK_ERRORS)}"""
-_USAGE = "job_id, run, min(origin), node, avg(busy_cores)"
+_USAGE = "job_id, run, min(origin), node, avg(busy_cores), max(workload)"
 _STORAGE = (
     "node, avg(coalesce(read_bytes_per_s, 0) + coalesce(written_bytes_per_s, 0)) * 8 / 1e6, max(tick_s)"
 )
@@ -164,9 +168,11 @@ def read_steps(
             job.cards.append(GpuStep(*card))
     if not nodes:
         return
-    for end_us, job_id, run, origin, node, cores in read(JOB_USAGE, _USAGE, "job_id, run", "gpus > 0"):
+    for end_us, job_id, run, origin, node, cores, workload in read(
+        JOB_USAGE, _USAGE, "job_id, run", "gpus > 0"
+    ):
         if job := job_at(end_us, job_id, run, origin, node):
-            job.busy_cores[node] = cores
+            job.busy_cores[node], job.is_server = cores, workload in SERVERS
     ports: dict[tuple[int, str], list[PortStep]] = defaultdict(list)
     io_mbps: dict[tuple[int, str], float] = defaultdict(float)
     io_ticks_s: dict[tuple[int, str], float] = {}
@@ -182,6 +188,13 @@ def read_steps(
             for end_us, node, mbps, tick_s in read(family, _STORAGE, ", ".join(family.device_keys)):
                 io_mbps[end_us, node] += mbps
                 io_ticks_s[end_us, node] = tick_s
+    if servers := [job for step in jobs.values() for job in step.values() if job.is_server]:
+        asked = read(INFERENCE, "node, max(tick_s)", "server", "(waiting > 0 OR running > 0)")
+        for job in servers:
+            job.has_requests = any(
+                node in job.busy_cores and abs(end_us - job.end_us) <= tick_s * MICRO
+                for end_us, node, tick_s in asked
+            )
     _mark_suspended([job for step in jobs.values() for job in step.values()], history)
     for end_us in sorted(nodes):
         for job in jobs[end_us].values():

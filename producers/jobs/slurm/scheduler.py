@@ -1,12 +1,13 @@
 """Finds Slurm's jobs on this node, from their cgroups and processes, without asking the controller."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from rackpulse.model import JobUsageReading
 from rackpulse.model.readings import MICRO
+from rackpulse.producers.gpu.backend import DriverCards
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
 from rackpulse.producers.jobs.cgroups.files import (
     LIMIT_BYTES,
@@ -17,7 +18,9 @@ from rackpulse.producers.jobs.cgroups.files import (
     subfolders,
     walk,
 )
+from rackpulse.producers.jobs.job import JobSnapshot
 from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts
+from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
 from rackpulse.producers.runtime.timer import Timer
 
@@ -71,6 +74,11 @@ class SlurmScheduler:
 
     def facts_of(self, cgroup: JobCgroup) -> JobFacts:
         return SlurmJobFacts(cgroup, self._root)
+
+    def join(
+        self, guard: Guard, parts: Sequence[JobSnapshot], driver: DriverCards | None
+    ) -> list[JobSnapshot]:
+        return list(parts)  # A job has one cgroup on a node.
 
     def _jobs_in(self, controller: str, top: str) -> Iterator[JobCgroup]:
         base = f"{self._mount}/{controller}"

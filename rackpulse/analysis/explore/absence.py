@@ -47,7 +47,7 @@ def _explain_job(question: Question, plan: QueryPlan) -> Absence | None:
         return Absence(reason, (last["started_at"], last["ended_at"] or plan.settled_until))
     if not any(run["seen_on"] for run in runs):
         nodes = last["node_list"]
-        advice = f" Slurm had it on {_truncate(nodes)}: ask for those nodes." if nodes else ""
+        advice = f" The scheduler had it on {_truncate(nodes)}: ask for those nodes." if nodes else ""
         return Absence(f"No agent saw {job}, so no samples can be attributed to it.{advice}")
     return None
 
@@ -58,7 +58,7 @@ def _explain_user(connection: DuckDBPyConnection, question: Question, plan: Quer
     during = " AND ".join(runs_during(plan.since, plan.until))
     users = [row["user"] for row in select(connection, f'SELECT DISTINCT "user" FROM jobs WHERE {during}')]
     if not users:
-        return Absence("No Slurm job ran in this period. Try a longer one, or leave out jobs and users.")
+        return Absence("No job ran in this period. Try a longer one, or leave out jobs and users.")
     if question.user and question.user not in users and not question.names_users:
         others = f" These had: {listed(known)}." if (known := sorted(filter(None, users))) else ""
         return Absence(f"The user {question.user} had no job in this period.{others}")

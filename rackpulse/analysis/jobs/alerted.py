@@ -14,6 +14,7 @@ from rackpulse.analysis.jobs.hangs import hung_since
 from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.model import Alert
 from rackpulse.model.hostlists import holds
+from rackpulse.model.job_records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES, USERS_MISTAKES
 
@@ -151,6 +152,8 @@ def _advice_for_owner(job: Row, alert: Alert) -> Advice:
     node = alert.node or ""
     if not _PLAIN_NAME.fullmatch(node) or not holds(job["node_list"] or "", node):
         return Advice(alert.summary, change)
+    if is_of_kubernetes(job["job_id"]):
+        return Advice(alert.summary, f"{change} Meanwhile a nodeAffinity can keep its pods off {node}.")
     option = f"--exclude={node}"
     avoid = f"Meanwhile {option} keeps jobs off the node, if the partition has enough others."
     return Advice(alert.summary, f"{change} {avoid}", (option,))
@@ -166,8 +169,9 @@ def _after_pause(job: Row, alert: Alert) -> str:
 def _after_hang(job: Row, alert: Alert) -> str:
     again = f" If it hangs on {alert.node} again, tell the administrators." if alert.node else ""
     if alert.state == "firing" and not job["ended_at"]:
+        command = "kubectl delete" if is_of_kubernetes(job["job_id"]) else f"scancel {job['job_id']}"
         return (
-            f"Save the ranks' stacks with py-spy or gdb, end it with `scancel {job['job_id']}` "
+            f"Save the ranks' stacks with py-spy or gdb, end it with `{command}` "
             f"and start again from its last checkpoint.{again}"
         )
     return f"Read its output from that time, and set NCCL_DEBUG=INFO for the next run.{again}"

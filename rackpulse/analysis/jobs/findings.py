@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from rackpulse.analysis.jobs.advice import Advice, cores, gpus, measured_gpus, requests
+from rackpulse.analysis.jobs.advice import Advice, cores, gpus, kubernetes, measured_gpus, requests
 from rackpulse.analysis.jobs.metrics import logged_pct
 from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model import Alert
+from rackpulse.model.job_records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import slurm_duration
 
@@ -26,7 +27,7 @@ class JobFinding(NamedTuple):
     alert: Alert | None = None
     """The alert that the finding is based on, if any."""
     options: tuple[str, ...] = ()
-    """The sbatch options that make the change."""
+    """The sbatch options that make the change, or the paths and values in a pod's `resources`."""
 
 
 class Verdict(NamedTuple):
@@ -60,10 +61,13 @@ def judge(job: Row, limits: JobThresholds) -> Verdict:
         job = {**job, "per_node": []}  # Slurm's accounting gives only totals.
     if not reason and _gpus_measured_pct(job) < limits.least_measured_pct:
         job = {**job, "per_gpu": []}
+    own_checks = kubernetes.CHECKS if is_of_kubernetes(job["job_id"]) else {}
     findings = [
         _finding(job, kind, advice)
-        for kind, (_, check) in _CHECKS.items()
-        if (kind in FACTS or not reason) and (advice := check(job, limits))
+        for kind, (_, usual) in _CHECKS.items()
+        if (kind in FACTS or not reason)
+        and (check := own_checks.get(kind, usual))
+        and (advice := check(job, limits))
     ]
     if reason:
         return Verdict(findings, reason)
@@ -88,7 +92,7 @@ def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
     if job["basis"] is None and 0 < logged_pct(job) < limits.least_measured_pct:
         return f"it was not measured enough: the GPU log covers only {math.floor(logged_pct(job))}% of it"
     if job["basis"] is None and not logged_pct(job):
-        return "it was not measured: no node has samples of it, and Slurm gave no CPU time"
+        return "it was not measured: no node has samples of it, and the scheduler gave no CPU time"
     if job["basis"] == "samples" and job["measured_pct"] < limits.least_measured_pct:
         share = f"{math.floor(job['measured_pct'])}%"
         return f"it was not measured enough: samples cover only {share} of its nodes' time"
@@ -115,7 +119,11 @@ def _unchecked_requests(job: Row) -> Iterator[str]:
         yield "how it ended: only the poller learns of a crash, or of a kill for memory in its last second"
     if not requests.ran_out_of_memory(job) and (reason := requests.why_memory_is_unchecked(job)):
         yield f"the memory request: {reason}"
-    if job["state"] != "TIMEOUT" and (reason := requests.why_time_is_unchecked(job)):
+    if (
+        job["state"] != "TIMEOUT"
+        and not is_of_kubernetes(job["job_id"])
+        and (reason := requests.why_time_is_unchecked(job))
+    ):
         yield f"the time request: {reason}"
 
 

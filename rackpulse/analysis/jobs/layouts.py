@@ -21,6 +21,7 @@ from rackpulse.analysis.jobs.findings import Verdict
 from rackpulse.analysis.jobs.metrics import logged_pct
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.model.job_metrics import JobMetric
+from rackpulse.model.job_records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, counted, percent, size, slurm_duration
 from rackpulse.presentation.layouts import UNKNOWN, Heading, or_unknown
@@ -30,7 +31,8 @@ NO_MATCH = "No job matches."
 WHY_SLOW = "Why is my job slow?"
 _NEARLY_ALL_PCT = 95
 NO_JOBS = (
-    "No jobs yet. Agents find them in Slurm's cgroups, and `rackpulse doctor` on a node says if they can. "
+    "No jobs yet. Agents find them in Slurm's cgroups, or with --kubernetes. "
+    "`rackpulse doctor` on a node says if they can. "
     "`rackpulse import` reads past ones from sacct."
 )
 
@@ -102,6 +104,8 @@ def listed(job: Job) -> Row:
 
 def owner_facts(job: Row) -> Iterator[tuple[str, str]]:
     titles = {key: key.capitalize() for key in ("name", "user", "account", "partition")} | {"qos": "QOS"}
+    if job.get("workload"):
+        titles |= {"account": "Namespace", "partition": "Queue", "workload": "Kind"}
     return ((title, job[key]) for key, title in titles.items() if job.get(key))
 
 
@@ -143,14 +147,15 @@ def job_facts(job: Row) -> Iterator[tuple[str, str]]:
     if share_pct := logged_pct(job):
         logged = counted(len(job["per_gpu"]), "GPU")
         yield "GPU figures from", f"an imported log of {logged}, over {share_pct:.0f}% of the run"
-    limit = "" if job["mem_limit_bytes"] is None else f", with a limit of {size(job['mem_limit_bytes'])}"
+    word = "request" if is_of_kubernetes(job["job_id"]) else "limit"
+    limit = "" if job["mem_limit_bytes"] is None else f", with a {word} of {size(job['mem_limit_bytes'])}"
     ran_out = ran_out_of_memory(job)
     seen = " as last seen, before it ran out" if ran_out and job["mem_peak_bytes"] is not None else ""
     yield "Peak memory", f"{known('mem_peak_bytes', size)}{seen}{limit}"
     yield from waste_facts(job)
     sampled = f"{job['origin']} samples, over {job['measured_pct']:.0f}% of its nodes' time"
     bases = {"samples": sampled, "accounting": "Slurm's accounting"}
-    yield "Figures from", bases.get(job["basis"], "Slurm's controller alone")
+    yield "Figures from", bases.get(job["basis"], "the scheduler alone")
 
 
 def metric_text(metric: JobMetric, job: Row) -> str | None:

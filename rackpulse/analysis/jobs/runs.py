@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from rackpulse.analysis.jobs.hangs import Hang
+from rackpulse.analysis.jobs.pods import merge_pods
 from rackpulse.analysis.jobs.timing import Timing
 from rackpulse.model.hostlists import holds
 from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
@@ -146,7 +147,10 @@ def find_runs(
     records: Sequence[Row], allocations: Sequence[Allocation], hangs: Sequence[Hang] = ()
 ) -> list[Run]:
     """The runs of one job id, oldest first."""
-    runs = _recorded_runs(records)
+    of_pods = [
+        Run(record, records=count) for record, count in merge_pods([one for one in records if one.get("pod")])
+    ]
+    runs = of_pods or _recorded_runs(records)
     for allocation in sorted(allocations, key=lambda allocation: allocation.began_at):
         if fitting := [run for run in runs if _may_hold(run, allocation)]:
             min(fitting, key=lambda run: _distance(run, allocation)).allocations.append(allocation)

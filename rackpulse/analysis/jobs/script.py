@@ -1,4 +1,4 @@
-"""Combines a job's findings into the lines to add to its batch script."""
+"""Combines a job's findings into the lines to add to its batch script, or to its pods' `resources`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from rackpulse.analysis.jobs.advice.cores import mpi_note
 from rackpulse.analysis.jobs.advice.requests import memory_option, node_limit_bytes
 from rackpulse.analysis.jobs.findings import JobFinding
 from rackpulse.model.hostlists import fold
+from rackpulse.model.job_records import is_of_kubernetes
 from rackpulse.model.rows import Row
 
 TITLE = "For the next run"
@@ -24,20 +25,30 @@ class ScriptChange(NamedTuple):
     options: list[str]
     to_remove: list[str]
     notes: list[str]
+    is_for_pods: bool = False
 
     @property
     def lines(self) -> str:
-        """The lines are not indented, because sbatch would then ignore them."""
+        """The lines for sbatch are not indented, because it would then ignore them."""
+        if self.is_for_pods:
+            requests = (option.removeprefix("requests.").replace("=", ": ") for option in self.options)
+            return "\n".join(["resources:", "  requests:", *(f"    {request}" for request in requests)])
         return "\n".join(f"#SBATCH {option}" for option in self.options)
 
     @property
     def instructions(self) -> str:
+        if self.is_for_pods:
+            return "Put these lines into the pod's main container, less what its sidecars request."
         removal = f"Remove any {' or '.join(self.to_remove)} there." if self.to_remove else ""
         placing = "Put these lines below the script's other #SBATCH lines."
         return " ".join(filter(None, [placing, removal, *self.notes]))
 
 
 def script_change(job: Row, findings: Sequence[JobFinding]) -> ScriptChange:
+    if is_of_kubernetes(job["job_id"]):
+        return ScriptChange(
+            [option for finding in findings for option in finding.options], [], [], is_for_pods=True
+        )
     given = [option.split("=", 1) for finding in findings for option in finding.options]
     values, notes = dict(given), []
     if "--exclude" in values:

@@ -27,7 +27,18 @@ from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import gpu_name
 
 _NATURAL = natsort_keygen()
-_FROM_SLURM = ("alias", "name", "account", "partition", "qos", "exit_code", "submitted_at", "time_limit_s")
+_FROM_SCHEDULER = (
+    "alias",
+    "name",
+    "account",
+    "partition",
+    "qos",
+    "exit_code",
+    "submitted_at",
+    "time_limit_s",
+    "workload",
+    "pods",
+)
 _ENOUGH_MEASURED_PCT = 50
 """If samples cover less of a run than this, its use is taken from Slurm's accounting."""
 
@@ -49,7 +60,7 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
         total = whole_sum(of_nodes) if has_every_node else None
         return record.get(name) if total is None else total
 
-    row: dict[str, Any] = {name: record.get(name) for name in _FROM_SLURM} | {
+    row: dict[str, Any] = {name: record.get(name) for name in _FROM_SCHEDULER} | {
         "job_id": job_id,
         "run": run.number,
         "user": record.get("user") or next(filter(None, own_values(allocations, "user__max")), None),

@@ -5,7 +5,7 @@ from typing import Annotated
 from rackpulse.model.metrics import Gauge, Key, Rate, Text
 from rackpulse.model.readings.base import MICRO, MILLI, Int, Name, Reading, Str, cpu_time, errors
 
-JOB_ID = Key("Slurm's raw id of the job")
+JOB_ID = Key("Slurm's raw id of the job, or `NAMESPACE/NAME` under Kubernetes")
 CGROUP_ID = Key("Identifies this allocation of the job on the node; a requeue gets a new one")
 RUN = Key("How often the job was requeued before; NULL if the node cannot tell", names_device=False)
 
@@ -19,7 +19,9 @@ class JobUsageReading(Reading):
     ]
     run: Annotated[Int, RUN] = None
     user: Annotated[Str, Text("The name, or else the uid, of its user")] = None
-    cores: Annotated[Int, Gauge("Logical CPUs that it has reserved", unit="cores", valid=(1, 2**16))] = None
+    cores: Annotated[
+        Int, Gauge("Logical CPUs that it has reserved, rounded up", unit="cores", valid=(1, 2**16))
+    ] = None
     gpus: Annotated[
         Int, Gauge("GPUs that it has reserved; each MIG instance counts as one", valid=(0, 1024))
     ] = None
@@ -38,5 +40,18 @@ class JobUsageReading(Reading):
     mem_used_bytes: Annotated[Int, Gauge("Its memory, without page cache", unit="B")] = None
     mem_with_cache_bytes: Annotated[Int, Gauge("Its memory, with page cache", unit="B")] = None
     mem_peak_bytes: Annotated[Int, Gauge("The kernel's peak so far, with page cache", unit="B")] = None
-    mem_limit_bytes: Annotated[Int, Gauge("Its memory limit; NULL without one", unit="B")] = None
+    mem_limit_bytes: Annotated[
+        Int, Gauge("Its memory limit, or its pods' request; NULL without one", unit="B")
+    ] = None
     oom_kills: Annotated[Int, errors("Its processes that the kernel killed for lack of memory")] = None
+    requested_millicores: Annotated[
+        Int,
+        Gauge(
+            "The CPUs that its pods request",
+            unit="cores",
+            column="requested_cores",
+            per=MILLI,
+            valid=(0, 2**26),
+        ),
+    ] = None
+    workload: Annotated[Str, Text("Its kind of Kubernetes object, such as `Job` or `Deployment`")] = None

@@ -4,12 +4,13 @@ from unittest.mock import patch
 
 import pytest
 
+from rackpulse.model import InferenceReading
 from rackpulse.processors.rules.cluster import engine, rounds
 from rackpulse.processors.rules.cluster.alert_writer import Journal
 from rackpulse.processors.rules.cluster.orphans import Orphans
 from rackpulse.sinks.tables.schemas import ALERTS
 from rackpulse.sinks.tables.table import Table, list_files
-from tests.support.jobs import epoch_us
+from tests.support.jobs import clock_us, epoch_us, usage
 from tests.support.samples import query, sample
 from tests.support.training import training
 
@@ -333,3 +334,19 @@ def test_a_leader_that_is_cut_off_from_kafka_leaves_the_rules_to_its_successor(s
     for second in (70, 400, 800):
         assert site.round(second, cut_off, waiting=None) == []
     assert site.store.storage.list("cluster-rules") == journal
+
+
+@pytest.mark.parametrize(
+    ("workload", "requests", "hangs"),
+    [("JobSet", 0, True), ("LeaderWorkerSet", 0, False), ("LeaderWorkerSet", 2, True)],
+)
+def test_a_server_hangs_only_while_it_has_requests(site, workload, requests, hangs):
+    def tick(second, node):
+        queue = [InferenceReading(clock_us(second), "chat", 0, requests)] if node == "n2" else []
+        pods = [usage(second, gpus=2, workload=workload)]
+        return training(
+            second, node, second >= 20, tick_ms=5000, slow_tick_ms=5000, job_usage=pods, inference=queue
+        )
+
+    site.send(*(tick(second, node) for second in range(0, 80, 5) for node in ("n1", "n2")))
+    assert any(alert.rule == "job_hang" for alert in site.round(80)) == hangs

@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "rackpulse.metadata" (list . "settings") | nindent 2 }}
+data:
+  rackpulse.toml: {{ quote .Values.settings }}

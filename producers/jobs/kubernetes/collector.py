@@ -1,0 +1,112 @@
+"""Sends the records of this node's pods and its own state, and runs `rackpulse health` when asked to."""
+
+import asyncio
+import os
+import re
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rackpulse.config.agent import AgentSettings
+from rackpulse.model import LogLine, NodeStateRecord, Sample
+from rackpulse.model.node_states import HEALTH_LOG, IN_SERVICE, REPEAT_S
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
+from rackpulse.producers.host.tools import run_tool
+from rackpulse.producers.jobs.kubernetes.local import LocalState
+from rackpulse.producers.jobs.kubernetes.nodes import HEALTH_REQUEST, state_of
+from rackpulse.producers.jobs.kubernetes.objects import Node
+from rackpulse.producers.jobs.kubernetes.records import PodRecords
+from rackpulse.producers.runtime.collector import Collector
+from rackpulse.producers.runtime.guard import run_in_background
+from rackpulse.producers.runtime.health import CollectionError, Health
+from rackpulse.producers.runtime.read_queue import ReadQueue
+from rackpulse.producers.runtime.timer import Timer
+from rackpulse.system.errors import describe
+from rackpulse.system.launching import RACKPULSE
+
+_WARM_UP_S, _HEALTH_TIMEOUT_S = 3, 40
+_REQUEST = re.compile(r"([0-9a-f]{16})(?: (\d{1,9}\.\ds))?")
+"""A request's id, and how long ago the node was repaired."""
+
+
+class KubernetesCollector(Collector):
+    name, measures = "kubernetes", "pods' workloads, GPUs and ends, and the node's state"
+
+    def __init__(self, settings: AgentSettings, state: LocalState, spool_folder: Path | None) -> None:
+        self._settings, self._state, self._spool_folder = settings, state, spool_folder
+        self._records, self._repeat_timer = PodRecords(settings.kubernetes_user_label), Timer(REPEAT_S)
+        self._sent: NodeStateRecord | None = None
+        self._request: str | None = None
+        self._answers: list[LogLine] = []
+
+    async def start(self) -> None:
+        self._state.start()
+        await asyncio.to_thread(self._state.wait_for_answers, _WARM_UP_S)
+
+    async def collect(self, is_slow_tick: bool, queue: ReadQueue) -> None:
+        """There is nothing to wait for: threads follow the servers."""
+
+    def add_to(self, sample: Sample) -> None:
+        state, queued = self._state, self._state.changed_pods
+        pods = state.pods.objects
+        sample.job_records += self._records.changes([queued.popleft() for _ in range(len(queued))], pods)
+        sample.logs += [self._answers.pop() for _ in range(len(self._answers))]
+        for node in state.nodes.objects.values():
+            self._answer(node)
+            # A state that the server has not confirmed is not repeated, and so expires.
+            if state.nodes.error or state.pods.error:
+                continue
+            before, self._sent = self._sent, state_of(node, pods.values())
+            if self._repeat_timer.take_turn() or self._sent != before:
+                sample.node_states.append(
+                    replace(self._sent, may_have_returned=not before or before.state not in IN_SERVICE)
+                )
+
+    def health(self) -> Health:
+        state = self._state
+        unlisted = None if state.nodes.objects else f"the API server has no node {self._settings.node}"
+        problems = [
+            (
+                "pods' workloads and ends",
+                state.pods.error,
+                "Check its credentials, and its right to watch pods.",
+            ),
+            (
+                "the node's state",
+                state.nodes.error or unlisted,
+                "Check `node`, and its right to watch nodes.",
+            ),
+            ("pods' GPUs", state.kubelet_error, "Run the agent as root, and check `kubelet_socket`."),
+        ]
+        errors = [CollectionError(what, "failed", why, fix) for what, why, fix in problems if why]
+        return Health(errors, has_values=len(errors) < len(problems))
+
+    async def close(self) -> None:
+        self._state.stop()
+
+    def _answer(self, node: Node) -> None:
+        """Only a real agent answers, which has a spool, and not `doctor`."""
+        before, self._request = self._request, node.metadata.annotations.get(HEALTH_REQUEST)
+        if (
+            self._spool_folder
+            and self._request != before
+            and (asked := _REQUEST.fullmatch(self._request or ""))
+        ):
+            run_in_background(lambda: self._run_health(*asked.groups()))
+
+    def _run_health(self, request_id: str, repaired: str | None) -> None:
+        command = [
+            *RACKPULSE,
+            "health",
+            "--spool",
+            str(self._spool_folder),
+            *(["--repaired", repaired] if repaired else []),
+        ]
+        environment = os.environ | self._settings.as_environment()
+        try:
+            said = run_tool(*command, timeout_s=_HEALTH_TIMEOUT_S, environment=environment)
+        except OSError as error:
+            said = f"cannot tell: {describe(error)}"
+        line = wire_text(f"{request_id} {said.strip()}", LONG_TEXT_BYTES)
+        self._answers.append(LogLine(time.time_ns() // 1000, HEALTH_LOG, line))

@@ -1,0 +1,86 @@
+"""Asks the kubelet which pod holds which GPUs."""
+
+import asyncio
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+
+from rackpulse.producers.jobs.kubernetes.objects import ResourceSlice
+from rackpulse.producers.jobs.kubernetes.workloads import is_gpu_resource
+from rackpulse.system.errors import describe
+from rackpulse.system.text import to_text
+
+TIMEOUT_S = 5
+_DRA_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
+_REPLICA = re.compile(r"(::|/vgpu)\d+$")
+_GPU_ID = re.compile(r"GPU-|MIG-|nvidia\d|amdgpu_xcp")
+PodName = tuple[str, str]
+"""The namespace and the name. The kubelet gives no UID."""
+
+
+class HeldGpu(NamedTuple):
+    id: str
+    """As its device plugin or DRA driver calls it, without the number of a time slice."""
+    is_shared: bool = False
+    pool: tuple[str, str] | None = None
+    """Under DRA, the driver and the pool in which `id` is a name."""
+
+
+def list_holdings(socket: Path) -> dict[PodName, frozenset[HeldGpu]]:
+    """Each failure is an `OSError`. It connects each time, since a restart replaces the socket."""
+    try:
+        pods = _fields(asyncio.run(_call_list(socket)), 1)
+        return {(_text(pod, 2), _text(pod, 1)): frozenset(_gpus_of(pod)) for pod in pods}
+    except (GRPCError, ProtocolError, StreamTerminatedError, DecodeError, OSError) as error:
+        raise OSError(f"the kubelet gives no answer at {socket}: {describe(error)}") from None
+
+
+async def _call_list(socket: Path) -> bytes:
+    async with Channel(path=str(socket)) as channel:
+        method = UnaryUnaryMethod(channel, "/v1.PodResourcesLister/List", Empty, Empty)
+        return (await method(Empty(), timeout=TIMEOUT_S)).SerializeToString()
+
+
+def _gpus_of(pod: bytes) -> Iterator[HeldGpu]:
+    """The field numbers are those of the kubelet's podresources/v1/api.proto."""
+    for container in _fields(pod, 3):
+        for devices in _fields(container, 2):
+            resource = _text(devices, 1)
+            for name in map(to_text, _fields(devices, 2)):
+                # A site may give the resource any name, such as one for each model.
+                if is_gpu_resource(resource) or _GPU_ID.match(name):
+                    yield HeldGpu(_REPLICA.sub("", name), bool(_REPLICA.search(name)))
+        for device in (one for claim in _fields(container, 5) for one in _fields(claim, 4)):
+            if (driver := _text(device, 2)) in _DRA_DRIVERS:
+                yield HeldGpu(_text(device, 4), bool(_text(device, 5)), (driver, _text(device, 3)))
+
+
+def _fields(message: bytes, number: int) -> list[bytes]:
+    """To an empty message every field is unknown, so this reads any of them without generated code."""
+    found: Any = UnknownFieldSet(Empty.FromString(message))
+    return [one.data for one in found if one.field_number == number and isinstance(one.data, bytes)]
+
+
+def _text(message: bytes, number: int) -> str:
+    return to_text(b"".join(_fields(message, number)))
+
+
+def dra_names(slices: Sequence[ResourceSlice]) -> Mapping[tuple[tuple[str, str], str], str]:
+    """Return each DRA device's UUID or PCI address, by its pool and name.
+
+    AMD's partitions share their card's address. They keep their names, which tell their render nodes.
+    """
+    names = {}
+    for one in slices:
+        for device in one.spec.devices:
+            facts = {key: value.string for key, value in device.attributes.items()}
+            if name := facts.get("uuid") or (facts.get("type") == "amdgpu" and facts.get("pciAddr")):
+                names[(one.spec.driver, one.spec.pool.name), device.name] = name
+    return names

@@ -1,0 +1,97 @@
+"""Reads the states of Kubernetes' nodes, and cordons them."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from rackpulse.model import NodeStateRecord
+from rackpulse.model.node_states import DOWN, DRAINED, DRAINING, NOT_RESPONDING, OUR_PREFIX
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, Origin, wire_text
+from rackpulse.model.timestamps import microseconds
+from rackpulse.producers.jobs.kubernetes.api import CONFLICT, FIELD_MANAGER, NODES, PODS, Api, ApiError
+from rackpulse.producers.jobs.kubernetes.objects import Manager, Node, Pod
+from rackpulse.producers.jobs.kubernetes.workloads import is_job
+
+REASON, HEALTH_REQUEST = "rackpulse/drain-reason", "rackpulse/health-request"
+"""Our annotations on a node."""
+_MOST_CONFLICTS = 5
+
+
+class KubernetesNodes:
+    """Implements `NodeControl`. A cordon evicts nothing, so running pods finish."""
+
+    origin: Origin = "measured"
+
+    def __init__(self) -> None:
+        self._api = Api()
+
+    def read_states(self) -> dict[str, NodeStateRecord]:
+        """Only the nodes that we hold are asked for their pods. Any other counts as idle or drained."""
+        return {
+            node.metadata.name: state_of(node, self._pods_on(node) if _is_ours(node) else ())
+            for node in self._api.list(NODES, Node)[0]
+        }
+
+    def drain(self, node: str, reason: str) -> None:
+        self._change(node, lambda now: _is_ours(now) or not now.spec.unschedulable, reason)
+
+    def undrain(self, node: str) -> None:
+        self._change(node, _is_ours, None)
+
+    def request_health(self, node: str, request: str) -> None:
+        self._api.patch(f"{NODES}/{node}", {"metadata": {"annotations": {HEALTH_REQUEST: request}}})
+
+    def _pods_on(self, node: Node) -> list[Pod]:
+        return self._api.list(PODS, Pod, f"spec.nodeName={node.metadata.name}")[0]
+
+    def _change(self, name: str, may_change: Callable[[Node], bool], reason: str | None) -> None:
+        """The patch names the version that was checked, so it cannot undo what came in between."""
+        for attempts_left in reversed(range(_MOST_CONFLICTS)):
+            node = self._api.get(f"{NODES}/{name}", Node)
+            if not may_change(node):
+                raise OSError("somebody else has just cordoned or released it")
+            metadata: Mapping[str, object] = {
+                "resourceVersion": node.metadata.resource_version,
+                "annotations": {REASON: reason, HEALTH_REQUEST: None},
+            }
+            try:
+                self._api.patch(
+                    f"{NODES}/{name}", {"metadata": metadata, "spec": {"unschedulable": bool(reason) or None}}
+                )
+            except ApiError as error:
+                if error.status != CONFLICT or not attempts_left:
+                    raise
+            else:
+                return
+
+
+def state_of(node: Node, pods: Iterable[Pod]) -> NodeStateRecord:
+    has_jobs = any(is_job(pod) and not pod.has_ended for pod in pods)
+    ready = next((one for one in node.status.conditions if one.type == "Ready"), None)
+    is_down = ready is not None and ready.status != "True"
+    words = ("NotReady" if is_down else "Ready") + (",SchedulingDisabled" if node.spec.unschedulable else "")
+    record = NodeStateRecord(wire_text(node.metadata.name), "allocated" if has_jobs else "idle", words)
+    since = None
+    if node.spec.unschedulable:
+        manager = _cordoned_by(node)
+        reason = node.metadata.annotations.get(REASON, "")
+        # `kubectl uncordon` leaves our annotation behind, and the next cordon must not pass for ours.
+        is_stale = reason.startswith(OUR_PREFIX) and not _is_ours(node)
+        record.state = DRAINING if has_jobs else DRAINED
+        record.reason = wire_text(reason, LONG_TEXT_BYTES) if reason and not is_stale else "cordoned"
+        record.reason_by, since = wire_text(manager.manager) or None, manager.time
+    elif ready and is_down:
+        record.reason = NOT_RESPONDING if ready.status == "Unknown" else wire_text(ready.reason) or words
+        since = ready.last_transition_time
+    record.state, record.reason_us = DOWN if is_down else record.state, microseconds(since) if since else None
+    return record
+
+
+def _cordoned_by(node: Node) -> Manager:
+    owners = (
+        one for one in node.metadata.managed_fields if "f:unschedulable" in one.fields_v1.get("f:spec", ())
+    )
+    return max(owners, key=lambda one: one.manager != FIELD_MANAGER, default=Manager())
+
+
+def _is_ours(node: Node) -> bool:
+    has_our_reason = node.metadata.annotations.get(REASON, "").startswith(OUR_PREFIX)
+    return node.spec.unschedulable and has_our_reason and _cordoned_by(node).manager == FIELD_MANAGER

@@ -1,0 +1,125 @@
+"""The agent on a node with pods. Its kubelet speaks gRPC, and the API server's answers are handed in."""
+
+import shutil
+import tempfile
+import threading
+import uuid
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+
+from rackpulse.producers.jobs.kubernetes import api, kubelet, local
+from rackpulse.producers.jobs.kubernetes.objects import Pod, ResourceSlice
+from tests.conftest import captured
+from tests.support.kubernetes import Kubelet, claim, device, now, pod, pod_cgroup
+from tests.support.nvidia_node import Node
+from tests.support.trees import write
+
+
+@pytest.fixture
+def stand_in():
+    with tempfile.TemporaryDirectory(prefix="rackpulse-") as folder:
+        yield (server := Kubelet(Path(folder, "kubelet.sock")))
+        server.stop()
+
+
+@pytest.fixture
+def with_pods(tmp_path, nvml, stand_in, monkeypatch):
+    """Takes each pod with its devices. Gives the node, and each pod's cgroup and UID by its name."""
+    pods, ended = [], threading.Event()
+    monkeypatch.setattr(api.Api, "list", lambda _, path, *__: (pods if path == api.PODS else [], "1"))
+    monkeypatch.setattr(api.Api, "watch", lambda *_: ended.wait() and ())
+    monkeypatch.setattr(local, "ASK_KUBELET_EVERY_S", 1)
+
+    def start(*given):
+        node = Node(tmp_path, kubernetes=True, kubelet_socket=stand_in.socket)
+        node.cgroups, node.uids = {}, {}
+        for pid, (one, devices) in enumerate(given, 100):
+            name = one["metadata"]["name"]
+            one["metadata"]["uid"] = node.uids[name] = str(uuid.uuid4())
+            pods.append(msgspec.convert(one | {"status": {"startTime": now()}}, Pod))
+            stand_in.pods["default", name] = devices
+            node.cgroups[name] = pod_cgroup(tmp_path, node.uids[name], cpu_s=10, pid=pid)
+        return node
+
+    yield start
+    ended.set()
+
+
+def owners(sample):
+    return {card.uuid: (card.job_id, card.reserved) for card in sample.gpu}
+
+
+def test_a_jobs_pods_are_one_reading_whose_cpu_time_survives_a_pods_end(with_pods, tmp_path):
+    ranks = [(pod(f"r{n}", owner=("Job", "fit"), cpu="250m", gpu=1), device(f"GPU-{n}")) for n in range(2)]
+    with with_pods(*ranks, (pod("free"), b"")) as node:
+        sample = node.until(lambda one: owners(one) == dict.fromkeys(["GPU-0", "GPU-1"], ("default/fit", 1)))
+        fit, free = sorted(sample.job_usage, key=lambda one: one.job_id)
+        assert (fit.cpu_time_us, fit.requested_millicores, fit.gpus, fit.mem_used_bytes) == (
+            20e6,
+            500,
+            2,
+            2**31,
+        )
+        assert (free.cores, free.requested_millicores, free.gpus, sample.cpu[0].reserved_cores) == (
+            None,
+            0,
+            0,
+            1,
+        )
+        shutil.rmtree(node.cgroups["r0"])
+        pod_cgroup(tmp_path, node.uids["r1"], cpu_s=13)
+        sample = node.until(lambda one: owners(one)["GPU-0"] == (None, 0))
+        [later] = (one for one in sample.job_usage if one.job_id == "default/fit")
+        assert (later.cgroup_id, later.cpu_time_us, later.requested_millicores) == (fit.cgroup_id, 23e6, 250)
+
+
+@pytest.mark.parametrize(
+    "ids", [("GPU-0::3", "GPU-0::4"), ("GPU-0", "GPU-0")], ids=["time slices", "one claim"]
+)
+def test_a_shared_card_is_reserved_once_and_is_no_jobs_own(with_pods, ids):
+    sharers = [
+        (pod(f"p{n}", gpu=1), device(one, resource="nvidia.com/gpu.shared")) for n, one in enumerate(ids)
+    ]
+    with with_pods(*sharers) as node:
+        sample = node.until(lambda one: owners(one) == {"GPU-0": (None, 1), "GPU-1": (None, 0)})
+        assert [one.gpus for one in sample.job_usage] == [None, None]
+
+
+def test_gkes_names_are_minor_numbers(with_pods, tmp_path):
+    cards = {"0000:19:00.0": 1, "0000:3b:00.0": 0}
+    write(
+        tmp_path,
+        {f"proc/driver/nvidia/gpus/{pci}/information": f"Device Minor: \t {n}\n" for pci, n in cards.items()},
+    )
+    with with_pods((pod("p", gpu=1), device("nvidia0"))) as node:
+        assert node.until(lambda one: owners(one) == {"GPU-0": (None, 0), "GPU-1": ("default/p", 1)})
+
+
+def test_without_the_kubelet_reservations_are_unknown_and_sampling_goes_on(with_pods, stand_in):
+    stand_in.stop()
+    with with_pods((pod("p", gpu=1), device("GPU-0"))) as node:
+        sample = node.settle()
+        assert (owners(sample)["GPU-0"], sample.job_usage[0].gpus) == ((None, None), None)
+        stand_in.start()
+        assert node.until(lambda one: owners(one)["GPU-0"] == ("default/p", 1))
+
+
+def test_a_reply_may_be_large_and_name_other_devices(stand_in):
+    stand_in.pods["ml", "p"] = device("x" * 5 * 2**20, resource="rdma/hca") + device(
+        "GPU-7", resource="site.example/h100"
+    )
+    assert kubelet.list_holdings(stand_in.socket) == {("ml", "p"): {kubelet.HeldGpu("GPU-7")}}
+
+
+def test_the_captured_claim_and_slice(stand_in):
+    status = yaml.safe_load(captured("kubernetes/resourceclaim-status.yaml").read_text())["status"]
+    [result] = status["allocation"]["devices"]["results"]
+    stand_in.pods["default", "pod1"] = claim(result["driver"], result["pool"], result["device"])
+    assert [gpu.id for gpu in kubelet.list_holdings(stand_in.socket)["default", "pod1"]] == ["gpu-48-176"]
+    offered = msgspec.yaml.decode(
+        captured("kubernetes/resourceslice-mi300x.yaml").read_text(), type=ResourceSlice
+    )
+    assert list(kubelet.dra_names([offered]).values()) == ["0003:00:02.0"]
