@@ -131,7 +131,7 @@ class JobCollector(ThreadedCollector[NodeJobs]):
         if (cgroups := self._scheduler.find_jobs()) is None:
             return self._scheduler.why_absent
         finders = self._finders = {one: self._finders.get(one) or ProcessFinder(one) for one in cgroups}
-        running = [cgroup for cgroup in cgroups if finders[cgroup].finds_any()]
+        running = [one for one in cgroups if self._scheduler.is_reserved(one) or finders[one].finds_any()]
         # Cgroup v1 does not list the processes of other PID namespaces, so all jobs would seem to have ended.
         is_hidden = self._cannot_see_host and not running and any(cgroup.controller for cgroup in cgroups)
         return _HIDDEN if is_hidden else running
@@ -142,6 +142,8 @@ class JobCollector(ThreadedCollector[NodeJobs]):
         if processes is self._matched_gpu_processes:
             return
         by_name = {cgroup.name: tracker for cgroup, tracker in trackers.items()}
+        for tracker in trackers.values():
+            tracker.forget_past_gpus()
         for process in processes.readings:
             with suppress(OSError):
                 paths = guard.call("", "GPU processes' cgroups", read, f"{self._proc}/{process.pid}/cgroup")

@@ -76,6 +76,10 @@ class JobTracker:
             guard.errors += facts.explain_missing(reading, bool(self._cpus))
         return JobSnapshot(reading, self._cpus, facts.gpus, self.used_gpus, facts)
 
+    def forget_past_gpus(self) -> None:
+        if not self._facts.keeps_used_gpus:
+            self.used_gpus = frozenset()
+
     def _update_facts(self, guard: Guard) -> None:
         # One call covers all its processes: if one hangs, as on a dead file system, the others would too.
         try:

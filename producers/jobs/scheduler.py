@@ -33,6 +33,7 @@ class JobFacts(ABC):
     run: int | None = None  # How often the job has been requeued.
     cores: int | None = None  # Used if the job has no cpuset.
     gpus = GpuAllocation()
+    keeps_used_gpus = True  # Whether a GPU that it has once run on stays its own.
     knows_age = True  # Otherwise `age_us` is asked again.
     has_started = False  # Whether a task has been seen, so that the job's cgroups are fully set up.
     are_final = False  # Whether `update` has nothing more to find.
@@ -60,6 +61,9 @@ class Scheduler(Protocol):
 
     def find_jobs(self) -> list[JobCgroup] | None:
         """Return the cgroups of the jobs on this node, or None if the scheduler does not run here."""
+
+    def is_reserved(self, cgroup: JobCgroup) -> bool:
+        """Whether the job is known to hold its resources, even if it has no process."""
 
     def facts_of(self, cgroup: JobCgroup) -> JobFacts: ...
 

@@ -149,6 +149,6 @@ def table_note(report: Report, by: Grouping) -> str | None:
     if not report.rows:
         return "No job is known in this period."
     if by != "user" and all(row[by] is None for row in report.rows):
-        return f"Only Slurm's controller knows a job's {by}: run one agent with --slurm."
+        return f"Only the scheduler knows a job's {by}. Under Slurm, run one agent with --slurm."
     totals = "The counts at the top are of nodes that have samples. Hours sum jobs, imported ones too."
     return totals if report.cluster["nodes"] and not report.period.is_latest else None

@@ -32,6 +32,8 @@ class NodeStateRecord(msgspec.Struct, omit_defaults=True):
     reason_us: TimestampUs | None = None
     may_have_returned: bool = False
     """Whether the state before was out of service or unknown. Incidents can then skip most other records."""
+    scheduler: Name = "slurm"
+    """Each scheduler's nodes have their own limits on draining."""
 
 
 class PendingJob(msgspec.Struct, omit_defaults=True):

@@ -62,14 +62,15 @@ class AutomaticDrain:
                 self._decline({node: alerts}, why)
             else:
                 wanted[node] = alerts
-        if not wanted:
-            return
-        if actions.breaker_trip:
-            self._decline(wanted, "the breaker has tripped")
-        elif burst := self._burst(faults, actions, states):
-            self._trip(wanted, burst)
-        else:
-            self._drain_within_limits(wanted, actions, states, {alert.id for alert in firing})
+        for scheduler in sorted({states[node].scheduler for node in wanted}):
+            its = {node: state for node, state in states.items() if state.scheduler == scheduler}
+            of_it = {node: alerts for node, alerts in wanted.items() if node in its}
+            if self._actor.read().breaker_trip:
+                self._decline(of_it, "the breaker has tripped")
+            elif burst := self._burst(faults, actions, its):
+                self._trip(of_it, burst)
+            else:
+                self._drain_within_limits(of_it, actions, its, {alert.id for alert in firing})
 
     def _note_ended_drains(self, actions: Actions, states: States) -> None:
         for node, drain in our_drains(actions).items():

@@ -70,7 +70,7 @@ JOB_COLUMNS = {
     "hung_gpu_hours": Field(float, "The part of `unused_gpu_hours` that was lost in those hangs"),
     "qos": Field(str, "From Slurm, or its pods' QoS class"),
     "workload": Field(str, "Its kind of Kubernetes object, such as `PyTorchJob`; NULL under Slurm"),
-    "pods": Field(int, "How many it had, without those that were replaced; NULL under Slurm"),
+    "pods": Field(int, "The most pods that it had at once; NULL under Slurm"),
 }
 METRIC_COLUMNS = {
     **{metric.name: Field(float, metric.explanation) for metric in JOB_METRICS},

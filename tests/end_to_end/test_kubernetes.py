@@ -253,12 +253,12 @@ def test_a_node_is_cordoned_checked_by_its_agent_and_released(server, add_node, 
 def test_a_cordon_that_comes_just_before_ours_is_not_overwritten(server, add_node, monkeypatch):
     def cordon_first(self, *arguments):
         server.request("PATCH", "/api/v1/nodes/c1", {"spec": {"unschedulable": True}})
-        patch(self, *arguments)
+        apply(self, *arguments)
 
     add_node("c1")
-    patch = api.Api.patch
+    apply = api.Api.apply
     monkeypatch.setenv("KUBECONFIG", str(server.kubeconfig("notify")))
-    monkeypatch.setattr(api.Api, "patch", cordon_first)
+    monkeypatch.setattr(api.Api, "apply", cordon_first)
     with pytest.raises(OSError, match="somebody else"):
         KubernetesNodes().drain("c1", "rackpulse: fan")
     assert KubernetesNodes().read_states()["c1"].reason == "cordoned"

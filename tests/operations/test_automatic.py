@@ -5,6 +5,7 @@ import pytest
 
 from rackpulse.config.loading import load_settings
 from rackpulse.config.watching import CurrentSettings, SettingsWatcher
+from rackpulse.model import NodeStateRecord
 from rackpulse.operations import automatic
 from rackpulse.operations.service import DrainService
 from rackpulse.system.errors import RackpulseError
@@ -174,3 +175,10 @@ def test_a_burst_that_comes_node_by_node_trips_it_too(cluster):
 def test_a_dry_run_trips_no_breaker(cluster):
     cluster.serve(*map(cluster.fault, cluster.states), dry_run=True)
     assert "would have tripped" in cluster.last_reason and not cluster.ada.read().breaker_trip
+
+
+def test_a_small_cluster_beside_a_large_one_has_its_own_limit(cluster):
+    for number in range(8):
+        cluster.states[f"k{number}"] = NodeStateRecord(f"k{number}", "idle", "Ready", scheduler="kubernetes")
+    cluster.serve(cluster.fault("k0"), cluster.fault("k1"), cluster.fault("n0"))
+    assert cluster.held == ["n0", "k0"]

@@ -7,7 +7,7 @@ imagePullSecrets: []
 # HOST:PORT, or several joined by commas. The chart installs no broker.
 kafka: ""
 
-# The settings file, as TOML. Processors and notify follow changes to it without a restart.
+# The settings file, as TOML. Processors follow changes to it, and the rest restart.
 settings: ""
 
 store:

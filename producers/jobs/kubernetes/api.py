@@ -86,7 +86,14 @@ class Api:
                     yield event.type, msgspec.json.decode(event.object, type=kind)
 
     def patch(self, path: str, changes: Mapping[str, object]) -> None:
-        headers, query = {"Content-Type": "application/merge-patch+json"}, {"fieldManager": FIELD_MANAGER}
+        self._send_patch(path, changes, "merge-patch+json")
+
+    def apply(self, path: str, changes: Mapping[str, object]) -> None:
+        """Unlike a patch, this starts the server's record of who manages the fields, if it has none."""
+        self._send_patch(path, changes, "apply-patch+yaml", force="true")
+
+    def _send_patch(self, path: str, changes: Mapping[str, object], media_type: str, **query: str) -> None:
+        query["fieldManager"], headers = FIELD_MANAGER, {"Content-Type": f"application/{media_type}"}
         with self._request(
             "PATCH", path, params=query, headers=headers, content=msgspec.json.encode(changes)
         ):

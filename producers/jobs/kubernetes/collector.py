@@ -86,13 +86,12 @@ class KubernetesCollector(Collector):
         self._state.stop()
 
     def _answer(self, node: Node) -> None:
-        """Only a real agent answers, which has a spool, and not `doctor`."""
-        before, self._request = self._request, node.metadata.annotations.get(HEALTH_REQUEST)
+        """A request from before our start is ignored, since its age of the repair is no longer true."""
+        before, self._request = self._request, node.metadata.annotations.get(HEALTH_REQUEST, "")
+        is_new = before is not None and self._request != before
         if (
-            self._spool_folder
-            and self._request != before
-            and (asked := _REQUEST.fullmatch(self._request or ""))
-        ):
+            is_new and self._spool_folder and (asked := _REQUEST.fullmatch(self._request))
+        ):  # `doctor` has no spool.
             run_in_background(lambda: self._run_health(*asked.groups()))
 
     def _run_health(self, request_id: str, repaired: str | None) -> None:

@@ -19,7 +19,8 @@ from rackpulse.system.text import to_text
 
 TIMEOUT_S = 5
 _DRA_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
-_REPLICA = re.compile(r"(::|/vgpu)\d+$")
+_REPLICA = re.compile(r"(::|/vgpu|(?<=-[0-9a-f]{12})-)\d+$")
+"""How NVIDIA's plugin, GKE's and HAMi's number the shares of a card."""
 _GPU_ID = re.compile(r"GPU-|MIG-|nvidia\d|amdgpu_xcp")
 PodName = tuple[str, str]
 """The namespace and the name. The kubelet gives no UID."""

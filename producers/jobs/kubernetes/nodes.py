@@ -1,14 +1,15 @@
 """Reads the states of Kubernetes' nodes, and cordons them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from rackpulse.model import NodeStateRecord
+from rackpulse.model.job_records import SERVERS
 from rackpulse.model.node_states import DOWN, DRAINED, DRAINING, NOT_RESPONDING, OUR_PREFIX
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, Origin, wire_text
 from rackpulse.model.timestamps import microseconds
 from rackpulse.producers.jobs.kubernetes.api import CONFLICT, FIELD_MANAGER, NODES, PODS, Api, ApiError
 from rackpulse.producers.jobs.kubernetes.objects import Manager, Node, Pod
-from rackpulse.producers.jobs.kubernetes.workloads import is_job
+from rackpulse.producers.jobs.kubernetes.workloads import is_job, may_have_gpus, workload_of
 
 REASON, HEALTH_REQUEST = "rackpulse/drain-reason", "rackpulse/health-request"
 """Our annotations on a node."""
@@ -24,17 +25,26 @@ class KubernetesNodes:
         self._api = Api()
 
     def read_states(self) -> dict[str, NodeStateRecord]:
-        """Only the nodes that we hold are asked for their pods. Any other counts as idle or drained."""
+        """Pods are listed only for the nodes that we hold, since only their jobs matter to a return."""
         return {
             node.metadata.name: state_of(node, self._pods_on(node) if _is_ours(node) else ())
             for node in self._api.list(NODES, Node)[0]
         }
 
     def drain(self, node: str, reason: str) -> None:
-        self._change(node, lambda now: _is_ours(now) or not now.spec.unschedulable, reason)
+        def cordon(version: str) -> None:
+            metadata = {"name": node, "resourceVersion": version, "annotations": {REASON: reason}}
+            changes = {"metadata": metadata, "spec": {"unschedulable": True}}
+            self._api.apply(f"{NODES}/{node}", {"apiVersion": "v1", "kind": "Node", **changes})
+
+        self._change(node, lambda now: _is_ours(now) or not now.spec.unschedulable, cordon)
 
     def undrain(self, node: str) -> None:
-        self._change(node, _is_ours, None)
+        def release(version: str) -> None:
+            metadata = {"resourceVersion": version, "annotations": {REASON: None, HEALTH_REQUEST: None}}
+            self._api.patch(f"{NODES}/{node}", {"metadata": metadata, "spec": {"unschedulable": None}})
+
+        self._change(node, _is_ours, release)
 
     def request_health(self, node: str, request: str) -> None:
         self._api.patch(f"{NODES}/{node}", {"metadata": {"annotations": {HEALTH_REQUEST: request}}})
@@ -42,20 +52,14 @@ class KubernetesNodes:
     def _pods_on(self, node: Node) -> list[Pod]:
         return self._api.list(PODS, Pod, f"spec.nodeName={node.metadata.name}")[0]
 
-    def _change(self, name: str, may_change: Callable[[Node], bool], reason: str | None) -> None:
-        """The patch names the version that was checked, so it cannot undo what came in between."""
+    def _change(self, name: str, may_change: Callable[[Node], bool], change: Callable[[str], None]) -> None:
+        """The change names the version that was checked, so it cannot undo what came in between."""
         for attempts_left in reversed(range(_MOST_CONFLICTS)):
             node = self._api.get(f"{NODES}/{name}", Node)
             if not may_change(node):
                 raise OSError("somebody else has just cordoned or released it")
-            metadata: Mapping[str, object] = {
-                "resourceVersion": node.metadata.resource_version,
-                "annotations": {REASON: reason, HEALTH_REQUEST: None},
-            }
             try:
-                self._api.patch(
-                    f"{NODES}/{name}", {"metadata": metadata, "spec": {"unschedulable": bool(reason) or None}}
-                )
+                change(node.metadata.resource_version)
             except ApiError as error:
                 if error.status != CONFLICT or not attempts_left:
                     raise
@@ -64,11 +68,13 @@ class KubernetesNodes:
 
 
 def state_of(node: Node, pods: Iterable[Pod]) -> NodeStateRecord:
-    has_jobs = any(is_job(pod) and not pod.has_ended for pod in pods)
+    has_jobs = any(_is_work(pod) and not pod.has_ended for pod in pods)
     ready = next((one for one in node.status.conditions if one.type == "Ready"), None)
     is_down = ready is not None and ready.status != "True"
     words = ("NotReady" if is_down else "Ready") + (",SchedulingDisabled" if node.spec.unschedulable else "")
-    record = NodeStateRecord(wire_text(node.metadata.name), "allocated" if has_jobs else "idle", words)
+    record = NodeStateRecord(
+        wire_text(node.metadata.name), "allocated" if has_jobs else "idle", words, scheduler="kubernetes"
+    )
     since = None
     if node.spec.unschedulable:
         manager = _cordoned_by(node)
@@ -83,6 +89,11 @@ def state_of(node: Node, pods: Iterable[Pod]) -> NodeStateRecord:
         since = ready.last_transition_time
     record.state, record.reason_us = DOWN if is_down else record.state, microseconds(since) if since else None
     return record
+
+
+def _is_work(pod: Pod) -> bool:
+    """A service without GPUs, such as CoreDNS, never ends, and must not keep its node draining for ever."""
+    return may_have_gpus(pod) or (is_job(pod) and workload_of(pod).kind not in SERVERS)
 
 
 def _cordoned_by(node: Node) -> Manager:

@@ -87,9 +87,7 @@ def record_of(pod: Pod, user_label: str | None = None) -> JobRecord | None:
 
 def _outcome(pod: Pod, ends: Collection[Termination]) -> str:
     """Return the state that Slurm would give, so that views and reports need know only one set."""
-    if pod.status.phase == "Succeeded":
-        return "COMPLETED"
-    if any(end.reason == "OOMKilled" for end in ends):
+    if pod.status.phase == "Failed" and any(end.reason == "OOMKilled" for end in ends):
         return "OUT_OF_MEMORY"
     if pod.status.reason == "DeadlineExceeded":
         return "TIMEOUT"
@@ -98,7 +96,9 @@ def _outcome(pod: Pod, ends: Collection[Termination]) -> str:
     )
     if is_disrupted or pod.status.reason in ("Evicted", "Preempting"):
         return "PREEMPTED"
-    return "CANCELLED" if pod.metadata.deletion_timestamp else "FAILED"
+    if pod.metadata.deletion_timestamp:  # A program that is told to stop may well exit with 0.
+        return "CANCELLED"
+    return "COMPLETED" if pod.status.phase == "Succeeded" else "FAILED"
 
 
 def _ended_us(pod: Pod, ends: Iterable[Termination]) -> int:

@@ -35,6 +35,7 @@ _GAUGES = ("mem_used_bytes", "mem_with_cache_bytes", "mem_peak_bytes")
 
 
 class PodFacts(JobFacts):
+    keeps_used_gpus = False  # Nothing confines a pod that sees all cards, so one visit proves nothing.
     why_unnamed = CollectionError(
         "some pods",
         "failed",
@@ -106,17 +107,22 @@ class KubernetesScheduler:
         self._settings, self._state, self._gpus = settings, state, gpus
         self._cgroups = PodCgroups(settings.root)
         self._totals: dict[str, _JobTotals] = {}
-        self._of_the_node: set[str | None] = set()
+        self._daemon_uids: set[str | None] = set()
 
     def find_jobs(self) -> list[JobCgroup] | None:
         self._state.start()
         if (cgroups := self._cgroups.find()) is None:
             return None
         pods, uids = self._state.pods.objects, [pod_uid(one.name) for one in cgroups]
-        self._of_the_node = {
-            uid for uid in uids if uid in self._of_the_node or (uid in pods and not is_job(pods[uid]))
+        self._daemon_uids = {
+            uid for uid in uids if uid in self._daemon_uids or (uid in pods and not is_job(pods[uid]))
         }
-        return [one for one, uid in zip(cgroups, uids, strict=True) if uid not in self._of_the_node]
+        return [one for one, uid in zip(cgroups, uids, strict=True) if uid not in self._daemon_uids]
+
+    def is_reserved(self, cgroup: JobCgroup) -> bool:
+        """Under CRI-O a pod has no process while it pulls its image or waits to restart."""
+        pod = self._state.pods.objects.get(pod_uid(cgroup.name) or "")
+        return bool(pod and not pod.has_ended)
 
     def facts_of(self, cgroup: JobCgroup) -> JobFacts:
         return PodFacts(cgroup, self._state)
@@ -139,24 +145,35 @@ class KubernetesScheduler:
             job_id: {self._with_uuid(gpu, driver) for uid in its for gpu in holdings.get(uid, ())}
             for job_id, its in pods.items()
         }
-        holders = Counter(uuid for gpus in held.values() for uuid in {gpu.id for gpu in gpus})
+        used = {
+            job_id: frozenset().union(*(part.used_gpus for part in its)) for job_id, its in by_job.items()
+        }
+        is_known = {
+            job_id: all(uid in holdings or not may_have_gpus(pod) for uid, pod in its.items())
+            for job_id, its in pods.items()
+        }
+        own = {job_id: {gpu.id for gpu in gpus} for job_id, gpus in held.items()}
+        unrequested = {
+            job_id: {uuid for uuid, instance in used[job_id] if instance is None and is_known[job_id]}
+            - own[job_id]
+            for job_id in by_job
+        }
+        holders = Counter(uuid for uuids in own.values() for uuid in uuids)
+        users = holders + Counter(uuid for uuids in unrequested.values() for uuid in uuids)
         jobs = []
         for job_id, its in by_job.items():
-            used = frozenset().union(*(part.used_gpus for part in its))
-            uuids = {gpu.id for gpu in held[job_id]}
-            is_complete = all(uid in holdings or not may_have_gpus(pod) for uid, pod in pods[job_id].items())
-            # A card that it has used before may since have gone to another job, or been left by its pod.
-            if is_complete and (
-                taken := {uuid for uuid, instance in used if instance is None} - holders.keys()
-            ):
+            if unrequested[job_id]:
                 guard.report(
                     "GPUs' requests", "failed", "it uses a GPU that it has not requested", device=job_id
                 )
-                uuids |= taken
+            uuids = frozenset(own[job_id] | unrequested[job_id])
             is_shared = any(gpu.is_shared or holders[gpu.id] > 1 for gpu in held[job_id])
-            allocation = GpuAllocation(frozenset(range(len(uuids))), frozenset(uuids), is_complete, is_shared)
+            is_shared |= any(users[uuid] > 1 for uuid in unrequested[job_id])
+            allocation = GpuAllocation(frozenset(range(len(uuids))), uuids, is_known[job_id], is_shared)
             reading = self._totals[job_id].reading_of([part.reading for part in its])
-            jobs.append(JobSnapshot(self._with_requests(reading, pods[job_id]), None, allocation, used))
+            jobs.append(
+                JobSnapshot(self._with_requests(reading, pods[job_id]), None, allocation, used[job_id])
+            )
         return jobs
 
     def _with_requests(self, reading: JobUsageReading, pods: Mapping[str, Pod]) -> JobUsageReading:

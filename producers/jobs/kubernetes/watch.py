@@ -64,7 +64,7 @@ class Watch(Generic[T]):
                 self.objects = others if kind == "DELETED" else others | {uid: one}
 
     def _list_if_needed(self) -> None:
-        """Going on from our version is better than a list, since it brings the end of each deleted pod."""
+        """With a version, only check that the server answers. Its watch then brings deleted pods' ends."""
         if self._version:
             self._api.get("/version", object)
         else:

@@ -1,6 +1,7 @@
 """Says which job a pod belongs to, and what it requests. It reads only the pod, to need no other rights."""
 
 import math
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from rackpulse.producers.jobs.kubernetes.objects import Pod
 _KUBEFLOW, _LEADER_WORKER_SET = "training.kubeflow.org", "leaderworkerset.sigs.k8s.io"
 _QUEUES = ("kueue.x-k8s.io/queue-name", "volcano.sh/queue-name")
 _OF_THE_NODE = ("DaemonSet", "Node")
-_GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-", "amd.com/gpu", *(f"amd.com/{x}px_" for x in "sdtqc"))
+_GPU_RESOURCE = re.compile(r"(nvidia|amd)\.com/(gpu(\..+)?|mig-.+|[sdtqc]px_.+)")
+"""Not `nvidia.com/gpumem` and the like, with which some plugins divide a card."""
 
 
 class Workload(NamedTuple):
@@ -69,7 +71,7 @@ def user_of(pod: Pod, label: str | None) -> str:
 
 
 def is_gpu_resource(name: str) -> bool:
-    return name.startswith(_GPU_RESOURCES)
+    return bool(_GPU_RESOURCE.fullmatch(name))
 
 
 def may_have_gpus(pod: Pod) -> bool:

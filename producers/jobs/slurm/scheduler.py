@@ -72,6 +72,9 @@ class SlurmScheduler:
             self._tops = self._v1_tops() or [("", path) for path in self._v2_tops()]
         return [cgroup for top in self._tops for cgroup in self._jobs_in(*top)] if self._tops else None
 
+    def is_reserved(self, cgroup: JobCgroup) -> bool:
+        return False  # Slurm may leave the cgroups of ended jobs behind.
+
     def facts_of(self, cgroup: JobCgroup) -> JobFacts:
         return SlurmJobFacts(cgroup, self._root)
 

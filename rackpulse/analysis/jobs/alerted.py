@@ -169,9 +169,13 @@ def _after_pause(job: Row, alert: Alert) -> str:
 def _after_hang(job: Row, alert: Alert) -> str:
     again = f" If it hangs on {alert.node} again, tell the administrators." if alert.node else ""
     if alert.state == "firing" and not job["ended_at"]:
-        command = "kubectl delete" if is_of_kubernetes(job["job_id"]) else f"scancel {job['job_id']}"
+        ending = (
+            f"delete the {job['workload'] or 'job'}"
+            if is_of_kubernetes(job["job_id"])
+            else f"end it with `scancel {job['job_id']}`"
+        )
         return (
-            f"Save the ranks' stacks with py-spy or gdb, end it with `{command}` "
+            f"Save the ranks' stacks with py-spy or gdb, {ending} "
             f"and start again from its last checkpoint.{again}"
         )
     return f"Read its output from that time, and set NCCL_DEBUG=INFO for the next run.{again}"

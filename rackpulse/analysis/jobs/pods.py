@@ -1,12 +1,16 @@
 """Merges the records of a Kubernetes job's pods into one record for each run, as Slurm would give it."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import accumulate
 from typing import Any
 
 from rackpulse.analysis.totals import known_sum
 from rackpulse.model.hostlists import fold
+from rackpulse.model.job_records import REPEAT_UNFINISHED_S
 from rackpulse.model.rows import Row
 
+_RECORD_HOLDS = timedelta(seconds=2 * REPEAT_UNFINISHED_S)
 _OUTCOMES = (
     "RUNNING",
     "OUT_OF_MEMORY",
@@ -17,7 +21,7 @@ _OUTCOMES = (
     "CANCELLED",
     "UNKNOWN",
 )
-"""A run has the first of these that any of its pods has. So workers that are deleted after the launcher has
+"""A run gets the state of its pods that comes first here. So workers that are deleted after the launcher has
 completed, or after a rank has failed, do not hide that."""
 
 
@@ -32,6 +36,10 @@ def merge_pods(records: Sequence[Row]) -> list[tuple[dict[str, Any], int]]:
     ):
         key = record["pod"], record["submitted_at"]
         pods[key] = record, pods.get(key, (record, 0))[1] + 1
+    lapsed_at = max((one["ts"] for one in records), default=datetime.now(UTC)) - _RECORD_HOLDS
+    for key, (pod, count) in pods.items():
+        if pod["state"] == "RUNNING" and pod["ts"] < lapsed_at:  # Its node has died, or missed its end.
+            pods[key] = {**pod, "state": "UNKNOWN"}, count
     runs: list[list[tuple[Row, int]]] = []
     for pod, count in sorted(pods.values(), key=lambda one: _created_at(one[0])):
         if not runs or all(_is_before(earlier, pod) for earlier, _ in runs[-1]):
@@ -52,22 +60,36 @@ def _is_before(earlier: Row, later: Row) -> bool:
 
 
 def _merged(pods: Sequence[Row]) -> dict[str, Any]:
-    """A pod that ended before a newer one came was replaced, and counts only for the times and nodes."""
+    """A pod that ended before a newer one came was replaced, and does not decide the run's state."""
     newest = max(pods, key=_created_at)
     last = [pod for pod in pods if not _is_before(pod, newest)]
     deciding = min(last, key=lambda pod: (_OUTCOMES.index(pod["state"]), pod["ended_at"] or pod["ts"]))
-    nodes, ends = {pod["node_list"] for pod in pods}, [pod["ended_at"] for pod in last if pod["ended_at"]]
+    ends, most = [pod["ended_at"] for pod in last if pod["ended_at"]], _most_at_once(pods)
     record = {
         **deciding,
         "ts": max(pod["ts"] for pod in pods),
         "submitted_at": min(map(_created_at, pods)),
         "started_at": min(pod["started_at"] for pod in pods),
         "ended_at": max(ends) if ends and deciding["state"] != "RUNNING" else None,
-        "nodes": len(nodes),
-        "node_list": fold(nodes),
-        "pods": len(last),
-        "cores": known_sum(last, "cores"),
-        "mem_limit_bytes": known_sum(last, "mem_limit_bytes"),
-        "gpus": None if any(pod["gpus"] is None for pod in last) else known_sum(last, "gpus"),
+        "node_list": fold({pod["node_list"] for pod in pods}),
+        "oom_kills": sum(pod["state"] == "OUT_OF_MEMORY" for pod in pods),
+        "nodes": len({pod["node_list"] for pod in most}),
+        "pods": len(most),
+        "cores": known_sum(most, "cores"),
+        "mem_limit_bytes": known_sum(most, "mem_limit_bytes"),
+        "gpus": None if any(pod["gpus"] is None for pod in most) else known_sum(most, "gpus"),
     }
     return {name: value for name, value in record.items() if value is not None}
+
+
+def _most_at_once(pods: Sequence[Row]) -> list[Row]:
+    """Return the pods that existed together when there were the most. They give the job's size."""
+    never = datetime.max.replace(tzinfo=UTC)
+    ends = (never if pod["state"] == "RUNNING" else pod["ended_at"] or pod["ts"] for pod in pods)
+    spans = [
+        (pod, _created_at(pod), max(end, _created_at(pod) + timedelta.resolution))
+        for pod, end in zip(pods, ends, strict=True)
+    ]
+    changes = sorted(change for _, since, until in spans for change in [(since, 1), (until, -1)])
+    _, moment = max(zip(accumulate(step for _, step in changes), (at for at, _ in changes), strict=True))
+    return [pod for pod, since, until in spans if since <= moment < until]

@@ -51,14 +51,18 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     elapsed_s = max(span_s - suspended_s, 0)
     hung_s = min(sum(span.seconds for span in run.hung_spans(until)), elapsed_s)
     nodes, gpus = per_node(run), _per_gpu(run)
-    node_count = max(record.get("nodes", 0), len(nodes))
+    # Pods may move, so a job of theirs can have been on more nodes than it ever had at once.
+    node_count = record["nodes"] if "pods" in record else max(record.get("nodes", 0), len(nodes))
     has_every_node = len(nodes) == node_count
     covered_s = sum(own_values(allocations, "covered_s__sum"))
 
     def reserved(name: str, of_nodes: Iterable[float | None]) -> Any:
         """Prefer what the nodes report to Slurm's record, since use is measured against it."""
         total = whole_sum(of_nodes) if has_every_node else None
-        return record.get(name) if total is None else total
+        is_shared = (
+            name == "gpus" and "pods" in record and has_every_node
+        )  # A request may be for a time slice.
+        return record.get(name) if total is None and not is_shared else total
 
     row: dict[str, Any] = {name: record.get(name) for name in _FROM_SCHEDULER} | {
         "job_id": job_id,
@@ -87,8 +91,8 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     if "cpu_time_s" in record and row["measured_pct"] < _ENOUGH_MEASURED_PCT:
         row |= _accounted_use(record, elapsed_s, hung_s)
     row |= logged_gpu_use(run)
-    if state == "OUT_OF_MEMORY" and row["oom_kills"] == 0:
-        row["oom_kills"] = 1  # The kill that ends a job comes after its last sample.
+    if row["oom_kills"] is not None:  # The kill that ends a job or a pod comes after its last sample.
+        row["oom_kills"] = max(row["oom_kills"], record.get("oom_kills", 0), int(state == "OUT_OF_MEMORY"))
     if row["oom_kills"] or state == "OUT_OF_MEMORY":
         row["mem_efficiency_pct"] = None  # It wanted more than its limit, whatever the samples saw.
     metrics = compute_metrics(run, node_imbalance)

@@ -11,14 +11,14 @@ from tests.support.jobs import GIB, epoch_us, rows, summarise, told, usage, with
 JOB = "ml/fit"
 
 
-def pod(name, node, began, ended=None, state="COMPLETED"):
+def pod(name, node, began, ended=None, state="COMPLETED", gpus=0):
     """Its records, each as its own node's agent sends it."""
     fields = {
         "pod": name,
         "workload": "Job",
         "node_list": node,
         "nodes": 1,
-        "gpus": 0,
+        "gpus": gpus,
         "submitted_us": epoch_us(began - 5),
     }
     yield told(began, JOB, began=began, **fields)
@@ -33,8 +33,9 @@ def pod(name, node, began, ended=None, state="COMPLETED"):
         ([("launcher", "n1", 9, 100), ("worker", "n2", 0, 110, "CANCELLED")], [("COMPLETED", 2)]),
         ([("a", "n1", 0, 100, "FAILED"), ("b", "n1", 120, 300)], [("FAILED", 1), ("COMPLETED", 1)]),
         ([("a", "n1", 0, 100, "FAILED"), ("b", "n2", 0, 300), ("a2", "n1", 120, 300)], [("COMPLETED", 2)]),
+        ([("lost", "n1", -20_000), ("b", "n2", 0, 300)], [("UNKNOWN", 1), ("COMPLETED", 1)]),
     ],
-    ids=["one still runs", "workers are deleted", "a retry", "one pod is replaced"],
+    ids=["one still runs", "workers are deleted", "a retry", "one pod is replaced", "an end that nobody saw"],
 )
 def test_pods_make_runs(store, pods, runs):
     records = [record for one in pods for record in pod(*one)]
@@ -70,3 +71,16 @@ def test_requests_are_the_reservation_and_advice_speaks_of_resources(store):
         == "resources:\n  requests:\n    cpu: 300m\n    memory: 5Gi"
     )
     assert not any("--" in finding.change for finding in job.verdict.findings)
+
+
+def test_a_pod_that_moves_makes_the_job_no_larger_and_its_oom_kill_is_kept(store):
+    pods = [("a", "n1", 0, 100, "OUT_OF_MEMORY"), ("b", "n2", 0, 300), ("a2", "n3", 120, 300)]
+    ticks = [
+        with_jobs(second, usage(second, JOB, began=began, gpus=8, oom_kills=0), node=node, tick_s=10)
+        for _, node, began, ended, *_ in pods
+        for second in range(began + 10, ended, 10)
+    ]
+    records = [record for one in pods for record in pod(*one, gpus=8)]
+    summarise(store, *ticks, *sorted(records, key=lambda one: one.ts_us), now_s=400)
+    [job] = rows(store, "select state, nodes, gpus, oom_kills, measured_pct > 85 as is_measured from jobs")
+    assert job == {"state": "COMPLETED", "nodes": 2, "gpus": 16, "oom_kills": 1, "is_measured": True}

@@ -10,6 +10,7 @@ spec:
   template:
     metadata:
       labels: {{- include "rackpulse.labels" $it | nindent 8 }}
+      annotations: {checksum/settings: {{ sha256sum .Values.settings | quote }}}  # So that a change restarts it.
     spec:
       serviceAccountName: {{ .Release.Name }}-agent
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}

@@ -25,6 +25,9 @@ spec:
     metadata:
       labels: {{- include "rackpulse.labels" $it | nindent 8 }}
         rackpulse/store: {{ quote $.Release.Name }}
+      {{- if ne $component "processor" }}
+      annotations: {checksum/settings: {{ sha256sum $.Values.settings | quote }}}  # So that a change restarts it.
+      {{- end }}
     spec:
       {{- if eq $component "notify" }}
       serviceAccountName: {{ $.Release.Name }}-notify

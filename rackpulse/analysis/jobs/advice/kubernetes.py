@@ -66,6 +66,11 @@ def _low_cpu_use(job: Row, limits: JobThresholds) -> Advice | None:
 
 
 def _unused_node(job: Row, limits: JobThresholds) -> Advice | None:
+    unused = unused_nodes(job, limits)
+    with_gpus = {gpu["node"] for gpu in job["per_gpu"]}
+    # A launcher or a head has little to do, and may well have a node to itself.
+    if len(unused) == 1 and (unused[0] not in with_gpus if with_gpus else job["workload"] != "Job"):
+        return None
     advice = cores.unused_node(job, limits)
     return advice and Advice(advice.evidence, "Run fewer pods, or check that the program starts in each.")
 

@@ -123,3 +123,19 @@ def test_the_captured_claim_and_slice(stand_in):
         captured("kubernetes/resourceslice-mi300x.yaml").read_text(), type=ResourceSlice
     )
     assert list(kubelet.dra_names([offered]).values()) == ["0003:00:02.0"]
+
+
+def test_a_pod_on_anothers_card_is_reported_and_costs_only_that_cards_owner(with_pods, nvml):
+    nvml.set(0, compute="101 1000 -1")
+    with with_pods((pod("train", gpu=2), device("GPU-0", "GPU-1")), (pod("stray"), b"")) as node:
+        node.until(lambda one: owners(one) == {"GPU-0": (None, 1), "GPU-1": ("default/train", 1)})
+        node.until(lambda one: any("default/stray: it uses a GPU" in row.reason for row in one.source))
+        nvml.set(0, compute="100 1000 -1")
+        assert node.until(lambda one: owners(one)["GPU-0"] == ("default/train", 1))
+
+
+def test_a_pod_without_a_process_still_holds_its_card(with_pods):
+    node = with_pods((pod("pulling", gpu=1), device("GPU-0")))
+    shutil.rmtree(node.cgroups["pulling"] / "cri-containerd-1.scope")
+    with node:
+        assert node.until(lambda one: owners(one)["GPU-0"] == ("default/pulling", 1))

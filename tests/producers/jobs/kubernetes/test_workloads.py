@@ -86,7 +86,8 @@ def test_the_captured_train_jobs_requests():
 @pytest.mark.parametrize(
     ("status", "is_deleted", "expected"),
     [
-        (ended(), True, ("COMPLETED", "0:0")),
+        (ended(), False, ("COMPLETED", "0:0")),
+        (ended(), True, ("CANCELLED", "0:0")),
         (ended(3, "Error"), False, ("FAILED", "3:0")),
         (ended(137, "OOMKilled"), True, ("OUT_OF_MEMORY", "0:9")),
         (ended(143, "Error"), True, ("CANCELLED", "0:15")),
@@ -116,3 +117,7 @@ def test_an_end_is_sent_once_and_a_pod_that_vanished_unseen_is_unknown():
         ("a", "FAILED"),
         ("b", "UNKNOWN"),
     ]
+
+
+def test_a_share_of_a_cards_memory_is_no_number_of_gpus():
+    assert requested_gpus(typed(pod("p", gpu=1, **{"nvidia.com/gpumem": 3000}))) == 1
