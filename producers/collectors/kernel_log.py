@@ -116,6 +116,6 @@ class KernelLogCollector(Collector):
 
     def _explain(self, error: OSError) -> CollectionError:
         if isinstance(error, PermissionError):
-            fix = "Give the agent CAP_SYSLOG, or set kernel.dmesg_restrict=0. The gpu source has new faults."
+            fix = "Give the agent CAP_SYSLOG, or set kernel.dmesg_restrict=0."
             return CollectionError(_WHAT, "denied", f"{self._path} is closed to this user", fix)
         return explain_error(error, _WHAT, if_absent=f"Make the host's /dev/kmsg available as {self._path}.")

@@ -9,7 +9,7 @@ from rackpulse.producers.collectors.kernel_log import KernelLogCollector
 from rackpulse.producers.collectors.log_files import LogFileCollector
 from rackpulse.producers.collectors.perf.collector import PerfCollector
 from rackpulse.producers.collectors.rdma.collector import RdmaCollector
-from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend
+from rackpulse.producers.gpu.vendors import AllVendors
 from rackpulse.producers.jobs.collector import JobCollector
 from rackpulse.producers.jobs.node_states import NodeStateCollector
 from rackpulse.producers.jobs.slurm.controller import SqueueCollector
@@ -24,7 +24,7 @@ def create_collectors(settings: AgentSettings, spool_folder: Path | None = None)
 
     Their order matters: they add to the sample in turn, so each can complete the readings of earlier ones.
     """
-    gpus = NvidiaBackend(settings, spool_folder)
+    gpus = AllVendors(settings, spool_folder)
     jobs = JobCollector(settings, SlurmScheduler(settings.root), gpus)
     collectors: list[Collector] = [
         cpu.CpuCollector(settings),

@@ -25,10 +25,15 @@ class GpuProcesses(msgspec.Struct, frozen=True):
 
 
 class DriverCards(NamedTuple):
-    """The cards that the kernel's driver lists, including those that the settings exclude."""
+    """The cards that the kernel's driver lists, including those that the settings exclude.
+
+    Each partition of an AMD card is listed, with its number as the function of its address.
+    """
 
     minors: dict[str, int | None]  # The number of each card's file under /dev, by its PCI address.
-    node_has_gpus: bool  # Also true if they are of a vendor that the agent does not read.
+    node_has_gpus: bool  # Also true if the kernel has some that it does not list.
+    # The UUID of an AMD card or partition, by each other name that a scheduler may have for it.
+    aliases: dict[str, str] = {}  # noqa: RUF012
 
 
 class GpuBackend(Collector):

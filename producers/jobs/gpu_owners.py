@@ -4,13 +4,17 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from rackpulse.model import GpuInventory, JobUsageReading, MigReading, Sample
+from rackpulse.model.gpu_vendors import is_amd, is_whole_card
 from rackpulse.producers.gpu.backend import DriverCards
 from rackpulse.producers.jobs.job import GpuId, JobSnapshot
 
-CardOrder = tuple[str | None, ...]  # Cards' UUIDs by index. None is a card that the agent does not read.
+CardOrder = tuple[
+    str | None, ...
+]  # UUIDs of cards or AMD partitions, by index. None is one that is not read.
 
 _RULED_OUT_S = 24 * 3600
 
@@ -22,11 +26,17 @@ def possible_orders(
     if not driver or None in driver.minors.values() or 0 < len(driver.minors) <= last_index:
         return set()
     if not driver.minors:
-        by_index = {int(card.device): card.uuid for card in cards}
+        by_index = {int(card.device): card.uuid for card in cards if card.device.isdecimal()}
         return {tuple(map(by_index.get, range(max(by_index, default=-1) + 1)))}
-    by_pci = {card.pci: card.uuid for card in cards}
-    by_minor = sorted(driver.minors, key=lambda pci: driver.minors[pci] or 0)
-    return {tuple(map(by_pci.get, addresses)) for addresses in (sorted(driver.minors), by_minor)}
+    uuids = {card.pci: card.uuid for card in cards} | driver.aliases
+    by_pci = sorted(driver.minors)
+    orders = [by_pci, sorted(by_pci, key=lambda pci: driver.minors[pci] or 0)]
+    # With two vendors, either's cards may come first.
+    orders += [
+        sorted(order, key=lambda pci: pci in driver.aliases, reverse=is_amd_first)
+        for order, is_amd_first in product(orders, (False, True))
+    ]
+    return {tuple(map(uuids.get, addresses)) for addresses in orders}
 
 
 def _cards_at(order: CardOrder, indexes: Iterable[int]) -> frozenset[str]:
@@ -84,7 +94,8 @@ class GpuOwners:
         gpus: dict[str, GpuId] = {card.uuid: (card.uuid, None) for card in cards if card.uuid not in split}
         gpus |= {uuid: (one.uuid, one.gpu_instance) for one in self._instances for uuid in _devices(one)}
         # Slurm's releases count MIG devices in different orders, which shifts the whole cards' indexes too.
-        has_mig = split or any(uuid.startswith("MIG-") for job in jobs for uuid in job.allocation.uuids)
+        has_mig = not all(map(is_amd, split))
+        has_mig |= any(uuid.startswith("MIG-") for job in jobs for uuid in job.allocation.uuids)
         last_index = max((index for job in jobs for index in job.allocation.indexes), default=0)
         orders = possible_orders(cards, driver, last_index) if cards and not has_mig else set()
 
@@ -130,8 +141,9 @@ class GpuOwners:
             return None not in own and not job.used_gpus <= own
         if len(job.used_gpus) > len(allocation.indexes):
             return True  # No numbering can explain that, so none is ruled out.
-        used_cards = {uuid for uuid, _ in job.used_gpus}
-        return bool(orders) and not self._numbering.check(orders, allocation.indexes, used_cards)
+        names = {gpu: name for name, gpu in gpus.items()}
+        used = {names.get(gpu, gpu[0]) for gpu in job.used_gpus}
+        return bool(orders) and not self._numbering.check(orders, allocation.indexes, used)
 
     def _gpus_of(self, job: JobSnapshot, gpus: dict[str, GpuId], orders: set[CardOrder]) -> _JobGpus:
         allocation = job.allocation
@@ -139,8 +151,8 @@ class GpuOwners:
         if len(allocation.uuids) < len(allocation.indexes):
             names = self._numbering.cards(orders, allocation.indexes)
         found = job.used_gpus | {gpus[name] for name in names or allocation.uuids if name in gpus}
-        # An unknown card is one that the settings exclude, but an unknown MIG device may be on any card.
-        is_identified = names is not None and all(name in gpus or name.startswith("GPU-") for name in names)
+        # An unknown card is one that the settings exclude, but an unknown part of one may be on any card.
+        is_identified = names is not None and all(name in gpus or is_whole_card(name) for name in names)
         has_all = bool(gpus) and found.issuperset(gpus.values())
         has_its_own = allocation.is_complete and (is_identified or len(found) == len(allocation.indexes))
         return _JobGpus(found, has_all or has_its_own)
@@ -156,7 +168,8 @@ def _count(
         return len(allocation.indexes)
     if not driver:
         return None
-    if own.is_exact and len(driver.minors) <= len({uuid for uuid, _ in own.gpus}):
+    listed_cards = {pci.partition(".")[0] for pci in driver.minors}
+    if own.is_exact and len(listed_cards) <= len({uuid for uuid, _ in own.gpus}):
         return total  # It has all of the node's GPUs.
     return None if driver.node_has_gpus or total or allocation.indexes else 0
 

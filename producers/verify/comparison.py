@@ -15,7 +15,8 @@ from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
 from rackpulse.model.readings import MICRO
 from rackpulse.producers.runtime.health import FAULTS
 from rackpulse.producers.runtime.sampler import Sampler
-from rackpulse.producers.verify.tools import TOOLS, Tool, ToolValue
+from rackpulse.producers.verify.tools import TOOLS, Tool
+from rackpulse.producers.verify.values import ToolValue
 from rackpulse.system.errors import describe
 
 _ROUNDS = 3  # A value that jumps between reads will agree in another round. A wrong one never will.

@@ -2,16 +2,15 @@
 
 import csv
 import json
-import os
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC, Family
-from rackpulse.producers.host.tools import run_tool
+from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
+from rackpulse.producers.verify.amd_tools import read_amd_smi, read_rocm_smi
+from rackpulse.producers.verify.values import ToolValue, ask_tool
 
-_TIMEOUT_S = 20
 _MIB, _MILLI = 2**20, 1000
 # For each field of nvidia-smi: our field, the factor to our unit, and the tolerance in nvidia-smi's unit.
 SMI_FIELDS = {
@@ -59,14 +58,6 @@ _PERFQUERY_ERRORS = {
 }
 
 
-class ToolValue(NamedTuple):
-    family: Family
-    device: str
-    field: str
-    value: float | str
-    tolerance: float = 0  # Allows for rounding, and for change between two reads.
-
-
 class Tool(NamedTuple):
     name: str
     source: str
@@ -75,16 +66,12 @@ class Tool(NamedTuple):
     follows_root: bool = False  # Whether, from inside a container, it sees the devices that `root` shows.
 
 
-def _run(*command: str) -> str:
-    return run_tool(*command, timeout_s=_TIMEOUT_S, environment=os.environ | {"LC_ALL": "C"})
-
-
 def _nvidia_smi(settings: AgentSettings) -> Iterator[ToolValue]:
     # One field that it does not know would fail the whole query.
-    known = _run("nvidia-smi", "--help-query-gpu")
+    known = ask_tool("nvidia-smi", "--help-query-gpu")
     names = [name for name in SMI_FIELDS if f'"{name}"' in known]
     query = f"--query-gpu={','.join(['index', 'uuid', 'pci.bus_id', *names])}"
-    table = _run("nvidia-smi", query, "--format=csv,noheader,nounits")
+    table = ask_tool("nvidia-smi", query, "--format=csv,noheader,nounits")
     for row in csv.reader(table.splitlines(), skipinitialspace=True):
         if len(row) != 3 + len(names):
             raise OSError(f"nvidia-smi failed: {', '.join(row)}")
@@ -99,7 +86,7 @@ def _nvidia_smi(settings: AgentSettings) -> Iterator[ToolValue]:
 
 def _ibstat_ports(settings: AgentSettings) -> Iterator[tuple[str, ...]]:
     """Yield each port's adapter, number, state, physical state, rate and link layer."""
-    for adapter, text in re.findall(r"^CA '(.*)'\n((?:\s.*\n?)*)", _run("ibstat"), re.MULTILINE):
+    for adapter, text in re.findall(r"^CA '(.*)'\n((?:\s.*\n?)*)", ask_tool("ibstat"), re.MULTILINE):
         if not settings.excludes(adapter):
             yield from ((adapter, *port) for port in _IBSTAT_PORT.findall(text))
 
@@ -117,7 +104,7 @@ def _perfquery(settings: AgentSettings) -> Iterator[ToolValue]:
     for adapter, number, state, _, _, link_layer in _ibstat_ports(settings):
         if state == "Active" and link_layer == "InfiniBand":
             for flags, counters in [(["--extended"], _PERFQUERY_TRAFFIC), ([], _PERFQUERY_ERRORS)]:
-                answer = _run("perfquery", *flags, "-C", adapter, "-P", number)
+                answer = ask_tool("perfquery", *flags, "-C", adapter, "-P", number)
                 if not (counts := dict(re.findall(r"^(\w+):\.*(\d+)$", answer, re.MULTILINE))):
                     raise OSError(f"perfquery failed: {answer.strip()}")
                 for name in filter(counts.__contains__, counters):
@@ -126,7 +113,7 @@ def _perfquery(settings: AgentSettings) -> Iterator[ToolValue]:
 
 
 def _ip(_: AgentSettings) -> Iterator[ToolValue]:
-    for link in json.loads(_run("ip", "-json", "-statistics", "link")):
+    for link in json.loads(ask_tool("ip", "-json", "-statistics", "link")):
         yield ToolValue(NIC, link["ifname"], "state", link["operstate"].lower())
         for way, counts in link["stats64"].items():
             for name in ("bytes", "packets", "errors"):
@@ -134,7 +121,7 @@ def _ip(_: AgentSettings) -> Iterator[ToolValue]:
 
 
 def _df(_: AgentSettings) -> Iterator[ToolValue]:
-    table = _run("df", "--local", "--block-size=1", "--output=size,used,avail,itotal,iused,target")
+    table = ask_tool("df", "--local", "--block-size=1", "--output=size,used,avail,itotal,iused,target")
     tolerances = {"total_bytes": 0, "used_bytes": _MIB, "free_bytes": _MIB}
     tolerances |= {"total_inodes": 0, "used_inodes": 10}
     for line in table.splitlines()[1:]:
@@ -145,27 +132,29 @@ def _df(_: AgentSettings) -> Iterator[ToolValue]:
 
 
 def _free(_: AgentSettings) -> Iterator[ToolValue]:
-    names, row, *_swap = _run("free", "--bytes").splitlines()
+    names, row, *_swap = ask_tool("free", "--bytes").splitlines()
     sizes = dict(zip(names.split(), map(int, row.split()[1:]), strict=True))
     yield ToolValue(CPU, "", "mem_total_bytes", sizes["total"])
     yield ToolValue(CPU, "", "mem_used_bytes", sizes["total"] - sizes["available"], 64 * _MIB)
 
 
 def _lscpu(_: AgentSettings) -> Iterator[ToolValue]:
-    lines = _run("lscpu", "--online", "--parse=socket,core").splitlines()
+    lines = ask_tool("lscpu", "--online", "--parse=socket,core").splitlines()
     cores = [line for line in lines if not line.startswith("#")]
     yield ToolValue(CPU, "", "cores", len(cores))
     yield ToolValue(CPU, "", "threads_per_core", cores.count(cores[0]))
 
 
 def _uptime(_: AgentSettings) -> Iterator[ToolValue]:
-    loads = _run("uptime").rpartition(":")[2].split(",")
+    loads = ask_tool("uptime").rpartition(":")[2].split(",")
     for minutes, load in zip((1, 5, 15), loads, strict=True):
         yield ToolValue(CPU, "", f"load{minutes}_milli", float(load) * _MILLI, 10)
 
 
 TOOLS = (
     Tool("nvidia-smi", "gpu", _nvidia_smi, follows_root=True),
+    Tool("amd-smi", "gpu", read_amd_smi, follows_root=True),
+    Tool("rocm-smi", "gpu", read_rocm_smi, follows_root=True),
     Tool("ibstat", "rdma", _ibstat, follows_root=True),
     Tool("perfquery", "rdma", _perfquery, follows_root=True),
     Tool("ip", "netdev", _ip, lists_only_our_devices=False),

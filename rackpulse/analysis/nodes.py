@@ -55,7 +55,7 @@ _LAST_TICKS = """SELECT family, max(ts) AS ts FROM _ticks
 _EVENTS = f"""
     WITH latest AS (
         SELECT *, count(*) OVER same AS count,
-            if(kind = 'xid', {IS_HARMLESS_SQL}, kind = 'device_added') AS is_harmless
+            kind = 'device_added' OR {IS_HARMLESS_SQL} AS is_harmless
         FROM events WHERE node = $node
         WINDOW same AS (PARTITION BY device, kind, code, ts::DATE)
         QUALIFY row_number() OVER (same ORDER BY ts DESC) = 1

@@ -20,7 +20,7 @@ from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import to_datetime
-from rackpulse.model.xids import XID_KINDS, event_columns
+from rackpulse.model.xids import FAULT_KINDS, event_columns
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -64,7 +64,7 @@ def stored_recent(connection: DuckDBPyConnection, node: str, now: datetime) -> R
         )
         for family in _SHOWN_FAMILIES
     }
-    query = f"FROM events WHERE node = $node AND ts > $since AND kind IN {XID_KINDS} ORDER BY ts"
+    query = f"FROM events WHERE node = $node AND ts > $since AND kind IN {FAULT_KINDS} ORDER BY ts"
     xids = select(connection, query, node=node, since=until - XIDS_WITHIN)
     return RecentRows(node, until, tick_s, seen["origin"], rows, xids, clocks.ahead(node))
 
@@ -97,7 +97,7 @@ class LiveRows:
         while self._ticks and self._ticks[-1][0] >= ts:  # The clock was set back.
             self._ticks.pop()
         self._ticks.append((ts, {family: list(self._rows(family, sample)) for family in _SHOWN_FAMILIES}))
-        self._xids += (_xid_row(event) for event in sample.events if event.kind in XID_KINDS)
+        self._xids += (_xid_row(event) for event in sample.events if event.kind in FAULT_KINDS)
 
     def note_arrival(self, now: datetime) -> None:
         """Record when the last sample arrived from another machine, to estimate its clock's skew."""

@@ -60,7 +60,7 @@ def import_files(settings: Settings, files: tuple[Path, ...], columns: str | Non
     Jobs:          sacct -P, sacct --json
     Nodes:         raw files of HPCPerfStats (TACC Stats)
     GPUs:          nvidia-smi -q [-x], dmon -o DT, --query-gpu=timestamp,... --format=csv
-    Xid errors:    dmesg, journalctl, syslog
+    GPU faults:    dmesg, journalctl, syslog
     Fabric tests:  ClusterKit, perftest, nccl-tests, rackpulse check --format json
 
     Files may be gzipped. What the store already has is left out. If any file is bad, nothing is stored.

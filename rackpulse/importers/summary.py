@@ -60,10 +60,10 @@ def _described(file: Contents, node: str) -> tuple[str, str]:
         return _for_nodes(nodes), f"It has {counted(len(jobs), 'job')}"
     if gpu_ids := {gpu.uuid for log in file.gpu_logs for gpu in log.gpu_ids.values()}:
         return f" for node {node}", f"It has {counted(len(gpu_ids), 'GPU')}"
-    if file.noun != "Xid event":
+    if file.noun != "GPU fault":
         return "", "It has job runs"
     nodes = natsorted({log.node or node for log in file.event_logs}) or [node]
-    return _for_nodes(nodes), f"Its Xids are on {listed(nodes)}," if nodes[1:] else "Its Xids are"
+    return _for_nodes(nodes), f"Its faults are on {listed(nodes)}," if nodes[1:] else "Its faults are"
 
 
 def _for_nodes(nodes: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
     ts_us: TimestampUs
     kind: Name
-    """`xid`, `sxid`, `device_added` or `device_removed`. Later releases may add kinds."""
+    """`xid`, `sxid`, `amdgpu_*`, `device_added` or `device_removed`. Later releases may add kinds."""
     message: LongText
     code: _NonNegativeInt = None
     device: Str = None

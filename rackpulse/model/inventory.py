@@ -47,7 +47,7 @@ class Link(msgspec.Struct, omit_defaults=True):
     peer_kind: Name
     peer: Name
     path: Name
-    """As `nvidia-smi topo -m` spells it: `NV18`, `PIX`, `PXB`, `PHB`, `NODE` or `SYS`."""
+    """As `nvidia-smi topo -m` spells it: `NV18`, `PIX`, `PXB`, `PHB`, `NODE` or `SYS`; or `XGMI`."""
 
 
 class Inventory(msgspec.Struct, omit_defaults=True):

@@ -8,6 +8,7 @@ from rackpulse.model.readings.base import Severity
 NOTHING = "Nothing to do."
 WATCH = "Nothing now; call the vendor if it keeps coming back."
 RESTART_APPLICATION = "Restart the application."
+CHECK_COOLING = "Check the card's fans, heat sink and air or water flow."
 CALL_VENDOR = "Call the vendor."
 RESET_LATER = "Reset the GPU when its job ends."
 END_PEER_TRAFFIC = "End the jobs that use this GPU together with others; the driver then names the next step."

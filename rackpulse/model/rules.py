@@ -18,21 +18,24 @@ class RuleInfo(NamedTuple):
 
 _WORK = ("util_pct", "power_w", "sm_clock_mhz")
 RULES = {
-    "xid": RuleInfo("node", "Hardware Xid", "gpu", ("util_pct", "power_w")),
-    "xid_application": RuleInfo("node", "Application's Xid", "gpu", ("util_pct", "mem_used_bytes")),
+    "xid": RuleInfo("node", "GPU fault", "gpu", ("util_pct", "power_w")),
+    "xid_application": RuleInfo("node", "Application's GPU fault", "gpu", ("util_pct", "mem_used_bytes")),
     "gpu_ecc": RuleInfo("node", "Uncorrected memory error", "gpu", ("ecc_uncorrected_total",)),
-    "gpu_remap": RuleInfo("node", "Row remap", "gpu", ("remap_pending", "remap_failed")),
+    "gpu_remap": RuleInfo("node", "Row remap or bad page", "gpu", ("remap_pending", "remap_failed")),
     "gpu_needs_reset": RuleInfo("node", "GPU needs a reset", "gpu", ("util_pct", "power_w")),
     "gpu_lost": RuleInfo("node", "Lost or missing GPU", "gpu", ("power_w",)),
-    "nvml_stalled": RuleInfo("node", "NVML does not answer", "gpu", ("power_w",)),
+    "nvml_stalled": RuleInfo("node", "GPU driver does not answer", "gpu", ("power_w",)),
     "gpu_thermal": RuleInfo("node", "Thermal slowdown", "gpu", ("temp_c", "sm_clock_mhz")),
     "gpu_power_brake": RuleInfo("node", "Power brake", "gpu", ("sm_clock_mhz", "power_w")),
     "pcie_narrow": RuleInfo("node", "Narrowed PCIe link", "gpu", ("pcie_width",)),
     "pcie_replays": RuleInfo("node", "PCIe replays", "gpu", ("pcie_replays_total",)),
     "nvlink_errors": RuleInfo(
-        "node", "NVLink errors", "gpu", ("nvlink_crc_errors_total", "nvlink_replays_total", "nvlink_tx_mbps")
+        "node",
+        "GPU link errors",
+        "gpu",
+        ("nvlink_crc_errors_total", "nvlink_replays_total", "nvlink_tx_mbps"),
     ),
-    "nvlink_down": RuleInfo("node", "NVLink down", "gpu", ("nvlinks_up",)),
+    "nvlink_down": RuleInfo("node", "GPU link down", "gpu", ("nvlinks_up",)),
     "nvlink_fabric": RuleInfo("node", "NVLink fabric", "gpu", ("nvlinks_up", "nvlink_tx_mbps")),
     "port_down": RuleInfo("node", "Port down", "nic", ("tx_mbps", "rate_gbps")),
     "port_flapping": RuleInfo("node", "Flapping port", "nic", ("link_downed_total", "tx_mbps")),
@@ -75,7 +78,8 @@ _RULES_OF_CAUSES = {
 }
 CAUSES = {rule: cause for cause, rules in _RULES_OF_CAUSES.items() for rule in rules.split()}
 """The cause that an incident has, by its first rule. Any other rule is a cause of its own."""
-XID_CAUSES = {"memory": "GPU memory", "link": "GPU links", "cabling": "Power or cooling"}
+XID_CAUSES = {"memory": "GPU memory", "link": "GPU links"}
+XID_CAUSES |= dict.fromkeys(["cabling", "cooling"], "Power or cooling")
 XID_CAUSES |= dict.fromkeys(["driver", "firmware"], "GPU driver or firmware")
 
 

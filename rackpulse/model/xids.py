@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
+from rackpulse.model.amdgpu_faults import AMDGPU_FAULTS
 from rackpulse.model.events import Event
 from rackpulse.model.readings.base import MICRO, Severity
 from rackpulse.model.remedies import (
@@ -31,6 +32,8 @@ APPLICATION_STOPPED, REMAP_PENDING, REMAP_FAILED, OFF_THE_BUS, RECOVERY_CHANGED 
 SAME_XID_US = 30 * MICRO
 """The greatest time between two reports that count as the same Xid."""
 XID_KINDS = ("xid", "sxid")
+FAULT_KINDS = (*XID_KINDS, *AMDGPU_FAULTS)
+"""The kinds of event that a GPU's driver reports."""
 
 
 class Explanation(NamedTuple):
@@ -127,13 +130,16 @@ _UNKNOWN = Explanation(
 _NVLINK_5 = range(144, 151)
 _NEW_RECOVERY = re.compile(r" to 0x[0-9a-f]+ \(([\w ]{1,40})\)")
 _HARMLESS_CODES = tuple(code for code, one in _EXPLANATIONS.items() if one.severity == "info")
-IS_HARMLESS_SQL = f"""code IN {_HARMLESS_CODES}
-    AND NOT (code = {RECOVERY_CHANGED} AND regexp_matches(message, ' to 0x0*[1-9a-f]'))"""
+_HARMLESS_KINDS = tuple(kind for kind, (*_, severity) in AMDGPU_FAULTS.items() if severity == "info")
+IS_HARMLESS_SQL = f"""if(kind != 'xid', kind IN {_HARMLESS_KINDS}, code IN {_HARMLESS_CODES}
+    AND NOT (code = {RECOVERY_CHANGED} AND regexp_matches(message, ' to 0x0*[1-9a-f]')))"""
 """A condition on the view `events` that holds where `explain` gives the severity `info`."""
 
 
 def explain(kind: str, code: int | None, message: str) -> Explanation | None:
-    """The meaning of an Xid or SXid, and what to do about it. None for any other event."""
+    """The meaning of a driver's fault, and what to do about it. None for any other event."""
+    if kind in AMDGPU_FAULTS:
+        return Explanation(*AMDGPU_FAULTS[kind])
     if kind == "sxid":
         return _by_fatality("An NVSwitch error", message, RESET_ALL)
     if kind != "xid":
@@ -145,6 +151,14 @@ def explain(kind: str, code: int | None, message: str) -> Explanation | None:
             f"The driver asks for: {demand.asked}", "consequence", demand.remedy, demand.severity
         )
     return _EXPLANATIONS.get(code or 0, _UNKNOWN)
+
+
+def event_name(event: Row) -> str:
+    """Such as `Xid 48` or `amdgpu page fault`."""
+    kind: str = event["kind"]
+    if kind in XID_KINDS:
+        return f"{'SXid' if kind == 'sxid' else 'Xid'} {event['code']}"
+    return kind.replace("_", " ")
 
 
 def explained(event: Row) -> dict[str, Any]:

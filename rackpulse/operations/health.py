@@ -28,6 +28,7 @@ from rackpulse.producers.collectors.kernel_log import KernelLogCollector
 from rackpulse.producers.collectors.registry import create_collectors
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.gpu.pause import GpuPause
+from rackpulse.producers.gpu.report import ALL_CARDS
 from rackpulse.producers.host.sysfs import read_text
 from rackpulse.producers.runtime.health import FAULTS, CollectionError, Health
 from rackpulse.producers.runtime.known_hardware import (
@@ -158,15 +159,20 @@ def judge(
         return Fitness("unfit", _in_words(faults, node), may_pass=all(one.hold_s for one in faults))
     for source in ("gpu", "rdma"):
         health = snapshot.healths[source]
+        # On a node with two vendors, the other's cards still give rows.
+        unread = [error for error in health.errors if error.what == ALL_CARDS and error.fix]
         is_blind = (
-            source == "gpu" and snapshot.has_gpus and not snapshot.latest(GPU) and health.state != "off"
+            source == "gpu"
+            and snapshot.has_gpus
+            and (unread or not snapshot.latest(GPU))
+            and health.state != "off"
         )
         if (
             is_blind
             or health.state == "stalled"
             or (health.state in ("failed", "denied") and not health.has_values)
         ):
-            what = health.errors[0] if health.errors else "the GPUs that the kernel lists"
+            what = next(iter(unread or health.errors), "the GPUs that the kernel lists")
             return Fitness("cannot tell", f"the source {source} cannot read {what}")
     for source in _SOURCES:
         health = snapshot.healths[source]
@@ -195,7 +201,7 @@ def _findings(
                 _row(group.family, one) for one in readings.get(group.family) or snapshot.latest(group.family)
             ]
             group.remember(context, rows)
-            if group.family is GPU and rows:  # NVML gave rows, so it works, even if a call has failed.
+            if group.family is GPU and rows:  # The driver gave rows, so it works, even if a call has failed.
                 state.episodes.close(lambda rule, _: rule == "nvml_stalled", now_us, "")
             for rule in group.rules:
                 state.episodes.observe(rule.name, rule.judge(context, rows), now_us)

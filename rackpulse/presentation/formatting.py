@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from statistics import median_low
 
 from rackpulse.model import pcie
+from rackpulse.model.gpu_vendors import is_amd, link_name
 from rackpulse.model.readings.gpu import FABRIC_OK
 from rackpulse.model.remedies import recovery
 from rackpulse.model.rows import Row
@@ -88,7 +89,9 @@ def port_name(port: Row) -> str:
 
 
 def gpu_faults(card: Row, peers: Sequence[Row]) -> list[str]:
-    """The faults of a GPU that need an operator. Its peers show how many NVLinks should be up."""
+    """The faults of a GPU that need an operator. Its peers show how many links should be up."""
+    of_amd, links = is_amd(card["uuid"]), f"{link_name(card['uuid'])}s"
+    peers = [peer for peer in peers if is_amd(peer["uuid"]) == of_amd]
     usual_links = median_low([peer["nvlinks_up"] for peer in peers if peer["nvlinks_up"] is not None] or [0])
     lacks_links = card["nvlinks_up"] is not None and card["nvlinks_up"] < usual_links
     is_narrow = pcie.is_narrow(card) and pcie.is_working(card) and pcie.is_only_narrow_one(card, peers)
@@ -100,11 +103,11 @@ def gpu_faults(card: Row, peers: Sequence[Row]) -> list[str]:
         f"the driver asks for: {demand and demand.asked}": demand,
         f"NVLink fabric: {card['nvlink_fabric']}": card["nvlink_fabric"] not in (None, FABRIC_OK),
         counted(uncorrected or 0, "uncorrected ECC error"): uncorrected,
-        "a row could not be remapped": card["remap_failed"],
+        "a bad page could not be retired" if of_amd else "a row could not be remapped": card["remap_failed"],
         "a row remap waits for a reset": card["remap_pending"],
         "a page retirement waits for a reset": card["retirement_pending"],
         f"PCIe x{card['pcie_width']} of x{card['pcie_width_top']}": is_narrow,
-        f"{card['nvlinks_up']} NVLinks up, against {usual_links} on its peers": lacks_links,
+        f"{card['nvlinks_up']} {links} up, against {usual_links} on its peers": lacks_links,
     }
     return [fault for fault, holds in faults.items() if holds]
 
@@ -120,6 +123,8 @@ def gpu_wear(card: Row) -> list[str]:
         "NVLink retrain": ["nvlink_recoveries"],
         "NVLink CRC error": ["nvlink_crc_errors"],
         "bad NVLink packet": ["nvlink_rcv_errors"],
+        "deferred ECC error": ["ecc_deferred"],
+        "XGMI error": ["xgmi_corrected_errors", "xgmi_uncorrected_errors"],
     }
     totals = {noun: sum(card[f"{name}_total"] or 0 for name in names) for noun, names in counters.items()}
     return [counted(total, noun) for noun, total in totals.items() if total]

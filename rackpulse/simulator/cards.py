@@ -1,9 +1,10 @@
-"""A simulated GPU, whole or divided by MIG, and the Xids that its driver logs."""
+"""A simulated GPU, whole or divided by MIG, and the faults that its driver logs."""
 
 import random
 from dataclasses import dataclass
 
 from rackpulse.model import Event, GpuInventory, GpuProcessReading, GpuReading, MigReading
+from rackpulse.model.amdgpu_lines import AmdgpuLog
 from rackpulse.model.readings import MILLI
 from rackpulse.model.xid_lines import find_xid, short_pci_address
 from rackpulse.simulator.allocations import SimulatedRank
@@ -230,22 +231,27 @@ class SimulatedGpu:
 
 class KernelLog:
     def __init__(self) -> None:
-        self._waiting: list[tuple[int, SimulatedGpu, int, int]] = []
+        self._waiting: list[tuple[int, SimulatedGpu, str]] = []
         self._position = 0
+        self._amdgpu = AmdgpuLog()
 
     def will_log(self, at_us: int, card: SimulatedGpu, pid: int, *codes: int) -> None:
+        prefix = f"NVRM: Xid (PCI:{short_pci_address(card.facts.pci or '')})"
+        lines = (f"{prefix}: {code}, {_XID_TEXTS[code].format(pid=pid)}" for code in codes)
+        self.will_log_lines(at_us, card, *lines)
+
+    def will_log_lines(self, at_us: int, card: SimulatedGpu, *lines: str) -> None:
         """A millisecond apart."""
-        self._waiting += [(at_us + 1000 * number, card, pid, code) for number, code in enumerate(codes)]
+        self._waiting += [(at_us + 1000 * number, card, line) for number, line in enumerate(lines)]
         self._waiting.sort(key=lambda line: line[0])
 
     def read(self, now: Moment) -> list[Event]:
         events = []
         while self._waiting and self._waiting[0][0] < now.at_us:
-            at_us, card, pid, code = self._waiting.pop(0)
-            address, text = short_pci_address(card.facts.pci or ""), _XID_TEXTS[code].format(pid=pid)
+            at_us, card, line = self._waiting.pop(0)
             self._position += 1
-            line = f"NVRM: Xid (PCI:{address}): {code}, {text}"
-            if event := find_xid(line, at_us + now.ts_us - now.at_us, self._position):
+            if event := find_xid(line, 0) or self._amdgpu.find_fault(line, lambda _: (0, 0)):
+                event.ts_us, event.position = at_us + now.ts_us - now.at_us, self._position
                 event.device, event.uuid = card.facts.device, card.facts.uuid
                 events.append(event)
         return events

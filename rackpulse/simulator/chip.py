@@ -1,7 +1,7 @@
 """The GPU models that the simulator knows, and a chip's clock, power and heat.
 
-The power of a spinning card is from public reports of hangs, except the A4000's. The other figures are
-plausible, and are not fitted to a measurement.
+The power of a spinning card is from public reports of hangs, except the A4000's and the MI300X's.
+The other figures are plausible, and are not fitted to a measurement.
 """
 
 import math
@@ -39,6 +39,7 @@ L40S = GpuModel("L40S", "8.9", 46_068, 350, 35, 80, 97)
 A4000 = GpuModel("RTX A4000", "8.6", 16_376, 140, 15, 40, 62)
 T4 = GpuModel("T4", "7.5", 15_360, 70, 10, 28, 41)
 GB10 = GpuModel("GB10", "12.1", 122_570, 90, 4, 11, 15, is_integrated=True)
+MI300X = GpuModel("Instinct MI300X", "gfx942", 196_592, 750, 124, 160, 200, nvlinks=7)
 
 
 class Chip:

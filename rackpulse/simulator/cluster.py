@@ -18,6 +18,9 @@ from rackpulse.simulator.timeline import MINUTE_US, TimeSpan
 HISTORY_S = 3 * 3600
 WORN_ERRORS_PER_S = 1 / 15
 _KINDS: tuple[Kind, ...] = ("h100", "h100", "mig", "cpu")
+_AMD_PLACES, _RACK_NODES = (10, 14), 16
+"""In each rack, these nodes have AMD's cards in place of MIG."""
+_AMD_FAULT_S = -600
 # When each fault starts, in seconds from the end of the history.
 _PAST_S = {"port_flapping": -8400, "oom_kill": -6600, "straggler_heat": -3900, "hang_dead_rank": -2400}
 _LIVE_S = {"hang_idle_rank": 10, "straggler_power_limit": 5, "port_degraded": 45, "xid_48_memory": 90}
@@ -40,7 +43,7 @@ _BEFORE_US, _AFTER_US = 5 * MINUTE_US, 12 * MINUTE_US
 class DemoCluster:
     def __init__(self, node_count: int, seed: int, boot_us: int, live_us: int) -> None:
         """The history ends at `live_us`. The seed says where faults strike."""
-        kinds = {node_name(number): _KINDS[number % len(_KINDS)] for number in range(node_count)}
+        kinds = {node_name(number): _kind(number) for number in range(node_count)}
         self.fleet, self._rng = Fleet(kinds, _specs(kinds), seed, boot_us), random.Random(seed)
         self._boot_us, self._next_fault_us = boot_us, live_us + _RECURRENCE_US
         self.nodes = list(self.fleet.nodes.values())
@@ -56,6 +59,7 @@ class DemoCluster:
         ]:
             if (start_us := live_us + after_s * MICRO) >= boot_us:
                 self._strike(kind, queue, start_us)
+        self._hang_amd_card(seed, live_us + _AMD_FAULT_S * MICRO)
 
     def samples(self, ts_us: int, tick_ms: int) -> list[Sample]:
         """One sample of every node. This also plans the next recurring fault."""
@@ -73,6 +77,14 @@ class DemoCluster:
         )
         self.labels.append(inject(kind, self._rng, self.fleet, queue, start_us))
 
+    def _hang_amd_card(self, seed: int, start_us: int) -> None:
+        """It draws its own random numbers, so that it moves no other fault."""
+        queue = next((one for one in self.fleet.queues if one.spec.partition == "amd"), None)
+        if queue and start_us - _BEFORE_US >= self._boot_us:
+            queue.book(workload.TRAINING, TimeSpan(start_us - _BEFORE_US, start_us + _AFTER_US))
+            site = any_site(random.Random(seed), self.fleet, queue, TimeSpan(start_us, start_us + MINUTE_US))
+            self.labels.append(gpus.amd_hang_and_reset(site)._replace(kind="amd_hang_and_reset"))
+
     def _wear_out(self, queue: Queue, live_us: int) -> None:
         """The first node has a bad cable and a hot card throughout, and a card whose memory fails."""
         always = any_site(self._rng, self.fleet, queue, TimeSpan(self._boot_us))
@@ -84,12 +96,20 @@ class DemoCluster:
             gpus.memory_xids(any_site(self._rng, self.fleet, queue, failure))
 
 
+def _kind(number: int) -> Kind:
+    return "mi300x" if number % _RACK_NODES in _AMD_PLACES else _KINDS[number % len(_KINDS)]
+
+
 def _specs(kinds: Mapping[str, Kind]) -> Iterator[QueueSpec]:
     """The first node always trains, so that its faults show."""
-    whole, mig, cpu = ([name for name in kinds if kinds[name] == kind] for kind in ("h100", "mig", "cpu"))
+    whole, cpu = ([name for name in kinds if kinds[name] == kind] for kind in ("h100", "cpu"))
     yield QueueSpec("gpu", whole[:1], [workload.TRAINING], range(8))
     for n in range(1, len(whole), 2):
         yield QueueSpec("gpu", whole[n : n + 2], workload.ON_WHOLE_CARDS, range(8))
-    yield from (QueueSpec("mig", [name], workload.ON_MIG_CARDS, range(4)) for name in mig)
+    for name, kind in kinds.items():
+        if kind == "mig":
+            yield QueueSpec("mig", [name], workload.ON_MIG_CARDS, range(4))
+        elif kind == "mi300x":
+            yield QueueSpec("amd", [name], [workload.TRAINING], range(8))
     yield from (QueueSpec("cpu", cpu[n : n + 2], workload.ON_MANY_CORES) for n in range(0, len(cpu), 2))
     yield from (QueueSpec("cpu", [name], workload.ON_FEWER_CORES) for name in cpu)

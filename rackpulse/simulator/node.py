@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from rackpulse.model import (
+    GpuInventory,
     InferenceReading,
     Inventory,
     Link,
@@ -18,23 +19,26 @@ from rackpulse.model import (
     Sample,
     SourceReading,
 )
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.model.readings import MICRO, MILLI
 from rackpulse.simulator.allocations import JobTick, SimulatedAllocation, SimulatedRank, storage_bytes
+from rackpulse.simulator.amd_cards import SimulatedAmdGpu
 from rackpulse.simulator.cards import KernelLog, SimulatedGpu
-from rackpulse.simulator.chip import A4000, GB10, H100, L40S, T4, GpuModel
+from rackpulse.simulator.chip import A4000, GB10, H100, L40S, MI300X, T4, GpuModel
 from rackpulse.simulator.host import Host
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.ports import Role, SimulatedPort
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.timeline import Moment, StateTimeline, TimeSpan
 
-Kind = Literal["h100", "l40s", "a4000", "t4", "gb10", "mig", "cpu"]
+Kind = Literal["h100", "l40s", "a4000", "t4", "gb10", "mi300x", "mig", "cpu"]
 CARDS: dict[Kind, list[GpuModel]] = {
     "h100": [H100] * 8,
     "l40s": [L40S] * 4,
     "a4000": [A4000] * 4,
     "t4": [T4] * 4,
     "gb10": [GB10],
+    "mi300x": [MI300X] * 8,
     "mig": [H100] * 4,
     "cpu": [],
 }
@@ -57,11 +61,12 @@ class SimulatedNode:
         self.name, self._kind, self._queues = name, kind, queues
         self._rng = rng = random.Random(f"{seed}/{name}")
         self.states, self.host, self.kernel_log = StateTimeline(HostState(boot_us)), Host(rng), KernelLog()
+        card_class = SimulatedAmdGpu if kind == "mi300x" else SimulatedGpu
         self.cards = [
-            SimulatedGpu(rng, index, model, has_mig=kind == "mig") for index, model in enumerate(CARDS[kind])
+            card_class(rng, index, model, has_mig=kind == "mig") for index, model in enumerate(CARDS[kind])
         ]
         self.ports: list[SimulatedPort] = []
-        for _ in range(8 if kind == "h100" else 1):
+        for _ in range(8 if kind in ("h100", "mi300x") else 1):
             self.add_port("compute")
         self.add_port("storage")
         self.oom_kills: list[tuple[int, str]] = []
@@ -225,13 +230,15 @@ def _gpu_health(sample: Sample, now: Moment) -> SourceReading:
     return SourceReading(now.clock_us, "gpu", "ok")
 
 
+def _path(card: GpuInventory) -> str:
+    return "XGMI" if is_amd(card.uuid) else f"NV{card.nvlinks}" if card.nvlinks else "NODE"
+
+
 def _take_inventory(present: Sequence[SimulatedGpu], ports: Sequence[SimulatedPort]) -> Inventory:
     cards, adapters = [replace(card.facts) for card in present], [port.facts for port in ports]
     compute_ports = sum(port.role == "compute" for port in ports)
-    links = [
-        Link(one.device, "gpu", other.device, f"NV{one.nvlinks}" if one.nvlinks else "NODE")
-        for one, other in permutations(cards, 2)
-    ]
+    links = [Link(one.device, "gpu", other.device, _path(one)) for one, other in permutations(cards, 2)]
+    has_nvidia = not all(is_amd(card.uuid) for card in cards)
     for card_number, card in zip((card.index for card in present), cards, strict=True):
         nearest = adapters[min(card_number, compute_ports - 1)]
         card.nearest_adapters, card.nearest_path = [nearest.device], "PIX" if card.nvlinks else "PXB"
@@ -244,8 +251,8 @@ def _take_inventory(present: Sequence[SimulatedGpu], ports: Sequence[SimulatedPo
         cpu_model="Simulated 48-core processor",
         numa_nodes=2,
         gpu_driver="simulated" if cards else None,
-        imex_state="not installed" if cards else None,
-        imex_channels=0 if cards else None,
+        imex_state="not installed" if has_nvidia else None,
+        imex_channels=0 if has_nvidia else None,
         gpus=cards,
         adapters=adapters,
         links=links,

@@ -34,10 +34,10 @@ WAITING = {"cards": SPINNING, "ports": {"mbps": 0}}
 
 
 class Job:
-    def __init__(self, nodes=2, gpus=4, **thresholds):
+    def __init__(self, nodes=2, gpus=4, vendor="GPU", **thresholds):
         self.rules = ClusterRules(AlertSettings(thresholds=AlertThresholds(**thresholds)))
         self.nodes, self.gpus = [f"n{number + 1}" for number in range(nodes)], gpus
-        self.second = 0
+        self.second, self.vendor = 0, vendor
 
     def run(self, seconds, cards=None, ports=None, odd=None, without=(), io_mbps=None, cores=None, **step):
         """Gives the new revisions. `odd` has the fields of "n1 3", "n1 mlx5_0" or the cards of "n1"."""
@@ -52,7 +52,9 @@ class Job:
             for node in nodes:
                 for index in map(str, range(self.gpus)):
                     fields = (cards or {}) | odd.get(node, {}) | odd.get(f"{node} {index}", {})
-                    job.cards.append(replace(WORKING, node=node, uuid=f"GPU-{index}", device=index, **fields))
+                    job.cards.append(
+                        replace(WORKING, node=node, uuid=f"{self.vendor}-{index}", device=index, **fields)
+                    )
                 port = PortStep(node, "mlx5_0", 1, is_up=True, rate_gbps=400, mbps=100_000, errors=0)
                 job.ports.append(replace(port, **(ports or {}) | odd.get(f"{node} mlx5_0", {})))
                 job.busy_cores[node] = (cores or {}).get(node, 8)

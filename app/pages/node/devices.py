@@ -1,6 +1,6 @@
 """The node's GPUs with their MIG instances and links, and its RDMA ports."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import streamlit as st
 
@@ -9,6 +9,7 @@ from rackpulse.app.components.links import link
 from rackpulse.app.components.tables import Cell, CommaList, Span, measured, show_line, show_links, show_table
 from rackpulse.app.pages.node.cells import named
 from rackpulse.model.catalogue import GPU, MIG, NIC
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import (
     HARMLESS_THROTTLE_REASONS,
@@ -22,8 +23,12 @@ from rackpulse.presentation.formatting import (
 )
 
 _VERSIONS = [("Driver", "gpu_driver"), ("CUDA", "cuda_version")]
+_LINK_LEGENDS = {
+    "NVLink": "NV4, for example, is a pair of cards joined by 4 NVLinks",
+    "XGMI": "XGMI is a pair of cards with a direct link",
+}
 _PATH_LEGEND = (
-    "NV4, for example, is a pair of cards joined by 4 NVLinks: keep tightly coupled ranks on such pairs. "
+    "keep tightly coupled ranks on such pairs. "
     "Other paths use PCIe. PIX crosses one switch and PXB several, PHB the host bridge, NODE two host "
     "bridges of one processor, and SYS the link between processors. A card's traffic to other nodes should "
     "leave by its nearest adapter."
@@ -46,8 +51,10 @@ def show_gpus(state: NodeSnapshot) -> None:
         f"Growth is that of the last {duration(GROWTH_WITHIN)}."
     )
     if instances := state.latest[MIG]:
+        is_all_amd = all(is_amd(one["uuid"]) for one in instances)
+        part, units = ("Partition", "Compute units") if is_all_amd else ("MIG instance", "SMs")
         show_table(
-            ["MIG instance", "Profile", "SMs", "SMs active", "Memory used"],
+            [part, "Profile", units, f"{units} active", "Memory used"],
             (_instance_row(state, one) for one in instances),
         )
 
@@ -63,7 +70,7 @@ def _card_row(state: NodeSnapshot, card: Row) -> list[Cell]:
     if card["mem_util_pct"] is not None:
         busy.append(Span(f"memory {card['mem_util_pct']}%", "faint"))
     if card["mig_instances"] is not None and card["util_pct"] is None:
-        busy = [Span("MIG: see its instances", "faint")]
+        busy = [Span("see its partitions" if is_amd(card["uuid"]) else "MIG: see its instances", "faint")]
     held_back = card["held_back"]
     notes = [
         *(Span(fault, "bad") for fault in gpu_faults(card, state.latest[GPU])),
@@ -96,33 +103,22 @@ def _instance_row(state: NodeSnapshot, instance: Row) -> list[Cell]:
     ]
 
 
-def show_nvlink(state: NodeSnapshot) -> None:
+def show_topology(state: NodeSnapshot) -> None:
     if not state.cards or not (host := state.host):
         return
-    st.subheader("NVLink and topology", anchor=False)
-    domains = sorted({card["nvlink_domain"] for card in state.cards} - {None})
-    unjoined = [card["device"] for card in state.cards if card["nvlink_domain_state"] not in (None, "joined")]
-    if unjoined:
-        problem = f"Not joined to the NVLink fabric: GPU {', '.join(unjoined)}."
-        show_line(Span(problem, "bad"), "Check the fabric manager.")
-    if domains:
-        show_line(
-            f"In the NVLink domain {', '.join(domains)}: joined cards reach its other nodes over NVLink."
-        )
-    elif not unjoined:
-        has_links = any(card["nvlinks"] for card in state.cards)
-        show_line(
-            "NVLink reaches no further than this machine." if has_links else "No card reports an NVLink."
-        )
-    imex = f"IMEX: {host['imex_state'] or 'unknown'}"
-    if channels := host["imex_channels"]:
-        imex += f", {counted(channels, 'channel')}"
-    versions = [f"{label} {host[name]}" for label, name in _VERSIONS if host[name]]
-    show_line(Span(" · ".join([imex, *versions]), "faint"))
-    links_up = {card["uuid"]: card["nvlinks_up"] for card in state.latest[GPU] if not state.is_stale(card)}
+    links = sorted({"XGMI" if is_amd(card["uuid"]) else "NVLink" for card in state.cards})
+    st.subheader(f"{', '.join(links)} and topology", anchor=False)
+    facts = [f"{label} {host[name]}" for label, name in _VERSIONS if host[name]]
     headings = ["GPU", "Model", "Compute", "PCI", "VBIOS", "NUMA"]
-    headings += ["NVLinks up", "Nearest adapter", "NVLink across nodes"]
-    show_table(headings, (_inventory_row(card, links_up.get(card["uuid"])) for card in state.cards))
+    headings += ["NVLinks up" if links == ["NVLink"] else "Links up", "Nearest adapter"]
+    if "NVLink" in links:
+        _show_nvlink_domain(state.cards)
+        facts.insert(0, _imex(host))
+        headings.append("NVLink across nodes")
+    show_line(Span(" · ".join(facts), "faint"))
+    links_up = {card["uuid"]: card["nvlinks_up"] for card in state.latest[GPU] if not state.is_stale(card)}
+    rows = (_inventory_row(card, links_up.get(card["uuid"])) for card in state.cards)
+    show_table(headings, (row[: len(headings)] for row in rows))
     if len(state.cards) > 1:
         devices = [card["device"] for card in state.cards]
         paths = {
@@ -133,7 +129,29 @@ def show_nvlink(state: NodeSnapshot) -> None:
             for one in devices
         )
         show_table(["Between cards", *(f"GPU {device}" for device in devices)], matrix)
-    st.caption(_PATH_LEGEND)
+    st.caption(f"{'; '.join(_LINK_LEGENDS[name] for name in links)}: {_PATH_LEGEND}")
+
+
+def _show_nvlink_domain(cards: Sequence[Row]) -> None:
+    domains = sorted({card["nvlink_domain"] for card in cards} - {None})
+    unjoined = [card["device"] for card in cards if card["nvlink_domain_state"] not in (None, "joined")]
+    if unjoined:
+        problem = f"Not joined to the NVLink fabric: GPU {', '.join(unjoined)}."
+        show_line(Span(problem, "bad"), "Check the fabric manager.")
+    if domains:
+        show_line(
+            f"In the NVLink domain {', '.join(domains)}: joined cards reach its other nodes over NVLink."
+        )
+    elif not unjoined:
+        has_links = any(card["nvlinks"] and not is_amd(card["uuid"]) for card in cards)
+        show_line(
+            "NVLink reaches no further than this machine." if has_links else "No card reports an NVLink."
+        )
+
+
+def _imex(host: Row) -> str:
+    channels = f", {counted(host['imex_channels'], 'channel')}" if host["imex_channels"] else ""
+    return f"IMEX: {host['imex_state'] or 'unknown'}{channels}"
 
 
 def _inventory_row(card: Row, links_up: int | None) -> list[Cell]:
@@ -165,8 +183,8 @@ def _domain_cell(card: Row) -> Cell:
 def _path(one: str, other: str, path: str | None) -> Cell:
     if one == other or path is None:
         return "" if one == other else None
-    if path.startswith("NV"):
-        return Span(path, "good", f"GPU {one} to GPU {other} over NVLink")
+    if path.startswith(("NV", "XGMI")):
+        return Span(path, "good", f"GPU {one} to GPU {other} over {path if path == 'XGMI' else 'NVLink'}")
     return Span(path, "faint", f"GPU {one} to GPU {other} over PCIe")
 
 

@@ -55,7 +55,7 @@ def show_state(node: str) -> None:
     show_problems(node, state)
     devices.show_gpus(state)
     devices.show_fabric(node, state)
-    devices.show_nvlink(state)
+    devices.show_topology(state)
     host.show_node_jobs(state)
     host.show_processes(state)
     host.show_host(state)

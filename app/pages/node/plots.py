@@ -54,14 +54,12 @@ SECTIONS = {
             "Near zero in training suggests that the job runs in full precision.",
         ),
         Plot(
-            "NVLink sent",
+            "Sent to other cards",
             GPU,
             {"nvlink_tx_mbps": ""},
-            "Data to other cards. Ranks of one job should look alike.",
+            "Data over the links between cards. Ranks of one job should look alike.",
         ),
-        Plot(
-            "SMs active, by MIG instance", MIG, {"sm_active_pct": ""}, "Each instance's share of its own SMs."
-        ),
+        Plot("SMs active, by instance", MIG, {"sm_active_pct": ""}, "Each instance's share of its own SMs."),
     ],
     "Fabric and network": [
         Plot(

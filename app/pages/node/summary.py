@@ -16,6 +16,7 @@ from rackpulse.app.pages.node.cells import SOURCE_TONES, staleness
 from rackpulse.model.catalogue import CPU, GPU, SOURCE
 from rackpulse.model.liveness import is_stale
 from rackpulse.model.rows import Row
+from rackpulse.model.xids import event_name
 from rackpulse.presentation.formatting import ALARMING_SOURCE_STATES, age, clock_skew, counted, duration, size
 from rackpulse.presentation.periods import format_time, to_second, zone_name
 
@@ -98,13 +99,11 @@ def show_problems(node: str, state: NodeSnapshot) -> None:
 
 
 def _event_row(event: Row) -> list[Cell]:
-    coded = {"xid": f"Xid {event['code']}", "sxid": f"SXid {event['code']}"}
-    name = coded.get(event["kind"], event["kind"].replace("_", " "))
     details = event["message"] if event["cause"] in _CAUSES_WITH_DETAILS else ""
     return [
         to_second(event["ts"]),
         f"GPU {event['device']}" if event["uuid"] else event["device"],
-        Span(name, "plain" if event["is_harmless"] else "bad", event["message"]),
+        Span(event_name(event), "plain" if event["is_harmless"] else "bad", event["message"]),
         counted(event["count"], "time"),
         [event["meaning"] or event["message"], Span(details, "faint")],
         event["action"] or "",

@@ -25,7 +25,7 @@ def judge_hang(context: JobContext, episode: Episode | None) -> Verdicts:
     was_critical = episode is not None and episode.finding.severity == "critical"
     has_resumed = was_critical and any(map(context.is_working, cards))
     if not has_resumed:
-        waiting = list(filter(context.is_waiting, cards))
+        waiting = _waiting_cards(context)
         if _are_blocking_job(waiting, context) and not context.is_exchanging:
             finding = _judge_wait(context, waiting, episode)
             return {context.subject: finding} if finding else {}
@@ -33,6 +33,15 @@ def judge_hang(context: JobContext, episode: Episode | None) -> Verdicts:
             return {}  # A burst of traffic or a missing power reading does not show that work goes on.
     _end_wait(context)
     return {context.subject: None} if cards else {}
+
+
+def _waiting_cards(context: JobContext) -> list[GpuStep]:
+    """A card that may read busy while it idles counts only if the job has lost a node, a card or a port."""
+    waiting = list(filter(context.is_waiting, context.used_cards))
+    certain = [card for card in waiting if not card.may_read_busy_when_idle]
+    if certain != waiting and (context.missing_nodes or _lost_cards(context) or _down_ports(context)):
+        return waiting
+    return certain
 
 
 def _judge_wait(context: JobContext, waiting: list[GpuStep], episode: Episode | None) -> Finding | None:

@@ -10,7 +10,8 @@ from operator import itemgetter
 from statistics import fmean, median, median_high
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, NO_WORK, POWER_BRAKE, POWER_CAP, TOO_HOT
+from rackpulse.model.gpu_vendors import link_name
+from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, NO_WORK, POWER_BRAKE, TOO_HOT
 from rackpulse.presentation.formatting import bit_rate, counted
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.steps import GpuStep, PortStep
@@ -80,9 +81,9 @@ def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
                 cause, how = "heat", how + ("" if card.temp_c is None else f", at {card.temp_c} °C")
             elif card.held_back_bits & (POWER_BRAKE | HARDWARE_SLOWDOWN):
                 cause = "power brake"
-            elif not card.held_back_bits & POWER_CAP and (card.util_pct or 0) >= _LEAST_BUSY_PCT:
+            elif not card.is_power_capped and (card.util_pct or 0) >= _LEAST_BUSY_PCT:
                 cause = "clock"
-            elif card.held_back_bits & POWER_CAP and 0 < (card.power_limit_w or 0) < usual_limit_w:
+            elif card.is_power_capped and 0 < (card.power_limit_w or 0) < usual_limit_w:
                 cause = "power limit"
                 how += f", limited to {card.power_limit_w:.0f} W of {usual_limit_w:.0f}"
             else:
@@ -118,8 +119,9 @@ def _faulty_links(context: JobContext) -> Iterator[Laggard]:
             yield _of_port(port, "link errors", how, {"errors": round(port.errors)})
     for card in context.used_cards:
         if card.nvlink_errors:
-            how = f"counts {counted(round(card.nvlink_errors), 'NVLink error')} in 10 s"
-            yield _of_card(card, "NVLink errors", how, {"errors": round(card.nvlink_errors)})
+            error = f"{link_name(card.uuid)} error"
+            how = f"counts {counted(round(card.nvlink_errors), error)} in 10 s"
+            yield _of_card(card, f"{error}s", how, {"errors": round(card.nvlink_errors)})
         elif card.is_narrow:
             yield _of_card(card, "PCIe link", "has a narrowed PCIe link", {})
         elif card.pcie_replays:

@@ -10,8 +10,10 @@ import msgspec
 
 from rackpulse.model.catalogue import DISK, GPU, JOB_USAGE, LUSTRE, NIC, Family
 from rackpulse.model.gpu_activity import IDLE_GPU_PCT
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
+from rackpulse.model.readings.gpu import POWER_CAP
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.presentation.formatting import port_name
 from rackpulse.processors.rules.history import History
@@ -21,6 +23,7 @@ from rackpulse.sinks.views.queries import view_over
 STEP_S = 10
 STEP_US = STEP_S * MICRO
 _STOPPED_CORES = 0.05
+_AT_LIMIT_SHARE = 0.95
 
 
 class GpuStep(msgspec.Struct, eq=False, gc=False):
@@ -59,6 +62,17 @@ class GpuStep(msgspec.Struct, eq=False, gc=False):
     def is_idle(self) -> bool:
         """A card without a reading is neither busy nor idle."""
         return self.util_pct is not None and not self.is_busy
+
+    @property
+    def is_power_capped(self) -> bool:
+        """Some AMD cards do not say what holds them back, so their power tells."""
+        is_at_limit = 0 < (self.power_limit_w or 0) * _AT_LIMIT_SHARE <= (self.power_w or 0)
+        return bool(self.held_back_bits & POWER_CAP) or (is_amd(self.uuid) and is_at_limit)
+
+    @property
+    def may_read_busy_when_idle(self) -> bool:
+        """Radeon cards can. A reading does not name its model, but only MI300 and later count XGMI data."""
+        return is_amd(self.uuid) and self.nvlink_mbps is None
 
     @property
     def name(self) -> str:

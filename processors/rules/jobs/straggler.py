@@ -4,6 +4,7 @@ from collections import defaultdict
 from itertools import product
 from statistics import fmean
 
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.laggards import LOADS, Laggard, find_laggards
@@ -19,8 +20,13 @@ _ACTIONS = {
     "link rate": CHECK_CABLE,
     "link errors": CHECK_CABLE,
     "NVLink errors": "reset the GPU, and call the vendor if they return.",
+    "XGMI link errors": "reset the GPU, and call the vendor if they return.",
     "PCIe link": "reseat the card and its riser.",
     "unknown": "see whether the fault stays with the node or follows the rank.",
+}
+_AMD_ACTIONS = _ACTIONS | {
+    "power limit": "set the card's power limit as its peers have it (amd-smi set --power-cap).",
+    "clock": "reset the card's clocks (amd-smi reset --clocks).",
 }
 
 
@@ -90,6 +96,8 @@ def _learn_loads(context: JobContext) -> None:
 
 def _finding(context: JobContext, laggards: list[Laggard], slowed_pct: float | None) -> Finding:
     first = laggards[0]
+    cards = (card for card in context.used_cards if (card.node, card.device) == (first.node, first.device))
+    actions = _AMD_ACTIONS if any(is_amd(card.uuid) for card in cards) else _ACTIONS
     if len(laggards) > 1:
         how = f"{first.how}, and {len(laggards) - 1} more on that node lag too"
         first = first._replace(culprit="node", device=None, how=how)
@@ -97,7 +105,7 @@ def _finding(context: JobContext, laggards: list[Laggard], slowed_pct: float | N
     return context.finding(
         "warning",
         f"{f'runs {slowed_pct:.0f}% slower' if slowed_pct else 'has a straggler'}: {first.how}; {cause}",
-        f"Restart the job without {first.node}, then {_ACTIONS[first.cause]}",
+        f"Restart the job without {first.node}, then {actions[first.cause]}",
         node=first.node,
         device=first.device,
         evidence=first.figures

@@ -1,4 +1,4 @@
-"""The rules for a GPU's PCIe link, its NVLinks and the NVLink fabric."""
+"""The rules for a GPU's PCIe link, its NVLinks or XGMI links, and the NVLink fabric."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from rackpulse.model import pcie
+from rackpulse.model.gpu_vendors import is_amd, link_name
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK, FABRIC_STARTING
 from rackpulse.model.remedies import RESEAT, RESET_ALL, RESET_LATER
@@ -18,10 +19,16 @@ from rackpulse.processors.rules.node.growth import Limit, growth_columns, judge_
 from rackpulse.processors.rules.node.rule import NodeRule, has_grown, is_below
 
 _PCIE_GT_PER_S = {1: 2.5, 2: 5}
-_NVLINK_FATAL = ("nvlink_recoveries", "nvlink_failed_recoveries", "nvlink_integrity_errors")
+_NVLINK_FATAL = (
+    "nvlink_recoveries",
+    "nvlink_failed_recoveries",
+    "nvlink_integrity_errors",
+    "xgmi_uncorrected_errors",
+)
 _NVLINK_NOISE = (
     *("nvlink_replays", "nvlink_rcv_errors", "nvlink_malformed_packets"),
     *("nvlink_buffer_overruns", "nvlink_effective_errors", "nvlink_symbol_errors"),
+    "xgmi_corrected_errors",
 )
 NVLINK_ERRORS = ("nvlink_crc_errors", *_NVLINK_FATAL, *_NVLINK_NOISE)
 
@@ -82,17 +89,18 @@ def _nvlink_fabric(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
 
 def _nvlink_down(context: NodeContext, row: Row) -> Finding | None:
     best = context.state.cards[row["uuid"]].nvlinks
-    if row["mig_instances"] is not None:  # MIG turns the links off.
+    if row["mig_instances"] is not None and not is_amd(row["uuid"]):  # MIG turns the links off.
         best.value = 0
     if (up := row["nvlinks_up"]) >= (usual := context.best(best, row["nvlinks_up"])):
         return None
+    links = "xgmi_links" if is_amd(row["uuid"]) else "nvlinks"
     return card_finding(
         context,
         row,
         "critical",
-        f"{up} of its {usual} NVLinks are up",
+        f"{up} of its {usual} {link_name(row['uuid'])}s are up",
         RESET_ALL,
-        evidence={"nvlinks_up": up, "nvlinks_before": usual},
+        evidence={f"{links}_up": up, f"{links}_before": usual},
         hold_s=context.limits.narrow_link_s
         if up
         else context.limits.boot_s,  # All links retrain after a reset.

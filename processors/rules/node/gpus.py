@@ -6,9 +6,10 @@ from typing import Any
 
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.gpu_activity import is_idle
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, TOO_HOT
-from rackpulse.model.remedies import REBOOT, REPLACE, RESET, RESET_LATER, recovery
+from rackpulse.model.remedies import CHECK_COOLING, REBOOT, REPLACE, RESET, RESET_LATER, recovery
 from rackpulse.model.rows import Row
 from rackpulse.model.xids import REMAP_PENDING
 from rackpulse.presentation.formatting import counted, listed
@@ -37,7 +38,8 @@ def _ecc(context: NodeContext, row: Row) -> Finding | None:
     if not new:
         return None
     what = counted(new, "new uncorrected memory error")
-    return card_finding(context, row, "critical", what, RESET, evidence={"increase": new, "total": total})
+    remedy = REBOOT if is_amd(row["uuid"]) else RESET  # amdgpu keeps its counts through a reset.
+    return card_finding(context, row, "critical", what, remedy, evidence={"increase": new, "total": total})
 
 
 def _remaps(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
@@ -47,12 +49,23 @@ def _remaps(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
 
 def _remap(context: NodeContext, row: Row) -> Finding | None:
     context.state.cards[row["uuid"]].remap_xid = None
+    if is_amd(row["uuid"]):
+        return _bad_pages(context, row)
     evidence = {name: row[name] for name in (*_REMAPS, "rows_remapped_uncorrected_total")}
     if row["remap_failed"]:
         return card_finding(context, row, "critical", _REMAP_FAILED, REPLACE, evidence=evidence)
     if row["remap_pending"] or row["retirement_pending"]:
         what = f"a {'row remap' if row['remap_pending'] else 'page retirement'} waits for a reset"
         return card_finding(context, row, "warning", what, RESET_LATER, evidence=evidence)
+    return None
+
+
+def _bad_pages(context: NodeContext, row: Row) -> Finding | None:
+    """amdgpu retires a bad page once nothing uses it, and at the latest when the driver next loads."""
+    if row["remap_failed"]:
+        return card_finding(context, row, "critical", "a bad memory page could not be retired", REBOOT)
+    if row["retirement_pending"]:
+        return card_finding(context, row, "warning", "a bad memory page waits to be retired", RESET_LATER)
     return None
 
 
@@ -93,7 +106,7 @@ def _thermal(context: NodeContext, row: Row) -> Finding | None:
         row,
         "critical" if row["held_back_bits"] & _HALVED_BY_HEAT else "warning",
         f"heat slows it down{heat}{_clock(row)}",
-        "Check the card's fans, heat sink and air or water flow.",
+        CHECK_COOLING,
         evidence={name: row[name] for name in ("temp_c", "mem_temp_c", "sm_clock_mhz", "held_back_bits")},
         hold_s=context.limits.thermal_s,
         flicker_s=_FLICKER_S,

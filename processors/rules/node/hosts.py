@@ -1,9 +1,10 @@
-"""The rules for a node's disks and memory, and for an NVML that does not answer."""
+"""The rules for a node's disks and memory, and for a GPU driver that does not answer."""
 
 from collections.abc import Sequence
 
 from rackpulse.model.catalogue import CPU, FILESYSTEM, JOB_USAGE, SOURCE
 from rackpulse.model.disks import FULLNESS_COLUMNS, full_pct, inodes_used_pct, space_used_pct
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, listed, size
 from rackpulse.processors.rules.episodes import MAX_JOBS, Finding, Verdicts
@@ -28,14 +29,17 @@ def _nvml_stalled(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     for row in rows:
         if row["source"] != "gpu":
             continue
-        # The source also says "failed" for one lost card. If other cards are read, NVML itself works.
+        # The source also says "failed" for one lost card. If other cards are read, the driver itself works.
         if row["state"] != "stalled" and (row["state"] != "failed" or context.state.layouts.get("gpu")):
             return {"": None}
+        reason = row["reason"] or row["state"]
+        has_amd = "amdgpu" in reason or any(map(is_amd, context.state.cards))
+        through, fault = ("", "the cause") if has_amd else (" through NVML", "an Xid")
         return {
             "": context.finding(
                 "critical",
-                f"cannot read its GPUs through NVML ({row['reason'] or row['state']})",
-                "Look for an Xid in the kernel log; drain and reboot the node if it lasts.",
+                f"cannot read its GPUs{through} ({reason})",
+                f"Look for {fault} in the kernel log; drain and reboot the node if it lasts.",
                 evidence={"state": row["state"], "reason": row["reason"]},
                 hold_s=context.limits.nvml_stalled_s,
             )

@@ -1,7 +1,8 @@
-"""Groups Xids into incidents: a storm or a cascade is one alert, which names its first cause."""
+"""Groups Xids and amdgpu's faults into incidents: a storm or a cascade is one alert, named by its cause."""
 
 from typing import Any
 
+from rackpulse.model.amdgpu_faults import PAGE_FAULT
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.events import FROM_NVML
 from rackpulse.model.readings import MICRO
@@ -9,7 +10,14 @@ from rackpulse.model.readings.base import Severity
 from rackpulse.model.remedies import REMEDIES
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
-from rackpulse.model.xids import APPLICATION_STOPPED, REMAP_FAILED, REMAP_PENDING, XID_KINDS, explained
+from rackpulse.model.xids import (
+    APPLICATION_STOPPED,
+    FAULT_KINDS,
+    REMAP_FAILED,
+    REMAP_PENDING,
+    event_name,
+    explained,
+)
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Episode
 from rackpulse.processors.rules.node.context import NodeContext
@@ -22,7 +30,7 @@ _MOST_LISTED = 32
 
 def take_xid(context: NodeContext, event: Row) -> None:
     """`event` is a row of the events table. It may be much older than the sample that brought it."""
-    if event["kind"] not in XID_KINDS:
+    if event["kind"] not in FAULT_KINDS:
         return
     # An event cannot be newer than its sample. A date in the future would keep its alert open until then.
     ts_us = min(event["ts"], context.ts_us + context.state.tick_ms * 1000 + _CASCADE_S * MICRO)
@@ -48,7 +56,9 @@ def take_xid(context: NodeContext, event: Row) -> None:
         card.remap_xid = event["code"]
         context.state.layouts.pop(GPU.name, None)  # So that the rules for GPUs see the next sample.
     is_cleanup = event["cause"] == "consequence" and f"Xid {APPLICATION_STOPPED}" in evidence["counts"]
-    is_over = rule == _APPLICATION and (event["code"] == APPLICATION_STOPPED or is_cleanup)
+    is_over = rule == _APPLICATION and (
+        event["code"] == APPLICATION_STOPPED or event["kind"] == PAGE_FAULT or is_cleanup
+    )
     finding = context.finding(
         severity,
         _in_words(evidence, rule),
@@ -114,7 +124,7 @@ def _first(event: Row) -> dict[str, Any]:
 
 
 def _with_event(evidence: dict[str, Any], event: Row, place: str) -> dict[str, Any]:
-    counts, from_nvml, name = dict(evidence["counts"]), list(evidence["from_nvml"]), _name(event)
+    counts, from_nvml, name = dict(evidence["counts"]), list(evidence["from_nvml"]), event_name(event)
     if event["id"] in from_nvml:  # The kernel's log repeats an Xid that NVML has reported.
         from_nvml.remove(event["id"])
     elif name in counts or len(counts) < _MOST_LISTED:
@@ -128,12 +138,8 @@ def _with_event(evidence: dict[str, Any], event: Row, place: str) -> dict[str, A
     }
 
 
-def _name(event: Row) -> str:
-    return f"{'SXid' if event['kind'] == 'sxid' else 'Xid'} {event['code']}"
-
-
 def _in_words(evidence: dict[str, Any], rule: str) -> str:
-    first, counts = _name(evidence), evidence["counts"]
+    first, counts = event_name(evidence), evidence["counts"]
     names = {name: name + (f" ({count:,} times)" if count > 1 else "") for name, count in counts.items()}
     meaning = evidence["meaning"] or "no explanation"
     words = f"{'NVSwitch' if evidence['kind'] == 'sxid' else 'GPU'} {evidence['device'] or '?'}: "

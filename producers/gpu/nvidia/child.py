@@ -1,29 +1,23 @@
-"""The child process that calls NVML. For each request byte on its input, it writes one report."""
+"""The child process that calls NVML."""
 
-import os
-import signal
 import threading
-import time
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
-from typing import NoReturn
 
-import msgspec
 import pynvml
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.loading import load_section
+from rackpulse.producers.gpu.child import CardReaders, serve
+from rackpulse.producers.gpu.nvidia.backend import NO_LIBRARY
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevices
 from rackpulse.producers.gpu.nvidia.events import XidListener
 from rackpulse.producers.gpu.nvidia.readings import read_cards
-from rackpulse.producers.gpu.nvidia.report import LENGTH, NO_LIBRARY, SLOW_TICK, NvmlReport, no_cards
 from rackpulse.producers.gpu.nvidia.slow_readings import SlowReader
-from rackpulse.producers.runtime.guard import GuardedReader
-from rackpulse.producers.runtime.timer import monotonic_us
+from rackpulse.producers.gpu.report import GpuReport, no_cards
 
 _START_WAIT_S = 2
-_SLOW_CALL_TIMEOUT_S = 2
 
 
 class NvmlSession:
@@ -31,31 +25,16 @@ class NvmlSession:
 
     def __init__(self, settings: AgentSettings) -> None:
         pynvml.nvmlInit()
-        self._budget_s = 0.7 * settings.interval
         self._cards = NvmlDevices(settings)
         self._xids = XidListener()
-        self._readings = GuardedReader(partial(read_cards, self._cards), settings.interval)
         slow_reader = SlowReader(self._cards, self._xids, settings.root)
-        self._slow = GuardedReader(slow_reader.read, settings.slow_tick_ms / 1000, _SLOW_CALL_TIMEOUT_S)
-        self._is_new = True
+        self._readers = CardReaders(settings, partial(read_cards, self._cards), slow_reader.read)
 
-    def report(self, is_slow_tick: bool) -> NvmlReport:
-        started_us, deadline_s = monotonic_us(), time.monotonic() + self._budget_s
-        self._readings.start()
-        cards = self._readings.take(self._budget_s)
-        is_due, self._is_new = is_slow_tick or self._is_new, False
-        if is_due:
-            self._slow.start()
-        slow_reports = self._slow.take(deadline_s - time.monotonic() if is_due else 0)
-        return NvmlReport(
-            "failed" if self._cards.need_restart() else "ready",
-            self._readings.errors + self._slow.errors,
-            cards,
-            self._cards.lost(),
-            self._xids.take(),
-            slow_reports[0] if slow_reports else None,
-            monotonic_us() - started_us,
-        )
+    def report(self, is_slow_tick: bool) -> GpuReport:
+        report = self._readers.report(is_slow_tick)
+        report.state = "failed" if self._cards.need_restart() else "ready"
+        report.lost, report.events = self._cards.lost(), self._xids.take()
+        return report
 
 
 def _start(started: Future[NvmlSession]) -> None:
@@ -65,7 +44,7 @@ def _start(started: Future[NvmlSession]) -> None:
         started.set_exception(error)
 
 
-def _report(started: Future[NvmlSession], is_slow_tick: bool) -> NvmlReport:
+def _report(started: Future[NvmlSession], is_slow_tick: bool) -> GpuReport:
     try:
         return started.result(_START_WAIT_S).report(is_slow_tick)
     except TimeoutError:
@@ -86,22 +65,11 @@ def _report(started: Future[NvmlSession], is_slow_tick: bool) -> NvmlReport:
         return no_cards("failed", "failed", f"NVML does not start: {error}", fix)
 
 
-def main() -> NoReturn:
-    # The agent decides when this process ends, by closing its input.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    # Whatever the library prints must stay out of the reports.
-    reports = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+def _open() -> Callable[[bool], GpuReport]:
     started: Future[NvmlSession] = Future()
     threading.Thread(target=_start, args=[started], daemon=True).start()
-    with suppress(BrokenPipeError):
-        while request := os.read(0, 1):
-            report = msgspec.msgpack.encode(_report(started, request == SLOW_TICK))
-            reports.write(LENGTH.pack(len(report)) + report)
-            reports.flush()
-    os._exit(0)  # The library's exit handlers could hang too.
+    return partial(_report, started)
 
 
 if __name__ == "__main__":
-    main()
+    serve(_open)

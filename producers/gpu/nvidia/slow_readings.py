@@ -17,8 +17,8 @@ from rackpulse.producers.gpu.nvidia.client import Field, NvmlClient, newest
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevice, NvmlDevices
 from rackpulse.producers.gpu.nvidia.events import XidListener
 from rackpulse.producers.gpu.nvidia.mig import MigInstances
-from rackpulse.producers.gpu.nvidia.report import SlowReport
 from rackpulse.producers.gpu.nvidia.topology import active_links, find_links, read_domain
+from rackpulse.producers.gpu.report import SlowReport
 from rackpulse.producers.host.pci import slot_lanes
 from rackpulse.producers.host.system import is_in_container
 from rackpulse.producers.runtime.guard import Guard, Readings

@@ -19,7 +19,7 @@ _LEFT_OUT = ("closed", "from_nvml")
 """`closed` is shown with the alert's other facts, and `from_nvml` is internal to its rule."""
 _UNITS = {"pct": "%", "c": " °C", "w": " W", "mhz": " MHz", "gbps": " Gb/s", "mbps": " Mb/s", "s": " s"}
 _WORDS = {word.lower(): word for word in ("GPU", "GPUs", "UUID", "UUIDs", "PCI", "PCIe", "NVLink", "NVLinks")}
-_WORDS |= {word.lower(): word for word in ("SM", "ECC", "CRC", "PID", "ACK", "MIG")}
+_WORDS |= {word.lower(): word for word in ("SM", "ECC", "CRC", "PID", "ACK", "MIG", "XGMI")}
 _WORDS |= {"mem": "memory", "temp": "temperature", "temps": "temperatures", "util": "busy", "peers": "peers'"}
 _WORDS |= {"phys": "physical", "rcv": "receive", "xmit": "send", "err": "errors"}
 _TITLES = {

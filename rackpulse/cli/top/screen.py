@@ -21,6 +21,7 @@ from rackpulse.cli.top.series import (
     ports,
 )
 from rackpulse.model.catalogue import CPU
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.model.liveness import is_stale
 from rackpulse.presentation.formatting import HARMLESS_THROTTLE_REASONS, age, bit_rate, clock_skew
 from rackpulse.system.logs import printable
@@ -130,6 +131,7 @@ class Screen:
 
 def _card_cells(card: DeviceHistory) -> list[Cell]:
     is_mig = card.now("mig_instances") is not None and card.now("util_pct") is None
+    is_mig &= not is_amd(card.last["uuid"])
     return [
         "MIG" if is_mig else _number(card.now("util_pct"), unit="%"),
         _gib(card.now("mem_used_bytes"), card.now("mem_total_bytes")),

@@ -9,7 +9,7 @@ from natsort import natsorted
 from rackpulse.analysis.recent import RecentRows
 from rackpulse.model.catalogue import GPU, NIC, SOURCE, Family
 from rackpulse.model.rows import Row
-from rackpulse.model.xids import explained
+from rackpulse.model.xids import event_name, explained
 from rackpulse.presentation.formatting import ALARMING_SOURCE_STATES, duration, gpu_faults, port_name
 
 _QUIET_MBPS = 1
@@ -116,8 +116,8 @@ def _findings(
         if growth := ", ".join(f"{name} +{count}" for name, count in device.fresh_errors.items()):
             yield False, device.name, f"{growth} in the last {duration(recent.ts - first_ts)}"
     for xid in {(xid["device"], xid["kind"], xid["code"]): explained(xid) for xid in recent.xids}.values():
-        kind, subject = ("SXid", "switch") if xid["kind"] == "sxid" else ("Xid", "GPU")
-        text = f"{kind} {xid['code']} at {xid['ts']:%H:%M:%S}. {xid['meaning']}"
+        subject = "switch" if xid["kind"] == "sxid" else "GPU"
+        text = f"{event_name(xid)} at {xid['ts']:%H:%M:%S}. {xid['meaning']}"
         yield xid["severity"] != "info", f"{subject} {xid['device'] or '?'}", text
     for port in ports:
         for counter in port.last["saturated"]:

@@ -1,4 +1,4 @@
-"""Imports the Xid errors in kernel logs, as dmesg, the journal, syslog and pdsh save them."""
+"""Imports the Xids and amdgpu's faults in kernel logs, as dmesg, the journal, syslog and pdsh save them."""
 
 import re
 from collections import defaultdict
@@ -10,10 +10,10 @@ from typing import NamedTuple
 from rackpulse.importers.contents import Contents, EventLog, ImportOptions, node_name
 from rackpulse.importers.text import BadCellError, TextFile, plain_line, quoted
 from rackpulse.importers.times import TIME_FORMAT_FIX, to_utc_us, zone_note
-from rackpulse.model import Event
+from rackpulse.model import Event, amdgpu_lines
 from rackpulse.model.xid_lines import MULTILINE_PREFIX, LineJoiner, find_xid, is_duplicate_report
 
-NAME = "a kernel log"
+NAME, NOUN = "a kernel log", "GPU fault"
 
 _RECORD = re.compile(
     r"""
@@ -43,13 +43,13 @@ _TIME = re.compile(
 _SENDER = re.compile(
     rf"(?:{_CLOCK}\S*|\d\.\d{{6}}\]?) (?:\S+ )??(?P<host>{_HOST}) kernel(?::|\[\d+\]:| - )", re.ASCII
 )
-_LABEL = re.compile(rf"(?!\d+:|kernel:|NVRM:|nvidia-nvswitch\d*:)({_HOST}):\s", re.ASCII)
+_LABEL = re.compile(rf"(?!\d+:|kernel:|NVRM:|amdgpu:|nvidia-nvswitch\d*:)({_HOST}):\s", re.ASCII)
 _STAMP = re.compile(r"\s*(?:\w+ *:\w+ *: |<\d+>)?(?:\[[\w .:]+\]|\d{4}-\d\d-\d\dT\S+) +\S")
 """A timestamp followed by a message. It tells a host label from a title such as `Date: ...`."""
 _PREFIX_CHARACTERS = 400
 
 
-class _FoundXid(NamedTuple):
+class _FoundFault(NamedTuple):
     line: int
     host: str | None
     time: str
@@ -58,7 +58,10 @@ class _FoundXid(NamedTuple):
 
 def recognises(file: TextFile) -> bool:
     return any(
-        _RECORD.match(line) or MULTILINE_PREFIX in line or find_xid(line, 0)
+        _RECORD.match(line)
+        or MULTILINE_PREFIX in line
+        or find_xid(line, 0)
+        or amdgpu_lines.PREFIX.match(line)
         for line in map(plain_line, file.head)
     )
 
@@ -66,7 +69,7 @@ def recognises(file: TextFile) -> bool:
 def read(file: TextFile, options: ImportOptions) -> Contents:
     found, hosts = _find(file, options.zone)
     if not found:
-        return Contents(file.path, "Xid event", notes=["This kernel log has no Xid."])
+        return Contents(file.path, NOUN, notes=["This kernel log has no Xid and no amdgpu fault."])
     notes = [zone_note(options.zone)] * _date(file, found, options)
     is_of_one_node = len({node_name(host) for host in hosts}) <= 1
     if options.node and not is_of_one_node:
@@ -80,27 +83,29 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
         EventLog(host and (given_node or node_name(host)), host, _without_repeats(some))
         for host, some in events.items()
     ]
-    return Contents(file.path, "Xid event", event_logs=logs, notes=notes)
+    return Contents(file.path, NOUN, event_logs=logs, notes=notes)
 
 
-def _find(file: TextFile, zone: tzinfo | None) -> tuple[list[_FoundXid], set[str]]:
-    """The Xids, with their times still as text, and all hosts that have a kernel line in the file."""
-    found: list[_FoundXid] = []
+def _find(file: TextFile, zone: tzinfo | None) -> tuple[list[_FoundFault], set[str]]:
+    """The faults, with their times still as text, and all hosts that have a kernel line in the file."""
+    found: list[_FoundFault] = []
     joiners: dict[str | None, LineJoiner] = defaultdict(LineJoiner)
+    amdgpu_logs: dict[str | None, amdgpu_lines.AmdgpuLog] = defaultdict(amdgpu_lines.AmdgpuLog)
     host = None
     for number, line in enumerate(map(plain_line, file.with_progress(file.lines)), 1):
         if not line.lstrip().startswith("NVRM: "):  # A message's later lines have no prefix.
             host = _host_of(line)
         text = joiners[host].joined(line)
-        if event := find_xid(text, 0, number):
+        if event := find_xid(text, 0) or amdgpu_logs[host].find_fault(text, lambda _: (0, 0)):
+            event.position = number
             try:
-                found.append(_FoundXid(number, host, _time_of(text, zone), event))
+                found.append(_FoundFault(number, host, _time_of(text, zone), event))
             except ValueError as error:
                 raise file.error(number, str(error)) from None
     return found, set(filter(None, joiners))
 
 
-def _date(file: TextFile, found: Sequence[_FoundXid], options: ImportOptions) -> bool:
+def _date(file: TextFile, found: Sequence[_FoundFault], options: ImportOptions) -> bool:
     """Set the events' times, and return whether any depends on the time zone."""
     cells = [one.time for one in found]
     try:
@@ -121,7 +126,7 @@ def _without_repeats(events: Sequence[Event]) -> list[Event]:
 def _time_of(line: str, zone: tzinfo | None) -> str:
     """The line's time, in a form that `to_utc_us` reads. Raises ValueError if it cannot be known."""
     if not (match := _TIME.search(_prefix(line))):  # As with syslog's `Sep  1`, or seconds since boot.
-        raise ValueError(f"this Xid has no date with a year; {_FIX}")
+        raise ValueError(f"this fault has no date with a year; {_FIX}")
     if match["day"]:
         return f"{match['day']} {match['year']} {match['clock']}"
     if not (stated := match["zone"]):

@@ -47,8 +47,10 @@ def _activity(column: str, meaning: str) -> Gauge:
 
 
 def _nvlink_traffic(verb: str, rate_column: str) -> Counter:
-    rate = Rate(rate_column, f"Data {verb} over all NVLinks, in 10^6 bits a second", "Mb/s", factor=8)
-    return Counter(f"Data {verb} over all NVLinks", unit="B", rate=rate)
+    rate = Rate(
+        rate_column, f"Data {verb} over all NVLinks or XGMI links, in 10^6 bits a second", "Mb/s", factor=8
+    )
+    return Counter(f"Data {verb} over all NVLinks or XGMI links", unit="B", rate=rate)
 
 
 _SM_ACTIVE = _activity("sm_active_pct", "Share of the SMs that had work")
@@ -59,13 +61,15 @@ _DRAM_ACTIVE = _activity("dram_active_pct", "Share of the memory's bandwidth in 
 
 class GpuReading(Reading):
     uuid: Annotated[Name, Key("The card's UUID, which outlasts its index")]
-    device: Annotated[Str, Text("The card's index, as nvidia-smi shows it")] = None
+    device: Annotated[Str, Text("The card's index, as nvidia-smi or amd-smi shows it")] = None
     job_id: Annotated[Str, Key("The job that has the whole card to itself", names_device=False)] = None
     run: Annotated[Int, RUN] = None
     util_pct: Annotated[Int, Gauge("Share of time in which a kernel ran", unit="%", valid=PERCENT)] = None
     mem_used_bytes: Annotated[Int, Gauge("GPU memory in use", unit="B", valid=_MEMORY_BYTES)] = None
     mem_total_bytes: Annotated[Int, Gauge("GPU memory installed", unit="B", valid=(1, 2**50))] = None
-    temp_c: Annotated[Int, Gauge("Core temperature", unit="°C", valid=DEGREES_C)] = None
+    temp_c: Annotated[Int, Gauge("Core temperature; on AMD, the junction's", unit="°C", valid=DEGREES_C)] = (
+        None
+    )
     mem_temp_c: Annotated[Int, Gauge("Memory temperature", unit="°C", valid=DEGREES_C)] = None
     power_mw: Annotated[
         Int, Gauge("Power drawn", unit="W", column="power_w", per=MILLI, valid=_UP_TO_10_KW)
@@ -82,7 +86,9 @@ class GpuReading(Reading):
     ] = None
     ecc_uncorrected: Annotated[Int, errors("Uncorrected memory errors")] = None
     pcie_replays: Annotated[Int, errors("PCIe packets sent again")] = None
-    state: Annotated[Str, Text("`ok`, `reset required`, or `lost` for a card that is off the bus")] = None
+    state: Annotated[
+        Str, Text("`ok`, `suspended`, `reset required`, or `lost` for a card that is off the bus")
+    ] = None
     mem_util_pct: Annotated[
         Int, Gauge("Share of time in which memory was read or written", unit="%", valid=PERCENT)
     ] = None
@@ -127,8 +133,10 @@ class GpuReading(Reading):
     remap_pending: Annotated[
         Int, Gauge("1 while a row waits for a reset to be replaced", valid=YES_OR_NO)
     ] = None
-    remap_failed: Annotated[Int, Gauge("1 once a row could not be replaced", valid=YES_OR_NO)] = None
-    pages_retired: Annotated[Int, errors("Memory pages taken out of use (before Ampere)")] = None
+    remap_failed: Annotated[
+        Int, Gauge("1 once a row could not be replaced, or an AMD page retired", valid=YES_OR_NO)
+    ] = None
+    pages_retired: Annotated[Int, errors("Memory pages taken out of use (before Ampere, and AMD)")] = None
     retirement_pending: Annotated[
         Int, Gauge("1 while a page waits for a reset to retire", valid=YES_OR_NO)
     ] = None
@@ -150,8 +158,10 @@ class GpuReading(Reading):
     tensor_active_bp: Annotated[Int, _TENSOR_ACTIVE] = None
     dram_active_bp: Annotated[Int, _DRAM_ACTIVE] = None
     processes: Annotated[Int, Gauge("Processes that hold the card")] = None
-    mig_instances: Annotated[Int, Gauge("GPU instances; NULL unless MIG is on", valid=(0, 64))] = None
-    nvlinks_up: Annotated[Int, Gauge("NVLinks that are active")] = None
+    mig_instances: Annotated[
+        Int, Gauge("MIG instances or AMD partitions; NULL for a whole card", valid=(0, 64))
+    ] = None
+    nvlinks_up: Annotated[Int, Gauge("NVLinks or XGMI links that are active")] = None
     nvlink_tx_bytes: Annotated[Int, _nvlink_traffic("sent", "nvlink_tx_mbps")] = None
     nvlink_rx_bytes: Annotated[Int, _nvlink_traffic("received", "nvlink_rx_mbps")] = None
     nvlink_replays: Annotated[Int, errors("NVLink packets sent again (before Blackwell)")] = None
@@ -177,19 +187,25 @@ class GpuReading(Reading):
         Str,
         Text("The NVLink fabric: `ok`, `not started`, `joining`, `failed`, or its faults (Hopper and later)"),
     ] = None
+    edge_temp_c: Annotated[Int, Gauge("Temperature at the chip's edge (AMD)", unit="°C", valid=DEGREES_C)] = (
+        None
+    )
+    ecc_deferred: Annotated[Int, errors("Uncorrectable memory errors in data not yet used (AMD)")] = None
+    xgmi_corrected_errors: Annotated[Int, errors("Corrected errors on XGMI links (AMD)")] = None
+    xgmi_uncorrected_errors: Annotated[Int, errors("Uncorrected errors on XGMI links (AMD)")] = None
 
 
 class MigReading(Reading):
-    """A GPU instance. Its compute instances share its memory, so they have no rows of their own."""
+    """A GPU instance or an AMD partition. Compute instances share its memory, so they have no rows."""
 
     uuid: Annotated[Name, Key("The card's UUID. Power, temperature and clocks are the card's, in `gpu`")]
     gpu_instance: Annotated[int, Key("The GPU instance's id on its card")]
     device: Annotated[Str, Text("The card's index")] = None
-    profile: Annotated[Str, Text("Such as `3g.71gb`")] = None
+    profile: Annotated[Str, Text("Such as `3g.71gb` or `CPX/NPS1`")] = None
     mig_uuids: Annotated[
         LongText | None, Text("Its MIG devices: one for each compute instance", is_list=True)
     ] = None
-    sms: Annotated[Int, Gauge("SMs in its compute instances")] = None
+    sms: Annotated[Int, Gauge("SMs in its compute instances, or AMD's compute units")] = None
     mem_used_bytes: Annotated[Int, Gauge("Its memory in use", unit="B", valid=_MEMORY_BYTES)] = None
     mem_total_bytes: Annotated[Int, Gauge("Its memory", unit="B", valid=_MEMORY_BYTES)] = None
     sm_active_bp: Annotated[Int, _SM_ACTIVE] = None

@@ -72,6 +72,15 @@ def firmware_timeout(site: FaultSite) -> FaultLabel:
     return site.label(site.card, ["xid"], "nvml_stalled", *STUCK)
 
 
+def amd_hang_and_reset(site: FaultSite) -> FaultLabel:
+    """A queue of an AMD card hangs. The driver's reset succeeds, but ends the job."""
+    texts = ["qcm fence wait loop timeout expired", "GPU reset begin!", "GPU reset(1) succeeded!"]
+    lines = (f"amdgpu {site.card.facts.pci}: amdgpu: {text} (simulated)" for text in texts)
+    site.node.kernel_log.will_log_lines(site.start_us, site.card, *lines)
+    site.crash_job()
+    return site.label(site.card, ["xid"], *STUCK)
+
+
 def stalled_nvml(site: FaultSite) -> FaultLabel:
     """The job goes on."""
     site.node.states.during(site.span, is_nvml_stalled=True)

@@ -38,7 +38,7 @@ def test_a_fall_off_the_bus_is_one_event(tmp_path):
 )
 def test_a_log_without_absolute_times(tmp_path, prefix):
     quiet = f"{prefix}eth0: link up, 100 Gb/s\n" * 300
-    assert read(tmp_path, quiet).notes == ["This kernel log has no Xid."]
+    assert read(tmp_path, quiet).notes == ["This kernel log has no Xid and no amdgpu fault."]
     with refused("line 301...dmesg --time-format iso"):
         read(tmp_path, quiet + prefix + XID)
 

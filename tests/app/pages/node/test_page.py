@@ -136,7 +136,7 @@ def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
     choose_tab(page, "logs")
     expect_texts(page, "INFO Simulating sim001")
     choose_tab(page, "history")
-    absent = {"SMs active, by MIG instance", "Inference requests"}
+    absent = {"SMs active, by instance", "Inference requests"}
     plots = [plot for plots in SECTIONS.values() for plot in plots if plot.title not in absent]
     expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(len(plots))
     expect_texts(page, *(plot.hint for plot in plots))

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from rackpulse.producers.gpu.nvidia import backend
+from rackpulse.producers.gpu import child_backend
 from rackpulse.producers.gpu.pause import GpuPause
 from tests.support.programs import is_running, wait_until
 from tests.support.trees import write
@@ -140,7 +140,7 @@ def test_a_card_that_is_slow_at_the_start_has_not_appeared(nvml, start):
 
 
 def test_a_card_that_hangs_from_the_start_does_not_hide_the_others(nvml, start, monkeypatch):
-    monkeypatch.setattr(backend, "WAIT_FOR_EVERY_CARD_S", 0)
+    monkeypatch.setattr(child_backend, "WAIT_FOR_EVERY_CARD_S", 0)
     nvml.set(1, handle="hang")
     node = start(**SHORT_TIMEOUTS)
     until_listed(node, "GPU-0")
@@ -156,7 +156,7 @@ def test_a_start_that_hangs_is_waited_for(nvml, start):
 
 
 def test_a_driver_that_starts_after_the_agent_is_found_at_once(nvml, start, root, monkeypatch):
-    monkeypatch.setattr(backend, "FIRST_RETRY_S", 3600)
+    monkeypatch.setattr(child_backend, "FIRST_RETRY_S", 3600)
     nvml.set(init="error 9")
     node = start()
     assert node.until_health("absent").gpu == []
@@ -168,7 +168,7 @@ def test_a_driver_that_starts_after_the_agent_is_found_at_once(nvml, start, root
 
 
 def test_a_library_that_is_installed_after_the_agent_started(nvml, start, tmp_path, monkeypatch):
-    monkeypatch.setattr(backend, "FIRST_RETRY_S", 0)
+    monkeypatch.setattr(child_backend, "FIRST_RETRY_S", 0)
     # An empty file also hides a real driver's library.
     monkeypatch.setenv("LD_LIBRARY_PATH", str(write(tmp_path / "lib", {"libnvidia-ml.so.1": ""})))
     node = start()
@@ -317,7 +317,7 @@ def test_a_frozen_process_is_replaced(start, monkeypatch):
     [child] = nvml_processes()
     child.send_signal(signal.SIGSTOP)
     with monkeypatch.context() as hurry:
-        hurry.setattr(backend, "SILENCE_LIMIT_S", 0)
+        hurry.setattr(child_backend, "SILENCE_LIMIT_S", 0)
         node.until(lambda sample: not sample.gpu and "NVML does not answer" in node.health.reason)
     assert node.health.state == "stalled"
     until_cards(node, BOTH)

@@ -1,4 +1,4 @@
-"""The requests and reports that pass between the agent and its NVML process."""
+"""The requests and reports that pass between the agent and the child process that reads a vendor's cards."""
 
 import struct
 from typing import Literal
@@ -9,7 +9,8 @@ from rackpulse.model import Event, GpuReading, Inventory, MigReading
 from rackpulse.producers.gpu.backend import GpuProcesses
 from rackpulse.producers.runtime.health import CollectionError, State
 
-NvmlState = Literal["ready", "starting", "absent", "failed"]
+ChildState = Literal["ready", "starting", "absent", "failed"]
+ALL_CARDS = "GPUs"  # What an error is about when none of a vendor's cards is read.
 TICK, SLOW_TICK = b"t", b"s"
 LENGTH = struct.Struct("!I")  # Comes before each report.
 
@@ -23,20 +24,16 @@ class SlowReport(msgspec.Struct):
     processes: GpuProcesses = GpuProcesses()
 
 
-class NvmlReport(msgspec.Struct):
-    state: NvmlState = "ready"
+class GpuReport(msgspec.Struct):
+    state: ChildState = "ready"
     errors: list[CollectionError] = []
     cards: list[GpuReading] = []
-    lost: list[str] = []  # The indexes of cards that NVML counts but cannot reach.
+    lost: list[str] = []  # The indexes of cards that the driver counts but cannot reach.
     events: list[Event] = []
     slow: SlowReport | None = None
     duration_us: int | None = None
 
 
-def no_cards(nvml_state: NvmlState, state: State, why: str, fix: str) -> NvmlReport:
-    """Build the report of an NVML that gives no readings."""
-    return NvmlReport(nvml_state, [CollectionError("GPUs", state, why, fix)])
-
-
-_INSTALL_IT = "If the node has NVIDIA cards, install the driver, or give the container its library."
-NO_LIBRARY = no_cards("absent", "absent", "there is no libnvidia-ml.so.1", _INSTALL_IT)
+def no_cards(child_state: ChildState, state: State, why: str, fix: str) -> GpuReport:
+    """Build the report of a child that gives no readings."""
+    return GpuReport(child_state, [CollectionError(ALL_CARDS, state, why, fix)])

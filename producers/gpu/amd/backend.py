@@ -1,0 +1,40 @@
+"""The agent's side of AMD's back end, whose child process reads the cards' files."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rackpulse.config.agent import AgentSettings
+from rackpulse.model import Event, Inventory
+from rackpulse.model.amdgpu_lines import AmdgpuLog
+from rackpulse.producers.gpu.amd.identity import list_addresses, list_driver_cards
+from rackpulse.producers.gpu.backend import DriverCards, Stamp
+from rackpulse.producers.gpu.child_backend import ChildBackend
+from rackpulse.producers.gpu.report import GpuReport, no_cards
+from rackpulse.producers.runtime.guard import Guard
+
+_NO_CARDS = no_cards("absent", "absent", "amdgpu is loaded, but has no card", "")
+
+
+class AmdBackend(ChildBackend):
+    interface, child_module = "amdgpu", "rackpulse.producers.gpu.amd.child"
+
+    def __init__(self, settings: AgentSettings, spool_folder: Path | None = None) -> None:
+        super().__init__(settings, spool_folder)
+        self._log = AmdgpuLog()
+
+    def list_addresses(self) -> list[str]:
+        return list_addresses(self._settings.root)
+
+    async def report_without_child(self) -> GpuReport | None:
+        return None if self.list_addresses() else _NO_CARDS
+
+    def list_cards(self) -> DriverCards:
+        return list_driver_cards(self._settings)
+
+    def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
+        for line in kernel_log:
+            if fault := self._log.find_fault(line, stamp):
+                yield self.name_card(fault)
+
+    def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
+        """AMD has no service on the host that the cards depend on."""

@@ -1,0 +1,88 @@
+"""Tracks the driver's cards, and whether each is awake and on the bus."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from rackpulse.config.agent import AgentSettings
+from rackpulse.model import GpuInventory
+from rackpulse.producers.gpu.amd.files import read_bytes
+from rackpulse.producers.gpu.amd.gpu_metrics import MetricsTable
+from rackpulse.producers.gpu.amd.identity import CardIdentity, identify_cards
+from rackpulse.producers.gpu.amd.meters import EnergyMeter, ThrottleMeter
+from rackpulse.producers.gpu.report import ALL_CARDS
+from rackpulse.producers.runtime.guard import Guard
+
+_LONGEST_GAP_TICKS = 5
+# A card that is off the bus answers with ones. So does a virtual function, but only in its first 4 bytes.
+_NO_ANSWER = b"\xff" * 16
+
+
+@dataclass
+class AmdDevice:
+    identity: CardIdentity
+    facts: GpuInventory
+    energy: EnergyMeter
+    throttling: ThrottleMeter = field(default_factory=ThrottleMeter)
+    state: str | None = None
+    # The start of each sensor's files by its label, as `hwmon/hwmon5/temp2` for `junction`.
+    sensors: dict[str, str] = field(default_factory=dict)
+    table: MetricsTable = field(default_factory=MetricsTable)  # The latest.
+    table_fields: set[str] = field(default_factory=set)  # Those that its table has ever given.
+    # The reading's fields from the last slow read.
+    slow_values: dict[str, int | None] = field(default_factory=dict)
+    error_files: set[str] = field(default_factory=set)  # Those in `ras` that have ever given counts.
+    was_off_the_bus: bool = False
+
+    def check_state(self, guard: Guard) -> None:
+        # The call names no device, so that it is still made while the card's other files hang.
+        state = guard.call("", f"the state of {self.identity.label}", self._read_state)
+        # A card also leaves the bus for a moment in a reset, so one look is no proof.
+        self.state = None if state == "lost" and not self.was_off_the_bus else state
+        self.was_off_the_bus = state == "lost"
+
+    def _read_state(self) -> str:
+        with suppress(OSError):
+            if read_bytes(self.identity.folder / "power/runtime_status").startswith(b"suspended"):
+                return "suspended"
+        with suppress(OSError):
+            if read_bytes(self.identity.folder / "config", len(_NO_ANSWER)) == _NO_ANSWER:
+                return "lost"
+        return "ok" if self.identity.folder.exists() else "lost"
+
+
+class AmdDevices:
+    """The cards that are not excluded. The agent starts a new child when the driver's list changes."""
+
+    def __init__(self, settings: AgentSettings) -> None:
+        self._settings = settings
+        self._cards: dict[str, AmdDevice] = {}
+        self.are_all_found = False
+
+    def find(self, guard: Guard) -> list[AmdDevice]:
+        if not self.are_all_found:
+            self._identify(guard)
+        if self.are_all_found and not self._cards:
+            guard.report(ALL_CARDS, "absent", "the settings exclude all of AMD's")
+        return self.known()
+
+    def known(self) -> list[AmdDevice]:
+        return [card for _, card in sorted(self._cards.copy().items())]
+
+    def lost(self) -> list[str]:
+        return [card.facts.device for card in self.known() if card.state == "lost"]
+
+    def _identify(self, guard: Guard) -> None:
+        found = guard.attempt("amdgpu's cards", lambda: identify_cards(self._settings))
+        wanted = [one for one in found or () if not one.is_excluded(self._settings)]
+        for one in wanted:
+            if not one.uuid:
+                report_refusal(guard, one)
+            elif one.pci not in self._cards:
+                meter = EnergyMeter(_LONGEST_GAP_TICKS * self._settings.interval)
+                self._cards[one.pci] = AmdDevice(one, GpuInventory(one.uuid, one.device, pci=one.pci), meter)
+        self.are_all_found = found is not None and all(one.pci in self._cards for one in wanted)
+
+
+def report_refusal(guard: Guard, card: CardIdentity) -> None:
+    fix = "Unless the card is being reset, look for the cause in the kernel log."
+    guard.report("readings", "stalled", "amdgpu gives no values", fix, card.label)

@@ -1,0 +1,103 @@
+"""Reads KFD, the driver's compute interface: partitions, XGMI links and processes. No card is asked."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rackpulse.producers.host.sysfs import list_names, parse_count, read_text
+
+_KFD = "sys/class/kfd/kfd"
+_PROPERTY = re.compile(r"^(\w+) (\d{1,20})$", re.ASCII | re.MULTILINE)
+_XGMI = 11
+
+
+class KfdNode(NamedTuple):
+    """A whole card, or one of its partitions."""
+
+    folder: str
+    number: int
+    partition: int
+    properties: dict[str, int]
+
+    def gpu_id(self) -> int | None:
+        """The number by which processes' files name the node."""
+        return _optional_count(f"{self.folder}/gpu_id")
+
+    def memory_bytes(self) -> int | None:
+        with suppress(FileNotFoundError):
+            return _properties(f"{self.folder}/mem_banks/0").get("size_in_bytes")
+        return None
+
+    def card_used_bytes(self) -> int | None:
+        """Every partition repeats this figure of the whole card."""
+        return _optional_count(f"{self.folder}/mem_banks/0/used_memory")
+
+    def xgmi_peers(self) -> dict[int, int]:
+        """The link's rate in MB/s, or 0 if that is unknown, by the number of the node that it leads to."""
+        folder = f"{self.folder}/io_links"
+        links = (_properties(f"{folder}/{name}") for name in list_names(folder))
+        return {link["node_to"]: link.get("max_bandwidth", 0) for link in links if link.get("type") == _XGMI}
+
+    @property
+    def compute_units(self) -> int | None:
+        simds_per_unit = self.properties.get("simd_per_cu")
+        return self.properties["simd_count"] // simds_per_unit if simds_per_unit else None
+
+    @property
+    def target(self) -> str | None:
+        """The instruction set, as compilers name it: 90010 is `gfx90a`."""
+        version = self.properties.get("gfx_target_version")
+        return f"gfx{version // 10_000}{version // 100 % 100:x}{version % 100:x}" if version else None
+
+
+class Topology(NamedTuple):
+    nodes: dict[str, list[KfdNode]] = {}  # noqa: RUF012
+    """By their card's PCI address, in the order of the partitions."""
+    is_denied: bool = False
+    """Whether the device cgroup hides nodes. None are listed then, since a card might lack only some."""
+
+
+def read_topology(root: Path) -> Topology:
+    nodes, top = defaultdict(list), f"{root}/{_KFD}/topology/nodes"
+    try:
+        for name in filter(str.isdecimal, list_names(top)):
+            properties = _properties(f"{top}/{name}")
+            if properties.get("simd_count"):  # The others are CPUs.
+                location = properties["location_id"]
+                pci = f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 0x1F:02x}.0"
+                nodes[pci].append(KfdNode(f"{top}/{name}", int(name), location & 7, properties))
+    except PermissionError:
+        return Topology(is_denied=True)
+    return Topology({pci: sorted(its, key=lambda node: node.partition) for pci, its in nodes.items()})
+
+
+def read_holdings(root: Path) -> list[tuple[int, int, int]] | None:
+    """Each process's id, a node's `gpu_id`, and the bytes that it holds there. None without KFD."""
+    top = root / _KFD / "proc"
+    if not top.is_dir():
+        return None
+    return [one for pid in filter(str.isdecimal, list_names(top)) for one in _holdings(top / pid)]
+
+
+def _holdings(process: Path) -> Iterator[tuple[int, int, int]]:
+    for name in list_names(process):
+        kind, _, gpu_id = name.partition("_")
+        # A process has a file for every card that it can see, whether or not it uses that card.
+        if kind == "vram" and gpu_id.isdecimal() and (held_bytes := _optional_count(f"{process}/{name}")):
+            yield int(process.name), int(gpu_id), held_bytes
+
+
+def _properties(folder: str) -> dict[str, int]:
+    return {name: int(value) for name, value in _PROPERTY.findall(read_text(f"{folder}/properties"))}
+
+
+def _optional_count(path: str) -> int | None:
+    try:
+        return parse_count(read_text(path).strip())
+    except PermissionError:
+        raise
+    except OSError:  # The kernel is too old to have the file, or its process has just ended.
+        return None

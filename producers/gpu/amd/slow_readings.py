@@ -1,0 +1,191 @@
+"""The values that are read once in each slow interval, in their own thread so that no tick waits for them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from rackpulse.model import GpuProcessReading, Inventory, Link, MigReading
+from rackpulse.model.gpu_vendors import partition_uuid
+from rackpulse.model.readings import wire_text
+from rackpulse.producers.gpu.amd import kfd
+from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices
+from rackpulse.producers.gpu.amd.files import CardFiles
+from rackpulse.producers.gpu.amd.identity import is_split
+from rackpulse.producers.gpu.amd.links import XgmiRates, find_links, read_xgmi_rates
+from rackpulse.producers.gpu.amd.pcie import read_top_link
+from rackpulse.producers.gpu.amd.ras import read_errors
+from rackpulse.producers.gpu.backend import GpuProcesses
+from rackpulse.producers.gpu.report import SlowReport
+from rackpulse.producers.host.pci import slot_lanes
+from rackpulse.producers.host.sysfs import read_text
+from rackpulse.producers.host.system import is_in_container
+from rackpulse.producers.runtime.guard import Guard, Readings
+from rackpulse.producers.runtime.health import CollectionError
+from rackpulse.producers.runtime.timer import monotonic_us
+
+_CLOCK_LEVEL = re.compile(r"(\d{1,5})Mhz", re.ASCII | re.IGNORECASE)
+_PCI_ID = re.compile(r"PCI_ID=(\w{4}:\w{4})")
+_TEXTS = {"serial": "serial_number", "vbios": "vbios_version", "firmware": "fw_version/smc_fw_version"}
+# These are "absent", since "denied" would mean that cards are hidden.
+_IN_CONTAINER = CollectionError(
+    "the GPUs' processes", "absent", "KFD lists them by the host's ids", "Share the host's PID namespace."
+)
+_NO_TOPOLOGY = CollectionError(
+    "the GPUs' processes, partitions and XGMI topology",
+    "absent",
+    "KFD hides them from an agent that may not open the cards",
+    "Allow the agent /dev/dri/renderD*, or run its container privileged.",
+)
+
+
+class SlowReader:
+    def __init__(self, cards: AmdDevices, root: Path) -> None:
+        self._cards, self._root = cards, root
+        self._is_in_container = is_in_container(root)
+        self._links: list[Link] = []
+        self._rates: XgmiRates = {}
+        self._mapped_state: object = None
+        self._modes: dict[str, list[str | None]] = {}  # Each card's compute and memory partitioning.
+
+    def read(self, guard: Guard) -> Readings[SlowReport]:
+        has_every_card, cards = self._cards.are_all_found, self._cards.known()
+        topology = guard.attempt("KFD's topology", partial(kfd.read_topology, self._root)) or kfd.Topology()
+        self._find_links(guard, cards, topology)
+        why_hidden = _NO_TOPOLOGY if topology.is_denied else _IN_CONTAINER if self._is_in_container else None
+        holdings = None
+        if not why_hidden:
+            holdings = guard.attempt("the GPUs' processes", partial(kfd.read_holdings, self._root))
+        elif cards:
+            guard.errors.append(why_hidden)
+        mig: list[MigReading] = []
+        processes: list[GpuProcessReading] = []
+        has_every_process = has_every_card
+        for card in cards:
+            nodes, label = topology.nodes.get(card.identity.pci, []), card.identity.label
+            values = self._read_card(guard, card, nodes) if card.state == "ok" else {}
+            modes = self._modes.get(card.identity.pci, [None])
+            has_partitions = is_split(nodes, modes[0])
+            held = guard.attempt("processes", partial(_holders, card, nodes, holdings, has_partitions), label)
+            values["processes"] = None if held is None else len({one.pid for one in held})
+            if nodes and has_partitions:
+                values["mig_instances"] = len(nodes)
+                mig += (
+                    guard.attempt("partitions", partial(_partitions, card, nodes, modes, held), label) or ()
+                )
+            card.slow_values = values
+            processes += held or ()
+            has_every_process &= held is not None
+        inventory = Inventory(
+            gpu_driver=self._driver(), gpus=[replace(card.facts) for card in cards], links=self._links
+        )
+        on_cards = GpuProcesses(processes, has_every_process, why_hidden if cards else None)
+        yield "report", SlowReport(inventory, has_every_card, mig, on_cards)
+
+    def _read_card(self, guard: Guard, card: AmdDevice, nodes: list[kfd.KfdNode]) -> dict[str, int | None]:
+        files, identity = CardFiles(guard, card.identity), card.identity
+        self._read_facts(files, card, nodes)
+        self._modes[identity.pci] = [
+            files.fact(f"current_{part}_partition") for part in ("compute", "memory")
+        ]
+        clocks_mhz = map(int, _CLOCK_LEVEL.findall(files.text("pp_dpm_sclk") or ""))
+        slot = guard.call(identity.label, "the slot's width", slot_lanes, identity.folder)
+        return {
+            **read_errors(files, card.error_files),
+            **read_top_link(files, slot),
+            **(guard.attempt("KFD's memory", partial(_memory, nodes), identity.label) or {}),
+            "sm_clock_top_mhz": max(clocks_mhz, default=0) or None,
+        }
+
+    def _read_facts(self, files: CardFiles, card: AmdDevice, nodes: list[kfd.KfdNode]) -> None:
+        facts = card.facts
+        for name, file in _TEXTS.items():
+            setattr(facts, name, getattr(facts, name) or files.fact(file))
+        facts.name = files.fact("product_name") or facts.name
+        if not facts.name and (pci_id := _PCI_ID.search(files.text("uevent") or "")):
+            facts.name = f"AMD GPU {pci_id[1].lower()}"
+        facts.numa_node = files.count("numa_node")
+        facts.compute_capability = nodes[0].target if nodes else facts.compute_capability
+        rates = self._rates.get(card.identity.pci, {})
+        facts.nvlinks = len(card.table.values("xgmi_is_up")) or facts.nvlinks or len(rates) or None
+        facts.nvlink_mbps = 8 * min(rates.values(), default=0) or None
+
+    def _find_links(self, guard: Guard, cards: list[AmdDevice], topology: kfd.Topology) -> None:
+        """Only a change or a failure repeats these hundreds of reads."""
+
+        def read() -> tuple[XgmiRates, list[Link]]:
+            rates = read_xgmi_rates(topology)
+            numa_nodes = len(list(self._root.glob("sys/devices/system/node/node[0-9]*"))) or None
+            return rates, list(find_links(cards, rates, numa_nodes))
+
+        state = len(cards), topology
+        if state != self._mapped_state and (found := guard.attempt("XGMI links", read)):
+            (self._rates, self._links), self._mapped_state = found, state
+
+    def _driver(self) -> str:
+        """Only AMD's own build of the driver has a version."""
+        with suppress(OSError):
+            return wire_text(f"amdgpu {read_text(f'{self._root}/sys/module/amdgpu/version').strip()}")
+        return "amdgpu"
+
+
+def _memory(nodes: list[kfd.KfdNode]) -> dict[str, int | None]:
+    """KFD's figures, for a card whose own files give none."""
+    sizes = [node.memory_bytes() for node in nodes]
+    if not sizes or not all(sizes):
+        return {}
+    return {"mem_total_bytes": sum(filter(None, sizes)), "mem_used_bytes": nodes[0].card_used_bytes()}
+
+
+def _holders(
+    card: AmdDevice,
+    nodes: list[kfd.KfdNode],
+    holdings: list[tuple[int, int, int]] | None,
+    has_partitions: bool,
+) -> list[GpuProcessReading] | None:
+    instances = {node.gpu_id(): node.partition if has_partitions else None for node in nodes}
+    if holdings is None or not instances or None in instances:
+        return None
+    uuid, device = card.facts.uuid, card.facts.device
+    return [
+        GpuProcessReading(monotonic_us(), uuid, pid, instances[gpu_id], device, gpu_mem_bytes=held_bytes)
+        for pid, gpu_id, held_bytes in holdings
+        if gpu_id in instances
+    ]
+
+
+def _partitions(
+    card: AmdDevice, nodes: list[kfd.KfdNode], modes: list[str | None], held: list[GpuProcessReading] | None
+) -> list[MigReading]:
+    """KFD gives each partition the whole card's memory in use, so its processes' memory is added up."""
+    readings = []
+    for node, busy_bp in zip(nodes, _busy_bp(card, nodes), strict=True):
+        sizes = (one.gpu_mem_bytes or 0 for one in held or () if one.gpu_instance == node.partition)
+        readings.append(
+            MigReading(
+                monotonic_us(),
+                card.facts.uuid,
+                node.partition,
+                card.facts.device,
+                profile=wire_text("/".join(filter(None, modes))) or None,
+                mig_uuids=partition_uuid(card.facts.uuid, node.partition),
+                sms=node.compute_units,
+                mem_used_bytes=None if held is None else sum(sizes),
+                mem_total_bytes=node.memory_bytes(),
+                sm_active_bp=busy_bp,
+            )
+        )
+    return readings
+
+
+def _busy_bp(card: AmdDevice, nodes: list[kfd.KfdNode]) -> Iterator[int | None]:
+    """The mean load of each partition's chiplets, unless the table has other chiplets than KFD."""
+    loads_pct = card.table.values("chiplet_busy_pct") if card.state == "ok" else []
+    for node in nodes:
+        count = node.properties.get("num_xcc", 0)
+        its = loads_pct[node.partition * count :][:count]
+        yield round(100 * fmean(its)) if its and len(loads_pct) == count * len(nodes) else None

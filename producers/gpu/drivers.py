@@ -1,0 +1,34 @@
+"""Tells which vendors' cards a node has, without asking any card."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from rackpulse.producers.host.sysfs import list_names, read_text
+
+AMD_CARDS, NVIDIA_CARDS = "sys/bus/pci/drivers/amdgpu", "proc/driver/nvidia/gpus"
+_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def has_amd_driver(root: Path) -> bool:
+    return os.path.isdir(root / AMD_CARDS)
+
+
+@cache  # It decides how AMD cards are named, and a lost card must not rename them.
+def has_nvidia_cards(root: Path) -> bool:
+    """Whether any card is, or waits to be, in the hands of NVIDIA's driver, which may load late."""
+    devices = root / "sys/bus/pci/devices"
+    return os.path.isdir(root / NVIDIA_CARDS) or any(
+        _is_for_nvidia_driver(devices / address) for address in list_names(devices)
+    )
+
+
+def _is_for_nvidia_driver(device: Path) -> bool:
+    with suppress(OSError):
+        return (
+            read_text(f"{device}/vendor").startswith(_NVIDIA_VENDOR)
+            and read_text(f"{device}/class").startswith(_DISPLAY_CLASS)
+            and (not (driver := device / "driver").is_symlink() or driver.readlink().name == "nvidia")
+        )
+    return False
