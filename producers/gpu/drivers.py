@@ -15,13 +15,14 @@ def has_amd_driver(root: Path) -> bool:
     return os.path.isdir(root / AMD_CARDS)
 
 
-@cache  # It decides how AMD cards are named, and a lost card must not rename them.
 def has_nvidia_cards(root: Path) -> bool:
     """Whether any card is, or waits to be, in the hands of NVIDIA's driver, which may load late."""
-    devices = root / "sys/bus/pci/devices"
-    return os.path.isdir(root / NVIDIA_CARDS) or any(
-        _is_for_nvidia_driver(devices / address) for address in list_names(devices)
-    )
+    return os.path.isdir(root / NVIDIA_CARDS) or _is_nvidia_on_the_bus(root / "sys/bus/pci/devices")
+
+
+@cache  # It reads hundreds of files.
+def _is_nvidia_on_the_bus(devices: Path) -> bool:
+    return any(_is_for_nvidia_driver(devices / address) for address in list_names(devices))
 
 
 def _is_for_nvidia_driver(device: Path) -> bool:

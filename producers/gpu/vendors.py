@@ -26,7 +26,7 @@ class AllVendors(GpuBackend):
         self._backends: list[GpuBackend] = [self._nvidia]
         self._has_amd = False
         self.processes = GpuProcesses()
-        self._look_for_amd()
+        self._choose_backends()
         self._join()
 
     async def start(self) -> None:
@@ -34,10 +34,9 @@ class AllVendors(GpuBackend):
         self._join()
 
     async def collect(self, is_slow_tick: bool, queue: ReadQueue) -> None:
-        if is_slow_tick and not self._has_amd:
-            self._look_for_amd()
-            if self._nvidia not in self._backends:
-                await self._nvidia.close()
+        if is_slow_tick:
+            for dropped in self._choose_backends():
+                await dropped.close()
         await asyncio.gather(*(one.collect(is_slow_tick, queue) for one in self._backends))
         self._join()
 
@@ -79,12 +78,18 @@ class AllVendors(GpuBackend):
             for backend in self._backends:
                 yield from backend.find_faults([line], stamp)
 
-    def _look_for_amd(self) -> None:
-        if has_amd_driver(self._settings.root):
+    def _choose_backends(self) -> list[GpuBackend]:
+        """Follow the drivers that load late. Return the back ends that are no longer used."""
+        root, before = self._settings.root, self._backends
+        if not self._has_amd and not has_amd_driver(root):
+            return []
+        others = [self._nvidia] if has_nvidia_cards(root) else []
+        # AMD's cards have other names beside NVIDIA's, so a change also needs a new back end for them.
+        if not self._has_amd or others != before[:-1]:
             from rackpulse.producers.gpu.amd.backend import AmdBackend
 
-            others = [self._nvidia] if has_nvidia_cards(self._settings.root) else []
             self._backends, self._has_amd = [*others, AmdBackend(self._settings, self._spool_folder)], True
+        return [one for one in before if one not in self._backends]
 
     def _join(self) -> None:
         self.awaits_processes = any(one.awaits_processes for one in self._backends)

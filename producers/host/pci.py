@@ -22,7 +22,7 @@ def locate(device_link: Path) -> PciLocation | None:
     if len(steps) < 2 or not folder.exists():
         return None
     numa_file = folder / "numa_node"
-    numa_node = int(file_text(numa_file)) if numa_file.exists() else -1
+    numa_node = int(file_text(numa_file).rstrip("\0")) if numa_file.exists() else -1
     return PciLocation(steps, numa_node if numa_node >= 0 else None)
 
 

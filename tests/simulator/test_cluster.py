@@ -1,5 +1,6 @@
 import pytest
 
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.simulator.cluster import HISTORY_S, DemoCluster
 from tests.support.simulated import MICRO, build_cluster
 
@@ -30,3 +31,11 @@ def test_a_fault_strikes_a_running_job_every_twenty_minutes(node_count):
     later = {label.span.start_us / MICRO / 60: label for label in cluster.labels[-15:]}
     assert list(later) == list(range(20, 5 * 60 + 1, 20))
     assert all(label.job_id in running[minute] for minute, label in later.items())
+
+
+def test_two_nodes_have_amd_cards_and_one_of_those_is_reset():
+    cluster = DemoCluster(16, 0, 0, LIVE_US)
+    samples = cluster.samples(LIVE_US, 10_000)
+    assert [one.node for one in samples if one.gpu and is_amd(one.gpu[0].uuid)] == ["sim011", "sim015"]
+    events = [(one.node, event.kind) for one in samples for event in one.events if is_amd(event.uuid)]
+    assert events == [("sim011", f"amdgpu_{kind}") for kind in ("hang", "reset", "reset_done")]
