@@ -152,3 +152,16 @@ def test_every_section_of_each_kind_of_simulated_node(store, dashboard, page):
     page.goto(f"{dashboard.address}/node?node=sim004&tab=history&since=7d")
     expect_texts(page, "showing 1-hour means", "Load average")
     expect(page.get_by_role("heading", name="GPUs")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_an_amd_node_is_shown_in_amds_terms(store, dashboard, page):
+    now_s = int(time.time())
+    moments_s = range(now_s - 3 * 3600, now_s + 1, 60)
+    node = build_cluster(11, seed=0, boot_us=moments_s[0] * 10**6)[-1]
+    ingest(store, *(node.sample(ts_s * 10**6, 60_000) for ts_s in moments_s))
+
+    page.goto(f"{dashboard.address}/node?node=sim011")
+    expect_texts(page, "XGMI and topology", "Instinct MI300X", "7 of 7", "amdgpu hang", "amdgpu reset done")
+    expect(page.get_by_text("XGMI", exact=True)).to_have_count(8 * 7)
+    expect(page.get_by_text(re.compile("NVLink|IMEX|Xid|NVML"))).to_have_count(0)
