@@ -192,7 +192,7 @@ class KubernetesScheduler:
             for card in self._gpus.inventory.gpus:
                 if driver.minors.get(card.pci or "") == int(named[1]):
                     return HeldGpu(card.uuid + named[2], gpu.is_shared)
-        return HeldGpu(getattr(driver, "aliases", {}).get(gpu.id, gpu.id), gpu.is_shared)
+        return HeldGpu(driver.aliases.get(gpu.id, gpu.id) if driver else gpu.id, gpu.is_shared)
 
 
 def _sum(readings: Iterable[JobUsageReading], name: str) -> int | None:

@@ -35,7 +35,7 @@ _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _CHANGES = {
     "job_idle_gpus": "Start one process for each GPU, or ask for fewer.",
     "xid_application": "That is mostly a bug in the program, such as a bad access to memory. "
-    "Run it under compute-sanitizer to find the place.",
+    "Run it under compute-sanitizer, or AMD's rocgdb, to find the place.",
     "oom_kill": "If that was one of this job's processes, ask for more memory or use less.",
     "disk_full": "Delete what you have there, or write elsewhere. If it stays full, tell the administrators.",
 }

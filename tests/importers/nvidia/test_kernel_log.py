@@ -38,7 +38,7 @@ def test_a_fall_off_the_bus_is_one_event(tmp_path):
 )
 def test_a_log_without_absolute_times(tmp_path, prefix):
     quiet = f"{prefix}eth0: link up, 100 Gb/s\n" * 300
-    assert read(tmp_path, quiet).notes == ["This kernel log has no Xid."]
+    assert read(tmp_path, quiet).notes == ["This kernel log has no Xid and no amdgpu fault."]
     with refused("line 301...dmesg --time-format iso"):
         read(tmp_path, quiet + prefix + XID)
 
@@ -148,3 +148,13 @@ def test_the_flag_renames_one_node_but_never_merges_several(store, tmp_path):
 )
 def test_boot_lines_and_titles_name_no_host(tmp_path, other):
     assert by_node(read(tmp_path, f"{other}\n{TIME}{XID}\n")) == {None: [79]}
+
+
+def test_the_faults_of_amd_cards_are_imported_too(tmp_path):
+    prefix = "2026-03-14T13:00:06,780000+01:00 amdgpu 0000:68:00.0: amdgpu: "
+    lines = ["[gfxhub0] page fault (src_id:0)", " Process python3 pid 77 thread t", "GPU reset begin!"]
+    events = read(tmp_path, "".join(f"{prefix}{line}\n" for line in lines)).events
+    assert [(one.kind, one.pid, one.position, one.ts_us) for one in events] == [
+        ("amdgpu_page_fault", 77, 1, 1773489606780000),
+        ("amdgpu_reset", None, 3, 1773489606780000),
+    ]
