@@ -18,7 +18,7 @@ from rackpulse.producers.host.system import UserNames, is_in_container, read_boo
 from rackpulse.producers.jobs.cgroups.files import RECHECK_S, JobCgroup, ProcessFinder, entry, number, read
 from rackpulse.producers.jobs.gpu_owners import GpuOwners
 from rackpulse.producers.jobs.job import JobSnapshot, JobTracker
-from rackpulse.producers.jobs.scheduler import Scheduler
+from rackpulse.producers.jobs.scheduler import GpuHolders, Scheduler
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.health import CollectionError
@@ -110,6 +110,9 @@ class JobCollector(ThreadedCollector[NodeJobs]):
         cpusets = self._cpusets
         jobs_on = Counter(cpu for cpus in cpusets.values() for cpu in cpus)
         return {job: cpus for job, cpus in cpusets.items() if all(jobs_on[cpu] == 1 for cpu in cpus)}
+
+    def gpu_holders(self) -> GpuHolders | None:
+        return self._scheduler.gpu_holders(self._driver)
 
     async def close(self) -> None:
         self._is_closed = True

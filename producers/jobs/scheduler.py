@@ -1,7 +1,7 @@
 """What we need from a scheduler: where its jobs' cgroups are, whose they are, and how to drain a node."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rackpulse.model import JobUsageReading, NodeStateRecord
@@ -22,6 +22,15 @@ class GpuAllocation(NamedTuple):
     uuids: frozenset[str] = frozenset()  # Of those among them that the scheduler also names by UUID.
     is_complete: bool = False  # Otherwise the job may have more.
     is_shared: bool = False  # Whether the job has only a part of each.
+
+
+class GpuHolder(NamedTuple):
+    namespace: str
+    pod: str
+    container: str
+
+
+GpuHolders = Mapping[str, set[GpuHolder]]  # By the UUID of a card or a MIG device.
 
 
 class JobFacts(ABC):
@@ -67,6 +76,9 @@ class Scheduler(Protocol):
         self, guard: Guard, parts: Sequence["JobSnapshot"], driver: DriverCards | None
     ) -> list["JobSnapshot"]:
         """Make one snapshot of each job from those of its cgroups."""
+
+    def gpu_holders(self, driver: DriverCards | None) -> GpuHolders | None:
+        """Return the containers that hold each GPU, or None if jobs are not pods. This does not block."""
 
 
 class NodeControl(Protocol):

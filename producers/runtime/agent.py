@@ -6,10 +6,12 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from rackpulse.config.agent import AgentSettings
 from rackpulse.config.settings import Settings
 from rackpulse.model import Sample
 from rackpulse.producers.runtime.known_hardware import HardwareRecorder
 from rackpulse.producers.runtime.sampler import Sampler
+from rackpulse.producers.runtime.spool_gate import SpoolGate
 from rackpulse.stream.access import brokers_of
 from rackpulse.stream.forwarder import Forwarder
 from rackpulse.stream.spool import DamagedSpoolError, Spool
@@ -33,6 +35,9 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
         spool = stack.enter_context(
             Spool(spool_folder, "writer", limit_bytes=limit_bytes, drops_on_full_disk=True)
         )
+        gate = SpoolGate(settings, spool_folder)
+        hardware = HardwareRecorder(spool_folder, settings.alerts.thresholds.forget_after_days * 86_400)
+        on_sampled = _serve_metrics(agent, sampler, hardware, stack)
         forwarder = None
         if settings.kafka.brokers:
             reader = stack.enter_context(Spool(spool_folder, "reader"))
@@ -46,11 +51,11 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
         # The queue keeps sampling on time while the disk stalls. None marks its end.
         queue: asyncio.Queue[Sample | None] = asyncio.Queue(_QUEUED_SAMPLES)
         async with sampler, asyncio.TaskGroup() as tasks:
-            log.info("Sampling %s every %g s into %s", agent.node, agent.interval, spool_folder)
+            into = "into" if gate.is_open else "for its metrics alone, until a processor reads the spool in"
+            log.info("Sampling %s every %g s %s %s", agent.node, agent.interval, into, spool_folder)
             forwarding = tasks.create_task(forwarder.run()) if forwarder else None
-            tasks.create_task(_sample(settings, sampler, queue, stop))
-            forget_after_s = settings.alerts.thresholds.forget_after_days * 86_400
-            await _write(queue, spool, HardwareRecorder(spool_folder, forget_after_s), on_spooled)
+            tasks.create_task(_sample(settings, sampler, queue, on_sampled, stop))
+            await _write(queue, gate, spool, hardware, on_spooled)
             if forwarder and forwarding:
                 forwarder.finish()
                 await asyncio.wait([forwarding], timeout=_DRAIN_S)
@@ -59,24 +64,49 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
             log.warning("%d samples stay in the spool, to be sent when the agent runs again", waiting)
 
 
+def _serve_metrics(
+    settings: AgentSettings, sampler: Sampler, hardware: HardwareRecorder, stack: ExitStack
+) -> Callable[[Sample], None]:
+    """Serve /metrics until the stack closes, if the settings ask for it. Return what takes each sample."""
+    if not settings.metrics:
+        return lambda _: None
+    from rackpulse.producers.metrics.exporter import Exporter
+    from rackpulse.producers.metrics.server import serving
+
+    exporter = Exporter(sampler, settings.interval)
+    stack.enter_context(serving(settings.metrics, exporter.scrape))
+    return lambda sample: exporter.note(sample, hardware.most_gpus)
+
+
 async def _sample(
-    settings: Settings, sampler: Sampler, queue: asyncio.Queue[Sample | None], stop: asyncio.Event
+    settings: Settings,
+    sampler: Sampler,
+    queue: asyncio.Queue[Sample | None],
+    on_sampled: Callable[[Sample], None],
+    stop: asyncio.Event,
 ) -> None:
     async for ts_us in ticks(settings.agent.tick_ms, stop, settings.duration):
-        await queue.put(await sampler.sample(ts_us))
+        sample = await sampler.sample(ts_us)
+        on_sampled(sample)
+        await queue.put(sample)
     await queue.put(None)
 
 
 async def _write(
     queue: asyncio.Queue[Sample | None],
+    gate: SpoolGate,
     spool: Spool,
     hardware: HardwareRecorder,
     on_spooled: Callable[[Sample], None],
 ) -> None:
+    def append(sample: Sample) -> None:
+        if admitted := gate.admit(sample):
+            spool.append_samples(admitted)
+
     warnings = Warnings()
     while sample := await queue.get():
         try:
-            await asyncio.to_thread(spool.append_samples, [sample])
+            await asyncio.to_thread(append, sample)
         except DamagedSpoolError:
             raise
         except RackpulseError as error:

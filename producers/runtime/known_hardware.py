@@ -74,6 +74,11 @@ class HardwareRecorder:
         with suppress(OSError):
             self._known = read_known_hardware(spool_folder, forget_after_s)
 
+    @property
+    def most_gpus(self) -> int | None:
+        peak = self._known.gpus.get("count")
+        return peak.value if peak else None
+
     def note(self, sample: Sample) -> None:
         """This seldom writes. A failure to write loses nothing that the next hour does not bring back."""
         known, now_s, has_changed = self._known, int(time.time()), False

@@ -27,7 +27,8 @@ _KEEP_FREED_MEMORY_MS = 15_000
 
 @click.command()
 @with_settings(
-    "data", "spool", "kafka", "node", "root", "interval", "duration", "slurm", "kubernetes", *DASHBOARD_FLAGS
+    *("data", "spool", "kafka", "node", "root", "interval", "duration", "slurm", "kubernetes", "metrics"),
+    *DASHBOARD_FLAGS,
 )
 @_no_dashboard
 def up(settings: Settings, no_dashboard: bool) -> None:
@@ -68,9 +69,14 @@ def demo(settings: Settings, data: str | None, nodes: int, seed: int, no_dashboa
 
 
 @click.command()
-@with_settings("kafka", "spool", "node", "root", "interval", "duration", "heartbeat", "slurm", "kubernetes")
+@with_settings(
+    "kafka", "spool", "node", "root", "interval", "duration", "heartbeat", "slurm", "kubernetes", "metrics"
+)
 def agent(settings: Settings) -> None:
-    """Sample this node into its spool, and send that to Kafka."""
+    """Sample this node into its spool, and send that to Kafka.
+
+    With --metrics and no broker, it spools nothing until a processor reads the spool.
+    """
     from rackpulse.producers.runtime.agent import run_agent
 
     if watcher := settings_watcher():  # For the `rackpulse health` that it runs on request.

@@ -1,6 +1,5 @@
 """The `status` command, which reports the pipeline's health."""
 
-import re
 from typing import Any
 
 import click
@@ -8,18 +7,16 @@ import click
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_settings
 from rackpulse.config.settings import Settings
+from rackpulse.system.listening import parse_listen_address
 
 _EXIT_STATUSES = {"ok": 0, "unknown": 1, "bad": 3}
-_ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>[\w.-]+)):)?(?P<port>\d{1,5})", re.ASCII)
 
 
 def _address(_context: Any, _option: Any, text: str | None) -> tuple[str, int] | None:
-    if text is None:
-        return None
-    match = _ADDRESS.fullmatch(text)
-    if not match or not 0 < int(match["port"]) < 65536:
-        raise click.BadParameter(f"it must be PORT or HOST:PORT, not {text!r}")
-    return match["v6"] or match["host"] or "127.0.0.1", int(match["port"])
+    try:
+        return None if text is None else parse_listen_address(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()

@@ -14,6 +14,7 @@ from rackpulse.processors.status.figures import STATES, StatusReport
 from rackpulse.processors.status.measures import PARTS, Measure
 from rackpulse.processors.status.report import examine
 from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.listening import format_listen_address
 from rackpulse.system.logs import log
 from rackpulse.system.waiting import stop_after, wait_for_event
 
@@ -68,7 +69,7 @@ def _families(report: StatusReport) -> Iterator[Metric]:
 async def serve(settings: Settings, host: str, port: int, stop: asyncio.Event) -> None:
     latest, registry = LatestReport(), CollectorRegistry()
     registry.register(latest)
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    address = format_listen_address(host, port)
     try:
         server, _ = start_http_server(port, host, registry)
     except (OSError, UnicodeError) as error:

@@ -10,6 +10,7 @@ from msgspec import Meta, field
 
 from rackpulse.config.section import Flag, Label, Pattern, Period, Section, Switch, TomlTable, must_be
 from rackpulse.model.messages import NodeName
+from rackpulse.system.listening import LISTEN_ADDRESS
 
 _MetricName = Annotated[str, Meta(pattern=r"\A[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]
 _Interval = Annotated[float, must_be("a number of seconds, 0.05 to 3600", ge=0.05, le=3600)]
@@ -61,6 +62,11 @@ class AgentSettings(Section, frozen=True):
     )
     kubelet_socket: Annotated[Path, must_be("a file")] = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
     kubernetes_user_label: Annotated[Pattern | None, must_be("the name of a pod's label")] = None
+    metrics: Annotated[
+        Annotated[str, Meta(pattern=LISTEN_ADDRESS)] | None,
+        must_be('an address to listen on, as in "0.0.0.0:9400"'),
+        Flag("Serve /metrics under dcgm-exporter's names. A port alone is on 127.0.0.1.", "[HOST:]PORT"),
+    ] = None
 
     @property
     def tick_ms(self) -> int:

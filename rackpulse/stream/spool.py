@@ -42,6 +42,14 @@ def has_writer(folder: Path) -> bool:
     return is_locked(folder / f"{SAMPLES_TOPIC}.writer.lock")
 
 
+def has_reader(folder: Path) -> bool:
+    """Whether a processor or a forwarder is running on this spool."""
+    # Testing a lock takes it for a moment, which must not turn away a reader that is just starting.
+    with suppress(OSError), locked(folder / "open.lock"):
+        return is_locked(folder / f"{SAMPLES_TOPIC}.reader.lock")
+    return False
+
+
 def has_spool(folder: Path, topic: str) -> bool:
     return (folder / f"{topic}.sqlite").exists()
 

@@ -101,6 +101,7 @@ def as_account(server, component):
             "agent.privileged=false",
             "agent.nvidiaDriverFolder=/x",
             "agent.runtimeClassName=nvidia",
+            "agent.metricsPort=9400",
             "store.storageClassName=ssd",
         ),
     ],

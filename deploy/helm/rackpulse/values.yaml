@@ -28,6 +28,9 @@ agent:
   spoolFolder: /var/lib/rackpulse/spool
   # The kernel log and AMD's KFD need it, as do NVIDIA's MIG and hardened toolkits.
   privileged: true
+  # Serves /metrics under dcgm-exporter's names, without a login, on this port of the node's own address.
+  # dcgm-exporter uses 9400. See docs/how-to/migrate.md.
+  metricsPort: null
   nodeSelector: {kubernetes.io/os: linux}
   priorityClassName: ""
   resources:

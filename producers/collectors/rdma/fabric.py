@@ -14,8 +14,8 @@ from rackpulse.producers.host.sysfs import Device
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.system.text import file_text
 
-_PHYSICAL_STATES = "Sleep Polling Disabled PortConfigurationTraining LinkUp LinkErrorRecovery PhyTest"
-_STATES_BY_NUMBER = {str(number): name for number, name in enumerate(_PHYSICAL_STATES.split(), 1)}
+_PHYSICAL_NAMES = "Sleep Polling Disabled PortConfigurationTraining LinkUp LinkErrorRecovery PhyTest"
+PHYSICAL_STATES = {str(number): name for number, name in enumerate(_PHYSICAL_NAMES.split(), 1)}
 _TRANSPORTS_OF_DRIVERS = {"efa": "EFA", "hfi1": "Omni-Path"}
 _SUBNET_SCHEMES = {"InfiniBand": "ib", "Omni-Path": "opa"}
 _DEFAULT_PREFIX = "fe80::"
@@ -27,7 +27,7 @@ def identify_port(
     """Return the fields of the port's reading that say what it is and where it leads."""
     physical = (adapter.fact(guard, f"ports/{port}/phys_state") or "").partition(":")[0]
     transport, netdev = _transport(guard, adapter, port), _netdev(guard, adapter, port)
-    fields = {"phys_state": _STATES_BY_NUMBER.get(physical), "transport": transport, "netdev": netdev}
+    fields = {"phys_state": PHYSICAL_STATES.get(physical), "transport": transport, "netdev": netdev}
     if is_active:  # A port that is down may keep its old addresses.
         if transport in _SUBNET_SCHEMES:
             fields["fabric_id"] = _managed_subnet(guard, adapter, port, _SUBNET_SCHEMES[transport])

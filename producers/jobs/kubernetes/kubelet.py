@@ -31,6 +31,7 @@ class HeldGpu(NamedTuple):
     is_shared: bool = False
     pool: tuple[str, str] | None = None
     """Under DRA, the driver and the pool in which `id` is a name."""
+    container: str = ""
 
 
 def list_holdings(socket: Path) -> dict[PodName, frozenset[HeldGpu]]:
@@ -51,15 +52,16 @@ async def _call_list(socket: Path) -> bytes:
 def _gpus_of(pod: bytes) -> Iterator[HeldGpu]:
     """The field numbers are those of the kubelet's podresources/v1/api.proto."""
     for container in _fields(pod, 3):
+        holder = _text(container, 1)
         for devices in _fields(container, 2):
             resource = _text(devices, 1)
             for name in map(to_text, _fields(devices, 2)):
                 # A site may give the resource any name, such as one for each model.
                 if is_gpu_resource(resource) or _GPU_ID.match(name):
-                    yield HeldGpu(_REPLICA.sub("", name), bool(_REPLICA.search(name)))
+                    yield HeldGpu(_REPLICA.sub("", name), bool(_REPLICA.search(name)), None, holder)
         for device in (one for claim in _fields(container, 5) for one in _fields(claim, 4)):
             if (driver := _text(device, 2)) in _DRA_DRIVERS:
-                yield HeldGpu(_text(device, 4), bool(_text(device, 5)), (driver, _text(device, 3)))
+                yield HeldGpu(_text(device, 4), bool(_text(device, 5)), (driver, _text(device, 3)), holder)
 
 
 def _fields(message: bytes, number: int) -> list[bytes]:

@@ -24,7 +24,7 @@ from rackpulse.producers.jobs.kubernetes.workloads import (
     user_of,
     workload_of,
 )
-from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts
+from rackpulse.producers.jobs.scheduler import GpuAllocation, GpuHolder, GpuHolders, JobFacts
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
 
@@ -158,6 +158,15 @@ class KubernetesScheduler:
             reading = self._totals[job_id].reading_of([part.reading for part in its])
             jobs.append(JobSnapshot(self._with_requests(reading, pods[job_id]), None, allocation, used))
         return jobs
+
+    def gpu_holders(self, driver: DriverCards | None) -> GpuHolders:
+        holders, pods = defaultdict(set), self._state.pods.objects
+        for uid, gpus in self._state.holdings.items():
+            if (pod := pods.get(uid)) and not pod.has_ended:
+                for gpu in gpus:
+                    holder = GpuHolder(pod.metadata.namespace, pod.metadata.name, gpu.container)
+                    holders[self._with_uuid(gpu, driver).id].add(holder)
+        return holders
 
     def _with_requests(self, reading: JobUsageReading, pods: Mapping[str, Pod]) -> JobUsageReading:
         first = next(iter(pods.values()))

@@ -75,6 +75,9 @@ class SlurmScheduler:
     def facts_of(self, cgroup: JobCgroup) -> JobFacts:
         return SlurmJobFacts(cgroup, self._root)
 
+    def gpu_holders(self, driver: DriverCards | None) -> None:
+        """A job holds its GPUs as a whole, and their readings name it."""
+
     def join(
         self, guard: Guard, parts: Sequence[JobSnapshot], driver: DriverCards | None
     ) -> list[JobSnapshot]:

@@ -10,6 +10,9 @@ spec:
   template:
     metadata:
       labels: {{- include "rackpulse.labels" $it | nindent 8 }}
+      {{- with $own.metricsPort }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: {{ int . | quote }}}
+      {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name }}-agent
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
@@ -37,7 +40,15 @@ spec:
             {{- if $own.nvidiaDriverFolder }}
             - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}
             {{- end }}
+            {{- with $own.metricsPort }}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            # The brackets suit both IPv4 and IPv6.
+            - {name: RACKPULSE_METRICS, value: "[$(POD_IP)]:{{ int . }}"}
+            {{- end }}
           args: [agent, --kubernetes, --root, /host, --spool, /spool, --heartbeat, /tmp/heartbeat]
+          {{- with $own.metricsPort }}
+          ports: [{name: metrics, containerPort: {{ int . }}}]
+          {{- end }}
           securityContext:
             runAsUser: 0  # The kubelet's socket is root's.
             readOnlyRootFilesystem: true

@@ -15,6 +15,7 @@ from rackpulse.producers.jobs.kubernetes.objects import Pod, ResourceSlice
 from tests.conftest import captured
 from tests.support.kubernetes import Kubelet, claim, device, now, pod, pod_cgroup
 from tests.support.nvidia_node import Node
+from tests.support.scrapes import ExportingNode
 from tests.support.trees import write
 
 
@@ -33,8 +34,8 @@ def with_pods(tmp_path, nvml, stand_in, monkeypatch):
     monkeypatch.setattr(api.Api, "watch", lambda *_: ended.wait() and ())
     monkeypatch.setattr(local, "ASK_KUBELET_EVERY_S", 1)
 
-    def start(*given):
-        node = Node(tmp_path, kubernetes=True, kubelet_socket=stand_in.socket)
+    def start(*given, node_class=Node):
+        node = node_class(tmp_path, kubernetes=True, kubelet_socket=stand_in.socket)
         node.cgroups, node.uids = {}, {}
         for pid, (one, devices) in enumerate(given, 100):
             name = one["metadata"]["name"]
@@ -88,6 +89,26 @@ def test_a_shared_card_is_reserved_once_and_is_no_jobs_own(with_pods, ids):
         assert [one.gpus for one in sample.job_usage] == [None, None]
 
 
+def test_metrics_name_the_pod_that_has_a_card_or_an_instance_alone(with_pods, nvml):
+    def labelled(scrape):
+        names = ("gpu", "GPU_I_ID", "namespace", "pod", "container", "hpc_job")
+        return {tuple(map(one.labels.get, names)) for one in scrape.select("DEV_FB_USED")}
+
+    nvml.set(count=3)
+    nvml.add_card(2)
+    nvml.set(2, mig=1, mig0_instance=7, mig0_name="MIG 1g.10gb", mig0_uuid="MIG-a", mig0_sms=16)
+    nvml.set(2, mig0_used=0, mig0_total=2**30)
+    devices = {"rank0": "GPU-0", "one": "GPU-1::0", "other": "GPU-1::1", "small": "MIG-a"}
+    pods = [(pod(name, owner=("Job", f"j-{name}"), gpu=1), device(one)) for name, one in devices.items()]
+    with with_pods(*pods, node_class=ExportingNode) as node:
+        node.until(lambda one: owners(one).get("GPU-0") == ("default/j-rank0", 1))
+        assert labelled(node.settled()) == {
+            ("0", None, "default", "rank0", "main", None),
+            ("1", None, None, None, None, None),
+            ("2", "7", "default", "small", "main", None),
+        }
+
+
 def test_gkes_names_are_minor_numbers(with_pods, tmp_path):
     cards = {"0000:19:00.0": 1, "0000:3b:00.0": 0}
     write(
@@ -111,7 +132,9 @@ def test_a_reply_may_be_large_and_name_other_devices(stand_in):
     stand_in.pods["ml", "p"] = device("x" * 5 * 2**20, resource="rdma/hca") + device(
         "GPU-7", resource="site.example/h100"
     )
-    assert kubelet.list_holdings(stand_in.socket) == {("ml", "p"): {kubelet.HeldGpu("GPU-7")}}
+    assert kubelet.list_holdings(stand_in.socket) == {
+        ("ml", "p"): {kubelet.HeldGpu("GPU-7", container="main")}
+    }
 
 
 def test_the_captured_claim_and_slice(stand_in):

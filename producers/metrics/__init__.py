@@ -1,0 +1,1 @@
+"""Serves the node's latest readings to Prometheus. Only an agent with `--metrics` imports this."""
