@@ -93,6 +93,7 @@ class GpuOwners:
         split |= {one.uuid for one in self._instances}
         gpus: dict[str, GpuId] = {card.uuid: (card.uuid, None) for card in cards if card.uuid not in split}
         gpus |= {uuid: (one.uuid, one.gpu_instance) for one in self._instances for uuid in _devices(one)}
+        jobs = [self._with_mig_uuids(job) for job in jobs]
         # Slurm's releases count MIG devices in different orders, which shifts the whole cards' indexes too.
         has_mig = not all(map(is_amd, split))
         has_mig |= any(uuid.startswith("MIG-") for job in jobs for uuid in job.allocation.uuids)
@@ -130,6 +131,14 @@ class GpuOwners:
         for instance in sample.mig:
             if usage := owner((instance.uuid, instance.gpu_instance), _devices(instance)):
                 instance.job_id, instance.run = usage.job_id, usage.run
+
+    def _with_mig_uuids(self, job: JobSnapshot) -> JobSnapshot:
+        """A scheduler that knows only an instance's number names it `MIG-CARD/giN`."""
+        if not any("/gi" in name for name in job.allocation.uuids):
+            return job
+        known = {f"MIG-{one.uuid}/gi{one.gpu_instance}": uuid for one in self._instances for uuid in _devices(one)}
+        uuids = frozenset(known.get(name, name) for name in job.allocation.uuids)
+        return job._replace(allocation=job.allocation._replace(uuids=uuids))
 
     def _is_stray(self, job: JobSnapshot, gpus: dict[str, GpuId], orders: set[CardOrder]) -> bool:
         """Whether the job runs on a GPU that was not allocated to it."""

@@ -24,7 +24,7 @@ from rackpulse.producers.jobs.kubernetes.workloads import (
     user_of,
     workload_of,
 )
-from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts
+from rackpulse.producers.jobs.scheduler import GpuAllocation, GpuHolder, GpuHolders, JobFacts
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
 
@@ -176,6 +176,15 @@ class KubernetesScheduler:
             )
         return jobs
 
+    def gpu_holders(self, driver: DriverCards | None) -> GpuHolders:
+        holders, pods = defaultdict(set), self._state.pods.objects
+        for uid, gpus in self._state.holdings.items():
+            if (pod := pods.get(uid)) and not pod.has_ended:
+                for gpu in gpus:
+                    holder = GpuHolder(pod.metadata.namespace, pod.metadata.name, gpu.container)
+                    holders[self._with_uuid(gpu, driver).id].add(holder)
+        return holders
+
     def _with_requests(self, reading: JobUsageReading, pods: Mapping[str, Pod]) -> JobUsageReading:
         first = next(iter(pods.values()))
         reading.user, reading.workload = (
@@ -191,7 +200,7 @@ class KubernetesScheduler:
         if driver and (named := _BY_MINOR.fullmatch(gpu.id)):
             for card in self._gpus.inventory.gpus:
                 if driver.minors.get(card.pci or "") == int(named[1]):
-                    return HeldGpu(card.uuid + named[2], gpu.is_shared)
+                    return HeldGpu(f"MIG-{card.uuid}{named[2]}" if named[2] else card.uuid, gpu.is_shared)
         return HeldGpu(driver.aliases.get(gpu.id, gpu.id) if driver else gpu.id, gpu.is_shared)
 
 
