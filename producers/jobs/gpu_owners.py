@@ -136,7 +136,9 @@ class GpuOwners:
         """A scheduler that knows only an instance's number names it `MIG-CARD/giN`."""
         if not any("/gi" in name for name in job.allocation.uuids):
             return job
-        known = {f"MIG-{one.uuid}/gi{one.gpu_instance}": uuid for one in self._instances for uuid in _devices(one)}
+        known = {
+            f"MIG-{one.uuid}/gi{one.gpu_instance}": uuid for one in self._instances for uuid in _devices(one)
+        }
         uuids = frozenset(known.get(name, name) for name in job.allocation.uuids)
         return job._replace(allocation=job.allocation._replace(uuids=uuids))
 

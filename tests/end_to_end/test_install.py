@@ -90,8 +90,9 @@ def test_the_slim_install_runs_the_agent_and_explains_what_it_lacks(wheel, progr
     assert query(tmp_path / "s", "from cpu")
     for command in (["top", "--once"], ["doctor"]):
         assert "CPU" in subprocess.run([rackpulse, *command], capture_output=True, text=True).stdout.upper()
+    (tmp_path / "host/proc").mkdir(parents=True)
     health = subprocess.run(
-        [rackpulse, "health", "--root", tmp_path / "venv"], capture_output=True, text=True
+        [rackpulse, "health", "--root", tmp_path / "host"], capture_output=True, text=True
     )
     assert (health.returncode, health.stdout[:4], health.stderr) == (0, "fit:", "")
     on_loopback = ["--nodes", "a,b", "--launcher", "env", "--method", "tcp", "--seconds", 0.1]

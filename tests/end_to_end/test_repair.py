@@ -88,6 +88,7 @@ def test_an_xid_drains_the_node_and_it_returns_after_a_repair(slurm, operator, n
     back_s = (back_s, time.time())
     slurm.wait_for(waiting_id, "COMPLETED")
     wait_until(lambda: rows(data, "from node_states where state = 'idle' and until is null"))
+    wait_until(lambda: not rows(data, "from pending_jobs"))
     up.interrupt()
 
     checked = ["checking", "check_passed"]
@@ -96,7 +97,6 @@ def test_an_xid_drains_the_node_and_it_returns_after_a_repair(slurm, operator, n
         *(*checked, "check_failed", "not_undrained"),
         *(*checked, "check_passed", "check_passed", "undrain"),
     ]
-    assert rows(data, "from pending_jobs") == []
     [incident] = json.loads(operator("reliability", "--format", "json"))["incidents"]
     assert (incident["cause"], incident["failed_gpus"]) == ("GPU memory", {"GPU-1": "GPU memory"})
     assert (incident["repair_note"], incident["stopped_jobs"], incident["gpus"]) == ("swapped GPU 1", [], 2)

@@ -56,9 +56,10 @@ def test_jobs_that_burn_sleep_and_hold_memory_agree_with_the_kernel(slurm, progr
         timeout_s=150,  # On a busy machine, summaries may be 2 minutes apart.
     )
     (slurm.folder / "jobs/enough").touch()
-    wait_until(lambda: len(rows(data, "from job_records where state = 'COMPLETED'")) == 3)
+    completed = f"state = 'COMPLETED' and job_id in {tuple(ids.values())}"  # Slurm lists older ones too.
+    wait_until(lambda: len(rows(data, f"from job_records where {completed}")) == 3)
     up.interrupt()  # It summarises once more as it stops.
-    assert len(rows(data, "from jobs where state = 'COMPLETED'")) == 3
+    assert len(rows(data, f"from jobs where {completed}")) == 3
 
     jobs, findings = {}, {}
     for name, job_id in ids.items():

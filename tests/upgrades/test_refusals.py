@@ -34,6 +34,13 @@ ON_THE_STORE = [
     "alerts abc",
     "alerts --follow --duration=0",
     "alerts --backtest",
+    "ack abc",
+    "actions",
+    "breaker",
+    "drain n1 --reason=x",
+    "undrain n1",
+    "repair n1 --note=x",
+    "reliability",
     "check --show=last",
     "check --nodes=a,b --launcher=false",
     "import gpu.csv",
@@ -88,8 +95,10 @@ def test_every_command_with_a_flag_for_them_is_tried():
         having = {
             name for name, one in cli.rackpulse.commands.items() if flag in (p.name for p in one.params)
         }
-        # The first two only leave a note for a running agent, and the last has a test of its own.
-        assert having - {"pause", "resume", "dashboard"} == {command.split()[0] for command in commands}
+        # The first three only use notes beside the spool, and the last has a test of its own.
+        assert having - {"pause", "resume", "health", "dashboard"} == {
+            command.split()[0] for command in commands
+        }
 
 
 @pytest.mark.parametrize("command", ON_THE_STORE)

@@ -10,8 +10,8 @@ import msgspec
 
 from rackpulse.model.catalogue import DISK, GPU, INFERENCE, JOB_USAGE, LUSTRE, NIC, Family
 from rackpulse.model.gpu_activity import IDLE_GPU_PCT
-from rackpulse.model.job_records import SERVERS
 from rackpulse.model.gpu_vendors import is_amd
+from rackpulse.model.job_records import SERVERS
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.readings.gpu import POWER_CAP

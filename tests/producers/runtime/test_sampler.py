@@ -124,7 +124,9 @@ def test_a_misspelt_source_is_refused_with_the_right_names(root):
 
 def test_the_manual_lists_each_source_once():
     manual = (REPOSITORY / "docs/reference/sources.md").read_text().partition("\n## ")[0]
-    assert sorted(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)) == sorted([*collector_names(), "kubernetes"])
+    assert sorted(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)) == sorted(
+        [*collector_names(), "kubernetes"]
+    )
 
 
 async def test_a_hanging_sensor_and_a_silent_server(root, caplog):

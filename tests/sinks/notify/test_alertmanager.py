@@ -44,6 +44,7 @@ def test_an_alert_pages_with_its_text_unchanged_and_is_resolved(tell, hook):
         "job_id": "7",
     }
     assert json.loads(firing["annotations"].pop("evidence")) == {"xid": 79}
+    assert firing["annotations"].pop("url") == "https://rp.example.org/alerts?alert=a"
     assert firing["annotations"] == {"summary": text, "action": "Drain the node", "jobs": "7, 8"}
     assert datetime.fromisoformat(firing["startsAt"]) == STARTED_AT
     wait_until(lambda: hook.accepted)

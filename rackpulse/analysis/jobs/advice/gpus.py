@@ -60,7 +60,11 @@ def low_use(job: Row, limits: JobThresholds) -> Advice | None:
         options = _options(nodes, fewer, is_even=True)
         return Advice(evidence, f"{_FEED}, or try {' '.join(options)} instead.", options)
     may_split = len(working) == 1 and "instance" not in working[0]["label"] and _data_fits(working, 0.5)
-    smaller = ", or try a smaller GPU or a part of one, such as a MIG instance, if the cluster has them" if may_split else ""
+    smaller = (
+        ", or try a smaller GPU or a part of one, such as a MIG instance, if the cluster has them"
+        if may_split
+        else ""
+    )
     return Advice(evidence, f"{_FEED}{smaller}.")
 
 

@@ -13,6 +13,7 @@ import yaml
 from rackpulse.producers.jobs.kubernetes import api, kubelet, local
 from rackpulse.producers.jobs.kubernetes.objects import Pod, ResourceSlice
 from tests.conftest import captured
+from tests.support import amd
 from tests.support.kubernetes import Kubelet, claim, device, now, pod, pod_cgroup
 from tests.support.nvidia_node import Node
 from tests.support.scrapes import ExportingNode
@@ -162,3 +163,24 @@ def test_a_pod_without_a_process_still_holds_its_card(with_pods):
     shutil.rmtree(node.cgroups["pulling"] / "cri-containerd-1.scope")
     with node:
         assert node.until(lambda one: owners(one)["GPU-0"] == ("default/pulling", 1))
+
+
+@pytest.mark.parametrize("name", ["MIG-7", "nvidia0/gi7"])
+def test_a_mig_instance_by_either_name(with_pods, nvml, tmp_path, name):
+    write(tmp_path, {"proc/driver/nvidia/gpus/0000:19:00.0/information": "Device Minor: \t 0\n"})
+    nvml.set(0, mig=1)
+    for slot, number in enumerate([7, 8]):
+        answers = {"instance": number, "uuid": f"MIG-{number}", "name": "H100 MIG 1g.10gb", "sms": 16}
+        answers |= {"used": 1, "total": 2**30}
+        nvml.set(0, **{f"mig{slot}_{key}": answer for key, answer in answers.items()})
+    with with_pods((pod("p", gpu=1), device(name, resource="nvidia.com/mig-1g.10gb"))) as node:
+        assert node.until(
+            lambda one: {mig.gpu_instance: mig.job_id for mig in one.mig} == {7: "default/p", 8: None}
+        )
+
+
+def test_an_amd_card_is_held_by_its_address(with_pods, nvml, tmp_path):
+    nvml.set(count=0)
+    amd.add_cards(tmp_path)
+    with with_pods((pod("p", **{"amd.com/gpu": 1}), device(amd.address(1), resource="amd.com/gpu"))) as node:
+        assert node.until(lambda one: owners(one) == {amd.uuid(0): (None, 0), amd.uuid(1): ("default/p", 1)})
