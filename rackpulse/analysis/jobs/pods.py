@@ -30,7 +30,7 @@ def merge_pods(records: Sequence[Row]) -> list[tuple[dict[str, Any], int]]:
 
     A pod that is created after all earlier ones have ended starts a new run, as with a retry.
     """
-    pods: dict[object, tuple[Row, int]] = {}
+    pods: dict[tuple[Any, Any], tuple[Row, int]] = {}
     for record in sorted(
         records, key=lambda one: ({"RUNNING": 0, "UNKNOWN": 1}.get(one["state"], 2), one["ts"])
     ):

@@ -11,7 +11,7 @@ from tests.support.samples import at
         (0, {"on": "n[7-9]"}, "These have: n[1-2,5-6]", None),
         (0, {"on": "n1", "device": "7"}, "These have: GPU 0 and GPU 1", None),
         (0, {"job": "99"}, "knows no job 99", None),
-        (0, {"job": "30"}, "Slurm had it on far[1-2]", None),
+        (0, {"job": "30"}, "scheduler had it on far[1-2]", None),
         (0, {"user": "zed"}, "These had: ann, bob, cy, dee and eve", None),
         (0, {"job": "7", "device": "1"}, "belongs to a matching job", None),
         (0, {"metric": "cpu.cores", "user": "ann", "on": "n3"}, "for a whole window", None),
