@@ -12,8 +12,10 @@ from rackpulse.cli.alerts import alerts
 from rackpulse.cli.check import check, check_worker
 from rackpulse.cli.imports import import_files
 from rackpulse.cli.lifecycle import ReportedByChildError
+from rackpulse.cli.mail import mail
 from rackpulse.cli.node import doctor, health, pause, resume, top
 from rackpulse.cli.notify import notify
+from rackpulse.cli.period_report import report
 from rackpulse.cli.reliability import reliability
 from rackpulse.cli.reports import efficiency, job, jobs
 from rackpulse.cli.services import agent, dashboard, demo, process, up
@@ -50,6 +52,8 @@ from rackpulse.system.permissions import restrict_umask
         breaker,
         actions,
         reliability,
+        report,
+        mail,
         check,
         check_worker,
         sql,

@@ -24,8 +24,8 @@ from rackpulse.system.waiting import stop_after
 @click.command()
 @with_settings("data", "kafka", "spool", "duration", "heartbeat", "kubernetes")
 def notify(settings: Settings) -> None:
-    """Deliver alerts to Alertmanager, Slack and webhooks, and drain nodes as [drain] says."""
-    if not settings.receivers and not settings.drain.is_on:
+    """Deliver alerts to Alertmanager, Slack, webhooks and mail, tell jobs' owners, and drain nodes."""
+    if not (settings.receivers or settings.drain.is_on or settings.owner_notices.rules):
         raise RackpulseError(
             "there are no receivers; add a [receivers.NAME] table with a kind and a url to the --config file"
         )
@@ -35,7 +35,8 @@ def notify(settings: Settings) -> None:
 async def _run(settings: Settings, stop: asyncio.Event) -> None:
     from rackpulse.cli.draining import opened_drains
     from rackpulse.operations.service import DrainService
-    from rackpulse.sinks.notify.service import Duties, deliver_alerts
+    from rackpulse.reporting.notices import OwnerNotifier
+    from rackpulse.sinks.notify.service import Duties, Firing, deliver_alerts
     from rackpulse.sinks.notify.site import Site
     from rackpulse.sinks.storage.store import Store
     from rackpulse.stream.feed import KafkaFeed, SpoolFeed
@@ -49,11 +50,16 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
         else SpoolFeed(lambda: _spools(settings))
     )
     site, current = (
-        Site(dashboard_url(settings.dashboard), settings.node_labels),
+        Site(dashboard_url(settings.dashboard), settings.node_labels, settings.mail),
         CurrentSettings(settings, settings_watcher()),
     )
     with opened_drains(current) as drains:
-        duties = Duties(settings.receivers, site, DrainService(Store(settings.data), drains, current).run)
+        draining, notices = DrainService(Store(settings.data), drains, current), OwnerNotifier(settings)
+
+        async def side_tasks(firing: Firing) -> None:
+            await asyncio.gather(draining.run(firing), notices.run(firing))
+
+        duties = Duties(settings.receivers, site, side_tasks)
         async with aclosing(feed):
             await deliver_alerts(settings.data, duties, Heartbeat(settings.heartbeat), feed, stop)
 

@@ -15,6 +15,7 @@ from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.analysis.efficiency import Grouping, Report, columns_of
 from rackpulse.analysis.jobs import layouts, script
 from rackpulse.analysis.jobs.arrays import Array
+from rackpulse.analysis.jobs.brief import Brief, array_brief, job_brief
 from rackpulse.analysis.jobs.findings import JobFinding
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Job
@@ -23,7 +24,7 @@ from rackpulse.cli.output import print_records
 from rackpulse.cli.terminal import print_pairs, print_table, say, show
 from rackpulse.model.job_metrics import JOB_METRICS
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import gpu_name, slurm_duration
+from rackpulse.presentation.formatting import counted, gpu_name, slurm_duration
 from rackpulse.presentation.layouts import NO_SAMPLES, SIMULATED, Heading
 from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
 
@@ -81,9 +82,9 @@ def print_array(array: Array, format: str) -> None:
         record |= {"tasks": len(array.tasks), "states": array.states, "runs": runs}
         print_records(list(record), [record], format)
         return
-    say(layouts.array_title(array), "bold")
-    print_pairs(layouts.array_facts(array))
-    _print_verdict(array.verdict.findings, layouts.array_verdict_lines(array), array.script)
+    brief = array_brief(array)
+    _print_findings_first(brief, array.script)
+    _print_details(brief, layouts.array_facts(array), layouts.array_verdict_lines(array))
     say("\nTasks", "bold")
     print_table(layouts.JOBS, layouts.task_rows(array, _TABLE_TASKS))
     if note := layouts.tasks_note(array, _TABLE_TASKS):
@@ -100,19 +101,15 @@ def _record(job: Job) -> dict[str, object]:
     }
 
 
-def print_job(job: Job, runs: Sequence[Job], timeline: Timeline) -> None:
+def print_job(job: Job, runs: Sequence[Job], timeline: Timeline, is_full: bool = False) -> None:
     row, verdict = job
-    say(f"Job {layouts.job_label(row)}", "bold")
-    print_pairs(layouts.job_facts(row))
+    brief, notes = job_brief(job), list(layouts.verdict_lines(verdict))
+    if not verdict.alerted and (row["per_node"] or row["per_gpu"]):
+        notes.insert(0, layouts.no_alerts_line(row))
     if others := [f"{one.row['run']} ({one.row['state']})" for one in runs if one is not job]:
-        say(f"Other runs, for --run: {', '.join(others)}", indent=2)
-
-    if verdict.alerted or row["per_node"] or row["per_gpu"]:
-        say(f"\n{layouts.WHY_SLOW}", "bold")
-        _print_findings(verdict.alerted)
-        if not verdict.alerted:
-            say(layouts.no_alerts_line(row), indent=2)
-    _print_verdict(verdict.of_use, layouts.verdict_lines(verdict), script_change(row, verdict.findings))
+        notes.append(f"Other runs, for --run: {', '.join(others)}")
+    _print_findings_first(brief, script_change(row, verdict.findings))
+    _print_details(brief, layouts.job_facts(row), notes)
 
     each = f"each mark is {slurm_duration(timeline.step_s)}"
     if nodes := row["per_node"]:
@@ -124,7 +121,7 @@ def print_job(job: Job, runs: Sequence[Job], timeline: Timeline) -> None:
         say(f"\nGPUs ({each})", "bold")
         sparks = _sparks(timeline, timeline.gpus, "util_pct", defaultdict(lambda: 100))
         _print_timelines(layouts.JOB_GPUS, gpus, sparks, gpu_name)
-    _print_metrics(row)
+    _print_metrics(row, is_full)
 
 
 def _print_findings(findings: Iterable[JobFinding]) -> None:
@@ -136,20 +133,36 @@ def _print_findings(findings: Iterable[JobFinding]) -> None:
             say(f"Evidence: rackpulse alerts {short_id(finding.alert)}", "dim", indent=4)
 
 
-def _print_verdict(findings: Iterable[JobFinding], lines: Iterable[str], change: ScriptChange) -> None:
-    say("\nFindings", "bold")
-    _print_findings(findings)
-    for line in lines:
-        say(line, indent=2)
+def _print_findings_first(brief: Brief, change: ScriptChange) -> None:
+    """Print the short form that a job's mail has, and then the rest of the advice."""
+    say(brief.title, "bold")
+    print_pairs(brief.facts)
+    for title, findings in brief.sections:
+        say(f"\n{title}", "bold")
+        _print_findings(findings)
+    if brief.note:
+        say(f"\n{brief.note}")
+    if brief.others:
+        say("\nMore findings", "bold")
+        _print_findings(brief.others)
     if change.options:
         say(f"\n{script.TITLE}", "bold")
         say(change.instructions, indent=2)
         print(f"\n{change.lines}")  # Neither indented nor wrapped, so that they can be pasted.
 
 
-def _print_metrics(job: Row) -> None:
+def _print_details(brief: Brief, facts: Iterable[tuple[str, str]], notes: Iterable[str]) -> None:
+    say("\nDetails", "bold")
+    print_pairs(fact for fact in facts if fact not in brief.facts)
+    for note in notes:
+        if note not in brief.note and not note.startswith(layouts.NO_FINDINGS):
+            say(note, indent=2)
+
+
+def _print_metrics(job: Row, is_full: bool) -> None:
     """Metrics that lack a value for one reason share a line."""
-    for title, metrics in groupby(JOB_METRICS, key=lambda metric: metric.group.title):
+    shown = [metric for metric in JOB_METRICS if is_full or job[metric.name] is not None]
+    for title, metrics in groupby(shown, key=lambda metric: metric.group.title):
         say(f"\n{title}", "bold")
         table, missing = Table.grid(padding=(0, 2)), defaultdict(list)
         table.add_column(no_wrap=True, min_width=21)
@@ -164,6 +177,8 @@ def _print_metrics(job: Row) -> None:
             show(table, indent=2)
         for note, names in missing.items():
             say(f"{', '.join(names)}. {note}", "dim", indent=2)
+    if lacking := len(JOB_METRICS) - len(shown):
+        say(f"\nIt has no value for {counted(lacking, 'metric')}; --all says why.", "dim")
 
 
 def _sparks(timeline: Timeline, rows: pa.Table, column: str, tops: Row) -> dict[str, str]:

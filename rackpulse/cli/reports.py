@@ -91,8 +91,9 @@ def jobs(
 @click.option(
     "--run", metavar="N", type=click.IntRange(0), help="Which run of a requeued job.  [default: the last]"
 )
+@click.option("--all", "is_full", is_flag=True, help="Also list the metrics without a value, and say why.")
 @repeated_after_damage
-def job(settings: Settings, job_id: str, run: int | None) -> None:
+def job(settings: Settings, job_id: str, run: int | None, is_full: bool) -> None:
     """Show one job: findings, timelines and metrics. ID may be an array's, or its task's as 123_4."""
     from rackpulse.analysis.jobs import arrays, error_counts, search, timeline
     from rackpulse.cli.report_text import SPARK_STEPS, print_array, print_job, print_job_record
@@ -113,6 +114,6 @@ def job(settings: Settings, job_id: str, run: int | None) -> None:
             raise RackpulseError(f"job {job_id} has no run {run}, only {', '.join(map(str, numbers))}")
         chosen = runs[-1 if run is None else numbers.index(run)]
         if settings.format == "table":
-            print_job(chosen, runs, timeline.job_timeline(connection, chosen.row, SPARK_STEPS))
+            print_job(chosen, runs, timeline.job_timeline(connection, chosen.row, SPARK_STEPS), is_full)
         else:
             print_job_record(chosen, settings.format)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from rackpulse.config.mail import require_addresses
 from rackpulse.config.section import Amount, Pattern, Percent, Section, TomlTable, must_be
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.readings.base import Severity
@@ -109,16 +110,23 @@ class ExpectedHardware(TomlTable, frozen=True):
 class Receiver(TomlTable, frozen=True):
     """Where `notify` delivers alerts. The URL and headers may hold secrets, so no error quotes them."""
 
-    kind: Literal["alertmanager", "slack", "webhook"]
-    url: str
+    kind: Literal["alertmanager", "slack", "webhook", "mail"]
+    url: str = ""
     least_severity: Severity = "warning"
     headers: dict[str, str] = {}
     rules: Annotated[tuple[Pattern, ...], Meta(min_length=1)] = ("*",)
     labels: dict[str, Annotated[tuple[Pattern, ...], Meta(min_length=1)]] = {}
     """An alert is delivered if one of its nodes has, for each of these labels, one of its values."""
+    to: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"https?://[^\s/]+(/\S*)?", self.url):
+        if self.kind == "mail":
+            if self.url or self.headers or not self.to:
+                raise ValueError('it needs to = ["ADDRESS"], and takes its server from [mail], not a url')
+            require_addresses("to", *self.to)
+        elif self.to:
+            raise ValueError("only a receiver of kind mail has `to`")
+        elif not re.fullmatch(r"https?://[^\s/]+(/\S*)?", self.url):
             raise ValueError("its url must be http:// or https:// and a host, without spaces")
         for name, value in self.headers.items():
             if not re.fullmatch(r"[A-Za-z0-9_-]+", name):

@@ -15,6 +15,8 @@ from rackpulse.config.drain import DrainSettings
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.config.kafka import KafkaSettings
 from rackpulse.config.labels import RESERVED_NAMES, NodeLabels
+from rackpulse.config.mail import MailSettings, OwnerNotices
+from rackpulse.config.rates import Rates
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.config.section import Flag, Label, OptionalFile, Section, must_be
 from rackpulse.model.rules import RULES, can_drain
@@ -61,6 +63,11 @@ class Settings(Section, frozen=True):
     drain: Annotated[DrainSettings, must_be('a table, as in rules = ["xid"]')] = field(
         default_factory=DrainSettings
     )
+    mail: Annotated[MailSettings, must_be('a table, as in smtp_host = "localhost"')] = MailSettings()
+    owner_notices: Annotated[OwnerNotices, must_be('a table, as in rules = ["job_hang"]')] = field(
+        default_factory=OwnerNotices
+    )
+    rates: Annotated[Rates, must_be("a table, as in per_kwh = 0.2")] = Rates()
 
     agent: AgentSettings = field(default_factory=AgentSettings)
     kafka: KafkaSettings = KafkaSettings()
@@ -80,7 +87,11 @@ class Settings(Section, frozen=True):
                 raise RackpulseError(f"drain names the rule {pattern!r}, and none such finds a node's faults")
         if taken := self.node_labels.keys() & set(RESERVED_NAMES):
             raise RackpulseError(f"node_labels cannot have {min(taken)!r}, since every alert has that label")
+        if self.owner_notices.rules and not self.mail.smtp_host:
+            raise RackpulseError("owner_notices needs a mail server: set smtp_host under [mail]")
         for name, receiver in self.receivers.items():
+            if receiver.kind == "mail" and not self.mail.smtp_host:
+                raise RackpulseError(f"receiver {name!r} needs a mail server: set smtp_host under [mail]")
             for pattern in receiver.rules:
                 if not matching(rules, pattern):
                     raise RackpulseError(

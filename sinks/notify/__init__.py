@@ -1,1 +1,1 @@
-"""Delivers alerts: from the alerts topic into a queue for each receiver, and from there over HTTP."""
+"""Delivers alerts: from the alerts topic into a queue for each receiver, and from there by HTTP or mail."""

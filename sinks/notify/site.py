@@ -7,11 +7,18 @@ from urllib.parse import urlencode
 
 from rackpulse.config.alerts import Receiver
 from rackpulse.config.labels import labels_of, shared_labels
+from rackpulse.config.mail import MailSettings
 from rackpulse.model import Alert
 
 
 class Site:
-    def __init__(self, dashboard_url: str, labels: Mapping[str, Mapping[str, str]] = {}) -> None:
+    def __init__(
+        self,
+        dashboard_url: str,
+        labels: Mapping[str, Mapping[str, str]] = {},
+        mail: MailSettings | None = None,
+    ) -> None:
+        self.mail = mail or MailSettings()
         self._url, self._labels_of = dashboard_url, lru_cache(maxsize=2**17)(partial(labels_of, labels))
         self._labels_of("")  # This raises for a bad hostlist.
 

@@ -16,6 +16,7 @@ from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import most_severe
 from rackpulse.sinks.notify.alertmanager import Alertmanager
 from rackpulse.sinks.notify.endpoint import Endpoint, MessageRefusedError, NotDeliveredError, Post, parse_url
+from rackpulse.sinks.notify.mail import AlertMail, MailEndpoint
 from rackpulse.sinks.notify.outbox import QueueEntry, ReceiverQueue
 from rackpulse.sinks.notify.site import Site
 from rackpulse.sinks.notify.slack import Slack
@@ -27,7 +28,12 @@ from rackpulse.system.waiting import wait_for_event
 FIRST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 30
 REFRESH_EVERY_S = 30
-_APIS: dict[str, type[Webhook]] = {"alertmanager": Alertmanager, "slack": Slack, "webhook": Webhook}
+_APIS: dict[str, type[Webhook]] = {
+    "alertmanager": Alertmanager,
+    "mail": AlertMail,
+    "slack": Slack,
+    "webhook": Webhook,
+}
 
 
 class DeliveryWorker:
@@ -44,8 +50,11 @@ class DeliveryWorker:
         self.kind = receiver.kind
         self._name, self._receiver, self._queue, self._site = name, receiver, queue, site
         self._api, self._storms = _APIS[receiver.kind](site), Storms()
-        url = self._api.address(parse_url(name, receiver.url))
-        self._endpoint = Endpoint(client, url, receiver.headers)
+        self._endpoint = (
+            MailEndpoint(site.mail, receiver.to)
+            if receiver.kind == "mail"
+            else Endpoint(client, self._api.address(parse_url(name, receiver.url)), receiver.headers)
+        )
         self._woken = asyncio.Event()
         self._untried: dict[int, QueueEntry] = {}
         self._loaded_number = 0

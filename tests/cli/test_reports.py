@@ -159,3 +159,9 @@ def test_time_in_a_hang_is_shown_as_lost(run_here, store):
     report = run_here("efficiency", *period).stdout
     assert "Reserved and unused: 3 core-hours, 0.6 GPU-hours" in report
     assert "Of that, lost in hangs: 2 core-hours, 0.5 GPU-hours." in report
+
+
+def test_a_job_leads_with_the_short_form_and_explains_missing_metrics_only_if_asked(reports):
+    lead = reports("job", "7").splitlines()[:15]
+    assert all(any(part in line for line in lead) for part in ("Peak memory", "Idle GPUs", "--mem=11G"))
+    assert "Not measured" not in reports("job", "7") and "Not measured" in reports("job", "7", "--all")

@@ -28,7 +28,7 @@ StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
-MailProg=/bin/true
+MailProg={folder}/mailprog
 MpiDefault=none
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup
@@ -168,6 +168,9 @@ class Slurm:
     def set_health_check(self, script):
         self.set_prolog(script, "healthcheck")
 
+    def set_mail_program(self, script):
+        self.set_prolog(script, "mailprog")
+
     def node_state(self):
         """The node's state and its reason, in sinfo's words."""
         return tuple(self.run("sinfo", "-h", "-p", "main", "-o", "%T|%E").split("|", 1))
@@ -179,6 +182,7 @@ class Slurm:
             wait_until(lambda: not self.run("squeue", "-h"))
         self.set_prolog("#!/bin/sh\n")
         self.set_health_check("#!/bin/sh\n")
+        self.set_mail_program("#!/bin/sh\n")
         if self.node_state()[1] != "none":
             self.run("scontrol", "update", f"NodeName={self.node}", "State=RESUME")
             wait_until(lambda: self.node_state() == ("idle", "none"))
@@ -203,6 +207,7 @@ class Slurm:
             (self.folder / f"nvidia{index}").symlink_to("/dev/null")  # Slurm insists on a device.
         self.set_prolog("#!/bin/sh\n")
         self.set_health_check("#!/bin/sh\n")
+        self.set_mail_program("#!/bin/sh\n")
         for name in ("state", "spool", "jobs"):
             (self.folder / name).mkdir()
         for name, mode in {".": 0o755, "jobs": 0o1777, "munge.key": 0o600}.items():

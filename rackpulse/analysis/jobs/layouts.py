@@ -29,6 +29,7 @@ from rackpulse.presentation.periods import format_time, to_minute
 
 NO_MATCH = "No job matches."
 WHY_SLOW = "Why is my job slow?"
+NO_FINDINGS = "None: nothing"
 _NEARLY_ALL_PCT = 95
 NO_JOBS = (
     "No jobs yet. Agents find them in Slurm's cgroups, or with --kubernetes. "
@@ -203,7 +204,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     if verdict.not_judged:
         yield f"Not judged, since {verdict.not_judged}."
     elif not verdict.of_use:
-        yield f"None: nothing {'else ' if verdict.findings else ''}that was checked is past its threshold."
+        yield f"{NO_FINDINGS} {'else ' if verdict.findings else ''}that was checked is past its threshold."
     yield from (f"Not checked for {what}." for what in verdict.unchecked)
 
 

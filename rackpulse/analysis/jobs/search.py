@@ -133,11 +133,18 @@ def _has_finding(job: Job, wanted: str | None) -> bool:
     return not wanted or wanted in kinds or (wanted == ANY_FINDING and bool(kinds))
 
 
-def runs_of(connection: DuckDBPyConnection, job_id: str, limits: JobThresholds) -> list[Job]:
-    """A job's runs, oldest first, by its id or an alias like `123_4`. It also needs `error_counts.VIEWS`."""
+def runs_of(
+    connection: DuckDBPyConnection, job_id: str, limits: JobThresholds, ended_as: str | None = None
+) -> list[Job]:
+    """A job's runs, oldest first, by its id or an alias like `123_4`. It also needs `error_counts.VIEWS`.
+
+    `ended_as` is the last run's final state, for a caller that may know it before the store does.
+    """
     rows = select(
         connection, f"FROM {_WITH_ALERTS} WHERE $id IN (job_id, alias) ORDER BY started_at", id=job_id.strip()
     )
+    if ended_as and rows and rows[-1]["state"] == ENDED:
+        rows[-1] = {**rows[-1], "state": ended_as}
     return [_judged(row, limits, partial(count_errors, connection)) for row in rows]
 
 

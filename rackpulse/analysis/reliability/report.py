@@ -52,7 +52,7 @@ def report(
     # Time before the first sample would make failures seem rarer.
     first = min((span.since for span in in_service), default=since)
     period = Span(first if since < first < until else since, until)
-    step = _step_for(period, step)
+    step = step_for(period, step)
     new = started_in(incidents, period)
     places = select(connection, "SELECT uuid, arg_max(node, since) AS node FROM gpu_inventory GROUP BY uuid")
     now_in = {row["uuid"]: row["node"] for row in places}
@@ -68,7 +68,7 @@ def report(
         measure(incidents, period, in_service),
         before,
         step,
-        [measure(incidents, part, in_service) for part in _parts(period, step)],
+        [measure(incidents, part, in_service) for part in parts_of(period, step)],
         [{**row, "share_pct": 100 * row["failures"] / len(new)} for row in summed("cause")],
         summed("node"),
         [{**row, "node": now_in.get(row["uuid"])} for row in summed("uuid", of_gpus)],
@@ -104,13 +104,13 @@ def _summary(incidents: Sequence[Row], period: Span) -> Row:
     }
 
 
-def _step_for(period: Span, asked: Step | None) -> Step:
+def step_for(period: Span, asked: Step | None) -> Step:
     days = (period.until - period.since) / DAY
     step = asked or ("day" if days <= 14 else "week" if days <= 183 else "month")
     return "month" if days / {"day": 1, "week": 7, "month": 30}[step] > _MOST_PERIODS else step
 
 
-def _parts(period: Span, step: Step) -> Iterator[Span]:
+def parts_of(period: Span, step: Step) -> Iterator[Span]:
     """Cut the period at the starts of the reader's days, weeks or months."""
     since = period.since
     while since < period.until:

@@ -1,0 +1,88 @@
+"""The short form of a job's report: what it used, and the one or two things to change."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rackpulse.analysis.jobs import layouts
+from rackpulse.analysis.jobs.arrays import Array
+from rackpulse.analysis.jobs.findings import FACTS, TITLES, JobFinding, Verdict
+from rackpulse.analysis.jobs.search import Job
+from rackpulse.model import Alert
+from rackpulse.model.rows import Row
+from rackpulse.model.rules import RULES
+
+_MOST_FINDINGS = 2
+_FACTS = (
+    *("State", "Tasks", "Elapsed", "Hung", "Cores", "Cores a task"),
+    *("GPUs", "GPUs a task", "Peak memory", "Unused"),
+)
+
+
+class Brief(NamedTuple):
+    title: str
+    facts: list[tuple[str, str]]
+    findings: list[JobFinding]
+    others: list[JobFinding]
+    """The findings that are left out."""
+    note: str
+    """Why there is no finding, or what else the reader must know. It may be empty."""
+
+    @property
+    def sections(self) -> list[tuple[str, list[JobFinding]]]:
+        alerted = [finding for finding in self.findings if finding.alert]
+        of_use = [finding for finding in self.findings if not finding.alert]
+        return [section for section in [(layouts.WHY_SLOW, alerted), ("Findings", of_use)] if section[1]]
+
+    def without_other_jobs(self) -> "Brief":
+        """Leave out the words of nodes' alerts, which may name another job or its processes."""
+        return self._replace(findings=list(map(_without_other_jobs, self.findings)))
+
+
+def job_brief(job: Job) -> Brief:
+    return _brief(f"Job {layouts.job_label(job.row)}", job.row, layouts.job_facts(job.row), job.verdict)
+
+
+def array_brief(array: Array) -> Brief:
+    return _brief(layouts.array_title(array), array.row, layouts.array_facts(array), array.verdict)
+
+
+def _brief(title: str, row: Row, facts: Iterable[tuple[str, str]], verdict: Verdict) -> Brief:
+    first_of_kind: dict[str, JobFinding] = {}
+    for finding in sorted(verdict.findings, key=_rank):
+        first_of_kind.setdefault(finding.kind, finding)
+    chosen = list(first_of_kind.values())[:_MOST_FINDINGS]
+    return Brief(
+        title + (f": {row['name']}" if row["name"] else "") + " (simulated)" * (row["origin"] == "simulated"),
+        [fact for fact in facts if fact[0] in _FACTS],
+        chosen,
+        [finding for finding in verdict.findings if finding not in chosen],
+        _note(verdict),
+    )
+
+
+def _rank(finding: JobFinding) -> int:
+    """First what stopped or slowed the job, then what it wasted, and last its nodes' lesser faults."""
+    alert = finding.alert
+    if finding.kind in FACTS or (alert and (_is_of_job(alert) or alert.severity == "critical")):
+        return 0
+    return 2 if alert else 1
+
+
+def _note(verdict: Verdict) -> str:
+    if verdict.not_judged:
+        return next(layouts.verdict_lines(verdict))
+    if verdict.findings:
+        return ""
+    unchecked = f" Not checked for {verdict.unchecked[0]}." if verdict.is_partial else ""
+    return f"No findings: nothing that was checked is past its threshold.{unchecked}"
+
+
+def _is_of_job(alert: Alert) -> bool:
+    return alert.rule in RULES and RULES[alert.rule].scope == "job"
+
+
+def _without_other_jobs(finding: JobFinding) -> JobFinding:
+    alert = finding.alert
+    if not alert or _is_of_job(alert) or finding.kind in TITLES:
+        return finding
+    return finding._replace(evidence=f"It happened on {alert.node or 'one of its nodes'} during the run.")

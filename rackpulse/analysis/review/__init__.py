@@ -1,0 +1,1 @@
+"""A period's review for management, which gathers the other reports and compares with the period before."""
