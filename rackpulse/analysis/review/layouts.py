@@ -1,10 +1,10 @@
 """The comparisons, tables and notes of a review. Costs and emissions are worked out here, from its sums."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from rackpulse.analysis import efficiency_layouts
-from rackpulse.analysis.efficiency import ranked
 from rackpulse.analysis.jobs import layouts as job_layouts
 from rackpulse.analysis.reliability import layouts as reliability_layouts
 from rackpulse.analysis.review.figures import Review
@@ -15,6 +15,8 @@ from rackpulse.presentation.layouts import SIMULATED, UNKNOWN, Heading
 from rackpulse.presentation.periods import format_time
 
 _MOST_ROWS = 10
+_RESOURCES = {"gpus": ("gpu", "GPU", "gpu"), "cores": ("core", "core", "cpu")}
+"""For each ranking: its word in the columns of hours, in text, and in the column of efficiency."""
 _Show = Callable[[float], str]
 
 
@@ -61,11 +63,11 @@ def warnings(found: Review) -> Iterator[str]:
 
 
 def headline(found: Review) -> list[Comparison]:
-    unit, name, label = _resource(found)
+    unit, name, label = _RESOURCES[found.ranking]
     return [
-        _share(found, f"{name}s reserved", f"reserved_{unit}s_pct"),
+        _share(found, f"Reserved {name}s", f"reserved_{unit}s_pct"),
         _share(found, f"{label.upper()} efficiency", f"{label}_efficiency_pct"),
-        _sum(found, f"Unused {name}-hours".replace("Core", "core"), f"unused_{unit}_hours"),
+        _sum(found, f"Unused {name}-hours", f"unused_{unit}_hours"),
         _wait(found, "Median queue wait", "median_wait_s"),
     ]
 
@@ -82,13 +84,9 @@ def sections(found: Review, rates: Rates) -> list[Section]:
     return [section for section in every if section]
 
 
-def _resource(found: Review) -> tuple[str, str, str]:
-    return ("gpu", "GPU", "gpu") if found.ranking == "gpus" else ("core", "Core", "cpu")
-
-
 def _use(found: Review) -> Section:
     rows = [_sum(found, "Job runs", "jobs")]
-    for unit, name, label in [("gpu", "GPU", "gpu"), ("core", "core", "cpu")]:
+    for unit, name, label in _RESOURCES.values():
         if unit == "core" or any(one.totals["gpus"] or one.totals["reserved_gpu_hours"] for one in found[:2]):
             rows += [
                 _share(found, f"Share of {name}s reserved", f"reserved_{unit}s_pct"),
@@ -100,13 +98,16 @@ def _use(found: Review) -> Section:
     rows.append(_sum(found, "Node-hours with samples", "node_hours"))
     note = (
         "Efficiency is the share of the reserved time that was used. A GPU counts as used while a kernel "
-        "runs on it, except in a hang. Reserved time that was not measured is neither used nor unused."
+        "runs on it, except in a hang. Reserved time that was not measured is neither used nor unused. "
+        "A MIG instance counts as a GPU."
     )
-    return Section("Use and efficiency", rows, chart=_chart(found), tables=_accounts(found), notes=[note])
+    return Section(
+        "Use and efficiency", rows, chart=_chart(found), tables=list(_accounts(found)), notes=[note]
+    )
 
 
 def _chart(found: Review) -> tuple[str, list[Bar]] | None:
-    unit, _, label = _resource(found)
+    unit, name, label = _RESOURCES[found.ranking]
     longest = max((totals[f"measured_{unit}_hours"] or 0 for _, totals in found.steps), default=0)
     if not longest or len(found.steps) < 2:
         return None
@@ -117,17 +118,18 @@ def _chart(found: Review) -> tuple[str, list[Bar]] | None:
         text = "not measured" if share_pct is None else f"{amount(used)} of {amount(used + unused)}"
         title = f"{span.since:%Y-%m}" if found.step == "month" else f"{span.since:%a %m-%d}"
         bars.append(Bar(title, 100 * used / longest, 100 * unused / longest, text))
-    return f"{efficiency_layouts.RANKED_BY[found.ranking]} by {found.step}".replace("core", "Core"), bars
+    return f"Measured {name}-hours by {found.step}", bars
 
 
-def _accounts(found: Review) -> list[Table]:
-    if all(row["account"] is None for row in found.now.accounts):
-        return []
-    unit, name, _ = _resource(found)
-    _, unused, used = job_layouts.waste_tables(found.ranking)[0]
-    reserved = Heading(f"Reserved {name.replace('Core', 'core')}-h", f"reserved_{unit}_hours", amount)
-    rows = sorted(ranked(found.now.accounts, found.ranking), key=lambda row: -(row[reserved.column] or 0))
-    return [_top("Accounts", [Heading("Account", "account", if_null=UNKNOWN), reserved, unused, used], rows)]
+def _accounts(found: Review) -> Iterator[Table]:
+    for ranking, (unit, name, _) in _RESOURCES.items():
+        _, unused, used = job_layouts.waste_tables(ranking)[0]
+        reserved = Heading(f"Reserved {name}-h", f"reserved_{unit}_hours", amount)
+        rows = [row for row in found.now.accounts if row[reserved.column]]
+        if any(row["account"] for row in rows):
+            headings = [Heading("Account", "account", if_null=UNKNOWN), reserved, unused, used]
+            rows.sort(key=itemgetter(reserved.column), reverse=True)
+            yield _top(f"Accounts by {name}-hours", headings, rows)
 
 
 def _waste(found: Review) -> Section:
@@ -182,7 +184,8 @@ def _energy(found: Review) -> Section:
     note = (
         f"This is what {gpus.measured_devices:,} of {counted(gpus.devices, 'GPU')} and the CPUs of "
         f"{cpus.measured_devices:,} of {counted(cpus.devices, 'node')} measured. It leaves out memory, fans, "
-        "network and cooling. An idle device still draws power, so the unused part is no saving."
+        "network and cooling. An idle device still draws power, so you would save less "
+        "than the unused part."
     )
     return Section(
         "Energy", [_sum(found, f"{title}, kWh", name) for title, name in titles.items()], notes=[note]
