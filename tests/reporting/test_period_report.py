@@ -71,7 +71,7 @@ def test_an_hour_against_the_one_before(written):
 def test_no_rates_give_no_cost_and_no_history_gives_no_comparison(written):
     text = written(since_s=1800)
     assert not re.search("Cost|Emissions|Electricity", text)
-    assert "so no sum is compared" in text and rows_of(text)["Reserved GPU-hours"][1:] == []
+    assert "so no sum is compared" in text and rows_of(text)["Reserved GPU-hours"][1:] == ["\N{EN DASH}"] * 2
 
 
 def test_a_period_before_the_store_is_an_error(written):
