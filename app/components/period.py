@@ -57,7 +57,11 @@ def show_picker(default: str | None, imported: Bounds | None = None) -> None:
 
 def use_chosen_zone() -> bool:
     """Show times in the chosen zone for the rest of this run. Return False if the zone is unknown."""
-    name = _parameter("tz") or "UTC"
+    return use_zone(_parameter("tz"))
+
+
+def use_zone(name: str) -> bool:
+    name = name.strip() or "UTC"
     set_reader_zone(ZoneInfo(name if name in _zones() else "UTC"))
     return name in _zones()
 
@@ -90,25 +94,39 @@ def _parameter(key: str) -> str:
     return st.query_params.get(key, "").strip()
 
 
-def _parse_range(now: datetime) -> tuple[datetime | None, datetime | None]:
-    end = _parameter("until")
-    since, until = parse_period(_parameter("since"), None if end.lower() == "now" else end, now)
-    imported: Bounds | None = st.session_state.get("imported range")
-    if imported and not since and not until:
-        return imported
-    if not since and (default := st.session_state["default range"]) in _SPANS:
+def parse_range(start: str, end: str, default: str, now: datetime) -> tuple[datetime | None, datetime | None]:
+    """Parse the values of `since` and `until`. Without a start, the range is as long as `default`."""
+    since, until = parse_period(start, None if end.lower() == "now" else end, now)
+    if not since and default in _SPANS:
         since, _ = parse_period(default, None, until or now)
     return since, until
 
 
-def _range_label(default: str) -> str:
-    try:
-        since, until = _parse_range(datetime.now(UTC))
-    except RackpulseError:
-        return _UNREADABLE
-    if not until and is_span(span := _parameter("since") or default):
+def range_label(start: str, end: str, default: str, now: datetime) -> str:
+    since, until = parse_range(start, end, default, now)
+    if not until and is_span(span := start or default):
         return f"Last {_SPANS.get(span, span)}"
     return format_period(since, until) if since or until else default
+
+
+def range_of_imports() -> Bounds | None:
+    """Return the time of the imports, if the page shows that because no range is chosen."""
+    is_chosen = _parameter("since") or _parameter("until").lower() not in ("", "now")
+    return None if is_chosen else st.session_state.get("imported range")
+
+
+def _parse_range(now: datetime) -> tuple[datetime | None, datetime | None]:
+    default = st.session_state["default range"]
+    return range_of_imports() or parse_range(_parameter("since"), _parameter("until"), default, now)
+
+
+def _range_label(default: str) -> str:
+    if imported := range_of_imports():
+        return format_period(*imported)
+    try:
+        return range_label(_parameter("since"), _parameter("until"), default, datetime.now(UTC))
+    except RackpulseError:
+        return _UNREADABLE
 
 
 def _show_shortcuts(default: str) -> None:

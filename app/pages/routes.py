@@ -35,6 +35,7 @@ ROUTES = [
         "explore", "Explore", "1h", "metric stat by on device kind job run user view rank compare peaks marks"
     ),
     Route("sql", "SQL", None, "q kind x y series"),
+    Route("saved", "Saved", None, "tab find"),
 ]
 
 

@@ -37,9 +37,9 @@ def open_by_menu(page, route):
 
 
 def choose_range(page, label):
-    page.get_by_test_id("stPopoverButton").click()
+    page.get_by_test_id("stPopoverButton").first.click()
     page.get_by_role("button", name=label, exact=True).click()
-    expect(page.get_by_test_id("stPopoverButton")).to_contain_text(f"Last {label}")
+    expect(page.get_by_test_id("stPopoverButton").first).to_contain_text(f"Last {label}")
     page.keyboard.press("Escape")
 
 
@@ -74,7 +74,7 @@ def links_of(app):
 
 
 def text_of(app):
-    drawn = re.sub("<style>.*?</style>|<[^>]*>", " ", markup_of(app), flags=re.DOTALL)
+    drawn = re.sub(r"<(style|script)>.*?</\1>|<[^>]*>", " ", markup_of(app), flags=re.DOTALL)
     said = [part.value for kind in ("info", "warning", "error", "caption", "text") for part in app.get(kind)]
     return " ".join(" ".join([html.unescape(drawn), *said]).split())
 

@@ -9,7 +9,7 @@ import streamlit as st
 from natsort import natsorted
 
 from rackpulse.analysis.alerts import layouts, search
-from rackpulse.analysis.alerts.formatting import evidence_lines, rule_title, sentence, state_text
+from rackpulse.analysis.alerts.formatting import evidence_lines, rule_title, sentence, short_id, state_text
 from rackpulse.analysis.alerts.incident import HIGHEST, LOWEST, MEDIAN, Incident
 from rackpulse.analysis.alerts.revisions import history
 from rackpulse.analysis.expiry import EXPIRED
@@ -27,6 +27,7 @@ from rackpulse.app.components.links import link
 from rackpulse.app.components.node_status import show_status
 from rackpulse.app.components.store import current_access, live, opened
 from rackpulse.app.components.style import COLOURS, GREY, RED
+from rackpulse.app.components.tab_title import set_tab_title
 from rackpulse.app.components.tables import (
     Cell,
     CommaList,
@@ -64,7 +65,8 @@ def show_alert(prefix: str) -> None:
         st.warning("This alert cannot be shown.")
         st.text(str(error))
         return
-    show_title(rule_title(alert.rule) + (f" on {alert.node}" if alert.node else ""))
+    show_title(title := rule_title(alert.rule) + (f" on {alert.node}" if alert.node else ""))
+    set_tab_title(title, short_id(alert), "Alerts")
     with st.container(border=True, gap="xsmall"):
         show_line(
             Span(f"{alert.severity}, {state_text(alert)}", alert_tone(alert)), "·", sentence(alert.summary)

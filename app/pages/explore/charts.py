@@ -179,6 +179,16 @@ def heat_map(answer: Answer, *, is_before: bool) -> tuple[alt.Chart, int] | None
     return chart, strip_px * len(names)
 
 
+def layered(layers: Sequence[alt.Chart], height: int) -> alt.LayerChart:
+    return alt.LayerChart(
+        layer=list(layers),
+        height=height,
+        autosize=alt.AutoSizeParams(type="fit-x", contains="padding"),
+        # Tens of thousands of cells would stall the browser as SVG.
+        usermeta={"embedOptions": {"renderer": "canvas"}},
+    )
+
+
 def show_zoomable(layers: Sequence[alt.Chart], height: int, name: str) -> None:
     # One selection follows the pointer. The other is made on release, so a pause in a drag does not zoom.
     dragged = alt.selection_interval("dragged", encodings=["x"], translate=False, zoom=False)
@@ -190,13 +200,7 @@ def show_zoomable(layers: Sequence[alt.Chart], height: int, name: str) -> None:
         zoom=False,
         mark=alt.BrushConfig(fillOpacity=0, strokeOpacity=0),
     )
-    chart = alt.LayerChart(
-        layer=[layers[0].add_params(dragged, released), *layers[1:]],
-        height=height,
-        autosize=alt.AutoSizeParams(type="fit-x", contains="padding"),
-        # Tens of thousands of cells would stall the browser as SVG.
-        usermeta={"embedOptions": {"renderer": "canvas"}},
-    )
+    chart = layered([layers[0].add_params(dragged, released), *layers[1:]], height)
     zooms = st.session_state.get(_ZOOMS, 0)
     key = f"explore {name} {zooms}"  # A new key drops the selection.
     st.altair_chart(

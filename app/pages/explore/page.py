@@ -12,7 +12,6 @@ from rackpulse.analysis.explore.absence import Absence
 from rackpulse.analysis.explore.answer import (
     MAX_SERIES,
     Answer,
-    ChartLimits,
     explore,
     series_table,
     views_for,
@@ -23,24 +22,21 @@ from rackpulse.analysis.explore.sql import counts_shares
 from rackpulse.app.components.cluster import known_nodes
 from rackpulse.app.components.controls import show_download_buttons, warn_of_unknown_nodes
 from rackpulse.app.components.links import job_link, link, node_link
-from rackpulse.app.components.period import chosen_bounds, set_period
+from rackpulse.app.components.period import chosen_bounds, range_of_imports, set_period
+from rackpulse.app.components.save_form import show_save_form
 from rackpulse.app.components.store import current_access, live, opened
 from rackpulse.app.components.tables import Cell, Span, measured, show_line, show_table
 from rackpulse.app.pages.explore import charts, marks
 from rackpulse.app.pages.explore.controls import DisplayOptions, parse_display, show_controls
+from rackpulse.app.pages.explore.drawing import chart_limits, show_charts
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import duration_s
 from rackpulse.presentation.layouts import SIMULATED
-from rackpulse.presentation.periods import format_time
+from rackpulse.presentation.periods import format_iso_time, format_time
 from rackpulse.presentation.table_files import as_csv, as_parquet
 from rackpulse.system.errors import RackpulseError, repeated_after_damage
 
 _MOST_ROWS = 24
-# Hides the chart's own data table, which has only its first layer, scaled and without a unit.
-_HIDE_CHART_DATA = """<style>
-[data-testid="stElementToolbarButton"]:has([aria-label="Show data"]) { display: none }
-</style>"""
-
 _REFRESH_S = 30
 
 
@@ -116,21 +112,13 @@ def show_downloads(answer: Answer, views: set[str]) -> None:
             partial(content, as_parquet),
             lambda ending: f"{answer.question.metric.name}{cut}.{ending}",
         )
-    st.html(_HIDE_CHART_DATA)
-
-
-def chart_limits(question: Question, display: DisplayOptions) -> ChartLimits:
-    if display.is_heat_map:
-        return ChartLimits(charts.MOST_HEAT_STEPS, charts.MOST_STRIPS, with_peaks=False)
-    with_peaks = display.with_peaks and bool(formatting.peak_name(question))
-    return ChartLimits(charts.MOST_LINE_STEPS, charts.MOST_COLOURED_LINES, with_peaks)
 
 
 def show_answer(answer: Answer, display: DisplayOptions, views: set[str]) -> None:
     if answer.absence:
         _show_absence(answer.absence)
     else:
-        _show_charts(answer, display)
+        show_charts(answer, display, is_zoomable=True)
         show_series(answer)
         show_downloads(answer, views)
         if display.with_marks and answer.marks:
@@ -145,44 +133,6 @@ def _show_absence(absence: Absence) -> None:
     show_line(absence.reason)
     if absence.period and st.button("Go there", on_click=set_period, args=absence.period):
         st.rerun()  # The time picker is outside the fragment.
-
-
-def _show_charts(answer: Answer, display: DisplayOptions) -> None:
-    question, plan, limits = answer.question, answer.plan, chart_limits(answer.question, display)
-    above = marks.mark_layers(answer) if display.with_marks else []
-    method = [formatting.source(plan), formatting.statistic(question, plan)]
-    st.caption(" ".join([*method, *formatting.caveats(question, plan)]))
-    if not display.is_heat_map:
-        layers = charts.line_layers(answer, limits.with_peaks)
-        charts.show_zoomable([*layers, *above], charts.LINES_HEIGHT_PX, "lines")
-    elif now := charts.heat_map(answer, is_before=False):
-        charts.show_zoomable([now[0], *above], now[1], "heat")
-        if before := charts.heat_map(answer, is_before=True):
-            shift = formatting.length(plan.shift.total_seconds())
-            st.caption(f"{shift} earlier, on the same axis and scale:")
-            charts.show_zoomable([before[0]], before[1], "heat before")
-    notes = _legend(answer, display, limits) + ([marks.LEGEND] if above else [])
-    st.caption(" ".join([*notes, "Drag to zoom in."]))
-
-
-def _legend(answer: Answer, display: DisplayOptions, limits: ChartLimits) -> list[str]:
-    question, points, count = answer.question, answer.series.points, len(answer.series.summaries)
-    notes = []
-    if count > limits.most_series:
-        rest = "" if display.is_heat_map else " The grey band spans the rest; a heat map shows more."
-        notes.append(formatting.choice(question, limits.most_series, count) + rest)
-    if limits.with_peaks:
-        notes.append(f"Faint is the {formatting.peak_name(question)}.")
-    elif display.is_heat_map and question.stat != "max" and not question.is_count:
-        notes.append("Blank cells were not measured. Choose the maximum to see short spikes.")
-    if any(points["is_partial"].to_pylist()):
-        mark = "A pale cell" if display.is_heat_map else "A ring"
-        notes.append(f"{mark} counts less or more time than a step: it is still open, or borders on a gap.")
-    if question.compare and not any(points["is_before"].to_pylist()):
-        notes.append("The period before has no samples of these series.")
-    elif question.compare and not display.is_heat_map:
-        notes.append(f"Dashed is {formatting.length(answer.plan.shift.total_seconds())} earlier.")
-    return notes
 
 
 def first_metric() -> str:
@@ -214,4 +164,7 @@ except RackpulseError as error:
     st.error("This choice cannot be drawn.")
     st.text(str(error))
 else:
+    # The defaults depend on the store, so a saved chart names them.
+    imported = dict(zip(("since", "until"), map(format_iso_time, range_of_imports() or ()), strict=False))
+    show_save_form("explore", {"metric": metric} | imported)
     show_exploration(*asked)

@@ -4,12 +4,12 @@ import re
 
 import streamlit as st
 
+from rackpulse.app.components.save_form import show_save_form
 from rackpulse.app.components.store import live
 from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.app.components.url import change_url, control_key
 from rackpulse.app.pages.sql.draft import keep_draft
-from rackpulse.app.pages.sql.result import forget_outcome, outcome_of, show_outcome
-from rackpulse.config.loading import load_settings
+from rackpulse.app.pages.sql.result import forget_outcomes, outcome_of, query_limits, show_outcome
 from rackpulse.presentation.periods import reader_zone
 from rackpulse.sinks.views.descriptions import column_types, described_views, find_columns
 from rackpulse.sql_sandbox.charting import Choice
@@ -79,7 +79,7 @@ def show_editor(query: str, zone: str, limits: QueryLimits) -> None:
             "Query", query, key=editor, height=230, placeholder=_EXAMPLE, label_visibility="collapsed"
         )
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-            st.form_submit_button("Run", type="primary", on_click=forget_outcome)
+            st.form_submit_button("Run", type="primary", on_click=forget_outcomes)
             about = (
                 f"Ctrl+Enter runs it too. DuckDB's SQL, read-only, for up to {limits.seconds:g} s and "
                 f"{limits.rows:,} rows. Times and dates are in {zone}."
@@ -102,12 +102,11 @@ def show_questions() -> None:
 
 def _ask(question: str | None) -> None:
     if question:
-        forget_outcome()
+        forget_outcomes()
         change_url(q=QUESTIONS[question], **dict.fromkeys(Choice._fields))
 
 
-settings, zone, query = load_settings(), reader_zone().key, st.query_params.get("q", "")
-limits = QueryLimits(settings.sql.seconds, settings.sql.memory_mb, settings.sql.rows)
+limits, zone, query = query_limits(), reader_zone().key, st.query_params.get("q", "")
 st.title("SQL", anchor=False)
 left, right = st.columns([3, 2], gap="medium")
 with left:
@@ -115,6 +114,8 @@ with left:
 with right:
     show_browser(query)
 if query.strip():
-    show_outcome(outcome_of(query, limits, zone), query, limits)
+    show_save_form("sql", {"since": "", "until": ""})  # The range does not apply to a query.
+    outcome, _ = outcome_of(query, limits, zone)
+    show_outcome(outcome, query, limits)
 else:
     show_questions()

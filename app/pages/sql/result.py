@@ -1,6 +1,7 @@
 """Runs a query, and shows its rows with their downloads and a chart, or its error."""
 
-from datetime import UTC, timedelta
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 
 import altair as alt
 import pandas as pd
@@ -15,6 +16,7 @@ from rackpulse.app.components.style import COLOURS
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.components.time_axis import time_axis
 from rackpulse.app.components.url import change_url, control_key
+from rackpulse.config.loading import load_settings
 from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.periods import reader_zone
 from rackpulse.sql_sandbox.charting import KINDS, Choice, Points, numeric_columns, suggest, to_points
@@ -39,44 +41,57 @@ _SHAPES = ["circle", "square", "triangle"]
 _NUMBER = ",.6~r"
 
 
-def outcome_of(query: str, limits: QueryLimits, zone: str) -> Outcome:
-    """Run the query with a Stop button, or return its saved outcome if the page is only drawn again."""
+def query_limits() -> QueryLimits:
+    settings = load_settings().sql
+    return QueryLimits(settings.seconds, settings.memory_mb, settings.rows)
+
+
+def outcome_of(
+    query: str, limits: QueryLimits, zone: str, key: str = _OUTCOME_KEY
+) -> tuple[Outcome, datetime]:
+    """Run the query with a Stop button, and return its outcome with the time of that.
+
+    The outcome is kept under `key`, for when the page is only drawn again.
+    """
     asked, progress = (query, zone), st.empty()
-    if st.session_state.get(_OUTCOME_KEY, [None])[0] != asked:
+
+    def keep(outcome: Outcome) -> None:
+        st.session_state[key] = asked, (outcome, datetime.now(UTC))
+
+    if st.session_state.get(key, [None])[0] != asked:
         with progress.container(horizontal=True, vertical_alignment="center"):
-            st.button("Stop", on_click=_save_outcome, args=[asked, QueryError("You stopped the query.")])
+            st.button("Stop", f"stop {key}", on_click=keep, args=[QueryError("You stopped the query.")])
             clock = st.empty()
         # If the user leaves or reruns the page, the next progress update raises, and that ends the query.
         try:
-            result = current_access().run_query(
-                query, limits, zone, lambda s: clock.text(f"Running for {s:.0f} s")
+            keep(
+                current_access().run_query(
+                    query, limits, zone, lambda s: clock.text(f"Running for {s:.0f} s")
+                )
             )
-            _save_outcome(asked, result)
         except RackpulseError as error:
-            _save_outcome(asked, error.with_traceback(None))
+            keep(error.with_traceback(None))
         progress.empty()
-    outcome: Outcome = st.session_state[_OUTCOME_KEY][1]
-    return outcome
+    kept: tuple[Outcome, datetime] = st.session_state[key][1]
+    return kept
 
 
-def forget_outcome() -> None:
-    st.session_state.pop(_OUTCOME_KEY, None)
-
-
-def _save_outcome(asked: tuple[str, str], outcome: Outcome) -> None:
-    st.session_state[_OUTCOME_KEY] = asked, outcome
+def forget_outcomes(key_prefix: str = _OUTCOME_KEY) -> None:
+    for key in [key for key in st.session_state if str(key).startswith(key_prefix)]:
+        del st.session_state[key]
 
 
 def show_outcome(outcome: Outcome, query: str, limits: QueryLimits) -> None:
     if isinstance(outcome, QueryResult):
         _show_answer(outcome, limits)
-    elif isinstance(outcome, BusyError):
-        st.warning(str(outcome))
     else:
-        _show_error(outcome, query)
+        show_failure(outcome, query)
 
 
-def _show_error(error: RackpulseError, query: str) -> None:
+def show_failure(error: RackpulseError, query: str) -> None:
+    if isinstance(error, BusyError):
+        st.warning(str(error))
+        return
     st.error("The query was not answered." if isinstance(error, QueryError) else "The store cannot be read.")
     st.text("\n".join(map(printable, str(error).splitlines())))
     if isinstance(error, QueryError) and error.position is not None:
@@ -85,21 +100,30 @@ def _show_error(error: RackpulseError, query: str) -> None:
 
 def _show_answer(answer: QueryResult, limits: QueryLimits) -> None:
     count = len(answer.rows)
-    if answer.cut:
-        limit = f"{limits.rows:,} rows" if answer.cut == "rows" else f"{limits.result_mb:,} MB"
-        st.warning(
-            f"The result is cut at the limit of {limit}. The table, the chart and the downloads have only "
-            f"its first {counted(count, 'row')}. Narrow or group the query, or run it with `rackpulse sql`."
-        )
+    warn_of_cut(answer, limits)
     with st.container(horizontal=True, vertical_alignment="center"):
         show_line(Span(counted(count, "row"), "strong"), Span(f"in {answer.elapsed_s:.1f} s", "faint"))
         show_download_buttons(answer.as_csv, answer.as_parquet, answer.file_name)
-    st.html(_HIDE_TABLE_CSV)
-    shown = to_display(answer.rows)
-    formats = {name: st.column_config.NumberColumn(format="%.6g") for name in with_tiny_numbers(shown)}
-    st.dataframe(shown, column_config=formats, hide_index=True, placeholder="NULL", lazy=True)
+    show_rows(answer.rows)
     if count > 1:
         show_result_chart(answer.rows)
+
+
+def warn_of_cut(answer: QueryResult, limits: QueryLimits) -> None:
+    if answer.cut:
+        limit = f"{limits.rows:,} rows" if answer.cut == "rows" else f"{limits.result_mb:,} MB"
+        first = counted(len(answer.rows), "row")
+        st.warning(
+            f"The result is cut at the limit of {limit}. The table, the chart and the downloads have only "
+            f"its first {first}. Narrow or group the query, or run it with `rackpulse sql`."
+        )
+
+
+def show_rows(rows: pa.Table) -> None:
+    st.html(_HIDE_TABLE_CSV)
+    shown = to_display(rows)
+    formats = {name: st.column_config.NumberColumn(format="%.6g") for name in with_tiny_numbers(shown)}
+    st.dataframe(shown, column_config=formats, hide_index=True, placeholder="NULL", lazy=True)
 
 
 @live(None)
@@ -127,6 +151,10 @@ def show_result_chart(rows: pa.Table) -> None:
             )
     if not asked and any(field in st.query_params for field in Choice._fields):
         show_line(Span("The chosen chart does not fit this result, so another is drawn.", "warn"))
+    show_chart(rows, choice)
+
+
+def show_chart(rows: pa.Table, choice: Choice) -> None:
     points = to_points(rows, choice, MOST_LINES) if choice.y else None
     if points is None or points.frame["value"].isna().all():
         show_line(Span("There is nothing to draw. Choose a column with numbers for y.", "faint"))
@@ -137,10 +165,14 @@ def show_result_chart(rows: pa.Table) -> None:
 
 
 def _choice_in_url(rows: pa.Table) -> Choice | None:
-    """Return the chart that the URL asks for, or None if the result lacks its columns."""
-    given = st.query_params
-    y, series = (list(dict.fromkeys(given.get_all(field)))[:_MOST_CHOSEN] for field in ("y", "series"))
-    choice = Choice(given.get("kind", ""), given.get("x", ""), y, series)
+    return choice_in({field: st.query_params.get_all(field) for field in Choice._fields}, rows)
+
+
+def choice_in(parameters: Mapping[str, Sequence[str]], rows: pa.Table) -> Choice | None:
+    """Return the chart that a URL's parameters ask for, or None if the result lacks its columns."""
+    kind, x = ((parameters.get(field) or [""])[-1] for field in ("kind", "x"))
+    y, series = (list(dict.fromkeys(parameters.get(field, ())))[:_MOST_CHOSEN] for field in ("y", "series"))
+    choice = Choice(kind, x, y, series)
     fits = {choice.x, *series} <= set(rows.column_names) and set(y) <= set(numeric_columns(rows))
     return choice if fits and choice.kind in KINDS else None
 

@@ -72,7 +72,7 @@ def test_a_stall_loses_no_choice_and_brings_back_no_range(explored_dashboard, pa
     asked = {"metric": "gpu.util_pct", "since": "2026-03-01T12:00Z", "until": "2026-03-01T12:02Z"}
     page.goto(f"{explored_dashboard}/explore?{urlencode(asked)}")
     expect_texts(page, "Drag to zoom in")
-    picker = page.get_by_test_id("stPopoverButton")
+    picker = page.get_by_test_id("stPopoverButton").first
     picker.click()
     with stall() as wait_for_answers:
         page.get_by_role("button", name="Later").click()

@@ -10,7 +10,7 @@ from tests.support.samples import START, ingest, sample
 
 pytestmark = pytest.mark.slow
 
-ROUTES = ["", "alerts", "nodes", "node", "fabric", "efficiency", "jobs", "explore", "sql"]
+ROUTES = ["", "alerts", "nodes", "node", "fabric", "efficiency", "jobs", "explore", "sql", "saved"]
 
 
 def ingest_host(store, age_s, stored_ago_s=None, tick_s=60, **more):
