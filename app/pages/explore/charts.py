@@ -23,6 +23,7 @@ LINES_HEIGHT_PX = 360
 MOST_STRIPS = 300
 MOST_HEAT_STEPS = 120
 _LABEL_PX = 14
+_CHARACTER_PX, _LONGEST_LABEL_PX, _SYMBOL_PX, _AXIS_PX = 8, 220, 35, 70
 _TALLEST_PX = 24
 _SCREEN_PX = 600
 
@@ -78,7 +79,11 @@ def line_layers(answer: Answer, with_peaks: bool) -> list[alt.Chart]:
     def y(column: str) -> alt.Y:
         return alt.Y(f"{column}:Q", title=unit or None, axis=axis, scale=scale)
 
-    legend = alt.Legend(orient="bottom", columns=4, labelLimit=220, symbolType="stroke", symbolOpacity=1)
+    entry_px = min(_CHARACTER_PX * max(map(len, names.values())), _LONGEST_LABEL_PX) + _SYMBOL_PX
+    columns = alt.ExprRef(f"clamp(floor((containerSize()[0] - {_AXIS_PX}) / {entry_px}), 1, 4)")
+    legend = alt.Legend(
+        orient="bottom", columns=columns, labelLimit=_LONGEST_LABEL_PX, symbolType="stroke", symbolOpacity=1
+    )
     colour = alt.Color("series:N", title=None, legend=None if answer.question.by == "all" else legend)
     colour = colour.scale(domain=list(names.values()), range=COLOURS)
 

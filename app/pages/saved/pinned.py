@@ -50,7 +50,7 @@ def show_pinned(questions: Sequence[SavedQuestion]) -> None:
         st.caption("Charts refresh each minute. Queries run when you open this page or press Refresh.")
     bodies = []
     for column, question in in_two_columns(questions):
-        with column.container(border=True, key=f"pinned-{question.id}"):
+        with column.container(border=True, gap="xsmall", key=f"pinned-{question.id}"):
             with st.container(horizontal=True, wrap=False):
                 show_name(question, summary(question))
                 arguments = ["pinned", SavedQuestions.unpin, question.id]

@@ -131,6 +131,22 @@ def test_an_account_sees_only_its_own(served, monkeypatch):
         assert text in text_of(visit("saved"))
 
 
+def test_in_a_browser_a_slow_query_is_stopped_and_runs_again_on_the_next_visit(dashboard, page, saved):
+    pin(saved, "Endless", "sql", q="select sum(hash(range)) from range(10000000000000)")
+    pin(saved, "Busy", "explore", **CHART)
+    pin(saved, "One", "sql", q="select 1")
+    page.goto(f"{dashboard.address}/saved")
+    expect_texts(page, "Running for", "Faint is the")
+    page.get_by_test_id("stMain").get_by_role("button", name="Stop").click()
+    expect_texts(page, "You stopped the query", "1 row at")
+
+    open_by_menu(page, "sql")
+    expect_texts(page, "Ctrl+Enter")
+    wait_until_drawn(page)
+    open_by_menu(page, "saved")
+    expect_texts(page, "Running for")
+
+
 def test_in_a_browser_from_saving_a_chart_to_deleting_it(dashboard, page):
     def click(name):
         wait_until_drawn(page)
