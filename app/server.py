@@ -101,9 +101,11 @@ def _run_streamlit(settings: DashboardSettings, login: Login | None, duration_s:
     from starlette.middleware import Middleware
     from streamlit import net_util
 
+    from rackpulse.app.api.serving import Api
     from rackpulse.app.auth.gate import Gate
     from rackpulse.app.auth.hosts import KnownHosts
     from rackpulse.app.auth.sessions import SessionStore, sessions_folder
+    from rackpulse.app.auth.tokens import ApiTokens
     from rackpulse.app.auth.viewer import TRUSTED_HEADERS
 
     @asynccontextmanager
@@ -122,8 +124,10 @@ def _run_streamlit(settings: DashboardSettings, login: Login | None, duration_s:
     middleware = [Middleware(KnownHosts, _host_names(settings))]
     if login:
         # A generated token is valid only for this process, so its sessions need no files.
-        sessions = SessionStore(None if login.is_generated else sessions_folder())
-        middleware.append(Middleware(Gate, login, sessions, settings.port, origin))
+        folder = None if login.is_generated else sessions_folder()
+        tokens = ApiTokens(login, folder and folder.with_name("api-tokens"))
+        middleware.append(Middleware(Gate, login, SessionStore(folder), settings.port, origin, tokens))
+    middleware.append(Middleware(Api, has_login=bool(login)))
     # The script is inside `pages`: Streamlit would serve a folder of that name beside it as bare pages.
     script = Path(__file__).parent / "pages" / "main.py"
     sys.argv = [str(script)]  # Streamlit puts the folder of argv[0] first on sys.path.

@@ -1,8 +1,10 @@
-"""Decides from an OIDC user's claims whether they may use the dashboard."""
+"""Decides from an OIDC user's claims whether they may use the dashboard, and in which role."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from rackpulse.app.auth.viewer import Viewer
 from rackpulse.config.login import Provider
 
 Claims = Mapping[str, object]
@@ -16,10 +18,49 @@ def refusal_reason(provider: Provider, claims: Claims) -> str | None:
     """Why this user may not enter, or None if the allowed addresses or the allowed groups include them."""
     checks = [(provider.emails, _check_email), (provider.groups, _check_groups)]
     reasons = [check(provider, claims) for allowed, check in checks if allowed]
-    return ", and ".join(filter(None, reasons)) if all(reasons) else None
+    if all(reasons):
+        return ", and ".join(filter(None, reasons))
+    if roles := provider.roles:
+        viewer = viewer_of(provider, claims, has_session=False)
+        if viewer.role == "user" and not viewer.user:
+            return f"the provider gave no usable claim “{roles.user_claim}”, so its jobs are unknown"
+    return None
+
+
+def viewer_of(provider: Provider, claims: Claims, *, has_session: bool) -> Viewer:
+    """Where the site has roles, an account is a user's unless a claim shows that it is more."""
+    operator, roles = Viewer(str(claims["sub"]), has_session, account_name(claims)), provider.roles
+    if not roles:
+        return operator
+    groups = _texts(claims.get(provider.groups_claim))
+    if {*groups} & {*roles.operator_groups} or _has_email(claims, roles.operator_emails):
+        return operator
+    accounts = _texts(claims.get(roles.lead_accounts_claim)) if roles.lead_accounts_claim else []
+    if prefix := roles.lead_group_prefix:
+        accounts += _texts([group.removeprefix(prefix) for group in groups if group.startswith(prefix)])
+    is_trusted = roles.user_claim != "email" or _has_email(claims, ["*"])
+    names = _texts(claims.get(roles.user_claim)) if is_trusted else []
+    user = names[0] if len(names) == 1 else None
+    return replace(
+        operator, role="lead" if accounts else "user", user=user, accounts=tuple(sorted({*accounts}))
+    )
+
+
+def _texts(claim: object) -> list[str]:
+    """The names in a claim, which may be one or a list."""
+    values = claim if isinstance(claim, list) else [claim]
+    return [one for one in values if isinstance(one, str) and one and one.isprintable()]
+
+
+def _has_email(claims: Claims, patterns: Sequence[str]) -> bool:
+    return _email_mismatch(claims, patterns) is None
 
 
 def _check_email(provider: Provider, claims: Claims) -> str | None:
+    return _email_mismatch(claims, provider.emails)
+
+
+def _email_mismatch(claims: Claims, patterns: Sequence[str]) -> str | None:
     email = claims.get("email")
     if not isinstance(email, str):
         return "the provider gave no e-mail address"
@@ -27,7 +68,7 @@ def _check_email(provider: Provider, claims: Claims) -> str | None:
     if claims.get("email_verified") not in (True, "true"):
         return "the provider has not verified its e-mail address"
     # Compared as bytes, because str.lower() would turn the Kelvin sign into the letter k.
-    if not any(fnmatchcase(email.encode().lower(), pattern.encode().lower()) for pattern in provider.emails):
+    if not any(fnmatchcase(email.encode().lower(), pattern.encode().lower()) for pattern in patterns):
         return "its address is not in oidc_allowed_emails"
     return None
 

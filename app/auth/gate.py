@@ -8,24 +8,36 @@ from starlette.status import WS_1008_POLICY_VIOLATION
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rackpulse.app.auth import screens
-from rackpulse.app.auth.admission import account_name, refusal_reason
+from rackpulse.app.auth.admission import account_name, refusal_reason, viewer_of
 from rackpulse.app.auth.hosts import is_health_check
 from rackpulse.app.auth.routes import LoginRoutes, is_token, redirect, requested_target
 from rackpulse.app.auth.sessions import Sessions, SessionStore
+from rackpulse.app.auth.token_page import token_page
+from rackpulse.app.auth.tokens import ApiTokens
 from rackpulse.app.auth.viewer import Viewer, with_viewer
 from rackpulse.config.login import Login
 from rackpulse.system.logs import Warnings
 
 _TOKEN_HOLDER = "shared token"
+_NO_TOKEN = f"The API needs a token that has not expired or been revoked. Make one at {screens.TOKENS_PATH}."
+_FOR_OPERATORS = ("/media/", "/_stcore/metrics")
+"""Streamlit's routes that do not ask who a download or a figure is for."""
 
 
 class Gate:
     def __init__(
-        self, app: ASGIApp, login: Login, store: SessionStore, port: int, public_origin: str | None
+        self,
+        app: ASGIApp,
+        login: Login,
+        store: SessionStore,
+        port: int,
+        public_origin: str | None,
+        tokens: ApiTokens | None = None,
     ) -> None:
         self._app, self._login, self._public_origin = app, login, public_origin
         self._sessions = Sessions(login, store, port, public_origin)
-        self._routes = LoginRoutes(login, self._sessions, public_origin)
+        self._tokens = tokens or ApiTokens(login, None)
+        self._routes = LoginRoutes(login, self._sessions, self._tokens, public_origin)
         self._warnings = Warnings()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -41,6 +53,10 @@ class Gate:
             app = partial(self._forward_websocket, outcome)
         elif scope["path"] == screens.LOGIN_PATH:
             app = redirect("/")
+        elif scope["path"] == screens.TOKENS_PATH:
+            app = await self._token_page(Request(scope, receive))
+        elif outcome.scope and scope["path"].startswith(_FOR_OPERATORS):
+            app = screens.refusal(connection, "No access", "Only an operator can open this.")
         else:
             app = partial(self._forward_http, outcome)
         await app(scope, receive, send)
@@ -48,22 +64,37 @@ class Gate:
     def _authenticate(self, connection: HTTPConnection) -> Viewer | ASGIApp:
         """The viewer who may enter, or else the response that turns the request away."""
         session, provider = self._sessions.find(connection), self._login.provider
-        claims = session.claims if session else {}
-        # The claims are judged at each request, so a change to the allowed lists also affects old sessions.
-        reason = refusal_reason(provider, claims) if provider and claims else None
-        if session and not reason:
-            return Viewer(claims.get("sub"), True, account_name(claims) if claims else _TOKEN_HOLDER)
         scheme, _, credentials = connection.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and is_token(self._login, credentials):
+        bearer = credentials if scheme.lower() == "bearer" else ""
+        # An API token opens only the API, so it can neither act nor make further tokens.
+        is_api = connection.scope["type"] == "http" and connection.scope["path"].startswith(
+            screens.API_PATH + "/"
+        )
+        login = (self._tokens.find(bearer) if bearer and is_api else None) or session
+        claims = login.claims if login else {}
+        # The claims are judged at each request, so a change to the lists also affects old logins.
+        reason = refusal_reason(provider, claims) if provider and claims else None
+        if login and not reason:
+            if provider and claims:
+                return viewer_of(provider, claims, has_session=login is session)
+            return Viewer(None, login is session, _TOKEN_HOLDER)
+        if bearer and is_token(self._login, bearer):
             return Viewer(name=_TOKEN_HOLDER)
-        if not session and self._login.is_optional and connection.scope["path"] != screens.LOGIN_PATH:
+        if not login and self._login.is_optional and connection.scope["path"] != screens.LOGIN_PATH:
             return Viewer()
-        if not session:
-            return screens.login(connection, self._login, requested_target(connection.scope))
+        if not login:
+            error = _NO_TOKEN if is_api else ""
+            return screens.login(connection, self._login, requested_target(connection.scope), error)
         name = account_name(claims)
         self._warnings.warn(name, f"the dashboard refused the account {name}: {reason}")
         text = f"The account {name} may not use this dashboard: {reason}."
         return screens.refusal(connection, "No access", text, may_log_out=True)
+
+    async def _token_page(self, request: Request) -> ASGIApp:
+        session, provider = self._sessions.find(request), self._login.provider
+        if not session or (provider and session.claims and refusal_reason(provider, session.claims)):
+            return screens.login(request, self._login, screens.TOKENS_PATH)
+        return await token_page(request, self._tokens, session.claims)
 
     async def _forward_http(self, viewer: Viewer, scope: Scope, receive: Receive, send: Send) -> None:
         """Forbid caching of pages, or the Back button would show one after a logout."""

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from rackpulse.app.auth import screens
 from rackpulse.app.auth.oidc import CALLBACK_PATH, OidcClient
 from rackpulse.app.auth.sessions import Sessions
+from rackpulse.app.auth.tokens import ApiTokens
 from rackpulse.config.login import Login
 from rackpulse.system.logs import Warnings
 from rackpulse.system.text import to_text
@@ -23,7 +24,10 @@ _MAX_FORM_BYTES = 256 * 1024
 class LoginRoutes:
     """A route's `target` is the page that the user asked for, to which a successful login leads."""
 
-    def __init__(self, login: Login, sessions: Sessions, public_origin: str | None) -> None:
+    def __init__(
+        self, login: Login, sessions: Sessions, tokens: ApiTokens, public_origin: str | None
+    ) -> None:
+        self._tokens = tokens
         self._login, self._sessions, self._public_origin = login, sessions, public_origin
         self._oidc = OidcClient(login.provider) if login.provider else None
         self._warnings = Warnings()
@@ -35,7 +39,7 @@ class LoginRoutes:
         if request.method == "GET" and self._login.is_generated and "token" in request.query_params:
             return self._follow_printed_link(request)
         if route == ("POST", screens.LOGIN_PATH) and self._login.token:
-            form = await _read_form(request)
+            form = await read_form(request)
             return self._log_in_by_token(request, form.get("token", ""), _local_path(form.get("next", "/")))
         if route == ("GET", screens.OIDC_PATH) and self._oidc:
             return _oidc_step(self._oidc, self._go_to_provider)
@@ -84,6 +88,7 @@ class LoginRoutes:
             return screens.login(request, self._login, target, error)
         response = redirect(target)
         self._sessions.start(request, response, *identity, is_secure=oidc.has_tls)
+        self._tokens.update_claims(identity[0])
         return response
 
     async def _log_out(self, request: Request) -> ASGIApp:
@@ -126,7 +131,7 @@ def _oidc_step(oidc: OidcClient, respond: Callable[[OidcClient, Request], Awaita
     return oidc.with_state_cookie(app)
 
 
-async def _read_form(request: Request) -> dict[str, str]:
+async def read_form(request: Request) -> dict[str, str]:
     """The form's fields. Anyone may send a form, so one that is too large is read as empty."""
     body = b""
     try:

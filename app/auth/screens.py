@@ -11,6 +11,7 @@ from starlette.websockets import WebSocketClose
 from rackpulse.config.login import Login, host_of
 
 LOGIN_PATH, OIDC_PATH, LOGOUT_PATH = "/login", "/login/oidc", "/logout"
+TOKENS_PATH, API_PATH = "/tokens", "/api/v1"
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -41,6 +42,10 @@ input, button, .button { display: block; width: 100%; padding: 0.55rem 0.75rem;
 input { margin: 0.25rem 0 0.75rem; border: 1px solid var(--line); background: var(--field); color: inherit; }
 button, .button { border: 0; background: var(--accent); color: var(--page); font-weight: 600;
                   text-align: center; text-decoration: none; cursor: pointer; }
+a { color: var(--accent); }
+[role=status] { border-left: 3px solid var(--accent); padding-left: 0.75rem; }
+.row { display: flex; justify-content: space-between; align-items: center; gap: 1rem; margin-bottom: 1rem; }
+.row button { width: auto; flex: none; }
 :focus-visible { outline: 2px solid var(--accent); outline-offset: 2px; }
 """
 
@@ -64,17 +69,17 @@ def login(connection: HTTPConnection, config: Login, target: str, error: str = "
             "<button>Log in</button></form>"
         )
     line = "A login is needed. In a browser, reload the page."
-    content = (_alert(error) if error else "") + '<p class="or">or</p>'.join(offers)
+    content = (alert(error) if error else "") + '<p class="or">or</p>'.join(offers)
     return _response(connection, 401, "Log in", content, error or line)
 
 
 def refusal(connection: HTTPConnection, title: str, reason: str, *, may_log_out: bool = False) -> ASGIApp:
     """A 403 response that gives the reason."""
     logout = f'<a class="button" href="{LOGOUT_PATH}">Log out</a>' if may_log_out else ""
-    return _response(connection, 403, title, _alert(reason) + logout, reason)
+    return _response(connection, 403, title, alert(reason) + logout, reason)
 
 
-def _alert(text: str) -> str:
+def alert(text: str) -> str:
     return f'<p role="alert">{escape(text)}</p>'
 
 
@@ -85,6 +90,10 @@ def _response(connection: HTTPConnection, status: int, title: str, content: str,
     headers = _HEADERS | (_CHALLENGE if status == 401 else {})
     if "text/html" not in connection.headers.get("accept", ""):
         return JSONResponse({"error": line}, status, headers)
+    return page(title, content, status, headers)
+
+
+def page(title: str, content: str, status: int, headers: dict[str, str] = _HEADERS) -> ASGIApp:
     return HTMLResponse(
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

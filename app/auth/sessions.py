@@ -98,9 +98,7 @@ class Sessions:
         self._store, self._lifetime_s = store, login.lifetime_s
         self._port, self._public_origin = port, public_origin
         # Sessions are stored under this key, so they outlast a restart, but not a new token or provider.
-        oidc = login.provider
-        client = oidc and [oidc.metadata_url, oidc.client_id, oidc.client_secret, oidc.public_origin]
-        self._secret = repr([login.token, client]).encode()
+        self._secret = login.fingerprint
 
     def find(self, connection: HTTPConnection) -> Session | None:
         """The browser's session, unless it has none or that has expired."""

@@ -2,13 +2,21 @@
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Literal, get_args
 
+import msgspec
 import streamlit as st
 from starlette.datastructures import MutableHeaders
 from starlette.types import Scope
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
-from rackpulse.app.auth.screens import LOGIN_PATH, LOGOUT_PATH
+from rackpulse.app.auth.screens import LOGIN_PATH, LOGOUT_PATH, TOKENS_PATH
+from rackpulse.sinks.views import scope as scopes
+
+Role = Literal["user", "lead", "operator"]
+ROLES: tuple[Role, ...] = get_args(Role)
+"""Each may do all that the one before may."""
+_SCOPE_KEY = "rackpulse.viewer"
 
 _HEADER, _USER_KEY = "X-Rackpulse-Viewer", "rackpulse_viewer"
 TRUSTED_HEADERS = {_HEADER: _USER_KEY}
@@ -37,24 +45,44 @@ class Viewer:
     """Whether the viewer logged in with a browser, and so can log out."""
     name: str | None = None
     """Whom their actions are recorded under. None for a viewer who has not logged in, and so cannot act."""
+    role: Role = "operator"
+    user: str | None = None
+    """Their name on the cluster, unless they are an operator."""
+    accounts: tuple[str, ...] = ()
+    """The accounts that they lead."""
+
+    @property
+    def scope(self) -> scopes.Scope | None:
+        """Whose jobs they may see. None for an operator, who sees everything."""
+        return None if self.role == "operator" else scopes.Scope(self.user, self.accounts)
+
+    def has_role(self, least: Role | None) -> bool:
+        """What has been given no role is for operators."""
+        return ROLES.index(self.role) >= ROLES.index(least or "operator")
 
 
 def with_viewer(scope: Scope, viewer: Viewer) -> Scope:
     """A copy of the request that names the viewer, in place of any that the client named itself."""
-    scope = dict(scope)
+    scope = {**scope, _SCOPE_KEY: viewer}
     MutableHeaders(scope=scope)[_HEADER] = json.dumps(asdict(viewer))
     return scope
+
+
+def named_viewer(scope: Scope) -> Viewer | None:
+    """The viewer of a request that has passed the gate."""
+    viewer: Viewer | None = scope.get(_SCOPE_KEY)
+    return viewer
 
 
 def current_viewer() -> Viewer:
     """The viewer of the page that this thread is drawing."""
     if get_script_run_ctx(suppress_warning=True) is None:
         raise RuntimeError("the viewer is known only in the thread that draws a page")
-    return Viewer(**json.loads(str(st.user.get(_USER_KEY, "{}"))))
+    return msgspec.json.decode(str(st.user.get(_USER_KEY, "{}")), type=Viewer)
 
 
 def show_logout() -> None:
     """Show the link to a viewer who logged in, and clear the page when their session ends."""
     if current_viewer().has_session:
-        link = f'<a href="{LOGOUT_PATH}">Log out</a>'
+        link = f'<a href="{TOKENS_PATH}">Tokens</a> · <a href="{LOGOUT_PATH}">Log out</a>'
         st.html(link + _RELOAD_AFTER_LOGOUT, width="content", unsafe_allow_javascript=True)

@@ -12,7 +12,7 @@ from rackpulse.app.components.store import current_access, live, opened
 from rackpulse.config.loading import load_settings
 from rackpulse.presentation.formatting import age, duration
 from rackpulse.presentation.periods import format_time
-from rackpulse.sinks.tables.damage import left_out, summary
+from rackpulse.sinks.tables.damage import summary
 
 _TO_START = (
     "`rackpulse up` starts both on this machine, and `rackpulse demo` shows a simulated cluster. If they run "
@@ -57,10 +57,10 @@ def _warn_of_own_clock(clocks: Clocks) -> None:
 
 
 def _warn_of_damage() -> None:
-    prefix = current_access().files().storage.sql_path("")
-    if damages := [damage for path, damage in left_out().items() if path.startswith(prefix)]:
+    if damages := current_access().damages():
         st.warning(f"**Some rows are left out.** {_TO_RESTORE}")
-        st.text(summary(damages))
+        if not current_access().viewer.scope:
+            st.text(summary(damages))
 
 
 @live()
@@ -83,6 +83,8 @@ def show_freshness() -> None:
         )
     elif not (why := why_out_of_date(newest, now)):
         return
+    elif current_access().viewer.scope:  # What to do about it is for operators.
+        st.warning(why)
     elif has_only_imports:
         st.info(_ONLY_IMPORTS)
     elif newest:

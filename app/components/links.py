@@ -9,6 +9,7 @@ from rackpulse.model import Alert
 from rackpulse.presentation.periods import format_iso_time
 
 _RANGE = ("since", "until")
+_CLOSED = "closed routes"
 
 
 def link(route: str, **parameters: object) -> str:
@@ -16,6 +17,15 @@ def link(route: str, **parameters: object) -> str:
     given = {key: value for key, value in parameters.items() if value not in (None, "")}
     given |= {key: format_iso_time(value) for key, value in given.items() if isinstance(value, datetime)}
     return f"{route}?{urlencode(given)}" if given else route
+
+
+def close_routes(paths: list[str]) -> None:
+    """Name the pages that this viewer cannot open, so that nothing links to them."""
+    st.session_state[_CLOSED] = paths
+
+
+def is_open(url: str) -> bool:
+    return url.partition("?")[0] not in st.session_state.get(_CLOSED, ())
 
 
 def node_link(node: str, tab: str = "") -> str:

@@ -18,8 +18,9 @@ from rackpulse.model.readings.base import Origin
 from rackpulse.operations.actor import Actor
 from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.sinks.storage.store import Store, StoreFullError, UnreadableStoreError
-from rackpulse.sinks.tables.damage import left_out
+from rackpulse.sinks.tables.damage import Damage, left_out
 from rackpulse.sinks.views.create import opened_views
+from rackpulse.sinks.views.scope import ForbiddenError
 from rackpulse.sql_sandbox import runner
 from rackpulse.sql_sandbox.protocol import QueryLimits
 from rackpulse.sql_sandbox.results import QueryResult
@@ -33,7 +34,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StoreAccess:
-    """The store as one viewer may read it. Every viewer may read all of it, and act once logged in."""
+    """The store as one viewer may read it. All but the scoped views is for operators alone."""
 
     data: StoreAddress
     viewer: Viewer
@@ -41,13 +42,19 @@ class StoreAccess:
     def connect(
         self, views: Collection[str], named_in: str | None = None
     ) -> AbstractContextManager[DuckDBPyConnection]:
-        return opened_views(self.data, views, named_in)
+        return opened_views(self.data, views, named_in, scope=self.viewer.scope)
 
     def run_query(
         self, query: str, limits: QueryLimits, zone: str, on_progress: runner.ProgressCallback
     ) -> QueryResult:
         """Run the viewer's own SQL in the sandbox."""
+        self._require_operator("run SQL")
         return runner.run_query(self.data, query, limits, zone, on_progress)
+
+    def damages(self) -> list[Damage]:
+        """The store's files that the views leave out."""
+        prefix = Store(self.data).storage.sql_path("")
+        return [damage for path, damage in left_out().items() if path.startswith(prefix)]
 
     def actions(self) -> Actions:
         try:
@@ -57,6 +64,7 @@ class StoreAccess:
 
     def actor(self, origin: Origin, given_name: str = "") -> Actor:
         """`given_name` is what the holder of a shared token calls themselves."""
+        self._require_operator("act")
         if not (name := self.viewer.name):
             raise RackpulseError("only a viewer who has logged in can act")
         return Actor(
@@ -65,7 +73,12 @@ class StoreAccess:
 
     def files(self) -> Store:
         """Return the store's files, for the few readers that bypass the views."""
+        self._require_operator("read the store's files")
         return Store(self.data)
+
+    def _require_operator(self, what: str) -> None:
+        if self.viewer.scope:
+            raise ForbiddenError(what)
 
 
 def current_access() -> StoreAccess:
@@ -86,12 +99,12 @@ def opened(views: Collection[str], named_in: str | None = None) -> Iterator[Duck
                 yield connection
         except DamageFoundError:
             st.rerun()  # The views leave the file out now.
-        except (BucketError, StoreFullError, UnreadableStoreError) as error:
+        except (BucketError, ForbiddenError, StoreFullError, UnreadableStoreError) as error:
             _stop_on(error)
 
 
 def _stop_on(error: RackpulseError) -> NoReturn:
-    st.error("The store cannot be read.")
+    st.error("This is for operators." if isinstance(error, ForbiddenError) else "The store cannot be read.")
     st.text(str(error))
     st.stop()
 

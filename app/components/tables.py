@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from rackpulse.app.components.links import node_link, with_period
+from rackpulse.app.components.links import is_open, node_link, with_period
 from rackpulse.system.logs import printable
 
 _UNBROKEN_CHARACTERS = 24
@@ -68,8 +68,8 @@ def show_line(*parts: str | Span) -> None:
 
 
 def show_links(*links: Span | None) -> None:
-    """Show links on one line, leaving out any that is None."""
-    st.html(f"<div>{' · '.join(as_html(one) for one in links if one)}</div>")
+    """Show links on one line, leaving out any that is None or that the viewer cannot open."""
+    st.html(f"<div>{' · '.join(as_html(one) for one in links if one and is_open(one.link))}</div>")
 
 
 def in_two_columns(items: Sequence[T], **column_options: Any) -> Iterator[tuple[DeltaGenerator, T]]:
@@ -79,6 +79,9 @@ def in_two_columns(items: Sequence[T], **column_options: Any) -> Iterator[tuple[
 
 
 def anchor(link: str, html: str, attributes: str = "") -> str:
+    """A link to a page that the viewer cannot open is left as text."""
+    if not is_open(link):
+        return html
     return f'<a href="{escape(with_period(link))}" {attributes}>{html}</a>'
 
 

@@ -9,7 +9,7 @@ from rackpulse.app.components.freshness import show_freshness
 from rackpulse.app.components.period import show_picker, use_chosen_zone
 from rackpulse.app.components.style import ICON, STYLE
 from rackpulse.app.components.url import sync_url
-from rackpulse.app.pages.routes import ROUTES, default_range, warn_of_unknown_parameters
+from rackpulse.app.pages.routes import ROUTES, admit, default_range, may_open, warn_of_unknown_parameters
 
 # An About entry makes Streamlit show its menu, which also has the choice of light or dark theme.
 ABOUT = f"rackpulse {version('rackpulse')}: telemetry for GPU and HPC clusters."
@@ -18,7 +18,13 @@ ABOUT = f"rackpulse {version('rackpulse')}: telemetry for GPU and HPC clusters."
 st.set_page_config(page_icon=ICON, layout="wide", menu_items={"About": ABOUT})
 page = st.navigation(
     [
-        st.Page(f"{route.path}/page.py", title=route.title, url_path=route.path, default=route is ROUTES[0])
+        st.Page(
+            f"{route.path}/page.py",
+            title=route.title,
+            url_path=route.path,
+            default=route is ROUTES[0],
+            visibility="visible" if may_open(route) else "hidden",
+        )
         for route in ROUTES
     ],
     position="top",
@@ -30,6 +36,7 @@ if not use_chosen_zone():
     st.warning("The time zone is unknown, so times are in UTC. Zones have names such as Europe/Berlin.")
 show_freshness()
 route = next(route for route in ROUTES if route.title == page.title)
+admit(route)
 warn_of_unknown_parameters(route)
 with st.container(key="picker", width="content", horizontal=True, vertical_alignment="center"):
     show_picker(*default_range(route))

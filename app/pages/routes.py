@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import streamlit as st
 
+from rackpulse.app.auth.viewer import Role, current_viewer
 from rackpulse.app.components.cluster import imported_jobs, imported_range, known_nodes
 from rackpulse.app.components.freshness import newest_sample_time
+from rackpulse.app.components.links import close_routes
 from rackpulse.app.components.period import ALL_TIME, NOW, Bounds
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.components.url import PERIOD
@@ -36,6 +38,25 @@ ROUTES = [
     ),
     Route("sql", "SQL", None, "q kind x y series"),
 ]
+
+
+LEAST_ROLES: dict[str, Role] = {
+    **dict.fromkeys(["overview", "alerts", "efficiency", "jobs"], "user"),
+    **dict.fromkeys(["reliability", "nodes", "node", "fabric", "explore", "sql"], "operator"),
+}
+"""Who is offered each page. What they get in it is decided where the store is read."""
+
+
+def may_open(route: Route) -> bool:
+    return current_viewer().has_role(LEAST_ROLES.get(route.path))
+
+
+def admit(route: Route) -> None:
+    """Stop at a page that is not for the viewer's role, and keep other pages from linking to such."""
+    close_routes([one.path for one in ROUTES if not may_open(one)])
+    if not may_open(route):
+        st.error("This page is for operators.")
+        st.stop()
 
 
 def warn_of_unknown_parameters(route: Route) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rackpulse.cli.options import TABLE_LIMIT, with_limit, with_period, with_settings
+from rackpulse.cli.remote import or_on_server
 from rackpulse.config.settings import Settings
 from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.periods import format_time, parse_period, parse_span
@@ -180,10 +181,11 @@ def breaker(settings: Settings, verb: str | None, reason: str) -> None:
 
 
 @click.command()
-@with_settings("data", "format")
+@with_settings("data", "server", "format")
 @with_period
 @click.option("--node", "on_node", metavar="NAME", help="Only those about this node.")
 @with_limit
+@or_on_server
 def actions(
     settings: Settings, since: str | None, until: str | None, on_node: str | None, limit: int | None
 ) -> None:

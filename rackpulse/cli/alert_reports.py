@@ -33,6 +33,7 @@ from rackpulse.presentation.formatting import counted, duration
 from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import opened_views
+from rackpulse.sinks.views.scope import process_scope
 from rackpulse.system.errors import repeated_after_damage
 from rackpulse.system.formats import to_json, write_csv
 from rackpulse.system.logs import Warnings, log, printable
@@ -120,7 +121,7 @@ def show_alert(settings: Settings, prefix: str) -> None:
     if settings.format != "table":
         print_records(_COLUMNS, [asdict(alert)], settings.format)
         return
-    revisions, now = history(settings.data, alert.id), datetime.now(UTC)
+    revisions, now = [alert] if process_scope() else history(settings.data, alert.id), datetime.now(UTC)
     alert = revisions[-1]
     say(rule_title(alert.rule), "bold")
     say(sentence(alert.summary), _style(alert), indent=2)

@@ -9,6 +9,7 @@ import click
 
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import with_limit, with_period, with_settings
+from rackpulse.cli.remote import or_on_server
 from rackpulse.config.settings import Settings
 from rackpulse.model.rules import RULES, SEVERITIES
 from rackpulse.presentation.periods import parse_period
@@ -17,7 +18,7 @@ from rackpulse.system.logs import log
 
 @click.command()
 @click.argument("alert_id", metavar="[ID]", required=False)
-@with_settings("data", "format", "duration")
+@with_settings("data", "server", "format", "duration")
 @with_period
 @click.option(
     "--state",
@@ -34,6 +35,7 @@ from rackpulse.system.logs import log
 @with_limit
 @click.option("--follow", "-f", is_flag=True, help="Print what is firing, then each change as it is stored.")
 @click.option("--backtest", is_flag=True, help="Try the rules on stored samples. Nothing is published.")
+@or_on_server
 def alerts(settings: Settings, alert_id: str | None, **flags: Any) -> None:
     """List the alerts that are firing, or show one. The start of its ID is enough."""
     from rackpulse.analysis.alerts.search import AlertFilter

@@ -6,13 +6,14 @@ from typing import Any
 import click
 
 from rackpulse.cli.options import TABLE_LIMIT, with_limit, with_period, with_settings
+from rackpulse.cli.remote import or_on_server
 from rackpulse.config.settings import Settings
 from rackpulse.presentation.periods import format_period, parse_period
 from rackpulse.system.errors import repeated_after_damage
 
 
 @click.command()
-@with_settings("data", "format")
+@with_settings("data", "server", "format")
 @with_period
 @click.option("--by", type=click.Choice(["day", "week", "month"]), help="[default: by the period's length]")
 @click.option(
@@ -23,6 +24,7 @@ from rackpulse.system.errors import repeated_after_damage
     help="Which table --format csv gives. JSON has them all.",
 )
 @with_limit
+@or_on_server
 @repeated_after_damage
 def reliability(
     settings: Settings, since: str | None, until: str | None, by: Any, table: str, limit: int | None

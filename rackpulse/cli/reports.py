@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from rackpulse.cli.options import TABLE_LIMIT, with_limit, with_period, with_settings
+from rackpulse.cli.remote import or_on_server
 from rackpulse.config.settings import Settings
 from rackpulse.presentation.periods import parse_period
 from rackpulse.system.errors import RackpulseError, repeated_after_damage
@@ -21,29 +22,37 @@ def _choice(flag: str, names: str, text: str, *, has_default: bool = True) -> Ca
 
 
 @click.command()
-@with_settings("data", "format")
+@with_settings("data", "server", "format")
 @with_period
-@_choice("--by", "node partition user account cluster", "What each row sums up.")
+@_choice(
+    "--by",
+    "node partition user account cluster",
+    "What each row sums up.  [default: node]",
+    has_default=False,
+)
 @_choice("--sort", "gpus cores energy name", "Rank by what is unused, or go by name.")
+@or_on_server
 @repeated_after_damage
 def efficiency(settings: Settings, since: str | None, until: str | None, by: Any, sort: str) -> None:
     """Show what is reserved, what is used, and who can give it back.
 
     Without --since and --until, it shows the last minute or two.
     """
-    from rackpulse.analysis.efficiency import VIEWS, choose_period, report
+    from rackpulse.analysis.efficiency import VIEWS, choose_period
+    from rackpulse.analysis.scoped_efficiency import groupings_for, report_for
     from rackpulse.cli.report_text import print_efficiency
     from rackpulse.sinks.views.create import opened_views
+    from rackpulse.sinks.views.scope import process_scope
 
-    now = datetime.now(UTC)
-    asked = parse_period(since, until, now)
+    now, scope = datetime.now(UTC), process_scope()
+    asked, by = parse_period(since, until, now), by or groupings_for(scope)[0]
     with opened_views(settings.data, VIEWS) as connection:
-        found = report(connection, choose_period(connection, *asked, now), by, sort)
+        found = report_for(connection, scope, choose_period(connection, *asked, now), by, sort)
     print_efficiency(found, by, now, settings.format)
 
 
 @click.command()
-@with_settings("data", "format")
+@with_settings("data", "server", "format")
 @with_period
 @click.option("--user", metavar="NAME", help="Only this user's.")
 @click.option("--account", metavar="NAME", help="Only this account's.")
@@ -55,6 +64,7 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
 @click.option("--finding", metavar="KIND", help="Only those with this finding, such as idle_gpus; or any.")
 @_choice("--sort", "newest gpus cores energy", "Go by start, or rank by what is unused.")
 @with_limit
+@or_on_server
 @repeated_after_damage
 def jobs(
     settings: Settings,
@@ -87,10 +97,11 @@ def jobs(
 
 @click.command()
 @click.argument("job_id", metavar="ID")
-@with_settings("data", "format")
+@with_settings("data", "server", "format")
 @click.option(
     "--run", metavar="N", type=click.IntRange(0), help="Which run of a requeued job.  [default: the last]"
 )
+@or_on_server
 @repeated_after_damage
 def job(settings: Settings, job_id: str, run: int | None) -> None:
     """Show one job: findings, timelines and metrics. ID may be an array's, or its task's as 123_4."""

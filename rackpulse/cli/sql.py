@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from rackpulse.cli.options import LocalPath, with_settings
+from rackpulse.cli.remote import asks_server, print_answer
 from rackpulse.config.settings import Settings
 from rackpulse.system.errors import DamageFoundError, RackpulseError, repeated_after_damage
 from rackpulse.system.text import REPLACEMENT, to_text
@@ -20,7 +21,7 @@ _BATCH_ROWS = 10_000
 
 @click.command()
 @click.argument("query", required=False)
-@with_settings("data", "format")
+@with_settings("data", "server", "format")
 @click.option(
     "--export-views",
     "views_file",
@@ -35,13 +36,16 @@ def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
     """
     if query is None and views_file is None:
         raise click.UsageError('give a query, such as "select * from nodes", or --export-views FILE')
+    is_remote = asks_server(settings)
+    if views_file and is_remote:
+        raise click.UsageError("--export-views cannot be given with --server")
     if views_file:
         _export(settings, views_file)
     if query is not None:
         text = to_text(sys.stdin.buffer.read() if query == "-" else os.fsencode(query))
         if REPLACEMENT in text:
             raise RackpulseError("the query is not UTF-8 text")
-        _answer(settings, text)
+        (print_answer if is_remote else _answer)(settings, text)
 
 
 @repeated_after_damage

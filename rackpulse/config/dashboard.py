@@ -33,6 +33,13 @@ class OidcSettings(Section, frozen=True, rename="oidc_{}".format):
     allowed_groups: Annotated[tuple[Pattern, ...], must_be('a list of names, as in ["hpc-ops"]')] = ()
     groups_claim: Annotated[_Word, must_be("the name of a claim")] = "groups"
     extra_scopes: Annotated[tuple[_Word, ...], must_be('a list of scopes, as in ["groups"]')] = ()
+    user_claim: Annotated[_Word | None, must_be("the name of a claim")] = None
+    operator_emails: Annotated[
+        tuple[_EmailPattern, ...], must_be('a list of addresses or patterns, as in ["kim@example.org"]')
+    ] = ()
+    operator_groups: Annotated[tuple[Pattern, ...], must_be('a list of names, as in ["hpc-ops"]')] = ()
+    lead_group_prefix: Annotated[Pattern | None, must_be('the start of a name, as in "hpc-lead-"')] = None
+    lead_accounts_claim: Annotated[_Word | None, must_be("the name of a claim")] = None
 
 
 class LoginSettings(Section, frozen=True, rename="login_{}".format):
@@ -43,7 +50,22 @@ class LoginSettings(Section, frozen=True, rename="login_{}".format):
     token: OptionalText = None
     token_file: Annotated[OptionalFile, Flag("Require the token in this file to log in.", "FILE")] = None
     hours: Annotated[float, must_be("a number of hours, above 0 and up to 720", gt=0, le=720)] = 24.0
+    api_token_days: Annotated[int, must_be("a whole number of days, 1 to 3650", ge=1, le=3650)] = field(
+        default=90, name="api_token_days"
+    )
     oidc: OidcSettings = OidcSettings()
+
+
+class ServerSettings(Section, frozen=True, rename="server_{}".format):
+    """The dashboard that the reading commands ask, where they do not read the store themselves."""
+
+    url: Annotated[
+        _Origin | None,
+        must_be("a URL without a path, as in https://rackpulse.example.org"),
+        Flag("Ask this dashboard, with the token in RACKPULSE_SERVER_TOKEN.", "URL"),
+    ] = field(default=None, name="server")
+    token: OptionalText = None
+    token_file: OptionalFile = None
 
 
 class DashboardSettings(Section, frozen=True):
@@ -64,6 +86,7 @@ class DashboardSettings(Section, frozen=True):
     tls_cert_file: OptionalFile = None
     tls_key_file: OptionalFile = None
     login: LoginSettings = LoginSettings()
+    server: ServerSettings = ServerSettings()
 
 
 class SqlSettings(Section, frozen=True, rename="sql_{}".format):

@@ -16,6 +16,17 @@ _DISCOVERY = "/.well-known/openid-configuration"
 
 
 @dataclass(frozen=True)
+class Roles:
+    """Which claims make an operator or an account's lead, and which has the user's name on the cluster."""
+
+    user_claim: str
+    operator_emails: tuple[str, ...] = ()
+    operator_groups: tuple[str, ...] = ()
+    lead_group_prefix: str | None = None
+    lead_accounts_claim: str | None = None
+
+
+@dataclass(frozen=True)
 class Provider:
     """An OIDC provider, and which of its users may enter."""
 
@@ -27,6 +38,8 @@ class Provider:
     groups: tuple[str, ...]
     groups_claim: str
     scopes: tuple[str, ...]
+    roles: Roles | None = None
+    """Without them, everybody who may enter is an operator."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,14 @@ class Login:
     """Whether the token was generated for this run, in which case it is printed in a link."""
     is_optional: bool = False
     """Whether anyone may look, and only acting needs the login."""
+    api_token_days: int = 90
+
+    @property
+    def fingerprint(self) -> bytes:
+        """A secret that changes with the token or the provider, so that such a change ends all logins."""
+        oidc = self.provider
+        client = oidc and [oidc.metadata_url, oidc.client_id, oidc.client_secret, oidc.public_origin]
+        return repr([self.token, client]).encode()
 
 
 def read_login(settings: DashboardSettings) -> Login | None:
@@ -45,14 +66,22 @@ def read_login(settings: DashboardSettings) -> Login | None:
 
     Incomplete or contradictory settings are refused.
     """
-    token = _secret("login_token", settings.login.token, settings.login.token_file)
+    token = read_secret("login_token", settings.login.token, settings.login.token_file)
     provider = _provider(settings)
     lifetime_s = settings.login.hours * 3600
+    is_optional, days = settings.login.optional, settings.login.api_token_days
+    if provider and provider.roles and is_optional:
+        raise RackpulseError("login_optional contradicts the roles, since anyone could see everything")
     if not settings.login.is_off:
         if token or provider:
-            return Login(token, provider, lifetime_s, is_optional=settings.login.optional)
+            return Login(token, provider, lifetime_s, is_optional=is_optional, api_token_days=days)
         return Login(
-            secrets.token_hex(24), None, lifetime_s, is_generated=True, is_optional=settings.login.optional
+            secrets.token_hex(24),
+            None,
+            lifetime_s,
+            is_generated=True,
+            is_optional=is_optional,
+            api_token_days=days,
         )
     if token or provider:
         given = "login token" if token else "OIDC settings"
@@ -88,7 +117,7 @@ def _provider(settings: DashboardSettings) -> Provider | None:
     if oidc == OidcSettings():
         return None
     issuer, client_id, origin = oidc.issuer, oidc.client_id, public_origin(settings)
-    secret = _secret("oidc_client_secret", oidc.client_secret, oidc.client_secret_file)
+    secret = read_secret("oidc_client_secret", oidc.client_secret, oidc.client_secret_file)
     emails, groups = oidc.allowed_emails, oidc.allowed_groups
     if not (issuer and client_id and secret and origin and (emails or groups)):
         needed = {
@@ -100,7 +129,7 @@ def _provider(settings: DashboardSettings) -> Provider | None:
         }
         missing = ", ".join(name for name, value in needed.items() if not value)
         raise RackpulseError(f"a login by OIDC also needs {missing}")
-    if not issuer.startswith("https:") and not _is_loopback(host_of(issuer)):
+    if not issuer.startswith("https:") and not is_loopback(host_of(issuer)):
         raise RackpulseError("oidc_issuer must start with https://, or anyone on the way could forge a login")
     return Provider(
         metadata_url=issuer.removesuffix(_DISCOVERY).rstrip("/") + _DISCOVERY,
@@ -111,17 +140,26 @@ def _provider(settings: DashboardSettings) -> Provider | None:
         groups=groups,
         groups_claim=oidc.groups_claim,
         scopes=tuple(dict.fromkeys(["openid", "email", "profile", *oidc.extra_scopes])),
+        roles=_roles(oidc),
     )
 
 
-def _is_loopback(host: str) -> bool:
+def _roles(oidc: OidcSettings) -> Roles | None:
+    """The claim has no default, since at many providers people can choose their own preferred_username."""
+    others = oidc.operator_emails, oidc.operator_groups, oidc.lead_group_prefix, oidc.lead_accounts_claim
+    if any(others) and not oidc.user_claim:
+        raise RackpulseError("roles also need oidc_user_claim: the claim with a user's name on the cluster")
+    return Roles(oidc.user_claim, *others) if oidc.user_claim else None
+
+
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
 
 
-def _secret(name: str, text: str | None, path: Path | None) -> str | None:
+def read_secret(name: str, text: str | None, path: Path | None) -> str | None:
     """The secret from the setting or its file. A short one is refused, since it could be guessed."""
     if path:
         if text is not None:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta
 
 PREFIX = "RACKPULSE_"
-_LOGIN_SECRETS = ("login_token", "oidc_client_secret")
+_LOGIN_SECRETS = ("login_token", "oidc_client_secret", "server_token")
 _KAFKA_SECRETS = ("kafka_password",)
 SECRETS = (*_LOGIN_SECRETS, *_KAFKA_SECRETS)
 """The keys that no flag sets and no message quotes."""

@@ -34,6 +34,8 @@ from rackpulse.sinks.views.queries import (
     view_queries,
 )
 from rackpulse.sinks.views.scans import read_files, scan_table, words_of
+from rackpulse.sinks.views.scope import ForbiddenError, Scope, process_scope
+from rackpulse.sinks.views.scoped_queries import scoped_queries
 from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.logs import log
 
@@ -61,6 +63,7 @@ def connect_views(
     only: Collection[str] = (),
     named_in: str | None = None,
     on_damage: OnDamage = "skip known",
+    scope: Scope | None = None,
 ) -> duckdb.DuckDBPyConnection:
     """Open a connection that has the views of the store at `data`.
 
@@ -70,7 +73,7 @@ def connect_views(
     store = Store(data)
     warn_if_missing(store)
     connection = reading_cursor() if only else connect_in_memory()
-    create_views(connection, store, only, snapshot_of(store, bool(only), on_damage), named_in)
+    create_views(connection, store, only, snapshot_of(store, bool(only), on_damage), named_in, scope)
     return connection
 
 
@@ -97,10 +100,14 @@ def views_named_in(query: str) -> set[str]:
 
 @contextmanager
 def opened_views(
-    data: StoreAddress, only: Collection[str], named_in: str | None = None, on_damage: OnDamage = "skip known"
+    data: StoreAddress,
+    only: Collection[str],
+    named_in: str | None = None,
+    on_damage: OnDamage = "skip known",
+    scope: Scope | None = None,
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """Connect for our own queries. After a `DamageFoundError`, a new connection leaves the bad file out."""
-    with noticing_damage(Store(data)), connect_views(data, only, named_in, on_damage) as connection:
+    with noticing_damage(Store(data)), connect_views(data, only, named_in, on_damage, scope) as connection:
         yield connection
 
 
@@ -110,10 +117,18 @@ def create_views(
     only: Collection[str] = (),
     snapshot: ViewSnapshot | None = None,
     named_in: str | None = None,
+    scope: Scope | None = None,
 ) -> None:
+    """With a `scope`, the views hold only the rows that it covers, and those that it closes are refused."""
+    if scope := scope or process_scope():
+        named_in = None  # The scope's own conditions need columns that the query may not name.
     files, shared_times = snapshot or snapshot_of(store, may_prune=bool(only))
     public = view_queries(files, shared_times, named_in)
     queries = public | private_queries(files, named_in)
+    if scope:
+        queries = scoped_queries(queries, scope)
+        if closed := [name for name in only or public if name not in queries]:
+            raise ForbiddenError(f"read the view {closed[0]}")
     with store.errors():
         views = {name: queries[name]() for name in only or public}
     # Defer binding, since each query binds its views again. Temporary views are private to a cursor.
@@ -178,9 +193,16 @@ def snapshot_from(files: Mapping[FileSet, Mapping[str, tuple[int, int] | None]])
 
 def scan_current(store: Store, spec: TableSpec, schema: pa.Schema | None = None) -> str:
     """Return `scan_table` over the table's current files, which `pruning_files` applies to."""
+    _refuse_if_restricted()
     return scan_table(snapshot_of(store, may_prune=True).files, spec, schema)
 
 
 def current_files(store: Store, spec: TableSpec) -> str:
     """Return SQL for the list of a table's current files, or an empty string if it has none."""
+    _refuse_if_restricted()
     return listing([file.sql_path for file in StoreFiles(store).of(spec)])
+
+
+def _refuse_if_restricted() -> None:
+    if process_scope():
+        raise ForbiddenError("read the tables themselves")

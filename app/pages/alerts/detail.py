@@ -54,12 +54,12 @@ _CULPRIT_COLOURS = [RED, *(colour for colour in COLOURS if colour not in (RED, G
 @live(_REFRESH_S)
 def show_alert(prefix: str) -> None:
     show_line(Span("All alerts", link="alerts"))
-    now = datetime.now(UTC)
+    now, is_operator = datetime.now(UTC), not current_access().viewer.scope
     try:
         with opened(search.VIEWS) as connection:
             alert = search.find_alert(connection, prefix)
             nearby = search.related_alerts(connection, alert)
-        revisions = history(current_access().files().data, alert.id)
+        revisions = history(current_access().files().data, alert.id) if is_operator else []
     except RackpulseError as error:
         st.warning("This alert cannot be shown.")
         st.text(str(error))
@@ -70,11 +70,14 @@ def show_alert(prefix: str) -> None:
             Span(f"{alert.severity}, {state_text(alert)}", alert_tone(alert)), "·", sentence(alert.summary)
         )
         if alert.action:
-            show_line(Span("What to do:", "faint"), alert.action)
+            show_line(
+                Span("What to do:" if is_operator else "What operators are told:", "faint"), alert.action
+            )
         if check_id := alert.evidence.get("check_id"):
             _show_check_links(alert, str(check_id))
-    show_alert_controls(alert)
-    show_status(alert.node, alert.id)
+    if is_operator:
+        show_alert_controls(alert)
+        show_status(alert.node, alert.id)
     if alert.origin == "simulated":
         st.info("This alert is about a simulated node: none of its figures was measured.")
     charts = st.container()  # The charts are at the top, but are drawn last because they are slow.
@@ -89,8 +92,9 @@ def show_alert(prefix: str) -> None:
     if nearby:
         st.subheader("At the same time, on this node or job", anchor=False)
         show_alerts(nearby, now)
-    st.subheader("History", anchor=False)
-    show_alerts(revisions, now, layouts.REVISIONS)
+    if revisions:
+        st.subheader("History", anchor=False)
+        show_alerts(revisions, now, layouts.REVISIONS)
     with charts:
         _show_incident(alert, now)
 

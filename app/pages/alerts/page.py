@@ -12,12 +12,14 @@ from rackpulse.analysis.alerts.failing import VIEWS as FAILING_VIEWS
 from rackpulse.analysis.alerts.failing import failing_nodes
 from rackpulse.analysis.alerts.formatting import rule_title
 from rackpulse.analysis.alerts.search import AlertFilter, AlertListing
+from rackpulse.app.auth.viewer import current_viewer
 from rackpulse.app.components.action_forms import breaker_forms, show_forms, unsilence_forms
 from rackpulse.app.components.cluster import known_nodes
 from rackpulse.app.components.controls import choose_filter, node_field, text_field, toggle
 from rackpulse.app.components.freshness import newest_sample_time
 from rackpulse.app.components.node_status import show_actions, show_text_rows
 from rackpulse.app.components.period import chosen_period
+from rackpulse.app.components.scope import show_scope
 from rackpulse.app.components.store import current_access, live, opened
 from rackpulse.app.components.tables import Cell, Span, node_span, show_line, show_table
 from rackpulse.app.pages.alerts.cells import node_alerts_link, show_alerts
@@ -36,6 +38,7 @@ _ABOUT = (
 
 def show_listing() -> None:
     st.title("Alerts", anchor=False)
+    show_scope()
     with opened(search.VIEWS) as connection:
         rules, alerted = search.rule_names(connection), search.alerted_nodes(connection)
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -57,22 +60,27 @@ def show_listing() -> None:
 def _show_found(wanted: AlertFilter, with_silenced: bool) -> None:
     now = datetime.now(UTC)
     since, until = chosen_period(now)
-    with opened([*search.VIEWS, *FAILING_VIEWS]) as connection:
+    is_operator = not current_viewer().scope
+    with opened([*search.VIEWS, *(FAILING_VIEWS if is_operator else ())]) as connection:
         listing = search.filter_alerts(
             search.alerts_within(connection, since, until), wanted, with_silenced=with_silenced
         )
-        failing = failing_nodes(connection, now - timedelta(days=_FAILING_DAYS), _MOST_FAILING)
+        first = now - timedelta(days=_FAILING_DAYS)
+        failing = failing_nodes(connection, first, _MOST_FAILING) if is_operator else []
     if listing.alerts:
         _show_list(listing, now)
     elif any(wanted):
         st.info("No alert matches in this period.")
+    elif not is_operator:
+        st.info("No alert touched these jobs in this period.")
     else:
         out_of_date = layouts.why_out_of_date(newest_sample_time(now), now)
         (st.info if out_of_date or listing.hidden else st.success)("No alerts in this period.")
         st.caption(_ABOUT)
     if listing.hidden:
         st.caption(f"Left out: {counted(listing.hidden, 'silenced alert')}.")
-    _show_responses(now)
+    if is_operator:
+        _show_responses(now)
     if failing:
         st.subheader("Nodes that fail most often", anchor=False)
         show_table(["Node", "Faults", "Last", "Alerts by rule"], (_failing_row(row, now) for row in failing))

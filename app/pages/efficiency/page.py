@@ -5,10 +5,13 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis import efficiency_layouts
-from rackpulse.analysis.efficiency import GROUPINGS, RANKINGS, VIEWS, Grouping, Report, choose_period, report
+from rackpulse.analysis.efficiency import RANKINGS, VIEWS, Grouping, Report, choose_period
+from rackpulse.analysis.scoped_efficiency import groupings_for, report_for
+from rackpulse.app.auth.viewer import current_viewer
 from rackpulse.app.components.charts import ranking_chart
 from rackpulse.app.components.controls import choose_segment
 from rackpulse.app.components.period import chosen_period
+from rackpulse.app.components.scope import show_scope
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Stat, show_line, show_stats
 from rackpulse.app.pages.jobs.cells import show_rows
@@ -40,16 +43,18 @@ def show_rankings(found: Report, by: Grouping) -> None:
 
 @live(REFRESH_S)
 def show_report(by: Grouping, ranking: str) -> None:
-    now = datetime.now(UTC)
+    now, scope = datetime.now(UTC), current_viewer().scope
     since, until = chosen_period(now)
     with opened(VIEWS) as connection:
-        found = report(connection, choose_period(connection, since, until, now), by, ranking)
+        found = report_for(connection, scope, choose_period(connection, since, until, now), by, ranking)
     if found.period.is_latest and not found.cluster["nodes"]:
         return
     st.caption(efficiency_layouts.period_line(found.period, now))
     if found.cluster["origin"] == "simulated":
         st.info(SIMULATED)
     if found.cluster["nodes"]:
+        if scope:
+            st.subheader("The whole cluster", anchor=False)
         show_stats(
             Stat(label, None if found.cluster[name] is None else show(found.cluster[name]))
             for label, name, show in HEADLINES
@@ -57,7 +62,9 @@ def show_report(by: Grouping, ranking: str) -> None:
     with st.container(gap=None):
         for line in efficiency_layouts.cluster_lines(found.cluster):
             show_line(line)
-    if note := efficiency_layouts.table_note(found, by):
+    if scope:
+        st.subheader("Your jobs", anchor=False)
+    if not (scope and found.rows) and (note := efficiency_layouts.table_note(found, by)):
         st.info(note)
     show_rankings(found, by)
     period = {"since": found.period.since} if found.period.is_latest else {}
@@ -75,8 +82,9 @@ def show_report(by: Grouping, ranking: str) -> None:
 
 
 st.title("Efficiency", anchor=False)
+show_scope()
 with st.container(horizontal=True):
-    groupings = [one for one in GROUPINGS if one != "cluster"]
+    groupings = [one for one in groupings_for(current_viewer().scope) if one != "cluster"]
     by = choose_segment("By", "by", groupings)
     ranking = choose_segment("Rank by", "sort", list(RANKINGS), efficiency_layouts.RANKED_BY.__getitem__)
 show_report(by, ranking)

@@ -10,6 +10,7 @@ from rackpulse.analysis.jobs.alerted import KINDS
 from rackpulse.app.components.cluster import known_nodes
 from rackpulse.app.components.controls import choose_filter, choose_segment, node_field, text_field
 from rackpulse.app.components.period import chosen_period
+from rackpulse.app.components.scope import show_scope
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.url import change_url, control_key
 from rackpulse.app.pages.jobs.cells import show_rows
@@ -23,6 +24,7 @@ _MOST_ROWS = 200
 
 def show_jobs() -> None:
     st.title("Jobs", anchor=False)
+    show_scope()
     is_by_node = bool(st.query_params.get("on"))
     with opened(search.VIEWS) as connection:
         known = search.choices(connection)

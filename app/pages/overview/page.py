@@ -1,6 +1,5 @@
 """The overview: what is broken, how busy the cluster is, and what is being wasted."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 import streamlit as st
@@ -13,10 +12,12 @@ from rackpulse.analysis.history import MINUTES
 from rackpulse.analysis.jobs.layouts import listed, waste_tables
 from rackpulse.analysis.overview.present import Cluster
 from rackpulse.analysis.overview.waste import VIEWS, top_waste
+from rackpulse.app.auth.viewer import current_viewer
 from rackpulse.app.components.cluster import chosen_cluster, cluster_now, known_nodes
 from rackpulse.app.components.controls import choose_segment, read_choice
 from rackpulse.app.components.links import alert_link, link
 from rackpulse.app.components.period import chosen_bounds
+from rackpulse.app.components.scope import show_scope
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import (
     Cell,
@@ -31,12 +32,13 @@ from rackpulse.app.components.tables import (
 from rackpulse.app.pages.alerts.cells import alert_tone, job_links, truncated
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.overview.heat import show_heat
+from rackpulse.app.pages.overview.own import show_own_overview
+from rackpulse.app.pages.overview.usage import usage_stats
 from rackpulse.config.loading import load_settings
 from rackpulse.model import Alert
 from rackpulse.model.hostlists import fold
 from rackpulse.model.node_states import OUT_OF_SERVICE, POWERED_DOWN
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import amount, counted, percent
 from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.presentation.periods import format_period, format_time
 
@@ -104,7 +106,7 @@ def show_headline() -> None:
         period, use = _read_usage(cluster)
         is_simulated = any(node["origin"] == "simulated" for node in cluster.nodes)
         show_line(Span(_time_note(cluster, period), "faint"), *[Span(SIMULATED, "good")] * is_simulated)
-        show_stats([_alerts_stat(cluster), _nodes_stat(cluster), *_usage_stats(use)])
+        show_stats([_alerts_stat(cluster), _nodes_stat(cluster), *usage_stats(use)])
     if alerts := cluster.firing.alerts:
         show_table(
             ["Firing", "Severity", "For", "Node", "Jobs", "Summary"],
@@ -187,30 +189,6 @@ def _nodes_stat(cluster: Cluster) -> Stat:
     )
 
 
-def _usage_stats(use: Row) -> Iterator[Stat]:
-    for unit, kind, noun, label, metric in [
-        ("gpu", "gpu", "GPU", "GPUs busy", "gpu.util_pct"),
-        ("core", "cpu", "core", "Cores busy", "cpu.busy_cores"),
-    ]:
-        if not (total := use[f"{unit}s"]):
-            continue
-        busy, reserved = use[f"busy_{unit}s"], use[f"reserved_{unit}s"]
-        busy_pct, note = None, "not measured"
-        if measured := use[f"measured_{unit}s"]:
-            busy_pct = percent(100 * busy / measured)
-            note = f"{amount(busy)} of {counted(round(measured), noun)}"
-            if (unmeasured := total - round(measured)) > 0:
-                note += f"; {unmeasured:,} more not measured"
-        yield Stat(label, busy_pct, note, link=link("explore", metric=metric))
-        used_pct = use[f"{kind}_efficiency_pct"]
-        yield Stat(
-            f"{kind.upper()} efficiency",
-            None if used_pct is None else percent(used_pct),
-            "reservation unknown" if reserved is None else f"of {amount(reserved)} reserved",
-            link=link("efficiency", sort=f"{unit}s"),
-        )
-
-
 def _alert_row(alert: Alert, now: datetime) -> list[Cell]:
     return [
         Span(rule_title(alert.rule), link=alert_link(alert)),
@@ -225,6 +203,10 @@ def _alert_row(alert: Alert, now: datetime) -> list[Cell]:
 if "node" in st.query_params:  # Such a link is meant for the node page.
     st.switch_page("node/page.py", query_params=st.query_params.to_dict())
 st.title("Overview", anchor=False)
-show_headline()
-show_heat()
-show_waste()
+show_scope()
+if current_viewer().scope:
+    show_own_overview()
+else:
+    show_headline()
+    show_heat()
+    show_waste()

@@ -22,6 +22,7 @@ from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, OidcProvider
 
 ORIGIN, TOKEN, HOUR_S = "https://pulse.test", "0123456789abcdef-token", 3600
 [VIEWER_HEADER] = TRUSTED_HEADERS
+AS_OPERATOR = {"role": "operator", "user": None, "accounts": []}
 
 
 @pytest.fixture
@@ -64,10 +65,10 @@ def query_of(response):
 def test_pages_learn_the_viewer_from_the_gate_and_not_from_the_client(provider):
     claimed = {VIEWER_HEADER: '{"subject": "kim"}'}
     assert logged_in(provider).get("/", headers=claimed).json() == [
-        {"subject": "ada", "has_session": True, "name": "ada@hpc.test"}
+        {"subject": "ada", "has_session": True, "name": "ada@hpc.test"} | AS_OPERATOR
     ]
     by_token = browser(provider).get("/", headers=claimed | {"Authorization": f"Bearer {TOKEN}"})
-    assert by_token.json() == [{"subject": None, "has_session": False, "name": "shared token"}]
+    assert by_token.json() == [{"subject": None, "has_session": False, "name": "shared token"} | AS_OPERATOR]
     assert browser(provider).get("/", headers=claimed).status_code == 401
 
 

@@ -1,0 +1,55 @@
+"""The overview of a user or an account's lead: the cluster's totals, and their own alerts and jobs."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from rackpulse.analysis import efficiency, efficiency_layouts
+from rackpulse.analysis.alerts import search as alert_search
+from rackpulse.analysis.jobs import layouts, search
+from rackpulse.app.components.links import link
+from rackpulse.app.components.period import chosen_bounds
+from rackpulse.app.components.store import live, opened
+from rackpulse.app.components.tables import Span, show_line, show_stats
+from rackpulse.app.pages.alerts.cells import show_alerts
+from rackpulse.app.pages.jobs.cells import show_rows
+from rackpulse.app.pages.overview.usage import usage_stats
+from rackpulse.config.loading import load_settings
+from rackpulse.presentation.layouts import SIMULATED
+
+_REFRESH_S = 30
+_MOST_ROWS = 10
+
+
+@live(_REFRESH_S)
+def show_own_overview() -> None:
+    now = datetime.now(UTC)
+    since, until = chosen_bounds(now)
+    wanted = search.JobFilter(since=since, until=until)
+    with opened([*efficiency.VIEWS, *search.VIEWS]) as connection:
+        latest = efficiency.report(
+            connection, efficiency.choose_period(connection, None, None, now), "cluster"
+        )
+        alerts = alert_search.by_urgency(alert_search.alerts_within(connection, since, until))
+        jobs = list(search.find_jobs(connection, wanted, load_settings().job_thresholds, most=_MOST_ROWS))
+
+    if latest.cluster["nodes"]:
+        st.subheader("The cluster", anchor=False)
+        period = Span(f"{efficiency_layouts.period_line(latest.period, now)}.", "faint")
+        show_line(period, *[Span(SIMULATED, "good")] * (latest.cluster["origin"] == "simulated"))
+        show_stats(usage_stats(latest.cluster))
+    st.subheader("Your latest jobs", anchor=False)
+    if jobs:
+        show_rows(layouts.JOBS, map(layouts.listed, jobs))
+        show_line(
+            Span("All jobs", link="jobs"),
+            "·",
+            Span("Their efficiency", link=link("efficiency", since=since, until=until)),
+        )
+    else:
+        st.info("None of your jobs ran in this period.")
+    if alerts:
+        st.subheader("Alerts that touched your jobs", anchor=False)
+        show_alerts(alerts[:_MOST_ROWS], now)
+    if alerts[_MOST_ROWS:]:
+        show_line(Span(f"All {len(alerts):,} alerts", link=link("alerts", silenced="true")))

@@ -1,0 +1,142 @@
+"""`--server`: asks a dashboard instead of reading the store. It needs only the slim install."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from http.client import HTTPException
+from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
+
+import click
+import msgspec
+from click.core import ParameterSource
+
+from rackpulse.config.dashboard import ServerSettings
+from rackpulse.config.login import host_of, is_loopback, read_secret
+from rackpulse.config.settings import Settings
+from rackpulse.system.errors import RackpulseError, describe
+
+_TIMEOUT_S = 3700  # Longer than any limit that the dashboard can have.
+_ONLY_HERE = ("server", "config", "format")
+
+
+class _Output(msgspec.Struct):
+    status: int
+    stdout: str
+    stderr: str
+
+
+class _Rows(msgspec.Struct):
+    columns: list[str]
+    items: list[dict[str, Any]]
+    cut: str | None
+
+
+class _Refusal(msgspec.Struct):
+    error: str
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirect could carry the token to another host, or out of TLS."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
+def asks_server(settings: Settings) -> bool:
+    """The flag --data wins over a server in a variable or the file."""
+    flags = click.get_current_context().params
+    if flags["data"] is not None and flags["server"] is not None:
+        raise click.UsageError("give --data or --server, not both")
+    return bool(settings.dashboard.server.url) and flags["data"] is None
+
+
+def or_on_server(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command with the setting `server`: if that is set, print what the command prints there."""
+
+    @wraps(command)
+    def run(settings: Settings, **options: Any) -> None:
+        if not asks_server(settings):
+            return command(settings, **options)
+        output = _post(settings.dashboard.server, "commands", _as_given(settings), _Output)
+        sys.stdout.write(output.stdout)
+        sys.stderr.write(output.stderr)
+        raise click.exceptions.Exit(output.status)
+
+    return run
+
+
+def print_answer(settings: Settings, query: str) -> None:
+    from rackpulse.cli.output import print_records
+
+    rows = _post(settings.dashboard.server, "sql", {"query": query}, _Rows)
+    print_records(rows.columns, rows.items, settings.format)
+    if rows.cut:  # A script must not take a part for the whole.
+        raise RackpulseError(f"these are only the first {len(rows.items):,} rows, at the server's limit")
+
+
+def _as_given(settings: Settings) -> dict[str, object]:
+    from rich.console import Console
+
+    context, terminal = click.get_current_context(), Console()
+    arguments, options = [], dict[str, str | None]({"--format": settings.format})
+    for parameter in context.command.params:
+        name = parameter.name or ""
+        if name in _ONLY_HERE or context.get_parameter_source(name) != ParameterSource.COMMANDLINE:
+            continue
+        if isinstance(parameter, click.Option):
+            options[parameter.opts[0]] = None if parameter.is_flag else str(context.params[name])
+        else:
+            arguments.append(context.params[name])
+    return {
+        "command": context.command.name,
+        "arguments": arguments,
+        "options": options,
+        "columns": terminal.width if sys.stdout.isatty() else None,
+        "colour": bool(terminal.color_system) and not terminal.no_color,
+    }
+
+
+def _post(server: ServerSettings, route: str, body: dict[str, Any], reply: type[Any]) -> Any:
+    origin = (server.url or "").rstrip("/")
+    has_tls, headers = origin.startswith("https:"), {"Content-Type": "application/json"}
+    if token := read_secret("server_token", server.token, server.token_file):
+        if not has_tls and not is_loopback(host_of(origin)):
+            raise RackpulseError(
+                f"the token would reach {origin} unencrypted; use https://, or an SSH tunnel"
+            )
+        headers["Authorization"] = f"Bearer {token}"
+    # Without TLS, a proxy from the environment would see the token.
+    opener = build_opener(_NoRedirects, ProxyHandler(None if has_tls else {}))
+    try:
+        request = Request(f"{origin}/api/v1/{route}", msgspec.json.encode(body), headers)
+        with opener.open(request, timeout=_TIMEOUT_S) as response:
+            return msgspec.json.decode(response.read(), type=reply)
+    except HTTPError as error:
+        with error:
+            raise RackpulseError(_explain(origin, error, has_token=bool(token))) from None
+    except msgspec.DecodeError:
+        raise RackpulseError(f"{origin} does not answer as rackpulse's API does") from None
+    except (OSError, HTTPException, ValueError, OverflowError) as error:
+        cause = error.reason if isinstance(error, URLError) and isinstance(error.reason, OSError) else error
+        raise RackpulseError(f"cannot ask {origin}: {_cause(cause)}") from None
+
+
+def _cause(error: Exception) -> str:
+    """The number of a TLS error is no errno."""
+    return getattr(error, "verify_message", None) or getattr(error, "strerror", None) or describe(error)
+
+
+def _explain(origin: str, error: HTTPError, has_token: bool) -> str:
+    if 300 <= error.code < 400:
+        return (
+            f"{origin} redirects to {error.headers['Location']}, which is not followed; give its own address"
+        )
+    if error.code == 401:
+        cause = "refused the token, which may have expired or been revoked" if has_token else "needs a token"
+        return f"{origin} {cause}; make one at {origin}/tokens, and set RACKPULSE_SERVER_TOKEN to it"
+    try:
+        return msgspec.json.decode(error.read(), type=_Refusal).error
+    except (msgspec.DecodeError, OSError, HTTPException):
+        return f"{origin} answered {error.code} {error.reason}"
