@@ -1,5 +1,6 @@
 """What each route of the API answers. All of them read through the viewer's `StoreAccess`."""
 
+import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import islice
@@ -102,7 +103,7 @@ def sql(access: StoreAccess, asked: questions.SqlQuestion) -> Answer:
     has_next = result.cut == "rows" and end < allowed.rows
     rows = result.rows.slice(asked.offset).to_pylist()
     for row in rows:  # Lists and structs come as JSON text, which must not be encoded a second time.
-        row.update({name: msgspec.Raw(row[name]) for name in result.nested if row[name] is not None})
+        row.update({name: json.loads(row[name]) for name in result.nested if row[name] is not None})
     return {
         "columns": result.rows.column_names,
         "items": rows,

@@ -26,9 +26,10 @@ STYLE = f"""<style>
 .stMainBlockContainer {{ padding: 4.2rem clamp(1rem, 3vw, 3rem) 4rem }}
 .stMainBlockContainer h1 {{ font-size: 2rem; padding: 0 0 .7rem }}
 .stMainBlockContainer h3 {{ font-size: 1.35rem; padding: .6rem 0 .4rem }}
-/* The time picker has no height, so that it sits beside each page's title. */
+/* In a wide window the time picker has no height, so that it sits beside each page's title. */
 div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z-index: 1 }}
 .st-key-picker {{ align-self: start }}
+@media (width < 900px) {{ div:has(> .st-key-picker) {{ height: auto; margin-bottom: 0 }} }}
 .st-key-waste {{ row-gap: 1rem }}
 .st-key-waste > div {{ flex: 1 1 auto; width: auto }}
 .stElementContainer:has(.rp-table) {{ overflow-x: auto }} /* Keeps the scroll position on refresh. */

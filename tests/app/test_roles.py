@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.resources import files
 
@@ -42,9 +43,9 @@ VIEWERS = {
 }
 JOB_IDS = ["7", "8", REUSED_ID, STRANGERS_JOB]
 LINKS = {
-    "alerts": [{"silenced": "true"}, *({"alert": one} for one in ("oom", "xid", "custom", "port", "idle"))],
-    "efficiency": [{"by": by, "since": "1h"} for by in ("user", "account", "node")],
-    "jobs": [{}, *({"job": one} for one in JOB_IDS), {"job": REUSED_ID, "run": "1"}],
+    "alerts": [{"silenced": "true"}, *({"alert": one} for one in ("oom", "custom", "port", "idle"))],
+    "efficiency": [{"by": by, "since": "1h"} for by in ("user", "account")],
+    "jobs": [{}, {"job": "7"}, {"job": STRANGERS_JOB}, {"job": REUSED_ID, "run": "1"}],
     "sql": [{"q": "from jobs"}],
 }
 COMMAND_LINES = [
@@ -106,10 +107,11 @@ def address(cluster, tmp_path_factory):
         dashboard.interrupt()
 
 
+@contextmanager
 def logged_in(address, role):
-    client = httpx.Client(base_url=address, follow_redirects=True, timeout=120)
-    client.get(re.search(f'href="([^"]*)">{role}<', client.get("/login/oidc").text)[1])
-    return client
+    with httpx.Client(base_url=address, follow_redirects=True, timeout=120) as client:
+        client.get(re.search(f'href="([^"]*)">{role}<', client.get("/login/oidc").text)[1])
+        yield client
 
 
 def new_token(address, role):

@@ -41,6 +41,7 @@ from rackpulse.app.components.time_axis import time_axis
 from rackpulse.app.pages.alerts.cells import alert_tone, job_links, show_alerts, truncated
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import Family
+from rackpulse.model.rules import USERS_MISTAKES
 from rackpulse.presentation.formatting import duration
 from rackpulse.sinks.views.columns import view_columns
 from rackpulse.system.errors import RackpulseError
@@ -70,9 +71,8 @@ def show_alert(prefix: str) -> None:
             Span(f"{alert.severity}, {state_text(alert)}", alert_tone(alert)), "·", sentence(alert.summary)
         )
         if alert.action:
-            show_line(
-                Span("What to do:" if is_operator else "What operators are told:", "faint"), alert.action
-            )
+            is_for_viewer = is_operator or alert.rule in USERS_MISTAKES
+            show_line(Span("What to do:" if is_for_viewer else "For operators:", "faint"), alert.action)
         if check_id := alert.evidence.get("check_id"):
             _show_check_links(alert, str(check_id))
     if is_operator:

@@ -19,6 +19,9 @@ from rackpulse.presentation.layouts import SIMULATED
 
 _REFRESH_S = 30
 _MOST_ROWS = 10
+_COLUMNS = ("label", "name", "state", "cpu_efficiency_pct", "gpu_efficiency_pct", "remarks")
+_HEADINGS = [heading for heading in layouts.JOBS if heading.column in _COLUMNS]
+"""Few enough for a phone."""
 
 
 @live(_REFRESH_S)
@@ -40,7 +43,7 @@ def show_own_overview() -> None:
         show_stats(usage_stats(latest.cluster))
     st.subheader("Your latest jobs", anchor=False)
     if jobs:
-        show_rows(layouts.JOBS, map(layouts.listed, jobs))
+        show_rows(_HEADINGS, map(layouts.listed, jobs))
         show_line(
             Span("All jobs", link="jobs"),
             "·",
