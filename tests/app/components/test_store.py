@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -37,6 +38,14 @@ def test_a_cache_serves_only_the_viewer_for_whom_it_was_filled(served, monkeypat
         ("jobs for kim, nodes for kim, JOBS", 2),
         ("jobs for ada, nodes for ada, JOBS", 0),
     ]
+
+
+def test_a_cache_is_not_kept_when_a_viewers_role_or_accounts_change(served, monkeypatch):
+    for changed in [{}, {"role": "lead", "accounts": ["a"]}, {"role": "lead", "accounts": ["b"]}]:
+        monkeypatch.setattr("streamlit.user", {"rackpulse_viewer": json.dumps({"subject": "ada"} | changed)})
+        assert (
+            AppTest.from_function(page_with_two_caches, default_timeout=60).run().session_state["reads"] == 2
+        )
 
 
 def test_outside_a_page_there_is_no_viewer_to_read_for():
