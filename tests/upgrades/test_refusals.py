@@ -41,6 +41,7 @@ ON_THE_STORE = [
     "undrain n1",
     "repair n1 --note=x",
     "reliability",
+    "report --output=-",
     "check --show=last",
     "check --nodes=a,b --launcher=false",
     "import gpu.csv",
@@ -95,8 +96,8 @@ def test_every_command_with_a_flag_for_them_is_tried():
         having = {
             name for name, one in cli.rackpulse.commands.items() if flag in (p.name for p in one.params)
         }
-        # The first three only use notes beside the spool, and the last has a test of its own.
-        assert having - {"pause", "resume", "health", "dashboard"} == {
+        # Three only use notes beside the spool, `mail` must send anyway, and the last has a test of its own.
+        assert having - {"pause", "resume", "health", "mail", "dashboard"} == {
             command.split()[0] for command in commands
         }
 
