@@ -32,6 +32,7 @@ _PAGES_SETTINGS = [
         "SQL_MEMORY_MB",
         "SQL_ROWS",
         "NODE_LABELS",
+        "ALERT_RULES",
     )
 ]
 _OPTIONS = {

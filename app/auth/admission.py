@@ -49,7 +49,8 @@ def viewer_of(provider: Provider, claims: Claims, *, has_session: bool) -> Viewe
 def _texts(claim: object) -> list[str]:
     """The names in a claim, which may be one or a list."""
     values = claim if isinstance(claim, list) else [claim]
-    return [one for one in values if isinstance(one, str) and one and one.isprintable()]
+    texts = (str(one) if type(one) is int else one for one in values)  # A user may be known by number.
+    return [one for one in texts if isinstance(one, str) and one and one.isprintable()]
 
 
 def _has_email(claims: Claims, patterns: Sequence[str]) -> bool:

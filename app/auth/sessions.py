@@ -74,6 +74,12 @@ class SessionStore:
                 log.warning("A login will end when the dashboard stops: %s: %s", file, describe(error))
         self._in_memory[key] = session, expires_s
 
+    def all_keys(self) -> set[str]:
+        keys = set(self._in_memory)
+        with suppress(OSError):
+            keys.update(os.listdir(self._folder) if self._folder else ())
+        return keys
+
     def delete(self, key: str) -> None:
         self._in_memory.pop(key, None)
         if self._folder and os.path.exists(file := self._folder / key):
@@ -117,6 +123,8 @@ class Sessions:
     ) -> None:
         """Replace the browser's session. If the old one stayed, no logout could end copies of its cookie."""
         self._delete(connection)
+        if claims:
+            self._update_claims(claims)
         session_id, session = secrets.token_hex(24), Session(time.time(), claims or {}, id_token)
         self._store.put(self._key(session_id), session, session.started_s + self._lifetime_s)
         response.set_cookie(
@@ -134,6 +142,14 @@ class Sessions:
         self._delete(connection)
         response.delete_cookie(self._cookie_name(connection))
         return session
+
+    def _update_claims(self, claims: dict[str, Any]) -> None:
+        """Give them to the account's other sessions too, or those would keep a role that it has lost."""
+        for key in self._store.all_keys():
+            if (other := self._store.get(key)) and other.claims.get("sub") == claims["sub"]:
+                self._store.put(
+                    key, msgspec.structs.replace(other, claims=claims), other.started_s + self._lifetime_s
+                )
 
     def _delete(self, connection: HTTPConnection) -> None:
         if session_id := connection.cookies.get(self._cookie_name(connection)):

@@ -1,6 +1,7 @@
 """dcgm-exporter's labels. The port has no login, so it tells nothing about a job that dcgm-exporter hides."""
 
 from rackpulse.model import GpuInventory, GpuReading, MigReading
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.producers.metrics.exposition import Labels
 from rackpulse.producers.metrics.snapshot import Snapshot
 
@@ -14,6 +15,7 @@ def is_nvidia(uuid: str) -> bool:
 def card_labels(snapshot: Snapshot, uuid: str, index: str | None) -> Labels:
     known = (card for card in snapshot.inventory.gpus if card.uuid == uuid)
     facts = next(known, GpuInventory(uuid, ""))
+    drivers = (snapshot.inventory.gpu_driver or "").split(", ")  # With two vendors, NVIDIA's comes first.
     return {
         "gpu": index,
         "UUID": uuid,
@@ -23,7 +25,7 @@ def card_labels(snapshot: Snapshot, uuid: str, index: str | None) -> Labels:
         # dcgm-exporter has renamed this label, and dashboards use both.
         "Hostname": snapshot.node,
         "hostname": snapshot.node,
-        "DCGM_FI_DRIVER_VERSION": snapshot.inventory.gpu_driver,
+        "DCGM_FI_DRIVER_VERSION": drivers[-1 if is_amd(uuid) else 0] or None,
     }
 
 

@@ -27,6 +27,9 @@ _RECOVERY = MetricFamily("rackpulse_gpu_recovery_action", "1, with what the driv
 _FABRIC = MetricFamily("rackpulse_gpu_nvlink_fabric_state", "1, with the state of the NVLink fabric.")
 _XIDS = MetricFamily("rackpulse_gpu_xids_total", "Xids since the agent started, by code.", "counter")
 _LAST_XID = MetricFamily("rackpulse_gpu_last_xid_timestamp_seconds", "When each code was last reported.")
+_LAST_FAULT = MetricFamily(
+    "rackpulse_gpu_last_fault_timestamp_seconds", "When amdgpu last logged each fault."
+)
 _SATURATED = MetricFamily("rackpulse_rdma_counter_saturated", "1 for a counter that is stuck at its limit.")
 _OF_A_CARD = {
     MetricFamily(f"rackpulse_gpu_{name}", meaning): Field(field)
@@ -39,7 +42,7 @@ _OF_A_CARD = {
 }
 FAMILIES = (
     *(SAMPLE_AGE, _SOURCE_STATE, _GPUS, _EXPECTED_GPUS, _CARD_STATE, _RECOVERY, _FABRIC),
-    *(_XIDS, _LAST_XID, _SATURATED, *_OF_A_CARD),
+    *(_XIDS, _LAST_XID, _LAST_FAULT, _SATURATED, *_OF_A_CARD),
 )
 
 
@@ -61,6 +64,10 @@ def own_series(snapshot: Snapshot) -> Iterator[Series]:
             labels = {**card_labels(snapshot, uuid, indexes.get(uuid)), "code": str(code)}
             yield Series(_XIDS, labels, tally.times)
             yield Series(_LAST_XID, labels, tally.last_at_us / MICRO)
+    for (uuid, kind), at_us in snapshot.amd_faults_us.items():
+        yield Series(
+            _LAST_FAULT, {**card_labels(snapshot, uuid, indexes.get(uuid)), "kind": kind}, at_us / MICRO
+        )
     for port in snapshot.ports:
         for counter in filter(None, port.saturated.split(",")):
             yield Series(_SATURATED, {**port_labels(port), "counter": counter}, 1)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rackpulse.model import GpuReading, Inventory, MigReading, NicReading, Sample
 from rackpulse.model.catalogue import GPU
+from rackpulse.model.gpu_vendors import is_amd
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Reading
 from rackpulse.model.xids import SAME_XID_US
@@ -43,6 +44,8 @@ class Snapshot(NamedTuple):
     nvlink_bytes_per_s: Mapping[str, float | None]
     xids: Mapping[str, Mapping[int, XidTally]]
     """Those since the agent started, by the card's UUID and the code. A card's latest code comes last."""
+    amd_faults_us: Mapping[tuple[str, str], int]
+    """When each of amdgpu's faults last came since the agent started, by the card's UUID and the kind."""
     holders: GpuHolders | None
     """None unless the jobs are pods."""
     health: Mapping[str, Health]
@@ -58,6 +61,8 @@ class SnapshotTaker:
         self._ports: dict[tuple[str, int | None], NicReading] = {}
         self._nvlink_rates: dict[str, float | None] = {}
         self._xids: dict[str, dict[int, XidTally]] = {}
+        self._amd_faults_us: dict[tuple[str, str], int] = {}
+        self._energies_mj: dict[str, tuple[int, int]] = {}
         self._jobs_read_us = 0
 
     def take(self, sample: Sample, expected_gpus: int | None = None) -> Snapshot:
@@ -72,7 +77,9 @@ class SnapshotTaker:
         return Snapshot(
             node=sample.node,
             taken_us=monotonic_us(),
-            cards=list(self._cards.values()),
+            cards=[
+                self._with_own_energy(card) if is_amd(card.uuid) else card for card in self._cards.values()
+            ],
             instances=self._instances,
             ports=list(self._ports.values()),
             inventory=self._gpus.inventory,
@@ -80,6 +87,7 @@ class SnapshotTaker:
             expected_gpus=expected_gpus,
             nvlink_bytes_per_s=self._nvlink_rates,
             xids=self._xids,
+            amd_faults_us=self._amd_faults_us,
             holders=self._jobs.gpu_holders(),
             health=self._sampler.health,
         )
@@ -92,9 +100,20 @@ class SnapshotTaker:
             return [replace(card, job_id=self._cards.get(card.uuid, card).job_id) for card in sample.gpu]
         return sample.gpu
 
+    def _with_own_energy(self, card: GpuReading) -> GpuReading:
+        """An AMD card's total may start again from any value, which Prometheus would take for a spike."""
+        if card.energy_mj is None:
+            return card
+        last_mj, total_mj = self._energies_mj.get(card.uuid, (card.energy_mj, 0))
+        total_mj += max(card.energy_mj - last_mj, 0)
+        self._energies_mj[card.uuid] = card.energy_mj, total_mj
+        return replace(card, energy_mj=total_mj)
+
     def _count_xids(self, sample: Sample) -> None:
         """The kernel log's history is left out, or each restart would raise alerts for repaired cards."""
         for event in sorted(sample.events, key=lambda event: event.ts_us):
+            if event.kind.startswith("amdgpu") and event.ts_us >= self._started_us:
+                self._amd_faults_us = self._amd_faults_us | {(event.uuid or "", event.kind): event.ts_us}
             if event.kind == "xid" and event.uuid and event.code and event.ts_us >= self._started_us:
                 tallies = dict(self._xids.get(event.uuid, {}))
                 times, counted_at_us, _ = tallies.pop(event.code, (0, 0, 0))

@@ -15,6 +15,7 @@ _WAITS = """
     FROM (
         SELECT partition, epoch(started_at) - epoch(submitted_at) AS wait_s FROM jobs
         WHERE started_at >= $since AND started_at < $until AND submitted_at <= started_at
+            AND workload ISNULL  -- A queue creates a job's pods only once it has waited.
     )
     GROUP BY ROLLUP (partition) ORDER BY is_total DESC, runs DESC, partition"""
 

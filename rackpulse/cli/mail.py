@@ -17,6 +17,7 @@ from rackpulse.config.mail import MailSettings
 from rackpulse.config.settings import Settings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
+from rackpulse.system.text import file_text
 
 
 @click.command()
@@ -60,7 +61,7 @@ def _mail_table(config: Path | None) -> MailSettings:
     """Read `[mail]` alone, so that a mistake in another setting costs only the report."""
     with suppress(OSError, ValueError, TypeError, msgspec.ValidationError):
         if config:
-            table = tomllib.loads(config.read_text(encoding="utf-8-sig")).get("mail", {})
+            table = tomllib.loads(file_text(config)).get("mail", {})
             return msgspec.convert(table, MailSettings, dec_hook=lambda _, path: config.parent / path)
     return MailSettings()
 

@@ -27,7 +27,7 @@ def notify(settings: Settings) -> None:
     """Deliver alerts to Alertmanager, Slack, webhooks and mail, tell jobs' owners, and drain nodes."""
     if not (settings.receivers or settings.drain.is_on or settings.owner_notices.rules):
         raise RackpulseError(
-            "there are no receivers; add a [receivers.NAME] table with a kind and a url to the --config file"
+            "there are no receivers; add [receivers.NAME], [drain] or [owner_notices] to the --config file"
         )
     run_until_stopped(lambda stop: _run(settings, stop))
 

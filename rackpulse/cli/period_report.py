@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 
 from rackpulse.cli.options import LocalPath, with_period, with_settings
+from rackpulse.cli.remote import asks_server
 from rackpulse.config.settings import Settings
 from rackpulse.presentation.periods import parse_period
-from rackpulse.system.errors import repeated_after_damage
+from rackpulse.system.errors import RackpulseError, repeated_after_damage
 
 _DEFAULT_SPAN = timedelta(days=7)
 
@@ -35,6 +36,8 @@ def report(settings: Settings, since: str | None, until: str | None, output: Pat
     from rackpulse.reporting.period_report import report_html
     from rackpulse.sinks.views.create import opened_views
 
+    if asks_server(settings):
+        raise RackpulseError("the report needs the store itself, and not a server; name it with --data")
     now = datetime.now(UTC)
     start, end = parse_period(since, until, now)
     end = min(end or now, now)

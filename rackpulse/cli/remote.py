@@ -47,7 +47,7 @@ class _NoRedirects(HTTPRedirectHandler):
 def asks_server(settings: Settings) -> bool:
     """The flag --data wins over a server in a variable or the file."""
     flags = click.get_current_context().params
-    if flags["data"] is not None and flags["server"] is not None:
+    if flags["data"] is not None and flags.get("server") is not None:
         raise click.UsageError("give --data or --server, not both")
     return bool(settings.dashboard.server.url) and flags["data"] is None
 

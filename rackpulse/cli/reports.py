@@ -50,7 +50,7 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
         found = report_for(connection, scope, choose_period(connection, *asked, now), by, sort)
     print_efficiency(found, by, now, settings.format)
     if scope and by != "cluster" and settings.format == "table":
-        print("The totals are the whole cluster's. The table has only the jobs that you can see.")
+        print("The table has only the jobs that you can see. Any totals are of all nodes that have an agent.")
 
 
 @click.command()

@@ -14,7 +14,7 @@ PREFIX = re.compile(
     r"|\[drm:[\w.]{1,80} \[amdgpu\]\] |\bamdgpu: "
 )
 _PROCESS = re.compile(r"\b[Pp]rocess (.{1,32}?) pid ([1-9]\d{0,8})\b")
-_LINKS = "(?:xgmi_wafl|pcie_bif)"
+_LINKS = r"(?:xgmi_wafl|pcie_\w+)"
 
 
 def _counted(errors: str, block: str = r"\w+") -> str:

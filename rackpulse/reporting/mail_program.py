@@ -29,7 +29,10 @@ def mailboxes(recipients: Sequence[str]) -> list[str]:
     """Split what users gave to --mail-user, and drop whatever is not a mailbox."""
     found = []
     for text in recipients:
-        for _, address in getaddresses([text]):
+        words = text.split()
+        for _, address in getaddresses(
+            words if all("@" in one and is_mailbox(one) for one in words) else [text]
+        ):
             if is_mailbox(address) and address in text:  # The parser joins words that stand apart.
                 found.append(address)
             else:

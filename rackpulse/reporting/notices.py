@@ -99,7 +99,8 @@ class OwnerNotifier:
     def _is_wanted(self, alert: Alert) -> bool:
         """A warning of `job_hang` may be only a pause."""
         is_certain = alert.rule != "job_hang" or alert.severity == "critical"
-        return alert.rule in self._notices.rules and is_certain and not alert.silenced
+        is_real = alert.origin == "measured"  # A simulated job's user may be a real person's name.
+        return alert.rule in self._notices.rules and is_certain and is_real and not alert.silenced
 
     def _may_send(self, notice: _Sent, sent: Collection[_Sent]) -> bool:
         theirs = [one for one in sent if one.address == notice.address]

@@ -13,8 +13,11 @@ from typing import NamedTuple
 from rackpulse.config.mail import MailSettings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log, printable
+from rackpulse.system.text import file_text, to_text
 
 TIMEOUT_S = 10
+ACCEPT_TIMEOUT_S = 120
+"""A relay may scan a mail before it answers, and giving up early would send it twice."""
 _SUBJECT_CHARS = 500
 
 
@@ -47,6 +50,8 @@ def send_mail(settings: MailSettings, recipients: Sequence[str], mail: Mail) -> 
                 server.starttls(context=ssl.create_default_context())
             if settings.smtp_user:
                 server.login(settings.smtp_user, password)
+            assert server.sock
+            server.sock.settimeout(ACCEPT_TIMEOUT_S)
             refused = server.sendmail(settings.sender or "", recipients, message)
             with suppress(OSError):  # It has the mail, which a retry would only repeat.
                 server.quit()
@@ -91,7 +96,7 @@ def _password(settings: MailSettings) -> str:
     if not (path := settings.smtp_password_file):
         return ""
     try:
-        return path.read_text(errors="replace").strip("\r\n")
+        return file_text(path).strip("\r\n")
     except OSError as error:
         raise MailNotSentError(f"cannot read smtp_password_file {path}: {describe(error)}") from None
 
@@ -103,5 +108,5 @@ def _refusal(server_name: str, code: int, text: bytes | str) -> MailNotSentError
 
 
 def _answer(code: int, text: bytes | str) -> str:
-    line = text if isinstance(text, str) else text.decode(errors="replace")
+    line = text if isinstance(text, str) else to_text(text)
     return printable(f"{code} {line[:200]}")

@@ -24,9 +24,11 @@ _CLOCKS_APART = "INTERVAL 1 MINUTE"
 
 _XID_RULES = ("xid", "xid_application")
 _JOB_RULES = tuple(name for name, rule in RULES.items() if rule.scope == "job")
-_SHOWN_WHOLE = tuple(sorted({*CAUSES, *_JOB_RULES} - {*_XID_RULES}))
+_SHOWN_WHOLE = tuple(sorted({*CAUSES, *_JOB_RULES} - {*_XID_RULES, "disk_full"}))
 """The rules whose text and evidence are about hardware or their one job. Others may name anybody's."""
-_XID_EVIDENCE = ("device", "uuid", "pci", "kind", "code", "cause", "meaning", "counts")
+_XID_EVIDENCE = ("device", "uuid", "pci", "kind", "code", "cause", "meaning")
+_PUBLIC_MOUNTS = ("/", "/tmp", "/var", "/dev/shm", "/scratch", "/local")
+"""Any other mount point may name a user or a job."""
 
 
 def scoped_queries(whole: Queries, scope: Scope) -> dict[str, Callable[[], str]]:
@@ -105,7 +107,7 @@ def _of_own_cards(rows: str, runs: str, window_s: int) -> str:
 
 def _grants(summaries: str, is_own: str) -> str:
     """What others were granted, from which advice estimates a partition's limits. These rows have no id."""
-    return f"""SELECT partition, md5("user") AS "user", started_at, nodes, mem_limit_bytes, time_limit_s
+    return f"""SELECT partition, "user", started_at, nodes, mem_limit_bytes, time_limit_s
         FROM {summaries} WHERE NOT {is_own}"""
 
 
@@ -121,7 +123,12 @@ def _usage(rows: str, runs: str, scope: Scope) -> str:
 def _alerts(rows: str, runs: str) -> str:
     """Those that touched the reader's runs, without others' jobs and processes, or operators' notes."""
     xid_evidence = ", ".join(f"'{key}', evidence -> '{key}'" for key in _XID_EVIDENCE)
-    place = "concat_ws(' GPU ', node, device)"
+    kind = "(evidence ->> 'kind')"
+    place = f"concat_ws(if({kind} = 'sxid', ' NVSwitch ', ' GPU '), node, device)"
+    event = f"""if({kind} LIKE 'amdgpu%', replace({kind}, '_', ' '),
+        concat(if({kind} = 'sxid', 'SXid ', 'Xid '), evidence ->> 'code'))"""
+    hides_device = f"rule NOT IN {tuple(RULES)} OR (rule = 'disk_full' AND device NOT IN {_PUBLIC_MOUNTS})"
+    titles = " ".join(f"WHEN '{name}' THEN {literal(rule.title)}" for name, rule in RULES.items())
     return f"""
         WITH all_alerts AS {rows}, touched AS (
             SELECT id, list(DISTINCT own_id ORDER BY own_id) AS own_ids
@@ -134,19 +141,20 @@ def _alerts(rows: str, runs: str) -> str:
         SELECT * EXCLUDE (own_ids) REPLACE (
             if(list_contains(own_ids, job_id), job_id, NULL) AS job_id,
             own_ids AS jobs,
-            if(rule IN {tuple(RULES)}, device, NULL) AS device,
+            if({hides_device}, NULL, device) AS device,
             CASE
                 WHEN rule IN {_SHOWN_WHOLE} THEN summary
                 WHEN rule IN {_XID_RULES} THEN
-                    concat({place}, ': Xid ', evidence ->> 'code', '. ' || (evidence ->> 'meaning'))
+                    concat({place}, ': ', {event}, '. ' || (evidence ->> 'meaning'))
                 WHEN rule = 'oom_kill' THEN node || ' killed a process, or several, for lack of memory'
-                ELSE concat('The rule ', rule, ' fired', ' on ' || node)
+                WHEN rule = 'disk_full' AND NOT ({hides_device}) THEN summary
+                ELSE concat(CASE rule {titles}
+                    ELSE 'The rule ' || rule || ' fired' END, ' on ' || node)
             END AS summary,
             CASE
                 WHEN rule IN {_SHOWN_WHOLE} THEN evidence
                 WHEN rule IN {_XID_RULES} THEN json_merge_patch('{{}}', json_object({xid_evidence}))
                 WHEN rule = 'oom_kill' THEN json_object(
-                    'kills', evidence -> 'kills',
                     'ended_jobs', list_intersect(coalesce(evidence ->> '$.ended_jobs[*]', []), own_ids)
                 )
                 ELSE '{{}}'::JSON

@@ -18,6 +18,7 @@ from rackpulse.producers.host.sysfs import list_names, read_text
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
 _UNIQUE_ID = re.compile(r"(?:0x)?0*([1-9a-f][0-9a-f]{0,15})\b")
 _WHOLE = "SPX"
+_OF_OWN_MEMORY = ("mem_busy_percent", "mem_info_vram_vendor")
 _UUID_BYTES = 200  # This leaves room for a partition's number.
 
 
@@ -37,7 +38,15 @@ class CardIdentity(NamedTuple):
 
 
 def list_addresses(root: Path) -> list[str]:
-    return list(filter(_ADDRESS.fullmatch, list_names(root / AMD_CARDS)))
+    """Beside NVIDIA's cards, a CPU's integrated graphics is left out. It has no memory of its own."""
+    addresses = list(filter(_ADDRESS.fullmatch, list_names(root / AMD_CARDS)))
+    if has_nvidia_cards(root):
+        return [
+            pci
+            for pci in addresses
+            if any((root / AMD_CARDS / pci / name).exists() for name in _OF_OWN_MEMORY)
+        ]
+    return addresses
 
 
 def identify_cards(settings: AgentSettings) -> list[CardIdentity]:
@@ -68,7 +77,10 @@ def list_driver_cards(settings: AgentSettings) -> DriverCards:
     with suppress(OSError, KeyError):  # KFD is rebuilding it.
         topology = read_topology(settings.root)
     drm_names = _names_by_minor(settings.root)
-    for card in identify_cards(settings):
+    cards = identify_cards(settings)
+    if has_nvidia_cards(settings.root) and all(card.is_excluded(settings) for card in cards):
+        cards = []  # Such as a card for the display, which the scheduler does not number.
+    for card in cards:
         nodes = topology.nodes.get(card.pci, [])
         has_partitions = is_split(nodes, _compute_mode(card))
         own = _drm_names(card.folder)

@@ -49,8 +49,8 @@ class EnergyMeter:
         last, self._last_power = self._last_power, (now_us, power_mw)
         if not last:
             return None
-        if now_us - last[0] > self._longest_gap_us and not self._counter_mj:
-            self._total_mj = None  # Nothing tells what the gap used, so the count starts again.
+        if now_us - last[0] > self._longest_gap_us:  # Only the card's counter can tell what the gap used.
+            self._total_mj = self._total_mj if self._counter_mj else None
             return None
         return (last[1] + power_mw) / 2 * (now_us - last[0]) / MICRO
 

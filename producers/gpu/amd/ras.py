@@ -8,7 +8,7 @@ from rackpulse.producers.gpu.amd.files import CardFiles
 _BLOCK_FILE = re.compile(r"aca_(\w+)|(\w+)_err_count")
 _COUNT = re.compile(r"^(ue|ce|de): (\d{1,18})$", re.ASCII | re.MULTILINE)
 _PAGE_STATE = re.compile(r": ([RPF])$", re.MULTILINE)
-_MEMORY_BLOCK, _XGMI_BLOCK, _PCIE_BLOCK = "umc", "xgmi_wafl", "pcie_bif"
+_MEMORY_BLOCK, _XGMI_BLOCK = "umc", "xgmi_wafl"
 _MEMORY_FIELDS = {"ue": "ecc_uncorrected", "ce": "ecc_corrected", "de": "ecc_deferred"}
 _XGMI_FIELDS = {"ue": "xgmi_uncorrected_errors", "ce": "xgmi_corrected_errors"}
 
@@ -17,8 +17,7 @@ def read_errors(files: CardFiles, answered: set[str]) -> dict[str, int]:
     """`answered` holds the files that have ever given counts, and this function adds to it."""
     # A block may have a file in each form, with the same counts.
     names = filter(None, map(_BLOCK_FILE.fullmatch, files.names("ras")))
-    blocks = {name[1] or name[2]: name[0] for name in names}
-    blocks.pop(_PCIE_BLOCK, None)
+    blocks = {name[1] or name[2]: name[0] for name in names if "pcie_" not in name[0]}
     of_xgmi = [blocks.pop(_XGMI_BLOCK)] if _XGMI_BLOCK in blocks else []
     return (
         _sum_blocks(files, list(blocks.values()), _MEMORY_FIELDS, answered)

@@ -66,8 +66,8 @@ def queue_of(pod: Pod) -> str | None:
 
 
 def user_of(pod: Pod, label: str | None) -> str:
-    """A pod does not record who made it, so its namespace stands in unless the site labels its pods."""
-    return wire_text(pod.metadata.labels.get(label or "") or pod.metadata.namespace)
+    """A pod does not record who made it, so its namespace stands in, in a form that is nobody's login."""
+    return wire_text(pod.metadata.labels.get(label or "") or f"namespace:{pod.metadata.namespace}")
 
 
 def is_gpu_resource(name: str) -> bool:

@@ -137,6 +137,8 @@ def _advice_for_owner(job: Row, alert: Alert) -> Advice:
     """The alert's own action is meant for administrators, so the job's owner gets other advice."""
     if alert.rule not in RULES:  # A site's own rule says what the site wants done.
         return Advice(alert.summary, alert.action)
+    if alert.rule == "xid_application" and alert.job_id != job["job_id"]:
+        return Advice(alert.summary, f"It may have been another job's process. {_CHANGES[alert.rule]}")
     if alert.rule in _CHANGES:
         return Advice(alert.summary, _CHANGES[alert.rule])
     if alert.rule == "job_hang":

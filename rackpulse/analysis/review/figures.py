@@ -17,7 +17,10 @@ from rackpulse.model.rows import Row
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = tuple(dict.fromkeys([*waste.VIEWS, *reliability.VIEWS, *energy.VIEWS, *queue_waits.VIEWS]))
-_FIRST = "SELECT least((SELECT min(first_seen) FROM nodes), (SELECT min(started_at) FROM jobs)) AS first_at"
+# Imported jobs may be far older than the first sample, and do not make up for the samples' absence.
+_FIRST = """SELECT coalesce(
+    (SELECT min(first_seen) FROM nodes WHERE first_seen < $until), (SELECT min(started_at) FROM jobs)
+) AS first_at"""
 _MOST_MISSED = 0.02
 """If the store begins later than this share into a period, its sums compare with no other period's."""
 
@@ -35,7 +38,7 @@ class Review(NamedTuple):
     now: PeriodFigures
     before: PeriodFigures
     first_at: datetime
-    """When the store's samples or jobs begin."""
+    """When the store's samples begin, or without any, its jobs."""
     ranking: str
     waste: waste.Waste
     reliability: reliability.Reliability
@@ -56,7 +59,7 @@ def review(
     span = Span(*efficiency.choose_period(connection, since, whole_minute, now)[:2])
     if span.until - span.since < timedelta(minutes=1):
         raise RackpulseError("the period is shorter than a minute")
-    first_at = select(connection, _FIRST)[0]["first_at"]
+    first_at = select(connection, _FIRST, until=span.until)[0]["first_at"]
     if first_at is None or first_at >= span.until:
         raise RackpulseError("the store has neither samples nor jobs up to the end of this period")
     earlier = efficiency.choose_period(connection, span.since - (span.until - span.since), span.since, now)

@@ -199,7 +199,8 @@ def _costs(found: Review, rates: Rates) -> Section | None:
     rows, given, pue = [], [], rates.pue or 1
     for unit, name, rate in [("gpu", "GPU", rates.per_gpu_hour), ("core", "core", rates.per_core_hour)]:
         if rate is not None:
-            given.append(f"{rate:g} {rates.currency} a {name}-hour")
+            parts = " (each part of a split card counts as a GPU)" if unit == "gpu" else ""
+            given.append(f"{rate:g} {rates.currency} a {name}-hour{parts}")
             rows.append(_sum(found, f"Reserved {name} time", f"reserved_{unit}_hours", money, rate))
             rows.append(_sum(found, f"Unused part of that {name} time", f"unused_{unit}_hours", money, rate))
     if rates.per_gpu_hour is not None:

@@ -154,3 +154,14 @@ def test_a_logout_ends_the_session_without_the_provider(provider, is_down):
     assert copy.get("/").status_code == 200
     assert client.get("/logout").headers["location"] == "/"
     assert copy.get("/").status_code == 401
+
+
+def test_a_login_elsewhere_takes_a_lost_group_from_the_accounts_other_sessions(provider):
+    provider.users["ada"]["groups"] = ["ops"]
+    laptop = browser(provider, emails=(), groups=("ops",), scopes=("openid", "groups"))
+    laptop.get(callback_url(laptop))
+    assert laptop.get("/").status_code == 200
+    provider.users["ada"]["groups"] = ["alumni"]
+    phone = browser(provider, emails=(), groups=("ops",), scopes=("openid", "groups"))
+    phone.get(callback_url(phone))
+    assert laptop.get("/").status_code == 403

@@ -1,9 +1,12 @@
 import pytest
 
+from rackpulse.model.rules import RULES
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.sinks.views.queries import private_queries, view_names
 from rackpulse.sinks.views.scope import ForbiddenError, Scope
+from tests.support.jobs import summarise, told
 from tests.support.shared_cluster import PODS_JOB, REUSED_ID, RUN_S, leaks, shared_cluster
+from tests.support.stored_alerts import firing, store_alerts
 
 ADA, LEE = Scope("ada"), Scope("lee", ("physics",))
 ALL_VIEWS = [*view_names(), *private_queries(lambda *_: "")]
@@ -66,3 +69,21 @@ def test_alerts_are_those_that_touched_own_jobs_and_name_only_those(read):
         ("summary of port",),
         ("n1 GPU 0: Xid 13. A bad access",),
     ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "seen"),
+    [
+        ({"rule": "disk_full", "device": "/scratch/bob"}, (None, f"{RULES['disk_full'].title} on n1")),
+        ({"rule": "disk_full", "device": "/tmp"}, ("/tmp", "summary of a")),
+        (
+            {"rule": "xid", "device": "0", "evidence": {"kind": "amdgpu_page_fault", "meaning": "Bad"}},
+            ("0", "n1 GPU 0: amdgpu page fault. Bad"),
+        ),
+    ],
+)
+def test_a_private_path_is_hidden_and_an_amd_fault_is_no_xid(store, fields, seen):
+    summarise(store, told(0, "7", user="ada"), now_s=10)
+    store_alerts(store, firing("a", jobs=("7",), **fields))
+    with opened_views(store.data, ["alerts"], scope=ADA) as connection:
+        assert connection.sql("select device, summary from alerts").fetchall() == [seen]

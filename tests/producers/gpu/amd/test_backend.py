@@ -264,3 +264,15 @@ def test_faults_of_both_vendors_keep_the_logs_order_and_name_their_card(root, nv
         (1, "xid", "0"),
         (2, "amdgpu_reset", "amd1"),
     ]
+
+
+@pytest.mark.parametrize("excluded", [(), ("0000:0f:00.0",)], ids=["integrated", "for the display"])
+def test_amds_graphics_beside_nvidias_cards_has_no_index_and_drains_nothing(tmp_path, excluded):
+    write(tmp_path, {"proc/driver/nvidia/gpus/0000:19:00.0/information": "Device Minor: \t 0\n"})
+    add_card(
+        tmp_path, "0000:0f:00.0", {"gpu_busy_percent": 0} | ({"mem_busy_percent": 0} if excluded else {})
+    )
+    gpus = AllVendors(AgentSettings(root=tmp_path, exclude_devices=excluded))
+    assert gpus.list_cards().minors == {"0000:19:00.0": 0}
+    line = "amdgpu 0000:0f:00.0: amdgpu: Fatal error during GPU init"
+    assert list(gpus.find_faults([line], lambda _: (0, 0))) == []

@@ -74,3 +74,10 @@ def test_old_residencies_and_the_status_that_is_always_0_say_nothing():
     assert throttling({"ticks": 5000, "prochot": 4000}) == (None, None, None)
     ThrottleMeter().fill(reading := GpuReading(0, "AMD-1"), parse_table(table(5, throttle=0)))
     assert reading.held_back_bits is None
+
+
+def test_a_counter_that_restarts_during_a_gap_adds_no_energy():
+    meter = EnergyMeter(longest_gap_s=5)
+    meter.read_mj(0, 1000 * 2**16, 100_000)
+    assert meter.read_mj(36_000 * 10**6, 2**16, 100_000) is None
+    assert meter.read_mj(36_001 * 10**6, 101 * 2**16, 100_000) == 1_100_000
