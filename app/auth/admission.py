@@ -39,7 +39,8 @@ def viewer_of(provider: Provider, claims: Claims, *, has_session: bool) -> Viewe
     if prefix := roles.lead_group_prefix:
         accounts += _texts([group.removeprefix(prefix) for group in groups if group.startswith(prefix)])
     is_trusted = roles.user_claim != "email" or _has_email(claims, ["*"])
-    names = _texts(claims.get(roles.user_claim)) if is_trusted else []
+    claim = claims.get(roles.user_claim) if is_trusted else None
+    names = _texts(str(claim) if type(claim) is int else claim)  # A user may be known only by number.
     user = names[0] if len(names) == 1 else None
     return replace(
         operator, role="lead" if accounts else "user", user=user, accounts=tuple(sorted({*accounts}))
@@ -49,8 +50,7 @@ def viewer_of(provider: Provider, claims: Claims, *, has_session: bool) -> Viewe
 def _texts(claim: object) -> list[str]:
     """The names in a claim, which may be one or a list."""
     values = claim if isinstance(claim, list) else [claim]
-    texts = (str(one) if type(one) is int else one for one in values)  # A user may be known by number.
-    return [one for one in texts if isinstance(one, str) and one and one.isprintable()]
+    return [one for one in values if isinstance(one, str) and one and one.isprintable()]
 
 
 def _has_email(claims: Claims, patterns: Sequence[str]) -> bool:
