@@ -35,6 +35,7 @@ _CHOSEN: dict[str, Any] = {
     "cpu.threads_per_core": 2,
     "cpu.pkg_energy_range_uj": 10**15,
     "job_usage.cores": 4,
+    "job_usage.requested_millicores": 4000,
     "job_usage.gpus": 1,
     "gpu.device": "0",
     "gpu.power_limit_mw": 700_000,

@@ -106,8 +106,13 @@ def _of_own_cards(rows: str, runs: str, window_s: int) -> str:
 
 
 def _grants(summaries: str, is_own: str) -> str:
-    """What others were granted, from which advice estimates a partition's limits. These rows have no id."""
-    return f"""SELECT partition, "user", started_at, nodes, mem_limit_bytes, time_limit_s
+    """What others were granted, from which advice estimates a partition's limits. These rows have no id.
+
+    A user whom the reader can see keeps their name, so that they do not count as two users.
+    """
+    is_seen = f'"user" IN (SELECT "user" FROM {summaries} WHERE {is_own})'
+    return f"""SELECT partition, if({is_seen}, "user", md5("user")) AS "user",
+            started_at, nodes, mem_limit_bytes, time_limit_s
         FROM {summaries} WHERE NOT {is_own}"""
 
 

@@ -51,7 +51,7 @@ def error_of(result):
 
 
 def test_no_receivers(run_here):
-    assert "there are no receivers; add a [receivers.NAME] table" in error_of(run_here("notify"))
+    assert "there are no receivers; add [receivers.NAME]" in error_of(run_here("notify"))
 
 
 @pytest.mark.parametrize(
