@@ -116,7 +116,7 @@ def range_of_imports() -> Bounds | None:
 
 
 def _parse_range(now: datetime) -> tuple[datetime | None, datetime | None]:
-    default = st.session_state.get("default range")
+    default = st.session_state.get("default range", "")
     return range_of_imports() or parse_range(_parameter("since"), _parameter("until"), default, now)
 
 
