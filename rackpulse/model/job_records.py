@@ -1,5 +1,6 @@
 """What the scheduler says about one run of a job. Under Kubernetes, each of its pods has a record."""
 
+from datetime import timedelta
 from typing import Annotated
 
 import msgspec
@@ -11,6 +12,8 @@ UNFINISHED_STATES = ("RUNNING", "SUSPENDED", "CONFIGURING", "RESIZING", "SIGNALI
 """The states in which a run that has started keeps its nodes."""
 REPEAT_UNFINISHED_S = 3600
 """How often the poller resends the record of an unfinished run, to show that it is still current."""
+RECORD_HOLDS = timedelta(seconds=2 * REPEAT_UNFINISHED_S)
+"""How long the record of an unfinished run is believed if it is not resent."""
 SERVERS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "LeaderWorkerSet", "RayService")
 """The kinds of workload that wait for requests."""
 

@@ -42,7 +42,7 @@ from rackpulse.system.logs import printable
 
 TIMEOUT_S = 20
 """NHC ends a check after 30 s, and Slurm after 60."""
-_SOURCES = ("gpu", "rdma", "netdev", "kernel_log", "filesystem")
+JUDGED_SOURCES = ("gpu", "rdma", "netdev", "kernel_log", "filesystem")
 _TICK_S = 5
 """The collectors' deadline. Ticks follow each other at once, and not at this interval."""
 CONFIRM_AFTER_S = 10
@@ -82,9 +82,9 @@ def check_health(
         return Fitness("cannot tell", "the GPUs are paused, and reading them would block a reset")
     if spool_folder and repaired_s:
         note_repair(spool_folder, repaired_s)
-    excluded = tuple(name for name in agent.exclude_sources if name in _SOURCES)
+    excluded = tuple(name for name in agent.exclude_sources if name in JUDGED_SOURCES)
     agent = agent.with_keys(kubernetes=False, exclude_sources=excluded)
-    others = [one.name for one in create_collectors(agent) if one.name not in _SOURCES]
+    others = [one.name for one in create_collectors(agent) if one.name not in JUDGED_SOURCES]
     settings = agent.with_keys(
         exclude_sources=(*agent.exclude_sources, *others), interval=_TICK_S, slow_interval=_TICK_S
     )
@@ -176,7 +176,7 @@ def judge(
         ):
             what = next(iter(unread or health.errors), "the GPUs that the kernel lists")
             return Fitness("cannot tell", f"the source {source} cannot read {what}")
-    for source in _SOURCES:
+    for source in JUDGED_SOURCES:
         health = snapshot.healths[source]
         is_needed = source != "kernel_log" or snapshot.latest(GPU)
         if is_needed and (health.state in (*FAULTS, "denied") or (source == "kernel_log" and health.errors)):

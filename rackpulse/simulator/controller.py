@@ -13,13 +13,12 @@ from rackpulse.model.node_states import DRAINED, DRAINING, REPEAT_S
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.operations.checks import CheckResult
-from rackpulse.operations.health import Snapshot, judge
+from rackpulse.operations.health import JUDGED_SOURCES, Snapshot, judge
 from rackpulse.producers.runtime.health import Health
 from rackpulse.simulator.fleet import Fleet
 
 RESET_S = 15
 """After a repair, a node's GPUs cannot be read for this long."""
-_SOURCES = ("gpu", "rdma", "netdev", "kernel_log", "filesystem")
 
 
 class SimulatedController:
@@ -55,7 +54,9 @@ class SimulatedController:
             yield CheckResult("health", False, "cannot tell: the GPUs are being reset")
             return
         sample = self._latest[node]
-        snapshot = Snapshot([sample], dict.fromkeys(_SOURCES, Health(has_values=True)), bool(sample.gpu))
+        snapshot = Snapshot(
+            [sample], dict.fromkeys(JUDGED_SOURCES, Health(has_values=True)), bool(sample.gpu)
+        )
         fitness = judge(snapshot, node, AlertSettings(), None)
         yield CheckResult("health", fitness.verdict == "fit", str(fitness))
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from rackpulse.analysis.totals import known_sum
 from rackpulse.model.hostlists import fold
-from rackpulse.model.job_records import REPEAT_UNFINISHED_S
+from rackpulse.model.job_records import RECORD_HOLDS
 from rackpulse.model.rows import Row
 
-_RECORD_HOLDS = timedelta(seconds=2 * REPEAT_UNFINISHED_S)
 _OUTCOMES = (
     "RUNNING",
     "OUT_OF_MEMORY",
@@ -36,7 +35,7 @@ def merge_pods(records: Sequence[Row]) -> list[tuple[dict[str, Any], int]]:
     ):
         key = record["pod"], record["submitted_at"]
         pods[key] = record, pods.get(key, (record, 0))[1] + 1
-    lapsed_at = max((one["ts"] for one in records), default=datetime.now(UTC)) - _RECORD_HOLDS
+    lapsed_at = max((one["ts"] for one in records), default=datetime.now(UTC)) - RECORD_HOLDS
     for key, (pod, count) in pods.items():
         if pod["state"] == "RUNNING" and pod["ts"] < lapsed_at:  # Its node has died, or missed its end.
             pods[key] = {**pod, "state": "UNKNOWN"}, count

@@ -12,13 +12,12 @@ from rackpulse.analysis.jobs.hangs import Hang
 from rackpulse.analysis.jobs.pods import merge_pods
 from rackpulse.analysis.jobs.timing import Timing
 from rackpulse.model.hostlists import holds
-from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
+from rackpulse.model.job_records import RECORD_HOLDS, UNFINISHED_STATES
 from rackpulse.model.rows import Row
 
 UNKNOWN, ENDED = "UNKNOWN", "ENDED"
 _UNKNOWN_AFTER = timedelta(minutes=10)
 """A run's state becomes UNKNOWN once all its nodes have been silent for this long."""
-_RECORD_HOLDS = timedelta(seconds=2 * REPEAT_UNFINISHED_S)
 _CLOCKS_APART, _CLOCKS_FAR_APART = timedelta(minutes=1), timedelta(minutes=10)
 _SAME_RUN_WITHIN = timedelta(days=1)
 """After a longer time, the same id and requeue count mean that Slurm has given the id to another job."""
@@ -136,7 +135,7 @@ class Run:
             for allocation in self.allocations
         ):
             return record.get("state", "RUNNING"), seen_at
-        if record and now - record["ts"] < _RECORD_HOLDS:  # Its nodes may see it only during its steps.
+        if record and now - record["ts"] < RECORD_HOLDS:  # Its nodes may see it only during its steps.
             return record["state"], seen_at if latest else max(now, seen_at)
         if latest and latest.is_over:
             return ENDED, seen_at
@@ -227,5 +226,5 @@ def _distance_to(run: Run, since: datetime, until: datetime) -> timedelta:
     """The time between the run and this span. It is negative where the two overlap."""
     ends = [one.seen_at for one in run.allocations]
     if record := run.record:
-        ends.append(record.get("ended_at") or record["ts"] + _RECORD_HOLDS * (not _finality(record)))
+        ends.append(record.get("ended_at") or record["ts"] + RECORD_HOLDS * (not _finality(record)))
     return max(run.started_at, since) - min(max(ends), until)
