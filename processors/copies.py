@@ -27,10 +27,10 @@ from rackpulse.sinks.storage.folder_copies import (
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.location import Location, read_location, save_location
 from rackpulse.sinks.storage.store import Store
-from rackpulse.stream.access import Brokers
-from rackpulse.stream.groups import Groups, open_groups
 from rackpulse.stream.interface import Outgoing, Stream, StreamUnavailableError
-from rackpulse.stream.spool import Spool, has_spool
+from rackpulse.stream.kafka.access import Brokers
+from rackpulse.stream.kafka.groups import Groups, open_groups
+from rackpulse.stream.spool.queue import Spool, has_spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 

@@ -12,12 +12,12 @@ from rackpulse.processors.reloading import Reloader
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.service import Processor
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.retention import declaring_retention
-from rackpulse.stream.access import brokers_of
+from rackpulse.sinks.tables.maintenance.retention import declaring_retention
 from rackpulse.stream.interface import Stream
-from rackpulse.stream.kafka import open_kafka_stream
-from rackpulse.stream.last_reader import read_last_reader, save_last_reader
-from rackpulse.stream.local import follow_local_stream, open_local_stream
+from rackpulse.stream.kafka.access import brokers_of
+from rackpulse.stream.kafka.stream import open_kafka_stream
+from rackpulse.stream.spool.last_reader import read_last_reader, save_last_reader
+from rackpulse.stream.spool.stream import follow_local_stream, open_local_stream
 from rackpulse.system.addresses import local_folder
 from rackpulse.system.logs import log
 from rackpulse.system.spool_safety import make_safe_parents

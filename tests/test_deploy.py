@@ -10,7 +10,7 @@ import pytest
 
 from rackpulse.cli.main import rackpulse
 from rackpulse.config.loading import load_settings
-from rackpulse.sinks.tables.retention_record import DEFAULT_DAYS
+from rackpulse.sinks.tables.maintenance.retention_record import DEFAULT_DAYS
 from tests.support.programs import RACKPULSE, REPOSITORY, require
 
 DEPLOY = REPOSITORY / "deploy"

@@ -24,11 +24,11 @@ from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.sinks.notify.outbox import OUTBOX_VERSION, AlertMessage, open_outbox
 from rackpulse.sinks.storage.identity import STORE_FORMAT
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import replace_files
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.compaction import replace_files
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import Outgoing
-from rackpulse.stream.spool import SPOOL_VERSION, Spool
+from rackpulse.stream.spool.queue import SPOOL_VERSION, Spool
 from tools import fixture_inputs as inputs
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"

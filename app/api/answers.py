@@ -21,7 +21,7 @@ from rackpulse.app.components.store import StoreAccess
 from rackpulse.config.loading import load_settings
 from rackpulse.model.rows import Row
 from rackpulse.model.selections import read_selection
-from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
+from rackpulse.sinks.tables.schemas.jobs import JOB_COLUMNS
 from rackpulse.sql_sandbox.protocol import QueryLimits
 from rackpulse.system.errors import RackpulseError
 

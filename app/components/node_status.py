@@ -10,7 +10,7 @@ from rackpulse.app.components.cluster import scheduler_states
 from rackpulse.app.components.store import current_access, live
 from rackpulse.app.components.tables import Cell, Span, Tone, show_line, show_table
 from rackpulse.model.actions import KINDS, Action
-from rackpulse.model.node_states import OUT_OF_SERVICE
+from rackpulse.model.jobs.node_states import OUT_OF_SERVICE
 from rackpulse.model.rows import Row
 from rackpulse.operations.service import open_requests
 from rackpulse.presentation.formatting import age, counted

@@ -20,7 +20,7 @@ from rackpulse.processors.rules.cluster.runner import ROUND_EVERY_S
 from rackpulse.processors.rules.history import within
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.sinks.tables.schemas import ALERTS, SAMPLE_TABLES, TABLES_OF, TableSpec
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS, SAMPLE_TABLES, TABLES_OF, TableSpec
 from rackpulse.sinks.tables.sparse import widened
 from rackpulse.stream.interface import Partition, Record
 

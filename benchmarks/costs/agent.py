@@ -18,8 +18,8 @@ from benchmarks.costs.trees import PORTS, Node
 from rackpulse.config.loading import without_settings
 from rackpulse.model import Sample
 from rackpulse.model.readings import MICRO
-from rackpulse.stream.access import Brokers
-from rackpulse.stream.follow import LOOK_BACK_S, follow_node
+from rackpulse.stream.kafka.access import Brokers
+from rackpulse.stream.kafka.follow import LOOK_BACK_S, follow_node
 
 WARM_UP_S = 35
 """Past the start, and the 30 s in which a new job is looked at more closely."""

@@ -14,7 +14,7 @@ from benchmarks.costs.streaming import tracked
 from rackpulse.model.catalogue import GPU
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.delta_log import DeltaLog, parse_entry
-from rackpulse.sinks.tables.schemas import TABLES_OF
+from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF
 from rackpulse.system.addresses import Bucket
 from tools.local_s3 import BUCKET, S3Server, running_s3
 

@@ -24,12 +24,12 @@ from rackpulse.model.readings import MICRO, MILLI
 from rackpulse.processors.service import FLUSH_EVERY_S
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.arrays import Ints, to_arrow, to_numpy, whole
-from rackpulse.sinks.tables.compaction import choose_files
 from rackpulse.sinks.tables.file_names import Position, new_name
+from rackpulse.sinks.tables.maintenance.compaction import choose_files
+from rackpulse.sinks.tables.maintenance.reading import read_in_order
+from rackpulse.sinks.tables.maintenance.rollup import to_windows
 from rackpulse.sinks.tables.parquet import QUICK, TIGHT
-from rackpulse.sinks.tables.reading import read_in_order
-from rackpulse.sinks.tables.rollup import to_windows
-from rackpulse.sinks.tables.schemas import TABLES_OF, TableSpec
+from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF, TableSpec
 from rackpulse.sinks.tables.sparse import concatenated
 from rackpulse.sinks.tables.table import DataFile, Table, list_files
 

@@ -15,7 +15,7 @@ from benchmarks.costs.load import Agents, on_time
 from benchmarks.costs.site import PARTITIONS, Site
 from benchmarks.costs.streaming import tracked
 from rackpulse.model import Sample, decode_alert
-from rackpulse.model.xid_lines import find_xid
+from rackpulse.model.gpus.xid_lines import find_xid
 from rackpulse.stream.feed import KafkaFeed
 
 _ASK_EVERY_S = 0.5

@@ -22,7 +22,7 @@ from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.processors.service import FLUSH_EVERY_S
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.stream.interface import Partition, Record
 from rackpulse.system.addresses import StoreAddress
 

@@ -16,7 +16,7 @@ from rackpulse.model.catalogue import GPU
 from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.parquet import write_files
-from rackpulse.sinks.tables.schemas import TABLES_OF
+from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF
 
 QUERY = "SELECT node, avg(util_pct) FROM gpu WHERE ts > now() - INTERVAL 1 HOUR GROUP BY node"
 _WEEK_S, _HOUR_S = 7 * 86_400, 3600

@@ -16,8 +16,8 @@ from rackpulse.config.kafka import KafkaSettings
 from rackpulse.processors.ingest.checkpoints import Checkpoints
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
-from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import create_missing_topics
+from rackpulse.stream.kafka.access import Brokers
+from rackpulse.stream.kafka.broker import create_missing_topics
 from rackpulse.system.addresses import Bucket
 from tools import local_kafka
 

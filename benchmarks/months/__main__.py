@@ -21,8 +21,8 @@ from rackpulse.model import encode
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.maintenance.tasks import Maintenance
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.retention import TIERS, declaring_retention
-from rackpulse.sinks.tables.schemas import TABLES
+from rackpulse.sinks.tables.maintenance.retention import TIERS, declaring_retention
+from rackpulse.sinks.tables.schemas.catalogue import TABLES
 from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.stream.interface import Partition, Record

@@ -5,7 +5,7 @@ import shutil
 import sys
 import time
 
-from rackpulse.sinks.tables import retention_record
+from rackpulse.sinks.tables.maintenance import retention_record
 
 
 def restart_under_faketime() -> None:

@@ -14,8 +14,8 @@ import rackpulse
 from benchmarks.months.cluster import BUSY_CORES, DAY_S, HOUR_S, NODES, POWER_W, SENT_BYTES_PER_S, TICK_S
 from rackpulse.config.settings import Settings
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.retention import TIERS
-from rackpulse.sinks.tables.retention_record import DEFAULT_DAYS
+from rackpulse.sinks.tables.maintenance.retention import TIERS
+from rackpulse.sinks.tables.maintenance.retention_record import DEFAULT_DAYS
 
 _WAYS = ("rackpulse.connect()", "the views file")
 _COUNTERS = {

@@ -19,7 +19,7 @@ from rackpulse.processors.rollups.node_devices import update_node_devices
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.tables.file_names import is_merged, new_name
-from rackpulse.sinks.tables.schemas import NODE_DEVICES
+from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES
 from rackpulse.sinks.tables.table import DataFile, Table, file_spans, list_files
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 

@@ -8,10 +8,10 @@ from datetime import date
 import pyarrow as pa
 import time_machine
 
-from rackpulse.sinks.tables.compaction import next_merge, replace_files
-from rackpulse.sinks.tables.ordering import sorted_indices
+from rackpulse.sinks.tables.maintenance.compaction import next_merge, replace_files
+from rackpulse.sinks.tables.maintenance.ordering import sorted_indices
+from rackpulse.sinks.tables.maintenance.rollup import is_rollup_due, roll_up
 from rackpulse.sinks.tables.parquet import QUICK, FileWriter
-from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up
 from rackpulse.sinks.tables.table import Table
 
 _PIECE_ROWS = 64 * 1024

@@ -19,7 +19,7 @@ from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.queue import QueueSpec
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.stream.interface import Partition, Record
 
 NODES = [f"r00n{number}" for number in range(1, 9)]

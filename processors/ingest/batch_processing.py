@@ -21,9 +21,9 @@ from rackpulse.processors.ingest.increases import Senders, to_increases
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.processors.rules.node.engine import NodeRules
-from rackpulse.sinks.tables.alerts import to_row
 from rackpulse.sinks.tables.arrays import to_numpy
-from rackpulse.sinks.tables.schemas import ALERTS, EVENTS, TABLES_OF
+from rackpulse.sinks.tables.schemas.alerts import to_row
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS, EVENTS, TABLES_OF
 from rackpulse.stream.interface import Outgoing, Record
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rackpulse.sinks.tables.schemas import RECEIPTS, TABLES
+from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS, TABLES
 from rackpulse.sinks.tables.sparse import without_empty
 
 SAMPLES = "samples"

@@ -17,7 +17,7 @@ from rackpulse.model.packed import NOT_MEASURED, Block, PackedSamples, to_int64
 from rackpulse.processors.ingest.devices import Devices
 from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.tables.arrays import TEXT, Ints, new_ints, to_arrow
-from rackpulse.sinks.tables.windows import FAMILY_COLUMN
+from rackpulse.sinks.tables.schemas.windows import FAMILY_COLUMN
 
 
 class Accepted(NamedTuple):

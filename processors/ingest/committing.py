@@ -11,9 +11,9 @@ from rackpulse.processors.ingest.buffer import SAMPLES
 from rackpulse.processors.rollups.usage import usage_minutes
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.arrays import to_numpy, whole
-from rackpulse.sinks.tables.ordering import sorted_rows
-from rackpulse.sinks.tables.rollup import to_windows
-from rackpulse.sinks.tables.schemas import RECEIPTS, USAGE_MINUTES, TableSpec, origin_of
+from rackpulse.sinks.tables.maintenance.ordering import sorted_rows
+from rackpulse.sinks.tables.maintenance.rollup import to_windows
+from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS, USAGE_MINUTES, TableSpec, origin_of
 
 
 class Flush(NamedTuple):

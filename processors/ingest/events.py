@@ -11,11 +11,18 @@ from msgspec.structs import asdict
 
 from rackpulse.model import Event
 from rackpulse.model.events import FROM_KERNEL_LOG, FROM_NVML
+from rackpulse.model.gpus.xid_lines import is_duplicate_report
+from rackpulse.model.gpus.xids import SAME_XID_US, event_columns
 from rackpulse.model.packed import PackedSamples
 from rackpulse.model.readings import MICRO
-from rackpulse.model.xid_lines import is_duplicate_report
-from rackpulse.model.xids import SAME_XID_US, event_columns
-from rackpulse.sinks.tables.schemas import EVENTS, INVENTORY, JOB_RECORDS, LOGS, NODE_STATES, PENDING_JOBS
+from rackpulse.sinks.tables.schemas.catalogue import (
+    EVENTS,
+    INVENTORY,
+    JOB_RECORDS,
+    LOGS,
+    NODE_STATES,
+    PENDING_JOBS,
+)
 
 _LOG_DRIFT_US = 900_000_000
 """How far the kernel log's time for an Xid may be from NVML's, when the log is read long afterwards."""

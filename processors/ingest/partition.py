@@ -16,8 +16,9 @@ from rackpulse.processors.ingest.checkpoints import PartitionState
 from rackpulse.processors.ingest.columns import Accepted
 from rackpulse.processors.ingest.devices import Devices, identify
 from rackpulse.processors.ingest.sequences import NodeSequences
-from rackpulse.sinks.tables import check_table, receipts
-from rackpulse.sinks.tables.schemas import CHECKS
+from rackpulse.sinks.tables.schemas import checks as check_table
+from rackpulse.sinks.tables.schemas import receipts
+from rackpulse.sinks.tables.schemas.catalogue import CHECKS
 from rackpulse.stream.interface import Outgoing, Partition, Record
 from rackpulse.system.logs import Warnings, log
 

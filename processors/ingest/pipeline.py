@@ -18,8 +18,8 @@ from rackpulse.processors.ingest.replay import Replay, read_receipts
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.alerts import to_row
-from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.schemas.alerts import to_row
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 from rackpulse.stream.interface import Outgoing, Partition, Record
 
 

@@ -21,7 +21,7 @@ from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.schemas import RECEIPTS
+from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS
 from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.views.files import listing
 from rackpulse.sinks.views.scans import scan_files

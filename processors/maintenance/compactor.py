@@ -7,10 +7,10 @@ from contextlib import suppress
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.maintenance.share import ALL_WORK, Share
 from rackpulse.sinks.storage.s3_access import is_from_server
-from rackpulse.sinks.tables.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.damage import record_damage
-from rackpulse.sinks.tables.reading import BadFileError
-from rackpulse.sinks.tables.rollup import is_rollup_due, roll_up, roll_up_skipped
+from rackpulse.sinks.tables.maintenance.compaction import next_merge, replace_files
+from rackpulse.sinks.tables.maintenance.reading import BadFileError
+from rackpulse.sinks.tables.maintenance.rollup import is_rollup_due, roll_up, roll_up_skipped
 from rackpulse.sinks.tables.table import DataFile, Table, list_files
 
 _MERGES_PER_ROUND = 4

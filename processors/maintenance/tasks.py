@@ -15,9 +15,9 @@ from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.actions import copy_to_table
 from rackpulse.sinks.tables.damage import CHECK_EVERY_S, check_store, left_out, summary
-from rackpulse.sinks.tables.retention import TIERS, Expiry
-from rackpulse.sinks.tables.schemas import ACTIONS, NODE_DEVICES
-from rackpulse.sinks.tables.vacuum import Vacuum
+from rackpulse.sinks.tables.maintenance.retention import TIERS, Expiry
+from rackpulse.sinks.tables.maintenance.vacuum import Vacuum
+from rackpulse.sinks.tables.schemas.catalogue import ACTIONS, NODE_DEVICES
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings

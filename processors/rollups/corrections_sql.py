@@ -11,7 +11,7 @@ Each step adds columns to the step before. A window is a minute, or an hour whos
 
 from collections.abc import Callable
 
-from rackpulse.sinks.tables.usage import JOB_CORRECTION, NODE_CORRECTION
+from rackpulse.sinks.tables.schemas.usage import JOB_CORRECTION, NODE_CORRECTION
 
 _ALLOCATION = "job_id, node, cgroup_id"
 _UNITS = ("core", "gpu")

@@ -6,8 +6,14 @@ from collections.abc import Collection, Iterable
 
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table, check_table_if_due, left_out
-from rackpulse.sinks.tables.reading import BadFileError, check_file
-from rackpulse.sinks.tables.schemas import ALERTS, JOB_RECORDS, JOB_SUMMARIES, USAGE_HOURS, USAGE_MINUTES
+from rackpulse.sinks.tables.maintenance.reading import BadFileError, check_file
+from rackpulse.sinks.tables.schemas.catalogue import (
+    ALERTS,
+    JOB_RECORDS,
+    JOB_SUMMARIES,
+    USAGE_HOURS,
+    USAGE_MINUTES,
+)
 from rackpulse.sinks.tables.table import Table, file_job_ids, file_spans
 from rackpulse.sinks.views.create import ViewSnapshot, snapshot_from
 from rackpulse.sinks.views.files import FileSet, Pending

@@ -29,7 +29,7 @@ from rackpulse.analysis.jobs.runs import UNKNOWN, Run
 from rackpulse.analysis.jobs.summary import per_node, summarise_run
 from rackpulse.analysis.jobs.timing import NodeClocks
 from rackpulse.analysis.queries import select
-from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.jobs.records import UNFINISHED_STATES
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import microseconds
@@ -43,8 +43,7 @@ from rackpulse.processors.rollups.job_files import PENDING_MINUTES, JobFiles
 from rackpulse.sinks.engine import connect_single_threaded, shared_engine
 from rackpulse.sinks.storage.s3_access import is_from_server
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.job_tables import latest_summaries
-from rackpulse.sinks.tables.schemas import (
+from rackpulse.sinks.tables.schemas.catalogue import (
     ALERTS,
     JOB_RECORDS,
     JOB_SUMMARIES,
@@ -52,6 +51,7 @@ from rackpulse.sinks.tables.schemas import (
     USAGE_MINUTES,
     TableSpec,
 )
+from rackpulse.sinks.tables.schemas.jobs import latest_summaries
 from rackpulse.sinks.views.create import create_views
 from rackpulse.sinks.views.files import FileSet, listing
 from rackpulse.sinks.views.pruning import pruning_files

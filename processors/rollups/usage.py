@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from rackpulse.model.catalogue import CPU, DISK, GPU, JOB_USAGE, NIC
 from rackpulse.processors.rollups.usage_sql import entries_sql
 from rackpulse.sinks.engine import shared_engine
-from rackpulse.sinks.tables.parts import in_windows
-from rackpulse.sinks.tables.schemas import TABLES_OF
+from rackpulse.sinks.tables.maintenance.parts import in_windows
+from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF
 
 _INPUTS = [TABLES_OF[family].raw for family in (CPU, GPU, NIC, JOB_USAGE, DISK)]
 

@@ -6,8 +6,8 @@ All that a node read on one tick is one sample, so the sources are joined by sam
 from collections.abc import Mapping
 from functools import cache
 
-from rackpulse.model.gpu_activity import IDLE_GPU_PCT
-from rackpulse.sinks.tables.usage import (
+from rackpulse.model.gpus.activity import IDLE_GPU_PCT
+from rackpulse.sinks.tables.schemas.usage import (
     CORE_EVENTS,
     DRAM_EVENTS,
     GPU_STATES,

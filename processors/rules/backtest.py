@@ -27,8 +27,8 @@ from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.engine import identifier
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import noticing_damage
-from rackpulse.sinks.tables.schemas import EVENTS, SAMPLE_TABLES
-from rackpulse.sinks.tables.windows import FAMILY_COLUMN
+from rackpulse.sinks.tables.schemas.catalogue import EVENTS, SAMPLE_TABLES
+from rackpulse.sinks.tables.schemas.windows import FAMILY_COLUMN
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import RackpulseError, repeated_after_damage

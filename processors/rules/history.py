@@ -6,13 +6,19 @@ import duckdb
 import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
-from rackpulse.model.job_records import REPEAT_UNFINISHED_S
-from rackpulse.model.node_states import CURRENT_FOR_S, SWITCHED_OFF
+from rackpulse.model.jobs.node_states import CURRENT_FOR_S, SWITCHED_OFF
+from rackpulse.model.jobs.records import REPEAT_UNFINISHED_S
 from rackpulse.model.readings import MICRO
 from rackpulse.sinks.engine import connect_single_threaded
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import left_out
-from rackpulse.sinks.tables.schemas import JOB_RECORDS, NODE_STATES, TABLES_OF, TableSpec, raw_schema
+from rackpulse.sinks.tables.schemas.catalogue import (
+    JOB_RECORDS,
+    NODE_STATES,
+    TABLES_OF,
+    TableSpec,
+    raw_schema,
+)
 from rackpulse.sinks.tables.table import Table, file_spans
 from rackpulse.sinks.views.files import listing
 from rackpulse.sinks.views.scans import scan_files

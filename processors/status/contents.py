@@ -26,8 +26,8 @@ from rackpulse.sinks.storage.location import read_location
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table
 from rackpulse.sinks.tables.delta_log import LOG_FOLDER, TORN_FOLDER
-from rackpulse.sinks.tables.retention_record import DEFAULT_DAYS, read_record
-from rackpulse.sinks.tables.schemas import LOGS, RECEIPTS, SAMPLE_TABLES, TABLES
+from rackpulse.sinks.tables.maintenance.retention_record import DEFAULT_DAYS, read_record
+from rackpulse.sinks.tables.schemas.catalogue import LOGS, RECEIPTS, SAMPLE_TABLES, TABLES
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import RackpulseError, repeated_after_damage

@@ -13,8 +13,8 @@ from rackpulse.processors.status.flow import CheckpointStatus
 from rackpulse.processors.status.spools import find_spool, spool_figures
 from rackpulse.sinks.storage.identity import IDENTITY_KEY
 from rackpulse.sinks.storage.opening import open_storage
-from rackpulse.stream.access import brokers_of
 from rackpulse.stream.interface import StreamUnavailableError
+from rackpulse.stream.kafka.access import brokers_of
 from rackpulse.stream.lag import SpoolState, fetch_offset_ranges
 from rackpulse.system.addresses import Bucket, StoreAddress
 from rackpulse.system.errors import RackpulseError

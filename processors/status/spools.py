@@ -15,8 +15,8 @@ from rackpulse.processors.status.disks import free_space, set_aside, times_set_a
 from rackpulse.processors.status.figures import OVERDUE_AFTER_S, StatusFigure
 from rackpulse.processors.status.flow import CheckpointStatus
 from rackpulse.stream.lag import SpoolState, inspect_spool
-from rackpulse.stream.spool import has_spool
-from rackpulse.stream.spool_folders import find_spool_of_agent
+from rackpulse.stream.spool.folders import find_spool_of_agent
+from rackpulse.stream.spool.queue import has_spool
 from rackpulse.system.addresses import local_folder
 from rackpulse.system.spool_safety import refuse_unsafe_spool
 

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from rackpulse.model import Event, LogLine, Sample
+from rackpulse.model.gpus.xid_lines import dmesg_time_us
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
-from rackpulse.model.xid_lines import dmesg_time_us
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.runtime.collector import Collector
 from rackpulse.producers.runtime.health import CollectionError, Health, explain_error

@@ -16,7 +16,7 @@ import msgspec
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.loading import without_settings
 from rackpulse.model import Event, GpuReading, Inventory, MigReading, Sample
-from rackpulse.model.xid_lines import short_pci_address
+from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.producers.gpu.backend import GpuBackend, GpuProcesses
 from rackpulse.producers.gpu.pause import GpuPause
 from rackpulse.producers.gpu.report import LENGTH, SLOW_TICK, TICK, GpuReport, no_cards

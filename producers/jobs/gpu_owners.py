@@ -8,7 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 from rackpulse.model import GpuInventory, JobUsageReading, MigReading, Sample
-from rackpulse.model.gpu_vendors import is_amd, is_whole_card
+from rackpulse.model.gpus.vendors import is_amd, is_whole_card
 from rackpulse.producers.gpu.backend import DriverCards
 from rackpulse.producers.jobs.job import GpuId, JobSnapshot
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NodeStateRecord
-from rackpulse.model.node_states import IN_SERVICE, REPEAT_S
+from rackpulse.model.jobs.node_states import IN_SERVICE, REPEAT_S
 from rackpulse.producers.jobs.poller import Poller
 from rackpulse.producers.jobs.scheduler import NodeControl
 from rackpulse.producers.runtime.guard import Guard

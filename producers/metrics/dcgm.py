@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rackpulse.model import GpuReading, MigReading
 from rackpulse.model.catalogue import GPU, MIG, Family
+from rackpulse.model.gpus.xids import explain
 from rackpulse.model.readings import MILLI
-from rackpulse.model.xids import explain
 from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series
 from rackpulse.producers.metrics.fields import Field, field_series, valid_value
 from rackpulse.producers.metrics.labels import card_labels, is_nvidia, owner_labels

@@ -1,7 +1,7 @@
 """dcgm-exporter's labels. The port has no login, so it tells nothing about a job that dcgm-exporter hides."""
 
 from rackpulse.model import GpuInventory, GpuReading, MigReading
-from rackpulse.model.gpu_vendors import is_amd
+from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.producers.metrics.exposition import Labels
 from rackpulse.producers.metrics.snapshot import Snapshot
 

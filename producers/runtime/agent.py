@@ -12,9 +12,9 @@ from rackpulse.model import Sample
 from rackpulse.producers.runtime.known_hardware import HardwareRecorder
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.producers.runtime.spool_gate import SpoolGate
-from rackpulse.stream.access import brokers_of
 from rackpulse.stream.forwarder import Forwarder
-from rackpulse.stream.spool import DamagedSpoolError, Spool
+from rackpulse.stream.kafka.access import brokers_of
+from rackpulse.stream.spool.queue import DamagedSpoolError, Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.files import Heartbeat
 from rackpulse.system.logs import Warnings, log

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, Inventory, Sample
-from rackpulse.stream.spool import has_reader, has_spool
+from rackpulse.stream.spool.queue import has_reader, has_spool
 from rackpulse.system.logs import log
 
 

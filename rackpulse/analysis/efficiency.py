@@ -17,7 +17,7 @@ from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
 from rackpulse.model.liveness import silent_after_s
 from rackpulse.model.rows import Row
 from rackpulse.presentation.periods import format_period
-from rackpulse.sinks.tables.job_tables import latest_summaries
+from rackpulse.sinks.tables.schemas.jobs import latest_summaries
 from rackpulse.sinks.views.efficiency import (
     JOB_FIGURES,
     NODE_FIGURES,

@@ -28,10 +28,10 @@ from rackpulse.model.catalogue import (
     Family,
 )
 from rackpulse.model.disks import full_pct
+from rackpulse.model.gpus.remedies import REMEDIES, strongest
+from rackpulse.model.gpus.xids import IS_HARMLESS_SQL, explained
 from rackpulse.model.liveness import is_stale
-from rackpulse.model.remedies import REMEDIES, strongest
 from rackpulse.model.rows import Row
-from rackpulse.model.xids import IS_HARMLESS_SQL, explained
 from rackpulse.presentation.formatting import gpu_faults
 
 GROWTH_WITHIN = timedelta(minutes=15)

@@ -21,7 +21,7 @@ from rackpulse.model.liveness import is_stale
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
 from rackpulse.model.rows import Row
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.schemas import TABLES_OF, TableSpec
+from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF, TableSpec
 from rackpulse.sinks.views.create import scan_current
 from rackpulse.sinks.views.scans import words_of
 

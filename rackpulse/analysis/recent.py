@@ -16,11 +16,11 @@ from msgspec.structs import asdict
 from rackpulse.analysis.queries import select, select_between
 from rackpulse.model import Event, Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
+from rackpulse.model.gpus.xids import FAULT_KINDS, event_columns
 from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import to_datetime
-from rackpulse.model.xids import FAULT_KINDS, event_columns
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.queries import select, select_between
-from rackpulse.model.node_states import CURRENT_FOR_S, SWITCHED_OFF
+from rackpulse.model.jobs.node_states import CURRENT_FOR_S, SWITCHED_OFF
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, slurm_duration
 from rackpulse.presentation.layouts import Heading

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from rackpulse.cli.options import settings_watcher
-from rackpulse.cli.terminal import say
+from rackpulse.cli.printing.terminal import say
 from rackpulse.config.settings import Settings
 from rackpulse.config.watching import CurrentSettings
 from rackpulse.model.actions import Action

@@ -7,20 +7,20 @@ from typing import NoReturn
 
 import click
 
-from rackpulse.cli.actions import ack, actions, breaker, drain, repair, silence, undrain
-from rackpulse.cli.alerts import alerts
-from rackpulse.cli.check import check, check_worker
-from rackpulse.cli.imports import import_files
+from rackpulse.cli.commands.actions import ack, actions, breaker, drain, repair, silence, undrain
+from rackpulse.cli.commands.alerts import alerts
+from rackpulse.cli.commands.check import check, check_worker
+from rackpulse.cli.commands.imports import import_files
+from rackpulse.cli.commands.mail import mail
+from rackpulse.cli.commands.node import doctor, health, pause, resume, top
+from rackpulse.cli.commands.notify import notify
+from rackpulse.cli.commands.period_report import report
+from rackpulse.cli.commands.reliability import reliability
+from rackpulse.cli.commands.reports import efficiency, job, jobs
+from rackpulse.cli.commands.services import agent, dashboard, demo, process, up
+from rackpulse.cli.commands.sql import sql
+from rackpulse.cli.commands.status import status
 from rackpulse.cli.lifecycle import ReportedByChildError
-from rackpulse.cli.mail import mail
-from rackpulse.cli.node import doctor, health, pause, resume, top
-from rackpulse.cli.notify import notify
-from rackpulse.cli.period_report import report
-from rackpulse.cli.reliability import reliability
-from rackpulse.cli.reports import efficiency, job, jobs
-from rackpulse.cli.services import agent, dashboard, demo, process, up
-from rackpulse.cli.sql import sql
-from rackpulse.cli.status import status
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import configure_logging, printable
 from rackpulse.system.permissions import restrict_umask

@@ -68,7 +68,7 @@ def or_on_server(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def print_answer(settings: Settings, query: str) -> None:
-    from rackpulse.cli.output import print_records
+    from rackpulse.cli.printing.rows import print_records
 
     rows = _post(settings.dashboard.server, "sql", {"query": query}, _Rows)
     print_records(rows.columns, rows.items, settings.format)

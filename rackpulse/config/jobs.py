@@ -1,7 +1,7 @@
 """The thresholds at which a job gets a finding."""
 
 from rackpulse.config.section import Amount, Percent, TomlTable
-from rackpulse.model.gpu_activity import IDLE_GPU_PCT
+from rackpulse.model.gpus.activity import IDLE_GPU_PCT
 
 
 class JobThresholds(TomlTable, frozen=True):

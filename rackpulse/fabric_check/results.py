@@ -17,8 +17,8 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
-from rackpulse.stream.access import brokers_of
-from rackpulse.stream.broker import Sender
+from rackpulse.stream.kafka.access import brokers_of
+from rackpulse.stream.kafka.broker import Sender
 from rackpulse.system.addresses import Bucket, StoreAddress
 from rackpulse.system.errors import RackpulseError, repeated_after_damage
 from rackpulse.system.logs import log

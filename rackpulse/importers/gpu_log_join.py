@@ -20,11 +20,11 @@ from natsort import natsorted
 
 from rackpulse.analysis.queries import select
 from rackpulse.model.hostlists import names_in
-from rackpulse.model.job_records import UNFINISHED_STATES
-from rackpulse.model.logged_gpus import LoggedGpu, decode_logged_gpus
+from rackpulse.model.jobs.logged_gpus import LoggedGpu, decode_logged_gpus
+from rackpulse.model.jobs.records import UNFINISHED_STATES
 from rackpulse.model.rows import Row
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.schemas import JOB_RECORDS
+from rackpulse.sinks.tables.schemas.catalogue import JOB_RECORDS
 from rackpulse.sinks.views.create import opened_views
 
 _VIEWS = ("gpu", "gpu_1m", "gpu_1h", "_gpu_1m", "_gpu_1h", "jobs", "job_records")

@@ -24,7 +24,7 @@ from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.importers.times import DAY_US
 from rackpulse.model import Event, Sample
 from rackpulse.model.checks import Check
-from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.jobs.records import UNFINISHED_STATES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.presentation.formatting import duration
 from rackpulse.processors.ingest.pipeline import Pipeline
@@ -32,11 +32,11 @@ from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.storage.folder_copies import unshare_databases
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
-from rackpulse.sinks.tables.retention import ensure_record
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.retention import ensure_record
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 

@@ -11,7 +11,8 @@ from rackpulse.model.checks import (
 )
 from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import AdapterInventory, GpuInventory, Inventory, Link
-from rackpulse.model.job_records import JobRecord
+from rackpulse.model.jobs.node_states import NodeStateRecord, PendingJob
+from rackpulse.model.jobs.records import JobRecord
 from rackpulse.model.messages import (
     ALERTS_TOPIC,
     DEAD_LETTERS_TOPIC,
@@ -25,7 +26,6 @@ from rackpulse.model.messages import (
     decode_dead_letter,
     encode,
 )
-from rackpulse.model.node_states import NodeStateRecord, PendingJob
 from rackpulse.model.packed import decode_sample, decode_samples
 from rackpulse.model.readings import (
     CpuReading,

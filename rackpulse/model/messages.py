@@ -13,9 +13,9 @@ from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.checks import Check, CheckPart, CheckRow
 from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import Inventory
-from rackpulse.model.job_records import JobRecord
+from rackpulse.model.jobs.node_states import NodeStateRecord, PendingJob
+from rackpulse.model.jobs.records import JobRecord
 from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.node_states import NodeStateRecord, PendingJob
 from rackpulse.model.readings.base import Origin, Severity, TimestampUs
 
 SAMPLES_TOPIC = "rackpulse.samples"

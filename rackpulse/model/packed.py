@@ -19,7 +19,8 @@ from rackpulse.model.catalogue import FAMILIES, FAMILY_NAMED, Family
 from rackpulse.model.checks import CheckPart
 from rackpulse.model.events import Event, LogLine
 from rackpulse.model.inventory import Inventory
-from rackpulse.model.job_records import JobRecord
+from rackpulse.model.jobs.node_states import NodeStateRecord, PendingJob
+from rackpulse.model.jobs.records import JobRecord
 from rackpulse.model.messages import (
     WIRE_VERSION,
     BadMessageError,
@@ -31,7 +32,6 @@ from rackpulse.model.messages import (
     version_of,
 )
 from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.node_states import NodeStateRecord, PendingJob
 from rackpulse.model.readings.base import END_OF_TIME_US, Origin, Reading, TimestampUs
 
 MAX_TICKS = 10

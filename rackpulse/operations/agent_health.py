@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from rackpulse.model.node_states import HEALTH_LOG
+from rackpulse.model.jobs.node_states import HEALTH_LOG
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import repeated_after_damage

@@ -16,7 +16,7 @@ from rackpulse.config.drain import DrainSettings
 from rackpulse.model import Alert
 from rackpulse.model.actions import Actions
 from rackpulse.model.hostlists import fold
-from rackpulse.model.node_states import IN_SERVICE
+from rackpulse.model.jobs.node_states import IN_SERVICE
 from rackpulse.operations.actor import Actor
 from rackpulse.operations.drains import (
     Drains,

@@ -10,7 +10,7 @@ from typing import Any
 from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.model import Alert, NodeStateRecord
 from rackpulse.model.actions import Action, Actions, Silence, silence_of
-from rackpulse.model.node_states import DOWN, DRAINING, IN_SERVICE, OUR_PREFIX, OUT_OF_SERVICE
+from rackpulse.model.jobs.node_states import DOWN, DRAINING, IN_SERVICE, OUR_PREFIX, OUT_OF_SERVICE
 from rackpulse.model.rules import can_drain
 from rackpulse.operations.actor import Actor
 from rackpulse.operations.checks import NodeChecks

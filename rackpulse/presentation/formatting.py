@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from statistics import median_low
 
-from rackpulse.model import pcie
-from rackpulse.model.gpu_vendors import is_amd, link_name
+from rackpulse.model.gpus import pcie
+from rackpulse.model.gpus.remedies import recovery
+from rackpulse.model.gpus.vendors import is_amd, link_name
 from rackpulse.model.readings.gpu import FABRIC_OK
-from rackpulse.model.remedies import recovery
 from rackpulse.model.rows import Row
 
 HARMLESS_THROTTLE_REASONS = ("", "power cap")

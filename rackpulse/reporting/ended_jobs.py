@@ -6,8 +6,8 @@ from rackpulse.analysis.jobs import arrays, error_counts, search
 from rackpulse.analysis.jobs.brief import Brief, array_brief, job_brief
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.config.settings import Settings
+from rackpulse.model.jobs.slurm_text import FINAL_STATES
 from rackpulse.model.rows import Row
-from rackpulse.model.slurm_text import FINAL_STATES
 from rackpulse.reporting.job_mail import job_mail
 from rackpulse.reporting.slurm_mail import EndedJob
 from rackpulse.sinks.notify.smtp import Mail

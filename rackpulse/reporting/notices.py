@@ -12,7 +12,7 @@ from rackpulse.config.mail import OwnerNotices, is_mailbox
 from rackpulse.config.settings import Settings
 from rackpulse.model import Alert
 from rackpulse.model.actions import silence_of
-from rackpulse.model.job_records import is_of_kubernetes
+from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.sinks.notify.smtp import Mail, MailNotSentError, MailRefusedError, send_mail
 from rackpulse.sinks.storage.interface import get_json, put_json

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from rackpulse.model import slurm_text
+from rackpulse.model.jobs import slurm_text
 
 _CLOCKS_APART = timedelta(minutes=1)
 

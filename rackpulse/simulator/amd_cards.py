@@ -5,7 +5,7 @@ import random
 from msgspec.structs import replace
 
 from rackpulse.model import GpuReading
-from rackpulse.model.gpu_vendors import AMD_PREFIX
+from rackpulse.model.gpus.vendors import AMD_PREFIX
 from rackpulse.model.readings.gpu import NO_WORK
 from rackpulse.simulator.allocations import SimulatedRank
 from rackpulse.simulator.cards import SimulatedGpu

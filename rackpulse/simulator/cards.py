@@ -4,9 +4,9 @@ import random
 from dataclasses import dataclass
 
 from rackpulse.model import Event, GpuInventory, GpuProcessReading, GpuReading, MigReading
-from rackpulse.model.amdgpu_lines import AmdgpuLog
+from rackpulse.model.gpus.amdgpu_lines import AmdgpuLog
+from rackpulse.model.gpus.xid_lines import find_xid, short_pci_address
 from rackpulse.model.readings import MILLI
-from rackpulse.model.xid_lines import find_xid, short_pci_address
 from rackpulse.simulator.allocations import SimulatedRank
 from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_MHZ, Chip, GpuModel
 from rackpulse.simulator.noise import jittered

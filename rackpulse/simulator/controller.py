@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import NodeStateRecord, PendingJob, Sample
 from rackpulse.model.actions import Actions
-from rackpulse.model.node_states import DRAINED, DRAINING, REPEAT_S
+from rackpulse.model.jobs.node_states import DRAINED, DRAINING, REPEAT_S
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.operations.checks import CheckResult

@@ -23,7 +23,7 @@ from rackpulse.simulator.checks import past_checks
 from rackpulse.simulator.cluster import HISTORY_S, DemoCluster
 from rackpulse.simulator.controller import SimulatedController
 from rackpulse.sinks.storage.store import Store
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log

@@ -19,7 +19,7 @@ from rackpulse.model import (
     Sample,
     SourceReading,
 )
-from rackpulse.model.gpu_vendors import is_amd
+from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.readings import MICRO, MILLI
 from rackpulse.simulator.allocations import JobTick, SimulatedAllocation, SimulatedRank, storage_bytes
 from rackpulse.simulator.amd_cards import SimulatedAmdGpu

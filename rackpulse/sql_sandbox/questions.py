@@ -4,7 +4,7 @@ from inspect import cleandoc
 from textwrap import indent
 
 from rackpulse.model.disks import FULL_PCT_SQL
-from rackpulse.model.gpu_activity import IDLE_GPU_PCT
+from rackpulse.model.gpus.activity import IDLE_GPU_PCT
 
 _INDENTED = {
     "Who left the most GPU hours unused this week?": """

@@ -16,7 +16,7 @@ import msgspec
 
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import find_damage, left_out
-from rackpulse.sinks.tables.schemas import TABLES
+from rackpulse.sinks.tables.schemas.catalogue import TABLES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.queries import view_names, view_queries
 from rackpulse.sinks.views.scans import words_of

@@ -13,11 +13,11 @@ from aiokafka import AIOKafkaClient, AIOKafkaConsumer, ConsumerRecord, TopicPart
 from aiokafka.errors import UnknownTopicOrPartitionError
 
 from rackpulse.model import ALERTS_TOPIC
-from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import calling_kafka, stop_quickly
 from rackpulse.stream.interface import FeedBatch, Partition, StreamUnavailableError
-from rackpulse.stream.spool import Spool, has_spool
-from rackpulse.stream.topic_ids import fetch_stream_name
+from rackpulse.stream.kafka.access import Brokers
+from rackpulse.stream.kafka.broker import calling_kafka, stop_quickly
+from rackpulse.stream.kafka.topic_ids import fetch_stream_name
+from rackpulse.stream.spool.queue import Spool, has_spool
 from rackpulse.system.logs import Warnings, log
 
 BATCH_BYTES = 1_000_000

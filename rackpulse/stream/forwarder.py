@@ -6,10 +6,10 @@ from itertools import takewhile
 from aiokafka.partitioner import DefaultPartitioner
 
 from rackpulse.model import SAMPLES_TOPIC, Sample
-from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import Sender
+from rackpulse.stream.kafka.access import Brokers
+from rackpulse.stream.kafka.broker import Sender
 from rackpulse.stream.packing import SEND_EVERY_S, Message, SendPolicy, to_messages
-from rackpulse.stream.spool import DamagedSpoolError, Spool
+from rackpulse.stream.spool.queue import DamagedSpoolError, Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import Warnings
 from rackpulse.system.waiting import wait_for_event

@@ -12,11 +12,11 @@ from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 from aiokafka.protocol.offset import OffsetRequest
 
 from rackpulse.model import SAMPLES_TOPIC, BadMessageError, decode_sample
-from rackpulse.stream.access import Brokers
-from rackpulse.stream.broker import calling_kafka, stop_quickly
 from rackpulse.stream.interface import Partition
-from rackpulse.stream.spool import has_spool, has_writer, read_version, spool_partition
-from rackpulse.stream.topic_ids import fetch_stream_name
+from rackpulse.stream.kafka.access import Brokers
+from rackpulse.stream.kafka.broker import calling_kafka, stop_quickly
+from rackpulse.stream.kafka.topic_ids import fetch_stream_name
+from rackpulse.stream.spool.queue import has_spool, has_writer, read_version, spool_partition
 from rackpulse.system.errors import RackpulseError, describe
 
 REQUEST_TIMEOUT_MS, _ALL_REQUESTS_S = 3000, 8

@@ -38,8 +38,8 @@ from rackpulse.sinks.storage.s3_access import (
 )
 from rackpulse.sinks.storage.upgrade import begin_upgrade, finish_upgrade
 from rackpulse.sinks.tables.delta_log import TORN_FOLDER
-from rackpulse.sinks.tables.redo import redo_lost_rollups
-from rackpulse.sinks.tables.schemas import RECEIPTS, SOURCE_OF, TABLES, TableSpec
+from rackpulse.sinks.tables.maintenance.redo import redo_lost_rollups
+from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS, SOURCE_OF, TABLES, TableSpec
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.addresses import SQL_SCHEME, Bucket, StoreAddress, cache_folder, local_folder
 from rackpulse.system.errors import RackpulseError, describe

@@ -8,7 +8,7 @@ import time
 from rackpulse.sinks.storage.identity import IDENTITY_KEY, STORE_FORMAT, Identity
 from rackpulse.sinks.storage.interface import Storage, put_json
 from rackpulse.sinks.tables.delta_log import LOG_FOLDER, DeltaLog
-from rackpulse.sinks.tables.schemas import SOURCE_OF, TABLES, TableSpec, origin_of
+from rackpulse.sinks.tables.schemas.catalogue import SOURCE_OF, TABLES, TableSpec, origin_of
 from rackpulse.system.logs import log
 
 QUIET_S = 15

@@ -17,8 +17,8 @@ from msgspec.structs import asdict, replace
 from rackpulse.model.actions import Action, Actions
 from rackpulse.model.selections import read_selection
 from rackpulse.sinks.storage.interface import Storage
-from rackpulse.sinks.tables.reading import open_parquet
-from rackpulse.sinks.tables.schemas import ACTIONS
+from rackpulse.sinks.tables.maintenance.reading import open_parquet
+from rackpulse.sinks.tables.schemas.catalogue import ACTIONS
 from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError, describe

@@ -7,8 +7,8 @@ import pyarrow as pa
 from rackpulse.model.checks import Check
 from rackpulse.model.messages import check_messages
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.check_table import to_rows
-from rackpulse.sinks.tables.schemas import CHECKS
+from rackpulse.sinks.tables.schemas.catalogue import CHECKS
+from rackpulse.sinks.tables.schemas.checks import to_rows
 
 
 def store_checks(store: Store, checks: Sequence[Check]) -> None:

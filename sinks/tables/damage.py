@@ -20,8 +20,8 @@ from rackpulse.sinks.engine import may_be_damage
 from rackpulse.sinks.storage.checksums import ChecksumError, has_checksum
 from rackpulse.sinks.storage.interface import Storage, StoredObject, get_json, put_json
 from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
-from rackpulse.sinks.tables.reading import is_damage, open_parquet
-from rackpulse.sinks.tables.schemas import TABLES, TableSpec
+from rackpulse.sinks.tables.maintenance.reading import is_damage, open_parquet
+from rackpulse.sinks.tables.schemas.catalogue import TABLES, TableSpec
 from rackpulse.sinks.tables.snapshots import StoredFile, take_snapshot
 from rackpulse.system.errors import DamageFoundError, describe
 from rackpulse.system.logs import Warnings, log

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rackpulse.sinks.storage.interface import Storage
-from rackpulse.sinks.tables.retention_record import read_uptime_s
-from rackpulse.sinks.tables.schemas import TableSpec
+from rackpulse.sinks.tables.maintenance.retention_record import read_uptime_s
+from rackpulse.sinks.tables.schemas.catalogue import TableSpec
 from rackpulse.system.logs import log
 
 ACTION_COUNT = "rackpulseActions"

@@ -19,8 +19,8 @@ from rackpulse.sinks.storage.checksums import with_checksum
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.tables.arrays import TEXT, to_numpy, whole, without_unused_texts
 from rackpulse.sinks.tables.file_names import Position, new_name
-from rackpulse.sinks.tables.ordering import sorted_indices
-from rackpulse.sinks.tables.schemas import TableSpec
+from rackpulse.sinks.tables.maintenance.ordering import sorted_indices
+from rackpulse.sinks.tables.schemas.catalogue import TableSpec
 from rackpulse.sinks.tables.sparse import concatenated, without_empty
 
 PARTITION_COLUMN = "period"

@@ -18,7 +18,7 @@ from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.sinks.tables.delta_log import Action, DeltaLog, parse_entry
 from rackpulse.sinks.tables.file_names import ROLLUP_PREFIX, position_of
-from rackpulse.sinks.tables.schemas import TableSpec
+from rackpulse.sinks.tables.schemas.catalogue import TableSpec
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 
 _MOST_ENTRIES_FOLLOWED = 20

@@ -19,7 +19,7 @@ from rackpulse.sinks.tables.arrays import to_numpy, whole
 from rackpulse.sinks.tables.delta_log import ACTION_COUNT, DeltaLog
 from rackpulse.sinks.tables.file_names import Position, arrival_of, position_of
 from rackpulse.sinks.tables.parquet import PARTITION_COLUMN, write_files
-from rackpulse.sinks.tables.schemas import TableSpec
+from rackpulse.sinks.tables.schemas.catalogue import TableSpec
 from rackpulse.system.errors import RackpulseError
 
 _PROPERTIES = {

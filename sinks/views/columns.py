@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import Counter, Flags, Gauge, Key, Metric, Text
 from rackpulse.sinks.engine import literal
-from rackpulse.sinks.tables.windows import rate_sql
+from rackpulse.sinks.tables.schemas.windows import rate_sql
 
 
 class SampleColumn(NamedTuple):

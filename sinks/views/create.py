@@ -13,7 +13,7 @@ from rackpulse.sinks.engine import connect_in_memory, reading_cursor
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.actions import action_log, copied_up_to
 from rackpulse.sinks.tables.damage import noticing_damage, open_unless_damaged
-from rackpulse.sinks.tables.schemas import (
+from rackpulse.sinks.tables.schemas.catalogue import (
     LOGS,
     NODE_STATES,
     SAMPLE_TABLES,

@@ -5,9 +5,9 @@ from functools import cache
 from typing import NamedTuple
 
 from rackpulse.model.catalogue import FAMILIES
-from rackpulse.model.job_metrics import JOB_METRICS
+from rackpulse.model.jobs.metrics import JOB_METRICS
 from rackpulse.sinks.engine import shared_engine
-from rackpulse.sinks.tables.job_tables import GPU_COLUMNS, JOB_COLUMNS, METRIC_COLUMNS, NODE_COLUMNS, Field
+from rackpulse.sinks.tables.schemas.jobs import GPU_COLUMNS, JOB_COLUMNS, METRIC_COLUMNS, NODE_COLUMNS, Field
 from rackpulse.sinks.views.columns import view_columns
 from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES
 from rackpulse.sinks.views.meanings import MEANINGS, SAMPLE_ROWS, SHARED

@@ -6,7 +6,7 @@ Every figure in hours is a plain sum of stored parts, so it adds up over any win
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rackpulse.sinks.tables.usage import JOB_CORRECTION, NODE_CORRECTION
+from rackpulse.sinks.tables.schemas.usage import JOB_CORRECTION, NODE_CORRECTION
 
 OF_NODES = f"kind IN ('node', '{NODE_CORRECTION}')"
 OF_JOBS = f"kind IN ('job', '{JOB_CORRECTION}')"

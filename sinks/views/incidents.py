@@ -6,9 +6,9 @@ lengthen. Spans of one node that overlap, or nearly do, are one incident.
 
 from collections.abc import Callable, Mapping
 
-from rackpulse.model.node_states import IN_SERVICE, NOT_RESPONDING, OUT_OF_SERVICE
+from rackpulse.model.jobs.node_states import IN_SERVICE, NOT_RESPONDING, OUT_OF_SERVICE
 from rackpulse.model.rules import CAUSES, NO_FAULTS_OF_NODES, XID_CAUSES
-from rackpulse.sinks.tables.schemas import INVENTORY, NODE_STATES
+from rackpulse.sinks.tables.schemas.catalogue import INVENTORY, NODE_STATES
 from rackpulse.sinks.views.files import Files
 from rackpulse.sinks.views.scans import scan_table
 

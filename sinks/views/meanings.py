@@ -1,8 +1,8 @@
 """The words for the views whose columns are not declared with a meaning. Names carry the units."""
 
 from rackpulse.model.actions import AUTOMATIC, KINDS
-from rackpulse.model.node_states import IN_SERVICE, OUT_OF_SERVICE, UNKNOWN
-from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
+from rackpulse.model.jobs.node_states import IN_SERVICE, OUT_OF_SERVICE, UNKNOWN
+from rackpulse.sinks.tables.schemas.jobs import JOB_COLUMNS
 
 SAMPLE_ROWS = {
     "cpu": "node",

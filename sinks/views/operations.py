@@ -7,10 +7,10 @@ from functools import partial
 import msgspec
 
 from rackpulse.model.actions import Action
-from rackpulse.model.node_states import CURRENT_FOR_S
+from rackpulse.model.jobs.node_states import CURRENT_FOR_S
 from rackpulse.sinks.engine import SQL_TYPES, literal
 from rackpulse.sinks.tables.actions import to_row
-from rackpulse.sinks.tables.schemas import ACTIONS, NODE_STATES, PENDING_JOBS
+from rackpulse.sinks.tables.schemas.catalogue import ACTIONS, NODE_STATES, PENDING_JOBS
 from rackpulse.sinks.views.files import Files, NewActions
 from rackpulse.sinks.views.scans import scan_table
 

@@ -8,10 +8,7 @@ import pyarrow as pa
 from rackpulse.model.catalogue import CPU, FAMILIES, GPU, Family
 from rackpulse.model.events import FROM_NVML
 from rackpulse.sinks.engine import identifier, literal
-from rackpulse.sinks.tables.check_table import check_queries
-from rackpulse.sinks.tables.job_tables import job_queries
-from rackpulse.sinks.tables.receipts import gaps_query, last_samples_query
-from rackpulse.sinks.tables.schemas import (
+from rackpulse.sinks.tables.schemas.catalogue import (
     ALERTS,
     CHECKS,
     EVENTS,
@@ -29,7 +26,10 @@ from rackpulse.sinks.tables.schemas import (
     TableSpec,
     raw_schema,
 )
-from rackpulse.sinks.tables.windows import FAMILY_COLUMN, key_names, merge_sql, part_schema
+from rackpulse.sinks.tables.schemas.checks import check_queries
+from rackpulse.sinks.tables.schemas.jobs import job_queries
+from rackpulse.sinks.tables.schemas.receipts import gaps_query, last_samples_query
+from rackpulse.sinks.tables.schemas.windows import FAMILY_COLUMN, key_names, merge_sql, part_schema
 from rackpulse.sinks.views.columns import SampleColumn, view_columns
 from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES, OF_JOBS, OF_NODES, efficiency_sql
 from rackpulse.sinks.views.files import Files

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from rackpulse.sinks.engine import SQL_TYPES, identifier
-from rackpulse.sinks.tables.schemas import TableSpec
-from rackpulse.sinks.tables.windows import parts_of, window_sql
+from rackpulse.sinks.tables.schemas.catalogue import TableSpec
+from rackpulse.sinks.tables.schemas.windows import parts_of, window_sql
 from rackpulse.sinks.views.files import Files, pending_for
 
 _SCHEMA_TYPE = "MAP(VARCHAR, STRUCT(name VARCHAR, type VARCHAR, default_value VARCHAR))"

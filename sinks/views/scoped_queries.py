@@ -9,7 +9,7 @@ from functools import cache, partial
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
 from rackpulse.model.rules import CAUSES, RULES
 from rackpulse.sinks.engine import literal
-from rackpulse.sinks.tables.job_tables import job_queries, latest_summaries
+from rackpulse.sinks.tables.schemas.jobs import job_queries, latest_summaries
 from rackpulse.sinks.views.efficiency import OF_NODES
 from rackpulse.sinks.views.scope import Scope
 

@@ -14,8 +14,8 @@ from rackpulse.analysis.overview.heat import HEATS, heat_by_node
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.processors.rules.backtest import backtest
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.retention import TIERS, drop_files
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.retention import TIERS, drop_files
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.views.create import connect_views
 from tests.support.explored import ask

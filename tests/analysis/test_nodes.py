@@ -2,9 +2,10 @@ import pytest
 
 import rackpulse
 from rackpulse.analysis.nodes import SNAPSHOT_VIEWS, list_nodes, node_snapshot
-from rackpulse.model import MigReading, ProcessReading, remedies
+from rackpulse.model import MigReading, ProcessReading
 from rackpulse.model.catalogue import CPU, GPU, MIG, PROCESS
-from rackpulse.model.xid_lines import find_xid
+from rackpulse.model.gpus import remedies
+from rackpulse.model.gpus.xid_lines import find_xid
 from rackpulse.sinks.views.create import connect_views
 from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, resolved, store_alerts

@@ -4,7 +4,7 @@ import pytest
 
 from rackpulse.analysis.recent import VIEWS, LiveRows, stored_recent
 from rackpulse.model.catalogue import CPU, GPU, NIC
-from rackpulse.model.xid_lines import find_xid
+from rackpulse.model.gpus.xid_lines import find_xid
 from rackpulse.sinks.views.create import connect_views
 from tests.support.samples import at, ingest, sample
 

@@ -11,7 +11,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, RecordsToDelete
 from aiokafka.errors import KafkaError
 
 from rackpulse.model import SAMPLES_TOPIC
-from rackpulse.stream.broker import stop_quickly
+from rackpulse.stream.kafka.broker import stop_quickly
 from tests.support.programs import wait_until
 from tools.local_kafka import free_port, is_listening, java_command
 

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 from rackpulse.cli.main import main
 from rackpulse.model import CpuReading, GpuReading, LogLine, Sample, SensorReading
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.chaos import truth
 
 FOLDER, INDEX = Path(sys.argv.pop(1)), int(sys.argv.pop(1))
@@ -92,7 +92,7 @@ class NumberedSampler:
 
 def rig_agent():
     from rackpulse.producers.runtime import agent
-    from rackpulse.stream import spool
+    from rackpulse.stream.spool import queue as spool
     from rackpulse.system import waiting
 
     def note_spooled(_, samples):
@@ -110,8 +110,9 @@ def rig_processor():
     from rackpulse.processors import service
     from rackpulse.processors.ingest import checkpoints, pipeline, sequences
     from rackpulse.processors.rules.cluster import processors
-    from rackpulse.sinks.tables import rollup, table
-    from rackpulse.stream import kafka
+    from rackpulse.sinks.tables import table
+    from rackpulse.sinks.tables.maintenance import rollup
+    from rackpulse.stream.kafka import stream as kafka
 
     def at_commit(moment, _, actions, offsets):
         if any(name.startswith("rollup") for name in offsets):

@@ -11,7 +11,7 @@ from rackpulse.sinks.storage.sql_files import SqlFiles
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views import age_groups
 from rackpulse.sinks.views.queries import view_names
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.pages import visit
 from tests.support.programs import require, run
 from tests.support.samples import column, ingest, sample

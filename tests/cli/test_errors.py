@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.programs import run
 from tools.local_kafka import free_port
 

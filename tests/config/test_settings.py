@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.cli.services import up
+from rackpulse.cli.commands.services import up
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.kafka import KafkaSettings
 from rackpulse.config.loading import load_section

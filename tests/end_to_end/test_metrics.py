@@ -9,7 +9,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.conftest import captured
 from tests.support.programs import REPOSITORY, require, run, sql, wait_until
 from tests.support.scrapes import Scrape

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, remedies
-from rackpulse.stream.spool import Spool
+from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC
+from rackpulse.model.gpus import remedies
+from rackpulse.stream.spool.queue import Spool
 from tests.support.programs import is_running, sql, wait_until
 from tests.support.samples import query
 from tests.support.trees import rdma_port, write

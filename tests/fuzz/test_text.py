@@ -9,7 +9,8 @@ import pytest
 from rackpulse.config.loading import load_settings
 from rackpulse.importers.text import BadCellError
 from rackpulse.importers.times import to_utc_us
-from rackpulse.model import hostlists, perftest, slurm_text
+from rackpulse.model import hostlists, perftest
+from rackpulse.model.jobs import slurm_text
 from rackpulse.model.selections import read_selection
 from rackpulse.presentation.periods import format_period, parse_period
 from rackpulse.processors.rules.node.engine import NodeRules

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rackpulse.sinks.tables.retention import drop_files
+from rackpulse.sinks.tables.maintenance.retention import drop_files
 from rackpulse.sinks.tables.table import list_files
 from tests.importers.logs import log_of, store_logs
 from tests.importers.tacc.test_raw_files import day

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 
 from rackpulse.model.disks import FULL_PCT_SQL, FULLNESS_COLUMNS, full_pct
-from rackpulse.model.gpu_activity import is_active, is_idle
+from rackpulse.model.gpus.activity import is_active, is_idle
 from rackpulse.model.liveness import SILENT_AFTER_S_SQL, is_stale
 
 

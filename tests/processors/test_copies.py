@@ -17,11 +17,11 @@ from rackpulse.processors.opening import open_processor
 from rackpulse.sinks.storage.folder_copies import inode_of, stands_by
 from rackpulse.sinks.storage.location import LOCATION_KEY, read_location, save_location
 from rackpulse.sinks.storage.store import Store
-from rackpulse.stream import groups
-from rackpulse.stream.broker import create_missing_topics
 from rackpulse.stream.interface import Outgoing
-from rackpulse.stream.kafka import open_kafka_stream
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.kafka import groups
+from rackpulse.stream.kafka.broker import create_missing_topics
+from rackpulse.stream.kafka.stream import open_kafka_stream
+from rackpulse.stream.spool.queue import Spool
 from tests.support.programs import run, wait_until
 from tests.support.receivers import Hook, alert
 from tests.support.samples import column, query, sample

@@ -16,7 +16,7 @@ from rackpulse.processors import reloading, service
 from rackpulse.processors.opening import open_processor
 from rackpulse.processors.reloading import Reloader
 from rackpulse.stream.interface import Partition
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.programs import wait_until
 from tests.support.samples import START, query, sample
 

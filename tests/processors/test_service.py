@@ -27,11 +27,11 @@ from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.status.report import examine
 from rackpulse.sinks.storage import s3_access
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables import rollup, vacuum
+from rackpulse.sinks.tables.maintenance import rollup, vacuum
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import StreamUnavailableError
-from rackpulse.stream.local import LocalStream
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
+from rackpulse.stream.spool.stream import LocalStream
 from rackpulse.system.errors import RackpulseError
 from tests.support.programs import wait_until
 from tests.support.s3_proxy import fail_after_writing, throttle

@@ -7,7 +7,7 @@ from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, encode
 from rackpulse.reporting.notices import OwnerNotifier, address_of
 from rackpulse.sinks.notify.smtp import MailNotSentError
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.jobs import summarise, usage, with_jobs
 from tests.support.programs import wait_until
 from tests.support.receivers import alert

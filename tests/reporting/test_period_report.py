@@ -6,7 +6,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from rackpulse.cli.period_report import report
+from rackpulse.cli.commands.period_report import report
 from rackpulse.sinks.storage.store import Store
 from rackpulse.system.errors import RackpulseError
 from tests.support.jobs import epoch_us, summarise, told

@@ -1,6 +1,6 @@
 import pytest
 
-from rackpulse.model.gpu_vendors import is_amd
+from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.simulator.cluster import HISTORY_S, DemoCluster
 from tests.support.simulated import MICRO, build_cluster
 

@@ -7,7 +7,7 @@ import pytest
 
 import rackpulse
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from tests.support.programs import REPOSITORY
 from tests.support.samples import ingest, sample
 

@@ -9,9 +9,9 @@ from aiokafka.admin import RecordsToDelete
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
 from rackpulse.stream.interface import Outgoing
-from rackpulse.stream.kafka import open_kafka_stream
-from rackpulse.stream.local import open_local_stream
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.kafka.stream import open_kafka_stream
+from rackpulse.stream.spool.queue import Spool
+from rackpulse.stream.spool.stream import open_local_stream
 from rackpulse.system.errors import RackpulseError
 from tests.support.streams import assignment, take
 

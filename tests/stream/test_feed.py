@@ -8,10 +8,10 @@ from aiokafka.admin import NewPartitions
 
 from rackpulse.model import ALERTS_TOPIC
 from rackpulse.stream import feed as feed_module
-from rackpulse.stream.broker import create_missing_topics
 from rackpulse.stream.feed import KafkaFeed, SpoolFeed
 from rackpulse.stream.interface import StreamUnavailableError
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.kafka.broker import create_missing_topics
+from rackpulse.stream.spool.queue import Spool
 
 
 async def read_all(feed, offsets):

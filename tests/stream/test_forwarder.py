@@ -3,9 +3,9 @@ import asyncio
 from aiokafka.admin import NewPartitions
 
 from rackpulse.model import SAMPLES_TOPIC
-from rackpulse.stream.follow import follow_node
 from rackpulse.stream.forwarder import Forwarder
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.kafka.follow import follow_node
+from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.errors import RackpulseError
 from tests.support.samples import sample
 

@@ -5,7 +5,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
-from rackpulse.stream.access import Brokers
+from rackpulse.stream.kafka.access import Brokers
 from tests.support.kafka_locks import Locks
 from tests.support.programs import require
 from tools import local_kafka

@@ -9,7 +9,7 @@ import time
 from msgspec.structs import replace
 
 from rackpulse.model.events import LogLine
-from rackpulse.model.node_states import PendingJob
+from rackpulse.model.jobs.node_states import PendingJob
 from rackpulse.model.readings.software import ProcessReading
 from rackpulse.operations.actor import Actor
 from rackpulse.sinks.storage.store import Store

@@ -5,7 +5,7 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from rackpulse.model import decode_sample, encode
-from rackpulse.sinks.tables import receipts
+from rackpulse.sinks.tables.schemas import receipts
 from tests.support.jobs import clock_us, epoch_us
 from tests.support.samples import ingest
 from tests.support.stored_alerts import firing

@@ -4,8 +4,8 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from rackpulse.model import Alert
-from rackpulse.sinks.tables.alerts import to_row
-from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.schemas.alerts import to_row
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 from tests.support.samples import at
 
 

@@ -7,9 +7,9 @@ from deltalake import DeltaTable
 
 from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.storage.folder import FolderStorage
-from rackpulse.sinks.tables.compaction import next_merge, replace_files
-from rackpulse.sinks.tables.rollup import roll_up_store
-from rackpulse.sinks.tables.schemas import TABLES, TableSpec
+from rackpulse.sinks.tables.maintenance.compaction import next_merge, replace_files
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
+from rackpulse.sinks.tables.schemas.catalogue import TABLES, TableSpec
 from rackpulse.sinks.tables.snapshots import StoredFile, take_snapshot
 from rackpulse.sinks.tables.table import Table, list_files
 from tests.support.samples import at

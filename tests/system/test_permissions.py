@@ -13,7 +13,7 @@ from rackpulse.processors.failures import Failure, save_failures
 from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Partition
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.importers.logs import log_of
 from tests.support.accounts import Account, files_in, require_root
 from tests.support.programs import REPOSITORY, run

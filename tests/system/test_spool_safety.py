@@ -9,8 +9,8 @@ import pytest
 
 from rackpulse.config.settings import Settings
 from rackpulse.processors.status.spools import find_spool
-from rackpulse.stream.spool import Spool
-from rackpulse.stream.spool_folders import find_spool_of_agent, spool_of_agent, spool_of_up
+from rackpulse.stream.spool.folders import find_spool_of_agent, spool_of_agent, spool_of_up
+from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.errors import RackpulseError
 from tests.importers.logs import log_of
 from tests.support.accounts import Account, require_root

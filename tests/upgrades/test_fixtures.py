@@ -23,7 +23,7 @@ from rackpulse.sinks.notify.outbox import open_outbox
 from rackpulse.sinks.storage.identity import STORE_FORMAT
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.views.create import connect_views
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.trees import unpack_archive
 from tools import make_fixtures
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.programs import REPOSITORY, wait_until
 from tests.support.samples import query
 from tests.support.tables import stored_files
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.slow
 # A merge would otherwise wait for eight rollups.
 HURRIED = [
     ("processors/service.py", "FLUSH_EVERY_S = 10\n", "FLUSH_EVERY_S = 1\n"),
-    ("sinks/tables/rollup.py", "MAX_PENDING_FILES = 16\n", "MAX_PENDING_FILES = 1\n"),
-    ("sinks/tables/compaction.py", "_FAN_IN = 8\n", "_FAN_IN = 2\n"),
+    ("sinks/tables/maintenance/rollup.py", "MAX_PENDING_FILES = 16\n", "MAX_PENDING_FILES = 1\n"),
+    ("sinks/tables/maintenance/compaction.py", "_FAN_IN = 8\n", "_FAN_IN = 2\n"),
 ]
 FIELDS = """
     fans: Annotated[Int, Gauge("Fans")] = None

@@ -11,7 +11,7 @@ from streamlit.testing.v1 import AppTest
 from rackpulse.cli import main as cli
 from rackpulse.model import ALERTS_TOPIC, DEAD_LETTERS_TOPIC, SAMPLES_TOPIC
 from rackpulse.sinks.storage.identity import STORE_FORMAT
-from rackpulse.stream.spool import SPOOL_VERSION, Spool
+from rackpulse.stream.spool.queue import SPOOL_VERSION, Spool
 from rackpulse.system.logs import log
 from tests.importers.logs import log_of
 from tests.support.programs import REPOSITORY

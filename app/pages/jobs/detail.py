@@ -27,7 +27,7 @@ from rackpulse.app.components.tables import (
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.config.loading import load_settings
 from rackpulse.model.catalogue import GPU, JOB_USAGE
-from rackpulse.model.job_metrics import JOB_METRICS
+from rackpulse.model.jobs.metrics import JOB_METRICS
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import gpu_name, slurm_duration
 from rackpulse.sql_sandbox.job_queries import job_metric, job_query

@@ -9,7 +9,7 @@ from rackpulse.app.components.links import link
 from rackpulse.app.components.tables import Cell, CommaList, Span, measured, show_line, show_links, show_table
 from rackpulse.app.pages.node.cells import named
 from rackpulse.model.catalogue import GPU, MIG, NIC
-from rackpulse.model.gpu_vendors import is_amd
+from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import (
     HARMLESS_THROTTLE_REASONS,

@@ -14,9 +14,9 @@ from rackpulse.app.components.tables import Cell, Span, Stat, show_line, show_st
 from rackpulse.app.pages.alerts.cells import alert_tone, node_alerts_link, show_alerts
 from rackpulse.app.pages.node.cells import SOURCE_TONES, staleness
 from rackpulse.model.catalogue import CPU, GPU, SOURCE
+from rackpulse.model.gpus.xids import event_name
 from rackpulse.model.liveness import is_stale
 from rackpulse.model.rows import Row
-from rackpulse.model.xids import event_name
 from rackpulse.presentation.formatting import ALARMING_SOURCE_STATES, age, clock_skew, counted, duration, size
 from rackpulse.presentation.periods import format_time, to_second, zone_name
 

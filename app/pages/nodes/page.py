@@ -10,7 +10,7 @@ from rackpulse.app.components.node_status import state_cell
 from rackpulse.app.components.store import live
 from rackpulse.app.components.tables import Cell, CommaList, Span, measured, node_span, show_table
 from rackpulse.app.pages.alerts.cells import alert_links
-from rackpulse.model.node_states import OUT_OF_SERVICE
+from rackpulse.model.jobs.node_states import OUT_OF_SERVICE
 from rackpulse.presentation.formatting import age, clock_skew, counted, size
 from rackpulse.presentation.layouts import SIMULATED
 

@@ -27,7 +27,7 @@ from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.style import HEAT_COLOURS
 from rackpulse.app.components.tables import CommaList, Span, anchor, as_html, show_line, show_pairs
 from rackpulse.model.catalogue import CPU, GPU, NIC
-from rackpulse.model.node_states import POWERED_DOWN
+from rackpulse.model.jobs.node_states import POWERED_DOWN
 from rackpulse.model.rows import Row
 from rackpulse.system.logs import printable
 

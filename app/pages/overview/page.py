@@ -37,7 +37,7 @@ from rackpulse.app.pages.overview.usage import usage_stats
 from rackpulse.config.loading import load_settings
 from rackpulse.model import Alert
 from rackpulse.model.hostlists import fold
-from rackpulse.model.node_states import OUT_OF_SERVICE, POWERED_DOWN
+from rackpulse.model.jobs.node_states import OUT_OF_SERVICE, POWERED_DOWN
 from rackpulse.model.rows import Row
 from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.presentation.periods import format_period, format_time

@@ -16,8 +16,8 @@ from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.state_files import StateFiles
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.alerts import to_row
-from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.schemas.alerts import to_row
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 from rackpulse.stream.interface import Outgoing
 
 _SAVE_EVERY_US = 60 * MICRO

@@ -16,8 +16,8 @@ from rackpulse.model.timestamps import microseconds, to_datetime
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
-from rackpulse.sinks.tables.alerts import from_row
-from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.schemas.alerts import from_row
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 
 
 def firing_alerts(history: StoredHistory) -> list[Revision]:

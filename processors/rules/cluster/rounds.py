@@ -29,7 +29,7 @@ from rackpulse.sinks.storage.s3_access import BucketUnavailableError
 from rackpulse.sinks.storage.store import Store, StoreFullError
 from rackpulse.sinks.tables.actions import action_log
 from rackpulse.sinks.tables.damage import noticing_damage
-from rackpulse.sinks.tables.schemas import CHECKS
+from rackpulse.sinks.tables.schemas.catalogue import CHECKS
 from rackpulse.stream.interface import Outgoing, Partition
 from rackpulse.system.errors import DamageFoundError
 

@@ -26,7 +26,7 @@ from rackpulse.processors.rules.episodes import Episodes, Finding
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.node.evaluator import shared_evaluator
 from rackpulse.sinks.engine import identifier, shared_engine
-from rackpulse.sinks.tables.schemas import LOGS, raw_schema
+from rackpulse.sinks.tables.schemas.catalogue import LOGS, raw_schema
 from rackpulse.sinks.views.queries import view_over
 from rackpulse.sinks.views.scans import scan_files, words_of
 

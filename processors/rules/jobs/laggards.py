@@ -10,7 +10,7 @@ from operator import itemgetter
 from statistics import fmean, median, median_high
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from rackpulse.model.gpu_vendors import link_name
+from rackpulse.model.gpus.vendors import link_name
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, NO_WORK, POWER_BRAKE, TOO_HOT
 from rackpulse.presentation.formatting import bit_rate, counted
 from rackpulse.processors.rules.jobs.context import JobContext

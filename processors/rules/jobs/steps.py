@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rackpulse.model.catalogue import DISK, GPU, INFERENCE, JOB_USAGE, LUSTRE, NIC, Family
-from rackpulse.model.gpu_activity import IDLE_GPU_PCT
-from rackpulse.model.gpu_vendors import is_amd
-from rackpulse.model.job_records import SERVERS
+from rackpulse.model.gpus.activity import IDLE_GPU_PCT
+from rackpulse.model.gpus.vendors import is_amd
+from rackpulse.model.jobs.records import SERVERS
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.readings.gpu import POWER_CAP

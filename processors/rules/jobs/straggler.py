@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import product
 from statistics import fmean
 
-from rackpulse.model.gpu_vendors import is_amd
+from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.laggards import LOADS, Laggard, find_laggards

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from rackpulse.model.remedies import REMEDIES, strongest
+from rackpulse.model.gpus.remedies import REMEDIES, strongest
 from rackpulse.processors.rules.episodes import Episode, Episodes
 
 

@@ -21,7 +21,7 @@ from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.rules.node.evaluator import shared_evaluator
 from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup
 from rackpulse.sinks.engine import identifier
-from rackpulse.sinks.tables.schemas import raw_schema
+from rackpulse.sinks.tables.schemas.catalogue import raw_schema
 from rackpulse.sinks.tables.sparse import widened
 from rackpulse.sinks.views.columns import view_columns
 from rackpulse.sinks.views.scans import words_of

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rackpulse.model import pcie
-from rackpulse.model.gpu_vendors import is_amd, link_name
+from rackpulse.model.gpus import pcie
+from rackpulse.model.gpus.remedies import RESEAT, RESET_ALL, RESET_LATER
+from rackpulse.model.gpus.vendors import is_amd, link_name
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK, FABRIC_STARTING
-from rackpulse.model.remedies import RESEAT, RESET_ALL, RESET_LATER
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Finding, Verdicts

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rackpulse.model.catalogue import CPU, FILESYSTEM, JOB_USAGE, SOURCE
 from rackpulse.model.disks import FULLNESS_COLUMNS, full_pct, inodes_used_pct, space_used_pct
-from rackpulse.model.gpu_vendors import is_amd
+from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, listed, size
 from rackpulse.processors.rules.episodes import MAX_JOBS, Finding, Verdicts

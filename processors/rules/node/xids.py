@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from rackpulse.model.amdgpu_faults import PAGE_FAULT
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.events import FROM_NVML
-from rackpulse.model.readings import MICRO
-from rackpulse.model.readings.base import Severity
-from rackpulse.model.remedies import REMEDIES
-from rackpulse.model.rows import Row
-from rackpulse.model.rules import SEVERITIES
-from rackpulse.model.xids import (
+from rackpulse.model.gpus.amdgpu_faults import PAGE_FAULT
+from rackpulse.model.gpus.remedies import REMEDIES
+from rackpulse.model.gpus.xids import (
     APPLICATION_STOPPED,
     FAULT_KINDS,
     REMAP_FAILED,
@@ -18,6 +14,10 @@ from rackpulse.model.xids import (
     event_name,
     explained,
 )
+from rackpulse.model.readings import MICRO
+from rackpulse.model.readings.base import Severity
+from rackpulse.model.rows import Row
+from rackpulse.model.rules import SEVERITIES
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Episode
 from rackpulse.processors.rules.node.context import NodeContext

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Event, Inventory
-from rackpulse.model.amdgpu_lines import AmdgpuLog
-from rackpulse.model.xid_lines import short_pci_address
+from rackpulse.model.gpus.amdgpu_lines import AmdgpuLog
+from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.producers.gpu.amd.identity import list_addresses, list_driver_cards
 from rackpulse.producers.gpu.backend import DriverCards, Stamp
 from rackpulse.producers.gpu.child_backend import ChildBackend

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model.gpu_vendors import AMD_PREFIX, partition_uuid
+from rackpulse.model.gpus.vendors import AMD_PREFIX, partition_uuid
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.gpu.amd.kfd import KfdNode, Topology, read_topology
 from rackpulse.producers.gpu.backend import DriverCards

@@ -3,8 +3,8 @@
 import re
 
 from rackpulse.model import GpuReading
+from rackpulse.model.gpus.remedies import REBOOT
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.model.remedies import REBOOT
 from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices, report_refusal
 from rackpulse.producers.gpu.amd.files import CardFiles
 from rackpulse.producers.gpu.amd.gpu_metrics import parse_table

@@ -10,7 +10,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from rackpulse.model import GpuProcessReading, Inventory, Link, MigReading
-from rackpulse.model.gpu_vendors import partition_uuid
+from rackpulse.model.gpus.vendors import partition_uuid
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.gpu.amd import kfd
 from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices

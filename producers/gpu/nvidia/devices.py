@@ -8,7 +8,7 @@ import pynvml
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuInventory
-from rackpulse.model.remedies import REBOOT
+from rackpulse.model.gpus.remedies import REBOOT
 from rackpulse.producers.gpu.nvidia.activity import ActivityMeter
 from rackpulse.producers.gpu.nvidia.client import NvmlClient
 from rackpulse.producers.runtime.guard import Guard

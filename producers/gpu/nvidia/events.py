@@ -10,7 +10,7 @@ import pynvml
 
 from rackpulse.model import Event
 from rackpulse.model.events import FROM_NVML
-from rackpulse.model.xid_lines import short_pci_address
+from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevice
 
 _WAIT_MS = 1000

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import LogLine, NodeStateRecord, Sample
-from rackpulse.model.node_states import HEALTH_LOG, IN_SERVICE, REPEAT_S
+from rackpulse.model.jobs.node_states import HEALTH_LOG, IN_SERVICE, REPEAT_S
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 from rackpulse.producers.host.tools import run_tool
 from rackpulse.producers.jobs.kubernetes.local import LocalState

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from rackpulse.model import NodeStateRecord
-from rackpulse.model.job_records import SERVERS
-from rackpulse.model.node_states import DOWN, DRAINED, DRAINING, NOT_RESPONDING, OUR_PREFIX
+from rackpulse.model.jobs.node_states import DOWN, DRAINED, DRAINING, NOT_RESPONDING, OUR_PREFIX
+from rackpulse.model.jobs.records import SERVERS
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, Origin, wire_text
 from rackpulse.model.timestamps import microseconds
 from rackpulse.producers.jobs.kubernetes.api import CONFLICT, FIELD_MANAGER, NODES, PODS, Api, ApiError

@@ -8,7 +8,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from rackpulse.model import JobRecord
-from rackpulse.model.job_records import REPEAT_UNFINISHED_S
+from rackpulse.model.jobs.records import REPEAT_UNFINISHED_S
 from rackpulse.model.readings import MILLI, wire_text
 from rackpulse.model.timestamps import microseconds
 from rackpulse.producers.jobs.kubernetes import workloads

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model import JobRecord, PendingJob, Sample, slurm_text
-from rackpulse.model.job_records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
+from rackpulse.model import JobRecord, PendingJob, Sample
+from rackpulse.model.jobs import slurm_text
+from rackpulse.model.jobs.records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
+from rackpulse.model.jobs.slurm_text import FINAL_STATES, WAITING_STATES
 from rackpulse.model.readings import wire_text
-from rackpulse.model.slurm_text import FINAL_STATES, WAITING_STATES
 from rackpulse.producers.jobs.poller import Poller
 from rackpulse.producers.jobs.slurm.commands import RowFormat, SlurmRow, run_slurm
 from rackpulse.producers.jobs.slurm.pending import PendingJobs

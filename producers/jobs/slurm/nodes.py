@@ -2,8 +2,9 @@
 
 import re
 
-from rackpulse.model import NodeStateRecord, slurm_text
-from rackpulse.model.node_states import DOWN, DRAINED, DRAINING, POWERED_DOWN, UNKNOWN
+from rackpulse.model import NodeStateRecord
+from rackpulse.model.jobs import slurm_text
+from rackpulse.model.jobs.node_states import DOWN, DRAINED, DRAINING, POWERED_DOWN, UNKNOWN
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, Origin, wire_text
 from rackpulse.producers.jobs.slurm.commands import RowFormat, SlurmRow, run_slurm
 

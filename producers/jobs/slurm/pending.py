@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from rackpulse.model import PendingJob, slurm_text
-from rackpulse.model.node_states import REPEAT_S
+from rackpulse.model import PendingJob
+from rackpulse.model.jobs import slurm_text
+from rackpulse.model.jobs.node_states import REPEAT_S
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.jobs.slurm.commands import SlurmRow
 from rackpulse.producers.runtime.timer import Timer

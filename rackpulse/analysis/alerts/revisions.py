@@ -9,7 +9,7 @@ from rackpulse.model import Alert
 from rackpulse.sinks.engine import connect_in_memory
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import noticing_damage
-from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 from rackpulse.sinks.views.create import current_files
 from rackpulse.sinks.views.scans import scan_files
 from rackpulse.system.addresses import StoreAddress

@@ -13,7 +13,7 @@ from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.model.selections import read_selection
-from rackpulse.sinks.tables.alerts import from_row
+from rackpulse.sinks.tables.schemas.alerts import from_row
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = ("alerts",)

@@ -9,7 +9,7 @@ import msgspec
 from rackpulse.model.checks import UNITS, Check, CheckRow, Outline
 from rackpulse.model.readings.base import Name, Origin
 from rackpulse.model.timestamps import microseconds, to_datetime
-from rackpulse.sinks.tables.check_table import SCHEMA, TIMES
+from rackpulse.sinks.tables.schemas.checks import SCHEMA, TIMES
 
 COLUMNS = [*(name for name in SCHEMA.names if name != "position"), "unit"]
 

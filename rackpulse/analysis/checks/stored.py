@@ -12,7 +12,7 @@ from natsort import natsorted
 from rackpulse.analysis.queries import select, stream
 from rackpulse.model.checks import UNITS, Check, CheckFinding, CheckRow, Measurement, Outline, Summary, Test
 from rackpulse.model.rows import Row
-from rackpulse.sinks.tables import check_table
+from rackpulse.sinks.tables.schemas import checks as check_table
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = tuple(check_table.VIEWS.values())

@@ -14,7 +14,7 @@ from rackpulse.analysis.jobs.hangs import hung_since
 from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.model import Alert
 from rackpulse.model.hostlists import holds
-from rackpulse.model.job_records import is_of_kubernetes
+from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES, USERS_MISTAKES
 

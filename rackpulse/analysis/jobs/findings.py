@@ -10,7 +10,7 @@ from rackpulse.analysis.jobs.metrics import logged_pct
 from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model import Alert
-from rackpulse.model.job_records import is_of_kubernetes
+from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import slurm_duration
 

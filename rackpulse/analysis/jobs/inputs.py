@@ -13,8 +13,8 @@ from rackpulse.analysis.jobs.timing import NodeClocks, Timing, timing_of
 from rackpulse.analysis.queries import select
 from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.model.rows import Row
-from rackpulse.sinks.tables.usage import JOB_CORRECTION, SCHEMA
-from rackpulse.sinks.tables.windows import merge_sql
+from rackpulse.sinks.tables.schemas.usage import JOB_CORRECTION, SCHEMA
+from rackpulse.sinks.tables.schemas.windows import merge_sql
 from rackpulse.sinks.views.efficiency import JOB_FIGURES, OF_JOBS, efficiency_sql
 from rackpulse.sinks.views.pruning import pruning_files
 

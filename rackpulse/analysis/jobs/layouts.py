@@ -20,8 +20,8 @@ from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import Verdict
 from rackpulse.analysis.jobs.metrics import logged_pct
 from rackpulse.analysis.jobs.search import Job
-from rackpulse.model.job_metrics import JobMetric
-from rackpulse.model.job_records import is_of_kubernetes
+from rackpulse.model.jobs.metrics import JobMetric
+from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, counted, percent, size, slurm_duration
 from rackpulse.presentation.layouts import UNKNOWN, Heading, or_unknown

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rackpulse.analysis.jobs.runs import Allocation, Run, own_values
 from rackpulse.config.jobs import JobThresholds
-from rackpulse.model.job_metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
-from rackpulse.model.logged_gpus import LoggedGpu, decode_logged_gpus
+from rackpulse.model.jobs.logged_gpus import LoggedGpu, decode_logged_gpus
+from rackpulse.model.jobs.metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
 from rackpulse.model.rows import Row
 
 _JOULES_PER_KWH = 3.6e6

@@ -7,7 +7,7 @@ from typing import Any
 
 from rackpulse.analysis.totals import known_sum
 from rackpulse.model.hostlists import fold
-from rackpulse.model.job_records import RECORD_HOLDS
+from rackpulse.model.jobs.records import RECORD_HOLDS
 from rackpulse.model.rows import Row
 
 _OUTCOMES = (

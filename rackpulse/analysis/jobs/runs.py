@@ -12,7 +12,7 @@ from rackpulse.analysis.jobs.hangs import Hang
 from rackpulse.analysis.jobs.pods import merge_pods
 from rackpulse.analysis.jobs.timing import Timing
 from rackpulse.model.hostlists import holds
-from rackpulse.model.job_records import RECORD_HOLDS, UNFINISHED_STATES
+from rackpulse.model.jobs.records import RECORD_HOLDS, UNFINISHED_STATES
 from rackpulse.model.rows import Row
 
 UNKNOWN, ENDED = "UNKNOWN", "ENDED"

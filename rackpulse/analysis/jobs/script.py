@@ -7,7 +7,7 @@ from rackpulse.analysis.jobs.advice.cores import mpi_note
 from rackpulse.analysis.jobs.advice.requests import memory_option, node_limit_bytes
 from rackpulse.analysis.jobs.findings import JobFinding
 from rackpulse.model.hostlists import fold
-from rackpulse.model.job_records import is_of_kubernetes
+from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 
 TITLE = "For the next run"

@@ -17,12 +17,12 @@ from rackpulse.analysis.jobs.findings import Verdict, judge
 from rackpulse.analysis.jobs.runs import ENDED, UNKNOWN
 from rackpulse.analysis.queries import select, stream
 from rackpulse.config.jobs import JobThresholds
-from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.jobs.records import UNFINISHED_STATES
+from rackpulse.model.jobs.slurm_text import FINAL_STATES
 from rackpulse.model.rows import Row
 from rackpulse.model.selections import read_selection
-from rackpulse.model.slurm_text import FINAL_STATES
-from rackpulse.sinks.tables.alerts import from_row
-from rackpulse.sinks.tables.job_tables import latest_summaries
+from rackpulse.sinks.tables.schemas.alerts import from_row
+from rackpulse.sinks.tables.schemas.jobs import latest_summaries
 from rackpulse.sinks.views.incidents import BACKFILLED_IDS
 from rackpulse.system.errors import RackpulseError
 

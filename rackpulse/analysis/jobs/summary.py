@@ -21,8 +21,8 @@ from rackpulse.analysis.jobs.metrics import (
 from rackpulse.analysis.jobs.runs import Allocation, Run, own_values
 from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
 from rackpulse.model.hostlists import fold
-from rackpulse.model.job_metrics import Mean, Peak
-from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.jobs.metrics import Mean, Peak
+from rackpulse.model.jobs.records import UNFINISHED_STATES
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import gpu_name
 

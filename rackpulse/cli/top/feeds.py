@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from rackpulse.analysis.recent import VIEWS, LiveRows, RecentRows, stored_recent
 from rackpulse.config.agent import AgentSettings
-from rackpulse.stream.access import Brokers
+from rackpulse.stream.kafka.access import Brokers
 from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import repeated_after_damage
 from rackpulse.system.waiting import ticks, wait_for_event
@@ -32,7 +32,7 @@ async def from_this_machine(settings: AgentSettings, stop: asyncio.Event) -> Fee
 
 
 async def from_kafka(brokers: Brokers, node: str, stop: asyncio.Event) -> Feed:
-    from rackpulse.stream.follow import follow_node
+    from rackpulse.stream.kafka.follow import follow_node
 
     rows = LiveRows()
     async with follow_node(brokers, node) as (follower, samples):

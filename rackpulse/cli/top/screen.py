@@ -21,7 +21,7 @@ from rackpulse.cli.top.series import (
     ports,
 )
 from rackpulse.model.catalogue import CPU
-from rackpulse.model.gpu_vendors import is_amd
+from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.liveness import is_stale
 from rackpulse.presentation.formatting import HARMLESS_THROTTLE_REASONS, age, bit_rate, clock_skew
 from rackpulse.system.logs import printable

@@ -8,8 +8,8 @@ from natsort import natsorted
 
 from rackpulse.analysis.recent import RecentRows
 from rackpulse.model.catalogue import GPU, NIC, SOURCE, Family
+from rackpulse.model.gpus.xids import event_name, explained
 from rackpulse.model.rows import Row
-from rackpulse.model.xids import event_name, explained
 from rackpulse.presentation.formatting import ALARMING_SOURCE_STATES, duration, gpu_faults, port_name
 
 _QUIET_MBPS = 1

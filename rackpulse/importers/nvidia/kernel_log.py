@@ -10,8 +10,9 @@ from typing import NamedTuple
 from rackpulse.importers.contents import Contents, EventLog, ImportOptions, node_name
 from rackpulse.importers.text import BadCellError, TextFile, plain_line, quoted
 from rackpulse.importers.times import TIME_FORMAT_FIX, to_utc_us, zone_note
-from rackpulse.model import Event, amdgpu_lines
-from rackpulse.model.xid_lines import MULTILINE_PREFIX, LineJoiner, find_xid, is_duplicate_report
+from rackpulse.model import Event
+from rackpulse.model.gpus import amdgpu_lines
+from rackpulse.model.gpus.xid_lines import MULTILINE_PREFIX, LineJoiner, find_xid, is_duplicate_report
 
 NAME, NOUN = "a kernel log", "GPU fault"
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rackpulse.importers.numbers import Quantity, convert_cells
+from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.model.readings import MILLI, wire_text
-from rackpulse.model.xid_lines import short_pci_address
 
 Parser = Callable[[Sequence[str], str], Sequence[Any]]
 """Converts a column's cells, given the unit in its header."""

@@ -12,8 +12,8 @@ from rackpulse.importers.text import BadCellError, count_notes
 from rackpulse.importers.times import TIME_FORMAT_FIX, median_tick_ms, oldest_first
 from rackpulse.model import GpuInventory
 from rackpulse.model.catalogue import GPU
+from rackpulse.model.gpus.pcie import is_placeholder
 from rackpulse.model.metrics import Gauge
-from rackpulse.model.pcie import is_placeholder
 from rackpulse.model.readings import MICRO, MILLI
 
 # GPUs are read about 25 ms apart, and `nvidia-smi -l` pauses for a second or more.

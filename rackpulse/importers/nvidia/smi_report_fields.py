@@ -19,7 +19,7 @@ from rackpulse.importers.nvidia.smi_fields import (
 )
 from rackpulse.importers.nvidia.smi_text import GpuSection, ReportLine
 from rackpulse.importers.text import BadCellError, TextFile, quoted
-from rackpulse.model.gpu_activity import is_active
+from rackpulse.model.gpus.activity import is_active
 
 METRICS, INSTANCES = "metrics", "MIG instances"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rackpulse.model.xid_lines import short_pci_address
+from rackpulse.model.gpus.xid_lines import short_pci_address
 
 BANNER = "NVSMI LOG"
 GPU_HEADING = re.compile(r"\s*GPU\s+([0-9a-f]{4,8}(?::[0-9a-f]{2}){2}\.\d)\s*", re.IGNORECASE | re.ASCII)

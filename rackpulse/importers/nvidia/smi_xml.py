@@ -7,7 +7,7 @@ from xml.parsers import expat
 
 from rackpulse.importers.nvidia.smi_text import GPU_HEADING, GpuSection, ReportLine, SmiReport
 from rackpulse.importers.text import TextFile, quoted
-from rackpulse.model.xid_lines import short_pci_address
+from rackpulse.model.gpus.xid_lines import short_pci_address
 
 ROOT = "<nvidia_smi_log>"
 

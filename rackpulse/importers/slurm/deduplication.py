@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rackpulse.importers.contents import RunRecord
 from rackpulse.model import JobRecord
-from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.jobs.records import UNFINISHED_STATES
 
 if TYPE_CHECKING:  # Reading a file does not load the store's libraries.
     import duckdb

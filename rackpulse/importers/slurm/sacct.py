@@ -10,8 +10,8 @@ from rackpulse.importers.slurm.sacct_runs import AccountingEntry, JobWithSteps, 
 from rackpulse.importers.slurm.sacct_table import looks_like_sacct, read_rows
 from rackpulse.importers.text import NOT_ROWS, BadCellError, TextFile, count_notes, line_notes, quoted
 from rackpulse.importers.times import both_meanings_us, zone_note
+from rackpulse.model.jobs.slurm_text import Tres
 from rackpulse.model.readings import MICRO
-from rackpulse.model.slurm_text import Tres
 
 NAME = sacct_runs.NAME
 

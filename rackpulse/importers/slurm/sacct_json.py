@@ -8,7 +8,7 @@ from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.slurm import sacct_runs
 from rackpulse.importers.slurm.sacct_runs import STATES, AccountingEntry, JobWithSteps, contents_of
 from rackpulse.importers.text import TextFile
-from rackpulse.model import slurm_text
+from rackpulse.model.jobs import slurm_text
 from rackpulse.model.readings import MICRO
 from rackpulse.system.errors import RackpulseError
 

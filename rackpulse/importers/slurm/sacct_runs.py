@@ -9,10 +9,10 @@ from rackpulse.importers.contents import Contents, RunRecord
 from rackpulse.importers.slurm.deduplication import StoredRuns
 from rackpulse.importers.text import TextFile, count_notes
 from rackpulse.model import JobRecord
-from rackpulse.model.cpu_time import CPU_TIME_SLACK_S, MAX_CPU_SHARE
-from rackpulse.model.job_records import UNFINISHED_STATES
+from rackpulse.model.jobs.cpu_time import CPU_TIME_SLACK_S, MAX_CPU_SHARE
+from rackpulse.model.jobs.records import UNFINISHED_STATES
+from rackpulse.model.jobs.slurm_text import FINAL_STATES, WAITING_STATES, Tres
 from rackpulse.model.readings import MICRO
-from rackpulse.model.slurm_text import FINAL_STATES, WAITING_STATES, Tres
 from rackpulse.system.errors import RackpulseError
 
 NAME = "the output of sacct"

@@ -4,7 +4,7 @@ from rackpulse.analysis.jobs import arrays, search
 from rackpulse.analysis.jobs.findings import judge
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.config.jobs import JobThresholds
-from rackpulse.sinks.tables.job_tables import JOB_COLUMNS
+from rackpulse.sinks.tables.schemas.jobs import JOB_COLUMNS
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import summarise, told
 from tests.support.summaries import job

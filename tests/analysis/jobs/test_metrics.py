@@ -3,7 +3,7 @@
 import pytest
 
 from rackpulse.model import DiskReading, JobPerfReading, LustreReading, MigReading, PerfReading, SourceReading
-from rackpulse.model.job_metrics import JOB_METRICS
+from rackpulse.model.jobs.metrics import JOB_METRICS
 from rackpulse.sinks.storage.store import Store
 from tests.support.jobs import GIB, MIB, clock_us, rows, summarise, usage, with_jobs
 

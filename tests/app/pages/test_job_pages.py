@@ -6,7 +6,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from rackpulse.model.job_metrics import JOB_METRICS
+from rackpulse.model.jobs.metrics import JOB_METRICS
 from tests.support.jobs import summarise, told
 from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts, text_at
 from tests.support.samples import START

@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link
-from rackpulse.model.xid_lines import find_xid
+from rackpulse.model.gpus.xid_lines import find_xid
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.stream.interface import Partition
 from tests.support.samples import at, column, ingest, query, records, sample

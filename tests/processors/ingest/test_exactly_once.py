@@ -15,9 +15,9 @@ from rackpulse.processors.ingest.checkpoints import PartitionState
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rules.node.engine import NodeRules
-from rackpulse.sinks.tables import vacuum
-from rackpulse.sinks.tables.compaction import replace_files
-from rackpulse.sinks.tables.rollup import roll_up
+from rackpulse.sinks.tables.maintenance import vacuum
+from rackpulse.sinks.tables.maintenance.compaction import replace_files
+from rackpulse.sinks.tables.maintenance.rollup import roll_up
 from rackpulse.sinks.tables.table import Table, list_files
 from rackpulse.stream.interface import Partition
 from tests.support.samples import PARTITION, column, ingest, owner, packed, query, records, sample

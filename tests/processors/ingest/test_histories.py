@@ -15,9 +15,9 @@ from rackpulse.model.catalogue import FAMILIES, JOB_USAGE
 from rackpulse.model.metrics import Counter, Gauge, Key
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import replace_files
-from rackpulse.sinks.tables.rollup import roll_up
-from rackpulse.sinks.tables.schemas import TABLES_OF
+from rackpulse.sinks.tables.maintenance.compaction import replace_files
+from rackpulse.sinks.tables.maintenance.rollup import roll_up
+from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.views.create import current_files
 from rackpulse.sinks.views.scans import scan_files

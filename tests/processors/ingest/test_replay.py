@@ -13,8 +13,8 @@ from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.opening import open_processor
 from rackpulse.sinks.tables.table import Table
 from rackpulse.stream.interface import StreamUnavailableError
-from rackpulse.stream.local import LocalStream
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
+from rackpulse.stream.spool.stream import LocalStream
 from tests.support.samples import column, query, sample
 from tests.support.samples import packed as packed_samples
 

@@ -8,7 +8,7 @@ from rackpulse.config.retention import RetentionSettings
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.maintenance.share import Share
 from rackpulse.processors.maintenance.tasks import Maintenance
-from rackpulse.sinks.tables.compaction import choose_files
+from rackpulse.sinks.tables.maintenance.compaction import choose_files
 from rackpulse.sinks.tables.table import DataFile
 from rackpulse.stream.interface import Partition
 from tests.support.jobs import usage, with_jobs

@@ -10,7 +10,7 @@ from rackpulse.analysis.jobs import timeline
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.model import LogLine
 from rackpulse.processors.maintenance.tasks import Maintenance
-from rackpulse.sinks.tables.retention import declaring_retention, ensure_record
+from rackpulse.sinks.tables.maintenance.retention import declaring_retention, ensure_record
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import epoch_us, rows, summarise, told, usage, with_jobs
 from tests.support.samples import at, ingest, query, sample

@@ -10,7 +10,7 @@ from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.jobs.search import VIEWS, JobFilter, find_jobs
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.processors.rollups.job_summaries import JobSummaries
-from rackpulse.sinks.tables.schemas import JOB_SUMMARIES, USAGE_HOURS, USAGE_MINUTES
+from rackpulse.sinks.tables.schemas.catalogue import JOB_SUMMARIES, USAGE_HOURS, USAGE_MINUTES
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import rows, summarise, told

@@ -9,7 +9,7 @@ import pytest
 from rackpulse.analysis import efficiency
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.views import age_groups
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.system.addresses import cache_folder

@@ -4,9 +4,9 @@ import pytest
 
 from rackpulse.processors.rollups import job_summaries
 from rackpulse.processors.rollups.job_summaries import JobSummaries
-from rackpulse.sinks.tables.compaction import replace_files
-from rackpulse.sinks.tables.rollup import roll_up_store
-from rackpulse.sinks.tables.schemas import JOB_SUMMARIES, TABLES
+from rackpulse.sinks.tables.maintenance.compaction import replace_files
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
+from rackpulse.sinks.tables.schemas.catalogue import JOB_SUMMARIES, TABLES
 from rackpulse.sinks.tables.table import list_files
 from rackpulse.system.errors import RackpulseError
 from tests.support.jobs import rows, summarise, told, usage, with_jobs

@@ -10,8 +10,8 @@ from rackpulse.processors.maintenance.tasks import Maintenance
 from rackpulse.processors.rollups import node_devices
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_store
-from rackpulse.sinks.tables.rollup import roll_up_store
-from rackpulse.sinks.tables.schemas import NODE_DEVICES
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
+from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES
 from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.addresses import cache_folder

@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.processors.ingest.pipeline import Pipeline
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.stream.interface import Partition
 from tests.support.jobs import rows, usage, with_jobs
 from tests.support.samples import PARTITION, ingest, owner, records

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from rackpulse.model.amdgpu_lines import AmdgpuLog
-from rackpulse.model.remedies import REBOOT
+from rackpulse.model.gpus.amdgpu_lines import AmdgpuLog
+from rackpulse.model.gpus.remedies import REBOOT
 from rackpulse.model.rules import RULES
 from tests.support.job_steps import IDLE, SPINNING, trained
 from tests.support.node_rules import alerts, story

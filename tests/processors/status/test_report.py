@@ -21,7 +21,7 @@ from rackpulse.processors.status.contents import read_checkpoint_status
 from rackpulse.processors.status.report import examine
 from rackpulse.stream import lag
 from rackpulse.stream.interface import Partition
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.samples import PARTITION, at, ingest, packed, records, sample
 from tools.local_kafka import free_port
 

@@ -5,7 +5,7 @@ from rackpulse.config.settings import Settings
 from rackpulse.processors.copies import join_store
 from rackpulse.processors.status.report import examine
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.retention import declaring_retention
+from rackpulse.sinks.tables.maintenance.retention import declaring_retention
 from tests.support.samples import ingest, sample
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
-from rackpulse.model.xid_lines import dmesg_time_us
+from rackpulse.model.gpus.xid_lines import dmesg_time_us
 from rackpulse.producers.collectors import kernel_log
 from rackpulse.producers.collectors.kernel_log import KernelLogCollector
 from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from rackpulse.model import decode_sample
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.clocks import WrongClock
 from tests.support.programs import RACKPULSE, wait_until
 

@@ -15,7 +15,7 @@ from rackpulse.config.agent import AgentSettings, InferenceServer
 from rackpulse.model import JobRecord, decode_sample, encode
 from rackpulse.producers.jobs.slurm.controller import SqueueCollector
 from rackpulse.producers.runtime.sampler import Sampler
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 from tests.support.programs import RACKPULSE, REPOSITORY, require

@@ -3,8 +3,8 @@ import pytest
 from rackpulse.config.settings import Settings
 from rackpulse.model import Inventory, Sample
 from rackpulse.producers.runtime.spool_gate import SpoolGate
-from rackpulse.stream.local import open_local_stream
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
+from rackpulse.stream.spool.stream import open_local_stream
 
 
 def sample(**fields):

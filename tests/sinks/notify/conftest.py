@@ -10,7 +10,7 @@ from rackpulse.model import ALERTS_TOPIC, encode
 from rackpulse.sinks.notify import service, worker
 from rackpulse.sinks.notify.site import Site
 from rackpulse.stream.feed import SpoolFeed
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.files import Heartbeat
 from tests.support.receivers import Hook
 

@@ -17,7 +17,7 @@ from rackpulse.sinks.storage.leases import Lease
 from rackpulse.sinks.storage.opening import open_storage
 from rackpulse.sinks.storage.s3_access import BucketError, BucketUnavailableError
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import replace_files
+from rackpulse.sinks.tables.maintenance.compaction import replace_files
 from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError
 from tests.support.kafka_locks import Locks

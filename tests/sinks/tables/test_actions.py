@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 from rackpulse.model.actions import Action
 from rackpulse.sinks.tables.actions import ActionLog, copy_to_table
-from rackpulse.sinks.tables.schemas import ACTIONS
+from rackpulse.sinks.tables.schemas.catalogue import ACTIONS
 from tests.support.samples import query
 
 

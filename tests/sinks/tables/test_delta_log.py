@@ -3,7 +3,7 @@ import re
 import pytest
 
 from rackpulse.sinks.tables.table import list_files, read_snapshot
-from rackpulse.stream.spool import Spool
+from rackpulse.stream.spool.queue import Spool
 from tests.support.programs import RACKPULSE, require
 from tests.support.samples import sample
 from tests.support.tables import SPEC, append, numbered, open_table, storage_of, stored

@@ -4,7 +4,7 @@ import pytest
 from deltalake import DeltaTable
 
 from rackpulse.model.timestamps import microseconds
-from rackpulse.sinks.tables.compaction import replace_files
+from rackpulse.sinks.tables.maintenance.compaction import replace_files
 from rackpulse.sinks.tables.table import list_files
 from tests.support.samples import at
 from tests.support.tables import append, numbered, open_table, stored_files

@@ -6,7 +6,7 @@ import pytest
 
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables import table as table_module
-from rackpulse.sinks.tables import vacuum
+from rackpulse.sinks.tables.maintenance import vacuum
 from rackpulse.sinks.tables.table import Table, list_files
 from tests.support.samples import at
 from tests.support.tables import SPEC, append, numbered, open_table, storage_of, stored

@@ -7,11 +7,11 @@ import pytest
 
 import rackpulse
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.compaction import replace_files
-from rackpulse.sinks.tables.retention import drop_files
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.compaction import replace_files
+from rackpulse.sinks.tables.maintenance.retention import drop_files
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.vacuum import Vacuum
 from rackpulse.sinks.tables.table import list_files
-from rackpulse.sinks.tables.vacuum import Vacuum
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError

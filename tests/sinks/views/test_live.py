@@ -6,8 +6,8 @@ import pytest
 
 import rackpulse
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables import vacuum
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance import vacuum
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.views import live
 from tests.support.samples import ingest, sample
 

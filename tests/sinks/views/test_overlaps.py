@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.sinks.engine import connect_in_memory
-from rackpulse.sinks.tables.rollup import roll_up_store
+from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.views.overlaps import shared_times_sql
 from tests.support.samples import at, ingest, query, sample
 from tests.support.tables import listed_file

@@ -6,7 +6,7 @@ This module has what they share: the advice itself, and which of a job's GPUs an
 from typing import NamedTuple
 
 from rackpulse.config.jobs import JobThresholds
-from rackpulse.model import gpu_activity
+from rackpulse.model.gpus import activity
 from rackpulse.model.rows import Row
 
 
@@ -23,7 +23,7 @@ def measured_gpus(job: Row) -> list[Row]:
 
 
 def is_idle(gpu: Row, limits: JobThresholds) -> bool:
-    return gpu_activity.is_idle(gpu["util_pct"], limits.idle_gpu_pct)
+    return activity.is_idle(gpu["util_pct"], limits.idle_gpu_pct)
 
 
 def working_gpus(job: Row, limits: JobThresholds) -> list[Row]:

@@ -8,7 +8,7 @@ import math
 from rackpulse.analysis.jobs.advice import Advice
 from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.config.jobs import JobThresholds
-from rackpulse.model.gpu_activity import is_idle
+from rackpulse.model.gpus.activity import is_idle
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, size, slurm_duration
 

@@ -3,9 +3,9 @@ import shutil
 import pyarrow as pa
 
 from rackpulse.config.alerts import Silence
-from rackpulse.sinks.tables.alerts import to_row
 from rackpulse.sinks.tables.parquet import write_files
-from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.schemas.alerts import to_row
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 from tests.support.samples import query, sample
 from tests.support.stored_alerts import firing
 

@@ -8,7 +8,7 @@ from rackpulse.model import InferenceReading
 from rackpulse.processors.rules.cluster import engine, rounds
 from rackpulse.processors.rules.cluster.alert_writer import Journal
 from rackpulse.processors.rules.cluster.orphans import Orphans
-from rackpulse.sinks.tables.schemas import ALERTS
+from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 from rackpulse.sinks.tables.table import Table, list_files
 from tests.support.jobs import clock_us, epoch_us, usage
 from tests.support.samples import query, sample

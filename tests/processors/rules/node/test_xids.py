@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 from rackpulse.model import Event
 from rackpulse.model.events import FROM_NVML
+from rackpulse.model.gpus.xid_lines import dmesg_time_us, find_xid
 from rackpulse.model.timestamps import microseconds
-from rackpulse.model.xid_lines import dmesg_time_us, find_xid
 from tests.conftest import captured
 from tests.support.node_rules import alerts, episode, second_of, story, tick, told
 from tests.support.samples import at

@@ -1,0 +1,1 @@
+"""What schedulers say about jobs and nodes, and the metrics of a job."""

@@ -1,0 +1,1 @@
+"""Connecting to Kafka, and reading and writing our topics."""

@@ -1,0 +1,1 @@
+"""Work on stored rows: rollups, compaction, retention and vacuum."""

@@ -1,0 +1,50 @@
+"""The `node_devices` table: when each node's host, cards and ports were first and last seen.
+
+It sums up the older files of the hourly tables, so that the `nodes` view need not read all history. The view
+takes only least, greatest and latest values, so it does no harm to read a row both here and in its own file.
+"""
+
+import hashlib
+import time
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from rackpulse.model.catalogue import CPU, GPU, NIC
+from rackpulse.sinks.tables.damage import without_damaged
+from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES, TABLES_OF, TableSpec
+from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile
+
+_SEEN = ["node", "ts__min", "ts__max", "origin__last"]
+SOURCES: Mapping[TableSpec, pa.Schema] = {
+    TABLES_OF[family].hours: pa.schema(map(NODE_DEVICES.schema.field, [*_SEEN, *names]))
+    for family, names in [
+        (CPU, ["cores__max", "mem_total_bytes__max"]),
+        (GPU, ["uuid"]),
+        (NIC, ["device", "port"]),
+    ]
+}
+"""The hourly tables, and the columns that are taken from each."""
+_SETTLED_US = 86_400 * 1_000_000
+
+
+def transaction_id(file: StoredFile) -> str:
+    """Name the Delta transaction whose version is 1 while the table holds what the file says."""
+    return "includes-" + hashlib.sha256(file.key.encode()).hexdigest()[:16]
+
+
+def is_whole(node_devices: Snapshot) -> bool:
+    files = node_devices.files()
+    return bool(files) and without_damaged(files) == files
+
+
+def not_included(files: list[StoredFile], node_devices: Snapshot) -> list[StoredFile]:
+    """Return the hourly files that the table does not stand for. If it is damaged, those are all of them."""
+    if not is_whole(node_devices):
+        return files
+    return [file for file in files if not node_devices.offsets.get(transaction_id(file))]
+
+
+def is_settled(file: StoredFile) -> bool:
+    """A file with recent rows is about to be merged into another, and one with future rows is in doubt."""
+    return file.span_us is not None and file.span_us[1] < time.time_ns() // 1000 - _SETTLED_US
