@@ -1,4 +1,4 @@
-"""The process in which the dashboard runs one reading command for a viewer. The request is on its stdin."""
+"""The server's side of `--server`: a process that runs one command for a viewer, as asked on its stdin."""
 
 import io
 import sys

@@ -3,35 +3,37 @@
 import asyncio
 import os
 import signal
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from rackpulse.config.loading import without_settings
 from rackpulse.config.settings import Settings
 from rackpulse.system.children import end_with_parent
 from rackpulse.system.errors import RackpulseError, without_bucket_keys
+from rackpulse.system.launching import RACKPULSE
 
 _CHILD_STOP_S = 10
+T = TypeVar("T")
 
 
 class ReportedByChildError(Exception):
     """A child process failed, and has already printed the reason."""
 
 
-def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+def run_until_stopped(service: Callable[[asyncio.Event], Awaitable[T]]) -> T:
     """Run the service with an event that Ctrl-C, SIGTERM and a closed terminal set."""
 
-    async def run() -> None:
+    async def run() -> T:
         stop = asyncio.Event()
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # It is ignored under nohup.
             numbers.append(signal.SIGHUP)
         for number in numbers:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await service(stop)
+        return await service(stop)
 
-    asyncio.run(run())
+    return asyncio.run(run())
 
 
 async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> None:
@@ -39,7 +41,8 @@ async def run_child(command: str, settings: Settings, stop: asyncio.Event) -> No
     variables = settings.as_environment(with_login=command == "dashboard", with_kafka=command == "agent")
     inherited = without_settings(os.environ)
     child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "rackpulse", command),
+        *RACKPULSE,
+        command,
         env=(without_bucket_keys(inherited) if command == "agent" else inherited) | variables,
         stdin=asyncio.subprocess.DEVNULL,
         process_group=0,  # Only the parent gets Ctrl-C, and it stops the parts in order.

@@ -3,70 +3,21 @@
 import io
 import signal
 import sys
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import NoReturn
 
 import click
 
-from rackpulse.cli.commands.actions import ack, actions, breaker, drain, repair, silence, undrain
-from rackpulse.cli.commands.alerts import alerts
-from rackpulse.cli.commands.check import check, check_worker
-from rackpulse.cli.commands.imports import import_files
-from rackpulse.cli.commands.mail import mail
-from rackpulse.cli.commands.node import doctor, health, pause, resume, top
-from rackpulse.cli.commands.notify import notify
-from rackpulse.cli.commands.period_report import report
-from rackpulse.cli.commands.reliability import reliability
-from rackpulse.cli.commands.reports import efficiency, job, jobs
-from rackpulse.cli.commands.services import agent, dashboard, demo, process, up
-from rackpulse.cli.commands.sql import sql
-from rackpulse.cli.commands.status import status
+from rackpulse.cli import commands
+from rackpulse.cli.commands import rackpulse
 from rackpulse.cli.lifecycle import ReportedByChildError
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import configure_logging, printable
 from rackpulse.system.permissions import restrict_umask
 
-
-@click.group(
-    commands=[
-        up,
-        demo,
-        agent,
-        process,
-        notify,
-        dashboard,
-        top,
-        doctor,
-        health,
-        status,
-        pause,
-        resume,
-        efficiency,
-        jobs,
-        job,
-        alerts,
-        silence,
-        ack,
-        repair,
-        drain,
-        undrain,
-        breaker,
-        actions,
-        reliability,
-        report,
-        mail,
-        check,
-        check_worker,
-        sql,
-        import_files,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-@click.version_option(package_name="rackpulse", prog_name="rackpulse")
-def rackpulse() -> None:
-    """Telemetry for GPU and HPC clusters.
-
-    Start with `rackpulse up`. Flags override RACKPULSE_* variables, which override the settings file.
-    """
+for _module in iter_modules(commands.__path__):
+    import_module(f"{commands.__name__}.{_module.name}")  # This adds its commands to the group.
 
 
 def main() -> NoReturn:

@@ -1,4 +1,4 @@
-"""Turns settings into flags. The values are validated when the settings are loaded."""
+"""The flags that several commands share. A setting's flag is validated when the settings are loaded."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -13,8 +13,9 @@ from rackpulse.config.settings import Settings
 from rackpulse.config.watching import SettingsWatcher
 from rackpulse.system.paths import refuse_url
 
-DASHBOARD_FLAGS = ("port", "address", "public_url", "login_token_file", "no_login")
+CONFIG_HELP = "A TOML file of settings.  [default: $RACKPULSE_CONFIG]"
 TABLE_LIMIT = 50
+Command = Callable[..., None]
 
 
 class LocalPath(click.Path):
@@ -28,28 +29,34 @@ class LocalPath(click.Path):
         return super().convert(value, param, ctx)
 
 
-def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command these flags and --config, and pass it the merged settings as its first argument."""
+def with_settings(*keys: str, **help_by_key: str) -> Callable[[Command], Command]:
+    """Give a command --config and these settings' flags, and pass it the settings as its first argument.
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    A key that is given as a keyword has that help text in this command, instead of the setting's own.
+    """
+    helps = dict.fromkeys(keys) | help_by_key
+
+    def decorate(command: Command) -> Command:
+        @click.option("--config", metavar="FILE", type=LocalPath(), help=CONFIG_HELP)
         @wraps(command)
         def run(config: Path | None, **options: Any) -> None:
-            flags = {name: options.pop(name) for name in names}
+            flags = {key: options.pop(key) for key in helps}
             if file := settings_file(config):
-                watcher = SettingsWatcher(file, lambda: load_settings(flags, file))
-                click.get_current_context().obj = watcher
+                click.get_current_context().obj = SettingsWatcher(file, lambda: load_settings(flags, file))
             settings = load_settings(flags, file)
             drop_secret_variables()
             command(settings, **options)
 
-        decorated: Callable[..., None] = click.option(
-            "--config", metavar="FILE", type=LocalPath(), help="A TOML file of settings."
-        )(run)
-        for name in reversed(names):
-            decorated = _option(name)(decorated)
-        return decorated
+        for key in reversed(helps):
+            setting_option(key, helps[key])(run)
+        return run
 
     return decorate
+
+
+def has_flag(key: str) -> bool:
+    """Whether the setting was given on the command line, and not only by a variable or the file."""
+    return click.get_current_context().params.get(key) is not None
 
 
 def settings_watcher() -> SettingsWatcher | None:
@@ -57,25 +64,26 @@ def settings_watcher() -> SettingsWatcher | None:
     return click.get_current_context().find_object(SettingsWatcher)
 
 
-def with_period(command: Callable[..., None]) -> Callable[..., None]:
+def with_period(command: Command) -> Command:
     since = click.option(
-        "--since", metavar="WHEN", help="As 24h, 7d, 2026-03-01 or 2026-03-01T14:00, in UTC."
+        "--since", metavar="WHEN", help="The start, such as 24h, 7d or 2026-03-01T14:00, in UTC."
     )
-    return since(click.option("--until", metavar="WHEN", help="Likewise.  [default: now]")(command))
+    until = click.option("--until", metavar="WHEN", help="The end, written like --since.  [default: now]")
+    return since(until(command))
 
 
-def with_limit(command: Callable[..., None]) -> Callable[..., None]:
+def with_limit(command: Command) -> Command:
     text = f"List at most this many.  [default: {TABLE_LIMIT} in a table]"
     return click.option("--limit", metavar="N", type=click.IntRange(1, 10**9), help=text)(command)
 
 
-def _option(key: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def setting_option(key: str, text: str | None = None) -> Callable[[Command], Command]:
     """The flag that a setting declares. It has no default, so that a variable or the file can give one."""
     setting = Settings.declared()[key]
     [flag] = [one for one in setting.type.__metadata__ if isinstance(one, Flag)]
     default = flag.default or setting.default
     shown = f"{default:g}" if isinstance(default, float) else default
-    text = f"{flag.help}  [default: {shown}]" if default else flag.help
+    text = text or (f"{flag.help}  [default: {shown}]" if default else flag.help)
     return click.option(
         flag_of(key), key, metavar=flag.metavar, is_flag=not flag.metavar, default=None, help=text
     )

@@ -1,10 +1,9 @@
 """`--server`: asks a dashboard instead of reading the store. It needs only the slim install."""
 
 import sys
-from collections.abc import Callable
 from functools import wraps
 from http.client import HTTPException
-from typing import Any
+from typing import Any, NoReturn
 from urllib.error import HTTPError, URLError
 from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
 
@@ -12,13 +11,14 @@ import click
 import msgspec
 from click.core import ParameterSource
 
+from rackpulse.cli.options import Command, has_flag, with_settings
 from rackpulse.config.dashboard import ServerSettings
 from rackpulse.config.login import host_of, is_loopback, read_secret
 from rackpulse.config.settings import Settings
-from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.errors import RackpulseError, describe, repeated_after_damage
 
 _TIMEOUT_S = 3700  # Longer than any limit that the dashboard can have.
-_ONLY_HERE = ("server", "config", "format")
+_NOT_FORWARDED = ("server", "config", "format")
 
 
 class _Output(msgspec.Struct):
@@ -45,45 +45,51 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 def asks_server(settings: Settings) -> bool:
-    """The flag --data wins over a server in a variable or the file."""
-    flags = click.get_current_context().params
-    if flags["data"] is not None and flags.get("server") is not None:
+    """Whether to ask a dashboard. The flag --data overrides a server in a variable or the file."""
+    if has_flag("data") and has_flag("server"):
         raise click.UsageError("give --data or --server, not both")
-    return bool(settings.dashboard.server.url) and flags["data"] is None
+    return bool(settings.dashboard.server.url) and not has_flag("data")
 
 
-def or_on_server(command: Callable[..., None]) -> Callable[..., None]:
-    """For a command with the setting `server`: if that is set, print what the command prints there."""
+def reads_store_or_server(command: Command) -> Command:
+    """Like `with_settings`, for a command that only reads. With a server, the dashboard runs it instead."""
 
+    @with_settings("data", "server", "format")
     @wraps(command)
     def run(settings: Settings, **options: Any) -> None:
-        if not asks_server(settings):
-            return command(settings, **options)
-        output = _post(settings.dashboard.server, "commands", _as_given(settings), _Output)
-        sys.stdout.write(output.stdout)
-        sys.stderr.write(output.stderr)
-        raise click.exceptions.Exit(output.status)
+        if asks_server(settings):
+            run_on_server(settings)
+        repeated_after_damage(command)(settings, **options)
 
     return run
 
 
-def print_answer(settings: Settings, query: str) -> None:
+def run_on_server(settings: Settings) -> NoReturn:
+    """Have the dashboard run the current command, print its output, and exit with its status."""
+    output = _post(settings.dashboard.server, "commands", _command_request(settings.format), _Output)
+    sys.stdout.write(output.stdout)
+    sys.stderr.write(output.stderr)
+    raise click.exceptions.Exit(output.status)
+
+
+def query_on_server(settings: Settings, query: str) -> None:
     from rackpulse.cli.printing.rows import print_records
 
     rows = _post(settings.dashboard.server, "sql", {"query": query}, _Rows)
     print_records(rows.columns, rows.items, settings.format)
-    if rows.cut:  # A script must not take a part for the whole.
+    if rows.cut:  # Fail, so that a script does not mistake these rows for the whole result.
         raise RackpulseError(f"these are only the first {len(rows.items):,} rows, at the server's limit")
 
 
-def _as_given(settings: Settings) -> dict[str, object]:
+def _command_request(format: str) -> dict[str, object]:
+    """The current command as it was typed, and the terminal that its output should fit."""
     from rich.console import Console
 
     context, terminal = click.get_current_context(), Console()
-    arguments, options = [], dict[str, str | None]({"--format": settings.format})
+    arguments, options = [], dict[str, str | None]({"--format": format})
     for parameter in context.command.params:
         name = parameter.name or ""
-        if name in _ONLY_HERE or context.get_parameter_source(name) != ParameterSource.COMMANDLINE:
+        if name in _NOT_FORWARDED or context.get_parameter_source(name) != ParameterSource.COMMANDLINE:
             continue
         if isinstance(parameter, click.Option):
             options[parameter.opts[0]] = None if parameter.is_flag else str(context.params[name])
@@ -115,20 +121,21 @@ def _post(server: ServerSettings, route: str, body: dict[str, Any], reply: type[
             return msgspec.json.decode(response.read(), type=reply)
     except HTTPError as error:
         with error:
-            raise RackpulseError(_explain(origin, error, has_token=bool(token))) from None
+            raise RackpulseError(_explain_refusal(origin, error, has_token=bool(token))) from None
     except msgspec.DecodeError:
         raise RackpulseError(f"{origin} does not answer as rackpulse's API does") from None
     except (OSError, HTTPException, ValueError, OverflowError) as error:
-        cause = error.reason if isinstance(error, URLError) and isinstance(error.reason, OSError) else error
-        raise RackpulseError(f"cannot ask {origin}: {_cause(cause)}") from None
+        raise RackpulseError(f"cannot ask {origin}: {_cause(error)}") from None
 
 
 def _cause(error: Exception) -> str:
-    """The number of a TLS error is no errno."""
+    if isinstance(error, URLError) and isinstance(error.reason, OSError):
+        error = error.reason
+    # `describe` alone would take a TLS error's number for an errno.
     return getattr(error, "verify_message", None) or getattr(error, "strerror", None) or describe(error)
 
 
-def _explain(origin: str, error: HTTPError, has_token: bool) -> str:
+def _explain_refusal(origin: str, error: HTTPError, has_token: bool) -> str:
     if 300 <= error.code < 400:
         return (
             f"{origin} redirects to {error.headers['Location']}, which is not followed; give its own address"

@@ -26,22 +26,22 @@ _FIRST_WAIT_S = 9
 class LatestReport(Collector):
     def __init__(self, stale_after_s: float = 120) -> None:
         self._stale_after_s = stale_after_s
-        self._kept: tuple[StatusReport, float] | None = None
+        self._latest: tuple[StatusReport, float] | None = None
         self._has_report = threading.Event()
 
     def keep(self, report: StatusReport) -> None:
-        self._kept = report, time.monotonic()
+        self._latest = report, time.monotonic()
         self._has_report.set()
 
     def collect(self) -> Iterator[Metric]:
         if not self._has_report.wait(_FIRST_WAIT_S):
             self._has_report.set()  # The first report is overdue, so later scrapes should not wait.
-        report, kept_at_s = self._kept or (None, 0)
+        report, received_s = self._latest or (None, 0)
         if report:
             meaning = "When these figures were read."
             yield GaugeMetricFamily("rackpulse_status_timestamp_seconds", meaning, report.at.timestamp())
         # Reading a shared file system can hang. Old figures must not be served as current.
-        if time.monotonic() - kept_at_s > self._stale_after_s:
+        if time.monotonic() - received_s > self._stale_after_s:
             report = None
         is_healthy = report is not None and report.verdict == "ok"
         yield GaugeMetricFamily("rackpulse_healthy", "Whether `rackpulse status` exits with 0.", is_healthy)

@@ -53,19 +53,15 @@ class AgentSettings(Section, frozen=True):
         "LustreError",
         "LNetError",
     )
-    slurm: Annotated[Switch, Flag("Also poll Slurm's controller for all jobs. Set it on one agent only.")] = (
-        False
-    )
+    slurm: Annotated[Switch, Flag("Also poll Slurm for all jobs and nodes. Set it on one agent.")] = False
     slurm_interval: Period = 30.0
-    kubernetes: Annotated[Switch, Flag("Use Kubernetes, as the service account or as KUBECONFIG says.")] = (
-        False
-    )
+    kubernetes: Annotated[Switch, Flag("Use Kubernetes, through KUBECONFIG or the service account.")] = False
     kubelet_socket: Annotated[Path, must_be("a file")] = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
     kubernetes_user_label: Annotated[Pattern | None, must_be("the name of a pod's label")] = None
     metrics: Annotated[
         Annotated[str, Meta(pattern=LISTEN_ADDRESS)] | None,
         must_be('an address to listen on, as in "0.0.0.0:9400"'),
-        Flag("Serve /metrics under dcgm-exporter's names. A port alone is on 127.0.0.1.", "[HOST:]PORT"),
+        Flag("Serve /metrics as dcgm-exporter does. A port alone is on 127.0.0.1.", "[HOST:]PORT"),
     ] = None
 
     @property

@@ -1,8 +1,7 @@
-"""The settings that shape alerts: thresholds, users' own rules, silences and expected hardware."""
+"""The settings that shape alerts: thresholds, custom rules, silences and expected hardware."""
 
 import re
 from datetime import datetime
-from fnmatch import filter as matching
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -12,7 +11,6 @@ from rackpulse.config.section import Amount, Pattern, Percent, Section, TomlTabl
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import RULES
-from rackpulse.system.errors import RackpulseError
 
 Seconds = Annotated[float, Meta(ge=0, le=30 * 86_400)]
 Line = Annotated[str, Meta(max_length=500)]
@@ -64,7 +62,7 @@ class CustomRule(TomlTable, frozen=True):
     summary: Line = ""
     action: Line = ""
     window_s: Annotated[float, Meta(ge=10, le=3600)] | None = None
-    """If set, the condition is about aggregates of each device's rows in that time."""
+    """If set, the condition holds aggregates, which are taken over each device's last `window_s`."""
 
     def __post_init__(self) -> None:
         if self.view not in (views := [*(family.name for family in FAMILIES), "logs"]):
@@ -150,12 +148,7 @@ class AlertSettings(Section, frozen=True):
         tuple[ExpectedHardware, ...], must_be("a list of up to 1000 [[expected]] tables", max_length=1000)
     ] = ()
 
-    def check_rule_names(self) -> None:
-        if taken := self.custom_rules.keys() & RULES.keys():
-            raise RackpulseError(f"the rule {min(taken)!r} has the name of a built-in one")
-        for number, silence in enumerate(self.silences, 1):
-            for pattern in silence.rules:
-                if not matching([*RULES, *self.custom_rules], pattern):
-                    raise RackpulseError(
-                        f"silence {number} names the rule {pattern!r}, and there is none such"
-                    )
+    @property
+    def rule_names(self) -> list[str]:
+        """The names of the built-in rules and the custom ones."""
+        return [*RULES, *self.custom_rules]

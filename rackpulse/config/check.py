@@ -24,15 +24,13 @@ class CheckSettings(Section, frozen=True, rename="check_{}".format):
     launcher: Annotated[
         str,
         must_be("srun, ssh, or a command in which {node} is the node"),
-        Flag(
-            "srun, ssh, or a command that runs its arguments on {node}.", "COMMAND", "srun in a job, else ssh"
-        ),
+        Flag("srun, ssh, or a prefix that runs a command on {node}.", "COMMAND", "srun in a job, else ssh"),
     ] = ""
     worker: Annotated[str, must_be("the command that runs rackpulse on a node")] = ""
     method: Annotated[
         Literal["auto", "rdma", "tcp"],
         must_be("auto, rdma or tcp"),
-        Flag("auto uses RDMA if most nodes have both it and perftest.", "auto|rdma|tcp"),
+        Flag("How to measure. auto is rdma if most nodes have RDMA and perftest.", "auto|rdma|tcp"),
     ] = "auto"
     network: Annotated[
         str,

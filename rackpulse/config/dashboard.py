@@ -16,9 +16,13 @@ from rackpulse.config.section import (
 )
 
 _Word = Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
+_Claim = Annotated[_Word | None, must_be("the name of a claim")]
 _EmailPattern = Annotated[str, Meta(pattern=r"\A[^\s@,]+@[^\s@,]+\Z")]
+_Emails = Annotated[tuple[_EmailPattern, ...], must_be('a list of addresses or patterns, as in ["*@a.org"]')]
+_Groups = Annotated[tuple[Pattern, ...], must_be('a list of names, as in ["hpc-ops"]')]
 _ORIGIN = r"https?://(\[[0-9a-fA-F:]+\]|[a-zA-Z0-9_.-]+)(:[0-9]{1,5})?"
 _Origin = Annotated[str, Meta(pattern=rf"\A{_ORIGIN}/?\Z")]
+_OptionalOrigin = Annotated[_Origin | None, must_be("a URL without a path, as in https://example.org")]
 _Url = Annotated[str, Meta(pattern=rf"\A{_ORIGIN}(/[!-~]*)?\Z")]
 
 
@@ -27,19 +31,15 @@ class OidcSettings(Section, frozen=True, rename="oidc_{}".format):
     client_id: Annotated[_Word | None, must_be("text without spaces")] = None
     client_secret: OptionalText = None
     client_secret_file: OptionalFile = None
-    allowed_emails: Annotated[
-        tuple[_EmailPattern, ...], must_be('a list of addresses or patterns, as in ["*@example.org"]')
-    ] = ()
-    allowed_groups: Annotated[tuple[Pattern, ...], must_be('a list of names, as in ["hpc-ops"]')] = ()
+    allowed_emails: _Emails = ()
+    allowed_groups: _Groups = ()
     groups_claim: Annotated[_Word, must_be("the name of a claim")] = "groups"
     extra_scopes: Annotated[tuple[_Word, ...], must_be('a list of scopes, as in ["groups"]')] = ()
-    user_claim: Annotated[_Word | None, must_be("the name of a claim")] = None
-    operator_emails: Annotated[
-        tuple[_EmailPattern, ...], must_be('a list of addresses or patterns, as in ["kim@example.org"]')
-    ] = ()
-    operator_groups: Annotated[tuple[Pattern, ...], must_be('a list of names, as in ["hpc-ops"]')] = ()
+    user_claim: _Claim = None
+    operator_emails: _Emails = ()
+    operator_groups: _Groups = ()
     lead_group_prefix: Annotated[Pattern | None, must_be('the start of a name, as in "hpc-lead-"')] = None
-    lead_accounts_claim: Annotated[_Word | None, must_be("the name of a claim")] = None
+    lead_accounts_claim: _Claim = None
 
 
 class LoginSettings(Section, frozen=True, rename="login_{}".format):
@@ -57,12 +57,11 @@ class LoginSettings(Section, frozen=True, rename="login_{}".format):
 
 
 class ServerSettings(Section, frozen=True, rename="server_{}".format):
-    """The dashboard that the reading commands ask, where they do not read the store themselves."""
+    """The dashboard that commands such as `jobs` ask, instead of reading the store themselves."""
 
     url: Annotated[
-        _Origin | None,
-        must_be("a URL without a path, as in https://rackpulse.example.org"),
-        Flag("Ask this dashboard, with the token in RACKPULSE_SERVER_TOKEN.", "URL"),
+        _OptionalOrigin,
+        Flag("Read through this dashboard, with the token in RACKPULSE_SERVER_TOKEN.", "URL"),
     ] = field(default=None, name="server")
     token: OptionalText = None
     token_file: OptionalFile = None
@@ -79,8 +78,7 @@ class DashboardSettings(Section, frozen=True):
     ] = 8501
     allowed_hosts: Annotated[str, must_be("host names joined by commas")] = ""
     public_url: Annotated[
-        _Origin | None,
-        must_be("a URL without a path, as in https://rackpulse.example.org"),
+        _OptionalOrigin,
         Flag("The dashboard's address in browsers, for a proxy or OIDC.", "URL"),
     ] = None
     tls_cert_file: OptionalFile = None

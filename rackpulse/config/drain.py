@@ -14,7 +14,7 @@ class NodeCheck(TomlTable, frozen=True):
     command: Pattern
     timeout_s: _Timeout = 900
     on_node: bool = True
-    """Otherwise it runs on our own machine."""
+    """If false, it runs on the machine that returns the node."""
 
     def __post_init__(self) -> None:
         split_command(self.command, "its command", ValueError)

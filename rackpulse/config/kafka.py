@@ -11,7 +11,7 @@ class KafkaSettings(Section, frozen=True, rename="kafka_{}".format):
     brokers: Annotated[
         str | None,
         must_be("HOST:PORT, or several joined by commas"),
-        Flag("Brokers, joined by commas. Without them, samples stay on this machine.", "HOST:PORT"),
+        Flag("Kafka's brokers, joined by commas. Without them, only the local spool is used.", "HOST:PORT"),
     ] = field(default=None, name="kafka")
     tls: Switch = False
     ca_file: OptionalFile = None

@@ -9,7 +9,7 @@ from rackpulse.config.section import Label, Pattern
 
 LabelName = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_]{0,63}\Z")]
 NodeLabels = dict[LabelName, dict[Label, Pattern]]
-"""By a label's name and value, the nodes that have it."""
+"""The nodes that have each label, by the label's name and then its value."""
 RESERVED_NAMES = ("alertname", "alert_id", "severity", "node", "device", "job_id", "origin")
 
 
@@ -26,4 +26,5 @@ def labels_of(labels: Mapping[str, Mapping[str, str]], node: str) -> dict[str, s
 
 
 def shared_labels(each: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """Given each node's labels, return those that all the nodes have."""
     return {name: value for name, value in each[0].items() if all(one.get(name) == value for one in each)}

@@ -54,15 +54,15 @@ def load_settings(
         settings = settings.with_keys(data=dataclasses.replace(settings.data, cache_mb=settings.cache_mb))
     else:  # A `data` from a flag, a variable or the file was checked above.
         refuse_url(settings.data, "XDG_DATA_HOME")
-    settings.check_names()
+    settings.check_consistency()
     return settings
 
 
 def settings_file(config: Path | None, environment: Mapping[str, str] = os.environ) -> Path | None:
-    """The file of the flag, or else that of the variable."""
-    if config is None and environment.get(PREFIX + "CONFIG"):
-        refuse_url(environment[PREFIX + "CONFIG"], PREFIX + "CONFIG")
-        return Path(environment[PREFIX + "CONFIG"])
+    """The file that --config names, or else RACKPULSE_CONFIG."""
+    if config is None and (path := environment.get(PREFIX + "CONFIG")):
+        refuse_url(path, PREFIX + "CONFIG")
+        return Path(path)
     return config
 
 
@@ -123,6 +123,8 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _convert(name: str, value: object, label: str, base: Path) -> Any:
+    """Validate one setting. Errors call it `label`, and a relative path starts at `base`."""
+
     def to_path(_: type, text: object) -> Path:
         if not isinstance(text, str) or not text or "\0" in text:
             raise ValueError(text)
@@ -146,8 +148,8 @@ def _convert(name: str, value: object, label: str, base: Path) -> Any:
         return _brokers(converted) if name == "kafka" else converted
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         expected = [one for one in _TYPES[name].__metadata__ if isinstance(one, msgspec.Meta)][-1].description
-        is_long = _is_table(kind) or name in _ENTRIES
-        fault = f": {describe(error)}" if is_long else f", not {value!r}"
+        is_table = _is_table(kind) or name in _ENTRIES
+        fault = f": {describe(error)}" if is_table else f", not {value!r}"
         is_secret = name in SECRETS or (name == "kafka" and "@" in fault)  # As in user:password@host.
         raise RackpulseError(f"{label} must be {expected}{'' if is_secret else fault}") from None
 

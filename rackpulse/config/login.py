@@ -11,13 +11,13 @@ from rackpulse.config.dashboard import DashboardSettings, OidcSettings
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.text import file_text
 
-_LEAST_CHARACTERS, _MOST_CHARACTERS = 16, 1024
+_MIN_CHARACTERS, _MAX_CHARACTERS = 16, 1024
 _DISCOVERY = "/.well-known/openid-configuration"
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Which claims make an operator or an account's lead, and which has the user's name on the cluster."""
+    """How an OIDC user's claims give their name on the cluster, and make them an operator or a lead."""
 
     user_claim: str
     operator_emails: tuple[str, ...] = ()
@@ -66,27 +66,19 @@ def read_login(settings: DashboardSettings) -> Login | None:
 
     Incomplete or contradictory settings are refused.
     """
-    token = read_secret("login_token", settings.login.token, settings.login.token_file)
+    login = settings.login
+    token = read_secret("login_token", login.token, login.token_file)
     provider = _provider(settings)
-    lifetime_s = settings.login.hours * 3600
-    is_optional, days = settings.login.optional, settings.login.api_token_days
-    if provider and provider.roles and is_optional:
+    if provider and provider.roles and login.optional:
         raise RackpulseError("login_optional contradicts the roles, since anyone could see everything")
-    if not settings.login.is_off:
+    if login.is_off:
         if token or provider:
-            return Login(token, provider, lifetime_s, is_optional=is_optional, api_token_days=days)
-        return Login(
-            secrets.token_hex(24),
-            None,
-            lifetime_s,
-            is_generated=True,
-            is_optional=is_optional,
-            api_token_days=days,
-        )
-    if token or provider:
-        given = "login token" if token else "OIDC settings"
-        raise RackpulseError(f"--no-login contradicts the {given}; remove one of them")
-    return None
+            given = "login token" if token else "OIDC settings"
+            raise RackpulseError(f"--no-login contradicts the {given}; remove one of them")
+        return None
+    if is_generated := not (token or provider):
+        token = secrets.token_hex(24)
+    return Login(token, provider, login.hours * 3600, is_generated, login.optional, login.api_token_days)
 
 
 def public_origin(settings: DashboardSettings) -> str | None:
@@ -145,7 +137,7 @@ def _provider(settings: DashboardSettings) -> Provider | None:
 
 
 def _roles(oidc: OidcSettings) -> Roles | None:
-    """The claim has no default, since at many providers people can choose their own preferred_username."""
+    """`oidc_user_claim` has no default, since many providers let people choose their preferred_username."""
     others = oidc.operator_emails, oidc.operator_groups, oidc.lead_group_prefix, oidc.lead_accounts_claim
     if any(others) and not oidc.user_claim:
         raise RackpulseError("roles also need oidc_user_claim: the claim with a user's name on the cluster")
@@ -166,7 +158,7 @@ def read_secret(name: str, text: str | None, path: Path | None) -> str | None:
             raise RackpulseError(f"both {name} and {name}_file are set; keep one of them")
         name = f"the content of {name}_file {path}"
         try:
-            text = file_text(path, 4 * _MOST_CHARACTERS)
+            text = file_text(path, 4 * _MAX_CHARACTERS)
         except OSError as error:
             raise RackpulseError(f"cannot read {name}: {describe(error)}") from None
     if text is None:
@@ -174,9 +166,9 @@ def read_secret(name: str, text: str | None, path: Path | None) -> str | None:
     secret = text.strip()
     if not re.fullmatch(r"[!-~]*", secret):
         raise RackpulseError(f"{name} must be one line of ASCII without spaces")
-    if not _LEAST_CHARACTERS <= len(secret) <= _MOST_CHARACTERS:
+    if not _MIN_CHARACTERS <= len(secret) <= _MAX_CHARACTERS:
         raise RackpulseError(
-            f"{name} must have {_LEAST_CHARACTERS} to {_MOST_CHARACTERS} characters; "
+            f"{name} must have {_MIN_CHARACTERS} to {_MAX_CHARACTERS} characters; "
             "`openssl rand -hex 32` makes a good secret"
         )
     return secret

@@ -34,7 +34,7 @@ class MailSettings(TomlTable, frozen=True):
     smtp_password_file: Path | None = None
     sender: str | None = None
     program: Pattern = "mail"
-    """It takes a job's mail, as it would from Slurm, if there is no server or the server fails."""
+    """The mail program, which sends a job's mail if there is no server or the server fails."""
     wait_s: Annotated[float, Meta(ge=0, le=3600)] = 360
     """How long a job's mail waits for the store to have the job's end."""
     most_waiting: Annotated[int, Meta(ge=0, le=10_000)] = 50

@@ -1,7 +1,8 @@
 """All the settings together. Commands hold the whole, and give each module its own section."""
 
+import fnmatch
 import os
-from fnmatch import filter as matching
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -23,6 +24,8 @@ from rackpulse.model.rules import RULES, can_drain
 from rackpulse.system.addresses import DEFAULT_CACHE_MB, StoreAddress
 from rackpulse.system.errors import RackpulseError
 
+_Megabytes = Annotated[int, must_be("a whole number of megabytes, at least 1", ge=1)]
+
 
 def default_store() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "rackpulse").expanduser()
@@ -34,19 +37,19 @@ class Settings(Section, frozen=True):
         must_be("a folder or s3://BUCKET/PREFIX"),
         Flag("The store: a folder, or s3://BUCKET/PREFIX.", "DIR|URL", "~/.local/share/rackpulse"),
     ] = field(default_factory=default_store)
-    cache_mb: Annotated[int, must_be("a whole number of megabytes, at least 1", ge=1)] = DEFAULT_CACHE_MB
+    cache_mb: _Megabytes = DEFAULT_CACHE_MB
     spool: Annotated[
-        Path | None, must_be("a folder"), Flag("The spool's folder, on this node's own disk.", "DIR")
+        Path | None, must_be("a folder"), Flag("The queue of samples, on this node's own disk.", "DIR")
     ] = None
-    spool_limit_mb: Annotated[int, must_be("a whole number of megabytes, at least 1", ge=1)] = 512
+    spool_limit_mb: _Megabytes = 512
     duration: Annotated[
         Annotated[float, Meta(ge=0, le=1e9)] | None,
         must_be("a number of seconds, 0 or more"),
         Flag("Run this long, then finish pending work and exit.", "SECONDS"),
     ] = None
-    heartbeat: Annotated[
-        OptionalFile, Flag("A file to touch while work goes on, for health checks.", "FILE")
-    ] = None
+    heartbeat: Annotated[OptionalFile, Flag("Touch this file on progress, for a health check.", "FILE")] = (
+        None
+    )
     format: Annotated[
         Literal["table", "csv", "json"],
         must_be("table, csv or json"),
@@ -77,28 +80,32 @@ class Settings(Section, frozen=True):
     sql: SqlSettings = SqlSettings()
     check: CheckSettings = CheckSettings()
 
-    def check_names(self) -> None:
-        """Refuse a rule or a label that one setting names and no other has, since it would never match."""
-        self.alerts.check_rule_names()
-        rules = [*RULES, *self.alerts.custom_rules]
-        of_nodes = [*filter(can_drain, rules)]
-        for pattern in self.drain.rules:
-            if not matching(of_nodes, pattern):
-                raise RackpulseError(f"drain names the rule {pattern!r}, and none such finds a node's faults")
+    def check_consistency(self) -> None:
+        """Refuse settings that clash, or that refer to a rule, label or mail server that does not exist."""
+        rules = self.alerts.rule_names
+        if taken := self.alerts.custom_rules.keys() & RULES.keys():
+            raise RackpulseError(f"the rule {min(taken)!r} has the name of a built-in one")
+        for number, silence in enumerate(self.alerts.silences, 1):
+            if unknown := _first_unmatched(silence.rules, rules):
+                raise RackpulseError(f"silence {number} names the rule {unknown!r}, which does not exist")
+        if unknown := _first_unmatched(self.drain.rules, [*filter(can_drain, rules)]):
+            raise RackpulseError(f"drain names the rule {unknown!r}, but no such rule finds faults of nodes")
         if taken := self.node_labels.keys() & set(RESERVED_NAMES):
             raise RackpulseError(f"node_labels cannot have {min(taken)!r}, since every alert has that label")
         if self.owner_notices.rules and not self.mail.smtp_host:
             raise RackpulseError("owner_notices needs a mail server: set smtp_host under [mail]")
         for name, receiver in self.receivers.items():
+            owner = f"receiver {name!r}"
             if receiver.kind == "mail" and not self.mail.smtp_host:
-                raise RackpulseError(f"receiver {name!r} needs a mail server: set smtp_host under [mail]")
-            for pattern in receiver.rules:
-                if not matching(rules, pattern):
-                    raise RackpulseError(
-                        f"receiver {name!r} names the rule {pattern!r}, and there is none such"
-                    )
+                raise RackpulseError(f"{owner} needs a mail server: set smtp_host under [mail]")
+            if unknown := _first_unmatched(receiver.rules, rules):
+                raise RackpulseError(f"{owner} names the rule {unknown!r}, which does not exist")
             for label, patterns in receiver.labels.items():
-                if unknown := [one for one in patterns if not matching(self.node_labels.get(label, ()), one)]:
+                if unknown := _first_unmatched(patterns, self.node_labels.get(label, ())):
                     raise RackpulseError(
-                        f"receiver {name!r} asks for {label} = {unknown[0]!r}, which is not in node_labels"
+                        f"{owner} asks for {label} = {unknown!r}, which is not in node_labels"
                     )
+
+
+def _first_unmatched(patterns: Iterable[str], names: Collection[str]) -> str | None:
+    return next((pattern for pattern in patterns if not fnmatch.filter(names, pattern)), None)

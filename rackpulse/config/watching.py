@@ -15,7 +15,7 @@ class SettingsWatcher:
         self._reported = self._seen = self._version()
 
     def has_changed(self) -> bool:
-        """True once for each change, when two calls have seen it. A half-written file may be valid too."""
+        """True once for each change, at the second call that sees it, which skips a half-written file."""
         before, self._seen = self._seen, self._version()
         if self._seen != before or self._seen == self._reported:
             return False

@@ -31,7 +31,7 @@ KINDS = {
     "breaker_trip": "Tripped the breaker",
     "breaker_reset": "Reset the breaker",
 }
-"""Each kind of action, and its title. Readers pass over a kind that a later release has added."""
+"""Each kind of action, and its title. Readers ignore a kind that a later release has added."""
 AUTOMATIC = "rackpulse"
 """The author of the actions that no person asked for."""
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -67,7 +67,7 @@ class Silence(NamedTuple):
 
 
 class Actions:
-    """A store's actions in their order, and what follows from them."""
+    """A store's actions in order, and the silences, acknowledgements and repairs that they add up to."""
 
     def __init__(self, actions: Iterable[Action] = ()) -> None:
         self.all = tuple(actions)
@@ -82,7 +82,7 @@ class Actions:
         ]
 
     def silences(self, now: datetime) -> list[Silence]:
-        """Return those that are in force."""
+        """The silences that are in force."""
         return [one for one in self._silences if one.until and now < one.until]
 
     @cached_property
@@ -96,12 +96,12 @@ class Actions:
 
     @cached_property
     def acks(self) -> dict[str, Action]:
-        """Each alert's latest, by the alert's id."""
+        """Each alert's latest acknowledgement, by the alert's id."""
         return {alert_id: one for one in self.of_kind("ack") for alert_id in one.alert_ids}
 
     @cached_property
     def repairs(self) -> dict[str, Action]:
-        """Each node's latest."""
+        """Each node's latest repair."""
         return {one.node: one for one in self.of_kind("repair") if one.node}
 
     @cached_property

@@ -61,7 +61,7 @@ class Family:
 
     @cached_property
     def number_positions(self) -> dict[int, str]:
-        """The other fields, by their position in the reading."""
+        """The fields that are not labels, by their position in the reading."""
         return {position: name for position, name in enumerate(self.fields) if name not in self.labels}
 
     @staticmethod

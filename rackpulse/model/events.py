@@ -36,6 +36,7 @@ class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     pid: _NonNegativeInt = None
     process: Str = None
     witness: Str = None
+    """Where the agent saw it: `FROM_KERNEL_LOG` or `FROM_NVML`."""
     position: _NonNegativeInt = None
     """The record's number in the kernel log of this boot."""
 

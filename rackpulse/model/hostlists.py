@@ -61,6 +61,7 @@ def _count(ranges: str) -> int:
 
 
 def holds(hostlist: str, name: str) -> bool:
+    """Whether the hostlist includes the name. Ranges that are malformed include none."""
     if name in hostlist.split(","):
         return True
     try:

@@ -64,7 +64,7 @@ RULES = {
 }
 USERS_MISTAKES = ("xid_application", "oom_kill", "job_idle_gpus")
 NO_FAULTS_OF_NODES = (*USERS_MISTAKES, "job_hang", "pipeline_outage", "clock_skew")
-"""These count against no node. The program is as often the cause of a hang as the node is."""
+"""These rules do not count against a node. A hang is as often the program's fault as the node's."""
 _RULES_OF_CAUSES = {
     "GPU memory": "gpu_ecc gpu_remap",
     "GPU": "xid gpu_needs_reset gpu_lost",
@@ -77,7 +77,7 @@ _RULES_OF_CAUSES = {
     "Slow node": "job_straggler check_slow_node check_noisy_node",
 }
 CAUSES = {rule: cause for cause, rules in _RULES_OF_CAUSES.items() for rule in rules.split()}
-"""The cause that an incident has, by its first rule. Any other rule is a cause of its own."""
+"""An incident's cause, by the rule of its first alert. A rule that is not listed is its own cause."""
 XID_CAUSES = {"memory": "GPU memory", "link": "GPU links"}
 XID_CAUSES |= dict.fromkeys(["cabling", "cooling"], "Power or cooling")
 XID_CAUSES |= dict.fromkeys(["driver", "firmware"], "GPU driver or firmware")

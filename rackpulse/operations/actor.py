@@ -1,9 +1,9 @@
 """What one person can do about alerts and nodes without the scheduler. Commands and pages both use this."""
 
+import fnmatch
 import os
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
-from fnmatch import filter as matching
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +21,15 @@ from rackpulse.system.logs import printable
 from rackpulse.system.permissions import keep_readable_inside
 
 MOST_CHARACTERS = 500
-LONGEST_SILENCE = timedelta(days=366)
-_MOST_NODES_CHARACTERS = 32 * 1024
+_MAX_SILENCE = timedelta(days=366)
+_MAX_SELECTION_CHARACTERS = 32 * 1024
 
 
 class Actor:
-    """Each method stores one action, and returns it. A `RackpulseError` says why one is refused."""
+    """Reads a store's actions, and adds new ones in one author's name. A refusal is a `RackpulseError`."""
 
     def __init__(self, store: Store, author: str | None = None, origin: Origin = "measured") -> None:
-        """Without an author, it is the automatic drain that acts."""
+        """Without an author, the actions are those of automatic draining."""
         self._store, self.author, self.origin = store, author or AUTOMATIC, origin
         self._is_automatic = author is None
 
@@ -58,7 +58,7 @@ class Actor:
             return action_log(self._store.storage).add(action)
 
     def require_store(self) -> None:
-        """Call this first, so that nothing is changed that cannot be recorded."""
+        """Check that an action can be stored. Call it before changing a node, so that no change is lost."""
         with self._store.errors():
             if self._store.identity() is None:
                 raise RackpulseError(f"there is no store in {self._store}; name it with --data")
@@ -79,24 +79,21 @@ class Actor:
     ) -> Action:
         nodes, rules = nodes.strip(), [rule.strip() for rule in rules]
         if not nodes and not rules:
+            raise RackpulseError("a silence needs nodes or a rule; to silence everything, give the nodes '*'")
+        if len(nodes) > _MAX_SELECTION_CHARACTERS:
             raise RackpulseError(
-                "a silence needs nodes or a rule; give the nodes as '*' to silence everything"
+                f"a silence's nodes may have {_MAX_SELECTION_CHARACTERS:,} characters at most"
             )
-        if len(nodes) > _MOST_NODES_CHARACTERS:
-            raise RackpulseError(f"a silence's nodes may have {_MOST_NODES_CHARACTERS:,} characters at most")
         if nodes and not any(read_selection(nodes, "the silence")):
             raise RackpulseError(f"{nodes!r} names no node")
+        known_rules = [*RULES, *custom_rules]
         for pattern in rules:
-            if not matching([*RULES, *custom_rules], pattern):
-                raise RackpulseError(
-                    f"there is no rule {pattern!r}; the rules are {', '.join([*RULES, *custom_rules])}"
-                )
-        if not timedelta(seconds=1) <= lasting <= LONGEST_SILENCE:
-            raise RackpulseError(f"a silence must last between 1 s and {LONGEST_SILENCE.days} days")
-        until = datetime.now(UTC) + lasting
-        return self.record(
-            "silence", required(reason), nodes=nodes or "*", rules=tuple(rules or "*"), until=until
-        )
+            if not fnmatch.filter(known_rules, pattern):
+                raise RackpulseError(f"there is no rule {pattern!r}; the rules are {', '.join(known_rules)}")
+        if not timedelta(seconds=1) <= lasting <= _MAX_SILENCE:
+            raise RackpulseError(f"a silence must last between 1 s and {_MAX_SILENCE.days} days")
+        until, reason = datetime.now(UTC) + lasting, required(reason)
+        return self.record("silence", reason, nodes=nodes or "*", rules=tuple(rules or "*"), until=until)
 
     def unsilence(self, number: int, reason: str = "") -> Action:
         for silence in self.read().silences(datetime.now(UTC)):
@@ -104,9 +101,7 @@ class Actor:
                 return self.record(
                     "unsilence", optional(reason), nodes=silence.nodes, rules=silence.rules, refers_to=number
                 )
-        raise RackpulseError(
-            f"no silence {number} is in force; `rackpulse silence list` shows those that are"
-        )
+        raise RackpulseError(f"no silence {number} is in force; see `rackpulse silence list`")
 
     def acknowledge(self, alert: Alert, reason: str = "") -> Action:
         if alert.state != "firing":
@@ -117,7 +112,7 @@ class Actor:
         return self.record("repair", required(note, "note"), node=node)
 
     def request_drain(self, node: str, reason: str) -> Action:
-        """Ask the service that has the scheduler's rights. It answers with an action that refers to this."""
+        """Ask `DrainService` to drain the node. It answers with an action that refers to this one."""
         return self.record("drain_request", required(reason), node=node)
 
     def request_undrain(self, node: str, reason: str = "") -> Action:
@@ -136,6 +131,7 @@ def required(text: str, name: str = "reason") -> str:
 
 
 def optional(text: str, name: str = "reason") -> str:
+    """A reason or a note as it is stored, on one line."""
     if len(text) > MOST_CHARACTERS:
         raise RackpulseError(f"the {name} has {len(text):,} characters, and the limit is {MOST_CHARACTERS}")
     return " ".join(text.split())

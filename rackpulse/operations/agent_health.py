@@ -13,7 +13,7 @@ from rackpulse.sinks.views.create import opened_views
 from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import repeated_after_damage
 
-TIMEOUT_S, _POLL_S = 90, 1
+_TIMEOUT_S, _POLL_S = 90, 1
 
 
 def ask_agent(
@@ -24,12 +24,12 @@ def ask_agent(
     stop: threading.Event,
 ) -> str:
     """Return the line of `rackpulse health`. `send` puts a request on a node."""
-    request_id, deadline_s = secrets.token_hex(8), time.monotonic() + TIMEOUT_S
+    request_id, deadline_s = secrets.token_hex(8), time.monotonic() + _TIMEOUT_S
     send(node, f"{request_id} {repaired or ''}".strip())
     while time.monotonic() < deadline_s and not stop.wait(_POLL_S):
         if answer := _answer(data, node, request_id):
             return answer
-    return f"cannot tell: its agent's answer did not reach the store in {TIMEOUT_S} s"
+    return f"cannot tell: its agent's answer did not reach the store in {_TIMEOUT_S} s"
 
 
 @repeated_after_damage

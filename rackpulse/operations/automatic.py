@@ -1,6 +1,6 @@
 """Drains the nodes of critical alerts, within limits. Each alert is acted on once, or not at all.
 
-All that it remembers is in the store's actions, so a restart changes nothing.
+Its past decisions are read from the store's actions, so a restart changes nothing.
 """
 
 import math
@@ -32,13 +32,14 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.system.logs import log
 
 WATCH_HELD_EVERY_S = 10
+"""How often to check whether somebody has ended or taken over one of our drains."""
 RETRY_AFTER = timedelta(minutes=1)
-"""After the scheduler has failed to drain a node."""
-_OF_THE_PIPELINE = ("pipeline_outage", "pipeline_backlog")
+"""How long to wait after the scheduler has failed to drain a node."""
+_PIPELINE_RULES = ("pipeline_outage", "pipeline_backlog")
 _DECISIONS = ("drain", "would_drain", "not_drained", "breaker_trip")
 _OVERRULING = ("undrain", "drain_taken", "drain_ended", "repair")
 """After one of these, a person has decided about all of the node's earlier alerts."""
-_MOST_HOSTLIST_CHARACTERS = 300
+_MAX_HOSTLIST_CHARACTERS = 300
 _ByNode = Mapping[str, list[Alert]]
 
 
@@ -63,30 +64,29 @@ class AutomaticDrain:
             else:
                 wanted[node] = alerts
         for scheduler in sorted({states[node].scheduler for node in wanted}):
-            its = {node: state for node, state in states.items() if state.scheduler == scheduler}
-            of_it = {node: alerts for node, alerts in wanted.items() if node in its}
+            its_states = {node: state for node, state in states.items() if state.scheduler == scheduler}
+            to_drain = {node: alerts for node, alerts in wanted.items() if node in its_states}
             if self._actor.read().breaker_trip:
-                self._decline(of_it, "the breaker has tripped")
-            elif burst := self._burst(faults, actions, its):
-                self._trip(of_it, burst)
+                self._decline(to_drain, "the breaker has tripped")
+            elif burst := self._burst(faults, actions, its_states):
+                self._trip(to_drain, burst)
             else:
-                self._drain_within_limits(of_it, actions, its, {alert.id for alert in firing})
+                self._drain_within_limits(to_drain, actions, its_states, {alert.id for alert in firing})
 
     def _note_ended_drains(self, actions: Actions, states: States) -> None:
         for node, drain in our_drains(actions).items():
             if drain.origin == self._drains.origin and (state := states.get(node)) and not is_ours(state):
                 kind = "drain_ended" if state.state in IN_SERVICE else "drain_taken"
-                whose = f", by {state.reason_by}: {state.reason}" if state.reason else ""
                 if kind != drain.kind:
-                    self._actor.record(
-                        kind, f"it is now {state.state}{whose}", node=node, refers_to=drain.number
-                    )
+                    whose = f", by {state.reason_by}: {state.reason}" if state.reason else ""
+                    reason = f"it is now {state.state}{whose}"
+                    self._actor.record(kind, reason, node=node, refers_to=drain.number)
 
     def _faults_by_node(self, firing: Collection[Alert], actions: Actions) -> _ByNode:
         """Return the recent alerts that call for a drain, and that no person has answered."""
         now, by_node = datetime.now(UTC), defaultdict(list)
         silences, recent = actions.silences(now), timedelta(seconds=self.settings.recent_s)
-        is_pipeline_in_doubt = any(alert.rule in _OF_THE_PIPELINE for alert in firing)
+        is_pipeline_in_doubt = any(alert.rule in _PIPELINE_RULES for alert in firing)
         overruled_at = {one.node: one.ts for one in actions.of_kind(*_OVERRULING)}
         for alert in firing:
             if (
@@ -95,7 +95,7 @@ class AutomaticDrain:
                 and is_unanswered_fault(alert, actions, silences)
                 and any(fnmatchcase(alert.rule, pattern) for pattern in self.settings.rules)
                 and not (alert.rule == "node_silent" and is_pipeline_in_doubt)
-                and abs(now - (since := critical_since(alert))) <= recent
+                and abs(now - (since := _critical_since(alert))) <= recent
                 and since >= overruled_at.get(alert.node, since)
             ):
                 by_node[alert.node].append(alert)
@@ -126,16 +126,12 @@ class AutomaticDrain:
         held = sum(map(is_ours, states.values()))
         attempted = actions.of_kind("drain", "would_drain" if settings.dry_run else "drain")
         # In a dry run, a node counts as held for as long as its alert fires.
-        held += len(
-            {one.node for one in attempted if one.kind == "would_drain" and firing_ids & {*one.alert_ids}}
-        )
+        dry_drains = [one for one in attempted if one.kind == "would_drain"]
+        held += len({one.node for one in dry_drains if firing_ids & {*one.alert_ids}})
         oldest = now - timedelta(days=settings.attempts_days)
         earlier = [one.node for one in attempted if one.is_automatic and one.ts >= oldest]
-        paused = {
-            one.node
-            for one in actions.of_kind("not_drained")
-            if not one.alert_ids and now - one.ts < RETRY_AFTER
-        }
+        failed = [one for one in actions.of_kind("not_drained") if not one.alert_ids]
+        paused = {one.node for one in failed if now - one.ts < RETRY_AFTER}
         for node, alerts in wanted.items():
             if node in paused:
                 continue
@@ -145,16 +141,14 @@ class AutomaticDrain:
                 why = f"it was drained {counted(attempts, 'time')} in {settings.attempts_days:g} days already"
                 self._decline({node: alerts}, why)
             elif held >= most:
-                self._decline(
-                    {node: alerts},
-                    f"rackpulse holds {held:,} of {len(states):,} nodes, and most_held_pct allows {most:,}",
-                )
+                why = f"rackpulse holds {held:,} of {len(states):,} nodes, and most_held_pct allows {most:,}"
+                self._decline({node: alerts}, why)
             elif settings.dry_run:
                 held += 1
                 log.info("Dry run: would have drained %s, for %s", node, reason)
                 self._actor.record("would_drain", reason, node=node, alert_ids=_ids({node: alerts}))
             else:
-                with suppress(RefusedError):  # It is recorded.
+                with suppress(RefusedError):  # The refusal is recorded as an action.
                     self._drains.drain(self._actor, node, reason, alert_ids=_ids({node: alerts}))
                     held += 1
                     log.info("Drained %s, for %s", node, reason)
@@ -165,8 +159,8 @@ class AutomaticDrain:
         self._actor.record("not_drained", why, alert_ids=_ids(alerts), **place)
 
 
-def critical_since(alert: Alert) -> datetime:
-    """When the fault was first known to be as grave as it is, by its node's clock."""
+def _critical_since(alert: Alert) -> datetime:
+    """When the fault was first known to be critical, by its node's clock."""
     with suppress(KeyError, TypeError, ValueError):
         if "last_row_at" in alert.evidence:  # A window's rows may be from a backlog.
             return min(alert.started_at, datetime.fromisoformat(alert.evidence["last_row_at"]))
@@ -179,9 +173,9 @@ def critical_since(alert: Alert) -> datetime:
 
 def _undecided(alerts: _ByNode, actions: Actions) -> _ByNode:
     """Return the alerts for which no drain has been made or refused yet."""
-    decided = (
-        {alert_id for one in actions.of_kind(*_DECISIONS) for alert_id in one.alert_ids} if alerts else set()
-    )
+    if not alerts:
+        return {}
+    decided = {alert_id for one in actions.of_kind(*_DECISIONS) for alert_id in one.alert_ids}
     new = {node: [one for one in its if one.id not in decided] for node, its in alerts.items()}
     return {node: its for node, its in new.items() if its}
 
@@ -192,4 +186,4 @@ def _ids(alerts: _ByNode) -> tuple[str, ...]:
 
 def _names(nodes: Collection[str]) -> str:
     names = fold(nodes)
-    return names if len(names) <= _MOST_HOSTLIST_CHARACTERS else f"{names[:_MOST_HOSTLIST_CHARACTERS]}..."
+    return names if len(names) <= _MAX_HOSTLIST_CHARACTERS else f"{names[:_MAX_HOSTLIST_CHARACTERS]}..."

@@ -20,8 +20,8 @@ from rackpulse.system.launching import RACKPULSE, SSH, command_on, for_node, spl
 from rackpulse.system.logs import log
 from rackpulse.system.text import to_text
 
-HEALTH_TIMEOUT_S = 60
-_TAIL_BYTES, _MOST_CHARACTERS = 4096, 400
+_HEALTH_TIMEOUT_S = 60
+_TAIL_BYTES, _MAX_OUTCOME_CHARACTERS = 4096, 400
 
 
 class CheckResult(NamedTuple):
@@ -40,9 +40,9 @@ class NodeChecks(Protocol):
 
 
 class CommandChecks:
-    """Implements `NodeChecks`. The commands come from the settings alone, and only a host name is put in."""
+    """Implements `NodeChecks`. Commands come from the settings, and only a host name is put into them."""
 
-    def __init__(self, settings: CurrentSettings, schedulers: Schedulers | None = None) -> None:
+    def __init__(self, settings: CurrentSettings, schedulers: Schedulers) -> None:
         self._settings, self._schedulers = settings, schedulers
         self.stop = threading.Event()
         """Set it to end the checks that are running, as failed."""
@@ -57,9 +57,8 @@ class CommandChecks:
         checks = self._settings.get().drain.checks
         for name, check in checks.items():
             words = split_command(check.command, name)
-            yield self._run(
-                name, self._on_node(node, words) if check.on_node else for_node(words, node), check.timeout_s
-            )
+            command = self._on_node(node, words) if check.on_node else for_node(words, node)
+            yield self._run(name, command, check.timeout_s)
         if checks:  # Their load may have brought out a fault.
             yield self._health(node, repaired_s)
 
@@ -68,18 +67,15 @@ class CommandChecks:
         # The time is given as an age, since the node's clock may be wrong.
         age_s = math.inf if repaired_s is None else max(time.monotonic() - repaired_s, 0)
         repaired = f"{age_s:.1f}s" if age_s < settings.alerts.thresholds.xid_quiet_s else None
-        if (
-            not settings.drain.health
-            and self._schedulers
-            and (send := self._schedulers.health_requester(node))
-        ):
-            said = ask_agent(settings.data, send, node, repaired, self.stop)
-            return CheckResult("health", said.startswith("fit:"), said[:_MOST_CHARACTERS])
-        command = [*RACKPULSE, "health", *(["--config", str(file.absolute())] if file else [])]
         if settings.drain.health:
             command = split_command(settings.drain.health, "health")
+        elif send := self._schedulers.health_requester(node):
+            answer = ask_agent(settings.data, send, node, repaired, self.stop)
+            return CheckResult("health", answer.startswith("fit:"), answer[:_MAX_OUTCOME_CHARACTERS])
+        else:
+            command = [*RACKPULSE, "health", *(["--config", str(file.absolute())] if file else [])]
         command += ["--repaired", repaired] if repaired else []
-        return self._run("health", self._on_node(node, command), HEALTH_TIMEOUT_S)
+        return self._run("health", self._on_node(node, command), _HEALTH_TIMEOUT_S)
 
     def _on_node(self, node: str, command: Sequence[str]) -> list[str]:
         settings = self._settings.get()
@@ -104,16 +100,12 @@ class CommandChecks:
                 return CheckResult(name, False, f"cannot run {command[0]}: {describe(error)}")
             status = self._wait(process, time.monotonic() + timeout_s)
             output.seek(max(output.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            last_line = to_text(output.read()).strip().rpartition("\n")[2][:_MOST_CHARACTERS]
+            last_line = to_text(output.read()).strip().rpartition("\n")[2][:_MAX_OUTCOME_CHARACTERS]
         if status is None:
-            return CheckResult(
-                name, False, "it was stopped" if self.stop.is_set() else f"no result in {timeout_s:g} s"
-            )
-        return CheckResult(
-            name,
-            status == 0,
-            f"{last_line} (exit status {status})".strip() if status or not last_line else last_line,
-        )
+            outcome = "it was stopped" if self.stop.is_set() else f"no result in {timeout_s:g} s"
+        else:
+            outcome = f"{last_line} (exit status {status})".strip() if status or not last_line else last_line
+        return CheckResult(name, status == 0, outcome)
 
     def _wait(self, process: subprocess.Popen[bytes], deadline_s: float) -> int | None:
         """Return the exit status. If there is none in time, end the process and all that it has started."""

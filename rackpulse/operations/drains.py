@@ -5,7 +5,7 @@ A scheduler has no compare-and-set, so each change comes straight after a fresh 
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from functools import partial
 
 from rackpulse.analysis.alerts.formatting import short_id
 from rackpulse.model import Alert, NodeStateRecord
@@ -27,7 +27,7 @@ class RefusedError(RackpulseError):
     """The node was left as it was. The text says why."""
 
 
-class SchedulerError(RefusedError):
+class _SchedulerError(RefusedError):
     """The scheduler did not answer, so another try may succeed."""
 
 
@@ -51,7 +51,7 @@ def is_unanswered_fault(alert: Alert, actions: Actions, silences: Sequence[Silen
 
 
 def why_not_drain(node: str, states: States) -> str | None:
-    """Say why no drain of ours may be put on the node. One that is ours already may be replaced."""
+    """Why we may not drain the node, or None if we may. A node that we have drained may be drained again."""
     if not is_host_name(node) or (state := states.get(node)) is None:
         return "the scheduler has no node of that name"
     if is_ours(state):
@@ -62,13 +62,12 @@ def why_not_drain(node: str, states: States) -> str | None:
 
 
 def _held_by_another(state: NodeStateRecord) -> str:
-    return (
-        f"it is {state.state}, by {state.reason_by or 'somebody else'}: {state.reason or 'no reason given'}"
-    )
+    author, reason = state.reason_by or "somebody else", state.reason or "no reason given"
+    return f"it is {state.state}, by {author}: {reason}"
 
 
 class Drains:
-    """Both methods record what they have done. If they do nothing, they record that too, and raise."""
+    """Changes nodes in the scheduler. Each change is recorded. A refusal is recorded, and then raised."""
 
     def __init__(self, scheduler: NodeControl, checks: NodeChecks) -> None:
         self.origin, self._scheduler, self._checks = scheduler.origin, scheduler, checks
@@ -77,43 +76,58 @@ class Drains:
         try:
             return self._scheduler.read_states()
         except OSError as error:
-            raise SchedulerError(f"the nodes' states cannot be read: {describe(error)}") from None
+            raise _SchedulerError(f"the nodes' states cannot be read: {describe(error)}") from None
 
-    def drain(self, actor: Actor, node: str, reason: str, **fields: Any) -> Action:
+    def drain(
+        self,
+        actor: Actor,
+        node: str,
+        reason: str,
+        refers_to: int | None = None,
+        alert_ids: tuple[str, ...] = (),
+    ) -> Action:
         actor.require_store()
+        record = partial(actor.record, node=node, refers_to=refers_to)
         try:
             if why := why_not_drain(node, self.read_states()):
                 raise RefusedError(why)
             self._scheduler.drain(node, printable(f"{OUR_PREFIX}{reason} ({actor.author})"))
         except (RefusedError, OSError) as error:
-            if isinstance(error, SchedulerError | OSError):  # The alerts stay undecided, for another try.
-                fields.pop("alert_ids", None)
-            actor.record("not_drained", describe(error), node=node, **fields)
+            # If the scheduler has failed, the alerts stay undecided, so that the drain is tried again.
+            may_retry = isinstance(error, _SchedulerError | OSError)
+            record("not_drained", describe(error), alert_ids=() if may_retry else alert_ids)
             raise RefusedError(f"{node} was not drained: {describe(error)}") from None
-        return actor.record("drain", reason, node=node, **fields)
+        return record("drain", reason, alert_ids=alert_ids)
 
-    def undrain(self, actor: Actor, node: str, reason: str, asked_after: int = 0, **fields: Any) -> Action:
-        """A drain after the action `asked_after`, or after the request that this refers to, cancels it."""
+    def undrain(
+        self, actor: Actor, node: str, reason: str, refers_to: int | None = None, asked_after: int = 0
+    ) -> Action:
+        """Any drain after the request `refers_to`, or after the action `asked_after`, cancels this."""
         actor.require_store()
-        asked_after = asked_after or fields.get("refers_to") or actor.read().last_number
+        record = partial(actor.record, node=node, refers_to=refers_to)
+        asked_after = asked_after or refers_to or actor.read().last_number
         try:
-            held = self._our_hold(node)
+            held = self._require_our_drain(node)
             _refuse_if_drained_again(actor, node, asked_after)
             if held.state == DRAINING and self._checks.need_idle_node:
                 raise RefusedError("jobs still run on it, and the checks would disturb them")
-            actor.record("checking", reason, node=node, **fields)
-            self._run_checks(actor, node, **fields)
+            record("checking", reason)
+            for name, has_passed, outcome in self._checks.run(node, _repaired_s_ago(actor, node)):
+                record("check_passed" if has_passed else "check_failed", f"{name}: {outcome}")
+                if not has_passed:
+                    raise RefusedError(f"the check {name} has failed: {outcome}")
             _refuse_if_failing(actor, node)
             _refuse_if_drained_again(actor, node, asked_after)
-            if self._our_hold(node).reason != held.reason:
+            if self._require_our_drain(node).reason != held.reason:
                 raise RefusedError("it was drained again during the checks")
             self._scheduler.undrain(node)
         except (RefusedError, OSError) as error:
-            actor.record("not_undrained", describe(error), node=node, **fields)
+            record("not_undrained", describe(error))
             raise RefusedError(f"{node} was not returned to service: {describe(error)}") from None
-        return actor.record("undrain", reason, node=node, **fields)
+        return record("undrain", reason)
 
-    def _our_hold(self, node: str) -> NodeStateRecord:
+    def _require_our_drain(self, node: str) -> NodeStateRecord:
+        """The node's current state, if it is one that we may end."""
         if not is_host_name(node) or (state := self.read_states().get(node)) is None:
             raise RefusedError("the scheduler has no node of that name")
         if state.state not in OUT_OF_SERVICE:
@@ -124,15 +138,10 @@ class Drains:
             raise RefusedError("it is down, and an administrator must resume it in the scheduler")
         return state
 
-    def _run_checks(self, actor: Actor, node: str, **fields: Any) -> None:
-        repair = actor.read().repairs.get(node)
-        repaired_s_ago = (datetime.now(UTC) - repair.ts).total_seconds() if repair else None
-        for name, has_passed, outcome in self._checks.run(node, repaired_s_ago):
-            actor.record(
-                "check_passed" if has_passed else "check_failed", f"{name}: {outcome}", node=node, **fields
-            )
-            if not has_passed:
-                raise RefusedError(f"the check {name} has failed: {outcome}")
+
+def _repaired_s_ago(actor: Actor, node: str) -> float | None:
+    repair = actor.read().repairs.get(node)
+    return (datetime.now(UTC) - repair.ts).total_seconds() if repair else None
 
 
 def _refuse_if_drained_again(actor: Actor, node: str, asked_after: int) -> None:
@@ -142,7 +151,7 @@ def _refuse_if_drained_again(actor: Actor, node: str, asked_after: int) -> None:
 
 
 def _refuse_if_failing(actor: Actor, node: str) -> None:
-    """Some faults, such as a flapping port or a custom rule's, show in no check."""
+    """Refuse while a critical alert fires, since no check finds some faults, such as a flapping port."""
     actions = actor.read()
     silences, repair = actions.silences(datetime.now(UTC)), actions.repairs.get(node)
     for alert in actor.firing_on(node):

@@ -40,22 +40,22 @@ from rackpulse.producers.runtime.known_hardware import (
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.system.logs import printable
 
-TIMEOUT_S = 20
+_TIMEOUT_S = 20
 """NHC ends a check after 30 s, and Slurm after 60."""
 JUDGED_SOURCES = ("gpu", "rdma", "netdev", "kernel_log", "filesystem")
 _TICK_S = 5
 """The collectors' deadline. Ticks follow each other at once, and not at this interval."""
-CONFIRM_AFTER_S = 10
-"""A fault that may pass, such as a power brake, counts only if it is still there after this long."""
+_CONFIRM_AFTER_S = 10
+"""A fault that may be transient, such as a power brake, counts only if it is still there after this long."""
 _PAUSE_S = 0.02
-_MOST_FAULTS = 3
+_MAX_FAULTS_SHOWN = 3
 
 
 class Fitness(NamedTuple):
     verdict: Literal["fit", "unfit", "cannot tell"]
     why: str
-    may_pass: bool = False
-    """Whether the rules would wait before they alert on any of its faults."""
+    may_be_transient: bool = False
+    """Whether each of its faults is one that must last for a while before a rule alerts on it."""
 
     def __str__(self) -> str:
         return printable(f"{self.verdict}: {self.why}")
@@ -83,23 +83,22 @@ def check_health(
     if spool_folder and repaired_s:
         note_repair(spool_folder, repaired_s)
     excluded = tuple(name for name in agent.exclude_sources if name in JUDGED_SOURCES)
-    agent = agent.with_keys(kubernetes=False, exclude_sources=excluded)
-    others = [one.name for one in create_collectors(agent) if one.name not in JUDGED_SOURCES]
-    settings = agent.with_keys(
-        exclude_sources=(*agent.exclude_sources, *others), interval=_TICK_S, slow_interval=_TICK_S
+    agent = agent.with_keys(
+        kubernetes=False, exclude_sources=excluded, interval=_TICK_S, slow_interval=_TICK_S
     )
+    others = [one.name for one in create_collectors(agent) if one.name not in JUDGED_SOURCES]
+    agent = agent.with_keys(exclude_sources=(*excluded, *others))
 
     def check(timeout_s: float) -> Fitness:
-        return judge(
-            asyncio.run(take_snapshot(settings, timeout_s)), agent.node, alerts, spool_folder, repaired_s
-        )
+        snapshot = asyncio.run(take_snapshot(agent, timeout_s))
+        return judge(snapshot, agent.node, alerts, spool_folder, repaired_s)
 
-    confirm_at_s, fitness = time.monotonic() + CONFIRM_AFTER_S, check(TIMEOUT_S)
-    if fitness.may_pass and _uptime_s(agent.root) < alerts.thresholds.boot_s:
+    confirm_at_s, fitness = time.monotonic() + _CONFIRM_AFTER_S, check(_TIMEOUT_S)
+    if fitness.may_be_transient and _uptime_s(agent.root) < alerts.thresholds.boot_s:
         return Fitness("cannot tell", f"it has only just booted, and {fitness.why}")
-    if fitness.may_pass and (wait_s := confirm_at_s - time.monotonic()) > 0:
+    if fitness.may_be_transient and (wait_s := confirm_at_s - time.monotonic()) > 0:
         time.sleep(wait_s)
-        return check(TIMEOUT_S - CONFIRM_AFTER_S)
+        return check(_TIMEOUT_S - _CONFIRM_AFTER_S)
     return fitness
 
 
@@ -109,10 +108,8 @@ def _uptime_s(root: Path) -> float:
     return math.inf
 
 
-async def take_snapshot(
-    settings: AgentSettings, timeout_s: float = TIMEOUT_S, pause_s: float = _PAUSE_S
-) -> Snapshot:
-    """Sample until every source has answered, and the cards have given the values that are read seldom."""
+async def take_snapshot(settings: AgentSettings, timeout_s: float, pause_s: float = _PAUSE_S) -> Snapshot:
+    """Sample until every source has answered, and the GPUs have given their slow values too."""
     samples: list[Sample] = []
     deadline_s, ticks_left = time.monotonic() + timeout_s, 2
     async with Sampler(settings) as sampler:
@@ -123,19 +120,15 @@ async def take_snapshot(
             samples.append(await sampler.sample(time.time_ns() // 1000))
             healths = sampler.health
             is_waiting = len(healths) < len(sampler.collectors) or healths[gpus.name].state == "stalled"
-            ticks_left = (
-                2 if is_waiting or gpus.awaits_processes or kernel_log.is_catching_up else ticks_left - 1
-            )
+            is_waiting = is_waiting or gpus.awaits_processes or kernel_log.is_catching_up
+            ticks_left = 2 if is_waiting else ticks_left - 1
         # A card that was lost before we started has not told its UUID, so the collector gives it no row.
         unnamed = set(gpus.lost_devices) - {card.device for card in samples[-1].gpu}
         samples[-1].gpu += [GpuReading(0, f"GPU {index}", index, state="lost") for index in sorted(unnamed)]
         silent = Health([CollectionError("everything", "stalled", f"no answer in {timeout_s:g} s")])
         healths = {one.name: silent for one in sampler.collectors} | sampler.health
-        return Snapshot(
-            samples,
-            healths,
-            bool(samples[-1].gpu) or healths[gpus.name].state != "absent" or gpus.list_cards().node_has_gpus,
-        )
+        has_gpus = samples[-1].gpu or healths[gpus.name].state != "absent" or gpus.list_cards().node_has_gpus
+        return Snapshot(samples, healths, bool(has_gpus))
 
 
 def judge(
@@ -154,36 +147,33 @@ def judge(
         if snapshot.has_gpus and not known.gpus and not alerts.expected:
             unchecked.append(f"missing hardware, since no agent's record can be read in {spool_folder}")
     findings = _findings(snapshot, node, alerts, known, repaired_s)
-    faults, warnings = (
-        [one for one in findings if one.severity == level] for level in ("critical", "warning")
-    )
-    if faults:
-        return Fitness("unfit", _in_words(faults, node), may_pass=all(one.hold_s for one in faults))
+    if faults := [one for one in findings if one.severity == "critical"]:
+        return Fitness("unfit", _in_words(faults, node), may_be_transient=all(one.hold_s for one in faults))
     for source in ("gpu", "rdma"):
-        health = snapshot.healths[source]
-        # On a node with two vendors, the other's cards still give rows.
-        unread = [error for error in health.errors if error.what == ALL_CARDS and error.fix]
-        is_blind = (
-            source == "gpu"
-            and snapshot.has_gpus
-            and (unread or not snapshot.latest(GPU))
-            and health.state != "off"
-        )
-        if (
-            is_blind
-            or health.state == "stalled"
-            or (health.state in ("failed", "denied") and not health.has_values)
-        ):
-            what = next(iter(unread or health.errors), "the GPUs that the kernel lists")
+        if what := _unreadable(snapshot, source):
             return Fitness("cannot tell", f"the source {source} cannot read {what}")
     for source in JUDGED_SOURCES:
         health = snapshot.healths[source]
         is_needed = source != "kernel_log" or snapshot.latest(GPU)
         if is_needed and (health.state in (*FAULTS, "denied") or (source == "kernel_log" and health.errors)):
             unchecked.append(health.errors[0].subject)
+    warnings = [one for one in findings if one.severity == "warning"]
     notes = [f"warning: {_in_words(warnings, node)}"] if warnings else []
     notes += [f"not checked: {listed(unchecked)}"] if unchecked else []
     return Fitness("fit", "; ".join([_what_was_checked(snapshot), *notes]))
+
+
+def _unreadable(snapshot: Snapshot, source: str) -> CollectionError | str | None:
+    """What the source has failed to read, if that leaves too little to judge the node by."""
+    health = snapshot.healths[source]
+    # On a node with two vendors, the other's cards still give rows.
+    of_all_cards = [error for error in health.errors if error.what == ALL_CARDS and error.fix]
+    expects_gpus = source == "gpu" and snapshot.has_gpus and health.state != "off"
+    lacks_gpus = expects_gpus and (of_all_cards or not snapshot.latest(GPU))
+    has_failed = health.state in ("failed", "denied") and not health.has_values
+    if lacks_gpus or has_failed or health.state == "stalled":
+        return next(iter(of_all_cards or health.errors), "the GPUs that the kernel lists")
+    return None
 
 
 def _findings(
@@ -194,14 +184,11 @@ def _findings(
     context = NodeContext(
         node, state, now_us, alerts.thresholds, alerts.expected, is_snapshot=False, is_changed=True
     )
-    readings: dict[Family, list[Reading]] = {
-        SOURCE: [one.as_reading(name) for name, one in snapshot.healths.items()]
-    }
+    sources = [one.as_reading(name) for name, one in snapshot.healths.items()]
     for group in BUILT_IN_RULES:
         if group.family not in (CPU, JOB_USAGE):  # Their rules are about jobs.
-            rows = [
-                _row(group.family, one) for one in readings.get(group.family) or snapshot.latest(group.family)
-            ]
+            readings = sources if group.family is SOURCE else snapshot.latest(group.family)
+            rows = [_row(group.family, one) for one in readings]
             group.remember(context, rows)
             if group.family is GPU and rows:  # The driver gave rows, so it works, even if a call has failed.
                 state.episodes.close(lambda rule, _: rule == "nvml_stalled", now_us, "")
@@ -215,6 +202,7 @@ def _findings(
 
 
 def _remembered(known: KnownHardware) -> NodeState:
+    """The rules' state for a node on which they have seen this hardware before."""
     state = NodeState(card_count=Best(max((peak.value for peak in known.gpus.values()), default=0)))
     for uuid, peak in known.nvlinks.items():
         state.cards.setdefault(uuid, GpuHistory()).nvlinks = Best(peak.value)
@@ -229,23 +217,24 @@ def _remembered(known: KnownHardware) -> NodeState:
 
 
 def _row(family: Family, reading: Reading) -> Row:
-    """Shape a reading as a processor does. One reading shows no growth, except since the last reset."""
+    """The reading as a row for the rules.
+
+    One reading shows no growth of a counter. Uncorrected ECC errors are the exception: a reset clears them.
+    """
     row = asdict(reading)
     for name, value in row.items():
         least, greatest = family.valid_range(name)
         if isinstance(value, int) and not least <= value <= greatest:
             row[name] = None
     for name in family.error_counters:
-        row |= {
-            f"{name}_total": row[name],
-            f"{name}_growth": row[name] if name == "ecc_uncorrected" else None,
-        }
+        row[f"{name}_total"] = row[name]
+        row[f"{name}_growth"] = row[name] if name == "ecc_uncorrected" else None
     return {"saturated": None, "interval_us": None} | row
 
 
 def _in_words(findings: Sequence[Finding], node: str) -> str:
-    told = [one.summary.removeprefix(f"{node} ") for one in findings[:_MOST_FAULTS]]
-    return "; ".join(told + ([f"and {len(findings) - len(told)} more"] if findings[len(told) :] else []))
+    text = "; ".join(one.summary.removeprefix(f"{node} ") for one in findings[:_MAX_FAULTS_SHOWN])
+    return f"{text}; and {more} more" if (more := len(findings[_MAX_FAULTS_SHOWN:])) else text
 
 
 def _what_was_checked(snapshot: Snapshot) -> str:

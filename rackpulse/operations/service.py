@@ -1,4 +1,4 @@
-"""The part of notify that has the scheduler's rights. It drains, by itself or when a page asks."""
+"""The part of `notify` that drains and returns nodes, both automatically and at the dashboard's request."""
 
 import asyncio
 import threading
@@ -15,9 +15,9 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import Warnings, log
 
-POLL_S = 1
-REQUEST_EXPIRES_AFTER = timedelta(minutes=5)
-_MOST_RETURNS_AT_ONCE = 16
+_POLL_S = 1
+_REQUEST_EXPIRES_AFTER = timedelta(minutes=5)
+_MAX_RETURNS_AT_ONCE = 16
 
 
 def open_requests(actions: Actions) -> list[Action]:
@@ -30,7 +30,7 @@ class DrainService:
         self._store, self._drains, self._settings = store, drains, settings
         self._automatic = AutomaticDrain(store, drains, settings.get().drain)
         self._returns: dict[str | None, threading.Thread] = {}
-        """By node. Checks may take many minutes, in which other nodes must still be drained."""
+        """Each returning node's thread. Its checks may take minutes, and other drains must not wait."""
         self._warnings = Warnings()
 
     async def run(self, firing: Callable[[], Awaitable[Collection[Alert]]]) -> None:
@@ -41,7 +41,7 @@ class DrainService:
                 self._warnings.clear("failing", "Draining works again")
             except Exception as error:
                 self._warnings.warn("failing", f"Nothing is drained for now: {describe(error)}")
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(_POLL_S)
 
     def run_once(self, firing: Collection[Alert]) -> None:
         self._settings.refresh()
@@ -64,7 +64,7 @@ class DrainService:
             actor.record(kind, why, node=request.node, refers_to=request.number)
         elif is_drain:
             _carry_out(self._drains.drain, actor, request)
-        elif request.node not in self._returns and len(self._returns) < _MOST_RETURNS_AT_ONCE:
+        elif request.node not in self._returns and len(self._returns) < _MAX_RETURNS_AT_ONCE:
             thread = threading.Thread(target=_carry_out, args=(self._drains.undrain, actor, request))
             self._returns[request.node] = thread
             thread.start()
@@ -72,7 +72,7 @@ class DrainService:
     def _why_not(self, request: Action) -> str | None:
         if not self._settings.get().drain.takes_requests:
             return "notify takes no requests; set from_dashboard = true under [drain], or use the command"
-        if abs(datetime.now(UTC) - request.ts) > REQUEST_EXPIRES_AFTER and request.node not in self._returns:
+        if abs(datetime.now(UTC) - request.ts) > _REQUEST_EXPIRES_AFTER and request.node not in self._returns:
             return "the request has waited for too long, and may no longer be wanted"
         return None
 

@@ -1,1 +1,1 @@
-"""What every layer needs from the operating system: files, locks and logs."""
+"""What every layer needs from the operating system: files, locks, processes, logs and errors."""

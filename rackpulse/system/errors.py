@@ -29,7 +29,7 @@ class DamageFoundError(RackpulseError):
 
 
 def repeated_after_damage(read: Callable[P, T]) -> Callable[P, T]:
-    """For a function that has no effect until its queries have ended."""
+    """Call the function again after a `DamageFoundError`. It must have no effect before its queries end."""
 
     @wraps(read)
     def repeating(*arguments: P.args, **options: P.kwargs) -> T:

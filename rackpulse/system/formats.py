@@ -35,4 +35,5 @@ def to_json(value: object) -> str:
 
 
 def plain(value: object) -> str:
+    """The value as the text of one cell. Lists, structs and booleans are written as JSON."""
     return to_json(value) if isinstance(value, list | tuple | dict | bool) else str(value)

@@ -25,6 +25,7 @@ def split_command(command: str, owner: str, error_type: type[Exception] = Rackpu
 
 
 def for_node(words: Sequence[str], node: str) -> list[str]:
+    """Put the node's name in the place of each `{node}`."""
     if not is_host_name(node):
         raise RackpulseError(f"{node[:200]!r} is not a host name")
     return [word.replace("{node}", node) for word in words]

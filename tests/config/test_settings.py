@@ -42,7 +42,7 @@ def test_a_child_can_be_given_one_section(monkeypatch):
         ("--interval", "Time between samples.  [default: 1]"),
         ("--port", "The dashboard's port.  [default: 8501]"),
         ("--node", "This node's name.  [default: the short host name]"),
-        ("--spool", "The spool's folder, on this node's own disk."),
+        ("--spool", "The queue of samples, on this node's own disk."),
     ],
 )
 def test_a_flag_shows_the_default_of_its_setting(flag, text):

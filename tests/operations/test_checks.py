@@ -5,17 +5,17 @@ from rackpulse.config.drain import DrainSettings, NodeCheck
 from rackpulse.config.settings import Settings
 from rackpulse.config.watching import CurrentSettings
 from rackpulse.operations.checks import CommandChecks
+from rackpulse.operations.schedulers import Schedulers
 from rackpulse.system.errors import RackpulseError
 from tests.support.programs import is_running, wait_until
 from tests.support.trees import program
 
 
 def results(node="n1", repaired_s_ago=None, **settings):
-    checks = CommandChecks(
-        CurrentSettings(
-            Settings().with_keys(node="n1", drain=DrainSettings(**{"health": "echo fit"} | settings))
-        )
+    current = CurrentSettings(
+        Settings.from_keys(node="n1", drain=DrainSettings(**{"health": "echo fit"} | settings))
     )
+    checks = CommandChecks(current, Schedulers(with_kubernetes=False))
     return list(checks.run(node, repaired_s_ago))
 
 

@@ -1,37 +1,33 @@
-"""The commands by which people act: `silence`, `ack`, `repair`, `drain`, `undrain` and `breaker`."""
+"""The commands that act on alerts and nodes, and `actions`, which lists what was done."""
 
 from __future__ import annotations
 
 import os
 import pwd
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from rackpulse.cli.options import TABLE_LIMIT, with_limit, with_period, with_settings
-from rackpulse.cli.remote import or_on_server
+from rackpulse.cli.commands import rackpulse
+from rackpulse.cli.options import with_limit, with_period, with_settings
+from rackpulse.cli.remote import reads_store_or_server
 from rackpulse.config.settings import Settings
 from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.periods import format_time, parse_period, parse_span
+from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import RackpulseError, repeated_after_damage
-from rackpulse.system.logs import log
+from rackpulse.system.logs import log, printable
 
 if TYPE_CHECKING:
     from rackpulse.model.readings.base import Origin
     from rackpulse.operations.actor import Actor
 
-_MOST_NODES = 4096
+_MAX_NODES = 4096
 
 
-def _reason(text: str, *, is_required: bool = False) -> Callable[[Any], Any]:
-    default = {"required": True} if is_required else {"default": ""}
-    return click.option("--reason", metavar="TEXT", help=text, **default)
-
-
-@click.group()
+@rackpulse.group()
 def silence() -> None:
     """Keep some alerts from being delivered, for a time."""
 
@@ -44,183 +40,155 @@ def silence() -> None:
     "rules",
     metavar="NAME",
     multiple=True,
-    help="A name or a pattern. It can be repeated.  [default: all]",
+    help="Such as xid or 'port_*'. Repeatable.  [default: all]",
 )
-@click.option("--for", "lasting", metavar="SPAN", default="2h", show_default=True, help="As 30m, 8h or 3d.")
-@_reason("Why. It is shown with the alerts.", is_required=True)
+@click.option(
+    "--for", "lasting", metavar="SPAN", default="2h", show_default=True, help="How long, such as 30m or 3d."
+)
+@click.option(
+    "--reason", metavar="TEXT", required=True, help="Why they are silenced. It is shown with the alerts."
+)
 @repeated_after_damage
 def add_silence(settings: Settings, nodes: str, rules: tuple[str, ...], lasting: str, reason: str) -> None:
-    """Add a silence. Its alerts are still stored, and still count in a node's record."""
+    """Silence the alerts of some nodes or rules. They are still stored, and count in a node's record."""
     from rackpulse.analysis.alerts import search
-    from rackpulse.cli.printing.terminal import say
-    from rackpulse.model.actions import silence_of
+    from rackpulse.model.actions import Actions, silence_of
     from rackpulse.model.selections import read_selection
     from rackpulse.sinks.views.create import opened_views
 
-    actor, span = _actor(settings), parse_span(lasting)
+    actor, span = _actor(settings.data), parse_span(lasting)
     with opened_views(settings.data, search.VIEWS) as connection:
         custom_rules = {*settings.alerts.custom_rules, *search.rule_names(connection)}
         firing = search.select_alerts(connection, "state = 'firing'")
-    known = _origins(settings)
-    added = actor.silence(
-        nodes, [one for given in rules for one in given.split(",")], span, reason, custom_rules
-    )
-    if unknown := read_selection(nodes).unmatched(known):
+    known_nodes = _origins(settings.data)
+    patterns = [pattern for given in rules for pattern in given.split(",")]
+    added = actor.silence(nodes, patterns, span, reason, custom_rules)
+    if unknown := read_selection(nodes).unmatched(known_nodes):
         log.warning("The store has no node that matches %s", unknown)
-    ours = [one for one in actor.read().silences(added.ts) if one.number == added.number]
-    covered = sum(bool(silence_of(ours, alert.rule, alert.nodes)) for alert in firing)
+    only_added = Actions([added]).silences(added.ts)
+    covered = sum(bool(silence_of(only_added, alert.rule, alert.nodes)) for alert in firing)
     assert added.until
     until = format_time(added.until)
-    say(f"Silence {added.number} lasts until {until}. It covers {counted(covered, 'firing alert')}.")
+    click.echo(f"Silence {added.number} lasts until {until}. It covers {counted(covered, 'firing alert')}.")
 
 
 @silence.command("list")
 @with_settings("data", "format")
 def list_silences(settings: Settings) -> None:
     """List the silences that are in force, including those of the settings file."""
-    from rackpulse.analysis import action_layouts
-    from rackpulse.cli.printing.rows import print_rows
-    from rackpulse.cli.printing.terminal import print_table, say
-    from rackpulse.model.actions import Silence
+    from rackpulse.cli.printing.actions import print_silences
     from rackpulse.processors.rules.responses import Responses
 
-    silences = Responses(settings.alerts.silences, _actor(settings).read()).silences(datetime.now(UTC))
-    if settings.format != "table":
-        print_rows(["id", *Silence._fields[1:]], silences, settings.format)
-    elif silences:
-        print_table(action_layouts.SILENCES, list(map(action_layouts.silence_row, silences)))
-    else:
-        say("No silence is in force.")
+    responses = Responses(settings.alerts.silences, _actor(settings.data).read())
+    print_silences(responses.silences(datetime.now(UTC)), settings.format)
 
 
 @silence.command("remove")
 @click.argument("number", metavar="ID", type=int)
 @with_settings("data")
-@_reason("Why it ends early.")
+@click.option("--reason", metavar="TEXT", default="", help="Why the silence ends early.")
 def remove_silence(settings: Settings, number: int, reason: str) -> None:
     """End a silence now. Its alerts that still fire are then delivered."""
-    _actor(settings).unsilence(number, reason)
+    _actor(settings.data).unsilence(number, reason)
     click.echo(f"Silence {number} has ended.")
 
 
-@click.command()
+@rackpulse.command()
 @click.argument("alert_id", metavar="ID")
 @with_settings("data")
-@_reason("What you are doing about it.")
+@click.option("--reason", metavar="TEXT", default="", help="What you are doing about it.")
 @repeated_after_damage
 def ack(settings: Settings, alert_id: str, reason: str) -> None:
-    """Say that you are on an alert. It goes on firing, but no longer drains its node."""
+    """Acknowledge an alert. It goes on firing, but no longer drains its node."""
     from rackpulse.analysis.alerts import search
-    from rackpulse.cli.printing.terminal import say
     from rackpulse.sinks.views.create import opened_views
 
     with opened_views(settings.data, search.VIEWS) as connection:
         alert = search.find_alert(connection, alert_id)
-    _actor(settings, alert.origin).acknowledge(alert, reason)
-    say(f"Acknowledged: {alert.summary}")
+    _actor(settings.data, alert.origin).acknowledge(alert, reason)
+    click.echo(printable(f"Acknowledged: {alert.summary}"))
 
 
-@click.command()
+@rackpulse.command()
 @click.argument("nodes", metavar="NODE")
 @with_settings("data")
 @click.option("--note", metavar="TEXT", required=True, help="What was done.")
 def repair(settings: Settings, nodes: str, note: str) -> None:
-    """Record that a node was repaired. Its alerts close, and a fault that lasts fires again.
+    """Record that a node was repaired. Its alerts close, and fire again if the fault is still there.
 
     NODE may be a hostlist, such as n[01-04]. A drained node stays drained until `rackpulse undrain`.
     """
-    from rackpulse.cli.printing.terminal import say
-
-    for node, actor in _actors(settings, nodes, must_be_known=True).items():
+    for node, actor in _actors(settings.data, nodes, must_be_known=True).items():
         actor.repair(node, note)
-        say(f"The repair of {node} is recorded.")
+        click.echo(printable(f"The repair of {node} is recorded."))
 
 
-@click.command()
+@rackpulse.command()
 @click.argument("nodes", metavar="NODE")
 @with_settings("data", "kubernetes")
-@_reason("Why. The scheduler keeps it too.", is_required=True)
+@click.option(
+    "--reason", metavar="TEXT", required=True, help="Why it is drained. The scheduler shows this too."
+)
 def drain(settings: Settings, nodes: str, reason: str) -> None:
-    """Keep new jobs off a node, and let its running ones finish. Another's drain is left alone.
+    """Keep new jobs off a node, and let its running ones finish.
 
-    NODE may be a hostlist. It needs the rights to run `scontrol update`, or to patch Kubernetes' nodes.
+    NODE may be a hostlist. A node that somebody else has drained in the scheduler is left alone. You need the
+    right to run `scontrol update`, or to patch Kubernetes' nodes.
     """
     from rackpulse.cli.draining import change_nodes
-    from rackpulse.operations.actor import required
 
-    if not change_nodes(settings, _actors(settings, nodes), required(reason), is_drain=True):
-        raise click.exceptions.Exit(1)
+    change_nodes(settings, _actors(settings.data, nodes), reason, is_drain=True)
 
 
-@click.command()
+@rackpulse.command()
 @click.argument("nodes", metavar="NODE")
 @with_settings("data", "kubernetes")
-@_reason("Why it can return.")
+@click.option("--reason", metavar="TEXT", default="", help="Why the node can return.")
 def undrain(settings: Settings, nodes: str, reason: str) -> None:
-    """Return a node that we drained, once `health` and the site's own checks pass on it."""
+    """Return a node that rackpulse drained to service, if `health` and the site's checks pass on it."""
     from rackpulse.cli.draining import change_nodes
-    from rackpulse.operations.actor import optional
 
-    if not change_nodes(settings, _actors(settings, nodes), optional(reason), is_drain=False):
-        raise click.exceptions.Exit(1)
+    change_nodes(settings, _actors(settings.data, nodes), reason, is_drain=False)
 
 
-@click.command()
+@rackpulse.command()
 @click.argument("verb", metavar="[reset]", type=click.Choice(["reset"]), required=False)
 @with_settings("data")
-@_reason("Why it is safe to go on.")
+@click.option("--reason", metavar="TEXT", default="", help="With reset: why it is safe to drain again.")
 def breaker(settings: Settings, verb: str | None, reason: str) -> None:
-    """Show whether a burst of faults has stopped automatic draining, or let it go on."""
+    """Show whether a burst of faults has stopped automatic draining; `reset` resumes it."""
     from rackpulse.analysis.action_layouts import breaker_text
-    from rackpulse.cli.printing.terminal import say
 
-    actor = _actor(settings)
+    actor = _actor(settings.data)
     if verb:
         actor.reset_breaker(reason)
-    say(breaker_text(actor.read().breaker_trip))
+    click.echo(printable(breaker_text(actor.read().breaker_trip)))
 
 
-@click.command()
-@with_settings("data", "server", "format")
+@rackpulse.command()
+@reads_store_or_server
 @with_period
-@click.option("--node", "on_node", metavar="NAME", help="Only those about this node.")
+@click.option("--node", metavar="NAME", help="Only the actions on this node.")
 @with_limit
-@or_on_server
 def actions(
-    settings: Settings, since: str | None, until: str | None, on_node: str | None, limit: int | None
+    settings: Settings, since: str | None, until: str | None, node: str | None, limit: int | None
 ) -> None:
-    """List who did what, the newest first. A dry run's decisions are here too."""
-    from msgspec.structs import asdict
-
-    from rackpulse.analysis import action_layouts
-    from rackpulse.cli.printing.rows import print_records
-    from rackpulse.cli.printing.terminal import print_table, say
-    from rackpulse.model.actions import Action
+    """List who did what, newest first, including what a dry run would have drained."""
+    from rackpulse.cli.printing.actions import print_actions
 
     start, end = parse_period(since, until, datetime.now(UTC))
-    every = _actor(settings).read()
-    found = [
-        one
-        for one in (every.about(on_node) if on_node else every.all)
-        if (start or one.ts) <= one.ts <= (end or one.ts)
-    ][::-1]
-    if settings.format != "table":
-        print_records(Action.__struct_fields__, map(asdict, found[:limit]), settings.format)
-    elif found:
-        print_table(
-            action_layouts.ACTIONS, list(map(action_layouts.action_row, found[: limit or TABLE_LIMIT]))
-        )
-        if not limit and found[TABLE_LIMIT:]:
-            say(f"These are the latest {TABLE_LIMIT}; --limit gives more.")
-    else:
-        say("No action was found.")
+    stored = _actor(settings.data).read()
+    of_node = stored.about(node) if node else stored.all
+    in_period = [one for one in of_node if (start or one.ts) <= one.ts <= (end or one.ts)]
+    print_actions(in_period[::-1], limit, settings.format)
 
 
-def _actor(settings: Settings, origin: Origin = "measured") -> Actor:
+def _actor(data: StoreAddress, origin: Origin = "measured") -> Actor:
+    """The user who runs this command."""
     from rackpulse.operations.actor import Actor
     from rackpulse.sinks.storage.store import Store
 
-    store, name = Store(settings.data), str(os.getuid())
+    store, name = Store(data), str(os.getuid())
     if store.identity() is None:
         raise RackpulseError(f"there is no store in {store}; name it with --data")
     with suppress(KeyError):
@@ -229,27 +197,25 @@ def _actor(settings: Settings, origin: Origin = "measured") -> Actor:
     return Actor(store, f"{sudoer} as {name}" if (sudoer := os.environ.get("SUDO_USER")) else name, origin)
 
 
-def _actors(settings: Settings, hostlist: str, *, must_be_known: bool = False) -> dict[str, Actor]:
-    """Return an actor for each node, which has that node's origin."""
+def _actors(data: StoreAddress, hostlist: str, *, must_be_known: bool = False) -> dict[str, Actor]:
+    """Each of the hostlist's nodes, with the actor that has its origin."""
     from rackpulse.model.hostlists import expand
 
-    _actor(settings).require_store()
-    origins = _origins(settings)
-    if not (nodes := [hostlist] if hostlist in origins else expand(hostlist, _MOST_NODES)):
+    real, simulated = _actor(data), _actor(data, "simulated")
+    real.require_store()
+    origins = _origins(data)
+    if not (nodes := [hostlist] if hostlist in origins else expand(hostlist, _MAX_NODES)):
         raise RackpulseError(f"{hostlist!r} names no node")
     if must_be_known and (unknown := [node for node in nodes if node not in origins]):
         raise RackpulseError(f"the store has no node {unknown[0]!r}")
-    return {
-        node: _actor(settings, "simulated" if origins.get(node) == "simulated" else "measured")
-        for node in nodes
-    }
+    return {node: simulated if origins.get(node) == "simulated" else real for node in nodes}
 
 
 @repeated_after_damage
-def _origins(settings: Settings) -> dict[str, str]:
-    """A fabric check's alert may name a node that has no agent."""
+def _origins(data: StoreAddress) -> dict[str, str]:
+    """Each known node's origin. Alerts count too, since a fabric check's may name a node without an agent."""
     from rackpulse.sinks.views.create import opened_views
 
-    with opened_views(settings.data, ["nodes", "alerts"]) as connection:
+    with opened_views(data, ["nodes", "alerts"]) as connection:
         alerted = connection.sql("SELECT DISTINCT node, origin FROM alerts WHERE node NOTNULL").fetchall()
         return dict(alerted + connection.sql("SELECT node, origin FROM nodes").fetchall())

@@ -4,17 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from rackpulse.cli.options import LocalPath, with_settings
+from rackpulse.cli.commands import rackpulse
+from rackpulse.cli.options import LocalPath, has_flag, with_settings
 from rackpulse.cli.out_of_memory import run_in_child
 from rackpulse.config.settings import Settings
 from rackpulse.system.logs import printable
-
-if TYPE_CHECKING:
-    from rackpulse.importers.contents import ImportOptions
 
 T = TypeVar("T")
 
@@ -30,9 +28,9 @@ def _to_zone(text: str) -> tzinfo | None:
         raise ValueError(problem) from None
 
 
-@click.command("import")
+@rackpulse.command("import")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=LocalPath())
-@with_settings("data", "node")
+@with_settings("data", node="The node that the files are from.  [default: the one they name, or this one]")
 @click.option("--peer", metavar="NAME", help="The second node of a perftest run; --node is the first.")
 @click.option(
     "--columns",
@@ -46,7 +44,9 @@ def _to_zone(text: str) -> tzinfo | None:
     type=_to_zone,
     help="The zone for times that have none: Europe/Berlin, +02:00.  [default: this machine's]",
 )
-@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 04/05/26.")
+@click.option(
+    "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read a date like 04/05/26."
+)
 @click.option(
     "--gpus",
     metavar="N",
@@ -54,7 +54,7 @@ def _to_zone(text: str) -> tzinfo | None:
     help="The number of GPUs in a log that has no index, uuid or pci.bus_id column.",
 )
 def import_files(settings: Settings, files: tuple[Path, ...], columns: str | None, **flags: Any) -> None:
-    """Store the files of sacct, HPCPerfStats, nvidia-smi, dmesg and fabric tests.
+    """Import the output of sacct, HPCPerfStats, nvidia-smi, dmesg and fabric tests.
 
     \b
     Jobs:          sacct -P, sacct --json
@@ -65,26 +65,24 @@ def import_files(settings: Settings, files: tuple[Path, ...], columns: str | Non
 
     Files may be gzipped. What the store already has is left out. If any file is bad, nothing is stored.
     """
-    node = settings.agent.node if click.get_current_context().params["node"] else None
+    node = settings.agent.node if has_flag("node") else None
     if (peer := flags["peer"]) is not None and (not peer or node in (None, peer)):
         problem = "--peer needs --node with a different name; for a loopback run give only --node"
         raise click.UsageError(problem)
-
-    from rackpulse.importers.contents import ImportOptions
-
-    names = tuple(columns.split(",")) if columns else ()
-    options = ImportOptions(names, node=node, check_thresholds=settings.check.thresholds, **flags)
-    fix = "give it more, or import fewer or smaller files at a time. No row will be stored twice"
-    run_in_child(lambda: _import(settings, files, options), "the import", fix)
+    flags |= {"columns": tuple(columns.split(",")) if columns else (), "node": node}
+    fix = "give it more memory, or import fewer or smaller files at a time. No row will be stored twice"
+    run_in_child(lambda: _import(settings, files, flags), "the import", fix)
 
 
-def _import(settings: Settings, files: tuple[Path, ...], options: "ImportOptions") -> None:
+def _import(settings: Settings, files: tuple[Path, ...], flags: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
+    from rackpulse.importers.contents import ImportOptions
     from rackpulse.importers.formats import read_all
 
+    options = ImportOptions(check_thresholds=settings.check.thresholds, **flags)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         progress.add_task("Importing", total=None)  # It keeps moving between the counted steps.
@@ -97,7 +95,7 @@ def _import(settings: Settings, files: tuple[Path, ...], options: "ImportOptions
         contents = read_all(files, options, track)
 
         # Imported late: loading these takes a second, which would delay the error for a bad file.
-        from rackpulse.cli.printing.check import print_report
+        from rackpulse.cli.printing.check import print_check
         from rackpulse.importers.storing import store_all
         from rackpulse.importers.summary import next_steps, reported, summarise
         from rackpulse.sinks.storage.store import Store
@@ -110,4 +108,4 @@ def _import(settings: Settings, files: tuple[Path, ...], options: "ImportOptions
         click.echo(line)
     for check in reported(contents, outcomes):
         click.echo()
-        print_report(check)
+        print_check(check, "table")

@@ -11,7 +11,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from rackpulse.cli.options import LocalPath
+from rackpulse.cli.commands import rackpulse
+from rackpulse.cli.options import CONFIG_HELP, LocalPath, setting_option
 from rackpulse.config.loading import drop_secret_variables, load_settings, settings_file
 from rackpulse.config.mail import MailSettings
 from rackpulse.config.settings import Settings
@@ -20,16 +21,16 @@ from rackpulse.system.logs import log
 from rackpulse.system.text import file_text
 
 
-@click.command()
+@rackpulse.command()
 @click.option("--subject", "-s", metavar="TEXT", required=True, help="The mail's subject.")
 @click.argument("recipients", metavar="RECIPIENT...", nargs=-1, required=True)
 @click.option("--foreground", is_flag=True, help="Return only once the mail is sent, and print what fails.")
-@click.option("--data", metavar="DIR|URL", help="The store: a folder, or s3://BUCKET/PREFIX.")
-@click.option("--config", metavar="FILE", type=LocalPath(readable=False), help="A TOML file of settings.")
+@setting_option("data")
+@click.option("--config", metavar="FILE", type=LocalPath(readable=False), help=CONFIG_HELP)
 def mail(
     subject: str, recipients: tuple[str, ...], foreground: bool, data: str | None, config: Path | None
 ) -> None:
-    """Send Slurm's mail, with a short report if a job has ended. This is for Slurm's MailProg."""
+    """Act as Slurm's MailProg: send its mail, and add a short report if a job has ended."""
     from rackpulse.reporting.mail_program import defer_stop, deliver, mailboxes
     from rackpulse.reporting.processes import detach
     from rackpulse.reporting.slurm_mail import ended_job
@@ -38,7 +39,7 @@ def mail(
     try:
         settings = load_settings({"data": data}, config)
     except RackpulseError as error:
-        settings, ended, failure = Settings(mail=_mail_table(settings_file(config))), None, error
+        settings, ended, failure = Settings(mail=_mail_table(config)), None, error
     drop_secret_variables()
     defer_stop()
     if not foreground:
@@ -59,10 +60,10 @@ def mail(
 
 def _mail_table(config: Path | None) -> MailSettings:
     """Read `[mail]` alone, so that a mistake in another setting costs only the report."""
-    with suppress(OSError, ValueError, TypeError, msgspec.ValidationError):
-        if config:
-            table = tomllib.loads(file_text(config)).get("mail", {})
-            return msgspec.convert(table, MailSettings, dec_hook=lambda _, path: config.parent / path)
+    with suppress(OSError, ValueError, TypeError, msgspec.ValidationError, RackpulseError):
+        if file := settings_file(config):
+            table = tomllib.loads(file_text(file)).get("mail", {})
+            return msgspec.convert(table, MailSettings, dec_hook=lambda _, path: file.parent / path)
     return MailSettings()
 
 
@@ -70,7 +71,6 @@ def _log_to(file: Path | None) -> None:
     """Nobody reads a detached process's output. A log that cannot be opened must not cost the mail."""
     with suppress(OSError):
         handler = logging.FileHandler(file) if file else SysLogHandler("/dev/log", SysLogHandler.LOG_MAIL)
-        handler.setFormatter(
-            log.handlers[0].formatter if file else logging.Formatter("rackpulse: %(message)s")
-        )
+        formatter = log.handlers[0].formatter if file else logging.Formatter("rackpulse: %(message)s")
+        handler.setFormatter(formatter)
         log.handlers = [handler]

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import click
 
+from rackpulse.cli.commands import rackpulse
 from rackpulse.cli.lifecycle import run_until_stopped
-from rackpulse.cli.options import with_settings
+from rackpulse.cli.options import has_flag, with_settings
 from rackpulse.config.settings import Settings
+from rackpulse.presentation.periods import format_time, parse_time
 from rackpulse.stream.kafka.access import brokers_of
 from rackpulse.stream.spool.folders import find_spool_of_agent, spool_of_up
 from rackpulse.system.errors import RackpulseError
@@ -22,9 +24,14 @@ _RELEASE_TIMEOUT_S = 20
 _HEALTH_STATUSES = {"fit": 0, "unfit": 3, "cannot tell": 1}
 
 
-@click.command()
+@rackpulse.command()
 @click.argument("name", metavar="[NODE]", required=False)
-@with_settings("kafka", "data", "node", "root", "interval", "duration")
+@with_settings(
+    *("node", "root", "interval"),
+    kafka="Show what NODE sends to these brokers.",
+    data="Show NODE's latest samples in this store.",
+    duration="Quit after this long.",
+)
 @click.option("--once", is_flag=True, help="Print one frame and exit.")
 def top(settings: Settings, name: str | None, once: bool) -> None:
     """Watch a node's GPUs and ports; q quits.
@@ -35,8 +42,8 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
     from rackpulse.cli.top import feeds
     from rackpulse.cli.top.loop import show
 
-    flags = {flag for flag in ("kafka", "data") if click.get_current_context().params[flag] is not None}
-    if len(flags) > 1:
+    has_kafka, has_data = has_flag("kafka"), has_flag("data")
+    if has_kafka and has_data:
         raise click.UsageError("give --kafka or --data, not both")
     node = name or settings.agent.node
     if not node.isprintable():
@@ -45,9 +52,9 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
 
     async def run(stop: asyncio.Event) -> None:
         stop_after(stop, None if once else settings.duration)
-        if not flags and node == settings.agent.node:
+        if not (has_kafka or has_data) and node == settings.agent.node:
             feed, where = feeds.from_this_machine(settings.agent, stop), "on this machine"
-        elif settings.kafka.brokers and "data" not in flags:
+        elif settings.kafka.brokers and not has_data:
             feed = feeds.from_kafka(brokers_of(settings.kafka), node, stop)
             where = f"in Kafka at {settings.kafka.brokers} from the last 2 minutes; --data shows older ones"
         else:
@@ -58,13 +65,11 @@ def top(settings: Settings, name: str | None, once: bool) -> None:
     run_until_stopped(run)
 
 
-@click.command()
+@rackpulse.command()
 @with_settings("root", "format")
-@click.option(
-    "--verify", is_flag=True, help="Compare the readings with other tools', and measure their cost."
-)
+@click.option("--verify", is_flag=True, help="Check the readings against other tools, and measure the cost.")
 def doctor(settings: Settings, verify: bool) -> None:
-    """List what this node can measure, what it cannot, and the fix.
+    """List what this node can measure, what it cannot, and how to fix that.
 
     Run it as the agent's user, with the agent's settings. It exits with 1 if a source has failed or hangs,
     or with --verify, if a reading differs.
@@ -76,10 +81,10 @@ def doctor(settings: Settings, verify: bool) -> None:
     raise click.exceptions.Exit(0 if is_well else 1)
 
 
-@click.command()
+@rackpulse.command()
 @with_settings("root", "spool", "node")
 @click.option(
-    "--repaired", metavar="WHEN", help="As 5m for 5 minutes ago. From now on, earlier Xids do not count."
+    "--repaired", metavar="WHEN", help="When the node was repaired, such as 5m. Earlier Xids stop counting."
 )
 def health(settings: Settings, repaired: str | None) -> None:
     """Say in one line whether this node is fit for work.
@@ -88,19 +93,17 @@ def health(settings: Settings, repaired: str | None) -> None:
     from the agent's spool which hardware the node has had.
     """
     from rackpulse.operations.health import check_health
-    from rackpulse.presentation.periods import parse_time
 
     log.setLevel(logging.ERROR)  # The line says what could not be read.
     now = datetime.now(UTC)
     repaired_s = min(parse_time(repaired, now), now).timestamp() if repaired else None
-    fitness = check_health(
-        settings.agent, settings.alerts, settings.spool or find_spool_of_agent(settings), repaired_s
-    )
+    spool = settings.spool or find_spool_of_agent(settings)
+    fitness = check_health(settings.agent, settings.alerts, spool, repaired_s)
     click.echo(str(fitness))
     raise click.exceptions.Exit(_HEALTH_STATUSES[fitness.verdict])
 
 
-@click.command()
+@rackpulse.command()
 @with_settings("spool", "data", "node")
 @click.option(
     "--minutes",
@@ -108,54 +111,51 @@ def health(settings: Settings, repaired: str | None) -> None:
     type=click.IntRange(1, 10_080),
     default=30,
     show_default=True,
-    help="Resume by itself after this long.",
+    help="Resume after this long.",
 )
 def pause(settings: Settings, minutes: int) -> None:
     """Make this node's agent release the GPUs, for a reset or a change of MIG mode.
 
-    It returns once NVML is closed. Other sources are still sampled, and Xids are still read from the kernel
-    log.
+    It returns once the GPUs are free. The agent goes on sampling other sources, and reading the kernel log.
     """
     from rackpulse.producers.gpu.pause import GpuPause
     from rackpulse.stream.spool.queue import has_writer
 
-    pauses = [GpuPause(folder) for folder in _spools(settings) if has_writer(folder)]
-    if not pauses:
-        places = " or ".join(map(str, _spools(settings)))
+    folders = _spools(settings)
+    if not (pauses := [GpuPause(folder) for folder in folders if has_writer(folder)]):
+        places = " or ".join(map(str, folders))
         raise RackpulseError(f"no agent is running with its spool in {places}; name its folder with --spool")
-    until_s, deadline_s = (
-        time.time() + 60 * minutes,
-        time.monotonic() + _RELEASE_TIMEOUT_S + settings.agent.interval,
-    )
+    until = datetime.now(UTC) + timedelta(minutes=minutes)
+    deadline_s = time.monotonic() + _RELEASE_TIMEOUT_S + settings.agent.interval
     for one in pauses:
-        one.request(until_s)
+        one.request(until.timestamp())
     while any(one.is_held() for one in pauses):
         if time.monotonic() > deadline_s:
             raise RackpulseError(
-                "the pause is requested, but the NVML process is still there: either the agent's next tick "
-                "has not come yet, or the process is stuck in the driver"
+                "the pause is requested, but the agent still holds the GPUs: either its next tick "
+                "has not come yet, or it is stuck in the driver"
             )
         time.sleep(0.1)
-    until = f"{datetime.fromtimestamp(until_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
-    click.echo(f"The agent has let go of the GPUs until {until}, or until `rackpulse resume`.")
+    click.echo(f"The agent has released the GPUs until {format_time(until)}, or until `rackpulse resume`.")
 
 
-@click.command()
+@rackpulse.command()
 @with_settings("spool", "data", "node")
 def resume(settings: Settings) -> None:
-    """End a pause of the GPU source."""
+    """Make this node's agent read the GPUs again, after `pause`."""
     from rackpulse.producers.gpu.pause import GpuPause
 
-    paused = [one for one in map(GpuPause, _spools(settings)) if one.is_requested()]
-    for one in paused:
-        one.withdraw()
-    places = " or ".join(map(str, _spools(settings)))
-    click.echo(
-        "The agent reads the GPUs again from its next tick." if paused else f"Nothing is paused in {places}."
-    )
+    folders = _spools(settings)
+    if paused := [one for one in map(GpuPause, folders) if one.is_requested()]:
+        for one in paused:
+            one.withdraw()
+        click.echo("The agent reads the GPUs again from its next tick.")
+    else:
+        click.echo(f"Nothing is paused in {' or '.join(map(str, folders))}.")
 
 
 def _spools(settings: Settings) -> list[Path]:
+    """Where the spool may be: `agent` and `up` have different defaults."""
     folders = list(dict.fromkeys(filter(None, [find_spool_of_agent(settings), spool_of_up(settings)])))
     for folder in folders:
         refuse_unsafe_spool(folder)

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
 
-import click
-
+from rackpulse.cli.commands import rackpulse
 from rackpulse.cli.lifecycle import run_until_stopped
 from rackpulse.cli.options import settings_watcher, with_settings
 from rackpulse.config.login import dashboard_url
@@ -21,7 +20,7 @@ from rackpulse.system.files import Heartbeat
 from rackpulse.system.waiting import stop_after
 
 
-@click.command()
+@rackpulse.command()
 @with_settings("data", "kafka", "spool", "duration", "heartbeat", "kubernetes")
 def notify(settings: Settings) -> None:
     """Deliver alerts to Alertmanager, Slack, webhooks and mail, tell jobs' owners, and drain nodes."""
@@ -44,15 +43,10 @@ async def _run(settings: Settings, stop: asyncio.Event) -> None:
     # Each DNS lookup blocks a thread, and a slow one can outlast several delivery attempts.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(4 * (len(settings.receivers) + 1)))
     stop_after(stop, settings.duration)
-    feed = (
-        KafkaFeed(brokers_of(settings.kafka))
-        if settings.kafka.brokers
-        else SpoolFeed(lambda: _spools(settings))
-    )
-    site, current = (
-        Site(dashboard_url(settings.dashboard), settings.node_labels, settings.mail),
-        CurrentSettings(settings, settings_watcher()),
-    )
+    kafka = settings.kafka
+    feed = KafkaFeed(brokers_of(kafka)) if kafka.brokers else SpoolFeed(lambda: _spools(settings))
+    site = Site(dashboard_url(settings.dashboard), settings.node_labels, settings.mail)
+    current = CurrentSettings(settings, settings_watcher())
     with opened_drains(current) as drains:
         draining, notices = DrainService(Store(settings.data), drains, current), OwnerNotifier(settings)
 
@@ -76,10 +70,11 @@ def _spools(settings: Settings) -> list[Path]:
 
 
 _feeders: set[tuple[str, StoreAddress]] = set()
-"""Asking a bucket costs a request, and a spool that has fed a store stays one of its spools."""
+"""The spool ids that `_has_fed` has found in each store. It saves a request to a bucket on each poll."""
 
 
 def _has_fed(folder: Path, data: StoreAddress) -> bool:
+    """Whether a processor has stored samples from this spool in this store."""
     from rackpulse.sinks.storage.opening import open_storage
     from rackpulse.stream.spool.queue import Spool, has_spool
 

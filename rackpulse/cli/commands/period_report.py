@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from rackpulse.cli.commands import rackpulse
 from rackpulse.cli.options import LocalPath, with_period, with_settings
 from rackpulse.cli.remote import asks_server
 from rackpulse.config.settings import Settings
@@ -15,7 +16,7 @@ from rackpulse.system.errors import RackpulseError, repeated_after_damage
 _DEFAULT_SPAN = timedelta(days=7)
 
 
-@click.command()
+@rackpulse.command()
 @with_settings("data")
 @with_period
 @click.option(
@@ -25,7 +26,7 @@ _DEFAULT_SPAN = timedelta(days=7)
     type=LocalPath(dir_okay=False, allow_dash=True),
     help="The file to write, or - to print it.  [default: rackpulse-report-DATE.html]",
 )
-@click.option("--title", metavar="TEXT", default="Cluster report", show_default=True, help="Its heading.")
+@click.option("--title", metavar="TEXT", default="Cluster report", show_default=True, help="The heading.")
 @repeated_after_damage
 def report(settings: Settings, since: str | None, until: str | None, output: Path | None, title: str) -> None:
     """Write a period's use, waste, waits, failures, energy and cost as one HTML file.

@@ -1,4 +1,7 @@
-"""`rackpulse efficiency`, `jobs` and `job`."""
+"""The commands that print a report: `efficiency`, `reliability`, `jobs` and `job`.
+
+Their choices are spelt out here, so that `--help` need not load DuckDB.
+"""
 
 import sys
 from collections.abc import Callable
@@ -8,33 +11,25 @@ from typing import Any
 
 import click
 
-from rackpulse.cli.options import TABLE_LIMIT, with_limit, with_period, with_settings
-from rackpulse.cli.remote import or_on_server
+from rackpulse.cli.commands import rackpulse
+from rackpulse.cli.options import TABLE_LIMIT, Command, with_limit, with_period
+from rackpulse.cli.remote import reads_store_or_server
 from rackpulse.config.settings import Settings
-from rackpulse.presentation.periods import parse_period
-from rackpulse.system.errors import RackpulseError, repeated_after_damage
+from rackpulse.presentation.periods import parse_period, parse_time
+from rackpulse.system.errors import RackpulseError
 
 
-def _choice(flag: str, names: str, text: str, *, has_default: bool = True) -> Callable[[Any], Any]:
-    """The names are spelt out here, so that `--help` need not load DuckDB."""
-    default = names.split()[0] if has_default else None
+def _choice(flag: str, names: str, text: str, default: str | None = None) -> Callable[[Command], Command]:
     return click.option(flag, type=click.Choice(names.split()), default=default, show_default=True, help=text)
 
 
-@click.command()
-@with_settings("data", "server", "format")
+@rackpulse.command()
+@reads_store_or_server
 @with_period
-@_choice(
-    "--by",
-    "node partition user account cluster",
-    "What each row sums up.  [default: node]",
-    has_default=False,
-)
-@_choice("--sort", "gpus cores energy name", "Rank by what is unused, or go by name.")
-@or_on_server
-@repeated_after_damage
+@_choice("--by", "node partition user account cluster", "What each row sums up.  [default: node]")
+@_choice("--sort", "gpus cores energy name", "By most unused first, or by name.", default="gpus")
 def efficiency(settings: Settings, since: str | None, until: str | None, by: Any, sort: str) -> None:
-    """Show what is reserved, what is used, and who can give it back.
+    """Show what is reserved, how much of it is used, and who leaves the most unused.
 
     Without --since and --until, it shows the last minute or two.
     """
@@ -53,34 +48,55 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
         print("The table has only the jobs that you can see. Any totals are of all nodes that have an agent.")
 
 
-@click.command()
-@with_settings("data", "server", "format")
+@rackpulse.command()
+@reads_store_or_server
 @with_period
-@click.option("--user", metavar="NAME", help="Only this user's.")
-@click.option("--account", metavar="NAME", help="Only this account's.")
-@click.option("--partition", metavar="NAME", help="Only this partition's.")
-@click.option("--state", metavar="STATE", help="Only those in this state, such as running or completed.")
-@click.option("--name", metavar="TEXT", help="Only those with this in their name.")
-@click.option("--node", "on_node", metavar="NAMES", help="Only those on these nodes: n07, n[01-16] or gpu*.")
-@click.option("--array", metavar="ID", help="Only the tasks of this job array.")
-@click.option("--finding", metavar="KIND", help="Only those with this finding, such as idle_gpus; or any.")
-@_choice("--sort", "newest gpus cores energy", "Go by start, or rank by what is unused.")
+@_choice("--by", "day week month", "The step of the trend.  [default: chosen by the period's length]")
+@_choice(
+    "--table",
+    "periods causes nodes gpus incidents",
+    "The table for --format csv. JSON has them all.",
+    default="periods",
+)
 @with_limit
-@or_on_server
-@repeated_after_damage
+def reliability(
+    settings: Settings, since: str | None, until: str | None, by: Any, table: str, limit: int | None
+) -> None:
+    """Show how often nodes fail, how long repairs take, and what that costs.
+
+    Without --since, it shows the last 30 days.
+    """
+    from rackpulse.analysis.reliability.report import DEFAULT_SPAN, VIEWS, report
+    from rackpulse.cli.printing.reports import print_reliability
+    from rackpulse.sinks.views.create import opened_views
+
+    now = datetime.now(UTC)
+    start, end = parse_period(since, until, now)
+    with opened_views(settings.data, VIEWS) as connection:
+        found = report(connection, start or parse_time(DEFAULT_SPAN, end or now), end or now, now, by)
+    print_reliability(found, table, limit, settings.format)
+
+
+@rackpulse.command()
+@reads_store_or_server
+@with_period
+@click.option("--user", metavar="NAME", help="Only this user's jobs.")
+@click.option("--account", metavar="NAME", help="Only this account's jobs.")
+@click.option("--partition", metavar="NAME", help="Only this partition's jobs.")
+@click.option("--state", metavar="STATE", help="Only jobs in this state, such as running or completed.")
+@click.option("--name", metavar="TEXT", help="Only jobs with this in their name.")
+@click.option("--node", metavar="NAMES", help="Only jobs on these nodes: n07, n[01-16] or gpu*.")
+@click.option("--array", metavar="ID", help="Only the tasks of this job array.")
+@click.option("--finding", metavar="KIND", help="Only jobs with this finding, such as idle_gpus, or `any`.")
+@_choice("--sort", "newest gpus cores energy", "By latest start, or by most unused first.", default="newest")
+@with_limit
 def jobs(
-    settings: Settings,
-    since: str | None,
-    until: str | None,
-    on_node: str | None,
-    sort: str,
-    limit: int | None,
-    **wanted: Any,
+    settings: Settings, since: str | None, until: str | None, sort: str, limit: int | None, **wanted: Any
 ) -> None:
     """List jobs with their efficiency and findings, one row for each run."""
     from rackpulse.analysis.jobs.alerted import KINDS
     from rackpulse.analysis.jobs.search import ANY_FINDING, STATES, VIEWS, JobFilter, find_jobs
-    from rackpulse.cli.printing.reports import print_jobs
+    from rackpulse.cli.printing.jobs import print_jobs
     from rackpulse.sinks.views.create import opened_views
 
     for name, known in [("finding", [ANY_FINDING, *KINDS]), ("state", [state.lower() for state in STATES])]:
@@ -88,7 +104,7 @@ def jobs(
         if wanted[name] not in (None, *known):
             raise click.BadParameter(f"it must be one of {', '.join(known)}", param_hint=f"--{name}")
     start, end = parse_period(since, until, datetime.now(UTC))
-    chosen = JobFilter(node=on_node, since=start, until=end, **wanted)
+    chosen = JobFilter(since=start, until=end, **wanted)
     with opened_views(settings.data, VIEWS) as connection:
         found = find_jobs(connection, chosen, settings.job_thresholds, sort)
         shown = limit or (TABLE_LIMIT if settings.format == "table" else None)
@@ -97,19 +113,17 @@ def jobs(
             print(f"These are the first {shown} jobs; --limit gives more.", file=sys.stderr)
 
 
-@click.command()
+@rackpulse.command()
 @click.argument("job_id", metavar="ID")
-@with_settings("data", "server", "format")
+@reads_store_or_server
 @click.option(
     "--run", metavar="N", type=click.IntRange(0), help="Which run of a requeued job.  [default: the last]"
 )
 @click.option("--all", "is_full", is_flag=True, help="Also list the metrics without a value, and say why.")
-@or_on_server
-@repeated_after_damage
 def job(settings: Settings, job_id: str, run: int | None, is_full: bool) -> None:
-    """Show one job: findings, timelines and metrics. ID may be an array's, or its task's as 123_4."""
+    """Show one job: findings, timelines and metrics. ID may also name an array, or a task such as 123_4."""
     from rackpulse.analysis.jobs import arrays, error_counts, search, timeline
-    from rackpulse.cli.printing.reports import SPARK_STEPS, print_array, print_job, print_job_record
+    from rackpulse.cli.printing.jobs import SPARKLINE_STEPS, print_array, print_job, print_job_record
     from rackpulse.sinks.views.create import opened_views
 
     views = search.VIEWS + arrays.VIEWS + error_counts.VIEWS + timeline.VIEWS
@@ -127,6 +141,6 @@ def job(settings: Settings, job_id: str, run: int | None, is_full: bool) -> None
             raise RackpulseError(f"job {job_id} has no run {run}, only {', '.join(map(str, numbers))}")
         chosen = runs[-1 if run is None else numbers.index(run)]
         if settings.format == "table":
-            print_job(chosen, runs, timeline.job_timeline(connection, chosen.row, SPARK_STEPS), is_full)
+            print_job(chosen, runs, timeline.job_timeline(connection, chosen.row, SPARKLINE_STEPS), is_full)
         else:
             print_job_record(chosen, settings.format)

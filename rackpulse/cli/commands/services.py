@@ -7,29 +7,29 @@ import sys
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from pathlib import Path
 
 import click
 from msgspec.structs import replace
 
+from rackpulse.cli.commands import rackpulse
 from rackpulse.cli.lifecycle import run_child, run_until_stopped
-from rackpulse.cli.options import DASHBOARD_FLAGS, settings_watcher, with_settings
-from rackpulse.config.loading import load_settings
+from rackpulse.cli.options import has_flag, settings_watcher, with_settings
 from rackpulse.config.settings import Settings
 from rackpulse.stream.spool.folders import spool_of_agent, spool_of_up
 from rackpulse.system.addresses import local_folder
 from rackpulse.system.waiting import stop_after
 
-_no_dashboard = click.option("--no-dashboard", is_flag=True, help="Leave the dashboard out.")
+_AGENT_KEYS = ("kafka", "spool", "node", "root", "interval", "duration", "slurm", "kubernetes", "metrics")
+_DASHBOARD_KEYS = ("port", "address", "public_url", "login_token_file", "no_login")
+_no_dashboard = click.option("--no-dashboard", is_flag=True, help="Do not serve the dashboard.")
 
 _COLLECT_AFTER_OBJECTS = 200_000
 _KEEP_FREED_MEMORY_MS = 15_000
 
 
-@click.command()
-@with_settings(
-    *("data", "spool", "kafka", "node", "root", "interval", "duration", "slurm", "kubernetes", "metrics"),
-    *DASHBOARD_FLAGS,
-)
+@rackpulse.command()
+@with_settings("data", *_AGENT_KEYS, *_DASHBOARD_KEYS)
 @_no_dashboard
 def up(settings: Settings, no_dashboard: bool) -> None:
     """Run the agent, a processor and the dashboard on this machine."""
@@ -38,21 +38,19 @@ def up(settings: Settings, no_dashboard: bool) -> None:
     _run_together(settings, lambda stop: run_child("agent", settings, stop), not no_dashboard)
 
 
-@click.command()
-@with_settings("interval", "duration", *DASHBOARD_FLAGS)
-@click.option(
-    "--data",
-    metavar="DIR|URL",
-    help="The store: a folder, or s3://BUCKET/PREFIX. Only this flag sets it.  [default: a temporary one]",
+@rackpulse.command()
+@with_settings(
+    *("interval", "duration", *_DASHBOARD_KEYS),
+    data="The store: a folder, or s3://BUCKET/PREFIX. Only this flag sets it.  [default: a temporary one]",
 )
 @click.option(
     "--nodes", metavar="N", type=click.IntRange(1, 512), default=16, show_default=True, help="Cluster size."
 )
 @click.option(
-    "--seed", metavar="N", type=int, default=0, show_default=True, help="Chooses the jobs and the fault."
+    "--seed", metavar="N", type=int, default=0, show_default=True, help="Varies the jobs and the fault."
 )
 @_no_dashboard
-def demo(settings: Settings, data: str | None, nodes: int, seed: int, no_dashboard: bool) -> None:
+def demo(settings: Settings, nodes: int, seed: int, no_dashboard: bool) -> None:
     """Run a processor and the dashboard over a simulated cluster."""
     from rackpulse.app.server import for_demo
     from rackpulse.simulator.feed import feed
@@ -61,19 +59,18 @@ def demo(settings: Settings, data: str | None, nodes: int, seed: int, no_dashboa
         settings = replace(settings, dashboard=for_demo(settings.dashboard))
     with ExitStack() as stack:
         # Ignore any configured store and brokers, so that simulated nodes never reach the real ones.
-        data = data or stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-demo-"))
-        address = load_settings({"data": data, "cache_mb": settings.cache_mb}, environment={}).data
-        spool = local_folder(address) / "demo-spool"
-        settings = settings.with_keys(data=address, spool=spool, kafka=None)
+        if not has_flag("data"):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rackpulse-demo-"))
+            settings = settings.with_keys(data=Path(folder))
+        spool = local_folder(settings.data) / "demo-spool"
+        settings = settings.with_keys(spool=spool, kafka=None)
         _run_together(settings, lambda stop: feed(settings, spool, nodes, seed, stop), not no_dashboard)
 
 
-@click.command()
-@with_settings(
-    "kafka", "spool", "node", "root", "interval", "duration", "heartbeat", "slurm", "kubernetes", "metrics"
-)
+@rackpulse.command()
+@with_settings(*_AGENT_KEYS, "heartbeat")
 def agent(settings: Settings) -> None:
-    """Sample this node into its spool, and send that to Kafka.
+    """Sample this node, queue the samples in its spool, and send them to Kafka.
 
     With --metrics and no broker, it spools nothing until a processor reads the spool.
     """
@@ -84,7 +81,7 @@ def agent(settings: Settings) -> None:
     run_until_stopped(lambda stop: run_agent(settings, spool_of_agent(settings), stop))
 
 
-@click.command()
+@rackpulse.command()
 @with_settings("data", "kafka", "spool", "duration", "heartbeat")
 def process(settings: Settings) -> None:
     """Store samples from Kafka, or from this machine's spool, and raise alerts."""
@@ -107,8 +104,8 @@ def process(settings: Settings) -> None:
     run_until_stopped(run)
 
 
-@click.command()
-@with_settings("data", "duration", *DASHBOARD_FLAGS)
+@rackpulse.command()
+@with_settings("data", "duration", *_DASHBOARD_KEYS)
 def dashboard(settings: Settings) -> None:
     """Serve the dashboard over a store."""
     from rackpulse.app.server import serve

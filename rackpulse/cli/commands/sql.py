@@ -10,8 +10,9 @@ from pathlib import Path
 import click
 import msgspec
 
+from rackpulse.cli.commands import rackpulse
 from rackpulse.cli.options import LocalPath, with_settings
-from rackpulse.cli.remote import asks_server, print_answer
+from rackpulse.cli.remote import asks_server, query_on_server
 from rackpulse.config.settings import Settings
 from rackpulse.system.errors import DamageFoundError, RackpulseError, repeated_after_damage
 from rackpulse.system.text import REPLACEMENT, to_text
@@ -19,7 +20,7 @@ from rackpulse.system.text import REPLACEMENT, to_text
 _BATCH_ROWS = 10_000
 
 
-@click.command()
+@rackpulse.command()
 @click.argument("query", required=False)
 @with_settings("data", "server", "format")
 @click.option(
@@ -27,12 +28,13 @@ _BATCH_ROWS = 10_000
     "views_file",
     metavar="FILE",
     type=LocalPath(dir_okay=False),
-    help="Write a DuckDB file with the views, for the store's path as seen from here.",
+    help="Write the views to a DuckDB file. They use the store's path on this machine.",
 )
 def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
-    """Answer a DuckDB QUERY from the store; - reads it from standard input.
+    """Run a query in DuckDB's SQL on the store.
 
-    `show tables` lists the views, and `describe gpu` the columns of one.
+    `show tables` lists the views, and `describe gpu` the columns of one. With - as QUERY, it is read from
+    standard input.
     """
     if query is None and views_file is None:
         raise click.UsageError('give a query, such as "select * from nodes", or --export-views FILE')
@@ -45,11 +47,11 @@ def sql(settings: Settings, query: str | None, views_file: Path | None) -> None:
         text = to_text(sys.stdin.buffer.read() if query == "-" else os.fsencode(query))
         if REPLACEMENT in text:
             raise RackpulseError("the query is not UTF-8 text")
-        (print_answer if is_remote else _answer)(settings, text)
+        (query_on_server if is_remote else _query_store)(settings, text)
 
 
 @repeated_after_damage
-def _answer(settings: Settings, query: str) -> None:
+def _query_store(settings: Settings, query: str) -> None:
     import duckdb
 
     from rackpulse.cli.printing.rows import print_rows

@@ -1,30 +1,22 @@
 """The `status` command, which reports the pipeline's health."""
 
-from typing import Any
-
 import click
 
+from rackpulse.cli.commands import rackpulse
 from rackpulse.cli.lifecycle import run_until_stopped
-from rackpulse.cli.options import with_settings
+from rackpulse.cli.options import has_flag, with_settings
 from rackpulse.config.settings import Settings
 from rackpulse.system.listening import parse_listen_address
 
 _EXIT_STATUSES = {"ok": 0, "unknown": 1, "bad": 3}
 
 
-def _address(_context: Any, _option: Any, text: str | None) -> tuple[str, int] | None:
-    try:
-        return None if text is None else parse_listen_address(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
-@click.command()
-@with_settings("data", "kafka", "spool", "format", "duration")
+@rackpulse.command()
+@with_settings("data", "kafka", "spool", "format", duration="With --listen: stop after this long.")
 @click.option(
     "--listen",
     metavar="[HOST:]PORT",
-    callback=_address,
+    type=parse_listen_address,
     help="Serve the figures to Prometheus at /metrics until stopped. A port alone is on 127.0.0.1.",
 )
 def status(settings: Settings, listen: tuple[str, int] | None) -> None:
@@ -37,11 +29,11 @@ def status(settings: Settings, listen: tuple[str, int] | None) -> None:
 
         run_until_stopped(lambda stop: serve(settings, *listen, stop))
         return
-    if click.get_current_context().params["duration"] is not None:
+    if has_flag("duration"):
         raise click.UsageError("--duration goes with --listen")
-    from rackpulse.cli.printing.status import print_report
+    from rackpulse.cli.printing.status import print_status
     from rackpulse.processors.status.report import examine
 
     report = examine(settings)
-    print_report(report, settings.format)
+    print_status(report, settings.format)
     raise click.exceptions.Exit(_EXIT_STATUSES[report.verdict])

@@ -72,9 +72,9 @@ def list_alerts(
         say("Imported data is not checked for alerts; --backtest tries the rules on it.")
     if (newest or not has_imports) and (out_of_date := layouts.why_out_of_date(newest, now)):
         say(out_of_date)
-    over = filter_alerts(found, wanted._replace(state="resolved"), with_silenced=with_silenced).alerts
-    if is_current and over:
-        say(f"Resolved in the last {duration(RECENT)}: {len(over):,}. --since 24h lists them.")
+    resolved = filter_alerts(found, wanted._replace(state="resolved"), with_silenced=with_silenced).alerts
+    if is_current and resolved:
+        say(f"Resolved in the last {duration(RECENT)}: {len(resolved):,}. --since 24h lists them.")
     if not limit and listing.alerts[TABLE_LIMIT:]:
         say(f"These are the first {TABLE_LIMIT}; --limit gives more.")
     if listing.hidden:
@@ -84,10 +84,8 @@ def list_alerts(
 def _backtest(settings: Settings, since: datetime | None, until: datetime | None) -> list[Alert]:
     from rackpulse.processors.rules.backtest import backtest
 
-    with_progress = partial(track, description="Replaying", console=Console(stderr=True), transient=True)
-    return backtest(
-        settings.data, settings.alerts, since, until, with_progress if sys.stderr.isatty() else iter
-    )
+    progress = partial(track, description="Replaying", console=Console(stderr=True), transient=True)
+    return backtest(settings.data, settings.alerts, since, until, progress if sys.stderr.isatty() else iter)
 
 
 def _print_listing(
@@ -106,12 +104,11 @@ def _print_listing(
     left_out = {"short_id": is_backtest, "standing": all(state_text(one) == "firing" for one in shown)}
     headings = [heading for heading in layouts.ALERTS if not left_out.get(heading.column)]
     print_table(headings, [_row(alert, now) for alert in shown], _MIN_SUMMARY_WIDTH)
-    more = (
-        f"By rule: {layouts.count_by_rule(listing.alerts)}."
-        if is_backtest
-        else "`rackpulse alerts ID` gives the evidence and what to do."
-    )
-    say(f"\n{layouts.count_by_state(listing)}. {more}")
+    counts = layouts.count_by_state(listing)
+    if is_backtest:
+        say(f"\n{counts}. By rule: {layouts.count_by_rule(listing.alerts)}.")
+    else:
+        say(f"\n{counts}. `rackpulse alerts ID` gives the evidence and what to do.")
 
 
 @repeated_after_damage
@@ -121,8 +118,9 @@ def show_alert(settings: Settings, prefix: str) -> None:
     if settings.format != "table":
         print_records(_COLUMNS, [asdict(alert)], settings.format)
         return
-    revisions, now = [alert] if process_scope() else history(settings.data, alert.id), datetime.now(UTC)
-    alert = revisions[-1]
+    # The history is read from the store's files, which a viewer with a scope may not see.
+    revisions = [alert] if process_scope() else history(settings.data, alert.id)
+    alert, now = revisions[-1], datetime.now(UTC)
     say(rule_title(alert.rule), "bold")
     say(sentence(alert.summary), _style(alert), indent=2)
     print()

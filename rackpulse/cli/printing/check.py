@@ -12,6 +12,8 @@ from rich.console import Console
 
 from rackpulse.analysis.alerts.formatting import sentence
 from rackpulse.analysis.checks import formatting
+from rackpulse.analysis.checks.export import COLUMNS, to_records
+from rackpulse.cli.printing.rows import print_objects, print_records
 from rackpulse.cli.printing.terminal import print_pairs, say
 from rackpulse.fabric_check.progress import Progress
 from rackpulse.model.checks import Check
@@ -48,7 +50,16 @@ def shown_progress() -> Iterator[Progress]:
             bar.stop()
 
 
-def print_report(check: Check) -> None:
+def print_check(check: Check, format: str) -> None:
+    if format == "table":
+        _print_report(check)
+    elif format == "json":
+        print_objects(to_records(check))
+    else:
+        print_records(COLUMNS, (dict.fromkeys(COLUMNS) | record for record in to_records(check)), format)
+
+
+def _print_report(check: Check) -> None:
     """Print the report with the findings last, so that they are still on screen after a long run."""
     say(f"Check {check.id}", "bold")
     print_pairs(formatting.outline_lines(check))

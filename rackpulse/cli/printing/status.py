@@ -16,7 +16,7 @@ _COLUMNS = ("part", "name", "subject", "value", "state", "detail", "action")
 _STYLES = {"ok": "green", "note": "cyan", "unknown": "yellow", "bad": "bold red"}
 
 
-def print_report(report: StatusReport, format: str) -> None:
+def print_status(report: StatusReport, format: str) -> None:
     if format != "table":
         print_rows(_COLUMNS, map(_row, report.figures), format)
         return

@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from rackpulse.cli.options import TABLE_LIMIT
 from rackpulse.model.rows import Row
 from rackpulse.presentation.layouts import Heading
 from rackpulse.system.logs import printable
@@ -28,12 +29,19 @@ def print_table(
     """
     width = Console().width if sys.stdout.isatty() else _UNLIMITED_WIDTH
     remarks_width = max((len(printable(row.get("remarks", ""))) for row in rows), default=0)
-    for least_spare in sorted({heading.spare for heading in headings}, reverse=True):
-        table = _table([heading for heading in headings if heading.spare <= least_spare], rows)
-        fixed = Console(width=_UNLIMITED_WIDTH).measure(table).maximum - remarks_width
-        if fixed + min(remarks_width, min_remarks_width) <= width:
+    for max_spare in sorted({heading.spare for heading in headings}, reverse=True):
+        table = _table([heading for heading in headings if heading.spare <= max_spare], rows)
+        others_width = Console(width=_UNLIMITED_WIDTH).measure(table).maximum - remarks_width
+        if others_width + min(remarks_width, min_remarks_width) <= width:
             break
-    show(table, width=max(width, fixed + min(remarks_width, _MIN_REMARKS_WIDTH)))
+    show(table, width=max(width, others_width + min(remarks_width, _MIN_REMARKS_WIDTH)))
+
+
+def print_first_rows(headings: Sequence[Heading], rows: Sequence[Row], limit: int | None) -> None:
+    """Print as many rows as --limit allows, and say if there are more."""
+    print_table(headings, shown := rows[: limit or TABLE_LIMIT])
+    if len(shown) < len(rows):
+        say(f"These are the first {len(shown):,} of {len(rows):,}; --limit gives more.")
 
 
 def _table(headings: Sequence[Heading], rows: Sequence[Row]) -> Table:
@@ -63,6 +71,7 @@ def print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
 
 
 def say(line: str, style: str = "", indent: int = 0) -> None:
+    """Print a line of text, wrapped to the terminal. It may start with a newline, for a blank line."""
     if line.startswith("\n"):
         print()
     show(Text(printable(line.removeprefix("\n")), style), indent)

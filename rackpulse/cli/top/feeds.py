@@ -21,9 +21,8 @@ async def from_this_machine(settings: AgentSettings, stop: asyncio.Event) -> Fee
     from rackpulse.producers.runtime.sampler import Sampler
 
     rows, has_rates = LiveRows(), False
-    async with Sampler(
-        settings.with_keys(exclude_sources=(*settings.exclude_sources, *_NOT_SHOWN))
-    ) as sampler:
+    settings = settings.with_keys(exclude_sources=(*settings.exclude_sources, *_NOT_SHOWN))
+    async with Sampler(settings) as sampler:
         async for ts_us in ticks(settings.tick_ms, stop):
             rows.add(await sampler.sample(ts_us))
             if has_rates:

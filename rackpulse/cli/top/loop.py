@@ -26,9 +26,9 @@ async def show(feed: Feed, stop: asyncio.Event, if_unknown: str, *, once: bool) 
     console = Console(highlight=False)
     async with aclosing(feed):
         recent = await anext(feed, None)
-        if stop.is_set() and recent is None:
-            return
         if recent is None:
+            if stop.is_set():
+                return
             raise RackpulseError(if_unknown)
         if once or not console.is_terminal or console.is_dumb_terminal:
             console.width = max(console.width, _MIN_WIDTH)

@@ -67,9 +67,11 @@ class Screen:
         if recent.ahead:
             parts.append(Text(clock_skew(recent.ahead), _WARNING))
         for cpu in device_histories(CPU, recent):
-            parts.append(Text(f"CPU {_number(cpu.now('busy_cores'), 1)}/{_number(cpu.now('cores'))}"))
-            parts.append(Text(f"RAM {_gib(cpu.now('mem_used_bytes'), cpu.now('mem_total_bytes'))} GiB"))
-            parts.append(Text(f"load {_number(cpu.now('load1'), 1)}"))
+            parts.append(Text(f"CPU {_number(cpu.current('busy_cores'), 1)}/{_number(cpu.current('cores'))}"))
+            parts.append(
+                Text(f"RAM {_gib(cpu.current('mem_used_bytes'), cpu.current('mem_total_bytes'))} GiB")
+            )
+            parts.append(Text(f"load {_number(cpu.current('load1'), 1)}"))
         return Text("  ").join(parts)
 
     def _card_table(self, width: int) -> Iterator[Table]:
@@ -119,9 +121,9 @@ class Screen:
         def rate(column: str) -> Cell:
             if not port.is_reporting:
                 return Text("GONE", _ALARM)
-            if is_rdma and port.now("state") not in (None, "ACTIVE"):
-                return Text(printable(port.now("state"))[:5], _WARNING)
-            if (mbps := port.now(column)) is None:
+            if is_rdma and port.current("state") not in (None, "ACTIVE"):
+                return Text(printable(port.current("state"))[:5], _WARNING)
+            if (mbps := port.current(column)) is None:
                 return "-"
             return bit_rate(mbps).removesuffix("b/s").replace(" ", "") if is_short else bit_rate(mbps)
 
@@ -130,31 +132,29 @@ class Screen:
 
 
 def _card_cells(card: DeviceHistory) -> list[Cell]:
-    is_mig = card.now("mig_instances") is not None and card.now("util_pct") is None
+    is_mig = card.current("mig_instances") is not None and card.current("util_pct") is None
     is_mig &= not is_amd(card.last["uuid"])
     return [
-        "MIG" if is_mig else _number(card.now("util_pct"), unit="%"),
-        _gib(card.now("mem_used_bytes"), card.now("mem_total_bytes")),
-        _number(card.now("temp_c"), unit=" C"),
-        f"{_number(card.now('power_w'))}/{_number(card.now('power_limit_w'))}",
+        "MIG" if is_mig else _number(card.current("util_pct"), unit="%"),
+        _gib(card.current("mem_used_bytes"), card.current("mem_total_bytes")),
+        _number(card.current("temp_c"), unit=" C"),
+        f"{_number(card.current('power_w'))}/{_number(card.current('power_limit_w'))}",
         _throttle_cell(card),
     ]
 
 
 def _throttle_cell(card: DeviceHistory) -> Cell:
-    if not card.is_reporting or card.now("state") == "lost":
+    if not card.is_reporting or card.current("state") == "lost":
         return Text("LOST" if card.is_reporting else "no data", _ALARM)
-    if (reasons := card.now("held_back")) is None or reasons in HARMLESS_THROTTLE_REASONS:
+    if (reasons := card.current("held_back")) is None or reasons in HARMLESS_THROTTLE_REASONS:
         return "-" if reasons is None else str(reasons)
-    return Text(
-        reasons if len(reasons) <= MAX_THROTTLE_TEXT else f"{reasons.count(',') + 1} reasons", _WARNING
-    )
+    text = reasons if len(reasons) <= MAX_THROTTLE_TEXT else f"{reasons.count(',') + 1} reasons"
+    return Text(text, _WARNING)
 
 
 def _note_line(note: Note) -> Text:
-    return Text(
-        printable(f"! {', '.join(note.subjects)}: {note.text}"), _ALARM if note.is_serious else _WARNING
-    )
+    style = _ALARM if note.is_serious else _WARNING
+    return Text(printable(f"! {', '.join(note.subjects)}: {note.text}"), style)
 
 
 def _short(name: str) -> str:
@@ -173,6 +173,7 @@ def _gib(used_bytes: int | None, total_bytes: int | None) -> str:
 
 
 def _sparkline_length(rows: list[list[Cell]], width: int, sparklines: list[int], at_least: int) -> int:
+    """How long each sparkline can be. `sparklines` has the indexes of their columns."""
     others = [column for index, column in enumerate(zip(*rows, strict=True)) if index not in sparklines]
     room = width - sum(max(map(len, column)) for column in others) - (len(rows[0]) - 1)
     return min(max(room // len(sparklines), at_least), RECENT_TICKS // 2)

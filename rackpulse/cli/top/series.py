@@ -1,6 +1,6 @@
 """Each device's recent rows, lined up with the node's ticks, and notes on the problems in them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -24,15 +24,14 @@ class DeviceHistory:
         self.name = (
             f"GPU {self.last['device']}" if family is GPU else port_name(self.last) if family is NIC else ""
         )
-        self.fresh_errors = +Counter(
-            {name: sum(row[name] or 0 for row in rows) for name in family.error_counters}
-        )
+        growth = {name: sum(row[name] or 0 for row in rows) for name in family.error_counters}
+        self.new_errors = {name: count for name, count in growth.items() if count > 0}
 
     @property
     def is_reporting(self) -> bool:
         return 0 in self._by_age
 
-    def now(self, column: str) -> Any:
+    def current(self, column: str) -> Any:
         """The column's current value, or None if the device missed the latest tick."""
         return self.last[column] if self.is_reporting else None
 
@@ -55,9 +54,8 @@ def device_histories(family: Family, recent: RecentRows) -> Iterator[DeviceHisto
 
 def cards(recent: RecentRows) -> list[DeviceHistory]:
     """The node's GPUs. If two have had the same index, only the more recent one is included."""
-    by_name = {
-        card.name: card for card in sorted(device_histories(GPU, recent), key=lambda card: card.last["ts"])
-    }
+    oldest_first = sorted(device_histories(GPU, recent), key=lambda card: card.last["ts"])
+    by_name = {card.name: card for card in oldest_first}
     return natsorted(by_name.values(), key=lambda card: card.name)
 
 
@@ -71,7 +69,7 @@ def ports(recent: RecentRows) -> list[DeviceHistory]:
     def is_worth_a_row(interface: DeviceHistory) -> bool:
         if interface.name == "lo" or not interface.is_reporting:
             return False
-        if interface.fresh_errors or interface.peak_mbps() >= _QUIET_MBPS:
+        if interface.new_errors or interface.peak_mbps() >= _QUIET_MBPS:
             return True
         return not rdma and (interface.last["state"] == "up" or interface.peak_mbps() > 0)
 
@@ -90,15 +88,16 @@ def find_notes(
 ) -> list[Note]:
     """The notes, serious ones first. Devices with the same problem share one note."""
     subjects = defaultdict(list)
-    for is_serious, subject, text in _findings(recent, cards, ports):
+    for is_serious, subject, text in _problems(recent, cards, ports):
         subjects[is_serious, text].append(subject)
     notes = (Note(is_serious, names, text) for (is_serious, text), names in subjects.items())
     return sorted(notes, key=lambda note: not note.is_serious)
 
 
-def _findings(
+def _problems(
     recent: RecentRows, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
 ) -> Iterator[tuple[bool, str, str]]:
+    """For each problem: whether it is serious, what it is about, and its text."""
     for card in cards:
         if faults := gpu_faults(card.last, [peer.last for peer in cards]):
             yield True, card.name, "; ".join(faults)
@@ -109,11 +108,11 @@ def _findings(
         if source.last["state"] in ALARMING_SOURCE_STATES:
             yield True, f"{source.last['source']} source", source.last["reason"]
     for card in cards:
-        if len(reasons := card.now("held_back") or "") > MAX_THROTTLE_TEXT:
+        if len(reasons := card.current("held_back") or "") > MAX_THROTTLE_TEXT:
             yield True, card.name, f"held back by {reasons}"
     first_ts = min((rows[0]["ts"] for rows in recent.rows.values() if rows), default=recent.ts)
     for device in [*cards, *ports]:
-        if growth := ", ".join(f"{name} +{count}" for name, count in device.fresh_errors.items()):
+        if growth := ", ".join(f"{name} +{count}" for name, count in device.new_errors.items()):
             yield False, device.name, f"{growth} in the last {duration(recent.ts - first_ts)}"
     for xid in {(xid["device"], xid["kind"], xid["code"]): explained(xid) for xid in recent.xids}.values():
         subject = "switch" if xid["kind"] == "sxid" else "GPU"

@@ -18,7 +18,7 @@ _LINKS = r"(?:xgmi_wafl|pcie_\w+)"
 
 
 def _counted(errors: str, block: str = r"\w+") -> str:
-    """Such a line is followed by one with `in total in`, which repeats the sum and must not match."""
+    """The pattern for a count of new errors. It must not match the next line, which gives the total."""
     return rf"\b[1-9]\d{{0,19}} (?:new )?{errors} hardware errors detected in {block} block"
 
 

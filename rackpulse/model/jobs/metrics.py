@@ -6,7 +6,7 @@ _MIB, _GIB = 2**20, 2**30
 
 
 class Mean(NamedTuple):
-    """A flow's sum over the time that it spans, on all nodes together. So it is per node."""
+    """A flow's sum on all nodes, divided by the node-seconds in which it was measured: a mean per node."""
 
     flow: str
     per: float = 1
@@ -24,7 +24,7 @@ class Peak(NamedTuple):
 
 
 class Rest(NamedTuple):
-    """What a ratio leaves of 1."""
+    """1 minus the ratio."""
 
     ratio: Ratio
 

@@ -14,11 +14,11 @@ NOT_RESPONDING = "Not responding"
 HEALTH_LOG = "health"
 """The log in which an agent answers a request for its node's health."""
 SWITCHED_OFF = "powered.down|powering_"
-"""A pattern that finds a `scheduler_state` in which a node sends nothing. It may be drained as well."""
+"""A regular expression for the `scheduler_state` of a node that is off, whether drained or not."""
 REPEAT_S = 3600
 """How often the poller sends everything again, changed or not."""
 CURRENT_FOR_S = 2 * REPEAT_S + 600
-"""What is older than this is no longer known to hold."""
+"""How long a record is believed if it is not resent."""
 
 
 class NodeStateRecord(msgspec.Struct, omit_defaults=True):
@@ -31,7 +31,7 @@ class NodeStateRecord(msgspec.Struct, omit_defaults=True):
     reason_by: Str = None
     reason_us: TimestampUs | None = None
     may_have_returned: bool = False
-    """Whether the state before was out of service or unknown. Incidents can then skip most other records."""
+    """Whether its previous state was out of service or unknown, so that queries can find returns quickly."""
     scheduler: Name = "slurm"
     """Each scheduler's nodes have their own limits on draining."""
 

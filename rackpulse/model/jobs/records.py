@@ -15,7 +15,7 @@ REPEAT_UNFINISHED_S = 3600
 RECORD_HOLDS = timedelta(seconds=2 * REPEAT_UNFINISHED_S)
 """How long the record of an unfinished run is believed if it is not resent."""
 SERVERS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "LeaderWorkerSet", "RayService")
-"""The kinds of workload that wait for requests."""
+"""The kinds of Kubernetes workload that serve requests, and so may be idle for good reason."""
 
 
 class JobRecord(msgspec.Struct, omit_defaults=True):
@@ -57,5 +57,5 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
 
 
 def is_of_kubernetes(job_id: str) -> bool:
-    """Such an id is `NAMESPACE/NAME`."""
+    """Whether the id is a Kubernetes job's, which has the form `NAMESPACE/NAME`."""
     return "/" in job_id

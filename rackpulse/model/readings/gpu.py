@@ -1,5 +1,6 @@
 """GPUs, their MIG instances and the processes that hold them."""
 
+from functools import partial
 from typing import Annotated
 
 from rackpulse.model.metrics import Ceiling, Counter, Flags, Gauge, Key, Rate, Text
@@ -34,11 +35,13 @@ _THROTTLE_REASONS = (
 )
 NO_WORK, POWER_CAP, HARDWARE_SLOWDOWN, TOO_HOT, POWER_BRAKE = 0x1, 0x4, 0x8, 0x20 | 0x40, 0x80
 FABRIC_OK, FABRIC_DEGRADED, FABRIC_STARTING = "ok", "degraded bandwidth", ("not started", "joining")
-_UP_TO_10_KW = (0, 10_000 * MILLI)
-_CLOCK_MHZ = (0, 20_000)
-_MEMORY_BYTES = (0, 2**50)
 _PCIE_GENERATIONS = (1, 15)
 _PCIE_LANES = (1, 64)
+_temperature = partial(Gauge, unit="°C", valid=DEGREES_C)
+_power = partial(Gauge, unit="W", per=MILLI, valid=(0, 10_000 * MILLI))
+_clock = partial(Gauge, unit="MHz", valid=(0, 20_000))
+_memory = partial(Gauge, unit="B", valid=(0, 2**50))
+_pcie_traffic = partial(Gauge, unit="Mb/s", valid=(0, 10**7))
 
 
 def _activity(column: str, meaning: str) -> Gauge:
@@ -47,10 +50,9 @@ def _activity(column: str, meaning: str) -> Gauge:
 
 
 def _nvlink_traffic(verb: str, rate_column: str) -> Counter:
-    rate = Rate(
-        rate_column, f"Data {verb} over all NVLinks or XGMI links, in 10^6 bits a second", "Mb/s", factor=8
-    )
-    return Counter(f"Data {verb} over all NVLinks or XGMI links", unit="B", rate=rate)
+    meaning = f"Data {verb} over all NVLinks or XGMI links"
+    rate = Rate(rate_column, f"{meaning}, in 10^6 bits a second", "Mb/s", factor=8)
+    return Counter(meaning, unit="B", rate=rate)
 
 
 _SM_ACTIVE = _activity("sm_active_pct", "Share of the SMs that had work")
@@ -65,19 +67,13 @@ class GpuReading(Reading):
     job_id: Annotated[Str, Key("The job that has the whole card to itself", names_device=False)] = None
     run: Annotated[Int, RUN] = None
     util_pct: Annotated[Int, Gauge("Share of time in which a kernel ran", unit="%", valid=PERCENT)] = None
-    mem_used_bytes: Annotated[Int, Gauge("GPU memory in use", unit="B", valid=_MEMORY_BYTES)] = None
+    mem_used_bytes: Annotated[Int, _memory("GPU memory in use")] = None
     mem_total_bytes: Annotated[Int, Gauge("GPU memory installed", unit="B", valid=(1, 2**50))] = None
-    temp_c: Annotated[Int, Gauge("Core temperature; on AMD, the junction's", unit="°C", valid=DEGREES_C)] = (
-        None
-    )
-    mem_temp_c: Annotated[Int, Gauge("Memory temperature", unit="°C", valid=DEGREES_C)] = None
-    power_mw: Annotated[
-        Int, Gauge("Power drawn", unit="W", column="power_w", per=MILLI, valid=_UP_TO_10_KW)
-    ] = None
-    power_limit_mw: Annotated[
-        Int, Gauge("Power limit in force", unit="W", column="power_limit_w", per=MILLI, valid=_UP_TO_10_KW)
-    ] = None
-    sm_clock_mhz: Annotated[Int, Gauge("SM clock", unit="MHz", valid=_CLOCK_MHZ)] = None
+    temp_c: Annotated[Int, _temperature("Core temperature; on AMD, the junction's")] = None
+    mem_temp_c: Annotated[Int, _temperature("Memory temperature")] = None
+    power_mw: Annotated[Int, _power("Power drawn", column="power_w")] = None
+    power_limit_mw: Annotated[Int, _power("Power limit in force", column="power_limit_w")] = None
+    sm_clock_mhz: Annotated[Int, _clock("SM clock")] = None
     held_back_bits: Annotated[
         Int,
         Flags(
@@ -92,20 +88,14 @@ class GpuReading(Reading):
     mem_util_pct: Annotated[
         Int, Gauge("Share of time in which memory was read or written", unit="%", valid=PERCENT)
     ] = None
-    mem_reserved_bytes: Annotated[
-        Int, Gauge("GPU memory that the driver keeps", unit="B", valid=_MEMORY_BYTES)
-    ] = None
+    mem_reserved_bytes: Annotated[Int, _memory("GPU memory that the driver keeps")] = None
     temp_margin_c: Annotated[Int, Gauge("Degrees below the card's limit", unit="°C", valid=(-200, 200))] = (
         None
     )
     power_instant_mw: Annotated[
         Int,
-        Gauge(
-            "Power at that instant; `power_w` is a 1 s mean on chips after the A100",
-            unit="W",
-            column="power_instant_w",
-            per=MILLI,
-            valid=_UP_TO_10_KW,
+        _power(
+            "Power at that instant; `power_w` is a 1 s mean on chips after the A100", column="power_instant_w"
         ),
     ] = None
     energy_mj: Annotated[
@@ -119,8 +109,8 @@ class GpuReading(Reading):
             ceiling=Ceiling("power_limit_mw", per_us=10e-6),  # Ten times the limit.
         ),
     ] = None
-    sm_clock_top_mhz: Annotated[Int, Gauge("Highest SM clock", unit="MHz", valid=_CLOCK_MHZ)] = None
-    mem_clock_mhz: Annotated[Int, Gauge("Memory clock", unit="MHz", valid=_CLOCK_MHZ)] = None
+    sm_clock_top_mhz: Annotated[Int, _clock("Highest SM clock")] = None
+    mem_clock_mhz: Annotated[Int, _clock("Memory clock")] = None
     power_capped_ns: Annotated[
         Int, time_spent("power_capped", "held back by the power limit", per_us=1000)
     ] = None
@@ -147,12 +137,8 @@ class GpuReading(Reading):
     pcie_gen_top: Annotated[Int, Gauge("Highest generation of card and slot", valid=_PCIE_GENERATIONS)] = None
     pcie_width: Annotated[Int, Gauge("PCIe lanes in use", valid=_PCIE_LANES)] = None
     pcie_width_top: Annotated[Int, Gauge("Most lanes of card and slot", valid=_PCIE_LANES)] = None
-    pcie_tx_mbps: Annotated[
-        Int, Gauge("Sent over PCIe (Hopper and later)", unit="Mb/s", valid=(0, 10**7))
-    ] = None
-    pcie_rx_mbps: Annotated[
-        Int, Gauge("Received over PCIe (Hopper and later)", unit="Mb/s", valid=(0, 10**7))
-    ] = None
+    pcie_tx_mbps: Annotated[Int, _pcie_traffic("Sent over PCIe (Hopper and later)")] = None
+    pcie_rx_mbps: Annotated[Int, _pcie_traffic("Received over PCIe (Hopper and later)")] = None
     sm_active_bp: Annotated[Int, _SM_ACTIVE] = None
     sm_occupancy_bp: Annotated[Int, _SM_OCCUPANCY] = None
     tensor_active_bp: Annotated[Int, _TENSOR_ACTIVE] = None
@@ -187,9 +173,7 @@ class GpuReading(Reading):
         Str,
         Text("The NVLink fabric: `ok`, `not started`, `joining`, `failed`, or its faults (Hopper and later)"),
     ] = None
-    edge_temp_c: Annotated[Int, Gauge("Temperature at the chip's edge (AMD)", unit="°C", valid=DEGREES_C)] = (
-        None
-    )
+    edge_temp_c: Annotated[Int, _temperature("Temperature at the chip's edge (AMD)")] = None
     ecc_deferred: Annotated[Int, errors("Uncorrectable memory errors in data not yet used (AMD)")] = None
     xgmi_corrected_errors: Annotated[Int, errors("Corrected errors on XGMI links (AMD)")] = None
     xgmi_uncorrected_errors: Annotated[Int, errors("Uncorrected errors on XGMI links (AMD)")] = None
@@ -206,8 +190,8 @@ class MigReading(Reading):
         LongText | None, Text("Its MIG devices: one for each compute instance", is_list=True)
     ] = None
     sms: Annotated[Int, Gauge("SMs in its compute instances, or AMD's compute units")] = None
-    mem_used_bytes: Annotated[Int, Gauge("Its memory in use", unit="B", valid=_MEMORY_BYTES)] = None
-    mem_total_bytes: Annotated[Int, Gauge("Its memory", unit="B", valid=_MEMORY_BYTES)] = None
+    mem_used_bytes: Annotated[Int, _memory("Its memory in use")] = None
+    mem_total_bytes: Annotated[Int, _memory("Its memory")] = None
     sm_active_bp: Annotated[Int, _SM_ACTIVE] = None
     sm_occupancy_bp: Annotated[Int, _SM_OCCUPANCY] = None
     tensor_active_bp: Annotated[Int, _TENSOR_ACTIVE] = None
@@ -224,4 +208,4 @@ class GpuProcessReading(Reading):
     name: Annotated[Str, Text("The kernel's name for the process; NULL if the agent cannot see it")] = None
     user: Annotated[Str, Text("The name, or else the uid, of its user")] = None
     pgid: Annotated[Int, Text("Its group in `process`")] = None
-    gpu_mem_bytes: Annotated[Int, Gauge("GPU memory that it holds", unit="B", valid=_MEMORY_BYTES)] = None
+    gpu_mem_bytes: Annotated[Int, _memory("GPU memory that it holds")] = None

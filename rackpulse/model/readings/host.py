@@ -18,6 +18,7 @@ from rackpulse.model.readings.base import (
 )
 
 _TWICE_THE_CORES = Ceiling("cores", per_us=2)
+_MILLIDEGREES_C = (DEGREES_C[0] * MILLI, DEGREES_C[1] * MILLI)
 
 
 class CpuReading(Reading):
@@ -135,12 +136,5 @@ class SensorReading(Reading):
     label: Annotated[Str, Text("The hardware's name for the sensor")] = None
     role: Annotated[Str, Text("`inlet`, `cpu` or `other`, going by the label and the driver")] = None
     temp_mc: Annotated[
-        Int,
-        Gauge(
-            "Temperature",
-            unit="°C",
-            column="temp_c",
-            per=MILLI,
-            valid=(DEGREES_C[0] * MILLI, DEGREES_C[1] * MILLI),
-        ),
+        Int, Gauge("Temperature", unit="°C", column="temp_c", per=MILLI, valid=_MILLIDEGREES_C)
     ] = None

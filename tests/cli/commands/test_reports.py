@@ -8,7 +8,7 @@ import pytest
 
 from rackpulse.analysis.jobs.findings import JobFinding, Verdict
 from rackpulse.analysis.jobs.search import Job
-from rackpulse.cli.printing.reports import print_jobs
+from rackpulse.cli.printing.jobs import print_jobs
 from rackpulse.sinks.storage.store import Store
 from tests.support.jobs import GIB, summarise, told, usage, with_jobs
 from tests.support.programs import run
