@@ -28,6 +28,7 @@ from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.config.loading import load_settings
 from rackpulse.model.catalogue import GPU, JOB_USAGE
 from rackpulse.model.jobs.metrics import JOB_METRICS
+from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import gpu_name, slurm_duration
 from rackpulse.sql_sandbox.job_queries import job_metric, job_query
@@ -36,22 +37,6 @@ _REFRESH_S = 30
 _STEPS = 120
 _MOST_STRIPS = 64
 _MOST_TASKS = 200
-_NODE_PLOTS = (
-    Plot(
-        "Cores busy",
-        JOB_USAGE,
-        {"busy_cores": ""},
-        "A dashed line is what it reserved on each node.",
-        limit="cores",
-    ),
-    Plot(
-        "Memory in use",
-        JOB_USAGE,
-        {"mem_used_bytes": ""},
-        "Without page cache. A dashed line is the limit.",
-        limit="mem_limit_bytes",
-    ),
-)
 _GPU_MEMORY = Plot("GPU memory taken", GPU, {"mem_used_bytes": ""}, "Frameworks take more than they use.")
 
 
@@ -161,11 +146,22 @@ def _show_findings(findings: list[JobFinding]) -> None:
             )
 
 
+def _node_plots(job: Row) -> list[Plot]:
+    of_cores = "A dashed line is what it reserved on each node."
+    # For a pod, `mem_limit_bytes` is the request. Its limit is not known.
+    reserved = "request" if is_of_kubernetes(job["job_id"]) else "limit"
+    of_memory = f"Without page cache. A dashed line is the {reserved}."
+    return [
+        Plot("Cores busy", JOB_USAGE, {"busy_cores": ""}, of_cores, limit="cores"),
+        Plot("Memory in use", JOB_USAGE, {"mem_used_bytes": ""}, of_memory, limit="mem_limit_bytes"),
+    ]
+
+
 def _show_nodes(job: Row, steps: Timeline) -> None:
     st.subheader("Nodes", anchor=False)
     st.caption(f"Each point stands for {slurm_duration(steps.step_s)}.")
     by_name = {node["node"]: node for node in job["per_node"]}
-    for column, plot in zip(st.columns(2), _NODE_PLOTS, strict=True):
+    for column, plot in zip(st.columns(2), _node_plots(job), strict=True):
         limits = [by_name.get(name, {}).get(plot.limit) for name in steps.nodes["device"].to_pylist()]
         with column:
             _show_lines(steps.nodes.append_column(plot.limit, pa.array(limits, pa.int64())), plot, steps)

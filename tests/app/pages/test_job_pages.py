@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from rackpulse.model.jobs.metrics import JOB_METRICS
-from tests.support.jobs import summarise, told
-from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts, text_at
+from tests.support.jobs import summarise, told, usage, with_jobs
+from tests.support.pages import AWKWARD_NAME, choose_range, expect_texts, text_at, visit
 from tests.support.samples import START
 from tests.support.simulated import build_cluster
 from tests.support.stored_alerts import store_alerts
@@ -102,3 +102,12 @@ def test_headlines_equal_their_rows_and_show_the_time_lost_in_a_hang(store, serv
     ]:
         text = text_at(address)
         assert [part for part in expected if part not in text] == [], address
+
+
+@pytest.mark.parametrize(("job_id", "line"), [("7", "limit"), ("physics/train", "request")])
+def test_the_memory_chart_calls_its_dashed_line_a_request_for_a_pod(served, job_id, line):
+    memory = {"mem_used_bytes": 2**30, "mem_limit_bytes": 4 * 2**30}
+    samples = [with_jobs(second, usage(second, job_id, **memory), tick_s=10) for second in range(0, 60, 10)]
+    summarise(served, *samples, now_s=60)
+    [heading] = (one.value for one in visit("jobs", job=job_id).markdown if "Memory in use" in one.value)
+    assert f"A dashed line is the {line}." in heading
