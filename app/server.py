@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from rackpulse.app.components.style import BLUE, COLOURS, SKY
+from rackpulse.app.settings import VARIABLES
 from rackpulse.config.dashboard import DashboardSettings
 from rackpulse.config.loading import without_settings
 from rackpulse.config.login import Login, dashboard_url, host_of, public_origin, read_login
@@ -22,19 +23,6 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 from rackpulse.system.permissions import close_to_others
 
-_PAGES_SETTINGS = [
-    f"RACKPULSE_{name}"
-    for name in (
-        "DATA",
-        "CACHE_MB",
-        "JOB_THRESHOLDS",
-        "SQL_SECONDS",
-        "SQL_MEMORY_MB",
-        "SQL_ROWS",
-        "NODE_LABELS",
-        "ALERT_RULES",
-    )
-]
 _OPTIONS = {
     "browser.gatherUsageStats": False,
     "client.showErrorDetails": "none",
@@ -72,7 +60,7 @@ def check_dashboard(settings: DashboardSettings) -> Login | None:
 
 
 def for_demo(settings: DashboardSettings) -> DashboardSettings:
-    """On loopback the token is needed only to act, since the demo has nothing to hide from local users."""
+    """Make the login optional on loopback, where the demo has nothing to hide. Acting still needs it."""
     login = read_login(settings)
     with suppress(OSError, UnicodeError):  # check_dashboard reports a bad address.
         if login and login.is_generated and not settings.public_url and _is_loopback(settings):
@@ -87,10 +75,10 @@ def serve(all_settings: Settings) -> NoReturn:
     # Uvicorn handles these signals while it runs, and raises them again once it has stopped.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: _exit())
-    # Pages load their settings from the environment. Leave only those that they use, and so no secret.
+    # Pages load their settings from the environment. Remove all others, including the secrets.
     for name in os.environ.keys() - without_settings(os.environ):
         del os.environ[name]
-    os.environ |= {name: all_settings.as_environment()[name] for name in _PAGES_SETTINGS}
+    os.environ |= {name: all_settings.as_environment()[name] for name in VARIABLES}
     if login and not _is_loopback(settings) and not dashboard_url(settings).startswith("https:"):
         log.warning("without TLS, the login and the pages cross the network in clear")
     _run_streamlit(settings, login, all_settings.duration)
@@ -105,7 +93,7 @@ def _run_streamlit(settings: DashboardSettings, login: Login | None, duration_s:
     from rackpulse.app.api.serving import Api
     from rackpulse.app.auth.gate import Gate
     from rackpulse.app.auth.hosts import KnownHosts
-    from rackpulse.app.auth.sessions import SessionStore, sessions_folder
+    from rackpulse.app.auth.sessions import Sessions, sessions_folder
     from rackpulse.app.auth.tokens import ApiTokens
     from rackpulse.app.auth.viewer import TRUSTED_HEADERS
 
@@ -126,8 +114,9 @@ def _run_streamlit(settings: DashboardSettings, login: Login | None, duration_s:
     if login:
         # A generated token is valid only for this process, so its sessions need no files.
         folder = None if login.is_generated else sessions_folder()
+        sessions = Sessions(login, folder, settings.port, origin)
         tokens = ApiTokens(login, folder and folder.with_name("api-tokens"))
-        middleware.append(Middleware(Gate, login, SessionStore(folder), settings.port, origin, tokens))
+        middleware.append(Middleware(Gate, login, sessions, tokens, origin))
     middleware.append(Middleware(Api, has_login=bool(login)))
     # The script is inside `pages`: Streamlit would serve a folder of that name beside it as bare pages.
     script = Path(__file__).parent / "pages" / "main.py"

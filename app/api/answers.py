@@ -18,11 +18,10 @@ from rackpulse.analysis.queries import select
 from rackpulse.analysis.scoped_efficiency import groupings_for, report_for
 from rackpulse.app.api import questions
 from rackpulse.app.components.store import StoreAccess
-from rackpulse.config.loading import load_settings
+from rackpulse.app.settings import job_thresholds, query_limits
 from rackpulse.model.rows import Row
 from rackpulse.model.selections import read_selection
 from rackpulse.sinks.tables.schemas.jobs import JOB_COLUMNS
-from rackpulse.sql_sandbox.protocol import QueryLimits
 from rackpulse.system.errors import RackpulseError
 
 Answer = dict[str, Any]
@@ -32,7 +31,7 @@ _INCIDENTS = """FROM incidents WHERE coalesce(back_at >= $since, true) AND coale
 
 
 class NotFoundError(RackpulseError):
-    """The same for what does not exist and for what is somebody else's."""
+    """It does not exist, or the viewer may not see it. The reply must not reveal which."""
 
 
 def me(access: StoreAccess, _: questions.Question) -> Answer:
@@ -51,18 +50,18 @@ def jobs(access: StoreAccess, asked: questions.JobsQuestion) -> Answer:
     _check_choice("state", asked.state and asked.state.upper(), search.STATES)
     since, until = asked.period()
     wanted = search.JobFilter(*(getattr(asked, name) for name in search.JobFilter._fields))
-    wanted, most = wanted._replace(since=since, until=until), asked.offset + asked.limit + 1
+    wanted, count = wanted._replace(since=since, until=until), asked.offset + asked.limit + 1
     with access.connect(search.VIEWS) as connection:
-        found = search.find_jobs(connection, wanted, load_settings().job_thresholds, asked.sort, most)
+        found = search.find_jobs(connection, wanted, job_thresholds(), asked.sort, count)
         return _page(map(_job_item, found), asked)
 
 
 def job(access: StoreAccess, asked: questions.JobQuestion) -> Answer:
     with access.connect(search.VIEWS + error_counts.VIEWS) as connection:
-        runs = search.runs_of(connection, asked.job_id, load_settings().job_thresholds)
+        runs = search.runs_of(connection, asked.job_id, job_thresholds())
     if not runs:
         raise NotFoundError(f"there is no job {asked.job_id!r} that you can see")
-    return _page(map(_whole_job_item, runs), asked)
+    return _page(map(_detailed_job_item, runs), asked)
 
 
 def efficiency_report(access: StoreAccess, asked: questions.EfficiencyQuestion) -> Answer:
@@ -97,8 +96,8 @@ def incidents(access: StoreAccess, asked: questions.IncidentsQuestion) -> Answer
 
 
 def sql(access: StoreAccess, asked: questions.SqlQuestion) -> Answer:
-    allowed, end = load_settings().sql, asked.offset + asked.limit
-    limits = QueryLimits(allowed.seconds, allowed.memory_mb, min(allowed.rows, end))
+    allowed, end = query_limits(), asked.offset + asked.limit
+    limits = msgspec.structs.replace(allowed, rows=min(allowed.rows, end))
     result = access.run_query(asked.query, limits, "UTC", lambda _: None)
     has_next = result.cut == "rows" and end < allowed.rows
     rows = result.rows.slice(asked.offset).to_pylist()
@@ -133,6 +132,6 @@ def _job_item(job: search.Job) -> Answer:
     return columns | {"findings": findings, "not_judged": job.verdict.not_judged}
 
 
-def _whole_job_item(job: search.Job) -> Answer:
+def _detailed_job_item(job: search.Job) -> Answer:
     script = script_change(job.row, job.verdict.findings)
     return {**job.row, **_job_item(job), "unchecked": job.verdict.unchecked, "script": script._asdict()}

@@ -1,6 +1,6 @@
-"""Runs a reading command for `rackpulse --server`, so that a slim install prints what a full one does.
+"""Runs a reading command for `rackpulse --server`, so that the client needs no access to the store.
 
-Each runs in a process of its own, in which every read of the store has the viewer's scope.
+Each runs in a process of its own, which can read only what the viewer's role may see.
 """
 
 import os
@@ -15,16 +15,15 @@ import msgspec
 from rackpulse.app.api.questions import CommandQuestion
 from rackpulse.app.auth.viewer import Role
 from rackpulse.app.components.store import StoreAccess
-from rackpulse.config.loading import load_settings
+from rackpulse.app.settings import query_limits
 from rackpulse.sinks.views.scope import ForbiddenError
-from rackpulse.sql_sandbox.protocol import QueryLimits
-from rackpulse.sql_sandbox.runner import BusyError
+from rackpulse.sql_sandbox.runner import BusyError, taking_slot
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
 from rackpulse.system.text import to_text
 
-_MOST_AT_ONCE, _SLOT_TIMEOUT_S = 4, 10
-_slots = threading.BoundedSemaphore(_MOST_AT_ONCE)
+_MAX_CONCURRENT, _SLOT_TIMEOUT_S = 4, 10
+_slots = threading.BoundedSemaphore(_MAX_CONCURRENT)
 
 
 class Command(NamedTuple):
@@ -57,16 +56,13 @@ def run_command(access: StoreAccess, asked: CommandQuestion) -> dict[str, Any]:
     }
     terminal = {"COLUMNS": str(asked.columns or ""), "TERM": "xterm" if asked.colour else "unknown"}
     terminal |= {"TTY_COMPATIBLE": str(int(asked.colour)), "PYTHONIOENCODING": "utf-8", "NO_COLOR": ""}
-    if not _slots.acquire(timeout=_SLOT_TIMEOUT_S):
-        raise BusyError(f"the dashboard is busy with {_MOST_AT_ONCE} other commands; try again in a moment")
-    try:
+    refusal = f"the dashboard is busy with {_MAX_CONCURRENT} other commands; try again in a moment"
+    with taking_slot(_slots, _SLOT_TIMEOUT_S, refusal):
         return _run(msgspec.json.encode(request), {**os.environ, **terminal})
-    finally:
-        _slots.release()
 
 
 def _words(access: StoreAccess, asked: CommandQuestion) -> list[str]:
-    """Values are joined to their flags and arguments follow `--`, so that neither can pass for a flag."""
+    """Build the command line. Values join their flags and arguments follow `--`, so none becomes a flag."""
     if not (command := COMMANDS.get(asked.command)):
         raise RackpulseError(f"the command must be one of {', '.join(COMMANDS)}")
     if not access.viewer.has_role(command.least_role):
@@ -78,8 +74,7 @@ def _words(access: StoreAccess, asked: CommandQuestion) -> list[str]:
 
 
 def _run(request: bytes, environment: dict[str, str]) -> dict[str, Any]:
-    allowed = load_settings().sql
-    limits = QueryLimits(allowed.seconds, allowed.memory_mb, allowed.rows)
+    limits = query_limits()
     with TemporaryFile() as output:
         try:
             ended = subprocess.run(

@@ -70,10 +70,10 @@ def _response(meaning: str, schema: str) -> Schema:
 
 
 def _replies() -> dict[str, Schema]:
-    name = {"type": ["string", "null"]}
-    job = _object(**_columns("jobs"), findings=_array(_OBJECT), not_judged=name)
+    text_or_null = {"type": ["string", "null"]}
+    job = _object(**_columns("jobs"), findings=_array(_OBJECT), not_judged=text_or_null)
     return {
-        "Me": _object(name=name, role={"enum": ROLES}, user=name, accounts=_array(_TEXT)),
+        "Me": _object(name=text_or_null, role={"enum": ROLES}, user=text_or_null, accounts=_array(_TEXT)),
         "Nodes": _paged(_object(**_columns("nodes"))),
         "Jobs": _paged(job),
         "Efficiency": _paged(_OBJECT, since=_TIME, until=_TIME, cluster=_OBJECT),

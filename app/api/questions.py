@@ -10,8 +10,6 @@ from rackpulse.analysis.efficiency import Grouping
 from rackpulse.model.readings.base import Severity
 from rackpulse.presentation.periods import parse_period
 
-MOST_ITEMS = 1000
-
 _Offset = Annotated[int, Meta(ge=0, le=10**9, description="How many items to skip")]
 _Nodes = Annotated[str | None, Meta(description="Only those on these nodes: n07, n[01-16] or gpu*")]
 _Moment = Annotated[
@@ -20,11 +18,11 @@ _Moment = Annotated[
 
 
 class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """An unknown parameter is refused, or a mistyped filter would match everything."""
+    """The parameters of a call. Unknown ones are refused, since a mistyped filter would match everything."""
 
 
 class Paged(Question, frozen=True, kw_only=True):
-    limit: Annotated[int, Meta(ge=1, le=MOST_ITEMS, description="The most items in one reply")] = 100
+    limit: Annotated[int, Meta(ge=1, le=1000, description="The most items in one reply")] = 100
     offset: _Offset = 0
 
 

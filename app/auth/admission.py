@@ -16,8 +16,8 @@ def account_name(claims: Claims) -> str:
 
 def refusal_reason(provider: Provider, claims: Claims) -> str | None:
     """Why this user may not enter, or None if the allowed addresses or the allowed groups include them."""
-    checks = [(provider.emails, _check_email), (provider.groups, _check_groups)]
-    reasons = [check(provider, claims) for allowed, check in checks if allowed]
+    reasons = [_email_mismatch(claims, provider.emails)] if provider.emails else []
+    reasons += [_group_mismatch(provider, claims)] if provider.groups else []
     if all(reasons):
         return ", and ".join(filter(None, reasons))
     if roles := provider.roles:
@@ -28,18 +28,18 @@ def refusal_reason(provider: Provider, claims: Claims) -> str | None:
 
 
 def viewer_of(provider: Provider, claims: Claims, *, has_session: bool) -> Viewer:
-    """Where the site has roles, an account is a user's unless a claim shows that it is more."""
+    """Without roles, everyone is an operator. With them, everyone is a user unless a claim grants more."""
     operator, roles = Viewer(str(claims["sub"]), has_session, account_name(claims)), provider.roles
     if not roles:
         return operator
     groups = _texts(claims.get(provider.groups_claim))
-    if {*groups} & {*roles.operator_groups} or _has_email(claims, roles.operator_emails):
+    if {*groups} & {*roles.operator_groups} or not _email_mismatch(claims, roles.operator_emails):
         return operator
     accounts = _texts(claims.get(roles.lead_accounts_claim)) if roles.lead_accounts_claim else []
     if prefix := roles.lead_group_prefix:
         accounts += _texts([group.removeprefix(prefix) for group in groups if group.startswith(prefix)])
-    is_trusted = roles.user_claim != "email" or _has_email(claims, ["*"])
-    claim = claims.get(roles.user_claim) if is_trusted else None
+    is_unverified = roles.user_claim == "email" and _email_mismatch(claims, ["*"])
+    claim = None if is_unverified else claims.get(roles.user_claim)
     names = _texts(str(claim) if type(claim) is int else claim)  # A user may be known only by number.
     user = names[0] if len(names) == 1 else None
     return replace(
@@ -53,15 +53,8 @@ def _texts(claim: object) -> list[str]:
     return [one for one in values if isinstance(one, str) and one and one.isprintable()]
 
 
-def _has_email(claims: Claims, patterns: Sequence[str]) -> bool:
-    return _email_mismatch(claims, patterns) is None
-
-
-def _check_email(provider: Provider, claims: Claims) -> str | None:
-    return _email_mismatch(claims, provider.emails)
-
-
 def _email_mismatch(claims: Claims, patterns: Sequence[str]) -> str | None:
+    """Why the user has no verified address that matches a pattern, or None if they have one."""
     email = claims.get("email")
     if not isinstance(email, str):
         return "the provider gave no e-mail address"
@@ -74,7 +67,7 @@ def _email_mismatch(claims: Claims, patterns: Sequence[str]) -> str | None:
     return None
 
 
-def _check_groups(provider: Provider, claims: Claims) -> str | None:
+def _group_mismatch(provider: Provider, claims: Claims) -> str | None:
     groups = claims.get(provider.groups_claim)
     if not groups:
         return f"the provider gave no claim “{provider.groups_claim}”"

@@ -11,7 +11,7 @@ from rackpulse.app.auth import screens
 from rackpulse.app.auth.admission import account_name, refusal_reason, viewer_of
 from rackpulse.app.auth.hosts import is_health_check
 from rackpulse.app.auth.routes import LoginRoutes, is_token, redirect, requested_target
-from rackpulse.app.auth.sessions import Sessions, SessionStore
+from rackpulse.app.auth.sessions import Sessions
 from rackpulse.app.auth.token_page import token_page
 from rackpulse.app.auth.tokens import ApiTokens
 from rackpulse.app.auth.viewer import Viewer, with_viewer
@@ -21,23 +21,16 @@ from rackpulse.system.logs import Warnings
 _TOKEN_HOLDER = "shared token"
 _NO_TOKEN = f"The API needs a token that has not expired or been revoked. Make one at {screens.TOKENS_PATH}."
 _FOR_OPERATORS = ("/media/", "/_stcore/metrics")
-"""Streamlit's routes that do not ask who a download or a figure is for."""
+"""Streamlit's downloads and metrics, which it would serve to any role."""
 
 
 class Gate:
     def __init__(
-        self,
-        app: ASGIApp,
-        login: Login,
-        store: SessionStore,
-        port: int,
-        public_origin: str | None,
-        tokens: ApiTokens | None = None,
+        self, app: ASGIApp, login: Login, sessions: Sessions, tokens: ApiTokens, public_origin: str | None
     ) -> None:
         self._app, self._login, self._public_origin = app, login, public_origin
-        self._sessions = Sessions(login, store, port, public_origin)
-        self._tokens = tokens or ApiTokens(login, None)
-        self._routes = LoginRoutes(login, self._sessions, self._tokens, public_origin)
+        self._sessions, self._tokens = sessions, tokens
+        self._routes = LoginRoutes(login, sessions, tokens, public_origin)
         self._warnings = Warnings()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,7 +47,7 @@ class Gate:
         elif scope["path"] == screens.LOGIN_PATH:
             app = redirect("/")
         elif scope["path"] == screens.TOKENS_PATH:
-            app = await self._token_page(Request(scope, receive))
+            app = await self._token_page(outcome, Request(scope, receive))
         elif outcome.scope and scope["path"].startswith(_FOR_OPERATORS):
             app = screens.refusal(connection, "No access", "Only an operator can open this.")
         else:
@@ -67,34 +60,31 @@ class Gate:
         scheme, _, credentials = connection.headers.get("authorization", "").partition(" ")
         bearer = credentials if scheme.lower() == "bearer" else ""
         # An API token opens only the API, so it can neither act nor make further tokens.
-        is_api = connection.scope["type"] == "http" and connection.scope["path"].startswith(
-            screens.API_PATH + "/"
-        )
+        is_api = screens.is_for_api(connection.scope)
         login = (self._tokens.find(bearer) if bearer and is_api else None) or session
-        claims = login.claims if login else {}
-        # The claims are judged at each request, so a change to the lists also affects old logins.
-        reason = refusal_reason(provider, claims) if provider and claims else None
-        if login and not reason:
-            if provider and claims:
-                return viewer_of(provider, claims, has_session=login is session)
-            return Viewer(None, login is session, _TOKEN_HOLDER)
+        reason = None
+        if login:
+            if not provider or not login.claims:
+                return Viewer(has_session=login is session, name=_TOKEN_HOLDER)
+            # The claims are checked at each request, so a change to the lists also affects old logins.
+            if not (reason := refusal_reason(provider, login.claims)):
+                return viewer_of(provider, login.claims, has_session=login is session)
         if bearer and is_token(self._login, bearer):
             return Viewer(name=_TOKEN_HOLDER)
-        if not login and self._login.is_optional and connection.scope["path"] != screens.LOGIN_PATH:
+        if login:
+            name = account_name(login.claims)
+            self._warnings.warn(name, f"the dashboard refused the account {name}: {reason}")
+            text = f"The account {name} may not use this dashboard: {reason}."
+            return screens.refusal(connection, "No access", text, may_log_out=True)
+        if self._login.is_optional and connection.scope["path"] != screens.LOGIN_PATH:
             return Viewer()
-        if not login:
-            error = _NO_TOKEN if is_api else ""
-            return screens.login(connection, self._login, requested_target(connection.scope), error)
-        name = account_name(claims)
-        self._warnings.warn(name, f"the dashboard refused the account {name}: {reason}")
-        text = f"The account {name} may not use this dashboard: {reason}."
-        return screens.refusal(connection, "No access", text, may_log_out=True)
+        error = _NO_TOKEN if is_api else ""
+        return screens.login(connection, self._login, requested_target(connection.scope), error)
 
-    async def _token_page(self, request: Request) -> ASGIApp:
-        session, provider = self._sessions.find(request), self._login.provider
-        if not session or (provider and session.claims and refusal_reason(provider, session.claims)):
-            return screens.login(request, self._login, screens.TOKENS_PATH)
-        return await token_page(request, self._tokens, session.claims)
+    async def _token_page(self, viewer: Viewer, request: Request) -> ASGIApp:
+        if viewer.has_session and (session := self._sessions.find(request)):
+            return await token_page(request, self._tokens, session.claims)
+        return screens.login(request, self._login, screens.TOKENS_PATH)
 
     async def _forward_http(self, viewer: Viewer, scope: Scope, receive: Receive, send: Send) -> None:
         """Forbid caching of pages, or the Back button would show one after a logout."""
@@ -136,7 +126,7 @@ class Gate:
         await self._app(with_viewer(scope, viewer), receive_checked, send_checked)
 
     def _is_cross_origin(self, connection: HTTPConnection) -> bool:
-        """Whether another site's page sent the request. One on another port of our host gets our cookie."""
+        """Whether another site's page sent the request. Browsers send our cookie from other ports too."""
         origin = connection.headers.get("origin")
         if origin is None or origin == self._public_origin:
             return False

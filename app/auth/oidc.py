@@ -81,7 +81,7 @@ class OidcClient:
 
     async def _discover(self) -> "StarletteOAuth2App":
         """A new client for each step, so that it has the provider's current endpoints and keys."""
-        # Imported late, as only OIDC needs it. Its advice to replace httpx is nothing for a site's log.
+        # Imported late, as only OIDC needs it. Its warning about httpx would clutter the log.
         with warnings.catch_warnings(record=True):
             from authlib.integrations.starlette_client import OAuth
 

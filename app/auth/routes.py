@@ -18,7 +18,7 @@ from rackpulse.config.login import Login
 from rackpulse.system.logs import Warnings
 from rackpulse.system.text import to_text
 
-_MAX_FORM_BYTES = 256 * 1024
+MAX_BODY_BYTES = 256 * 1024
 
 
 class LoginRoutes:
@@ -27,8 +27,8 @@ class LoginRoutes:
     def __init__(
         self, login: Login, sessions: Sessions, tokens: ApiTokens, public_origin: str | None
     ) -> None:
-        self._tokens = tokens
-        self._login, self._sessions, self._public_origin = login, sessions, public_origin
+        self._login, self._public_origin = login, public_origin
+        self._sessions, self._tokens = sessions, tokens
         self._oidc = OidcClient(login.provider) if login.provider else None
         self._warnings = Warnings()
 
@@ -131,14 +131,19 @@ def _oidc_step(oidc: OidcClient, respond: Callable[[OidcClient, Request], Awaita
     return oidc.with_state_cookie(app)
 
 
-async def read_form(request: Request) -> dict[str, str]:
-    """The form's fields. Anyone may send a form, so one that is too large is read as empty."""
+async def read_body(request: Request) -> bytes | None:
+    """The request's body, or None if it is too large or the client has disconnected."""
     body = b""
     try:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > _MAX_FORM_BYTES:
-                return {}
+            if len(body) > MAX_BODY_BYTES:
+                return None
     except ClientDisconnect:
-        return {}
-    return dict(parse_qsl(to_text(body)))
+        return None
+    return body
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    """The form's fields. Anyone may send a form, so one that is too large is read as empty."""
+    return dict(parse_qsl(to_text(await read_body(request) or b"")))

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, JSONResponse
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
 from starlette.websockets import WebSocketClose
 
 from rackpulse.config.login import Login, host_of
@@ -48,6 +48,10 @@ a { color: var(--accent); }
 .row button { width: auto; flex: none; }
 :focus-visible { outline: 2px solid var(--accent); outline-offset: 2px; }
 """
+
+
+def is_for_api(scope: Scope) -> bool:
+    return scope["type"] == "http" and bool(scope["path"].startswith(f"{API_PATH}/"))
 
 
 def login(connection: HTTPConnection, config: Login, target: str, error: str = "") -> ASGIApp:

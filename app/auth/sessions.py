@@ -13,6 +13,7 @@ import msgspec
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
+from rackpulse.app.settings import state_folder
 from rackpulse.config.login import Login
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import make_writable_folder, sync
@@ -28,10 +29,8 @@ class Session(msgspec.Struct, frozen=True):
 
 
 def sessions_folder() -> Path | None:
-    """The folder for sessions, or None if it cannot be written. The data folder may be read-only."""
-    state = os.environ.get("XDG_STATE_HOME", "")
-    home = Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"))
-    folder = home / "rackpulse" / "sessions"
+    """The folder for sessions, or None if it cannot be written."""
+    folder = state_folder("sessions")
     try:
         if not folder.is_absolute():
             raise RackpulseError("this user has no home folder")
@@ -42,10 +41,10 @@ def sessions_folder() -> Path | None:
     return folder
 
 
-class SessionStore:
+class _SessionStore:
     """One file for each session, whose modification time is its expiry. Memory is the fallback.
 
-    Files let sessions outlast a restart. They list who is logged in, so losing them lets nobody back in.
+    Files let sessions outlast a restart. A logout deletes its file, so a lost file can only end a session.
     """
 
     def __init__(self, folder: Path | None) -> None:
@@ -100,8 +99,8 @@ class SessionStore:
 
 
 class Sessions:
-    def __init__(self, login: Login, store: SessionStore, port: int, public_origin: str | None) -> None:
-        self._store, self._lifetime_s = store, login.lifetime_s
+    def __init__(self, login: Login, folder: Path | None, port: int, public_origin: str | None) -> None:
+        self._store, self._lifetime_s = _SessionStore(folder), login.lifetime_s
         self._port, self._public_origin = port, public_origin
         # Sessions are stored under this key, so they outlast a restart, but not a new token or provider.
         self._secret = login.fingerprint
@@ -121,7 +120,7 @@ class Sessions:
         *,
         is_secure: bool,
     ) -> None:
-        """Replace the browser's session. If the old one stayed, no logout could end copies of its cookie."""
+        """Start a session, and end the browser's old one, or copies of its cookie would survive a logout."""
         self._delete(connection)
         if claims:
             self._update_claims(claims)
@@ -144,7 +143,7 @@ class Sessions:
         return session
 
     def _update_claims(self, claims: dict[str, Any]) -> None:
-        """Give them to the account's other sessions too, or those would keep a role that it has lost."""
+        """Update the account's other sessions, which would otherwise keep a role that it has lost."""
         for key in self._store.all_keys():
             if (other := self._store.get(key)) and other.claims.get("sub") == claims["sub"]:
                 self._store.put(

@@ -1,6 +1,6 @@
 """The page on which people make and revoke their API tokens.
 
-It is plain HTML beside the login form, so that a new secret is in one reply and in no page's state.
+It is plain HTML, like the login form, so that a new secret is sent once and never kept in Streamlit's state.
 """
 
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ from rackpulse.app.auth.routes import read_form, redirect
 from rackpulse.app.auth.tokens import MOST_NAME_CHARACTERS, ApiToken, ApiTokens
 from rackpulse.system.errors import RackpulseError
 
-_USUAL_DAYS = 30
+_DEFAULT_DAYS = 30
 
 
 async def token_page(request: Request, tokens: ApiTokens, claims: dict[str, Any]) -> ASGIApp:
@@ -35,7 +35,7 @@ async def token_page(request: Request, tokens: ApiTokens, claims: dict[str, Any]
     content = (
         f"{notice}<p>A token lets scripts and <code>rackpulse --server</code> read what you can read here. "
         "It cannot act on nodes or alerts.</p>"
-        f"{''.join(map(_listed, tokens.owned_by(claims)))}{_creation_form(tokens.longest_days)}"
+        f"{''.join(map(_listed, tokens.owned_by(claims)))}{_creation_form(tokens.max_days)}"
         '<p><a href="/">Back to the dashboard</a></p>'
     )
     return screens.page("API tokens", content, status)
@@ -49,11 +49,11 @@ def _listed(token: ApiToken) -> str:
     )
 
 
-def _creation_form(longest_days: int) -> str:
+def _creation_form(max_days: int) -> str:
     return (
         '<form method="post"><label for="name">Name</label>'
         f'<input id="name" name="name" maxlength="{MOST_NAME_CHARACTERS}" placeholder="my laptop" required>'
         '<label for="days">Days until it expires</label>'
-        f'<input id="days" name="days" type="number" min="1" max="{longest_days}" '
-        f'value="{min(_USUAL_DAYS, longest_days)}" required><button>Make a token</button></form>'
+        f'<input id="days" name="days" type="number" min="1" max="{max_days}" '
+        f'value="{min(_DEFAULT_DAYS, max_days)}" required><button>Make a token</button></form>'
     )

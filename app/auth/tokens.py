@@ -15,7 +15,7 @@ from rackpulse.system.files import sync
 from rackpulse.system.logs import log
 
 MOST_TOKENS, MOST_NAME_CHARACTERS = 20, 64
-_PREFIX = "rackpulse_"  # Secret scanners go by such a prefix.
+_PREFIX = "rackpulse_"  # Lets secret scanners recognise a leaked token.
 
 
 class ApiToken(msgspec.Struct, frozen=True):
@@ -23,7 +23,7 @@ class ApiToken(msgspec.Struct, frozen=True):
     """The hash of its secret."""
     name: str
     claims: dict[str, Any]
-    """Those of its owner's last login, which give it their role. Empty after a login by token."""
+    """The claims of its owner's last login, which decide its role. Empty after a login by shared token."""
     created_s: float
     expires_s: float
 
@@ -32,8 +32,8 @@ class ApiTokens:
     """One file for each token. Without a folder, they are in memory and end with the dashboard."""
 
     def __init__(self, login: Login, folder: Path | None) -> None:
-        self.longest_days = login.api_token_days
-        # As with sessions, a new shared token or client secret ends them all.
+        self.max_days = login.api_token_days
+        # As with sessions, a new shared token or client secret invalidates all API tokens.
         self._folder = folder and folder / sha256(login.fingerprint).hexdigest()[:16]
         self._in_memory: dict[str, ApiToken] = {}
 
@@ -50,8 +50,8 @@ class ApiTokens:
         """Return the new token's secret, which cannot be read again."""
         if not (0 < len(name) <= MOST_NAME_CHARACTERS and name.isprintable()):
             raise RackpulseError(f"a token needs a name of 1 to {MOST_NAME_CHARACTERS} characters")
-        if not 1 <= days <= self.longest_days:
-            raise RackpulseError(f"a token lasts 1 to {self.longest_days} days")
+        if not 1 <= days <= self.max_days:
+            raise RackpulseError(f"a token lasts 1 to {self.max_days} days")
         if len(self.owned_by(claims)) >= MOST_TOKENS:
             raise RackpulseError(f"you have {MOST_TOKENS} tokens, which is the limit; revoke one first")
         secret, now_s = _PREFIX + secrets.token_hex(24), time.time()
@@ -66,7 +66,7 @@ class ApiTokens:
         self._delete(token_id)
 
     def update_claims(self, claims: dict[str, Any]) -> None:
-        """After a login, so that somebody who has lost a role does not keep it in their tokens."""
+        """Call this after a login, so that an owner who has lost a role does not keep it in their tokens."""
         try:
             for token in self.owned_by(claims):
                 self._write(msgspec.structs.replace(token, claims=claims))

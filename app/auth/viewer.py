@@ -15,7 +15,7 @@ from rackpulse.sinks.views import scope as scopes
 
 Role = Literal["user", "lead", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
-"""Each may do all that the one before may."""
+"""From the lowest to the highest. Each includes the rights of those before it."""
 _SCOPE_KEY = "rackpulse.viewer"
 
 _HEADER, _USER_KEY = "X-Rackpulse-Viewer", "rackpulse_viewer"
@@ -44,7 +44,7 @@ class Viewer:
     has_session: bool = False
     """Whether the viewer logged in with a browser, and so can log out."""
     name: str | None = None
-    """Whom their actions are recorded under. None for a viewer who has not logged in, and so cannot act."""
+    """The name that their actions are recorded under. None if they have not logged in, and so cannot act."""
     role: Role = "operator"
     user: str | None = None
     """Their name on the cluster, unless they are an operator."""
@@ -57,7 +57,7 @@ class Viewer:
         return None if self.role == "operator" else scopes.Scope(self.user, self.accounts)
 
     def has_role(self, least: Role | None) -> bool:
-        """What has been given no role is for operators."""
+        """Whether they have at least this role. None stands for the highest, so a missing role fails safe."""
         return ROLES.index(self.role) >= ROLES.index(least or "operator")
 
 

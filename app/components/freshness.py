@@ -9,7 +9,7 @@ from rackpulse.analysis.alerts.layouts import why_out_of_date
 from rackpulse.analysis.clocks import VIEWS, Clocks, caught_up_to, read_all_clocks, read_clocks
 from rackpulse.app.components.cluster import imported_jobs, known_nodes
 from rackpulse.app.components.store import current_access, live, opened
-from rackpulse.config.loading import load_settings
+from rackpulse.app.settings import store_address
 from rackpulse.presentation.formatting import age, duration
 from rackpulse.presentation.periods import format_time
 from rackpulse.sinks.tables.damage import summary
@@ -91,4 +91,4 @@ def show_freshness() -> None:
         st.warning(f"**No samples arrive.** {why} {_TO_RESTART}")
     else:
         st.info(f"{why} {_TO_START}")
-        st.code(str(load_settings().data), language=None)
+        st.code(str(store_address()), language=None)

@@ -1,4 +1,4 @@
-"""Keeps each viewer's saved charts and queries, as one object for each, so that none overwrites another.
+"""Keeps each viewer's saved charts and queries, one object for each, so that no save overwrites another.
 
 They go below the store's `actions/`, where every dashboard of the store finds them. A dashboard that may not
 write there keeps them in its state folder. Both places are read, so granting the right later loses nothing.
@@ -7,11 +7,11 @@ write there keeps them in its state folder. Both places are read, so granting th
 import errno
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from hashlib import sha256
-from pathlib import Path
+from operator import attrgetter
 from typing import Annotated, Literal, NamedTuple
 from unicodedata import category
 from urllib.parse import urlencode
@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from natsort import natsorted
 
 from rackpulse.app.auth.viewer import Viewer
+from rackpulse.app.settings import state_folder
 from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.identity import read_identity
 from rackpulse.sinks.storage.interface import Storage, put_json
@@ -37,7 +38,7 @@ MAX_QUESTIONS = 200
 MAX_PINNED = 12
 MAX_LINK_CHARACTERS = 60_000
 _CHANGING = threading.Lock()
-"""All tabs are threads of this process, so each change sees the one before it."""
+"""Puts changes in order. That is enough for one dashboard, whose browser tabs are all threads."""
 
 QuestionRoute = Literal["explore", "sql"]
 
@@ -70,8 +71,7 @@ class Listing(NamedTuple):
     @property
     def pinned(self) -> list[SavedQuestion]:
         """In the order in which they were pinned."""
-        times = {one.id: one.pinned_at for one in self.questions if one.pinned_at}
-        return sorted((one for one in self.questions if one.id in times), key=lambda one: times[one.id])
+        return sorted((one for one in self.questions if one.pinned_at), key=attrgetter("pinned_at"))
 
     def named(self, name: str) -> SavedQuestion | None:
         return next((one for one in self.questions if one.name.casefold() == name.casefold()), None)
@@ -89,6 +89,22 @@ class _Place(NamedTuple):
     def key(self, question_id: str) -> str:
         return f"{self.prefix}/{question_id}.json"
 
+    def list_keys(self) -> list[str]:
+        with self.explaining("read"):
+            return [f"{self.prefix}/{name}" for name in self.storage.names(self.prefix)]
+
+    def write(self, question: SavedQuestion) -> None:
+        with self.explaining("write"):
+            put_json(self.storage, self.key(question.id), question)
+
+    @contextmanager
+    def explaining(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            address = self.storage.address(self.prefix)
+            raise RackpulseError(f"cannot {verb} {address}: {describe(error)}") from None
+
 
 class SavedQuestions:
     """One viewer's questions. Each method reads them afresh, and raises `RackpulseError` if it fails."""
@@ -97,15 +113,15 @@ class SavedQuestions:
         storage, owner = open_storage(data), _owner(viewer)
         if not (identity := read_identity(storage)):
             raise RackpulseError(f"there is no store in {data} yet")
-        self._state_folder = _state_folder()
+        self._state_folder = state_folder("saved")
         self._in_store = _Place(storage, f"{actions.PREFIX}/saved/{owner}")
         self._in_state = _Place(FolderStorage(self._state_folder), f"{_hashed(identity.id)}/{owner}")
 
     def read(self) -> Listing:
         found, damaged = {}, []
-        for place in (self._in_state, self._in_store):
-            with _explaining("read", place):
-                keys = [f"{place.prefix}/{name}" for name in self._names(place)]
+        for place in self._places():
+            keys = place.list_keys()
+            with place.explaining("read"):
                 contents = list(place.storage.get_all(keys))
             for key, content in zip(keys, contents, strict=True):
                 if question := content and _decoded(content):
@@ -160,11 +176,11 @@ class SavedQuestions:
     def delete(self, question_id: str) -> None:
         with _CHANGING:
             for place in self._places_of(question_id):
-                with _explaining("delete in", place):
+                with place.explaining("delete in"):
                     place.storage.delete(place.key(question_id))
 
     def _add(self, question: SavedQuestion) -> None:
-        with _explaining("write", self._in_store):
+        with self._in_store.explaining("write"):
             try:
                 put_json(self._in_store.storage, self._in_store.key(question.id), question)
                 return
@@ -173,25 +189,18 @@ class SavedQuestions:
                 if not _is_denied(error):
                     raise
         make_writable_folder(self._state_folder, "saved questions")
-        with _explaining("write", self._in_state):
-            put_json(self._in_state.storage, self._in_state.key(question.id), question)
+        self._in_state.write(question)
 
     def _update(self, question: SavedQuestion) -> None:
         for place in self._places_of(question.id):
-            with _explaining("write", place):
-                put_json(place.storage, place.key(question.id), question)
+            place.write(question)
 
-    def _places_of(self, question_id: str) -> Iterator[_Place]:
-        for place in (self._in_store, self._in_state):
-            with _explaining("read", place):
-                names = self._names(place)
-            if f"{question_id}.json" in names:
-                yield place
+    def _places(self) -> list[_Place]:
+        """The state folder is left out unless it exists, so that a user needs no usable home."""
+        return [self._in_state, self._in_store] if os.path.isdir(self._state_folder) else [self._in_store]
 
-    def _names(self, place: _Place) -> Sequence[str]:
-        if place is self._in_state and not os.path.isdir(self._state_folder):
-            return []  # A user without a usable home still has those in the store.
-        return place.storage.names(place.prefix)
+    def _places_of(self, question_id: str) -> list[_Place]:
+        return [place for place in reversed(self._places()) if place.key(question_id) in place.list_keys()]
 
 
 def _owner(viewer: Viewer) -> str:
@@ -203,11 +212,6 @@ def _owner(viewer: Viewer) -> str:
 
 def _hashed(text: str) -> str:
     return sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
-
-
-def _state_folder() -> Path:
-    state = os.environ.get("XDG_STATE_HOME", "")
-    return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "rackpulse/saved")
 
 
 def _decoded(content: bytes) -> SavedQuestion | None:
@@ -242,13 +246,3 @@ def _is_denied(error: OSError) -> bool:
     if isinstance(error, BucketError):
         return any(code in str(error) for code in ("AccessDenied", "403 Forbidden"))
     return error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
-
-
-@contextmanager
-def _explaining(verb: str, place: _Place) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RackpulseError(
-            f"cannot {verb} {place.storage.address(place.prefix)}: {describe(error)}"
-        ) from None

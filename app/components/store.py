@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 from rackpulse.app.auth.viewer import Viewer, current_viewer
 from rackpulse.app.components.period import use_chosen_zone
 from rackpulse.app.components.url import sync_url
-from rackpulse.config.loading import load_settings
+from rackpulse.app.settings import store_address
 from rackpulse.model.actions import Actions
 from rackpulse.model.readings.base import Origin
 from rackpulse.operations.actor import Actor
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StoreAccess:
-    """The store as one viewer may read it. All but the scoped views is for operators alone."""
+    """The store as one viewer may read it. Users and leads get only the views of their own jobs."""
 
     data: StoreAddress
     viewer: Viewer
@@ -67,9 +67,8 @@ class StoreAccess:
         self._require_operator("act")
         if not (name := self.viewer.name):
             raise RackpulseError("only a viewer who has logged in can act")
-        return Actor(
-            self.files(), f"{given_name} ({name})" if given_name and not self.viewer.subject else name, origin
-        )
+        author = f"{given_name} ({name})" if given_name and not self.viewer.subject else name
+        return Actor(self.files(), author, origin)
 
     def files(self) -> Store:
         """Return the store's files, for the few readers that bypass the views."""
@@ -83,7 +82,7 @@ class StoreAccess:
 
 def current_access() -> StoreAccess:
     """Return the viewer's access. Code that runs after the page, such as a download, must be handed it."""
-    return StoreAccess(load_settings().data, current_viewer())
+    return StoreAccess(store_address(), current_viewer())
 
 
 @contextmanager
@@ -124,7 +123,7 @@ def cached_per_viewer(**cache_options: Any) -> Callable[[Callable[P, T]], Callab
 
 
 def _cache_key() -> object:
-    """It includes the damaged files, so that a page is read again once one of them is restored."""
+    """The viewer, and the damaged files, so that the cache is not used once one of those is restored."""
     return current_access(), sorted(left_out())
 
 

@@ -132,3 +132,8 @@ _INDENTED = {
         group by all order by episodes desc""",
 }
 QUESTIONS = {question: cleandoc(query) for question, query in _INDENTED.items()}
+
+
+def question_of(query: str) -> str | None:
+    """The example question that has exactly this SQL."""
+    return next((question for question, text in QUESTIONS.items() if text == query), None)

@@ -44,10 +44,11 @@ _GRACE_S = 5  # The process enforces its own time limit. This covers one that ha
 _INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 _LISTS_VIEWS = re.compile(r"\b(show|information_schema|(duckdb|pg|sqlite)_\w+)\b|^\W*describe\W*$")
 _OUT_OF_MEMORY_TEXT = re.compile(rb"alloc|memory|temporarily unavailable", re.IGNORECASE)
+_BUSY = f"The dashboard is busy with {MAX_CONCURRENT_QUERIES} other queries. Run yours again in a moment."
 _slots = threading.BoundedSemaphore(MAX_CONCURRENT_QUERIES)
 
 ProgressCallback = Callable[[float], object]
-"""Is called a few times a second with the seconds elapsed. It can cancel the query by raising."""
+"""It is called a few times a second with the seconds elapsed. It can cancel the query by raising."""
 
 
 class BusyError(QueryError):
@@ -69,9 +70,9 @@ def run_query(
         raise QueryError("The query holds a character that is not text.")
     _warn_without_landlock()
     store, started_s = Store(data), time.monotonic()
-    with _slot():
+    with taking_slot(_slots, SLOT_TIMEOUT_S, _BUSY):
         while True:
-            known = left_out()
+            known_damage = left_out()
             with _child_process(store, limits) as child:
                 request = _request(store, query, limits, zone)  # Overlaps with the process's start-up.
                 output = _exchange(child, request, lambda: on_progress(time.monotonic() - started_s))
@@ -79,7 +80,7 @@ def run_query(
             reply: ResultHeader | QueryFailure = msgspec.json.decode(line, type=ResultHeader | QueryFailure)
             if isinstance(reply, ResultHeader):
                 return read_result(reply, stream, time.monotonic() - started_s)
-            if not (reply.may_be_damage and find_damage(store, reply.message, known)):
+            if not (reply.may_be_damage and find_damage(store, reply.message, known_damage)):
                 message = _no_such_view(reply.missing_view) if reply.missing_view else reply.message
                 raise QueryError(message, reply.position)
 
@@ -94,15 +95,13 @@ def _warn_without_landlock() -> None:
 
 
 @contextmanager
-def _slot() -> Iterator[None]:
-    if not _slots.acquire(timeout=SLOT_TIMEOUT_S):
-        raise BusyError(
-            f"The dashboard is busy with {MAX_CONCURRENT_QUERIES} other queries. Run yours again in a moment."
-        )
+def taking_slot(slots: threading.Semaphore, timeout_s: float, refusal: str) -> Iterator[None]:
+    if not slots.acquire(timeout=timeout_s):
+        raise BusyError(refusal)
     try:
         yield
     finally:
-        _slots.release()
+        slots.release()
 
 
 @contextmanager

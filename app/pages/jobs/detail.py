@@ -25,7 +25,7 @@ from rackpulse.app.components.tables import (
     show_title,
 )
 from rackpulse.app.pages.jobs.cells import show_rows
-from rackpulse.config.loading import load_settings
+from rackpulse.app.settings import job_thresholds
 from rackpulse.model.catalogue import GPU, JOB_USAGE
 from rackpulse.model.jobs.metrics import JOB_METRICS
 from rackpulse.model.jobs.records import is_of_kubernetes
@@ -43,7 +43,7 @@ _GPU_MEMORY = Plot("GPU memory taken", GPU, {"mem_used_bytes": ""}, "Frameworks 
 @live(_REFRESH_S)
 def show_job(job_id: str, run: str | None) -> None:
     show_line(Span("All jobs", link="jobs"))
-    limits = load_settings().job_thresholds
+    limits = job_thresholds()
     with opened(search.VIEWS + arrays.VIEWS + error_counts.VIEWS + timeline.VIEWS) as connection:
         if run is None and (array := arrays.find_array(connection, job_id, limits)):
             _show_array(array)

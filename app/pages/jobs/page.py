@@ -15,7 +15,7 @@ from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.url import change_url, control_key
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.jobs.detail import show_job
-from rackpulse.config.loading import load_settings
+from rackpulse.app.settings import job_thresholds
 from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.layouts import SIMULATED
 
@@ -56,9 +56,7 @@ def _show_list(wanted: search.JobFilter, order: str) -> None:
         owner = {"user": wanted.user, "account": wanted.account, "partition": wanted.partition}
         is_about_runs = any(wanted._replace(user=None, account=None, partition=None, since=None))
         pending = [] if is_about_runs else scheduler.pending_jobs(connection, **owner)
-        jobs = list(
-            search.find_jobs(connection, wanted, load_settings().job_thresholds, order, _MOST_ROWS + 1)
-        )
+        jobs = list(search.find_jobs(connection, wanted, job_thresholds(), order, _MOST_ROWS + 1))
     if pending:
         with st.expander(f"{counted(len(pending), 'job')} waiting"):
             show_rows(scheduler.PENDING, pending[:_MOST_ROWS])

@@ -20,8 +20,8 @@ from rackpulse.app.pages.node.history import show_history
 from rackpulse.app.pages.node.logs import show_logs
 from rackpulse.app.pages.node.summary import show_problems, show_summary
 from rackpulse.app.pages.routes import asked_node, first_tab
+from rackpulse.app.settings import node_labels
 from rackpulse.config.labels import labels_of
-from rackpulse.config.loading import load_settings
 
 ORIGIN_NOTICES = {
     "simulated": "This node is simulated: none of its figures was measured.",
@@ -91,7 +91,7 @@ else:
     summary = known_nodes()[chosen]
     if notice := ORIGIN_NOTICES.get(summary["origin"]):
         st.info(notice)
-    if labels := labels_of(load_settings().node_labels, chosen):
+    if labels := labels_of(node_labels(), chosen):
         show_line(Span(" · ".join(f"{name} {value}" for name, value in labels.items()), "faint"))
     show_controls(chosen)
     show_status(chosen)

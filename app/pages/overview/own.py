@@ -14,7 +14,7 @@ from rackpulse.app.components.tables import Span, show_line, show_stats
 from rackpulse.app.pages.alerts.cells import show_alerts
 from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.overview.usage import usage_stats
-from rackpulse.config.loading import load_settings
+from rackpulse.app.settings import job_thresholds
 from rackpulse.presentation.layouts import SIMULATED
 
 _REFRESH_S = 30
@@ -34,7 +34,7 @@ def show_own_overview() -> None:
             connection, efficiency.choose_period(connection, None, None, now), "cluster"
         )
         alerts = alert_search.by_urgency(alert_search.alerts_within(connection, since, until))
-        jobs = list(search.find_jobs(connection, wanted, load_settings().job_thresholds, most=_MOST_ROWS))
+        jobs = list(search.find_jobs(connection, wanted, job_thresholds(), most=_MOST_ROWS))
 
     if latest.cluster["nodes"]:
         st.subheader("The cluster", anchor=False)

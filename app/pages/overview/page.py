@@ -34,7 +34,7 @@ from rackpulse.app.pages.jobs.cells import show_rows
 from rackpulse.app.pages.overview.heat import show_heat
 from rackpulse.app.pages.overview.own import show_own_overview
 from rackpulse.app.pages.overview.usage import usage_stats
-from rackpulse.config.loading import load_settings
+from rackpulse.app.settings import job_thresholds
 from rackpulse.model import Alert
 from rackpulse.model.hostlists import fold
 from rackpulse.model.jobs.node_states import OUT_OF_SERVICE, POWERED_DOWN
@@ -68,7 +68,7 @@ def show_waste() -> None:
     else:
         ranking = read_choice("sort", ["cores"])
     with opened(VIEWS) as connection:
-        waste = top_waste(connection, since, min(until, now), ranking, load_settings().job_thresholds)
+        waste = top_waste(connection, since, min(until, now), ranking, job_thresholds())
     if not cluster.nodes and not waste.jobs:
         return
     title.subheader("Reserved and unused", anchor=False)

@@ -23,12 +23,12 @@ from rackpulse.app.pages.sql.result import (
     choice_in,
     forget_outcomes,
     outcome_of,
-    query_limits,
     show_chart,
     show_failure,
     show_rows,
     warn_of_cut,
 )
+from rackpulse.app.settings import query_limits
 from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.presentation.periods import format_time, reader_zone

@@ -9,7 +9,8 @@ from rackpulse.app.components.store import live
 from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.app.components.url import change_url, control_key
 from rackpulse.app.pages.sql.draft import keep_draft
-from rackpulse.app.pages.sql.result import forget_outcomes, outcome_of, query_limits, show_outcome
+from rackpulse.app.pages.sql.result import forget_outcomes, outcome_of, show_outcome
+from rackpulse.app.settings import query_limits
 from rackpulse.presentation.periods import reader_zone
 from rackpulse.sinks.views.descriptions import column_types, described_views, find_columns
 from rackpulse.sql_sandbox.charting import Choice

@@ -16,7 +16,6 @@ from rackpulse.app.components.style import COLOURS
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.components.time_axis import time_axis
 from rackpulse.app.components.url import change_url, control_key
-from rackpulse.config.loading import load_settings
 from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.periods import reader_zone
 from rackpulse.sql_sandbox.charting import KINDS, Choice, Points, numeric_columns, suggest, to_points
@@ -39,11 +38,6 @@ _HEIGHT, _BAR_HEIGHT = 340, 20
 _MOST_MARKED = 200
 _SHAPES = ["circle", "square", "triangle"]
 _NUMBER = ",.6~r"
-
-
-def query_limits() -> QueryLimits:
-    settings = load_settings().sql
-    return QueryLimits(settings.seconds, settings.memory_mb, settings.rows)
 
 
 def outcome_of(

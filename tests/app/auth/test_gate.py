@@ -10,7 +10,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from rackpulse.app.auth.gate import Gate
 from rackpulse.app.auth.hosts import KnownHosts
-from rackpulse.app.auth.sessions import SessionStore, sessions_folder
+from rackpulse.app.auth.sessions import Sessions, sessions_folder
+from rackpulse.app.auth.tokens import ApiTokens
 from rackpulse.config.login import Login
 
 TOKEN = "0123456789abcdef-token"
@@ -30,7 +31,8 @@ async def anything(scope, receive, send):
 def browser(token=TOKEN, port=8501, public_origin=None, is_generated=False, app=anything, **options):
     """A client of a dashboard that has just started."""
     login = Login(token, None, HOUR_S, is_generated)
-    gate = Gate(app, login, SessionStore(sessions_folder()), port, public_origin)
+    sessions = Sessions(login, sessions_folder(), port, public_origin)
+    gate = Gate(app, login, sessions, ApiTokens(login, None), public_origin)
     return TestClient(gate, follow_redirects=False, **options)
 
 

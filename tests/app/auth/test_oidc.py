@@ -15,7 +15,8 @@ from starlette.responses import JSONResponse
 from starlette.testclient import TestClient
 
 from rackpulse.app.auth.gate import Gate
-from rackpulse.app.auth.sessions import SessionStore, sessions_folder
+from rackpulse.app.auth.sessions import Sessions, sessions_folder
+from rackpulse.app.auth.tokens import ApiTokens
 from rackpulse.app.auth.viewer import TRUSTED_HEADERS
 from rackpulse.config.login import Login, Provider
 from tests.support.oidc_provider import CLIENT_ID, CLIENT_SECRET, OidcProvider
@@ -42,7 +43,8 @@ def browser(provider, cookies=None, **changes):
     discovery = f"{provider.issuer}/.well-known/openid-configuration"
     config = Provider(discovery, CLIENT_ID, CLIENT_SECRET, ORIGIN, ("*@hpc.test",), (), "groups", ("openid",))
     login = Login(TOKEN, replace(config, **changes), HOUR_S)
-    gate = Gate(name_viewers, login, SessionStore(sessions_folder()), 8501, ORIGIN)
+    sessions = Sessions(login, sessions_folder(), 8501, ORIGIN)
+    gate = Gate(name_viewers, login, sessions, ApiTokens(login, None), ORIGIN)
     return TestClient(gate, base_url=ORIGIN, cookies=cookies, follow_redirects=False)
 
 

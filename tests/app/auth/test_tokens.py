@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse
 from starlette.testclient import TestClient
 
 from rackpulse.app.auth.gate import Gate
-from rackpulse.app.auth.sessions import SessionStore
+from rackpulse.app.auth.sessions import Sessions
 from rackpulse.app.auth.tokens import MOST_TOKENS, ApiTokens
 from rackpulse.app.auth.viewer import named_viewer
 from rackpulse.config.login import Login, Provider, Roles
@@ -32,7 +32,8 @@ def tokens(tmp_path):
 
 @pytest.fixture
 def client(tokens):
-    return TestClient(Gate(tell_role, LOGIN, SessionStore(None), 8501, None, tokens), follow_redirects=False)
+    gate = Gate(tell_role, LOGIN, Sessions(LOGIN, None, 8501, None), tokens, None)
+    return TestClient(gate, follow_redirects=False)
 
 
 def ask(client, secret, path="/api/v1/me"):
