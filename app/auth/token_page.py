@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from rackpulse.app.auth import screens
 from rackpulse.app.auth.routes import read_form, redirect
-from rackpulse.app.auth.tokens import MOST_NAME_CHARACTERS, ApiToken, ApiTokens
+from rackpulse.app.auth.tokens import MAX_NAME_CHARACTERS, ApiToken, ApiTokens
 from rackpulse.system.errors import RackpulseError
 
 _DEFAULT_DAYS = 30
@@ -52,7 +52,7 @@ def _listed(token: ApiToken) -> str:
 def _creation_form(max_days: int) -> str:
     return (
         '<form method="post"><label for="name">Name</label>'
-        f'<input id="name" name="name" maxlength="{MOST_NAME_CHARACTERS}" placeholder="my laptop" required>'
+        f'<input id="name" name="name" maxlength="{MAX_NAME_CHARACTERS}" placeholder="my laptop" required>'
         '<label for="days">Days until it expires</label>'
         f'<input id="days" name="days" type="number" min="1" max="{max_days}" '
         f'value="{min(_DEFAULT_DAYS, max_days)}" required><button>Make a token</button></form>'

@@ -14,7 +14,7 @@ from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import sync
 from rackpulse.system.logs import log
 
-MOST_TOKENS, MOST_NAME_CHARACTERS = 20, 64
+MAX_TOKENS, MAX_NAME_CHARACTERS = 20, 64
 _PREFIX = "rackpulse_"  # Lets secret scanners recognise a leaked token.
 
 
@@ -48,12 +48,12 @@ class ApiTokens:
 
     def create(self, claims: dict[str, Any], name: str, days: int) -> str:
         """Return the new token's secret, which cannot be read again."""
-        if not (0 < len(name) <= MOST_NAME_CHARACTERS and name.isprintable()):
-            raise RackpulseError(f"a token needs a name of 1 to {MOST_NAME_CHARACTERS} characters")
+        if not (0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable()):
+            raise RackpulseError(f"a token needs a name of 1 to {MAX_NAME_CHARACTERS} characters")
         if not 1 <= days <= self.max_days:
             raise RackpulseError(f"a token lasts 1 to {self.max_days} days")
-        if len(self.owned_by(claims)) >= MOST_TOKENS:
-            raise RackpulseError(f"you have {MOST_TOKENS} tokens, which is the limit; revoke one first")
+        if len(self.owned_by(claims)) >= MAX_TOKENS:
+            raise RackpulseError(f"you have {MAX_TOKENS} tokens, which is the limit; revoke one first")
         secret, now_s = _PREFIX + secrets.token_hex(24), time.time()
         for expired in [one for one in self._all() if one.expires_s <= now_s]:
             self._delete(expired.id)

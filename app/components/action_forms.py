@@ -1,8 +1,7 @@
 """The controls by which a viewer who has logged in acts on an alert or a node."""
 
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import streamlit as st
@@ -21,7 +20,8 @@ from rackpulse.operations.actor import MOST_CHARACTERS, Actor
 from rackpulse.presentation.periods import parse_span
 from rackpulse.system.errors import RackpulseError
 
-_SPANS = ["1h", "2h", "8h", "1d", "3d", "7d", "30d"]
+_SPANS = {text: parse_span(text) for text in ("1h", "2h", "8h", "1d", "3d", "7d", "30d")}
+_ALL_RULES: dict[str, list[str]] = {"all": []}
 _FORMS_SENT, _REFUSAL, _NAME = "forms sent", "refusal", "own name"
 
 
@@ -29,22 +29,23 @@ class Form(NamedTuple):
     label: str
     hint: str
     act: Callable[..., object]
-    """It is given the actor and the text, and then the value of each of `choices`."""
-    text_label: str = "Reason"
-    choices: Sequence[tuple[str, dict[str, object]]] = ()
+    """It is called with the actor, `arguments`, the chosen value of each of `choices`, and the typed text."""
+    arguments: Sequence[str] = ()
+    choices: Sequence[tuple[str, Mapping[str, object]]] = ()
     """The label of each select box, and its options by their titles."""
+    text_label: str = "Reason"
 
 
 def show_node_controls(node: str, origin: Origin, firing: Sequence[Alert]) -> None:
     silences = [one for one in _silences() if read_selection(one.nodes).has(node)]
-    rules: dict[str, object] = {"all": ()} | {rule_title(one.rule): (one.rule,) for one in firing}
+    rules = _ALL_RULES | {rule_title(one.rule): [one.rule] for one in firing}
     forms = [*_ack_forms(firing), _silence_form(node, rules), *unsilence_forms(silences), *_node_forms(node)]
     show_forms(forms, origin)
 
 
 def show_alert_controls(alert: Alert) -> None:
     silences = [one for one in _silences() if silence_of([one], alert.rule, alert.nodes)]
-    rules: dict[str, object] = {rule_title(alert.rule): (alert.rule,)} | ({"all": ()} if alert.nodes else {})
+    rules = {rule_title(alert.rule): [alert.rule]} | (_ALL_RULES if alert.nodes else {})
     forms = [*_ack_forms([alert]), _silence_form(fold(alert.nodes), rules), *unsilence_forms(silences)]
     forms += _node_forms(alert.node) if alert.node else []
     show_forms([*forms, *(breaker_forms() if alert.rule == "drain_breaker" else ())], alert.origin)
@@ -58,34 +59,22 @@ def _ack_forms(alerts: Sequence[Alert]) -> Iterator[Form]:
     firing = (one for one in alerts if one.state == "firing")
     if options := {f"{rule_title(one.rule)} {short_id(one)}": one for one in firing}:
         hint = "Say that you are on it. It goes on firing, but no longer drains its node."
-        yield Form(
-            "Acknowledge",
-            hint,
-            lambda actor, text, alert: actor.acknowledge(alert, text),
-            choices=[("Alert", dict(options))],
-        )
+        yield Form("Acknowledge", hint, Actor.acknowledge, choices=[("Alert", options)])
 
 
-def _silence_form(nodes: str, rules: dict[str, object]) -> Form:
-    def act(actor: Actor, text: str, chosen: Sequence[str], span: str) -> None:
-        actor.silence(nodes, chosen, parse_span(span), text, chosen)
+def _silence_form(nodes: str, rules: Mapping[str, Sequence[str]]) -> Form:
+    def act(actor: Actor, chosen: Sequence[str], lasting: timedelta, reason: str) -> None:
+        actor.silence(nodes, chosen, lasting, reason, custom_rules=chosen)
 
     hint = "The alerts are not delivered until it ends. They are still stored and counted."
-    return Form(
-        "Silence", hint, act, choices=[("Rules", rules), ("For", dict(zip(_SPANS, _SPANS, strict=True)))]
-    )
+    return Form("Silence", hint, act, choices=[("Rules", rules), ("For", _SPANS)])
 
 
 def unsilence_forms(silences: Sequence[Silence]) -> Iterator[Form]:
     rows = map(action_layouts.silence_row, silences)
     if options := {f"{row['number']}: {row['named_rules']} on {row['place']}": row["number"] for row in rows}:
         hint = "It ends for all of its nodes. Alerts that still fire are then delivered."
-        yield Form(
-            "End silence",
-            hint,
-            lambda actor, text, number: actor.unsilence(number, text),
-            choices=[("Silence", options)],
-        )
+        yield Form("End silence", hint, Actor.unsilence, choices=[("Silence", options)])
 
 
 def breaker_forms() -> Iterator[Form]:
@@ -93,25 +82,12 @@ def breaker_forms() -> Iterator[Form]:
         yield Form("Reset breaker", "Only new faults will drain nodes.", Actor.reset_breaker)
 
 
-def _node_forms(node: str) -> list[Form]:
-    return [
-        Form(
-            "Drain",
-            "Running jobs finish, and no new one starts.",
-            lambda actor, text: actor.request_drain(node, text),
-        ),
-        Form(
-            "Record repair",
-            "The node's alerts close. A fault that lasts fires again.",
-            lambda actor, text: actor.repair(node, text),
-            "What was done",
-        ),
-        Form(
-            "Return to service",
-            "It returns only if its health and the site's checks pass.",
-            lambda actor, text: actor.request_undrain(node, text),
-        ),
-    ]
+def _node_forms(node: str) -> Iterator[Form]:
+    yield Form("Drain", "Running jobs finish, and no new one starts.", Actor.request_drain, [node])
+    hint = "The node's alerts close. A fault that lasts fires again."
+    yield Form("Record repair", hint, Actor.repair, [node], text_label="What was done")
+    hint = "It returns only if its health and the site's checks pass."
+    yield Form("Return to service", hint, Actor.request_undrain, [node])
 
 
 def show_forms(forms: Sequence[Form], origin: Origin) -> None:
@@ -139,7 +115,7 @@ def _show_form(form: Form, origin: Origin) -> None:
         st.text_input(form.text_label, key=f"{key} text", max_chars=MOST_CHARACTERS)
         if not current_viewer().subject:  # A token does not say who holds it.
             st.text_input("Your name", st.session_state.get(_NAME, ""), key=f"{key} name", max_chars=64)
-        st.form_submit_button("Confirm", type="primary", on_click=partial(_send, form, origin, key))
+        st.form_submit_button("Confirm", type="primary", on_click=_send, args=[form, origin, key])
 
 
 def _send(form: Form, origin: Origin, key: str) -> None:
@@ -147,7 +123,7 @@ def _send(form: Form, origin: Origin, key: str) -> None:
     state[_NAME] = state.get(f"{key} name", "").strip()
     chosen = [options[state[f"{key} {label}"]] for label, options in form.choices]
     try:
-        form.act(current_access().actor(origin, state[_NAME]), state[f"{key} text"], *chosen)
+        form.act(current_access().actor(origin, state[_NAME]), *form.arguments, *chosen, state[f"{key} text"])
     except RackpulseError as error:
         state[_REFUSAL] = str(error)
     else:

@@ -17,7 +17,7 @@ from rackpulse.sinks.views.columns import view_columns
 from rackpulse.system.logs import printable
 
 _DASHES = [[1, 0], [6, 3], [2, 2]]
-MOST_LINES = len(COLOURS) * len(_DASHES)
+MAX_LINES = len(COLOURS) * len(_DASHES)
 # For each unit of a column, the larger units that a chart may use, with their sizes.
 _BYTES = {name: 1024**power for power, name in enumerate(["B", "KiB", "MiB", "GiB", "TiB", "PiB"])}
 _LARGER_UNITS = {
@@ -26,8 +26,8 @@ _LARGER_UNITS = {
     "Mb/s": {"Mb/s": 1, "Gb/s": 10**3, "Tb/s": 10**6},
     "W": {"W": 1, "kW": 10**3, "MW": 10**6},
 }
-_MOST_TOOLTIPS = 200
-_ONLY_LINE = "node"
+_MAX_TOOLTIPS = 200
+_WHOLE_NODE = "node"  # The device of a reading that belongs to no device.
 
 
 class Plot(NamedTuple):
@@ -68,8 +68,8 @@ def to_lines(rows: pa.Table, plot: Plot) -> LineData | None:
     frame = rows.to_pandas()
     points = frame.melt(["ts", "device", "stretch"], list(plot.columns), var_name="column")
     names = points["column"].map(plot.columns)
-    names = (points["device"].replace(_ONLY_LINE, "") + " " + names).str.strip()
-    points["line"] = names.map({name: printable(name) or _ONLY_LINE for name in names.unique()})
+    names = (points["device"].replace(_WHOLE_NODE, "") + " " + names).str.strip()
+    points["line"] = names.map({name: printable(name) or _WHOLE_NODE for name in names.unique()})
     points["value"] = points["value"].astype(float)
     # A value that was not measured breaks its line too.
     points["stretch"] += points["value"].isna().cumsum()
@@ -77,17 +77,15 @@ def to_lines(rows: pa.Table, plot: Plot) -> LineData | None:
     if points.empty:
         return None
     peaks = points.groupby("line")["value"].max()
-    points = points[points["line"].isin(peaks.nlargest(MOST_LINES).index)]
+    points = points[points["line"].isin(peaks.nlargest(MAX_LINES).index)]
     unit = next((column.unit for column in view_columns(plot.family) if column.name in plot.columns), "")
     unit, per = human_unit(unit, peaks.max())
-    limits = (
-        frame.dropna(subset=plot.limit).groupby("device")[plot.limit].last().unique() if plot.limit else []
-    )
+    limits = frame.groupby("device")[plot.limit].last().dropna().unique() if plot.limit else []
     return LineData(
         points[["ts", "line", "stretch"]].assign(value=points["value"] / per),
         unit,
         float(limits[0]) / per if len(limits) == 1 else None,  # One line cannot stand for different limits.
-        len(peaks) > MOST_LINES,
+        len(peaks) > MAX_LINES,
     )
 
 
@@ -104,7 +102,7 @@ def show_chart(title: str, hint: str, chart: alt.Chart | alt.LayerChart) -> None
 
 
 def show_plot(plot: Plot, lines: LineData, since: datetime, until: datetime) -> None:
-    cut = f" Only the {MOST_LINES} highest lines are drawn." if lines.is_truncated else ""
+    cut = f" Only the {MAX_LINES} highest lines are drawn." if lines.is_truncated else ""
     show_chart(plot.title, plot.hint + cut, _history_chart(lines, since, until))
 
 
@@ -115,7 +113,7 @@ def _history_chart(lines: LineData, since: datetime, until: datetime) -> alt.Lay
     if not points["value"].any() and lines.limit is None:
         value = value.scale(domain=[0, 1])
     legend = alt.Legend(rowPadding=0, symbolType="stroke", columns=1 + len(names) // 13)
-    colour, dash = line_styles(names, None if names == [_ONLY_LINE] else legend)
+    colour, dash = line_styles(names, None if names == [_WHOLE_NODE] else legend)
     curves = alt.Chart(points).mark_line(strokeWidth=1.5, clip=True)
     layers = [
         curves.encode(time, value, colour, dash, detail="stretch:N"),
@@ -181,11 +179,19 @@ def ranking_chart(bars: Mapping[str, tuple[float, float]], unit: str) -> alt.Cha
 
 
 def tooltips(points: pd.DataFrame, names: list[str], time: alt.X) -> alt.Chart:
-    """Draw a few invisible rules whose tooltips have all lines' values. Many would stall the browser."""
+    """Give some of the points' times a tooltip. One for each would stall the browser."""
+    values = points.pivot_table("value", "ts", "line")
+    values = values.iloc[:: 1 + len(values) // _MAX_TOOLTIPS]
+    return tooltip_rules(values, names, time, 8, type="quantitative", format=",.2~f")
+
+
+def tooltip_rules(
+    values: pd.DataFrame, names: list[str], time: alt.X, width_px: int, **field_options: Any
+) -> alt.Chart:
+    """Draw an invisible rule at each time in the index, whose tooltip has the columns in `names`."""
     fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega parses field names.
-    moments = points.pivot_table("value", "ts", "line").rename(columns=fields).reset_index()
-    moments = moments.iloc[:: 1 + len(moments) // _MOST_TOOLTIPS]
-    moments = moments.assign(when=when(moments["ts"]))
-    values = [alt.Tooltip(f"{field}:Q", title=name, format=",.2~f") for name, field in fields.items()]
-    rules: alt.Chart = alt.Chart(moments).mark_rule(opacity=0, strokeWidth=8, aria=False)
-    return rules.encode(time, tooltip=[WHEN, *values])
+    rows = values.rename(columns=fields).reset_index(names="ts")
+    rows["when"] = when(rows["ts"])
+    lines = [alt.Tooltip(field, title=name, **field_options) for name, field in fields.items()]
+    rules: alt.Chart = alt.Chart(rows).mark_rule(opacity=0, strokeWidth=width_px, aria=False)
+    return rules.encode(time, tooltip=[WHEN, *lines])

@@ -1,4 +1,4 @@
-"""What several pages need to know about the cluster: its nodes, their state, and the time of imports."""
+"""What several pages need to know about the cluster: its nodes, their state and clocks, and its imports."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import streamlit as st
 
 from rackpulse.analysis.alerts.revisions import firing_at
-from rackpulse.analysis.clocks import Clocks, compare_clocks
+from rackpulse.analysis.clocks import VIEWS as CLOCK_VIEWS
+from rackpulse.analysis.clocks import Clocks, compare_clocks, read_all_clocks, read_clocks
 from rackpulse.analysis.nodes import list_nodes
 from rackpulse.analysis.overview import past
 from rackpulse.analysis.overview.present import VIEWS, Cluster, present
@@ -36,6 +37,20 @@ def _read_nodes() -> tuple[dict[str, Row], Clocks]:
         nodes = list_nodes(connection)
         sampled = (row for row in nodes if row["origin"] != "imported")
         return {row["node"]: row for row in nodes}, compare_clocks(connection, sampled, datetime.now(UTC))
+
+
+def newest_sample_time(now: datetime) -> datetime | None:
+    return current_clocks(now).newest()
+
+
+def current_clocks(now: datetime) -> Clocks:
+    """Read the nodes' clocks. The slower, complete read is needed only when samples have stopped arriving."""
+    with opened(CLOCK_VIEWS) as connection:
+        clocks = read_clocks(connection, now)
+    if (newest := clocks.newest()) and now - newest < timedelta(minutes=1):
+        return clocks
+    with opened(["nodes", "alerts"]) as connection:
+        return read_all_clocks(connection, now)
 
 
 @cached_per_viewer(ttl=REFRESH_S / 2, show_spinner=False, validate=lambda cluster: bool(cluster.nodes))

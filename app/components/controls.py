@@ -12,7 +12,6 @@ from rackpulse.model.selections import read_selection
 from rackpulse.system.errors import RackpulseError
 
 Option = TypeVar("Option", bound=str | int)
-_SWITCH = {"true": True, "false": False}
 
 
 def choose_option(
@@ -57,15 +56,14 @@ def text_field(
     return typed.strip()
 
 
-def toggle(label: str, name: str, *, default: bool = False) -> bool:
-    def remember(is_on: bool) -> None:
-        change_url(**{name: None if is_on == default else str(is_on).lower()})
-
-    asked = st.query_params.get(name, "").strip()
-    is_on = _SWITCH.get(asked.lower(), default)
-    st.toggle(label, is_on, key=control_key(name, is_on, remember))
-    if asked and asked.lower() not in _SWITCH:
-        st.warning(f"The link's `{name}` is neither true nor false, so it is {'on' if default else 'off'}.")
+def toggle(label: str, name: str) -> bool:
+    """Show a switch that is off by default."""
+    asked = st.query_params.get(name, "").strip().lower()
+    is_on = asked == "true"
+    key = control_key(name, is_on, lambda new: change_url(**{name: "true" if new else None}))
+    st.toggle(label, is_on, key=key)
+    if asked not in ("", "true", "false"):
+        st.warning(f"The link's `{name}` is neither true nor false, so it is off.")
     return is_on
 
 
@@ -83,7 +81,7 @@ def choose_segment(
     default: Option | None = None,
     **widget_options: Any,
 ) -> Option:
-    """Show a row of buttons for the URL parameter `name`. The first option is the usual default."""
+    """Show a row of buttons for the URL parameter `name`. Without a default, it is the first option."""
     chosen = read_choice(name, options, default)
     key = control_key(name, chosen)
     st.segmented_control(
@@ -103,22 +101,16 @@ def read_choice(name: str, options: Sequence[Option], default: Option | None = N
 
 
 def choose_filter(
-    label: str, key: str, options: Sequence[str], show: Callable[[str], str] = str
+    label: str, name: str, options: Sequence[str], show: Callable[[str], str] = str
 ) -> str | None:
     """Show an optional filter. An unknown value in a link stays selected, so that it matches nothing."""
-    asked = st.query_params.get(key, "")
+    asked = st.query_params.get(name, "")
     listed = list(dict.fromkeys(["", *options, asked]))
-    st.selectbox(
-        label,
-        listed,
-        listed.index(asked),
-        format_func=lambda option: show(option) if option else "all",
-        key=control_key(key, asked),
-        width=170,
-    )
+    key = control_key(name, asked)
+    st.selectbox(label, listed, listed.index(asked), lambda one: show(one) if one else "all", key, width=170)
     # Some filters accept a pattern, and ignore case.
     if asked and asked not in options and not any(fnmatchcase(one.lower(), asked.lower()) for one in options):
-        show_line(Span(f"Nothing here has the {key} {asked[:80]}.", "warn"))
+        show_line(Span(f"Nothing here has the {name} {asked[:80]}.", "warn"))
     return asked or None
 
 

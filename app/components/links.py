@@ -9,7 +9,7 @@ from rackpulse.model import Alert
 from rackpulse.presentation.periods import format_iso_time
 
 _RANGE = ("since", "until")
-_CLOSED = "closed routes"
+_FORBIDDEN = "forbidden routes"
 
 
 def link(route: str, **parameters: object) -> str:
@@ -19,13 +19,13 @@ def link(route: str, **parameters: object) -> str:
     return f"{route}?{urlencode(given)}" if given else route
 
 
-def close_routes(paths: list[str]) -> None:
+def forbid_routes(paths: list[str]) -> None:
     """Name the pages that this viewer cannot open, so that nothing links to them."""
-    st.session_state[_CLOSED] = paths
+    st.session_state[_FORBIDDEN] = paths
 
 
-def is_open(url: str) -> bool:
-    return url.partition("?")[0] not in st.session_state.get(_CLOSED, ())
+def may_follow(url: str) -> bool:
+    return url.partition("?")[0] not in st.session_state.get(_FORBIDDEN, ())
 
 
 def node_link(node: str, tab: str = "") -> str:

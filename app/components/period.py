@@ -55,6 +55,12 @@ def show_picker(default: str | None, imported: Bounds | None = None) -> None:
         st.selectbox("Time zone", zones, zones.index(zone), key=control_key("tz", zone))
 
 
+def load_choices() -> None:
+    """Update the URL's parameters and the zone. Callbacks and refreshes must, as they run without main.py."""
+    sync_url()
+    use_chosen_zone()
+
+
 def use_chosen_zone() -> bool:
     """Show times in the chosen zone for the rest of this run. Return False if the zone is unknown."""
     return use_zone(_parameter("tz"))
@@ -84,9 +90,8 @@ def chosen_bounds(now: datetime) -> Bounds:
 
 
 def set_period(since: datetime, until: datetime) -> None:
-    """Choose a range from a callback. Callbacks run before main.py, so this sets the zone first."""
-    sync_url()
-    use_chosen_zone()
+    """Choose a range from a callback."""
+    load_choices()
     change_url(since=format_iso_time(since), until=format_iso_time(until))
 
 
@@ -136,22 +141,20 @@ def _show_shortcuts(default: str) -> None:
             st.button(label, on_click=change_url, kwargs={"since": "", "until": ""})
         for span, label in _SPANS.items():
             st.button(label, on_click=change_url, kwargs={"since": span, "until": ""})
-    is_open = _range_label(default) in (NOW, ALL_TIME, _UNREADABLE)
+    is_unbounded = _range_label(default) in (NOW, ALL_TIME, _UNREADABLE)
     with st.container(horizontal=True, gap="small"):
         for label, icon, steps in [
-            ("Earlier", "chevron_left", (-1, -1)),
-            ("Later", "chevron_right", (1, 1)),
-            ("Wider", "zoom_out", (-0.5, 0.5)),
-            ("Fix for a link", "push_pin", (0, 0)),
+            ("Earlier", ":material/chevron_left:", (-1, -1)),
+            ("Later", ":material/chevron_right:", (1, 1)),
+            ("Wider", ":material/zoom_out:", (-0.5, 0.5)),
+            ("Fix for a link", ":material/push_pin:", (0, 0)),
         ]:
-            icon_name = f":material/{icon}:"
-            st.button(label, icon=icon_name, on_click=_move, args=steps, disabled=is_open, type="tertiary")
+            st.button(label, icon=icon, on_click=_move, args=steps, disabled=is_unbounded, type="tertiary")
 
 
 def _move(since_spans: float, until_spans: float) -> None:
     """Move each end of the range by a multiple of the range's length, but never into the future."""
-    sync_url()
-    use_chosen_zone()
+    load_choices()
     now = datetime.now(UTC)
     since, until = _parse_range(now)
     if since:

@@ -8,7 +8,7 @@ from rackpulse.app.components.links import link
 from rackpulse.app.components.saved_questions import MAX_NAME_CHARACTERS, QuestionRoute, SavedQuestions
 from rackpulse.app.components.store import current_access, live
 from rackpulse.app.components.tables import Span, show_line
-from rackpulse.app.components.url import sync_url
+from rackpulse.app.components.url import sync_url, url_parameters
 from rackpulse.system.errors import RackpulseError
 
 _SAVES, _REFUSAL, _SAVED = "questions saved", "save refusal", "saved name"
@@ -23,9 +23,9 @@ def own_questions() -> SavedQuestions:
     return SavedQuestions(access.data, access.viewer)
 
 
-@live(None)
+@live(every_s=None)
 def show_save_form(route: QuestionRoute, implied: Mapping[str, str]) -> None:
-    """`implied` overrides the address's parameters, and an empty value leaves one out."""
+    """`implied` overrides the URL's parameters in what is saved. An empty value removes one."""
     key = f"save {st.session_state.get(_SAVES, 0)}"  # A new key closes and empties the form.
     with st.container(horizontal=True, vertical_alignment="center"):
         popover = st.popover("Save", icon=":material/bookmark_add:", key=f"popover {key}")
@@ -44,17 +44,11 @@ def show_save_form(route: QuestionRoute, implied: Mapping[str, str]) -> None:
 def _save(route: QuestionRoute, implied: Mapping[str, str], key: str) -> None:
     sync_url()
     state = st.session_state
-    given = {name: st.query_params.get_all(name) for name in st.query_params}
-    given |= {name: [value] for name, value in implied.items()}
+    given = url_parameters() | {name: [value] for name, value in implied.items()}
     parameters = {name: values for name, values in given.items() if any(values)}
+    name, pin, may_replace = (state[f"{key} {field}"] for field in ("name", "pin", "replace"))
     try:
-        saved = own_questions().save(
-            state[f"{key} name"],
-            route,
-            parameters,
-            pin=state[f"{key} pin"],
-            may_replace=state[f"{key} replace"],
-        )
+        saved = own_questions().save(name, route, parameters, pin=pin, may_replace=may_replace)
     except RackpulseError as error:
         state[_REFUSAL] = str(error)
     else:

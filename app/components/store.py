@@ -10,8 +10,7 @@ import streamlit as st
 from duckdb import DuckDBPyConnection
 
 from rackpulse.app.auth.viewer import Viewer, current_viewer
-from rackpulse.app.components.period import use_chosen_zone
-from rackpulse.app.components.url import sync_url
+from rackpulse.app.components.period import load_choices
 from rackpulse.app.settings import store_address
 from rackpulse.model.actions import Actions
 from rackpulse.model.readings.base import Origin
@@ -128,14 +127,12 @@ def _cache_key() -> object:
 
 
 def live(every_s: float | None = REFRESH_S) -> Callable[[Callable[P, None]], Callable[P, None]]:
-    """Make a part of a page refresh on its own, leaving the rest of the page and its inputs alone."""
+    """Make part of a page refresh without the rest. With None, only its own controls make it run again."""
 
     def decorate(show: Callable[P, None]) -> Callable[P, None]:
         @wraps(show)
         def run(*arguments: P.args, **options: P.kwargs) -> None:
-            # A refresh runs in a new thread, without main.py, which sets the zone.
-            sync_url()
-            use_chosen_zone()
+            load_choices()
             show(*arguments, **options)
 
         return st.fragment(run, run_every=every_s)

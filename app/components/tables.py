@@ -1,14 +1,16 @@
 """Tables, lines and headline figures that escape their text. Streamlit's own would read it as Markdown."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from rackpulse.app.components.links import is_open, node_link, with_period
+from rackpulse.app.components.links import may_follow, node_link, with_period
+from rackpulse.model.rows import Row
+from rackpulse.presentation.layouts import Heading
 from rackpulse.system.logs import printable
 
 _UNBROKEN_CHARACTERS = 24
@@ -55,6 +57,22 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], ends_in_
     st.html(f'<table class="{classes}" style="{style}"><tr>{head}</tr>{body}</table>')
 
 
+def show_records(records: Iterable[Mapping[str, Cell]]) -> None:
+    """Show a table of one or more rows, each of which has its cells under their headings."""
+    rows = list(records)
+    show_table(list(rows[0]), (list(row.values()) for row in rows))
+
+
+def show_rows(
+    headings: Sequence[Heading],
+    rows: Iterable[Row],
+    cell: Callable[[Heading, Row], Cell] = lambda heading, row: Span(heading.text(row) or ""),
+) -> None:
+    """Show a table whose layout is shared with the terminal."""
+    cells = ([cell(heading, row) for heading in headings] for row in rows)
+    show_table([heading.title for heading in headings], cells, headings[-1].column == "remarks")
+
+
 def show_pairs(pairs: Iterable[tuple[str, Cell]]) -> None:
     show_table([], ([Span(title, "faint"), cell] for title, cell in pairs))
 
@@ -69,7 +87,7 @@ def show_line(*parts: str | Span) -> None:
 
 def show_links(*links: Span | None) -> None:
     """Show links on one line, leaving out any that is None or that the viewer cannot open."""
-    st.html(f"<div>{' · '.join(as_html(one) for one in links if one and is_open(one.link))}</div>")
+    st.html(f"<div>{' · '.join(as_html(one) for one in links if one and may_follow(one.link))}</div>")
 
 
 def in_two_columns(items: Sequence[T], **column_options: Any) -> Iterator[tuple[DeltaGenerator, T]]:
@@ -79,8 +97,8 @@ def in_two_columns(items: Sequence[T], **column_options: Any) -> Iterator[tuple[
 
 
 def anchor(link: str, html: str, attributes: str = "") -> str:
-    """A link to a page that the viewer cannot open is left as text."""
-    if not is_open(link):
+    """Wrap HTML in a link that keeps the chosen range, unless the viewer cannot open the link's page."""
+    if not may_follow(link):
         return html
     return f'<a href="{escape(with_period(link))}" {attributes}>{html}</a>'
 

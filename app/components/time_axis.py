@@ -9,7 +9,7 @@ import pandas as pd
 from rackpulse.presentation.periods import format_time, reader_zone
 
 WHEN = alt.Tooltip("when:N", title="Time")
-_MOST_TICKS = 8
+_MAX_TICKS = 8
 _STEPS = [
     *(f"{seconds}s" for seconds in (1, 5, 15, 30)),
     *(f"{minutes}min" for minutes in (1, 2, 5, 10, 15, 30)),
@@ -38,7 +38,7 @@ def ticks(since: datetime, until: datetime) -> dict[datetime, str]:
     first, last = (
         pd.Timestamp(moment).tz_convert(reader_zone()).tz_localize(None) for moment in (since, until)
     )
-    least = (until - since) / _MOST_TICKS
+    least = (until - since) / _MAX_TICKS
     if step := next((step for step in _STEPS if pd.Timedelta(step) >= least), None):
         clock = pd.date_range(first.ceil(step), last, freq=step)
     else:

@@ -84,19 +84,17 @@ def _page_state() -> _PageState:
         # The navigation bar drops the URL's parameters, so the period is carried over.
         before = state.parameters if state and not context.is_history_navigation else {}
         period = {name: before[name] for name in PERIOD if name in before}
-        state = st.session_state[_STATE_KEY] = _PageState(
-            context.page_script_hash, period | _url_parameters()
-        )
+        state = st.session_state[_STATE_KEY] = _PageState(context.page_script_hash, period | url_parameters())
     elif context.is_history_navigation:
-        state.parameters = _url_parameters()
+        state.parameters = url_parameters()
     _write_url(state)
     return state
 
 
-def _url_parameters() -> dict[str, list[str]]:
+def url_parameters() -> dict[str, list[str]]:
     return {name: st.query_params.get_all(name) for name in st.query_params}
 
 
 def _write_url(state: _PageState) -> None:
-    if _url_parameters() != state.parameters:
+    if url_parameters() != state.parameters:
         st.query_params.from_dict(state.parameters)

@@ -6,13 +6,12 @@ import streamlit as st
 
 from rackpulse.app.auth.viewer import show_logout
 from rackpulse.app.components.copy_link import show_copy_link
-from rackpulse.app.components.freshness import show_freshness
+from rackpulse.app.components.notices import show_freshness
 from rackpulse.app.components.period import show_picker, use_chosen_zone
 from rackpulse.app.components.style import ICON, STYLE
-from rackpulse.app.components.tab_title import set_tab_title
 from rackpulse.app.components.url import sync_url
 from rackpulse.app.pages.routes import ROUTES, admit, default_range, may_open, warn_of_unknown_parameters
-from rackpulse.app.pages.subjects import subject_of
+from rackpulse.app.pages.tab_title import set_tab_title, subject_of
 
 # An About entry makes Streamlit show its menu, which also has the choice of light or dark theme.
 ABOUT = f"rackpulse {version('rackpulse')}: telemetry for GPU and HPC clusters."

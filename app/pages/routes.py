@@ -6,9 +6,8 @@ from typing import NamedTuple
 import streamlit as st
 
 from rackpulse.app.auth.viewer import Role, current_viewer
-from rackpulse.app.components.cluster import imported_jobs, imported_range, known_nodes
-from rackpulse.app.components.freshness import newest_sample_time
-from rackpulse.app.components.links import close_routes
+from rackpulse.app.components.cluster import imported_jobs, imported_range, known_nodes, newest_sample_time
+from rackpulse.app.components.links import forbid_routes
 from rackpulse.app.components.period import ALL_TIME, NOW, Bounds
 from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.components.url import PERIOD
@@ -45,7 +44,7 @@ LEAST_ROLES: dict[str, Role] = {
     **dict.fromkeys(["overview", "alerts", "efficiency", "jobs"], "user"),
     **dict.fromkeys(["reliability", "nodes", "node", "fabric", "explore", "sql", "saved"], "operator"),
 }
-"""Who is offered each page. What they get in it is decided where the store is read."""
+"""The least role that may open each page. `StoreAccess` decides which rows a viewer gets in it."""
 
 
 def may_open(route: Route) -> bool:
@@ -53,8 +52,8 @@ def may_open(route: Route) -> bool:
 
 
 def admit(route: Route) -> None:
-    """Stop at a page that is not for the viewer's role, and keep other pages from linking to such."""
-    close_routes([one.path for one in ROUTES if not may_open(one)])
+    """Stop at a page that is not for the viewer's role, and keep the others from linking to such pages."""
+    forbid_routes([one.path for one in ROUTES if not may_open(one)])
     if not may_open(route):
         st.error("This page is for operators.")
         st.stop()

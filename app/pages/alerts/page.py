@@ -1,6 +1,6 @@
 """The list of alerts and of the nodes that fail most often, or one alert if the URL names it."""
 
-from collections.abc import Mapping
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -11,17 +11,16 @@ from rackpulse.analysis.alerts import layouts, search
 from rackpulse.analysis.alerts.failing import VIEWS as FAILING_VIEWS
 from rackpulse.analysis.alerts.failing import failing_nodes
 from rackpulse.analysis.alerts.formatting import rule_title
-from rackpulse.analysis.alerts.search import AlertFilter, AlertListing
+from rackpulse.analysis.alerts.search import AlertFilter
 from rackpulse.app.auth.viewer import current_viewer
 from rackpulse.app.components.action_forms import breaker_forms, show_forms, unsilence_forms
-from rackpulse.app.components.cluster import known_nodes
+from rackpulse.app.components.cluster import known_nodes, newest_sample_time
 from rackpulse.app.components.controls import choose_filter, node_field, text_field, toggle
-from rackpulse.app.components.freshness import newest_sample_time
-from rackpulse.app.components.node_status import show_actions, show_text_rows
+from rackpulse.app.components.node_status import show_actions
+from rackpulse.app.components.notices import show_scope
 from rackpulse.app.components.period import chosen_period
-from rackpulse.app.components.scope import show_scope
 from rackpulse.app.components.store import current_access, live, opened
-from rackpulse.app.components.tables import Cell, Span, node_span, show_line, show_table
+from rackpulse.app.components.tables import Cell, Span, node_span, show_line, show_rows, show_table
 from rackpulse.app.pages.alerts.cells import node_alerts_link, show_alerts
 from rackpulse.app.pages.alerts.detail import show_alert
 from rackpulse.model.rows import Row
@@ -29,7 +28,7 @@ from rackpulse.model.rules import RULES, SEVERITIES
 from rackpulse.presentation.formatting import age, counted
 from rackpulse.sinks.views.incidents import ONE_INCIDENT_MIN
 
-_FAILING_DAYS, _MOST_FAILING = 30, 10
+_FAILING_DAYS, _MAX_FAILING = 30, 10
 _ABOUT = (
     f"Processors apply {len(RULES)} rules to GPUs, ports, hosts and jobs, beside any of your own. "
     "`rackpulse alerts --backtest` tries them on stored samples, and `rackpulse demo` shows faults unfolding."
@@ -62,13 +61,16 @@ def _show_found(wanted: AlertFilter, with_silenced: bool) -> None:
     since, until = chosen_period(now)
     is_operator = not current_viewer().scope
     with opened([*search.VIEWS, *(FAILING_VIEWS if is_operator else ())]) as connection:
-        listing = search.filter_alerts(
-            search.alerts_within(connection, since, until), wanted, with_silenced=with_silenced
-        )
+        alerts = search.alerts_within(connection, since, until)
         first = now - timedelta(days=_FAILING_DAYS)
-        failing = failing_nodes(connection, first, _MOST_FAILING) if is_operator else []
+        failing = failing_nodes(connection, first, _MAX_FAILING) if is_operator else []
+    listing = search.filter_alerts(alerts, wanted, with_silenced=with_silenced)
     if listing.alerts:
-        _show_list(listing, now)
+        if any(alert.origin == "simulated" for alert in listing.alerts):
+            st.info(layouts.SIMULATED)
+        hint = Span("An id leads to its charts, evidence and action.", "faint")
+        show_line(f"{layouts.count_by_state(listing)}.", hint)
+        show_alerts(listing.alerts, now)
     elif any(wanted):
         st.info("No alert matches in this period.")
     elif not is_operator:
@@ -80,7 +82,7 @@ def _show_found(wanted: AlertFilter, with_silenced: bool) -> None:
     if listing.hidden:
         st.caption(f"Left out: {counted(listing.hidden, 'silenced alert')}.")
     if is_operator:
-        _show_responses(now)
+        _show_silences_and_actions(now)
     if failing:
         st.subheader("Nodes that fail most often", anchor=False)
         show_table(["Node", "Faults", "Last", "Alerts by rule"], (_failing_row(row, now) for row in failing))
@@ -91,37 +93,26 @@ def _show_found(wanted: AlertFilter, with_silenced: bool) -> None:
         )
 
 
-def _show_responses(now: datetime) -> None:
+def _show_silences_and_actions(now: datetime) -> None:
     actions = current_access().actions()
     if actions.breaker_trip:
         show_line(Span(action_layouts.breaker_text(actions.breaker_trip), "bad"))
     if silences := actions.silences(now):
         st.subheader("Silences", anchor=False)
-        show_text_rows(action_layouts.SILENCES, list(map(action_layouts.silence_row, silences)))
+        show_rows(action_layouts.SILENCES, map(action_layouts.silence_row, silences))
     show_forms([*unsilence_forms(silences), *breaker_forms()], "measured")
     if actions.all:
         with st.expander("Who did what, and what the automatic drain decided"):
             show_actions(actions.all)
 
 
-def _show_list(listing: AlertListing, now: datetime) -> None:
-    if any(alert.origin == "simulated" for alert in listing.alerts):
-        st.info(layouts.SIMULATED)
-    show_line(
-        f"{layouts.count_by_state(listing)}.",
-        Span("An id leads to its charts, evidence and action.", "faint"),
-    )
-    show_alerts(listing.alerts, now)
-
-
 def _failing_row(row: Row, now: datetime) -> list[Cell]:
-    by_rule: Mapping[str, int] = row["by_rule"]
-    ranked = sorted(by_rule, key=lambda rule: -by_rule[rule])
+    by_rule = Counter[str](row["by_rule"])
     return [
         node_span(row["node"]),
         Span(f"{row['faults']:,}", link=node_alerts_link(row["node"])),
         Span(age(row["last_at"], now)),
-        ", ".join(f"{rule_title(rule)} ({by_rule[rule]:,})" for rule in ranked),
+        ", ".join(f"{rule_title(rule)} ({count:,})" for rule, count in by_rule.most_common()),
     ]
 
 

@@ -10,16 +10,15 @@ from rackpulse.analysis.scoped_efficiency import groupings_for, report_for
 from rackpulse.app.auth.viewer import current_viewer
 from rackpulse.app.components.charts import ranking_chart
 from rackpulse.app.components.controls import choose_segment
+from rackpulse.app.components.notices import show_scope
 from rackpulse.app.components.period import chosen_period
-from rackpulse.app.components.scope import show_scope
 from rackpulse.app.components.store import live, opened
-from rackpulse.app.components.tables import Stat, show_line, show_stats
-from rackpulse.app.pages.jobs.cells import show_rows
+from rackpulse.app.components.tables import Stat, in_two_columns, show_line, show_stats
+from rackpulse.app.pages.jobs.cells import show_linked_rows
 from rackpulse.presentation.formatting import amount, percent
 from rackpulse.presentation.layouts import SIMULATED, UNKNOWN
 
-REFRESH_S = 30
-MOST_BARS, MOST_ROWS = 10, 500
+MAX_BARS, MAX_ROWS = 10, 500
 HEADLINES = [
     ("CPU efficiency, by cores", "cpu_efficiency_pct", percent),
     ("CPU efficiency, mean of nodes", "mean_cpu_efficiency_pct", percent),
@@ -31,17 +30,15 @@ HEADLINES = [
 
 
 def show_rankings(found: Report, by: Grouping) -> None:
-    for column, (unit, label) in zip(
-        st.columns(2), [("gpu", "GPU-hours"), ("core", "core-hours")], strict=True
-    ):
+    for column, (unit, label) in in_two_columns([("gpu", "GPU-hours"), ("core", "core-hours")]):
         unused, used = f"unused_{unit}_hours", f"used_{unit}_hours"
-        worst = sorted((row for row in found.rows if row[unused]), key=lambda row: -row[unused])[:MOST_BARS]
+        worst = sorted((row for row in found.rows if row[unused]), key=lambda row: -row[unused])[:MAX_BARS]
         if bars := {row[by] or UNKNOWN: (row[unused], row[used]) for row in worst}:
             column.markdown(f"**Most unused {label}**")
             column.altair_chart(ranking_chart(bars, label), width="stretch")
 
 
-@live(REFRESH_S)
+@live(every_s=30)
 def show_report(by: Grouping, ranking: str) -> None:
     now, scope = datetime.now(UTC), current_viewer().scope
     since, until = chosen_period(now)
@@ -70,9 +67,9 @@ def show_report(by: Grouping, ranking: str) -> None:
     period = {"since": found.period.since} if found.period.is_latest else {}
     for title, headings, rows in efficiency_layouts.efficiency_tables(found, by):
         st.subheader(title, anchor=False)
-        show_rows(headings, rows[:MOST_ROWS], **period)
-        if rows[MOST_ROWS:]:
-            st.caption(f"These are the first {MOST_ROWS}; `rackpulse efficiency` lists all.")
+        show_linked_rows(headings, rows[:MAX_ROWS], **period)
+        if rows[MAX_ROWS:]:
+            st.caption(f"These are the first {MAX_ROWS}; `rackpulse efficiency` lists all.")
     st.caption(
         "Efficiency is used over reserved, so an unreserved node has none, and above 100% is possible. "
         "Time in a hang counts as unused, and time in suspension as not reserved. "

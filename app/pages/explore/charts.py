@@ -1,35 +1,23 @@
-"""The Explore page's two kinds of chart, lines and a heat map. Dragging on either narrows the range."""
+"""The Explore page's two kinds of chart: lines and a heat map."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import altair as alt
 import pandas as pd
-import streamlit as st
 from natsort import natsorted
 
 from rackpulse.analysis.explore.answer import Answer
 from rackpulse.analysis.explore.formatting import length, series_name
-from rackpulse.app.components.charts import human_unit, isolated
-from rackpulse.app.components.period import set_period
+from rackpulse.app.components.charts import human_unit, isolated, tooltip_rules
 from rackpulse.app.components.style import COLOURS, GREY, HEAT_SCHEME
 from rackpulse.app.components.time_axis import WHEN, time_axis, when
 from rackpulse.presentation.formatting import amount
 from rackpulse.system.logs import printable
 
-MOST_COLOURED_LINES = len(COLOURS)
-MOST_LINE_STEPS = 360
-LINES_HEIGHT_PX = 360
-MOST_STRIPS = 300
-MOST_HEAT_STEPS = 120
 _LABEL_PX = 14
-_CHARACTER_PX, _LONGEST_LABEL_PX, _SYMBOL_PX, _AXIS_PX = 8, 220, 35, 70
-_TALLEST_PX = 24
+_CHARACTER_PX, _MAX_LABEL_PX, _SYMBOL_PX, _AXIS_PX = 8, 220, 35, 70
+_MAX_STRIP_PX = 24
 _SCREEN_PX = 600
-
-_SHORTEST = timedelta(seconds=10)
-_ZOOMS = "explore zooms"
-_IS_DUE = "explore zoom is due"
 
 
 def with_unit(value: float, unit: str) -> str:
@@ -38,7 +26,7 @@ def with_unit(value: float, unit: str) -> str:
     return f"{amount(value / per)}{'' if unit == '%' else ' '}{unit}".strip()
 
 
-def axis_unit(answer: Answer, peak: float) -> tuple[str, float]:
+def _axis_unit(answer: Answer, peak: float) -> tuple[str, float]:
     """Return the unit for the axis, and its size in the metric's own unit."""
     unit, per = human_unit(answer.question.metric.unit, peak)
     if answer.question.metric.kind == "increase":
@@ -46,8 +34,8 @@ def axis_unit(answer: Answer, peak: float) -> tuple[str, float]:
     return unit, per
 
 
-def named_points(answer: Answer) -> tuple[pd.DataFrame, dict[int, str]]:
-    """Return the points with a `series` column, and the series' names by id, in natural order."""
+def _named_points(answer: Answer) -> tuple[pd.DataFrame, list[str]]:
+    """Return the points with a `series` column, and the series' names in natural order."""
     points = answer.series.points.to_pandas()
     drawn = set(points["id"].unique().tolist())
     names = {
@@ -56,15 +44,15 @@ def named_points(answer: Answer) -> tuple[pd.DataFrame, dict[int, str]]:
         if one["id"] in drawn
     }
     points["series"] = points.pop("id").map(names)
-    return points, dict(natsorted(names.items(), key=lambda item: item[1]))
+    return points, natsorted(names.values())
 
 
 def line_layers(answer: Answer, with_peaks: bool) -> list[alt.Chart]:
-    points, names = named_points(answer)
+    points, names = _named_points(answer)
     others = answer.series.others.to_pandas() if answer.series.others else None
     top = max(points["peak" if with_peaks else "value"].max(), 0 if others is None else others["high"].max())
-    unit, per = axis_unit(answer, top)
-    tips = _tooltips(answer, points, list(names.values()), with_peaks)
+    unit, per = _axis_unit(answer, top)
+    texts = _tooltip_texts(answer, points, names, with_peaks)
     points[["value", "peak"]] /= per
     # A count over part of a step would look like a drop, so it is drawn apart from its line.
     points = points.sort_values(["series", "is_before", "ts"])
@@ -79,13 +67,13 @@ def line_layers(answer: Answer, with_peaks: bool) -> list[alt.Chart]:
     def y(column: str) -> alt.Y:
         return alt.Y(f"{column}:Q", title=unit or None, axis=axis, scale=scale)
 
-    entry_px = min(_CHARACTER_PX * max(map(len, names.values())), _LONGEST_LABEL_PX) + _SYMBOL_PX
+    entry_px = min(_CHARACTER_PX * max(map(len, names)), _MAX_LABEL_PX) + _SYMBOL_PX
     columns = alt.ExprRef(f"clamp(floor((containerSize()[0] - {_AXIS_PX}) / {entry_px}), 1, 4)")
     legend = alt.Legend(
-        orient="bottom", columns=columns, labelLimit=_LONGEST_LABEL_PX, symbolType="stroke", symbolOpacity=1
+        orient="bottom", columns=columns, labelLimit=_MAX_LABEL_PX, symbolType="stroke", symbolOpacity=1
     )
     colour = alt.Color("series:N", title=None, legend=None if answer.question.by == "all" else legend)
-    colour = colour.scale(domain=list(names.values()), range=COLOURS)
+    colour = colour.scale(domain=names, range=COLOURS)
 
     def layer(rows: pd.DataFrame, column: str = "value") -> alt.Chart:
         chart: alt.Chart = alt.Chart(rows).encode(time, y(column), colour, detail="stretch:N")
@@ -107,43 +95,37 @@ def line_layers(answer: Answer, with_peaks: bool) -> list[alt.Chart]:
         layers.append(
             layer(isolated(before, "series")).mark_point(shape="cross", size=20, opacity=0.6, aria=False)
         )
+    step_count = (answer.plan.until - answer.plan.since) // timedelta(seconds=answer.plan.step_s)
     return [
         *layers,
         layer(now).mark_line(strokeWidth=1.75),
         layer(isolated(now, "series")).mark_circle(size=26, opacity=1),
         layer(partial).mark_point(size=30, strokeWidth=1.25, opacity=1),
-        tips.encode(time),
+        tooltip_rules(texts, names, time, max(3, 1200 // max(60, step_count)), type="nominal"),
     ]
 
 
-def _tooltips(answer: Answer, points: pd.DataFrame, names: list[str], with_peaks: bool) -> alt.Chart:
-    """Draw an invisible rule for each step, whose tooltip has all lines' values."""
+def _tooltip_texts(answer: Answer, points: pd.DataFrame, names: list[str], with_peaks: bool) -> pd.DataFrame:
+    """Return a row for each step, with a text for each series."""
     unit = answer.question.metric.unit
-    fields = {name: f"line{index}" for index, name in enumerate(names)}  # Vega parses field names.
     steps: dict[pd.Timestamp, dict[str, str]] = {}
     for point in points.sort_values("is_before").itertuples():
-        step = steps.setdefault(point.ts, dict.fromkeys(fields.values(), "\N{EN DASH}"))
+        step = steps.setdefault(point.ts, dict.fromkeys(names, "\N{EN DASH}"))
         text = with_unit(point.value, unit) + (" in part of a step" if point.is_partial else "")
         if point.is_before:
-            step[fields[point.series]] += f"; before {text}"
+            step[point.series] += f"; before {text}"
         else:
             bound = "at most" if answer.question.stat == "total" else "peak"
             peak = f", {bound} {with_unit(point.peak, unit)}" if with_peaks else ""
-            step[fields[point.series]] = text + peak
-    rows = pd.DataFrame([{"ts": ts} | texts for ts, texts in steps.items()])
-    rows["when"] = when(rows["ts"])
-    tooltip = [WHEN, *(alt.Tooltip(f"{fields[one]}:N", title=one) for one in names)]
-    step_count = (answer.plan.until - answer.plan.since) // timedelta(seconds=answer.plan.step_s)
-    width_px = max(3, 1200 // max(60, step_count))
-    chart: alt.Chart = alt.Chart(rows).mark_rule(opacity=0, strokeWidth=width_px, aria=False)
-    return chart.encode(tooltip=tooltip)
+            step[point.series] = text + peak
+    return pd.DataFrame.from_dict(steps, orient="index")
 
 
 def heat_map(answer: Answer, *, is_before: bool) -> tuple[alt.Chart, int] | None:
     """Return the heat map of one period, and its height. Both periods share their strips and colours."""
-    points, named = named_points(answer)
-    names, low, high = list(named.values()), points["value"].min(), points["value"].max()
-    unit, per = axis_unit(answer, points["value"].max())
+    points, names = _named_points(answer)
+    low, high = points["value"].min(), points["value"].max()
+    unit, per = _axis_unit(answer, high)
     cells = points[points["is_before"] == is_before]
     if cells.empty:
         return None
@@ -154,7 +136,7 @@ def heat_map(answer: Answer, *, is_before: bool) -> tuple[alt.Chart, int] | None
         value=cells["value"] / per,
         peak=cells["peak"] / per,
     )
-    strip_px = min(max(_SCREEN_PX // len(names), 3), _TALLEST_PX)
+    strip_px = min(max(_SCREEN_PX // len(names), 3), _MAX_STRIP_PX)
     labelled = names[:: -(-_LABEL_PX // strip_px)]
     # Temperatures and clocks vary little and are far from zero, so their scale does not start at zero.
     least = low if answer.question.metric.unit in ("°C", "MHz") and low < high else min(low, 0)
@@ -167,64 +149,16 @@ def heat_map(answer: Answer, *, is_before: bool) -> tuple[alt.Chart, int] | None
     if answer.question.stat not in ("max", "total"):
         tooltip.append(alt.Tooltip("peak:Q", title="Peak", format=",.4~r"))
     legend = alt.Legend(format="~s" if high / per >= 1e4 else ",~f", gradientLength=120)
-    chart: alt.Chart = (
-        alt.Chart(cells)
-        .mark_rect(aria=False, x2Offset=0.5)  # Without the offset, rounding leaves false gaps.
-        .encode(
-            time_axis(answer.plan.since, answer.plan.until),
-            alt.X2("end:T"),
-            alt.Y("series:N", title=None)
-            .scale(domain=names, paddingInner=0.08 if strip_px >= _LABEL_PX else 0)
-            .axis(values=labelled, labelLimit=240, labelOverlap=False, grid=False),
-            alt.Color("value:Q", title=unit or None, legend=legend).scale(scheme=HEAT_SCHEME, domain=domain),
-            opacity=alt.when(alt.datum.is_partial).then(alt.value(0.45)).otherwise(alt.value(1)),
-            tooltip=tooltip,
-        )
+    # Without the offset, rounding leaves false gaps.
+    strips: alt.Chart = alt.Chart(cells).mark_rect(aria=False, x2Offset=0.5)
+    chart = strips.encode(
+        time_axis(answer.plan.since, answer.plan.until),
+        alt.X2("end:T"),
+        alt.Y("series:N", title=None)
+        .scale(domain=names, paddingInner=0.08 if strip_px >= _LABEL_PX else 0)
+        .axis(values=labelled, labelLimit=240, labelOverlap=False, grid=False),
+        alt.Color("value:Q", title=unit or None, legend=legend).scale(scheme=HEAT_SCHEME, domain=domain),
+        opacity=alt.when(alt.datum.is_partial).then(alt.value(0.45)).otherwise(alt.value(1)),
+        tooltip=tooltip,
     )
     return chart, strip_px * len(names)
-
-
-def layered(layers: Sequence[alt.Chart], height: int) -> alt.LayerChart:
-    return alt.LayerChart(
-        layer=list(layers),
-        height=height,
-        autosize=alt.AutoSizeParams(type="fit-x", contains="padding"),
-        # Tens of thousands of cells would stall the browser as SVG.
-        usermeta={"embedOptions": {"renderer": "canvas"}},
-    )
-
-
-def show_zoomable(layers: Sequence[alt.Chart], height: int, name: str) -> None:
-    # One selection follows the pointer. The other is made on release, so a pause in a drag does not zoom.
-    dragged = alt.selection_interval("dragged", encodings=["x"], translate=False, zoom=False)
-    released = alt.selection_interval(
-        "released",
-        encodings=["x"],
-        on="[pointerdown, window:pointerup] > pointerup",
-        translate=False,
-        zoom=False,
-        mark=alt.BrushConfig(fillOpacity=0, strokeOpacity=0),
-    )
-    chart = layered([layers[0].add_params(dragged, released), *layers[1:]], height)
-    zooms = st.session_state.get(_ZOOMS, 0)
-    key = f"explore {name} {zooms}"  # A new key drops the selection.
-    st.altair_chart(
-        chart, width="stretch", key=key, on_select=lambda: _zoom(key, zooms), selection_mode="released"
-    )
-
-
-def follow_zoom() -> None:
-    """Rerun the whole page after a zoom, because the time picker is outside the chart's fragment."""
-    if st.session_state.pop(_IS_DUE, False):
-        st.rerun()
-
-
-def _zoom(key: str, zooms: int) -> None:
-    if zooms != st.session_state.get(_ZOOMS, 0):
-        return  # After a stall, the browser repeats a selection that was already applied.
-    ends_ms = st.session_state[key]["selection"].get("released", {}).get("ts", [])
-    if len(ends_ms) == 2:
-        since, until = sorted(datetime.fromtimestamp(round(end_ms / 1000), UTC) for end_ms in ends_ms)
-        set_period(since, max(until, since + _SHORTEST))
-        st.session_state[_ZOOMS] = zooms + 1
-        st.session_state[_IS_DUE] = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import streamlit as st
 
@@ -34,7 +34,7 @@ def parse_display(parameters: Mapping[str, str]) -> DisplayOptions:
     return DisplayOptions(is_heat_map, one_of("peaks", _SWITCH) == "true", one_of("marks", _SWITCH) == "true")
 
 
-def stat_name(stat: str) -> str:
+def _stat_name(stat: str) -> str:
     return _STATS.get(stat) or (f"{stat[1:]}th percentile" if stat in STATS else stat)
 
 
@@ -47,8 +47,8 @@ def show_controls(default_metric: str) -> None:
         return {"all": "Nothing", "device": devices.noun if devices else by}.get(by, by)
 
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        _select("Metric", "metric", list(all_metrics()), default_metric, _metric_name, width=None)
-        _select("Statistic", "stat", stats, stats[0], stat_name, width=150)
+        _select("Metric", "metric", list(all_metrics()), default_metric, _metric_name, width="stretch")
+        _select("Statistic", "stat", stats, stats[0], _stat_name, width=150)
         _select("Split by", "by", groupings, "all", lambda by: _capital(grouping_name(by)), width=150)
         _select("Draw as", "view", list(_VIEWS), "lines", lambda view: _VIEWS.get(view, view), width=130)
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -65,9 +65,8 @@ def show_controls(default_metric: str) -> None:
             text_field("Run", "run", placeholder="all", width=60)
         text_field("User", "user", placeholder="all", width=110)
         if st.query_params.get("by", "all") != "all" or st.query_params.get("rank"):
-            _select(
-                "If too many, keep", "rank", RANKINGS, metric.ranking if metric else RANKINGS[0], width=130
-            )
+            ranking = metric.ranking if metric else RANKINGS[0]
+            _select("If too many, keep", "rank", RANKINGS, ranking, width=130)
         with st.container(horizontal=True, width="content"):
             _toggle("Period before", "compare", default=False)
             _toggle("Peaks", "peaks", default=True)
@@ -112,7 +111,7 @@ def _select(
     default: str,
     show: Callable[[str], str] = _capital,
     *,
-    width: int | None,
+    width: int | Literal["stretch"],
 ) -> None:
     """Show a select box. An unknown value from a link is listed too, so that no other seems to be chosen."""
     asked = st.query_params.get(name) or default
@@ -121,20 +120,12 @@ def _select(
     if name == "metric":
         on_change = partial(_change_metric, all_metrics().get(asked))
     # The browser identifies options by label, so a box with new labels must be a new control.
-    labels = tuple(map(show, listed))
-    st.selectbox(
-        label,
-        listed,
-        listed.index(asked),
-        format_func=lambda option: printable(show(option)),
-        key=control_key(f"{name} {hash(labels)}", asked, on_change),
-        width=width or "stretch",
-    )
+    key = control_key(f"{name} {hash(tuple(map(show, listed)))}", asked, on_change)
+    st.selectbox(label, listed, listed.index(asked), lambda one: printable(show(one)), key, width=width)
 
 
 def _toggle(label: str, name: str, *, default: bool) -> None:
     usual = str(default).lower()
     is_on = (st.query_params.get(name) or usual) == "true"
-    st.toggle(
-        label, is_on, key=control_key(name, is_on, lambda new: _set_parameter(name, usual, str(new).lower()))
-    )
+    key = control_key(name, is_on, lambda new: _set_parameter(name, usual, str(new).lower()))
+    st.toggle(label, is_on, key=key)

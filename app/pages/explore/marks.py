@@ -18,7 +18,7 @@ from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
 
 LEGEND = "Above the chart, a triangle marks alerts and a diamond the start of jobs: click one to open it."
-_LONGEST_TIP = 110
+_MAX_TIP_CHARACTERS = 110
 
 
 def mark_layers(answer: Answer) -> list[alt.Chart]:
@@ -26,30 +26,26 @@ def mark_layers(answer: Answer) -> list[alt.Chart]:
     for kind, shape, y_px in [("alert", "triangle-down", -10), ("job", "diamond", -26)]:
         if not (marks := [mark for mark in answer.marks if mark.kind == kind]):
             continue
-        rows = pd.DataFrame(
-            {
-                "ts": mark.since,
-                "title": f"{_counted(mark)}, {'from' if mark.count_all > 1 else 'at'} "
-                + format_time(mark.since),
-                "named": "\n".join(_tip(mark)),
-                "colour": SEVERITY_COLOURS[mark.first[0]["severity"]] if kind == "alert" else BLUE,
-                "size": 130 if mark.count_all > 1 else 70,
-                "link": with_period(_link(mark)),
-            }
-            for mark in marks
+        points = alt.Chart(pd.DataFrame(map(_point, marks))).encode(
+            time_axis(answer.plan.since, answer.plan.until),
+            alt.Fill("colour:N", scale=None),
+            alt.Size("size:Q", scale=None),
+            href="link:N",
+            tooltip=[alt.Tooltip("title:N", title="title"), alt.Tooltip("named:N", title=" ")],
         )
-        layers.append(
-            alt.Chart(rows)
-            .mark_point(shape=shape, filled=True, opacity=1, cursor="pointer", y=y_px)
-            .encode(
-                time_axis(answer.plan.since, answer.plan.until),
-                alt.Fill("colour:N", scale=None),
-                alt.Size("size:Q", scale=None),
-                href="link:N",
-                tooltip=[alt.Tooltip("title:N", title="title"), alt.Tooltip("named:N", title=" ")],
-            )
-        )
+        layers.append(points.mark_point(shape=shape, filled=True, opacity=1, cursor="pointer", y=y_px))
     return layers
+
+
+def _point(mark: Mark) -> dict[str, object]:
+    return {
+        "ts": mark.since,
+        "title": f"{_counted(mark)}, {'from' if mark.count_all > 1 else 'at'} {format_time(mark.since)}",
+        "named": "\n".join(_tip(mark)),
+        "colour": SEVERITY_COLOURS[mark.first[0]["severity"]] if mark.kind == "alert" else BLUE,
+        "size": 130 if mark.count_all > 1 else 70,
+        "link": with_period(_link(mark)),
+    }
 
 
 def show_marks(marks: Sequence[Mark]) -> None:
@@ -77,7 +73,9 @@ def _name(one: Row) -> str:
 def _tip(mark: Mark) -> list[str]:
     names = [printable(_name(one)) for one in mark.first]
     more = [f"and {mark.count_all - len(names):,} more"] if mark.count_all > len(names) else []
-    return [name if len(name) <= _LONGEST_TIP else name[:_LONGEST_TIP] + "…" for name in names] + more
+    return [
+        name if len(name) <= _MAX_TIP_CHARACTERS else name[:_MAX_TIP_CHARACTERS] + "…" for name in names
+    ] + more
 
 
 def _page(one: Row) -> str:

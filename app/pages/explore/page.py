@@ -9,13 +9,7 @@ import streamlit as st
 
 from rackpulse.analysis.explore import formatting
 from rackpulse.analysis.explore.absence import Absence
-from rackpulse.analysis.explore.answer import (
-    MAX_SERIES,
-    Answer,
-    explore,
-    series_table,
-    views_for,
-)
+from rackpulse.analysis.explore.answer import MAX_SERIES, Answer, explore, series_table, views_for
 from rackpulse.analysis.explore.metrics import DEFAULT_VIEWS, default_metric
 from rackpulse.analysis.explore.question import Question, parse_question
 from rackpulse.analysis.explore.sql import counts_shares
@@ -25,10 +19,10 @@ from rackpulse.app.components.links import job_link, link, node_link
 from rackpulse.app.components.period import chosen_bounds, range_of_imports, set_period
 from rackpulse.app.components.save_form import show_save_form
 from rackpulse.app.components.store import current_access, live, opened
-from rackpulse.app.components.tables import Cell, Span, measured, show_line, show_table
+from rackpulse.app.components.tables import Cell, Span, measured, show_line, show_records
 from rackpulse.app.pages.explore import charts, marks
 from rackpulse.app.pages.explore.controls import DisplayOptions, parse_display, show_controls
-from rackpulse.app.pages.explore.drawing import chart_limits, show_charts
+from rackpulse.app.pages.explore.drawing import chart_limits, follow_zoom, show_charts
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import duration_s
 from rackpulse.presentation.layouts import SIMULATED
@@ -36,8 +30,7 @@ from rackpulse.presentation.periods import format_iso_time, format_time
 from rackpulse.presentation.table_files import as_csv, as_parquet
 from rackpulse.system.errors import RackpulseError, repeated_after_damage
 
-_MOST_ROWS = 24
-_REFRESH_S = 30
+_MAX_ROWS = 24
 
 
 def show_series(answer: Answer) -> None:
@@ -46,35 +39,28 @@ def show_series(answer: Answer) -> None:
     is_of_steps = question.stat == "total" or question.metric.kind == "increase"
     is_mean = question.stat in ("mean", "total") and question.metric.kind != "increase"
     mean = "Mean" if is_mean and not counts_shares(question, plan) else "Mean of the steps"
-    headings = [
-        "Series",
-        "Sum" if question.is_count else mean,
-        *(["Compared", "Before", "Change"] if plan.shift else []),
-        "Highest step" if is_of_steps else "Peak",
-        "Last step",
-    ]
     newest = max(summary["last_ts"] for summary in answer.series.summaries)
 
     def cell(value: float | None) -> str | Span:
         return measured(value, lambda known: charts.with_unit(known, question.metric.unit))
 
-    def row(summary: Row) -> list[Cell]:
-        since = (
-            [Span(f"at {format_time(summary['last_ts'])}", "faint")] if summary["last_ts"] < newest else []
-        )
-        return [
-            Span(formatting.series_name(question, summary), link=_link(question.by, summary)),
-            cell(summary[main]),
-            *([cell(summary["compared"]), cell(summary["before"]), _change(summary)] if plan.shift else []),
-            cell(summary["peak"]),
-            [cell(summary["last"]), *since],
-        ]
+    def record(summary: Row) -> dict[str, Cell]:
+        cells: dict[str, Cell] = {
+            "Series": Span(formatting.series_name(question, summary), link=_link(question.by, summary)),
+            "Sum" if question.is_count else mean: cell(summary[main]),
+        }
+        if plan.shift:
+            compared, before = cell(summary["compared"]), cell(summary["before"])
+            cells |= {"Compared": compared, "Before": before, "Change": _change(summary)}
+        cells["Highest step" if is_of_steps else "Peak"] = cell(summary["peak"])
+        ended = Span(f"at {format_time(summary['last_ts'])}", "faint") if summary["last_ts"] < newest else ""
+        return cells | {"Last step": [cell(summary["last"]), ended]}
 
-    listed = sorted(answer.series.summaries[:_MOST_ROWS], key=lambda summary: -summary[main])
-    show_table(headings, map(row, listed))
+    listed = sorted(answer.series.summaries[:_MAX_ROWS], key=lambda summary: -summary[main])
+    show_records(map(record, listed))
     st.caption(formatting.extent(plan))
-    if (count := len(answer.series.summaries)) > _MOST_ROWS:
-        st.caption(f"Listed are {_MOST_ROWS} of {count:,} series. The SQL gives all.")
+    if (count := len(answer.series.summaries)) > _MAX_ROWS:
+        st.caption(f"Listed are {_MAX_ROWS} of {count:,} series. The SQL gives all.")
 
 
 def _change(summary: Row) -> str | Span:
@@ -140,9 +126,9 @@ def first_metric() -> str:
         return default_metric(connection)
 
 
-@live(_REFRESH_S)
+@live(every_s=30)
 def show_exploration(question: Question, display: DisplayOptions) -> None:
-    charts.follow_zoom()
+    follow_zoom()
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
     with opened(views := views_for(question, since, until)) as connection:

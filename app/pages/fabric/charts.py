@@ -59,7 +59,7 @@ def show_curve(rows: Sequence[Row]) -> None:
             "size_bytes": row["size_bytes"],
             "size": size(row["size_bytes"]),
             "value": row["value"],
-            "result": _result_text(test, row["value"]),
+            "result": result_text(test, row["value"]),
         }
         for row in rows
     )
@@ -67,18 +67,13 @@ def show_curve(rows: Sequence[Row]) -> None:
     powers = range(rows[0]["size_bytes"].bit_length() - 1, rows[-1]["size_bytes"].bit_length())
     ticks = [2**power for power in powers[:: 1 + len(powers) // 16]]
     sizes = alt.X("size_bytes:Q", title="Message size").scale(type="log", base=2, nice=False, padding=12)
-    value = value_axis(UNITS[test])
-    chart = (
-        alt.Chart(points, height=_HEIGHT_PX + 120)
-        .mark_line(point=True, strokeWidth=1.5)
-        .encode(
-            sizes.axis(values=ticks, labelExpr=_SIZE_LABEL),
-            value,
-            alt.Color("line:N", title=None)
-            .scale(domain=names, range=COLOURS)
-            .legend(alt.Legend(orient="bottom", labelLimit=400) if any(names) else None),
-            tooltip=["size:N", "result:N", *["line:N"] * any(names)],
-        )
+    legend = alt.Legend(orient="bottom", labelLimit=400) if any(names) else None
+    curves = alt.Chart(points, height=_HEIGHT_PX + 120).mark_line(point=True, strokeWidth=1.5)
+    chart = curves.encode(
+        sizes.axis(values=ticks, labelExpr=_SIZE_LABEL),
+        value_axis(UNITS[test]),
+        alt.Color("line:N", title=None, legend=legend).scale(domain=names, range=COLOURS),
+        tooltip=["size:N", "result:N", *(["line:N"] if any(names) else [])],
     )
     _show_chart(title(test, rows[0]["device"]), "By the size of the messages.", chart)
 
@@ -97,17 +92,16 @@ def show_series(heading: str, hint: str, test: Test, rows: Sequence[Row]) -> Non
             "is_slow": bool(row["is_slow"]),
             "check": printable(row["check_id"]) + " (interrupted)" * (not row["is_complete"]),
             "started": format_time(row["ts"]),
-            "median": _result_text(test, row["value"]),
-            "its usual": _result_text(test, row["usual"]),
+            "median": result_text(test, row["value"]),
+            "its usual": result_text(test, row["usual"]),
         }
         for row in rows
     )
     points = points.astype(dict.fromkeys(["value", "usual", "node_limit"], float))
     margin = max((rows[-1]["ts"] - rows[0]["ts"]) / 25, timedelta(minutes=1))
     tooltip = [alt.Tooltip(f"{name}:N") for name in ("check", "started", "median", "its usual")]
-    base = alt.Chart(points).encode(
-        time_axis(rows[0]["ts"] - margin, rows[-1]["ts"] + margin), tooltip=tooltip
-    )
+    time = time_axis(rows[0]["ts"] - margin, rows[-1]["ts"] + margin)
+    base = alt.Chart(points).encode(time, tooltip=tooltip)
     layers = [
         base.mark_line(color=GREY, point={"color": GREY, "size": 20}).encode(_result_axis(test, "usual")),
         base.mark_line(color=RED, strokeDash=[4, 4], strokeWidth=1).encode(_result_axis(test, "node_limit")),
@@ -137,7 +131,7 @@ def _result_axis(test: Test, column: str = "value") -> alt.Y:
     return value_axis(unit, column).scale(zero=False, padding=16)
 
 
-def _result_text(test: Test, value: float | None) -> str:
+def result_text(test: Test, value: float | None) -> str:
     return "failed" if value is None else figure(test, value)
 
 

@@ -8,7 +8,6 @@ from natsort import natsorted
 from rackpulse.analysis.alerts.formatting import sentence
 from rackpulse.analysis.checks import formatting, stored
 from rackpulse.analysis.checks.matrix import with_pairs
-from rackpulse.analysis.checks.stored import size_curves
 from rackpulse.app.components.links import link
 from rackpulse.app.components.store import cached_per_viewer, opened
 from rackpulse.app.components.tables import (
@@ -28,7 +27,7 @@ from rackpulse.model.checks import Check, CheckFinding, Summary
 from rackpulse.model.rows import Row
 from rackpulse.system.errors import RackpulseError
 
-_OPEN_FINDINGS, _MOST_LINKED_NODES = 6, 4
+_OPEN_FINDINGS, _MAX_LINKED_NODES = 6, 4
 
 
 def show_check(prefix: str) -> None:
@@ -64,7 +63,7 @@ def _read(check_id: str) -> tuple[Check, list[Summary], list[list[Row]]]:
     """Read a check. It is cached because it never changes, and a large one takes seconds to read."""
     with opened(stored.VIEWS) as connection:
         [check] = stored.read_checks(connection, [check_id])
-        curves = size_curves(connection, check_id) if check.origin == "imported" else []
+        curves = stored.size_curves(connection, check_id) if check.origin == "imported" else []
         return check, with_pairs(connection, check), curves
 
 
@@ -81,7 +80,7 @@ def _show_findings(check: Check) -> None:
 def _finding_row(finding: CheckFinding, check: Check) -> list[Cell]:
     links: list[str | Span] = []
     nodes = [finding.node] if finding.node else finding.nodes
-    for node in nodes if len(nodes) <= _MOST_LINKED_NODES else ():
+    for node in nodes if len(nodes) <= _MAX_LINKED_NODES else ():
         links += [node_span(node), Span("(trend)", link=link("fabric", node=node, device=finding.device))]
     advice = " ".join(filter(None, [formatting.since_last(finding, check), finding.action]))
     return [

@@ -35,7 +35,7 @@ _UNTRIED, _DIAGONAL, _OUTLINE, _CROSS = "#00000000", "#80808030", "#80808040", "
 _TIP_LINES = ("Nodes", "Pairs", "Worst", "Result", "One way", "Back", "Retested")
 # The tooltip is an expression, because a list of fields would show the empty ones too.
 _TIP = alt.ExprRef("{" + ", ".join(f"'{name}': datum['{name}'] || datum.none" for name in _TIP_LINES) + "}")
-_SIDE_PX, _LARGEST_CELL_PX, _LABEL_PX = 640, 36, 140
+_SIDE_PX, _MAX_CELL_PX, _LABEL_PX = 640, 36, 140
 
 
 def show_matrix(check: Check, summaries: Sequence[Summary]) -> None:
@@ -113,7 +113,7 @@ def _chart(matrix: Matrix, summary: Summary) -> alt.LayerChart:
         {"row": row, "column": column, "y": labels[row], "x": labels[column]} | cell
         for row, column, cell in _cells(matrix, summary)
     )
-    cell_px = min(_SIDE_PX // len(labels), _LARGEST_CELL_PX)
+    cell_px = min(_SIDE_PX // len(labels), _MAX_CELL_PX)
     font_px = min(cell_px, 12)
     axis = {"labelLimit": _LABEL_PX, "labelOverlap": False, "labelFlush": False, "labelFontSize": font_px}
     square = alt.Chart(cells).encode(

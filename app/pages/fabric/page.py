@@ -8,7 +8,7 @@ from rackpulse.analysis.checks.formatting import short_list
 from rackpulse.analysis.checks.stored import list_runs
 from rackpulse.app.components.controls import choose_segment, read_choice
 from rackpulse.app.components.store import live, opened
-from rackpulse.app.components.tables import Cell, Span, show_line, show_table
+from rackpulse.app.components.tables import Cell, Span, show_line, show_records
 from rackpulse.app.pages.fabric.cells import HOW_TO_CHECK, check_link, nodes_cell, verdict_span
 from rackpulse.app.pages.fabric.check import show_check
 from rackpulse.app.pages.fabric.ports import show_ports
@@ -19,11 +19,10 @@ from rackpulse.presentation.formatting import age
 from rackpulse.presentation.periods import format_time
 
 _VIEWS = ("check_runs", "check_findings", "check_summaries")
-_REFRESH_S = 30
 _RUN_COUNTS = (10, 100, 1000)
 
 
-@live(_REFRESH_S)
+@live(every_s=30)
 def show_last_run() -> None:
     with opened(_VIEWS) as connection:
         runs, _ = list_runs(connection, 1)
@@ -32,7 +31,7 @@ def show_last_run() -> None:
         show_line("Last check:", check_link(run.id), Span(f"{run.origin}, {when}", "faint"), *_result(run))
 
 
-@live(_REFRESH_S)
+@live(every_s=30)
 def show_runs() -> None:
     st.subheader("Checks", anchor=False)
     table = st.container()
@@ -47,17 +46,17 @@ def show_runs() -> None:
         st.info(f"No checks yet. {HOW_TO_CHECK}")
         return
     with table:
-        show_table(["Check", "Started", "Nodes", "Source", "Result"], map(_row, runs))
+        show_records(map(_record, runs))
 
 
-def _row(run: Check) -> list[Cell]:
-    return [
-        check_link(run.id),
-        Span(format_time(to_datetime(run.outline.ts_us))),
-        nodes_cell(run.outline.nodes),
-        Span(", ".join([run.source, run.origin, *["quick"] * run.outline.is_quick])),
-        _result(run),
-    ]
+def _record(run: Check) -> dict[str, Cell]:
+    return {
+        "Check": check_link(run.id),
+        "Started": Span(format_time(to_datetime(run.outline.ts_us))),
+        "Nodes": nodes_cell(run.outline.nodes),
+        "Source": Span(f"{run.source}, {run.origin}{', quick' if run.outline.is_quick else ''}"),
+        "Result": _result(run),
+    }
 
 
 def _result(run: Check) -> list[str | Span]:

@@ -1,6 +1,5 @@
 """The table of fabrics, and the list of their ports with problems first."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import streamlit as st
@@ -25,17 +24,17 @@ from rackpulse.app.components.cluster import known_nodes
 from rackpulse.app.components.controls import choose_filter, choose_segment, node_filter
 from rackpulse.app.components.links import link
 from rackpulse.app.components.store import REFRESH_S, cached_per_viewer, current_access, live, opened
-from rackpulse.app.components.tables import Cell, CommaList, Span, Tone, node_span, show_table
-from rackpulse.app.pages.alerts.cells import alert_links
+from rackpulse.app.components.tables import Cell, CommaList, Span, Tone, node_span, show_records
+from rackpulse.app.pages.alerts.cells import alerts_cell
 from rackpulse.app.pages.fabric.cells import nodes_cell
-from rackpulse.app.pages.node.devices import traffic_cell
+from rackpulse.app.pages.node.ports import traffic_cell
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import age, bit_rate, counted, duration, listed, port_name
 from rackpulse.presentation.layouts import SIMULATED
 
-_REFRESH_S, _PAST_CACHE_S = 20, 300
-_MOST_FABRICS, _ROW_COUNTS = 20, (25, 100, 1000)
+_PAST_CACHE_S = 300
+_MAX_FABRICS, _ROW_COUNTS = 20, (25, 100, 1000)
 _UNUSED = "unused"
 _NO_PORTS = (
     f"No RDMA port and no physical Ethernet interface has reported in the last {duration(LOOK_BACK)}. "
@@ -60,7 +59,7 @@ def _current_ports() -> tuple[list[Port], datetime]:
         return list_ports(connection, current_access().files(), past, now), now
 
 
-@live(_REFRESH_S)
+@live(every_s=20)
 def show_ports() -> None:
     ports, now = _current_ports()
     if not ports:
@@ -77,17 +76,16 @@ def show_ports() -> None:
             "If a node should have one, `rackpulse doctor` on it says why it is not seen."
         )
     fabrics = list_fabrics(ports)
-    headings = ["Fabric", "Nodes", "Ports up", "Troubled", "Rates", "Sent", "Received"]
-    show_table(headings, map(_fabric_row, fabrics[:_MOST_FABRICS]))
-    if fabrics[_MOST_FABRICS:]:
+    show_records(map(_fabric_record, fabrics[:_MAX_FABRICS]))
+    if fabrics[_MAX_FABRICS:]:
         st.caption(
-            f"These are the largest {_MOST_FABRICS} of {len(fabrics):,}. "
+            f"These are the largest {_MAX_FABRICS} of {len(fabrics):,}. "
             "The `fabrics` setting gives the subnets of a routed fabric one name."
         )
     _show_list(ports, [fabric.name or _UNUSED for fabric in fabrics], now)
 
 
-def _fabric_row(fabric: Fabric) -> list[Cell]:
+def _fabric_record(fabric: Fabric) -> dict[str, Cell]:
     name = Span(fabric.name or _UNUSED, link=link("fabric", fabric=fabric.name or _UNUSED))
     subnets = [subnet for subnet in fabric.subnets if subnet != fabric.name]
     transports = [transport for transport in fabric.transports if transport != fabric.name]
@@ -98,23 +96,19 @@ def _fabric_row(fabric: Fabric) -> list[Cell]:
         for one in TROUBLES
         if fabric.troubles[one]
     ]
-    return [
-        [name, facts],
-        nodes_cell(fabric.nodes),
-        _ports_up(fabric),
-        CommaList(troubles or [Span("none", "faint")]),
-        CommaList(rates) if rates else None,
-        _total(fabric.sent),
-        _total(fabric.received),
-    ]
-
-
-def _ports_up(fabric: Fabric) -> Cell:
-    known = fabric.ports - fabric.ports_unknown
-    return [
-        *[Span(f"{fabric.ports_up:,} of {known:,}")] * bool(known),
-        *[Span(f"{fabric.ports_unknown:,} not known", "faint")] * bool(fabric.ports_unknown),
-    ]
+    known, unknown = fabric.ports - fabric.ports_unknown, fabric.ports_unknown
+    return {
+        "Fabric": [name, facts],
+        "Nodes": nodes_cell(fabric.nodes),
+        "Ports up": [
+            Span(f"{fabric.ports_up:,} of {known:,}") if known else "",
+            Span(f"{unknown:,} not known", "faint") if unknown else "",
+        ],
+        "Troubled": CommaList(troubles or [Span("none", "faint")]),
+        "Rates": CommaList(rates) if rates else None,
+        "Sent": _total(fabric.sent),
+        "Received": _total(fabric.received),
+    }
 
 
 def _total(traffic: Traffic) -> Cell:
@@ -137,13 +131,8 @@ def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
     if not chosen:
         st.info("No port matches.")
         return
-    growing = f"Errors in {duration(GROWTH_WITHIN)}"
-    headings = ["Node", "Port", "Fabric", "State", "Rate", "Sent", "Received", growing]
     has_alerts = any(port.alerts for port in chosen[:most])
-    show_table(
-        headings + ["Alerts"] * has_alerts,
-        (_port_row(port, now) + [CommaList(alert_links(port.alerts))] * has_alerts for port in chosen[:most]),
-    )
+    show_records(_port_record(port, now, has_alerts) for port in chosen[:most])
     shown = f"The first {most:,} of " if chosen[most:] else ""
     st.caption(
         f"{shown}{counted(len(chosen), 'port')}; {sum(bool(port.troubles) for port in chosen):,} troubled, "
@@ -152,16 +141,18 @@ def _show_list(ports: list[Port], fabrics: list[str], now: datetime) -> None:
     )
 
 
-def _port_row(port: Port, now: datetime) -> list[Cell]:
-    return [
-        node_span(port.node),
-        Span(port_name(vars(port))),
-        Span(port.fabric or _UNUSED, "plain" if port.is_up else "faint", port.fabric_id or ""),
-        _state(port, now),
-        _rate(port),
-        *(traffic_cell(port.latest, way) if port.latest else None for way in ("tx", "rx")),
-        CommaList([*_errors(port)]) if port.growth or port.stuck_counters else _no_errors(port),
-    ]
+def _port_record(port: Port, now: datetime, with_alerts: bool) -> dict[str, Cell]:
+    cells: dict[str, Cell] = {
+        "Node": node_span(port.node),
+        "Port": Span(port_name(vars(port))),
+        "Fabric": Span(port.fabric or _UNUSED, "plain" if port.is_up else "faint", port.fabric_id or ""),
+        "State": _state(port, now),
+        "Rate": _rate(port),
+        "Sent": traffic_cell(port.latest, "tx") if port.latest else None,
+        "Received": traffic_cell(port.latest, "rx") if port.latest else None,
+        f"Errors in {duration(GROWTH_WITHIN)}": _errors(port),
+    }
+    return cells | {"Alerts": alerts_cell(port.alerts)} if with_alerts else cells
 
 
 def _state(port: Port, now: datetime) -> Cell:
@@ -187,15 +178,14 @@ def _rate(port: Port) -> Cell:
     return [Span(rate, "bad"), Span(against, "faint")]
 
 
-def _errors(port: Port) -> Iterator[Span]:
-    def tone(is_severe: bool) -> Tone:
-        return "faint" if not port.troubles else "bad" if is_severe else "warn"
+def _errors(port: Port) -> Cell:
+    def span(name: str, text: str, is_severe: bool = False) -> Span:
+        tone: Tone = "faint" if not port.troubles else "bad" if is_severe else "warn"
+        return Span(f"{name} {text}", tone, NIC.metrics[name].meaning)
 
-    for name, count in sorted((port.growth or {}).items(), key=lambda item: item[0] not in LINK_TROUBLE):
-        yield Span(f"{name} +{count:,}", tone(name in LINK_TROUBLE), NIC.metrics[name].meaning)
-    for name in port.stuck_counters:
-        yield Span(f"{name} stuck at its limit", tone(False), NIC.metrics[name].meaning)
-
-
-def _no_errors(port: Port) -> Cell:
+    growth = sorted((port.growth or {}).items(), key=lambda item: item[0] not in LINK_TROUBLE)
+    spans = [span(name, f"+{count:,}", name in LINK_TROUBLE) for name, count in growth]
+    spans += [span(name, "stuck at its limit") for name in port.stuck_counters]
+    if spans:
+        return CommaList(spans)
     return None if port.growth is None or port.latest is None else Span("none", "faint")

@@ -15,11 +15,11 @@ from rackpulse.app.components.tables import (
     Span,
     in_two_columns,
     show_links,
-    show_table,
+    show_records,
     show_title,
 )
 from rackpulse.app.pages.fabric.cells import HOW_TO_CHECK, check_link
-from rackpulse.app.pages.fabric.charts import show_series
+from rackpulse.app.pages.fabric.charts import result_text, show_series
 from rackpulse.model.rows import Row
 from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
@@ -51,10 +51,7 @@ def show_trend(node: str) -> None:
     )
     st.subheader("Latest figures", anchor=False)
     slow_first = sorted(trends, key=lambda series: not trends[series][-1]["is_slow"])
-    show_table(
-        ["Test", "Median", "Against the run", "Slow partners", "Check", "Started", "Method"],
-        (_row(series, trends[series][-1]) for series in slow_first),
-    )
+    show_records(_record(series, trends[series][-1]) for series in slow_first)
 
 
 def _pick_device(trends: Trends) -> str | None:
@@ -75,15 +72,16 @@ def _method(series: Series) -> str:
     return ", ".join(str(fact) for fact in facts if fact)
 
 
-def _row(series: Series, last: Row) -> list[Cell]:
+def _record(series: Series, last: Row) -> dict[str, Cell]:
     test, value, usual = series.test, last["value"], last["usual"]
-    is_comparable = value is not None and usual is not None
-    return [
-        Span(title(test, series.device)),
-        Span("failed" if value is None else figure(test, value), "bad" if last["is_slow"] else "plain"),
-        distance(value, usual, f"the usual {figure(test, usual)}") if is_comparable else None,
-        f"{last['slow_partners']:,} of {last['partners']:,}" if last["partners"] else "",
-        check_link(last["check_id"], **({"test": test, "device": series.device} if last["partners"] else {})),
-        Span(format_time(last["ts"]) + " (interrupted)" * (not last["is_complete"])),
-        Span(_method(series), "faint"),
-    ]
+    apart = None if None in (value, usual) else distance(value, usual, f"the usual {figure(test, usual)}")
+    matrix = {"test": test, "device": series.device} if last["partners"] else {}
+    return {
+        "Test": Span(title(test, series.device)),
+        "Median": Span(result_text(test, value), "bad" if last["is_slow"] else "plain"),
+        "Against the run": apart,
+        "Slow partners": f"{last['slow_partners']:,} of {last['partners']:,}" if last["partners"] else "",
+        "Check": check_link(last["check_id"], **matrix),
+        "Started": Span(format_time(last["ts"]) + ("" if last["is_complete"] else " (interrupted)")),
+        "Method": Span(_method(series), "faint"),
+    }

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from rackpulse.app.components.links import job_link, link, node_link
-from rackpulse.app.components.tables import Cell, Span, show_table
+from rackpulse.app.components.tables import Cell, Span, show_rows
 from rackpulse.model.rows import Row
 from rackpulse.presentation.layouts import Heading
 
 
-def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **link_parameters: object) -> None:
-    """Show a report's table. The parameters in `link_parameters` are added to links to the list of jobs."""
+def show_linked_rows(headings: Sequence[Heading], rows: Iterable[Row], **link_parameters: object) -> None:
+    """Show a report's table. `link_parameters` are added to the links to the list of jobs."""
 
     def cell(heading: Heading, row: Row) -> Cell:
         text, value = heading.text(row), row[heading.column]
@@ -26,8 +26,4 @@ def show_rows(headings: Sequence[Heading], rows: Iterable[Row], **link_parameter
                 return Span(text, "warn") if row["has_findings"] else Span(text, "faint")
         return Span(text)
 
-    show_table(
-        [heading.title for heading in headings],
-        ([cell(one, row) for one in headings] for row in rows),
-        ends_in_prose=headings[-1].column == "remarks",
-    )
+    show_rows(headings, rows, cell)

@@ -1,5 +1,6 @@
 """One run of a job, with its findings, timelines and metrics; or all tasks of an array."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from itertools import groupby
 
@@ -12,7 +13,7 @@ from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.findings import JobFinding, Verdict
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.timeline import Timeline
-from rackpulse.app.components.charts import MOST_LINES, Plot, gpu_strips, show_chart, show_plot, to_lines
+from rackpulse.app.components.charts import MAX_LINES, Plot, gpu_strips, show_chart, show_plot, to_lines
 from rackpulse.app.components.links import alert_link, job_link, link
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import (
@@ -24,7 +25,7 @@ from rackpulse.app.components.tables import (
     show_table,
     show_title,
 )
-from rackpulse.app.pages.jobs.cells import show_rows
+from rackpulse.app.pages.jobs.cells import show_linked_rows
 from rackpulse.app.settings import job_thresholds
 from rackpulse.model.catalogue import GPU, JOB_USAGE
 from rackpulse.model.jobs.metrics import JOB_METRICS
@@ -33,22 +34,21 @@ from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import gpu_name, slurm_duration
 from rackpulse.sql_sandbox.job_queries import job_metric, job_query
 
-_REFRESH_S = 30
 _STEPS = 120
-_MOST_STRIPS = 64
-_MOST_TASKS = 200
+_MAX_STRIPS = 64
+_MAX_TASKS = 200
 _GPU_MEMORY = Plot("GPU memory taken", GPU, {"mem_used_bytes": ""}, "Frameworks take more than they use.")
 
 
-@live(_REFRESH_S)
+@live(every_s=30)
 def show_job(job_id: str, run: str | None) -> None:
     show_line(Span("All jobs", link="jobs"))
-    limits = job_thresholds()
+    thresholds = job_thresholds()
     with opened(search.VIEWS + arrays.VIEWS + error_counts.VIEWS + timeline.VIEWS) as connection:
-        if run is None and (array := arrays.find_array(connection, job_id, limits)):
+        if run is None and (array := arrays.find_array(connection, job_id, thresholds)):
             _show_array(array)
             return
-        runs = search.runs_of(connection, job_id, limits)
+        runs = search.runs_of(connection, job_id, thresholds)
         chosen = [job for job in runs if run in (None, str(job.row["run"]))]
         if not chosen:
             st.warning("The store has no such job or run. A job appears some seconds after it starts.")
@@ -85,14 +85,10 @@ def _show_array(array: Array) -> None:
     with facts:
         show_pairs(layouts.array_facts(array))
     with findings:
-        st.subheader("Findings", anchor=False)
-        _show_findings(array.verdict.findings)
-        for line in layouts.array_verdict_lines(array):
-            show_line(Span(line, "faint"))
-        _show_script(array.script)
+        _show_advice(array.verdict.findings, layouts.array_verdict_lines(array), array.script)
     st.subheader("Tasks", anchor=False)
-    show_rows(layouts.JOBS, layouts.task_rows(array, _MOST_TASKS))
-    if note := layouts.tasks_note(array, _MOST_TASKS):
+    show_linked_rows(layouts.JOBS, layouts.task_rows(array, _MAX_TASKS))
+    if note := layouts.tasks_note(array, _MAX_TASKS):
         st.caption(note)
 
 
@@ -121,14 +117,14 @@ def _show_verdict(job: Row, verdict: Verdict) -> None:
         _show_findings(verdict.alerted)
         if not verdict.alerted:
             show_line(Span(layouts.no_alerts_line(job), "faint"))
+    _show_advice(verdict.of_use, layouts.verdict_lines(verdict), script_change(job, verdict.findings))
+
+
+def _show_advice(findings: list[JobFinding], notes: Iterable[str], change: ScriptChange) -> None:
     st.subheader("Findings", anchor=False)
-    _show_findings(verdict.of_use)
-    for line in layouts.verdict_lines(verdict):
-        show_line(Span(line, "faint"))
-    _show_script(script_change(job, verdict.findings))
-
-
-def _show_script(change: ScriptChange) -> None:
+    _show_findings(findings)
+    for note in notes:
+        show_line(Span(note, "faint"))
     if change.options:
         st.subheader(script.TITLE, anchor=False)
         show_line(change.instructions)
@@ -141,9 +137,7 @@ def _show_findings(findings: list[JobFinding]) -> None:
         with st.container(border=True, gap="xsmall"):
             is_critical = alert and alert.severity == "critical"
             show_line(Span(finding.title, "bad" if is_critical else "warn"), finding.evidence)
-            show_line(
-                finding.change, *([Span("Charts and evidence", link=alert_link(alert))] if alert else [])
-            )
+            show_line(finding.change, Span("Charts and evidence", link=alert_link(alert)) if alert else "")
 
 
 def _node_plots(job: Row) -> list[Plot]:
@@ -165,8 +159,8 @@ def _show_nodes(job: Row, steps: Timeline) -> None:
         limits = [by_name.get(name, {}).get(plot.limit) for name in steps.nodes["device"].to_pylist()]
         with column:
             _show_lines(steps.nodes.append_column(plot.limit, pa.array(limits, pa.int64())), plot, steps)
-    with st.expander("Each node", expanded=len(by_name) <= MOST_LINES):
-        show_rows(layouts.JOB_NODES, job["per_node"])
+    with st.expander("Each node", expanded=len(by_name) <= MAX_LINES):
+        show_linked_rows(layouts.JOB_NODES, job["per_node"])
 
 
 def _show_gpus(job: Row, steps: Timeline) -> None:
@@ -174,17 +168,17 @@ def _show_gpus(job: Row, steps: Timeline) -> None:
     measured = sorted(
         (gpu for gpu in job["per_gpu"] if gpu["util_pct"] is not None), key=lambda gpu: gpu["util_pct"]
     )
-    names = pa.array([gpu_name(gpu) for gpu in measured[:_MOST_STRIPS]], pa.string())
+    names = pa.array([gpu_name(gpu) for gpu in measured[:_MAX_STRIPS]], pa.string())
     busy, memory = st.columns(2)
     if (rows := steps.gpus.filter(pc.is_in(steps.gpus["device"], names))).num_rows:
-        cut = f" Only the {_MOST_STRIPS} least busy are drawn." if measured[_MOST_STRIPS:] else ""
+        cut = f" Only the {_MAX_STRIPS} least busy are drawn." if measured[_MAX_STRIPS:] else ""
         chart = gpu_strips(rows, "util_pct", steps.step_s, steps.since, steps.until)
         with busy:
             show_chart("GPU busy", f"A dark strip is a GPU that waits.{cut}", chart)
     with memory:
         _show_lines(steps.gpus, _GPU_MEMORY, steps)
     with st.expander("Each GPU"):
-        show_rows(layouts.JOB_GPUS, job["per_gpu"])
+        show_linked_rows(layouts.JOB_GPUS, job["per_gpu"])
 
 
 def _show_lines(rows: pa.Table, plot: Plot, steps: Timeline) -> None:

@@ -9,17 +9,17 @@ from rackpulse.analysis.jobs import layouts, search
 from rackpulse.analysis.jobs.alerted import KINDS
 from rackpulse.app.components.cluster import known_nodes
 from rackpulse.app.components.controls import choose_filter, choose_segment, node_field, text_field
+from rackpulse.app.components.notices import show_scope
 from rackpulse.app.components.period import chosen_period
-from rackpulse.app.components.scope import show_scope
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.url import change_url, control_key
-from rackpulse.app.pages.jobs.cells import show_rows
+from rackpulse.app.pages.jobs.cells import show_linked_rows
 from rackpulse.app.pages.jobs.detail import show_job
 from rackpulse.app.settings import job_thresholds
 from rackpulse.presentation.formatting import counted
 from rackpulse.presentation.layouts import SIMULATED
 
-_MOST_ROWS = 200
+_MAX_ROWS = 200
 
 
 def show_jobs() -> None:
@@ -56,22 +56,20 @@ def _show_list(wanted: search.JobFilter, order: str) -> None:
         owner = {"user": wanted.user, "account": wanted.account, "partition": wanted.partition}
         is_about_runs = any(wanted._replace(user=None, account=None, partition=None, since=None))
         pending = [] if is_about_runs else scheduler.pending_jobs(connection, **owner)
-        jobs = list(search.find_jobs(connection, wanted, job_thresholds(), order, _MOST_ROWS + 1))
+        jobs = list(search.find_jobs(connection, wanted, job_thresholds(), order, _MAX_ROWS + 1))
     if pending:
         with st.expander(f"{counted(len(pending), 'job')} waiting"):
-            show_rows(scheduler.PENDING, pending[:_MOST_ROWS])
-            if pending[_MOST_ROWS:]:
-                st.caption(f"These are the oldest {_MOST_ROWS}. The view `pending_jobs` has them all.")
+            show_linked_rows(scheduler.PENDING, pending[:_MAX_ROWS])
+            if pending[_MAX_ROWS:]:
+                st.caption(f"These are the oldest {_MAX_ROWS}. The view `pending_jobs` has them all.")
     if not jobs:
         st.info(layouts.NO_MATCH if any(wanted) else layouts.NO_JOBS)
         return
     if any(job.row["origin"] == "simulated" for job in jobs):
         st.info(SIMULATED)
-    show_rows(layouts.jobs_table(order), map(layouts.listed, jobs[:_MOST_ROWS]))
-    more = (
-        f"These are the first {_MOST_ROWS}; narrow the filters to see others. " if jobs[_MOST_ROWS:] else ""
-    )
-    st.caption(f"{more}Efficiency is what a job used over what it reserved.")
+    show_linked_rows(layouts.jobs_table(order), map(layouts.listed, jobs[:_MAX_ROWS]))
+    more = f"These are the first {_MAX_ROWS}; narrow the filters to see others. "
+    st.caption(f"{more if jobs[_MAX_ROWS:] else ''}Efficiency is what a job used over what it reserved.")
 
 
 if job_id := st.query_params.get("job"):

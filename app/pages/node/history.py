@@ -1,14 +1,14 @@
 """The node page's History tab: charts over the chosen range."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from collections import defaultdict
+from datetime import UTC, datetime
+from itertools import chain
 
 import pyarrow as pa
 import streamlit as st
-from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis import expiry
-from rackpulse.analysis.history import Resolution, history_columns, node_history, resolution_for
+from rackpulse.analysis.history import history_columns, node_history, resolution_for
 from rackpulse.app.components.charts import Plot, show_plot, to_lines
 from rackpulse.app.components.cluster import known_clocks, known_nodes
 from rackpulse.app.components.links import link
@@ -16,15 +16,21 @@ from rackpulse.app.components.period import chosen_bounds
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Span, in_two_columns, show_line
 from rackpulse.app.pages.node.plots import SECTIONS
+from rackpulse.model.catalogue import Family
 from rackpulse.model.liveness import is_stale
 from rackpulse.presentation.periods import format_period
 from rackpulse.sinks.engine import literal
 
-_REFRESH_S = 30
-_PLOTS = [plot for plots in SECTIONS.values() for plot in plots]
+
+def _queries() -> dict[tuple[Family, str], list[str]]:
+    """Return the columns to read for each family and condition. Plots that agree in those share a query."""
+    columns: dict[tuple[Family, str], set[str]] = defaultdict(set)
+    for plot in chain(*SECTIONS.values()):
+        columns[plot.family, plot.condition] |= {name for name in (*plot.columns, plot.limit) if name}
+    return {query: sorted(names) for query, names in columns.items()}
 
 
-@live(_REFRESH_S)
+@live(every_s=30)
 def show_history(node: str) -> None:
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
@@ -33,49 +39,28 @@ def show_history(node: str) -> None:
     is_outside = is_stale(last_seen, 0, now) and not since < last_seen < now
     if is_moved := until == now and (is_outside or bool(ahead)):
         since, until = last_seen - span, last_seen
-    named = " ".join(history_columns(plot.family, _columns([plot]), plot.condition) for plot in _PLOTS)
-    families, period = {plot.family for plot in _PLOTS}, expiry.ReadPeriod(since, until, now)
+    queries = _queries()
+    named = " ".join(history_columns(family, columns, where) for (family, where), columns in queries.items())
+    families, period = {family for family, _ in queries}, expiry.ReadPeriod(since, until, now)
     views = {family.name + tier.view_suffix for family in families for tier in period.tiers(wanted)}
     with opened(views, f"{named} samples") as connection:
         resolution = expiry.finest_kept(connection, families, wanted, period, f"node = {literal(node)}")
         if resolution != wanted:
             since = expiry.window_start(since, resolution)
-        sections = {
-            name: _fetch(connection, node, plots, resolution, until, until - since)
-            for name, plots in SECTIONS.items()
+            span = until - since
+        tables = {
+            (family, where): node_history(connection, family, node, columns, until, span, where, resolution)
+            for (family, where), columns in queries.items()
         }
     ending = f", when the node was last seen{' by its own clock' * bool(ahead)}" * is_moved
     reason = f" {expiry.EXPIRED}" * (resolution != wanted)
     st.caption(f"{format_period(since, until)}{ending}, showing {resolution.label}.{reason}")
-    for heading, plots in sections.items():
-        _show_section(heading, plots, since, until)
-    if not any(rows.num_rows for plots in sections.values() for _, rows in plots):
+    for heading, plots in SECTIONS.items():
+        _show_section(heading, [(plot, tables[plot.family, plot.condition]) for plot in plots], since, until)
+    if not any(rows.num_rows for rows in tables.values()):
         st.info("The node has no samples in this period.")
     fixed = {"since": since, "until": until} if until != now else {}
     show_line(Span("Any other metric, in Explore", link=link("explore", on=node, by="device", **fixed)))
-
-
-def _fetch(
-    connection: DuckDBPyConnection,
-    node: str,
-    plots: Sequence[Plot],
-    resolution: Resolution,
-    until: datetime,
-    span: timedelta,
-) -> list[tuple[Plot, pa.Table]]:
-    """Return each plot with its rows. Plots of the same family and condition share one query."""
-    tables = {}
-    for family, condition in {(plot.family, plot.condition) for plot in plots}:
-        alike = [plot for plot in plots if (plot.family, plot.condition) == (family, condition)]
-        columns = _columns(alike)
-        tables[family, condition] = node_history(
-            connection, family, node, columns, until, span, condition, resolution
-        )
-    return [(plot, tables[plot.family, plot.condition]) for plot in plots]
-
-
-def _columns(plots: Sequence[Plot]) -> list[str]:
-    return sorted({name for plot in plots for name in (*plot.columns, plot.limit) if name})
 
 
 def _show_section(heading: str, plots: list[tuple[Plot, pa.Table]], since: datetime, until: datetime) -> None:

@@ -15,7 +15,7 @@ from rackpulse.app.components.node_status import show_status
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.tables import Span, show_line, show_title
 from rackpulse.app.components.url import change_url, control_key
-from rackpulse.app.pages.node import devices, host
+from rackpulse.app.pages.node import gpus, host, ports
 from rackpulse.app.pages.node.history import show_history
 from rackpulse.app.pages.node.logs import show_logs
 from rackpulse.app.pages.node.summary import show_problems, show_summary
@@ -53,10 +53,10 @@ def show_state(node: str) -> None:
         )
     show_summary(summary, state, clocks)
     show_problems(node, state)
-    devices.show_gpus(state)
-    devices.show_fabric(node, state)
-    devices.show_topology(state)
-    host.show_node_jobs(state)
+    gpus.show_gpus(state)
+    ports.show_fabric(node, state)
+    gpus.show_topology(state)
+    host.show_node_jobs(node, state)
     host.show_processes(state)
     host.show_host(state)
 

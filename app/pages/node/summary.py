@@ -10,7 +10,7 @@ from rackpulse.analysis.clocks import Clocks, caught_up_to, is_delayed
 from rackpulse.analysis.nodes import NodeSnapshot
 from rackpulse.app.components.cluster import cluster_now
 from rackpulse.app.components.links import alert_link
-from rackpulse.app.components.tables import Cell, Span, Stat, show_line, show_stats, show_table
+from rackpulse.app.components.tables import Cell, Span, Stat, show_line, show_records, show_stats
 from rackpulse.app.pages.alerts.cells import alert_tone, node_alerts_link, show_alerts
 from rackpulse.app.pages.node.cells import SOURCE_TONES, staleness
 from rackpulse.model.catalogue import CPU, GPU, SOURCE
@@ -34,7 +34,7 @@ def show_summary(summary: Row, state: NodeSnapshot, clocks: Clocks) -> None:
         st.info(f"The scheduler has powered this node down: {last}.")
     elif is_stale(summary["last_seen"], state.tick_s, state.as_of):
         st.warning(f"Stale: {last}.")
-    elif is_delayed(clocks, summary["node"]) and not caught_up_to(clocks):  # Else main.py has said so.
+    elif is_delayed(clocks, summary["node"]) and not caught_up_to(clocks):  # Else every page says so.
         st.warning(f"Delayed: {last}, and later ones are still being stored.")
     if skew:
         st.warning(
@@ -90,21 +90,18 @@ def show_problems(node: str, state: NodeSnapshot) -> None:
             show_line(Span("All alerts of this node", link=node_alerts_link(node)))
     if state.events:
         st.subheader("Latest events", anchor=False)
-        show_table(
-            [f"Last ({zone_name()})", "Device", "Event", "That day", "Meaning", "Action"],
-            map(_event_row, state.events),
-        )
+        show_records(map(_event_record, state.events))
         if left_out := state.events[0]["rows_in_all"] - len(state.events):
             st.caption(f"{counted(left_out, 'earlier row')} left out. The view `events` has them all.")
 
 
-def _event_row(event: Row) -> list[Cell]:
+def _event_record(event: Row) -> dict[str, Cell]:
     details = event["message"] if event["cause"] in _CAUSES_WITH_DETAILS else ""
-    return [
-        to_second(event["ts"]),
-        f"GPU {event['device']}" if event["uuid"] else event["device"],
-        Span(event_name(event), "plain" if event["is_harmless"] else "bad", event["message"]),
-        counted(event["count"], "time"),
-        [event["meaning"] or event["message"], Span(details, "faint")],
-        event["action"] or "",
-    ]
+    return {
+        f"Last ({zone_name()})": to_second(event["ts"]),
+        "Device": f"GPU {event['device']}" if event["uuid"] else event["device"],
+        "Event": Span(event_name(event), "plain" if event["is_harmless"] else "bad", event["message"]),
+        "That day": counted(event["count"], "time"),
+        "Meaning": [event["meaning"] or event["message"], Span(details, "faint")],
+        "Action": event["action"] or "",
+    }

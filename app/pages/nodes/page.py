@@ -8,8 +8,8 @@ from rackpulse.app.components.cluster import cluster_now, known_clocks, known_no
 from rackpulse.app.components.controls import node_filter
 from rackpulse.app.components.node_status import state_cell
 from rackpulse.app.components.store import live
-from rackpulse.app.components.tables import Cell, CommaList, Span, measured, node_span, show_table
-from rackpulse.app.pages.alerts.cells import alert_links
+from rackpulse.app.components.tables import Cell, Span, measured, node_span, show_table
+from rackpulse.app.pages.alerts.cells import alerts_cell
 from rackpulse.model.jobs.node_states import OUT_OF_SERVICE
 from rackpulse.presentation.formatting import age, clock_skew, counted, size
 from rackpulse.presentation.layouts import SIMULATED
@@ -38,32 +38,20 @@ def show_nodes() -> None:
         [
             node_span(node["node"]),
             last_seen(node["node"], node["last_seen"]),
-            *[state_cell(states.get(node["node"]))] * bool(states),
+            *([state_cell(states.get(node["node"]))] if states else []),
             measured(node["cores"]),
             measured(node["mem_total_bytes"], size),
             str(node["gpus"]),
             str(node["rdma_ports"]),
-            CommaList(alert_links(node["alerts"]))
+            alerts_cell(node["alerts"])
             if node["alerts"]
             else Span("not judged" if node["origin"] == "imported" else "none", "faint"),
             node["origin"],
         ]
         for node in chosen
     ]
-    show_table(
-        [
-            "Node",
-            "Last seen",
-            *["Scheduler"] * bool(states),
-            "Cores",
-            "RAM",
-            "GPUs",
-            "RDMA ports",
-            "Firing alerts",
-            "Origin",
-        ],
-        rows,
-    )
+    headings = ["Node", "Last seen", *(["Scheduler"] if states else []), "Cores", "RAM", "GPUs", "RDMA ports"]
+    show_table([*headings, "Firing alerts", "Origin"], rows)
     st.caption(
         f"{len(chosen):,} of {counted(len(nodes), 'node')}. "
         "Those that are silent or out of service, or have alerts or a wrong clock, come first."

@@ -31,18 +31,18 @@ from rackpulse.model.jobs.node_states import POWERED_DOWN
 from rackpulse.model.rows import Row
 from rackpulse.system.logs import printable
 
-_REFRESH_S, _EXTREMES = 15, 5
+_EXTREMES = 5
 _WHEN = {"current": "now", "past": "then"}
 _NO_GPUS = "No node reports a GPU. If one should, `rackpulse doctor` on it says why it does not."
 
 EACH = "each"
-_MOST_NAMED = 48
-# Each layout is the most nodes that it suits, the tiles in a row, and the height of a tile.
+_MAX_NAMED = 48
+# For up to so many nodes: the number of tiles in a row, and the height of a tile.
 _LAYOUTS = [(320, 16, "20px"), (1024, 32, "15px"), (float("inf"), 32, "9px")]
 _UNMEASURED = "#0000"
 
 
-@live(_REFRESH_S)
+@live(every_s=15)
 def show_heat() -> None:
     cluster = chosen_cluster()
     if not cluster.nodes or cluster.state == "unsampled":
@@ -63,7 +63,7 @@ def show_heat() -> None:
     ]
     tab = "history" if cluster.is_past else ""
     if nodes:
-        st.html(node_tiles(heat, nodes, by_node, summary, tab) + legend(heat))
+        st.html(node_tiles(heat, nodes, by_node, summary, tab) + _legend(heat))
         _show_extremes(heat, ranking(by_node), tab)
     else:
         st.info("No node with such devices matches.")
@@ -89,12 +89,11 @@ def _should_have(node: Row, heat: HeatMetric, cluster: Cluster) -> bool:
 
 def _show_extremes(heat: HeatMetric, ranked: Sequence[tuple[str, str, float]], tab: str) -> None:
     def listed(some: Sequence[tuple[str, str, float]]) -> CommaList:
-        return CommaList(
-            [
-                Span(f"{node} {device}".strip() + f": {format_value(heat, value)}", link=node_link(node, tab))
-                for node, device, value in some[:_EXTREMES]
-            ]
-        )
+        spans = [
+            Span(f"{node} {device}".strip() + f": {_format(heat, value)}", link=node_link(node, tab))
+            for node, device, value in some[:_EXTREMES]
+        ]
+        return CommaList(spans)
 
     if heat.counts_errors:
         if growing := [one for one in reversed(ranked) if one[2]]:
@@ -110,7 +109,7 @@ def node_tiles(
 
     They are plain HTML because a chart of 16,000 marks is slow, and its marks cannot link to the nodes.
     """
-    is_named = len(nodes) <= _MOST_NAMED
+    is_named = len(nodes) <= _MAX_NAMED
     tiles = [_tile(heat, node, by_node.get(node["node"], {}), summary, is_named, tab) for node in nodes]
     if is_named:
         return f'<div class="rp-heat rp-named">{"".join(tiles)}</div>'
@@ -122,7 +121,7 @@ def node_tiles(
     return f'<div class="rp-heat" style="--columns: {columns}; --height: {height}">{"".join(rows)}</div>'
 
 
-def legend(heat: HeatMetric) -> str:
+def _legend(heat: HeatMetric) -> str:
     levels = "".join(
         f'<span><i style="background: {_colour(heat, level)}"></i>{level:,}</span>' for level in heat.levels
     )
@@ -133,7 +132,7 @@ def legend(heat: HeatMetric) -> str:
     )
 
 
-def format_value(heat: HeatMetric, value: float | None) -> str:
+def _format(heat: HeatMetric, value: float | None) -> str:
     if value is None:
         return "not measured"
     return f"{value:,.0f}{'' if heat.unit == '%' else ' '}{heat.unit}".strip()
@@ -147,16 +146,16 @@ def _tile(heat: HeatMetric, node: Row, devices: DeviceValues, summary: str, is_n
     lines = [
         f"{node['node']} is {absence}" if absence else node["node"],
         *dict.fromkeys(alerts),
-        *(f"{device or heat.title}: {format_value(heat, value)}" for device, value in devices.items()),
+        *(f"{device or heat.title}: {_format(heat, value)}" for device, value in devices.items()),
     ]
-    classes = " ".join(["rp-hatched"] + ["rp-alerted"] * bool(alerts))
+    classes = "rp-hatched rp-alerted" if alerts else "rp-hatched"
     style = f"--stripes: linear-gradient(90deg, {', '.join(_gradient_stops(heat, values or [None]))})"
     label = ""
     if is_named:
         style += f"; --count: {len(values) or 1}"
         of_all = "highest" if heat.counts_errors else "mean"
         value = summarised(devices, of_all if summary == EACH else summary)
-        figure = absence or ("\N{EN DASH}" if value is None else format_value(heat, value))
+        figure = absence or ("\N{EN DASH}" if value is None else _format(heat, value))
         label = f"<small><span>{as_html(node['node'])}</span><span>{figure}</span></small>"
     tip = escape("\n".join(map(printable, lines)))
     return anchor(

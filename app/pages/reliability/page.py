@@ -12,17 +12,24 @@ from rackpulse.analysis.reliability.figures import Figures
 from rackpulse.analysis.reliability.report import STEPS, VIEWS, report
 from rackpulse.app.components.charts import show_chart
 from rackpulse.app.components.controls import choose_segment
-from rackpulse.app.components.links import link
+from rackpulse.app.components.links import link, node_link
 from rackpulse.app.components.period import chosen_bounds
 from rackpulse.app.components.store import live, opened
 from rackpulse.app.components.style import ORANGE
-from rackpulse.app.components.tables import Cell, Span, Stat, node_span, show_line, show_stats, show_table
+from rackpulse.app.components.tables import (
+    Cell,
+    Span,
+    Stat,
+    node_span,
+    show_line,
+    show_rows,
+    show_stats,
+)
 from rackpulse.model.rows import Row
 from rackpulse.presentation.layouts import SIMULATED, Heading
 from rackpulse.presentation.periods import format_period, to_minute
 
-REFRESH_S = 60
-MOST_ROWS = 50
+MAX_ROWS = 50
 
 
 def cell(heading: Heading, row: Row) -> Cell:
@@ -30,10 +37,8 @@ def cell(heading: Heading, row: Row) -> Cell:
     if heading.column == "node" and row["node"]:
         return node_span(row["node"])
     if heading.column == "started_at":
-        first = row["alert_ids"][:1]  # A node that only the scheduler has given up on has no alert.
-        return Span(
-            text or "", link=link("alerts", alert=first[0]) if first else link("node", node=row["node"])
-        )
+        first = row["alert_ids"][:1]  # There is no alert if only the scheduler saw the failure.
+        return Span(text or "", link=link("alerts", alert=first[0]) if first else node_link(row["node"]))
     return text and Span(text)
 
 
@@ -50,7 +55,7 @@ def trend_chart(periods: Sequence[Figures]) -> alt.Chart:
     )
 
 
-@live(REFRESH_S)
+@live(every_s=60)
 def show_report(by: str) -> None:
     now = datetime.now(UTC)
     since, until = chosen_bounds(now)
@@ -68,12 +73,9 @@ def show_report(by: str) -> None:
         show_chart("Failures per 1,000 node-days", f"By {found.step}", trend_chart(found.periods))
     for title, headings, rows in layouts.tables(found):
         st.subheader(title, anchor=False)
-        cells = ([cell(heading, row) for heading in headings] for row in rows[:MOST_ROWS])
-        show_table([one.title for one in headings], cells, ends_in_prose=headings[-1].column == "remarks")
-        if rows[MOST_ROWS:]:
-            st.caption(
-                f"These are the first {MOST_ROWS} of {len(rows):,}; `rackpulse reliability` gives all."
-            )
+        show_rows(headings, rows[:MAX_ROWS], cell)
+        if rows[MAX_ROWS:]:
+            st.caption(f"These are the first {MAX_ROWS} of {len(rows):,}; `rackpulse reliability` gives all.")
     st.caption(layouts.ABOUT)
 
 

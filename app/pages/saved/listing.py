@@ -6,10 +6,9 @@ import streamlit as st
 
 from rackpulse.app.components.controls import text_field
 from rackpulse.app.components.saved_questions import MAX_NAME_CHARACTERS, SavedQuestion, SavedQuestions
-from rackpulse.app.pages.saved.cells import show_name, summary
-from rackpulse.app.pages.saved.changes import change
+from rackpulse.app.pages.saved.entries import change, show_name, summary
 
-_MOST_LISTED = 50
+_MAX_LISTED = 50
 _RENAMES = "questions renamed"
 
 
@@ -21,15 +20,15 @@ def show_listing(questions: Sequence[SavedQuestion]) -> None:
     ]
     if not found:
         st.info("Nothing that is saved has all of those words.")
-    for question in found[:_MOST_LISTED]:
+    for question in found[:_MAX_LISTED]:
         with st.container(border=True, key=f"saved-{question.id}"):
             about, controls = st.columns([3, 2], vertical_alignment="center")
             with about:
                 show_name(question, summary(question))
             with controls.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
                 _show_controls(question)
-    if found[_MOST_LISTED:]:
-        st.caption(f"These are the first {_MOST_LISTED} of {len(found)}. Type some words to find the others.")
+    if found[_MAX_LISTED:]:
+        st.caption(f"These are the first {_MAX_LISTED} of {len(found)}. Type some words to find the others.")
 
 
 def _show_controls(question: SavedQuestion) -> None:

@@ -7,7 +7,7 @@ from rackpulse.app.components.save_form import own_questions
 from rackpulse.app.components.saved_questions import Listing
 from rackpulse.app.components.store import current_access
 from rackpulse.app.components.tables import Span, show_line
-from rackpulse.app.pages.saved.changes import show_refusal
+from rackpulse.app.pages.saved.entries import show_refusal
 from rackpulse.app.pages.saved.listing import show_listing
 from rackpulse.app.pages.saved.pinned import show_pinned
 from rackpulse.system.errors import RackpulseError

@@ -1,4 +1,4 @@
-"""The pinned charts and queries. Each has its own range and zone, and fails alone."""
+"""The pinned charts and queries. Each has its own range and zone, and its failure affects no other."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,15 +17,13 @@ from rackpulse.app.components.tables import Span, in_two_columns, show_line
 from rackpulse.app.pages.explore.controls import DisplayOptions, parse_display
 from rackpulse.app.pages.explore.drawing import chart_limits, show_charts
 from rackpulse.app.pages.routes import ROUTES
-from rackpulse.app.pages.saved.cells import show_name, summary
-from rackpulse.app.pages.saved.changes import change
+from rackpulse.app.pages.saved.entries import change, show_name, summary
+from rackpulse.app.pages.sql.chart import choice_in, show_result_chart
 from rackpulse.app.pages.sql.result import (
-    choice_in,
     forget_outcomes,
     outcome_of,
-    show_chart,
     show_failure,
-    show_rows,
+    show_result_table,
     warn_of_cut,
 )
 from rackpulse.app.settings import query_limits
@@ -36,7 +34,6 @@ from rackpulse.sql_sandbox.charting import suggest
 from rackpulse.system.errors import RackpulseError, describe, repeated_after_damage
 from rackpulse.system.logs import log
 
-_REFRESH_S = 60
 _DEFAULT_RANGE = next(route.default_range or "" for route in ROUTES if route.path == "explore")
 _REFRESH_KEY, _OUTCOMES = "pinned refresh", "pinned outcome"
 
@@ -63,7 +60,7 @@ def show_pinned(questions: Sequence[SavedQuestion]) -> None:
 
 
 @contextmanager
-def _on_its_own(saved: SavedQuestion) -> Iterator[None]:
+def _isolated(saved: SavedQuestion) -> Iterator[None]:
     """Use the question's zone, and keep any failure inside its frame."""
     try:
         if not use_zone(saved.choices.get("tz", "")):
@@ -78,9 +75,9 @@ def _on_its_own(saved: SavedQuestion) -> Iterator[None]:
         use_chosen_zone()
 
 
-@live(_REFRESH_S)
+@live(every_s=60)
 def _show_exploration(saved: SavedQuestion) -> None:
-    with _on_its_own(saved):
+    with _isolated(saved):
         choices = saved.choices
         question, display = parse_question(choices), parse_display(choices)
         period = choices.get("since", ""), choices.get("until", ""), _DEFAULT_RANGE
@@ -108,7 +105,7 @@ def _answer(
 
 
 def _show_query(saved: SavedQuestion) -> None:
-    with _on_its_own(saved):
+    with _isolated(saved):
         query, limits = saved.choices.get("q", ""), query_limits()
         outcome, ended_at = outcome_of(query, limits, reader_zone().key, f"{_OUTCOMES} {saved.id}")
         if isinstance(outcome, RackpulseError):
@@ -121,8 +118,8 @@ def _show_query(saved: SavedQuestion) -> None:
             chosen = choice_in(saved.parameters, rows)
             if not chosen and "kind" in saved.parameters:
                 show_line(Span("The saved chart does not fit this result, so another is drawn.", "warn"))
-            show_chart(rows, chosen or suggested)
+            show_result_chart(rows, chosen or suggested)
             with st.expander("Rows"):
-                show_rows(rows)
+                show_result_table(rows)
         else:
-            show_rows(rows)
+            show_result_table(rows)

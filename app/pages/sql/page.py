@@ -9,23 +9,23 @@ from rackpulse.app.components.store import live
 from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.app.components.url import change_url, control_key
 from rackpulse.app.pages.sql.draft import keep_draft
-from rackpulse.app.pages.sql.result import forget_outcomes, outcome_of, show_outcome
+from rackpulse.app.pages.sql.result import forget_outcomes, outcome_of, show_failure, show_result
 from rackpulse.app.settings import query_limits
 from rackpulse.presentation.periods import reader_zone
 from rackpulse.sinks.views.descriptions import column_types, described_views, find_columns
 from rackpulse.sql_sandbox.charting import Choice
 from rackpulse.sql_sandbox.protocol import QueryLimits
-from rackpulse.sql_sandbox.questions import QUESTIONS
+from rackpulse.sql_sandbox.questions import QUESTIONS, question_of
+from rackpulse.system.errors import RackpulseError
 
-_MOST_FOUND = 60
-
+_MAX_FOUND = 60
 _STYLE = """<style>
 .stForm textarea { font-family: "Source Code Pro", monospace; font-size: .8rem; line-height: 1.45 }
 </style>"""
 _EXAMPLE = "-- For example:\nselect node, max(temp_c_max) as peak_c\nfrom gpu_1h\ngroup by node"
 
 
-@live(None)
+@live(every_s=None)
 def show_browser(query: str) -> None:
     """List each view's columns with their types, units and meanings, opened at the query's first view."""
     views = described_views()
@@ -45,26 +45,21 @@ def _show_found(words: str) -> None:
     found = find_columns(words)
     if not found:
         st.caption("No view has a column with those words in its name or meaning.")
-    elif len(found) > _MOST_FOUND:
-        st.caption(f"The first {_MOST_FOUND} of {len(found)}.")
-    listed = found[:_MOST_FOUND]
+    elif len(found) > _MAX_FOUND:
+        st.caption(f"The first {_MAX_FOUND} of {len(found)}.")
+    listed = found[:_MAX_FOUND]
     show_table([], ([_described(views[0], column, f"In {', '.join(views)}")] for column, views in listed))
 
 
 def _described(view: str, column: str, where: str = "") -> Cell:
     unit, meaning = described_views()[view].columns[column]
     kind = ", ".join(filter(None, [column_types(view)[column].lower(), unit]))
-    return [
-        Span(column, "strong"),
-        Span(f"({kind})", "faint"),
-        meaning.replace("`", ""),
-        Span(where, "faint"),
-    ]
+    meaning = meaning.replace("`", "")
+    return [Span(column, "strong"), Span(f"({kind})", "faint"), meaning, Span(where, "faint")]
 
 
 def show_editor(query: str, zone: str, limits: QueryLimits) -> None:
-    questions = list(QUESTIONS)
-    question = next((question for question, text in QUESTIONS.items() if text == query), None)
+    questions, question = list(QUESTIONS), question_of(query)
     st.html(_STYLE)
     st.selectbox(
         "Worked questions",
@@ -81,11 +76,10 @@ def show_editor(query: str, zone: str, limits: QueryLimits) -> None:
         )
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
             st.form_submit_button("Run", type="primary", on_click=forget_outcomes)
-            about = (
+            st.caption(
                 f"Ctrl+Enter runs it too. DuckDB's SQL, read-only, for up to {limits.seconds:g} s and "
                 f"{limits.rows:,} rows. Times and dates are in {zone}."
             )
-            st.caption(about)
         keep_draft(editor, query)
 
 
@@ -117,6 +111,9 @@ with right:
 if query.strip():
     show_save_form("sql", {"since": "", "until": ""})  # The range does not apply to a query.
     outcome, _ = outcome_of(query, limits, zone)
-    show_outcome(outcome, query, limits)
+    if isinstance(outcome, RackpulseError):
+        show_failure(outcome, query)
+    else:
+        show_result(outcome, limits)
 else:
     show_questions()

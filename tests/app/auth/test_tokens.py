@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 
 from rackpulse.app.auth.gate import Gate
 from rackpulse.app.auth.sessions import Sessions
-from rackpulse.app.auth.tokens import MOST_TOKENS, ApiTokens
+from rackpulse.app.auth.tokens import MAX_TOKENS, ApiTokens
 from rackpulse.app.auth.viewer import named_viewer
 from rackpulse.config.login import Login, Provider, Roles
 from rackpulse.system.errors import RackpulseError
@@ -98,7 +98,7 @@ def test_a_bad_form_makes_no_token(client, tokens, name, days):
 
 
 def test_an_owner_has_a_limited_number(tokens):
-    for _ in range(MOST_TOKENS):
+    for _ in range(MAX_TOKENS):
         tokens.create(ADA, "a", 1)
     with pytest.raises(RackpulseError, match="revoke one first"):
         tokens.create(ADA, "a", 1)

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from rackpulse.app.pages.sql.result import draw
+from rackpulse.app.pages.sql.chart import draw
 from rackpulse.presentation import periods
 from rackpulse.sql_sandbox import runner
 from rackpulse.sql_sandbox.charting import KINDS, Choice, numeric_columns, to_points

@@ -1,24 +1,29 @@
-"""The node's GPUs with their MIG instances and links, and its RDMA ports."""
+"""The node's GPUs with their MIG instances and links."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import streamlit as st
 
 from rackpulse.analysis.nodes import GROWTH_WITHIN, NodeSnapshot
-from rackpulse.app.components.links import link
-from rackpulse.app.components.tables import Cell, CommaList, Span, measured, show_line, show_links, show_table
+from rackpulse.app.components.tables import (
+    Cell,
+    CommaList,
+    Span,
+    measured,
+    show_line,
+    show_records,
+    show_table,
+)
 from rackpulse.app.pages.node.cells import named
-from rackpulse.model.catalogue import GPU, MIG, NIC
+from rackpulse.model.catalogue import GPU, MIG
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import (
     HARMLESS_THROTTLE_REASONS,
-    bit_rate,
     counted,
     duration,
     gpu_faults,
     gpu_wear,
-    port_name,
     size,
 )
 
@@ -53,16 +58,13 @@ def show_gpus(state: NodeSnapshot) -> None:
     if instances := state.latest[MIG]:
         is_all_amd = all(is_amd(one["uuid"]) for one in instances)
         part, units = ("Partition", "Compute units") if is_all_amd else ("MIG instance", "SMs")
-        show_table(
-            [part, "Profile", units, f"{units} active", "Memory used"],
-            (_instance_row(state, one) for one in instances),
-        )
+        show_records(_instance_record(state, one, part, units) for one in instances)
 
 
 def _used_of(row: Row, column: str, whole: str, form: str | Callable[[float], str]) -> list[str | Span]:
     """Return a cell such as `250 W of 700 W`, without the total if that was not measured."""
     total = measured(row[whole], form)
-    return [measured(row[column], form), *([Span(f"of {total}", "faint")] if isinstance(total, str) else [])]
+    return [measured(row[column], form), Span(f"of {total}", "faint") if isinstance(total, str) else ""]
 
 
 def _card_row(state: NodeSnapshot, card: Row) -> list[Cell]:
@@ -71,7 +73,7 @@ def _card_row(state: NodeSnapshot, card: Row) -> list[Cell]:
         busy.append(Span(f"memory {card['mem_util_pct']}%", "faint"))
     if card["mig_instances"] is not None and card["util_pct"] is None:
         busy = [Span("see its partitions" if is_amd(card["uuid"]) else "MIG: see its instances", "faint")]
-    held_back = card["held_back"]
+    held_back, is_harmless = card["held_back"], card["held_back"] in HARMLESS_THROTTLE_REASONS
     notes = [
         *(Span(fault, "bad") for fault in gpu_faults(card, state.latest[GPU])),
         *(Span(f"{name} grew by {card[name]:,}", "warn") for name in GPU.error_counters if card[name]),
@@ -86,21 +88,19 @@ def _card_row(state: NodeSnapshot, card: Row) -> list[Cell]:
         measured(card["mem_temp_c"], "{:.0f} °C"),
         _used_of(card, "power_w", "power_limit_w", "{:.0f} W"),
         _used_of(card, "sm_clock_mhz", "sm_clock_top_mhz", "{:.0f} MHz"),
-        None
-        if held_back is None
-        else Span(held_back or "nothing", "plain" if held_back in HARMLESS_THROTTLE_REASONS else "bad"),
+        None if held_back is None else Span(held_back or "nothing", "plain" if is_harmless else "bad"),
         CommaList(notes or [Span("none" if is_measured else "not measured", "faint")]),
     ]
 
 
-def _instance_row(state: NodeSnapshot, instance: Row) -> list[Cell]:
-    return [
-        named(state, instance, f"GPU {instance['device']} instance {instance['gpu_instance']}"),
-        instance["profile"],
-        measured(instance["sms"]),
-        measured(instance["sm_active_pct"], "{:.0f}%"),
-        _used_of(instance, "mem_used_bytes", "mem_total_bytes", size),
-    ]
+def _instance_record(state: NodeSnapshot, instance: Row, part: str, units: str) -> dict[str, Cell]:
+    return {
+        part: named(state, instance, f"GPU {instance['device']} instance {instance['gpu_instance']}"),
+        "Profile": instance["profile"],
+        units: measured(instance["sms"]),
+        f"{units} active": measured(instance["sm_active_pct"], "{:.0f}%"),
+        "Memory used": _used_of(instance, "mem_used_bytes", "mem_total_bytes", size),
+    }
 
 
 def show_topology(state: NodeSnapshot) -> None:
@@ -109,16 +109,12 @@ def show_topology(state: NodeSnapshot) -> None:
     links = sorted({"XGMI" if is_amd(card["uuid"]) else "NVLink" for card in state.cards})
     st.subheader(f"{', '.join(links)} and topology", anchor=False)
     facts = [f"{label} {host[name]}" for label, name in _VERSIONS if host[name]]
-    headings = ["GPU", "Model", "Compute", "PCI", "VBIOS", "NUMA"]
-    headings += ["NVLinks up" if links == ["NVLink"] else "Links up", "Nearest adapter"]
     if "NVLink" in links:
         _show_nvlink_domain(state.cards)
         facts.insert(0, _imex(host))
-        headings.append("NVLink across nodes")
     show_line(Span(" · ".join(facts), "faint"))
     links_up = {card["uuid"]: card["nvlinks_up"] for card in state.latest[GPU] if not state.is_stale(card)}
-    rows = (_inventory_row(card, links_up.get(card["uuid"])) for card in state.cards)
-    show_table(headings, (row[: len(headings)] for row in rows))
+    show_records(_inventory_record(card, links_up.get(card["uuid"]), links) for card in state.cards)
     if len(state.cards) > 1:
         devices = [card["device"] for card in state.cards]
         paths = {
@@ -154,30 +150,30 @@ def _imex(host: Row) -> str:
     return f"IMEX: {host['imex_state'] or 'unknown'}{channels}"
 
 
-def _inventory_row(card: Row, links_up: int | None) -> list[Cell]:
-    return [
-        card["device"],
-        card["name"] and Span(card["name"], tip=card["uuid"]),
-        card["compute_capability"],
-        card["pci"],
-        card["vbios"],
-        measured(card["numa_node"]),
-        None
-        if links_up is None
-        else Span(f"{links_up} of {card['nvlinks']}", "plain" if links_up == card["nvlinks"] else "warn"),
-        card["nearest_path"] and f"{', '.join(card['nearest_adapters'])} ({card['nearest_path']})",
-        _domain_cell(card),
-    ]
+def _inventory_record(card: Row, links_up: int | None, links: list[str]) -> dict[str, Cell]:
+    up = Span(f"{links_up} of {card['nvlinks']}", "plain" if links_up == card["nvlinks"] else "warn")
+    nearest = card["nearest_path"] and f"{', '.join(card['nearest_adapters'])} ({card['nearest_path']})"
+    cells: dict[str, Cell] = {
+        "GPU": card["device"],
+        "Model": card["name"] and Span(card["name"], tip=card["uuid"]),
+        "Compute": card["compute_capability"],
+        "PCI": card["pci"],
+        "VBIOS": card["vbios"],
+        "NUMA": measured(card["numa_node"]),
+        "NVLinks up" if links == ["NVLink"] else "Links up": None if links_up is None else up,
+        "Nearest adapter": nearest,
+    }
+    return cells | {"NVLink across nodes": _domain_cell(card)} if "NVLink" in links else cells
 
 
 def _domain_cell(card: Row) -> Cell:
     state, bandwidth = card["nvlink_domain_state"], card["nvlink_domain_bandwidth"]
     if not state or (state == "joined" and not card["nvlink_domain"]):
         return Span("no", "faint")
-    cell: list[str | Span] = [Span(state, "plain" if state == "joined" else "bad")]
-    if bandwidth:
-        cell.append(Span(f"{bandwidth} bandwidth", "plain" if bandwidth == "full" else "bad"))
-    return cell
+    return [
+        Span(state, "plain" if state == "joined" else "bad"),
+        Span(f"{bandwidth} bandwidth", "plain" if bandwidth == "full" else "bad") if bandwidth else "",
+    ]
 
 
 def _path(one: str, other: str, path: str | None) -> Cell:
@@ -186,74 +182,3 @@ def _path(one: str, other: str, path: str | None) -> Cell:
     if path.startswith(("NV", "XGMI")):
         return Span(path, "good", f"GPU {one} to GPU {other} over {path if path == 'XGMI' else 'NVLink'}")
     return Span(path, "faint", f"GPU {one} to GPU {other} over PCIe")
-
-
-def show_fabric(node: str, state: NodeSnapshot) -> None:
-    st.subheader("Fabric", anchor=False)
-    if state.ports or state.adapters:
-        _show_ports(state)
-    else:
-        show_line("It reports no RDMA port.")
-    show_links(
-        Span("Its ports on the fabric page", link=link("fabric", on=node)),
-        Span("Its trend over checks", link=link("fabric", node=node)),
-    )
-
-
-def _show_ports(state: NodeSnapshot) -> None:
-    known = [port for port in state.ports if port["state"] and not state.is_stale(port)]
-    active = [port for port in known if port["state"] == "ACTIVE"]
-    if fabrics := sorted({port["fabric"] or port["fabric_id"] for port in active} - {None}):
-        show_line(f"On {', '.join(fabrics)}.")
-    elif known and known == state.ports and not active:
-        show_line(Span("On no fabric:", "bad"), "no port is active, so no RDMA traffic can leave this node.")
-    elif not active:
-        show_line("Which fabrics it is on now is not known.")
-    adapters = {adapter["device"]: adapter for adapter in state.adapters}
-    headings = ["Port", "Netdev", "State", "Rate", "Physically on", "Sent", "Received", "Errors since boot"]
-    rows = [_port_row(state, port, adapters.get(port["device"], {})) for port in state.ports]
-    silent = adapters.keys() - {port["device"] for port in state.ports}
-    rows += [[[name, Span("no recent readings", "bad")], *[None] * 7] for name in sorted(silent)]
-    show_table(headings, rows)
-    st.caption(
-        "Errors count from the boot, or from whenever they were last cleared. Old errors need no action: "
-        f"act on those that grew in the last {duration(GROWTH_WITHIN)}. "
-        "A counter that is stuck at its limit can show no growth."
-    )
-
-
-def _port_row(state: NodeSnapshot, port: Row, adapter: Row) -> list[Cell]:
-    details = [adapter.get("model"), adapter.get("firmware") and f"firmware {adapter['firmware']}"]
-    is_active = port["state"] == "ACTIVE"
-    states = ", ".join(filter(None, [port["state"] or "unknown", port["phys_state"]]))
-    place: list[str | Span] = [name for name in (port["fabric"], port["transport"]) if name][:1]
-    is_measured = any(port[f"{name}_total"] is not None for name in NIC.error_counters)
-    return [
-        [*named(state, port, port_name(port)), Span(", ".join(filter(None, details)), "faint")],
-        port["netdev"],
-        port["state"] if is_active else Span(states, "warn"),
-        measured(port["rate_gbps"], "{:g} Gb/s"),
-        [*place, Span(port["fabric_id"] or "unknown subnet", "faint")]
-        if is_active
-        else Span("nothing" if port["state"] else "unknown", "faint"),
-        traffic_cell(port, "tx"),
-        traffic_cell(port, "rx"),
-        CommaList([*_errors(port)] or [Span("none" if is_measured else "not measured", "faint")]),
-    ]
-
-
-def traffic_cell(port: Row, way: str) -> Cell:
-    if f"{way}_bytes" in port["saturated"]:
-        return Span("counter stuck", "warn")
-    return None if (mbps := port[f"{way}_mbps"]) is None else Span(bit_rate(mbps))
-
-
-def _errors(port: Row) -> Iterator[Span]:
-    for name in sorted(NIC.error_counters, key=lambda name: not port[name]):
-        total, meaning = port[f"{name}_total"], NIC.metrics[name].meaning
-        if name in port["saturated"]:
-            yield Span(f"{name} {total:,} (stuck at its limit)", "warn", meaning)
-        elif port[name]:
-            yield Span(f"{name} {total or 0:,} (growing: +{port[name]:,})", "bad", meaning)
-        elif total:
-            yield Span(f"{name} {total:,}", "plain", meaning)

@@ -1,4 +1,4 @@
-"""The notice that every page shows when its data is not current, and what to do about it."""
+"""The notices at the top of a page: whose jobs it shows, and why its data is not current or complete."""
 
 from datetime import UTC, datetime, timedelta
 from statistics import median_low
@@ -6,9 +6,10 @@ from statistics import median_low
 import streamlit as st
 
 from rackpulse.analysis.alerts.layouts import why_out_of_date
-from rackpulse.analysis.clocks import VIEWS, Clocks, caught_up_to, read_all_clocks, read_clocks
-from rackpulse.app.components.cluster import imported_jobs, known_nodes
-from rackpulse.app.components.store import current_access, live, opened
+from rackpulse.analysis.clocks import Clocks, caught_up_to
+from rackpulse.app.components.cluster import current_clocks, imported_jobs, known_nodes
+from rackpulse.app.components.store import current_access, live
+from rackpulse.app.components.tables import Span, show_line
 from rackpulse.app.settings import store_address
 from rackpulse.presentation.formatting import age, duration
 from rackpulse.presentation.periods import format_time
@@ -35,24 +36,18 @@ _TO_SET_CLOCK = (
 )
 
 
-def newest_sample_time(now: datetime) -> datetime | None:
-    return _clocks(now).newest()
-
-
-def _clocks(now: datetime) -> Clocks:
-    """Read the nodes' clocks. The slower, complete read is needed only when samples have stopped arriving."""
-    with opened(VIEWS) as connection:
-        clocks = read_clocks(connection, now)
-    if (newest := clocks.newest()) and now - newest < timedelta(minutes=1):
-        return clocks
-    with opened(["nodes", "alerts"]) as connection:
-        return read_all_clocks(connection, now)
+def show_scope() -> None:
+    """Tell a user or an account's lead whose jobs the page shows."""
+    if scope := current_access().viewer.scope:
+        owners = [f"the user {scope.user}"] if scope.user else []
+        owners += [f"the account {one}" for one in scope.accounts]
+        show_line(Span(f"You see the jobs of {' and of '.join(owners)}.", "faint"))
 
 
 def _warn_of_own_clock(clocks: Clocks) -> None:
     """Warn if most nodes' clocks are ahead, since this machine's clock is then likely to be behind."""
-    leads = sorted(map(clocks.ahead, clocks.by_node))
-    if (clocks.reader_behind or leads[1:]) and (ahead := median_low(leads)) > timedelta():
+    offsets = list(map(clocks.ahead, clocks.by_node))
+    if (clocks.reader_behind or len(offsets) > 1) and (ahead := median_low(offsets)) > timedelta():
         st.warning(f"**The nodes' clocks are {duration(ahead)} ahead of this machine's.** {_TO_SET_CLOCK}")
 
 
@@ -66,7 +61,7 @@ def _warn_of_damage() -> None:
 @live()
 def show_freshness() -> None:
     now = datetime.now(UTC)
-    clocks = _clocks(now)
+    clocks = current_clocks(now)
     newest = clocks.newest()
     _warn_of_own_clock(clocks)
     _warn_of_damage()
