@@ -25,8 +25,7 @@ def connect(data: str | PathLike[str] | None = None) -> DuckDBPyConnection:
     # Imported here so that the agent never loads DuckDB.
     from rackpulse.config.loading import load_settings
     from rackpulse.sinks.views.live import connect_live
-    from rackpulse.system.addresses import is_bucket_url
-    from rackpulse.system.paths import refuse_url
+    from rackpulse.system.addresses import is_bucket_url, refuse_url
 
     if data is None or (isinstance(data, str) and is_bucket_url(data)):
         return connect_live(load_settings(flags={"data": data}).data)

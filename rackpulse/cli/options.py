@@ -11,7 +11,7 @@ from rackpulse.config.loading import drop_secret_variables, flag_of, load_settin
 from rackpulse.config.section import Flag
 from rackpulse.config.settings import Settings
 from rackpulse.config.watching import SettingsWatcher
-from rackpulse.system.paths import refuse_url
+from rackpulse.system.addresses import refuse_url
 
 CONFIG_HELP = "A TOML file of settings.  [default: $RACKPULSE_CONFIG]"
 TABLE_LIMIT = 50

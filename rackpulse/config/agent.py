@@ -8,7 +8,17 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from rackpulse.config.section import Flag, Label, Pattern, Period, Section, Switch, TomlTable, must_be
+from rackpulse.config.section import (
+    Flag,
+    NonEmpty,
+    Pattern,
+    Period,
+    Section,
+    ShortName,
+    Switch,
+    TomlTable,
+    must_be,
+)
 from rackpulse.model.messages import NodeName
 from rackpulse.system.listening import LISTEN_ADDRESS
 
@@ -34,22 +44,22 @@ class AgentSettings(Section, frozen=True):
     interval: Annotated[_Interval, Flag("Time between samples.", "SECONDS")] = 1.0
     slow_interval: _Interval = 10.0
     # The agent checks these names against its list of collectors.
-    exclude_sources: Annotated[tuple[Label, ...], must_be('a list of sources, as in ["bmc"]')] = ()
+    exclude_sources: Annotated[tuple[ShortName, ...], must_be('a list of sources, as in ["bmc"]')] = ()
     exclude_devices: Annotated[
         tuple[Pattern, ...], must_be('a list of names or patterns, as in ["veth*"]')
     ] = ()
     fabrics: Annotated[
-        dict[Label, tuple[Pattern, ...]],
+        dict[ShortName, tuple[Pattern, ...]],
         must_be('a table of lists of subnets or patterns, as in compute = ["mlx5_*"]'),
     ] = {}
     inference_servers: Annotated[
-        dict[Label, InferenceServer],
+        dict[ShortName, InferenceServer],
         must_be(
             "a table of up to 64 servers, as in chat.url = 'http://127.0.0.1:8000/metrics'", max_length=64
         ),
     ] = {}
     log_files: Annotated[tuple[Path, ...], must_be("a list of files or patterns")] = ()
-    kernel_log_words: Annotated[tuple[Pattern, ...], must_be('a list of texts, as in ["LustreError"]')] = (
+    kernel_log_words: Annotated[tuple[NonEmpty, ...], must_be('a list of texts, as in ["LustreError"]')] = (
         "LustreError",
         "LNetError",
     )
@@ -57,7 +67,7 @@ class AgentSettings(Section, frozen=True):
     slurm_interval: Period = 30.0
     kubernetes: Annotated[Switch, Flag("Use Kubernetes, through KUBECONFIG or the service account.")] = False
     kubelet_socket: Annotated[Path, must_be("a file")] = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
-    kubernetes_user_label: Annotated[Pattern | None, must_be("the name of a pod's label")] = None
+    kubernetes_user_label: Annotated[NonEmpty | None, must_be("the name of a pod's label")] = None
     metrics: Annotated[
         Annotated[str, Meta(pattern=LISTEN_ADDRESS)] | None,
         must_be('an address to listen on, as in "0.0.0.0:9400"'),

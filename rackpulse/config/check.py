@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from rackpulse.config.section import Amount, Flag, Pattern, Percent, Period, Section, TomlTable, must_be
+from rackpulse.config.section import Amount, Flag, NonEmpty, Percent, Period, Section, TomlTable, must_be
 
 
 class CheckThresholds(TomlTable, frozen=True):
@@ -50,7 +50,9 @@ class CheckSettings(Section, frozen=True, rename="check_{}".format):
         must_be("a rate in Gb/s, above 0"),
         Flag("The rate that the links should carry, in Gb/s.", "RATE", "what the ports report"),
     ] = None
-    perftest_options: Annotated[tuple[Pattern, ...], must_be('a list of words, as in ["--gid-index=3"]')] = ()
+    perftest_options: Annotated[
+        tuple[NonEmpty, ...], must_be('a list of words, as in ["--gid-index=3"]')
+    ] = ()
     thresholds: Annotated[CheckThresholds, must_be("a table of numbers, as in node_bandwidth_pct = 5")] = (
         CheckThresholds()
     )

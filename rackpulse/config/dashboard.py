@@ -6,9 +6,9 @@ from msgspec import Meta, field
 
 from rackpulse.config.section import (
     Flag,
+    NonEmpty,
     OptionalFile,
     OptionalText,
-    Pattern,
     Period,
     Section,
     Switch,
@@ -18,8 +18,10 @@ from rackpulse.config.section import (
 _Word = Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
 _Claim = Annotated[_Word | None, must_be("the name of a claim")]
 _EmailPattern = Annotated[str, Meta(pattern=r"\A[^\s@,]+@[^\s@,]+\Z")]
-_Emails = Annotated[tuple[_EmailPattern, ...], must_be('a list of addresses or patterns, as in ["*@a.org"]')]
-_Groups = Annotated[tuple[Pattern, ...], must_be('a list of names, as in ["hpc-ops"]')]
+_Emails = Annotated[
+    tuple[_EmailPattern, ...], must_be('a list of addresses or patterns, as in ["*@example.org"]')
+]
+_Groups = Annotated[tuple[NonEmpty, ...], must_be('a list of names, as in ["hpc-ops"]')]
 _ORIGIN = r"https?://(\[[0-9a-fA-F:]+\]|[a-zA-Z0-9_.-]+)(:[0-9]{1,5})?"
 _Origin = Annotated[str, Meta(pattern=rf"\A{_ORIGIN}/?\Z")]
 _OptionalOrigin = Annotated[_Origin | None, must_be("a URL without a path, as in https://example.org")]
@@ -38,7 +40,7 @@ class OidcSettings(Section, frozen=True, rename="oidc_{}".format):
     user_claim: _Claim = None
     operator_emails: _Emails = ()
     operator_groups: _Groups = ()
-    lead_group_prefix: Annotated[Pattern | None, must_be('the start of a name, as in "hpc-lead-"')] = None
+    lead_group_prefix: Annotated[NonEmpty | None, must_be('the start of a name, as in "hpc-lead-"')] = None
     lead_accounts_claim: _Claim = None
 
 

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rackpulse.config.section import Label, Pattern, Percent, TomlTable
+from rackpulse.config.section import NonEmpty, Pattern, Percent, ShortName, TomlTable
 from rackpulse.system.launching import split_command
 
 _Timeout = Annotated[float, Meta(gt=0, le=86_400)]
 
 
 class NodeCheck(TomlTable, frozen=True):
-    command: Pattern
+    command: NonEmpty
     timeout_s: _Timeout = 900
     on_node: bool = True
     """If false, it runs on the machine that returns the node."""
@@ -31,10 +31,10 @@ class DrainSettings(TomlTable, frozen=True):
     attempts: Annotated[int, Meta(ge=1)] = 2
     attempts_days: Annotated[float, Meta(gt=0, le=3650)] = 3
     burst_nodes: Annotated[int, Meta(ge=2)] = 10
-    launcher: Pattern = "ssh"
-    health: Pattern | None = None
+    launcher: NonEmpty = "ssh"
+    health: NonEmpty | None = None
     """The command that runs `rackpulse health` on a node, if its path there is not the same as here."""
-    checks: dict[Label, NodeCheck] = {}
+    checks: dict[ShortName, NodeCheck] = {}
 
     def __post_init__(self) -> None:
         split_command(self.launcher, "its launcher", ValueError)

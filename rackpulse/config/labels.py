@@ -5,10 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rackpulse.config.section import Label, Pattern
+from rackpulse.config.section import Pattern, ShortName
 
 LabelName = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_]{0,63}\Z")]
-NodeLabels = dict[LabelName, dict[Label, Pattern]]
+NodeLabels = dict[LabelName, dict[ShortName, Pattern]]
 """The nodes that have each label, by the label's name and then its value."""
 RESERVED_NAMES = ("alertname", "alert_id", "severity", "node", "device", "job_id", "origin")
 

@@ -13,10 +13,9 @@ import msgspec
 
 from rackpulse.config.section import PREFIX, SECRETS, Section, TomlTable
 from rackpulse.config.settings import Settings
-from rackpulse.system.addresses import Bucket, is_bucket_url, parse_bucket
+from rackpulse.system.addresses import Bucket, is_bucket_url, parse_bucket, refuse_url
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.logs import log
-from rackpulse.system.paths import refuse_url
 from rackpulse.system.text import REPLACEMENT, to_text
 
 _MAX_FILE_BYTES = 1024 * 1024

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from rackpulse.config.section import Pattern, TomlTable
+from rackpulse.config.section import NonEmpty, Pattern, TomlTable
 from rackpulse.system.launching import split_command
 
 _DOMAIN = r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?"
@@ -30,10 +30,10 @@ class MailSettings(TomlTable, frozen=True):
     smtp_host: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:-]{1,253}\Z")] | None = None
     smtp_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     smtp_security: Literal["none", "starttls", "tls"] = "none"
-    smtp_user: Pattern | None = None
+    smtp_user: NonEmpty | None = None
     smtp_password_file: Path | None = None
     sender: str | None = None
-    program: Pattern = "mail"
+    program: NonEmpty = "mail"
     """The mail program, which sends a job's mail if there is no server or the server fails."""
     wait_s: Annotated[float, Meta(ge=0, le=3600)] = 360
     """How long a job's mail waits for the store to have the job's end."""

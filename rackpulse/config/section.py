@@ -38,8 +38,10 @@ OptionalText = Annotated[str | None, must_be("text")]
 Period = Annotated[float, must_be("a number of seconds, 1 to 3600", ge=1, le=3600)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
-Pattern = Annotated[str, Meta(min_length=1)]
-Label = Annotated[str, Meta(min_length=1, max_length=64)]
+NonEmpty = Annotated[str, Meta(min_length=1)]
+Pattern = NonEmpty
+"""A name, or a shell pattern such as `gpu*`."""
+ShortName = Annotated[str, Meta(min_length=1, max_length=64)]
 
 
 class TomlTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -19,7 +19,7 @@ from rackpulse.config.labels import RESERVED_NAMES, NodeLabels
 from rackpulse.config.mail import MailSettings, OwnerNotices
 from rackpulse.config.rates import Rates
 from rackpulse.config.retention import RetentionSettings
-from rackpulse.config.section import Flag, Label, OptionalFile, Section, must_be
+from rackpulse.config.section import Flag, OptionalFile, Section, ShortName, must_be
 from rackpulse.model.rules import RULES, can_drain
 from rackpulse.system.addresses import DEFAULT_CACHE_MB, StoreAddress
 from rackpulse.system.errors import RackpulseError
@@ -59,17 +59,13 @@ class Settings(Section, frozen=True):
         JobThresholds()
     )
     receivers: Annotated[
-        dict[Label, Receiver],
+        dict[ShortName, Receiver],
         must_be("a table of up to 64 named receivers, as in [receivers.oncall]", max_length=64),
     ] = {}
     node_labels: Annotated[NodeLabels, must_be('a table of labels, as in rack.r1 = "n[01-32]"')] = {}
-    drain: Annotated[DrainSettings, must_be('a table, as in rules = ["xid"]')] = field(
-        default_factory=DrainSettings
-    )
+    drain: Annotated[DrainSettings, must_be('a table, as in rules = ["xid"]')] = DrainSettings()
     mail: Annotated[MailSettings, must_be('a table, as in smtp_host = "localhost"')] = MailSettings()
-    owner_notices: Annotated[OwnerNotices, must_be('a table, as in rules = ["job_hang"]')] = field(
-        default_factory=OwnerNotices
-    )
+    owner_notices: Annotated[OwnerNotices, must_be('a table, as in rules = ["job_hang"]')] = OwnerNotices()
     rates: Annotated[Rates, must_be("a table, as in per_kwh = 0.2")] = Rates()
 
     agent: AgentSettings = field(default_factory=AgentSettings)

@@ -2,25 +2,29 @@
 
 import math
 import os
+import secrets
 import signal
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from rackpulse.config.loading import without_settings
 from rackpulse.config.watching import CurrentSettings
-from rackpulse.operations.agent_health import ask_agent
+from rackpulse.model.jobs.node_states import HEALTH_LOG
 from rackpulse.operations.schedulers import Schedulers
-from rackpulse.system.errors import describe, without_bucket_keys
+from rackpulse.sinks.views.create import opened_views
+from rackpulse.system.addresses import StoreAddress
+from rackpulse.system.errors import describe, repeated_after_damage, without_bucket_keys
 from rackpulse.system.launching import RACKPULSE, SSH, command_on, for_node, split_command
 from rackpulse.system.logs import log
 from rackpulse.system.text import to_text
 
 _HEALTH_TIMEOUT_S = 60
+_AGENT_TIMEOUT_S, _AGENT_POLL_S = 90, 1
 _TAIL_BYTES, _MAX_OUTCOME_CHARACTERS = 4096, 400
 
 
@@ -70,12 +74,24 @@ class CommandChecks:
         if settings.drain.health:
             command = split_command(settings.drain.health, "health")
         elif send := self._schedulers.health_requester(node):
-            answer = ask_agent(settings.data, send, node, repaired, self.stop)
+            answer = self._ask_agent(send, node, repaired)
             return CheckResult("health", answer.startswith("fit:"), answer[:_MAX_OUTCOME_CHARACTERS])
         else:
             command = [*RACKPULSE, "health", *(["--config", str(file.absolute())] if file else [])]
         command += ["--repaired", repaired] if repaired else []
         return self._run("health", self._on_node(node, command), _HEALTH_TIMEOUT_S)
+
+    def _ask_agent(self, send: Callable[[str, str], None], node: str, repaired: str | None) -> str:
+        """Get the line of `rackpulse health` from a Kubernetes node's agent, without a shell on the node.
+
+        `send` puts the request in an annotation on the node, and the answer reaches the store as a log line.
+        """
+        request_id, deadline_s = secrets.token_hex(8), time.monotonic() + _AGENT_TIMEOUT_S
+        send(node, f"{request_id} {repaired or ''}".strip())
+        while time.monotonic() < deadline_s and not self.stop.wait(_AGENT_POLL_S):
+            if answer := _stored_answer(self._settings.get().data, node, request_id):
+                return answer
+        return f"cannot tell: its agent's answer did not reach the store in {_AGENT_TIMEOUT_S} s"
 
     def _on_node(self, node: str, command: Sequence[str]) -> list[str]:
         settings = self._settings.get()
@@ -118,3 +134,12 @@ class CommandChecks:
                 with suppress(ProcessLookupError, subprocess.TimeoutExpired):
                     os.killpg(process.pid, signal.SIGKILL)
                     process.wait(1)  # One that is stuck in a driver survives even this.
+
+
+@repeated_after_damage
+def _stored_answer(data: StoreAddress, node: str, request_id: str) -> str | None:
+    query = """SELECT line FROM logs
+        WHERE ts > now() - INTERVAL 5 HOURS AND node = ? AND log = ? AND starts_with(line, ?)"""
+    with opened_views(data, ["logs"]) as connection:
+        found = connection.execute(query, [node, HEALTH_LOG, request_id]).fetchone()
+    return found[0].removeprefix(request_id).strip() if found else None

@@ -1,4 +1,4 @@
-"""Where a store is: in a folder, or under a prefix of an S3 bucket."""
+"""The paths and URLs that users give. A store is in a folder, or under a prefix of an S3 bucket."""
 
 import os
 import re
@@ -12,6 +12,8 @@ DEFAULT_CACHE_MB = 10_000
 SQL_SCHEME = "rackpulse"
 """DuckDB reads a bucket's files by this scheme, which leaves s3:// to any extension that the user loads."""
 _SCHEME = "s3://"
+# One slash is enough to match, because pathlib turns s3://bucket into s3:/bucket.
+_ANY_SCHEME = re.compile(r"\s*([A-Za-z][\w+.:-]*:/+)")
 _NAME = re.compile(r"\w[\w.-]{1,253}\w", re.ASCII)
 # Other characters mean different things to deltalake, obstore and DuckDB.
 _PREFIX = re.compile(r"(\w[\w.=-]*(/|\Z))*", re.ASCII)
@@ -51,6 +53,17 @@ def parse_bucket(url: str, label: str) -> Bucket:
             "one of A-Z a-z 0-9 _, and may go on with . - = too"
         )
     return Bucket(name, prefix.removesuffix("/"))
+
+
+def refuse_url(
+    path: str | os.PathLike[str], label: str, expected: str = "a path on a local or mounted file system"
+) -> None:
+    """Refuse a URL such as s3://bucket, which would otherwise create a local folder named "s3:".
+
+    The error quotes only the scheme, because the rest of a URL may hold a password.
+    """
+    if scheme := _ANY_SCHEME.match(os.fspath(path)):
+        raise RackpulseError(f"{label} must be {expected}, not a URL ({scheme[1]}...)")
 
 
 def local_folder(data: StoreAddress) -> Path:

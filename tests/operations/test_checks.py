@@ -1,13 +1,19 @@
+import time
+from types import SimpleNamespace
+
 import psutil
 import pytest
 
 from rackpulse.config.drain import DrainSettings, NodeCheck
 from rackpulse.config.settings import Settings
 from rackpulse.config.watching import CurrentSettings
+from rackpulse.model import LogLine
+from rackpulse.model.jobs.node_states import HEALTH_LOG
 from rackpulse.operations.checks import CommandChecks
 from rackpulse.operations.schedulers import Schedulers
 from rackpulse.system.errors import RackpulseError
 from tests.support.programs import is_running, wait_until
+from tests.support.samples import START, ingest, sample
 from tests.support.trees import program
 
 
@@ -47,3 +53,16 @@ def test_a_check_past_its_deadline_fails_and_leaves_no_process(tmp_path):
     assert results(checks={"diag": hangs})[1] == ("diag", False, "no result in 1 s")
     pid = int((tmp_path / "pid").read_text())
     wait_until(lambda: not psutil.pid_exists(pid) or not is_running(psutil.Process(pid)))
+
+
+@pytest.mark.parametrize(("line", "has_passed"), [("fit: no fault", True), ("unfit: GPU 0 is lost", False)])
+def test_a_kubernetes_nodes_health_is_its_agents_answer_in_the_store(store, line, has_passed):
+    def answer(node, request):
+        now_s = round(time.time() - START.timestamp())
+        answered = sample(now_s, node)
+        answered.logs = [LogLine(answered.ts_us, HEALTH_LOG, f"{request} {line}")]
+        ingest(store, answered)
+
+    kubernetes = SimpleNamespace(health_requester=lambda node: answer)
+    checks = CommandChecks(CurrentSettings(Settings(data=store.data)), kubernetes)
+    assert list(checks.run("k1", None)) == [("health", has_passed, line)]
