@@ -145,7 +145,7 @@ def drain(settings: Settings, nodes: str, reason: str) -> None:
 @with_settings("data", "kubernetes")
 @click.option("--reason", metavar="TEXT", default="", help="Why the node can return.")
 def undrain(settings: Settings, nodes: str, reason: str) -> None:
-    """Return a node that rackpulse drained to service, if `health` and the site's checks pass on it."""
+    """Return a node that rackpulse has drained, if `health` and the site's checks pass on it."""
     from rackpulse.cli.draining import change_nodes
 
     change_nodes(settings, _actors(settings.data, nodes), reason, is_drain=False)
