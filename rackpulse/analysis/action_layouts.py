@@ -2,6 +2,7 @@
 
 from rackpulse.model.actions import KINDS, Action, Silence
 from rackpulse.model.rows import Row
+from rackpulse.presentation.formatting import shortened
 from rackpulse.presentation.layouts import Heading
 from rackpulse.presentation.periods import format_time, to_second
 
@@ -25,7 +26,8 @@ _MOST_NODES_CHARACTERS = 60
 
 def action_row(action: Action) -> Row:
     rules = "all rules" if action.rules == ("*",) else ", ".join(action.rules)
-    scope = rules and f"({rules}{f', until {format_time(action.until)}' if action.until else ''})"
+    until = f", until {format_time(action.until)}" if action.until else ""
+    scope = f"({rules}{until})" if rules else ""
     return {
         "ts": action.ts,
         "author": action.author,
@@ -51,6 +53,4 @@ def breaker_text(trip: Action | None) -> str:
 
 
 def _nodes(text: str) -> str:
-    if text == "*":
-        return "all"
-    return text if len(text) <= _MOST_NODES_CHARACTERS else f"{text[:_MOST_NODES_CHARACTERS]}..."
+    return "all" if text == "*" else shortened(text, _MOST_NODES_CHARACTERS)

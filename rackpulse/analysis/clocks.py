@@ -32,10 +32,10 @@ class Clock(NamedTuple):
     last_seen: datetime
     """The timestamp of the last sample that the node sent."""
     received_at: datetime | None
-    """When that sample was stored, by the processor's clock. Version 1 did not record it."""
+    """When that sample was stored, by the processor's clock. Store format 1 did not record it."""
     skew: timedelta = _ZERO
     """How far ahead the node's clock was at that sample. Zero unless it is known to be wrong."""
-    is_guessed: bool = False
+    is_estimated: bool = False
     """Whether `skew` is only an estimate, made because the sample is dated in the future."""
 
     @property
@@ -72,12 +72,12 @@ class Clocks(NamedTuple):
     def newest(self, nodes: Iterable[str] | None = None) -> datetime | None:
         """Return the newest sample's time. Nodes with wrong clocks count only once all others stop."""
         clocks = list(self.by_node.values()) if nodes is None else [self.by_node[node] for node in nodes]
-        right = [clock for clock in clocks if not clock.skew]
-        times = [_taken_at(clock) for clock in right]
-        heard = max((max(one.last_seen, one.received_at or one.last_seen) for one in right), default=None)
+        unskewed = [clock for clock in clocks if not clock.skew]
+        times = [_taken_at(clock) for clock in unskewed]
+        last = max((max(one.last_seen, one.received_at or one.last_seen) for one in unskewed), default=None)
         for clock in clocks:
             taken_at = clock.last_seen - clock.skew
-            if clock.skew and (heard is None or (taken_at - heard > STALE_AFTER and not clock.is_guessed)):
+            if clock.skew and (last is None or (taken_at - last > STALE_AFTER and not clock.is_estimated)):
                 times.append(taken_at)
         return min(max(times) - self.reader_behind, self.now) if times else None
 
@@ -94,30 +94,35 @@ def read_all_clocks(connection: DuckDBPyConnection, now: datetime) -> Clocks:
 
 
 def compare_clocks(connection: DuckDBPyConnection, nodes: Iterable[Row], now: datetime) -> Clocks:
-    """Find the skews of rows with `node`, `last_seen` and `received_at`. This reads the view `alerts`."""
+    """Find each node's skew, from its `node`, `last_seen` and `received_at`, and from the view `alerts`."""
     clocks = {row["node"]: Clock(row["last_seen"], row["received_at"]) for row in nodes}
     skews: dict[str, timedelta] = {}
     silent: dict[str, Alert] = {}
-    is_in_doubt = not all(clock.agrees_with_processor for clock in clocks.values())
-    for alert in select_alerts(connection, _CLOCK_ALERTS) if is_in_doubt else ():
+    may_be_skewed = not all(clock.agrees_with_processor for clock in clocks.values())
+    for alert in select_alerts(connection, _CLOCK_ALERTS) if may_be_skewed else ():
         if alert.rule != "clock_skew":
             silent |= dict.fromkeys(alert.nodes, alert)
         elif alert.node:
-            skews[alert.node] = timedelta(seconds=alert.evidence.get("ahead_s", 0))
+            skews[alert.node] = reported_skew(alert)
     reader_behind = _reader_behind(list(clocks.values()), now)
     true_now = now + reader_behind
     usual = median_low([one.last_seen for node, one in clocks.items() if node not in skews] or [true_now])
     found = {
-        node: _skew(clock, skews.get(node), silent.get(node), usual, true_now)
+        node: _best_skew(clock, skews.get(node), silent.get(node), usual, true_now)
         for node, clock in clocks.items()
     }
     newest = max((clocks[node].last_seen for node, skew in found.items() if skew == _ZERO), default=true_now)
     for node, clock in clocks.items():
         if (skew := found[node]) is None:
-            clocks[node] = clock._replace(skew=clock.last_seen - min(newest, true_now), is_guessed=True)
+            clocks[node] = clock._replace(skew=clock.last_seen - min(newest, true_now), is_estimated=True)
         elif skew:
             clocks[node] = clock._replace(skew=skew)
     return Clocks(clocks, now, reader_behind)
+
+
+def reported_skew(alert: Alert) -> timedelta:
+    """Return how far ahead a `clock_skew` alert says that its node's clock is."""
+    return timedelta(seconds=alert.evidence.get("ahead_s", 0))
 
 
 @contextmanager
@@ -156,7 +161,7 @@ def aligned_rows(rows: str, origin: str = "origin", times: Sequence[str] = ("ts"
 
 
 def _taken_at(clock: Clock) -> datetime:
-    """Remove a skew too small to be reported, which would otherwise make the other nodes look late."""
+    """Return the last sample's time, less a skew too small to report, which would make others look late."""
     lead = clock.lead
     return clock.last_seen - lead if lead and _ZERO < lead <= STALE_AFTER else clock.last_seen
 
@@ -172,7 +177,7 @@ def _reader_behind(clocks: Sequence[Clock], now: datetime) -> timedelta:
     return _ZERO
 
 
-def _skew(
+def _best_skew(
     clock: Clock, reported: timedelta | None, silence: Alert | None, usual: datetime, now: datetime
 ) -> timedelta | None:
     """Choose the candidate skew that fits best. Return None if all leave the last sample in the future.

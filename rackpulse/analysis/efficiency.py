@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple, get_args
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
+from rackpulse.analysis.arithmetic import known_sum, overall_efficiency_pct
 from rackpulse.analysis.clocks import VIEWS as CLOCK_VIEWS
 from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, read_clocks
 from rackpulse.analysis.expiry import SHORTEST_KEPT, window_start
-from rackpulse.analysis.history import HOURS
+from rackpulse.analysis.history import HOURS, hours_and_minutes_sql
 from rackpulse.analysis.queries import select, select_between
-from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
 from rackpulse.model.liveness import silent_after_s
 from rackpulse.model.rows import Row
 from rackpulse.presentation.periods import format_period
@@ -46,8 +46,8 @@ _USE_HOURS = [
 _HUNG_HOURS = ("hung_core_hours", "hung_gpu_hours")
 _SUMMED = (*_USE_HOURS, "unused_kwh", *_HUNG_HOURS)
 _MEANS = ("reserved_cores", "busy_cores", "reserved_gpus", "measured_gpus", "active_gpus", "busy_gpus")
-NODE_COLUMNS = ("node", *(figure.name for figure in NODE_FIGURES), "gpu_models")
-GROUP_COLUMNS = (
+_NODE_COLUMNS = ("node", *(figure.name for figure in NODE_FIGURES), "gpu_models")
+_GROUP_COLUMNS = (
     "jobs",
     "reserved_cores",
     "reserved_gpus",
@@ -55,14 +55,9 @@ GROUP_COLUMNS = (
     "gpu_efficiency_pct",
     *_SUMMED,
 )
-_CLOCKS_AHEAD = timedelta(minutes=1)
+_CLOCK_TOLERANCE = timedelta(minutes=1)
 _HOUR = timedelta(hours=1)
 
-# Whole hours come from the hourly table, which is smaller.
-_PARTS = """parts AS NOT MATERIALIZED (
-    FROM _ledger_1h WHERE ts >= $first_hour AND ts < $last_hour
-    UNION ALL FROM {minutes} WHERE ts >= $since AND ts < $until AND (ts < $first_hour OR ts >= $last_hour)
-)"""
 _ALIGNED_MINUTES = aligned_rows("_ledger_1m", "origin__max", ("ts", "ts__max"))
 _SUMS = sorted(set(re.findall(r"\w+__sum", " ".join(one.sql for one in NODE_FIGURES + JOB_FIGURES))))
 _WEIGHTED_SUMS = ", ".join(f"{name} * coalesce(weight, 1) AS {name}" for name in _SUMS)
@@ -78,8 +73,8 @@ _LACKS_MINUTES = """SELECT (SELECT sum(samples__sum) FROM _ledger_1h WHERE kind 
     SELECT coalesce(sum(samples__sum), 0) FROM _ledger_1m WHERE kind = 'node' AND ts >= $since AND ts < $until
 ) AS lacks"""
 _ENDS = [
-    Figure("first_s", "s", "Where its samples begin", "min(epoch(ts__max) - covered_s__sum)"),
-    Figure("last_s", "s", "Where they end", "max(epoch(ts__max))"),
+    Figure("first_s", "s", "When its samples begin", "min(epoch(ts__max) - covered_s__sum)"),
+    Figure("last_s", "s", "When they end", "max(epoch(ts__max))"),
 ]
 _TICK = Figure("tick_s", "s", "Its sampling interval", "max(tick_s__max)")
 _LONGEST_INTERVAL_TICKS = 2.5
@@ -89,8 +84,8 @@ _NODES = f"""
     LEFT JOIN (SELECT node, list(DISTINCT name ORDER BY name) FILTER (name NOTNULL) AS gpu_models
         FROM gpu_inventory GROUP BY node) USING (node)"""
 _ALLOCATIONS = efficiency_sql(f"parts WHERE {OF_JOBS}", ["job_id", "node", "cgroup_id"], JOB_FIGURES + _ENDS)
-# A summary lists its run's allocations. One that no summary lists, being new or from an older release, is
-# counted for the last run that had started.
+# A summary lists its run's allocations. One that is in no list, being new or from an older release,
+# counts for the last run that had started.
 _SAMPLED_RUNS = f"""
     SELECT job_id, run, max("user") AS "user", {", ".join(f"sum({name}) AS {name}" for name in _SUMMED)}
     FROM (
@@ -104,7 +99,7 @@ _SAMPLED_RUNS = f"""
                 abs(last_s - started_s)
         )
     ) GROUP BY job_id, run"""
-# Where Slurm's figures stand in for samples, they are spread evenly over the run's time. A run's use counts
+# Where accounting stands in for samples, its figures are spread evenly over the run. A run's use counts
 # only up to its reservation, or it would hide what others waste.
 _RUNS = f"""
     WITH sampled AS ({_SAMPLED_RUNS}),
@@ -114,8 +109,8 @@ _RUNS = f"""
                 AS inside_s
         FROM jobs
     ), runs AS (
-        SELECT sampled.*, account, partition, cores, gpus, sampled.job_id IS NULL OR basis = 'accounting'
-                AS by_slurm,
+        SELECT sampled.*, account, partition, cores, gpus,
+            sampled.job_id IS NULL OR basis = 'accounting' AS by_accounting,
             CASE WHEN inside_s > 0 THEN inside_s / span_s END AS share, share * elapsed_s / 3600 AS hours,
             timed.unused_core_hours AS all_unused_hours, timed.cpu_efficiency_pct AS whole_pct,
             logged_gpu_hours * share AS logged_hours, timed.gpu_efficiency_pct / 100 AS logged_busy,
@@ -123,17 +118,18 @@ _RUNS = f"""
         FROM sampled FULL JOIN timed ON sampled.job_id = timed.job_id AND sampled.run = timed.run
         WHERE sampled.job_id NOTNULL OR (inside_s > 0 AND basis IS DISTINCT FROM 'samples')
     )
-    SELECT owner AS "user", account, partition, by_slurm,
-        if(by_slurm, cores * hours, reserved_core_hours) AS reserved_core_hours,
-        if(by_slurm, gpus * hours, reserved_gpu_hours) AS reserved_gpu_hours,
-        if(by_slurm, if(whole_pct NOTNULL, cores * hours, NULL), measured_core_hours) AS measured_core_hours,
-        if(by_slurm, cores * hours * if(whole_pct > 100, 100, whole_pct) / 100, used_core_hours)
+    SELECT owner AS "user", account, partition, by_accounting,
+        if(by_accounting, cores * hours, reserved_core_hours) AS reserved_core_hours,
+        if(by_accounting, gpus * hours, reserved_gpu_hours) AS reserved_gpu_hours,
+        if(by_accounting, if(whole_pct NOTNULL, cores * hours, NULL), measured_core_hours)
+            AS measured_core_hours,
+        if(by_accounting, cores * hours * if(whole_pct > 100, 100, whole_pct) / 100, used_core_hours)
             AS used_core_hours,
-        if(by_slurm, all_unused_hours * share, unused_core_hours) AS unused_core_hours,
+        if(by_accounting, all_unused_hours * share, unused_core_hours) AS unused_core_hours,
         coalesce(measured_gpu_hours, logged_hours) AS measured_gpu_hours,
         coalesce(used_gpu_hours, logged_hours * logged_busy) AS used_gpu_hours,
         coalesce(unused_gpu_hours, logged_hours * (1 - logged_busy)) AS unused_gpu_hours, unused_kwh,
-        if(by_slurm, all_hung_hours * share, hung_core_hours) AS hung_core_hours, hung_gpu_hours
+        if(by_accounting, all_hung_hours * share, hung_core_hours) AS hung_core_hours, hung_gpu_hours
     FROM runs"""
 
 
@@ -141,7 +137,7 @@ class Period(NamedTuple):
     since: datetime
     until: datetime
     clocks: Clocks | None = None
-    """Set if each node's samples are to be placed by the reader's clock, and not by its own."""
+    """If set, samples are dated by the reader's clock instead of their node's."""
 
     @property
     def is_latest(self) -> bool:
@@ -158,7 +154,9 @@ class Report(NamedTuple):
 
 
 def columns_of(by: Grouping) -> tuple[str, ...]:
-    return NODE_COLUMNS if by == "node" else tuple(_cluster([])) if by == "cluster" else (by, *GROUP_COLUMNS)
+    if by == "cluster":
+        return tuple(_cluster_totals([]))
+    return _NODE_COLUMNS if by == "node" else (by, *_GROUP_COLUMNS)
 
 
 def choose_period(
@@ -173,18 +171,18 @@ def choose_period(
         return period
     clocks = read_clocks(connection, now)
     # Searching all history is slow, and needed only if nothing is being stored.
-    latest = _latest(connection, clocks, now - timedelta(days=1))
-    if latest is None or latest < now - _CLOCKS_AHEAD:
-        latest = _latest(connection, clocks, datetime.min.replace(tzinfo=UTC)) or now
+    latest = _newest_sample_at(connection, clocks, now - timedelta(days=1))
+    if latest is None or latest < now - _CLOCK_TOLERANCE:
+        latest = _newest_sample_at(connection, clocks, datetime.min.replace(tzinfo=UTC)) or now
     start = (min(latest, now) - timedelta(minutes=1)).replace(second=0, microsecond=0)
     period = Period(start, latest + timedelta(microseconds=1), clocks)
     return _widened_if_expired(connection, period)
 
 
-def _latest(connection: DuckDBPyConnection, clocks: Clocks, since: datetime) -> datetime | None:
+def _newest_sample_at(connection: DuckDBPyConnection, clocks: Clocks, since: datetime) -> datetime | None:
     """Return the newest sample's time. For a node without receipts, ignore samples dated in the future."""
     sent, times = {}, []
-    for row in select(connection, _LAST_ROWS, since=since, limit=clocks.now + _CLOCKS_AHEAD):
+    for row in select(connection, _LAST_ROWS, since=since, limit=clocks.now + _CLOCK_TOLERANCE):
         if row["node"] in clocks.by_node and not row["is_imported"]:
             sent[row["node"]] = clocks.corrected(row["node"], row["greatest_ts"])
         else:
@@ -207,36 +205,35 @@ def _widened_if_expired(connection: DuckDBPyConnection, period: Period) -> Perio
 
 def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking: str = "gpus") -> Report:
     since, until, clocks = period
-    first_hour, last_hour = window_start(since + timedelta(minutes=59), HOURS), window_start(until, HOURS)
-    bounds = {"since": since, "until": until, "first_hour": first_hour, "last_hour": last_hour}
     weights: dict[str, float] = {}
 
     def of_period(query: str, **parameters: object) -> list[Row]:
         minutes = _WEIGHTED_MINUTES if weights else _ALIGNED_MINUTES if clocks else "_ledger_1m"
         if weights:
             parameters |= {"nodes": list(weights), "weights": list(weights.values())}
-        query = f"WITH {_PARTS.format(minutes=minutes)} {query}"
+        parts = hours_and_minutes_sql("_ledger_1h", minutes, since, until)
+        query = f"WITH parts AS NOT MATERIALIZED ({parts}) {query}"
         with aligned(connection, clocks, since, until) if clocks else pruning_files(connection, since, until):
-            return select(connection, query, **bounds, **parameters)
+            return select(connection, query, since=since, until=until, **parameters)
 
-    rows = nodes = of_period(_NODES)
-    if clocks and (weights := _weights(nodes, clocks, period)):
-        rows = nodes = of_period(_NODES)
-    cluster = _cluster(nodes, None if period.is_latest else _span_s(nodes))
+    rows = of_period(_NODES)
+    if clocks and (weights := _weights(rows, clocks, period)):
+        rows = of_period(_NODES)
+    cluster = _cluster_totals(rows, None if period.is_latest else _sampled_span_s(rows))
     if by == "cluster":
         return Report(period, cluster, [cluster], ranking)
     if by != "node":
-        now_h = max(node["covered_s"] for node in nodes) / 3600 if period.is_latest and nodes else None
-        rows = of_period(_group_sql(by), now_h=now_h or None)
-        cluster = {**cluster, **_totals(rows)}
+        sampled_h = max(node["covered_s"] for node in rows) / 3600 if period.is_latest and rows else None
+        rows = of_period(_group_sql(by), sampled_h=sampled_h or None)
+        cluster = {**cluster, **_summed_use(rows)}
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
 
 
 def _weights(nodes: list[Row], clocks: Clocks, period: Period) -> dict[str, float]:
-    """Return weights by which each node that still reports counts for as long as the others.
+    """Return, by node, the factor that scales its sampled time to that of the other nodes.
 
-    A wrong clock's minutes begin at other moments. A clock that was set back has filled some minutes twice,
-    or has sent part of them to another time.
+    A node with a wrong clock has more or less of the period, because its minutes start at other moments. One
+    whose clock was set back has filled some minutes twice. Nodes that have stopped are not scaled.
     """
     covered = [node for node in nodes if node["covered_s"]]
 
@@ -244,12 +241,12 @@ def _weights(nodes: list[Row], clocks: Clocks, period: Period) -> dict[str, floa
         return float(_LONGEST_INTERVAL_TICKS * node["tick_s"])
 
     span_s = (period.until - period.since).total_seconds()
-    right = [
+    on_time = [
         one for one in covered if not clocks.skew(one["node"]) and one["covered_s"] <= span_s + slack_s(one)
     ]
-    usual_s = max((node["covered_s"] for node in right), default=span_s)
+    usual_s = max((node["covered_s"] for node in on_time), default=span_s)
     weights = {node["node"]: usual_s / node["covered_s"] for node in covered}
-    for node in right:
+    for node in on_time:
         late_s = period.until.timestamp() - node["last_s"]
         has_stopped = late_s > silent_after_s(node["tick_s"])
         if has_stopped or node["covered_s"] + node["tick_s"] / 2 >= span_s - late_s:
@@ -262,8 +259,9 @@ def ranked(rows: list[Row], ranking: str) -> list[Row]:
 
 
 def _group_sql(by: Grouping) -> str:
-    # Slurm's figures fill the whole period, whereas samples fill only the time that they cover.
-    hours = "if(by_slurm AND $now_h::DOUBLE NOTNULL, (epoch($until) - epoch($since)) / 3600, $now_h::DOUBLE)"
+    """`reserved_cores` and `reserved_gpus` are NULL without `$sampled_h`, the hours that samples cover."""
+    period_h = "(epoch($until) - epoch($since)) / 3600"  # Accounting covers the whole period.
+    hours = f"if(by_accounting AND $sampled_h::DOUBLE NOTNULL, {period_h}, $sampled_h::DOUBLE)"
     return f"""SELECT "{by}", count(*) AS jobs,
             sum(reserved_core_hours / {hours}) AS reserved_cores,
             sum(reserved_gpu_hours / {hours}) AS reserved_gpus,
@@ -273,19 +271,19 @@ def _group_sql(by: Grouping) -> str:
         FROM ({_RUNS}) GROUP BY ALL"""
 
 
-def _totals(rows: list[Row]) -> dict[str, float | None]:
+def _summed_use(rows: list[Row]) -> dict[str, float | None]:
     return {
         "cpu_efficiency_pct": overall_efficiency_pct(rows, "core", "cpu"),
         "gpu_efficiency_pct": overall_efficiency_pct(rows, "gpu", "gpu"),
     } | {name: known_sum(rows, name) for name in _SUMMED}
 
 
-def _span_s(nodes: list[Row]) -> float:
+def _sampled_span_s(nodes: list[Row]) -> float:
     ends_s = [node[end.name] for node in nodes for end in _ENDS if node[end.name] is not None]
     return float(max(ends_s, default=0) - min(ends_s, default=0))
 
 
-def _cluster(nodes: list[Row], span_s: float | None = None) -> Row:
+def _cluster_totals(nodes: list[Row], span_s: float | None = None) -> Row:
     """Total the nodes. With `span_s`, a node that was there for half of that time adds half of its mean."""
 
     def known(name: str) -> list[float]:
@@ -296,7 +294,7 @@ def _cluster(nodes: list[Row], span_s: float | None = None) -> Row:
             return float(sum((node[name] or 0) * min(node["covered_s"] / span_s, 1) for node in nodes))
         return known_sum(nodes, name)
 
-    totals, reserved, efficiencies = _totals(nodes), known("reserved_cores"), known("cpu_efficiency_pct")
+    totals, reserved, efficiencies = _summed_use(nodes), known("reserved_cores"), known("cpu_efficiency_pct")
     return {
         "nodes": len(nodes),
         "reserved_nodes": sum(map(bool, reserved)) if reserved else None,

@@ -47,18 +47,21 @@ _GPU_NODES = [
 def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Heading], list[Row]]]:
     """Return the title, headings and rows of each table of the report."""
     rows = report.rows
-    if by == "cluster":
-        return []
     if by == "node":
         of_cores = ranked(rows, "cores") if report.ranking == "gpus" else rows
         tables = [("GPUs", _GPU_NODES, [row for row in rows if row["gpus"]]), ("Cores", _NODES, of_cores)]
-        return [(title, _with_hangs_if_any(headings, rows), rows) for title, headings, rows in tables if rows]
+    else:
+        tables = [] if by == "cluster" else [(f"By {by}", _group_headings(report, by), rows)]
+    return [(title, _without_empty_hangs(headings, rows), rows) for title, headings, rows in tables if rows]
+
+
+def _group_headings(report: Report, by: Grouping) -> list[Heading]:
     cores = Heading("Reserved core-h", "reserved_core_hours", amount, UNKNOWN)
     gpus = Heading("Reserved GPU-h", "reserved_gpu_hours", amount, UNKNOWN)
     if report.period.is_latest:
         cores = cores._replace(name="Reserved cores", column="reserved_cores")
         gpus = gpus._replace(name="Reserved GPUs", column="reserved_gpus")
-    headings = [
+    return [
         Heading(by.capitalize(), by, if_null=UNKNOWN),
         Heading("Jobs", "jobs", amount),
         cores,
@@ -71,10 +74,9 @@ def efficiency_tables(report: Report, by: Grouping) -> list[tuple[str, list[Head
         _HUNG_GPUS,
         UNUSED_ENERGY,
     ]
-    return [(f"By {by}", _with_hangs_if_any(headings, rows), rows)] if rows else []
 
 
-def _with_hangs_if_any(headings: list[Heading], rows: list[Row]) -> list[Heading]:
+def _without_empty_hangs(headings: list[Heading], rows: list[Row]) -> list[Heading]:
     empty = [one for one in (_HUNG_CORES, _HUNG_GPUS) if not any(row[one.column] for row in rows)]
     return [heading for heading in headings if heading not in empty]
 
@@ -144,11 +146,11 @@ def hung_line(totals: Row) -> str | None:
 
 def table_note(report: Report, by: Grouping) -> str | None:
     if by in ("node", "cluster"):
-        hint = "For jobs that were imported from sacct, go by user, account or partition."
+        hint = "For jobs that were imported from sacct, group by user, account or partition."
         return None if report.cluster["nodes"] else f"No node has samples in this period. {hint}"
     if not report.rows:
         return "No job is known in this period."
     if by != "user" and all(row[by] is None for row in report.rows):
         return f"Only the scheduler knows a job's {by}. Under Slurm, run one agent with --slurm."
-    totals = "The counts at the top are of nodes that have samples. Hours sum jobs, imported ones too."
+    totals = "The counts at the top cover only nodes with samples. The hours include imported jobs too."
     return totals if report.cluster["nodes"] and not report.period.is_latest else None

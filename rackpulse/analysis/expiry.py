@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.history import HOURS, RAW, RESOLUTIONS, Resolution
+from rackpulse.analysis.history import HOURS, RESOLUTIONS, Resolution
+from rackpulse.analysis.intervals import floor_time
 from rackpulse.analysis.queries import select_between
 from rackpulse.model.catalogue import Family
 
 SHORTEST_KEPT = timedelta(days=1)
-"""Nothing newer has expired. Newer counts are not compared, since the tables may be a flush apart."""
+"""No row expires sooner. Newer rows are not counted, since one table may be a flush ahead of another."""
 EXPIRED = "Finer rows of this time have expired."
 
 
@@ -51,14 +52,14 @@ def last_expired_hour(
     span: ReadPeriod,
     condition: str = "true",
 ) -> datetime | None:
+    """Return the start of the period's last hour that has more samples than the tier still holds."""
     if tier == HOURS or span.now - span.since <= SHORTEST_KEPT:
         return None
     until = min(span.until, span.now - SHORTEST_KEPT) - timedelta(microseconds=1)
     first, end = window_start(span.since, HOURS), window_start(until, HOURS) + timedelta(hours=1)
 
     def counts(resolution: Resolution) -> str:
-        samples = "count(*)" if resolution == RAW else "sum(samples)"
-        return f"""SELECT epoch_us(ts) // 3_600_000_000 AS hour, {samples} AS n
+        return f"""SELECT epoch_us(ts) // 3_600_000_000 AS hour, {resolution.samples_sql} AS n
             FROM {resolution.view(family)} WHERE ts >= $since AND ts < $until AND {condition} GROUP BY ALL"""
 
     query = f"""SELECT max(hour) AS last FROM ({counts(HOURS)}) AS hourly LEFT JOIN ({counts(tier)}) AS kept
@@ -68,5 +69,4 @@ def last_expired_hour(
 
 
 def window_start(ts: datetime, resolution: Resolution) -> datetime:
-    window_s = resolution.window_s
-    return datetime.fromtimestamp(ts.timestamp() // window_s * window_s, UTC) if window_s else ts
+    return floor_time(ts, resolution.window_s) if resolution.window_s else ts

@@ -39,7 +39,7 @@ _LOOK_BACK = timedelta(days=1)
 """A source is not shown if it stopped more than this long before its node's last sample."""
 _ONE_FAULT_WITHIN = timedelta(minutes=20)
 _FAMILIES = (CPU, GPU, NIC, JOB_USAGE, MIG, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE)
-# In these families, whatever the last sample omits has ended. In the others, it is only missing.
+# A job, process or MIG instance that the last sample omits has ended. An omitted device is only missing.
 _TRANSIENT = (MIG, PROCESS, JOB_USAGE)
 _INVENTORY_VIEWS = ("node_inventory", "gpu_inventory", "adapter_inventory", "topology")
 SNAPSHOT_VIEWS = (
@@ -176,11 +176,9 @@ def _one_action_per_fault(events: Iterable[Row], alerts: Sequence[Alert]) -> lis
         of_card[-1].append(row)
     for fault in chain.from_iterable(faults.values()):
         remedy = strongest(row["action"] for row in fault)
-        keeper = next(
-            (row for row in fault if row["action"] == remedy and row["device"] not in advised), None
-        )
+        kept = next((row for row in fault if row["action"] == remedy and row["device"] not in advised), None)
         for row in fault:
-            if remedy and row is not keeper and (row["action"] in REMEDIES or row["severity"] == "info"):
+            if remedy and row is not kept and (row["action"] in REMEDIES or row["severity"] == "info"):
                 row["action"] = None
     return [*rows]
 

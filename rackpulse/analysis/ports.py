@@ -27,7 +27,7 @@ from rackpulse.sinks.views.scans import words_of
 
 VIEWS = ("_distinct_nic", *clocks.VIEWS)
 LOOK_BACK = timedelta(days=7)
-ETHERNET = "Ethernet"
+_ETHERNET = "Ethernet"
 UNCONFIGURED_STATES = ("INIT", "ARMED")
 LINK_TROUBLE = (*LINK_ERRORS, "carrier_changes")
 """The counters that blame the link itself. The others point to congestion, another link or a program."""
@@ -38,10 +38,10 @@ TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 _TRAFFIC_WITHIN = timedelta(minutes=1)
 _KEYS = "node, kind, device, port"
 _GROWTH = ", ".join(f"{{'name': '{name}', 'count': sum({name}__sum)}}" for name in NIC.error_counters)
-_OF_HOURS = "max(rate_mbps__max) / 1000 AS best_gbps"
-_OF_MINUTES = f"""list_filter([{_GROWTH}], lambda one: one.count > 0) AS growth,
+_HOURLY_FIGURES = "max(rate_mbps__max) / 1000 AS best_gbps"
+_MINUTE_FIGURES = f"""list_filter([{_GROWTH}], lambda one: one.count > 0) AS growth,
     coalesce({", ".join(f"sum({name}__sum)" for name in NIC.error_counters)}) IS NOT NULL AS counts_errors"""
-_TICKS = f"""
+_LATEST = f"""
     SELECT {_KEYS}, max(ts) AS ts,
         arg_max_null(state, ts) AS state, arg_max_null(phys_state, ts) AS phys_state,
         arg_max_null(rate_gbps, ts) AS rate_gbps, arg_max(saturated, ts) AS saturated,
@@ -49,7 +49,7 @@ _TICKS = f"""
     FROM {clocks.aligned_rows("_distinct_nic")}
     WHERE ts BETWEEN $since AND $until AND tick_s = $tick_s AND (kind = 'rdma' OR medium = 'ethernet')
     GROUP BY ALL"""
-COLUMNS = _TICKS
+COLUMNS = _LATEST
 """Text that names every column that is read from the views of samples."""
 
 
@@ -72,7 +72,9 @@ class Port:
     growth: dict[str, int] | None = None
     """The error counters that grew within `GROWTH_WITHIN`. None if none was measured."""
     best_gbps: float | None = None
+    """Its highest rate within `LOOK_BACK`."""
     peers_gbps: float | None = None
+    """The median rate of the same port on similar nodes."""
     alerts: list[Alert] = field(default_factory=list)
     troubles: list[Trouble] = field(default_factory=list)
 
@@ -98,13 +100,13 @@ class Port:
 
 def past_ports(connection: DuckDBPyConnection, store: Store, now: datetime) -> list[Row]:
     """Read the ports' history for `list_ports`. It is costly, and may be cached for some minutes."""
-    query = _over_windows(_parts(store, TABLES_OF[NIC].hours, _OF_HOURS), _OF_HOURS)
+    query = _by_port_sql(_scan_windows(store, TABLES_OF[NIC].hours, _HOURLY_FIGURES), _HOURLY_FIGURES)
     return select(connection, query, since=now - LOOK_BACK, until=now + LOOK_BACK)
 
 
 def list_ports(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
     """Return the ports, the worst first. Ethernet ports are listed only for nodes with no RDMA in use."""
-    ports = _read(connection, store, past, now)
+    ports = _read_ports(connection, store, past, now)
     with_rdma = {one.node for one in ports if one.kind == "rdma" and one.was_up}
     ports = [one for one in ports if one.kind == "rdma" or one.node not in with_rdma]
     _add_alerts(connection, ports)
@@ -112,21 +114,21 @@ def list_ports(connection: DuckDBPyConnection, store: Store, past: list[Row], no
     for one in ports:
         one.troubles = list(_troubles(one))
         if one.fabric is None and (one.was_up or one.troubles):
-            one.fabric = ETHERNET if one.kind == "netdev" else one.transport or "RDMA"
+            one.fabric = _ETHERNET if one.kind == "netdev" else one.transport or "RDMA"
     names = natsorted({name for one in ports for name in (one.node, one.device)})
     rank = {name: index for index, name in enumerate(names)}
     return sorted(ports, key=lambda one: (_urgency(one), rank[one.node], rank[one.device], one.port or 0))
 
 
-def _parts(store: Store, spec: TableSpec, figures: str) -> str:
+def _scan_windows(store: Store, spec: TableSpec, figures: str) -> str:
     """Return SQL for a table's files, with only the columns needed: each one slows the query's planning."""
-    words = words_of(_over_windows("", figures))
+    words = words_of(_by_port_sql("", figures))
     schema = pa.schema(column for column in spec.schema if column.name in words)
     with store.errors():
         return scan_current(store, spec, schema)
 
 
-def _over_windows(parts: str, figures: str) -> str:
+def _by_port_sql(parts: str, figures: str) -> str:
     """Return SQL for one row per port, from a table's unmerged parts: a view's merging would cost more.
 
     A part keeps the last text that it saw, so a port that is down still has the fabric that it was on.
@@ -145,20 +147,20 @@ def _key(row: Row) -> tuple[str, str, str, int | None]:
     return row["node"], row["kind"], row["device"], row["port"]
 
 
-def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
+def _read_ports(connection: DuckDBPyConnection, store: Store, past: list[Row], now: datetime) -> list[Port]:
     """Build the ports from hourly rows, then update them from minutes and from the latest samples."""
-    of_nodes = clocks.without_backlog(clocks.read_clocks(connection, now))
+    node_clocks = clocks.without_backlog(clocks.read_clocks(connection, now))
 
     def select_aligned(query: str, since: datetime, until: datetime, **parameters: object) -> list[Row]:
-        with clocks.aligned(connection, of_nodes, since, until):
+        with clocks.aligned(connection, node_clocks, since, until):
             return select(connection, query, since=since, until=until, **parameters)
 
     parts = clocks.aligned_rows(
-        _parts(store, TABLES_OF[NIC].minutes, _OF_MINUTES), "origin__last", ("ts", "ts__max")
+        _scan_windows(store, TABLES_OF[NIC].minutes, _MINUTE_FIGURES), "origin__last", ("ts", "ts__max")
     )
-    minutes = select_aligned(_over_windows(parts, _OF_MINUTES), now - GROWTH_WITHIN, now + _TRAFFIC_WITHIN)
+    minutes = select_aligned(_by_port_sql(parts, _MINUTE_FIGURES), now - GROWTH_WITHIN, now + _TRAFFIC_WITHIN)
     past = [
-        row if row["origin"] == "imported" else {**row, "ts": of_nodes.corrected(row["node"], row["ts"])}
+        row if row["origin"] == "imported" else {**row, "ts": node_clocks.corrected(row["node"], row["ts"])}
         for row in past
     ]
     newest = {_key(row): row for row in (*past, *minutes)}
@@ -174,7 +176,7 @@ def _read(connection: DuckDBPyConnection, store: Store, past: list[Row], now: da
     ticks_s = {key: row["tick_s"] for key, row in newest.items()}
     for tick_s in set(ticks_s.values()):
         reach = _TRAFFIC_WITHIN + timedelta(seconds=2 * tick_s)
-        for row in select_aligned(_TICKS, now - reach, now + reach, tick_s=tick_s):
+        for row in select_aligned(_LATEST, now - reach, now + reach, tick_s=tick_s):
             if ticks_s.get(_key(row)) == tick_s and not is_stale(row["ts"], tick_s, now):
                 ports[_key(row)].latest = row
     return list(ports.values())
@@ -184,14 +186,13 @@ def _add_alerts(connection: DuckDBPyConnection, ports: list[Port]) -> None:
     """Alerts add what rows cannot show: ports that the settings expect, and faults before `LOOK_BACK`."""
     by_key: Mapping[object, Port] = {(one.node, one.device, one.port): one for one in ports}
     for alert in by_urgency(select_alerts(connection, "state = 'firing' AND starts_with(rule, 'port_')")):
-        if needs_attention(alert) and (
-            one := by_key.get((alert.node, alert.device, alert.evidence.get("port")))
-        ):
-            one.alerts.append(alert)
+        port = by_key.get((alert.node, alert.device, alert.evidence.get("port")))
+        if port and needs_attention(alert):
+            port.alerts.append(alert)
 
 
 def _add_peers(ports: list[Port]) -> None:
-    """Set each port's `peers_gbps`. Rates differ by design, so only like ports of like nodes are peers."""
+    """Set each port's `peers_gbps`. Rates differ by design, so peers are on nodes with the same ports."""
     ports_of_node: dict[str, frozenset[object]] = defaultdict(frozenset)
     groups = defaultdict(list)
     for one in ports:
@@ -238,21 +239,22 @@ class Traffic(NamedTuple):
     """The number of ports that may carry traffic, but are missing from the sum."""
 
 
-class Fabric(NamedTuple):
-    name: str | None
-    """None for the group of unused ports."""
-    transports: list[str]
-    subnets: list[str]
-    nodes: set[str]
-    ports: int
-    ports_up: int
-    ports_unknown: int
-    """The number of ports without a recent state, which count as neither up nor down."""
-    rates_gbps: Counter[float]
-    sent: Traffic
-    received: Traffic
-    troubles: Counter[Trouble]
-    """Each port is counted once, under its most severe trouble."""
+class Fabric:
+    """The totals of one fabric's ports. The unused ports form a group whose name is None."""
+
+    def __init__(self, name: str | None, ports: Sequence[Port]) -> None:
+        self.name = name
+        self.transports = sorted({port.transport for port in ports if port.transport})
+        self.subnets = natsorted({port.fabric_id for port in ports if port.fabric_id})
+        self.nodes = {port.node for port in ports}
+        self.ports = len(ports)
+        self.ports_up = sum(port.is_up for port in ports)
+        self.ports_unknown = sum(port.state is None for port in ports)
+        """The number of ports without a recent state, which count as neither up nor down."""
+        self.rates_gbps = Counter(rate for port in ports if (rate := port.rate_gbps))
+        self.sent, self.received = _traffic(ports, "tx_mbps"), _traffic(ports, "rx_mbps")
+        self.troubles = Counter(port.troubles[0] for port in ports if port.troubles)
+        """Each port is counted once, under its most severe trouble."""
 
 
 def list_fabrics(ports: Iterable[Port]) -> list[Fabric]:
@@ -260,24 +262,8 @@ def list_fabrics(ports: Iterable[Port]) -> list[Fabric]:
     groups = defaultdict(list)
     for port in ports:
         groups[port.fabric].append(port)
-    fabrics = [_sum_up(name, own) for name, own in groups.items()]
+    fabrics = [Fabric(name, own) for name, own in groups.items()]
     return natsorted(fabrics, lambda one: (one.name is None, -one.ports, one.name or ""))
-
-
-def _sum_up(name: str | None, ports: Sequence[Port]) -> Fabric:
-    return Fabric(
-        name,
-        transports=sorted({port.transport for port in ports if port.transport}),
-        subnets=natsorted({port.fabric_id for port in ports if port.fabric_id}),
-        nodes={port.node for port in ports},
-        ports=len(ports),
-        ports_up=sum(port.is_up for port in ports),
-        ports_unknown=sum(port.state is None for port in ports),
-        rates_gbps=Counter(rate for port in ports if (rate := port.rate_gbps)),
-        sent=_traffic(ports, "tx_mbps"),
-        received=_traffic(ports, "rx_mbps"),
-        troubles=Counter(port.troubles[0] for port in ports if port.troubles),
-    )
 
 
 def _traffic(ports: Sequence[Port], column: str) -> Traffic:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec.structs import asdict
 
 from rackpulse.analysis.queries import select, select_between
-from rackpulse.model import Event, Sample
+from rackpulse.model import Sample
 from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.gpus.xids import FAULT_KINDS, event_columns
 from rackpulse.model.liveness import STALE_AFTER
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 RECENT_TICKS = 120
-XIDS_WITHIN = timedelta(hours=1)
+_XIDS_WITHIN = timedelta(hours=1)
 _SHOWN_FAMILIES = (CPU, GPU, NIC, SOURCE)
 VIEWS = ("nodes", "alerts", "events", *(f"_distinct_{family.name}" for family in _SHOWN_FAMILIES))
 _STEADY_FOR, _STEADY_WITHIN = timedelta(seconds=10), timedelta(seconds=3)
@@ -65,7 +65,7 @@ def stored_recent(connection: DuckDBPyConnection, node: str, now: datetime) -> R
         for family in _SHOWN_FAMILIES
     }
     query = f"FROM events WHERE node = $node AND ts > $since AND kind IN {FAULT_KINDS} ORDER BY ts"
-    xids = select(connection, query, node=node, since=until - XIDS_WITHIN)
+    xids = select(connection, query, node=node, since=until - _XIDS_WITHIN)
     return RecentRows(node, until, tick_s, seen["origin"], rows, xids, clocks.ahead(node))
 
 
@@ -86,18 +86,15 @@ class LiveRows:
         """When the latest samples arrived, and how far their dates were ahead of that."""
 
     def add(self, sample: Sample) -> None:
-        last = self._last
-        is_same_sender = (
-            last and sample.spool_id and (last.spool_id, last.boot_id) == (sample.spool_id, sample.boot_id)
-        )
-        if last and is_same_sender and sample.sequence <= last.sequence:
-            return  # A resend.
+        if self._last and _is_resend(sample, self._last):
+            return
         self._last = sample
         ts = to_datetime(sample.ts_us)
         while self._ticks and self._ticks[-1][0] >= ts:  # The clock was set back.
             self._ticks.pop()
         self._ticks.append((ts, {family: list(self._rows(family, sample)) for family in _SHOWN_FAMILIES}))
-        self._xids += (_xid_row(event) for event in sample.events if event.kind in FAULT_KINDS)
+        faults = (event for event in sample.events if event.kind in FAULT_KINDS)
+        self._xids += (event_columns(event) | {"ts": to_datetime(event.ts_us)} for event in faults)
 
     def note_arrival(self, now: datetime) -> None:
         """Record when the last sample arrived from another machine, to estimate its clock's skew."""
@@ -113,7 +110,7 @@ class LiveRows:
         since = ts - timedelta(milliseconds=RECENT_TICKS * last.tick_ms)
         ticks = [tick for its_ts, tick in self._ticks if its_ts > since]
         rows = {family: [row for tick in ticks for row in tick[family]] for family in _SHOWN_FAMILIES}
-        xids = [xid for xid in self._xids if xid["ts"] > ts - XIDS_WITHIN]
+        xids = [xid for xid in self._xids if xid["ts"] > ts - _XIDS_WITHIN]
         return RecentRows(last.node, ts, last.tick_ms / 1000, last.origin, rows, xids, self._ahead())
 
     def _ahead(self) -> timedelta:
@@ -142,15 +139,15 @@ class LiveRows:
             before = _Baseline(epoch, now_us, {})
         columns = {}
         for name, counter in family.of_kind(Counter).items():
-            growth = rate = None
+            increase = rate = None
             if fields[name] is not None:
                 if name in before.counts and name not in fields.get("saturated", "").split(","):
                     count, read_us = before.counts[name]
-                    growth = _growth(counter, fields, fields[name] - count, now_us - read_us)
-                    if counter.rate and growth is not None and read_us == before.read_us:
-                        rate = growth / (now_us - read_us) * counter.rate.factor
+                    increase = _increase(counter, fields, fields[name] - count, now_us - read_us)
+                    if counter.rate and increase is not None and read_us == before.read_us:
+                        rate = increase / (now_us - read_us) * counter.rate.factor
                 before.counts[name] = fields[name], now_us
-            columns[counter.column or name] = _view_value(counter, growth)
+            columns[counter.column or name] = _view_value(counter, increase)
             if counter.rate:
                 columns[counter.rate.column] = rate
             if counter.is_error:
@@ -159,7 +156,13 @@ class LiveRows:
         return columns
 
 
-def _growth(counter: Counter, fields: dict[str, Any], change: int, elapsed_us: int) -> int | None:
+def _is_resend(sample: Sample, last: Sample) -> bool:
+    is_same_sender = (sample.spool_id, sample.boot_id) == (last.spool_id, last.boot_id)
+    return bool(sample.spool_id) and is_same_sender and sample.sequence <= last.sequence
+
+
+def _increase(counter: Counter, fields: dict[str, Any], change: int, elapsed_us: int) -> int | None:
+    """Return a counter's increase, or None if it is impossible, or the counter may have wrapped unseen."""
     greatest = float("inf")
     if (ceiling := counter.ceiling) and fields[ceiling.field] and ceiling.kind in (None, fields.get("kind")):
         greatest = fields[ceiling.field] * ceiling.per_us * elapsed_us
@@ -185,7 +188,3 @@ def _view_value(metric: Any, value: Any) -> Any:
         case Text(is_list=True):
             return value.split(",") if value else []
     return value if metric.per == 1 else value / metric.per
-
-
-def _xid_row(event: Event) -> Row:
-    return event_columns(event) | {"ts": to_datetime(event.ts_us)}

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.queries import select, select_between
+from rackpulse.analysis.queries import all_of, select, select_between
 from rackpulse.model.jobs.node_states import CURRENT_FOR_S, SWITCHED_OFF
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, slurm_duration
@@ -29,14 +29,15 @@ _LATEST = """FROM _node_states WHERE ts BETWEEN $since AND $until
     QUALIFY row_number() OVER (PARTITION BY node ORDER BY ts DESC) = 1"""
 
 
-def states_at(connection: DuckDBPyConnection, moment: datetime) -> dict[str, Row]:
-    """Return each node's state by its name. One that the poller has not confirmed lately is left out."""
+def with_states(connection: DuckDBPyConnection, nodes: list[Row], moment: datetime) -> list[Row]:
+    """Add `is_powered_down` to each node, and `scheduler`: its state, if the poller has seen that lately."""
     rows = select_between(connection, _LATEST, moment - timedelta(seconds=CURRENT_FOR_S), moment)
-    return {row["node"]: row for row in rows}
+    states = {row["node"]: row for row in rows}
+    return [_with_state(node, states.get(node["node"])) for node in nodes]
 
 
-def with_state(node: Row, state: Row | None) -> Row:
-    """Add `scheduler` and `is_powered_down` to a node's row. A node that is switched off is not silent."""
+def _with_state(node: Row, state: Row | None) -> Row:
+    """A node that is switched off does not count as silent."""
     is_off = bool(node["is_silent"] and state and re.search(SWITCHED_OFF, state["scheduler_state"]))
     return {
         **node,
@@ -47,14 +48,13 @@ def with_state(node: Row, state: Row | None) -> Row:
 
 
 def reason_text(state: Row) -> str:
-    who = [state["reason_by"], state["reason_at"] and format_time(state["reason_at"])]
-    return (
-        f"{state['reason']} ({', '.join(filter(None, who))})".removesuffix(" ()") if state["reason"] else ""
-    )
+    """Return why the node is out of service, with who said so and when."""
+    by = ", ".join(filter(None, [state["reason_by"], state["reason_at"] and format_time(state["reason_at"])]))
+    return f"{state['reason']} ({by})".removesuffix(" ()") if state["reason"] else ""
 
 
 def pending_jobs(connection: DuckDBPyConnection, **wanted: str | None) -> list[Row]:
     """Return the jobs that wait, the oldest first. `wanted` has values for columns of the view."""
     given = {name: value for name, value in wanted.items() if value}
-    conditions = " AND ".join(["true", *(f'"{name}" = ${name}' for name in given)])
+    conditions = all_of(f'"{name}" = ${name}' for name in given)
     return select(connection, f"FROM pending_jobs WHERE {conditions} ORDER BY submitted_at, job_id", **given)

@@ -7,7 +7,7 @@ from rackpulse.sinks.views.scope import ForbiddenError, Scope
 
 
 def groupings_for(scope: Scope | None) -> tuple[Grouping, ...]:
-    """The first is the default. A node's row would show how others' jobs do."""
+    """Return the allowed groupings, the default first. A row for each node would reveal other users' jobs."""
     return ("user", "account", "partition", "cluster") if scope else GROUPINGS
 
 

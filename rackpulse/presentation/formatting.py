@@ -74,8 +74,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
+    """The names as in a sentence: `a, b and c`, or `a, b and 5 more`."""
     shown = [*names] if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def shortened(text: str, most_characters: int = 200) -> str:
+    return text if len(text) <= most_characters else f"{text[:most_characters]}…"
 
 
 def gpu_name(gpu: Row) -> str:
@@ -95,12 +100,12 @@ def gpu_faults(card: Row, peers: Sequence[Row]) -> list[str]:
     usual_links = median_low([peer["nvlinks_up"] for peer in peers if peer["nvlinks_up"] is not None] or [0])
     lacks_links = card["nvlinks_up"] is not None and card["nvlinks_up"] < usual_links
     is_narrow = pcie.is_narrow(card) and pcie.is_working(card) and pcie.is_only_narrow_one(card, peers)
-    demand = recovery(card["recovery_action"])
+    remedy = recovery(card["recovery_action"])
     uncorrected = card["ecc_uncorrected_total"]
     faults = {
         "off the bus": card["state"] == "lost",
         "needs a reset": card["state"] == "reset required",
-        f"the driver asks for: {demand and demand.asked}": demand,
+        f"the driver asks for: {remedy and remedy.asked}": remedy,
         f"NVLink fabric: {card['nvlink_fabric']}": card["nvlink_fabric"] not in (None, FABRIC_OK),
         counted(uncorrected or 0, "uncorrected ECC error"): uncorrected,
         "a bad page could not be retired" if of_amd else "a row could not be remapped": card["remap_failed"],

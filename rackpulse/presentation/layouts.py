@@ -13,12 +13,15 @@ SIMULATED = "This store holds simulated nodes: their figures were never measured
 
 
 class Heading(NamedTuple):
+    """A table's column: its title, the key of its value in a row, and how to format that value."""
+
     name: str
     column: str
     show: Callable[[Any], str] = str
     if_null: str | None = None
     """The text for a NULL. With None, the cell is drawn as not measured."""
     is_about_gpus: bool = False
+    """If set, the cell is empty for a job that has no GPUs."""
     spare: int = 0
     """A narrow terminal drops the columns with the highest number first, and never those with 0."""
 

@@ -12,9 +12,10 @@ from rackpulse.sinks.notify.smtp import Mail
 from rackpulse.system.logs import printable
 
 
-def job_mail(subject: str, brief: Brief, job_id: str, dashboard: DashboardSettings) -> Mail:
-    """Without a `public_url` it has no link, since the dashboard's own address would lead nowhere."""
+def job_mail(subject: str, brief: Brief, dashboard: DashboardSettings) -> Mail:
+    """The mail links to the dashboard only if that has a `public_url`, which readers can reach."""
     brief, origin = brief.without_other_jobs(), public_origin(dashboard)
+    job_id = brief.row["alias"] or brief.row["job_id"]
     link = origin and f"{origin}/jobs?{urlencode({'job': job_id})}"
     more = f", with {counted(len(brief.others), 'more finding')}" if brief.others else ""
     full, command = f"The full report{more}", f"rackpulse job {shlex.quote(job_id)}"

@@ -1,10 +1,10 @@
-"""Delivers one mail of Slurm's. A report is added if it can be had in time; the mail goes out regardless."""
+"""Delivers one of Slurm's mails, with the job's report if that is ready in time, and otherwise without."""
 
 import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from email.utils import getaddresses
 from functools import partial
 
@@ -30,9 +30,8 @@ def mailboxes(recipients: Sequence[str]) -> list[str]:
     found = []
     for text in recipients:
         words = text.split()
-        for _, address in getaddresses(
-            words if all("@" in one and is_mailbox(one) for one in words) else [text]
-        ):
+        is_list_of_addresses = all("@" in word and is_mailbox(word) for word in words)
+        for _, address in getaddresses(words if is_list_of_addresses else [text]):
             if is_mailbox(address) and address in text:  # The parser joins words that stand apart.
                 found.append(address)
             else:
@@ -48,11 +47,19 @@ def defer_stop() -> None:
 def deliver(
     settings: Settings, subject: str, recipients: Sequence[str], ended: EndedJob | None, may_retry: bool
 ) -> None:
-    """Call `defer_stop` first."""
+    """Wait for the report if a job has `ended`, and send the mail. Call `defer_stop` first."""
+
+    def look_up(job: EndedJob, is_settled: bool) -> Mail | None:
+        from rackpulse.reporting.job_lookup import ended_brief  # Only the child process loads DuckDB.
+        from rackpulse.reporting.job_mail import job_mail
+
+        brief = ended_brief(settings.data, settings.job_thresholds, job, is_settled)
+        return brief and job_mail(subject, brief, settings.dashboard)
+
     with slot("mail", settings.mail.most_waiting) as may_wait:
         mail = Mail(subject)
         if ended and may_wait:
-            mail = _with_report(settings, subject, ended) or mail
+            mail = _wait_for_report(look_up, ended, settings.mail.wait_s) or mail
         elif ended:
             log.warning("The mail of job %s has no report, since too many mails wait", ended.job_id)
         for pause_s in _RETRY_AFTER_S if may_wait and may_retry else ():
@@ -67,15 +74,17 @@ def deliver(
         return _send(settings.mail, recipients, mail)
 
 
-def _with_report(settings: Settings, subject: str, ended: EndedJob) -> Mail | None:
-    wait_s, started_s = settings.mail.wait_s, time.monotonic()
+def _wait_for_report(
+    look_up: Callable[[EndedJob, bool], Mail | None], ended: EndedJob, wait_s: float
+) -> Mail | None:
+    started_s = time.monotonic()
     why = "the store does not have the job's end"
     while not _is_stopped_within(min(_POLL_S, wait_s / 12)):
         waited_s = time.monotonic() - started_s
-        look_up = partial(_look_up, settings, subject, ended, waited_s >= min(_SETTLED_AFTER_S, wait_s))
+        query = partial(look_up, ended, waited_s >= min(_SETTLED_AFTER_S, wait_s))
         try:
             with slot("query", _QUERIES_AT_ONCE) as may_query:
-                if may_query and (mail := in_child(look_up, _QUERY_TIMEOUT_S)):
+                if may_query and (mail := in_child(query, _QUERY_TIMEOUT_S)):
                     return mail
         except Exception as error:
             why = f"the store cannot be read: {describe(error)}"
@@ -89,12 +98,6 @@ def _with_report(settings: Settings, subject: str, ended: EndedJob) -> Mail | No
     return None
 
 
-def _look_up(settings: Settings, subject: str, ended: EndedJob, is_settled: bool) -> Mail | None:
-    from rackpulse.reporting.ended_jobs import mail_of  # Only the child pays for DuckDB.
-
-    return mail_of(settings, subject, ended, is_settled)
-
-
 def _is_stopped_within(pause_s: float) -> bool:
     if is_stopped := signal.sigtimedwait([signal.SIGTERM], pause_s) is not None:
         signal.raise_signal(signal.SIGTERM)  # It stays pending, and so ends every later pause too.
@@ -102,6 +105,7 @@ def _is_stopped_within(pause_s: float) -> bool:
 
 
 def _send(settings: MailSettings, recipients: Sequence[str], mail: Mail) -> None:
+    """Send by SMTP if a server is set. If none is, or that fails, run the local mail program."""
     if not settings.smtp_host:
         _run_program(settings.program, recipients, mail)
         return

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
+from operator import attrgetter
 
 import msgspec
 
@@ -18,16 +19,17 @@ from rackpulse.sinks.notify.smtp import Mail, MailNotSentError, MailRefusedError
 from rackpulse.sinks.storage.interface import get_json, put_json
 from rackpulse.sinks.storage.opening import open_storage
 from rackpulse.sinks.tables.actions import action_log
-from rackpulse.system.errors import describe, repeated_after_damage
+from rackpulse.system.errors import describe
 from rackpulse.system.logs import Warnings, log
 
-POLL_S = 5
+_POLL_S = 5
 _KEY = "notify/owner-notices.json"
-_LOOK_AGAIN_S = 60
+_RECHECK_AFTER_S = 60
 _KEPT = timedelta(days=90)
 _DAY = timedelta(days=1)
 _SUBJECTS = {"job_hang": "hangs", "job_idle_gpus": "holds idle GPUs"}
 _NOTE = "The job still runs, and nothing has been done to it. You get this notice once."
+_topic = attrgetter("job_id", "run", "rule")
 
 
 class _Sent(msgspec.Struct, frozen=True):
@@ -40,7 +42,7 @@ class _Sent(msgspec.Struct, frozen=True):
 
 
 def address_of(job: Row, notices: OwnerNotices) -> str | None:
-    """A namespace or a user's number is nobody's mailbox, and a pod can claim any user."""
+    """Return the owner's address, if any. A pod can claim any user, so only its namespace counts."""
     exemptions = [(job["user"], notices.exempt_users), (job["partition"], notices.exempt_partitions)]
     if any(name and fnmatchcase(name, pattern) for name, patterns in exemptions for pattern in patterns):
         return None
@@ -53,12 +55,12 @@ def address_of(job: Row, notices: OwnerNotices) -> str | None:
 
 
 class OwnerNotifier:
-    """Each run gets one notice of each rule. What was sent is in the store, so a restart repeats nothing."""
+    """Sends one notice for each run and rule. It records them in the store, so a restart repeats none."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._notices = settings, settings.owner_notices
-        self._look_at_s: dict[str, float] = {}
-        """When each alert that gave no notice is looked at again."""
+        self._recheck_at_s: dict[str, float] = {}
+        """By alert id, the monotonic time until which that alert is skipped."""
         self._warnings = Warnings()
 
     async def run(self, firing: Callable[[], Awaitable[Collection[Alert]]]) -> None:
@@ -68,18 +70,20 @@ class OwnerNotifier:
                 await asyncio.to_thread(self.run_once, await firing(), datetime.now(UTC))
             except Exception as error:
                 self._warnings.warn("failing", f"Jobs' owners are not told for now: {describe(error)}")
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(_POLL_S)
 
     def run_once(self, firing: Collection[Alert], now: datetime) -> None:
-        self._look_at_s = {key: at_s for key, at_s in self._look_at_s.items() if at_s > time.monotonic()}
-        due = [alert for alert in firing if self._is_wanted(alert) and alert.id not in self._look_at_s]
+        self._recheck_at_s = {
+            key: at_s for key, at_s in self._recheck_at_s.items() if at_s > time.monotonic()
+        }
+        due = [alert for alert in firing if self._is_wanted(alert) and alert.id not in self._recheck_at_s]
         if not due:
             return
         storage = open_storage(self._settings.data)
         sent = [one for one in get_json(storage, _KEY, list[_Sent]) or () if now - one.at < _KEPT]
         silences = action_log(storage).read().silences(now)
         for alert in sorted(due, key=lambda alert: (alert.rule != "job_hang", alert.started_at)):
-            self._look_at_s[alert.id] = time.monotonic() + _LOOK_AGAIN_S
+            self._recheck_at_s[alert.id] = time.monotonic() + _RECHECK_AFTER_S
             if any(one.alert_id == alert.id for one in sent) or silence_of(silences, alert.rule, alert.nodes):
                 continue
             if not (found := self._notice(alert, now)) or not self._may_send(found[0], sent):
@@ -97,35 +101,25 @@ class OwnerNotifier:
             sent.append(notice)
 
     def _is_wanted(self, alert: Alert) -> bool:
-        """A warning of `job_hang` may be only a pause."""
-        is_certain = alert.rule != "job_hang" or alert.severity == "critical"
+        is_certain = alert.rule != "job_hang" or alert.severity == "critical"  # A warning may be a pause.
         is_real = alert.origin == "measured"  # A simulated job's user may be a real person's name.
         return alert.rule in self._notices.rules and is_certain and is_real and not alert.silenced
 
     def _may_send(self, notice: _Sent, sent: Collection[_Sent]) -> bool:
         theirs = [one for one in sent if one.address == notice.address]
-        is_repeat = (notice.job_id, notice.run, notice.rule) in {
-            (one.job_id, one.run, one.rule) for one in theirs
-        }
+        is_repeat = any(_topic(one) == _topic(notice) for one in theirs)
         return not is_repeat and sum(notice.at - one.at < _DAY for one in theirs) < self._notices.most_per_day
 
-    @repeated_after_damage
     def _notice(self, alert: Alert, now: datetime) -> tuple[_Sent, Mail] | None:
-        """Return None unless the alert is a finding of a run that goes on, and whose owner has an address."""
-        # A notify that only delivers alerts needs no DuckDB.
-        from rackpulse.analysis.jobs import error_counts, layouts, search
-        from rackpulse.analysis.jobs.brief import job_brief
+        """Return None unless the alert affects a running job whose owner has an address."""
+        # These load DuckDB, which a `notify` that only delivers alerts does not need.
+        from rackpulse.analysis.jobs.layouts import job_label
+        from rackpulse.reporting.job_lookup import alert_brief
         from rackpulse.reporting.job_mail import job_mail
-        from rackpulse.sinks.views.create import opened_views
 
-        with opened_views(self._settings.data, search.VIEWS + error_counts.VIEWS) as connection:
-            runs = search.runs_of(connection, alert.job_id or "", self._settings.job_thresholds)
-        if not runs or (row := runs[-1].row)["state"] != "RUNNING":
+        brief = alert_brief(self._settings.data, self._settings.job_thresholds, alert)
+        if not brief or not (address := address_of(brief.row, self._notices)):
             return None
-        findings = [one for one in runs[-1].verdict.alerted if one.alert and one.alert.id == alert.id]
-        if not findings or not (address := address_of(row, self._notices)):
-            return None
-        brief = job_brief(runs[-1])._replace(findings=findings, others=[], note=_NOTE)
-        subject = f"Your job {layouts.job_label(row)} {_SUBJECTS[alert.rule]}"
-        mail = job_mail(subject, brief, row["alias"] or row["job_id"], self._settings.dashboard)
-        return _Sent(row["job_id"], row["run"], alert.rule, alert.id, address, now), mail
+        subject = f"Your job {job_label(brief.row)} {_SUBJECTS[alert.rule]}"
+        mail = job_mail(subject, brief._replace(note=_NOTE), self._settings.dashboard)
+        return _Sent(brief.row["job_id"], brief.row["run"], alert.rule, alert.id, address, now), mail

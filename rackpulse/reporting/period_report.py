@@ -9,14 +9,14 @@ from rackpulse.presentation.periods import format_period, format_time
 from rackpulse.reporting.rendering import render
 
 
-def report_html(found: Review, rates: Rates, title: str, now: datetime) -> str:
+def report_html(review: Review, rates: Rates, title: str, now: datetime) -> str:
     return render(
         "report.html",
         title=title,
-        period=format_period(*found.now.span),
-        period_before=format_period(*found.before.span),
-        warnings=list(layouts.warnings(found)),
-        headline=layouts.headline(found),
-        sections=layouts.sections(found, rates),
+        period=format_period(*review.now.period),
+        period_before=format_period(*review.before.period),
+        warnings=list(layouts.warnings(review)),
+        headline=layouts.headline(review),
+        sections=layouts.sections(review, rates),
         made_at=format_time(now),
     )

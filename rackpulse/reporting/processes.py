@@ -1,4 +1,4 @@
-"""Keeps `rackpulse mail` from burdening Slurm's controller, and from failing together with a query."""
+"""The processes of `rackpulse mail`: detaching from slurmctld, limiting their number, isolating a query."""
 
 import multiprocessing
 import os
@@ -16,7 +16,7 @@ def detach() -> bool:
     """Fork, and return whether this is the child.
 
     Slurm reads its MailProg's output to the end, and then kills the process group. So the parent returns
-    only once the child has left both.
+    only once the child has closed that output and left that group.
     """
     reader, writer = os.pipe()
     if os.fork():
@@ -52,7 +52,7 @@ def _binds(holder: socket.socket, address: str) -> bool:
 
 
 def in_child(work: Callable[[], T], timeout_s: float) -> T:
-    """Return what `work` gives in a process of its own. Any error, crash or hang is a `RackpulseError`."""
+    """Run `work` in a child process, and return its result. An error, crash or hang is a `RackpulseError`."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
 

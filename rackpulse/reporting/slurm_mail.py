@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rackpulse.model.jobs import slurm_text
 
-_CLOCKS_APART = timedelta(minutes=1)
+_CLOCK_TOLERANCE = timedelta(minutes=1)
 
 
 class EndedJob(NamedTuple):
@@ -49,5 +49,5 @@ def _ended_job(subject: str, environment: Mapping[str, str], now: datetime) -> E
         state if state in slurm_text.FINAL_STATES else None,
         slurm_text.count(get("JOB_RESTART_COUNT")) or 0,
         slurm_text.count(get("ARRAY_TASK_COUNT")),
-        now - timedelta(seconds=run_s or 0) - _CLOCKS_APART,
+        now - timedelta(seconds=run_s or 0) - _CLOCK_TOLERANCE,
     )

@@ -3,14 +3,16 @@ from datetime import timedelta
 import pytest
 
 import rackpulse
-from rackpulse.analysis.history import NEW_ERRORS, node_history
+from rackpulse.analysis.history import NEW_ERRORS, RAW, node_history, resolution_for
 from rackpulse.model.catalogue import CPU, NIC
 from tests.support.samples import at, ingest, sample
 
 
 def history(store, span):
     with rackpulse.connect(store.folder) as connection:
-        return node_history(connection, CPU, "n1", ["cores"], until=at(200), span=span).to_pydict()
+        return node_history(
+            connection, CPU, "n1", ["cores"], at(200), span, "true", resolution_for(span)
+        ).to_pydict()
 
 
 def test_a_gap_starts_a_new_stretch_and_a_longer_interval_does_not(store):
@@ -29,5 +31,5 @@ def test_new_errors_add_up_the_error_counters_that_are_measured(store):
     ports = [{"symbol_errors": 10 + 3 * n, "link_downed": n, "port_xmit_wait": 99 * n} for n in range(2)]
     ingest(store, *(sample(n, nic=port) for n, port in enumerate(ports)))
     with rackpulse.connect(store.folder) as connection:
-        rows = node_history(connection, NIC, "n1", [NEW_ERRORS], until=at(9), span=timedelta(minutes=5))
+        rows = node_history(connection, NIC, "n1", [NEW_ERRORS], at(9), timedelta(minutes=5), "true", RAW)
     assert rows[NEW_ERRORS].to_pylist() == [None, 3 + 1]

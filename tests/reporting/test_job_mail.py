@@ -3,7 +3,8 @@
 import pytest
 
 from rackpulse.config.settings import Settings
-from rackpulse.reporting.ended_jobs import mail_of
+from rackpulse.reporting.job_lookup import ended_brief
+from rackpulse.reporting.job_mail import job_mail
 from rackpulse.reporting.mail_program import mailboxes
 from rackpulse.reporting.slurm_mail import ended_job
 from rackpulse.sinks.storage.store import Store
@@ -21,6 +22,11 @@ pytestmark = pytest.mark.xdist_group("job_mail")
 def ended(subject="Slurm Job_id=7", now_s=601, array=(), **changes):
     environment = {f"SLURM_JOB_{name}": value for name, value in (ENDED | changes).items()}
     return ended_job(subject, environment | dict(array), at(now_s))
+
+
+def mail_of(settings, subject, job, is_settled):
+    brief = ended_brief(settings.data, settings.job_thresholds, job, is_settled)
+    return brief and job_mail(subject, brief, settings.dashboard)
 
 
 @pytest.fixture(scope="module")

@@ -66,7 +66,7 @@ def state_text(alert: Alert) -> str:
 
 
 def responses(alert: Alert) -> dict[str, str]:
-    """Say who has silenced or acknowledged the alert, and why. Each text follows its title."""
+    """Say who has silenced or acknowledged the alert, and why. Each text continues its key as a sentence."""
     found = {}
     if alert.silenced_by:
         until = f"until {format_time(alert.silenced_until)}" if alert.silenced_until else "with no end"
@@ -78,8 +78,8 @@ def responses(alert: Alert) -> dict[str, str]:
 
 def with_responses(text: str, alert: Alert) -> str:
     """Append the alert's silence and acknowledgement, as sentences."""
-    told = [f"{title} {rest}" for title, rest in responses(alert).items()]
-    return " ".join(map(sentence, [text, *told])) if told else text
+    responded = [f"{title} {rest}" for title, rest in responses(alert).items()]
+    return " ".join(map(sentence, [text, *responded])) if responded else text
 
 
 def evidence_lines(evidence: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -87,8 +87,8 @@ def evidence_lines(evidence: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, value in evidence.items():
         if name in _LEFT_OUT:
             continue
-        stem, _, ending = name.rpartition("_")
-        has_unit = bool(stem) and ending in (*_UNITS, "bytes", "at") and not stem.endswith("_per")
+        stem, _, suffix = name.rpartition("_")
+        has_unit = bool(stem) and suffix in (*_UNITS, "bytes", "at") and not stem.endswith("_per")
         title = _evidence_title(stem if has_unit else name)
         if isinstance(value, dict) and value:
             yield from ((f"{title}: {inner}", text) for inner, text in evidence_lines(value))
@@ -97,7 +97,7 @@ def evidence_lines(evidence: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         elif name == "held_back_bits" and isinstance(value, int):
             yield title, _HELD_BACK.in_words(value) or "nothing"
         else:
-            yield title, _evidence_text(value, ending if has_unit else "")
+            yield title, _evidence_text(value, suffix if has_unit else "")
 
 
 def _evidence_title(name: str) -> str:
@@ -107,21 +107,21 @@ def _evidence_title(name: str) -> str:
     return title[0].upper() + title[1:]
 
 
-def _evidence_text(value: object, ending: str) -> str:
+def _evidence_text(value: object, suffix: str) -> str:
     match value:
         case None:
             return "unknown"
         case bool():
             return "yes" if value else "no"
-        case int() | float() if ending == "bytes":
+        case int() | float() if suffix == "bytes":
             return size(value)
         case int() | float():
-            return (amount(value) if isinstance(value, float) else str(value)) + _UNITS.get(ending, "")
+            return (amount(value) if isinstance(value, float) else str(value)) + _UNITS.get(suffix, "")
         case list():
-            return ", ".join(_evidence_text(one, ending) for one in value) or "none"
+            return ", ".join(_evidence_text(one, suffix) for one in value) or "none"
         case dict():
             return f"({', '.join(f'{title}: {text}' for title, text in evidence_lines(value))})"
-        case str() if ending == "at":
+        case str() if suffix == "at":
             with suppress(ValueError):
                 return format_time(datetime.fromisoformat(value))
     return str(value)

@@ -1,6 +1,5 @@
 """Reads the metrics around an alert, for the device at fault and for its peers."""
 
-import math
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -8,9 +7,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.alerts.search import is_job_rule
+from rackpulse.analysis.arithmetic import round_up
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.expiry import ReadPeriod, finest_kept, window_start
 from rackpulse.analysis.history import HOURS, RESOLUTIONS, Resolution, select_lines
+from rackpulse.analysis.queries import step_sql
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import FAMILIES, FILESYSTEM, GPU, NIC, Family
 from rackpulse.model.rules import RULES
@@ -22,7 +24,7 @@ _FAMILIES = {family.name: family for family in FAMILIES}
 _MIN_MARGIN = timedelta(minutes=5)
 _STEPS, _MAX_COLUMNS = 150, 6
 _MAX_TICKS, _MAX_NODE_TICKS = 7200, 100_000
-"""If an incident has more ticks than either limit, the next coarser view is read."""
+"""If the charted period has more ticks than either limit, the next coarser view is read."""
 
 
 class PeerComparison(NamedTuple):
@@ -40,11 +42,11 @@ class Incident:
         end = alert.resolved_at or max(now, alert.updated_at)
         margin = max(_MIN_MARGIN, (end - alert.started_at) / 4)
         self.since, self.until = alert.started_at - margin, min(end + margin, max(now, end))
-        self.is_of_job = alert.rule in RULES and RULES[alert.rule].scope == "job"
+        self.is_of_job = is_job_rule(alert.rule)
         self._nodes = alert.evidence.get("nodes") or [alert.node]
         span_s = (self.until - self.since).total_seconds()
         max_ticks = min(_MAX_TICKS, _MAX_NODE_TICKS / len(self._nodes))
-        self._wanted = next((one for one in RESOLUTIONS if span_s / (one.window_s or 1) <= max_ticks), HOURS)
+        self._wanted = next((one for one in RESOLUTIONS if span_s / one.least_step_s <= max_ticks), HOURS)
         self._span, self.has_expired = ReadPeriod(self.since, self.until, now), False
         self.step_s = self._step_s(self._wanted)
         self._charted = dict(_charted(alert)) if any(self._nodes) or self.is_of_job else {}
@@ -66,8 +68,7 @@ class Incident:
                 yield PeerComparison(family, columns, self._compare(connection, family, view, columns))
 
     def _step_s(self, resolution: Resolution) -> int:
-        window_s = resolution.window_s or 1
-        return window_s * math.ceil((self.until - self.since).total_seconds() / _STEPS / window_s)
+        return round_up((self.until - self.since).total_seconds() / _STEPS, resolution.least_step_s)
 
     def _compare(
         self, connection: DuckDBPyConnection, family: Family, view: str, columns: Sequence[str]
@@ -95,7 +96,7 @@ class Incident:
         # If the tick does not divide the step, consecutive points may be a tick plus a step apart.
         query = f"""
             WITH steps AS MATERIALIZED (
-                SELECT to_timestamp(floor(epoch(ts) / {self.step_s}) * {self.step_s}) AS ts,
+                SELECT {step_sql("ts", self.step_s)} AS ts,
                     {label} AS device, max(tick_s) + {self.step_s} AS step_s, {each("avg")},
                     coalesce({is_culprit}, false) AS is_culprit, max({fabric}) AS fabric
                 FROM {view}
@@ -123,9 +124,9 @@ def _charted(alert: Alert) -> Iterator[tuple[Family, Sequence[str]]]:
         if evidence.get("view") in _FAMILIES:
             yield _FAMILIES[evidence["view"]], list(evidence.get("readings", ()))
         return
-    if not RULES[alert.rule].view:
+    if not (rule := RULES[alert.rule]).view:
         return
-    family, columns = _FAMILIES[RULES[alert.rule].view], list(RULES[alert.rule].columns)
+    family, columns = _FAMILIES[rule.view], list(rule.columns)
     if grown := [f"{name}_total" for name in evidence.get("increases", ())]:
         columns = [*grown[: _MAX_COLUMNS - 1], *(name for name in columns if not name.endswith("_total"))]
     if family is GPU and _is_of_port(alert):

@@ -46,6 +46,8 @@ def _select_revisions(data: StoreAddress, condition: str, **parameters: object) 
 
 
 class AlertFollower:
+    """Polls the store for new revisions of alerts."""
+
     def __init__(self, data: StoreAddress) -> None:
         self._store = Store(data)
         self._files: str | None = None

@@ -11,17 +11,17 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.queries import select
 from rackpulse.model import Alert
 from rackpulse.model.readings.base import Severity
-from rackpulse.model.rules import SEVERITIES
+from rackpulse.model.rules import RULES, SEVERITIES
 from rackpulse.model.selections import read_selection
 from rackpulse.sinks.tables.schemas.alerts import from_row
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = ("alerts",)
+BACKFILLED_VIEWS = ("alerts", "_coverage")
+"""The views that a query with `BACKFILLED_IDS` needs."""
 RECENT = timedelta(hours=24)
 _NAMED_IDS = 3
 _RELATED_WITHIN = timedelta(minutes=5)
-
-BACKFILLED_VIEWS = ("alerts", "_coverage")
 
 
 class AlertFilter(NamedTuple):
@@ -52,6 +52,10 @@ class AlertListing(NamedTuple):
 
 def jobs_of(alert: Alert) -> list[str]:
     return list(dict.fromkeys(filter(None, [alert.job_id, *alert.jobs])))
+
+
+def is_job_rule(rule: str) -> bool:
+    return rule in RULES and RULES[rule].scope == "job"
 
 
 def needs_attention(alert: Alert) -> bool:

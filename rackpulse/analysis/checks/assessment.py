@@ -35,7 +35,7 @@ def assess(
     *,
     compares_noise: bool = True,
 ) -> Check:
-    """Fill in the check and return it. `earlier` has the latest check first, and `links` is by device."""
+    """Add summaries, figures and findings to the check. `earlier` is newest first, and `links` by device."""
     comparisons = compare(check.measurements, limits, check.source)
     unconfirmed: set[str] = set()
     for comparison in natsorted(comparisons, lambda one: (list(UNITS).index(one.test), one.device or "")):
@@ -52,10 +52,10 @@ def assess(
         if comparison.node_limit is not None:
             for one in comparison.measurements:
                 one.is_slow = comparison.is_slow(one)
-        check.findings += _culprits(check, comparison, unconfirmed)
+        check.findings += _confirmed_findings(check, comparison, unconfirmed)
         if check.outline.is_complete and (finding := slow_fabric(check, comparison, link, earlier, limits)):
             check.findings.append(finding)
-    _add_errors(check)
+    _add_port_errors(check)
     check.findings.sort(key=lambda one: -SEVERITIES.index(one.severity))
     check.outline.notes += tuple(_notes(check, comparisons, unconfirmed))
     return check
@@ -103,10 +103,13 @@ def _node_figures(comparison: Comparison, last: Check | None) -> Iterator[NodeFi
         yield figure
 
 
-def _culprits(check: Check, comparison: Comparison, unconfirmed: set[str]) -> Iterator[CheckFinding]:
-    """Findings for slow nodes and routes. Our own results need retests; nodes without go in `unconfirmed`."""
+def _confirmed_findings(
+    check: Check, comparison: Comparison, unconfirmed: set[str]
+) -> Iterator[CheckFinding]:
+    """Yield the slow nodes and routes that retests confirm, and add the other slow nodes to `unconfirmed`."""
 
     def retested(poor: Sequence[Measurement]) -> list[Measurement]:
+        """Imported and simulated results cannot be retested, and count as they are."""
         return [one for one in poor if one.attempts > 1 or check.origin != "measured"]
 
     for node in natsorted(comparison.slow_nodes):
@@ -125,7 +128,7 @@ def _culprits(check: Check, comparison: Comparison, unconfirmed: set[str]) -> It
     yield from slow_routes(comparison, confirmed)
 
 
-def _add_errors(check: Check) -> None:
+def _add_port_errors(check: Check) -> None:
     for finding in check.findings:
         errors = [one for one in check.port_errors if one.node == finding.node]
         if errors and finding.rule == "check_slow_node":
@@ -135,7 +138,7 @@ def _add_errors(check: Check) -> None:
 
 def _notes(check: Check, comparisons: Sequence[Comparison], unconfirmed: set[str]) -> Iterator[str]:
     if unconfirmed:
-        yield f"Results of {short_list(unconfirmed)} look poor, but are no finding without a retest."
+        yield f"Results of {short_list(unconfirmed)} look poor, but no retest has confirmed them."
     if passed := [
         "-".join(one.nodes)
         for comparison in comparisons

@@ -8,10 +8,10 @@ from statistics import median, median_low
 from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Measurement, Test
 
-_DEVIATIONS_PER_MEDIAN_DISTANCE = 1.4826  # In a normal distribution.
-_NODE_DEVIATIONS, _PAIR_DEVIATIONS = 2, 4
+_SIGMAS_PER_MAD = 1.4826  # Turns a median absolute deviation into a normal distribution's sigma.
+_NODE_SIGMAS, _PAIR_SIGMAS = 2, 4
 _LEAST_PARTNERS = 2
-_LATENCY_AHEAD = 3
+_HEALTHY_LATENCY_SPREAD = 3
 """In a healthy fabric, latency differs by up to this factor between the nearest and the farthest nodes."""
 RETESTS_OF_A_NODE, RETESTS_OF_A_ROUTE = 3, 20
 """How many slow pairs must stay slow in retests before the rest are believed."""
@@ -31,6 +31,8 @@ def median_result(test: Test, values: Iterable[float | None]) -> float | None:
 
 
 class Comparison:
+    """Finds the usual result of one test on one device, the limits around it, and who is beyond them."""
+
     def __init__(self, measurements: Sequence[Measurement], limits: CheckThresholds, source: str) -> None:
         self.measurements = measurements
         self.test, self.device = measurements[0].test, measurements[0].device
@@ -44,6 +46,7 @@ class Comparison:
         self.usual = median_result(self.test, [one for one in medians if one is not None] or self.values)
         self.node_limit, self.pair_limit = self._find_limits()
         self.suspects: set[str] = set()
+        """The nodes that are slow with most partners. Those that are to blame for it are `slow_nodes`."""
         self.slow_nodes: set[str] = set()
         self.slow_pairs: list[Measurement] = []
         """The slow pairs that no slow node explains."""
@@ -62,7 +65,7 @@ class Comparison:
         return value is None or badness(self.test, value) > badness(self.test, limit)
 
     def passed_at_first(self, one: Measurement) -> bool:
-        """Whether this pair passed at first, and was retested to see if that still holds."""
+        """Whether this pair was retested although its first result was good."""
         return one.attempts > 1 and not self.is_worse(one.first_value, self.node_limit)
 
     def turned_slow(self, measurements: Iterable[Measurement]) -> list[Measurement]:
@@ -86,13 +89,14 @@ class Comparison:
         if self.usual is None or self.pair_limit is None:
             return []
         if self.test == "latency":
-            limit = (self.usual - self._tcp_slack()) / _LATENCY_AHEAD
+            limit = (self.usual - self._tcp_slack()) / _HEALTHY_LATENCY_SPREAD
         else:
             margin = self.usual * self._limits.ahead_pct / 100 + self._tcp_slack()
-            limit = self.usual + max(margin, _PAIR_DEVIATIONS * self._deviation(of_worse_half=True))
+            limit = self.usual + max(margin, _PAIR_SIGMAS * self._sigma(of_worse_half=True))
         return [one for one in self.measurements if not self.is_worse(one.value, limit)]
 
     def left_behind(self) -> set[str]:
+        """If some pairs are far better than the usual, the nodes that are in none of them."""
         ahead = self.far_ahead()
         return set(self.by_node).difference(*(one.nodes for one in ahead)) if ahead else set()
 
@@ -114,28 +118,28 @@ class Comparison:
         }
         return slack.get(self.test, 0) if self._is_tcp else 0
 
-    def _deviation(self, *, of_worse_half: bool) -> float:
-        """A robust standard deviation from half of the values. The outliers sought are in the other."""
+    def _sigma(self, *, of_worse_half: bool) -> float:
+        """Estimate the standard deviation from half of the values. The outliers are in the other half."""
         usual = self.usual or 0
         half = [one for one in self.values if one == usual or self.is_worse(one, usual) == of_worse_half]
-        return _DEVIATIONS_PER_MEDIAN_DISTANCE * median(abs(value - usual) for value in half)
+        return _SIGMAS_PER_MAD * median(abs(value - usual) for value in half)
 
     def _find_limits(self) -> tuple[float | None, float | None]:
         usual, limits = self.usual, self._limits
         if usual is None or len(self.by_node) <= _LEAST_PARTNERS or self.test == "collective":
             return None, None
-        deviation = self._deviation(of_worse_half=False)
+        sigma = self._sigma(of_worse_half=False)
 
-        def limit(margin_pct: float, deviations: int) -> float:
-            margin = max(usual * margin_pct / 100 + self._tcp_slack(), deviations * deviation)
+        def limit(margin_pct: float, sigmas: int) -> float:
+            margin = max(usual * margin_pct / 100 + self._tcp_slack(), sigmas * sigma)
             return usual + margin if self.test == "latency" else max(0.0, usual - margin)
 
         if self.test == "noise":  # A node's single figure scatters as much as a pair's.
-            return limit(limits.noise_pct, _PAIR_DEVIATIONS), None
+            return limit(limits.noise_pct, _PAIR_SIGMAS), None
         node_pct, pair_pct = limits.node_bandwidth_pct, limits.pair_bandwidth_pct
         if self.test == "latency":
             node_pct, pair_pct = limits.node_latency_pct, limits.pair_latency_pct
-        return limit(node_pct, _NODE_DEVIATIONS), limit(pair_pct, _PAIR_DEVIATIONS)
+        return limit(node_pct, _NODE_SIGMAS), limit(pair_pct, _PAIR_SIGMAS)
 
     def _is_mostly_slow(self, own: Sequence[Measurement]) -> bool:
         """Whether most of a node's results are slow, or several turned slow during the check."""

@@ -15,6 +15,7 @@ from rackpulse.model.readings import MICRO, wire_text
 from rackpulse.presentation.formatting import counted
 
 _CRITICAL_SHARE = 0.8
+"""A node with less than this share of the usual bandwidth is a critical finding."""
 _MOST_PAIR_FINDINGS, _MOST_PAIRS_LISTED = 10, 100
 _BASELINE_MAX_AGE_US = 7 * 86_400 * MICRO
 _SHARED_CAUSES = "Look for what they share: the switches, PCIe settings, the MTU, firmware, or other traffic."
@@ -32,21 +33,21 @@ def slow_node(comparison: Comparison, node: str) -> CheckFinding:
     share = "all" if len(slow) == partners else f"{len(slow)} of its"
     among, rule = f"with {share} {partners} partners", "check_slow_node"
     action = "Drain it. Check its cable, switch port and PCIe link, then check it again."
-    on = _on(comparison)
+    on = _on_device(comparison)
     if test == "noise":
         rule, action = "check_noisy_node", "Look for a stray process, an interrupt storm or a hot CPU on it."
-        summary = f"{node} is noisy: its efficiency is {_against(comparison, value)}"
+        summary = f"{node} is noisy: its efficiency is {_against_usual(comparison, value)}"
     elif not comparison.is_worse(value, comparison.node_limit):
         value = median_result(test, (one.value for one in comparison.turned_slow(slow)))
-        now = f"its {test} is {_against(comparison, value)}"
+        now = f"its {test} is {_against_usual(comparison, value)}"
         if value is None:
-            now = f"no traffic passes{_why(slow)}"
+            now = f"no traffic passes{_commonest_error(slow)}"
         summary = f"{node} went bad{on} during the check: with partners that had done well, {now}"
     elif value is None:
-        summary = f"{node} passes no traffic{on} {among}{_why(slow)}"
+        summary = f"{node} passes no traffic{on} {among}{_commonest_error(slow)}"
     else:
         when = among + _direction(comparison, node, slow)
-        summary = f"{node} is slow{on} {when}: its median {test} is {_against(comparison, value)}"
+        summary = f"{node} is slow{on} {when}: its median {test} is {_against_usual(comparison, value)}"
     is_critical = value is None or (test == "bandwidth" and value < _CRITICAL_SHARE * (comparison.usual or 0))
     return CheckFinding(
         rule=rule,
@@ -62,10 +63,11 @@ def slow_node(comparison: Comparison, node: str) -> CheckFinding:
     )
 
 
-def slow_routes(comparison: Comparison, groups: Sequence[Sequence[Measurement]]) -> Iterator[CheckFinding]:
+def slow_routes(comparison: Comparison, groups: Sequence[Sequence[Measurement]]) -> list[CheckFinding]:
     """One finding for each group of slow pairs, or one for all if there are many groups."""
-    for pairs in [list(chain(*groups))] if len(groups) > _MOST_PAIR_FINDINGS else groups:
-        yield _slow_route(comparison, pairs)
+    if len(groups) > _MOST_PAIR_FINDINGS:
+        groups = [list(chain(*groups))]
+    return [_slow_route(comparison, pairs) for pairs in groups]
 
 
 def _slow_route(comparison: Comparison, pairs: Sequence[Measurement]) -> CheckFinding:
@@ -78,9 +80,9 @@ def _slow_route(comparison: Comparison, pairs: Sequence[Measurement]) -> CheckFi
     else:
         who = f"{counted(len(pairs), 'pair')} among {short_list(nodes)}"
     if value is None:
-        summary = f"No traffic passes{_on(comparison)} for {who}{_why(pairs)}"
+        summary = f"No traffic passes{_on_device(comparison)} for {who}{_commonest_error(pairs)}"
     else:
-        summary = f"The {test}{_on(comparison)} of {who} is {_against(comparison, value)}"
+        summary = f"The {test}{_on_device(comparison)} of {who} is {_against_usual(comparison, value)}"
     action = "Check the route between them: the switches, and the links that join those."
     if comparison.turned_slow(pairs):
         summary += "; some did well earlier in the run"
@@ -120,16 +122,16 @@ def _sides(pairs: Sequence[Measurement]) -> list[set[str]] | None:
     return sorted(sides, key=lambda side: (len(side), min(side))) if is_split else None
 
 
-def _on(comparison: Comparison) -> str:
+def _on_device(comparison: Comparison) -> str:
     return f" on {comparison.device}" if comparison.device else ""
 
 
-def _against(comparison: Comparison, value: float | None) -> str:
+def _against_usual(comparison: Comparison, value: float | None) -> str:
     test, usual = comparison.test, comparison.usual or 0
     return f"{figure(test, value or 0)}, {distance(value or 0, usual, f'the usual {figure(test, usual)}')}"
 
 
-def _why(failures: Sequence[Measurement]) -> str:
+def _commonest_error(failures: Sequence[Measurement]) -> str:
     errors = Counter(one.error for one in failures if one.error)
     return f" ({wire_text(errors.most_common(1)[0][0])})" if errors else ""
 
@@ -155,7 +157,7 @@ def comparable_checks(
     """The earlier checks that ran the same test in the same way, on at least half of these nodes."""
     for run in earlier:
         shared = comparison.by_node.keys() & set(run.outline.nodes)
-        if run.source == check.source and 2 * len(shared) >= len(comparison.by_node) and shared:
+        if run.source == check.source and 2 * len(shared) >= len(comparison.by_node):
             for summary in run.summaries:
                 if (summary.test, summary.device) == (comparison.test, comparison.device) and summary.usual:
                     yield run, summary
@@ -187,21 +189,20 @@ def slow_fabric(
 
     if test not in ("bandwidth", "latency") or not comparison.measurements[0].peer:
         return None
-    run_id, then = _baseline(check, comparison, earlier)
-    last_limit = _limit_since(test, then, check.source, limits) if then else None
+    baseline_id, baseline = _baseline(check, comparison, earlier)
+    baseline_limit = _limit_from_baseline(test, baseline, check.source, limits) if baseline else None
     link_limit = link.gbps * limits.link_pct / 100 if link and link.is_reachable else None
     if usual is None:
-        [(error, _)] = Counter(one.error for one in comparison.measurements).most_common(1)
-        summary = f"{subject} could be measured for no pair ({wire_text(str(error))})"
+        summary = f"{subject} could be measured for no pair{_commonest_error(comparison.measurements)}"
         action = "Look for a firewall, or ports that are on different fabrics."
-        return finding(summary, action, link_limit or last_limit)
+        return finding(summary, action, link_limit or baseline_limit)
     is_usually = f"{subject} is usually {figure(test, usual)}"
     if link and comparison.is_worse(usual, link_limit):
         share = f"only {usual / link.gbps:.0%} of the links' {figure(test, link.gbps)}"
         return finding(f"{is_usually}, {share}", _SHARED_CAUSES, link_limit)
-    if comparison.is_worse(usual, last_limit):
-        change = distance(usual, then, f"the {figure(test, then)} of check {run_id}")
-        return finding(f"{is_usually}, {change}", f"Ask what has changed. {_SHARED_CAUSES}", last_limit)
+    if comparison.is_worse(usual, baseline_limit):
+        change = distance(usual, baseline, f"the {figure(test, baseline)} of check {baseline_id}")
+        return finding(f"{is_usually}, {change}", f"Ask what has changed. {_SHARED_CAUSES}", baseline_limit)
     if ahead := comparison.far_ahead():
         reached = median_result(test, (one.value for one in ahead)) or 0
         who = counted(len(ahead), "pair") if ahead[1:] else f"{ahead[0].node} and {ahead[0].peer}"
@@ -209,18 +210,18 @@ def slow_fabric(
             rest = f"{short_list(behind)} never come near"
             action = "Most nodes may be slow: check them among healthy ones."
         else:
-            rest = "each node is in one of those"
+            rest = "every node is in one of those fast pairs"
             action = "The links between switches are slow, or too few. If that is by design, raise ahead_pct."
         summary = f"{is_usually}, but {who} reach {figure(test, reached)}; {rest}"
         return finding(summary, action, (usual + reached) / 2)
     return None
 
 
-def _limit_since(test: Test, then: float, source: str, limits: CheckThresholds) -> float:
+def _limit_from_baseline(test: Test, baseline: float, source: str, limits: CheckThresholds) -> float:
     if test == "bandwidth":
-        return then * (1 - limits.since_last_pct / 100)
+        return baseline * (1 - limits.since_last_pct / 100)
     slack_us = limits.tcp_latency_slack_us if source == "tcp" else 0
-    return then * (1 + limits.pair_latency_pct / 100) + slack_us
+    return baseline * (1 + limits.pair_latency_pct / 100) + slack_us
 
 
 def _baseline(check: Check, comparison: Comparison, earlier: Sequence[Check]) -> tuple[str, float]:

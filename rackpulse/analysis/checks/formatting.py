@@ -8,7 +8,7 @@ from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding, PortErr
 from rackpulse.model.hostlists import fold
 from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import to_datetime
-from rackpulse.presentation.formatting import counted, duration_s
+from rackpulse.presentation.formatting import counted, duration_s, shortened
 from rackpulse.presentation.periods import format_time
 
 _TITLES: dict[Test, str] = {
@@ -38,9 +38,8 @@ def distance(value: float, reference: float, name: str) -> str:
 
 def short_list(nodes: Iterable[str], most_characters: int = 200) -> str:
     names = set(nodes)
-    hostlist = fold(names)
-    is_short = len(hostlist) <= most_characters
-    return hostlist if is_short else f"{hostlist[:most_characters]}… ({len(names):,} in all)"
+    shown = shortened(fold(names), most_characters)
+    return f"{shown} ({len(names):,} in all)" if shown.endswith("…") else shown
 
 
 def title(test: Test, device: str | None = None) -> str:
@@ -63,7 +62,9 @@ def outline_lines(check: Check) -> Iterator[tuple[str, str]]:
         facts.append(counted(outline.rounds, "round") + (" (quick)" if outline.is_quick else ""))
     if not outline.is_complete:
         facts.append("interrupted")
-    yield "Run", ", ".join([*facts, *([check.origin] if check.origin != "measured" else [])])
+    if check.origin != "measured":
+        facts.append(check.origin)
+    yield "Run", ", ".join(facts)
 
 
 def summary_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]]:
@@ -92,10 +93,10 @@ def summary_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]]:
             yield "Average", shown_value(summary.mean) + over + kind
     if summary.failed:
         yield "Failed", f"{summary.failed:,}"
-    yield from _judgement_lines(summary, check)
+    yield from _comparison_lines(summary, check)
 
 
-def _judgement_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]]:
+def _comparison_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]]:
     test, usual = summary.test, summary.usual
     if usual is not None and summary.node_limit is not None:
         side = "above" if test == "latency" else "below"
@@ -115,7 +116,7 @@ def _judgement_lines(summary: Summary, check: Check) -> Iterator[tuple[str, str]
 
 
 def verdict(check: Check) -> str:
-    """The check's result in a few words. Only a complete check of our own can call the nodes healthy."""
+    """The check's result in a few words. An interrupted or imported check never calls the nodes healthy."""
     if check.findings:
         return counted(len(check.findings), "finding")
     if not check.outline.is_complete:

@@ -12,13 +12,13 @@ from rackpulse.analysis.queries import select
 from rackpulse.model.checks import Check, Summary
 from rackpulse.model.rows import Row
 
-MOST_BLOCKS = 64
+_MOST_BLOCKS = 64
 _FAR_MARGINS = 3
 _MIRRORED = {"node": "peer", "peer": "node", "sent": "received", "received": "sent"}
 
 
 class Grade(IntEnum):
-    """How good a pair is by the check's own limits, so the worst pair of a healthy check is not flagged."""
+    """How a pair compares with the check's limits. Unlike a ranking, it flags none in a healthy check."""
 
     UNJUDGED = 0
     USUAL = 1
@@ -96,7 +96,7 @@ def pair_matrix(
     check_id: str,
     summary: Summary,
     nodes: Sequence[str],
-    most_blocks: int = MOST_BLOCKS,
+    most_blocks: int = _MOST_BLOCKS,
 ) -> Matrix:
     """The matrix of `nodes`, which must not be empty. Cells without a tried pair are left out."""
     side = math.ceil(len(nodes) / most_blocks)

@@ -16,7 +16,7 @@ from rackpulse.sinks.tables.schemas import checks as check_table
 from rackpulse.system.errors import RackpulseError
 
 VIEWS = tuple(check_table.VIEWS.values())
-LAST = "last"
+_LAST = "last"
 MOST_RUNS = 100
 """How many checks a trend shows."""
 _EARLIER_RUNS = 20
@@ -26,17 +26,17 @@ def find_check(connection: DuckDBPyConnection, prefix: str) -> str:
     """The id of the check that starts with `prefix`, or of the latest check for `last`."""
     query = """SELECT check_id FROM check_runs WHERE starts_with(check_id, $prefix)
         ORDER BY ts DESC, check_id LIMIT 2"""
-    found = select(connection, query, prefix="" if prefix == LAST else prefix)
+    found = select(connection, query, prefix="" if prefix == _LAST else prefix)
     if not found:
-        which = "" if prefix == LAST else f" whose id starts with {prefix!r}"
+        which = "" if prefix == _LAST else f" whose id starts with {prefix!r}"
         raise RackpulseError(f"the store has no check{which}")
-    if found[1:] and prefix != LAST:
+    if found[1:] and prefix != _LAST:
         raise RackpulseError(f"the ids of several checks start with {prefix!r}")
     return str(found[0]["check_id"])
 
 
-def _outlined(row: Row) -> Check:
-    """A row of `check_runs` as a check that has no other rows yet."""
+def _outline_only(row: Row) -> Check:
+    """Turn a row of `check_runs` into a check that has only its outline."""
     outline = check_table.from_row(Outline, row)
     return Check(id=row["check_id"], source=row["source"], origin=row["origin"], outline=outline)
 
@@ -49,7 +49,7 @@ def read_checks(
     Measurements are many, so only those among the nodes in `measurements_of` are read; None reads all.
     """
     query = "FROM check_runs WHERE check_id IN $ids"
-    checks = {row["check_id"]: _outlined(row) for row in select(connection, query, ids=list(ids))}
+    checks = {row["check_id"]: _outline_only(row) for row in select(connection, query, ids=list(ids))}
     for kind in check_table.VIEWS.keys() - {Outline, Measurement}:
         _add_rows(connection, checks, kind)
     if measurements_of is None or measurements_of:
@@ -83,12 +83,11 @@ def _add_rows(
 def list_runs(connection: DuckDBPyConnection, most: int) -> tuple[list[Check], int]:
     """The latest checks, with only the rows that their verdicts need, and the number of all checks."""
     query = "SELECT *, count(*) OVER () AS runs FROM check_runs ORDER BY ts DESC, check_id LIMIT $most"
-    if not (rows := select(connection, query, most=most)):
-        return [], 0
-    runs = {row["check_id"]: _outlined(row) for row in rows}
+    rows = select(connection, query, most=most)
+    runs = {row["check_id"]: _outline_only(row) for row in rows}
     for kind in (CheckFinding, Summary):
         _add_rows(connection, runs, kind)
-    return list(runs.values()), rows[0]["runs"]
+    return list(runs.values()), rows[0]["runs"] if rows else 0
 
 
 def size_curves(connection: DuckDBPyConnection, check_id: str) -> list[list[Row]]:

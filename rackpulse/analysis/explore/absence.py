@@ -7,16 +7,15 @@ from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
 from rackpulse.analysis.devices import DEVICES
-from rackpulse.analysis.explore.plan import QueryPlan, overlaps, runs_during, time_sql
+from rackpulse.analysis.explore.plan import QueryPlan, overlaps, runs_during
 from rackpulse.analysis.explore.question import Question, node_condition
 from rackpulse.analysis.history import RAW
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.queries import all_of, select, time_sql
 from rackpulse.model.hostlists import fold
-from rackpulse.presentation.formatting import listed
+from rackpulse.presentation.formatting import listed, shortened
 from rackpulse.presentation.periods import format_time
 
 _HOUR = timedelta(hours=1)
-_MAX_CHARACTERS = 200
 
 
 class Absence(NamedTuple):
@@ -37,7 +36,7 @@ def explain_absence(connection: DuckDBPyConnection, question: Question, plan: Qu
 def _explain_job(question: Question, plan: QueryPlan) -> Absence | None:
     if not question.job:
         return None
-    job, runs = f"job {question.job}", plan.scope.runs
+    job, runs = f"job {question.job}", plan.filters.runs
     job = job if question.run is None else f"run {question.run} of {job}"
     if not runs:
         return Absence(f"The store knows no {job}. The Jobs page lists those that it has.")
@@ -47,7 +46,7 @@ def _explain_job(question: Question, plan: QueryPlan) -> Absence | None:
         return Absence(reason, (last["started_at"], last["ended_at"] or plan.settled_until))
     if not any(run["seen_on"] for run in runs):
         nodes = last["node_list"]
-        advice = f" The scheduler had it on {_truncate(nodes)}: ask for those nodes." if nodes else ""
+        advice = f" The scheduler had it on {shortened(nodes)}: ask for those nodes." if nodes else ""
         return Absence(f"No agent saw {job}, so no samples can be attributed to it.{advice}")
     return None
 
@@ -59,8 +58,8 @@ def _explain_user(connection: DuckDBPyConnection, question: Question, plan: Quer
     users = [row["user"] for row in select(connection, f'SELECT DISTINCT "user" FROM jobs WHERE {during}')]
     if not users:
         return Absence("No job ran in this period. Try a longer one, or leave out jobs and users.")
-    if question.user and question.user not in users and not question.names_users:
-        others = f" These had: {listed(known)}." if (known := sorted(filter(None, users))) else ""
+    if question.user and question.user not in users and not question.has_user_column:
+        others = f" These users had jobs: {listed(known)}." if (known := sorted(filter(None, users))) else ""
         return Absence(f"The user {question.user} had no job in this period.{others}")
     return None
 
@@ -68,7 +67,7 @@ def _explain_user(connection: DuckDBPyConnection, question: Question, plan: Quer
 def _explain_filters(connection: DuckDBPyConnection, question: Question, plan: QueryPlan) -> Absence | None:
     metric, devices = question.metric, DEVICES.get(question.metric.family)
     is_on = node_condition(question.on) if question.on else "true"
-    is_chosen = " AND ".join(["true", *question.conditions()])
+    is_chosen = all_of(question.conditions())
     found = select(
         connection,
         f"""SELECT list(DISTINCT node) AS nodes, bool_or({is_on}) AS has_nodes,
@@ -83,10 +82,8 @@ def _explain_filters(connection: DuckDBPyConnection, question: Question, plan: Q
             '"rackpulse doctor" on a node to learn what it cannot measure, and why.'
         )
     if not found["has_nodes"]:
-        nodes = _truncate(fold(found["nodes"]))
-        return Absence(
-            f"No node in {_truncate(question.on)} has reported {metric.name}. These have: {nodes}."
-        )
+        asked, others = shortened(question.on), shortened(fold(found["nodes"]))
+        return Absence(f"No node in {asked} has reported {metric.name}. These have: {others}.")
     if not found["earlier"] and not found["later"]:
         names = listed(natsorted(filter(None, found["devices"])), most=12)
         wanted = " of the kind ".join(filter(None, [question.device or metric.member, question.kind]))
@@ -116,7 +113,3 @@ def _explain_otherwise(question: Question, plan: QueryPlan) -> Absence:
         "This period has no samples, though there are some within the hour. "
         "The newest take some seconds to show. Try a longer period."
     )
-
-
-def _truncate(text: str) -> str:
-    return text if len(text) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + "…"

@@ -54,11 +54,11 @@ def explore(
     since: datetime,
     until: datetime,
     now: datetime,
-    canvas: ChartLimits,
+    limits: ChartLimits,
 ) -> Answer:
-    plan = make_plan(connection, question, since, until, now, canvas.most_steps)
+    plan = make_plan(connection, question, since, until, now, limits.most_steps)
     unordered = series_sql(question, plan)
-    series = read_series(connection, question, plan, unordered, canvas.most_series, canvas.with_peaks)
+    series = read_series(connection, question, plan, unordered, limits.most_series, limits.with_peaks)
     sql = f"{unordered}\nORDER BY ts"
     if not series.summaries:
         return Answer(question, plan, sql, series, [], explain_absence(connection, question, plan))

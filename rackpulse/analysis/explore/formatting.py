@@ -3,7 +3,7 @@
 from rackpulse.analysis.explore.metrics import PERCENTILES
 from rackpulse.analysis.explore.plan import QueryPlan, overlaps
 from rackpulse.analysis.explore.question import Question
-from rackpulse.analysis.explore.sql import counts_shares, keeps_edges
+from rackpulse.analysis.explore.sql import counts_shares, keeps_partial_windows
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.rows import Row
@@ -41,9 +41,13 @@ def series_name(question: Question, summary: Row) -> str:
 
 def source(plan: QueryPlan) -> str:
     """Say which rows were read, and why."""
-    slowed = ", so that each holds a sample of the node that is sampled least often" if plan.is_slowed else ""
-    said = f"From {_TIERS[plan.resolution]}, in steps of {length(plan.step_s)}{slowed}."
-    return f"{said} {_FALLBACKS[plan.fallback]}" if plan.fallback else said
+    slowed = (
+        ", so that each holds a sample of the node that is sampled least often"
+        if plan.is_step_lengthened
+        else ""
+    )
+    text = f"From {_TIERS[plan.resolution]}, in steps of {length(plan.step_s)}{slowed}."
+    return f"{text} {_FALLBACKS[plan.fallback]}" if plan.fallback else text
 
 
 def statistic(question: Question, plan: QueryPlan) -> str:
@@ -80,7 +84,7 @@ def peak_name(question: Question) -> str | None:
 def caveats(question: Question, plan: QueryPlan) -> list[str]:
     notes = []
     if question.is_node_wide:
-        edges = "count whole" if keeps_edges(question, plan) else "are left out"
+        edges = "count whole" if keeps_partial_windows(question, plan) else "are left out"
         whole = "" if plan.resolution == RAW else f" Windows that a job had only in part {edges}."
         notes.append(
             f"These are the whole nodes' figures while the job had them, other jobs' use included.{whole}"
@@ -88,7 +92,7 @@ def caveats(question: Question, plan: QueryPlan) -> list[str]:
     elif question.by in ("job", "user") and "job_id" in question.metric.family.fields:
         is_keyed = "job_id" in question.metric.family.device_keys
         notes += [] if is_keyed else [f"Each {question.metric.member} counts while one job had it to itself."]
-    runs = [run for run in plan.scope.runs if overlaps(run, plan.read_since, plan.until)]
+    runs = [run for run in plan.filters.runs if overlaps(run, plan.read_since, plan.until)]
     if runs[1:] and question.by != "job":
         notes.append(f"This id has {len(runs)} runs here, which count together. Group by job to split them.")
     is_mixed = not (question.kind or question.device or question.by in ("kind", "device"))
@@ -101,11 +105,11 @@ def caveats(question: Question, plan: QueryPlan) -> list[str]:
 
 def extent(plan: QueryPlan) -> str:
     """Say which period the figures of whole series cover."""
-    said = f"Figures are of whole steps: {format_period(plan.since, plan.read_until)}."
+    text = f"Figures are of whole steps: {format_period(plan.since, plan.read_until)}."
     if plan.shift and plan.compared_until > plan.since:
         compared, earlier = format_period(plan.since, plan.compared_until), length(plan.shift.total_seconds())
-        said += f" The comparison is of {compared} with {earlier} earlier."
-    return said
+        text += f" The comparison is of {compared} with {earlier} earlier."
+    return text
 
 
 def choice(question: Question, shown: int, count: int) -> str:

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.devices import DEVICES
-from rackpulse.analysis.explore.plan import QueryPlan, time_sql
-from rackpulse.analysis.explore.question import Question, device_condition, is_one_of, node_condition
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.explore.plan import QueryPlan, run_conditions
+from rackpulse.analysis.explore.question import Question, device_condition, node_condition
+from rackpulse.analysis.queries import all_of, select, time_sql
 from rackpulse.model.catalogue import GPU, MIG, NIC
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
@@ -42,13 +42,13 @@ def find_marks(connection: DuckDBPyConnection, question: Question, plan: QueryPl
         return [Mark(kind, **row) for row in select(connection, query)]
 
     alerts = f"""SELECT id, rule, severity, node, device, summary, started_at FROM alerts AS alert
-        WHERE {" AND ".join(_alert_conditions(question, plan))}"""
+        WHERE {all_of(_alert_conditions(question, plan))}"""
     of_jobs = _job_conditions(question, plan)
     if question.on:
         on_nodes = node_condition(question.on)
         of_jobs.append(f"(job_id, run) IN (SELECT (job_id, run) FROM job_nodes WHERE {on_nodes})")
     jobs = f"""SELECT job_id, run, name, "user", nodes, started_at FROM jobs
-        WHERE {" AND ".join(of_jobs)}"""
+        WHERE {all_of(of_jobs)}"""
     return [
         *marks("alert", alerts, f"list_position({list(SEVERITIES)}, severity)"),
         *marks("job", jobs, "coalesce(nodes, 0)"),
@@ -56,12 +56,7 @@ def find_marks(connection: DuckDBPyConnection, question: Question, plan: QueryPl
 
 
 def _job_conditions(question: Question, plan: QueryPlan) -> list[str]:
-    return [
-        "true",
-        *([is_one_of("jobs.job_id", plan.scope.job_ids)] if question.job else []),
-        *([f"run = {question.run}"] if question.run is not None else []),
-        *([f'"user" = {literal(question.user)}'] if question.user else []),
-    ]
+    return run_conditions(question, plan) + ([f'"user" = {literal(question.user)}'] if question.user else [])
 
 
 def _alert_conditions(question: Question, plan: QueryPlan) -> list[str]:
@@ -81,7 +76,7 @@ def _alert_conditions(question: Question, plan: QueryPlan) -> list[str]:
                         started_at AS fired_at, resolved_at
                     FROM alerts
                 ) JOIN jobs USING (job_id)
-                WHERE {" AND ".join(_job_conditions(question, plan))}
+                WHERE {all_of(_job_conditions(question, plan))}
                     AND coalesce(fired_at <= ended_at, true) AND coalesce(resolved_at >= started_at, true)
             )"""
         )

@@ -92,9 +92,8 @@ def _metrics_of(family: Family) -> Iterator[ViewMetric]:
     for name, column in columns.items():
         if name in kinds:
             peak = f"{name}_max" if f"{name}_max" in columns else name
-            yield ViewMetric(
-                family, name, column.unit, totals.get(name, column.meaning), kinds[name], name, peak
-            )
+            meaning = totals.get(name, column.meaning)
+            yield ViewMetric(family, name, column.unit, meaning, kinds[name], name, peak)
     if len(family.error_counters) > 1:
         errors = new_errors_sql(family)
         yield ViewMetric(family, NEW_ERRORS, "", "All error counters together", "increase", errors, errors)

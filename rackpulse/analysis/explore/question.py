@@ -16,7 +16,7 @@ from rackpulse.system.errors import RackpulseError
 _MAX_NODES = 50_000
 _MAX_LISTED = 12
 _MAX_PATTERNS = 50
-MAX_NAME_LENGTH = 256
+_MAX_NAME_LENGTH = 256
 
 
 class Question(NamedTuple):
@@ -24,6 +24,7 @@ class Question(NamedTuple):
     stat: str
     by: str = "all"
     on: str = ""
+    """The nodes, as a hostlist or patterns."""
     device: str = ""
     kind: str = ""
     job: str = ""
@@ -38,15 +39,15 @@ class Question(NamedTuple):
     def needs_runs(self) -> bool:
         """Whether rows have to be matched with runs of jobs."""
         is_about_users = bool(self.user) or self.by == "user"
-        return bool(self.job) or self.by == "job" or (is_about_users and not self.names_users)
+        return bool(self.job) or self.by == "job" or (is_about_users and not self.has_user_column)
 
     @property
     def is_count(self) -> bool:
-        """Whether the steps' values add up to that of the range."""
+        """Whether the steps' values add up to the value of the whole period."""
         return self.metric.kind == "increase" and self.stat == "total"
 
     @property
-    def names_users(self) -> bool:
+    def has_user_column(self) -> bool:
         return "user" in self.metric.family.fields
 
     @property
@@ -77,7 +78,7 @@ def parse_question(parameters: Mapping[str, str]) -> Question:
         return given.get(name, default)
 
     for name in ("device", "job", "user"):
-        if len(text := given.get(name, "")) > MAX_NAME_LENGTH or not text.isprintable():
+        if len(text := given.get(name, "")) > _MAX_NAME_LENGTH or not text.isprintable():
             raise RackpulseError(f"No {name} is called {text[:80]!r}.")
     if "device" in given and not devices:
         raise RackpulseError(f"{metric.name} is not measured by device. Remove device={given['device']!r}.")
@@ -116,7 +117,7 @@ def node_condition(selection: str) -> str:
     names, patterns = read_selection(selection)
     if len(names) > _MAX_NODES:
         raise RackpulseError(f"{selection[:200]!r} has more than the limit of {_MAX_NODES:,} nodes")
-    if len(longest := max([*names, *patterns], key=len, default="")) > MAX_NAME_LENGTH:
+    if len(longest := max([*names, *patterns], key=len, default="")) > _MAX_NAME_LENGTH:
         raise RackpulseError(f"No node is called {longest[:80]!r}.")
     if names and patterns:
         return f"({is_any_node_of(names)} OR {_matching(['node'], patterns, '*?')})"
@@ -132,7 +133,7 @@ def device_condition(devices: DeviceNaming, selection: str) -> str:
 def is_any_node_of(nodes: Collection[str]) -> str:
     if len(nodes) <= _MAX_LISTED:
         return is_one_of("node", sorted(nodes))
-    return f"regexp_full_match(node, {literal(_expression(sorted(set(nodes))))})"
+    return f"regexp_full_match(node, {literal(_names_regex(sorted(set(nodes))))})"
 
 
 def is_one_of(column: str, values: Sequence[str]) -> str:
@@ -151,11 +152,11 @@ def _matching(columns: Sequence[str], terms: Sequence[str], wildcards: str) -> s
     return f"({' OR '.join(tests)})" if tests[1:] else tests[0]
 
 
-def _expression(names: Sequence[str]) -> str:
+def _names_regex(names: Sequence[str]) -> str:
     """Return a regular expression that matches exactly these sorted names, sharing their common parts."""
     initials_before: dict[str, str] = {}
     for initial, group in groupby(filter(None, names), key=lambda name: name[0]):
-        rest = _expression([name[1:] for name in group])
+        rest = _names_regex([name[1:] for name in group])
         initials_before[rest] = initials_before.get(rest, "") + initial
     branches = [_any_of(initials) + rest for rest, initials in initials_before.items()]
     if branches and "" in names:

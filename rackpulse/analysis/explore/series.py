@@ -1,17 +1,17 @@
 """Reads a question's series: a summary of each, and the points of those that are drawn."""
 
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.explore.plan import QueryPlan, time_sql, within
+from rackpulse.analysis.explore.plan import QueryPlan, within
 from rackpulse.analysis.explore.question import Question
 from rackpulse.analysis.explore.sql import series_keys
 from rackpulse.analysis.history import with_stretches
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.queries import select, time_sql
 from rackpulse.model.rows import Row
 from rackpulse.sinks.engine import identifier
 from rackpulse.sinks.views.pruning import pruning_files
@@ -55,13 +55,15 @@ def read_series(
         is_open = f"ts + INTERVAL {plan.step_s} SECOND > {time_sql(plan.settled_until)}"
         is_partial = f"{is_open} OR NOT seconds / {plan.step_s} {_WHOLE_STEP}"
     columns = f"id, value::DOUBLE AS value, peak::DOUBLE AS peak, tick_s, {is_partial} AS is_partial"
-    rows = f"SELECT false AS is_before, ts, {columns} FROM steps WHERE {is_shown} AND {_is_now(plan)}"
+    rows = (
+        f"SELECT false AS is_before, ts, {columns} FROM steps WHERE {is_shown} AND {_is_chosen_period(plan)}"
+    )
     if plan.shift:
         rows += f""" UNION ALL SELECT true, ts + INTERVAL {plan.shift.total_seconds():.0f} SECOND, {columns}
-            FROM steps WHERE {is_shown} AND {_is_before(plan)}"""
+            FROM steps WHERE {is_shown} AND {_is_earlier_period(plan)}"""
     high = "peak" if with_peaks else "value"
     others = f"""SELECT ts, min(value)::DOUBLE AS low, max({high})::DOUBLE AS high, max(tick_s) AS tick_s
-        FROM steps WHERE NOT {is_shown} AND {_is_now(plan)} GROUP BY ts"""
+        FROM steps WHERE NOT {is_shown} AND {_is_chosen_period(plan)} GROUP BY ts"""
     return SeriesSet(
         summaries,
         _read_points(connection, plan, rows, "PARTITION BY id, is_before"),
@@ -69,11 +71,11 @@ def read_series(
     )
 
 
-def _is_now(plan: QueryPlan) -> str:
+def _is_chosen_period(plan: QueryPlan) -> str:
     return f"ts >= {time_sql(plan.since)}"
 
 
-def _is_before(plan: QueryPlan) -> str:
+def _is_earlier_period(plan: QueryPlan) -> str:
     """Return SQL for the earlier period's steps, up to the point that the chosen period has reached."""
     return f"ts < {time_sql(plan.read_until - plan.shift)}"
 
@@ -81,7 +83,7 @@ def _is_before(plan: QueryPlan) -> str:
 def _summaries(
     connection: DuckDBPyConnection, question: Question, plan: QueryPlan, keys: Sequence[str]
 ) -> list[Row]:
-    now = _is_now(plan)
+    now = _is_chosen_period(plan)
     peak = "value" if question.stat == "total" else "peak"  # The devices' peaks need not coincide.
     return select(
         connection,
@@ -125,15 +127,14 @@ def _ranked(summaries: list[Row], question: Question) -> list[Row]:
         return highest if question.rank == "highest" else lowest
     ranked: dict[int, Row] = {}
     orders = [iter(order) for order in (highest, lowest, sorted(highest, key=lambda one: -one["peak"]))]
-    while len(ranked) < len(summaries):
-        fresh = (islice((one for one in order if one["id"] not in ranked), 1) for order in orders)
-        for one in chain.from_iterable(fresh):
-            ranked[one["id"]] = one
+    for order in islice(cycle(orders), len(summaries)):
+        chosen = next(one for one in order if one["id"] not in ranked)
+        ranked[chosen["id"]] = chosen
     return list(ranked.values())
 
 
 def _read_points(connection: DuckDBPyConnection, plan: QueryPlan, rows: str, partition: str) -> pa.Table:
     """Any empty step is a gap, unless samples are too rare or too uneven to fill every step."""
-    slack_s = "tick_s" if plan.is_uneven else f"if(tick_s > {plan.step_s}, tick_s, 0)"
+    slack_s = "tick_s" if plan.has_imported_rows else f"if(tick_s > {plan.step_s}, tick_s, 0)"
     rows = f"SELECT * EXCLUDE (tick_s), {plan.step_s} + {slack_s} AS max_gap_s FROM ({rows})"
     return connection.sql(f"{with_stretches(rows, partition)} ORDER BY ts").to_arrow_table()

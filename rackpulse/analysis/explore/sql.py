@@ -5,9 +5,10 @@ from textwrap import fill, indent
 
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.explore.metrics import INVALID_VALUES, PERCENTILES
-from rackpulse.analysis.explore.plan import QueryPlan, runs_during, within
+from rackpulse.analysis.explore.plan import QueryPlan, run_conditions, runs_during, within
 from rackpulse.analysis.explore.question import Question, is_one_of
 from rackpulse.analysis.history import NEW_ERRORS, RAW
+from rackpulse.analysis.queries import step_sql
 from rackpulse.model.catalogue import GPU_PROCESS, MIG, PROCESS
 from rackpulse.sinks.engine import literal
 
@@ -34,13 +35,13 @@ def counts_shares(question: Question, plan: QueryPlan) -> bool:
         return False
     if family in (PROCESS, GPU_PROCESS):
         return question.by != "device"
-    if question.by in ("job", "device") or len(plan.scope.runs) == 1:
+    if question.by in ("job", "device") or len(plan.filters.runs) == 1:
         return False
     is_of_jobs = family == MIG or "job_id" in family.device_keys
     return is_of_jobs or question.needs_runs
 
 
-def keeps_edges(question: Question, plan: QueryPlan) -> bool:
+def keeps_partial_windows(question: Question, plan: QueryPlan) -> bool:
     """Whether a job gets the windows that it only partly covers. The errors that ended it are in the last."""
     return question.metric.kind == "increase" and plan.resolution != RAW
 
@@ -54,20 +55,20 @@ def series_sql(question: Question, plan: QueryPlan) -> str:
     elif question.needs_runs:
         parts["runs"] = _runs(question, plan)
     parts["readings"] = _readings(question, plan)
-    members = list(dict.fromkeys([*keys, "node", *_identity(question)]))
+    members = list(dict.fromkeys([*keys, "node", *_device_keys(question)]))
     if metric.kind == "increase" and stat == "total" and members == keys:  # Each series has one member.
         value, peak, source, seconds = "sum(value)", "sum(value)", "readings", "sum(seconds)"
     elif metric.kind == "increase":
-        parts["each"] = _grouped(f"Each {metric.member}'s increase in each step", members, "sum(value)")
+        parts["each"] = _per_member(f"Each {metric.member}'s increase in each step", members, "sum(value)")
         value = {"total": "sum(value)", "mean": "avg(value)"}.get(stat) or _order_statistic(stat, "value")
         peak = "sum(value)" if stat == "total" else "max(value)"
         source, seconds = "each", "max(seconds)"
     elif stat == "total":
-        parts["each"] = _grouped(f"Each {metric.member}'s mean in each step", members, _MEAN, "max(peak)")
+        parts["each"] = _per_member(f"Each {metric.member}'s mean in each step", members, _MEAN, "max(peak)")
         value, peak, source, seconds = "sum(value)", "sum(peak)", "each", "max(seconds)"
         if counts_shares(question, plan):
             # If each series is one job, shares are of the time for which the job had the node.
-            is_one_job = question.is_node_wide and (question.by == "job" or len(plan.scope.runs) == 1)
+            is_one_job = question.is_node_wide and (question.by == "job" or len(plan.filters.runs) == 1)
             of_job = _KEYS["job"] if is_one_job and question.by == "job" else []
             parts["sampled"] = _sampled(plan, _join_held(plan) if is_one_job else "", of_job)
             value = f"sum(value * least(1, seconds / coalesce(node_seconds, {plan.step_s})))"
@@ -89,24 +90,25 @@ def series_sql(question: Question, plan: QueryPlan) -> str:
 
 
 def _readings(question: Question, plan: QueryPlan) -> str:
+    """Return SQL for the metric's rows that pass the filters, each with its step and its series' keys."""
     metric, is_raw = question.metric, plan.resolution == RAW
     family, step_s = metric.family, plan.step_s
-    seconds = "tick_s" if is_raw else "samples * tick_s"
+    seconds = plan.resolution.seconds_sql
     if metric.kind == "rate":
         seconds = f"least(interval_s, {step_s})"  # So that a reading after a long gap cannot dominate.
     elif metric.kind == "increase" and metric.column != INVALID_VALUES:
         seconds = "interval_s"
     keys = {key: _key(key, question, plan) for key in series_keys(question)}
     if metric.kind == "increase" or question.stat == "total":
-        keys = {name: name for name in ["node", *_identity(question)]} | keys
+        keys = {name: name for name in ["node", *_device_keys(question)]} | keys
     values = {"value": metric.value}
     if metric.kind != "increase":
         values["peak"] = metric.value if is_raw else metric.window_peak
-    step = "ts" if step_s == plan.resolution.window_s else _step("ts", step_s)
+    step = "ts" if step_s == plan.resolution.window_s else step_sql("ts", step_s)
     figures = fill(_aliased(values | {"seconds": seconds, "tick_s": "tick_s"}), 100, subsequent_indent="    ")
 
-    conditions = [within(plan.read_since, plan.read_until), *plan.scope.conditions]
-    if question.user and question.names_users:
+    conditions = [within(plan.read_since, plan.read_until), *plan.filters.conditions]
+    if question.user and question.has_user_column:
         conditions.append(f'"user" = {literal(question.user)}')
     elif question.user and not question.is_node_wide:
         conditions.append(f"runs_user = {literal(question.user)}")
@@ -132,7 +134,7 @@ def _key(key: str, question: Question, plan: QueryPlan) -> str:
             return DEVICES[family].label
         case "kind":
             return str(DEVICES[family].kind)
-        case "user" if question.names_users:
+        case "user" if question.has_user_column:
             return '"user"'
         case "user" | "job_id" | "run" if question.is_node_wide:
             return f"held_{key}"
@@ -143,43 +145,38 @@ def _key(key: str, question: Question, plan: QueryPlan) -> str:
     return key
 
 
-def _identity(question: Question) -> list[str]:
+def _device_keys(question: Question) -> list[str]:
     """Return the columns that identify a device on its node, regardless of the jobs that used it."""
     return [] if question.by == "device" else question.metric.family.device_keys
 
 
 def _runs(question: Question, plan: QueryPlan) -> str:
-    window_s = plan.resolution.window_s or 1
     during = runs_during(plan.read_since, plan.read_until)
-    conditions = [is_one_of("job_id", plan.scope.job_ids)] if question.job else during
+    conditions = [is_one_of("job_id", plan.filters.job_ids)] if question.job else during
     return f"""-- A job id repeats after a requeue or when Slurm reuses it, so rows join runs by time
 SELECT job_id AS runs_id, run AS runs_run, "user" AS runs_user,
   if(lag(run) OVER id IS NULL, '-infinity', began) AS runs_since,
   lead(began, 1, 'infinity') OVER id AS runs_until,
   if(lag(ended_at) OVER id >= began, began, NULL) AS shared_window
-FROM (SELECT *, {_step("started_at", window_s)} AS began FROM jobs)
+FROM (SELECT *, {step_sql("started_at", plan.resolution.least_step_s)} AS began FROM jobs)
 {_where(conditions)}
 WINDOW id AS (PARTITION BY job_id ORDER BY run)"""
 
 
 def _held(question: Question, plan: QueryPlan) -> str:
-    window_s, is_raw = plan.resolution.window_s or 1, plan.resolution == RAW
-    conditions = runs_during(plan.read_since, plan.read_until)
-    if question.job:
-        conditions.append(is_one_of("job_id", plan.scope.job_ids))
-    if question.run is not None:
-        conditions.append(f"run = {question.run}")
+    window_s, is_raw = plan.resolution.least_step_s, plan.resolution == RAW
+    conditions = runs_during(plan.read_since, plan.read_until) + run_conditions(question, plan)
     keys = series_keys(question) if question.by == "job" else []
-    if not question.names_users:
+    if not question.has_user_column:
         keys = ["user"] if question.by == "user" else keys
         conditions += [f'"user" = {literal(question.user)}'] if question.user else []
     columns = _aliased({f"held_{key}": _quoted(key) for key in ["node", *keys]})
     # A counter's increase belongs to the time before its sample, so the range moves one second later.
     later = " + 1" if is_raw and question.metric.kind != "gauge" else ""
     first, last = (int(ts.timestamp()) // window_s for ts in (plan.read_since, plan.read_until))
-    start, end, how = (
-        ("floor", "ceil", "at all") if keeps_edges(question, plan) else ("ceil", "floor", "throughout")
-    )
+    start, end, how = "ceil", "floor", "throughout"
+    if keeps_partial_windows(question, plan):
+        start, end, how = "floor", "ceil", "at all"
     return f"""-- The {"seconds" if is_raw else "windows"} in which a job had a node {how}
 SELECT DISTINCT {columns}, to_timestamp({window_s} * unnest(range(
   greatest({start}(epoch(started_at) / {window_s}){later}, {first})::BIGINT,
@@ -190,21 +187,20 @@ FROM jobs JOIN job_nodes USING (job_id, run)
 
 
 def _join_held(plan: QueryPlan) -> str:
-    ts = _step("ts", 1) if plan.resolution == RAW else "ts"
+    ts = step_sql("ts", 1) if plan.resolution == RAW else "ts"
     return f"\nJOIN held ON node = held_node AND {ts} = held_ts"
 
 
 def _sampled(plan: QueryPlan, join: str, of_job: Sequence[str]) -> str:
-    seconds = "tick_s" if plan.resolution == RAW else "samples * tick_s"
-    keys = {"ts": _step("ts", plan.step_s), "node": "node"} | {key: f"held_{key}" for key in of_job}
+    keys = {"ts": step_sql("ts", plan.step_s), "node": "node"} | {key: f"held_{key}" for key in of_job}
     return f"""-- Each node's sampled time in each step, to weight what was there for only part of it
-SELECT {_aliased(keys)}, sum({seconds}) AS node_seconds
+SELECT {_aliased(keys)}, sum({plan.resolution.seconds_sql}) AS node_seconds
 FROM cpu{plan.resolution.view_suffix}{join}
 WHERE {within(plan.read_since, plan.read_until)}
 GROUP BY ALL"""
 
 
-def _grouped(comment: str, keys: Sequence[str], value: str, peak: str = "") -> str:
+def _per_member(comment: str, keys: Sequence[str], value: str, peak: str = "") -> str:
     values = {"value": value} | ({"peak": peak} if peak else {})
     return f"""-- {comment}
 SELECT {", ".join(keys)}, {_aliased(values)},
@@ -215,11 +211,6 @@ GROUP BY ALL"""
 
 def _order_statistic(stat: str, highest: str) -> str:
     return f"quantile_cont(value, {PERCENTILES[stat]})" if stat in PERCENTILES else f"max({highest})"
-
-
-def _step(column: str, step_s: int) -> str:
-    scaled = f"floor(epoch({column}) / {step_s}) * {step_s}" if step_s > 1 else f"floor(epoch({column}))"
-    return f"to_timestamp({scaled})"
 
 
 def _aliased(columns: dict[str, str]) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from rackpulse.analysis.alerts.formatting import period_text, rule_title, sentence
-from rackpulse.analysis.alerts.search import by_urgency
-from rackpulse.analysis.jobs.advice import Advice
+from rackpulse.analysis.alerts.search import by_urgency, is_job_rule
 from rackpulse.analysis.jobs.error_counts import counters_of
 from rackpulse.analysis.jobs.findings import TITLES, JobFinding, Verdict
 from rackpulse.analysis.jobs.hangs import hung_since
@@ -18,16 +17,16 @@ from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES, USERS_MISTAKES
 
-_JOB_RULES = [name for name, rule in RULES.items() if rule.scope == "job"]
 _SAME_AS = {"job_idle_gpus": "idle_gpus", "oom_kill": "out_of_memory"}
-KINDS = {name: rule_title(name) for name in _JOB_RULES if name not in _SAME_AS} | TITLES
+"""The rules that report the same as a kind of finding."""
+KINDS = {name: rule_title(name) for name in RULES if is_job_rule(name) and name not in _SAME_AS} | TITLES
 """The kinds of finding that jobs can be searched by, with their titles."""
-_OF_TELEMETRY = ("pipeline_outage", "clock_skew")
-_CLOCKS_APART = timedelta(seconds=30)
+_TELEMETRY_RULES = ("pipeline_outage", "clock_skew")
+_CLOCK_TOLERANCE = timedelta(seconds=30)
 _MAX_PER_RULE = 3
-_UNEVEN = ("node_imbalance", "gpu_imbalance")
-_OF_USE = ("idle_gpus", "low_gpu_use", "unused_node", "serial_code", "low_cpu_use", *_UNEVEN)
-_OTHER_ENDS = ("COMPLETED", "CANCELLED", "TIMEOUT")
+_IMBALANCE_KINDS = ("node_imbalance", "gpu_imbalance")
+_USAGE_KINDS = ("idle_gpus", "low_gpu_use", "unused_node", "serial_code", "low_cpu_use", *_IMBALANCE_KINDS)
+_STATES_NOT_FROM_OOM = ("COMPLETED", "CANCELLED", "TIMEOUT")
 _DISTORTING_SHARE = 0.1
 """A hang that takes this share of a run distorts the run's means."""
 ErrorCounter = Callable[[Row, Alert], Mapping[str, int] | None]
@@ -52,7 +51,7 @@ def with_alerts(
     judged, first = {finding.kind: finding for finding in verdict.findings}, []
     if job["suspended_s"] and "idle_gpus" not in judged:
         by_rule.pop("job_idle_gpus", None)  # Without the poller, the rule misses suspensions.
-    for rule in sorted(by_rule, key=lambda rule: rule not in _JOB_RULES):
+    for rule in sorted(by_rule, key=lambda rule: not is_job_rule(rule)):
         alert = by_rule[rule][0]
         if same := judged.pop(_SAME_AS.get(rule, ""), None):  # Its advice is fitted to the job's request.
             first.append(same._replace(evidence=f"{same.evidence} {period_text(alert)}.", alert=alert))
@@ -63,7 +62,7 @@ def with_alerts(
 
 def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence[Alert]]) -> Verdict:
     """Drop the findings that a hang, a straggler or an OOM kill explains: their advice would be wrong."""
-    explained = set(_UNEVEN if "job_straggler" in by_rule else ())
+    explained = set(_IMBALANCE_KINDS if "job_straggler" in by_rule else ())
     if "oom_kill" in by_rule:
         explained.add("memory_over_requested")
     hung_s = sum(_hung_s(job, alert) for alert in by_rule.get("job_hang", ()) if alert.severity == "critical")
@@ -73,7 +72,7 @@ def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence
     findings = [
         one._replace(change=change, options=()) if one.kind == "out_of_time" else one
         for one in verdict.findings
-        if one.kind not in _OF_USE
+        if one.kind not in _USAGE_KINDS
     ]
     unchecked = () if verdict.not_judged else ("its use of cores and GPUs: the hang distorts it",)
     return verdict._replace(findings=findings, unchecked=(*unchecked, *verdict.unchecked))
@@ -85,33 +84,33 @@ def _hung_s(job: Row, alert: Alert) -> float:
 
 
 def _affects(job: Row, alert: Alert) -> bool:
-    if job["ended_at"] and alert.started_at > job["ended_at"] + _CLOCKS_APART:
+    if job["ended_at"] and alert.started_at > job["ended_at"] + _CLOCK_TOLERANCE:
         return False
-    if alert.rule in _JOB_RULES:  # An earlier run's alert may still be firing during this one.
-        return bool(alert.job_id == job["job_id"] and alert.started_at >= job["started_at"] - _CLOCKS_APART)
-    if job["job_id"] in alert.evidence.get("ended_jobs", ()) and job["state"] in _OTHER_ENDS:
+    if is_job_rule(alert.rule):  # An earlier run's alert may still be firing during this one.
+        return bool(
+            alert.job_id == job["job_id"] and alert.started_at >= job["started_at"] - _CLOCK_TOLERANCE
+        )
+    if job["job_id"] in alert.evidence.get("ended_jobs", ()) and job["state"] in _STATES_NOT_FROM_OOM:
         return False  # It only happened to end when another process was killed.
     matters = alert.severity != "info" or alert.rule in USERS_MISTAKES
     overlaps = alert.resolved_at is None or alert.resolved_at > job["started_at"]
-    return matters and overlaps and alert.rule not in _OF_TELEMETRY
+    return matters and overlaps and alert.rule not in _TELEMETRY_RULES
 
 
 def _findings(job: Row, alerts: list[Alert], count: ErrorCounter | None) -> Iterator[JobFinding]:
     """Yield findings for the first few alerts of one rule. A large job may have hundreds of them."""
     shown, omitted = alerts[:_MAX_PER_RULE], len(alerts) - _MAX_PER_RULE
     for alert in shown:
-        advice = _advice_for_owner(job, alert)
+        change, options = _change_for_owner(job, alert)
         parts = [
-            _errors(job, alert, count) if counters_of(alert) else advice.evidence,
+            _errors(job, alert, count) if counters_of(alert) else alert.summary,
             *_cause_and_cost(alert),
             period_text(alert),
             f"It had {omitted:,} more of this kind" if omitted > 0 and alert is shown[-1] else "",
         ]
         evidence = " ".join(map(sentence, filter(None, parts)))
         kind = "idle_gpus" if alert.rule == "job_idle_gpus" else alert.rule
-        yield JobFinding(
-            kind, KINDS.get(kind, rule_title(alert.rule)), evidence, advice.change, alert, advice.options
-        )
+        yield JobFinding(kind, KINDS.get(kind, rule_title(alert.rule)), evidence, change, alert, options)
 
 
 def _errors(job: Row, alert: Alert, count: ErrorCounter | None) -> str:
@@ -133,51 +132,43 @@ def _cause_and_cost(alert: Alert) -> Iterator[str]:
         yield f"It slowed the job by {slowed_pct:.0f}%"
 
 
-def _advice_for_owner(job: Row, alert: Alert) -> Advice:
-    """The alert's own action is meant for administrators, so the job's owner gets other advice."""
-    if alert.rule not in RULES:  # A site's own rule says what the site wants done.
-        return Advice(alert.summary, alert.action)
+def _change_for_owner(job: Row, alert: Alert) -> tuple[str, tuple[str, ...]]:
+    """Return what the job's owner should do, and its sbatch options. `alert.action` is for administrators."""
+    if alert.rule not in RULES:  # A custom rule says what the site wants done.
+        return alert.action, ()
     if alert.rule == "xid_application" and alert.job_id != job["job_id"]:
-        return Advice(alert.summary, f"It may have been another job's process. {_CHANGES[alert.rule]}")
+        return f"It may have been another job's process. {_CHANGES[alert.rule]}", ()
     if alert.rule in _CHANGES:
-        return Advice(alert.summary, _CHANGES[alert.rule])
+        return _CHANGES[alert.rule], ()
     if alert.rule == "job_hang":
-        advise = _after_hang if alert.severity == "critical" else _after_pause
-        return Advice(alert.summary, advise(job, alert))
+        return _hang_advice(job, alert), ()
     if alert.rule == "job_straggler":  # It is resolved when the job ends, though its cause stays.
         change = "Tell the administrators, unless the same rank is slow on other nodes too."
     elif alert.state == "firing":
         change = "This is no fault of the job. Tell the administrators."
     else:
-        return Advice(alert.summary, "This was no fault of the job, and is over. If it failed, run it again.")
+        return "This was no fault of the job, and is over. If it failed, run it again.", ()
     # Exclude only a name from the job's own node list: Slurm refuses others, and an agent's name may differ.
     node = alert.node or ""
     if not _PLAIN_NAME.fullmatch(node) or not holds(job["node_list"] or "", node):
-        return Advice(alert.summary, change)
+        return change, ()
     if is_of_kubernetes(job["job_id"]):
-        return Advice(alert.summary, f"{change} Meanwhile a nodeAffinity can keep its pods off {node}.")
+        return f"{change} Meanwhile a nodeAffinity can keep its pods off {node}.", ()
     option = f"--exclude={node}"
     avoid = f"Meanwhile {option} keeps jobs off the node, if the partition has enough others."
-    return Advice(alert.summary, f"{change} {avoid}", (option,))
+    return f"{change} {avoid}", (option,)
 
 
-def _after_pause(job: Row, alert: Alert) -> str:
-    """A warning says only that the job may hang, which is no reason to end it."""
-    if alert.state == "firing" and not job["ended_at"]:
-        return "Check whether its output still grows. This may only be a pause, so do not end it yet."
-    return "This may only have been a pause. If you expected none, read its output from that time."
-
-
-def _after_hang(job: Row, alert: Alert) -> str:
+def _hang_advice(job: Row, alert: Alert) -> str:
+    is_ongoing = alert.state == "firing" and not job["ended_at"]
+    if alert.severity != "critical":  # A warning says only that the job may hang: no reason to end it.
+        if is_ongoing:
+            return "Check whether its output still grows. This may only be a pause, so do not end it yet."
+        return "This may only have been a pause. If you expected none, read its output from that time."
     again = f" If it hangs on {alert.node} again, tell the administrators." if alert.node else ""
-    if alert.state == "firing" and not job["ended_at"]:
-        ending = (
-            f"delete the {job['workload'] or 'job'}"
-            if is_of_kubernetes(job["job_id"])
-            else f"end it with `scancel {job['job_id']}`"
-        )
-        return (
-            f"Save the ranks' stacks with py-spy or gdb, {ending} "
-            f"and start again from its last checkpoint.{again}"
-        )
-    return f"Read its output from that time, and set NCCL_DEBUG=INFO for the next run.{again}"
+    if not is_ongoing:
+        return f"Read its output from that time, and set NCCL_DEBUG=INFO for the next run.{again}"
+    job_id, workload = job["job_id"], job.get("workload") or "job"
+    end = f"delete the {workload}" if is_of_kubernetes(job_id) else f"end it with `scancel {job_id}`"
+    restart = f"{end} and start again from its last checkpoint"
+    return f"Save the ranks' stacks with py-spy or gdb, {restart}.{again}"

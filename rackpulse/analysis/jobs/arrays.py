@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
+from rackpulse.analysis.arithmetic import WASTE_COLUMNS, divide, greatest, known_sum
 from rackpulse.analysis.jobs.advice import measured_gpus, requests, used_node_count, working_gpus
-from rackpulse.analysis.jobs.findings import FACTS, OTHER_TASKS, TITLES, JobFinding, Verdict
-from rackpulse.analysis.jobs.metrics import greatest
+from rackpulse.analysis.jobs.findings import CHECK_OTHER_TASKS, FATAL_KINDS, TITLES, JobFinding, Verdict
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
 from rackpulse.analysis.jobs.search import Job, JobFilter, find_jobs
 from rackpulse.analysis.queries import select
-from rackpulse.analysis.totals import known_sum
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, listed
@@ -23,12 +22,9 @@ VIEWS = ("job_records",)
 _SHARED = ("name", "user", "account", "partition", "state", "time_limit_s", "basis", "origin")
 _PER_TASK = ("nodes", "cores", "gpus", "threads_per_core", "mem_limit_bytes")
 _GREATEST = ("elapsed_s", "mem_peak_bytes", "mem_efficiency_pct", "time_efficiency_pct")
-_SUMMED = (
-    *("cpu_time_s", "oom_kills", "unused_core_hours", "unused_gpu_hours", "unused_kwh"),
-    *("hung_s", "hung_core_hours", "hung_gpu_hours"),
-)
-_OF_REQUESTS = ("memory_over_requested", "time_over_requested")
-_WITHIN_MARGIN = 1.05
+_SUMMED = ("cpu_time_s", "oom_kills", "hung_s", *WASTE_COLUMNS)
+_OVER_REQUESTED = ("memory_over_requested", "time_over_requested")
+_NEED_TOLERANCE = 1.05
 _NAMED = 5
 
 
@@ -66,11 +62,9 @@ def summarise_array(job_id: str, runs: Sequence[Job], limits: JobThresholds) -> 
     runs = natsorted(runs, key=lambda run: (run.row["alias"], run.row["started_at"].timestamp()))
     tasks = list({run.row["alias"]: run for run in runs}.values())
     findings = list(_findings(tasks, limits))
-    unjudged = [task for task in tasks if task.verdict.not_judged]
     verdict = Verdict(findings)
-    if len(unjudged) == len(tasks):
-        first = unjudged[0]
-        reason = f"none of its tasks is; of {first.row['alias']}, {first.verdict.not_judged}"
+    if all(task.verdict.not_judged for task in tasks):
+        reason = f"no task can be judged; for task {tasks[0].row['alias']}, {tasks[0].verdict.not_judged}"
         verdict = verdict._replace(not_judged=reason)
     elif partly := [row["alias"] for row, its in tasks if its.not_judged or its.is_partial]:
         what = f"some or all of the use of {counted(len(partly), 'task')}: {listed(partly, _NAMED)}"
@@ -93,8 +87,7 @@ def _totals(job_id: str, runs: Sequence[Row], tasks: Sequence[Job]) -> Row:
 
     def efficiency_pct(name: str, unit: str) -> float | None:
         weights = [(run[name], (run[unit] or 0) * run["elapsed_s"]) for run in runs if run[name] is not None]
-        reserved_s = sum(weight for _, weight in weights)
-        return sum(value * weight for value, weight in weights) / reserved_s if reserved_s else None
+        return divide(sum(value * weight for value, weight in weights), sum(weight for _, weight in weights))
 
     return {
         **dict.fromkeys(runs[0]),
@@ -121,17 +114,19 @@ def _findings(tasks: Sequence[Job], limits: JobThresholds) -> Iterator[JobFindin
         for finding in task.verdict.findings:
             by_kind[finding.kind].setdefault(task.row["alias"], finding)
     for kind, found in by_kind.items():
-        if kind in _OF_REQUESTS and by_kind.keys() & FACTS:  # A killed task's real need is unknown.
+        if kind in _OVER_REQUESTED and by_kind.keys() & FATAL_KINDS:  # A killed task's real need is unknown.
             continue
         needs = {task.row["alias"]: _needs(kind, task.row, limits) for task in tasks}
         example = max(found, key=needs.__getitem__)
         finding = found[example]
-        change, options = finding.change.removesuffix(OTHER_TASKS), finding.options
-        if options and kind in TITLES and kind not in FACTS:
-            if needier := [alias for alias in needs if _exceed(needs[alias], needs[example])]:
-                change = f"Other tasks need more, such as {needier[0]}. To ask for less, submit these apart."
+        change, options = finding.change.removesuffix(CHECK_OTHER_TASKS), finding.options
+        if options and kind in TITLES and kind not in FATAL_KINDS:
+            if needier := [alias for alias in needs if needs[alias].exceeds(needs[example])]:
+                change = (
+                    f"Other tasks need more, such as {needier[0]}. To ask for less, submit these separately."
+                )
                 options = ()
-            elif kind in _OF_REQUESTS and not all(task.row["ended_at"] for task in tasks):
+            elif kind in _OVER_REQUESTED and not all(task.row["ended_at"] for task in tasks):
                 change, options = "Wait for the tasks that still run: they may need more.", ()
             elif doubt := next(_unknown_needs(kind, tasks), None):
                 change, options = f"Other tasks may need more, such as {doubt}.", ()
@@ -163,6 +158,10 @@ class _Needs(NamedTuple):
     nodes: int = 0
     amount: float = 0
 
+    def exceeds(self, other: "_Needs") -> bool:
+        needs_more = self.amount > _NEED_TOLERANCE * other.amount
+        return needs_more or self.gpus > other.gpus or self.nodes > other.nodes
+
 
 def _needs(kind: str, task: Row, limits: JobThresholds) -> _Needs:
     if kind == "out_of_memory":
@@ -175,9 +174,3 @@ def _needs(kind: str, task: Row, limits: JobThresholds) -> _Needs:
     if kind == "low_gpu_use":
         return _Needs(gpus, nodes, task["gpu_efficiency_pct"] or 0)
     return _Needs(gpus, nodes, 0 if task["gpus"] else task["busy_cores"] or 0)
-
-
-def _exceed(needs: _Needs, given: _Needs) -> bool:
-    return (
-        needs.gpus > given.gpus or needs.nodes > given.nodes or needs.amount > _WITHIN_MARGIN * given.amount
-    )

@@ -3,22 +3,23 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rackpulse.analysis.alerts.search import is_job_rule
 from rackpulse.analysis.jobs import layouts
 from rackpulse.analysis.jobs.arrays import Array
-from rackpulse.analysis.jobs.findings import FACTS, TITLES, JobFinding, Verdict
+from rackpulse.analysis.jobs.findings import FATAL_KINDS, TITLES, JobFinding, Verdict
 from rackpulse.analysis.jobs.search import Job
-from rackpulse.model import Alert
 from rackpulse.model.rows import Row
-from rackpulse.model.rules import RULES
 
 _MOST_FINDINGS = 2
-_FACTS = (
+_SHOWN_FACTS = (
     *("State", "Tasks", "Elapsed", "Hung", "Cores", "Cores a task"),
     *("GPUs", "GPUs a task", "Peak memory", "Unused"),
 )
 
 
 class Brief(NamedTuple):
+    row: Row
+    """The summary of the run or array."""
     title: str
     facts: list[tuple[str, str]]
     findings: list[JobFinding]
@@ -29,12 +30,12 @@ class Brief(NamedTuple):
 
     @property
     def sections(self) -> list[tuple[str, list[JobFinding]]]:
-        alerted = [finding for finding in self.findings if finding.alert]
-        of_use = [finding for finding in self.findings if not finding.alert]
-        return [section for section in [(layouts.WHY_SLOW, alerted), ("Findings", of_use)] if section[1]]
+        shown = Verdict(self.findings)
+        sections = [(layouts.WHY_SLOW, shown.alerted), ("Findings", shown.of_use)]
+        return [(title, findings) for title, findings in sections if findings]
 
     def without_other_jobs(self) -> "Brief":
-        """Leave out the words of nodes' alerts, which may name another job or its processes."""
+        """Leave out the summaries of node alerts, which may name another job or its processes."""
         return self._replace(findings=list(map(_without_other_jobs, self.findings)))
 
 
@@ -52,8 +53,9 @@ def _brief(title: str, row: Row, facts: Iterable[tuple[str, str]], verdict: Verd
         first_of_kind.setdefault(finding.kind, finding)
     chosen = list(first_of_kind.values())[:_MOST_FINDINGS]
     return Brief(
+        row,
         title + (f": {row['name']}" if row["name"] else "") + " (simulated)" * (row["origin"] == "simulated"),
-        [fact for fact in facts if fact[0] in _FACTS],
+        [fact for fact in facts if fact[0] in _SHOWN_FACTS],
         chosen,
         [finding for finding in verdict.findings if finding not in chosen],
         _note(verdict),
@@ -63,7 +65,7 @@ def _brief(title: str, row: Row, facts: Iterable[tuple[str, str]], verdict: Verd
 def _rank(finding: JobFinding) -> int:
     """First what stopped or slowed the job, then what it wasted, and last its nodes' lesser faults."""
     alert = finding.alert
-    if finding.kind in FACTS or (alert and (_is_of_job(alert) or alert.severity == "critical")):
+    if finding.kind in FATAL_KINDS or (alert and (is_job_rule(alert.rule) or alert.severity == "critical")):
         return 0
     return 2 if alert else 1
 
@@ -77,12 +79,8 @@ def _note(verdict: Verdict) -> str:
     return f"No findings: nothing that was checked is past its threshold.{unchecked}"
 
 
-def _is_of_job(alert: Alert) -> bool:
-    return alert.rule in RULES and RULES[alert.rule].scope == "job"
-
-
 def _without_other_jobs(finding: JobFinding) -> JobFinding:
     alert = finding.alert
-    if not alert or _is_of_job(alert) or finding.kind in TITLES:
+    if not alert or is_job_rule(alert.rule) or finding.kind in TITLES:
         return finding
     return finding._replace(evidence=f"It happened on {alert.node or 'one of its nodes'} during the run.")

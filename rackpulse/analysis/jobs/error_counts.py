@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.intervals import floor_time
 from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.analysis.queries import select_between
 from rackpulse.model import Alert
@@ -36,7 +37,7 @@ def count_errors(connection: DuckDBPyConnection, job: Row, alert: Alert) -> dict
     is_device = " AND ".join(f"{name} = ${name}" for name in keys)
     sums = ", ".join(f"sum({name}) AS {name}" for name in counters)
     totals: dict[str, int] = {}
-    for suffix, start, stop in _parts(since, until):
+    for suffix, start, stop in _split_by_view(since, until):
         query = f"""SELECT count(*) AS samples, {sums} FROM {view}{suffix}
             WHERE {is_device} AND ts >= $since AND ts < $until"""
         [row] = select_between(connection, query, start, stop, **keys)
@@ -49,13 +50,13 @@ def count_errors(connection: DuckDBPyConnection, job: Row, alert: Alert) -> dict
     return totals if len(totals) == len(counters) else None
 
 
-def _parts(since: datetime, until: datetime) -> list[tuple[str, datetime, datetime]]:
+def _split_by_view(since: datetime, until: datetime) -> list[tuple[str, datetime, datetime]]:
     """Split a period into whole minutes, which are cheap to read, and raw rows at both ends.
 
     A row holds the increase up to its `ts`, so the row at `since` is left out and the one at `until` is kept.
     """
     start, stop = (moment + timedelta(microseconds=1) for moment in (since, until))
-    first, last = (moment.replace(second=0, microsecond=0) for moment in (since + _MINUTE, stop))
+    first, last = (floor_time(moment, 60) for moment in (since + _MINUTE, stop))
     if first >= last:
         return [("", start, stop)]
     return [("", start, first), ("_1m", first, last), ("", last, stop)]

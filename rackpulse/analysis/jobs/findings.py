@@ -1,11 +1,11 @@
 """What a job could do better. Each finding gives its evidence and a change to make."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from rackpulse.analysis.jobs.advice import Advice, cores, gpus, kubernetes, measured_gpus, requests
+from rackpulse.analysis.jobs.advice import Advice, Adviser, cores, gpus, kubernetes, measured_gpus, requests
 from rackpulse.analysis.jobs.metrics import logged_pct
 from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.config.jobs import JobThresholds
@@ -14,9 +14,9 @@ from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import slurm_duration
 
-OTHER_TASKS = " Check the array's other tasks first: its id alone gives advice that suits them all."
-FACTS = ("out_of_memory", "out_of_time")
-"""The kinds of finding that are reported even for a job that is too short or too poorly measured to judge."""
+CHECK_OTHER_TASKS = " Check the array's other tasks first: its id alone gives advice that suits them all."
+FATAL_KINDS = ("out_of_memory", "out_of_time")
+"""The findings that tell of a kill. They hold even for a job too short or too poorly measured to judge."""
 
 
 class JobFinding(NamedTuple):
@@ -59,15 +59,15 @@ def judge(job: Row, limits: JobThresholds) -> Verdict:
     reason = _why_not_judged(job, limits)
     if not reason and job["measured_pct"] < limits.least_measured_pct:
         job = {**job, "per_node": []}  # Slurm's accounting gives only totals.
-    if not reason and _gpus_measured_pct(job) < limits.least_measured_pct:
+    if not reason and (logged_pct(job) or job["measured_pct"]) < limits.least_measured_pct:
         job = {**job, "per_gpu": []}
-    own_checks = kubernetes.CHECKS if is_of_kubernetes(job["job_id"]) else {}
+    for_pods = kubernetes.ADVISERS if is_of_kubernetes(job["job_id"]) else {}
     findings = [
         _finding(job, kind, advice)
-        for kind, (_, usual) in _CHECKS.items()
-        if (kind in FACTS or not reason)
-        and (check := own_checks.get(kind, usual))
-        and (advice := check(job, limits))
+        for kind, (_, usual) in _ADVISERS.items()
+        if (kind in FATAL_KINDS or not reason)
+        and (adviser := for_pods.get(kind, usual))
+        and (advice := adviser(job, limits))
     ]
     if reason:
         return Verdict(findings, reason)
@@ -76,13 +76,9 @@ def judge(job: Row, limits: JobThresholds) -> Verdict:
 
 
 def _finding(job: Row, kind: str, advice: Advice) -> JobFinding:
-    cuts_an_array = advice.options and kind not in FACTS and "_" in (job["alias"] or "")
-    change = advice.change + (OTHER_TASKS if cuts_an_array else "")
+    may_starve_other_tasks = advice.options and kind not in FATAL_KINDS and "_" in (job["alias"] or "")
+    change = advice.change + (CHECK_OTHER_TASKS if may_starve_other_tasks else "")
     return JobFinding(kind, TITLES[kind], advice.evidence, change, options=advice.options)
-
-
-def _gpus_measured_pct(job: Row) -> float:
-    return logged_pct(job) or float(job["measured_pct"])
 
 
 def _why_not_judged(job: Row, limits: JobThresholds) -> str | None:
@@ -119,11 +115,8 @@ def _unchecked_requests(job: Row) -> Iterator[str]:
         yield "how it ended: only the poller learns of a crash, or of a kill for memory in its last second"
     if not requests.ran_out_of_memory(job) and (reason := requests.why_memory_is_unchecked(job)):
         yield f"the memory request: {reason}"
-    if (
-        job["state"] != "TIMEOUT"
-        and not is_of_kubernetes(job["job_id"])
-        and (reason := requests.why_time_is_unchecked(job))
-    ):
+    may_ask_less_time = job["state"] != "TIMEOUT" and not is_of_kubernetes(job["job_id"])
+    if may_ask_less_time and (reason := requests.why_time_is_unchecked(job)):
         yield f"the time request: {reason}"
 
 
@@ -137,7 +130,7 @@ def _metadata_storm(job: Row, limits: JobThresholds, *, is_shared: bool) -> Advi
     )
 
 
-_CHECKS: dict[str, tuple[str, Callable[[Row, JobThresholds], Advice | None]]] = {
+_ADVISERS: dict[str, tuple[str, Adviser]] = {
     "out_of_memory": ("Out of memory", requests.out_of_memory),
     "out_of_time": ("Out of time", requests.out_of_time),
     "idle_gpus": ("Idle GPUs", gpus.idle),
@@ -153,4 +146,4 @@ _CHECKS: dict[str, tuple[str, Callable[[Row, JobThresholds], Advice | None]]] = 
     "shared_metadata_storm": ("Metadata storm on a shared node", partial(_metadata_storm, is_shared=True)),
 }
 """Each kind of finding, with its title and the function that looks for it."""
-TITLES = {kind: title for kind, (title, _) in _CHECKS.items()}
+TITLES = {kind: title for kind, (title, _) in _ADVISERS.items()}

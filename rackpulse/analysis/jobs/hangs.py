@@ -1,4 +1,4 @@
-"""The hangs that count as lost time: episodes of `job_hang` that turned critical.
+"""The hangs that count as lost time: `job_hang` alerts that turned critical.
 
 One that stayed a warning may have been a wait for something that was still working.
 """
@@ -21,7 +21,7 @@ class Hang(NamedTuple):
 Hangs = dict[str, list[Hang]]
 """Each job id's hangs, oldest first."""
 
-# Within an episode severity only rises, so its last revision is among the critical ones.
+# An alert's severity only rises, so its last revision is among the critical ones.
 _HANGS = """
     SELECT job_id, started_at, evidence, resolved_at, revision FROM {alerts}
     WHERE rule = 'job_hang' AND severity = 'critical' AND job_id NOTNULL

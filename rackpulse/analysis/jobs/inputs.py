@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.intervals import floor_time
 from rackpulse.analysis.jobs.hangs import Hangs
-from rackpulse.analysis.jobs.runs import Allocation, Run, find_runs, own_values
+from rackpulse.analysis.jobs.runs import Allocation, Run, cgroup_values, find_runs
 from rackpulse.analysis.jobs.timing import NodeClocks, Timing, timing_of
 from rackpulse.analysis.queries import select
 from rackpulse.model.liveness import STALE_AFTER
@@ -30,7 +31,7 @@ _STARTS = f"""
     SELECT {_ALLOCATION_SQL}, min(began__min) AS began, max(ts__max) AS seen, sum(samples__sum) AS samples
     FROM {{table}} WHERE kind = 'job' AND {IS_WANTED}
     GROUP BY {_ALLOCATION_SQL}, epoch(began__min)::BIGINT // 10"""
-_LISTS = """
+_JOB_LISTS = """
     SELECT node, ts AS hour, max(jobs_listed__max) AS listed_at FROM _ledger_1h
     SEMI JOIN (SELECT unnest($nodes::VARCHAR[]) AS node, unnest($hours::TIMESTAMPTZ[]) AS ts) USING (node, ts)
     WHERE kind = 'node' AND jobs_listed__max NOTNULL GROUP BY ALL"""
@@ -57,7 +58,7 @@ _SAMPLES_IN_MINUTES = f"""
 
 
 def load_runs(
-    connection: DuckDBPyConnection, job_ids: Collection[str], hangs: Hangs, clocks: NodeClocks | None = None
+    connection: DuckDBPyConnection, job_ids: Collection[str], hangs: Hangs, clocks: NodeClocks | None
 ) -> dict[str, list[Run]]:
     records = defaultdict(list)
     for record in select(connection, f"FROM job_records WHERE {IS_WANTED}", job_ids=list(job_ids)):
@@ -103,28 +104,30 @@ def node_imbalances(
     A run is left out if any of its minutes have expired, or if a wrong clock would misalign its nodes. The
     connection must list the minutes' files after the hours', because minutes are stored first.
     """
-    even, allocations, samples = {}, [], {}
+    of_single_nodes, allocations, samples = {}, [], {}
     for job_id, run in ((job_id, run) for job_id, its_runs in runs.items() for run in its_runs):
         if len({allocation.node for allocation in run.allocations}) > 1:
             if run.has_wrong_dates:
                 continue
             step_s = max(60, *(allocation.tick.total_seconds() for allocation in run.allocations))
-            samples[job_id, run.number] = sum(own_values(run.allocations, "samples__sum"))
+            samples[job_id, run.number] = sum(cgroup_values(run.allocations, "samples__sum"))
             allocations += [
                 {key: allocation.own[key] for key in _ALLOCATION}
                 | {"run": run.number, "step_s": float(step_s)}
                 for allocation in run.allocations
             ]
         elif run.allocations and run.record.get("nodes", 1) == 1:
-            even[job_id, run.number] = 0.0
+            of_single_nodes[job_id, run.number] = 0.0
     if not allocations:
-        return even
+        return of_single_nodes
     connection.register("allocations", pa.Table.from_pylist(allocations))
     wanted = {"job_ids": list({job_id for job_id, _ in samples})}
     kept = connection.execute(_SAMPLES_IN_MINUTES, wanted).fetchall()
     whole = {(job_id, number) for job_id, number, count in kept if count >= samples[job_id, number]}
     found = connection.execute(_IMBALANCE, wanted).fetchall()
-    return even | {(job_id, number): value for job_id, number, value in found if (job_id, number) in whole}
+    return of_single_nodes | {
+        (job_id, number): value for job_id, number, value in found if (job_id, number) in whole
+    }
 
 
 def _load_allocations(
@@ -138,7 +141,7 @@ def _load_allocations(
         return {}
     efficiencies = efficiency_sql(f"{parts} WHERE {OF_JOBS}", _ALLOCATION, JOB_FIGURES)
     timings = _timings(connection, [own for kinds in by_allocation.values() for own in kinds["job"]])
-    lists = _next_lists(connection, timings)
+    lists = _later_job_lists(connection, timings)
     allocations = defaultdict(list)
     for efficiency in select(connection, efficiencies, job_ids=job_ids):
         key = _key(efficiency)
@@ -147,7 +150,7 @@ def _load_allocations(
         node, tick, later_lists = own["node"], timedelta(seconds=own["tick_s__max"]), lists[key]
         if clocks:
             if clocks.is_last_sample(node, timing.last_ts, tick):
-                later_lists = [ts for ts in later_lists if not clocks.is_from_later_time(node, ts)]
+                later_lists = [ts for ts in later_lists if not clocks.is_after_last_sample(node, ts)]
             timing = clocks.corrected(node, timing, tick)
         gpus, corrections = kinds["gpu"], kinds[JOB_CORRECTION]
         if suspended_s := sum(one["suspended_s__sum"] or 0 for one in corrections):
@@ -176,7 +179,7 @@ def _key(row: Row) -> _AllocationKey:
 
 
 def _timings(connection: DuckDBPyConnection, allocations: Sequence[Row]) -> dict[_AllocationKey, Timing]:
-    """Samples that fill an allocation's time show a steady clock. Others are checked minute by minute."""
+    """Time each allocation. If its samples do not add up to its length, the clock may have stepped."""
 
     def starts_in(table: str) -> dict[_AllocationKey, list[Row]]:
         found = defaultdict(list)
@@ -195,7 +198,7 @@ def _timings(connection: DuckDBPyConnection, allocations: Sequence[Row]) -> dict
     if doubtful:
         hours = starts_in("_ledger_1h")
         first = min(own["began__min"] for own in doubtful)
-        with pruning_files(connection, first - timedelta(hours=1), max(own["ts__max"] for own in doubtful)):
+        with pruning_files(connection, first - _HOUR, max(own["ts__max"] for own in doubtful)):
             minutes = starts_in("_ledger_1m")
         for own in doubtful:
             has_minutes = sum(part["samples"] for part in minutes[_key(own)]) >= own["samples__sum"]
@@ -203,7 +206,7 @@ def _timings(connection: DuckDBPyConnection, allocations: Sequence[Row]) -> dict
     return timings
 
 
-def _next_lists(
+def _later_job_lists(
     connection: DuckDBPyConnection, timings: Mapping[_AllocationKey, Timing]
 ) -> dict[_AllocationKey, list[datetime]]:
     """Find when each allocation's node listed its jobs after its last sample, in that hour or the next.
@@ -212,10 +215,10 @@ def _next_lists(
     """
     windows = {}
     for key, timing in timings.items():
-        hour = timing.last_ts.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+        hour = floor_time(timing.last_ts, 3600)
         windows[key] = [(key[_ALLOCATION.index("node")], start) for start in (hour, hour + _HOUR)]
     nodes, hours = zip(*{window for pair in windows.values() for window in pair}, strict=True)
-    found = select(connection, _LISTS, nodes=list(nodes), hours=list(hours))
+    found = select(connection, _JOB_LISTS, nodes=list(nodes), hours=list(hours))
     listed = {(row["node"], row["hour"]): row["listed_at"] for row in found}
     return {
         key: [listed[one] for one in pair if one in listed and listed[one] > timings[key].last_ts]

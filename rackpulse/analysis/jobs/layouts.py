@@ -31,6 +31,11 @@ NO_MATCH = "No job matches."
 WHY_SLOW = "Why is my job slow?"
 NO_FINDINGS = "None: nothing"
 _NEARLY_ALL_PCT = 95
+_PEAK_INTERVALS = {
+    "max_fabricbw": "fabric_interval_s",
+    "max_packetrate": "fabric_interval_s",
+    "max_mds": "mds_interval_s",
+}
 NO_JOBS = (
     "No jobs yet. Agents find them in Slurm's cgroups, or with --kubernetes. "
     "`rackpulse doctor` on a node says if they can. "
@@ -43,10 +48,6 @@ def _short_name(name: str) -> str:
     return name if len(name) <= 24 else f"{name[:10]}…{name[-13:]}"
 
 
-def _of_gpus(*headings: Heading) -> list[Heading]:
-    return [heading._replace(is_about_gpus=True) for heading in headings]
-
-
 JOBS = [
     Heading("Job", "label"),
     Heading("User", "user"),
@@ -57,7 +58,8 @@ JOBS = [
     Heading("Nodes", "nodes", amount, spare=5),
     Heading("Cores", "cores", amount, spare=3),
     CPU_EFFICIENCY,
-    *_of_gpus(Heading("GPUs", "gpus", amount, spare=4), GPU_EFFICIENCY),
+    Heading("GPUs", "gpus", amount, is_about_gpus=True, spare=4),
+    GPU_EFFICIENCY._replace(is_about_gpus=True),
     Heading("Mem. eff.", "mem_efficiency_pct", percent),
     Heading("Findings", "remarks"),
 ]
@@ -103,14 +105,14 @@ def listed(job: Job) -> Row:
     return {**job.row, "label": job_label(job.row), "has_findings": bool(titles), "remarks": titles or judged}
 
 
-def owner_facts(job: Row) -> Iterator[tuple[str, str]]:
+def _owner_facts(job: Row) -> Iterator[tuple[str, str]]:
     titles = {key: key.capitalize() for key in ("name", "user", "account", "partition")} | {"qos": "QOS"}
     if job.get("workload"):
         titles |= {"account": "Namespace", "partition": "Queue", "workload": "Kind"}
     return ((title, job[key]) for key, title in titles.items() if job.get(key))
 
 
-def waste_facts(job: Row) -> Iterator[tuple[str, str]]:
+def _waste_facts(job: Row) -> Iterator[tuple[str, str]]:
     if unused := unused_amounts(job):
         yield "Unused", unused
     if hung := hung_amounts(job):
@@ -122,7 +124,7 @@ def job_facts(job: Row) -> Iterator[tuple[str, str]]:
         return "" if job[name] is None else f" ({percent(job[name])})"
 
     known = partial(or_unknown, job)
-    yield from owner_facts(job)
+    yield from _owner_facts(job)
     yield "State", job["state"] + (f", exit code {job['exit_code']}" if job["exit_code"] else "")
     yield "Started", format_time(job["started_at"])
     if job["ended_at"]:
@@ -153,7 +155,7 @@ def job_facts(job: Row) -> Iterator[tuple[str, str]]:
     ran_out = ran_out_of_memory(job)
     seen = " as last seen, before it ran out" if ran_out and job["mem_peak_bytes"] is not None else ""
     yield "Peak memory", f"{known('mem_peak_bytes', size)}{seen}{limit}"
-    yield from waste_facts(job)
+    yield from _waste_facts(job)
     sampled = f"{job['origin']} samples, over {job['measured_pct']:.0f}% of its nodes' time"
     bases = {"samples": sampled, "accounting": "Slurm's accounting"}
     yield "Figures from", bases.get(job["basis"], "the scheduler alone")
@@ -172,12 +174,7 @@ def metric_text(metric: JobMetric, job: Row) -> str | None:
 def metric_note(metric: JobMetric, job: Row) -> str:
     if metric.name in job["missing"]:
         return f"Not measured: {job['missing'][metric.name].rstrip('.')}."
-    intervals = {
-        "max_fabricbw": "fabric_interval_s",
-        "max_packetrate": "fabric_interval_s",
-        "max_mds": "mds_interval_s",
-    }
-    interval_s = job[intervals[metric.name]] if metric.name in intervals else None
+    interval_s = job[_PEAK_INTERVALS[metric.name]] if metric.name in _PEAK_INTERVALS else None
     notes = [
         f"Over {amount(round(interval_s, 2 if interval_s < 0.9 else 0))} s." if interval_s else "",
         "Node-wide: other jobs shared a node." if metric.name in job["node_wide"] else "",
@@ -227,7 +224,7 @@ def array_facts(array: Array) -> Iterator[tuple[str, str]]:
         return "" if (text := span(name, show)) == UNKNOWN else f"; the limit is {text}"
 
     row = array.row
-    yield from owner_facts(row)
+    yield from _owner_facts(row)
     states = ", ".join(f"{count:,} {state}" for state, count in array.states.items())
     yield "Tasks", f"{len(array.tasks):,} started: {states}"
     if earlier := len(array.runs) - len(array.tasks):
@@ -242,7 +239,7 @@ def array_facts(array: Array) -> Iterator[tuple[str, str]]:
     yield "Peak memory", span("mem_peak_bytes", size) + limit("mem_limit_bytes", size)
     if row["cpu_time_s"] is not None:
         yield "CPU time", slurm_duration(row["cpu_time_s"])
-    yield from waste_facts(row)
+    yield from _waste_facts(row)
 
 
 def array_verdict_lines(array: Array) -> Iterator[str]:

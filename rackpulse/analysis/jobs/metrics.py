@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rackpulse.analysis.jobs.runs import Allocation, Run, own_values
-from rackpulse.config.jobs import JobThresholds
+from rackpulse.analysis.arithmetic import divide, greatest, spread, whole_sum
+from rackpulse.analysis.jobs.runs import Allocation, Run, cgroup_values
 from rackpulse.model.jobs.logged_gpus import LoggedGpu, decode_logged_gpus
 from rackpulse.model.jobs.metrics import JOB_METRICS, JobMetric, Mean, OfGpus, Peak, Ratio, Rest, WorstSocket
 from rackpulse.model.rows import Row
 
 _JOULES_PER_KWH = 3.6e6
+_Formula = Mean | Ratio | Peak | Rest
 
 
 class Metrics(NamedTuple):
@@ -34,11 +35,7 @@ def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
         sources: list[tuple[Allocation, Row]] = []
         match metric.formula:
             case Mean() | Ratio() | Peak() | Rest() as formula:
-                sources = [
-                    (allocation, row)
-                    for allocation in run.allocations
-                    if (row := source_of(allocation, formula))
-                ]
+                sources = [(one, row) for one in run.allocations if (row := source_of(one, formula))]
                 value = evaluate(formula, [row for _, row in sources])
             case WorstSocket(ratio):
                 sources = [(allocation, row) for allocation in run.allocations for row in allocation.sockets]
@@ -46,8 +43,7 @@ def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
             case OfGpus(formula):
                 value = evaluate(formula, gpus)
             case "GPU energy":
-                energy_j = whole_sum(gpu["gpu_j__sum"] for gpu in gpus)
-                value = None if energy_j is None else energy_j / _JOULES_PER_KWH
+                value = divide(whole_sum(gpu["gpu_j__sum"] for gpu in gpus), _JOULES_PER_KWH)
             case "GPU imbalance":
                 value = spread(evaluate(Mean("gpu_busy_s"), rows) for rows in by_device(gpus))
             case "node imbalance":
@@ -60,22 +56,21 @@ def compute_metrics(run: Run, node_imbalance: float | None) -> Metrics:
     return metrics
 
 
-def source_of(allocation: Allocation, formula: Mean | Ratio | Peak | Rest) -> Row | None:
+def source_of(allocation: Allocation, formula: _Formula) -> Row | None:
     """Return the job's own row if it has the formula's figures, and otherwise the node's."""
-    return next((row for row in (allocation.own, allocation.host) if _has(row, formula)), None)
+    return next((row for row in (allocation.own, allocation.host) if _has_inputs(row, formula)), None)
 
 
-def evaluate(formula: Mean | Ratio | Peak | Rest, rows: Sequence[Row]) -> float | None:
-    rows = [row for row in rows if _has(row, formula)]
+def evaluate(formula: _Formula, rows: Sequence[Row]) -> float | None:
+    rows = [row for row in rows if _has_inputs(row, formula)]
     match formula:
         case Mean(flow, per):
-            return _divide(
-                sum(row[f"{flow}__sum"] for row in rows), per * sum(_span_s(row, flow) for row in rows)
-            )
+            total = sum(row[f"{flow}__sum"] for row in rows)
+            return divide(total, per * sum(_span_s(row, flow) for row in rows))
         case Ratio(flow, of, per):
             # Either may have missed a reading, so both are taken over the same time.
             upper = sum(row[f"{flow}__sum"] / _span_s(row, flow) * _span_s(row, of) for row in rows)
-            return _divide(upper, per * sum(row[f"{of}__sum"] for row in rows))
+            return divide(upper, per * sum(row[f"{of}__sum"] for row in rows))
         case Peak(figure, per):
             return greatest(row[f"{figure}__max"] / per for row in rows)
         case Rest(ratio):
@@ -90,31 +85,7 @@ def by_device(rows: Iterable[Row]) -> list[list[Row]]:
     return list(groups.values())
 
 
-def greatest(values: Iterable[float | None]) -> float | None:
-    return max((value for value in values if value is not None), default=None)
-
-
-def whole_sum(values: Iterable[float | None]) -> float | None:
-    """Return the sum, or None unless all values are known."""
-    listed = list(values)
-    return None if None in listed or not listed else sum(filter(None, listed))
-
-
-def spread(values: Iterable[float | None]) -> float | None:
-    """Return how far the lowest value is below the highest, as a share of the highest."""
-    known = [value for value in values if value is not None]
-    return None if not known else 1 - min(known) / max(known) if max(known) else 0
-
-
-def is_uneven(shares_pct: Sequence[float], limits: JobThresholds) -> bool:
-    """Whether the shares differ both in proportion and in points. Tiny shares always differ in proportion."""
-    gap_points = max(shares_pct, default=0) - min(shares_pct, default=0)
-    return (
-        gap_points >= limits.least_imbalance_points and 100 * (spread(shares_pct) or 0) > limits.imbalance_pct
-    )
-
-
-def _has(row: Row, formula: Mean | Ratio | Peak | Rest) -> bool:
+def _has_inputs(row: Row, formula: _Formula) -> bool:
     match formula:
         case Mean(flow):
             return bool(_span_s(row, flow))
@@ -129,23 +100,17 @@ def _span_s(row: Row, flow: str) -> float:
     return float(row[f"{flow}_span_s__sum"] or 0)
 
 
-def _divide(upper: float, lower: float) -> float | None:
-    return upper / lower if lower else None
-
-
 def _why_missing(metric: JobMetric, run: Run) -> str:
     if not run.allocations:
         return "the imported files do not give it"
     if metric.group.title == "GPUs" and not gpu_rows(run):
-        has_none = set(own_values(run.allocations, "gpus__max")) == {0} or run.record.get("gpus") == 0
+        has_none = set(cgroup_values(run.allocations, "gpus__max")) == {0} or run.record.get("gpus") == 0
         return "the job has no GPUs" if has_none else "no GPU is known to be this job's"
     if metric.formula == "node imbalance" and run.has_wrong_dates:
         return "a node's clock was wrong"
-    if isinstance(metric.formula, Ratio) and any(
-        source_of(allocation, metric.formula) for allocation in run.allocations
-    ):
+    if isinstance(metric.formula, Ratio) and any(source_of(one, metric.formula) for one in run.allocations):
         return "the job did none of these"
-    if all(allocation.own["samples__sum"] < 2 for allocation in run.allocations):
+    if max(cgroup_values(run.allocations, "samples__sum")) < 2:
         return "the job was sampled only once"
     if all(allocation.own["origin__max"] == "imported" for allocation in run.allocations):
         return "the imported files do not give it"
@@ -155,7 +120,7 @@ def _why_missing(metric: JobMetric, run: Run) -> str:
 
 
 def gpu_rows(run: Run) -> list[Row]:
-    """The usage rollup's rows of a run's GPUs. A log's figures get that shape, so the same formulas apply."""
+    """Return the usage rollup's rows of a run's GPUs, or else rows of that shape from an imported GPU log."""
     sampled = [gpu for allocation in run.allocations for gpu in allocation.gpus]
     return sampled or [
         defaultdict(
@@ -174,7 +139,7 @@ def gpu_rows(run: Run) -> list[Row]:
 
 
 def logged_gpu_use(run: Run) -> Row:
-    """The summary's columns that the log gives. Empty for a run without a log."""
+    """Return the summary's columns that come from an imported GPU log, if the run has one."""
     if not (gpus := _logged_gpus(run)):
         return {}
     logged_s, busy_s = sum(gpu.logged_s for gpu in gpus), sum(gpu.busy_s for gpu in gpus)
@@ -186,12 +151,12 @@ def logged_gpu_use(run: Run) -> Row:
 
 
 def logged_pct(job: Row) -> float:
-    """From a summary: the share of the run's time that the log covers, for the GPUs that it has."""
+    """Return how much of a summarised run its imported GPU log covers, over the GPUs in that log."""
     gpu_s = len(job["per_gpu"]) * job["elapsed_s"]
     return min(100 * 3600 * float(job.get("logged_gpu_hours") or 0) / gpu_s, 100) if gpu_s else 0
 
 
 def _logged_gpus(run: Run) -> list[LoggedGpu]:
-    """Empty if the run has GPU samples of its own, since those come first."""
+    """An imported log counts only if the run has no GPU samples."""
     has_gpu_samples = any(allocation.gpus for allocation in run.allocations)
     return [] if has_gpu_samples else decode_logged_gpus(run.record.get("logged_gpus"))

@@ -1,11 +1,13 @@
 """Merges the records of a Kubernetes job's pods into one record for each run, as Slurm would give it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
-from rackpulse.analysis.totals import known_sum
+from rackpulse.analysis.arithmetic import known_sum
+from rackpulse.analysis.intervals import Interval, open_counts
 from rackpulse.model.hostlists import fold
 from rackpulse.model.jobs.records import RECORD_HOLDS
 from rackpulse.model.rows import Row
@@ -22,6 +24,7 @@ _OUTCOMES = (
 )
 """A run gets the state of its pods that comes first here. So workers that are deleted after the launcher has
 completed, or after a rank has failed, do not hide that."""
+_identity = itemgetter("pod", "submitted_at")
 
 
 def merge_pods(records: Sequence[Row]) -> list[tuple[dict[str, Any], int]]:
@@ -29,22 +32,17 @@ def merge_pods(records: Sequence[Row]) -> list[tuple[dict[str, Any], int]]:
 
     A pod that is created after all earlier ones have ended starts a new run, as with a retry.
     """
-    pods: dict[tuple[Any, Any], tuple[Row, int]] = {}
-    for record in sorted(
-        records, key=lambda one: ({"RUNNING": 0, "UNKNOWN": 1}.get(one["state"], 2), one["ts"])
-    ):
-        key = record["pod"], record["submitted_at"]
-        pods[key] = record, pods.get(key, (record, 0))[1] + 1
+    in_order = sorted(records, key=lambda one: ({"RUNNING": 0, "UNKNOWN": 1}.get(one["state"], 2), one["ts"]))
+    latest, counts = {_identity(one): one for one in in_order}, Counter(map(_identity, records))
     lapsed_at = max((one["ts"] for one in records), default=datetime.now(UTC)) - RECORD_HOLDS
-    for key, (pod, count) in pods.items():
+    runs: list[list[Row]] = []
+    for pod in sorted(latest.values(), key=_created_at):
         if pod["state"] == "RUNNING" and pod["ts"] < lapsed_at:  # Its node has died, or missed its end.
-            pods[key] = {**pod, "state": "UNKNOWN"}, count
-    runs: list[list[tuple[Row, int]]] = []
-    for pod, count in sorted(pods.values(), key=lambda one: _created_at(one[0])):
-        if not runs or all(_is_before(earlier, pod) for earlier, _ in runs[-1]):
+            pod = {**pod, "state": "UNKNOWN"}
+        if not runs or all(_is_before(earlier, pod) for earlier in runs[-1]):
             runs.append([])
-        runs[-1].append((pod, count))
-    return [(_merged([pod for pod, _ in run]), sum(count for _, count in run)) for run in runs]
+        runs[-1].append(pod)
+    return [(_merged(pods), sum(counts[_identity(pod)] for pod in pods)) for pods in runs]
 
 
 def _created_at(pod: Row) -> Any:
@@ -84,11 +82,9 @@ def _merged(pods: Sequence[Row]) -> dict[str, Any]:
 def _most_at_once(pods: Sequence[Row]) -> list[Row]:
     """Return the pods that existed together when there were the most. They give the job's size."""
     never = datetime.max.replace(tzinfo=UTC)
-    ends = (never if pod["state"] == "RUNNING" else pod["ended_at"] or pod["ts"] for pod in pods)
-    spans = [
-        (pod, _created_at(pod), max(end, _created_at(pod) + timedelta.resolution))
-        for pod, end in zip(pods, ends, strict=True)
-    ]
-    changes = sorted(change for _, since, until in spans for change in [(since, 1), (until, -1)])
-    _, moment = max(zip(accumulate(step for _, step in changes), (at for at, _ in changes), strict=True))
-    return [pod for pod, since, until in spans if since <= moment < until]
+    lives = []
+    for pod in pods:
+        end = never if pod["state"] == "RUNNING" else pod["ended_at"] or pod["ts"]
+        lives.append(Interval(_created_at(pod), max(end, _created_at(pod) + timedelta.resolution)))
+    _, moment = max(open_counts(lives))
+    return [pod for pod, life in zip(pods, lives, strict=True) if life.since <= moment < life.until]

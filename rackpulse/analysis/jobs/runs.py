@@ -6,8 +6,10 @@ This is the one place that decides what belongs to which run. Summaries store th
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
+from rackpulse.analysis.intervals import Interval as Interval
+from rackpulse.analysis.intervals import total_s
 from rackpulse.analysis.jobs.hangs import Hang
 from rackpulse.analysis.jobs.pods import merge_pods
 from rackpulse.analysis.jobs.timing import Timing
@@ -18,18 +20,9 @@ from rackpulse.model.rows import Row
 UNKNOWN, ENDED = "UNKNOWN", "ENDED"
 _UNKNOWN_AFTER = timedelta(minutes=10)
 """A run's state becomes UNKNOWN once all its nodes have been silent for this long."""
-_CLOCKS_APART, _CLOCKS_FAR_APART = timedelta(minutes=1), timedelta(minutes=10)
+_CLOCK_TOLERANCE, _WIDE_CLOCK_TOLERANCE = timedelta(minutes=1), timedelta(minutes=10)
 _SAME_RUN_WITHIN = timedelta(days=1)
 """After a longer time, the same id and requeue count mean that Slurm has given the id to another job."""
-
-
-class Interval(NamedTuple):
-    since: datetime
-    until: datetime
-
-    @property
-    def seconds(self) -> float:
-        return (self.until - self.since).total_seconds()
 
 
 @dataclass
@@ -37,7 +30,9 @@ class Allocation:
     """One cgroup of a job on one node, with its merged rows of each kind from the usage rollup."""
 
     own: Row
+    """The use of the job's cgroup."""
     host: Row
+    """The use of the whole node, while the job was on it."""
     efficiency: Row
     timing: Timing
     is_over: bool
@@ -64,7 +59,7 @@ class Allocation:
         return timedelta(seconds=self.own["tick_s__max"])
 
     @property
-    def is_watched_closely(self) -> bool:
+    def is_sampled_closely(self) -> bool:
         unseen = self.seen_at - self.began_at - timedelta(seconds=self.own["covered_s__sum"])
         return max(self.tick, unseen) <= timedelta(minutes=1)
 
@@ -95,7 +90,7 @@ class Run:
 
     @property
     def requeues(self) -> int | None:
-        counts = [self.record.get("run"), *own_values(self.allocations, "run__max")]
+        counts = [self.record.get("run"), *cgroup_values(self.allocations, "run__max")]
         return next((count for count in counts if count is not None), None)
 
     @property
@@ -110,16 +105,15 @@ class Run:
 
     def suspended_s(self, until: datetime) -> float:
         """Prefer accounting's figure, which is exact, to the poller's, which may be one poll late."""
-        return self.record.get("suspended_s") or sum(span.seconds for span in self.suspended_spans(until))
+        return self.record.get("suspended_s") or total_s(self.suspended_spans(until))
 
     def _spans(self, bounds: Sequence[tuple[datetime, datetime | None]], until: datetime) -> list[Interval]:
         """Clip `bounds`, which are sorted by start, to the run's time and so that none overlap."""
         spans: list[Interval] = []
         for start, end in bounds:
-            span = Interval(
-                max(start, spans[-1].until if spans else self.started_at), min(end or until, until)
-            )
-            spans += [span] if span.seconds > 0 else []
+            free_since = spans[-1].until if spans else self.started_at
+            span = Interval(max(start, free_since), min(end or until, until))
+            spans += [span] if span.since < span.until else []
         return spans
 
     def state_and_end(self, now: datetime) -> tuple[str, datetime]:
@@ -128,8 +122,8 @@ class Run:
         latest = max(self.allocations, key=lambda allocation: allocation.seen_at, default=None)
         seen_at = max(latest.seen_at if latest else record["ts"], self.started_at)
         if record and _finality(record):
-            is_told_by_nodes = record["state"] == UNKNOWN and latest and latest.is_over
-            return ENDED if is_told_by_nodes else record["state"], record.get("ended_at") or seen_at
+            nodes_saw_it_end = record["state"] == UNKNOWN and latest and latest.is_over
+            return ENDED if nodes_saw_it_end else record["state"], record.get("ended_at") or seen_at
         if any(
             not allocation.is_over and now - allocation.seen_at < _UNKNOWN_AFTER + 2 * allocation.tick
             for allocation in self.allocations
@@ -142,16 +136,12 @@ class Run:
         return UNKNOWN, max(seen_at, record.get("ts", seen_at))
 
 
-def find_runs(
-    records: Sequence[Row], allocations: Sequence[Allocation], hangs: Sequence[Hang] = ()
-) -> list[Run]:
+def find_runs(records: Sequence[Row], allocations: Sequence[Allocation], hangs: Sequence[Hang]) -> list[Run]:
     """The runs of one job id, oldest first."""
-    of_pods = [
-        Run(record, records=count) for record, count in merge_pods([one for one in records if one.get("pod")])
-    ]
-    runs = of_pods or _recorded_runs(records)
+    pods = [record for record in records if record.get("pod")]
+    runs = [Run(record, records=count) for record, count in merge_pods(pods)] or _recorded_runs(records)
     for allocation in sorted(allocations, key=lambda allocation: allocation.began_at):
-        if fitting := [run for run in runs if _may_hold(run, allocation)]:
+        if fitting := [run for run in runs if _may_belong_to(allocation, run)]:
             min(fitting, key=lambda run: _distance(run, allocation)).allocations.append(allocation)
         else:
             runs.append(Run(allocations=[allocation]))
@@ -166,8 +156,8 @@ def find_runs(
     return runs
 
 
-def own_values(allocations: Sequence[Allocation], column: str) -> list[Any]:
-    """Return a column of each allocation's own row, which is that of the job's cgroup."""
+def cgroup_values(allocations: Sequence[Allocation], column: str) -> list[Any]:
+    """Return a column's value for the job's cgroup in each allocation."""
     return [allocation.own[column] for allocation in allocations]
 
 
@@ -178,13 +168,14 @@ def end_of(job: Row) -> datetime:
 
 
 def _finality(record: Row) -> int:
+    """Return 0 for a job that still runs, 1 for one that ended in an unknown way, and 2 for a final state."""
     return 0 if record["state"] in UNFINISHED_STATES else 1 if record["state"] == UNKNOWN else 2
 
 
 def _recorded_runs(records: Sequence[Row]) -> list[Run]:
     runs: list[Run] = []
     for record in sorted(records, key=lambda record: (record["started_at"], _finality(record), record["ts"])):
-        if not runs or not _continues(runs[-1].record, record):
+        if not runs or not _is_same_run(runs[-1].record, record):
             runs.append(Run())
         run = runs[-1]
         was_suspended, is_suspended = (one.get("state") == "SUSPENDED" for one in (run.record, record))
@@ -197,25 +188,24 @@ def _recorded_runs(records: Sequence[Row]) -> list[Run]:
     return runs
 
 
-def _continues(earlier: Row, later: Row) -> bool:
-    """Slurm moves a job's start once its nodes have booted."""
+def _is_same_run(earlier: Row, later: Row) -> bool:
+    """Whether two records are of one run. Slurm moves a run's start once its nodes have booted."""
     apart = later["started_at"] - earlier["started_at"]
     has_same_count = later["run"] is not None and later["run"] == earlier.get("run")
     return not apart or (has_same_count and "ended_at" not in earlier and apart < _SAME_RUN_WITHIN)
 
 
-def _may_hold(run: Run, allocation: Allocation) -> bool:
+def _may_belong_to(allocation: Allocation, run: Run) -> bool:
     requeues = allocation.own["run__max"]
     if requeues is not None and run.requeues is not None:
         # A node may see a run only while a step of it is there.
         return bool(requeues == run.requeues and _distance(run, allocation) < _SAME_RUN_WITHIN)
     if not run.record:
         return _distance(run, allocation) <= allocation.tick
-    # A node's only allocation in a run that Slurm puts there is that run's, even if its clock is well off.
-    is_awaited = holds(run.record.get("node_list", ""), allocation.node) and all(
-        one.node != allocation.node for one in run.allocations
-    )
-    return _distance(run, allocation) <= (_CLOCKS_FAR_APART if is_awaited else _CLOCKS_APART)
+    # If Slurm lists the node for this run, its first allocation is the run's, even with its clock well off.
+    is_first = all(one.node != allocation.node for one in run.allocations)
+    is_awaited = is_first and holds(run.record.get("node_list", ""), allocation.node)
+    return _distance(run, allocation) <= (_WIDE_CLOCK_TOLERANCE if is_awaited else _CLOCK_TOLERANCE)
 
 
 def _distance(run: Run, allocation: Allocation) -> timedelta:

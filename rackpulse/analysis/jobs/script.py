@@ -11,12 +11,12 @@ from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
 
 TITLE = "For the next run"
-_OF_GPUS = ("--gres=gpu", "--gpus", "--gpus-per-node", "--gpus-per-task")
+_GPU_OPTIONS = ("--gres=gpu", "--gpus", "--gpus-per-node", "--gpus-per-task")
 _CONFLICTS = {
     "--mem": ("--mem-per-cpu", "--mem-per-gpu"),
     "--ntasks": ("--ntasks-per-node", "--exclusive"),
-    "--gpus": _OF_GPUS,
-    "--gpus-per-node": _OF_GPUS,
+    "--gpus": _GPU_OPTIONS,
+    "--gpus-per-node": _GPU_OPTIONS,
 }
 """For each option, those that Slurm refuses with it or that undo it. A repeated option just overrides."""
 
@@ -45,11 +45,10 @@ class ScriptChange(NamedTuple):
 
 
 def script_change(job: Row, findings: Sequence[JobFinding]) -> ScriptChange:
+    advised = [option for finding in findings for option in finding.options]
     if is_of_kubernetes(job["job_id"]):
-        return ScriptChange(
-            [option for finding in findings for option in finding.options], [], [], is_for_pods=True
-        )
-    given = [option.split("=", 1) for finding in findings for option in finding.options]
+        return ScriptChange(advised, [], [], is_for_pods=True)
+    given = [option.split("=", 1) for option in advised]
     values, notes = dict(given), []
     if "--exclude" in values:
         values["--exclude"] = fold(value for name, value in given if name == "--exclude")
@@ -68,7 +67,7 @@ def script_change(job: Row, findings: Sequence[JobFinding]) -> ScriptChange:
             to_remove.append("--nodelist")
             if "--ntasks" not in values:
                 notes.append("If it sets --ntasks then lower that in step with the nodes.")
-    if values.keys() & _OF_GPUS:
+    if values.keys() & _GPU_OPTIONS:
         notes.append("If it names a type of GPU, put that and a colon before the count.")
     if "--exclude" in values:
         notes.append("This --exclude replaces any that the script has, so add the nodes of that one to it.")

@@ -15,7 +15,7 @@ from rackpulse.analysis.jobs.alerted import ErrorCounter, with_alerts
 from rackpulse.analysis.jobs.error_counts import count_errors
 from rackpulse.analysis.jobs.findings import Verdict, judge
 from rackpulse.analysis.jobs.runs import ENDED, UNKNOWN
-from rackpulse.analysis.queries import select, stream
+from rackpulse.analysis.queries import all_of, select, stream
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.jobs.records import UNFINISHED_STATES
 from rackpulse.model.jobs.slurm_text import FINAL_STATES
@@ -107,10 +107,8 @@ def find_jobs(
     if wanted.node:
         is_chosen = read_selection(wanted.node).has
         given["node"] = [text for text, nodes in _node_lists(connection) if any(map(is_chosen, nodes))]
-    conditions = " AND ".join(["true", *(_CONDITIONS[name] for name in given)])
-    query = (
-        f"FROM {_WITH_ALERTS} WHERE {conditions} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC"
-    )
+    where = all_of(_CONDITIONS[name] for name in given)
+    query = f"FROM {_WITH_ALERTS} WHERE {where} ORDER BY {ORDERS[order]}, length(job_id) DESC, job_id DESC"
     if most and not wanted.finding:
         query += f" LIMIT {most:d}"  # Saves sorting every job.
     jobs = (_judged(row, limits) for row in stream(connection, query, **given))

@@ -8,18 +8,25 @@ from typing import Any
 import msgspec
 from natsort import natsort_keygen
 
+from rackpulse.analysis.arithmetic import (
+    WASTE_COLUMNS,
+    divide,
+    greatest,
+    known_sum,
+    overall_efficiency_pct,
+    percent_of,
+    whole_sum,
+)
+from rackpulse.analysis.intervals import total_s
 from rackpulse.analysis.jobs.metrics import (
     by_device,
     compute_metrics,
     evaluate,
     gpu_rows,
-    greatest,
     logged_gpu_use,
     source_of,
-    whole_sum,
 )
-from rackpulse.analysis.jobs.runs import Allocation, Run, own_values
-from rackpulse.analysis.totals import known_sum, overall_efficiency_pct
+from rackpulse.analysis.jobs.runs import Allocation, Run, cgroup_values
 from rackpulse.model.hostlists import fold
 from rackpulse.model.jobs.metrics import Mean, Peak
 from rackpulse.model.jobs.records import UNFINISHED_STATES
@@ -49,25 +56,23 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
     span_s = max((until - run.started_at).total_seconds(), 0)
     suspended_s = run.suspended_s(until)
     elapsed_s = max(span_s - suspended_s, 0)
-    hung_s = min(sum(span.seconds for span in run.hung_spans(until)), elapsed_s)
+    hung_s = min(total_s(run.hung_spans(until)), elapsed_s)
     nodes, gpus = per_node(run), _per_gpu(run)
     # Pods may move, so a job of theirs can have been on more nodes than it ever had at once.
     node_count = record["nodes"] if "pods" in record else max(record.get("nodes", 0), len(nodes))
     has_every_node = len(nodes) == node_count
-    covered_s = sum(own_values(allocations, "covered_s__sum"))
+    covered_s = sum(cgroup_values(allocations, "covered_s__sum"))
 
-    def reserved(name: str, of_nodes: Iterable[float | None]) -> Any:
-        """Prefer what the nodes report to Slurm's record, since use is measured against it."""
-        total = whole_sum(of_nodes) if has_every_node else None
-        is_shared = (
-            name == "gpus" and "pods" in record and has_every_node
-        )  # A request may be for a time slice.
-        return record.get(name) if total is None and not is_shared else total
+    def reserved(name: str) -> Any:
+        """Prefer what the nodes report to the scheduler's record, since use is measured against it."""
+        total = whole_sum(node[name] for node in nodes) if has_every_node else None
+        may_be_time_slices = name == "gpus" and "pods" in record and has_every_node
+        return record.get(name) if total is None and not may_be_time_slices else total
 
     row: dict[str, Any] = {name: record.get(name) for name in _FROM_SCHEDULER} | {
         "job_id": job_id,
         "run": run.number,
-        "user": record.get("user") or next(filter(None, own_values(allocations, "user__max")), None),
+        "user": record.get("user") or next(filter(None, cgroup_values(allocations, "user__max")), None),
         "state": state,
         "started_at": run.started_at,
         "ended_at": None if state in UNFINISHED_STATES else until,
@@ -77,13 +82,10 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
         "threads_per_core": greatest(allocation.host["threads_per_core__max"] for allocation in allocations),
         "nodes": node_count or None,
         "node_list": record.get("node_list") or fold(node["node"] for node in nodes) or None,
-        **{
-            name: reserved(name, (node[name] for node in nodes))
-            for name in ("cores", "gpus", "mem_limit_bytes")
-        },
-        "oom_kills": whole_sum(own_values(allocations, "oom_kills__max")),
-        "time_efficiency_pct": _percent(elapsed_s, record.get("time_limit_s")),
-        "measured_pct": min(_percent(covered_s, span_s * node_count) or 100 * bool(allocations), 100),
+        **{name: reserved(name) for name in ("cores", "gpus", "mem_limit_bytes")},
+        "oom_kills": whole_sum(cgroup_values(allocations, "oom_kills__max")),
+        "time_efficiency_pct": percent_of(elapsed_s, record.get("time_limit_s")),
+        "measured_pct": min(percent_of(covered_s, span_s * node_count) or 100 * bool(allocations), 100),
         "origin": (allocations and allocations[0].own["origin__max"]) or record["origin"],
     }
     if allocations:
@@ -97,17 +99,13 @@ def summarise_run(job_id: str, run: Run, node_imbalance: float | None, now: date
         row["mem_efficiency_pct"] = None  # It wanted more than its limit, whatever the samples saw.
     metrics = compute_metrics(run, node_imbalance)
     hosts = [allocation.host for allocation in allocations]
-    intervals = {"fabric_interval_s": "fabric_bytes", "mds_interval_s": "metadata_ops"}
-    notes = {"missing": metrics.missing, "node_wide": metrics.node_wide, "per_node": nodes, "per_gpu": gpus}
-    notes["allocations"] = sorted(
-        f"{allocation.node}/{allocation.own['cgroup_id']}" for allocation in allocations
-    )
-    return (
-        row
-        | metrics.values
-        | {name: evaluate(Peak(f"{flow}_interval_s"), hosts) for name, flow in intervals.items()}
-        | {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
-    )
+    row |= metrics.values | {
+        "fabric_interval_s": evaluate(Peak("fabric_bytes_interval_s"), hosts),
+        "mds_interval_s": evaluate(Peak("metadata_ops_interval_s"), hosts),
+    }
+    nested = {"missing": metrics.missing, "node_wide": metrics.node_wide, "per_node": nodes, "per_gpu": gpus}
+    nested["allocations"] = sorted(f"{one.node}/{one.own['cgroup_id']}" for one in allocations)
+    return row | {name: msgspec.json.encode(value).decode() for name, value in nested.items()}
 
 
 def _accounted_use(record: Row, elapsed_s: float, hung_s: float) -> Row:
@@ -118,43 +116,37 @@ def _accounted_use(record: Row, elapsed_s: float, hung_s: float) -> Row:
     return {
         "basis": "accounting",
         "cpu_time_s": cpu_time_s,
-        "busy_cores": cpu_time_s / elapsed_s if elapsed_s else None,
-        "cpu_efficiency_pct": _percent(used_s, reserved_s),
+        "busy_cores": divide(cpu_time_s, elapsed_s),
+        "cpu_efficiency_pct": percent_of(used_s, reserved_s),
         "unused_core_hours": max(reserved_s - used_s, 0) / 3600 if reserved_s else None,
         "hung_core_hours": reserved_s * hung_share / 3600 if reserved_s else None,
         "mem_peak_bytes": record.get("mem_peak_bytes"),
-        "mem_efficiency_pct": _percent(record.get("mem_peak_bytes"), record.get("mem_limit_bytes")),
+        "mem_efficiency_pct": percent_of(record.get("mem_peak_bytes"), record.get("mem_limit_bytes")),
     }
 
 
 def _sampled_use(run: Run, nodes: Sequence[Row], has_every_node: bool) -> Row:
     figures = [allocation.efficiency for allocation in run.allocations]
 
-    def total(name: str) -> float | None:
-        return known_sum(figures, name)
-
     def of_all_nodes(values: Iterable[float | None]) -> float | None:
         return whole_sum(values) if has_every_node else None
 
-    use = {
+    cpu_times_s = (one.own["cpu_time_s__max"] or one.own["cpu_s__sum"] for one in run.allocations)
+    memory_pct = (percent_of(node["mem_peak_bytes"], node["mem_limit_bytes"]) for node in nodes)
+    busy_cores = of_all_nodes(node["busy_cores"] for node in nodes)
+    cpu_pct = overall_efficiency_pct(figures, "core", "cpu")
+    if cpu_pct is None:  # A node that does not confine jobs cannot tell how many cores this one has.
+        cpu_pct = percent_of(busy_cores, run.record.get("cores"))
+    return {
         "basis": "samples",
-        "cpu_time_s": of_all_nodes(
-            allocation.own["cpu_time_s__max"] or allocation.own["cpu_s__sum"]
-            for allocation in run.allocations
-        ),
-        "busy_cores": of_all_nodes(node["busy_cores"] for node in nodes),
+        "cpu_time_s": of_all_nodes(cpu_times_s),
+        "busy_cores": busy_cores,
         "mem_peak_bytes": of_all_nodes(node["mem_peak_bytes"] for node in nodes),
-        "mem_efficiency_pct": greatest(
-            _percent(one["mem_peak_bytes"], one["mem_limit_bytes"]) for one in nodes
-        ),
-        "unused_kwh": total("unused_kwh"),
+        "cpu_efficiency_pct": cpu_pct,
+        "gpu_efficiency_pct": overall_efficiency_pct(figures, "gpu", "gpu"),
+        "mem_efficiency_pct": greatest(memory_pct),
+        **{name: known_sum(figures, name) for name in WASTE_COLUMNS},
     }
-    for unit, label in [("core", "cpu"), ("gpu", "gpu")]:
-        use[f"{label}_efficiency_pct"] = overall_efficiency_pct(figures, unit, label)
-        use |= {name: total(name) for name in (f"unused_{unit}_hours", f"hung_{unit}_hours")}
-    if use["cpu_efficiency_pct"] is None:  # Nodes that do not confine jobs cannot tell their cores.
-        use["cpu_efficiency_pct"] = _percent(use["busy_cores"], run.record.get("cores"))  # type: ignore[arg-type]
-    return use
 
 
 def per_node(run: Run) -> list[Row]:
@@ -166,40 +158,36 @@ def per_node(run: Run) -> list[Row]:
 
 def _of_node(node: str, allocations: Sequence[Allocation], run: Run) -> Row:
     def peak(figure: str) -> float | None:
-        return greatest(own_values(allocations, f"{figure}__max"))
+        return greatest(cgroup_values(allocations, f"{figure}__max"))
 
     def own(formula: Mean | Peak) -> float | None:
-        """A node that the job had to itself may stand in for its cgroup."""
-        rows = [
-            allocation.own if allocation.is_shared else source_of(allocation, formula) or allocation.own
-            for allocation in allocations
-        ]
+        """Use the job's cgroup. If that lacks the figure, a node that it had to itself stands in."""
+        rows = [one.own if one.is_shared else source_of(one, formula) or one.own for one in allocations]
         return evaluate(formula, rows)
 
-    is_only_node = run.record.get("nodes") == 1
+    record = run.record if run.record.get("nodes") == 1 else {}  # A record has only the job's totals.
     mem_peak_bytes = own(Peak("mem_bytes"))
     return {
         "node": node,
-        "cores": peak("cores") or (run.record.get("cores") if is_only_node else None),
+        "cores": peak("cores") or record.get("cores"),
         "gpus": peak("gpus"),
         "busy_cores": own(Mean("cpu_s")),
         "mem_peak_bytes": None if mem_peak_bytes is None else round(mem_peak_bytes),
-        "mem_needed_bytes": _needed_bytes(allocations, mem_peak_bytes, run.record if is_only_node else {}),
-        "mem_limit_bytes": peak("mem_limit_bytes")
-        or (run.record.get("mem_limit_bytes") if is_only_node else None),
+        "mem_needed_bytes": _needed_bytes(allocations, mem_peak_bytes, record),
+        "mem_limit_bytes": peak("mem_limit_bytes") or record.get("mem_limit_bytes"),
         "is_shared": any(allocation.is_shared for allocation in allocations),
         "mem_total_bytes": greatest(allocation.host["mem_limit_bytes__max"] for allocation in allocations),
     }
 
 
 def _needed_bytes(allocations: Sequence[Allocation], seen_bytes: float | None, record: Row) -> int | None:
-    """The kernel's peak misses nothing but includes page cache, so it counts whole only across gaps."""
-    kernels_bytes = greatest(own_values(allocations, "mem_peak_bytes__max"))
-    cached_bytes = greatest(own_values(allocations, "mem_with_cache_bytes__max"))
-    if seen_bytes is not None and all(allocation.is_watched_closely for allocation in allocations):
-        missed_bytes = max(kernels_bytes - cached_bytes, 0) if kernels_bytes and cached_bytes else 0
+    """Estimate the true peak of memory. The kernel's peak includes page cache, so samples are preferred."""
+    kernel_peak_bytes = greatest(cgroup_values(allocations, "mem_peak_bytes__max"))
+    with_cache_bytes = greatest(cgroup_values(allocations, "mem_with_cache_bytes__max"))
+    if seen_bytes is not None and all(allocation.is_sampled_closely for allocation in allocations):
+        missed_bytes = max((kernel_peak_bytes or 0) - with_cache_bytes, 0) if with_cache_bytes else 0
         return round(seen_bytes + missed_bytes)
-    bound_bytes = kernels_bytes or record.get("mem_peak_bytes")
+    bound_bytes = kernel_peak_bytes or record.get("mem_peak_bytes")
     return None if bound_bytes is None else round(max(bound_bytes, seen_bytes or 0))
 
 
@@ -217,7 +205,3 @@ def _per_gpu(run: Run) -> list[Row]:
         for rows in by_device(gpu_rows(run))
     ]
     return sorted(gpus, key=lambda gpu: _NATURAL(gpu_name(gpu)))
-
-
-def _percent(part: float | None, whole: float | None) -> float | None:
-    return 100 * part / whole if whole and part is not None else None

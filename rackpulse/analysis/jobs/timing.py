@@ -9,7 +9,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.alerts.search import select_alerts
-from rackpulse.analysis.clocks import read_clocks
+from rackpulse.analysis.clocks import read_clocks, reported_skew
 from rackpulse.model import Alert
 from rackpulse.model.liveness import STALE_AFTER, is_stale
 from rackpulse.model.rows import Row
@@ -24,7 +24,7 @@ class Timing(NamedTuple):
     """The timestamp of the allocation's last sample, by the node's clock."""
     has_wrong_dates: bool = False
 
-    def anchored(self, skew: timedelta) -> "Timing":
+    def without_skew(self, skew: timedelta) -> "Timing":
         """Return the timing corrected by `skew`, how far the node's clock was ahead at the last sample."""
         seen_at = self.last_ts - skew
         began_at = seen_at - (self.seen_at - self.began_at)
@@ -54,13 +54,13 @@ class NodeClocks:
         self._clocks = clocks = read_clocks(connection, now)
         skews = [clock.skew for clock in clocks.by_node.values()] or [_ZERO]
         self._usual_skew = min(median_low(skews), median_high(skews), key=abs)
-        """If most nodes are off alike, Slurm's times are too, or the fault is our own clock's."""
+        """A skew that most nodes share is not corrected: Slurm has it too, or our own clock is wrong."""
         self._now = now + clocks.reader_behind + self._usual_skew
         self._alerts: dict[str | None, list[Alert]] = defaultdict(list)
         for alert in select_alerts(connection, "rule = 'clock_skew' AND node NOTNULL"):
             self._alerts[alert.node].append(alert)
 
-    def is_from_later_time(self, node: str, ts: datetime) -> bool:
+    def is_after_last_sample(self, node: str, ts: datetime) -> bool:
         """Whether this date is after the node's last sample, and so from a clock that was set back since."""
         return node in self._clocks.by_node and ts > self._clocks.by_node[node].last_seen
 
@@ -70,21 +70,22 @@ class NodeClocks:
         return clock is not None and not is_stale(ts, tick.total_seconds(), clock.last_seen)
 
     def corrected(self, node: str, timing: Timing, tick: timedelta) -> Timing:
+        """Remove the node's skew at the allocation's last sample: its current one, or an alert's."""
         skew = self._skew_now(node)
         is_future = timing.last_ts - self._now > STALE_AFTER
         if self.is_last_sample(node, timing.last_ts, tick):
             if skew or self._clocks.by_node[node].agrees_with_processor:
-                return timing.anchored(skew)
+                return timing.without_skew(skew)
         elif skew and is_future:
-            return timing.anchored(skew)
+            return timing.without_skew(skew)
         for alert in self._alerts[node]:
-            reported = timedelta(seconds=alert.evidence.get("ahead_s", 0))
+            reported = reported_skew(alert)
             if abs(timing.seen_at - timing.last_ts - reported) <= STALE_AFTER:
-                return timing.anchored(_ZERO)  # It was put right while the job ran.
+                return timing.without_skew(_ZERO)  # The clock was put right while the job ran.
             since, until = alert.started_at - STALE_AFTER, alert.resolved_at or self._now
             # Once a clock that was ahead is right again, it gives the same dates a second time.
             if since <= timing.last_ts - reported <= until and (reported < _ZERO or skew or is_future):
-                return timing.anchored(reported)
+                return timing.without_skew(reported)
         return timing
 
     def _skew_now(self, node: str) -> timedelta:

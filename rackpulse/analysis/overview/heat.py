@@ -11,7 +11,7 @@ from natsort import natsort_keygen
 
 from rackpulse.analysis.devices import DEVICES
 from rackpulse.analysis.expiry import EXPIRED
-from rackpulse.analysis.history import NEW_ERRORS, RAW, Resolution, new_errors_sql
+from rackpulse.analysis.history import MINUTES, NEW_ERRORS, RAW, Resolution, new_errors_sql
 from rackpulse.analysis.nodes import GROWTH_WITHIN
 from rackpulse.analysis.overview.present import Cluster, latest_rows
 from rackpulse.model.catalogue import CPU, GPU, NIC, Family
@@ -44,7 +44,7 @@ class HeatMetric(NamedTuple):
 
     def view(self, resolution: Resolution) -> str:
         if resolution == RAW:
-            return f"{self.family.name}_1m" if self.counts_errors else f"_distinct_{self.family.name}"
+            return MINUTES.view(self.family) if self.counts_errors else f"_distinct_{self.family.name}"
         return resolution.view(self.family)
 
     def views(self, resolution: Resolution) -> list[str]:
@@ -61,6 +61,7 @@ class HeatMetric(NamedTuple):
         return max(GROWTH_WITHIN, timedelta(seconds=resolution.window_s)) if self.counts_errors else None
 
     def method(self, resolution: Resolution) -> str:
+        """Say how the values were computed."""
         if span := self.span(resolution):
             return f"All error counters together, over the last {duration(span)}."
         if resolution == RAW:
@@ -114,10 +115,8 @@ def heat_by_node(
     by_node: dict[str, dict[str, float | None]] = defaultdict(dict)
     for node, device, figure in sorted(found, key=lambda row: order[row[1]]):
         by_node[node][device] = figure
-    return {
-        node: by_node[node]
-        for node in by_node.keys() - {*cluster.silent, *cluster.powered_down, *cluster.delayed}
-    }
+    absent = {*cluster.silent, *cluster.powered_down, *cluster.delayed}
+    return {node: devices for node, devices in by_node.items() if node not in absent}
 
 
 def summarised(devices: DeviceValues, summary: str) -> float | None:

@@ -7,7 +7,7 @@ from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis import expiry, scheduler
 from rackpulse.analysis.alerts.search import AlertFilter, alerts_by_node, filter_alerts
-from rackpulse.analysis.clocks import Clock, Clocks
+from rackpulse.analysis.clocks import Clock, Clocks, reported_skew
 from rackpulse.analysis.history import RAW, RESOLUTIONS
 from rackpulse.analysis.overview.present import RETIRED_AFTER, Cluster, latest_rows, read_ticks_s
 from rackpulse.model import Alert
@@ -29,11 +29,7 @@ def past(
 ) -> Cluster:
     """Return the cluster at `moment`. `listed` is from `list_nodes`, and `firing` from `firing_at`."""
     alerts = alerts_by_node(firing)
-    skews = {
-        alert.node: timedelta(seconds=alert.evidence.get("ahead_s", 0))
-        for alert in firing
-        if alert.rule == "clock_skew"
-    }
+    skews = {alert.node: reported_skew(alert) for alert in firing if alert.rule == "clock_skew"}
     known = [node for node in listed if node["origin"] != "imported"]
     skew_of = {node["node"]: skews.get(node["node"], timedelta()) for node in known}
     clocks = Clocks({name: Clock(moment + skew, None, skew) for name, skew in skew_of.items()}, moment)
@@ -56,6 +52,5 @@ def past(
     }
     # If no node has samples, the pipeline may have been down, so no node is called silent.
     nodes = [{**node, "is_silent": bool(reporting) and node["node"] not in reporting} for node in nodes]
-    in_scheduler = scheduler.states_at(connection, moment)
-    nodes = [scheduler.with_state(node, in_scheduler.get(node["node"])) for node in nodes]
+    nodes = scheduler.with_states(connection, nodes, moment)
     return cluster._replace(nodes=nodes, state="past" if reporting else "unsampled")

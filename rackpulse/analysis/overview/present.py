@@ -19,7 +19,7 @@ RETIRED_AFTER = timedelta(days=7)
 _TICKS = (
     "SELECT node, arg_max(tick_s, ts) AS tick_s FROM cpu_1h WHERE ts BETWEEN $since AND $until GROUP BY node"
 )
-_LONGEST_TICKS = timedelta(hours=3)
+_TICK_LOOK_BACK = timedelta(hours=3)
 State = Literal["current", "catching up", "stopped", "past", "unsampled"]
 """The last two describe an earlier moment: `past` if any node has samples of it, else `unsampled`."""
 
@@ -28,9 +28,9 @@ class Cluster(NamedTuple):
     as_of: datetime
     """The time of the newest sample, however old, or the earlier moment that was asked for."""
     nodes: list[Row]
-    """Rows of `list_nodes`, plus `tick_s`, `is_silent`, `is_delayed`, what `with_state` adds, and `seen_at`.
+    """Rows of `list_nodes`, plus `tick_s`, `is_silent`, `is_delayed`, `seen_at` and what `with_states` adds.
 
-    Only the present has `seen_at`.
+    At an earlier moment they lack `seen_at`.
     """
     firing: AlertListing
     clocks: Clocks
@@ -76,11 +76,10 @@ def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime
         seen_at, tick_s = clocks.seen_at(node["node"]), ticks_s.get(node["node"], 0)
         if node["alerts"] or as_of - seen_at < RETIRED_AFTER:
             is_behind = seen_at < as_of and is_stale(seen_at, tick_s, as_of)
-            arrives = bool(node["received_at"]) and not is_stale(node["received_at"], tick_s, now)
-            states = {"is_silent": is_behind and not arrives, "is_delayed": is_behind and arrives}
+            is_arriving = bool(node["received_at"]) and not is_stale(node["received_at"], tick_s, now)
+            states = {"is_silent": is_behind and not is_arriving, "is_delayed": is_behind and is_arriving}
             nodes.append({**node, "seen_at": seen_at, "tick_s": tick_s, **states})
-    in_scheduler = scheduler.states_at(connection, max(as_of, now) + STALE_AFTER)
-    nodes = [scheduler.with_state(node, in_scheduler.get(node["node"])) for node in nodes]
+    nodes = scheduler.with_states(connection, nodes, max(as_of, now) + STALE_AFTER)
     firing = filter_alerts(select_alerts(connection, "state = 'firing'"), AlertFilter(), with_silenced=False)
     cluster = Cluster(as_of, nodes, firing, clocks, "current")
     if caught_up_to(clocks):
@@ -92,7 +91,7 @@ def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime
 def read_ticks_s(connection: DuckDBPyConnection, clocks: Clocks, as_of: datetime) -> dict[str, float]:
     """Return each node's sampling interval at `as_of`."""
     aheads = [timedelta(), *map(clocks.ahead, clocks.by_node)]
-    rows = select(connection, _TICKS, since=as_of - _LONGEST_TICKS + min(aheads), until=as_of + max(aheads))
+    rows = select(connection, _TICKS, since=as_of - _TICK_LOOK_BACK + min(aheads), until=as_of + max(aheads))
     return {row["node"]: row["tick_s"] for row in rows}
 
 

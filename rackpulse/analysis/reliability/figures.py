@@ -8,26 +8,19 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from itertools import accumulate
 from statistics import fmean, median
 from typing import NamedTuple
 
+from rackpulse.analysis.arithmetic import divide, whole_sum
+from rackpulse.analysis.intervals import Interval, open_counts
 from rackpulse.model.rows import Row
 
-DAY, HOUR = timedelta(days=1), timedelta(hours=1)
-BURST_WITHIN = timedelta(minutes=5)
-
-
-class Span(NamedTuple):
-    since: datetime
-    until: datetime
-
-    def within(self, other: "Span") -> timedelta:
-        return max(min(self.until, other.until) - max(self.since, other.since), timedelta())
+DAY, _HOUR = timedelta(days=1), timedelta(hours=1)
+_BURST_WITHIN = timedelta(minutes=5)
 
 
 class Figures(NamedTuple):
-    """A figure is None if nothing has happened that it could be measured on."""
+    """A period's figures. One that is undefined, such as the mean repair time without a repair, is None."""
 
     since: datetime
     until: datetime
@@ -52,46 +45,48 @@ class Figures(NamedTuple):
     most_nodes_down: int
 
 
-def measure(incidents: Sequence[Row], period: Span, in_service: Iterable[Span]) -> Figures:
-    """`in_service` has each node's time in the cluster, including those that have never failed."""
-    node_days = sum(one.within(period) / DAY for one in in_service)
+def measure(incidents: Sequence[Row], period: Interval, in_service: Iterable[Interval]) -> Figures:
+    """`in_service` has an interval for each node of the cluster, whether or not it has ever failed."""
+    node_days = sum(one.overlap(period) / DAY for one in in_service)
     new = started_in(incidents, period)
-    repairs_h = [(one["ended_at"] - one["started_at"]) / HOUR for one in new if one["ended_at"]]
-    outages = [
-        one for one in _outages(incidents, period) if one.until >= period.since and one.since < period.until
-    ]
-    down_days = sum(one.within(period) / DAY for one in outages)
+    repairs_h = [(one["ended_at"] - one["started_at"]) / _HOUR for one in new if one["ended_at"]]
+    outages = [one for one in _outages(incidents, period) if touches(one, period)]
+    down_days = sum(one.overlap(period) / DAY for one in outages)
     new_outages = sum(one.since >= period.since for one in outages)
     return Figures(
         *period,
         node_days=node_days,
         failures=len(new),
-        failures_per_1000_node_days=_ratio(1000 * len(new), node_days),
-        mtbf_node_days=_ratio(node_days, len(new)),
-        cluster_mtbf_hours=_ratio((period.until - period.since) / HOUR, len(new)),
+        failures_per_1000_node_days=divide(1000 * len(new), node_days),
+        mtbf_node_days=divide(node_days, len(new)),
+        cluster_mtbf_hours=divide(period.length / _HOUR, len(new)),
         unrepaired=len(new) - len(repairs_h),
         mean_repair_hours=fmean(repairs_h) if repairs_h else None,
         median_repair_hours=median(repairs_h) if repairs_h else None,
         longest_repair_hours=max(repairs_h, default=None),
         outages=new_outages,
         down_node_days=down_days,
-        mttf_node_days=_ratio(node_days - down_days, new_outages),
-        availability_pct=_ratio(100 * (node_days - down_days), node_days),
-        down_gpu_hours=_whole_sum([_gpu_hours_in(one, period) for one in incidents]),
+        mttf_node_days=divide(node_days - down_days, new_outages),
+        availability_pct=divide(100 * (node_days - down_days), node_days),
+        down_gpu_hours=whole_sum((_gpu_hours_in(one, period) for one in incidents), if_empty=0),
         stopped_jobs=sum(len(one["stopped_jobs"]) for one in new),
-        stopped_gpu_hours=_whole_sum([one["stopped_gpu_hours"] for one in new]),
-        most_failures_in_5_min=_most_within(sorted(one["started_at"] for one in new)),
-        most_nodes_down=_most_at_once(outages),
+        stopped_gpu_hours=whole_sum((one["stopped_gpu_hours"] for one in new), if_empty=0),
+        most_failures_in_5_min=_largest_burst(sorted(one["started_at"] for one in new)),
+        most_nodes_down=max((count for count, _ in open_counts(outages)), default=0),
     )
 
 
-def started_in(incidents: Iterable[Row], period: Span) -> list[Row]:
+def started_in(incidents: Iterable[Row], period: Interval) -> list[Row]:
     return [one for one in incidents if period.since <= one["started_at"] < period.until]
 
 
-def downtime(incident: Row, period: Span) -> Span:
-    """One that still lasts reaches to the period's end."""
-    return Span(incident["started_at"], incident["back_at"] or max(period.until, incident["started_at"]))
+def downtime(incident: Row, period: Interval) -> Interval:
+    """Return when the node was down. If it still is, that lasts until the period's end."""
+    return Interval(incident["started_at"], incident["back_at"] or max(period.until, incident["started_at"]))
+
+
+def touches(down: Interval, period: Interval) -> bool:
+    return down.until >= period.since and down.since < period.until
 
 
 def ranked(incidents: Iterable[Row], key: str) -> list[tuple[str, list[Row]]]:
@@ -115,15 +110,16 @@ def has_changed(before: Figures, now: Figures) -> bool:
     return abs(now.failures - failures * share) - 0.5 > 2 * math.sqrt(failures * share * (1 - share))
 
 
-def _gpu_hours_in(incident: Row, period: Span) -> float | None:
-    """An incident's loss is spread evenly over its time."""
-    hours = downtime(incident, period).within(period) / HOUR
+def _gpu_hours_in(incident: Row, period: Interval) -> float | None:
+    """Return the period's part of an incident's lost GPU-hours, which are spread evenly over its downtime."""
+    hours = downtime(incident, period).overlap(period) / _HOUR
     if not hours or not incident["down_gpu_hours"]:
         return incident["down_gpu_hours"] if hours else 0
     return float(incident["down_gpu_hours"] * min(hours / incident["down_hours"], 1))
 
 
-def _outages(incidents: Iterable[Row], period: Span) -> Iterator[Span]:
+def _outages(incidents: Iterable[Row], period: Interval) -> Iterator[Interval]:
+    """Yield each node's downtimes, joining those that overlap."""
     for _, of_node in ranked(incidents, "node"):
         current, *later = (downtime(one, period) for one in of_node)
         for span in later:
@@ -131,24 +127,11 @@ def _outages(incidents: Iterable[Row], period: Span) -> Iterator[Span]:
                 yield current
                 current = span
             else:
-                current = Span(current.since, max(current.until, span.until))
+                current = Interval(current.since, max(current.until, span.until))
         yield current
 
 
-def _most_within(starts: Sequence[datetime]) -> int:
+def _largest_burst(starts: Sequence[datetime]) -> int:
     return max(
-        (bisect_right(starts, start + BURST_WITHIN) - index for index, start in enumerate(starts)), default=0
+        (bisect_right(starts, start + _BURST_WITHIN) - index for index, start in enumerate(starts)), default=0
     )
-
-
-def _most_at_once(spans: Iterable[Span]) -> int:
-    changes = sorted(change for span in spans for change in [(span.since, 1), (span.until, -1)])
-    return max(accumulate((step for _, step in changes), initial=0))
-
-
-def _ratio(amount: float, per: float) -> float | None:
-    return amount / per if per else None
-
-
-def _whole_sum(values: Sequence[float | None]) -> float | None:
-    return None if None in values else sum(filter(None, values))

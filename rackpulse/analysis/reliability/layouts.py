@@ -16,7 +16,7 @@ ABOUT = (
 )
 
 
-def availability(value_pct: float) -> str:
+def _availability(value_pct: float) -> str:
     """Enough digits that a failure never rounds to 100%."""
     return "100%" if value_pct == 100 else f"{min(value_pct, 99.999):.3f}%"
 
@@ -33,7 +33,7 @@ _PERIODS = [
     Heading("Node-days", "node_days", amount, spare=3),
     _FAILURES,
     Heading("Per 1,000", "failures_per_1000_node_days", amount),
-    Heading("Available", "availability_pct", availability),
+    Heading("Available", "availability_pct", _availability),
     *_COSTS,
 ]
 _CAUSES = [Heading("Cause", "cause"), _FAILURES, Heading("Share", "share_pct", percent), *_COSTS]
@@ -46,7 +46,7 @@ _GPUS = [
     _LAST,
     Heading("Causes", "remarks"),
 ]
-INCIDENTS = [
+_INCIDENTS = [
     Heading("Started", "started_at", to_minute),
     Heading("Node", "node"),
     Heading("Cause", "cause", spare=1),
@@ -63,59 +63,53 @@ def headline(total: Figures) -> Iterator[tuple[str, str | None, str]]:
     def shown(value: float | None, unit: str = "") -> str | None:
         return None if value is None else f"{amount(value)} {unit}".strip()
 
-    rate, between = shown(total.failures_per_1000_node_days), shown(total.mtbf_node_days, "node-days")
+    rate, mtbf = shown(total.failures_per_1000_node_days), shown(total.mtbf_node_days, "node-days")
     yield "Failures per 1,000 node-days", rate, f"{total.failures:,} in {amount(total.node_days)} node-days"
     yield (
         "Time between failures",
         shown(total.cluster_mtbf_hours, "h"),
-        f"or {between}" if between else "no failure",
+        f"or {mtbf}" if mtbf else "no failure",
     )
-    repairs = (
-        [f"median {shown(total.median_repair_hours, 'h')}"] if total.median_repair_hours is not None else []
-    )
+    median = shown(total.median_repair_hours, "h")
+    repairs = [f"median {median}"] if median else []
     repairs += [f"{total.unrepaired:,} not repaired yet"] if total.unrepaired else []
     yield "Mean time to repair", shown(total.mean_repair_hours, "h"), ", ".join(repairs) or "no repair"
-    available = None if total.availability_pct is None else availability(total.availability_pct)
+    available = None if total.availability_pct is None else _availability(total.availability_pct)
     yield "Availability", available, f"at most {counted(total.most_nodes_down, 'node')} down at once"
-    yield "GPU-hours lost on failed nodes", shown(total.down_gpu_hours), "less what jobs still had"
-    stopped = (
-        "a job's outcome is unknown"
-        if total.stopped_gpu_hours is None
-        else counted(total.stopped_jobs, "job")
-    )
-    yield "GPU-hours lost in stopped jobs", shown(total.stopped_gpu_hours), stopped
+    yield "GPU-hours lost on failed nodes", shown(total.down_gpu_hours), "except GPUs that jobs still held"
+    stopped = shown(total.stopped_gpu_hours)
+    jobs = counted(total.stopped_jobs, "job") if stopped else "a job's outcome is unknown"
+    yield "GPU-hours lost in stopped jobs", stopped, jobs
 
 
-def trend(found: Reliability) -> str:
-    before, now = (one.failures_per_1000_node_days for one in (found.before, found.total))
+def trend(report: Reliability) -> str:
+    before, now = (one.failures_per_1000_node_days for one in (report.before, report.total))
     if before is None or now is None:
         return "There is no earlier period to compare with."
     rates = f"{amount(now)} failures per 1,000 node-days, against {amount(before)} in the period before"
-    if not has_changed(found.before, found.total):
+    if not has_changed(report.before, report.total):
         return f"No clear trend: {rates}, which may be chance."
     return f"{'Worse' if now > before else 'Better'}: {rates}."
 
 
-def tables(found: Reliability) -> Iterator[tuple[str, Sequence[Heading], Sequence[Row]]]:
+def tables(report: Reliability) -> Iterator[tuple[str, Sequence[Heading], Sequence[Row]]]:
     """Yield the title, headings and rows of each table that has any."""
 
     def with_causes(rows: Sequence[Row]) -> list[Row]:
         return [{**row, "remarks": row["causes"]} for row in rows]
 
     every: list[tuple[str, Sequence[Heading], Sequence[Row]]] = [
-        (f"By {found.step}", _PERIODS, [one._asdict() for one in reversed(found.periods)]),
-        ("Causes", _CAUSES, found.causes),
-        ("Nodes that fail most often", _NODES, with_causes(found.nodes)),
-        ("GPUs that fail most often", _GPUS, with_causes(found.gpus)),
-        ("Incidents", INCIDENTS, list(map(incident_row, found.incidents))),
+        (f"By {report.step}", _PERIODS, [one._asdict() for one in reversed(report.periods)]),
+        ("Causes", _CAUSES, report.causes),
+        ("Nodes that fail most often", _NODES, with_causes(report.nodes)),
+        ("GPUs that fail most often", _GPUS, with_causes(report.gpus)),
+        ("Incidents", _INCIDENTS, list(map(_incident_row, report.incidents))),
     ]
     return (table for table in every if table[2])
 
 
-def incident_row(incident: Row) -> Row:
-    repair = (
-        f". Repaired by {incident['repaired_by']}: {incident['repair_note']}"
-        if incident["repaired_by"]
-        else ""
-    )
-    return {**incident, "remarks": incident["summary"].removeprefix(f"{incident['node']} ") + repair}
+def _incident_row(incident: Row) -> Row:
+    remarks = incident["summary"].removeprefix(f"{incident['node']} ")
+    if incident["repaired_by"]:
+        remarks += f". Repaired by {incident['repaired_by']}: {incident['repair_note']}"
+    return {**incident, "remarks": remarks}

@@ -6,16 +6,17 @@ from typing import Literal, NamedTuple, get_args
 
 from duckdb import DuckDBPyConnection
 
+from rackpulse.analysis.intervals import Interval
 from rackpulse.analysis.queries import select
 from rackpulse.analysis.reliability.figures import (
     DAY,
     Figures,
-    Span,
     causes_in_words,
     downtime,
     measure,
     ranked,
     started_in,
+    touches,
 )
 from rackpulse.model.rows import Row
 from rackpulse.presentation.periods import reader_zone
@@ -30,7 +31,7 @@ _MOST_PERIODS = 400
 class Reliability(NamedTuple):
     total: Figures
     before: Figures
-    """Of the period that is as long, and ends where this one starts."""
+    """The figures of the equally long period just before."""
     step: Step
     periods: list[Figures]
     causes: list[Row]
@@ -47,16 +48,15 @@ def report(
     incidents = select(connection, "FROM incidents ORDER BY started_at DESC, node")
     nodes = select(connection, "FROM nodes WHERE origin != 'imported'")
     until = min(until, now)
-    in_service = _in_service(nodes, incidents, Span(since, now))
-    before = measure(incidents, Span(since - (until - since), since), in_service)
+    in_service = _in_service(nodes, incidents, Interval(since, now))
+    before = measure(incidents, Interval(since - (until - since), since), in_service)
     # Time before the first sample would make failures seem rarer.
     first = min((span.since for span in in_service), default=since)
-    period = Span(first if since < first < until else since, until)
+    period = Interval(first if since < first < until else since, until)
     step = step_for(period, step)
     new = started_in(incidents, period)
     places = select(connection, "SELECT uuid, arg_max(node, since) AS node FROM gpu_inventory GROUP BY uuid")
     now_in = {row["uuid"]: row["node"] for row in places}
-
     of_gpus = [
         {**one, "uuid": uuid, "cause": cause} for one in new for uuid, cause in one["failed_gpus"].items()
     ]
@@ -65,33 +65,29 @@ def report(
         return [{key: name, **_summary(its, period)} for name, its in ranked(rows, key)]
 
     return Reliability(
-        measure(incidents, period, in_service),
-        before,
-        step,
-        [measure(incidents, part, in_service) for part in parts_of(period, step)],
-        [{**row, "share_pct": 100 * row["failures"] / len(new)} for row in summed("cause")],
-        summed("node"),
-        [{**row, "node": now_in.get(row["uuid"])} for row in summed("uuid", of_gpus)],
-        [
-            one
-            for one in incidents
-            if one["started_at"] < until and downtime(one, period).until >= period.since
-        ],
-        any(node["origin"] == "simulated" for node in nodes),
+        total=measure(incidents, period, in_service),
+        before=before,
+        step=step,
+        periods=[measure(incidents, part, in_service) for part in parts_of(period, step)],
+        causes=[{**row, "share_pct": 100 * row["failures"] / len(new)} for row in summed("cause")],
+        nodes=summed("node"),
+        gpus=[{**row, "node": now_in.get(row["uuid"])} for row in summed("uuid", of_gpus)],
+        incidents=[one for one in incidents if touches(downtime(one, period), period)],
+        is_simulated=any(node["origin"] == "simulated" for node in nodes),
     )
 
 
-def _in_service(nodes: Sequence[Row], incidents: Sequence[Row], up_to_now: Span) -> list[Span]:
+def _in_service(nodes: Sequence[Row], incidents: Sequence[Row], up_to_now: Interval) -> list[Interval]:
     """A node counts from its first sample to its last, and for as long as it is down."""
-    spans = {node["node"]: Span(node["first_seen"], node["last_seen"]) for node in nodes}
+    spans = {node["node"]: Interval(node["first_seen"], node["last_seen"]) for node in nodes}
     for incident in incidents:
         down = downtime(incident, up_to_now)
         seen = spans.get(incident["node"], down)
-        spans[incident["node"]] = Span(min(seen.since, down.since), max(seen.until, down.until))
+        spans[incident["node"]] = Interval(min(seen.since, down.since), max(seen.until, down.until))
     return list(spans.values())
 
 
-def _summary(incidents: Sequence[Row], period: Span) -> Row:
+def _summary(incidents: Sequence[Row], period: Interval) -> Row:
     figures = measure(incidents, period, ())
     return {
         "failures": figures.failures,
@@ -104,13 +100,13 @@ def _summary(incidents: Sequence[Row], period: Span) -> Row:
     }
 
 
-def step_for(period: Span, asked: Step | None) -> Step:
-    days = (period.until - period.since) / DAY
+def step_for(period: Interval, asked: Step | None) -> Step:
+    days = period.length / DAY
     step = asked or ("day" if days <= 14 else "week" if days <= 183 else "month")
     return "month" if days / {"day": 1, "week": 7, "month": 30}[step] > _MOST_PERIODS else step
 
 
-def parts_of(period: Span, step: Step) -> Iterator[Span]:
+def parts_of(period: Interval, step: Step) -> Iterator[Interval]:
     """Cut the period at the starts of the reader's days, weeks or months."""
     since = period.since
     while since < period.until:
@@ -120,5 +116,5 @@ def parts_of(period: Span, step: Step) -> Iterator[Span]:
             "week": day + timedelta(days=7 - day.weekday()),
             "month": (day.replace(day=1) + timedelta(days=32)).replace(day=1),
         }[step].astimezone(UTC)
-        yield Span(since, min(following, period.until))
+        yield Interval(since, min(following, period.until))
         since = following

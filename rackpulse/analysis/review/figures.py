@@ -1,4 +1,4 @@
-"""Gathers a review's figures. Each comes from the same code as in the command that shows it alone."""
+"""Gathers a review's figures. One that a command also shows comes from that command's code."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -6,111 +6,138 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis import efficiency, energy, queue_waits
+from rackpulse.analysis import efficiency
+from rackpulse.analysis.arithmetic import known_sum, percent_of
+from rackpulse.analysis.history import hours_and_minutes_sql
+from rackpulse.analysis.intervals import Interval, floor_time
 from rackpulse.analysis.overview import waste
-from rackpulse.analysis.queries import select
+from rackpulse.analysis.queries import select, select_between
 from rackpulse.analysis.reliability import report as reliability
-from rackpulse.analysis.reliability.figures import Span
-from rackpulse.analysis.totals import known_sum
+from rackpulse.analysis.reliability.figures import Figures
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row
 from rackpulse.system.errors import RackpulseError
 
-VIEWS = tuple(dict.fromkeys([*waste.VIEWS, *reliability.VIEWS, *energy.VIEWS, *queue_waits.VIEWS]))
-# Imported jobs may be far older than the first sample, and do not make up for the samples' absence.
+VIEWS = tuple(dict.fromkeys([*waste.VIEWS, *reliability.VIEWS, "gpu_1m", "gpu_1h", "cpu_1m", "cpu_1h"]))
+# Imported jobs may be far older than the first sample, so they count only if there are no samples.
 _FIRST = """SELECT coalesce(
     (SELECT min(first_seen) FROM nodes WHERE first_seen < $until), (SELECT min(started_at) FROM jobs)
 ) AS first_at"""
+_WAITS = """
+    SELECT partition, grouping(partition) = 1 AS is_total, count(*) AS runs, median(wait_s) AS median_wait_s,
+        quantile_cont(wait_s, 0.9) AS p90_wait_s, max(wait_s) AS longest_wait_s
+    FROM (
+        SELECT partition, epoch(started_at) - epoch(submitted_at) AS wait_s FROM jobs
+        WHERE started_at >= $since AND started_at < $until AND submitted_at <= started_at
+            AND workload ISNULL  -- A Kubernetes queue creates a job's pods only after its wait.
+    )
+    GROUP BY ROLLUP (partition) ORDER BY is_total DESC, runs DESC, partition"""
+_GPU_JOULES = "coalesce(energy_j, power_w * samples * tick_s)"
+"""A card without an energy counter still reports its power."""
 _MOST_MISSED = 0.02
-"""If the store begins later than this share into a period, its sums compare with no other period's."""
+"""If the store lacks more than this share of the earlier period, that period's sums are not shown."""
 
 
 class PeriodFigures(NamedTuple):
-    span: Span
+    period: Interval
     totals: Row
     accounts: list[Row]
-    gpus: energy.Energy
-    cpus: energy.Energy
-    waits: queue_waits.QueueWaits
+    partition_waits: list[Row]
+    gpu_energy: Row
+    cpu_energy: Row
 
 
 class Review(NamedTuple):
     now: PeriodFigures
     before: PeriodFigures
     first_at: datetime
-    """When the store's samples begin, or without any, its jobs."""
+    """The time of the store's first sample or, if it has none, of its first job."""
     ranking: str
     waste: waste.Waste
     reliability: reliability.Reliability
     step: reliability.Step
-    steps: list[tuple[Span, Row]]
+    steps: list[tuple[Interval, Row]]
+    """The efficiency totals of each day, week or month."""
     is_simulated: bool
 
     @property
     def can_compare_sums(self) -> bool:
-        since, until = self.before.span
-        return self.first_at <= since + _MOST_MISSED * (until - since)
+        return self.first_at <= self.before.period.since + _MOST_MISSED * self.before.period.length
+
+    def totals(self, name: str) -> tuple[float | None, float | None]:
+        """Return a figure's value in this period, and in the one before."""
+        return self.now.totals[name], self.before.totals[name]
 
 
 def review(
     connection: DuckDBPyConnection, since: datetime, until: datetime, now: datetime, limits: JobThresholds
 ) -> Review:
-    whole_minute = min(until, now).replace(second=0, microsecond=0)
-    span = Span(*efficiency.choose_period(connection, since, whole_minute, now)[:2])
-    if span.until - span.since < timedelta(minutes=1):
+    period = Interval(*efficiency.choose_period(connection, since, floor_time(min(until, now), 60), now)[:2])
+    if period.length < timedelta(minutes=1):
         raise RackpulseError("the period is shorter than a minute")
-    first_at = select(connection, _FIRST, until=span.until)[0]["first_at"]
-    if first_at is None or first_at >= span.until:
+    first_at = select(connection, _FIRST, until=period.until)[0]["first_at"]
+    if first_at is None or first_at >= period.until:
         raise RackpulseError("the store has neither samples nor jobs up to the end of this period")
-    earlier = efficiency.choose_period(connection, span.since - (span.until - span.since), span.since, now)
-    current, before = _measure(connection, span), _measure(connection, Span(earlier.since, span.since))
+    earlier = efficiency.choose_period(connection, period.since - period.length, period.since, now)
+    failures = reliability.report(connection, *period, now)
+    current = _measure(connection, period, failures.total)
     ranking = "cores" if current.totals["unused_gpu_hours"] is None else "gpus"
-    known = Span(max(span.since, first_at.replace(minute=0, second=0, microsecond=0)), span.until)
-    step = reliability.step_for(known, None)
-    failures, wasted = (
-        reliability.report(connection, *span, now),
-        waste.top_waste(connection, *span, ranking, limits),
-    )
+    wasted = waste.top_waste(connection, *period, ranking, limits)
+    stored = Interval(max(period.since, floor_time(first_at, 3600)), period.until)
+    step = reliability.step_for(stored, None)
     return Review(
-        current,
-        before,
-        first_at,
-        ranking,
-        wasted,
-        failures,
-        step,
-        [(part, _of_jobs(connection, part).cluster) for part in reliability.parts_of(known, step)],
-        failures.is_simulated or any(job.row["origin"] == "simulated" for job in wasted.jobs),
+        now=current,
+        before=_measure(connection, Interval(earlier.since, period.since), failures.before),
+        first_at=first_at,
+        ranking=ranking,
+        waste=wasted,
+        reliability=failures,
+        step=step,
+        steps=[(part, _by_account(connection, part).cluster) for part in reliability.parts_of(stored, step)],
+        is_simulated=failures.is_simulated or any(job.row["origin"] == "simulated" for job in wasted.jobs),
     )
 
 
-def _of_jobs(connection: DuckDBPyConnection, span: Span) -> efficiency.Report:
-    """Sums of jobs include those that were imported, which sums of nodes lack."""
-    return efficiency.report(connection, efficiency.Period(*span), "account")
+def _by_account(connection: DuckDBPyConnection, period: Interval) -> efficiency.Report:
+    """Unlike the report by node, this one includes imported jobs."""
+    return efficiency.report(connection, efficiency.Period(*period), "account")
 
 
-def _measure(connection: DuckDBPyConnection, span: Span) -> PeriodFigures:
-    of_jobs = _of_jobs(connection, span)
-    nodes = efficiency.report(connection, efficiency.Period(*span), "node").rows
-    gpus, cpus = energy.gpu_energy(connection, *span), energy.cpu_energy(connection, *span)
-    waits = queue_waits.queue_waits(connection, *span)
+def _measure(connection: DuckDBPyConnection, period: Interval, failures: Figures) -> PeriodFigures:
+    accounts = _by_account(connection, period)
+    nodes = efficiency.report(connection, efficiency.Period(*period), "node").rows
+    gpus = _energy(connection, period, "gpu", "node, uuid", _GPU_JOULES)
+    cpus = _energy(connection, period, "cpu", "node", "pkg_energy_j")
+    waits, *partition_waits = select(connection, _WAITS, since=period.since, until=period.until)
     totals = {
-        **of_jobs.cluster,
-        **waits.total,
-        "jobs": known_sum(of_jobs.rows, "jobs"),
+        **accounts.cluster,
+        **waits,
+        "jobs": known_sum(accounts.rows, "jobs"),
         "node_hours": sum(node["covered_s"] or 0 for node in nodes) / 3600,
-        "reserved_gpus_pct": _reserved_pct(nodes, "gpu"),
-        "reserved_cores_pct": _reserved_pct(nodes, "core"),
-        "gpu_kwh": gpus.kwh,
-        "cpu_kwh": cpus.kwh,
-        "kwh": known_sum([gpus._asdict(), cpus._asdict()], "kwh"),
+        "reserved_gpus_pct": _reserved_pct(nodes, "gpus"),
+        "reserved_cores_pct": _reserved_pct(nodes, "cores"),
+        "gpu_kwh": gpus["kwh"],
+        "cpu_kwh": cpus["kwh"],
+        "kwh": known_sum([gpus, cpus], "kwh"),
+        "down_gpu_hours": failures.down_gpu_hours if failures.node_days else None,
+        "stopped_gpu_hours": failures.stopped_gpu_hours if failures.node_days else None,
     }
-    return PeriodFigures(span, totals, of_jobs.rows, gpus, cpus, waits)
+    return PeriodFigures(period, totals, accounts.rows, partition_waits, gpus, cpus)
 
 
-def _reserved_pct(nodes: Sequence[Row], unit: str) -> float | None:
-    """The reserved share of the time that has samples, on the nodes whose reservations are known."""
-    known = [node for node in nodes if node[f"reserved_{unit}s"] is not None and node[f"{unit}s"]]
-    capacity_s = sum(node[f"{unit}s"] * node["covered_s"] for node in known)
-    reserved_s = sum(node[f"reserved_{unit}s"] * node["covered_s"] for node in known)
-    return 100 * reserved_s / capacity_s if capacity_s else None
+def _energy(connection: DuckDBPyConnection, period: Interval, view: str, device: str, joules: str) -> Row:
+    """Return the `kwh` that the view's devices measured, with or without a job, and how many of them did."""
+    hours, minutes = (
+        f"(SELECT ts, {device}, {joules} AS joules FROM {view}_{tier})" for tier in ("1h", "1m")
+    )
+    query = f"""SELECT sum(joules) / 3.6e6 AS kwh, count(*) AS devices, count(joules) AS measured FROM (
+        SELECT sum(joules) AS joules FROM ({hours_and_minutes_sql(hours, minutes, *period)}) GROUP BY {device}
+    )"""
+    return select_between(connection, query, *period)[0]
+
+
+def _reserved_pct(nodes: Sequence[Row], devices: str) -> float | None:
+    """Return the share of the `gpus` or `cores` that was reserved, over the time for which that is known."""
+    known = [node for node in nodes if node[f"reserved_{devices}"] is not None and node[devices]]
+    reserved_s = sum(node[f"reserved_{devices}"] * node["covered_s"] for node in known)
+    return percent_of(reserved_s, sum(node[devices] * node["covered_s"] for node in known))

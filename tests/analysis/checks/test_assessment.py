@@ -54,7 +54,7 @@ def test_the_summary_has_the_extremes_and_their_distance_from_the_average():
 def test_what_was_not_retested_is_a_note_and_no_finding():
     check = checked(matrix(6, slow={"n2": 50, ("n4", "n5"): 50}, attempts=1), is_complete=False)
     assert named(check) == []
-    assert "n[2,4-5] look poor, but are no finding without a retest" in check.outline.notes[0]
+    assert "n[2,4-5] look poor, but no retest has confirmed them" in check.outline.notes[0]
     assert formatting.verdict(check).startswith("Interrupted")
 
 

@@ -12,7 +12,7 @@ from tests.support.samples import at
         (0, {"on": "n1", "device": "7"}, "These have: GPU 0 and GPU 1", None),
         (0, {"job": "99"}, "knows no job 99", None),
         (0, {"job": "30"}, "scheduler had it on far[1-2]", None),
-        (0, {"user": "zed"}, "These had: ann, bob, cy, dee and eve", None),
+        (0, {"user": "zed"}, "These users had jobs: ann, bob, cy, dee and eve", None),
         (0, {"job": "7", "device": "1"}, "belongs to a matching job", None),
         (0, {"metric": "cpu.cores", "user": "ann", "on": "n3"}, "for a whole window", None),
         (7200, {"job": "7"}, "outside job 7", (0, 150)),

@@ -2,8 +2,8 @@ import pytest
 
 from rackpulse.analysis.explore import plan as planning
 from rackpulse.analysis.explore.formatting import source
-from rackpulse.analysis.explore.plan import time_sql
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
+from rackpulse.analysis.queries import time_sql
 from tests.support.explored import DAY_S, ask, points
 from tests.support.samples import at
 

@@ -9,7 +9,7 @@ def test_a_silence_is_a_gap(views):
 def test_a_node_that_is_sampled_once_a_minute_has_an_unbroken_line(views):
     answer = ask(views, on="n2")
     assert points(answer, "stretch")["all"] == dict.fromkeys(range(0, 300, 60), 0)
-    assert answer.plan.is_slowed
+    assert answer.plan.is_step_lengthened
 
 
 def test_uneven_imported_rows_are_no_gap_but_a_long_silence_is(views):

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rackpulse.analysis.reliability.figures import Span, has_changed, measure, ranked
+from rackpulse.analysis.intervals import Interval
+from rackpulse.analysis.reliability.figures import has_changed, measure, ranked
 from tests.conftest import captured
 
 
@@ -38,7 +39,7 @@ def trace():
 
 
 def test_the_public_fault_trace(trace):
-    period = Span(day(1), day(349))
+    period = Interval(day(1), day(349))
     expected = {
         "node_days": 139_200,
         "failures": 584,
@@ -71,8 +72,8 @@ def test_the_public_fault_trace(trace):
 
 
 def test_downtime_is_shared_among_periods_and_an_open_failure_has_no_repair_time():
-    incidents, nodes = [incident("a", 8, 13), incident("b", 19, None)], [Span(day(0), day(20))] * 2
-    first, second = (measure(incidents, Span(day(n), day(n + 10)), nodes) for n in (0, 10))
+    incidents, nodes = [incident("a", 8, 13), incident("b", 19, None)], [Interval(day(0), day(20))] * 2
+    first, second = (measure(incidents, Interval(day(n), day(n + 10)), nodes) for n in (0, 10))
     assert (first.failures, first.availability_pct, first.mean_repair_hours) == (1, 90, 120)
     assert (second.failures, second.availability_pct, second.mean_repair_hours) == (1, 80, None)
     assert second.down_gpu_hours is None  # Unknown is not zero.
@@ -81,7 +82,7 @@ def test_downtime_is_shared_among_periods_and_an_open_failure_has_no_repair_time
 @pytest.mark.parametrize(("before", "now", "is_change"), [(1, 4, False), (100, 115, False), (10, 30, True)])
 def test_chance_is_not_called_a_trend(before, now, is_change):
     """The exact binomial test gives p = 0.38, 0.34 and 0.002."""
-    period = Span(day(0), day(10))
+    period = Interval(day(0), day(10))
     figures = (
         measure([incident(str(n), 1, 2) for n in range(count)], period, [period] * 200)
         for count in (before, now)

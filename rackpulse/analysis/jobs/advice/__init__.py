@@ -1,13 +1,18 @@
-"""The checks behind a job's findings. Each returns its advice, or None if it finds nothing.
+"""The advisers behind a job's findings. Each returns its advice, or None if it finds nothing.
 
 This module has what they share: the advice itself, and which of a job's GPUs and nodes did any work.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from rackpulse.analysis.arithmetic import greatest, spread
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.gpus import activity
 from rackpulse.model.rows import Row
+
+TARGET_BUSY_SHARE = 0.9
+"""An advised number of cores would be this busy."""
 
 
 class Advice(NamedTuple):
@@ -16,6 +21,20 @@ class Advice(NamedTuple):
     """What to do. No punctuation touches an sbatch option in it, so that the option is easy to copy."""
     options: tuple[str, ...] = ()
     """The sbatch options that make the change, such as `--mem=54G`."""
+
+
+Adviser = Callable[[Row, JobThresholds], Advice | None]
+
+
+def most_on_a_node(job: Row, column: str) -> float | None:
+    return greatest(node[column] for node in job["per_node"])
+
+
+def is_uneven(shares_pct: Sequence[float], limits: JobThresholds) -> bool:
+    """Whether the shares differ both in proportion and in points. Tiny shares always differ in proportion."""
+    gap_points = max(shares_pct, default=0) - min(shares_pct, default=0)
+    gap_pct = 100 * (spread(shares_pct) or 0)
+    return gap_points >= limits.least_imbalance_points and gap_pct > limits.imbalance_pct
 
 
 def measured_gpus(job: Row) -> list[Row]:

@@ -2,14 +2,20 @@
 
 import math
 
-from rackpulse.analysis.jobs.advice import Advice, gpus, unused_nodes, used_node_count
-from rackpulse.analysis.jobs.metrics import greatest, is_uneven
+from rackpulse.analysis.jobs.advice import (
+    TARGET_BUSY_SHARE,
+    Advice,
+    gpus,
+    is_uneven,
+    most_on_a_node,
+    unused_nodes,
+    used_node_count,
+)
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.hostlists import fold
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted
 
-_TARGET_SHARE = 0.9
 _MAY_BE_SMT_PCT = (40, 51)
 _KILLED = ("CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED", "NODE_FAIL")
 
@@ -23,7 +29,7 @@ def unused_node(job: Row, limits: JobThresholds) -> Advice | None:
     if not (unused := unused_nodes(job, limits)):
         return None
     has_cores = job["cores"] and job["busy_cores"] is not None and not may_feed_gpus(job)
-    options = _options(job, *_enough(job, limits)) if has_cores else gpus.without_idle(job, limits)
+    options = _options(job, *_needed_layout(job, limits)) if has_cores else gpus.without_idle(job, limits)
     return Advice(
         f"{len(unused)} of {job['nodes']} nodes averaged under {limits.idle_node_cores:g} busy cores: "
         f"{fold(unused)}.",
@@ -37,7 +43,7 @@ def serial_code(job: Row, limits: JobThresholds) -> Advice | None:
         return None
     busy, options = job["busy_cores"], _options(job, 1, 1)
     return Advice(
-        f"It kept {busy:.2f} of its {job['cores']} cores busy, as one thread does.{_doubts(job)}",
+        f"It kept {busy:.2f} of its {job['cores']} cores busy, as one thread does.{_caveats(job)}",
         f"Ask for {' '.join(options)} or tell the program how many threads or ranks to use.",
         options,
     )
@@ -50,11 +56,13 @@ def low_use(job: Row, limits: JobThresholds) -> Advice | None:
     if 100 * busy / physical >= limits.low_cpu_pct or _is_serial(job, limits) or unused_nodes(job, limits):
         return None
     cores = counted(physical, "core" if physical == job["cores"] else "physical core")
-    evidence = f"It kept {busy:.2f} of its {cores} busy, which is {100 * busy / physical:.0f}%.{_doubts(job)}"
+    evidence = (
+        f"It kept {busy:.2f} of its {cores} busy, which is {100 * busy / physical:.0f}%.{_caveats(job)}"
+    )
     if busy < limits.idle_node_cores:
         ending = "end idle sessions sooner" if job["ended_at"] else f"end it with `scancel {job['job_id']}`"
         return Advice(evidence, f"It did next to nothing. Find what it waits for, or {ending}.")
-    nodes, each = _enough(job, limits)
+    nodes, each = _needed_layout(job, limits)
     if nodes * each >= physical or not job["nodes"]:
         return Advice(evidence, "Find what it waits for, such as files or the network.")
     options = _options(job, nodes, each)
@@ -103,21 +111,21 @@ def _busy_cores(job: Row) -> float:
 
 def _is_serial(job: Row, limits: JobThresholds) -> bool:
     """Whether the job ran like a single thread. One core's work spread over several nodes does not count."""
-    busy, busiest = job["busy_cores"], greatest(node["busy_cores"] for node in job["per_node"])
+    busy, busiest = job["busy_cores"], most_on_a_node(job, "busy_cores")
     if busy is None or _physical_cores(job) <= 1 or may_feed_gpus(job):
         return False
     return bool(limits.serial_least_cores <= (busiest or busy) and busy <= limits.serial_most_cores)
 
 
-def _enough(job: Row, limits: JobThresholds) -> tuple[int, int]:
+def _needed_layout(job: Row, limits: JobThresholds) -> tuple[int, int]:
     """Return the number of nodes used, and the physical cores that each needs, up to what it had."""
     if _is_serial(job, limits):
         return 1, 1
     nodes = used_node_count(job, limits)
-    busiest = greatest(node["busy_cores"] for node in job["per_node"]) or _busy_cores(job) / nodes
-    had_cpus = greatest(node["cores"] for node in job["per_node"]) or job["cores"] / (job["nodes"] or 1)
+    busiest = most_on_a_node(job, "busy_cores") or _busy_cores(job) / nodes
+    had_cpus = most_on_a_node(job, "cores") or job["cores"] / (job["nodes"] or 1)
     had = math.ceil(had_cpus / _threads(job))
-    return nodes, max(min(math.ceil(busiest / _TARGET_SHARE), had), 1)
+    return nodes, max(min(math.ceil(busiest / TARGET_BUSY_SHARE), had), 1)
 
 
 def _options(job: Row, nodes: int, cores_each: int) -> tuple[str, ...]:
@@ -129,12 +137,12 @@ def _options(job: Row, nodes: int, cores_each: int) -> tuple[str, ...]:
     return f"--nodes={nodes}", *tasks, f"--cpus-per-task={_threads(job)}"
 
 
-def _doubts(job: Row) -> str:
-    doubts = {
+def _caveats(job: Row) -> str:
+    caveats = {
         " That may be fine if it had GPUs, which is not known.": job["gpus"] is None,
         " If its nodes have two threads a core, 50% is full use.": job["threads_per_core"] is None
         and _MAY_BE_SMT_PCT[0] <= (job["cpu_efficiency_pct"] or 0) <= _MAY_BE_SMT_PCT[1],
         " Slurm's accounting can miss the CPU time of processes that were killed.": job["state"] in _KILLED
         and job["basis"] == "accounting",
     }
-    return "".join(doubt for doubt, holds in doubts.items() if holds)
+    return "".join(caveat for caveat, holds in caveats.items() if holds)

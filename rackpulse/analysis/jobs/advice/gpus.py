@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from statistics import fmean
 
-from rackpulse.analysis.jobs.advice import Advice, is_idle, used_node_count, working_gpus
-from rackpulse.analysis.jobs.metrics import is_uneven, whole_sum
+from rackpulse.analysis.arithmetic import whole_sum
+from rackpulse.analysis.jobs.advice import Advice, is_idle, is_uneven, used_node_count, working_gpus
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, gpu_name
@@ -18,18 +18,13 @@ def idle(job: Row, limits: JobThresholds) -> Advice | None:
     gpus = [gpu for gpu in job["per_gpu"] if is_idle(gpu, limits)]
     if not gpus:
         return None
-    names = ", ".join(map(gpu_name, gpus[:_NAMED])) + (
-        f" and {len(gpus) - _NAMED} more" if gpus[_NAMED:] else ""
-    )
-    total = _reserved(job)
-    evidence = (
-        f"{len(gpus)} of {counted(total, 'GPU')} averaged under {limits.idle_gpu_pct:g}% busy: {names}."
-    )
+    total, more = _reserved(job), f" and {len(gpus) - _NAMED} more" if gpus[_NAMED:] else ""
+    names = ", ".join(map(gpu_name, gpus[:_NAMED])) + more
+    share = f"{len(gpus)} of {counted(total, 'GPU')}"
+    evidence = f"{share} averaged under {limits.idle_gpu_pct:g}% busy: {names}."
+    if len(gpus) == total and any(gpu["util_pct"] for gpu in gpus):
+        return Advice(evidence, "It uses GPUs only briefly. Run the rest of its work as a job without any.")
     if len(gpus) == total:
-        if any(gpu["util_pct"] for gpu in gpus):
-            return Advice(
-                evidence, "It uses GPUs only briefly. Run the rest of its work as a job without any."
-            )
         return Advice(evidence, "Check that the program finds its GPUs. If it needs none, ask for none.")
     if used_node_count(job, limits) >= total:
         return Advice(evidence, "Start one process for each GPU, or fit the job on fewer nodes.")
@@ -59,13 +54,10 @@ def low_use(job: Row, limits: JobThresholds) -> Advice | None:
     if fewer < len(working) == _reserved(job) and _data_fits(working, fewer):
         options = _options(nodes, fewer, is_even=True)
         return Advice(evidence, f"{_FEED}, or try {' '.join(options)} instead.", options)
-    may_split = len(working) == 1 and "instance" not in working[0]["label"] and _data_fits(working, 0.5)
-    smaller = (
-        ", or try a smaller GPU or a part of one, such as a MIG instance, if the cluster has them"
-        if may_split
-        else ""
-    )
-    return Advice(evidence, f"{_FEED}{smaller}.")
+    if len(working) == 1 and "instance" not in working[0]["label"] and _data_fits(working, 0.5):
+        smaller = "a smaller GPU or a part of one, such as a MIG instance"
+        return Advice(evidence, f"{_FEED}, or try {smaller}, if the cluster has them.")
+    return Advice(evidence, f"{_FEED}.")
 
 
 def imbalance(job: Row, limits: JobThresholds) -> Advice | None:

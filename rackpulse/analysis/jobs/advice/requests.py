@@ -3,8 +3,7 @@
 It is given only on firm evidence: too low a request kills the next job, and Slurm refuses too high a one.
 """
 
-import math
-
+from rackpulse.analysis.arithmetic import round_up
 from rackpulse.analysis.jobs.advice import Advice
 from rackpulse.analysis.jobs.runs import ENDED
 from rackpulse.config.jobs import JobThresholds
@@ -19,6 +18,7 @@ _MIN_RAISE = 1.25
 _OFFERED_SHARE = 0.85
 """The share of a node's memory assumed open to jobs. Sites keep some back, and nodes cannot tell how much."""
 _WHOLE_SHARE = 0.95
+"""A job that had this share of a node's memory can get no more there."""
 _USE_LESS = "hold less in memory at once, or spread the data over more nodes"
 _NODE_SIZES = "`sinfo -e -o '%P %m'` gives the nodes' memory in MiB"
 _CHECKPOINTS = "save checkpoints, so that another job can go on from the last"
@@ -48,7 +48,7 @@ def memory(job: Row, limits: JobThresholds) -> Advice | None:
     if why_memory_is_unchecked(job) or (peak_bytes := needed_bytes(job)) is None:
         return None
     each_bytes = job["mem_limit_bytes"] / job["nodes"]
-    enough_bytes = _rounded_up(peak_bytes * (1 + limits.memory_margin_pct / 100))
+    enough_bytes = _round_memory(peak_bytes * (1 + limits.memory_margin_pct / 100))
     if 100 * peak_bytes / each_bytes >= limits.low_memory_pct or enough_bytes >= each_bytes:
         return None
     if each_bytes - peak_bytes < limits.least_unused_memory_gib * _GIB:
@@ -76,7 +76,7 @@ def out_of_memory(job: Row, limits: JobThresholds) -> Advice | None:
     evidence += f", and its nodes have {size(node_bytes)}." if node_bytes else "."
     offered_bytes = _OFFERED_SHARE * node_bytes // _GIB * _GIB
     granted_bytes = job["partition_most_mem_bytes"] or 0
-    more_bytes = min(_rounded_up(2 * had_bytes), max(offered_bytes, granted_bytes))
+    more_bytes = min(_round_memory(2 * had_bytes), max(offered_bytes, granted_bytes))
     if more_bytes >= _MIN_RAISE * had_bytes:
         option = memory_option(more_bytes)
         if more_bytes <= offered_bytes:
@@ -95,7 +95,7 @@ def out_of_memory(job: Row, limits: JobThresholds) -> Advice | None:
 def time(job: Row, limits: JobThresholds) -> Advice | None:
     if why_time_is_unchecked(job) or job["time_efficiency_pct"] > limits.low_time_pct:
         return None
-    enough_s = _in_time_steps(job["elapsed_s"] * (1 + limits.time_margin_pct / 100))
+    enough_s = round_up(job["elapsed_s"] * (1 + limits.time_margin_pct / 100), _TIME_STEP_S)
     if enough_s >= job["time_limit_s"]:
         return None
     option = f"--time={slurm_duration(enough_s)}"
@@ -145,13 +145,8 @@ def memory_option(size_bytes: float) -> str:
     return f"--mem={mib}M" if mib % 1024 else f"--mem={mib // 1024}G"
 
 
-def _rounded_up(size_bytes: float) -> int:
-    step_bytes = 100 * _MIB if size_bytes < 0.9 * _GIB else _GIB
-    return max(math.ceil(size_bytes / step_bytes), 1) * step_bytes
-
-
-def _in_time_steps(span_s: float) -> int:
-    return max(math.ceil(span_s / _TIME_STEP_S), 1) * _TIME_STEP_S
+def _round_memory(size_bytes: float) -> int:
+    return round_up(size_bytes, 100 * _MIB if size_bytes < 0.9 * _GIB else _GIB)
 
 
 def _did_nothing(job: Row, limits: JobThresholds) -> bool:
