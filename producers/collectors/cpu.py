@@ -83,7 +83,7 @@ class CpuCollector(ThreadedCollector[CpuReading]):
 
     def _threads_per_core(self, guard: Guard) -> int | None:
         mask = (self._first_cpu.text(guard, "topology/thread_siblings") or "").replace(",", "")
-        return int(mask, 16).bit_count() or None if _HEX.fullmatch(mask) else None
+        return (int(mask, 16).bit_count() or None) if _HEX.fullmatch(mask) else None
 
     def _read_load(self, reading: CpuReading) -> None:
         loads = [round(float(load) * MILLI) for load in self._files.read(self._proc, "loadavg").split()[:3]]

@@ -9,10 +9,9 @@ from pathlib import Path
 from rackpulse.model import DiskReading, FilesystemReading
 from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
 from rackpulse.model.readings import MILLI, wire_text
-from rackpulse.producers.host.sysfs import parse_count, read_text
+from rackpulse.producers.host.sysfs import UINT64_MAX, parse_count, read_text, sum_counts
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
-from rackpulse.producers.runtime.health import CollectionError
 from rackpulse.producers.runtime.timer import monotonic_us
 
 _SECTOR_BYTES = 512
@@ -24,7 +23,7 @@ _DISK_COLUMNS = {
     "written_bytes": (9, _SECTOR_BYTES),
     "busy_us": (12, MILLI),
 }
-_ALWAYS_WATCHED = ("/", "/tmp", "/dev/shm")
+_WATCHED_IN_MEMORY = ("/", "/tmp", "/dev/shm")
 _ALWAYS_FULL = ("squashfs", "iso9660", "erofs")
 _SHARED_ON_A_DEVICE = ("gpfs", "gfs2", "ocfs2")
 _MAX_FILESYSTEMS = 64
@@ -34,12 +33,10 @@ class DiskCollector(ThreadedCollector[DiskReading]):
     name, sample_field, is_slow = "disk", "disk", True
 
     def read(self, guard: Guard) -> Readings[DiskReading]:
-        table = (
-            guard.attempt("disk traffic", partial(read_text, f"{self.settings.root}/proc/diskstats")) or ""
-        )
+        table = guard.attempt("disk traffic", partial(read_text, self.settings.root / "proc/diskstats"))
         read_at_us = monotonic_us()
         disks, paths = {}, defaultdict(list)
-        for columns in map(str.split, table.splitlines()):
+        for columns in map(str.split, (table or "").splitlines()):
             if len(columns) < 14:
                 continue
             if WHOLE_DISK.fullmatch(columns[2]) and not self.settings.excludes(columns[2]):
@@ -51,10 +48,10 @@ class DiskCollector(ThreadedCollector[DiskReading]):
             rows = paths[name] if paths[name] and columns[3] == columns[7] == "0" else [columns]
             reading = DiskReading(read_at_us, wire_text(name))
             for field, (column, factor) in _DISK_COLUMNS.items():
-                counts = [parse_count(row[column]) for row in rows]
+                total = sum_counts([parse_count(row[column]) for row in rows])
                 is_addable = field != "busy_us" or len(rows) == 1  # Paths' busy times overlap.
-                if None not in counts and is_addable:
-                    setattr(reading, field, min(sum(filter(None, counts)) * factor, 2**64 - 1))
+                if total is not None and is_addable:
+                    setattr(reading, field, min(total * factor, UINT64_MAX))
             yield reading.device, reading
 
 
@@ -69,11 +66,10 @@ class FilesystemCollector(ThreadedCollector[FilesystemReading]):
             why = f"only the {_MAX_FILESYSTEMS} with the shortest paths are read"
             guard.report("some file systems", "absent", why, "Leave others out with exclude_devices.")
         for mount, device, kind in mounts[:_MAX_FILESYSTEMS]:
-            match guard.attempt("space", partial(self._read_space, mount, device, kind), mount):
-                case FilesystemReading() as reading:
-                    yield reading.mount, reading
-                case CollectionError() as error:
-                    guard.errors.append(error)
+            if reading := guard.attempt(
+                "space", partial(self._read_space, guard, mount, device, kind), mount
+            ):
+                yield reading.mount, reading
 
     def _local_mounts(self) -> list[tuple[str, str, str]]:
         """Return each file system's shortest mount point, its device number and its type."""
@@ -89,17 +85,18 @@ class FilesystemCollector(ThreadedCollector[FilesystemReading]):
         by_device: dict[str, tuple[str, str, str]] = {}
         for mount, (device, kind, source) in sorted(by_mount.items(), key=lambda item: len(item[0])):
             is_local = kind == "zfs" or (source.startswith("/dev/") and kind not in _SHARED_ON_A_DEVICE)
-            is_in_memory = mount in _ALWAYS_WATCHED and kind in ("tmpfs", "overlay")
+            is_in_memory = mount in _WATCHED_IN_MEMORY and kind in ("tmpfs", "overlay")
             if (is_local or is_in_memory) and kind not in _ALWAYS_FULL:
                 by_device.setdefault(device, (mount, device, kind))
         return [entry for entry in by_device.values() if not self.settings.excludes(entry[0])]
 
-    def _read_space(self, mount: str, device: str, kind: str) -> FilesystemReading | CollectionError:
+    def _read_space(self, guard: Guard, mount: str, device: str, kind: str) -> FilesystemReading | None:
         root = self.settings.root
         path = root / mount.lstrip("/")
         if root != Path("/") and not _is_on_device(path, device, kind):
             fix = f"Mount the host's / at {root}, with its submounts."
-            return CollectionError("space", "absent", f"it is not mounted under {root}", fix, mount)
+            guard.report("space", "absent", f"it is not mounted under {root}", fix, mount)
+            return None
         space = os.statvfs(path)
         return FilesystemReading(
             monotonic_us(),

@@ -9,13 +9,12 @@ from rackpulse.config.agent import AgentSettings, InferenceServer
 from rackpulse.model import InferenceReading
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
-from rackpulse.producers.runtime.health import CollectionError
 from rackpulse.producers.runtime.timer import monotonic_us
 from rackpulse.system.errors import describe
 from rackpulse.system.text import to_text
 
 _TIMEOUT_S = 3
-_CHECK_IT = "Check that the server runs, and its url in inference_servers."
+_FIX = "Check that the server runs, and its url in inference_servers."
 _MAX_PAGE_BYTES = 16 * 2**20
 
 
@@ -24,27 +23,25 @@ class InferenceCollector(ThreadedCollector[InferenceReading]):
 
     def __init__(self, settings: AgentSettings) -> None:
         super().__init__(settings)
-        self._servers = settings.inference_servers
-        self._silent: list[str] = []
+        self._timed_out: list[str] = []  # The servers whose last scrape timed out.
 
     def read(self, guard: Guard) -> Readings[InferenceReading]:
-        if not self._servers:
+        if not (servers := self.settings.inference_servers):
             guard.report("requests", "off", "the settings name no server", "Add it to inference_servers.")
-        # Each silent server costs a whole timeout, so only one of them is tried, after the others.
-        names = [name for name in self._servers if name not in self._silent]
-        if self._silent:
-            names.append(self._silent.pop(0))
-        guard.errors += (
-            CollectionError("requests", "failed", "timed out", _CHECK_IT, name) for name in self._silent
-        )
+        # A server that timed out may do so again, so only one such server is tried, after the others.
+        names = [name for name in servers if name not in self._timed_out]
+        if self._timed_out:
+            names.append(self._timed_out.pop(0))
+        for name in self._timed_out:
+            guard.report("requests", "failed", "timed out", _FIX, name)
         for name in names:
-            server = self._servers[name]
+            server = servers[name]
             try:
                 counts = guard.call(name, "requests", _scrape, server)
             except (OSError, HTTPException, ValueError, OverflowError) as error:
-                guard.report("requests", "failed", describe(error), _CHECK_IT, name)
+                guard.report("requests", "failed", describe(error), _FIX, name)
                 if isinstance(error, TimeoutError):
-                    self._silent.append(name)
+                    self._timed_out.append(name)
                 continue
             if counts is None:
                 continue

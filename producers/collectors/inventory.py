@@ -13,11 +13,11 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link, Sample
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.gpu.backend import HOST_FACTS_TIMEOUT_S, GpuBackend, GpuDependentCollector
-from rackpulse.producers.host.pci import PATHS, PciLocation, locate, path_between
-from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count
+from rackpulse.producers.host.pci import PATHS, PciLocation, count_numa_nodes, locate, path_between
+from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_optional
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import SettlingTimer, Timer
-from rackpulse.system.text import file_text, to_text
+from rackpulse.system.text import to_text
 
 _REREAD_EVERY_S = 60
 _RESEND_EVERY_S = 3600
@@ -48,9 +48,9 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
             self._reread_timer.record(None if guard.errors else self._inventory)
         yield "inventory", self._inventory
 
-    def _read_inventory(self, guard: Guard, of_gpus: Inventory, adapters: list[Device]) -> Inventory:
+    def _read_inventory(self, guard: Guard, gpu_inventory: Inventory, adapters: list[Device]) -> Inventory:
         host = guard.attempt("the host", partial(_host, self.settings.root)) or {}
-        inventory = replace(of_gpus, **host)
+        inventory = replace(gpu_inventory, **host)
         inventory.adapters, physical = [], {}
         adapters = natsorted(adapters, key=lambda adapter: adapter.name)
         for adapter in adapters:
@@ -97,12 +97,11 @@ def _host(root: Path) -> dict[str, str | int | None]:
     """Cached, since none of it changes before the next boot, and /proc/cpuinfo is slow with many CPUs."""
     facts: dict[str, str | int | None] = {"agent_version": version("rackpulse")}
     for field, file in _HOST_FILES.items():
-        with suppress(OSError):
-            facts[field] = wire_text(file_text(root / file).strip()) or None
+        facts[field] = wire_text(read_optional(root / file)) or None
     with suppress(OSError, StopIteration), (root / "proc/cpuinfo").open("rb") as lines:
         model = next(line for line in map(to_text, lines) if line.startswith("model name"))
         facts["cpu_model"] = wire_text(model.partition(":")[2].strip())
-    return facts | {"numa_nodes": len(list(root.glob("sys/devices/system/node/node[0-9]*"))) or None}
+    return facts | {"numa_nodes": count_numa_nodes(root)}
 
 
 def _describe(guard: Guard, adapter: Device, location: PciLocation | None) -> AdapterInventory:

@@ -54,6 +54,7 @@ class _Tail:
         self.lines += self._limiter.admit(texts, skipped_bytes)
 
     def close(self) -> bool:
+        """Return True, so that the caller can tell this from a call that the guard has skipped."""
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)

@@ -28,7 +28,7 @@ _Counts = dict[tuple[str, int], int]  # One stats file's numbers, by line and co
 
 class _Layer(NamedTuple):
     what: str
-    instance: str  # Its group is the file system. It ends in a mount's id, which a server's entries lack.
+    instance: str  # Matches a client's folder, which ends in a mount's id, and captures the file system.
     fields: dict[str, list[tuple[str, int]]]  # The lines and columns that add up to each field.
 
 
@@ -61,7 +61,6 @@ class LustreCollector(ThreadedCollector[LustreReading]):
 
     def __init__(self, settings: AgentSettings) -> None:
         super().__init__(settings)
-        self._root = settings.root
         # Each file system's epoch, and the counts of its instances.
         self._last: dict[str, tuple[int, dict[str, _Counts]]] = {}
 
@@ -81,7 +80,7 @@ class LustreCollector(ThreadedCollector[LustreReading]):
         found: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for folder in (_SYSFS, _PROC, _DEBUGFS):
             for layer in _LAYERS:
-                for instance in _names(self._root / folder / layer):
+                for instance in _names(self.settings.root / folder / layer):
                     if match := re.fullmatch(_LAYERS[layer].instance, instance):
                         found[wire_text(match[1])][layer].add(instance)
         return found
@@ -118,9 +117,9 @@ class LustreCollector(ThreadedCollector[LustreReading]):
 
     def _read_stats(self, layer: str, instance: str) -> _Counts:
         try:
-            table = file_text(self._root / _PROC / layer / instance / "stats")
+            table = file_text(self.settings.root / _PROC / layer / instance / "stats")
         except FileNotFoundError:
-            table = file_text(self._root / _DEBUGFS / layer / instance / "stats")
+            table = file_text(self.settings.root / _DEBUGFS / layer / instance / "stats")
         lines = {columns[0]: columns for columns in map(str.split, table.splitlines()) if columns}
         return {
             # Lustre omits a line whose count is 0.
@@ -133,7 +132,7 @@ class LustreCollector(ThreadedCollector[LustreReading]):
         if isinstance(error, PermissionError):
             fix = "Run the agent as root, or give it CAP_DAC_READ_SEARCH."
             return CollectionError(what, "denied", "only root may read Lustre's statistics", fix, name)
-        fix = f"Mount debugfs at {(self._root / _DEBUGFS).parent}."
+        fix = f"Mount debugfs at {(self.settings.root / _DEBUGFS).parent}."
         return explain_error(error, what, name, if_absent=fix)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from heapq import nlargest
 from pathlib import Path
@@ -14,7 +14,8 @@ from natsort import natsorted
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuProcessReading, ProcessReading, Sample
 from rackpulse.model.readings import MICRO, MILLI, wire_text
-from rackpulse.producers.gpu.backend import GpuBackend, GpuDependentCollector
+from rackpulse.producers.gpu.backend import GpuBackend, GpuDependentCollector, GpuProcesses
+from rackpulse.producers.host.sysfs import sum_counts
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S, UserNames, is_in_container
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import monotonic_us
@@ -24,7 +25,7 @@ BUSIEST_GROUPS = 10
 LARGEST_GROUPS = 3
 _KERNEL_THREAD = 0x200000
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_Found = tuple[list[ProcessReading], list[GpuProcessReading]]
+_NodeProcesses = tuple[list[ProcessReading], list[GpuProcessReading]]
 
 
 class _Process(NamedTuple):
@@ -37,7 +38,7 @@ class _Process(NamedTuple):
     resident_bytes: int
 
 
-class ProcessCollector(GpuDependentCollector[_Found]):
+class ProcessCollector(GpuDependentCollector[_NodeProcesses]):
     name = "process"
 
     def __init__(self, settings: AgentSettings, gpus: GpuBackend) -> None:
@@ -49,47 +50,52 @@ class ProcessCollector(GpuDependentCollector[_Found]):
         self._kernel_threads: dict[int, int] = {}
         self._users = UserNames(settings.root)
 
-    def read(self, guard: Guard) -> Readings[_Found]:
+    def read(self, guard: Guard) -> Readings[_NodeProcesses]:
         now_us, processes, on_gpus = monotonic_us(), self._walk(guard), self.gpus.processes
         members = defaultdict(list)
         for process in processes.values():
             members[process.pgid].append(process)
         groups = {pgid: self._measure(now_us, pgid, group) for pgid, group in members.items()}
         self._previous, self._previous_us = processes, now_us
+        self._report_hidden(guard, processes, on_gpus)
+        gpu_readings = [self._with_owner(guard, one, processes.get(one.pid)) for one in on_gpus.readings]
+        on_gpus_by_group = defaultdict(list)
+        for reading in gpu_readings:
+            if reading.pgid is not None:
+                on_gpus_by_group[reading.pgid].append(reading)
+        listed = _top_groups(groups.values()) | on_gpus_by_group.keys()
+        for pgid in listed:
+            group, main = groups[pgid], max(members[pgid], key=lambda process: process.cpu_ticks)
+            group.name, group.user = main.name, self._user(guard, main.pid)
+            if (held := on_gpus_by_group[pgid]) or on_gpus.is_complete:
+                group.gpus = wire_text(",".join(natsorted({reading.device or "" for reading in held})))
+                group.gpu_mem_bytes = sum_counts([reading.gpu_mem_bytes for reading in held])
+        if listed or gpu_readings:
+            yield "processes", ([groups[pgid] for pgid in listed], gpu_readings)
 
+    def add(self, sample: Sample, readings: list[_NodeProcesses]) -> None:
+        if readings:
+            sample.process, sample.gpu_process = readings[0]
+
+    def _report_hidden(self, guard: Guard, processes: dict[int, _Process], on_gpus: GpuProcesses) -> None:
+        if not processes:
+            guard.report("processes", "absent", f"{self._proc} lists none")
+        elif 1 not in processes:
+            fix = "Run the agent as root, or in the group that /proc's gid option names."
+            guard.report("other users' processes", "denied", f"{self._proc} hides them", fix)
         if self.settings.root == Path("/") and is_in_container():
             fix = "Share the host's PID namespace."
             guard.report("the host's processes", "absent", "the agent runs in a container", fix)
         if on_gpus.why_hidden:
             # The gpu collector reports it as absent, since "denied" there would mean that cards are hidden.
             guard.errors.append(replace(on_gpus.why_hidden, state="denied"))
-        gpu_readings, held = [], defaultdict(list)
-        for reading in on_gpus.readings:
-            if owner := processes.get(reading.pid):
-                user = self._user(guard, owner.pid)
-                reading = replace(reading, name=owner.name, user=user, pgid=owner.pgid)
-                held[owner.pgid].append(reading)
-            gpu_readings.append(reading)
-        busiest = nlargest(BUSIEST_GROUPS, groups.values(), key=lambda group: group.busy_millicores or 0)
-        largest = nlargest(LARGEST_GROUPS, groups.values(), key=lambda group: group.resident_bytes or 0)
-        listed = {
-            *(one.pgid for one in busiest if one.busy_millicores),
-            *(one.pgid for one in largest),
-            *held,
-        }
-        for pgid in listed:
-            group, main = groups[pgid], max(members[pgid], key=lambda process: process.cpu_ticks)
-            group.name, group.user = main.name, self._user(guard, main.pid)
-            if pgid in held or on_gpus.is_complete:
-                group.gpus = wire_text(",".join(natsorted({reading.device or "" for reading in held[pgid]})))
-                sizes = [reading.gpu_mem_bytes for reading in held[pgid]]
-                group.gpu_mem_bytes = None if None in sizes else sum(filter(None, sizes))
-        if listed or gpu_readings:
-            yield "processes", ([groups[pgid] for pgid in listed], gpu_readings)
 
-    def add(self, sample: Sample, readings: list[_Found]) -> None:
-        if readings:
-            sample.process, sample.gpu_process = readings[0]
+    def _with_owner(
+        self, guard: Guard, on_gpu: GpuProcessReading, owner: _Process | None
+    ) -> GpuProcessReading:
+        if not owner:
+            return on_gpu
+        return replace(on_gpu, name=owner.name, user=self._user(guard, owner.pid), pgid=owner.pgid)
 
     def _measure(self, now_us: int, pgid: int, members: Sequence[_Process]) -> ProcessReading:
         resident_bytes = sum(process.resident_bytes for process in members)
@@ -124,11 +130,6 @@ class ProcessCollector(GpuDependentCollector[_Found]):
                         self._kernel_threads[pid] = inodes[pid]
                     else:
                         processes[pid] = process
-        if not processes:
-            guard.report("processes", "absent", f"{self._proc} lists none")
-        elif 1 not in processes:
-            fix = "Run the agent as root, or in the group that /proc's gid option names."
-            guard.report("other users' processes", "denied", f"{self._proc} hides them", fix)
         return processes
 
     def _read_process(self, pid: int) -> _Process:
@@ -145,3 +146,9 @@ class ProcessCollector(GpuDependentCollector[_Found]):
             uid = int((status or b"").partition(b"\nUid:")[2].split()[0])
             return self._users.of(guard, uid)
         return None
+
+
+def _top_groups(groups: Collection[ProcessReading]) -> set[int]:
+    busiest = nlargest(BUSIEST_GROUPS, groups, key=lambda group: group.busy_millicores or 0)
+    largest = nlargest(LARGEST_GROUPS, groups, key=lambda group: group.resident_bytes or 0)
+    return {group.pgid for group in busiest if group.busy_millicores} | {group.pgid for group in largest}

@@ -12,10 +12,9 @@ from rackpulse.producers.collectors.rdma.collector import RdmaCollector
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.gpu.vendors import AllVendors
 from rackpulse.producers.jobs.collector import JobCollector
-from rackpulse.producers.jobs.node_states import NodeStateCollector
 from rackpulse.producers.jobs.scheduler import Scheduler
 from rackpulse.producers.jobs.slurm.controller import SqueueCollector
-from rackpulse.producers.jobs.slurm.nodes import SlurmNodes
+from rackpulse.producers.jobs.slurm.nodes import SinfoCollector
 from rackpulse.producers.jobs.slurm.scheduler import SlurmScheduler
 from rackpulse.producers.runtime.collector import Collector
 from rackpulse.system.errors import RackpulseError
@@ -27,7 +26,7 @@ def create_collectors(settings: AgentSettings, spool_folder: Path | None = None)
     Their order matters: they add to the sample in turn, so each can complete the readings of earlier ones.
     """
     gpus = AllVendors(settings, spool_folder)
-    scheduler, of_scheduler = _scheduler(settings, gpus, spool_folder)
+    scheduler, scheduler_collectors = _scheduler(settings, gpus, spool_folder)
     jobs = JobCollector(settings, scheduler, gpus)
     collectors: list[Collector] = [
         cpu.CpuCollector(settings),
@@ -47,8 +46,8 @@ def create_collectors(settings: AgentSettings, spool_folder: Path | None = None)
         LogFileCollector(settings),
         InventoryCollector(settings, gpus),
         SqueueCollector(settings),
-        NodeStateCollector(settings, SlurmNodes()),
-        *of_scheduler,
+        SinfoCollector(settings),
+        *scheduler_collectors,
     ]
     names = [collector.name for collector in collectors]
     if unknown := [name for name in settings.exclude_sources if name not in names]:

@@ -55,9 +55,8 @@ class SensorCollector(ThreadedCollector[SensorReading]):
                 roles.add(reading.role)
                 yield (reading.device, reading.sensor), reading
         if not roles:
-            guard.report(
-                "temperatures", "absent", "no hardware monitor gives any", "Load coretemp or k10temp."
-            )
+            fix = "Load coretemp or k10temp."
+            guard.report("temperatures", "absent", "no hardware monitor gives any", fix)
         elif "inlet" not in roles:
             guard.report("inlet air", "absent", "no hardware monitor has it; see the bmc source")
 

@@ -27,12 +27,12 @@ class GpuProcesses(msgspec.Struct, frozen=True):
 class DriverCards(NamedTuple):
     """The cards that the kernel's driver lists, including those that the settings exclude.
 
-    Each partition of an AMD card is listed, with its number as the function of its address.
+    Each partition of an AMD card is listed too, with its number as the PCI function of the card's address.
     """
 
     minors: dict[str, int | None]  # The number of each card's file under /dev, by its PCI address.
     node_has_gpus: bool  # Also true if the kernel has some that it does not list.
-    # The UUID of an AMD card or partition, by each other name that a scheduler may have for it.
+    # From each name that a scheduler may use for an AMD card or partition to its UUID.
     aliases: dict[str, str] = {}  # noqa: RUF012
 
 
@@ -49,9 +49,8 @@ class GpuBackend(Collector):
     def list_cards(self) -> DriverCards:
         """Ask the kernel for its cards. This may block, and works even if the collector is off."""
 
-    @abstractmethod
     def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
-        """Fill in what the host, rather than the cards, tells about them."""
+        """Fill in the state of any services on the host that the cards depend on."""
 
     @abstractmethod
     def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:

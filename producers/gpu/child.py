@@ -10,11 +10,13 @@ from typing import NoReturn
 import msgspec
 
 from rackpulse.config.agent import AgentSettings
+from rackpulse.config.loading import load_section
 from rackpulse.model import GpuReading
 from rackpulse.producers.gpu.report import LENGTH, SLOW_TICK, GpuReport, SlowReport
 from rackpulse.producers.runtime.guard import Guard, GuardedReader, Readings
 from rackpulse.producers.runtime.timer import monotonic_us
 
+MakeReport = Callable[[bool], GpuReport]  # Its argument is whether the tick is slow.
 _SLOW_CALL_TIMEOUT_S = 2
 
 
@@ -26,11 +28,12 @@ class CardReaders:
         settings: AgentSettings,
         read: Callable[[Guard], Readings[GpuReading]],
         read_slow: Callable[[Guard], Readings[SlowReport]],
+        list_lost: Callable[[], list[str]],
     ) -> None:
         self._budget_s = 0.7 * settings.interval
         self._readings = GuardedReader(read, settings.interval)
         self._slow = GuardedReader(read_slow, settings.slow_tick_ms / 1000, _SLOW_CALL_TIMEOUT_S)
-        self._is_new = True
+        self._list_lost, self._is_new = list_lost, True
 
     def report(self, is_slow_tick: bool) -> GpuReport:
         started_us, deadline_s = monotonic_us(), time.monotonic() + self._budget_s
@@ -43,20 +46,20 @@ class CardReaders:
         return GpuReport(
             errors=self._readings.errors + self._slow.errors,
             cards=cards,
+            lost=self._list_lost(),
             slow=slow_reports[0] if slow_reports else None,
             duration_us=monotonic_us() - started_us,
         )
 
 
-def serve(open_cards: Callable[[], Callable[[bool], GpuReport]]) -> NoReturn:
-    """`open_cards` returns the function that makes a report, which is told whether the tick is slow."""
+def serve(open_cards: Callable[[AgentSettings], MakeReport]) -> NoReturn:
     # The agent decides when this process ends, by closing its input.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     # Whatever a library prints must stay out of the reports.
     reports = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    make_report = open_cards()
+    make_report = open_cards(load_section(AgentSettings))
     with suppress(BrokenPipeError):
         while request := os.read(0, 1):
             report = msgspec.msgpack.encode(make_report(request == SLOW_TICK))

@@ -16,7 +16,7 @@ def has_amd_driver(root: Path) -> bool:
 
 
 def has_nvidia_cards(root: Path) -> bool:
-    """Whether any card is, or waits to be, in the hands of NVIDIA's driver, which may load late."""
+    """Whether NVIDIA's driver has a card, or will get one from the bus when it loads."""
     return os.path.isdir(root / NVIDIA_CARDS) or _is_nvidia_on_the_bus(root / "sys/bus/pci/devices")
 
 
@@ -28,8 +28,8 @@ def _is_nvidia_on_the_bus(devices: Path) -> bool:
 def _is_for_nvidia_driver(device: Path) -> bool:
     with suppress(OSError):
         return (
-            read_text(f"{device}/vendor").startswith(_NVIDIA_VENDOR)
-            and read_text(f"{device}/class").startswith(_DISPLAY_CLASS)
+            read_text(device / "vendor").startswith(_NVIDIA_VENDOR)
+            and read_text(device / "class").startswith(_DISPLAY_CLASS)
             and (not (driver := device / "driver").is_symlink() or driver.readlink().name == "nvidia")
         )
     return False

@@ -73,18 +73,18 @@ class AllVendors(GpuBackend):
                 backend.add_host_facts(guard, inventory)
 
     def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
-        # Faults must keep the log's order, since processors take an earlier position for a repeat.
+        # Faults must keep the log's order, since processors drop one at an earlier position as a repeat.
         for line in kernel_log:
             for backend in self._backends:
                 yield from backend.find_faults([line], stamp)
 
     def _choose_backends(self) -> list[GpuBackend]:
-        """Follow the drivers that load late. Return the back ends that are no longer used."""
+        """Adapt to drivers that load late, and return the back ends that are no longer used."""
         root, before = self._settings.root, self._backends
         if not self._has_amd and not has_amd_driver(root):
             return []
         others = [self._nvidia] if has_nvidia_cards(root) else []
-        # AMD's cards have other names beside NVIDIA's, so a change also needs a new back end for them.
+        # AMD's cards are renamed when NVIDIA's come or go, which needs a new back end for them.
         if not self._has_amd or others != before[:-1]:
             from rackpulse.producers.gpu.amd.backend import AmdBackend
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from rackpulse.producers.host.sysfs import parse_count, read_optional
 from rackpulse.system.text import file_text
 
 PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")  # As in `nvidia-smi topo`, the nearest first.
@@ -28,10 +29,16 @@ def locate(device_link: Path) -> PciLocation | None:
 
 def slot_lanes(device_link: Path) -> int | None:
     """Return the maximum width of the port that the device is plugged into, if the kernel knows it."""
-    try:
-        return int(file_text(device_link / "../max_link_width")) or None
-    except (OSError, ValueError):
-        return None
+    return parse_count(read_optional(device_link / "../max_link_width")) or None
+
+
+def count_numa_nodes(root: Path) -> int | None:
+    return len(list(root.glob("sys/devices/system/node/node[0-9]*"))) or None
+
+
+def nvml_address(pci: str) -> str:
+    """Spell an address from sysfs as NVML and nvidia-smi do."""
+    return pci.upper().zfill(len("00000000:00:00.0"))
 
 
 @lru_cache(maxsize=1024)

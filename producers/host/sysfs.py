@@ -21,6 +21,7 @@ from rackpulse.system.text import to_text
 T = TypeVar("T")
 _Failure = tuple[float, CollectionError | None]  # When to try a file again, and what to report until then.
 
+UINT64_MAX = 2**64 - 1
 _RETRY_MISSING_S = 5
 _RETRY_DENIED_S = 60
 RETRY_REFUSED_S = 3600
@@ -34,7 +35,7 @@ _RANGE = re.compile(r"(\d{1,5})(?:-(\d{1,5}))?", re.ASCII)
 
 def parse_count(text: str | bytes | None) -> int | None:
     """Parse an unsigned 64-bit number. Return None for anything else, such as `N/A (no PMA)` or -1."""
-    if text and text.isascii() and text.isdigit() and len(text) <= 20 and (count := int(text)) < 2**64:
+    if text and text.isascii() and text.isdigit() and len(text) <= 20 and (count := int(text)) <= UINT64_MAX:
         return count
     return None
 
@@ -45,7 +46,12 @@ def parse_ranges(text: str) -> list[int]:
     return [number for first, last in ranges for number in range(int(first), int(last or first) + 1)]
 
 
-def read_text(path: str, limit_bytes: int = 2**30) -> str:
+def sum_counts(counts: Sequence[int | None]) -> int | None:
+    """Return None if any count is missing, since a partial sum would pass for the whole."""
+    return None if None in counts else min(sum(filter(None, counts)), UINT64_MAX)
+
+
+def read_bytes(path: Path | str, limit_bytes: int = 2**30) -> bytes:
     """Read a file without a file object, which would treble the system calls."""
     descriptor, content = os.open(path, os.O_RDONLY), bytearray()
     try:
@@ -53,7 +59,18 @@ def read_text(path: str, limit_bytes: int = 2**30) -> str:
             content += part
     finally:
         os.close(descriptor)
-    return to_text(content)
+    return bytes(content)
+
+
+def read_text(path: Path | str, limit_bytes: int = 2**30) -> str:
+    return to_text(read_bytes(path, limit_bytes))
+
+
+def read_optional(path: Path | str) -> str:
+    """Return the file's stripped text, or an empty string if it cannot be read."""
+    with suppress(OSError):
+        return read_text(path).strip()
+    return ""
 
 
 def list_names(folder: Path | str) -> list[str]:
@@ -139,7 +156,7 @@ class Device:
         self._existence: dict[str, tuple[bool, float]] = {}
 
     def text(self, guard: Guard, file: str) -> str | None:
-        content = self._contents(guard, [file], asks_firmware=False).get(file)
+        content = self._contents(guard, [file]).get(file)
         return None if content is None else _text(content)
 
     def fact(self, guard: Guard, file: str) -> str | None:
@@ -159,7 +176,7 @@ class Device:
         return wire_text(os.path.basename(link)) if link else None
 
     def count(self, guard: Guard, file: str) -> int | None:
-        content = self._contents(guard, [file], asks_firmware=False).get(file)
+        content = self._contents(guard, [file]).get(file)
         return None if content is None else _count(content)
 
     def counts(
@@ -182,7 +199,7 @@ class Device:
             self._existence[file] = exists, time.monotonic()
         return exists
 
-    def _contents(self, guard: Guard, files: Sequence[str], asks_firmware: bool) -> dict[str, bytes]:
+    def _contents(self, guard: Guard, files: Sequence[str], asks_firmware: bool = False) -> dict[str, bytes]:
         contents, read = {}, self.files.read
         for file in guard.each(self.name, self._due(guard, files) if self._failures else files):
             try:

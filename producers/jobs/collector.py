@@ -8,6 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
@@ -17,18 +18,14 @@ from rackpulse.producers.gpu.backend import DriverCards, GpuBackend, GpuProcesse
 from rackpulse.producers.host.system import UserNames, is_in_container, read_boot_id
 from rackpulse.producers.jobs.cgroups.files import RECHECK_S, JobCgroup, ProcessFinder, entry, number, read
 from rackpulse.producers.jobs.gpu_owners import GpuOwners
-from rackpulse.producers.jobs.job import JobSnapshot, JobTracker
-from rackpulse.producers.jobs.scheduler import GpuHolders, Scheduler
+from rackpulse.producers.jobs.job import JobTracker
+from rackpulse.producers.jobs.scheduler import GpuHolders, JobSnapshot, Scheduler
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
-from rackpulse.producers.runtime.health import CollectionError
 from rackpulse.producers.runtime.read_queue import ReadQueue
 from rackpulse.producers.runtime.timer import Timer, monotonic_us
 
 JobCpus = Mapping[tuple[str, int], frozenset[int]]  # Each job's CPUs, by its job id and cgroup id.
-_HIDDEN = CollectionError(
-    "jobs", "denied", "their processes are outside the agent's container", "Share the host's PID namespace."
-)
 
 
 class NodeJobs(NamedTuple):
@@ -68,10 +65,7 @@ class JobCollector(ThreadedCollector[NodeJobs]):
 
     def read(self, guard: Guard) -> Readings[NodeJobs]:
         began_us = monotonic_us()
-        cgroups = guard.attempt("the list of jobs", self._find_running)
-        if isinstance(cgroups, CollectionError):
-            guard.errors.append(cgroups)
-        if not isinstance(cgroups, list):
+        if (cgroups := guard.attempt("the list of jobs", partial(self._find_running, guard))) is None:
             return
         trackers = self._track(cgroups)
         if self._timer.take_turn():
@@ -130,14 +124,18 @@ class JobCollector(ThreadedCollector[NodeJobs]):
                 before[ended].files.close()
             return self._trackers
 
-    def _find_running(self) -> list[JobCgroup] | CollectionError:
+    def _find_running(self, guard: Guard) -> list[JobCgroup] | None:
         if (cgroups := self._scheduler.find_jobs()) is None:
-            return self._scheduler.why_absent
+            guard.errors.append(self._scheduler.why_absent)
+            return None
         finders = self._finders = {one: self._finders.get(one) or ProcessFinder(one) for one in cgroups}
         running = [one for one in cgroups if self._scheduler.is_reserved(one) or finders[one].finds_any()]
         # Cgroup v1 does not list the processes of other PID namespaces, so all jobs would seem to have ended.
-        is_hidden = self._cannot_see_host and not running and any(cgroup.controller for cgroup in cgroups)
-        return _HIDDEN if is_hidden else running
+        if self._cannot_see_host and not running and any(cgroup.controller for cgroup in cgroups):
+            why = "their processes are outside the agent's container"
+            guard.report("jobs", "denied", why, "Share the host's PID namespace.")
+            return None
+        return running
 
     def _match_gpu_processes(self, guard: Guard, trackers: Mapping[JobCgroup, JobTracker]) -> None:
         """Record which GPUs each job uses, going by the cgroup of each process on a GPU."""

@@ -10,19 +10,16 @@ from typing import NamedTuple
 from rackpulse.model import GpuInventory, JobUsageReading, MigReading, Sample
 from rackpulse.model.gpus.vendors import is_amd, is_whole_card
 from rackpulse.producers.gpu.backend import DriverCards
-from rackpulse.producers.jobs.job import GpuId, JobSnapshot
+from rackpulse.producers.jobs.scheduler import GpuId, JobSnapshot
 
-CardOrder = tuple[
-    str | None, ...
-]  # UUIDs of cards or AMD partitions, by index. None is one that is not read.
-
+CardOrder = tuple[str | None, ...]  # UUIDs of cards or AMD partitions by index, or None for one not read.
 _RULED_OUT_S = 24 * 3600
 
 
 def possible_orders(
     cards: Sequence[GpuInventory], driver: DriverCards | None, last_index: int
 ) -> set[CardOrder]:
-    """Return the orders that the scheduler may use. None fits if it has given an index past the last card."""
+    """Return the orders that the scheduler may use. There are none if it gave an index past the last card."""
     if not driver or None in driver.minors.values() or 0 < len(driver.minors) <= last_index:
         return set()
     if not driver.minors:
@@ -54,7 +51,7 @@ class GpuNumbering:
         self._ruled_out_until_s: dict[CardOrder, float] = {}
 
     def check(self, orders: set[CardOrder], indexes: frozenset[int], used: set[str]) -> bool:
-        """Rule out, for a day, each order in which the job would use others' cards. Say if any order fits."""
+        """Rule out for a day each order in which the job would use others' cards. Return whether any fits."""
         unfit = [order for order in orders if not used <= _cards_at(order, indexes)]
         self._ruled_out_until_s |= dict.fromkeys(unfit, time.monotonic() + _RULED_OUT_S)
         return len(unfit) < len(orders)

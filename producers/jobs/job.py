@@ -2,19 +2,16 @@
 
 import os
 from functools import partial
-from typing import NamedTuple
 
 from rackpulse.model import JobUsageReading
 from rackpulse.producers.host.sysfs import OpenFiles
 from rackpulse.producers.host.system import UserNames
 from rackpulse.producers.jobs.cgroups.files import RECHECK_S, SETUP_S, JobCgroup
 from rackpulse.producers.jobs.cgroups.usage import UsageV1, UsageV2
-from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts
+from rackpulse.producers.jobs.scheduler import GpuId, JobFacts, JobSnapshot
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError, explain_error
 from rackpulse.producers.runtime.timer import Timer, monotonic_us
-
-GpuId = tuple[str, int | None]  # A card's UUID, and under MIG one of its GPU instances.
 
 _PROCESSES_DENIED = CollectionError(
     "jobs' runs and unused GPUs",
@@ -24,28 +21,18 @@ _PROCESSES_DENIED = CollectionError(
 )
 
 
-class JobSnapshot(NamedTuple):
-    """One job on one tick."""
-
-    reading: JobUsageReading
-    cpus: frozenset[int] | None
-    allocation: GpuAllocation
-    used_gpus: frozenset[GpuId]
-    facts: JobFacts | None = None
-
-
 class JobTracker:
     def __init__(self, cgroup: JobCgroup, facts: JobFacts, users: UserNames, boot_hash: int) -> None:
         self._facts, self._users = facts, users
         self._label = f"job {cgroup.job_id or cgroup.name}"
-        # Inode numbers start again at each boot, and a reboot is just what requeues a job.
+        # Inode numbers start again at each boot, and a reboot is a common cause of a requeue.
         self._cgroup_id = boot_hash << 32 | cgroup.inode % 2**32
         self.files = OpenFiles()
         self._is_copy = not os.path.ismount(cgroup.mount)
         self._usage = (UsageV1 if cgroup.controller else UsageV2)(cgroup, self.files)
         self._timer = Timer(RECHECK_S)
         self._began_us = monotonic_us()
-        self._is_dated = self._had_cpu_time = False
+        self._knows_start = self._had_cpu_time = False
         self._cpus: frozenset[int] | None = None
         self._user: str | None = None
         self._failure: CollectionError | None = None
@@ -95,10 +82,8 @@ class JobTracker:
             self._user = self._users.of(guard, self._facts.uid)
 
     def _read_processes(self) -> None:
-        if not self._is_dated:
-            age_us = self._facts.age_us()
-            self._is_dated = self._facts.knows_age
-            self._began_us = min(self._began_us, monotonic_us() - age_us)
+        if not self._knows_start and (age_us := self._facts.age_us()) is not None:
+            self._began_us, self._knows_start = min(self._began_us, monotonic_us() - age_us), True
         if not self._facts.are_final:
             self._facts.update()
 

@@ -1,8 +1,8 @@
 """What we need from a scheduler: where its jobs' cgroups are, whose they are, and how to drain a node."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Protocol
 
 from rackpulse.model import JobUsageReading, NodeStateRecord
 from rackpulse.model.readings.base import Origin
@@ -11,15 +11,14 @@ from rackpulse.producers.jobs.cgroups.files import JobCgroup
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
 
-if TYPE_CHECKING:
-    from rackpulse.producers.jobs.job import JobSnapshot
+GpuId = tuple[str, int | None]  # A card's UUID, and under MIG one of its GPU instances.
 
 
 class GpuAllocation(NamedTuple):
     """The GPUs that the scheduler has given a job on this node."""
 
     indexes: frozenset[int] = frozenset()  # In the scheduler's own numbering.
-    uuids: frozenset[str] = frozenset()  # Of those among them that the scheduler also names by UUID.
+    uuids: frozenset[str] = frozenset()  # Empty or partial, unless the scheduler names GPUs by UUID.
     is_complete: bool = False  # Otherwise the job may have more.
     is_shared: bool = False  # Whether the job has only a part of each.
 
@@ -43,7 +42,6 @@ class JobFacts(ABC):
     cores: int | None = None  # Used if the job has no cpuset.
     gpus = GpuAllocation()
     keeps_used_gpus = True  # Whether a GPU that it has once run on stays its own.
-    knows_age = True  # Otherwise `age_us` is asked again.
     has_started = False  # Whether a task has been seen, so that the job's cgroups are fully set up.
     are_final = False  # Whether `update` has nothing more to find.
 
@@ -52,44 +50,58 @@ class JobFacts(ABC):
         """Look for the facts that are still unknown. This may block."""
 
     @abstractmethod
-    def age_us(self) -> int:
-        """How long the job has been on the node. This may block."""
+    def age_us(self) -> int | None:
+        """How long the job has been on the node, or None if that is not known yet. This may block."""
 
     @abstractmethod
     def is_memory_reserved(self, limit_bytes: int, node_bytes: int) -> bool:
         """Whether the cgroup's memory limit is what the job asked for, rather than a default."""
 
-    @abstractmethod
-    def explain_missing(self, reading: JobUsageReading, has_cpuset: bool) -> Iterator[CollectionError]:
+    def explain_missing(self, reading: JobUsageReading, has_cpuset: bool) -> Iterable[CollectionError]:
         """Name the scheduler's settings that keep values out of the reading."""
+        return ()
 
 
-class Scheduler(Protocol):
+class JobSnapshot(NamedTuple):
+    """One job, or one of its cgroups, on one tick."""
+
+    reading: JobUsageReading
+    cpus: frozenset[int] | None
+    allocation: GpuAllocation
+    used_gpus: frozenset[GpuId]
+    facts: JobFacts | None = None
+
+
+class Scheduler(ABC):
+    """The defaults suit a batch scheduler, whose jobs have one cgroup on a node."""
+
     why_absent: CollectionError  # Reported if `find_jobs` returns None.
     why_gpus_unknown: CollectionError  # Reported while some job's GPUs cannot be identified.
 
+    @abstractmethod
     def find_jobs(self) -> list[JobCgroup] | None:
         """Return the cgroups of the jobs on this node, or None if the scheduler does not run here."""
 
-    def is_reserved(self, cgroup: JobCgroup) -> bool:
-        """Whether the job is known to hold its resources, even if it has no process."""
-
+    @abstractmethod
     def facts_of(self, cgroup: JobCgroup) -> JobFacts: ...
 
-    def join(
-        self, guard: Guard, parts: Sequence["JobSnapshot"], driver: DriverCards | None
-    ) -> list["JobSnapshot"]:
+    def is_reserved(self, cgroup: JobCgroup) -> bool:
+        """Whether a job without a process still holds its resources. An ended job may leave its cgroup."""
+        return False
+
+    def join(self, guard: Guard, parts: list[JobSnapshot], driver: DriverCards | None) -> list[JobSnapshot]:
         """Make one snapshot of each job from those of its cgroups."""
+        return parts
 
     def gpu_holders(self, driver: DriverCards | None) -> GpuHolders | None:
         """Return the containers that hold each GPU, or None if jobs are not pods. This does not block."""
+        return None
 
 
 class NodeControl(Protocol):
     """The scheduler's controller. Its methods block, and every failure is an `OSError`."""
 
-    origin: Origin
-    """That of its nodes. Only alerts of the same origin may drain them."""
+    origin: Origin  # Only alerts of this origin may drain its nodes, so a simulation drains no real one.
 
     def read_states(self) -> dict[str, NodeStateRecord]:
         """Return each node's state by its name."""

@@ -1,14 +1,15 @@
-"""The GPUs' readings, under dcgm-exporter's names and in its units."""
+"""The GPUs' readings, with dcgm-exporter's names, units and labels."""
 
 from collections.abc import Iterator
 
-from rackpulse.model import GpuReading, MigReading
+from rackpulse.model import GpuInventory, GpuReading, MigReading
 from rackpulse.model.catalogue import GPU, MIG, Family
+from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.gpus.xids import explain
 from rackpulse.model.readings import MILLI
+from rackpulse.producers.host.pci import nvml_address
 from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series
 from rackpulse.producers.metrics.fields import Field, field_series, valid_value
-from rackpulse.producers.metrics.labels import card_labels, is_nvidia, owner_labels
 from rackpulse.producers.metrics.snapshot import Snapshot
 
 _MIB = 2**20
@@ -26,7 +27,7 @@ def _counter(name: str, meaning: str) -> MetricFamily:
 
 
 _CLOCK_REASONS = "Bit mask of what holds the clocks down."
-_OF_A_CARD = {
+_CARD_FIELDS = {
     _gauge("DEV_GPU_UTIL", "Time in which a kernel ran, in %."): Field("util_pct"),
     _gauge("DEV_MEM_COPY_UTIL", "Time in which memory was read or written, in %."): Field("mem_util_pct"),
     _gauge("DEV_GPU_TEMP", "Core temperature, in C."): Field("temp_c"),
@@ -61,7 +62,7 @@ _OF_A_CARD = {
     _counter("DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL", "NVLink packets sent again."): Field("nvlink_replays"),
     _counter("DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL", "NVLink retrainings."): Field("nvlink_recoveries"),
 }
-_ACTIVITY = {
+_ACTIVITY_FIELDS = {
     _gauge(f"PROF_{name}", f"{meaning}, 0 to 1."): Field(field, per=_BASIS_POINTS)
     for name, field, meaning in [
         ("SM_ACTIVE", "sm_active_bp", "Share of the SMs that had work"),
@@ -77,28 +78,27 @@ _TOTAL = _gauge("DEV_FB_TOTAL", "GPU memory installed, in MiB.")
 _XID = _gauge("DEV_XID_ERRORS", "The code of the last Xid since the agent started, or 0.")
 # dcgm-exporter declares this rate as a counter.
 _NVLINK = _counter("DEV_NVLINK_BANDWIDTH_TOTAL", "NVLink traffic in both directions, in 1000 KiB/s.")
-FAMILIES = (*_OF_A_CARD, *_ACTIVITY, _USED, _RESERVED, _FREE, _TOTAL, _XID, _NVLINK)
 
 
 def dcgm_series(snapshot: Snapshot) -> Iterator[Series]:
     """A split card gives memory and activity for each instance, and the rest once, so that sums are right."""
     for card in snapshot.cards:
         identity = card_labels(snapshot, card.uuid, card.device)
-        labels = {**identity, **owner_labels(snapshot, card)}
-        yield from field_series(GPU, card, _OF_A_CARD, labels)
+        labels = {**identity, **_owner_labels(snapshot, card)}
+        yield from field_series(GPU, card, _CARD_FIELDS, labels)
         if (bytes_per_s := snapshot.nvlink_bytes_per_s.get(card.uuid)) is not None:
             yield Series(_NVLINK, labels, round(bytes_per_s / _NVLINK_UNIT_BYTES, 3))
         yield from _last_xid(snapshot, card, labels)
         instances = [one for one in snapshot.instances if one.uuid == card.uuid and card.mig_instances]
         for instance in instances:
             own = {"GPU_I_PROFILE": instance.profile, "GPU_I_ID": str(instance.gpu_instance)}
-            yield from _usage(MIG, instance, {**identity, **own, **owner_labels(snapshot, instance)})
+            yield from _usage(MIG, instance, {**identity, **own, **_owner_labels(snapshot, instance)})
         if not instances:
             yield from _usage(GPU, card, labels)
 
 
 def _usage(family: Family, gpu: GpuReading | MigReading, labels: Labels) -> Iterator[Series]:
-    yield from field_series(family, gpu, _ACTIVITY, labels)
+    yield from field_series(family, gpu, _ACTIVITY_FIELDS, labels)
     used, reserved, total = (
         valid_value(family, gpu, f"mem_{part}_bytes") for part in ("used", "reserved", "total")
     )
@@ -114,7 +114,7 @@ def _last_xid(snapshot: Snapshot, card: GpuReading, labels: Labels) -> Iterator[
         explanation = explain("xid", codes[-1], "")
         meaning = explanation.meaning if explanation else None
         yield Series(_XID, {**labels, "err_code": str(codes[-1]), "err_msg": meaning}, codes[-1])
-    elif is_nvidia(card.uuid) and card.state != "lost" and _would_see_xids(snapshot):
+    elif _is_nvidia(card.uuid) and card.state != "lost" and _would_see_xids(snapshot):
         yield Series(_XID, {**labels, "err_code": "0", "err_msg": "No Error"}, 0)
 
 
@@ -123,3 +123,42 @@ def _would_see_xids(snapshot: Snapshot) -> bool:
     if kernel_log and kernel_log.has_values:
         return True
     return gpu is not None and all(error.what != "Xids" for error in gpu.errors)
+
+
+def _is_nvidia(uuid: str) -> bool:
+    return uuid.startswith("GPU-")
+
+
+def card_labels(snapshot: Snapshot, uuid: str, index: str | None) -> Labels:
+    known = (card for card in snapshot.inventory.gpus if card.uuid == uuid)
+    facts = next(known, GpuInventory(uuid, ""))
+    drivers = (snapshot.inventory.gpu_driver or "").split(", ")  # With two vendors, NVIDIA's comes first.
+    return {
+        "gpu": index,
+        "UUID": uuid,
+        "pci_bus_id": facts.pci and nvml_address(facts.pci),
+        "device": f"nvidia{index}" if index and _is_nvidia(uuid) else None,
+        "modelName": facts.name,
+        # dcgm-exporter has renamed this label, and dashboards use both.
+        "Hostname": snapshot.node,
+        "hostname": snapshot.node,
+        "DCGM_FI_DRIVER_VERSION": drivers[-1 if is_amd(uuid) else 0] or None,
+    }
+
+
+def _owner_labels(snapshot: Snapshot, gpu: GpuReading | MigReading) -> Labels:
+    """Name the job or pod that has the GPU alone. A series for each sharer would inflate every sum.
+
+    The port has no login, so these labels tell no more about a job than dcgm-exporter's do.
+    """
+    if snapshot.holders is None:
+        return {"hpc_job": gpu.job_id}
+    names = [gpu.uuid]
+    if isinstance(gpu, MigReading):
+        names = [*(gpu.mig_uuids or "").split(","), f"{gpu.uuid}/gi{gpu.gpu_instance}"]  # The last is GKE's.
+    holders = {holder for name in names for holder in snapshot.holders.get(name, ())}
+    if len({(holder.namespace, holder.pod) for holder in holders}) != 1:
+        return {}
+    holder, *others = holders
+    container = None if others else holder.container
+    return {"container": container, "namespace": holder.namespace, "pod": holder.pod}

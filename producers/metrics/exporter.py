@@ -12,7 +12,7 @@ from rackpulse.producers.metrics.snapshot import Snapshot, SnapshotTaker
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.producers.runtime.timer import monotonic_us
 
-_STALE_INTERVALS, _LEAST_STALE_S = 3, 15
+_STALE_INTERVALS, _MIN_STALE_S = 3, 15
 
 
 class Exporter:
@@ -20,7 +20,7 @@ class Exporter:
 
     def __init__(self, sampler: Sampler, interval_s: float) -> None:
         self._taker = SnapshotTaker(sampler)
-        self._stale_after_s = max(_STALE_INTERVALS * interval_s, _LEAST_STALE_S)
+        self._stale_after_s = max(_STALE_INTERVALS * interval_s, _MIN_STALE_S)
         self._snapshot: Snapshot | None = None
 
     def note(self, sample: Sample, expected_gpus: int | None = None) -> None:

@@ -10,8 +10,7 @@ from typing import Literal, NamedTuple
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-Labels = Mapping[str, str | None]
-"""A label without a value is left out."""
+Labels = Mapping[str, str | None]  # A label without a value is left out.
 
 
 class MetricFamily(NamedTuple):
@@ -23,12 +22,11 @@ class MetricFamily(NamedTuple):
 class Series(NamedTuple):
     family: MetricFamily
     labels: Labels
-    value: float | None
-    """None if it is not measured, which leaves the series out."""
+    value: float | None  # None if it is not measured, which leaves the series out.
 
 
 def render(all_series: Iterable[Series]) -> bytes:
-    """Write each family in one block, and no series twice. There are no timestamps, so none lingers."""
+    """Write each series once, by family. Timestamps are left out, or an ended series would linger."""
     families: dict[MetricFamily, dict[str, float]] = defaultdict(dict)
     for family, labels, value in all_series:
         if value is not None:

@@ -56,7 +56,6 @@ _STATE = MetricFamily(
 _STATE_IDS = {"NOP": 0, "DOWN": 1, "INIT": 2, "ARMED": 3, "ACTIVE": 4, "ACTIVE_DEFER": 5}
 _PHYSICAL_STATE = MetricFamily("node_infiniband_physical_state_id", "2 polling, 3 disabled, 5 link up, ...")
 _PHYSICAL_STATE_IDS = {name: int(number) for number, name in PHYSICAL_STATES.items()}
-FAMILIES = (*_FIELDS, _STATE, _PHYSICAL_STATE)
 
 
 def port_labels(port: NicReading) -> Labels:
@@ -66,7 +65,7 @@ def port_labels(port: NicReading) -> Labels:
 def infiniband_series(snapshot: Snapshot) -> Iterator[Series]:
     for port in snapshot.ports:
         labels = port_labels(port)
-        # Traffic that has stopped at its counter's limit would read as an idle port. Errors stay a finding.
+        # Traffic that has stopped at its counter's limit would look like an idle port. Errors are kept.
         stuck = {name for name in port.saturated.split(",") if name and not _COUNTERS[name].is_error}
         fields = {family: field for family, field in _FIELDS.items() if field.name not in stuck}
         yield from field_series(NIC, port, fields, labels)

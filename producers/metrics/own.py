@@ -9,10 +9,10 @@ from typing import get_args
 from rackpulse.model import GpuReading
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.readings import MICRO
+from rackpulse.producers.metrics.dcgm import card_labels
 from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series
 from rackpulse.producers.metrics.fields import Field, field_series
 from rackpulse.producers.metrics.infiniband import port_labels
-from rackpulse.producers.metrics.labels import card_labels
 from rackpulse.producers.metrics.snapshot import Snapshot
 from rackpulse.producers.runtime.health import State
 
@@ -31,7 +31,7 @@ _LAST_FAULT = MetricFamily(
     "rackpulse_gpu_last_fault_timestamp_seconds", "When amdgpu last logged each fault."
 )
 _SATURATED = MetricFamily("rackpulse_rdma_counter_saturated", "1 for a counter that is stuck at its limit.")
-_OF_A_CARD = {
+_CARD_FIELDS = {
     MetricFamily(f"rackpulse_gpu_{name}", meaning): Field(field)
     for name, field, meaning in [
         ("reserved", "reserved", "1 if a job has the card; with MIG, the instances that jobs have."),
@@ -40,10 +40,6 @@ _OF_A_CARD = {
         ("pcie_width_top", "pcie_width_top", "Most PCIe lanes of card and slot."),
     ]
 }
-FAMILIES = (
-    *(SAMPLE_AGE, _SOURCE_STATE, _GPUS, _EXPECTED_GPUS, _CARD_STATE, _RECOVERY, _FABRIC),
-    *(_XIDS, _LAST_XID, _LAST_FAULT, _SATURATED, *_OF_A_CARD),
-)
 
 
 def own_series(snapshot: Snapshot) -> Iterator[Series]:
@@ -54,7 +50,7 @@ def own_series(snapshot: Snapshot) -> Iterator[Series]:
         yield Series(_GPUS, {}, sum(card.state != "lost" for card in snapshot.cards))
     yield Series(_EXPECTED_GPUS, {}, snapshot.expected_gpus)
     for card in snapshot.cards:
-        yield from _of_card(card, card_labels(snapshot, card.uuid, card.device))
+        yield from _card_series(card, card_labels(snapshot, card.uuid, card.device))
     indexes = {card.uuid: card.device for card in snapshot.cards}
     for index in snapshot.lost_devices:
         if index not in indexes.values():  # It was lost before the agent started, so its UUID is unknown.
@@ -65,16 +61,15 @@ def own_series(snapshot: Snapshot) -> Iterator[Series]:
             yield Series(_XIDS, labels, tally.times)
             yield Series(_LAST_XID, labels, tally.last_at_us / MICRO)
     for (uuid, kind), at_us in snapshot.amd_faults_us.items():
-        yield Series(
-            _LAST_FAULT, {**card_labels(snapshot, uuid, indexes.get(uuid)), "kind": kind}, at_us / MICRO
-        )
+        labels = {**card_labels(snapshot, uuid, indexes.get(uuid)), "kind": kind}
+        yield Series(_LAST_FAULT, labels, at_us / MICRO)
     for port in snapshot.ports:
         for counter in filter(None, port.saturated.split(",")):
             yield Series(_SATURATED, {**port_labels(port), "counter": counter}, 1)
 
 
-def _of_card(card: GpuReading, labels: Labels) -> Iterator[Series]:
-    yield from field_series(GPU, card, _OF_A_CARD, labels)
+def _card_series(card: GpuReading, labels: Labels) -> Iterator[Series]:
+    yield from field_series(GPU, card, _CARD_FIELDS, labels)
     if card.state:
         yield from _states(card.state, labels)
     if card.recovery_action:

@@ -22,7 +22,7 @@ from rackpulse.producers.runtime.timer import monotonic_us
 
 R = TypeVar("R", bound=Reading)
 _GRACE_US = 5 * MICRO
-"""How long a late device keeps its reading. One scrape without a series would restart an alert's `for`."""
+"""How long a late device keeps its reading. A gap of one scrape would reset a Prometheus rule's `for`."""
 
 
 class XidTally(NamedTuple):
@@ -33,8 +33,7 @@ class XidTally(NamedTuple):
 
 class Snapshot(NamedTuple):
     node: str
-    taken_us: int
-    """By the monotonic clock."""
+    taken_us: int  # By the monotonic clock.
     cards: Sequence[GpuReading]
     instances: Sequence[MigReading]
     ports: Sequence[NicReading]
@@ -46,8 +45,7 @@ class Snapshot(NamedTuple):
     """Those since the agent started, by the card's UUID and the code. A card's latest code comes last."""
     amd_faults_us: Mapping[tuple[str, str], int]
     """When each of amdgpu's faults last came since the agent started, by the card's UUID and the kind."""
-    holders: GpuHolders | None
-    """None unless the jobs are pods."""
+    holders: GpuHolders | None  # None unless the jobs are pods.
     health: Mapping[str, Health]
 
 
@@ -73,13 +71,11 @@ class SnapshotTaker:
         self._instances = sample.mig or _recent(self._instances, 2 * sample.slow_tick_ms * 1000)
         ports = [*_recent(self._ports.values()), *(one for one in sample.nic if one.kind == "rdma")]
         self._ports = {(port.device, port.port): port for port in ports}
-        self._count_xids(sample)
+        self._count_faults(sample)
         return Snapshot(
             node=sample.node,
             taken_us=monotonic_us(),
-            cards=[
-                self._with_own_energy(card) if is_amd(card.uuid) else card for card in self._cards.values()
-            ],
+            cards=[self._with_steady_energy(card) for card in self._cards.values()],
             instances=self._instances,
             ports=list(self._ports.values()),
             inventory=self._gpus.inventory,
@@ -100,16 +96,16 @@ class SnapshotTaker:
             return [replace(card, job_id=self._cards.get(card.uuid, card).job_id) for card in sample.gpu]
         return sample.gpu
 
-    def _with_own_energy(self, card: GpuReading) -> GpuReading:
+    def _with_steady_energy(self, card: GpuReading) -> GpuReading:
         """An AMD card's total may start again from any value, which Prometheus would take for a spike."""
-        if card.energy_mj is None:
+        if card.energy_mj is None or not is_amd(card.uuid):
             return card
         last_mj, total_mj = self._energies_mj.get(card.uuid, (card.energy_mj, 0))
         total_mj += max(card.energy_mj - last_mj, 0)
         self._energies_mj[card.uuid] = card.energy_mj, total_mj
         return replace(card, energy_mj=total_mj)
 
-    def _count_xids(self, sample: Sample) -> None:
+    def _count_faults(self, sample: Sample) -> None:
         """The kernel log's history is left out, or each restart would raise alerts for repaired cards."""
         for event in sorted(sample.events, key=lambda event: event.ts_us):
             if event.kind.startswith("amdgpu") and event.ts_us >= self._started_us:

@@ -2,7 +2,7 @@
 
 import asyncio
 import resource
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from rackpulse.system.waiting import ticks
 
 _QUEUED_SAMPLES = 600
 _DRAIN_S = 3
+_Queue = asyncio.Queue[Sample | None]  # It keeps sampling on time while the disk stalls. None marks its end.
 
 
 async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event) -> None:
@@ -48,13 +49,13 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
             if forwarder:
                 forwarder.notify(sample)
 
-        # The queue keeps sampling on time while the disk stalls. None marks its end.
-        queue: asyncio.Queue[Sample | None] = asyncio.Queue(_QUEUED_SAMPLES)
+        queue = _Queue(_QUEUED_SAMPLES)
         async with sampler, asyncio.TaskGroup() as tasks:
             into = "into" if gate.is_open else "for its metrics alone, until a processor reads the spool in"
             log.info("Sampling %s every %g s %s %s", agent.node, agent.interval, into, spool_folder)
             forwarding = tasks.create_task(forwarder.run()) if forwarder else None
-            tasks.create_task(_sample(settings, sampler, queue, on_sampled, stop))
+            ticks_us = ticks(agent.tick_ms, stop, settings.duration)
+            tasks.create_task(_sample(ticks_us, sampler, queue, on_sampled))
             await _write(queue, gate, spool, hardware, on_spooled)
             if forwarder and forwarding:
                 forwarder.finish()
@@ -67,7 +68,7 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
 def _serve_metrics(
     settings: AgentSettings, sampler: Sampler, hardware: HardwareRecorder, stack: ExitStack
 ) -> Callable[[Sample], None]:
-    """Serve /metrics until the stack closes, if the settings ask for it. Return what takes each sample."""
+    """Serve /metrics until the stack closes, if the settings ask for it. Return a callback for samples."""
     if not settings.metrics:
         return lambda _: None
     from rackpulse.producers.metrics.exporter import Exporter
@@ -75,17 +76,13 @@ def _serve_metrics(
 
     exporter = Exporter(sampler, settings.interval)
     stack.enter_context(serving(settings.metrics, exporter.scrape))
-    return lambda sample: exporter.note(sample, hardware.most_gpus)
+    return lambda sample: exporter.note(sample, hardware.peak_gpu_count)
 
 
 async def _sample(
-    settings: Settings,
-    sampler: Sampler,
-    queue: asyncio.Queue[Sample | None],
-    on_sampled: Callable[[Sample], None],
-    stop: asyncio.Event,
+    ticks_us: AsyncIterator[int], sampler: Sampler, queue: _Queue, on_sampled: Callable[[Sample], None]
 ) -> None:
-    async for ts_us in ticks(settings.agent.tick_ms, stop, settings.duration):
+    async for ts_us in ticks_us:
         sample = await sampler.sample(ts_us)
         on_sampled(sample)
         await queue.put(sample)
@@ -93,7 +90,7 @@ async def _sample(
 
 
 async def _write(
-    queue: asyncio.Queue[Sample | None],
+    queue: _Queue,
     gate: SpoolGate,
     spool: Spool,
     hardware: HardwareRecorder,
@@ -114,7 +111,7 @@ async def _write(
         else:
             warnings.clear("spool", "The spool takes samples again")
             on_spooled(sample)
-            if sample.source:  # A slow tick.
+            if sample.source:  # Only on slow ticks, and when a source changes its state.
                 await asyncio.to_thread(hardware.note, sample)
 
 

@@ -44,7 +44,7 @@ class ThreadedCollector(Collector, Generic[T]):
 
     sample_field: ClassVar[str]  # The list in a `Sample` that takes the readings, unless `add` is overridden.
     is_slow: ClassVar[bool] = False  # If so, it is read once in each slow interval instead of on every tick.
-    timeout_s: ClassVar[float] = 0  # A slow collector's longest timeout. Its calls may take 2 s more.
+    timeout_s: ClassVar[float] = 0  # A slow collector's own timeout. A call counts as hung 2 s after it.
 
     def __init__(self, settings: AgentSettings) -> None:
         self.settings = settings

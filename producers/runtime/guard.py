@@ -127,6 +127,7 @@ class Guard:
                     self.end_call(device, name)
 
     def abandon_if_hung(self, timeout_s: float) -> bool:
+        """Abandon the read if its current call has outlasted the timeout, and return whether it was."""
         with self._lock:
             call = self._current
             if call is None or time.monotonic() - call[2] < timeout_s:

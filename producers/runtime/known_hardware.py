@@ -1,7 +1,7 @@
-"""Remembers, beside the spool, the best that this node's hardware has shown and when it was last repaired.
+"""Records, beside the spool, the node's peak counts of GPUs, links and lanes, and when it was last repaired.
 
-One look cannot tell a card that has vanished from one that was never there. `rackpulse health` reads this to
-know, as the processors know it from the samples.
+A single sample cannot tell a card that has vanished from one that was never there, so `rackpulse health`
+compares its sample with these peaks.
 """
 
 import os
@@ -18,7 +18,7 @@ from rackpulse.system.json_files import read_json, save_json
 from rackpulse.system.logs import log
 
 FILE, REPAIR_FILE = "hardware.json", "repaired"
-_NOTE_AGAIN_AFTER_S = 3600
+_CONFIRM_EVERY_S = 3600
 
 
 class Peak(msgspec.Struct, array_like=True):
@@ -27,17 +27,14 @@ class Peak(msgspec.Struct, array_like=True):
 
 
 class KnownHardware(msgspec.Struct):
-    gpus: dict[str, Peak] = {}
-    """It has one entry, `count`."""
-    nvlinks: dict[str, Peak] = {}
-    pcie_lanes: dict[str, Peak] = {}
-    """These two are by UUID."""
-    rates_mbps: dict[str, Peak] = {}
-    """The RDMA ports that were up, by `DEVICE:PORT`."""
+    gpus: dict[str, Peak] = {}  # It has one entry, `count`.
+    nvlinks: dict[str, Peak] = {}  # By the card's UUID.
+    pcie_lanes: dict[str, Peak] = {}  # By the card's UUID.
+    rates_mbps: dict[str, Peak] = {}  # Of the RDMA ports that were up, by `DEVICE:PORT`.
 
 
 def read_known_hardware(spool_folder: Path, forget_after_s: float) -> KnownHardware:
-    """A drop that has lasted for long is taken to be on purpose, as the alert rules take it."""
+    """Leave out old peaks. Like the alert rules, this assumes that a lasting drop is intended."""
     known = read_json(spool_folder / FILE, KnownHardware) or KnownHardware()
     _forget(known, time.time() - forget_after_s)
     return known
@@ -50,7 +47,7 @@ def _forget(known: KnownHardware, before_s: float) -> None:
 
 
 def note_repair(spool_folder: Path, repaired_s: float) -> None:
-    """The time is the file's own, which the agent's user can read even if root has made the file."""
+    """Store the time as a file's modification time, which the agent can read even if root owns the file."""
     try:
         (path := spool_folder / REPAIR_FILE).unlink(missing_ok=True)
         with path.open("x") as file:
@@ -75,12 +72,12 @@ class HardwareRecorder:
             self._known = read_known_hardware(spool_folder, forget_after_s)
 
     @property
-    def most_gpus(self) -> int | None:
+    def peak_gpu_count(self) -> int | None:
         peak = self._known.gpus.get("count")
         return peak.value if peak else None
 
     def note(self, sample: Sample) -> None:
-        """This seldom writes. A failure to write loses nothing that the next hour does not bring back."""
+        """Save any new peak, and confirm the others once an hour. That also makes up for a failed write."""
         known, now_s, has_changed = self._known, int(time.time()), False
         _forget(known, now_s - self._forget_after_s)
         up = (port for port in sample.nic if port.kind == "rdma" and port.state in UP_STATES)
@@ -91,9 +88,8 @@ class HardwareRecorder:
             *((known.rates_mbps, f"{port.device}:{port.port}", port.rate_mbps or 1) for port in up),
         ]:
             peak = peaks.get(name) or Peak(0, 0)
-            if value and (
-                value > peak.value or (value == peak.value and now_s > peak.seen_s + _NOTE_AGAIN_AFTER_S)
-            ):
+            is_due = now_s > peak.seen_s + _CONFIRM_EVERY_S
+            if value and (value > peak.value or (value == peak.value and is_due)):
                 peaks[name], has_changed = Peak(value, now_s), True
         if has_changed:
             with suppress(OSError):

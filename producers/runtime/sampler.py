@@ -62,9 +62,9 @@ class Sampler:
 
     async def sample(self, ts_us: int) -> Sample:
         settings, is_slow_tick = self._settings, self._is_slow_tick(ts_us)
-        of_the_host = asyncio.create_task(self._collect(is_slow_tick, needs_gpus=False))
+        host_reads = asyncio.create_task(self._collect(is_slow_tick, needs_gpus=False))
         await self._collect(is_slow_tick, needs_gpus=True)
-        await of_the_host
+        await host_reads
         sample = Sample(
             node=settings.node,
             ts_us=ts_us,

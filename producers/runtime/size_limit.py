@@ -23,13 +23,12 @@ class SizeLimiter:
     """Holds back the events, log lines and scheduler's records that do not fit, for later samples."""
 
     def __init__(self) -> None:
-        self._backlogs = {
-            field: _Backlog(field.replace("_", " "), limit) for field, (limit, _) in _LISTS.items()
-        }
+        self._backlogs = {field: deque[object]() for field in _LISTS}
+        self._warnings = Warnings()
 
     def fit(self, sample: Sample) -> None:
-        new = {field: getattr(sample, field) for field in _LISTS}
-        for field in _LISTS:
+        for field, (limit, _) in _LISTS.items():
+            self._enqueue(field, getattr(sample, field), limit)
             setattr(sample, field, [])
         try:
             room_bytes = MAX_MESSAGE_BYTES - len(encode(sample))
@@ -37,28 +36,18 @@ class SizeLimiter:
             _clamp_to_64_bits(sample)
             room_bytes = MAX_MESSAGE_BYTES - len(encode(sample))
         for field, (_, share) in _LISTS.items():
-            setattr(sample, field, self._backlogs[field].exchange(new[field], int(share * room_bytes)))
+            backlog, left_bytes = self._backlogs[field], int(share * room_bytes)
+            while backlog and left_bytes > 0:
+                left_bytes -= len(msgspec.msgpack.encode(backlog[0]))
+                getattr(sample, field).append(backlog.popleft())
 
-
-class _Backlog:
-    """A bounded queue that drops the newest items when it is full, since the first ones name the cause."""
-
-    def __init__(self, name: str, limit: int) -> None:
-        self._name, self._limit = name, limit
-        self._waiting: deque[object] = deque()
-        self._warnings = Warnings()
-
-    def exchange(self, items: list[object], room_bytes: int) -> list[object]:
-        """Queue these items, and return the oldest ones that fit."""
-        free = self._limit - len(self._waiting)
-        self._waiting += items[:free]
+    def _enqueue(self, field: str, items: list[object], limit: int) -> None:
+        """A full backlog drops the newest items, since the first ones name the cause."""
+        free = limit - len(self._backlogs[field])
+        self._backlogs[field] += items[:free]
         if len(items) > free:
-            self._warnings.warn("full", f"Some {self._name} are lost: they come faster than they can be sent")
-        taken = []
-        while self._waiting and room_bytes > 0:
-            taken.append(self._waiting.popleft())
-            room_bytes -= len(msgspec.msgpack.encode(taken[-1]))
-        return taken
+            name = field.replace("_", " ")
+            self._warnings.warn(field, f"Some {name} are lost: they come faster than they can be sent")
 
 
 def _clamp_to_64_bits(sample: Sample) -> None:

@@ -11,7 +11,7 @@ from rackpulse.system.logs import log
 
 
 class SpoolGate:
-    """It opens when a processor reads the spool, and stays open, so that its restarts lose nothing."""
+    """Opens once a processor reads the spool, and stays open, so a processor's restart loses nothing."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self._folder = folder
@@ -21,7 +21,7 @@ class SpoolGate:
         self.is_open = not settings.agent.metrics or bool(settings.kafka.brokers) or has_had_processor
 
     def admit(self, sample: Sample) -> list[Sample]:
-        """Return what is to be spooled of it. This may block."""
+        """Return the sample if it should be spooled, and otherwise an empty list. This may block."""
         if self.is_open:
             return [sample]
         self._inventory = sample.inventory or self._inventory  # It would not be sent again for an hour.

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -38,48 +39,45 @@ class ValueComparison(NamedTuple):
 async def compare(settings: AgentSettings) -> list[ValueComparison]:
     """Return a row for each value of each tool, in the views' names and units, or a row that says why not."""
     unchecked = {tool: why for tool in TOOLS if (why := _why_not(tool, settings))}
-    found: dict[tuple[str, str | None, str | None], ValueComparison] = {}
-
-    async def ask_tools() -> dict[Tool, _Values]:
-        answers = {}
-        for tool in TOOLS:
-            try:
-                if tool not in unchecked:
-                    values: list[ToolValue] = await asyncio.to_thread(list, tool.read(settings))
-                    answers[tool] = {(one.device, one.field): one for one in values}
-            except OSError as error:
-                unchecked[tool] = describe(error)
-            except (ValueError, LookupError):
-                unchecked[tool] = "its output is not understood"
-        return answers
-
+    found: dict[Tool, dict[tuple[str | None, str | None], ValueComparison]] = defaultdict(dict)
     async with Sampler(replace(settings, interval=_TICK_S, slow_interval=_TICK_S)) as sampler:
         start_us = time.time_ns() // 1000
-        ticks_us = (start_us + number * _TICK_S * MICRO for number in range(_ROUNDS + 1))
-        await sampler.sample(next(ticks_us))  # A card's slow values appear in the readings after this one.
-        before = await ask_tools()
-        for ts_us in ticks_us:
-            sample, after = await sampler.sample(ts_us), await ask_tools()
-            for one in (
-                row for tool in after for row in _compare_tool(tool, sample, before[tool], after[tool])
-            ):
-                key = one.tool, one.device, one.column
-                if key not in found or found[key].state != "agrees":
-                    found[key] = one
+        await sampler.sample(start_us)  # A card's slow values appear in the readings after this one.
+        before = await asyncio.to_thread(_ask_tools, settings, unchecked)
+        for number in range(1, _ROUNDS + 1):
+            sample = await sampler.sample(start_us + number * _TICK_S * MICRO)
+            after = await asyncio.to_thread(_ask_tools, settings, unchecked)
+            for tool in after:
+                for row in _compare_tool(tool, sample, before[tool], after[tool]):
+                    earlier = found[tool].get((row.device, row.column))
+                    if not earlier or earlier.state != "agrees":
+                        found[tool][row.device, row.column] = row
             before = after
         healths = sampler.health
     rows = []
     for tool in TOOLS:
-        why = unchecked.get(tool, "it lists none of our devices")
-        its = [one for one in found.values() if one.tool == tool.name]
-        if seen := {one.device for one in its if one.column}:  # A device may be late for one round.
-            its = [one for one in its if one.column or one.device not in seen]
+        # A device that was late for one round has not gone missing.
+        compared = {row.device for row in found[tool].values() if row.column}
+        own = [row for row in found[tool].values() if row.column or row.device not in compared]
         if tool not in unchecked and (health := healths.get(tool.source)) and health.state in FAULTS:
-            its.append(
-                ValueComparison(tool.name, "differs", why=f"our source {tool.source} has {health.state}")
-            )
-        rows += its or [ValueComparison(tool.name, "not checked", why=why)]
+            why = f"our source {tool.source} has {health.state}"
+            own.append(ValueComparison(tool.name, "differs", why=why))
+        why = unchecked.get(tool, "it lists none of our devices")
+        rows += own or [ValueComparison(tool.name, "not checked", why=why)]
     return rows
+
+
+def _ask_tools(settings: AgentSettings, unchecked: dict[Tool, str]) -> dict[Tool, _Values]:
+    """Run the tools that are not in `unchecked`. One that fails is added to it, with the reason."""
+    answers = {}
+    for tool in [tool for tool in TOOLS if tool not in unchecked]:
+        try:
+            answers[tool] = {(one.device, one.field): one for one in tool.read(settings)}
+        except OSError as error:
+            unchecked[tool] = describe(error)
+        except (ValueError, LookupError):
+            unchecked[tool] = "its output is not understood"
+    return answers
 
 
 def _why_not(tool: Tool, settings: AgentSettings) -> str | None:

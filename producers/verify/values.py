@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rackpulse.model.catalogue import Family
 from rackpulse.producers.host.tools import run_tool
 
+MIB = 2**20
 _TIMEOUT_S = 20
 
 

@@ -84,7 +84,7 @@ class PerfCollector(ThreadedCollector[_Counts]):
     async def close(self) -> None:
         self._is_closed = True
         if self._lock.acquire(timeout=_CLOSE_WAIT_S):  # A read that hangs keeps its descriptors.
-            self._forget()
+            self._close_groups()
             self._lock.release()
 
     def _count(self) -> _Counts:
@@ -117,7 +117,7 @@ class PerfCollector(ThreadedCollector[_Counts]):
         return of_sockets, of_jobs
 
     def _plan(self, topology: machine.Topology) -> None:
-        self._forget()
+        self._close_groups()
         for entry in self._choose_encoding(topology):
             if isinstance(entry, CollectionError):
                 self._unsupported.append(entry)
@@ -140,7 +140,7 @@ class PerfCollector(ThreadedCollector[_Counts]):
             return [CollectionError(_EVERYTHING, "absent", why, "Mount the host's /proc and /sys there.")]
         return encoding_for(machine.read_model(self._root))
 
-    def _forget(self) -> None:
+    def _close_groups(self) -> None:
         for counted in self._groups:
             counted.close()
         self._topology, self._groups, self._unsupported, self._totals = None, [], [], {}

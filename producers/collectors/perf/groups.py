@@ -16,7 +16,7 @@ from rackpulse.system.text import file_text
 
 RETRY_S = 60
 _MIN_COVERAGE = 0.05  # A group that ran for a smaller share of an interval is not scaled up to all of it.
-_CLOCKS_AGREE_TO = 0.9  # NTP may slew the monotonic clock by a twelfth, but not the counters' clock.
+_MIN_CLOCK_RATIO = 0.9  # NTP may slew the monotonic clock by a twelfth, but not the counters' clock.
 _GENERIC_TYPE = 0
 _NOT_OFFERED = (errno.ENOENT, errno.ENODEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
 _BUSY_FIX = "If it lasts, look for a profiler that holds them, or set kernel.nmi_watchdog=0."
@@ -39,7 +39,7 @@ class GroupMeter:
             return Counter()
         before, answered_ns = last
         enabled_ns, running_ns = now.enabled_ns - before.enabled_ns, now.running_ns - before.running_ns
-        if enabled_ns <= _CLOCKS_AGREE_TO * (asked_ns - answered_ns):
+        if enabled_ns <= _MIN_CLOCK_RATIO * (asked_ns - answered_ns):
             raise OSError(errno.ENODEV, "it stopped for good when its CPU went offline")
         return _scale(self._events, before, now) if running_ns >= _MIN_COVERAGE * enabled_ns else None
 
@@ -65,7 +65,7 @@ def _scale(events: list[PerfEvent], before: RawCounts, now: RawCounts) -> Counte
 
 
 class CountedGroup:
-    """If the group cannot be counted, `error` says why, and opening it is tried again later."""
+    """A group with a meter on each CPU or unit. If it cannot be opened, `error` says why until a retry."""
 
     def __init__(self, group: EventGroup, topology: Topology, kernel: Kernel, root: Path) -> None:
         self.group = group

@@ -10,12 +10,11 @@ from rackpulse.model.catalogue import NIC
 from rackpulse.model.metrics import Counter
 from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.nic import UP_STATES
-from rackpulse.producers.host.sysfs import Device
+from rackpulse.producers.host.sysfs import UINT64_MAX, Device, sum_counts
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.timer import monotonic_us
 
 _BYTES_PER_WORD = 4  # InfiniBand counts data in such words, whatever the number of lanes.
-_UINT64_MAX = 2**64 - 1
 _NETDEV_ONLY = ("tx_errors", "rx_errors", "carrier_changes")
 _STANDARD_NAMES = {"symbol_errors": "symbol_error", "vl15_dropped": "VL15_dropped"}
 # Each traffic counter's name under InfiniBand, under EFA and bnxt_re, and under irdma after `ip4` or `ip6`.
@@ -57,7 +56,7 @@ _CANDIDATES = {name: list(_candidates(name, counter)) for name, counter in NIC.o
 
 
 def find_counters(guard: Guard, adapter: Device, port_folder: str) -> dict[str, CounterFiles]:
-    """Return none if a folder hangs, since a switch to other files would look like growth."""
+    """Find nothing if a folder hangs, since switching to other files would look like a jump in the counts."""
     present: set[str] = set()
     for folder in ("counters", "counters_ext", "hw_counters"):
         if (names := adapter.names(guard, f"{port_folder}/{folder}")) is None:
@@ -104,10 +103,10 @@ class PortCounters:
         counts = self._adapter.counts(guard, all_files, asks_firmware=True)
         saturated = []
         for name, (files, factor, limit) in counters.items():
-            count = counts.get(files[0]) if len(files) == 1 else _total([counts.get(file) for file in files])
+            count = counts.get(files[0]) if len(files) == 1 else sum_counts([*map(counts.get, files)])
             if count and count == limit:
                 saturated.append(name)
-            setattr(reading, name, count if factor == 1 or not count else min(count * factor, _UINT64_MAX))
+            setattr(reading, name, count if factor == 1 or not count else min(count * factor, UINT64_MAX))
         return saturated
 
     def _choose_idle(self, reading: NicReading, saturated: list[str]) -> None:
@@ -124,7 +123,3 @@ class PortCounters:
         is_calm = reading.state in UP_STATES and all(name in idle for name in _EARLY_SIGNS)
         self.idle = {name: idle[name] for name in idle if is_calm and name not in (*_TRAFFIC, *_EARLY_SIGNS)}
         self._watched = {name: counter for name, counter in self.by_name.items() if name not in self.idle}
-
-
-def _total(parts: list[int | None]) -> int | None:
-    return None if None in parts else min(sum(filter(None, parts)), _UINT64_MAX)

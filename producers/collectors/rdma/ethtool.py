@@ -9,7 +9,6 @@ import struct
 from pathlib import Path
 
 from rackpulse.producers.runtime.guard import Guard
-from rackpulse.producers.runtime.health import CollectionError
 from rackpulse.system.text import to_text
 
 _WIRE_COUNTERS = ("rx_pcs_symbol_err_phy", "rx_crc_errors_phy", "link_down_events_phy", "rx_bits_phy")
@@ -22,20 +21,16 @@ _SPARE_ENTRIES = 16_384
 
 
 def read_wire_counters(guard: Guard, root: Path, interface: str) -> dict[str, int]:
-    def read() -> dict[str, int] | CollectionError:
+    def read() -> dict[str, int]:
         # The ioctl takes a name, which in another network namespace may be a different interface.
         ours, hosts = (Path(top, "sys/class/net", interface) for top in ("/", root))
-        if not (ours.exists() and hosts.exists() and ours.samefile(hosts)):
-            why = "the interface is in another network namespace"
-            return CollectionError(
-                "wire errors", "absent", why, "Give the agent the host's network.", interface
-            )
-        return read_statistics(interface)
+        if ours.exists() and hosts.exists() and ours.samefile(hosts):
+            return read_statistics(interface)
+        why = "the interface is in another network namespace"
+        guard.report("wire errors", "absent", why, "Give the agent the host's network.", interface)
+        return {}
 
     statistics = guard.attempt("wire errors", read, interface) or {}
-    if isinstance(statistics, CollectionError):
-        guard.errors.append(statistics)
-        return {}
     return {name: statistics[name] for name in _WIRE_COUNTERS if name in statistics}
 
 

@@ -39,8 +39,8 @@ def identify_port(
 
 
 def _transport(guard: Guard, adapter: Device, port: int) -> str | None:
-    if own := _TRANSPORTS_OF_DRIVERS.get(adapter.driver(guard) or ""):
-        return own
+    if transport := _TRANSPORTS_OF_DRIVERS.get(adapter.driver(guard) or ""):
+        return transport
     match adapter.fact(guard, f"ports/{port}/link_layer"):
         case "InfiniBand":
             return "InfiniBand"

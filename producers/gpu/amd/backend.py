@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model import Event, Inventory
+from rackpulse.model import Event
 from rackpulse.model.gpus.amdgpu_lines import AmdgpuLog
 from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.producers.gpu.amd.identity import list_addresses, list_driver_cards
@@ -12,7 +12,6 @@ from rackpulse.producers.gpu.backend import DriverCards, Stamp
 from rackpulse.producers.gpu.child_backend import ChildBackend
 from rackpulse.producers.gpu.drivers import has_nvidia_cards
 from rackpulse.producers.gpu.report import GpuReport, no_cards
-from rackpulse.producers.runtime.guard import Guard
 
 _NO_CARDS = no_cards("absent", "absent", "amdgpu is loaded, but has no card", "")
 
@@ -35,16 +34,13 @@ class AmdBackend(ChildBackend):
 
     def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
         for line in kernel_log:
-            if (fault := self._log.find_fault(line, stamp)) and self._matters(fault):
+            if (fault := self._log.find_fault(line, stamp)) and not self._is_of_unmonitored_card(fault):
                 yield self.name_card(fault)
 
-    def _matters(self, fault: Event) -> bool:
-        """A card that is not read, such as the display's, must not drain a node whose GPUs are sound."""
-        if self.inventory.gpus:  # Its own cards are in it, and the others that the driver lists are excluded.
-            excluded = {*self.list_addresses()} - {card.pci for card in self.inventory.gpus}
-            return fault.pci not in {*map(short_pci_address, excluded)} or not self._settings.exclude_devices
-        has_cards = bool(self.list_addresses()) and not self._settings.exclude_devices
-        return has_cards or not has_nvidia_cards(self._settings.root)
-
-    def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
-        """AMD has no service on the host that the cards depend on."""
+    def _is_of_unmonitored_card(self, fault: Event) -> bool:
+        """A fault of such a card, like one for the display, must not drain a node whose GPUs are sound."""
+        has_exclusions, listed = bool(self._settings.exclude_devices), set(self.list_addresses())
+        if monitored := {card.pci for card in self.inventory.gpus}:
+            return has_exclusions and fault.pci in {short_pci_address(pci) for pci in listed - monitored}
+        # No AMD card has been read. Beside NVIDIA's cards, it may be excluded or be integrated graphics.
+        return has_nvidia_cards(self._settings.root) and (has_exclusions or not listed)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuInventory
-from rackpulse.producers.gpu.amd.files import read_bytes
 from rackpulse.producers.gpu.amd.gpu_metrics import MetricsTable
 from rackpulse.producers.gpu.amd.identity import CardIdentity, identify_cards
 from rackpulse.producers.gpu.amd.meters import EnergyMeter, ThrottleMeter
 from rackpulse.producers.gpu.report import ALL_CARDS
+from rackpulse.producers.host.sysfs import read_bytes, read_optional
 from rackpulse.producers.runtime.guard import Guard
 
-_LONGEST_GAP_TICKS = 5
-# A card that is off the bus answers with ones. So does a virtual function, but only in its first 4 bytes.
+_MAX_GAP_TICKS = 5
+# A lost card's PCI configuration reads as all ones. So does a virtual function's, but only for 4 bytes.
 _NO_ANSWER = b"\xff" * 16
 
 
@@ -24,7 +24,7 @@ class AmdDevice:
     energy: EnergyMeter
     throttling: ThrottleMeter = field(default_factory=ThrottleMeter)
     state: str | None = None
-    # The start of each sensor's files by its label, as `hwmon/hwmon5/temp2` for `junction`.
+    # The prefix of each sensor's files by its label, such as `hwmon/hwmon5/temp2` for `junction`.
     sensors: dict[str, str] = field(default_factory=dict)
     table: MetricsTable = field(default_factory=MetricsTable)  # The latest.
     table_fields: set[str] = field(default_factory=set)  # Those that its table has ever given.
@@ -36,14 +36,13 @@ class AmdDevice:
     def check_state(self, guard: Guard) -> None:
         # The call names no device, so that it is still made while the card's other files hang.
         state = guard.call("", f"the state of {self.identity.label}", self._read_state)
-        # A card also leaves the bus for a moment in a reset, so one look is no proof.
+        # A card also leaves the bus for a moment in a reset, so it must be missing twice in a row.
         self.state = None if state == "lost" and not self.was_off_the_bus else state
         self.was_off_the_bus = state == "lost"
 
     def _read_state(self) -> str:
-        with suppress(OSError):
-            if read_bytes(self.identity.folder / "power/runtime_status").startswith(b"suspended"):
-                return "suspended"
+        if read_optional(self.identity.folder / "power/runtime_status").startswith("suspended"):
+            return "suspended"
         with suppress(OSError):
             if read_bytes(self.identity.folder / "config", len(_NO_ANSWER)) == _NO_ANSWER:
                 return "lost"
@@ -78,7 +77,7 @@ class AmdDevices:
             if not one.uuid:
                 report_refusal(guard, one)
             elif one.pci not in self._cards:
-                meter = EnergyMeter(_LONGEST_GAP_TICKS * self._settings.interval)
+                meter = EnergyMeter(_MAX_GAP_TICKS * self._settings.interval)
                 self._cards[one.pci] = AmdDevice(one, GpuInventory(one.uuid, one.device, pci=one.pci), meter)
         self.are_all_found = found is not None and all(one.pci in self._cards for one in wanted)
 

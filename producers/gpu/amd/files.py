@@ -1,12 +1,10 @@
 """Reads one card's files, and turns each failure into None."""
 
 import errno
-import os
-from pathlib import Path
 
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.gpu.amd.identity import CardIdentity
-from rackpulse.producers.host.sysfs import list_names, parse_count
+from rackpulse.producers.host.sysfs import UINT64_MAX, list_names, parse_count, read_bytes
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import explain_error
 from rackpulse.system.text import to_text
@@ -17,19 +15,20 @@ _LIMIT_BYTES = 2**20
 
 
 class CardFiles:
-    """Makes the calls about one card during one read."""
+    """One card's files during one read. `was_refused` tells whether the driver refused any of them."""
 
     def __init__(self, guard: Guard, card: CardIdentity) -> None:
         self._guard, self._card = guard, card
         self.was_refused = False
 
     def content(self, file: str) -> bytes | None:
+        path = self._card.folder / file
         try:
-            return self._guard.call(self._card.label, file, read_bytes, self._card.folder / file)
+            return self._guard.call(self._card.label, file, read_bytes, path, _LIMIT_BYTES)
         except OSError as error:
             self.was_refused |= error.errno in _NO_ANSWER
             if error.errno in (errno.EACCES, errno.EMFILE, errno.ENFILE):
-                self._guard.errors.append(explain_error(error, os.path.basename(file), self._card.label))
+                self._guard.errors.append(explain_error(error, path.name, self._card.label))
             return None
 
     def text(self, file: str) -> str | None:
@@ -39,21 +38,11 @@ class CardFiles:
     def fact(self, file: str) -> str | None:
         return wire_text(self.text(file) or "") or None
 
-    def count(self, file: str | None, per: int = 1) -> int | None:
+    def count(self, file: str, per: int = 1) -> int | None:
         """Read a number, and divide it by `per`. A number with all its bits set means that there is none."""
-        count = parse_count(self.text(file)) if file else None
-        return None if count is None or count == 2**64 - 1 else (count + per // 2) // per
+        count = parse_count(self.text(file))
+        return None if count is None or count == UINT64_MAX else (count + per // 2) // per
 
     def names(self, folder: str) -> list[str]:
         path = self._card.folder / folder
         return self._guard.attempt(folder, lambda: list_names(path), self._card.label) or []
-
-
-def read_bytes(path: Path, limit_bytes: int = _LIMIT_BYTES) -> bytes:
-    descriptor, content = os.open(path, os.O_RDONLY), b""
-    try:
-        while len(content) < limit_bytes and (part := os.read(descriptor, min(limit_bytes, 65536))):
-            content += part
-    finally:
-        os.close(descriptor)
-    return content

@@ -49,21 +49,15 @@ _BLOCK_SIZES = (168, 232, 376, 440)  # Drivers differ even within one revision.
 _TYPES = "BbHhIiQq"
 
 
-class MetricsTable:
-    """A value that the table lacks, or marks as absent by setting all its bits, is None."""
-
-    def __init__(self, fields: dict[str, _Values] | None = None) -> None:
-        self._fields = fields or {}
-
-    def __bool__(self) -> bool:
-        return bool(self._fields)
+class MetricsTable(dict[str, _Values]):
+    """Each field's values. One that the table lacks, or marks as absent by setting all its bits, is None."""
 
     def value(self, name: str) -> int | None:
-        return next(iter(self._fields.get(name, ())), None)
+        return next(iter(self.get(name, ())), None)
 
-    def values(self, name: str) -> list[int]:
-        """The values of the links or chiplets that have one."""
-        return [value for value in self._fields.get(name, ()) if value is not None]
+    def per_unit(self, name: str) -> list[int]:
+        """Return the field's value for each link or chiplet that has one."""
+        return [value for value in self.get(name, ()) if value is not None]
 
 
 def parse_table(content: bytes) -> MetricsTable:

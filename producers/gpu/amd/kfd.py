@@ -1,8 +1,7 @@
-"""Reads KFD, the driver's compute interface: partitions, XGMI links and processes. No card is asked."""
+"""Reads partitions, XGMI links and processes from KFD, the driver's compute interface. It wakes no card."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,13 @@ from rackpulse.producers.host.sysfs import list_names, parse_count, read_text
 
 _KFD = "sys/class/kfd/kfd"
 _PROPERTY = re.compile(r"^(\w+) (\d{1,20})$", re.ASCII | re.MULTILINE)
-_XGMI = 11
+_XGMI = 11  # A link's type.
+XgmiRates = dict[
+    str, dict[str, int]
+]  # In MB/s, or 0 if unknown, by the PCI addresses of a card and its peer.
+ProcessMemory = list[
+    tuple[int, int, int]
+]  # A process id, a node's `gpu_id`, and the bytes that it holds there.
 
 
 class KfdNode(NamedTuple):
@@ -32,7 +37,7 @@ class KfdNode(NamedTuple):
         return None
 
     def card_used_bytes(self) -> int | None:
-        """Every partition repeats this figure of the whole card."""
+        """The memory in use on the whole card, even if the node is only a partition."""
         return _optional_count(f"{self.folder}/mem_banks/0/used_memory")
 
     def xgmi_peers(self) -> dict[int, int]:
@@ -57,7 +62,7 @@ class Topology(NamedTuple):
     nodes: dict[str, list[KfdNode]] = {}  # noqa: RUF012
     """By their card's PCI address, in the order of the partitions."""
     is_denied: bool = False
-    """Whether the device cgroup hides nodes. None are listed then, since a card might lack only some."""
+    """Whether the device cgroup hides any node. `nodes` is then empty, since a partial list would mislead."""
 
 
 def read_topology(root: Path) -> Topology:
@@ -74,20 +79,33 @@ def read_topology(root: Path) -> Topology:
     return Topology({pci: sorted(its, key=lambda node: node.partition) for pci, its in nodes.items()})
 
 
-def read_holdings(root: Path) -> list[tuple[int, int, int]] | None:
-    """Each process's id, a node's `gpu_id`, and the bytes that it holds there. None without KFD."""
-    top = root / _KFD / "proc"
+def read_xgmi_rates(topology: Topology) -> XgmiRates:
+    """Two cards in one XGMI hive need not be linked, so the links themselves are read."""
+    cards = {node.number: pci for pci, nodes in topology.nodes.items() for node in nodes}
+    rates = {}
+    for pci, nodes in topology.nodes.items():
+        # Links also lead to the card's own partitions, and on an APU to its CPU.
+        peers = nodes[0].xgmi_peers()
+        rates[pci] = {cards[peer]: rate for peer, rate in peers.items() if cards.get(peer, pci) != pci}
+    return rates
+
+
+def read_process_memory(root: Path) -> ProcessMemory | None:
+    """Return None if the node has no KFD."""
+    top, found = root / _KFD / "proc", []
     if not top.is_dir():
         return None
-    return [one for pid in filter(str.isdecimal, list_names(top)) for one in _holdings(top / pid)]
-
-
-def _holdings(process: Path) -> Iterator[tuple[int, int, int]]:
-    for name in list_names(process):
-        kind, _, gpu_id = name.partition("_")
-        # A process has a file for every card that it can see, whether or not it uses that card.
-        if kind == "vram" and gpu_id.isdecimal() and (held_bytes := _optional_count(f"{process}/{name}")):
-            yield int(process.name), int(gpu_id), held_bytes
+    for pid in filter(str.isdecimal, list_names(top)):
+        for name in list_names(top / pid):
+            kind, _, gpu_id = name.partition("_")
+            # A process has a file for every card that it can see, whether or not it uses that card.
+            if (
+                kind == "vram"
+                and gpu_id.isdecimal()
+                and (held_bytes := _optional_count(f"{top}/{pid}/{name}"))
+            ):
+                found.append((int(pid), int(gpu_id), held_bytes))
+    return found
 
 
 def _properties(folder: str) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Turns a card's successive tables into counters of energy and of throttled time."""
+"""Turns a card's successive `gpu_metrics` tables into counters of energy and of throttled time."""
 
 from rackpulse.model import GpuReading
 from rackpulse.model.readings import MICRO, MILLI
@@ -12,8 +12,8 @@ _HEAT_BITS, _HOTSPOT_BIT = 0xFFFF << 32, 1 << 36
 _NEAR_LIMIT_C = 10
 _HEAT_TICKS = ("socket_heat_ticks", "regulator_heat_ticks", "memory_heat_ticks")
 _TICKS = ("ticks", "prochot_ticks", "power_ticks", *_HEAT_TICKS)
-_LEAST_SHARE = 0.1
-_LEAST_PROCHOT_SHARE = 0.5  # This reason drains a node, so short pulses must not count as lasting.
+_MIN_SHARE = 0.1
+_MIN_PROCHOT_SHARE = 0.5  # This reason drains a node, so short pulses must not count as lasting.
 
 
 class EnergyMeter:
@@ -56,7 +56,7 @@ class EnergyMeter:
 
 
 class ThrottleMeter:
-    """From revision 6 on, the firmware counts its ticks, and those in which each limit held the card back."""
+    """Derives throttling from flags or, since revision 6, from the share of ticks that each limit held."""
 
     def __init__(self) -> None:
         self._last: tuple[int, dict[str, int]] | None = None
@@ -80,9 +80,9 @@ class ThrottleMeter:
         self._heat_capped_ns += round(max(heats) * elapsed_ns)
         reading.power_capped_ns, reading.heat_capped_ns = self._power_capped_ns, self._heat_capped_ns
         reading.held_back_bits = (
-            POWER_CAP * (power >= _LEAST_SHARE)
-            | _FIRMWARE_THERMAL * (max(heats) >= _LEAST_SHARE)
-            | HARDWARE_SLOWDOWN * (prochot >= _LEAST_PROCHOT_SHARE)
+            POWER_CAP * (power >= _MIN_SHARE)
+            | _FIRMWARE_THERMAL * (max(heats) >= _MIN_SHARE)
+            | HARDWARE_SLOWDOWN * (prochot >= _MIN_PROCHOT_SHARE)
         )
 
 

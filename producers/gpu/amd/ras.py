@@ -18,10 +18,10 @@ def read_errors(files: CardFiles, answered: set[str]) -> dict[str, int]:
     # A block may have a file in each form, with the same counts.
     names = filter(None, map(_BLOCK_FILE.fullmatch, files.names("ras")))
     blocks = {name[1] or name[2]: name[0] for name in names if "pcie_" not in name[0]}
-    of_xgmi = [blocks.pop(_XGMI_BLOCK)] if _XGMI_BLOCK in blocks else []
+    xgmi_files = [blocks.pop(_XGMI_BLOCK)] if _XGMI_BLOCK in blocks else []
     return (
         _sum_blocks(files, list(blocks.values()), _MEMORY_FIELDS, answered)
-        | _sum_blocks(files, of_xgmi, _XGMI_FIELDS, answered)
+        | _sum_blocks(files, xgmi_files, _XGMI_FIELDS, answered)
         | _bad_pages(files)
     )
 
@@ -29,7 +29,7 @@ def read_errors(files: CardFiles, answered: set[str]) -> dict[str, int]:
 def _sum_blocks(
     files: CardFiles, names: list[str], fields: dict[str, str], answered: set[str]
 ) -> dict[str, int]:
-    """A block that stops answering voids the sums. They would fall, and later seem to grow."""
+    """Give no sums if a block stops answering, since they would fall and later seem to grow."""
     totals: Counter[str] = Counter()
     for name in names:
         # During a reset the driver answers `Query currently inaccessible`.

@@ -1,4 +1,4 @@
-"""The values that are read from each card on every tick. Text files come first, and then the table."""
+"""The values that are read from each card on every tick. `gpu_metrics` fills in what text files lack."""
 
 import re
 
@@ -9,6 +9,7 @@ from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices, report_re
 from rackpulse.producers.gpu.amd.files import CardFiles
 from rackpulse.producers.gpu.amd.gpu_metrics import parse_table
 from rackpulse.producers.gpu.amd.pcie import generation, lanes, parse_speed
+from rackpulse.producers.host.sysfs import UINT64_MAX
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import monotonic_us
 
@@ -78,14 +79,14 @@ def _fill_sensors(reading: GpuReading, files: CardFiles, card: AmdDevice) -> Non
     )
     card.facts.slowdown_temp_c = card.facts.slowdown_temp_c or read("junction", "crit", MILLI) or None
     reading.sm_clock_mhz, reading.mem_clock_mhz = read("sclk", "input", MICRO), read("mclk", "input", MICRO)
-    # Most cards have only one of the mean and the instant's power.
+    # Most cards have either the mean or the instantaneous power, but not both.
     reading.power_instant_mw = read("power", "input", MILLI) or None
     reading.power_mw = read("power", "average", MILLI) or reading.power_instant_mw
     reading.power_limit_mw = read("power", "cap", MILLI) or None
 
 
 def _find_sensors(files: CardFiles) -> dict[str, str]:
-    """Return none unless every label could be read, so that the next tick looks again."""
+    """Find nothing unless every label can be read, so that the next tick looks again."""
     sensors = {}
     for folder in (f"hwmon/{name}" for name in files.names("hwmon")):
         sensors["power"] = f"{folder}/power1"
@@ -113,8 +114,8 @@ def _fill_links(reading: GpuReading, files: CardFiles, card: AmdDevice) -> None:
         reading.pcie_replays = files.count("pcie_replay_count")
     # A card without XGMI, or a firmware that does not count, gives 0.
     reading.nvlink_rx_bytes, reading.nvlink_tx_bytes = (
-        min(1024 * sum(table.values(name)), 2**64 - 1) or None
+        min(1024 * sum(table.per_unit(name)), UINT64_MAX) or None
         for name in ("xgmi_read_kib", "xgmi_written_kib")
     )
-    if states := table.values("xgmi_is_up"):
+    if states := table.per_unit("xgmi_is_up"):
         reading.nvlinks_up = states.count(1)

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from statistics import fmean
 
@@ -16,13 +16,12 @@ from rackpulse.producers.gpu.amd import kfd
 from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices
 from rackpulse.producers.gpu.amd.files import CardFiles
 from rackpulse.producers.gpu.amd.identity import is_split
-from rackpulse.producers.gpu.amd.links import XgmiRates, find_links, read_xgmi_rates
 from rackpulse.producers.gpu.amd.pcie import read_top_link
 from rackpulse.producers.gpu.amd.ras import read_errors
 from rackpulse.producers.gpu.backend import GpuProcesses
 from rackpulse.producers.gpu.report import SlowReport
-from rackpulse.producers.host.pci import slot_lanes
-from rackpulse.producers.host.sysfs import read_text
+from rackpulse.producers.host.pci import count_numa_nodes, locate, path_between, slot_lanes
+from rackpulse.producers.host.sysfs import read_optional
 from rackpulse.producers.host.system import is_in_container
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.health import CollectionError
@@ -48,7 +47,7 @@ class SlowReader:
         self._cards, self._root = cards, root
         self._is_in_container = is_in_container(root)
         self._links: list[Link] = []
-        self._rates: XgmiRates = {}
+        self._rates: kfd.XgmiRates = {}
         self._mapped_state: object = None
         self._modes: dict[str, list[str | None]] = {}  # Each card's compute and memory partitioning.
 
@@ -57,9 +56,9 @@ class SlowReader:
         topology = guard.attempt("KFD's topology", partial(kfd.read_topology, self._root)) or kfd.Topology()
         self._find_links(guard, cards, topology)
         why_hidden = _NO_TOPOLOGY if topology.is_denied else _IN_CONTAINER if self._is_in_container else None
-        holdings = None
+        memory = None
         if not why_hidden:
-            holdings = guard.attempt("the GPUs' processes", partial(kfd.read_holdings, self._root))
+            memory = guard.attempt("the GPUs' processes", partial(kfd.read_process_memory, self._root))
         elif cards:
             guard.errors.append(why_hidden)
         mig: list[MigReading] = []
@@ -70,18 +69,19 @@ class SlowReader:
             values = self._read_card(guard, card, nodes) if card.state == "ok" else {}
             modes = self._modes.get(card.identity.pci, [None])
             has_partitions = is_split(nodes, modes[0])
-            held = guard.attempt("processes", partial(_holders, card, nodes, holdings, has_partitions), label)
+            held = guard.attempt("processes", partial(_processes, card, nodes, memory, has_partitions), label)
             values["processes"] = None if held is None else len({one.pid for one in held})
             if nodes and has_partitions:
                 values["mig_instances"] = len(nodes)
-                mig += (
-                    guard.attempt("partitions", partial(_partitions, card, nodes, modes, held), label) or ()
-                )
+                read = partial(_partitions, card, nodes, modes, held)
+                mig += guard.attempt("partitions", read, label) or ()
             card.slow_values = values
             processes += held or ()
             has_every_process &= held is not None
+        version = read_optional(self._root / "sys/module/amdgpu/version")  # Only AMD's own build has one.
+        driver = wire_text(f"amdgpu {version}".strip())
         inventory = Inventory(
-            gpu_driver=self._driver(), gpus=[replace(card.facts) for card in cards], links=self._links
+            gpu_driver=driver, gpus=[replace(card.facts) for card in cards], links=self._links
         )
         on_cards = GpuProcesses(processes, has_every_process, why_hidden if cards else None)
         yield "report", SlowReport(inventory, has_every_card, mig, on_cards)
@@ -111,26 +111,29 @@ class SlowReader:
         facts.numa_node = files.count("numa_node")
         facts.compute_capability = nodes[0].target if nodes else facts.compute_capability
         rates = self._rates.get(card.identity.pci, {})
-        facts.nvlinks = len(card.table.values("xgmi_is_up")) or facts.nvlinks or len(rates) or None
+        facts.nvlinks = len(card.table.per_unit("xgmi_is_up")) or facts.nvlinks or len(rates) or None
         facts.nvlink_mbps = 8 * min(rates.values(), default=0) or None
 
     def _find_links(self, guard: Guard, cards: list[AmdDevice], topology: kfd.Topology) -> None:
-        """Only a change or a failure repeats these hundreds of reads."""
+        """Map the links between cards. Only a change or a failure repeats these hundreds of reads."""
 
-        def read() -> tuple[XgmiRates, list[Link]]:
-            rates = read_xgmi_rates(topology)
-            numa_nodes = len(list(self._root.glob("sys/devices/system/node/node[0-9]*"))) or None
-            return rates, list(find_links(cards, rates, numa_nodes))
+        def read() -> tuple[kfd.XgmiRates, list[Link]]:
+            rates = kfd.read_xgmi_rates(topology)
+            return rates, list(_links(cards, rates, count_numa_nodes(self._root)))
 
         state = len(cards), topology
         if state != self._mapped_state and (found := guard.attempt("XGMI links", read)):
             (self._rates, self._links), self._mapped_state = found, state
 
-    def _driver(self) -> str:
-        """Only AMD's own build of the driver has a version."""
-        with suppress(OSError):
-            return wire_text(f"amdgpu {read_text(f'{self._root}/sys/module/amdgpu/version').strip()}")
-        return "amdgpu"
+
+def _links(cards: list[AmdDevice], rates: kfd.XgmiRates, numa_nodes: int | None) -> Iterator[Link]:
+    """Yield the path between each ordered pair of cards. A pair whose links are unknown is left out."""
+    places = {card.identity.pci: locate(card.identity.folder) for card in cards}
+    for one, other in permutations((card.identity for card in cards if card.identity.pci in rates), 2):
+        if other.pci in rates[one.pci]:
+            yield Link(one.device, "gpu", other.device, "XGMI")
+        elif (ours := places[one.pci]) and (theirs := places[other.pci]):
+            yield Link(one.device, "gpu", other.device, path_between(ours, theirs, numa_nodes))
 
 
 def _memory(nodes: list[kfd.KfdNode]) -> dict[str, int | None]:
@@ -141,19 +144,16 @@ def _memory(nodes: list[kfd.KfdNode]) -> dict[str, int | None]:
     return {"mem_total_bytes": sum(filter(None, sizes)), "mem_used_bytes": nodes[0].card_used_bytes()}
 
 
-def _holders(
-    card: AmdDevice,
-    nodes: list[kfd.KfdNode],
-    holdings: list[tuple[int, int, int]] | None,
-    has_partitions: bool,
+def _processes(
+    card: AmdDevice, nodes: list[kfd.KfdNode], memory: kfd.ProcessMemory | None, has_partitions: bool
 ) -> list[GpuProcessReading] | None:
     instances = {node.gpu_id(): node.partition if has_partitions else None for node in nodes}
-    if holdings is None or not instances or None in instances:
+    if memory is None or not instances or None in instances:
         return None
     uuid, device = card.facts.uuid, card.facts.device
     return [
         GpuProcessReading(monotonic_us(), uuid, pid, instances[gpu_id], device, gpu_mem_bytes=held_bytes)
-        for pid, gpu_id, held_bytes in holdings
+        for pid, gpu_id, held_bytes in memory
         if gpu_id in instances
     ]
 
@@ -161,7 +161,7 @@ def _holders(
 def _partitions(
     card: AmdDevice, nodes: list[kfd.KfdNode], modes: list[str | None], held: list[GpuProcessReading] | None
 ) -> list[MigReading]:
-    """KFD gives each partition the whole card's memory in use, so its processes' memory is added up."""
+    """KFD knows only the whole card's memory in use, so a partition's is the sum over its processes."""
     readings = []
     for node, busy_bp in zip(nodes, _busy_bp(card, nodes), strict=True):
         sizes = (one.gpu_mem_bytes or 0 for one in held or () if one.gpu_instance == node.partition)
@@ -183,9 +183,9 @@ def _partitions(
 
 
 def _busy_bp(card: AmdDevice, nodes: list[kfd.KfdNode]) -> Iterator[int | None]:
-    """The mean load of each partition's chiplets, unless the table has other chiplets than KFD."""
-    loads_pct = card.table.values("chiplet_busy_pct") if card.state == "ok" else []
+    """Yield the mean load of each partition's chiplets, or None if the table's count differs from KFD's."""
+    loads_pct = card.table.per_unit("chiplet_busy_pct") if card.state == "ok" else []
     for node in nodes:
         count = node.properties.get("num_xcc", 0)
-        its = loads_pct[node.partition * count :][:count]
-        yield round(100 * fmean(its)) if its and len(loads_pct) == count * len(nodes) else None
+        own_pct = loads_pct[node.partition * count :][:count]
+        yield round(100 * fmean(own_pct)) if own_pct and len(loads_pct) == count * len(nodes) else None

@@ -8,17 +8,17 @@ import pynvml
 
 _MBPS_PER_MIB_PER_S = 8 * 2**20 / 10**6
 # Each field's metric, and the factor to its unit.
-_OF_AN_INSTANCE = {
+_INSTANCE_METRICS = {
     "sm_active_bp": (pynvml.NVML_GPM_METRIC_SM_UTIL, 100.0),
     "sm_occupancy_bp": (pynvml.NVML_GPM_METRIC_SM_OCCUPANCY, 100.0),
     "tensor_active_bp": (pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL, 100.0),
     "dram_active_bp": (pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL, 100.0),
 }
-_OF_A_CARD = _OF_AN_INSTANCE | {
+_CARD_METRICS = _INSTANCE_METRICS | {
     "pcie_tx_mbps": (pynvml.NVML_GPM_METRIC_PCIE_TX_PER_SEC, _MBPS_PER_MIB_PER_S),
     "pcie_rx_mbps": (pynvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC, _MBPS_PER_MIB_PER_S),
 }
-_SHORTEST_SPAN_S = 0.11
+_MIN_SPAN_S = 0.11
 
 
 class ActivityMeter:
@@ -26,7 +26,7 @@ class ActivityMeter:
 
     def __init__(self, gpu_instance: int | None = None) -> None:
         self._gpu_instance = gpu_instance
-        self._metrics = _OF_A_CARD if gpu_instance is None else _OF_AN_INSTANCE
+        self._metrics = _CARD_METRICS if gpu_instance is None else _INSTANCE_METRICS
         self._buffers: list[Any] = []
         self._sampled_at_s: float | None = None
         # The request is reused, because the binding's structures are slow to fill.
@@ -42,7 +42,7 @@ class ActivityMeter:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
             self._buffers = [pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()]
         previous_s, now_s = self._sampled_at_s, time.monotonic()
-        if previous_s is not None and now_s - previous_s < _SHORTEST_SPAN_S:
+        if previous_s is not None and now_s - previous_s < _MIN_SPAN_S:
             return {}
         self._sampled_at_s = None
         self._buffers.reverse()

@@ -25,8 +25,8 @@ from rackpulse.producers.runtime.guard import Guard
 
 _MINOR = re.compile(r"^Device Minor:\s+(\d+)", re.ASCII | re.MULTILINE)
 _LOAD_LIBRARY = "import ctypes; ctypes.CDLL('libnvidia-ml.so.1')"
-_INSTALL_IT = "If the node has NVIDIA cards, install the driver, or give the container its library."
-NO_LIBRARY = no_cards("absent", "absent", "there is no libnvidia-ml.so.1", _INSTALL_IT)
+_INSTALL_FIX = "If the node has NVIDIA cards, install the driver, or give the container its library."
+NO_LIBRARY = no_cards("absent", "absent", "there is no libnvidia-ml.so.1", _INSTALL_FIX)
 
 
 class NvidiaBackend(ChildBackend):
@@ -46,7 +46,7 @@ class NvidiaBackend(ChildBackend):
         return NO_LIBRARY if had_no_library and not await self._finds_library() else None
 
     def retry_factor(self, report: GpuReport) -> int:
-        # A driver that is installed later also lists its cards, which brings on a try at once.
+        # A driver that is installed later also lists its cards, which triggers a retry at once.
         has_no_driver = report.errors == NO_LIBRARY.errors and self._listed_cards == set()
         return LONGEST_RETRY_S if has_no_driver else super().retry_factor(report)
 
@@ -66,9 +66,8 @@ class NvidiaBackend(ChildBackend):
 
     def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
         inventory.imex_state = guard.call("", "IMEX", _query_imex)
-        inventory.imex_channels = len(
-            list(self._settings.root.glob("dev/nvidia-caps-imex-channels/channel*"))
-        )
+        channels = self._settings.root.glob("dev/nvidia-caps-imex-channels/channel*")
+        inventory.imex_channels = len(list(channels))
 
     async def _finds_library(self) -> bool:
         """Try to load the library in a bare interpreter, which costs far less than the child's imports."""

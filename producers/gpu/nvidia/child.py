@@ -1,15 +1,12 @@
 """The child process that calls NVML."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 import pynvml
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.config.loading import load_section
-from rackpulse.producers.gpu.child import CardReaders, serve
+from rackpulse.producers.gpu.child import CardReaders, MakeReport, serve
 from rackpulse.producers.gpu.nvidia.backend import NO_LIBRARY
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevices
 from rackpulse.producers.gpu.nvidia.events import XidListener
@@ -20,33 +17,28 @@ from rackpulse.producers.gpu.report import GpuReport, no_cards
 _START_WAIT_S = 2
 
 
-class NvmlSession:
-    """Initialises NVML, and reads the cards under the same guards as the agent's collectors."""
+def _open_cards(settings: AgentSettings) -> MakeReport:
+    pynvml.nvmlInit()
+    cards, xids = NvmlDevices(settings), XidListener()
+    slow_reader = SlowReader(cards, xids, settings.root)
+    readers = CardReaders(settings, partial(read_cards, cards), slow_reader.read, cards.lost)
 
-    def __init__(self, settings: AgentSettings) -> None:
-        pynvml.nvmlInit()
-        self._cards = NvmlDevices(settings)
-        self._xids = XidListener()
-        slow_reader = SlowReader(self._cards, self._xids, settings.root)
-        self._readers = CardReaders(settings, partial(read_cards, self._cards), slow_reader.read)
-
-    def report(self, is_slow_tick: bool) -> GpuReport:
-        report = self._readers.report(is_slow_tick)
-        report.state = "failed" if self._cards.need_restart() else "ready"
-        report.lost, report.events = self._cards.lost(), self._xids.take()
+    def make_report(is_slow_tick: bool) -> GpuReport:
+        report = readers.report(is_slow_tick)
+        report.state, report.events = "failed" if cards.need_restart() else "ready", xids.take()
         return report
 
+    return make_report
 
-def _start(started: Future[NvmlSession]) -> None:
+
+def _open_in_background(settings: AgentSettings) -> MakeReport:
+    """NVML may take long to start, and the agent needs answers meanwhile."""
+    return partial(_report, ThreadPoolExecutor().submit(_open_cards, settings))
+
+
+def _report(opened: Future[MakeReport], is_slow_tick: bool) -> GpuReport:
     try:
-        started.set_result(NvmlSession(load_section(AgentSettings)))
-    except Exception as error:
-        started.set_exception(error)
-
-
-def _report(started: Future[NvmlSession], is_slow_tick: bool) -> GpuReport:
-    try:
-        return started.result(_START_WAIT_S).report(is_slow_tick)
+        return opened.result(_START_WAIT_S)(is_slow_tick)
     except TimeoutError:
         fix = "Turn on persistence mode, or look for the cause in the kernel log."
         return no_cards("starting", "stalled", "NVML is slow to start", fix)
@@ -65,11 +57,5 @@ def _report(started: Future[NvmlSession], is_slow_tick: bool) -> GpuReport:
         return no_cards("failed", "failed", f"NVML does not start: {error}", fix)
 
 
-def _open() -> Callable[[bool], GpuReport]:
-    started: Future[NvmlSession] = Future()
-    threading.Thread(target=_start, args=[started], daemon=True).start()
-    return partial(_report, started)
-
-
 if __name__ == "__main__":
-    serve(_open)
+    serve(_open_in_background)

@@ -11,6 +11,8 @@ from rackpulse.model import GpuInventory
 from rackpulse.model.gpus.remedies import REBOOT
 from rackpulse.producers.gpu.nvidia.activity import ActivityMeter
 from rackpulse.producers.gpu.nvidia.client import NvmlClient
+from rackpulse.producers.gpu.report import ALL_CARDS
+from rackpulse.producers.host.pci import nvml_address
 from rackpulse.producers.runtime.guard import Guard
 
 _UNREACHABLE = {pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_UNKNOWN}
@@ -62,7 +64,7 @@ class NvmlDevices:
             elif card:
                 self._lost.discard(index)
         if not self._indexes:
-            guard.report("GPUs", "absent", "the driver has none, or the settings exclude them all")
+            guard.report(ALL_CARDS, "absent", "the driver has none, or the settings exclude them all")
 
     def known(self) -> list[NvmlDevice]:
         """Return every card that has been seen, including those that are now lost."""
@@ -78,7 +80,7 @@ class NvmlDevices:
         return [str(index) for index in sorted(self._lost.copy())]
 
     def need_restart(self) -> bool:
-        """Whether to start NVML again. With a card off the bus that may fail, so not while any answers."""
+        """Whether the driver has changed or all cards are lost. With only some lost, a restart may fail."""
         return self._has_driver_changed or bool(self._indexes and self._lost.issuperset(self._indexes))
 
     def _find(self, nvml: NvmlClient, index: int) -> NvmlDevice | None:
@@ -95,7 +97,7 @@ class NvmlDevices:
             card.facts.pci = pci_address(bus)
         pci = card.facts.pci
         # Users may copy an address from sysfs or from nvidia-smi, which spell it differently.
-        if self._excludes(uuid, *([pci, pci.upper().zfill(len("00000000:00:00.0"))] if pci else [])):
+        if self._excludes(uuid, *([pci, nvml_address(pci)] if pci else [])):
             self._indexes.remove(index)
             self._known.pop(index, None)
             return None

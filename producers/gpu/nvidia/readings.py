@@ -7,6 +7,7 @@ import pynvml
 from rackpulse.model import GpuReading
 from rackpulse.producers.gpu.nvidia.client import Field, NvmlClient, newest
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevice, NvmlDevices
+from rackpulse.producers.host.sysfs import UINT64_MAX
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import monotonic_us
 
@@ -42,7 +43,7 @@ def _read_card(nvml: NvmlClient, card: NvmlDevice) -> GpuReading:
     reading.energy_mj = nvml.call("energy", pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
     values = nvml.fields("field values", handle, [field for field, _ in _FIELDS.values()])
     for (name, (_, factor)), value in zip(_FIELDS.items(), values, strict=True):
-        setattr(reading, name, None if value is None else min(value * factor, 2**64 - 1))
+        setattr(reading, name, None if value is None else min(value * factor, UINT64_MAX))
     if utilisation := nvml.call("busy", pynvml.nvmlDeviceGetUtilizationRates, handle):
         reading.util_pct, reading.mem_util_pct = utilisation.gpu, utilisation.memory
     if memory := nvml.call("memory", read_memory, handle):

@@ -20,6 +20,7 @@ from rackpulse.producers.gpu.nvidia.mig import MigInstances
 from rackpulse.producers.gpu.nvidia.topology import active_links, find_links, read_domain
 from rackpulse.producers.gpu.report import SlowReport
 from rackpulse.producers.host.pci import slot_lanes
+from rackpulse.producers.host.sysfs import UINT64_MAX
 from rackpulse.producers.host.system import is_in_container
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.health import CollectionError
@@ -86,7 +87,7 @@ class LinkErrors:
             for (name, link), count in answered.items():
                 self._counts.setdefault(name, {})[link] = count
             if answered:
-                return {name: min(sum(self._counts[name].values()), 2**64 - 1) for name, _ in answered}
+                return {name: min(sum(self._counts[name].values()), UINT64_MAX) for name, _ in answered}
         return {}
 
 

@@ -9,7 +9,7 @@ from rackpulse.producers.host.sysfs import OpenFiles, parse_count, read_text
 from rackpulse.producers.runtime.timer import Timer
 from rackpulse.system.text import to_text
 
-LIMIT_BYTES = 4 * 2**20
+_LIMIT_BYTES = 4 * 2**20
 SETUP_S = 30  # For this long, a new job is searched on every tick for what it has not shown yet.
 RECHECK_S = 10  # After that, it is searched this often.
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
@@ -53,7 +53,7 @@ def walk(folder: str) -> Iterator[str]:
         waiting += (f"{one}/{name}" for name in sorted(subfolders(one)))
 
 
-def read(path: str, limit_bytes: int = LIMIT_BYTES) -> str:
+def read(path: str, limit_bytes: int = _LIMIT_BYTES) -> str:
     try:
         return read_text(path, limit_bytes)
     except OSError as error:

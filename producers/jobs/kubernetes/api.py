@@ -16,8 +16,7 @@ from rackpulse.system.errors import describe
 
 T = TypeVar("T")
 PODS, NODES, SLICES = "/api/v1/pods", "/api/v1/nodes", "/apis/resource.k8s.io/v1/resourceslices"
-FIELD_MANAGER = "rackpulse"
-"""The server records this name with each field that we set."""
+FIELD_MANAGER = "rackpulse"  # The server records this name with each field that we set.
 CONFLICT, GONE = 409, 410
 PAGE_SIZE, WATCH_S, TIMEOUT_S = 250, 240, 20
 
@@ -44,11 +43,11 @@ class _Event(msgspec.Struct):
 
 
 class Api:
-    """Any thread may use it."""
+    """A thread-safe client."""
 
     @cached_property
     def _client(self) -> httpx2.Client:
-        """It is made at the first request, so that credentials which come late are no fatal error."""
+        """Created at the first request, so that the agent can start before its credentials exist."""
         try:
             if config := KubeConfig.from_env().get():
                 return Client(config, ConnectionParams(httpx2.Timeout(TIMEOUT_S)))
@@ -89,14 +88,13 @@ class Api:
         self._send_patch(path, changes, "merge-patch+json")
 
     def apply(self, path: str, changes: Mapping[str, object]) -> None:
-        """Unlike a patch, this starts the server's record of who manages the fields, if it has none."""
+        """Server-side apply. Unlike a patch, it records our manager even on an object that has none."""
         self._send_patch(path, changes, "apply-patch+yaml", force="true")
 
     def _send_patch(self, path: str, changes: Mapping[str, object], media_type: str, **query: str) -> None:
         query["fieldManager"], headers = FIELD_MANAGER, {"Content-Type": f"application/{media_type}"}
-        with self._request(
-            "PATCH", path, params=query, headers=headers, content=msgspec.json.encode(changes)
-        ):
+        content = msgspec.json.encode(changes)
+        with self._request("PATCH", path, params=query, headers=headers, content=content):
             pass
 
     @contextmanager

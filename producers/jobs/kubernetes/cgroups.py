@@ -8,8 +8,7 @@ from rackpulse.producers.jobs.cgroups.files import JobCgroup, subfolders
 from rackpulse.producers.runtime.timer import Timer
 
 _SEARCH_EVERY_S = 10
-_MOST_DEPTH = 5
-"""A kubelet in a container, as under kind, has its pods this far down."""
+_MAX_DEPTH = 5  # A kubelet in a container, as under kind, has its pods this far down.
 _V1_CONTROLLER = "memory"
 # The systemd driver writes the UID with underscores. A static pod's has no separators, and so is left out.
 _POD = re.compile(r"(?:^|[/-])pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})(?:$|/|\.slice)")
@@ -29,11 +28,11 @@ class PodCgroups:
         self._controller, self._parents = "", list[str]()
 
     def find(self) -> list[JobCgroup] | None:
-        """Return None if no kubelet has made its cgroups. A pod's own outlives its containers' restarts."""
+        """Return None if no kubelet runs here. A pod's cgroup, unlike its containers', outlives restarts."""
         if self._timer.take_turn():
             # On a hybrid host, the controllers are under version 1.
             self._controller = _V1_CONTROLLER if _V1_CONTROLLER in subfolders(self._mount) else ""
-            self._parents = list(self._search("", _MOST_DEPTH))
+            self._parents = list(self._search("", _MAX_DEPTH))
         if not any("kubepods" in parent for parent in self._parents):
             return None
         return [

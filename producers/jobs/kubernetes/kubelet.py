@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,24 +19,22 @@ from rackpulse.system.text import to_text
 
 TIMEOUT_S = 5
 _DRA_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
+# The suffix with which the device plugins of NVIDIA, GKE and HAMi number the time slices of a card.
 _REPLICA = re.compile(r"(::|/vgpu|(?<=-[0-9a-f]{12})-)\d+$")
-"""How NVIDIA's plugin, GKE's and HAMi's number the shares of a card."""
 _GPU_ID = re.compile(r"GPU-|MIG-|nvidia\d|amdgpu_xcp")
-PodName = tuple[str, str]
-"""The namespace and the name. The kubelet gives no UID."""
+PodName = tuple[str, str]  # The namespace and the name. The kubelet gives no UID.
+DraPool = tuple[str, str]  # The driver and the name of a pool of Dynamic Resource Allocation (DRA).
 
 
-class HeldGpu(NamedTuple):
-    id: str
-    """As its device plugin or DRA driver calls it, without the number of a time slice."""
+class AllocatedGpu(NamedTuple):
+    id: str  # As its device plugin or DRA driver calls it, without the number of a time slice.
     is_shared: bool = False
-    pool: tuple[str, str] | None = None
-    """Under DRA, the driver and the pool in which `id` is a name."""
+    pool: DraPool | None = None
     container: str = ""
 
 
-def list_holdings(socket: Path) -> dict[PodName, frozenset[HeldGpu]]:
-    """Each failure is an `OSError`. It connects each time, since a restart replaces the socket."""
+def list_pod_gpus(socket: Path) -> dict[PodName, frozenset[AllocatedGpu]]:
+    """Each failure is an `OSError`. It connects anew, since the kubelet's restart replaces the socket."""
     try:
         pods = _fields(asyncio.run(_call_list(socket)), 1)
         return {(_text(pod, 2), _text(pod, 1)): frozenset(_gpus_of(pod)) for pod in pods}
@@ -50,7 +48,7 @@ async def _call_list(socket: Path) -> bytes:
         return (await method(Empty(), timeout=TIMEOUT_S)).SerializeToString()
 
 
-def _gpus_of(pod: bytes) -> Iterator[HeldGpu]:
+def _gpus_of(pod: bytes) -> Iterator[AllocatedGpu]:
     """The field numbers are those of the kubelet's podresources/v1/api.proto."""
     for container in _fields(pod, 3):
         holder = _text(container, 1)
@@ -59,14 +57,16 @@ def _gpus_of(pod: bytes) -> Iterator[HeldGpu]:
             for name in map(to_text, _fields(devices, 2)):
                 # A site may give the resource any name, such as one for each model.
                 if is_gpu_resource(resource) or _GPU_ID.match(name):
-                    yield HeldGpu(_REPLICA.sub("", name), bool(_REPLICA.search(name)), None, holder)
+                    yield AllocatedGpu(_REPLICA.sub("", name), bool(_REPLICA.search(name)), None, holder)
         for device in (one for claim in _fields(container, 5) for one in _fields(claim, 4)):
             if (driver := _text(device, 2)) in _DRA_DRIVERS:
-                yield HeldGpu(_text(device, 4), bool(_text(device, 5)), (driver, _text(device, 3)), holder)
+                yield AllocatedGpu(
+                    _text(device, 4), bool(_text(device, 5)), (driver, _text(device, 3)), holder
+                )
 
 
 def _fields(message: bytes, number: int) -> list[bytes]:
-    """To an empty message every field is unknown, so this reads any of them without generated code."""
+    """Return a field's values without generated code: `Empty` keeps all fields as unknown ones."""
     found: Any = UnknownFieldSet(Empty.FromString(message))
     return [one.data for one in found if one.field_number == number and isinstance(one.data, bytes)]
 
@@ -75,10 +75,10 @@ def _text(message: bytes, number: int) -> str:
     return to_text(b"".join(_fields(message, number)))
 
 
-def dra_names(slices: Sequence[ResourceSlice]) -> Mapping[tuple[tuple[str, str], str], str]:
+def dra_names(slices: Sequence[ResourceSlice]) -> dict[tuple[DraPool, str], str]:
     """Return each DRA device's UUID or PCI address, by its pool and name.
 
-    AMD's partitions share their card's address. They keep their names, which tell their render nodes.
+    AMD's partitions are left out, since they share an address. Their names hold their render minors.
     """
     names = {}
     for one in slices:

@@ -11,9 +11,8 @@ from rackpulse.producers.jobs.kubernetes.api import CONFLICT, FIELD_MANAGER, NOD
 from rackpulse.producers.jobs.kubernetes.objects import Manager, Node, Pod
 from rackpulse.producers.jobs.kubernetes.workloads import is_job, may_have_gpus, workload_of
 
-REASON, HEALTH_REQUEST = "rackpulse/drain-reason", "rackpulse/health-request"
-"""Our annotations on a node."""
-_MOST_CONFLICTS = 5
+REASON, HEALTH_REQUEST = "rackpulse/drain-reason", "rackpulse/health-request"  # Annotations on a node.
+_MAX_ATTEMPTS = 5
 
 
 class KubernetesNodes:
@@ -25,7 +24,7 @@ class KubernetesNodes:
         self._api = Api()
 
     def read_states(self) -> dict[str, NodeStateRecord]:
-        """Pods are listed only for the nodes that we hold, since only their jobs matter to a return."""
+        """Pods are listed only on nodes that we have cordoned, since only those wait for jobs to end."""
         return {
             node.metadata.name: state_of(node, self._pods_on(node) if _is_ours(node) else ())
             for node in self._api.list(NODES, Node)[0]
@@ -53,8 +52,8 @@ class KubernetesNodes:
         return self._api.list(PODS, Pod, f"spec.nodeName={node.metadata.name}")[0]
 
     def _change(self, name: str, may_change: Callable[[Node], bool], change: Callable[[str], None]) -> None:
-        """The change names the version that was checked, so it cannot undo what came in between."""
-        for attempts_left in reversed(range(_MOST_CONFLICTS)):
+        """Pass `change` the version that was checked, so the server refuses it after any other change."""
+        for attempts_left in reversed(range(_MAX_ATTEMPTS)):
             node = self._api.get(f"{NODES}/{name}", Node)
             if not may_change(node):
                 raise OSError("somebody else has just cordoned or released it")
@@ -71,9 +70,9 @@ def state_of(node: Node, pods: Iterable[Pod]) -> NodeStateRecord:
     has_jobs = any(_is_work(pod) and not pod.has_ended for pod in pods)
     ready = next((one for one in node.status.conditions if one.type == "Ready"), None)
     is_down = ready is not None and ready.status != "True"
-    words = ("NotReady" if is_down else "Ready") + (",SchedulingDisabled" if node.spec.unschedulable else "")
+    status = ("NotReady" if is_down else "Ready") + (",SchedulingDisabled" if node.spec.unschedulable else "")
     record = NodeStateRecord(
-        wire_text(node.metadata.name), "allocated" if has_jobs else "idle", words, scheduler="kubernetes"
+        wire_text(node.metadata.name), "allocated" if has_jobs else "idle", status, scheduler="kubernetes"
     )
     since = None
     if node.spec.unschedulable:
@@ -85,7 +84,7 @@ def state_of(node: Node, pods: Iterable[Pod]) -> NodeStateRecord:
         record.reason = wire_text(reason, LONG_TEXT_BYTES) if reason and not is_stale else "cordoned"
         record.reason_by, since = wire_text(manager.manager) or None, manager.time
     elif ready and is_down:
-        record.reason = NOT_RESPONDING if ready.status == "Unknown" else wire_text(ready.reason) or words
+        record.reason = NOT_RESPONDING if ready.status == "Unknown" else wire_text(ready.reason) or status
         since = ready.last_transition_time
     record.state, record.reason_us = DOWN if is_down else record.state, microseconds(since) if since else None
     return record
@@ -97,9 +96,9 @@ def _is_work(pod: Pod) -> bool:
 
 
 def _cordoned_by(node: Node) -> Manager:
-    owners = (
-        one for one in node.metadata.managed_fields if "f:unschedulable" in one.fields_v1.get("f:spec", ())
-    )
+    """If several clients manage the cordon, prefer another one to us."""
+    managers = node.metadata.managed_fields
+    owners = (one for one in managers if "f:unschedulable" in one.fields_v1.get("f:spec", ()))
     return max(owners, key=lambda one: one.manager != FIELD_MANAGER, default=Manager())
 
 

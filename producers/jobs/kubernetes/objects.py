@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 
 class _Part(Struct, rename="camel", frozen=True):
-    pass
+    """Its fields are spelt in camel case in JSON."""
 
 
 class Owner(_Part, frozen=True):
@@ -42,8 +42,7 @@ class Resources(_Part, frozen=True):
 
 class Container(_Part, frozen=True):
     resources: Resources = Resources()
-    restart_policy: str = ""
-    """`Always` makes an init container a sidecar."""
+    restart_policy: str = ""  # `Always` makes an init container a sidecar.
 
 
 class PodSpec(_Part, frozen=True):

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Collection, Iterable
-from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -16,15 +15,13 @@ from rackpulse.producers.jobs.kubernetes.objects import Pod, Termination
 from rackpulse.producers.runtime.timer import Timer
 
 RUNNING = "RUNNING"
-_SIGNALLED = 128
-"""A container's exit status is this plus the signal that ended it."""
+_SIGNALLED = 128  # A container's exit status is this plus the signal that ended it.
 
 
 class PodRecords:
     def __init__(self, user_label: str | None) -> None:
         self._user_label, self._repeat_timer = user_label, Timer(REPEAT_UNFINISHED_S)
-        self._sent: dict[str, JobRecord] = {}
-        """By UID."""
+        self._sent: dict[str, JobRecord] = {}  # By UID.
         self._missing: set[str] = set()
 
     def changes(self, changed: Iterable[Pod], present: Collection[str]) -> list[JobRecord]:
@@ -91,10 +88,8 @@ def _outcome(pod: Pod, ends: Collection[Termination]) -> str:
         return "OUT_OF_MEMORY"
     if pod.status.reason == "DeadlineExceeded":
         return "TIMEOUT"
-    is_disrupted = any(
-        (one.type, one.status) == ("DisruptionTarget", "True") for one in pod.status.conditions
-    )
-    if is_disrupted or pod.status.reason in ("Evicted", "Preempting"):
+    conditions = {one.type for one in pod.status.conditions if one.status == "True"}
+    if "DisruptionTarget" in conditions or pod.status.reason in ("Evicted", "Preempting"):
         return "PREEMPTED"
     if pod.metadata.deletion_timestamp:  # A program that is told to stop may well exit with 0.
         return "CANCELLED"
@@ -103,6 +98,6 @@ def _outcome(pod: Pod, ends: Collection[Termination]) -> str:
 
 def _ended_us(pod: Pod, ends: Iterable[Termination]) -> int:
     """A pod that was refused or evicted may have no container that ended."""
-    finished: list[datetime] = [end.finished_at for end in ends if end.finished_at]
+    finished = [end.finished_at for end in ends if end.finished_at]
     changed = [one.last_transition_time for one in pod.status.conditions if one.last_transition_time]
     return microseconds(max(times)) if (times := finished or changed) else time.time_ns() // 1000

@@ -4,27 +4,28 @@ import math
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import JobUsageReading
 from rackpulse.model.readings import MICRO, MILLI
 from rackpulse.producers.gpu.backend import DriverCards, GpuBackend
+from rackpulse.producers.host.sysfs import sum_counts
 from rackpulse.producers.jobs.cgroups.files import JobCgroup
-from rackpulse.producers.jobs.job import JobSnapshot
+from rackpulse.producers.jobs.kubernetes import workloads
 from rackpulse.producers.jobs.kubernetes.cgroups import PodCgroups, pod_uid
-from rackpulse.producers.jobs.kubernetes.kubelet import HeldGpu
-from rackpulse.producers.jobs.kubernetes.local import LocalState
+from rackpulse.producers.jobs.kubernetes.local import LocalState, PodGpus
 from rackpulse.producers.jobs.kubernetes.objects import Pod
-from rackpulse.producers.jobs.kubernetes.workloads import (
-    is_job,
-    may_have_gpus,
-    requested,
-    user_of,
-    workload_of,
+from rackpulse.producers.jobs.scheduler import (
+    GpuAllocation,
+    GpuHolder,
+    GpuHolders,
+    GpuId,
+    JobFacts,
+    JobSnapshot,
+    Scheduler,
 )
-from rackpulse.producers.jobs.scheduler import GpuAllocation, GpuHolder, GpuHolders, JobFacts
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
 
@@ -35,7 +36,7 @@ _GAUGES = ("mem_used_bytes", "mem_with_cache_bytes", "mem_peak_bytes")
 
 
 class PodFacts(JobFacts):
-    keeps_used_gpus = False  # Nothing confines a pod that sees all cards, so one visit proves nothing.
+    keeps_used_gpus = False  # A pod may see all cards, so having used one does not make it its own.
     why_unnamed = CollectionError(
         "some pods",
         "failed",
@@ -43,53 +44,64 @@ class PodFacts(JobFacts):
         "Check that `node` is its name there.",
     )
 
-    def __init__(self, cgroup: JobCgroup, state: LocalState) -> None:
-        self._uid, self._state = pod_uid(cgroup.name) or "", state
+    def __init__(self, cgroup: JobCgroup, state: LocalState, user_label: str | None) -> None:
+        self.pod_uid, self._state, self._user_label = pod_uid(cgroup.name) or "", state, user_label
         self._pod: Pod | None = None
         self.update()
 
-    @property
-    def pod(self) -> Pod | None:
-        """Its last state stays known after its deletion, while its processes are still ending."""
-        self._pod = self._state.pods.objects.get(self._uid, self._pod)
-        return self._pod
-
     def update(self) -> None:
-        if pod := self.pod:
-            self.job_id, self.has_started, self.are_final = workload_of(pod).job_id, True, True
+        """Parse each version of the pod once. The last one stays after its deletion, while processes end."""
+        if (pod := self._state.pods.objects.get(self.pod_uid)) and pod is not self._pod:
+            self.workload, self.user = workloads.workload_of(pod), workloads.user_of(pod, self._user_label)
+            self.requested_millicores = workloads.requested(pod, "cpu", MILLI)
+            self.requested_bytes = workloads.requested(pod, "memory")
+            self.may_have_gpus = workloads.may_have_gpus(pod)
+            self._pod, self.job_id = pod, self.job_id or self.workload.job_id
+            self.has_started = self.are_final = True
 
-    def age_us(self) -> int:
-        started_at = self.pod and self.pod.status.start_time
-        self.knows_age = bool(started_at)
-        return max(round((time.time() - started_at.timestamp()) * MICRO), 0) if started_at else 0
+    def age_us(self) -> int | None:
+        self.update()
+        started_at = self._pod and self._pod.status.start_time
+        return max(round((time.time() - started_at.timestamp()) * MICRO), 0) if started_at else None
 
     def is_memory_reserved(self, limit_bytes: int, node_bytes: int) -> bool:
-        return False  # The request is the reservation, and not the limit.
-
-    def explain_missing(self, reading: JobUsageReading, has_cpuset: bool) -> Iterator[CollectionError]:
-        yield from ()
+        return False  # A pod reserves its request, not its limit.
 
 
 class _JobTotals:
-    """The counters of one job's pods on this node. A pod's last counts stay in the sum after it has left."""
+    """Sums the readings of one job's pods on this node. An ended pod's counters stay in the sum."""
 
-    def __init__(self, oldest: JobUsageReading) -> None:
+    def __init__(self, parts: Sequence[JobSnapshot]) -> None:
+        oldest = max((part.reading for part in parts), key=lambda reading: reading.age_ms)
         self._cgroup_id, self._began_us = oldest.cgroup_id, oldest.monotonic_us - oldest.age_ms * 1000
-        self._latest: dict[int, JobUsageReading] = {}
+        self._latest: dict[int, JobUsageReading] = {}  # By cgroup id.
 
-    def reading_of(self, parts: Sequence[JobUsageReading]) -> JobUsageReading:
-        self._latest |= {part.cgroup_id: part for part in parts}
-        now_us = max(part.monotonic_us for part in parts)
-        sums: dict[str, Any] = {name: _sum(self._latest.values(), name) for name in _COUNTERS}
-        sums |= {name: _sum(parts, name) for name in _GAUGES}
-        return JobUsageReading(
-            now_us, parts[0].job_id, self._cgroup_id, (now_us - self._began_us) // 1000, **sums
-        )
+    def add_up(self, job_id: str, parts: Sequence[JobSnapshot], pods: Sequence[PodFacts]) -> JobUsageReading:
+        self._latest |= {part.reading.cgroup_id: part.reading for part in parts}
+        now_us = max(part.reading.monotonic_us for part in parts)
+        total = JobUsageReading(now_us, job_id, self._cgroup_id, (now_us - self._began_us) // 1000)
+        for name in _COUNTERS:
+            setattr(total, name, sum_counts([getattr(one, name) for one in self._latest.values()]))
+        for name in _GAUGES:
+            setattr(total, name, sum_counts([getattr(part.reading, name) for part in parts]))
+        total.user, total.workload = pods[0].user, pods[0].workload.kind
+        total.requested_millicores = sum(pod.requested_millicores for pod in pods)
+        total.cores = math.ceil(total.requested_millicores / MILLI) or None
+        total.mem_limit_bytes = sum(pod.requested_bytes for pod in pods) or None
+        return total
 
 
-class KubernetesScheduler:
-    """Implements `Scheduler`."""
+class _GpuUse(NamedTuple):
+    """The GPUs of one job's pods."""
 
+    allocated: set[str]  # UUIDs, from the kubelet.
+    has_time_slice: bool
+    is_complete: bool  # Whether the kubelet has told the GPUs of every pod that may have any.
+    used: frozenset[GpuId]
+    unrequested: set[str]  # The UUIDs of the cards that it uses although they are not allocated to it.
+
+
+class KubernetesScheduler(Scheduler):
     why_absent = CollectionError(
         "jobs",
         "absent",
@@ -104,7 +116,7 @@ class KubernetesScheduler:
     )
 
     def __init__(self, settings: AgentSettings, state: LocalState, gpus: GpuBackend) -> None:
-        self._settings, self._state, self._gpus = settings, state, gpus
+        self._user_label, self._state, self._gpus = settings.kubernetes_user_label, state, gpus
         self._cgroups = PodCgroups(settings.root)
         self._totals: dict[str, _JobTotals] = {}
         self._daemon_uids: set[str | None] = set()
@@ -115,7 +127,9 @@ class KubernetesScheduler:
             return None
         pods, uids = self._state.pods.objects, [pod_uid(one.name) for one in cgroups]
         self._daemon_uids = {
-            uid for uid in uids if uid in self._daemon_uids or (uid in pods and not is_job(pods[uid]))
+            uid
+            for uid in uids
+            if uid in self._daemon_uids or (uid in pods and not workloads.is_job(pods[uid]))
         }
         return [one for one, uid in zip(cgroups, uids, strict=True) if uid not in self._daemon_uids]
 
@@ -125,85 +139,70 @@ class KubernetesScheduler:
         return bool(pod and not pod.has_ended)
 
     def facts_of(self, cgroup: JobCgroup) -> JobFacts:
-        return PodFacts(cgroup, self._state)
+        return PodFacts(cgroup, self._state, self._user_label)
 
-    def join(
-        self, guard: Guard, parts: Sequence[JobSnapshot], driver: DriverCards | None
-    ) -> list[JobSnapshot]:
-        by_job, pods = defaultdict(list), defaultdict[str, dict[str, Pod]](dict)
+    def join(self, guard: Guard, parts: list[JobSnapshot], driver: DriverCards | None) -> list[JobSnapshot]:
+        by_job = defaultdict(list)
         for part in parts:
-            if isinstance(part.facts, PodFacts) and (pod := part.facts.pod):
-                by_job[part.reading.job_id].append(part)
-                pods[part.reading.job_id][pod.metadata.uid] = pod
-        self._totals = {
-            job_id: self._totals.get(job_id)
-            or _JobTotals(max((one.reading for one in its), key=lambda one: one.age_ms))
-            for job_id, its in by_job.items()
-        }
-        holdings = self._state.holdings
-        held = {
-            job_id: {self._with_uuid(gpu, driver) for uid in its for gpu in holdings.get(uid, ())}
-            for job_id, its in pods.items()
-        }
-        used = {
-            job_id: frozenset().union(*(part.used_gpus for part in its)) for job_id, its in by_job.items()
-        }
-        is_known = {
-            job_id: all(uid in holdings or not may_have_gpus(pod) for uid, pod in its.items())
-            for job_id, its in pods.items()
-        }
-        own = {job_id: {gpu.id for gpu in gpus} for job_id, gpus in held.items()}
-        unrequested = {
-            job_id: {uuid for uuid, instance in used[job_id] if instance is None and is_known[job_id]}
-            - own[job_id]
-            for job_id in by_job
-        }
-        holders = Counter(uuid for uuids in own.values() for uuid in uuids)
-        users = holders + Counter(uuid for uuids in unrequested.values() for uuid in uuids)
+            by_job[part.reading.job_id].append(part)
+        self._totals = {job_id: self._totals.get(job_id) or _JobTotals(by_job[job_id]) for job_id in by_job}
+        pods, pod_gpus = {job_id: _current_pods(by_job[job_id]) for job_id in by_job}, self._state.pod_gpus
+        uses = {job_id: self._gpu_use(by_job[job_id], pods[job_id], pod_gpus, driver) for job_id in by_job}
         jobs = []
-        for job_id, its in by_job.items():
-            if unrequested[job_id]:
-                guard.report(
-                    "GPUs' requests", "failed", "it uses a GPU that it has not requested", device=job_id
-                )
-            uuids = frozenset(own[job_id] | unrequested[job_id])
-            is_shared = any(gpu.is_shared or holders[gpu.id] > 1 for gpu in held[job_id])
-            is_shared |= any(users[uuid] > 1 for uuid in unrequested[job_id])
-            allocation = GpuAllocation(frozenset(range(len(uuids))), uuids, is_known[job_id], is_shared)
-            reading = self._totals[job_id].reading_of([part.reading for part in its])
-            jobs.append(
-                JobSnapshot(self._with_requests(reading, pods[job_id]), None, allocation, used[job_id])
-            )
+        for job_id, allocation in _allocations(uses).items():
+            if uses[job_id].unrequested:
+                why = "it uses a GPU that it has not requested"
+                guard.report("GPUs' requests", "failed", why, device=job_id)
+            reading = self._totals[job_id].add_up(job_id, by_job[job_id], pods[job_id])
+            jobs.append(JobSnapshot(reading, None, allocation, uses[job_id].used))
         return jobs
 
     def gpu_holders(self, driver: DriverCards | None) -> GpuHolders:
         holders, pods = defaultdict(set), self._state.pods.objects
-        for uid, gpus in self._state.holdings.items():
+        for uid, gpus in self._state.pod_gpus.items():
             if (pod := pods.get(uid)) and not pod.has_ended:
                 for gpu in gpus:
                     holder = GpuHolder(pod.metadata.namespace, pod.metadata.name, gpu.container)
-                    holders[self._with_uuid(gpu, driver).id].add(holder)
+                    holders[self._uuid_of(gpu.id, driver)].add(holder)
         return holders
 
-    def _with_requests(self, reading: JobUsageReading, pods: Mapping[str, Pod]) -> JobUsageReading:
-        first = next(iter(pods.values()))
-        reading.user, reading.workload = (
-            user_of(first, self._settings.kubernetes_user_label),
-            workload_of(first).kind,
-        )
-        reading.requested_millicores = sum(requested(pod, "cpu", MILLI) for pod in pods.values())
-        reading.cores = math.ceil(reading.requested_millicores / MILLI) or None
-        reading.mem_limit_bytes = sum(requested(pod, "memory") for pod in pods.values()) or None
-        return reading
+    def _gpu_use(
+        self, parts: list[JobSnapshot], pods: list[PodFacts], pod_gpus: PodGpus, driver: DriverCards | None
+    ) -> _GpuUse:
+        gpus = [gpu for pod in pods for gpu in pod_gpus.get(pod.pod_uid, ())]
+        allocated = {self._uuid_of(gpu.id, driver) for gpu in gpus}
+        is_complete = all(pod.pod_uid in pod_gpus or not pod.may_have_gpus for pod in pods)
+        used = frozenset[GpuId]().union(*(part.used_gpus for part in parts))
+        unrequested = {uuid for uuid, instance in used if instance is None and is_complete} - allocated
+        return _GpuUse(allocated, any(gpu.is_shared for gpu in gpus), is_complete, used, unrequested)
 
-    def _with_uuid(self, gpu: HeldGpu, driver: DriverCards | None) -> HeldGpu:
-        if driver and (named := _BY_MINOR.fullmatch(gpu.id)):
+    def _uuid_of(self, name: str, driver: DriverCards | None) -> str:
+        """Translate a device plugin's name for a GPU. A name that is not known is returned as it is."""
+        if not driver:
+            return name
+        if by_minor := _BY_MINOR.fullmatch(name):
             for card in self._gpus.inventory.gpus:
-                if driver.minors.get(card.pci or "") == int(named[1]):
-                    return HeldGpu(f"MIG-{card.uuid}{named[2]}" if named[2] else card.uuid, gpu.is_shared)
-        return HeldGpu(driver.aliases.get(gpu.id, gpu.id) if driver else gpu.id, gpu.is_shared)
+                if driver.minors.get(card.pci or "") == int(by_minor[1]):
+                    return f"MIG-{card.uuid}{by_minor[2]}" if by_minor[2] else card.uuid
+        return driver.aliases.get(name, name)
 
 
-def _sum(readings: Iterable[JobUsageReading], name: str) -> int | None:
-    values = [getattr(one, name) for one in readings]
-    return None if None in values else sum(values)
+def _current_pods(parts: Sequence[JobSnapshot]) -> list[PodFacts]:
+    """Return each pod once, although it may have several cgroups."""
+    pods = {part.facts.pod_uid: part.facts for part in parts if isinstance(part.facts, PodFacts)}
+    for pod in pods.values():
+        pod.update()
+    return list(pods.values())
+
+
+def _allocations(uses: dict[str, _GpuUse]) -> dict[str, GpuAllocation]:
+    """A GPU that a job uses without a request counts as that job's, and as shared if another has it too."""
+    holders = Counter(uuid for use in uses.values() for uuid in use.allocated)
+    users = holders + Counter(uuid for use in uses.values() for uuid in use.unrequested)
+    allocations = {}
+    for job_id, use in uses.items():
+        uuids = frozenset(use.allocated | use.unrequested)
+        is_shared = use.has_time_slice or any(holders[uuid] > 1 for uuid in use.allocated)
+        is_shared |= any(users[uuid] > 1 for uuid in use.unrequested)
+        allocations[job_id] = GpuAllocation(frozenset(range(len(uuids))), uuids, use.is_complete, is_shared)
+    return allocations

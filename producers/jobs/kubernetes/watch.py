@@ -10,8 +10,8 @@ from rackpulse.producers.jobs.kubernetes.objects import Node, Pod
 from rackpulse.system.errors import describe
 
 T = TypeVar("T", Pod, Node)
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 30
-_LONGEST_RETRY_AFTER_S = 600
+_FIRST_BACKOFF_S, _MAX_BACKOFF_S = 1, 30
+_MAX_RETRY_AFTER_S = 600
 
 
 class Watch(Generic[T]):
@@ -28,28 +28,28 @@ class Watch(Generic[T]):
         self._kind: type[T] = kind
         self._on_change: Callable[[T], None] = on_change
         self._version = ""
+        # By UID. Each change makes a new dict, so any thread may read it. An outage leaves it as it was.
         self.objects: dict[str, T] = {}
-        """By UID. It is replaced and never changed, and stays as it was while the server is away."""
         self.error: str | None = "the API server has not answered yet"
         self.has_tried = threading.Event()
 
     def run(self, stop: threading.Event) -> None:
-        pause_s: float = FIRST_PAUSE_S
+        backoff_s: float = _FIRST_BACKOFF_S
         while not stop.is_set():
-            wait_s = 0.0
+            retry_after_s = 0.0
             try:
                 self._follow(stop)
-                pause_s = FIRST_PAUSE_S
+                backoff_s = _FIRST_BACKOFF_S
             except Exception as error:
                 if isinstance(error, ApiError):
                     # 504 comes from a server that was restored from a backup, and is behind our version.
                     self._version = "" if error.status in (GONE, 504) else self._version
-                    wait_s = min(error.retry_after_s, _LONGEST_RETRY_AFTER_S)
-                pause_s = FIRST_PAUSE_S if self.error is None else min(2 * pause_s, LONGEST_PAUSE_S)
+                    retry_after_s = min(error.retry_after_s, _MAX_RETRY_AFTER_S)
+                backoff_s = _FIRST_BACKOFF_S if self.error is None else min(2 * backoff_s, _MAX_BACKOFF_S)
                 self.error = describe(error)
             self.has_tried.set()
             # All nodes lose the server together, and must not come back together.
-            stop.wait(max(wait_s, pause_s * random.uniform(0.5, 1)))
+            stop.wait(max(retry_after_s, backoff_s * random.uniform(0.5, 1)))
 
     def _follow(self, stop: threading.Event) -> None:
         if not self._version or self.error:  # Only an answer shows that the server is back.
@@ -64,7 +64,7 @@ class Watch(Generic[T]):
                 self.objects = others if kind == "DELETED" else others | {uid: one}
 
     def _list_if_needed(self) -> None:
-        """With a version, only check that the server answers. Its watch then brings deleted pods' ends."""
+        """If the watch can resume, only check that the server answers. A new list would miss deleted pods."""
         if self._version:
             self._api.get("/version", object)
         else:

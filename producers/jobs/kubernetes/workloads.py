@@ -12,24 +12,22 @@ from rackpulse.model.readings import wire_text
 from rackpulse.producers.jobs.kubernetes.objects import Pod
 
 _KUBEFLOW, _LEADER_WORKER_SET = "training.kubeflow.org", "leaderworkerset.sigs.k8s.io"
-_QUEUES = ("kueue.x-k8s.io/queue-name", "volcano.sh/queue-name")
-_OF_THE_NODE = ("DaemonSet", "Node")
+_QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "volcano.sh/queue-name")
+_NODE_DAEMON_KINDS = ("DaemonSet", "Node")
 _GPU_RESOURCE = re.compile(r"(nvidia|amd)\.com/(gpu(\..+)?|mig-.+|[sdtqc]px_.+)")
 """Not `nvidia.com/gpumem` and the like, with which some plugins divide a card."""
 
 
 class Workload(NamedTuple):
-    job_id: str
-    """The namespace, a slash, and the name that all pods of the job share."""
+    job_id: str  # The namespace, a slash, and the name that all pods of the job share.
     kind: str
     name: str
 
 
 def workload_of(pod: Pod) -> Workload:
     kind, name, own_name = _identify(pod)
-    return Workload(
-        wire_text(f"{pod.metadata.namespace}/{own_name or name}"), wire_text(kind), wire_text(name)
-    )
+    job_id = wire_text(f"{pod.metadata.namespace}/{own_name or name}")
+    return Workload(job_id, wire_text(kind), wire_text(name))
 
 
 def _identify(pod: Pod) -> tuple[str, str, str | None]:
@@ -57,16 +55,16 @@ def _identify(pod: Pod) -> tuple[str, str, str | None]:
 
 def is_job(pod: Pod) -> bool:
     """Pods that run on every node, such as kube-proxy, belong to the node unless they take GPUs."""
-    return workload_of(pod).kind not in _OF_THE_NODE or may_have_gpus(pod)
+    return workload_of(pod).kind not in _NODE_DAEMON_KINDS or may_have_gpus(pod)
 
 
 def queue_of(pod: Pod) -> str | None:
-    marks = pod.metadata.annotations | pod.metadata.labels
-    return next((wire_text(marks[key]) for key in _QUEUES if marks.get(key)), None)
+    tags = pod.metadata.annotations | pod.metadata.labels
+    return next((wire_text(tags[key]) for key in _QUEUE_LABELS if tags.get(key)), None)
 
 
 def user_of(pod: Pod, label: str | None) -> str:
-    """A pod does not record who made it, so its namespace stands in, in a form that is nobody's login."""
+    """A pod does not record who made it. Without the label, give `namespace:NAME`, which is no login."""
     return wire_text(pod.metadata.labels.get(label or "") or f"namespace:{pod.metadata.namespace}")
 
 

@@ -2,11 +2,15 @@
 
 import re
 
+from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NodeStateRecord
 from rackpulse.model.jobs import slurm_text
 from rackpulse.model.jobs.node_states import DOWN, DRAINED, DRAINING, POWERED_DOWN, UNKNOWN
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, Origin, wire_text
+from rackpulse.producers.jobs.node_states import NodeStates
 from rackpulse.producers.jobs.slurm.commands import RowFormat, SlurmRow, run_slurm
+from rackpulse.producers.jobs.slurm.poller import Poller
+from rackpulse.producers.runtime.guard import Guard
 
 _FIELDS = ("NodeList", "StateComplete", "TimeStamp", "User", "Reason")
 _WITH_JOBS = {"allocated", "mixed", "completing"}
@@ -27,13 +31,24 @@ class SlurmNodes:
 
     def drain(self, node: str, reason: str) -> None:
         # scontrol would strip a reason's quotes, and we could not recognise it.
-        run_slurm(
-            "scontrol", "update", f"NodeName={node}", "State=DRAIN", "Reason=" + reason.replace('"', "'")
-        )
+        reason = reason.replace('"', "'")
+        run_slurm("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
 
     def undrain(self, node: str) -> None:
         """RESUME would also bring back a node that is down, and cancel a pending reboot."""
         run_slurm("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
+
+class SinfoCollector(Poller[NodeStateRecord]):
+    name, measures, sample_field = "slurm_nodes", "the nodes' states and reasons", "node_states"
+
+    def __init__(self, settings: AgentSettings) -> None:
+        super().__init__(settings)
+        self._states = NodeStates()
+
+    def poll(self, guard: Guard) -> list[NodeStateRecord]:
+        states = guard.attempt(self.measures, SlurmNodes().read_states)
+        return [] if states is None else self._states.changes(states)
 
 
 def _record(row: SlurmRow) -> NodeStateRecord:

@@ -26,9 +26,8 @@ class PendingJobs:
         jobs = (self._job(row) for row in queue if row["State"] in slurm_text.WAITING_STATES)
         before, self._sent = self._sent, {job.job_id: job for job in jobs}
         records += [job for job_id, job in self._sent.items() if job != before.get(job_id)]
-        return records + [
-            PendingJob(self._listed_us, job_id) for job_id in before if job_id not in self._sent
-        ]
+        ended = (job_id for job_id in before if job_id not in self._sent)
+        return records + [PendingJob(self._listed_us, job_id) for job_id in ended]
 
     def _job(self, row: SlurmRow) -> PendingJob:
         job = PendingJob(
@@ -42,7 +41,7 @@ class PendingJobs:
             qos=slurm_text.optional(row["QOS"]),
             reason=slurm_text.optional(row["Reason"]),
         )
-        with suppress(ValueError):  # It waits all the same.
+        with suppress(ValueError):  # A job with a garbled value is still listed as waiting.
             job.submitted_us = slurm_text.epoch_us(row["SubmitTime"])
             job.time_limit_s = slurm_text.duration_s(row["TimeLimit"])
             asked = slurm_text.tres(row["tres-alloc"])  # For a job that waits, this is its request.

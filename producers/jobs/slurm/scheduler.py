@@ -1,26 +1,15 @@
 """Finds Slurm's jobs on this node, from their cgroups and processes, without asking the controller."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from rackpulse.model import JobUsageReading
 from rackpulse.model.readings import MICRO
-from rackpulse.producers.gpu.backend import DriverCards
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
-from rackpulse.producers.jobs.cgroups.files import (
-    LIMIT_BYTES,
-    JobCgroup,
-    number,
-    pids,
-    read,
-    subfolders,
-    walk,
-)
-from rackpulse.producers.jobs.job import JobSnapshot
-from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts
-from rackpulse.producers.runtime.guard import Guard
+from rackpulse.producers.jobs.cgroups.files import JobCgroup, number, pids, read, subfolders, walk
+from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts, Scheduler
 from rackpulse.producers.runtime.health import CollectionError
 from rackpulse.producers.runtime.timer import Timer
 
@@ -37,6 +26,7 @@ _STEPD, _EXTERN = "slurmstepd", "step_extern"
 _WHOLE_STEPS = ("step_batch", "step_interactive")
 _PROCESSES_PER_STEP = 16
 _MAX_COUNT = 2**16
+_MAX_ENVIRONMENT_BYTES = 4 * 2**20
 _NEEDED_VARIABLES = (
     *("SLURM_JOB_ID", "SLURM_HET_SIZE", "SLURM_JOB_UID", "SLURM_RESTART_COUNT", "SLURM_CPUS_ON_NODE"),
     *("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", "CUDA_VISIBLE_DEVICES"),
@@ -48,7 +38,7 @@ _NAME_AND_UID = re.compile(r"Name:\s*(.*)\n(?s:.*?)^Uid:\s+(\d+)", re.ASCII | re
 _INDEXES = re.compile(r"(\d{1,3}(,\d{1,3})*)?", re.ASCII)
 
 
-class SlurmScheduler:
+class SlurmScheduler(Scheduler):
     why_absent = CollectionError(
         "jobs",
         "absent",
@@ -72,19 +62,8 @@ class SlurmScheduler:
             self._tops = self._v1_tops() or [("", path) for path in self._v2_tops()]
         return [cgroup for top in self._tops for cgroup in self._jobs_in(*top)] if self._tops else None
 
-    def is_reserved(self, cgroup: JobCgroup) -> bool:
-        return False  # Slurm may leave the cgroups of ended jobs behind.
-
     def facts_of(self, cgroup: JobCgroup) -> JobFacts:
         return SlurmJobFacts(cgroup, self._root)
-
-    def gpu_holders(self, driver: DriverCards | None) -> None:
-        """A job holds its GPUs as a whole, and their readings name it."""
-
-    def join(
-        self, guard: Guard, parts: Sequence[JobSnapshot], driver: DriverCards | None
-    ) -> list[JobSnapshot]:
-        return list(parts)  # A job has one cgroup on a node.
 
     def _jobs_in(self, controller: str, top: str) -> Iterator[JobCgroup]:
         base = f"{self._mount}/{controller}"
@@ -197,11 +176,11 @@ class SlurmJobFacts(JobFacts):
 
     def _read_environment(self, pid: int) -> dict[str, str] | None:
         """Return the variables that we need, if Slurm set them for this job."""
-        text = read(f"{self._proc}/{pid}/environ")
+        text = read(f"{self._proc}/{pid}/environ", _MAX_ENVIRONMENT_BYTES)
         variables = dict(_VARIABLE.findall(f"\0{text}"))
         # The parts of a heterogeneous job may carry their leader's id.
         is_ours = variables.get("SLURM_JOB_ID") == self.job_id or "SLURM_HET_SIZE" in variables
-        return variables if is_ours and len(text.encode()) < LIMIT_BYTES else None
+        return variables if is_ours and len(text.encode()) < _MAX_ENVIRONMENT_BYTES else None
 
     def _use_environment(self, variables: dict[str, str], *, is_whole_step: bool) -> None:
         self.has_started = True
@@ -215,9 +194,9 @@ class SlurmJobFacts(JobFacts):
             number(value) for name, value in variables.items() if name.startswith("SLURM_MEM_PER_")
         )
         indexes = variables.get("SLURM_JOB_GPUS" if is_whole_step else "SLURM_STEP_GPUS", "")
-        is_shared = self.gpus.is_shared or "SLURM_SHARDS_ON_NODE" in variables
         self._add_gpus(indexes, variables.get("CUDA_VISIBLE_DEVICES", ""), is_complete=is_whole_step)
-        self.gpus = self.gpus._replace(is_shared=is_shared)
+        if "SLURM_SHARDS_ON_NODE" in variables:
+            self.gpus = self.gpus._replace(is_shared=True)
 
     def _add_gpus(self, indexes: str, visible: str, *, is_complete: bool) -> None:
         """The numbers in `CUDA_VISIBLE_DEVICES` start at 0 in each job, so only its UUIDs are of use."""

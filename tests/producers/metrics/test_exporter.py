@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from rackpulse.producers.metrics import dcgm, exporter, infiniband, own, snapshot
+from rackpulse.producers.metrics.exposition import MetricFamily
 from rackpulse.producers.runtime.timer import monotonic_us
 from tests.conftest import captured
 from tests.support.cgroups import Tree
@@ -15,6 +16,14 @@ from tests.support.nvml import MIB
 from tests.support.programs import REPOSITORY
 from tests.support.scrapes import ExportingNode, Scrape
 from tests.support.trees import PORT, rdma_port, write
+
+
+def names_in(module):
+    """The names of the families that the module declares, alone or as the keys of a table."""
+    values = [key for one in vars(module).values() for key in (one if isinstance(one, dict) else [one])]
+    names = {one.name for one in values if isinstance(one, MetricFamily)}
+    assert names
+    return names
 
 
 @pytest.fixture
@@ -81,7 +90,7 @@ def test_a_cards_values_are_in_dcgms_units_and_what_it_lacks_is_left_out(nvml, s
         "PROF_PCIE_RX_BYTES": pytest.approx(2000 * MIB, rel=1e-4),
     }
     assert {name: scrape.value(name, gpu="0") for name in expected} == expected
-    assert {f"DCGM_FI_{name}" for name in expected} == {family.name for family in dcgm.FAMILIES}
+    assert {f"DCGM_FI_{name}" for name in expected} == names_in(dcgm)
     for name in ("DEV_MEM_CLOCK", "PROF_SM_ACTIVE", "DEV_NVLINK_BANDWIDTH_TOTAL"):
         assert scrape.value(name, gpu="1") is None
 
@@ -256,6 +265,6 @@ def test_stuck_counters_are_flagged_and_a_port_that_is_down_has_no_rate(start, r
 
 def test_the_guide_lists_every_name():
     guide = (REPOSITORY / "docs/how-to/migrate.md").read_text()
-    names = [family.name for module in (dcgm, infiniband, own) for family in module.FAMILIES]
+    names = names_in(dcgm) | names_in(infiniband) | names_in(own)
     short = [re.sub("^(DCGM_FI|node_infiniband|rackpulse)_", "", name) for name in names]
     assert [name for name in short if f"`{name}`" not in guide] == []

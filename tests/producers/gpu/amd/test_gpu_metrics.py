@@ -35,7 +35,7 @@ def test_each_revision_gives_its_fields_and_no_others(revision):
     every = VALUES | SINCE_6 | SINCE_7
     has = VALUES | (SINCE_6 if revision >= 6 else {}) | (SINCE_7 if revision >= 7 else {})
     parsed = parse_table(table(revision, **dict(every.values())))
-    assert {name: parsed.values(name) for name in every} == {
+    assert {name: parsed.per_unit(name) for name in every} == {
         name: [value] if name in has else [] for name, (_, value) in every.items()
     }
 
@@ -43,7 +43,7 @@ def test_each_revision_gives_its_fields_and_no_others(revision):
 @pytest.mark.parametrize("revision", [6, 7, 8])
 def test_chiplets_are_gathered_from_every_partition(revision):
     parsed = parse_table(table(revision, busy0=[1, 2], busy1=[3, 4], busy7=[5]))
-    assert parsed.values("chiplet_busy_pct") == [1, 2, 3, 4, 5]
+    assert parsed.per_unit("chiplet_busy_pct") == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("revision", [5, 9])

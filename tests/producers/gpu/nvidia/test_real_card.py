@@ -6,7 +6,7 @@ import pytest
 
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.metrics import Counter
-from rackpulse.producers.verify.tools import SMI_FIELDS
+from rackpulse.producers.verify.gpu_tools import NVIDIA_SMI_FIELDS
 from tests.support.programs import run
 from tests.support.samples import query
 
@@ -35,7 +35,7 @@ def view_column(field):
 # Each of our columns, with nvidia-smi's field and how far a reading may drift between the two.
 NUMBERS = {
     view_column(field): (theirs, DRIFTS.get(theirs, 1.5 * tolerance))
-    for theirs, (field, _, tolerance) in SMI_FIELDS.items()
+    for theirs, (field, _, tolerance) in NVIDIA_SMI_FIELDS.items()
 } | {"pcie_width_top": ("pcie.link.width.max", 0), "mean_power_w": ("power.draw", 30)}
 # Some cards and drivers give these to us and not to nvidia-smi, or the other way round.
 MAY_BE_ONE_SIDED = ("temp_margin_c", "mean_power_w", "rows_remapped_")

@@ -133,8 +133,8 @@ def test_a_reply_may_be_large_and_name_other_devices(stand_in):
     stand_in.pods["ml", "p"] = device("x" * 5 * 2**20, resource="rdma/hca") + device(
         "GPU-7", resource="site.example/h100"
     )
-    assert kubelet.list_holdings(stand_in.socket) == {
-        ("ml", "p"): {kubelet.HeldGpu("GPU-7", container="main")}
+    assert kubelet.list_pod_gpus(stand_in.socket) == {
+        ("ml", "p"): {kubelet.AllocatedGpu("GPU-7", container="main")}
     }
 
 
@@ -142,7 +142,7 @@ def test_the_captured_claim_and_slice(stand_in):
     status = yaml.safe_load(captured("kubernetes/resourceclaim-status.yaml").read_text())["status"]
     [result] = status["allocation"]["devices"]["results"]
     stand_in.pods["default", "pod1"] = claim(result["driver"], result["pool"], result["device"])
-    assert [gpu.id for gpu in kubelet.list_holdings(stand_in.socket)["default", "pod1"]] == ["gpu-48-176"]
+    assert [gpu.id for gpu in kubelet.list_pod_gpus(stand_in.socket)["default", "pod1"]] == ["gpu-48-176"]
     offered = msgspec.yaml.decode(
         captured("kubernetes/resourceslice-mi300x.yaml").read_text(), type=ResourceSlice
     )

@@ -1,4 +1,4 @@
-"""What the collectors share that ask the scheduler's controller. Only the agent with `--slurm` runs them."""
+"""The base of the collectors that poll Slurm's controller. Only the agent with `--slurm` runs them."""
 
 from abc import abstractmethod
 from typing import TypeVar
@@ -25,7 +25,6 @@ class Poller(ThreadedCollector[T]):
         # Half a slow interval less, so that a tick that comes a moment early does not skip the poll.
         self._timer = Timer(settings.slurm_interval - settings.slow_tick_ms / MILLI / 2)
         self._errors: list[CollectionError] = []
-        self._count = 0
 
     @abstractmethod
     def poll(self, guard: Guard) -> list[T]:
@@ -37,9 +36,8 @@ class Poller(ThreadedCollector[T]):
             records = self.poll(guard)
             self._errors = guard.errors
         guard.errors = list(self._errors)
-        for record in records:  # None replaces another, so each gets a key of its own.
-            self._count += 1
-            yield self._count, record
+        for record in records:
+            yield object(), record  # With a key of its own, no record replaces another.
 
     def health(self) -> Health | None:
         if (health := super().health()) and not health.errors:
