@@ -82,7 +82,7 @@ class JobCollector(ThreadedCollector[NodeJobs]):
         yield "jobs", NodeJobs(began_us, joined, None not in jobs)
 
     def add(self, sample: Sample, readings: list[NodeJobs]) -> None:
-        if self._gpus.processes.readings:
+        if self._gpus.processes.readings or self._gpus.processes.is_complete:
             self._gpu_processes = self._gpus.processes
         if not readings:
             self._cpusets = {}

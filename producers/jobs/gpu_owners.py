@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rackpulse.model import GpuInventory, JobUsageReading, MigReading, Sample
 from rackpulse.model.gpus.vendors import is_amd, is_whole_card
 from rackpulse.producers.gpu.backend import DriverCards
-from rackpulse.producers.jobs.scheduler import GpuId, JobSnapshot
+from rackpulse.producers.jobs.scheduler import GpuId, JobSnapshot, mig_alias
 
 CardOrder = tuple[str | None, ...]  # UUIDs of cards or AMD partitions by index, or None for one not read.
 _RULED_OUT_S = 24 * 3600
@@ -130,11 +130,11 @@ class GpuOwners:
                 instance.job_id, instance.run = usage.job_id, usage.run
 
     def _with_mig_uuids(self, job: JobSnapshot) -> JobSnapshot:
-        """A scheduler that knows only an instance's number names it `MIG-CARD/giN`."""
+        """Replace each `mig_alias` in the job's allocation with the UUID that it stands for."""
         if not any("/gi" in name for name in job.allocation.uuids):
             return job
         known = {
-            f"MIG-{one.uuid}/gi{one.gpu_instance}": uuid for one in self._instances for uuid in _devices(one)
+            mig_alias(mig.uuid, mig.gpu_instance): uuid for mig in self._instances for uuid in _devices(mig)
         }
         uuids = frozenset(known.get(name, name) for name in job.allocation.uuids)
         return job._replace(allocation=job.allocation._replace(uuids=uuids))

@@ -32,6 +32,11 @@ class GpuHolder(NamedTuple):
 GpuHolders = Mapping[str, set[GpuHolder]]  # By the UUID of a card or a MIG device.
 
 
+def mig_alias(card_uuid: str, gpu_instance: int | str) -> str:
+    """The stand-in for a MIG device's UUID, for a scheduler that knows only the instance's number."""
+    return f"MIG-{card_uuid}/gi{gpu_instance}"
+
+
 class JobFacts(ABC):
     """What stays the same while a job is on the node. Each fact is unknown until the job reveals it."""
 

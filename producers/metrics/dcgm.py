@@ -8,6 +8,7 @@ from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.gpus.xids import explain
 from rackpulse.model.readings import MILLI
 from rackpulse.producers.host.pci import nvml_address
+from rackpulse.producers.jobs.scheduler import mig_alias
 from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series
 from rackpulse.producers.metrics.fields import Field, field_series, valid_value
 from rackpulse.producers.metrics.snapshot import Snapshot
@@ -155,7 +156,7 @@ def _owner_labels(snapshot: Snapshot, gpu: GpuReading | MigReading) -> Labels:
         return {"hpc_job": gpu.job_id}
     names = [gpu.uuid]
     if isinstance(gpu, MigReading):
-        names = [*(gpu.mig_uuids or "").split(","), f"{gpu.uuid}/gi{gpu.gpu_instance}"]  # The last is GKE's.
+        names = [*(gpu.mig_uuids or "").split(","), mig_alias(gpu.uuid, gpu.gpu_instance)]
     holders = {holder for name in names for holder in snapshot.holders.get(name, ())}
     if len({(holder.namespace, holder.pod) for holder in holders}) != 1:
         return {}

@@ -25,11 +25,12 @@ from rackpulse.producers.jobs.scheduler import (
     JobFacts,
     JobSnapshot,
     Scheduler,
+    mig_alias,
 )
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
 
-_BY_MINOR = re.compile(r"nvidia(\d+)(.*)")
+_BY_MINOR = re.compile(r"nvidia(\d+)(?:/gi(\d+))?")
 """GKE names a card by its file under /dev, and a MIG instance by that and `/giN`."""
 _COUNTERS = ("busy_us", "user_us", "cpu_time_us", "oom_kills")
 _GAUGES = ("mem_used_bytes", "mem_with_cache_bytes", "mem_peak_bytes")
@@ -183,7 +184,7 @@ class KubernetesScheduler(Scheduler):
         if by_minor := _BY_MINOR.fullmatch(name):
             for card in self._gpus.inventory.gpus:
                 if driver.minors.get(card.pci or "") == int(by_minor[1]):
-                    return f"MIG-{card.uuid}{by_minor[2]}" if by_minor[2] else card.uuid
+                    return mig_alias(card.uuid, by_minor[2]) if by_minor[2] else card.uuid
         return driver.aliases.get(name, name)
 
 

@@ -158,6 +158,15 @@ def test_a_pod_on_anothers_card_is_reported_and_costs_only_that_cards_owner(with
         assert node.until(lambda one: owners(one)["GPU-0"] == ("default/train", 1))
 
 
+def test_a_card_is_free_again_once_the_nodes_only_gpu_process_has_ended(with_pods, nvml):
+    nvml.set(0, compute="100 1000 -1")
+    nvml.set(1, compute="")
+    with with_pods((pod("stray"), b"")) as node:
+        node.until(lambda one: owners(one) == {"GPU-0": ("default/stray", 1), "GPU-1": (None, 0)})
+        nvml.set(0, compute="")
+        assert node.until(lambda one: owners(one) == {"GPU-0": (None, 0), "GPU-1": (None, 0)})
+
+
 def test_a_pod_without_a_process_still_holds_its_card(with_pods):
     node = with_pods((pod("pulling", gpu=1), device("GPU-0")))
     shutil.rmtree(node.cgroups["pulling"] / "cri-containerd-1.scope")
@@ -173,10 +182,11 @@ def test_a_mig_instance_by_either_name(with_pods, nvml, tmp_path, name):
         answers = {"instance": number, "uuid": f"MIG-{number}", "name": "H100 MIG 1g.10gb", "sms": 16}
         answers |= {"used": 1, "total": 2**30}
         nvml.set(0, **{f"mig{slot}_{key}": answer for key, answer in answers.items()})
-    with with_pods((pod("p", gpu=1), device(name, resource="nvidia.com/mig-1g.10gb"))) as node:
-        assert node.until(
-            lambda one: {mig.gpu_instance: mig.job_id for mig in one.mig} == {7: "default/p", 8: None}
-        )
+    holder = pod("p", gpu=1), device(name, resource="nvidia.com/mig-1g.10gb")
+    with with_pods(holder, node_class=ExportingNode) as node:
+        node.until(lambda one: {mig.gpu_instance: mig.job_id for mig in one.mig} == {7: "default/p", 8: None})
+        series = node.settled().select("DEV_FB_USED", gpu="0")
+        assert {one.labels["GPU_I_ID"]: one.labels.get("pod") for one in series} == {"7": "p", "8": None}
 
 
 def test_an_amd_card_is_held_by_its_address(with_pods, nvml, tmp_path):
