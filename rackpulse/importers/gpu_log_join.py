@@ -2,8 +2,8 @@
 
 A log names no job, and sacct does not say which GPUs a job had. So the two are joined only where the run
 had every GPU of the node and no other job was there. The result is stored as one more record of the run,
-which its summary takes in. Each import works the joins out again, so the order of imports does not matter,
-and a join is taken back if a later file shows that the node was shared.
+which the job's summary includes. Each import recomputes the joins, so the order of imports does not matter,
+and a join is undone if a later file shows that the node was shared.
 """
 
 import math
@@ -37,7 +37,7 @@ _LOGGED_NODES = """
         FROM _gpu_1h WHERE origin__last = 'imported' AND job_id ISNULL GROUP BY node, ts
     ) GROUP BY node"""
 _RECORD_ORDER = f"(state NOT IN {UNFINISHED_STATES}, ts)"
-# sacct vouches for an unfinished run only up to the time of its latest record.
+# An unfinished run is known to have lasted only up to the time of its latest record.
 _RUNS = f"""
     SELECT job_id, started_at, node_list, nodes, gpus, suspended_s, record, stored_gpus,
         date_trunc('second', coalesce(ended_at, record.ts, started_at + to_seconds(elapsed_s))) AS until

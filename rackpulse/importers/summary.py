@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from natsort import natsorted
 
 from rackpulse.importers.contents import Contents
+from rackpulse.importers.nvidia import kernel_log
 from rackpulse.importers.storing import Outcome
-from rackpulse.importers.tacc.readings import gpus
 from rackpulse.model.checks import Check
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import counted, listed
@@ -15,12 +15,12 @@ _MOST_REPORTS = 5
 
 
 def summarise(file: Contents, outcome: Outcome, node: str) -> Iterator[str]:
-    whose, subject = _described(file, node)
-    yield f"{file.path}: stored {counted(outcome.stored, file.noun)}{whose}"
+    for_nodes, subject = _described(file, node)
+    yield f"{file.path}: stored {counted(outcome.stored, file.noun)}{for_nodes}"
     if file.checks:
         yield f"  {_checks_sentence(file.checks)}"
     elif times_us := file.outer_times_us():
-        yield f"  {subject} from {_shown(min(times_us))} to {_shown(max(times_us))} UTC."
+        yield f"  {subject} from {_utc_text(min(times_us))} to {_utc_text(max(times_us))} UTC."
     if outcome.left_out:
         yield f"  Left out {counted(outcome.left_out, file.noun)} that the store already has."
     yield from (f"  {note}" for note in file.notes)
@@ -28,8 +28,8 @@ def summarise(file: Contents, outcome: Outcome, node: str) -> Iterator[str]:
 
 def reported(files: Sequence[Contents], outcomes: Sequence[Outcome]) -> list[Check]:
     """The new checks whose reports are printed. If there are many, only the first few with findings."""
-    with_news = (file for file, outcome in zip(files, outcomes, strict=True) if outcome.stored)
-    checks = list({check.id: check for file in with_news for check in file.checks}.values())
+    stored = (file for file, outcome in zip(files, outcomes, strict=True) if outcome.stored)
+    checks = list({check.id: check for file in stored for check in file.checks}.values())
     return checks if len(checks) <= _MOST_REPORTS else [one for one in checks if one.findings][:_MOST_REPORTS]
 
 
@@ -43,7 +43,7 @@ def next_steps(files: Sequence[Contents], outcomes: Sequence[Outcome]) -> Iterat
 
 def _has_gpu_data(file: Contents) -> bool:
     snapshots = (snapshot for log in file.node_logs for snapshot in log.snapshots)
-    return bool(file.gpu_logs or file.events) or any(any(gpus(snapshot, set())) for snapshot in snapshots)
+    return bool(file.gpu_logs or file.events) or any("nvidia_gpu" in snapshot.rows for snapshot in snapshots)
 
 
 def _checks_sentence(checks: Sequence[Check]) -> str:
@@ -60,7 +60,7 @@ def _described(file: Contents, node: str) -> tuple[str, str]:
         return _for_nodes(nodes), f"It has {counted(len(jobs), 'job')}"
     if gpu_ids := {gpu.uuid for log in file.gpu_logs for gpu in log.gpu_ids.values()}:
         return f" for node {node}", f"It has {counted(len(gpu_ids), 'GPU')}"
-    if file.noun != "GPU fault":
+    if file.noun != kernel_log.NOUN:
         return "", "It has job runs"
     nodes = natsorted({log.node or node for log in file.event_logs}) or [node]
     return _for_nodes(nodes), f"Its faults are on {listed(nodes)}," if nodes[1:] else "Its faults are"
@@ -70,5 +70,5 @@ def _for_nodes(nodes: Sequence[str]) -> str:
     return f" for {counted(len(nodes), 'node')}" if nodes[1:] else f" for node {nodes[0]}"
 
 
-def _shown(ts_us: int) -> str:
+def _utc_text(ts_us: int) -> str:
     return f"{to_datetime(ts_us):%Y-%m-%d %H:%M:%S}"

@@ -5,6 +5,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -64,6 +65,14 @@ class TextFile(NamedTuple):
     def error(self, line: int, message: str) -> RackpulseError:
         return RackpulseError(f"{self.path}, line {line}: {message}")
 
+    @contextmanager
+    def locating_errors(self, column: str, cells: Sequence[str], lines: Sequence[int]) -> Iterator[None]:
+        """Turn a `BadCellError` about these cells into an error that names the line and quotes the cell."""
+        try:
+            yield
+        except BadCellError as error:
+            raise self.error(lines[error.row], f"{column} {quoted(cells[error.row])} {error}") from None
+
 
 def line_notes(label: str, numbers: Sequence[int]) -> list[str]:
     """A note for the import's summary that counts these lines and names the first, if there are any."""
@@ -93,7 +102,7 @@ def quoted(text: str) -> str:
 
 
 def read_files(paths: Sequence[Path], track: Track) -> Iterator[TextFile]:
-    """The size limit is for all files together, since all are in memory before any is stored."""
+    """The size limit applies to all files together, since all are in memory before any is stored."""
     bytes_left, lines_left = LIMIT_BYTES, LIMIT_LINES
     contents = []
     for path in paths:

@@ -19,7 +19,7 @@ _HOUR_US = 60 * _MINUTE_US
 DAY_US = 24 * _HOUR_US
 _EPOCH = date(1970, 1, 1)
 _YEARS = range(1971, 2199)
-_SERIAL_OF_EPOCH = 25_569
+_SERIAL_OF_EPOCH = 25_569  # A spreadsheet's serial number counts the days since 1899-12-30.
 _DATE_AND_TIME = re.compile(
     r"'?(?P<date>.{5,40}?)(?:T|[\s,_]+)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|GMT|[+-][01]\d(?::?[0-5]\d)?)?",
@@ -43,6 +43,7 @@ class _Time(NamedTuple):
 
 
 def looks_like_time(cell: str) -> bool:
+    """Whether the cell shows a time of day, even if it has no date and so cannot be imported."""
     return len(cell) < 80 and any(form.fullmatch(cell) for form in (_DATE_AND_TIME, _TIME_OF_DAY))
 
 
@@ -68,7 +69,7 @@ def to_utc_us(
     `series` names each row's source, such as its GPU. The order of one source's rows resolves the hour that
     daylight saving repeats.
     """
-    early_us, late_us, is_local = both_meanings_us(cells, zone, date_order)
+    early_us, late_us, is_local = possible_times_us(cells, zone, date_order)
     if early_us != late_us:
         by_source = sorted(range(len(cells)), key=lambda row: str(series[row]))
         for _, rows in groupby(by_source, series.__getitem__):
@@ -76,14 +77,14 @@ def to_utc_us(
     return early_us, is_local
 
 
-def both_meanings_us(
+def possible_times_us(
     cells: Sequence[str], zone: tzinfo | None, date_order: str | None
 ) -> tuple[list[int], list[int], bool]:
     """Each cell's earlier and later time in UTC, and whether any depends on `zone`.
 
     The two differ only in the hour that daylight saving repeats.
     """
-    times = [_split(row, cell) for row, cell in enumerate(cells)]
+    times = [_parse_time(row, cell) for row, cell in enumerate(cells)]
     days = _days([time.day for time in times], date_order)
 
     @cache
@@ -114,7 +115,7 @@ def oldest_first(rows: list[int], times_us: Sequence[int]) -> list[int]:
     return rows[::-1] if sum((step > 0) - (step < 0) for step in steps_us) < 0 else rows
 
 
-def _split(row: int, cell: str) -> _Time:
+def _parse_time(row: int, cell: str) -> _Time:
     if match := _DATE_AND_TIME.fullmatch(cell):
         day, hour, minute, second, half, zone = match.groups("")
         hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
@@ -172,31 +173,33 @@ def _settle_repeated_hours(rows: list[int], times_us: list[int], late_us: Sequen
         if times_us[run[0]] != late_us[run[0]]:
             before_us = times_us[runs[number - 1][-1]] if number else None
             after_us = times_us[runs[number + 1][0]] if number + 1 < len(runs) else None
-            turn = _turn([times_us[row] for row in run], [late_us[row] for row in run], before_us, after_us)
-            if turn is None:
+            earlier_us, later_us = [times_us[row] for row in run], [late_us[row] for row in run]
+            if (split := _clock_change(earlier_us, later_us, before_us, after_us)) is None:
                 reason = (
                     "is in the hour that daylight saving repeats, and the order of the rows does not tell "
                     "which one; give the offset, as in --timezone +02:00"
                 )
                 raise BadCellError(run[0], reason)
-            for row in run[turn:]:
+            for row in run[split:]:
                 times_us[row] = late_us[row]
 
 
-def _turn(early_us: list[int], late_us: list[int], before_us: int | None, after_us: int | None) -> int | None:
+def _clock_change(
+    early_us: list[int], late_us: list[int], before_us: int | None, after_us: int | None
+) -> int | None:
     """How many rows came before the clocks went back, judged by the smallest gap. None if unclear."""
 
-    def longest_gap_us(turn: int) -> float:
-        first_us = early_us[0] if turn else late_us[0]
-        last_us = late_us[-1] if turn < len(late_us) else early_us[-1]
+    def longest_gap_us(split: int) -> float:
+        first_us = early_us[0] if split else late_us[0]
+        last_us = late_us[-1] if split < len(late_us) else early_us[-1]
         gaps_us = [first_us - (before_us or first_us), (after_us or last_us) - last_us]
-        if 0 < turn < len(late_us):
-            gaps_us.append(late_us[turn] - early_us[turn - 1])
+        if 0 < split < len(late_us):
+            gaps_us.append(late_us[split] - early_us[split - 1])
         return max(gaps_us) if min(gaps_us) >= 0 else inf
 
     steps_back = [row for row in range(1, len(early_us)) if early_us[row] < early_us[row - 1]]
     if len(steps_back) > 1:
         return None
-    choices = sorted((longest_gap_us(turn), turn) for turn in steps_back or range(len(early_us) + 1))
-    (least_us, turn), (next_us, _) = [*choices, (inf, 0)][:2]
-    return turn if least_us + _HOUR_US / 4 < next_us else None
+    choices = sorted((longest_gap_us(split), split) for split in steps_back or range(len(early_us) + 1))
+    (least_us, split), (next_us, _) = [*choices, (inf, 0)][:2]
+    return split if least_us + _HOUR_US / 4 < next_us else None

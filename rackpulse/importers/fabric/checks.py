@@ -53,21 +53,21 @@ def _check_time(file: TextFile, options: ImportOptions, stated: str) -> tuple[in
 
     That date ignores zones, so that --timezone does not change the id.
     """
-    spelt = stated.strip()
+    date = stated.strip()
     for pattern, layout in _OTHER_DATE_FORMS.items():
-        if match := re.fullmatch(pattern, spelt):
-            spelt = match.expand(layout)
-    if is_time(spelt):
+        if match := re.fullmatch(pattern, date):
+            date = match.expand(layout)
+    if is_time(date):
         try:
-            [ts_us], is_local = to_utc_us([spelt], [None], options.zone, options.date_order)
-            [clock_us], _ = to_utc_us([spelt], [None], UTC, options.date_order)
+            [ts_us], is_local = to_utc_us([date], [None], options.zone, options.date_order)
+            [clock_us], _ = to_utc_us([date], [None], UTC, options.date_order)
         except BadCellError as error:
             raise RackpulseError(f"{file.path}: {quoted(stated)} {error}") from None
         return ts_us, zone_note(options.zone) if is_local else "", clock_us
     # A file server's clock may be ahead of ours.
     changed_ns = max(0, min(file.path.stat().st_mtime_ns, time.time_ns()))
-    why = f"The file's date, {quoted(stated)}, cannot be read" if spelt else "The file has no date"
-    return changed_ns // 1000, f"{why}, so the check has the time at which it was last changed.", spelt
+    why = f"The file's date, {quoted(stated)}, cannot be read" if date else "The file has no date"
+    return changed_ns // 1000, f"{why}, so the check has the time at which it was last changed.", date
 
 
 def contents_of(file: TextFile, checks: Iterable[Check], notes: Iterable[str] = ()) -> Contents:

@@ -13,8 +13,9 @@ class Unit(NamedTuple):
     name: str | None = None
     """None if rackpulse stores the test in this unit."""
     per_ours: float = 1
+    """How many of this unit make one of the stored unit."""
 
-    def mark(self, summary: Summary) -> None:
+    def note_in(self, summary: Summary) -> None:
         """Note this unit in the summary, so that the report also shows the file's own figures."""
         if self.name:
             summary.given_unit, summary.given_per_unit = self.name, self.per_ours

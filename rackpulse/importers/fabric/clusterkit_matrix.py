@@ -61,14 +61,14 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
         [nodes, pairs, unit, device, directions],
         method=f"ClusterKit's matrix of {matrix.test_name or unit.test}",
         nodes=nodes,
-        notes=[*assumptions, *_gaps(nodes, pairs)],
+        notes=[*assumptions, *_missing_pair_notes(nodes, pairs)],
         date=str(matrix.date or ""),
     )
     common = Measurement(ts_us=check.outline.ts_us, test=unit.test, device=device, directions=directions)
     for node, peer, value in pairs:
         check.measurements.append(replace(common, node=node, peer=peer, value=value / unit.per_ours))
     for summary in assess(check, options.check_thresholds).summaries:
-        unit.mark(summary)
+        unit.note_in(summary)
     return contents_of(file, [check])
 
 
@@ -122,7 +122,7 @@ def _pairs(file: TextFile, nodes: list[str], links: list[list[float | None]]) ->
     return pairs
 
 
-def _gaps(nodes: list[str], pairs: list[_Pair]) -> Iterator[str]:
+def _missing_pair_notes(nodes: list[str], pairs: list[_Pair]) -> Iterator[str]:
     """Notes on pairs without a result. ClusterKit writes 0 both for failed and for untried pairs."""
     possible = len(nodes) * (len(nodes) - 1) // 2
     if len(pairs) < possible:

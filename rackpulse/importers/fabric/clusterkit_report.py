@@ -60,7 +60,7 @@ class _Report:
         self._test: Test | None = None
         self._awaits_poor_nodes = False
 
-    def take(self, text: str) -> bool:
+    def read_line(self, text: str) -> bool:
         """Read one line, and return whether it was understood. Sections such as GPU bandwidth are not."""
         if set(text) == {"="}:
             self._test, self._awaits_poor_nodes = None, False
@@ -69,10 +69,10 @@ class _Report:
                 raise ValueError(f"the report has a second section on {test}; import each report by itself")
             self._test, self._awaits_poor_nodes, self.sections[test] = test, False, _Section()
         else:
-            return self._test is not None and self._take_in(self._test, text)
+            return self._test is not None and self._read_section_line(self._test, text)
         return True
 
-    def _take_in(self, test: Test, text: str) -> bool:
+    def _read_section_line(self, test: Test, text: str) -> bool:
         section = self.sections[test]
         if match := _FIGURE.fullmatch(text):
             kind, quantity, rest = match.groups()
@@ -127,7 +127,7 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
         try:
             if text.startswith(_OPENING):
                 reports.append(_Report(number, text.removeprefix(_OPENING).strip()))
-            elif text and reports and not reports[-1].take(text):
+            elif text and reports and not reports[-1].read_line(text):
                 skipped.append(number)
         except (ValueError, RackpulseError) as error:
             raise file.error(number, str(error)) from None
@@ -136,7 +136,7 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
 
 
 def _check(file: TextFile, options: ImportOptions, report: _Report) -> Check:
-    for problem in _problems(report):
+    if problem := _problem(report):
         raise file.error(report.line, f"the report that starts here {problem}")
     units = [one.unit for section in report.sections.values() for one in section.figures.values()]
     check = new_check(
@@ -154,16 +154,17 @@ def _check(file: TextFile, options: ImportOptions, report: _Report) -> Check:
     return check
 
 
-def _problems(report: _Report) -> Iterator[str]:
+def _problem(report: _Report) -> str | None:
     if not any(section.figures for section in report.sections.values()):
-        yield "has no figure under Bandwidth, Latency or Noise"
+        return "has no figure under Bandwidth, Latency or Noise"
     for test, section in report.sections.items():
         in_order = [section.figures.get(kind) for kind in ("Minimum", "Average", "Maximum")]
         values = [one.value for one in in_order if one]
         if 0 < len(values) < len(in_order) or (section.poor_figure and not section.poor_nodes):
-            yield f"lacks some of its lines on {test}; save it again"
+            return f"lacks some of its lines on {test}; save it again"
         if values != sorted(values):
-            yield f"has an average {test} that is not between its minimum and its maximum"
+            return f"has an average {test} that is not between its minimum and its maximum"
+    return None
 
 
 def _figure_rows(test: Test, section: _Section, ts_us: int) -> Iterator[Summary | Measurement]:
@@ -180,7 +181,7 @@ def _figure_rows(test: Test, section: _Section, ts_us: int) -> Iterator[Summary 
         mean=mean.value,
         directions=directions,
     )
-    mean.unit.mark(summary)
+    mean.unit.note_in(summary)
     yield summary
     for value, _, nodes in dict.fromkeys([lowest, highest]):
         if nodes:

@@ -32,7 +32,7 @@ _RANK = re.compile(
 )
 _OUT_OF_BOUNDS = re.compile(r"\s*#\s*Out of bounds values\s*:\s*(\d{1,15})\s")
 _MEAN = re.compile(r"\s*#\s*Avg bus bandwidth\s*:\s*(\S+)\s")
-_LEAD = re.compile(r"\s*(\d{1,15})\s+\d+\s+([a-z]\w{0,20})(?:\s+([a-z]{1,20})(?=\s))?")
+_ROW_START = re.compile(r"\s*(\d{1,15})\s+\d+\s+([a-z]\w{0,20})(?:\s+([a-z]{1,20})(?=\s))?")
 _ROOT = re.compile(r"\s+-?\d{1,4}(?![\d.])")  # A time has decimals, or at least five digits.
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?=\s*$)")
 _CELL = re.compile(r"-?(\d+(\.\d+)?(e[-+]?\d+)?|nan|inf)|N/A")
@@ -89,22 +89,23 @@ class _Table:
             title in _NAMES and ("in_place_" if place >= in_place else "") + _NAMES[title]
             for place, title in enumerate(titles)
         ]
-        self._lead: re.Match[str] | None = None
+        self._row_start: re.Match[str] | None = None
 
-    def take(self, text: str) -> None:
+    def read_line(self, text: str) -> None:
         """Read one line. A row starts before its test runs, so NCCL's log lines may come in its middle."""
-        if lead := _LEAD.match(text):
-            self._lead, text = lead, text[lead.end() :]
+        if start := _ROW_START.match(text):
+            self._row_start, text = start, text[start.end() :]
             self._run.broken_rows += 1  # It counts as broken until its figures are read.
             if self._has_root and (root := _ROOT.match(text)):
                 text = text[root.end() :]
         stamp = _STAMP.search(text)
-        if self._lead and (figures := self._figures(text[: stamp.start()] if stamp else text)) is not None:
-            size, *kind = self._lead.groups()
+        figures = self._figures(text[: stamp.start()] if stamp else text)
+        if self._row_start and figures is not None:
+            size, *kind = self._row_start.groups()
             self._run.rows.append(_Row(int(size), " ".join(filter(None, kind)), figures))
             self._run.first_stamp = self._run.first_stamp or (stamp[0] if stamp else "")
             self._run.broken_rows -= 1
-            self._lead = None
+            self._row_start = None
 
     def _figures(self, text: str) -> dict[str, float] | None:
         if len(cells := text.split()) != len(self._names):
@@ -140,7 +141,7 @@ def _runs_in(file: TextFile, lines: Lines) -> list[_Run]:
         elif mean := _MEAN.match(text):
             run.mean_gb_per_s = to_figure(mean[1])
         elif table and run.out_of_bounds is None:
-            table.take(text)
+            table.read_line(text)
     return runs
 
 
@@ -169,15 +170,15 @@ def _check(file: TextFile, options: ImportOptions, run: _Run, notes: Sequence[st
     named = list(dict.fromkeys(rank.host for rank in run.ranks))
     refuse_bad_names(file, named)  # First, since natural sorting fails on thousands of digits.
     hosts = natsorted(named)
-    is_listed = _lists_all_ranks(run, implied_ranks)
-    is_one_node = is_listed and len(hosts) == 1
+    has_all_ranks = _lists_all_ranks(run, implied_ranks)
+    is_one_node = has_all_ranks and len(hosts) == 1
     nodes = [host for host in hosts if host != "localhost"]
     if is_one_node and options.node:
         nodes = [options.node]
     node = nodes[0] if is_one_node and nodes else None
-    ranks = len(run.ranks) if is_listed else implied_ranks
+    ranks = len(run.ranks) if has_all_ranks else implied_ranks
     extent = counted(ranks, "rank") if ranks else ""
-    extent += f" on {counted(len(hosts), 'node')}" if is_listed else ""
+    extent += f" on {counted(len(hosts), 'node')}" if has_all_ranks else ""
     check = new_check(
         file,
         options,
@@ -185,12 +186,12 @@ def _check(file: TextFile, options: ImportOptions, run: _Run, notes: Sequence[st
         [nodes, run],
         method=", ".join(filter(None, ["nccl-tests", run.collective, extent, "out of place"])),
         nodes=nodes,
-        notes=[*notes, *_place_notes(is_listed, is_one_node, node, ranks), *_run_notes(run)],
+        notes=[*notes, *_placement_notes(has_all_ranks, is_one_node, node, ranks), *_run_notes(run)],
         date=run.first_stamp,
     )
     check.measurements += (_measurement(run, row, check.outline.ts_us, node, ranks) for row in run.rows)
     check.outline.is_complete = not _is_cut_short(run)
-    check.findings += _wrong_results(run, node, nodes if is_listed else [])
+    check.findings += _wrong_results(run, node, nodes if has_all_ranks else [])
     return assess(check, options.check_thresholds)
 
 
@@ -237,12 +238,14 @@ def _is_cut_short(run: _Run) -> bool:
     return run.out_of_bounds is None and (run.has_settings or run.broken_rows > 0)
 
 
-def _place_notes(is_listed: bool, is_one_node: bool, node: str | None, ranks: int | None) -> Iterator[str]:
+def _placement_notes(
+    has_all_ranks: bool, is_one_node: bool, node: str | None, ranks: int | None
+) -> Iterator[str]:
     if is_one_node:
         yield "A run on one node normally measures NVLink or PCIe, not the fabric."
     if is_one_node and not node:
         yield "The output calls its node localhost; --node names it."
-    if not is_listed:
+    if not has_all_ranks:
         implied = f" Its {ranks} ranks follow from busbw / algbw." if ranks else ""
         yield f"The output does not tell where each rank ran.{implied}"
 

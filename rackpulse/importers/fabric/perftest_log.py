@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import length_hint
 
 from rackpulse.analysis.checks.assessment import assess
 from rackpulse.importers.contents import Contents, ImportOptions
@@ -75,18 +76,12 @@ def _identity(results: Sequence[Result], runs: _Runs) -> list[object]:
 
 def _text_results(file: TextFile, lines: Lines) -> list[Result]:
     refuse_too_many(file, len(lines))
-    reached = 0
-
-    def texts() -> Iterator[str]:
-        nonlocal reached
-        for number, text in lines:
-            reached = number
-            yield text
-
+    unread = iter(lines)
     try:
-        return perftest.results(texts())
+        return perftest.results(text for _, text in unread)
     except ValueError as error:
-        raise file.error(reached, str(error)) from None
+        last_read, _ = lines[-1 - length_hint(unread)]
+        raise file.error(last_read, str(error)) from None
 
 
 def _check(

@@ -14,7 +14,8 @@ from rackpulse.model import Event
 from rackpulse.model.gpus import amdgpu_lines
 from rackpulse.model.gpus.xid_lines import MULTILINE_PREFIX, LineJoiner, find_xid, is_duplicate_report
 
-NAME, NOUN = "a kernel log", "GPU fault"
+NAME = "a kernel log"
+NOUN = "GPU fault"
 
 _RECORD = re.compile(
     r"""
@@ -68,10 +69,11 @@ def recognises(file: TextFile) -> bool:
 
 
 def read(file: TextFile, options: ImportOptions) -> Contents:
-    found, hosts = _find(file, options.zone)
+    found, hosts = _find_faults(file, options.zone)
     if not found:
         return Contents(file.path, NOUN, notes=["This kernel log has no Xid and no amdgpu fault."])
-    notes = [zone_note(options.zone)] * _date(file, found, options)
+    is_local = _set_times(file, found, options)
+    notes = [zone_note(options.zone)] if is_local else []
     is_of_one_node = len({node_name(host) for host in hosts}) <= 1
     if options.node and not is_of_one_node:
         notes.append("The file names several nodes, so --node holds only for lines that name none.")
@@ -87,7 +89,7 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     return Contents(file.path, NOUN, event_logs=logs, notes=notes)
 
 
-def _find(file: TextFile, zone: tzinfo | None) -> tuple[list[_FoundFault], set[str]]:
+def _find_faults(file: TextFile, zone: tzinfo | None) -> tuple[list[_FoundFault], set[str]]:
     """The faults, with their times still as text, and all hosts that have a kernel line in the file."""
     found: list[_FoundFault] = []
     joiners: dict[str | None, LineJoiner] = defaultdict(LineJoiner)
@@ -106,7 +108,7 @@ def _find(file: TextFile, zone: tzinfo | None) -> tuple[list[_FoundFault], set[s
     return found, set(filter(None, joiners))
 
 
-def _date(file: TextFile, found: Sequence[_FoundFault], options: ImportOptions) -> bool:
+def _set_times(file: TextFile, found: Sequence[_FoundFault], options: ImportOptions) -> bool:
     """Set the events' times, and return whether any depends on the time zone."""
     cells = [one.time for one in found]
     try:
@@ -120,8 +122,8 @@ def _date(file: TextFile, found: Sequence[_FoundFault], options: ImportOptions) 
 
 
 def _without_repeats(events: Sequence[Event]) -> list[Event]:
-    told_at_us: dict[str, int] = {}
-    return [event for event in events if not is_duplicate_report(event, told_at_us)]
+    reported_at_us: dict[str, int] = {}
+    return [event for event in events if not is_duplicate_report(event, reported_at_us)]
 
 
 def _time_of(line: str, zone: tzinfo | None) -> str:

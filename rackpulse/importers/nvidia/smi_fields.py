@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from rackpulse.importers.numbers import Quantity, convert_cells
 from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.model.readings import MILLI, wire_text
+from rackpulse.model.readings.gpu import NO_WORK
 
 Parser = Callable[[Sequence[str], str], Sequence[Any]]
 """Converts a column's cells, given the unit in its header."""
 
 TIME = "timestamp"
 INDEX, UUID, BUS_ID, HOST, MODEL = "index", "uuid", "pci.bus_id", "hostname", "name"
-SLOWDOWN = "slowdown temperature"
+SLOWDOWN = "slowdown temperature"  # Only `nvidia-smi -q` has it.
 
 
 def _text(convert: Callable[[str], object]) -> Parser:
@@ -30,6 +31,7 @@ def _matching(pattern: str, kind: str, convert: Callable[[str], object]) -> Pars
 
 
 COUNT = Quantity({"": 1})
+_LANES = Quantity({"": 1, "x": 1})
 _PERCENT = Quantity({"%": 1}, greatest=100)
 _BYTES = Quantity({"MiB": 2**20, "GiB": 2**30, "KiB": 2**10, "B": 1})
 _DEGREES = Quantity({"C": 1, "°C": 1, "\ufffdC": 1}, greatest=200)
@@ -42,7 +44,7 @@ YES = _matching(
     "Yes, No, Active or Not Active",
     lambda cell: int(cell.lower() in ("yes", "active", "true", "1")),
 )
-_ACTION = _text(lambda cell: wire_text(cell.lower().replace("p2p", "peer traffic")))  # As the agent has it.
+_ACTION = _text(lambda cell: wire_text(cell.lower().replace("p2p", "peer traffic")))  # The agent's wording.
 
 _METRICS: dict[str, tuple[str, Parser]] = {
     "utilization.gpu": ("util_pct", _PERCENT),
@@ -77,9 +79,9 @@ _METRICS: dict[str, tuple[str, Parser]] = {
     "pcie.link.gen.gpucurrent": ("pcie_gen", COUNT),
     "pcie.link.gen.current": ("pcie_gen", COUNT),
     "pcie.link.gen.max": ("pcie_gen_top", COUNT),
-    "pcie.link.width.current": ("pcie_width", COUNT),
-    "pcie.link.width.max": ("pcie_width_top", COUNT),
-    "pcie.replays": ("pcie_replays", COUNT),  # Only dmon has it, as `pci`.
+    "pcie.link.width.current": ("pcie_width", _LANES),
+    "pcie.link.width.max": ("pcie_width_top", _LANES),
+    "pcie.replays": ("pcie_replays", COUNT),  # It cannot be queried, but dmon and `-q` print it.
 }
 """Where several fields give one metric, the first that has a value counts."""
 _REASON_BITS = {
@@ -93,22 +95,22 @@ _REASON_BITS = {
     "clocks_event_reasons.hw_power_brake_slowdown": 0x80,
     "clocks_event_reasons.display_clock_setting": 0x100,
 }
-_IDLE = 0x1
 _POWER_AND_HEAT = 0x4 | 0x8 | 0x20
 _RETIRED_PAGES = ("retired_pages.single_bit_ecc.count", "retired_pages.double_bit.count")
 
-MEASURES: dict[str, Parser] = (
+MEASUREMENTS: dict[str, Parser] = (
     {name: parser for name, (_, parser) in _METRICS.items()}
     | dict.fromkeys(_REASON_BITS, YES)
     | dict.fromkeys(_RETIRED_PAGES, COUNT)
 )
+"""The fields that are readings, and do not merely identify a row."""
 PARSERS: dict[str, Parser] = {
     INDEX: _matching(r"\d{1,2}([.,]0+)?", "a GPU's index", lambda cell: str(int(re.split("[.,]", cell)[0]))),
     UUID: _matching(r"GPU-[\w-]{1,64}", "a GPU's UUID", str),
     BUS_ID: _matching(r"[0-9a-f]{4,8}(:[0-9a-f]{2}){2}(\.\d)?", "a PCI address", short_pci_address),
     HOST: _text(str),
     MODEL: _text(wire_text),
-} | MEASURES
+} | MEASUREMENTS
 KNOWN = {TIME, *PARSERS}
 
 _ALIASES = {
@@ -129,6 +131,7 @@ _ALIASES = {
 
 
 def _letters(name: str) -> str:
+    """The name without what varies between drivers and spreadsheets."""
     return re.sub(r"[\W_]", "", name.lower()).replace("throttlereasons", "eventreasons")
 
 
@@ -174,4 +177,4 @@ def _mask(flags: Mapping[int, int | None]) -> int | None:
     """The throttle reasons as a bit mask. None if the flags are too few to show that nothing throttled."""
     known = sum(bit for bit, flag in flags.items() if flag is not None)
     active = sum(bit for bit, flag in flags.items() if flag)
-    return active if active & ~_IDLE or known & _POWER_AND_HEAT == _POWER_AND_HEAT else None
+    return active if active & ~NO_WORK or known & _POWER_AND_HEAT == _POWER_AND_HEAT else None

@@ -24,7 +24,7 @@ _SURE_PAUSE_US = 900_000
 def gpu_log(
     rows: Sequence[int], gpu_ids: dict[int, GpuId], times_us: list[int], values: dict[str, list[Any]]
 ) -> GpuLog:
-    """`rows` are the numbers of the rows to keep, in order of time."""
+    """Group rows into sweeps. `rows` are the numbers of those to keep, in order of time."""
     times_us_by_gpu = defaultdict(list)
     for row in rows:
         times_us_by_gpu[gpu_ids[row].uuid].append(times_us[row])
@@ -39,6 +39,7 @@ def gpu_log(
 
 
 def named_gpus(columns: Mapping[str, Sequence[Any]], row_count: int) -> list[GpuId | None]:
+    """The GPU that each row names by its UUID, index or PCI address, if it has any of them."""
     unnamed = [None] * row_count
     names = list(zip(*(columns.get(name, unnamed) for name in (UUID, INDEX, BUS_ID)), strict=True))
     # A lost GPU keeps its index, but no longer reports its UUID.
@@ -67,7 +68,7 @@ def add_inventory(log: GpuLog, columns: Mapping[str, Sequence[Any]]) -> list[str
 
 
 def _forget_placeholder_links(log: GpuLog) -> list[str]:
-    """Set placeholder PCIe links to NULL. Only the GPU's model reveals them, which rules do not see."""
+    """Set placeholder PCIe links to NULL. Rules cannot tell them, since they do not see a GPU's model."""
     uuids = {gpu.uuid for gpu in log.inventory if is_placeholder(gpu.name, None)}
     rows = [row for row, gpu in log.gpu_ids.items() if gpu.uuid in uuids] if uuids else []
     columns = [log.values[name] for name in ("pcie_gen", "pcie_width") if name in log.values]
@@ -88,8 +89,8 @@ def range_notes(values: Mapping[str, Sequence[Any]]) -> list[str]:
     return count_notes({"Impossible values, stored as NULL": count})
 
 
-def turns(times_us: Sequence[int], gpus: int | None) -> dict[int, int]:
-    """For a log that names no GPU, each row's position in its sweep. Unclear rows are left out."""
+def places_in_sweep(times_us: Sequence[int], gpus: int | None) -> dict[int, int]:
+    """For a log that names no GPU, each row's place in its sweep. Unclear rows are left out."""
     in_file = oldest_first(list(range(len(times_us))), times_us)
     if gpus == 1:
         return dict.fromkeys(in_file, 0)
@@ -127,6 +128,7 @@ def _refuse_disorder(rows: list[int], times_us: Sequence[int]) -> None:
 
 
 def _bursts(rows: list[int], times_us: Sequence[int]) -> list[list[int]]:
+    """Split the rows wherever nvidia-smi seems to have paused between two sweeps."""
     steps_us = sorted(times_us[after] - times_us[before] for before, after in pairwise(rows)) or [0]
     long_us = steps_us[int(len(steps_us) * 0.97)]  # With up to 32 GPUs, over 3% of steps are between sweeps.
     pause_us = min(max(long_us / 2, _LEAST_PAUSE_US), _SURE_PAUSE_US)
@@ -141,15 +143,15 @@ def _bursts(rows: list[int], times_us: Sequence[int]) -> list[list[int]]:
 def distinct_rows(
     gpu_ids: Mapping[int, GpuId], times_us: Sequence[int], columns: Sequence[Sequence[object]]
 ) -> list[int]:
-    """The rows in order of time, without exact duplicates."""
+    """The rows in order of time, without duplicates. Different readings of a GPU at one time are refused."""
     last: dict[str, int] = {}
     rows = []
     for row in sorted(gpu_ids, key=times_us.__getitem__):
-        twin = last.get(gpu_ids[row].uuid)
-        if twin is None or times_us[twin] != times_us[row]:
+        previous = last.get(gpu_ids[row].uuid)
+        if previous is None or times_us[previous] != times_us[row]:
             last[gpu_ids[row].uuid] = row
             rows.append(row)
-        elif gpu_ids[twin] != gpu_ids[row] or any(column[twin] != column[row] for column in columns):
+        elif gpu_ids[previous] != gpu_ids[row] or any(column[previous] != column[row] for column in columns):
             fix = f"if times were cut short, {TIME_FORMAT_FIX}; if GPUs take turns unnamed, give --gpus"
             raise BadCellError(row, f"is the time of two different readings of one GPU; {fix}")
     return rows

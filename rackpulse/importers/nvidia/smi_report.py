@@ -6,9 +6,9 @@ from typing import Any
 
 from rackpulse.importers.contents import Contents, ImportOptions
 from rackpulse.importers.nvidia import smi_xml
-from rackpulse.importers.nvidia.smi_fields import BUS_ID, INDEX, TIME, UUID
+from rackpulse.importers.nvidia.smi_fields import BUS_ID, INDEX, TIME, UUID, to_metrics
 from rackpulse.importers.nvidia.smi_log import add_inventory, first_rows, gpu_log, named_gpus, range_notes
-from rackpulse.importers.nvidia.smi_report_fields import INSTANCES, METRICS, GpuSectionReader
+from rackpulse.importers.nvidia.smi_report_fields import INSTANCES, OWN_METRICS, GpuSectionReader
 from rackpulse.importers.nvidia.smi_text import BANNER, GPU_HEADING, ReportLine, SmiReport, find_reports
 from rackpulse.importers.text import BadCellError, TextFile, count_notes, line_notes, quoted
 from rackpulse.importers.times import to_utc_us, zone_note
@@ -36,10 +36,10 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     else:
         reports = _whole_reports(file, find_reports(lines), _WHOLE_TEXT, notes)
     rows = _read_rows(file, reports, notes)
-    columns = {name: [row[name] for row in rows] for name in rows[0]}
-    names = {name for metrics in columns[METRICS] for name, value in metrics.items() if value is not None}
-    values = {name: [metrics.get(name) for metrics in columns[METRICS]] for name in sorted(names)}
-    if names == {"state"} and set(values["state"]) == {"ok"}:
+    columns: dict[str, list[Any]] = {name: [row.get(name) for row in rows] for name in set().union(*rows)}
+    metrics = to_metrics(columns) | {name: columns[name] for name in OWN_METRICS if name in columns}
+    values = {name: column for name, column in metrics.items() if set(column) != {None}}
+    if values == {"state": ["ok"] * len(rows)}:
         raise RackpulseError(f"{file.path} has no readings; save the output of nvidia-smi -q without -d")
     gpu_ids = {row: gpu for row, gpu in enumerate(named_gpus(columns, len(rows))) if gpu}
     times_us = _times_us(file, columns[TIME], columns[BUS_ID], options)
@@ -54,7 +54,7 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
 
 
 def _whole_reports(
-    file: TextFile, reports: Iterable[SmiReport], whole: str, notes: list[str]
+    file: TextFile, reports: Iterable[SmiReport], what_to_save: str, notes: list[str]
 ) -> Iterator[SmiReport]:
     """Skip truncated reports: one may end inside a number, and its missing GPUs would look lost."""
     cut_off, partial, is_any_whole = [], [], False
@@ -67,7 +67,7 @@ def _whole_reports(
         is_any_whole = True
         yield report
     if not is_any_whole:
-        raise file.error(cut_off[0] if cut_off else 1, f"no report is whole; save all that {whole}")
+        raise file.error(cut_off[0] if cut_off else 1, f"no report is whole; save all that {what_to_save}")
     notes += line_notes("Reports skipped because they are cut off", cut_off)
     notes += line_notes("Reports that lack some GPUs", partial)
 
@@ -83,11 +83,11 @@ def _read_rows(file: TextFile, reports: Iterable[SmiReport], notes: list[str]) -
             # Only a report of every GPU shows the index. `Minor Number` is a different numbering.
             index = str(place) if report.has_every_gpu else None
             new.append(GpuSectionReader(file, section, unknown).read() | {TIME: report.time, INDEX: index})
-        its_uuids = {row[UUID] for row in new if row[UUID]}
-        if report.has_every_gpu and uuids and its_uuids and uuids.isdisjoint(its_uuids):
+        new_uuids = {row[UUID] for row in new if row[UUID]}
+        if report.has_every_gpu and uuids and new_uuids and uuids.isdisjoint(new_uuids):
             fix = "import one file for each node, with its --node"
             raise file.error(report.line, f"this report has no GPU of those before it; {fix}")
-        uuids |= its_uuids
+        uuids |= new_uuids
         rows += new
     if unknown:
         first = min(unknown)
@@ -102,12 +102,9 @@ def _read_rows(file: TextFile, reports: Iterable[SmiReport], notes: list[str]) -
 
 
 def _times_us(file: TextFile, times: list[ReportLine], gpus: list[str], options: ImportOptions) -> list[int]:
-    try:
+    with file.locating_errors(times[0].label, [time.text for time in times], [time.line for time in times]):
         cells = [_iso_time(row, time.text) for row, time in enumerate(times)]
         times_us, _ = to_utc_us(cells, gpus, options.zone, options.date_order)
-    except BadCellError as error:
-        time = times[error.row]
-        raise file.error(time.line, f"{time.label} {quoted(time.text)} {error}") from None
     return times_us
 
 

@@ -1,27 +1,19 @@
-"""The lines of `nvidia-smi -q`, and the metric that each one gives."""
+"""Reads a GPU's section of `nvidia-smi -q` as if it were a row of `--query-gpu`."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
-from rackpulse.importers.numbers import Quantity, is_absent
-from rackpulse.importers.nvidia.smi_fields import (
-    BUS_ID,
-    COUNT,
-    MODEL,
-    PARSERS,
-    SLOWDOWN,
-    UUID,
-    YES,
-    Parser,
-    to_metrics,
-)
+from rackpulse.importers.numbers import is_absent
+from rackpulse.importers.nvidia.smi_fields import BUS_ID, COUNT, MODEL, PARSERS, SLOWDOWN, UUID, YES, Parser
 from rackpulse.importers.nvidia.smi_text import GpuSection, ReportLine
 from rackpulse.importers.text import BadCellError, TextFile, quoted
 from rackpulse.model.gpus.activity import is_active
 
-METRICS, INSTANCES = "metrics", "MIG instances"
+INSTANCES = "MIG instances"
+OWN_METRICS = ("state", "nvlink_fabric", "processes", "mig_instances")
+"""The fields of `GpuReading` that a report gives, and `--query-gpu` does not."""
 
 _LINK = "pci/gpu link info"
 _REASONS = {
@@ -72,15 +64,20 @@ _PATHS: dict[str, tuple[str, ...]] = {
     "retired_pages.pending": ("retired pages/pending page blacklist", "retired pages/pending"),
     "pcie.link.gen.current": (f"{_LINK}/pcie generation/current",),
     "pcie.link.gen.max": (f"{_LINK}/pcie generation/max",),
+    "pcie.link.width.current": (f"{_LINK}/link width/current",),
+    "pcie.link.width.max": (f"{_LINK}/link width/max",),
+    "pcie.replays": ("pci/replays since reset",),
 }
 """For each field of `--query-gpu`, the paths at which different drivers print the same value."""
-_CORRECTED = (("sram correctable", "dram correctable"), ("single bit/total",))
-_UNCORRECTED = (
-    ("sram uncorrectable parity", "sram uncorrectable sec-ded", "dram uncorrectable"),
-    ("sram uncorrectable", "dram uncorrectable"),
-    ("double bit/total",),
-)
-_LANES = Quantity({"x": 1})
+_ECC_LAYOUTS = {
+    "corrected": [("sram correctable", "dram correctable"), ("single bit/total",)],
+    "uncorrected": [
+        ("sram uncorrectable parity", "sram uncorrectable sec-ded", "dram uncorrectable"),
+        ("sram uncorrectable", "dram uncorrectable"),
+        ("double bit/total",),
+    ],
+}
+"""The lines that add up to each total, as different drivers and GPUs divide it."""
 _ACTION = re.compile(r"none|(?!.*(error|requires)).*\b(reset|reboot|drain|recover)\b.*", re.IGNORECASE)
 _VITAL_SIGNS = ("temperature.gpu", "clocks.current.sm")
 
@@ -97,15 +94,29 @@ class GpuSectionReader:
         self._file, self._section, self._unknown = file, section, unknown
 
     def read(self) -> dict[str, Any]:
+        """The GPU's values, by the names of `--query-gpu`, `OWN_METRICS` and `INSTANCES`."""
         degrees = self._value(PARSERS["temperature.gpu"], "temperature/gpu slowdown temp")
         slowdown_c = degrees if degrees and degrees > 0 else None
-        return {
+        row = {
             BUS_ID: self._section.address,
             UUID: self._value(PARSERS[UUID], "gpu uuid"),
             MODEL: self._value(PARSERS[MODEL], "product name"),
             SLOWDOWN: slowdown_c,
             INSTANCES: self._instances(),
-            METRICS: self._metrics(slowdown_c),
+            "state": self._state(),
+        }
+        if row["state"] == "lost":
+            return row
+        row |= {name: self._value(PARSERS[name], *paths) for name, paths in _PATHS.items()}
+        if slowdown_c is not None and row["temperature.gpu"] is not None:  # GPUs before Ada give no margin.
+            row["temperature.gpu.tlimit"] = slowdown_c - row["temperature.gpu"]
+        for period, kind in product(("volatile", "aggregate"), _ECC_LAYOUTS):
+            row[f"ecc.errors.{kind}.{period}.total"] = self._ecc_errors(period, kind)
+        return row | {
+            "gpu_recovery_action": self._recovery_action(),
+            "nvlink_fabric": self._fabric_fault(),
+            "processes": self._processes(is_busy=is_active(row["utilization.gpu"])),
+            "mig_instances": self._mig_instances(),
         }
 
     def _instances(self) -> list[dict[str, Any]]:
@@ -123,29 +134,6 @@ class GpuSectionReader:
             sm_count = None if None in counts else sum(counts)
             instances.append({"gpu_instance": instance, "sms": sm_count, **memory})
         return instances
-
-    def _metrics(self, slowdown_c: int | None) -> dict[str, Any]:
-        """The GPU's values as fields of `GpuReading`, with the same meanings as in the agent's readings."""
-        if (state := self._state()) == "lost":
-            return {"state": state}
-        columns = {name: [self._value(PARSERS[name], *paths)] for name, paths in _PATHS.items()}
-        metrics = {name: value for name, [value] in to_metrics(columns).items()}
-        if slowdown_c is not None and metrics["temp_c"] is not None:  # GPUs before Ada give no margin.
-            metrics["temp_margin_c"] = slowdown_c - metrics["temp_c"]
-        return metrics | {
-            "state": state,
-            "ecc_corrected": self._ecc_errors("volatile", _CORRECTED),
-            "ecc_uncorrected": self._ecc_errors("volatile", _UNCORRECTED),
-            "ecc_corrected_lifetime": self._ecc_errors("aggregate", _CORRECTED),
-            "ecc_uncorrected_lifetime": self._ecc_errors("aggregate", _UNCORRECTED),
-            "pcie_width": self._value(_LANES, f"{_LINK}/link width/current"),
-            "pcie_width_top": self._value(_LANES, f"{_LINK}/link width/max"),
-            "pcie_replays": self._value(COUNT, "pci/replays since reset"),
-            "recovery_action": self._recovery_action(),
-            "nvlink_fabric": self._fabric_fault(),
-            "processes": self._processes(is_busy=is_active(metrics["util_pct"])),
-            "mig_instances": self._mig_instances(),
-        }
 
     def _value(self, parser: Parser, *paths: str) -> Any:
         for path in paths:
@@ -185,9 +173,9 @@ class GpuSectionReader:
             return "lost"
         return "reset required" if "gpu requires reset" in texts else "ok"
 
-    def _ecc_errors(self, period: str, layouts: Sequence[Sequence[str]]) -> int | None:
+    def _ecc_errors(self, period: str, kind: str) -> int | None:
         """The total in the first layout that has all its counts. A partial sum would be too low."""
-        for parts in layouts:
+        for parts in _ECC_LAYOUTS[kind]:
             counts = [self._value(COUNT, f"ecc errors/{period}/{part}") for part in parts]
             if None not in counts:
                 return int(sum(counts))
@@ -209,12 +197,12 @@ class GpuSectionReader:
             return None if is_busy else 0  # A container does not see the processes outside it.
         section = self._section
         has_ended = section.is_closed or section.has_blank_end or "capabilities" in section.entries
-        return (self._distinct("processes/process id") or None) if has_ended else None
+        return (self._count_ids("processes/process id") or None) if has_ended else None
 
     def _mig_instances(self) -> int | None:
         is_on = self._section.texts("mig mode/current") == ["Enabled"]
-        return self._distinct("mig device/gpu instance id") if is_on else None
+        return self._count_ids("mig device/gpu instance id") if is_on else None
 
-    def _distinct(self, path: str) -> int | None:
+    def _count_ids(self, path: str) -> int | None:
         ids = set(self._section.texts(path))
         return len(ids) if all(map(str.isdigit, ids)) else None

@@ -63,14 +63,16 @@ def find_reports(file: TextFile, lines: Iterable[str]) -> Iterator[SmiReport]:
     for number, line in enumerate(lines, 1):
         for part in re.split(f"({ROOT}|{_END})", line) if "nvidia_smi_log>" in line else [line]:
             if part == ROOT:
-                yield from [SmiReport(first_line)] if parts else []
+                if parts:
+                    yield SmiReport(first_line)
                 parts, first_line = [part], number
             elif parts:
                 parts.append(part)
                 if part == _END:
                     yield _report(file, first_line, "".join(parts))
                     parts = []
-    yield from [SmiReport(first_line)] if parts else []
+    if parts:
+        yield SmiReport(first_line)
 
 
 def _report(file: TextFile, first_line: int, document: str) -> SmiReport:

@@ -9,7 +9,7 @@ from rackpulse.importers.slurm.sacct_fields import JOB_ONLY_COLUMNS, TIMES, Valu
 from rackpulse.importers.slurm.sacct_runs import AccountingEntry, JobWithSteps, contents_of
 from rackpulse.importers.slurm.sacct_table import looks_like_sacct, read_rows
 from rackpulse.importers.text import NOT_ROWS, BadCellError, TextFile, count_notes, line_notes, quoted
-from rackpulse.importers.times import both_meanings_us, zone_note
+from rackpulse.importers.times import possible_times_us, zone_note
 from rackpulse.model.jobs.slurm_text import Tres
 from rackpulse.model.readings import MICRO
 
@@ -24,21 +24,22 @@ recognises = looks_like_sacct
 def read(file: TextFile, options: ImportOptions) -> Contents:
     rows, other_lines = read_rows(file, options.columns)
     moments, is_local = _moments(file, rows, options)
-    entries, unsure_lines = {}, []
+    entries, ambiguous_lines = {}, []
     for line, values in rows.items():
         entry = entries[line] = _entry(values)
-        if not _date(entry, values, moments) and entry.step is None:
-            unsure_lines.append(line)
-        if entry.ended_us and entry.ended_us < entry.started_us and entry.step is None:
+        has_one_start = _set_times(entry, values, moments)
+        if entry.step is None and not has_one_start:
+            ambiguous_lines.append(line)
+        if entry.step is None and entry.ended_us and entry.ended_us < entry.started_us:
             entry.ended_us = None  # Slurm has such rows, after a clock was set or a controller failed.
-    jobs, lone_steps = _with_steps(file, entries, set(unsure_lines))
-    if lone_steps and not jobs and not unsure_lines:
+    jobs, lone_steps = _with_steps(file, entries, set(ambiguous_lines))
+    if lone_steps and not jobs and not ambiguous_lines:
         raise file.error(min(rows), "every row is a step, as 123.0 is; import sacct's output with its jobs")
     notes = [zone_note(options.zone)] * is_local + line_notes(NOT_ROWS, other_lines)
     if any("start" not in values for values in rows.values()):
         notes.append("No column is named Start, so it was worked out from End and Elapsed.")
     why = "they start in the hour that daylight saving repeats (use SLURM_TIME_FORMAT=%s)"
-    notes += line_notes(f"Runs skipped because {why}", unsure_lines)
+    notes += line_notes(f"Runs skipped because {why}", ambiguous_lines)
     notes += count_notes({"Steps skipped because their job has no row": lone_steps})
     return contents_of(file, jobs, notes)
 
@@ -51,7 +52,7 @@ def _moments(file: TextFile, rows: dict[int, Values], options: ImportOptions) ->
             places.setdefault(cell, (line, name))
     cells = list(places)
     try:
-        early_us, late_us, is_local = both_meanings_us(cells, options.zone, options.date_order)
+        early_us, late_us, is_local = possible_times_us(cells, options.zone, options.date_order)
     except BadCellError as error:
         line, name = places[cells[error.row]]
         raise file.error(line, f"{name} {quoted(cells[error.row])} {error}") from None
@@ -62,18 +63,18 @@ def _moments(file: TextFile, rows: dict[int, Values], options: ImportOptions) ->
 
 
 def _entry(values: Values) -> AccountingEntry:
-    known_as, step = values.get("jobid") or values["jobidraw"]
-    job_id, raw_step = values.get("jobidraw") or (known_as, None)
-    jobs_own = [values[name] for name in JOB_ONLY_COLUMNS if name in values]
+    shown_id, step = values.get("jobid") or values["jobidraw"]
+    job_id, raw_step = values.get("jobidraw") or (shown_id, None)
+    job_only = [values[name] for name in JOB_ONLY_COLUMNS if name in values]
     # A spreadsheet reads the step id 123.0 as a number, and saves it as 123.
-    is_nameless_step = bool({"user", "partition"} & values.keys()) and not any(jobs_own)
+    lost_its_step_id = bool({"user", "partition"} & values.keys()) and not any(job_only)
     minutes, parts_us = values.get("timelimitraw"), [values.get("usercpu"), values.get("systemcpu")]
     entry = AccountingEntry(
         job_id,
         started_us=0,
         state=values["state"],
-        alias=None if known_as.isdecimal() else known_as,
-        step=step or raw_step or ("0" if is_nameless_step else None),
+        alias=None if shown_id.isdecimal() else shown_id,
+        step=step or raw_step or ("0" if lost_its_step_id else None),
         elapsed_s=values.get("elapsedraw", values.get("elapsed")),
         suspended_s=values.get("suspended"),
         run=values.get("restarts"),
@@ -101,13 +102,13 @@ def _entry(values: Values) -> AccountingEntry:
     return entry
 
 
-def _date(entry: AccountingEntry, values: Values, moments: _Moments) -> bool:
+def _set_times(entry: AccountingEntry, values: Values, moments: _Moments) -> bool:
     """Set the entry's unambiguous times, and return whether its start is one of them."""
     choices = list(product(*(moments[values.get(name)] for name in TIMES)))
     lasted_us = None if entry.elapsed_s is None else (entry.elapsed_s + (entry.suspended_s or 0)) * MICRO
     if "start" not in values and lasted_us is not None:
         choices = [(submit_us, end_us and end_us - lasted_us, end_us) for submit_us, _, end_us in choices]
-    if len(choices) > 1:
+    if len(choices) > 1:  # Prefer the choices whose times are in order, and then those that match Elapsed.
         in_order = [one for one in choices if (known := list(filter(None, one))) == sorted(known)]
         timed = [one for one in in_order if one[1] and one[2] and one[2] - one[1] == lasted_us]
         choices = timed or in_order or choices
@@ -122,7 +123,7 @@ def _only(moments_us: set[int | None]) -> int | None:
 
 
 def _with_steps(
-    file: TextFile, entries: dict[int, AccountingEntry], unsure_lines: set[int]
+    file: TextFile, entries: dict[int, AccountingEntry], ambiguous_lines: set[int]
 ) -> tuple[list[JobWithSteps], int]:
     """The jobs with their steps, and how many steps have no job. Rows may be sorted or repeated."""
     jobs = {line: (entry, list[AccountingEntry]()) for line, entry in entries.items() if entry.step is None}
@@ -130,24 +131,24 @@ def _with_steps(
     for line, (job, _) in jobs.items():
         lines_of[job.job_id].append(line)
     for lines in lines_of.values():
-        _refuse_runs_at_once(file, {line: entries[line] for line in lines})
+        _refuse_overlapping_runs(file, {line: entries[line] for line in lines})
     lone_steps = 0
     for line, step in entries.items():
         if step.step is None:
             continue
         lines = lines_of.get(step.job_id, [])
         began = [one for one in lines if entries[one].started_us <= (step.started_us or 2**63)]
-        if len(lines) > 1 and (not step.started_us or unsure_lines.intersection(lines)):
+        if len(lines) > 1 and (not step.started_us or ambiguous_lines.intersection(lines)):
             began = [one for one in lines if one < line][-1:]
         if began := began or lines[:1]:
             # If the file repeats a run, take the copy that the step follows.
             jobs[max(began, key=lambda one: (entries[one].started_us, one < line, one))][1].append(step)
         else:
             lone_steps += 1
-    return [job for line, job in jobs.items() if line not in unsure_lines], lone_steps
+    return [job for line, job in jobs.items() if line not in ambiguous_lines], lone_steps
 
 
-def _refuse_runs_at_once(file: TextFile, runs: dict[int, AccountingEntry]) -> None:
+def _refuse_overlapping_runs(file: TextFile, runs: dict[int, AccountingEntry]) -> None:
     starts = sorted((run.started_us, line) for line, run in runs.items() if run.started_us)
     for (early_us, earlier), (late_us, later) in pairwise(starts):
         if early_us < late_us < (runs[earlier].ended_us or 0) - 60 * MICRO:

@@ -90,7 +90,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "reqmem": _requested_memory,
     "tresusageintot": _used_memory_bytes,
 }
-READ = frozenset(_PARSERS)
+IMPORTED_COLUMNS = frozenset(_PARSERS)
 
 
 def column_name(heading: str) -> str:

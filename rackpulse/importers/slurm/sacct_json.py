@@ -25,8 +25,7 @@ def recognises(file: TextFile) -> bool:
 
 def read(file: TextFile, options: ImportOptions) -> Contents:
     jobs: list[JobWithSteps] = []
-    listed = _listed_jobs(file)
-    for number, job in enumerate(file.with_progress(listed), 1):
+    for number, job in enumerate(file.with_progress(_listed_jobs(file)), 1):
         try:
             jobs.append((_job(job), [_step(step) for step in _at(job, "steps", list) or ()]))
         except ValueError as error:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import astuple
 
 from rackpulse.importers.contents import Contents, RunRecord
-from rackpulse.importers.slurm.deduplication import StoredRuns
+from rackpulse.importers.slurm.known_runs import KnownRuns
 from rackpulse.importers.text import TextFile, count_notes
 from rackpulse.model import JobRecord
 from rackpulse.model.jobs.cpu_time import CPU_TIME_SLACK_S, MAX_CPU_SHARE
@@ -54,20 +54,22 @@ def contents_of(file: TextFile, jobs: Sequence[JobWithSteps], notes: Iterable[st
         for job, steps in distinct
         if _has_run(job)
     ]
-    runs = StoredRuns(None, started).take(started)
+    known = KnownRuns()
+    known.learn_raw_ids(started)
+    runs = known.take_new(started)
     raw_id_fix = "Runs that cannot be matched with what nodes measured; add JobIDRaw to --format"
     counts = {
         "Jobs skipped because they have not run": len(distinct) - len(started),
         "Rows skipped because the file repeats them": len(jobs) - len(distinct) + len(started) - len(runs),
         raw_id_fix: sum(not run.record.job_id.isdecimal() for run in runs),
     }
-    contents = Contents(file.path, "job run", runs=runs, notes=[*notes, *count_notes(counts)])
+    notes = [*notes, *count_notes(counts)]
     if impossible := [run.record.job_id for run in runs if _has_impossible_cpu_time(run.record)]:
-        contents.notes.append(
+        notes.append(
             "Runs without a CPU efficiency, because they have more CPU time than their cores could give: "
             f"{len(impossible):,}, the first being job {impossible[0]}."
         )
-    return contents
+    return Contents(file.path, "job run", runs=runs, notes=notes)
 
 
 def _distinct(jobs: Sequence[JobWithSteps]) -> list[JobWithSteps]:
@@ -86,7 +88,7 @@ def _has_impossible_cpu_time(record: JobRecord) -> bool:
 
 
 def _has_run(job: AccountingEntry) -> bool:
-    """Older releases give a job that is cancelled while it waits a start, and the same end."""
+    """In older releases, a job that is cancelled in the queue has a start too, which equals its end."""
     has_held_nothing = job.started_us == job.ended_us and not job.node_list
     has_started = bool(job.started_us) and job.state in {*_ENDED_STATES, *UNFINISHED_STATES, "COMPLETING"}
     return has_started and not (job.state in ("CANCELLED", "DEADLINE") and has_held_nothing)
@@ -111,12 +113,12 @@ def _run(job: AccountingEntry, steps: list[AccountingEntry], *, counts_gpus: boo
         record.ended_us = job.ended_us or lasted_until_us
         # `sacct -X` prints 0, and so does a site that gathers no usage.
         record.cpu_time_us = job.cpu_time_us or _cpu_time_us(steps) or None
-        record.suspended_s = job.suspended_s or _unaccounted_s(job)
+        record.suspended_s = job.suspended_s or _suspended_s(job)
         record.mem_peak_bytes = _mem_peak_bytes(job, steps, record.nodes)
     return RunRecord(record, record.ended_us or lasted_until_us or job.started_us)
 
 
-def _unaccounted_s(job: AccountingEntry) -> int | None:
+def _suspended_s(job: AccountingEntry) -> int | None:
     """The time for which the job was suspended, which Elapsed leaves out."""
     if not job.ended_us or job.elapsed_s is None:
         return None

@@ -6,7 +6,7 @@ from itertools import accumulate, combinations_with_replacement, pairwise
 from math import comb
 from typing import NamedTuple
 
-from rackpulse.importers.slurm.sacct_fields import FREE_TEXT, READ, Values, column_name, parse
+from rackpulse.importers.slurm.sacct_fields import FREE_TEXT, IMPORTED_COLUMNS, Values, column_name, parse
 from rackpulse.importers.slurm.sacct_runs import STATES
 from rackpulse.importers.text import TextFile, quoted
 
@@ -44,22 +44,22 @@ def read_rows(file: TextFile, columns: Sequence[str]) -> tuple[dict[int, Values]
     start, layout = _layout(file, columns)
     lines, layout = _unquoted(file, start, layout)
     rows: dict[int, Values] = {}
-    others = [number for number, line in enumerate(file.lines[:start], 1) if line.strip()]
+    skipped = [number for number, line in enumerate(file.lines[:start], 1) if line.strip()]
     bad_row = None  # A bad row is allowed last or before a header, where it may be a total or a prompt.
-    resume = 0
+    next_row_at = 0
     for place, (number, line) in enumerate(file.with_progress(lines)):
-        if place < resume or not line.replace(layout.delimiter, "").strip():
+        if place < next_row_at or not line.replace(layout.delimiter, "").strip():
             continue
         if header := _header(line):
-            layout, bad_row = _checked(file, number, header), None
+            layout, bad_row = _validated(file, number, header), None
             continue
-        texts = _continued(lines, place, layout)
+        texts = _lines_of_row(lines, place, layout)
         try:
             values = _values("\n".join(texts), layout)
         except ValueError as error:
             if _looks_like_row(line) or _has_id(line, layout):
                 raise file.error(number, str(error)) from None
-            others.append(number)
+            skipped.append(number)
             # If the first or last column is free text, this line may be part of a multi-line value.
             if rows and not FREE_TEXT & {layout.names[0], layout.names[-1]}:
                 bad_row = bad_row or file.error(number, str(error))
@@ -67,8 +67,8 @@ def read_rows(file: TextFile, columns: Sequence[str]) -> tuple[dict[int, Values]
         if bad_row:
             raise bad_row
         rows[number] = values
-        resume = place + len(texts)
-    return rows, others
+        next_row_at = place + len(texts)
+    return rows, skipped
 
 
 def _looks_like_row(line: str) -> bool:
@@ -89,7 +89,7 @@ def _header(line: str) -> _Layout | None:
     text = line.replace('"', "").strip("\ufeff\n ")
     parts = re.split(r"(\W+)", re.sub(r"^\W+|\W+$", "", text))
     names, gaps = [column_name(name) for name in parts[::2]], {gap.strip(" ") for gap in parts[1::2]}
-    has_columns = _IDS.intersection(names) and len(READ.intersection(names)) >= 2
+    has_columns = _IDS.intersection(names) and len(IMPORTED_COLUMNS.intersection(names)) >= 2
     if len(gaps) != 1 or not has_columns or "sacct" in names:
         return None
     delimiter = gaps.pop() or " "
@@ -102,10 +102,10 @@ def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, _Layout]:
     """The number of lines before the table, and its columns and delimiter."""
     for start, line in enumerate(file.head):
         if header := _header(line):
-            return start, _checked(file, start + 1, header)
+            return start, _validated(file, start + 1, header)
     rows = {number: line for number, line in enumerate(file.head, 1) if _looks_like_row(line)}
     names = [column_name(column) for column in columns]
-    delimiters = dict.fromkeys(delimiter for row in rows.values() for delimiter in _beside_the_state(row))
+    delimiters = dict.fromkeys(delimiter for row in rows.values() for delimiter in _possible_delimiters(row))
     if not delimiters:
         raise file.error(min(rows), _FIXED_WIDTH)
     for delimiter in delimiters if names else ():
@@ -115,7 +115,7 @@ def _layout(file: TextFile, columns: Sequence[str]) -> tuple[int, _Layout]:
                 layout = _Layout(names + [""] * (width - len(names)), delimiter)
                 least = len(names) // 2
                 start = next(at for at, line in enumerate(file.head) if line.count(delimiter) >= least)
-                return start, _checked(file, start + 1, layout)
+                return start, _validated(file, start + 1, layout)
     if names:
         raise file.error(min(rows), f"--columns names {len(names)} columns, and no row has as many")
     fix = "name the columns of its --format, as in --columns JobID,State,-,Start"
@@ -127,14 +127,14 @@ def _width(row: str, delimiter: str) -> int:
     return unquoted.count(delimiter) + 1
 
 
-def _beside_the_state(row: str) -> list[str]:
+def _possible_delimiters(row: str) -> list[str]:
     """The possible delimiters, longest first: the characters on either side of the row's state."""
     state = _STATE.search(row.replace('"', ""))
     before, after = (state["before"].strip(" +"), state["after"].strip(" +\n")) if state else ("", "")
     return [one for size in range(8, 0, -1) for one in (after[:size], before[-size:]) if len(one) == size]
 
 
-def _checked(file: TextFile, number: int, layout: _Layout) -> _Layout:
+def _validated(file: TextFile, number: int, layout: _Layout) -> _Layout:
     if not layout.delimiter.strip(" "):
         raise file.error(number, _FIXED_WIDTH)
     names = set(layout.names)
@@ -160,7 +160,7 @@ def _unquoted(file: TextFile, start: int, layout: _Layout) -> tuple[list[tuple[i
     return [(number, line.removesuffix("\n")) for number, line in enumerate(lines, start + 1)], layout
 
 
-def _continued(lines: Sequence[tuple[int, str]], place: int, layout: _Layout) -> list[str]:
+def _lines_of_row(lines: Sequence[tuple[int, str]], place: int, layout: _Layout) -> list[str]:
     """The lines of one row, which are several if a value holds line feeds. A whole row is never joined."""
     texts, needed = [lines[place][1]], len(layout.names) - 1
     found = texts[0].count(layout.delimiter)
@@ -174,16 +174,16 @@ def _continued(lines: Sequence[tuple[int, str]], place: int, layout: _Layout) ->
 
 def _values(text: str, layout: _Layout) -> Values:
     """A row's values, or ValueError. If free text holds the delimiter, those on which all splits agree."""
-    readings, errors = [], []
+    candidates, errors = [], []
     for cells in _possible_splits(text.split(layout.delimiter), layout):
         try:
-            readings.append(_parsed(cells, layout.names))
+            candidates.append(_parsed(cells, layout.names))
         except ValueError as error:
             errors.append(error)
-    if not readings:
+    if not candidates:
         raise errors[0]
-    values = readings[0]
-    for name in [name for name in values if any(other[name] != values[name] for other in readings[1:])]:
+    values = candidates[0]
+    for name in [name for name in values if any(other[name] != values[name] for other in candidates[1:])]:
         if name in (*_IDS, "state", "start"):
             raise ValueError("a text holds the delimiter, so the row can be read in several ways; use --json")
         del values[name]
@@ -191,6 +191,7 @@ def _values(text: str, layout: _Layout) -> Values:
 
 
 def _possible_splits(cells: list[str], layout: _Layout) -> Iterator[list[str]]:
+    """Each way to get one cell for each column, by joining surplus cells within free text."""
     names, surplus = layout.names, len(cells) - len(layout.names)
     if surplus == 0 or (surplus > 0 and layout.delimiter == _UNQUOTED and not any(cells[len(names) :])):
         yield cells[: len(names)]
@@ -213,7 +214,7 @@ def _parsed(cells: list[str], names: list[str]) -> Values:
         try:
             if ("\n" in cell and name not in FREE_TEXT and name != "-") or (cell.strip() and not name):
                 raise ValueError("does not belong there")
-            if name in READ:
+            if name in IMPORTED_COLUMNS:
                 values[name] = parse(name, cell)
         except ValueError as error:
             raise ValueError(f"{name} {quoted(cell)} {error}".lstrip()) from None

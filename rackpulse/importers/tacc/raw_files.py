@@ -47,7 +47,7 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     reader = _Reader(file)
     for number, line in enumerate(file.with_progress(file.lines), 1):
         try:
-            reader.take(number, line)
+            reader.read_line(number, line)
         except ValueError as error:
             raise file.error(number, str(error)) from None
     notes = line_notes(NOT_ROWS, reader.other_lines)
@@ -60,8 +60,8 @@ def read(file: TextFile, options: ImportOptions) -> Contents:
     notes += count_notes({"Samples skipped because they repeat the time of another": repeats})
     types = {type for log in logs for snapshot in log.snapshots for type in snapshot.rows}
     notes += dict.fromkeys(note for type, note in _CAVEATS.items() if type in types)
-    if reader.unread:
-        notes.append(f"Types skipped: {', '.join(sorted(name[:60] for name in reader.unread))}.")
+    if reader.skipped_types:
+        notes.append(f"Types skipped: {', '.join(sorted(name[:60] for name in reader.skipped_types))}.")
     return Contents(file.path, "sample", node_logs=logs, notes=notes)
 
 
@@ -79,7 +79,7 @@ class _Reader:
         self._file = file
         self._schemas: dict[str, Schema | None] = {}
         self._properties: dict[str, str] = {}
-        self._open: list[Snapshot] = []
+        self._samples: list[Snapshot] = []
         """The samples so far of the host that is being read."""
         self._bad_row: RackpulseError | None = None
         """The error for a bad line. It is dropped at the end or before a header, where it may be a prompt."""
@@ -87,23 +87,23 @@ class _Reader:
         """The types and devices that the current sample has so far."""
         self._is_cut_off = False
         self.by_host: dict[str, list[Snapshot]] = defaultdict(list)
-        self.unread: set[str] = set()
+        self.skipped_types: set[str] = set()
         self.other_lines: list[int] = []
 
-    def take(self, number: int, line: str) -> None:
+    def read_line(self, number: int, line: str) -> None:
         """Read one line. Raises ValueError if it is bad."""
         if not (words := line.lstrip("\ufeff").split()) or words[0][0] in "#@":
             return
         first, is_whole = words[0], line.endswith("\n")
         if first[0] == "$":
             self._properties[first[1:]] = "".join(words[1:2])
-            self._open, self._bad_row = [], None
+            self._samples, self._bad_row = [], None
         elif first[0] == "!":
             if not words[1:]:
                 raise ValueError("no column follows the type; import the file as it was written")
             self._schemas[first[1:]] = schema_of(first[1:], words[1:])
-        elif first[0] == "%" and self._open:
-            self._mark(self._open[-1], first[1:], "".join(words[1:2]))
+        elif first[0] == "%" and self._samples:
+            self._mark(self._samples[-1], first[1:], "".join(words[1:2]))
         elif start := _START.fullmatch(line.strip()):
             if self._bad_row:
                 raise self._bad_row
@@ -111,13 +111,13 @@ class _Reader:
                 self._start(start)
             else:
                 self.other_lines.append(number)
-        elif first in self._schemas and self._open:
+        elif first in self._schemas and self._samples:
             self._add_row(first, line)
         elif not is_whole:
             self._is_cut_off = first[0].isalpha() and any(type.startswith(first) for type in self._schemas)
             self.other_lines.append(number)
         elif _ROW.fullmatch(line.strip()):
-            problem = f"no `!{first[:60]}` line names its columns" if self._open else "it is in no sample"
+            problem = f"no `!{first[:60]}` line names its columns" if self._samples else "it is in no sample"
             raise ValueError(f"this row cannot be read, since {problem}; import the whole file")
         else:
             self.other_lines.append(number)
@@ -127,14 +127,14 @@ class _Reader:
 
     def drop_incomplete_sample(self) -> bool:
         """Drop the last sample if it is incomplete, as in a file copied while it grew. True if so."""
-        if not self._open:
+        if not self._samples:
             return False
-        last, before = self._open[-1].rows, self._open[-2].rows if self._open[1:] else {}
+        last, before = self._samples[-1].rows, self._samples[-2].rows if self._samples[1:] else {}
         counts = {type: len(rows) for type, (_, rows) in last.items()}
         has_fewer = any(counts.get(type, -1) < len(rows) for type, (_, rows) in before.items())
         is_incomplete = self._is_cut_off or has_fewer or not last
         if is_incomplete:
-            self._open.pop()
+            self._samples.pop()
         return is_incomplete
 
     def _start(self, start: re.Match[str]) -> None:
@@ -145,8 +145,8 @@ class _Reader:
         jobs = list(dict.fromkeys(filter(_JOB_ID.fullmatch, start["jobs"].split(","))))
         snapshot = Snapshot(int(Decimal(start["seconds"]) * MICRO), jobs)
         snapshot.uptime_s = int(uptime) if re.fullmatch(r"[0-9]{1,12}", uptime) else None
-        self._open, self._devices = self.by_host[host], set()
-        self._open.append(snapshot)
+        self._samples, self._devices = self.by_host[host], set()
+        self._samples.append(snapshot)
 
     def _mark(self, snapshot: Snapshot, mark: str, job_id: str) -> None:
         if mark in ("begin", "end") and _JOB_ID.fullmatch(job_id):
@@ -157,10 +157,10 @@ class _Reader:
         if self._bad_row:
             raise self._bad_row
         if not (schema := self._schemas[type]):
-            self.unread.add(type)
+            self.skipped_types.add(type)
             return
         device, columns, values = schema.split(line)
-        known, lines = self._open[-1].rows.setdefault(schema.type, (schema, []))
+        known, lines = self._samples[-1].rows.setdefault(schema.type, (schema, []))
         if not line.endswith("\n"):  # Its last value may be cut short, too.
             self._is_cut_off = True
         elif len(values) != len(columns):
