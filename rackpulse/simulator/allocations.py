@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -34,6 +34,8 @@ class SimulatedRank(NamedTuple):
 
 
 class JobTick:
+    """What a job did on one node during one tick."""
+
     def __init__(self, job: SimulatedJob, node: str, tick: TimeSpan, slowdowns: Sequence[Slowdown]) -> None:
         self.job, self._node, self.pace = job, node, job.pace_on(node)
         lived = TimeSpan(max(tick.start_us, job.span.start_us), tick.end_us)
@@ -49,9 +51,10 @@ class JobTick:
         self._latest = self._stretches[-1][1] if self._stretches else FULL_SPEED
         self._ripples = _ripple(tick, job.profile.step_s), _ripple(second, job.profile.step_s)
         self.speed = sum(weight * slowdown.speed for weight, slowdown in self._stretches)
+        self.load = self.speed * self.pace * job.profile.load
 
     def ranks(self) -> dict[int, SimulatedRank]:
-        """By card. Most are alike, and are worked out once."""
+        """The job's ranks on this node, by card. Most are alike, and are computed only once."""
         known: dict[tuple[Activity, tuple[RankState, ...]], SimulatedRank] = {}
         ranks = {}
         for card in self.job.cards:
@@ -63,7 +66,7 @@ class JobTick:
     def _rank(self, card: int, usual: Activity) -> SimulatedRank:
         if not usual.computing:
             return SimulatedRank(self.job)
-        over_tick, over_second = (_swung(usual, wave) for wave in self._ripples)
+        over_tick, over_second = (_with_ripple(usual, wave) for wave in self._ripples)
         mean = [0.0] * len(usual)
         for weight, slowdown in self._stretches:
             part = activity(slowdown.rank_state_of(self._node, card), slowdown.speed, over_tick)
@@ -78,20 +81,12 @@ class JobTick:
 
     def storage_bytes_per_s(self, store: Store) -> tuple[float, float]:
         """The rates of reading and of writing."""
-        load = self.speed * self.pace * self.job.profile.load
-        read, written = load * _INPUT_BYTES_PER_S[store], load * _OUTPUT_BYTES_PER_S[store]
+        read, written = self.load * _INPUT_BYTES_PER_S[store], self.load * _OUTPUT_BYTES_PER_S[store]
         for weight, slowdown in self._stretches:
-            if slowdown.store == store and slowdown.is_about(self._node):
+            if slowdown.store == store and slowdown.applies_to(self._node):
                 read += weight * slowdown.read_bytes_per_s
                 written += weight * slowdown.written_bytes_per_s
         return read, written
-
-
-def storage_bytes(shares: Sequence[JobTick], elapsed_us: int, *stores: Store) -> tuple[int, int]:
-    """The bytes that a node's jobs read and wrote in the tick."""
-    rates = [share.storage_bytes_per_s(store) for share in shares for store in stores]
-    read, written = (round(sum(rate[way] for rate in rates) * elapsed_us / MICRO) for way in (0, 1))
-    return read, written
 
 
 def _slowest(slowdowns: Sequence[Slowdown], at_us: int) -> Slowdown:
@@ -106,15 +101,15 @@ def _ripple(window: TimeSpan, period_s: float) -> float:
     return (math.cos(start) - math.cos(end)) / (end - start) if end > start else 0
 
 
-def _swung(usual: Activity, wave: float) -> Activity:
+def _with_ripple(usual: Activity, wave: float) -> Activity:
     """Within a step, all ranks take turns at computing and at exchanging the results."""
     moved = _COMPUTE_SWING * wave * usual.computing
-    talking = usual.talking * (1 - _TRAFFIC_SWING * wave)
-    return Activity(usual.computing + moved, usual.useful + moved, usual.spinning - moved, talking)
+    traffic = usual.traffic * (1 - _TRAFFIC_SWING * wave)
+    return Activity(usual.computing + moved, usual.useful + moved, usual.spinning - moved, traffic)
 
 
 def core_counts(busy_us: int) -> dict[str, int]:
-    """What cores count in so much CPU time."""
+    """The hardware counters' values after this much CPU time."""
     cycles = round(busy_us * 1000 * _GHZ)
     single, double = cycles // 10, cycles // 4
     return {
@@ -131,27 +126,31 @@ def core_counts(busy_us: int) -> dict[str, int]:
 
 
 class SimulatedAllocation:
+    work: JobTick
+    """What the job did in the latest tick."""
+
     def __init__(self, rng: random.Random, job: SimulatedJob) -> None:
         self._rng, self.job = rng, job
         self._age_us = self._busy_us = self.memory_bytes = self.oom_kills = 0
         self.busy_cores = self.metadata_ops_per_s = 0.0
 
-    def advance(self, at_us: int, share: JobTick) -> None:
+    def advance(self, at_us: int, work: JobTick) -> None:
+        self.work = work
         profile, age_us = self.job.profile, at_us - self.job.span.start_us
         # A rank that waits polls on one core, while its data loaders rest.
-        cores = share.speed * profile.busy_cores + (1 - share.speed) * min(profile.gpus, profile.busy_cores)
-        self.busy_cores = profile.cores * jittered(self._rng, share.pace * cores / profile.cores)
+        cores = work.speed * profile.busy_cores + (1 - work.speed) * min(profile.gpus, profile.busy_cores)
+        self.busy_cores = profile.cores * jittered(self._rng, work.pace * cores / profile.cores)
         self._busy_us += round(self.busy_cores * (age_us - self._age_us))
         self._age_us = age_us
         self.memory_bytes = round(
-            profile.used_gib * GIB * bool(share.pace) * min(age_us / _FILLS_MEMORY_IN_US, 1)
+            profile.used_gib * GIB * bool(work.pace) * min(age_us / _FILLS_MEMORY_IN_US, 1)
         )
-        self.metadata_ops_per_s = profile.metadata_ops_per_s * share.speed * jittered(self._rng, 0.9)
+        self.metadata_ops_per_s = profile.metadata_ops_per_s * work.speed * jittered(self._rng, 0.9)
 
     def reading(self, now: Moment) -> JobUsageReading:
         profile = self.job.profile
         return JobUsageReading(
-            now.clock_us,
+            now.uptime_us,
             self.job.job_id,
             self.job.pgid,
             self._age_us // 1000,
@@ -172,4 +171,11 @@ class SimulatedAllocation:
         )
 
     def core_events(self, now: Moment) -> JobPerfReading:
-        return JobPerfReading(now.clock_us, self.job.job_id, self.job.pgid, **core_counts(self._busy_us))
+        return JobPerfReading(now.uptime_us, self.job.job_id, self.job.pgid, **core_counts(self._busy_us))
+
+
+def storage_bytes(allocations: Iterable[SimulatedAllocation], now: Moment, *stores: Store) -> tuple[int, int]:
+    """The bytes that a node's jobs read and wrote in the tick."""
+    rates = [one.work.storage_bytes_per_s(store) for one in allocations for store in stores]
+    read, written = (round(sum(rate[way] for rate in rates) * now.elapsed_us / MICRO) for way in (0, 1))
+    return read, written

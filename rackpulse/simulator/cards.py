@@ -1,42 +1,38 @@
-"""A simulated GPU, whole or divided by MIG, and the faults that its driver logs."""
+"""Simulated GPUs: NVIDIA's, whole or divided by MIG, and AMD's."""
 
 import random
-from dataclasses import dataclass
 
-from rackpulse.model import Event, GpuInventory, GpuProcessReading, GpuReading, MigReading
-from rackpulse.model.gpus.amdgpu_lines import AmdgpuLog
-from rackpulse.model.gpus.xid_lines import find_xid, short_pci_address
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rackpulse.model import GpuInventory, GpuProcessReading, GpuReading, MigReading
+from rackpulse.model.gpus.vendors import AMD_PREFIX
 from rackpulse.model.readings import MILLI
+from rackpulse.model.readings.gpu import NO_WORK, POWER_CAP
 from rackpulse.simulator.allocations import SimulatedRank
 from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_MHZ, Chip, GpuModel
 from rackpulse.simulator.noise import jittered
-from rackpulse.simulator.timeline import CounterSet, Moment, StateTimeline, TimeSpan
+from rackpulse.simulator.timeline import HOUR_S, CounterSet, Moment, StateTimeline, TimeSpan
 from rackpulse.simulator.workload import GIB, TRAINING
 
-IDLE, APPLICATION_CLOCKS, POWER_CAP, TOO_HOT, POWER_BRAKE = 0x1, 0x2, 0x4, 0x20, 0x88
+APPLICATION_CLOCKS, TOO_HOT, POWER_BRAKE = 0x2, 0x20, 0x88  # NVML's throttle reasons.
 _CLOCK_STEP_MHZ = 15
-_HOUR_S = 3600
 # Each GPU instance's id, profile, SMs and memory.
 _INSTANCES = [(2, "3g.40gb", 60, 40), (3, "2g.20gb", 32, 20), (9, "1g.10gb", 16, 10), (10, "1g.10gb", 16, 10)]
 _IN_USE = _INSTANCES[:3]
-
-_XID_TEXTS = {
-    13: "pid={pid}, name=python3, A simulated graphics exception",
-    43: "pid={pid}, name=python3, A simulated channel was stopped",
-    45: "pid={pid}, name=python3, A simulated channel was cleaned up",
-    48: "An uncorrectable double bit error was simulated",
-    63: "A simulated row is marked for remapping",
-    64: "A simulated row could not be remapped",
-    74: "NVLink: a simulated fatal error",
-    79: "A simulated GPU has fallen off the bus",
-    94: "pid={pid}, name=python3, A simulated contained error",
-    119: "pid={pid}, name=python3, A simulated timeout after 6s of waiting for the GSP",
-    154: "A simulated change of the recovery action",
-}
+_ONLY_FROM_NVML = dict.fromkeys(
+    [
+        *("recovery_action", "rows_remapped_corrected", "rows_remapped_uncorrected", "remap_pending"),
+        *("nvlink_fabric", "nvlink_recoveries", "nvlink_replays", "nvlink_crc_errors"),
+    ]
+)
+_ONLY_FROM_AMDGPU = (
+    *("ecc_deferred", "pages_retired", "retirement_pending"),
+    *("xgmi_corrected_errors", "xgmi_uncorrected_errors"),
+)
 
 
-@dataclass(frozen=True)
-class CardState:
+class CardState(Struct, frozen=True):
     power_limit_w: float
     nvlinks_up: int
     is_present: bool = True
@@ -71,7 +67,7 @@ class SimulatedGpu:
         self.chip = Chip(rng, index, model)
         self.states = StateTimeline(CardState(model.limit_w, model.nvlinks))
         self.counters = CounterSet(rng)
-        self.wear = CounterSet(rng)
+        self.lifetime = CounterSet(rng)
         """The counts that outlast a reboot."""
         self.counters.counts["pcie_replays"] = rng.randint(40, 120)
         self._sm_share = rng.gauss(0.95, 0.005)
@@ -86,24 +82,30 @@ class SimulatedGpu:
             nvlink_crc_errors=old(0, 9000),
             nvlink_replays=old(0, 300),
         )
-        self.wear.counts.update(rows_remapped_corrected=old(0, 4), rows_remapped_uncorrected=old(0, 2))
-        self.counters.grows(TimeSpan(0), pcie_replays=6 / _HOUR_S, ecc_corrected=1 / _HOUR_S)
+        self.lifetime.counts.update(rows_remapped_corrected=old(0, 4), rows_remapped_uncorrected=old(0, 2))
+        self.counters.grow(TimeSpan(0), pcie_replays=6 / HOUR_S, ecc_corrected=1 / HOUR_S)
 
     def reading(self, now: Moment, rank: SimulatedRank) -> GpuReading:
         """Call it on every tick, since it also advances the counters."""
-        state, rng, counts = self.states.at(now.at_us), self._rng, self.counters.counts
         self.counters.advance(now.tick)
-        self.wear.advance(now.tick)
-        if state.is_lost:
-            reading = GpuReading(now.clock_us, self.facts.uuid, self.facts.device, state="lost")
-            return self._with_owner(reading, rank)
-        holdings = self._holdings(rank)
+        self.lifetime.advance(now.tick)
+        if (state := self.states.at(now.at_us)).is_lost:
+            reading = GpuReading(now.uptime_us, self.facts.uuid, self.facts.device, state="lost")
+        else:
+            reading = self._measure(now, rank, state)
+        reading.reserved = bool(rank.job) * (len(_IN_USE) if self._has_mig else 1)
+        if rank.job and not self._has_mig:
+            reading.job_id, reading.run = rank.job.job_id, 0
+        return reading
+
+    def _measure(self, now: Moment, rank: SimulatedRank, state: CardState) -> GpuReading:
+        rng, counts, held = self._rng, self.counters.counts, self._processes_memory(rank)
         reading = GpuReading(
-            now.clock_us,
+            now.uptime_us,
             self.facts.uuid,
             self.facts.device,
             state="ok",
-            mem_used_bytes=sum(held_bytes for _, held_bytes in holdings),
+            mem_used_bytes=sum(held_bytes for _, held_bytes in held),
             mem_total_bytes=self._memory_bytes,
             sm_clock_top_mhz=TOP_MHZ,
             mem_clock_mhz=2619,
@@ -116,12 +118,12 @@ class SimulatedGpu:
             pcie_width=state.pcie_width,
             pcie_width_top=16,
             nvlink_fabric=state.nvlink_fabric if self.model.nvlinks else None,
-            processes=len(holdings),
+            processes=len(held),
         )
         self._add_power(reading, now, rank, state)
         if self._has_mig:  # Under MIG, NVML reports no busy time, NVLinks or remapped rows.
             reading.mig_instances = len(_INSTANCES)
-            return self._with_owner(reading, rank)
+            return reading
         mean, latest, noise = rank.mean, rank.latest, rng.gauss(1, 0.015)
         busy = latest.computing + latest.spinning
         reading.util_pct = round(100 * min(max(busy + (1 - busy) * busy * rng.gauss(0, 0.3), 0), 1))
@@ -134,22 +136,22 @@ class SimulatedGpu:
             reading.dram_active_bp = round(3500 * mean.useful * noise)
         if self.model.nvlinks:
             if rank.job and len(rank.job.cards) > 1:
-                sent = rank.job.profile.nvlink_bytes_per_s * mean.talking * now.elapsed_s
+                sent = rank.job.profile.nvlink_bytes_per_s * mean.traffic * now.elapsed_s
                 counts["nvlink_bytes"] += round(sent * noise)
             reading.nvlink_tx_bytes = reading.nvlink_rx_bytes = counts["nvlink_bytes"]
             reading.nvlinks_up, reading.nvlink_recoveries = state.nvlinks_up, counts["nvlink_recoveries"]
             reading.nvlink_replays = counts["nvlink_replays"]
             reading.nvlink_crc_errors = counts["nvlink_crc_errors"]
-        reading.rows_remapped_corrected = self.wear.counts["rows_remapped_corrected"]
-        reading.rows_remapped_uncorrected = self.wear.counts["rows_remapped_uncorrected"]
+        reading.rows_remapped_corrected = self.lifetime.counts["rows_remapped_corrected"]
+        reading.rows_remapped_uncorrected = self.lifetime.counts["rows_remapped_uncorrected"]
         reading.remap_pending, reading.remap_failed = int(state.remap_pending), int(state.remap_failed)
-        return self._with_owner(reading, rank)
+        return reading
 
     def instances(self, now: Moment, rank: SimulatedRank) -> list[MigReading]:
-        used_bytes, busy = dict(self._holdings(rank)), rank.mean.computing
+        used_bytes, busy = dict(self._processes_memory(rank)), rank.mean.computing
         return [
             MigReading(
-                now.clock_us,
+                now.uptime_us,
                 self.facts.uuid,
                 instance,
                 self.facts.device,
@@ -165,15 +167,15 @@ class SimulatedGpu:
             for instance, profile, sms, memory_gb in (_INSTANCES if self._has_mig else ())
         ]
 
-    def holders(self, now: Moment, rank: SimulatedRank) -> list[GpuProcessReading]:
+    def processes(self, now: Moment, rank: SimulatedRank) -> list[GpuProcessReading]:
         if not rank.job or self.states.at(now.at_us).is_lost:
             return []
-        holdings = self._holdings(rank)
+        held = self._processes_memory(rank)
         return [
             GpuProcessReading(
-                now.clock_us,
+                now.uptime_us,
                 self.facts.uuid,
-                rank.job.pgid + 1 + self.index * len(holdings) + number,
+                rank.job.pgid + 1 + self.index * len(held) + number,
                 instance,
                 self.facts.device,
                 name="vllm" if self._has_mig else "python3",
@@ -181,22 +183,16 @@ class SimulatedGpu:
                 pgid=rank.job.pgid,
                 gpu_mem_bytes=held_bytes,
             )
-            for number, (instance, held_bytes) in enumerate(holdings)
+            for number, (instance, held_bytes) in enumerate(held)
         ]
 
-    def _holdings(self, rank: SimulatedRank) -> list[tuple[int | None, int]]:
+    def _processes_memory(self, rank: SimulatedRank) -> list[tuple[int | None, int]]:
         """Each process's GPU instance and memory."""
         if not rank.job or not rank.has_process:
             return []
         if self._has_mig:
             return [(instance, round(0.85 * memory_gb * GIB)) for instance, _, _, memory_gb in _IN_USE]
         return [(None, round(0.95 * rank.job.profile.load * self._memory_bytes))]
-
-    def _with_owner(self, reading: GpuReading, rank: SimulatedRank) -> GpuReading:
-        reading.reserved = bool(rank.job) * (len(_IN_USE) if self._has_mig else 1)
-        if rank.job and not self._has_mig:
-            reading.job_id, reading.run = rank.job.job_id, 0
-        return reading
 
     def _add_power(self, reading: GpuReading, now: Moment, rank: SimulatedRank, state: CardState) -> None:
         chip, rng, counts = self.chip, self._rng, self.counters.counts
@@ -207,10 +203,11 @@ class SimulatedGpu:
         latest_w = chip.power_w(rank.latest, computing_w, share, is_held=rank.has_process)
         chip.warm(mean_w, now.elapsed_s, is_badly_cooled=state.is_badly_cooled)
 
-        # A brake or a set clock always holds, heat while the card works, and the cap only within kernels.
+        # A power brake or set clocks always throttle, heat only while the card works, and the power cap only
+        # during kernels.
         is_hot = state.held_back_bits == TOO_HOT and rank.latest.computing > 0
         is_capped = share == capped_share < 1
-        clock_mhz, bits = (TOP_MHZ, 0) if rank.has_process else (IDLE_MHZ, IDLE)
+        clock_mhz, bits = (TOP_MHZ, 0) if rank.has_process else (IDLE_MHZ, NO_WORK)
         if state.held_back_bits in (POWER_BRAKE, APPLICATION_CLOCKS):
             clock_mhz, bits = min(clock_mhz, round(share * TOP_MHZ)), state.held_back_bits
         elif is_hot or (is_capped and rng.random() < rank.latest.computing):
@@ -229,29 +226,19 @@ class SimulatedGpu:
         reading.power_capped_ns, reading.heat_capped_ns = counts["power_capped_ns"], counts["heat_capped_ns"]
 
 
-class KernelLog:
-    def __init__(self) -> None:
-        self._waiting: list[tuple[int, SimulatedGpu, str]] = []
-        self._position = 0
-        self._amdgpu = AmdgpuLog()
+class SimulatedAmdGpu(SimulatedGpu):
+    """It behaves like the others, but reports only what amdgpu does."""
 
-    def will_log(self, at_us: int, card: SimulatedGpu, pid: int, *codes: int) -> None:
-        prefix = f"NVRM: Xid (PCI:{short_pci_address(card.facts.pci or '')})"
-        lines = (f"{prefix}: {code}, {_XID_TEXTS[code].format(pid=pid)}" for code in codes)
-        self.will_log_lines(at_us, card, *lines)
+    def __init__(self, rng: random.Random, index: int, model: GpuModel, *, has_mig: bool) -> None:
+        super().__init__(rng, index, model, has_mig=has_mig)
+        self.facts.uuid = self.facts.uuid.replace("GPU-", AMD_PREFIX)
+        self.facts.nvlink_domain_state = self.facts.nvlink_domain_bandwidth = None
 
-    def will_log_lines(self, at_us: int, card: SimulatedGpu, *lines: str) -> None:
-        """A millisecond apart."""
-        self._waiting += [(at_us + 1000 * number, card, line) for number, line in enumerate(lines)]
-        self._waiting.sort(key=lambda line: line[0])
-
-    def read(self, now: Moment) -> list[Event]:
-        events = []
-        while self._waiting and self._waiting[0][0] < now.at_us:
-            at_us, card, line = self._waiting.pop(0)
-            self._position += 1
-            if event := find_xid(line, 0) or self._amdgpu.find_fault(line, lambda _: (0, 0)):
-                event.ts_us, event.position = at_us + now.ts_us - now.at_us, self._position
-                event.device, event.uuid = card.facts.device, card.facts.uuid
-                events.append(event)
-        return events
+    def _measure(self, now: Moment, rank: SimulatedRank, state: CardState) -> GpuReading:
+        reading = super()._measure(now, rank, state)
+        return replace(
+            reading,
+            **_ONLY_FROM_NVML,
+            **{name: self.counters.counts[name] for name in _ONLY_FROM_AMDGPU},
+            held_back_bits=(reading.held_back_bits or 0) & ~NO_WORK,
+        )

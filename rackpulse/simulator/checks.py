@@ -13,7 +13,7 @@ from rackpulse.model.readings import MICRO
 from rackpulse.simulator.cluster import WORN_ERRORS_PER_S, DemoCluster
 
 MOST_NODES = 24
-"""Pairs grow as the square, and the demo has to start quickly."""
+"""The number of pairs grows with the square of this, and the demo has to start quickly."""
 LOSSES = (0, 0.003, 0.008, 0.014, 0.021, 0.12)
 """The share of its bandwidth that the first node lacks in each run."""
 PAIR_LOSS = 0.4
@@ -26,17 +26,17 @@ _METHOD = "simulated ib_write_bw and ib_write_lat on each compute adapter"
 
 
 def past_checks(cluster: DemoCluster, seed: int, until_us: int) -> list[Check]:
-    """One a day, oldest first. The last one ends at `until_us`."""
-    tester = _Tester(cluster, random.Random(f"{seed}/checks"))
-    links = dict.fromkeys(tester.nodes_of, LinkRate(_LINK_GBPS))
+    """One check a day, oldest first. The last one ends at `until_us`."""
+    simulator = _CheckSimulator(cluster, random.Random(f"{seed}/checks"))
+    links = dict.fromkeys(simulator.nodes_of, LinkRate(_LINK_GBPS))
     checks: list[Check] = []
     for days_ago, loss in zip(reversed(range(len(LOSSES))), LOSSES, strict=True):
-        check = tester.run(until_us - days_ago * _DAY_US, loss, is_last=not days_ago)
+        check = simulator.run(until_us - days_ago * _DAY_US, loss, is_last=not days_ago)
         checks.append(assess(check, CheckThresholds(), checks[::-1], links))
     return checks
 
 
-class _Tester:
+class _CheckSimulator:
     def __init__(self, cluster: DemoCluster, rng: random.Random) -> None:
         self._rng, self._worn_device = rng, cluster.worn_device
         self._nodes = [node.name for node in cluster.nodes[:MOST_NODES]]

@@ -42,7 +42,7 @@ _BEFORE_US, _AFTER_US = 5 * MINUTE_US, 12 * MINUTE_US
 
 class DemoCluster:
     def __init__(self, node_count: int, seed: int, boot_us: int, live_us: int) -> None:
-        """The history ends at `live_us`. The seed says where faults strike."""
+        """The history ends at `live_us`. The seed decides where faults occur."""
         kinds = {node_name(number): _kind(number) for number in range(node_count)}
         self.fleet, self._rng = Fleet(kinds, _specs(kinds), seed, boot_us), random.Random(seed)
         self._boot_us, self._next_fault_us = boot_us, live_us + _RECURRENCE_US
@@ -58,7 +58,7 @@ class DemoCluster:
             *zip(_LIVE_S.items(), self._victims, strict=False),
         ]:
             if (start_us := live_us + after_s * MICRO) >= boot_us:
-                self._strike(kind, queue, start_us)
+                self._inject(kind, queue, start_us)
         self._hang_amd_card(seed, live_us + _AMD_FAULT_S * MICRO)
 
     def samples(self, ts_us: int, tick_ms: int) -> list[Sample]:
@@ -66,11 +66,11 @@ class DemoCluster:
         while self._next_fault_us < ts_us + _RECURRENCE_US // 2:
             kind, queue = self._rng.choice(_RECURRING), self._rng.choice(self._victims)
             if not queue.is_held:
-                self._strike(kind, queue, self._next_fault_us)
+                self._inject(kind, queue, self._next_fault_us)
             self._next_fault_us += _RECURRENCE_US
         return [node.sample(ts_us, tick_ms) for node in self.nodes]
 
-    def _strike(self, kind: str, queue: Queue, start_us: int) -> None:
+    def _inject(self, kind: str, queue: Queue, start_us: int) -> None:
         start_us = max(start_us, self._boot_us + 2 * MINUTE_US)  # Past the job's start-up.
         queue.book(
             workload.TRAINING, TimeSpan(max(start_us - _BEFORE_US, self._boot_us), start_us + _AFTER_US)
@@ -78,7 +78,7 @@ class DemoCluster:
         self.labels.append(inject(kind, self._rng, self.fleet, queue, start_us))
 
     def _hang_amd_card(self, seed: int, start_us: int) -> None:
-        """It draws its own random numbers, so that it moves no other fault."""
+        """This fault has its own random generator, so that it changes no other fault."""
         queue = next((one for one in self.fleet.queues if one.spec.partition == "amd"), None)
         if queue and start_us - _BEFORE_US >= self._boot_us:
             queue.book(workload.TRAINING, TimeSpan(start_us - _BEFORE_US, start_us + _AFTER_US))
@@ -88,7 +88,7 @@ class DemoCluster:
     def _wear_out(self, queue: Queue, live_us: int) -> None:
         """The first node has a bad cable and a hot card throughout, and a card whose memory fails."""
         always = any_site(self._rng, self.fleet, queue, TimeSpan(self._boot_us))
-        always.port.counters.grows(always.span, symbol_errors=WORN_ERRORS_PER_S)
+        always.port.counters.grow(always.span, symbol_errors=WORN_ERRORS_PER_S)
         self.worn_device = always.port.facts.device
         gpus.overheat(always, speed=0.85)
         if (failure_us := live_us - 30 * MINUTE_US) > self._boot_us:

@@ -49,7 +49,7 @@ class SimulatedController:
             self._drains.pop(node, None)
 
     def run(self, node: str, repaired_s_ago: float | None) -> Iterator[CheckResult]:
-        """This is the real `health`, on the node's latest simulated sample."""
+        """Apply the rules of `rackpulse health` to the node's latest simulated sample."""
         if repaired_s_ago is not None and repaired_s_ago < RESET_S:
             yield CheckResult("health", False, "cannot tell: the GPUs are being reset")
             return
@@ -62,19 +62,16 @@ class SimulatedController:
 
     def prepare_tick(self, at_us: int, actions: Actions) -> None:
         """Carry out the repairs since the last tick, and hold the drained nodes' queues."""
-        for node, repair in actions.repairs.items():
-            if (
-                self._last_action is not None
-                and repair.number > self._last_action
-                and node in self._fleet.nodes
-            ):
-                self._fleet.nodes[node].repair()
+        if self._last_action is not None:
+            for node in actions.repairs.keys() & self._fleet.nodes.keys():
+                if actions.repairs[node].number > self._last_action:
+                    self._fleet.nodes[node].repair()
         self._last_action = actions.last_number
         for queue in self._fleet.queues:
             queue.hold(at_us, any(node in self._drains for node in queue.spec.nodes))
 
     def report(self, samples: list[Sample]) -> None:
-        """Note the tick's samples, and add to the first what the agent with `--slurm` would."""
+        """Note the tick's samples, and add node states and pending jobs to the first, as a poller does."""
         for sample in samples:
             earlier = self._latest.get(sample.node, sample)
             self._latest[sample.node] = replace(sample, filesystem=sample.filesystem or earlier.filesystem)

@@ -1,4 +1,4 @@
-"""Simulated nodes, the queues that give them work, and the way from them to the pipeline."""
+"""Simulated nodes, the queues that give them work, and the delivery of their samples."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -17,13 +17,10 @@ class Fleet:
         self, kinds: Mapping[str, Kind], specs: Iterable[QueueSpec], seed: int, boot_us: int
     ) -> None:
         self.queues = [Queue(number, spec, seed, boot_us) for number, spec in enumerate(specs)]
-        self.nodes = {
-            name: SimulatedNode(name, kind, seed, boot_us, self.queues_of(name))
-            for name, kind in kinds.items()
-        }
-
-    def queues_of(self, node: str) -> list[Queue]:
-        return [queue for queue in self.queues if node in queue.spec.nodes]
+        self.nodes: dict[str, SimulatedNode] = {}
+        for name, kind in kinds.items():
+            queues = [queue for queue in self.queues if name in queue.spec.nodes]
+            self.nodes[name] = SimulatedNode(name, kind, seed, boot_us, queues)
 
     def deliveries(self, span: TimeSpan, tick_ms: int) -> Iterator[tuple[int, list[Sample]]]:
         """Each tick's true time, and the samples that reach the pipeline then."""

@@ -1,8 +1,8 @@
-"""A simulated node's processors, memory, disk, Lustre client and air."""
+"""A simulated node's processors, memory, disk, Lustre client and sensors."""
 
 import math
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from rackpulse.model import (
     CpuReading,
@@ -14,7 +14,7 @@ from rackpulse.model import (
     SensorReading,
 )
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.simulator.allocations import JobTick, SimulatedAllocation, core_counts, storage_bytes
+from rackpulse.simulator.allocations import SimulatedAllocation, core_counts, storage_bytes
 from rackpulse.simulator.timeline import MINUTE_US, NEVER_US, Moment, TimeSpan
 from rackpulse.simulator.workload import GIB
 
@@ -40,18 +40,16 @@ class Host:
         self._jobs_busy_us = self._metadata_ops = 0.0
         self.busy_cores, self.oom_kills = 0.0, 0
 
-    def advance(
-        self, now: Moment, allocations: Collection[SimulatedAllocation], shares: Sequence[JobTick]
-    ) -> None:
+    def advance(self, now: Moment, allocations: Sequence[SimulatedAllocation]) -> None:
         self.busy_cores = _SYSTEM_CORES + sum(allocation.busy_cores for allocation in allocations)
         self._busy_us += round(self.busy_cores * now.elapsed_us)
         self._energy_uj += round((160 + 540 * self.busy_cores / CORES) * now.elapsed_us)
-        read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "disk")
+        read_bytes, written_bytes = storage_bytes(allocations, now, "disk")
         system_bytes = round(_SYSTEM_BYTES_PER_S * now.elapsed_s)
         self._read_bytes += read_bytes
         self._written_bytes += written_bytes + system_bytes
         self._sent_bytes += system_bytes
-        read_bytes, written_bytes = storage_bytes(shares, now.elapsed_us, "lustre")
+        read_bytes, written_bytes = storage_bytes(allocations, now, "lustre")
         self._lustre_read_bytes += read_bytes
         self._lustre_written_bytes += written_bytes
         for allocation in allocations:
@@ -64,7 +62,7 @@ class Host:
     def cpu(self, now: Moment, allocations: Sequence[SimulatedAllocation]) -> CpuReading:
         memory_bytes = 20 * GIB + sum(allocation.memory_bytes for allocation in allocations)
         return CpuReading(
-            now.clock_us,
+            now.uptime_us,
             cores=CORES,
             busy_us=self._busy_us,
             mem_total_bytes=1024 * GIB,
@@ -92,7 +90,7 @@ class Host:
         accesses = 30 * busy_us
         return [
             PerfReading(
-                now.clock_us,
+                now.uptime_us,
                 socket,
                 dram_bytes=64 * accesses,
                 dram_accesses=accesses,
@@ -108,7 +106,7 @@ class Host:
         calls = round(self._metadata_ops)
         transfers = (self._lustre_read_bytes + self._lustre_written_bytes) // 2**20
         return LustreReading(
-            now.clock_us,
+            now.uptime_us,
             "scratch",
             read_bytes=self._lustre_read_bytes,
             written_bytes=self._lustre_written_bytes,
@@ -122,7 +120,7 @@ class Host:
 
     def interface(self, now: Moment) -> NicReading:
         return NicReading(
-            now.clock_us,
+            now.uptime_us,
             "netdev",
             "eno1",
             state="up",
@@ -132,25 +130,20 @@ class Host:
         )
 
     def disk(self, now: Moment) -> DiskReading:
-        return DiskReading(now.clock_us, "nvme0n1", self._read_bytes, self._written_bytes)
+        return DiskReading(now.uptime_us, "nvme0n1", self._read_bytes, self._written_bytes)
 
-    def filesystems(self, now: Moment) -> list[FilesystemReading]:
-        readings = []
-        for mount, size_gib in MOUNTS_GIB.items():
-            usual, filling, size_bytes = self._used_shares[mount], self.fillings[mount], size_gib * GIB
-            filled = TimeSpan(0, now.at_us).overlap_us(filling) / MICRO / filling.length_s
-            used_bytes = round(size_bytes * (usual + (1 - usual) * filled))
-            readings.append(
-                FilesystemReading(now.clock_us, mount, "xfs", size_bytes, used_bytes, size_bytes - used_bytes)
-            )
-        return readings
+    def filesystem(self, now: Moment, mount: str) -> FilesystemReading:
+        usual, filling, size_bytes = self._used_shares[mount], self.fillings[mount], MOUNTS_GIB[mount] * GIB
+        filled = TimeSpan(0, now.at_us).overlap_us(filling) / MICRO / filling.length_s
+        used_bytes = round(size_bytes * (usual + (1 - usual) * filled))
+        return FilesystemReading(now.uptime_us, mount, "xfs", size_bytes, used_bytes, size_bytes - used_bytes)
 
     def sensors(self, now: Moment) -> list[SensorReading]:
-        inlet_c = self._inlet_c + math.sin(now.clock_us / (1500 * MICRO))
+        inlet_c = self._inlet_c + math.sin(now.uptime_us / (1500 * MICRO))
         package_c = 38 + 40 * self.busy_cores / CORES
         return [
-            SensorReading(now.clock_us, "bmc", "7.1/04h", "Inlet Temp", "inlet", round(inlet_c) * MILLI),
+            SensorReading(now.uptime_us, "bmc", "7.1/04h", "Inlet Temp", "inlet", round(inlet_c) * MILLI),
             SensorReading(
-                now.clock_us, "coretemp@coretemp.0", "temp1", "Package id 0", "cpu", round(package_c) * MILLI
+                now.uptime_us, "coretemp@coretemp.0", "temp1", "Package id 0", "cpu", round(package_c) * MILLI
             ),
         ]

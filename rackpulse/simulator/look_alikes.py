@@ -3,54 +3,51 @@
 import random
 
 from rackpulse.model.readings import MICRO
-from rackpulse.simulator.cards import SimulatedGpu
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.node import SimulatedNode
-from rackpulse.simulator.ports import SimulatedPort
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.slowdowns import Slowdown
 from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
 
 
 def age(rng: random.Random, node: SimulatedNode) -> None:
-    """Give it old errors, and perhaps ports that no cable was ever plugged into."""
-    parts: list[SimulatedGpu | SimulatedPort] = [*node.cards, *node.ports]
-    for part in parts:
+    """Give the node old errors, and perhaps ports that no cable was ever plugged into."""
+    for device in node.devices:
         if rng.random() < 0.15:
-            part.add_old_errors()
+            device.add_old_errors()
     for _ in range(rng.choice([0, 1, 3])):
         node.add_port("unused")
 
 
-def reboot(rng: random.Random, fleet: Fleet, node: SimulatedNode, at_us: int, drained_s: float) -> int:
-    """Drain it, reboot it, and give the time at which its agent is back."""
+def reboot(rng: random.Random, node: SimulatedNode, at_us: int, drained_s: float) -> int:
+    """Drain and reboot the node, and return the time at which its agent is back."""
     silence = lasting(at_us + rng.randint(30, 120) * MICRO, rng.uniform(180, 480))
     node.states.during(silence, is_silent=True)
     node.states.during(TimeSpan(silence.end_us), boot_us=silence.end_us - MINUTE_US)
     for port in node.ports:
         port.states.during(lasting(silence.end_us, rng.uniform(10, 90)), is_up=False)
-    for queue in fleet.queues_of(node.name):
+    for queue in node.queues:
         queue.vacate(TimeSpan(at_us, lasting(silence.end_us, drained_s).end_us))
     return silence.end_us
 
 
 def drain_and_reboot(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:
-    reboot(rng, fleet, fleet.nodes[rng.choice(queue.spec.nodes)], at_us, drained_s=180)
+    reboot(rng, fleet.nodes[rng.choice(queue.spec.nodes)], at_us, drained_s=180)
 
 
 def clear_port_counters(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:
-    """As `perfquery -R` does, under a running job."""
+    """Somebody runs `perfquery -R` while a job is running."""
     for port in fleet.nodes[rng.choice(queue.spec.nodes)].ports:
-        port.counters.is_cleared(at_us)
+        port.counters.clear_at(at_us)
 
 
 def reload_driver(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:
-    """Between two jobs. It clears the cards' counters."""
+    """The driver is reloaded between two jobs, which clears the cards' counters."""
     node = fleet.nodes[rng.choice(queue.spec.nodes)]
-    for its_queue in fleet.queues_of(node.name):
+    for its_queue in node.queues:
         its_queue.vacate(TimeSpan(at_us, at_us + 2 * MINUTE_US))
     for card in node.cards:
-        card.counters.is_cleared(at_us + MINUTE_US)
+        card.counters.clear_at(at_us + MINUTE_US)
 
 
 def cap_power(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:
@@ -68,12 +65,12 @@ def cap_power(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> Non
 
 
 def crash_application(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:
-    """A bug in a kernel: a storm of Xid 13 that a 43 closes."""
+    """A bug in a kernel: a burst of Xid 13, followed by Xid 43."""
     if not (job := queue.job_at(at_us)):
         return
     node = fleet.nodes[rng.choice(job.nodes)]
     card, dying = node.cards[rng.choice(job.cards)], lasting(at_us, rng.uniform(5, 40))
-    node.kernel_log.will_log(at_us, card, job.pgid + 1 + card.index, *[13] * rng.randint(3, 240), 43)
+    node.kernel_log.plan_xids(at_us, card, job, *[13] * rng.randint(3, 240), 43)
     queue.slowdowns.append(Slowdown(dying, 0, "gone", node.name, card.index))
     queue.vacate(TimeSpan(dying.end_us, dying.end_us + 2 * MINUTE_US), "FAILED")
 

@@ -2,10 +2,10 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import permutations
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rackpulse.model import (
@@ -21,11 +21,11 @@ from rackpulse.model import (
 )
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.readings import MICRO, MILLI
-from rackpulse.simulator.allocations import JobTick, SimulatedAllocation, SimulatedRank, storage_bytes
-from rackpulse.simulator.amd_cards import SimulatedAmdGpu
-from rackpulse.simulator.cards import KernelLog, SimulatedGpu
+from rackpulse.simulator.allocations import SimulatedAllocation, SimulatedRank, storage_bytes
+from rackpulse.simulator.cards import SimulatedAmdGpu, SimulatedGpu
 from rackpulse.simulator.chip import A4000, GB10, H100, L40S, MI300X, T4, GpuModel
-from rackpulse.simulator.host import Host
+from rackpulse.simulator.host import MOUNTS_GIB, Host
+from rackpulse.simulator.kernel_log import KernelLog
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.ports import Role, SimulatedPort
 from rackpulse.simulator.queue import Queue
@@ -46,8 +46,7 @@ _PROGRAMS = {"mig": "vllm", "cpu": "solver"}
 _SLOW_TICK_MS = 10_000
 
 
-@dataclass(frozen=True)
-class HostState:
+class HostState(Struct, frozen=True):
     boot_us: int
     is_silent: bool = False
     is_cut_off: bool = False
@@ -58,7 +57,7 @@ class HostState:
 
 class SimulatedNode:
     def __init__(self, name: str, kind: Kind, seed: int, boot_us: int, queues: Sequence[Queue]) -> None:
-        self.name, self._kind, self._queues = name, kind, queues
+        self.name, self._kind, self.queues = name, kind, queues
         self._rng = rng = random.Random(f"{seed}/{name}")
         self.states, self.host, self.kernel_log = StateTimeline(HostState(boot_us)), Host(rng), KernelLog()
         card_class = SimulatedAmdGpu if kind == "mi300x" else SimulatedGpu
@@ -71,26 +70,29 @@ class SimulatedNode:
         self.add_port("storage")
         self.oom_kills: list[tuple[int, str]] = []
         """The time and the job of each planned OOM kill."""
-        self._allocations: dict[str, SimulatedAllocation] = {}
+        self._allocations: list[SimulatedAllocation] = []
         self._boot_us = self._sampled_us = boot_us
         self._present = self.cards
         self._slow_tick: int | None = None
         self._gpu_state = "ok"
 
+    @property
+    def devices(self) -> list[SimulatedGpu | SimulatedPort]:
+        return [*self.cards, *self.ports]
+
     def add_port(self, role: Role) -> None:
         self.ports.append(SimulatedPort(self._rng, len(self.ports), role))
 
     def sample(self, ts_us: int, tick_ms: int) -> Sample:
-        """`ts_us` is the true time."""
+        """The sample at the true time `ts_us`. It is dated by the node's clock, which may be wrong."""
         state = self.states.at(ts_us)
         if state.boot_us != self._boot_us:
             self._reboot(state.boot_us)
         tick = TimeSpan(self._sampled_us, max(ts_us, self._sampled_us))
         now = Moment(tick, ts_us + state.skew_us, tick.end_us - self._boot_us)
-        shares = [share for queue in self._queues if (share := queue.share_of(self.name, tick))]
-        self._advance(now, shares)
-        allocations, slow_tick_ms = list(self._allocations.values()), max(tick_ms, _SLOW_TICK_MS)
-        ranks = {card: rank for share in shares for card, rank in share.ranks().items()}
+        self._advance(now)
+        allocations, slow_tick_ms = self._allocations, max(tick_ms, _SLOW_TICK_MS)
+        ranks = {card: rank for one in allocations for card, rank in one.work.ranks().items()}
         cards = [(card, ranks.get(card.index, SimulatedRank())) for card in self._present]
         sample = Sample(
             node=self.name,
@@ -102,15 +104,12 @@ class SimulatedNode:
             events=self.kernel_log.read(now),
             cpu=[self.host.cpu(now, allocations)],
             gpu=[card.reading(now, rank) for card, rank in cards],
-            nic=[*self._port_readings(now, shares, ranks), self.host.interface(now)],
+            nic=[*self._port_readings(now, ranks), self.host.interface(now)],
             job_usage=[allocation.reading(now) for allocation in allocations],
-            job_records=[
-                record
-                for queue in self._queues
-                if queue.spec.nodes[0] == self.name
-                for record in queue.news(ts_us)
-            ],
         )
+        for queue in self.queues:
+            if queue.spec.nodes[0] == self.name:
+                sample.job_records += queue.new_records(ts_us)
         if state.is_nvml_stalled:
             sample.gpu, cards = [], []
         if self._slow_tick is None:
@@ -119,7 +118,7 @@ class SimulatedNode:
             sample.logs.append(LogLine(now.ts_us, "agent", line))
         slow_tick = now.ts_us // (slow_tick_ms * 1000)
         if slow_tick != self._slow_tick:
-            self._add_slow_readings(sample, now, shares, cards)
+            self._add_slow_readings(sample, now, cards)
         if self.cards:
             health = _gpu_health(sample, now)
             if slow_tick != self._slow_tick or health.state != self._gpu_state:
@@ -130,104 +129,95 @@ class SimulatedNode:
 
     def repair(self) -> None:
         """End the faults that its cards and ports have now."""
-        parts: list[SimulatedGpu | SimulatedPort] = [*self.cards, *self.ports]
-        for part in parts:
-            part.states.mend(self._sampled_us)
-            part.counters.mend(self._sampled_us)
+        for device in self.devices:
+            device.states.repair(self._sampled_us)
+            device.counters.repair(self._sampled_us)
 
     def _reboot(self, boot_us: int) -> None:
         self._boot_us = self._sampled_us = boot_us
         self._slow_tick = None
         self.host.boot()
-        for counters in (*(card.counters for card in self.cards), *(port.counters for port in self.ports)):
-            counters.counts.clear()
+        for device in self.devices:
+            device.counters.counts.clear()
         # The driver numbers the cards that it finds, so those after a missing one move up.
         self._present = [card for card in self.cards if card.states.at(boot_us).is_present]
         for number, card in enumerate(self._present):
             card.facts.device = str(number)
 
-    def _advance(self, now: Moment, shares: Sequence[JobTick]) -> None:
-        before, self._allocations = self._allocations, {}
-        for share in shares:
-            allocation = before.get(share.job.job_id) or SimulatedAllocation(self._rng, share.job)
-            allocation.advance(now.at_us, share)
-            self._allocations[share.job.job_id] = allocation
-        for at_us, job_id in self.oom_kills:
-            if now.tick.has(at_us):
-                self.host.oom_kills += 1
-                if job_id in self._allocations:
-                    self._allocations[job_id].oom_kills += 1
-        self.host.advance(now, self._allocations.values(), shares)
+    def _advance(self, now: Moment) -> None:
+        before, self._allocations = {one.job.job_id: one for one in self._allocations}, []
+        killed = [job_id for at_us, job_id in self.oom_kills if now.tick.has(at_us)]
+        for queue in self.queues:
+            if work := queue.job_tick(self.name, now.tick):
+                allocation = before.get(work.job.job_id) or SimulatedAllocation(self._rng, work.job)
+                allocation.advance(now.at_us, work)
+                allocation.oom_kills += killed.count(work.job.job_id)
+                self._allocations.append(allocation)
+        self.host.oom_kills += len(killed)
+        self.host.advance(now, self._allocations)
 
-    def _port_readings(
-        self, now: Moment, shares: Sequence[JobTick], ranks: dict[int, SimulatedRank]
-    ) -> list[NicReading]:
+    def _port_readings(self, now: Moment, ranks: dict[int, SimulatedRank]) -> list[NicReading]:
         """Each card talks to other nodes through the port of its own number."""
         readings = []
         for index, port in enumerate(self.ports):
             received_bytes = sent_bytes = 0.0
             if port.role == "storage":
-                received_bytes, sent_bytes = storage_bytes(shares, now.elapsed_us, "lustre", "port")
+                received_bytes, sent_bytes = storage_bytes(self._allocations, now, "lustre", "port")
             elif (rank := ranks.get(index)) and rank.job and len(rank.job.nodes) > 1:
-                bytes_per_s = rank.job.profile.rdma_bytes_per_s * rank.mean.talking
+                bytes_per_s = rank.job.profile.rdma_bytes_per_s * rank.mean.traffic
                 received_bytes = sent_bytes = bytes_per_s * now.elapsed_s
             elif not self.cards:  # The messages of MPI.
-                busy = sum(share.pace for share in shares if len(share.job.nodes) > 1)
+                busy = sum(one.work.pace for one in self._allocations if len(one.job.nodes) > 1)
                 received_bytes = sent_bytes = 5e9 * busy * now.elapsed_s
             readings.append(port.reading(now, received_bytes, sent_bytes))
         return readings
 
     def _add_slow_readings(
-        self,
-        sample: Sample,
-        now: Moment,
-        shares: Sequence[JobTick],
-        cards: Sequence[tuple[SimulatedGpu, SimulatedRank]],
+        self, sample: Sample, now: Moment, cards: Sequence[tuple[SimulatedGpu, SimulatedRank]]
     ) -> None:
         sample.perf, sample.lustre = self.host.sockets(now), [self.host.lustre(now)]
-        sample.job_perf = [allocation.core_events(now) for allocation in self._allocations.values()]
-        sample.disk, sample.filesystem = [self.host.disk(now)], self.host.filesystems(now)
-        sample.sensor = self.host.sensors(now)
+        sample.job_perf = [allocation.core_events(now) for allocation in self._allocations]
+        sample.disk, sample.sensor = [self.host.disk(now)], self.host.sensors(now)
+        sample.filesystem = [self.host.filesystem(now, mount) for mount in MOUNTS_GIB]
         sample.mig = [instance for card, rank in cards for instance in card.instances(now, rank)]
-        sample.gpu_process = [holder for card, rank in cards for holder in card.holders(now, rank)]
-        sample.process = [ProcessReading(now.clock_us, 812, "slurmd", "root", 1, 4, 30 * 2**20, "", 0)]
-        for allocation in self._allocations.values():
-            holders = [holder for holder in sample.gpu_process if holder.pgid == allocation.job.pgid]
+        sample.gpu_process = [process for card, rank in cards for process in card.processes(now, rank)]
+        sample.process = [ProcessReading(now.uptime_us, 812, "slurmd", "root", 1, 4, 30 * 2**20, "", 0)]
+        for allocation in self._allocations:
+            on_gpus = [one for one in sample.gpu_process if one.pgid == allocation.job.pgid]
             sample.process.append(
                 ProcessReading(
-                    now.clock_us,
+                    now.uptime_us,
                     allocation.job.pgid,
                     _PROGRAMS.get(self._kind, "python3"),
                     allocation.job.profile.user,
-                    processes=1 + (len(holders) or allocation.job.profile.cores),
+                    processes=1 + (len(on_gpus) or allocation.job.profile.cores),
                     busy_millicores=round(allocation.busy_cores * MILLI),
                     resident_bytes=allocation.memory_bytes,
-                    gpus=",".join(dict.fromkeys(holder.device or "" for holder in holders)),
-                    gpu_mem_bytes=sum(holder.gpu_mem_bytes or 0 for holder in holders),
+                    gpus=",".join(dict.fromkeys(one.device or "" for one in on_gpus)),
+                    gpu_mem_bytes=sum(one.gpu_mem_bytes or 0 for one in on_gpus),
                 )
             )
-        load = max((share.job.profile.load * share.pace * share.speed for share in shares), default=0)
+        load = max((one.work.load for one in self._allocations), default=0)
         if load:
-            line = f"simulated step {now.clock_us // MICRO}: loss {2 + self._rng.random() / 10:.4f}"
+            line = f"simulated step {now.uptime_us // MICRO}: loss {2 + self._rng.random() / 10:.4f}"
             sample.logs.append(LogLine(now.ts_us, "/var/log/job.log", line))
         if self._kind == "mig":
             demand = jittered(self._rng, 0.9 * load)
-            sample.inference = [
-                InferenceReading(now.clock_us, "chat", round(max(demand - 0.75, 0) * 200), round(demand * 64))
-            ]
+            waiting, running = round(max(demand - 0.75, 0) * 200), round(demand * 64)
+            sample.inference = [InferenceReading(now.uptime_us, "chat", waiting, running)]
         sources = ("cpu", "rdma", "job", "perf", "lustre", "process")
-        sample.source = [SourceReading(now.clock_us, source, "ok") for source in sources]
+        sample.source = [SourceReading(now.uptime_us, source, "ok") for source in sources]
 
 
 def _gpu_health(sample: Sample, now: Moment) -> SourceReading:
     """The state of the GPU source, worded as the real agent words it."""
     if not sample.gpu:
         fix = "It is tried again. Look for the cause in the kernel log."
-        return SourceReading(now.clock_us, "gpu", "stalled", "GPUs: NVML does not answer", fix)
+        return SourceReading(now.uptime_us, "gpu", "stalled", "GPUs: NVML does not answer", fix)
     if lost := ", ".join(f"GPU {card.device}" for card in sample.gpu if card.state == "lost"):
         reason = f"readings of {lost}: the card is lost"
-        return SourceReading(now.clock_us, "gpu", "failed", reason, "Drain the node and reboot it.")
-    return SourceReading(now.clock_us, "gpu", "ok")
+        return SourceReading(now.uptime_us, "gpu", "failed", reason, "Drain the node and reboot it.")
+    return SourceReading(now.uptime_us, "gpu", "ok")
 
 
 def _path(card: GpuInventory) -> str:

@@ -1,25 +1,24 @@
 """A simulated RDMA port."""
 
 import random
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from rackpulse.model import AdapterInventory, NicReading
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.metrics import Counter
-from rackpulse.simulator.timeline import CounterSet, Moment, StateTimeline, TimeSpan
+from rackpulse.simulator.timeline import HOUR_S, CounterSet, Moment, StateTimeline, TimeSpan
 
 Role = Literal["compute", "storage", "unused"]
 _ERRORS = ("symbol_errors", "link_downed", "link_error_recovery", "port_rcv_errors", "port_xmit_discards")
 _BITS = {name: counter.bits for name, counter in NIC.of_kind(Counter).items() if counter.bits}
 LIMITS = {name: 2 ** _BITS[name] - 1 for name in (*_ERRORS, "port_xmit_wait")}
-"""These counters stop at all ones."""
+"""The value at which each of these counters saturates."""
 _MANAGEMENT_BYTES_PER_S = 300
-_HOUR_S = 3600
 
 
-@dataclass(frozen=True)
-class PortState:
+class PortState(Struct, frozen=True):
     rate_mbps: int
     is_up: bool
 
@@ -38,7 +37,7 @@ class SimulatedPort:
         """Start with high error counters, and add a harmless error now and then."""
         self.counters.counts.update({name: self._rng.randrange(LIMITS[name] // 2) for name in _ERRORS})
         self.counters.counts["port_xmit_wait"] = self._rng.choice([0, LIMITS["port_xmit_wait"]])
-        self.counters.grows(TimeSpan(0), symbol_errors=4 / _HOUR_S)
+        self.counters.grow(TimeSpan(0), symbol_errors=4 / HOUR_S)
 
     def reading(self, now: Moment, received_bytes: float, sent_bytes: float) -> NicReading:
         """Call it on every tick, with the bytes that the jobs moved since the previous one."""
@@ -52,7 +51,7 @@ class SimulatedPort:
             counts["port_xmit_wait"] += round(sent_bytes / 10**7 * self._rng.random())
         is_compute = self.role == "compute"
         reading = NicReading(
-            now.clock_us,
+            now.uptime_us,
             "rdma",
             self.facts.device,
             1,

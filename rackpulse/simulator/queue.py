@@ -1,12 +1,10 @@
-"""The jobs that follow each other on some nodes, and what a controller would say of them."""
+"""The jobs that follow each other on some nodes, and the scheduler's records of them."""
 
 import random
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from rackpulse.model import JobRecord, PendingJob
 from rackpulse.model.hostlists import fold
@@ -39,14 +37,14 @@ class Queue:
         self._profiles = islice(cycle(spec.profiles), self._rng.randrange(len(spec.profiles)), None)
         self._rests_minutes = [0, 0, 3, 10] if len(spec.profiles) > 1 else [0]
         self._jobs = [self._usual_job(boot_us)]
-        self._started_told = self._ended_told = 0
+        self._reported_start_us = self._reported_ends = 0
         self.is_held = False
 
     def job_at(self, at_us: int) -> SimulatedJob | None:
         job = self._jobs[self._index_at(at_us)]
         return job if job.span.has(at_us) else None
 
-    def share_of(self, node: str, tick: TimeSpan) -> JobTick | None:
+    def job_tick(self, node: str, tick: TimeSpan) -> JobTick | None:
         job = self.job_at(tick.end_us - 1)
         return JobTick(job, node, tick, self.slowdowns) if job else None
 
@@ -90,14 +88,15 @@ class Queue:
         pauses = tuple(pause for pause in job.pauses if not pause.span.overlap_us(span))
         self._jobs[index] = job._replace(pauses=pauses)
 
-    def news(self, at_us: int) -> Iterator[JobRecord]:
-        for job in self._jobs[self._ended_told :]:
+    def new_records(self, at_us: int) -> Iterator[JobRecord]:
+        """A record for each job that has started or ended since the previous call."""
+        for job in self._jobs[self._reported_ends :]:
             if job.span.end_us <= at_us:
-                self._ended_told += 1
-                yield self._record(job, state=job.final_state, ended_us=job.span.end_us)
-            elif self._started_told < job.span.start_us <= at_us:
-                self._started_told = job.span.start_us
-                yield self._record(job, state="RUNNING", ended_us=None)
+                self._reported_ends += 1
+                yield self._record(job, job.final_state, job.span.end_us)
+            elif self._reported_start_us < job.span.start_us <= at_us:
+                self._reported_start_us = job.span.start_us
+                yield self._record(job, "RUNNING", ended_us=None)
 
     def _index_at(self, at_us: int) -> int:
         """The index of the job that runs at that time, or else of the next one."""
@@ -146,15 +145,8 @@ class Queue:
             time_limit_s=profile.limit_minutes * 60,
             qos="normal",
         )
-        if not profile.workload:
-            return record
-        pod = job.job_id.partition("/")[2]
-        return replace(
-            record,
-            pod=pod,
-            workload=profile.workload,
-            run=None,
-            time_limit_s=None,
-            qos="Burstable",
-            submitted_us=record.started_us,
-        )
+        if profile.workload:
+            record.pod, record.workload = job.job_id.partition("/")[2], profile.workload
+            record.qos, record.submitted_us = "Burstable", record.started_us
+            record.run = record.time_limit_s = None
+        return record

@@ -30,11 +30,11 @@ class Slowdown(NamedTuple):
     written_bytes_per_s: float = 0
     others_state: RankState = "waiting"
 
-    def is_about(self, node: str) -> bool:
+    def applies_to(self, node: str) -> bool:
         return self.node in (None, node)
 
     def rank_state_of(self, node: str, card: int) -> RankState:
-        return self.rank_state if self.is_about(node) and self.card in (None, card) else self.others_state
+        return self.rank_state if self.applies_to(node) and self.card in (None, card) else self.others_state
 
 
 FULL_SPEED = Slowdown(TimeSpan(0, NEVER_US), 1)
@@ -48,25 +48,25 @@ class Activity(NamedTuple):
     """The part of `computing` in which tensor cores and memory are at work."""
     spinning: float = 0
     """Waiting in a collective's kernel, which NVML counts as busy."""
-    talking: float = 0
+    traffic: float = 0
     """Traffic, as a share of the usual."""
 
 
 def activity(rank_state: RankState, speed: float, usual: Activity) -> Activity:
     """A card's activity in a slowed job: its usual work, spread out, with `rank_state` filling the rest."""
-    computing, useful, spinning, talking = (share * speed for share in usual)
+    computing, useful, spinning, traffic = (share * speed for share in usual)
     lost = 1 - speed
     match rank_state:
         case "waiting":
-            return Activity(computing, useful, spinning + lost, talking)
+            return Activity(computing, useful, spinning + lost, traffic)
         case "computing":
-            return Activity(computing + lost, useful + lost, spinning, talking)
+            return Activity(computing + lost, useful + lost, spinning, traffic)
         case "stalling":
-            return Activity(computing + lost, useful, spinning, talking)
+            return Activity(computing + lost, useful, spinning, traffic)
         case "evaluating":
-            return Activity(computing + 0.85 * lost, useful + 0.6 * lost, spinning, talking)
+            return Activity(computing + 0.85 * lost, useful + 0.6 * lost, spinning, traffic)
         case "idle" | "gone":
-            return Activity(computing, useful, spinning, talking)
+            return Activity(computing, useful, spinning, traffic)
 
 
 def clock_share_for(speed: float, usual: Activity) -> float:

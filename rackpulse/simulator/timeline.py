@@ -2,18 +2,18 @@
 
 import random
 from collections import defaultdict
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.noise import poisson
 
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
-
 MINUTE_US = 60 * MICRO
+HOUR_S = 3600
 NEVER_US = 2**62
-State = TypeVar("State", bound="DataclassInstance")
+State = TypeVar("State", bound=Struct)
 
 
 class TimeSpan(NamedTuple):
@@ -45,7 +45,7 @@ class StateTimeline(Generic[State]):
     def during(self, span: TimeSpan, **changes: Any) -> None:
         self._changes.append((span, changes))
 
-    def mend(self, at_us: int) -> None:
+    def repair(self, at_us: int) -> None:
         """End the changes that are in force."""
         self._changes = [(span, changes) for span, changes in self._changes if not span.has(at_us)]
 
@@ -60,12 +60,12 @@ class StateTimeline(Generic[State]):
 class Moment:
     """The time of one sample, by each of the clocks that a node's parts need."""
 
-    def __init__(self, tick: TimeSpan, ts_us: int, clock_us: int) -> None:
+    def __init__(self, tick: TimeSpan, ts_us: int, uptime_us: int) -> None:
         self.tick = tick
         """In true time, from the previous sample to this one."""
         self.ts_us = ts_us
         """By the node's wall clock, which may be wrong."""
-        self.clock_us = clock_us
+        self.uptime_us = uptime_us
         """Since the node's boot."""
         self.at_us, self.elapsed_us, self.elapsed_s = tick.end_us, tick.end_us - tick.start_us, tick.length_s
 
@@ -80,18 +80,18 @@ class CounterSet:
         self._jumps: list[tuple[int, dict[str, int]]] = []
         self._clearings_us: list[int] = []
 
-    def grows(self, span: TimeSpan, **per_s: float) -> None:
+    def grow(self, span: TimeSpan, **per_s: float) -> None:
         self._growths.append((span, per_s))
 
-    def jumps(self, at_us: int, **counts: int) -> None:
+    def jump(self, at_us: int, **counts: int) -> None:
         self._jumps.append((at_us, counts))
 
-    def is_cleared(self, at_us: int) -> None:
+    def clear_at(self, at_us: int) -> None:
         self._clearings_us.append(at_us)
 
-    def mend(self, at_us: int) -> None:
+    def repair(self, at_us: int) -> None:
         """Clear the counters, and end their growth."""
-        self.is_cleared(at_us)
+        self.clear_at(at_us)
         self._growths = [(span, per_s) for span, per_s in self._growths if not span.has(at_us)]
 
     def advance(self, tick: TimeSpan) -> None:

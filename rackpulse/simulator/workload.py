@@ -20,7 +20,7 @@ class PauseSchedule(NamedTuple):
     """From the end of one pause to the next."""
     checkpoint_s: float
     evaluation_s: float = 0
-    """If it has them, every other pause is an evaluation."""
+    """If it is not 0, every other pause is an evaluation."""
 
 
 def plan_pauses(

@@ -68,7 +68,7 @@ FAULTS = {
     "straggler_heat": Fault(jobs.hot_straggler),
     "straggler_clock": Fault(jobs.clocked_straggler),
     "straggler_power_limit": Fault(jobs.capped_straggler),
-    "straggler_from_start": Fault(jobs.born_straggler),
+    "straggler_from_start": Fault(jobs.straggler_from_start),
     "straggler_no_cause": Fault(jobs.plain_straggler),
     "straggler_starved_node": Fault(jobs.starved_node, least_nodes=2),
     "straggler_port_errors": Fault(jobs.lossy_port, least_nodes=2),
@@ -78,7 +78,7 @@ FAULTS = {
 
 
 def inject(kind: str, rng: random.Random, fleet: Fleet, queue: Queue, start_us: int) -> FaultLabel:
-    """Strike any rank of the job that the queue runs then."""
+    """Give the fault to a random rank of the job that the queue runs at `start_us`."""
     fault = FAULTS[kind]
     queue.keep_working(lasting(start_us, _UNPAUSED_S))
     span = lasting(start_us, 60 * rng.uniform(*fault.minutes))

@@ -7,13 +7,13 @@ from rackpulse.simulator.ports import LIMITS
 from rackpulse.simulator.slowdowns import Slowdown
 from rackpulse.simulator.timeline import TimeSpan, lasting
 
-BLINKED = ("port_flapping", "port_errors", "port_down")
+FLAPPED = ("port_flapping", "port_errors", "port_down")
 """The rules that may rightly fire for a link that went down for a moment."""
 
 
 def port_down(site: FaultSite) -> FaultLabel:
     site.port.states.during(site.span, is_up=False)
-    site.port.counters.jumps(site.start_us, link_downed=1, port_xmit_discards=site.rng.randint(0, 200))
+    site.port.counters.jump(site.start_us, link_downed=1, port_xmit_discards=site.rng.randint(0, 200))
     if len(site.job.nodes) > 1:
         site.hang_job("waiting")
     return site.label(site.port, ["port_down"], "port_flapping", "port_errors", "job_hang")
@@ -23,9 +23,9 @@ def flapping(site: FaultSite) -> FaultLabel:
     at_us = site.start_us
     while at_us < site.span.end_us:
         down = lasting(at_us, site.rng.uniform(2, 25))
-        blink(site, down)
+        _flap(site, down)
         at_us = down.end_us + site.rng.randint(20, 120) * MICRO
-    return site.label(site.port, ["port_flapping"], *BLINKED, "job_straggler")
+    return site.label(site.port, ["port_flapping"], *FLAPPED, "job_straggler")
 
 
 def degraded_rate(site: FaultSite) -> FaultLabel:
@@ -33,32 +33,32 @@ def degraded_rate(site: FaultSite) -> FaultLabel:
     retrain(site, rate_mbps)
     speed = rate_mbps * 1e6 / 8 / site.job.profile.rdma_bytes_per_s
     if speed >= 1 or len(site.job.nodes) == 1:
-        return site.label(site.port, ["port_degraded"], *BLINKED)
+        return site.label(site.port, ["port_degraded"], *FLAPPED)
     site.slow_job(speed)
-    return site.label(site.port, ["port_degraded"], *BLINKED, "job_straggler")
+    return site.label(site.port, ["port_degraded"], *FLAPPED, "job_straggler")
 
 
 def symbol_errors(site: FaultSite) -> FaultLabel:
-    site.port.counters.grows(site.span, symbol_errors=log_uniform(site.rng, 0.5, 30))
+    site.port.counters.grow(site.span, symbol_errors=log_uniform(site.rng, 0.5, 30))
     return site.label(site.port, ["port_errors"])
 
 
 def saturating_counter(site: FaultSite) -> FaultLabel:
-    """It has crept up for months, and now takes its last few steps."""
+    """An error counter that has crept up for months reaches its limit."""
     name, left = site.rng.choice(["symbol_errors", "port_rcv_errors"]), site.rng.randint(10, 30)
     site.port.counters.counts[name] = LIMITS[name] - left
-    site.port.counters.jumps(site.start_us, **{name: left})
+    site.port.counters.jump(site.start_us, **{name: left})
     return site.label(site.port, ["port_counter_saturated"], "port_errors")
 
 
-def blink(site: FaultSite, down: TimeSpan) -> None:
+def _flap(site: FaultSite, down: TimeSpan) -> None:
     """Take the port down for a moment. RDMA keeps retrying, so the job only waits."""
     site.port.states.during(down, is_up=False)
-    site.port.counters.jumps(down.start_us, link_downed=1, symbol_errors=site.rng.randint(0, 20))
+    site.port.counters.jump(down.start_us, link_downed=1, symbol_errors=site.rng.randint(0, 20))
     if len(site.job.nodes) > 1:
         site.queue.slowdowns.append(Slowdown(down, 0))
 
 
 def retrain(site: FaultSite, rate_mbps: int) -> None:
-    blink(site, lasting(site.start_us, site.rng.uniform(2, 8)))
+    _flap(site, lasting(site.start_us, site.rng.uniform(2, 8)))
     site.port.states.during(site.span, rate_mbps=rate_mbps)

@@ -14,23 +14,23 @@ _GSP_TIMEOUT_S = 6
 
 def memory_xids(site: FaultSite) -> FaultLabel:
     site.log_xids(48, 63, 94)
-    site.card.counters.jumps(site.start_us, ecc_uncorrected=site.rng.randint(1, 3))
-    site.card.wear.jumps(site.start_us, rows_remapped_uncorrected=1)
+    site.card.counters.jump(site.start_us, ecc_uncorrected=site.rng.randint(1, 3))
+    site.card.lifetime.jump(site.start_us, rows_remapped_uncorrected=1)
     site.card.states.during(site.from_now_on, remap_pending=True)
     site.crash_job()
     return site.label(site.card, ["xid", "gpu_ecc"], "gpu_remap", *STUCK)
 
 
 def unlogged_ecc(site: FaultSite) -> FaultLabel:
-    """As on a node whose Xids do not reach the agent."""
-    site.card.counters.jumps(site.start_us, ecc_uncorrected=site.rng.randint(1, 3))
+    """An uncorrected ECC error on a node whose Xids do not reach the agent."""
+    site.card.counters.jump(site.start_us, ecc_uncorrected=site.rng.randint(1, 3))
     site.crash_job()
     return site.label(site.card, ["gpu_ecc"], *STUCK)
 
 
 def pending_remap(site: FaultSite) -> FaultLabel:
-    site.card.counters.jumps(site.start_us, ecc_corrected=site.rng.randint(2, 50))
-    site.card.wear.jumps(site.start_us, rows_remapped_corrected=1)
+    site.card.counters.jump(site.start_us, ecc_corrected=site.rng.randint(2, 50))
+    site.card.lifetime.jump(site.start_us, rows_remapped_corrected=1)
     site.card.states.during(site.from_now_on, remap_pending=True)
     site.log_xids(63)
     return site.label(site.card, ["gpu_remap", "xid"])
@@ -38,7 +38,7 @@ def pending_remap(site: FaultSite) -> FaultLabel:
 
 def failed_remap(site: FaultSite) -> FaultLabel:
     site.log_xids(48, 64, 45)
-    site.card.counters.jumps(site.start_us, ecc_uncorrected=1)
+    site.card.counters.jump(site.start_us, ecc_uncorrected=1)
     site.card.states.during(site.from_now_on, remap_failed=True, recovery_action="reset")
     site.crash_job()
     return site.label(site.card, ["gpu_remap", "xid"], "gpu_ecc", "gpu_needs_reset", *STUCK)
@@ -58,7 +58,7 @@ def off_the_bus(site: FaultSite) -> FaultLabel:
 
 
 def missing_after_reboot(site: FaultSite) -> FaultLabel:
-    back_us = reboot(site.rng, site.fleet, site.node, site.start_us, drained_s=3600)
+    back_us = reboot(site.rng, site.node, site.start_us, drained_s=3600)
     site.card.states.during(site.from_now_on, is_present=False)
     after = lasting(back_us, site.span.length_s)
     return site.label(site.card, ["gpu_lost"])._replace(span=after, job_id=None)
@@ -76,20 +76,20 @@ def amd_hang_and_reset(site: FaultSite) -> FaultLabel:
     """A queue of an AMD card hangs. The driver's reset succeeds, but ends the job."""
     texts = ["qcm fence wait loop timeout expired", "GPU reset begin!", "GPU reset(1) succeeded!"]
     lines = (f"amdgpu {site.card.facts.pci}: amdgpu: {text} (simulated)" for text in texts)
-    site.node.kernel_log.will_log_lines(site.start_us, site.card, *lines)
+    site.node.kernel_log.plan_lines(site.start_us, site.card, *lines)
     site.crash_job()
     return site.label(site.card, ["xid"], *STUCK)
 
 
 def stalled_nvml(site: FaultSite) -> FaultLabel:
-    """The job goes on."""
+    """NVML stops answering, but the job goes on."""
     site.node.states.during(site.span, is_nvml_stalled=True)
     return site.label(None, ["nvml_stalled"])
 
 
 def fatal_nvlink(site: FaultSite) -> FaultLabel:
     site.log_xids(*[74] * site.rng.randint(1, 6), *[45] * site.rng.randint(0, 8))
-    site.card.counters.jumps(site.start_us, nvlink_recoveries=1, nvlink_replays=site.rng.randint(1, 500))
+    site.card.counters.jump(site.start_us, nvlink_recoveries=1, nvlink_replays=site.rng.randint(1, 500))
     site.card.states.during(site.from_now_on, nvlinks_up=site.card.model.nvlinks - 1, recovery_action="reset")
     site.crash_job()
     return site.label(site.card, ["xid"], "nvlink_errors", "nvlink_down", "gpu_needs_reset", *STUCK)
@@ -106,11 +106,11 @@ def thermal_slowdown(site: FaultSite) -> FaultLabel:
 
 
 def power_brake(site: FaultSite) -> FaultLabel:
-    """It halves the clock at least. A real node fell to 86 MHz."""
+    """The brake at least halves the clock. On one real node it fell to 86 MHz."""
     share = site.rng.uniform(86 / 1980, 0.5)
     for card in site.node.cards:
         card.states.during(site.span, held_back_bits=POWER_BRAKE, clock_share=share)
-    for queue in site.fleet.queues_of(site.node.name):
+    for queue in site.node.queues:
         queue.slowdowns.append(Slowdown(site.span, share, "computing", site.node.name))
     nearly_stopped = ["job_hang"] if share < 0.1 else []
     return site.label(None, ["gpu_power_brake"], "job_straggler", *nearly_stopped)
@@ -122,13 +122,13 @@ def narrow_pcie(site: FaultSite) -> FaultLabel:
 
 
 def pcie_replays(site: FaultSite) -> FaultLabel:
-    site.card.counters.grows(site.span, pcie_replays=log_uniform(site.rng, 1, 200))
+    site.card.counters.grow(site.span, pcie_replays=log_uniform(site.rng, 1, 200))
     return site.label(site.card, ["pcie_replays"])
 
 
 def nvlink_errors(site: FaultSite) -> FaultLabel:
     per_s = log_uniform(site.rng, 0.5, 500)
-    site.card.counters.grows(site.span, nvlink_crc_errors=per_s, nvlink_replays=per_s / 10)
+    site.card.counters.grow(site.span, nvlink_crc_errors=per_s, nvlink_replays=per_s / 10)
     return site.label(site.card, ["nvlink_errors"])
 
 

@@ -27,7 +27,7 @@ def dead_node(site: FaultSite) -> FaultLabel:
 
 
 def dead_agent(site: FaultSite) -> FaultLabel:
-    """The job goes on."""
+    """The node falls silent, but its job goes on."""
     site.node.states.during(site.span, is_silent=True)
     return site.label(None, ["node_silent"])
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rackpulse.model.readings import MICRO
 from rackpulse.simulator.cards import APPLICATION_CLOCKS
-from rackpulse.simulator.faults.fabric import BLINKED, retrain
+from rackpulse.simulator.faults.fabric import FLAPPED, retrain
 from rackpulse.simulator.faults.gpus import overheat
 from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.noise import log_uniform
@@ -84,7 +84,7 @@ def capped_straggler(site: FaultSite) -> FaultLabel:
     return site.label(site.card, _STRAGGLER)
 
 
-def born_straggler(site: FaultSite) -> FaultLabel:
+def straggler_from_start(site: FaultSite) -> FaultLabel:
     """The limit was low before the job began, so the job has no better past to be compared with."""
     job = site.queue.book(site.job.profile, TimeSpan(site.start_us, site.span.end_us + 30 * MINUTE_US))
     start_up_s = job.profile.schedule.start_up_s if job.profile.schedule else 0
@@ -108,7 +108,7 @@ def starved_node(site: FaultSite) -> FaultLabel:
 def lossy_port(site: FaultSite) -> FaultLabel:
     """Every ring passes through the lossy port, so all ranks wait alike and all ports carry less."""
     per_s = log_uniform(site.rng, 2, 40)
-    site.port.counters.grows(site.span, symbol_errors=per_s, port_rcv_errors=per_s / 2)
+    site.port.counters.grow(site.span, symbol_errors=per_s, port_rcv_errors=per_s / 2)
     site.slow_job(site.straggling_speed())
     return site.label(site.port, _STRAGGLER, "port_errors", "port_counter_saturated")
 
@@ -116,7 +116,7 @@ def lossy_port(site: FaultSite) -> FaultLabel:
 def slow_port(site: FaultSite) -> FaultLabel:
     retrain(site, rate_mbps=200_000)
     site.slow_job(site.straggling_speed())
-    return site.label(site.port, _STRAGGLER, "port_degraded", *BLINKED)
+    return site.label(site.port, _STRAGGLER, "port_degraded", *FLAPPED)
 
 
 def idle_gpus(site: FaultSite) -> FaultLabel:

@@ -66,7 +66,7 @@ class FaultSite:
 
     def log_xids(self, *codes: int, after_s: float = 0) -> None:
         at_us = self.start_us + round(after_s * MICRO)
-        self.node.kernel_log.will_log(at_us, self.card, self.job.pgid + 1 + self.index, *codes)
+        self.node.kernel_log.plan_xids(at_us, self.card, self.job, *codes)
 
     def straggling_speed(self) -> float:
         return self.rng.uniform(0.7, 0.9)
@@ -78,7 +78,7 @@ class FaultSite:
         self.queue.slowdowns.append(Slowdown(self.span, speed, rank_state, self.node.name, card))
 
     def slow_clock(self, speed: float) -> float:
-        """Slow the job down by this card's clock, and give the share of the top clock that does so."""
+        """Slow the job down by this card's clock, and return the share of the top clock that does so."""
         self.slow_job(speed, "computing")
         usual_share = self.card.chip.clock_share(self.job.profile.computing_w)
         return usual_share * clock_share_for(speed, self.job.usual_activity(self.node.name, self.index))
