@@ -63,7 +63,7 @@ def choose_addresses(
 
 
 def _candidates(equipment: Mapping[str, Equipment], network: str) -> dict[str, list[Address]]:
-    """Each node's usable addresses. One that several nodes have, as on a container bridge, is not."""
+    """Each node's addresses, without those that several nodes have, as on a container bridge."""
     stacks = {one.network_stack for one in equipment.values()}
     holders = defaultdict(set)
     for one in equipment.values():

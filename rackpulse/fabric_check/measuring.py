@@ -29,7 +29,8 @@ _TESTS: tuple[PairTest, ...] = ("bandwidth", "latency")
 _NOISE_START_S = 5
 
 
-def _replacing(earlier: Measurement | None, latest: Measurement) -> Measurement:
+def _with_history(earlier: Measurement | None, latest: Measurement) -> Measurement:
+    """A retest keeps the time and the value of the first attempt."""
     if earlier:
         latest.ts_us, latest.attempts = earlier.ts_us, earlier.attempts + 1
         latest.first_value = earlier.value if earlier.attempts == 1 else earlier.first_value
@@ -71,6 +72,7 @@ class PairTests:
                 await self._round("latency", (one for one in pairs if one not in self._results["latency"]))
 
     def _due(self, test: PairTest) -> list[Pair]:
+        """The pairs to measure next: retests and further partners, and once there are none, controls."""
         if not (results := list(self._results[test].values())):
             return []
         comparison = Comparison(results, self._limits, self._meter.source)
@@ -115,7 +117,7 @@ class PairTests:
                 one.value = value
             except RequestFailedError as error:
                 one.error = wire_text(str(error), 500)
-            self._results[test][pair] = _replacing(self._results[test].get(pair), one)
+            self._results[test][pair] = _with_history(self._results[test].get(pair), one)
 
 
 class NoiseTests:
@@ -157,7 +159,7 @@ class NoiseTests:
             one = Measurement(ts_us=time.time_ns() // 1000, test="noise", node=node)
             try:
                 one.value = await self._pool.workers[node].ask(order, float, order.seconds + _NOISE_START_S)
-                self._results[node] = _replacing(self._results.get(node), one)
+                self._results[node] = _with_history(self._results.get(node), one)
             except WorkerLostError:
                 pass
             except RequestFailedError as error:

@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 from collections.abc import Mapping
+from functools import partial
 from typing import Protocol
 
 from rackpulse.config.check import CheckSettings
@@ -15,7 +16,7 @@ from rackpulse.producers.check_worker import perftest, tcp
 from rackpulse.producers.check_worker.orders import MeasureTcp, OpenTcp, Order, PairTest, Perftest, StopServer
 from rackpulse.system.errors import RackpulseError
 
-_TCP_TIMEOUT_S, _PERFTEST_TIMEOUT_S, _REST_S = 5, 15, 2
+_TCP_TIMEOUT_S, _PERFTEST_TIMEOUT_S, _STOP_TIMEOUT_S = 5, 15, 2
 
 
 class Meter(Protocol):
@@ -88,14 +89,15 @@ class PerftestMeter:
 
 async def _run_client(server: Worker, client: Worker, order: Order, work_s: float) -> float:
     """Run the client's side. The server must answer afterwards, or the result is not about the link."""
+    stop_server = partial(server.ask, StopServer(), str, _STOP_TIMEOUT_S)
     try:
         value = await client.ask(order, float, work_s)
     except RequestFailedError as error:
-        raise _error_for({client: str(error), server: await server.ask(StopServer(), str, _REST_S)}) from None
+        raise _error_for({client: str(error), server: await stop_server()}) from None
     except WorkerLostError:
-        await server.ask(StopServer(), str, _REST_S)
+        await stop_server()
         raise
-    await server.ask(StopServer(), str, _REST_S)
+    await stop_server()
     return value
 
 

@@ -7,16 +7,8 @@ from rackpulse.analysis.checks.formatting import short_list
 from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import choose_addresses
 from rackpulse.fabric_check.meters import Meter, PerftestMeter, TcpMeter
-from rackpulse.fabric_check.rails import (
-    Rail,
-    missing_ports,
-    rail_notes,
-    rdma_ports,
-    rdma_rails,
-    saturation_notes,
-    tcp_rail,
-    testable_ports,
-)
+from rackpulse.fabric_check.port_faults import missing_ports, saturation_notes
+from rackpulse.fabric_check.rails import Rail, rail_notes, rdma_ports, rdma_rails, tcp_rail, testable_ports
 from rackpulse.fabric_check.workers import WorkerPool
 from rackpulse.model.checks import CheckFinding
 from rackpulse.producers.check_worker.orders import Equipment

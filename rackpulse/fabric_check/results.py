@@ -38,7 +38,7 @@ class ResultWriter:
         if self._kafka.brokers:
             await self._send([])
         else:
-            Responses(self._alerts.silences)
+            Responses(self._alerts.silences)  # It refuses invalid silences.
             self._store.prepare()
 
     @repeated_after_damage

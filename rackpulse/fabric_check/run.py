@@ -14,8 +14,8 @@ from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.launch import Launcher
 from rackpulse.fabric_check.measuring import NoiseTests, PairTests
 from rackpulse.fabric_check.plan import Plan, make_plan
+from rackpulse.fabric_check.port_faults import broken_links, grown_errors, name_substitute_ports
 from rackpulse.fabric_check.progress import Progress
-from rackpulse.fabric_check.rails import broken_links, grown_errors, name_substitute_ports
 from rackpulse.fabric_check.schedule import round_count
 from rackpulse.fabric_check.workers import Worker, WorkerPool
 from rackpulse.model.checks import MAX_MEASUREMENTS, Check, CheckFinding, Measurement, Outline, PortErrors
@@ -83,10 +83,10 @@ class FabricCheck:
 
     async def _start_workers(self) -> None:
         self._progress.begin(f"starting {counted(len(self._nodes), 'worker')} with {self._launcher.name}")
-        places = asyncio.Semaphore(_STARTS_AT_ONCE)
+        starts = asyncio.Semaphore(_STARTS_AT_ONCE)
 
         async def start(worker: Worker) -> Equipment | None:
-            async with places:
+            async with starts:
                 await worker.start(self._launcher.command(worker.node))
                 return await self._read_equipment(worker, self._settings.patience_s)
 
@@ -128,7 +128,7 @@ class FabricCheck:
         lost = [worker.finding() for worker in self._pool.workers.values() if worker.loss]
         findings = [*lost, *plan.findings, *broken_links(self._errors, plan.rails)]
         if is_complete and all(one.value is None for one in of_pairs):
-            _refuse_empty(of_pairs, findings, has_survivor=len(lost) < len(self._nodes))
+            _refuse_total_failure(of_pairs, findings, has_survivor=len(lost) < len(self._nodes))
         notes = [*plan.notes]
         notes += (f"Noise could not be measured on {node}: {why}" for node, why in noise.failures.items())
         if not noise.are_comparable and noise.measurements:
@@ -160,7 +160,7 @@ class FabricCheck:
         return check
 
 
-def _refuse_empty(
+def _refuse_total_failure(
     failures: Sequence[Measurement], findings: Sequence[CheckFinding], *, has_survivor: bool
 ) -> None:
     """Raise an error if every test failed: the set-up is then a likelier cause than any node."""

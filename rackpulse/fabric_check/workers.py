@@ -65,7 +65,7 @@ class Worker:
             raise WorkerLostError
         number, limit_s = next(self._numbers), work_s + self._timeout_s
         self._replies[number] = future = asyncio.get_running_loop().create_future()
-        self.tell(msgspec.json.encode(Request(number, order)))
+        self.send_line(msgspec.json.encode(Request(number, order)))
         assert self._listening
         try:
             await asyncio.wait([future, self._listening], timeout=limit_s, return_when=FIRST_COMPLETED)
@@ -110,7 +110,7 @@ class Worker:
             nodes=(self.node,),
         )
 
-    def tell(self, line: bytes) -> None:
+    def send_line(self, line: bytes) -> None:
         if self._process and self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(line + b"\n")
 
@@ -174,15 +174,15 @@ class WorkerPool:
     async def __aenter__(self) -> Self:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each worker needs three.
-        self._beating = asyncio.create_task(self._beat())
+        self._heartbeats = asyncio.create_task(self._send_heartbeats())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._beating.cancel()
+        self._heartbeats.cancel()
         await asyncio.gather(*(worker.stop() for worker in self.workers.values()))
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_S)
             for worker in self.workers.values():
-                worker.tell(b"")
+                worker.send_line(b"")

@@ -5,7 +5,7 @@ import pytest
 from rackpulse.config.check import CheckSettings
 from rackpulse.fabric_check.addresses import choose_addresses
 from rackpulse.fabric_check.plan import make_plan
-from rackpulse.fabric_check.rails import broken_links, grown_errors, name_substitute_ports
+from rackpulse.fabric_check.port_faults import broken_links, grown_errors, name_substitute_ports
 from rackpulse.fabric_check.workers import WorkerPool
 from rackpulse.model import CheckFinding, NicReading
 from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, NetworkPort
