@@ -33,7 +33,7 @@ def new_samples(
 ) -> tuple[Iterator[Sample], Counter[int]]:
     """The samples to store, and how many new items each file has, by the file's index in `files`.
 
-    The samples are built as they are iterated, which no longer needs `views`.
+    The samples are built lazily, and `views` may be closed before they are.
     """
     times_us = [ts_us for file in files if file.gpu_logs or file.node_logs for ts_us in file.outer_times_us()]
     gpus_on = cache(lambda name: StoredGpuReadings(views, name, min(times_us), max(times_us)))

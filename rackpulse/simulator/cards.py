@@ -20,11 +20,9 @@ _CLOCK_STEP_MHZ = 15
 # Each GPU instance's id, profile, SMs and memory.
 _INSTANCES = [(2, "3g.40gb", 60, 40), (3, "2g.20gb", 32, 20), (9, "1g.10gb", 16, 10), (10, "1g.10gb", 16, 10)]
 _IN_USE = _INSTANCES[:3]
-_ONLY_FROM_NVML = dict.fromkeys(
-    [
-        *("recovery_action", "rows_remapped_corrected", "rows_remapped_uncorrected", "remap_pending"),
-        *("nvlink_fabric", "nvlink_recoveries", "nvlink_replays", "nvlink_crc_errors"),
-    ]
+_ONLY_FROM_NVML = (
+    *("recovery_action", "rows_remapped_corrected", "rows_remapped_uncorrected", "remap_pending"),
+    *("nvlink_fabric", "nvlink_recoveries", "nvlink_replays", "nvlink_crc_errors"),
 )
 _ONLY_FROM_AMDGPU = (
     *("ecc_deferred", "pages_retired", "retirement_pending"),
@@ -238,7 +236,7 @@ class SimulatedAmdGpu(SimulatedGpu):
         reading = super()._measure(now, rank, state)
         return replace(
             reading,
-            **_ONLY_FROM_NVML,
+            **dict.fromkeys(_ONLY_FROM_NVML),
             **{name: self.counters.counts[name] for name in _ONLY_FROM_AMDGPU},
             held_back_bits=(reading.held_back_bits or 0) & ~NO_WORK,
         )

@@ -52,21 +52,20 @@ class Activity(NamedTuple):
     """Traffic, as a share of the usual."""
 
 
+_IN_LOST_TIME: dict[RankState, Activity] = {
+    "waiting": Activity(spinning=1),
+    "computing": Activity(computing=1, useful=1),
+    "stalling": Activity(computing=1),
+    "evaluating": Activity(computing=0.85, useful=0.6),
+    "idle": Activity(),
+    "gone": Activity(),
+}
+
+
 def activity(rank_state: RankState, speed: float, usual: Activity) -> Activity:
     """A card's activity in a slowed job: its usual work, spread out, with `rank_state` filling the rest."""
-    computing, useful, spinning, traffic = (share * speed for share in usual)
-    lost = 1 - speed
-    match rank_state:
-        case "waiting":
-            return Activity(computing, useful, spinning + lost, traffic)
-        case "computing":
-            return Activity(computing + lost, useful + lost, spinning, traffic)
-        case "stalling":
-            return Activity(computing + lost, useful, spinning, traffic)
-        case "evaluating":
-            return Activity(computing + 0.85 * lost, useful + 0.6 * lost, spinning, traffic)
-        case "idle" | "gone":
-            return Activity(computing, useful, spinning, traffic)
+    shares = zip(usual, _IN_LOST_TIME[rank_state], strict=True)
+    return Activity(*(working * speed + otherwise * (1 - speed) for working, otherwise in shares))
 
 
 def clock_share_for(speed: float, usual: Activity) -> float:
