@@ -10,8 +10,8 @@ from pathlib import Path
 from rackpulse.model.perftest import results
 from rackpulse.producers.check_worker.orders import Perftest
 from rackpulse.producers.check_worker.programs import Program
+from rackpulse.producers.host.sysfs import read_text
 from rackpulse.system.errors import describe
-from rackpulse.system.text import file_text
 
 PROGRAMS = {"bandwidth": "ib_write_bw", "latency": "ib_write_lat"}
 # perftest locks twice this for each queue pair, and many systems let a user lock only 8 MiB.
@@ -93,7 +93,7 @@ def _free_port(wanted: int) -> int:
 def _is_listening(port: int) -> bool:
     """Ask the kernel, since the server would mistake a trial connection for its client."""
     for table in Path("/proc/self/net").glob("tcp*"):
-        for _, local, _, state, *_ in map(str.split, file_text(table).splitlines()):
+        for _, local, _, state, *_ in map(str.split, read_text(table).splitlines()):
             if state == "0A" and local.endswith(f":{port:04X}"):
                 return True
     return False
@@ -102,6 +102,6 @@ def _is_listening(port: int) -> bool:
 def _local_cpus(root: Path, adapter: str) -> set[int]:
     """Return the CPUs next to the adapter. From the other socket, even a healthy adapter is slower."""
     with suppress(OSError, ValueError):
-        mask = int(file_text(root / f"sys/class/infiniband/{adapter}/device/local_cpus").replace(",", ""), 16)
+        mask = int(read_text(root / f"sys/class/infiniband/{adapter}/device/local_cpus").replace(",", ""), 16)
         return {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}
     return set()

@@ -17,9 +17,9 @@ from rackpulse.producers.check_worker import perftest
 from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, NetworkPort
 from rackpulse.producers.collectors.netdev import NetdevCollector
 from rackpulse.producers.collectors.rdma.collector import RdmaCollector
+from rackpulse.producers.host.sysfs import read_text
 from rackpulse.producers.host.system import read_boot_id
 from rackpulse.producers.runtime.guard import GuardedReader
-from rackpulse.system.text import file_text
 
 _WAIT_S = 8
 # The share of the signalling rate that is data. Newer speeds, and Ethernet's, are named by their data rate.
@@ -52,7 +52,7 @@ class Surveyor:
         share = 1.0
         if reading.transport == "InfiniBand":
             file = self._settings.root / f"sys/class/infiniband/{reading.device}/ports/{reading.port}/rate"
-            speed = file_text(file).strip().removesuffix(")").rpartition(" ")[2]
+            speed = read_text(file).strip().removesuffix(")").rpartition(" ")[2]
             share = _DATA_SHARES.get(speed, share)
         return reading.rate_mbps / MILLI * share
 

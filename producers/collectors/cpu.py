@@ -7,7 +7,7 @@ from functools import partial
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import MICRO, MILLI, CpuReading
-from rackpulse.producers.host.sysfs import Device, DeviceClass, OpenFiles, parse_count, read_text
+from rackpulse.producers.host.sysfs import Device, DeviceClass, OpenFiles, parse_count, read_text, sum_counts
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
@@ -113,11 +113,11 @@ class CpuCollector(ThreadedCollector[CpuReading]):
         packages = [
             zone for zone, name in zip(zones, names, strict=True) if (name or "").startswith("package")
         ]
-        energies_uj = [zone.count(guard, "energy_uj") for zone in packages]
+        energy_uj = sum_counts([zone.count(guard, "energy_uj") for zone in packages])
         ranges_uj = {zone.fixed_count(guard, "max_energy_range_uj") for zone in packages}
-        if None in names or None in energies_uj or len(ranges_uj) != 1:
+        if None in names or energy_uj is None or len(ranges_uj) != 1:
             return  # A sum over only some of the packages would pass for the whole node's.
         if range_uj := ranges_uj.pop():
             # Counters that wrap at the same value add up to one that wraps there too.
-            reading.pkg_energy_uj = sum(filter(None, energies_uj)) % range_uj
+            reading.pkg_energy_uj = energy_uj % range_uj
             reading.pkg_energy_range_uj, reading.packages = range_uj, len(packages)

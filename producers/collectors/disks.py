@@ -66,9 +66,8 @@ class FilesystemCollector(ThreadedCollector[FilesystemReading]):
             why = f"only the {_MAX_FILESYSTEMS} with the shortest paths are read"
             guard.report("some file systems", "absent", why, "Leave others out with exclude_devices.")
         for mount, device, kind in mounts[:_MAX_FILESYSTEMS]:
-            if reading := guard.attempt(
-                "space", partial(self._read_space, guard, mount, device, kind), mount
-            ):
+            read = partial(self._read_space, guard, mount, device, kind)
+            if reading := guard.attempt("space", read, mount):
                 yield reading.mount, reading
 
     def _local_mounts(self) -> list[tuple[str, str, str]]:

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from rackpulse.model import Event, LogLine, Sample
 from rackpulse.model.gpus.xid_lines import dmesg_time_us
-from rackpulse.model.readings import MICRO
-from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, MICRO, wire_text
 from rackpulse.producers.gpu.backend import GpuBackend
+from rackpulse.producers.host.sysfs import read_text
 from rackpulse.producers.runtime.collector import Collector
 from rackpulse.producers.runtime.health import CollectionError, Health, explain_error
 from rackpulse.producers.runtime.read_queue import ReadQueue
 from rackpulse.producers.runtime.timer import Timer, monotonic_us
-from rackpulse.system.text import file_text, to_text
+from rackpulse.system.text import to_text
 
 READS_PER_TICK = 5_000
 _READ_BYTES = 8192  # /dev/kmsg refuses a smaller read, and returns one record for each read.
@@ -77,7 +77,7 @@ class KernelLogCollector(Collector):
         self._health = Health(has_values=True)
         if not stat.S_ISCHR(os.fstat(self._descriptor).st_mode):  # A copied log has its own boot time.
             with suppress(OSError, ValueError, IndexError):
-                self._boot_us = int(file_text(self._root / "proc/stat").split("btime")[1].split()[0]) * MICRO
+                self._boot_us = int(read_text(self._root / "proc/stat").split("btime")[1].split()[0]) * MICRO
 
     def _lines(self) -> Iterator[str]:
         if self._descriptor is None:
@@ -104,6 +104,7 @@ class KernelLogCollector(Collector):
                 yield text
 
     def _stamp(self, earliest_us: int | None, line: str) -> tuple[int, int]:
+        """Return the line's time by the wall clock, and its position in the log."""
         uptime_us, now_us = monotonic_us(), time.time_ns() // 1000
         if not (record := _RECORD.match(line)):  # A copy may be in dmesg's format.
             return dmesg_time_us(line) or now_us, self._line_count

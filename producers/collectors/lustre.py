@@ -10,12 +10,11 @@ from typing import NamedTuple
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.lustre import METADATA_OPERATIONS
 from rackpulse.model.readings import LustreReading, wire_text
-from rackpulse.producers.host.sysfs import list_names, parse_count
+from rackpulse.producers.host.sysfs import list_names, parse_count, read_text
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.health import CollectionError, explain_error
 from rackpulse.producers.runtime.timer import monotonic_us
-from rackpulse.system.text import file_text
 
 _PROC = "proc/fs/lustre"
 _DEBUGFS = "sys/kernel/debug/lustre"
@@ -117,9 +116,9 @@ class LustreCollector(ThreadedCollector[LustreReading]):
 
     def _read_stats(self, layer: str, instance: str) -> _Counts:
         try:
-            table = file_text(self.settings.root / _PROC / layer / instance / "stats")
+            table = read_text(self.settings.root / _PROC / layer / instance / "stats")
         except FileNotFoundError:
-            table = file_text(self.settings.root / _DEBUGFS / layer / instance / "stats")
+            table = read_text(self.settings.root / _DEBUGFS / layer / instance / "stats")
         lines = {columns[0]: columns for columns in map(str.split, table.splitlines()) if columns}
         return {
             # Lustre omits a line whose count is 0.

@@ -3,11 +3,10 @@
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
 from rackpulse.model.readings import wire_text
-from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count
+from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_text
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import monotonic_us
-from rackpulse.system.text import to_text
 
 # Each counter's name, both under statistics/ and in the reading, and its column in /proc/net/dev.
 _COUNTERS = {"rx_bytes": 0, "rx_packets": 1, "rx_errors": 2, "tx_bytes": 8, "tx_packets": 9, "tx_errors": 10}
@@ -52,9 +51,9 @@ class NetdevCollector(ThreadedCollector[NicReading]):
 
     def _read_proc(self, guard: Guard) -> dict[str, NicReading]:
         read_at_us = monotonic_us()
-        table = guard.attempt("interfaces' counters", (self.settings.root / "proc/net/dev").read_bytes) or b""
+        table = guard.attempt("interfaces' counters", lambda: read_text(self.settings.root / "proc/net/dev"))
         readings = {}
-        for line in to_text(table).splitlines()[2:]:
+        for line in (table or "").splitlines()[2:]:
             name, _, rest = line.strip().rpartition(":")
             if name and not self.settings.excludes(name) and len(columns := rest.split()) >= 16:
                 name = wire_text(name)

@@ -58,7 +58,7 @@ class ProcessCollector(GpuDependentCollector[_NodeProcesses]):
         groups = {pgid: self._measure(now_us, pgid, group) for pgid, group in members.items()}
         self._previous, self._previous_us = processes, now_us
         self._report_hidden(guard, processes, on_gpus)
-        gpu_readings = [self._with_owner(guard, one, processes.get(one.pid)) for one in on_gpus.readings]
+        gpu_readings = [self._named(guard, one, processes.get(one.pid)) for one in on_gpus.readings]
         on_gpus_by_group = defaultdict(list)
         for reading in gpu_readings:
             if reading.pgid is not None:
@@ -90,12 +90,10 @@ class ProcessCollector(GpuDependentCollector[_NodeProcesses]):
             # The gpu collector reports it as absent, since "denied" there would mean that cards are hidden.
             guard.errors.append(replace(on_gpus.why_hidden, state="denied"))
 
-    def _with_owner(
-        self, guard: Guard, on_gpu: GpuProcessReading, owner: _Process | None
-    ) -> GpuProcessReading:
-        if not owner:
+    def _named(self, guard: Guard, on_gpu: GpuProcessReading, process: _Process | None) -> GpuProcessReading:
+        if not process:
             return on_gpu
-        return replace(on_gpu, name=owner.name, user=self._user(guard, owner.pid), pgid=owner.pgid)
+        return replace(on_gpu, name=process.name, user=self._user(guard, process.pid), pgid=process.pgid)
 
     def _measure(self, now_us: int, pgid: int, members: Sequence[_Process]) -> ProcessReading:
         resident_bytes = sum(process.resident_bytes for process in members)

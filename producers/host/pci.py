@@ -5,8 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rackpulse.producers.host.sysfs import parse_count, read_optional
-from rackpulse.system.text import file_text
+from rackpulse.producers.host.sysfs import parse_count, read_optional, read_text
 
 PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")  # As in `nvidia-smi topo`, the nearest first.
 _STEP = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}|[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
@@ -23,7 +22,7 @@ def locate(device_link: Path) -> PciLocation | None:
     if len(steps) < 2 or not folder.exists():
         return None
     numa_file = folder / "numa_node"
-    numa_node = int(file_text(numa_file).rstrip("\0")) if numa_file.exists() else -1
+    numa_node = int(read_text(numa_file).rstrip("\0")) if numa_file.exists() else -1
     return PciLocation(steps, numa_node if numa_node >= 0 else None)
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rackpulse.model.readings import wire_text
+from rackpulse.producers.host.sysfs import read_text
 from rackpulse.producers.runtime.guard import Guard
-from rackpulse.system.text import file_text
 
 CLOCK_TICKS_PER_S = os.sysconf("SC_CLK_TCK")  # The unit of CPU times in /proc.
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel fixes this inode, as PROC_PID_INIT_INO.
@@ -17,7 +17,7 @@ def read_boot_id(root: Path) -> str:
     """A tree without a boot id gets this machine's, since its readings are timed by this machine's clock."""
     for top in (root, Path("/")):
         with suppress(OSError):
-            return file_text(top / "proc/sys/kernel/random/boot_id").strip()[:64]
+            return read_text(top / "proc/sys/kernel/random/boot_id").strip()[:64]
     return ""
 
 
@@ -44,6 +44,6 @@ class UserNames:
         with suppress(KeyError, OSError):
             if self._root == Path("/"):
                 return pwd.getpwuid(uid).pw_name
-            accounts = file_text(self._root / "etc/passwd").splitlines()
+            accounts = read_text(self._root / "etc/passwd").splitlines()
             return {fields[2]: fields[0] for line in accounts if len(fields := line.split(":")) > 2}[str(uid)]
         return None

@@ -69,6 +69,38 @@ class _JobGpus(NamedTuple):
     is_exact: bool  # Whether the job is known to have no other GPUs.
 
 
+class _Claims:
+    """Which jobs have each GPU on one tick."""
+
+    def __init__(self) -> None:
+        self._holders: dict[GpuId, list[JobSnapshot]] = defaultdict(list)
+        self._disputed: set[GpuId] = set()  # Those that a job uses although it does not have them.
+
+    def add(self, job: JobSnapshot, gpus: frozenset[GpuId]) -> None:
+        self._disputed |= job.used_gpus - gpus
+        for gpu in gpus:
+            self._holders[gpu].append(job)
+
+    def mark(self, sample: Sample, split: set[str], *, knows_all: bool) -> None:
+        """Unless all jobs' GPUs are known, `reserved` is set only on cards that are fully taken."""
+        for card in sample.gpu:
+            held = sum(uuid == card.uuid for uuid, _ in self._holders)
+            if knows_all or held >= (card.mig_instances or 1):
+                card.reserved = held
+            if card.uuid not in split and (usage := self._sole_owner((card.uuid, None))):
+                card.job_id, card.run = usage.job_id, usage.run
+        for instance in sample.mig:
+            if usage := self._sole_owner((instance.uuid, instance.gpu_instance), _devices(instance)):
+                instance.job_id, instance.run = usage.job_id, usage.run
+
+    def _sole_owner(self, gpu: GpuId, devices: Sequence[str] = ()) -> JobUsageReading | None:
+        if len(self._holders.get(gpu, ())) != 1 or gpu in self._disputed:
+            return None
+        [job] = self._holders[gpu]
+        has_all = len(devices) < 2 or job.allocation.uuids.issuperset(devices)
+        return job.reading if has_all and not job.allocation.is_shared else None
+
+
 class GpuOwners:
     def __init__(self) -> None:
         self._numbering = GpuNumbering()
@@ -99,35 +131,14 @@ class GpuOwners:
 
         # Every job's evidence on the numbering is taken before any job's indexes are looked up.
         strays = [self._is_stray(job, gpus, orders) for job in jobs]
-        holders: dict[GpuId, list[JobSnapshot]] = defaultdict(list)
-        disputed: set[GpuId] = set()
-        is_unsure = False
+        claims, is_unsure = _Claims(), False
         for job, is_stray in zip(jobs, strays, strict=True):
             own = _JobGpus(frozenset(), False) if is_stray else self._gpus_of(job, gpus, orders)
-            disputed |= job.used_gpus - own.gpus
-            for gpu in own.gpus:
-                holders[gpu].append(job)
-            job.reading.gpus = _count(job, own, len(gpus), driver, is_stray)
+            claims.add(job, own.gpus)
+            job.reading.gpus = _count_gpus(job, own, len(gpus), driver, is_stray)
             is_unsure |= bool(cards) and not own.is_exact
         self.is_unsure = is_unsure  # Set once, since another thread reads it.
-
-        def owner(gpu: GpuId, devices: Sequence[str] = ()) -> JobUsageReading | None:
-            if len(holders.get(gpu, ())) != 1 or gpu in disputed:
-                return None
-            [job] = holders[gpu]
-            has_all = len(devices) < 2 or job.allocation.uuids.issuperset(devices)
-            return job.reading if has_all and not job.allocation.is_shared else None
-
-        knows_all = is_complete and not self.is_unsure and (bool(cards) or not jobs)
-        for card in sample.gpu:
-            held = sum(uuid == card.uuid for uuid, _ in holders)
-            if knows_all or held >= (card.mig_instances or 1):
-                card.reserved = held
-            if card.uuid not in split and (usage := owner((card.uuid, None))):
-                card.job_id, card.run = usage.job_id, usage.run
-        for instance in sample.mig:
-            if usage := owner((instance.uuid, instance.gpu_instance), _devices(instance)):
-                instance.job_id, instance.run = usage.job_id, usage.run
+        claims.mark(sample, split, knows_all=is_complete and not is_unsure and (bool(cards) or not jobs))
 
     def _with_mig_uuids(self, job: JobSnapshot) -> JobSnapshot:
         """Replace each `mig_alias` in the job's allocation with the UUID that it stands for."""
@@ -166,9 +177,10 @@ class GpuOwners:
         return _JobGpus(found, has_all or has_its_own)
 
 
-def _count(
+def _count_gpus(
     job: JobSnapshot, own: _JobGpus, total: int, driver: DriverCards | None, is_stray: bool
 ) -> int | None:
+    """Return None if the job shares its GPUs, or may have some that are not known."""
     allocation = job.allocation
     if allocation.is_shared or (is_stray and len(job.used_gpus) > len(allocation.indexes)):
         return None

@@ -46,7 +46,7 @@ class _Server(ThreadingTCPServer):
         self.address_family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         self.scrape, self._warnings = scrape, Warnings()
         self._connections: set[Any] = set()
-        self.rendering = threading.Lock()  # With one at a time, a tick has only one rival for the GIL.
+        self.rendering = threading.Lock()  # At most one scrape competes with a tick for the GIL.
         super().__init__(address, _Handler)  # type: ignore[arg-type]
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -59,7 +59,7 @@ class _Server(ThreadingTCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         error = sys.exception()
-        if isinstance(error, Exception) and not isinstance(error, OSError):  # That is a client that has left.
+        if isinstance(error, Exception) and not isinstance(error, OSError):  # The client has hung up.
             self._warnings.warn("scrape", f"A scrape has failed: {describe(error)}")
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from rackpulse.producers.collectors.perf.encodings import GENERIC_PMU, TSC_TICKS, EventGroup, PerfEvent
 from rackpulse.producers.collectors.perf.kernel import EventConfig, Kernel, OpenGroup, RawCounts
 from rackpulse.producers.collectors.perf.machine import Topology, encode
-from rackpulse.producers.host.sysfs import parse_ranges
+from rackpulse.producers.host.sysfs import parse_ranges, read_text
 from rackpulse.producers.runtime.health import CollectionError, explain_error
-from rackpulse.system.text import file_text
 
 RETRY_S = 60
 _MIN_COVERAGE = 0.05  # A group that ran for a smaller share of an interval is not scaled up to all of it.
@@ -143,7 +142,7 @@ class CountedGroup:
         for pmu in self._topology.pmus_named(group.pmu)[: None if group.is_uncore else 1]:
             events = [encode(pmu, event.terms) for event in group.events]
             # An uncore PMU is read on one CPU of each socket or die, which its cpumask names.
-            cpus = parse_ranges(file_text(pmu / "cpumask")) if group.is_uncore else self._topology.cpus
+            cpus = parse_ranges(read_text(pmu / "cpumask")) if group.is_uncore else self._topology.cpus
             targets += [(cpu, events) for cpu in cpus]
         return targets
 
@@ -159,7 +158,7 @@ class CountedGroup:
 def _explain_refusal(root: Path, what: str) -> CollectionError:
     why, setting, level = "the agent may not read hardware counters", "kernel.perf_event_paranoid", 1
     with suppress(OSError, ValueError):
-        level = int(file_text(root / "proc/sys/kernel/perf_event_paranoid"))
+        level = int(read_text(root / "proc/sys/kernel/perf_event_paranoid"))
     if level > 2:  # Debian's and Ubuntu's kernels then refuse every caller that lacks CAP_SYS_ADMIN.
         why += f" at {setting}={level}, where CAP_PERFMON may not be enough"
         fix = f"Set {setting}=2 and give the agent CAP_PERFMON; or keep the level and give it CAP_SYS_ADMIN."

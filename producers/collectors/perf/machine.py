@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rackpulse.producers.collectors.perf.kernel import EventConfig
-from rackpulse.producers.host.sysfs import parse_ranges
-from rackpulse.system.text import file_text
+from rackpulse.producers.host.sysfs import parse_ranges, read_text
 
 _CPUS = "sys/devices/system/cpu"
 _PMUS = "sys/bus/event_source/devices"
@@ -29,17 +28,17 @@ def encode(pmu: Path, terms: Mapping[str, int]) -> EventConfig:
     """Put each term's bits, the lowest first, where the PMU's `format` folder says that they go."""
     words = {"config": 0, "config1": 0}
     for term, value in terms.items():
-        word, _, ranges = file_text(pmu / "format" / term).partition(":")
+        word, _, ranges = read_text(pmu / "format" / term).partition(":")
         bits = parse_ranges(ranges)
         if word not in words or value >> len(bits) or max(bits, default=0) >= 64:
             raise ValueError(f"the kernel's format has no room for {term}={value:#x}")
         words[word] |= sum((value >> index & 1) << bit for index, bit in enumerate(bits))
-    return EventConfig(int(file_text(pmu / "type")), **words)
+    return EventConfig(int(read_text(pmu / "type")), **words)
 
 
 def read_topology(root: Path) -> Topology:
     try:
-        return Topology(parse_ranges(file_text(root / _CPUS / "online")), sorted((root / _PMUS).iterdir()))
+        return Topology(parse_ranges(read_text(root / _CPUS / "online")), sorted((root / _PMUS).iterdir()))
     except FileNotFoundError:
         return Topology([], [])
 
@@ -47,14 +46,14 @@ def read_topology(root: Path) -> Topology:
 def read_sockets(root: Path, cpus: list[int]) -> dict[int, frozenset[int]]:
     sockets = defaultdict(set)
     for cpu in cpus:
-        sockets[int(file_text(root / _CPUS / f"cpu{cpu}/topology/physical_package_id"))].add(cpu)
+        sockets[int(read_text(root / _CPUS / f"cpu{cpu}/topology/physical_package_id"))].add(cpu)
     return {socket: frozenset(members) for socket, members in sockets.items()}
 
 
 def read_model(root: Path) -> str:
     """Name the CPU by its vendor and hexadecimal numbers, as in `GenuineIntel-06-8F` or `Arm-41-D4F`."""
     models = set()
-    for block in file_text(root / "proc/cpuinfo").split("\n\n"):
+    for block in read_text(root / "proc/cpuinfo").split("\n\n"):
         match dict(_MODEL_LINE.findall(block)):
             case {"vendor_id": vendor, "cpu family": family, "model": model}:
                 models.add(f"{vendor}-{int(family):02X}-{int(model):02X}")
@@ -65,4 +64,4 @@ def read_model(root: Path) -> str:
 
 def read_release(root: Path) -> tuple[int, ...]:
     """Return the kernel's major and minor version."""
-    return tuple(map(int, re.findall(r"\d+", file_text(root / "proc/sys/kernel/osrelease"))[:2]))
+    return tuple(map(int, re.findall(r"\d+", read_text(root / "proc/sys/kernel/osrelease"))[:2]))

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.readings import wire_text
-from rackpulse.producers.host.sysfs import Device
+from rackpulse.producers.host.sysfs import Device, read_text
 from rackpulse.producers.runtime.guard import Guard
-from rackpulse.system.text import file_text
 
 _PHYSICAL_NAMES = "Sleep Polling Disabled PortConfigurationTraining LinkUp LinkErrorRecovery PhyTest"
 PHYSICAL_STATES = {str(number): name for number, name in enumerate(_PHYSICAL_NAMES.split(), 1)}
@@ -85,7 +84,7 @@ def _ip_subnet(root: Path, netdev: str) -> str | None:
     if root == Path("/") or not table.exists():
         table = root / "proc/net/route"
     networks = []
-    for line in file_text(table).splitlines()[1:]:
+    for line in read_text(table).splitlines()[1:]:
         interface, destination, gateway, _, _, _, _, mask, *_ = line.split()
         if netdev in (interface, interface.rpartition(".")[0]) and not int(gateway, 16) and int(mask, 16):
             address = int(destination, 16).to_bytes(4, sys.byteorder)

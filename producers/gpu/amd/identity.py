@@ -81,8 +81,8 @@ def list_driver_cards(settings: AgentSettings) -> DriverCards:
         nodes = topology.nodes.get(card.pci, [])
         has_partitions = is_split(nodes, read_optional(card.folder / "current_compute_partition"))
         card_names = _drm_names(card.folder)
-        parts = {node.partition: node.properties.get("drm_render_minor") for node in nodes}
-        for partition, minor in (parts or {0: next(iter(card_names), None)}).items():
+        render_minors = {node.partition: node.properties.get("drm_render_minor") for node in nodes}
+        for partition, minor in (render_minors or {0: next(iter(card_names), None)}).items():
             address = f"{card.pci[:-1]}{partition}" if partition else card.pci
             # Without all of the partitions and UUIDs, no index can be trusted.
             minors[address] = minor if card.uuid and (nodes or not has_partitions) else None

@@ -10,13 +10,10 @@ from rackpulse.producers.host.sysfs import list_names, parse_count, read_text
 
 _KFD = "sys/class/kfd/kfd"
 _PROPERTY = re.compile(r"^(\w+) (\d{1,20})$", re.ASCII | re.MULTILINE)
+_MEMORY_FILE = re.compile(r"vram_(\d+)")
 _XGMI = 11  # A link's type.
-XgmiRates = dict[
-    str, dict[str, int]
-]  # In MB/s, or 0 if unknown, by the PCI addresses of a card and its peer.
-ProcessMemory = list[
-    tuple[int, int, int]
-]  # A process id, a node's `gpu_id`, and the bytes that it holds there.
+XgmiRates = dict[str, dict[str, int]]  # In MB/s or else 0, by the PCI addresses of a card and of its peer.
+ProcessMemory = list[tuple[int, int, int]]  # A process id, a node's `gpu_id`, and the bytes held there.
 
 
 class KfdNode(NamedTuple):
@@ -96,15 +93,10 @@ def read_process_memory(root: Path) -> ProcessMemory | None:
     if not top.is_dir():
         return None
     for pid in filter(str.isdecimal, list_names(top)):
-        for name in list_names(top / pid):
-            kind, _, gpu_id = name.partition("_")
-            # A process has a file for every card that it can see, whether or not it uses that card.
-            if (
-                kind == "vram"
-                and gpu_id.isdecimal()
-                and (held_bytes := _optional_count(f"{top}/{pid}/{name}"))
-            ):
-                found.append((int(pid), int(gpu_id), held_bytes))
+        # A process has a file for every card that it can see, whether or not it uses that card.
+        for file in filter(None, map(_MEMORY_FILE.fullmatch, list_names(top / pid))):
+            if held_bytes := _optional_count(f"{top}/{pid}/{file[0]}"):
+                found.append((int(pid), int(file[1]), held_bytes))
     return found
 
 

@@ -21,7 +21,7 @@ from rackpulse.producers.gpu.amd.ras import read_errors
 from rackpulse.producers.gpu.backend import GpuProcesses
 from rackpulse.producers.gpu.report import SlowReport
 from rackpulse.producers.host.pci import count_numa_nodes, locate, path_between, slot_lanes
-from rackpulse.producers.host.sysfs import read_optional
+from rackpulse.producers.host.sysfs import read_optional, sum_counts
 from rackpulse.producers.host.system import is_in_container
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.health import CollectionError
@@ -141,7 +141,7 @@ def _memory(nodes: list[kfd.KfdNode]) -> dict[str, int | None]:
     sizes = [node.memory_bytes() for node in nodes]
     if not sizes or not all(sizes):
         return {}
-    return {"mem_total_bytes": sum(filter(None, sizes)), "mem_used_bytes": nodes[0].card_used_bytes()}
+    return {"mem_total_bytes": sum_counts(sizes), "mem_used_bytes": nodes[0].card_used_bytes()}
 
 
 def _processes(

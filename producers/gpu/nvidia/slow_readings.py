@@ -13,14 +13,14 @@ from rackpulse.model.gpus.pcie import PCIE_FIELDS, is_placeholder
 from rackpulse.model.gpus.remedies import RECOVERY_ACTIONS
 from rackpulse.model.readings import wire_text
 from rackpulse.producers.gpu.backend import GpuProcesses
-from rackpulse.producers.gpu.nvidia.client import Field, NvmlClient, newest
+from rackpulse.producers.gpu.nvidia.client import NvmlClient, newest
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevice, NvmlDevices
 from rackpulse.producers.gpu.nvidia.events import XidListener
 from rackpulse.producers.gpu.nvidia.mig import MigInstances
-from rackpulse.producers.gpu.nvidia.topology import active_links, find_links, read_domain
+from rackpulse.producers.gpu.nvidia.nvlinks import NvLinks
+from rackpulse.producers.gpu.nvidia.topology import find_links, read_domain
 from rackpulse.producers.gpu.report import SlowReport
 from rackpulse.producers.host.pci import slot_lanes
-from rackpulse.producers.host.sysfs import UINT64_MAX
 from rackpulse.producers.host.system import is_in_container
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.health import CollectionError
@@ -29,7 +29,6 @@ from rackpulse.system.text import to_text
 
 _NO_INSTANCE = 0xFFFFFFFF
 _ADA = (8, 9)
-_MAX_LINKS = 64
 # These drivers' process lists have a layout that the binding misreads.
 _SCRAMBLES_PIDS = re.compile(r"535\.\d\d\.")
 _IN_CONTAINER = CollectionError(
@@ -51,44 +50,6 @@ _ECC_COUNTS = {
     "ecc_uncorrected_lifetime": (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_AGGREGATE_ECC),
 }
 _REMAP_FIELDS = ("rows_remapped_corrected", "rows_remapped_uncorrected", "remap_pending", "remap_failed")
-_LINK_ERRORS_BEFORE_BLACKWELL = {
-    "nvlink_replays": pynvml.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
-    "nvlink_recoveries": pynvml.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
-    "nvlink_crc_errors": pynvml.NVML_FI_DEV_NVLINK_ERROR_DL_CRC,
-}
-_LINK_ERRORS_SINCE_BLACKWELL = {
-    "nvlink_recoveries": pynvml.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
-    "nvlink_failed_recoveries": pynvml.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS,
-    "nvlink_malformed_packets": pynvml.NVML_FI_DEV_NVLINK_COUNT_MALFORMED_PACKET_ERRORS,
-    "nvlink_buffer_overruns": pynvml.NVML_FI_DEV_NVLINK_COUNT_BUFFER_OVERRUN_ERRORS,
-    "nvlink_rcv_errors": pynvml.NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
-    "nvlink_integrity_errors": pynvml.NVML_FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS,
-    "nvlink_xmit_discards": pynvml.NVML_FI_DEV_NVLINK_COUNT_XMIT_DISCARDS,
-    "nvlink_effective_errors": pynvml.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
-    "nvlink_symbol_errors": pynvml.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
-}
-
-
-class LinkErrors:
-    """Sums each error counter over a card's NVLinks.
-
-    A link that stops answering keeps its last count. Otherwise the sum would fall, and would then seem to
-    grow by that link's whole count when it answers again.
-    """
-
-    def __init__(self) -> None:
-        self._counts: dict[str, dict[int, int]] = {}
-
-    def read(self, nvml: NvmlClient, handle: object, link_count: int) -> dict[str, int]:
-        for fields in (_LINK_ERRORS_BEFORE_BLACKWELL, _LINK_ERRORS_SINCE_BLACKWELL):
-            wanted = [(name, link) for name in fields for link in range(link_count)]
-            counts = nvml.fields("NVLink errors", handle, [(fields[name], link) for name, link in wanted])
-            answered = {key: count for key, count in zip(wanted, counts, strict=True) if count is not None}
-            for (name, link), count in answered.items():
-                self._counts.setdefault(name, {})[link] = count
-            if answered:
-                return {name: min(sum(self._counts[name].values()), UINT64_MAX) for name, _ in answered}
-        return {}
 
 
 class SlowReader:
@@ -96,8 +57,7 @@ class SlowReader:
         self._cards, self._xids, self._root = cards, xids, root
         self._is_in_container = is_in_container(root)
         self._mig: dict[str, MigInstances] = defaultdict(MigInstances)
-        self._link_errors: dict[str, LinkErrors] = defaultdict(LinkErrors)
-        self._active_links: dict[str, list[int] | None] = {}
+        self._nvlinks: dict[str, NvLinks] = defaultdict(NvLinks)
         self._links: list[Link] = []
         self._mapped_state: object = None
 
@@ -124,7 +84,7 @@ class SlowReader:
                 **_read_pcie(nvml, card, self._root),
                 "sm_clock_top_mhz": nvml.call("top SM clock", pynvml.nvmlDeviceGetMaxClockInfo, *sm_clock),
                 "nvlink_fabric": read_domain(nvml, card.handle, card.facts),
-                **self._read_nvlinks(nvml, card),
+                **self._nvlinks[card.facts.uuid].read(nvml, card),
                 "mig_instances": None if instances is None else len(instances),
                 "processes": None if its_processes is None else len({one.pid for one in its_processes}),
             }
@@ -141,28 +101,10 @@ class SlowReader:
         on_cards = GpuProcesses(processes, has_every_process, why_hidden)
         yield "report", SlowReport(inventory, has_every_card, mig, on_cards)
 
-    def _read_nvlinks(self, nvml: NvmlClient, card: NvmlDevice) -> dict[str, int | None]:
-        [count] = nvml.fields("NVLinks", card.handle, [pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT])
-        if count is not None and 0 <= count <= _MAX_LINKS:
-            card.facts.nvlinks = count
-        if not (count := card.facts.nvlinks):
-            return {}
-        active = self._active_links[card.facts.uuid] = nvml.call("NVLinks", active_links, card.handle, count)
-        if active and card.facts.nvlink_mbps is None:
-            fields: list[Field] = [
-                (pynvml.NVML_FI_DEV_NVLINK_GET_SPEED, active[0]),
-                pynvml.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON,
-            ]
-            speeds_mb_per_s = nvml.fields("NVLink speed", card.handle, fields)
-            speeds_mbps = (8 * speed for speed in speeds_mb_per_s if speed and 0 < speed < 2**32)
-            card.facts.nvlink_mbps = next(speeds_mbps, None)
-        errors = self._link_errors[card.facts.uuid].read(nvml, card.handle, count)
-        return {"nvlinks_up": None if active is None else len(active), **errors}
-
     def _find_links(self, guard: Guard, cards: list[NvmlDevice]) -> None:
         """Map the links between cards. Only a change or a failure repeats these hundreds of calls."""
         state = [
-            (card.facts.uuid, card.facts.nvlink_domain_state, self._active_links.get(card.facts.uuid))
+            (card.facts.uuid, card.facts.nvlink_domain_state, self._nvlinks[card.facts.uuid].active)
             for card in cards
         ]
         if state != self._mapped_state:

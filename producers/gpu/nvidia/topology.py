@@ -4,7 +4,6 @@ import ctypes
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import permutations
 from typing import Any
 
@@ -14,6 +13,7 @@ from rackpulse.model import GpuInventory, Link
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK
 from rackpulse.producers.gpu.nvidia.client import NvmlClient, newest
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevice, pci_address
+from rackpulse.producers.gpu.nvidia.nvlinks import link_states
 from rackpulse.producers.runtime.guard import Guard
 
 _SWITCH = "switch"
@@ -29,20 +29,6 @@ _FABRIC_FAULTS = [
     ("incorrect configuration", 8, 0xF, list(range(2, 16))),
     ("fabric manager disconnected", 14, 0x3, [2]),
 ]
-
-
-def active_links(handle: object, link_count: int) -> list[int]:
-    if not (states := _link_states(handle, link_count)):  # The card reports on no link, as under MIG.
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-    return [link for link, is_active in states.items() if is_active]
-
-
-def _link_states(handle: object, link_count: int) -> dict[int, int]:
-    states = {}
-    for link in range(link_count):
-        with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
-            states[link] = pynvml.nvmlDeviceGetNvLinkState(handle, link)
-    return states
 
 
 def find_links(guard: Guard, cards: Sequence[NvmlDevice]) -> Iterator[Link]:
@@ -80,7 +66,7 @@ def _far_ends(card: NvmlDevice) -> Counter[str]:
             return _SWITCH
         return pci_address(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(card.handle, link))
 
-    states = _link_states(card.handle, card.facts.nvlinks or pynvml.NVML_NVLINK_MAX_LINKS)
+    states = link_states(card.handle, card.facts.nvlinks or pynvml.NVML_NVLINK_MAX_LINKS)
     return Counter(far_end(link) for link, is_active in states.items() if is_active)
 
 

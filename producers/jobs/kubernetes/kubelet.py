@@ -60,9 +60,8 @@ def _gpus_of(pod: bytes) -> Iterator[AllocatedGpu]:
                     yield AllocatedGpu(_REPLICA.sub("", name), bool(_REPLICA.search(name)), None, holder)
         for device in (one for claim in _fields(container, 5) for one in _fields(claim, 4)):
             if (driver := _text(device, 2)) in _DRA_DRIVERS:
-                yield AllocatedGpu(
-                    _text(device, 4), bool(_text(device, 5)), (driver, _text(device, 3)), holder
-                )
+                name, pool, share_id = (_text(device, number) for number in (4, 3, 5))
+                yield AllocatedGpu(name, bool(share_id), (driver, pool), holder)
 
 
 def _fields(message: bytes, number: int) -> list[bytes]:
