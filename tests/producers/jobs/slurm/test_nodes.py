@@ -1,7 +1,7 @@
 import pytest
 
-from rackpulse.producers.jobs.slurm.nodes import SlurmNodes
-from tests.support.trees import program
+from rackpulse.producers.jobs.slurm.nodes import SinfoCollector, SlurmNodes
+from tests.support.trees import guarded, program
 
 # It prints one node, with the separator that it is asked for.
 SINFO = r"""for last; do :; done; between=${last##*:}
@@ -41,3 +41,11 @@ def test_an_answer_that_is_not_understood_is_no_state(tmp_path, monkeypatch, scr
     program(tmp_path, monkeypatch, "sinfo", script)
     with pytest.raises(OSError, match="sinfo"):
         SlurmNodes().read_states()
+
+
+def test_the_collector_adds_the_states_to_the_sample(tmp_path, monkeypatch):
+    program(tmp_path, monkeypatch, "sinfo", SINFO)
+    monkeypatch.setenv("STATE", "idle+drain")
+    monkeypatch.setenv("REASON", "fan")
+    states = guarded(SinfoCollector, tmp_path, slurm=True).sample().node_states
+    assert {(one.state, one.reason) for one in states} == {("drained", "fan")}
